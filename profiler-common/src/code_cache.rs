@@ -1,0 +1,243 @@
+//! Finds the blob that holds a pc, through a cache that checks each answer before it gives it.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{
+    layout::{BlobLayout, JvmLayout},
+    memory::Memory,
+    method::mix,
+    opaque, wrap,
+};
+
+/// The most of a heap block that is read at once. The loader checks that its fields lie within.
+pub const BLOCK_BYTES: usize = 512;
+const CACHE_ENTRIES: usize = 1024;
+/// No JDK has smaller segments, so no two blobs share a line of this size.
+const LINE_SHIFT: u32 = 6;
+/// A hop covers up to 254 segments. Longer chains go on in the next step.
+const HOPS_PER_STEP: usize = 2;
+const FREE_SEGMENT: u8 = 0xff;
+
+pub const BLOB_STUB: u32 = 0;
+pub const BLOB_JAVA_METHOD: u32 = 1;
+/// The wrapper of a JNI method or a method-handle intrinsic.
+pub const BLOB_NATIVE_METHOD: u32 = 2;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Blob {
+    pub address: u64,
+    pub size: u32,
+    /// An nmethod's compile id. For other blobs, a hash of the header.
+    pub identity: u32,
+    /// With the return address. Zero where the blob has no one frame.
+    pub frame_bytes: u32,
+    pub kind: u32,
+    /// Offsets from `address`, of an nmethod only.
+    pub deopt_handler: u32,
+    pub method_handle_deopt_handler: u32,
+    /// Where, from its sp, a deoptimized frame keeps its real pc.
+    pub original_pc_offset: i32,
+    /// Non-zero if the name could not be read, which leaves `kind` in doubt. The kernel cannot
+    /// read a page that is not resident.
+    pub is_unnamed: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Entry {
+    line: u64,
+    jvm: u32,
+    /// The walk in which the blob was last seen to be alive.
+    checked_in: u32,
+    blob: Blob,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct BlobCache {
+    entries: [Entry; CACHE_ENTRIES],
+    block: Block,
+    /// One more than the segment where an unfinished search goes on, or zero.
+    resume_at: u64,
+    /// Counts the blobs that had to be searched for.
+    pub misses: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Block([u64; BLOCK_BYTES / 8]);
+
+pub enum Search<T> {
+    Found(T),
+    /// Call again with the same pc.
+    Unfinished,
+    Missing,
+}
+
+impl BlobCache {
+    /// Forgets a search that an earlier walk left unfinished.
+    #[inline(always)]
+    pub fn begin_walk(&mut self) {
+        self.resume_at = 0;
+    }
+
+    /// A blob on a thread's stack cannot be freed, so one check lasts for the whole of `walk`.
+    #[inline(always)]
+    pub fn find(
+        &mut self,
+        memory: &impl Memory,
+        layout: &JvmLayout,
+        pc: u64,
+        walk: u32,
+    ) -> Search<&Blob> {
+        let line = pc >> LINE_SHIFT;
+        let entry = &mut self.entries[wrap::<CACHE_ENTRIES>((mix(line) >> 40) as usize)];
+        if entry.line == line && entry.jvm == layout.id {
+            if entry.checked_in != walk {
+                let block = entry.blob.address.wrapping_sub(layout.blob.block_header_size.into());
+                if self.block.load(memory, &layout.blob, block).is_none()
+                    || self.block.identity(&layout.blob, entry.blob.kind) != entry.blob.identity
+                {
+                    entry.jvm = 0;
+                    return Search::Unfinished;
+                }
+                entry.checked_in = walk;
+            }
+            return Search::Found(&entry.blob);
+        }
+        let block = match find_block(memory, layout, pc, &mut self.resume_at) {
+            Search::Found(block) => block,
+            Search::Unfinished => return Search::Unfinished,
+            Search::Missing => return Search::Missing,
+        };
+        entry.jvm = 0;
+        if self.block.describe(memory, &layout.blob, block, &mut entry.blob).is_none()
+            || pc.wrapping_sub(entry.blob.address) >= u64::from(entry.blob.size)
+        {
+            return Search::Missing;
+        }
+        if entry.blob.is_unnamed == 0 {
+            (entry.line, entry.jvm, entry.checked_in) = (line, layout.id, walk);
+        }
+        self.misses += 1;
+        Search::Found(&entry.blob)
+    }
+}
+
+/// Follows the segment map back from `pc` to the start of its block.
+#[inline(always)]
+fn find_block(
+    memory: &impl Memory,
+    layout: &JvmLayout,
+    pc: u64,
+    resume_at: &mut u64,
+) -> Search<u64> {
+    // The heaps are in order of address, and unused ones start at the top of the address space.
+    let mut index = 0;
+    for heap in &layout.heaps[1..] {
+        index += opaque(pc.wrapping_sub(heap.memory.start) as usize) >> (usize::BITS - 1) ^ 1;
+    }
+    let heap = &layout.heaps[wrap::<{ crate::layout::MAX_CODE_HEAPS }>(index)];
+    let shift = layout.blob.segment_shift & 15;
+    let mut segment = match core::mem::take(resume_at) {
+        0 => pc.wrapping_sub(heap.memory.start) >> shift,
+        next => next - 1,
+    };
+    for _ in 0..HOPS_PER_STEP {
+        match memory.get::<u8>(heap.segment_map.wrapping_add(segment)) {
+            Some(0) => return Search::Found(heap.memory.start.wrapping_add(segment << shift)),
+            None | Some(FREE_SEGMENT) => return Search::Missing,
+            Some(hop) if u64::from(hop) > segment => return Search::Missing,
+            Some(hop) => segment -= u64::from(hop),
+        }
+    }
+    *resume_at = segment + 1;
+    Search::Unfinished
+}
+
+/// Finds a blob without a cache, for callers that need not bound each step.
+pub fn blob_containing(memory: &impl Memory, layout: &JvmLayout, pc: u64) -> Option<Blob> {
+    const MAX_STEPS: usize = 4096;
+    if !layout.code_cache.contains(pc) {
+        return None;
+    }
+    let mut resume_at = 0;
+    for _ in 0..MAX_STEPS {
+        match find_block(memory, layout, pc, &mut resume_at) {
+            Search::Found(block) => {
+                let mut blob = Blob::default();
+                Block::zeroed().describe(memory, &layout.blob, block, &mut blob)?;
+                return (pc.wrapping_sub(blob.address) < u64::from(blob.size)).then_some(blob);
+            }
+            Search::Unfinished => {}
+            Search::Missing => break,
+        }
+    }
+    None
+}
+
+impl Block {
+    /// Fails for a freed block, which keeps its contents and its place in the segment map.
+    #[inline(always)]
+    fn load(&mut self, memory: &impl Memory, layout: &BlobLayout, address: u64) -> Option<()> {
+        let bytes = bytemuck::bytes_of_mut(self);
+        memory.read(address, bytes.get_mut(..opaque(layout.fields_size as usize))?)?;
+        let bytes: &[u8; BLOCK_BYTES] = bytemuck::cast_ref(&self.0);
+        (bytes[wrap::<BLOCK_BYTES>(layout.used as usize)] == 1).then_some(())
+    }
+
+    #[inline(always)]
+    fn int(&self, offset: u32) -> u32 {
+        let ints: &[u32; BLOCK_BYTES / 4] = bytemuck::cast_ref(&self.0);
+        ints[wrap::<{ BLOCK_BYTES / 4 }>(offset as usize / 4)]
+    }
+
+    #[inline(always)]
+    fn name(&self, layout: &BlobLayout) -> u64 {
+        self.0[wrap::<{ BLOCK_BYTES / 8 }>(layout.name as usize / 8)]
+    }
+
+    #[inline(always)]
+    fn identity(&self, layout: &BlobLayout, kind: u32) -> u32 {
+        if kind != BLOB_STUB {
+            return self.int(layout.compile_id);
+        }
+        let shape = u64::from(self.int(layout.size)) << 32 | u64::from(self.int(layout.frame_size));
+        // Compile ids are positive.
+        (mix(mix(self.name(layout)) ^ shape) >> 32) as u32 | 1 << 31
+    }
+
+    #[inline(always)]
+    fn describe(
+        &mut self,
+        memory: &impl Memory,
+        layout: &BlobLayout,
+        block: u64,
+        blob: &mut Blob,
+    ) -> Option<()> {
+        const JAVA_METHOD: u64 = u64::from_le_bytes(*b"nmethod\0");
+        const NATIVE_METHOD: u64 = u64::from_le_bytes(*b"native n");
+        self.load(memory, layout, block)?;
+        blob.address = block.wrapping_add(u64::from(layout.block_header_size));
+        blob.size = self.int(layout.size);
+        // The size is -1 for some stubs.
+        let words = self.int(layout.frame_size) as i32;
+        blob.frame_bytes = ((words & !(words >> 31)) as u32).wrapping_mul(8);
+        // Blobs are far smaller than 4 GiB, so the low half of a pointer is enough.
+        let base = (blob.address as u32).wrapping_mul(layout.handlers_are_pointers);
+        blob.deopt_handler = self.int(layout.deopt_handler).wrapping_sub(base);
+        blob.method_handle_deopt_handler =
+            self.int(layout.method_handle_deopt_handler).wrapping_sub(base);
+        blob.original_pc_offset = self.int(layout.original_pc_offset) as i32;
+        let name = memory.get::<u64>(self.name(layout));
+        blob.is_unnamed = name.is_none().into();
+        blob.kind = match name {
+            Some(JAVA_METHOD) => BLOB_JAVA_METHOD,
+            Some(NATIVE_METHOD) => BLOB_NATIVE_METHOD,
+            _ => BLOB_STUB,
+        };
+        blob.identity = self.identity(layout, blob.kind);
+        Some(())
+    }
+}

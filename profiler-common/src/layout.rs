@@ -1,0 +1,124 @@
+//! One JVM's addresses and offsets, with the differences between JDKs already resolved.
+
+use bytemuck::{Pod, Zeroable};
+
+pub const MAX_CODE_HEAPS: usize = 4;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct JvmLayout {
+    /// Never reused within a run of jprof, unlike a pid. Libraries draw from the same sequence.
+    pub id: u32,
+    /// Where an interpreted frame saves its bytecode pointer, in words from the frame pointer.
+    pub bytecode_pointer_slot: i32,
+    pub interpreter: Span,
+    /// The return address of every call from the VM into Java.
+    pub call_stub_return: u64,
+    /// Encloses all of `heaps`.
+    pub code_cache: Span,
+    pub heaps: [CodeHeap; MAX_CODE_HEAPS],
+    pub blob: BlobLayout,
+    pub method: MethodLayout,
+    pub thread: ThreadLayout,
+    pub heap: HeapLayout,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Span {
+    pub start: u64,
+    pub length: u64,
+}
+
+impl Span {
+    #[inline(always)]
+    pub fn contains(&self, address: u64) -> bool {
+        address.wrapping_sub(self.start) < self.length
+    }
+
+    pub fn end(&self) -> u64 {
+        self.start.saturating_add(self.length)
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct CodeHeap {
+    /// The reserved range, which never changes as the heap grows.
+    pub memory: Span,
+    pub segment_map: u64,
+}
+
+/// Offsets from the start of a heap block, whose header precedes the `CodeBlob`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct BlobLayout {
+    pub segment_shift: u32,
+    pub block_header_size: u32,
+    /// How many bytes from the start of the block hold all the fields below.
+    pub fields_size: u32,
+    pub used: u32,
+    pub name: u32,
+    pub size: u32,
+    pub frame_size: u32,
+    pub compile_id: u32,
+    pub original_pc_offset: u32,
+    pub deopt_handler: u32,
+    pub method_handle_deopt_handler: u32,
+    /// Non-zero where the handlers are pointers, and not offsets from the blob.
+    pub handlers_are_pointers: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct MethodLayout {
+    pub const_method: u32,
+    pub constants: u32,
+    pub code_size: u32,
+    pub name_index: u32,
+    /// The size of a `ConstMethod`, after which its bytecode begins.
+    pub bytecode: u32,
+    pub pool_holder: u32,
+    pub class_name: u32,
+    /// Where in a `Symbol` to find four bytes that hold its random hash and never change.
+    pub symbol_hash: u32,
+    pub symbol_hash_mask: u32,
+    pub padding: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct ThreadLayout {
+    /// Where a thread keeps its `Thread*`, from the thread pointer register. Zero if unknown.
+    pub local_slot: u32,
+    pub stack_base: u32,
+    /// The `JavaFrameAnchor` in a `JavaThread`.
+    pub anchor: u32,
+    /// The `JavaFrameAnchor` in a `JavaCallWrapper`.
+    pub wrapper_anchor: u32,
+    pub anchor_sp: u32,
+    pub anchor_pc: u32,
+    pub anchor_fp: u32,
+    pub padding: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct HeapLayout {
+    pub narrow_base: u64,
+    pub narrow_shift: u32,
+    /// One of the `heap::REFERENCES_*` values.
+    pub references: u32,
+    /// `JavaThread::_threadObj`. Zero when thread names cannot be read.
+    pub thread_object: u32,
+    /// Non-zero where that field points to the reference, and does not hold it.
+    pub thread_object_is_handle: u32,
+    /// `java.lang.Thread.eetop`, which points back to the `JavaThread`.
+    pub thread_back_pointer: u32,
+    pub thread_name: u32,
+    pub string_value: u32,
+    /// Zero where strings are always UTF-16.
+    pub string_coder: u32,
+    pub array_length: u32,
+    pub array_data: u32,
+}

@@ -1,0 +1,68 @@
+//! A `Method*` outlives its method when the class unloads, so each comes with a cookie.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{layout::MethodLayout, memory::Memory, wrap};
+
+/// How much of a `ConstMethod` is read at once. The loader checks that its fields lie within.
+pub const CONST_METHOD_BYTES: usize = 64;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct MethodIdentity {
+    pub bytecode: u64,
+    pub code_size: u32,
+    /// Never zero. Differs between methods that had the same address, even those of classes
+    /// that are alike but for their names, which metaspace lays out alike.
+    pub cookie: u32,
+}
+
+impl MethodIdentity {
+    /// The bytecode index of a bytecode pointer, if it points into this method.
+    #[inline(always)]
+    pub fn index_of(&self, pointer: u64) -> Option<u32> {
+        let index = pointer.wrapping_sub(self.bytecode);
+        (index < u64::from(self.code_size)).then_some(index as u32)
+    }
+}
+
+/// Room for a `ConstMethod`, off the small BPF stack.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct ConstMethodBuffer([u64; CONST_METHOD_BYTES / 8]);
+
+#[inline(always)]
+pub fn identify(
+    memory: &impl Memory,
+    layout: &MethodLayout,
+    method: u64,
+    buffer: &mut ConstMethodBuffer,
+) -> Option<MethodIdentity> {
+    let const_method: u64 = memory.field(method, layout.const_method)?;
+    let bytes = bytemuck::bytes_of_mut(buffer);
+    let length = crate::opaque(layout.bytecode as usize);
+    memory.read(const_method, bytes.get_mut(..length)?)?;
+    let pool = buffer.0[wrap::<{ CONST_METHOD_BYTES / 8 }>(layout.constants as usize / 8)];
+    let class: u64 = memory.field(pool, layout.pool_holder)?;
+    let name: u64 = memory.field(class, layout.class_name)?;
+    let name_hash = memory.field::<u32>(name, layout.symbol_hash)? & layout.symbol_hash_mask;
+
+    let shorts: &[u16; CONST_METHOD_BYTES / 2] = bytemuck::cast_ref(&buffer.0);
+    let short = |offset: u32| shorts[wrap::<{ CONST_METHOD_BYTES / 2 }>(offset as usize / 2)];
+    let code_size = short(layout.code_size);
+    let shape = u64::from(name_hash) << 32
+        | u64::from(code_size) << 16
+        | u64::from(short(layout.name_index));
+    let hash = mix(mix(mix(const_method) ^ name) ^ shape);
+    Some(MethodIdentity {
+        bytecode: const_method.wrapping_add(u64::from(layout.bytecode)),
+        code_size: u32::from(code_size),
+        cookie: (hash >> 32) as u32 | 1,
+    })
+}
+
+/// Spreads a value's bits towards the top of the word.
+#[inline(always)]
+pub fn mix(value: u64) -> u64 {
+    value.wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}

@@ -1,0 +1,171 @@
+//! The records in the ring buffer.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::unwind::{Rejoin, Start};
+
+pub const MAX_FRAMES: usize = 2048;
+pub const MAX_KERNEL_FRAMES: usize = 127;
+pub const MAX_THREAD_NAME_BYTES: usize = 512;
+pub const PAGE_BYTES: usize = 4096;
+/// The most stack that goes to userspace with one sample.
+pub const MAX_STACK_PAGES: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum FrameKind {
+    /// `address` is a `Method*`, `identity` its cookie, and the position a bytecode index.
+    Interpreted = 0,
+    /// `address` is an nmethod, `identity` its compile id, and the position an offset from it.
+    Compiled = 1,
+    /// `address` is a pc in other generated code.
+    Stub = 2,
+    /// `address` is an offset in the library `identity`, or with no library, a pc.
+    Native = 3,
+    /// Stands for native frames that were passed over to reach the Java ones.
+    Gap = 4,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct Frame {
+    pub address: u64,
+    pub identity: u32,
+    detail: u32,
+}
+
+impl Frame {
+    const KIND_SHIFT: u32 = 29;
+    const INTERRUPTED_SHIFT: u32 = 28;
+    const POSITION_MASK: u32 = (1 << Self::INTERRUPTED_SHIFT) - 1;
+
+    #[inline(always)]
+    pub fn new(kind: FrameKind, address: u64, identity: u32, position: u32) -> Self {
+        let detail = (kind as u32) << Self::KIND_SHIFT | position & Self::POSITION_MASK;
+        Self { address, identity, detail }
+    }
+
+    /// Marks the pc as that of the next instruction to run, and not a return address.
+    #[inline(always)]
+    pub fn interrupted(self, interrupted: bool) -> Self {
+        Self { detail: self.detail | u32::from(interrupted) << Self::INTERRUPTED_SHIFT, ..self }
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.detail >> Self::INTERRUPTED_SHIFT & 1 != 0
+    }
+
+    pub fn position(&self) -> u32 {
+        self.detail & Self::POSITION_MASK
+    }
+
+    pub fn kind(&self) -> FrameKind {
+        match self.detail >> Self::KIND_SHIFT {
+            0 => FrameKind::Interpreted,
+            1 => FrameKind::Compiled,
+            2 => FrameKind::Stub,
+            3 => FrameKind::Native,
+            _ => FrameKind::Gap,
+        }
+    }
+}
+
+/// How a walk ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(u8)]
+pub enum Outcome {
+    /// It reached the thread's first Java frame or, without Java frames, the thread's start.
+    Whole = 0,
+    /// The stack is deeper than the walk may go.
+    Truncated = 1,
+    UnreadableStack = 2,
+    /// A pc lies in no blob and no library.
+    UnknownCode = 3,
+    /// Nothing tells how to leave the code at a pc.
+    NoRule = 4,
+    /// A frame does not lie above the one that it called.
+    BadFrame = 5,
+}
+
+impl Outcome {
+    pub const ALL: [Self; 6] = [
+        Self::Whole,
+        Self::Truncated,
+        Self::UnreadableStack,
+        Self::UnknownCode,
+        Self::NoRule,
+        Self::BadFrame,
+    ];
+
+    pub fn from_code(code: u8) -> Self {
+        Self::ALL.get(usize::from(code)).copied().unwrap_or(Self::BadFrame)
+    }
+
+    /// The name in marker frames, summaries and the manual.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Whole => "whole",
+            Self::Truncated => "truncated",
+            Self::UnreadableStack => "unreadable stack",
+            Self::UnknownCode => "unknown code",
+            Self::NoRule => "no unwind rule",
+            Self::BadFrame => "bad frame",
+        }
+    }
+}
+
+pub const RECORD_SAMPLE: u16 = 0;
+pub const RECORD_STACK_PAGE: u16 = 1;
+pub const RECORD_START: u16 = 2;
+
+/// Begins every record. The records of one sample share `cpu` and `serial`, and end with it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Tag {
+    pub kind: u16,
+    pub cpu: u16,
+    pub serial: u32,
+}
+
+pub const EVENT_CPU: u8 = 0;
+
+/// Followed by the frames, the kernel's return addresses, and the bytes of the thread's name.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct SampleHeader {
+    pub tag: Tag,
+    /// On the monotonic clock, in nanoseconds.
+    pub time: u64,
+    /// In the event's unit.
+    pub weight: u64,
+    /// HotSpot's `Thread*`, or zero.
+    pub thread: u64,
+    pub jvm: u32,
+    /// As jprof's pid namespace sees it.
+    pub thread_id: u32,
+    pub command: [u8; 16],
+    pub frames: u16,
+    pub name_bytes: u16,
+    pub name_is_utf16: u8,
+    pub kernel_frames: u8,
+    pub outcome: u8,
+    pub event: u8,
+}
+
+/// Part of the stack of a sample whose walk userspace must check.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct StackPage {
+    pub tag: Tag,
+    pub address: u64,
+    pub bytes: [u8; PAGE_BYTES],
+}
+
+/// What else userspace needs to walk that stack again.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct StartRecord {
+    pub tag: Tag,
+    pub start: Start,
+    pub rejoin: Rejoin,
+}

@@ -1,0 +1,86 @@
+//! Where a walk stands.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{layout::ThreadLayout, memory::Memory, x86_64 as arch};
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Registers {
+    pub general: [u64; arch::REGISTER_COUNT],
+    pub pc: u64,
+}
+
+impl Registers {
+    #[inline(always)]
+    pub fn sp(&self) -> u64 {
+        self.general[arch::SP as usize]
+    }
+
+    #[inline(always)]
+    pub fn fp(&self) -> u64 {
+        self.general[arch::FP as usize]
+    }
+}
+
+/// The newest Java frame of a thread that has left Java code. Unset while `sp` is zero.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Anchor {
+    pub sp: u64,
+    /// If zero, the word below `sp`.
+    pub pc: u64,
+    pub fp: u64,
+}
+
+/// All that a walk needs from the moment of the sample, apart from the stack itself.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Start {
+    pub registers: Registers,
+    pub anchor: Anchor,
+}
+
+impl Start {
+    /// Takes the anchor of `thread`, which may be null, or a VM thread that has none: what is
+    /// read counts only if it points into the thread's own stack.
+    #[inline(always)]
+    pub fn read_anchor(&mut self, memory: &impl Memory, layout: &ThreadLayout, thread: u64) {
+        let anchor = thread.wrapping_add(u64::from(layout.anchor));
+        let sp = memory.field(anchor, layout.anchor_sp).unwrap_or(0);
+        self.anchor.sp = 0;
+        if sp >= self.registers.sp() && sp < memory.field(thread, layout.stack_base).unwrap_or(0) {
+            self.anchor.sp = sp;
+            self.anchor.pc = memory.field(anchor, layout.anchor_pc).unwrap_or(0);
+            self.anchor.fp = memory.field(anchor, layout.anchor_fp).unwrap_or(0);
+        }
+    }
+}
+
+/// A point above the last guess of a walk. A second walk that arrives here would go on as the
+/// first did, so it needs no more of the stack. Unset while `sp` is zero.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Rejoin {
+    pub sp: u64,
+    pub pc: u64,
+    pub fp: u64,
+    /// How many frames lie below this point.
+    pub depth: u64,
+}
+
+/// How the walk came to its pc, which decides how much it may assume there.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Arrival(u32);
+
+impl Arrival {
+    /// By the sample or a signal, at any instruction.
+    pub const INTERRUPTED: Self = Self(0);
+    /// From a stub. Leaf calls are made with anything on the stack.
+    pub const FROM_STUB: Self = Self(1);
+    /// From a library, by a leaf call or with the anchor set.
+    pub const FROM_NATIVE: Self = Self(2);
+    /// From a Java frame or an anchor: this frame is complete.
+    pub const COMPLETE: Self = Self(3);
+}

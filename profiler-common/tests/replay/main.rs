@@ -1,0 +1,275 @@
+//! The unwinder on hand-built memory: one awkward case in each test.
+
+mod world;
+
+use jprof_common::{
+    record::{
+        FrameKind::{Compiled, Gap, Interpreted, Native, Stub},
+        MAX_FRAMES, Outcome,
+    },
+    rule::{Place, Rule, RuleKind},
+    unwind::Anchor,
+    x86_64::{self as arch, SP},
+};
+use proptest::{prelude::*, test_runner::RngSeed};
+use world::{CALL_STUB, CODE, DEOPT_HANDLER, INTERPRETER, LIBRARY, STACK, World};
+
+const F: u64 = CODE + 0x1010;
+const G: u64 = CODE + 0x2010;
+const STUB: u64 = CODE + 0x3010;
+const METHOD: u64 = 0x4000_0000;
+const JUNK: u64 = 0x5555;
+const COMPILED: Rule = Rule::of_kind(RuleKind::COMPILED);
+
+/// With two methods whose frames have four words, and a stub that claims a size of -1.
+fn world_at(pc: u64, rule: Rule) -> World {
+    let mut world = World::interrupted_at(pc);
+    world.blob(F, b"nmethod\0", 0x100, 4, 1);
+    world.blob(G, b"nmethod\0", 0x100, 4, 2);
+    world.blob(STUB, b"C1 stub\0", 0x100, -1, 0);
+    world.rules.insert(pc, rule);
+    world
+}
+
+/// The rest of the stack is `G`, which the VM called.
+fn end_in_g(world: &mut World) {
+    world.push(&[JUNK, JUNK]);
+    world.root();
+}
+
+fn f_called_by_g() -> World {
+    let mut world = world_at(F + 0x80, COMPILED);
+    world.push(&[JUNK, JUNK, JUNK, G + 0x90]);
+    end_in_g(&mut world);
+    world
+}
+
+#[test]
+fn compiled_frames_go_by_their_size_whatever_the_frame_pointer_holds() {
+    let mut world = f_called_by_g();
+    assert_eq!(world.whole(), [(Compiled, F, 0x80), (Compiled, G, 0x90)]);
+    let frames = world.walk().0;
+    assert_eq!(
+        frames.iter().map(|it| (it.identity, it.is_interrupted())).collect::<Vec<_>>(),
+        [(1, true), (2, false)]
+    );
+}
+
+#[test]
+fn without_a_rule_the_alignment_of_sp_guides_a_guess() {
+    let mut world = f_called_by_g();
+    world.rules.clear();
+    assert!(matches!(world.walk(), (frames, Outcome::Whole, true) if frames.len() == 2));
+    world.start.registers.general[SP as usize] += 24;
+    assert!(matches!(world.walk(), (frames, Outcome::Whole, true) if frames.len() == 2));
+}
+
+#[test]
+fn a_large_blob_takes_many_hops() {
+    const LARGE: u64 = CODE + 0x10_0010;
+    let mut world = world_at(LARGE + 500_000, COMPILED);
+    world.blob(LARGE, b"nmethod\0", 512 << 10, 4, 3);
+    end_in_g(&mut world);
+    assert_eq!(world.whole(), [(Compiled, LARGE, 500_000)]);
+}
+
+#[test]
+fn the_cache_never_outlives_the_code() {
+    let mut world = f_called_by_g();
+    world.whole();
+    world.free(G);
+    assert_eq!(world.walk().1, Outcome::UnknownCode);
+
+    for compile_id in [2, 8] {
+        world.blob(G, b"nmethod\0", 0x100, 4, compile_id);
+        assert_eq!(u64::from(world.walk().0[1].identity), compile_id);
+    }
+    // The new blob begins lower, and the old header is still in memory.
+    world.free(G);
+    world.blob(G - 0x100, b"nmethod\0", 0x200, 4, 9);
+    assert_eq!(world.whole()[1], (Compiled, G - 0x100, 0x190));
+}
+
+#[test]
+fn a_deoptimized_caller_has_its_real_pc_in_its_frame() {
+    for handler in [DEOPT_HANDLER, DEOPT_HANDLER + 8] {
+        let mut world = world_at(F + 0x80, COMPILED);
+        world.push(&[JUNK, JUNK, JUNK, G + handler]);
+        let saved_pc = world.push(&[G + 0x94, JUNK]);
+        world.root();
+        assert_eq!(world.whole()[1], (Compiled, G, 0x94));
+        world.put(saved_pc, &[JUNK]);
+        assert_eq!(world.walk().1, Outcome::BadFrame);
+    }
+}
+
+#[test]
+fn an_interpreted_frame_gives_a_compiled_caller_its_own_sp() {
+    let mut world = world_at(INTERPRETER + 8, Rule::of_kind(RuleKind::INTERPRETED));
+    let fp = world.interpreted(METHOD, 12, G + 0x90, 0);
+    world.set_fp(fp);
+    world.push(&[JUNK; 600]);
+    world.put(fp - 8, &[world.top]);
+    end_in_g(&mut world);
+    assert_eq!(world.whole(), [(Interpreted, METHOD, 12), (Compiled, G, 0x90)]);
+
+    world.start.registers.general[arch::BYTECODE_POINTER as usize] = world.method(METHOD, 7) + 40;
+    assert_eq!(world.whole()[0], (Interpreted, METHOD, 40), "the register is newer than the slot");
+}
+
+#[test]
+fn a_method_that_takes_anothers_place_has_another_cookie() {
+    let entering =
+        Rule { kind: RuleKind::ENTERING, method: Place::value(arch::METHOD, 0), ..Rule::FRAMELESS };
+    let mut world = world_at(INTERPRETER, entering);
+    world.start.registers.general[arch::METHOD as usize] = METHOD;
+    world.rules.insert(G + 0x8f, COMPILED);
+    world.push(&[G + 0x90]);
+    end_in_g(&mut world);
+    assert!(
+        matches!(world.walk(), (frames, Outcome::Whole, true) if frames[0].identity == 0),
+        "unreadable"
+    );
+
+    world.method(METHOD, 1);
+    assert_eq!(world.whole(), [(Interpreted, METHOD, 0), (Compiled, G, 0x90)]);
+    let first = world.walk().0[0].identity;
+    world.method(METHOD, 2);
+    assert_ne!(world.walk().0[0].identity, first);
+}
+
+#[test]
+fn a_leaf_call_returns_into_a_frame_that_its_size_does_not_describe() {
+    let mut world = world_at(LIBRARY + 0x10, Rule::FRAMELESS);
+    world.rules.insert(STUB + 0x20, Rule::FRAMELESS);
+    world.rules.insert(F + 0x7f, Rule::frame(Place::value(SP, 48)));
+    // Where the frame's size points, an old return address is left.
+    world.push(&[STUB + 0x20, F + 0x80, JUNK, JUNK, JUNK, F + 0x88, JUNK, G + 0x90]);
+    world.rules.insert(G + 0x8f, COMPILED);
+    end_in_g(&mut world);
+    let expected = [
+        (Native, LIBRARY + 0x10, 0),
+        (Stub, STUB + 0x20, 0),
+        (Compiled, F, 0x80),
+        (Compiled, G, 0x90),
+    ];
+    assert_eq!(world.whole(), expected);
+}
+
+#[test]
+fn the_anchor_leads_past_native_code_that_has_no_rules() {
+    let mut world = world_at(LIBRARY + 0x10, Rule::UNKNOWN);
+    world.push(&[JUNK, JUNK, G + 0x90]);
+    world.start.anchor = Anchor { sp: world.top, pc: 0, fp: 0 };
+    end_in_g(&mut world);
+    let (frames, outcome, _) = world.walk();
+    assert_eq!(
+        frames.iter().map(|frame| frame.kind()).collect::<Vec<_>>(),
+        [Native, Gap, Compiled]
+    );
+    assert_eq!((outcome, frames[2].position()), (Outcome::Whole, 0x90));
+}
+
+#[test]
+fn only_an_anchor_in_the_threads_own_stack_counts() {
+    let mut world = f_called_by_g();
+    let (mut start, layout) = (world.start, world.layout.thread);
+    for (sp, expected) in [(STACK + 32, STACK + 32), (STACK - 8, 0), (STACK + 0x2000, 0)] {
+        world.put(METHOD, &[sp, 0, 0, STACK + 0x1000]);
+        start.read_anchor(&world, &layout, METHOD);
+        assert_eq!(start.anchor.sp, expected);
+    }
+}
+
+#[test]
+fn an_entry_frame_leads_through_the_vm_to_older_java_frames() {
+    let mut world = world_at(F + 0x80, COMPILED);
+    world.push(&[JUNK, JUNK, STACK + 32 + 48, CALL_STUB]);
+    world.entry(LIBRARY + 0x21, [STACK + 128, G + 0x90, 0]);
+    world.rules.insert(LIBRARY + 0x20, Rule { sp: Place::value(SP, 32), ..Rule::FRAMELESS });
+    world.push(&[G + 0x70]);
+    end_in_g(&mut world);
+    let expected = [
+        (Compiled, F, 0x80),
+        (Stub, CALL_STUB, 0),
+        (Native, LIBRARY + 0x20, 0),
+        (Compiled, G, 0x90),
+    ];
+    assert_eq!(world.whole(), expected);
+}
+
+#[test]
+fn a_signal_frame_restores_an_interrupted_frame() {
+    let mut world = world_at(LIBRARY + 0x10, Rule::of_kind(RuleKind::SIGNAL));
+    world.rules.insert(F + 4, Rule::FRAMELESS);
+    world.rules.insert(G + 0x8f, COMPILED);
+    world.push(&[JUNK; 5 + 15]);
+    world.push(&[world.top + 16, F + 4, G + 0x90]);
+    end_in_g(&mut world);
+    assert_eq!(world.whole(), [(Native, LIBRARY + 0x10, 0), (Compiled, F, 4), (Compiled, G, 0x90)]);
+    assert!(world.walk().0[1].is_interrupted());
+}
+
+#[test]
+fn a_new_thread_is_at_its_root_and_its_parent_is_not() {
+    let mut world = world_at(LIBRARY + 0x10, Rule { kind: RuleKind::CLONING, ..Rule::FRAMELESS });
+    world.rules.insert(LIBRARY + 0x20, Rule::of_kind(RuleKind::ROOT));
+    world.push(&[LIBRARY + 0x21]);
+    assert_eq!(world.whole().len(), 1);
+    world.start.registers.general[arch::RESULT as usize] = 1234;
+    assert_eq!(world.whole().len(), 2);
+}
+
+#[test]
+fn a_plt_entry_pushes_in_its_second_half() {
+    let mut world = world_at(LIBRARY + 11, Rule { kind: RuleKind::PLT, ..Rule::FRAMELESS });
+    world.rules.insert(LIBRARY + 0x20, Rule::of_kind(RuleKind::ROOT));
+    world.push(&[JUNK, LIBRARY + 0x21]);
+    assert_eq!(world.whole()[1], (Native, LIBRARY + 0x20, 0));
+}
+
+#[test]
+fn the_limit_is_exact() {
+    for (depth, outcome) in [(MAX_FRAMES, Outcome::Whole), (MAX_FRAMES + 1, Outcome::Truncated)] {
+        let mut world = world_at(F + 0x80, COMPILED);
+        (1..depth).for_each(|_| _ = world.push(&[JUNK, JUNK, JUNK, G + 0x90]));
+        end_in_g(&mut world);
+        let (frames, found, _) = world.walk();
+        assert_eq!((frames.len(), found), (MAX_FRAMES, outcome));
+    }
+}
+
+#[test]
+fn a_stack_that_cannot_be_read_keeps_its_frames() {
+    let mut world = f_called_by_g();
+    world.bytes.retain(|address, _| *address < STACK + 32);
+    assert!(matches!(world.walk(), (frames, Outcome::UnreadableStack, _) if frames.len() == 2));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn corrupt_memory_and_rules_end_a_walk_and_nothing_worse(
+        damage in prop::collection::vec((any::<prop::sample::Index>(), prop_oneof![
+            any::<u64>(), Just(0), Just(u64::MAX), STACK..STACK + 256, CODE..CODE + 0x3200, Just(CALL_STUB),
+        ]), 1..8),
+        kind in 0..10u64,
+        places in any::<[u64; 4]>(),
+        keeps_rule in any::<bool>(),
+    ) {
+        let mut world = world_at(F + 0x80, COMPILED);
+        world.push(&[JUNK, JUNK, STACK + 32 + 64, INTERPRETER + 8]);
+        world.interpreted(METHOD, 3, CALL_STUB, 6);
+        world.entry(0, [0; 3]);
+        prop_assert_eq!(world.whole().len(), 2);
+
+        let words: Vec<u64> = world.bytes.keys().copied().filter(|address| address % 8 == 0).collect();
+        damage.iter().for_each(|(index, word)| world.put(*index.get(&words), &[*word]));
+        if !keeps_rule {
+            let [sp, pc, fp, method] = places.map(bytemuck::cast);
+            world.rules.insert(F + 0x80, Rule { kind: RuleKind(kind), sp, pc, fp, method });
+        }
+        prop_assert!(world.walk().0.len() <= MAX_FRAMES);
+    }
+}

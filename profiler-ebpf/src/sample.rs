@@ -1,0 +1,275 @@
+//! One sample, from the interrupt to its records in the ring buffer.
+
+use aya_ebpf::{
+    EbpfContext,
+    bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
+    helpers::generated::{
+        bpf_get_current_comm, bpf_get_smp_processor_id, bpf_get_stack, bpf_ktime_get_ns,
+    },
+    programs::PerfEventContext,
+};
+use aya_log_ebpf::debug;
+use jprof_common::{
+    heap,
+    kernel::LOST_SAMPLES,
+    layout::JvmLayout,
+    memory::Memory,
+    opaque,
+    record::{
+        EVENT_CPU, Frame, MAX_FRAMES, MAX_KERNEL_FRAMES, MAX_STACK_PAGES, MAX_THREAD_NAME_BYTES,
+        Outcome, PAGE_BYTES, RECORD_SAMPLE, RECORD_STACK_PAGE, RECORD_START, SampleHeader,
+        StackPage, StartRecord, Tag,
+    },
+    unwind::{GUESS_MARGIN, Walk},
+    wrap, x86_64 as arch,
+};
+
+use crate::{
+    maps::{COUNTERS, JVMS, RECORDS, SCRATCH, setting},
+    target::{StackWindow, UserMemory},
+    task,
+};
+
+/// A wake-up costs an interrupt, so a CPU sends at most one in this time.
+const WAKEUP_INTERVAL_NANOS: u64 = 2_000_000;
+/// The verifier sees every count as the largest that its mask allows, so these are generous.
+const BODY_BYTES: usize = MAX_FRAMES * size_of::<Frame>() + 2048;
+
+#[repr(C)]
+struct Record {
+    header: SampleHeader,
+    body: [u64; BODY_BYTES / 8],
+}
+
+/// All that a walk needs and the 512-byte BPF stack cannot hold.
+#[repr(C)]
+pub struct Scratch {
+    process_id: u32,
+    tail_calls: u32,
+    blob_misses: u64,
+    last_wakeup: u64,
+    saved_registers: [u64; arch::PT_REGS_WORDS],
+    start: StartRecord,
+    window: StackWindow,
+    walk: Walk,
+    record: Record,
+}
+
+pub struct Sample {
+    scratch: &'static mut Scratch,
+    layout: &'static JvmLayout,
+}
+
+impl Sample {
+    /// Starts a walk, unless the task is none of the profiled JVMs.
+    #[inline(always)]
+    pub fn begin(context: &PerfEventContext) -> Option<Self> {
+        let process_id = task::process_id()?;
+        let layout = layout_of(process_id)?;
+        let scratch = scratch()?;
+        (scratch.process_id, scratch.tail_calls) = (process_id, 0);
+
+        let start = &mut scratch.start.start;
+        task::user_registers(&mut scratch.saved_registers, &mut start.registers)?;
+        let header = &mut scratch.record.header;
+        header.thread = match layout.thread.local_slot {
+            0 => 0,
+            slot => {
+                task::thread_pointer().and_then(|base| UserMemory.field(base, slot)).unwrap_or(0)
+            }
+        };
+        start.read_anchor(&UserMemory, &layout.thread, header.thread);
+        // SAFETY: the kernel passes a valid context.
+        header.weight = unsafe { (*context.ctx).sample_period };
+        header.event = EVENT_CPU;
+        // This stands if the driver runs out of steps.
+        header.outcome = Outcome::Truncated as u8;
+
+        scratch.window.clear();
+        scratch.walk.begin(start);
+        Some(Self { scratch, layout })
+    }
+
+    /// Takes the sample up again after a tail call.
+    #[inline(always)]
+    pub fn resume() -> Option<Self> {
+        let scratch = scratch()?;
+        Some(Self { layout: layout_of(scratch.process_id)?, scratch })
+    }
+
+    #[inline(always)]
+    pub fn count_tail_call(&mut self) -> u32 {
+        self.scratch.tail_calls += 1;
+        self.scratch.tail_calls
+    }
+
+    /// Returns whether the walk is over.
+    #[inline(always)]
+    pub fn step(&mut self) -> bool {
+        let Scratch { walk, window, record, .. } = &mut *self.scratch;
+        let body = bytemuck::bytes_of_mut(&mut record.body).as_mut_ptr();
+        // SAFETY: the body is larger than the frames, as aligned, and any bytes are a valid frame.
+        let frames = unsafe { &mut *body.cast::<[Frame; MAX_FRAMES]>() };
+        let Some(outcome) = walk.step(window, self.layout, frames) else { return false };
+        record.header.outcome = outcome as u8;
+        true
+    }
+
+    /// Called from one place only, so that it is inlined: tail calls forbid function calls.
+    #[inline(always)]
+    pub fn log_failure(&self, context: &PerfEventContext) {
+        let (outcome, walk) = (self.scratch.record.header.outcome, &self.scratch.walk);
+        if outcome > Outcome::Truncated as u8 {
+            debug!(
+                context,
+                "outcome {} at pc {:x}, depth {}",
+                outcome,
+                walk.registers().pc,
+                walk.depth()
+            );
+        }
+    }
+
+    #[inline(always)]
+    pub fn finish(mut self, context: &PerfEventContext) {
+        self.describe();
+        let backlog = RECORDS.query(BPF_RB_AVAIL_DATA.into());
+        let is_in_doubt = self.is_in_doubt();
+        // Stacks must never crowd samples out.
+        if is_in_doubt && backlog < u64::from(setting!(ring_size)) / 2 {
+            self.send_stack();
+        }
+        let wakeup = self.wakeup(is_in_doubt || backlog > u64::from(setting!(ring_size)) / 4);
+        if self.send_sample(context, wakeup).is_none()
+            && let Some(lost) = COUNTERS.get_ptr_mut(LOST_SAMPLES)
+        {
+            // SAFETY: the counter belongs to this CPU.
+            unsafe { *lost += 1 };
+        }
+    }
+
+    #[inline(always)]
+    fn describe(&mut self) {
+        let header = &mut self.scratch.record.header;
+        // SAFETY: these helpers take no arguments.
+        let (cpu, time) = unsafe { (bpf_get_smp_processor_id(), bpf_ktime_get_ns()) };
+        header.tag =
+            Tag { kind: RECORD_SAMPLE, cpu: cpu as u16, serial: self.scratch.walk.serial() };
+        header.time = time;
+        header.jvm = self.layout.id;
+        header.thread_id = task::thread_id().unwrap_or(0);
+        header.frames = self.scratch.walk.depth() as u16;
+        // SAFETY: the helper writes no more than the array holds.
+        unsafe { bpf_get_current_comm(header.command.as_mut_ptr().cast(), 16) };
+    }
+
+    /// Whether userspace should walk this stack again.
+    #[inline(always)]
+    fn is_in_doubt(&mut self) -> bool {
+        let Scratch { record: Record { header, .. }, walk, .. } = &mut *self.scratch;
+        if header.outcome <= Outcome::Truncated as u8 {
+            return walk.guessed_at != 0;
+        }
+        if !task::has_memory() {
+            (header.outcome, header.frames) = (Outcome::Whole as u8, 0);
+            return false;
+        }
+        true
+    }
+
+    /// Sends what a second walk needs: the stack up to where it could rejoin this one.
+    #[inline(always)]
+    fn send_stack(&mut self) {
+        let Scratch { record: Record { header, .. }, walk, start, .. } = &mut *self.scratch;
+        start.tag = Tag { kind: RECORD_START, ..header.tag };
+        start.rejoin = walk.rejoin;
+        let end = if header.outcome > Outcome::Truncated as u8 {
+            start.rejoin.sp = 0;
+            // The thread pointer is at the top of any stack that the C library made.
+            task::thread_pointer().filter(|top| *top > start.start.registers.sp()).unwrap_or(!0)
+        } else if walk.rejoin.sp != 0 {
+            walk.rejoin.sp
+        } else {
+            walk.registers().sp().max(walk.registers().fp()).wrapping_add(GUESS_MARGIN)
+        };
+        if RECORDS.output::<StartRecord>(&*start, BPF_RB_NO_WAKEUP.into()).is_err() {
+            return;
+        }
+        let mut address = start.start.registers.sp().wrapping_sub(arch::RED_ZONE as u64)
+            & !(PAGE_BYTES as u64 - 1);
+        for _ in 0..MAX_STACK_PAGES {
+            let Some(mut entry) = RECORDS.reserve::<StackPage>(0) else { return };
+            // SAFETY: any bytes are a valid page, and all are written before it is submitted.
+            let page = unsafe { entry.assume_init_mut() };
+            (page.tag, page.address) = (Tag { kind: RECORD_STACK_PAGE, ..header.tag }, address);
+            // A large native frame can hold pages that were never touched.
+            match UserMemory.read(address, &mut page.bytes) {
+                Some(()) => entry.submit(BPF_RB_NO_WAKEUP.into()),
+                None => entry.discard(BPF_RB_NO_WAKEUP.into()),
+            }
+            address = opaque(address as usize + PAGE_BYTES) as u64;
+            if address >= end {
+                return;
+            }
+        }
+    }
+
+    /// Userspace is woken only for what cannot wait, such as code that may be gone before long.
+    #[inline(always)]
+    fn wakeup(&mut self, is_urgent: bool) -> u32 {
+        let scratch = &mut *self.scratch;
+        let misses = core::mem::replace(&mut scratch.blob_misses, scratch.walk.blobs.misses);
+        let saw_new_code = misses != scratch.blob_misses || scratch.walk.saw_new_method != 0;
+        let now = scratch.record.header.time;
+        if (is_urgent || saw_new_code)
+            && now.wrapping_sub(scratch.last_wakeup) > WAKEUP_INTERVAL_NANOS
+        {
+            scratch.last_wakeup = now;
+            return BPF_RB_FORCE_WAKEUP;
+        }
+        BPF_RB_NO_WAKEUP
+    }
+
+    #[inline(always)]
+    fn send_sample(&mut self, context: &PerfEventContext, wakeup: u32) -> Option<()> {
+        let record = &mut self.scratch.record;
+        let body = bytemuck::bytes_of_mut(&mut record.body);
+        let mut length = opaque(record.header.frames.into()).min(MAX_FRAMES) * size_of::<Frame>();
+
+        let kernel = body.get_mut(length..length + MAX_KERNEL_FRAMES * 8)?;
+        // SAFETY: the helper writes no more than the slice holds.
+        let written = unsafe {
+            bpf_get_stack(context.as_ptr(), kernel.as_mut_ptr().cast(), kernel.len() as u32, 0)
+        };
+        let kernel_frames = wrap::<{ MAX_KERNEL_FRAMES + 1 }>(written.max(0) as usize / 8);
+        record.header.kernel_frames = kernel_frames as u8;
+        length += kernel_frames * 8;
+
+        let name = body.get_mut(length..)?.first_chunk_mut::<MAX_THREAD_NAME_BYTES>()?;
+        let text = heap::thread_name(&UserMemory, &self.layout.heap, record.header.thread, name);
+        record.header.name_bytes = text.map_or(0, |text| text.bytes as u16);
+        record.header.name_is_utf16 = text.is_some_and(|text| text.is_utf16).into();
+        length += wrap::<{ 2 * MAX_THREAD_NAME_BYTES }>(record.header.name_bytes.into());
+
+        // SAFETY: the masks above keep the length within the record, which has no padding.
+        let bytes = unsafe {
+            core::slice::from_raw_parts(
+                (&raw const *record).cast::<u8>(),
+                size_of::<SampleHeader>() + length,
+            )
+        };
+        RECORDS.output::<[u8]>(bytes, wakeup.into()).ok()
+    }
+}
+
+#[inline(always)]
+fn layout_of(process_id: u32) -> Option<&'static JvmLayout> {
+    // SAFETY: the map is preallocated, so the memory stays valid, and any bytes are a layout.
+    unsafe { JVMS.get(process_id) }
+}
+
+#[inline(always)]
+fn scratch() -> Option<&'static mut Scratch> {
+    // SAFETY: each CPU has its own entry, and the kernel runs one perf program at a time on a CPU.
+    unsafe { SCRATCH.get_ptr_mut(bpf_get_smp_processor_id())?.as_mut() }
+}

@@ -1,0 +1,119 @@
+//! Decides whether a process is a HotSpot JVM, and waits for one that is still starting.
+
+use std::{
+    io, thread,
+    time::{Duration, Instant},
+};
+
+use super::{Jvm, LayoutError, vm_structs::VmStructs};
+use crate::{
+    native::{ElfFile, SymbolSource},
+    process::{Pid, Process, ProcessError, Region, Remote},
+};
+
+/// A process this young may be a shell or launcher on its way to becoming a JVM.
+const EXEC_GRACE: Duration = Duration::from_secs(1);
+/// Touching a large heap at start-up can take this long.
+const STARTUP_LIMIT: Duration = Duration::from_secs(60);
+const RETRY_INTERVAL: Duration = Duration::from_millis(10);
+const STUB_LIST_SYMBOL: &str = "_ZN12StubCodeDesc5_listE";
+
+#[derive(Debug, thiserror::Error)]
+pub enum AttachError {
+    #[error(transparent)]
+    Process(#[from] ProcessError),
+    #[error(
+        "process {0} ({1:?}) is not a JVM: it has no libjvm.so; find the JVM's pid with `pgrep -a java`"
+    )]
+    NotJvm(Pid, String),
+    #[error(
+        "process {0} is an OpenJ9 JVM, and jprof reads only HotSpot; run the program on an OpenJDK build with HotSpot"
+    )]
+    OpenJ9(Pid),
+    #[error(
+        "process {0} is a GraalVM native image, with no JVM in it; use a native profiler such as perf"
+    )]
+    NativeImage(Pid),
+    #[error(
+        "cannot read the libjvm.so of process {0}: {1}; run jprof with sudo, or give it CAP_CHECKPOINT_RESTORE"
+    )]
+    Library(Pid, io::Error),
+    #[error(
+        "the libjvm.so of process {0} is not a HotSpot that jprof knows: {1}; use an x86-64 OpenJDK from 8 to 25"
+    )]
+    Unsupported(Pid, LayoutError),
+    #[error(
+        "the JVM in process {0} has not finished starting: {1}; try again once it runs Java code"
+    )]
+    Starting(Pid, LayoutError),
+    #[error("process {0} exited before jprof could read it; profile a JVM that runs for longer")]
+    Exited(Pid),
+}
+
+/// Reads the JVM in `process`, waiting for it to start while `keep_waiting` agrees.
+pub fn attach(process: &Process, keep_waiting: impl Fn() -> bool) -> Result<Jvm, AttachError> {
+    let began = Instant::now();
+    loop {
+        let error = match process
+            .memory()
+            .map_err(Into::into)
+            .and_then(|memory| try_attach(process, memory))
+        {
+            Ok(jvm) => return Ok(jvm),
+            Err(_) if process.has_exited() => return Err(AttachError::Exited(process.pid())),
+            Err(error) => error,
+        };
+        let may_change = match error {
+            AttachError::Starting(..) => began.elapsed() < STARTUP_LIMIT,
+            AttachError::NotJvm(..) => process.age()? < EXEC_GRACE,
+            _ => false,
+        };
+        if !may_change || !keep_waiting() {
+            return Err(error);
+        }
+        thread::sleep(RETRY_INTERVAL);
+    }
+}
+
+/// Reads the JVM in `process` as it is now, through `memory`.
+pub fn try_attach(process: &Process, memory: Remote) -> Result<Jvm, AttachError> {
+    let pid = process.pid();
+    let regions = process.executable_regions()?;
+    let named = |prefix: &str| regions.iter().find(|region| region.file_name().starts_with(prefix));
+    if named("libj9vm").is_some() {
+        return Err(AttachError::OpenJ9(pid));
+    }
+    // Package managers rename a library that is in use, to libjvm.so.dpkg-new and the like.
+    let Some(region) = named("libjvm.so") else {
+        return Err(if regions.first().is_some_and(|program| is_native_image(process, program)) {
+            AttachError::NativeImage(pid)
+        } else if named("libjli.so").is_some() {
+            AttachError::Starting(pid, LayoutError::NotReady("libjvm.so"))
+        } else {
+            AttachError::NotJvm(pid, process.command()?)
+        });
+    };
+    let file = process.open_mapped(region).map_err(|error| AttachError::Library(pid, error))?;
+    let read = || {
+        let library = ElfFile::new(file).ok_or(LayoutError::Implausible("ELF header"))?;
+        let bias = library.load_bias(region).ok_or(LayoutError::Implausible("list of segments"))?;
+        let exports = library.exports("gHotSpotVM");
+        let structs = VmStructs::read(&memory, |name| Some(exports.get(name)?.wrapping_add(bias)))?;
+        let mut jvm = Jvm::read(memory.clone(), &structs)?;
+        let root = process.root().ok();
+        let symbols = SymbolSource { file: &library, path: region.path(), root: root.as_ref() };
+        let stub_list =
+            symbols.address_of(STUB_LIST_SYMBOL).map(|address| address.wrapping_add(bias));
+        jvm.stubs = super::StubList::new(stub_list);
+        Ok(jvm)
+    };
+    read().map_err(|error| match error {
+        LayoutError::NotReady(_) => AttachError::Starting(pid, error),
+        _ => AttachError::Unsupported(pid, error),
+    })
+}
+
+fn is_native_image(process: &Process, program: &Region) -> bool {
+    let file = process.open_mapped(program).ok().and_then(ElfFile::new);
+    file.is_some_and(|file| file.has_section(".svm_heap"))
+}

@@ -1,0 +1,144 @@
+//! Where Java objects keep their fields, from class metadata.
+
+use jprof_common::{
+    heap::{self, REFERENCES_COLOURED, REFERENCES_NARROW, REFERENCES_PLAIN},
+    layout::HeapLayout,
+    memory::Memory,
+};
+
+use super::{LayoutError, MethodReader, compressed::Encoding, flags::Flags, vm_structs::VmStructs};
+use crate::process::Remote;
+
+/// A field's name, as an index in its class's constant pool, and its offset.
+type FieldEntry = (u16, u32);
+
+pub fn heap_layout(
+    memory: &Remote,
+    structs: &VmStructs,
+    flags: &Flags,
+    methods: &MethodReader,
+    threads: &[u64],
+    version: u32,
+) -> Result<HeapLayout, LayoutError> {
+    let thread = class_fields(memory, structs, methods, "Thread")?;
+    let string = class_fields(memory, structs, methods, "String")?;
+    let find = |fields: &[(String, u32)], name: &str| {
+        let found = fields.iter().find(|field| field.0 == name).map(|field| field.1);
+        found.ok_or_else(|| LayoutError::Missing(format!("the Java field {name:?}")))
+    };
+    let narrow = |name: &str| {
+        structs.address(&[
+            &format!("CompressedOops::{name}"),
+            &format!("CompressedOops::_narrow_oop.{name}"),
+            &format!("Universe::_narrow_oop.{name}"),
+        ])
+    };
+    // The flag came with the generational mode, and went when that became the only one.
+    let is_generational = flags.value(memory, "ZGenerational").unwrap_or(version > 21);
+    // The length follows the mark word and the class pointer, if that is not in the mark word.
+    let array_length = if flags.is_set(memory, "UseCompactObjectHeaders") {
+        8
+    } else if flags.is_set(memory, "UseCompressedClassPointers") {
+        12
+    } else {
+        16
+    };
+    let mut layout = HeapLayout {
+        narrow_base: memory.get(narrow("_base")?).unwrap_or(0),
+        narrow_shift: memory.get(narrow("_shift")?).unwrap_or(0),
+        references: if flags.is_set(memory, "UseCompressedOops") {
+            REFERENCES_NARROW
+        } else if flags.is_set(memory, "UseZGC") && is_generational {
+            REFERENCES_COLOURED
+        } else {
+            REFERENCES_PLAIN
+        },
+        thread_object: structs.offset(&["JavaThread::_threadObj"])?,
+        thread_object_is_handle: structs.has_type("JavaThread::_threadObj", "OopHandle").into(),
+        thread_back_pointer: find(&thread, "eetop")?,
+        thread_name: find(&thread, "name")?,
+        string_value: find(&string, "value")?,
+        string_coder: find(&string, "coder").unwrap_or(0),
+        array_length,
+        array_data: array_length + 4,
+    };
+    if array_length == 16 {
+        layout.array_data = wide_array_data(memory, structs, &layout, threads)?;
+    }
+    Ok(layout)
+}
+
+/// After a full class pointer, only some JDKs pad the length. A real array's class knows.
+fn wide_array_data(
+    memory: &Remote,
+    structs: &VmStructs,
+    layout: &HeapLayout,
+    threads: &[u64],
+) -> Result<u32, LayoutError> {
+    let layout_helper = structs.offset(&["Klass::_layout_helper"])?;
+    let header_size = |thread: &u64| {
+        let object = heap::thread_object(memory, layout, *thread)?;
+        let name = heap::reference(memory, layout, object, layout.thread_name)?;
+        let array = heap::reference(memory, layout, name, layout.string_value)?;
+        Some(memory.field::<u32>(memory.field(array, 8)?, layout_helper)? >> 16 & 0xff)
+    };
+    let size = threads.iter().filter_map(header_size).find(|size| matches!(size, 20 | 24));
+    size.ok_or(LayoutError::NotReady("main thread"))
+}
+
+/// The names and offsets of the fields that a class in `java.lang` declares.
+fn class_fields(
+    memory: &Remote,
+    structs: &VmStructs,
+    methods: &MethodReader,
+    class: &str,
+) -> Result<Vec<(String, u32)>, LayoutError> {
+    let names = [
+        &*format!("vmClasses::_klasses[static_cast<int>(vmClassID::{class}_klass_knum)]"),
+        &*format!("SystemDictionary::_well_known_klasses[SystemDictionary::{class}_klass_knum]"),
+    ];
+    let class = structs.pointer(memory, &names, "classes")?;
+    let pool = memory.field(class, structs.offset(&["InstanceKlass::_constants"])?);
+    let array = |field: &str, element_bytes: u64| {
+        let array = memory.field(class, structs.offset(&[field]).ok()?)?;
+        let length = memory.get::<u32>(array)?;
+        memory.bytes(array.wrapping_add(4), u64::from(length) * element_bytes)
+    };
+    let entries = match array("InstanceKlass::_fieldinfo_stream", 1) {
+        Some(stream) => Some(streamed_fields(&stream)),
+        None => array("InstanceKlass::_fields", 2).map(|table| tabled_fields(&table)),
+    };
+    let (pool, entries) = pool.zip(entries).ok_or(LayoutError::Implausible("table of fields"))?;
+    let named = |(name, offset): FieldEntry| Some((methods.pool_text(memory, pool, name)?, offset));
+    Ok(entries.into_iter().take(MAX_FIELDS).filter_map(named).collect())
+}
+
+/// `Thread` has about thirty.
+const MAX_FIELDS: usize = 256;
+
+/// Before JDK 21: six shorts each. The last two hold the offset, above a tag of two bits.
+pub(super) fn tabled_fields(table: &[u8]) -> Vec<FieldEntry> {
+    let entry = |bytes: &[u8; 12]| {
+        let [_, _, name_low, name_high, _, _, _, _, packed @ ..] = *bytes;
+        (u16::from_le_bytes([name_low, name_high]), u32::from_le_bytes(packed) >> 2)
+    };
+    table.as_chunks().0.iter().map(entry).collect()
+}
+
+/// From JDK 21: two counts, then five numbers for each field, and one more for some of its flags.
+pub(super) fn streamed_fields(bytes: &[u8]) -> Vec<FieldEntry> {
+    /// Initialised, generic and contended.
+    const FLAGS_WITH_A_NUMBER: u32 = 0b10101;
+    let mut stream = Encoding::of_version(21).stream(bytes);
+    let (Some(declared), Some(_injected)) = (stream.unsigned(), stream.unsigned()) else {
+        return Vec::new();
+    };
+    let entries = (0..declared).map_while(|_| {
+        let [name, _signature, offset, _access, flags] = [(); 5].map(|()| stream.unsigned());
+        for _ in 0..(flags? & FLAGS_WITH_A_NUMBER).count_ones() {
+            stream.unsigned()?;
+        }
+        Some((name? as u16, offset?))
+    });
+    entries.collect()
+}

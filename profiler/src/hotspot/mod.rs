@@ -1,0 +1,86 @@
+//! Reads a running HotSpot JVM through the tables in which it describes itself.
+
+mod blob;
+mod compressed;
+mod discover;
+mod flags;
+mod java_fields;
+mod layout;
+mod method;
+mod scopes;
+mod stubs;
+#[cfg(test)]
+mod tests;
+mod threads;
+mod vm_structs;
+
+use jprof_common::layout::JvmLayout;
+
+pub use self::{
+    blob::{BlobHeader, BlobReader},
+    discover::{AttachError, attach, try_attach},
+    method::{JavaMethod, MethodReader},
+    scopes::{DebugInfo, Scope},
+    stubs::{Codelet, NamedCode, StubList, is_stub_collection},
+};
+use self::{flags::Flags, vm_structs::VmStructs};
+use crate::process::Remote;
+
+/// Why a JVM's structures could not be understood.
+#[derive(Debug, thiserror::Error)]
+pub enum LayoutError {
+    #[error("it does not export {0}")]
+    Missing(String),
+    #[error("its {0} makes no sense")]
+    Implausible(&'static str),
+    #[error("it has not set up its {0}")]
+    NotReady(&'static str),
+}
+
+/// What jprof knows of one JVM. None of it changes while the JVM runs.
+pub struct Jvm {
+    pub memory: Remote,
+    pub layout: JvmLayout,
+    /// The feature release, such as 21.
+    pub version: u32,
+    /// Whether compiled code records its inlining everywhere, and not only at calls and polls.
+    pub debug_non_safepoints: bool,
+    /// Whether references in the heap can point to where an object used to be.
+    pub remaps_lazily: bool,
+    pub blobs: BlobReader,
+    pub methods: MethodReader,
+    pub codelets: Vec<Codelet>,
+    pub stubs: StubList,
+    vm_thread_name: u32,
+}
+
+impl Jvm {
+    fn read(memory: Remote, structs: &VmStructs) -> Result<Self, LayoutError> {
+        let version = layout::version(&memory, structs)?;
+        let encoding = compressed::Encoding::of_version(version);
+        let threads = threads::list(&memory, structs)?;
+        let flags = Flags::read(&memory, structs)?;
+        let mut layout = layout::read(&memory, structs, version)?;
+        let methods = MethodReader::new(structs, layout.method, encoding)?;
+        layout.thread.local_slot = threads::local_slot(&memory, structs, &threads)?;
+        layout.heap =
+            java_fields::heap_layout(&memory, structs, &flags, &methods, &threads, version)?;
+        Ok(Self {
+            version,
+            debug_non_safepoints: flags.is_set(&memory, "DebugNonSafepoints"),
+            remaps_lazily: flags.is_set(&memory, "UseZGC"),
+            blobs: BlobReader::new(structs, layout.blob, encoding)?,
+            codelets: stubs::codelets(&memory, structs, layout.interpreter)?,
+            stubs: StubList::new(None),
+            vm_thread_name: structs.offset(&["NamedThread::_name"])?,
+            methods,
+            layout,
+            memory,
+        })
+    }
+
+    /// The name of one of the VM's own threads. For any other thread, this is rubbish.
+    pub fn vm_thread_name(&self, thread: u64) -> Option<String> {
+        self.memory.c_string_at(thread.wrapping_add(self.vm_thread_name.into()))
+    }
+}

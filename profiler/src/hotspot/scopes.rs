@@ -1,0 +1,77 @@
+//! From a pc in an nmethod to the chain of methods inlined there.
+
+use std::ops::Range;
+
+use jprof_common::memory::{Memory, slot};
+
+use super::compressed::Encoding;
+use crate::process::Remote;
+
+/// Four ints: the pc's offset, its scope's offset, and two that do not matter here.
+const PC_DESC_BYTES: usize = 16;
+/// Three numbers of at most five bytes.
+const SCOPE_BYTES: u64 = 15;
+/// Forced inlining, as of method handles, stops at a depth of 100.
+const MAX_INLINE_DEPTH: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Scope {
+    pub method: u64,
+    pub bytecode_index: u32,
+}
+
+/// Where an nmethod keeps its debug information.
+#[derive(Clone, Debug)]
+pub struct DebugInfo {
+    pub(super) encoding: Encoding,
+    pub(super) code_start: u64,
+    pub(super) pc_descs: Range<u64>,
+    pub(super) scopes: u64,
+    pub(super) metadata: u64,
+}
+
+impl DebugInfo {
+    /// Innermost first. Empty where the nmethod says nothing of this pc.
+    pub fn scopes_at(&self, memory: &Remote, pc: u64, interrupted: bool) -> Option<Vec<Scope>> {
+        let table = memory.bytes(self.pc_descs.start, self.pc_descs.end - self.pc_descs.start)?;
+        let mut next = scope_offset(&table, pc.wrapping_sub(self.code_start) as i64, interrupted);
+        let mut scopes = Vec::new();
+        while next != 0 {
+            if scopes.len() == MAX_INLINE_DEPTH {
+                return None;
+            }
+            let bytes = memory.bytes_at_most(self.scopes.wrapping_add(next.into()), SCOPE_BYTES)?;
+            let mut stream = self.encoding.stream(&bytes);
+            next = stream.unsigned()?;
+            let index = i32::try_from(stream.unsigned()?.checked_sub(1)?).ok()?;
+            // Stored plus one, since -1 stands for the method's entry.
+            let bytecode_index = stream.unsigned()?.saturating_sub(1);
+            scopes.push(Scope { method: memory.get(slot(self.metadata, index))?, bytecode_index });
+        }
+        Some(scopes)
+    }
+}
+
+/// A PcDesc marks the end of its range. So a return address has its own, and an instruction
+/// that has yet to run belongs to the first one after it.
+fn scope_offset(table: &[u8], pc_offset: i64, interrupted: bool) -> u32 {
+    let entries = table.as_chunks::<PC_DESC_BYTES>().0;
+    let ints = |entry: &[u8; PC_DESC_BYTES]| bytemuck::cast::<_, [i32; 4]>(*entry);
+    let first_end = pc_offset.saturating_add(interrupted.into());
+    let index = entries.partition_point(|entry| i64::from(ints(entry)[0]) < first_end);
+    entries.get(index).map_or(0, |entry| ints(entry)[1] as u32)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TABLE: [[i32; 4]; 4] = [[-1, 0, 0, 0], [20, 7, 0, 0], [48, 9, 0, 0], [101, 0, 0, 0]];
+
+    #[test]
+    fn a_pc_desc_marks_the_end_of_its_range() {
+        let scope = |pc, interrupted| scope_offset(bytemuck::cast_slice(&TABLE), pc, interrupted);
+        assert_eq!([0, 19, 20, 47, 48, 200].map(|pc| scope(pc, true)), [7, 7, 9, 9, 0, 0]);
+        assert_eq!([20, 48].map(|pc| scope(pc, false)), [7, 9]);
+    }
+}

@@ -1,0 +1,28 @@
+//! The inside of the `jprof` binary. It is a library only so that jprof's own tests can reach it:
+//! nothing here is an API, and all of it may change in any release.
+#![doc(hidden)]
+
+mod cli;
+pub mod commands;
+pub mod hotspot;
+pub mod native;
+mod output;
+pub mod process;
+pub mod profile;
+mod recorder;
+mod rules;
+mod sampler;
+pub mod symbolize;
+pub mod walker;
+
+/// Property tests draw the same cases in every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::prelude::ProptestConfig {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::prelude::ProptestConfig {
+        cases,
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -1,0 +1,154 @@
+//! Turns a library's `.eh_frame` into unwind rules, one range of addresses at a time.
+
+use std::ops::Range;
+
+use gimli::{
+    BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameOffset, EndianSlice, LittleEndian, Operation,
+    RegisterRule, UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow, X86_64,
+};
+use jprof_common::{
+    rule::{Place, Rule, RuleKind},
+    x86_64 as arch,
+};
+
+type Section<'a> = EhFrame<EndianSlice<'a, LittleEndian>>;
+
+pub struct FrameTable {
+    bytes: Vec<u8>,
+    bases: BaseAddresses,
+    /// Each function's first address and the offset of its entry, in order of address.
+    functions: Vec<(u32, u32)>,
+}
+
+impl FrameTable {
+    pub fn new(address: u64, bytes: Vec<u8>) -> Self {
+        let mut table = Self {
+            bytes,
+            bases: BaseAddresses::default().set_eh_frame(address),
+            functions: Vec::new(),
+        };
+        let section = table.section();
+        let mut entries = section.entries(&table.bases);
+        let mut functions = Vec::new();
+        while let Ok(Some(entry)) = entries.next() {
+            if let CieOrFde::Fde(partial) = entry
+                && let Ok(function) = partial.parse(Section::cie_from_offset)
+                && let Ok(start) = u32::try_from(function.initial_address())
+            {
+                functions.push((start, function.offset() as u32));
+            }
+        }
+        functions.sort_unstable();
+        functions.shrink_to_fit();
+        table.functions = functions;
+        table
+    }
+
+    fn section(&self) -> Section<'_> {
+        let mut section = EhFrame::new(&self.bytes, LittleEndian);
+        section.set_address_size(8);
+        section
+    }
+
+    /// Gives the rule of each row that overlaps `addresses`.
+    pub fn each_rule(&self, addresses: Range<u64>, mut visit: impl FnMut(Range<u64>, Rule)) {
+        let section = self.section();
+        let mut context = UnwindContext::new();
+        let after =
+            self.functions.partition_point(|(start, _)| u64::from(*start) <= addresses.start);
+        let functions = self.functions[after.saturating_sub(1)..].iter();
+        for (_, offset) in functions.take_while(|(start, _)| u64::from(*start) < addresses.end) {
+            let offset = EhFrameOffset(*offset as usize);
+            let Ok(function) =
+                section.fde_from_offset(&self.bases, offset, Section::cie_from_offset)
+            else {
+                continue;
+            };
+            let Ok(mut rows) = function.rows(&section, &self.bases, &mut context) else { continue };
+            while let Ok(Some(row)) = rows.next_row() {
+                // While the kernel returns from a signal, the pc is past the trampoline's end.
+                let end = row.end_address().saturating_add(function.is_signal_trampoline().into());
+                let overlap = row.start_address().max(addresses.start)..end.min(addresses.end);
+                if overlap.is_empty() {
+                    continue;
+                }
+                if function.is_signal_trampoline() {
+                    visit(overlap, Rule::of_kind(RuleKind::SIGNAL));
+                } else if let Some(rule) = rule_of(&section, row) {
+                    visit(overlap, rule);
+                }
+            }
+        }
+    }
+}
+
+fn rule_of(section: &Section<'_>, row: &UnwindTableRow<usize>) -> Option<Rule> {
+    let saved = |rule: RegisterRule<usize>| match rule {
+        RegisterRule::Offset(offset) => {
+            Some(Place::stored(Place::CALLER_SP, offset.try_into().ok()?))
+        }
+        RegisterRule::Register(other) => Some(Place::value(register(other)?, 0)),
+        RegisterRule::Expression(address) => {
+            let address = expression(section, address).filter(|address| address.load == 0)?;
+            Some(Place::stored(address.base, address.offset))
+        }
+        _ => None,
+    };
+    let pc = match row.register(X86_64::RA) {
+        None | Some(RegisterRule::Undefined) => return Some(Rule::of_kind(RuleKind::ROOT)),
+        Some(rule) => saved(rule)?,
+    };
+    let fp = row.register(X86_64::RBP).and_then(saved).unwrap_or(Rule::FRAMELESS.fp);
+    let sp = match row.cfa() {
+        CfaRule::RegisterAndOffset { register: base, offset } => {
+            Place::value(register(*base)?, (*offset).try_into().ok()?)
+        }
+        CfaRule::Expression(code) if is_plt(section, *code) => {
+            return Some(Rule { kind: RuleKind::PLT, ..Rule::FRAMELESS });
+        }
+        CfaRule::Expression(code) => expression(section, *code)?,
+    };
+    Some(Rule::places(sp, pc, fp))
+}
+
+/// Only a PLT's expression depends on the pc.
+fn is_plt(section: &Section<'_>, code: UnwindExpression<usize>) -> bool {
+    operations(section, code)
+        .any(|it| matches!(it, Operation::RegisterOffset { register: X86_64::RA, .. }))
+}
+
+/// Understands `register + a`, and `[register + a] + b`, which code that realigns the stack uses.
+fn expression(section: &Section<'_>, code: UnwindExpression<usize>) -> Option<Place> {
+    let mut operations = operations(section, code);
+    let Operation::RegisterOffset { register: base, offset, .. } = operations.next()? else {
+        return None;
+    };
+    let mut place = Place::value(register(base)?, offset.try_into().ok()?);
+    for operation in operations {
+        match operation {
+            Operation::Deref { size: 8, .. } if place.load == 0 => place.load = 1,
+            Operation::PlusConstant { value } if place.load == 1 && place.addend == 0 => {
+                place.addend = value.try_into().ok()?;
+            }
+            _ => return None,
+        }
+    }
+    Some(place)
+}
+
+fn operations<'a>(
+    section: &Section<'a>,
+    code: UnwindExpression<usize>,
+) -> impl Iterator<Item = Operation<EndianSlice<'a, LittleEndian>>> + use<'a> {
+    let encoding = gimli::Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
+    let mut operations = code.get(section).ok().map(|code| code.operations(encoding));
+    std::iter::from_fn(move || operations.as_mut()?.next().ok()?)
+}
+
+/// DWARF numbers the first eight registers in an order of its own.
+fn register(dwarf: gimli::Register) -> Option<u8> {
+    use arch::{RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
+    [RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, 8, 9, 10, 11, 12, 13, 14, 15]
+        .get(usize::from(dwarf.0))
+        .copied()
+}

@@ -1,0 +1,163 @@
+//! Reads parts of an ELF file. It is never mapped: whoever owns it could truncate it.
+
+use std::{
+    collections::HashMap,
+    fs::File,
+    io::{Read, Seek},
+    os::unix::fs::FileExt,
+};
+
+use object::{
+    Endianness, Object, ObjectSection, ObjectSegment, ReadCache, elf,
+    read::elf::{ElfFile64, ProgramHeader, SectionHeader, Sym},
+};
+
+use crate::process::Region;
+
+/// The largest section that is read. libjvm's largest is under 10 MiB.
+pub const MAX_SECTION_BYTES: u64 = 256 << 20;
+const MAX_SEGMENTS: usize = 256;
+
+type Parsed<'a> = ElfFile64<'a, Endianness, &'a ReadCache<&'a File>>;
+
+/// Where a section or segment is, in memory and in the file.
+#[derive(Clone, Copy, Debug)]
+struct Extent {
+    address: u64,
+    offset: u64,
+    size: u64,
+}
+
+pub struct Symbol<'a> {
+    pub name: &'a [u8],
+    pub address: u64,
+    pub size: u64,
+    pub is_function: bool,
+}
+
+/// A 64-bit ELF file. Only its headers stay in memory.
+pub struct ElfFile {
+    file: File,
+    /// Only those that hold code.
+    segments: Vec<Extent>,
+    sections: HashMap<String, Extent>,
+    pub build_id: Vec<u8>,
+    /// The name and checksum of a file with this one's symbols.
+    pub debug_link: Option<(String, u32)>,
+}
+
+impl ElfFile {
+    pub fn new(file: File) -> Option<Self> {
+        let cache = ReadCache::new(&file);
+        let parsed = Parsed::parse(&cache).ok()?;
+        let executable = parsed
+            .segments()
+            .filter(|it| it.elf_program_header().p_flags(parsed.endian()) & elf::PF_X != 0);
+        let segments = executable.take(MAX_SEGMENTS).map(|segment| {
+            let (offset, size) = segment.file_range();
+            Extent { address: segment.address(), offset, size }
+        });
+        let sections = parsed.sections().filter_map(|section| {
+            let header = section.elf_section_header();
+            let (offset, size) = header.file_range(parsed.endian())?;
+            Some((
+                section.name().ok()?.to_owned(),
+                Extent { address: section.address(), offset, size },
+            ))
+        });
+        let (segments, sections): (Vec<_>, HashMap<_, _>) =
+            (segments.collect(), sections.collect());
+        let build_id = parsed.build_id().ok().flatten().unwrap_or_default().to_vec();
+        let debug_link = parsed.gnu_debuglink().ok().flatten();
+        let debug_link =
+            debug_link.map(|(name, sum)| (String::from_utf8_lossy(name).into_owned(), sum));
+        Some(Self { file: file.try_clone().ok()?, segments, sections, build_id, debug_link })
+    }
+
+    /// For an image that has no file of its own.
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let file =
+            File::from(rustix::fs::memfd_create("elf", rustix::fs::MemfdFlags::CLOEXEC).ok()?);
+        file.write_all_at(bytes, 0).ok()?;
+        Self::new(file)
+    }
+
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        let segment = self.segments.iter().find(|it| offset.wrapping_sub(it.offset) < it.size)?;
+        Some(segment.address.wrapping_add(offset - segment.offset))
+    }
+
+    /// What the process adds to the file's addresses, given where it has mapped the code.
+    pub fn load_bias(&self, code: &Region) -> Option<u64> {
+        let end = code.end.wrapping_sub(code.bias());
+        let is_mapped =
+            |it: &&Extent| it.offset < end && code.file_offset < it.offset.saturating_add(it.size);
+        let segment = self.segments.iter().find(is_mapped)?;
+        Some(code.bias().wrapping_add(segment.offset).wrapping_sub(segment.address))
+    }
+
+    pub fn has_section(&self, name: &str) -> bool {
+        self.sections.contains_key(name)
+    }
+
+    /// A section's address and contents.
+    pub fn section(&self, name: &str) -> Option<(u64, Vec<u8>)> {
+        let section =
+            self.sections.get(name).filter(|section| section.size <= MAX_SECTION_BYTES)?;
+        let mut bytes = vec![0; section.size as usize];
+        self.file.read_exact_at(&mut bytes, section.offset).ok()?;
+        Some((section.address, bytes))
+    }
+
+    /// Fewer bytes at the end of the file.
+    pub fn bytes(&self, offset: u64, length: usize) -> Vec<u8> {
+        let mut bytes = vec![0; length];
+        let read = self.file.read_at(&mut bytes, offset).unwrap_or(0);
+        bytes.truncate(read);
+        bytes
+    }
+
+    /// The CRC that a debug link gives for its target.
+    pub fn checksum(&self) -> Option<u32> {
+        const MAX_FILE_BYTES: u64 = 4 << 30;
+        let mut reader = &self.file;
+        reader.rewind().ok()?;
+        let mut reader = flate2::CrcReader::new(reader.take(MAX_FILE_BYTES));
+        std::io::copy(&mut reader, &mut std::io::sink()).ok()?;
+        Some(reader.crc().sum())
+    }
+
+    /// The addresses of the dynamic symbols whose names begin with `prefix`.
+    pub fn exports(&self, prefix: &str) -> HashMap<String, u64> {
+        let mut found = HashMap::new();
+        self.each_symbol_in(".dynsym", ".dynstr", &mut |symbol| {
+            if symbol.name.starts_with(prefix.as_bytes()) {
+                found.insert(String::from_utf8_lossy(symbol.name).into_owned(), symbol.address);
+            }
+        });
+        found
+    }
+
+    pub fn each_symbol(&self, visit: &mut dyn FnMut(Symbol<'_>)) {
+        self.each_symbol_in(".dynsym", ".dynstr", visit);
+        self.each_symbol_in(".symtab", ".strtab", visit);
+    }
+
+    fn each_symbol_in(&self, table: &str, names: &str, visit: &mut dyn FnMut(Symbol<'_>)) {
+        let Some(((_, table), (_, names))) = self.section(table).zip(self.section(names)) else {
+            return;
+        };
+        let names = object::StringTable::new(names.as_slice(), 0, names.len() as u64);
+        let entries = object::pod::slice_from_all_bytes::<elf::Sym64<Endianness>>(&table);
+        let endian = Endianness::Little;
+        for entry in entries.unwrap_or_default().iter().filter(|entry| !entry.is_undefined(endian))
+        {
+            visit(Symbol {
+                name: entry.name(endian, names).unwrap_or_default(),
+                address: entry.st_value(endian),
+                size: entry.st_size(endian),
+                is_function: matches!(entry.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC),
+            });
+        }
+    }
+}

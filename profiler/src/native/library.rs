@@ -1,0 +1,147 @@
+//! A file of native code, shared by all the JVMs that map it.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::Range,
+    os::unix::fs::MetadataExt,
+    path::PathBuf,
+    sync::{Arc, Mutex, OnceLock, PoisonError, Weak},
+};
+
+use jprof_common::rule::Rule;
+
+use super::{ElfFile, SymbolSource, eh_frame::FrameTable};
+use crate::{
+    process::{Process, Region, Remote, Root},
+    rules::{self, RuleTable},
+};
+
+/// How much code on each side of an instruction is read to work out its rule.
+const INFERENCE_REACH: u64 = 16 << 10;
+const MAX_INFERRED_RULES: usize = 16_384;
+
+pub struct Library {
+    pub id: u32,
+    pub path: PathBuf,
+    /// `None` if it cannot be opened or is not ELF. Its frames then have offsets and no names.
+    file: Option<ElfFile>,
+    root: Option<Arc<Root>>,
+    frames: OnceLock<Option<FrameTable>>,
+    /// Rules for single offsets that `.eh_frame` leaves out.
+    inferred: Mutex<BTreeMap<u64, Rule>>,
+}
+
+impl Library {
+    pub fn build_id(&self) -> &[u8] {
+        self.file.as_ref().map_or(&[], |file| &file.build_id)
+    }
+
+    /// The address that tools such as `addr2line` take for an offset in the file.
+    pub fn address_of(&self, offset: u64) -> u64 {
+        self.file.as_ref().and_then(|file| file.address_of(offset)).unwrap_or(offset)
+    }
+
+    /// The function around each of `addresses`, which are in order.
+    pub fn names(&self, addresses: &[u64]) -> Vec<Option<String>> {
+        match &self.file {
+            Some(file) => {
+                SymbolSource { file, path: &self.path, root: self.root.as_deref() }.names(addresses)
+            }
+            None => vec![None; addresses.len()],
+        }
+    }
+
+    /// The known rules for `offsets` of the file, which lie around the instruction at `within`.
+    pub fn rules(&self, offsets: Range<u64>, within: u64) -> RuleTable {
+        let mut known = Vec::new();
+        let read = |file: &ElfFile| {
+            file.section(".eh_frame").map(|(at, bytes)| FrameTable::new(at, bytes))
+        };
+        if let Some(frames) = self.frames.get_or_init(|| self.file.as_ref().and_then(read)) {
+            let shift = self.address_of(within).wrapping_sub(within);
+            let addresses =
+                offsets.start.saturating_add_signed(shift as i64)..offsets.end.wrapping_add(shift);
+            frames.each_rule(addresses, |row, rule| {
+                known.push((row.start.wrapping_sub(shift)..row.end.wrapping_sub(shift), rule));
+            });
+        }
+        let inferred = self.inferred.lock().unwrap_or_else(PoisonError::into_inner);
+        known.extend(inferred.range(offsets).map(|(offset, rule)| (*offset..offset + 1, *rule)));
+        RuleTable::from_ranges(known)
+    }
+
+    /// Where `.eh_frame` is silent, as in hand-written assembly, the code itself tells.
+    pub fn rule(&self, offset: u64, interrupted: bool) -> Rule {
+        let rule = self.rules(offset..offset.saturating_add(1), offset).at(offset);
+        let Some(file) = self.file.as_ref().filter(|_| rule == Rule::UNKNOWN) else { return rule };
+        let start = offset.saturating_sub(INFERENCE_REACH);
+        let code = file.bytes(start, 2 * INFERENCE_REACH as usize);
+        // For a return address, the unwinder asks about the byte before it.
+        let rule = rules::native_rule(&code, (offset - start) as usize + usize::from(!interrupted));
+        let mut inferred = self.inferred.lock().unwrap_or_else(PoisonError::into_inner);
+        if rule != Rule::UNKNOWN && inferred.len() < MAX_INFERRED_RULES {
+            inferred.insert(offset, rule);
+        }
+        rule
+    }
+}
+
+/// A file is known by where it is stored. A build id would let one JVM speak for another's files.
+#[derive(PartialEq, Eq, Hash)]
+enum Key {
+    File { device: u64, inode: u64, size: u64, modified: (i64, i64) },
+    Image(Vec<u8>),
+}
+
+/// The libraries that some JVM still maps. Also hands out ids, which JVMs and libraries share.
+#[derive(Default)]
+pub struct Libraries {
+    last_id: u32,
+    open: HashMap<Key, Weak<Library>>,
+}
+
+impl Libraries {
+    pub fn next_id(&mut self) -> u32 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    pub(super) fn get(
+        &mut self,
+        process: &Process,
+        memory: &Remote,
+        root: Option<&Arc<Root>>,
+        region: &Region,
+    ) -> Arc<Library> {
+        let file = if region.is_vdso() { None } else { process.open_mapped(region).ok() };
+        let key = match file.as_ref().and_then(|file| file.metadata().ok()) {
+            Some(it) => Some(Key::File {
+                device: it.dev(),
+                inode: it.ino(),
+                size: it.size(),
+                modified: (it.mtime(), it.mtime_nsec()),
+            }),
+            None if region.is_vdso() => {
+                memory.bytes(region.start, region.end - region.start).map(Key::Image)
+            }
+            None => None,
+        };
+        if let Some(shared) = key.as_ref().and_then(|key| self.open.get(key)?.upgrade()) {
+            return shared;
+        }
+        let library = Arc::new(Library {
+            id: self.next_id(),
+            path: region.path().to_owned(),
+            file: match &key {
+                Some(Key::Image(bytes)) => ElfFile::from_bytes(bytes),
+                _ => file.and_then(ElfFile::new),
+            },
+            root: root.cloned(),
+            frames: OnceLock::new(),
+            inferred: Mutex::default(),
+        });
+        self.open.retain(|_, library| library.strong_count() > 0);
+        self.open.extend(key.map(|key| (key, Arc::downgrade(&library))));
+        library
+    }
+}

@@ -1,0 +1,18 @@
+//! Code that the JVM did not generate: libraries, the vDSO and the kernel.
+
+mod address_space;
+mod eh_frame;
+mod elf;
+mod kernel;
+mod library;
+mod symbols;
+#[cfg(test)]
+mod tests;
+
+pub use self::{
+    address_space::{AddressSpace, Change},
+    elf::ElfFile,
+    kernel::kernel_names,
+    library::{Libraries, Library},
+    symbols::SymbolSource,
+};

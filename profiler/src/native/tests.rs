@@ -1,0 +1,88 @@
+//! Real ELF files, whole and damaged: this test program's own.
+
+use std::{os::unix::fs::symlink, path::Path, sync::Arc};
+
+use jprof_common::rule::{Rule, RuleKind};
+use proptest::prelude::*;
+
+use super::{AddressSpace, ElfFile, Libraries, SymbolSource, eh_frame::FrameTable};
+use crate::process::{Pid, Process};
+
+fn this_process() -> Arc<Process> {
+    Arc::new(Process::open(Pid(std::process::id())).unwrap())
+}
+
+fn address_space(libraries: &mut Libraries) -> AddressSpace {
+    let process = this_process();
+    AddressSpace::new(process.clone(), process.memory().unwrap(), libraries)
+}
+
+#[test]
+fn a_function_has_its_name_and_at_its_entry_no_frame() {
+    let (mut libraries, pc) = (Libraries::default(), this_process as fn() -> _ as usize as u64);
+    let mut space = address_space(&mut libraries);
+    let mapping = space.mapping_at(pc, &mut libraries).unwrap();
+    let (library, offset) = (space.library(mapping.library).unwrap(), pc - mapping.bias);
+    assert_eq!(library.rule(offset, true), Rule::FRAMELESS);
+    let names = library.names(&[library.address_of(offset)]);
+    assert_eq!(names, [Some("jprof::native::tests::this_process".into())]);
+}
+
+#[test]
+fn libraries_are_shared_and_last_only_while_they_are_mapped() {
+    let (mut libraries, pc) = (Libraries::default(), this_process as fn() -> _ as usize as u64);
+    let (mut first, mut second) = (address_space(&mut libraries), address_space(&mut libraries));
+    let id = first.mapping_at(pc, &mut libraries).unwrap().library;
+    assert_eq!(second.mapping_at(pc, &mut libraries).unwrap().library, id);
+    let library = Arc::downgrade(first.library(id).unwrap());
+    drop((first, second));
+    assert!(library.upgrade().is_none());
+}
+
+#[test]
+fn only_regular_files_are_opened() {
+    let folder = tempfile::tempdir().unwrap();
+    let [pipe, magic] = ["pipe", "magic"].map(|name| folder.path().join(name));
+    rustix::fs::mkfifoat(rustix::fs::CWD, &pipe, rustix::fs::Mode::RUSR).unwrap();
+    symlink("/proc/self/exe", &magic).unwrap();
+    let root = this_process().root().unwrap();
+    assert!(root.open(&std::env::current_exe().unwrap()).is_ok());
+    for path in [&pipe, &magic, Path::new("/dev/zero")] {
+        assert!(root.open(path).is_err(), "{path:?}");
+    }
+}
+
+fn vdso() -> Vec<u8> {
+    let process = this_process();
+    let region = process.executable_regions().unwrap().into_iter().find(|it| it.is_vdso()).unwrap();
+    process.memory().unwrap().bytes(region.start, region.end - region.start).unwrap()
+}
+
+fn rules_and_names(image: &[u8]) -> Option<(Vec<Rule>, usize)> {
+    let file = ElfFile::from_bytes(image)?;
+    let addresses: Vec<u64> = (0..image.len() as u64).step_by(64).collect();
+    let names = SymbolSource { file: &file, path: Path::new("vdso"), root: None }.names(&addresses);
+    let (address, bytes) = file.section(".eh_frame")?;
+    let mut rules = Vec::new();
+    FrameTable::new(address, bytes).each_rule(0..u64::MAX, |_, rule| rules.push(rule));
+    Some((rules, names.into_iter().flatten().count()))
+}
+
+#[test]
+fn the_vdso_has_rules() {
+    let (rules, _) = rules_and_names(&vdso()).unwrap();
+    assert!(
+        rules.contains(&Rule::FRAMELESS) && rules.iter().all(|rule| rule.kind != RuleKind::ROOT)
+    );
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(500))]
+
+    #[test]
+    fn a_damaged_file_is_read_or_refused(damage in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 1..100)) {
+        let mut image = vdso();
+        damage.iter().for_each(|(index, byte)| *index.get_mut(&mut image) = *byte);
+        prop_assert!(rules_and_names(&image).is_none_or(|(rules, _)| rules.len() <= image.len()));
+    }
+}

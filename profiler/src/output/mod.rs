@@ -1,0 +1,101 @@
+//! Writes profiles.
+
+mod collapsed;
+mod file;
+mod pprof;
+mod summary;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    borrow::Cow,
+    io::{self, BufWriter, Write},
+    path::{Path, PathBuf},
+};
+
+pub use self::summary::summary;
+use crate::profile::Profile;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// Gzipped pprof
+    Pprof,
+    /// One line for each stack, as flame graph tools read
+    #[value(alias = "folded")]
+    Collapsed,
+}
+
+const ENDINGS: [(&str, Format); 4] = [
+    (".pb.gz", Format::Pprof),
+    (".pprof", Format::Pprof),
+    (".collapsed", Format::Collapsed),
+    (".folded", Format::Collapsed),
+];
+
+#[derive(Debug, thiserror::Error)]
+pub enum OutputError {
+    #[error("cannot tell the format of {0:?} from its ending; end it in {endings}, or add --format", endings = ENDINGS.map(|it| it.0).join(", "))]
+    UnknownEnding(PathBuf),
+    #[error("cannot write {0:?}: {1}; choose a file in a folder that exists and has room")]
+    Unwritable(PathBuf, io::Error),
+}
+
+pub struct Output {
+    path: PathBuf,
+    format: Format,
+}
+
+impl Output {
+    /// `fallback` serves a path whose ending names no format.
+    pub fn new(path: PathBuf, fallback: Option<Format>) -> Result<Self, OutputError> {
+        let name = path.to_string_lossy().to_lowercase();
+        let by_ending = ENDINGS.iter().find(|(ending, _)| name.ends_with(ending)).map(|it| it.1);
+        match by_ending.or(fallback).or((name == "-").then_some(Format::Collapsed)) {
+            Some(format) => Ok(Self { path, format }),
+            None => Err(OutputError::UnknownEnding(path)),
+        }
+    }
+
+    /// `None` for standard output.
+    pub fn file(&self) -> Option<&Path> {
+        Some(self.path.as_path()).filter(|path| *path != Path::new("-"))
+    }
+
+    /// Finds out now what would otherwise cost a whole recording. Leaves nothing behind.
+    pub fn check(&self) -> Result<(), OutputError> {
+        self.file().map_or(Ok(()), file::check).map_err(|error| self.unwritable(error))
+    }
+
+    pub fn write(&self, profile: &Profile) -> Result<(), OutputError> {
+        let encode = |into: &mut dyn Write| {
+            let mut into = BufWriter::new(into);
+            match self.format {
+                Format::Pprof => pprof::write(profile, &mut into)?,
+                Format::Collapsed => collapsed::write(profile, &mut into)?,
+            }
+            into.flush()
+        };
+        match self
+            .file()
+            .map_or_else(|| encode(&mut io::stdout().lock()), |path| file::write(path, encode))
+        {
+            // A reader such as `head` has had enough.
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(self.unwritable(error)),
+            _ => Ok(()),
+        }
+    }
+
+    fn unwritable(&self, error: io::Error) -> OutputError {
+        // Without the name of the temporary file, which would only puzzle.
+        let plain = if error.raw_os_error().is_some() { error } else { error.kind().into() };
+        OutputError::Unwritable(self.path.clone(), plain)
+    }
+}
+
+/// Text from a JVM, with nothing left that could end a line, move a cursor or reorder a row.
+fn printable(text: &str) -> Cow<'_, str> {
+    let is_unsafe = |it: char| {
+        it.is_control() || matches!(it, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    if text.contains(is_unsafe) { text.replace(is_unsafe, "\u{fffd}").into() } else { text.into() }
+}

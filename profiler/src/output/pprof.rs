@@ -1,0 +1,117 @@
+//! Gzipped pprof.
+
+use std::{
+    io::{self, Write},
+    time::UNIX_EPOCH,
+};
+
+use flate2::{Compression, write::GzEncoder};
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
+use jprof_proto::pprof;
+use prost::Message;
+
+use crate::profile::{Function, Location, Module, Profile, Sample};
+
+/// The mapping of everything that is in no library. pprof shows the first as the program.
+const JVM_MAPPING: &str = "java";
+
+pub fn write(profile: &Profile, into: &mut impl Write) -> io::Result<()> {
+    let mut gzip = GzEncoder::new(into, Compression::default());
+    gzip.write_all(&message(profile).encode_to_vec())?;
+    gzip.finish().map(drop)
+}
+
+/// Numbers the strings, functions and libraries of a profile as it meets them.
+#[derive(Default)]
+struct Tables<'a> {
+    strings: IndexSet<&'a str, RandomState>,
+    functions: IndexSet<&'a Function, RandomState>,
+    modules: IndexSet<&'a Module, RandomState>,
+}
+
+fn message(profile: &Profile) -> pprof::Profile {
+    let mut tables = Tables::default();
+    tables.text("");
+    let count = pprof::ValueType { kind: tables.text("samples"), unit: tables.text("count") };
+    let cpu = pprof::ValueType { kind: tables.text("cpu"), unit: tables.text("nanoseconds") };
+    let sample = profile.samples.iter().map(|sample| tables.sample(profile, sample)).collect();
+    let location =
+        profile.locations.iter().zip(1..).map(|(it, id)| tables.location(it, id)).collect();
+
+    // The system name stays empty, or pprof would take `<init>` for a template and remove it.
+    let function =
+        std::mem::take(&mut tables.functions).into_iter().zip(1..).map(|(function, id)| {
+            pprof::Function {
+                id,
+                name: tables.text(&function.name),
+                filename: tables.text(&function.file),
+            }
+        });
+    let function = function.collect();
+    let libraries =
+        std::mem::take(&mut tables.modules).into_iter().map(|it| (&*it.path, &*it.build_id));
+    let mapping =
+        [(JVM_MAPPING, "")].into_iter().chain(libraries).zip(1..).map(|((path, build_id), id)| {
+            pprof::Mapping {
+                id,
+                // Addresses are the library's own, as if it were loaded at zero.
+                memory_start: 0,
+                memory_limit: i64::MAX as u64,
+                filename: tables.text(path),
+                build_id: tables.text(build_id),
+                has_functions: true,
+                has_filenames: true,
+                has_line_numbers: true,
+                has_inline_frames: true,
+            }
+        });
+    pprof::Profile {
+        sample_type: vec![count, cpu.clone()],
+        sample,
+        mapping: mapping.collect(),
+        location,
+        function,
+        string_table: tables.strings.into_iter().map(str::to_owned).collect(),
+        time_nanos: profile.start.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64,
+        duration_nanos: profile.duration.as_nanos() as i64,
+        period_type: Some(cpu),
+        period: profile.period.as_nanos() as i64,
+        comment: Vec::new(),
+    }
+}
+
+impl<'a> Tables<'a> {
+    fn text(&mut self, text: &'a str) -> i64 {
+        self.strings.insert_full(text).0 as i64
+    }
+
+    fn sample(&mut self, profile: &'a Profile, sample: &Sample) -> pprof::Sample {
+        let thread = &profile.threads[sample.thread as usize];
+        pprof::Sample {
+            location_id: sample.stack.iter().map(|index| u64::from(*index) + 1).collect(),
+            value: vec![sample.count as i64, sample.weight as i64],
+            label: vec![
+                pprof::Label {
+                    key: self.text("thread_name"),
+                    text: self.text(&thread.name),
+                    number: 0,
+                },
+                pprof::Label { key: self.text("thread_id"), text: 0, number: thread.id.0.into() },
+                pprof::Label { key: self.text("pid"), text: 0, number: thread.process.0.into() },
+            ],
+        }
+    }
+
+    fn location(&mut self, location: &'a Location, id: u64) -> pprof::Location {
+        let (mapping_id, address) = match &location.native {
+            Some((module, address)) => (self.modules.insert_full(module).0 as u64 + 2, *address),
+            None => (1, 0),
+        };
+        let line = location.lines.iter().map(|line| pprof::Line {
+            function_id: self.functions.insert_full(&line.function).0 as u64 + 1,
+            line: line.number.into(),
+        });
+        pprof::Location { id, mapping_id, address, line: line.collect() }
+    }
+}

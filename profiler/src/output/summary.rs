@@ -1,0 +1,127 @@
+//! What a person reads at the end of a recording.
+
+use std::{
+    cmp::Reverse,
+    collections::{HashMap, HashSet},
+    fmt::Write,
+};
+
+use jprof_common::record::Outcome;
+
+use super::printable;
+use crate::profile::{Kind, Profile};
+
+const TOP_ROWS: usize = 10;
+
+#[derive(Clone, Copy, Default)]
+struct Time {
+    own: u64,
+    total: u64,
+    is_java: bool,
+}
+
+pub fn summary(profile: &Profile) -> String {
+    let count = profile.sample_count();
+    let cpu_seconds = profile.samples.iter().map(|sample| sample.weight).sum::<u64>() as f64 / 1e9;
+    let mut text = format!(
+        "{count} samples in {:.1} s at {:.0} Hz, {cpu_seconds:.2} s of CPU time\n",
+        profile.duration.as_secs_f64(),
+        1.0 / profile.period.as_secs_f64(),
+    );
+    if count == 0 {
+        text += "No thread was running at any sample. Put load on the JVM, or record for longer.\n";
+    } else {
+        let mut rows: Vec<_> = times(profile).into_iter().collect();
+        rows.sort_by_key(|(name, time)| (Reverse(time.own), *name));
+        table(&mut text, "Top by self time", rows.iter().filter(|(_, time)| time.own > 0), count);
+        // Otherwise the frames that start every native thread would lead.
+        rows.sort_by_key(|(name, time)| (Reverse((time.total, time.own)), *name));
+        table(
+            &mut text,
+            "Top Java methods by total time",
+            rows.iter().filter(|(_, time)| time.is_java),
+            count,
+        );
+    }
+    text + &quality(profile)
+}
+
+fn times(profile: &Profile) -> HashMap<&str, Time> {
+    let mut times: HashMap<&str, Time> = HashMap::new();
+    let mut counted = HashSet::new();
+    for sample in &profile.samples {
+        counted.clear();
+        for (depth, line) in profile.lines(sample).enumerate() {
+            // A recursive method counts once.
+            if (depth == 0 || line.kind != Kind::Marker) && counted.insert(&line.function.name) {
+                let time = times.entry(&line.function.name).or_default();
+                time.own += if depth == 0 { sample.count } else { 0 };
+                time.total += sample.count;
+                time.is_java |= line.kind.is_java();
+            }
+        }
+    }
+    times
+}
+
+fn table<'a>(
+    text: &mut String,
+    title: &str,
+    rows: impl Iterator<Item = &'a (&'a str, Time)>,
+    count: u64,
+) {
+    for (index, (name, time)) in rows.take(TOP_ROWS).enumerate() {
+        if index == 0 {
+            let _ = writeln!(text, "\n   self   total  {title}");
+        }
+        let _ = writeln!(
+            text,
+            "{:>7} {:>7}  {}",
+            share(time.own, count),
+            share(time.total, count),
+            printable(name)
+        );
+    }
+}
+
+fn quality(profile: &Profile) -> String {
+    let quality = &profile.quality;
+    let taken = profile.sample_count() + quality.lost;
+    if taken == 0 {
+        return String::new();
+    }
+    let whole = quality.outcomes.get(&Outcome::Whole).copied().unwrap_or(0);
+    let cuts = quality.outcomes.iter().filter(|(outcome, _)| **outcome != Outcome::Whole);
+    let reasons: Vec<_> = cuts
+        .map(|(outcome, count)| format!("{} {}", outcome.name(), share(*count, taken)))
+        .collect();
+    let mut text = format!(
+        "\nStacks: {} whole, {} cut{}, {} lost\n",
+        share(whole, taken),
+        share(profile.sample_count() - whole, taken),
+        if reasons.is_empty() { String::new() } else { format!(" ({})", reasons.join(", ")) },
+        share(quality.lost, taken),
+    );
+    if quality.stale > 0 {
+        let _ = writeln!(
+            text,
+            "{} have a frame whose code was freed before it could be named.",
+            share(quality.stale, taken)
+        );
+    }
+    if quality.approximate > 0 {
+        let _ = writeln!(
+            text,
+            "In {} the top frame's inlining and line are approximate. For exact ones, start the JVM\n\
+             with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints.",
+            share(quality.approximate, taken),
+        );
+    }
+    text
+}
+
+/// Never rounds a few to none, or nearly all to all.
+fn share(part: u64, whole: u64) -> String {
+    let percent = 100.0 * part as f64 / whole as f64;
+    format!("{:.1}%", if part == 0 || part == whole { percent } else { percent.clamp(0.1, 99.9) })
+}

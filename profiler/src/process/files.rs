@@ -1,0 +1,118 @@
+//! The files that a process has mapped, and others within its root.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::fs::MetadataExt,
+    },
+    path::{Path, PathBuf},
+};
+
+use procfs::{
+    FromBufRead,
+    process::{MMPermissions, MMapPath, MemoryMaps},
+};
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat, open, openat2};
+
+use super::{Process, ProcessError, read_text};
+
+const DELETED: &str = " (deleted)";
+const VDSO: &str = "[vdso]";
+const LOCATE_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+/// An executable mapping of a file, or the vDSO.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Region {
+    pub start: u64,
+    pub end: u64,
+    pub file_offset: u64,
+    pub inode: u64,
+    /// As the kernel spells it, with its mark for a deleted file.
+    link: PathBuf,
+}
+
+impl Region {
+    pub fn path(&self) -> &Path {
+        let text = self.link.to_str().unwrap_or_default();
+        Path::new(text.strip_suffix(DELETED).unwrap_or(text))
+    }
+
+    pub fn file_name(&self) -> &str {
+        self.path().file_name().and_then(|name| name.to_str()).unwrap_or_default()
+    }
+
+    pub fn is_vdso(&self) -> bool {
+        self.link == Path::new(VDSO)
+    }
+
+    /// An address less this is an offset in the file.
+    pub fn bias(&self) -> u64 {
+        self.start.wrapping_sub(self.file_offset)
+    }
+}
+
+/// A process's root directory, which no path or symbolic link can lead out of.
+#[derive(Debug)]
+pub struct Root(OwnedFd);
+
+impl Root {
+    pub fn open(&self, path: &Path) -> io::Result<File> {
+        let confined = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        read_regular(openat2(&self.0, path, LOCATE_ONLY, Mode::empty(), confined)?)
+    }
+}
+
+/// Opening a pipe could block, and opening a device could do anything, so look first.
+fn read_regular(located: OwnedFd) -> io::Result<File> {
+    if FileType::from_raw_mode(fstat(&located)?.st_mode) != FileType::RegularFile {
+        return Err(io::Error::other("not a regular file"));
+    }
+    File::open(format!("/proc/self/fd/{}", located.as_raw_fd()))
+}
+
+impl Process {
+    /// In order of address.
+    pub fn executable_regions(&self) -> Result<Vec<Region>, ProcessError> {
+        let maps = MemoryMaps::from_buf_read(read_text(self.pid, "maps")?.as_bytes())
+            .map_err(|error| self.error(io::Error::other(error)))?;
+        let executable = maps.into_iter().filter(|map| map.perms.contains(MMPermissions::EXECUTE));
+        let regions = executable.filter_map(|map| {
+            let link = match map.pathname {
+                MMapPath::Path(path) => path,
+                MMapPath::Vdso => VDSO.into(),
+                _ => return None,
+            };
+            let (start, end) = map.address;
+            Some(Region { start, end, file_offset: map.offset, inode: map.inode, link })
+        });
+        Ok(regions.collect())
+    }
+
+    pub fn root(&self) -> io::Result<Root> {
+        Ok(Root(open(self.path("root"), LOCATE_ONLY | OFlags::DIRECTORY, Mode::empty())?))
+    }
+
+    /// Opens the very file that is mapped, even if it has since been replaced or deleted. That
+    /// needs `CAP_CHECKPOINT_RESTORE`; without it, the path serves while it names the same file.
+    pub fn open_mapped(&self, region: &Region) -> io::Result<File> {
+        match open(self.map_file(region), LOCATE_ONLY, Mode::empty()) {
+            Ok(located) => read_regular(located),
+            Err(denied) => {
+                let file = self.root()?.open(region.path()).map_err(|_| denied)?;
+                if file.metadata()?.ino() == region.inode { Ok(file) } else { Err(denied.into()) }
+            }
+        }
+    }
+
+    /// Far cheaper than listing the regions again.
+    pub fn still_maps(&self, region: &Region) -> bool {
+        region.is_vdso()
+            || fs::read_link(self.map_file(region)).is_ok_and(|link| link == region.link)
+    }
+
+    fn map_file(&self, region: &Region) -> String {
+        self.path(&format!("map_files/{:x}-{:x}", region.start, region.end))
+    }
+}

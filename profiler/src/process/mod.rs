@@ -1,0 +1,136 @@
+//! Another process, from outside: its memory, its mappings and its files. None of it is trusted.
+
+mod files;
+mod memory;
+
+use std::{
+    fmt, fs,
+    io::{self, ErrorKind},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    time::Duration,
+};
+
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    process::{PidfdFlags, pidfd_open},
+    time::{ClockId, clock_gettime},
+};
+
+pub use self::{
+    files::{Region, Root},
+    memory::Remote,
+};
+
+/// A process or thread id in jprof's own pid namespace. The kernel's ids never leave the BPF
+/// program, and those that HotSpot stores are never read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Pid(pub u32);
+
+impl fmt::Display for Pid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ProcessError {
+    #[error("there is no process {0}; find the JVM's pid with `pgrep -a java`")]
+    Missing(Pid),
+    #[error("{thread} is a thread of process {process}; use --pid {process}")]
+    Thread { thread: Pid, process: Pid },
+    #[error(
+        "not allowed to read process {0}; run jprof with sudo, or give it CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
+    )]
+    Denied(Pid),
+    #[error("cannot read process {0}: {1}; check that /proc is mounted for jprof's pid namespace")]
+    Unreadable(Pid, io::Error),
+}
+
+impl ProcessError {
+    fn from_io(pid: Pid, error: io::Error) -> Self {
+        match error.kind() {
+            ErrorKind::NotFound => Self::Missing(pid),
+            ErrorKind::PermissionDenied => Self::Denied(pid),
+            _ if error.raw_os_error() == Some(rustix::io::Errno::SRCH.raw_os_error()) => {
+                Self::Missing(pid)
+            }
+            _ => Self::Unreadable(pid, error),
+        }
+    }
+}
+
+/// Holds on to one process, so that another that takes its pid is never mistaken for it.
+pub struct Process {
+    pid: Pid,
+    handle: OwnedFd,
+}
+
+impl Process {
+    pub fn open(pid: Pid) -> Result<Self, ProcessError> {
+        let status = read_text(pid, "status")?;
+        let leader =
+            status.lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok());
+        if let Some(process) = leader.map(Pid).filter(|leader| *leader != pid) {
+            return Err(ProcessError::Thread { thread: pid, process });
+        }
+        let raw = i32::try_from(pid.0).ok().and_then(rustix::process::Pid::from_raw);
+        let handle = pidfd_open(raw.ok_or(ProcessError::Missing(pid))?, PidfdFlags::empty())
+            .map_err(|error| ProcessError::from_io(pid, error.into()))?;
+        Ok(Self { pid, handle })
+    }
+
+    pub fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    pub fn has_exited(&self) -> bool {
+        let mut fds = [PollFd::new(&self.handle, PollFlags::IN)];
+        poll(&mut fds, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+    }
+
+    /// The name of its program, as the kernel keeps it.
+    pub fn command(&self) -> Result<String, ProcessError> {
+        Ok(read_text(self.pid, "comm")?.trim_end().to_owned())
+    }
+
+    pub fn age(&self) -> Result<Duration, ProcessError> {
+        /// `starttime`, counted from the field after the command.
+        const START_FIELD: usize = 19;
+        let stat = read_text(self.pid, "stat")?;
+        let fields = stat.rsplit(')').next().unwrap_or_default();
+        let ticks = fields.split_whitespace().nth(START_FIELD).and_then(|field| field.parse().ok());
+        let start = Duration::from_secs(ticks.unwrap_or(0))
+            / rustix::param::clock_ticks_per_second() as u32;
+        Ok(Duration::try_from(clock_gettime(ClockId::Boottime))
+            .unwrap_or_default()
+            .saturating_sub(start))
+    }
+
+    /// The memory of the program that it runs now. After an exec, reads fail.
+    pub fn memory(&self) -> Result<Remote, ProcessError> {
+        let file = fs::File::open(self.path("mem")).map_err(|error| self.error(error))?;
+        Ok(Remote::new(memory::MemoryFile(file)))
+    }
+
+    fn path(&self, name: &str) -> String {
+        format!("/proc/{}/{name}", self.pid)
+    }
+
+    fn error(&self, error: io::Error) -> ProcessError {
+        ProcessError::from_io(self.pid, error)
+    }
+}
+
+/// Readable once the process has exited.
+impl AsFd for Process {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.handle.as_fd()
+    }
+}
+
+/// Names in these files are whatever bytes the process chose, so they need not be UTF-8.
+fn read_text(pid: Pid, name: &str) -> Result<String, ProcessError> {
+    let bytes = fs::read(format!("/proc/{pid}/{name}"));
+    Ok(String::from_utf8_lossy(&bytes.map_err(|error| ProcessError::from_io(pid, error))?)
+        .into_owned())
+}

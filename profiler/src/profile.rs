@@ -1,0 +1,126 @@
+//! The one model of a profile, from which every output is written.
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use jprof_common::record::Outcome;
+
+use crate::process::Pid;
+
+pub const STALE_CODE: &str = "[stale code]";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Interpreted,
+    C1,
+    C2,
+    Inlined,
+    /// The Java side of a native method.
+    NativeMethod,
+    Stub,
+    Native,
+    Kernel,
+    /// A note from jprof, such as `[truncated]`.
+    Marker,
+}
+
+impl Kind {
+    pub fn is_java(self) -> bool {
+        matches!(self, Self::Interpreted | Self::C1 | Self::C2 | Self::Inlined | Self::NativeMethod)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Function {
+    pub name: String,
+    /// Empty if unknown.
+    pub file: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Line {
+    pub function: Arc<Function>,
+    /// Zero if unknown.
+    pub number: u32,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Module {
+    pub path: String,
+    pub build_id: String,
+}
+
+/// One physical frame.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Location {
+    /// Innermost first. The last is the method that owns the frame.
+    pub lines: Vec<Line>,
+    /// The library and the address in it, for native code.
+    pub native: Option<(Arc<Module>, u64)>,
+}
+
+impl Location {
+    pub fn named(name: impl Into<String>, kind: Kind) -> Self {
+        let function = Arc::new(Function { name: name.into(), file: String::new() });
+        Self { lines: vec![Line { function, number: 0, kind }], native: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Thread {
+    pub process: Pid,
+    pub id: Pid,
+    pub name: Arc<str>,
+}
+
+/// All the samples of one thread that had one stack.
+#[derive(Clone, Debug)]
+pub struct Sample {
+    /// An index in [`Profile::threads`].
+    pub thread: u32,
+    /// Indices in [`Profile::locations`], leaf first.
+    pub stack: Box<[u32]>,
+    pub count: u64,
+    /// CPU time in nanoseconds.
+    pub weight: u64,
+}
+
+/// How far a profile can be trusted, in numbers of samples.
+#[derive(Clone, Debug, Default)]
+pub struct Quality {
+    pub outcomes: BTreeMap<Outcome, u64>,
+    /// Taken, but dropped for want of room in the ring buffer.
+    pub lost: u64,
+    /// With a frame whose code was freed before it could be named.
+    pub stale: u64,
+    /// In compiled code that records its inlining only at calls and polls.
+    pub approximate: u64,
+    /// Walked a second time in userspace.
+    pub walked_again: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Profile {
+    pub start: SystemTime,
+    pub duration: Duration,
+    pub period: Duration,
+    pub threads: Vec<Thread>,
+    pub locations: Vec<Location>,
+    pub samples: Vec<Sample>,
+    pub quality: Quality,
+}
+
+impl Profile {
+    pub fn sample_count(&self) -> u64 {
+        self.samples.iter().map(|sample| sample.count).sum()
+    }
+
+    /// A sample's frames, inlined ones too, leaf first.
+    pub fn lines<'a>(&'a self, sample: &'a Sample) -> impl DoubleEndedIterator<Item = &'a Line> {
+        sample.stack.iter().flat_map(|location| &self.locations[*location as usize].lines)
+    }
+}

@@ -1,0 +1,227 @@
+//! Follows the paths through a body of code, and gives each instruction on them its rule.
+
+use std::{
+    collections::{BTreeMap, HashSet, VecDeque},
+    ops::Range,
+};
+
+use indexmap::IndexSet;
+use jprof_common::{
+    rule::{Place, Rule, RuleKind},
+    x86_64::{FP, SP, THREAD},
+};
+
+use super::{
+    RuleTable,
+    symbolic::{Caller, State},
+    x86_64::{EXCEPTION_PC, Flow, Machine},
+};
+
+/// The longest unrolled stubs have a few thousand instructions.
+const MAX_INFERENCE_STEPS: usize = 50_000;
+/// Bounds the memory that hostile code can make an analysis take.
+const MAX_PENDING_PATHS: usize = 16_384;
+const UNVISITED: u16 = u16::MAX;
+
+/// What is known of the code before any of it is read.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Shape {
+    /// Whether the frame pointer is an ordinary register, as in compiled Java.
+    pub is_fp_free: bool,
+    /// A stub's frame size, and where in the thread it puts its sp once it has that frame.
+    pub anchored_frame: Option<(i32, i32)>,
+    /// A rule for which the unwinder has a faster step, and the kind that selects it.
+    pub usual: Option<(Rule, RuleKind)>,
+}
+
+pub struct Analysis {
+    code: Vec<u8>,
+    shape: Shape,
+    /// For each byte that starts a visited instruction, its index in `rules`.
+    visited: Vec<u16>,
+    /// Whether a byte is part of a visited instruction.
+    covered: Vec<bool>,
+    rules: IndexSet<Rule, foldhash::fast::RandomState>,
+}
+
+/// Paths that are yet to be followed, by offset.
+type Pending = BTreeMap<usize, State>;
+
+impl Analysis {
+    pub fn new(code: Vec<u8>, shape: Shape) -> Self {
+        let (visited, covered) = (vec![UNVISITED; code.len()], vec![false; code.len()]);
+        Self { code, shape, visited, covered, rules: IndexSet::default() }
+    }
+
+    pub fn code(&self) -> &[u8] {
+        &self.code
+    }
+
+    pub fn rule_at(&self, offset: usize) -> Rule {
+        let index = self.visited.get(offset).copied().unwrap_or(UNVISITED);
+        self.rules.get_index(index.into()).copied().unwrap_or(Rule::UNKNOWN)
+    }
+
+    /// Adds every rule that was found to `table`, with the code beginning at `base`.
+    pub fn add_to(&self, table: &mut RuleTable, base: u64) {
+        let mut last = None;
+        for (offset, (index, covered)) in self.visited.iter().zip(&self.covered).enumerate() {
+            if (*index != UNVISITED || !covered) && last.replace(*index) != Some(*index) {
+                table.push(base + offset as u64, self.rule_at(offset));
+            }
+        }
+        table.push(base + self.code.len() as u64, Rule::UNKNOWN);
+    }
+
+    /// Covers what can be reached from `seeds`, each an offset and the rule that holds there.
+    pub fn explore(&mut self, seeds: impl IntoIterator<Item = (usize, Rule)>) {
+        self.follow(pending_of(seeds), 0..self.code.len(), None);
+    }
+
+    /// Covers all of `range`, which holds no data. What no jump reaches has the rule `otherwise`.
+    pub fn sweep(
+        &mut self,
+        range: Range<usize>,
+        seeds: impl IntoIterator<Item = (usize, Rule)>,
+        otherwise: Rule,
+    ) {
+        let range = range.start..range.end.min(self.code.len());
+        let first = std::iter::once((range.start, otherwise));
+        self.follow(pending_of(first.chain(seeds)), range, State::under(&otherwise).as_ref());
+    }
+
+    /// Covers what can be reached from `start`, learning the caller from how the code leaves.
+    pub fn infer_from(&mut self, start: usize, is_entry: bool) {
+        if let Some(caller) = self.find_caller(start, is_entry) {
+            self.follow(
+                Pending::from([(start, State::following(caller))]),
+                0..self.code.len(),
+                None,
+            );
+        }
+    }
+
+    /// Takes paths in order of address, so that the jumps to a piece of out-of-line code are seen
+    /// before whatever lies in front of it: that may be a call that never returns.
+    fn follow(&mut self, mut pending: Pending, range: Range<usize>, otherwise: Option<&State>) {
+        let code = std::mem::take(&mut self.code);
+        let mut machine = Machine::new(&code, self.shape.anchored_frame.is_some());
+        let mut seen = vec![false; range.len()];
+        let mut gaps = range.clone();
+        while let Some((mut offset, mut state)) = pending.pop_first().or_else(|| {
+            let otherwise = otherwise?;
+            Some((gaps.find(|offset| !self.covered[*offset])?, otherwise.clone()))
+        }) {
+            state.changed = true;
+            let mut rule = UNVISITED;
+            while range.contains(&offset)
+                && !std::mem::replace(&mut seen[offset - range.start], true)
+                && self.rule_at(offset) == Rule::UNKNOWN
+            {
+                if std::mem::take(&mut state.changed) {
+                    rule = self.settle(&mut state, rule, otherwise);
+                }
+                self.visited[offset] = rule;
+                let (next, flow) = machine.run(offset, &mut state);
+                self.covered[offset..next.min(code.len())].fill(true);
+                if let Flow::Branch(target) | Flow::Jump(target) = flow
+                    && range.contains(&target)
+                    && !seen[target - range.start]
+                    && pending.len() < MAX_PENDING_PATHS
+                {
+                    pending.entry(target).or_insert_with(|| state.clone());
+                }
+                offset = next;
+                if pending.contains_key(&offset) {
+                    break;
+                }
+                if !matches!(flow, Flow::Next | Flow::Call | Flow::Branch(_)) {
+                    pending.extend(otherwise.map(|state| (offset, state.clone())));
+                    break;
+                }
+            }
+        }
+        self.code = code;
+    }
+
+    /// The number of the rule for `state`, which follows an instruction under the rule `previous`.
+    fn settle(&mut self, state: &mut State, previous: u16, otherwise: Option<&State>) -> u16 {
+        let bases = if self.shape.is_fp_free { [SP, FP] } else { [FP, SP] };
+        let mut rule = state.rule(bases).or_else(|| {
+            state.clone_from(otherwise?);
+            state.rule(bases)
+        });
+        if let Some((usual, kind)) = self.shape.usual.filter(|(usual, _)| Some(*usual) == rule) {
+            rule = Some(Rule::of_kind(kind));
+            let was_unusual =
+                self.rules.get_index(previous.into()).is_some_and(|it| it.kind != kind);
+            // With the frame built, forget the copies in registers: fewer values are faster.
+            if let Some(plain) = was_unusual.then(|| State::under(&usual)).flatten() {
+                *state = plain;
+            }
+        }
+        if self.rules.len() >= usize::from(UNVISITED) {
+            return UNVISITED;
+        }
+        self.rules.insert_full(rule.unwrap_or(Rule::UNKNOWN)).0 as u16
+    }
+
+    /// Looks for a return, or a call into the VM, by the path with the fewest calls.
+    fn find_caller(&self, start: usize, is_entry: bool) -> Option<Caller> {
+        let mut machine = Machine::new(&self.code, false);
+        let mut paths = VecDeque::from([(start, State::open())]);
+        let mut seen = HashSet::new();
+        let mut by_jump = None;
+        while let Some((offset, mut state)) =
+            paths.pop_front().filter(|_| seen.len() < MAX_INFERENCE_STEPS)
+        {
+            if !seen.insert(offset) {
+                continue;
+            }
+            let (next, flow) = machine.run(offset, &mut state);
+            match flow {
+                Flow::Return => return state.caller_by(&Rule::FRAMELESS),
+                Flow::Next => paths.push_front((next, state)),
+                Flow::Call => match self.anchored_caller(&state) {
+                    Some(caller) => return Some(caller),
+                    None => paths.push_back((next, state)),
+                },
+                Flow::Branch(target) => {
+                    paths.push_front((next, state.clone()));
+                    paths.push_front((target, state));
+                }
+                Flow::Jump(target) if target < self.code.len() => paths.push_front((target, state)),
+                Flow::Jump(_) | Flow::IndirectJump => {
+                    by_jump = by_jump.or_else(|| caller_at_jump(&state))
+                }
+                Flow::Stop => {}
+            }
+        }
+        if is_entry { State::open().caller_by(&Rule::FRAMELESS) } else { by_jump }
+    }
+
+    /// The VM walks a stub's frame by its size, so at a call with the anchor set, that is right.
+    fn anchored_caller(&self, state: &State) -> Option<Caller> {
+        let (frame_bytes, anchor_sp) = self.shape.anchored_frame?;
+        let sp = state.stored(state.get(THREAD)?.plus(anchor_sp))??.plus(frame_bytes);
+        Some(Caller {
+            sp,
+            pc: state.load(sp.plus(-8))?,
+            fp: state.load(sp.plus(-16)),
+            method: None,
+        })
+    }
+}
+
+/// Code that never returns ends in a tail call, or pops its return address for a handler.
+fn caller_at_jump(state: &State) -> Option<Caller> {
+    let popped = Rule { sp: Place::value(SP, 0), ..Rule::FRAMELESS };
+    let for_handler =
+        state.caller_by(&popped).filter(|caller| Some(caller.pc) == state.get(EXCEPTION_PC));
+    for_handler.or_else(|| state.caller_by(&Rule::FRAMELESS))
+}
+
+/// Of two seeds at one offset, the later wins.
+fn pending_of(seeds: impl IntoIterator<Item = (usize, Rule)>) -> Pending {
+    seeds.into_iter().filter_map(|(offset, rule)| Some((offset, State::under(&rule)?))).collect()
+}

@@ -1,0 +1,355 @@
+//! Hand-built code for each awkward place. Every row is an instruction's bytes, its disassembly,
+//! and the rule that must hold before it runs.
+
+use jprof_common::rule::{Place, Rule, RuleKind};
+use proptest::prelude::*;
+
+use super::{
+    flow::{Analysis, Shape},
+    generated::{MethodPoints, compiled, cover, interpreter},
+    native_rule,
+};
+use crate::hotspot::Codelet;
+
+type Listing = [(&'static str, &'static str, &'static str)];
+
+const ENTRY: &str = "sp=rsp+8 pc=[cfa-8] fp=rbp";
+const PUSHED_FP: &str = "sp=rsp+16 pc=[cfa-8] fp=[cfa-16]";
+const BY_FP: &str = "sp=rbp+16 pc=[cfa-8] fp=[cfa-16]";
+const BODY: &str = "compiled";
+const FRAME: &str = "interpreted";
+/// For bytes that never run.
+const ANY: &str = "";
+
+fn describe(rule: Rule) -> String {
+    const BASES: &str = "rax rcx rdx rbx rsp rbp rsi rdi r8 r9 r10 r11 r12 r13 r14 r15 cfa";
+    let signed = |number: i32| if number == 0 { String::new() } else { format!("{number:+}") };
+    let place = |place: Place| {
+        let sum =
+            format!("{}{}", BASES.split(' ').nth(place.base.into()).unwrap(), signed(place.offset));
+        if place.load == 0 { sum } else { format!("[{sum}]{}", signed(place.addend.into())) }
+    };
+    let places = format!("sp={} pc={} fp={}", place(rule.sp), place(rule.pc), place(rule.fp));
+    match rule.kind {
+        RuleKind::PLACES => places,
+        RuleKind::ENTERING => format!("{places} method={}", place(rule.method)),
+        RuleKind::COMPILED => BODY.into(),
+        RuleKind::INTERPRETED => FRAME.into(),
+        RuleKind::TRAMPOLINE => "trampoline".into(),
+        other => format!("{other:?}"),
+    }
+}
+
+fn code_of(listing: &Listing) -> Vec<u8> {
+    listing.iter().flat_map(|row| hex::decode(row.0).unwrap()).collect()
+}
+
+fn offset_of(listing: &Listing, row: usize) -> usize {
+    code_of(&listing[..row]).len()
+}
+
+#[track_caller]
+fn check(listing: &Listing, rule_at: impl Fn(usize) -> Rule) {
+    for (row, (_, instruction, expected)) in
+        listing.iter().enumerate().filter(|(_, it)| it.2 != ANY)
+    {
+        assert_eq!(
+            describe(rule_at(offset_of(listing, row))),
+            *expected,
+            "at row {row}, {instruction}"
+        );
+    }
+}
+
+/// `entries`, `full_frame` and `trampolines` are rows.
+#[track_caller]
+fn check_method(
+    listing: &Listing,
+    frame_bytes: i32,
+    entries: &[usize],
+    full_frame: &[usize],
+    trampolines: usize,
+) {
+    let offsets = |rows: &[usize]| rows.iter().map(|row| offset_of(listing, *row)).collect();
+    let trampolines = offset_of(listing, trampolines);
+    let points =
+        MethodPoints { entries: offsets(entries), full_frame: offsets(full_frame), trampolines };
+    let table = compiled(code_of(listing), frame_bytes, true, &points, 0);
+    check(listing, |offset| table.at(offset as u64));
+}
+
+/// Analyses the stub afresh for each instruction, as if the first sample had landed there.
+#[track_caller]
+fn check_stub(listing: &Listing, shape: Shape, entry: Option<usize>) {
+    check(listing, |offset| {
+        let mut analysis = Analysis::new(code_of(listing), shape);
+        cover(&mut analysis, entry, offset);
+        analysis.rule_at(offset)
+    });
+}
+
+#[test]
+fn a_compiled_method_from_its_entries_to_its_return_poll() {
+    let listing = &[
+        ("3b4608", "cmp eax, [rsi+8]", ENTRY),
+        ("0f8500100000", "jne ic_miss", ENTRY),
+        ("89842400c0feff", "mov [rsp-0x14000], eax", ENTRY),
+        ("55", "push rbp", ENTRY),
+        ("4883ec20", "sub rsp, 32", PUSHED_FP),
+        ("41817f2000000000", "cmp dword [r15+32], 0", BODY),
+        ("488bea", "mov rbp, rdx", BODY),
+        ("7411", "je throw", BODY),
+        ("4883c420", "add rsp, 32", BODY),
+        ("5d", "pop rbp", PUSHED_FP),
+        ("493b6728", "cmp rsp, [r15+40]", ENTRY),
+        ("7708", "ja poll", ENTRY),
+        ("c3", "ret", ENTRY),
+        ("0f1f440000", "nop", ANY),
+        ("ffd0", "throw: call rax, which never returns", BODY),
+        ("4d899738050000", "poll: mov [r15+0x538], r10", ENTRY),
+        ("e900100000", "jmp safepoint_blob", ENTRY),
+        ("48bb0000000000000000", "mov rbx, method", "trampoline"),
+        ("e900100000", "jmp c2i", "trampoline"),
+        ("e900100000", "handler: jmp exception_blob", BODY),
+        ("e800000000", "deopt: call next", BODY),
+        ("48832c2405", "sub qword [rsp], 5", "sp=rsp+56 pc=[cfa-8] fp=[cfa-16]"),
+    ];
+    check_method(listing, 48, &[0, 2], &[6, 19, 20], 17);
+}
+
+#[test]
+fn a_small_leaf_saves_its_frame_pointer_last() {
+    let listing = &[
+        ("4881ec18000000", "sub rsp, 24", ENTRY),
+        ("48896c2410", "mov [rsp+16], rbp", "sp=rsp+32 pc=[cfa-8] fp=rbp"),
+        ("488bec", "mov rbp, rsp", BODY),
+        ("ebfe", "jmp self", BODY),
+    ];
+    check_method(listing, 32, &[0], &[], 4);
+}
+
+#[test]
+fn a_barrier_stub_moves_sp_in_the_middle_of_a_method() {
+    const LOWERED: &str = "sp=rsp+64 pc=[cfa-8] fp=[cfa-16]";
+    let listing = &[
+        ("55", "push rbp", ENTRY),
+        ("4883ec10", "sub rsp, 16", PUSHED_FP),
+        ("7509", "jne barrier", BODY),
+        ("ff3424", "back: push qword [rsp]", BODY),
+        ("8f442408", "pop qword [rsp+8]", "sp=rsp+40 pc=[cfa-8] fp=[cfa-16]"),
+        ("ffe0", "jmp rax, to a case of a switch", BODY),
+        ("4883ec20", "barrier: sub rsp, 32", BODY),
+        ("48890424", "mov [rsp], rax", LOWERED),
+        ("ffd0", "call rax", LOWERED),
+        ("4883c420", "add rsp, 32", LOWERED),
+        ("ebe7", "jmp back", BODY),
+        ("ffc0", "a case: inc eax", BODY),
+    ];
+    check_method(listing, 32, &[0], &[], 12);
+}
+
+#[test]
+fn a_patched_entry_and_an_osr_entry() {
+    let listing = &[
+        ("e900100000", "jmp wrong_method, over the stack bang", ENTRY),
+        ("feff", "what is left of the bang", ANY),
+        ("554883ec10", "push rbp; sub rsp, 16", ANY),
+        ("ebfe", "jmp self", BODY),
+        ("55", "osr: push rbp", ENTRY),
+        ("4883ec10", "sub rsp, 16", PUSHED_FP),
+        ("ebf7", "jmp to the loop", BODY),
+    ];
+    check_method(listing, 32, &[0, 4], &[3], 7);
+}
+
+#[test]
+fn a_method_handle_intrinsic_has_no_frame() {
+    check_method(
+        &[("8b5e24", "mov ebx, [rsi+36]", ENTRY), ("ff6340", "jmp [rbx+64]", ENTRY)],
+        0,
+        &[0],
+        &[],
+        2,
+    );
+}
+
+#[test]
+fn the_interpreter_builds_and_leaves_a_frame() {
+    const IN_RAX: &str = "sp=r13 pc=rax fp=rbp method=rbx";
+    let listing = &[
+        ("58", "entry: pop rax", "sp=r13 pc=[rsp] fp=rbp method=rbx"),
+        ("6a00", "local: push 0", IN_RAX),
+        ("ffca", "dec edx", IN_RAX),
+        ("7ffa", "jg local", IN_RAX),
+        ("50", "push rax", IN_RAX),
+        ("55", "push rbp", "sp=r13 pc=[rsp] fp=rbp method=rbx"),
+        ("488bec", "mov rbp, rsp", "sp=r13 pc=[rsp+8] fp=[rsp] method=rbx"),
+        ("4155", "push r13", "sp=r13 pc=[rbp+8] fp=[rbp] method=rbx"),
+        ("6a00", "push 0", "sp=[rbp-8] pc=[rbp+8] fp=[rbp] method=rbx"),
+        ("4c8b6b08", "mov r13, [rbx+8]", "sp=[rbp-8] pc=[rbp+8] fp=[rbp] method=rbx"),
+        ("53", "push rbx", "sp=[rbp-8] pc=[rbp+8] fp=[rbp] method=rbx"),
+        ("41ff24da", "jmp [r10+rbx*8]", FRAME),
+        ("488b5df8", "return: mov rbx, [rbp-8]", FRAME),
+        ("c9", "leave", FRAME),
+        ("415d", "pop r13", "sp=rbx pc=[rsp] fp=rbp"),
+        ("488be3", "mov rsp, rbx", "sp=rbx pc=r13 fp=rbp"),
+        ("41ffe5", "jmp r13", "sp=rsp pc=r13 fp=rbp"),
+        ("58", "iadd: pop rax", FRAME),
+        ("41ff24da", "jmp [r10+rbx*8]", FRAME),
+        ("f20f51442408", "sqrt entry: sqrtsd xmm0, [rsp+8]", "sp=r13 pc=[rsp] fp=rbp method=rbx"),
+        ("58", "pop rax", "sp=r13 pc=[rsp] fp=rbp method=rbx"),
+        ("ffe0", "jmp rax", IN_RAX),
+    ];
+    let codelet = |(first, end, is_method_entry)| Codelet {
+        code: offset_of(listing, first) as u64..offset_of(listing, end) as u64,
+        is_method_entry,
+    };
+    let codelets = [(0, 12, true), (12, 19, false), (19, 22, true)].map(codelet);
+    let analysis = interpreter(code_of(listing), 0, &codelets);
+    check(listing, |offset| analysis.rule_at(offset));
+}
+
+#[test]
+fn adapters_move_the_return_address() {
+    let listing = &[
+        ("488b0424", "i2c: mov rax, [rsp]", ENTRY),
+        ("4c8bdc", "mov r11, rsp", ENTRY),
+        ("4883e4f0", "and rsp, -16", ENTRY),
+        ("50", "push rax", "sp=r11+8 pc=[cfa-8] fp=rbp"),
+        ("ff6340", "jmp [rbx+64]", "sp=r11+8 pc=[cfa-8] fp=rbp"),
+        ("58", "c2i: pop rax", ENTRY),
+        ("4c8bec", "mov r13, rsp", "sp=rsp pc=rax fp=rbp"),
+        ("4883ec20", "sub rsp, 32", "sp=rsp pc=rax fp=rbp"),
+        ("48890424", "mov [rsp], rax", "sp=rsp+32 pc=rax fp=rbp"),
+        ("ffe1", "jmp rcx", "sp=rsp+32 pc=[cfa-32] fp=rbp"),
+    ];
+    let mut analysis = Analysis::new(code_of(listing), Shape::default());
+    analysis.sweep(0..usize::MAX, [], Rule::FRAMELESS);
+    check(listing, |offset| analysis.rule_at(offset));
+}
+
+#[test]
+fn stubs_among_data_need_no_bounds() {
+    let listing = &[
+        ("c350505848b8", "a table of constants", ANY),
+        ("55", "push rbp", ENTRY),
+        ("488bec", "mov rbp, rsp", PUSHED_FP),
+        ("4883e4e0", "and rsp, -32", BY_FP),
+        ("c9", "leave", BY_FP),
+        ("c3", "ret", ENTRY),
+        ("50", "d2i_fixup: push rax", ENTRY),
+        ("51", "push rcx", "sp=rsp+16 pc=[cfa-8] fp=rbp"),
+        ("59", "pop rcx", "sp=rsp+24 pc=[cfa-8] fp=rbp"),
+        ("58", "pop rax", "sp=rsp+16 pc=[cfa-8] fp=rbp"),
+        ("c3", "ret", ENTRY),
+    ];
+    check_stub(listing, Shape::default(), None);
+}
+
+#[test]
+fn the_entry_barrier_stub_pushes_a_spare_word() {
+    let listing = &[
+        ("6aff", "push -1", ENTRY),
+        ("55", "push rbp", "sp=rsp+16 pc=[cfa-8] fp=rbp"),
+        ("488bec", "mov rbp, rsp", "sp=rsp+24 pc=[cfa-8] fp=[cfa-24]"),
+        ("ffd0", "call rax", "sp=rbp+24 pc=[cfa-8] fp=[cfa-24]"),
+        ("c9", "leave", "sp=rbp+24 pc=[cfa-8] fp=[cfa-24]"),
+        ("4883c408", "add rsp, 8", "sp=rsp+16 pc=[cfa-8] fp=rbp"),
+        ("c3", "ret", ENTRY),
+    ];
+    check_stub(listing, Shape::default(), Some(0));
+}
+
+#[test]
+fn the_safepoint_stub_takes_its_return_address_from_the_thread() {
+    let listing = &[
+        ("53", "push rbx", "sp=rsp pc=[r15+64] fp=rbp"),
+        ("55", "push rbp", "sp=rsp+8 pc=[r15+64] fp=rbp"),
+        ("488bec", "mov rbp, rsp", "sp=rsp+16 pc=[r15+64] fp=[cfa-16]"),
+        ("49896710", "mov [r15+anchor], rsp", "sp=rbp+16 pc=[r15+64] fp=[cfa-16]"),
+        ("498b5f40", "mov rbx, [r15+saved_pc]", "sp=rbp+16 pc=[r15+64] fp=[cfa-16]"),
+        ("48895d08", "mov [rbp+8], rbx", "sp=rbp+16 pc=rbx fp=[cfa-16]"),
+        ("ffd0", "call rax", BY_FP),
+        ("5d", "pop rbp", BY_FP),
+        ("c3", "ret", ENTRY),
+    ];
+    check_stub(listing, Shape { anchored_frame: Some((16, 16)), ..Shape::default() }, Some(0));
+}
+
+#[test]
+fn the_exception_stub_carries_the_pc_in_a_register() {
+    let listing = &[
+        ("52", "push rdx", "sp=rsp pc=rdx fp=rbp"),
+        ("55", "push rbp", "sp=rsp+8 pc=[cfa-8] fp=rbp"),
+        ("49896710", "mov [r15+anchor], rsp", PUSHED_FP),
+        ("4883e4f0", "and rsp, -16", PUSHED_FP),
+        ("ffd0", "call rax", PUSHED_FP),
+        ("5d", "pop rbp", PUSHED_FP),
+        ("5a", "pop rdx", "sp=rsp+8 pc=[cfa-8] fp=rbp"),
+        ("498b5740", "mov rdx, [r15+exception_pc]", "sp=rsp pc=rdx fp=rbp"),
+        ("41ffe0", "jmp r8", "sp=rsp pc=[rsp-8] fp=rbp"),
+    ];
+    check_stub(listing, Shape { anchored_frame: Some((16, 16)), ..Shape::default() }, Some(0));
+}
+
+#[test]
+fn a_stub_that_replaces_its_return_address_with_a_handler() {
+    let listing = &[
+        ("55", "push rbp", "sp=rsp+8 pc=rdx fp=rbp"),
+        ("488bec", "mov rbp, rsp", "sp=rsp+16 pc=rdx fp=[cfa-16]"),
+        ("48895508", "mov [rbp+8], rdx", "sp=rbp+16 pc=rdx fp=[cfa-16]"),
+        ("49896710", "mov [r15+anchor], rsp", BY_FP),
+        ("ffd0", "call rax", BY_FP),
+        ("48894508", "mov [rbp+8], rax", BY_FP),
+        ("c9", "leave", BY_FP),
+        ("59", "pop rcx", ENTRY),
+        ("ffe1", "jmp rcx", "sp=rsp pc=rcx fp=rbp"),
+    ];
+    check_stub(listing, Shape { anchored_frame: Some((16, 16)), ..Shape::default() }, Some(0));
+}
+
+#[test]
+fn stubs_that_end_in_a_jump() {
+    let forward_exception =
+        &[("ffd0", "call rax", ENTRY), ("5a", "pop rdx", ENTRY), ("ffe3", "jmp rbx", ANY)];
+    check_stub(forward_exception, Shape::default(), None);
+    let link_to_static = &[
+        ("58", "pop rax", "sp=rsp+16 pc=[cfa-16] fp=rbp"),
+        ("5b", "pop rbx", "sp=rsp+8 pc=rax fp=rbp"),
+        ("50", "push rax", "sp=rsp pc=rax fp=rbp"),
+        ("ff6350", "jmp [rbx+80]", ENTRY),
+    ];
+    check_stub(link_to_static, Shape::default(), None);
+}
+
+#[test]
+fn system_calls_that_have_no_unwind_information() {
+    let signal_return = hex::decode("48c7c00f0000000f0590").unwrap();
+    assert_eq!(
+        [0, 7, 9].map(|offset| native_rule(&signal_return, offset).kind),
+        [RuleKind::SIGNAL; 3]
+    );
+    // mov eax, 435; syscall; test rax, rax; jl fail; je child; ret
+    let clone = hex::decode("b8b30100000f054885c07c187401c3").unwrap();
+    assert_eq!([7, 10, 12].map(|offset| native_rule(&clone, offset).kind), [RuleKind::CLONING; 3]);
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(300))]
+
+    #[test]
+    fn any_bytes_can_be_analysed(
+        code in prop::collection::vec(prop_oneof![any::<u8>(), 0x48..0x60u8, Just(0xc9), Just(0x74)], 0..2000),
+        offsets in any::<[u16; 3]>(),
+        frame_bytes in any::<i32>(),
+    ) {
+        let [first, second, third] = offsets.map(|offset| usize::from(offset) % 2100);
+        native_rule(&code, first);
+        let points = MethodPoints { entries: vec![first, usize::MAX], full_frame: vec![second], trampolines: third };
+        let table = compiled(code.clone(), frame_bytes, true, &points, 0);
+        prop_assert_eq!(table.at(code.len() as u64), Rule::UNKNOWN);
+        interpreter(code.clone(), 7, &[Codelet { code: first as u64..second as u64, is_method_entry: true }]);
+        let shape = Shape { anchored_frame: Some((frame_bytes, 0)), ..Shape::default() };
+        cover(&mut Analysis::new(code, shape), Some(first), second);
+    }
+}

@@ -1,0 +1,205 @@
+//! What x86-64 instructions do to a symbolic state.
+
+use std::ops::RangeInclusive;
+
+use iced_x86::{
+    Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory,
+    InstructionInfoOptions, Mnemonic, OpAccess, OpKind, Register,
+};
+use jprof_common::x86_64::{FP, RAX, RCX, RDI, RDX, RSI, SP};
+
+use super::symbolic::{State, Value};
+
+const CALLER_SAVED: [u8; 9] = [RAX, RCX, RDX, RSI, RDI, 8, 9, 10, 11];
+/// `push rbp; mov rbp, rsp`, as HotSpot's assembler encodes it.
+pub const FRAME_SETUP: [u8; 4] = [0x55, 0x48, 0x8b, 0xec];
+/// Holds the pc that threw, in the jump to an exception handler.
+pub const EXCEPTION_PC: u8 = RDX;
+
+/// Where control goes after an instruction. Targets are offsets, which may lie outside the code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    Next,
+    Call,
+    Branch(usize),
+    Jump(usize),
+    IndirectJump,
+    Return,
+    Stop,
+}
+
+/// Whether `offset` is in or just after `mov rax, SYS_rt_sigreturn; syscall`.
+pub fn is_signal_return(code: &[u8], offset: usize) -> bool {
+    is_within(code, offset, &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05], 0..=9)
+}
+
+/// Whether `offset` is between a `clone` or `clone3` and the branch that parts the two threads.
+pub fn is_after_clone(code: &[u8], offset: usize) -> bool {
+    let calls = [[0xb8, 0x38, 0, 0, 0, 0x0f, 0x05], [0xb8, 0xb3, 0x01, 0, 0, 0x0f, 0x05]];
+    calls.iter().any(|call| is_within(code, offset, call, 7..=14))
+}
+
+fn is_within(code: &[u8], offset: usize, bytes: &[u8], distances: RangeInclusive<usize>) -> bool {
+    distances
+        .filter_map(|distance| code.get(offset.checked_sub(distance)?..))
+        .any(|it| it.starts_with(bytes))
+}
+
+pub struct Machine<'a> {
+    decoder: Decoder<'a>,
+    instruction: Instruction,
+    info: InstructionInfoFactory,
+    /// Whether the caller's sp is on a 16-byte boundary, as that of compiled code is.
+    is_caller_aligned: bool,
+}
+
+impl<'a> Machine<'a> {
+    pub fn new(code: &'a [u8], is_caller_aligned: bool) -> Self {
+        let decoder = Decoder::new(64, code, DecoderOptions::NONE);
+        Self {
+            decoder,
+            instruction: Instruction::default(),
+            info: InstructionInfoFactory::new(),
+            is_caller_aligned,
+        }
+    }
+
+    /// Runs the instruction at `offset`. Returns the offset after it, and where control goes.
+    pub fn run(&mut self, offset: usize, state: &mut State) -> (usize, Flow) {
+        if self.decoder.set_position(offset).is_err() {
+            return (offset + 1, Flow::Stop);
+        }
+        self.decoder.set_ip(offset as u64);
+        self.decoder.decode_out(&mut self.instruction);
+        let instruction = &self.instruction;
+        if instruction.is_invalid() {
+            return (offset + 1, Flow::Stop);
+        }
+        let (next, target) =
+            (offset + instruction.len(), instruction.near_branch_target() as usize);
+        let flow = match instruction.flow_control() {
+            FlowControl::Next if instruction.code() == Code::Hlt => Flow::Stop,
+            FlowControl::Next | FlowControl::XbeginXabortXend => {
+                self.apply(state, offset);
+                Flow::Next
+            }
+            // A call to the next instruction only pushes the pc.
+            FlowControl::Call if target == next => {
+                push(state, None, offset);
+                Flow::Next
+            }
+            FlowControl::Call | FlowControl::IndirectCall => {
+                let is_system_call = instruction.code() == Code::Syscall;
+                let clobbered: &[u8] = if is_system_call { &[RAX, RCX, 11] } else { &CALLER_SAVED };
+                clobbered.iter().for_each(|register| state.set(*register, None, offset));
+                state.forget_popped();
+                Flow::Call
+            }
+            FlowControl::ConditionalBranch => Flow::Branch(target),
+            FlowControl::UnconditionalBranch => Flow::Jump(target),
+            FlowControl::IndirectBranch => Flow::IndirectJump,
+            FlowControl::Return => Flow::Return,
+            FlowControl::Interrupt | FlowControl::Exception => Flow::Stop,
+        };
+        (next, flow)
+    }
+
+    fn apply(&mut self, state: &mut State, site: usize) {
+        let instruction = &self.instruction;
+        let first = operand_register(instruction, 0);
+        match (instruction.mnemonic(), first) {
+            (Mnemonic::Push | Mnemonic::Pushfq, _) => {
+                push(state, operand(instruction, 0, state), site)
+            }
+            (Mnemonic::Pop | Mnemonic::Popfq, _) => {
+                let value = pop(state, site);
+                write(instruction, state, value, site);
+            }
+            (Mnemonic::Leave, _) => {
+                state.set(SP, state.get(FP), site);
+                let saved = pop(state, site);
+                state.set(FP, saved, site);
+            }
+            (Mnemonic::Mov, _) if first.is_some() || instruction.op0_kind() == OpKind::Memory => {
+                write(instruction, state, operand(instruction, 1, state), site);
+            }
+            (Mnemonic::Lea, Some(register)) => {
+                state.set(register, address(instruction, state), site)
+            }
+            (mnemonic @ (Mnemonic::Add | Mnemonic::Sub), Some(register)) => {
+                let amount = instruction.try_immediate(1).ok().map(|amount| amount as i32);
+                let amount =
+                    amount.map(|it| if mnemonic == Mnemonic::Sub { it.wrapping_neg() } else { it });
+                state.set(
+                    register,
+                    state.get(register).zip(amount).map(|(old, it)| old.plus(it)),
+                    site,
+                );
+            }
+            (Mnemonic::And, Some(SP))
+                if self.is_caller_aligned
+                    && instruction.try_immediate(1).is_ok_and(|mask| mask as i64 == -16)
+                    && state.frame_bytes().is_some_and(|bytes| bytes % 16 == 0) => {}
+            // Most of a compiled method is like this, and the full list of effects is slow to get.
+            _ if first != Some(SP) && state.knows_only_sp() => {}
+            _ => {
+                let info =
+                    self.info.info_options(instruction, InstructionInfoOptions::NO_MEMORY_USAGE);
+                let written = info.used_registers().iter().filter(|used| {
+                    !matches!(used.access(), OpAccess::None | OpAccess::Read | OpAccess::CondRead)
+                });
+                for register in written.filter_map(|used| number(used.register().full_register())) {
+                    state.set(register, None, site);
+                }
+            }
+        }
+    }
+}
+
+fn push(state: &mut State, value: Option<Value>, site: usize) {
+    state.set(SP, state.get(SP).map(|sp| sp.plus(-8)), site);
+    if let Some(sp) = state.get(SP) {
+        state.store(sp, value);
+    }
+}
+
+fn pop(state: &mut State, site: usize) -> Option<Value> {
+    let sp = state.get(SP)?;
+    let value = state.load(sp);
+    state.set(SP, Some(sp.plus(8)), site);
+    value
+}
+
+/// Only whole general registers hold values that are followed.
+fn number(register: Register) -> Option<u8> {
+    register.is_gpr64().then(|| register.number() as u8).filter(|number| *number < 16)
+}
+
+fn operand_register(instruction: &Instruction, index: u32) -> Option<u8> {
+    number(instruction.op_register(index))
+        .filter(|_| instruction.op_kind(index) == OpKind::Register)
+}
+
+fn address(instruction: &Instruction, state: &State) -> Option<Value> {
+    let base = number(instruction.memory_base())
+        .filter(|_| instruction.memory_index() == Register::None)?;
+    Some(state.get(base)?.plus(instruction.memory_displacement32() as i32))
+}
+
+fn operand(instruction: &Instruction, index: u32, state: &State) -> Option<Value> {
+    match instruction.op_kind(index) {
+        OpKind::Memory => state.load(address(instruction, state)?),
+        _ => state.get(operand_register(instruction, index)?),
+    }
+}
+
+/// Writes to the first operand.
+fn write(instruction: &Instruction, state: &mut State, value: Option<Value>, site: usize) {
+    if let Some(register) = operand_register(instruction, 0) {
+        state.set(register, value, site);
+    } else if instruction.op0_kind() == OpKind::Memory
+        && let Some(address) = address(instruction, state)
+    {
+        state.store(address, value);
+    }
+}

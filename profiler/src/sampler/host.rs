@@ -1,0 +1,111 @@
+//! What this kernel offers. Features are probed, since distributions backport them.
+
+use std::{fs, os::unix::fs::MetadataExt};
+
+use aya::{
+    maps::MapType,
+    programs::ProgramType,
+    sys::{BpfHelper, is_helper_supported, is_map_supported},
+};
+use jprof_common::{kernel::Settings, x86_64 as arch};
+use rustix::{
+    process::{Resource, Rlimit, getrlimit, setrlimit},
+    thread::{CapabilitySet, capabilities},
+};
+
+use super::{SamplerError, btf::KernelTypes};
+
+const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
+/// The inode of the initial pid namespace is a constant.
+const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
+/// Twice this in a kernel that is built with KASAN.
+const KERNEL_STACK_BYTES: u32 = 16 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Driver {
+    Loop,
+    TailCalls,
+}
+
+impl Driver {
+    pub fn entry(self) -> &'static str {
+        match self {
+            Self::Loop => "cpu_loop",
+            Self::TailCalls => "cpu_tail",
+        }
+    }
+}
+
+pub fn check_privileges() -> Result<(), SamplerError> {
+    let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
+    if held.contains(CapabilitySet::SYS_ADMIN)
+        || held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON)
+    {
+        Ok(())
+    } else {
+        Err(SamplerError::Privileges)
+    }
+}
+
+/// Above its limit the kernel would drop samples without a word.
+pub fn check_frequency(frequency: u32) -> Result<(), SamplerError> {
+    let limit = fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate");
+    match limit.map(|limit| limit.trim().parse()) {
+        Err(_) => Err(SamplerError::KernelLacks("perf events".into())),
+        Ok(Ok(limit)) if frequency > limit => Err(SamplerError::Frequency(limit)),
+        Ok(_) => Ok(()),
+    }
+}
+
+/// Before Linux 5.11, maps count against this limit. If it stays too low, loading fails.
+pub fn lift_memory_lock_limit() {
+    let most = getrlimit(Resource::Memlock).maximum;
+    let _ = setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None })
+        .or_else(|_| setrlimit(Resource::Memlock, Rlimit { current: most, maximum: most }));
+}
+
+pub fn driver() -> Result<Driver, SamplerError> {
+    if !is_map_supported(MapType::RingBuf).map_err(SamplerError::from_aya)? {
+        return Err(SamplerError::KernelLacks("BPF ring buffers".into()));
+    }
+    // Lets the tests run the older driver on a new kernel.
+    let is_forced = std::env::var_os("JPROF_TEST_TAIL_CALLS").is_some();
+    Ok(if !is_forced && has_helper(BpfHelper::BPF_FUNC_loop)? {
+        Driver::Loop
+    } else {
+        Driver::TailCalls
+    })
+}
+
+fn has_helper(helper: BpfHelper) -> Result<bool, SamplerError> {
+    is_helper_supported(ProgramType::PerfEvent, helper).map_err(SamplerError::from_aya)
+}
+
+pub fn settings(ring_size: u32) -> Result<Settings, SamplerError> {
+    let lacks_btf = || SamplerError::KernelLacks(format!("BTF (a readable {BTF_PATH})"));
+    let bytes = fs::read(BTF_PATH).map_err(|_| lacks_btf())?;
+    let types = KernelTypes::parse(&bytes).ok_or_else(lacks_btf)?;
+    let offset = |structure: &str, path: &[&str]| {
+        let lacks =
+            || SamplerError::KernelLacks(format!("{structure}.{} in its BTF", path.join(".")));
+        types.offset(structure, path).ok_or_else(lacks)
+    };
+    let namespace =
+        fs::metadata("/proc/self/ns/pid").map_or(INITIAL_PID_NAMESPACE, |link| link.ino());
+    let has_kasan = types.offset("task_struct", &["kasan_depth"]).is_some();
+    Ok(Settings {
+        ring_size,
+        has_task_registers: has_helper(BpfHelper::BPF_FUNC_task_pt_regs)?.into(),
+        registers_in_stack: (KERNEL_STACK_BYTES << u32::from(has_kasan))
+            - 8 * arch::PT_REGS_WORDS as u32,
+        pid_namespace: if namespace == INITIAL_PID_NAMESPACE { 0 } else { namespace as u32 },
+        task_stack: offset("task_struct", &["stack"])?,
+        task_memory: offset("task_struct", &["mm"])?,
+        task_thread_pointer: offset("task_struct", &["thread", "fsbase"])?,
+        task_group_leader: offset("task_struct", &["group_leader"])?,
+        task_pid: offset("task_struct", &["thread_pid"])?,
+        pid_level: offset("pid", &["level"])?,
+        pid_numbers: offset("pid", &["numbers"])?,
+        namespace_inode: offset("pid_namespace", &["ns", "inum"])?,
+    })
+}

@@ -1,0 +1,150 @@
+//! The maps from which the BPF program learns about JVMs, libraries and unwind rules.
+
+use std::{collections::HashMap, ops::Range};
+
+use aya::{
+    Ebpf,
+    maps::{self, Array, LpmTrie, MapData, lpm_trie::Key},
+};
+use jprof_common::{
+    layout::JvmLayout,
+    rule::{
+        CHUNK_BYTES, CHUNK_ROWS, Chunk, ChunkKey, CodeId, MAX_RULES, Mapping, MappingKey, Row, Rule,
+    },
+};
+
+use super::{SamplerError, take_map};
+use crate::{native::Change, process::Pid, rules::RuleTable};
+
+/// Code that runs is usually near other code that runs, so one miss teaches this much on each side.
+const TEACHING_REACH: u64 = 8 * CHUNK_BYTES;
+
+/// An update that fails costs only speed: the kernel then hands such stacks to userspace.
+pub struct Tables {
+    jvms: maps::HashMap<MapData, u32, JvmLayout>,
+    mappings: LpmTrie<MapData, MappingKey, Mapping>,
+    chunks: maps::HashMap<MapData, ChunkKey, Chunk>,
+    rules: Array<MapData, Rule>,
+    rule_numbers: HashMap<Rule, u16>,
+}
+
+impl Tables {
+    pub(super) fn new(program: &mut Ebpf) -> Result<Self, SamplerError> {
+        Ok(Self {
+            jvms: take_map(program, "JVMS")?,
+            mappings: take_map(program, "MAPPINGS")?,
+            chunks: take_map(program, "CHUNKS")?,
+            rules: take_map(program, "RULES")?,
+            rule_numbers: HashMap::from([(Rule::UNKNOWN, 0)]),
+        })
+    }
+
+    pub fn add_jvm(&mut self, pid: Pid, layout: &JvmLayout) -> Result<(), SamplerError> {
+        self.jvms.insert(pid.0, layout, 0).map_err(SamplerError::from_aya)
+    }
+
+    pub fn remove_jvm(&mut self, pid: Pid) {
+        let _ = self.jvms.remove(&pid.0);
+    }
+
+    pub fn change_mappings(&mut self, jvm: u32, changes: impl IntoIterator<Item = Change>) {
+        for change in changes {
+            let (Change::Mapped(range, _) | Change::Unmapped(range)) = &change;
+            for (start, free_bits) in aligned_blocks(range.clone()) {
+                let key = Key::new(MappingKey::BITS - free_bits, MappingKey::new(jvm, start));
+                let _ = match change {
+                    Change::Mapped(_, mapping) => self.mappings.insert(&key, mapping, 0),
+                    Change::Unmapped(_) => self.mappings.remove(&key),
+                };
+            }
+        }
+    }
+
+    /// Sees to it that the kernel has `rule` for `offset`. `table` gives the rules for a range.
+    pub fn teach(
+        &mut self,
+        code: CodeId,
+        offset: u64,
+        rule: Rule,
+        table: impl FnOnce(Range<u64>) -> RuleTable,
+    ) {
+        let start = offset & !(CHUNK_BYTES - 1);
+        let reach = match self.chunks.get(&ChunkKey::new(code, offset), 0) {
+            Ok(chunk) if chunk.rule_at(offset) == self.number(rule) => return,
+            Ok(_) => 0,
+            Err(_) => TEACHING_REACH,
+        };
+        let range = start.saturating_sub(reach)..start.saturating_add(reach + CHUNK_BYTES);
+        let table = table(range.clone());
+        for start in range.step_by(CHUNK_BYTES as usize) {
+            let rows = table.rows(start..start.saturating_add(CHUNK_BYTES));
+            let rows: Vec<_> = rows
+                .map(|(at, rule)| Row { start: (at - start) as u16, rule: self.number(rule) })
+                .collect();
+            if rows.iter().any(|row| row.rule != 0) {
+                let _ = self.chunks.insert(ChunkKey::new(code, start), chunk_of(&rows), 0);
+            }
+        }
+    }
+
+    /// Zero, the unknown rule, once the kernel's array is full.
+    fn number(&mut self, rule: Rule) -> u16 {
+        let next = self.rule_numbers.len() as u32;
+        match self.rule_numbers.get(&rule) {
+            Some(number) => *number,
+            None if next < MAX_RULES && self.rules.set(next, rule, 0).is_ok() => {
+                *self.rule_numbers.entry(rule).or_insert(next as u16)
+            }
+            None => 0,
+        }
+    }
+}
+
+/// Code past the rows that fit is left unknown.
+fn chunk_of(rows: &[Row]) -> Chunk {
+    let unused = Row { start: u16::MAX, rule: 0 };
+    let mut chunk = Chunk(std::array::from_fn(|index| rows.get(index).copied().unwrap_or(unused)));
+    if rows.len() > CHUNK_ROWS {
+        chunk.0[CHUNK_ROWS - 1].rule = 0;
+    }
+    chunk
+}
+
+/// Covers a range with blocks that a prefix can name: each a start, and the log of its size.
+fn aligned_blocks(mut range: Range<u64>) -> impl Iterator<Item = (u64, u32)> {
+    std::iter::from_fn(move || {
+        let start = range.start;
+        let bits = range.end.checked_sub(start)?.checked_ilog2()?.min(start.trailing_zeros());
+        range.start += 1 << bits;
+        Some((start, bits))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn blocks_cover_a_range_exactly() {
+        let blocks: Vec<_> = aligned_blocks(0x3000..0xa000).collect();
+        assert_eq!(blocks, [(0x3000, 12), (0x4000, 14), (0x8000, 13)]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(50))]
+
+        #[test]
+        fn a_chunk_gives_the_right_rule_or_none(starts in prop::collection::btree_set(1..2048u16, 0..200)) {
+            let starts = [0].into_iter().chain(starts);
+            let rows: Vec<_> = starts.zip(1..).map(|(start, rule)| Row { start, rule }).collect();
+            let chunk = chunk_of(&rows);
+            for offset in 0..2048 {
+                let index = rows.iter().rposition(|row| row.start <= offset).unwrap();
+                let fits = rows.len() <= CHUNK_ROWS || index < CHUNK_ROWS - 1;
+                prop_assert_eq!(chunk.rule_at(offset.into()), if fits { rows[index].rule } else { 0 });
+            }
+        }
+    }
+}

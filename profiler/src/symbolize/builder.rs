@@ -1,0 +1,201 @@
+//! Gathers samples into a profile. Java frames are named at once, since their code can go at any
+//! time. Native and kernel frames are named at the end, with one pass over each symbol table.
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use foldhash::{HashMap, fast::RandomState};
+use indexmap::{IndexMap, IndexSet};
+use jprof_common::record::{Frame, FrameKind, Outcome};
+
+use super::JavaSymbols;
+use crate::{
+    native::{Library, kernel_names},
+    profile::{Kind, Location, Module, Profile, Quality, STALE_CODE, Sample, Thread},
+    walker::Code,
+};
+
+#[derive(PartialEq, Eq, Hash)]
+enum Entry {
+    Named(Location),
+    /// A library's id, and an address in it.
+    Native(u32, u64),
+    Kernel(u64),
+}
+
+#[derive(Clone, Copy)]
+struct Interned {
+    index: u32,
+    is_stale: bool,
+}
+
+/// One sample's stack, leaf first.
+pub struct WalkedStack<'a> {
+    pub kernel_frames: &'a [u64],
+    pub frames: &'a [Frame],
+    pub outcome: Outcome,
+}
+
+#[derive(Default)]
+pub struct ProfileBuilder {
+    threads: IndexSet<Thread, RandomState>,
+    entries: IndexSet<Entry, RandomState>,
+    /// By the JVM's id and the frame.
+    interned: HashMap<(u32, Frame), Interned>,
+    libraries: HashMap<u32, Arc<Library>>,
+    /// The thread, then the stack. The values are the count and the weight.
+    stacks: IndexMap<Box<[u32]>, (u64, u64), RandomState>,
+    key: Vec<u32>,
+    pub quality: Quality,
+}
+
+impl ProfileBuilder {
+    pub fn add(
+        &mut self,
+        code: &Code,
+        symbols: &mut JavaSymbols,
+        thread: Thread,
+        stack: WalkedStack<'_>,
+        weight: u64,
+        time: u64,
+    ) {
+        let mut key = std::mem::take(&mut self.key);
+        key.clear();
+        key.push(self.threads.insert_full(thread).0 as u32);
+        // All but the first are return addresses, which can lie just past their function.
+        let kernel = stack
+            .kernel_frames
+            .iter()
+            .enumerate()
+            .map(|(depth, pc)| pc - u64::from(depth > 0 && *pc > 0));
+        key.extend(kernel.map(|pc| self.entry(Entry::Kernel(pc))));
+        let mut is_stale = false;
+        for frame in stack.frames {
+            let interned = self.intern(code, symbols, *frame, time);
+            is_stale |= interned.is_stale;
+            key.push(interned.index);
+        }
+        match stack.outcome {
+            Outcome::Whole if key.len() > 1 => {}
+            Outcome::Whole => key.push(self.marker("[unknown: no frames]")),
+            Outcome::Truncated => key.push(self.marker("[truncated]")),
+            cut => key.push(self.marker(&format!("[unknown: {}]", cut.name()))),
+        }
+        let totals = match self.stacks.get_mut(key.as_slice()) {
+            Some(totals) => totals,
+            None => self.stacks.entry(key.as_slice().into()).or_default(),
+        };
+        *totals = (totals.0 + 1, totals.1 + weight);
+        self.key = key;
+
+        let in_compiled_code =
+            stack.frames.first().is_some_and(|top| top.kind() == FrameKind::Compiled);
+        *self.quality.outcomes.entry(stack.outcome).or_default() += 1;
+        self.quality.stale += u64::from(is_stale);
+        self.quality.approximate += u64::from(in_compiled_code && !code.jvm.debug_non_safepoints);
+    }
+
+    fn intern(
+        &mut self,
+        code: &Code,
+        symbols: &mut JavaSymbols,
+        frame: Frame,
+        time: u64,
+    ) -> Interned {
+        let key = (code.jvm.layout.id, frame);
+        if let Some(known) = self.interned.get(&key) {
+            return *known;
+        }
+        let marker = |name: &str| Entry::Named(Location::named(name, Kind::Marker));
+        let entry = match frame.kind() {
+            FrameKind::Gap => Some(marker("[unknown native frames]")),
+            FrameKind::Native if frame.identity == 0 => Some(marker("[unknown code]")),
+            FrameKind::Native => code.space.library(frame.identity).map(|library| {
+                self.libraries.entry(library.id).or_insert_with(|| library.clone());
+                Entry::Native(library.id, library.address_of(frame.address))
+            }),
+            _ => symbols.locate(&code.jvm, frame, time).map(Entry::Named),
+        };
+        let is_stale = entry.is_none();
+        let interned =
+            Interned { index: self.entry(entry.unwrap_or_else(|| marker(STALE_CODE))), is_stale };
+        self.interned.insert(key, interned);
+        interned
+    }
+
+    fn entry(&mut self, entry: Entry) -> u32 {
+        self.entries.insert_full(entry).0 as u32
+    }
+
+    fn marker(&mut self, name: &str) -> u32 {
+        self.entry(Entry::Named(Location::named(name, Kind::Marker)))
+    }
+
+    pub fn finish(self, start: SystemTime, duration: Duration, period: Duration) -> Profile {
+        // By library, or `None` for the kernel: each address, and the index of its location.
+        let mut unnamed: BTreeMap<Option<u32>, BTreeMap<u64, usize>> = BTreeMap::new();
+        let mut locations = Vec::with_capacity(self.entries.len());
+        for (index, entry) in self.entries.into_iter().enumerate() {
+            let (library, address) = match entry {
+                Entry::Named(location) => {
+                    locations.push(location);
+                    continue;
+                }
+                Entry::Native(library, address) => (Some(library), address),
+                Entry::Kernel(address) => (None, address),
+            };
+            unnamed.entry(library).or_default().insert(address, index);
+            locations.push(Location::default());
+        }
+        for (library, wanted) in unnamed {
+            let addresses: Vec<u64> = wanted.keys().copied().collect();
+            let named = match library.and_then(|id| self.libraries.get(&id)) {
+                Some(library) => native_locations(library, &addresses),
+                None => kernel_locations(&addresses),
+            };
+            wanted
+                .into_values()
+                .zip(named)
+                .for_each(|(index, location)| locations[index] = location);
+        }
+        let sample = |(key, (count, weight)): (Box<[u32]>, _)| Sample {
+            thread: key[0],
+            stack: key[1..].into(),
+            count,
+            weight,
+        };
+        Profile {
+            start,
+            duration,
+            period,
+            threads: self.threads.into_iter().collect(),
+            locations,
+            samples: self.stacks.into_iter().map(sample).collect(),
+            quality: self.quality,
+        }
+    }
+}
+
+fn native_locations(library: &Library, addresses: &[u64]) -> Vec<Location> {
+    let module = Arc::new(Module {
+        path: library.path.display().to_string(),
+        build_id: hex::encode(library.build_id()),
+    });
+    let file_name = library.path.file_name().unwrap_or_default().display();
+    let location = |(name, address): (Option<String>, &u64)| Location {
+        native: Some((module.clone(), *address)),
+        ..Location::named(name.unwrap_or_else(|| format!("{file_name}+{address:#x}")), Kind::Native)
+    };
+    library.names(addresses).into_iter().zip(addresses).map(location).collect()
+}
+
+/// The addresses stay out of the profile: they would give away where the kernel is loaded.
+fn kernel_locations(addresses: &[u64]) -> Vec<Location> {
+    let location = |name: Option<String>| {
+        Location::named(name.unwrap_or_else(|| "[kernel]".into()), Kind::Kernel)
+    };
+    kernel_names(addresses).into_iter().map(location).collect()
+}

@@ -1,0 +1,176 @@
+//! Names for one JVM's generated code. A wrong name is worse than none, so each is read between
+//! two checks that the code is still the code that was sampled.
+
+use std::{collections::HashMap, num::NonZeroUsize, sync::Arc};
+
+use jprof_common::{
+    code_cache::{BLOB_STUB, blob_containing},
+    record::{Frame, FrameKind},
+};
+use lru::LruCache;
+
+use super::names;
+use crate::{
+    hotspot::{DebugInfo, JavaMethod, Jvm},
+    profile::{Function, Kind, Line, Location},
+};
+
+const CACHED_METHODS: NonZeroUsize = NonZeroUsize::new(32_768).unwrap();
+const CACHED_NMETHODS: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
+const CACHED_LOCATIONS: NonZeroUsize = NonZeroUsize::new(65_536).unwrap();
+
+/// An address, and the cookie or compile id of what was there.
+type Identity = (u64, u32);
+
+struct Method {
+    java: JavaMethod,
+    function: Arc<Function>,
+    first_seen: u64,
+}
+
+impl Method {
+    fn line(&self, bytecode_index: u32, kind: Kind) -> Line {
+        Line { function: self.function.clone(), number: self.java.line_at(bytecode_index), kind }
+    }
+}
+
+struct Nmethod {
+    method: Arc<Method>,
+    kind: Kind,
+    debug_info: Option<DebugInfo>,
+    /// An nmethod keeps its methods alive, so these need no check of their own.
+    inlined: HashMap<u64, Arc<Method>>,
+    first_seen: u64,
+}
+
+pub struct JavaSymbols {
+    methods: LruCache<Identity, Arc<Method>>,
+    nmethods: LruCache<Identity, Nmethod>,
+    locations: LruCache<Frame, Location>,
+}
+
+impl Default for JavaSymbols {
+    fn default() -> Self {
+        Self {
+            methods: bounded(CACHED_METHODS),
+            nmethods: bounded(CACHED_NMETHODS),
+            locations: bounded(CACHED_LOCATIONS),
+        }
+    }
+}
+
+/// Unlike `LruCache::new`, takes memory only as it fills.
+fn bounded<K: std::hash::Hash + Eq, V>(capacity: NonZeroUsize) -> LruCache<K, V> {
+    let mut cache = LruCache::unbounded();
+    cache.resize(capacity);
+    cache
+}
+
+impl JavaSymbols {
+    /// `None` if the code is gone. `time` is that of the sample.
+    pub fn locate(&mut self, jvm: &Jvm, frame: Frame, time: u64) -> Option<Location> {
+        if let Some(known) = self.locations.get(&frame) {
+            return Some(known.clone());
+        }
+        let lines = match frame.kind() {
+            FrameKind::Interpreted => {
+                let method =
+                    read_method(&mut self.methods, jvm, (frame.address, frame.identity), time)?;
+                return Some(Location {
+                    lines: vec![method.line(frame.position(), Kind::Interpreted)],
+                    native: None,
+                });
+            }
+            FrameKind::Compiled => self.compiled(jvm, frame, time)?,
+            _ => Location::named(stub_name(jvm, frame.address)?, Kind::Stub).lines,
+        };
+        Some(self.locations.get_or_insert(frame, || Location { lines, native: None }).clone())
+    }
+
+    /// Whether this very code was already at its address at `time`.
+    pub fn knew_at(&self, frame: &Frame, time: u64) -> bool {
+        let identity = (frame.address, frame.identity);
+        let first_seen = match frame.kind() {
+            FrameKind::Compiled => self.nmethods.peek(&identity).map(|it| it.first_seen),
+            _ => self.methods.peek(&identity).map(|it| it.first_seen),
+        };
+        first_seen.is_some_and(|first_seen| first_seen < time)
+    }
+
+    fn compiled(&mut self, jvm: &Jvm, frame: Frame, time: u64) -> Option<Vec<Line>> {
+        let methods = &mut self.methods;
+        let mut current_method = |address| {
+            let cookie = jvm.methods.identify(&jvm.memory, address)?.cookie;
+            read_method(methods, jvm, (address, cookie), time)
+        };
+        let live_header = || {
+            let header = jvm.blobs.live_nmethod(&jvm.memory, frame.address, frame.identity)?;
+            header.method().map(|method| (header, method))
+        };
+        let nmethod = self.nmethods.try_get_or_insert_mut((frame.address, frame.identity), || {
+            let (header, address) = live_header().ok_or(())?;
+            let kind = match header.tier() {
+                Some(1..=3) => Kind::C1,
+                Some(4) => Kind::C2,
+                _ => Kind::NativeMethod,
+            };
+            let method = current_method(address).filter(|_| live_header().is_some()).ok_or(())?;
+            let debug_info = header.debug_info().filter(|_| kind != Kind::NativeMethod);
+            let inlined = HashMap::from([(address, method.clone())]);
+            Ok::<_, ()>(Nmethod { method, kind, debug_info, inlined, first_seen: time })
+        });
+        let nmethod = nmethod.ok()?;
+
+        let pc = frame.address.wrapping_add(frame.position().into());
+        let scopes = nmethod
+            .debug_info
+            .as_ref()
+            .and_then(|it| it.scopes_at(&jvm.memory, pc, frame.is_interrupted()));
+        let lines = scopes.unwrap_or_default().into_iter().map(|scope| {
+            let method = nmethod
+                .inlined
+                .get(&scope.method)
+                .cloned()
+                .or_else(|| current_method(scope.method))?;
+            nmethod.inlined.insert(scope.method, method.clone());
+            Some(method.line(scope.bytecode_index, Kind::Inlined))
+        });
+        let mut lines = lines.collect::<Option<Vec<_>>>().unwrap_or_default();
+        if !lines.is_empty() && live_header().is_none() {
+            nmethod.debug_info = None;
+            lines.clear();
+        }
+        match lines.last_mut() {
+            Some(outermost) => outermost.kind = nmethod.kind,
+            // The method itself is certain, even where its line is not.
+            None => lines.push(Line { number: 0, ..nmethod.method.line(0, nmethod.kind) }),
+        }
+        Some(lines)
+    }
+}
+
+fn read_method(
+    cache: &mut LruCache<Identity, Arc<Method>>,
+    jvm: &Jvm,
+    (address, cookie): Identity,
+    time: u64,
+) -> Option<Arc<Method>> {
+    let read = || {
+        let java = jvm.methods.read(&jvm.memory, address)?;
+        let is_same = jvm.methods.identify(&jvm.memory, address)?.cookie == cookie;
+        is_same.then(|| {
+            Arc::new(Method { function: Arc::new(names::function(&java)), java, first_seen: time })
+        })
+    };
+    cache.try_get_or_insert((address, cookie), || read().ok_or(())).ok().cloned()
+}
+
+fn stub_name(jvm: &Jvm, pc: u64) -> Option<String> {
+    let blob =
+        blob_containing(&jvm.memory, &jvm.layout, pc).filter(|blob| blob.kind == BLOB_STUB)?;
+    let name = jvm.blobs.header(&jvm.memory, &blob)?.name(&jvm.memory)?;
+    let own_name = crate::hotspot::is_stub_collection(&name)
+        .then(|| jvm.stubs.find(&jvm.memory, pc))
+        .flatten();
+    Some(own_name.map_or(name, |stub| stub.name))
+}

@@ -1,0 +1,143 @@
+//! Runs the unwinder in userspace, where a missing rule can be worked out on the spot.
+
+mod second_walk;
+
+use std::{ops::Range, sync::Arc};
+
+use jprof_common::{
+    layout::JvmLayout,
+    memory::Memory,
+    record::{Frame, MAX_FRAMES, Outcome},
+    rule::{CodeId, Mapping, Rule},
+    unwind::{MAX_STEPS, Rejoin, Start, Target, Walk},
+};
+
+pub use self::second_walk::walk_again;
+use crate::{
+    hotspot::Jvm,
+    native::{AddressSpace, Libraries},
+    process::Process,
+    rules::{GeneratedRules, RuleTable},
+};
+
+/// All the code of one JVM, and how to unwind it.
+pub struct Code {
+    pub jvm: Jvm,
+    pub space: AddressSpace,
+    generated: GeneratedRules,
+}
+
+impl Code {
+    /// Gives the JVM its id.
+    pub fn new(process: Arc<Process>, mut jvm: Jvm, libraries: &mut Libraries) -> Self {
+        jvm.layout.id = libraries.next_id();
+        let space = AddressSpace::new(process, jvm.memory.clone(), libraries);
+        Self { jvm, space, generated: GeneratedRules::default() }
+    }
+
+    fn rule(&mut self, code: CodeId, offset: u64, interrupted: bool) -> Rule {
+        if code.owner == self.jvm.layout.id {
+            return self.generated.table(&self.jvm, code, offset).at(offset);
+        }
+        self.space
+            .library(code.owner)
+            .map_or(Rule::UNKNOWN, |library| library.rule(offset, interrupted))
+    }
+
+    /// The rules for `offsets`, which lie around a rule that a walk has used.
+    pub fn rules_around(&mut self, used: &UsedRule, offsets: Range<u64>) -> RuleTable {
+        match self.space.library(used.code.owner) {
+            Some(library) => library.rules(offsets, used.offset),
+            None => RuleTable::clone(&self.generated.table(&self.jvm, used.code, used.offset)),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct UsedRule {
+    pub code: CodeId,
+    pub offset: u64,
+    pub rule: Rule,
+}
+
+#[derive(Clone, Debug)]
+pub struct Stack {
+    /// Leaf first.
+    pub frames: Vec<Frame>,
+    /// `None` if the walk stopped at the point that it was given.
+    pub outcome: Option<Outcome>,
+    pub used: Vec<UsedRule>,
+}
+
+pub struct Walker {
+    walk: Box<Walk>,
+    frames: Box<[Frame; MAX_FRAMES]>,
+}
+
+impl Default for Walker {
+    fn default() -> Self {
+        Self { walk: bytemuck::zeroed_box(), frames: bytemuck::zeroed_box() }
+    }
+}
+
+impl Walker {
+    /// Walks the thread whose stack is in `stack`, to its root or to `stop`.
+    pub fn walk(
+        &mut self,
+        code: &mut Code,
+        libraries: &mut Libraries,
+        stack: &impl Memory,
+        start: &Start,
+        stop: Option<&Rejoin>,
+    ) -> Stack {
+        let layout = code.jvm.layout;
+        let mut target = UserTarget { code, libraries, stack, used: Vec::new() };
+        self.walk.begin(start);
+        let mut outcome = Some(Outcome::Truncated);
+        for _ in 0..MAX_STEPS {
+            if stop.is_some_and(|point| self.walk.is_at(point)) {
+                outcome = None;
+                break;
+            }
+            if let Some(end) = self.walk.step(&mut target, &layout, &mut self.frames) {
+                outcome = Some(end);
+                break;
+            }
+        }
+        Stack { frames: self.frames[..self.walk.depth()].to_vec(), outcome, used: target.used }
+    }
+}
+
+struct UserTarget<'a, S> {
+    code: &'a mut Code,
+    libraries: &'a mut Libraries,
+    stack: &'a S,
+    used: Vec<UsedRule>,
+}
+
+impl<S: Memory> Memory for UserTarget<'_, S> {
+    fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
+        self.code.jvm.memory.read(address, into)
+    }
+}
+
+impl<S: Memory> Target for UserTarget<'_, S> {
+    fn stack_word(&mut self, address: u64) -> Option<u64> {
+        self.stack.get(address)
+    }
+
+    fn stack_bytes(&self, address: u64, into: &mut [u8]) -> Option<()> {
+        self.stack.read(address, into)
+    }
+
+    fn mapping(&mut self, _: &JvmLayout, pc: u64) -> Option<Mapping> {
+        self.code.space.mapping_at(pc, self.libraries)
+    }
+
+    fn rule(&mut self, code: CodeId, offset: u64, interrupted: bool, into: &mut Rule) {
+        *into = self.code.rule(code, offset, interrupted);
+        if *into != Rule::UNKNOWN {
+            self.used.push(UsedRule { code, offset, rule: *into });
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Walks a stack again from the copy that the kernel sent because it had to guess.
+
+use std::collections::HashMap;
+
+use jprof_common::{
+    memory::Memory,
+    record::{Frame, FrameKind, MAX_FRAMES, Outcome, PAGE_BYTES},
+};
+
+use super::{Code, UsedRule, Walker};
+use crate::{
+    native::Libraries,
+    process::Remote,
+    sampler::{RawSample, Snapshot},
+};
+
+/// No `JavaThread` is larger.
+const THREAD_BYTES: u64 = 4096;
+
+pub struct SecondWalk {
+    pub frames: Vec<Frame>,
+    pub outcome: Outcome,
+    pub used: Vec<UsedRule>,
+}
+
+/// Code can be freed, and other code take its place, before this walk reads it. So a frame keeps
+/// the identity that the kernel saw. One that the kernel missed must pass `is_trusted`.
+pub fn walk_again(
+    walker: &mut Walker,
+    code: &mut Code,
+    libraries: &mut Libraries,
+    sample: &RawSample<'_>,
+    snapshot: &Snapshot,
+    is_trusted: impl Fn(&Frame) -> bool,
+) -> SecondWalk {
+    let stack =
+        SavedStack { snapshot, thread: sample.header.thread, live: code.jvm.memory.clone() };
+    let rejoin = Some(&snapshot.rejoin).filter(|point| point.sp != 0);
+    let mut walked = walker.walk(code, libraries, &stack, &snapshot.start, rejoin);
+    let first_outcome = Outcome::from_code(sample.header.outcome);
+
+    let is_java =
+        |frame: &Frame| matches!(frame.kind(), FrameKind::Interpreted | FrameKind::Compiled);
+    let witnessed = sample.frames.iter().filter(|frame| is_java(frame) && frame.identity != 0);
+    let witnessed: HashMap<u64, &Frame> = witnessed.map(|frame| (frame.address, frame)).collect();
+    let mut has_changed = walked.outcome == Some(Outcome::UnknownCode);
+    for frame in walked.frames.iter_mut().filter(|frame| is_java(frame)) {
+        match witnessed.get(&frame.address) {
+            Some(seen) if seen.identity != frame.identity => {
+                has_changed = true;
+                *frame = **seen;
+            }
+            None if !is_trusted(frame) => frame.identity = 0,
+            _ => {}
+        }
+    }
+
+    let (frames, outcome) = match walked.outcome {
+        // The code is gone, perhaps with the whole JVM. The guess is all that is left.
+        _ if has_changed && first_outcome <= Outcome::Truncated => {
+            (sample.frames.to_vec(), first_outcome)
+        }
+        Some(outcome) => (walked.frames, outcome),
+        None => {
+            let mut frames = walked.frames;
+            frames.extend(sample.frames.get(snapshot.rejoin.depth as usize..).unwrap_or_default());
+            let outcome =
+                if frames.len() > MAX_FRAMES { Outcome::Truncated } else { first_outcome };
+            frames.truncate(MAX_FRAMES);
+            (frames, outcome)
+        }
+    };
+    SecondWalk { frames, outcome, used: walked.used }
+}
+
+struct SavedStack<'a> {
+    snapshot: &'a Snapshot,
+    thread: u64,
+    live: Remote,
+}
+
+impl Memory for SavedStack<'_> {
+    fn read(&self, mut address: u64, mut into: &mut [u8]) -> Option<()> {
+        // A safepoint's stub finds its return address in the thread, where it stays for a while.
+        if address.wrapping_sub(self.thread) < THREAD_BYTES {
+            return self.live.read(address, into);
+        }
+        while !into.is_empty() {
+            let within = address as usize % PAGE_BYTES;
+            let page = self.snapshot.pages.get(&(address - within as u64))?;
+            let part = into.split_off_mut(..into.len().min(PAGE_BYTES - within))?;
+            part.copy_from_slice(&page[within..within + part.len()]);
+            address = address.checked_add(part.len() as u64)?;
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,105 @@
+//! Each gets one line with the cause and the fix, before any time is spent recording.
+
+use std::{
+    fs,
+    os::unix::{fs::PermissionsExt, process::CommandExt},
+    path::Path,
+    process::Command,
+};
+
+use jprof_tests::{Jdk, Workload, classes, jprof, run, wrapped};
+
+#[track_caller]
+fn expect_refusal(mut command: Command, status: i32, parts: &[&str]) {
+    let output = command.output().unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(output.status.code(), Some(status), "{message}");
+    assert!(message.starts_with("jprof: ") && message.lines().count() == 1, "{message}");
+    assert!(parts.iter().all(|part| message.contains(part)), "{message} should have {parts:?}");
+    assert_eq!(output.stdout, b"");
+}
+
+/// A program that is no JVM, with a library of this name if one is given.
+fn impostor(program: &Path, folder: &Path, library: Option<&str>) -> Workload {
+    let mut command = Command::new(program);
+    if let Some(name) = library {
+        fs::copy(classes().join("libcallbacks.so"), folder.join(name)).unwrap();
+        command.env("LD_PRELOAD", folder.join(name));
+    }
+    let mut echo = Workload::spawn(command);
+    echo.prod();
+    echo.wait_for("");
+    echo
+}
+
+#[test]
+fn bad_options() {
+    expect_refusal(jprof("-p 1 -F 0"), 2, &["--frequency", "from 1 to 20000"]);
+    expect_refusal(jprof("-p 1 -F 1000000"), 2, &["--frequency", "from 1 to 20000"]);
+    expect_refusal(jprof("-p 1 -d soon"), 2, &["--duration", "such as 30s"]);
+    expect_refusal(jprof("-p -4"), 2, &["--pid", "such as 42"]);
+    expect_refusal(jprof("-p 1 -o cpu.svg"), 2, &["cpu.svg", ".pb.gz", "--format"]);
+}
+
+#[test]
+fn bad_pids() {
+    expect_refusal(jprof("-p 4194304"), 1, &["no process 4194304", "pgrep"]);
+    let workload = Jdk::newest().start("-DtellThread=true Split");
+    let fix = format!("use --pid {}", workload.pid());
+    expect_refusal(jprof(&format!("-p {}", workload.worker_id())), 1, &["is a thread", &fix]);
+    expect_refusal(jprof(&format!("-p {} -p 4194304", workload.pid())), 1, &["no process 4194304"]);
+}
+
+#[test]
+fn programs_that_are_not_hotspot() {
+    let folder = tempfile::tempdir().unwrap();
+    let (cat, image) = (Path::new("/bin/cat"), folder.path().join("image"));
+    run(&format!("objcopy --add-section .svm_heap=/etc/passwd /bin/cat {}", image.display()));
+    for (program, library, parts) in [
+        (cat, None, ["not a JVM", "pgrep"]),
+        (cat, Some("libj9vm29.so"), ["OpenJ9", "HotSpot"]),
+        (cat, Some("libjvm.so"), ["does not export gHotSpotVMStructs", "OpenJDK"]),
+        (&image, None, ["native image", "perf"]),
+    ] {
+        let process = impostor(program, folder.path(), library);
+        expect_refusal(jprof(&format!("-p {}", process.pid())), 1, &parts);
+    }
+}
+
+#[test]
+fn unwritable_outputs() {
+    let workload = Jdk::newest().start("Split");
+    let folder = workload.folder().join("folder.pprof");
+    fs::create_dir(&folder).unwrap();
+    for path in ["/no/such/folder/cpu.pb.gz", "/proc/cpu.pb.gz", folder.to_str().unwrap()] {
+        expect_refusal(
+            jprof(&format!("-p {} -o {path}", workload.pid())),
+            1,
+            &["cannot write", path],
+        );
+    }
+}
+
+#[test]
+fn missing_privileges() {
+    let workload = Jdk::newest().start("Split");
+    let copy = workload.folder().join("jprof");
+    fs::copy(jprof("").get_program(), &copy).unwrap();
+    fs::set_permissions(workload.folder(), fs::Permissions::from_mode(0o755)).unwrap();
+    let mut command = Command::new(copy);
+    command.args(["-p", &workload.pid().to_string()]).uid(65534).gid(65534);
+    expect_refusal(command, 1, &["not allowed", "sudo", "CAP_BPF"]);
+
+    // Root of a user namespace has every capability, and none that counts.
+    let command =
+        wrapped("unshare --user --map-root-user", "", &jprof(&format!("-p {}", workload.pid())));
+    expect_refusal(command, 1, &["not allowed", "sudo"]);
+}
+
+#[test]
+fn a_kernel_without_btf() {
+    let workload = Jdk::newest().start("Split");
+    let hide = "mount -t tmpfs none /sys/kernel/btf";
+    let command = wrapped("unshare --mount", hide, &jprof(&format!("-p {}", workload.pid())));
+    expect_refusal(command, 1, &["lacks BTF", "CONFIG_DEBUG_INFO_BTF"]);
+}

@@ -1,0 +1,150 @@
+//! Whole and true stacks in awkward code, and in code that comes and goes.
+
+use std::{collections::HashSet, thread::sleep, time::Duration};
+
+use jprof_tests::{BytecodeCheck, Jdk, Profile, Recording, cases, classes, jprof, record};
+use nix::sys::signal::Signal;
+
+use crate::main_job::reaches_thread_run;
+
+#[track_caller]
+fn expect_whole_and_possible(check: &mut BytecodeCheck, profile: &Profile, thread: &str) {
+    profile.thread(thread).expect(99.9, "reach the root", reaches_thread_run);
+    let impossible = check.impossible(profile);
+    let percent = 100.0 * impossible.count() as f64 / profile.count() as f64;
+    assert!(
+        percent <= 0.05,
+        "{percent:.3}% of {} samples are impossible:\n{impossible}",
+        profile.count()
+    );
+}
+
+#[test]
+fn every_case_is_whole_and_possible() {
+    for jdk in Jdk::long_term() {
+        let mut check = jdk.bytecode_check();
+        for case in cases::on(&jdk) {
+            let profile = record(&jdk.start(case.arguments), "-d 1 -F 9973").profile;
+            expect_whole_and_possible(&mut check, &profile, "worker");
+            assert!(
+                profile.percent(|sample| sample.has_part(case.proof)) > 0.0,
+                "no {}:\n{profile}",
+                case.proof
+            );
+        }
+    }
+}
+
+#[test]
+fn javac_warming_up_is_whole_and_names_its_own_methods() {
+    for jdk in Jdk::long_term() {
+        let sources = tempfile::tempdir().unwrap();
+        let workload = jdk.start(&format!("-Dwarmup=0 {}", jdk.javac_arguments(sources.path())));
+        let run = record(&workload, "-d 6 -F 1999");
+        expect_whole_and_possible(&mut jdk.bytecode_check(), &run.profile, "javac");
+        run.profile.expect(99.9, "are whole", |sample| !sample.is_cut());
+        assert!(
+            run.summary.contains("com.sun.tools.javac.main.JavaCompiler.compile"),
+            "{}",
+            run.summary
+        );
+        for phase in
+            ["comp.Attr.attribTree", "parser.JavacParser.parseCompilationUnit", "jvm.Gen.genClass"]
+        {
+            let name = format!("com.sun.tools.javac.{phase}");
+            assert!(
+                run.profile.thread("javac").percent(|sample| sample.has(&name)) > 1.0,
+                "no {phase}"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_bytecode_check_catches_a_dropped_frame_and_a_wrong_line() {
+    let jdk = Jdk::newest();
+    let mut check = jdk.bytecode_check();
+    let real =
+        record(&jdk.start("Split"), "-d 300ms").profile.only(|sample| sample.has("Split.work"));
+    assert!(real.count() > 0 && check.impossible(&real).count() == 0);
+
+    let (mut dropped, mut shifted) = (real.clone(), real.clone());
+    dropped
+        .samples
+        .iter_mut()
+        .for_each(|sample| sample.frames.retain(|frame| frame.name != "Split.round"));
+    assert_eq!(check.impossible(&dropped).count(), real.count());
+    let frames = shifted.samples.iter_mut().flat_map(|sample| &mut sample.frames);
+    frames.filter(|frame| frame.name == "Split.round").for_each(|frame| frame.line += 1);
+    assert_eq!(check.impossible(&shifted).count(), real.count());
+}
+
+#[test]
+fn the_top_interpreted_frame_has_its_live_line() {
+    for jdk in Jdk::long_term() {
+        // This loop makes no call, so the frame's own record stays at the method's start.
+        let profile = record(&jdk.start("-Xint Deep 3"), "-d 300ms -F 1999").profile;
+        let source = include_str!("../java/Deep.java");
+        let body = source.lines().position(|line| line.contains("x = x * 31")).unwrap() as i64 + 1;
+        let spinning = profile.only(|sample| sample.has("Deep.spin"));
+        for line in [body - 1, body] {
+            spinning.expect(10.0, "are on each line of the loop", |sample| {
+                sample.frames.iter().any(|frame| frame.name == "Deep.spin" && frame.line == line)
+            });
+        }
+    }
+}
+
+#[test]
+fn classes_that_live_100_ms_are_named_and_never_confused() {
+    for jdk in Jdk::long_term() {
+        for mode in ["-Xint", "-XX:ReservedCodeCacheSize=4m"] {
+            let profile = record(&jdk.start(&format!("{mode} Churn")), "-d 2 -F 999").profile;
+            let living = profile.only(|sample| sample.has("Churn.live"));
+            living.expect(95.0, "are named", |sample| !sample.has("[stale code]"));
+            living.expect(100.0, "name only the class that the thread was running", |sample| {
+                let mut classes =
+                    sample.frames.iter().filter_map(|frame| frame.name.split('.').next());
+                classes.all(|class| !class.starts_with("Copy0") || class == sample.thread_name)
+            });
+            let named = living.only(|sample| sample.has_part("Copy0"));
+            let classes: HashSet<_> =
+                named.samples.iter().map(|sample| &sample.thread_name).collect();
+            assert!(classes.len() >= 10 && named.count() > living.count() / 2, "{living}");
+        }
+    }
+}
+
+#[test]
+fn a_late_reader_gives_no_name_rather_than_a_wrong_one() {
+    for mode in ["-Xint", "-Xmixed"] {
+        let workload = Jdk::newest().start(&format!("{mode} Churn"));
+        let command = jprof(&format!("-p {} -d 2 -F 499", workload.pid()));
+        let recording = Recording::start(command);
+        recording.signal(Signal::SIGSTOP);
+        sleep(Duration::from_millis(1500));
+        recording.signal(Signal::SIGCONT);
+        let living =
+            recording.finish().profile.only(|sample| sample.thread_name.starts_with("Copy0"));
+        living.expect(30.0, "are stale", |sample| sample.has("[stale code]"));
+        living.only(|sample| sample.has_part("Copy0")).expect(
+            100.0,
+            "name their own class",
+            |sample| sample.has_part(&sample.thread_name),
+        );
+    }
+}
+
+#[test]
+fn redefined_and_deoptimized_methods_keep_their_names() {
+    for jdk in Jdk::long_term() {
+        let agent = classes().join("agent.jar");
+        let workload = jdk.start(&format!(
+            "-javaagent:{} -XX:ReservedCodeCacheSize=4m Hard Redefined",
+            agent.display()
+        ));
+        let profile = record(&workload, "-d 2 -F 4999").profile;
+        expect_whole_and_possible(&mut jdk.bytecode_check(), &profile, "worker");
+        profile.thread("worker").expect(95.0, "are named", |sample| !sample.has("[stale code]"));
+    }
+}

@@ -1,0 +1,130 @@
+//! How recordings begin and end.
+
+use std::{
+    fs,
+    process::Command,
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use jprof_tests::{Jdk, Recording, Workload, jprof, record, wrapped};
+use nix::sys::signal::Signal;
+
+use crate::main_job::reaches_thread_run;
+
+const A_WHILE: Duration = Duration::from_millis(500);
+
+#[test]
+fn a_signal_writes_what_was_collected() {
+    let workload = Jdk::newest().start("Split");
+    for signal in [Signal::SIGINT, Signal::SIGTERM] {
+        let recording = Recording::start(jprof(&format!("-p {}", workload.pid())));
+        sleep(A_WHILE);
+        recording.signal(signal);
+        recording
+            .finish()
+            .profile
+            .expect(50.0, "are in the work", |sample| sample.has("Split.work"));
+    }
+}
+
+#[test]
+fn several_jvms_are_recorded_until_the_last_exits() {
+    let (mut first, second) = (Jdk::all()[0].start("Split"), Jdk::newest().start("Deep 30"));
+    let bystander = Jdk::newest().start("Split");
+    let (first_pid, second_pid) = (first.pid(), second.pid());
+    let recording = Recording::start(jprof(&format!(
+        "-p {first_pid} --pid {second_pid} -p {first_pid} -F 499"
+    )));
+    sleep(A_WHILE);
+    assert!(first.finish());
+    sleep(2 * A_WHILE);
+    // Killed, with no chance to say goodbye.
+    drop(second);
+    let profile = recording.finish().profile;
+    drop(bystander);
+
+    profile
+        .expect(100.0, "are from the two", |sample| [first_pid, second_pid].contains(&sample.pid));
+    let [first, second] =
+        [first_pid, second_pid].map(|pid| profile.only(|sample| sample.pid == pid));
+    first.expect(80.0, "are in Split", |sample| sample.has("Split.work"));
+    second.expect(80.0, "are in Deep", |sample| sample.has("Deep.spin"));
+    assert!(second.count() > first.count() * 3 / 2, "{} and {}", first.count(), second.count());
+}
+
+#[test]
+fn a_jvm_that_is_still_starting_is_waited_for() {
+    for jdk in Jdk::long_term() {
+        // First a shell, then the launcher, then a JVM that is slow to set its heap up.
+        let java = jdk.command("-Xms1g -XX:+AlwaysPreTouch Split");
+        let workload = Workload::spawn(wrapped("env", "sleep 0.2", &java));
+        let profile = record(&workload, "-d 1.5 -F 499").profile;
+        profile.only(|sample| sample.has("Split.round")).expect(
+            100.0,
+            "reach the root",
+            reaches_thread_run,
+        );
+    }
+}
+
+#[test]
+fn a_stopped_jvm_gives_an_empty_profile_and_a_hint() {
+    let workload = Jdk::newest().start("Split");
+    assert!(
+        Command::new("kill")
+            .args(["-STOP", &workload.pid().to_string()])
+            .status()
+            .unwrap()
+            .success()
+    );
+    let run = record(&workload, "-d 300ms");
+    assert_eq!(run.profile.count(), 0);
+    assert!(run.summary.contains("No thread was running"), "{}", run.summary);
+}
+
+#[test]
+fn samples_that_do_not_fit_are_counted_as_lost() {
+    let workload = Jdk::newest().start("-Xint Deep 1500");
+    let recording = Recording::start(jprof(&format!("-p {} -F 999 -d 1.5", workload.pid())));
+    recording.signal(Signal::SIGSTOP);
+    sleep(2 * A_WHILE);
+    recording.signal(Signal::SIGCONT);
+    let summary = recording.finish().summary;
+    let lost: f64 =
+        summary.split("% lost").next().unwrap().rsplit(' ').next().unwrap().parse().unwrap();
+    assert!((20.0..80.0).contains(&lost), "{summary}");
+}
+
+#[test]
+fn killing_jprof_leaves_nothing_behind() {
+    let mut workload = Jdk::newest().start("Split");
+    let recording = Recording::start(jprof(&format!("-p {}", workload.pid())));
+    let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", recording.pid())).unwrap();
+    let details: String =
+        descriptors.filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok()).collect();
+    let ids = |key| {
+        details
+            .lines()
+            .filter_map(|line| line.strip_prefix(key)?.trim().parse().ok())
+            .collect::<Vec<u32>>()
+    };
+    let (programs, maps) = (ids("prog_id:"), ids("map_id:"));
+    let is_loaded = || {
+        aya::programs::loaded_programs().flatten().any(|it| programs.contains(&it.id()))
+            || aya::maps::loaded_maps().flatten().any(|it| maps.contains(&it.id()))
+    };
+    assert!(!programs.is_empty() && is_loaded());
+
+    assert_eq!(recording.kill(), Vec::<std::path::PathBuf>::new());
+    // The kernel frees them after a grace period.
+    let killed = Instant::now();
+    while is_loaded() {
+        assert!(killed.elapsed() < Duration::from_secs(20), "programs or maps stay loaded");
+        sleep(Duration::from_millis(50));
+    }
+    let before = workload.cpu_time();
+    sleep(A_WHILE);
+    assert!(workload.is_running() && workload.cpu_time() > before);
+    assert!(workload.finish());
+}

@@ -1,0 +1,168 @@
+//! The tests that also run in a guest, on older kernels.
+
+use std::{thread::sleep, time::Duration};
+
+use jprof_tests::{Jdk, Profile, Recording, Sample, jprof, record};
+use nix::sys::signal::Signal;
+
+pub const EXACT: &str = "-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
+pub const SPLIT_THREAD: &str = "split-worker-with-a-long-name";
+
+/// The number of the line of Split.java that ends in this comment.
+pub fn split_line(mark: &str) -> i64 {
+    let mut lines = include_str!("../java/Split.java").lines();
+    lines.position(|line| line.ends_with(&format!("// @{mark}"))).unwrap() as i64 + 1
+}
+
+pub fn reaches_thread_run(sample: &Sample) -> bool {
+    sample.root() == "java.lang.Thread.run"
+}
+
+pub fn expect_split(profile: &Profile) {
+    let worker = profile.thread(SPLIT_THREAD);
+    worker.expect(99.0, "reach the root", reaches_thread_run);
+    for (caller, expected) in [("Split.sixty", 60.0), ("Split.thirty", 30.0), ("Split.ten", 10.0)] {
+        let percent = worker.percent(|sample| sample.has(caller));
+        assert!((percent - expected).abs() <= 3.0, "{caller} has {percent:.1}%\n{worker}");
+    }
+}
+
+#[test]
+fn the_program_loads() {
+    let workload = Jdk::newest().start("Split");
+    assert!(record(&workload, "-d 500ms").profile.count() > 0);
+}
+
+#[test]
+fn a_known_split_comes_out_with_its_inlining_and_lines() {
+    for jdk in Jdk::long_term() {
+        let workload = jdk.start(&format!("{EXACT} -Dwarmup=1500 Split"));
+        let run = record(&workload, "-d 4 -F 1499");
+        expect_split(&run.profile);
+        assert!(!run.summary.contains("approximate"), "{}", run.summary);
+        assert!(run.share_walked_again() < 0.1, "the kernel should walk these: {}", run.summary);
+
+        let inside = run.profile.only(|sample| sample.has("Split.scramble"));
+        assert!(inside.count() > run.profile.thread(SPLIT_THREAD).count() / 2, "{}", run.profile);
+        inside.expect(95.0, "show scramble as inlined", |sample| {
+            sample.frames.iter().any(|frame| frame.name == "Split.scramble" && frame.is_inlined)
+        });
+        inside.expect(100.0, "have the right callers and lines", |sample| {
+            let own = sample.frames.iter().filter(|frame| frame.name.starts_with("Split."));
+            let frames: Vec<_> =
+                own.map(|frame| (&frame.name[6..], &*frame.file, frame.line)).collect();
+            let caller = frames[1].0;
+            let marks = [
+                format!("round-{caller}"),
+                format!("{caller}-work"),
+                "work-scramble".into(),
+                "scramble".into(),
+            ];
+            let expected = ["round", caller, "work", "scramble"].into_iter().zip(marks);
+            frames
+                == expected
+                    .map(|(name, mark)| (name, "Split.java", split_line(&mark)))
+                    .collect::<Vec<_>>()
+        });
+    }
+}
+
+#[test]
+fn without_the_flag_physical_frames_are_right_and_the_summary_warns() {
+    for jdk in Jdk::long_term() {
+        let callers = ["sixty", "thirty", "ten"]
+            .map(|it| format!("-XX:CompileCommand=dontinline,Split::{it}"));
+        let workload = jdk.start(&format!("{} -Dwarmup=1500 Split", callers.join(" ")));
+        let run = record(&workload, "-d 3 -F 1499");
+        expect_split(&run.profile);
+        assert!(
+            run.summary.contains("top frame's inlining and line are approximate"),
+            "{}",
+            run.summary
+        );
+    }
+}
+
+pub fn expect_cycle(profile: &Profile, depth: usize) {
+    let cycle = ["Deep.a", "Deep.b", "Deep.c"].into_iter().cycle().take(depth);
+    let expected: Vec<&str> =
+        ["Deep$1.run"].into_iter().chain(cycle).chain(["Deep.spin"]).collect();
+    let worker = profile.thread("deep");
+    worker.expect(99.0, "reach the root", reaches_thread_run);
+    worker.expect(50.0, "are at the bottom", |sample| sample.has("Deep.spin"));
+    worker.only(|sample| sample.has("Deep.spin")).expect(
+        100.0,
+        "match frame for frame",
+        |sample| reaches_thread_run(sample) && sample.java_names().ends_with(&expected),
+    );
+}
+
+#[test]
+fn a_deep_cycle_comes_out_frame_for_frame() {
+    for jdk in Jdk::long_term() {
+        for mode in ["-XX:CompileCommand=dontinline,Deep::spin -Dwarmup=1500", "-Xint"] {
+            let workload = jdk.start(&format!("{mode} Deep 1500"));
+            expect_cycle(&record(&workload, "-d 1.5 -F 199").profile, 1500);
+        }
+    }
+}
+
+#[test]
+fn a_stack_past_the_limit_keeps_its_top_and_says_so() {
+    let workload = Jdk::newest().start("-Xint Deep 3000");
+    let run = record(&workload, "-d 1");
+    run.profile.only(|sample| sample.has("Deep.spin")).expect(
+        100.0,
+        "are truncated at 2,048 frames",
+        |sample| {
+            sample.root() == "[truncated]" && (2040..=2048).contains(&sample.java_names().len())
+        },
+    );
+    assert!(run.summary.contains("cut (truncated "), "{}", run.summary);
+}
+
+#[test]
+fn threads_in_the_kernel_have_their_java_stack_and_kernel_names() {
+    for jdk in Jdk::long_term() {
+        let workload = jdk.start("SystemCalls");
+        let reader = record(&workload, "-d 1 -F 499").profile.thread("reader");
+        reader.expect(99.0, "reach the root", reaches_thread_run);
+        reader.expect(50.0, "go from Java through libjava into the kernel", |sample| {
+            sample.has_in_order(&[
+                "SystemCalls.read",
+                "FileInputStream.readBytes",
+                "readBytes",
+                "entry_SYSCALL_64",
+                "vfs_read",
+            ])
+        });
+    }
+}
+
+pub fn expect_count_matches_cpu_time(
+    jdk: &Jdk,
+    arguments: &str,
+    frequency: u32,
+    time: Duration,
+) -> Profile {
+    let workload = jdk.start(arguments);
+    let recording = Recording::start(jprof(&format!("-p {} -F {frequency}", workload.pid())));
+    let before = workload.cpu_time();
+    sleep(time);
+    let used = (workload.cpu_time() - before).as_secs_f64();
+    recording.signal(Signal::SIGINT);
+    let profile = recording.finish().profile;
+    let counted = profile.count() as f64 / f64::from(frequency);
+    let weighed = profile.samples.iter().map(|sample| sample.nanoseconds).sum::<u64>() as f64 / 1e9;
+    println!("{frequency} Hz: {counted:.3} s in samples, {used:.3} s of CPU time");
+    assert!((counted / used - 1.0).abs() <= 0.05);
+    assert!((weighed / counted - 1.0).abs() <= 0.001, "the weights add up to {weighed} s");
+    profile
+}
+
+#[test]
+fn the_count_matches_cpu_time() {
+    for jdk in Jdk::long_term() {
+        expect_count_matches_cpu_time(&jdk, "Split", 99, Duration::from_secs(3));
+    }
+}

@@ -1,0 +1,151 @@
+//! Libraries: their unwinding, their symbols, and their place among Java frames.
+
+use std::{fs, path::Path, thread::sleep, time::Duration};
+
+use jprof_tests::{Jdk, Profile, Recording, Workload, classes, jprof, record, run};
+use nix::sys::signal::Signal;
+
+use crate::main_job::reaches_thread_run;
+
+const TWICE_DOWN_AND_UP: [&str; 10] = [
+    "Callbacks.down",
+    "Java_Callbacks_down",
+    "native_middle",
+    "JavaCalls::call_helper",
+    "Callbacks.back",
+    "Callbacks.down",
+    "Java_Callbacks_down",
+    "native_middle",
+    "Callbacks.back",
+    "Split.work",
+];
+
+/// Has the library loaded, and deleted, once the recording is under way.
+fn record_callbacks(jdk: &Jdk, options: &str) -> Profile {
+    let mut workload = Workload::spawn(jdk.command(&format!("{options} Callbacks")));
+    workload.wait_for("waiting");
+    let recording = Recording::start(jprof(&format!("-p {} -F 2999", workload.pid())));
+    workload.prod();
+    workload.wait_for("ready");
+    sleep(Duration::from_millis(500));
+    recording.signal(Signal::SIGINT);
+    recording.finish().profile.thread("worker")
+}
+
+#[test]
+fn java_to_native_to_java_is_one_stack_in_order() {
+    for jdk in Jdk::long_term() {
+        // The second has no .eh_frame for its functions.
+        for library in ["callbacks", "callbacks-bare"] {
+            let worker = record_callbacks(&jdk, &format!("-Dlibrary={library}"));
+            worker.expect(99.9, "reach the root", reaches_thread_run);
+            worker
+                .only(|sample| sample.has("Split.work"))
+                .expect(99.0, "are in order", |sample| sample.has_in_order(&TWICE_DOWN_AND_UP));
+            worker.only(|sample| sample.has("native_spin")).expect(
+                99.0,
+                "have their C callers",
+                |sample| {
+                    sample.has_in_order(&[
+                        "Callbacks.down",
+                        "Java_Callbacks_down",
+                        "native_middle",
+                        "native_spin",
+                    ])
+                },
+            );
+        }
+    }
+}
+
+#[test]
+fn foreign_calls_and_class_initialisers_are_in_order() {
+    for jdk in Jdk::long_term() {
+        let profile = record(&jdk.start("Hard Hard$Loading"), "-d 700ms -F 4999").profile;
+        profile.only(|sample| sample.has_part("Copy0") && sample.has_part(".<clinit>")).expect(
+            99.0,
+            "are in order",
+            |sample| {
+                sample.has_in_order(&[
+                    "Thread.run",
+                    "Generated.define",
+                    "InstanceKlass::initialize_impl",
+                    "call_stub",
+                    ".<clinit>",
+                ])
+            },
+        );
+        if jdk.version >= 22 {
+            let workload = jdk.start("Hard Foreign");
+            let profile = record(&workload, "-d 500ms -F 1999").profile;
+            profile.only(|sample| sample.has("Foreign.back")).expect(
+                99.0,
+                "are in order",
+                |sample| {
+                    sample.has_in_order(&[
+                        "Thread.run",
+                        "Foreign.run",
+                        "call_back",
+                        "upcall_stub",
+                        "Foreign.back",
+                    ])
+                },
+            );
+        }
+    }
+}
+
+#[test]
+fn stubs_have_their_own_names_and_the_vdso_its_callers() {
+    for jdk in Jdk::long_term() {
+        let worker =
+            record(&jdk.start("Hard Hard$Intrinsics"), "-d 700ms -F 9973").profile.thread("worker");
+        assert!(worker.percent(|sample| sample.has("jbyte_disjoint_arraycopy")) > 0.0, "{worker}");
+        let in_vdso = worker
+            .only(|sample| sample.frames.iter().any(|it| it.library.as_deref() == Some("[vdso]")));
+        in_vdso.expect(99.0, "come from nanoTime", |sample| {
+            sample.has_in_order(&["Thread.run", "Workload$1.run", "os::javaTimeNanos"])
+        });
+    }
+}
+
+#[test]
+fn a_stripped_libjvm_loses_names_but_no_stacks_and_a_debug_link_restores_them() {
+    let folder = tempfile::tempdir().unwrap();
+    let jdk = Jdk::newest().copy(folder.path());
+    let library = jdk.home.join("lib/server/libjvm.so").display().to_string();
+    let symbols = folder.path().join("libjvm.debug").display().to_string();
+    run(&format!("objcopy --only-keep-debug {library} {symbols}"));
+    run(&format!("objcopy --strip-all --remove-section=.gnu_debuglink {library}"));
+    run(&format!("objcopy --add-gnu-debuglink={symbols} {library}"));
+    let worker = |case: &str| {
+        let worker = record(&jdk.start(case), "-d 700ms -F 9973").profile.thread("worker");
+        worker.expect(99.9, "reach the root", reaches_thread_run);
+        worker
+    };
+    worker("-XX:-Inline Hard Hard$Throwing");
+    worker("-Xint Hard Hard$Handles");
+    let stripped = worker("Hard Hard$Intrinsics");
+    assert!(stripped.percent(|sample| sample.has_part("libjvm.so+0x")) > 0.0, "{stripped}");
+    assert!(stripped.percent(|sample| sample.has_part("StubRoutines")) > 10.0, "{stripped}");
+
+    fs::rename(&symbols, Path::new(&library).with_file_name("libjvm.debug")).unwrap();
+    let restored = worker("Hard Hard$Intrinsics");
+    for name in ["os::javaTimeNanos", "jbyte_disjoint_arraycopy"] {
+        assert!(restored.percent(|sample| sample.has(name)) > 0.0, "no {name}:\n{restored}");
+    }
+}
+
+#[test]
+fn mini_debug_info_gives_names() {
+    let folder = tempfile::tempdir().unwrap();
+    let (original, place) = (classes().join("libcallbacks.so"), folder.path().display());
+    run(&format!("objcopy --only-keep-debug {} {place}/mini", original.display()));
+    run(&format!("xz {place}/mini"));
+    run(&format!(
+        "objcopy --strip-all --add-section .gnu_debugdata={place}/mini.xz {} {place}/libcallbacks.so",
+        original.display()
+    ));
+    let worker = record_callbacks(&Jdk::newest(), &format!("-Djava.library.path={place}"));
+    worker.expect(50.0, "name a static function", |sample| sample.has("native_middle"));
+}

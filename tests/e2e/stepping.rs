@@ -1,0 +1,44 @@
+//! The unwinder at every instruction.
+
+use jprof_tests::{Jdk, cases, stepper::step};
+
+fn expect_right_everywhere(instructions: usize) {
+    let (mut checked, mut failures) = (0, Vec::new());
+    for jdk in Jdk::long_term() {
+        let plain = cases::on(&jdk).map(|case| case.arguments.to_owned());
+        let barriers = jdk
+            .collectors()
+            .into_iter()
+            .map(|(_, flags)| format!("{flags} -Xmx64m Hard Hard$Barriers"));
+        for arguments in plain.chain(barriers) {
+            let report = step(&jdk, &format!("-Dwarmup=400 {arguments}"), instructions, |_| {});
+            print!("{report}");
+            checked += report.checked;
+            if report.wrong_count() > 0 {
+                failures.push(format!("{jdk}, {arguments}: {report}"));
+            }
+        }
+    }
+    println!("checked {checked} instructions");
+    assert!(failures.is_empty(), "{}", failures.concat());
+}
+
+#[test]
+fn short_run() {
+    expect_right_everywhere(3_000);
+}
+
+#[test]
+#[ignore = "takes some minutes; run it with `cargo xtask step`"]
+fn long_run() {
+    expect_right_everywhere(60_000);
+}
+
+#[test]
+fn a_dropped_or_misplaced_frame_is_noticed() {
+    let arguments = "-XX:-Inline Hard Hard$Calls";
+    let dropped = step(&Jdk::newest(), arguments, 500, |frames| _ = frames.remove(1));
+    assert_eq!(dropped.wrong_count(), 500);
+    let swapped = step(&Jdk::newest(), arguments, 500, |frames| frames.swap(1, 2));
+    assert!(swapped.wrong_count() > 250, "{swapped}");
+}

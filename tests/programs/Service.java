@@ -1,0 +1,41 @@
+package service;
+
+import java.io.IOException;
+import java.io.InputStream;
+import java.io.UncheckedIOException;
+import java.net.URI;
+import java.net.URL;
+import java.util.List;
+import java.util.stream.IntStream;
+import org.springframework.boot.SpringApplication;
+import org.springframework.boot.autoconfigure.SpringBootApplication;
+import org.springframework.web.bind.annotation.GetMapping;
+import org.springframework.web.bind.annotation.PathVariable;
+import org.springframework.web.bind.annotation.RestController;
+
+/** A Spring Boot service on loopback, under load from a thread of its own. */
+@SpringBootApplication
+@RestController
+public class Service {
+    public record Item(int id, String name, double price) {}
+
+    @GetMapping("/items/{count}")
+    public List<Item> items(@PathVariable("count") int count) {
+        return IntStream.range(0, count).mapToObj(id -> new Item(id, "item " + id, id * 1.25)).toList();
+    }
+
+    public static void main(String[] args) throws Exception {
+        String[] quiet = {"--server.address=127.0.0.1", "--server.port=0", "--logging.level.root=off"};
+        String port = SpringApplication.run(Service.class, quiet).getEnvironment().getProperty("local.server.port");
+        URL items = URI.create("http://127.0.0.1:" + port + "/items/50").toURL();
+        Runnable request = () -> {
+            try (InputStream body = items.openStream()) {
+                body.readAllBytes();
+            } catch (IOException e) {
+                throw new UncheckedIOException(e);
+            }
+        };
+        // A class in a package cannot name one outside any.
+        Class.forName("Workload").getMethod("run", String.class, Runnable.class).invoke(null, "worker", request);
+    }
+}

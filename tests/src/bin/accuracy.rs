@@ -1,0 +1,161 @@
+//! `cargo xtask accuracy`: the shares of whole and of impossible stacks, beside async-profiler's.
+
+use std::{collections::BTreeMap, fs, thread::sleep, time::Duration};
+
+use jprof_tests::{BytecodeCheck, Frame, Jdk, Profile, Sample, cases, record};
+
+/// Primes, so that no workload's own rhythm is in step with them.
+const SMALL: Pace = Pace { hertz: 4999, time: Duration::from_millis(700) };
+const REAL: Pace = Pace { hertz: 1999, time: Duration::from_secs(3) };
+
+/// Each real program, and the oldest JDK that it runs on.
+const PROGRAMS: [(&str, &str, u32); 3] =
+    [("H2", "Database", 8), ("Lucene", "Search", 11), ("Spring Boot", "service.Service", 17)];
+/// The threads that run the program, as opposed to the JVM's own.
+const THREADS: [&str; 3] = ["worker", "javac", "http-nio"];
+const ROOTS: [&str; 2] =
+    ["java.lang.Thread.run", "org.apache.tomcat.util.threads.TaskThread$WrappingRunnable.run"];
+
+#[derive(Clone, Copy)]
+struct Pace {
+    hertz: u32,
+    time: Duration,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Score {
+    samples: u64,
+    whole: u64,
+    impossible: u64,
+}
+
+impl Score {
+    fn of(profile: &Profile, check: &mut BytecodeCheck, is_explained: bool) -> Self {
+        let own =
+            profile.only(|sample| THREADS.iter().any(|name| sample.thread_name.starts_with(name)));
+        let (cut, impossible) =
+            (own.only(|sample| !ROOTS.contains(&sample.root())), check.impossible(&own));
+        if is_explained {
+            eprint!("{cut}{impossible}");
+        }
+        Self {
+            samples: own.count(),
+            whole: own.count() - cut.count(),
+            impossible: impossible.count(),
+        }
+    }
+
+    fn add(&mut self, other: Self) {
+        self.samples += other.samples;
+        self.whole += other.whole;
+        self.impossible += other.impossible;
+    }
+
+    fn cells(self) -> String {
+        let percent = |count| 100.0 * count as f64 / self.samples as f64;
+        format!("{:.3}% | {:.3}%", percent(self.whole), percent(self.impossible))
+    }
+}
+
+type Totals = BTreeMap<String, [Score; 2]>;
+
+fn main() {
+    let filters: Vec<String> = std::env::args().skip(1).collect();
+    let [mut by_workload, mut by_jdk, mut by_collector] = [(); 3].map(|()| Totals::new());
+    header("Run");
+    for jdk in Jdk::long_term() {
+        let mut check = jdk.bytecode_check();
+        let sources = tempfile::tempdir().unwrap();
+        let small = cases::on(&jdk).map(|case| (case.name, case.arguments.to_owned(), SMALL));
+        let javac = (
+            "javac, warming up",
+            format!("-Dwarmup=0 {}", jdk.javac_arguments(sources.path())),
+            REAL,
+        );
+        let real = PROGRAMS
+            .iter()
+            .filter(|it| jdk.version >= it.2)
+            .map(|it| (it.0, it.1.to_owned(), REAL));
+        let workloads: Vec<_> = small.chain([javac]).chain(real).collect();
+        for (collector, flags) in jdk.collectors() {
+            for (name, arguments, pace) in &workloads {
+                let title = format!("{jdk}, {collector}, {name}");
+                if !filters.iter().all(|filter| title.contains(filter)) {
+                    continue;
+                }
+                let arguments = format!("{flags} {arguments}");
+                let ours = Score::of(&with_jprof(&jdk, &arguments, *pace), &mut check, true);
+                let scores = [
+                    ours,
+                    Score::of(&with_async_profiler(&jdk, &arguments, *pace), &mut check, false),
+                ];
+                row(&title, &scores);
+                let groups = [
+                    (&mut by_workload, name.to_string()),
+                    (&mut by_jdk, format!("JDK {:2}", jdk.version)),
+                    (&mut by_collector, collector.into()),
+                ];
+                for (totals, key) in groups {
+                    totals
+                        .entry(key)
+                        .or_default()
+                        .iter_mut()
+                        .zip(scores)
+                        .for_each(|(sum, score)| sum.add(score));
+                }
+            }
+        }
+    }
+    for (title, totals) in [("Workload", by_workload), ("JDK", by_jdk), ("Collector", by_collector)]
+    {
+        header(title);
+        totals.iter().for_each(|(name, scores)| row(name, scores));
+    }
+}
+
+fn header(title: &str) {
+    println!(
+        "\n| {title} | Samples | jprof whole | jprof impossible | async-profiler whole | async-profiler impossible |"
+    );
+    println!("|---|--:|--:|--:|--:|--:|");
+}
+
+fn row(title: &str, [ours, theirs]: &[Score; 2]) {
+    println!("| {title} | {} | {} | {} |", ours.samples, ours.cells(), theirs.cells());
+}
+
+fn with_jprof(jdk: &Jdk, arguments: &str, pace: Pace) -> Profile {
+    let workload = jprof_tests::Workload::start(jdk.command(arguments));
+    record(&workload, &format!("-d {}ms -F {}", pace.time.as_millis(), pace.hertz)).profile
+}
+
+/// In a JVM of its own, loaded at the moment at which jprof would attach, with its defaults.
+fn with_async_profiler(jdk: &Jdk, arguments: &str, pace: Pace) -> Profile {
+    let interval = 1_000_000_000 / pace.hertz;
+    let options = format!("-DasyncProfiler=start,event=cpu,threads,interval={interval}");
+    let mut workload = jprof_tests::Workload::start(jdk.command(&format!("{options} {arguments}")));
+    sleep(pace.time);
+    workload.finish();
+    // A JVM that crashes leaves no file, and then no samples.
+    let text = fs::read_to_string(workload.folder().join("peer.collapsed")).unwrap_or_default();
+    Profile { samples: text.lines().map(peer_sample).collect() }
+}
+
+/// `[thread tid=1];java/lang/Thread.run_[0];write 7`, where a digit, i or j marks Java.
+fn peer_sample(line: &str) -> Sample {
+    let (stack, count) = line.rsplit_once(' ').unwrap();
+    let (thread, stack) = stack.split_once("];").unwrap_or((stack, "[no frames]"));
+    let frame = |text: &str| match text.rsplit_once("_[").filter(|(_, mark)| *mark != "k]") {
+        Some((name, _)) => {
+            Frame { name: name.replace('/', "."), line: Frame::NO_LINES, ..Frame::default() }
+        }
+        None => Frame { name: text.into(), library: Some(String::new()), ..Frame::default() },
+    };
+    let frames = stack.split(';').map(frame).collect();
+    Sample {
+        frames,
+        count: count.parse().unwrap(),
+        thread_name: thread[1..].into(),
+        ..Sample::default()
+    }
+}

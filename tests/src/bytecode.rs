@@ -1,0 +1,146 @@
+//! Checks a profile against class files: each Java caller must, on its line, invoke its callee.
+
+use std::{
+    collections::HashMap,
+    io::{Read, Write},
+    process::{Child, Command, Stdio},
+};
+
+use cafebabe::{
+    MethodInfo,
+    attributes::{AttributeData, CodeData},
+    bytecode::Opcode,
+};
+
+use crate::{Frame, Profile, Sample};
+
+/// The frames by which the VM or native code enters Java. Whatever called them, no invoke did.
+const UPCALLS: [&str; 3] = ["call_stub", "StubRoutines", "upcall_stub"];
+const METHOD_HANDLES: &str = "java.lang.invoke.";
+
+enum Callee {
+    Named(String),
+    /// An `invokedynamic`, or a call of a method handle: it goes to the JDK's linkage code.
+    Linked,
+    /// The last step of that linkage, which can go anywhere.
+    Any,
+}
+
+/// The invokes of a class, by the name of the method that holds them. Zero stands for no line.
+type Invokes = HashMap<String, Vec<(i64, Callee)>>;
+
+pub struct BytecodeCheck {
+    /// Serves class files from the JDK and class path that were profiled.
+    server: Child,
+    /// `None` for a class that was generated at run time.
+    classes: HashMap<String, Option<Invokes>>,
+}
+
+impl BytecodeCheck {
+    /// `java` runs `ClassFiles`.
+    pub fn new(mut java: Command) -> Self {
+        let server = java.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        Self { server, classes: HashMap::new() }
+    }
+
+    /// The samples that hold a call that the bytecode cannot make, each cut off after that call.
+    pub fn impossible(&mut self, profile: &Profile) -> Profile {
+        let cut = |sample: &Sample| {
+            let callee = self.first_impossible_callee(&sample.frames)?;
+            Some(Sample { frames: sample.frames[..=callee].to_vec(), ..sample.clone() })
+        };
+        Profile { samples: profile.samples.iter().filter_map(cut).collect() }
+    }
+
+    fn first_impossible_callee(&mut self, frames: &[Frame]) -> Option<usize> {
+        let mut caller = None;
+        frames.iter().position(|frame| {
+            if frame.library.is_some() || UPCALLS.iter().any(|stub| frame.name.starts_with(stub)) {
+                caller = None;
+            }
+            frame.is_java()
+                && caller.replace(frame).is_some_and(|caller| !self.can_call(caller, frame))
+        })
+    }
+
+    fn can_call(&mut self, caller: &Frame, callee: &Frame) -> bool {
+        let (class, method) = caller.name.rsplit_once('.').unwrap();
+        let callee_method = callee.name.rsplit_once('.').unwrap().1;
+        let Some(invokes) = self.invokes(class) else { return true };
+        // A method that is not in the file was added as the class was loaded.
+        let Some(invokes) = invokes.get(method) else { return true };
+        let on_the_line = invokes
+            .iter()
+            .filter(|(line, _)| caller.line == Frame::NO_LINES || *line == caller.line);
+        on_the_line.into_iter().any(|(_, invoked)| match invoked {
+            Callee::Named(name) => name == callee_method,
+            Callee::Linked => callee.name.starts_with(METHOD_HANDLES),
+            Callee::Any => true,
+        })
+    }
+
+    fn invokes(&mut self, class: &str) -> Option<&Invokes> {
+        let server = &mut self.server;
+        let read = || {
+            writeln!(server.stdin.as_mut().unwrap(), "{class}").unwrap();
+            let (output, mut length) = (server.stdout.as_mut().unwrap(), [0; 4]);
+            output.read_exact(&mut length).unwrap();
+            let mut bytes = vec![0; u32::from_be_bytes(length) as usize];
+            output.read_exact(&mut bytes).unwrap();
+            (!bytes.is_empty()).then(|| invokes_of(class, &bytes))
+        };
+        self.classes.entry(class.to_owned()).or_insert_with(read).as_ref()
+    }
+}
+
+impl Drop for BytecodeCheck {
+    fn drop(&mut self) {
+        let _ = self.server.wait();
+    }
+}
+
+fn invokes_of(class: &str, bytes: &[u8]) -> Invokes {
+    let file = cafebabe::parse_class(bytes).unwrap_or_else(|error| panic!("{class}: {error}"));
+    let mut invokes = Invokes::new();
+    for method in &file.methods {
+        let calls = invokes.entry(method.name.to_string()).or_default();
+        let Some(code) = code_of(method) else { continue };
+        for (index, opcode) in &code.bytecode.as_ref().unwrap().opcodes {
+            calls.extend(callee_of(opcode).map(|callee| (line_at(code, *index), callee)));
+        }
+    }
+    invokes
+}
+
+fn code_of<'a>(method: &'a MethodInfo<'a>) -> Option<&'a CodeData<'a>> {
+    method.attributes.iter().find_map(|attribute| match &attribute.data {
+        AttributeData::Code(code) => Some(code),
+        _ => None,
+    })
+}
+
+fn callee_of(opcode: &Opcode<'_>) -> Option<Callee> {
+    let member = match opcode {
+        Opcode::Invokedynamic(_) => return Some(Callee::Linked),
+        Opcode::Invokeinterface(member, _)
+        | Opcode::Invokespecial(member)
+        | Opcode::Invokestatic(member)
+        | Opcode::Invokevirtual(member) => member,
+        _ => return None,
+    };
+    let name = &member.name_and_type.name;
+    Some(match member.class_name.strip_prefix("java/lang/invoke/") {
+        Some("MethodHandle") if name == "invokeBasic" || name.starts_with("linkTo") => Callee::Any,
+        Some("MethodHandle" | "VarHandle") => Callee::Linked,
+        _ => Callee::Named(name.to_string()),
+    })
+}
+
+fn line_at(code: &CodeData<'_>, index: usize) -> i64 {
+    let entries = code.attributes.iter().flat_map(|attribute| match &attribute.data {
+        AttributeData::LineNumberTable(entries) => entries.as_slice(),
+        _ => &[],
+    });
+    let before = entries.filter(|entry| usize::from(entry.start_pc) <= index);
+    before.max_by_key(|entry| entry.start_pc).map_or(0, |entry| entry.line_number.into())
+}

@@ -1,0 +1,127 @@
+//! The JDKs under test.
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use crate::{BytecodeCheck, Workload, run, setting};
+
+const LONG_TERM: [u32; 5] = [8, 11, 17, 21, 25];
+
+/// The compiled workloads.
+pub fn classes() -> PathBuf {
+    setting("JPROF_TEST_CLASSES").into()
+}
+
+#[derive(Clone, Debug)]
+pub struct Jdk {
+    pub version: u32,
+    pub home: PathBuf,
+}
+
+impl Jdk {
+    /// Oldest first. The task that runs the tests has said which it lacks.
+    pub fn all() -> Vec<Self> {
+        let parse = |entry: &str| {
+            let (version, home) = entry.split_once('=').unwrap();
+            Self { version: version.parse().unwrap(), home: home.into() }
+        };
+        setting("JPROF_TEST_JDKS").split(':').map(parse).collect()
+    }
+
+    /// Falls back on the others, so that no test ever runs on none.
+    pub fn long_term() -> Vec<Self> {
+        let (long_term, others): (Vec<_>, _) =
+            Self::all().into_iter().partition(|jdk| LONG_TERM.contains(&jdk.version));
+        if long_term.is_empty() { others } else { long_term }
+    }
+
+    pub fn newest() -> Self {
+        Self::all().pop().unwrap()
+    }
+
+    /// The flags for each collector that this JDK has.
+    pub fn collectors(&self) -> Vec<(&'static str, &'static str)> {
+        let all = [
+            ("G1", "-XX:+UseG1GC"),
+            ("Parallel", "-XX:+UseParallelGC"),
+            ("Serial", "-XX:+UseSerialGC"),
+            ("ZGC", "-XX:+UnlockExperimentalVMOptions -XX:+UseZGC"),
+            ("generational ZGC", "-XX:+UseZGC -XX:+ZGenerational"),
+            ("Shenandoah", "-XX:+UnlockExperimentalVMOptions -XX:+UseShenandoahGC"),
+        ];
+        let is_accepted = |flags: &str| {
+            let output = self.command(&format!("{flags} -version")).output().unwrap();
+            output.status.success()
+                && !String::from_utf8_lossy(&output.stderr).contains("Ignoring option")
+        };
+        all.into_iter().filter(|(_, flags)| is_accepted(flags)).collect()
+    }
+
+    /// `java`, with the workloads on its class path and arguments separated by spaces.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(self.home.join("bin/java"));
+        let classes = classes().display().to_string();
+        // JDK 8 keeps javac in a jar of its own.
+        let tools = self.home.join("lib/tools.jar").display().to_string();
+        command.args([
+            "-cp",
+            &format!("{classes}:{tools}:{classes}/programs:{classes}/programs/lib/*"),
+            &format!("-Djava.library.path={classes}"),
+        ]);
+        command.args((self.version >= 22).then_some("--enable-native-access=ALL-UNNAMED"));
+        command.args(arguments.split_whitespace());
+        command
+    }
+
+    /// The folder that holds the JDK and all that it links to. conda's has the JDK within it.
+    pub fn prefix(&self) -> &Path {
+        self.home
+            .ancestors()
+            .find(|folder| folder.join("conda-meta").exists())
+            .unwrap_or(&self.home)
+    }
+
+    /// One that a test may damage.
+    pub fn copy(&self, folder: &Path) -> Self {
+        let home = folder.join("jdk");
+        run(&format!("cp -r {}/. {}", self.home.display(), home.display()));
+        Self { home, ..*self }
+    }
+
+    /// For the classes of this JDK and of the workloads.
+    pub fn bytecode_check(&self) -> BytecodeCheck {
+        BytecodeCheck::new(self.command("ClassFiles"))
+    }
+
+    /// The arguments that make javac compile this JDK's own `java.time`, unpacked into `folder`.
+    pub fn javac_arguments(&self, folder: &Path) -> String {
+        let (archive, module) =
+            if self.version == 8 { ("src.zip", "") } else { ("lib/src.zip", "java.base/") };
+        let package = format!("{module}java/time");
+        let mut unpack = Command::new(self.home.join("bin/jar"));
+        unpack.arg("xf").arg(self.home.join(archive)).arg(&package).current_dir(folder);
+        assert!(unpack.status().unwrap().success(), "install the sources of {self}");
+        let files = folder
+            .join(package)
+            .read_dir()
+            .unwrap()
+            .map(|entry| entry.unwrap().path().display().to_string());
+        let files: Vec<_> = files.filter(|path| path.ends_with(".java")).collect();
+        let patch = format!("--patch-module java.base={}", folder.join(module).display());
+        format!("Compile {} {}", if self.version == 8 { "" } else { &patch }, files.join(" "))
+    }
+
+    pub fn start(&self, arguments: &str) -> Workload {
+        println!("{self}: {arguments:.160}");
+        Workload::start(self.command(arguments))
+    }
+}
+
+impl fmt::Display for Jdk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "JDK {}", self.version)
+    }
+}

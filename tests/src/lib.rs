@@ -1,0 +1,23 @@
+//! What the end-to-end tests and the accuracy benchmark share. `cargo xtask test` sets it all up.
+
+mod bytecode;
+pub mod cases;
+mod jdk;
+mod profile;
+mod programs;
+mod recording;
+pub mod stepper;
+mod workload;
+
+pub use self::{
+    bytecode::BytecodeCheck,
+    jdk::{Jdk, classes},
+    profile::{Frame, Profile, Sample},
+    programs::{run, wrapped},
+    recording::{Finished, Recording, jprof, record},
+    workload::Workload,
+};
+
+fn setting(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set; run `cargo xtask test`"))
+}

@@ -1,0 +1,180 @@
+//! A pprof file, read back as plain stacks.
+
+use std::{collections::HashMap, fmt, fs::File, io::Read, path::Path};
+
+use flate2::read::GzDecoder;
+use jprof_proto::pprof;
+use prost::Message;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Frame {
+    pub name: String,
+    pub file: String,
+    pub line: i64,
+    pub is_inlined: bool,
+    /// The path of a native frame's library.
+    pub library: Option<String>,
+}
+
+impl Frame {
+    /// The line of a frame from a profiler that gives none.
+    pub const NO_LINES: i64 = -1;
+
+    /// Stubs, markers and kernel functions have no dot before a method's name.
+    pub fn is_java(&self) -> bool {
+        self.library.is_none()
+            && self.name.contains('.')
+            && !self.name.contains(' ')
+            && !self.name.starts_with('[')
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Sample {
+    /// Root first.
+    pub frames: Vec<Frame>,
+    pub count: u64,
+    pub nanoseconds: u64,
+    pub thread_name: String,
+    pub thread_id: u32,
+    pub pid: u32,
+}
+
+impl Sample {
+    pub fn names(&self) -> Vec<&str> {
+        self.frames.iter().map(|frame| &*frame.name).collect()
+    }
+
+    pub fn java_names(&self) -> Vec<&str> {
+        self.frames.iter().filter(|frame| frame.is_java()).map(|frame| &*frame.name).collect()
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.frames.iter().any(|frame| frame.name == name)
+    }
+
+    pub fn has_part(&self, part: &str) -> bool {
+        self.frames.iter().any(|frame| frame.name.contains(part))
+    }
+
+    /// Whether frames whose names contain `parts` come in this order, from the root.
+    pub fn has_in_order(&self, parts: &[&str]) -> bool {
+        let mut frames = self.frames.iter();
+        parts.iter().all(|part| frames.any(|frame| frame.name.contains(part)))
+    }
+
+    pub fn root(&self) -> &str {
+        &self.frames[0].name
+    }
+
+    /// Whether it begins where the C library starts a thread.
+    pub fn starts_natively(&self) -> bool {
+        self.frames[0].library.as_ref().is_some_and(|path| path.contains("/libc"))
+    }
+
+    pub fn is_cut(&self) -> bool {
+        self.root().starts_with("[unknown") || self.root() == "[truncated]"
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Profile {
+    pub samples: Vec<Sample>,
+}
+
+impl Profile {
+    pub fn read(path: &Path) -> Self {
+        let mut bytes = Vec::new();
+        GzDecoder::new(File::open(path).unwrap()).read_to_end(&mut bytes).unwrap();
+        let file = pprof::Profile::decode(&*bytes).unwrap();
+        let text = |index: i64| file.string_table[index as usize].clone();
+        let functions: HashMap<_, _> = file.function.iter().map(|it| (it.id, it)).collect();
+        let mappings: HashMap<_, _> = file.mapping.iter().skip(1).map(|it| (it.id, it)).collect();
+        let frames_of = |location: &pprof::Location| {
+            let frames = location.line.iter().rev().enumerate().map(|(depth, line)| Frame {
+                name: text(functions[&line.function_id].name),
+                file: text(functions[&line.function_id].filename),
+                line: line.line,
+                is_inlined: depth > 0,
+                library: mappings.get(&location.mapping_id).map(|it| text(it.filename)),
+            });
+            (location.id, frames.collect::<Vec<_>>())
+        };
+        let locations: HashMap<_, _> = file.location.iter().map(frames_of).collect();
+        let samples = file.sample.iter().map(|sample| {
+            let label =
+                |key: &str| sample.label.iter().find(|label| text(label.key) == key).unwrap();
+            Sample {
+                frames: sample
+                    .location_id
+                    .iter()
+                    .rev()
+                    .flat_map(|id| locations[id].clone())
+                    .collect(),
+                count: sample.value[0] as u64,
+                nanoseconds: sample.value[1] as u64,
+                thread_name: text(label("thread_name").text),
+                thread_id: label("thread_id").number as u32,
+                pid: label("pid").number as u32,
+            }
+        });
+        Self { samples: samples.collect() }
+    }
+
+    pub fn count(&self) -> u64 {
+        self.samples.iter().map(|sample| sample.count).sum()
+    }
+
+    pub fn only(&self, keep: impl Fn(&Sample) -> bool) -> Self {
+        Self { samples: self.samples.iter().filter(|sample| keep(sample)).cloned().collect() }
+    }
+
+    pub fn thread(&self, name: &str) -> Self {
+        self.only(|sample| sample.thread_name == name)
+    }
+
+    /// Not a number for an empty profile, so that every comparison with it fails.
+    pub fn percent(&self, test: impl Fn(&Sample) -> bool) -> f64 {
+        let passing = self.samples.iter().filter(|sample| test(sample)).map(|sample| sample.count);
+        100.0 * passing.sum::<u64>() as f64 / self.count() as f64
+    }
+
+    /// On failure, shows the samples that did not pass.
+    #[track_caller]
+    pub fn expect(&self, at_least: f64, what: &str, test: impl Fn(&Sample) -> bool) {
+        let percent = self.percent(&test);
+        assert!(
+            percent >= at_least,
+            "{percent:.3}% of {} samples {what}, and not {at_least}%. The others:\n{}",
+            self.count(),
+            self.only(|sample| !test(sample)),
+        );
+    }
+}
+
+/// The commonest stacks, with the middle of deep ones left out.
+impl fmt::Display for Profile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut counts: HashMap<String, u64> = HashMap::new();
+        for sample in &self.samples {
+            let spell = |frame: &Frame| {
+                if frame.line > 0 {
+                    format!("{}:{}", frame.name, frame.line)
+                } else {
+                    frame.name.clone()
+                }
+            };
+            let mut names: Vec<_> = sample.frames.iter().map(spell).collect();
+            if names.len() > 14 {
+                let note = format!("({} more)", names.len() - 13);
+                names.splice(4..names.len() - 9, [note]);
+            }
+            *counts
+                .entry(format!("[{}] {}", sample.thread_name, names.join(" > ")))
+                .or_default() += sample.count;
+        }
+        let mut counts: Vec<_> = counts.into_iter().map(|(stack, count)| (count, stack)).collect();
+        counts.sort_by(|a, b| b.cmp(a));
+        counts.iter().take(12).try_for_each(|(count, stack)| writeln!(f, "{count:6} {stack}"))
+    }
+}

@@ -1,0 +1,91 @@
+//! A running Java program, which ends with the test that started it.
+
+use std::{
+    fs,
+    io::{BufRead, BufReader, Write},
+    path::Path,
+    process::{Child, ChildStdout, Command, Stdio},
+    time::Duration,
+};
+
+use nix::{
+    time::{clock_getcpuclockid, clock_gettime},
+    unistd::Pid,
+};
+use tempfile::TempDir;
+
+pub struct Workload {
+    child: Child,
+    output: BufReader<ChildStdout>,
+    folder: TempDir,
+}
+
+impl Workload {
+    pub fn start(command: Command) -> Self {
+        let mut workload = Self::spawn(command);
+        workload.wait_for("ready");
+        workload
+    }
+
+    pub fn spawn(mut command: Command) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        command.current_dir(&folder).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        let output = BufReader::new(child.stdout.take().unwrap());
+        Self { child, output, folder }
+    }
+
+    /// Returns the rest of the first line that begins with `start`.
+    pub fn wait_for(&mut self, start: &str) -> String {
+        let mut lines = (&mut self.output).lines().map(Result::unwrap);
+        let rest = lines.find_map(|line| Some(line.strip_prefix(start)?.to_owned()));
+        rest.unwrap_or_else(|| panic!("the workload ended without saying {start:?}"))
+    }
+
+    /// Sends it one byte.
+    pub fn prod(&mut self) {
+        self.child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// The pid of the process that this one started, as a wrapper does.
+    pub fn child_pid(&self) -> u32 {
+        let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.pid()));
+        children.unwrap().trim().parse().unwrap()
+    }
+
+    /// The id of the thread that runs the task, which must have been started with `-DtellThread`.
+    pub fn worker_id(&self) -> u32 {
+        fs::read_to_string(self.folder().join("thread")).unwrap().parse().unwrap()
+    }
+
+    /// Of all its threads, those that have ended too.
+    pub fn cpu_time(&self) -> Duration {
+        clock_gettime(clock_getcpuclockid(Pid::from_raw(self.pid() as i32)).unwrap())
+            .unwrap()
+            .into()
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
+    /// Asks it to exit, and returns whether it did so with success.
+    pub fn finish(&mut self) -> bool {
+        self.child.wait().unwrap().success()
+    }
+}
+
+impl Drop for Workload {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

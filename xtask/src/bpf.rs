@@ -1,0 +1,131 @@
+//! Builds the BPF object, which is checked in so that installing jprof needs only stable Rust.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use object::{
+    build::elf::{Builder, SectionData},
+    elf::SHT_STRTAB,
+};
+use sha2::{Digest, Sha256};
+use xshell::{Cmd, Shell, cmd};
+
+use crate::{system, workspace};
+
+const OBJECT: &str = "profiler/bpf/x86_64.o";
+const SOURCE_HASH: &str = "profiler/bpf/source.sha256";
+const SOURCES: [&str; 2] = ["profiler-common", "profiler-ebpf"];
+/// Later releases need a system LLVM. This one borrows rustc's.
+const LINKER_VERSION: &str = "0.10.4";
+const FLAGS: [&str; 5] = [
+    "--cfg=bpf_target_arch=\"x86_64\"",
+    "-Ctarget-cpu=v3",
+    "-Cdebuginfo=2",
+    "-Clink-arg=--btf",
+    // Otherwise small copies and fills become function calls, which tail calls forbid.
+    "-Clink-arg=--disable-expand-memcpy-in-order",
+];
+
+pub fn build(sh: &Shell) -> Result<()> {
+    let tools = system::cache(&format!("bpf-linker-{LINKER_VERSION}"))?;
+    let linker = tools.join("bin/bpf-linker");
+    if !linker.exists() {
+        cmd!(sh, "cargo install --locked --root {tools} bpf-linker@{LINKER_VERSION}").run()?;
+    }
+    cargo(sh, "build")?.env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", linker).run()?;
+    let linked = fs::read(system::target_dir().join("bpfel-unknown-none/bpf/jprof-ebpf"))?;
+    sh.write_file(OBJECT, without_dwarf(&linked)?)?;
+    Ok(sh.write_file(SOURCE_HASH, source_hash()?)?)
+}
+
+pub fn clippy(sh: &Shell) -> Result<()> {
+    Ok(cargo(sh, "clippy")?.args(["--", "-D", "warnings"]).run()?)
+}
+
+fn cargo<'a>(sh: &'a Shell, command: &str) -> Result<Cmd<'a>> {
+    let library = rust_source(sh)?;
+    let home = std::env::var_os("CARGO_HOME")
+        .map(PathBuf::from)
+        .or(std::env::home_dir().map(|it| it.join(".cargo")));
+    // The object names its source files, and should not name the machine that built it.
+    let registries = sh.read_dir(home.context("set CARGO_HOME")?.join("registry/src"))?;
+    let folders = registries.iter().map(PathBuf::as_path).chain([library.as_path(), workspace()]);
+    let remaps = folders.map(|folder| format!("--remap-path-prefix={}=.", folder.display()));
+    let flags: Vec<String> = FLAGS.map(String::from).into_iter().chain(remaps).collect();
+    Ok(cmd!(sh, "cargo {command} --locked -p jprof-ebpf --profile bpf --target bpfel-unknown-none -Zbuild-std=core")
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", &library)
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")))
+}
+
+/// No `core` is shipped for BPF, so it is built from source.
+fn rust_source(sh: &Shell) -> Result<PathBuf> {
+    const LIBRARY: &str = "lib/rustlib/src/rust/library";
+    let own = Path::new(&cmd!(sh, "rustc --print sysroot").read()?).join(LIBRARY);
+    if own.exists() {
+        return Ok(own);
+    }
+    if !system::has("micromamba") {
+        cmd!(sh, "rustup component add rust-src").run()?;
+        return Ok(own);
+    }
+    let version = cmd!(sh, "rustc --version").read()?;
+    let version = version.split(' ').nth(1).context("rustc gives no version")?;
+    let prefix = system::cache(&format!("rust-src-{version}"))?;
+    let library = prefix.join(LIBRARY);
+    system::conda_package(sh, &prefix, &format!("rust-src={version}"), &library)?;
+    Ok(library)
+}
+
+/// The linker needs DWARF to make BTF from, but the kernel needs only the BTF.
+fn without_dwarf(linked: &[u8]) -> Result<Vec<u8>> {
+    let mut file = Builder::read(linked)?;
+    for section in &mut file.sections {
+        section.delete =
+            section.name.starts_with(b".debug_") || section.name.starts_with(b".rel.debug_");
+    }
+    // LLVM keeps section names among the symbols' names, which this writer cannot.
+    let names = file.sections.add();
+    (names.name, names.sh_type, names.data) =
+        (".shstrtab".into(), SHT_STRTAB, SectionData::SectionString);
+    let mut bytes = Vec::new();
+    file.write(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn source_hash() -> Result<String> {
+    let mut hash = Sha256::new_with_prefix(FLAGS.concat());
+    for folder in SOURCES {
+        for entry in walkdir::WalkDir::new(workspace().join(folder)).sort_by_file_name() {
+            let path = entry?.into_path();
+            let is_source = path.extension().is_some_and(|it| it == "rs" || it == "toml");
+            if is_source
+                && !path
+                    .components()
+                    .skip(workspace().components().count())
+                    .any(|it| it.as_os_str() == "tests")
+            {
+                hash.update(fs::read(path)?);
+            }
+        }
+    }
+    Ok(format!("{}\n", hex::encode(hash.finalize())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_object_was_built_from_this_source() {
+        let recorded = fs::read_to_string(workspace().join(SOURCE_HASH)).unwrap();
+        assert_eq!(
+            recorded,
+            source_hash().unwrap(),
+            "run `cargo xtask bpf`, and commit the result"
+        );
+    }
+}

@@ -1,0 +1,42 @@
+//! Profiles javac as it compiles the bundled workloads.
+
+use std::{
+    io::{BufRead, BufReader},
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+use xshell::Shell;
+
+use crate::{jdk, system};
+
+pub fn run(sh: &Shell) -> Result<()> {
+    let jprof = system::build_jprof(sh)?;
+    let (version, home) = jdk::any(sh)?;
+    let classes = jdk::compile_workloads(sh, version, &home)?;
+    let folder = sh.create_dir(system::target_dir().join("demo"))?;
+
+    // It exits when its input closes, so it cannot outlive this process.
+    let mut java = Command::new(home.join("bin/java"))
+        .args(["-Dwarmup=3000", "-cp"])
+        .arg(classes)
+        .arg("Compile")
+        .args(jdk::java_files(sh, "tests/java")?)
+        .current_dir(&folder)
+        .env("LC_ALL", "C.UTF-8")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()?;
+    eprintln!("Running javac in a loop on JDK {version}, with no flags and no agent.");
+    let ready = BufReader::new(java.stdout.take().context("no output")?).lines().next();
+    ensure!(ready.is_some(), "the Java program did not start");
+
+    let (pid, output) = (java.id().to_string(), folder.join("cpu.pb.gz"));
+    eprintln!("$ sudo jprof --pid {pid} -d 5s -o {}", output.display());
+    let result =
+        system::as_root(sh, jprof, &[]).args(["--pid", &pid, "-d", "5s", "-o"]).arg(&output).run();
+    java.wait()?;
+    result?;
+    eprintln!("\nExplore it with: go tool pprof -http=localhost:8080 {}", output.display());
+    Ok(())
+}

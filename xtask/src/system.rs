@@ -1,0 +1,84 @@
+//! The machine that the tasks run on: its packages, its cache folder and its privileges.
+
+use std::{
+    env,
+    ffi::OsStr,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use xshell::{Cmd, Shell, cmd};
+
+pub fn is_ci() -> bool {
+    env::var("CI").is_ok_and(|value| value.eq_ignore_ascii_case("true"))
+}
+
+pub fn has(program: &str) -> bool {
+    which::which(program).is_ok()
+}
+
+/// Downloads live outside the checkout, so that clones share them.
+pub fn cache(name: &str) -> Result<PathBuf> {
+    let base = env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .or(env::home_dir().map(|it| it.join(".cache")));
+    Ok(base.context("set HOME or XDG_CACHE_HOME")?.join("jprof").join(name))
+}
+
+pub fn target_dir() -> PathBuf {
+    crate::workspace().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
+}
+
+/// Builds the release binary.
+pub fn build_jprof(sh: &Shell) -> Result<PathBuf> {
+    cmd!(sh, "cargo build --release --locked").run()?;
+    Ok(target_dir().join("release/jprof"))
+}
+
+/// Runs `program` as root, with `variables` set.
+pub fn as_root<'a>(
+    sh: &'a Shell,
+    program: impl AsRef<OsStr>,
+    variables: &[(&str, String)],
+) -> Cmd<'a> {
+    let settings = variables.iter().map(|(name, value)| format!("{name}={value}"));
+    let sudo = (!rustix::process::geteuid().is_root()).then_some("sudo");
+    let mut words = sudo.into_iter().chain(["env"]);
+    sh.cmd(words.next().unwrap_or_default()).args(words).args(settings).arg(program).quiet()
+}
+
+/// Installs the Debian packages of those programs that are not on the path.
+pub fn need(sh: &Shell, programs: &[(&str, &str)]) -> Result<()> {
+    let missing: Vec<&str> =
+        programs.iter().filter(|(program, _)| !has(program)).map(|it| it.1).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    ensure!(
+        has("apt-get"),
+        "install your distribution's counterparts of Debian's {}",
+        missing.join(", ")
+    );
+    eprintln!("Installing {}", missing.join(", "));
+    let apt = || as_root(sh, "apt-get", &[("DEBIAN_FRONTEND", "noninteractive".into())]).arg("-qq");
+    // One unreachable third-party source fails this, and need not fail the installation.
+    apt().arg("update").ignore_status().run()?;
+    Ok(apt()
+        .args(["install", "-y", "--no-install-recommends"])
+        .args(missing)
+        .ignore_stdout()
+        .run()?)
+}
+
+/// Installs one conda-forge package, without its dependencies, unless `proof` shows it is there.
+pub fn conda_package(sh: &Shell, prefix: &Path, package: &str, proof: &Path) -> Result<()> {
+    if !proof.exists() {
+        sh.remove_path(prefix)?;
+        cmd!(
+            sh,
+            "micromamba create --yes --quiet --prefix {prefix} -c conda-forge --no-deps {package}"
+        )
+        .run()?;
+    }
+    Ok(())
+}
