@@ -18,7 +18,7 @@ pub enum FrameKind {
     Interpreted = 0,
     /// `address` is an nmethod, `identity` its compile id, and the position an offset from it.
     Compiled = 1,
-    /// `address` is a pc in other generated code.
+    /// `address` is a pc in other generated code, and `identity` that of its blob, or zero.
     Stub = 2,
     /// `address` is an offset in the library `identity`, or with no library, a pc.
     Native = 3,
@@ -81,21 +81,13 @@ pub enum Outcome {
     UnreadableStack = 2,
     /// A pc lies in no blob and no library.
     UnknownCode = 3,
-    /// Nothing tells how to leave the code at a pc.
-    NoRule = 4,
     /// A frame does not lie above the one that it called.
-    BadFrame = 5,
+    BadFrame = 4,
 }
 
 impl Outcome {
-    pub const ALL: [Self; 6] = [
-        Self::Whole,
-        Self::Truncated,
-        Self::UnreadableStack,
-        Self::UnknownCode,
-        Self::NoRule,
-        Self::BadFrame,
-    ];
+    pub const ALL: [Self; 5] =
+        [Self::Whole, Self::Truncated, Self::UnreadableStack, Self::UnknownCode, Self::BadFrame];
 
     pub fn from_code(code: u8) -> Self {
         Self::ALL.get(usize::from(code)).copied().unwrap_or(Self::BadFrame)
@@ -108,7 +100,7 @@ impl Outcome {
             Self::Truncated => "truncated",
             Self::UnreadableStack => "unreadable stack",
             Self::UnknownCode => "unknown code",
-            Self::NoRule => "no unwind rule",
+
             Self::BadFrame => "bad frame",
         }
     }
@@ -129,6 +121,10 @@ pub struct Tag {
 
 pub const EVENT_CPU: u8 = 0;
 
+pub const FLAG_UTF16_NAME: u8 = 1;
+/// The walk lacked a rule somewhere.
+pub const FLAG_GUESSED: u8 = 2;
+
 /// Followed by the frames, the kernel's return addresses, and the bytes of the thread's name.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -146,7 +142,8 @@ pub struct SampleHeader {
     pub command: [u8; 16],
     pub frames: u16,
     pub name_bytes: u16,
-    pub name_is_utf16: u8,
+    /// Any of the `FLAG_*` bits.
+    pub flags: u8,
     pub kernel_frames: u8,
     pub outcome: u8,
     pub event: u8,

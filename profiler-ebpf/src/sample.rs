@@ -16,9 +16,9 @@ use jprof_common::{
     memory::Memory,
     opaque,
     record::{
-        EVENT_CPU, Frame, MAX_FRAMES, MAX_KERNEL_FRAMES, MAX_STACK_PAGES, MAX_THREAD_NAME_BYTES,
-        Outcome, PAGE_BYTES, RECORD_SAMPLE, RECORD_STACK_PAGE, RECORD_START, SampleHeader,
-        StackPage, StartRecord, Tag,
+        EVENT_CPU, FLAG_GUESSED, FLAG_UTF16_NAME, Frame, MAX_FRAMES, MAX_KERNEL_FRAMES,
+        MAX_STACK_PAGES, MAX_THREAD_NAME_BYTES, Outcome, PAGE_BYTES, RECORD_SAMPLE,
+        RECORD_STACK_PAGE, RECORD_START, SampleHeader, StackPage, StartRecord, Tag,
     },
     unwind::{GUESS_MARGIN, Walk},
     wrap, x86_64 as arch,
@@ -156,6 +156,7 @@ impl Sample {
         header.tag =
             Tag { kind: RECORD_SAMPLE, cpu: cpu as u16, serial: self.scratch.walk.serial() };
         header.time = time;
+        header.flags = u8::from(self.scratch.walk.guessed_at != 0) * FLAG_GUESSED;
         header.jvm = self.layout.id;
         header.thread_id = task::thread_id().unwrap_or(0);
         header.frames = self.scratch.walk.depth() as u16;
@@ -171,7 +172,7 @@ impl Sample {
             return walk.guessed_at != 0;
         }
         if !task::has_memory() {
-            (header.outcome, header.frames) = (Outcome::Whole as u8, 0);
+            (header.outcome, header.frames, header.flags) = (Outcome::Whole as u8, 0, 0);
             return false;
         }
         true
@@ -188,7 +189,8 @@ impl Sample {
             // The thread pointer is at the top of any stack that the C library made.
             task::thread_pointer().filter(|top| *top > start.start.registers.sp()).unwrap_or(!0)
         } else if walk.rejoin.sp != 0 {
-            walk.rejoin.sp
+            // An entry frame's wrapper lies in the frame above it.
+            walk.rejoin.sp.wrapping_add(GUESS_MARGIN)
         } else {
             walk.registers().sp().max(walk.registers().fp()).wrapping_add(GUESS_MARGIN)
         };
@@ -248,7 +250,7 @@ impl Sample {
         let name = body.get_mut(length..)?.first_chunk_mut::<MAX_THREAD_NAME_BYTES>()?;
         let text = heap::thread_name(&UserMemory, &self.layout.heap, record.header.thread, name);
         record.header.name_bytes = text.map_or(0, |text| text.bytes as u16);
-        record.header.name_is_utf16 = text.is_some_and(|text| text.is_utf16).into();
+        record.header.flags |= u8::from(text.is_some_and(|text| text.is_utf16)) * FLAG_UTF16_NAME;
         length += wrap::<{ 2 * MAX_THREAD_NAME_BYTES }>(record.header.name_bytes.into());
 
         // SAFETY: the masks above keep the length within the record, which has no padding.

@@ -99,6 +99,8 @@ pub struct Quality {
     pub stale: u64,
     /// In compiled code that records its inlining only at calls and polls.
     pub approximate: u64,
+    /// Whole, but with a step for which there was no rule.
+    pub guessed: u64,
     /// Walked a second time in userspace.
     pub walked_again: u64,
 }

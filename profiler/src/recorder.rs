@@ -1,4 +1,4 @@
-//! Wires the stages together: samples in, a profile for each JVM's group out.
+//! Wires the stages together: samples in, profiles out.
 
 use std::{
     collections::HashMap,
@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jprof_common::record::{Frame, FrameKind, Outcome};
+use jprof_common::record::{FLAG_GUESSED, Frame, FrameKind, Outcome};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::{
@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// Bounds a drain, so that its caller can see to signals and clocks even when samples pour in.
-const SAMPLES_PER_DRAIN: usize = 2048;
+const DRAIN_TIME: Duration = Duration::from_millis(20);
 /// Code that a second walk reads this soon after the sample is taken to be what was running.
 const TRUSTED_DELAY: Duration = Duration::from_millis(50);
 
@@ -97,7 +97,7 @@ impl Recorder {
     /// Takes in some of the waiting samples, and returns the time of the last if there were any.
     pub fn drain(&mut self, destination: &mut impl Destination) -> Option<u64> {
         let mut latest = None;
-        self.sampler.drain(SAMPLES_PER_DRAIN, |sample| {
+        self.sampler.drain(Instant::now() + DRAIN_TIME, |sample| {
             let id = JvmId(sample.header.jvm);
             latest = Some(sample.header.time);
             if let Some(jvm) = self.jvms.get_mut(&id) {
@@ -130,14 +130,19 @@ impl Profiled {
         let again = sample.snapshot.as_ref();
         let again =
             again.map(|it| walk_again(walker, &mut self.code, libraries, sample, it, is_trusted));
-        let (frames, outcome) = match &again {
-            Some(walk) => (walk.frames.as_slice(), walk.outcome),
-            None => (sample.frames, Outcome::from_code(header.outcome)),
+        let (frames, outcome, has_guessed) = match &again {
+            Some(walk) => (walk.frames.as_slice(), walk.outcome, walk.has_guessed),
+            None => (
+                sample.frames,
+                Outcome::from_code(header.outcome),
+                header.flags & FLAG_GUESSED != 0,
+            ),
         };
         let name = self.threads.name(&self.code.jvm, header, sample.thread_name);
         let thread = Thread { process: self.process.pid(), id: Pid(header.thread_id), name };
         let stack = WalkedStack { kernel_frames: sample.kernel_frames, frames, outcome };
         builder.add(&self.code, &mut self.symbols, thread, stack, header.weight, header.time);
+        builder.quality.guessed += u64::from(has_guessed && outcome == Outcome::Whole);
         builder.quality.walked_again += u64::from(again.is_some());
 
         tables.change_mappings(header.jvm, self.code.space.take_changes());

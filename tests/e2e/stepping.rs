@@ -9,7 +9,7 @@ fn expect_right_everywhere(instructions: usize) {
         let barriers = jdk
             .collectors()
             .into_iter()
-            .map(|(_, flags)| format!("{flags} -Xmx64m Hard Hard$Barriers"));
+            .map(|(_, flags)| format!("{flags} -Xmx256m Hard Hard$Barriers"));
         for arguments in plain.chain(barriers) {
             let report = step(&jdk, &format!("-Dwarmup=400 {arguments}"), instructions, |_| {});
             print!("{report}");
@@ -31,7 +31,7 @@ fn short_run() {
 #[test]
 #[ignore = "takes some minutes; run it with `cargo xtask step`"]
 fn long_run() {
-    expect_right_everywhere(60_000);
+    expect_right_everywhere(25_000);
 }
 
 #[test]

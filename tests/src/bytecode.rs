@@ -16,6 +16,16 @@ use crate::{Frame, Profile, Sample};
 
 /// The frames by which the VM or native code enters Java. Whatever called them, no invoke did.
 const UPCALLS: [&str; 3] = ["call_stub", "StubRoutines", "upcall_stub"];
+/// What the VM itself calls in the middle of a bytecode.
+const UPCALL_TARGETS: [&str; 7] = [
+    ".<clinit>",
+    ".loadClass",
+    ".checkPackageAccess",
+    "MethodHandleNatives.",
+    "Exception.<init>",
+    "Error.<init>",
+    "Finalizer.register",
+];
 const METHOD_HANDLES: &str = "java.lang.invoke.";
 
 enum Callee {
@@ -24,6 +34,8 @@ enum Callee {
     Linked,
     /// The last step of that linkage, which can go anywhere.
     Any,
+    /// The method is native, and calls Java only through native frames.
+    FromNative,
 }
 
 /// The invokes of a class, by the name of the method that holds them. Zero stands for no line.
@@ -66,16 +78,20 @@ impl BytecodeCheck {
     fn can_call(&mut self, caller: &Frame, callee: &Frame) -> bool {
         let (class, method) = caller.name.rsplit_once('.').unwrap();
         let callee_method = callee.name.rsplit_once('.').unwrap().1;
+        // The peer leaves out the native frames that would show an upcall for what it is.
+        let is_peer = caller.line == Frame::NO_LINES;
+        if is_peer && UPCALL_TARGETS.iter().any(|target| callee.name.contains(target)) {
+            return true;
+        }
         let Some(invokes) = self.invokes(class) else { return true };
         // A method that is not in the file was added as the class was loaded.
         let Some(invokes) = invokes.get(method) else { return true };
-        let on_the_line = invokes
-            .iter()
-            .filter(|(line, _)| caller.line == Frame::NO_LINES || *line == caller.line);
+        let on_the_line = invokes.iter().filter(|(line, _)| is_peer || *line == caller.line);
         on_the_line.into_iter().any(|(_, invoked)| match invoked {
             Callee::Named(name) => name == callee_method,
             Callee::Linked => callee.name.starts_with(METHOD_HANDLES),
             Callee::Any => true,
+            Callee::FromNative => is_peer,
         })
     }
 
@@ -104,7 +120,10 @@ fn invokes_of(class: &str, bytes: &[u8]) -> Invokes {
     let mut invokes = Invokes::new();
     for method in &file.methods {
         let calls = invokes.entry(method.name.to_string()).or_default();
-        let Some(code) = code_of(method) else { continue };
+        let Some(code) = code_of(method) else {
+            calls.push((0, Callee::FromNative));
+            continue;
+        };
         for (index, opcode) in &code.bytecode.as_ref().unwrap().opcodes {
             calls.extend(callee_of(opcode).map(|callee| (line_at(code, *index), callee)));
         }

@@ -51,9 +51,10 @@ pub fn as_root<'a>(
 pub fn need(sh: &Shell, programs: &[(&str, &str)]) -> Result<()> {
     let missing: Vec<&str> =
         programs.iter().filter(|(program, _)| !has(program)).map(|it| it.1).collect();
-    if missing.is_empty() {
-        return Ok(());
-    }
+    if missing.is_empty() { Ok(()) } else { install(sh, &missing) }
+}
+
+pub fn install(sh: &Shell, missing: &[&str]) -> Result<()> {
     ensure!(
         has("apt-get"),
         "install your distribution's counterparts of Debian's {}",

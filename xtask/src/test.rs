@@ -82,6 +82,8 @@ pub fn run(sh: &Shell, filters: &[String]) -> Result<()> {
     {
         cmd!(sh, "rustup component add clippy rustfmt").run()?;
     }
+    // Now, so that a machine that cannot get it does not find out last.
+    vm::kernel_image(sh, vm::Kernel::Linux5_10)?;
     cmd!(sh, "cargo fmt --all --check").run()?;
     cmd!(sh, "cargo clippy --locked --workspace --exclude jprof-ebpf --all-targets -- -D warnings")
         .run()?;

@@ -45,7 +45,6 @@ pub fn run(sh: &Shell, kernel: Kernel) -> Result<()> {
             ("qemu-system-x86_64", "qemu-system-x86"),
             ("cpio", "cpio"),
             ("busybox", "busybox-static"),
-            ("apt-get", "apt"),
         ],
     )?;
     let image = kernel_image(sh, kernel)?;
@@ -71,6 +70,7 @@ fn mirror(sh: &Shell) -> Result<String> {
         return Ok(mirror);
     }
     let field = "$(REPO_URI)";
+    system::need(sh, &[("apt-get", "apt")])?;
     let sources = cmd!(sh, "apt-get indextargets --no-release-info --format {field}").read()?;
     let mirror = sources.lines().find(|uri| uri.trim_end_matches('/').ends_with("/debian"));
     mirror
@@ -79,16 +79,15 @@ fn mirror(sh: &Shell) -> Result<String> {
 }
 
 /// Uses apt with lists of its own, so that the machine's sources stay as they are.
-fn kernel_image(sh: &Shell, kernel: Kernel) -> Result<PathBuf> {
+pub fn kernel_image(sh: &Shell, kernel: Kernel) -> Result<PathBuf> {
     let (version, release) = kernel.source();
     let image = system::cache(&format!("kernels/vmlinuz-{version}-amd64"))?;
     if image.exists() {
         return Ok(image);
     }
-    ensure!(
-        Path::new(KEYRING).exists(),
-        "install the package debian-archive-keyring, to verify Debian's kernels"
-    );
+    if !Path::new(KEYRING).exists() {
+        system::install(sh, &["debian-archive-keyring"])?;
+    }
     let mirror = mirror(sh)?;
     let folder = sh.create_temp_dir()?;
     let _inside = sh.push_dir(folder.path());

@@ -175,11 +175,12 @@ impl Walk {
         if !layout.code_cache.contains(pc) {
             return self.locate_native(target, layout);
         }
-        if arrival == Arrival::FROM_NATIVE && self.has_anchor() {
-            return Ok(Next::FollowAnchor);
-        }
+        let is_anchored = arrival == Arrival::FROM_NATIVE && self.has_anchor();
         self.frame = Frame::new(FrameKind::Stub, pc, 0, 0);
         if layout.interpreter.contains(pc) {
+            if is_anchored {
+                return Ok(Next::FollowAnchor);
+            }
             if arrival == Arrival::COMPLETE {
                 return Ok(Next::Interpreted);
             }
@@ -194,11 +195,16 @@ impl Walk {
             Search::Unfinished => return Ok(Next::Nothing),
             Search::Missing => return Err(Outcome::UnknownCode),
         };
+        // A stub with no frame size, such as that of an upcall, lies among the native frames.
+        if is_anchored && blob.frame_bytes != 0 {
+            return Ok(Next::FollowAnchor);
+        }
         if blob.is_unnamed != 0 {
             (self.guessed_at, self.rejoin.sp) = (self.registers.sp(), 0);
         }
         let offset = pc.wrapping_sub(blob.address) as u32;
         self.frame_bytes = blob.frame_bytes.into();
+        self.frame.identity = blob.identity;
         if blob.kind != BLOB_STUB {
             if blob.kind == BLOB_JAVA_METHOD
                 && (offset == blob.deopt_handler || offset == blob.method_handle_deopt_handler)
@@ -220,9 +226,7 @@ impl Walk {
         }
         self.frame = self.frame.interrupted(arrival == Arrival::INTERRUPTED);
         let code = CodeId { owner: layout.id, identity: blob.identity, address: blob.address };
-        // What follows a call that never returns can be code with another frame, or with none.
-        let is_return_address = blob.kind != BLOB_STUB && arrival != Arrival::INTERRUPTED;
-        Ok(Next::LookUp(code, offset.wrapping_sub(is_return_address.into()).into()))
+        Ok(Next::LookUp(code, offset.into()))
     }
 
     #[inline(always)]
@@ -255,6 +259,14 @@ impl Walk {
             self.note_guess();
             self.guess_rule(layout);
         }
+        // A method that has called has a frame. If the call never returns, what follows it may
+        // be code that runs without one.
+        if self.frame.kind() == FrameKind::Compiled
+            && self.arrival != Arrival::INTERRUPTED
+            && self.rule.sp == Rule::FRAMELESS.sp
+        {
+            return Ok(Next::Sized);
+        }
         match self.rule.kind {
             RuleKind::COMPILED => return Ok(Next::Sized),
             RuleKind::INTERPRETED => return Ok(Next::Interpreted),
@@ -267,22 +279,27 @@ impl Walk {
         if self.rule.kind != RuleKind::TRAMPOLINE {
             self.push(frames)?;
         }
-        match self.rule.kind {
-            RuleKind::UNKNOWN => {
+        let is_new_thread = self.registers.general[arch::RESULT as usize] == 0;
+        let left = match self.rule.kind {
+            RuleKind::UNKNOWN => Err(Outcome::UnknownCode),
+            RuleKind::ROOT => Err(Outcome::Whole),
+            RuleKind::CLONING if is_new_thread => Err(Outcome::Whole),
+            RuleKind::SIGNAL => self.leave_signal(target),
+            _ => self.leave_by_places(target, layout),
+        };
+        match left {
+            Ok(()) => Ok(Next::Nothing),
+            // However this code ends, the anchor shows that there are Java frames beneath it.
+            Err(_) if self.has_anchor() => {
+                self.note_guess();
                 if self.frame.kind() == FrameKind::Native {
                     self.frame = Frame::new(FrameKind::Gap, 0, 0, 0);
                     self.push(frames)?;
                 }
-                return Ok(Next::FollowAnchor);
+                Ok(Next::FollowAnchor)
             }
-            RuleKind::ROOT => return Err(Outcome::Whole),
-            RuleKind::CLONING if self.registers.general[arch::RESULT as usize] == 0 => {
-                return Err(Outcome::Whole);
-            }
-            RuleKind::SIGNAL => self.leave_signal(target)?,
-            _ => self.leave_by_places(target, layout)?,
+            Err(outcome) => Err(outcome),
         }
-        Ok(Next::Nothing)
     }
 
     /// Picks the likeliest rule, or leaves none where the anchor is the better way on.

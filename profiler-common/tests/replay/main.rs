@@ -123,7 +123,7 @@ fn a_method_that_takes_anothers_place_has_another_cookie() {
         Rule { kind: RuleKind::ENTERING, method: Place::value(arch::METHOD, 0), ..Rule::FRAMELESS };
     let mut world = world_at(INTERPRETER, entering);
     world.start.registers.general[arch::METHOD as usize] = METHOD;
-    world.rules.insert(G + 0x8f, COMPILED);
+    world.rules.insert(G + 0x90, COMPILED);
     world.push(&[G + 0x90]);
     end_in_g(&mut world);
     assert!(
@@ -142,10 +142,10 @@ fn a_method_that_takes_anothers_place_has_another_cookie() {
 fn a_leaf_call_returns_into_a_frame_that_its_size_does_not_describe() {
     let mut world = world_at(LIBRARY + 0x10, Rule::FRAMELESS);
     world.rules.insert(STUB + 0x20, Rule::FRAMELESS);
-    world.rules.insert(F + 0x7f, Rule::frame(Place::value(SP, 48)));
+    world.rules.insert(F + 0x80, Rule::frame(Place::value(SP, 48)));
     // Where the frame's size points, an old return address is left.
     world.push(&[STUB + 0x20, F + 0x80, JUNK, JUNK, JUNK, F + 0x88, JUNK, G + 0x90]);
-    world.rules.insert(G + 0x8f, COMPILED);
+    world.rules.insert(G + 0x90, COMPILED);
     end_in_g(&mut world);
     let expected = [
         (Native, LIBRARY + 0x10, 0),
@@ -157,17 +157,42 @@ fn a_leaf_call_returns_into_a_frame_that_its_size_does_not_describe() {
 }
 
 #[test]
-fn the_anchor_leads_past_native_code_that_has_no_rules() {
-    let mut world = world_at(LIBRARY + 0x10, Rule::UNKNOWN);
-    world.push(&[JUNK, JUNK, G + 0x90]);
-    world.start.anchor = Anchor { sp: world.top, pc: 0, fp: 0 };
+fn a_call_that_never_returns_may_be_followed_by_code_with_no_frame() {
+    let mut world = world_at(STUB + 0x20, Rule::FRAMELESS);
+    world.rules.insert(G + 0x90, Rule::FRAMELESS);
+    world.push(&[G + 0x90]);
     end_in_g(&mut world);
-    let (frames, outcome, _) = world.walk();
+    assert_eq!(world.whole(), [(Stub, STUB + 0x20, 0), (Compiled, G, 0x90)]);
+}
+
+#[test]
+fn the_anchor_leads_past_native_code_that_cannot_be_unwound() {
+    let wrong = Rule::frame(Place::value(arch::RBX, 64));
+    for rule in [Rule::UNKNOWN, wrong, Rule::of_kind(RuleKind::ROOT)] {
+        let mut world = world_at(LIBRARY + 0x10, rule);
+        world.push(&[JUNK, JUNK, G + 0x90]);
+        world.start.anchor = Anchor { sp: world.top, pc: 0, fp: 0 };
+        end_in_g(&mut world);
+        let (frames, outcome, _) = world.walk();
+        assert_eq!(
+            frames.iter().map(|frame| frame.kind()).collect::<Vec<_>>(),
+            [Native, Gap, Compiled]
+        );
+        assert_eq!((outcome, frames[2].position()), (Outcome::Whole, 0x90));
+    }
+}
+
+#[test]
+fn an_upcall_stub_and_its_native_caller_come_before_the_anchor() {
+    let mut world = world_at(LIBRARY + 0x10, Rule::FRAMELESS);
+    world.rules.extend([(STUB + 0x20, Rule::FRAMELESS), (LIBRARY + 0x30, Rule::FRAMELESS)]);
+    world.push(&[STUB + 0x20, LIBRARY + 0x31, G + 0x90]);
+    world.start.anchor = Anchor { sp: world.top, pc: G + 0x94, fp: 0 };
+    end_in_g(&mut world);
     assert_eq!(
-        frames.iter().map(|frame| frame.kind()).collect::<Vec<_>>(),
-        [Native, Gap, Compiled]
+        world.whole()[1..],
+        [(Stub, STUB + 0x20, 0), (Native, LIBRARY + 0x30, 0), (Compiled, G, 0x94)]
     );
-    assert_eq!((outcome, frames[2].position()), (Outcome::Whole, 0x90));
 }
 
 #[test]
@@ -202,7 +227,7 @@ fn an_entry_frame_leads_through_the_vm_to_older_java_frames() {
 fn a_signal_frame_restores_an_interrupted_frame() {
     let mut world = world_at(LIBRARY + 0x10, Rule::of_kind(RuleKind::SIGNAL));
     world.rules.insert(F + 4, Rule::FRAMELESS);
-    world.rules.insert(G + 0x8f, COMPILED);
+    world.rules.insert(G + 0x90, COMPILED);
     world.push(&[JUNK; 5 + 15]);
     world.push(&[world.top + 16, F + 4, G + 0x90]);
     end_in_g(&mut world);

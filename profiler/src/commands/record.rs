@@ -47,7 +47,7 @@ pub fn run(arguments: RecordArguments) -> Result<()> {
         running.push((recorder.add(process.clone(), jvm)?, process));
     }
     let profile = record(recorder, running, arguments.duration, &stop)?;
-    report(&profile, &outputs)
+    report(&profile, outputs, &stop)
 }
 
 fn record(
@@ -101,10 +101,15 @@ fn record(
 }
 
 /// One output that fails costs neither the others nor the summary.
-fn report(profile: &Profile, outputs: &[Output]) -> Result<()> {
+fn report(profile: &Profile, mut outputs: Vec<Output>, stop: &StopRequest) -> Result<()> {
     let mut text = summary(profile);
     let mut failures = Vec::new();
-    for output in outputs {
+    // Files come first, safe from signals. A pipe can block for ever, so there they must work.
+    outputs.sort_by_cached_key(Output::may_block);
+    for output in &outputs {
+        if output.may_block() {
+            stop.release();
+        }
         match output.write(profile) {
             Ok(()) => text.extend(output.file().map(|path| format!("Wrote {}\n", path.display()))),
             Err(error) => failures.push(error.to_string()),

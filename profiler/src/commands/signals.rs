@@ -6,37 +6,52 @@ use std::{
         fd::{AsFd, BorrowedFd},
         unix::net::UnixStream,
     },
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use signal_hook::{
     consts::{SIGHUP, SIGINT, SIGTERM},
+    flag,
     low_level::pipe,
 };
 
 /// Readable from the first such signal on.
-pub struct StopRequest(UnixStream);
+pub struct StopRequest {
+    reader: UnixStream,
+    is_fatal: Arc<AtomicBool>,
+}
 
 impl StopRequest {
     pub fn install() -> io::Result<Self> {
         let (reader, writer) = UnixStream::pair()?;
+        let is_fatal = Arc::<AtomicBool>::default();
         // A connection that drops should not cost the recording, unless `nohup` says to go on.
         let status = procfs::process::Process::myself().and_then(|it| it.status());
         let ignores_hangup = status.is_ok_and(|status| status.sigign >> (SIGHUP - 1) & 1 != 0);
         for signal in [SIGINT, SIGTERM].into_iter().chain((!ignores_hangup).then_some(SIGHUP)) {
+            flag::register_conditional_default(signal, is_fatal.clone())?;
             pipe::register(signal, writer.try_clone()?)?;
         }
-        Ok(Self(reader))
+        Ok(Self { reader, is_fatal })
+    }
+
+    /// Lets the next signal end the process, as it would have.
+    pub fn release(&self) {
+        self.is_fatal.store(true, Ordering::SeqCst);
     }
 
     pub fn is_made(&self) -> bool {
-        poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&Timespec::default()))
+        poll(&mut [PollFd::new(&self.reader, PollFlags::IN)], Some(&Timespec::default()))
             .is_ok_and(|ready| ready > 0)
     }
 }
 
 impl AsFd for StopRequest {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.reader.as_fd()
     }
 }

@@ -28,6 +28,14 @@ pub struct JavaMethod {
 }
 
 impl JavaMethod {
+    /// Roughly the bytes that it holds.
+    pub fn size(&self) -> usize {
+        self.class.len()
+            + self.name.len()
+            + self.source_file.as_ref().map_or(0, String::len)
+            + size_of_val(&*self.lines)
+    }
+
     /// Zero where the class file has no lines.
     pub fn line_at(&self, bytecode_index: u32) -> u32 {
         let after = self.lines.partition_point(|(start, _)| u32::from(*start) <= bytecode_index);

@@ -46,7 +46,7 @@ pub fn codelets(
         let description = memory.c_string(memory.field(start, description)?).unwrap_or_default();
         Some(Codelet {
             code: after_header.saturating_add(zeroes).min(end)..end,
-            is_method_entry: description.starts_with("method entry point"),
+            is_method_entry: description.contains("method entry point"),
         })
     });
     Ok(codelets.take(MAX_ENTRIES).collect())

@@ -26,7 +26,8 @@ pub fn list(memory: &Remote, structs: &VmStructs) -> Result<Vec<u64>, LayoutErro
         let entries = (0..length.unwrap_or(0)).map_while(|index| memory.get(slot(array?, index)));
         entries.take(MAX_THREADS).collect()
     };
-    if threads.is_empty() { Err(LayoutError::NotReady("threads")) } else { Ok(threads) }
+    // The first thread is listed before the interpreter is generated, and the second long after.
+    if threads.len() < 2 { Err(LayoutError::NotReady("threads")) } else { Ok(threads) }
 }
 
 /// Where HotSpot's pthread key keeps a thread's `Thread*`, as an offset from its `pthread_t`,

@@ -85,7 +85,7 @@ impl AddressSpace {
         let Some(mapped) = self.mapped.iter_mut().find(|it| it.library.id == id) else { return };
         if now.duration_since(mapped.checked) > CHECK_INTERVAL {
             mapped.checked = now;
-            if !self.process.still_maps(&mapped.region) && now >= self.next_refresh {
+            if !self.process.still_maps(&mapped.region) {
                 self.refresh(libraries);
             }
         }
@@ -104,6 +104,7 @@ impl AddressSpace {
         let began = Instant::now();
         let regions = self.process.executable_regions().unwrap_or_default();
         self.next_refresh = Instant::now() + began.elapsed() * REFRESH_TIME_SHARE;
+        self.mapped.iter_mut().for_each(|it| it.checked = began);
         // A process that has exited lists nothing, but its last samples still need their libraries.
         if regions.is_empty() || self.process.has_exited() {
             return;

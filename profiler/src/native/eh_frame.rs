@@ -11,6 +11,9 @@ use jprof_common::{
     x86_64 as arch,
 };
 
+/// Each lookup runs through its function's entry. The largest real ones have a few KiB.
+const MAX_ENTRY_BYTES: usize = 64 << 10;
+
 type Section<'a> = EhFrame<EndianSlice<'a, LittleEndian>>;
 
 pub struct FrameTable {
@@ -33,6 +36,8 @@ impl FrameTable {
         while let Ok(Some(entry)) = entries.next() {
             if let CieOrFde::Fde(partial) = entry
                 && let Ok(function) = partial.parse(Section::cie_from_offset)
+                && function.entry_len() <= MAX_ENTRY_BYTES
+                && function.cie().entry_len() <= MAX_ENTRY_BYTES
                 && let Ok(start) = u32::try_from(function.initial_address())
             {
                 functions.push((start, function.offset() as u32));
@@ -65,7 +70,9 @@ impl FrameTable {
                 continue;
             };
             let Ok(mut rows) = function.rows(&section, &self.bases, &mut context) else { continue };
-            while let Ok(Some(row)) = rows.next_row() {
+            while let Ok(Some(row)) = rows.next_row()
+                && row.start_address() < addresses.end
+            {
                 // While the kernel returns from a signal, the pc is past the trampoline's end.
                 let end = row.end_address().saturating_add(function.is_signal_trampoline().into());
                 let overlap = row.start_address().max(addresses.start)..end.min(addresses.end);

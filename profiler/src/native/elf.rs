@@ -2,23 +2,42 @@
 
 use std::{
     collections::HashMap,
+    ffi::CStr,
     fs::File,
     io::{Read, Seek},
+    ops::Range,
     os::unix::fs::FileExt,
 };
 
 use object::{
-    Endianness, Object, ObjectSection, ObjectSegment, ReadCache, elf,
-    read::elf::{ElfFile64, ProgramHeader, SectionHeader, Sym},
+    Endianness, ReadCache, ReadRef, elf,
+    read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym},
 };
 
 use crate::process::Region;
 
 /// The largest section that is read. libjvm's largest is under 10 MiB.
-pub const MAX_SECTION_BYTES: u64 = 256 << 20;
-const MAX_SEGMENTS: usize = 256;
+const MAX_SECTION_BYTES: u64 = 256 << 20;
+const MAX_HEADERS: usize = 256;
+const MAX_HEADER_BYTES: u64 = 1 << 20;
 
-type Parsed<'a> = ElfFile64<'a, Endianness, &'a ReadCache<&'a File>>;
+/// Refuses large reads. A sparse file can claim a table of any size at no cost to its owner.
+#[derive(Clone, Copy)]
+struct Bounded<'a>(&'a ReadCache<File>);
+
+impl<'a> ReadRef<'a> for Bounded<'a> {
+    fn len(self) -> Result<u64, ()> {
+        self.0.len()
+    }
+
+    fn read_bytes_at(self, offset: u64, size: u64) -> Result<&'a [u8], ()> {
+        if size > MAX_HEADER_BYTES { Err(()) } else { self.0.read_bytes_at(offset, size) }
+    }
+
+    fn read_bytes_at_until(self, range: Range<u64>, delimiter: u8) -> Result<&'a [u8], ()> {
+        self.0.read_bytes_at_until(range, delimiter)
+    }
+}
 
 /// Where a section or segment is, in memory and in the file.
 #[derive(Clone, Copy, Debug)]
@@ -48,30 +67,49 @@ pub struct ElfFile {
 
 impl ElfFile {
     pub fn new(file: File) -> Option<Self> {
-        let cache = ReadCache::new(&file);
-        let parsed = Parsed::parse(&cache).ok()?;
-        let executable = parsed
-            .segments()
-            .filter(|it| it.elf_program_header().p_flags(parsed.endian()) & elf::PF_X != 0);
-        let segments = executable.take(MAX_SEGMENTS).map(|segment| {
-            let (offset, size) = segment.file_range();
-            Extent { address: segment.address(), offset, size }
+        let cache = ReadCache::new(file.try_clone().ok()?);
+        let data = Bounded(&cache);
+        let header = elf::FileHeader64::<Endianness>::parse(data).ok()?;
+        let endian = header.endian().ok()?;
+        let segments = header.program_headers(endian, data).ok()?.iter();
+        let segments = segments
+            .filter(|it| it.p_flags(endian) & elf::PF_X != 0)
+            .take(MAX_HEADERS)
+            .map(|it| Extent {
+                address: it.p_vaddr(endian),
+                offset: it.p_offset(endian),
+                size: it.p_filesz(endian),
+            });
+        let table = header.sections(endian, data).ok()?;
+        let sections = table.iter().take(MAX_HEADERS).filter_map(|section| {
+            let name =
+                String::from_utf8_lossy(table.section_name(endian, section).ok()?).into_owned();
+            let (offset, size) = section.file_range(endian)?;
+            Some((name, Extent { address: section.sh_addr(endian), offset, size }))
         });
-        let sections = parsed.sections().filter_map(|section| {
-            let header = section.elf_section_header();
-            let (offset, size) = header.file_range(parsed.endian())?;
+        let (segments, sections) = (segments.collect(), sections.collect());
+        let section = |name: &str| {
+            table
+                .iter()
+                .take(MAX_HEADERS)
+                .find(|it| table.section_name(endian, it) == Ok(name.as_bytes()))
+        };
+        let build_id = section(".note.gnu.build-id")
+            .and_then(|it| it.notes(endian, data).ok()??.next().ok()?);
+        let debug_link = section(".gnu_debuglink").and_then(|it| {
+            let (name, checksum) = it.data(endian, data).ok()?.split_last_chunk()?;
             Some((
-                section.name().ok()?.to_owned(),
-                Extent { address: section.address(), offset, size },
+                CStr::from_bytes_until_nul(name).ok()?.to_string_lossy().into_owned(),
+                u32::from_le_bytes(*checksum),
             ))
         });
-        let (segments, sections): (Vec<_>, HashMap<_, _>) =
-            (segments.collect(), sections.collect());
-        let build_id = parsed.build_id().ok().flatten().unwrap_or_default().to_vec();
-        let debug_link = parsed.gnu_debuglink().ok().flatten();
-        let debug_link =
-            debug_link.map(|(name, sum)| (String::from_utf8_lossy(name).into_owned(), sum));
-        Some(Self { file: file.try_clone().ok()?, segments, sections, build_id, debug_link })
+        Some(Self {
+            file,
+            segments,
+            sections,
+            build_id: build_id.map_or(Vec::new(), |note| note.desc().to_vec()),
+            debug_link,
+        })
     }
 
     /// For an image that has no file of its own.

@@ -27,7 +27,7 @@ pub struct Library {
     file: Option<ElfFile>,
     root: Option<Arc<Root>>,
     frames: OnceLock<Option<FrameTable>>,
-    /// Rules for single offsets that `.eh_frame` leaves out.
+    /// Rules for single offsets that `.eh_frame` leaves out, and the failures to find one.
     inferred: Mutex<BTreeMap<u64, Rule>>,
 }
 
@@ -74,14 +74,15 @@ impl Library {
     pub fn rule(&self, offset: u64, interrupted: bool) -> Rule {
         let rule = self.rules(offset..offset.saturating_add(1), offset).at(offset);
         let Some(file) = self.file.as_ref().filter(|_| rule == Rule::UNKNOWN) else { return rule };
+        let mut inferred = self.inferred.lock().unwrap_or_else(PoisonError::into_inner);
+        if inferred.contains_key(&offset) || inferred.len() == MAX_INFERRED_RULES {
+            return rule;
+        }
         let start = offset.saturating_sub(INFERENCE_REACH);
         let code = file.bytes(start, 2 * INFERENCE_REACH as usize);
         // For a return address, the unwinder asks about the byte before it.
         let rule = rules::native_rule(&code, (offset - start) as usize + usize::from(!interrupted));
-        let mut inferred = self.inferred.lock().unwrap_or_else(PoisonError::into_inner);
-        if rule != Rule::UNKNOWN && inferred.len() < MAX_INFERRED_RULES {
-            inferred.insert(offset, rule);
-        }
+        inferred.insert(offset, rule);
         rule
     }
 }

@@ -1,6 +1,10 @@
 //! Real ELF files, whole and damaged: this test program's own.
 
-use std::{os::unix::fs::symlink, path::Path, sync::Arc};
+use std::{
+    os::unix::fs::{FileExt, symlink},
+    path::Path,
+    sync::Arc,
+};
 
 use jprof_common::rule::{Rule, RuleKind};
 use proptest::prelude::*;
@@ -66,6 +70,26 @@ fn rules_and_names(image: &[u8]) -> Option<(Vec<Rule>, usize)> {
     let mut rules = Vec::new();
     FrameTable::new(address, bytes).each_rule(0..u64::MAX, |_, rule| rules.push(rule));
     Some((rules, names.into_iter().flatten().count()))
+}
+
+#[test]
+fn a_sparse_file_cannot_claim_memory() {
+    let (mut image, file) = (vdso(), tempfile::tempfile().unwrap());
+    let table = u64::from_le_bytes(image[40..48].try_into().unwrap()) as usize;
+    let sections = usize::from(image[60]);
+    // Every section but the names grows to 48 GiB.
+    for index in (1..sections).filter(|index| *index != usize::from(image[62])).collect::<Vec<_>>()
+    {
+        image[table + 64 * index + 32..][..8].copy_from_slice(&(48u64 << 30).to_le_bytes());
+    }
+    file.write_all_at(&image, 0).unwrap();
+    file.set_len(64 << 30).unwrap();
+    let file = ElfFile::new(file).unwrap();
+    assert!(
+        file.has_section(".dynsym")
+            && file.section(".dynsym").is_none()
+            && file.build_id.is_empty()
+    );
 }
 
 #[test]

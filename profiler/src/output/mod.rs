@@ -61,6 +61,11 @@ impl Output {
         Some(self.path.as_path()).filter(|path| *path != Path::new("-"))
     }
 
+    /// Whether writing can wait for a reader.
+    pub fn may_block(&self) -> bool {
+        self.file().is_none_or(|path| path.metadata().is_ok_and(|it| !it.is_file()))
+    }
+
     /// Finds out now what would otherwise cost a whole recording. Leaves nothing behind.
     pub fn check(&self) -> Result<(), OutputError> {
         self.file().map_or(Ok(()), file::check).map_err(|error| self.unwritable(error))

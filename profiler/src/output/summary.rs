@@ -109,6 +109,13 @@ fn quality(profile: &Profile) -> String {
             share(quality.stale, taken)
         );
     }
+    if quality.guessed > 0 {
+        let _ = writeln!(
+            text,
+            "{} are whole by a guess, and may lack a frame.",
+            share(quality.guessed, taken)
+        );
+    }
     if quality.approximate > 0 {
         let _ = writeln!(
             text,

@@ -12,7 +12,7 @@ use std::{
 
 use procfs::{
     FromBufRead,
-    process::{MMPermissions, MMapPath, MemoryMaps},
+    process::{MMapPath, MemoryMaps},
 };
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat, open, openat2};
 
@@ -75,10 +75,17 @@ fn read_regular(located: OwnedFd) -> io::Result<File> {
 impl Process {
     /// In order of address.
     pub fn executable_regions(&self) -> Result<Vec<Region>, ProcessError> {
-        let maps = MemoryMaps::from_buf_read(read_text(self.pid, "maps")?.as_bytes())
-            .map_err(|error| self.error(io::Error::other(error)))?;
-        let executable = maps.into_iter().filter(|map| map.perms.contains(MMPermissions::EXECUTE));
-        let regions = executable.filter_map(|map| {
+        let text = read_text(self.pid, "maps")?;
+        // The parser panics on a file that is named almost like System V shared memory.
+        let is_wanted = |line: &&str| {
+            line.split(' ').nth(1).is_some_and(|mode| mode.contains('x'))
+                && !line.contains(" /SYSV")
+        };
+        let maps = text
+            .lines()
+            .filter(is_wanted)
+            .filter_map(|line| MemoryMaps::from_buf_read(line.as_bytes()).ok());
+        let regions = maps.flatten().filter_map(|map| {
             let link = match map.pathname {
                 MMapPath::Path(path) => path,
                 MMapPath::Vdso => VDSO.into(),
@@ -108,8 +115,11 @@ impl Process {
 
     /// Far cheaper than listing the regions again.
     pub fn still_maps(&self, region: &Region) -> bool {
+        let link = self.map_file(region);
+        // Following the link needs a capability that reading it does not.
+        let by_name = |_| fs::read_link(&link).is_ok_and(|target| target == region.link);
         region.is_vdso()
-            || fs::read_link(self.map_file(region)).is_ok_and(|link| link == region.link)
+            || fs::metadata(&link).map_or_else(by_name, |file| file.ino() == region.inode)
     }
 
     fn map_file(&self, region: &Region) -> String {

@@ -57,11 +57,13 @@ pub fn check_frequency(frequency: u32) -> Result<(), SamplerError> {
     }
 }
 
-/// Before Linux 5.11, maps count against this limit. If it stays too low, loading fails.
-pub fn lift_memory_lock_limit() {
-    let most = getrlimit(Resource::Memlock).maximum;
-    let _ = setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None })
-        .or_else(|_| setrlimit(Resource::Memlock, Rlimit { current: most, maximum: most }));
+/// Each CPU and library takes a descriptor, and before Linux 5.11 maps count as locked memory.
+pub fn lift_limits() {
+    for resource in [Resource::Nofile, Resource::Memlock] {
+        let most = getrlimit(resource).maximum;
+        let _ = setrlimit(resource, Rlimit { current: None, maximum: None })
+            .or_else(|_| setrlimit(resource, Rlimit { current: most, maximum: most }));
+    }
 }
 
 pub fn driver() -> Result<Driver, SamplerError> {

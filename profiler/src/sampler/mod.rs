@@ -8,7 +8,7 @@ mod tables;
 use std::{
     io,
     os::fd::{AsFd, BorrowedFd},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use aya::{
@@ -95,7 +95,7 @@ impl Sampler {
     pub fn load(frequency: u32) -> Result<(Self, Tables), SamplerError> {
         check_privileges()?;
         host::check_frequency(frequency)?;
-        host::lift_memory_lock_limit();
+        host::lift_limits();
         let cpus = nr_cpus().map_err(|(_, error)| SamplerError::from_aya(error))? as u32;
         let driver = host::driver()?;
         let settings = host::settings(ring_size(cpus, frequency))?;
@@ -155,21 +155,19 @@ impl Sampler {
         self.timers.clear();
     }
 
-    /// Visits the waiting samples, up to a limit, and returns how many there were.
-    pub fn drain(&mut self, limit: usize, mut visit: impl FnMut(RawSample<'_>)) -> usize {
+    /// Visits the waiting samples, until there are none or `deadline` has passed.
+    pub fn drain(&mut self, deadline: Instant, mut visit: impl FnMut(RawSample<'_>)) {
         if let Some(logger) = &mut self.logger {
             logger.flush();
         }
-        let mut count = 0;
-        while count < limit
-            && let Some(record) = self.ring.next()
-        {
+        while let Some(record) = self.ring.next() {
             if let Some(sample) = self.assembler.add(&record) {
                 visit(sample);
-                count += 1;
+                if Instant::now() > deadline {
+                    break;
+                }
             }
         }
-        count
     }
 
     /// How many samples have not fitted in the ring buffer since the program was loaded.

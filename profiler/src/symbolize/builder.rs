@@ -78,9 +78,11 @@ impl ProfileBuilder {
             is_stale |= interned.is_stale;
             key.push(interned.index);
         }
-        match stack.outcome {
-            Outcome::Whole if key.len() > 1 => {}
-            Outcome::Whole => key.push(self.marker("[unknown: no frames]")),
+        // At the very end of a thread there can be nothing left to read.
+        let outcome =
+            if key.len() > 1 { stack.outcome } else { stack.outcome.max(Outcome::UnreadableStack) };
+        match outcome {
+            Outcome::Whole => {}
             Outcome::Truncated => key.push(self.marker("[truncated]")),
             cut => key.push(self.marker(&format!("[unknown: {}]", cut.name()))),
         }
@@ -93,7 +95,7 @@ impl ProfileBuilder {
 
         let in_compiled_code =
             stack.frames.first().is_some_and(|top| top.kind() == FrameKind::Compiled);
-        *self.quality.outcomes.entry(stack.outcome).or_default() += 1;
+        *self.quality.outcomes.entry(outcome).or_default() += 1;
         self.quality.stale += u64::from(is_stale);
         self.quality.approximate += u64::from(in_compiled_code && !code.jvm.debug_non_safepoints);
     }

@@ -4,7 +4,7 @@
 use std::{collections::HashMap, num::NonZeroUsize, sync::Arc};
 
 use jprof_common::{
-    code_cache::{BLOB_STUB, blob_containing},
+    code_cache::{BLOB_STUB, Blob, blob_containing},
     record::{Frame, FrameKind},
 };
 use lru::LruCache;
@@ -16,6 +16,8 @@ use crate::{
 };
 
 const CACHED_METHODS: NonZeroUsize = NonZeroUsize::new(32_768).unwrap();
+/// Counting entries is not enough, as a method can be huge. Past this, all caches start afresh.
+const MAX_METHOD_BYTES: usize = 32 << 20;
 const CACHED_NMETHODS: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
 const CACHED_LOCATIONS: NonZeroUsize = NonZeroUsize::new(65_536).unwrap();
 
@@ -43,8 +45,13 @@ struct Nmethod {
     first_seen: u64,
 }
 
+struct Methods {
+    cache: LruCache<Identity, Arc<Method>>,
+    bytes_read: usize,
+}
+
 pub struct JavaSymbols {
-    methods: LruCache<Identity, Arc<Method>>,
+    methods: Methods,
     nmethods: LruCache<Identity, Nmethod>,
     locations: LruCache<Frame, Location>,
 }
@@ -52,7 +59,7 @@ pub struct JavaSymbols {
 impl Default for JavaSymbols {
     fn default() -> Self {
         Self {
-            methods: bounded(CACHED_METHODS),
+            methods: Methods { cache: bounded(CACHED_METHODS), bytes_read: 0 },
             nmethods: bounded(CACHED_NMETHODS),
             locations: bounded(CACHED_LOCATIONS),
         }
@@ -69,6 +76,9 @@ fn bounded<K: std::hash::Hash + Eq, V>(capacity: NonZeroUsize) -> LruCache<K, V>
 impl JavaSymbols {
     /// `None` if the code is gone. `time` is that of the sample.
     pub fn locate(&mut self, jvm: &Jvm, frame: Frame, time: u64) -> Option<Location> {
+        if self.methods.bytes_read > MAX_METHOD_BYTES {
+            *self = Self::default();
+        }
         if let Some(known) = self.locations.get(&frame) {
             return Some(known.clone());
         }
@@ -82,7 +92,7 @@ impl JavaSymbols {
                 });
             }
             FrameKind::Compiled => self.compiled(jvm, frame, time)?,
-            _ => Location::named(stub_name(jvm, frame.address)?, Kind::Stub).lines,
+            _ => Location::named(stub_name(jvm, &frame)?, Kind::Stub).lines,
         };
         Some(self.locations.get_or_insert(frame, || Location { lines, native: None }).clone())
     }
@@ -92,7 +102,7 @@ impl JavaSymbols {
         let identity = (frame.address, frame.identity);
         let first_seen = match frame.kind() {
             FrameKind::Compiled => self.nmethods.peek(&identity).map(|it| it.first_seen),
-            _ => self.methods.peek(&identity).map(|it| it.first_seen),
+            _ => self.methods.cache.peek(&identity).map(|it| it.first_seen),
         };
         first_seen.is_some_and(|first_seen| first_seen < time)
     }
@@ -150,13 +160,14 @@ impl JavaSymbols {
 }
 
 fn read_method(
-    cache: &mut LruCache<Identity, Arc<Method>>,
+    Methods { cache, bytes_read }: &mut Methods,
     jvm: &Jvm,
     (address, cookie): Identity,
     time: u64,
 ) -> Option<Arc<Method>> {
-    let read = || {
+    let mut read = || {
         let java = jvm.methods.read(&jvm.memory, address)?;
+        *bytes_read += java.size();
         let is_same = jvm.methods.identify(&jvm.memory, address)?.cookie == cookie;
         is_same.then(|| {
             Arc::new(Method { function: Arc::new(names::function(&java)), java, first_seen: time })
@@ -165,9 +176,11 @@ fn read_method(
     cache.try_get_or_insert((address, cookie), || read().ok_or(())).ok().cloned()
 }
 
-fn stub_name(jvm: &Jvm, pc: u64) -> Option<String> {
-    let blob =
-        blob_containing(&jvm.memory, &jvm.layout, pc).filter(|blob| blob.kind == BLOB_STUB)?;
+fn stub_name(jvm: &Jvm, frame: &Frame) -> Option<String> {
+    let pc = frame.address;
+    let is_same =
+        |blob: &Blob| blob.kind == BLOB_STUB && [0, blob.identity].contains(&frame.identity);
+    let blob = blob_containing(&jvm.memory, &jvm.layout, pc).filter(is_same)?;
     let name = jvm.blobs.header(&jvm.memory, &blob)?.name(&jvm.memory)?;
     let own_name = crate::hotspot::is_stub_collection(&name)
         .then(|| jvm.stubs.find(&jvm.memory, pc))

@@ -4,7 +4,7 @@ use std::{num::NonZeroUsize, sync::Arc};
 
 use jprof_common::{
     heap,
-    record::{MAX_THREAD_NAME_BYTES, SampleHeader},
+    record::{FLAG_UTF16_NAME, MAX_THREAD_NAME_BYTES, SampleHeader},
 };
 use lru::LruCache;
 
@@ -47,7 +47,8 @@ impl ThreadNames {
             // Where a reference can be out of date, any other string may be in the name's place.
             !name.is_empty() && (!jvm.remaps_lazily || name == "main" || begins_like(name, command))
         };
-        let name = Some(decode(java_bytes, sample.name_is_utf16 != 0)).filter(is_believable);
+        let name =
+            Some(decode(java_bytes, sample.flags & FLAG_UTF16_NAME != 0)).filter(is_believable);
         let name = name.or_else(|| java_name(jvm, sample.thread).filter(is_believable));
         let name = name.or_else(|| vm_name(jvm, sample.thread, command));
         let name = name.map(Arc::from).or(known.map(|(_, name)| name));

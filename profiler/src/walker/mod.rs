@@ -66,6 +66,7 @@ pub struct Stack {
     pub frames: Vec<Frame>,
     /// `None` if the walk stopped at the point that it was given.
     pub outcome: Option<Outcome>,
+    pub has_guessed: bool,
     pub used: Vec<UsedRule>,
 }
 
@@ -104,7 +105,12 @@ impl Walker {
                 break;
             }
         }
-        Stack { frames: self.frames[..self.walk.depth()].to_vec(), outcome, used: target.used }
+        Stack {
+            frames: self.frames[..self.walk.depth()].to_vec(),
+            outcome,
+            has_guessed: self.walk.guessed_at != 0,
+            used: target.used,
+        }
     }
 }
 

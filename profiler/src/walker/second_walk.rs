@@ -20,6 +20,7 @@ const THREAD_BYTES: u64 = 4096;
 pub struct SecondWalk {
     pub frames: Vec<Frame>,
     pub outcome: Outcome,
+    pub has_guessed: bool,
     pub used: Vec<UsedRule>,
 }
 
@@ -43,11 +44,13 @@ pub fn walk_again(
         |frame: &Frame| matches!(frame.kind(), FrameKind::Interpreted | FrameKind::Compiled);
     let witnessed = sample.frames.iter().filter(|frame| is_java(frame) && frame.identity != 0);
     let witnessed: HashMap<u64, &Frame> = witnessed.map(|frame| (frame.address, frame)).collect();
-    let mut has_changed = walked.outcome == Some(Outcome::UnknownCode);
+    // The code is gone, perhaps with the whole JVM, or the copy of the stack is too short.
+    let mut has_failed =
+        matches!(walked.outcome, Some(Outcome::UnknownCode | Outcome::UnreadableStack));
     for frame in walked.frames.iter_mut().filter(|frame| is_java(frame)) {
         match witnessed.get(&frame.address) {
             Some(seen) if seen.identity != frame.identity => {
-                has_changed = true;
+                has_failed = true;
                 *frame = **seen;
             }
             None if !is_trusted(frame) => frame.identity = 0,
@@ -55,11 +58,9 @@ pub fn walk_again(
         }
     }
 
+    let keeps_guess = has_failed && first_outcome <= Outcome::Truncated;
     let (frames, outcome) = match walked.outcome {
-        // The code is gone, perhaps with the whole JVM. The guess is all that is left.
-        _ if has_changed && first_outcome <= Outcome::Truncated => {
-            (sample.frames.to_vec(), first_outcome)
-        }
+        _ if keeps_guess => (sample.frames.to_vec(), first_outcome),
         Some(outcome) => (walked.frames, outcome),
         None => {
             let mut frames = walked.frames;
@@ -70,7 +71,12 @@ pub fn walk_again(
             (frames, outcome)
         }
     };
-    SecondWalk { frames, outcome, used: walked.used }
+    SecondWalk {
+        frames,
+        outcome,
+        has_guessed: keeps_guess || walked.has_guessed,
+        used: walked.used,
+    }
 }
 
 struct SavedStack<'a> {
