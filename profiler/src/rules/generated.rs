@@ -142,11 +142,18 @@ pub(super) fn compiled(
 ) -> RuleTable {
     let length = code.len();
     let full = Rule::frame(Place::value(SP, frame_bytes));
-    let shape =
-        Shape { is_fp_free: is_java, usual: Some((full, RuleKind::COMPILED)), ..Shape::default() };
+    let shape = Shape {
+        is_fp_free: is_java,
+        usual: is_java.then_some((full, RuleKind::COMPILED)),
+        ..Shape::default()
+    };
     let mut analysis = Analysis::new(code, shape);
-    // Method-handle intrinsics have no frame.
-    let body = if frame_bytes == 0 { Rule::FRAMELESS } else { full };
+    let body = match frame_bytes {
+        // A method-handle intrinsic.
+        0 => Rule::FRAMELESS,
+        _ if is_java => full,
+        _ => Rule::FRAME_POINTER,
+    };
     let framed = || points.full_frame.iter().map(|offset| (*offset, body));
     let entries = points.entries.iter().map(|offset| (*offset, Rule::FRAMELESS));
     analysis.sweep(0..points.trampolines, framed().chain(entries), body);

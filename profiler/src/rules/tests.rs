@@ -163,6 +163,26 @@ fn a_patched_entry_and_an_osr_entry() {
 }
 
 #[test]
+fn a_native_wrapper_leaves_by_its_frame_pointer() {
+    let listing = &[
+        ("55", "push rbp", ENTRY),
+        ("488bec", "mov rbp, rsp", PUSHED_FP),
+        ("4883ec40", "sub rsp, 64", BY_FP),
+        ("ffd0", "call rax", BY_FP),
+        ("c9", "leave", BY_FP),
+        ("49837f0800", "cmp qword [r15+pending_exception], 0", ENTRY),
+        ("c3", "ret", ENTRY),
+    ];
+    let points = MethodPoints {
+        entries: vec![0],
+        full_frame: vec![offset_of(listing, 3)],
+        trampolines: usize::MAX,
+    };
+    let table = compiled(code_of(listing), 80, false, &points, 0);
+    check(listing, |offset| table.at(offset as u64));
+}
+
+#[test]
 fn a_method_handle_intrinsic_has_no_frame() {
     check_method(
         &[("8b5e24", "mov ebx, [rsi+36]", ENTRY), ("ff6340", "jmp [rbx+64]", ENTRY)],

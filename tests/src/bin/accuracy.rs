@@ -1,12 +1,20 @@
 //! `cargo xtask accuracy`: the shares of whole and of impossible stacks, beside async-profiler's.
 
-use std::{collections::BTreeMap, fs, thread::sleep, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fs,
+    sync::Mutex,
+    thread::{self, sleep},
+    time::Duration,
+};
 
 use jprof_tests::{BytecodeCheck, Frame, Jdk, Profile, Sample, cases, record};
 
 /// Primes, so that no workload's own rhythm is in step with them.
-const SMALL: Pace = Pace { hertz: 4999, time: Duration::from_millis(700) };
-const REAL: Pace = Pace { hertz: 1999, time: Duration::from_secs(3) };
+const SMALL: Pace = Pace { hertz: 4999, time: Duration::from_millis(500) };
+const REAL: Pace = Pace { hertz: 1999, time: Duration::from_secs(2) };
+
+const MAX_PARALLEL_RUNS: usize = 4;
 
 /// Each real program, and the oldest JDK that it runs on.
 const PROGRAMS: [(&str, &str, u32); 3] =
@@ -57,60 +65,71 @@ impl Score {
     }
 }
 
-type Totals = BTreeMap<String, [Score; 2]>;
+/// One workload on one JDK and collector.
+struct Run {
+    workload: &'static str,
+    jdk: u32,
+    collector: &'static str,
+    scores: [Score; 2],
+}
 
 fn main() {
     let filters: Vec<String> = std::env::args().skip(1).collect();
-    let [mut by_workload, mut by_jdk, mut by_collector] = [(); 3].map(|()| Totals::new());
+    let with_collectors = |jdk: Jdk| jdk.collectors().into_iter().map(move |it| (jdk.clone(), it));
+    let waiting = Mutex::new(Jdk::long_term().into_iter().flat_map(with_collectors));
+    let runs = Mutex::new(Vec::new());
     header("Run");
-    for jdk in Jdk::long_term() {
-        let mut check = jdk.bytecode_check();
-        let sources = tempfile::tempdir().unwrap();
-        let small = cases::on(&jdk).map(|case| (case.name, case.arguments.to_owned(), SMALL));
-        let javac = (
-            "javac, warming up",
-            format!("-Dwarmup=0 {}", jdk.javac_arguments(sources.path())),
-            REAL,
-        );
-        let real = PROGRAMS
-            .iter()
-            .filter(|it| jdk.version >= it.2)
-            .map(|it| (it.0, it.1.to_owned(), REAL));
-        let workloads: Vec<_> = small.chain([javac]).chain(real).collect();
-        for (collector, flags) in jdk.collectors() {
-            for (name, arguments, pace) in &workloads {
-                let title = format!("{jdk}, {collector}, {name}");
-                if !filters.iter().all(|filter| title.contains(filter)) {
-                    continue;
+    // Shares do not depend on speed, so the runs may compete for the CPUs.
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().unwrap().get().min(MAX_PARALLEL_RUNS) {
+            scope.spawn(|| {
+                for (jdk, collector) in std::iter::from_fn(|| waiting.lock().unwrap().next()) {
+                    let finished = run_all(&jdk, collector, &filters);
+                    runs.lock().unwrap().extend(finished);
                 }
-                let arguments = format!("{flags} {arguments}");
-                let ours = Score::of(&with_jprof(&jdk, &arguments, *pace), &mut check, true);
-                let scores = [
-                    ours,
-                    Score::of(&with_async_profiler(&jdk, &arguments, *pace), &mut check, false),
-                ];
-                row(&title, &scores);
-                let groups = [
-                    (&mut by_workload, name.to_string()),
-                    (&mut by_jdk, format!("JDK {:2}", jdk.version)),
-                    (&mut by_collector, collector.into()),
-                ];
-                for (totals, key) in groups {
-                    totals
-                        .entry(key)
-                        .or_default()
-                        .iter_mut()
-                        .zip(scores)
-                        .for_each(|(sum, score)| sum.add(score));
-                }
-            }
+            });
         }
+    });
+    let runs = runs.into_inner().unwrap();
+    totals("Workload", &runs, |run| run.workload.into());
+    totals("JDK", &runs, |run| format!("{:2}", run.jdk));
+    totals("Collector", &runs, |run| run.collector.into());
+}
+
+fn run_all(jdk: &Jdk, (collector, flags): (&'static str, &str), filters: &[String]) -> Vec<Run> {
+    let mut check = jdk.bytecode_check();
+    let sources = tempfile::tempdir().unwrap();
+    let small = cases::on(jdk).map(|case| (case.name, case.arguments.to_owned(), SMALL));
+    let javac =
+        ("javac, warming up", format!("-Dwarmup=0 {}", jdk.javac_arguments(sources.path())), REAL);
+    let real =
+        PROGRAMS.iter().filter(|it| jdk.version >= it.2).map(|it| (it.0, it.1.to_owned(), REAL));
+    let runs = small.chain([javac]).chain(real).filter_map(|(workload, arguments, pace)| {
+        let title = format!("{jdk}, {collector}, {workload}");
+        filters.iter().all(|filter| title.contains(filter)).then(|| {
+            let arguments = format!("{flags} {arguments}");
+            let ours = Score::of(&with_jprof(jdk, &arguments, pace), &mut check, true);
+            let scores =
+                [ours, Score::of(&with_async_profiler(jdk, &arguments, pace), &mut check, false)];
+            row(&title, &scores);
+            Run { workload, jdk: jdk.version, collector, scores }
+        })
+    });
+    runs.collect()
+}
+
+fn totals(title: &str, runs: &[Run], key: impl Fn(&Run) -> String) {
+    let mut totals: BTreeMap<String, [Score; 2]> = BTreeMap::new();
+    for run in runs {
+        totals
+            .entry(key(run))
+            .or_default()
+            .iter_mut()
+            .zip(run.scores)
+            .for_each(|(sum, score)| sum.add(score));
     }
-    for (title, totals) in [("Workload", by_workload), ("JDK", by_jdk), ("Collector", by_collector)]
-    {
-        header(title);
-        totals.iter().for_each(|(name, scores)| row(name, scores));
-    }
+    header(title);
+    totals.iter().for_each(|(name, scores)| row(name, scores));
 }
 
 fn header(title: &str) {
