@@ -4,7 +4,7 @@ use std::{fs, process::Command};
 
 use jprof_tests::{Jdk, Profile, Recording, Workload, jprof, record, run, wrapped};
 
-use crate::main_job::{EXACT, SPLIT_THREAD, expect_cycle, expect_split, reaches_thread_run};
+use crate::main_job::{EXACT, SPLIT, SPLIT_THREAD, expect_cycle, expect_split, reaches_thread_run};
 
 fn expect_work(profile: &Profile) {
     profile.thread(SPLIT_THREAD).expect(99.0, "reach the root", reaches_thread_run);
@@ -53,7 +53,9 @@ fn the_code_cache_may_be_segmented_or_not() {
                 .flatten(),
         );
         for shape in shapes {
-            expect_work(&record(&jdk.start(&format!("{shape} Split")), "-d 300ms -F 999").profile);
+            expect_work(
+                &record(&jdk.start(&format!("{shape} {SPLIT}")), "-d 300ms -F 999").profile,
+            );
         }
     }
 }
@@ -75,7 +77,7 @@ fn start_in_container(jdk: &Jdk) -> Workload {
         jdk.prefix().display()
     );
     let home = std::path::Path::new("/mnt/jdk").join(jdk.home.strip_prefix(jdk.prefix()).unwrap());
-    let java = Jdk { home, ..jdk.clone() }.command("Split");
+    let java = Jdk { home, ..jdk.clone() }.command(SPLIT);
     Workload::start(wrapped(
         "unshare --pid --mount --fork --kill-child --mount-proc",
         &set_up,

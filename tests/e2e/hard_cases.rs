@@ -5,7 +5,7 @@ use std::{collections::HashSet, thread::sleep, time::Duration};
 use jprof_tests::{BytecodeCheck, Jdk, Profile, Recording, cases, classes, jprof, record};
 use nix::sys::signal::Signal;
 
-use crate::main_job::reaches_thread_run;
+use crate::main_job::{SPLIT, reaches_thread_run};
 
 #[track_caller]
 fn expect_whole_and_possible(check: &mut BytecodeCheck, profile: &Profile, thread: &str) {
@@ -65,7 +65,7 @@ fn the_bytecode_check_catches_a_dropped_frame_and_a_wrong_line() {
     let jdk = Jdk::newest();
     let mut check = jdk.bytecode_check();
     let real =
-        record(&jdk.start("Split"), "-d 300ms").profile.only(|sample| sample.has("Split.work"));
+        record(&jdk.start(SPLIT), "-d 300ms").profile.only(|sample| sample.has("Split.work"));
     assert!(real.count() > 0 && check.impossible(&real).count() == 0);
 
     let (mut dropped, mut shifted) = (real.clone(), real.clone());

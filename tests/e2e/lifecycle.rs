@@ -10,13 +10,13 @@ use std::{
 use jprof_tests::{Jdk, Recording, Workload, jprof, record, wrapped};
 use nix::sys::signal::Signal;
 
-use crate::main_job::reaches_thread_run;
+use crate::main_job::{SPLIT, reaches_thread_run};
 
 const A_WHILE: Duration = Duration::from_millis(500);
 
 #[test]
 fn a_signal_writes_what_was_collected() {
-    let workload = Jdk::newest().start("Split");
+    let workload = Jdk::newest().start(SPLIT);
     for signal in [Signal::SIGINT, Signal::SIGTERM] {
         let recording = Recording::start(jprof(&format!("-p {}", workload.pid())));
         sleep(A_WHILE);
@@ -30,8 +30,8 @@ fn a_signal_writes_what_was_collected() {
 
 #[test]
 fn several_jvms_are_recorded_until_the_last_exits() {
-    let (mut first, second) = (Jdk::all()[0].start("Split"), Jdk::newest().start("Deep 30"));
-    let bystander = Jdk::newest().start("Split");
+    let (mut first, second) = (Jdk::all()[0].start(SPLIT), Jdk::newest().start("Deep 30"));
+    let bystander = Jdk::newest().start(SPLIT);
     let (first_pid, second_pid) = (first.pid(), second.pid());
     let recording = Recording::start(jprof(&format!(
         "-p {first_pid} --pid {second_pid} -p {first_pid} -F 499"
@@ -57,7 +57,7 @@ fn several_jvms_are_recorded_until_the_last_exits() {
 fn a_jvm_that_is_still_starting_is_waited_for() {
     for jdk in Jdk::long_term() {
         // First a shell, then the launcher, then a JVM that is slow to set its heap up.
-        let java = jdk.command("-Xms1g -XX:+AlwaysPreTouch Split");
+        let java = jdk.command(&format!("-Xms1g -XX:+AlwaysPreTouch {SPLIT}"));
         let workload = Workload::spawn(wrapped("env", "sleep 0.2", &java));
         let profile = record(&workload, "-d 1.5 -F 499").profile;
         profile.only(|sample| sample.has("Split.round")).expect(
@@ -70,7 +70,7 @@ fn a_jvm_that_is_still_starting_is_waited_for() {
 
 #[test]
 fn a_stopped_jvm_gives_an_empty_profile_and_a_hint() {
-    let workload = Jdk::newest().start("Split");
+    let workload = Jdk::newest().start(SPLIT);
     assert!(
         Command::new("kill")
             .args(["-STOP", &workload.pid().to_string()])
@@ -98,7 +98,7 @@ fn samples_that_do_not_fit_are_counted_as_lost() {
 
 #[test]
 fn killing_jprof_leaves_nothing_behind() {
-    let mut workload = Jdk::newest().start("Split");
+    let mut workload = Jdk::newest().start(SPLIT);
     let recording = Recording::start(jprof(&format!("-p {}", workload.pid())));
     let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", recording.pid())).unwrap();
     let details: String =

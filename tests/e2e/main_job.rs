@@ -6,6 +6,8 @@ use jprof_tests::{Jdk, Profile, Recording, Sample, jprof, record};
 use nix::sys::signal::Signal;
 
 pub const EXACT: &str = "-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
+/// For tests that look for its inlined methods, which are approximate without the flags.
+pub const SPLIT: &str = "-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints Split";
 pub const SPLIT_THREAD: &str = "split-worker-with-a-long-name";
 
 /// The number of the line of Split.java that ends in this comment.

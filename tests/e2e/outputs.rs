@@ -8,7 +8,7 @@ use std::{
 
 use jprof_tests::{Jdk, Profile, jprof, record, run};
 
-use crate::main_job::{EXACT, SPLIT_THREAD, split_line};
+use crate::main_job::{EXACT, SPLIT, SPLIT_THREAD, split_line};
 
 fn collapsed_count(text: &str) -> u64 {
     text.lines().map(|line| line.rsplit_once(' ').unwrap().1.parse::<u64>().unwrap()).sum()
@@ -48,7 +48,7 @@ fn go_tool_pprof_reads_the_file() {
 
 #[test]
 fn every_output_holds_the_same_samples() {
-    let workload = Jdk::newest().start("Split");
+    let workload = Jdk::newest().start(SPLIT);
     let folder = workload.folder();
     fs::write(folder.join("old"), "an earlier profile").unwrap();
     symlink("old", folder.join("link.collapsed")).unwrap();
@@ -79,7 +79,7 @@ fn every_output_holds_the_same_samples() {
 
 #[test]
 fn an_output_that_fails_late_costs_no_other() {
-    let workload = Jdk::newest().start("Split");
+    let workload = Jdk::newest().start(SPLIT);
     let mut command =
         jprof(&format!("-p {} -d 300ms -o /dev/full --format pprof -o kept.pprof", workload.pid()));
     let output = command.current_dir(workload.folder()).output().unwrap();
@@ -92,7 +92,7 @@ fn an_output_that_fails_late_costs_no_other() {
 
 #[test]
 fn a_terminal_shows_progress_and_the_summary_goes_to_standard_output() {
-    let workload = Jdk::newest().start("Split");
+    let workload = Jdk::newest().start(SPLIT);
     let size = nix::pty::Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
     let terminal = nix::pty::openpty(&size, None).unwrap();
     let mut command = jprof(&format!("-p {} -d 700ms", workload.pid()));
@@ -113,7 +113,7 @@ fn a_terminal_shows_progress_and_the_summary_goes_to_standard_output() {
 #[test]
 fn names_outside_ascii_survive() {
     for jdk in Jdk::long_term() {
-        let profile = record(&jdk.start("Names"), "-d 500ms").profile;
+        let profile = record(&jdk.start(&format!("{EXACT} Names")), "-d 500ms").profile;
         profile.thread("线程-😀-with-a-long-name").expect(90.0, "have the names", |sample| {
             sample.has("Names.größe") && sample.has("Names.计算𐐀")
         });

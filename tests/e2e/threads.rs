@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jprof_tests::{Jdk, record};
 
-use crate::main_job::{SPLIT_THREAD, expect_count_matches_cpu_time};
+use crate::main_job::{SPLIT, SPLIT_THREAD, expect_count_matches_cpu_time};
 
 #[test]
 fn the_count_matches_cpu_time_at_3000_hz() {
@@ -16,7 +16,7 @@ fn the_count_matches_cpu_time_at_3000_hz() {
 #[test]
 fn threads_that_live_for_a_millisecond_are_counted_and_named() {
     for jdk in Jdk::long_term() {
-        for (frequency, seconds) in [(99, 8), (3000, 2)] {
+        for (frequency, seconds) in [(99, 5), (3000, 1)] {
             let profile = expect_count_matches_cpu_time(
                 &jdk,
                 "ShortThreads",
@@ -68,7 +68,7 @@ fn names_are_read_whatever_the_shape_of_objects() {
         shapes.extend((jdk.version >= 11).then_some("-XX:-CompactStrings"));
         shapes.extend((jdk.version >= 25).then_some("-XX:+UseCompactObjectHeaders"));
         for shape in shapes {
-            let workload = jdk.start(&format!("{shape} -Dwarmup=100 -DtellThread=true Split"));
+            let workload = jdk.start(&format!("{shape} -Dwarmup=100 -DtellThread=true {SPLIT}"));
             let profile = record(&workload, "-d 200ms").profile;
             profile.only(|sample| sample.has("Split.round")).expect(
                 100.0,

@@ -67,7 +67,9 @@ impl BytecodeCheck {
     fn first_impossible_callee(&mut self, frames: &[Frame]) -> Option<usize> {
         let mut caller = None;
         frames.iter().position(|frame| {
-            if frame.library.is_some() || UPCALLS.iter().any(|stub| frame.name.starts_with(stub)) {
+            let is_upcall = UPCALLS.iter().any(|stub| frame.name.starts_with(stub));
+            // A frame without a name could have made any call.
+            if frame.library.is_some() || is_upcall || frame.name == "[stale code]" {
                 caller = None;
             }
             frame.is_java()
