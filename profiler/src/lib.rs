@@ -2,6 +2,7 @@
 //! nothing here is an API, and all of it may change in any release.
 #![doc(hidden)]
 
+mod agent;
 mod cli;
 pub mod commands;
 pub mod hotspot;

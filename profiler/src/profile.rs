@@ -10,6 +10,7 @@ use jprof_common::record::Outcome;
 
 use crate::process::Pid;
 
+pub const TRUNCATED: &str = "[truncated]";
 pub const STALE_CODE: &str = "[stale code]";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -2,13 +2,16 @@
 
 use std::{
     collections::HashMap,
-    os::fd::{AsFd, BorrowedFd},
+    os::fd::AsFd,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use jprof_common::record::{FLAG_GUESSED, Frame, FrameKind, Outcome};
-use rustix::time::{ClockId, clock_gettime};
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    time::{ClockId, clock_gettime},
+};
 
 use crate::{
     hotspot::Jvm,
@@ -20,6 +23,8 @@ use crate::{
     walker::{Code, Walker, walk_again},
 };
 
+/// Samples in code that has been seen before wait for up to this long.
+const DRAIN_INTERVAL: Duration = Duration::from_millis(50);
 /// Bounds a drain, so that its caller can see to signals and clocks even when samples pour in.
 const DRAIN_TIME: Duration = Duration::from_millis(20);
 /// Code that a second walk reads this soon after the sample is taken to be what was running.
@@ -51,6 +56,7 @@ pub struct Recorder {
     pub sampler: Sampler,
     shared: Shared,
     jvms: HashMap<JvmId, Profiled>,
+    has_orphaned_rules: bool,
 }
 
 /// What all JVMs use.
@@ -64,7 +70,7 @@ impl Recorder {
     pub fn new(frequency: u32) -> Result<Self, SamplerError> {
         let (sampler, tables) = Sampler::load(frequency)?;
         let shared = Shared { tables, libraries: Libraries::default(), walker: Walker::default() };
-        Ok(Self { sampler, shared, jvms: HashMap::new() })
+        Ok(Self { sampler, shared, jvms: HashMap::new(), has_orphaned_rules: false })
     }
 
     pub fn add(&mut self, process: Arc<Process>, jvm: Jvm) -> Result<JvmId, SamplerError> {
@@ -80,9 +86,8 @@ impl Recorder {
 
     /// Stops sampling a JVM, takes in its last samples, and frees all that was held for it.
     pub fn remove(&mut self, id: JvmId, destination: &mut impl Destination) {
-        if let Some(jvm) = self.jvms.get(&id) {
-            self.shared.tables.remove_jvm(jvm.process.pid());
-        }
+        let Some(jvm) = self.jvms.get(&id) else { return };
+        self.shared.tables.remove_jvm(jvm.process.pid());
         let removed_at = monotonic_nanos();
         while self.drain(destination).is_some_and(|latest| latest < removed_at) {}
         self.forget(id);
@@ -91,11 +96,56 @@ impl Recorder {
     fn forget(&mut self, id: JvmId) {
         if let Some(jvm) = self.jvms.remove(&id) {
             self.shared.tables.change_mappings(id.0, jvm.code.space.unmap_all());
+            self.has_orphaned_rules = true;
         }
     }
 
+    /// Frees the kernel's rules for code that is gone. This reads the whole map, so do it rarely.
+    pub fn tidy(&mut self) {
+        if std::mem::take(&mut self.has_orphaned_rules) {
+            let libraries = self.jvms.values().flat_map(|jvm| jvm.code.space.library_ids());
+            let owners = self.jvms.keys().map(|id| id.0).chain(libraries).collect();
+            self.shared.tables.keep_rules_of(&owners);
+        }
+    }
+
+    pub fn jvm_count(&self) -> usize {
+        self.jvms.len()
+    }
+
+    /// Waits a little, and no longer than `limit`, then takes in samples and removes the JVMs that
+    /// have exited. Returns whether `stop` is readable.
+    pub fn wait(
+        &mut self,
+        stop: &impl AsFd,
+        limit: Duration,
+        destination: &mut impl Destination,
+    ) -> bool {
+        let exits = self.jvms.values().map(|jvm| jvm.process.as_fd());
+        let sources = [stop.as_fd(), self.sampler.as_fd()].into_iter().chain(exits);
+        let mut events: Vec<_> =
+            sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        // A signal interrupts this, and shows in the next round.
+        let _ = poll(&mut events, Timespec::try_from(limit.min(DRAIN_INTERVAL)).ok().as_ref());
+        let has_happened = |event: &PollFd<'_>| !event.revents().is_empty();
+        if has_happened(&events[0]) {
+            return true;
+        }
+        let exited = self.jvms.keys().zip(&events[2..]).filter(|(_, event)| has_happened(event));
+        let exited: Vec<JvmId> = exited.map(|(id, _)| *id).collect();
+        self.drain(destination);
+        exited.into_iter().for_each(|id| self.remove(id, destination));
+        false
+    }
+
+    /// Stops the timers, and takes in the last samples.
+    pub fn stop(&mut self, destination: &mut impl Destination) {
+        self.sampler.stop();
+        while self.drain(destination).is_some() {}
+    }
+
     /// Takes in some of the waiting samples, and returns the time of the last if there were any.
-    pub fn drain(&mut self, destination: &mut impl Destination) -> Option<u64> {
+    fn drain(&mut self, destination: &mut impl Destination) -> Option<u64> {
         let mut latest = None;
         self.sampler.drain(Instant::now() + DRAIN_TIME, |sample| {
             let id = JvmId(sample.header.jvm);
@@ -105,12 +155,6 @@ impl Recorder {
             }
         });
         latest
-    }
-}
-
-impl AsFd for Recorder {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.sampler.as_fd()
     }
 }
 

@@ -3,3 +3,4 @@
 //! This crate is internal to jprof and has no stable API.
 
 pub mod pprof;
+pub mod push;

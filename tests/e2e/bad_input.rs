@@ -10,7 +10,7 @@ use std::{
 use jprof_tests::{Jdk, Workload, classes, jprof, run, wrapped};
 
 #[track_caller]
-fn expect_refusal(mut command: Command, status: i32, parts: &[&str]) {
+pub fn expect_refusal(mut command: Command, status: i32, parts: &[&str]) {
     let output = command.output().unwrap();
     let message = String::from_utf8(output.stderr).unwrap();
     assert_eq!(output.status.code(), Some(status), "{message}");

@@ -1,5 +1,6 @@
 //! Real JVMs, the real kernel and the real binary.
 
+mod agent;
 mod bad_input;
 mod corrupt_memory;
 mod environments;

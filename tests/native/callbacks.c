@@ -1,5 +1,6 @@
 /* Native code without frame pointers, which calls back into Java. */
 #include <jni.h>
+#include <unistd.h>
 
 #define OWN_FRAME __attribute__((noinline))
 
@@ -28,4 +29,10 @@ JNIEXPORT jlong JNICALL Java_Callbacks_down(JNIEnv *env, jclass owner, jint dept
 long call_back(long (*function)(long), long turns) {
     long sum = native_spin(turns);
     return sum + function(turns);
+}
+
+JNIEXPORT void JNICALL Java_Replaced_exec(JNIEnv *env, jclass type) {
+    (void) env;
+    (void) type;
+    execl("/bin/sh", "sh", "-c", "eval \"$SUCCESSOR\"", (char *) NULL);
 }

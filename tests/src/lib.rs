@@ -6,6 +6,7 @@ mod jdk;
 mod profile;
 mod programs;
 mod recording;
+pub mod rig;
 pub mod stepper;
 mod workload;
 

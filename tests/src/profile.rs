@@ -82,11 +82,8 @@ pub struct Profile {
     pub samples: Vec<Sample>,
 }
 
-impl Profile {
-    pub fn read(path: &Path) -> Self {
-        let mut bytes = Vec::new();
-        GzDecoder::new(File::open(path).unwrap()).read_to_end(&mut bytes).unwrap();
-        let file = pprof::Profile::decode(&*bytes).unwrap();
+impl From<&pprof::Profile> for Profile {
+    fn from(file: &pprof::Profile) -> Self {
         let text = |index: i64| file.string_table[index as usize].clone();
         let functions: HashMap<_, _> = file.function.iter().map(|it| (it.id, it)).collect();
         let mappings: HashMap<_, _> = file.mapping.iter().skip(1).map(|it| (it.id, it)).collect();
@@ -102,8 +99,14 @@ impl Profile {
         };
         let locations: HashMap<_, _> = file.location.iter().map(frames_of).collect();
         let samples = file.sample.iter().map(|sample| {
-            let label =
-                |key: &str| sample.label.iter().find(|label| text(label.key) == key).unwrap();
+            let label = |key: &str| {
+                sample
+                    .label
+                    .iter()
+                    .find(|label| text(label.key) == key)
+                    .cloned()
+                    .unwrap_or_default()
+            };
             Sample {
                 frames: sample
                     .location_id
@@ -119,6 +122,14 @@ impl Profile {
             }
         });
         Self { samples: samples.collect() }
+    }
+}
+
+impl Profile {
+    pub fn read(path: &Path) -> Self {
+        let mut bytes = Vec::new();
+        GzDecoder::new(File::open(path).unwrap()).read_to_end(&mut bytes).unwrap();
+        Self::from(&pprof::Profile::decode(&*bytes).unwrap())
     }
 
     pub fn count(&self) -> u64 {

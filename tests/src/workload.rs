@@ -9,6 +9,7 @@ use std::{
 };
 
 use nix::{
+    sys::signal::{Signal, kill},
     time::{clock_getcpuclockid, clock_gettime},
     unistd::Pid,
 };
@@ -49,6 +50,10 @@ impl Workload {
 
     pub fn pid(&self) -> u32 {
         self.child.id()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.pid() as i32), signal).unwrap();
     }
 
     pub fn folder(&self) -> &Path {

@@ -94,7 +94,7 @@ pub fn compile_workloads(sh: &Shell, version: u32, home: &Path) -> Result<PathBu
     Ok(classes)
 }
 
-/// Adds what only some workloads need: a JNI library, an agent, and code for JDK 22 and later.
+/// Adds what only some workloads need: native code, an agent, and code for JDK 22 and later.
 pub fn compile_extras(sh: &Shell, version: u32, home: &Path, classes: &Path) -> Result<()> {
     let lints = ["-Wall", "-Wextra", "-Werror"];
     let includes = ["include", "include/linux"].map(|it| format!("-I{}", home.join(it).display()));
@@ -108,6 +108,9 @@ pub fn compile_extras(sh: &Shell, version: u32, home: &Path, classes: &Path) -> 
             .quiet()
             .run()?;
     }
+    cmd!(sh, "cc -pthread {lints...} tests/native/impostor.c -o {classes}/impostor")
+        .quiet()
+        .run()?;
     sh.write_file(
         classes.join("agent.txt"),
         "Premain-Class: Redefined\nCan-Redefine-Classes: true\n",

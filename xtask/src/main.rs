@@ -3,6 +3,7 @@
 mod accuracy;
 mod bpf;
 mod demo;
+mod deploy;
 mod jdk;
 mod system;
 mod test;
@@ -31,6 +32,10 @@ enum Task {
         /// Run only the rows whose JDK, collector and workload contain all of these
         filters: Vec<String>,
     },
+    /// Run the agent beside a thousand passing JVMs, and through a ten-minute outage
+    Soak,
+    /// Make deploy/jprof.yaml from the chart
+    Manifest,
     /// Rebuild the BPF object that the binary embeds
     Bpf,
     /// Run the main job in a QEMU guest, on one of Debian's kernels
@@ -47,10 +52,12 @@ fn main() -> Result<()> {
     match task {
         Task::Demo => demo::run(&sh),
         Task::Test { filters } => test::run(&sh, &filters),
-        Task::Step => {
-            let arguments = ["stepping::long_run", "--ignored", "--nocapture"].map(String::from);
-            test::Suite::build(&sh, &jdk::LONG_TERM)?.run(&sh, &arguments)
+        Task::Step => test::run_long(&sh, "stepping::"),
+        Task::Soak => {
+            system::need(&sh, &[("bpftool", "bpftool")])?;
+            test::run_long(&sh, "agent::soak::")
         }
+        Task::Manifest => deploy::write_manifest(&sh),
         Task::Accuracy { filters } => accuracy::run(&sh, &filters),
         Task::Bpf => bpf::build(&sh),
         Task::Vm { kernel } => vm::run(&sh, kernel),

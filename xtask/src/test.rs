@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::{
-    bpf,
+    bpf, deploy,
     jdk::{self, Jdks},
     system, vm,
 };
@@ -53,7 +53,8 @@ impl Suite {
     /// One test at a time: each wants the CPUs to itself.
     pub fn run(&self, sh: &Shell, arguments: &[String]) -> Result<()> {
         let mut variables = self.variables();
-        variables.push(("PATH", std::env::var("PATH")?));
+        let inherited = ["PATH", "PYROSCOPE_BIN", "JPROF_TEST_STATIC_BINARY"];
+        variables.extend(inherited.into_iter().filter_map(|name| Some((name, sh.var(name).ok()?))));
         Ok(system::as_root(sh, &self.tests, &variables)
             .arg("--test-threads=1")
             .args(arguments)
@@ -61,19 +62,33 @@ impl Suite {
     }
 }
 
+const PROGRAMS: [(&str, &str); 8] = [
+    ("cc", "build-essential"),
+    ("curl", "curl"),
+    ("go", "golang-go"),
+    ("objcopy", "binutils"),
+    ("openssl", "openssl"),
+    ("runc", "runc"),
+    ("unshare", "util-linux"),
+    ("xz", "xz-utils"),
+];
+
+/// Runs tests that are too long for every change.
+pub fn run_long(sh: &Shell, filter: &str) -> Result<()> {
+    system::need(sh, &PROGRAMS)?;
+    Suite::build(sh, &jdk::LONG_TERM)?
+        .run(sh, &[filter, "--ignored", "--nocapture"].map(String::from))
+}
+
 pub fn run(sh: &Shell, filters: &[String]) -> Result<()> {
-    system::need(
-        sh,
-        &[
-            ("cc", "build-essential"),
-            ("go", "golang-go"),
-            ("unshare", "util-linux"),
-            ("objcopy", "binutils"),
-            ("xz", "xz-utils"),
-        ],
-    )?;
+    system::need(sh, &PROGRAMS)?;
+    let selection = [deploy::provide(sh)?, filters.to_vec()].concat();
+    let build = || {
+        sh.set_var("JPROF_TEST_STATIC_BINARY", deploy::build_static(sh)?);
+        Suite::build(sh, &jdk::ALL)
+    };
     if !filters.is_empty() {
-        return Suite::build(sh, &jdk::ALL)?.run(sh, filters);
+        return build()?.run(sh, &selection);
     }
     if cmd!(sh, "cargo clippy --version")
         .read()
@@ -91,9 +106,9 @@ pub fn run(sh: &Shell, filters: &[String]) -> Result<()> {
     // With overflow checks, which the tests on corrupt memory rely on.
     cmd!(sh, "cargo test --locked --workspace --exclude jprof-ebpf --exclude jprof-tests").run()?;
 
-    let suite = Suite::build(sh, &jdk::ALL)?;
+    let suite = build()?;
     if suite.run(sh, &["the_program_loads".into()]).is_ok() {
-        suite.run(sh, &[])?;
+        suite.run(sh, &selection)?;
     } else {
         ensure!(!system::is_ci(), "this machine cannot load the BPF program");
         eprintln!(

@@ -9,7 +9,6 @@ use std::{
 
 use anyhow::{Result, anyhow};
 use indicatif::ProgressBar;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::{say, signals::StopRequest};
 use crate::{
@@ -18,13 +17,11 @@ use crate::{
     output::{Output, summary},
     process::Process,
     profile::Profile,
-    recorder::{JvmId, Recorder},
+    recorder::Recorder,
     sampler::check_privileges,
-    symbolize::ProfileBuilder,
+    symbolize::{NativeNames, ProfileBuilder},
 };
 
-/// Samples in code that has been seen before wait for up to this long.
-const DRAIN_INTERVAL: Duration = Duration::from_millis(50);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
 pub fn run(arguments: RecordArguments) -> Result<()> {
@@ -42,30 +39,29 @@ pub fn run(arguments: RecordArguments) -> Result<()> {
     let jvms = processes.iter().map(|process| hotspot::attach(process, || !stop.is_made()));
     let jvms = jvms.collect::<Result<Vec<_>, _>>()?;
     let mut recorder = Recorder::new(arguments.frequency)?;
-    let mut running = Vec::new();
+    let pids: Vec<String> = processes.iter().map(|process| process.pid().to_string()).collect();
     for (process, jvm) in processes.into_iter().zip(jvms) {
-        running.push((recorder.add(process.clone(), jvm)?, process));
+        recorder.add(process, jvm)?;
     }
-    let profile = record(recorder, running, arguments.duration, &stop)?;
+    let profile = record(recorder, &pids, arguments.duration, &stop)?;
     report(&profile, outputs, &stop)
 }
 
 fn record(
     mut recorder: Recorder,
-    mut running: Vec<(JvmId, Arc<Process>)>,
+    pids: &[String],
     limit: Option<Duration>,
     stop: &StopRequest,
 ) -> Result<Profile> {
     let mut builder = ProfileBuilder::default();
     recorder.sampler.start()?;
     let (start, began) = (SystemTime::now(), Instant::now());
-    let pids: Vec<String> = running.iter().map(|(_, process)| process.pid().to_string()).collect();
     say(format_args!("Profiling {}. Press Ctrl-C to stop.", pids.join(", ")));
 
     // Draws only on a terminal.
     let progress = ProgressBar::new_spinner();
     let mut next_progress = Duration::ZERO;
-    while !running.is_empty() {
+    while recorder.jvm_count() > 0 {
         let elapsed = began.elapsed();
         let Some(left) = limit.unwrap_or(Duration::MAX).checked_sub(elapsed) else { break };
         if elapsed >= next_progress {
@@ -73,31 +69,20 @@ fn record(
             progress.set_message(format!("{:.1} s, {samples} samples", elapsed.as_secs_f64()));
             next_progress = elapsed + PROGRESS_INTERVAL;
         }
-        let exits = running.iter().map(|(_, process)| PollFd::new(&**process, PollFlags::IN));
-        let mut events: Vec<_> = exits.collect();
-        events.extend([PollFd::new(stop, PollFlags::IN), PollFd::new(&recorder, PollFlags::IN)]);
-        // A signal interrupts this, and shows in the next round.
-        let _ = poll(&mut events, Some(&Timespec::try_from(left.min(DRAIN_INTERVAL))?));
-        let happened: Vec<bool> = events.iter().map(|event| !event.revents().is_empty()).collect();
-        if happened[running.len()] {
+        if recorder.wait(stop, left, &mut builder) {
             break;
         }
-        recorder.drain(&mut builder);
-        let mut has_exited = happened.into_iter();
-        for (id, _) in running.extract_if(.., |_| has_exited.next() == Some(true)) {
-            recorder.remove(id, &mut builder);
-        }
     }
-    recorder.sampler.stop();
     let duration = began.elapsed();
+    recorder.stop(&mut builder);
     progress.finish_and_clear();
-    while recorder.drain(&mut builder).is_some() {}
 
     builder.quality.lost = recorder.sampler.lost();
     log::info!("{} samples were walked again in userspace", builder.quality.walked_again);
     let period = recorder.sampler.period();
     drop(recorder);
-    Ok(builder.finish(start, duration, period))
+    let names = NativeNames::read([&builder]);
+    Ok(builder.finish(&names, start, duration, period))
 }
 
 /// One output that fails costs neither the others nor the summary.

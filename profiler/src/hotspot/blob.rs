@@ -133,7 +133,7 @@ impl BlobReader {
             .bytes(address.checked_sub(before.into())?, (before + self.header_size).into())?;
         let field = |offset, bytes| IntField { offset, bytes, is_signed: false }.of(&block);
         let is_live = field(self.block.used, 1)? == 1
-            && field(self.block.compile_id, 4)? == compile_id.into();
+            && field(self.block.compile_id, 4)? == i64::from(compile_id);
         is_live.then(|| BlobHeader {
             reader: self,
             address,

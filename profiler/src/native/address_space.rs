@@ -80,6 +80,10 @@ impl AddressSpace {
         self.mapped.iter().map(|it| &it.library).find(|library| library.id == id)
     }
 
+    pub fn library_ids(&self) -> impl Iterator<Item = u32> {
+        self.mapped.iter().map(|it| it.library.id)
+    }
+
     /// Drops the library if it has been unloaded: another may have its addresses by now.
     pub fn check(&mut self, id: u32, now: Instant, libraries: &mut Libraries) {
         let Some(mapped) = self.mapped.iter_mut().find(|it| it.library.id == id) else { return };

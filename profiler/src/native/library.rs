@@ -137,7 +137,8 @@ impl Libraries {
                 Some(Key::Image(bytes)) => ElfFile::from_bytes(bytes),
                 _ => file.and_then(ElfFile::new),
             },
-            root: root.cloned(),
+            // All JVMs share the vDSO, which must not keep the first one's container mounted.
+            root: root.filter(|_| !region.is_vdso()).cloned(),
             frames: OnceLock::new(),
             inferred: Mutex::default(),
         });

@@ -3,6 +3,7 @@
 mod collapsed;
 mod file;
 mod pprof;
+mod pyroscope;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -13,7 +14,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use self::summary::summary;
+pub use self::{pyroscope::push_requests, summary::summary};
 use crate::profile::Profile;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -98,7 +99,7 @@ impl Output {
 }
 
 /// Text from a JVM, with nothing left that could end a line, move a cursor or reorder a row.
-fn printable(text: &str) -> Cow<'_, str> {
+pub fn printable(text: &str) -> Cow<'_, str> {
     let is_unsafe = |it: char| {
         it.is_control() || matches!(it, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };

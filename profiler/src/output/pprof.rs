@@ -16,28 +16,44 @@ use crate::profile::{Function, Location, Module, Profile, Sample};
 /// The mapping of everything that is in no library. pprof shows the first as the program.
 const JVM_MAPPING: &str = "java";
 
+/// Which labels a sample gets.
+#[derive(Clone, Copy)]
+pub enum Labelling {
+    None,
+    ThreadName,
+    All,
+}
+
 pub fn write(profile: &Profile, into: &mut impl Write) -> io::Result<()> {
-    let mut gzip = GzEncoder::new(into, Compression::default());
-    gzip.write_all(&message(profile).encode_to_vec())?;
-    gzip.finish().map(drop)
+    into.write_all(&gzipped(&message(profile, &profile.samples, Labelling::All)))
+}
+
+pub fn gzipped(message: &pprof::Profile) -> Vec<u8> {
+    let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
+    // Writing to memory does not fail.
+    gzip.write_all(&message.encode_to_vec()).and_then(|()| gzip.finish()).unwrap_or_default()
 }
 
 /// Numbers the strings, functions and libraries of a profile as it meets them.
 #[derive(Default)]
 struct Tables<'a> {
     strings: IndexSet<&'a str, RandomState>,
+    locations: IndexSet<u32, RandomState>,
     functions: IndexSet<&'a Function, RandomState>,
     modules: IndexSet<&'a Module, RandomState>,
 }
 
-fn message(profile: &Profile) -> pprof::Profile {
+/// Holds only what `samples` refer to.
+pub fn message(profile: &Profile, samples: &[Sample], labelling: Labelling) -> pprof::Profile {
     let mut tables = Tables::default();
     tables.text("");
     let count = pprof::ValueType { kind: tables.text("samples"), unit: tables.text("count") };
     let cpu = pprof::ValueType { kind: tables.text("cpu"), unit: tables.text("nanoseconds") };
-    let sample = profile.samples.iter().map(|sample| tables.sample(profile, sample)).collect();
-    let location =
-        profile.locations.iter().zip(1..).map(|(it, id)| tables.location(it, id)).collect();
+    let sample = samples.iter().map(|sample| tables.sample(profile, sample, labelling)).collect();
+    let used = std::mem::take(&mut tables.locations)
+        .into_iter()
+        .map(|index| &profile.locations[index as usize]);
+    let location = used.zip(1..).map(|(it, id)| tables.location(it, id)).collect();
 
     // The system name stays empty, or pprof would take `<init>` for a template and remove it.
     let function =
@@ -86,20 +102,37 @@ impl<'a> Tables<'a> {
         self.strings.insert_full(text).0 as i64
     }
 
-    fn sample(&mut self, profile: &'a Profile, sample: &Sample) -> pprof::Sample {
+    fn sample(
+        &mut self,
+        profile: &'a Profile,
+        sample: &Sample,
+        labelling: Labelling,
+    ) -> pprof::Sample {
         let thread = &profile.threads[sample.thread as usize];
+        let mut label = Vec::new();
+        if let Labelling::ThreadName | Labelling::All = labelling {
+            label.push(pprof::Label {
+                key: self.text("thread_name"),
+                text: self.text(&thread.name),
+                number: 0,
+            });
+        }
+        if let Labelling::All = labelling {
+            let numbers = [("thread_id", thread.id), ("pid", thread.process)];
+            label.extend(numbers.map(|(key, id)| pprof::Label {
+                key: self.text(key),
+                text: 0,
+                number: id.0.into(),
+            }));
+        }
         pprof::Sample {
-            location_id: sample.stack.iter().map(|index| u64::from(*index) + 1).collect(),
+            location_id: sample
+                .stack
+                .iter()
+                .map(|index| self.locations.insert_full(*index).0 as u64 + 1)
+                .collect(),
             value: vec![sample.count as i64, sample.weight as i64],
-            label: vec![
-                pprof::Label {
-                    key: self.text("thread_name"),
-                    text: self.text(&thread.name),
-                    number: 0,
-                },
-                pprof::Label { key: self.text("thread_id"), text: 0, number: thread.id.0.into() },
-                pprof::Label { key: self.text("pid"), text: 0, number: thread.process.0.into() },
-            ],
+            label,
         }
     }
 

@@ -5,7 +5,7 @@ mod memory;
 
 use std::{
     fmt, fs,
-    io::{self, ErrorKind},
+    io::{self, ErrorKind, Read},
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     time::Duration,
 };
@@ -93,6 +93,24 @@ impl Process {
         Ok(read_text(self.pid, "comm")?.trim_end().to_owned())
     }
 
+    pub fn arguments(&self) -> Vec<String> {
+        self.strings("cmdline")
+    }
+
+    /// As it was at the start, with each entry in the form `NAME=value`.
+    pub fn environment(&self) -> Vec<String> {
+        self.strings("environ")
+    }
+
+    fn strings(&self, name: &str) -> Vec<String> {
+        /// The kernel's default limit on what a program starts with.
+        const MAX_BYTES: u64 = 2 << 20;
+        let mut bytes = Vec::new();
+        let _ = fs::File::open(self.path(name))
+            .and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes));
+        String::from_utf8_lossy(&bytes).split_terminator('\0').map(String::from).collect()
+    }
+
     pub fn age(&self) -> Result<Duration, ProcessError> {
         /// `starttime`, counted from the field after the command.
         const START_FIELD: usize = 19;
@@ -129,7 +147,7 @@ impl AsFd for Process {
 }
 
 /// Names in these files are whatever bytes the process chose, so they need not be UTF-8.
-fn read_text(pid: Pid, name: &str) -> Result<String, ProcessError> {
+pub fn read_text(pid: Pid, name: &str) -> Result<String, ProcessError> {
     let bytes = fs::read(format!("/proc/{pid}/{name}"));
     Ok(String::from_utf8_lossy(&bytes.map_err(|error| ProcessError::from_io(pid, error))?)
         .into_owned())

@@ -1,6 +1,9 @@
 //! The maps from which the BPF program learns about JVMs, libraries and unwind rules.
 
-use std::{collections::HashMap, ops::Range};
+use std::{
+    collections::{HashMap, HashSet},
+    ops::Range,
+};
 
 use aya::{
     Ebpf,
@@ -45,6 +48,17 @@ impl Tables {
 
     pub fn remove_jvm(&mut self, pid: Pid) {
         let _ = self.jvms.remove(&pid.0);
+    }
+
+    /// Removes the rules of every JVM and library that is not among `owners`.
+    pub fn keep_rules_of(&mut self, owners: &HashSet<u32>) {
+        let keys: Vec<ChunkKey> = self.chunks.keys().map_while(Result::ok).collect();
+        for key in keys
+            .into_iter()
+            .filter(|key| !owners.contains(&bytemuck::cast::<_, CodeId>(*key).owner))
+        {
+            let _ = self.chunks.remove(&key);
+        }
     }
 
     pub fn change_mappings(&mut self, jvm: u32, changes: impl IntoIterator<Item = Change>) {

@@ -1,8 +1,7 @@
 //! Gathers samples into a profile. Java frames are named at once, since their code can go at any
-//! time. Native and kernel frames are named at the end, with one pass over each symbol table.
+//! time. Native and kernel frames are named at the end.
 
 use std::{
-    collections::BTreeMap,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -11,19 +10,17 @@ use foldhash::{HashMap, fast::RandomState};
 use indexmap::{IndexMap, IndexSet};
 use jprof_common::record::{Frame, FrameKind, Outcome};
 
-use super::JavaSymbols;
+use super::{JavaSymbols, NativeNames, native::NativeAddress};
 use crate::{
-    native::{Library, kernel_names},
-    profile::{Kind, Location, Module, Profile, Quality, STALE_CODE, Sample, Thread},
+    native::Library,
+    profile::{Kind, Location, Profile, Quality, STALE_CODE, Sample, TRUNCATED, Thread},
     walker::Code,
 };
 
 #[derive(PartialEq, Eq, Hash)]
 enum Entry {
     Named(Location),
-    /// A library's id, and an address in it.
-    Native(u32, u64),
-    Kernel(u64),
+    Native(NativeAddress),
 }
 
 #[derive(Clone, Copy)]
@@ -71,7 +68,7 @@ impl ProfileBuilder {
             .iter()
             .enumerate()
             .map(|(depth, pc)| pc - u64::from(depth > 0 && *pc > 0));
-        key.extend(kernel.map(|pc| self.entry(Entry::Kernel(pc))));
+        key.extend(kernel.map(|pc| self.entry(Entry::Native((None, pc)))));
         let mut is_stale = false;
         for frame in stack.frames {
             let interned = self.intern(code, symbols, *frame, time);
@@ -83,7 +80,7 @@ impl ProfileBuilder {
             if key.len() > 1 { stack.outcome } else { stack.outcome.max(Outcome::UnreadableStack) };
         match outcome {
             Outcome::Whole => {}
-            Outcome::Truncated => key.push(self.marker("[truncated]")),
+            Outcome::Truncated => key.push(self.marker(TRUNCATED)),
             cut => key.push(self.marker(&format!("[unknown: {}]", cut.name()))),
         }
         let totals = match self.stacks.get_mut(key.as_slice()) {
@@ -117,7 +114,7 @@ impl ProfileBuilder {
             FrameKind::Native if frame.identity == 0 => Some(marker("[unknown code]")),
             FrameKind::Native => code.space.library(frame.identity).map(|library| {
                 self.libraries.entry(library.id).or_insert_with(|| library.clone());
-                Entry::Native(library.id, library.address_of(frame.address))
+                Entry::Native((Some(library.id), library.address_of(frame.address)))
             }),
             _ => symbols.locate(&code.jvm, frame, time).map(Entry::Named),
         };
@@ -136,33 +133,27 @@ impl ProfileBuilder {
         self.entry(Entry::Named(Location::named(name, Kind::Marker)))
     }
 
-    pub fn finish(self, start: SystemTime, duration: Duration, period: Duration) -> Profile {
-        // By library, or `None` for the kernel: each address, and the index of its location.
-        let mut unnamed: BTreeMap<Option<u32>, BTreeMap<u64, usize>> = BTreeMap::new();
-        let mut locations = Vec::with_capacity(self.entries.len());
-        for (index, entry) in self.entries.into_iter().enumerate() {
-            let (library, address) = match entry {
-                Entry::Named(location) => {
-                    locations.push(location);
-                    continue;
-                }
-                Entry::Native(library, address) => (Some(library), address),
-                Entry::Kernel(address) => (None, address),
-            };
-            unnamed.entry(library).or_default().insert(address, index);
-            locations.push(Location::default());
-        }
-        for (library, wanted) in unnamed {
-            let addresses: Vec<u64> = wanted.keys().copied().collect();
-            let named = match library.and_then(|id| self.libraries.get(&id)) {
-                Some(library) => native_locations(library, &addresses),
-                None => kernel_locations(&addresses),
-            };
-            wanted
-                .into_values()
-                .zip(named)
-                .for_each(|(index, location)| locations[index] = location);
-        }
+    pub(super) fn native_addresses(&self) -> impl Iterator<Item = (Option<&Library>, u64)> {
+        self.entries.iter().filter_map(|entry| match entry {
+            Entry::Named(_) => None,
+            Entry::Native((library, address)) => {
+                Some((library.map(|id| &*self.libraries[&id]), *address))
+            }
+        })
+    }
+
+    /// `names` must have been read for this builder.
+    pub fn finish(
+        self,
+        names: &NativeNames,
+        start: SystemTime,
+        duration: Duration,
+        period: Duration,
+    ) -> Profile {
+        let locations = self.entries.into_iter().map(|entry| match entry {
+            Entry::Named(location) => location,
+            Entry::Native(address) => names.0[&address].clone(),
+        });
         let sample = |(key, (count, weight)): (Box<[u32]>, _)| Sample {
             thread: key[0],
             stack: key[1..].into(),
@@ -174,30 +165,9 @@ impl ProfileBuilder {
             duration,
             period,
             threads: self.threads.into_iter().collect(),
-            locations,
+            locations: locations.collect(),
             samples: self.stacks.into_iter().map(sample).collect(),
             quality: self.quality,
         }
     }
-}
-
-fn native_locations(library: &Library, addresses: &[u64]) -> Vec<Location> {
-    let module = Arc::new(Module {
-        path: library.path.display().to_string(),
-        build_id: hex::encode(library.build_id()),
-    });
-    let file_name = library.path.file_name().unwrap_or_default().display();
-    let location = |(name, address): (Option<String>, &u64)| Location {
-        native: Some((module.clone(), *address)),
-        ..Location::named(name.unwrap_or_else(|| format!("{file_name}+{address:#x}")), Kind::Native)
-    };
-    library.names(addresses).into_iter().zip(addresses).map(location).collect()
-}
-
-/// The addresses stay out of the profile: they would give away where the kernel is loaded.
-fn kernel_locations(addresses: &[u64]) -> Vec<Location> {
-    let location = |name: Option<String>| {
-        Location::named(name.unwrap_or_else(|| "[kernel]".into()), Kind::Kernel)
-    };
-    kernel_names(addresses).into_iter().map(location).collect()
 }

@@ -3,10 +3,12 @@
 mod builder;
 mod java;
 mod names;
+mod native;
 mod threads;
 
 pub use self::{
     builder::{ProfileBuilder, WalkedStack},
     java::JavaSymbols,
+    native::NativeNames,
     threads::ThreadNames,
 };

@@ -1,9 +1,12 @@
 //! The command line.
 
+mod agent;
+
 use std::{path::PathBuf, time::Duration};
 
 use clap::Parser;
 
+pub use self::agent::{AgentArguments, MAX_LABEL_VALUE_BYTES, PushArguments};
 use crate::{output::Format, process::Pid};
 
 /// At this rate the timer alone takes a fifth of a CPU in a virtual machine.
@@ -16,13 +19,24 @@ Profiles a running HotSpot JVM from the kernel. Nothing is loaded into the JVM.
 Examples:
   sudo jprof --pid 42 -d 30s                 print the hottest methods
   sudo jprof --pid 42 -o cpu.pb.gz           record until Ctrl-C, for `go tool pprof`
-  sudo jprof -p 42 -p 43 -d 1m -o - | less   collapsed stacks of two JVMs";
+  sudo jprof -p 42 -p 43 -d 1m -o - | less   collapsed stacks of two JVMs
+  sudo jprof agent --pyroscope-url URL       profile every JVM, continuously";
 
 #[derive(Debug, Parser)]
 #[command(name = "jprof", version, about = ABOUT, arg_required_else_help = true)]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
 pub struct Arguments {
     #[command(flatten)]
     pub record: RecordArguments,
+
+    #[command(subcommand)]
+    pub command: Option<Command>,
+}
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Profile every JVM on this host, continuously, into Pyroscope or a folder
+    Agent(Box<AgentArguments>),
 }
 
 #[derive(Debug, clap::Args)]

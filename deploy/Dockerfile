@@ -1,0 +1,10 @@
+# From the root of the repository: docker build -f deploy/Dockerfile -t jprof:0.1.0 .
+FROM rust:1.95-bookworm AS build
+WORKDIR /source
+COPY . .
+RUN cargo rustc --release --locked -p jprof --bin jprof -- -C target-feature=+crt-static
+
+FROM scratch
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=build /source/target/release/jprof /
+ENTRYPOINT ["/jprof"]

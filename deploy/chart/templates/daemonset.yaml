@@ -1,0 +1,129 @@
+{{- $pyroscope := .Values.pyroscope -}}
+{{- $labels := list -}}
+{{- range $name, $value := .Values.labels -}}
+  {{- if contains "," (toString $value) -}}
+    {{- fail (printf "labels.%s holds a comma, which separates labels; use another character" $name) -}}
+  {{- end -}}
+  {{- $labels = append $labels (printf "%s=%v" $name $value) -}}
+{{- end -}}
+{{- if and $pyroscope.username (not $pyroscope.secret.name) -}}
+  {{- fail "pyroscope.username needs a password; set pyroscope.secret.name" -}}
+{{- end -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "jprof.metadata" . | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "jprof.selector" . | nindent 6 }}
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        {{- include "jprof.selector" . | nindent 8 }}
+        {{- with .Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "jprof.name" . }}
+      hostPID: true
+      # Or a service named jprof would set JPROF_* variables.
+      enableServiceLinks: false
+      {{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "priorityClassName" }}
+      {{- with get $.Values $field }}
+      {{ $field }}: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- end }}
+      containers:
+        - name: jprof
+          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: [agent]
+          env:
+            - name: JPROF_KUBERNETES_NODE
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            - name: JPROF_PYROSCOPE_URL
+              value: {{ required "set pyroscope.url, such as http://pyroscope.pyroscope.svc:4040" $pyroscope.url | quote }}
+            - name: JPROF_LISTEN
+              value: "{{ .Values.address }}:{{ .Values.port }}"
+            - name: JPROF_FREQUENCY
+              value: {{ .Values.frequency | quote }}
+            - name: JPROF_INTERVAL
+              value: {{ .Values.interval | quote }}
+            {{- $optional := dict "LABEL" (join "," $labels) "THREAD_LABELS" .Values.threadLabels "OPT_IN" .Values.optIn "TENANT" $pyroscope.tenant "USERNAME" $pyroscope.username }}
+            {{- range $name, $value := $optional }}
+            {{- if $value }}
+            - name: JPROF_{{ $name }}
+              {{- /* YAML reads an id such as 1234567 as a float, which would print with an exponent. */}}
+              value: {{ ternary (int64 $value) $value (kindIs "float64" $value) | quote }}
+            {{- end }}
+            {{- end }}
+            {{- if $pyroscope.secret.name }}
+            - name: JPROF_{{ ternary "BEARER_TOKEN" "PASSWORD" (empty $pyroscope.username) }}_FILE
+              value: /etc/jprof/secret/{{ $pyroscope.secret.key }}
+            {{- end }}
+            {{- if $pyroscope.ca.name }}
+            - name: JPROF_CA_FILE
+              value: /etc/jprof/ca/{{ $pyroscope.ca.key }}
+            {{- end }}
+            {{- with .Values.extraEnv }}{{ toYaml . | nindent 12 }}{{ end }}
+          ports:
+            - name: metrics
+              containerPort: {{ .Values.port }}
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 30
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            timeoutSeconds: 5
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            # The API refuses false together with SYS_ADMIN.
+            allowPrivilegeEscalation: {{ .Values.sysAdmin }}
+            capabilities:
+              drop: [ALL]
+              add:
+                - BPF
+                - PERFMON
+                - SYS_PTRACE
+                - DAC_READ_SEARCH
+                - CHECKPOINT_RESTORE
+                - SYSLOG
+                - SYS_RESOURCE
+                {{- if .Values.sysAdmin }}
+                - SYS_ADMIN
+                {{- end }}
+            seccompProfile:
+              type: RuntimeDefault
+            # The default profiles of both keep a container from reading other processes.
+            appArmorProfile:
+              type: Unconfined
+            seLinuxOptions:
+              type: spc_t
+          {{- $secrets := dict }}
+          {{- range $name := list "secret" "ca" }}
+          {{- with (get $pyroscope $name).name }}{{ $_ := set $secrets $name . }}{{ end }}
+          {{- end }}
+          {{- if $secrets }}
+          volumeMounts:
+            {{- range $name, $_ := $secrets }}
+            - name: {{ $name }}
+              mountPath: /etc/jprof/{{ $name }}
+              readOnly: true
+            {{- end }}
+      volumes:
+        {{- range $name, $secret := $secrets }}
+        - name: {{ $name }}
+          secret:
+            secretName: {{ $secret | quote }}
+        {{- end }}
+          {{- end }}

@@ -1,0 +1,57 @@
+image:
+  # Build it from deploy/Dockerfile, and push it to a registry that the cluster reaches.
+  repository: jprof
+  # The chart's appVersion if empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+pyroscope:
+  # Required, such as http://pyroscope.pyroscope.svc:4040.
+  url: ""
+  tenant: ""
+  # With a username, the secret holds a password. Without, a bearer token.
+  username: ""
+  secret:
+    name: ""
+    key: token
+  # A secret with the PEM certificates to trust, in place of the image's.
+  ca:
+    name: ""
+    key: ca.crt
+
+# Samples for each second of CPU time, and how much time each profile covers.
+frequency: 19
+interval: 15s
+# Labels for every profile, such as {cluster: prod}. A value cannot hold a comma.
+labels: {}
+threadLabels: false
+# Profile only pods with the annotation profiles.grafana.com/java.enabled: "true".
+optIn: false
+
+# Adds SYS_ADMIN, for nodes on which kernel.perf_event_paranoid is above 2.
+sysAdmin: false
+
+# For /healthz, /readyz and /metrics. In a cluster with only IPv6, the address is "[::]".
+address: 0.0.0.0
+port: 9464
+# More JPROF_* variables, or HTTPS_PROXY and NO_PROXY.
+extraEnv: []
+
+# BPF maps and the queue of up to 64 MiB count against the memory limit.
+resources:
+  requests:
+    cpu: 20m
+    memory: 128Mi
+  limits:
+    cpu: "1"
+    memory: 512Mi
+
+nodeSelector:
+  kubernetes.io/os: linux
+  kubernetes.io/arch: amd64
+tolerations:
+  - operator: Exists
+priorityClassName: ""
+podAnnotations: {}
+podLabels: {}

@@ -1,0 +1,55 @@
+//! Turns each window into profiles, for the folder and for the queue.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, mpsc::Receiver},
+    time::{Duration, SystemTime},
+};
+
+use super::{Labels, SERVICE_NAME, directory::Directory, metrics::Metrics, queue::Queue};
+use crate::{
+    output::push_requests,
+    profile::Profile,
+    symbolize::{NativeNames, ProfileBuilder},
+};
+
+pub struct Window {
+    pub start: SystemTime,
+    pub duration: Duration,
+    pub period: Duration,
+    pub builders: HashMap<Arc<Labels>, ProfileBuilder>,
+}
+
+pub struct Delivery {
+    pub directory: Option<Directory>,
+    pub queue: Option<Arc<Queue>>,
+    pub thread_labels: bool,
+    pub metrics: Arc<Metrics>,
+}
+
+impl Delivery {
+    pub fn run(mut self, windows: Receiver<Window>) {
+        for window in windows {
+            let names = NativeNames::read(window.builders.values());
+            for (labels, builder) in window.builders {
+                let profile = builder.finish(&names, window.start, window.duration, window.period);
+                self.deliver(&labels, &profile);
+            }
+        }
+    }
+
+    fn deliver(&mut self, labels: &Labels, profile: &Profile) {
+        self.metrics.count(&profile.quality);
+        if let Some(queue) = &self.queue {
+            push_requests(profile, labels, self.thread_labels)
+                .into_iter()
+                .for_each(|it| queue.add(it));
+        }
+        if let Some(directory) = &mut self.directory
+            && let Err(error) = directory.write(&labels[SERVICE_NAME], profile)
+        {
+            self.metrics.file_errors.inc();
+            log::warn!("{error}");
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! What the agent's two HTTP clients share.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, anyhow, ensure};
+use reqwest::{Certificate, Client, ClientBuilder, Response, redirect};
+
+use crate::output::printable;
+
+const MAX_REASON_BYTES: usize = 500;
+const MAX_FILE_BYTES: u64 = 4 << 20;
+
+#[expect(deprecated, reason = "the provider with post-quantum exchanges is far larger to build")]
+pub fn client() -> ClientBuilder {
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    Client::builder()
+        .user_agent(concat!("jprof/", env!("CARGO_PKG_VERSION")))
+        // A redirect would turn a push into a GET that seems to succeed.
+        .redirect(redirect::Policy::none())
+}
+
+pub fn certificates(path: &Path) -> Result<Vec<Certificate>> {
+    let lines: Vec<String> = read(path)?.lines().map(|line| line.trim().to_owned()).collect();
+    let certificates =
+        Certificate::from_pem_bundle(lines.join("\n").as_bytes()).unwrap_or_default();
+    ensure!(!certificates.is_empty(), "{path:?} holds no certificate; give a PEM file");
+    Ok(certificates)
+}
+
+/// Why the server said no, in its own words.
+pub async fn reason(mut response: Response) -> String {
+    let start = response.chunk().await.ok().flatten().unwrap_or_default();
+    let text = String::from_utf8_lossy(&start[..start.len().min(MAX_REASON_BYTES)]);
+    format!("{}: {}", response.status(), printable(text.trim()))
+}
+
+/// Never an option, which anyone on the host could read.
+pub enum Secret {
+    /// Read at each use, since it may be rotated.
+    File(PathBuf),
+    Variable(&'static str),
+}
+
+impl Secret {
+    pub fn file(path: PathBuf) -> Result<Self> {
+        let secret = Self::File(path);
+        secret.read().map(|_| secret)
+    }
+
+    pub fn file_or_variable(file: Option<PathBuf>, variable: &'static str) -> Result<Option<Self>> {
+        let secret =
+            file.map(Self::File).or(env::var_os(variable).map(|_| Self::Variable(variable)));
+        secret.as_ref().map(Self::read).transpose()?;
+        Ok(secret)
+    }
+
+    pub fn read(&self) -> Result<String> {
+        let (text, source) = match self {
+            Self::File(path) => (read(path)?, format!("{path:?}")),
+            Self::Variable(name) => (env::var(name).unwrap_or_default(), (*name).to_owned()),
+        };
+        let secret = text.trim();
+        ensure!(
+            !secret.is_empty() && !secret.contains(char::is_control),
+            "{source} is empty or has several lines; put the secret there alone, on one line"
+        );
+        Ok(secret.to_owned())
+    }
+}
+
+/// In UTF-8, or in whatever its byte order mark says.
+fn read(path: &Path) -> Result<String> {
+    let unreadable = |error| anyhow!("cannot read {path:?}: {error}; check the path");
+    let file = fs::metadata(path).map_err(unreadable)?;
+    ensure!(
+        file.is_file() && file.len() <= MAX_FILE_BYTES,
+        "{path:?} is not a regular file of up to 4 MiB; check the path"
+    );
+    let bytes = fs::read(path).map_err(unreadable)?;
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!is_malformed, "{path:?} is not text; save it as UTF-8");
+    Ok(text.into_owned())
+}

@@ -1,0 +1,167 @@
+//! Which pod a process belongs to, and whether that pod wants to be profiled.
+
+mod pod;
+mod watch;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use self::pod::Pod;
+pub use self::watch::Watch;
+use super::{Labels, cgroup::Cgroups};
+
+/// The kubelet reports a container's id a moment after it has started it.
+const STATUS_DELAY: Duration = Duration::from_secs(10);
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Placement {
+    Pod(Labels),
+    OptedOut,
+    /// In a pod that the API has not described yet, and that may have opted out.
+    Unknown,
+    Outside,
+}
+
+#[derive(Default)]
+struct State {
+    by_uid: HashMap<String, Pod>,
+    /// False before the first list, and while the API is away.
+    is_current: bool,
+}
+
+/// This node's pods, as they were last heard of.
+#[derive(Clone, Default)]
+pub struct Pods {
+    state: Arc<Mutex<State>>,
+    is_opt_in: bool,
+}
+
+impl Pods {
+    pub fn new(is_opt_in: bool) -> Self {
+        Self { state: Arc::default(), is_opt_in }
+    }
+
+    /// Places a process that has lived for `age`.
+    pub fn place(&self, cgroups: &Cgroups, age: Duration) -> Placement {
+        let state = self.lock();
+        let (ids, uids) = (cgroups.container_ids(), cgroups.pod_uids());
+        let by_container = state.by_uid.values().find_map(|pod| {
+            Some((pod, Some(ids.iter().find_map(|id| pod.container_with_id(id))?)))
+        });
+        let by_pod = || {
+            let pod = uids.iter().find_map(|uid| state.by_uid.get(uid))?;
+            Some((pod, pod.sole_container()))
+        };
+        match by_container.or_else(by_pod) {
+            Some((pod, _)) if !pod.wish().unwrap_or(!self.is_opt_in) => Placement::OptedOut,
+            Some((_, None)) if age < STATUS_DELAY => Placement::Unknown,
+            Some((pod, container)) => Placement::Pod(pod.labels(container)),
+            None if !uids.is_empty() && (!state.is_current || age < STATUS_DELAY) => {
+                Placement::Unknown
+            }
+            None => Placement::Outside,
+        }
+    }
+
+    pub fn is_opt_in(&self) -> bool {
+        self.is_opt_in
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    const UID: &str = "0f8c6d1e-5b0a-4c3e-9d57-1a2b3c4d5e6f";
+    const OLD: Duration = Duration::from_secs(60);
+
+    fn pods(is_opt_in: bool, annotations: Value, labels: Value) -> Pods {
+        let pod = json!({
+            "metadata": {"uid": UID, "name": "cart-1", "namespace": "shop", "annotations": annotations, "labels": labels},
+            "spec": {"containers": [{"name": "app"}, {"name": "proxy"}]},
+            "status": {"containerStatuses": [{"name": "app", "containerID": format!("containerd://{}", "a".repeat(64))}]},
+        });
+        let pods = Pods::new(is_opt_in);
+        pods.lock().by_uid.insert(UID.into(), serde_json::from_value(pod).unwrap());
+        pods
+    }
+
+    fn cgroups(uid: &str, digit: &str) -> Cgroups {
+        Cgroups::from(format!("0::/kubepods/pod{uid}/{}\n", digit.repeat(64)))
+    }
+
+    fn label(placement: Placement, name: &str) -> Option<String> {
+        let Placement::Pod(mut labels) = placement else { panic!("{placement:?}") };
+        labels.remove(name)
+    }
+
+    #[test]
+    fn services_are_named_in_grafanas_order() {
+        let name = |annotations, labels| {
+            let placement = pods(false, annotations, labels).place(&cgroups(UID, "a"), OLD);
+            label(placement, "service_name").unwrap()
+        };
+        let both =
+            json!({"app.kubernetes.io/instance": "instance", "app.kubernetes.io/name": "name"});
+        let otel = "resource.opentelemetry.io/service.name";
+        assert_eq!(
+            name(json!({"pyroscope.io/service_name": "own", otel: "otel"}), both.clone()),
+            "own"
+        );
+        assert_eq!(
+            name(json!({"pyroscope.io/service_name": " ", otel: "otel"}), both.clone()),
+            "otel"
+        );
+        assert_eq!(name(json!({}), both), "instance");
+        assert_eq!(name(json!({}), json!({"app.kubernetes.io/name": "name"})), "name");
+        assert_eq!(name(json!({}), json!({})), "app");
+    }
+
+    #[test]
+    fn annotations_opt_in_and_out() {
+        let is_profiled = |is_opt_in, annotations| {
+            pods(is_opt_in, annotations, json!({})).place(&cgroups(UID, "a"), OLD)
+                != Placement::OptedOut
+        };
+        let (java, ebpf) =
+            ("profiles.grafana.com/java.enabled", "profiles.grafana.com/cpu.ebpf.enabled");
+        assert!(is_profiled(false, json!({})) && !is_profiled(true, json!({})));
+        assert!(
+            !is_profiled(false, json!({java: "False"})) && !is_profiled(false, json!({ebpf: "no"}))
+        );
+        assert!(
+            is_profiled(true, json!({java: " TRUE\n", ebpf: "false"}))
+                && is_profiled(true, json!({ebpf: "true"}))
+        );
+    }
+
+    #[test]
+    fn a_container_that_the_api_has_not_reported_goes_by_its_pod() {
+        let (pods, restarted) = (pods(false, json!({}), json!({})), cgroups(UID, "b"));
+        assert_eq!(pods.place(&restarted, Duration::ZERO), Placement::Unknown);
+        assert_eq!(label(pods.place(&restarted, OLD), "pod").unwrap(), "cart-1");
+        assert_eq!(label(pods.place(&restarted, OLD), "container"), None);
+    }
+
+    #[test]
+    fn a_pod_that_may_have_opted_out_waits_for_the_api() {
+        let (pods, stranger) =
+            (pods(false, json!({}), json!({})), cgroups(&UID.replace('0', "9"), "b"));
+        assert_eq!(pods.place(&stranger, OLD), Placement::Unknown);
+        assert_eq!(
+            pods.place(&Cgroups::from("0::/system.slice/a.service".to_owned()), OLD),
+            Placement::Outside
+        );
+        pods.lock().is_current = true;
+        assert_eq!(pods.place(&stranger, OLD), Placement::Outside);
+    }
+}

@@ -1,0 +1,151 @@
+//! What the agent says of itself.
+
+use std::{
+    sync::{Mutex, PoisonError, atomic::AtomicU64},
+    time::{Duration, Instant},
+};
+
+use jprof_common::record::Outcome;
+use prometheus_client::{
+    encoding::text::encode,
+    metrics::{counter::Counter, family::Family, gauge::Gauge},
+    registry::Registry,
+};
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::profile::Quality;
+
+type ByLabel = Family<[(&'static str, String); 1], Counter>;
+
+#[derive(Clone, Copy, Debug)]
+pub enum PushResult {
+    Accepted,
+    Retried,
+    Refused,
+    Dropped,
+}
+
+#[derive(Default)]
+pub struct Metrics {
+    registry: Registry,
+    samples: ByLabel,
+    pushes: ByLabel,
+    stale: Counter,
+    guessed: Counter,
+    pub lost: Counter,
+    pub attach_errors: Counter,
+    pub file_errors: Counter,
+    pub kubernetes_errors: Counter,
+    pub jvms: Gauge,
+    pub queue_bytes: Gauge,
+    cpu_seconds: Counter<f64, AtomicU64>,
+    resident_bytes: Gauge,
+    last_progress: Mutex<Option<Instant>>,
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let mut it = Self::default();
+        let registry = &mut it.registry;
+        registry.register("jprof_samples", "Samples, by how their walk ended", it.samples.clone());
+        registry.register(
+            "jprof_stale_samples",
+            "Samples with a frame that was freed before it had a name",
+            it.stale.clone(),
+        );
+        registry.register(
+            "jprof_guessed_samples",
+            "Samples that are whole by a guess",
+            it.guessed.clone(),
+        );
+        registry.register(
+            "jprof_lost_samples",
+            "Samples that did not fit in the ring buffer",
+            it.lost.clone(),
+        );
+        registry.register("jprof_jvms", "JVMs that are being profiled", it.jvms.clone());
+        registry.register(
+            "jprof_attach_errors",
+            "Processes that may be JVMs, and could not be read",
+            it.attach_errors.clone(),
+        );
+        registry.register("jprof_pushes", "Pushes, by their result", it.pushes.clone());
+        registry.register(
+            "jprof_queue_bytes",
+            "Bytes that wait for the server",
+            it.queue_bytes.clone(),
+        );
+        registry.register(
+            "jprof_file_errors",
+            "Profiles that could not be written to the folder",
+            it.file_errors.clone(),
+        );
+        registry.register(
+            "jprof_kubernetes_errors",
+            "Failures to list this node's pods",
+            it.kubernetes_errors.clone(),
+        );
+        registry.register(
+            "process_cpu_seconds",
+            "CPU time of the agent's process",
+            it.cpu_seconds.clone(),
+        );
+        registry.register(
+            "process_resident_memory_bytes",
+            "Resident memory, without BPF maps",
+            it.resident_bytes.clone(),
+        );
+        // Every series is there from the start, so that its first increase shows.
+        it.count(&Quality {
+            outcomes: Outcome::ALL.map(|outcome| (outcome, 0)).into(),
+            ..Quality::default()
+        });
+        for result in
+            [PushResult::Accepted, PushResult::Retried, PushResult::Refused, PushResult::Dropped]
+        {
+            it.add_pushes(result, 0);
+        }
+        it
+    }
+
+    pub fn count(&self, quality: &Quality) {
+        for (outcome, count) in &quality.outcomes {
+            self.samples
+                .get_or_create(&[("outcome", outcome.name().replace(' ', "_"))])
+                .inc_by(*count);
+        }
+        self.stale.inc_by(quality.stale);
+        self.guessed.inc_by(quality.guessed);
+    }
+
+    pub fn note_push(&self, result: PushResult) {
+        self.add_pushes(result, 1);
+    }
+
+    fn add_pushes(&self, result: PushResult, count: u64) {
+        self.pushes
+            .get_or_create(&[("result", format!("{result:?}").to_lowercase())])
+            .inc_by(count);
+    }
+
+    pub fn note_progress(&self) {
+        *self.last_progress.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
+    }
+
+    /// How long ago the collector last came round. `None` until it samples.
+    pub fn silence(&self) -> Option<Duration> {
+        self.last_progress.lock().unwrap_or_else(PoisonError::into_inner).map(|last| last.elapsed())
+    }
+
+    pub fn text(&self) -> String {
+        let cpu = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
+        self.cpu_seconds.inc_by(cpu.as_secs_f64() - self.cpu_seconds.get());
+        let pages = procfs::process::Process::myself()
+            .and_then(|it| it.statm())
+            .map_or(0, |it| it.resident);
+        self.resident_bytes.set((pages * procfs::page_size()) as i64);
+        let mut text = String::new();
+        let _ = encode(&mut text, &self.registry);
+        text
+    }
+}

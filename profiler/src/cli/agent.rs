@@ -1,0 +1,209 @@
+//! The options of `jprof agent`. Each has a variable too.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    time::Duration,
+};
+
+use clap::{ArgGroup, builder::BoolishValueParser};
+use reqwest::{Url, header::HeaderValue};
+
+use super::{Event, duration, frequency, pid};
+use crate::process::Pid;
+
+/// Pyroscope takes 30, and some are jprof's own.
+const MAX_LABELS: usize = 20;
+/// Pyroscope's limits.
+const MAX_TENANT_BYTES: usize = 150;
+const MAX_LABEL_NAME_BYTES: usize = 1024;
+pub const MAX_LABEL_VALUE_BYTES: usize = 2048;
+
+#[derive(Debug, clap::Args)]
+#[command(group = ArgGroup::new("destination").required(true).multiple(true))]
+pub struct AgentArguments {
+    /// The Pyroscope server to push to, such as http://localhost:4040
+    #[arg(long, env = "JPROF_PYROSCOPE_URL", hide_env_values = true, value_name = "URL", value_parser = url, group = "destination")]
+    pub pyroscope_url: Option<Url>,
+
+    /// A folder to write a pprof file to, for each service and interval
+    #[arg(long, env = "JPROF_OUTPUT_DIR", value_name = "DIR", group = "destination")]
+    pub output_dir: Option<PathBuf>,
+
+    /// The most that jprof's files in that folder may take. The oldest are deleted
+    #[arg(long, env = "JPROF_OUTPUT_DIR_LIMIT", value_name = "SIZE", default_value = "1GiB", value_parser = size)]
+    pub output_dir_limit: u64,
+
+    /// Profile only this process. Repeatable
+    #[arg(short, long = "pid", env = "JPROF_PID", value_name = "PID", value_delimiter = ',', value_parser = pid)]
+    pub pids: Vec<Pid>,
+
+    /// Profile only processes in or below this cgroup, such as /system.slice. Repeatable
+    #[arg(long = "cgroup", env = "JPROF_CGROUP", value_name = "PATH", value_delimiter = ',')]
+    pub cgroups: Vec<PathBuf>,
+
+    /// Samples for each second of CPU time
+    #[arg(short = 'F', long, env = "JPROF_FREQUENCY", value_name = "HZ", default_value = "19", value_parser = frequency)]
+    pub frequency: u32,
+
+    /// What to measure
+    #[arg(
+        short,
+        long = "event",
+        env = "JPROF_EVENT",
+        value_name = "EVENT",
+        value_delimiter = ',',
+        ignore_case = true,
+        default_value = "cpu"
+    )]
+    pub events: Vec<Event>,
+
+    /// How much time each profile covers
+    #[arg(long, env = "JPROF_INTERVAL", value_name = "TIME", default_value = "15s", value_parser = interval)]
+    pub interval: Duration,
+
+    /// A label for every profile. Repeatable
+    #[arg(long = "label", env = "JPROF_LABEL", value_name = "NAME=VALUE", value_delimiter = ',', value_parser = label)]
+    pub labels: Vec<(String, String)>,
+
+    /// Push thread names as labels. Each name makes a series of its own
+    #[arg(long, env = "JPROF_THREAD_LABELS", value_parser = BoolishValueParser::new())]
+    pub thread_labels: bool,
+
+    /// Serve /healthz, /readyz and /metrics here. A bare port is on loopback
+    #[arg(long, env = "JPROF_LISTEN", value_name = "ADDR", value_parser = address)]
+    pub listen: Option<SocketAddr>,
+
+    /// In a pod: label JVMs by the pods of this node
+    #[arg(long, env = "JPROF_KUBERNETES_NODE", value_name = "NAME", value_parser = node)]
+    pub kubernetes_node: Option<String>,
+
+    /// Profile only pods with the annotation profiles.grafana.com/java.enabled: "true"
+    #[arg(long, env = "JPROF_OPT_IN", value_parser = BoolishValueParser::new())]
+    pub opt_in: bool,
+
+    #[command(flatten)]
+    pub push: PushArguments,
+}
+
+impl AgentArguments {
+    /// What no single option can tell.
+    pub fn check(&self) -> Result<(), String> {
+        if self.labels.len() > MAX_LABELS {
+            Err(format!("there are too many labels; give at most {MAX_LABELS}"))
+        } else if self.opt_in && self.kubernetes_node.is_none() {
+            Err("--opt-in goes by pods' annotations; add --kubernetes-node".into())
+        } else {
+            Ok(())
+        }
+    }
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Pushing")]
+pub struct PushArguments {
+    /// The tenant, sent as X-Scope-OrgID
+    #[arg(long, env = "JPROF_TENANT", value_parser = tenant)]
+    pub tenant: Option<HeaderValue>,
+
+    /// The user for basic authentication. The password is in --password-file or JPROF_PASSWORD
+    #[arg(long, env = "JPROF_USERNAME", value_name = "NAME")]
+    pub username: Option<String>,
+
+    /// A file with the password, read again for every push
+    #[arg(long, env = "JPROF_PASSWORD_FILE", value_name = "FILE", requires = "username")]
+    pub password_file: Option<PathBuf>,
+
+    /// A file with a bearer token, read again for every push. Or set JPROF_BEARER_TOKEN
+    #[arg(long, env = "JPROF_BEARER_TOKEN_FILE", value_name = "FILE", conflicts_with = "username")]
+    pub bearer_token_file: Option<PathBuf>,
+
+    /// A PEM file with the certificates to trust, in place of the system's
+    #[arg(long, env = "JPROF_CA_FILE", value_name = "FILE")]
+    pub ca_file: Option<PathBuf>,
+
+    /// The most that may wait while the server is away. The oldest is dropped
+    #[arg(long, env = "JPROF_QUEUE_LIMIT", value_name = "SIZE", default_value = "64MiB", value_parser = size)]
+    pub queue_limit: u64,
+}
+
+fn url(text: &str) -> Result<Url, &'static str> {
+    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or("give a URL that begins with http:// or https://")
+}
+
+fn tenant(text: &str) -> Result<HeaderValue, &'static str> {
+    let id = Some(text.trim()).filter(|id| (1..=MAX_TENANT_BYTES).contains(&id.len()));
+    let id = id.filter(|id| id.bytes().all(|byte| byte.is_ascii_graphic()));
+    id.and_then(|id| id.parse().ok()).ok_or("give one tenant id, of up to 150 ASCII characters")
+}
+
+fn node(text: &str) -> Result<String, &'static str> {
+    let name = text.trim().to_lowercase();
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte));
+    if is_plain && !name.is_empty() {
+        Ok(name)
+    } else {
+        Err("give the name that `kubectl get nodes` shows")
+    }
+}
+
+fn size(text: &str) -> Result<u64, &'static str> {
+    let bytes = text.trim().parse::<bytesize::ByteSize>().ok().map(|size| size.0);
+    bytes.filter(|bytes| *bytes > 0).ok_or("give a size above zero, such as 500MiB")
+}
+
+fn interval(text: &str) -> Result<Duration, &'static str> {
+    // Pyroscope refuses a profile that began over an hour ago.
+    let allowed = Duration::from_secs(1)..=Duration::from_secs(30 * 60);
+    duration(text).ok().filter(|time| allowed.contains(time)).ok_or("give a time from 1s to 30m")
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) =
+        text.split_once('=').map(|(name, value)| (name.trim(), value.trim())).unwrap_or_default();
+    let is_portable = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        && !name.starts_with(|first: char| first.is_ascii_digit())
+        && !name.starts_with("__");
+    let fits = (1..=MAX_LABEL_NAME_BYTES).contains(&name.len())
+        && (1..=MAX_LABEL_VALUE_BYTES).contains(&value.len());
+    if is_portable && fits {
+        Ok((name.into(), value.into()))
+    } else {
+        Err(
+            "give NAME=VALUE, with a name of letters, digits and _ that begins with no digit or __, and a value of up to 2,048 bytes",
+        )
+    }
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let text = text.trim().to_lowercase();
+    match text.trim_start_matches("localhost").trim_start_matches(':').parse() {
+        Ok(port) => Ok((Ipv4Addr::LOCALHOST, port).into()),
+        Err(_) => {
+            text.parse().or(Err("give a port, such as 9464, or an address, such as 0.0.0.0:9464"))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_explicit_address_leaves_loopback() {
+        for text in ["9464", ":9464", "localhost:9464", "127.0.0.1:9464", "[::1]:9464"] {
+            assert!(address(text).unwrap().ip().is_loopback(), "{text}");
+        }
+        assert!(address("0.0.0.0:9464").unwrap().ip().is_unspecified());
+        assert!(address("everywhere").is_err());
+    }
+
+    #[test]
+    fn labels_are_those_that_every_server_takes() {
+        assert_eq!(label(" env = a=b "), Ok(("env".into(), "a=b".into())));
+        for text in ["env", "env=", "=a", "1a=b", "a.b=c", "__name__=x"] {
+            assert!(label(text).is_err(), "{text}");
+        }
+    }
+}

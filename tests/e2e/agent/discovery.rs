@@ -1,0 +1,113 @@
+//! Which processes are profiled, and under which names.
+
+use std::{fs, process::Command};
+
+use jprof_tests::{
+    Jdk, Workload, classes,
+    rig::{Agent, Cgroup, Receiver, wait_until},
+    run, wrapped,
+};
+
+use super::{expect_work, pushing};
+use crate::main_job::SPLIT;
+
+#[test]
+fn every_jdk_is_found_and_then_let_go() {
+    let (cgroup, receiver, agent) = pushing("--label env=test");
+    let _outsider = Jdk::newest().start("Trickle");
+    let descriptors = || fs::read_dir(format!("/proc/{}/fd", agent.daemon.pid())).unwrap().count();
+    let at_rest = descriptors();
+    for jdk in Jdk::long_term() {
+        let service = format!("größe {}", jdk.version);
+        let _workload = cgroup.start(&jdk, &service, SPLIT);
+        let push = receiver.wait_for(&service, 2);
+        expect_work(&push.profile);
+        assert_eq!((&*push.labels["env"], &*push.labels["node"]), ("test", run("uname -n").trim()));
+        assert_eq!(push.profile_types[1], "process_cpu:cpu:nanoseconds:cpu:nanoseconds");
+        assert!(push.profile.samples.iter().all(|sample| sample.thread_name.is_empty()));
+    }
+    agent.wait_for_jvms(0);
+    wait_until("its descriptors were closed", || descriptors() == at_rest);
+    assert_eq!(agent.stop().matches("profiling process").count(), Jdk::long_term().len());
+}
+
+#[test]
+fn a_renamed_launcher_is_found_and_its_secrets_stay() {
+    let (cgroup, receiver, agent) = pushing("--thread-labels");
+    let folder = tempfile::tempdir().unwrap();
+    let launcher = folder.path().join("shop-server");
+    std::os::unix::fs::symlink(Jdk::newest().home.join("bin/java"), &launcher).unwrap();
+    let mut command = Command::new(launcher);
+    command
+        .args(["-Dpassword=hunter2", "-cp"])
+        .arg(classes())
+        .args(SPLIT.split(' '))
+        .arg("hunter2");
+    let mut command = cgroup.around(&command);
+    command.env("TOKEN", "hunter2");
+    let _workload = Workload::start(command);
+    let push = receiver.wait_for("shop-server", 2);
+    expect_work(&push.profile.thread("split-worker-with-a-long-name"));
+    let said = format!("{:?}{:?}{}", push.labels, push.profile, agent.get("/metrics").1);
+    assert!(!(said + &agent.stop()).contains("hunter2"));
+}
+
+#[test]
+fn a_pid_that_comes_to_mean_another_jvm_gets_its_name() {
+    let (cgroup, receiver) = (Cgroup::create(), Receiver::start());
+    let jdks = Jdk::long_term();
+    let line = |command: Command| format!("{command:?}");
+    // In a pid namespace of their own, where the next pid can be chosen.
+    let script = format!(
+        "start() {{ echo 499 > /proc/sys/kernel/ns_last_pid; OTEL_SERVICE_NAME=$1 sh -c \"exec $2\" <&4 & }}\n\
+         mkfifo never; exec 4<>never\n\
+         {} > log 2>&1 &\n\
+         start first '{}'; read line; kill -9 500; wait 500 || true\n\
+         start second '{}'; read line; cat log; echo end",
+        line(Agent::command(&cgroup, &format!("--pyroscope-url {}", receiver.url()))),
+        line(jdks[0].command("-Xint Deep 1500")),
+        line(Jdk::newest().command(SPLIT)),
+    );
+    let shell =
+        wrapped("unshare --pid --fork --kill-child --mount-proc", &script, &Command::new("cat"));
+    let mut namespace = Workload::spawn(cgroup.around(&shell));
+    let deep = receiver.wait_for("first", 2).profile;
+    deep.expect(50.0, "are cut at the root end", |it| {
+        it.root() == "[truncated]" && it.has("Deep.spin")
+    });
+    namespace.prod();
+    expect_work(&receiver.wait_for("second", 2).profile);
+    namespace.prod();
+    let mut taken =
+        std::iter::repeat_with(|| namespace.wait_for("")).take_while(|line| line != "end");
+    for name in ["first", "second"] {
+        assert!(taken.any(|line| line.contains("profiling process 500 ") && line.contains(name)));
+    }
+    assert!(!receiver.profile_of("first").samples.iter().any(|it| it.has_part("Split")));
+}
+
+#[test]
+fn a_jvm_that_becomes_another_program_is_let_go() {
+    let (cgroup, receiver, agent) = pushing("");
+    let java = Jdk::newest().command(SPLIT);
+    let mut command = cgroup.around(&Jdk::long_term()[0].command("Replaced"));
+    command.env("OTEL_SERVICE_NAME", "before");
+    command.env("SUCCESSOR", format!("OTEL_SERVICE_NAME=after exec {java:?}"));
+    let mut workload = Workload::start(command);
+    agent.wait_for_jvms(1);
+    workload.prod();
+    expect_work(&receiver.wait_for("after", 2).profile);
+    assert_eq!(agent.metric("jprof_jvms"), 1.0);
+    assert!(!receiver.profile_of("before").samples.iter().any(|it| it.has_part("Split")));
+}
+
+#[test]
+fn pid_narrows_it_further() {
+    let (cgroup, receiver) = (Cgroup::create(), Receiver::start());
+    let [chosen, _other] =
+        ["chosen", "other"].map(|name| cgroup.start(&Jdk::newest(), name, SPLIT));
+    let arguments = format!("--pyroscope-url {} --pid {}", receiver.url(), chosen.pid());
+    let _agent = Agent::start(Agent::command(&cgroup, &arguments));
+    receiver.wait_for("chosen", 2);
+    assert!(receiver.pushes_of("other").is_empty());
+}

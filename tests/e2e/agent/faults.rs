@@ -1,0 +1,133 @@
+//! Servers and JVMs that misbehave.
+
+use std::{fs, process::Command, time::Duration};
+
+use jprof_tests::{
+    Jdk, Workload, classes,
+    rig::{Mood, Push, wait_until},
+};
+use nix::sys::signal::Signal;
+
+use super::{expect_work, pushing};
+use crate::main_job::SPLIT;
+
+/// Each window begins where the one before it ended.
+#[track_caller]
+pub fn expect_no_gap(pushes: &[Push]) {
+    for [earlier, later] in pushes.array_windows() {
+        let gap = later.start.abs_diff(earlier.start + earlier.duration);
+        assert!(gap < earlier.duration / 2, "a gap of {gap:?} among {} windows", pushes.len());
+    }
+}
+
+#[test]
+fn windows_wait_while_the_server_is_away_and_go_out_in_order() {
+    let (cgroup, receiver, agent) = pushing("");
+    let _workload = cgroup.start(&Jdk::newest(), "shop", SPLIT);
+    receiver.wait_for("shop", 1);
+    for (mood, tries) in
+        [(Mood::Disconnect, 4.0), (Mood::Fail(503), 2.0), (Mood::Fail(429), 4.0), (Mood::Hang, 1.0)]
+    {
+        let before = agent.pushes("retried");
+        receiver.set(mood);
+        wait_until("it had tried again", || agent.pushes("retried") >= before + tries);
+        assert_eq!(agent.get("/healthz").0, 200);
+        receiver.set(Mood::Accept);
+        wait_until("the queue was empty", || agent.metric("jprof_queue_bytes") == 0.0);
+    }
+    assert_eq!(agent.pushes("dropped") + agent.pushes("refused"), 0.0);
+    assert!(agent.stop().contains("429 Too Many Requests: not now"));
+    assert!(receiver.pushes().len() > 10);
+    expect_no_gap(&receiver.pushes());
+}
+
+#[test]
+fn a_full_queue_drops_the_oldest() {
+    let (cgroup, receiver, agent) = pushing("--queue-limit 1B");
+    let _workload = cgroup.start(&Jdk::newest(), "shop", SPLIT);
+    receiver.wait_for("shop", 1);
+    receiver.set(Mood::Fail(503));
+    wait_until("some were dropped", || agent.pushes("dropped") >= 3.0);
+    let mut before = receiver.pushes();
+    receiver.set(Mood::Accept);
+    receiver.wait_for("shop", 1);
+    let next = receiver.pushes().swap_remove(before.len());
+    assert!(next.start - before.pop().unwrap().start > Duration::from_secs(3));
+}
+
+#[test]
+fn a_refusal_is_logged_and_blocks_nothing() {
+    let (cgroup, receiver, agent) = pushing("");
+    receiver.set(Mood::Refuse("bad"));
+    let _workloads = ["bad", "good"].map(|name| cgroup.start(&Jdk::newest(), name, SPLIT));
+    wait_until("some were refused", || agent.pushes("refused") >= 2.0);
+    receiver.wait_for("good", 1);
+    assert_eq!(agent.pushes("retried"), 0.0);
+    assert!(agent.stop().contains("400 Bad Request: no\u{fffd}[2J such\u{fffd}thing\n"));
+    expect_no_gap(&receiver.pushes_of("good"));
+}
+
+#[test]
+fn a_jvm_that_is_killed_in_mid_window_is_flushed_on_sigterm() {
+    let (cgroup, receiver, agent) = pushing("--interval 30m");
+    let workload = cgroup.start(&Jdk::newest(), "shop", SPLIT);
+    agent.wait_for_jvms(1);
+    let before = workload.cpu_time();
+    wait_until("it had worked", || workload.cpu_time() - before > Duration::from_secs(1));
+    drop(workload);
+    agent.wait_for_jvms(0);
+    assert!(receiver.pushes().is_empty());
+    agent.stop();
+    assert!(receiver.profile_of("shop").count() > 150);
+    expect_work(&receiver.profile_of("shop"));
+}
+
+#[test]
+fn sigterm_ends_it_even_if_the_server_hangs() {
+    let (cgroup, receiver, agent) = pushing("");
+    receiver.set(Mood::Hang);
+    let _workload = cgroup.start(&Jdk::newest(), "shop", SPLIT);
+    wait_until("a profile waited", || agent.metric("jprof_queue_bytes") > 0.0);
+    assert!(agent.stop().contains("did not take the last"));
+}
+
+#[test]
+fn stopped_fake_and_corrupt_jvms_cost_a_healthy_one_nothing() {
+    let (cgroup, receiver, agent) = pushing("");
+    agent.daemon.signal(Signal::SIGSTOP);
+    let stopped = cgroup.start(&Jdk::newest(), "stopped", SPLIT);
+    stopped.signal(Signal::SIGSTOP);
+    let real = fs::read(Jdk::newest().home.join("lib/server/libjvm.so")).unwrap();
+    let libraries = [fs::read(classes().join("libcallbacks.so")).unwrap(), vec![0xcc; 8192], real];
+    let _impostors = libraries.map(|bytes| {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("libjvm.so"), bytes).unwrap();
+        let mut command = Command::new(classes().join("impostor"));
+        command.arg(folder.path().join("libjvm.so"));
+        Workload::start(cgroup.around(&command))
+    });
+    let _healthy = cgroup.start(&Jdk::newest(), "healthy", SPLIT);
+    agent.daemon.signal(Signal::SIGCONT);
+
+    expect_work(&receiver.wait_for("healthy", 3).profile);
+    assert_eq!(agent.metric("jprof_jvms"), 2.0);
+    assert!((2.0..=3.0).contains(&agent.metric("jprof_attach_errors_total")));
+    assert!(receiver.pushes_of("stopped").is_empty());
+    stopped.signal(Signal::SIGCONT);
+    expect_work(&receiver.wait_for("stopped", 2).profile);
+}
+
+#[test]
+fn an_overrun_of_the_ring_buffer_is_counted() {
+    let (cgroup, receiver, agent) = pushing("-F 999");
+    let workload = cgroup.start(&Jdk::newest(), "deep", "-Xint Deep 2000");
+    receiver.wait_for("deep", 1);
+    agent.daemon.signal(Signal::SIGSTOP);
+    // Each sample takes 32 kB, so this fills the buffer on any machine.
+    let (before, cpus) = (workload.cpu_time(), std::thread::available_parallelism().unwrap().get());
+    let long_enough = Duration::from_millis(500 + 100 * cpus.min(50) as u64);
+    wait_until("it had worked", || workload.cpu_time() - before > long_enough);
+    agent.daemon.signal(Signal::SIGCONT);
+    wait_until("losses were counted", || agent.metric("jprof_lost_samples_total") > 100.0);
+    receiver.wait_for("deep", 2).profile.expect(50.0, "are at work", |it| it.has("Deep.spin"));
+}

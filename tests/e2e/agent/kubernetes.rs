@@ -1,0 +1,155 @@
+//! The chart, a real API server, and containers under runc.
+
+use std::fs;
+
+use jprof_tests::{
+    Jdk, Workload,
+    rig::{Agent, Cluster, Container, NODE, Receiver, helm, wait_until},
+};
+use serde_json::{Value, json};
+
+use super::expect_work;
+use crate::main_job::SPLIT;
+
+fn rendered(arguments: &str) -> Result<String, String> {
+    let output =
+        helm(&format!("template jprof CHART --namespace jprof {arguments}")).output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+}
+
+#[test]
+fn the_plain_manifest_is_the_charts() {
+    let manifest = rendered("--set pyroscope.url=http://pyroscope.pyroscope.svc:4040").unwrap();
+    let lines = |text: &str| -> Vec<String> {
+        text.lines().filter(|line| !line.is_empty()).map(String::from).collect()
+    };
+    assert_eq!(
+        lines(&manifest),
+        lines(include_str!("../../../deploy/jprof.yaml")),
+        "run `cargo xtask manifest`"
+    );
+    assert!(!manifest.contains("- SYS_ADMIN") && !manifest.contains("privileged"));
+    assert!(rendered("").unwrap_err().contains("set pyroscope.url"));
+    assert!(
+        helm("lint --strict CHART --set pyroscope.url=http://a").output().unwrap().status.success()
+    );
+}
+
+/// Every value at once gives objects that the API takes.
+fn expect_valid_with_all_values(cluster: &Cluster) {
+    let values = "pyroscope.url=https://a,pyroscope.secret.name=b,pyroscope.ca.name=c,sysAdmin=true,optIn=true,\
+                  threadLabels=true,priorityClassName=d,podLabels.e=f,podAnnotations.g=h,imagePullSecrets[0].name=i";
+    let manifest =
+        rendered(&format!("--set {values} --set-json pyroscope.username=1234567")).unwrap();
+    for part in [
+        "- SYS_ADMIN",
+        "\"1234567\"",
+        "JPROF_PASSWORD_FILE",
+        "/etc/jprof/ca/ca.crt",
+        "JPROF_OPT_IN",
+    ] {
+        assert!(manifest.contains(part), "no {part} in:\n{manifest}");
+    }
+    cluster.kubectl("apply --dry-run=server --validate=strict -f -", &manifest);
+}
+
+/// Returns the spec of the DaemonSet's pods.
+fn install(cluster: &Cluster, receiver: &Receiver, pod_uids: &[&String]) -> Value {
+    // As the agent sees them from its own cgroup namespace.
+    let cgroups: Vec<_> = pod_uids.iter().map(|uid| format!("/../../pod{uid}")).collect();
+    let narrowing = json!([{"name": "JPROF_CGROUP", "value": cgroups.join(",")}]);
+    let arguments = format!(
+        "install jprof CHART --namespace jprof --set-json extraEnv={narrowing} \
+         --set pyroscope.url={},interval=1s,frequency=199,address=127.0.0.1,labels.cluster=test,port={}",
+        receiver.url(),
+        jprof_tests::rig::free_port(),
+    );
+    let output = cluster.client(helm(&arguments)).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let spec =
+        cluster.kubectl("-n jprof get daemonset jprof -o jsonpath={.spec.template.spec}", "");
+    serde_json::from_str(&spec).unwrap()
+}
+
+#[test]
+fn each_pods_profile_arrives_with_its_labels() {
+    let (mut cluster, receiver, jdks) = (Cluster::start(), Receiver::start(), Jdk::long_term());
+    for namespace in ["jprof", "shop"] {
+        cluster.kubectl(&format!("create namespace {namespace}"), "");
+    }
+    expect_valid_with_all_values(&cluster);
+    let pod = |name: &str, field: &str, key: &str, value: &str, containers: &[&str]| {
+        cluster.add_pod(
+            NODE,
+            json!({"name": name, "namespace": "shop", field: {key: value}}),
+            containers,
+        )
+    };
+    let enabled = "profiles.grafana.com/java.enabled";
+    let cart = pod("cart-1", "labels", "app.kubernetes.io/name", "cart", &["proxy", "app"]);
+    let shy = pod("shy-1", "annotations", enabled, "false", &["shy"]);
+    let late = pod("late-1", "annotations", "pyroscope.io/service_name", "late", &["main"]);
+    cluster.add_pod("node-2", json!({"name": "elsewhere", "namespace": "shop"}), &["main"]);
+
+    let start = |container: Container| (Workload::start(container.command()), container);
+    let cart_app = start(Container::java(&cart, &jdks[0], SPLIT).in_user_namespace());
+    cluster.report_running("shop", "cart-1", "app", &cart_app.1);
+    let _shy_app = start(Container::java(&shy, &Jdk::newest(), "-Xint Deep 5"));
+
+    let spec = install(&cluster, &receiver, &[&cart, &shy, &late]);
+    let account = spec["serviceAccountName"].as_str().unwrap();
+    cluster.issue_token("jprof", account);
+    let container = cluster.agent_container(&spec);
+    let mut agent = Agent::start(container.command());
+    assert_eq!(agent.daemon.wait_for("this node has "), "3 pods");
+    for probe in ["livenessProbe", "readinessProbe"] {
+        assert_eq!(
+            agent.get(spec["containers"][0][probe]["httpGet"]["path"].as_str().unwrap()).0,
+            200
+        );
+    }
+    let labels_of = |service: &str| {
+        let labels = receiver.wait_for(service, 2).labels;
+        ["namespace", "pod", "container", "node", "cluster"].map(|name| labels[name].clone())
+    };
+    assert_eq!(labels_of("cart"), ["shop", "cart-1", "app", NODE, "test"]);
+    expect_work(&receiver.profile_of("cart"));
+
+    // While the API is away, a container starts in a known pod, and the agent's token is revoked.
+    cluster.kubectl(&format!("-n jprof delete serviceaccount {account}"), "");
+    cluster.stop_server();
+    let _late_app = start(Container::java(&late, &Jdk::newest(), "SystemCalls"));
+    assert_eq!(labels_of("late"), ["shop", "late-1", "main", NODE, "test"]);
+    receiver.profile_of("late").expect(
+        10.0,
+        "go from Java through a library into the kernel",
+        |sample| {
+            sample.has_in_order(&["java/lang/Thread.run", "libjava.so.readBytes", ".vfs_read"])
+        },
+    );
+    assert!(agent.metric("jprof_kubernetes_errors_total") > 0.0);
+    assert!(receiver.pushes_of("shy").is_empty());
+    cluster.start_server();
+    cluster.kubectl(&format!("-n jprof create serviceaccount {account}"), "");
+    cluster.issue_token("jprof", account);
+
+    cluster.kubectl(&format!("-n shop annotate --overwrite pod shy-1 {enabled}=true"), "");
+    receiver.wait_for("shy", 2).profile.expect(50.0, "are at work", |it| it.has("Deep.spin"));
+    cluster.kubectl("-n shop annotate pod cart-1 pyroscope.io/service_name=basket", "");
+    assert_eq!(labels_of("basket"), ["shop", "cart-1", "app", NODE, "test"]);
+    cluster.kubectl(&format!("-n shop annotate pod late-1 {enabled}=false"), "");
+    wait_until("it let go", || agent.metric("jprof_jvms") == 2.0);
+    agent.stop();
+}
+
+#[test]
+fn the_unit_has_the_charts_capabilities() {
+    let unit = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/jprof.service"))
+        .unwrap();
+    let set =
+        unit.lines().find_map(|line| line.strip_prefix("CapabilityBoundingSet=CAP_")).unwrap();
+    let manifest = include_str!("../../../deploy/jprof.yaml").split_once("add:\n").unwrap().1;
+    let added = manifest.lines().map_while(|line| line.trim().strip_prefix("- "));
+    assert_eq!(set.split(" CAP_").collect::<Vec<_>>(), added.collect::<Vec<_>>());
+}

@@ -1,0 +1,29 @@
+//! `jprof agent`.
+
+mod destinations;
+mod discovery;
+mod faults;
+mod kubernetes;
+mod pyroscope;
+mod soak;
+
+use jprof_tests::{
+    Profile,
+    rig::{Agent, Cgroup, Receiver},
+};
+
+/// An agent that pushes to a strict receiver, and the cgroup that it watches.
+fn pushing(arguments: &str) -> (Cgroup, Receiver, Agent) {
+    let (cgroup, receiver) = (Cgroup::create(), Receiver::start());
+    let arguments = format!("--pyroscope-url {} {arguments}", receiver.url());
+    let agent = Agent::start(Agent::command(&cgroup, &arguments));
+    (cgroup, receiver, agent)
+}
+
+/// Of `Split`, in the Java SDK's spelling.
+#[track_caller]
+fn expect_work(profile: &Profile) {
+    profile.expect(50.0, "are in the work", |sample| {
+        sample.root() == "java/lang/Thread.run" && sample.has("Split.work")
+    });
+}

@@ -1,0 +1,122 @@
+//! The same pushes, into a real Pyroscope and into the strict stand-in.
+
+use std::{
+    collections::HashMap,
+    process::Command,
+    time::{SystemTime, UNIX_EPOCH},
+};
+
+use jprof_tests::{
+    Jdk,
+    rig::{Agent, Cgroup, Daemon, Receiver, free_port, wait_until},
+};
+use serde_json::{Value, json};
+
+use crate::main_job::SPLIT;
+
+const CPU: &str = "process_cpu:cpu:nanoseconds:cpu:nanoseconds";
+
+/// Pushes a known split, stacks past the depth limit, and more stacks than a request may hold.
+fn push_workloads(url: &str) {
+    let (cgroup, jdk) = (Cgroup::create(), Jdk::newest());
+    let workloads = [("split", SPLIT), ("deep", "-Xint Deep 1500"), ("wide", "-Xint Wide")];
+    let workloads = workloads.map(|(name, arguments)| cgroup.start(&jdk, name, arguments));
+    let agent = Agent::start(Agent::command(
+        &cgroup,
+        &format!("--pyroscope-url {url} -F 3989 --interval 30m"),
+    ));
+    agent.wait_for_jvms(3);
+    let before = workloads[2].cpu_time();
+    wait_until("they had worked", || (workloads[2].cpu_time() - before).as_secs() >= 5);
+    let log = agent.stop();
+    assert!(!log.contains("refused") && !log.contains("did not take"), "{log}");
+}
+
+/// `time` gives a service's CPU time under a function.
+fn expect_workloads(time: impl Fn(&str, &str) -> f64) {
+    for (name, expected) in [("Split.sixty", 60.0), ("Split.thirty", 30.0), ("Split.ten", 10.0)] {
+        let percent = 100.0 * time("split", name) / time("split", "Split.round");
+        assert!((percent - expected).abs() < 3.0, "{name} has {percent:.1}%");
+    }
+    assert!(time("split", "java/lang/Thread.run") >= time("split", "Split.round"));
+    assert_eq!(time("deep", "Split.round"), 0.0);
+    assert!(
+        time("deep", "Deep.spin") > 0.8 * time("deep", "[truncated]")
+            && time("deep", "Deep.spin") > 1e9
+    );
+    assert!(time("wide", "Wide$1.run") > 4.5e9, "{}", time("wide", "Wide$1.run"));
+}
+
+#[test]
+fn a_strict_receiver_takes_the_pushes() {
+    let receiver = Receiver::start();
+    push_workloads(&receiver.url());
+    assert!(receiver.pushes_of("wide").len() > 1);
+    let profiles = HashMap::from(["split", "deep", "wide"].map(|it| (it, receiver.profile_of(it))));
+    expect_workloads(|service, name| {
+        let samples = profiles[service].samples.iter().filter(|sample| sample.has(name));
+        samples.map(|sample| sample.nanoseconds as f64).sum()
+    });
+}
+
+#[test]
+fn a_real_server_takes_the_pushes_and_gives_them_back() {
+    let (folder, [port, grpc, gossip, raft]) =
+        (tempfile::tempdir().unwrap(), [(); 4].map(|()| free_port()));
+    let mut command = Command::new(std::env::var_os("PYROSCOPE_BIN").unwrap_or("pyroscope".into()));
+    let addresses = [
+        "server.http-listen-address",
+        "server.grpc-listen-address",
+        "memberlist.bind-addr",
+        "memberlist.advertise-addr",
+        "distributor.ring.instance-addr",
+        "overrides-exporter.ring.instance-addr",
+        "segment-writer.lifecycler.addr",
+        "query-frontend.instance-addr",
+    ];
+    let settings = format!(
+        "-usage-stats.enabled=false -self-profiling.disable-push=true -tracing.enabled=false \
+         -architecture.storage=v2 -segment-writer.min-ready-duration=0s -metastore.min-ready-duration=0s \
+         -server.http-listen-port={port} -server.grpc-listen-port={grpc} -memberlist.bind-port={gossip} \
+         -memberlist.advertise-port={gossip} -metastore.address=127.0.0.1:{grpc} -query-backend.address=127.0.0.1:{grpc} \
+         -metastore.raft.bind-address=127.0.0.1:{raft} -metastore.raft.advertise-address=127.0.0.1:{raft}"
+    );
+    command
+        .args(addresses.map(|it| format!("-{it}=127.0.0.1")))
+        .args(settings.split(' '))
+        .current_dir(&folder);
+    let _server = Daemon::start(command);
+    let url = format!("http://127.0.0.1:{port}");
+    let curl = |path: &str, more: &[&str]| {
+        Command::new("curl")
+            .args(["-sf", "--noproxy", "*"])
+            .args(more)
+            .arg(format!("{url}{path}"))
+            .output()
+            .unwrap()
+    };
+    wait_until("Pyroscope was ready", || curl("/ready", &[]).status.success());
+    push_workloads(&url);
+
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as u64;
+    expect_workloads(|service, name| {
+        let selector = format!("{{service_name=\"{service}\"}}");
+        let query = json!({"profileTypeID": CPU, "labelSelector": selector, "start": now - 600_000, "end": now + 60_000});
+        let answer = curl(
+            "/querier.v1.QuerierService/SelectMergeStacktraces",
+            &["--json", &query.to_string()],
+        );
+        total_of(name, &serde_json::from_slice::<Value>(&answer.stdout).unwrap()["flamegraph"])
+    });
+}
+
+/// Each box of a level is an offset, a total, a self time and the index of a name.
+fn total_of(name: &str, graph: &Value) -> f64 {
+    let number = |value: &Value| value.as_str().unwrap().parse::<f64>().unwrap();
+    let levels = graph["levels"].as_array().unwrap().iter();
+    let boxes = levels.flat_map(|level| level["values"].as_array().unwrap().chunks(4));
+    boxes
+        .filter(|it| graph["names"][number(&it[3]) as usize] == name)
+        .map(|it| number(&it[1]))
+        .sum()
+}

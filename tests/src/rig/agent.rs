@@ -1,0 +1,65 @@
+//! A running `jprof agent`.
+
+use std::process::Command;
+
+use nix::sys::signal::Signal;
+
+use super::{Cgroup, Daemon, wait_until};
+use crate::{jprof, run};
+
+pub struct Agent {
+    pub daemon: Daemon,
+    address: String,
+}
+
+impl Agent {
+    /// Narrowed to `cgroup`, with short windows and many samples unless `arguments` say otherwise.
+    pub fn command(cgroup: &Cgroup, arguments: &str) -> Command {
+        let mut command =
+            jprof(&format!("agent --listen 0 --cgroup {} {arguments}", cgroup.name()));
+        for proxy in ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"] {
+            command.env_remove(proxy).env_remove(proxy.to_lowercase());
+        }
+        command.env("JPROF_INTERVAL", "1s").env("JPROF_FREQUENCY", "199");
+        command
+    }
+
+    pub fn start(command: Command) -> Self {
+        let mut daemon = Daemon::start(command);
+        let address = daemon.wait_for("listening on ");
+        daemon.wait_for("sampling");
+        Self { daemon, address }
+    }
+
+    /// The status and the body.
+    pub fn get(&self, path: &str) -> (u16, String) {
+        let text =
+            run(&format!("curl -s --noproxy * -w %{{http_code}} http://{}{path}", self.address));
+        let (body, status) = text.split_at(text.len() - 3);
+        (status.parse().unwrap(), body.into())
+    }
+
+    pub fn metric(&self, name: &str) -> f64 {
+        let text = self.get("/metrics").1;
+        let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+        value.unwrap_or_else(|| panic!("no {name} in:\n{text}")).parse().unwrap()
+    }
+
+    pub fn pushes(&self, result: &str) -> f64 {
+        self.metric(&format!("jprof_pushes_total{{result=\"{result}\"}}"))
+    }
+
+    #[track_caller]
+    pub fn wait_for_jvms(&self, count: u32) {
+        wait_until(&format!("it had {count} JVMs"), || {
+            self.metric("jprof_jvms") == f64::from(count)
+        });
+    }
+
+    /// Returns its log.
+    pub fn stop(mut self) -> String {
+        self.daemon.signal(Signal::SIGTERM);
+        assert_eq!(self.daemon.wait().code(), Some(0));
+        self.daemon.log()
+    }
+}

@@ -1,0 +1,45 @@
+//! A cgroup for the processes of one test, so that its agent sees no others.
+
+use std::{fs, path::PathBuf, process::Command};
+
+use crate::{Jdk, Workload, run, wrapped};
+
+pub struct Cgroup {
+    mount: PathBuf,
+    folder: PathBuf,
+}
+
+impl Cgroup {
+    /// In the v2 hierarchy, or on a machine without one, in v1's for pids.
+    pub fn create() -> Self {
+        let mounts = run("findmnt --noheadings --raw --output FSTYPE,TARGET");
+        let unified = mounts.lines().find_map(|line| line.strip_prefix("cgroup2 "));
+        let (mount, mark) =
+            unified.map_or(("/sys/fs/cgroup/pids", ":pids:/"), |mount| (mount, "0::/"));
+        let own = fs::read_to_string("/proc/self/cgroup").unwrap();
+        let own = own.lines().find_map(|line| line.split_once(mark)).unwrap().1;
+        let mount = PathBuf::from(mount);
+        let folder = tempfile::Builder::new().prefix("jprof-test-").tempdir_in(mount.join(own));
+        Self { folder: folder.unwrap().keep(), mount }
+    }
+
+    pub fn name(&self) -> String {
+        format!("/{}", self.folder.strip_prefix(&self.mount).unwrap().display())
+    }
+
+    pub fn around(&self, inner: &Command) -> Command {
+        wrapped("env", &format!("echo $$ > {}/cgroup.procs", self.folder.display()), inner)
+    }
+
+    pub fn start(&self, jdk: &Jdk, service: &str, arguments: &str) -> Workload {
+        let mut command = self.around(&jdk.command(arguments));
+        command.env("OTEL_SERVICE_NAME", service);
+        Workload::start(command)
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir(&self.folder);
+    }
+}

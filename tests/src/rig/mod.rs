@@ -1,0 +1,54 @@
+//! What surrounds an agent: servers, cgroups, containers and a cluster, all on loopback.
+
+mod agent;
+mod cgroup;
+mod cluster;
+mod container;
+mod daemon;
+mod limits;
+mod receiver;
+
+use std::{
+    net::TcpListener,
+    path::Path,
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+pub use self::{
+    agent::Agent,
+    cgroup::Cgroup,
+    cluster::{Cluster, NODE, helm},
+    container::Container,
+    daemon::Daemon,
+    receiver::{Mood, Push, Receiver},
+};
+use crate::run;
+
+/// Long enough for any machine: these tests check what happens, and not how soon.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+#[track_caller]
+pub fn wait_until(what: &str, mut has_happened: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !has_happened() {
+        assert!(began.elapsed() < PATIENCE, "waited in vain until {what}");
+        sleep(Duration::from_millis(50));
+    }
+}
+
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// Writes `ca.crt`, and the `server.crt` and `server.key` that it vouches for on loopback.
+pub fn make_certificates(folder: &Path) {
+    let folder = folder.display();
+    let request = "openssl req -x509 -newkey rsa:2048 -nodes -days 2";
+    run(&format!("{request} -subj /CN=ca -keyout {folder}/ca.key -out {folder}/ca.crt"));
+    run(&format!(
+        "{request} -subj /CN=server -CA {folder}/ca.crt -CAkey {folder}/ca.key \
+         -addext subjectAltName=IP:127.0.0.1,DNS:localhost -addext basicConstraints=CA:FALSE \
+         -keyout {folder}/server.key -out {folder}/server.crt"
+    ));
+}

@@ -1,0 +1,201 @@
+//! A strict stand-in for Pyroscope, which can be made to fail.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, BufRead, BufReader, Read, Write},
+    net::{SocketAddr, TcpListener},
+    path::Path,
+    sync::{Arc, Mutex},
+    thread,
+    time::Duration,
+};
+
+use rustls::{
+    ServerConfig, ServerConnection, StreamOwned,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+
+use super::{limits, wait_until};
+use crate::Profile;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Mood {
+    #[default]
+    Accept,
+    /// Answers with this status.
+    Fail(u16),
+    /// Answers 400 for this service alone.
+    Refuse(&'static str),
+    Hang,
+    Disconnect,
+}
+
+#[derive(Clone)]
+pub struct Push {
+    /// A whole URL if the request was meant for a proxy.
+    pub target: String,
+    pub headers: BTreeMap<String, String>,
+    pub labels: BTreeMap<String, String>,
+    /// As the server spells them.
+    pub profile_types: Vec<String>,
+    pub start: Duration,
+    pub duration: Duration,
+    pub profile: Profile,
+}
+
+#[derive(Default)]
+struct State {
+    mood: Mood,
+    accepted: Vec<Push>,
+    faults: Vec<&'static str>,
+}
+
+pub struct Receiver {
+    pub address: SocketAddr,
+    state: Arc<Mutex<State>>,
+}
+
+impl Receiver {
+    pub fn start() -> Self {
+        Self::serving(None)
+    }
+
+    /// With the files of `make_certificates`.
+    pub fn start_with_tls(folder: &Path) -> Self {
+        let chain = vec![CertificateDer::from_pem_file(folder.join("server.crt")).unwrap()];
+        let key = PrivateKeyDer::from_pem_file(folder.join("server.key")).unwrap();
+        #[expect(deprecated, reason = "ring is the only provider that is built")]
+        let config = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key);
+        Self::serving(Some(Arc::new(config.unwrap())))
+    }
+
+    fn serving(tls: Option<Arc<ServerConfig>>) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let receiver = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
+        let state = receiver.state.clone();
+        thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let (state, tls) = (state.clone(), tls.clone());
+                thread::spawn(move || match tls {
+                    Some(it) => {
+                        serve(StreamOwned::new(ServerConnection::new(it).unwrap(), stream), &state)
+                    }
+                    None => serve(stream, &state),
+                });
+            }
+        });
+        receiver
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    pub fn set(&self, mood: Mood) {
+        self.state.lock().unwrap().mood = mood;
+    }
+
+    pub fn forget(&self) {
+        self.state.lock().unwrap().accepted.clear();
+    }
+
+    /// In the order of their arrival. Fails if any push so far broke a rule.
+    pub fn pushes(&self) -> Vec<Push> {
+        let state = self.state.lock().unwrap();
+        assert!(state.faults.is_empty(), "{:?}", state.faults);
+        state.accepted.clone()
+    }
+
+    pub fn pushes_of(&self, service: &str) -> Vec<Push> {
+        self.pushes().into_iter().filter(|push| push.labels["service_name"] == service).collect()
+    }
+
+    pub fn profile_of(&self, service: &str) -> Profile {
+        Profile {
+            samples: self
+                .pushes_of(service)
+                .into_iter()
+                .flat_map(|it| it.profile.samples)
+                .collect(),
+        }
+    }
+
+    /// Waits for `more` pushes than it has now, and returns the last.
+    #[track_caller]
+    pub fn wait_for(&self, service: &str, more: usize) -> Push {
+        let wanted = self.pushes_of(service).len() + more;
+        wait_until(&format!("{service} was pushed"), || self.pushes_of(service).len() >= wanted);
+        self.pushes_of(service).pop().unwrap()
+    }
+}
+
+/// One request on each connection.
+fn serve(stream: impl Read + Write, state: &Mutex<State>) -> io::Result<()> {
+    let mut stream = BufReader::new(stream);
+    let head: Vec<String> =
+        (&mut stream).lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect();
+    let Some((request, headers)) = head.split_first() else { return Ok(()) };
+    let headers = headers.iter().filter_map(|line| line.split_once(": "));
+    let headers: BTreeMap<_, _> =
+        headers.map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
+    let mut body = vec![0; headers.get("content-length").map_or(0, |it| it.parse().unwrap())];
+    stream.read_exact(&mut body)?;
+
+    let push = parse(request, headers, &body);
+    let mut state = state.lock().unwrap();
+    let (status, reason) = match (state.mood, push) {
+        (_, Err(fault)) => {
+            state.faults.push(fault);
+            (400, fault)
+        }
+        (Mood::Disconnect, _) => return Ok(()),
+        (Mood::Hang, _) => {
+            drop(state);
+            return stream.read_to_end(&mut body).map(drop);
+        }
+        (Mood::Fail(status), _) => (status, "not now"),
+        (Mood::Refuse(service), Ok(push)) if push.labels["service_name"] == service => {
+            (400, "no\u{1b}[2J such\nthing")
+        }
+        (_, Ok(push)) => {
+            state.accepted.push(push);
+            (200, "")
+        }
+    };
+    let length = reason.len();
+    let response = format!(
+        "HTTP/1.1 {status} \r\nconnection: close\r\ncontent-length: {length}\r\n\r\n{reason}"
+    );
+    stream.get_mut().write_all(response.as_bytes())?;
+    stream.get_mut().flush()
+}
+
+fn parse(
+    request: &str,
+    headers: BTreeMap<String, String>,
+    body: &[u8],
+) -> Result<Push, &'static str> {
+    let target = request.strip_prefix("POST ").and_then(|rest| rest.strip_suffix(" HTTP/1.1"));
+    let target =
+        target.filter(|it| it.ends_with("/push.v1.PusherService/Push")).ok_or("a wrong route")?;
+    headers
+        .get("content-type")
+        .filter(|it| *it == "application/proto")
+        .ok_or("a wrong content type")?;
+    let (labels, file) = limits::check(body)?;
+    let spell = |it: &jprof_proto::pprof::ValueType| {
+        format!("{}:{}", file.string_table[it.kind as usize], file.string_table[it.unit as usize])
+    };
+    let period = spell(file.period_type.as_ref().ok_or("no period type")?);
+    let types =
+        file.sample_type.iter().map(|it| format!("{}:{}:{period}", labels["__name__"], spell(it)));
+    Ok(Push {
+        target: target.into(),
+        profile_types: types.collect(),
+        start: Duration::from_nanos(file.time_nanos as u64),
+        duration: Duration::from_nanos(file.duration_nanos as u64),
+        profile: Profile::from(&file),
+        headers,
+        labels,
+    })
+}

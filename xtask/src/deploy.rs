@@ -1,0 +1,63 @@
+//! The tools that the agent's tests need, and the manifest that is made from the chart.
+
+use std::{env, path::PathBuf};
+
+use anyhow::{Result, ensure};
+use xshell::{Shell, cmd};
+
+use crate::system;
+
+/// Each program, and its package on conda-forge.
+const KUBERNETES: [(&str, &str); 4] = [
+    ("etcd", "etcd"),
+    ("kube-apiserver", "kubernetes-server"),
+    ("kubectl", "kubernetes-client"),
+    ("helm", "kubernetes-helm"),
+];
+
+/// Puts the Kubernetes programs on the shell's path if it can, and returns the options that leave
+/// out the tests that this machine lacks a program for.
+pub fn provide(sh: &Shell) -> Result<Vec<String>> {
+    let mut path: Vec<PathBuf> = env::split_paths(&sh.var("PATH")?).collect();
+    let mut left_out = Vec::new();
+    if system::has("micromamba") {
+        for (program, package) in KUBERNETES {
+            let prefix = system::cache(package)?;
+            system::conda_package(sh, &prefix, package, &prefix.join("bin").join(program))?;
+            path.insert(0, prefix.join("bin"));
+        }
+        sh.set_var("PATH", env::join_paths(path)?);
+    } else if let Some((program, _)) = KUBERNETES.iter().find(|it| !system::has(it.0)) {
+        ensure!(
+            !system::is_ci(),
+            "{program} is missing; install it, or micromamba to have it fetched"
+        );
+        eprintln!("NOT TESTED on Kubernetes; install {program}, or micromamba to have it fetched");
+        left_out.push("agent::kubernetes");
+    }
+    if env::var_os("PYROSCOPE_BIN").is_none() && !system::has("pyroscope") {
+        eprintln!("NOT TESTED on a real Pyroscope, only on a strict stand-in; set PYROSCOPE_BIN");
+        left_out.push("a_real_server");
+    }
+    Ok(left_out.into_iter().map(|name| format!("--skip={name}")).collect())
+}
+
+/// Builds the binary as the Dockerfile does, and returns a copy that no other build replaces.
+pub fn build_static(sh: &Shell) -> Result<PathBuf> {
+    cmd!(
+        sh,
+        "cargo rustc --release --locked -p jprof --bin jprof -- -C target-feature=+crt-static"
+    )
+    .run()?;
+    let copy = system::target_dir().join("jprof-static");
+    sh.copy_file(system::target_dir().join("release/jprof"), &copy)?;
+    Ok(copy)
+}
+
+pub fn write_manifest(sh: &Shell) -> Result<()> {
+    provide(sh)?;
+    let url = "pyroscope.url=http://pyroscope.pyroscope.svc:4040";
+    let manifest =
+        cmd!(sh, "helm template jprof deploy/chart --namespace jprof --set {url}").read()?;
+    Ok(sh.write_file("deploy/jprof.yaml", manifest + "\n")?)
+}
