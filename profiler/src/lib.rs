@@ -6,6 +6,7 @@ mod agent;
 mod cli;
 pub mod commands;
 pub mod hotspot;
+mod launch;
 pub mod native;
 mod output;
 pub mod process;
@@ -14,6 +15,7 @@ mod recorder;
 mod rules;
 mod sampler;
 pub mod symbolize;
+mod thread_dump;
 pub mod walker;
 
 /// Property tests draw the same cases in every run.

@@ -12,6 +12,8 @@ use crate::process::Pid;
 
 pub const TRUNCATED: &str = "[truncated]";
 pub const STALE_CODE: &str = "[stale code]";
+pub const UNKNOWN_CODE: &str = "[unknown code]";
+pub const UNKNOWN_NATIVE_FRAMES: &str = "[unknown native frames]";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
@@ -29,6 +31,21 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// As flame graphs and thread dumps give it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Interpreted => "interpreted",
+            Self::C1 => "C1",
+            Self::C2 => "C2",
+            Self::Inlined => "inlined",
+            Self::NativeMethod => "native method",
+            Self::Stub => "stub",
+            Self::Native => "native",
+            Self::Kernel => "kernel",
+            Self::Marker => "marker",
+        }
+    }
+
     pub fn is_java(self) -> bool {
         matches!(self, Self::Interpreted | Self::C1 | Self::C2 | Self::Inlined | Self::NativeMethod)
     }
@@ -120,6 +137,13 @@ pub struct Profile {
 impl Profile {
     pub fn sample_count(&self) -> u64 {
         self.samples.iter().map(|sample| sample.count).sum()
+    }
+
+    /// Only its name tells one of the VM's threads from another, so outputs that merge threads
+    /// show it as a frame, at this depth from the root. Java threads get none.
+    pub fn thread_frame_depth(&self, sample: &Sample) -> Option<usize> {
+        let is_cut = self.lines(sample).next_back().is_some_and(|root| root.kind == Kind::Marker);
+        (!self.lines(sample).any(|line| line.kind.is_java())).then_some(is_cut.into())
     }
 
     /// A sample's frames, inlined ones too, leaf first.

@@ -43,7 +43,7 @@ fn bad_options() {
 
 #[test]
 fn bad_pids() {
-    expect_refusal(jprof("-p 4194304"), 1, &["no process 4194304", "pgrep"]);
+    expect_refusal(jprof("-p 4194304"), 1, &["no process 4194304", "jprof list"]);
     let workload = Jdk::newest().start("-DtellThread=true Split");
     let fix = format!("use --pid {}", workload.pid());
     expect_refusal(jprof(&format!("-p {}", workload.worker_id())), 1, &["is a thread", &fix]);
@@ -56,7 +56,7 @@ fn programs_that_are_not_hotspot() {
     let (cat, image) = (Path::new("/bin/cat"), folder.path().join("image"));
     run(&format!("objcopy --add-section .svm_heap=/etc/passwd /bin/cat {}", image.display()));
     for (program, library, parts) in [
-        (cat, None, ["not a JVM", "pgrep"]),
+        (cat, None, ["not a JVM", "jprof list"]),
         (cat, Some("libj9vm29.so"), ["OpenJ9", "HotSpot"]),
         (cat, Some("libjvm.so"), ["does not export gHotSpotVMStructs", "OpenJDK"]),
         (&image, None, ["native image", "perf"]),

@@ -48,7 +48,7 @@ fn nothing_panics_hangs_or_grows_without_bound() {
         };
 
         let attached = (0..60).filter(|seed| {
-            hotspot::try_attach(&process, corrupting(*seed, 50 << (seed % 8))).is_ok()
+            hotspot::try_attach(&*process, corrupting(*seed, 50 << (seed % 8))).is_ok()
         });
         assert!(
             (1..60).contains(&attached.count()),
@@ -59,7 +59,7 @@ fn nothing_panics_hangs_or_grows_without_bound() {
         let mut tracee = Tracee::attach(workload.worker_id(), real.clone());
         let (mut walker, mut named) = (Walker::default(), 0);
         for seed in 0..20 {
-            let mut jvm = hotspot::try_attach(&process, real.clone()).unwrap();
+            let mut jvm = hotspot::try_attach(&*process, real.clone()).unwrap().jvm;
             jvm.memory = corrupting(seed, 4 << (seed % 5));
             let (mut code, stack) =
                 (Code::new(process.clone(), jvm, &mut libraries), corrupting(seed, 16));

@@ -5,7 +5,7 @@ use std::{collections::HashSet, thread::sleep, time::Duration};
 use jprof_tests::{BytecodeCheck, Jdk, Profile, Recording, cases, classes, jprof, record};
 use nix::sys::signal::Signal;
 
-use crate::main_job::{SPLIT, reaches_thread_run};
+use crate::main_job::{EXACT, SPLIT, reaches_thread_run};
 
 #[track_caller]
 fn expect_whole_and_possible(check: &mut BytecodeCheck, profile: &Profile, thread: &str) {
@@ -21,9 +21,9 @@ fn expect_whole_and_possible(check: &mut BytecodeCheck, profile: &Profile, threa
 
 #[test]
 fn every_case_is_whole_and_possible() {
-    for jdk in Jdk::long_term() {
+    Jdk::side_by_side(|jdk| {
         let mut check = jdk.bytecode_check();
-        for case in cases::on(&jdk) {
+        for case in cases::on(jdk) {
             let profile = record(&jdk.start(case.arguments), "-d 1 -F 9973").profile;
             expect_whole_and_possible(&mut check, &profile, "worker");
             assert!(
@@ -32,7 +32,7 @@ fn every_case_is_whole_and_possible() {
                 case.proof
             );
         }
-    }
+    });
 }
 
 #[test]
@@ -99,7 +99,9 @@ fn the_top_interpreted_frame_has_its_live_line() {
 fn classes_that_live_100_ms_are_named_and_never_confused() {
     for jdk in Jdk::long_term() {
         for mode in ["-Xint", "-XX:ReservedCodeCacheSize=4m"] {
-            let profile = record(&jdk.start(&format!("{mode} Churn")), "-d 2 -F 999").profile;
+            // Code that has inlined one class can still run for a moment in the next one's turn.
+            let workload = jdk.start(&format!("{mode} {EXACT} Churn"));
+            let profile = record(&workload, "-d 2 -F 999").profile;
             let living = profile.only(|sample| sample.has("Churn.live"));
             living.expect(95.0, "are named", |sample| !sample.has("[stale code]"));
             living.expect(100.0, "name only the class that the thread was running", |sample| {

@@ -2,12 +2,17 @@
 
 mod agent;
 mod bad_input;
+mod code_cache;
 mod corrupt_memory;
 mod environments;
+mod flame_graph;
 mod hard_cases;
+mod helpers;
+mod launch;
 mod lifecycle;
 mod main_job;
 mod native_code;
 mod outputs;
+mod stack;
 mod stepping;
 mod threads;

@@ -3,24 +3,24 @@
 use jprof_tests::{Jdk, cases, stepper::step};
 
 fn expect_right_everywhere(instructions: usize) {
-    let (mut checked, mut failures) = (0, Vec::new());
-    for jdk in Jdk::long_term() {
-        let plain = cases::on(&jdk).map(|case| case.arguments.to_owned());
+    Jdk::side_by_side(|jdk| {
+        let (mut checked, mut failures) = (0, Vec::new());
+        let plain = cases::on(jdk).map(|case| case.arguments.to_owned());
         let barriers = jdk
             .collectors()
             .into_iter()
             .map(|(_, flags)| format!("{flags} -Xmx256m Hard Hard$Barriers"));
         for arguments in plain.chain(barriers) {
-            let report = step(&jdk, &format!("-Dwarmup=400 {arguments}"), instructions, |_| {});
+            let report = step(jdk, &format!("-Dwarmup=400 {arguments}"), instructions, |_| {});
             print!("{report}");
             checked += report.checked;
             if report.wrong_count() > 0 {
                 failures.push(format!("{jdk}, {arguments}: {report}"));
             }
         }
-    }
-    println!("checked {checked} instructions");
-    assert!(failures.is_empty(), "{}", failures.concat());
+        println!("{jdk}: checked {checked} instructions");
+        assert!(failures.is_empty(), "{}", failures.concat());
+    });
 }
 
 #[test]

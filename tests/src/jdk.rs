@@ -4,6 +4,8 @@ use std::{
     fmt,
     path::{Path, PathBuf},
     process::Command,
+    sync::Mutex,
+    thread,
 };
 
 use crate::{BytecodeCheck, Workload, run, setting};
@@ -36,6 +38,17 @@ impl Jdk {
         let (long_term, others): (Vec<_>, _) =
             Self::all().into_iter().partition(|jdk| LONG_TERM.contains(&jdk.version));
         if long_term.is_empty() { others } else { long_term }
+    }
+
+    /// Runs `test` on each long-term JDK, two at a time. Not for a test that needs a quiet machine.
+    pub fn side_by_side(test: impl Fn(&Self) + Sync) {
+        let left = Mutex::new(Self::long_term());
+        let next = || left.lock().unwrap().pop();
+        thread::scope(|scope| {
+            for _ in 0..2 {
+                scope.spawn(|| std::iter::from_fn(next).for_each(|jdk| test(&jdk)));
+            }
+        });
     }
 
     pub fn newest() -> Self {

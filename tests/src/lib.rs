@@ -14,8 +14,8 @@ pub use self::{
     bytecode::BytecodeCheck,
     jdk::{Jdk, classes},
     profile::{Frame, Profile, Sample},
-    programs::{run, wrapped},
-    recording::{Finished, Recording, jprof, record},
+    programs::{output, run, wrapped},
+    recording::{Finished, Recording, jprof, launch, record},
     workload::Workload,
 };
 

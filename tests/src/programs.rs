@@ -13,8 +13,14 @@ pub fn command(line: &str) -> Command {
 /// Runs such a command, and returns its output.
 #[track_caller]
 pub fn run(line: &str) -> String {
-    let output = command(line).output().unwrap();
-    assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+    output(command(line))
+}
+
+/// Of a command that must succeed.
+#[track_caller]
+pub fn output(mut command: Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
 

@@ -25,6 +25,16 @@ pub fn record(workload: &Workload, arguments: &str) -> Finished {
     Recording::start(jprof(&format!("--pid {} {arguments}", workload.pid()))).finish()
 }
 
+/// Has jprof run `command`, which must succeed.
+pub fn launch(arguments: &str, command: &Command) -> Finished {
+    let folder = tempfile::tempdir().unwrap();
+    let mut launcher = jprof(&format!("{arguments} -o cpu.pb.gz --"));
+    launcher.arg(command.get_program()).args(command.get_args()).current_dir(&folder);
+    let mut child = launcher.stderr(Stdio::piped()).spawn().unwrap();
+    let messages = BufReader::new(child.stderr.take().unwrap());
+    Recording { child, messages, folder }.finish()
+}
+
 /// A run that writes pprof, from the moment at which it begins to sample.
 pub struct Recording {
     child: Child,

@@ -86,6 +86,12 @@ impl Workload {
     pub fn finish(&mut self) -> bool {
         self.child.wait().unwrap().success()
     }
+
+    /// Waits for it to exit, without asking it to.
+    pub fn exit_status(&mut self) -> Option<i32> {
+        let _input = self.child.stdin.take();
+        self.child.wait().unwrap().code()
+    }
 }
 
 impl Drop for Workload {

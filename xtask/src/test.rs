@@ -62,12 +62,15 @@ impl Suite {
     }
 }
 
-const PROGRAMS: [(&str, &str); 8] = [
+const PROGRAMS: [(&str, &str); 11] = [
     ("cc", "build-essential"),
     ("curl", "curl"),
+    ("gcore", "gdb"),
     ("go", "golang-go"),
+    ("groff", "groff-base"),
     ("objcopy", "binutils"),
     ("openssl", "openssl"),
+    ("perf", "linux-perf"),
     ("runc", "runc"),
     ("unshare", "util-linux"),
     ("xz", "xz-utils"),
@@ -80,9 +83,22 @@ pub fn run_long(sh: &Shell, filter: &str) -> Result<()> {
         .run(sh, &[filter, "--ignored", "--nocapture"].map(String::from))
 }
 
+/// The option that leaves out the test of the kernel's core dumps, where those go elsewhere.
+fn without_kernel_cores(sh: &Shell) -> Result<Vec<String>> {
+    if !sh.read_file("/proc/sys/kernel/core_pattern")?.contains('/') {
+        return Ok(Vec::new());
+    }
+    let fix = "run `sysctl kernel.core_pattern=core`";
+    ensure!(!system::is_ci(), "core dumps do not go to the working folder; {fix}");
+    eprintln!("NOT TESTED on the kernel's core dumps; {fix}");
+    Ok(vec!["--skip=a_core_from_the_kernel".into()])
+}
+
 pub fn run(sh: &Shell, filters: &[String]) -> Result<()> {
     system::need(sh, &PROGRAMS)?;
-    let selection = [deploy::provide(sh)?, filters.to_vec()].concat();
+    let selection = [deploy::provide(sh)?, without_kernel_cores(sh)?, filters.to_vec()].concat();
+    system::need(sh, &[("chromium", "chromium"), ("npm", "npm")])?;
+    cmd!(sh, "npm ci --silent").run()?;
     let build = || {
         sh.set_var("JPROF_TEST_STATIC_BINARY", deploy::build_static(sh)?);
         Suite::build(sh, &jdk::ALL)
@@ -99,6 +115,7 @@ pub fn run(sh: &Shell, filters: &[String]) -> Result<()> {
     }
     // Now, so that a machine that cannot get it does not find out last.
     vm::kernel_image(sh, vm::Kernel::Linux5_10)?;
+    cmd!(sh, "npm run --silent check").run()?;
     cmd!(sh, "cargo fmt --all --check").run()?;
     cmd!(sh, "cargo clippy --locked --workspace --exclude jprof-ebpf --all-targets -- -D warnings")
         .run()?;

@@ -2,8 +2,6 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
-    fs,
-    os::unix::fs::MetadataExt,
     sync::{Arc, mpsc::Sender},
     thread,
     time::Duration,
@@ -13,13 +11,15 @@ use jprof_common::memory::Memory;
 
 use super::{Labels, labeller::Labeller, metrics::Metrics};
 use crate::{
-    hotspot::{AttachError, Jvm, try_attach},
-    process::{Pid, Process, ProcessError, Remote, read_text},
+    cli::AgentArguments,
+    hotspot::{AttachError, Jvm, attach_now},
+    process::{
+        Pid, Process, ProcessError, Remote,
+        listing::{all_pids, code_size, could_be_jvm},
+    },
 };
 
 const SCAN_INTERVAL: Duration = Duration::from_secs(1);
-/// Even the barest JVM has more, and most other processes have fewer.
-const MIN_THREADS: u64 = 4;
 /// A program can load libjvm and never start it. If it does later, it loads more libraries.
 const MAX_STARTING_SCANS: u32 = 60;
 
@@ -54,6 +54,7 @@ enum Other {
 
 pub struct Discovery {
     pids: BTreeSet<Pid>,
+    debug_non_safepoints: bool,
     labeller: Labeller,
     jvms: HashMap<Pid, Found>,
     others: HashMap<Pid, Other>,
@@ -63,13 +64,22 @@ pub struct Discovery {
 
 impl Discovery {
     pub fn new(
-        pids: &[Pid],
+        arguments: &AgentArguments,
         labeller: Labeller,
         changes: Sender<Change>,
         metrics: Arc<Metrics>,
     ) -> Self {
-        let pids = pids.iter().copied().collect();
-        Self { pids, labeller, jvms: HashMap::new(), others: HashMap::new(), changes, metrics }
+        let pids = arguments.pids.iter().copied().collect();
+        let debug_non_safepoints = arguments.debug_non_safepoints;
+        Self {
+            pids,
+            debug_non_safepoints,
+            labeller,
+            jvms: HashMap::new(),
+            others: HashMap::new(),
+            changes,
+            metrics,
+        }
     }
 
     pub fn run(mut self) {
@@ -113,24 +123,22 @@ impl Discovery {
     }
 
     fn candidates(&self) -> Vec<Pid> {
-        let listed = || {
-            let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-            entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid)).collect()
-        };
-        let pids = if self.pids.is_empty() { listed() } else { self.pids.clone() };
-        // This folder has two links of its own, and one for each thread.
-        let has_threads = |pid: &Pid| {
-            fs::metadata(format!("/proc/{pid}/task")).is_ok_and(|it| it.nlink() >= MIN_THREADS + 2)
-        };
-        pids.into_iter().filter(|pid| !self.jvms.contains_key(pid) && has_threads(pid)).collect()
+        let pids = if self.pids.is_empty() { all_pids() } else { self.pids.clone() };
+        pids.into_iter().filter(|pid| !self.jvms.contains_key(pid) && could_be_jvm(*pid)).collect()
     }
 
     /// Returns what to remember of a process that is not profiled.
     fn examine(&mut self, pid: Pid, code_size: String, scans: u32) -> Option<Other> {
-        let process = Arc::new(Process::open(pid).ok()?);
+        let process = Arc::new(Process::open(pid).ok()?.writable(self.debug_non_safepoints));
         let placement = self.labeller.admit(&process)?;
-        match process.memory().map_err(Into::into).and_then(|memory| try_attach(&process, memory)) {
-            Ok(jvm) => {
+        match attach_now(&process) {
+            Ok(mut attached) => {
+                if self.debug_non_safepoints
+                    && let Err(error) = attached.debug_non_safepoints(pid)
+                {
+                    log::warn!("{error}");
+                }
+                let jvm = attached.jvm;
                 let labels = self.labeller.labels(&process, placement);
                 let (memory, address) = (jvm.memory.clone(), jvm.layout.interpreter.start);
                 let found =
@@ -157,10 +165,4 @@ impl Discovery {
         // Nobody listens any more only when the agent is about to exit.
         let _ = self.changes.send(change);
     }
-}
-
-/// The lines of the process's status that give the size of its program and of its libraries.
-fn code_size(pid: Pid) -> Option<String> {
-    let is_wanted = |line: &&str| line.starts_with("VmExe:") || line.starts_with("VmLib:");
-    Some(read_text(pid, "status").ok()?.lines().filter(is_wanted).collect())
 }

@@ -4,11 +4,16 @@ use std::path::PathBuf;
 
 use super::{
     Labels, SERVICE_NAME,
-    cgroup::{self, Cgroups},
     kubernetes::{Placement, Pods},
     service_name::service_name,
 };
-use crate::{cli::AgentArguments, process::Process};
+use crate::{
+    cli::AgentArguments,
+    process::{
+        Process,
+        cgroup::{self, Cgroups},
+    },
+};
 
 pub struct Labeller {
     cgroups: Vec<PathBuf>,

@@ -3,7 +3,6 @@
 //! Four threads, so that none holds up another: `discovery` looks at processes, `collector` takes
 //! samples in, `delivery` makes profiles of them, and a tokio runtime has the network.
 
-mod cgroup;
 mod collector;
 mod delivery;
 mod directory;
@@ -76,7 +75,7 @@ pub fn run(arguments: &AgentArguments, stop: &impl AsFd) -> Result<()> {
 
     let (found, changes) = mpsc::channel();
     let labeller = Labeller::new(arguments, pods);
-    let discovery = Discovery::new(&arguments.pids, labeller, found, metrics.clone());
+    let discovery = Discovery::new(arguments, labeller, found, metrics.clone());
     thread::Builder::new().name("discovery".into()).spawn(|| discovery.run())?;
     // A disk that hangs stalls the collector in turn, which the health check then shows.
     let (ended, windows) = mpsc::sync_channel(1);

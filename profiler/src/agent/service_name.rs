@@ -1,29 +1,9 @@
 //! Names a JVM's service. Nothing else leaves its command line or environment: they hold passwords.
 
-use std::path::Path;
-
 use super::label_value;
+use crate::process::program;
 
 const UNKNOWN: &str = "unknown_service";
-/// The launcher's options whose value is the next argument.
-const OPTIONS_WITH_A_VALUE: [&str; 16] = [
-    "-cp",
-    "-classpath",
-    "--class-path",
-    "-p",
-    "--module-path",
-    "--upgrade-module-path",
-    "--add-modules",
-    "--add-exports",
-    "--add-opens",
-    "--add-reads",
-    "--limit-modules",
-    "--patch-module",
-    "--enable-native-access",
-    "--source",
-    "-d",
-    "--describe-module",
-];
 
 pub fn service_name(arguments: &[String], environment: &[String]) -> String {
     let variable =
@@ -39,37 +19,14 @@ pub fn service_name(arguments: &[String], environment: &[String]) -> String {
         option("--spring.application.name="),
         option("-Dspring.application.name="),
         variable("SPRING_APPLICATION_NAME"),
-        program(arguments),
+        program(arguments).map(without_ending),
     ];
     names.into_iter().flatten().find_map(label_value).unwrap_or_else(|| UNKNOWN.into())
 }
 
-/// The jar or main class. With another launcher than `java`, any argument could be a secret.
-fn program(arguments: &[String]) -> Option<&str> {
-    let stem = |path| Path::new::<str>(path).file_stem()?.to_str();
-    let mut arguments = arguments.iter().map(String::as_str);
-    let launcher = Path::new(arguments.next()?).file_name()?.to_str()?;
-    if launcher != "java" {
-        return Some(launcher);
-    }
-    while let Some(argument) = arguments.next() {
-        match argument {
-            "-jar" => return stem(arguments.find(|it| !it.starts_with('-'))?),
-            "-m" | "--module" => return arguments.next()?.rsplit('/').next(),
-            _ if argument.starts_with("--module=") => return argument.rsplit(['/', '=']).next(),
-            // The file may name the program, and then what follows is the program's own.
-            _ if argument.starts_with('@') => return jar_among(arguments).and_then(stem),
-            _ if OPTIONS_WITH_A_VALUE.contains(&argument) => _ = arguments.next(),
-            _ if argument.starts_with('-') => {}
-            _ if argument.ends_with(".java") => return stem(argument),
-            main_class => return Some(main_class),
-        }
-    }
-    None
-}
-
-fn jar_among<'a>(arguments: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    arguments.skip_while(|it| *it != "-jar").nth(1).filter(|it| it.ends_with(".jar"))
+fn without_ending(program: &str) -> &str {
+    let stem = |ending| program.strip_suffix(ending);
+    [".jar", ".war", ".java"].into_iter().find_map(stem).unwrap_or(program)
 }
 
 #[cfg(test)]

@@ -19,8 +19,13 @@ const MAX_TENANT_BYTES: usize = 150;
 const MAX_LABEL_NAME_BYTES: usize = 1024;
 pub const MAX_LABEL_VALUE_BYTES: usize = 2048;
 
+/// Profile every JVM on this host, continuously, into Pyroscope or a folder
+///
+/// Examples:
+///   sudo jprof agent --pyroscope-url http://localhost:4040
+///   sudo jprof agent --output-dir /var/lib/jprof --cgroup /system.slice
 #[derive(Debug, clap::Args)]
-#[command(group = ArgGroup::new("destination").required(true).multiple(true))]
+#[command(verbatim_doc_comment, group = ArgGroup::new("destination").required(true).multiple(true))]
 pub struct AgentArguments {
     /// The Pyroscope server to push to, such as http://localhost:4040
     #[arg(long, env = "JPROF_PYROSCOPE_URL", hide_env_values = true, value_name = "URL", value_parser = url, group = "destination")]
@@ -69,6 +74,11 @@ pub struct AgentArguments {
     /// Push thread names as labels. Each name makes a series of its own
     #[arg(long, env = "JPROF_THREAD_LABELS", value_parser = BoolishValueParser::new())]
     pub thread_labels: bool,
+
+    /// Write each JVM's DebugNonSafepoints flag, so that what it compiles from then on has exact
+    /// inlining and lines. Code that is already compiled gains nothing, and the flag stays set
+    #[arg(long, env = "JPROF_DEBUG_NON_SAFEPOINTS", value_parser = BoolishValueParser::new())]
+    pub debug_non_safepoints: bool,
 
     /// Serve /healthz, /readyz and /metrics here. A bare port is on loopback
     #[arg(long, env = "JPROF_LISTEN", value_name = "ADDR", value_parser = address)]

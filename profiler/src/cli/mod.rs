@@ -1,29 +1,36 @@
 //! The command line.
 
 mod agent;
+mod inspect;
 
-use std::{path::PathBuf, time::Duration};
+use std::{ffi::OsString, path::PathBuf, time::Duration};
 
-use clap::Parser;
+use clap::{ArgGroup, Parser, builder::BoolishValueParser};
 
-pub use self::agent::{AgentArguments, MAX_LABEL_VALUE_BYTES, PushArguments};
+pub use self::{
+    agent::{AgentArguments, MAX_LABEL_VALUE_BYTES, PushArguments},
+    inspect::{CodeCacheArguments, DoctorArguments, StackArguments},
+};
 use crate::{output::Format, process::Pid};
 
+pub const DEFAULT_FREQUENCY: u32 = 99;
 /// At this rate the timer alone takes a fifth of a CPU in a virtual machine.
 const MAX_FREQUENCY: u32 = 20_000;
 const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
 
-const ABOUT: &str = "\
-Profiles a running HotSpot JVM from the kernel. Nothing is loaded into the JVM.
-
-Examples:
-  sudo jprof --pid 42 -d 30s                 print the hottest methods
-  sudo jprof --pid 42 -o cpu.pb.gz           record until Ctrl-C, for `go tool pprof`
-  sudo jprof -p 42 -p 43 -d 1m -o - | less   collapsed stacks of two JVMs
-  sudo jprof agent --pyroscope-url URL       profile every JVM, continuously";
-
+/// Profile HotSpot JVMs from the kernel, with nothing loaded into them
+///
+/// Examples:
+///   sudo jprof --pid 42 -d 30s                    print the hottest methods
+///   sudo jprof --pid 42 -o cpu.html               a flame graph, until Ctrl-C
+///   sudo jprof -o cpu.pb.gz -- java -jar app.jar  launch and profile
+///   sudo jprof stack --pid 42                     every thread's stack, now
+///   sudo jprof agent --pyroscope-url URL          every JVM, continuously
 #[derive(Debug, Parser)]
-#[command(name = "jprof", version, about = ABOUT, arg_required_else_help = true)]
+#[command(name = "jprof", version, verbatim_doc_comment, arg_required_else_help = true)]
+#[command(
+    override_usage = "jprof [OPTIONS] --pid <PID>\n       jprof [OPTIONS] -- <PROGRAM>...\n       jprof <COMMAND>"
+)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
 pub struct Arguments {
     #[command(flatten)]
@@ -35,18 +42,31 @@ pub struct Arguments {
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
-    /// Profile every JVM on this host, continuously, into Pyroscope or a folder
     Agent(Box<AgentArguments>),
+    Stack(StackArguments),
+    #[command(name = "codecache")]
+    CodeCache(CodeCacheArguments),
+    /// List the JVMs on this host
+    List,
+    Doctor(DoctorArguments),
+    /// Print the script that completes jprof's options in a shell
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    /// Print the man page
+    Man,
 }
 
 #[derive(Debug, clap::Args)]
+#[command(group = ArgGroup::new("target").required(true))]
 pub struct RecordArguments {
     /// The JVM to profile. Repeat it for several; recording ends when the last one exits
-    #[arg(short, long = "pid", value_name = "PID", required = true, value_delimiter = ',', value_parser = pid, allow_negative_numbers = true)]
+    #[arg(short, long = "pid", value_name = "PID", group = "target", value_delimiter = ',', value_parser = pid, allow_negative_numbers = true)]
     pub pids: Vec<Pid>,
 
-    /// Where to write the profile: a .pb.gz, .pprof, .collapsed or .folded file, or - for standard
-    /// output. Repeatable
+    /// Where to write the profile: a .html, .pb.gz, .pprof, .collapsed or .folded file, or - for
+    /// standard output. Repeatable
     #[arg(short, long = "output", value_name = "FILE")]
     pub outputs: Vec<PathBuf>,
 
@@ -59,12 +79,23 @@ pub struct RecordArguments {
     pub duration: Option<Duration>,
 
     /// Samples for each second of CPU time
-    #[arg(short = 'F', long, value_name = "HZ", default_value = "99", value_parser = frequency, allow_negative_numbers = true)]
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = DEFAULT_FREQUENCY, value_parser = frequency, allow_negative_numbers = true)]
     pub frequency: u32,
 
     /// What to measure
     #[arg(short, long, ignore_case = true, default_value = "cpu")]
     pub event: Event,
+
+    /// Write the JVM's DebugNonSafepoints flag, so that what it compiles from now on has exact
+    /// inlining and lines. Code that is already compiled gains nothing, and the flag stays set
+    /// [default: only for a launched program]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub debug_non_safepoints: Option<bool>,
+
+    /// Run this as the user who ran sudo, and profile the JVMs that it starts. Each is held with
+    /// ptrace for a moment at its start and at its exit
+    #[arg(last = true, value_name = "PROGRAM", group = "target")]
+    pub launch: Vec<OsString>,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]

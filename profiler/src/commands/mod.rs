@@ -1,17 +1,30 @@
 //! The commands, which only wire the stages together.
 
+mod code_cache;
+mod doctor;
+mod launch;
+mod list;
+mod manual;
 mod record;
 mod signals;
+mod stack;
 
-use std::{env, io::Write, process::ExitCode};
+use std::{
+    env,
+    fmt::Display,
+    io::{self, BufWriter, Write},
+    process::ExitCode,
+};
 
+use anyhow::{Result, anyhow};
 use clap::{Parser, error::ErrorKind};
 
 use self::signals::StopRequest;
 use crate::{
     agent,
     cli::{Arguments, Command},
-    output::OutputError,
+    launch::SpawnError,
+    output::{Output, OutputError},
 };
 
 const FAILURE: u8 = 1;
@@ -28,26 +41,43 @@ pub fn main() -> ExitCode {
         }
         Err(error) => error.exit(),
     };
-    let usual_log = if arguments.command.is_some() { "jprof=info" } else { "off" };
+    let is_agent = matches!(arguments.command, Some(Command::Agent(_)));
+    let usual_log = if is_agent { "jprof=info" } else { "off" };
     env_logger::Builder::from_env(env_logger::Env::new().filter_or("JPROF_LOG", usual_log))
         .format_target(false)
         .init();
-    let result = match arguments.command {
-        None => record::run(arguments.record),
-        Some(Command::Agent(arguments)) => match arguments.check() {
-            Ok(()) => StopRequest::install()
-                .map_err(Into::into)
-                .and_then(|stop| agent::run(&arguments, &stop)),
-            Err(problem) => return fail(problem, BAD_USAGE),
-        },
-    };
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) if matches!(error.downcast_ref(), Some(OutputError::UnknownEnding(_))) => {
-            fail(error, BAD_USAGE)
+    run(arguments).unwrap_or_else(|error| {
+        let status = match (error.downcast_ref(), error.downcast_ref::<SpawnError>()) {
+            (Some(OutputError::UnknownEnding(_)), _) => BAD_USAGE,
+            (_, spawn) => spawn.map_or(FAILURE, SpawnError::status),
+        };
+        fail(error, status)
+    })
+}
+
+fn run(Arguments { record, command }: Arguments) -> Result<ExitCode> {
+    match command {
+        None => {
+            let outputs =
+                record.outputs.iter().map(|path| Output::new(path.clone(), record.format));
+            let outputs = outputs.collect::<Result<_, _>>()?;
+            match record.launch.split_first() {
+                Some(command) => return launch::run(&record, command, outputs),
+                None => record::run(&record, outputs)?,
+            }
         }
-        Err(error) => fail(error, FAILURE),
+        Some(Command::Agent(arguments)) => match arguments.check() {
+            Ok(()) => agent::run(&arguments, &StopRequest::install()?)?,
+            Err(problem) => return Ok(fail(problem, BAD_USAGE)),
+        },
+        Some(Command::Stack(arguments)) => stack::run(&arguments)?,
+        Some(Command::CodeCache(arguments)) => code_cache::run(&arguments)?,
+        Some(Command::List) => list::run()?,
+        Some(Command::Doctor(arguments)) => return doctor::run(arguments.pid),
+        Some(Command::Completions { shell }) => manual::completions(shell)?,
+        Some(Command::Man) => manual::man_page()?,
     }
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Templates and unit files leave a variable blank where they mean to leave it out.
@@ -62,12 +92,23 @@ fn forget_blank_variables() {
     }
 }
 
-fn fail(error: impl std::fmt::Display, status: u8) -> ExitCode {
+fn fail(error: impl Display, status: u8) -> ExitCode {
     say(format_args!("jprof: {error}"));
     ExitCode::from(status)
 }
 
 /// Unlike `eprintln!`, survives a terminal that has gone away.
 fn say(line: std::fmt::Arguments<'_>) {
-    let _ = writeln!(std::io::stderr(), "{line}");
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
+/// Unlike `print!`, takes it well when a reader such as `head` has had enough.
+fn print(text: impl Display) -> Result<()> {
+    let mut output = BufWriter::new(io::stdout().lock());
+    match write!(output, "{text}").and_then(|()| output.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(anyhow!("cannot write to standard output: {error}; send it where there is room"))
+        }
+        _ => Ok(()),
+    }
 }

@@ -15,7 +15,7 @@ use crate::{
     cli::RecordArguments,
     hotspot,
     output::{Output, summary},
-    process::Process,
+    process::{Pid, Process},
     profile::Profile,
     recorder::Recorder,
     sampler::check_privileges,
@@ -24,14 +24,11 @@ use crate::{
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
-pub fn run(arguments: RecordArguments) -> Result<()> {
-    let outputs = arguments.outputs.into_iter().map(|path| Output::new(path, arguments.format));
-    let outputs = outputs.collect::<Result<Vec<_>, _>>()?;
-    let pids = BTreeSet::from_iter(arguments.pids);
-    let processes = pids
-        .into_iter()
-        .map(|pid| Process::open(pid).map(Arc::new))
-        .collect::<Result<Vec<_>, _>>()?;
+pub fn run(arguments: &RecordArguments, outputs: Vec<Output>) -> Result<()> {
+    let sets_flag = arguments.debug_non_safepoints == Some(true);
+    let open = |pid: &Pid| Process::open(*pid).map(|process| Arc::new(process.writable(sets_flag)));
+    let processes = BTreeSet::from_iter(&arguments.pids).into_iter().map(open);
+    let processes = processes.collect::<Result<Vec<_>, _>>()?;
     outputs.iter().try_for_each(Output::check)?;
     check_privileges()?;
 
@@ -40,11 +37,14 @@ pub fn run(arguments: RecordArguments) -> Result<()> {
     let jvms = jvms.collect::<Result<Vec<_>, _>>()?;
     let mut recorder = Recorder::new(arguments.frequency)?;
     let pids: Vec<String> = processes.iter().map(|process| process.pid().to_string()).collect();
-    for (process, jvm) in processes.into_iter().zip(jvms) {
-        recorder.add(process, jvm)?;
+    for (process, mut attached) in processes.into_iter().zip(jvms) {
+        if sets_flag {
+            attached.debug_non_safepoints(process.pid())?;
+        }
+        recorder.add(process, attached.jvm)?;
     }
     let profile = record(recorder, &pids, arguments.duration, &stop)?;
-    report(&profile, outputs, &stop)
+    report(&profile, outputs, || stop.release())
 }
 
 fn record(
@@ -73,27 +73,38 @@ fn record(
             break;
         }
     }
-    let duration = began.elapsed();
-    recorder.stop(&mut builder);
     progress.finish_and_clear();
+    Ok(finish(recorder, builder, start, began.elapsed()))
+}
 
+pub fn finish(
+    mut recorder: Recorder,
+    mut builder: ProfileBuilder,
+    start: SystemTime,
+    duration: Duration,
+) -> Profile {
+    recorder.stop(&mut builder);
     builder.quality.lost = recorder.sampler.lost();
     log::info!("{} samples were walked again in userspace", builder.quality.walked_again);
     let period = recorder.sampler.period();
     drop(recorder);
     let names = NativeNames::read([&builder]);
-    Ok(builder.finish(&names, start, duration, period))
+    builder.finish(&names, start, duration, period)
 }
 
 /// One output that fails costs neither the others nor the summary.
-fn report(profile: &Profile, mut outputs: Vec<Output>, stop: &StopRequest) -> Result<()> {
+pub fn report(
+    profile: &Profile,
+    mut outputs: Vec<Output>,
+    release_signals: impl Fn(),
+) -> Result<()> {
     let mut text = summary(profile);
     let mut failures = Vec::new();
     // Files come first, safe from signals. A pipe can block for ever, so there they must work.
     outputs.sort_by_cached_key(Output::may_block);
     for output in &outputs {
         if output.may_block() {
-            stop.release();
+            release_signals();
         }
         match output.write(profile) {
             Ok(()) => text.extend(output.file().map(|path| format!("Wrote {}\n", path.display()))),

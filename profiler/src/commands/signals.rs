@@ -19,6 +19,8 @@ use signal_hook::{
     low_level::pipe,
 };
 
+use crate::process::is_signal_ignored;
+
 /// Readable from the first such signal on.
 pub struct StopRequest {
     reader: UnixStream,
@@ -30,8 +32,7 @@ impl StopRequest {
         let (reader, writer) = UnixStream::pair()?;
         let is_fatal = Arc::<AtomicBool>::default();
         // A connection that drops should not cost the recording, unless `nohup` says to go on.
-        let status = procfs::process::Process::myself().and_then(|it| it.status());
-        let ignores_hangup = status.is_ok_and(|status| status.sigign >> (SIGHUP - 1) & 1 != 0);
+        let ignores_hangup = is_signal_ignored(SIGHUP);
         for signal in [SIGINT, SIGTERM].into_iter().chain((!ignores_hangup).then_some(SIGHUP)) {
             flag::register_conditional_default(signal, is_fatal.clone())?;
             pipe::register(signal, writer.try_clone()?)?;

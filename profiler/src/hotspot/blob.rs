@@ -5,6 +5,7 @@ use std::ops::Range;
 use jprof_common::{
     code_cache::{BLOB_STUB, Blob},
     layout::BlobLayout,
+    memory::Memory,
 };
 
 use super::{
@@ -44,6 +45,8 @@ pub struct BlobReader {
     pc_descs: [Locator; 2],
     scopes: Locator,
     metadata: Locator,
+    oop_maps: Locator,
+    oop_map_count: u32,
 }
 
 /// A copy of one blob's header. Most of it has a meaning only for an nmethod.
@@ -118,6 +121,9 @@ impl BlobReader {
             scopes: pointer("CompiledMethod::_scopes_data_begin")
                 .or_else(|_| sum(immutable, &[SCOPES]))?,
             metadata: metadata?,
+            oop_maps: pointer("CodeBlob::_oop_maps")?,
+            oop_map_count: structs
+                .offset(&["ImmutableOopMapSet::_count", "OopMapSet::_om_count"])?,
         })
     }
 
@@ -161,6 +167,10 @@ impl BlobHeader<'_> {
         Some(self.locate(start)?..self.locate(end)?).filter(|range| range.start <= range.end)
     }
 
+    pub(super) fn int(&self, field: IntField) -> Option<i64> {
+        field.of(&self.bytes)
+    }
+
     pub fn name(&self, memory: &Remote) -> Option<String> {
         memory.c_string(self.locate(&self.reader.name)?)
     }
@@ -195,6 +205,16 @@ impl BlobHeader<'_> {
     /// Where the method's own code ends, and the trampolines and handlers begin.
     pub fn trampolines(&self) -> Option<u64> {
         self.locate(&self.reader.trampolines)
+    }
+
+    /// Whether it records its inlining at more places than its calls and polls, which are those
+    /// that have oop maps.
+    pub fn has_scopes_between_safepoints(&self, memory: &Remote) -> Option<bool> {
+        let safepoints = match self.locate(&self.reader.oop_maps)? {
+            0 => 0,
+            maps => memory.field::<u32>(maps, self.reader.oop_map_count)?,
+        };
+        Some(self.debug_info()?.scope_count(memory)? > safepoints as usize)
     }
 
     pub fn debug_info(&self) -> Option<DebugInfo> {

@@ -5,10 +5,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Jvm, LayoutError, vm_structs::VmStructs};
+use super::{Attached, Jvm, LayoutError, vm_structs::VmStructs};
 use crate::{
     native::{ElfFile, SymbolSource},
-    process::{Pid, Process, ProcessError, Region, Remote},
+    process::{
+        Image, Pid, Process, ProcessError, Region, Remote,
+        listing::{all_pids, could_be_jvm, descends_from},
+    },
 };
 
 /// A process this young may be a shell or launcher on its way to becoming a JVM.
@@ -23,9 +26,11 @@ pub enum AttachError {
     #[error(transparent)]
     Process(#[from] ProcessError),
     #[error(
-        "process {0} ({1:?}) is not a JVM: it has no libjvm.so; find the JVM's pid with `pgrep -a java`"
+        "process {0} ({1:?}) is not a JVM: it has no libjvm.so; find the JVM's pid with `jprof list`"
     )]
     NotJvm(Pid, String),
+    #[error("process {0} ({1:?}) is not a JVM, but it started {2}; use {3}")]
+    ParentOfJvms(Pid, String, &'static str, String),
     #[error(
         "process {0} is an OpenJ9 JVM, and jprof reads only HotSpot; run the program on an OpenJDK build with HotSpot"
     )]
@@ -51,15 +56,11 @@ pub enum AttachError {
 }
 
 /// Reads the JVM in `process`, waiting for it to start while `keep_waiting` agrees.
-pub fn attach(process: &Process, keep_waiting: impl Fn() -> bool) -> Result<Jvm, AttachError> {
+pub fn attach(process: &Process, keep_waiting: impl Fn() -> bool) -> Result<Attached, AttachError> {
     let began = Instant::now();
     loop {
-        let error = match process
-            .memory()
-            .map_err(Into::into)
-            .and_then(|memory| try_attach(process, memory))
-        {
-            Ok(jvm) => return Ok(jvm),
+        let error = match attach_now(process) {
+            Ok(attached) => return Ok(attached),
             Err(_) if process.has_exited() => return Err(AttachError::Exited(process.pid())),
             Err(error) => error,
         };
@@ -69,25 +70,31 @@ pub fn attach(process: &Process, keep_waiting: impl Fn() -> bool) -> Result<Jvm,
             _ => false,
         };
         if !may_change || !keep_waiting() {
-            return Err(error);
+            return Err(match error {
+                AttachError::NotJvm(pid, command) => suggest_descendants(pid, command),
+                other => other,
+            });
         }
         thread::sleep(RETRY_INTERVAL);
     }
 }
 
+pub fn attach_now(process: &Process) -> Result<Attached, AttachError> {
+    try_attach(process, process.memory()?)
+}
+
 /// Reads the JVM in `process` as it is now, through `memory`.
-pub fn try_attach(process: &Process, memory: Remote) -> Result<Jvm, AttachError> {
+pub fn try_attach(process: &dyn Image, memory: Remote) -> Result<Attached, AttachError> {
     let pid = process.pid();
     let regions = process.executable_regions()?;
-    let named = |prefix: &str| regions.iter().find(|region| region.file_name().starts_with(prefix));
-    if named("libj9vm").is_some() {
+    let has = |prefix: &str| regions.iter().any(|region| region.file_name().starts_with(prefix));
+    if has("libj9vm") {
         return Err(AttachError::OpenJ9(pid));
     }
-    // Package managers rename a library that is in use, to libjvm.so.dpkg-new and the like.
-    let Some(region) = named("libjvm.so") else {
+    let Some(region) = regions.iter().find(|region| region.is_libjvm()) else {
         return Err(if regions.first().is_some_and(|program| is_native_image(process, program)) {
             AttachError::NativeImage(pid)
-        } else if named("libjli.so").is_some() {
+        } else if has("libjli.so") {
             AttachError::Starting(pid, LayoutError::NotReady("libjvm.so"))
         } else {
             AttachError::NotJvm(pid, process.command()?)
@@ -99,13 +106,13 @@ pub fn try_attach(process: &Process, memory: Remote) -> Result<Jvm, AttachError>
         let bias = library.load_bias(region).ok_or(LayoutError::Implausible("list of segments"))?;
         let exports = library.exports("gHotSpotVM");
         let structs = VmStructs::read(&memory, |name| Some(exports.get(name)?.wrapping_add(bias)))?;
-        let mut jvm = Jvm::read(memory.clone(), &structs)?;
-        let root = process.root().ok();
-        let symbols = SymbolSource { file: &library, path: region.path(), root: root.as_ref() };
-        let stub_list =
-            symbols.address_of(STUB_LIST_SYMBOL).map(|address| address.wrapping_add(bias));
-        jvm.stubs = super::StubList::new(stub_list);
-        Ok(jvm)
+        let stub_list = || {
+            let root = process.root().ok();
+            let symbols = SymbolSource { file: &library, path: region.path(), root: root.as_ref() };
+            symbols.address_of(STUB_LIST_SYMBOL).map(|address| address.wrapping_add(bias))
+        };
+        let (jvm, flags) = Jvm::read(memory.clone(), &structs, stub_list)?;
+        Ok(Attached { jvm, structs, flags })
     };
     read().map_err(|error| match error {
         LayoutError::NotReady(_) => AttachError::Starting(pid, error),
@@ -113,7 +120,24 @@ pub fn try_attach(process: &Process, memory: Remote) -> Result<Jvm, AttachError>
     })
 }
 
-fn is_native_image(process: &Process, program: &Region) -> bool {
+pub fn has_libjvm(process: &Process) -> Result<bool, ProcessError> {
+    Ok(process.executable_regions()?.iter().any(Region::is_libjvm))
+}
+
+/// People often have the pid of a script, or of a container's first process.
+fn suggest_descendants(pid: Pid, command: String) -> AttachError {
+    let is_jvm = |it: &Pid| Process::open(*it).and_then(|it| has_libjvm(&it)).unwrap_or(false);
+    let descendants =
+        all_pids().into_iter().filter(|it| could_be_jvm(*it) && descends_from(*it, pid));
+    let options: Vec<_> = descendants.filter(is_jvm).map(|it| format!("--pid {it}")).collect();
+    match options.len() {
+        0 => AttachError::NotJvm(pid, command),
+        1 => AttachError::ParentOfJvms(pid, command, "one", options.concat()),
+        _ => AttachError::ParentOfJvms(pid, command, "several", options.join(" or ")),
+    }
+}
+
+fn is_native_image(process: &dyn Image, program: &Region) -> bool {
     let file = process.open_mapped(program).ok().and_then(ElfFile::new);
     file.is_some_and(|file| file.has_section(".svm_heap"))
 }

@@ -1,6 +1,6 @@
 //! The JVM's `-XX` flags.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, io};
 
 use jprof_common::memory::Memory;
 
@@ -9,8 +9,16 @@ use crate::process::Remote;
 
 const MAX_FLAGS: u64 = 10_000;
 
-/// The address of each flag's value.
-pub struct Flags(HashMap<String, u64>);
+/// The bits of a flag's attributes that say where its value came from. Zero is the default.
+const ORIGIN_MASK: u32 = 15;
+
+/// The addresses of a flag's value and of its attributes.
+struct Flag {
+    value: u64,
+    attributes: u64,
+}
+
+pub struct Flags(HashMap<String, Flag>);
 
 impl Flags {
     pub fn read(memory: &Remote, structs: &VmStructs) -> Result<Self, LayoutError> {
@@ -21,19 +29,34 @@ impl Flags {
         let stride = u64::from(structs.size(&[owner])?);
         let (name, value) =
             (structs.offset(&[&member("_name")])?, structs.offset(&[&member("_addr")])?);
+        let attributes = u64::from(structs.offset(&[&member("_flags")])?);
         let flags = (0..count.min(MAX_FLAGS)).filter_map(|index| {
             let flag = array.wrapping_add(index * stride);
-            Some((memory.c_string(memory.field(flag, name)?)?, memory.field(flag, value)?))
+            let places = Flag {
+                value: memory.field(flag, value)?,
+                attributes: flag.wrapping_add(attributes),
+            };
+            Some((memory.c_string(memory.field(flag, name)?)?, places))
         });
         Ok(Self(flags.collect()))
     }
 
     /// The value of a boolean flag, if this JDK has it.
     pub fn value(&self, memory: &Remote, name: &str) -> Option<bool> {
-        Some(memory.get::<u8>(*self.0.get(name)?)? != 0)
+        Some(memory.get::<u8>(self.0.get(name)?.value)? != 0)
     }
 
     pub fn is_set(&self, memory: &Remote, name: &str) -> bool {
         self.value(memory, name) == Some(true)
+    }
+
+    /// Whether the JVM was started with it.
+    pub fn was_given(&self, memory: &Remote, name: &str) -> bool {
+        let attributes = self.0.get(name).and_then(|flag| memory.get::<u32>(flag.attributes));
+        attributes.is_some_and(|attributes| attributes & ORIGIN_MASK != 0)
+    }
+
+    pub fn set(&self, memory: &Remote, name: &str) -> io::Result<()> {
+        memory.write_byte(self.0.get(name).ok_or(io::ErrorKind::NotFound)?.value, 1)
     }
 }

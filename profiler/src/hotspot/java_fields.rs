@@ -86,7 +86,7 @@ fn wide_array_data(
     size.ok_or(LayoutError::NotReady("main thread"))
 }
 
-/// The names and offsets of the fields that a class in `java.lang` declares.
+/// Those of a class in `java.lang`.
 fn class_fields(
     memory: &Remote,
     structs: &VmStructs,
@@ -97,7 +97,16 @@ fn class_fields(
         &*format!("vmClasses::_klasses[static_cast<int>(vmClassID::{class}_klass_knum)]"),
         &*format!("SystemDictionary::_well_known_klasses[SystemDictionary::{class}_klass_knum]"),
     ];
-    let class = structs.pointer(memory, &names, "classes")?;
+    declared_fields(memory, structs, methods, structs.pointer(memory, &names, "classes")?)
+}
+
+/// The names and offsets of the fields that a class declares.
+pub fn declared_fields(
+    memory: &Remote,
+    structs: &VmStructs,
+    methods: &MethodReader,
+    class: u64,
+) -> Result<Vec<(String, u32)>, LayoutError> {
     let pool = memory.field(class, structs.offset(&["InstanceKlass::_constants"])?);
     let array = |field: &str, element_bytes: u64| {
         let array = memory.field(class, structs.offset(&[field]).ok()?)?;

@@ -56,20 +56,24 @@ pub fn read(memory: &Remote, structs: &VmStructs, version: u32) -> Result<JvmLay
     })
 }
 
+pub fn heap_addresses(memory: &Remote, structs: &VmStructs) -> Result<Vec<u64>, LayoutError> {
+    let root = structs.pointer(memory, &["CodeCache::_heaps", "CodeCache::_heap"], "code cache")?;
+    if !structs.has("CodeCache::_heaps") {
+        return Ok(vec![root]);
+    }
+    let length = structs.offset(&["GrowableArrayBase::_len", "GenericGrowableArray::_len"])?;
+    let data = memory.field(root, structs.offset(&["GrowableArray<int>::_data"])?);
+    let length =
+        memory.field::<i32>(root, length).filter(|length| *length <= MAX_CODE_HEAPS as i32);
+    let pointers =
+        length.and_then(|length| (0..length).map(|index| memory.get(slot(data?, index))).collect());
+    pointers.ok_or(LayoutError::Implausible("code cache"))
+}
+
 /// The heaps in order of address, and their segment size as a shift.
 fn code_heaps(memory: &Remote, structs: &VmStructs) -> Result<(Vec<CodeHeap>, u32), LayoutError> {
     let unreadable = || LayoutError::Implausible("code cache");
-    let root = structs.pointer(memory, &["CodeCache::_heaps", "CodeCache::_heap"], "code cache")?;
-    let mut addresses = vec![root];
-    if structs.has("CodeCache::_heaps") {
-        let length = structs.offset(&["GrowableArrayBase::_len", "GenericGrowableArray::_len"])?;
-        let data = memory.field(root, structs.offset(&["GrowableArray<int>::_data"])?);
-        let length =
-            memory.field::<i32>(root, length).filter(|length| *length <= MAX_CODE_HEAPS as i32);
-        let pointers =
-            (0..length.ok_or_else(unreadable)?).map(|index| memory.get(slot(data?, index)));
-        addresses = pointers.collect::<Option<_>>().ok_or_else(unreadable)?;
-    }
+    let addresses = heap_addresses(memory, structs)?;
     let (code, map) =
         (structs.offset(&["CodeHeap::_memory"])?, structs.offset(&["CodeHeap::_segmap"])?);
     let low = structs.offset(&["VirtualSpace::_low_boundary"])?;

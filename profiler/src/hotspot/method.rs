@@ -23,11 +23,17 @@ pub struct JavaMethod {
     pub class: String,
     pub name: String,
     pub source_file: Option<String>,
+    pub is_native: bool,
     /// The first bytecode index of each line, in order of index.
     lines: Vec<(u16, u16)>,
 }
 
 impl JavaMethod {
+    /// As Java's own stack traces spell it: `java.util.HashMap.get`.
+    pub fn full_name(&self) -> String {
+        format!("{}.{}", self.class.replace('/', ".").replace("+0x", "/0x"), self.name)
+    }
+
     /// Roughly the bytes that it holds.
     pub fn size(&self) -> usize {
         self.class.len()
@@ -100,11 +106,17 @@ impl MethodReader {
             lines = line_table(self.encoding.stream(&table));
         }
         Some(JavaMethod {
-            class: self.symbol(memory, memory.field(class, layout.class_name)?)?,
+            class: self.class_name(memory, class)?,
+            // An abstract method has no bytecode either, and no frames.
+            is_native: unsigned(layout.code_size, 2)? == 0,
             name: self.pool_text(memory, pool, unsigned(layout.name_index, 2)? as u16)?,
             source_file: self.pool_text(memory, pool, source_index),
             lines,
         })
+    }
+
+    pub(super) fn class_name(&self, memory: &Remote, class: u64) -> Option<String> {
+        self.symbol(memory, memory.field(class, self.layout.class_name)?)
     }
 
     pub(super) fn pool_text(&self, memory: &Remote, pool: u64, index: u16) -> Option<String> {
@@ -152,8 +164,13 @@ mod tests {
         // Line 40 at 0, line 42 at 5, line 39 at 9.
         let table = [0xff, 1, 81, 5 << 3 | 2, 0xff, 9, 6, 0, 0x55];
         let lines = line_table(Encoding::of_version(21).stream(&table));
-        let method =
-            JavaMethod { class: String::new(), name: String::new(), source_file: None, lines };
+        let method = JavaMethod {
+            class: String::new(),
+            name: String::new(),
+            source_file: None,
+            is_native: false,
+            lines,
+        };
         assert_eq!(
             [0, 4, 5, 8, 9, 900].map(|index| method.line_at(index)),
             [40, 40, 42, 42, 39, 39]

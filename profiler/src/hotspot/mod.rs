@@ -1,12 +1,17 @@
 //! Reads a running HotSpot JVM through the tables in which it describes itself.
 
+mod attached;
 mod blob;
+mod code_map;
 mod compressed;
 mod discover;
 mod flags;
 mod java_fields;
+mod java_threads;
 mod layout;
 mod method;
+mod monitors;
+mod objects;
 mod scopes;
 mod stubs;
 #[cfg(test)]
@@ -17,13 +22,16 @@ mod vm_structs;
 use jprof_common::layout::JvmLayout;
 
 pub use self::{
+    attached::Attached,
     blob::{BlobHeader, BlobReader},
-    discover::{AttachError, attach, try_attach},
+    code_map::{BlobEntry, CodeMap, Content, HeapMap},
+    discover::{AttachError, attach, attach_now, has_libjvm, try_attach},
+    java_threads::{JavaThread, State, Wait, java_threads},
     method::{JavaMethod, MethodReader},
     scopes::{DebugInfo, Scope},
     stubs::{Codelet, NamedCode, StubList, is_stub_collection},
 };
-use self::{flags::Flags, vm_structs::VmStructs};
+use self::{attached::DEBUG_NON_SAFEPOINTS, flags::Flags, vm_structs::VmStructs};
 use crate::process::Remote;
 
 /// Why a JVM's structures could not be understood.
@@ -37,14 +45,22 @@ pub enum LayoutError {
     NotReady(&'static str),
 }
 
+/// Where compiled code records which inlined method an instruction belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Inlining {
+    AtSafepoints,
+    /// Everywhere, in what was compiled after the flag was set.
+    InLaterCode,
+    Everywhere,
+}
+
 /// What jprof knows of one JVM. None of it changes while the JVM runs.
 pub struct Jvm {
     pub memory: Remote,
     pub layout: JvmLayout,
     /// The feature release, such as 21.
     pub version: u32,
-    /// Whether compiled code records its inlining everywhere, and not only at calls and polls.
-    pub debug_non_safepoints: bool,
+    pub inlining: Inlining,
     /// Whether references in the heap can point to where an object used to be.
     pub remaps_lazily: bool,
     pub blobs: BlobReader,
@@ -55,28 +71,37 @@ pub struct Jvm {
 }
 
 impl Jvm {
-    fn read(memory: Remote, structs: &VmStructs) -> Result<Self, LayoutError> {
+    fn read(
+        memory: Remote,
+        structs: &VmStructs,
+        stub_list: impl FnOnce() -> Option<u64>,
+    ) -> Result<(Self, Flags), LayoutError> {
         let version = layout::version(&memory, structs)?;
         let encoding = compressed::Encoding::of_version(version);
         let threads = threads::list(&memory, structs)?;
         let flags = Flags::read(&memory, structs)?;
         let mut layout = layout::read(&memory, structs, version)?;
         let methods = MethodReader::new(structs, layout.method, encoding)?;
-        layout.thread.local_slot = threads::local_slot(&memory, structs, &threads)?;
+        layout.thread.local_slot = threads::local_slot(&memory, structs)?;
         layout.heap =
             java_fields::heap_layout(&memory, structs, &flags, &methods, &threads, version)?;
-        Ok(Self {
+        let jvm = Self {
             version,
-            debug_non_safepoints: flags.is_set(&memory, "DebugNonSafepoints"),
+            inlining: match flags.is_set(&memory, DEBUG_NON_SAFEPOINTS) {
+                false => Inlining::AtSafepoints,
+                true if flags.was_given(&memory, DEBUG_NON_SAFEPOINTS) => Inlining::Everywhere,
+                true => Inlining::InLaterCode,
+            },
             remaps_lazily: flags.is_set(&memory, "UseZGC"),
             blobs: BlobReader::new(structs, layout.blob, encoding)?,
             codelets: stubs::codelets(&memory, structs, layout.interpreter)?,
-            stubs: StubList::new(None),
+            stubs: StubList::new(stub_list(), version),
             vm_thread_name: structs.offset(&["NamedThread::_name"])?,
             methods,
             layout,
             memory,
-        })
+        };
+        Ok((jvm, flags))
     }
 
     /// The name of one of the VM's own threads. For any other thread, this is rubbish.

@@ -31,9 +31,19 @@ pub struct DebugInfo {
 }
 
 impl DebugInfo {
+    fn table(&self, memory: &Remote) -> Option<Vec<u8>> {
+        memory.bytes(self.pc_descs.start, self.pc_descs.end - self.pc_descs.start)
+    }
+
+    /// How many places have a scope.
+    pub(super) fn scope_count(&self, memory: &Remote) -> Option<usize> {
+        let table = self.table(memory)?;
+        Some(table.as_chunks().0.iter().filter(|entry| ints(entry)[1] != 0).count())
+    }
+
     /// Innermost first. Empty where the nmethod says nothing of this pc.
     pub fn scopes_at(&self, memory: &Remote, pc: u64, interrupted: bool) -> Option<Vec<Scope>> {
-        let table = memory.bytes(self.pc_descs.start, self.pc_descs.end - self.pc_descs.start)?;
+        let table = self.table(memory)?;
         let mut next = scope_offset(&table, pc.wrapping_sub(self.code_start) as i64, interrupted);
         let mut scopes = Vec::new();
         while next != 0 {
@@ -56,10 +66,13 @@ impl DebugInfo {
 /// that has yet to run belongs to the first one after it.
 fn scope_offset(table: &[u8], pc_offset: i64, interrupted: bool) -> u32 {
     let entries = table.as_chunks::<PC_DESC_BYTES>().0;
-    let ints = |entry: &[u8; PC_DESC_BYTES]| bytemuck::cast::<_, [i32; 4]>(*entry);
     let first_end = pc_offset.saturating_add(interrupted.into());
     let index = entries.partition_point(|entry| i64::from(ints(entry)[0]) < first_end);
     entries.get(index).map_or(0, |entry| ints(entry)[1] as u32)
+}
+
+fn ints(entry: &[u8; PC_DESC_BYTES]) -> [i32; 4] {
+    bytemuck::cast(*entry)
 }
 
 #[cfg(test)]

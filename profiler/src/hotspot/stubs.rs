@@ -60,27 +60,38 @@ pub fn is_stub_collection(blob_name: &str) -> bool {
 /// HotSpot's `StubCodeDesc` list. Only `.symtab` tells where it is, and no table has its layout.
 pub struct StubList {
     head: Option<u64>,
+    /// Whether an index comes before a stub's bounds.
+    has_index: bool,
 }
 
 impl StubList {
-    pub(super) fn new(head: Option<u64>) -> Self {
-        Self { head }
+    pub(super) fn new(head: Option<u64>, version: u32) -> Self {
+        Self { head, has_index: version <= 8 }
+    }
+
+    pub fn is_known(&self) -> bool {
+        self.head.is_some()
     }
 
     /// Walks the list afresh, since some stubs are generated late.
     pub fn find(&self, memory: &Remote, pc: u64) -> Option<NamedCode> {
-        let mut next: u64 = memory.get(self.head?)?;
-        for _ in 0..MAX_ENTRIES {
-            let [link, _group, name, rest @ ..] = memory.get::<[u64; 6]>(next)?;
-            // JDK 8 has an index before the bounds. It is an int, and the padding can be anything.
-            let mut candidates = [rest[0]..rest[1], rest[1]..rest[2]].into_iter();
-            if let Some(code) =
-                candidates.find(|code| code.contains(&pc) && code.end - code.start < 1 << 20)
-            {
-                return Some(NamedCode { name: memory.c_string(name)?, code });
-            }
-            next = link;
-        }
-        None
+        let (name, code) = self.entries(memory).find(|(_, code)| code.contains(&pc))?;
+        Some(NamedCode { name: memory.c_string(name)?, code })
+    }
+
+    pub(super) fn all(&self, memory: &Remote) -> impl Iterator<Item = NamedCode> {
+        self.entries(memory)
+            .filter_map(|(name, code)| Some(NamedCode { name: memory.c_string(name)?, code }))
+    }
+
+    fn entries(&self, memory: &Remote) -> impl Iterator<Item = (u64, Range<u64>)> {
+        const MAX_STUB_BYTES: u64 = 1 << 20;
+        let entry = |address| memory.get::<[u64; 6]>(address);
+        let first = self.head.and_then(|head| entry(memory.get(head)?));
+        let entries = successors(first, move |[link, ..]| entry(*link)).take(MAX_ENTRIES);
+        let bounds = usize::from(self.has_index);
+        let stubs = entries
+            .map(move |[_link, _group, name, rest @ ..]| (name, rest[bounds]..rest[bounds + 1]));
+        stubs.filter(|(_, code)| !code.is_empty() && code.end - code.start < MAX_STUB_BYTES)
     }
 }

@@ -42,6 +42,6 @@ proptest! {
         for pc in [pc, code_start, code_start.wrapping_add(i64::MAX as u64)] {
             prop_assert!(info.scopes_at(&memory, pc, true).is_none_or(|scopes| scopes.len() <= 256));
         }
-        StubList::new(Some(scopes)).find(&memory, pc);
+        StubList::new(Some(scopes), 21).find(&memory, pc);
     }
 }

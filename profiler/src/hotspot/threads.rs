@@ -7,18 +7,20 @@ use jprof_common::memory::{Memory, slot};
 use super::{LayoutError, vm_structs::VmStructs};
 use crate::process::Remote;
 
-/// A few threads are enough to learn a layout from.
-const MAX_THREADS: usize = 64;
+const MAX_THREADS: usize = 1 << 17;
+const ATTEMPTS: usize = 3;
 /// glibc's first block of thread-specific data and musl's whole table lie this near the pthread.
 const LOCAL_SEARCH_WORDS: i32 = 288;
 
-/// The `JavaThread*` of some threads that are running.
+/// The `JavaThread*` of each thread, oldest first.
 pub fn list(memory: &Remote, structs: &VmStructs) -> Result<Vec<u64>, LayoutError> {
     let threads: Vec<u64> = if structs.has("JavaThread::_next") {
         let first = structs.pointer(memory, &["Threads::_thread_list"], "threads")?;
         let next = structs.offset(&["JavaThread::_next"])?;
         let chain = successors(Some(first), |thread| memory.field(*thread, next));
-        chain.take_while(|thread| *thread != 0).take(MAX_THREADS).collect()
+        let newest_first: Vec<_> =
+            chain.take_while(|thread| *thread != 0).take(MAX_THREADS).collect();
+        newest_first.into_iter().rev().collect()
     } else {
         let list = structs.pointer(memory, &["ThreadsSMRSupport::_java_thread_list"], "threads")?;
         let length = memory.field::<i32>(list, structs.offset(&["ThreadsList::_length"])?);
@@ -32,11 +34,7 @@ pub fn list(memory: &Remote, structs: &VmStructs) -> Result<Vec<u64>, LayoutErro
 
 /// Where HotSpot's pthread key keeps a thread's `Thread*`, as an offset from its `pthread_t`,
 /// which on x86-64 is the thread pointer. Zero if the key is stored out of line.
-pub fn local_slot(
-    memory: &Remote,
-    structs: &VmStructs,
-    threads: &[u64],
-) -> Result<u32, LayoutError> {
+pub fn local_slot(memory: &Remote, structs: &VmStructs) -> Result<u32, LayoutError> {
     let os_thread = structs.offset(&["Thread::_osthread", "JavaThread::_osthread"])?;
     let pthread_id = structs.offset(&["OSThread::_pthread_id"])?;
     // The first place, because glibc also keeps the start routine's argument further on.
@@ -44,5 +42,11 @@ pub fn local_slot(
         let pthread = memory.field(memory.field(*thread, os_thread)?, pthread_id)?;
         (1..LOCAL_SEARCH_WORDS).find(|index| memory.get(slot(pthread, *index)) == Some(*thread))
     };
-    Ok(threads.iter().take(4).filter_map(first_place).min().map_or(0, |index| index as u32 * 8))
+    // Threads come and go meanwhile, which can cut a linked list short before the lasting ones.
+    for _ in 0..ATTEMPTS {
+        if let Some(index) = list(memory, structs)?.iter().take(4).filter_map(first_place).min() {
+            return Ok(index as u32 * 8);
+        }
+    }
+    Ok(0)
 }

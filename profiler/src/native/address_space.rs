@@ -9,7 +9,7 @@ use std::{
 use jprof_common::rule::Mapping;
 
 use super::{Libraries, Library};
-use crate::process::{Process, Region, Remote, Root};
+use crate::process::{Image, Region, Remote, Root};
 
 /// Each costs a descriptor. A large application has about a hundred.
 const MAX_REGIONS: usize = 1024;
@@ -37,7 +37,7 @@ impl Mapped {
 }
 
 pub struct AddressSpace {
-    process: Arc<Process>,
+    process: Arc<dyn Image>,
     memory: Remote,
     root: Option<Arc<Root>>,
     /// In order of address.
@@ -47,7 +47,7 @@ pub struct AddressSpace {
 }
 
 impl AddressSpace {
-    pub fn new(process: Arc<Process>, memory: Remote, libraries: &mut Libraries) -> Self {
+    pub fn new(process: Arc<dyn Image>, memory: Remote, libraries: &mut Libraries) -> Self {
         let root = process.root().ok().map(Arc::new);
         let mut space = Self {
             process,
@@ -110,7 +110,7 @@ impl AddressSpace {
         self.next_refresh = Instant::now() + began.elapsed() * REFRESH_TIME_SHARE;
         self.mapped.iter_mut().for_each(|it| it.checked = began);
         // A process that has exited lists nothing, but its last samples still need their libraries.
-        if regions.is_empty() || self.process.has_exited() {
+        if regions.is_empty() {
             return;
         }
         // Those that are gone stay open until the end, as they may be back under another range.
@@ -121,7 +121,7 @@ impl AddressSpace {
         for region in regions {
             if kept.len() < MAX_REGIONS && kept.iter().all(|it| it.region != region) {
                 let library =
-                    libraries.get(&self.process, &self.memory, self.root.as_ref(), &region);
+                    libraries.get(&*self.process, &self.memory, self.root.as_ref(), &region);
                 let mapped = Mapped { region, library, checked: began };
                 self.changes
                     .push(Change::Mapped(mapped.region.start..mapped.region.end, mapped.mapping()));

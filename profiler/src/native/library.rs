@@ -12,7 +12,7 @@ use jprof_common::rule::Rule;
 
 use super::{ElfFile, SymbolSource, eh_frame::FrameTable};
 use crate::{
-    process::{Process, Region, Remote, Root},
+    process::{Image, Region, Remote, Root},
     rules::{self, RuleTable},
 };
 
@@ -109,7 +109,7 @@ impl Libraries {
 
     pub(super) fn get(
         &mut self,
-        process: &Process,
+        process: &dyn Image,
         memory: &Remote,
         root: Option<&Arc<Root>>,
         region: &Region,

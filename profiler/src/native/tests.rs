@@ -10,7 +10,7 @@ use jprof_common::rule::{Rule, RuleKind};
 use proptest::prelude::*;
 
 use super::{AddressSpace, ElfFile, Libraries, SymbolSource, eh_frame::FrameTable};
-use crate::process::{Pid, Process};
+use crate::process::{Image, Pid, Process};
 
 fn this_process() -> Arc<Process> {
     Arc::new(Process::open(Pid(std::process::id())).unwrap())

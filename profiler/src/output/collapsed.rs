@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::printable;
-use crate::profile::{Kind, Profile, Sample};
+use crate::profile::{Profile, Sample};
 
 pub fn write(profile: &Profile, into: &mut impl Write) -> io::Result<()> {
     let mut counts: BTreeMap<String, u64> = BTreeMap::new();
@@ -20,12 +20,9 @@ fn stack(profile: &Profile, sample: &Sample) -> String {
     let spell = |name: &str| printable(name).replace(';', ":");
     let mut frames: Vec<String> =
         profile.lines(sample).rev().map(|line| spell(&line.function.name)).collect();
-    // The format has no labels, and only its name tells one of the VM's threads from another.
-    if !profile.lines(sample).any(|line| line.kind.is_java()) {
-        let is_cut =
-            profile.lines(sample).next_back().is_some_and(|root| root.kind == Kind::Marker);
+    if let Some(depth) = profile.thread_frame_depth(sample) {
         let thread = spell(&profile.threads[sample.thread as usize].name);
-        frames.insert(is_cut.into(), format!("[{thread}]"));
+        frames.insert(depth, format!("[{thread}]"));
     }
     frames.join(";")
 }

@@ -2,9 +2,12 @@
 
 mod collapsed;
 mod file;
+mod html;
+mod perf_map;
 mod pprof;
 mod pyroscope;
 mod summary;
+mod table;
 #[cfg(test)]
 mod tests;
 
@@ -14,7 +17,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use self::{pyroscope::push_requests, summary::summary};
+pub use self::{
+    perf_map::write_perf_map, pyroscope::push_requests, summary::summary, table::table,
+};
 use crate::profile::Profile;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -24,9 +29,12 @@ pub enum Format {
     /// One line for each stack, as flame graph tools read
     #[value(alias = "folded")]
     Collapsed,
+    /// An interactive flame graph in one file
+    Html,
 }
 
-const ENDINGS: [(&str, Format); 4] = [
+const ENDINGS: [(&str, Format); 5] = [
+    (".html", Format::Html),
     (".pb.gz", Format::Pprof),
     (".pprof", Format::Pprof),
     (".collapsed", Format::Collapsed),
@@ -39,6 +47,8 @@ pub enum OutputError {
     UnknownEnding(PathBuf),
     #[error("cannot write {0:?}: {1}; choose a file in a folder that exists and has room")]
     Unwritable(PathBuf, io::Error),
+    #[error("cannot write {0:?}: {1}; make room in its folder, or remove what has that name")]
+    PerfMap(PathBuf, io::Error),
 }
 
 pub struct Output {
@@ -77,6 +87,7 @@ impl Output {
             let mut into = BufWriter::new(into);
             match self.format {
                 Format::Pprof => pprof::write(profile, &mut into)?,
+                Format::Html => html::write(profile, &mut into)?,
                 Format::Collapsed => collapsed::write(profile, &mut into)?,
             }
             into.flush()

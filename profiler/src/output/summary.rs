@@ -20,14 +20,18 @@ struct Time {
     is_java: bool,
 }
 
-pub fn summary(profile: &Profile) -> String {
+pub fn heading(profile: &Profile) -> String {
     let count = profile.sample_count();
     let cpu_seconds = profile.samples.iter().map(|sample| sample.weight).sum::<u64>() as f64 / 1e9;
-    let mut text = format!(
-        "{count} samples in {:.1} s at {:.0} Hz, {cpu_seconds:.2} s of CPU time\n",
+    format!(
+        "{count} samples in {:.1} s at {:.0} Hz, {cpu_seconds:.2} s of CPU time",
         profile.duration.as_secs_f64(),
         1.0 / profile.period.as_secs_f64(),
-    );
+    )
+}
+
+pub fn summary(profile: &Profile) -> String {
+    let (count, mut text) = (profile.sample_count(), heading(profile) + "\n");
     if count == 0 {
         text += "No thread was running at any sample. Put load on the JVM, or record for longer.\n";
     } else {
@@ -84,7 +88,7 @@ fn table<'a>(
     }
 }
 
-fn quality(profile: &Profile) -> String {
+pub fn quality(profile: &Profile) -> String {
     let quality = &profile.quality;
     let taken = profile.sample_count() + quality.lost;
     if taken == 0 {
@@ -119,8 +123,8 @@ fn quality(profile: &Profile) -> String {
     if quality.approximate > 0 {
         let _ = writeln!(
             text,
-            "In {} the top frame's inlining and line are approximate. For exact ones, start the JVM\n\
-             with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints.",
+            "In {} the top frame's inlining and line are approximate: its code was compiled without\n\
+             DebugNonSafepoints, which --debug-non-safepoints sets for later compilations.",
             share(quality.approximate, taken),
         );
     }

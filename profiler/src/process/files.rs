@@ -16,10 +16,10 @@ use procfs::{
 };
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat, open, openat2};
 
-use super::{Process, ProcessError, read_text};
+use super::{Image, Pid, Process, ProcessError, read_text};
 
 const DELETED: &str = " (deleted)";
-const VDSO: &str = "[vdso]";
+pub(super) const VDSO: &str = "[vdso]";
 const LOCATE_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 /// An executable mapping of a file, or the vDSO.
@@ -30,7 +30,7 @@ pub struct Region {
     pub file_offset: u64,
     pub inode: u64,
     /// As the kernel spells it, with its mark for a deleted file.
-    link: PathBuf,
+    pub(super) link: PathBuf,
 }
 
 impl Region {
@@ -41,6 +41,11 @@ impl Region {
 
     pub fn file_name(&self) -> &str {
         self.path().file_name().and_then(|name| name.to_str()).unwrap_or_default()
+    }
+
+    pub fn is_libjvm(&self) -> bool {
+        // Package managers rename a library that is in use, to libjvm.so.dpkg-new and the like.
+        self.file_name().starts_with("libjvm.so")
     }
 
     pub fn is_vdso(&self) -> bool {
@@ -58,6 +63,10 @@ impl Region {
 pub struct Root(OwnedFd);
 
 impl Root {
+    pub(super) fn at(folder: &str) -> io::Result<Self> {
+        Ok(Self(open(folder, LOCATE_ONLY | OFlags::DIRECTORY, Mode::empty())?))
+    }
+
     pub fn open(&self, path: &Path) -> io::Result<File> {
         let confined = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
         read_regular(openat2(&self.0, path, LOCATE_ONLY, Mode::empty(), confined)?)
@@ -72,10 +81,21 @@ fn read_regular(located: OwnedFd) -> io::Result<File> {
     File::open(format!("/proc/self/fd/{}", located.as_raw_fd()))
 }
 
-impl Process {
-    /// In order of address.
-    pub fn executable_regions(&self) -> Result<Vec<Region>, ProcessError> {
+impl Image for Process {
+    fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    fn command(&self) -> Result<String, ProcessError> {
+        Ok(read_text(self.pid, "comm")?.trim_end().to_owned())
+    }
+
+    fn executable_regions(&self) -> Result<Vec<Region>, ProcessError> {
         let text = read_text(self.pid, "maps")?;
+        // By now its pid may be another's.
+        if self.has_exited() {
+            return Ok(Vec::new());
+        }
         // The parser panics on a file that is named almost like System V shared memory.
         let is_wanted = |line: &&str| {
             line.split(' ').nth(1).is_some_and(|mode| mode.contains('x'))
@@ -97,13 +117,13 @@ impl Process {
         Ok(regions.collect())
     }
 
-    pub fn root(&self) -> io::Result<Root> {
-        Ok(Root(open(self.path("root"), LOCATE_ONLY | OFlags::DIRECTORY, Mode::empty())?))
+    fn root(&self) -> io::Result<Root> {
+        Root::at(&self.path("root"))
     }
 
-    /// Opens the very file that is mapped, even if it has since been replaced or deleted. That
-    /// needs `CAP_CHECKPOINT_RESTORE`; without it, the path serves while it names the same file.
-    pub fn open_mapped(&self, region: &Region) -> io::Result<File> {
+    /// A file that has since been replaced or deleted needs `CAP_CHECKPOINT_RESTORE`. Without
+    /// that, the path serves while it names the same file.
+    fn open_mapped(&self, region: &Region) -> io::Result<File> {
         match open(self.map_file(region), LOCATE_ONLY, Mode::empty()) {
             Ok(located) => read_regular(located),
             Err(denied) => {
@@ -113,15 +133,16 @@ impl Process {
         }
     }
 
-    /// Far cheaper than listing the regions again.
-    pub fn still_maps(&self, region: &Region) -> bool {
+    fn still_maps(&self, region: &Region) -> bool {
         let link = self.map_file(region);
         // Following the link needs a capability that reading it does not.
         let by_name = |_| fs::read_link(&link).is_ok_and(|target| target == region.link);
         region.is_vdso()
             || fs::metadata(&link).map_or_else(by_name, |file| file.ino() == region.inode)
     }
+}
 
+impl Process {
     fn map_file(&self, region: &Region) -> String {
         self.path(&format!("map_files/{:x}-{:x}", region.start, region.end))
     }

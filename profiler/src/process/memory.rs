@@ -1,14 +1,22 @@
 //! Bounded reads of a target's memory.
 
-use std::{fs::File, os::unix::fs::FileExt, sync::Arc};
+use std::{
+    fs::File,
+    io,
+    num::NonZeroUsize,
+    os::unix::fs::FileExt,
+    sync::{Arc, Mutex, PoisonError},
+};
 
 use jprof_common::{memory::Memory, record::PAGE_BYTES};
+use lru::LruCache;
 
 /// No table or method in a healthy JVM comes near this.
 const MAX_READ_BYTES: u64 = 16 << 20;
 const MAX_C_STRING_BYTES: usize = 256;
+const CACHED_PAGES: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
-pub(super) struct MemoryFile(pub File);
+struct MemoryFile(File);
 
 impl Memory for MemoryFile {
     fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
@@ -16,13 +24,53 @@ impl Memory for MemoryFile {
     }
 }
 
+struct CachedPages {
+    source: Remote,
+    pages: Mutex<LruCache<u64, Vec<u8>>>,
+}
+
+impl Memory for CachedPages {
+    fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
+        let within = address as usize % PAGE_BYTES;
+        if within + into.len() > PAGE_BYTES {
+            return self.source.read(address, into);
+        }
+        let start = address - within as u64;
+        let mut pages = self.pages.lock().unwrap_or_else(PoisonError::into_inner);
+        let page = pages
+            .try_get_or_insert(start, || self.source.bytes(start, PAGE_BYTES as u64).ok_or(()));
+        into.copy_from_slice(&page.ok()?[within..within + into.len()]);
+        Some(())
+    }
+}
+
 /// The memory of a live process, or a stand-in for it.
 #[derive(Clone)]
-pub struct Remote(Arc<dyn Memory + Send + Sync>);
+pub struct Remote {
+    memory: Arc<dyn Memory + Send + Sync>,
+    live: Option<Arc<MemoryFile>>,
+}
 
 impl Remote {
     pub fn new(memory: impl Memory + Send + Sync + 'static) -> Self {
-        Self(Arc::new(memory))
+        Self { memory: Arc::new(memory), live: None }
+    }
+
+    pub(super) fn of_file(file: File) -> Self {
+        let live = Arc::new(MemoryFile(file));
+        Self { memory: live.clone(), live: Some(live) }
+    }
+
+    /// For memory that stands still. It saves a system call for each word.
+    pub fn cached(&self) -> Self {
+        let pages = Mutex::new(LruCache::new(CACHED_PAGES));
+        Self::new(CachedPages { source: self.clone(), pages })
+    }
+
+    /// Goes through the descriptor that reads do, so it cannot reach a program that the process
+    /// has started since.
+    pub fn write_byte(&self, address: u64, value: u8) -> io::Result<()> {
+        self.live.as_ref().ok_or(io::ErrorKind::Unsupported)?.0.write_all_at(&[value], address)
     }
 
     /// Fails without allocating when `length` cannot be honest.
@@ -58,6 +106,6 @@ impl Remote {
 
 impl Memory for Remote {
     fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
-        self.0.read(address, into)
+        self.memory.read(address, into)
     }
 }

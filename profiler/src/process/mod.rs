@@ -1,7 +1,14 @@
 //! Another process, from outside: its memory, its mappings and its files. None of it is trusted.
 
+pub mod cgroup;
+mod core;
+mod exit_hold;
 mod files;
+mod freeze;
+mod image;
+pub mod listing;
 mod memory;
+mod program;
 
 use std::{
     fmt, fs,
@@ -17,14 +24,31 @@ use rustix::{
 };
 
 pub use self::{
+    core::Core,
+    exit_hold::ExitHold,
     files::{Region, Root},
+    freeze::{Frozen, OsThread},
+    image::Image,
     memory::Remote,
+    program::program,
 };
 
 /// A process or thread id in jprof's own pid namespace. The kernel's ids never leave the BPF
 /// program, and those that HotSpot stores are never read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Pid(pub u32);
+
+impl Pid {
+    pub fn own() -> Self {
+        Self(std::process::id())
+    }
+}
+
+impl From<Pid> for nix::unistd::Pid {
+    fn from(pid: Pid) -> Self {
+        Self::from_raw(pid.0 as i32)
+    }
+}
 
 impl fmt::Display for Pid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -34,7 +58,7 @@ impl fmt::Display for Pid {
 
 #[derive(Debug, thiserror::Error)]
 pub enum ProcessError {
-    #[error("there is no process {0}; find the JVM's pid with `pgrep -a java`")]
+    #[error("there is no process {0}; find the JVM's pid with `jprof list`")]
     Missing(Pid),
     #[error("{thread} is a thread of process {process}; use --pid {process}")]
     Thread { thread: Pid, process: Pid },
@@ -63,6 +87,7 @@ impl ProcessError {
 pub struct Process {
     pid: Pid,
     handle: OwnedFd,
+    is_writable: bool,
 }
 
 impl Process {
@@ -76,7 +101,12 @@ impl Process {
         let raw = i32::try_from(pid.0).ok().and_then(rustix::process::Pid::from_raw);
         let handle = pidfd_open(raw.ok_or(ProcessError::Missing(pid))?, PidfdFlags::empty())
             .map_err(|error| ProcessError::from_io(pid, error.into()))?;
-        Ok(Self { pid, handle })
+        Ok(Self { pid, handle, is_writable: false })
+    }
+
+    /// Lets [`Remote::write_byte`] work on its memory.
+    pub fn writable(self, is_writable: bool) -> Self {
+        Self { is_writable, ..self }
     }
 
     pub fn pid(&self) -> Pid {
@@ -86,11 +116,6 @@ impl Process {
     pub fn has_exited(&self) -> bool {
         let mut fds = [PollFd::new(&self.handle, PollFlags::IN)];
         poll(&mut fds, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
-    }
-
-    /// The name of its program, as the kernel keeps it.
-    pub fn command(&self) -> Result<String, ProcessError> {
-        Ok(read_text(self.pid, "comm")?.trim_end().to_owned())
     }
 
     pub fn arguments(&self) -> Vec<String> {
@@ -126,8 +151,10 @@ impl Process {
 
     /// The memory of the program that it runs now. After an exec, reads fail.
     pub fn memory(&self) -> Result<Remote, ProcessError> {
-        let file = fs::File::open(self.path("mem")).map_err(|error| self.error(error))?;
-        Ok(Remote::new(memory::MemoryFile(file)))
+        let open = |write| fs::File::options().read(true).write(write).open(self.path("mem"));
+        // A JVM that cannot be written to can still be profiled.
+        let file = open(self.is_writable).or_else(|_| open(false));
+        Ok(Remote::of_file(file.map_err(|error| self.error(error))?))
     }
 
     fn path(&self, name: &str) -> String {
@@ -151,4 +178,10 @@ pub fn read_text(pid: Pid, name: &str) -> Result<String, ProcessError> {
     let bytes = fs::read(format!("/proc/{pid}/{name}"));
     Ok(String::from_utf8_lossy(&bytes.map_err(|error| ProcessError::from_io(pid, error))?)
         .into_owned())
+}
+
+/// By jprof itself, as after `nohup`.
+pub fn is_signal_ignored(signal: i32) -> bool {
+    let status = procfs::process::Process::myself().and_then(|it| it.status());
+    status.is_ok_and(|status| status.sigign >> (signal - 1) & 1 != 0)
 }

@@ -15,7 +15,9 @@ use rustix::{
 
 use super::{SamplerError, btf::KernelTypes};
 
-const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
+pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
+/// Each CPU and library takes a descriptor, and before Linux 5.11 maps count as locked memory.
+pub const LIFTED_LIMITS: [Resource; 2] = [Resource::Nofile, Resource::Memlock];
 /// The inode of the initial pid namespace is a constant.
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
 /// Twice this in a kernel that is built with KASAN.
@@ -36,8 +38,12 @@ impl Driver {
     }
 }
 
+pub fn held_capabilities() -> CapabilitySet {
+    capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective)
+}
+
 pub fn check_privileges() -> Result<(), SamplerError> {
-    let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
+    let held = held_capabilities();
     if held.contains(CapabilitySet::SYS_ADMIN)
         || held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON)
     {
@@ -57,9 +63,8 @@ pub fn check_frequency(frequency: u32) -> Result<(), SamplerError> {
     }
 }
 
-/// Each CPU and library takes a descriptor, and before Linux 5.11 maps count as locked memory.
 pub fn lift_limits() {
-    for resource in [Resource::Nofile, Resource::Memlock] {
+    for resource in LIFTED_LIMITS {
         let most = getrlimit(resource).maximum;
         let _ = setrlimit(resource, Rlimit { current: None, maximum: None })
             .or_else(|_| setrlimit(resource, Rlimit { current: most, maximum: most }));

@@ -25,7 +25,7 @@ use jprof_common::kernel::{LOST_SAMPLES, TAIL_FINISH, TAIL_WALK};
 
 use self::{host::Driver, records::Assembler};
 pub use self::{
-    host::check_privileges,
+    host::{BTF_PATH, LIFTED_LIMITS, check_privileges, held_capabilities},
     records::{RawSample, Snapshot},
     tables::Tables,
 };
@@ -47,7 +47,7 @@ pub enum SamplerError {
     )]
     Frequency(u32),
     #[error(
-        "the kernel refused jprof's BPF program: {0}; report this with the output of `uname -a` and of a run with JPROF_LOG=debug"
+        "the kernel refused jprof's BPF program: {0}; report this with the output of `JPROF_LOG=debug jprof doctor`"
     )]
     Refused(String),
 }
@@ -131,6 +131,13 @@ impl Sampler {
             driver,
         };
         Ok((sampler, tables))
+    }
+
+    pub fn driver_name(&self) -> &'static str {
+        match self.driver {
+            Driver::Loop => "bpf_loop",
+            Driver::TailCalls => "tail calls",
+        }
     }
 
     pub fn period(&self) -> Duration {

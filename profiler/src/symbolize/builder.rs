@@ -13,7 +13,10 @@ use jprof_common::record::{Frame, FrameKind, Outcome};
 use super::{JavaSymbols, NativeNames, native::NativeAddress};
 use crate::{
     native::Library,
-    profile::{Kind, Location, Profile, Quality, STALE_CODE, Sample, TRUNCATED, Thread},
+    profile::{
+        Kind, Location, Profile, Quality, STALE_CODE, Sample, TRUNCATED, Thread, UNKNOWN_CODE,
+        UNKNOWN_NATIVE_FRAMES,
+    },
     walker::Code,
 };
 
@@ -27,6 +30,7 @@ enum Entry {
 struct Interned {
     index: u32,
     is_stale: bool,
+    is_approximate: bool,
 }
 
 /// One sample's stack, leaf first.
@@ -69,10 +73,11 @@ impl ProfileBuilder {
             .enumerate()
             .map(|(depth, pc)| pc - u64::from(depth > 0 && *pc > 0));
         key.extend(kernel.map(|pc| self.entry(Entry::Native((None, pc)))));
-        let mut is_stale = false;
-        for frame in stack.frames {
+        let (mut is_stale, mut is_approximate) = (false, false);
+        for (depth, frame) in stack.frames.iter().enumerate() {
             let interned = self.intern(code, symbols, *frame, time);
             is_stale |= interned.is_stale;
+            is_approximate |= interned.is_approximate && depth == 0;
             key.push(interned.index);
         }
         // At the very end of a thread there can be nothing left to read.
@@ -90,11 +95,9 @@ impl ProfileBuilder {
         *totals = (totals.0 + 1, totals.1 + weight);
         self.key = key;
 
-        let in_compiled_code =
-            stack.frames.first().is_some_and(|top| top.kind() == FrameKind::Compiled);
         *self.quality.outcomes.entry(outcome).or_default() += 1;
         self.quality.stale += u64::from(is_stale);
-        self.quality.approximate += u64::from(in_compiled_code && !code.jvm.debug_non_safepoints);
+        self.quality.approximate += u64::from(is_approximate);
     }
 
     fn intern(
@@ -110,8 +113,8 @@ impl ProfileBuilder {
         }
         let marker = |name: &str| Entry::Named(Location::named(name, Kind::Marker));
         let entry = match frame.kind() {
-            FrameKind::Gap => Some(marker("[unknown native frames]")),
-            FrameKind::Native if frame.identity == 0 => Some(marker("[unknown code]")),
+            FrameKind::Gap => Some(marker(UNKNOWN_NATIVE_FRAMES)),
+            FrameKind::Native if frame.identity == 0 => Some(marker(UNKNOWN_CODE)),
             FrameKind::Native => code.space.library(frame.identity).map(|library| {
                 self.libraries.entry(library.id).or_insert_with(|| library.clone());
                 Entry::Native((Some(library.id), library.address_of(frame.address)))
@@ -119,8 +122,11 @@ impl ProfileBuilder {
             _ => symbols.locate(&code.jvm, frame, time).map(Entry::Named),
         };
         let is_stale = entry.is_none();
-        let interned =
-            Interned { index: self.entry(entry.unwrap_or_else(|| marker(STALE_CODE))), is_stale };
+        let interned = Interned {
+            index: self.entry(entry.unwrap_or_else(|| marker(STALE_CODE))),
+            is_stale,
+            is_approximate: symbols.is_approximate(&frame),
+        };
         self.interned.insert(key, interned);
         interned
     }

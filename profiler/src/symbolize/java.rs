@@ -11,7 +11,7 @@ use lru::LruCache;
 
 use super::names;
 use crate::{
-    hotspot::{DebugInfo, JavaMethod, Jvm},
+    hotspot::{DebugInfo, Inlining, JavaMethod, Jvm},
     profile::{Function, Kind, Line, Location},
 };
 
@@ -24,6 +24,8 @@ const CACHED_LOCATIONS: NonZeroUsize = NonZeroUsize::new(65_536).unwrap();
 /// An address, and the cookie or compile id of what was there.
 type Identity = (u64, u32);
 
+type Spelling = fn(&JavaMethod) -> Function;
+
 struct Method {
     java: JavaMethod,
     function: Arc<Function>,
@@ -32,6 +34,11 @@ struct Method {
 
 impl Method {
     fn line(&self, bytecode_index: u32, kind: Kind) -> Line {
+        let kind = if self.java.is_native && kind == Kind::Interpreted {
+            Kind::NativeMethod
+        } else {
+            kind
+        };
         Line { function: self.function.clone(), number: self.java.line_at(bytecode_index), kind }
     }
 }
@@ -40,6 +47,7 @@ struct Nmethod {
     method: Arc<Method>,
     kind: Kind,
     debug_info: Option<DebugInfo>,
+    is_approximate: bool,
     /// An nmethod keeps its methods alive, so these need no check of their own.
     inlined: HashMap<u64, Arc<Method>>,
     first_seen: u64,
@@ -48,6 +56,7 @@ struct Nmethod {
 struct Methods {
     cache: LruCache<Identity, Arc<Method>>,
     bytes_read: usize,
+    spell: Spelling,
 }
 
 pub struct JavaSymbols {
@@ -58,11 +67,7 @@ pub struct JavaSymbols {
 
 impl Default for JavaSymbols {
     fn default() -> Self {
-        Self {
-            methods: Methods { cache: bounded(CACHED_METHODS), bytes_read: 0 },
-            nmethods: bounded(CACHED_NMETHODS),
-            locations: bounded(CACHED_LOCATIONS),
-        }
+        Self::new(names::function)
     }
 }
 
@@ -74,10 +79,32 @@ fn bounded<K: std::hash::Hash + Eq, V>(capacity: NonZeroUsize) -> LruCache<K, V>
 }
 
 impl JavaSymbols {
+    fn new(spell: Spelling) -> Self {
+        Self {
+            methods: Methods { cache: bounded(CACHED_METHODS), bytes_read: 0, spell },
+            nmethods: bounded(CACHED_NMETHODS),
+            locations: bounded(CACHED_LOCATIONS),
+        }
+    }
+
+    /// Spells names as Java's own stack traces do, and not so that runs merge.
+    pub fn verbatim() -> Self {
+        Self::new(names::verbatim)
+    }
+
+    /// Whether a frame that was just located is in code that records inlining only at safepoints.
+    pub fn is_approximate(&self, frame: &Frame) -> bool {
+        frame.kind() == FrameKind::Compiled
+            && self
+                .nmethods
+                .peek(&(frame.address, frame.identity))
+                .is_some_and(|it| it.is_approximate)
+    }
+
     /// `None` if the code is gone. `time` is that of the sample.
     pub fn locate(&mut self, jvm: &Jvm, frame: Frame, time: u64) -> Option<Location> {
         if self.methods.bytes_read > MAX_METHOD_BYTES {
-            *self = Self::default();
+            *self = Self::new(self.methods.spell);
         }
         if let Some(known) = self.locations.get(&frame) {
             return Some(known.clone());
@@ -126,8 +153,23 @@ impl JavaSymbols {
             };
             let method = current_method(address).filter(|_| live_header().is_some()).ok_or(())?;
             let debug_info = header.debug_info().filter(|_| kind != Kind::NativeMethod);
+            let is_approximate = debug_info.is_some()
+                && match jvm.inlining {
+                    Inlining::AtSafepoints => true,
+                    Inlining::InLaterCode => {
+                        header.has_scopes_between_safepoints(&jvm.memory) != Some(true)
+                    }
+                    Inlining::Everywhere => false,
+                };
             let inlined = HashMap::from([(address, method.clone())]);
-            Ok::<_, ()>(Nmethod { method, kind, debug_info, inlined, first_seen: time })
+            Ok::<_, ()>(Nmethod {
+                method,
+                kind,
+                debug_info,
+                is_approximate,
+                inlined,
+                first_seen: time,
+            })
         });
         let nmethod = nmethod.ok()?;
 
@@ -160,7 +202,7 @@ impl JavaSymbols {
 }
 
 fn read_method(
-    Methods { cache, bytes_read }: &mut Methods,
+    Methods { cache, bytes_read, spell }: &mut Methods,
     jvm: &Jvm,
     (address, cookie): Identity,
     time: u64,
@@ -169,9 +211,8 @@ fn read_method(
         let java = jvm.methods.read(&jvm.memory, address)?;
         *bytes_read += java.size();
         let is_same = jvm.methods.identify(&jvm.memory, address)?.cookie == cookie;
-        is_same.then(|| {
-            Arc::new(Method { function: Arc::new(names::function(&java)), java, first_seen: time })
-        })
+        is_same
+            .then(|| Arc::new(Method { function: Arc::new(spell(&java)), java, first_seen: time }))
     };
     cache.try_get_or_insert((address, cookie), || read().ok_or(())).ok().cloned()
 }

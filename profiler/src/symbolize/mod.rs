@@ -10,5 +10,5 @@ pub use self::{
     builder::{ProfileBuilder, WalkedStack},
     java::JavaSymbols,
     native::NativeNames,
-    threads::ThreadNames,
+    threads::{ThreadNames, thread_name},
 };

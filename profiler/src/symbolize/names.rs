@@ -34,6 +34,10 @@ pub fn function(method: &JavaMethod) -> Function {
     }
 }
 
+pub fn verbatim(method: &JavaMethod) -> Function {
+    Function { name: method.full_name(), file: method.source_file.clone().unwrap_or_default() }
+}
+
 /// Removes what differs between runs from the name of a generated class.
 fn stable_class_name(class: &str) -> String {
     let is_address =

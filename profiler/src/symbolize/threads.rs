@@ -43,20 +43,27 @@ impl ThreadNames {
             return name;
         }
         let command = sample.command.split(|byte| *byte == 0).next().unwrap_or_default();
-        let is_believable = |name: &String| {
-            // Where a reference can be out of date, any other string may be in the name's place.
-            !name.is_empty() && (!jvm.remaps_lazily || name == "main" || begins_like(name, command))
-        };
-        let name =
-            Some(decode(java_bytes, sample.flags & FLAG_UTF16_NAME != 0)).filter(is_believable);
-        let name = name.or_else(|| java_name(jvm, sample.thread).filter(is_believable));
-        let name = name.or_else(|| vm_name(jvm, sample.thread, command));
+        let name = Some(decode(java_bytes, sample.flags & FLAG_UTF16_NAME != 0));
+        let name = name.filter(|name| is_believable(jvm, name, Some(command)));
+        let name = name.or_else(|| thread_name(jvm, sample.thread, Some(command)));
         let name = name.map(Arc::from).or(known.map(|(_, name)| name));
         let name = name.unwrap_or_else(|| String::from_utf8_lossy(command).into());
         let (thread, command, java_bytes) = (sample.thread, sample.command, java_bytes.to_vec());
         self.0.put(sample.thread_id, Known { thread, command, java_bytes, name: name.clone() });
         name
     }
+}
+
+/// The name of any `Thread*`. `command` is the kernel's name for it, which a core dump lacks.
+pub fn thread_name(jvm: &Jvm, thread: u64, command: Option<&[u8]>) -> Option<String> {
+    let java = java_name(jvm, thread).filter(|name| is_believable(jvm, name, command));
+    java.or_else(|| vm_name(jvm, thread, command))
+}
+
+/// Where a reference can be out of date, any other string may be in the name's place.
+fn is_believable(jvm: &Jvm, name: &str, command: Option<&[u8]>) -> bool {
+    !name.is_empty()
+        && (!jvm.remaps_lazily || name == "main" || command.is_none_or(|it| begins_like(name, it)))
 }
 
 /// From here, unlike from the kernel, pages that are not resident can be read.
@@ -68,10 +75,11 @@ fn java_name(jvm: &Jvm, thread: u64) -> Option<String> {
 
 /// Nothing says whether a thread has such a name, so it must agree with the kernel's. JDK 8
 /// tells the kernel no names, and there it must merely look like one.
-fn vm_name(jvm: &Jvm, thread: u64, command: &[u8]) -> Option<String> {
+fn vm_name(jvm: &Jvm, thread: u64, command: Option<&[u8]>) -> Option<String> {
     let name = jvm.vm_thread_name(thread).filter(|name| name.len() >= 3)?;
     let is_plain = name.bytes().all(|byte| (b' '..=b'~').contains(&byte));
-    (is_plain && (jvm.version <= 8 || begins_like(&name, command))).then_some(name)
+    (is_plain && (jvm.version <= 8 || command.is_none_or(|it| begins_like(&name, it))))
+        .then_some(name)
 }
 
 fn begins_like(name: &str, command: &[u8]) -> bool {

@@ -16,7 +16,7 @@ pub use self::second_walk::walk_again;
 use crate::{
     hotspot::Jvm,
     native::{AddressSpace, Libraries},
-    process::Process,
+    process::Image,
     rules::{GeneratedRules, RuleTable},
 };
 
@@ -29,7 +29,7 @@ pub struct Code {
 
 impl Code {
     /// Gives the JVM its id.
-    pub fn new(process: Arc<Process>, mut jvm: Jvm, libraries: &mut Libraries) -> Self {
+    pub fn new(process: Arc<dyn Image>, mut jvm: Jvm, libraries: &mut Libraries) -> Self {
         jvm.layout.id = libraries.next_id();
         let space = AddressSpace::new(process, jvm.memory.clone(), libraries);
         Self { jvm, space, generated: GeneratedRules::default() }

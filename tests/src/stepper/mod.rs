@@ -61,7 +61,7 @@ pub fn step(
         "-Xbatch -XX:CompileCommand=exclude,Workload$1::run -DtellThread=true {arguments}"
     ));
     let process = Arc::new(Process::open(Pid(workload.pid())).unwrap());
-    let jvm = hotspot::attach(&process, || true).unwrap();
+    let jvm = hotspot::attach(&process, || true).unwrap().jvm;
     let mut libraries = Libraries::default();
     let code = Code::new(process, jvm, &mut libraries);
     let tracee = Tracee::attach(workload.worker_id(), code.jvm.memory.clone());

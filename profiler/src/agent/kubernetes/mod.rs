@@ -11,7 +11,8 @@ use std::{
 
 use self::pod::Pod;
 pub use self::watch::Watch;
-use super::{Labels, cgroup::Cgroups};
+use super::Labels;
+use crate::process::cgroup::Cgroups;
 
 /// The kubelet reports a container's id a moment after it has started it.
 const STATUS_DELAY: Duration = Duration::from_secs(10);

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::process::{Pid, read_text};
+use super::{Pid, read_text};
 
 const MOUNT: &str = "/sys/fs/cgroup";
 const CONTAINER_ID_DIGITS: usize = 64;

@@ -1,0 +1,126 @@
+//! The kernel, its settings, and what jprof is allowed.
+
+use std::fs;
+
+use rustix::thread::CapabilitySet;
+
+use super::Report;
+use crate::{
+    cli::DEFAULT_FREQUENCY,
+    sampler::{BTF_PATH, Sampler, check_privileges, held_capabilities},
+};
+
+/// Those that jprof can do without, and what goes with each.
+const OPTIONAL: [(CapabilitySet, &str, &str); 5] = [
+    (CapabilitySet::SYS_PTRACE, "CAP_SYS_PTRACE", "other users' JVMs"),
+    (CapabilitySet::DAC_READ_SEARCH, "CAP_DAC_READ_SEARCH", "other users' JVMs"),
+    (
+        CapabilitySet::CHECKPOINT_RESTORE,
+        "CAP_CHECKPOINT_RESTORE",
+        "libraries that were deleted or replaced",
+    ),
+    (CapabilitySet::SYSLOG, "CAP_SYSLOG", "the names of kernel functions"),
+    (
+        CapabilitySet::DAC_OVERRIDE,
+        "CAP_DAC_OVERRIDE",
+        "--debug-non-safepoints on other users' JVMs",
+    ),
+];
+
+pub fn check(report: &mut Report) {
+    let release = fs::read_to_string("/etc/os-release").unwrap_or_default();
+    let system = release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="));
+    report.ok("system", system.unwrap_or("unnamed").trim_matches('"'));
+    let names = rustix::system::uname();
+    let [release, machine] = [names.release(), names.machine()].map(|it| it.to_string_lossy());
+    report.ok("kernel", format_args!("Linux {release} on {machine}"));
+    match fs::File::open(BTF_PATH) {
+        Ok(_) => report.ok("BTF", BTF_PATH),
+        Err(error) => report.fail(
+            "BTF",
+            format_args!(
+                "{BTF_PATH}: {error}; use a kernel built with CONFIG_DEBUG_INFO_BTF, and mount /sys"
+            ),
+        ),
+    }
+    capabilities(report);
+    lockdown(report);
+    settings(report);
+    // With no JVM in its maps, the program drops every sample.
+    match Sampler::load(DEFAULT_FREQUENCY)
+        .and_then(|(mut it, _)| it.start().map(|()| it.driver_name()))
+    {
+        Ok(driver) => report
+            .ok("sampling", format_args!("the program loads, with {driver}, and its timers start")),
+        Err(error) => report.fail("sampling", error),
+    }
+}
+
+fn capabilities(report: &mut Report) {
+    let held = held_capabilities();
+    let listed =
+        format_args!("user {}, effective set {:#x}", nix::unistd::Uid::effective(), held.bits());
+    match check_privileges() {
+        Ok(()) => report.ok("capabilities", listed),
+        Err(_) => report.fail(
+            "capabilities",
+            format_args!(
+                "{listed}, without CAP_BPF and CAP_PERFMON; run jprof with sudo, or give it those"
+            ),
+        ),
+    }
+    for (_, name, purpose) in OPTIONAL.into_iter().filter(|it| !held.contains(it.0)) {
+        report.warn(
+            "capabilities",
+            format_args!("no {name}, which is for {purpose}; run jprof with sudo, or give it that"),
+        );
+    }
+}
+
+fn lockdown(report: &mut Report) {
+    let modes = fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
+    match modes.split(['[', ']']).nth(1) {
+        Some("confidentiality") => report.fail(
+            "lockdown",
+            "confidentiality, which keeps BPF from reading the kernel; boot with lockdown=integrity",
+        ),
+        mode => report.ok("lockdown", mode.unwrap_or("not reported")),
+    }
+}
+
+fn settings(report: &mut Report) {
+    let is_admin = held_capabilities().contains(CapabilitySet::SYS_ADMIN);
+    // Each with the values that do no harm, what the others do, and the fix.
+    let checks = [
+        (
+            "perf_event_paranoid",
+            i64::MIN..=if is_admin { i64::MAX } else { 2 },
+            "which on Debian and Ubuntu keeps all but CAP_SYS_ADMIN from sampling; give jprof that, or run `sysctl kernel.perf_event_paranoid=2`",
+        ),
+        (
+            "perf_event_max_sample_rate",
+            1000..=i64::MAX,
+            "which is the highest --frequency; run `sysctl kernel.perf_event_max_sample_rate=100000`",
+        ),
+        (
+            "kptr_restrict",
+            0..=1,
+            "which hides the names of kernel functions; run `sysctl kernel.kptr_restrict=1`",
+        ),
+        (
+            "yama.ptrace_scope",
+            0..=2,
+            "which keeps even root from reading other processes; set it to 2 or less, and reboot",
+        ),
+    ];
+    for (name, harmless, harm) in checks {
+        let text = fs::read_to_string(format!("/proc/sys/kernel/{}", name.replace('.', "/")));
+        match text.ok().and_then(|text| text.trim().parse::<i64>().ok()) {
+            None => report.ok("sysctl", format_args!("kernel.{name} is absent")),
+            Some(value) if harmless.contains(&value) => {
+                report.ok("sysctl", format_args!("kernel.{name} = {value}"))
+            }
+            Some(value) => report.warn("sysctl", format_args!("kernel.{name} = {value}, {harm}")),
+        }
+    }
+}

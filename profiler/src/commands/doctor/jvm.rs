@@ -1,0 +1,71 @@
+//! One JVM: its JDK, its symbols and its flags. Its command line holds passwords, and stays out.
+
+use super::Report;
+use crate::{
+    hotspot::{AttachError, Attached, Inlining, attach},
+    native::ElfFile,
+    process::{Image, Pid, Process},
+};
+
+/// Those that change how jprof reads a JVM.
+const FLAGS: [&str; 15] = [
+    "UseG1GC",
+    "UseParallelGC",
+    "UseSerialGC",
+    "UseConcMarkSweepGC",
+    "UseShenandoahGC",
+    "UseZGC",
+    "ZGenerational",
+    "UseCompressedOops",
+    "UseCompressedClassPointers",
+    "UseCompactObjectHeaders",
+    "UseCompiler",
+    "TieredCompilation",
+    "SegmentedCodeCache",
+    "PreserveFramePointer",
+    "UseJVMCICompiler",
+];
+
+pub fn check(report: &mut Report, pid: Pid) {
+    let opened = Process::open(pid).map_err(AttachError::from);
+    match opened.and_then(|process| Ok((attach(&process, || true)?, process))) {
+        Ok((attached, process)) => describe(report, &process, &attached),
+        Err(error) => report.fail("JVM", error),
+    }
+}
+
+fn describe(report: &mut Report, process: &Process, attached: &Attached) {
+    report.ok("JVM", format_args!("process {}, JDK {}", process.pid(), attached.release()));
+    let regions = process.executable_regions().unwrap_or_default();
+    if let Some(libjvm) = regions.iter().find(|region| region.is_libjvm()) {
+        let file = process.open_mapped(libjvm).ok().and_then(ElfFile::new);
+        let id = file.map(|file| hex::encode(file.build_id)).filter(|id| !id.is_empty());
+        let (path, id) = (libjvm.path().display(), id.as_deref().unwrap_or("none"));
+        report.ok("libjvm", format_args!("{path}, build id {id}"));
+    }
+    if attached.jvm.stubs.is_known() {
+        report.ok("symbols", "libjvm's functions and stubs have names");
+    } else {
+        report.warn(
+            "symbols",
+            "libjvm is stripped, so its functions and stubs have no names; install the JDK's debug symbols where the JVM runs, such as openjdk-N-dbg on Debian",
+        );
+    }
+    if attached.jvm.layout.thread.local_slot == 0 {
+        report.warn(
+            "threads",
+            "cannot find HotSpot's thread-local slot, so samples in native code can lack their Java frames; report this, with the JVM's C library",
+        );
+    }
+    let flag =
+        |name: &&str| Some(format!("{}{name}", if attached.flag(name)? { '+' } else { '-' }));
+    report.ok("flags", FLAGS.iter().filter_map(flag).collect::<Vec<_>>().join(" "));
+    match attached.jvm.inlining {
+        Inlining::Everywhere => report.ok("inlining", "recorded everywhere"),
+        Inlining::InLaterCode => report.ok("inlining", "recorded everywhere, in code compiled since DebugNonSafepoints was set"),
+        Inlining::AtSafepoints => report.warn(
+            "inlining",
+            "recorded only at calls and polls; add --debug-non-safepoints, or start the JVM with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints",
+        ),
+    }
+}

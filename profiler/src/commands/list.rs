@@ -1,0 +1,50 @@
+//! `jprof list`: the JVMs on this host.
+
+use anyhow::Result;
+use nix::unistd::{Uid, User};
+
+use super::{print, say};
+use crate::{
+    hotspot::{attach_now, has_libjvm},
+    output::table,
+    process::{
+        Pid, Process, ProcessError,
+        cgroup::Cgroups,
+        listing::{all_pids, could_be_jvm, status_number},
+        program,
+    },
+};
+
+/// As `docker ps` and `crictl ps` show them.
+const SHORT_ID_DIGITS: usize = 12;
+
+pub fn run() -> Result<()> {
+    let mut rows = vec![["PID", "USER", "JDK", "CONTAINER", "PROGRAM"].map(String::from)];
+    let mut is_incomplete = false;
+    for pid in all_pids().into_iter().filter(|pid| could_be_jvm(*pid)) {
+        match Process::open(pid).and_then(|process| Ok(has_libjvm(&process)?.then_some(process))) {
+            Ok(jvm) => rows.extend(jvm.as_ref().map(row)),
+            Err(error) => is_incomplete |= matches!(error, ProcessError::Denied(_)),
+        }
+    }
+    print(table(&rows))?;
+    if is_incomplete {
+        say(format_args!("jprof: not allowed to read some processes; run it with sudo to see all"));
+    }
+    Ok(())
+}
+
+fn row(process: &Process) -> [String; 5] {
+    let pid = process.pid();
+    let container = Cgroups::of(pid)
+        .and_then(|cgroups| Some(cgroups.container_ids().last()?[..SHORT_ID_DIGITS].to_owned()));
+    let jdk = attach_now(process).ok().map(|attached| attached.release());
+    let jdk = jdk.and_then(|release| Some(release.split(['+', '-']).next()?.to_owned()));
+    let program = program(&process.arguments()).map(String::from);
+    [Some(pid.to_string()), user(pid), jdk, container, program].map(|it| it.unwrap_or("-".into()))
+}
+
+fn user(pid: Pid) -> Option<String> {
+    let id = status_number(pid, "Uid")?;
+    Some(User::from_uid(Uid::from_raw(id)).ok().flatten().map_or(id.to_string(), |user| user.name))
+}

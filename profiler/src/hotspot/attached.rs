@@ -1,0 +1,49 @@
+//! A JVM together with the tables that it was read from, for those who look further into it.
+
+use std::io;
+
+use super::{Inlining, Jvm, flags::Flags, vm_structs::VmStructs};
+use crate::process::Pid;
+
+pub(super) const DEBUG_NON_SAFEPOINTS: &str = "DebugNonSafepoints";
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "cannot set DebugNonSafepoints in process {0}: {1}; run jprof with sudo, or give it CAP_DAC_OVERRIDE"
+)]
+pub struct FlagError(Pid, io::Error);
+
+pub struct Attached {
+    pub jvm: Jvm,
+    pub(super) structs: VmStructs,
+    pub(super) flags: Flags,
+}
+
+impl Attached {
+    /// Such as `21.0.5+11-LTS`, or `8u432-b06`.
+    pub fn release(&self) -> String {
+        let address = self.structs.address(&["Abstract_VM_Version::_s_vm_release"]).ok();
+        let release = address.and_then(|address| self.jvm.memory.c_string_at(address));
+        let release = release.unwrap_or_else(|| self.jvm.version.to_string());
+        // JDK 8 gives HotSpot's own version.
+        match release.strip_prefix("25.").filter(|_| self.jvm.version == 8) {
+            Some(update) => format!("8u{update}"),
+            None => release,
+        }
+    }
+
+    /// The value of a boolean flag, if this JDK has it.
+    pub fn flag(&self, name: &str) -> Option<bool> {
+        self.flags.value(&self.jvm.memory, name)
+    }
+
+    /// Makes later compilations record their inlining everywhere. The process must be writable.
+    pub fn debug_non_safepoints(&mut self, pid: Pid) -> Result<(), FlagError> {
+        if self.jvm.inlining == Inlining::AtSafepoints {
+            let written = self.flags.set(&self.jvm.memory, DEBUG_NON_SAFEPOINTS);
+            written.map_err(|error| FlagError(pid, error))?;
+            self.jvm.inlining = Inlining::InLaterCode;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,132 @@
+//! Finds the JVMs among jprof's descendants within milliseconds, and holds each while it is read.
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+
+use crate::{
+    hotspot::{AttachError, attach_now, has_libjvm},
+    process::{
+        ExitHold, Frozen, Pid, Process,
+        listing::{all_pids, code_size, could_be_jvm, descends_from},
+    },
+    recorder::{JvmId, Recorder},
+    symbolize::ProfileBuilder,
+};
+
+const MIN_SCAN_INTERVAL: Duration = Duration::from_millis(3);
+/// On a host with many processes, listing them gets this share of time.
+const SCAN_TIME_SHARE: u32 = 50;
+/// A JVM that starts slowly is held ever more rarely: at this share of the time that it has taken.
+const RETRY_TIME_SHARE: u32 = 10;
+
+enum Known {
+    /// Not a descendant, or a JVM that cannot be profiled.
+    Ignored,
+    /// With the size of its code when it was last seen to be no JVM.
+    Descendant(Option<String>),
+    Starting {
+        since: Instant,
+        retry: Instant,
+    },
+    Profiled(JvmId, ExitHold),
+}
+
+pub struct Follower {
+    known: BTreeMap<Pid, Known>,
+    debug_non_safepoints: bool,
+    next_scan: Instant,
+    pub jvms_found: usize,
+    /// Why some JVMs were not profiled, or not as asked.
+    pub problems: Vec<String>,
+}
+
+impl Follower {
+    /// Call this before the command starts.
+    pub fn new(debug_non_safepoints: bool) -> Self {
+        Self {
+            known: all_pids().into_iter().map(|pid| (pid, Known::Ignored)).collect(),
+            debug_non_safepoints,
+            next_scan: Instant::now(),
+            jvms_found: 0,
+            problems: Vec::new(),
+        }
+    }
+
+    /// Returns how soon it wants to be called again.
+    pub fn follow(&mut self, recorder: &mut Recorder, builder: &mut ProfileBuilder) -> Duration {
+        let began = Instant::now();
+        if began >= self.next_scan {
+            let pids = all_pids();
+            self.next_scan = began + MIN_SCAN_INTERVAL.max(began.elapsed() * SCAN_TIME_SHARE);
+            let mut earlier = std::mem::take(&mut self.known);
+            for pid in pids {
+                let known = earlier.remove(&pid).unwrap_or_else(|| {
+                    if descends_from(pid, Pid::own()) {
+                        Known::Descendant(None)
+                    } else {
+                        Known::Ignored
+                    }
+                });
+                let known = self.advance(pid, known, recorder, builder);
+                self.known.insert(pid, known);
+            }
+        }
+        self.next_scan.saturating_duration_since(Instant::now())
+    }
+
+    fn advance(
+        &mut self,
+        pid: Pid,
+        known: Known,
+        recorder: &mut Recorder,
+        builder: &mut ProfileBuilder,
+    ) -> Known {
+        let since = match known {
+            Known::Profiled(id, hold) if hold.is_exiting() => {
+                recorder.remove(id, builder);
+                // If only the held thread has ended, the JVM is found again.
+                return Known::Descendant(None);
+            }
+            Known::Descendant(before) if could_be_jvm(pid) => {
+                let size = code_size(pid);
+                if size == before
+                    || !Process::open(pid).and_then(|it| has_libjvm(&it)).unwrap_or(false)
+                {
+                    return Known::Descendant(size);
+                }
+                Instant::now()
+            }
+            Known::Starting { since, retry } if Instant::now() >= retry => since,
+            unchanged => return unchanged,
+        };
+        self.add(pid, recorder).unwrap_or_else(|error| match error.downcast_ref() {
+            Some(AttachError::Starting(..)) => Known::Starting {
+                since,
+                retry: Instant::now() + since.elapsed() / RETRY_TIME_SHARE,
+            },
+            _ if !could_be_jvm(pid) => Known::Descendant(None),
+            _ => {
+                self.problems.push(error.to_string());
+                Known::Ignored
+            }
+        })
+    }
+
+    fn add(&mut self, pid: Pid, recorder: &mut Recorder) -> Result<Known> {
+        let process = Arc::new(Process::open(pid)?.writable(self.debug_non_safepoints));
+        let frozen = Frozen::new(&process)?;
+        let mut attached = attach_now(&process)?;
+        if self.debug_non_safepoints {
+            self.problems.extend(attached.debug_non_safepoints(pid).err().map(|it| it.to_string()));
+        }
+        let id = recorder.add(process, attached.jvm)?;
+        self.jvms_found += 1;
+        drop(frozen);
+        Ok(Known::Profiled(id, ExitHold::new(pid)?))
+    }
+}

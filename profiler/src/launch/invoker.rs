@@ -1,0 +1,51 @@
+//! The user who ran jprof, and the limits that they had: what the command would have had without it.
+
+use std::{env, ffi::CString, io, os::unix::process::CommandExt, process::Command};
+
+use nix::unistd::{Gid, Uid, User, getgrouplist, setgid, setgroups, setuid};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::sampler::LIFTED_LIMITS;
+
+pub struct Invoker {
+    limits: [(Resource, Rlimit); LIFTED_LIMITS.len()],
+    /// Only under sudo.
+    ids: Option<(Uid, Gid)>,
+}
+
+impl Invoker {
+    /// Call this before the sampler lifts any limit.
+    pub fn current() -> Self {
+        let id = |name| env::var(name).ok()?.parse().ok().filter(|_| Uid::effective().is_root());
+        Self {
+            limits: LIFTED_LIMITS.map(|resource| (resource, getrlimit(resource))),
+            ids: id("SUDO_UID")
+                .map(|uid| (Uid::from_raw(uid), Gid::from_raw(id("SUDO_GID").unwrap_or(uid)))),
+        }
+    }
+
+    pub fn apply_to(self, command: &mut Command) {
+        let mut groups = Vec::from_iter(self.ids.map(|ids| ids.1));
+        if let Some((uid, gid)) = self.ids
+            && let Ok(Some(user)) = User::from_uid(uid)
+        {
+            // sudo has set these to root's.
+            command.env("HOME", &user.dir).env("USER", &user.name).env("LOGNAME", &user.name);
+            let name = CString::new(user.name).unwrap_or_default();
+            groups = getgrouplist(&name, gid).unwrap_or(groups);
+        }
+        let become_invoker = move || -> io::Result<()> {
+            for (resource, limit) in self.limits {
+                setrlimit(resource, limit)?;
+            }
+            if let Some((uid, gid)) = self.ids {
+                setgroups(&groups)?;
+                setgid(gid)?;
+                setuid(uid)?;
+            }
+            Ok(())
+        };
+        // SAFETY: the closure only makes system calls. It neither allocates nor takes a lock.
+        unsafe { command.pre_exec(become_invoker) };
+    }
+}

@@ -1,0 +1,134 @@
+//! Holds all the threads of a process still.
+//!
+//! A thread of jprof's seizes them, and lets go by ending. It never waits on them, so the kernel
+//! keeps any signal that they were about to take, and a stopped process stays stopped. The same
+//! holds if jprof is killed.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    path::Path,
+    sync::mpsc::{self, Sender},
+    thread,
+    time::{Duration, Instant},
+};
+
+use jprof_common::{unwind::Registers, x86_64 as arch};
+use nix::{libc::user_regs_struct, sys::ptrace, unistd::gettid};
+
+use super::{Pid, Process, listing::thread_ids, read_text};
+
+/// A thread that takes longer is stuck in the kernel, and stands still as it is.
+const STOP_LIMIT: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_micros(100);
+/// `pt_regs` comes first in `user_regs_struct`, and this follows it.
+const THREAD_POINTER_WORD: usize = arch::PT_REGS_WORDS;
+
+/// A thread as the kernel knows it.
+#[derive(Clone, Debug, Default)]
+pub struct OsThread {
+    pub id: u32,
+    /// The kernel's name for it, which a core dump lacks.
+    pub command: Option<String>,
+    /// Of a thread that could not be stopped, only sp and the pc, or nothing.
+    pub registers: Registers,
+    pub thread_pointer: u64,
+    pub is_stopped: bool,
+}
+
+impl OsThread {
+    /// From the words of a `user_regs_struct`.
+    pub(super) fn stopped(id: u32, words: &[u64; 27]) -> Self {
+        let mut registers = Registers { pc: words[arch::PT_REGS_PC], ..Registers::default() };
+        for (register, word) in arch::PT_REGS_ORDER.into_iter().zip(words) {
+            registers.general[usize::from(register)] = *word;
+        }
+        registers.general[usize::from(arch::SP)] = words[arch::PT_REGS_SP];
+        let thread_pointer = words[THREAD_POINTER_WORD];
+        Self { id, command: None, registers, thread_pointer, is_stopped: true }
+    }
+
+    /// A debugger may have it, or it may be stuck. While it is off the CPU, /proc tells where.
+    fn unstopped(process: Pid, id: Pid) -> Self {
+        let text = read_text(process, &format!("task/{id}/syscall")).unwrap_or_default();
+        let number = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();
+        let mut last = text.split_whitespace().rev().map_while(number);
+        let mut registers = Registers { pc: last.next().unwrap_or(0), ..Registers::default() };
+        registers.general[usize::from(arch::SP)] = last.next().unwrap_or(0);
+        Self { id: id.0, registers, ..Self::default() }
+    }
+}
+
+/// The process goes on when this is dropped.
+pub struct Frozen {
+    pub threads: Vec<OsThread>,
+    tracer: nix::unistd::Pid,
+    release: Sender<()>,
+}
+
+impl Frozen {
+    pub fn new(process: &Process) -> io::Result<Self> {
+        let (pid, (report, reported), (release, released)) =
+            (process.pid(), mpsc::channel(), mpsc::channel());
+        thread::Builder::new().name("freezer".into()).spawn(move || {
+            let _ = report.send((gettid(), stop_all(pid)));
+            let _ = released.recv();
+        })?;
+        let (tracer, threads) = reported.recv().map_err(io::Error::other)?;
+        Ok(Self { threads, tracer, release })
+    }
+}
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        let _ = self.release.send(());
+        // Joining it would return before the kernel has let go of the threads.
+        while Path::new(&format!("/proc/self/task/{}", self.tracer)).exists() {
+            thread::sleep(POLL_INTERVAL);
+        }
+    }
+}
+
+fn stop_all(process: Pid) -> Vec<OsThread> {
+    let deadline = Instant::now() + STOP_LIMIT;
+    let mut threads = BTreeMap::new();
+    // Those that still run can start others.
+    loop {
+        let new = thread_ids(process).into_iter().filter(|id| !threads.contains_key(id));
+        let seize = |id: Pid| {
+            ptrace::seize(id.into(), ptrace::Options::empty()).and(ptrace::interrupt(id.into()))
+        };
+        let new: Vec<_> = new.map(|id| (id, seize(id).is_ok())).collect();
+        let is_last_round = !new.iter().any(|it| it.1) || Instant::now() > deadline;
+        for (id, is_seized) in new {
+            let stopped = is_seized.then(|| wait_for_stop(process, id, deadline)).flatten();
+            threads.insert(id, stopped.unwrap_or_else(|| OsThread::unstopped(process, id)));
+        }
+        if is_last_round {
+            break;
+        }
+    }
+    let named = |(id, thread): (Pid, OsThread)| {
+        let command = command_of_living(process, id)?;
+        Some(OsThread { command: Some(command), ..thread })
+    };
+    threads.into_iter().filter_map(named).collect()
+}
+
+fn wait_for_stop(process: Pid, id: Pid, deadline: Instant) -> Option<OsThread> {
+    loop {
+        if let Ok(registers) = ptrace::getregs(id.into()) {
+            // SAFETY: the structure is 27 plain words, and `transmute` checks the size.
+            let words = unsafe { std::mem::transmute::<user_regs_struct, [u64; 27]>(registers) };
+            return Some(OsThread::stopped(id.0, &words));
+        }
+        command_of_living(process, id).filter(|_| Instant::now() < deadline)?;
+        thread::sleep(POLL_INTERVAL);
+    }
+}
+
+fn command_of_living(process: Pid, id: Pid) -> Option<String> {
+    let stat = read_text(process, &format!("task/{id}/stat")).ok()?;
+    let (command, state) = stat.split_once('(')?.1.rsplit_once(") ")?;
+    (!state.starts_with(['Z', 'X'])).then(|| command.to_owned())
+}

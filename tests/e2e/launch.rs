@@ -1,0 +1,198 @@
+//! `jprof -- COMMAND`, and the flag that it sets.
+
+use std::{
+    fs::File,
+    io::{BufRead, BufReader, Write},
+    process::Command,
+};
+
+use jprof_tests::{
+    Finished, Jdk, Sample, Workload, classes, jprof, launch, output, record, wrapped,
+};
+use nix::sys::signal::Signal;
+
+use crate::bad_input::expect_refusal;
+
+fn shell(script: &str) -> Command {
+    let mut command = jprof("-o /dev/null --format pprof -- sh -c");
+    command.arg(script);
+    command
+}
+
+fn java_line(jdk: &Jdk, arguments: &str) -> String {
+    format!("{}/bin/java -cp {} {arguments}", jdk.home.display(), classes().display())
+}
+
+fn is_unnamed_or_cut(sample: &Sample) -> bool {
+    sample.is_cut() || sample.has_part("[stale code]") || sample.has_part("[unknown")
+}
+
+#[test]
+fn a_short_javac_run_is_profiled_whole() {
+    for jdk in Jdk::long_term() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut javac = Command::new(jdk.home.join("bin/javac"));
+        javac.arg("-d").arg(folder.path()).args(["-cp".as_ref(), classes().as_os_str()]);
+        javac.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/java/Hard.java"));
+        let profile = launch("-F 1999", &javac).profile;
+        println!(
+            "{jdk}: {:.2}% of {} samples are unnamed or cut",
+            profile.percent(is_unnamed_or_cut),
+            profile.count()
+        );
+        profile.expect(99.0, "are named and whole", |sample| !is_unnamed_or_cut(sample));
+        // The first thing that it does, and the last.
+        for part in [
+            "LauncherHelper.checkAndLoadMain",
+            "JavaCompiler.generate",
+            "C2Compiler::compile_method",
+        ] {
+            assert!(profile.percent(|sample| sample.has_part(part)) > 0.0, "no {part}");
+        }
+    }
+}
+
+#[test]
+fn the_jvms_of_a_script_are_followed_and_no_other() {
+    let bystander = Jdk::newest().start("Split");
+    let java = java_line(&Jdk::newest(), "-Dmillis=300 Straight");
+    let mut script = Command::new("sh");
+    // The second outlives its parent, and the third replaces the shell.
+    script.arg("-c").arg(format!("{java}; ({java} &); sleep 0.2; exec {java}"));
+    let profile = launch("-F 499", &script).profile;
+    let working = profile.only(|sample| sample.has("Straight.main"));
+    let pids: std::collections::BTreeSet<_> = working.samples.iter().map(|it| it.pid).collect();
+    assert_eq!(pids.len(), 3);
+    profile.expect(100.0, "are of its own JVMs", |sample| sample.pid != bystander.pid());
+}
+
+#[test]
+fn the_commands_exit_status_is_passed_on() {
+    let status = |mut command: Command| command.output().unwrap().status.code();
+    assert_eq!(status(shell("exit 0")), Some(0));
+    assert_eq!(status(shell("exit 42")), Some(42));
+    assert_eq!(status(shell("kill -KILL $$")), Some(137));
+    assert_eq!(status(shell(&java_line(&Jdk::newest(), "NoSuchClass"))), Some(1));
+    assert_eq!(status(jprof("-o /dev/full --format pprof -- true")), Some(1));
+    // The recording ends first.
+    let mut command = jprof("-d 100ms -- sh -c");
+    command.arg("sleep 0.5; exit 7");
+    assert_eq!(status(command), Some(7));
+    expect_refusal(jprof("-- no-such-program"), 127, &["no-such-program", "full path"]);
+    expect_refusal(jprof("-- /etc/passwd"), 126, &["/etc/passwd", "denied"]);
+    let said = shell("true").output().unwrap().stderr;
+    assert!(String::from_utf8(said).unwrap().contains("started no JVM"));
+}
+
+#[test]
+fn the_command_runs_as_the_invoking_user_with_their_limits() {
+    let jdk = Jdk::newest();
+    let home = std::path::Path::new("/mnt/jdk").join(jdk.home.strip_prefix(jdk.prefix()).unwrap());
+    let set_up = format!(
+        "mount -t tmpfs none /mnt; mkdir /mnt/jdk; mount --rbind {} /mnt/jdk; cp {}/Straight.class /mnt; cd /mnt; ulimit -Sn 777",
+        jdk.prefix().display(),
+        classes().display()
+    );
+    let mut inner = jprof("-o - -- sh -c");
+    inner.arg(format!(
+        "echo $(id -u) $(id -G) $USER $(ulimit -Sn); {}/bin/java -Dmillis=300 Straight",
+        home.display()
+    ));
+    let text =
+        output(wrapped("env SUDO_UID=65534 SUDO_GID=65534 unshare --mount", &set_up, &inner));
+    assert!(
+        text.starts_with("65534 65534 nobody 777\n") && text.contains("Straight.main"),
+        "{text}"
+    );
+}
+
+#[test]
+fn signals_and_input_reach_the_command() {
+    for (signal, status) in [(Signal::SIGTERM, 143), (Signal::SIGINT, 130), (Signal::SIGHUP, 129)] {
+        // A test that runs in the background inherits some as ignored.
+        let inner = jprof(&format!("-o cpu.collapsed -- {}", java_line(&Jdk::newest(), "Split")));
+        let mut launched = Workload::start(wrapped("env --default-signal", "", &inner));
+        launched.signal(signal);
+        assert_eq!(launched.exit_status(), Some(status));
+        let stacks = std::fs::read_to_string(launched.folder().join("cpu.collapsed")).unwrap();
+        assert!(stacks.contains("Split.round"), "{stacks}");
+    }
+    assert!(
+        Workload::start(jprof(&format!(
+            "-o /dev/null --format pprof -- {}",
+            java_line(&Jdk::newest(), "Split")
+        )))
+        .finish()
+    );
+}
+
+#[test]
+fn the_command_has_the_terminal_and_one_signal_for_ctrl_c() {
+    let terminal = nix::pty::openpty(None, None).unwrap();
+    let script = "trap 'n=$((n+1))' INT; test -t 0 && test -t 1 && echo ready; until [ \"$n\" ]; do :; done; sleep 0.3; exit $((10+n))";
+    let mut command = wrapped("env --default-signal setsid --ctty", "", &shell(script));
+    let [input, output] = [(); 2].map(|()| terminal.slave.try_clone().unwrap());
+    let mut child = command.stdin(input).stdout(output).spawn().unwrap();
+    let mut keyboard = File::from(terminal.master);
+    assert_eq!(BufReader::new(&keyboard).lines().next().unwrap().unwrap().trim(), "ready");
+    keyboard.write_all(b"\x03").unwrap();
+    assert_eq!(child.wait().unwrap().code(), Some(11));
+}
+
+#[test]
+fn killing_jprof_leaves_its_jvm_running() {
+    let mut launched =
+        Workload::start(jprof(&format!("-- {}", java_line(&Jdk::newest(), "Split"))));
+    let jvm = launched.child_pid();
+    launched.signal(Signal::SIGKILL);
+    assert!(output(jprof(&format!("-p {jvm} -d 300ms"))).contains("Split.round"));
+    // This closes the JVM's input too.
+    assert!(!launched.finish());
+}
+
+fn share_of_three_quarters(run: &Finished) -> f64 {
+    let working = run.profile.only(|sample| sample.has("Straight.main"));
+    working.percent(|sample| sample.has("Straight.threeQuarters"))
+}
+
+/// The share that the summary gives.
+fn approximate(run: &Finished) -> f64 {
+    let line = run.summary.lines().find(|line| line.contains("are approximate"));
+    line.map_or(0.0, |line| line[3..line.find('%').unwrap()].parse().unwrap())
+}
+
+#[test]
+fn the_flag_puts_time_in_the_inlined_method_that_spent_it() {
+    Jdk::side_by_side(|jdk| {
+        let command = jdk.command("-Dmillis=1500 Straight");
+        let [with, without] = ["", "--debug-non-safepoints=false"]
+            .map(|it| launch(&format!("-F 1999 {it}"), &command));
+        let shares = [&with, &without].map(share_of_three_quarters);
+        println!(
+            "{jdk}: 75% comes out as {:.1}% with the flag, and {:.1}% without",
+            shares[0], shares[1]
+        );
+        assert!((shares[0] - 75.0).abs() < 5.0 && (shares[1] - 75.0).abs() > 15.0, "{shares:?}");
+        assert!(
+            approximate(&with) < 2.0 && approximate(&without) > 70.0,
+            "{}{}",
+            with.summary,
+            without.summary
+        );
+    });
+}
+
+#[test]
+fn code_that_was_compiled_before_the_flag_still_counts_as_approximate() {
+    Jdk::side_by_side(|jdk| {
+        let workload = jdk.start("-Dwarmup=1500 Split");
+        let doctor = || output(jprof(&format!("doctor -p {}", workload.pid())));
+        record(&workload, "-d 100ms");
+        assert!(doctor().contains("recorded only at calls"), "recording alone writes nothing");
+        for option in ["--debug-non-safepoints", ""] {
+            let run = record(&workload, &format!("-d 300ms -F 499 {option}"));
+            assert!(approximate(&run) > 80.0, "{}", run.summary);
+        }
+        assert!(doctor().contains("since DebugNonSafepoints was set"));
+    });
+}
