@@ -28,6 +28,8 @@ labels: {}
 threadLabels: false
 # Profile only pods with the annotation profiles.grafana.com/java.enabled: "true".
 optIn: false
+# Sets one flag in each JVM, so that what it compiles later has exact inlining. Adds DAC_OVERRIDE.
+debugNonSafepoints: false
 
 # Adds SYS_ADMIN, for nodes on which kernel.perf_event_paranoid is above 2.
 sysAdmin: false

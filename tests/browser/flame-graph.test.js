@@ -52,7 +52,10 @@ async function rowOf(page, name) {
 function colourAt(page, row) {
   return page.locator("canvas").evaluate(
     (canvas, y) => {
-      const [red, green, blue] = canvas.getContext("2d").getImageData(1, y, 1, 1).data;
+      // Chromium warns of repeated reads from one canvas.
+      const copy = new OffscreenCanvas(1, 1).getContext("2d");
+      copy.drawImage(canvas, -1, -y);
+      const [red, green, blue] = copy.getImageData(0, 0, 1, 1).data;
       return `rgb(${red}, ${green}, ${blue})`;
     },
     row * ROW_HEIGHT + 1,
@@ -108,7 +111,7 @@ test("a search marks frames, and gives their share", async (t) => {
   for (const [query, pattern] of [
     ["SIXTY", /sixty/],
     ["\\.(ten|thirty)$", /\.(ten|thirty)\b/],
-    ["Split.", /Split./],
+    ["Split.", /Split./i],
     ["(", /\(/],
   ]) {
     await page.getByLabel("Search").fill(query);

@@ -42,7 +42,7 @@ fn rows(listing: &str) -> Vec<Row> {
 #[test]
 fn the_listing_agrees_with_jcmd() {
     for jdk in Jdk::long_term() {
-        let workload = jdk.start("-Dwarmup=700 Hard Hard$Megamorphic");
+        let workload = jdk.start("-XX:Tier3InvocationThreshold=2 -XX:Tier0InvokeNotifyFreqLog=2 -Dwarmup=700 Hard Hard$Megamorphic");
         let listing = || output(jprof(&format!("codecache -p {}", workload.pid())));
         let ours = listing();
         let (rows, heaps) =

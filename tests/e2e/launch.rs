@@ -185,7 +185,8 @@ fn the_flag_puts_time_in_the_inlined_method_that_spent_it() {
 #[test]
 fn code_that_was_compiled_before_the_flag_still_counts_as_approximate() {
     Jdk::side_by_side(|jdk| {
-        let workload = jdk.start("-Dwarmup=1500 Split");
+        // Or the outermost loop would be compiled later.
+        let workload = jdk.start("-XX:-UseOnStackReplacement -Dwarmup=1500 Split");
         let doctor = || output(jprof(&format!("doctor -p {}", workload.pid())));
         record(&workload, "-d 100ms");
         assert!(doctor().contains("recorded only at calls"), "recording alone writes nothing");

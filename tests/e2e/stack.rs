@@ -46,6 +46,8 @@ fn stuck_threads(dump: &str) -> BTreeMap<&str, Vec<String>> {
         }
         // The object is in a variable that compiled code may have dropped.
         Some((verb, _)) if verb == "- waiting on " => Some(verb.into()),
+        // JDK 11 says this of threads that have not been notified.
+        Some(("- waiting to re-lock in wait", _)) => Some("- waiting on ".into()),
         _ => Some(line.trim().into()),
     };
     let threads = dump.split("\n\n").filter_map(|paragraph| {
@@ -222,7 +224,7 @@ fn a_core_from_the_kernel_gives_what_the_live_jvm_did() {
         let mut workload = start_dumpable(jdk);
         let live = stack(&format!("--pid {}", workload.pid()));
         workload.signal(Signal::SIGABRT);
-        assert!(!workload.finish());
+        assert_eq!(workload.exit_status(), None);
         let core = workload.folder().read_dir().unwrap().next().expect("a core dump");
         expect_same_as_live(&core.unwrap().path(), &live);
     });
@@ -250,7 +252,7 @@ fn a_core_whose_jdk_has_moved_or_that_is_damaged() {
 
     run(&format!("cp /bin/cat {folder}/moved/lib/server/libjvm.so"));
     refused(&format!("{source} --jdk {folder}/moved"), &["not the build", "--jdk"]);
-    for size in ["-4096", "100000", "200"] {
+    for size in ["-1000000", "100000", "200"] {
         run(&format!("truncate -s {size} {folder}/core.{pid}"));
         refused(&source, &["cut off", "ulimit -c"]);
     }

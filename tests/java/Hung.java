@@ -11,7 +11,8 @@ public class Hung {
     static final ReentrantLock lock = new ReentrantLock(), crossed = new ReentrantLock();
     static final CountDownLatch holding = new CountDownLatch(1), tangled = new CountDownLatch(4);
     static final List<Thread> threads = new ArrayList<>();
-    static volatile boolean isWarm;
+    static volatile Thread toWake;
+    static volatile long rounds;
 
     static class Left {}
 
@@ -30,9 +31,10 @@ public class Hung {
         start("right-first", () -> tangle(right, () -> { synchronized (left) { return 0; } }));
         start("monitor-first", () -> tangle(gate, () -> { crossed.lock(); return 0; }));
         start("lock-first", () -> { crossed.lock(); return tangle(new Object(), () -> { synchronized (gate) { return 0; } }); });
-        start("compiled", () -> { while (true) outer(); });
-        Thread.sleep(500);
-        isWarm = true;
+        start("compiled", () -> { toWake = Thread.currentThread(); while (true) outer(); });
+        while (rounds < 500000) Thread.sleep(10);
+        Thread.sleep(200);
+        toWake = Thread.currentThread();
         for (Thread thread : threads) {
             while (thread.getState() == Thread.State.RUNNABLE) Thread.sleep(10);
         }
@@ -80,9 +82,10 @@ public class Hung {
         inner();
     }
 
-    /** Parks in the same code that it has run all along, which stays compiled. */
+    /** Has no branch that it takes for the first time when it parks, so it stays compiled. */
     static void inner() {
-        if (!isWarm) LockSupport.unpark(Thread.currentThread());
+        rounds++;
+        LockSupport.unpark(toWake);
         LockSupport.park(monitor);
     }
 }

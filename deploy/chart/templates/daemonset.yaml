@@ -56,7 +56,7 @@ spec:
               value: {{ .Values.frequency | quote }}
             - name: JPROF_INTERVAL
               value: {{ .Values.interval | quote }}
-            {{- $optional := dict "LABEL" (join "," $labels) "THREAD_LABELS" .Values.threadLabels "OPT_IN" .Values.optIn "TENANT" $pyroscope.tenant "USERNAME" $pyroscope.username }}
+            {{- $optional := dict "LABEL" (join "," $labels) "THREAD_LABELS" .Values.threadLabels "OPT_IN" .Values.optIn "DEBUG_NON_SAFEPOINTS" .Values.debugNonSafepoints "TENANT" $pyroscope.tenant "USERNAME" $pyroscope.username }}
             {{- range $name, $value := $optional }}
             {{- if $value }}
             - name: JPROF_{{ $name }}
@@ -99,6 +99,9 @@ spec:
                 - CHECKPOINT_RESTORE
                 - SYSLOG
                 - SYS_RESOURCE
+                {{- if .Values.debugNonSafepoints }}
+                - DAC_OVERRIDE
+                {{- end }}
                 {{- if .Values.sysAdmin }}
                 - SYS_ADMIN
                 {{- end }}

@@ -60,6 +60,7 @@ pub struct ElfFile {
     /// Only those that hold code.
     segments: Vec<Extent>,
     sections: HashMap<String, Extent>,
+    pub entry: u64,
     pub build_id: Vec<u8>,
     /// The name and checksum of a file with this one's symbols.
     pub debug_link: Option<(String, u32)>,
@@ -107,6 +108,7 @@ impl ElfFile {
             file,
             segments,
             sections,
+            entry: header.e_entry(endian),
             build_id: build_id.map_or(Vec::new(), |note| note.desc().to_vec()),
             debug_link,
         })

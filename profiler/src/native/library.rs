@@ -8,7 +8,7 @@ use std::{
     sync::{Arc, Mutex, OnceLock, PoisonError, Weak},
 };
 
-use jprof_common::rule::Rule;
+use jprof_common::rule::{Rule, RuleKind};
 
 use super::{ElfFile, SymbolSource, eh_frame::FrameTable};
 use crate::{
@@ -18,6 +18,10 @@ use crate::{
 
 /// How much code on each side of an instruction is read to work out its rule.
 const INFERENCE_REACH: u64 = 16 << 10;
+/// How far into `_start` its one call ends.
+const START_ROUTINE_BYTES: u64 = 64;
+/// The instruction after that call.
+const HALT: u8 = 0xf4;
 const MAX_INFERRED_RULES: usize = 16_384;
 
 pub struct Library {
@@ -81,7 +85,12 @@ impl Library {
         let start = offset.saturating_sub(INFERENCE_REACH);
         let code = file.bytes(start, 2 * INFERENCE_REACH as usize);
         // For a return address, the unwinder asks about the byte before it.
-        let rule = rules::native_rule(&code, (offset - start) as usize + usize::from(!interrupted));
+        let next = (offset - start) as usize + usize::from(!interrupted);
+        // Programs linked against an old C library do not say that they begin there.
+        let is_start = self.address_of(offset).wrapping_sub(file.entry) < START_ROUTINE_BYTES
+            && code.get(next) == Some(&HALT);
+        let rule =
+            if is_start { Rule::of_kind(RuleKind::ROOT) } else { rules::native_rule(&code, next) };
         inferred.insert(offset, rule);
         rule
     }

@@ -3,7 +3,7 @@
 use std::{fs, process::Command};
 
 use jprof_tests::{
-    Jdk, Workload, classes,
+    Jdk, Workload, classes, jprof, output,
     rig::{Agent, Cgroup, Receiver, wait_until},
     run, wrapped,
 };
@@ -110,4 +110,16 @@ fn pid_narrows_it_further() {
     let _agent = Agent::start(Agent::command(&cgroup, &arguments));
     receiver.wait_for("chosen", 2);
     assert!(receiver.pushes_of("other").is_empty());
+}
+
+#[test]
+fn the_flag_is_set_only_when_asked_for() {
+    for (option, finding) in
+        [("", "recorded only at calls"), ("--debug-non-safepoints", "since DebugNonSafepoints")]
+    {
+        let (cgroup, _receiver, agent) = pushing(option);
+        let workload = cgroup.start(&Jdk::newest(), "young", "Trickle");
+        agent.wait_for_jvms(1);
+        assert!(output(jprof(&format!("doctor -p {}", workload.pid()))).contains(finding));
+    }
 }

@@ -39,11 +39,13 @@ fn the_plain_manifest_is_the_charts() {
 /// Every value at once gives objects that the API takes.
 fn expect_valid_with_all_values(cluster: &Cluster) {
     let values = "pyroscope.url=https://a,pyroscope.secret.name=b,pyroscope.ca.name=c,sysAdmin=true,optIn=true,\
-                  threadLabels=true,priorityClassName=d,podLabels.e=f,podAnnotations.g=h,imagePullSecrets[0].name=i";
+                  threadLabels=true,debugNonSafepoints=true,priorityClassName=d,podLabels.e=f,podAnnotations.g=h,imagePullSecrets[0].name=i";
     let manifest =
         rendered(&format!("--set {values} --set-json pyroscope.username=1234567")).unwrap();
     for part in [
         "- SYS_ADMIN",
+        "- DAC_OVERRIDE",
+        "JPROF_DEBUG_NON_SAFEPOINTS",
         "\"1234567\"",
         "JPROF_PASSWORD_FILE",
         "/etc/jprof/ca/ca.crt",
