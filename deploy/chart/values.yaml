@@ -20,6 +20,8 @@ pyroscope:
     name: ""
     key: ca.crt
 
+# Any of cpu, wall, off-cpu and alloc. alloc sets uprobes in each JVM, and adds SYS_ADMIN.
+events: [cpu]
 # Samples for each second of CPU time, and how much time each profile covers.
 frequency: 19
 interval: 15s

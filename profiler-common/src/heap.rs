@@ -1,6 +1,12 @@
 //! Reads objects in the Java heap.
 
-use crate::{layout::HeapLayout, memory::Memory, opaque, record::MAX_THREAD_NAME_BYTES};
+use crate::{
+    forwarding,
+    layout::{HeapLayout, JvmLayout},
+    memory::Memory,
+    opaque,
+    record::MAX_THREAD_NAME_BYTES,
+};
 
 /// A reference is the object's address.
 pub const REFERENCES_PLAIN: u32 = 0;
@@ -20,20 +26,40 @@ pub struct Text {
 #[inline(always)]
 fn wide_reference(memory: &impl Memory, heap: &HeapLayout, address: u64) -> Option<u64> {
     let reference: u64 = memory.get(address)?;
+    let object = without_colour(heap, reference);
+    Some(forwarding::new_address(memory, &heap.forwarding, reference, object).unwrap_or(object))
+}
+
+#[inline(always)]
+fn without_colour(heap: &HeapLayout, reference: u64) -> u64 {
     if heap.references != REFERENCES_COLOURED {
-        return Some(reference);
+        return reference;
     }
     // One of bits 12 to 15 is set, and the address begins just above it.
     let remapped = reference >> 12 & 15;
     let lowest = remapped & remapped.wrapping_neg();
-    Some(reference >> (13 + (lowest >> 1) - (lowest >> 3)))
+    reference >> (13 + (lowest >> 1) - (lowest >> 3))
 }
 
 /// Follows the reference field at `offset` in `object`.
 #[inline(always)]
 pub fn reference(memory: &impl Memory, heap: &HeapLayout, object: u64, offset: u32) -> Option<u64> {
+    if heap.references == REFERENCES_NARROW {
+        return stored_reference(memory, heap, object, offset);
+    }
+    wide_reference(memory, heap, object.wrapping_add(u64::from(offset)))
+}
+
+/// The same, but to where the object was, if ZGC has moved it since. It is far less code.
+#[inline(always)]
+pub fn stored_reference(
+    memory: &impl Memory,
+    heap: &HeapLayout,
+    object: u64,
+    offset: u32,
+) -> Option<u64> {
     if heap.references != REFERENCES_NARROW {
-        return wide_reference(memory, heap, object.wrapping_add(u64::from(offset)));
+        return Some(without_colour(heap, memory.field(object, offset)?));
     }
     let narrow: u32 = memory.field(object, offset)?;
     let address = heap.narrow_base.wrapping_add(u64::from(narrow) << (heap.narrow_shift & 7));
@@ -63,7 +89,33 @@ pub fn thread_name(
     thread: u64,
     into: &mut [u8; MAX_THREAD_NAME_BYTES],
 ) -> Option<Text> {
-    let object = thread_object(memory, heap, thread)?;
+    name_of(memory, heap, thread_object(memory, heap, thread)?, into)
+}
+
+/// The same for the virtual thread that `thread` carries, if it has a name.
+#[inline(always)]
+pub fn virtual_thread_name(
+    memory: &impl Memory,
+    layout: &JvmLayout,
+    thread: u64,
+    into: &mut [u8; MAX_THREAD_NAME_BYTES],
+) -> Option<Text> {
+    let handle = memory.field(thread, layout.continuation.virtual_thread)?;
+    let object = wide_reference(memory, &layout.heap, handle)?;
+    // While one is being mounted, the handle still holds the carrier.
+    if memory.field::<u64>(object, layout.heap.thread_back_pointer)? != 0 {
+        return None;
+    }
+    name_of(memory, &layout.heap, object, into).filter(|text| text.bytes != 0)
+}
+
+#[inline(always)]
+fn name_of(
+    memory: &impl Memory,
+    heap: &HeapLayout,
+    object: u64,
+    into: &mut [u8; MAX_THREAD_NAME_BYTES],
+) -> Option<Text> {
     let string = reference(memory, heap, object, heap.thread_name)?;
     let array = reference(memory, heap, string, heap.string_value)?;
     let length = memory.field::<u32>(array, heap.array_length)? as usize;

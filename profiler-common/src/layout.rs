@@ -21,6 +21,8 @@ pub struct JvmLayout {
     pub method: MethodLayout,
     pub thread: ThreadLayout,
     pub heap: HeapLayout,
+    pub continuation: ContinuationLayout,
+    pub allocation: AllocationLayout,
 }
 
 #[repr(C)]
@@ -121,4 +123,60 @@ pub struct HeapLayout {
     pub string_coder: u32,
     pub array_length: u32,
     pub array_data: u32,
+    pub forwarding: ForwardingLayout,
+}
+
+/// All zeroes but under ZGC.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct ForwardingLayout {
+    /// The address of the bits by which a reference shows that it may be out of date.
+    pub bad_colours: u64,
+    /// The bits of an address that are its offset in the heap.
+    pub offset_mask: u64,
+    /// Those of the young and the old generation. Without generations, the second is zero.
+    pub tables: [u64; 2],
+    /// Fields of a page's `ZForwarding`, and its size, after which its entries begin.
+    pub page_start: u32,
+    pub page_shift: u32,
+    pub page_length: u32,
+    pub page_bytes: u32,
+}
+
+/// All zeroes in a JVM without virtual threads.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct ContinuationLayout {
+    /// The stubs that thaw frames.
+    pub stubs: Span,
+    /// The return address of the oldest thawed frame, while its callers are frozen.
+    pub return_barrier: u64,
+    /// The innermost `ContinuationEntry*` in a `JavaThread`, and an entry's size.
+    pub thread_entry: u32,
+    pub entry_bytes: u32,
+    /// The handle of the mounted virtual thread in a `JavaThread`.
+    pub virtual_thread: u32,
+    /// Fields of a `Continuation`: its newest chunk, and its task. Zero if chunks cannot be read.
+    pub tail: u32,
+    pub target: u32,
+    /// Fields of a `StackChunk`.
+    pub chunk_owner: u32,
+    pub chunk_parent: u32,
+    pub chunk_sp: u32,
+    pub chunk_bottom: u32,
+    /// Non-zero where the bottom is not stored, but is this field less the one above.
+    pub chunk_size: u32,
+    /// Where the words of a chunk's stack begin.
+    pub chunk_stack: u32,
+    pub padding: u32,
+}
+
+/// The functions that HotSpot calls when a thread needs memory beyond its TLAB.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct AllocationLayout {
+    /// The address of the one for new TLABs. The other is for objects outside them.
+    pub new_tlab: u64,
+    /// Non-zero where the object comes between the class and the sizes.
+    pub has_object_argument: u64,
 }

@@ -8,6 +8,7 @@
 #![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch))]
 
 pub mod code_cache;
+pub mod forwarding;
 pub mod heap;
 pub mod kernel;
 pub mod layout;
@@ -15,6 +16,7 @@ pub mod memory;
 pub mod method;
 pub mod record;
 pub mod rule;
+pub mod switch;
 pub mod unwind;
 pub mod x86_64;
 
@@ -41,7 +43,7 @@ pub fn wrap<const LENGTH: usize>(index: usize) -> usize {
 
 #[cfg(feature = "user")]
 mod map_types {
-    use crate::{kernel, layout, rule};
+    use crate::{kernel, layout, rule, switch};
 
     macro_rules! plain_data {
         ($($name:ty),*) => {$(
@@ -56,6 +58,7 @@ mod map_types {
         rule::ChunkKey,
         rule::Mapping,
         rule::MappingKey,
-        rule::Rule
+        rule::Rule,
+        switch::ThreadState
     );
 }

@@ -45,7 +45,7 @@ pub fn identify(
     let pool = buffer.0[wrap::<{ CONST_METHOD_BYTES / 8 }>(layout.constants as usize / 8)];
     let class: u64 = memory.field(pool, layout.pool_holder)?;
     let name: u64 = memory.field(class, layout.class_name)?;
-    let name_hash = memory.field::<u32>(name, layout.symbol_hash)? & layout.symbol_hash_mask;
+    let name_hash = symbol_hash(memory, layout, name)?;
 
     let shorts: &[u16; CONST_METHOD_BYTES / 2] = bytemuck::cast_ref(&buffer.0);
     let short = |offset: u32| shorts[wrap::<{ CONST_METHOD_BYTES / 2 }>(offset as usize / 2)];
@@ -59,6 +59,12 @@ pub fn identify(
         code_size: u32::from(code_size),
         cookie: (hash >> 32) as u32 | 1,
     })
+}
+
+/// Tells a `Symbol` from others that had its address.
+#[inline(always)]
+pub fn symbol_hash(memory: &impl Memory, layout: &MethodLayout, symbol: u64) -> Option<u32> {
+    Some(memory.field::<u32>(symbol, layout.symbol_hash)? & layout.symbol_hash_mask)
 }
 
 /// Spreads a value's bits towards the top of the word.

@@ -24,6 +24,12 @@ pub enum FrameKind {
     Native = 3,
     /// Stands for native frames that were passed over to reach the Java ones.
     Gap = 4,
+    /// Stands for frames of a virtual thread that could not be read from the heap.
+    FrozenGap = 5,
+    /// The frame of `Continuation.enterSpecial`, when it was found by its place and not by a pc.
+    ContinuationEntry = 6,
+    /// An allocated class: `address` is the `Symbol*` of its name, and `identity` that one's hash.
+    Class = 7,
 }
 
 #[repr(C)]
@@ -65,7 +71,10 @@ impl Frame {
             1 => FrameKind::Compiled,
             2 => FrameKind::Stub,
             3 => FrameKind::Native,
-            _ => FrameKind::Gap,
+            4 => FrameKind::Gap,
+            5 => FrameKind::FrozenGap,
+            6 => FrameKind::ContinuationEntry,
+            _ => FrameKind::Class,
         }
     }
 }
@@ -109,21 +118,32 @@ impl Outcome {
 pub const RECORD_SAMPLE: u16 = 0;
 pub const RECORD_STACK_PAGE: u16 = 1;
 pub const RECORD_START: u16 = 2;
+pub const RECORD_RETURN: u16 = 3;
 
-/// Begins every record. The records of one sample share `cpu` and `serial`, and end with it.
+/// Begins every record. The records of one sample share `source` and `serial`, and end with it.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct Tag {
     pub kind: u16,
-    pub cpu: u16,
+    /// Stands for one event on one CPU.
+    pub source: u16,
     pub serial: u32,
 }
 
-pub const EVENT_CPU: u8 = 0;
+/// The weight is nanoseconds.
+pub const EVENT_TIMER: u8 = 0;
+/// A thread leaves its CPU. The weight is how many such switches this one stands for.
+pub const EVENT_SWITCH: u8 = 1;
+/// The weight is bytes.
+pub const EVENT_ALLOCATION: u8 = 2;
 
 pub const FLAG_UTF16_NAME: u8 = 1;
 /// The walk lacked a rule somewhere.
 pub const FLAG_GUESSED: u8 = 2;
+/// The name is that of a virtual thread.
+pub const FLAG_VIRTUAL_NAME: u8 = 4;
+/// The thread could have run on.
+pub const FLAG_PREEMPTED: u8 = 8;
 
 /// Followed by the frames, the kernel's return addresses, and the bytes of the thread's name.
 #[repr(C)]
@@ -139,6 +159,10 @@ pub struct SampleHeader {
     pub jvm: u32,
     /// As jprof's pid namespace sees it.
     pub thread_id: u32,
+    /// These three are of an allocation: see [`FrameKind::Class`].
+    pub class_name: u64,
+    pub class_hash: u32,
+    pub object_bytes: u32,
     pub command: [u8; 16],
     pub frames: u16,
     pub name_bytes: u16,

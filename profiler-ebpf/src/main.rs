@@ -1,71 +1,160 @@
-//! The programs: two drivers for the one step function. The loader picks one.
+//! The programs: for each event, two drivers of the one step function. The loader picks one.
 #![no_std]
 #![no_main]
+#![feature(asm_experimental_arch)]
 
+mod allocation;
 mod maps;
 mod sample;
+mod scratch;
+mod sweep;
+mod switch;
 mod target;
 mod task;
 
 use core::ffi::c_void;
 
-use aya_ebpf::{helpers::generated::bpf_loop, macros::perf_event, programs::PerfEventContext};
+use aya_ebpf::{
+    EbpfContext,
+    helpers::generated::bpf_loop,
+    macros::{perf_event, raw_tracepoint, uprobe},
+    maps::ProgramArray,
+    programs::{PerfEventContext, ProbeContext, RawTracePointContext},
+};
 use jprof_common::{
     kernel::{TAIL_FINISH, TAIL_WALK},
+    record::{EVENT_ALLOCATION, EVENT_SWITCH, EVENT_TIMER},
     unwind::MAX_STEPS,
 };
 
-use crate::{maps::PROGRAMS, sample::Sample};
+use crate::{
+    maps::{ALLOCATION_PARTS, SWITCH_PARTS, TIMER_PARTS},
+    sample::Sample,
+};
 
 /// With `TAIL_CALLS`, enough steps for the deepest stack, and few enough for Linux 5.10's verifier.
 const STEPS_PER_TAIL_CALL: u32 = 72;
-/// The kernel allows 32, and the last must be left for `tail_finish`.
+/// The kernel allows 32, and the last must be left for the program that finishes.
 const TAIL_CALLS: u32 = 31;
 
 #[perf_event]
-pub fn cpu_loop(context: PerfEventContext) -> u32 {
-    extern "C" fn step(_index: u64, sample: &mut Sample) -> i64 {
-        sample.step().into()
-    }
-    if let Some(mut sample) = Sample::begin(&context) {
-        // SAFETY: `step` has the signature of a loop callback, and `sample` outlives the call.
-        unsafe { bpf_loop(MAX_STEPS, step as *mut c_void, (&raw mut sample).cast(), 0) };
+pub fn timer_loop(context: PerfEventContext) -> u32 {
+    if let Some(sample) = begin_timer(&context).map(walk_in_loop) {
         sample.log_failure(&context);
         sample.finish(&context);
     }
     0
 }
 
-#[perf_event]
-pub fn cpu_tail(context: PerfEventContext) -> u32 {
-    if Sample::begin(&context).is_some() {
-        tail_call(&context, TAIL_WALK);
-    }
-    0
-}
-
-#[perf_event]
-pub fn tail_walk(context: PerfEventContext) -> u32 {
-    let Some(mut sample) = Sample::resume() else { return 0 };
-    if !(0..STEPS_PER_TAIL_CALL).any(|_| sample.step()) && sample.count_tail_call() < TAIL_CALLS {
-        tail_call(&context, TAIL_WALK);
-    }
-    tail_call(&context, TAIL_FINISH);
-    0
-}
-
-#[perf_event]
-pub fn tail_finish(context: PerfEventContext) -> u32 {
-    if let Some(sample) = Sample::resume() {
+#[raw_tracepoint]
+pub fn switch_loop(context: RawTracePointContext) -> u32 {
+    if let Some(sample) = switch::begin(&context).map(walk_in_loop) {
         sample.finish(&context);
     }
     0
 }
 
+#[uprobe]
+pub fn allocation_loop(context: ProbeContext) -> u32 {
+    if let Some(sample) = allocation::begin(&context).map(walk_in_loop) {
+        sample.finish(&context);
+    }
+    0
+}
+
+/// aya has no attribute for iterators.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task")]
+pub extern "C" fn sweep(context: &sweep::TaskContext) -> i32 {
+    sweep::visit(context);
+    0
+}
+
 #[inline(always)]
-fn tail_call(context: &PerfEventContext, program: u32) {
+fn begin_timer(context: &PerfEventContext) -> Option<Sample> {
+    let mut sample = Sample::begin(EVENT_TIMER, task::process_id()?, task::now())?;
+    // SAFETY: the kernel passes a valid context.
+    sample.header().weight = unsafe { (*context.ctx).sample_period };
+    Some(sample)
+}
+
+#[inline(always)]
+fn walk_in_loop(mut sample: Sample) -> Sample {
+    extern "C" fn step(_index: u64, sample: &mut Sample) -> i64 {
+        sample.step().into()
+    }
+    // SAFETY: `step` has the signature of a loop callback, and `sample` outlives the call.
+    unsafe { bpf_loop(MAX_STEPS, step as *mut c_void, (&raw mut sample).cast(), 0) };
+    sample
+}
+
+/// A tail call reaches only programs of the caller's own type, so each event has its own three.
+macro_rules! tail_call_driver {
+    (#[$kind:meta] $context:ty, $event:ident, $begin:path, $parts:ident, $first:ident, $walk:ident, $finish:ident) => {
+        #[$kind]
+        pub fn $first(context: $context) -> u32 {
+            if $begin(&context).is_some() {
+                tail_call(&context, &$parts, TAIL_WALK);
+            }
+            0
+        }
+
+        #[$kind]
+        pub fn $walk(context: $context) -> u32 {
+            let Some(mut sample) = Sample::resume($event) else { return 0 };
+            let is_over = (0..STEPS_PER_TAIL_CALL).any(|_| sample.step());
+            if !is_over && sample.count_tail_call() < TAIL_CALLS {
+                tail_call(&context, &$parts, TAIL_WALK);
+            }
+            tail_call(&context, &$parts, TAIL_FINISH);
+            0
+        }
+
+        #[$kind]
+        pub fn $finish(context: $context) -> u32 {
+            if let Some(sample) = Sample::resume($event) {
+                sample.finish(&context);
+            }
+            0
+        }
+    };
+}
+
+tail_call_driver!(
+    #[perf_event]
+    PerfEventContext,
+    EVENT_TIMER,
+    begin_timer,
+    TIMER_PARTS,
+    timer_first,
+    timer_walk,
+    timer_finish
+);
+tail_call_driver!(
+    #[raw_tracepoint]
+    RawTracePointContext,
+    EVENT_SWITCH,
+    switch::begin,
+    SWITCH_PARTS,
+    switch_first,
+    switch_walk,
+    switch_finish
+);
+tail_call_driver!(
+    #[uprobe]
+    ProbeContext,
+    EVENT_ALLOCATION,
+    allocation::begin,
+    ALLOCATION_PARTS,
+    allocation_first,
+    allocation_walk,
+    allocation_finish
+);
+
+#[inline(always)]
+fn tail_call(context: &impl EbpfContext, parts: &ProgramArray, index: u32) {
     // SAFETY: this program holds no reference that the kernel would need it to release.
-    unsafe { PROGRAMS.tail_call(context, program) };
+    unsafe { parts.tail_call(context, index) };
 }
 
 #[panic_handler]

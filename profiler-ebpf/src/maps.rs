@@ -10,9 +10,10 @@ use jprof_common::{
     kernel::Settings,
     layout::JvmLayout,
     rule::{Chunk, ChunkKey, MAX_RULES, Mapping, MappingKey, Rule},
+    switch::{Budget, ThreadState},
 };
 
-use crate::sample::Scratch;
+use crate::{scratch::Scratch, sweep::SweepScratch};
 
 #[unsafe(no_mangle)]
 static SETTINGS: Global<[u32; size_of::<Settings>() / 4]> = Global::new([0; _]);
@@ -46,7 +47,7 @@ pub static CHUNKS: LruHashMap<ChunkKey, Chunk> = LruHashMap::with_max_entries(16
 #[map]
 pub static RULES: Array<Rule> = Array::with_max_entries(MAX_RULES, 0);
 
-/// One for each CPU. Too large for a per-CPU map.
+/// One for each CPU and event. Too large for a per-CPU map.
 #[map]
 pub static SCRATCH: Array<Scratch> = Array::with_max_entries(1, 0);
 
@@ -54,7 +55,46 @@ pub static SCRATCH: Array<Scratch> = Array::with_max_entries(1, 0);
 pub static RECORDS: RingBuf = RingBuf::with_byte_size(0, 0);
 
 #[map]
-pub static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
+pub static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(2, 0);
+
+/// The threads of those JVMs, by the address of their task.
+#[map]
+pub static THREADS: HashMap<u64, ThreadState> = HashMap::with_max_entries(1, 0);
 
 #[map]
-pub static PROGRAMS: ProgramArray = ProgramArray::with_max_entries(2, 0);
+pub static SWEEP: Array<SweepScratch> = Array::with_max_entries(1, 0);
+
+/// By the address of a task, the size of its TLAB, or zero once a sample has stood for that.
+#[map]
+pub static TLABS: LruHashMap<u64, u64> = LruHashMap::with_max_entries(1, 0);
+
+pub const SITES: usize = 16_384;
+
+#[map]
+pub static SITE_BUDGETS: Array<Budget> = Array::with_max_entries(SITES as u32, 0);
+
+#[map]
+pub static CPU_BUDGET: PerCpuArray<Budget> = PerCpuArray::with_max_entries(1, 0);
+
+#[map]
+pub static TIMER_PARTS: ProgramArray = ProgramArray::with_max_entries(2, 0);
+
+#[map]
+pub static SWITCH_PARTS: ProgramArray = ProgramArray::with_max_entries(2, 0);
+
+#[map]
+pub static ALLOCATION_PARTS: ProgramArray = ProgramArray::with_max_entries(2, 0);
+
+#[inline(always)]
+pub fn layout_of(process_id: u32) -> Option<&'static JvmLayout> {
+    // SAFETY: the map is preallocated, so the memory stays valid, and any bytes are a layout.
+    unsafe { JVMS.get(process_id) }
+}
+
+#[inline(always)]
+pub fn count(counter: u32) {
+    if let Some(value) = COUNTERS.get_ptr_mut(counter) {
+        // SAFETY: the counter belongs to this CPU.
+        unsafe { *value += 1 };
+    }
+}

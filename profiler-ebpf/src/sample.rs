@@ -1,11 +1,9 @@
-//! One sample, from the interrupt to its records in the ring buffer.
+//! One sample, from its event to its records in the ring buffer.
 
 use aya_ebpf::{
     EbpfContext,
     bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
-    helpers::generated::{
-        bpf_get_current_comm, bpf_get_smp_processor_id, bpf_get_stack, bpf_ktime_get_ns,
-    },
+    helpers::generated::{bpf_get_current_comm, bpf_get_stack},
     programs::PerfEventContext,
 };
 use aya_log_ebpf::debug;
@@ -16,44 +14,23 @@ use jprof_common::{
     memory::Memory,
     opaque,
     record::{
-        EVENT_CPU, FLAG_GUESSED, FLAG_UTF16_NAME, Frame, MAX_FRAMES, MAX_KERNEL_FRAMES,
-        MAX_STACK_PAGES, MAX_THREAD_NAME_BYTES, Outcome, PAGE_BYTES, RECORD_SAMPLE,
-        RECORD_STACK_PAGE, RECORD_START, SampleHeader, StackPage, StartRecord, Tag,
+        EVENT_ALLOCATION, FLAG_GUESSED, FLAG_UTF16_NAME, FLAG_VIRTUAL_NAME, Frame, MAX_FRAMES,
+        MAX_KERNEL_FRAMES, MAX_STACK_PAGES, MAX_THREAD_NAME_BYTES, Outcome, PAGE_BYTES,
+        RECORD_SAMPLE, RECORD_STACK_PAGE, RECORD_START, SampleHeader, StackPage, StartRecord, Tag,
     },
-    unwind::{GUESS_MARGIN, Walk},
+    unwind::GUESS_MARGIN,
     wrap, x86_64 as arch,
 };
 
 use crate::{
-    maps::{COUNTERS, JVMS, RECORDS, SCRATCH, setting},
-    target::{StackWindow, UserMemory},
+    maps::{RECORDS, count, layout_of, setting},
+    scratch::{Record, Scratch},
+    target::UserMemory,
     task,
 };
 
 /// A wake-up costs an interrupt, so a CPU sends at most one in this time.
 const WAKEUP_INTERVAL_NANOS: u64 = 2_000_000;
-/// The verifier sees every count as the largest that its mask allows, so these are generous.
-const BODY_BYTES: usize = MAX_FRAMES * size_of::<Frame>() + 2048;
-
-#[repr(C)]
-struct Record {
-    header: SampleHeader,
-    body: [u64; BODY_BYTES / 8],
-}
-
-/// All that a walk needs and the 512-byte BPF stack cannot hold.
-#[repr(C)]
-pub struct Scratch {
-    process_id: u32,
-    tail_calls: u32,
-    blob_misses: u64,
-    last_wakeup: u64,
-    saved_registers: [u64; arch::PT_REGS_WORDS],
-    start: StartRecord,
-    window: StackWindow,
-    walk: Walk,
-    record: Record,
-}
 
 pub struct Sample {
     scratch: &'static mut Scratch,
@@ -61,16 +38,23 @@ pub struct Sample {
 }
 
 impl Sample {
-    /// Starts a walk, unless the task is none of the profiled JVMs.
+    /// Starts a walk of the current task, unless its process is none of the profiled JVMs.
     #[inline(always)]
-    pub fn begin(context: &PerfEventContext) -> Option<Self> {
-        let process_id = task::process_id()?;
+    pub fn begin(event: u8, process_id: u32, time: u64) -> Option<Self> {
         let layout = layout_of(process_id)?;
-        let scratch = scratch()?;
+        let source = Scratch::index(event);
+        let scratch = Scratch::at(source)?;
+        if !scratch.claim(event) {
+            count(LOST_SAMPLES);
+            return None;
+        }
         (scratch.process_id, scratch.tail_calls) = (process_id, 0);
 
         let start = &mut scratch.start.start;
-        task::user_registers(&mut scratch.saved_registers, &mut start.registers)?;
+        if task::user_registers(&mut scratch.saved_registers, &mut start.registers).is_none() {
+            scratch.release(event);
+            return None;
+        }
         let header = &mut scratch.record.header;
         header.thread = match layout.thread.local_slot {
             0 => 0,
@@ -78,23 +62,36 @@ impl Sample {
                 task::thread_pointer().and_then(|base| UserMemory.field(base, slot)).unwrap_or(0)
             }
         };
-        start.read_anchor(&UserMemory, &layout.thread, header.thread);
-        // SAFETY: the kernel passes a valid context.
-        header.weight = unsafe { (*context.ctx).sample_period };
-        header.event = EVENT_CPU;
-        // This stands if the driver runs out of steps.
-        header.outcome = Outcome::Truncated as u8;
-
+        start.read_thread(&UserMemory, layout, header.thread);
+        if event == EVENT_ALLOCATION {
+            start.move_to_anchor(&UserMemory);
+        }
         scratch.window.clear();
         scratch.walk.begin(start);
+
+        header.tag =
+            Tag { kind: RECORD_SAMPLE, source: source as u16, serial: scratch.walk.serial() };
+        (header.event, header.time, header.flags, header.jvm) = (event, time, 0, layout.id);
+        header.thread_id = task::thread_id().unwrap_or(0);
+        // This stands if the driver runs out of steps.
+        header.outcome = Outcome::Truncated as u8;
         Some(Self { scratch, layout })
     }
 
     /// Takes the sample up again after a tail call.
     #[inline(always)]
-    pub fn resume() -> Option<Self> {
-        let scratch = scratch()?;
-        Some(Self { layout: layout_of(scratch.process_id)?, scratch })
+    pub fn resume(event: u8) -> Option<Self> {
+        let scratch = Scratch::at(Scratch::index(event))?;
+        let Some(layout) = layout_of(scratch.process_id) else {
+            scratch.release(event);
+            return None;
+        };
+        Some(Self { layout, scratch })
+    }
+
+    #[inline(always)]
+    pub fn header(&mut self) -> &mut SampleHeader {
+        &mut self.scratch.record.header
     }
 
     #[inline(always)]
@@ -131,7 +128,7 @@ impl Sample {
     }
 
     #[inline(always)]
-    pub fn finish(mut self, context: &PerfEventContext) {
+    pub fn finish(mut self, context: &impl EbpfContext) {
         self.describe();
         let backlog = RECORDS.query(BPF_RB_AVAIL_DATA.into());
         let is_in_doubt = self.is_in_doubt();
@@ -140,25 +137,16 @@ impl Sample {
             self.send_stack();
         }
         let wakeup = self.wakeup(is_in_doubt || backlog > u64::from(setting!(ring_size)) / 4);
-        if self.send_sample(context, wakeup).is_none()
-            && let Some(lost) = COUNTERS.get_ptr_mut(LOST_SAMPLES)
-        {
-            // SAFETY: the counter belongs to this CPU.
-            unsafe { *lost += 1 };
+        if self.send_sample(context, wakeup).is_none() {
+            count(LOST_SAMPLES);
         }
+        self.scratch.release(self.scratch.record.header.event);
     }
 
     #[inline(always)]
     fn describe(&mut self) {
         let header = &mut self.scratch.record.header;
-        // SAFETY: these helpers take no arguments.
-        let (cpu, time) = unsafe { (bpf_get_smp_processor_id(), bpf_ktime_get_ns()) };
-        header.tag =
-            Tag { kind: RECORD_SAMPLE, cpu: cpu as u16, serial: self.scratch.walk.serial() };
-        header.time = time;
-        header.flags = u8::from(self.scratch.walk.guessed_at != 0) * FLAG_GUESSED;
-        header.jvm = self.layout.id;
-        header.thread_id = task::thread_id().unwrap_or(0);
+        header.flags |= u8::from(self.scratch.walk.guessed_at != 0) * FLAG_GUESSED;
         header.frames = self.scratch.walk.depth() as u16;
         // SAFETY: the helper writes no more than the array holds.
         unsafe { bpf_get_current_comm(header.command.as_mut_ptr().cast(), 16) };
@@ -172,7 +160,8 @@ impl Sample {
             return walk.guessed_at != 0;
         }
         if !task::has_memory() {
-            (header.outcome, header.frames, header.flags) = (Outcome::Whole as u8, 0, 0);
+            (header.outcome, header.frames) = (Outcome::Whole as u8, 0);
+            header.flags &= !FLAG_GUESSED;
             return false;
         }
         true
@@ -233,7 +222,7 @@ impl Sample {
     }
 
     #[inline(always)]
-    fn send_sample(&mut self, context: &PerfEventContext, wakeup: u32) -> Option<()> {
+    fn send_sample(&mut self, context: &impl EbpfContext, wakeup: u32) -> Option<()> {
         let record = &mut self.scratch.record;
         let body = bytemuck::bytes_of_mut(&mut record.body);
         let mut length = opaque(record.header.frames.into()).min(MAX_FRAMES) * size_of::<Frame>();
@@ -248,7 +237,15 @@ impl Sample {
         length += kernel_frames * 8;
 
         let name = body.get_mut(length..)?.first_chunk_mut::<MAX_THREAD_NAME_BYTES>()?;
-        let text = heap::thread_name(&UserMemory, &self.layout.heap, record.header.thread, name);
+        let thread = record.header.thread;
+        let mut text = match self.scratch.start.start.continuation_entry {
+            0 => None,
+            _ => heap::virtual_thread_name(&UserMemory, self.layout, thread, name),
+        };
+        match text {
+            Some(_) => record.header.flags |= FLAG_VIRTUAL_NAME,
+            None => text = heap::thread_name(&UserMemory, &self.layout.heap, thread, name),
+        }
         record.header.name_bytes = text.map_or(0, |text| text.bytes as u16);
         record.header.flags |= u8::from(text.is_some_and(|text| text.is_utf16)) * FLAG_UTF16_NAME;
         length += wrap::<{ 2 * MAX_THREAD_NAME_BYTES }>(record.header.name_bytes.into());
@@ -262,16 +259,4 @@ impl Sample {
         };
         RECORDS.output::<[u8]>(bytes, wakeup.into()).ok()
     }
-}
-
-#[inline(always)]
-fn layout_of(process_id: u32) -> Option<&'static JvmLayout> {
-    // SAFETY: the map is preallocated, so the memory stays valid, and any bytes are a layout.
-    unsafe { JVMS.get(process_id) }
-}
-
-#[inline(always)]
-fn scratch() -> Option<&'static mut Scratch> {
-    // SAFETY: each CPU has its own entry, and the kernel runs one perf program at a time on a CPU.
-    unsafe { SCRATCH.get_ptr_mut(bpf_get_smp_processor_id())?.as_mut() }
 }

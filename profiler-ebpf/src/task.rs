@@ -1,10 +1,14 @@
-//! Reads the kernel's own structures for the current task, at offsets that come from BTF.
+//! Reads the kernel's own structures for tasks, at offsets that come from BTF.
 
 use aya_ebpf::helpers::generated::{
-    bpf_get_current_pid_tgid, bpf_get_current_task, bpf_get_current_task_btf,
-    bpf_probe_read_kernel, bpf_task_pt_regs,
+    bpf_get_current_pid_tgid, bpf_get_current_task, bpf_get_current_task_btf, bpf_get_prandom_u32,
+    bpf_ktime_get_ns, bpf_probe_read_kernel, bpf_task_pt_regs,
 };
-use jprof_common::{memory::Memory, unwind::Registers, x86_64 as arch};
+use jprof_common::{
+    memory::{Memory, slot},
+    unwind::Registers,
+    x86_64 as arch,
+};
 
 use crate::maps::setting;
 
@@ -28,9 +32,21 @@ impl Memory for KernelMemory {
 }
 
 #[inline(always)]
-fn current() -> u64 {
+pub fn current() -> u64 {
     // SAFETY: the helper takes no arguments.
     unsafe { bpf_get_current_task() }
+}
+
+#[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { bpf_ktime_get_ns() }
+}
+
+#[inline(always)]
+pub fn random() -> u32 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { bpf_get_prandom_u32() }
 }
 
 #[inline(always)]
@@ -44,7 +60,7 @@ fn initial_namespace_ids() -> Option<u64> {
 pub fn process_id() -> Option<u32> {
     match initial_namespace_ids() {
         Some(ids) => Some((ids >> 32) as u32),
-        None => visible_id(KernelMemory.field(current(), setting!(task_group_leader))?),
+        None => process_id_of(current()),
     }
 }
 
@@ -55,6 +71,27 @@ pub fn thread_id() -> Option<u32> {
         Some(ids) => Some(ids as u32),
         None => visible_id(current()),
     }
+}
+
+#[inline(always)]
+pub fn process_id_of(task: u64) -> Option<u32> {
+    match setting!(pid_namespace) {
+        0 => KernelMemory.field(task, setting!(task_process_id)),
+        _ => visible_id(KernelMemory.field(task, setting!(task_group_leader))?),
+    }
+}
+
+#[inline(always)]
+pub fn thread_id_of(task: u64) -> Option<u32> {
+    match setting!(pid_namespace) {
+        0 => KernelMemory.field(task, setting!(task_thread_id)),
+        _ => visible_id(task),
+    }
+}
+
+#[inline(always)]
+pub fn run_state(task: u64) -> Option<u32> {
+    KernelMemory.field(task, setting!(task_state))
 }
 
 /// `bpf_get_ns_current_pid_tgid` would not do: it fails for tasks in namespaces below jprof's.
@@ -83,19 +120,67 @@ pub fn has_memory() -> bool {
 /// The base of the thread's local storage.
 #[inline(always)]
 pub fn thread_pointer() -> Option<u64> {
-    KernelMemory.field(current(), setting!(task_thread_pointer))
+    thread_pointer_of(current())
 }
 
-/// The registers that the task left in user mode, whether the sample came there or in the kernel.
+#[inline(always)]
+pub fn thread_pointer_of(task: u64) -> Option<u64> {
+    KernelMemory.field(task, setting!(task_thread_pointer))
+}
+
+#[inline(always)]
+pub fn command_of(task: u64, into: &mut [u8; 16]) -> Option<()> {
+    KernelMemory.read(task.wrapping_add(setting!(task_command).into()), into)
+}
+
+/// Where the task left its user registers, whether the sample came there or in the kernel.
+#[inline(always)]
+fn saved_registers() -> Option<u64> {
+    if setting!(has_task_registers) != 0 {
+        // SAFETY: the loader has seen that both helpers exist, and the task is the current one.
+        return Some(unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) as u64 });
+    }
+    registers_in_stack(current())
+}
+
+#[inline(always)]
+fn registers_in_stack(task: u64) -> Option<u64> {
+    let stack: u64 = KernelMemory.field(task, setting!(task_stack))?;
+    Some(stack + u64::from(setting!(registers_in_stack)))
+}
+
+#[inline(always)]
+pub fn user_sp() -> Option<u64> {
+    KernelMemory.get(slot(saved_registers()?, arch::PT_REGS_SP as i32))
+}
+
 #[inline(always)]
 pub fn user_registers(saved: &mut [u64; arch::PT_REGS_WORDS], into: &mut Registers) -> Option<()> {
-    let address = if setting!(has_task_registers) != 0 {
-        // SAFETY: the loader has seen that both helpers exist, and the task is the current one.
-        unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) as u64 }
-    } else {
-        let stack: u64 = KernelMemory.field(current(), setting!(task_stack))?;
-        stack + u64::from(setting!(registers_in_stack))
+    copy_registers(saved_registers()?, saved, into)
+}
+
+/// `typed` is the same task, as a pointer whose type the verifier knows.
+#[inline(always)]
+pub fn registers_of(
+    typed: *mut core::ffi::c_void,
+    task: u64,
+    saved: &mut [u64; arch::PT_REGS_WORDS],
+    into: &mut Registers,
+) -> Option<()> {
+    let address = match setting!(has_task_registers) {
+        0 => registers_in_stack(task)?,
+        // SAFETY: the loader has seen that the helper exists, and the verifier checks the task.
+        _ => unsafe { bpf_task_pt_regs(typed.cast()) as u64 },
     };
+    copy_registers(address, saved, into)
+}
+
+#[inline(always)]
+fn copy_registers(
+    address: u64,
+    saved: &mut [u64; arch::PT_REGS_WORDS],
+    into: &mut Registers,
+) -> Option<()> {
     KernelMemory.read(address, bytemuck::bytes_of_mut(saved))?;
     for (index, register) in arch::PT_REGS_ORDER.into_iter().enumerate() {
         into.general[register as usize] = saved[index];

@@ -14,6 +14,37 @@ pub const TRUNCATED: &str = "[truncated]";
 pub const STALE_CODE: &str = "[stale code]";
 pub const UNKNOWN_CODE: &str = "[unknown code]";
 pub const UNKNOWN_NATIVE_FRAMES: &str = "[unknown native frames]";
+pub const UNKNOWN_FROZEN_FRAMES: &str = "[unknown frozen frames]";
+pub const NOT_SAMPLED: &str = "[not sampled]";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, clap::ValueEnum)]
+pub enum Event {
+    /// Time that threads spend running
+    Cpu,
+    /// All of each thread's time: running, blocked, and waiting for a CPU
+    Wall,
+    /// Time that threads spend blocked
+    #[value(alias = "offcpu", alias = "off_cpu")]
+    OffCpu,
+    /// Bytes allocated. Sets two uprobes in the JVM, which go when jprof does
+    Alloc,
+}
+
+impl Event {
+    /// What outputs with one number for each stack count in.
+    pub fn unit(self) -> &'static str {
+        match self {
+            Self::Cpu => "samples",
+            Self::Wall | Self::OffCpu => "µs",
+            Self::Alloc => "bytes",
+        }
+    }
+
+    /// Whether its stacks can end where a thread left its CPU.
+    pub fn has_waits(self) -> bool {
+        matches!(self, Self::Wall | Self::OffCpu)
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
@@ -26,6 +57,8 @@ pub enum Kind {
     Stub,
     Native,
     Kernel,
+    /// The class of an allocated object.
+    Class,
     /// A note from jprof, such as `[truncated]`.
     Marker,
 }
@@ -42,6 +75,7 @@ impl Kind {
             Self::Stub => "stub",
             Self::Native => "native",
             Self::Kernel => "kernel",
+            Self::Class => "class",
             Self::Marker => "marker",
         }
     }
@@ -102,8 +136,9 @@ pub struct Sample {
     pub thread: u32,
     /// Indices in [`Profile::locations`], leaf first.
     pub stack: Box<[u32]>,
+    /// Samples, or allocated objects.
     pub count: u64,
-    /// CPU time in nanoseconds.
+    /// Nanoseconds, or allocated bytes.
     pub weight: u64,
 }
 
@@ -119,12 +154,17 @@ pub struct Quality {
     pub approximate: u64,
     /// Whole, but with a step for which there was no rule.
     pub guessed: u64,
-    /// Walked a second time in userspace.
-    pub walked_again: u64,
+}
+
+impl Quality {
+    pub fn samples(&self) -> u64 {
+        self.outcomes.values().sum()
+    }
 }
 
 #[derive(Clone, Debug)]
 pub struct Profile {
+    pub event: Event,
     pub start: SystemTime,
     pub duration: Duration,
     pub period: Duration,
@@ -135,8 +175,13 @@ pub struct Profile {
 }
 
 impl Profile {
-    pub fn sample_count(&self) -> u64 {
-        self.samples.iter().map(|sample| sample.count).sum()
+    /// In the event's [unit](Event::unit). Never zero.
+    pub fn amount(&self, sample: &Sample) -> u64 {
+        match self.event {
+            Event::Cpu => sample.count,
+            Event::Wall | Event::OffCpu => (sample.weight.saturating_add(500) / 1000).max(1),
+            Event::Alloc => sample.weight,
+        }
     }
 
     /// Only its name tells one of the VM's threads from another, so outputs that merge threads

@@ -69,6 +69,8 @@ fn doctor_describes_a_healthy_host_and_jvm() {
         "+UseParallelGC",
         "build id",
         "have names",
+        "uprobes can be set",
+        "switches can be traced",
     ] {
         assert!(report.contains(part), "no {part} in:\n{report}");
     }

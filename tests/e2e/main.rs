@@ -1,6 +1,7 @@
 //! Real JVMs, the real kernel and the real binary.
 
 mod agent;
+mod allocation;
 mod bad_input;
 mod code_cache;
 mod corrupt_memory;
@@ -16,3 +17,5 @@ mod outputs;
 mod stack;
 mod stepping;
 mod threads;
+mod virtual_threads;
+mod waiting;

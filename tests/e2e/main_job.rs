@@ -155,7 +155,7 @@ pub fn expect_count_matches_cpu_time(
     recording.signal(Signal::SIGINT);
     let profile = recording.finish().profile;
     let counted = profile.count() as f64 / f64::from(frequency);
-    let weighed = profile.samples.iter().map(|sample| sample.nanoseconds).sum::<u64>() as f64 / 1e9;
+    let weighed = profile.samples.iter().map(|sample| sample.weight).sum::<u64>() as f64 / 1e9;
     println!("{frequency} Hz: {counted:.3} s in samples, {used:.3} s of CPU time");
     assert!((counted / used - 1.0).abs() <= 0.05);
     assert!((weighed / counted - 1.0).abs() <= 0.001, "the weights add up to {weighed} s");

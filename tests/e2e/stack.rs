@@ -46,8 +46,8 @@ fn stuck_threads(dump: &str) -> BTreeMap<&str, Vec<String>> {
         }
         // The object is in a variable that compiled code may have dropped.
         Some((verb, _)) if verb == "- waiting on " => Some(verb.into()),
-        // JDK 11 says this of threads that have not been notified.
-        Some(("- waiting to re-lock in wait", _)) => Some("- waiting on ".into()),
+        // JDK 11 says this in place of "locked".
+        Some(("- waiting to re-lock in wait", _)) => None,
         _ => Some(line.trim().into()),
     };
     let threads = dump.split("\n\n").filter_map(|paragraph| {

@@ -69,7 +69,8 @@ impl BytecodeCheck {
         frames.iter().position(|frame| {
             let is_upcall = UPCALLS.iter().any(|stub| frame.name.starts_with(stub));
             // A frame without a name could have made any call.
-            if frame.library.is_some() || is_upcall || frame.name == "[stale code]" {
+            let is_unnamed = ["[stale code]", "[unknown frozen frames]"].contains(&&*frame.name);
+            if frame.library.is_some() || is_upcall || is_unnamed {
                 caller = None;
             }
             frame.is_java()
@@ -123,7 +124,12 @@ fn invokes_of(class: &str, bytes: &[u8]) -> Invokes {
     for method in &file.methods {
         let calls = invokes.entry(method.name.to_string()).or_default();
         let Some(code) = code_of(method) else {
-            calls.push((0, Callee::FromNative));
+            // The VM generates this one's code.
+            let is_entry = method.name == "enterSpecial";
+            calls.push((
+                0,
+                if is_entry { Callee::Named("enter".into()) } else { Callee::FromNative },
+            ));
             continue;
         };
         for (index, opcode) in &code.bytecode.as_ref().unwrap().opcodes {

@@ -17,6 +17,17 @@ pub fn classes() -> PathBuf {
     setting("JPROF_TEST_CLASSES").into()
 }
 
+/// Runs `test` on each case, two at a time.
+pub fn side_by_side<T: Send>(cases: impl IntoIterator<Item = T>, test: impl Fn(&T) + Sync) {
+    let left = Mutex::new(Vec::from_iter(cases));
+    let next = || left.lock().unwrap().pop();
+    thread::scope(|scope| {
+        for _ in 0..2 {
+            scope.spawn(|| std::iter::from_fn(next).for_each(|case| test(&case)));
+        }
+    });
+}
+
 #[derive(Clone, Debug)]
 pub struct Jdk {
     pub version: u32,
@@ -42,13 +53,15 @@ impl Jdk {
 
     /// Runs `test` on each long-term JDK, two at a time. Not for a test that needs a quiet machine.
     pub fn side_by_side(test: impl Fn(&Self) + Sync) {
-        let left = Mutex::new(Self::long_term());
-        let next = || left.lock().unwrap().pop();
-        thread::scope(|scope| {
-            for _ in 0..2 {
-                scope.spawn(|| std::iter::from_fn(next).for_each(|jdk| test(&jdk)));
-            }
-        });
+        side_by_side(Self::long_term(), test);
+    }
+
+    /// The long-term JDKs from `version` on.
+    pub fn since(version: u32) -> Vec<Self> {
+        let found: Vec<_> =
+            Self::long_term().into_iter().filter(|jdk| jdk.version >= version).collect();
+        assert!(!found.is_empty(), "this test needs JDK {version} or later");
+        found
     }
 
     pub fn newest() -> Self {

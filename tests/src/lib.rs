@@ -12,7 +12,7 @@ mod workload;
 
 pub use self::{
     bytecode::BytecodeCheck,
-    jdk::{Jdk, classes},
+    jdk::{Jdk, classes, side_by_side},
     profile::{Frame, Profile, Sample},
     programs::{output, run, wrapped},
     recording::{Finished, Recording, jprof, launch, record},

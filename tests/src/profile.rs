@@ -1,6 +1,6 @@
 //! A pprof file, read back as plain stacks.
 
-use std::{collections::HashMap, fmt, fs::File, io::Read, path::Path};
+use std::{collections::HashMap, fmt, fs::File, io::Read, ops::RangeInclusive, path::Path};
 
 use flate2::read::GzDecoder;
 use jprof_proto::pprof;
@@ -34,7 +34,7 @@ pub struct Sample {
     /// Root first.
     pub frames: Vec<Frame>,
     pub count: u64,
-    pub nanoseconds: u64,
+    pub weight: u64,
     pub thread_name: String,
     pub thread_id: u32,
     pub pid: u32,
@@ -115,7 +115,7 @@ impl From<&pprof::Profile> for Profile {
                     .flat_map(|id| locations[id].clone())
                     .collect(),
                 count: sample.value[0] as u64,
-                nanoseconds: sample.value[1] as u64,
+                weight: sample.value[1] as u64,
                 thread_name: text(label("thread_name").text),
                 thread_id: label("thread_id").number as u32,
                 pid: label("pid").number as u32,
@@ -134,6 +134,19 @@ impl Profile {
 
     pub fn count(&self) -> u64 {
         self.samples.iter().map(|sample| sample.count).sum()
+    }
+
+    /// Nanoseconds, or bytes.
+    pub fn weight(&self) -> f64 {
+        self.samples.iter().map(|sample| sample.weight as f64).sum()
+    }
+
+    /// On failure, shows the profile.
+    #[track_caller]
+    pub fn expect_weight(&self, percent: RangeInclusive<f64>, test: impl Fn(&Sample) -> bool) {
+        let found = 100.0 * self.only(test).weight() / self.weight();
+        println!("{found:.2}% of the weight, for {percent:?}");
+        assert!(percent.contains(&found), "{found:.1}% is not in {percent:?}:\n{self}");
     }
 
     pub fn only(&self, keep: impl Fn(&Sample) -> bool) -> Self {

@@ -94,7 +94,7 @@ pub fn compile_workloads(sh: &Shell, version: u32, home: &Path) -> Result<PathBu
     Ok(classes)
 }
 
-/// Adds what only some workloads need: native code, an agent, and code for JDK 22 and later.
+/// Adds what only some workloads need: native code, an agent, and code for newer JDKs.
 pub fn compile_extras(sh: &Shell, version: u32, home: &Path, classes: &Path) -> Result<()> {
     let lints = ["-Wall", "-Wextra", "-Werror"];
     let includes = ["include", "include/linux"].map(|it| format!("-I{}", home.join(it).display()));
@@ -116,9 +116,12 @@ pub fn compile_extras(sh: &Shell, version: u32, home: &Path, classes: &Path) -> 
         "Premain-Class: Redefined\nCan-Redefine-Classes: true\n",
     )?;
     cmd!(sh, "{home}/bin/jar cfm {classes}/agent.jar {classes}/agent.txt").quiet().run()?;
-    if version >= 22 {
-        let sources = java_files(sh, "tests/java/22")?;
-        cmd!(sh, "{home}/bin/javac --release 22 -Xlint:all,-restricted -Werror -cp {classes} -d {classes} {sources...}").quiet().run()?;
+    for (release, lints) in
+        [(21, "all"), (22, "all,-restricted")].into_iter().filter(|it| it.0 <= version)
+    {
+        let (sources, release) =
+            (java_files(sh, &format!("tests/java/{release}"))?, release.to_string());
+        cmd!(sh, "{home}/bin/javac --release {release} -Xlint:{lints} -Werror -encoding UTF-8 -cp {classes} -d {classes} {sources...}").quiet().run()?;
     }
     Ok(())
 }

@@ -50,6 +50,11 @@ impl Suite {
         ]
     }
 
+    /// The options that leave out what these JDKs cannot run. Their lack has been announced.
+    pub fn left_out(&self) -> Option<&'static str> {
+        self.jdks.keys().all(|version| *version < 21).then_some("--skip=virtual_thread")
+    }
+
     /// One test at a time: each wants the CPUs to itself.
     pub fn run(&self, sh: &Shell, arguments: &[String]) -> Result<()> {
         let mut variables = self.variables();
@@ -57,6 +62,7 @@ impl Suite {
         variables.extend(inherited.into_iter().filter_map(|name| Some((name, sh.var(name).ok()?))));
         Ok(system::as_root(sh, &self.tests, &variables)
             .arg("--test-threads=1")
+            .args(self.left_out())
             .args(arguments)
             .run()?)
     }

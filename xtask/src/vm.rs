@@ -13,7 +13,7 @@ use crate::{jdk, system, test::Suite};
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 /// The tests that need nothing but a JVM, and hold under emulation.
-const FILTER: &str = "main_job::";
+const FILTER: &str = "main_job:: on_any_kernel";
 const PASSED: &str = "the guest's tests passed";
 const TIME_LIMIT: &str = "15m";
 
@@ -140,7 +140,7 @@ fn initramfs(sh: &Shell) -> Result<PathBuf> {
         sh.create_dir(root.join(folder))?;
     }
     let classes = &host.classes;
-    cmd!(sh, "{home}/bin/jlink --add-modules java.base --no-header-files --output {root}/jdk")
+    cmd!(sh, "{home}/bin/jlink --add-modules java.base,jdk.management --no-header-files --output {root}/jdk")
         .quiet()
         .run()?;
     cmd!(sh, "cp -r {classes} {root}/classes").quiet().run()?;
@@ -170,12 +170,13 @@ fn initramfs(sh: &Shell) -> Result<PathBuf> {
     };
     let variables: String =
         guest.variables().iter().map(|(name, value)| format!("{name}={value} ")).collect();
+    let left_out = guest.left_out().unwrap_or_default();
     let init = format!(
         "#!/bin/busybox sh\n\
          /bin/busybox --install -s /bin\n\
          mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs dev /dev\n\
          uname -sr\n\
-         {variables} tests --test-threads=1 --color=never {FILTER} && echo \"{PASSED}\"\n\
+         {variables} tests --test-threads=1 --color=never {FILTER} {left_out} && echo \"{PASSED}\"\n\
          poweroff -f\n"
     );
     sh.write_file(root.join("init"), init)?;

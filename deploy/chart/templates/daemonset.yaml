@@ -1,4 +1,6 @@
 {{- $pyroscope := .Values.pyroscope -}}
+{{- $events := join "," .Values.events | nospace | lower | default "cpu" -}}
+{{- $sysAdmin := or .Values.sysAdmin (has "alloc" (splitList "," $events)) -}}
 {{- $labels := list -}}
 {{- range $name, $value := .Values.labels -}}
   {{- if contains "," (toString $value) -}}
@@ -52,6 +54,8 @@ spec:
               value: {{ required "set pyroscope.url, such as http://pyroscope.pyroscope.svc:4040" $pyroscope.url | quote }}
             - name: JPROF_LISTEN
               value: "{{ .Values.address }}:{{ .Values.port }}"
+            - name: JPROF_EVENT
+              value: {{ $events | quote }}
             - name: JPROF_FREQUENCY
               value: {{ .Values.frequency | quote }}
             - name: JPROF_INTERVAL
@@ -88,7 +92,7 @@ spec:
             runAsUser: 0
             readOnlyRootFilesystem: true
             # The API refuses false together with SYS_ADMIN.
-            allowPrivilegeEscalation: {{ .Values.sysAdmin }}
+            allowPrivilegeEscalation: {{ $sysAdmin }}
             capabilities:
               drop: [ALL]
               add:
@@ -102,7 +106,7 @@ spec:
                 {{- if .Values.debugNonSafepoints }}
                 - DAC_OVERRIDE
                 {{- end }}
-                {{- if .Values.sysAdmin }}
+                {{- if $sysAdmin }}
                 - SYS_ADMIN
                 {{- end }}
             seccompProfile:

@@ -3,10 +3,12 @@
 //! A frame that has called Java code is complete, and its size is all that is needed. Any other
 //! frame needs a [`Rule`]. Where the target has none, the walk guesses and says so.
 
+mod frozen;
 mod state;
 
 use bytemuck::{Pod, Zeroable};
 
+use self::frozen::Frozen;
 pub use self::state::{Anchor, Arrival, Registers, Rejoin, Start};
 use crate::{
     code_cache::{BLOB_JAVA_METHOD, BLOB_STUB, BlobCache, Search},
@@ -50,6 +52,7 @@ struct MethodMemo {
 pub struct Walk {
     registers: Registers,
     anchor: Anchor,
+    frozen: Frozen,
     rule: Rule,
     /// The frame that the rule is for.
     frame: Frame,
@@ -79,6 +82,7 @@ enum Next {
     Sized,
     Entry,
     FollowAnchor,
+    Thawed,
     LookUp(CodeId, u64),
 }
 
@@ -87,7 +91,8 @@ impl Walk {
     pub fn begin(&mut self, start: &Start) {
         self.registers = start.registers;
         self.anchor = start.anchor;
-        self.arrival = Arrival::INTERRUPTED;
+        self.arrival = start.arrival;
+        self.frozen.begin(start);
         self.serial = self.serial.wrapping_add(1);
         self.depth = 0;
         self.guessed_at = 0;
@@ -125,16 +130,27 @@ impl Walk {
         layout: &JvmLayout,
         frames: &mut [Frame; MAX_FRAMES],
     ) -> Option<Outcome> {
-        self.note_rejoin();
-        self.try_step(target, layout, frames).err()
+        self.check_place_in_chunk(frames);
+        if self.frozen.is_between_frames() {
+            return self.step_between_frames(target, layout, frames).err();
+        }
+        self.note_rejoin(layout);
+        let outcome = self.try_step(target, layout, frames).err()?;
+        if self.frozen.is_on_stack() || outcome == Outcome::Truncated {
+            return Some(outcome);
+        }
+        self.abandon_chunk();
+        None
     }
 
+    /// A second walk cannot read frozen frames, so it rejoins at the barrier at the latest.
     #[inline(always)]
-    fn note_rejoin(&mut self) {
+    fn note_rejoin(&mut self, layout: &JvmLayout) {
         let registers = &self.registers;
         if self.guessed_at != 0
             && self.rejoin.sp == 0
-            && registers.sp() > self.guessed_at.wrapping_add(GUESS_MARGIN)
+            && (registers.sp() > self.guessed_at.wrapping_add(GUESS_MARGIN)
+                || registers.pc == layout.continuation.return_barrier)
         {
             let (sp, pc, fp) = (registers.sp(), registers.pc, registers.fp());
             self.rejoin = Rejoin { sp, pc, fp, depth: self.depth.into() };
@@ -143,8 +159,9 @@ impl Walk {
 
     #[inline(always)]
     fn note_guess(&mut self) {
-        self.guessed_at = self.registers.sp();
-        self.rejoin.sp = 0;
+        if self.frozen.is_on_stack() {
+            (self.guessed_at, self.rejoin.sp) = (self.registers.sp(), 0);
+        }
     }
 
     #[inline(always)]
@@ -165,6 +182,7 @@ impl Walk {
             Next::Interpreted => self.leave_interpreted(target, layout, frames),
             Next::Entry => self.leave_entry(target, layout, frames),
             Next::FollowAnchor => self.follow_anchor(target),
+            Next::Thawed => self.leave_thawed(target, layout, frames),
         }
     }
 
@@ -190,6 +208,13 @@ impl Walk {
         if pc == layout.call_stub_return {
             return Ok(Next::Entry);
         }
+        if layout.continuation.stubs.contains(pc) {
+            return if self.frozen.is_on_stack() {
+                Ok(Next::Thawed)
+            } else {
+                Err(Outcome::BadFrame)
+            };
+        }
         let blob = match self.blobs.find(target, layout, pc, self.serial) {
             Search::Found(blob) => blob,
             Search::Unfinished => return Ok(Next::Nothing),
@@ -199,9 +224,10 @@ impl Walk {
         if is_anchored && blob.frame_bytes != 0 {
             return Ok(Next::FollowAnchor);
         }
-        if blob.is_unnamed != 0 {
+        if blob.is_unnamed != 0 && self.frozen.is_on_stack() {
             (self.guessed_at, self.rejoin.sp) = (self.registers.sp(), 0);
         }
+        self.frozen.note_blob(blob, self.depth);
         let offset = pc.wrapping_sub(blob.address) as u32;
         self.frame_bytes = blob.frame_bytes.into();
         self.frame.identity = blob.identity;
@@ -346,7 +372,7 @@ impl Walk {
             return Err(Outcome::BadFrame);
         }
         let sp = self.registers.sp().wrapping_add(self.frame_bytes);
-        let fp = word(target, sp, -2)?;
+        let fp = self.frozen.link(slot(sp, -2), word(target, sp, -2)?);
         let pc = word(target, sp, -1)?;
         // A stub's caller may have made a leaf call, which only a rule for its pc can tell.
         let is_stub = self.frame.kind() == FrameKind::Stub;
@@ -377,11 +403,11 @@ impl Walk {
         }
         self.push(frames)?;
         // An adapter may have extended the caller's frame, so its sp is not simply above fp.
-        let sp = word(target, fp, arch::SENDER_SP_SLOT)?;
+        let sp = self.frozen.link(fp, word(target, fp, arch::SENDER_SP_SLOT)?);
         if sp <= fp {
             return Err(Outcome::BadFrame);
         }
-        let caller_fp = word(target, fp, arch::SAVED_FP_SLOT)?;
+        let caller_fp = self.frozen.link(fp, word(target, fp, arch::SAVED_FP_SLOT)?);
         let pc = word(target, fp, arch::RETURN_ADDRESS_SLOT)?;
         self.arrive(sp, pc, caller_fp, Arrival::COMPLETE);
         Ok(())

@@ -2,7 +2,11 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{layout::ThreadLayout, memory::Memory, x86_64 as arch};
+use crate::{
+    layout::JvmLayout,
+    memory::{Memory, slot},
+    x86_64 as arch,
+};
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -39,20 +43,41 @@ pub struct Anchor {
 pub struct Start {
     pub registers: Registers,
     pub anchor: Anchor,
+    /// The innermost `ContinuationEntry`, or zero while the thread carries no virtual thread.
+    pub continuation_entry: u64,
+    pub arrival: Arrival,
+    /// Non-zero for a walk after the sample, when frozen frames may have given way to others.
+    pub is_late: u32,
 }
 
 impl Start {
-    /// Takes the anchor of `thread`, which may be null, or a VM thread that has none: what is
-    /// read counts only if it points into the thread's own stack.
+    /// Takes what it needs from `thread`, which may be null, or a VM thread that has none of it:
+    /// what is read counts only if it points into the thread's own stack.
     #[inline(always)]
-    pub fn read_anchor(&mut self, memory: &impl Memory, layout: &ThreadLayout, thread: u64) {
-        let anchor = thread.wrapping_add(u64::from(layout.anchor));
-        let sp = memory.field(anchor, layout.anchor_sp).unwrap_or(0);
-        self.anchor.sp = 0;
-        if sp >= self.registers.sp() && sp < memory.field(thread, layout.stack_base).unwrap_or(0) {
-            self.anchor.sp = sp;
-            self.anchor.pc = memory.field(anchor, layout.anchor_pc).unwrap_or(0);
-            self.anchor.fp = memory.field(anchor, layout.anchor_fp).unwrap_or(0);
+    pub fn read_thread(&mut self, memory: &impl Memory, layout: &JvmLayout, thread: u64) {
+        let (offsets, entry) = (&layout.thread, layout.continuation.thread_entry);
+        let stack = self.registers.sp()..memory.field(thread, offsets.stack_base).unwrap_or(0);
+        let in_stack = |address: Option<u64>| address.filter(|it| stack.contains(it)).unwrap_or(0);
+        let anchor = thread.wrapping_add(u64::from(offsets.anchor));
+        self.arrival = Arrival::INTERRUPTED;
+        self.anchor.sp = in_stack(memory.field(anchor, offsets.anchor_sp));
+        if self.anchor.sp != 0 {
+            self.anchor.pc = memory.field(anchor, offsets.anchor_pc).unwrap_or(0);
+            self.anchor.fp = memory.field(anchor, offsets.anchor_fp).unwrap_or(0);
+        }
+        self.continuation_entry =
+            if entry == 0 { 0 } else { in_stack(memory.field(thread, entry)) };
+    }
+
+    /// Leaves out the frames of the VM above the newest Java frame, if there is one.
+    #[inline(always)]
+    pub fn move_to_anchor(&mut self, memory: &impl Memory) {
+        let Anchor { sp, pc, fp } = self.anchor;
+        if sp != 0 {
+            self.registers.pc = if pc == 0 { memory.get(slot(sp, -1)).unwrap_or(0) } else { pc };
+            self.registers.general[arch::SP as usize] = sp;
+            self.registers.general[arch::FP as usize] = fp;
+            (self.anchor.sp, self.arrival) = (0, Arrival::COMPLETE);
         }
     }
 }
@@ -71,7 +96,7 @@ pub struct Rejoin {
 
 /// How the walk came to its pc, which decides how much it may assume there.
 #[repr(transparent)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct Arrival(u32);
 
 impl Arrival {

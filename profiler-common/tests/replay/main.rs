@@ -1,5 +1,6 @@
 //! The unwinder on hand-built memory: one awkward case in each test.
 
+mod frozen;
 mod world;
 
 use jprof_common::{
@@ -198,10 +199,10 @@ fn an_upcall_stub_and_its_native_caller_come_before_the_anchor() {
 #[test]
 fn only_an_anchor_in_the_threads_own_stack_counts() {
     let mut world = f_called_by_g();
-    let (mut start, layout) = (world.start, world.layout.thread);
+    let (mut start, layout) = (world.start, world.layout);
     for (sp, expected) in [(STACK + 32, STACK + 32), (STACK - 8, 0), (STACK + 0x2000, 0)] {
         world.put(METHOD, &[sp, 0, 0, STACK + 0x1000]);
-        start.read_anchor(&world, &layout, METHOD);
+        start.read_thread(&world, &layout, METHOD);
         assert_eq!(start.anchor.sp, expected);
     }
 }

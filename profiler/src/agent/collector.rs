@@ -16,6 +16,7 @@ use super::{Labels, SERVICE_NAME, delivery::Window, discovery::Change, metrics::
 use crate::{
     hotspot::Jvm,
     process::{Pid, Process},
+    profile::Event,
     recorder::{Destination, JvmId, Recorder},
     symbolize::ProfileBuilder,
 };
@@ -24,12 +25,12 @@ use crate::{
 #[derive(Default)]
 struct Services {
     labels: HashMap<JvmId, Arc<Labels>>,
-    builders: HashMap<Arc<Labels>, ProfileBuilder>,
+    builders: HashMap<(Arc<Labels>, Event), ProfileBuilder>,
 }
 
 impl Destination for Services {
-    fn builder(&mut self, jvm: JvmId) -> &mut ProfileBuilder {
-        self.builders.entry(self.labels[&jvm].clone()).or_default()
+    fn builder(&mut self, jvm: JvmId, event: Event) -> &mut ProfileBuilder {
+        self.builders.entry((self.labels[&jvm].clone(), event)).or_default()
     }
 }
 
@@ -64,6 +65,8 @@ impl Collector {
             }
             if is_stopping {
                 self.recorder.stop(&mut self.services);
+            } else {
+                self.recorder.settle(&mut self.services);
             }
             let lost = self.recorder.sampler.lost();
             self.metrics.lost.inc_by(lost.saturating_sub(self.metrics.lost.get()));
@@ -104,6 +107,10 @@ impl Collector {
                 log::info!("profiling process {pid} (JDK {version}) as {:?}", labels[SERVICE_NAME]);
                 self.services.labels.insert(id, Arc::new(labels));
                 self.running.insert(pid, id);
+                if let Err(error) = self.recorder.probe_allocations(id) {
+                    self.metrics.attach_errors.inc();
+                    log::warn!("cannot profile the allocations of process {pid}: {error}");
+                }
             }
             Err(error) => {
                 self.metrics.attach_errors.inc();

@@ -9,7 +9,7 @@ use std::{
 use super::{Labels, SERVICE_NAME, directory::Directory, metrics::Metrics, queue::Queue};
 use crate::{
     output::push_requests,
-    profile::Profile,
+    profile::{Event, Profile},
     symbolize::{NativeNames, ProfileBuilder},
 };
 
@@ -17,7 +17,7 @@ pub struct Window {
     pub start: SystemTime,
     pub duration: Duration,
     pub period: Duration,
-    pub builders: HashMap<Arc<Labels>, ProfileBuilder>,
+    pub builders: HashMap<(Arc<Labels>, Event), ProfileBuilder>,
 }
 
 pub struct Delivery {
@@ -31,8 +31,9 @@ impl Delivery {
     pub fn run(mut self, windows: Receiver<Window>) {
         for window in windows {
             let names = NativeNames::read(window.builders.values());
-            for (labels, builder) in window.builders {
-                let profile = builder.finish(&names, window.start, window.duration, window.period);
+            for ((labels, event), builder) in window.builders {
+                let profile =
+                    builder.finish(&names, event, window.start, window.duration, window.period);
                 self.deliver(&labels, &profile);
             }
         }

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, fs, path::PathBuf};
 
 use crate::{
     output::{Output, OutputError},
-    profile::Profile,
+    profile::{Event, Profile},
 };
 
 const PREFIX: &str = "jprof-";
@@ -42,13 +42,19 @@ impl Directory {
             .take(MAX_NAME_CHARACTERS)
             .map(|it| if is_plain(it) { it } else { '_' })
             .collect();
+        let event = match profile.event {
+            Event::Cpu => "",
+            Event::Wall => ".wall",
+            Event::OffCpu => ".off-cpu",
+            Event::Alloc => ".alloc",
+        };
         // Two services can have names that differ only in what was replaced.
-        let mut path = self.path.join(format!("{PREFIX}{time}-{service}{SUFFIX}"));
+        let mut path = self.path.join(format!("{PREFIX}{time}-{service}{event}{SUFFIX}"));
         for copy in 2.. {
             if !path.exists() {
                 break;
             }
-            path.set_file_name(format!("{PREFIX}{time}-{service}~{copy}{SUFFIX}"));
+            path.set_file_name(format!("{PREFIX}{time}-{service}~{copy}{event}{SUFFIX}"));
         }
         Output::new(path.clone(), None)?.write(profile)?;
         let size = path.metadata().map_or(0, |file| file.len());

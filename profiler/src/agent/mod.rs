@@ -69,7 +69,7 @@ pub fn run(arguments: &AgentArguments, stop: &impl AsFd) -> Result<()> {
     if let Some(address) = arguments.listen {
         listen(&runtime, address, &metrics)?;
     }
-    let recorder = Recorder::new(arguments.frequency)?;
+    let recorder = Recorder::new(&arguments.events, arguments.frequency)?;
     let queue = Arc::new(Queue::new(arguments.push.queue_limit, metrics.clone()));
     let pushing = pusher.map(|pusher| runtime.spawn(pusher.send_all(queue.clone())));
 

@@ -51,7 +51,7 @@ pub struct AgentArguments {
     #[arg(short = 'F', long, env = "JPROF_FREQUENCY", value_name = "HZ", default_value = "19", value_parser = frequency)]
     pub frequency: u32,
 
-    /// What to measure
+    /// What to measure. Repeatable
     #[arg(
         short,
         long = "event",

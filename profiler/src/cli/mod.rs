@@ -11,7 +11,7 @@ pub use self::{
     agent::{AgentArguments, MAX_LABEL_VALUE_BYTES, PushArguments},
     inspect::{CodeCacheArguments, DoctorArguments, StackArguments},
 };
-use crate::{output::Format, process::Pid};
+use crate::{output::Format, process::Pid, profile::Event};
 
 pub const DEFAULT_FREQUENCY: u32 = 99;
 /// At this rate the timer alone takes a fifth of a CPU in a virtual machine.
@@ -23,6 +23,7 @@ const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
 /// Examples:
 ///   sudo jprof --pid 42 -d 30s                    print the hottest methods
 ///   sudo jprof --pid 42 -o cpu.html               a flame graph, until Ctrl-C
+///   sudo jprof --pid 42 -e wall -o wall.html      where threads run and wait
 ///   sudo jprof -o cpu.pb.gz -- java -jar app.jar  launch and profile
 ///   sudo jprof stack --pid 42                     every thread's stack, now
 ///   sudo jprof agent --pyroscope-url URL          every JVM, continuously
@@ -96,12 +97,6 @@ pub struct RecordArguments {
     /// ptrace for a moment at its start and at its exit
     #[arg(last = true, value_name = "PROGRAM", group = "target")]
     pub launch: Vec<OsString>,
-}
-
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-pub enum Event {
-    /// Time that threads spend running
-    Cpu,
 }
 
 fn pid(text: &str) -> Result<Pid, &'static str> {

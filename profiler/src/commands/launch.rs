@@ -28,7 +28,7 @@ pub fn run(
 ) -> Result<ExitCode> {
     outputs.iter().try_for_each(Output::check)?;
     let invoker = Invoker::current();
-    let mut recorder = Recorder::new(arguments.frequency)?;
+    let mut recorder = Recorder::new(&[arguments.event], arguments.frequency)?;
     let mut follower = Follower::new(arguments.debug_non_safepoints.unwrap_or(true));
     let mut builder = ProfileBuilder::default();
     recorder.sampler.start()?;
@@ -40,7 +40,7 @@ pub fn run(
         let pause = follower.follow(&mut recorder, &mut builder);
         recorder.wait(&child, pause.min(left), &mut builder);
     }
-    let profile = finish(recorder, builder, start, began.elapsed());
+    let profile = finish(recorder, builder, arguments.event, start, began.elapsed());
     for problem in &follower.problems {
         say(format_args!("jprof: {problem}"));
     }

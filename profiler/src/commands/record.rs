@@ -16,7 +16,7 @@ use crate::{
     hotspot,
     output::{Output, summary},
     process::{Pid, Process},
-    profile::Profile,
+    profile::{Event, Profile},
     recorder::Recorder,
     sampler::check_privileges,
     symbolize::{NativeNames, ProfileBuilder},
@@ -35,22 +35,23 @@ pub fn run(arguments: &RecordArguments, outputs: Vec<Output>) -> Result<()> {
     let stop = StopRequest::install()?;
     let jvms = processes.iter().map(|process| hotspot::attach(process, || !stop.is_made()));
     let jvms = jvms.collect::<Result<Vec<_>, _>>()?;
-    let mut recorder = Recorder::new(arguments.frequency)?;
+    let mut recorder = Recorder::new(&[arguments.event], arguments.frequency)?;
     let pids: Vec<String> = processes.iter().map(|process| process.pid().to_string()).collect();
     for (process, mut attached) in processes.into_iter().zip(jvms) {
         if sets_flag {
             attached.debug_non_safepoints(process.pid())?;
         }
-        recorder.add(process, attached.jvm)?;
+        let id = recorder.add(process, attached.jvm)?;
+        recorder.probe_allocations(id)?;
     }
-    let profile = record(recorder, &pids, arguments.duration, &stop)?;
+    let profile = record(recorder, &pids, arguments, &stop)?;
     report(&profile, outputs, || stop.release())
 }
 
 fn record(
     mut recorder: Recorder,
     pids: &[String],
-    limit: Option<Duration>,
+    arguments: &RecordArguments,
     stop: &StopRequest,
 ) -> Result<Profile> {
     let mut builder = ProfileBuilder::default();
@@ -63,9 +64,11 @@ fn record(
     let mut next_progress = Duration::ZERO;
     while recorder.jvm_count() > 0 {
         let elapsed = began.elapsed();
-        let Some(left) = limit.unwrap_or(Duration::MAX).checked_sub(elapsed) else { break };
+        let Some(left) = arguments.duration.unwrap_or(Duration::MAX).checked_sub(elapsed) else {
+            break;
+        };
         if elapsed >= next_progress {
-            let samples: u64 = builder.quality.outcomes.values().sum();
+            let samples = builder.quality.samples();
             progress.set_message(format!("{:.1} s, {samples} samples", elapsed.as_secs_f64()));
             next_progress = elapsed + PROGRESS_INTERVAL;
         }
@@ -74,22 +77,23 @@ fn record(
         }
     }
     progress.finish_and_clear();
-    Ok(finish(recorder, builder, start, began.elapsed()))
+    Ok(finish(recorder, builder, arguments.event, start, began.elapsed()))
 }
 
 pub fn finish(
     mut recorder: Recorder,
     mut builder: ProfileBuilder,
+    event: Event,
     start: SystemTime,
     duration: Duration,
 ) -> Profile {
     recorder.stop(&mut builder);
     builder.quality.lost = recorder.sampler.lost();
-    log::info!("{} samples were walked again in userspace", builder.quality.walked_again);
+    log::info!("{} samples were walked again in userspace", recorder.walked_again());
     let period = recorder.sampler.period();
     drop(recorder);
     let names = NativeNames::read([&builder]);
-    builder.finish(&names, start, duration, period)
+    builder.finish(&names, event, start, duration, period)
 }
 
 /// One output that fails costs neither the others nor the summary.

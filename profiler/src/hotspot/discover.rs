@@ -112,6 +112,7 @@ pub fn try_attach(process: &dyn Image, memory: Remote) -> Result<Attached, Attac
             symbols.address_of(STUB_LIST_SYMBOL).map(|address| address.wrapping_add(bias))
         };
         let (jvm, flags) = Jvm::read(memory.clone(), &structs, stub_list)?;
+        log::debug!("process {pid} has {:x?}", jvm.layout);
         Ok(Attached { jvm, structs, flags })
     };
     read().map_err(|error| match error {

@@ -3,14 +3,34 @@
 use jprof_common::{
     heap::{self, REFERENCES_COLOURED, REFERENCES_NARROW, REFERENCES_PLAIN},
     layout::HeapLayout,
-    memory::Memory,
+    memory::{Memory, slot},
 };
 
-use super::{LayoutError, MethodReader, compressed::Encoding, flags::Flags, vm_structs::VmStructs};
+use super::{
+    LayoutError, MethodReader, compressed::Encoding, flags::Flags, forwarding,
+    vm_structs::VmStructs,
+};
 use crate::process::Remote;
 
-/// A field's name, as an index in its class's constant pool, and its offset.
-type FieldEntry = (u16, u32);
+/// Where a field's name is.
+#[derive(Clone, Copy)]
+pub(super) enum Name {
+    InPool(u16),
+    /// For a field that the VM has added to the class.
+    InVmSymbols(u16),
+}
+
+/// A field's name and offset.
+type FieldEntry = (Name, u32);
+
+/// The names and offsets of a class's own fields.
+pub struct Fields(Vec<(String, u32)>);
+
+impl Fields {
+    pub fn offset(&self, name: &str) -> Option<u32> {
+        self.0.iter().find(|field| field.0 == name).map(|field| field.1)
+    }
+}
 
 pub fn heap_layout(
     memory: &Remote,
@@ -22,9 +42,8 @@ pub fn heap_layout(
 ) -> Result<HeapLayout, LayoutError> {
     let thread = class_fields(memory, structs, methods, "Thread")?;
     let string = class_fields(memory, structs, methods, "String")?;
-    let find = |fields: &[(String, u32)], name: &str| {
-        let found = fields.iter().find(|field| field.0 == name).map(|field| field.1);
-        found.ok_or_else(|| LayoutError::Missing(format!("the Java field {name:?}")))
+    let find = |fields: &Fields, name: &str| {
+        fields.offset(name).ok_or_else(|| LayoutError::Missing(format!("the Java field {name:?}")))
     };
     let narrow = |name: &str| {
         structs.address(&[
@@ -35,6 +54,8 @@ pub fn heap_layout(
     };
     // The flag came with the generational mode, and went when that became the only one.
     let is_generational = flags.value(memory, "ZGenerational").unwrap_or(version > 21);
+    let is_zgc = flags.is_set(memory, "UseZGC");
+    let forwarding = is_zgc.then(|| forwarding::layout(memory, structs, is_generational));
     // The length follows the mark word and the class pointer, if that is not in the mark word.
     let array_length = if flags.is_set(memory, "UseCompactObjectHeaders") {
         8
@@ -48,7 +69,7 @@ pub fn heap_layout(
         narrow_shift: memory.get(narrow("_shift")?).unwrap_or(0),
         references: if flags.is_set(memory, "UseCompressedOops") {
             REFERENCES_NARROW
-        } else if flags.is_set(memory, "UseZGC") && is_generational {
+        } else if is_zgc && is_generational {
             REFERENCES_COLOURED
         } else {
             REFERENCES_PLAIN
@@ -61,6 +82,7 @@ pub fn heap_layout(
         string_coder: find(&string, "coder").unwrap_or(0),
         array_length,
         array_data: array_length + 4,
+        forwarding: forwarding.flatten().unwrap_or_default(),
     };
     if array_length == 16 {
         layout.array_data = wide_array_data(memory, structs, &layout, threads)?;
@@ -92,21 +114,25 @@ fn class_fields(
     structs: &VmStructs,
     methods: &MethodReader,
     class: &str,
-) -> Result<Vec<(String, u32)>, LayoutError> {
-    let names = [
-        &*format!("vmClasses::_klasses[static_cast<int>(vmClassID::{class}_klass_knum)]"),
-        &*format!("SystemDictionary::_well_known_klasses[SystemDictionary::{class}_klass_knum]"),
-    ];
-    declared_fields(memory, structs, methods, structs.pointer(memory, &names, "classes")?)
+) -> Result<Fields, LayoutError> {
+    let class = memory.get(well_known_class(structs, class)?).filter(|class| *class != 0);
+    declared_fields(memory, structs, methods, class.ok_or(LayoutError::NotReady("classes"))?)
 }
 
-/// The names and offsets of the fields that a class declares.
+/// The address of the VM's pointer to such a class.
+pub fn well_known_class(structs: &VmStructs, class: &str) -> Result<u64, LayoutError> {
+    structs.address(&[
+        &format!("vmClasses::_klasses[static_cast<int>(vmClassID::{class}_klass_knum)]"),
+        &format!("SystemDictionary::_well_known_klasses[SystemDictionary::{class}_klass_knum]"),
+    ])
+}
+
 pub fn declared_fields(
     memory: &Remote,
     structs: &VmStructs,
     methods: &MethodReader,
     class: u64,
-) -> Result<Vec<(String, u32)>, LayoutError> {
+) -> Result<Fields, LayoutError> {
     let pool = memory.field(class, structs.offset(&["InstanceKlass::_constants"])?);
     let array = |field: &str, element_bytes: u64| {
         let array = memory.field(class, structs.offset(&[field]).ok()?)?;
@@ -118,8 +144,15 @@ pub fn declared_fields(
         None => array("InstanceKlass::_fields", 2).map(|table| tabled_fields(&table)),
     };
     let (pool, entries) = pool.zip(entries).ok_or(LayoutError::Implausible("table of fields"))?;
-    let named = |(name, offset): FieldEntry| Some((methods.pool_text(memory, pool, name)?, offset));
-    Ok(entries.into_iter().take(MAX_FIELDS).filter_map(named).collect())
+    let text = |name| match name {
+        Name::InPool(index) => methods.pool_text(memory, pool, index),
+        Name::InVmSymbols(index) => {
+            let symbols = structs.address(&["Symbol::_vm_symbols[0]"]).ok()?;
+            methods.symbol(memory, memory.get(slot(symbols, index.into()))?)
+        }
+    };
+    let named = |(name, offset): FieldEntry| Some((text(name)?, offset));
+    Ok(Fields(entries.into_iter().take(MAX_FIELDS).filter_map(named).collect()))
 }
 
 /// `Thread` has about thirty.
@@ -129,7 +162,7 @@ const MAX_FIELDS: usize = 256;
 pub(super) fn tabled_fields(table: &[u8]) -> Vec<FieldEntry> {
     let entry = |bytes: &[u8; 12]| {
         let [_, _, name_low, name_high, _, _, _, _, packed @ ..] = *bytes;
-        (u16::from_le_bytes([name_low, name_high]), u32::from_le_bytes(packed) >> 2)
+        (Name::InPool(u16::from_le_bytes([name_low, name_high])), u32::from_le_bytes(packed) >> 2)
     };
     table.as_chunks().0.iter().map(entry).collect()
 }
@@ -139,15 +172,16 @@ pub(super) fn streamed_fields(bytes: &[u8]) -> Vec<FieldEntry> {
     /// Initialised, generic and contended.
     const FLAGS_WITH_A_NUMBER: u32 = 0b10101;
     let mut stream = Encoding::of_version(21).stream(bytes);
-    let (Some(declared), Some(_injected)) = (stream.unsigned(), stream.unsigned()) else {
+    let (Some(declared), Some(injected)) = (stream.unsigned(), stream.unsigned()) else {
         return Vec::new();
     };
-    let entries = (0..declared).map_while(|_| {
+    let entries = (0..declared.saturating_add(injected)).map_while(|index| {
         let [name, _signature, offset, _access, flags] = [(); 5].map(|()| stream.unsigned());
         for _ in 0..(flags? & FLAGS_WITH_A_NUMBER).count_ones() {
             stream.unsigned()?;
         }
-        Some((name? as u16, offset?))
+        let place = if index < declared { Name::InPool } else { Name::InVmSymbols };
+        Some((place(name? as u16), offset?))
     });
     entries.collect()
 }

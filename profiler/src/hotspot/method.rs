@@ -29,6 +29,11 @@ pub struct JavaMethod {
 }
 
 impl JavaMethod {
+    pub fn native(class: &str, name: &str, source_file: &str) -> Self {
+        let (class, name, source_file) = (class.into(), name.into(), Some(source_file.into()));
+        Self { class, name, source_file, is_native: true, lines: Vec::new() }
+    }
+
     /// As Java's own stack traces spell it: `java.util.HashMap.get`.
     pub fn full_name(&self) -> String {
         format!("{}.{}", self.class.replace('/', ".").replace("+0x", "/0x"), self.name)
@@ -128,7 +133,7 @@ impl MethodReader {
         self.symbol(memory, entry & !1)
     }
 
-    fn symbol(&self, memory: &Remote, symbol: u64) -> Option<String> {
+    pub fn symbol(&self, memory: &Remote, symbol: u64) -> Option<String> {
         let length: u16 = memory.field(symbol, self.symbol_length)?;
         let bytes = memory.bytes(symbol.wrapping_add(self.symbol_body.into()), length.into())?;
         Some(simd_cesu8::mutf8::decode_lossy(&bytes).into_owned())

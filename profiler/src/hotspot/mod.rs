@@ -1,11 +1,14 @@
 //! Reads a running HotSpot JVM through the tables in which it describes itself.
 
+mod allocation;
 mod attached;
 mod blob;
 mod code_map;
 mod compressed;
+mod continuations;
 mod discover;
 mod flags;
+mod forwarding;
 mod java_fields;
 mod java_threads;
 mod layout;
@@ -19,9 +22,10 @@ mod tests;
 mod threads;
 mod vm_structs;
 
-use jprof_common::layout::JvmLayout;
+use jprof_common::{layout::JvmLayout, memory::Memory};
 
 pub use self::{
+    allocation::AllocationPoints,
     attached::Attached,
     blob::{BlobHeader, BlobReader},
     code_map::{BlobEntry, CodeMap, Content, HeapMap},
@@ -61,7 +65,7 @@ pub struct Jvm {
     /// The feature release, such as 21.
     pub version: u32,
     pub inlining: Inlining,
-    /// Whether references in the heap can point to where an object used to be.
+    /// Whether references can point to where an object used to be, with no way to follow it.
     pub remaps_lazily: bool,
     pub blobs: BlobReader,
     pub methods: MethodReader,
@@ -85,14 +89,15 @@ impl Jvm {
         layout.thread.local_slot = threads::local_slot(&memory, structs)?;
         layout.heap =
             java_fields::heap_layout(&memory, structs, &flags, &methods, &threads, version)?;
-        let jvm = Self {
+        let mut jvm = Self {
             version,
             inlining: match flags.is_set(&memory, DEBUG_NON_SAFEPOINTS) {
                 false => Inlining::AtSafepoints,
                 true if flags.was_given(&memory, DEBUG_NON_SAFEPOINTS) => Inlining::Everywhere,
                 true => Inlining::InLaterCode,
             },
-            remaps_lazily: flags.is_set(&memory, "UseZGC"),
+            remaps_lazily: flags.is_set(&memory, "UseZGC")
+                && layout.heap.forwarding.bad_colours == 0,
             blobs: BlobReader::new(structs, layout.blob, encoding)?,
             codelets: stubs::codelets(&memory, structs, layout.interpreter)?,
             stubs: StubList::new(stub_list(), version),
@@ -101,7 +106,14 @@ impl Jvm {
             layout,
             memory,
         };
+        jvm.layout.continuation = continuations::layout(&jvm, structs).unwrap_or_default();
         Ok((jvm, flags))
+    }
+
+    /// The `Thread*` of the thread with this thread pointer.
+    pub fn thread_at(&self, thread_pointer: u64) -> Option<u64> {
+        let slot = Some(self.layout.thread.local_slot).filter(|slot| *slot != 0)?;
+        self.memory.field(thread_pointer, slot)
     }
 
     /// The name of one of the VM's own threads. For any other thread, this is rubbish.

@@ -89,7 +89,7 @@ impl<'a> Objects<'a> {
             let classes = successors(Some(class), parent).take(MAX_CLASS_DEPTH);
             let fields = classes
                 .filter_map(|it| declared_fields(&jvm.memory, structs, &jvm.methods, it).ok());
-            fields.flatten().filter(|field| field.0 == name).last().map(|field| field.1)
+            fields.filter_map(|fields| fields.offset(name)).last()
         };
         *self.offsets.borrow_mut().entry((class, name)).or_insert_with(find)
     }

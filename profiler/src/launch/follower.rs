@@ -125,6 +125,7 @@ impl Follower {
             self.problems.extend(attached.debug_non_safepoints(pid).err().map(|it| it.to_string()));
         }
         let id = recorder.add(process, attached.jvm)?;
+        self.problems.extend(recorder.probe_allocations(id).err().map(|it| it.to_string()));
         self.jvms_found += 1;
         drop(frozen);
         Ok(Known::Profiled(id, ExitHold::new(pid)?))

@@ -5,6 +5,9 @@ use std::{
     io::{BufRead, BufReader},
 };
 
+/// What lies beyond these is in no listed function, as BPF programs may be.
+const END_MARKERS: [&str; 2] = ["_etext", "_einittext"];
+
 /// The function around each of `addresses`, which are in order. Without `CAP_SYSLOG` the kernel
 /// shows no addresses, and there are no names.
 pub fn kernel_names(addresses: &[u64]) -> Vec<Option<String>> {
@@ -36,7 +39,7 @@ fn names_from(list: impl BufRead, addresses: &[u64]) -> Vec<Option<String>> {
     let mut current = None;
     let names = nearest.into_iter().map(|found| {
         current = found.map(|(_, name)| name).or(current.take());
-        current.clone()
+        current.clone().filter(|name| !END_MARKERS.contains(&&**name))
     });
     names.collect()
 }
@@ -54,7 +57,8 @@ mod tests {
     }
 
     #[test]
-    fn hidden_addresses_name_nothing() {
+    fn hidden_addresses_and_those_past_the_end_name_nothing() {
+        assert_eq!(names_from("0010 T first\n0020 T _einittext\n".as_bytes(), &[0x100]), [None]);
         assert_eq!(names_from("0000 T first\n".as_bytes(), &[0x100]), [None]);
     }
 }

@@ -50,7 +50,7 @@ impl SymbolSource<'_> {
         found
     }
 
-    fn each_symbol(&self, visit: &mut dyn FnMut(Symbol<'_>)) {
+    pub fn each_symbol(&self, visit: &mut dyn FnMut(Symbol<'_>)) {
         self.file.each_symbol(visit);
         if !self.file.has_section(".symtab")
             && let Some(other) = self.debug_file().or_else(|| self.mini_debug_info())

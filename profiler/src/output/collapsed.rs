@@ -11,7 +11,7 @@ use crate::profile::{Profile, Sample};
 pub fn write(profile: &Profile, into: &mut impl Write) -> io::Result<()> {
     let mut counts: BTreeMap<String, u64> = BTreeMap::new();
     for sample in &profile.samples {
-        *counts.entry(stack(profile, sample)).or_default() += sample.count;
+        *counts.entry(stack(profile, sample)).or_default() += profile.amount(sample);
     }
     counts.iter().try_for_each(|(stack, count)| writeln!(into, "{stack} {count}"))
 }

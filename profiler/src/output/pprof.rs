@@ -11,7 +11,7 @@ use indexmap::IndexSet;
 use jprof_proto::pprof;
 use prost::Message;
 
-use crate::profile::{Function, Location, Module, Profile, Sample};
+use crate::profile::{Event, Function, Location, Module, Profile, Sample};
 
 /// The mapping of everything that is in no library. pprof shows the first as the program.
 const JVM_MAPPING: &str = "java";
@@ -25,7 +25,18 @@ pub enum Labelling {
 }
 
 pub fn write(profile: &Profile, into: &mut impl Write) -> io::Result<()> {
-    into.write_all(&gzipped(&message(profile, &profile.samples, Labelling::All)))
+    let types = sample_types(profile.event);
+    into.write_all(&gzipped(&message(profile, types, &profile.samples, Labelling::All)))
+}
+
+/// The names of the count and of the weight.
+pub fn sample_types(event: Event) -> [&'static str; 2] {
+    match event {
+        Event::Cpu => ["samples", "cpu"],
+        Event::Wall => ["samples", "wall"],
+        Event::OffCpu => ["samples", "off_cpu"],
+        Event::Alloc => ["alloc_objects", "alloc_space"],
+    }
 }
 
 pub fn gzipped(message: &pprof::Profile) -> Vec<u8> {
@@ -44,11 +55,22 @@ struct Tables<'a> {
 }
 
 /// Holds only what `samples` refer to.
-pub fn message(profile: &Profile, samples: &[Sample], labelling: Labelling) -> pprof::Profile {
+pub fn message(
+    profile: &Profile,
+    [count, weight]: [&'static str; 2],
+    samples: &[Sample],
+    labelling: Labelling,
+) -> pprof::Profile {
     let mut tables = Tables::default();
     tables.text("");
-    let count = pprof::ValueType { kind: tables.text("samples"), unit: tables.text("count") };
-    let cpu = pprof::ValueType { kind: tables.text("cpu"), unit: tables.text("nanoseconds") };
+    let timer = profile.period.as_nanos() as i64;
+    let (unit, period_kind, period) = match profile.event {
+        Event::Cpu | Event::Wall => ("nanoseconds", weight, timer),
+        Event::OffCpu => ("nanoseconds", weight, 1),
+        Event::Alloc => ("bytes", "space", 1),
+    };
+    let [count, weight, period_type] = [(count, "count"), (weight, unit), (period_kind, unit)]
+        .map(|(kind, unit)| pprof::ValueType { kind: tables.text(kind), unit: tables.text(unit) });
     let sample = samples.iter().map(|sample| tables.sample(profile, sample, labelling)).collect();
     let used = std::mem::take(&mut tables.locations)
         .into_iter()
@@ -83,7 +105,7 @@ pub fn message(profile: &Profile, samples: &[Sample], labelling: Labelling) -> p
             }
         });
     pprof::Profile {
-        sample_type: vec![count, cpu.clone()],
+        sample_type: vec![count, weight],
         sample,
         mapping: mapping.collect(),
         location,
@@ -91,8 +113,8 @@ pub fn message(profile: &Profile, samples: &[Sample], labelling: Labelling) -> p
         string_table: tables.strings.into_iter().map(str::to_owned).collect(),
         time_nanos: profile.start.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64,
         duration_nanos: profile.duration.as_nanos() as i64,
-        period_type: Some(cpu),
-        period: profile.period.as_nanos() as i64,
+        period_type: Some(period_type),
+        period,
         comment: Vec::new(),
     }
 }

@@ -8,7 +8,7 @@ use jprof_proto::push::{Label, Request, Sample as RawSample, Series};
 use prost::Message;
 
 use super::pprof::{self, Labelling};
-use crate::profile::{Function, Kind, Line, Location, Profile, Sample, TRUNCATED};
+use crate::profile::{Event, Function, Kind, Line, Location, Profile, Sample, TRUNCATED};
 
 /// The server's default limits. Past the depth it would cut the leaf end, which matters most.
 const MAX_DEPTH: usize = 1000;
@@ -26,7 +26,13 @@ pub fn push_requests(
     labels: &BTreeMap<String, String>,
     by_thread: bool,
 ) -> Vec<Vec<u8>> {
-    let fixed = [("__name__", "process_cpu"), ("__delta__", "false")];
+    let types = pprof::sample_types(profile.event);
+    let (name, types) = match profile.event {
+        Event::Cpu => ("process_cpu", types),
+        Event::Wall | Event::OffCpu => (types[1], types),
+        Event::Alloc => ("memory", ["alloc_in_new_tlab_objects", "alloc_in_new_tlab_bytes"]),
+    };
+    let fixed = [("__name__", name), ("__delta__", "false")];
     let labels = fixed.into_iter().chain(labels.iter().map(|(name, value)| (&**name, &**value)));
     let labels: Vec<_> =
         labels.map(|(name, value)| Label { name: name.into(), value: value.into() }).collect();
@@ -36,7 +42,7 @@ pub fn push_requests(
     let mut requests = Vec::new();
     let mut parts: Vec<&[Sample]> = profile.samples.chunks(MAX_SAMPLES).collect();
     while let Some(samples) = parts.pop() {
-        let mut message = pprof::message(&profile, samples, labelling);
+        let mut message = pprof::message(&profile, types, samples, labelling);
         if message.encoded_len() > MAX_BYTES && samples.len() > 1 {
             parts.extend(samples.chunks(samples.len().div_ceil(2)));
             continue;
@@ -95,7 +101,7 @@ fn respelled(profile: &Profile, by_thread: bool) -> Profile {
 fn name(location: &Location, line: &Line) -> String {
     let name = &line.function.name;
     match (line.kind, &location.native) {
-        (Kind::Marker, _) => name.clone(),
+        (Kind::Marker | Kind::Class, _) => name.clone(),
         (kind, _) if kind.is_java() => {
             let (class, method) = name.rsplit_once('.').unwrap_or_default();
             let class = class.replace('.', "/");
@@ -127,6 +133,7 @@ mod tests {
 
     fn pushed(locations: Vec<Location>, stacks: Vec<Vec<u32>>) -> Vec<jprof_proto::pprof::Profile> {
         let profile = Profile {
+            event: Event::Cpu,
             start: UNIX_EPOCH,
             duration: Duration::from_secs(15),
             period: Duration::from_millis(10),

@@ -9,7 +9,7 @@ use std::{
 use jprof_common::record::Outcome;
 
 use super::printable;
-use crate::profile::{Kind, Profile};
+use crate::profile::{Event, Kind, Line, Profile};
 
 const TOP_ROWS: usize = 10;
 
@@ -21,32 +21,32 @@ struct Time {
 }
 
 pub fn heading(profile: &Profile) -> String {
-    let count = profile.sample_count();
-    let cpu_seconds = profile.samples.iter().map(|sample| sample.weight).sum::<u64>() as f64 / 1e9;
-    format!(
-        "{count} samples in {:.1} s at {:.0} Hz, {cpu_seconds:.2} s of CPU time",
-        profile.duration.as_secs_f64(),
-        1.0 / profile.period.as_secs_f64(),
-    )
+    let weight = profile.samples.iter().map(|sample| sample.weight as f64).sum::<f64>();
+    let (seconds, hertz) = (weight.abs() / 1e9, 1.0 / profile.period.as_secs_f64());
+    let start =
+        format!("{} samples in {:.1} s", profile.quality.samples(), profile.duration.as_secs_f64());
+    match profile.event {
+        Event::Cpu => format!("{start} at {hertz:.0} Hz, {seconds:.2} s of CPU time"),
+        Event::Wall => format!("{start}, {seconds:.2} s of wall-clock time over all threads"),
+        Event::OffCpu => format!("{start}, {seconds:.2} s blocked over all threads"),
+        Event::Alloc => format!("{start}, {} allocated", bytesize::ByteSize(weight as u64)),
+    }
 }
 
 pub fn summary(profile: &Profile) -> String {
-    let (count, mut text) = (profile.sample_count(), heading(profile) + "\n");
-    if count == 0 {
-        text += "No thread was running at any sample. Put load on the JVM, or record for longer.\n";
-    } else {
-        let mut rows: Vec<_> = times(profile).into_iter().collect();
-        rows.sort_by_key(|(name, time)| (Reverse(time.own), *name));
-        table(&mut text, "Top by self time", rows.iter().filter(|(_, time)| time.own > 0), count);
-        // Otherwise the frames that start every native thread would lead.
-        rows.sort_by_key(|(name, time)| (Reverse((time.total, time.own)), *name));
-        table(
-            &mut text,
-            "Top Java methods by total time",
-            rows.iter().filter(|(_, time)| time.is_java),
-            count,
-        );
-    }
+    let mut text = heading(profile) + "\n";
+    let all =
+        profile.samples.iter().map(|sample| profile.amount(sample)).fold(0, u64::saturating_add);
+    let [by_self, by_total] = match profile.event {
+        Event::Alloc => ["Top classes by bytes", "Top Java methods by total bytes"],
+        _ => ["Top by self time", "Top Java methods by total time"],
+    };
+    let mut rows: Vec<_> = times(profile).into_iter().collect();
+    rows.sort_by_key(|(name, time)| (Reverse(time.own), *name));
+    table(&mut text, by_self, rows.iter().filter(|(_, time)| time.own > 0), all);
+    // Otherwise the frames that start every native thread would lead.
+    rows.sort_by_key(|(name, time)| (Reverse((time.total, time.own)), *name));
+    table(&mut text, by_total, rows.iter().filter(|(_, time)| time.is_java), all);
     text + &quality(profile)
 }
 
@@ -55,12 +55,17 @@ fn times(profile: &Profile) -> HashMap<&str, Time> {
     let mut counted = HashSet::new();
     for sample in &profile.samples {
         counted.clear();
-        for (depth, line) in profile.lines(sample).enumerate() {
+        // Every wait ends in the scheduler, which tells nobody anything.
+        let find = |test: fn(&Line) -> bool| profile.lines(sample).position(test);
+        let leaf = || find(|it| it.kind.is_java()).or_else(|| find(|it| it.kind != Kind::Kernel));
+        let leaf = profile.event.has_waits().then(leaf).flatten().unwrap_or(0);
+        let amount = profile.amount(sample);
+        for (depth, line) in profile.lines(sample).skip(leaf).enumerate() {
             // A recursive method counts once.
             if (depth == 0 || line.kind != Kind::Marker) && counted.insert(&line.function.name) {
                 let time = times.entry(&line.function.name).or_default();
-                time.own += if depth == 0 { sample.count } else { 0 };
-                time.total += sample.count;
+                time.own = time.own.saturating_add(if depth == 0 { amount } else { 0 });
+                time.total = time.total.saturating_add(amount);
                 time.is_java |= line.kind.is_java();
             }
         }
@@ -90,9 +95,15 @@ fn table<'a>(
 
 pub fn quality(profile: &Profile) -> String {
     let quality = &profile.quality;
-    let taken = profile.sample_count() + quality.lost;
+    let taken = quality.samples() + quality.lost;
     if taken == 0 {
-        return String::new();
+        let cause = match profile.event {
+            _ if !profile.samples.is_empty() => return String::new(),
+            Event::Alloc => "No thread needed more memory",
+            Event::OffCpu => "No thread was blocked",
+            Event::Cpu | Event::Wall => "No thread was running at any sample",
+        };
+        return format!("{cause}. Put load on the JVM, or record for longer.\n");
     }
     let whole = quality.outcomes.get(&Outcome::Whole).copied().unwrap_or(0);
     let cuts = quality.outcomes.iter().filter(|(outcome, _)| **outcome != Outcome::Whole);
@@ -102,7 +113,7 @@ pub fn quality(profile: &Profile) -> String {
     let mut text = format!(
         "\nStacks: {} whole, {} cut{}, {} lost\n",
         share(whole, taken),
-        share(profile.sample_count() - whole, taken),
+        share(quality.samples() - whole, taken),
         if reasons.is_empty() { String::new() } else { format!(" ({})", reasons.join(", ")) },
         share(quality.lost, taken),
     );

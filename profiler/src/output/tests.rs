@@ -5,7 +5,7 @@ use jprof_common::record::Outcome;
 use super::{collapsed, summary};
 use crate::{
     process::Pid,
-    profile::{Kind, Location, Profile, Quality, Sample, Thread},
+    profile::{Event, Kind, Location, Profile, Quality, Sample, Thread},
 };
 
 fn profile() -> Profile {
@@ -23,6 +23,7 @@ fn profile() -> Profile {
         weight: count * 10_000_000,
     };
     Profile {
+        event: Event::Cpu,
         start: UNIX_EPOCH,
         duration: Duration::from_secs(2),
         period: Duration::from_millis(10),
@@ -65,4 +66,13 @@ fn the_summary_counts_recursion_once_and_accounts_for_every_sample() {
 Stacks: 80.0% whole, 10.0% cut (truncated 10.0%), 10.0% lost
 ";
     assert_eq!(summary(&profile()), expected);
+}
+
+#[test]
+fn time_is_collapsed_in_microseconds_and_allocation_in_bytes() {
+    for (event, ending) in [(Event::Wall, " 10000\n"), (Event::Alloc, " 10000000\n")] {
+        let mut text = Vec::new();
+        collapsed::write(&Profile { event, ..profile() }, &mut text).unwrap();
+        assert!(text.ends_with(ending.as_bytes()));
+    }
 }

@@ -29,15 +29,6 @@ pub enum Driver {
     TailCalls,
 }
 
-impl Driver {
-    pub fn entry(self) -> &'static str {
-        match self {
-            Self::Loop => "cpu_loop",
-            Self::TailCalls => "cpu_tail",
-        }
-    }
-}
-
 pub fn held_capabilities() -> CapabilitySet {
     capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective)
 }
@@ -51,6 +42,13 @@ pub fn check_privileges() -> Result<(), SamplerError> {
     } else {
         Err(SamplerError::Privileges)
     }
+}
+
+/// Without this folder aya would turn to tracefs, where probes outlive a jprof that is killed.
+pub fn check_probes() -> Result<(), SamplerError> {
+    fs::metadata("/sys/bus/event_source/devices/uprobe/type")
+        .map(drop)
+        .or(Err(SamplerError::NoProbes))
 }
 
 /// Above its limit the kernel would drop samples without a word.
@@ -88,7 +86,8 @@ fn has_helper(helper: BpfHelper) -> Result<bool, SamplerError> {
     is_helper_supported(ProgramType::PerfEvent, helper).map_err(SamplerError::from_aya)
 }
 
-pub fn settings(ring_size: u32) -> Result<Settings, SamplerError> {
+/// Those that describe the kernel.
+pub fn settings() -> Result<Settings, SamplerError> {
     let lacks_btf = || SamplerError::KernelLacks(format!("BTF (a readable {BTF_PATH})"));
     let bytes = fs::read(BTF_PATH).map_err(|_| lacks_btf())?;
     let types = KernelTypes::parse(&bytes).ok_or_else(lacks_btf)?;
@@ -101,11 +100,16 @@ pub fn settings(ring_size: u32) -> Result<Settings, SamplerError> {
         fs::metadata("/proc/self/ns/pid").map_or(INITIAL_PID_NAMESPACE, |link| link.ino());
     let has_kasan = types.offset("task_struct", &["kasan_depth"]).is_some();
     Ok(Settings {
-        ring_size,
         has_task_registers: has_helper(BpfHelper::BPF_FUNC_task_pt_regs)?.into(),
         registers_in_stack: (KERNEL_STACK_BYTES << u32::from(has_kasan))
             - 8 * arch::PT_REGS_WORDS as u32,
         pid_namespace: if namespace == INITIAL_PID_NAMESPACE { 0 } else { namespace as u32 },
+        // Linux 5.14 renamed it.
+        task_state: offset("task_struct", &["__state"])
+            .or_else(|_| offset("task_struct", &["state"]))?,
+        task_command: offset("task_struct", &["comm"])?,
+        task_thread_id: offset("task_struct", &["pid"])?,
+        task_process_id: offset("task_struct", &["tgid"])?,
         task_stack: offset("task_struct", &["stack"])?,
         task_memory: offset("task_struct", &["mm"])?,
         task_thread_pointer: offset("task_struct", &["thread", "fsbase"])?,
@@ -114,5 +118,6 @@ pub fn settings(ring_size: u32) -> Result<Settings, SamplerError> {
         pid_level: offset("pid", &["level"])?,
         pid_numbers: offset("pid", &["numbers"])?,
         namespace_inode: offset("pid_namespace", &["ns", "inum"])?,
+        ..Settings::default()
     })
 }

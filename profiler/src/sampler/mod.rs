@@ -1,36 +1,54 @@
-//! Loads the BPF program, starts its timers, and hands over what it records.
+//! Loads the BPF programs, attaches them, and hands over what they record.
 
 mod btf;
 mod host;
+mod programs;
 mod records;
+mod sweep;
 mod tables;
 
 use std::{
+    fs::File,
     io,
-    os::fd::{AsFd, BorrowedFd},
+    num::NonZeroU32,
+    os::fd::{AsFd, AsRawFd, BorrowedFd},
     time::{Duration, Instant},
 };
 
 use aya::{
     Ebpf, EbpfLoader, VerifierLogLevel, include_bytes_aligned,
-    maps::{Map, MapData, PerCpuArray, ProgramArray, RingBuf},
+    maps::{Map, MapData, PerCpuArray, RingBuf},
     programs::{
-        PerfEvent, ProgramError,
+        PerfEvent, ProgramError, RawTracePoint, UProbe,
         perf_event::{PerfEventConfig, PerfEventLink, PerfEventScope, SamplePolicy, SoftwareEvent},
+        raw_trace_point::RawTracePointLink,
+        uprobe::{UProbeLink, UProbeScope},
     },
     util::{nr_cpus, online_cpus},
 };
 use aya_log::EbpfLogger;
-use jprof_common::kernel::{LOST_SAMPLES, TAIL_FINISH, TAIL_WALK};
-
-use self::{host::Driver, records::Assembler};
-pub use self::{
-    host::{BTF_PATH, LIFTED_LIMITS, check_privileges, held_capabilities},
-    records::{RawSample, Snapshot},
-    tables::Tables,
+use jprof_common::{
+    kernel::{LOST_SAMPLES, Settings, UNWALKED_SWITCHES},
+    switch::{MAX_THREADS, Sighting},
 };
 
+use self::{
+    host::Driver,
+    programs::program,
+    records::Assembler,
+    sweep::{Sightings, Sweeper},
+};
+pub use self::{
+    host::{BTF_PATH, LIFTED_LIMITS, check_privileges, check_probes, held_capabilities},
+    programs::Trigger,
+    records::{RawSample, Record, Snapshot},
+    tables::Tables,
+};
+use crate::{process::Pid, profile::Event};
+
 static OBJECT: &[u8] = include_bytes_aligned!("../../bpf/x86_64.o");
+/// On all CPUs together, in the long run. One thread must take them in.
+const SWITCH_WALKS_A_SECOND: u32 = 4000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SamplerError {
@@ -46,6 +64,14 @@ pub enum SamplerError {
         "this kernel allows at most {0} samples a second; lower --frequency, or raise kernel.perf_event_max_sample_rate"
     )]
     Frequency(u32),
+    #[error(
+        "not allowed to set the uprobes that --event alloc needs; run jprof with sudo, or give it CAP_SYS_ADMIN"
+    )]
+    ProbePrivileges,
+    #[error(
+        "this kernel offers no uprobes, which --event alloc needs; use one that is built with CONFIG_UPROBE_EVENTS, and mount /sys"
+    )]
+    NoProbes,
     #[error(
         "the kernel refused jprof's BPF program: {0}; report this with the output of `JPROF_LOG=debug jprof doctor`"
     )]
@@ -81,10 +107,13 @@ impl SamplerError {
 
 /// Nothing is pinned, so the kernel drops all of this when the process ends, however it ends.
 pub struct Sampler {
-    program: Ebpf,
+    object: Ebpf,
     driver: Driver,
+    triggers: Vec<Trigger>,
     period: Duration,
     timers: Vec<PerfEventLink>,
+    switches: Option<RawTracePointLink>,
+    sweeper: Option<Sweeper>,
     ring: RingBuf<MapData>,
     assembler: Assembler,
     counters: PerCpuArray<MapData, u64>,
@@ -92,16 +121,32 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn load(frequency: u32) -> Result<(Self, Tables), SamplerError> {
+    pub fn load(events: &[Event], frequency: u32) -> Result<(Self, Tables), SamplerError> {
         check_privileges()?;
         host::check_frequency(frequency)?;
         host::lift_limits();
+        let mut triggers = Trigger::ALL.to_vec();
+        triggers.retain(|trigger| events.iter().any(|event| trigger.serves(*event)));
+        let has_allocations = triggers.contains(&Trigger::Allocation);
+        if has_allocations {
+            check_probes()?;
+        }
+        let has_switches = triggers.contains(&Trigger::Switch);
         let cpus = nr_cpus().map_err(|(_, error)| SamplerError::from_aya(error))? as u32;
+        let first_scratch =
+            |trigger| cpus * triggers.iter().take_while(|it| **it != trigger).count() as u32;
         let driver = host::driver()?;
-        let settings = host::settings(ring_size(cpus, frequency))?;
+        let settings = Settings {
+            ring_size: ring_size(cpus, frequency),
+            first_switch_scratch: first_scratch(Trigger::Switch),
+            first_allocation_scratch: first_scratch(Trigger::Allocation),
+            times_preemption: events.contains(&Event::Wall).into(),
+            switch_walk_nanos: (1_000_000_000 / SWITCH_WALKS_A_SECOND * cpus).max(1_000_000),
+            ..host::settings()?
+        };
         let is_logging = log::log_enabled!(log::Level::Debug);
         let log_level = if is_logging { aya_log::Level::Debug as u8 } else { 0 };
-        let mut program = EbpfLoader::new()
+        let mut object = EbpfLoader::new()
             .btf(None)
             .verifier_log_level(if is_logging {
                 VerifierLogLevel::default()
@@ -110,27 +155,33 @@ impl Sampler {
             })
             .override_global("SETTINGS", &settings, true)
             .override_global(aya_log::LEVEL, &log_level, false)
-            .map_max_entries("SCRATCH", cpus)
+            .map_max_entries("SCRATCH", cpus * triggers.len() as u32)
+            .map_max_entries("THREADS", if has_switches { MAX_THREADS } else { 1 })
+            .map_max_entries("TLABS", if has_allocations { MAX_THREADS } else { 1 })
             .map_max_entries("RECORDS", settings.ring_size)
             .load(OBJECT)
             .map_err(SamplerError::from_aya)?;
 
-        perf_program(&mut program, driver.entry())?.load().map_err(SamplerError::from_aya)?;
-        if driver == Driver::TailCalls {
-            link_tail_calls(&mut program)?;
-        }
-        let tables = Tables::new(&mut program)?;
+        triggers.iter().try_for_each(|trigger| trigger.load(&mut object, driver))?;
+        let tables = Tables::new(&mut object)?;
         let sampler = Self {
-            ring: take_map(&mut program, "RECORDS")?,
-            counters: take_map(&mut program, "COUNTERS")?,
-            logger: is_logging.then(|| EbpfLogger::init(&mut program).ok()).flatten(),
+            sweeper: has_switches.then(|| Sweeper::load(&mut object)).transpose()?,
+            ring: take_map(&mut object, "RECORDS")?,
+            counters: take_map(&mut object, "COUNTERS")?,
+            logger: is_logging.then(|| EbpfLogger::init(&mut object).ok()).flatten(),
             period: Duration::from_secs(1) / frequency,
             timers: Vec::new(),
+            switches: None,
             assembler: Assembler::default(),
-            program,
+            object,
             driver,
+            triggers,
         };
         Ok((sampler, tables))
+    }
+
+    pub fn has(&self, trigger: Trigger) -> bool {
+        self.triggers.contains(&trigger)
     }
 
     pub fn driver_name(&self) -> &'static str {
@@ -144,9 +195,20 @@ impl Sampler {
         self.period
     }
 
-    /// One timer for each CPU sees every thread, however short its life.
     pub fn start(&mut self) -> Result<(), SamplerError> {
-        let program = perf_program(&mut self.program, self.driver.entry())?;
+        if self.has(Trigger::Switch) {
+            let program: &mut RawTracePoint =
+                program(&mut self.object, &Trigger::Switch.entry(self.driver))?;
+            let link = program.attach("sched_switch").and_then(|link| program.take_link(link));
+            self.switches = Some(link.map_err(SamplerError::from_aya)?);
+        }
+        if self.has(Trigger::Timer) { self.start_timers() } else { Ok(()) }
+    }
+
+    /// One timer for each CPU sees every thread, however short its life.
+    fn start_timers(&mut self) -> Result<(), SamplerError> {
+        let program: &mut PerfEvent =
+            program(&mut self.object, &Trigger::Timer.entry(self.driver))?;
         for cpu in online_cpus().map_err(|(_, error)| SamplerError::from_aya(error))? {
             let clock = PerfEventConfig::Software(SoftwareEvent::CpuClock);
             let period = SamplePolicy::Period(self.period.as_nanos() as u64);
@@ -158,18 +220,33 @@ impl Sampler {
         Ok(())
     }
 
-    pub fn stop(&mut self) {
-        self.timers.clear();
+    /// Samples allocations at an offset in a library, in one process, until the result is dropped.
+    pub fn probe(&mut self, pid: Pid, library: &File, offset: u64) -> Result<Probe, SamplerError> {
+        let program: &mut UProbe =
+            program(&mut self.object, &Trigger::Allocation.entry(self.driver))?;
+        // No other path is sure to name the very file that the process has mapped.
+        let path = format!("/proc/self/fd/{}", library.as_raw_fd());
+        let scope = UProbeScope::OneProcess(NonZeroU32::new(pid.0).unwrap_or(NonZeroU32::MAX));
+        let link = program.attach(offset, path, scope).and_then(|link| program.take_link(link));
+        link.map_err(|error| match SamplerError::from_aya(error) {
+            SamplerError::Privileges => SamplerError::ProbePrivileges,
+            other => other,
+        })
     }
 
-    /// Visits the waiting samples, until there are none or `deadline` has passed.
-    pub fn drain(&mut self, deadline: Instant, mut visit: impl FnMut(RawSample<'_>)) {
+    pub fn stop(&mut self) {
+        self.timers.clear();
+        self.switches = None;
+    }
+
+    /// Visits the waiting records, until there are none or `deadline` has passed.
+    pub fn drain(&mut self, deadline: Instant, mut visit: impl FnMut(Record<'_>)) {
         if let Some(logger) = &mut self.logger {
             logger.flush();
         }
-        while let Some(record) = self.ring.next() {
-            if let Some(sample) = self.assembler.add(&record) {
-                visit(sample);
+        while let Some(bytes) = self.ring.next() {
+            if let Some(record) = self.assembler.add(&bytes) {
+                visit(record);
                 if Instant::now() > deadline {
                     break;
                 }
@@ -177,11 +254,31 @@ impl Sampler {
         }
     }
 
-    /// How many samples have not fitted in the ring buffer since the program was loaded.
+    /// `None` unless switches are being timed.
+    pub fn sweep(&mut self) -> Option<Sightings> {
+        let swept = self.switches.as_ref().and(self.sweeper.as_ref())?.sweep(&mut self.object);
+        swept.inspect_err(|error| log::warn!("cannot look for blocked threads: {error}")).ok()
+    }
+
+    pub fn is_still_away(&self, sighting: &Sighting) -> bool {
+        self.sweeper.as_ref().is_some_and(|sweeper| sweeper.is_still_away(sighting))
+    }
+
+    /// How many samples have not fitted in the ring buffer since the programs were loaded.
     pub fn lost(&self) -> u64 {
-        self.counters.get(&LOST_SAMPLES, 0).map_or(0, |per_cpu| per_cpu.iter().sum())
+        self.counter(LOST_SAMPLES)
+    }
+
+    pub fn unwalked_switches(&self) -> u64 {
+        self.counter(UNWALKED_SWITCHES)
+    }
+
+    fn counter(&self, index: u32) -> u64 {
+        self.counters.get(&index, 0).map_or(0, |per_cpu| per_cpu.iter().sum())
     }
 }
+
+pub type Probe = UProbeLink;
 
 /// Readable while samples wait. The program wakes a waiter only for those that are urgent.
 impl AsFd for Sampler {
@@ -197,31 +294,6 @@ fn ring_size(cpus: u32, frequency: u32) -> u32 {
     bytes.clamp(4 << 20, 128 << 20).next_power_of_two() as u32
 }
 
-fn link_tail_calls(program: &mut Ebpf) -> Result<(), SamplerError> {
-    for (index, name) in [(TAIL_WALK, "tail_walk"), (TAIL_FINISH, "tail_finish")] {
-        let part = perf_program(program, name)?;
-        part.load().map_err(SamplerError::from_aya)?;
-        let fd = part
-            .fd()
-            .map_err(SamplerError::from_aya)?
-            .try_clone()
-            .map_err(SamplerError::from_aya)?;
-        // The kernel empties the array when its last descriptor closes, so it stays in `program`.
-        let map = program.map_mut("PROGRAMS").ok_or_else(|| missing("PROGRAMS"))?;
-        let set = ProgramArray::try_from(map).and_then(|mut array| array.set(index, &fd, 0));
-        set.map_err(SamplerError::from_aya)?;
-    }
-    Ok(())
-}
-
-fn perf_program<'a>(program: &'a mut Ebpf, name: &str) -> Result<&'a mut PerfEvent, SamplerError> {
-    program
-        .program_mut(name)
-        .ok_or_else(|| missing(name))?
-        .try_into()
-        .map_err(SamplerError::from_aya)
-}
-
 fn take_map<T>(program: &mut Ebpf, name: &str) -> Result<T, SamplerError>
 where
     T: TryFrom<Map, Error = aya::maps::MapError>,
@@ -231,27 +303,4 @@ where
 
 fn missing(name: &str) -> SamplerError {
     SamplerError::Refused(format!("the embedded object has no {name}"))
-}
-
-#[cfg(test)]
-mod tests {
-    use object::{Object, ObjectSection, ObjectSymbol};
-
-    /// Before Linux 6.0, aarch64 refuses a program with both tail calls and function calls.
-    #[test]
-    fn the_tail_call_programs_call_no_functions() {
-        let file =
-            object::read::elf::ElfFile64::<object::Endianness>::parse(super::OBJECT).unwrap();
-        let calls_in = |name, source: u8| {
-            let symbol = file.symbol_by_name(name).unwrap();
-            let section = file.section_by_index(symbol.section_index().unwrap()).unwrap();
-            let code = section.data_range(symbol.address(), symbol.size()).unwrap().unwrap();
-            code.chunks(8).filter(|instruction| instruction[..2] == [0x85, source << 4]).count()
-        };
-        let (helper, function) = (0, 1);
-        for program in ["cpu_tail", "tail_walk", "tail_finish"] {
-            assert_ne!(calls_in(program, helper), 0);
-            assert_eq!(calls_in(program, function), 0, "{program}");
-        }
-    }
 }

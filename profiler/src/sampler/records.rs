@@ -5,11 +5,17 @@ use std::collections::{BTreeMap, HashMap};
 use bytemuck::{try_cast_slice, try_from_bytes};
 use jprof_common::{
     record::{
-        Frame, PAGE_BYTES, RECORD_SAMPLE, RECORD_STACK_PAGE, RECORD_START, SampleHeader, StackPage,
-        StartRecord, Tag,
+        Frame, PAGE_BYTES, RECORD_RETURN, RECORD_SAMPLE, RECORD_STACK_PAGE, RECORD_START,
+        SampleHeader, StackPage, StartRecord, Tag,
     },
+    switch::ReturnRecord,
     unwind::{Rejoin, Start},
 };
+
+pub enum Record<'a> {
+    Sample(RawSample<'a>),
+    Return(&'a ReturnRecord),
+}
 
 pub struct RawSample<'a> {
     pub header: &'a SampleHeader,
@@ -19,7 +25,7 @@ pub struct RawSample<'a> {
     /// In the JVM's own encoding, which the header gives.
     pub thread_name: &'a [u8],
     /// Present when the kernel had to guess, or could not finish.
-    pub snapshot: Option<Snapshot>,
+    pub snapshot: Option<Box<Snapshot>>,
 }
 
 /// A thread at the moment of a sample.
@@ -29,43 +35,46 @@ pub struct Snapshot {
     pub pages: BTreeMap<u64, Box<[u8; PAGE_BYTES]>>,
 }
 
-/// Holds each CPU's snapshot until its sample arrives.
+/// Holds each source's snapshot until its sample arrives.
 #[derive(Default)]
 pub struct Assembler {
-    unfinished: HashMap<u16, (u32, Snapshot)>,
+    unfinished: HashMap<u16, (u32, Box<Snapshot>)>,
 }
 
 impl Assembler {
-    pub fn add<'a>(&mut self, record: &'a [u8]) -> Option<RawSample<'a>> {
+    pub fn add<'a>(&mut self, record: &'a [u8]) -> Option<Record<'a>> {
         let tag: &Tag = try_from_bytes(record.get(..size_of::<Tag>())?).ok()?;
         match tag.kind {
             RECORD_START => {
                 let StartRecord { start, rejoin, .. } = *try_from_bytes(record).ok()?;
+                let start = Start { is_late: 1, ..start };
                 self.unfinished.insert(
-                    tag.cpu,
-                    (tag.serial, Snapshot { start, rejoin, pages: BTreeMap::new() }),
+                    tag.source,
+                    (tag.serial, Box::new(Snapshot { start, rejoin, pages: BTreeMap::new() })),
                 );
             }
             RECORD_STACK_PAGE => {
                 let page: &StackPage = try_from_bytes(record).ok()?;
                 self.unfinished
-                    .get_mut(&tag.cpu)?
+                    .get_mut(&tag.source)?
                     .1
                     .pages
                     .insert(page.address, Box::new(page.bytes));
             }
             RECORD_SAMPLE => {
                 let unfinished =
-                    self.unfinished.remove(&tag.cpu).filter(|(serial, _)| *serial == tag.serial);
-                return sample(record, unfinished.map(|(_, snapshot)| snapshot));
+                    self.unfinished.remove(&tag.source).filter(|(serial, _)| *serial == tag.serial);
+                return sample(record, unfinished.map(|(_, snapshot)| snapshot))
+                    .map(Record::Sample);
             }
+            RECORD_RETURN => return try_from_bytes(record).ok().map(Record::Return),
             _ => {}
         }
         None
     }
 }
 
-fn sample(mut record: &[u8], snapshot: Option<Snapshot>) -> Option<RawSample<'_>> {
+fn sample(mut record: &[u8], snapshot: Option<Box<Snapshot>>) -> Option<RawSample<'_>> {
     let header: &SampleHeader =
         try_from_bytes(record.split_off(..size_of::<SampleHeader>())?).ok()?;
     let frames = record.split_off(..usize::from(header.frames) * size_of::<Frame>())?;

@@ -2,6 +2,7 @@
 //! time. Native and kernel frames are named at the end.
 
 use std::{
+    borrow::Cow,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -10,15 +11,22 @@ use foldhash::{HashMap, fast::RandomState};
 use indexmap::{IndexMap, IndexSet};
 use jprof_common::record::{Frame, FrameKind, Outcome};
 
-use super::{JavaSymbols, NativeNames, native::NativeAddress};
+use super::{
+    JavaSymbols, NativeNames,
+    native::NativeAddress,
+    unsampled::{PoolId, Share, Unsampled},
+};
 use crate::{
     native::Library,
     profile::{
-        Kind, Location, Profile, Quality, STALE_CODE, Sample, TRUNCATED, Thread, UNKNOWN_CODE,
-        UNKNOWN_NATIVE_FRAMES,
+        Event, Kind, Location, NOT_SAMPLED, Profile, Quality, STALE_CODE, Sample, TRUNCATED,
+        Thread, UNKNOWN_CODE, UNKNOWN_FROZEN_FRAMES, UNKNOWN_NATIVE_FRAMES,
     },
     walker::Code,
 };
+
+/// From the scheduler to the helper that takes the kernel's stack.
+const MAX_TRACING_FRAMES: usize = 6;
 
 #[derive(PartialEq, Eq, Hash)]
 enum Entry {
@@ -34,10 +42,22 @@ struct Interned {
 }
 
 /// One sample's stack, leaf first.
+#[derive(Clone)]
 pub struct WalkedStack<'a> {
-    pub kernel_frames: &'a [u64],
-    pub frames: &'a [Frame],
+    pub thread: Thread,
+    /// On the monotonic clock.
+    pub time: u64,
+    pub kernel_frames: Cow<'a, [u64]>,
+    pub frames: Cow<'a, [Frame]>,
     pub outcome: Outcome,
+    pub has_guessed: bool,
+}
+
+impl WalkedStack<'_> {
+    pub fn into_owned(self) -> WalkedStack<'static> {
+        let (kernel_frames, frames) = (self.kernel_frames.into_owned(), self.frames.into_owned());
+        WalkedStack { kernel_frames: kernel_frames.into(), frames: frames.into(), ..self }
+    }
 }
 
 #[derive(Default)]
@@ -50,22 +70,24 @@ pub struct ProfileBuilder {
     /// The thread, then the stack. The values are the count and the weight.
     stacks: IndexMap<Box<[u32]>, (u64, u64), RandomState>,
     key: Vec<u32>,
+    unsampled: Unsampled,
     pub quality: Quality,
 }
 
 impl ProfileBuilder {
+    /// `count` is zero to add weight to a sample that has been counted, here or in an earlier
+    /// profile. Returns the stack's index.
     pub fn add(
         &mut self,
         code: &Code,
         symbols: &mut JavaSymbols,
-        thread: Thread,
-        stack: WalkedStack<'_>,
+        stack: &WalkedStack<'_>,
+        count: u64,
         weight: u64,
-        time: u64,
-    ) {
+    ) -> usize {
         let mut key = std::mem::take(&mut self.key);
         key.clear();
-        key.push(self.threads.insert_full(thread).0 as u32);
+        key.push(self.thread(&stack.thread));
         // All but the first are return addresses, which can lie just past their function.
         let kernel = stack
             .kernel_frames
@@ -75,7 +97,7 @@ impl ProfileBuilder {
         key.extend(kernel.map(|pc| self.entry(Entry::Native((None, pc)))));
         let (mut is_stale, mut is_approximate) = (false, false);
         for (depth, frame) in stack.frames.iter().enumerate() {
-            let interned = self.intern(code, symbols, *frame, time);
+            let interned = self.intern(code, symbols, *frame, stack.time);
             is_stale |= interned.is_stale;
             is_approximate |= interned.is_approximate && depth == 0;
             key.push(interned.index);
@@ -88,16 +110,38 @@ impl ProfileBuilder {
             Outcome::Truncated => key.push(self.marker(TRUNCATED)),
             cut => key.push(self.marker(&format!("[unknown: {}]", cut.name()))),
         }
-        let totals = match self.stacks.get_mut(key.as_slice()) {
-            Some(totals) => totals,
-            None => self.stacks.entry(key.as_slice().into()).or_default(),
+        let index = match self.stacks.get_index_of(key.as_slice()) {
+            Some(index) => index,
+            None => self.stacks.insert_full(key.as_slice().into(), (0, 0)).0,
         };
-        *totals = (totals.0 + 1, totals.1 + weight);
+        let totals = &mut self.stacks[index];
+        *totals = (totals.0.saturating_add(count), totals.1.saturating_add(weight));
         self.key = key;
 
-        *self.quality.outcomes.entry(outcome).or_default() += 1;
-        self.quality.stale += u64::from(is_stale);
-        self.quality.approximate += u64::from(is_approximate);
+        if count != 0 {
+            let has_gap = stack.frames.iter().any(|frame| frame.kind() == FrameKind::FrozenGap);
+            *self.quality.outcomes.entry(outcome).or_default() += 1;
+            self.quality.stale += u64::from(is_stale);
+            self.quality.approximate += u64::from(is_approximate);
+            self.quality.guessed +=
+                u64::from((stack.has_guessed || has_gap) && outcome == Outcome::Whole);
+        }
+        index
+    }
+
+    /// Adds time that a thread was away with no walk.
+    pub fn add_unsampled(&mut self, pool: PoolId, thread: &Thread, nanos: u64) {
+        self.unsampled.add_time(pool, thread, nanos);
+    }
+
+    /// Notes that about `nanos` of such time belongs to the stack with this index.
+    pub fn claim_unsampled(&mut self, pool: PoolId, stack: usize, nanos: f64) {
+        self.unsampled.add_claim(pool, stack, nanos);
+    }
+
+    fn thread(&mut self, thread: &Thread) -> u32 {
+        let known = self.threads.get_index_of(thread);
+        known.unwrap_or_else(|| self.threads.insert_full(thread.clone()).0) as u32
     }
 
     fn intern(
@@ -114,6 +158,7 @@ impl ProfileBuilder {
         let marker = |name: &str| Entry::Named(Location::named(name, Kind::Marker));
         let entry = match frame.kind() {
             FrameKind::Gap => Some(marker(UNKNOWN_NATIVE_FRAMES)),
+            FrameKind::FrozenGap => Some(marker(UNKNOWN_FROZEN_FRAMES)),
             FrameKind::Native if frame.identity == 0 => Some(marker(UNKNOWN_CODE)),
             FrameKind::Native => code.space.library(frame.identity).map(|library| {
                 self.libraries.entry(library.id).or_insert_with(|| library.clone());
@@ -150,30 +195,51 @@ impl ProfileBuilder {
 
     /// `names` must have been read for this builder.
     pub fn finish(
-        self,
+        mut self,
         names: &NativeNames,
+        event: Event,
         start: SystemTime,
         duration: Duration,
         period: Duration,
     ) -> Profile {
+        for (share, nanos) in std::mem::take(&mut self.unsampled).shares() {
+            let totals = match share {
+                Share::Stack(index) => &mut self.stacks[index],
+                Share::Thread(thread) => {
+                    let key = [self.thread(&thread), self.marker(NOT_SAMPLED)];
+                    self.stacks.entry(key.into()).or_default()
+                }
+            };
+            totals.1 += nanos;
+        }
         let locations = self.entries.into_iter().map(|entry| match entry {
             Entry::Named(location) => location,
             Entry::Native(address) => names.0[&address].clone(),
         });
-        let sample = |(key, (count, weight)): (Box<[u32]>, _)| Sample {
-            thread: key[0],
-            stack: key[1..].into(),
-            count,
-            weight,
+        let locations: Vec<_> = locations.collect();
+        let is_own: Vec<_> =
+            locations.iter().map(|it| event.has_waits() && is_tracing(it)).collect();
+        let sample = |(key, (count, weight)): (Box<[u32]>, _)| {
+            let own = key[1..].iter().take(MAX_TRACING_FRAMES).rposition(|it| is_own[*it as usize]);
+            let stack = key[1 + own.map_or(0, |last| last + 1)..].into();
+            Sample { thread: key[0], stack, count, weight }
         };
         Profile {
+            event,
             start,
             duration,
             period,
             threads: self.threads.into_iter().collect(),
-            locations: locations.collect(),
-            samples: self.stacks.into_iter().map(sample).collect(),
+            samples: self.stacks.into_iter().filter(|it| it.1 != (0, 0)).map(sample).collect(),
+            locations,
             quality: self.quality,
         }
     }
+}
+
+/// Whether it is one of the kernel's frames that run jprof's program at a switch.
+fn is_tracing(location: &Location) -> bool {
+    let is_tracing =
+        |name: &str| ["bpf_", "__bpf_", "__traceiter_"].iter().any(|it| name.starts_with(it));
+    location.lines.iter().all(|line| line.kind == Kind::Kernel && is_tracing(&line.function.name))
 }

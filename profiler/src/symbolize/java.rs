@@ -5,6 +5,7 @@ use std::{collections::HashMap, num::NonZeroUsize, sync::Arc};
 
 use jprof_common::{
     code_cache::{BLOB_STUB, Blob, blob_containing},
+    method::symbol_hash,
     record::{Frame, FrameKind},
 };
 use lru::LruCache;
@@ -119,6 +120,8 @@ impl JavaSymbols {
                 });
             }
             FrameKind::Compiled => self.compiled(jvm, frame, time)?,
+            FrameKind::ContinuationEntry => vec![continuation_entry(self.methods.spell)],
+            FrameKind::Class => Location::named(class_name(jvm, &frame)?, Kind::Class).lines,
             _ => Location::named(stub_name(jvm, &frame)?, Kind::Stub).lines,
         };
         Some(self.locations.get_or_insert(frame, || Location { lines, native: None }).clone())
@@ -215,6 +218,18 @@ fn read_method(
             .then(|| Arc::new(Method { function: Arc::new(spell(&java)), java, first_seen: time }))
     };
     cache.try_get_or_insert((address, cookie), || read().ok_or(())).ok().cloned()
+}
+
+fn continuation_entry(spell: Spelling) -> Line {
+    let method =
+        JavaMethod::native("jdk/internal/vm/Continuation", "enterSpecial", "Continuation.java");
+    Line { function: Arc::new(spell(&method)), number: 0, kind: Kind::NativeMethod }
+}
+
+fn class_name(jvm: &Jvm, frame: &Frame) -> Option<String> {
+    let name = jvm.methods.symbol(&jvm.memory, frame.address)?;
+    let is_same = symbol_hash(&jvm.memory, &jvm.layout.method, frame.address)? == frame.identity;
+    is_same.then(|| names::class(&name))
 }
 
 fn stub_name(jvm: &Jvm, frame: &Frame) -> Option<String> {

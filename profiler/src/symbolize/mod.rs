@@ -5,10 +5,12 @@ mod java;
 mod names;
 mod native;
 mod threads;
+mod unsampled;
 
 pub use self::{
     builder::{ProfileBuilder, WalkedStack},
     java::JavaSymbols,
     native::NativeNames,
     threads::{ThreadNames, thread_name},
+    unsampled::PoolId,
 };

@@ -38,6 +38,25 @@ pub fn verbatim(method: &JavaMethod) -> Function {
     Function { name: method.full_name(), file: method.source_file.clone().unwrap_or_default() }
 }
 
+/// As in Java source: `[[Ljava/lang/String;` is `java.lang.String[][]`.
+pub fn class(name: &str) -> String {
+    let element = name.trim_start_matches('[');
+    let dimensions = name.len() - element.len();
+    let element = match element {
+        _ if dimensions == 0 => element,
+        "B" => "byte",
+        "C" => "char",
+        "D" => "double",
+        "F" => "float",
+        "I" => "int",
+        "J" => "long",
+        "S" => "short",
+        "Z" => "boolean",
+        _ => element.strip_prefix('L').unwrap_or(element).trim_end_matches(';'),
+    };
+    stable_class_name(element).replace('/', ".") + &"[]".repeat(dimensions)
+}
+
 /// Removes what differs between runs from the name of a generated class.
 fn stable_class_name(class: &str) -> String {
     let is_address =
@@ -62,7 +81,15 @@ fn stable_class_name(class: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::stable_class_name;
+    use super::{class, stable_class_name};
+
+    #[test]
+    fn classes_read_as_in_source() {
+        assert_eq!(
+            ["[B", "[[LLink;", "B", "a/B$$Lambda$7", "[Ljava/lang/String;"].map(class),
+            ["byte[]", "Link[][]", "B", "a.B$$Lambda", "java.lang.String[]"]
+        );
+    }
 
     #[test]
     fn generated_classes_lose_their_counters() {

@@ -4,7 +4,7 @@ use std::{num::NonZeroUsize, sync::Arc};
 
 use jprof_common::{
     heap,
-    record::{FLAG_UTF16_NAME, MAX_THREAD_NAME_BYTES, SampleHeader},
+    record::{FLAG_UTF16_NAME, FLAG_VIRTUAL_NAME, MAX_THREAD_NAME_BYTES, SampleHeader},
 };
 use lru::LruCache;
 
@@ -32,6 +32,10 @@ impl Default for ThreadNames {
 impl ThreadNames {
     /// `java_bytes` is the name that the kernel read from the heap, if it could.
     pub fn name(&mut self, jvm: &Jvm, sample: &SampleHeader, java_bytes: &[u8]) -> Arc<str> {
+        let is_utf16 = sample.flags & FLAG_UTF16_NAME != 0;
+        if sample.flags & FLAG_VIRTUAL_NAME != 0 {
+            return decode(java_bytes, is_utf16).into();
+        }
         let known = self.0.get(&sample.thread_id).filter(|known| {
             // A thread lets go of its `Thread*` and its Java object some time before it ends.
             known.command == sample.command && (known.thread == sample.thread || sample.thread == 0)
@@ -43,7 +47,7 @@ impl ThreadNames {
             return name;
         }
         let command = sample.command.split(|byte| *byte == 0).next().unwrap_or_default();
-        let name = Some(decode(java_bytes, sample.flags & FLAG_UTF16_NAME != 0));
+        let name = Some(decode(java_bytes, is_utf16));
         let name = name.filter(|name| is_believable(jvm, name, Some(command)));
         let name = name.or_else(|| thread_name(jvm, sample.thread, Some(command)));
         let name = name.map(Arc::from).or(known.map(|(_, name)| name));

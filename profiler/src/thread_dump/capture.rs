@@ -1,19 +1,20 @@
 //! Walks the threads of a JVM that stands still.
 
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, HashMap},
     sync::Arc,
     time::{Duration, UNIX_EPOCH},
 };
 
-use jprof_common::{memory::Memory, record::Outcome, unwind::Start};
+use jprof_common::{record::Outcome, unwind::Start};
 
 use super::{Frame, Lock, Owner, Thread, ThreadDump, deadlocks};
 use crate::{
     hotspot::{Attached, JavaThread, Jvm, LayoutError, Wait, java_threads},
     native::Libraries,
     process::{Image, OsThread, Pid},
-    profile::{self, Kind, Location, UNKNOWN_CODE, UNKNOWN_NATIVE_FRAMES},
+    profile::{self, Event, Kind, Location, UNKNOWN_CODE, UNKNOWN_NATIVE_FRAMES},
     symbolize::{JavaSymbols, NativeNames, ProfileBuilder, WalkedStack, thread_name},
     walker::{Code, Walker},
 };
@@ -46,23 +47,21 @@ impl Capture {
         for (index, (java, os)) in pairs.into_iter().enumerate() {
             let walked = os.map(|os| {
                 let mut start = Start { registers: os.registers, ..Start::default() };
-                start.read_anchor(
-                    &memory,
-                    &code.jvm.layout.thread,
-                    java.map_or(0, |it| it.address),
-                );
+                start.read_thread(&memory, &code.jvm.layout, java.map_or(0, |it| it.address));
                 walker.walk(&mut code, &mut libraries, &memory, &start, None)
             });
             let stack = WalkedStack {
-                kernel_frames: &[],
-                frames: walked.as_ref().map_or(&[], |it| &it.frames),
+                thread: profile::Thread { process: pid, id: Pid(index as u32), name: "".into() },
+                time: 0,
+                kernel_frames: Cow::default(),
                 outcome: walked
                     .as_ref()
                     .and_then(|it| it.outcome)
                     .unwrap_or(Outcome::UnreadableStack),
+                frames: walked.map_or(Cow::default(), |it| it.frames.into()),
+                has_guessed: false,
             };
-            let thread = profile::Thread { process: pid, id: Pid(index as u32), name: "".into() };
-            stacks.add(&code, &mut symbols, thread, stack, 0, 0);
+            stacks.add(&code, &mut symbols, &stack, 1, 0);
         }
         Ok(Self { pid, jdk, threads, stacks })
     }
@@ -71,7 +70,7 @@ impl Capture {
     pub fn finish(self, is_mixed: bool) -> ThreadDump {
         let Self { pid, jdk, mut threads, stacks } = self;
         let names = NativeNames::read([&stacks]);
-        let profile = stacks.finish(&names, UNIX_EPOCH, Duration::ZERO, Duration::ZERO);
+        let profile = stacks.finish(&names, Event::Cpu, UNIX_EPOCH, Duration::ZERO, Duration::ZERO);
         let is_java = |frame: &Frame| match frame.kind {
             Kind::Marker => ![UNKNOWN_CODE, UNKNOWN_NATIVE_FRAMES].contains(&&*frame.name),
             kind => kind.is_java(),
@@ -109,8 +108,7 @@ fn pair<'a>(
 }
 
 fn describe(jvm: &Jvm, java: Option<&JavaThread>, os: Option<&OsThread>) -> Thread {
-    let slot = Some(jvm.layout.thread.local_slot).filter(|slot| *slot != 0);
-    let by_pointer = || jvm.memory.field(os?.thread_pointer, slot?);
+    let by_pointer = || jvm.thread_at(os?.thread_pointer);
     let address = java.map(|it| it.address).or_else(by_pointer).unwrap_or(0);
     let command = os.and_then(|os| os.command.as_deref());
     let name = thread_name(jvm, address, command.map(str::as_bytes));

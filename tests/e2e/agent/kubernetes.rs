@@ -30,6 +30,10 @@ fn the_plain_manifest_is_the_charts() {
         "run `cargo xtask manifest`"
     );
     assert!(!manifest.contains("- SYS_ADMIN") && !manifest.contains("privileged"));
+    for (events, is_admin) in [("{cpu,wall}", false), ("{cpu,Alloc}", true)] {
+        let manifest = rendered(&format!("--set pyroscope.url=http://a,events={events}")).unwrap();
+        assert_eq!(manifest.contains("- SYS_ADMIN"), is_admin, "{manifest}");
+    }
     assert!(rendered("").unwrap_err().contains("set pyroscope.url"));
     assert!(
         helm("lint --strict CHART --set pyroscope.url=http://a").output().unwrap().status.success()

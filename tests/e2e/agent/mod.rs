@@ -2,6 +2,7 @@
 
 mod destinations;
 mod discovery;
+mod events;
 mod faults;
 mod kubernetes;
 mod pyroscope;

@@ -55,7 +55,7 @@ fn a_strict_receiver_takes_the_pushes() {
     let profiles = HashMap::from(["split", "deep", "wide"].map(|it| (it, receiver.profile_of(it))));
     expect_workloads(|service, name| {
         let samples = profiles[service].samples.iter().filter(|sample| sample.has(name));
-        samples.map(|sample| sample.nanoseconds as f64).sum()
+        samples.map(|sample| sample.weight as f64).sum()
     });
 }
 

@@ -54,7 +54,8 @@ pub fn check(body: &[u8]) -> Result<(Labels, pprof::Profile), &'static str> {
     demand(!functions.contains(&0) && !locations.contains(&0), "an id of zero")?;
     for sample in &profile.sample {
         demand(sample.value.len() == profile.sample_type.len(), "a wrong number of values")?;
-        demand(sample.value.iter().all(|value| *value > 0), "a value that is not positive")?;
+        demand(sample.value.iter().all(|value| *value >= 0), "a negative value")?;
+        demand(sample.value.iter().any(|value| *value != 0), "only zeroes")?;
         demand(sample.location_id.len() <= 1000, "too deep")?;
         demand(sample.location_id.iter().all(|id| locations.contains(id)), "a dangling location")?;
         demand(sample.label.iter().all(|label| label.text != 0), "a numeric label")?;

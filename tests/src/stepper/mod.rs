@@ -119,7 +119,7 @@ impl Session {
     fn walk(&mut self) -> Stack {
         let jvm = &self.code.jvm;
         let mut start = Start { registers: self.tracee.registers, ..Start::default() };
-        start.read_anchor(&jvm.memory, &jvm.layout.thread, self.tracee.java_thread(&jvm.layout));
+        start.read_thread(&jvm.memory, &jvm.layout, self.tracee.java_thread(&jvm.layout));
         self.walker.walk(&mut self.code, &mut self.libraries, &self.tracee, &start, None)
     }
 

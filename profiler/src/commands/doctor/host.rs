@@ -7,7 +7,9 @@ use rustix::thread::CapabilitySet;
 use super::Report;
 use crate::{
     cli::DEFAULT_FREQUENCY,
-    sampler::{BTF_PATH, Sampler, check_privileges, held_capabilities},
+    process::Pid,
+    profile::Event,
+    sampler::{BTF_PATH, Sampler, SamplerError, check_privileges, held_capabilities},
 };
 
 /// Those that jprof can do without, and what goes with each.
@@ -47,12 +49,30 @@ pub fn check(report: &mut Report) {
     lockdown(report);
     settings(report);
     // With no JVM in its maps, the program drops every sample.
-    match Sampler::load(DEFAULT_FREQUENCY)
+    match Sampler::load(&[Event::Cpu], DEFAULT_FREQUENCY)
         .and_then(|(mut it, _)| it.start().map(|()| it.driver_name()))
     {
         Ok(driver) => report
             .ok("sampling", format_args!("the program loads, with {driver}, and its timers start")),
-        Err(error) => report.fail("sampling", error),
+        Err(error) => return report.fail("sampling", error),
+    }
+    other_events(report);
+}
+
+fn other_events(report: &mut Report) {
+    let load = |event| Sampler::load(&[event], DEFAULT_FREQUENCY).map(|(sampler, _)| sampler);
+    match load(Event::OffCpu).and_then(|mut sampler| sampler.start()) {
+        Ok(()) => report.ok("wall, off-cpu", "the scheduler's switches can be traced"),
+        Err(error) => report.warn("wall, off-cpu", error),
+    }
+    // On jprof's own ELF header, which never runs.
+    let try_probe = |mut sampler: Sampler| -> Result<(), SamplerError> {
+        let Ok(file) = fs::File::open("/proc/self/exe") else { return Ok(()) };
+        sampler.probe(Pid::own(), &file, 0).map(drop)
+    };
+    match load(Event::Alloc).and_then(try_probe) {
+        Ok(()) => report.ok("alloc", "uprobes can be set"),
+        Err(error) => report.warn("alloc", error),
     }
 }
 

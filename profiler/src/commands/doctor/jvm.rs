@@ -2,7 +2,7 @@
 
 use super::Report;
 use crate::{
-    hotspot::{AttachError, Attached, Inlining, attach},
+    hotspot::{AllocationPoints, AttachError, Attached, Inlining, attach},
     native::ElfFile,
     process::{Image, Pid, Process},
 };
@@ -50,6 +50,18 @@ fn describe(report: &mut Report, process: &Process, attached: &Attached) {
             "symbols",
             "libjvm is stripped, so its functions and stubs have no names; install the JDK's debug symbols where the JVM runs, such as openjdk-N-dbg on Debian",
         );
+    }
+    match AllocationPoints::find(process, attached.jvm.version) {
+        Ok(_) => report.ok("alloc", "libjvm has the functions to probe"),
+        Err(error) => report.warn("alloc", error),
+    }
+    match attached.jvm.layout.continuation.tail {
+        0 if attached.jvm.version < 21 => {}
+        0 => report.warn(
+            "virtual threads",
+            "cannot find their frozen frames; report this, with the JDK's vendor",
+        ),
+        _ => report.ok("virtual threads", "their frozen frames can be read"),
     }
     if attached.jvm.layout.thread.local_slot == 0 {
         report.warn(

@@ -28,7 +28,7 @@ export function percent(part, whole) {
  * @param {number} all
  */
 export function describe(box, all) {
-  const files = box.profile.data.files;
+  const { files, unit } = box.profile.data;
   const places = box.breakdown(([, file, line]) => files[file] + (line ? `:${line}` : ""));
   const kinds = box.breakdown(([, , , kind]) => (kind === "marker" ? "" : kind));
   const share = (/** @type {[string, number]} */ [text, samples]) =>
@@ -37,7 +37,7 @@ export function describe(box, all) {
   const own = box.isBottomUp || !box.parent ? "" : `, self ${percent(self, all)}`;
   const lines = [
     box.title,
-    `${box.samples.toLocaleString("en")} samples, ${percent(box.samples, all)}${own}`,
+    `${box.samples.toLocaleString("en")} ${unit}, ${percent(box.samples, all)}${own}`,
     kinds.map(share).join(", "),
     ...places.slice(0, MAX_TOOLTIP_LINES).map(share),
   ];

@@ -32,8 +32,9 @@ class Page {
     this.times = profile.times(profile.stacks);
     this.graph = new Graph(byId("graph"), this.root);
     byId("heading").textContent = profile.data.heading;
-    byId("quality").textContent = profile.data.quality || "No thread was running at any sample.";
-    for (const kind of KINDS.slice(0, KINDS.indexOf("kernel") + 1)) {
+    byId("quality").textContent = profile.data.quality;
+    const lastKind = profile.data.unit === "bytes" ? "class" : "kernel";
+    for (const kind of KINDS.slice(0, KINDS.indexOf(lastKind) + 1)) {
       const entry = element("li", kind);
       entry.style.background = `var(${COLOURS[kind]})`;
       byId("legend").append(entry);

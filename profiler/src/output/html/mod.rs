@@ -30,12 +30,13 @@ const SCRIPTS: [&str; 5] = [
 struct Data {
     heading: String,
     quality: String,
+    unit: &'static str,
     names: Vec<String>,
     files: Vec<String>,
     threads: Vec<String>,
     /// The index of a name, that of a file, a line and a kind.
     frames: Vec<(usize, usize, u32, &'static str)>,
-    /// For each stack: its thread, its samples, how many frames from the root it shares with the
+    /// For each stack: its thread, its amount in the unit, how many frames from the root it shares with the
     /// one before, how many more it has, and those.
     stacks: Vec<u64>,
 }
@@ -80,7 +81,7 @@ fn data(profile: &Profile) -> Data {
             stack.insert(depth, frame(&roots[sample.thread as usize], "", 0, Kind::Marker));
         }
         let thread = threads.insert_full(&profile.threads[sample.thread as usize].name).0;
-        *counts.entry((stack, thread)).or_default() += sample.count;
+        *counts.entry((stack, thread)).or_default() += profile.amount(sample);
     }
     let (mut stacks, mut previous) = (Vec::new(), &[][..]);
     for ((stack, thread), count) in &counts {
@@ -95,6 +96,7 @@ fn data(profile: &Profile) -> Data {
     Data {
         heading: format!("{}, from {start}", summary::heading(profile)),
         quality: summary::quality(profile).trim().replace('\n', " "),
+        unit: profile.event.unit(),
         frames: frames.into_iter().collect(),
         names,
         files,

@@ -4,6 +4,7 @@
  * @typedef {object} Data As `mod.rs` writes it.
  * @property {string} heading
  * @property {string} quality
+ * @property {string} unit What "samples" stands for in these scripts.
  * @property {string[]} names
  * @property {string[]} files
  * @property {string[]} threads
@@ -22,6 +23,7 @@ export const COLOURS = {
   stub: "--stub",
   native: "--native",
   kernel: "--kernel",
+  class: "--class",
   "native method": "--stub",
   marker: "--marker",
 };

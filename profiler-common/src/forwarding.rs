@@ -1,0 +1,83 @@
+//! ZGC leaves a reference to where an object was until the program next loads it. The reference's
+//! colour tells that it may be such, and a table of the old page tells where the object is now.
+
+use crate::{
+    layout::ForwardingLayout,
+    memory::{Memory, slot},
+};
+
+/// A table has an entry for each 2 MiB of the heap.
+const GRANULE_SHIFT: u32 = 21;
+/// A page's entries are at most half full.
+const MAX_PROBES: u64 = 12;
+/// An entry has a bit for being in use, then the new offset, then the object's index in the page.
+const INDEX_SHIFT: u32 = 46;
+/// With generations, the colour has a bit for each pair of parities of their collections.
+const PARITY_SHIFT: u32 = 12;
+/// Both are set in a reference from one old object to another.
+const REMEMBERED: u64 = 0x30;
+
+/// Without generations, each of three colours has its own view of the heap. The kernel can read a
+/// page only through the views in which the JVM has touched it.
+impl ForwardingLayout {
+    #[inline(always)]
+    pub fn other_views(&self) -> u16 {
+        if self.bad_colours != 0 && self.tables[1] == 0 { 2 } else { 0 }
+    }
+
+    #[inline(always)]
+    pub fn in_next_view(&self, address: u64) -> u64 {
+        let (first, view) = (self.offset_mask.wrapping_add(1), address & !self.offset_mask);
+        address & self.offset_mask | if view < first << 2 { view << 1 } else { first }
+    }
+}
+
+/// `address` is `reference` without its colour. `None` if nothing says that the object has moved.
+#[inline(always)]
+pub fn new_address(
+    memory: &impl Memory,
+    layout: &ForwardingLayout,
+    reference: u64,
+    address: u64,
+) -> Option<u64> {
+    if layout.bad_colours == 0 || address == 0 {
+        return None;
+    }
+    let bad_colours = memory.get::<u64>(layout.bad_colours).filter(|bad| reference & bad != 0)?;
+    let offset = address & layout.offset_mask;
+    let page_in = |table: u64| memory.get::<u64>(table.wrapping_add(offset >> GRANULE_SHIFT << 3));
+    let [young, old] = layout.tables;
+    let changes = (reference ^ !bad_colours) >> PARITY_SHIFT & 15;
+    let page = if old == 0 || changes == 0b0011 || changes == 0b1100 {
+        page_in(young)?
+    } else if changes == 0b0101 || changes == 0b1010 || reference & REMEMBERED == REMEMBERED {
+        page_in(old)?
+    } else {
+        page_in(young).filter(|page| *page != 0).or_else(|| page_in(old))?
+    };
+    let start: u64 = memory.field(Some(page).filter(|page| *page != 0)?, layout.page_start)?;
+    let index = offset.wrapping_sub(start) >> (memory.field::<u32>(page, layout.page_shift)? & 63);
+    let last = memory.field::<u64>(page, layout.page_length)?.wrapping_sub(1);
+    let (entries, first) = (page.wrapping_add(layout.page_bytes.into()), hash(index as u32));
+    // Where the heap has views, the object was written through the third.
+    let base = if old == 0 { layout.offset_mask.wrapping_add(1) << 2 } else { address - offset };
+    for probe in 0..MAX_PROBES {
+        let entry: u64 = memory.get(slot(entries, ((u64::from(first) + probe) & last) as i32))?;
+        if entry & 1 == 0 {
+            break;
+        }
+        if entry >> INDEX_SHIFT == index {
+            return Some(base | ((entry & ((1 << INDEX_SHIFT) - 1)) >> 1));
+        }
+    }
+    None
+}
+
+/// Thomas Wang's, as ZGC places its entries by it.
+#[inline(always)]
+fn hash(key: u32) -> u32 {
+    let key = (!key).wrapping_add(key << 15);
+    let key = (key ^ key >> 12).wrapping_mul(5);
+    let key = (key ^ key >> 4).wrapping_mul(2057);
+    key ^ key >> 16
+}

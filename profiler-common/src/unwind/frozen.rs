@@ -1,0 +1,223 @@
+//! The frames of a virtual thread that are still in the heap.
+//!
+//! A thread that resumes gets back only its newest frames. The oldest of those returns to a
+//! barrier. The others lie in a list of chunks, laid out as on a stack, and beyond them is the entry
+//! frame that the carrier called.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Arrival, Start, Step, Target, Walk, word};
+use crate::{
+    code_cache::{BLOB_NATIVE_METHOD, Blob},
+    heap,
+    layout::JvmLayout,
+    memory::{Memory, slot},
+    record::{Frame, FrameKind, MAX_FRAMES, Outcome},
+    wrap, x86_64 as arch,
+};
+
+/// Words of a `ContinuationEntry`, after an empty member that takes the first. No JDK exports them.
+const ENTRY_PARENT: i32 = 1;
+const ENTRY_CONTINUATION: i32 = 2;
+/// The oldest frame of a chunk ends this near to its bottom.
+const BOTTOM_SLACK: u64 = 16;
+/// ZGC without generations maps the heap several times, and keeps the view in the bits above.
+const ADDRESS_BITS: u32 = 42;
+
+const ON_STACK: u32 = 0;
+const IN_CHUNK: u32 = 1;
+const AT_LINK: u32 = 2;
+const BEFORE_CHUNK: u32 = 3;
+const AFTER_CHUNK: u32 = 4;
+const AT_GAP: u32 = 5;
+const AT_ENTRY: u32 = 6;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(super) struct Frozen {
+    entry: u64,
+    continuation: u64,
+    /// At a link, the address of the reference to it.
+    chunk: u64,
+    bottom: u64,
+    phase: u32,
+    /// How many frames there were before this chunk's.
+    depth_before: u32,
+    is_late: u16,
+    /// How many more views of the heap this chunk can be tried through.
+    other_views: u16,
+    /// The depth of the frame that has asked to be frozen, or zero.
+    yielding: u32,
+}
+
+impl Frozen {
+    #[inline(always)]
+    pub fn begin(&mut self, start: &Start) {
+        (self.entry, self.phase) = (start.continuation_entry, ON_STACK);
+        (self.is_late, self.yielding) = (start.is_late as u16, 0);
+    }
+
+    /// `Continuation.doYield` is the only native method with a frame of just two words.
+    #[inline(always)]
+    pub fn note_blob(&mut self, blob: &Blob, depth: u32) {
+        if blob.kind == BLOB_NATIVE_METHOD && blob.frame_bytes == 16 {
+            self.yielding = depth + 1;
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_on_stack(&self) -> bool {
+        self.phase == ON_STACK
+    }
+
+    #[inline(always)]
+    pub fn is_between_frames(&self) -> bool {
+        self.phase > IN_CHUNK
+    }
+
+    /// In a chunk, which can move, links are counted in words from `base`.
+    #[inline(always)]
+    pub fn link(&self, base: u64, stored: u64) -> u64 {
+        if self.is_on_stack() { stored } else { base.wrapping_add(stored.wrapping_mul(8)) }
+    }
+
+    /// The collector may have given the chunk's place to another thread's. An old copy of the
+    /// chunk has an old copy of the continuation, with the same task.
+    #[inline(always)]
+    fn check_owner(&self, memory: &impl Memory, layout: &JvmLayout) -> Option<()> {
+        let is_same = |a: u64, b: u64| (a ^ b) << (u64::BITS - ADDRESS_BITS) == 0;
+        let fields = &layout.continuation;
+        let owner = heap::reference(memory, &layout.heap, self.chunk, fields.chunk_owner)?;
+        if is_same(owner, self.continuation) {
+            return Some(());
+        }
+        let task_of = |it| heap::stored_reference(memory, &layout.heap, it, fields.target);
+        let task = task_of(owner)?;
+        (task != 0 && is_same(task, task_of(self.continuation)?)).then_some(())
+    }
+}
+
+impl Walk {
+    /// The pc is in a stub that thaws frames, or at the barrier that leads there.
+    #[inline(always)]
+    pub(super) fn leave_thawed(
+        &mut self,
+        target: &mut impl Target,
+        layout: &JvmLayout,
+        frames: &mut [Frame; MAX_FRAMES],
+    ) -> Step {
+        let frozen = &mut self.frozen;
+        if frozen.entry == 0 {
+            return Err(Outcome::BadFrame);
+        }
+        // That of a nested continuation, which the walk has passed.
+        if frozen.entry < self.registers.sp() {
+            frozen.entry = word(target, frozen.entry, ENTRY_PARENT)?;
+            return Ok(());
+        }
+        if self.registers.pc != layout.continuation.return_barrier {
+            frozen.phase = AT_ENTRY;
+            return self.push(frames);
+        }
+        frozen.continuation = word(target, frozen.entry, ENTRY_CONTINUATION)?;
+        frozen.depth_before = self.depth;
+        let tail = layout.continuation.tail;
+        frozen.chunk = frozen.continuation.wrapping_add(tail.into());
+        frozen.other_views = 0;
+        frozen.phase = if tail == 0 || frozen.is_late != 0 { AT_GAP } else { AT_LINK };
+        Ok(())
+    }
+
+    /// Sees whether the last step has used up the chunk, or has gone astray in it.
+    #[inline(always)]
+    pub(super) fn check_place_in_chunk(&mut self, frames: &[Frame; MAX_FRAMES]) {
+        let (frozen, sp) = (&mut self.frozen, self.registers.sp());
+        if frozen.phase != IN_CHUNK {
+            return;
+        }
+        // Late in a freeze, the frames on the stack are in the chunk too.
+        let yielding = &frames[wrap::<MAX_FRAMES>(frozen.yielding as usize)];
+        if frozen.yielding != 0 && self.depth > frozen.depth_before && self.frame == *yielding {
+            self.abandon_chunk();
+        } else if sp.wrapping_add(BOTTOM_SLACK).wrapping_sub(frozen.bottom) <= 2 * BOTTOM_SLACK {
+            frozen.phase = AFTER_CHUNK;
+        } else if sp > frozen.bottom || self.arrival != Arrival::COMPLETE {
+            self.abandon_chunk();
+        }
+    }
+
+    /// Its frames are in doubt now, so they go.
+    #[inline(always)]
+    pub(super) fn abandon_chunk(&mut self) {
+        (self.depth, self.frozen.phase) = (self.frozen.depth_before, AT_GAP);
+    }
+
+    #[inline(always)]
+    pub(super) fn step_between_frames(
+        &mut self,
+        target: &mut impl Target,
+        layout: &JvmLayout,
+        frames: &mut [Frame; MAX_FRAMES],
+    ) -> Step {
+        if self.frozen.phase < AT_GAP {
+            if self.pass_edge_of_chunk(target, layout).is_none() {
+                self.abandon_chunk();
+            }
+            return Ok(());
+        }
+        if self.frozen.phase == AT_GAP && self.frozen.other_views != 0 {
+            self.frozen.chunk = layout.heap.forwarding.in_next_view(self.frozen.chunk);
+            (self.frozen.phase, self.frozen.other_views) =
+                (BEFORE_CHUNK, self.frozen.other_views - 1);
+            return Ok(());
+        }
+        if self.frozen.phase == AT_GAP {
+            self.frame = Frame::new(FrameKind::FrozenGap, 0, 0, 0);
+            self.frozen.phase = AT_ENTRY;
+        } else {
+            self.frame = Frame::new(FrameKind::ContinuationEntry, 0, 0, 0);
+            (self.frozen.phase, self.anchor.sp) = (ON_STACK, 0);
+            let fp = self.frozen.entry.wrapping_add(layout.continuation.entry_bytes.into());
+            let caller_fp = word(target, fp, arch::SAVED_FP_SLOT)?;
+            let pc = word(target, fp, arch::RETURN_ADDRESS_SLOT)?;
+            self.arrive(slot(fp, 2), pc, caller_fp, Arrival::COMPLETE);
+        }
+        self.push(frames)
+    }
+
+    /// Goes into a chunk or out of it. The check both times catches one that moved in between.
+    #[inline(always)]
+    fn pass_edge_of_chunk(&mut self, target: &mut impl Target, layout: &JvmLayout) -> Option<()> {
+        let (frozen, fields) = (&mut self.frozen, &layout.continuation);
+        if frozen.phase == AT_LINK {
+            // The barrier proves that there is a first chunk.
+            let is_first = frozen.chunk == frozen.continuation.wrapping_add(fields.tail.into());
+            frozen.chunk = heap::reference(target, &layout.heap, frozen.chunk, 0).unwrap_or(0);
+            frozen.other_views = layout.heap.forwarding.other_views();
+            frozen.phase = if frozen.chunk == 0 && !is_first { AT_ENTRY } else { BEFORE_CHUNK };
+            return Some(());
+        }
+        frozen.check_owner(target, layout)?;
+        if frozen.phase == AFTER_CHUNK {
+            frozen.chunk = frozen.chunk.wrapping_add(fields.chunk_parent.into());
+            (frozen.phase, frozen.depth_before) = (AT_LINK, self.depth);
+            return Some(());
+        }
+        let mut bottom: u32 = target.field(frozen.chunk, fields.chunk_bottom)?;
+        if fields.chunk_size != 0 {
+            bottom = target.field::<u32>(frozen.chunk, fields.chunk_size)?.wrapping_sub(bottom);
+        }
+        let top: u32 = target.field(frozen.chunk, fields.chunk_sp)?;
+        if top >= bottom {
+            frozen.phase = AFTER_CHUNK;
+            return Some(());
+        }
+        let stack = frozen.chunk.wrapping_add(fields.chunk_stack.into());
+        let sp = stack.wrapping_add(u64::from(top) * 8);
+        (frozen.bottom, frozen.phase) = (stack.wrapping_add(u64::from(bottom) * 8), IN_CHUNK);
+        let fp = frozen.link(slot(sp, -2), target.stack_word(slot(sp, -2))?);
+        let pc = target.stack_word(slot(sp, -1))?;
+        self.arrive(sp, pc, fp, Arrival::COMPLETE);
+        Some(())
+    }
+}

@@ -1,0 +1,98 @@
+//! A virtual thread whose callers are in the heap.
+
+use jprof_common::{
+    layout::{ContinuationLayout, Span},
+    record::FrameKind::{self, Compiled, ContinuationEntry, FrozenGap, Stub},
+};
+
+use super::{
+    COMPILED, F, G, JUNK, SP, STUB, end_in_g,
+    world::{CODE, STACK, World},
+    world_at,
+};
+
+const BARRIER: u64 = CODE + 0x5040;
+const CONTINUATION: u64 = 0x5000_0000;
+const CHUNKS: [u64; 2] = [0x5001_0000, 0x5002_0000];
+const ENTRY_AND_CARRIER: [(FrameKind, u64, u32); 2] =
+    [(ContinuationEntry, 0, 0), (Compiled, G, 0x70)];
+
+/// `F` is thawed. Each of two chunks holds a frame of `G` that a frame of `F` called.
+fn resumed() -> World {
+    let mut world = world_at(F + 0x80, COMPILED);
+    world.layout.continuation = ContinuationLayout {
+        stubs: Span { start: BARRIER - 0x40, length: 0x100 },
+        return_barrier: BARRIER,
+        entry_bytes: 32,
+        tail: 8,
+        target: 16,
+        chunk_owner: 8,
+        chunk_parent: 16,
+        chunk_sp: 24,
+        chunk_bottom: 32,
+        chunk_stack: 40,
+        ..ContinuationLayout::default()
+    };
+    world.push(&[JUNK, JUNK, JUNK, BARRIER]);
+    world.start.continuation_entry = world.push(&[JUNK, 0, CONTINUATION, JUNK, JUNK, G + 0x70]);
+    end_in_g(&mut world);
+    world.put(CONTINUATION, &[0, CHUNKS[0], 0x7a50]);
+    for (chunk, parent) in [(CHUNKS[0], CHUNKS[1]), (CHUNKS[1], 0)] {
+        world.put(chunk, &[0, CONTINUATION, parent, 2, 10]);
+        world
+            .put(chunk + 40, &[JUNK, G + 0x90, JUNK, JUNK, JUNK, F + 0x94, JUNK, JUNK, JUNK, JUNK]);
+    }
+    world
+}
+
+fn expected(chunks: usize, has_gap: bool) -> Vec<(FrameKind, u64, u32)> {
+    let frozen = [(Compiled, G, 0x90), (Compiled, F, 0x94)].repeat(chunks);
+    let gap = Vec::from_iter(has_gap.then_some((FrozenGap, 0, 0)));
+    [&[(Compiled, F, 0x80)][..], &frozen, &gap, &ENTRY_AND_CARRIER].concat()
+}
+
+#[test]
+fn the_walk_goes_through_each_chunk_and_on_through_the_carrier() {
+    assert_eq!(resumed().whole(), expected(2, false));
+}
+
+#[test]
+fn a_chunk_that_is_another_threads_by_now_is_a_gap() {
+    let mut world = resumed();
+    world.put(CONTINUATION + 0x100, &[0, CHUNKS[1], 0x7a60]);
+    world.put(CHUNKS[1] + 8, &[CONTINUATION + 0x100]);
+    assert_eq!(world.whole(), expected(1, true));
+}
+
+#[test]
+fn a_chunk_that_leads_astray_gives_none_of_its_frames() {
+    let mut world = resumed();
+    world.put(CHUNKS[0] + 40 + 5 * 8, &[JUNK]);
+    assert_eq!(world.whole(), expected(0, true));
+}
+
+#[test]
+fn frames_that_are_being_frozen_are_not_given_twice() {
+    let mut world = resumed();
+    world.blob(STUB, b"native n", 0x100, 2, 3);
+    world.rules.insert(STUB + 0x20, COMPILED);
+    world.start.registers.pc = STUB + 0x20;
+    world.start.registers.general[SP as usize] -= 16;
+    world.put(STACK - 16, &[JUNK, G + 0x90]);
+    let on_stack = [(Compiled, STUB, 0x20), (Compiled, G, 0x90), (FrozenGap, 0, 0)];
+    assert_eq!(world.whole(), [&on_stack[..], &ENTRY_AND_CARRIER].concat());
+}
+
+#[test]
+fn a_late_walk_reads_no_chunk() {
+    let mut world = resumed();
+    world.start.is_late = 1;
+    assert_eq!(world.whole(), expected(0, true));
+}
+
+#[test]
+fn a_stub_that_thaws_leads_to_the_entry() {
+    let mut world = resumed();
+    world.start.registers.pc = BARRIER + 7;
+    assert_eq!(world.whole(), [&[(Stub, BARRIER + 7, 0)][..], &ENTRY_AND_CARRIER].concat());
+}

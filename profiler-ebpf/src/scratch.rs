@@ -1,0 +1,86 @@
+//! All that a walk needs and the 512-byte BPF stack cannot hold.
+
+use aya_ebpf::helpers::generated::bpf_get_smp_processor_id;
+use jprof_common::{
+    record::{EVENT_ALLOCATION, EVENT_SWITCH, Frame, MAX_FRAMES, SampleHeader, StartRecord},
+    unwind::Walk,
+    x86_64 as arch,
+};
+
+use crate::{
+    maps::{SCRATCH, setting},
+    target::StackWindow,
+};
+
+/// The verifier sees every count as the largest that its mask allows, so these are generous.
+const BODY_BYTES: usize = MAX_FRAMES * size_of::<Frame>() + 2048;
+
+#[repr(C)]
+pub struct Record {
+    pub header: SampleHeader,
+    pub body: [u64; BODY_BYTES / 8],
+}
+
+#[repr(C)]
+pub struct Scratch {
+    users: u64,
+    pub process_id: u32,
+    pub tail_calls: u32,
+    pub blob_misses: u64,
+    pub last_wakeup: u64,
+    pub saved_registers: [u64; arch::PT_REGS_WORDS],
+    pub start: StartRecord,
+    pub window: StackWindow,
+    pub walk: Walk,
+    pub record: Record,
+}
+
+impl Scratch {
+    /// One event can interrupt another's walk, so each has its own entry on each CPU.
+    #[inline(always)]
+    pub fn index(event: u8) -> u32 {
+        let first = match event {
+            EVENT_SWITCH => setting!(first_switch_scratch),
+            EVENT_ALLOCATION => setting!(first_allocation_scratch),
+            _ => 0,
+        };
+        // SAFETY: the helper takes no arguments.
+        first + unsafe { bpf_get_smp_processor_id() }
+    }
+
+    #[inline(always)]
+    pub fn at(index: u32) -> Option<&'static mut Self> {
+        // SAFETY: timers and switches run one at a time on a CPU, and uprobes take turns by `claim`.
+        unsafe { SCRATCH.get_ptr_mut(index)?.as_mut() }
+    }
+
+    /// A uprobe's program can be preempted by another thread's. Then the later one must give up.
+    #[inline(always)]
+    pub fn claim(&mut self, event: u8) -> bool {
+        if event != EVENT_ALLOCATION {
+            return true;
+        }
+        self.add_users(1);
+        // SAFETY: the field is valid. The read must not be taken from before the addition.
+        let is_alone = unsafe { (&raw const self.users).read_volatile() } == 1;
+        if !is_alone {
+            self.add_users(-1);
+        }
+        is_alone
+    }
+
+    #[inline(always)]
+    pub fn release(&mut self, event: u8) {
+        if event == EVENT_ALLOCATION {
+            self.add_users(-1);
+        }
+    }
+
+    #[inline(always)]
+    fn add_users(&mut self, count: i64) {
+        // SAFETY: this adds to a valid field, by the one atomic instruction that Linux 5.10 has.
+        unsafe {
+            core::arch::asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) &raw mut self.users, in(reg) count);
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! The programs in the embedded object, and how each is loaded.
+
+use aya::{
+    Ebpf,
+    maps::ProgramArray,
+    programs::{Program, ProgramError},
+};
+use jprof_common::kernel::{TAIL_FINISH, TAIL_WALK};
+
+use super::{SamplerError, host::Driver, missing};
+use crate::profile::Event;
+
+/// What makes the kernel take a sample. Each has its own programs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trigger {
+    Timer,
+    Switch,
+    Allocation,
+}
+
+impl Trigger {
+    pub const ALL: [Self; 3] = [Self::Timer, Self::Switch, Self::Allocation];
+
+    pub fn serves(self, event: Event) -> bool {
+        match self {
+            Self::Timer => matches!(event, Event::Cpu | Event::Wall),
+            Self::Switch => matches!(event, Event::OffCpu | Event::Wall),
+            Self::Allocation => event == Event::Alloc,
+        }
+    }
+
+    fn named(self, part: &str) -> String {
+        format!("{self:?}_{part}").to_lowercase()
+    }
+
+    /// The name of the program that is attached.
+    pub fn entry(self, driver: Driver) -> String {
+        self.named(if driver == Driver::Loop { "loop" } else { "first" })
+    }
+
+    pub fn load(self, object: &mut Ebpf, driver: Driver) -> Result<(), SamplerError> {
+        load(object, &self.entry(driver))?;
+        if driver == Driver::Loop {
+            return Ok(());
+        }
+        for (index, part) in [(TAIL_WALK, "walk"), (TAIL_FINISH, "finish")] {
+            let fd = load(object, &self.named(part))?.fd().map_err(SamplerError::from_aya)?;
+            let fd = fd.try_clone().map_err(SamplerError::from_aya)?;
+            // The kernel empties the array when its last descriptor closes, so it stays in `object`.
+            let name = self.named("parts").to_uppercase();
+            let map = object.map_mut(&name).ok_or_else(|| missing(&name))?;
+            let set = ProgramArray::try_from(map).and_then(|mut array| array.set(index, &fd, 0));
+            set.map_err(SamplerError::from_aya)?;
+        }
+        Ok(())
+    }
+}
+
+fn load<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a Program, SamplerError> {
+    let program = object.program_mut(name).ok_or_else(|| missing(name))?;
+    let loaded = match program {
+        Program::PerfEvent(it) => it.load(),
+        Program::RawTracePoint(it) => it.load(),
+        Program::UProbe(it) => it.load(),
+        _ => Err(ProgramError::UnexpectedProgramType),
+    };
+    loaded.map(|()| &*program).map_err(SamplerError::from_aya)
+}
+
+pub fn program<'a, T>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut T, SamplerError>
+where
+    &'a mut T: TryFrom<&'a mut Program, Error = ProgramError>,
+{
+    object
+        .program_mut(name)
+        .ok_or_else(|| missing(name))?
+        .try_into()
+        .map_err(SamplerError::from_aya)
+}
+
+#[cfg(test)]
+mod tests {
+    use object::{Object, ObjectSection, ObjectSymbol};
+
+    use super::{super::OBJECT, Trigger};
+
+    /// Before Linux 6.0, aarch64 refuses a program with both tail calls and function calls.
+    #[test]
+    fn the_tail_call_programs_call_no_functions() {
+        let file = object::read::elf::ElfFile64::<object::Endianness>::parse(OBJECT).unwrap();
+        let calls_in = |name: &str, source: u8| {
+            let symbol = file.symbol_by_name(name).unwrap();
+            let section = file.section_by_index(symbol.section_index().unwrap()).unwrap();
+            let code = section.data_range(symbol.address(), symbol.size()).unwrap().unwrap();
+            code.chunks(8).filter(|instruction| instruction[..2] == [0x85, source << 4]).count()
+        };
+        let (helper, function) = (0, 1);
+        for trigger in Trigger::ALL {
+            for program in ["first", "walk", "finish"].map(|part| trigger.named(part)) {
+                assert_ne!(calls_in(&program, helper), 0);
+                assert_eq!(calls_in(&program, function), 0, "{program}");
+            }
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Several events at once.
+
+use jprof_tests::{Jdk, Profile};
+
+use super::pushing;
+use crate::allocation::allocate;
+
+#[test]
+fn each_event_has_its_own_profile_type_and_windows_leave_no_gaps() {
+    let folder = tempfile::tempdir().unwrap();
+    let (cgroup, receiver, agent) = pushing(&format!(
+        "-e cpu,wall -e off-cpu -e alloc -e cpu --output-dir {}",
+        folder.path().display()
+    ));
+    let [_waiting, mut allocating] =
+        [("waits", "Waits"), ("allocating", "-Xmx64m Allocating 1024")]
+            .map(|(name, arguments)| cgroup.start(&Jdk::newest(), name, arguments));
+    agent.wait_for_jvms(2);
+    receiver.wait_for("waits", 3);
+    receiver.forget();
+    allocate(&mut allocating);
+    receiver.wait_for("waits", 9);
+    let pushes = receiver.pushes();
+    agent.stop();
+
+    let of_type = |service: &str, name: &str| {
+        let found = pushes
+            .iter()
+            .filter(|it| it.labels["service_name"] == service && it.profile_types[1] == name);
+        let seconds: f64 = found.clone().map(|push| push.duration.as_secs_f64()).sum();
+        (
+            Profile { samples: found.flat_map(|push| push.profile.samples.clone()).collect() },
+            seconds,
+        )
+    };
+    for name in [
+        "wall:wall:nanoseconds:wall:nanoseconds",
+        "off_cpu:off_cpu:nanoseconds:off_cpu:nanoseconds",
+    ] {
+        let (profile, seconds) = of_type("waits", name);
+        let waited = profile.only(|sample| sample.has("Waits.main")).weight() / 1e9;
+        assert!((waited / seconds - 1.0).abs() < 0.05, "{name}: {waited} s of {seconds} s");
+    }
+    let (cpu, _) = of_type("waits", "process_cpu:cpu:nanoseconds:cpu:nanoseconds");
+    cpu.expect_weight(50.0..=100.0, |sample| sample.has("Waits.spinUntil"));
+    let (allocated, _) = of_type("allocating", "memory:alloc_in_new_tlab_bytes:bytes:space:bytes");
+    allocated.expect_weight(65.0..=85.0, |sample| sample.has("byte[]"));
+
+    let files: Vec<_> =
+        folder.path().read_dir().unwrap().map(|it| it.unwrap().file_name()).collect();
+    for ending in
+        ["waits.pb.gz", "waits.wall.pb.gz", "waits.off-cpu.pb.gz", "allocating.alloc.pb.gz"]
+    {
+        assert!(files.iter().any(|name| name.to_str().unwrap().ends_with(ending)), "{files:?}");
+    }
+}

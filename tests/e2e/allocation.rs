@@ -1,0 +1,98 @@
+//! `--event alloc`.
+
+use jprof_tests::{Jdk, Profile, Recording, Workload, jprof, run, side_by_side};
+use nix::sys::signal::Signal;
+
+use crate::bad_input::expect_refusal;
+
+/// Returns how many bytes the JVM has counted.
+pub fn allocate(workload: &mut Workload) -> f64 {
+    workload.prod();
+    workload.wait_for("allocated ").parse().unwrap()
+}
+
+fn record_allocations(jdk: &Jdk, arguments: &str) -> (Profile, f64) {
+    let mut workload = jdk.start(&format!("-Xmx64m {arguments}"));
+    let recording = Recording::start(jprof(&format!("-p {} -e alloc", workload.pid())));
+    let counted = allocate(&mut workload);
+    recording.signal(Signal::SIGINT);
+    (recording.finish().profile.thread("main"), counted)
+}
+
+/// With enough bytes that the split rests on some thousands of samples.
+fn expect_split_and_total(jdk: &Jdk, arguments: &str) {
+    let (profile, counted) = record_allocations(jdk, &format!("-Dtotal=5000000000 {arguments}"));
+    println!("{jdk} {arguments}: {:.3} of the JVM's count", profile.weight() / counted);
+    assert!((profile.weight() / counted - 1.0).abs() <= 0.15);
+    profile.expect(99.9, "reach the root", |sample| sample.root() == "Allocating.main");
+    for (percent, site) in [
+        (70.0..=80.0, ["Allocating.threeQuarters", "byte[]"]),
+        (20.0..=30.0, ["Allocating.oneQuarter", "java.lang.String[]"]),
+    ] {
+        profile.expect_weight(percent, |sample| sample.names().ends_with(&site));
+    }
+}
+
+#[test]
+fn sites_have_their_classes_on_any_kernel() {
+    let (profile, _) = record_allocations(&Jdk::newest(), "-Dtotal=100000000 Allocating 1024");
+    profile.expect_weight(95.0..=100.0, |sample| {
+        let is_array = sample.frames.last().unwrap().name.ends_with("[]");
+        sample.root() == "Allocating.main" && sample.has_part("Quarter") && is_array
+    });
+}
+
+#[test]
+fn a_known_split_and_its_total_come_out() {
+    Jdk::side_by_side(|jdk| expect_split_and_total(jdk, "Allocating 1024"));
+}
+
+#[test]
+fn so_they_do_outside_tlabs_and_in_each_tier() {
+    let cases = [
+        "-XX:+UseG1GC Allocating 400000",
+        "-XX:+UseParallelGC -XX:-UseTLAB Allocating 65536",
+        "-XX:+UseG1GC -Xint Allocating 4096",
+        "-XX:+UseG1GC Allocating 20000",
+        "-XX:+UseSerialGC -XX:TieredStopAtLevel=1 Allocating 1024",
+    ];
+    side_by_side(cases, |case| expect_split_and_total(&Jdk::newest(), case));
+}
+
+#[test]
+fn a_stripped_libjvm_is_refused_with_the_package_to_install() {
+    let folder = tempfile::tempdir().unwrap();
+    let jdk = Jdk::newest().copy(folder.path());
+    run(&format!("objcopy --strip-all {}/lib/server/libjvm.so", jdk.home.display()));
+    let workload = jdk.start("Trickle");
+    let package = format!("openjdk-{}-dbg", jdk.version);
+    expect_refusal(
+        jprof(&format!("-p {} -e alloc -d 1", workload.pid())),
+        1,
+        &["lacks the symbols", &package],
+    );
+}
+
+#[test]
+fn killing_jprof_takes_the_probes_out_of_the_jvm() {
+    let mut workload = Jdk::newest().start("-Xmx64m Allocating 1024");
+    let pid = workload.pid();
+    let code = || {
+        let maps = std::fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+        let line =
+            maps.lines().find(|it| it.contains("r-xp") && it.ends_with("libjvm.so")).unwrap();
+        let mut bounds = line.split(['-', ' ']).map(|it| u64::from_str_radix(it, 16).unwrap());
+        let (start, end) = (bounds.next().unwrap(), bounds.next().unwrap());
+        let memory =
+            jprof::process::Process::open(jprof::process::Pid(pid)).unwrap().memory().unwrap();
+        (start..end).step_by(4096).map(|page| memory.bytes(page, 4096).unwrap()).collect::<Vec<_>>()
+    };
+    let original = code();
+    let recording = Recording::start(jprof(&format!("-p {pid} -e alloc")));
+    assert!(code() != original);
+    workload.prod();
+    recording.kill();
+    workload.wait_for("allocated ");
+    jprof_tests::rig::wait_until("the code was as before", || code() == original);
+    assert!(allocate(&mut workload) > 1e9 && workload.finish());
+}

@@ -1,0 +1,89 @@
+//! Stacks that go through the heap.
+
+use jprof_tests::{Jdk, Profile, Sample, record, side_by_side};
+
+const NAME: &str = "virtual-wörker";
+/// A small heap, so that it is collected many times a second.
+const VIRTUAL: &str = "-Xmx64m -Dwarmup=700 -XX:CompileCommand=dontinline,Virtual::* Virtual";
+
+fn reaches_the_carriers_root(sample: &Sample) -> bool {
+    sample.root() == "java.util.concurrent.ForkJoinWorkerThread.run"
+}
+
+fn expect_all_frames(profile: &Profile) {
+    let cycle = ["Virtual.a", "Virtual.b", "Virtual.c"].into_iter().cycle().take(200);
+    let expected: Vec<_> =
+        ["Virtual.lambda$main$0"].into_iter().chain(cycle).chain(["Virtual.parkAndSpin"]).collect();
+    let is_exact = |sample: &Sample| {
+        let names = sample.java_names();
+        names.iter().filter(|name| name.starts_with("Virtual.")).take(202).eq(&expected)
+    };
+    let spinning = profile.only(|sample| sample.has("Virtual.spin"));
+    println!("{:.2}% of {} have all frames", spinning.percent(is_exact), spinning.count());
+    spinning.expect(99.0, "have all frames, in order", |sample| {
+        let path =
+            ["Continuation.run", "Continuation.enterSpecial", "Continuation.enter0", "Virtual.a"];
+        is_exact(sample) && reaches_the_carriers_root(sample) && sample.has_in_order(&path)
+    });
+    spinning.expect(100.0, "are right, or say what they lack", |sample| {
+        is_exact(sample) || sample.has("[unknown frozen frames]") || sample.is_cut()
+    });
+    spinning.expect(99.0, "have the virtual thread's name", |sample| sample.thread_name == NAME);
+}
+
+#[test]
+fn a_resumed_thread_has_its_frozen_frames_on_any_kernel() {
+    let workload = Jdk::since(21)[0].start(&format!("-Xint {VIRTUAL}"));
+    expect_all_frames(&record(&workload, "-d 2 -F 299").profile);
+}
+
+#[test]
+fn so_it_has_under_each_collector_and_shape_of_objects() {
+    let mut cases = Vec::new();
+    for jdk in Jdk::since(21) {
+        let mut shapes = vec![
+            "-XX:+UseG1GC",
+            "-XX:+UseParallelGC",
+            "-XX:+UseZGC",
+            "-XX:+UseG1GC -XX:-UseCompressedOops",
+        ];
+        shapes.push(if jdk.version < 24 {
+            "-XX:+UseZGC -XX:+ZGenerational"
+        } else {
+            "-XX:+UseG1GC -XX:+UseCompactObjectHeaders"
+        });
+        cases.extend(
+            shapes
+                .into_iter()
+                .flat_map(|shape| ["-Xmixed", "-Xint"].map(|mode| (jdk.clone(), shape, mode))),
+        );
+    }
+    side_by_side(cases, |(jdk, shape, mode)| {
+        let workload = jdk.start(&format!("{shape} {mode} {VIRTUAL}"));
+        expect_all_frames(&record(&workload, "-d 1 -F 1499").profile);
+    });
+}
+
+#[test]
+fn freezing_and_thawing_invents_no_frames() {
+    side_by_side(Jdk::since(21), |jdk| {
+        let mut check = jdk.bytecode_check();
+        for mode in ["-XX:-Inline", "-Xint", "-XX:CompileCommand=exclude,Yielding::further"] {
+            let workload = jdk.start(&format!("{mode} -Xmx64m -Dwarmup=700 Yielding"));
+            let profile = record(&workload, "-d 2 -F 9973").profile;
+            let carriers = profile.only(|sample| sample.thread_name.starts_with("ForkJoinPool"));
+            let impossible = check.impossible(&carriers);
+            let (whole, gaps) = (
+                carriers.percent(reaches_the_carriers_root),
+                carriers.percent(|it| it.has("[unknown frozen frames]")),
+            );
+            println!(
+                "{jdk} {mode}: {whole:.2}% whole, {gaps:.2}% with a gap, {} of {} impossible",
+                impossible.count(),
+                carriers.count()
+            );
+            carriers.expect(99.0, "reach the root", reaches_the_carriers_root);
+            assert!(impossible.count() * 2000 <= carriers.count(), "{impossible}");
+        }
+    });
+}

@@ -1,0 +1,61 @@
+import java.nio.ByteBuffer;
+import java.nio.channels.Pipe;
+import java.util.concurrent.Callable;
+import java.util.concurrent.locks.LockSupport;
+
+/** Has a thread for each way to wait. */
+public class Waits {
+    static final Object monitor = new Object();
+    static volatile long sink;
+
+    public static void main(String[] args) throws Exception {
+        Pipe pipe = Pipe.open();
+        repeat("never-wakes", () -> { LockSupport.park(); return 0; });
+        repeat("half-asleep", Waits::halfAsleep);
+        repeat("holder", () -> { synchronized (monitor) { Thread.sleep(20); } Thread.sleep(1); return 0; });
+        repeat("contender", Waits::contend);
+        repeat("writer", () -> { Thread.sleep(15); return pipe.sink().write(ByteBuffer.allocate(1)); });
+        repeat("reader", () -> pipe.source().read(ByteBuffer.allocate(1)));
+        Workload.run("restless", () -> {
+            for (int i = 0; i < 3; i++) often();
+            rarely();
+        });
+    }
+
+    static void repeat(String name, Callable<?> task) {
+        new Thread(() -> {
+            try {
+                while (true) task.call();
+            } catch (Exception e) {
+                throw new IllegalStateException(e);
+            }
+        }, name).start();
+    }
+
+    static int halfAsleep() throws Exception {
+        long began = System.nanoTime();
+        Thread.sleep(23);
+        spinUntil(2 * System.nanoTime() - began);
+        return 0;
+    }
+
+    static void spinUntil(long end) {
+        while (System.nanoTime() < end) sink++;
+    }
+
+    static int contend() throws Exception {
+        synchronized (monitor) {
+            sink++;
+        }
+        Thread.sleep(2);
+        return 0;
+    }
+
+    static void often() {
+        LockSupport.parkNanos(200_000);
+    }
+
+    static void rarely() {
+        LockSupport.parkNanos(200_000);
+    }
+}
