@@ -68,7 +68,6 @@ spec:
       # Or a service named jprof would set JPROF_* variables.
       enableServiceLinks: false
       nodeSelector:
-        kubernetes.io/arch: amd64
         kubernetes.io/os: linux
       tolerations:
         - operator: Exists

@@ -53,7 +53,6 @@ resources:
 
 nodeSelector:
   kubernetes.io/os: linux
-  kubernetes.io/arch: amd64
 tolerations:
   - operator: Exists
 priorityClassName: ""

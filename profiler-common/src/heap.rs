@@ -14,6 +14,8 @@ pub const REFERENCES_PLAIN: u32 = 0;
 pub const REFERENCES_NARROW: u32 = 1;
 /// Generational ZGC keeps a colour below the address.
 pub const REFERENCES_COLOURED: u32 = 2;
+/// The same on aarch64, where the colour always has 16 bits.
+pub const REFERENCES_SHIFTED: u32 = 3;
 
 /// The length and encoding of a Java string's bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +35,7 @@ fn wide_reference(memory: &impl Memory, heap: &HeapLayout, address: u64) -> Opti
 #[inline(always)]
 fn without_colour(heap: &HeapLayout, reference: u64) -> u64 {
     if heap.references != REFERENCES_COLOURED {
-        return reference;
+        return if heap.references == REFERENCES_SHIFTED { reference >> 16 } else { reference };
     }
     // One of bits 12 to 15 is set, and the address begins just above it.
     let remapped = reference >> 12 & 15;

@@ -91,8 +91,8 @@ pub struct MethodLayout {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct ThreadLayout {
-    /// Where a thread keeps its `Thread*`, from the thread pointer register. Zero if unknown.
-    pub local_slot: u32,
+    /// Where a thread keeps its `Thread*`, in words from the thread pointer. Zero if unknown.
+    pub local_slot: i32,
     pub stack_base: u32,
     /// The `JavaFrameAnchor` in a `JavaThread`.
     pub anchor: u32,

@@ -7,6 +7,7 @@
 #![no_std]
 #![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch))]
 
+pub mod arch;
 pub mod code_cache;
 pub mod forwarding;
 pub mod heap;
@@ -18,7 +19,6 @@ pub mod record;
 pub mod rule;
 pub mod switch;
 pub mod unwind;
-pub mod x86_64;
 
 /// Hides a value from the optimiser, which would otherwise drop a bounds check that it can prove
 /// but the BPF verifier cannot.

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{wrap, x86_64 as arch};
+use crate::{arch, wrap};
 
 /// How to compute one value: `base + offset`, or with `load` set, `[base + offset] + addend`.
 #[repr(C, align(8))]
@@ -18,6 +18,7 @@ pub struct Place {
 impl Place {
     /// As a base: the value of the rule's own `sp`.
     pub const CALLER_SP: u8 = arch::REGISTER_COUNT as u8;
+    pub const SAME_FP: Self = Self::value(arch::FP, 0);
 
     #[inline(always)]
     pub const fn value(base: u8, offset: i32) -> Self {
@@ -70,13 +71,6 @@ pub struct Rule {
 
 impl Rule {
     pub const UNKNOWN: Self = Self::of_kind(RuleKind::UNKNOWN);
-
-    /// Just after a call: sp' = sp + 8, pc' = [sp], fp' = fp.
-    pub const FRAMELESS: Self = Self::places(
-        Place::value(arch::SP, 8),
-        Place::stored(Place::CALLER_SP, -8),
-        Place::value(arch::FP, 0),
-    );
 
     /// sp' = fp + 16, pc' = [fp + 8], fp' = [fp].
     pub const FRAME_POINTER: Self = Self::frame(Place::value(arch::FP, 16));

@@ -4,7 +4,12 @@
 //! The one that brings a new TLAB would not be: HotSpot puts larger objects outside, and goes on.
 
 use aya_ebpf::{bindings::BPF_ANY, programs::ProbeContext};
-use jprof_common::{memory::Memory, method::symbol_hash, record::EVENT_ALLOCATION};
+use jprof_common::{
+    arch::{NATIVE, PC},
+    memory::Memory,
+    method::symbol_hash,
+    record::EVENT_ALLOCATION,
+};
 
 use crate::{
     maps::{TLABS, layout_of},
@@ -17,17 +22,26 @@ use crate::{
 const MIN_WEIGHT: u64 = 512 << 10;
 /// An object of over this part of a TLAB can miss it at any point, and stands only for itself.
 const FAIR_PART: u64 = 4;
+/// Where in the saved registers the pc and the arguments are.
+const WORDS: [usize; 5] = {
+    let [a, b, c, d] = NATIVE.arguments;
+    [
+        NATIVE.saved_word(PC),
+        NATIVE.saved_word(a),
+        NATIVE.saved_word(b),
+        NATIVE.saved_word(c),
+        NATIVE.saved_word(d),
+    ]
+};
 
 #[inline(always)]
 pub fn begin(context: &ProbeContext) -> Option<Sample> {
     let process_id = task::process_id()?;
     let layout = layout_of(process_id)?;
     // SAFETY: the kernel passes valid registers. The verifier wants each read at a fixed place.
-    let [pc, class, arguments @ ..] = unsafe {
-        let saved = &*context.regs;
-        let read = |register: &u64| core::ptr::read_volatile(register);
-        [read(&saved.rip), read(&saved.rdi), read(&saved.rsi), read(&saved.rdx), read(&saved.rcx)]
-    };
+    let read = |word: usize| unsafe { context.regs.cast::<u64>().add(word).read_volatile() };
+    let [pc, class, arguments @ ..] =
+        [read(WORDS[0]), read(WORDS[1]), read(WORDS[2]), read(WORDS[3]), read(WORDS[4])];
     let (taken, after) = match layout.allocation.has_object_argument {
         0 => (arguments[0], arguments[1]),
         _ => (arguments[1], arguments[2]),

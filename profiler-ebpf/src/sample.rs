@@ -8,10 +8,10 @@ use aya_ebpf::{
 };
 use aya_log_ebpf::debug;
 use jprof_common::{
-    heap,
+    arch, heap,
     kernel::LOST_SAMPLES,
     layout::JvmLayout,
-    memory::Memory,
+    memory::{Memory, slot},
     opaque,
     record::{
         EVENT_ALLOCATION, FLAG_GUESSED, FLAG_UTF16_NAME, FLAG_VIRTUAL_NAME, Frame, MAX_FRAMES,
@@ -19,7 +19,7 @@ use jprof_common::{
         RECORD_SAMPLE, RECORD_STACK_PAGE, RECORD_START, SampleHeader, StackPage, StartRecord, Tag,
     },
     unwind::GUESS_MARGIN,
-    wrap, x86_64 as arch,
+    wrap,
 };
 
 use crate::{
@@ -58,9 +58,9 @@ impl Sample {
         let header = &mut scratch.record.header;
         header.thread = match layout.thread.local_slot {
             0 => 0,
-            slot => {
-                task::thread_pointer().and_then(|base| UserMemory.field(base, slot)).unwrap_or(0)
-            }
+            index => task::thread_pointer()
+                .and_then(|base| UserMemory.get(slot(base, index)))
+                .unwrap_or(0),
         };
         start.read_thread(&UserMemory, layout, header.thread);
         if event == EVENT_ALLOCATION {

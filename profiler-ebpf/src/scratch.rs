@@ -4,12 +4,12 @@ use aya_ebpf::helpers::generated::bpf_get_smp_processor_id;
 use jprof_common::{
     record::{EVENT_ALLOCATION, EVENT_SWITCH, Frame, MAX_FRAMES, SampleHeader, StartRecord},
     unwind::Walk,
-    x86_64 as arch,
 };
 
 use crate::{
     maps::{SCRATCH, setting},
     target::StackWindow,
+    task::SavedRegisters,
 };
 
 /// The verifier sees every count as the largest that its mask allows, so these are generous.
@@ -28,7 +28,7 @@ pub struct Scratch {
     pub tail_calls: u32,
     pub blob_misses: u64,
     pub last_wakeup: u64,
-    pub saved_registers: [u64; arch::PT_REGS_WORDS],
+    pub saved_registers: SavedRegisters,
     pub start: StartRecord,
     pub window: StackWindow,
     pub walk: Walk,

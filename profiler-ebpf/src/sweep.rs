@@ -6,15 +6,12 @@ use aya_ebpf::{
     bindings::{BPF_ANY, BPF_NOEXIST},
     helpers::generated::{bpf_get_task_stack, bpf_seq_write},
 };
-use jprof_common::{
-    switch::{Sighting, ThreadState, Whereabouts},
-    x86_64 as arch,
-};
+use jprof_common::switch::{Sighting, ThreadState, Whereabouts};
 
 use crate::{
     maps::SWEEP,
     switch::{TASK_DEAD, TASK_RUNNING, add, first_state, state_of},
-    task,
+    task::{self, SavedRegisters},
 };
 
 /// The kernel's `bpf_iter__task`.
@@ -29,7 +26,7 @@ pub struct TaskContext {
 pub struct SweepScratch {
     sighting: Sighting,
     whereabouts: Whereabouts,
-    saved_registers: [u64; arch::PT_REGS_WORDS],
+    saved_registers: SavedRegisters,
 }
 
 #[inline(always)]

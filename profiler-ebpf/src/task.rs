@@ -5,9 +5,9 @@ use aya_ebpf::helpers::generated::{
     bpf_ktime_get_ns, bpf_probe_read_kernel, bpf_task_pt_regs,
 };
 use jprof_common::{
+    arch::{NATIVE, SP},
     memory::{Memory, slot},
     unwind::Registers,
-    x86_64 as arch,
 };
 
 use crate::maps::setting;
@@ -17,6 +17,8 @@ const MAX_PID_LEVEL: u32 = 8;
 /// A `struct upid` is a number, then a pointer to its namespace.
 const UPID_BYTES: u32 = 16;
 const UPID_NAMESPACE: u32 = 8;
+
+pub type SavedRegisters = [u64; NATIVE.saved_order.len()];
 
 struct KernelMemory;
 
@@ -151,11 +153,11 @@ fn registers_in_stack(task: u64) -> Option<u64> {
 
 #[inline(always)]
 pub fn user_sp() -> Option<u64> {
-    KernelMemory.get(slot(saved_registers()?, arch::PT_REGS_SP as i32))
+    KernelMemory.get(slot(saved_registers()?, const { NATIVE.saved_word(SP) as i32 }))
 }
 
 #[inline(always)]
-pub fn user_registers(saved: &mut [u64; arch::PT_REGS_WORDS], into: &mut Registers) -> Option<()> {
+pub fn user_registers(saved: &mut SavedRegisters, into: &mut Registers) -> Option<()> {
     copy_registers(saved_registers()?, saved, into)
 }
 
@@ -164,7 +166,7 @@ pub fn user_registers(saved: &mut [u64; arch::PT_REGS_WORDS], into: &mut Registe
 pub fn registers_of(
     typed: *mut core::ffi::c_void,
     task: u64,
-    saved: &mut [u64; arch::PT_REGS_WORDS],
+    saved: &mut SavedRegisters,
     into: &mut Registers,
 ) -> Option<()> {
     let address = match setting!(has_task_registers) {
@@ -176,16 +178,8 @@ pub fn registers_of(
 }
 
 #[inline(always)]
-fn copy_registers(
-    address: u64,
-    saved: &mut [u64; arch::PT_REGS_WORDS],
-    into: &mut Registers,
-) -> Option<()> {
+fn copy_registers(address: u64, saved: &mut SavedRegisters, into: &mut Registers) -> Option<()> {
     KernelMemory.read(address, bytemuck::bytes_of_mut(saved))?;
-    for (index, register) in arch::PT_REGS_ORDER.into_iter().enumerate() {
-        into.general[register as usize] = saved[index];
-    }
-    into.general[arch::SP as usize] = saved[arch::PT_REGS_SP];
-    into.pc = saved[arch::PT_REGS_PC];
+    into.fill(NATIVE.saved_order, saved);
     Some(())
 }

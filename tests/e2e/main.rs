@@ -5,6 +5,8 @@ mod allocation;
 mod bad_input;
 mod code_cache;
 mod corrupt_memory;
+mod empty_root;
+mod emulated;
 mod environments;
 mod flame_graph;
 mod hard_cases;
@@ -15,7 +17,9 @@ mod main_job;
 mod native_code;
 mod outputs;
 mod stack;
+#[cfg(target_arch = "x86_64")]
 mod stepping;
 mod threads;
+mod unseen_jdk;
 mod virtual_threads;
 mod waiting;

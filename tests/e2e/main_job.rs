@@ -134,7 +134,7 @@ fn threads_in_the_kernel_have_their_java_stack_and_kernel_names() {
                 "SystemCalls.read",
                 "FileInputStream.readBytes",
                 "readBytes",
-                "entry_SYSCALL_64",
+                if cfg!(target_arch = "aarch64") { "el0_svc" } else { "entry_SYSCALL_64" },
                 "vfs_read",
             ])
         });

@@ -4,13 +4,13 @@ use jprof_tests::{Jdk, Profile, Sample, record, side_by_side};
 
 const NAME: &str = "virtual-wörker";
 /// A small heap, so that it is collected many times a second.
-const VIRTUAL: &str = "-Xmx64m -Dwarmup=700 -XX:CompileCommand=dontinline,Virtual::* Virtual";
+pub const VIRTUAL: &str = "-Xmx64m -Dwarmup=700 -XX:CompileCommand=dontinline,Virtual::* Virtual";
 
 fn reaches_the_carriers_root(sample: &Sample) -> bool {
     sample.root() == "java.util.concurrent.ForkJoinWorkerThread.run"
 }
 
-fn expect_all_frames(profile: &Profile) {
+pub fn expect_all_frames(profile: &Profile) {
     let cycle = ["Virtual.a", "Virtual.b", "Virtual.c"].into_iter().cycle().take(200);
     let expected: Vec<_> =
         ["Virtual.lambda$main$0"].into_iter().chain(cycle).chain(["Virtual.parkAndSpin"]).collect();
@@ -32,7 +32,7 @@ fn expect_all_frames(profile: &Profile) {
 }
 
 #[test]
-fn a_resumed_thread_has_its_frozen_frames_on_any_kernel() {
+fn a_resumed_virtual_thread_has_its_frozen_frames_on_any_kernel() {
     let workload = Jdk::since(21)[0].start(&format!("-Xint {VIRTUAL}"));
     expect_all_frames(&record(&workload, "-d 2 -F 299").profile);
 }

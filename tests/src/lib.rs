@@ -7,6 +7,7 @@ mod profile;
 mod programs;
 mod recording;
 pub mod rig;
+#[cfg(target_arch = "x86_64")]
 pub mod stepper;
 mod workload;
 
@@ -15,7 +16,7 @@ pub use self::{
     jdk::{Jdk, classes, side_by_side},
     profile::{Frame, Profile, Sample},
     programs::{output, run, wrapped},
-    recording::{Finished, Recording, jprof, launch, record},
+    recording::{Finished, Recording, jprof, launch, record, static_binary},
     workload::Workload,
 };
 

@@ -21,6 +21,10 @@ pub fn jprof(arguments: &str) -> Command {
     command
 }
 
+pub fn static_binary() -> PathBuf {
+    setting("JPROF_TEST_STATIC_BINARY").into()
+}
+
 pub fn record(workload: &Workload, arguments: &str) -> Finished {
     Recording::start(jprof(&format!("--pid {} {arguments}", workload.pid()))).finish()
 }

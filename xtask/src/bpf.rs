@@ -1,4 +1,4 @@
-//! Builds the BPF object, which is checked in so that installing jprof needs only stable Rust.
+//! Builds the BPF objects, which are checked in so that installing jprof needs only stable Rust.
 
 use std::{
     fs,
@@ -13,15 +13,13 @@ use object::{
 use sha2::{Digest, Sha256};
 use xshell::{Cmd, Shell, cmd};
 
-use crate::{system, workspace};
+use crate::{arch::Arch, system, workspace};
 
-const OBJECT: &str = "profiler/bpf/x86_64.o";
 const SOURCE_HASH: &str = "profiler/bpf/source.sha256";
 const SOURCES: [&str; 2] = ["profiler-common", "profiler-ebpf"];
 /// Later releases need a system LLVM. This one borrows rustc's.
 const LINKER_VERSION: &str = "0.10.4";
-const FLAGS: [&str; 5] = [
-    "--cfg=bpf_target_arch=\"x86_64\"",
+const FLAGS: [&str; 4] = [
     "-Ctarget-cpu=v3",
     "-Cdebuginfo=2",
     "-Clink-arg=--btf",
@@ -35,17 +33,24 @@ pub fn build(sh: &Shell) -> Result<()> {
     if !linker.exists() {
         cmd!(sh, "cargo install --locked --root {tools} bpf-linker@{LINKER_VERSION}").run()?;
     }
-    cargo(sh, "build")?.env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", linker).run()?;
-    let linked = fs::read(system::target_dir().join("bpfel-unknown-none/bpf/jprof-ebpf"))?;
-    sh.write_file(OBJECT, without_dwarf(&linked)?)?;
+    for arch in Arch::ALL {
+        cargo(sh, "build", arch)?.env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", &linker).run()?;
+        let linked = fs::read(target_dir(arch).join("bpfel-unknown-none/bpf/jprof-ebpf"))?;
+        sh.write_file(format!("profiler/bpf/{}.o", arch.name()), without_dwarf(&linked)?)?;
+    }
     Ok(sh.write_file(SOURCE_HASH, source_hash()?)?)
 }
 
 pub fn clippy(sh: &Shell) -> Result<()> {
-    Ok(cargo(sh, "clippy")?.args(["--", "-D", "warnings"]).run()?)
+    Ok(cargo(sh, "clippy", Arch::X86_64)?.args(["--", "-D", "warnings"]).run()?)
 }
 
-fn cargo<'a>(sh: &'a Shell, command: &str) -> Result<Cmd<'a>> {
+/// With one folder for both, each build would undo the other's.
+fn target_dir(arch: Arch) -> PathBuf {
+    system::target_dir().join(if arch == Arch::X86_64 { "." } else { "bpf-aarch64" })
+}
+
+fn cargo<'a>(sh: &'a Shell, command: &str, arch: Arch) -> Result<Cmd<'a>> {
     let library = rust_source(sh)?;
     let home = std::env::var_os("CARGO_HOME")
         .map(PathBuf::from)
@@ -54,15 +59,18 @@ fn cargo<'a>(sh: &'a Shell, command: &str) -> Result<Cmd<'a>> {
     let registries = sh.read_dir(home.context("set CARGO_HOME")?.join("registry/src"))?;
     let folders = registries.iter().map(PathBuf::as_path).chain([library.as_path(), workspace()]);
     let remaps = folders.map(|folder| format!("--remap-path-prefix={}=.", folder.display()));
-    let flags: Vec<String> = FLAGS.map(String::from).into_iter().chain(remaps).collect();
+    let selection = format!("--cfg=bpf_target_arch=\"{}\"", arch.name());
+    let flags: Vec<String> =
+        [selection].into_iter().chain(FLAGS.map(String::from)).chain(remaps).collect();
     Ok(cmd!(sh, "cargo {command} --locked -p jprof-ebpf --profile bpf --target bpfel-unknown-none -Zbuild-std=core")
+        .env("CARGO_TARGET_DIR", target_dir(arch))
         .env("RUSTC_BOOTSTRAP", "1")
         .env("__CARGO_TESTS_ONLY_SRC_ROOT", &library)
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")))
 }
 
 /// No `core` is shipped for BPF, so it is built from source.
-fn rust_source(sh: &Shell) -> Result<PathBuf> {
+pub fn rust_source(sh: &Shell) -> Result<PathBuf> {
     const LIBRARY: &str = "lib/rustlib/src/rust/library";
     let own = Path::new(&cmd!(sh, "rustc --print sysroot").read()?).join(LIBRARY);
     if own.exists() {

@@ -8,12 +8,13 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use xshell::Shell;
 
-use crate::{jdk, system};
+use crate::{build, jdk, system};
 
 pub fn run(sh: &Shell) -> Result<()> {
-    let jprof = system::build_jprof(sh)?;
+    let jprof = build::jprof(sh)?;
     let (version, home) = jdk::any(sh)?;
-    let classes = jdk::compile_workloads(sh, version, &home)?;
+    let classes = jdk::classes();
+    jdk::compile_workloads(sh, version, &home, &classes)?;
     let folder = sh.create_dir(system::target_dir().join("demo"))?;
 
     // It exits when its input closes, so it cannot outlive this process.
@@ -31,12 +32,12 @@ pub fn run(sh: &Shell) -> Result<()> {
     let ready = BufReader::new(java.stdout.take().context("no output")?).lines().next();
     ensure!(ready.is_some(), "the Java program did not start");
 
-    let (pid, output) = (java.id().to_string(), folder.join("cpu.pb.gz"));
+    let (pid, output) = (java.id().to_string(), folder.join("cpu.html"));
     eprintln!("$ sudo jprof --pid {pid} -d 5s -o {}", output.display());
     let result =
         system::as_root(sh, jprof, &[]).args(["--pid", &pid, "-d", "5s", "-o"]).arg(&output).run();
     java.wait()?;
     result?;
-    eprintln!("\nExplore it with: go tool pprof -http=localhost:8080 {}", output.display());
+    eprintln!("\nOpen {} in a browser.", output.display());
     Ok(())
 }

@@ -42,18 +42,6 @@ pub fn provide(sh: &Shell) -> Result<Vec<String>> {
     Ok(left_out.into_iter().map(|name| format!("--skip={name}")).collect())
 }
 
-/// Builds the binary as the Dockerfile does, and returns a copy that no other build replaces.
-pub fn build_static(sh: &Shell) -> Result<PathBuf> {
-    cmd!(
-        sh,
-        "cargo rustc --release --locked -p jprof --bin jprof -- -C target-feature=+crt-static"
-    )
-    .run()?;
-    let copy = system::target_dir().join("jprof-static");
-    sh.copy_file(system::target_dir().join("release/jprof"), &copy)?;
-    Ok(copy)
-}
-
 pub fn write_manifest(sh: &Shell) -> Result<()> {
     provide(sh)?;
     let url = "pyroscope.url=http://pyroscope.pyroscope.svc:4040";

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::system;
+use crate::{arch::Arch, build, system};
 
 pub const LONG_TERM: [u32; 5] = [8, 11, 17, 21, 25];
 pub const ALL: [u32; 8] = [8, 11, 17, 21, 22, 23, 24, 25];
@@ -80,22 +80,34 @@ fn version_of(home: &Path) -> Option<u32> {
     version.trim_start_matches("1.").split(['.', '"']).next()?.parse().ok()
 }
 
-/// Compiles the workloads for JDK 8 and later, and returns their folder.
-pub fn compile_workloads(sh: &Shell, version: u32, home: &Path) -> Result<PathBuf> {
-    let classes = system::target_dir().join("workloads");
-    sh.remove_path(&classes)?;
-    sh.create_dir(&classes)?;
+/// Where the workloads for this machine go.
+pub fn classes() -> PathBuf {
+    system::target_dir().join("workloads")
+}
+
+/// Compiles the workloads for JDK 8 and later.
+pub fn compile_workloads(sh: &Shell, version: u32, home: &Path, classes: &Path) -> Result<()> {
+    sh.remove_path(classes)?;
+    sh.create_dir(classes)?;
     let release: &[&str] = if version > 8 { &["--release", "8"] } else { &[] };
     let sources = java_files(sh, "tests/java")?;
     cmd!(sh, "{home}/bin/javac {release...} -Xlint:all,-options -Werror -encoding UTF-8 -d {classes} {sources...}")
         .env("LC_ALL", "C.UTF-8")
         .quiet()
         .run()?;
-    Ok(classes)
+    Ok(())
 }
 
 /// Adds what only some workloads need: native code, an agent, and code for newer JDKs.
-pub fn compile_extras(sh: &Shell, version: u32, home: &Path, classes: &Path) -> Result<()> {
+pub fn compile_extras(
+    sh: &Shell,
+    arch: Arch,
+    version: u32,
+    home: &Path,
+    classes: &Path,
+) -> Result<()> {
+    let cc = build::c_compiler(sh, arch)?;
+    let signing = (arch == Arch::Aarch64).then_some("-mbranch-protection=standard");
     let lints = ["-Wall", "-Wextra", "-Werror"];
     let includes = ["include", "include/linux"].map(|it| format!("-I{}", home.join(it).display()));
     let variants: [(&str, &[&str]); 2] = [
@@ -104,11 +116,11 @@ pub fn compile_extras(sh: &Shell, version: u32, home: &Path, classes: &Path) -> 
     ];
     for (name, flags) in variants {
         let includes = &includes;
-        cmd!(sh, "cc -O2 -fomit-frame-pointer -shared -fPIC {lints...} {flags...} {includes...} tests/native/callbacks.c -o {classes}/lib{name}.so")
+        cmd!(sh, "{cc} -O2 {signing...} -fomit-frame-pointer -shared -fPIC {lints...} {flags...} {includes...} tests/native/callbacks.c -o {classes}/lib{name}.so")
             .quiet()
             .run()?;
     }
-    cmd!(sh, "cc -pthread {lints...} tests/native/impostor.c -o {classes}/impostor")
+    cmd!(sh, "{cc} -pthread {lints...} tests/native/impostor.c -o {classes}/impostor")
         .quiet()
         .run()?;
     sh.write_file(

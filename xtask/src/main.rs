@@ -1,9 +1,14 @@
 //! `cargo xtask`: everything around the build. Each task installs what it lacks.
 
-mod accuracy;
+mod arch;
+mod benchmark;
 mod bpf;
+mod build;
+mod debian;
 mod demo;
 mod deploy;
+mod dist;
+mod guest;
 mod jdk;
 mod system;
 mod test;
@@ -20,7 +25,7 @@ use xshell::Shell;
 enum Task {
     /// Profile a bundled Java program and show the result
     Demo,
-    /// Run rustfmt, clippy and all tests, the main job on Linux 5.10 among them
+    /// Run rustfmt, clippy and all tests, some of them on Linux 5.10 for both architectures
     Test {
         /// Run only the end-to-end tests whose names contain one of these
         filters: Vec<String>,
@@ -36,17 +41,31 @@ enum Task {
     Soak,
     /// Make deploy/jprof.yaml from the chart
     Manifest,
-    /// Rebuild the BPF object that the binary embeds
+    /// Rebuild the BPF objects that the binary embeds
     Bpf,
-    /// Run the main job in a QEMU guest, on one of Debian's kernels
+    /// Print what jprof, async-profiler and JFR cost
+    Bench {
+        /// Run only these parts: pause, sample, events, footprint, agent or scale
+        parts: Vec<String>,
+    },
+    /// Run end-to-end tests in a QEMU guest, on one of Debian's kernels
     Vm {
+        #[command(flatten)]
+        machine: vm::Machine,
+        /// Run only the tests whose names contain one of these
+        filters: Vec<String>,
+    },
+    /// Build a tarball and a .deb for each architecture
+    Dist {
+        /// Then run the main job with this machine's, and with what `cargo install` makes
         #[arg(long)]
-        kernel: vm::Kernel,
+        check: bool,
     },
 }
 
 fn main() -> Result<()> {
     let task = Task::parse();
+    forget_own_package();
     let sh = Shell::new()?;
     sh.change_dir(workspace());
     match task {
@@ -58,9 +77,31 @@ fn main() -> Result<()> {
             test::run_long(&sh, "agent::soak::")
         }
         Task::Manifest => deploy::write_manifest(&sh),
-        Task::Accuracy { filters } => accuracy::run(&sh, &filters),
+        Task::Accuracy { filters } => benchmark::run(&sh, "accuracy", &jdk::LONG_TERM, &filters),
+        Task::Bench { parts } => benchmark::run(&sh, "bench", &[21], &parts),
         Task::Bpf => bpf::build(&sh),
-        Task::Vm { kernel } => vm::run(&sh, kernel),
+        Task::Vm { machine, filters } => {
+            machine.run(&sh, &Vec::from_iter(filters.iter().map(String::as_str)))
+        }
+        Task::Dist { check } => {
+            arch::Arch::ALL.into_iter().try_for_each(|arch| dist::package(&sh, arch).map(drop))?;
+            if check {
+                dist::check_packages(&sh).and_then(|()| dist::check_sources(&sh))
+            } else {
+                Ok(())
+            }
+        }
+    }
+}
+
+/// Build scripts watch what `cargo run` sets, and would run again after every plain `cargo build`.
+fn forget_own_package() {
+    for (name, _) in std::env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|it| name.to_string_lossy().starts_with(it))
+        {
+            // SAFETY: there is no other thread yet.
+            unsafe { std::env::remove_var(name) };
+        }
     }
 }
 

@@ -29,12 +29,6 @@ pub fn target_dir() -> PathBuf {
     crate::workspace().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
 }
 
-/// Builds the release binary.
-pub fn build_jprof(sh: &Shell) -> Result<PathBuf> {
-    cmd!(sh, "cargo build --release --locked").run()?;
-    Ok(target_dir().join("release/jprof"))
-}
-
 /// Runs `program` as root, with `variables` set.
 pub fn as_root<'a>(
     sh: &'a Shell,

@@ -6,9 +6,11 @@ use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::{
-    bpf, deploy,
+    arch::Arch,
+    bpf, build, deploy, dist,
     jdk::{self, Jdks},
-    system, vm,
+    system,
+    vm::{Kernel, Machine},
 };
 
 /// The end-to-end tests, and what they run.
@@ -23,18 +25,10 @@ impl Suite {
     pub fn build(sh: &Shell, versions: &[u32]) -> Result<Self> {
         let jdks = jdk::provide(sh, versions)?;
         let (version, home) = jdks.last_key_value().context("no JDK")?;
-        let classes = jdk::compile_workloads(sh, *version, home)?;
-        jdk::compile_extras(sh, *version, home, &classes)?;
-        let jprof = system::build_jprof(sh)?;
-        let messages = cmd!(sh, "cargo test --release --locked -p jprof-tests --test e2e --no-run --message-format=json-render-diagnostics").read()?;
-        let executable = |line: &str| {
-            let message: serde_json::Value = serde_json::from_str(line).ok()?;
-            message["executable"]
-                .as_str()
-                .filter(|_| message["target"]["name"] == "e2e")
-                .map(PathBuf::from)
-        };
-        let tests = messages.lines().find_map(executable).context("cargo built no tests")?;
+        let classes = jdk::classes();
+        jdk::compile_workloads(sh, *version, home, &classes)?;
+        jdk::compile_extras(sh, Arch::native(), *version, home, &classes)?;
+        let (jprof, tests) = (build::jprof(sh)?, build::tests(sh, Arch::native())?);
         Ok(Self { tests, jprof, classes, jdks })
     }
 
@@ -51,8 +45,10 @@ impl Suite {
     }
 
     /// The options that leave out what these JDKs cannot run. Their lack has been announced.
-    pub fn left_out(&self) -> Option<&'static str> {
-        self.jdks.keys().all(|version| *version < 21).then_some("--skip=virtual_thread")
+    pub fn left_out(&self) -> Vec<&'static str> {
+        let needs = [(21, "--skip=virtual_thread"), (25, "--skip=as_in_jdk_26")];
+        let is_lacking = |oldest| self.jdks.keys().all(|version| *version < oldest);
+        needs.into_iter().filter(|it| is_lacking(it.0)).map(|it| it.1).collect()
     }
 
     /// One test at a time: each wants the CPUs to itself.
@@ -67,6 +63,10 @@ impl Suite {
             .run()?)
     }
 }
+
+/// Each event and each kind of frame once. Emulation makes more too slow for every change.
+const GUEST_TESTS: [&str; 4] =
+    ["a_known_split_comes_out", "a_deep_cycle", "threads_in_the_kernel", "on_any_kernel"];
 
 const PROGRAMS: [(&str, &str); 11] = [
     ("cc", "build-essential"),
@@ -106,7 +106,7 @@ pub fn run(sh: &Shell, filters: &[String]) -> Result<()> {
     system::need(sh, &[("chromium", "chromium"), ("npm", "npm")])?;
     cmd!(sh, "npm ci --silent").run()?;
     let build = || {
-        sh.set_var("JPROF_TEST_STATIC_BINARY", deploy::build_static(sh)?);
+        sh.set_var("JPROF_TEST_STATIC_BINARY", build::static_jprof(sh, Arch::native())?);
         Suite::build(sh, &jdk::ALL)
     };
     if !filters.is_empty() {
@@ -119,8 +119,9 @@ pub fn run(sh: &Shell, filters: &[String]) -> Result<()> {
     {
         cmd!(sh, "rustup component add clippy rustfmt").run()?;
     }
-    // Now, so that a machine that cannot get it does not find out last.
-    vm::kernel_image(sh, vm::Kernel::Linux5_10)?;
+    // Now, so that a machine that cannot get them does not find out last.
+    let guests = Arch::ALL.map(|arch| Machine::new(Kernel::Linux5_10, arch));
+    guests.iter().try_for_each(|guest| guest.provide(sh).map(drop))?;
     cmd!(sh, "npm run --silent check").run()?;
     cmd!(sh, "cargo fmt --all --check").run()?;
     cmd!(sh, "cargo clippy --locked --workspace --exclude jprof-ebpf --all-targets -- -D warnings")
@@ -132,12 +133,13 @@ pub fn run(sh: &Shell, filters: &[String]) -> Result<()> {
     let suite = build()?;
     if suite.run(sh, &["the_program_loads".into()]).is_ok() {
         suite.run(sh, &selection)?;
+        dist::check_packages(sh)?;
     } else {
         ensure!(!system::is_ci(), "this machine cannot load the BPF program");
         eprintln!(
             "NOT TESTED on this machine's kernel, which cannot load the program. Using a guest."
         );
-        vm::run(sh, vm::Kernel::Linux6_1)?;
+        Machine::new(Kernel::Linux6_1, Arch::native()).run(sh, &[])?;
     }
-    vm::run(sh, vm::Kernel::Linux5_10)
+    guests.iter().try_for_each(|guest| guest.run(sh, &GUEST_TESTS))
 }

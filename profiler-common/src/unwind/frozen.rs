@@ -8,12 +8,13 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{Arrival, Start, Step, Target, Walk, word};
 use crate::{
+    arch,
     code_cache::{BLOB_NATIVE_METHOD, Blob},
     heap,
     layout::JvmLayout,
     memory::{Memory, slot},
     record::{Frame, FrameKind, MAX_FRAMES, Outcome},
-    wrap, x86_64 as arch,
+    wrap,
 };
 
 /// Words of a `ContinuationEntry`, after an empty member that takes the first. No JDK exports them.
@@ -153,9 +154,9 @@ impl Walk {
     }
 
     #[inline(always)]
-    pub(super) fn step_between_frames(
+    pub(super) fn step_between_frames<T: Target>(
         &mut self,
-        target: &mut impl Target,
+        target: &mut T,
         layout: &JvmLayout,
         frames: &mut [Frame; MAX_FRAMES],
     ) -> Step {
@@ -180,14 +181,14 @@ impl Walk {
             let fp = self.frozen.entry.wrapping_add(layout.continuation.entry_bytes.into());
             let caller_fp = word(target, fp, arch::SAVED_FP_SLOT)?;
             let pc = word(target, fp, arch::RETURN_ADDRESS_SLOT)?;
-            self.arrive(slot(fp, 2), pc, caller_fp, Arrival::COMPLETE);
+            self.arrive::<T>(slot(fp, 2), pc, caller_fp, Arrival::COMPLETE);
         }
         self.push(frames)
     }
 
     /// Goes into a chunk or out of it. The check both times catches one that moved in between.
     #[inline(always)]
-    fn pass_edge_of_chunk(&mut self, target: &mut impl Target, layout: &JvmLayout) -> Option<()> {
+    fn pass_edge_of_chunk<T: Target>(&mut self, target: &mut T, layout: &JvmLayout) -> Option<()> {
         let (frozen, fields) = (&mut self.frozen, &layout.continuation);
         if frozen.phase == AT_LINK {
             // The barrier proves that there is a first chunk.
@@ -217,7 +218,7 @@ impl Walk {
         (frozen.bottom, frozen.phase) = (stack.wrapping_add(u64::from(bottom) * 8), IN_CHUNK);
         let fp = frozen.link(slot(sp, -2), target.stack_word(slot(sp, -2))?);
         let pc = target.stack_word(slot(sp, -1))?;
-        self.arrive(sp, pc, fp, Arrival::COMPLETE);
+        self.arrive::<T>(sp, pc, fp, Arrival::COMPLETE);
         Some(())
     }
 }

@@ -11,6 +11,7 @@ use bytemuck::{Pod, Zeroable};
 use self::frozen::Frozen;
 pub use self::state::{Anchor, Arrival, Registers, Rejoin, Start};
 use crate::{
+    arch::{self, Arch, x86_64},
     code_cache::{BLOB_JAVA_METHOD, BLOB_STUB, BlobCache, Search},
     layout::JvmLayout,
     memory::{Memory, slot},
@@ -18,7 +19,7 @@ use crate::{
     opaque,
     record::{Frame, FrameKind, MAX_FRAMES, Outcome},
     rule::{CodeId, Mapping, Place, Rule, RuleKind},
-    wrap, x86_64 as arch,
+    wrap,
 };
 
 /// Enough for the deepest stack with a long search for every blob.
@@ -29,6 +30,8 @@ const METHOD_MEMO_ENTRIES: usize = 64;
 
 /// The process under the walk.
 pub trait Target: Memory {
+    const ARCH: &Arch = arch::NATIVE;
+
     /// Reads a word of the stack as it was at the moment of the sample.
     fn stack_word(&mut self, address: u64) -> Option<u64>;
     fn stack_bytes(&self, address: u64, into: &mut [u8]) -> Option<()>;
@@ -67,7 +70,7 @@ pub struct Walk {
     pub guessed_at: u64,
     pub rejoin: Rejoin,
     const_method: ConstMethodBuffer,
-    signal_context: [u64; arch::REGISTER_COUNT + 1],
+    signal_context: [u64; arch::MAX_ORDER_WORDS],
     methods: [MethodMemo; METHOD_MEMO_ENTRIES],
     pub blobs: BlobCache,
 }
@@ -275,21 +278,21 @@ impl Walk {
     }
 
     #[inline(always)]
-    fn interpret_rule(
+    fn interpret_rule<T: Target>(
         &mut self,
-        target: &mut impl Target,
+        target: &mut T,
         layout: &JvmLayout,
         frames: &mut [Frame; MAX_FRAMES],
     ) -> Result<Next, Outcome> {
         if self.rule.kind == RuleKind::UNKNOWN {
             self.note_guess();
-            self.guess_rule(layout);
+            self.guess_rule::<T>(layout);
         }
         // A method that has called has a frame. If the call never returns, what follows it may
         // be code that runs without one.
         if self.frame.kind() == FrameKind::Compiled
             && self.arrival != Arrival::INTERRUPTED
-            && self.rule.sp == Rule::FRAMELESS.sp
+            && self.rule.sp == T::ARCH.frameless.sp
         {
             return Ok(Next::Sized);
         }
@@ -330,17 +333,23 @@ impl Walk {
 
     /// Picks the likeliest rule, or leaves none where the anchor is the better way on.
     #[inline(always)]
-    fn guess_rule(&mut self, layout: &JvmLayout) {
-        let just_called = arch::is_entry_aligned(self.registers.sp());
+    fn guess_rule<T: Target>(&mut self, layout: &JvmLayout) {
+        let just_called = match T::ARCH.link_register {
+            // A call has pushed one word, and a compiled frame keeps sp on a 16-byte boundary.
+            None => self.registers.sp() & 15 == 8,
+            Some(_) => {
+                self.arrival == Arrival::INTERRUPTED && self.frame.kind() != FrameKind::Compiled
+            }
+        };
         if layout.interpreter.contains(self.registers.pc) {
             self.rule.kind = RuleKind::INTERPRETED;
         } else if self.frame.kind() == FrameKind::Compiled {
-            self.rule = Rule::FRAMELESS;
+            self.rule = T::ARCH.frameless;
             if !just_called {
                 self.rule.kind = RuleKind::COMPILED;
             }
         } else if !self.has_anchor() {
-            self.rule = if just_called { Rule::FRAMELESS } else { Rule::FRAME_POINTER };
+            self.rule = if just_called { T::ARCH.frameless } else { Rule::FRAME_POINTER };
         }
     }
 
@@ -357,16 +366,20 @@ impl Walk {
     }
 
     #[inline(always)]
-    fn arrive(&mut self, sp: u64, pc: u64, fp: u64, arrival: Arrival) {
+    fn arrive<T: Target>(&mut self, sp: u64, pc: u64, fp: u64, arrival: Arrival) {
         self.registers.general[arch::SP as usize] = sp;
         self.registers.general[arch::FP as usize] = fp;
-        self.registers.pc = pc;
+        self.registers.pc = pc & T::ARCH.address_mask;
+        // A frame that has called has lost it.
+        if let Some(link) = T::ARCH.link_register {
+            self.registers.general[link as usize] = 0;
+        }
         self.arrival = arrival;
     }
 
     /// The fast step: a complete frame of a blob that states its size.
     #[inline(always)]
-    fn leave_sized(&mut self, target: &mut impl Target, frames: &mut [Frame; MAX_FRAMES]) -> Step {
+    fn leave_sized<T: Target>(&mut self, target: &mut T, frames: &mut [Frame; MAX_FRAMES]) -> Step {
         self.push(frames)?;
         if self.frame_bytes == 0 {
             return Err(Outcome::BadFrame);
@@ -376,14 +389,14 @@ impl Walk {
         let pc = word(target, sp, -1)?;
         // A stub's caller may have made a leaf call, which only a rule for its pc can tell.
         let is_stub = self.frame.kind() == FrameKind::Stub;
-        self.arrive(sp, pc, fp, if is_stub { Arrival::FROM_STUB } else { Arrival::COMPLETE });
+        self.arrive::<T>(sp, pc, fp, if is_stub { Arrival::FROM_STUB } else { Arrival::COMPLETE });
         Ok(())
     }
 
     #[inline(always)]
-    fn leave_interpreted(
+    fn leave_interpreted<T: Target>(
         &mut self,
-        target: &mut impl Target,
+        target: &mut T,
         layout: &JvmLayout,
         frames: &mut [Frame; MAX_FRAMES],
     ) -> Step {
@@ -396,20 +409,23 @@ impl Walk {
         let identity = self.prepare_interpreted(target, layout, method);
         if identity.cookie != 0 {
             // The slot is brought up to date only at calls. The register is not always in use.
-            let live = self.registers.general[arch::BYTECODE_POINTER as usize];
+            let live = self.registers.general[T::ARCH.bytecode_pointer as usize];
             let live = identity.index_of(live).filter(|_| self.arrival == Arrival::INTERRUPTED);
             let index = live.or(identity.index_of(saved_pointer)).unwrap_or(0);
             self.frame = Frame::new(FrameKind::Interpreted, method, identity.cookie, index);
         }
         self.push(frames)?;
         // An adapter may have extended the caller's frame, so its sp is not simply above fp.
-        let sp = self.frozen.link(fp, word(target, fp, arch::SENDER_SP_SLOT)?);
+        let mut sp = self.frozen.link(fp, word(target, fp, arch::SENDER_SP_SLOT)?);
+        if T::ARCH.has_loose_interpreter_sp {
+            sp = sp.max(slot(fp, 2));
+        }
         if sp <= fp {
             return Err(Outcome::BadFrame);
         }
         let caller_fp = self.frozen.link(fp, word(target, fp, arch::SAVED_FP_SLOT)?);
         let pc = word(target, fp, arch::RETURN_ADDRESS_SLOT)?;
-        self.arrive(sp, pc, caller_fp, Arrival::COMPLETE);
+        self.arrive::<T>(sp, pc, caller_fp, Arrival::COMPLETE);
         Ok(())
     }
 
@@ -439,16 +455,16 @@ impl Walk {
 
     /// Where the VM called Java. The call's wrapper holds the anchor of any older Java frames.
     #[inline(always)]
-    fn leave_entry(
+    fn leave_entry<T: Target>(
         &mut self,
-        target: &mut impl Target,
+        target: &mut T,
         layout: &JvmLayout,
         frames: &mut [Frame; MAX_FRAMES],
     ) -> Step {
         /// The wrapper is a local variable of the stub's direct caller.
         const MAX_WRAPPER_DISTANCE: u64 = 4096;
         let fp = self.registers.fp();
-        let wrapper = word(target, fp, arch::CALL_WRAPPER_SLOT)?;
+        let wrapper = word(target, fp, T::ARCH.call_wrapper_slot)?;
         if fp < self.registers.sp() || wrapper.wrapping_sub(fp) > MAX_WRAPPER_DISTANCE {
             return Err(Outcome::BadFrame);
         }
@@ -462,49 +478,49 @@ impl Walk {
         }
         self.anchor.pc = word(target, anchor.wrapping_add(thread.anchor_pc.into()), 0)?;
         self.anchor.fp = word(target, anchor.wrapping_add(thread.anchor_fp.into()), 0)?;
-        self.arrive(slot(fp, 2), pc, caller_fp, Arrival::FROM_STUB);
+        self.arrive::<T>(slot(fp, 2), pc, caller_fp, Arrival::FROM_STUB);
         self.push(frames)
     }
 
     #[inline(always)]
-    fn follow_anchor(&mut self, target: &mut impl Target) -> Step {
+    fn follow_anchor<T: Target>(&mut self, target: &mut T) -> Step {
         let Anchor { sp, mut pc, fp } = self.anchor;
         if pc == 0 {
             pc = word(target, sp, -1)?;
         }
         self.anchor.sp = 0;
-        self.arrive(sp, pc, fp, Arrival::COMPLETE);
+        self.arrive::<T>(sp, pc, fp, Arrival::COMPLETE);
         Ok(())
     }
 
     #[inline(always)]
-    fn leave_signal(&mut self, target: &mut impl Target) -> Step {
-        let context = self.registers.sp().wrapping_add(arch::SIGNAL_CONTEXT_OFFSET);
-        let saved = bytemuck::bytes_of_mut(&mut self.signal_context);
-        target.stack_bytes(context, saved).ok_or(Outcome::UnreadableStack)?;
-        for (index, register) in arch::SIGNAL_CONTEXT_ORDER.into_iter().enumerate() {
-            self.registers.general[register as usize] = self.signal_context[index];
-        }
-        self.registers.pc = self.signal_context[arch::REGISTER_COUNT];
+    fn leave_signal<T: Target>(&mut self, target: &mut T) -> Step {
+        let context = self.registers.sp().wrapping_add(T::ARCH.signal_context_offset);
+        let saved = &mut self.signal_context[..T::ARCH.signal_order.len()];
+        target
+            .stack_bytes(context, bytemuck::cast_slice_mut(saved))
+            .ok_or(Outcome::UnreadableStack)?;
+        self.registers.fill(T::ARCH.signal_order, saved);
         self.arrival = Arrival::INTERRUPTED;
         Ok(())
     }
 
     #[inline(always)]
-    fn leave_by_places(&mut self, target: &mut impl Target, layout: &JvmLayout) -> Step {
+    fn leave_by_places<T: Target>(&mut self, target: &mut T, layout: &JvmLayout) -> Step {
         let here = self.registers.pc;
         let mut sp = self.evaluate(target, self.rule.sp, 0).ok_or(Outcome::UnreadableStack)?;
-        if self.rule.kind == RuleKind::PLT && arch::plt_has_pushed(here) {
+        if self.rule.kind == RuleKind::PLT && x86_64::plt_has_pushed(here) {
             sp = slot(sp, 1);
         }
         let fp = self.evaluate(target, self.rule.fp, sp).ok_or(Outcome::UnreadableStack)?;
         let pc = self.evaluate(target, self.rule.pc, sp).ok_or(Outcome::UnreadableStack)?;
         // A method-handle linker pops its last argument after the caller's sp has been noted.
-        if slot(sp, 1) < self.registers.sp() {
+        let may_sink = T::ARCH.has_loose_interpreter_sp && layout.interpreter.contains(here);
+        if slot(sp, 1) < self.registers.sp() && !may_sink {
             return Err(Outcome::BadFrame);
         }
         let is_generated = layout.code_cache.contains(here);
-        self.arrive(
+        self.arrive::<T>(
             sp,
             pc,
             fp,

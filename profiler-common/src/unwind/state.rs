@@ -3,9 +3,9 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::{
+    arch,
     layout::JvmLayout,
     memory::{Memory, slot},
-    x86_64 as arch,
 };
 
 #[repr(C)]
@@ -16,6 +16,17 @@ pub struct Registers {
 }
 
 impl Registers {
+    #[inline(always)]
+    pub fn fill(&mut self, order: arch::Order, words: &[u64]) {
+        for (register, word) in order.iter().zip(words) {
+            match self.general.get_mut(usize::from(*register)) {
+                Some(general) => *general = *word,
+                None if *register == arch::PC => self.pc = *word,
+                None => {}
+            }
+        }
+    }
+
     #[inline(always)]
     pub fn sp(&self) -> u64 {
         self.general[arch::SP as usize]

@@ -1,16 +1,20 @@
 //! The unwinder on hand-built memory: one awkward case in each test.
 
+mod aarch64;
 mod frozen;
 mod world;
 
 use jprof_common::{
+    arch::{
+        self, SP,
+        x86_64::{ARCH, RBX},
+    },
     record::{
         FrameKind::{Compiled, Gap, Interpreted, Native, Stub},
         MAX_FRAMES, Outcome,
     },
     rule::{Place, Rule, RuleKind},
     unwind::Anchor,
-    x86_64::{self as arch, SP},
 };
 use proptest::{prelude::*, test_runner::RngSeed};
 use world::{CALL_STUB, CODE, DEOPT_HANDLER, INTERPRETER, LIBRARY, STACK, World};
@@ -20,10 +24,15 @@ const G: u64 = CODE + 0x2010;
 const STUB: u64 = CODE + 0x3010;
 const METHOD: u64 = 0x4000_0000;
 const JUNK: u64 = 0x5555;
+const FRAMELESS: Rule = ARCH.frameless;
 const COMPILED: Rule = Rule::of_kind(RuleKind::COMPILED);
 
 /// With two methods whose frames have four words, and a stub that claims a size of -1.
 fn world_at(pc: u64, rule: Rule) -> World {
+    any_world_at(pc, rule)
+}
+
+fn any_world_at<const IS_AARCH64: bool>(pc: u64, rule: Rule) -> World<IS_AARCH64> {
     let mut world = World::interrupted_at(pc);
     world.blob(F, b"nmethod\0", 0x100, 4, 1);
     world.blob(G, b"nmethod\0", 0x100, 4, 2);
@@ -33,7 +42,7 @@ fn world_at(pc: u64, rule: Rule) -> World {
 }
 
 /// The rest of the stack is `G`, which the VM called.
-fn end_in_g(world: &mut World) {
+fn end_in_g<const IS_AARCH64: bool>(world: &mut World<IS_AARCH64>) {
     world.push(&[JUNK, JUNK]);
     world.root();
 }
@@ -114,16 +123,16 @@ fn an_interpreted_frame_gives_a_compiled_caller_its_own_sp() {
     end_in_g(&mut world);
     assert_eq!(world.whole(), [(Interpreted, METHOD, 12), (Compiled, G, 0x90)]);
 
-    world.start.registers.general[arch::BYTECODE_POINTER as usize] = world.method(METHOD, 7) + 40;
+    world.start.registers.general[ARCH.bytecode_pointer as usize] = world.method(METHOD, 7) + 40;
     assert_eq!(world.whole()[0], (Interpreted, METHOD, 40), "the register is newer than the slot");
 }
 
 #[test]
 fn a_method_that_takes_anothers_place_has_another_cookie() {
     let entering =
-        Rule { kind: RuleKind::ENTERING, method: Place::value(arch::METHOD, 0), ..Rule::FRAMELESS };
+        Rule { kind: RuleKind::ENTERING, method: Place::value(ARCH.method, 0), ..FRAMELESS };
     let mut world = world_at(INTERPRETER, entering);
-    world.start.registers.general[arch::METHOD as usize] = METHOD;
+    world.start.registers.general[ARCH.method as usize] = METHOD;
     world.rules.insert(G + 0x90, COMPILED);
     world.push(&[G + 0x90]);
     end_in_g(&mut world);
@@ -141,8 +150,8 @@ fn a_method_that_takes_anothers_place_has_another_cookie() {
 
 #[test]
 fn a_leaf_call_returns_into_a_frame_that_its_size_does_not_describe() {
-    let mut world = world_at(LIBRARY + 0x10, Rule::FRAMELESS);
-    world.rules.insert(STUB + 0x20, Rule::FRAMELESS);
+    let mut world = world_at(LIBRARY + 0x10, FRAMELESS);
+    world.rules.insert(STUB + 0x20, FRAMELESS);
     world.rules.insert(F + 0x80, Rule::frame(Place::value(SP, 48)));
     // Where the frame's size points, an old return address is left.
     world.push(&[STUB + 0x20, F + 0x80, JUNK, JUNK, JUNK, F + 0x88, JUNK, G + 0x90]);
@@ -159,8 +168,8 @@ fn a_leaf_call_returns_into_a_frame_that_its_size_does_not_describe() {
 
 #[test]
 fn a_call_that_never_returns_may_be_followed_by_code_with_no_frame() {
-    let mut world = world_at(STUB + 0x20, Rule::FRAMELESS);
-    world.rules.insert(G + 0x90, Rule::FRAMELESS);
+    let mut world = world_at(STUB + 0x20, FRAMELESS);
+    world.rules.insert(G + 0x90, FRAMELESS);
     world.push(&[G + 0x90]);
     end_in_g(&mut world);
     assert_eq!(world.whole(), [(Stub, STUB + 0x20, 0), (Compiled, G, 0x90)]);
@@ -168,7 +177,7 @@ fn a_call_that_never_returns_may_be_followed_by_code_with_no_frame() {
 
 #[test]
 fn the_anchor_leads_past_native_code_that_cannot_be_unwound() {
-    let wrong = Rule::frame(Place::value(arch::RBX, 64));
+    let wrong = Rule::frame(Place::value(RBX, 64));
     for rule in [Rule::UNKNOWN, wrong, Rule::of_kind(RuleKind::ROOT)] {
         let mut world = world_at(LIBRARY + 0x10, rule);
         world.push(&[JUNK, JUNK, G + 0x90]);
@@ -185,8 +194,8 @@ fn the_anchor_leads_past_native_code_that_cannot_be_unwound() {
 
 #[test]
 fn an_upcall_stub_and_its_native_caller_come_before_the_anchor() {
-    let mut world = world_at(LIBRARY + 0x10, Rule::FRAMELESS);
-    world.rules.extend([(STUB + 0x20, Rule::FRAMELESS), (LIBRARY + 0x30, Rule::FRAMELESS)]);
+    let mut world = world_at(LIBRARY + 0x10, FRAMELESS);
+    world.rules.extend([(STUB + 0x20, FRAMELESS), (LIBRARY + 0x30, FRAMELESS)]);
     world.push(&[STUB + 0x20, LIBRARY + 0x31, G + 0x90]);
     world.start.anchor = Anchor { sp: world.top, pc: G + 0x94, fp: 0 };
     end_in_g(&mut world);
@@ -212,7 +221,7 @@ fn an_entry_frame_leads_through_the_vm_to_older_java_frames() {
     let mut world = world_at(F + 0x80, COMPILED);
     world.push(&[JUNK, JUNK, STACK + 32 + 48, CALL_STUB]);
     world.entry(LIBRARY + 0x21, [STACK + 128, G + 0x90, 0]);
-    world.rules.insert(LIBRARY + 0x20, Rule { sp: Place::value(SP, 32), ..Rule::FRAMELESS });
+    world.rules.insert(LIBRARY + 0x20, Rule { sp: Place::value(SP, 32), ..FRAMELESS });
     world.push(&[G + 0x70]);
     end_in_g(&mut world);
     let expected = [
@@ -227,7 +236,7 @@ fn an_entry_frame_leads_through_the_vm_to_older_java_frames() {
 #[test]
 fn a_signal_frame_restores_an_interrupted_frame() {
     let mut world = world_at(LIBRARY + 0x10, Rule::of_kind(RuleKind::SIGNAL));
-    world.rules.insert(F + 4, Rule::FRAMELESS);
+    world.rules.insert(F + 4, FRAMELESS);
     world.rules.insert(G + 0x90, COMPILED);
     world.push(&[JUNK; 5 + 15]);
     world.push(&[world.top + 16, F + 4, G + 0x90]);
@@ -238,7 +247,7 @@ fn a_signal_frame_restores_an_interrupted_frame() {
 
 #[test]
 fn a_new_thread_is_at_its_root_and_its_parent_is_not() {
-    let mut world = world_at(LIBRARY + 0x10, Rule { kind: RuleKind::CLONING, ..Rule::FRAMELESS });
+    let mut world = world_at(LIBRARY + 0x10, Rule { kind: RuleKind::CLONING, ..FRAMELESS });
     world.rules.insert(LIBRARY + 0x20, Rule::of_kind(RuleKind::ROOT));
     world.push(&[LIBRARY + 0x21]);
     assert_eq!(world.whole().len(), 1);
@@ -248,7 +257,7 @@ fn a_new_thread_is_at_its_root_and_its_parent_is_not() {
 
 #[test]
 fn a_plt_entry_pushes_in_its_second_half() {
-    let mut world = world_at(LIBRARY + 11, Rule { kind: RuleKind::PLT, ..Rule::FRAMELESS });
+    let mut world = world_at(LIBRARY + 11, Rule { kind: RuleKind::PLT, ..FRAMELESS });
     world.rules.insert(LIBRARY + 0x20, Rule::of_kind(RuleKind::ROOT));
     world.push(&[JUNK, LIBRARY + 0x21]);
     assert_eq!(world.whole()[1], (Native, LIBRARY + 0x20, 0));

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 
 use jprof_common::{
+    arch::{Arch, FP, SP, aarch64, x86_64},
     layout::{BlobLayout, CodeHeap, JvmLayout, MethodLayout, Span, ThreadLayout},
     memory::Memory,
     record::{Frame, FrameKind, MAX_FRAMES, Outcome},
     rule::{CodeId, Mapping, Rule},
     unwind::{MAX_STEPS, Start, Target, Walk},
-    x86_64::{FP, SP},
 };
 
 pub const CODE: u64 = 0x1000_0000;
@@ -22,7 +22,7 @@ const NAMES: u64 = 0x3000_0000;
 const BLOCK_HEADER: u64 = 16;
 
 #[derive(Clone)]
-pub struct World {
+pub struct World<const IS_AARCH64: bool = false> {
     pub bytes: BTreeMap<u64, u8>,
     /// By the address at which they are asked for.
     pub rules: HashMap<u64, Rule>,
@@ -33,7 +33,9 @@ pub struct World {
     pub top: u64,
 }
 
-impl World {
+impl<const IS_AARCH64: bool> World<IS_AARCH64> {
+    const ENTRY_WORDS: u64 = if IS_AARCH64 { 8 } else { 6 };
+
     pub fn interrupted_at(pc: u64) -> Self {
         let code_cache = Span { start: CODE, length: 1 << 24 };
         let mut heaps =
@@ -62,7 +64,7 @@ impl World {
         };
         let layout = JvmLayout {
             id: 1,
-            bytecode_pointer_slot: -8,
+            bytecode_pointer_slot: if IS_AARCH64 { -9 } else { -8 },
             interpreter: Span { start: INTERPRETER, length: 0x100 },
             call_stub_return: CALL_STUB,
             thread: ThreadLayout {
@@ -148,19 +150,23 @@ impl World {
 
     /// An interpreted frame whose caller's frame pointer is `caller_fp` words above its end.
     pub fn interpreted(&mut self, method: u64, index: u64, caller_pc: u64, caller_fp: u64) -> u64 {
-        let (pointer, end) = (self.method(method, 7) + index, self.top + 80);
-        self.push(&[pointer, 0, 0, 0, 0, method, 0, end, end + 8 * caller_fp, caller_pc]) + 64
+        let pointer = self.method(method, 7) + index;
+        self.push(&[pointer, 0][..1 + usize::from(IS_AARCH64)]);
+        let end = self.top + 72;
+        self.push(&[0, 0, 0, 0, method, 0, end, end + 8 * caller_fp, caller_pc]) + 56
     }
 
-    /// The frame of the call stub, whose frame pointer is six words up, and then its wrapper.
+    /// The frame of the call stub, whose frame pointer is `ENTRY_WORDS` up, and then its wrapper.
     pub fn entry(&mut self, caller_pc: u64, anchor: [u64; 3]) {
-        self.push(&[self.top + 64, 0, 0, 0, 0, 0, 0, caller_pc]);
+        self.push(&[self.top + 8 * Self::ENTRY_WORDS + 16]);
+        self.push(&vec![0; Self::ENTRY_WORDS as usize]);
+        self.push(&[caller_pc]);
         self.push(&anchor);
     }
 
     /// What is saved at the end of the first Java frame, and all that lies above it.
     pub fn root(&mut self) {
-        self.push(&[self.top + 16 + 48, CALL_STUB]);
+        self.push(&[self.top + 16 + 8 * Self::ENTRY_WORDS, CALL_STUB]);
         self.entry(0, [0; 3]);
     }
 
@@ -187,7 +193,7 @@ impl World {
     }
 }
 
-impl Memory for World {
+impl<const IS_AARCH64: bool> Memory for World<IS_AARCH64> {
     fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
         for (offset, byte) in (0..).zip(into) {
             *byte = *self.bytes.get(&address.checked_add(offset)?)?;
@@ -196,7 +202,9 @@ impl Memory for World {
     }
 }
 
-impl Target for World {
+impl<const IS_AARCH64: bool> Target for World<IS_AARCH64> {
+    const ARCH: &Arch = if IS_AARCH64 { &aarch64::ARCH } else { &x86_64::ARCH };
+
     fn stack_word(&mut self, address: u64) -> Option<u64> {
         self.get(address)
     }

@@ -102,6 +102,7 @@ impl Collector {
 
     fn add(&mut self, process: Arc<Process>, jvm: Jvm, labels: Labels) {
         let (pid, version) = (process.pid(), jvm.version);
+        jvm.lacks.iter().for_each(|lack| log::warn!("process {pid}: {lack}"));
         match self.recorder.add(process, jvm) {
             Ok(id) => {
                 log::info!("profiling process {pid} (JDK {version}) as {:?}", labels[SERVICE_NAME]);

@@ -37,7 +37,9 @@ pub fn run(arguments: &RecordArguments, outputs: Vec<Output>) -> Result<()> {
     let jvms = jvms.collect::<Result<Vec<_>, _>>()?;
     let mut recorder = Recorder::new(&[arguments.event], arguments.frequency)?;
     let pids: Vec<String> = processes.iter().map(|process| process.pid().to_string()).collect();
+    let mut lacks = BTreeSet::new();
     for (process, mut attached) in processes.into_iter().zip(jvms) {
+        lacks.extend(std::mem::take(&mut attached.jvm.lacks));
         if sets_flag {
             attached.debug_non_safepoints(process.pid())?;
         }
@@ -45,6 +47,7 @@ pub fn run(arguments: &RecordArguments, outputs: Vec<Output>) -> Result<()> {
         recorder.probe_allocations(id)?;
     }
     let profile = record(recorder, &pids, arguments, &stop)?;
+    lacks.iter().for_each(|lack| say(format_args!("jprof: {lack}")));
     report(&profile, outputs, || stop.release())
 }
 

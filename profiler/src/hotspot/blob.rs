@@ -11,7 +11,7 @@ use jprof_common::{
 use super::{
     DebugInfo, LayoutError,
     compressed::Encoding,
-    layout::{DEOPT_HANDLER, METHOD_HANDLE_DEOPT_HANDLER},
+    layout::deopt_handlers,
     vm_structs::{IntField, VmStructs},
 };
 use crate::process::Remote;
@@ -74,9 +74,9 @@ impl BlobReader {
         };
         let pointer = |name| sum(Some(name), &[]);
         let pointer_or = |name, offsets: &[&str]| pointer(name).or_else(|_| sum(None, offsets));
-        let handler = |names: &[&'static str]| {
-            pointer_or(names[1], &names[..1]).or_else(|_| sum(None, &names[2..]))
-        };
+        let [handler, method_handle_handler] = deopt_handlers(structs)?.map(|name| {
+            if block.handlers_are_pointers == 0 { sum(None, &[name]) } else { pointer(name) }
+        });
         const CODE: &str = "CodeBlob::_code_offset";
         const DATA: &str = "CodeBlob::_data_offset";
         const SCOPES: &str = "nmethod::_scopes_data_offset";
@@ -113,8 +113,8 @@ impl BlobReader {
             ],
             handlers: [
                 sum(None, &["nmethod::_exception_offset"])?,
-                handler(DEOPT_HANDLER)?,
-                handler(METHOD_HANDLE_DEOPT_HANDLER)?,
+                handler?,
+                method_handle_handler?,
             ],
             trampolines: sum(None, &["nmethod::_stub_offset"])?,
             pc_descs: [sum(immutable, &["nmethod::_scopes_pcs_offset"])?, pc_descs_end?],

@@ -3,6 +3,7 @@
 use std::iter::successors;
 
 use jprof_common::{
+    arch::{NATIVE, Processor},
     code_cache::blob_containing,
     layout::{ContinuationLayout, Span},
     memory::{Memory, slot},
@@ -14,9 +15,6 @@ use super::{
     vm_structs::VmStructs,
 };
 
-/// `mov rsp, [r15 + …]`. The return barrier begins by going to the thread's innermost entry, and
-/// no stub before it does so.
-const GO_TO_ENTRY: [u8; 3] = [0x49, 0x8b, 0xa7];
 /// In JDKs that do not export its size.
 const ENTRY_BYTES: u32 = 64;
 /// These stubs are generated early, so few blocks come before them.
@@ -28,17 +26,33 @@ pub fn layout(jvm: &Jvm, structs: &VmStructs) -> Option<ContinuationLayout> {
     let virtual_thread = structs.offset(&["JavaThread::_vthread"]).ok()?;
     let stubs = stubs(jvm)?;
     let code = jvm.memory.bytes(stubs.start, stubs.length)?;
-    let barrier = code.windows(GO_TO_ENTRY.len()).position(|bytes| bytes == GO_TO_ENTRY)?;
+    // The return barrier begins by going to the thread's innermost entry. No stub before it does.
+    let mut places = code.array_windows().enumerate();
+    let (barrier, thread_entry) =
+        places.find_map(|(at, code)| Some((at, sp_from_thread(*code)?)))?;
     let entry_bytes = structs.size(&["ContinuationEntry"]).unwrap_or(ENTRY_BYTES);
     Some(ContinuationLayout {
         stubs,
         return_barrier: stubs.start.wrapping_add(barrier as u64),
-        thread_entry: u32::from_le_bytes(*code.get(barrier + GO_TO_ENTRY.len()..)?.first_chunk()?),
+        thread_entry,
         entry_bytes: entry_bytes.next_multiple_of(16),
         virtual_thread,
         // Without these, walks mark a gap and go on through the carrier.
         ..chunk_fields(jvm, structs).unwrap_or_default()
     })
+}
+
+/// If `code` loads sp from a field of the thread, the offset of that.
+fn sp_from_thread(code: [u8; 8]) -> Option<u32> {
+    let code = u64::from_le_bytes(code);
+    match NATIVE.processor {
+        // mov rsp, [r15 + …]
+        Processor::X86_64 => (code & 0xff_ffff == 0xa7_8b49).then_some((code >> 24) as u32),
+        // ldr x8, [x28, …]; mov sp, x8
+        Processor::Aarch64 => {
+            (code & !0x3f_fc00 == 0x9100_011f_f940_0388).then_some((code as u32 >> 10 & 0xfff) * 8)
+        }
+    }
 }
 
 fn stubs(jvm: &Jvm) -> Option<Span> {

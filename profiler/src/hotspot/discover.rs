@@ -44,7 +44,7 @@ pub enum AttachError {
     )]
     Library(Pid, io::Error),
     #[error(
-        "the libjvm.so of process {0} is not a HotSpot that jprof knows: {1}; use an x86-64 OpenJDK from 8 to 25"
+        "the libjvm.so of process {0} is not a HotSpot that jprof knows: {1}; use a 64-bit OpenJDK from 8 to 25"
     )]
     Unsupported(Pid, LayoutError),
     #[error(

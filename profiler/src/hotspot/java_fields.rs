@@ -1,7 +1,8 @@
 //! Where Java objects keep their fields, from class metadata.
 
 use jprof_common::{
-    heap::{self, REFERENCES_COLOURED, REFERENCES_NARROW, REFERENCES_PLAIN},
+    arch::{NATIVE, Processor},
+    heap::{self, REFERENCES_COLOURED, REFERENCES_NARROW, REFERENCES_PLAIN, REFERENCES_SHIFTED},
     layout::HeapLayout,
     memory::{Memory, slot},
 };
@@ -70,7 +71,11 @@ pub fn heap_layout(
         references: if flags.is_set(memory, "UseCompressedOops") {
             REFERENCES_NARROW
         } else if is_zgc && is_generational {
-            REFERENCES_COLOURED
+            if NATIVE.processor == Processor::X86_64 {
+                REFERENCES_COLOURED
+            } else {
+                REFERENCES_SHIFTED
+            }
         } else {
             REFERENCES_PLAIN
         },

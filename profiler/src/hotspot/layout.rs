@@ -1,6 +1,7 @@
 //! Resolves the differences between JDKs into the one layout that the unwinder takes.
 
 use jprof_common::{
+    arch::NATIVE,
     code_cache::BLOCK_BYTES,
     layout::{BlobLayout, CodeHeap, JvmLayout, MAX_CODE_HEAPS, MethodLayout, Span, ThreadLayout},
     memory::{Memory, slot},
@@ -10,16 +11,27 @@ use jprof_common::{
 use super::{LayoutError, vm_structs::VmStructs};
 use crate::process::Remote;
 
-pub const DEOPT_HANDLER: &[&str] = &[
-    "nmethod::_deopt_handler_offset",
-    "CompiledMethod::_deopt_handler_begin",
-    "nmethod::_deoptimize_offset",
+const DEOPT_HANDLERS: [&[&str]; 2] = [
+    &[
+        "nmethod::_deopt_handler_entry_offset",
+        "nmethod::_deopt_handler_offset",
+        "CompiledMethod::_deopt_handler_begin",
+        "nmethod::_deoptimize_offset",
+    ],
+    &[
+        "nmethod::_deopt_mh_handler_offset",
+        "CompiledMethod::_deopt_mh_handler_begin",
+        "nmethod::_deoptimize_mh_offset",
+    ],
 ];
-pub const METHOD_HANDLE_DEOPT_HANDLER: &[&str] = &[
-    "nmethod::_deopt_mh_handler_offset",
-    "CompiledMethod::_deopt_mh_handler_begin",
-    "nmethod::_deoptimize_mh_offset",
-];
+
+/// The fields for the usual handler, and for that of method-handle calls, which JDK 26 merged.
+pub fn deopt_handlers(structs: &VmStructs) -> Result<[&'static str; 2], LayoutError> {
+    let [usual, other] =
+        DEOPT_HANDLERS.map(|names| names.iter().copied().find(|it| structs.has(it)));
+    let usual = usual.ok_or_else(|| LayoutError::Missing(DEOPT_HANDLERS[0][0].into()))?;
+    Ok([usual, other.unwrap_or(usual)])
+}
 
 pub fn version(memory: &Remote, structs: &VmStructs) -> Result<u32, LayoutError> {
     // JDK 8 gives HotSpot's own version, 25, as its major version.
@@ -39,8 +51,8 @@ pub fn read(memory: &Remote, structs: &VmStructs, version: u32) -> Result<JvmLay
     let start = first.memory.start;
     let unused = CodeHeap { memory: Span { start: i64::MAX as u64, length: 0 }, segment_map: 0 };
     Ok(JvmLayout {
-        // JDK 9 put the class's mirror in the frame. No JDK exports this slot.
-        bytecode_pointer_slot: if version <= 8 { -7 } else { -8 },
+        // JDK 9 put the class's mirror in the frame.
+        bytecode_pointer_slot: if version <= 8 { -7 } else { NATIVE.bytecode_pointer_slot },
         interpreter: interpreter(memory, structs)?,
         call_stub_return: structs.pointer(
             memory,
@@ -104,6 +116,7 @@ fn interpreter(memory: &Remote, structs: &VmStructs) -> Result<Span, LayoutError
 
 fn blob(structs: &VmStructs, segment_shift: u32) -> Result<BlobLayout, LayoutError> {
     let block_header_size = structs.size(&["HeapBlock"])?;
+    let [handler, method_handle_handler] = deopt_handlers(structs)?;
     let mut fields_size = 0;
     let mut field = |names: &[&str], bytes: u32| {
         let offset = block_header_size + structs.offset(names)?;
@@ -117,9 +130,9 @@ fn blob(structs: &VmStructs, segment_shift: u32) -> Result<BlobLayout, LayoutErr
         frame_size: field(&["CodeBlob::_frame_size"], 4)?,
         compile_id: field(&["nmethod::_compile_id"], 4)?,
         original_pc_offset: field(&["nmethod::_orig_pc_offset"], 4)?,
-        deopt_handler: field(DEOPT_HANDLER, 4)?,
-        method_handle_deopt_handler: field(METHOD_HANDLE_DEOPT_HANDLER, 4)?,
-        handlers_are_pointers: structs.has("CompiledMethod::_deopt_handler_begin").into(),
+        deopt_handler: field(&[handler], 4)?,
+        method_handle_deopt_handler: field(&[method_handle_handler], 4)?,
+        handlers_are_pointers: handler.ends_with("_begin").into(),
         used: structs.offset(&["HeapBlock::Header::_used"])?,
         segment_shift,
         block_header_size,

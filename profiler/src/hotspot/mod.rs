@@ -22,7 +22,10 @@ mod tests;
 mod threads;
 mod vm_structs;
 
-use jprof_common::{layout::JvmLayout, memory::Memory};
+use jprof_common::{
+    layout::JvmLayout,
+    memory::{Memory, slot},
+};
 
 pub use self::{
     allocation::AllocationPoints,
@@ -71,7 +74,9 @@ pub struct Jvm {
     pub methods: MethodReader,
     pub codelets: Vec<Codelet>,
     pub stubs: StubList,
-    vm_thread_name: u32,
+    /// Each field that it does not export, with what is lost by that.
+    pub lacks: Vec<String>,
+    vm_thread_name: Option<u32>,
 }
 
 impl Jvm {
@@ -86,9 +91,21 @@ impl Jvm {
         let flags = Flags::read(&memory, structs)?;
         let mut layout = layout::read(&memory, structs, version)?;
         let methods = MethodReader::new(structs, layout.method, encoding)?;
-        layout.thread.local_slot = threads::local_slot(&memory, structs)?;
-        layout.heap =
-            java_fields::heap_layout(&memory, structs, &flags, &methods, &threads, version)?;
+        let mut lacks = Vec::new();
+        let local_slot = threads::local_slot(&memory, structs);
+        layout.thread.local_slot = optional(
+            local_slot,
+            "thread names, and some stacks of threads in native code",
+            &mut lacks,
+        )?;
+        let heap = java_fields::heap_layout(&memory, structs, &flags, &methods, &threads, version);
+        layout.heap = optional(
+            heap,
+            "full thread names, and the frozen frames of virtual threads",
+            &mut lacks,
+        )?;
+        let codelets = stubs::codelets(&memory, structs, layout.interpreter);
+        let vm_thread_name = structs.offset(&["NamedThread::_name"]).map(Some);
         let mut jvm = Self {
             version,
             inlining: match flags.is_set(&memory, DEBUG_NON_SAFEPOINTS) {
@@ -99,9 +116,14 @@ impl Jvm {
             remaps_lazily: flags.is_set(&memory, "UseZGC")
                 && layout.heap.forwarding.bad_colours == 0,
             blobs: BlobReader::new(structs, layout.blob, encoding)?,
-            codelets: stubs::codelets(&memory, structs, layout.interpreter)?,
+            codelets: optional(codelets, "certainty about the top interpreted frame", &mut lacks)?,
             stubs: StubList::new(stub_list(), version),
-            vm_thread_name: structs.offset(&["NamedThread::_name"])?,
+            vm_thread_name: optional(
+                vm_thread_name,
+                "the full names of the VM's threads",
+                &mut lacks,
+            )?,
+            lacks,
             methods,
             layout,
             memory,
@@ -112,12 +134,23 @@ impl Jvm {
 
     /// The `Thread*` of the thread with this thread pointer.
     pub fn thread_at(&self, thread_pointer: u64) -> Option<u64> {
-        let slot = Some(self.layout.thread.local_slot).filter(|slot| *slot != 0)?;
-        self.memory.field(thread_pointer, slot)
+        let index = Some(self.layout.thread.local_slot).filter(|index| *index != 0)?;
+        self.memory.get(slot(thread_pointer, index))
     }
 
     /// The name of one of the VM's own threads. For any other thread, this is rubbish.
     pub fn vm_thread_name(&self, thread: u64) -> Option<String> {
-        self.memory.c_string_at(thread.wrapping_add(self.vm_thread_name.into()))
+        self.memory.c_string_at(thread.wrapping_add(self.vm_thread_name?.into()))
     }
+}
+
+/// A JDK that jprof has not seen may lack a field that only one feature needs.
+fn optional<T: Default>(
+    read: Result<T, LayoutError>,
+    feature: &str,
+    lacks: &mut Vec<String>,
+) -> Result<T, LayoutError> {
+    let Err(LayoutError::Missing(field)) = &read else { return read };
+    lacks.push(format!("the JVM does not export {field}, so profiles lack {feature}; report this, with the JDK's version"));
+    Ok(T::default())
 }

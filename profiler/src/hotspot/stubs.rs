@@ -2,7 +2,7 @@
 
 use std::{iter::successors, ops::Range};
 
-use jprof_common::{layout::Span, memory::Memory};
+use jprof_common::{arch::NATIVE, layout::Span, memory::Memory};
 
 use super::{LayoutError, vm_structs::VmStructs};
 use crate::process::Remote;
@@ -43,6 +43,7 @@ pub fn codelets(
         let after_header = start.checked_add(header_size)?;
         let padding = memory.bytes(after_header, MAX_CODE_ALIGNMENT)?;
         let zeroes = padding.iter().take_while(|byte| **byte == 0).count() as u64;
+        let zeroes = zeroes - zeroes % NATIVE.instruction_alignment;
         let description = memory.c_string(memory.field(start, description)?).unwrap_or_default();
         Some(Codelet {
             code: after_header.saturating_add(zeroes).min(end)..end,

@@ -2,7 +2,10 @@
 
 use std::iter::successors;
 
-use jprof_common::memory::{Memory, slot};
+use jprof_common::{
+    arch::{NATIVE, Processor},
+    memory::{Memory, slot},
+};
 
 use super::{LayoutError, vm_structs::VmStructs};
 use crate::process::Remote;
@@ -32,21 +35,43 @@ pub fn list(memory: &Remote, structs: &VmStructs) -> Result<Vec<u64>, LayoutErro
     if threads.len() < 2 { Err(LayoutError::NotReady("threads")) } else { Ok(threads) }
 }
 
-/// Where HotSpot's pthread key keeps a thread's `Thread*`, as an offset from its `pthread_t`,
-/// which on x86-64 is the thread pointer. Zero if the key is stored out of line.
-pub fn local_slot(memory: &Remote, structs: &VmStructs) -> Result<u32, LayoutError> {
+/// Where HotSpot's pthread key keeps a thread's `Thread*`, in words from the thread pointer.
+/// Zero if the key is stored out of line.
+pub fn local_slot(memory: &Remote, structs: &VmStructs) -> Result<i32, LayoutError> {
     let os_thread = structs.offset(&["Thread::_osthread", "JavaThread::_osthread"])?;
     let pthread_id = structs.offset(&["OSThread::_pthread_id"])?;
     // The first place, because glibc also keeps the start routine's argument further on.
     let first_place = |thread: &u64| {
         let pthread = memory.field(memory.field(*thread, os_thread)?, pthread_id)?;
-        (1..LOCAL_SEARCH_WORDS).find(|index| memory.get(slot(pthread, *index)) == Some(*thread))
+        let holds_it = |index: &i32| memory.get(slot(pthread, *index)) == Some(*thread);
+        Some((1..LOCAL_SEARCH_WORDS).find(holds_it)? - words_to_thread_pointer(memory, pthread)?)
     };
     // Threads come and go meanwhile, which can cut a linked list short before the lasting ones.
     for _ in 0..ATTEMPTS {
         if let Some(index) = list(memory, structs)?.iter().take(4).filter_map(first_place).min() {
-            return Ok(index as u32 * 8);
+            return Ok(index);
         }
     }
     Ok(0)
+}
+
+/// On x86-64 a `pthread_t` is the thread pointer. On aarch64 its structure ends there.
+fn words_to_thread_pointer(memory: &Remote, pthread: u64) -> Option<i32> {
+    /// musl's begins with its own address, and has kept its size since 1.2.
+    const MUSL_WORDS: i32 = 25;
+    const MAX_STATIC_STORAGE_BYTES: u64 = 64 << 10;
+    if NATIVE.processor == Processor::X86_64 {
+        return Some(0);
+    }
+    if memory.get(pthread) == Some(pthread) {
+        return Some(MUSL_WORDS);
+    }
+    // glibc puts there a table of the modules' storage, and the first one's follows closely.
+    (0..2 * LOCAL_SEARCH_WORDS).step_by(2).find(|index| {
+        let address = slot(pthread, *index);
+        let first = memory.get(address).and_then(|table| memory.get::<u64>(slot(table, 2)));
+        let distance = first.map(|first| first.wrapping_sub(address));
+        memory.get(slot(address, 1)) == Some(0u64)
+            && distance.is_some_and(|it| (16..MAX_STATIC_STORAGE_BYTES).contains(&it))
+    })
 }

@@ -4,15 +4,20 @@ use std::ops::Range;
 
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameOffset, EndianSlice, LittleEndian, Operation,
-    RegisterRule, UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow, X86_64,
+    RegisterRule, UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow, Vendor,
 };
 use jprof_common::{
+    arch::{FP, NATIVE, Processor, SP, aarch64, x86_64},
     rule::{Place, Rule, RuleKind},
-    x86_64 as arch,
 };
 
 /// Each lookup runs through its function's entry. The largest real ones have a few KiB.
 const MAX_ENTRY_BYTES: usize = 64 << 10;
+
+const FRAME_POINTER: gimli::Register = match NATIVE.processor {
+    Processor::X86_64 => gimli::X86_64::RBP,
+    Processor::Aarch64 => gimli::AArch64::X29,
+};
 
 type Section<'a> = EhFrame<EndianSlice<'a, LittleEndian>>;
 
@@ -52,6 +57,9 @@ impl FrameTable {
     fn section(&self) -> Section<'_> {
         let mut section = EhFrame::new(&self.bytes, LittleEndian);
         section.set_address_size(8);
+        if NATIVE.processor == Processor::Aarch64 {
+            section.set_vendor(Vendor::AArch64);
+        }
         section
     }
 
@@ -81,7 +89,9 @@ impl FrameTable {
                 }
                 if function.is_signal_trampoline() {
                     visit(overlap, Rule::of_kind(RuleKind::SIGNAL));
-                } else if let Some(rule) = rule_of(&section, row) {
+                } else if let Some(rule) =
+                    rule_of(&section, row, function.cie().return_address_register())
+                {
                     visit(overlap, rule);
                 }
             }
@@ -89,7 +99,11 @@ impl FrameTable {
     }
 }
 
-fn rule_of(section: &Section<'_>, row: &UnwindTableRow<usize>) -> Option<Rule> {
+fn rule_of(
+    section: &Section<'_>,
+    row: &UnwindTableRow<usize>,
+    return_address: gimli::Register,
+) -> Option<Rule> {
     let saved = |rule: RegisterRule<usize>| match rule {
         RegisterRule::Offset(offset) => {
             Some(Place::stored(Place::CALLER_SP, offset.try_into().ok()?))
@@ -101,27 +115,31 @@ fn rule_of(section: &Section<'_>, row: &UnwindTableRow<usize>) -> Option<Rule> {
         }
         _ => None,
     };
-    let pc = match row.register(X86_64::RA) {
-        None | Some(RegisterRule::Undefined) => return Some(Rule::of_kind(RuleKind::ROOT)),
-        Some(rule) => saved(rule)?,
+    let pc = match (row.register(return_address), NATIVE.link_register) {
+        (None | Some(RegisterRule::SameValue), Some(_)) => {
+            Place::value(register(return_address)?, 0)
+        }
+        (None | Some(RegisterRule::Undefined), _) => return Some(Rule::of_kind(RuleKind::ROOT)),
+        (Some(rule), _) => saved(rule)?,
     };
-    let fp = row.register(X86_64::RBP).and_then(saved).unwrap_or(Rule::FRAMELESS.fp);
+    let fp = row.register(FRAME_POINTER).and_then(saved).unwrap_or(Place::SAME_FP);
     let sp = match row.cfa() {
         CfaRule::RegisterAndOffset { register: base, offset } => {
             Place::value(register(*base)?, (*offset).try_into().ok()?)
         }
         CfaRule::Expression(code) if is_plt(section, *code) => {
-            return Some(Rule { kind: RuleKind::PLT, ..Rule::FRAMELESS });
+            return Some(Rule { kind: RuleKind::PLT, ..NATIVE.frameless });
         }
         CfaRule::Expression(code) => expression(section, *code)?,
     };
     Some(Rule::places(sp, pc, fp))
 }
 
-/// Only a PLT's expression depends on the pc.
+/// Only that of a PLT on x86-64 depends on the pc.
 fn is_plt(section: &Section<'_>, code: UnwindExpression<usize>) -> bool {
-    operations(section, code)
-        .any(|it| matches!(it, Operation::RegisterOffset { register: X86_64::RA, .. }))
+    NATIVE.processor == Processor::X86_64
+        && operations(section, code)
+            .any(|it| matches!(it, Operation::RegisterOffset { register: gimli::X86_64::RA, .. }))
 }
 
 /// Understands `register + a`, and `[register + a] + b`, which code that realigns the stack uses.
@@ -152,10 +170,12 @@ fn operations<'a>(
     std::iter::from_fn(move || operations.as_mut()?.next().ok()?)
 }
 
-/// DWARF numbers the first eight registers in an order of its own.
-fn register(dwarf: gimli::Register) -> Option<u8> {
-    use arch::{RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
-    [RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, 8, 9, 10, 11, 12, 13, 14, 15]
-        .get(usize::from(dwarf.0))
-        .copied()
+fn register(gimli::Register(dwarf): gimli::Register) -> Option<u8> {
+    use x86_64::{RAX, RBX, RCX, RDI, RDX, RSI};
+    match NATIVE.processor {
+        Processor::X86_64 => [RAX, RDX, RCX, RBX, RSI, RDI, FP, SP, 8, 9, 10, 11, 12, 13, 14, 15]
+            .get(usize::from(dwarf))
+            .copied(),
+        Processor::Aarch64 => (dwarf < 32).then(|| aarch64::number(dwarf as u8)),
+    }
 }

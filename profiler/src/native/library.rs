@@ -8,7 +8,10 @@ use std::{
     sync::{Arc, Mutex, OnceLock, PoisonError, Weak},
 };
 
-use jprof_common::rule::{Rule, RuleKind};
+use jprof_common::{
+    arch::NATIVE,
+    rule::{Rule, RuleKind},
+};
 
 use super::{ElfFile, SymbolSource, eh_frame::FrameTable};
 use crate::{
@@ -20,7 +23,7 @@ use crate::{
 const INFERENCE_REACH: u64 = 16 << 10;
 /// How far into `_start` its one call ends.
 const START_ROUTINE_BYTES: u64 = 64;
-/// The instruction after that call.
+/// The instruction after that call, on x86-64. No `_start` for aarch64 is so old.
 const HALT: u8 = 0xf4;
 const MAX_INFERRED_RULES: usize = 16_384;
 
@@ -89,8 +92,11 @@ impl Library {
         // Programs linked against an old C library do not say that they begin there.
         let is_start = self.address_of(offset).wrapping_sub(file.entry) < START_ROUTINE_BYTES
             && code.get(next) == Some(&HALT);
-        let rule =
-            if is_start { Rule::of_kind(RuleKind::ROOT) } else { rules::native_rule(&code, next) };
+        let rule = if is_start {
+            Rule::of_kind(RuleKind::ROOT)
+        } else {
+            rules::native_rule(NATIVE, &code, next)
+        };
         inferred.insert(offset, rule);
         rule
     }

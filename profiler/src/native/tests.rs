@@ -27,7 +27,7 @@ fn a_function_has_its_name_and_at_its_entry_no_frame() {
     let mut space = address_space(&mut libraries);
     let mapping = space.mapping_at(pc, &mut libraries).unwrap();
     let (library, offset) = (space.library(mapping.library).unwrap(), pc - mapping.bias);
-    assert_eq!(library.rule(offset, true), Rule::FRAMELESS);
+    assert_eq!(library.rule(offset, true), jprof_common::arch::NATIVE.frameless);
     let names = library.names(&[library.address_of(offset)]);
     assert_eq!(names, [Some("jprof::native::tests::this_process".into())]);
 }
@@ -96,7 +96,8 @@ fn a_sparse_file_cannot_claim_memory() {
 fn the_vdso_has_rules() {
     let (rules, _) = rules_and_names(&vdso()).unwrap();
     assert!(
-        rules.contains(&Rule::FRAMELESS) && rules.iter().all(|rule| rule.kind != RuleKind::ROOT)
+        rules.contains(&jprof_common::arch::NATIVE.frameless)
+            && rules.iter().all(|rule| rule.kind != RuleKind::ROOT)
     );
 }
 

@@ -13,16 +13,25 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jprof_common::{unwind::Registers, x86_64 as arch};
-use nix::{libc::user_regs_struct, sys::ptrace, unistd::gettid};
+use jprof_common::{
+    arch::{self, NATIVE, Processor},
+    unwind::Registers,
+};
+use nix::{libc, sys::ptrace, unistd::gettid};
+use object::elf;
 
 use super::{Pid, Process, listing::thread_ids, read_text};
 
 /// A thread that takes longer is stuck in the kernel, and stands still as it is.
 const STOP_LIMIT: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_micros(100);
-/// `pt_regs` comes first in `user_regs_struct`, and this follows it.
-const THREAD_POINTER_WORD: usize = arch::PT_REGS_WORDS;
+/// The set of registers that has the thread pointer, and its word there.
+const THREAD_POINTER: (u32, usize) = match NATIVE.processor {
+    Processor::X86_64 => (elf::NT_PRSTATUS, 21),
+    Processor::Aarch64 => (elf::NT_ARM_TLS, 0),
+};
+/// Room for either of the sets that are read.
+const SET_WORDS: usize = 34;
 
 /// A thread as the kernel knows it.
 #[derive(Clone, Debug, Default)]
@@ -37,15 +46,19 @@ pub struct OsThread {
 }
 
 impl OsThread {
-    /// From the words of a `user_regs_struct`.
-    pub(super) fn stopped(id: u32, words: &[u64; 27]) -> Self {
-        let mut registers = Registers { pc: words[arch::PT_REGS_PC], ..Registers::default() };
-        for (register, word) in arch::PT_REGS_ORDER.into_iter().zip(words) {
-            registers.general[usize::from(register)] = *word;
+    pub(super) fn stopped(id: u32) -> Self {
+        Self { id, is_stopped: true, ..Self::default() }
+    }
+
+    /// Takes a set of registers, as ptrace and core dumps give them.
+    pub(super) fn add_registers(&mut self, set: u32, bytes: &[u8]) {
+        let words: Vec<u64> = bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
+        if set == elf::NT_PRSTATUS {
+            self.registers.fill(NATIVE.saved_order, &words);
         }
-        registers.general[usize::from(arch::SP)] = words[arch::PT_REGS_SP];
-        let thread_pointer = words[THREAD_POINTER_WORD];
-        Self { id, command: None, registers, thread_pointer, is_stopped: true }
+        if set == THREAD_POINTER.0 {
+            self.thread_pointer = words.get(THREAD_POINTER.1).copied().unwrap_or(0);
+        }
     }
 
     /// A debugger may have it, or it may be stuck. While it is off the CPU, /proc tells where.
@@ -117,14 +130,25 @@ fn stop_all(process: Pid) -> Vec<OsThread> {
 
 fn wait_for_stop(process: Pid, id: Pid, deadline: Instant) -> Option<OsThread> {
     loop {
-        if let Ok(registers) = ptrace::getregs(id.into()) {
-            // SAFETY: the structure is 27 plain words, and `transmute` checks the size.
-            let words = unsafe { std::mem::transmute::<user_regs_struct, [u64; 27]>(registers) };
-            return Some(OsThread::stopped(id.0, &words));
+        if let Some(general) = register_set(id, elf::NT_PRSTATUS) {
+            let mut thread = OsThread::stopped(id.0);
+            thread.add_registers(THREAD_POINTER.0, &register_set(id, THREAD_POINTER.0)?);
+            thread.add_registers(elf::NT_PRSTATUS, &general);
+            return Some(thread);
         }
         command_of_living(process, id).filter(|_| Instant::now() < deadline)?;
         thread::sleep(POLL_INTERVAL);
     }
+}
+
+/// `None` while the thread has not stopped.
+fn register_set(id: Pid, set: u32) -> Option<[u8; 8 * SET_WORDS]> {
+    let mut bytes = [0; _];
+    let mut place = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+    // SAFETY: the kernel writes no more than `place` allows, and both outlive the call.
+    let status =
+        unsafe { libc::ptrace(libc::PTRACE_GETREGSET, id.0, set as usize, &raw mut place) };
+    (status == 0).then_some(bytes)
 }
 
 fn command_of_living(process: Pid, id: Pid) -> Option<String> {

@@ -7,14 +7,14 @@ use std::{
 
 use indexmap::IndexSet;
 use jprof_common::{
+    arch::{Arch, FP, SP},
     rule::{Place, Rule, RuleKind},
-    x86_64::{FP, SP, THREAD},
 };
 
 use super::{
     RuleTable,
+    machine::{Flow, machine},
     symbolic::{Caller, State},
-    x86_64::{EXCEPTION_PC, Flow, Machine},
 };
 
 /// The longest unrolled stubs have a few thousand instructions.
@@ -35,6 +35,7 @@ pub struct Shape {
 }
 
 pub struct Analysis {
+    pub arch: &'static Arch,
     code: Vec<u8>,
     shape: Shape,
     /// For each byte that starts a visited instruction, its index in `rules`.
@@ -48,9 +49,9 @@ pub struct Analysis {
 type Pending = BTreeMap<usize, State>;
 
 impl Analysis {
-    pub fn new(code: Vec<u8>, shape: Shape) -> Self {
+    pub fn new(arch: &'static Arch, code: Vec<u8>, shape: Shape) -> Self {
         let (visited, covered) = (vec![UNVISITED; code.len()], vec![false; code.len()]);
-        Self { code, shape, visited, covered, rules: IndexSet::default() }
+        Self { arch, code, shape, visited, covered, rules: IndexSet::default() }
     }
 
     pub fn code(&self) -> &[u8] {
@@ -105,7 +106,7 @@ impl Analysis {
     /// before whatever lies in front of it: that may be a call that never returns.
     fn follow(&mut self, mut pending: Pending, range: Range<usize>, otherwise: Option<&State>) {
         let code = std::mem::take(&mut self.code);
-        let mut machine = Machine::new(&code, self.shape.anchored_frame.is_some());
+        let mut machine = machine(self.arch, &code, self.shape.anchored_frame.is_some());
         let mut seen = vec![false; range.len()];
         let mut gaps = range.clone();
         while let Some((mut offset, mut state)) = pending.pop_first().or_else(|| {
@@ -141,6 +142,7 @@ impl Analysis {
                 }
             }
         }
+        drop(machine);
         self.code = code;
     }
 
@@ -168,7 +170,7 @@ impl Analysis {
 
     /// Looks for a return, or a call into the VM, by the path with the fewest calls.
     fn find_caller(&self, start: usize, is_entry: bool) -> Option<Caller> {
-        let mut machine = Machine::new(&self.code, false);
+        let mut machine = machine(self.arch, &self.code, false);
         let mut paths = VecDeque::from([(start, State::open())]);
         let mut seen = HashSet::new();
         let mut by_jump = None;
@@ -180,7 +182,7 @@ impl Analysis {
             }
             let (next, flow) = machine.run(offset, &mut state);
             match flow {
-                Flow::Return => return state.caller_by(&Rule::FRAMELESS),
+                Flow::Return => return state.caller_by(&self.arch.frameless),
                 Flow::Next => paths.push_front((next, state)),
                 Flow::Call => match self.anchored_caller(&state) {
                     Some(caller) => return Some(caller),
@@ -192,18 +194,18 @@ impl Analysis {
                 }
                 Flow::Jump(target) if target < self.code.len() => paths.push_front((target, state)),
                 Flow::Jump(_) | Flow::IndirectJump => {
-                    by_jump = by_jump.or_else(|| caller_at_jump(&state))
+                    by_jump = by_jump.or_else(|| caller_at_jump(self.arch, &state))
                 }
                 Flow::Stop => {}
             }
         }
-        if is_entry { State::open().caller_by(&Rule::FRAMELESS) } else { by_jump }
+        if is_entry { State::open().caller_by(&self.arch.frameless) } else { by_jump }
     }
 
     /// The VM walks a stub's frame by its size, so at a call with the anchor set, that is right.
     fn anchored_caller(&self, state: &State) -> Option<Caller> {
         let (frame_bytes, anchor_sp) = self.shape.anchored_frame?;
-        let sp = state.stored(state.get(THREAD)?.plus(anchor_sp))??.plus(frame_bytes);
+        let sp = state.stored(state.get(self.arch.thread)?.plus(anchor_sp))??.plus(frame_bytes);
         Some(Caller {
             sp,
             pc: state.load(sp.plus(-8))?,
@@ -214,11 +216,11 @@ impl Analysis {
 }
 
 /// Code that never returns ends in a tail call, or pops its return address for a handler.
-fn caller_at_jump(state: &State) -> Option<Caller> {
-    let popped = Rule { sp: Place::value(SP, 0), ..Rule::FRAMELESS };
+fn caller_at_jump(arch: &Arch, state: &State) -> Option<Caller> {
+    let popped = Rule { sp: Place::value(SP, 0), ..arch.frameless };
     let for_handler =
-        state.caller_by(&popped).filter(|caller| Some(caller.pc) == state.get(EXCEPTION_PC));
-    for_handler.or_else(|| state.caller_by(&Rule::FRAMELESS))
+        state.caller_by(&popped).filter(|caller| Some(caller.pc) == state.get(arch.exception_pc));
+    for_handler.or_else(|| state.caller_by(&arch.frameless))
 }
 
 /// Of two seeds at one offset, the later wins.

@@ -3,16 +3,16 @@
 use std::{collections::HashSet, num::NonZeroUsize, ops::Range, sync::Arc};
 
 use jprof_common::{
+    arch::{self, Arch, FP, NATIVE, SP},
     code_cache::{BLOB_JAVA_METHOD, BLOB_STUB, Blob, blob_containing},
     rule::{CodeId, Place, Rule, RuleKind},
-    x86_64::{self as arch, FP, SP},
 };
 use lru::LruCache;
 
 use super::{
     RuleTable,
     flow::{Analysis, Shape},
-    x86_64::FRAME_SETUP,
+    machine::frame_setup,
 };
 use crate::hotspot::{BlobHeader, Codelet, Jvm, is_stub_collection};
 
@@ -25,15 +25,6 @@ const MAX_FAILED_OFFSETS: usize = 4096;
 /// Blobs that only ever hold jumps, and are rewritten all the time.
 const FRAMELESS_BLOBS: [&str; 2] = ["vtable chunks", "InlineCacheBuffer"];
 const ADAPTER_BLOB: &str = "I2C/C2I adapters";
-
-/// A call has arrived in the interpreter.
-pub(super) const INTERPRETER_ENTRY: Rule = Rule {
-    kind: RuleKind::ENTERING,
-    sp: Place::value(arch::SENDER_SP, 0),
-    pc: Place::stored(SP, 0),
-    fp: Place::value(FP, 0),
-    method: Place::value(arch::METHOD, 0),
-};
 
 const INTERPRETED_FRAME: Rule = Rule {
     kind: RuleKind::ENTERING,
@@ -79,7 +70,10 @@ fn analyse(jvm: &Jvm, code: CodeId, offset: u64) -> Option<RuleTable> {
     let Jvm { memory, layout, .. } = jvm;
     if code.address == layout.interpreter.start {
         let bytes = memory.bytes(code.address, layout.interpreter.length)?;
-        return Some(table_of(&interpreter(bytes, code.address, &jvm.codelets), 0));
+        return Some(table_of(
+            &interpreter(NATIVE, jvm.version, bytes, code.address, &jvm.codelets),
+            0,
+        ));
     }
     let find_blob =
         || blob_containing(memory, layout, code.address).filter(|it| it.identity == code.identity);
@@ -102,13 +96,26 @@ fn table_of(analysis: &Analysis, base: u64) -> RuleTable {
 }
 
 /// Has a complete frame everywhere but on the way in from a call, and on the way out.
-pub(super) fn interpreter(code: Vec<u8>, start: u64, codelets: &[Codelet]) -> Analysis {
+pub(super) fn interpreter(
+    arch: &'static Arch,
+    version: u32,
+    code: Vec<u8>,
+    start: u64,
+    codelets: &[Codelet],
+) -> Analysis {
     let shape =
         Shape { usual: Some((INTERPRETED_FRAME, RuleKind::INTERPRETED)), ..Shape::default() };
-    let mut analysis = Analysis::new(code, shape);
+    let mut analysis = Analysis::new(arch, code, shape);
     let offset = |address: u64| address.wrapping_sub(start) as usize;
+    let arrival = Rule {
+        kind: RuleKind::ENTERING,
+        sp: Place::value(arch.sender_sp[usize::from(version >= 20)], 0),
+        pc: arch.link_register.map_or(Place::stored(SP, 0), |link| Place::value(link, 0)),
+        fp: Place::SAME_FP,
+        method: Place::value(arch.method, 0),
+    };
     let entries = codelets.iter().filter(|codelet| codelet.is_method_entry);
-    analysis.explore(entries.map(|entry| (offset(entry.code.start), INTERPRETER_ENTRY)));
+    analysis.explore(entries.map(|entry| (offset(entry.code.start), arrival)));
     for codelet in codelets {
         analysis.sweep(offset(codelet.code.start)..offset(codelet.code.end), [], INTERPRETED_FRAME);
     }
@@ -123,7 +130,14 @@ fn nmethod(code: Vec<u8>, start: u64, blob: &Blob, header: &BlobHeader<'_>) -> O
         full_frame: header.full_frame_points().map(offset).collect(),
         trampolines: if is_java { offset(header.trampolines()?) } else { code.len() },
     };
-    Some(compiled(code, blob.frame_bytes.try_into().ok()?, is_java, &points, start - blob.address))
+    Some(compiled(
+        NATIVE,
+        code,
+        blob.frame_bytes.try_into().ok()?,
+        is_java,
+        &points,
+        start - blob.address,
+    ))
 }
 
 /// Offsets in the code of an nmethod.
@@ -134,6 +148,7 @@ pub(super) struct MethodPoints {
 }
 
 pub(super) fn compiled(
+    arch: &'static Arch,
     code: Vec<u8>,
     frame_bytes: i32,
     is_java: bool,
@@ -147,21 +162,21 @@ pub(super) fn compiled(
         usual: is_java.then_some((full, RuleKind::COMPILED)),
         ..Shape::default()
     };
-    let mut analysis = Analysis::new(code, shape);
+    let mut analysis = Analysis::new(arch, code, shape);
     let body = match frame_bytes {
         // A method-handle intrinsic.
-        0 => Rule::FRAMELESS,
+        0 => arch.frameless,
         _ if is_java => full,
         _ => Rule::FRAME_POINTER,
     };
     let framed = || points.full_frame.iter().map(|offset| (*offset, body));
-    let entries = points.entries.iter().map(|offset| (*offset, Rule::FRAMELESS));
+    let entries = points.entries.iter().map(|offset| (*offset, arch.frameless));
     analysis.sweep(0..points.trampolines, framed().chain(entries), body);
     analysis.explore(framed());
 
     // The rest of the end are the jumps that static calls to the interpreter go through.
     let mut trampolines = RuleTable::default();
-    let rule = Rule { kind: RuleKind::TRAMPOLINE, ..Rule::FRAMELESS };
+    let rule = Rule { kind: RuleKind::TRAMPOLINE, ..arch.frameless };
     trampolines.push(base + points.trampolines.min(length) as u64, rule);
     trampolines.push(base + length as u64, Rule::UNKNOWN);
     table_of(&analysis, base).or(&trampolines)
@@ -169,7 +184,7 @@ pub(super) fn compiled(
 
 fn stub(jvm: &Jvm, blob: &Blob, name: &str, span: Range<u64>, pc: u64) -> Option<RuleTable> {
     if FRAMELESS_BLOBS.contains(&name) {
-        return Some(RuleTable::from_ranges(vec![(0..blob.size.into(), Rule::FRAMELESS)]));
+        return Some(RuleTable::from_ranges(vec![(0..blob.size.into(), NATIVE.frameless)]));
     }
     let start = pc.saturating_sub(STUB_REACH).max(span.start);
     let end = pc.saturating_add(STUB_REACH).min(span.end);
@@ -178,9 +193,9 @@ fn stub(jvm: &Jvm, blob: &Blob, name: &str, span: Range<u64>, pc: u64) -> Option
     let anchored_frame = (blob.frame_bytes as i32, (thread.anchor + thread.anchor_sp) as i32);
     let shape =
         Shape { anchored_frame: Some(anchored_frame).filter(|it| it.0 > 0), ..Shape::default() };
-    let mut analysis = Analysis::new(code, shape);
+    let mut analysis = Analysis::new(NATIVE, code, shape);
     if name == ADAPTER_BLOB {
-        analysis.sweep(0..usize::MAX, [], Rule::FRAMELESS);
+        analysis.sweep(0..usize::MAX, [], NATIVE.frameless);
     } else {
         let entry = if is_stub_collection(name) {
             jvm.stubs.find(&jvm.memory, pc).map(|it| it.code.start)
@@ -195,8 +210,9 @@ fn stub(jvm: &Jvm, blob: &Blob, name: &str, span: Range<u64>, pc: u64) -> Option
 
 /// Stubs lie among data, so only what is reached from a certain instruction is ever decoded.
 pub(super) fn cover(analysis: &mut Analysis, entry: Option<usize>, offset: usize) {
-    let before = analysis.code().get(..offset + FRAME_SETUP.len()).unwrap_or_default();
-    let entry = entry.or_else(|| before.array_windows().rposition(|bytes| *bytes == FRAME_SETUP));
+    let setup = frame_setup(analysis.arch);
+    let before = analysis.code().get(..offset + setup.len()).unwrap_or_default();
+    let entry = entry.or_else(|| before.array_windows().rposition(|bytes| *bytes == setup));
     if let Some(entry) = entry {
         analysis.infer_from(entry, true);
     }

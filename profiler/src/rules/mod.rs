@@ -4,25 +4,24 @@
 //! caller's sp, pc and frame pointer are now. Which values those are is known at an entry point,
 //! or else inferred from how the code returns.
 
+mod aarch64;
 mod flow;
 mod generated;
+mod machine;
 mod symbolic;
 mod table;
 mod x86_64;
 
-use jprof_common::rule::{Rule, RuleKind};
+use jprof_common::{arch::Arch, rule::Rule};
 
 pub use self::{generated::GeneratedRules, table::RuleTable};
 
 /// The rule for the instruction at `offset` in native `code` that has no unwind information.
-pub fn native_rule(code: &[u8], offset: usize) -> Rule {
-    if x86_64::is_signal_return(code, offset) {
-        return Rule::of_kind(RuleKind::SIGNAL);
+pub fn native_rule(arch: &'static Arch, code: &[u8], offset: usize) -> Rule {
+    if let Some(rule) = machine::system_call_rule(arch, code, offset) {
+        return rule;
     }
-    if x86_64::is_after_clone(code, offset) {
-        return Rule { kind: RuleKind::CLONING, ..Rule::FRAMELESS };
-    }
-    let mut analysis = flow::Analysis::new(code.to_vec(), flow::Shape::default());
+    let mut analysis = flow::Analysis::new(arch, code.to_vec(), flow::Shape::default());
     analysis.infer_from(offset, false);
     analysis.rule_at(offset)
 }

@@ -1,8 +1,8 @@
 //! Registers and stack slots, in terms of what they held where an analysis began.
 
 use jprof_common::{
+    arch::{FP, RED_ZONE, REGISTER_COUNT, SP},
     rule::{Place, Rule, RuleKind},
-    x86_64::{FP, RED_ZONE, REGISTER_COUNT, SP},
 };
 
 /// More than any stub saves.
@@ -27,6 +27,10 @@ pub struct Value {
 impl Value {
     fn root(root: u32) -> Self {
         Self { symbol: Symbol { root, loads: 0, path: [0; MAX_LOADS] }, offset: 0 }
+    }
+
+    pub fn constant(value: i32) -> Self {
+        Self::root(u32::MAX).plus(value)
     }
 
     pub fn plus(self, offset: i32) -> Self {
@@ -67,6 +71,8 @@ pub struct Caller {
 #[derive(Clone, Debug)]
 pub struct State {
     registers: [Option<Value>; REGISTER_COUNT],
+    /// A bit for each register that has a value.
+    known: u32,
     slots: Vec<(Value, Option<Value>)>,
     /// While `None`, everything is followed. Afterwards, only what leads to the caller.
     caller: Option<Caller>,
@@ -78,13 +84,18 @@ impl State {
     /// Follows every value, to learn which ones matter.
     pub fn open() -> Self {
         let registers = std::array::from_fn(|register| Some(Value::root(register as u32)));
-        Self { registers, slots: Vec::new(), caller: None, changed: true }
+        Self { registers, known: u32::MAX, slots: Vec::new(), caller: None, changed: true }
     }
 
     /// Follows `caller`, whose values are in terms of an [`open`](Self::open) state here.
     pub fn following(caller: Caller) -> Self {
-        let mut state =
-            Self { registers: [None; _], slots: Vec::new(), caller: Some(caller), changed: true };
+        let mut state = Self {
+            registers: [None; _],
+            known: 1 << SP,
+            slots: Vec::new(),
+            caller: Some(caller),
+            changed: true,
+        };
         state.registers[SP as usize] = Some(Value::root(SP.into()));
         for mut value in
             [Some(caller.sp), Some(caller.pc), caller.fp, caller.method].into_iter().flatten()
@@ -95,6 +106,7 @@ impl State {
             }
             if let Some(register) = state.registers.get_mut(value.symbol.root as usize) {
                 *register = Some(Value::root(value.symbol.root));
+                state.known |= 1 << value.symbol.root;
             }
         }
         state
@@ -135,7 +147,7 @@ impl State {
     }
 
     pub fn knows_only_sp(&self) -> bool {
-        self.registers.iter().flatten().count() == 1
+        self.known == 1 << SP
     }
 
     /// `site` tells the instruction from all others.
@@ -147,6 +159,7 @@ impl State {
             }
         }
         let old = std::mem::replace(&mut self.registers[usize::from(register)], value);
+        self.known = self.known & !(1 << register) | u32::from(value.is_some()) << register;
         self.changed |= old != value;
     }
 
@@ -191,7 +204,7 @@ impl State {
     /// instruction, and they are all that the unwinder has for any frame but the top one.
     pub fn rule(&self, bases: [u8; 2]) -> Option<Rule> {
         let caller = self.caller?;
-        let others = || 0..REGISTER_COUNT as u8;
+        let others = || (0..REGISTER_COUNT as u8).filter(|it| self.known >> it & 1 != 0);
         let in_register =
             |wanted: Value, base: u8| Some(Place::value(base, wanted.above(self.get(base)?)?));
         let in_slot_within = |wanted: Value, base: u8, depth: i32| {
@@ -215,7 +228,7 @@ impl State {
         let sp = bases.into_iter().find_map(|base| in_register(caller.sp, base));
         let sp = sp.or_else(|| anywhere(caller.sp))?;
         let pc = saved(caller.pc).or_else(|| in_slot_within(caller.pc, SP, RED_ZONE))?;
-        let rule = Rule::places(sp, pc, caller.fp.and_then(saved).unwrap_or(Rule::FRAMELESS.fp));
+        let rule = Rule::places(sp, pc, caller.fp.and_then(saved).unwrap_or(Place::SAME_FP));
         Some(match caller.method.and_then(anywhere) {
             Some(method) => Rule { kind: RuleKind::ENTERING, method, ..rule },
             None => rule,

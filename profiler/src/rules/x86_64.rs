@@ -1,71 +1,46 @@
 //! What x86-64 instructions do to a symbolic state.
 
-use std::ops::RangeInclusive;
-
 use iced_x86::{
-    Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory,
+    Code as Opcode, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory,
     InstructionInfoOptions, Mnemonic, OpAccess, OpKind, Register,
 };
-use jprof_common::x86_64::{FP, RAX, RCX, RDI, RDX, RSI, SP};
+use jprof_common::{
+    arch::{
+        FP, SP,
+        x86_64::{ARCH, RAX, RCX, RDI, RDX, RSI},
+    },
+    rule::{Rule, RuleKind},
+};
 
-use super::symbolic::{State, Value};
+use super::{
+    machine::{Flow, Machine, is_within},
+    symbolic::{State, Value},
+};
 
 const CALLER_SAVED: [u8; 9] = [RAX, RCX, RDX, RSI, RDI, 8, 9, 10, 11];
 /// `push rbp; mov rbp, rsp`, as HotSpot's assembler encodes it.
 pub const FRAME_SETUP: [u8; 4] = [0x55, 0x48, 0x8b, 0xec];
-/// Holds the pc that threw, in the jump to an exception handler.
-pub const EXCEPTION_PC: u8 = RDX;
 
-/// Where control goes after an instruction. Targets are offsets, which may lie outside the code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flow {
-    Next,
-    Call,
-    Branch(usize),
-    Jump(usize),
-    IndirectJump,
-    Return,
-    Stop,
-}
-
-/// Whether `offset` is in or just after `mov rax, SYS_rt_sigreturn; syscall`.
-pub fn is_signal_return(code: &[u8], offset: usize) -> bool {
-    is_within(code, offset, &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05], 0..=9)
-}
-
-/// Whether `offset` is between a `clone` or `clone3` and the branch that parts the two threads.
-pub fn is_after_clone(code: &[u8], offset: usize) -> bool {
+pub fn system_call_rule(code: &[u8], offset: usize) -> Option<Rule> {
+    // mov rax, SYS_rt_sigreturn; syscall
+    if is_within(code, offset, &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05], 0..=9) {
+        return Some(Rule::of_kind(RuleKind::SIGNAL));
+    }
+    // Between a `clone` or `clone3` and the branch that parts the two threads.
     let calls = [[0xb8, 0x38, 0, 0, 0, 0x0f, 0x05], [0xb8, 0xb3, 0x01, 0, 0, 0x0f, 0x05]];
-    calls.iter().any(|call| is_within(code, offset, call, 7..=14))
+    let is_cloning = calls.iter().any(|call| is_within(code, offset, call, 7..=14));
+    is_cloning.then_some(Rule { kind: RuleKind::CLONING, ..ARCH.frameless })
 }
 
-fn is_within(code: &[u8], offset: usize, bytes: &[u8], distances: RangeInclusive<usize>) -> bool {
-    distances
-        .filter_map(|distance| code.get(offset.checked_sub(distance)?..))
-        .any(|it| it.starts_with(bytes))
-}
-
-pub struct Machine<'a> {
+pub struct Code<'a> {
     decoder: Decoder<'a>,
     instruction: Instruction,
     info: InstructionInfoFactory,
-    /// Whether the caller's sp is on a 16-byte boundary, as that of compiled code is.
     is_caller_aligned: bool,
 }
 
-impl<'a> Machine<'a> {
-    pub fn new(code: &'a [u8], is_caller_aligned: bool) -> Self {
-        let decoder = Decoder::new(64, code, DecoderOptions::NONE);
-        Self {
-            decoder,
-            instruction: Instruction::default(),
-            info: InstructionInfoFactory::new(),
-            is_caller_aligned,
-        }
-    }
-
-    /// Runs the instruction at `offset`. Returns the offset after it, and where control goes.
-    pub fn run(&mut self, offset: usize, state: &mut State) -> (usize, Flow) {
+impl Machine for Code<'_> {
+    fn run(&mut self, offset: usize, state: &mut State) -> (usize, Flow) {
         if self.decoder.set_position(offset).is_err() {
             return (offset + 1, Flow::Stop);
         }
@@ -78,7 +53,7 @@ impl<'a> Machine<'a> {
         let (next, target) =
             (offset + instruction.len(), instruction.near_branch_target() as usize);
         let flow = match instruction.flow_control() {
-            FlowControl::Next if instruction.code() == Code::Hlt => Flow::Stop,
+            FlowControl::Next if instruction.code() == Opcode::Hlt => Flow::Stop,
             FlowControl::Next | FlowControl::XbeginXabortXend => {
                 self.apply(state, offset);
                 Flow::Next
@@ -89,7 +64,7 @@ impl<'a> Machine<'a> {
                 Flow::Next
             }
             FlowControl::Call | FlowControl::IndirectCall => {
-                let is_system_call = instruction.code() == Code::Syscall;
+                let is_system_call = instruction.code() == Opcode::Syscall;
                 let clobbered: &[u8] = if is_system_call { &[RAX, RCX, 11] } else { &CALLER_SAVED };
                 clobbered.iter().for_each(|register| state.set(*register, None, offset));
                 state.forget_popped();
@@ -102,6 +77,18 @@ impl<'a> Machine<'a> {
             FlowControl::Interrupt | FlowControl::Exception => Flow::Stop,
         };
         (next, flow)
+    }
+}
+
+impl<'a> Code<'a> {
+    pub fn new(code: &'a [u8], is_caller_aligned: bool) -> Self {
+        let decoder = Decoder::new(64, code, DecoderOptions::NONE);
+        Self {
+            decoder,
+            instruction: Instruction::default(),
+            info: InstructionInfoFactory::new(),
+            is_caller_aligned,
+        }
     }
 
     fn apply(&mut self, state: &mut State, site: usize) {

@@ -47,11 +47,17 @@ impl<'a> KernelTypes<'a> {
         Some(Self { types, names })
     }
 
+    fn structure(&self, name: &str) -> Option<&'a [[u8; 4]]> {
+        self.types.iter().copied().find(|it| kind(it) == Some(STRUCT) && self.is_named(it, name))
+    }
+
+    pub fn size(&self, structure: &str) -> Option<u32> {
+        word(self.structure(structure)?, 2)
+    }
+
     /// The offset in bytes of the member that `path` leads to.
     pub fn offset(&self, structure: &str, path: &[&str]) -> Option<u32> {
-        let is_wanted =
-            |words: &&&[[u8; 4]]| kind(words) == Some(STRUCT) && self.is_named(words, structure);
-        let first = *self.types.iter().find(is_wanted)?;
+        let first = self.structure(structure)?;
         let step = |(words, bits): (&'a [[u8; 4]], u32), name: &&str| {
             self.member(words, name, 0).map(|(inner, more)| (inner, bits + more))
         };

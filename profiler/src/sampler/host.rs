@@ -7,7 +7,10 @@ use aya::{
     programs::ProgramType,
     sys::{BpfHelper, is_helper_supported, is_map_supported},
 };
-use jprof_common::{kernel::Settings, x86_64 as arch};
+use jprof_common::{
+    arch::{NATIVE, Processor},
+    kernel::Settings,
+};
 use rustix::{
     process::{Resource, Rlimit, getrlimit, setrlimit},
     thread::{CapabilitySet, capabilities},
@@ -20,7 +23,7 @@ pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 pub const LIFTED_LIMITS: [Resource; 2] = [Resource::Nofile, Resource::Memlock];
 /// The inode of the initial pid namespace is a constant.
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
-/// Twice this in a kernel that is built with KASAN.
+/// Twice this in a kernel that is built with KASAN, and at least a page.
 const KERNEL_STACK_BYTES: u32 = 16 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,10 +102,15 @@ pub fn settings() -> Result<Settings, SamplerError> {
     let namespace =
         fs::metadata("/proc/self/ns/pid").map_or(INITIAL_PID_NAMESPACE, |link| link.ino());
     let has_kasan = types.offset("task_struct", &["kasan_depth"]).is_some();
+    let stack_bytes =
+        (KERNEL_STACK_BYTES << u32::from(has_kasan)).max(rustix::param::page_size() as u32);
+    let thread_pointer: &[&str] = match NATIVE.processor {
+        Processor::X86_64 => &["thread", "fsbase"],
+        Processor::Aarch64 => &["thread", "uw", "tp_value"],
+    };
     Ok(Settings {
         has_task_registers: has_helper(BpfHelper::BPF_FUNC_task_pt_regs)?.into(),
-        registers_in_stack: (KERNEL_STACK_BYTES << u32::from(has_kasan))
-            - 8 * arch::PT_REGS_WORDS as u32,
+        registers_in_stack: stack_bytes - types.size("pt_regs").ok_or_else(lacks_btf)?,
         pid_namespace: if namespace == INITIAL_PID_NAMESPACE { 0 } else { namespace as u32 },
         // Linux 5.14 renamed it.
         task_state: offset("task_struct", &["__state"])
@@ -112,7 +120,7 @@ pub fn settings() -> Result<Settings, SamplerError> {
         task_process_id: offset("task_struct", &["tgid"])?,
         task_stack: offset("task_struct", &["stack"])?,
         task_memory: offset("task_struct", &["mm"])?,
-        task_thread_pointer: offset("task_struct", &["thread", "fsbase"])?,
+        task_thread_pointer: offset("task_struct", thread_pointer)?,
         task_group_leader: offset("task_struct", &["group_leader"])?,
         task_pid: offset("task_struct", &["thread_pid"])?,
         pid_level: offset("pid", &["level"])?,

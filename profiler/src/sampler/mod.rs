@@ -46,7 +46,10 @@ pub use self::{
 };
 use crate::{process::Pid, profile::Event};
 
+#[cfg(target_arch = "x86_64")]
 static OBJECT: &[u8] = include_bytes_aligned!("../../bpf/x86_64.o");
+#[cfg(target_arch = "aarch64")]
+static OBJECT: &[u8] = include_bytes_aligned!("../../bpf/aarch64.o");
 /// On all CPUs together, in the long run. One thread must take them in.
 const SWITCH_WALKS_A_SECOND: u32 = 4000;
 
@@ -184,10 +187,13 @@ impl Sampler {
         self.triggers.contains(&trigger)
     }
 
+    /// With its limit.
     pub fn driver_name(&self) -> &'static str {
         match self.driver {
-            Driver::Loop => "bpf_loop",
-            Driver::TailCalls => "tail calls",
+            Driver::Loop => "bpf_loop, for 2,048 frames",
+            Driver::TailCalls => {
+                "tail calls, for 2,048 frames, or about 700 in code that it has not seen"
+            }
         }
     }
 

@@ -82,12 +82,13 @@ where
 mod tests {
     use object::{Object, ObjectSection, ObjectSymbol};
 
-    use super::{super::OBJECT, Trigger};
+    use super::Trigger;
 
     /// Before Linux 6.0, aarch64 refuses a program with both tail calls and function calls.
     #[test]
     fn the_tail_call_programs_call_no_functions() {
-        let file = object::read::elf::ElfFile64::<object::Endianness>::parse(OBJECT).unwrap();
+        let object = aya::include_bytes_aligned!("../../bpf/aarch64.o");
+        let file = object::read::elf::ElfFile64::<object::Endianness>::parse(object).unwrap();
         let calls_in = |name: &str, source: u8| {
             let symbol = file.symbol_by_name(name).unwrap();
             let section = file.section_by_index(symbol.section_index().unwrap()).unwrap();

@@ -5,11 +5,11 @@ use std::fmt;
 use iced_x86::{Code as Opcode, FlowControl, Mnemonic, OpKind, Register};
 use jprof::{hotspot::Jvm, native::Libraries, walker::Code};
 use jprof_common::{
+    arch,
     code_cache::{BLOB_JAVA_METHOD, BLOB_STUB, Blob, blob_containing},
     memory::Memory,
     record::{Frame, FrameKind},
     unwind::Registers,
-    x86_64 as arch,
 };
 
 use super::tracee::{Event, Tracee};
@@ -94,7 +94,7 @@ impl Shadow {
             _ => {}
         }
         if is_method_entry(jvm, now.pc) {
-            self.method = now.general[arch::METHOD as usize];
+            self.method = now.general[arch::NATIVE.method as usize];
         }
         let is_deoptimizing = instruction.flow_control() != FlowControl::Next
             && stub_name(jvm, now.pc)

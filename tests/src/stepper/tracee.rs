@@ -4,7 +4,12 @@ use std::{cell::RefCell, collections::HashMap};
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Register};
 use jprof::process::Remote;
-use jprof_common::{layout::JvmLayout, memory::Memory, record::PAGE_BYTES, unwind::Registers};
+use jprof_common::{
+    layout::JvmLayout,
+    memory::{Memory, slot},
+    record::PAGE_BYTES,
+    unwind::Registers,
+};
 use nix::{
     sys::{
         ptrace,
@@ -61,7 +66,7 @@ impl Tracee {
     }
 
     pub fn java_thread(&self, layout: &JvmLayout) -> u64 {
-        self.memory.field(self.thread_pointer, layout.thread.local_slot).unwrap()
+        self.memory.get(slot(self.thread_pointer, layout.thread.local_slot)).unwrap()
     }
 
     pub fn step(&mut self) -> Event {
@@ -85,7 +90,8 @@ impl Tracee {
             r.rax, r.rcx, r.rdx, r.rbx, r.rsp, r.rbp, r.rsi, r.rdi, r.r8, r.r9, r.r10, r.r11,
             r.r12, r.r13, r.r14, r.r15,
         ];
-        (self.registers, self.thread_pointer) = (Registers { general, pc: r.rip }, r.fs_base);
+        self.registers.general[..general.len()].copy_from_slice(&general);
+        (self.registers.pc, self.thread_pointer) = (r.rip, r.fs_base);
         self.pages.get_mut().clear();
         match status {
             WaitStatus::Stopped(_, signal) if signal != Signal::SIGTRAP => Some(signal),

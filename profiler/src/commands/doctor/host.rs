@@ -52,8 +52,10 @@ pub fn check(report: &mut Report) {
     match Sampler::load(&[Event::Cpu], DEFAULT_FREQUENCY)
         .and_then(|(mut it, _)| it.start().map(|()| it.driver_name()))
     {
-        Ok(driver) => report
-            .ok("sampling", format_args!("the program loads, with {driver}, and its timers start")),
+        Ok(driver) => report.ok(
+            "sampling",
+            format_args!("the program loads and its timers start; it walks with {driver}"),
+        ),
         Err(error) => return report.fail("sampling", error),
     }
     other_events(report);

@@ -43,6 +43,7 @@ fn describe(report: &mut Report, process: &Process, attached: &Attached) {
         let (path, id) = (libjvm.path().display(), id.as_deref().unwrap_or("none"));
         report.ok("libjvm", format_args!("{path}, build id {id}"));
     }
+    attached.jvm.lacks.iter().for_each(|lack| report.warn("fields", lack));
     if attached.jvm.stubs.is_known() {
         report.ok("symbols", "libjvm's functions and stubs have names");
     } else {

@@ -2,7 +2,10 @@
 
 use std::{fs::File, io, os::unix::fs::FileExt, path::Path};
 
-use jprof_common::record::PAGE_BYTES;
+use jprof_common::{
+    arch::{NATIVE, Processor},
+    record::PAGE_BYTES,
+};
 use object::{
     LittleEndian as LE, ReadCache, elf,
     read::elf::{FileHeader, ProgramHeader},
@@ -12,6 +15,10 @@ use super::{CoreError, notes::Notes};
 
 type Header = elf::FileHeader64<LE>;
 
+const MACHINE: u16 = match NATIVE.processor {
+    Processor::X86_64 => elf::EM_X86_64,
+    Processor::Aarch64 => elf::EM_AARCH64,
+};
 /// A thread's notes take up to 12 KiB.
 const MAX_NOTE_BYTES: u64 = 1 << 30;
 const MAX_SEGMENTS: usize = 1 << 22;
@@ -46,7 +53,7 @@ impl Dump {
         let data = &ReadCache::new(&file);
         let header = Header::parse(data)
             .ok()
-            .filter(|it| it.e_type(LE) == elf::ET_CORE && it.e_machine(LE) == elf::EM_X86_64);
+            .filter(|it| it.e_type(LE) == elf::ET_CORE && it.e_machine(LE) == MACHINE);
         let header = header.ok_or_else(not_core)?;
         if header.phnum(LE, data).is_ok_and(|count| count > MAX_SEGMENTS) {
             return Err(not_core());

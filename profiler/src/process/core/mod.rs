@@ -22,7 +22,7 @@ pub enum CoreError {
     #[error("cannot read {0:?}: {1}; give the path of a core dump")]
     Unreadable(PathBuf, io::Error),
     #[error(
-        "{0:?} is not the core dump of an x86-64 Linux process; unpack it if it is compressed, as `coredumpctl dump` does"
+        "{0:?} is not the core dump of a Linux process on this kind of processor; unpack it if it is compressed, as `coredumpctl dump` does"
     )]
     NotCore(PathBuf),
     #[error(

@@ -1,4 +1,4 @@
-//! The notes in an x86-64 core dump: its threads, its name, and the files that it mapped.
+//! The notes in a core dump: its threads, its name, and the files that it mapped.
 
 use std::{
     ffi::OsStr,
@@ -34,9 +34,11 @@ impl Notes {
     pub fn add(&mut self, kind: u32, bytes: &[u8]) -> Option<()> {
         match kind {
             elf::NT_PRSTATUS => {
-                let registers = at(bytes, STATUS_REGISTERS)?;
-                self.threads.push(OsThread::stopped(at(bytes, STATUS_THREAD_ID)?, &registers));
+                let mut thread = OsThread::stopped(at(bytes, STATUS_THREAD_ID)?);
+                thread.add_registers(kind, bytes.get(STATUS_REGISTERS..)?);
+                self.threads.push(thread);
             }
+            elf::NT_ARM_TLS => self.threads.last_mut()?.add_registers(kind, bytes),
             elf::NT_PRPSINFO => {
                 self.pid = Some(Pid(at(bytes, INFO_PID)?));
                 let command: [u8; 16] = at(bytes, INFO_COMMAND)?;

@@ -1,92 +1,10 @@
-//! Hand-built code for each awkward place. Every row is an instruction's bytes, its disassembly,
-//! and the rule that must hold before it runs.
+use jprof_common::arch::x86_64::ARCH;
 
-use jprof_common::rule::{Place, Rule, RuleKind};
-use proptest::prelude::*;
-
-use super::{
-    flow::{Analysis, Shape},
-    generated::{MethodPoints, compiled, cover, interpreter},
-    native_rule,
-};
-use crate::hotspot::Codelet;
-
-type Listing = [(&'static str, &'static str, &'static str)];
+use super::*;
 
 const ENTRY: &str = "sp=rsp+8 pc=[cfa-8] fp=rbp";
 const PUSHED_FP: &str = "sp=rsp+16 pc=[cfa-8] fp=[cfa-16]";
 const BY_FP: &str = "sp=rbp+16 pc=[cfa-8] fp=[cfa-16]";
-const BODY: &str = "compiled";
-const FRAME: &str = "interpreted";
-/// For bytes that never run.
-const ANY: &str = "";
-
-fn describe(rule: Rule) -> String {
-    const BASES: &str = "rax rcx rdx rbx rsp rbp rsi rdi r8 r9 r10 r11 r12 r13 r14 r15 cfa";
-    let signed = |number: i32| if number == 0 { String::new() } else { format!("{number:+}") };
-    let place = |place: Place| {
-        let sum =
-            format!("{}{}", BASES.split(' ').nth(place.base.into()).unwrap(), signed(place.offset));
-        if place.load == 0 { sum } else { format!("[{sum}]{}", signed(place.addend.into())) }
-    };
-    let places = format!("sp={} pc={} fp={}", place(rule.sp), place(rule.pc), place(rule.fp));
-    match rule.kind {
-        RuleKind::PLACES => places,
-        RuleKind::ENTERING => format!("{places} method={}", place(rule.method)),
-        RuleKind::COMPILED => BODY.into(),
-        RuleKind::INTERPRETED => FRAME.into(),
-        RuleKind::TRAMPOLINE => "trampoline".into(),
-        other => format!("{other:?}"),
-    }
-}
-
-fn code_of(listing: &Listing) -> Vec<u8> {
-    listing.iter().flat_map(|row| hex::decode(row.0).unwrap()).collect()
-}
-
-fn offset_of(listing: &Listing, row: usize) -> usize {
-    code_of(&listing[..row]).len()
-}
-
-#[track_caller]
-fn check(listing: &Listing, rule_at: impl Fn(usize) -> Rule) {
-    for (row, (_, instruction, expected)) in
-        listing.iter().enumerate().filter(|(_, it)| it.2 != ANY)
-    {
-        assert_eq!(
-            describe(rule_at(offset_of(listing, row))),
-            *expected,
-            "at row {row}, {instruction}"
-        );
-    }
-}
-
-/// `entries`, `full_frame` and `trampolines` are rows.
-#[track_caller]
-fn check_method(
-    listing: &Listing,
-    frame_bytes: i32,
-    entries: &[usize],
-    full_frame: &[usize],
-    trampolines: usize,
-) {
-    let offsets = |rows: &[usize]| rows.iter().map(|row| offset_of(listing, *row)).collect();
-    let trampolines = offset_of(listing, trampolines);
-    let points =
-        MethodPoints { entries: offsets(entries), full_frame: offsets(full_frame), trampolines };
-    let table = compiled(code_of(listing), frame_bytes, true, &points, 0);
-    check(listing, |offset| table.at(offset as u64));
-}
-
-/// Analyses the stub afresh for each instruction, as if the first sample had landed there.
-#[track_caller]
-fn check_stub(listing: &Listing, shape: Shape, entry: Option<usize>) {
-    check(listing, |offset| {
-        let mut analysis = Analysis::new(code_of(listing), shape);
-        cover(&mut analysis, entry, offset);
-        analysis.rule_at(offset)
-    });
-}
 
 #[test]
 fn a_compiled_method_from_its_entries_to_its_return_poll() {
@@ -114,7 +32,7 @@ fn a_compiled_method_from_its_entries_to_its_return_poll() {
         ("e800000000", "deopt: call next", BODY),
         ("48832c2405", "sub qword [rsp], 5", "sp=rsp+56 pc=[cfa-8] fp=[cfa-16]"),
     ];
-    check_method(listing, 48, &[0, 2], &[6, 19, 20], 17);
+    check_method(&ARCH, listing, 48, &[0, 2], &[6, 19, 20], 17);
 }
 
 #[test]
@@ -125,7 +43,7 @@ fn a_small_leaf_saves_its_frame_pointer_last() {
         ("488bec", "mov rbp, rsp", BODY),
         ("ebfe", "jmp self", BODY),
     ];
-    check_method(listing, 32, &[0], &[], 4);
+    check_method(&ARCH, listing, 32, &[0], &[], 4);
 }
 
 #[test]
@@ -145,7 +63,7 @@ fn a_barrier_stub_moves_sp_in_the_middle_of_a_method() {
         ("ebe7", "jmp back", BODY),
         ("ffc0", "a case: inc eax", BODY),
     ];
-    check_method(listing, 32, &[0], &[], 12);
+    check_method(&ARCH, listing, 32, &[0], &[], 12);
 }
 
 #[test]
@@ -159,7 +77,7 @@ fn a_patched_entry_and_an_osr_entry() {
         ("4883ec10", "sub rsp, 16", PUSHED_FP),
         ("ebf7", "jmp to the loop", BODY),
     ];
-    check_method(listing, 32, &[0, 4], &[3], 7);
+    check_method(&ARCH, listing, 32, &[0, 4], &[3], 7);
 }
 
 #[test]
@@ -178,13 +96,14 @@ fn a_native_wrapper_leaves_by_its_frame_pointer() {
         full_frame: vec![offset_of(listing, 3)],
         trampolines: usize::MAX,
     };
-    let table = compiled(code_of(listing), 80, false, &points, 0);
-    check(listing, |offset| table.at(offset as u64));
+    let table = compiled(&ARCH, code_of(listing), 80, false, &points, 0);
+    check(&ARCH, listing, |offset| table.at(offset as u64));
 }
 
 #[test]
 fn a_method_handle_intrinsic_has_no_frame() {
     check_method(
+        &ARCH,
         &[("8b5e24", "mov ebx, [rsi+36]", ENTRY), ("ff6340", "jmp [rbx+64]", ENTRY)],
         0,
         &[0],
@@ -220,13 +139,7 @@ fn the_interpreter_builds_and_leaves_a_frame() {
         ("58", "pop rax", "sp=r13 pc=[rsp] fp=rbp method=rbx"),
         ("ffe0", "jmp rax", IN_RAX),
     ];
-    let codelet = |(first, end, is_method_entry)| Codelet {
-        code: offset_of(listing, first) as u64..offset_of(listing, end) as u64,
-        is_method_entry,
-    };
-    let codelets = [(0, 12, true), (12, 19, false), (19, 22, true)].map(codelet);
-    let analysis = interpreter(code_of(listing), 0, &codelets);
-    check(listing, |offset| analysis.rule_at(offset));
+    check_interpreter(&ARCH, listing, &[(0, 12, true), (12, 19, false), (19, 22, true)]);
 }
 
 #[test]
@@ -243,9 +156,9 @@ fn adapters_move_the_return_address() {
         ("48890424", "mov [rsp], rax", "sp=rsp+32 pc=rax fp=rbp"),
         ("ffe1", "jmp rcx", "sp=rsp+32 pc=[cfa-32] fp=rbp"),
     ];
-    let mut analysis = Analysis::new(code_of(listing), Shape::default());
-    analysis.sweep(0..usize::MAX, [], Rule::FRAMELESS);
-    check(listing, |offset| analysis.rule_at(offset));
+    let mut analysis = Analysis::new(&ARCH, code_of(listing), Shape::default());
+    analysis.sweep(0..usize::MAX, [], ARCH.frameless);
+    check(&ARCH, listing, |offset| analysis.rule_at(offset));
 }
 
 #[test]
@@ -263,7 +176,7 @@ fn stubs_among_data_need_no_bounds() {
         ("58", "pop rax", "sp=rsp+16 pc=[cfa-8] fp=rbp"),
         ("c3", "ret", ENTRY),
     ];
-    check_stub(listing, Shape::default(), None);
+    check_stub(&ARCH, listing, Shape::default(), None);
 }
 
 #[test]
@@ -277,7 +190,7 @@ fn the_entry_barrier_stub_pushes_a_spare_word() {
         ("4883c408", "add rsp, 8", "sp=rsp+16 pc=[cfa-8] fp=rbp"),
         ("c3", "ret", ENTRY),
     ];
-    check_stub(listing, Shape::default(), Some(0));
+    check_stub(&ARCH, listing, Shape::default(), Some(0));
 }
 
 #[test]
@@ -293,7 +206,12 @@ fn the_safepoint_stub_takes_its_return_address_from_the_thread() {
         ("5d", "pop rbp", BY_FP),
         ("c3", "ret", ENTRY),
     ];
-    check_stub(listing, Shape { anchored_frame: Some((16, 16)), ..Shape::default() }, Some(0));
+    check_stub(
+        &ARCH,
+        listing,
+        Shape { anchored_frame: Some((16, 16)), ..Shape::default() },
+        Some(0),
+    );
 }
 
 #[test]
@@ -309,7 +227,12 @@ fn the_exception_stub_carries_the_pc_in_a_register() {
         ("498b5740", "mov rdx, [r15+exception_pc]", "sp=rsp pc=rdx fp=rbp"),
         ("41ffe0", "jmp r8", "sp=rsp pc=[rsp-8] fp=rbp"),
     ];
-    check_stub(listing, Shape { anchored_frame: Some((16, 16)), ..Shape::default() }, Some(0));
+    check_stub(
+        &ARCH,
+        listing,
+        Shape { anchored_frame: Some((16, 16)), ..Shape::default() },
+        Some(0),
+    );
 }
 
 #[test]
@@ -325,51 +248,39 @@ fn a_stub_that_replaces_its_return_address_with_a_handler() {
         ("59", "pop rcx", ENTRY),
         ("ffe1", "jmp rcx", "sp=rsp pc=rcx fp=rbp"),
     ];
-    check_stub(listing, Shape { anchored_frame: Some((16, 16)), ..Shape::default() }, Some(0));
+    check_stub(
+        &ARCH,
+        listing,
+        Shape { anchored_frame: Some((16, 16)), ..Shape::default() },
+        Some(0),
+    );
 }
 
 #[test]
 fn stubs_that_end_in_a_jump() {
     let forward_exception =
         &[("ffd0", "call rax", ENTRY), ("5a", "pop rdx", ENTRY), ("ffe3", "jmp rbx", ANY)];
-    check_stub(forward_exception, Shape::default(), None);
+    check_stub(&ARCH, forward_exception, Shape::default(), None);
     let link_to_static = &[
         ("58", "pop rax", "sp=rsp+16 pc=[cfa-16] fp=rbp"),
         ("5b", "pop rbx", "sp=rsp+8 pc=rax fp=rbp"),
         ("50", "push rax", "sp=rsp pc=rax fp=rbp"),
         ("ff6350", "jmp [rbx+80]", ENTRY),
     ];
-    check_stub(link_to_static, Shape::default(), None);
+    check_stub(&ARCH, link_to_static, Shape::default(), None);
 }
 
 #[test]
 fn system_calls_that_have_no_unwind_information() {
     let signal_return = hex::decode("48c7c00f0000000f0590").unwrap();
     assert_eq!(
-        [0, 7, 9].map(|offset| native_rule(&signal_return, offset).kind),
+        [0, 7, 9].map(|offset| native_rule(&ARCH, &signal_return, offset).kind),
         [RuleKind::SIGNAL; 3]
     );
     // mov eax, 435; syscall; test rax, rax; jl fail; je child; ret
     let clone = hex::decode("b8b30100000f054885c07c187401c3").unwrap();
-    assert_eq!([7, 10, 12].map(|offset| native_rule(&clone, offset).kind), [RuleKind::CLONING; 3]);
-}
-
-proptest! {
-    #![proptest_config(crate::seeded(300))]
-
-    #[test]
-    fn any_bytes_can_be_analysed(
-        code in prop::collection::vec(prop_oneof![any::<u8>(), 0x48..0x60u8, Just(0xc9), Just(0x74)], 0..2000),
-        offsets in any::<[u16; 3]>(),
-        frame_bytes in any::<i32>(),
-    ) {
-        let [first, second, third] = offsets.map(|offset| usize::from(offset) % 2100);
-        native_rule(&code, first);
-        let points = MethodPoints { entries: vec![first, usize::MAX], full_frame: vec![second], trampolines: third };
-        let table = compiled(code.clone(), frame_bytes, true, &points, 0);
-        prop_assert_eq!(table.at(code.len() as u64), Rule::UNKNOWN);
-        interpreter(code.clone(), 7, &[Codelet { code: first as u64..second as u64, is_method_entry: true }]);
-        let shape = Shape { anchored_frame: Some((frame_bytes, 0)), ..Shape::default() };
-        cover(&mut Analysis::new(code, shape), Some(first), second);
-    }
+    assert_eq!(
+        [7, 10, 12].map(|offset| native_rule(&ARCH, &clone, offset).kind),
+        [RuleKind::CLONING; 3]
+    );
 }

@@ -1,0 +1,262 @@
+//! What aarch64 instructions do to a symbolic state.
+//!
+//! Those that move whole registers or add to them are followed. Of the others it is enough to know
+//! which register they write, which their class tells and no decoder library does.
+
+use jprof_common::{
+    arch::{
+        SP,
+        aarch64::{LINK, number},
+    },
+    rule::{Rule, RuleKind},
+};
+
+use super::{
+    machine::{Flow, Machine, is_within},
+    symbolic::{State, Value},
+};
+
+/// `stp x29, x30, [sp, #-16]!`
+pub const FRAME_SETUP: [u8; 4] = 0xa9bf_7bfd_u32.to_le_bytes();
+/// The `dcps1` with which HotSpot stops. The address of its message follows.
+const STOP_WITH_MESSAGE: u32 = 0xd4bb_d5c1;
+/// As an operand, this is sp in some places and zero in the others.
+const SP_OR_ZERO: u8 = 31;
+const LAST_CALLER_SAVED: u8 = 17;
+/// HotSpot puts amounts that are too large for an instruction in these.
+const SCRATCH: [u8; 2] = [8, 9];
+
+pub fn system_call_rule(code: &[u8], offset: usize) -> Option<Rule> {
+    // mov x8, SYS_rt_sigreturn; svc 0
+    let signal_return = 0xd400_0001_d280_1168_u64.to_le_bytes();
+    is_within(code, offset, &signal_return, [0, 4, 8].into_iter())
+        .then_some(Rule::of_kind(RuleKind::SIGNAL))
+}
+
+pub struct Code<'a>(pub &'a [u8]);
+
+impl Machine for Code<'_> {
+    fn run(&mut self, offset: usize, state: &mut State) -> (usize, Flow) {
+        let bytes = self.0.get(offset..).and_then(|rest| rest.first_chunk());
+        let word = bytes.map_or(0, |bytes| u32::from_le_bytes(*bytes));
+        let mut step = Step { word, site: offset, state };
+        let flow = match step.bits(25, 4) {
+            0b0000 => Flow::Stop,
+            0b1010 | 0b1011 => step.branch_or_system(),
+            class => {
+                match class {
+                    0b1000 | 0b1001 => step.with_immediate(),
+                    0b0101 | 0b1101 => step.with_registers(),
+                    _ if class & 0b0101 == 0b0100 => step.load_or_store(),
+                    _ => step.vector(),
+                }
+                Flow::Next
+            }
+        };
+        (offset + if word == STOP_WITH_MESSAGE { 12 } else { 4 }, flow)
+    }
+}
+
+/// One instruction, about to run.
+struct Step<'a> {
+    word: u32,
+    site: usize,
+    state: &'a mut State,
+}
+
+impl Step<'_> {
+    fn is(&self, mask: u32, pattern: u32) -> bool {
+        self.word & mask == pattern
+    }
+
+    fn bit(&self, index: u32) -> bool {
+        self.word >> index & 1 != 0
+    }
+
+    fn bits(&self, lowest: u32, count: u32) -> u32 {
+        self.word >> lowest & ((1 << count) - 1)
+    }
+
+    fn signed(&self, lowest: u32, count: u32) -> i32 {
+        (self.word << (32 - lowest - count)) as i32 >> (32 - count)
+    }
+
+    /// The register that the field at bit `lowest` names.
+    fn field(&self, lowest: u32) -> u8 {
+        self.bits(lowest, 5) as u8
+    }
+
+    fn get_or_sp(&self, encoded: u8) -> Option<Value> {
+        self.state.get(number(encoded))
+    }
+
+    fn get(&self, encoded: u8) -> Option<Value> {
+        self.get_or_sp(encoded).filter(|_| encoded != SP_OR_ZERO)
+    }
+
+    fn set_or_sp(&mut self, encoded: u8, value: Option<Value>) {
+        self.state.set(number(encoded), value, self.site);
+    }
+
+    fn set(&mut self, encoded: u8, value: Option<Value>) {
+        if encoded != SP_OR_ZERO {
+            self.set_or_sp(encoded, value);
+        }
+    }
+
+    fn set_constant(&mut self, constant: u64) {
+        let constant = i32::try_from(constant as i64).ok().map(Value::constant);
+        self.set(self.field(0), constant.filter(|_| SCRATCH.contains(&self.field(0))));
+    }
+
+    fn constant(&self, encoded: u8) -> Option<i32> {
+        self.get(encoded)?.above(Value::constant(0))
+    }
+
+    fn branch_or_system(&mut self) -> Flow {
+        let target = |words: i32| self.site.wrapping_add_signed(4 * words as isize);
+        if self.is(0xfc00_0000, 0x1400_0000) {
+            Flow::Jump(target(self.signed(0, 26)))
+        } else if self.is(0x7e00_0000, 0x3400_0000) || self.is(0xff00_0000, 0x5400_0000) {
+            Flow::Branch(target(self.signed(5, 19)))
+        } else if self.is(0x7e00_0000, 0x3600_0000) {
+            Flow::Branch(target(self.signed(5, 14)))
+        } else if self.is(0xfc00_0000, 0x9400_0000) || self.is(0xfee0_0000, 0xd620_0000) {
+            (0..=LAST_CALLER_SAVED).chain([LINK]).for_each(|register| self.set(register, None));
+            self.state.forget_popped();
+            Flow::Call
+        } else if self.is(0xfee0_0000, 0xd600_0000) {
+            Flow::IndirectJump
+        } else if self.is(0xffe0_0000, 0xd640_0000) {
+            Flow::Return
+        } else if self.is(0xffe0_001f, 0xd400_0001) {
+            // A system call.
+            self.set(0, None);
+            Flow::Next
+        } else if self.is(0xffc0_0000, 0xd500_0000) {
+            // Hints, barriers and system registers. A signature leaves the address as it was.
+            if self.bit(21) {
+                self.set(self.field(0), None);
+            }
+            Flow::Next
+        } else {
+            Flow::Stop
+        }
+    }
+
+    fn add(&mut self, amount: Option<i32>) {
+        let amount = amount.map(|it| if self.bit(30) { it.wrapping_neg() } else { it });
+        let sum = self.get_or_sp(self.field(5)).zip(amount).map(|(base, it)| base.plus(it));
+        let (sum, sets_flags) = (sum.filter(|_| self.bit(31)), self.bit(29));
+        if sets_flags { self.set(self.field(0), sum) } else { self.set_or_sp(self.field(0), sum) }
+    }
+
+    fn with_immediate(&mut self) {
+        let mask = || (u64::MAX >> (63 - self.bits(10, 6))).rotate_right(self.bits(16, 6));
+        if self.is(0x1f80_0000, 0x1100_0000) {
+            self.add(Some((self.bits(10, 12) << (12 * self.bits(22, 1))) as i32));
+        } else if self.is(0xffc0_001f, 0x9240_001f) {
+            // `and sp, …`. sp is always aligned, so a known distance from it can be rounded.
+            let sp = self.state.get(SP).filter(|_| mask() == !15);
+            let rounded = || Some(sp?.plus(self.get(self.field(5))?.above(sp?)? & !15));
+            self.set_or_sp(SP_OR_ZERO, rounded());
+        } else if self.is(0xffc0_03e0, 0xb240_03e0) {
+            self.set_constant(mask());
+        } else if self.is(0xbf80_0000, 0x9280_0000) {
+            let constant = u64::from(self.bits(5, 16)) << (16 * self.bits(21, 2));
+            self.set_constant(if self.bit(30) { constant } else { !constant });
+        } else {
+            self.set(self.field(0), None);
+        }
+    }
+
+    fn with_registers(&mut self) {
+        let is_comparison = self.is(0x1fe0_0000, 0x1a40_0000);
+        let is_signing = self.is(0xffff_0000, 0xdac1_0000);
+        if self.is(0xffe0_ffe0, 0xaa00_03e0) {
+            self.set(self.field(0), self.get(self.field(16)));
+        } else if self.is(0x1fe0_0000, 0x0b20_0000) {
+            self.add(self.constant(self.field(16)).map(|it| it << self.bits(10, 3)));
+        } else if !is_comparison && !is_signing {
+            self.set(self.field(0), None);
+        }
+    }
+
+    fn vector(&mut self) {
+        let is_to_integer =
+            self.is(0x5f20_fc00, 0x1e20_0000) && ![2, 3, 7].contains(&self.bits(16, 3));
+        if is_to_integer || self.is(0xbfe0_ec00, 0x0e00_2c00) {
+            self.set(self.field(0), None);
+        } else if self.is(0xffa0_f800, 0x0420_5000) {
+            // It adds a multiple of the length of a vector.
+            self.set_or_sp(self.field(0), None);
+        }
+    }
+
+    fn load_or_store(&mut self) {
+        let (is_vector, size) = (self.bit(26), self.bits(30, 2));
+        let (first, is_load) = (self.field(0), self.bits(22, 2) != 0);
+        let is_prefetch = size == 3 && self.bits(22, 2) == 2;
+        let single = [first];
+        let single = if is_vector || is_prefetch { &[] } else { &single[..] };
+        if self.is(0x3a00_0000, 0x2800_0000) {
+            let offset = self.signed(15, 7) * (4 << if is_vector { size } else { size >> 1 });
+            let pair = [first, self.field(10)];
+            let pair = if is_vector { &[] } else { &pair[..] };
+            self.transfer(pair, self.bit(22), size == 2, offset, self.bits(23, 2));
+        } else if self.is(0x3b00_0000, 0x3900_0000) {
+            self.transfer(single, is_load, size == 3, (self.bits(10, 12) << size) as i32, 0);
+        } else if self.is(0x3b20_0000, 0x3800_0000) {
+            self.transfer(single, is_load, size == 3, self.signed(12, 9), self.bits(10, 2));
+        } else if self.is(0xbe80_0000, 0x0c80_0000) {
+            let base = self.get_or_sp(self.field(5)).zip(self.structure_bytes());
+            self.set_or_sp(self.field(5), base.map(|(base, bytes)| base.plus(bytes)));
+        } else if !is_vector {
+            // Literals, indexed addresses, and atomics. Only an exclusive store writes its status.
+            let is_exclusive = self.is(0x3f00_0000, 0x0800_0000);
+            let is_store =
+                if is_exclusive { !self.bit(22) } else { self.is(0x3be0_0c00, 0x3820_0800) };
+            let written = [(!is_store).then_some(first), is_exclusive.then(|| self.field(16))];
+            written.into_iter().flatten().for_each(|register| self.set(register, None));
+        }
+    }
+
+    /// How far a transfer of several vectors moves its base.
+    fn structure_bytes(&self) -> Option<i32> {
+        if self.field(16) != SP_OR_ZERO {
+            return self.constant(self.field(16));
+        }
+        let vectors = [4, 4, 3, if self.bit(12) { 1 } else { 3 }, 2, 2]
+            .get(self.bits(13, 3) as usize)
+            .copied();
+        vectors.filter(|_| !self.bit(24)).map(|count| count * (8 << self.bits(30, 1)))
+    }
+
+    /// With a `mode` of 1 the base moves by `offset` afterwards, and with 3 before.
+    fn transfer(
+        &mut self,
+        registers: &[u8],
+        is_load: bool,
+        is_whole: bool,
+        offset: i32,
+        mode: u32,
+    ) {
+        let base = self.get_or_sp(self.field(5));
+        let moved = base.map(|base| base.plus(offset));
+        if mode == 3 {
+            self.set_or_sp(self.field(5), moved);
+        }
+        let start = if mode == 1 { base } else { moved };
+        for (register, distance) in registers.iter().zip([0, 8]) {
+            let address = start.filter(|_| is_whole).map(|start| start.plus(distance));
+            if is_load {
+                self.set(*register, address.and_then(|address| self.state.load(address)));
+            } else if let Some(address) = address {
+                self.state.store(address, self.get(*register));
+            }
+        }
+        if mode == 1 {
+            self.set_or_sp(self.field(5), moved);
+        }
+    }
+}

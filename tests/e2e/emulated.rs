@@ -1,0 +1,45 @@
+//! The hard workloads, with the time that they need under emulation.
+
+use jprof_tests::{Jdk, cases, record, side_by_side};
+
+use crate::{
+    main_job::reaches_thread_run,
+    virtual_threads::{VIRTUAL, expect_all_frames},
+};
+
+#[test]
+#[ignore = "for `cargo xtask vm`"]
+fn every_case_is_whole_and_possible() {
+    let (jdk, mut failures) = (Jdk::newest(), String::new());
+    let mut check = jdk.bytecode_check();
+    let plain = cases::on(&jdk).map(|case| (case.name, case.arguments.to_owned()));
+    let barriers = [("ZGC", "-XX:+UseZGC"), ("Shenandoah", "-XX:+UseShenandoahGC")]
+        .map(|(name, flag)| (name, format!("{flag} -Xmx256m Hard Hard$Barriers")));
+    for (name, arguments) in plain.chain(barriers) {
+        let profile =
+            record(&jdk.start(&format!("-Dwarmup=3000 {arguments}")), "-d 3 -F 499").profile;
+        let worker = profile.thread("worker");
+        let (whole, impossible) = (worker.percent(reaches_thread_run), check.impossible(&worker));
+        println!(
+            "{name}: {whole:.2}% of {} whole, {} impossible",
+            worker.count(),
+            impossible.count()
+        );
+        if whole < 99.0 || whole.is_nan() || impossible.count() * 200 > worker.count() {
+            failures +=
+                &format!("{name}:\n{}{impossible}", worker.only(|it| !reaches_thread_run(it)));
+        }
+    }
+    assert!(failures.is_empty(), "{failures}");
+}
+
+#[test]
+#[ignore = "for `cargo xtask vm`"]
+fn a_compiled_virtual_thread_has_its_frozen_frames() {
+    let jdk = Jdk::since(21).remove(0);
+    let zgc = if jdk.version < 24 { "-XX:+UseZGC -XX:+ZGenerational" } else { "-XX:+UseZGC" };
+    side_by_side(["-XX:+UseG1GC", zgc], |collector| {
+        let workload = jdk.start(&format!("{collector} {}", VIRTUAL.replace("=700", "=6000")));
+        expect_all_frames(&record(&workload, "-d 4 -F 199").profile);
+    });
+}

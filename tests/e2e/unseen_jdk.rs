@@ -1,0 +1,80 @@
+//! JVMs whose tables are changed while they run, to be as a later JDK's may be.
+
+use std::{fs, os::unix::fs::FileExt};
+
+use jprof_tests::{Jdk, Workload, jprof, output, record, run};
+
+use crate::{
+    bad_input::expect_refusal,
+    main_job::{SPLIT, reaches_thread_run},
+};
+
+/// Gives the first field called `old` the name `new`, which goes in the unused end of a stack.
+fn rename_field(jdk: &Jdk, workload: &Workload, old: &str, new: &str) {
+    let pid = workload.pid();
+    let memory =
+        fs::File::options().read(true).write(true).open(format!("/proc/{pid}/mem")).unwrap();
+    let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+    let hex = |text: &str| u64::from_str_radix(text.split(['-', ' ']).next().unwrap(), 16).unwrap();
+    let start_of = |name: &str| hex(maps.lines().find(|line| line.ends_with(name)).unwrap());
+    let word = |address| {
+        let mut bytes = [0; 8];
+        memory.read_exact_at(&mut bytes, address).unwrap();
+        u64::from_le_bytes(bytes)
+    };
+    let exports = run(&format!("nm -D {}/lib/server/libjvm.so", jdk.home.display()));
+    let export = |name: &str| {
+        let line = exports.lines().find(|it| it.split([' ', '@']).any(|it| it == name));
+        word(start_of("libjvm.so") + hex(line.unwrap()))
+    };
+    let first = export("gHotSpotVMStructs") + export("gHotSpotVMStructEntryFieldNameOffset");
+    let places = (first..).step_by(export("gHotSpotVMStructEntryArrayStride") as usize);
+    let is_old = |place: &u64| {
+        let mut name = vec![0; old.len() + 1];
+        memory.read_exact_at(&mut name, word(*place)).unwrap();
+        name == format!("{old}\0").as_bytes()
+    };
+    let place = places.take_while(|place| word(*place) != 0).find(is_old).unwrap();
+    let text = start_of("[stack]") + place % 4096;
+    memory.write_all_at(format!("{new}\0").as_bytes(), text).unwrap();
+    memory.write_all_at(&text.to_le_bytes(), place).unwrap();
+}
+
+fn expect_work(workload: &Workload) -> String {
+    let run = record(workload, "-d 500ms -F 999");
+    run.profile.only(|sample| sample.has("Split.work")).expect(
+        100.0,
+        "reach the root",
+        reaches_thread_run,
+    );
+    run.summary
+}
+
+#[test]
+fn the_deoptimization_handler_may_be_as_in_jdk_26() {
+    let jdk = Jdk::since(25).remove(0);
+    let workload = jdk.start(SPLIT);
+    rename_field(&jdk, &workload, "_deopt_handler_offset", "_deopt_handler_entry_offset");
+    rename_field(&jdk, &workload, "_deopt_mh_handler_offset", "_gone");
+    assert!(!expect_work(&workload).contains("does not export"));
+}
+
+#[test]
+fn a_missing_field_is_named_and_costs_only_what_needs_it() {
+    let jdk = Jdk::newest();
+    let workload = jdk.start(SPLIT);
+    rename_field(&jdk, &workload, "_threadObj", "_gone");
+    for report in [expect_work(&workload), output(jprof(&format!("doctor -p {}", workload.pid())))]
+    {
+        assert!(
+            report.contains("JavaThread::_threadObj, so profiles lack full thread names"),
+            "{report}"
+        );
+    }
+    rename_field(&jdk, &workload, "_frame_size", "_gone");
+    expect_refusal(
+        jprof(&format!("-p {} -d 1", workload.pid())),
+        1,
+        &["CodeBlob::_frame_size", "8 to 25"],
+    );
+}

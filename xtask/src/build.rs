@@ -1,0 +1,72 @@
+//! Builds jprof and its end-to-end tests, for this machine or another.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use xshell::{Cmd, Shell, cmd};
+
+use crate::{arch::Arch, bpf, system};
+
+pub fn jprof(sh: &Shell) -> Result<PathBuf> {
+    cmd!(sh, "cargo build --release --locked").run()?;
+    Ok(system::target_dir().join("release/jprof"))
+}
+
+/// Builds the binary as the Dockerfile does, and returns a copy that no other build replaces.
+pub fn static_jprof(sh: &Shell, arch: Arch) -> Result<PathBuf> {
+    let command = cargo(sh, "rustc", arch)?.args(["-p", "jprof", "--bin", "jprof"]);
+    let built = executable(command.args(["--", "-C", "target-feature=+crt-static"]), "jprof")?;
+    let copy = system::target_dir().join(format!("jprof-static-{}", arch.name()));
+    sh.copy_file(built, &copy)?;
+    Ok(copy)
+}
+
+pub fn tests(sh: &Shell, arch: Arch) -> Result<PathBuf> {
+    executable(
+        cargo(sh, "test", arch)?.args(["-p", "jprof-tests", "--test", "e2e", "--no-run"]),
+        "e2e",
+    )
+}
+
+pub fn c_compiler(sh: &Shell, arch: Arch) -> Result<String> {
+    if arch.is_native() {
+        return Ok("cc".into());
+    }
+    let compiler = format!("{}-linux-gnu-gcc", arch.name());
+    if !system::has(&compiler) {
+        let packages = [
+            format!("gcc-{}-linux-gnu", arch.name().replace('_', "-")),
+            format!("libc6-dev-{}-cross", arch.in_debian()),
+        ];
+        system::install(sh, &packages.each_ref().map(String::as_str))?;
+    }
+    Ok(compiler)
+}
+
+/// For another processor the standard library is built from source, which needs no rustup.
+fn cargo<'a>(sh: &'a Shell, subcommand: &str, arch: Arch) -> Result<Cmd<'a>> {
+    let command =
+        cmd!(sh, "cargo {subcommand} --release --locked --message-format=json-render-diagnostics");
+    if arch.is_native() {
+        return Ok(command);
+    }
+    let target = format!("{}-unknown-linux-gnu", arch.name());
+    let linker = format!("CARGO_TARGET_{}_LINKER", target.to_uppercase().replace('-', "_"));
+    Ok(command
+        .args(["--target", &target, "-Zbuild-std"])
+        .env(linker, c_compiler(sh, arch)?)
+        .env("CARGO_TARGET_DIR", system::target_dir().join("cross"))
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", bpf::rust_source(sh)?))
+}
+
+fn executable(cargo: Cmd<'_>, name: &str) -> Result<PathBuf> {
+    let named = |line: &str| {
+        let message: serde_json::Value = serde_json::from_str(line).ok()?;
+        message["executable"]
+            .as_str()
+            .filter(|_| message["target"]["name"] == name)
+            .map(PathBuf::from)
+    };
+    cargo.read()?.lines().find_map(named).with_context(|| format!("cargo did not build {name}"))
+}

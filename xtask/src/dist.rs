@@ -1,0 +1,107 @@
+//! The release: a tarball and a .deb for each architecture.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+
+use crate::{arch::Arch, build, jdk, system, test::Suite, workspace};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// What the binary writes with these arguments, and where it goes below the prefix.
+const GENERATED: [(&str, &str); 4] = [
+    ("man", "share/man/man1/jprof.1"),
+    ("completions bash", "share/bash-completion/completions/jprof"),
+    ("completions fish", "share/fish/vendor_completions.d/jprof.fish"),
+    ("completions zsh", "share/zsh/vendor-completions/_jprof"),
+];
+const CRATES: [&str; 3] = ["jprof", "jprof-common", "jprof-proto"];
+
+/// Returns the tarball and the .deb.
+pub fn package(sh: &Shell, arch: Arch) -> Result<[PathBuf; 2]> {
+    system::need(sh, &[("dpkg-deb", "dpkg")])?;
+    let (binary, native) = (build::static_jprof(sh, arch)?, build::jprof(sh)?);
+    let (dist, staging) =
+        (sh.create_dir(system::target_dir().join("dist"))?, sh.create_temp_dir()?);
+    let (root, prefix) = (staging.path().join("root"), staging.path().join("root/usr"));
+    cmd!(sh, "install -D {binary} {prefix}/bin/jprof").quiet().run()?;
+    cmd!(sh, "install -Dm644 deploy/jprof.service -t {prefix}/lib/systemd/system").quiet().run()?;
+    let documents = sh.create_dir(prefix.join("share/doc/jprof"))?;
+    cmd!(sh, "cp -r README.md LICENSE-MIT LICENSE-GPL-2.0 docs {documents}").quiet().run()?;
+    for (arguments, path) in GENERATED {
+        sh.write_file(
+            prefix.join(path),
+            sh.cmd(&native).args(arguments.split(' ')).read()? + "\n",
+        )?;
+    }
+    cmd!(sh, "gzip -9n {prefix}/share/man/man1/jprof.1").quiet().run()?;
+    sh.write_file(root.join("DEBIAN/control"), control(arch))?;
+    cmd!(sh, "chmod -R u=rwX,go=rX {root}").quiet().run()?;
+
+    let name = format!("jprof-{VERSION}-{}-linux", arch.name());
+    let (tarball, rename) = (dist.join(format!("{name}.tar.gz")), format!("s,^usr,{name},"));
+    cmd!(
+        sh,
+        "tar -czf {tarball} --owner=0 --group=0 --sort=name --transform={rename} -C {root} usr"
+    )
+    .quiet()
+    .run()?;
+    let deb = dist.join(format!("jprof_{VERSION}_{}.deb", arch.in_debian()));
+    // An old dpkg knows neither zstd nor, for the control file, xz.
+    cmd!(sh, "dpkg-deb --root-owner-group -Zgzip --build {root} {deb}")
+        .quiet()
+        .ignore_stdout()
+        .run()?;
+    println!("{}\n{}", tarball.display(), deb.display());
+    Ok([tarball, deb])
+}
+
+fn control(arch: Arch) -> String {
+    format!(
+        "Package: jprof\nVersion: {VERSION}\nArchitecture: {}\nMaintainer: The jprof project\n\
+         Section: devel\nPriority: optional\nRecommends: ca-certificates\n\
+         Description: eBPF profiler for Java that loads nothing into the JVM\n",
+        arch.in_debian()
+    )
+}
+
+/// Installs this machine's tarball and .deb outside the checkout, and runs the main job with each.
+pub fn check_packages(sh: &Shell) -> Result<()> {
+    let ([tarball, deb], folder) = (package(sh, Arch::native())?, sh.create_temp_dir()?);
+    let root = folder.path();
+    cmd!(sh, "tar -xzf {tarball} --strip-components=1 -C {root}").run()?;
+    sh.create_dir(root.join("var/lib/dpkg"))?;
+    cmd!(sh, "dpkg --root={root} --log={root}/log --force-not-root,bad-path --install {deb}")
+        .run()?;
+    run_main_job(sh, &[&root.join("bin/jprof"), &root.join("usr/bin/jprof")])
+}
+
+/// The same for `cargo install`, from the last commit and from the crates, with no BPF toolchain.
+pub fn check_sources(sh: &Shell) -> Result<()> {
+    let (folder, target, workspace) = (sh.create_temp_dir()?, system::target_dir(), workspace());
+    let (root, selection) = (folder.path(), CRATES.map(|name| format!("-p{name}")));
+    cmd!(sh, "cargo package --locked --no-verify --allow-dirty {selection...}").run()?;
+    for name in CRATES {
+        cmd!(sh, "tar -xzf {target}/package/{name}-{VERSION}.crate -C {root}").run()?;
+    }
+    let patch = |name: &&str| format!("--config=patch.crates-io.{name}.path='{name}-{VERSION}'");
+    let (patches, outside) = (CRATES[1..].iter().map(patch), sh.push_dir(root));
+    // Only the builds of dependencies are shared.
+    cmd!(
+        sh,
+        "cargo install --locked --git file://{workspace} jprof --root git --target-dir {target}"
+    )
+    .run()?;
+    cmd!(sh, "cargo install {patches...} --path jprof-{VERSION} --locked --root crates --target-dir {target}").run()?;
+    drop(outside);
+    run_main_job(sh, &[&root.join("git/bin/jprof"), &root.join("crates/bin/jprof")])
+}
+
+fn run_main_job(sh: &Shell, binaries: &[&Path]) -> Result<()> {
+    let mut suite = Suite::build(sh, &jdk::LONG_TERM[4..])?;
+    for binary in binaries {
+        suite.jprof = binary.into();
+        suite.run(sh, &["main_job::a_known_split".into()])?;
+    }
+    Ok(())
+}
