@@ -4,6 +4,7 @@ mod agent;
 mod allocation;
 mod bad_input;
 mod code_cache;
+#[cfg(target_arch = "x86_64")]
 mod corrupt_memory;
 mod empty_root;
 mod emulated;

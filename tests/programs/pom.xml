@@ -1,4 +1,4 @@
-<!-- The real programs that `cargo xtask accuracy` profiles, and the peer that it measures. -->
+<!-- The real programs that the benchmarks profile, and the peer that they measure. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>jprof</groupId>

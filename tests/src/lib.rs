@@ -1,4 +1,4 @@
-//! What the end-to-end tests and the accuracy benchmark share. `cargo xtask test` sets it all up.
+//! What the end-to-end tests and the benchmarks share. `cargo xtask test` sets it all up.
 
 mod bytecode;
 pub mod cases;
@@ -17,7 +17,7 @@ pub use self::{
     profile::{Frame, Profile, Sample},
     programs::{output, run, wrapped},
     recording::{Finished, Recording, jprof, launch, record, static_binary},
-    workload::Workload,
+    workload::{Workload, cpu_time},
 };
 
 fn setting(name: &str) -> String {

@@ -15,6 +15,10 @@ use nix::{
 };
 use tempfile::TempDir;
 
+pub fn cpu_time(pid: u32) -> Duration {
+    clock_gettime(clock_getcpuclockid(Pid::from_raw(pid as i32)).unwrap()).unwrap().into()
+}
+
 pub struct Workload {
     child: Child,
     output: BufReader<ChildStdout>,
@@ -48,6 +52,12 @@ impl Workload {
         self.child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
     }
 
+    /// Gives a command to `Controlled`, and returns its answer.
+    pub fn ask(&mut self, command: &str) -> f64 {
+        writeln!(self.child.stdin.as_mut().unwrap(), "{command}").unwrap();
+        self.wait_for("answer ").parse().unwrap()
+    }
+
     pub fn pid(&self) -> u32 {
         self.child.id()
     }
@@ -73,9 +83,7 @@ impl Workload {
 
     /// Of all its threads, those that have ended too.
     pub fn cpu_time(&self) -> Duration {
-        clock_gettime(clock_getcpuclockid(Pid::from_raw(self.pid() as i32)).unwrap())
-            .unwrap()
-            .into()
+        cpu_time(self.pid())
     }
 
     pub fn is_running(&mut self) -> bool {

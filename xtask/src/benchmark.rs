@@ -5,17 +5,23 @@ use xshell::{Shell, cmd};
 
 use crate::{system, test::Suite};
 
-/// Each program, and the oldest JDK that its libraries run on.
-const PROGRAMS: [(&str, &str); 3] = [("Database", "8"), ("Search", "11"), ("Service", "17")];
+/// The oldest JDK that each program runs on.
+const PROGRAMS: [(&str, &[&str]); 4] = [
+    ("8", &["Database"]),
+    ("11", &["Search"]),
+    ("17", &["Service"]),
+    ("21", &["Controlled", "Crowd", "Gaps", "Paced"]),
+];
 
 pub fn run(sh: &Shell, name: &str, versions: &[u32], filters: &[String]) -> Result<()> {
-    system::need(sh, &[("mvn", "maven")])?;
+    system::need(sh, &[("mvn", "maven"), ("perf", "linux-perf")])?;
     let suite = Suite::build(sh, versions)?;
     let home = suite.jdks.values().next_back().context("no JDK")?;
     let (classes, programs) = (&suite.classes, suite.classes.join("programs"));
     cmd!(sh, "mvn --quiet --batch-mode -f tests/programs/pom.xml dependency:copy-dependencies -DoutputDirectory={programs}/lib").run()?;
-    for (program, release) in PROGRAMS {
-        cmd!(sh, "{home}/bin/javac --release {release} -Xlint:all,-options,-path -Werror -cp {classes}:{programs}/lib/'*' -d {programs} tests/programs/{program}.java")
+    for (release, names) in PROGRAMS {
+        let sources = names.iter().map(|name| format!("tests/programs/{name}.java"));
+        cmd!(sh, "{home}/bin/javac --release {release} -Xlint:all,-options,-path -Werror -cp {classes}:{programs}/lib/'*' -d {programs} {sources...}")
             .quiet()
             .run()?;
     }

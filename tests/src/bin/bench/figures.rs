@@ -1,0 +1,38 @@
+//! Repeated measurements, and the tables that show them.
+
+use std::fmt;
+
+/// In order of size.
+pub struct Runs(Vec<f64>);
+
+impl Runs {
+    pub fn median(&self) -> f64 {
+        self.0[self.0.len() / 2]
+    }
+}
+
+impl FromIterator<f64> for Runs {
+    fn from_iter<T: IntoIterator<Item = f64>>(values: T) -> Self {
+        let mut values = Vec::from_iter(values);
+        values.sort_by(f64::total_cmp);
+        Self(values)
+    }
+}
+
+impl fmt::Display for Runs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (least, most, digits) =
+            (self.0[0], self.0[self.0.len() - 1], f.precision().unwrap_or(1));
+        write!(f, "{:.digits$} ({least:.digits$} to {most:.digits$})", self.median())
+    }
+}
+
+/// Each round gives several figures, so that a change in the machine's mood touches all alike.
+pub fn rounds<const N: usize>(count: usize, mut round: impl FnMut() -> [f64; N]) -> [Runs; N] {
+    let rounds: Vec<_> = (0..count).map(|_| round()).collect();
+    std::array::from_fn(|index| rounds.iter().map(|round| round[index]).collect())
+}
+
+pub fn header(columns: &[&str]) {
+    println!("\n| {} |\n|---|{}", columns.join(" | "), "--:|".repeat(columns.len() - 1));
+}
