@@ -154,6 +154,8 @@ pub struct Quality {
     pub approximate: u64,
     /// Whole, but with a step for which there was no rule.
     pub guessed: u64,
+    /// With a new stack once the room for stacks was full, so that only some were kept.
+    pub thinned: u64,
 }
 
 impl Quality {

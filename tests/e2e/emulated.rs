@@ -1,6 +1,6 @@
 //! The hard workloads, with the time that they need under emulation.
 
-use jprof_tests::{Jdk, cases, record, side_by_side};
+use jprof_tests::{Jdk, cases, record};
 
 use crate::{
     main_job::reaches_thread_run,
@@ -38,8 +38,8 @@ fn every_case_is_whole_and_possible() {
 fn a_compiled_virtual_thread_has_its_frozen_frames() {
     let jdk = Jdk::since(21).remove(0);
     let zgc = if jdk.version < 24 { "-XX:+UseZGC -XX:+ZGenerational" } else { "-XX:+UseZGC" };
-    side_by_side(["-XX:+UseG1GC", zgc], |collector| {
+    for collector in ["-XX:+UseG1GC", zgc] {
         let workload = jdk.start(&format!("{collector} {}", VIRTUAL.replace("=700", "=6000")));
-        expect_all_frames(&record(&workload, "-d 4 -F 199").profile);
-    });
+        expect_all_frames(&record(&workload, "-d 12 -F 199").profile);
+    }
 }

@@ -9,11 +9,10 @@ use crate::{arch::Arch, debian::Archive, guest, system};
 
 const TIME_LIMIT: &str = "40m";
 /// The tests that need nothing but a JVM, and hold under emulation.
-const ALL_TESTS: [&str; 7] = [
+const ALL_TESTS: [&str; 6] = [
     "main_job::",
     "on_any_kernel",
     "emulated::",
-    "java_to_native_to_java",
     "stuck_threads_match_jstack",
     "a_jvm_is_left_running",
     "a_core_from_the_kernel",

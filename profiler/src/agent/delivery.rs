@@ -1,9 +1,10 @@
 //! Turns each window into profiles, for the folder and for the queue.
 
 use std::{
+    cell::OnceCell,
     collections::HashMap,
     sync::{Arc, mpsc::Receiver},
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use super::{Labels, SERVICE_NAME, directory::Directory, metrics::Metrics, queue::Queue};
@@ -12,6 +13,9 @@ use crate::{
     profile::{Event, Profile},
     symbolize::{NativeNames, ProfileBuilder},
 };
+
+/// Modules come and go, though rarely.
+const KERNEL_SYMBOLS_LIFE: Duration = Duration::from_mins(5);
 
 pub struct Window {
     pub start: SystemTime,
@@ -29,8 +33,12 @@ pub struct Delivery {
 
 impl Delivery {
     pub fn run(mut self, windows: Receiver<Window>) {
+        let (mut kernel, mut renewed) = (OnceCell::new(), Instant::now());
         for window in windows {
-            let names = NativeNames::read(window.builders.values());
+            if renewed.elapsed() > KERNEL_SYMBOLS_LIFE {
+                (kernel, renewed) = (OnceCell::new(), Instant::now());
+            }
+            let names = NativeNames::read(window.builders.values(), &kernel);
             for ((labels, event), builder) in window.builders {
                 let profile =
                     builder.finish(&names, event, window.start, window.duration, window.period);

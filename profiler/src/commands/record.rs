@@ -95,7 +95,7 @@ pub fn finish(
     log::info!("{} samples were walked again in userspace", recorder.walked_again());
     let period = recorder.sampler.period();
     drop(recorder);
-    let names = NativeNames::read([&builder]);
+    let names = NativeNames::of(&builder);
     builder.finish(&names, event, start, duration, period)
 }
 

@@ -12,7 +12,7 @@ mod tests;
 pub use self::{
     address_space::{AddressSpace, Change},
     elf::ElfFile,
-    kernel::kernel_names,
+    kernel::KernelSymbols,
     library::{Libraries, Library},
     symbols::SymbolSource,
 };

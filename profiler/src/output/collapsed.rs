@@ -5,24 +5,38 @@ use std::{
     io::{self, Write},
 };
 
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
+
 use super::printable;
-use crate::profile::{Profile, Sample};
+use crate::profile::Profile;
 
+/// Stacks are held as numbers until they are written: as text, an hour's would take gigabytes.
 pub fn write(profile: &Profile, into: &mut impl Write) -> io::Result<()> {
-    let mut counts: BTreeMap<String, u64> = BTreeMap::new();
-    for sample in &profile.samples {
-        *counts.entry(stack(profile, sample)).or_default() += profile.amount(sample);
-    }
-    counts.iter().try_for_each(|(stack, count)| writeln!(into, "{stack} {count}"))
-}
-
-fn stack(profile: &Profile, sample: &Sample) -> String {
     let spell = |name: &str| printable(name).replace(';', ":");
-    let mut frames: Vec<String> =
-        profile.lines(sample).rev().map(|line| spell(&line.function.name)).collect();
-    if let Some(depth) = profile.thread_frame_depth(sample) {
-        let thread = spell(&profile.threads[sample.thread as usize].name);
-        frames.insert(depth, format!("[{thread}]"));
+    let threads: Vec<_> =
+        profile.threads.iter().map(|it| format!("[{}]", spell(&it.name))).collect();
+    let lines = profile.locations.iter().flat_map(|location| &location.lines);
+    let mut names: IndexSet<_, RandomState> =
+        lines.map(|line| spell(&line.function.name)).chain(threads.clone()).collect();
+    names.sort_unstable();
+    let number = |name: &str| names.get_index_of(name).unwrap_or_default() as u32;
+    let of_locations = profile.locations.iter().map(|location| {
+        location.lines.iter().rev().map(|line| number(&spell(&line.function.name))).collect()
+    });
+    let of_locations: Vec<Vec<u32>> = of_locations.collect();
+
+    let mut amounts: BTreeMap<Box<[u32]>, u64> = BTreeMap::new();
+    for sample in &profile.samples {
+        let mut stack: Vec<u32> =
+            sample.stack.iter().rev().flat_map(|it| &of_locations[*it as usize]).copied().collect();
+        if let Some(depth) = profile.thread_frame_depth(sample) {
+            stack.insert(depth, number(&threads[sample.thread as usize]));
+        }
+        *amounts.entry(stack.into()).or_default() += profile.amount(sample);
     }
-    frames.join(";")
+    amounts.iter().try_for_each(|(stack, amount)| {
+        let frames: Vec<&str> = stack.iter().map(|number| &*names[*number as usize]).collect();
+        writeln!(into, "{} {amount}", frames.join(";"))
+    })
 }

@@ -15,6 +15,7 @@ use crate::profile::{Event, Function, Location, Module, Profile, Sample};
 
 /// The mapping of everything that is in no library. pprof shows the first as the program.
 const JVM_MAPPING: &str = "java";
+const SAMPLES_AT_ONCE: usize = 1024;
 
 /// Which labels a sample gets.
 #[derive(Clone, Copy)]
@@ -24,9 +25,15 @@ pub enum Labelling {
     All,
 }
 
+/// Protobuf messages in a row read as one, so the samples need not all be in memory twice.
 pub fn write(profile: &Profile, into: &mut impl Write) -> io::Result<()> {
-    let types = sample_types(profile.event);
-    into.write_all(&gzipped(&message(profile, types, &profile.samples, Labelling::All)))
+    let (mut gzip, mut tables) = (GzEncoder::new(into, Compression::default()), Tables::new());
+    for samples in profile.samples.chunks(SAMPLES_AT_ONCE) {
+        let sample = samples.iter().map(|it| tables.sample(profile, it, Labelling::All)).collect();
+        gzip.write_all(&pprof::Profile { sample, ..Default::default() }.encode_to_vec())?;
+    }
+    gzip.write_all(&without_samples(profile, sample_types(profile.event), tables).encode_to_vec())?;
+    gzip.finish().map(drop)
 }
 
 /// The names of the count and of the weight.
@@ -57,12 +64,20 @@ struct Tables<'a> {
 /// Holds only what `samples` refer to.
 pub fn message(
     profile: &Profile,
-    [count, weight]: [&'static str; 2],
+    types: [&'static str; 2],
     samples: &[Sample],
     labelling: Labelling,
 ) -> pprof::Profile {
-    let mut tables = Tables::default();
-    tables.text("");
+    let mut tables = Tables::new();
+    let sample = samples.iter().map(|sample| tables.sample(profile, sample, labelling)).collect();
+    pprof::Profile { sample, ..without_samples(profile, types, tables) }
+}
+
+fn without_samples<'a>(
+    profile: &'a Profile,
+    [count, weight]: [&'static str; 2],
+    mut tables: Tables<'a>,
+) -> pprof::Profile {
     let timer = profile.period.as_nanos() as i64;
     let (unit, period_kind, period) = match profile.event {
         Event::Cpu | Event::Wall => ("nanoseconds", weight, timer),
@@ -71,7 +86,6 @@ pub fn message(
     };
     let [count, weight, period_type] = [(count, "count"), (weight, unit), (period_kind, unit)]
         .map(|(kind, unit)| pprof::ValueType { kind: tables.text(kind), unit: tables.text(unit) });
-    let sample = samples.iter().map(|sample| tables.sample(profile, sample, labelling)).collect();
     let used = std::mem::take(&mut tables.locations)
         .into_iter()
         .map(|index| &profile.locations[index as usize]);
@@ -106,7 +120,7 @@ pub fn message(
         });
     pprof::Profile {
         sample_type: vec![count, weight],
-        sample,
+        sample: Vec::new(),
         mapping: mapping.collect(),
         location,
         function,
@@ -120,6 +134,10 @@ pub fn message(
 }
 
 impl<'a> Tables<'a> {
+    fn new() -> Self {
+        Self { strings: [""].into_iter().collect(), ..Self::default() }
+    }
+
     fn text(&mut self, text: &'a str) -> i64 {
         self.strings.insert_full(text).0 as i64
     }

@@ -131,6 +131,13 @@ pub fn quality(profile: &Profile) -> String {
             share(quality.guessed, taken)
         );
     }
+    if quality.thinned > 0 {
+        let _ = writeln!(
+            text,
+            "{} had a new stack after the room for stacks was full. A random part of those stands for all.",
+            share(quality.thinned.min(taken), taken)
+        );
+    }
     if quality.approximate > 0 {
         let _ = writeln!(
             text,

@@ -199,7 +199,7 @@ impl<D: Destination> Books for Profiles<'_, D> {
         for (event, pool) in self.pools(&absence.stack.thread, absence.is_preempted) {
             let builder = self.destination.builder(JvmId(pool.jvm), event);
             let stack = builder.add(self.code, self.symbols, &absence.stack, count, nanos);
-            if claim > 0.0 {
+            if let Some(stack) = stack.filter(|_| claim > 0.0) {
                 builder.claim_unsampled(pool, stack, claim);
             }
         }

@@ -8,12 +8,13 @@ use std::{
 };
 
 use foldhash::{HashMap, fast::RandomState};
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 use jprof_common::record::{Frame, FrameKind, Outcome};
 
 use super::{
     JavaSymbols, NativeNames,
     native::NativeAddress,
+    stacks::Stacks,
     unsampled::{PoolId, Share, Unsampled},
 };
 use crate::{
@@ -25,6 +26,8 @@ use crate::{
     walker::Code,
 };
 
+/// Code that is compiled again brings new frames, for as long as the JVM runs.
+const MAX_INTERNED_FRAMES: usize = 400_000;
 /// From the scheduler to the helper that takes the kernel's stack.
 const MAX_TRACING_FRAMES: usize = 6;
 
@@ -67,8 +70,8 @@ pub struct ProfileBuilder {
     /// By the JVM's id and the frame.
     interned: HashMap<(u32, Frame), Interned>,
     libraries: HashMap<u32, Arc<Library>>,
-    /// The thread, then the stack. The values are the count and the weight.
-    stacks: IndexMap<Box<[u32]>, (u64, u64), RandomState>,
+    /// Each is the thread, then the frames.
+    stacks: Stacks,
     key: Vec<u32>,
     unsampled: Unsampled,
     pub quality: Quality,
@@ -76,7 +79,7 @@ pub struct ProfileBuilder {
 
 impl ProfileBuilder {
     /// `count` is zero to add weight to a sample that has been counted, here or in an earlier
-    /// profile. Returns the stack's index.
+    /// profile. Returns the stack's index, if it was kept.
     pub fn add(
         &mut self,
         code: &Code,
@@ -84,9 +87,10 @@ impl ProfileBuilder {
         stack: &WalkedStack<'_>,
         count: u64,
         weight: u64,
-    ) -> usize {
+    ) -> Option<usize> {
         let mut key = std::mem::take(&mut self.key);
         key.clear();
+        let known_threads = self.threads.len();
         key.push(self.thread(&stack.thread));
         // All but the first are return addresses, which can lie just past their function.
         let kernel = stack
@@ -110,12 +114,10 @@ impl ProfileBuilder {
             Outcome::Truncated => key.push(self.marker(TRUNCATED)),
             cut => key.push(self.marker(&format!("[unknown: {}]", cut.name()))),
         }
-        let index = match self.stacks.get_index_of(key.as_slice()) {
-            Some(index) => index,
-            None => self.stacks.insert_full(key.as_slice().into(), (0, 0)).0,
-        };
-        let totals = &mut self.stacks[index];
-        *totals = (totals.0.saturating_add(count), totals.1.saturating_add(weight));
+        let index = self.stacks.add(&key, (count, weight));
+        if index.is_none() {
+            self.threads.truncate(known_threads);
+        }
         self.key = key;
 
         if count != 0 {
@@ -172,6 +174,9 @@ impl ProfileBuilder {
             is_stale,
             is_approximate: symbols.is_approximate(&frame),
         };
+        if self.interned.len() == MAX_INTERNED_FRAMES {
+            self.interned.clear();
+        }
         self.interned.insert(key, interned);
         interned
     }
@@ -203,15 +208,15 @@ impl ProfileBuilder {
         period: Duration,
     ) -> Profile {
         for (share, nanos) in std::mem::take(&mut self.unsampled).shares() {
-            let totals = match share {
-                Share::Stack(index) => &mut self.stacks[index],
+            match share {
+                Share::Stack(index) => self.stacks.add_weight(index, nanos),
                 Share::Thread(thread) => {
                     let key = [self.thread(&thread), self.marker(NOT_SAMPLED)];
-                    self.stacks.entry(key.into()).or_default()
+                    self.stacks.add(&key, (0, nanos));
                 }
-            };
-            totals.1 += nanos;
+            }
         }
+        self.quality.thinned = self.stacks.draws;
         let locations = self.entries.into_iter().map(|entry| match entry {
             Entry::Named(location) => location,
             Entry::Native(address) => names.0[&address].clone(),
@@ -230,7 +235,7 @@ impl ProfileBuilder {
             duration,
             period,
             threads: self.threads.into_iter().collect(),
-            samples: self.stacks.into_iter().filter(|it| it.1 != (0, 0)).map(sample).collect(),
+            samples: self.stacks.into_totals().map(sample).collect(),
             locations,
             quality: self.quality,
         }

@@ -4,6 +4,7 @@ mod builder;
 mod java;
 mod names;
 mod native;
+mod stacks;
 mod threads;
 mod unsampled;
 

@@ -1,13 +1,14 @@
 //! Names native and kernel frames, with one pass over each symbol table for any number of profiles.
 
 use std::{
+    cell::OnceCell,
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
 use super::ProfileBuilder;
 use crate::{
-    native::{Library, kernel_names},
+    native::{KernelSymbols, Library},
     profile::{Kind, Location, Module},
 };
 
@@ -17,7 +18,15 @@ pub(super) type NativeAddress = (Option<u32>, u64);
 pub struct NativeNames(pub(super) HashMap<NativeAddress, Location>);
 
 impl NativeNames {
-    pub fn read<'a>(builders: impl IntoIterator<Item = &'a ProfileBuilder>) -> Self {
+    pub fn of(builder: &ProfileBuilder) -> Self {
+        Self::read([builder], &OnceCell::new())
+    }
+
+    /// Fills `kernel` if it needs it.
+    pub fn read<'a>(
+        builders: impl IntoIterator<Item = &'a ProfileBuilder>,
+        kernel: &OnceCell<KernelSymbols>,
+    ) -> Self {
         let mut wanted: BTreeMap<Option<u32>, (Option<&Library>, BTreeSet<u64>)> = BTreeMap::new();
         for (library, address) in builders.into_iter().flat_map(ProfileBuilder::native_addresses) {
             wanted
@@ -31,7 +40,7 @@ impl NativeNames {
             let addresses = Vec::from_iter(addresses);
             let locations = match library {
                 Some(library) => native_locations(library, &addresses),
-                None => kernel_locations(&addresses),
+                None => kernel_locations(kernel.get_or_init(KernelSymbols::read), &addresses),
             };
             names.extend(addresses.into_iter().map(|address| (id, address)).zip(locations));
         }
@@ -53,9 +62,7 @@ fn native_locations(library: &Library, addresses: &[u64]) -> Vec<Location> {
 }
 
 /// The addresses stay out of the profile: they would give away where the kernel is loaded.
-fn kernel_locations(addresses: &[u64]) -> Vec<Location> {
-    let location = |name: Option<String>| {
-        Location::named(name.unwrap_or_else(|| "[kernel]".into()), Kind::Kernel)
-    };
-    kernel_names(addresses).into_iter().map(location).collect()
+fn kernel_locations(kernel: &KernelSymbols, addresses: &[u64]) -> Vec<Location> {
+    let name = |address: &u64| kernel.name(*address).unwrap_or("[kernel]");
+    addresses.iter().map(|address| Location::named(name(address), Kind::Kernel)).collect()
 }

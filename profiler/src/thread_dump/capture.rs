@@ -69,7 +69,7 @@ impl Capture {
     /// `is_mixed` keeps native frames and stubs.
     pub fn finish(self, is_mixed: bool) -> ThreadDump {
         let Self { pid, jdk, mut threads, stacks } = self;
-        let names = NativeNames::read([&stacks]);
+        let names = NativeNames::of(&stacks);
         let profile = stacks.finish(&names, Event::Cpu, UNIX_EPOCH, Duration::ZERO, Duration::ZERO);
         let is_java = |frame: &Frame| match frame.kind {
             Kind::Marker => ![UNKNOWN_CODE, UNKNOWN_NATIVE_FRAMES].contains(&&*frame.name),

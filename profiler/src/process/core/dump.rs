@@ -74,7 +74,7 @@ impl Dump {
                 let all = (note_bytes <= MAX_NOTE_BYTES).then(|| entry.notes(LE, data).ok()?);
                 for note in all.flatten().ok_or_else(not_core)? {
                     let note = note.map_err(|_| not_core())?;
-                    if note.name() == elf::ELF_NOTE_CORE {
+                    if [elf::ELF_NOTE_CORE, elf::ELF_NOTE_LINUX].contains(&note.name()) {
                         notes.add(note.n_type(LE), note.desc()).ok_or_else(not_core)?;
                     }
                 }
