@@ -3,9 +3,10 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::{
+    familiar::Familiar,
     layout::{BlobLayout, JvmLayout},
     memory::Memory,
-    method::mix,
+    method::{mix, slot_for},
     opaque, wrap,
 };
 
@@ -43,6 +44,14 @@ pub struct Blob {
     pub is_unnamed: u32,
 }
 
+impl Blob {
+    /// Whether a frame that returns to this offset has been deoptimized.
+    #[inline(always)]
+    pub fn is_deopt_handler(&self, offset: u32) -> bool {
+        offset == self.deopt_handler || offset == self.method_handle_deopt_handler
+    }
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Entry {
@@ -53,6 +62,34 @@ struct Entry {
     blob: Blob,
 }
 
+impl Entry {
+    #[inline(always)]
+    fn holds(&self, layout: &JvmLayout, line: u64) -> bool {
+        self.line == line && self.jvm == layout.id
+    }
+
+    /// A blob on a thread's stack cannot be freed, so one check lasts for the whole of `walk`.
+    #[inline(always)]
+    fn is_alive(
+        &mut self,
+        block: &mut Block,
+        memory: &impl Memory,
+        layout: &JvmLayout,
+        walk: u32,
+    ) -> bool {
+        if self.checked_in != walk {
+            let address = self.blob.address.wrapping_sub(layout.blob.block_header_size.into());
+            if block.load(memory, &layout.blob, address).is_none()
+                || block.identity(&layout.blob, self.blob.kind) != self.blob.identity
+            {
+                return false;
+            }
+            self.checked_in = walk;
+        }
+        true
+    }
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct BlobCache {
@@ -60,8 +97,6 @@ pub struct BlobCache {
     block: Block,
     /// One more than the segment where an unfinished search goes on, or zero.
     resume_at: u64,
-    /// Counts the blobs that had to be searched for.
-    pub misses: u64,
 }
 
 #[repr(C)]
@@ -82,7 +117,21 @@ impl BlobCache {
         self.resume_at = 0;
     }
 
-    /// A blob on a thread's stack cannot be freed, so one check lasts for the whole of `walk`.
+    /// The nmethod of a Java method that holds `pc`, if that takes no search.
+    #[inline(always)]
+    pub fn remembered_method(
+        &mut self,
+        memory: &impl Memory,
+        layout: &JvmLayout,
+        pc: u64,
+        walk: u32,
+    ) -> Option<&Blob> {
+        let line = pc >> LINE_SHIFT;
+        let entry = &mut self.entries[slot_for::<CACHE_ENTRIES>(line)];
+        let is_known = entry.holds(layout, line) && entry.blob.kind == BLOB_JAVA_METHOD;
+        (is_known && entry.is_alive(&mut self.block, memory, layout, walk)).then_some(&entry.blob)
+    }
+
     #[inline(always)]
     pub fn find(
         &mut self,
@@ -90,19 +139,14 @@ impl BlobCache {
         layout: &JvmLayout,
         pc: u64,
         walk: u32,
+        familiar: &mut Familiar,
     ) -> Search<&Blob> {
         let line = pc >> LINE_SHIFT;
-        let entry = &mut self.entries[wrap::<CACHE_ENTRIES>((mix(line) >> 40) as usize)];
-        if entry.line == line && entry.jvm == layout.id {
-            if entry.checked_in != walk {
-                let block = entry.blob.address.wrapping_sub(layout.blob.block_header_size.into());
-                if self.block.load(memory, &layout.blob, block).is_none()
-                    || self.block.identity(&layout.blob, entry.blob.kind) != entry.blob.identity
-                {
-                    entry.jvm = 0;
-                    return Search::Unfinished;
-                }
-                entry.checked_in = walk;
+        let entry = &mut self.entries[slot_for::<CACHE_ENTRIES>(line)];
+        if entry.holds(layout, line) {
+            if !entry.is_alive(&mut self.block, memory, layout, walk) {
+                entry.jvm = 0;
+                return Search::Unfinished;
             }
             return Search::Found(&entry.blob);
         }
@@ -120,7 +164,7 @@ impl BlobCache {
         if entry.blob.is_unnamed == 0 {
             (entry.line, entry.jvm, entry.checked_in) = (line, layout.id, walk);
         }
-        self.misses += 1;
+        familiar.note(line, entry.blob.identity);
         Search::Found(&entry.blob)
     }
 }

@@ -9,6 +9,7 @@
 
 pub mod arch;
 pub mod code_cache;
+pub mod familiar;
 pub mod forwarding;
 pub mod heap;
 pub mod kernel;

@@ -72,3 +72,9 @@ pub fn symbol_hash(memory: &impl Memory, layout: &MethodLayout, symbol: u64) -> 
 pub fn mix(value: u64) -> u64 {
     value.wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
+
+/// A place for `key` in a table of `LENGTH`. The top bits keep evenly spaced keys apart.
+#[inline(always)]
+pub fn slot_for<const LENGTH: usize>(key: u64) -> usize {
+    wrap::<LENGTH>((mix(key) >> (u64::BITS - LENGTH.ilog2())) as usize)
+}

@@ -22,6 +22,7 @@ use aya_ebpf::{
     programs::{PerfEventContext, ProbeContext, RawTracePointContext},
 };
 use jprof_common::{
+    arch::{NATIVE, PC},
     kernel::{TAIL_FINISH, TAIL_WALK},
     record::{EVENT_ALLOCATION, EVENT_SWITCH, EVENT_TIMER},
     unwind::MAX_STEPS,
@@ -75,12 +76,16 @@ fn begin_timer(context: &PerfEventContext) -> Option<Sample> {
     let mut sample = Sample::begin(EVENT_TIMER, task::process_id()?, task::now())?;
     // SAFETY: the kernel passes a valid context.
     sample.header().weight = unsafe { (*context.ctx).sample_period };
+    // SAFETY: the context begins with the registers.
+    let pc = unsafe { *context.as_ptr().cast::<u64>().add(const { NATIVE.saved_word(PC) }) };
+    sample.note_interrupted_pc(pc);
     Some(sample)
 }
 
 #[inline(always)]
 fn walk_in_loop(mut sample: Sample) -> Sample {
     extern "C" fn step(_index: u64, sample: &mut Sample) -> i64 {
+        sample.stride();
         sample.step().into()
     }
     // SAFETY: `step` has the signature of a loop callback, and `sample` outlives the call.

@@ -49,6 +49,7 @@ impl Sample {
             return None;
         }
         (scratch.process_id, scratch.tail_calls) = (process_id, 0);
+        scratch.is_in_user_mode = (event == EVENT_ALLOCATION).into();
 
         let start = &mut scratch.start.start;
         if task::user_registers(&mut scratch.saved_registers, &mut start.registers).is_none() {
@@ -94,20 +95,29 @@ impl Sample {
         &mut self.scratch.record.header
     }
 
+    /// Takes the pc at which the timer fired.
+    #[inline(always)]
+    pub fn note_interrupted_pc(&mut self, pc: u64) {
+        self.scratch.is_in_user_mode = (pc == self.scratch.start.start.registers.pc).into();
+    }
+
     #[inline(always)]
     pub fn count_tail_call(&mut self) -> u32 {
         self.scratch.tail_calls += 1;
         self.scratch.tail_calls
     }
 
+    #[inline(always)]
+    pub fn stride(&mut self) {
+        let Scratch { walk, window, record, .. } = &mut *self.scratch;
+        walk.stride(window, self.layout, record.frames());
+    }
+
     /// Returns whether the walk is over.
     #[inline(always)]
     pub fn step(&mut self) -> bool {
         let Scratch { walk, window, record, .. } = &mut *self.scratch;
-        let body = bytemuck::bytes_of_mut(&mut record.body).as_mut_ptr();
-        // SAFETY: the body is larger than the frames, as aligned, and any bytes are a valid frame.
-        let frames = unsafe { &mut *body.cast::<[Frame; MAX_FRAMES]>() };
-        let Some(outcome) = walk.step(window, self.layout, frames) else { return false };
+        let Some(outcome) = walk.step(window, self.layout, record.frames()) else { return false };
         record.header.outcome = outcome as u8;
         true
     }
@@ -209,8 +219,7 @@ impl Sample {
     #[inline(always)]
     fn wakeup(&mut self, is_urgent: bool) -> u32 {
         let scratch = &mut *self.scratch;
-        let misses = core::mem::replace(&mut scratch.blob_misses, scratch.walk.blobs.misses);
-        let saw_new_code = misses != scratch.blob_misses || scratch.walk.saw_new_method != 0;
+        let saw_new_code = scratch.walk.familiar.take_news();
         let now = scratch.record.header.time;
         if (is_urgent || saw_new_code)
             && now.wrapping_sub(scratch.last_wakeup) > WAKEUP_INTERVAL_NANOS
@@ -228,9 +237,12 @@ impl Sample {
         let mut length = opaque(record.header.frames.into()).min(MAX_FRAMES) * size_of::<Frame>();
 
         let kernel = body.get_mut(length..length + MAX_KERNEL_FRAMES * 8)?;
-        // SAFETY: the helper writes no more than the slice holds.
-        let written = unsafe {
-            bpf_get_stack(context.as_ptr(), kernel.as_mut_ptr().cast(), kernel.len() as u32, 0)
+        let written = match self.scratch.is_in_user_mode {
+            // SAFETY: the helper writes no more than the slice holds.
+            0 => unsafe {
+                bpf_get_stack(context.as_ptr(), kernel.as_mut_ptr().cast(), kernel.len() as u32, 0)
+            },
+            _ => 0,
         };
         let kernel_frames = wrap::<{ MAX_KERNEL_FRAMES + 1 }>(written.max(0) as usize / 8);
         record.header.kernel_frames = kernel_frames as u8;

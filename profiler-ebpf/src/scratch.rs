@@ -21,12 +21,21 @@ pub struct Record {
     pub body: [u64; BODY_BYTES / 8],
 }
 
+impl Record {
+    #[inline(always)]
+    pub fn frames(&mut self) -> &mut [Frame; MAX_FRAMES] {
+        // SAFETY: the body is larger than the frames, as aligned, and any bytes are a valid frame.
+        unsafe { &mut *self.body.as_mut_ptr().cast() }
+    }
+}
+
 #[repr(C)]
 pub struct Scratch {
     users: u64,
     pub process_id: u32,
     pub tail_calls: u32,
-    pub blob_misses: u64,
+    /// Non-zero if the sample is known to have no kernel frames.
+    pub is_in_user_mode: u64,
     pub last_wakeup: u64,
     pub saved_registers: SavedRegisters,
     pub start: StartRecord,

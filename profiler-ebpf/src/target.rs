@@ -62,6 +62,13 @@ impl Target for StackWindow {
     }
 
     #[inline(always)]
+    fn stack_pair(&mut self, address: u64) -> Option<[u64; 2]> {
+        let offset = address.wrapping_sub(self.start);
+        let word = |index: u64| self.words[wrap::<PAGE_WORDS>(index as usize)];
+        (offset < self.length.saturating_sub(8)).then(|| [word(offset / 8), word(offset / 8 + 1)])
+    }
+
+    #[inline(always)]
     fn stack_bytes(&self, address: u64, into: &mut [u8]) -> Option<()> {
         UserMemory.read(address, into)
     }

@@ -9,7 +9,7 @@ use jprof::{
     hotspot,
     native::Libraries,
     process::{Pid, Process, Remote},
-    symbolize::JavaSymbols,
+    symbolize::{JavaSymbols, View},
     walker::{Code, Walker},
 };
 use jprof_common::{memory::Memory, method::mix, record::MAX_FRAMES, unwind::Start};
@@ -68,9 +68,8 @@ fn nothing_panics_hangs_or_grows_without_bound() {
                 let start = Start { registers: tracee.registers, ..Start::default() };
                 let frames = walker.walk(&mut code, &mut libraries, &stack, &start, None).frames;
                 assert!(frames.len() <= MAX_FRAMES);
-                let mut symbols = JavaSymbols::default();
-                named +=
-                    frames.iter().filter_map(|frame| symbols.locate(&code.jvm, *frame, 0)).count();
+                let (mut symbols, view) = (JavaSymbols::default(), View::new(&code.jvm, 0));
+                named += frames.iter().filter_map(|frame| symbols.locate(&view, *frame)).count();
             }
         }
         assert!(named > 1000, "the decoders were hardly reached");

@@ -5,6 +5,7 @@
 
 mod frozen;
 mod state;
+mod stride;
 
 use bytemuck::{Pod, Zeroable};
 
@@ -13,9 +14,10 @@ pub use self::state::{Anchor, Arrival, Registers, Rejoin, Start};
 use crate::{
     arch::{self, Arch, x86_64},
     code_cache::{BLOB_JAVA_METHOD, BLOB_STUB, BlobCache, Search},
+    familiar::Familiar,
     layout::JvmLayout,
     memory::{Memory, slot},
-    method::{self, ConstMethodBuffer, MethodIdentity, mix},
+    method::{self, ConstMethodBuffer, MethodIdentity, slot_for},
     opaque,
     record::{Frame, FrameKind, MAX_FRAMES, Outcome},
     rule::{CodeId, Mapping, Place, Rule, RuleKind},
@@ -34,6 +36,11 @@ pub trait Target: Memory {
 
     /// Reads a word of the stack as it was at the moment of the sample.
     fn stack_word(&mut self, address: u64) -> Option<u64>;
+    /// Two such words. It may fail where that would be slow.
+    #[inline(always)]
+    fn stack_pair(&mut self, address: u64) -> Option<[u64; 2]> {
+        Some([self.stack_word(address)?, self.stack_word(slot(address, 1))?])
+    }
     fn stack_bytes(&self, address: u64, into: &mut [u8]) -> Option<()>;
     fn mapping(&mut self, layout: &JvmLayout, pc: u64) -> Option<Mapping>;
     /// Leaves [`Rule::UNKNOWN`] in `into` when it knows no rule. `interrupted` is false for a
@@ -64,15 +71,15 @@ pub struct Walk {
     arrival: Arrival,
     serial: u32,
     depth: u32,
-    /// Non-zero if the walk met an interpreted method that the last walks did not.
-    pub saw_new_method: u32,
+    padding: u32,
     /// The sp of the last frame that was guessed at, or zero.
     pub guessed_at: u64,
     pub rejoin: Rejoin,
     const_method: ConstMethodBuffer,
     signal_context: [u64; arch::MAX_ORDER_WORDS],
     methods: [MethodMemo; METHOD_MEMO_ENTRIES],
-    pub blobs: BlobCache,
+    blobs: BlobCache,
+    pub familiar: Familiar,
 }
 
 /// `Err` ends the walk, for better or worse.
@@ -100,7 +107,6 @@ impl Walk {
         self.depth = 0;
         self.guessed_at = 0;
         self.rejoin.sp = 0;
-        self.saw_new_method = 0;
         self.blobs.begin_walk();
     }
 
@@ -146,12 +152,16 @@ impl Walk {
         None
     }
 
+    #[inline(always)]
+    fn lacks_rejoin(&self) -> bool {
+        self.guessed_at != 0 && self.rejoin.sp == 0
+    }
+
     /// A second walk cannot read frozen frames, so it rejoins at the barrier at the latest.
     #[inline(always)]
     fn note_rejoin(&mut self, layout: &JvmLayout) {
         let registers = &self.registers;
-        if self.guessed_at != 0
-            && self.rejoin.sp == 0
+        if self.lacks_rejoin()
             && (registers.sp() > self.guessed_at.wrapping_add(GUESS_MARGIN)
                 || registers.pc == layout.continuation.return_barrier)
         {
@@ -218,7 +228,7 @@ impl Walk {
                 Err(Outcome::BadFrame)
             };
         }
-        let blob = match self.blobs.find(target, layout, pc, self.serial) {
+        let blob = match self.blobs.find(target, layout, pc, self.serial, &mut self.familiar) {
             Search::Found(blob) => blob,
             Search::Unfinished => return Ok(Next::Nothing),
             Search::Missing => return Err(Outcome::UnknownCode),
@@ -235,9 +245,7 @@ impl Walk {
         self.frame_bytes = blob.frame_bytes.into();
         self.frame.identity = blob.identity;
         if blob.kind != BLOB_STUB {
-            if blob.kind == BLOB_JAVA_METHOD
-                && (offset == blob.deopt_handler || offset == blob.method_handle_deopt_handler)
-            {
+            if blob.kind == BLOB_JAVA_METHOD && blob.is_deopt_handler(offset) {
                 let saved = self.registers.sp().wrapping_add_signed(blob.original_pc_offset.into());
                 let original = target.stack_word(saved).ok_or(Outcome::UnreadableStack)?;
                 let offset = original.wrapping_sub(blob.address);
@@ -437,11 +445,11 @@ impl Walk {
         layout: &JvmLayout,
         method: u64,
     ) -> MethodIdentity {
-        let memo = &mut self.methods[wrap::<METHOD_MEMO_ENTRIES>((mix(method) >> 40) as usize)];
+        let memo = &mut self.methods[slot_for::<METHOD_MEMO_ENTRIES>(method)];
         if memo.method != method || memo.walk != u64::from(self.serial) {
             let identity = method::identify(target, &layout.method, method, &mut self.const_method);
             let identity = identity.unwrap_or_default();
-            self.saw_new_method |= identity.cookie ^ memo.identity.cookie;
+            self.familiar.note(method, identity.cookie);
             *memo = MethodMemo { method, walk: self.serial.into(), identity };
         }
         let identity = memo.identity;

@@ -170,18 +170,32 @@ impl<const IS_AARCH64: bool> World<IS_AARCH64> {
         self.entry(0, [0; 3]);
     }
 
-    /// The frames, the outcome, and whether the walk had to guess.
+    /// The frames, the outcome, and whether the walk had to guess. Strides must change nothing.
     pub fn walk(&mut self) -> (Vec<Frame>, Outcome, bool) {
-        let (mut walk, layout) = (self.walk.clone(), self.layout);
-        let mut frames = [Frame::default(); MAX_FRAMES];
-        walk.begin(&self.start);
-        let outcome = (0..MAX_STEPS).find_map(|_| walk.step(self, &layout, &mut frames));
+        let (_, striding) = self.walk_from(self.walk.clone(), true);
+        let (walk, result) = self.walk_from(self.walk.clone(), false);
+        let (_, with_all_remembered) = self.walk_from(walk.clone(), true);
+        assert_eq!(striding, result);
+        assert_eq!(with_all_remembered, self.walk_from(walk.clone(), false).1);
         self.walk = walk;
-        (
-            frames[..self.walk.depth()].to_vec(),
-            outcome.unwrap_or(Outcome::Truncated),
-            self.walk.guessed_at != 0,
-        )
+        result
+    }
+
+    fn walk_from(
+        &mut self,
+        mut walk: Box<Walk>,
+        strides: bool,
+    ) -> (Box<Walk>, (Vec<Frame>, Outcome, bool)) {
+        let (layout, mut frames) = (self.layout, [Frame::default(); MAX_FRAMES]);
+        walk.begin(&self.start);
+        let outcome = (0..MAX_STEPS).find_map(|_| {
+            if strides {
+                walk.stride(self, &layout, &mut frames);
+            }
+            walk.step(self, &layout, &mut frames)
+        });
+        let (frames, has_guessed) = (frames[..walk.depth()].to_vec(), walk.guessed_at != 0);
+        (walk, (frames, outcome.unwrap_or(Outcome::Truncated), has_guessed))
     }
 
     /// Each frame's kind, address and position, for a walk that must be whole and certain.

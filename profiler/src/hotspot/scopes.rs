@@ -8,7 +8,7 @@ use super::compressed::Encoding;
 use crate::process::Remote;
 
 /// Four ints: the pc's offset, its scope's offset, and two that do not matter here.
-const PC_DESC_BYTES: usize = 16;
+type PcDesc = [i32; 4];
 /// Three numbers of at most five bytes.
 const SCOPE_BYTES: u64 = 15;
 /// Forced inlining, as of method handles, stops at a depth of 100.
@@ -31,20 +31,20 @@ pub struct DebugInfo {
 }
 
 impl DebugInfo {
-    fn table(&self, memory: &Remote) -> Option<Vec<u8>> {
-        memory.bytes(self.pc_descs.start, self.pc_descs.end - self.pc_descs.start)
-    }
-
     /// How many places have a scope.
     pub(super) fn scope_count(&self, memory: &Remote) -> Option<usize> {
-        let table = self.table(memory)?;
-        Some(table.as_chunks().0.iter().filter(|entry| ints(entry)[1] != 0).count())
+        let table = memory.bytes(self.pc_descs.start, self.pc_descs.end - self.pc_descs.start)?;
+        let entries = table.as_chunks::<{ size_of::<PcDesc>() }>().0.iter();
+        Some(entries.filter(|entry| bytemuck::cast::<_, PcDesc>(**entry)[1] != 0).count())
     }
 
     /// Innermost first. Empty where the nmethod says nothing of this pc.
     pub fn scopes_at(&self, memory: &Remote, pc: u64, interrupted: bool) -> Option<Vec<Scope>> {
-        let table = self.table(memory)?;
-        let mut next = scope_offset(&table, pc.wrapping_sub(self.code_start) as i64, interrupted);
+        const SIZE: u64 = size_of::<PcDesc>() as u64;
+        let count = (self.pc_descs.end - self.pc_descs.start) / SIZE;
+        let entry = |index| memory.get(self.pc_descs.start + index * SIZE);
+        let pc_offset = pc.wrapping_sub(self.code_start) as i64;
+        let mut next = scope_offset(count, entry, pc_offset, interrupted)?;
         let mut scopes = Vec::new();
         while next != 0 {
             if scopes.len() == MAX_INLINE_DEPTH {
@@ -64,26 +64,35 @@ impl DebugInfo {
 
 /// A PcDesc marks the end of its range. So a return address has its own, and an instruction
 /// that has yet to run belongs to the first one after it.
-fn scope_offset(table: &[u8], pc_offset: i64, interrupted: bool) -> u32 {
-    let entries = table.as_chunks::<PC_DESC_BYTES>().0;
+fn scope_offset(
+    count: u64,
+    entry: impl Fn(u64) -> Option<PcDesc>,
+    pc_offset: i64,
+    interrupted: bool,
+) -> Option<u32> {
     let first_end = pc_offset.saturating_add(interrupted.into());
-    let index = entries.partition_point(|entry| i64::from(ints(entry)[0]) < first_end);
-    entries.get(index).map_or(0, |entry| ints(entry)[1] as u32)
-}
-
-fn ints(entry: &[u8; PC_DESC_BYTES]) -> [i32; 4] {
-    bytemuck::cast(*entry)
+    let (mut left, mut found) = (0..count, 0);
+    while !left.is_empty() {
+        let middle = left.start.midpoint(left.end);
+        match entry(middle)? {
+            [end, ..] if i64::from(end) < first_end => left.start = middle + 1,
+            [_, scope, ..] => (left.end, found) = (middle, scope as u32),
+        }
+    }
+    Some(found)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const TABLE: [[i32; 4]; 4] = [[-1, 0, 0, 0], [20, 7, 0, 0], [48, 9, 0, 0], [101, 0, 0, 0]];
+    const TABLE: [PcDesc; 4] = [[-1, 0, 0, 0], [20, 7, 0, 0], [48, 9, 0, 0], [101, 0, 0, 0]];
 
     #[test]
     fn a_pc_desc_marks_the_end_of_its_range() {
-        let scope = |pc, interrupted| scope_offset(bytemuck::cast_slice(&TABLE), pc, interrupted);
+        let scope = |pc, interrupted| {
+            scope_offset(4, |index| Some(TABLE[index as usize]), pc, interrupted).unwrap()
+        };
         assert_eq!([0, 19, 20, 47, 48, 200].map(|pc| scope(pc, true)), [7, 7, 9, 9, 0, 0]);
         assert_eq!([20, 48].map(|pc| scope(pc, false)), [7, 9]);
     }

@@ -48,6 +48,7 @@ impl VmStructs {
         memory: &Remote,
         symbol: impl Fn(&str) -> Option<u64>,
     ) -> Result<Self, LayoutError> {
+        let memory = memory.cached();
         let variable = |name: &str| {
             let name = format!("gHotSpotVM{name}");
             let address = symbol(&name).ok_or(LayoutError::Missing(name))?;

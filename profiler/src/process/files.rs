@@ -48,6 +48,11 @@ impl Region {
         self.file_name().starts_with("libjvm.so")
     }
 
+    /// Whether it stays mapped for as long as the JVM lives.
+    fn is_permanent(&self) -> bool {
+        self.is_vdso() || self.is_libjvm() || self.file_name() == "libc.so.6"
+    }
+
     pub fn is_vdso(&self) -> bool {
         self.link == Path::new(VDSO)
     }
@@ -137,7 +142,7 @@ impl Image for Process {
         let link = self.map_file(region);
         // Following the link needs a capability that reading it does not.
         let by_name = |_| fs::read_link(&link).is_ok_and(|target| target == region.link);
-        region.is_vdso()
+        region.is_permanent()
             || fs::metadata(&link).map_or_else(by_name, |file| file.ino() == region.inode)
     }
 }

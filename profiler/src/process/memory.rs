@@ -1,20 +1,22 @@
 //! Bounded reads of a target's memory.
 
 use std::{
+    collections::hash_map::Entry,
     fs::File,
     io,
-    num::NonZeroUsize,
     os::unix::fs::FileExt,
     sync::{Arc, Mutex, PoisonError},
 };
 
+use foldhash::HashMap;
 use jprof_common::{memory::Memory, record::PAGE_BYTES};
-use lru::LruCache;
 
 /// No table or method in a healthy JVM comes near this.
 const MAX_READ_BYTES: u64 = 16 << 20;
 const MAX_C_STRING_BYTES: usize = 256;
-const CACHED_PAGES: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+/// Copying this much costs about as much as the system call.
+const LINE_BYTES: usize = 1024;
+const CACHED_LINES: usize = 4096;
 
 struct MemoryFile(File);
 
@@ -24,22 +26,27 @@ impl Memory for MemoryFile {
     }
 }
 
-struct CachedPages {
+struct CachedLines {
     source: Remote,
-    pages: Mutex<LruCache<u64, Vec<u8>>>,
+    lines: Mutex<HashMap<u64, Vec<u8>>>,
 }
 
-impl Memory for CachedPages {
+impl Memory for CachedLines {
     fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
-        let within = address as usize % PAGE_BYTES;
-        if within + into.len() > PAGE_BYTES {
+        let within = address as usize % LINE_BYTES;
+        if within + into.len() > LINE_BYTES {
             return self.source.read(address, into);
         }
         let start = address - within as u64;
-        let mut pages = self.pages.lock().unwrap_or_else(PoisonError::into_inner);
-        let page = pages
-            .try_get_or_insert(start, || self.source.bytes(start, PAGE_BYTES as u64).ok_or(()));
-        into.copy_from_slice(&page.ok()?[within..within + into.len()]);
+        let mut lines = self.lines.lock().unwrap_or_else(PoisonError::into_inner);
+        if lines.len() == CACHED_LINES {
+            lines.clear();
+        }
+        let line = match lines.entry(start) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => place.insert(self.source.bytes(start, LINE_BYTES as u64)?),
+        };
+        into.copy_from_slice(&line[within..within + into.len()]);
         Some(())
     }
 }
@@ -61,10 +68,9 @@ impl Remote {
         Self { memory: live.clone(), live: Some(live) }
     }
 
-    /// For memory that stands still. It saves a system call for each word.
+    /// Saves a system call for each word, and gives memory as it was at some time since this call.
     pub fn cached(&self) -> Self {
-        let pages = Mutex::new(LruCache::new(CACHED_PAGES));
-        Self::new(CachedPages { source: self.clone(), pages })
+        Self::new(CachedLines { source: self.clone(), lines: Mutex::default() })
     }
 
     /// Goes through the descriptor that reads do, so it cannot reach a program that the process

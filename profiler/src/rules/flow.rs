@@ -1,10 +1,11 @@
 //! Follows the paths through a body of code, and gives each instruction on them its rule.
 
 use std::{
-    collections::{BTreeMap, HashSet, VecDeque},
+    collections::{BTreeMap, VecDeque},
     ops::Range,
 };
 
+use foldhash::HashSet;
 use indexmap::IndexSet;
 use jprof_common::{
     arch::{Arch, FP, SP},
@@ -46,7 +47,7 @@ pub struct Analysis {
 }
 
 /// Paths that are yet to be followed, by offset.
-type Pending = BTreeMap<usize, State>;
+type Pending = BTreeMap<usize, Box<State>>;
 
 impl Analysis {
     pub fn new(arch: &'static Arch, code: Vec<u8>, shape: Shape) -> Self {
@@ -95,7 +96,7 @@ impl Analysis {
     pub fn infer_from(&mut self, start: usize, is_entry: bool) {
         if let Some(caller) = self.find_caller(start, is_entry) {
             self.follow(
-                Pending::from([(start, State::following(caller))]),
+                Pending::from([(start, State::following(caller).into())]),
                 0..self.code.len(),
                 None,
             );
@@ -111,7 +112,7 @@ impl Analysis {
         let mut gaps = range.clone();
         while let Some((mut offset, mut state)) = pending.pop_first().or_else(|| {
             let otherwise = otherwise?;
-            Some((gaps.find(|offset| !self.covered[*offset])?, otherwise.clone()))
+            Some((gaps.find(|offset| !self.covered[*offset])?, otherwise.clone().into()))
         }) {
             state.changed = true;
             let mut rule = UNVISITED;
@@ -137,7 +138,7 @@ impl Analysis {
                     break;
                 }
                 if !matches!(flow, Flow::Next | Flow::Call | Flow::Branch(_)) {
-                    pending.extend(otherwise.map(|state| (offset, state.clone())));
+                    pending.extend(otherwise.map(|state| (offset, state.clone().into())));
                     break;
                 }
             }
@@ -172,7 +173,7 @@ impl Analysis {
     fn find_caller(&self, start: usize, is_entry: bool) -> Option<Caller> {
         let mut machine = machine(self.arch, &self.code, false);
         let mut paths = VecDeque::from([(start, State::open())]);
-        let mut seen = HashSet::new();
+        let mut seen = HashSet::default();
         let mut by_jump = None;
         while let Some((offset, mut state)) =
             paths.pop_front().filter(|_| seen.len() < MAX_INFERENCE_STEPS)
@@ -225,5 +226,8 @@ fn caller_at_jump(arch: &Arch, state: &State) -> Option<Caller> {
 
 /// Of two seeds at one offset, the later wins.
 fn pending_of(seeds: impl IntoIterator<Item = (usize, Rule)>) -> Pending {
-    seeds.into_iter().filter_map(|(offset, rule)| Some((offset, State::under(&rule)?))).collect()
+    seeds
+        .into_iter()
+        .filter_map(|(offset, rule)| Some((offset, State::under(&rule)?.into())))
+        .collect()
 }

@@ -1,8 +1,9 @@
 //! Puts the ring buffer's records back together into samples.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use bytemuck::{try_cast_slice, try_from_bytes};
+use foldhash::HashMap;
 use jprof_common::{
     record::{
         Frame, PAGE_BYTES, RECORD_RETURN, RECORD_SAMPLE, RECORD_STACK_PAGE, RECORD_START,

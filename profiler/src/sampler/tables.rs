@@ -1,14 +1,12 @@
 //! The maps from which the BPF program learns about JVMs, libraries and unwind rules.
 
-use std::{
-    collections::{HashMap, HashSet},
-    ops::Range,
-};
+use std::{collections::HashSet, ops::Range};
 
 use aya::{
     Ebpf,
     maps::{self, Array, LpmTrie, MapData, lpm_trie::Key},
 };
+use foldhash::HashMap;
 use jprof_common::{
     layout::JvmLayout,
     rule::{
@@ -38,7 +36,7 @@ impl Tables {
             mappings: take_map(program, "MAPPINGS")?,
             chunks: take_map(program, "CHUNKS")?,
             rules: take_map(program, "RULES")?,
-            rule_numbers: HashMap::from([(Rule::UNKNOWN, 0)]),
+            rule_numbers: HashMap::from_iter([(Rule::UNKNOWN, 0)]),
         })
     }
 

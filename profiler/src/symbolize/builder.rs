@@ -12,7 +12,7 @@ use indexmap::IndexSet;
 use jprof_common::record::{Frame, FrameKind, Outcome};
 
 use super::{
-    JavaSymbols, NativeNames,
+    JavaSymbols, NativeNames, View,
     native::NativeAddress,
     stacks::Stacks,
     unsampled::{PoolId, Share, Unsampled},
@@ -100,8 +100,9 @@ impl ProfileBuilder {
             .map(|(depth, pc)| pc - u64::from(depth > 0 && *pc > 0));
         key.extend(kernel.map(|pc| self.entry(Entry::Native((None, pc)))));
         let (mut is_stale, mut is_approximate) = (false, false);
+        let view = View::new(&code.jvm, stack.time);
         for (depth, frame) in stack.frames.iter().enumerate() {
-            let interned = self.intern(code, symbols, *frame, stack.time);
+            let interned = self.intern(code, symbols, &view, *frame);
             is_stale |= interned.is_stale;
             is_approximate |= interned.is_approximate && depth == 0;
             key.push(interned.index);
@@ -150,8 +151,8 @@ impl ProfileBuilder {
         &mut self,
         code: &Code,
         symbols: &mut JavaSymbols,
+        view: &View<'_>,
         frame: Frame,
-        time: u64,
     ) -> Interned {
         let key = (code.jvm.layout.id, frame);
         if let Some(known) = self.interned.get(&key) {
@@ -166,7 +167,7 @@ impl ProfileBuilder {
                 self.libraries.entry(library.id).or_insert_with(|| library.clone());
                 Entry::Native((Some(library.id), library.address_of(frame.address)))
             }),
-            _ => symbols.locate(&code.jvm, frame, time).map(Entry::Named),
+            _ => symbols.locate(view, frame).map(Entry::Named),
         };
         let is_stale = entry.is_none();
         let interned = Interned {

@@ -1,8 +1,9 @@
-//! Names for one JVM's generated code. A wrong name is worse than none, so each is read between
-//! two checks that the code is still the code that was sampled.
+//! Names for one JVM's generated code. A wrong name is worse than none, so each is read after
+//! the sample, and before a check that the code is still the code that was sampled.
 
-use std::{collections::HashMap, num::NonZeroUsize, sync::Arc};
+use std::{num::NonZeroUsize, sync::Arc};
 
+use foldhash::HashMap;
 use jprof_common::{
     code_cache::{BLOB_STUB, Blob, blob_containing},
     method::symbol_hash,
@@ -13,6 +14,7 @@ use lru::LruCache;
 use super::names;
 use crate::{
     hotspot::{DebugInfo, Inlining, JavaMethod, Jvm},
+    process::Remote,
     profile::{Function, Kind, Line, Location},
 };
 
@@ -26,6 +28,21 @@ const CACHED_LOCATIONS: NonZeroUsize = NonZeroUsize::new(65_536).unwrap();
 type Identity = (u64, u32);
 
 type Spelling = fn(&JavaMethod) -> Function;
+
+/// A JVM as it is seen after one sample.
+pub struct View<'a> {
+    jvm: &'a Jvm,
+    /// For all reads but the checks.
+    cached: Remote,
+    /// That of the sample.
+    time: u64,
+}
+
+impl<'a> View<'a> {
+    pub fn new(jvm: &'a Jvm, time: u64) -> Self {
+        Self { jvm, cached: jvm.memory.cached(), time }
+    }
+}
 
 struct Method {
     java: JavaMethod,
@@ -58,6 +75,23 @@ struct Methods {
     cache: LruCache<Identity, Arc<Method>>,
     bytes_read: usize,
     spell: Spelling,
+}
+
+impl Methods {
+    fn read(
+        &mut self,
+        view: &View<'_>,
+        identity: Identity,
+        is_alive: impl Fn() -> bool,
+    ) -> Option<Arc<Method>> {
+        let mut read = || {
+            let java = view.jvm.methods.read(&view.cached, identity.0).filter(|_| is_alive())?;
+            self.bytes_read += java.size();
+            let function = Arc::new((self.spell)(&java));
+            Some(Arc::new(Method { java, function, first_seen: view.time }))
+        };
+        self.cache.try_get_or_insert(identity, || read().ok_or(())).ok().cloned()
+    }
 }
 
 pub struct JavaSymbols {
@@ -102,8 +136,9 @@ impl JavaSymbols {
                 .is_some_and(|it| it.is_approximate)
     }
 
-    /// `None` if the code is gone. `time` is that of the sample.
-    pub fn locate(&mut self, jvm: &Jvm, frame: Frame, time: u64) -> Option<Location> {
+    /// `None` if the code is gone.
+    pub fn locate(&mut self, view: &View<'_>, frame: Frame) -> Option<Location> {
+        let jvm = view.jvm;
         if self.methods.bytes_read > MAX_METHOD_BYTES {
             *self = Self::new(self.methods.spell);
         }
@@ -112,14 +147,15 @@ impl JavaSymbols {
         }
         let lines = match frame.kind() {
             FrameKind::Interpreted => {
-                let method =
-                    read_method(&mut self.methods, jvm, (frame.address, frame.identity), time)?;
+                let now = || jvm.methods.identify(&jvm.memory, frame.address);
+                let is_alive = || now().is_some_and(|it| it.cookie == frame.identity);
+                let method = self.methods.read(view, (frame.address, frame.identity), is_alive)?;
                 return Some(Location {
                     lines: vec![method.line(frame.position(), Kind::Interpreted)],
                     native: None,
                 });
             }
-            FrameKind::Compiled => self.compiled(jvm, frame, time)?,
+            FrameKind::Compiled => self.compiled(view, frame)?,
             FrameKind::ContinuationEntry => vec![continuation_entry(self.methods.spell)],
             FrameKind::Class => Location::named(class_name(jvm, &frame)?, Kind::Class).lines,
             _ => Location::named(stub_name(jvm, &frame)?, Kind::Stub).lines,
@@ -137,41 +173,41 @@ impl JavaSymbols {
         first_seen.is_some_and(|first_seen| first_seen < time)
     }
 
-    fn compiled(&mut self, jvm: &Jvm, frame: Frame, time: u64) -> Option<Vec<Line>> {
-        let methods = &mut self.methods;
-        let mut current_method = |address| {
-            let cookie = jvm.methods.identify(&jvm.memory, address)?.cookie;
-            read_method(methods, jvm, (address, cookie), time)
-        };
-        let live_header = || {
-            let header = jvm.blobs.live_nmethod(&jvm.memory, frame.address, frame.identity)?;
+    fn compiled(&mut self, view: &View<'_>, frame: Frame) -> Option<Vec<Line>> {
+        let (View { jvm, cached, time }, methods) = (view, &mut self.methods);
+        let header_in = |memory| {
+            let header = jvm.blobs.live_nmethod(memory, frame.address, frame.identity)?;
             header.method().map(|method| (header, method))
         };
+        let is_alive = || header_in(&jvm.memory).is_some();
+        let mut current_method = |address| {
+            methods.read(view, (address, jvm.methods.identify(cached, address)?.cookie), is_alive)
+        };
         let nmethod = self.nmethods.try_get_or_insert_mut((frame.address, frame.identity), || {
-            let (header, address) = live_header().ok_or(())?;
+            let (header, address) = header_in(cached).ok_or(())?;
             let kind = match header.tier() {
                 Some(1..=3) => Kind::C1,
                 Some(4) => Kind::C2,
                 _ => Kind::NativeMethod,
             };
-            let method = current_method(address).filter(|_| live_header().is_some()).ok_or(())?;
+            let method = current_method(address).filter(|_| is_alive()).ok_or(())?;
             let debug_info = header.debug_info().filter(|_| kind != Kind::NativeMethod);
             let is_approximate = debug_info.is_some()
                 && match jvm.inlining {
                     Inlining::AtSafepoints => true,
                     Inlining::InLaterCode => {
-                        header.has_scopes_between_safepoints(&jvm.memory) != Some(true)
+                        header.has_scopes_between_safepoints(cached) != Some(true)
                     }
                     Inlining::Everywhere => false,
                 };
-            let inlined = HashMap::from([(address, method.clone())]);
+            let inlined = HashMap::from_iter([(address, method.clone())]);
             Ok::<_, ()>(Nmethod {
                 method,
                 kind,
                 debug_info,
                 is_approximate,
                 inlined,
-                first_seen: time,
+                first_seen: *time,
             })
         });
         let nmethod = nmethod.ok()?;
@@ -180,7 +216,7 @@ impl JavaSymbols {
         let scopes = nmethod
             .debug_info
             .as_ref()
-            .and_then(|it| it.scopes_at(&jvm.memory, pc, frame.is_interrupted()));
+            .and_then(|it| it.scopes_at(cached, pc, frame.is_interrupted()));
         let lines = scopes.unwrap_or_default().into_iter().map(|scope| {
             let method = nmethod
                 .inlined
@@ -191,7 +227,7 @@ impl JavaSymbols {
             Some(method.line(scope.bytecode_index, Kind::Inlined))
         });
         let mut lines = lines.collect::<Option<Vec<_>>>().unwrap_or_default();
-        if !lines.is_empty() && live_header().is_none() {
+        if !lines.is_empty() && !is_alive() {
             nmethod.debug_info = None;
             lines.clear();
         }
@@ -202,22 +238,6 @@ impl JavaSymbols {
         }
         Some(lines)
     }
-}
-
-fn read_method(
-    Methods { cache, bytes_read, spell }: &mut Methods,
-    jvm: &Jvm,
-    (address, cookie): Identity,
-    time: u64,
-) -> Option<Arc<Method>> {
-    let mut read = || {
-        let java = jvm.methods.read(&jvm.memory, address)?;
-        *bytes_read += java.size();
-        let is_same = jvm.methods.identify(&jvm.memory, address)?.cookie == cookie;
-        is_same
-            .then(|| Arc::new(Method { function: Arc::new(spell(&java)), java, first_seen: time }))
-    };
-    cache.try_get_or_insert((address, cookie), || read().ok_or(())).ok().cloned()
 }
 
 fn continuation_entry(spell: Spelling) -> Line {

@@ -10,7 +10,7 @@ mod unsampled;
 
 pub use self::{
     builder::{ProfileBuilder, WalkedStack},
-    java::JavaSymbols,
+    java::{JavaSymbols, View},
     native::NativeNames,
     threads::{ThreadNames, thread_name},
     unsampled::PoolId,

@@ -80,7 +80,8 @@ mod tests {
             stacks.add(&[u32::from(index % 4 == 0), index], (1, 10));
             stacks.add(&[2, 0], (1, 10));
         }
-        assert!(stacks.bytes < ROOM * 3 / 2);
+        // Four further eighths take 850,000 stacks, and the rest fill under half of a fifth.
+        assert!(stacks.bytes < ROOM * 13 / 8);
         let mut counts = [0; 3];
         stacks.into_totals().for_each(|(key, totals)| counts[key[0] as usize] += totals.0);
         assert_eq!(counts[2], 2_000_000);

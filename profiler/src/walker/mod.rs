@@ -16,7 +16,7 @@ pub use self::second_walk::walk_again;
 use crate::{
     hotspot::Jvm,
     native::{AddressSpace, Libraries},
-    process::Image,
+    process::{Image, Remote},
     rules::{GeneratedRules, RuleTable},
 };
 
@@ -92,7 +92,8 @@ impl Walker {
         stop: Option<&Rejoin>,
     ) -> Stack {
         let layout = code.jvm.layout;
-        let mut target = UserTarget { code, libraries, stack, used: Vec::new() };
+        let memory = code.jvm.memory.cached();
+        let mut target = UserTarget { code, memory, libraries, stack, used: Vec::new() };
         self.walk.begin(start);
         let mut outcome = Some(Outcome::Truncated);
         for _ in 0..MAX_STEPS {
@@ -116,6 +117,7 @@ impl Walker {
 
 struct UserTarget<'a, S> {
     code: &'a mut Code,
+    memory: Remote,
     libraries: &'a mut Libraries,
     stack: &'a S,
     used: Vec<UsedRule>,
@@ -123,7 +125,7 @@ struct UserTarget<'a, S> {
 
 impl<S: Memory> Memory for UserTarget<'_, S> {
     fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
-        self.code.jvm.memory.read(address, into)
+        self.memory.read(address, into)
     }
 }
 

@@ -1,7 +1,6 @@
 //! Walks a stack again from the copy that the kernel sent because it had to guess.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use jprof_common::{
     memory::Memory,
     record::{Frame, FrameKind, MAX_FRAMES, Outcome, PAGE_BYTES},

@@ -10,7 +10,7 @@ use jprof::{
     hotspot,
     native::Libraries,
     process::{Pid, Process},
-    symbolize::JavaSymbols,
+    symbolize::{JavaSymbols, View},
     walker::{Code, Stack, Walker},
 };
 use jprof_common::{
@@ -129,7 +129,7 @@ impl Session {
             return library
                 .map_or("?".into(), |it| it.path.file_name().unwrap().display().to_string());
         }
-        let location = self.symbols.locate(&self.code.jvm, frame, 0);
+        let location = self.symbols.locate(&View::new(&self.code.jvm, 0), frame);
         location.map_or("?".into(), |it| it.lines.last().unwrap().function.name.clone())
     }
 

@@ -1,0 +1,46 @@
+//! What one CPU has sampled before. Userspace must hear of other code at once, while it is there.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::method::{mix, slot_for};
+
+const ENTRIES: usize = 8192;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Familiar {
+    marks: [u16; ENTRIES],
+    /// Non-zero once something new has been noted.
+    news: u64,
+}
+
+impl Familiar {
+    #[inline(always)]
+    pub fn note(&mut self, address: u64, identity: u32) {
+        let key = mix(address) ^ u64::from(identity);
+        let mark = (mix(key) >> 32) as u16;
+        let old = core::mem::replace(&mut self.marks[slot_for::<ENTRIES>(key)], mark);
+        self.news |= u64::from(old ^ mark);
+    }
+
+    /// Whether anything since the last call was new.
+    #[inline(always)]
+    pub fn take_news(&mut self) -> bool {
+        core::mem::take(&mut self.news) != 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn code_is_news_once_and_again_when_other_code_takes_its_place() {
+        let mut familiar = Familiar::zeroed();
+        let news = [(64, 1), (64, 1), (128, 1), (64, 1), (64, 2)].map(|(address, identity)| {
+            familiar.note(address, identity);
+            familiar.take_news()
+        });
+        assert_eq!(news, [true, false, true, false, true]);
+    }
+}
