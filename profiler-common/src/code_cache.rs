@@ -164,7 +164,7 @@ impl BlobCache {
         if entry.blob.is_unnamed == 0 {
             (entry.line, entry.jvm, entry.checked_in) = (line, layout.id, walk);
         }
-        familiar.note(line, entry.blob.identity);
+        familiar.note(layout.id, line, entry.blob.identity);
         Search::Found(&entry.blob)
     }
 }

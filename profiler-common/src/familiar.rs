@@ -16,8 +16,8 @@ pub struct Familiar {
 
 impl Familiar {
     #[inline(always)]
-    pub fn note(&mut self, address: u64, identity: u32) {
-        let key = mix(address) ^ u64::from(identity);
+    pub fn note(&mut self, jvm: u32, address: u64, identity: u32) {
+        let key = mix(address) ^ (u64::from(jvm) << 32 | u64::from(identity));
         let mark = (mix(key) >> 32) as u16;
         let old = core::mem::replace(&mut self.marks[slot_for::<ENTRIES>(key)], mark);
         self.news |= u64::from(old ^ mark);
@@ -35,12 +35,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn code_is_news_once_and_again_when_other_code_takes_its_place() {
+    fn code_is_news_once_in_each_jvm_and_again_when_other_code_takes_its_place() {
         let mut familiar = Familiar::zeroed();
-        let news = [(64, 1), (64, 1), (128, 1), (64, 1), (64, 2)].map(|(address, identity)| {
-            familiar.note(address, identity);
+        let code = [(1, 64, 1), (1, 64, 1), (1, 128, 1), (1, 64, 1), (1, 64, 2), (2, 64, 2)];
+        let news = code.map(|(jvm, address, identity)| {
+            familiar.note(jvm, address, identity);
             familiar.take_news()
         });
-        assert_eq!(news, [true, false, true, false, true]);
+        assert_eq!(news, [true, false, true, false, true, true]);
     }
 }

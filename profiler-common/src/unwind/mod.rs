@@ -449,7 +449,7 @@ impl Walk {
         if memo.method != method || memo.walk != u64::from(self.serial) {
             let identity = method::identify(target, &layout.method, method, &mut self.const_method);
             let identity = identity.unwrap_or_default();
-            self.familiar.note(method, identity.cookie);
+            self.familiar.note(layout.id, method, identity.cookie);
             *memo = MethodMemo { method, walk: self.serial.into(), identity };
         }
         let identity = memo.identity;

@@ -20,6 +20,8 @@ use crate::{
 };
 
 const SCAN_INTERVAL: Duration = Duration::from_secs(1);
+/// A JVM's cgroup and labels take a file each to check, and rarely change.
+const SCANS_PER_REVIEW: u64 = 4;
 /// A program can load libjvm and never start it. If it does later, it loads more libraries.
 const MAX_STARTING_SCANS: u32 = 60;
 
@@ -83,16 +85,20 @@ impl Discovery {
     }
 
     pub fn run(mut self) {
-        loop {
-            self.review();
+        for scan in 0.. {
+            self.review(scan % SCANS_PER_REVIEW == 0);
             self.search();
             thread::sleep(SCAN_INTERVAL);
         }
     }
 
-    fn review(&mut self) {
+    fn review(&mut self, with_labels: bool) {
         for (pid, mut found) in std::mem::take(&mut self.jvms) {
             let alive = found.memory.get::<u8>(found.address);
+            if alive.is_some() && !with_labels {
+                self.jvms.insert(pid, found);
+                continue;
+            }
             let Some(labels) =
                 alive.and_then(|_| self.labeller.review(&found.process, &found.labels))
             else {

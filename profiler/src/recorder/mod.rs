@@ -29,6 +29,8 @@ use crate::{
 
 /// Samples in code that has been seen before wait for up to this long.
 const DRAIN_INTERVAL: Duration = Duration::from_millis(50);
+/// The same once nothing has come for that long. What is urgent then always wakes jprof.
+const IDLE_INTERVAL: Duration = Duration::from_millis(400);
 /// Bounds a drain, so that its caller can see to signals and clocks even when samples pour in.
 const DRAIN_TIME: Duration = Duration::from_millis(20);
 
@@ -53,6 +55,7 @@ pub struct Recorder {
     jvms: HashMap<JvmId, Profiled>,
     sweeps: Sweeps,
     has_orphaned_rules: bool,
+    is_idle: bool,
 }
 
 /// What all JVMs use.
@@ -76,6 +79,7 @@ impl Recorder {
             jvms: HashMap::new(),
             sweeps: Sweeps::new(),
             has_orphaned_rules: false,
+            is_idle: false,
         })
     }
 
@@ -153,15 +157,16 @@ impl Recorder {
         let sources = [stop.as_fd(), self.sampler.as_fd()].into_iter().chain(exits);
         let mut events: Vec<_> =
             sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        let longest = if self.is_idle { IDLE_INTERVAL } else { DRAIN_INTERVAL };
         // A signal interrupts this, and shows in the next round.
-        let _ = poll(&mut events, Timespec::try_from(limit.min(DRAIN_INTERVAL)).ok().as_ref());
+        let _ = poll(&mut events, Timespec::try_from(limit.min(longest)).ok().as_ref());
         let has_happened = |event: &PollFd<'_>| !event.revents().is_empty();
         if has_happened(&events[0]) {
             return true;
         }
         let exited = self.jvms.keys().zip(&events[2..]).filter(|(_, event)| has_happened(event));
         let exited: Vec<JvmId> = exited.map(|(id, _)| *id).collect();
-        self.drain(destination);
+        self.is_idle = self.drain(destination).is_none() && !self.sampler.has(Trigger::Switch);
         exited.into_iter().for_each(|id| self.remove(id, destination));
         false
     }

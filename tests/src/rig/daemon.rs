@@ -57,7 +57,9 @@ impl Drop for Daemon {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
-        let log = self.log();
-        println!("{}", &log[log.floor_char_boundary(log.len().saturating_sub(3000))..]);
+        if std::thread::panicking() {
+            let log = self.log();
+            println!("{}", &log[log.floor_char_boundary(log.len().saturating_sub(3000))..]);
+        }
     }
 }

@@ -18,6 +18,8 @@ use crate::{
     overhead::GAPS,
 };
 
+const RING_BUFFER: f64 = 27.0;
+
 fn field(text: &str, name: &str) -> Option<f64> {
     text.split_once(name)?.1.split_whitespace().next()?.parse().ok()
 }
@@ -27,9 +29,15 @@ fn megabytes(pid: u32, line: &str) -> f64 {
     let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo"))
         .unwrap()
         .flat_map(|it| fs::read_to_string(it?.path()));
-    let maps: HashMap<_, _> = descriptors
-        .filter_map(|it| Some((field(&it, "map_id:")? as u32, field(&it, "memlock:")?)))
-        .collect();
+    let size = |map: &str| {
+        // The status counts a ring buffer too, once for each of its two mappings.
+        let is_ring = field(map, "map_type:")? == RING_BUFFER;
+        Some(
+            field(map, "memlock:")? - if is_ring { 2.0 * field(map, "max_entries:")? } else { 0.0 },
+        )
+    };
+    let maps: HashMap<_, _> =
+        descriptors.filter_map(|it| Some((field(&it, "map_id:")? as u32, size(&it)?))).collect();
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     (1024.0 * field(&status, line).unwrap() + maps.values().sum::<f64>()) / 1e6
 }
