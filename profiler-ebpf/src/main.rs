@@ -97,6 +97,7 @@ fn walk_in_loop(mut sample: Sample) -> Sample {
 macro_rules! tail_call_driver {
     (#[$kind:meta] $context:ty, $event:ident, $begin:path, $parts:ident, $first:ident, $walk:ident, $finish:ident) => {
         #[$kind]
+        #[inline(always)]
         pub fn $first(context: $context) -> u32 {
             if $begin(&context).is_some() {
                 tail_call(&context, &$parts, TAIL_WALK);
@@ -105,10 +106,10 @@ macro_rules! tail_call_driver {
         }
 
         #[$kind]
+        #[inline(always)]
         pub fn $walk(context: $context) -> u32 {
             let Some(mut sample) = Sample::resume($event) else { return 0 };
-            let is_over = (0..STEPS_PER_TAIL_CALL).any(|_| sample.step());
-            if !is_over && sample.count_tail_call() < TAIL_CALLS {
+            if !sample.steps(STEPS_PER_TAIL_CALL) && sample.count_tail_call() < TAIL_CALLS {
                 tail_call(&context, &$parts, TAIL_WALK);
             }
             tail_call(&context, &$parts, TAIL_FINISH);
@@ -116,6 +117,7 @@ macro_rules! tail_call_driver {
         }
 
         #[$kind]
+        #[inline(always)]
         pub fn $finish(context: $context) -> u32 {
             if let Some(sample) = Sample::resume($event) {
                 sample.finish(&context);

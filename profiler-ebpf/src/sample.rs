@@ -122,6 +122,17 @@ impl Sample {
         true
     }
 
+    /// The same, for up to `count` steps. A closure might not be inlined.
+    #[inline(always)]
+    pub fn steps(&mut self, count: u32) -> bool {
+        for _ in 0..count {
+            if self.step() {
+                return true;
+            }
+        }
+        false
+    }
+
     /// Called from one place only, so that it is inlined: tail calls forbid function calls.
     #[inline(always)]
     pub fn log_failure(&self, context: &PerfEventContext) {
@@ -147,7 +158,8 @@ impl Sample {
             self.send_stack();
         }
         let wakeup = self.wakeup(is_in_doubt || backlog > u64::from(setting!(ring_size)) / 4);
-        if self.send_sample(context, wakeup).is_none() {
+        // The optimiser would make a copy of all that follows for each value.
+        if self.send_sample(context, opaque(wakeup as usize) as u32).is_none() {
             count(LOST_SAMPLES);
         }
         self.scratch.release(self.scratch.record.header.event);

@@ -12,7 +12,7 @@ use jprof_tests::{
 };
 use serde_json::{Value, json};
 
-use crate::main_job::SPLIT;
+use crate::{allocation::allocate, main_job::SPLIT};
 
 const CPU: &str = "process_cpu:cpu:nanoseconds:cpu:nanoseconds";
 
@@ -28,6 +28,17 @@ fn push_workloads(url: &str) {
     agent.wait_for_jvms(3);
     let before = workloads[2].cpu_time();
     wait_until("they had worked", || (workloads[2].cpu_time() - before).as_secs() >= 5);
+    let log = agent.stop();
+    assert!(!log.contains("refused") && !log.contains("did not take"), "{log}");
+}
+
+fn push_other_events(url: &str) {
+    let (cgroup, jdk) = (Cgroup::create(), Jdk::newest());
+    let mut workload = cgroup.start(&jdk, "events", "-Xmx64m Allocating 1024");
+    let events = "-e wall,off-cpu,alloc --interval 30m";
+    let agent = Agent::start(Agent::command(&cgroup, &format!("--pyroscope-url {url} {events}")));
+    agent.wait_for_jvms(1);
+    allocate(&mut workload);
     let log = agent.stop();
     assert!(!log.contains("refused") && !log.contains("did not take"), "{log}");
 }
@@ -97,17 +108,25 @@ fn a_real_server_takes_the_pushes_and_gives_them_back() {
     };
     wait_until("Pyroscope was ready", || curl("/ready", &[]).status.success());
     push_workloads(&url);
+    push_other_events(&url);
 
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as u64;
-    expect_workloads(|service, name| {
+    let total = |kind: &str, service: &str, name: &str| {
         let selector = format!("{{service_name=\"{service}\"}}");
-        let query = json!({"profileTypeID": CPU, "labelSelector": selector, "start": now - 600_000, "end": now + 60_000});
+        let query = json!({"profileTypeID": kind, "labelSelector": selector, "start": now - 600_000, "end": now + 60_000});
         let answer = curl(
             "/querier.v1.QuerierService/SelectMergeStacktraces",
             &["--json", &query.to_string()],
         );
         total_of(name, &serde_json::from_slice::<Value>(&answer.stdout).unwrap()["flamegraph"])
-    });
+    };
+    expect_workloads(|service, name| total(CPU, service, name));
+    let bytes = |name| total("memory:alloc_in_new_tlab_bytes:bytes:space:bytes", "events", name);
+    assert!((0.65..0.85).contains(&(bytes("byte[]") / bytes("total"))));
+    for name in ["wall", "off_cpu"] {
+        let kind = format!("{name}:{name}:nanoseconds:{name}:nanoseconds");
+        assert!(total(&kind, "events", "java/lang/ref/Reference$ReferenceHandler.run") > 1e8);
+    }
 }
 
 /// Each box of a level is an offset, a total, a self time and the index of a name.
