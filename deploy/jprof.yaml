@@ -85,6 +85,8 @@ spec:
               value: "http://pyroscope.pyroscope.svc:4040"
             - name: JPROF_LISTEN
               value: "0.0.0.0:9464"
+            - name: JPROF_EVENT
+              value: "cpu"
             - name: JPROF_FREQUENCY
               value: "19"
             - name: JPROF_INTERVAL
@@ -101,8 +103,8 @@ spec:
             timeoutSeconds: 5
           resources:
             limits:
-              cpu: "1"
-              memory: 512Mi
+              cpu: "2"
+              memory: 1Gi
             requests:
               cpu: 20m
               memory: 128Mi

@@ -42,14 +42,14 @@ port: 9464
 # More JPROF_* variables, or HTTPS_PROXY and NO_PROXY.
 extraEnv: []
 
-# BPF maps and the queue of up to 64 MiB count against the memory limit.
+# The limits suit a node with 192 cores and 200 JVMs: see docs/cost.md.
 resources:
   requests:
     cpu: 20m
     memory: 128Mi
   limits:
-    cpu: "1"
-    memory: 512Mi
+    cpu: "2"
+    memory: 1Gi
 
 nodeSelector:
   kubernetes.io/os: linux
