@@ -4,7 +4,9 @@ use std::{fs, process::Command};
 
 use jprof_tests::{Jdk, Profile, Recording, Workload, jprof, record, run, wrapped};
 
-use crate::main_job::{EXACT, SPLIT, SPLIT_THREAD, expect_cycle, expect_split, reaches_thread_run};
+use crate::main_job::{
+    EXACT, SPLIT_THREAD, WORK_APART, expect_cycle, expect_split, reaches_thread_run,
+};
 
 fn expect_work(profile: &Profile) {
     profile.thread(SPLIT_THREAD).expect(99.0, "reach the root", reaches_thread_run);
@@ -26,7 +28,7 @@ fn every_jdk_gives_the_split() {
 
 #[test]
 fn every_collector_gives_whole_stacks() {
-    for jdk in Jdk::long_term() {
+    Jdk::side_by_side(|jdk| {
         let collectors = jdk.collectors();
         assert!(
             collectors.len() >= if jdk.version >= 17 { 4 } else { 3 },
@@ -39,7 +41,7 @@ fn every_collector_gives_whole_stacks() {
             profile.expect(99.9, "are whole", |sample| !sample.is_cut());
             profile.thread("worker").expect(99.9, "reach the root", reaches_thread_run);
         }
-    }
+    });
 }
 
 #[test]
@@ -54,7 +56,8 @@ fn the_code_cache_may_be_segmented_or_not() {
         );
         for shape in shapes {
             expect_work(
-                &record(&jdk.start(&format!("{shape} {SPLIT}")), "-d 300ms -F 999").profile,
+                &record(&jdk.start(&format!("{shape} {WORK_APART} Split")), "-d 300ms -F 999")
+                    .profile,
             );
         }
     }
@@ -77,7 +80,7 @@ fn start_in_container(jdk: &Jdk) -> Workload {
         jdk.prefix().display()
     );
     let home = std::path::Path::new("/mnt/jdk").join(jdk.home.strip_prefix(jdk.prefix()).unwrap());
-    let java = Jdk { home, ..jdk.clone() }.command(SPLIT);
+    let java = Jdk { home, ..jdk.clone() }.command(&format!("{WORK_APART} Split"));
     Workload::start(wrapped(
         "unshare --pid --mount --fork --kill-child --mount-proc",
         &set_up,

@@ -8,6 +8,8 @@ use nix::sys::signal::Signal;
 pub const EXACT: &str = "-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
 /// For tests that look for its inlined methods, which are approximate without the flags.
 pub const SPLIT: &str = "-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints Split";
+/// Gives `Split.work` a frame of its own, which no compiler's bookkeeping can blur.
+pub const WORK_APART: &str = "-XX:CompileCommand=dontinline,Split::work";
 pub const SPLIT_THREAD: &str = "split-worker-with-a-long-name";
 
 /// The number of the line of Split.java that ends in this comment.
@@ -37,7 +39,7 @@ fn the_program_loads() {
 
 #[test]
 fn a_known_split_comes_out_with_its_inlining_and_lines() {
-    for jdk in Jdk::long_term() {
+    Jdk::side_by_side(|jdk| {
         let workload = jdk.start(&format!("{EXACT} -Dwarmup=1500 Split"));
         let run = record(&workload, "-d 4 -F 1499");
         expect_split(&run.profile);
@@ -66,12 +68,12 @@ fn a_known_split_comes_out_with_its_inlining_and_lines() {
                     .map(|(name, mark)| (name, "Split.java", split_line(&mark)))
                     .collect::<Vec<_>>()
         });
-    }
+    });
 }
 
 #[test]
 fn without_the_flag_physical_frames_are_right_and_the_summary_warns() {
-    for jdk in Jdk::long_term() {
+    Jdk::side_by_side(|jdk| {
         let callers = ["sixty", "thirty", "ten"]
             .map(|it| format!("-XX:CompileCommand=dontinline,Split::{it}"));
         let workload = jdk.start(&format!("{} -Dwarmup=1500 Split", callers.join(" ")));
@@ -82,7 +84,7 @@ fn without_the_flag_physical_frames_are_right_and_the_summary_warns() {
             "{}",
             run.summary
         );
-    }
+    });
 }
 
 pub fn expect_cycle(profile: &Profile, depth: usize) {
@@ -101,12 +103,12 @@ pub fn expect_cycle(profile: &Profile, depth: usize) {
 
 #[test]
 fn a_deep_cycle_comes_out_frame_for_frame() {
-    for jdk in Jdk::long_term() {
+    Jdk::side_by_side(|jdk| {
         for mode in ["-XX:CompileCommand=dontinline,Deep::spin -Dwarmup=1500", "-Xint"] {
             let workload = jdk.start(&format!("{mode} Deep 1500"));
             expect_cycle(&record(&workload, "-d 1.5 -F 199").profile, 1500);
         }
-    }
+    });
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::{fs, path::Path, thread::sleep, time::Duration};
 use jprof_tests::{Jdk, Profile, Recording, Workload, classes, jprof, record, run};
 use nix::sys::signal::Signal;
 
-use crate::main_job::reaches_thread_run;
+use crate::main_job::{WORK_APART, reaches_thread_run};
 
 const TWICE_DOWN_AND_UP: [&str; 10] = [
     "Callbacks.down",
@@ -22,7 +22,7 @@ const TWICE_DOWN_AND_UP: [&str; 10] = [
 
 /// Has the library loaded, and deleted, once the recording is under way.
 fn record_callbacks(jdk: &Jdk, options: &str) -> Profile {
-    let mut workload = Workload::spawn(jdk.command(&format!("{options} Callbacks")));
+    let mut workload = Workload::spawn(jdk.command(&format!("{options} {WORK_APART} Callbacks")));
     workload.wait_for("waiting");
     let recording = Recording::start(jprof(&format!("-p {} -F 2999", workload.pid())));
     workload.prod();
@@ -100,7 +100,10 @@ fn stubs_have_their_own_names_and_the_vdso_its_callers() {
     for jdk in Jdk::long_term() {
         let worker =
             record(&jdk.start("Hard Hard$Intrinsics"), "-d 700ms -F 9973").profile.thread("worker");
-        assert!(worker.percent(|sample| sample.has("jbyte_disjoint_arraycopy")) > 0.0, "{worker}");
+        assert!(
+            worker.percent(|sample| sample.has_part("jbyte_disjoint_arraycopy")) > 0.0,
+            "{worker}"
+        );
         let in_vdso = worker
             .only(|sample| sample.frames.iter().any(|it| it.library.as_deref() == Some("[vdso]")));
         in_vdso.expect(99.0, "come from nanoTime", |sample| {
@@ -132,7 +135,7 @@ fn a_stripped_libjvm_loses_names_but_no_stacks_and_a_debug_link_restores_them() 
     fs::rename(&symbols, Path::new(&library).with_file_name("libjvm.debug")).unwrap();
     let restored = worker("Hard Hard$Intrinsics");
     for name in ["os::javaTimeNanos", "jbyte_disjoint_arraycopy"] {
-        assert!(restored.percent(|sample| sample.has(name)) > 0.0, "no {name}:\n{restored}");
+        assert!(restored.percent(|sample| sample.has_part(name)) > 0.0, "no {name}:\n{restored}");
     }
 }
 

@@ -1,6 +1,11 @@
 //! Every check that a change must pass.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    panic::resume_unwind,
+    path::{Path, PathBuf},
+    thread,
+};
 
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
@@ -131,15 +136,34 @@ pub fn run(sh: &Shell, filters: &[String]) -> Result<()> {
     cmd!(sh, "cargo test --locked --workspace --exclude jprof-ebpf --exclude jprof-tests").run()?;
 
     let suite = build()?;
-    if suite.run(sh, &["the_program_loads".into()]).is_ok() {
-        suite.run(sh, &selection)?;
-        dist::check_packages(sh)?;
-    } else {
-        ensure!(!system::is_ci(), "this machine cannot load the BPF program");
-        eprintln!(
-            "NOT TESTED on this machine's kernel, which cannot load the program. Using a guest."
-        );
-        Machine::new(Kernel::Linux6_1, Arch::native()).run(sh, &[])?;
-    }
+    let spare = sh.clone();
+    thread::scope(|scope| {
+        let foreign = scope.spawn(move || build_foreign_when_idle(&spare));
+        run_on_this_machine(sh, &suite, &selection)?;
+        foreign.join().unwrap_or_else(|panic| resume_unwind(panic))
+    })?;
     guests.iter().try_for_each(|guest| guest.run(sh, &GUEST_TESTS))
+}
+
+fn run_on_this_machine(sh: &Shell, suite: &Suite, selection: &[String]) -> Result<()> {
+    if suite.run(sh, &["the_program_loads".into()]).is_ok() {
+        suite.run(sh, selection)?;
+        return dist::check_packages(sh);
+    }
+    ensure!(!system::is_ci(), "this machine cannot load the BPF program");
+    eprintln!("NOT TESTED on this machine's kernel, which cannot load the program. Using a guest.");
+    Machine::new(Kernel::Linux6_1, Arch::native()).run(sh, &[])
+}
+
+/// Most tests leave a CPU free. At this priority the build takes no other time.
+fn build_foreign_when_idle(sh: &Shell) -> Result<()> {
+    let thread = fs::read_link("/proc/thread-self")?;
+    let id = thread.file_name().context("no thread id")?;
+    cmd!(sh, "chrt --idle --pid 0 {id}").quiet().run()?;
+    sh.set_var("CARGO_TERM_QUIET", "true");
+    for arch in Arch::ALL.into_iter().filter(|arch| !arch.is_native()) {
+        build::static_jprof(sh, arch)?;
+        build::tests(sh, arch)?;
+    }
+    Ok(())
 }

@@ -3,7 +3,7 @@
 use std::{fs, process::Command};
 
 use jprof_tests::{
-    Jdk, Workload, classes, jprof, output,
+    Jdk, Sample, Workload, classes, jprof, output,
     rig::{Agent, Cgroup, Receiver, wait_until},
     run, wrapped,
 };
@@ -83,7 +83,7 @@ fn a_pid_that_comes_to_mean_another_jvm_gets_its_name() {
     for name in ["first", "second"] {
         assert!(taken.any(|line| line.contains("profiling process 500 ") && line.contains(name)));
     }
-    assert!(!receiver.profile_of("first").samples.iter().any(|it| it.has_part("Split")));
+    assert!(!receiver.profile_of("first").samples.iter().any(|it| it.has_part("Split.")));
 }
 
 #[test]
@@ -98,7 +98,9 @@ fn a_jvm_that_becomes_another_program_is_let_go() {
     workload.prod();
     expect_work(&receiver.wait_for("after", 2).profile);
     assert_eq!(agent.metric("jprof_jvms"), 1.0);
-    assert!(!receiver.profile_of("before").samples.iter().any(|it| it.has_part("Split")));
+    let before = receiver.profile_of("before");
+    let is_successors = |sample: &Sample| sample.has_part("Split.") || sample.has("[unknown code]");
+    assert!(!before.samples.iter().any(is_successors), "{before}");
 }
 
 #[test]
