@@ -42,7 +42,7 @@ pub static MAPPINGS: LpmTrie<MappingKey, Mapping> =
 
 /// An entry that is pushed out costs one walk in userspace, which puts it back.
 #[map]
-pub static CHUNKS: LruHashMap<ChunkKey, Chunk> = LruHashMap::with_max_entries(16_384, 0);
+pub static CHUNKS: LruHashMap<ChunkKey, Chunk> = LruHashMap::with_max_entries(1, 0);
 
 #[map]
 pub static RULES: Array<Rule> = Array::with_max_entries(MAX_RULES, 0);

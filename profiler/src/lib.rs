@@ -3,6 +3,7 @@
 #![doc(hidden)]
 
 mod agent;
+mod cache;
 mod cli;
 pub mod commands;
 pub mod hotspot;
@@ -11,6 +12,7 @@ pub mod native;
 mod output;
 pub mod process;
 pub mod profile;
+mod ration;
 mod recorder;
 mod rules;
 mod sampler;

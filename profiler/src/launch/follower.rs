@@ -14,6 +14,7 @@ use crate::{
         ExitHold, Frozen, Pid, Process,
         listing::{all_pids, code_size, could_be_jvm, descends_from},
     },
+    ration::Ration,
     recorder::{JvmId, Recorder},
     symbolize::ProfileBuilder,
 };
@@ -39,6 +40,7 @@ enum Known {
 pub struct Follower {
     known: BTreeMap<Pid, Known>,
     debug_non_safepoints: bool,
+    scans: Ration,
     next_scan: Instant,
     pub jvms_found: usize,
     /// Why some JVMs were not profiled, or not as asked.
@@ -51,6 +53,7 @@ impl Follower {
         Self {
             known: all_pids().into_iter().map(|pid| (pid, Known::Ignored)).collect(),
             debug_non_safepoints,
+            scans: Ration::one_in(SCAN_TIME_SHARE),
             next_scan: Instant::now(),
             jvms_found: 0,
             problems: Vec::new(),
@@ -61,8 +64,8 @@ impl Follower {
     pub fn follow(&mut self, recorder: &mut Recorder, builder: &mut ProfileBuilder) -> Duration {
         let began = Instant::now();
         if began >= self.next_scan {
-            let pids = all_pids();
-            self.next_scan = began + MIN_SCAN_INTERVAL.max(began.elapsed() * SCAN_TIME_SHARE);
+            let pids = self.scans.spend(all_pids);
+            self.next_scan = began + MIN_SCAN_INTERVAL.max(self.scans.delay());
             let mut earlier = std::mem::take(&mut self.known);
             for pid in pids {
                 let known = earlier.remove(&pid).unwrap_or_else(|| {

@@ -9,7 +9,10 @@ use std::{
 use jprof_common::rule::Mapping;
 
 use super::{Libraries, Library};
-use crate::process::{Image, Region, Remote, Root};
+use crate::{
+    process::{Image, Region, Remote, Root},
+    ration::Ration,
+};
 
 /// Each costs a descriptor. A large application has about a hundred.
 const MAX_REGIONS: usize = 1024;
@@ -42,7 +45,7 @@ pub struct AddressSpace {
     root: Option<Arc<Root>>,
     /// In order of address.
     mapped: Vec<Mapped>,
-    next_refresh: Instant,
+    refreshes: Ration,
     changes: Vec<Change>,
 }
 
@@ -54,11 +57,10 @@ impl AddressSpace {
             memory,
             root,
             mapped: Vec::new(),
-            next_refresh: Instant::now(),
+            refreshes: Ration::one_in(REFRESH_TIME_SHARE),
             changes: Vec::new(),
         };
         space.refresh(libraries);
-        space.next_refresh = Instant::now();
         space
     }
 
@@ -69,7 +71,7 @@ impl AddressSpace {
             (candidate.region.start <= address).then(|| candidate.mapping())
         };
         find(&self.mapped).or_else(|| {
-            if Instant::now() >= self.next_refresh {
+            if self.refreshes.delay().is_zero() {
                 self.refresh(libraries);
             }
             find(&self.mapped)
@@ -106,8 +108,8 @@ impl AddressSpace {
 
     fn refresh(&mut self, libraries: &mut Libraries) {
         let began = Instant::now();
-        let regions = self.process.executable_regions().unwrap_or_default();
-        self.next_refresh = Instant::now() + began.elapsed() * REFRESH_TIME_SHARE;
+        let regions =
+            self.refreshes.spend(|| self.process.executable_regions().unwrap_or_default());
         self.mapped.iter_mut().for_each(|it| it.checked = began);
         // A process that has exited lists nothing, but its last samples still need their libraries.
         if regions.is_empty() {

@@ -13,7 +13,10 @@ use jprof_common::{
     rule::{Rule, RuleKind},
 };
 
-use super::{ElfFile, SymbolSource, eh_frame::FrameTable};
+use super::{
+    ElfFile, SymbolSource,
+    eh_frame::{FrameTable, SharedTables},
+};
 use crate::{
     process::{Image, Region, Remote, Root},
     rules::{self, RuleTable},
@@ -33,7 +36,8 @@ pub struct Library {
     /// `None` if it cannot be opened or is not ELF. Its frames then have offsets and no names.
     file: Option<ElfFile>,
     root: Option<Arc<Root>>,
-    frames: OnceLock<Option<FrameTable>>,
+    frames: OnceLock<Option<Arc<FrameTable>>>,
+    tables: SharedTables,
     /// Rules for single offsets that `.eh_frame` leaves out, and the failures to find one.
     inferred: Mutex<BTreeMap<u64, Rule>>,
 }
@@ -62,7 +66,7 @@ impl Library {
     pub fn rules(&self, offsets: Range<u64>, within: u64) -> RuleTable {
         let mut known = Vec::new();
         let read = |file: &ElfFile| {
-            file.section(".eh_frame").map(|(at, bytes)| FrameTable::new(at, bytes))
+            file.section(".eh_frame").map(|(at, bytes)| self.tables.get(at, bytes))
         };
         if let Some(frames) = self.frames.get_or_init(|| self.file.as_ref().and_then(read)) {
             let shift = self.address_of(within).wrapping_sub(within);
@@ -114,6 +118,7 @@ enum Key {
 pub struct Libraries {
     last_id: u32,
     open: HashMap<Key, Weak<Library>>,
+    tables: SharedTables,
 }
 
 impl Libraries {
@@ -155,6 +160,7 @@ impl Libraries {
             // All JVMs share the vDSO, which must not keep the first one's container mounted.
             root: root.filter(|_| !region.is_vdso()).cloned(),
             frames: OnceLock::new(),
+            tables: self.tables.clone(),
             inferred: Mutex::default(),
         });
         self.open.retain(|_, library| library.strong_count() > 0);

@@ -9,7 +9,10 @@ use std::{
 use jprof_common::rule::{Rule, RuleKind};
 use proptest::prelude::*;
 
-use super::{AddressSpace, ElfFile, Libraries, SymbolSource, eh_frame::FrameTable};
+use super::{
+    AddressSpace, ElfFile, Libraries, SymbolSource,
+    eh_frame::{FrameTable, SharedTables},
+};
 use crate::process::{Image, Pid, Process};
 
 fn this_process() -> Arc<Process> {
@@ -41,6 +44,16 @@ fn libraries_are_shared_and_last_only_while_they_are_mapped() {
     let library = Arc::downgrade(first.library(id).unwrap());
     drop((first, second));
     assert!(library.upgrade().is_none());
+}
+
+#[test]
+fn tables_are_shared_only_if_they_are_the_same_to_the_byte() {
+    let tables = SharedTables::default();
+    let first = tables.get(16, vec![0; 8]);
+    assert!(Arc::ptr_eq(&first, &tables.get(16, vec![0; 8])));
+    for (address, bytes) in [(32, vec![0; 8]), (16, vec![0, 0, 0, 0, 0, 0, 0, 1])] {
+        assert!(!Arc::ptr_eq(&first, &tables.get(address, bytes)));
+    }
 }
 
 #[test]

@@ -18,6 +18,7 @@ use rustix::{
 
 use self::{profiled::Profiled, sweeps::Sweeps};
 use crate::{
+    cache,
     hotspot::{AllocationPoints, Jvm},
     native::Libraries,
     process::Process,
@@ -33,6 +34,8 @@ const DRAIN_INTERVAL: Duration = Duration::from_millis(50);
 const IDLE_INTERVAL: Duration = Duration::from_millis(400);
 /// Bounds a drain, so that its caller can see to signals and clocks even when samples pour in.
 const DRAIN_TIME: Duration = Duration::from_millis(20);
+/// For the names and rules of all JVMs together.
+const CACHE_BYTES: usize = 256 << 20;
 
 /// Names a JVM for as long as jprof runs, which its pid does not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -122,8 +125,9 @@ impl Recorder {
         }
     }
 
-    /// Frees the kernel's rules for code that is gone. This reads the whole map, so do it rarely.
+    /// Frees what has piled up. This can read all of the kernel's rules, so do it rarely.
     pub fn tidy(&mut self) {
+        cache::fit(self.jvms.values_mut().flat_map(Profiled::caches).collect(), CACHE_BYTES);
         if std::mem::take(&mut self.has_orphaned_rules) {
             let libraries = self.jvms.values().flat_map(|jvm| jvm.code.space.library_ids());
             let owners = self.jvms.keys().map(|id| id.0).chain(libraries).collect();
@@ -141,7 +145,7 @@ impl Recorder {
     }
 
     /// Waits a little, and no longer than `limit`, then takes in samples and removes the JVMs that
-    /// have exited. Returns whether `stop` is readable.
+    /// have ended. Returns whether `stop` is readable.
     pub fn wait(
         &mut self,
         stop: &impl AsFd,
@@ -165,9 +169,10 @@ impl Recorder {
             return true;
         }
         let exited = self.jvms.keys().zip(&events[2..]).filter(|(_, event)| has_happened(event));
-        let exited: Vec<JvmId> = exited.map(|(id, _)| *id).collect();
+        let mut ended: Vec<JvmId> = exited.map(|(id, _)| *id).collect();
         self.is_idle = self.drain(destination).is_none() && !self.sampler.has(Trigger::Switch);
-        exited.into_iter().for_each(|id| self.remove(id, destination));
+        ended.extend(self.jvms.iter().filter(|(_, jvm)| jvm.is_replaced).map(|(id, _)| *id));
+        ended.into_iter().for_each(|id| self.remove(id, destination));
         false
     }
 

@@ -7,6 +7,7 @@ use std::{
 };
 
 use jprof_common::{
+    memory::Memory,
     record::{
         EVENT_ALLOCATION, EVENT_SWITCH, FLAG_GUESSED, FLAG_PREEMPTED, Frame, FrameKind, Outcome,
         SampleHeader,
@@ -21,6 +22,7 @@ use super::{
     monotonic_nanos,
 };
 use crate::{
+    cache::Cache,
     process::{Pid, Process},
     profile::{Event, Thread},
     sampler::{Probe, RawSample, Trigger},
@@ -35,6 +37,8 @@ pub(super) struct Profiled {
     pub process: Arc<Process>,
     pub code: Code,
     pub probes: Vec<Probe>,
+    /// Whether its process has gone on to run another program.
+    pub is_replaced: bool,
     symbols: JavaSymbols,
     threads: ThreadNames,
     ledger: Ledger,
@@ -43,7 +47,11 @@ pub(super) struct Profiled {
 impl Profiled {
     pub fn new(process: Arc<Process>, code: Code) -> Self {
         let (probes, symbols, threads, ledger) = Default::default();
-        Self { process, code, probes, symbols, threads, ledger }
+        Self { process, code, probes, is_replaced: false, symbols, threads, ledger }
+    }
+
+    pub fn caches(&mut self) -> [&mut dyn Cache; 2] {
+        [&mut self.symbols, self.code.cache()]
     }
 
     pub fn take(
@@ -53,6 +61,9 @@ impl Profiled {
         destination: &mut impl Destination,
     ) {
         let (header, mut stack) = (sample.header, self.check(sample, shared));
+        if self.is_replaced {
+            return;
+        }
         let (trigger, count) = match header.event {
             EVENT_SWITCH => {
                 let absence = Absence {
@@ -114,7 +125,11 @@ impl Profiled {
                 (again.frames.into(), again.outcome, again.has_guessed);
             *walked_again += 1;
         }
-        tables.change_mappings(header.jvm, self.code.space.take_changes());
+        let (changes, jvm) = (self.code.space.take_changes(), &self.code.jvm);
+        // The memory is that of the JVM, but the mappings are those of whatever has its pid.
+        self.is_replaced |=
+            !changes.is_empty() && jvm.memory.get::<u8>(jvm.layout.interpreter.start).is_none();
+        tables.change_mappings(header.jvm, changes);
         stack
     }
 

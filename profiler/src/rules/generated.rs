@@ -14,7 +14,10 @@ use super::{
     flow::{Analysis, Shape},
     machine::frame_setup,
 };
-use crate::hotspot::{BlobHeader, Codelet, Jvm, is_stub_collection};
+use crate::{
+    cache::{Cache, bounded},
+    hotspot::{BlobHeader, Codelet, Jvm, is_stub_collection},
+};
 
 /// The kernel holds the rules that are in use. These only spare a second analysis.
 const CACHED_TABLES: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
@@ -42,7 +45,17 @@ pub struct GeneratedRules {
 
 impl Default for GeneratedRules {
     fn default() -> Self {
-        Self { tables: LruCache::new(CACHED_TABLES), failed: HashSet::new() }
+        Self { tables: bounded(CACHED_TABLES), failed: HashSet::new() }
+    }
+}
+
+impl Cache for GeneratedRules {
+    fn bytes(&self) -> usize {
+        self.tables.iter().map(|(_, table)| table.bytes()).sum()
+    }
+
+    fn empty(&mut self) {
+        *self = Self::default();
     }
 }
 

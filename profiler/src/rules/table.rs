@@ -41,6 +41,10 @@ impl RuleTable {
         merged
     }
 
+    pub fn bytes(&self) -> usize {
+        self.0.capacity() * size_of::<(u64, Rule)>()
+    }
+
     pub fn at(&self, offset: u64) -> Rule {
         let after = self.0.partition_point(|(start, _)| *start <= offset);
         after.checked_sub(1).map_or(Rule::UNKNOWN, |index| self.0[index].1)

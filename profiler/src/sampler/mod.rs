@@ -52,6 +52,8 @@ static OBJECT: &[u8] = include_bytes_aligned!("../../bpf/x86_64.o");
 static OBJECT: &[u8] = include_bytes_aligned!("../../bpf/aarch64.o");
 /// On all CPUs together, in the long run. One thread must take them in.
 const SWITCH_WALKS_A_SECOND: u32 = 4000;
+/// More CPUs run more JVMs, and so more code that needs rules.
+const CHUNKS_A_CPU: u32 = 512;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SamplerError {
@@ -136,15 +138,18 @@ impl Sampler {
         }
         let has_switches = triggers.contains(&Trigger::Switch);
         let cpus = nr_cpus().map_err(|(_, error)| SamplerError::from_aya(error))? as u32;
+        // A virtual machine can have room for far more than it has.
+        let online =
+            online_cpus().map_err(|(_, error)| SamplerError::from_aya(error))?.len() as u32;
         let first_scratch =
             |trigger| cpus * triggers.iter().take_while(|it| **it != trigger).count() as u32;
         let driver = host::driver()?;
         let settings = Settings {
-            ring_size: ring_size(cpus, frequency),
+            ring_size: ring_size(online, frequency),
             first_switch_scratch: first_scratch(Trigger::Switch),
             first_allocation_scratch: first_scratch(Trigger::Allocation),
             times_preemption: events.contains(&Event::Wall).into(),
-            switch_walk_nanos: (1_000_000_000 / SWITCH_WALKS_A_SECOND * cpus).max(1_000_000),
+            switch_walk_nanos: (1_000_000_000 / SWITCH_WALKS_A_SECOND * online).max(1_000_000),
             ..host::settings()?
         };
         let is_logging = log::log_enabled!(log::Level::Debug);
@@ -159,6 +164,7 @@ impl Sampler {
             .override_global("SETTINGS", &settings, true)
             .override_global(aya_log::LEVEL, &log_level, false)
             .map_max_entries("SCRATCH", cpus * triggers.len() as u32)
+            .map_max_entries("CHUNKS", (online * CHUNKS_A_CPU).clamp(16_384, 131_072))
             .map_max_entries("THREADS", if has_switches { MAX_THREADS } else { 1 })
             .map_max_entries("TLABS", if has_allocations { MAX_THREADS } else { 1 })
             .map_max_entries("RECORDS", settings.ring_size)
@@ -296,7 +302,9 @@ impl AsFd for Sampler {
 /// Room for a quarter of a second of deep stacks from every CPU.
 fn ring_size(cpus: u32, frequency: u32) -> u32 {
     const SAMPLE_BYTES: u64 = 4096;
-    let bytes = u64::from(cpus) * u64::from(frequency) * SAMPLE_BYTES / 4;
+    /// Other events than the timer, and copies of stacks, come whatever the frequency.
+    const LEAST_FREQUENCY: u32 = 64;
+    let bytes = u64::from(cpus) * u64::from(frequency.max(LEAST_FREQUENCY)) * SAMPLE_BYTES / 4;
     bytes.clamp(4 << 20, 128 << 20).next_power_of_two() as u32
 }
 

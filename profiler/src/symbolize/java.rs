@@ -13,6 +13,7 @@ use lru::LruCache;
 
 use super::names;
 use crate::{
+    cache::{Cache, bounded},
     hotspot::{DebugInfo, Inlining, JavaMethod, Jvm},
     process::Remote,
     profile::{Function, Kind, Line, Location},
@@ -23,6 +24,8 @@ const CACHED_METHODS: NonZeroUsize = NonZeroUsize::new(32_768).unwrap();
 const MAX_METHOD_BYTES: usize = 32 << 20;
 const CACHED_NMETHODS: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
 const CACHED_LOCATIONS: NonZeroUsize = NonZeroUsize::new(65_536).unwrap();
+/// About what an entry of any of the three takes, beside its texts.
+const ENTRY_BYTES: usize = 300;
 
 /// An address, and the cookie or compile id of what was there.
 type Identity = (u64, u32);
@@ -106,11 +109,15 @@ impl Default for JavaSymbols {
     }
 }
 
-/// Unlike `LruCache::new`, takes memory only as it fills.
-fn bounded<K: std::hash::Hash + Eq, V>(capacity: NonZeroUsize) -> LruCache<K, V> {
-    let mut cache = LruCache::unbounded();
-    cache.resize(capacity);
-    cache
+impl Cache for JavaSymbols {
+    fn bytes(&self) -> usize {
+        let entries = self.methods.cache.len() + self.nmethods.len() + self.locations.len();
+        self.methods.bytes_read + entries * ENTRY_BYTES
+    }
+
+    fn empty(&mut self) {
+        *self = Self::new(self.methods.spell);
+    }
 }
 
 impl JavaSymbols {
@@ -140,7 +147,7 @@ impl JavaSymbols {
     pub fn locate(&mut self, view: &View<'_>, frame: Frame) -> Option<Location> {
         let jvm = view.jvm;
         if self.methods.bytes_read > MAX_METHOD_BYTES {
-            *self = Self::new(self.methods.spell);
+            self.empty();
         }
         if let Some(known) = self.locations.get(&frame) {
             return Some(known.clone());

@@ -8,7 +8,7 @@ use jprof_common::{
 };
 use lru::LruCache;
 
-use crate::hotspot::Jvm;
+use crate::{cache::bounded, hotspot::Jvm};
 
 const CACHED_THREADS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 /// The kernel's name for a thread keeps at least this much of the start of its Java name.
@@ -25,7 +25,7 @@ pub struct ThreadNames(LruCache<u32, Known>);
 
 impl Default for ThreadNames {
     fn default() -> Self {
-        Self(LruCache::new(CACHED_THREADS))
+        Self(bounded(CACHED_THREADS))
     }
 }
 

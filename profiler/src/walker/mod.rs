@@ -14,6 +14,7 @@ use jprof_common::{
 
 pub use self::second_walk::walk_again;
 use crate::{
+    cache::Cache,
     hotspot::Jvm,
     native::{AddressSpace, Libraries},
     process::{Image, Remote},
@@ -33,6 +34,10 @@ impl Code {
         jvm.layout.id = libraries.next_id();
         let space = AddressSpace::new(process, jvm.memory.clone(), libraries);
         Self { jvm, space, generated: GeneratedRules::default() }
+    }
+
+    pub(crate) fn cache(&mut self) -> &mut dyn Cache {
+        &mut self.generated
     }
 
     fn rule(&mut self, code: CodeId, offset: u64, interrupted: bool) -> Rule {

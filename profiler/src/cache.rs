@@ -1,0 +1,55 @@
+//! Bounds on what is kept only to save time.
+
+use std::{cmp::Reverse, hash::Hash, num::NonZeroUsize};
+
+use lru::LruCache;
+
+/// Unlike `LruCache::new`, takes memory only as it fills.
+pub fn bounded<K: Hash + Eq, V>(capacity: NonZeroUsize) -> LruCache<K, V> {
+    let mut cache = LruCache::unbounded();
+    cache.resize(capacity);
+    cache
+}
+
+pub trait Cache {
+    /// An estimate.
+    fn bytes(&self) -> usize;
+    fn empty(&mut self);
+}
+
+/// Empties the largest caches, until the others fit in `budget` bytes.
+pub fn fit(mut caches: Vec<&mut dyn Cache>, budget: usize) {
+    caches.sort_by_cached_key(|cache| Reverse(cache.bytes()));
+    let mut total: usize = caches.iter().map(|cache| cache.bytes()).sum();
+    for cache in caches {
+        if total <= budget {
+            break;
+        }
+        total -= cache.bytes();
+        cache.empty();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    impl Cache for usize {
+        fn bytes(&self) -> usize {
+            *self
+        }
+
+        fn empty(&mut self) {
+            *self = 0;
+        }
+    }
+
+    #[test]
+    fn only_the_largest_are_emptied() {
+        for (budget, left) in [(100, [20, 50, 30]), (99, [20, 0, 30]), (49, [20, 0, 0])] {
+            let mut sizes = [20, 50, 30];
+            fit(sizes.iter_mut().map(|it| it as &mut dyn Cache).collect(), budget);
+            assert_eq!(sizes, left);
+        }
+    }
+}
