@@ -21,48 +21,39 @@ const STATUS_DELAY: Duration = Duration::from_secs(10);
 pub enum Placement {
     Pod(Labels),
     OptedOut,
-    /// In a pod that the API has not described yet, and that may have opted out.
+    /// In a pod that the API has not described yet or has deleted, and that may have opted out.
     Unknown,
     Outside,
-}
-
-#[derive(Default)]
-struct State {
-    by_uid: HashMap<String, Pod>,
-    /// False before the first list, and while the API is away.
-    is_current: bool,
 }
 
 /// This node's pods, as they were last heard of.
 #[derive(Clone, Default)]
 pub struct Pods {
-    state: Arc<Mutex<State>>,
+    by_uid: Arc<Mutex<HashMap<String, Pod>>>,
     is_opt_in: bool,
 }
 
 impl Pods {
     pub fn new(is_opt_in: bool) -> Self {
-        Self { state: Arc::default(), is_opt_in }
+        Self { by_uid: Arc::default(), is_opt_in }
     }
 
     /// Places a process that has lived for `age`.
     pub fn place(&self, cgroups: &Cgroups, age: Duration) -> Placement {
-        let state = self.lock();
+        let by_uid = self.lock();
         let (ids, uids) = (cgroups.container_ids(), cgroups.pod_uids());
-        let by_container = state.by_uid.values().find_map(|pod| {
+        let by_container = by_uid.values().find_map(|pod| {
             Some((pod, Some(ids.iter().find_map(|id| pod.container_with_id(id))?)))
         });
         let by_pod = || {
-            let pod = uids.iter().find_map(|uid| state.by_uid.get(uid))?;
+            let pod = uids.iter().find_map(|uid| by_uid.get(uid))?;
             Some((pod, pod.sole_container()))
         };
         match by_container.or_else(by_pod) {
             Some((pod, _)) if !pod.wish().unwrap_or(!self.is_opt_in) => Placement::OptedOut,
             Some((_, None)) if age < STATUS_DELAY => Placement::Unknown,
             Some((pod, container)) => Placement::Pod(pod.labels(container)),
-            None if !uids.is_empty() && (!state.is_current || age < STATUS_DELAY) => {
-                Placement::Unknown
-            }
+            None if !uids.is_empty() => Placement::Unknown,
             None => Placement::Outside,
         }
     }
@@ -71,8 +62,8 @@ impl Pods {
         self.is_opt_in
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, HashMap<String, Pod>> {
+        self.by_uid.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -92,7 +83,7 @@ mod tests {
             "status": {"containerStatuses": [{"name": "app", "containerID": format!("containerd://{}", "a".repeat(64))}]},
         });
         let pods = Pods::new(is_opt_in);
-        pods.lock().by_uid.insert(UID.into(), serde_json::from_value(pod).unwrap());
+        pods.lock().insert(UID.into(), serde_json::from_value(pod).unwrap());
         pods
     }
 
@@ -162,7 +153,8 @@ mod tests {
             pods.place(&Cgroups::from("0::/system.slice/a.service".to_owned()), OLD),
             Placement::Outside
         );
-        pods.lock().is_current = true;
-        assert_eq!(pods.place(&stranger, OLD), Placement::Outside);
+        // A JVM can outlive the deletion of its pod.
+        pods.lock().clear();
+        assert_eq!(pods.place(&cgroups(UID, "a"), OLD), Placement::Unknown);
     }
 }

@@ -89,7 +89,6 @@ impl Watch {
                 }
                 tokio::time::sleep(PAUSE).await;
             };
-            self.pods.lock().is_current = false;
             log::info!("the watch on pods ended: {error:#}");
             tokio::time::sleep(PAUSE).await;
         }
@@ -101,9 +100,8 @@ impl Watch {
         let body = self.get(&[("resourceVersion", "0")]).await?.bytes().await?;
         let list: List = serde_json::from_slice(&body).context("the answer is no list of pods")?;
         log::info!("this node has {} pods", list.items.len());
-        let mut state = self.pods.lock();
-        state.by_uid = list.items.into_iter().map(|pod| (pod.metadata.uid.clone(), pod)).collect();
-        state.is_current = true;
+        *self.pods.lock() =
+            list.items.into_iter().map(|pod| (pod.metadata.uid.clone(), pod)).collect();
         Ok(list.metadata.resource_version)
     }
 
@@ -131,7 +129,7 @@ impl Watch {
 
     /// Returns the event's version.
     fn apply(&self, event: Event) -> Result<String> {
-        let by_uid = &mut self.pods.lock().by_uid;
+        let mut by_uid = self.pods.lock();
         Ok(match event {
             Event::Added(pod) | Event::Modified(pod) => {
                 let version = pod.metadata.resource_version.clone();
