@@ -3,13 +3,18 @@
 use std::{
     fs::File,
     io::{BufRead, BufReader, Write},
-    process::Command,
+    process::{Command, Stdio},
+    thread::sleep,
+    time::Duration,
 };
 
 use jprof_tests::{
     Finished, Jdk, Sample, Workload, classes, jprof, launch, output, record, wrapped,
 };
-use nix::sys::signal::Signal;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 
 use crate::bad_input::expect_refusal;
 
@@ -72,6 +77,7 @@ fn the_commands_exit_status_is_passed_on() {
     assert_eq!(status(shell("exit 0")), Some(0));
     assert_eq!(status(shell("exit 42")), Some(42));
     assert_eq!(status(shell("kill -KILL $$")), Some(137));
+    assert_eq!(status(shell("kill -40 $$")), Some(168), "a real-time signal");
     assert_eq!(status(shell(&java_line(&Jdk::newest(), "NoSuchClass"))), Some(1));
     assert_eq!(status(jprof("-o /dev/full --format pprof -- true")), Some(1));
     // The recording ends first.
@@ -124,6 +130,24 @@ fn signals_and_input_reach_the_command() {
         )))
         .finish()
     );
+}
+
+#[test]
+fn a_signal_ends_the_wait_for_a_pipes_reader() {
+    let folder = tempfile::tempdir().unwrap();
+    let inner = jprof("-o pipe.collapsed -- true");
+    let mut command = wrapped("env --default-signal", "mkfifo pipe.collapsed", &inner);
+    let mut child = command.current_dir(folder.path()).stderr(Stdio::piped()).spawn().unwrap();
+    // It says this just before it writes.
+    let mut said = BufReader::new(child.stderr.take().unwrap()).lines();
+    assert!(said.next().unwrap().unwrap().contains("started no JVM"));
+    let has_ended = (0..200).any(|_| {
+        kill(Pid::from_raw(child.id() as i32), Signal::SIGTERM).unwrap();
+        sleep(Duration::from_millis(50));
+        child.try_wait().unwrap().is_some()
+    });
+    child.kill().and_then(|()| child.wait()).unwrap();
+    assert!(has_ended);
 }
 
 #[test]

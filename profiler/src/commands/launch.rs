@@ -50,7 +50,8 @@ pub fn run(
         ));
     }
     drop(follower);
-    let written = report(&profile, outputs, || ());
+    let written = report(&profile, outputs, || child.set_signals_fatal(true));
+    child.set_signals_fatal(false);
     let failure = written.map_err(|error| fail(error, FAILURE)).err();
     Ok(match child.wait() {
         0 => failure.unwrap_or(ExitCode::SUCCESS),

@@ -8,19 +8,26 @@ use std::{
         unix::net::UnixStream,
     },
     process::Command,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use nix::{
-    libc::SI_KERNEL,
+    libc::{__WNOTHREAD, SI_KERNEL},
     sys::{
         prctl::set_child_subreaper,
         signal::{Signal, kill},
-        wait::{WaitPidFlag, WaitStatus, waitpid},
     },
 };
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    process::{WaitOptions, wait},
+};
 use signal_hook::{
     consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2},
+    flag,
     iterator::{backend::SignalDelivery, exfiltrator::WithRawSiginfo},
 };
 
@@ -47,6 +54,7 @@ impl SpawnError {
 pub struct Child {
     pid: Pid,
     signals: SignalDelivery<UnixStream, WithRawSiginfo>,
+    are_signals_fatal: Arc<AtomicBool>,
     status: Option<u8>,
 }
 
@@ -60,13 +68,18 @@ impl Child {
             // So that a JVM whose wrapper has exited is still known for one of ours.
             set_child_subreaper(true)?;
             // A handler would undo `nohup` for the command.
-            let handled =
-                FORWARDED.into_iter().filter(|it| !is_signal_ignored(*it)).chain([SIGCHLD]);
+            let forwarded =
+                Vec::from_iter(FORWARDED.into_iter().filter(|it| !is_signal_ignored(*it)));
+            let are_signals_fatal = Arc::<AtomicBool>::default();
+            for signal in &forwarded {
+                flag::register_conditional_default(*signal, are_signals_fatal.clone())?;
+            }
+            let handled = forwarded.into_iter().chain([SIGCHLD]);
             let (reader, writer) = UnixStream::pair()?;
             let signals = SignalDelivery::with_pipe(reader, writer, WithRawSiginfo, handled)?;
             let mut command = Command::new(program);
             invoker.apply_to(command.args(arguments));
-            Ok(Self { pid: Pid(command.spawn()?.id()), signals, status: None })
+            Ok(Self { pid: Pid(command.spawn()?.id()), signals, are_signals_fatal, status: None })
         };
         spawn().map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => SpawnError::Missing(program.clone()),
@@ -84,17 +97,19 @@ impl Child {
             }
         }
         // Other threads of jprof's trace some of these processes, and their events are their own.
-        let flags = WaitPidFlag::WNOHANG | WaitPidFlag::__WNOTHREAD;
-        loop {
-            let (pid, status) = match waitpid(None, Some(flags)) {
-                Ok(WaitStatus::Exited(pid, status)) => (pid, status as u8),
-                Ok(WaitStatus::Signaled(pid, signal, _)) => (pid, 128 + signal as u8),
-                _ => return self.status,
-            };
-            if pid == self.pid.into() {
-                self.status = Some(status);
+        let options = WaitOptions::NOHANG | WaitOptions::from_bits_retain(__WNOTHREAD as u32);
+        while let Ok(Some((pid, status))) = wait(options) {
+            if pid.as_raw_pid() as u32 == self.pid.0 {
+                let by_signal = status.terminating_signal().map(|signal| 128 + signal);
+                self.status = status.exit_status().or(by_signal).map(|status| status as u8);
             }
         }
+        self.status
+    }
+
+    /// Whether those signals end jprof, in place of being passed on.
+    pub fn set_signals_fatal(&self, are_fatal: bool) {
+        self.are_signals_fatal.store(are_fatal, Ordering::SeqCst);
     }
 
     pub fn wait(mut self) -> u8 {

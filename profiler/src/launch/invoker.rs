@@ -26,13 +26,16 @@ impl Invoker {
 
     pub fn apply_to(self, command: &mut Command) {
         let mut groups = Vec::from_iter(self.ids.map(|ids| ids.1));
-        if let Some((uid, gid)) = self.ids
-            && let Ok(Some(user)) = User::from_uid(uid)
-        {
-            // sudo has set these to root's.
-            command.env("HOME", &user.dir).env("USER", &user.name).env("LOGNAME", &user.name);
-            let name = CString::new(user.name).unwrap_or_default();
-            groups = getgrouplist(&name, gid).unwrap_or(groups);
+        if let Some((uid, gid)) = self.ids {
+            // sudo has set these to root's. A static binary does not find the users of a directory.
+            let user = User::from_uid(uid).ok().flatten();
+            let (home, name) = user.map(|it| (it.dir.into(), it.name)).unzip();
+            command.envs(home.or(env::var_os("SUDO_HOME")).map(|home| ("HOME", home)));
+            if let Some(name) = name.or(env::var("SUDO_USER").ok()) {
+                command.env("USER", &name).env("LOGNAME", &name);
+                groups =
+                    getgrouplist(&CString::new(name).unwrap_or_default(), gid).unwrap_or(groups);
+            }
         }
         let become_invoker = move || -> io::Result<()> {
             for (resource, limit) in self.limits {
