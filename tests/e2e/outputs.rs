@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     io::Read,
-    os::unix::fs::{MetadataExt, symlink},
+    os::unix::fs::{MetadataExt, OpenOptionsExt, symlink},
 };
 
 use jprof_tests::{Jdk, Profile, jprof, record, run};
@@ -75,6 +75,22 @@ fn every_output_holds_the_same_samples() {
         assert_eq!((file.uid(), file.gid()), (1234, 5678));
     }
     assert_eq!(folder.read_dir().unwrap().count(), 6, "no temporary file is left");
+}
+
+#[test]
+fn a_private_file_stays_private_and_a_redirection_keeps_what_it_held() {
+    let workload = Jdk::newest().start(SPLIT);
+    let [log, private] = ["log", "private"].map(|name| workload.folder().join(name));
+    fs::write(&log, "earlier\n").unwrap();
+    File::options().write(true).create_new(true).mode(0o600).open(&private).unwrap();
+    let outputs = format!("--format collapsed -o /dev/stdout -o {}", private.display());
+    let mut command = jprof(&format!("-p {} -d 300ms {outputs}", workload.pid()));
+    command.stdout(File::options().append(true).open(&log).unwrap());
+    assert!(command.output().unwrap().status.success());
+    let stacks = fs::read_to_string(&private).unwrap();
+    assert!(stacks.contains("Split.round"), "{stacks}");
+    assert_eq!(fs::read_to_string(log).unwrap(), format!("earlier\n{stacks}"));
+    assert_eq!(private.metadata().unwrap().mode() & 0o777, 0o600);
 }
 
 #[test]

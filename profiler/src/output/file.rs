@@ -3,22 +3,26 @@
 use std::{
     fs::{self, File, Permissions},
     io::{self, Write},
-    os::unix::fs::{PermissionsExt, fchown},
+    os::unix::fs::{MetadataExt, PermissionsExt, fchown},
     path::{Path, PathBuf},
 };
 
 use tempfile::NamedTempFile;
 
+/// These lead to a file that the shell has opened, perhaps to add to it.
+const DESCRIPTORS: [&str; 4] = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"];
+
 enum Target {
     /// With links resolved, so that a link stays a link.
     Regular(PathBuf),
-    /// A pipe or a device, which must be written and not replaced.
+    /// A pipe, a device or an open descriptor, which must be written and not replaced.
     Special,
 }
 
 fn target(path: &Path) -> io::Result<Target> {
     match fs::metadata(path) {
         Ok(found) if found.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
+        Ok(_) if DESCRIPTORS.iter().any(|it| path.starts_with(it)) => Ok(Target::Special),
         Ok(found) if found.is_file() => Ok(Target::Regular(fs::canonicalize(path)?)),
         Ok(_) => Ok(Target::Special),
         Err(_) if path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
@@ -50,9 +54,12 @@ pub fn check(path: &Path) -> io::Result<()> {
 
 pub fn write(path: &Path, encode: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     let Target::Regular(path) = target(path)? else {
-        return encode(&mut File::options().write(true).open(path)?);
+        return encode(&mut File::options().append(true).open(path)?);
     };
     let mut file = temporary_beside(&path)?;
+    if let Ok(earlier) = fs::metadata(&path) {
+        let _ = file.as_file().set_permissions(Permissions::from_mode(earlier.mode() & 0o777));
+    }
     encode(&mut file)?;
     let sudo_id = |name| std::env::var(name).ok()?.parse().ok();
     // Some file systems have no owners, and the profile matters more.
