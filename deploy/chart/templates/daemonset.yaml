@@ -6,7 +6,8 @@
   {{- if contains "," (toString $value) -}}
     {{- fail (printf "labels.%s holds a comma, which separates labels; use another character" $name) -}}
   {{- end -}}
-  {{- $labels = append $labels (printf "%s=%v" $name $value) -}}
+  {{- $isWhole := and (kindIs "float64" $value) (eq (floor $value) $value) -}}
+  {{- $labels = append $labels (printf "%s=%v" $name (ternary (int64 $value) $value $isWhole)) -}}
 {{- end -}}
 {{- if and $pyroscope.username (not $pyroscope.secret.name) -}}
   {{- fail "pyroscope.username needs a password; set pyroscope.secret.name" -}}

@@ -34,6 +34,9 @@ fn the_plain_manifest_is_the_charts() {
         let manifest = rendered(&format!("--set pyroscope.url=http://a,events={events}")).unwrap();
         assert_eq!(manifest.contains("- SYS_ADMIN"), is_admin, "{manifest}");
     }
+    let numbers = "--set-json labels.account=123456789012,labels.release=1.5,labels.zone=\"a\"";
+    let labelled = rendered(&format!("--set pyroscope.url=http://a {numbers}")).unwrap();
+    assert!(labelled.contains("\"account=123456789012,release=1.5,zone=a\""), "{labelled}");
     assert!(rendered("").unwrap_err().contains("set pyroscope.url"));
     assert!(
         helm("lint --strict CHART --set pyroscope.url=http://a").output().unwrap().status.success()
