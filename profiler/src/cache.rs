@@ -47,7 +47,7 @@ mod tests {
     #[test]
     fn only_the_largest_are_emptied() {
         for (budget, left) in [(100, [20, 50, 30]), (99, [20, 0, 30]), (49, [20, 0, 0])] {
-            let mut sizes = [20, 50, 30];
+            let mut sizes = [20_usize, 50, 30];
             fit(sizes.iter_mut().map(|it| it as &mut dyn Cache).collect(), budget);
             assert_eq!(sizes, left);
         }

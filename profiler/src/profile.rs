@@ -186,11 +186,21 @@ impl Profile {
         }
     }
 
-    /// Only its name tells one of the VM's threads from another, so outputs that merge threads
-    /// show it as a frame, at this depth from the root. Java threads get none.
-    pub fn thread_frame_depth(&self, sample: &Sample) -> Option<usize> {
-        let is_cut = self.lines(sample).next_back().is_some_and(|root| root.kind == Kind::Marker);
-        (!self.lines(sample).any(|line| line.kind.is_java())).then_some(is_cut.into())
+    /// A sample's frames from the root, given those of each location. Only its name tells one of
+    /// the VM's threads from another, so it gets `thread` as a frame. Java threads get none.
+    pub fn frames_from_root(
+        &self,
+        sample: &Sample,
+        of_locations: &[Vec<u32>],
+        thread: impl FnOnce() -> u32,
+    ) -> Vec<u32> {
+        let frames = sample.stack.iter().rev().flat_map(|it| &of_locations[*it as usize]);
+        let mut frames = Vec::from_iter(frames.copied());
+        if !self.lines(sample).any(|line| line.kind.is_java()) {
+            let root = self.lines(sample).next_back();
+            frames.insert(root.is_some_and(|it| it.kind == Kind::Marker).into(), thread());
+        }
+        frames
     }
 
     /// A sample's frames, inlined ones too, leaf first.

@@ -42,7 +42,9 @@ pub fn any(sh: &Shell) -> Result<(u32, PathBuf)> {
     match installed().pop_last() {
         Some(found) => Ok(found),
         None if system::has("micromamba") => Ok((21, install(sh, 21)?)),
-        None => installed_or_default(sh)?.pop_last().context("set JAVA_HOME to a JDK"),
+        None => installed_or_default(sh)?
+            .pop_last()
+            .context("set JAVA_HOME to JDK 8, 11, 17 or 21 to 25"),
     }
 }
 

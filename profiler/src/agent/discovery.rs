@@ -24,6 +24,8 @@ const SCAN_INTERVAL: Duration = Duration::from_secs(1);
 const SCANS_PER_REVIEW: u64 = 4;
 /// A program can load libjvm and never start it. If it does later, it loads more libraries.
 const MAX_STARTING_SCANS: u32 = 60;
+/// So that a mistyped filter does not go unnoticed.
+const SCANS_BEFORE_HINT: u64 = 10;
 
 pub enum Change {
     Found {
@@ -88,6 +90,11 @@ impl Discovery {
         for scan in 0.. {
             self.review(scan % SCANS_PER_REVIEW == 0);
             self.search();
+            if scan == SCANS_BEFORE_HINT && self.jvms.is_empty() {
+                log::info!(
+                    "no JVM to profile yet; `jprof list` shows those that the agent could see"
+                );
+            }
             thread::sleep(SCAN_INTERVAL);
         }
     }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use backon::{ExponentialBuilder, Retryable};
 use hyper::body::Bytes;
 use reqwest::{
@@ -31,16 +31,18 @@ enum Credentials {
 
 impl Credentials {
     fn new(arguments: &PushArguments) -> Result<Self> {
-        let password = Secret::file_or_variable(arguments.password_file.clone(), "JPROF_PASSWORD")?;
-        let token =
-            Secret::file_or_variable(arguments.bearer_token_file.clone(), "JPROF_BEARER_TOKEN")?;
+        let password = Secret::file_or_variable(
+            arguments.password_file.clone(),
+            PushArguments::PASSWORD_VARIABLE,
+        )?;
+        let token = Secret::file_or_variable(
+            arguments.bearer_token_file.clone(),
+            PushArguments::TOKEN_VARIABLE,
+        )?;
         Ok(match (&arguments.username, password, token) {
-            (None, None, None) => Self::None,
-            (Some(user), Some(password), None) => Self::Basic(user.trim().to_owned(), password),
-            (None, None, Some(token)) => Self::Bearer(token),
-            _ => bail!(
-                "the credentials do not go together; give --username with --password-file or JPROF_PASSWORD, or else only a bearer token"
-            ),
+            (Some(user), Some(password), _) => Self::Basic(user.trim().to_owned(), password),
+            (_, _, Some(token)) => Self::Bearer(token),
+            _ => Self::None,
         })
     }
 }

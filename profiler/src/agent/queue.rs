@@ -27,6 +27,8 @@ struct Waiting {
     bytes: u64,
     added: u64,
     is_closed: bool,
+    /// Since the server last answered.
+    has_dropped: bool,
 }
 
 pub struct Queue {
@@ -57,6 +59,11 @@ impl Queue {
         {
             self.remove_oldest(&mut waiting);
             self.metrics.note_push(PushResult::Dropped);
+            if !std::mem::replace(&mut waiting.has_dropped, true) {
+                log::warn!(
+                    "dropping the oldest profiles, which are past --queue-limit or an hour old"
+                );
+            }
         }
         self.metrics.queue_bytes.set(waiting.bytes as i64);
         self.changed.notify_one();
@@ -77,6 +84,7 @@ impl Queue {
 
     pub fn settle(&self, entry: &Entry) {
         let mut waiting = self.lock();
+        waiting.has_dropped = false;
         if waiting.entries.front().is_some_and(|oldest| oldest.number == entry.number) {
             self.remove_oldest(&mut waiting);
         }

@@ -8,7 +8,7 @@ const UNKNOWN: &str = "unknown_service";
 pub fn service_name(arguments: &[String], environment: &[String]) -> String {
     let variable =
         |name: &str| environment.iter().find_map(|it| it.strip_prefix(name)?.strip_prefix('='));
-    let from_variables = ["JDK_JAVA_OPTIONS", "JAVA_TOOL_OPTIONS"].into_iter().filter_map(variable);
+    let from_variables = ["JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS"].into_iter().filter_map(variable);
     // Of two settings the later wins, and the command line comes last.
     let options =
         from_variables.flat_map(str::split_whitespace).chain(arguments.iter().map(String::as_str));
@@ -46,6 +46,8 @@ mod tests {
             name("java -jar a.jar", "JAVA_TOOL_OPTIONS=-Xmx1g -Dspring.application.name=cart"),
             "cart"
         );
+        let both = "JDK_JAVA_OPTIONS=-Dspring.application.name=a;JAVA_TOOL_OPTIONS=-Dspring.application.name=b";
+        assert_eq!(name("java Main", both), "a");
     }
 
     #[test]

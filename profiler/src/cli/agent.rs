@@ -6,10 +6,13 @@ use std::{
     time::Duration,
 };
 
-use clap::{ArgGroup, builder::BoolishValueParser};
+use clap::{
+    ArgGroup,
+    builder::{BoolishValueParser, EnumValueParser, PathBufValueParser},
+};
 use reqwest::{Url, header::HeaderValue};
 
-use super::{Event, duration, frequency, pid};
+use super::{Event, duration, frequency, pid, trimmed::Trimmed};
 use crate::process::Pid;
 
 /// Pyroscope takes 30, and some are jprof's own.
@@ -44,7 +47,7 @@ pub struct AgentArguments {
     pub pids: Vec<Pid>,
 
     /// Profile only processes in or below this cgroup, such as /system.slice. Repeatable
-    #[arg(long = "cgroup", env = "JPROF_CGROUP", value_name = "PATH", value_delimiter = ',')]
+    #[arg(long = "cgroup", env = "JPROF_CGROUP", value_name = "PATH", value_delimiter = ',', value_parser = Trimmed(PathBufValueParser::new()))]
     pub cgroups: Vec<PathBuf>,
 
     /// Samples for each second of CPU time
@@ -58,6 +61,7 @@ pub struct AgentArguments {
         env = "JPROF_EVENT",
         value_name = "EVENT",
         value_delimiter = ',',
+        value_parser = Trimmed(EnumValueParser::<Event>::new()),
         ignore_case = true,
         default_value = "cpu"
     )]
@@ -72,12 +76,12 @@ pub struct AgentArguments {
     pub labels: Vec<(String, String)>,
 
     /// Push thread names as labels. Each name makes a series of its own
-    #[arg(long, env = "JPROF_THREAD_LABELS", value_parser = BoolishValueParser::new())]
+    #[arg(long, env = "JPROF_THREAD_LABELS", value_parser = Trimmed(BoolishValueParser::new()))]
     pub thread_labels: bool,
 
     /// Write each JVM's DebugNonSafepoints flag, so that what it compiles from then on has exact
     /// inlining and lines. Code that is already compiled gains nothing, and the flag stays set
-    #[arg(long, env = "JPROF_DEBUG_NON_SAFEPOINTS", value_parser = BoolishValueParser::new())]
+    #[arg(long, env = "JPROF_DEBUG_NON_SAFEPOINTS", value_parser = Trimmed(BoolishValueParser::new()))]
     pub debug_non_safepoints: bool,
 
     /// Serve /healthz, /readyz and /metrics here. A bare port is on loopback
@@ -89,7 +93,7 @@ pub struct AgentArguments {
     pub kubernetes_node: Option<String>,
 
     /// Profile only pods with the annotation profiles.grafana.com/java.enabled: "true"
-    #[arg(long, env = "JPROF_OPT_IN", value_parser = BoolishValueParser::new())]
+    #[arg(long, env = "JPROF_OPT_IN", value_parser = Trimmed(BoolishValueParser::new()))]
     pub opt_in: bool,
 
     #[command(flatten)]
@@ -103,6 +107,8 @@ impl AgentArguments {
             Err(format!("there are too many labels; give at most {MAX_LABELS}"))
         } else if self.opt_in && self.kubernetes_node.is_none() {
             Err("--opt-in goes by pods' annotations; add --kubernetes-node".into())
+        } else if self.pyroscope_url.is_some() && !self.push.has_matching_credentials() {
+            Err("the credentials do not go together; give --username with --password-file or JPROF_PASSWORD, or else only a bearer token".into())
         } else {
             Ok(())
         }
@@ -135,6 +141,18 @@ pub struct PushArguments {
     /// The most that may wait while the server is away. The oldest is dropped
     #[arg(long, env = "JPROF_QUEUE_LIMIT", value_name = "SIZE", default_value = "64MiB", value_parser = size)]
     pub queue_limit: u64,
+}
+
+impl PushArguments {
+    pub const PASSWORD_VARIABLE: &str = "JPROF_PASSWORD";
+    pub const TOKEN_VARIABLE: &str = "JPROF_BEARER_TOKEN";
+
+    fn has_matching_credentials(&self) -> bool {
+        let has = |file: &Option<PathBuf>, name| file.is_some() || std::env::var_os(name).is_some();
+        let has_password = has(&self.password_file, Self::PASSWORD_VARIABLE);
+        let has_token = has(&self.bearer_token_file, Self::TOKEN_VARIABLE);
+        self.username.is_some() == has_password && !(has_password && has_token)
+    }
 }
 
 fn url(text: &str) -> Result<Url, &'static str> {

@@ -2,6 +2,7 @@
 
 mod agent;
 mod inspect;
+mod trimmed;
 
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
@@ -72,7 +73,7 @@ pub struct RecordArguments {
     pub outputs: Vec<PathBuf>,
 
     /// The format of outputs whose ending names none [default for -: collapsed]
-    #[arg(long, ignore_case = true)]
+    #[arg(long, ignore_case = true, requires = "outputs")]
     pub format: Option<Format>,
 
     /// How long to record, such as 30s, 500ms, 2m or a number of seconds [default: until Ctrl-C]
@@ -134,6 +135,19 @@ mod tests {
             [30_000, 500, 500, 120_000, 90_000].map(Some)
         );
         assert_eq!(["0", "0s", "-1", "nan", "inf", "1e18", "soon", ""].map(millis), [None; 8]);
+    }
+
+    #[test]
+    fn a_format_with_nowhere_to_go_is_refused() {
+        assert!(Arguments::try_parse_from(["jprof", "-p1", "--format=pprof"]).is_err());
+    }
+
+    #[test]
+    fn lists_may_have_spaces() {
+        let words = ["jprof", "agent", "--output-dir=a", "--event=cpu, Wall\n", "--cgroup=/a, /b"];
+        let Some(Command::Agent(agent)) = Arguments::parse_from(words).command else { panic!() };
+        assert_eq!(agent.events, [Event::Cpu, Event::Wall]);
+        assert_eq!(agent.cgroups, ["/a", "/b"].map(PathBuf::from));
     }
 
     #[test]

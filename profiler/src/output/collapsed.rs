@@ -28,11 +28,8 @@ pub fn write(profile: &Profile, into: &mut impl Write) -> io::Result<()> {
 
     let mut amounts: BTreeMap<Box<[u32]>, u64> = BTreeMap::new();
     for sample in &profile.samples {
-        let mut stack: Vec<u32> =
-            sample.stack.iter().rev().flat_map(|it| &of_locations[*it as usize]).copied().collect();
-        if let Some(depth) = profile.thread_frame_depth(sample) {
-            stack.insert(depth, number(&threads[sample.thread as usize]));
-        }
+        let thread = || number(&threads[sample.thread as usize]);
+        let stack = profile.frames_from_root(sample, &of_locations, thread);
         *amounts.entry(stack.into()).or_default() += profile.amount(sample);
     }
     amounts.iter().try_for_each(|(stack, amount)| {

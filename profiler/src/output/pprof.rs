@@ -129,7 +129,6 @@ fn without_samples<'a>(
         duration_nanos: profile.duration.as_nanos() as i64,
         period_type: Some(period_type),
         period,
-        comment: Vec::new(),
     }
 }
 

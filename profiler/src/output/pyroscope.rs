@@ -19,6 +19,9 @@ const MAX_BYTES: usize = 1 << 20;
 /// The SDK leaves a mark where it removes the variable part of a class's name.
 const MASKS: [(&str, &str); 3] =
     [("$$Lambda", "_"), ("/GeneratedMethodAccessor", "_"), ("$$EnhancerBySpringCGLIB", "$$_")];
+/// The same for the libraries that it knows to be unpacked under a random name.
+const UNPACKED: [&str; 3] =
+    ["libzstd-jni-", "libamazonCorrettoCryptoProvider", "libasyncProfiler-"];
 
 /// One profile in each request, since a batch that fails may have been stored in part.
 pub fn push_requests(
@@ -110,9 +113,11 @@ fn name(location: &Location, line: &Line) -> String {
             format!("{class}{mask}.{method}")
         }
         (_, Some((module, _))) => {
-            let library = module.path.rsplit('/').next().unwrap_or_default();
+            let file = module.path.rsplit('/').next().unwrap_or_default();
+            let stem = UNPACKED.iter().find(|stem| file.starts_with(*stem));
+            let library = stem.map_or_else(|| file.to_owned(), |stem| format!("{stem}_.so"));
             // Every offset in a library without symbols would be a function of its own.
-            if name.starts_with(library) { library.to_owned() } else { format!("{library}.{name}") }
+            if name.starts_with(file) { library } else { format!("{library}.{name}") }
         }
         _ => format!(".{name}"),
     }
@@ -161,8 +166,10 @@ mod tests {
 
     #[test]
     fn names_are_the_java_sdks() {
-        let native =
-            Some((Arc::new(Module { path: "/jdk/libjvm.so".into(), build_id: String::new() }), 1));
+        let native = |path: &str, function: &str| {
+            let module = Arc::new(Module { path: path.into(), build_id: String::new() });
+            Location { native: Some((module, 1)), ..Location::named(function, Kind::Native) }
+        };
         for (location, expected) in [
             (Location::named("java.util.HashMap.get", Kind::C1), "java/util/HashMap.get"),
             (Location::named("a.B$$Lambda.run", Kind::Inlined), "a/B$$Lambda_.run"),
@@ -170,10 +177,8 @@ mod tests {
                 Location::named("a.B$$EnhancerBySpringCGLIB.<init>", Kind::C2),
                 "a/B$$EnhancerBySpringCGLIB$$_.<init>",
             ),
-            (
-                Location { native, ..Location::named("Class::method", Kind::Native) },
-                "libjvm.so.Class::method",
-            ),
+            (native("/jdk/libjvm.so", "Class::method"), "libjvm.so.Class::method"),
+            (native("/tmp/libzstd-jni-1.5.6-493117.so", "ZSTD_free"), "libzstd-jni-_.so.ZSTD_free"),
             (Location::named("call_stub", Kind::Stub), ".call_stub"),
         ] {
             assert_eq!(name(&location, &location.lines[0]), expected);

@@ -39,7 +39,7 @@ use self::{
     sweep::{Sightings, Sweeper},
 };
 pub use self::{
-    host::{BTF_PATH, LIFTED_LIMITS, check_privileges, check_probes, held_capabilities},
+    host::{BTF_PATH, LIFTED_LIMITS, check_privileges, held_capabilities},
     programs::Trigger,
     records::{RawSample, Record, Snapshot},
     tables::Tables,
@@ -77,6 +77,8 @@ pub enum SamplerError {
         "this kernel offers no uprobes, which --event alloc needs; use one that is built with CONFIG_UPROBE_EVENTS, and mount /sys"
     )]
     NoProbes,
+    #[error("jprof follows at most 1,024 JVMs; narrow it with --pid or --cgroup")]
+    TooManyJvms,
     #[error(
         "the kernel refused jprof's BPF program: {0}; report this with the output of `JPROF_LOG=debug jprof doctor`"
     )]
@@ -134,7 +136,7 @@ impl Sampler {
         triggers.retain(|trigger| events.iter().any(|event| trigger.serves(*event)));
         let has_allocations = triggers.contains(&Trigger::Allocation);
         if has_allocations {
-            check_probes()?;
+            host::check_probes()?;
         }
         let has_switches = triggers.contains(&Trigger::Switch);
         let cpus = nr_cpus().map_err(|(_, error)| SamplerError::from_aya(error))? as u32;

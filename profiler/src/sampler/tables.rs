@@ -1,10 +1,10 @@
 //! The maps from which the BPF program learns about JVMs, libraries and unwind rules.
 
-use std::{collections::HashSet, ops::Range};
+use std::{collections::HashSet, io::ErrorKind, ops::Range};
 
 use aya::{
     Ebpf,
-    maps::{self, Array, LpmTrie, MapData, lpm_trie::Key},
+    maps::{self, Array, LpmTrie, MapData, MapError, lpm_trie::Key},
 };
 use foldhash::HashMap;
 use jprof_common::{
@@ -41,7 +41,12 @@ impl Tables {
     }
 
     pub fn add_jvm(&mut self, pid: Pid, layout: &JvmLayout) -> Result<(), SamplerError> {
-        self.jvms.insert(pid.0, layout, 0).map_err(SamplerError::from_aya)
+        self.jvms.insert(pid.0, layout, 0).map_err(|error| match error {
+            MapError::SyscallError(it) if it.io_error.kind() == ErrorKind::ArgumentListTooLong => {
+                SamplerError::TooManyJvms
+            }
+            other => SamplerError::from_aya(other),
+        })
     }
 
     pub fn remove_jvm(&mut self, pid: Pid) {

@@ -122,7 +122,7 @@ fn bad_settings_are_refused_at_the_start() {
     expect_refusal(with("--interval 2h"), 2, &["1s to 30m"]);
     expect_refusal(with("--label a.b=c"), 2, &["NAME=VALUE"]);
     expect_refusal(with("--opt-in"), 2, &["--kubernetes-node"]);
-    expect_refusal(with("--username a"), 1, &["--password-file"]);
+    expect_refusal(with("--username a"), 2, &["--password-file"]);
     expect_refusal(with("--bearer-token-file /etc/passwd"), 1, &["several lines"]);
     expect_refusal(with("--ca-file /etc/passwd"), 1, &["no certificate", "PEM"]);
     expect_refusal(with("--ca-file /no/such/file"), 1, &["cannot read", "/no/such/file"]);

@@ -75,11 +75,8 @@ fn data(profile: &Profile) -> Data {
 
     let mut counts: BTreeMap<(Vec<u32>, usize), u64> = BTreeMap::new();
     for sample in &profile.samples {
-        let mut stack: Vec<u32> =
-            sample.stack.iter().rev().flat_map(|it| &of_locations[*it as usize]).copied().collect();
-        if let Some(depth) = profile.thread_frame_depth(sample) {
-            stack.insert(depth, frame(&roots[sample.thread as usize], "", 0, Kind::Marker));
-        }
+        let root = || frame(&roots[sample.thread as usize], "", 0, Kind::Marker);
+        let stack = profile.frames_from_root(sample, &of_locations, root);
         let thread = threads.insert_full(&profile.threads[sample.thread as usize].name).0;
         *counts.entry((stack, thread)).or_default() += profile.amount(sample);
     }
