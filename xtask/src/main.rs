@@ -4,6 +4,7 @@ mod arch;
 mod benchmark;
 mod bpf;
 mod build;
+mod checks;
 mod debian;
 mod demo;
 mod deploy;

@@ -1,7 +1,6 @@
-//! Every check that a change must pass.
+//! Runs every check that a change must pass.
 
 use std::{
-    fs,
     panic::resume_unwind,
     path::{Path, PathBuf},
     thread,
@@ -12,7 +11,7 @@ use xshell::{Shell, cmd};
 
 use crate::{
     arch::Arch,
-    bpf, build, deploy, dist,
+    build, checks, deploy, dist,
     jdk::{self, Jdks},
     system,
     vm::{Kernel, Machine},
@@ -107,42 +106,35 @@ fn without_kernel_cores(sh: &Shell) -> Result<Vec<String>> {
 
 pub fn run(sh: &Shell, filters: &[String]) -> Result<()> {
     system::need(sh, &PROGRAMS)?;
-    let selection = [deploy::provide(sh)?, without_kernel_cores(sh)?, filters.to_vec()].concat();
-    system::need(sh, &[("chromium", "chromium"), ("npm", "npm")])?;
-    cmd!(sh, "npm ci --silent").run()?;
     let build = || {
         sh.set_var("JPROF_TEST_STATIC_BINARY", build::static_jprof(sh, Arch::native())?);
         Suite::build(sh, &jdk::ALL)
     };
     if !filters.is_empty() {
+        let selection = [provide_tools(sh)?, filters.to_vec()].concat();
         return build()?.run(sh, &selection);
     }
-    if cmd!(sh, "cargo clippy --version")
-        .read()
-        .and(cmd!(sh, "cargo fmt --version").read())
-        .is_err()
-    {
-        cmd!(sh, "rustup component add clippy rustfmt").run()?;
-    }
-    // Now, so that a machine that cannot get them does not find out last.
     let guests = Arch::ALL.map(|arch| Machine::new(Kernel::Linux5_10, arch));
-    guests.iter().try_for_each(|guest| guest.provide(sh).map(drop))?;
-    cmd!(sh, "npm run --silent check").run()?;
-    cmd!(sh, "cargo fmt --all --check").run()?;
-    cmd!(sh, "cargo clippy --locked --workspace --exclude jprof-ebpf --all-targets -- -D warnings")
-        .run()?;
-    bpf::clippy(sh)?;
-    // With overflow checks, which the tests on corrupt memory rely on.
-    cmd!(sh, "cargo test --locked --workspace --exclude jprof-ebpf --exclude jprof-tests").run()?;
-
-    let suite = build()?;
-    let spare = sh.clone();
-    thread::scope(|scope| {
-        let foreign = scope.spawn(move || build_foreign_when_idle(&spare));
-        run_on_this_machine(sh, &suite, &selection)?;
-        foreign.join().unwrap_or_else(|panic| resume_unwind(panic))
+    let selection = thread::scope(|scope| {
+        let spare = sh.clone();
+        // Downloads leave the CPUs to the compiler.
+        let providing = scope.spawn(move || {
+            guests.iter().try_for_each(|guest| guest.provide(&spare).map(drop))?;
+            provide_tools(&spare)
+        });
+        checks::rust(sh)?;
+        providing.join().unwrap_or_else(|panic| resume_unwind(panic))
     })?;
+    checks::others(sh)?;
+    run_on_this_machine(sh, &build()?, &selection)?;
     guests.iter().try_for_each(|guest| guest.run(sh, &GUEST_TESTS))
+}
+
+/// Returns the options that leave out what this machine cannot run.
+fn provide_tools(sh: &Shell) -> Result<Vec<String>> {
+    system::need(sh, &[("chromium", "chromium"), ("npm", "npm")])?;
+    cmd!(sh, "npm ci --silent").run()?;
+    Ok([deploy::provide(sh)?, without_kernel_cores(sh)?].concat())
 }
 
 fn run_on_this_machine(sh: &Shell, suite: &Suite, selection: &[String]) -> Result<()> {
@@ -153,17 +145,4 @@ fn run_on_this_machine(sh: &Shell, suite: &Suite, selection: &[String]) -> Resul
     ensure!(!system::is_ci(), "this machine cannot load the BPF program");
     eprintln!("NOT TESTED on this machine's kernel, which cannot load the program. Using a guest.");
     Machine::new(Kernel::Linux6_1, Arch::native()).run(sh, &[])
-}
-
-/// Most tests leave a CPU free. At this priority the build takes no other time.
-fn build_foreign_when_idle(sh: &Shell) -> Result<()> {
-    let thread = fs::read_link("/proc/thread-self")?;
-    let id = thread.file_name().context("no thread id")?;
-    cmd!(sh, "chrt --idle --pid 0 {id}").quiet().run()?;
-    sh.set_var("CARGO_TERM_QUIET", "true");
-    for arch in Arch::ALL.into_iter().filter(|arch| !arch.is_native()) {
-        build::static_jprof(sh, arch)?;
-        build::tests(sh, arch)?;
-    }
-    Ok(())
 }
