@@ -28,7 +28,8 @@ fn every_jdk_gives_the_split() {
 
 #[test]
 fn every_collector_gives_whole_stacks() {
-    Jdk::side_by_side(|jdk| {
+    // One at a time: a collector takes every CPU, and a jprof that starves leaves guesses unchecked.
+    for jdk in Jdk::long_term() {
         let collectors = jdk.collectors();
         assert!(
             collectors.len() >= if jdk.version >= 17 { 4 } else { 3 },
@@ -41,7 +42,7 @@ fn every_collector_gives_whole_stacks() {
             profile.expect(99.9, "are whole", |sample| !sample.is_cut());
             profile.thread("worker").expect(99.9, "reach the root", reaches_thread_run);
         }
-    });
+    }
 }
 
 #[test]

@@ -139,7 +139,8 @@ fn a_late_reader_gives_no_name_rather_than_a_wrong_one() {
 
 #[test]
 fn redefined_and_deoptimized_methods_keep_their_names() {
-    Jdk::side_by_side(|jdk| {
+    // One at a time: jprof needs a CPU to read this code before it goes.
+    for jdk in Jdk::long_term() {
         let agent = classes().join("agent.jar");
         let workload = jdk.start(&format!(
             "-javaagent:{} -XX:ReservedCodeCacheSize=4m Hard Redefined",
@@ -148,5 +149,5 @@ fn redefined_and_deoptimized_methods_keep_their_names() {
         let profile = record(&workload, "-d 2 -F 4999").profile;
         expect_whole_and_possible(&mut jdk.bytecode_check(), &profile, "worker");
         profile.thread("worker").expect(95.0, "are named", |sample| !sample.has("[stale code]"));
-    });
+    }
 }

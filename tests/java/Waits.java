@@ -7,6 +7,7 @@ import java.util.concurrent.locks.LockSupport;
 public class Waits {
     static final Object monitor = new Object();
     static volatile long sink;
+    static long overshoot;
 
     public static void main(String[] args) throws Exception {
         Pipe pipe = Pipe.open();
@@ -35,7 +36,10 @@ public class Waits {
     static int halfAsleep() throws Exception {
         long began = System.nanoTime();
         Thread.sleep(23);
-        spinUntil(2 * System.nanoTime() - began);
+        long end = 2 * System.nanoTime() - began - overshoot;
+        spinUntil(end);
+        // A thread that is preempted spins for too long, and makes up for it next time.
+        overshoot = System.nanoTime() - end;
         return 0;
     }
 
