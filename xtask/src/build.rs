@@ -52,8 +52,9 @@ fn cargo<'a>(sh: &'a Shell, subcommand: &str, arch: Arch) -> Result<Cmd<'a>> {
     }
     let target = format!("{}-unknown-linux-gnu", arch.name());
     let linker = format!("CARGO_TARGET_{}_LINKER", target.to_uppercase().replace('-', "_"));
+    // With `test` only where it is needed, each dependency would be built twice.
     Ok(command
-        .args(["--target", &target, "-Zbuild-std"])
+        .args(["--target", &target, "-Zbuild-std=std,test"])
         .env(linker, c_compiler(sh, arch)?)
         .env("CARGO_TARGET_DIR", system::target_dir().join("cross"))
         .env("RUSTC_BOOTSTRAP", "1")
