@@ -13,7 +13,7 @@ public class Waits {
         Pipe pipe = Pipe.open();
         repeat("never-wakes", () -> { LockSupport.park(); return 0; });
         repeat("half-asleep", Waits::halfAsleep);
-        repeat("holder", () -> { synchronized (monitor) { Thread.sleep(20); } Thread.sleep(1); return 0; });
+        repeat("holder", () -> { synchronized (monitor) { Thread.sleep(150); } Thread.sleep(1); return 0; });
         repeat("contender", Waits::contend);
         repeat("writer", () -> { Thread.sleep(15); return pipe.sink().write(ByteBuffer.allocate(1)); });
         repeat("reader", () -> pipe.source().read(ByteBuffer.allocate(1)));
