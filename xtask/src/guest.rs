@@ -26,7 +26,7 @@ pub fn initramfs(sh: &Shell, arch: Arch, version: u32, filters: &[&str]) -> Resu
     let root = system::target_dir().join(format!("guest-{}", arch.name()));
     sh.remove_path(&root)?;
     let (host_version, home) = match system::has("micromamba") {
-        true => jdk::provide(sh, &[USUAL_JDK])?.pop_last().context("no JDK")?,
+        true => jdk::provide(sh, &[version.max(USUAL_JDK)])?.pop_last().context("no JDK")?,
         false => jdk::any(sh)?,
     };
     let version = if arch.is_native() { host_version } else { version };
