@@ -111,11 +111,12 @@ pub fn run(sh: &Shell, filters: &[String]) -> Result<()> {
         Suite::build(sh, &jdk::ALL)
     };
     if !filters.is_empty() {
-        let selection = [provide_tools(sh)?, filters.to_vec()].concat();
+        provide_tools(sh)?;
+        let selection = [selection(sh)?, filters.to_vec()].concat();
         return build()?.run(sh, &selection);
     }
     let guests = Arch::ALL.map(|arch| Machine::new(Kernel::Linux5_10, arch));
-    let selection = thread::scope(|scope| {
+    thread::scope(|scope| {
         let spare = sh.clone();
         // Downloads leave the CPUs to the compiler.
         let providing = scope.spawn(move || {
@@ -126,14 +127,18 @@ pub fn run(sh: &Shell, filters: &[String]) -> Result<()> {
         providing.join().unwrap_or_else(|panic| resume_unwind(panic))
     })?;
     checks::others(sh)?;
-    run_on_this_machine(sh, &build()?, &selection)?;
+    run_on_this_machine(sh, &build()?, &selection(sh)?)?;
     guests.iter().try_for_each(|guest| guest.run(sh, &GUEST_TESTS))
 }
 
-/// Returns the options that leave out what this machine cannot run.
-fn provide_tools(sh: &Shell) -> Result<Vec<String>> {
+fn provide_tools(sh: &Shell) -> Result<()> {
     system::need(sh, &[("chromium", "chromium"), ("npm", "npm")])?;
-    cmd!(sh, "npm ci --silent").run()?;
+    Ok(cmd!(sh, "npm ci --silent").run()?)
+}
+
+/// Puts the Kubernetes tools on this shell's path, and returns the options that leave out what
+/// this machine cannot run.
+fn selection(sh: &Shell) -> Result<Vec<String>> {
     Ok([deploy::provide(sh)?, without_kernel_cores(sh)?].concat())
 }
 
