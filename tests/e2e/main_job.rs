@@ -143,6 +143,12 @@ fn threads_in_the_kernel_have_their_java_stack_and_kernel_names() {
     }
 }
 
+/// What a hypervisor has taken from all CPUs. Timers run on then, and a thread's CPU time does not.
+fn stolen_seconds() -> f64 {
+    let totals = std::fs::read_to_string("/proc/stat").unwrap();
+    totals.split_whitespace().nth(8).unwrap().parse::<f64>().unwrap() / 100.0
+}
+
 pub fn expect_count_matches_cpu_time(
     jdk: &Jdk,
     arguments: &str,
@@ -151,15 +157,18 @@ pub fn expect_count_matches_cpu_time(
 ) -> Profile {
     let workload = jdk.start(arguments);
     let recording = Recording::start(jprof(&format!("-p {} -F {frequency}", workload.pid())));
-    let before = workload.cpu_time();
+    let before = (workload.cpu_time(), stolen_seconds());
     sleep(time);
-    let used = (workload.cpu_time() - before).as_secs_f64();
+    let used = (workload.cpu_time() - before.0).as_secs_f64();
+    let stolen = stolen_seconds() - before.1;
     recording.signal(Signal::SIGINT);
     let profile = recording.finish().profile;
     let counted = profile.count() as f64 / f64::from(frequency);
     let weighed = profile.samples.iter().map(|sample| sample.weight).sum::<u64>() as f64 / 1e9;
-    println!("{frequency} Hz: {counted:.3} s in samples, {used:.3} s of CPU time");
-    assert!((counted / used - 1.0).abs() <= 0.05);
+    println!(
+        "{frequency} Hz: {counted:.3} s in samples, {used:.3} s of CPU time, {stolen:.2} s stolen"
+    );
+    assert!((0.95 * used..=1.05 * (used + stolen)).contains(&counted));
     assert!((weighed / counted - 1.0).abs() <= 0.001, "the weights add up to {weighed} s");
     profile
 }
