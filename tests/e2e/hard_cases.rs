@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, thread::sleep, time::Duration};
 
-use jprof_tests::{BytecodeCheck, Jdk, Profile, Recording, cases, classes, jprof, record};
+use jprof_tests::{BytecodeCheck, Jdk, Profile, Recording, cases, classes, jprof, record, wrapped};
 use nix::sys::signal::Signal;
 
 use crate::main_job::{EXACT, SPLIT, reaches_thread_run};
@@ -139,14 +139,15 @@ fn a_late_reader_gives_no_name_rather_than_a_wrong_one() {
 
 #[test]
 fn redefined_and_deoptimized_methods_keep_their_names() {
-    // One at a time: jprof needs a CPU to read this code before it goes.
     for jdk in Jdk::long_term() {
         let agent = classes().join("agent.jar");
         let workload = jdk.start(&format!(
             "-javaagent:{} -XX:ReservedCodeCacheSize=4m Hard Redefined",
             agent.display()
         ));
-        let profile = record(&workload, "-d 2 -F 4999").profile;
+        // This code lives for 50 ms, so jprof must not wait for a CPU behind the JVM's threads.
+        let command = jprof(&format!("-p {} -d 2 -F 4999", workload.pid()));
+        let profile = Recording::start(wrapped("chrt --fifo 1", "", &command)).finish().profile;
         expect_whole_and_possible(&mut jdk.bytecode_check(), &profile, "worker");
         profile.thread("worker").expect(95.0, "are named", |sample| !sample.has("[stale code]"));
     }
