@@ -12,6 +12,11 @@ public class Hard {
 
     public static void main(String[] args) throws Exception {
         Runnable task = (Runnable) Class.forName(args[0]).getConstructor().newInstance();
+        // Linking takes millions of instructions, and a method handle is linked anew at its 128th
+        // call. A warm-up by the clock would not get past that on a slow machine.
+        for (int i = 0; i < 200; i++) {
+            task.run();
+        }
         Workload.run("worker", task);
     }
 
@@ -182,6 +187,8 @@ public class Hard {
                     synchronized (this) {
                         Thread.getAllStackTraces();
                     }
+                    // A worker that is being single-stepped would otherwise never win the monitor.
+                    Thread.getAllStackTraces();
                 }
             }, "stopper");
             stopper.setDaemon(true);

@@ -24,7 +24,8 @@ use crate::Jdk;
 
 /// The method that runs the task again and again. It stays in the interpreter.
 const LOOP: &str = "Workload$1.run";
-const MAX_STEPS_TO_REACH_THE_LOOP: usize = 500_000;
+/// Each spin for a monitor can take 300,000.
+const MAX_STEPS_TO_REACH_THE_LOOP: usize = 5_000_000;
 
 #[derive(Default)]
 pub struct Report {
