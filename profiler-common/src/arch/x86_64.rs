@@ -41,3 +41,10 @@ pub const ARCH: Arch = Arch {
 pub fn plt_has_pushed(pc: u64) -> bool {
     pc & 15 >= 11
 }
+
+/// Whether a compiled method that goes on with `code` has pushed rbp and no more: the instruction
+/// is `pop rbp`, `mov rbp, rsp` or one of the two forms of `sub rsp`.
+#[inline(always)]
+pub fn has_only_saved_fp(code: u32) -> bool {
+    code & 0xff == 0x5d || code & 0xff_ffff == 0xec_8b48 || code & 0xff_fdff == 0xec_8148
+}

@@ -4,6 +4,7 @@
 //! frame needs a [`Rule`]. Where the target has none, the walk guesses and says so.
 
 mod frozen;
+mod guess;
 mod state;
 mod stride;
 
@@ -71,7 +72,8 @@ pub struct Walk {
     arrival: Arrival,
     serial: u32,
     depth: u32,
-    padding: u32,
+    /// The size of the frame's blob.
+    blob_bytes: u32,
     /// The sp of the last frame that was guessed at, or zero.
     pub guessed_at: u64,
     pub rejoin: Rejoin,
@@ -242,7 +244,7 @@ impl Walk {
         }
         self.frozen.note_blob(blob, self.depth);
         let offset = pc.wrapping_sub(blob.address) as u32;
-        self.frame_bytes = blob.frame_bytes.into();
+        (self.frame_bytes, self.blob_bytes) = (blob.frame_bytes.into(), blob.size);
         self.frame.identity = blob.identity;
         if blob.kind != BLOB_STUB {
             if blob.kind == BLOB_JAVA_METHOD && blob.is_deopt_handler(offset) {
@@ -294,7 +296,7 @@ impl Walk {
     ) -> Result<Next, Outcome> {
         if self.rule.kind == RuleKind::UNKNOWN {
             self.note_guess();
-            self.guess_rule::<T>(layout);
+            self.guess_rule(target, layout);
         }
         // A method that has called has a frame. If the call never returns, what follows it may
         // be code that runs without one.
@@ -336,28 +338,6 @@ impl Walk {
                 Ok(Next::FollowAnchor)
             }
             Err(outcome) => Err(outcome),
-        }
-    }
-
-    /// Picks the likeliest rule, or leaves none where the anchor is the better way on.
-    #[inline(always)]
-    fn guess_rule<T: Target>(&mut self, layout: &JvmLayout) {
-        let just_called = match T::ARCH.link_register {
-            // A call has pushed one word, and a compiled frame keeps sp on a 16-byte boundary.
-            None => self.registers.sp() & 15 == 8,
-            Some(_) => {
-                self.arrival == Arrival::INTERRUPTED && self.frame.kind() != FrameKind::Compiled
-            }
-        };
-        if layout.interpreter.contains(self.registers.pc) {
-            self.rule.kind = RuleKind::INTERPRETED;
-        } else if self.frame.kind() == FrameKind::Compiled {
-            self.rule = T::ARCH.frameless;
-            if !just_called {
-                self.rule.kind = RuleKind::COMPILED;
-            }
-        } else if !self.has_anchor() {
-            self.rule = if just_called { T::ARCH.frameless } else { Rule::FRAME_POINTER };
         }
     }
 

@@ -36,6 +36,21 @@ fn a_leaf_stub_returns_by_the_link_register_with_or_without_a_rule() {
 }
 
 #[test]
+fn without_a_rule_the_link_register_tells_whether_a_method_has_its_frame() {
+    let has_both = |mut world: World<true>| {
+        world.rules.clear();
+        end_in_g(&mut world);
+        matches!(world.walk(), (frames, Outcome::Whole, true) if frames.len() == 2)
+    };
+    assert!(has_both(world_at(F + 4, COMPILED, G + 0x90)));
+    for link in [G + 0x90, F + 0x70, JUNK] {
+        let mut world = world_at(F + 0x80, COMPILED, link);
+        world.push(&[JUNK, JUNK, JUNK, (G + 0x90) | SIGNATURE]);
+        assert!(has_both(world), "{link:x}");
+    }
+}
+
+#[test]
 fn the_link_register_serves_only_the_top_frame() {
     let mut world = world_at(LIBRARY + 0x10, ARCH.frameless, LIBRARY + 0x21);
     world.rules.insert(LIBRARY + 0x20, ARCH.frameless);

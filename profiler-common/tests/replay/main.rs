@@ -75,6 +75,18 @@ fn without_a_rule_the_alignment_of_sp_guides_a_guess() {
 }
 
 #[test]
+fn without_a_rule_the_instruction_tells_that_only_the_frame_pointer_is_pushed() {
+    let (pop_rbp, mov_rbp_rsp, short_sub, long_sub) = (0xc35d, 0xec_8b48, 0x10ec_8348, 0xec_8148);
+    for code in [pop_rbp, mov_rbp_rsp, short_sub, long_sub] {
+        let mut world = f_called_by_g();
+        world.rules.clear();
+        world.put(F + 0x80, &[code]);
+        world.start.registers.general[SP as usize] += 16;
+        assert!(matches!(world.walk(), (frames, Outcome::Whole, true) if frames.len() == 2));
+    }
+}
+
+#[test]
 fn a_large_blob_takes_many_hops() {
     const LARGE: u64 = CODE + 0x10_0010;
     let mut world = world_at(LARGE + 500_000, COMPILED);

@@ -26,6 +26,18 @@ const LAST_CALLER_SAVED: u8 = 17;
 /// HotSpot puts amounts that are too large for an instruction in these.
 const SCRATCH: [u8; 2] = [8, 9];
 
+/// The patch takes the place of a `nop`. It is a trap where a branch would not reach.
+pub fn unpatch_entry(entry: &mut [u8]) {
+    const BRANCH: u32 = 0b101;
+    const TRAP: u32 = 0xd4bb_d5a1;
+    const NOP: u32 = 0xd503_201f;
+    let Some(first) = entry.first_chunk_mut() else { return };
+    let word = u32::from_le_bytes(*first);
+    if word >> 26 == BRANCH || word == TRAP {
+        *first = NOP.to_le_bytes();
+    }
+}
+
 pub fn system_call_rule(code: &[u8], offset: usize) -> Option<Rule> {
     // mov x8, SYS_rt_sigreturn; svc 0
     let signal_return = 0xd400_0001_d280_1168_u64.to_le_bytes();

@@ -12,7 +12,7 @@ use lru::LruCache;
 use super::{
     RuleTable,
     flow::{Analysis, Shape},
-    machine::frame_setup,
+    machine::{frame_setup, unpatch_entry},
 };
 use crate::{
     cache::{Cache, bounded},
@@ -162,12 +162,15 @@ pub(super) struct MethodPoints {
 
 pub(super) fn compiled(
     arch: &'static Arch,
-    code: Vec<u8>,
+    mut code: Vec<u8>,
     frame_bytes: i32,
     is_java: bool,
     points: &MethodPoints,
     base: u64,
 ) -> RuleTable {
+    for entry in points.entries.iter().filter(|_| frame_bytes != 0) {
+        unpatch_entry(arch, code.get_mut(*entry..).unwrap_or_default(), frame_bytes);
+    }
     let length = code.len();
     let full = Rule::frame(Place::value(SP, frame_bytes));
     let shape = Shape {

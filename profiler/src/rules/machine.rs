@@ -40,6 +40,15 @@ pub fn frame_setup(arch: &Arch) -> [u8; 4] {
     }
 }
 
+/// HotSpot retires a method by writing a jump over its first instruction. This undoes that, since
+/// a sample may have come from the rest of the prologue.
+pub fn unpatch_entry(arch: &Arch, entry: &mut [u8], frame_bytes: i32) {
+    match arch.processor {
+        Processor::X86_64 => x86_64::unpatch_entry(entry, frame_bytes),
+        Processor::Aarch64 => aarch64::unpatch_entry(entry),
+    }
+}
+
 /// The rule at a system call that changes the stack, if `offset` is at one.
 pub fn system_call_rule(arch: &Arch, code: &[u8], offset: usize) -> Option<Rule> {
     match arch.processor {

@@ -21,6 +21,22 @@ const CALLER_SAVED: [u8; 9] = [RAX, RCX, RDX, RSI, RDI, 8, 9, 10, 11];
 /// `push rbp; mov rbp, rsp`, as HotSpot's assembler encodes it.
 pub const FRAME_SETUP: [u8; 4] = [0x55, 0x48, 0x8b, 0xec];
 
+/// The patch is five bytes. What follows it tells which of three instructions was there.
+pub fn unpatch_entry(entry: &mut [u8], frame_bytes: i32) {
+    let Some(first @ [0xe9, ..]) = entry.first_chunk_mut::<7>() else { return };
+    match first[5..] {
+        // mov [rsp - n], eax, which bangs the stack
+        [_, 0xff] => first[..3].copy_from_slice(&[0x89, 0x84, 0x24]),
+        // sub rsp, n
+        [0, 0] => {
+            first[..3].copy_from_slice(&[0x48, 0x81, 0xec]);
+            first[3..].copy_from_slice(&frame_bytes.wrapping_sub(8).to_le_bytes());
+        }
+        // nop
+        _ => first[..5].copy_from_slice(&[0x0f, 0x1f, 0x44, 0, 0]),
+    }
+}
+
 pub fn system_call_rule(code: &[u8], offset: usize) -> Option<Rule> {
     // mov rax, SYS_rt_sigreturn; syscall
     if is_within(code, offset, &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05], 0..=9) {

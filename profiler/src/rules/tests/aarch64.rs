@@ -36,6 +36,19 @@ fn a_compiled_method_with_a_leaf_call_and_a_return_poll() {
 }
 
 #[test]
+fn the_prologue_behind_a_patched_entry() {
+    for (patch, instruction) in [("00040014", "b wrong_method"), ("a1d5bbd4", "dcps1 #0xdead")] {
+        let listing = &[
+            (patch, instruction, ENTRY),
+            ("ffc300d1", "sub sp, sp, #48", ENTRY),
+            ("fd7b02a9", "stp x29, x30, [sp, #32]", "sp=sp+48 pc=x30 fp=x29"),
+            ("00000014", "b .", BODY),
+        ];
+        check_method(&ARCH, listing, 48, &[0], &[3], 4);
+    }
+}
+
+#[test]
 fn a_large_frame_stores_the_pair_first() {
     let listing = &[
         ("fd7bbfa9", "stp x29, x30, [sp, #-16]!", ENTRY),

@@ -69,15 +69,32 @@ fn a_barrier_stub_moves_sp_in_the_middle_of_a_method() {
 #[test]
 fn a_patched_entry_and_an_osr_entry() {
     let listing = &[
-        ("e900100000", "jmp wrong_method, over the stack bang", ENTRY),
-        ("feff", "what is left of the bang", ANY),
-        ("554883ec10", "push rbp; sub rsp, 16", ANY),
+        ("e900100000feff", "jmp wrong_method, over the stack bang", ENTRY),
+        ("55", "push rbp", ENTRY),
+        ("4883ec10", "sub rsp, 16", PUSHED_FP),
         ("ebfe", "jmp self", BODY),
         ("55", "osr: push rbp", ENTRY),
         ("4883ec10", "sub rsp, 16", PUSHED_FP),
         ("ebf7", "jmp to the loop", BODY),
     ];
     check_method(&ARCH, listing, 32, &[0, 4], &[3], 7);
+}
+
+#[test]
+fn a_patch_over_the_other_first_instructions() {
+    let leaf = &[
+        ("e9001000000000", "jmp wrong_method, over sub rsp, 24", ENTRY),
+        ("48896c2410", "mov [rsp+16], rbp", "sp=rsp+32 pc=[cfa-8] fp=rbp"),
+        ("ebfe", "jmp self", BODY),
+    ];
+    check_method(&ARCH, leaf, 32, &[0], &[], 3);
+    let padded = &[
+        ("e900100000", "jmp wrong_method, over a nop", ENTRY),
+        ("55", "push rbp", ENTRY),
+        ("4883ec10", "sub rsp, 16", PUSHED_FP),
+        ("ebfe", "jmp self", BODY),
+    ];
+    check_method(&ARCH, padded, 32, &[0], &[], 4);
 }
 
 #[test]
