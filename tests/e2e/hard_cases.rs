@@ -2,7 +2,9 @@
 
 use std::{collections::HashSet, thread::sleep, time::Duration};
 
-use jprof_tests::{BytecodeCheck, Jdk, Profile, Recording, cases, classes, jprof, record, wrapped};
+use jprof_tests::{
+    BytecodeCheck, Jdk, Profile, Recording, Workload, cases, classes, jprof, record,
+};
 use nix::sys::signal::Signal;
 
 use crate::main_job::{EXACT, SPLIT, reaches_thread_run};
@@ -137,17 +139,36 @@ fn a_late_reader_gives_no_name_rather_than_a_wrong_one() {
     }
 }
 
+fn redefining(jdk: &Jdk) -> Workload {
+    let agent = classes().join("agent.jar");
+    let options = format!("-javaagent:{} -XX:ReservedCodeCacheSize=4m", agent.display());
+    jdk.start(&format!("{options} Hard Redefined"))
+}
+
+#[test]
+fn code_that_is_freed_once_named_marks_the_loss_of_its_inlining() {
+    let workload = redefining(&Jdk::newest());
+    let recording = Recording::start(jprof(&format!("-p {} -F 499", workload.pid())));
+    for _ in 0..12 {
+        sleep(Duration::from_millis(90));
+        recording.signal(Signal::SIGSTOP);
+        sleep(Duration::from_millis(300));
+        recording.signal(Signal::SIGCONT);
+    }
+    recording.signal(Signal::SIGTERM);
+    let profile = recording.finish().profile;
+    let calls = || profile.samples.iter().flat_map(|sample| sample.frames.array_windows());
+    let from_no_line = || calls().filter(|[caller, _]| caller.is_java() && caller.line == 0);
+    let of_freed_code =
+        || from_no_line().filter(|[caller, _]| caller.name.starts_with("Hard$Calls"));
+    assert!(of_freed_code().any(|[_, callee]| callee.name == "[stale code]"), "{profile}");
+    assert!(!of_freed_code().any(|[_, callee]| callee.is_java()), "{profile}");
+}
+
 #[test]
 fn redefined_and_deoptimized_methods_keep_their_names() {
     for jdk in Jdk::long_term() {
-        let agent = classes().join("agent.jar");
-        let workload = jdk.start(&format!(
-            "-javaagent:{} -XX:ReservedCodeCacheSize=4m Hard Redefined",
-            agent.display()
-        ));
-        // This code lives for 50 ms, so jprof must not wait for a CPU behind the JVM's threads.
-        let command = jprof(&format!("-p {} -d 2 -F 4999", workload.pid()));
-        let profile = Recording::start(wrapped("chrt --fifo 1", "", &command)).finish().profile;
+        let profile = record(&redefining(&jdk), "-d 4 -F 4999").profile;
         expect_whole_and_possible(&mut jdk.bytecode_check(), &profile, "worker");
         profile.thread("worker").expect(95.0, "are named", |sample| !sample.has("[stale code]"));
     }

@@ -169,10 +169,10 @@ impl ProfileBuilder {
             }),
             _ => symbols.locate(view, frame).map(Entry::Named),
         };
-        let is_stale = entry.is_none();
+        let entry = entry.unwrap_or_else(|| marker(STALE_CODE));
         let interned = Interned {
-            index: self.entry(entry.unwrap_or_else(|| marker(STALE_CODE))),
-            is_stale,
+            is_stale: matches!(&entry, Entry::Named(it) if it.lines[0].function.name == STALE_CODE),
+            index: self.entry(entry),
             is_approximate: symbols.is_approximate(&frame),
         };
         if self.interned.len() == MAX_INTERNED_FRAMES {

@@ -16,7 +16,7 @@ use crate::{
     cache::{Cache, bounded},
     hotspot::{DebugInfo, Inlining, JavaMethod, Jvm},
     process::Remote,
-    profile::{Function, Kind, Line, Location},
+    profile::{Function, Kind, Line, Location, STALE_CODE},
 };
 
 const CACHED_METHODS: NonZeroUsize = NonZeroUsize::new(32_768).unwrap();
@@ -143,7 +143,7 @@ impl JavaSymbols {
                 .is_some_and(|it| it.is_approximate)
     }
 
-    /// `None` if the code is gone.
+    /// `None` if the code is gone, and its method was never read.
     pub fn locate(&mut self, view: &View<'_>, frame: Frame) -> Option<Location> {
         let jvm = view.jvm;
         if self.methods.bytes_read > MAX_METHOD_BYTES {
@@ -234,14 +234,15 @@ impl JavaSymbols {
             Some(method.line(scope.bytecode_index, Kind::Inlined))
         });
         let mut lines = lines.collect::<Option<Vec<_>>>().unwrap_or_default();
-        if !lines.is_empty() && !is_alive() {
-            nmethod.debug_info = None;
-            lines.clear();
+        // The method itself is certain, even where its line and what it had inlined are not.
+        let own_line = || Line { number: 0, ..nmethod.method.line(0, nmethod.kind) };
+        if nmethod.debug_info.is_some() && !is_alive() {
+            lines = Location::named(STALE_CODE, Kind::Marker).lines;
+            lines.push(own_line());
         }
         match lines.last_mut() {
             Some(outermost) => outermost.kind = nmethod.kind,
-            // The method itself is certain, even where its line is not.
-            None => lines.push(Line { number: 0, ..nmethod.method.line(0, nmethod.kind) }),
+            None => lines.push(own_line()),
         }
         Some(lines)
     }
