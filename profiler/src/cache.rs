@@ -18,14 +18,15 @@ pub trait Cache {
 }
 
 /// Empties the largest caches, until the others fit in `budget` bytes.
-pub fn fit(mut caches: Vec<&mut dyn Cache>, budget: usize) {
-    caches.sort_by_cached_key(|cache| Reverse(cache.bytes()));
-    let mut total: usize = caches.iter().map(|cache| cache.bytes()).sum();
-    for cache in caches {
+pub fn fit(caches: Vec<&mut dyn Cache>, budget: usize) {
+    let mut sized: Vec<_> = caches.into_iter().map(|cache| (cache.bytes(), cache)).collect();
+    sized.sort_by_key(|(bytes, _)| Reverse(*bytes));
+    let mut total: usize = sized.iter().map(|(bytes, _)| bytes).sum();
+    for (bytes, cache) in sized {
         if total <= budget {
             break;
         }
-        total -= cache.bytes();
+        total -= bytes;
         cache.empty();
     }
 }

@@ -77,7 +77,7 @@ impl Collector {
                 builders: std::mem::take(&mut self.services.builders),
             };
             windows.send(window).map_err(|_| anyhow!("delivery has stopped; report this"))?;
-            self.recorder.tidy();
+            self.recorder.drop_orphaned_rules();
         }
         Ok(())
     }

@@ -36,6 +36,7 @@ const IDLE_INTERVAL: Duration = Duration::from_millis(400);
 const DRAIN_TIME: Duration = Duration::from_millis(20);
 /// For the names and rules of all JVMs together.
 const CACHE_BYTES: usize = 256 << 20;
+const CACHE_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Names a JVM for as long as jprof runs, which its pid does not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -57,6 +58,7 @@ pub struct Recorder {
     shared: Shared,
     jvms: HashMap<JvmId, Profiled>,
     sweeps: Sweeps,
+    caches_checked: Instant,
     has_orphaned_rules: bool,
     is_idle: bool,
 }
@@ -81,6 +83,7 @@ impl Recorder {
             shared,
             jvms: HashMap::new(),
             sweeps: Sweeps::new(),
+            caches_checked: Instant::now(),
             has_orphaned_rules: false,
             is_idle: false,
         })
@@ -125,9 +128,8 @@ impl Recorder {
         }
     }
 
-    /// Frees what has piled up. This can read all of the kernel's rules, so do it rarely.
-    pub fn tidy(&mut self) {
-        cache::fit(self.jvms.values_mut().flat_map(Profiled::caches).collect(), CACHE_BYTES);
+    /// This can read all of the kernel's rules, so do it rarely.
+    pub fn drop_orphaned_rules(&mut self) {
         if std::mem::take(&mut self.has_orphaned_rules) {
             let libraries = self.jvms.values().flat_map(|jvm| jvm.code.space.library_ids());
             let owners = self.jvms.keys().map(|id| id.0).chain(libraries).collect();
@@ -156,6 +158,10 @@ impl Recorder {
             && self.sweeps.is_due(|| self.sampler.unwalked_switches())
         {
             self.sweep(destination);
+        }
+        if self.caches_checked.elapsed() >= CACHE_CHECK_INTERVAL {
+            cache::fit(self.jvms.values_mut().flat_map(Profiled::caches).collect(), CACHE_BYTES);
+            self.caches_checked = Instant::now();
         }
         let exits = self.jvms.values().map(|jvm| jvm.process.as_fd());
         let sources = [stop.as_fd(), self.sampler.as_fd()].into_iter().chain(exits);
