@@ -16,6 +16,7 @@ mod ration;
 mod recorder;
 mod rules;
 mod sampler;
+mod sudo;
 pub mod symbolize;
 mod thread_dump;
 pub mod walker;

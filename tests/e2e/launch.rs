@@ -24,6 +24,12 @@ fn shell(script: &str) -> Command {
     command
 }
 
+/// Keeps jprof's summary out of the tests' output.
+fn start_quietly(mut command: Command) -> Workload {
+    command.stderr(Stdio::null());
+    Workload::start(command)
+}
+
 fn java_line(jdk: &Jdk, arguments: &str) -> String {
     format!("{}/bin/java -cp {} {arguments}", jdk.home.display(), classes().display())
 }
@@ -117,14 +123,14 @@ fn signals_and_input_reach_the_command() {
     for (signal, status) in [(Signal::SIGTERM, 143), (Signal::SIGINT, 130), (Signal::SIGHUP, 129)] {
         // A test that runs in the background inherits some as ignored.
         let inner = jprof(&format!("-o cpu.collapsed -- {}", java_line(&Jdk::newest(), "Split")));
-        let mut launched = Workload::start(wrapped("env --default-signal", "", &inner));
+        let mut launched = start_quietly(wrapped("env --default-signal", "", &inner));
         launched.signal(signal);
         assert_eq!(launched.exit_status(), Some(status));
         let stacks = std::fs::read_to_string(launched.folder().join("cpu.collapsed")).unwrap();
         assert!(stacks.contains("Split.round"), "{stacks}");
     }
     assert!(
-        Workload::start(jprof(&format!(
+        start_quietly(jprof(&format!(
             "-o /dev/null --format pprof -- {}",
             java_line(&Jdk::newest(), "Split")
         )))
@@ -156,7 +162,7 @@ fn the_command_has_the_terminal_and_one_signal_for_ctrl_c() {
     let script = "trap 'n=$((n+1))' INT; test -t 0 && test -t 1 && echo ready; until [ \"$n\" ]; do :; done; sleep 0.3; exit $((10+n))";
     let mut command = wrapped("env --default-signal setsid --ctty", "", &shell(script));
     let [input, output] = [(); 2].map(|()| terminal.slave.try_clone().unwrap());
-    let mut child = command.stdin(input).stdout(output).spawn().unwrap();
+    let mut child = command.stdin(input).stdout(output).stderr(Stdio::null()).spawn().unwrap();
     let mut keyboard = File::from(terminal.master);
     assert_eq!(BufReader::new(&keyboard).lines().next().unwrap().unwrap().trim(), "ready");
     keyboard.write_all(b"\x03").unwrap();
@@ -165,8 +171,7 @@ fn the_command_has_the_terminal_and_one_signal_for_ctrl_c() {
 
 #[test]
 fn killing_jprof_leaves_its_jvm_running() {
-    let mut launched =
-        Workload::start(jprof(&format!("-- {}", java_line(&Jdk::newest(), "Split"))));
+    let mut launched = start_quietly(jprof(&format!("-- {}", java_line(&Jdk::newest(), "Split"))));
     let jvm = launched.child_pid();
     launched.signal(Signal::SIGKILL);
     assert!(output(jprof(&format!("-p {jvm} -d 300ms"))).contains("Split.round"));

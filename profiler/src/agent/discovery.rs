@@ -7,14 +7,12 @@ use std::{
     time::Duration,
 };
 
-use jprof_common::memory::Memory;
-
 use super::{Labels, labeller::Labeller, metrics::Metrics};
 use crate::{
     cli::AgentArguments,
-    hotspot::{AttachError, Jvm, attach_now},
+    hotspot::{AttachError, Jvm, Pulse, attach_now},
     process::{
-        Pid, Process, ProcessError, Remote,
+        Pid, Process, ProcessError,
         listing::{all_pids, code_size, could_be_jvm},
     },
 };
@@ -40,9 +38,7 @@ pub enum Change {
 
 struct Found {
     process: Arc<Process>,
-    /// Reads fail once its program is gone, whatever has become of its pid.
-    memory: Remote,
-    address: u64,
+    pulse: Pulse,
     labels: Labels,
 }
 
@@ -101,13 +97,13 @@ impl Discovery {
 
     fn review(&mut self, with_labels: bool) {
         for (pid, mut found) in std::mem::take(&mut self.jvms) {
-            let alive = found.memory.get::<u8>(found.address);
-            if alive.is_some() && !with_labels {
+            let alive = found.pulse.is_alive();
+            if alive && !with_labels {
                 self.jvms.insert(pid, found);
                 continue;
             }
             let Some(labels) =
-                alive.and_then(|_| self.labeller.review(&found.process, &found.labels))
+                alive.then(|| self.labeller.review(&found.process, &found.labels)).flatten()
             else {
                 self.report(Change::Gone(pid));
                 continue;
@@ -153,9 +149,8 @@ impl Discovery {
                 }
                 let jvm = attached.jvm;
                 let labels = self.labeller.labels(&process, placement);
-                let (memory, address) = (jvm.memory.clone(), jvm.layout.interpreter.start);
                 let found =
-                    Found { process: process.clone(), memory, address, labels: labels.clone() };
+                    Found { process: process.clone(), pulse: jvm.pulse(), labels: labels.clone() };
                 self.jvms.insert(pid, found);
                 self.report(Change::Found { process, jvm: Box::new(jvm), labels });
                 return None;

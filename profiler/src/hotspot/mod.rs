@@ -79,7 +79,24 @@ pub struct Jvm {
     vm_thread_name: Option<u32>,
 }
 
+/// Tells whether a JVM still runs, whatever has become of its pid.
+pub struct Pulse {
+    memory: Remote,
+    address: u64,
+}
+
+impl Pulse {
+    /// Reads fail once the program has ended, or another has taken its place.
+    pub fn is_alive(&self) -> bool {
+        self.memory.get::<u8>(self.address).is_some()
+    }
+}
+
 impl Jvm {
+    pub fn pulse(&self) -> Pulse {
+        Pulse { memory: self.memory.clone(), address: self.layout.interpreter.start }
+    }
+
     fn read(
         memory: Remote,
         structs: &VmStructs,

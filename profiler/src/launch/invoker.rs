@@ -5,7 +5,7 @@ use std::{env, ffi::CString, io, os::unix::process::CommandExt, process::Command
 use nix::unistd::{Gid, Uid, User, getgrouplist, setgid, setgroups, setuid};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::sampler::LIFTED_LIMITS;
+use crate::{sampler::LIFTED_LIMITS, sudo};
 
 pub struct Invoker {
     limits: [(Resource, Rlimit); LIFTED_LIMITS.len()],
@@ -16,11 +16,9 @@ pub struct Invoker {
 impl Invoker {
     /// Call this before the sampler lifts any limit.
     pub fn current() -> Self {
-        let id = |name| env::var(name).ok()?.parse().ok().filter(|_| Uid::effective().is_root());
         Self {
             limits: LIFTED_LIMITS.map(|resource| (resource, getrlimit(resource))),
-            ids: id("SUDO_UID")
-                .map(|uid| (Uid::from_raw(uid), Gid::from_raw(id("SUDO_GID").unwrap_or(uid)))),
+            ids: sudo::invoking_user(),
         }
     }
 

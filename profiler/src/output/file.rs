@@ -9,6 +9,8 @@ use std::{
 
 use tempfile::NamedTempFile;
 
+use crate::sudo;
+
 /// These lead to a file that the shell has opened, perhaps to add to it.
 const DESCRIPTORS: [&str; 4] = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"];
 
@@ -44,6 +46,10 @@ fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
         .tempfile_in(folder)
 }
 
+pub fn is_special(path: &Path) -> bool {
+    matches!(target(path), Ok(Target::Special))
+}
+
 pub fn check(path: &Path) -> io::Result<()> {
     match target(path)? {
         // One byte shows a disk that is already full.
@@ -61,9 +67,10 @@ pub fn write(path: &Path, encode: impl FnOnce(&mut dyn Write) -> io::Result<()>)
         let _ = file.as_file().set_permissions(Permissions::from_mode(earlier.mode() & 0o777));
     }
     encode(&mut file)?;
-    let sudo_id = |name| std::env::var(name).ok()?.parse().ok();
-    // Some file systems have no owners, and the profile matters more.
-    let _ = fchown(&file, sudo_id("SUDO_UID"), sudo_id("SUDO_GID"));
+    if let Some((uid, gid)) = sudo::invoking_user() {
+        // Some file systems have no owners, and the profile matters more.
+        let _ = fchown(&file, Some(uid.as_raw()), Some(gid.as_raw()));
+    }
     file.as_file().sync_all()?;
     file.persist(path)?;
     Ok(())

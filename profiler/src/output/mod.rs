@@ -74,7 +74,7 @@ impl Output {
 
     /// Whether writing can wait for a reader.
     pub fn may_block(&self) -> bool {
-        self.file().is_none_or(|path| path.metadata().is_ok_and(|it| !it.is_file()))
+        self.file().is_none_or(file::is_special)
     }
 
     /// Finds out now what would otherwise cost a whole recording. Leaves nothing behind.

@@ -7,7 +7,6 @@ use std::{
 };
 
 use jprof_common::{
-    memory::Memory,
     record::{
         EVENT_ALLOCATION, EVENT_SWITCH, FLAG_GUESSED, FLAG_PREEMPTED, Frame, FrameKind, Outcome,
         SampleHeader,
@@ -127,8 +126,7 @@ impl Profiled {
         }
         let (changes, jvm) = (self.code.space.take_changes(), &self.code.jvm);
         // The memory is that of the JVM, but the mappings are those of whatever has its pid.
-        self.is_replaced |=
-            !changes.is_empty() && jvm.memory.get::<u8>(jvm.layout.interpreter.start).is_none();
+        self.is_replaced |= !changes.is_empty() && !jvm.pulse().is_alive();
         tables.change_mappings(header.jvm, changes);
         stack
     }
