@@ -237,8 +237,10 @@ impl JavaSymbols {
         // The method itself is certain, even where its line and what it had inlined are not.
         let own_line = || Line { number: 0, ..nmethod.method.line(0, nmethod.kind) };
         if nmethod.debug_info.is_some() && !is_alive() {
-            lines = Location::named(STALE_CODE, Kind::Marker).lines;
-            lines.push(own_line());
+            // At the top of a stack, what is left is still true. Further down, it would be a
+            // call that was never made.
+            let gap = (!frame.is_interrupted()).then(|| Location::named(STALE_CODE, Kind::Marker));
+            lines = gap.into_iter().flat_map(|it| it.lines).chain([own_line()]).collect();
         }
         match lines.last_mut() {
             Some(outermost) => outermost.kind = nmethod.kind,
