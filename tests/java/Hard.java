@@ -181,14 +181,18 @@ public class Hard {
 
     /** Is stopped at polls all the time, and fights for a monitor. */
     public static final class Safepoints implements Runnable {
+        volatile int runs;
+
         public Safepoints() {
             Thread stopper = new Thread(() -> {
                 while (true) {
                     synchronized (this) {
                         Thread.getAllStackTraces();
                     }
-                    // A worker that is being single-stepped would otherwise never win the monitor.
-                    Thread.getAllStackTraces();
+                    // A worker that is being single-stepped would otherwise never get anywhere.
+                    for (int seen = runs; runs == seen; ) {
+                        Thread.yield();
+                    }
                 }
             }, "stopper");
             stopper.setDaemon(true);
@@ -204,6 +208,7 @@ public class Hard {
                     sink = Calls.even(3, sink);
                 }
             }
+            runs++;
         }
     }
 
