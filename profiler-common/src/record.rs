@@ -130,7 +130,8 @@ pub struct Tag {
     pub serial: u32,
 }
 
-/// The weight is nanoseconds.
+/// The weight is the nanoseconds since this CPU's last tick. Ticks are dropped while a hypervisor
+/// holds the CPU, so that can be far more than the period.
 pub const EVENT_TIMER: u8 = 0;
 /// A thread leaves its CPU. The weight is how many such switches this one stands for.
 pub const EVENT_SWITCH: u8 = 1;

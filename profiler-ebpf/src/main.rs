@@ -12,7 +12,7 @@ mod switch;
 mod target;
 mod task;
 
-use core::ffi::c_void;
+use core::{ffi::c_void, mem::replace};
 
 use aya_ebpf::{
     EbpfContext,
@@ -31,6 +31,7 @@ use jprof_common::{
 use crate::{
     maps::{ALLOCATION_PARTS, SWITCH_PARTS, TIMER_PARTS},
     sample::Sample,
+    scratch::Scratch,
 };
 
 /// With `TAIL_CALLS`, enough steps for the deepest stack, and few enough for Linux 5.10's verifier.
@@ -73,9 +74,14 @@ pub extern "C" fn sweep(context: &sweep::TaskContext) -> i32 {
 
 #[inline(always)]
 fn begin_timer(context: &PerfEventContext) -> Option<Sample> {
-    let mut sample = Sample::begin(EVENT_TIMER, task::process_id()?, task::now())?;
-    // SAFETY: the kernel passes a valid context.
-    sample.header().weight = unsafe { (*context.ctx).sample_period };
+    let now = task::now();
+    let last_tick = replace(&mut Scratch::at(Scratch::index(EVENT_TIMER))?.last_tick, now);
+    let mut sample = Sample::begin(EVENT_TIMER, task::process_id()?, now)?;
+    sample.header().weight = match last_tick {
+        // SAFETY: the kernel passes a valid context.
+        0 => unsafe { (*context.ctx).sample_period },
+        _ => now.wrapping_sub(last_tick),
+    };
     // SAFETY: the context begins with the registers.
     let pc = unsafe { *context.as_ptr().cast::<u64>().add(const { NATIVE.saved_word(PC) }) };
     sample.note_interrupted_pc(pc);

@@ -37,6 +37,8 @@ pub struct Scratch {
     /// Non-zero if the sample is known to have no kernel frames.
     pub is_in_user_mode: u64,
     pub last_wakeup: u64,
+    /// When the timer last fired, in whatever task.
+    pub last_tick: u64,
     pub saved_registers: SavedRegisters,
     pub start: StartRecord,
     pub window: StackWindow,

@@ -69,6 +69,7 @@ struct Shared {
     libraries: Libraries,
     walker: Walker,
     events: Vec<Event>,
+    period: Duration,
     walked_again: u64,
 }
 
@@ -77,7 +78,8 @@ impl Recorder {
         let (sampler, tables) = Sampler::load(events, frequency)?;
         let (libraries, walker) = Default::default();
         let events = Vec::from_iter(BTreeSet::from_iter(events.iter().copied()));
-        let shared = Shared { tables, libraries, walker, events, walked_again: 0 };
+        let shared =
+            Shared { tables, libraries, walker, events, period: sampler.period(), walked_again: 0 };
         Ok(Self {
             sampler,
             shared,

@@ -89,7 +89,10 @@ impl Profiled {
         };
         for event in shared.events.iter().filter(|event| trigger.serves(**event)) {
             let builder = destination.builder(JvmId(header.jvm), *event);
-            builder.add(&self.code, &mut self.symbols, &stack, count, header.weight);
+            // Time in which the CPU itself stood still is wall time, but no CPU time.
+            let weight =
+                if *event == Event::Cpu { shared.period.as_nanos() as u64 } else { header.weight };
+            builder.add(&self.code, &mut self.symbols, &stack, count, weight);
         }
     }
 
