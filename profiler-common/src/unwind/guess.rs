@@ -57,9 +57,11 @@ impl Walk {
     #[inline(always)]
     fn has_unsaved_link<T: Target>(&self, target: &mut T, layout: &JvmLayout, link: u8) -> bool {
         let link = self.registers.general[link as usize] & T::ARCH.address_mask;
-        let saved = word(target, self.registers.sp().wrapping_add(self.frame_bytes), -1);
-        layout.code_cache.contains(link)
-            && link.wrapping_sub(self.frame.address) >= self.blob_bytes.into()
-            && saved.unwrap_or(0) & T::ARCH.address_mask != link
+        let is_own = link.wrapping_sub(self.frame.address) < self.blob_bytes.into();
+        if is_own || !layout.code_cache.contains(link) {
+            return false;
+        }
+        let frame_end = self.registers.sp().wrapping_add(self.frame_bytes);
+        !word(target, frame_end, -1).is_ok_and(|saved| saved & T::ARCH.address_mask == link)
     }
 }
