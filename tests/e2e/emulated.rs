@@ -15,7 +15,9 @@ fn every_case_is_whole_and_possible() {
     let plain = cases::on(&jdk).map(|case| (case.name, case.arguments.to_owned()));
     let barriers = [("ZGC", "-XX:+UseZGC"), ("Shenandoah", "-XX:+UseShenandoahGC")]
         .map(|(name, flag)| (name, format!("{flag} -Xmx256m Hard Hard$Barriers")));
-    for (name, arguments) in plain.chain(barriers) {
+    let first_tier = [("barriers, C1", "Hard$Barriers"), ("intrinsics, C1", "Hard$Intrinsics")]
+        .map(|(name, class)| (name, format!("-XX:TieredStopAtLevel=1 -Xmx256m Hard {class}")));
+    for (name, arguments) in plain.chain(barriers).chain(first_tier) {
         let profile =
             record(&jdk.start(&format!("-Dwarmup=3000 {arguments}")), "-d 3 -F 499").profile;
         let worker = profile.thread("worker");
@@ -40,6 +42,7 @@ fn a_compiled_virtual_thread_has_its_frozen_frames() {
     let zgc = if jdk.version < 24 { "-XX:+UseZGC -XX:+ZGenerational" } else { "-XX:+UseZGC" };
     for collector in ["-XX:+UseG1GC", zgc] {
         let workload = jdk.start(&format!("{collector} {}", VIRTUAL.replace("=700", "=6000")));
-        expect_all_frames(&record(&workload, "-d 12 -F 199").profile);
+        // Some 20 samples have a gap while an emulated jprof first reads the libraries' tables.
+        expect_all_frames(&record(&workload, "-d 30 -F 199").profile);
     }
 }
