@@ -18,8 +18,9 @@ fn every_case_is_whole_and_possible() {
     let first_tier = [("barriers, C1", "Hard$Barriers"), ("intrinsics, C1", "Hard$Intrinsics")]
         .map(|(name, class)| (name, format!("-XX:TieredStopAtLevel=1 -Xmx256m Hard {class}")));
     for (name, arguments) in plain.chain(barriers).chain(first_tier) {
+        // Any faster, and copies of stacks fill the ring while an emulated jprof reads libjvm.
         let profile =
-            record(&jdk.start(&format!("-Dwarmup=3000 {arguments}")), "-d 3 -F 499").profile;
+            record(&jdk.start(&format!("-Dwarmup=3000 {arguments}")), "-d 7 -F 199").profile;
         let worker = profile.thread("worker");
         let (whole, impossible) = (worker.percent(reaches_thread_run), check.impossible(&worker));
         println!(

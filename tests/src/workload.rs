@@ -42,9 +42,14 @@ impl Workload {
 
     /// Returns the rest of the first line that begins with `start`.
     pub fn wait_for(&mut self, start: &str) -> String {
-        let mut lines = (&mut self.output).lines().map(Result::unwrap);
-        let rest = lines.find_map(|line| Some(line.strip_prefix(start)?.to_owned()));
-        rest.unwrap_or_else(|| panic!("the workload ended without saying {start:?}"))
+        let mut said = String::new();
+        for line in (&mut self.output).lines().map(Result::unwrap) {
+            match line.strip_prefix(start) {
+                Some(rest) => return rest.to_owned(),
+                None => said += &format!("{line}\n"),
+            }
+        }
+        panic!("the workload ended without saying {start:?}: {:?}\n{said}", self.exit_status());
     }
 
     /// Sends it one byte.

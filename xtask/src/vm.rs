@@ -86,24 +86,23 @@ impl Machine {
         let filters = if filters.is_empty() { &ALL_TESTS } else { filters };
         let initramfs = guest::initramfs(sh, self.arch, self.jdk, filters)?;
         let (board, console) = match self.arch {
-            Arch::X86_64 => ("-cpu max", "ttyS0"),
+            // With a thread for each CPU, QEMU 7.2 can run code that the other has since patched.
+            Arch::X86_64 => ("-cpu max -smp 2 -accel tcg,thread=single", "ttyS0"),
             // Signatures by the architecture's own cipher, and SVE, are very slow to emulate.
-            Arch::Aarch64 => ("-machine virt -cpu max,pauth-impdef=on,sve=off", "ttyAMA0"),
+            Arch::Aarch64 => {
+                ("-machine virt -cpu max,pauth-impdef=on,sve=off -smp 2 -accel tcg", "ttyAMA0")
+            }
         };
-        let machine = format!("{board} -accel tcg -m 4G -smp 2 -nographic -nic none -no-reboot");
+        let machine = format!("{board} -m 4G -nodefaults -display none -no-reboot");
         let (machine, name) = (machine.split(' '), self.arch.name());
         let boot = format!("console={console} quiet loglevel=3 panic=-1");
-        let console = cmd!(sh, "timeout {TIME_LIMIT} qemu-system-{name} {machine...} -kernel {image} -initrd {initramfs} -append {boot}")
+        let log = initramfs.with_extension("log");
+        cmd!(sh, "timeout {TIME_LIMIT} qemu-system-{name} {machine...} -chardev stdio,id=console,logfile={log} -serial chardev:console -kernel {image} -initrd {initramfs} -append {boot}")
             .stdin("")
-            .ignore_status()
-            .read()?;
-        // What comes before is the firmware, which clears the screen.
-        println!(
-            "{}",
-            console.find("Linux ").map_or(&*console, |start| &console[start..]).replace('\r', "")
-        );
+            .quiet()
+            .run()?;
         ensure!(
-            console.contains(guest::PASSED),
+            sh.read_file(log)?.contains(guest::PASSED),
             "the tests failed on Linux {} for {name}",
             self.kernel.source().0
         );
