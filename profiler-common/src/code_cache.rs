@@ -79,7 +79,9 @@ impl Entry {
     ) -> bool {
         if self.checked_in != walk {
             let address = self.blob.address.wrapping_sub(layout.blob.block_header_size.into());
+            // A buffer that takes an nmethod's place has a shorter header, and leaves its id there.
             if block.load(memory, &layout.blob, address).is_none()
+                || block.int(layout.blob.size) != self.blob.size
                 || block.identity(&layout.blob, self.blob.kind) != self.blob.identity
             {
                 return false;
@@ -166,6 +168,18 @@ impl BlobCache {
         }
         familiar.note(layout.id, line, entry.blob.identity);
         Search::Found(&entry.blob)
+    }
+}
+
+/// `name` is the first eight bytes of a blob's name, if they could be read.
+#[inline(always)]
+pub fn kind_by_name(name: Option<u64>) -> u32 {
+    const JAVA_METHOD: u64 = u64::from_le_bytes(*b"nmethod\0");
+    const NATIVE_METHOD: u64 = u64::from_le_bytes(*b"native n");
+    match name {
+        Some(JAVA_METHOD) => BLOB_JAVA_METHOD,
+        Some(NATIVE_METHOD) => BLOB_NATIVE_METHOD,
+        _ => BLOB_STUB,
     }
 }
 
@@ -260,8 +274,6 @@ impl Block {
         block: u64,
         blob: &mut Blob,
     ) -> Option<()> {
-        const JAVA_METHOD: u64 = u64::from_le_bytes(*b"nmethod\0");
-        const NATIVE_METHOD: u64 = u64::from_le_bytes(*b"native n");
         self.load(memory, layout, block)?;
         blob.address = block.wrapping_add(u64::from(layout.block_header_size));
         blob.size = self.int(layout.size);
@@ -276,11 +288,7 @@ impl Block {
         blob.original_pc_offset = self.int(layout.original_pc_offset) as i32;
         let name = memory.get::<u64>(self.name(layout));
         blob.is_unnamed = name.is_none().into();
-        blob.kind = match name {
-            Some(JAVA_METHOD) => BLOB_JAVA_METHOD,
-            Some(NATIVE_METHOD) => BLOB_NATIVE_METHOD,
-            _ => BLOB_STUB,
-        };
+        blob.kind = kind_by_name(name);
         blob.identity = self.identity(layout, blob.kind);
         Some(())
     }

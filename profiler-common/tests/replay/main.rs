@@ -113,6 +113,16 @@ fn the_cache_never_outlives_the_code() {
 }
 
 #[test]
+fn a_buffer_over_the_header_of_freed_code_does_not_revive_it() {
+    let mut world = f_called_by_g();
+    world.whole();
+    // The old block is split: a buffer keeps the old compile id, and new code has the rest.
+    world.blob(G, b"C2 temp\0", 0x60, 0, 2);
+    world.blob(G + 0x80, b"nmethod\0", 0x60, 4, 9);
+    assert_eq!(world.whole()[1], (Compiled, G + 0x80, 0x10));
+}
+
+#[test]
 fn a_deoptimized_caller_has_its_real_pc_in_its_frame() {
     for handler in [DEOPT_HANDLER, DEOPT_HANDLER + 8] {
         let mut world = world_at(F + 0x80, COMPILED);

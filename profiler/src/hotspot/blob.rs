@@ -1,9 +1,12 @@
 //! The header of a blob in the code cache, whose parts have moved in almost every JDK.
 
-use std::ops::Range;
+use std::{
+    ops::Range,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use jprof_common::{
-    code_cache::{BLOB_STUB, Blob},
+    code_cache::{BLOB_STUB, Blob, kind_by_name},
     layout::BlobLayout,
     memory::Memory,
 };
@@ -35,6 +38,8 @@ pub struct BlobReader {
     header_size: u32,
     block: BlobLayout,
     name: Locator,
+    /// The address of the last nmethod's name, which spares a read for the next.
+    nmethod_name: AtomicU64,
     code: [Locator; 2],
     frame_complete: IntField,
     method: Locator,
@@ -96,6 +101,7 @@ impl BlobReader {
             block,
             header_size: structs.size(&["nmethod"])?,
             name: pointer("CodeBlob::_name")?,
+            nmethod_name: AtomicU64::new(u64::MAX),
             code: [
                 pointer_or("CodeBlob::_code_begin", &[CODE])?,
                 pointer_or("CodeBlob::_code_end", &[DATA])?,
@@ -139,12 +145,23 @@ impl BlobReader {
             .bytes(address.checked_sub(before.into())?, (before + self.header_size).into())?;
         let field = |offset, bytes| IntField { offset, bytes, is_signed: false }.of(&block);
         let is_live = field(self.block.used, 1)? == 1
-            && field(self.block.compile_id, 4)? == i64::from(compile_id);
+            && field(self.block.compile_id, 4)? == i64::from(compile_id)
+            && self.names_an_nmethod(memory, field(self.block.name, 8)? as u64);
         is_live.then(|| BlobHeader {
             reader: self,
             address,
             bytes: block.split_off(before as usize),
         })
+    }
+
+    /// A buffer that takes an nmethod's place has a shorter header, and leaves its id there.
+    fn names_an_nmethod(&self, memory: &Remote, name: u64) -> bool {
+        let is_nmethod =
+            name == self.nmethod_name.load(Relaxed) || kind_by_name(memory.get(name)) != BLOB_STUB;
+        if is_nmethod {
+            self.nmethod_name.store(name, Relaxed);
+        }
+        is_nmethod
     }
 
     pub fn header(&self, memory: &Remote, blob: &Blob) -> Option<BlobHeader<'_>> {
