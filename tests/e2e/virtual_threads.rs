@@ -34,7 +34,7 @@ pub fn expect_all_frames(profile: &Profile) {
 #[test]
 fn a_resumed_virtual_thread_has_its_frozen_frames_on_any_kernel() {
     let workload = Jdk::since(21)[0].start(&format!("-Xint {VIRTUAL}"));
-    expect_all_frames(&record(&workload, "-d 2 -F 299").profile);
+    expect_all_frames(&record(&workload, "-d 5 -F 79").profile);
 }
 
 #[test]
