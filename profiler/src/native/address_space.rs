@@ -82,6 +82,13 @@ impl AddressSpace {
         self.mapped.iter().map(|it| &it.library).find(|library| library.id == id)
     }
 
+    /// Nearly every stack needs these, and samples would pile up while they were read.
+    pub fn read_common_tables(&self) {
+        for mapped in self.mapped.iter().filter(|it| it.region.is_permanent()) {
+            mapped.library.frames();
+        }
+    }
+
     pub fn library_ids(&self) -> impl Iterator<Item = u32> {
         self.mapped.iter().map(|it| it.library.id)
     }

@@ -6,8 +6,9 @@ use std::{
 };
 
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameOffset, EndianSlice, LittleEndian, Operation,
-    RegisterRule, UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow, Vendor,
+    BaseAddresses, CfaRule, CieOrFde, CommonInformationEntry, EhFrame, EhFrameOffset, EndianSlice,
+    LittleEndian, Operation, RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
+    UnwindTableRow, Vendor,
 };
 use jprof_common::{
     arch::{FP, NATIVE, Processor, SP, aarch64, x86_64},
@@ -62,9 +63,16 @@ impl FrameTable {
         let section = table.section();
         let mut entries = section.entries(&table.bases);
         let mut functions = Vec::new();
+        // Long runs of functions share their common part, and parsing it is most of the work.
+        let mut last_common: Option<CommonInformationEntry<_>> = None;
+        let mut common = |section: &_, bases: &_, offset: EhFrameOffset| {
+            let known = last_common.take().filter(|it| it.offset() == offset.0);
+            let found = known.map_or_else(|| Section::cie_from_offset(section, bases, offset), Ok);
+            Ok(last_common.insert(found?).clone())
+        };
         while let Ok(Some(entry)) = entries.next() {
             if let CieOrFde::Fde(partial) = entry
-                && let Ok(function) = partial.parse(Section::cie_from_offset)
+                && let Ok(function) = partial.parse(&mut common)
                 && function.entry_len() <= MAX_ENTRY_BYTES
                 && function.cie().entry_len() <= MAX_ENTRY_BYTES
                 && let Ok(start) = u32::try_from(function.initial_address())

@@ -62,13 +62,19 @@ impl Library {
         }
     }
 
+    /// The first call reads and indexes the whole of `.eh_frame`.
+    pub(super) fn frames(&self) -> Option<&FrameTable> {
+        let read = || {
+            let (address, bytes) = self.file.as_ref()?.section(".eh_frame")?;
+            Some(self.tables.get(address, bytes))
+        };
+        self.frames.get_or_init(read).as_deref()
+    }
+
     /// The known rules for `offsets` of the file, which lie around the instruction at `within`.
     pub fn rules(&self, offsets: Range<u64>, within: u64) -> RuleTable {
         let mut known = Vec::new();
-        let read = |file: &ElfFile| {
-            file.section(".eh_frame").map(|(at, bytes)| self.tables.get(at, bytes))
-        };
-        if let Some(frames) = self.frames.get_or_init(|| self.file.as_ref().and_then(read)) {
+        if let Some(frames) = self.frames() {
             let shift = self.address_of(within).wrapping_sub(within);
             let addresses =
                 offsets.start.saturating_add_signed(shift as i64)..offsets.end.wrapping_add(shift);

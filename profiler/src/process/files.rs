@@ -49,7 +49,7 @@ impl Region {
     }
 
     /// Whether it stays mapped for as long as the JVM lives.
-    fn is_permanent(&self) -> bool {
+    pub fn is_permanent(&self) -> bool {
         self.is_vdso() || self.is_libjvm() || self.file_name() == "libc.so.6"
     }
 

@@ -94,6 +94,7 @@ impl Recorder {
     pub fn add(&mut self, process: Arc<Process>, jvm: Jvm) -> Result<JvmId, SamplerError> {
         let Shared { tables, libraries, .. } = &mut self.shared;
         let mut code = Code::new(process.clone(), jvm, libraries);
+        code.space.read_common_tables();
         let id = JvmId(code.jvm.layout.id);
         tables.change_mappings(id.0, code.space.take_changes());
         let added = tables.add_jvm(process.pid(), &code.jvm.layout);
