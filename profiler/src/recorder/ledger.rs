@@ -48,7 +48,11 @@ impl Account {
 }
 
 #[derive(Default)]
-pub struct Ledger(HashMap<u32, Account>);
+pub struct Ledger {
+    accounts: HashMap<u32, Account>,
+    /// The time of absences that ended before their thread's first walk, which gives it a name.
+    nameless: HashMap<u32, [u64; 2]>,
+}
 
 impl Ledger {
     /// The stack is named now, since its code may be gone when the absence ends.
@@ -56,8 +60,12 @@ impl Ledger {
         books.credit(&absence, 1, 0, 0.0);
         let (thread, since, heard_at) =
             (absence.stack.thread.clone(), absence.since, absence.stack.time);
-        let pooled = self.0.get(&thread.id.0).map_or([0; 2], |account| account.pooled);
-        self.0.insert(
+        let earlier = self.nameless.remove(&thread.id.0).unwrap_or_default();
+        for (is_preempted, nanos) in [false, true].into_iter().zip(earlier).filter(|it| it.1 != 0) {
+            books.pool(&thread, is_preempted, nanos);
+        }
+        let pooled = self.accounts.get(&thread.id.0).map_or([0; 2], |account| account.pooled);
+        self.accounts.insert(
             thread.id.0,
             Account { thread, open: Some((absence, since)), pooled, heard_at },
         );
@@ -70,9 +78,17 @@ impl Ledger {
         books: &mut impl Books,
     ) {
         let ReturnRecord { time, state, .. } = record;
-        let Some(account) = self.0.get_mut(&state.thread_id) else { return };
-        account.catch_up(state, books);
         let nanos = time.saturating_sub(state.away_since);
+        let Some(account) = self.accounts.get_mut(&state.thread_id) else {
+            if state.has_exited == 0 {
+                let totals = self.nameless.entry(state.thread_id).or_default();
+                totals[usize::from(state.is_preempted != 0)] += nanos;
+            } else {
+                self.nameless.remove(&state.thread_id);
+            }
+            return;
+        };
+        account.catch_up(state, books);
         match account.open.take().filter(|(absence, _)| absence.since == state.away_since) {
             Some((absence, credited_to)) => {
                 // Of the others like it, sweeps catch the longer ones, which then speak for themselves.
@@ -86,7 +102,7 @@ impl Ledger {
             None => {}
         }
         if state.has_exited != 0 {
-            self.0.remove(&state.thread_id);
+            self.accounts.remove(&state.thread_id);
         }
     }
 
@@ -100,17 +116,18 @@ impl Ledger {
     ) {
         let mut seen = HashSet::default();
         for state in states {
-            let Some(account) = self.0.get_mut(&state.thread_id) else { continue };
             seen.insert(state.thread_id);
+            let Some(account) = self.accounts.get_mut(&state.thread_id) else { continue };
             account.catch_up(state, books);
             account.open.take_if(|(it, _)| it.since < time && it.since != state.away_since);
         }
-        self.0.retain(|id, account| seen.contains(id) || account.heard_at >= time);
+        self.accounts.retain(|id, account| seen.contains(id) || account.heard_at >= time);
+        self.nameless.retain(|id, _| seen.contains(id));
     }
 
     /// Credits the absences that still go on, up to `time`.
     pub fn settle(&mut self, time: u64, books: &mut impl Books) {
-        for (absence, credited_to) in self.0.values_mut().filter_map(|it| it.open.as_mut()) {
+        for (absence, credited_to) in self.accounts.values_mut().filter_map(|it| it.open.as_mut()) {
             if time > *credited_to {
                 books.credit(absence, 0, time - std::mem::replace(credited_to, time), 0.0);
             }
@@ -145,7 +162,7 @@ mod tests {
         }
     }
 
-    fn away(since: u64, stands_for: u64) -> (Ledger, Totals) {
+    fn absence(since: u64, stands_for: u64) -> Absence {
         let stack = WalkedStack {
             thread: Thread { process: Pid(1), id: Pid(2), name: "worker".into() },
             time: since,
@@ -154,8 +171,12 @@ mod tests {
             outcome: Outcome::Whole,
             has_guessed: false,
         };
+        Absence { stack, is_preempted: false, since, stands_for }
+    }
+
+    fn away(since: u64, stands_for: u64) -> (Ledger, Totals) {
         let (mut ledger, mut totals) = (Ledger::default(), Totals::default());
-        ledger.open(Absence { stack, is_preempted: false, since, stands_for }, &mut totals);
+        ledger.open(absence(since, stands_for), &mut totals);
         (ledger, totals)
     }
 
@@ -188,12 +209,23 @@ mod tests {
     }
 
     #[test]
+    fn an_absence_that_ends_before_the_first_walk_is_pooled_once() {
+        let (mut ledger, mut totals) = (Ledger::default(), Totals::default());
+        ledger.close(&back(100, 250, 0), SWEEPS, &mut totals);
+        ledger.reconcile([&back(100, 0, 0).state].into_iter(), 100, &mut totals);
+        ledger.open(absence(300, 1), &mut totals);
+        ledger.close(&back(300, 320, 0), SWEEPS, &mut totals);
+        ledger.open(absence(400, 1), &mut totals);
+        assert_eq!(totals, Totals { credited: 20, claimed: 0.0, pooled: 150 });
+    }
+
+    #[test]
     fn a_lost_return_leaves_nothing_open() {
         let (mut ledger, mut totals) = away(100, 1);
         ledger.reconcile([&back(0, 0, 30).state].into_iter(), 500, &mut totals);
         ledger.settle(500, &mut totals);
         assert_eq!(totals, Totals { credited: 0, claimed: 0.0, pooled: 30 });
         ledger.reconcile([].into_iter(), 600, &mut totals);
-        assert!(ledger.0.is_empty());
+        assert!(ledger.accounts.is_empty());
     }
 }
