@@ -21,6 +21,8 @@ pub struct Settings {
     /// In the long run, a CPU walks at most one switch in this time.
     pub switch_walk_nanos: u32,
     pub task_state: u32,
+    pub task_run_time: u32,
+    pub task_run_time_at_arrival: u32,
     pub task_command: u32,
     pub task_thread_id: u32,
     pub task_process_id: u32,

@@ -190,4 +190,6 @@ pub struct StartRecord {
     pub tag: Tag,
     pub start: Start,
     pub rejoin: Rejoin,
+    /// Where the sample's frozen frames begin, which only the first walk can read.
+    pub thawed: u64,
 }

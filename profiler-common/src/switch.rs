@@ -37,6 +37,12 @@ impl ThreadState {
     pub fn is_followed(&self) -> bool {
         self.is_walked != 0 || self.caught == self.away_since
     }
+
+    /// When a thread came back that leaves at `now`, after a run of `nanos` whose start was missed.
+    #[inline(always)]
+    pub fn unseen_arrival(&self, now: u64, nanos: u64) -> u64 {
+        now.saturating_sub(nanos).max(self.away_since)
+    }
 }
 
 /// A thread is back from an absence that userspace follows, or has exited.
@@ -102,6 +108,15 @@ mod tests {
             is_chosen.then(|| budget.pay(now, SITE_WALK_NANOS)).is_some()
         };
         (0..60 * switches_a_second).filter(is_walked).count() as u64
+    }
+
+    #[test]
+    fn an_unseen_arrival_is_never_before_the_departure() {
+        let state = ThreadState { away_since: 100, ..ThreadState::default() };
+        assert_eq!(
+            [30, 450, u64::MAX].map(|nanos| state.unseen_arrival(500, nanos)),
+            [470, 100, 100]
+        );
     }
 
     #[test]

@@ -194,7 +194,7 @@ impl Sample {
     fn send_stack(&mut self) {
         let Scratch { record: Record { header, .. }, walk, start, .. } = &mut *self.scratch;
         start.tag = Tag { kind: RECORD_START, ..header.tag };
-        start.rejoin = walk.rejoin;
+        (start.rejoin, start.thawed) = (walk.rejoin, walk.thawed);
         let end = if header.outcome > Outcome::Truncated as u8 {
             start.rejoin.sp = 0;
             // The thread pointer is at the top of any stack that the C library made.

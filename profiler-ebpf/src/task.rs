@@ -96,6 +96,13 @@ pub fn run_state(task: u64) -> Option<u32> {
     KernelMemory.field(task, setting!(task_state))
 }
 
+/// How long the task has had its CPU. For a real-time task this is far too much.
+#[inline(always)]
+pub fn nanos_since_arrival(task: u64) -> Option<u64> {
+    let total: u64 = KernelMemory.field(task, setting!(task_run_time))?;
+    Some(total.wrapping_sub(KernelMemory.field(task, setting!(task_run_time_at_arrival))?))
+}
+
 /// `bpf_get_ns_current_pid_tgid` would not do: it fails for tasks in namespaces below jprof's.
 #[inline(always)]
 fn visible_id(task: u64) -> Option<u32> {

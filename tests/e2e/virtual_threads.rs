@@ -64,6 +64,14 @@ fn so_it_has_under_each_collector_and_shape_of_objects() {
     });
 }
 
+/// The kernel cannot name the carrier's methods then, so the stack is walked a second time.
+#[test]
+fn so_it_has_when_the_class_archive_is_not_resident() {
+    let workload = Jdk::since(21)[0].start(&format!("-XX:+UseSerialGC -Xint {VIRTUAL}"));
+    workload.page_out(".jsa");
+    expect_all_frames(&record(&workload, "-d 0.1 -F 4999").profile);
+}
+
 #[test]
 fn freezing_and_thawing_invents_no_frames() {
     side_by_side(Jdk::since(21), |jdk| {

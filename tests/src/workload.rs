@@ -9,6 +9,7 @@ use std::{
 };
 
 use nix::{
+    libc,
     sys::signal::{Signal, kill},
     time::{clock_getcpuclockid, clock_gettime},
     unistd::Pid,
@@ -69,6 +70,27 @@ impl Workload {
 
     pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.pid() as i32), signal).unwrap();
+    }
+
+    /// Has the kernel take back the pages of the files that have `name` in their paths.
+    pub fn page_out(&self, name: &str) {
+        let maps = fs::read_to_string(format!("/proc/{}/maps", self.pid())).unwrap();
+        let range = |line: &str| {
+            let mut ends = line.split(['-', ' ']).map(|it| usize::from_str_radix(it, 16).unwrap());
+            let (start, end) = (ends.next().unwrap(), ends.next().unwrap());
+            libc::iovec { iov_base: start as _, iov_len: end - start }
+        };
+        let ranges: Vec<_> = maps.lines().filter(|line| line.contains(name)).map(range).collect();
+        // SAFETY: the kernel only reads `ranges`, and the descriptor is closed once.
+        let bytes = unsafe {
+            let process = libc::syscall(libc::SYS_pidfd_open, self.pid(), 0);
+            let (ranges, count) = (ranges.as_ptr(), ranges.len());
+            let advice = libc::MADV_PAGEOUT;
+            let bytes = libc::syscall(libc::SYS_process_madvise, process, ranges, count, advice, 0);
+            libc::close(process as i32);
+            bytes
+        };
+        assert!(bytes > 0, "{name} was not paged out:\n{maps}");
     }
 
     pub fn folder(&self) -> &Path {

@@ -122,6 +122,7 @@ impl Walk {
         }
         frozen.continuation = word(target, frozen.entry, ENTRY_CONTINUATION)?;
         frozen.depth_before = self.depth;
+        self.thawed = self.thawed.min(self.depth.into());
         let tail = layout.continuation.tail;
         frozen.chunk = frozen.continuation.wrapping_add(tail.into());
         frozen.other_views = 0;

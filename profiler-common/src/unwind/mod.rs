@@ -77,6 +77,8 @@ pub struct Walk {
     /// The sp of the last frame that was guessed at, or zero.
     pub guessed_at: u64,
     pub rejoin: Rejoin,
+    /// How many frames lie below the first return barrier, or more than any stack has.
+    pub thawed: u64,
     const_method: ConstMethodBuffer,
     signal_context: [u64; arch::MAX_ORDER_WORDS],
     methods: [MethodMemo; METHOD_MEMO_ENTRIES],
@@ -109,6 +111,7 @@ impl Walk {
         self.depth = 0;
         self.guessed_at = 0;
         self.rejoin.sp = 0;
+        self.thawed = u64::MAX;
         self.blobs.begin_walk();
     }
 

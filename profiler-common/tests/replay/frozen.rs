@@ -57,6 +57,16 @@ fn the_walk_goes_through_each_chunk_and_on_through_the_carrier() {
 }
 
 #[test]
+fn the_walk_notes_where_the_frozen_frames_begin() {
+    let mut world = resumed();
+    world.whole();
+    assert_eq!(world.walk.thawed, 1);
+    world.start.registers.pc = BARRIER + 7;
+    world.whole();
+    assert_eq!(world.walk.thawed, u64::MAX);
+}
+
+#[test]
 fn a_chunk_that_is_another_threads_by_now_is_a_gap() {
     let mut world = resumed();
     world.put(CONTINUATION + 0x100, &[0, CHUNKS[1], 0x7a60]);

@@ -28,7 +28,7 @@ pub struct World<const IS_AARCH64: bool = false> {
     pub rules: HashMap<u64, Rule>,
     pub start: Start,
     pub layout: JvmLayout,
-    walk: Box<Walk>,
+    pub walk: Box<Walk>,
     /// Where the next frame goes. Frames are added from the leaf up.
     pub top: u64,
 }

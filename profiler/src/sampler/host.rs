@@ -115,6 +115,8 @@ pub fn settings() -> Result<Settings, SamplerError> {
         // Linux 5.14 renamed it.
         task_state: offset("task_struct", &["__state"])
             .or_else(|_| offset("task_struct", &["state"]))?,
+        task_run_time: offset("task_struct", &["se", "sum_exec_runtime"])?,
+        task_run_time_at_arrival: offset("task_struct", &["se", "prev_sum_exec_runtime"])?,
         task_command: offset("task_struct", &["comm"])?,
         task_thread_id: offset("task_struct", &["pid"])?,
         task_process_id: offset("task_struct", &["tgid"])?,

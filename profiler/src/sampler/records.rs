@@ -33,6 +33,7 @@ pub struct RawSample<'a> {
 pub struct Snapshot {
     pub start: Start,
     pub rejoin: Rejoin,
+    pub thawed: u64,
     pub pages: BTreeMap<u64, Box<[u8; PAGE_BYTES]>>,
 }
 
@@ -47,12 +48,10 @@ impl Assembler {
         let tag: &Tag = try_from_bytes(record.get(..size_of::<Tag>())?).ok()?;
         match tag.kind {
             RECORD_START => {
-                let StartRecord { start, rejoin, .. } = *try_from_bytes(record).ok()?;
+                let StartRecord { start, rejoin, thawed, .. } = *try_from_bytes(record).ok()?;
                 let start = Start { is_late: 1, ..start };
-                self.unfinished.insert(
-                    tag.source,
-                    (tag.serial, Box::new(Snapshot { start, rejoin, pages: BTreeMap::new() })),
-                );
+                let snapshot = Snapshot { start, rejoin, thawed, pages: BTreeMap::new() };
+                self.unfinished.insert(tag.source, (tag.serial, Box::new(snapshot)));
             }
             RECORD_STACK_PAGE => {
                 let page: &StackPage = try_from_bytes(record).ok()?;

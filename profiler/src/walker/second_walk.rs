@@ -57,24 +57,39 @@ pub fn walk_again(
         }
     }
 
+    restore_frozen(&mut walked.frames, sample.frames, snapshot.thawed as usize);
+
     let keeps_guess = has_failed && first_outcome <= Outcome::Truncated;
-    let (frames, outcome) = match walked.outcome {
+    let (mut frames, mut outcome) = match walked.outcome {
         _ if keeps_guess => (sample.frames.to_vec(), first_outcome),
         Some(outcome) => (walked.frames, outcome),
         None => {
             let mut frames = walked.frames;
             frames.extend(sample.frames.get(snapshot.rejoin.depth as usize..).unwrap_or_default());
-            let outcome =
-                if frames.len() > MAX_FRAMES { Outcome::Truncated } else { first_outcome };
-            frames.truncate(MAX_FRAMES);
-            (frames, outcome)
+            (frames, first_outcome)
         }
     };
+    if frames.len() > MAX_FRAMES {
+        frames.truncate(MAX_FRAMES);
+        outcome = Outcome::Truncated;
+    }
     SecondWalk {
         frames,
         outcome,
         has_guessed: keeps_guess || walked.has_guessed,
         used: walked.used,
+    }
+}
+
+/// A walk that passes the barrier to check the carrier's frames is too late to read the frozen ones.
+/// Those of the first walk, which follow its `thawed` frames, rest on no guess.
+fn restore_frozen(second: &mut Vec<Frame>, first: &[Frame], thawed: usize) {
+    let find = |frames: &[Frame], kind| frames.iter().position(|frame| frame.kind() == kind);
+    let beyond = first.get(thawed..).unwrap_or_default();
+    if let Some(gap) = find(second, FrameKind::FrozenGap)
+        && let Some(entry) = find(beyond, FrameKind::ContinuationEntry)
+    {
+        second.splice(gap..=gap, beyond[..entry].iter().copied());
     }
 }
 
@@ -98,5 +113,34 @@ impl Memory for SavedStack<'_> {
             address = address.checked_add(part.len() as u64)?;
         }
         Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn frozen_frames_come_from_the_first_walk_if_it_reached_them() {
+        let [top, thawed, frozen, carrier] =
+            [1, 2, 3, 4].map(|address| Frame::new(FrameKind::Compiled, address, 1, 0));
+        let [gap, entry] = [FrameKind::FrozenGap, FrameKind::ContinuationEntry]
+            .map(|kind| Frame::new(kind, 0, 0, 0));
+        let late = [top, thawed, gap, entry, carrier];
+        let restored = |first: &[Frame], thawed| {
+            let mut second = late.to_vec();
+            restore_frozen(&mut second, first, thawed);
+            second
+        };
+        assert_eq!(
+            restored(&[thawed, frozen, frozen, entry], 1),
+            [top, thawed, frozen, frozen, entry, carrier]
+        );
+        assert_eq!(
+            restored(&[thawed, frozen, gap, entry], 1),
+            [top, thawed, frozen, gap, entry, carrier]
+        );
+        assert_eq!(restored(&[thawed, frozen], 1), late);
+        assert_eq!(restored(&[top, entry], usize::MAX), late);
     }
 }
