@@ -9,6 +9,10 @@ use nix::sys::signal::Signal;
 
 use crate::main_job::{EXACT, SPLIT, reaches_thread_run};
 
+/// A compiled caller would inline or cache one class, whose code would then truly run for a few
+/// instructions of the next one's turn.
+const CHURN: &str = "-XX:CompileCommand=exclude,Churn::live Churn";
+
 #[track_caller]
 fn expect_whole_and_possible(check: &mut BytecodeCheck, profile: &Profile, thread: &str) {
     profile.thread(thread).expect(99.9, "reach the root", reaches_thread_run);
@@ -101,8 +105,7 @@ fn the_top_interpreted_frame_has_its_live_line() {
 fn classes_that_live_100_ms_are_named_and_never_confused() {
     for jdk in Jdk::long_term() {
         for mode in ["-Xint", "-XX:ReservedCodeCacheSize=4m"] {
-            // Code that has inlined one class can still run for a moment in the next one's turn.
-            let workload = jdk.start(&format!("{mode} {EXACT} Churn"));
+            let workload = jdk.start(&format!("{mode} {EXACT} {CHURN}"));
             let profile = record(&workload, "-d 2 -F 999").profile;
             let living = profile.only(|sample| sample.has("Churn.live"));
             living.expect(95.0, "are named", |sample| !sample.has("[stale code]"));
@@ -122,7 +125,7 @@ fn classes_that_live_100_ms_are_named_and_never_confused() {
 #[test]
 fn a_late_reader_gives_no_name_rather_than_a_wrong_one() {
     for mode in ["-Xint", "-Xmixed"] {
-        let workload = Jdk::newest().start(&format!("{mode} Churn"));
+        let workload = Jdk::newest().start(&format!("{mode} {CHURN}"));
         let command = jprof(&format!("-p {} -d 2 -F 499", workload.pid()));
         let recording = Recording::start(command);
         recording.signal(Signal::SIGSTOP);
