@@ -30,6 +30,31 @@ impl ForwardingLayout {
         let (first, view) = (self.offset_mask.wrapping_add(1), address & !self.offset_mask);
         address & self.offset_mask | if view < first << 2 { view << 1 } else { first }
     }
+
+    #[inline(always)]
+    fn is_in_a_view(&self, address: u64) -> bool {
+        let first = self.offset_mask.wrapping_add(1);
+        self.other_views() != 0 && address.wrapping_sub(first) < first << 2
+    }
+}
+
+/// Reads an object through whichever view has its page. A reference gets a new colour before
+/// anything has touched its object that way.
+pub struct AnyView<'a, M>(pub &'a M, pub &'a ForwardingLayout);
+
+impl<M: Memory> Memory for AnyView<'_, M> {
+    #[inline(always)]
+    fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
+        let Self(memory, layout) = self;
+        if memory.read(address, into).is_some() {
+            return Some(());
+        }
+        let second = layout.is_in_a_view(address).then(|| layout.in_next_view(address))?;
+        if memory.read(second, into).is_some() {
+            return Some(());
+        }
+        memory.read(layout.in_next_view(second), into)
+    }
 }
 
 /// `address` is `reference` without its colour. `None` if nothing says that the object has moved.

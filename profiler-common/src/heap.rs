@@ -1,7 +1,7 @@
 //! Reads objects in the Java heap.
 
 use crate::{
-    forwarding,
+    forwarding::{self, AnyView},
     layout::{HeapLayout, JvmLayout},
     memory::Memory,
     opaque,
@@ -27,7 +27,7 @@ pub struct Text {
 /// Follows a full-width reference, as the VM's own structures hold them.
 #[inline(always)]
 fn wide_reference(memory: &impl Memory, heap: &HeapLayout, address: u64) -> Option<u64> {
-    let reference: u64 = memory.get(address)?;
+    let reference: u64 = AnyView(memory, &heap.forwarding).get(address)?;
     let object = without_colour(heap, reference);
     Some(forwarding::new_address(memory, &heap.forwarding, reference, object).unwrap_or(object))
 }
@@ -61,7 +61,10 @@ pub fn stored_reference(
     offset: u32,
 ) -> Option<u64> {
     if heap.references != REFERENCES_NARROW {
-        return Some(without_colour(heap, memory.field(object, offset)?));
+        return Some(without_colour(
+            heap,
+            AnyView(memory, &heap.forwarding).field(object, offset)?,
+        ));
     }
     let narrow: u32 = memory.field(object, offset)?;
     let address = heap.narrow_base.wrapping_add(u64::from(narrow) << (heap.narrow_shift & 7));
@@ -80,7 +83,13 @@ pub fn thread_object(memory: &impl Memory, heap: &HeapLayout, thread: u64) -> Op
         holder = memory.get(holder)?;
     }
     let object = wide_reference(memory, heap, holder)?;
-    (memory.field::<u64>(object, heap.thread_back_pointer)? == thread).then_some(object)
+    (thread_of(memory, heap, object)? == thread).then_some(object)
+}
+
+/// The `JavaThread` of a `java.lang.Thread`, or zero for a virtual one.
+#[inline(always)]
+fn thread_of(memory: &impl Memory, heap: &HeapLayout, object: u64) -> Option<u64> {
+    AnyView(memory, &heap.forwarding).field(object, heap.thread_back_pointer)
 }
 
 /// Copies as much of a Java thread's name as fits.
@@ -105,7 +114,7 @@ pub fn virtual_thread_name(
     let handle = memory.field(thread, layout.continuation.virtual_thread)?;
     let object = wide_reference(memory, &layout.heap, handle)?;
     // While one is being mounted, the handle still holds the carrier.
-    if memory.field::<u64>(object, layout.heap.thread_back_pointer)? != 0 {
+    if thread_of(memory, &layout.heap, object)? != 0 {
         return None;
     }
     name_of(memory, &layout.heap, object, into).filter(|text| text.bytes != 0)
@@ -120,6 +129,7 @@ fn name_of(
 ) -> Option<Text> {
     let string = reference(memory, heap, object, heap.thread_name)?;
     let array = reference(memory, heap, string, heap.string_value)?;
+    let memory = AnyView(memory, &heap.forwarding);
     let length = memory.field::<u32>(array, heap.array_length)? as usize;
     let (bytes, is_utf16) = match heap.string_coder {
         0 => (length * 2, true),

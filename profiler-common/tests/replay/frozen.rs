@@ -1,7 +1,7 @@
 //! A virtual thread whose callers are in the heap.
 
 use jprof_common::{
-    layout::{ContinuationLayout, Span},
+    layout::{ContinuationLayout, ForwardingLayout, Span},
     record::FrameKind::{self, Compiled, ContinuationEntry, FrozenGap, Stub},
 };
 
@@ -54,6 +54,26 @@ fn expected(chunks: usize, has_gap: bool) -> Vec<(FrameKind, u64, u32)> {
 #[test]
 fn the_walk_goes_through_each_chunk_and_on_through_the_carrier() {
     assert_eq!(resumed().whole(), expected(2, false));
+}
+
+#[test]
+fn objects_are_read_through_the_view_of_the_heap_that_has_them() {
+    const VIEWS: [u64; 3] = [1 << 42, 1 << 43, 1 << 44];
+    for (pointed_at, resident) in VIEWS.into_iter().flat_map(|one| VIEWS.map(|it| (one, it))) {
+        let mut world = resumed();
+        world.layout.heap.forwarding = ForwardingLayout {
+            bad_colours: JUNK,
+            offset_mask: VIEWS[0] - 1,
+            ..ForwardingLayout::default()
+        };
+        world.put(world.start.continuation_entry + 16, &[CONTINUATION | pointed_at]);
+        world.put(CONTINUATION + 8, &[CHUNKS[0] | pointed_at]);
+        world.put(CHUNKS[0] + 16, &[CHUNKS[1] | pointed_at]);
+        let heap = CONTINUATION..CHUNKS[1] + 0x1000;
+        let in_view = |address| if heap.contains(&address) { address | resident } else { address };
+        world.bytes = world.bytes.into_iter().map(|(at, byte)| (in_view(at), byte)).collect();
+        assert_eq!(world.whole(), expected(2, false), "{pointed_at:x} in {resident:x}");
+    }
 }
 
 #[test]
