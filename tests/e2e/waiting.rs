@@ -26,7 +26,7 @@ fn expect_each_way_to_wait(profile: &Profile) {
     for (thread, least, path) in [
         ("never-wakes", 100.0, &["LockSupport.park", "Unsafe_Park", "futex"][..]),
         ("half-asleep", 95.0, &["Waits.halfAsleep", "Thread.sleep", "JVM_Sleep", "futex"]),
-        ("contender", 75.0, &["Waits.contend", "ObjectMonitor::", "futex"]),
+        ("contender", 90.0, &["Waits.contend", "ObjectMonitor::", "futex"]),
         ("reader", 95.0, &["SourceChannelImpl.read", "pipe_read"]),
     ] {
         profile

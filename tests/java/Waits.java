@@ -7,13 +7,14 @@ import java.util.concurrent.locks.LockSupport;
 public class Waits {
     static final Object monitor = new Object();
     static volatile long sink;
+    static volatile boolean isHeld;
     static long overshoot;
 
     public static void main(String[] args) throws Exception {
         Pipe pipe = Pipe.open();
         repeat("never-wakes", () -> { LockSupport.park(); return 0; });
         repeat("half-asleep", Waits::halfAsleep);
-        repeat("holder", () -> { synchronized (monitor) { Thread.sleep(150); } Thread.sleep(1); return 0; });
+        repeat("holder", Waits::hold);
         repeat("contender", Waits::contend);
         repeat("writer", () -> { Thread.sleep(15); return pipe.sink().write(ByteBuffer.allocate(1)); });
         repeat("reader", () -> pipe.source().read(ByteBuffer.allocate(1)));
@@ -47,11 +48,22 @@ public class Waits {
         while (System.nanoTime() < end) sink++;
     }
 
-    static int contend() throws Exception {
+    static int hold() throws Exception {
+        synchronized (monitor) {
+            isHeld = true;
+            Thread.sleep(150);
+            isHeld = false;
+        }
+        Thread.sleep(1);
+        return 0;
+    }
+
+    static int contend() {
+        // A sleep here would take a share that depends on how busy the machine is.
+        while (!isHeld) sink++;
         synchronized (monitor) {
             sink++;
         }
-        Thread.sleep(2);
         return 0;
     }
 
