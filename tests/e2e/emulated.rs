@@ -18,7 +18,7 @@ fn every_case_is_whole_and_possible() {
     let first_tier = [("barriers, C1", "Hard$Barriers"), ("intrinsics, C1", "Hard$Intrinsics")]
         .map(|(name, class)| (name, format!("-XX:TieredStopAtLevel=1 -Xmx256m Hard {class}")));
     for (name, arguments) in plain.chain(barriers).chain(first_tier) {
-        // Any faster, and copies of stacks fill the ring while an emulated jprof reads libjvm.
+        // Any faster, and copies of stacks fill the ring while an emulated jprof works out rules.
         let profile =
             record(&jdk.start(&format!("-Dwarmup=3000 {arguments}")), "-d 7 -F 199").profile;
         let worker = profile.thread("worker");
@@ -43,7 +43,7 @@ fn a_compiled_virtual_thread_has_its_frozen_frames() {
     let zgc = if jdk.version < 24 { "-XX:+UseZGC -XX:+ZGenerational" } else { "-XX:+UseZGC" };
     for collector in ["-XX:+UseG1GC", zgc] {
         let workload = jdk.start(&format!("{collector} {}", VIRTUAL.replace("=700", "=6000")));
-        // Some 20 samples have a gap while an emulated jprof first reads the libraries' tables.
+        // Some 20 samples have a gap while an emulated jprof works out its first rules.
         expect_all_frames(&record(&workload, "-d 30 -F 199").profile);
     }
 }

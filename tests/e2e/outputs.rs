@@ -129,7 +129,7 @@ fn a_terminal_shows_progress_and_the_summary_goes_to_standard_output() {
 #[test]
 fn names_outside_ascii_survive() {
     for jdk in Jdk::long_term() {
-        let profile = record(&jdk.start(&format!("{EXACT} Names")), "-d 500ms").profile;
+        let profile = record(&jdk.start(&format!("{EXACT} Names")), "-d 500ms -F 499").profile;
         profile.thread("线程-😀-with-a-long-name").expect(90.0, "have the names", |sample| {
             sample.has("Names.größe") && sample.has("Names.计算𐐀")
         });
