@@ -45,7 +45,6 @@ fn a_known_split_comes_out_with_its_inlining_and_lines() {
         let run = record(&workload, "-d 12 -F 499");
         expect_split(&run.profile);
         assert!(!run.summary.contains("approximate"), "{}", run.summary);
-        println!("{:.1}% were walked again", 100.0 * run.share_walked_again());
         assert!(run.share_walked_again() < 0.1, "the kernel should walk these: {}", run.summary);
 
         let inside = run.profile.only(|sample| sample.has("Split.scramble"));
