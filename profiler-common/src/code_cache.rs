@@ -59,6 +59,7 @@ struct Entry {
     jvm: u32,
     /// The walk in which the blob was last seen to be alive.
     checked_in: u32,
+    block_length: u64,
     blob: Blob,
 }
 
@@ -80,7 +81,9 @@ impl Entry {
         if self.checked_in != walk {
             let address = self.blob.address.wrapping_sub(layout.blob.block_header_size.into());
             // A buffer that takes an nmethod's place has a shorter header, and leaves its id there.
+            // A blob that ends on a freed header can make it look used, and leave all that follows.
             if block.load(memory, &layout.blob, address).is_none()
+                || block.length() != self.block_length
                 || block.int(layout.blob.size) != self.blob.size
                 || block.identity(&layout.blob, self.blob.kind) != self.blob.identity
             {
@@ -165,6 +168,7 @@ impl BlobCache {
         }
         if entry.blob.is_unnamed == 0 {
             (entry.line, entry.jvm, entry.checked_in) = (line, layout.id, walk);
+            entry.block_length = self.block.length();
         }
         familiar.note(layout.id, line, entry.blob.identity);
         Search::Found(&entry.blob)
@@ -214,6 +218,11 @@ fn find_block(
     Search::Unfinished
 }
 
+/// Whether a block begins here. What looks like a header may be the remains of one.
+pub fn is_block_start(memory: &impl Memory, layout: &JvmLayout, address: u64) -> bool {
+    matches!(find_block(memory, layout, address, &mut 0), Search::Found(block) if block == address)
+}
+
 /// Finds a blob without a cache, for callers that need not bound each step.
 pub fn blob_containing(memory: &impl Memory, layout: &JvmLayout, pc: u64) -> Option<Blob> {
     const MAX_STEPS: usize = 4096;
@@ -243,6 +252,12 @@ impl Block {
         memory.read(address, bytes.get_mut(..opaque(layout.fields_size as usize))?)?;
         let bytes: &[u8; BLOCK_BYTES] = bytemuck::cast_ref(&self.0);
         (bytes[wrap::<BLOCK_BYTES>(layout.used as usize)] == 1).then_some(())
+    }
+
+    /// The word that holds the block's length. It is only ever compared.
+    #[inline(always)]
+    fn length(&self) -> u64 {
+        self.0[0]
     }
 
     #[inline(always)]

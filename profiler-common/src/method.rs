@@ -24,6 +24,14 @@ impl MethodIdentity {
         let index = pointer.wrapping_sub(self.bytecode);
         (index < u64::from(self.code_size)).then_some(index as u32)
     }
+
+    /// The same for a frame's own record, which JDK 8 turns into an index during a full collection.
+    #[inline(always)]
+    pub fn saved_index(&self, saved: u64) -> u32 {
+        let pointer =
+            if saved >> u16::BITS == 0 { saved.wrapping_add(self.bytecode) } else { saved };
+        self.index_of(pointer).unwrap_or(0)
+    }
 }
 
 /// Room for a `ConstMethod`, off the small BPF stack.

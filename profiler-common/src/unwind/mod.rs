@@ -402,7 +402,7 @@ impl Walk {
             // The slot is brought up to date only at calls. The register is not always in use.
             let live = self.registers.general[T::ARCH.bytecode_pointer as usize];
             let live = identity.index_of(live).filter(|_| self.arrival == Arrival::INTERRUPTED);
-            let index = live.or(identity.index_of(saved_pointer)).unwrap_or(0);
+            let index = live.unwrap_or(identity.saved_index(saved_pointer));
             self.frame = Frame::new(FrameKind::Interpreted, method, identity.cookie, index);
         }
         self.push(frames)?;

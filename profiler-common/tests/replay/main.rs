@@ -9,6 +9,7 @@ use jprof_common::{
         self, SP,
         x86_64::{ARCH, RBX},
     },
+    code_cache::is_block_start,
     record::{
         FrameKind::{Compiled, Gap, Interpreted, Native, Stub},
         MAX_FRAMES, Outcome,
@@ -120,6 +121,32 @@ fn a_buffer_over_the_header_of_freed_code_does_not_revive_it() {
     world.blob(G, b"C2 temp\0", 0x60, 0, 2);
     world.blob(G + 0x80, b"nmethod\0", 0x60, 4, 9);
     assert_eq!(world.whole()[1], (Compiled, G + 0x80, 0x10));
+}
+
+#[test]
+fn the_end_of_a_blob_over_the_header_of_freed_code_does_not_revive_it() {
+    let mut world = f_called_by_g();
+    world.whole();
+    world.free(G);
+    // Its last bytes fall on the old length and the old flag that says that the block is used.
+    world.blob(G - 0x80, b"nmethod\0", 0x80, 4, 8);
+    world.put(G - 16, &[0, 0x0201_0101]);
+    world.blob(G + 0x80, b"nmethod\0", 0x60, 4, 9);
+    assert_eq!(world.whole()[1], (Compiled, G + 0x80, 0x10));
+    let starts = [G - 0x80, G, G + 0x80].map(|it| is_block_start(&world, &world.layout, it - 16));
+    assert_eq!(starts, [true, false, true]);
+}
+
+#[test]
+fn a_frame_keeps_its_bytecode_index_during_a_full_collection_in_jdk_8() {
+    let mut world = world_at(INTERPRETER + 8, Rule::of_kind(RuleKind::INTERPRETED));
+    let fp = world.interpreted(METHOD, 12, CALL_STUB, 6);
+    world.set_fp(fp);
+    world.entry(0, [0; 3]);
+    for (saved, index) in [(12, 12), (99, 99), (100, 0), (JUNK, 0)] {
+        world.put(fp - 64, &[saved]);
+        assert_eq!(world.whole(), [(Interpreted, METHOD, index)]);
+    }
 }
 
 #[test]

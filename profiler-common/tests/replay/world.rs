@@ -112,7 +112,7 @@ impl<const IS_AARCH64: bool> World<IS_AARCH64> {
         let name_address = NAMES + u64::from(name[1]) * 8;
         self.put(name_address, &[u64::from_le_bytes(*name)]);
         let fields = [
-            0,
+            (BLOCK_HEADER + size).div_ceil(128),
             1,
             name_address,
             size,

@@ -6,8 +6,8 @@ use std::{
 };
 
 use jprof_common::{
-    code_cache::{BLOB_STUB, Blob, kind_by_name},
-    layout::BlobLayout,
+    code_cache::{BLOB_STUB, Blob, is_block_start, kind_by_name},
+    layout::JvmLayout,
     memory::Memory,
 };
 
@@ -36,7 +36,7 @@ impl Locator {
 pub struct BlobReader {
     encoding: Encoding,
     header_size: u32,
-    block: BlobLayout,
+    layout: JvmLayout,
     name: Locator,
     /// The address of the last nmethod's name, which spares a read for the next.
     nmethod_name: AtomicU64,
@@ -64,7 +64,7 @@ pub struct BlobHeader<'a> {
 impl BlobReader {
     pub(super) fn new(
         structs: &VmStructs,
-        block: BlobLayout,
+        layout: JvmLayout,
         encoding: Encoding,
     ) -> Result<Self, LayoutError> {
         let sum = |pointer: Option<&str>, offsets: &[&str]| -> Result<Locator, LayoutError> {
@@ -80,7 +80,7 @@ impl BlobReader {
         let pointer = |name| sum(Some(name), &[]);
         let pointer_or = |name, offsets: &[&str]| pointer(name).or_else(|_| sum(None, offsets));
         let [handler, method_handle_handler] = deopt_handlers(structs)?.map(|name| {
-            if block.handlers_are_pointers == 0 { sum(None, &[name]) } else { pointer(name) }
+            if layout.blob.handlers_are_pointers == 0 { sum(None, &[name]) } else { pointer(name) }
         });
         const CODE: &str = "CodeBlob::_code_offset";
         const DATA: &str = "CodeBlob::_data_offset";
@@ -98,7 +98,7 @@ impl BlobReader {
         };
         Ok(Self {
             encoding,
-            block,
+            layout,
             header_size: structs.size(&["nmethod"])?,
             name: pointer("CodeBlob::_name")?,
             nmethod_name: AtomicU64::new(u64::MAX),
@@ -140,13 +140,14 @@ impl BlobReader {
         address: u64,
         compile_id: u32,
     ) -> Option<BlobHeader<'_>> {
-        let before = self.block.block_header_size;
-        let mut block = memory
-            .bytes(address.checked_sub(before.into())?, (before + self.header_size).into())?;
+        let (fields, before) = (&self.layout.blob, self.layout.blob.block_header_size);
+        let start = address.checked_sub(before.into())?;
+        let mut block = memory.bytes(start, (before + self.header_size).into())?;
         let field = |offset, bytes| IntField { offset, bytes, is_signed: false }.of(&block);
-        let is_live = field(self.block.used, 1)? == 1
-            && field(self.block.compile_id, 4)? == i64::from(compile_id)
-            && self.names_an_nmethod(memory, field(self.block.name, 8)? as u64);
+        let is_live = field(fields.used, 1)? == 1
+            && field(fields.compile_id, 4)? == i64::from(compile_id)
+            && self.names_an_nmethod(memory, field(fields.name, 8)? as u64)
+            && is_block_start(memory, &self.layout, start);
         is_live.then(|| BlobHeader {
             reader: self,
             address,
