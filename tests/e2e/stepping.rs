@@ -12,7 +12,6 @@ fn expect_right_everywhere(instructions: usize) {
             .map(|(_, flags)| format!("{flags} -Xmx256m Hard Hard$Barriers"));
         for arguments in plain.chain(barriers) {
             let report = step(jdk, &format!("-Dwarmup=400 {arguments}"), instructions, |_| {});
-            print!("{report}");
             checked += report.checked;
             if report.wrong_count() > 0 {
                 failures.push(format!("{jdk}, {arguments}: {report}"));

@@ -15,7 +15,7 @@ mod system;
 mod test;
 mod vm;
 
-use std::path::Path;
+use std::{path::Path, process::ExitCode};
 
 use anyhow::Result;
 use clap::Parser;
@@ -64,9 +64,15 @@ enum Task {
     },
 }
 
-fn main() -> Result<()> {
+fn main() -> ExitCode {
     let task = Task::parse();
     forget_own_package();
+    // A backtrace of this program would push what the failed command said out of sight.
+    let outcome = run(task).inspect_err(|error| eprintln!("Error: {error:#}"));
+    if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn run(task: Task) -> Result<()> {
     let sh = Shell::new()?;
     sh.change_dir(workspace());
     match task {

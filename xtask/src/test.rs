@@ -45,6 +45,7 @@ impl Suite {
             ("JPROF_TEST_CLASSES", text(&self.classes)),
             ("JPROF_TEST_JDKS", jdks.join(":")),
             ("LC_ALL", "C.UTF-8".into()),
+            ("RUST_BACKTRACE", "0".into()),
         ]
     }
 
