@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::{system, test::Suite};
+use crate::{suite::Suite, system};
 
 /// The oldest JDK that each program runs on.
 const PROGRAMS: [(&str, &[&str]); 4] = [

@@ -106,18 +106,10 @@ fn without_dwarf(linked: &[u8]) -> Result<Vec<u8>> {
 
 fn source_hash() -> Result<String> {
     let mut hash = Sha256::new_with_prefix(FLAGS.concat());
-    for folder in SOURCES {
-        for entry in walkdir::WalkDir::new(workspace().join(folder)).sort_by_file_name() {
-            let path = entry?.into_path();
-            let is_source = path.extension().is_some_and(|it| it == "rs" || it == "toml");
-            if is_source
-                && !path
-                    .components()
-                    .skip(workspace().components().count())
-                    .any(|it| it.as_os_str() == "tests")
-            {
-                hash.update(fs::read(path)?);
-            }
+    for path in system::files_in(&SOURCES)? {
+        let is_source = path.extension().is_some_and(|it| it == "rs" || it == "toml");
+        if is_source && !path.strip_prefix(workspace())?.iter().any(|part| part == "tests") {
+            hash.update(fs::read(path)?);
         }
     }
     Ok(format!("{}\n", hex::encode(hash.finalize())))

@@ -12,6 +12,15 @@ pub fn jprof(sh: &Shell) -> Result<PathBuf> {
     Ok(system::target_dir().join("release/jprof"))
 }
 
+/// A release, if most of one has been built. Otherwise a build that optimises only the hot code.
+pub fn jprof_soonest(sh: &Shell) -> Result<PathBuf> {
+    if system::target_dir().join("release/jprof").exists() {
+        return jprof(sh);
+    }
+    cmd!(sh, "cargo build --profile demo --locked").run()?;
+    Ok(system::target_dir().join("demo/jprof"))
+}
+
 /// Builds the binary as the Dockerfile does, and returns a copy that no other build replaces.
 pub fn static_jprof(sh: &Shell, arch: Arch) -> Result<PathBuf> {
     let command = cargo(sh, "rustc", arch)?.args(["-p", "jprof", "--bin", "jprof"]);

@@ -3,31 +3,41 @@
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::bpf;
+use crate::{bpf, system, workspace};
 
 /// The tests on corrupt memory rely on overflow checks. Dependencies stay as the release has them,
 /// so that they are built once.
 const CHECKED: [&str; 3] = ["opt-level=0", "debug-assertions=true", "overflow-checks=true"];
-const TESTED: [&str; 2] = ["jprof", "jprof-common"];
+const TESTED: [&str; 3] = ["jprof", "jprof-common", "jprof-tests"];
 
-pub fn rust(sh: &Shell) -> Result<()> {
+pub fn lint_rust(sh: &Shell) -> Result<()> {
     let has = |tool: &str| cmd!(sh, "cargo {tool} --version").read().is_ok();
     if !has("clippy") || !has("fmt") {
         cmd!(sh, "rustup component add clippy rustfmt").run()?;
     }
     cmd!(sh, "cargo fmt --all --check").run()?;
-    cmd!(sh, "cargo clippy --release --locked --workspace --exclude jprof-ebpf --all-targets -- -D warnings")
-        .run()?;
+    Ok(cmd!(sh, "cargo clippy --release --locked --workspace --exclude jprof-ebpf --all-targets -- -D warnings")
+        .run()?)
+}
+
+pub fn unit_tests(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo test --locked -p xtask").run()?;
     let packages = TESTED.map(|name| format!("-p{name}"));
     let settings = TESTED.iter().flat_map(|name| {
         CHECKED.map(|setting| format!("--config=profile.release.package.{name}.{setting}"))
     });
-    Ok(cmd!(sh, "cargo test --release --locked {packages...} {settings...}").run()?)
+    Ok(cmd!(sh, "cargo test --release --locked --lib --test replay {packages...} {settings...}")
+        .run()?)
 }
 
-/// These need what is installed in the meantime.
-pub fn others(sh: &Shell) -> Result<()> {
+pub fn provide_node_modules(sh: &Shell) -> Result<()> {
+    let stamp = workspace().join("node_modules/sources.sha256");
+    system::when_changed(sh, &["package-lock.json"], &stamp, || {
+        Ok(cmd!(sh, "npm ci --silent").run()?)
+    })
+}
+
+pub fn lint_others(sh: &Shell) -> Result<()> {
     cmd!(sh, "npm run --silent check").run()?;
     bpf::clippy(sh)
 }

@@ -8,21 +8,23 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use xshell::Shell;
 
-use crate::{build, jdk, system};
+use crate::{build, jdk, progress::quiet_stage, system, workloads};
 
 pub fn run(sh: &Shell) -> Result<()> {
-    let jprof = build::jprof(sh)?;
-    let (version, home) = jdk::any(sh)?;
-    let classes = jdk::classes();
-    jdk::compile_workloads(sh, version, &home, &classes)?;
-    let folder = sh.create_dir(system::target_dir().join("demo"))?;
+    let jprof = quiet_stage("Building jprof", || build::jprof_soonest(sh))?;
+    let folder = sh.create_dir(system::target_dir().join("demo-run"))?;
+    let classes = folder.join("classes");
+    let (version, home) = quiet_stage("Compiling the Java program", || {
+        let (version, home) = jdk::any(sh)?;
+        workloads::compile_java(sh, version, &home, &classes).map(|()| (version, home))
+    })?;
 
     // It exits when its input closes, so it cannot outlive this process.
     let mut java = Command::new(home.join("bin/java"))
         .args(["-Dwarmup=3000", "-cp"])
         .arg(classes)
         .arg("Compile")
-        .args(jdk::java_files(sh, "tests/java")?)
+        .args(workloads::java_files(sh, "tests/java")?)
         .current_dir(&folder)
         .env("LC_ALL", "C.UTF-8")
         .stdin(Stdio::piped())

@@ -5,7 +5,7 @@ use std::{env, path::PathBuf};
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::system;
+use crate::{selection::Omission, system};
 
 /// Each program, and its package on conda-forge.
 const KUBERNETES: [(&str, &str); 4] = [
@@ -15,9 +15,9 @@ const KUBERNETES: [(&str, &str); 4] = [
     ("helm", "kubernetes-helm"),
 ];
 
-/// Puts the Kubernetes programs on the shell's path if it can, and returns the options that leave
-/// out the tests that this machine lacks a program for.
-pub fn provide(sh: &Shell) -> Result<Vec<String>> {
+/// Puts the Kubernetes programs on the shell's path if it can, and returns the tests that this
+/// machine lacks a program for.
+pub fn provide(sh: &Shell) -> Result<Vec<Omission>> {
     let mut path: Vec<PathBuf> = env::split_paths(&sh.var("PATH")?).collect();
     let mut left_out = Vec::new();
     if system::has("micromamba") {
@@ -32,14 +32,16 @@ pub fn provide(sh: &Shell) -> Result<Vec<String>> {
             !system::is_ci(),
             "{program} is missing; install it, or micromamba to have it fetched"
         );
-        eprintln!("NOT TESTED on Kubernetes; install {program}, or micromamba to have it fetched");
-        left_out.push("agent::kubernetes");
+        left_out.push((
+            "agent::kubernetes",
+            format!("install {program}, or micromamba to have it fetched"),
+        ));
     }
     if env::var_os("PYROSCOPE_BIN").is_none() && !system::has("pyroscope") {
-        eprintln!("NOT TESTED on a real Pyroscope, only on a strict stand-in; set PYROSCOPE_BIN");
-        left_out.push("a_real_server");
+        left_out
+            .push(("a_real_server", "set PYROSCOPE_BIN to the path of a Pyroscope server".into()));
     }
-    Ok(left_out.into_iter().map(|name| format!("--skip={name}")).collect())
+    Ok(left_out)
 }
 
 pub fn write_manifest(sh: &Shell) -> Result<()> {

@@ -5,7 +5,12 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::{arch::Arch, build, jdk, system, test::Suite, workspace};
+use crate::{
+    arch::Arch,
+    build, jdk, selection,
+    suite::{Catalog, Suite},
+    system, workspace,
+};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// What the binary writes with these arguments, and where it goes below the prefix.
@@ -99,9 +104,10 @@ pub fn check_sources(sh: &Shell) -> Result<()> {
 
 fn run_main_job(sh: &Shell, binaries: &[&Path]) -> Result<()> {
     let mut suite = Suite::build(sh, &jdk::LONG_TERM[4..])?;
+    let tests = selection::only(&Catalog::read(sh)?.usual, &["main_job::a_known_split"])?;
     for binary in binaries {
         suite.jprof = binary.into();
-        suite.run(sh, &["main_job::a_known_split".into()])?;
+        suite.run(sh, &tests, 1, &[])?;
     }
     Ok(())
 }

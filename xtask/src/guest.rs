@@ -6,13 +6,25 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{arch::Arch, build, debian::Archive, jdk, system, test::Suite};
+use crate::{
+    arch::Arch,
+    build,
+    debian::Archive,
+    jdk,
+    suite::{Suite, harness_words},
+    system, workloads,
+};
 
-pub const PASSED: &str = "the guest's tests passed";
 pub const USUAL_JDK: u32 = 21;
+
+/// A system that is ready to boot, and the tests that it will run.
+pub struct Guest {
+    pub initramfs: PathBuf,
+    pub tests: Vec<String>,
+}
 
 pub fn provide(sh: &Shell, arch: Arch, version: u32) -> Result<()> {
     if arch.is_native() {
@@ -22,68 +34,85 @@ pub fn provide(sh: &Shell, arch: Arch, version: u32) -> Result<()> {
     foreign_system(sh, arch, version).map(drop)
 }
 
-pub fn initramfs(sh: &Shell, arch: Arch, version: u32, filters: &[&str]) -> Result<PathBuf> {
+/// With no `jdk`, a guest of this machine's architecture is small and boots sooner.
+pub fn build(sh: &Shell, arch: Arch, jdk: Option<u32>, tests: Vec<String>) -> Result<Guest> {
     let root = system::target_dir().join(format!("guest-{}", arch.name()));
     sh.remove_path(&root)?;
-    let (host_version, home) = match system::has("micromamba") {
-        true => jdk::provide(sh, &[version.max(USUAL_JDK)])?.pop_last().context("no JDK")?,
-        false => jdk::any(sh)?,
-    };
-    let version = if arch.is_native() { host_version } else { version };
-    let (jprof, tests) = (build::static_jprof(sh, arch)?, build::tests(sh, arch)?);
+    let (jprof, runner) = (build::static_jprof(sh, arch)?, build::tests(sh, arch)?);
     if arch.is_native() {
-        copy_own_system(sh, &home, &tests, &root)?;
+        sh.copy_file(which::which("busybox")?, sh.create_dir(root.join("bin"))?.join("busybox"))?;
+        copy_libraries(sh, &[runner.clone(), root.join("bin/busybox")], &root)?;
     } else {
-        let system = foreign_system(sh, arch, version)?;
+        let system = foreign_system(sh, arch, jdk.unwrap_or(USUAL_JDK))?;
         cmd!(sh, "cp -a {system} {root}").quiet().run()?;
     }
     for folder in ["dev", "proc", "sys", "tmp"] {
         sh.create_dir(root.join(folder))?;
     }
     sh.copy_file(jprof, root.join("bin/jprof"))?;
-    sh.copy_file(tests, root.join("bin/tests"))?;
-    let classes = root.join("classes");
-    jdk::compile_workloads(sh, host_version, &home, &classes)?;
-    jdk::compile_extras(sh, arch, host_version, &home, &classes)?;
+    sh.copy_file(runner, root.join("bin/tests"))?;
+    let jdk = jdk.map(|version| add_java(sh, arch, version, &root)).transpose()?;
 
-    let guest = Suite {
+    let suite = Suite {
         tests: "/bin/tests".into(),
         jprof: "/bin/jprof".into(),
         classes: "/classes".into(),
-        jdks: [(version, "/jdk".into())].into(),
+        jdks: jdk.map(|version| (version, "/jdk".into())).into_iter().collect(),
     };
+    let tests = suite.runnable(tests);
+    ensure!(
+        !tests.is_empty(),
+        "none of these tests runs on this guest's JDK; choose a newer --jdk"
+    );
     let variables: String =
-        guest.variables().iter().map(|(name, value)| format!("{name}={value} ")).collect();
-    let (filters, left_out) = (filters.join(" "), guest.left_out().join(" "));
+        suite.variables().iter().map(|(name, value)| format!("{name}={value} ")).collect();
+    let arguments = harness_words(&tests, 1).join(" ");
     let init = format!(
         "#!/bin/busybox sh\n\
          /bin/busybox --install -s /bin\n\
          mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs dev /dev\n\
-         printf '#!/bin/sh\\nexec /jdk/bin/java -m jdk.jcmd/sun.tools.jstack.JStack $1\\n' > /jdk/bin/jstack\n\
-         chmod +x /jdk/bin/jstack\n\
-         echo \"$(uname -srm), JDK {version}\"\n\
-         {variables} tests --test-threads=1 --color=never --include-ignored {filters} {left_out} && echo \"{PASSED}\"\n\
+         uname -srm\n\
+         {variables} tests --color=never {arguments}\n\
          poweroff -f\n"
     );
-    sh.write_file(root.join("init"), init)?;
-    fs::set_permissions(root.join("init"), fs::Permissions::from_mode(0o755))?;
-    let archive = root.with_extension("cpio");
+    write_script(sh, &root.join("init"), &init)?;
+    let initramfs = root.with_extension("cpio");
     let _inside = sh.push_dir(&root);
     let files = cmd!(sh, "find .").read()?;
-    cmd!(sh, "cpio --quiet --create --format=newc -O {archive}").stdin(files).quiet().run()?;
-    Ok(archive)
+    cmd!(sh, "cpio --quiet --create --format=newc -O {initramfs}").stdin(files).quiet().run()?;
+    Ok(Guest { initramfs, tests })
 }
 
-fn copy_own_system(sh: &Shell, home: &Path, tests: &Path, root: &Path) -> Result<()> {
-    sh.copy_file(which::which("busybox")?, sh.create_dir(root.join("bin"))?.join("busybox"))?;
-    cmd!(sh, "{home}/bin/jlink --add-modules java.base,jdk.management,jdk.jcmd --no-header-files --output {root}/jdk")
-        .quiet()
-        .run()?;
-    // Without this archive, each start takes several times as long.
-    cmd!(sh, "{root}/jdk/bin/java -Xshare:dump").quiet().ignore_stdout().run()?;
-    let linked =
-        ["bin/busybox", "jdk/bin/java", "jdk/lib/server/libjvm.so"].map(|it| root.join(it));
-    let libraries = cmd!(sh, "ldd {tests} {linked...}").ignore_status().ignore_stderr().read()?;
+pub fn write_script(sh: &Shell, path: &Path, text: &str) -> Result<()> {
+    sh.write_file(path, text)?;
+    Ok(fs::set_permissions(path, fs::Permissions::from_mode(0o755))?)
+}
+
+/// Adds `/classes`, and `/jdk` unless a foreign system has brought it. Returns that JDK's version.
+pub fn add_java(sh: &Shell, arch: Arch, version: u32, root: &Path) -> Result<u32> {
+    let (host_version, home) = match system::has("micromamba") {
+        true => jdk::provide(sh, &[version.max(USUAL_JDK)])?.pop_last().context("no JDK")?,
+        false => jdk::any(sh)?,
+    };
+    let classes = workloads::compile_all(sh, arch, host_version, &home)?;
+    cmd!(sh, "cp -a {classes} {root}/classes").quiet().run()?;
+    if arch.is_native() {
+        cmd!(sh, "{home}/bin/jlink --add-modules java.base,jdk.management,jdk.jcmd --no-header-files --output {root}/jdk")
+            .quiet()
+            .run()?;
+        // Without this archive, each start takes several times as long.
+        cmd!(sh, "{root}/jdk/bin/java -Xshare:dump").quiet().ignore_stdout().run()?;
+        let linked = ["jdk/bin/java", "jdk/lib/server/libjvm.so"].map(|it| root.join(it));
+        copy_libraries(sh, &linked, root)?;
+    }
+    let jstack = "#!/bin/sh\nexec /jdk/bin/java -m jdk.jcmd/sun.tools.jstack.JStack $1\n";
+    write_script(sh, &root.join("jdk/bin/jstack"), jstack)?;
+    Ok(if arch.is_native() { host_version } else { version })
+}
+
+/// Copies this machine's libraries that `programs` need to the same paths below `root`.
+pub fn copy_libraries(sh: &Shell, programs: &[PathBuf], root: &Path) -> Result<()> {
+    let libraries = cmd!(sh, "ldd {programs...}").ignore_status().ignore_stderr().read()?;
     for library in libraries
         .split_whitespace()
         .filter(|it| it.starts_with("/lib") || it.starts_with("/usr/lib"))

@@ -11,9 +11,13 @@ mod deploy;
 mod dist;
 mod guest;
 mod jdk;
+mod progress;
+mod selection;
+mod suite;
 mod system;
 mod test;
 mod vm;
+mod workloads;
 
 use std::{path::Path, process::ExitCode};
 
@@ -26,11 +30,8 @@ use xshell::Shell;
 enum Task {
     /// Profile a bundled Java program and show the result
     Demo,
-    /// Run rustfmt, clippy and all tests, some of them on Linux 5.10 for both architectures
-    Test {
-        /// Run only the end-to-end tests whose names contain one of these
-        filters: Vec<String>,
-    },
+    /// Run the linters and the tests that every change must pass
+    Test(test::Options),
     /// Check the unwinder at millions of instructions, by single-stepping JVMs
     Step,
     /// Print the shares of whole and of impossible stacks, with async-profiler's beside them
@@ -67,8 +68,10 @@ enum Task {
 fn main() -> ExitCode {
     let task = Task::parse();
     forget_own_package();
+    let outcome = run(task);
+    progress::sum_up();
     // A backtrace of this program would push what the failed command said out of sight.
-    let outcome = run(task).inspect_err(|error| eprintln!("Error: {error:#}"));
+    let outcome = outcome.inspect_err(|error| eprintln!("Error: {error:#}"));
     if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
@@ -77,7 +80,7 @@ fn run(task: Task) -> Result<()> {
     sh.change_dir(workspace());
     match task {
         Task::Demo => demo::run(&sh),
-        Task::Test { filters } => test::run(&sh, &filters),
+        Task::Test(options) => test::run(&sh, &options),
         Task::Step => test::run_long(&sh, "stepping::"),
         Task::Soak => {
             system::need(&sh, &[("bpftool", "bpftool")])?;

@@ -3,10 +3,12 @@
 use std::{
     env,
     ffi::OsStr,
+    fs,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
+use sha2::{Digest, Sha256};
 use xshell::{Cmd, Shell, cmd};
 
 pub fn is_ci() -> bool {
@@ -76,4 +78,32 @@ pub fn conda_package(sh: &Shell, prefix: &Path, package: &str, proof: &Path) -> 
         .run()?;
     }
     Ok(())
+}
+
+/// Does `work` unless the file `stamp` shows that it was done with these files and folders as they are.
+pub fn when_changed(
+    sh: &Shell,
+    inputs: &[&str],
+    stamp: &Path,
+    work: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let mut hash = Sha256::new();
+    for path in files_in(inputs)? {
+        hash.update(path.as_os_str().as_encoded_bytes());
+        hash.update(fs::read(path)?);
+    }
+    let hash = hex::encode(hash.finalize());
+    if sh.read_file(stamp).is_ok_and(|earlier| earlier == hash) {
+        return Ok(());
+    }
+    work()?;
+    Ok(sh.write_file(stamp, hash)?)
+}
+
+/// At and below these paths of the workspace, in a fixed order.
+pub fn files_in(paths: &[&str]) -> Result<Vec<PathBuf>> {
+    let walk =
+        |path: &&str| walkdir::WalkDir::new(crate::workspace().join(path)).sort_by_file_name();
+    let entries = paths.iter().flat_map(walk).collect::<Result<Vec<_>, _>>()?;
+    Ok(entries.into_iter().map(|entry| entry.into_path()).filter(|path| path.is_file()).collect())
 }

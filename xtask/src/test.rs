@@ -1,84 +1,49 @@
-//! Runs every check that a change must pass.
+//! What `cargo xtask test` runs, with and without `--full`.
 
-use std::{
-    panic::resume_unwind,
-    path::{Path, PathBuf},
-    thread,
-};
+use std::{panic::resume_unwind, thread};
 
-use anyhow::{Context, Result, ensure};
-use xshell::{Shell, cmd};
+use anyhow::{Result, ensure};
+use xshell::Shell;
 
 use crate::{
     arch::Arch,
-    build, checks, deploy, dist,
-    jdk::{self, Jdks},
+    build, checks, deploy, dist, jdk,
+    progress::{leave_out, quiet_stage, stage},
+    selection,
+    suite::{Catalog, Suite},
     system,
     vm::{Kernel, Machine},
 };
 
-/// The end-to-end tests, and what they run.
-pub struct Suite {
-    pub tests: PathBuf,
-    pub jprof: PathBuf,
-    pub classes: PathBuf,
-    pub jdks: Jdks,
-}
+/// Tests that check what happens, and mostly wait. Any other has the CPUs to itself.
+const SHARING: [&str; 7] = [
+    "agent::destinations::",
+    "agent::discovery::",
+    "agent::faults::",
+    "agent::kubernetes::",
+    "bad_input::",
+    "empty_root::",
+    "outputs::",
+];
+const SHARING_AT_ONCE: u32 = 3;
 
-impl Suite {
-    pub fn build(sh: &Shell, versions: &[u32]) -> Result<Self> {
-        let jdks = jdk::provide(sh, versions)?;
-        let (version, home) = jdks.last_key_value().context("no JDK")?;
-        let classes = jdk::classes();
-        jdk::compile_workloads(sh, *version, home, &classes)?;
-        jdk::compile_extras(sh, Arch::native(), *version, home, &classes)?;
-        let (jprof, tests) = (build::jprof(sh)?, build::tests(sh, Arch::native())?);
-        Ok(Self { tests, jprof, classes, jdks })
-    }
+/// Each event and each kind of frame once. `cargo xtask vm` runs more.
+const GUEST_TESTS: [&str; 5] = [
+    "programs::",
+    "a_known_split_comes_out",
+    "a_deep_cycle",
+    "threads_in_the_kernel",
+    "on_any_kernel",
+];
 
-    pub fn variables(&self) -> Vec<(&'static str, String)> {
-        let text = |path: &Path| path.display().to_string();
-        let jdks: Vec<_> =
-            self.jdks.iter().map(|(version, home)| format!("{version}={}", text(home))).collect();
-        vec![
-            ("JPROF_TEST_BINARY", text(&self.jprof)),
-            ("JPROF_TEST_CLASSES", text(&self.classes)),
-            ("JPROF_TEST_JDKS", jdks.join(":")),
-            ("LC_ALL", "C.UTF-8".into()),
-            ("RUST_BACKTRACE", "0".into()),
-        ]
-    }
-
-    /// The options that leave out what these JDKs cannot run. Their lack has been announced.
-    pub fn left_out(&self) -> Vec<&'static str> {
-        let needs = [(21, "--skip=virtual_thread"), (25, "--skip=as_in_jdk_26")];
-        let is_lacking = |oldest| self.jdks.keys().all(|version| *version < oldest);
-        needs.into_iter().filter(|it| is_lacking(it.0)).map(|it| it.1).collect()
-    }
-
-    /// One test at a time: each wants the CPUs to itself.
-    pub fn run(&self, sh: &Shell, arguments: &[String]) -> Result<()> {
-        let mut variables = self.variables();
-        let inherited = ["PATH", "PYROSCOPE_BIN", "JPROF_TEST_STATIC_BINARY"];
-        variables.extend(inherited.into_iter().filter_map(|name| Some((name, sh.var(name).ok()?))));
-        Ok(system::as_root(sh, &self.tests, &variables)
-            .arg("--test-threads=1")
-            .args(self.left_out())
-            .args(arguments)
-            .run()?)
-    }
-}
-
-/// Each event and each kind of frame once. Emulation makes more too slow for every change.
-const GUEST_TESTS: [&str; 4] =
-    ["a_known_split_comes_out", "a_deep_cycle", "threads_in_the_kernel", "on_any_kernel"];
-
-const PROGRAMS: [(&str, &str); 11] = [
+const PROGRAMS: [(&str, &str); 13] = [
     ("cc", "build-essential"),
+    ("chromium", "chromium"),
     ("curl", "curl"),
     ("gcore", "gdb"),
     ("go", "golang-go"),
     ("groff", "groff-base"),
+    ("npm", "npm"),
     ("objcopy", "binutils"),
     ("openssl", "openssl"),
     ("perf", "linux-perf"),
@@ -87,68 +52,137 @@ const PROGRAMS: [(&str, &str); 11] = [
     ("xz", "xz-utils"),
 ];
 
-/// Runs tests that are too long for every change.
-pub fn run_long(sh: &Shell, filter: &str) -> Result<()> {
-    system::need(sh, &PROGRAMS)?;
-    Suite::build(sh, &jdk::LONG_TERM)?
-        .run(sh, &[filter, "--ignored", "--nocapture"].map(String::from))
+#[derive(clap::Args)]
+pub struct Options {
+    /// Add every JDK, tests in guests of both architectures, and the packages
+    #[arg(long)]
+    full: bool,
+    /// Print the names of the end-to-end tests
+    #[arg(long)]
+    list: bool,
+    /// Run only the end-to-end tests whose names contain one of these, such as stack::
+    names: Vec<String>,
+    /// For the test harness, such as --nocapture
+    #[arg(last = true)]
+    harness: Vec<String>,
 }
 
-/// The option that leaves out the test of the kernel's core dumps, where those go elsewhere.
-fn without_kernel_cores(sh: &Shell) -> Result<Vec<String>> {
-    if !sh.read_file("/proc/sys/kernel/core_pattern")?.contains('/') {
+impl Options {
+    fn jdks(&self) -> &'static [u32] {
+        if self.full { &jdk::ALL } else { &jdk::OLDEST_AND_NEWEST }
+    }
+}
+
+pub fn run(sh: &Shell, options: &Options) -> Result<()> {
+    if options.list {
+        println!("{}", selection::only(&Catalog::read(sh)?.usual, &options.names)?.join("\n"));
+        return Ok(());
+    }
+    if !options.full {
+        leave_out(format!("JDKs other than {:?}: add --full", options.jdks()));
+    }
+    if !options.names.is_empty() {
+        provide(sh, options)?;
+        return run_end_to_end(sh, &build_suite(sh, options)?, options);
+    }
+    let oldest_kernel = |arch| Machine::new(Kernel::Linux5_10, arch);
+    let guests = Arch::ALL.into_iter().filter(|arch| options.full || arch.is_native());
+    let guests: Vec<_> = guests.map(oldest_kernel).collect();
+    // The compiler needs it at once.
+    system::need(sh, &PROGRAMS[..1])?;
+    thread::scope(|scope| {
+        // Downloads leave the CPUs to the compiler.
+        let (spare, guests) = (sh.clone(), &guests);
+        let providing = scope.spawn(move || {
+            provide(&spare, options)?;
+            guests.iter().try_for_each(|guest| guest.provide(&spare).map(drop))
+        });
+        quiet_stage("rustfmt and clippy", || checks::lint_rust(sh))?;
+        quiet_stage("Unit tests, with the build of all dependencies", || checks::unit_tests(sh))?;
+        providing.join().unwrap_or_else(|panic| resume_unwind(panic))
+    })?;
+    quiet_stage("Biome, tsc and clippy for BPF", || checks::lint_others(sh))?;
+    let suite = build_suite(sh, options)?;
+    if takes_bpf(sh, &suite)? {
+        run_end_to_end(sh, &suite, options)?;
+    } else {
+        leave_out(
+            "this machine's kernel, which takes no BPF programs, and all tests that a guest cannot run",
+        );
+        let guest = Machine::new(Kernel::Linux6_1, Arch::native());
+        stage(&guest.name(), || guest.run(sh, &[]))?;
+    }
+    if options.full {
+        quiet_stage("The tarball and the .deb", || dist::check_packages(sh))?;
+        for guest in guests {
+            stage(&guest.name(), || guest.run(sh, &GUEST_TESTS))?;
+        }
+    } else {
+        let verifier = || oldest_kernel(Arch::native()).load_programs(sh);
+        stage("Every BPF program before the verifier of Linux 5.10", verifier)?;
+        leave_out("JVMs in guests, the other architecture and the packages: add --full");
+    }
+    leave_out("Linux 6.1 and 6.12, and the hard workloads in guests: `cargo xtask vm`");
+    leave_out("the long runs: `cargo xtask step`, `soak`, `accuracy`, `bench` and `dist --check`");
+    Ok(())
+}
+
+/// Runs tests that are too long for every change.
+pub fn run_long(sh: &Shell, part: &str) -> Result<()> {
+    system::need(sh, &PROGRAMS)?;
+    let tests = selection::only(&Catalog::read(sh)?.special, &[part])?;
+    Suite::build(sh, &jdk::LONG_TERM)?.run(sh, &tests, 1, &["--nocapture".into()])
+}
+
+fn provide(sh: &Shell, options: &Options) -> Result<()> {
+    system::need(sh, &PROGRAMS)?;
+    checks::provide_node_modules(sh)?;
+    jdk::provide(sh, options.jdks())?;
+    deploy::provide(sh).map(drop)
+}
+
+fn build_suite(sh: &Shell, options: &Options) -> Result<Suite> {
+    quiet_stage("Building jprof and its end-to-end tests", || {
+        let suite = Suite::build(sh, options.jdks())?;
+        sh.set_var("JPROF_TEST_STATIC_BINARY", build::static_jprof(sh, Arch::native())?);
+        // Cargo has put the static binary in the usual one's place.
+        build::jprof(sh).map(|_| suite)
+    })
+}
+
+fn takes_bpf(sh: &Shell, suite: &Suite) -> Result<bool> {
+    let probe = selection::only(&Catalog::read(sh)?.usual, &["this_kernel_takes_bpf"])?;
+    Ok(suite.run(sh, &probe, 1, &[]).is_ok())
+}
+
+fn run_end_to_end(sh: &Shell, suite: &Suite, options: &Options) -> Result<()> {
+    let all = Catalog::read(sh)?.usual;
+    let (sharing, _) = selection::split(&all, &SHARING)?;
+    let mut tests = suite.runnable(selection::only(&all, &options.names)?);
+    for (part, reason) in [deploy::provide(sh)?, without_kernel_cores(sh)?].concat() {
+        let (lacking, _) = selection::split(&all, &[part])?;
+        for test in tests.extract_if(.., |test| lacking.contains(test)) {
+            leave_out(format!("{test}: {reason}"));
+        }
+    }
+    // A name must still stand for a test.
+    selection::only(&tests, &options.names)?;
+    let (shared, alone): (Vec<_>, _) = tests.into_iter().partition(|it| sharing.contains(it));
+    let run = |name, tests: Vec<String>, at_once| match tests.is_empty() {
+        true => Ok(()),
+        false => stage(name, || suite.run(sh, &tests, at_once, &options.harness)),
+    };
+    // One failure should not hide another.
+    let first = run("End-to-end tests that share the CPUs", shared, SHARING_AT_ONCE);
+    first.and(run("End-to-end tests that run alone", alone, 1))
+}
+
+/// Leaves out the test of the kernel's core dumps, where those go elsewhere.
+fn without_kernel_cores(sh: &Shell) -> Result<Vec<selection::Omission>> {
+    if !sh.read_file("/proc/sys/kernel/core_pattern")?.contains(['/', '|']) {
         return Ok(Vec::new());
     }
     let fix = "run `sysctl kernel.core_pattern=core`";
     ensure!(!system::is_ci(), "core dumps do not go to the working folder; {fix}");
-    eprintln!("NOT TESTED on the kernel's core dumps; {fix}");
-    Ok(vec!["--skip=a_core_from_the_kernel".into()])
-}
-
-pub fn run(sh: &Shell, filters: &[String]) -> Result<()> {
-    system::need(sh, &PROGRAMS)?;
-    let build = || {
-        sh.set_var("JPROF_TEST_STATIC_BINARY", build::static_jprof(sh, Arch::native())?);
-        Suite::build(sh, &jdk::ALL)
-    };
-    if !filters.is_empty() {
-        provide_tools(sh)?;
-        let selection = [selection(sh)?, filters.to_vec()].concat();
-        return build()?.run(sh, &selection);
-    }
-    let guests = Arch::ALL.map(|arch| Machine::new(Kernel::Linux5_10, arch));
-    thread::scope(|scope| {
-        let spare = sh.clone();
-        // Downloads leave the CPUs to the compiler.
-        let providing = scope.spawn(move || {
-            guests.iter().try_for_each(|guest| guest.provide(&spare).map(drop))?;
-            provide_tools(&spare)
-        });
-        checks::rust(sh)?;
-        providing.join().unwrap_or_else(|panic| resume_unwind(panic))
-    })?;
-    checks::others(sh)?;
-    run_on_this_machine(sh, &build()?, &selection(sh)?)?;
-    guests.iter().try_for_each(|guest| guest.run(sh, &GUEST_TESTS))
-}
-
-fn provide_tools(sh: &Shell) -> Result<()> {
-    system::need(sh, &[("chromium", "chromium"), ("npm", "npm")])?;
-    Ok(cmd!(sh, "npm ci --silent").run()?)
-}
-
-/// Puts the Kubernetes tools on this shell's path, and returns the options that leave out what
-/// this machine cannot run.
-fn selection(sh: &Shell) -> Result<Vec<String>> {
-    Ok([deploy::provide(sh)?, without_kernel_cores(sh)?].concat())
-}
-
-fn run_on_this_machine(sh: &Shell, suite: &Suite, selection: &[String]) -> Result<()> {
-    if suite.run(sh, &["the_program_loads".into()]).is_ok() {
-        suite.run(sh, selection)?;
-        return dist::check_packages(sh);
-    }
-    ensure!(!system::is_ci(), "this machine cannot load the BPF program");
-    eprintln!("NOT TESTED on this machine's kernel, which cannot load the program. Using a guest.");
-    Machine::new(Kernel::Linux6_1, Arch::native()).run(sh, &[])
+    Ok(vec![("a_core_from_the_kernel", fix.into())])
 }

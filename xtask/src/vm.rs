@@ -1,15 +1,26 @@
 //! Runs end-to-end tests in a QEMU guest, on one of Debian's kernels.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{arch::Arch, debian::Archive, guest, system};
+use crate::{
+    arch::Arch,
+    debian::Archive,
+    guest::{self, Guest},
+    selection,
+    suite::Catalog,
+    system,
+};
 
 const TIME_LIMIT: &str = "40m";
 /// The tests that need nothing but a JVM, and hold under emulation.
-const ALL_TESTS: [&str; 6] = [
+const ALL_TESTS: [&str; 7] = [
+    "programs::",
     "main_job::",
     "on_any_kernel",
     "emulated::",
@@ -80,11 +91,29 @@ impl Machine {
         Ok(image)
     }
 
+    pub fn name(self) -> String {
+        format!("Linux {} on {}", self.kernel.source().0, self.arch.name())
+    }
+
     /// With no `filters`, runs all that a guest can.
     pub fn run(self, sh: &Shell, filters: &[&str]) -> Result<()> {
+        self.run_with(sh, Some(self.jdk), if filters.is_empty() { &ALL_TESTS } else { filters })
+    }
+
+    /// Has this kernel's verifier load every program, which needs no JVM.
+    pub fn load_programs(self, sh: &Shell) -> Result<()> {
+        self.run_with(sh, None, &["programs::"])
+    }
+
+    fn run_with(self, sh: &Shell, jdk: Option<u32>, filters: &[&str]) -> Result<()> {
+        let tests = selection::only(&Catalog::read(sh)?.all(), filters)?;
         let image = self.provide(sh)?;
-        let filters = if filters.is_empty() { &ALL_TESTS } else { filters };
-        let initramfs = guest::initramfs(sh, self.arch, self.jdk, filters)?;
+        let Guest { initramfs, tests } = guest::build(sh, self.arch, jdk, tests)?;
+        self.boot(sh, &image, &initramfs, tests.len())
+    }
+
+    /// Fails unless that many tests pass in it.
+    pub fn boot(self, sh: &Shell, image: &Path, initramfs: &Path, tests: usize) -> Result<()> {
         let (board, console) = match self.arch {
             // With a thread for each CPU, QEMU 7.2 can run code that the other has since patched.
             Arch::X86_64 => ("-cpu max -smp 2 -accel tcg,thread=single", "ttyS0"),
@@ -101,11 +130,23 @@ impl Machine {
             .stdin("")
             .quiet()
             .run()?;
-        ensure!(
-            sh.read_file(log)?.contains(guest::PASSED),
-            "the tests failed on Linux {} for {name}",
-            self.kernel.source().0
-        );
+        ensure!(has_passed(&sh.read_file(log)?, tests), "the tests failed on {}", self.name());
         Ok(())
+    }
+}
+
+/// Goes by their number, since the harness also succeeds when it finds none of them.
+fn has_passed(log: &str, tests: usize) -> bool {
+    log.contains(&format!("test result: ok. {tests} passed; 0 failed; 0 ignored;"))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_guest_that_ran_fewer_tests_than_it_was_given_has_failed() {
+        let log =
+            |count| format!("\r\ntest result: ok. {count} passed; 0 failed; 0 ignored; 0 measured");
+        assert!(super::has_passed(&log(4), 4));
+        assert!(![0, 3, 14].iter().any(|count| super::has_passed(&log(*count), 4)));
     }
 }
