@@ -1,9 +1,20 @@
 //! `--event alloc`.
 
-use jprof_tests::{Jdk, Profile, Recording, Workload, jprof, run, side_by_side};
-use nix::sys::signal::Signal;
+use jprof_tests::{Jdk, Planted, Profile, Recording, Sample, Workload, jprof, run, side_by_side};
 
 use crate::bad_input::expect_refusal;
+
+/// One stack is walked for about this many bytes.
+const BYTES_A_WALK: f64 = 524_288.0;
+
+/// `share` is that of the bytes of `Allocating` that pass `test`. It drifts because the unused end
+/// of a TLAB counts for the object that did not fit.
+#[track_caller]
+pub fn expect_bytes(profile: &Profile, share: f64, test: impl Fn(&Sample) -> bool) {
+    let walks = (profile.weight() / BYTES_A_WALK) as u64;
+    let planted = Planted { share, drift: 1.5, resolution: 5.0 };
+    planted.expect(profile.percent_of_weight(test), walks, profile);
+}
 
 /// Returns how many bytes the JVM has counted.
 pub fn allocate(workload: &mut Workload) -> f64 {
@@ -15,8 +26,7 @@ fn record_allocations(jdk: &Jdk, arguments: &str) -> (Profile, f64) {
     let mut workload = jdk.start(&format!("-Xmx64m {arguments}"));
     let recording = Recording::start(jprof(&format!("-p {} -e alloc", workload.pid())));
     let counted = allocate(&mut workload);
-    recording.signal(Signal::SIGINT);
-    (recording.finish().profile.thread("main"), counted)
+    (recording.stop().profile.thread("main"), counted)
 }
 
 /// With enough bytes that the split rests on some thousands of samples.
@@ -26,10 +36,10 @@ fn expect_split_and_total(jdk: &Jdk, arguments: &str) {
     assert!((profile.weight() / counted - 1.0).abs() <= 0.15);
     profile.expect(99.9, "reach the root", |sample| sample.root() == "Allocating.main");
     for (percent, site) in [
-        (70.0..=80.0, ["Allocating.threeQuarters", "byte[]"]),
-        (20.0..=30.0, ["Allocating.oneQuarter", "java.lang.String[]"]),
+        (75.0, ["Allocating.threeQuarters", "byte[]"]),
+        (25.0, ["Allocating.oneQuarter", "java.lang.String[]"]),
     ] {
-        profile.expect_weight(percent, |sample| sample.names().ends_with(&site));
+        expect_bytes(&profile, percent, |sample| sample.names().ends_with(&site));
     }
 }
 

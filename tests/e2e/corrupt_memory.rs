@@ -1,8 +1,12 @@
 //! Everything that reads a JVM, on a real one whose memory is corrupted on the way.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering::Relaxed},
+use std::{
+    cell::Cell,
+    collections::BTreeSet,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use jprof::{
@@ -10,9 +14,14 @@ use jprof::{
     native::Libraries,
     process::{Pid, Process, Remote},
     symbolize::{JavaSymbols, View},
-    walker::{Code, Walker},
+    walker::{Code, Stack, Walker},
 };
-use jprof_common::{memory::Memory, method::mix, record::MAX_FRAMES, unwind::Start};
+use jprof_common::{
+    memory::Memory,
+    method::mix,
+    record::{FrameKind, Outcome},
+    unwind::Start,
+};
 use jprof_tests::{Jdk, stepper::Tracee};
 
 /// Spoils one word in about one of `period` reads. A seed decides which, and how.
@@ -57,7 +66,7 @@ fn nothing_panics_hangs_or_grows_without_bound() {
 
         let mut libraries = Libraries::default();
         let mut tracee = Tracee::attach(workload.worker_id(), real.clone());
-        let (mut walker, mut named) = (Walker::default(), 0);
+        let (mut walker, mut named, mut outcomes) = (Walker::default(), 0, BTreeSet::new());
         for seed in 0..20 {
             let mut jvm = hotspot::try_attach(&*process, real.clone()).unwrap().jvm;
             jvm.memory = corrupting(seed, 4 << (seed % 5));
@@ -66,12 +75,84 @@ fn nothing_panics_hangs_or_grows_without_bound() {
             for _ in 0..200 {
                 tracee.step();
                 let start = Start { registers: tracee.registers, ..Start::default() };
-                let frames = walker.walk(&mut code, &mut libraries, &stack, &start, None).frames;
-                assert!(frames.len() <= MAX_FRAMES);
+                let Stack { frames, outcome, .. } =
+                    walker.walk(&mut code, &mut libraries, &stack, &start, None);
+                outcomes.insert(outcome.expect("every walk says how it ended"));
                 let (mut symbols, view) = (JavaSymbols::default(), View::new(&code.jvm, 0));
                 named += frames.iter().filter_map(|frame| symbols.locate(&view, *frame)).count();
             }
         }
         assert!(named > 1000, "the decoders were hardly reached");
+        let reasons = [Outcome::UnreadableStack, Outcome::UnknownCode, Outcome::BadFrame];
+        assert!(outcomes.is_superset(&reasons.into()), "walks ended only as {outcomes:?}");
+    }
+}
+
+/// Gives `word` for one read of a stack, or with no word, fails it.
+struct OneFault<'a> {
+    real: &'a Tracee,
+    reads_before: Cell<i32>,
+    word: Option<u64>,
+}
+
+impl Memory for OneFault<'_> {
+    fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
+        if self.reads_before.replace(self.reads_before.get() - 1) != 0 {
+            return self.real.read(address, into);
+        }
+        let bytes = self.word?.to_le_bytes();
+        into.iter_mut().zip(bytes.iter().cycle()).for_each(|(to, from)| *to = *from);
+        Some(())
+    }
+}
+
+/// No word here is a valid address of code, which no unwinder could tell from the truth.
+#[test]
+fn a_walk_over_a_spoilt_stack_names_only_true_methods_and_says_when_it_is_cut() {
+    for jdk in Jdk::long_term() {
+        let workload = jdk.start("-Xbatch -DtellThread=true Hard Hard$Handles");
+        let process = Arc::new(Process::open(Pid(workload.pid())).unwrap());
+        let jvm = hotspot::attach(&process, || true).unwrap().jvm;
+        let mut tracee = Tracee::attach(workload.worker_id(), jvm.memory.clone());
+        let (mut libraries, mut walker, mut symbols): (Libraries, Walker, JavaSymbols) =
+            Default::default();
+        let mut code = Code::new(process, jvm, &mut libraries);
+        // For each Java frame from the leaf, its method if it has a name. Also the reads it took.
+        let mut walk = |tracee: &Tracee, reads_before: i32, word| {
+            let stack = OneFault { real: tracee, reads_before: reads_before.into(), word };
+            let start = Start { registers: tracee.registers, ..Start::default() };
+            let walked = walker.walk(&mut code, &mut libraries, &stack, &start, None);
+            let view = View::new(&code.jvm, 0);
+            let java = walked.frames.iter().filter(|frame| {
+                matches!(frame.kind(), FrameKind::Interpreted | FrameKind::Compiled)
+            });
+            let methods = java.map(|it| Some(symbols.locate(&view, *it)?.lines.pop()?.function));
+            let names: Vec<_> = methods.map(|it| Some(it?.name.clone())).collect();
+            (names, walked.outcome, reads_before - stack.reads_before.get())
+        };
+        let (mut cut, mut whole) = (0, 0);
+        for _ in 0..300 {
+            tracee.step();
+            let (truth, outcome, reads) = walk(&tracee, -1, None);
+            assert_eq!(outcome, Some(Outcome::Whole));
+            assert_eq!(truth.last().unwrap().as_deref(), Some("java.lang.Thread.run"));
+            for word in [None, Some(0), Some(8), Some(u64::MAX), Some(i64::MAX as u64)] {
+                for place in 0..reads {
+                    let (names, outcome, _) = walk(&tracee, place, word);
+                    let report = || format!("{word:?} at read {place}: {names:?}, for {truth:?}");
+                    let is_true = |(depth, name): (usize, &Option<String>)| {
+                        name.is_none() || truth.get(depth) == Some(name)
+                    };
+                    assert!(names.iter().enumerate().all(is_true), "invented by {}", report());
+                    if outcome == Some(Outcome::Whole) {
+                        assert_eq!(names.len(), truth.len(), "cut in silence by {}", report());
+                        whole += 1;
+                    } else {
+                        cut += 1;
+                    }
+                }
+            }
+        }
+        assert!(cut > 1000 && whole > 1000, "{cut} walks were cut, and {whole} whole");
     }
 }

@@ -1,10 +1,10 @@
 //! The hard workloads, with the time that they need under emulation.
 
-use jprof_tests::{Jdk, cases, record};
+use jprof_tests::{Jdk, Recording, cases, jprof, record};
 
 use crate::{
     main_job::reaches_thread_run,
-    virtual_threads::{VIRTUAL, expect_all_frames},
+    virtual_threads::{VIRTUAL, expect_all_frames_after},
 };
 
 #[test]
@@ -43,7 +43,9 @@ fn a_compiled_virtual_thread_has_its_frozen_frames() {
     let zgc = if jdk.version < 24 { "-XX:+UseZGC -XX:+ZGenerational" } else { "-XX:+UseZGC" };
     for collector in ["-XX:+UseG1GC", zgc] {
         let workload = jdk.start(&format!("{collector} {}", VIRTUAL.replace("=700", "=6000")));
-        // Some 20 samples have a gap while an emulated jprof works out its first rules.
-        expect_all_frames(&record(&workload, "-d 30 -F 199").profile);
+        let mut recording = Recording::start(jprof(&format!("-p {} -F 199", workload.pid())));
+        let taught = recording.wait_for_rules();
+        recording.wait_for_samples(3000 + 10 * taught.walked_again);
+        expect_all_frames_after(taught.walked_again, &recording.stop().profile);
     }
 }

@@ -2,10 +2,11 @@
 
 use std::{fs, process::Command};
 
-use jprof_tests::{Jdk, Profile, Recording, Workload, jprof, record, run, wrapped};
+use jprof_tests::{Jdk, Profile, Recording, Workload, jprof, record, record_samples, run, wrapped};
 
 use crate::main_job::{
     EXACT, SPLIT_THREAD, WORK_APART, expect_cycle, expect_split, reaches_thread_run,
+    samples_for_split,
 };
 
 fn expect_work(profile: &Profile) {
@@ -17,8 +18,8 @@ fn expect_work(profile: &Profile) {
 fn every_jdk_gives_the_split() {
     let long_term: Vec<u32> = Jdk::long_term().iter().map(|jdk| jdk.version).collect();
     for jdk in Jdk::all().into_iter().filter(|jdk| !long_term[1..].contains(&jdk.version)) {
-        let profile =
-            record(&jdk.start(&format!("{EXACT} -Dwarmup=1000 Split")), "-d 2 -F 2999").profile;
+        let workload = jdk.start(&format!("{EXACT} -Dwarmup=1000 Split"));
+        let profile = record_samples(&workload, "-F 4999", samples_for_split()).profile;
         expect_split(&profile);
         profile
             .thread(SPLIT_THREAD)

@@ -4,14 +4,14 @@ use std::{
     fs::File,
     io::{BufRead, BufReader, Write},
     process::{Command, Stdio},
-    thread::sleep,
-    time::Duration,
 };
 
 use jprof_tests::{
-    Finished, Jdk, Sample, Workload, classes, jprof, launch, output, record, wrapped,
+    Finished, Jdk, Planted, Sample, Workload, classes, jprof, launch, output, record,
+    rig::wait_until, wrapped,
 };
 use nix::{
+    libc::SYS_openat,
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
@@ -147,13 +147,10 @@ fn a_signal_ends_the_wait_for_a_pipes_reader() {
     // It says this just before it writes.
     let mut said = BufReader::new(child.stderr.take().unwrap()).lines();
     assert!(said.next().unwrap().unwrap().contains("started no JVM"));
-    let has_ended = (0..200).any(|_| {
-        kill(Pid::from_raw(child.id() as i32), Signal::SIGTERM).unwrap();
-        sleep(Duration::from_millis(50));
-        child.try_wait().unwrap().is_some()
-    });
-    child.kill().and_then(|()| child.wait()).unwrap();
-    assert!(has_ended);
+    let call = || std::fs::read_to_string(format!("/proc/{}/syscall", child.id())).unwrap();
+    wait_until("it was opening the pipe", || call().starts_with(&format!("{SYS_openat} ")));
+    kill(Pid::from_raw(child.id() as i32), Signal::SIGTERM).unwrap();
+    wait_until("it had ended", || child.try_wait().unwrap().is_some());
 }
 
 #[test]
@@ -179,9 +176,10 @@ fn killing_jprof_leaves_its_jvm_running() {
     assert!(!launched.finish());
 }
 
-fn share_of_three_quarters(run: &Finished) -> f64 {
+/// With the number of samples that it is of.
+fn share_of_three_quarters(run: &Finished) -> (f64, u64) {
     let working = run.profile.only(|sample| sample.has("Straight.main"));
-    working.percent(|sample| sample.has("Straight.threeQuarters"))
+    (working.percent(|sample| sample.has("Straight.threeQuarters")), working.count())
 }
 
 /// The share that the summary gives.
@@ -195,13 +193,12 @@ fn the_flag_puts_time_in_the_inlined_method_that_spent_it() {
     Jdk::side_by_side(|jdk| {
         let command = jdk.command("-Dmillis=1500 Straight");
         let [with, without] = ["", "--debug-non-safepoints=false"]
-            .map(|it| launch(&format!("-F 1999 {it}"), &command));
-        let shares = [&with, &without].map(share_of_three_quarters);
-        println!(
-            "{jdk}: 75% comes out as {:.1}% with the flag, and {:.1}% without",
-            shares[0], shares[1]
-        );
-        assert!((shares[0] - 75.0).abs() < 5.0 && (shares[1] - 75.0).abs() > 15.0, "{shares:?}");
+            .map(|it| launch(&format!("-F 9973 {it}"), &command));
+        let [(share, samples), (blurred, _)] = [&with, &without].map(share_of_three_quarters);
+        println!("{jdk}: 75% comes out as {share:.1}% with the flag, and {blurred:.1}% without");
+        // The loop around the two, and the time before they are compiled, belong to neither.
+        Planted { share: 75.0, drift: 2.0, resolution: 5.0 }.expect(share, samples, &with.profile);
+        assert!((blurred - 75.0).abs() > 15.0, "{}", without.profile);
         assert!(
             approximate(&with) < 2.0 && approximate(&without) > 70.0,
             "{}{}",

@@ -1,16 +1,14 @@
 //! How recordings begin and end.
 
-use std::{
-    fs,
-    process::Command,
-    thread::sleep,
-    time::{Duration, Instant},
-};
+use std::{process::Command, thread::sleep, time::Duration};
 
-use jprof_tests::{Jdk, Recording, Workload, jprof, record, wrapped};
+use jprof_tests::{Jdk, Recording, Workload, jprof, record, rig::wait_until, wrapped};
 use nix::sys::signal::Signal;
 
-use crate::main_job::{SPLIT, reaches_thread_run};
+use crate::{
+    main_job::{SPLIT, reaches_thread_run},
+    programs::held_ids,
+};
 
 const A_WHILE: Duration = Duration::from_millis(500);
 
@@ -100,16 +98,7 @@ fn samples_that_do_not_fit_are_counted_as_lost() {
 fn killing_jprof_leaves_nothing_behind() {
     let mut workload = Jdk::newest().start(SPLIT);
     let recording = Recording::start(jprof(&format!("-p {}", workload.pid())));
-    let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", recording.pid())).unwrap();
-    let details: String =
-        descriptors.filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok()).collect();
-    let ids = |key| {
-        details
-            .lines()
-            .filter_map(|line| line.strip_prefix(key)?.trim().parse().ok())
-            .collect::<Vec<u32>>()
-    };
-    let (programs, maps) = (ids("prog_id:"), ids("map_id:"));
+    let [programs, maps] = ["prog_id:", "map_id:"].map(|key| held_ids(recording.pid(), key));
     let is_loaded = || {
         aya::programs::loaded_programs().flatten().any(|it| programs.contains(&it.id()))
             || aya::maps::loaded_maps().flatten().any(|it| maps.contains(&it.id()))
@@ -118,13 +107,8 @@ fn killing_jprof_leaves_nothing_behind() {
 
     assert_eq!(recording.kill(), Vec::<std::path::PathBuf>::new());
     // The kernel frees them after a grace period.
-    let killed = Instant::now();
-    while is_loaded() {
-        assert!(killed.elapsed() < Duration::from_secs(20), "programs or maps stay loaded");
-        sleep(Duration::from_millis(50));
-    }
+    wait_until("its programs and maps were gone", || !is_loaded());
     let before = workload.cpu_time();
-    sleep(A_WHILE);
-    assert!(workload.is_running() && workload.cpu_time() > before);
+    wait_until("the JVM had worked on", || workload.cpu_time() > before + A_WHILE / 5);
     assert!(workload.finish());
 }

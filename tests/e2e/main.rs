@@ -17,6 +17,7 @@ mod lifecycle;
 mod main_job;
 mod native_code;
 mod outputs;
+mod programs;
 mod stack;
 #[cfg(target_arch = "x86_64")]
 mod stepping;

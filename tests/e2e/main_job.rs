@@ -2,8 +2,7 @@
 
 use std::{thread::sleep, time::Duration};
 
-use jprof_tests::{Jdk, Profile, Recording, Sample, jprof, record};
-use nix::sys::signal::Signal;
+use jprof_tests::{Jdk, Planted, Profile, Recording, Sample, jprof, record, record_samples};
 
 pub const EXACT: &str = "-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
 /// For tests that look for its inlined methods, which are approximate without the flags.
@@ -22,30 +21,37 @@ pub fn reaches_thread_run(sample: &Sample) -> bool {
     sample.root() == "java.lang.Thread.run"
 }
 
+/// Calls and stores take a little of each caller's time, whatever the length of its loop.
+pub const SPLIT_SHARES: [(&str, Planted); 3] = [
+    ("Split.sixty", Planted { share: 60.0, drift: 0.5, resolution: 3.0 }),
+    ("Split.thirty", Planted { share: 30.0, drift: 0.5, resolution: 3.0 }),
+    ("Split.ten", Planted { share: 10.0, drift: 0.5, resolution: 3.0 }),
+];
+
+/// With room for those of the JVM's own threads.
+pub fn samples_for_split() -> u64 {
+    SPLIT_SHARES[0].1.samples_needed() * 9 / 8
+}
+
 pub fn expect_split(profile: &Profile) {
     let worker = profile.thread(SPLIT_THREAD);
     worker.expect(99.0, "reach the root", reaches_thread_run);
-    for (caller, expected) in [("Split.sixty", 60.0), ("Split.thirty", 30.0), ("Split.ten", 10.0)] {
-        let percent = worker.percent(|sample| sample.has(caller));
-        assert!((percent - expected).abs() <= 3.0, "{caller} has {percent:.1}%\n{worker}");
+    for (caller, planted) in SPLIT_SHARES {
+        planted.expect(worker.percent(|sample| sample.has(caller)), worker.count(), &worker);
     }
-}
-
-#[test]
-fn the_program_loads() {
-    let workload = Jdk::newest().start("Split");
-    assert!(record(&workload, "-d 500ms").profile.count() > 0);
 }
 
 #[test]
 fn a_known_split_comes_out_with_its_inlining_and_lines() {
     Jdk::side_by_side(|jdk| {
         let workload = jdk.start(&format!("{EXACT} -Dwarmup=1500 Split"));
-        // Long enough that the wait for the first rules is a small part, even under emulation.
-        let run = record(&workload, "-d 12 -F 499");
+        let mut recording = Recording::start(jprof(&format!("-p {} -F 1499", workload.pid())));
+        let taught = recording.wait_for_rules();
+        let end = recording.wait_for_samples(taught.samples + samples_for_split());
+        assert!(end.kernel_share_since(taught) > 0.9, "{taught:?}, and then {end:?}");
+        let run = recording.stop();
         expect_split(&run.profile);
         assert!(!run.summary.contains("approximate"), "{}", run.summary);
-        assert!(run.share_walked_again() < 0.1, "the kernel should walk these: {}", run.summary);
 
         let inside = run.profile.only(|sample| sample.has("Split.scramble"));
         assert!(inside.count() > run.profile.thread(SPLIT_THREAD).count() / 2, "{}", run.profile);
@@ -78,7 +84,7 @@ fn without_the_flag_physical_frames_are_right_and_the_summary_warns() {
         let callers = ["sixty", "thirty", "ten"]
             .map(|it| format!("-XX:CompileCommand=dontinline,Split::{it}"));
         let workload = jdk.start(&format!("{} -Dwarmup=1500 Split", callers.join(" ")));
-        let run = record(&workload, "-d 3 -F 1499");
+        let run = record_samples(&workload, "-F 2999", samples_for_split());
         expect_split(&run.profile);
         assert!(
             run.summary.contains("top frame's inlining and line are approximate"),
@@ -162,13 +168,13 @@ pub fn expect_count_matches_cpu_time(
     sleep(time);
     let used = (workload.cpu_time() - before.0).as_secs_f64();
     let stolen = stolen_seconds() - before.1;
-    recording.signal(Signal::SIGINT);
-    let profile = recording.finish().profile;
+    let profile = recording.stop().profile;
     let counted = profile.count() as f64 / f64::from(frequency);
     let weighed = profile.samples.iter().map(|sample| sample.weight).sum::<u64>() as f64 / 1e9;
     println!(
         "{frequency} Hz: {counted:.3} s in samples, {used:.3} s of CPU time, {stolen:.2} s stolen"
     );
+    // Ticks come at fixed times on a CPU that is always busy, so chance has no part in this.
     assert!((0.95 * used..=1.05 * (used + stolen)).contains(&counted));
     assert!((weighed / counted - 1.0).abs() <= 0.001, "the weights add up to {weighed} s");
     profile

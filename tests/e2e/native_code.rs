@@ -3,7 +3,6 @@
 use std::{fs, path::Path, thread::sleep, time::Duration};
 
 use jprof_tests::{Jdk, Profile, Recording, Workload, classes, jprof, record, run};
-use nix::sys::signal::Signal;
 
 use crate::main_job::{WORK_APART, reaches_thread_run};
 
@@ -28,8 +27,7 @@ fn record_callbacks(jdk: &Jdk, options: &str) -> Profile {
     workload.prod();
     workload.wait_for("ready");
     sleep(Duration::from_millis(500));
-    recording.signal(Signal::SIGINT);
-    recording.finish().profile.thread("worker")
+    recording.stop().profile.thread("worker")
 }
 
 #[test]

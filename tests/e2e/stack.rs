@@ -166,7 +166,8 @@ fn a_jvm_that_takes_signals_all_the_time_loses_none() {
     for case in ["Hard$Safepoints", "Hard$Throwing"] {
         let mut workload = Jdk::all()[0].start(&format!("Hard {case}"));
         for _ in 0..15 {
-            assert!(!stack(&format!("--pid {}", workload.pid())).contains("[stale code]"));
+            let dump = stack(&format!("--pid {}", workload.pid()));
+            assert!(dump.contains("Workload$1.run") && !dump.contains("[stale code]"), "{dump}");
         }
         assert!(workload.finish());
     }

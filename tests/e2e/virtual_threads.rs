@@ -10,7 +10,13 @@ fn reaches_the_carriers_root(sample: &Sample) -> bool {
     sample.root() == "java.util.concurrent.ForkJoinWorkerThread.run"
 }
 
-pub fn expect_all_frames(profile: &Profile) {
+fn expect_all_frames(profile: &Profile) {
+    expect_all_frames_after(0, profile);
+}
+
+/// Before the kernel has its first rules, a wrong guess can keep it from the frozen frames, which
+/// userspace comes too late to read. Up to `unruled` such samples need only say so.
+pub fn expect_all_frames_after(unruled: u64, profile: &Profile) {
     let cycle = ["Virtual.a", "Virtual.b", "Virtual.c"].into_iter().cycle().take(200);
     let expected: Vec<_> =
         ["Virtual.lambda$main$0"].into_iter().chain(cycle).chain(["Virtual.parkAndSpin"]).collect();
@@ -20,7 +26,9 @@ pub fn expect_all_frames(profile: &Profile) {
     };
     let spinning = profile.only(|sample| sample.has("Virtual.spin"));
     println!("{:.2}% of {} have all frames", spinning.percent(is_exact), spinning.count());
-    spinning.expect(99.0, "have all frames, in order", |sample| {
+    let ruled = 1.0 - unruled as f64 / spinning.count() as f64;
+    assert!(ruled > 0.9, "{unruled} of {} samples came before the rules", spinning.count());
+    spinning.expect(99.0 * ruled, "have all frames, in order", |sample| {
         let path =
             ["Continuation.run", "Continuation.enterSpecial", "Continuation.enter0", "Virtual.a"];
         is_exact(sample) && reaches_the_carriers_root(sample) && sample.has_in_order(&path)

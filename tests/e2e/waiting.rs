@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use jprof_tests::{Jdk, Profile, Recording, jprof, record, wrapped};
+use jprof_tests::{Jdk, Planted, Profile, Recording, jprof, record, wrapped};
 use nix::sys::signal::Signal;
 
 use crate::main_job::reaches_thread_run;
@@ -64,8 +64,9 @@ fn waits_that_are_too_many_to_walk_keep_their_shares_and_their_total() {
     let profile = record(&Jdk::newest().start(WAITS), "-e wall -d 6 -F 999").profile;
     let restless = profile.thread("restless");
     expect_elapsed(&profile, "restless", 6.0);
-    restless.expect_weight(70.0..=80.0, |sample| sample.has("Waits.often"));
     let walked = restless.only(|sample| sample.has("schedule")).count();
+    let often = restless.percent_of_weight(|sample| sample.has("Waits.often"));
+    Planted { share: 75.0, drift: 0.0, resolution: 5.0 }.expect(often, walked, &restless);
     assert!(walked < 4000, "{walked} of some 20,000 waits were walked");
 }
 
@@ -79,7 +80,9 @@ fn time_spent_waiting_for_a_cpu_is_wall_time_but_not_off_cpu_time() {
         ))
     });
     expect_elapsed(&record(&first, "-e wall -d 2 -F 999").profile, "deep", 2.0);
-    assert!(record(&second, "-e off-cpu -d 1").profile.thread("deep").weight() < 0.1e9);
+    let blocked = record(&second, "-e off-cpu -d 1").profile;
+    expect_elapsed(&blocked, "main", 1.0);
+    assert!(blocked.thread("deep").weight() < 0.1e9);
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod profile;
 mod programs;
 mod recording;
 pub mod rig;
+mod statistics;
 #[cfg(target_arch = "x86_64")]
 pub mod stepper;
 mod workload;
@@ -16,7 +17,10 @@ pub use self::{
     jdk::{Jdk, classes, side_by_side},
     profile::{Frame, Profile, Sample},
     programs::{output, run, wrapped},
-    recording::{Finished, Recording, jprof, launch, record, static_binary},
+    recording::{
+        Finished, Progress, Recording, jprof, launch, record, record_samples, static_binary,
+    },
+    statistics::Planted,
     workload::{Workload, cpu_time},
 };
 

@@ -141,10 +141,14 @@ impl Profile {
         self.samples.iter().map(|sample| sample.weight as f64).sum()
     }
 
+    pub fn percent_of_weight(&self, test: impl Fn(&Sample) -> bool) -> f64 {
+        100.0 * self.only(test).weight() / self.weight()
+    }
+
     /// On failure, shows the profile.
     #[track_caller]
     pub fn expect_weight(&self, percent: RangeInclusive<f64>, test: impl Fn(&Sample) -> bool) {
-        let found = 100.0 * self.only(test).weight() / self.weight();
+        let found = self.percent_of_weight(test);
         println!("{found:.2}% of the weight, for {percent:?}");
         assert!(percent.contains(&found), "{found:.1}% is not in {percent:?}:\n{self}");
     }

@@ -1,7 +1,7 @@
 //! Runs the jprof binary.
 
 use std::{
-    io::{BufRead, BufReader, Read},
+    io::{BufRead, BufReader},
     path::PathBuf,
     process::{Child, ChildStderr, Command, Stdio},
 };
@@ -12,7 +12,10 @@ use nix::{
 };
 use tempfile::TempDir;
 
-use crate::{Profile, Workload, setting};
+use crate::{Profile, Workload, rig::wait_until, setting};
+
+const LOG: &str = "jprof=info,jprof::commands::record=debug";
+const PROGRESS: &str = "progress: ";
 
 /// The binary under test, with arguments separated by spaces.
 pub fn jprof(arguments: &str) -> Command {
@@ -27,6 +30,13 @@ pub fn static_binary() -> PathBuf {
 
 pub fn record(workload: &Workload, arguments: &str) -> Finished {
     Recording::start(jprof(&format!("--pid {} {arguments}", workload.pid()))).finish()
+}
+
+/// Records until there are this many samples, however slow the machine.
+pub fn record_samples(workload: &Workload, arguments: &str, samples: u64) -> Finished {
+    let mut recording = Recording::start(jprof(&format!("--pid {} {arguments}", workload.pid())));
+    recording.wait_for_samples(samples);
+    recording.stop()
 }
 
 /// Has jprof run `command`, which must succeed.
@@ -46,6 +56,22 @@ pub struct Recording {
     folder: TempDir,
 }
 
+/// What a recording has counted so far.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Progress {
+    pub samples: u64,
+    /// Those that the kernel lacked a rule for, and handed to userspace.
+    pub walked_again: u64,
+}
+
+impl Progress {
+    /// The share that the kernel walked alone, of the samples since `earlier`.
+    pub fn kernel_share_since(self, earlier: Self) -> f64 {
+        1.0 - (self.walked_again - earlier.walked_again) as f64
+            / (self.samples - earlier.samples) as f64
+    }
+}
+
 pub struct Finished {
     pub profile: Profile,
     pub summary: String,
@@ -56,7 +82,7 @@ pub struct Finished {
 impl Recording {
     pub fn start(mut command: Command) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        command.arg("-o").arg(folder.path().join("cpu.pb.gz")).env("JPROF_LOG", "jprof=info");
+        command.arg("-o").arg(folder.path().join("cpu.pb.gz")).env("JPROF_LOG", LOG);
         let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
         let mut messages = BufReader::new(child.stderr.take().unwrap());
         let mut first = String::new();
@@ -73,9 +99,48 @@ impl Recording {
         kill(Pid::from_raw(self.pid() as i32), signal).unwrap();
     }
 
+    /// jprof reports five times a second.
+    fn next_progress(&mut self) -> Progress {
+        let mut lines = (&mut self.messages).lines().map(Result::unwrap);
+        let report = lines.find_map(|line| Some(line.split_once(PROGRESS)?.1.to_owned()));
+        let report = report.expect("the recording ended early");
+        let mut numbers = report.split(' ').filter_map(|word| word.parse().ok());
+        Progress { samples: numbers.next().unwrap(), walked_again: numbers.next().unwrap() }
+    }
+
+    #[track_caller]
+    pub fn wait_for_samples(&mut self, samples: u64) -> Progress {
+        let mut now = Progress::default();
+        wait_until(&format!("there were {samples} samples"), || {
+            now = self.next_progress();
+            now.samples >= samples
+        });
+        now
+    }
+
+    /// Waits until the kernel has been given the rules for the code that is running. Until then
+    /// every sample needs userspace, for a time that depends on the machine and not on the length
+    /// of the recording.
+    #[track_caller]
+    pub fn wait_for_rules(&mut self) -> Progress {
+        let mut now = Progress::default();
+        wait_until("the kernel walked most samples alone", || {
+            let earlier = std::mem::replace(&mut now, self.next_progress());
+            now.kernel_share_since(earlier) > 0.5
+        });
+        now
+    }
+
+    /// As Ctrl-C does.
+    pub fn stop(self) -> Finished {
+        self.signal(Signal::SIGINT);
+        self.finish()
+    }
+
     pub fn finish(mut self) -> Finished {
-        let mut summary = String::new();
-        self.messages.read_to_string(&mut summary).unwrap();
+        let lines = (&mut self.messages).lines().map(Result::unwrap);
+        let summary: String =
+            lines.filter(|line| !line.contains(PROGRESS)).map(|line| line + "\n").collect();
         assert!(self.child.wait().unwrap().success(), "jprof failed: {summary}");
         let file = self.folder.path().join("cpu.pb.gz");
         Finished { profile: Profile::read(&file), summary, file, _folder: self.folder }
@@ -86,13 +151,5 @@ impl Recording {
         self.child.kill().unwrap();
         self.child.wait().unwrap();
         self.folder.path().read_dir().unwrap().map(|entry| entry.unwrap().path()).collect()
-    }
-}
-
-impl Finished {
-    /// The share of samples that the kernel handed to userspace for a second walk.
-    pub fn share_walked_again(&self) -> f64 {
-        let before = self.summary.split(" samples were walked again").next().unwrap();
-        before.rsplit(' ').next().unwrap().parse::<f64>().unwrap() / self.profile.count() as f64
     }
 }

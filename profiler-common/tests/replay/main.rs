@@ -354,6 +354,8 @@ proptest! {
             let [sp, pc, fp, method] = places.map(bytemuck::cast);
             world.rules.insert(F + 0x80, Rule { kind: RuleKind(kind), sp, pc, fp, method });
         }
-        prop_assert!(world.walk().0.len() <= MAX_FRAMES);
+        // The stack has room for few frames, so only a walk that goes in circles meets the limit.
+        let (frames, outcome, _) = world.walk();
+        prop_assert!(outcome != Outcome::Truncated && frames.len() <= words.len(), "{frames:x?}");
     }
 }

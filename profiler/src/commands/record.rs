@@ -73,6 +73,7 @@ fn record(
         if elapsed >= next_progress {
             let samples = builder.quality.samples();
             progress.set_message(format!("{:.1} s, {samples} samples", elapsed.as_secs_f64()));
+            log::debug!("progress: {samples} samples, {} walked again", recorder.walked_again());
             next_progress = elapsed + PROGRESS_INTERVAL;
         }
         if recorder.wait(stop, left, &mut builder) {

@@ -3,7 +3,7 @@
 use jprof_tests::{Jdk, Profile};
 
 use super::pushing;
-use crate::allocation::allocate;
+use crate::allocation::{allocate, expect_bytes};
 
 #[test]
 fn each_event_has_its_own_profile_type_and_windows_leave_no_gaps() {
@@ -13,7 +13,7 @@ fn each_event_has_its_own_profile_type_and_windows_leave_no_gaps() {
         folder.path().display()
     ));
     let [_waiting, mut allocating] =
-        [("waits", "Waits"), ("allocating", "-Xmx64m Allocating 1024")]
+        [("waits", "Waits"), ("allocating", "-Xmx64m -Dtotal=3000000000 Allocating 1024")]
             .map(|(name, arguments)| cgroup.start(&Jdk::newest(), name, arguments));
     agent.wait_for_jvms(2);
     receiver.wait_for("waits", 3);
@@ -44,7 +44,7 @@ fn each_event_has_its_own_profile_type_and_windows_leave_no_gaps() {
     let (cpu, _) = of_type("waits", "process_cpu:cpu:nanoseconds:cpu:nanoseconds");
     cpu.expect_weight(50.0..=100.0, |sample| sample.has("Waits.spinUntil"));
     let (allocated, _) = of_type("allocating", "memory:alloc_in_new_tlab_bytes:bytes:space:bytes");
-    allocated.expect_weight(65.0..=85.0, |sample| sample.has("byte[]"));
+    expect_bytes(&allocated, 75.0, |sample| sample.has("byte[]"));
 
     let files: Vec<_> =
         folder.path().read_dir().unwrap().map(|it| it.unwrap().file_name()).collect();

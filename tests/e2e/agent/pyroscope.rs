@@ -7,14 +7,18 @@ use std::{
 };
 
 use jprof_tests::{
-    Jdk,
+    Jdk, Workload,
     rig::{Agent, Cgroup, Daemon, Receiver, free_port, wait_until},
 };
 use serde_json::{Value, json};
 
-use crate::{allocation::allocate, main_job::SPLIT};
+use crate::{
+    allocation::allocate,
+    main_job::{SPLIT, SPLIT_SHARES},
+};
 
 const CPU: &str = "process_cpu:cpu:nanoseconds:cpu:nanoseconds";
+const FREQUENCY: f64 = 3989.0;
 
 /// Pushes a known split, stacks past the depth limit, and more stacks than a request may hold.
 fn push_workloads(url: &str) {
@@ -23,11 +27,12 @@ fn push_workloads(url: &str) {
     let workloads = workloads.map(|(name, arguments)| cgroup.start(&jdk, name, arguments));
     let agent = Agent::start(Agent::command(
         &cgroup,
-        &format!("--pyroscope-url {url} -F 3989 --interval 30m"),
+        &format!("--pyroscope-url {url} -F {FREQUENCY} --interval 30m"),
     ));
     agent.wait_for_jvms(3);
-    let before = workloads[2].cpu_time();
-    wait_until("they had worked", || (workloads[2].cpu_time() - before).as_secs() >= 5);
+    let before = workloads.each_ref().map(Workload::cpu_time);
+    let used = |index: usize| (workloads[index].cpu_time() - before[index]).as_secs();
+    wait_until("they had worked", || used(0) >= 3 && used(1) >= 2 && used(2) >= 5);
     let log = agent.stop();
     assert!(!log.contains("refused") && !log.contains("did not take"), "{log}");
 }
@@ -45,9 +50,9 @@ fn push_other_events(url: &str) {
 
 /// `time` gives a service's CPU time under a function.
 fn expect_workloads(time: impl Fn(&str, &str) -> f64) {
-    for (name, expected) in [("Split.sixty", 60.0), ("Split.thirty", 30.0), ("Split.ten", 10.0)] {
-        let percent = 100.0 * time("split", name) / time("split", "Split.round");
-        assert!((percent - expected).abs() < 3.0, "{name} has {percent:.1}%");
+    let all = time("split", "Split.round");
+    for (name, planted) in SPLIT_SHARES {
+        planted.expect(100.0 * time("split", name) / all, (all / 1e9 * FREQUENCY) as u64, name);
     }
     assert!(time("split", "java/lang/Thread.run") >= time("split", "Split.round"));
     assert_eq!(time("deep", "Split.round"), 0.0);

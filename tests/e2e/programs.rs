@@ -1,0 +1,66 @@
+//! The BPF programs, before the verifier of whichever kernel runs this. No JVM is needed.
+
+use std::{collections::BTreeSet, fs};
+
+use aya::{
+    maps::MapType,
+    programs::{ProgramType, loaded_programs},
+    sys::{BpfHelper, is_helper_supported, is_map_supported},
+};
+use jprof_tests::{jprof, rig::Daemon};
+use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
+
+#[cfg(target_arch = "x86_64")]
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../profiler/bpf/x86_64.o");
+#[cfg(target_arch = "aarch64")]
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../profiler/bpf/aarch64.o");
+/// The kernel keeps no more of a program's name.
+const NAME_BYTES: usize = 15;
+
+/// The ids under `key`, such as `prog_id:`, of all that a process has open.
+pub fn held_ids(pid: u32, key: &str) -> Vec<u32> {
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo")).unwrap();
+    let details: String =
+        descriptors.filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok()).collect();
+    details.lines().filter_map(|line| line.strip_prefix(key)?.trim().parse().ok()).collect()
+}
+
+/// Decides whether the tests need a guest, so it must not depend on jprof's own programs.
+#[test]
+fn this_kernel_takes_bpf() {
+    assert!(is_map_supported(MapType::RingBuf).unwrap());
+    assert!(fs::exists("/sys/kernel/btf/vmlinux").unwrap());
+}
+
+fn embedded_programs() -> BTreeSet<&'static str> {
+    let file = object::read::elf::ElfFile64::<object::Endianness>::parse(OBJECT).unwrap();
+    let section = |index| file.section_by_index(index).unwrap().name().unwrap();
+    let functions = file.symbols().filter(|it| it.kind() == SymbolKind::Text && it.is_global());
+    let programs = functions.filter(|it| section(it.section_index().unwrap()) != ".text");
+    programs.map(|it| it.name().unwrap()).collect()
+}
+
+fn loaded_by_an_agent(variables: &[(&str, &str)]) -> Vec<String> {
+    let folder = tempfile::tempdir().unwrap();
+    let (pid, folder) = (std::process::id(), folder.path().display());
+    let mut command = jprof(&format!("agent -e cpu,wall,alloc --pid {pid} --output-dir {folder}"));
+    command.envs(variables.iter().copied());
+    let mut agent = Daemon::start(command);
+    agent.wait_for("sampling");
+    let ids = held_ids(agent.pid(), "prog_id:");
+    let held = loaded_programs().flatten().filter(|it| ids.contains(&it.id()));
+    held.map(|it| it.name_as_str().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn the_verifier_accepts_every_program() {
+    let mut expected = embedded_programs();
+    let mut loaded = loaded_by_an_agent(&[]);
+    if is_helper_supported(ProgramType::PerfEvent, BpfHelper::BPF_FUNC_loop).unwrap() {
+        loaded.extend(loaded_by_an_agent(&[("JPROF_TEST_TAIL_CALLS", "1")]));
+    } else {
+        expected.retain(|name| !name.ends_with("_loop"));
+    }
+    let expected = expected.iter().map(|name| &name[..name.len().min(NAME_BYTES)]);
+    assert_eq!(BTreeSet::from_iter(loaded.iter().map(String::as_str)), expected.collect());
+}
