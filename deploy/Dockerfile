@@ -1,5 +1,6 @@
 # From the root of the repository: docker build -f deploy/Dockerfile -t jprof:0.1.0 .
-FROM rust:1.95-bookworm AS build
+ARG BUILDER=docker.io/library/rust:1.95-bookworm
+FROM $BUILDER AS build
 WORKDIR /source
 COPY . .
 RUN cargo rustc --release --locked -p jprof --bin jprof -- -C target-feature=+crt-static

@@ -65,6 +65,8 @@ spec:
     spec:
       serviceAccountName: jprof
       hostPID: true
+      # The agent takes up to 25 to send what it has.
+      terminationGracePeriodSeconds: 30
       # Or a service named jprof would set JPROF_* variables.
       enableServiceLinks: false
       nodeSelector:

@@ -4,5 +4,5 @@ description: Continuous profiling of every JVM in a cluster, into Grafana Pyrosc
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-# For securityContext.appArmorProfile.
-kubeVersion: ">=1.30.0-0"
+# For securityContext.seccompProfile.
+kubeVersion: ">=1.19.0-0"

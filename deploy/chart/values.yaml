@@ -35,6 +35,9 @@ debugNonSafepoints: false
 
 # Adds SYS_ADMIN, for nodes on which kernel.perf_event_paranoid is above 2.
 sysAdmin: false
+# RuntimeDefault if empty, or on OpenShift, Unconfined. With CRI-O up to 1.35, whose default profile
+# blocks perf_event_open, give {type: Unconfined} or a Localhost profile that allows it.
+seccompProfile: {}
 
 # For /healthz, /readyz and /metrics. In a cluster with only IPv6, the address is "[::]".
 address: 0.0.0.0

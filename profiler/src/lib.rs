@@ -10,6 +10,7 @@ pub mod hotspot;
 mod launch;
 pub mod native;
 mod output;
+mod privileges;
 pub mod process;
 pub mod profile;
 mod ration;

@@ -1,10 +1,50 @@
 //! The user on whose behalf jprof runs as root.
 
-use nix::unistd::{Gid, Uid};
+use std::{env, ffi::CString, io, panic::resume_unwind, path::PathBuf, sync::OnceLock, thread};
 
-/// `None` unless this process is root by sudo.
-pub fn invoking_user() -> Option<(Uid, Gid)> {
-    let id = |name| std::env::var(name).ok()?.parse().ok();
-    let uid = id("SUDO_UID").filter(|_| Uid::effective().is_root())?;
-    Some((Uid::from_raw(uid), Gid::from_raw(id("SUDO_GID").unwrap_or(uid))))
+use nix::unistd::{Gid, Uid, User, getgrouplist};
+use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+
+pub struct SudoUser {
+    pub uid: Uid,
+    pub gid: Gid,
+    pub groups: Vec<Gid>,
+    pub name: Option<String>,
+    pub home: Option<PathBuf>,
+}
+
+/// `None` unless this thread is root by sudo.
+pub fn invoking_user() -> Option<&'static SudoUser> {
+    static USER: OnceLock<Option<SudoUser>> = OnceLock::new();
+    Uid::effective().is_root().then(|| USER.get_or_init(look_up).as_ref())?
+}
+
+fn look_up() -> Option<SudoUser> {
+    let id = |name| env::var(name).ok()?.parse().ok();
+    let uid = id("SUDO_UID").filter(|uid| *uid != 0)?;
+    let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(id("SUDO_GID").unwrap_or(uid)));
+    // A static binary does not find the users of a directory service.
+    let (home, name) = User::from_uid(uid).ok().flatten().map(|it| (it.dir, it.name)).unzip();
+    let name = name.or(env::var("SUDO_USER").ok());
+    let groups = name.as_deref().and_then(|it| getgrouplist(&CString::new(it).ok()?, gid).ok());
+    let home = home.or(env::var_os("SUDO_HOME").map(PathBuf::from));
+    Some(SudoUser { uid, gid, groups: groups.unwrap_or(vec![gid]), name, home })
+}
+
+/// Does `work` with no more rights than the user who ran sudo, so that no link that they have
+/// planted leads root anywhere. Linux keeps rights for each thread, so this takes a new one.
+pub fn as_invoking_user<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+    let Some(user) = invoking_user() else { return work() };
+    let as_user = || {
+        let group = |gid: &Gid| rustix::thread::Gid::from_raw(gid.as_raw());
+        let (uid, gid) = (rustix::thread::Uid::from_raw(user.uid.as_raw()), group(&user.gid));
+        set_thread_groups(&Vec::from_iter(user.groups.iter().map(group)))?;
+        set_thread_res_gid(gid, gid, gid)?;
+        set_thread_res_uid(uid, uid, uid)?;
+        work()
+    };
+    thread::scope(|scope| {
+        let working = thread::Builder::new().spawn_scoped(scope, as_user)?;
+        working.join().unwrap_or_else(|panic| resume_unwind(panic))
+    })
 }

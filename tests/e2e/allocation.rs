@@ -106,3 +106,19 @@ fn killing_jprof_takes_the_probes_out_of_the_jvm() {
     jprof_tests::rig::wait_until("the code was as before", || code() == original);
     assert!(allocate(&mut workload) > 1e9 && workload.finish());
 }
+
+#[test]
+fn huge_tlabs_give_too_few_samples_and_the_summary_has_the_cure() {
+    let summary = |flags: &str| {
+        let mut workload = Jdk::newest().start(&format!(
+            "-XX:+UseShenandoahGC -Xmx256g {flags} -Dtotal=300000000 Allocating 1024"
+        ));
+        let recording = Recording::start(jprof(&format!("-p {} -e alloc", workload.pid())));
+        allocate(&mut workload);
+        recording.stop().summary
+    };
+    let cure = "-XX:TLABSize=512k -XX:-ResizeTLAB";
+    let (before, after) = (summary(""), summary(cure));
+    assert!(before.contains("too few samples") && before.contains(cure), "{before}");
+    assert!(after.contains("byte[]") && !after.contains("too few"), "{after}");
+}

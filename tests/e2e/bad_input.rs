@@ -8,6 +8,7 @@ use std::{
 };
 
 use jprof_tests::{Jdk, Workload, classes, jprof, run, wrapped};
+use nix::libc;
 
 #[track_caller]
 pub fn expect_refusal(mut command: Command, status: i32, parts: &[&str]) {
@@ -39,6 +40,9 @@ fn bad_options() {
     expect_refusal(jprof("-p 1 -d soon"), 2, &["--duration", "such as 30s"]);
     expect_refusal(jprof("-p -4"), 2, &["--pid", "such as 42"]);
     expect_refusal(jprof("-p 1 -o cpu.svg"), 2, &["cpu.svg", ".pb.gz", "--format"]);
+    for arguments in ["28270", "-d 1 28270", "stack 28270", "doctor 28270"] {
+        expect_refusal(jprof(arguments), 2, &["-p 28270"]);
+    }
 }
 
 #[test]
@@ -102,4 +106,39 @@ fn a_kernel_without_btf() {
     let hide = "mount -t tmpfs none /sys/kernel/btf";
     let command = wrapped("unshare --mount", hide, &jprof(&format!("-p {}", workload.pid())));
     expect_refusal(command, 1, &["lacks BTF", "CONFIG_DEBUG_INFO_BTF"]);
+}
+
+#[test]
+fn a_kernel_in_lockdown() {
+    let workload = Jdk::newest().start("Crowded 0");
+    let lock = "mount -t tmpfs none /sys/kernel; mkdir /sys/kernel/security
+        echo 'none integrity [confidentiality]' > /sys/kernel/security/lockdown";
+    let command = wrapped("unshare --mount", lock, &jprof(&format!("-p {}", workload.pid())));
+    expect_refusal(command, 1, &["locked down", "lockdown=integrity"]);
+}
+
+/// As the default profile of CRI-O does, with either error.
+#[test]
+fn a_seccomp_filter_that_blocks_perf_events() {
+    let workload = Jdk::newest().start("Crowded 0");
+    for error in [libc::EPERM, libc::ENOSYS] {
+        let step = |code: u32, k: u32, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+        let mut steps = [
+            step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+            step(libc::BPF_JMP | libc::BPF_JEQ, libc::SYS_perf_event_open as u32, 1),
+            step(libc::BPF_RET, libc::SECCOMP_RET_ERRNO | error as u32, 0),
+            step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+        ];
+        let install = move || {
+            let filter = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+            // SAFETY: the kernel only reads the filter, which outlives the call.
+            let status =
+                unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &filter) };
+            Ok(nix::Error::result(status).map(drop)?)
+        };
+        let mut command = jprof(&format!("-p {}", workload.pid()));
+        // SAFETY: the closure makes one system call, and allocates nothing.
+        unsafe { command.pre_exec(install) };
+        expect_refusal(command, 1, &["seccomp", "seccompProfile.type=Unconfined"]);
+    }
 }

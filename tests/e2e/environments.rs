@@ -81,8 +81,7 @@ fn start_in_container(jdk: &Jdk) -> Workload {
         "mount -t tmpfs none /mnt && mkdir /mnt/jdk && mount --rbind {} /mnt/jdk",
         jdk.prefix().display()
     );
-    let home = std::path::Path::new("/mnt/jdk").join(jdk.home.strip_prefix(jdk.prefix()).unwrap());
-    let java = Jdk { home, ..jdk.clone() }.command(&format!("{WORK_APART} Split"));
+    let java = jdk.moved_to("/mnt/jdk".as_ref()).command(&format!("{WORK_APART} Split"));
     Workload::start(wrapped(
         "unshare --pid --mount --fork --kill-child --mount-proc",
         &set_up,

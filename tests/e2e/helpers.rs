@@ -41,6 +41,14 @@ fn list_has_each_jvm_and_none_of_its_secrets() {
 }
 
 #[test]
+fn list_tells_root_what_it_lacks_and_not_to_use_sudo() {
+    let _unreadable = Jdk::newest().start("Crowded 0");
+    let listing = wrapped("setpriv --bounding-set=-all", "", &jprof("list")).output().unwrap();
+    let said = String::from_utf8(listing.stderr).unwrap();
+    assert!(said.contains("CAP_SYS_PTRACE") && !said.contains("sudo"), "{said}");
+}
+
+#[test]
 fn the_pid_of_a_wrapper_gets_that_of_its_jvm() {
     let java = Jdk::newest().command("-Dwarmup=1100 Trickle");
     let wrapper = Workload::start(wrapped("timeout 100", "", &java));
@@ -91,7 +99,7 @@ fn doctor_gives_each_failure_its_fix() {
         assert_eq!(output.status.code(), Some(1));
     };
     let doctor = |wrapper, set_up| wrapped(wrapper, set_up, &jprof("doctor"));
-    expect_failure(doctor("setpriv --bounding-set=-all", ""), "CAP_BPF", "sudo");
+    expect_failure(doctor("setpriv --bounding-set=-all", ""), "CAP_BPF", "give jprof those");
     expect_failure(
         doctor("unshare --mount", "mount -t tmpfs none /sys/kernel/btf"),
         "vmlinux",

@@ -99,7 +99,7 @@ fn the_commands_exit_status_is_passed_on() {
 #[test]
 fn the_command_runs_as_the_invoking_user_with_their_limits() {
     let jdk = Jdk::newest();
-    let home = std::path::Path::new("/mnt/jdk").join(jdk.home.strip_prefix(jdk.prefix()).unwrap());
+    let home = jdk.moved_to("/mnt/jdk".as_ref()).home;
     let set_up = format!(
         "mount -t tmpfs none /mnt; mkdir /mnt/jdk; mount --rbind {} /mnt/jdk; cp {}/Straight.class /mnt; cd /mnt; ulimit -Sn 777",
         jdk.prefix().display(),
@@ -185,7 +185,9 @@ fn share_of_three_quarters(run: &Finished) -> (f64, u64) {
 /// The share that the summary gives.
 fn approximate(run: &Finished) -> f64 {
     let line = run.summary.lines().find(|line| line.contains("are approximate"));
-    line.map_or(0.0, |line| line[3..line.find('%').unwrap()].parse().unwrap())
+    line.map_or(0.0, |line| {
+        line[3..line.find('%').unwrap()].trim_start_matches(['<', '>']).parse().unwrap()
+    })
 }
 
 #[test]

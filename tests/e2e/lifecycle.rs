@@ -112,3 +112,38 @@ fn killing_jprof_leaves_nothing_behind() {
     wait_until("the JVM had worked on", || workload.cpu_time() > before + A_WHILE / 5);
     assert!(workload.finish());
 }
+
+#[test]
+fn a_jvm_that_calls_exec_ends_the_recording_with_the_reason() {
+    // One successor gives samples, and the other none.
+    for successor in ["while :; do :; done", "exec sleep 100"] {
+        let mut command = Jdk::all()[0].command("Replaced");
+        command.env("SUCCESSOR", successor);
+        let mut workload = Workload::start(command);
+        let recording = Recording::start(jprof(&format!("-p {}", workload.pid())));
+        workload.prod();
+        let summary = recording.finish().summary;
+        assert!(
+            summary.contains(&format!("process {} has called exec", workload.pid())),
+            "{summary}"
+        );
+    }
+}
+
+#[test]
+fn a_frequency_that_the_event_does_not_use_is_pointed_out() {
+    let workload = Jdk::newest().start("Crowded 0");
+    for (options, is_unused) in [
+        ("-e alloc -F 999", true),
+        ("-e off-cpu -F 99", true),
+        ("-e alloc", false),
+        ("-e wall -F 999", false),
+    ] {
+        let summary = record(&workload, &format!("-d 50ms {options}")).summary;
+        assert_eq!(
+            summary.contains("--frequency has no effect"),
+            is_unused,
+            "{options}: {summary}"
+        );
+    }
+}

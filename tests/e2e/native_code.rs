@@ -150,3 +150,23 @@ fn mini_debug_info_gives_names() {
     let worker = record_callbacks(&Jdk::newest(), &format!("-Djava.library.path={place}"));
     worker.expect(50.0, "name a static function", |sample| sample.has("native_middle"));
 }
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn rules_that_fill_the_kernels_room_give_way_to_later_ones() {
+    let folder = tempfile::tempdir().unwrap();
+    let (library, tests) = (folder.path().join("libmany.so"), env!("CARGO_MANIFEST_DIR"));
+    let flags = "-O2 -shared -fPIC -pthread -Wall -Wextra -Werror";
+    run(&format!("cc {flags} {tests}/native/many_rules.c -o {}", library.display()));
+    let mut command = Jdk::newest().command("Crowded 0");
+    command.env("LD_PRELOAD", library);
+    let workload = Workload::start(command);
+    let mut recording = Recording::start(jprof(&format!("-p {} -F 999", workload.pid())));
+    fs::write(workload.folder().join("go"), "").unwrap();
+    let arrived = recording.wait_for_samples(1500);
+    let end = recording.wait_for_samples(arrived.samples + 500);
+    assert!(end.kernel_share_since(arrived) > 0.9, "{arrived:?}, and then {end:?}");
+    let run = recording.stop();
+    assert!(run.summary.contains("room for unwind rules is full"), "{}", run.summary);
+    run.profile.expect(99.0, "are whole", |sample| sample.starts_natively());
+}

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     io::Read,
-    os::unix::fs::{MetadataExt, OpenOptionsExt, symlink},
+    os::unix::fs::{MetadataExt, OpenOptionsExt, chown, symlink},
 };
 
 use jprof_tests::{Jdk, Profile, jprof, record, run};
@@ -51,6 +51,9 @@ fn every_output_holds_the_same_samples() {
     let workload = Jdk::newest().start(SPLIT);
     let folder = workload.folder();
     fs::write(folder.join("old"), "an earlier profile").unwrap();
+    for path in [folder, &folder.join("old")] {
+        chown(path, Some(1234), None).unwrap();
+    }
     symlink("old", folder.join("link.collapsed")).unwrap();
     let outputs =
         "-o A.PB.GZ -o b.pprof -o c.Folded -o link.collapsed -o plain --format COLLAPSED -o -";

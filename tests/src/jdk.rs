@@ -110,6 +110,11 @@ impl Jdk {
             .unwrap_or(&self.home)
     }
 
+    /// This JDK where its prefix is seen at another place.
+    pub fn moved_to(&self, prefix: &Path) -> Self {
+        Self { home: prefix.join(self.home.strip_prefix(self.prefix()).unwrap()), ..*self }
+    }
+
     /// One that a test may damage.
     pub fn copy(&self, folder: &Path) -> Self {
         let home = folder.join("jdk");

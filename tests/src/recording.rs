@@ -46,13 +46,15 @@ pub fn launch(arguments: &str, command: &Command) -> Finished {
     launcher.arg(command.get_program()).args(command.get_args()).current_dir(&folder);
     let mut child = launcher.stderr(Stdio::piped()).spawn().unwrap();
     let messages = BufReader::new(child.stderr.take().unwrap());
-    Recording { child, messages, folder }.finish()
+    Recording { child, messages, said: Vec::new(), folder }.finish()
 }
 
 /// A run that writes pprof, from the moment at which it begins to sample.
 pub struct Recording {
     child: Child,
     messages: BufReader<ChildStderr>,
+    /// The lines that have been read already.
+    said: Vec<String>,
     folder: TempDir,
 }
 
@@ -88,7 +90,7 @@ impl Recording {
         let mut first = String::new();
         messages.read_line(&mut first).unwrap();
         assert!(first.starts_with("Profiling"), "jprof said: {first}");
-        Self { child, messages, folder }
+        Self { child, messages, said: Vec::new(), folder }
     }
 
     pub fn pid(&self) -> u32 {
@@ -101,11 +103,22 @@ impl Recording {
 
     /// jprof reports five times a second.
     fn next_progress(&mut self) -> Progress {
-        let mut lines = (&mut self.messages).lines().map(Result::unwrap);
+        let lines = (&mut self.messages).lines().map(Result::unwrap);
+        let mut lines = lines.inspect(|line| self.said.push(line.clone()));
         let report = lines.find_map(|line| Some(line.split_once(PROGRESS)?.1.to_owned()));
         let report = report.expect("the recording ended early");
         let mut numbers = report.split(' ').filter_map(|word| word.parse().ok());
         Progress { samples: numbers.next().unwrap(), walked_again: numbers.next().unwrap() }
+    }
+
+    /// Passes over the reports that are already waiting.
+    pub fn catch_up(&mut self) -> Progress {
+        loop {
+            let progress = self.next_progress();
+            if self.messages.buffer().is_empty() {
+                return progress;
+            }
+        }
     }
 
     #[track_caller]
@@ -138,7 +151,7 @@ impl Recording {
     }
 
     pub fn finish(mut self) -> Finished {
-        let lines = (&mut self.messages).lines().map(Result::unwrap);
+        let lines = self.said.into_iter().chain(self.messages.lines().map(Result::unwrap));
         let summary: String =
             lines.filter(|line| !line.contains(PROGRESS)).map(|line| line + "\n").collect();
         assert!(self.child.wait().unwrap().success(), "jprof failed: {summary}");

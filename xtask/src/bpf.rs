@@ -52,11 +52,8 @@ fn target_dir(arch: Arch) -> PathBuf {
 
 fn cargo<'a>(sh: &'a Shell, command: &str, arch: Arch) -> Result<Cmd<'a>> {
     let library = rust_source(sh)?;
-    let home = std::env::var_os("CARGO_HOME")
-        .map(PathBuf::from)
-        .or(std::env::home_dir().map(|it| it.join(".cargo")));
     // The object names its source files, and should not name the machine that built it.
-    let registries = sh.read_dir(home.context("set CARGO_HOME")?.join("registry/src"))?;
+    let registries = sh.read_dir(system::cargo_home()?.join("registry/src"))?;
     let folders = registries.iter().map(PathBuf::as_path).chain([library.as_path(), workspace()]);
     let remaps = folders.map(|folder| format!("--remap-path-prefix={}=.", folder.display()));
     let selection = format!("--cfg=bpf_target_arch=\"{}\"", arch.name());

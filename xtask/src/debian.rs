@@ -74,7 +74,7 @@ impl Archive {
 }
 
 /// The Debian archive that this machine installs from, unless `DEBIAN_MIRROR` names another.
-fn mirror(sh: &Shell) -> Result<String> {
+pub fn mirror(sh: &Shell) -> Result<String> {
     if let Ok(mirror) = std::env::var("DEBIAN_MIRROR") {
         return Ok(mirror);
     }

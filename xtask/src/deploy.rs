@@ -47,7 +47,10 @@ pub fn provide(sh: &Shell) -> Result<Vec<Omission>> {
 pub fn write_manifest(sh: &Shell) -> Result<()> {
     provide(sh)?;
     let url = "pyroscope.url=http://pyroscope.pyroscope.svc:4040";
-    let manifest =
-        cmd!(sh, "helm template jprof deploy/chart --namespace jprof --set {url}").read()?;
+    let manifest = cmd!(
+        sh,
+        "helm template jprof deploy/chart --namespace jprof --kube-version 1.30.0 --set {url}"
+    )
+    .read()?;
     Ok(sh.write_file("deploy/jprof.yaml", manifest + "\n")?)
 }

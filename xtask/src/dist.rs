@@ -12,7 +12,7 @@ use crate::{
     system, workspace,
 };
 
-const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// What the binary writes with these arguments, and where it goes below the prefix.
 const GENERATED: [(&str, &str); 4] = [
     ("man", "share/man/man1/jprof.1"),

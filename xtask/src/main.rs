@@ -10,7 +10,9 @@ mod demo;
 mod deploy;
 mod dist;
 mod guest;
+mod image;
 mod jdk;
+mod node;
 mod progress;
 mod selection;
 mod suite;
@@ -57,6 +59,11 @@ enum Task {
         /// Run only the tests whose names contain one of these
         filters: Vec<String>,
     },
+    /// Run the image under a real kubelet, and the .deb under real systemd, in a QEMU guest
+    Node {
+        /// Run only the tests whose names contain one of these
+        filters: Vec<String>,
+    },
     /// Build a tarball and a .deb for each architecture
     Dist {
         /// Then run the main job with this machine's, and with what `cargo install` makes
@@ -93,6 +100,7 @@ fn run(task: Task) -> Result<()> {
         Task::Vm { machine, filters } => {
             machine.run(&sh, &Vec::from_iter(filters.iter().map(String::as_str)))
         }
+        Task::Node { filters } => node::run(&sh, &filters),
         Task::Dist { check } => {
             arch::Arch::ALL.into_iter().try_for_each(|arch| dist::package(&sh, arch).map(drop))?;
             if check {

@@ -27,6 +27,11 @@ pub fn cache(name: &str) -> Result<PathBuf> {
     Ok(base.context("set HOME or XDG_CACHE_HOME")?.join("jprof").join(name))
 }
 
+pub fn cargo_home() -> Result<PathBuf> {
+    let home = env::var_os("CARGO_HOME").map(PathBuf::from);
+    home.or(env::home_dir().map(|it| it.join(".cargo"))).context("set CARGO_HOME")
+}
+
 pub fn target_dir() -> PathBuf {
     crate::workspace().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
 }

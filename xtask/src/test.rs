@@ -7,7 +7,7 @@ use xshell::Shell;
 
 use crate::{
     arch::Arch,
-    build, checks, deploy, dist, jdk,
+    build, checks, deploy, dist, jdk, node,
     progress::{leave_out, quiet_stage, stage},
     selection,
     suite::{Catalog, Suite},
@@ -16,28 +16,33 @@ use crate::{
 };
 
 /// Tests that check what happens, and mostly wait. Any other has the CPUs to itself.
-const SHARING: [&str; 7] = [
+const SHARING: [&str; 10] = [
     "agent::destinations::",
     "agent::discovery::",
     "agent::faults::",
+    "agent::folder::",
     "agent::kubernetes::",
     "bad_input::",
     "empty_root::",
+    "file_systems::",
     "outputs::",
+    "sudo::",
 ];
 const SHARING_AT_ONCE: u32 = 3;
 
 /// Each event and each kind of frame once. `cargo xtask vm` runs more.
-const GUEST_TESTS: [&str; 5] = [
+const GUEST_TESTS: [&str; 6] = [
     "programs::",
     "a_known_split_comes_out",
     "a_deep_cycle",
     "threads_in_the_kernel",
     "on_any_kernel",
+    "whole_machine::",
 ];
 
-const PROGRAMS: [(&str, &str); 13] = [
+const PROGRAMS: [(&str, &str); 14] = [
     ("cc", "build-essential"),
+    ("bindfs", "bindfs"),
     ("chromium", "chromium"),
     ("curl", "curl"),
     ("gcore", "gdb"),
@@ -54,7 +59,7 @@ const PROGRAMS: [(&str, &str); 13] = [
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Add every JDK, tests in guests of both architectures, and the packages
+    /// Add every JDK, tests in guests of both architectures, the packages, a kubelet and systemd
     #[arg(long)]
     full: bool,
     /// Print the names of the end-to-end tests
@@ -117,10 +122,13 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         for guest in guests {
             stage(&guest.name(), || guest.run(sh, &GUEST_TESTS))?;
         }
+        node::run(sh, &[])?;
     } else {
         let verifier = || oldest_kernel(Arch::native()).load_programs(sh);
         stage("Every BPF program before the verifier of Linux 5.10", verifier)?;
-        leave_out("JVMs in guests, the other architecture and the packages: add --full");
+        leave_out(
+            "JVMs in guests, the other architecture, the packages, a kubelet and systemd: add --full",
+        );
     }
     leave_out("Linux 6.1 and 6.12, and the hard workloads in guests: `cargo xtask vm`");
     leave_out("the long runs: `cargo xtask step`, `soak`, `accuracy`, `bench` and `dist --check`");

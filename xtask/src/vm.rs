@@ -19,7 +19,8 @@ use crate::{
 
 const TIME_LIMIT: &str = "40m";
 /// The tests that need nothing but a JVM, and hold under emulation.
-const ALL_TESTS: [&str; 7] = [
+const ALL_TESTS: [&str; 8] = [
+    "whole_machine::",
     "programs::",
     "main_job::",
     "on_any_kernel",

@@ -13,3 +13,7 @@ namespace: {{ .Release.Namespace | quote }}
 labels:
   {{- include "jprof.selector" . | nindent 2 }}
 {{- end }}
+
+{{- define "jprof.onOpenShift" -}}
+{{- if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}true{{ end -}}
+{{- end }}

@@ -12,6 +12,12 @@
 {{- if and $pyroscope.username (not $pyroscope.secret.name) -}}
   {{- fail "pyroscope.username needs a password; set pyroscope.secret.name" -}}
 {{- end -}}
+{{- $seccomp := .Values.seccompProfile | default (dict "type" (ternary "RuntimeDefault" "Unconfined" (empty (include "jprof.onOpenShift" .)))) -}}
+{{- $hasAppArmorField := semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version -}}
+{{- $annotations := deepCopy (.Values.podAnnotations | default dict) -}}
+{{- if not $hasAppArmorField -}}
+  {{- $_ := set $annotations "container.apparmor.security.beta.kubernetes.io/jprof" "unconfined" -}}
+{{- end -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -28,12 +34,14 @@ spec:
       labels:
         {{- include "jprof.selector" . | nindent 8 }}
         {{- with .Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
-      {{- with .Values.podAnnotations }}
+      {{- with $annotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
       serviceAccountName: {{ include "jprof.name" . }}
       hostPID: true
+      # The agent takes up to 25 to send what it has.
+      terminationGracePeriodSeconds: 30
       # Or a service named jprof would set JPROF_* variables.
       enableServiceLinks: false
       {{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "priorityClassName" }}
@@ -110,11 +118,12 @@ spec:
                 {{- if $sysAdmin }}
                 - SYS_ADMIN
                 {{- end }}
-            seccompProfile:
-              type: RuntimeDefault
+            seccompProfile: {{- toYaml $seccomp | nindent 14 }}
             # The default profiles of both keep a container from reading other processes.
+            {{- if $hasAppArmorField }}
             appArmorProfile:
               type: Unconfined
+            {{- end }}
             seLinuxOptions:
               type: spc_t
           {{- $secrets := dict }}

@@ -62,14 +62,20 @@ impl Collector {
                 self.metrics.note_progress();
                 is_stopping = self.recorder.wait(stop, left, &mut self.services);
                 self.apply_changes()?;
+                self.recorder.notices.take().iter().for_each(|notice| log::warn!("{notice}"));
             }
             if is_stopping {
                 self.recorder.stop(&mut self.services);
             } else {
                 self.recorder.settle(&mut self.services);
             }
-            let lost = self.recorder.sampler.lost();
-            self.metrics.lost.inc_by(lost.saturating_sub(self.metrics.lost.get()));
+            let totals = [
+                (&self.metrics.lost, self.recorder.sampler.lost()),
+                (&self.metrics.map_errors, self.recorder.failed_map_updates()),
+            ];
+            for (counter, total) in totals {
+                counter.inc_by(total.saturating_sub(counter.get()));
+            }
             let window = Window {
                 start,
                 duration: began.elapsed(),

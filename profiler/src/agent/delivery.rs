@@ -38,6 +38,7 @@ impl Delivery {
             if renewed.elapsed() > KERNEL_SYMBOLS_LIFE {
                 (kernel, renewed) = (OnceCell::new(), Instant::now());
             }
+            self.queue.iter().for_each(|queue| queue.report_backlog());
             let names = NativeNames::read(window.builders.values(), &kernel);
             for ((labels, event), builder) in window.builders {
                 let profile =
@@ -47,12 +48,12 @@ impl Delivery {
         }
     }
 
-    fn deliver(&mut self, labels: &Labels, profile: &Profile) {
+    fn deliver(&mut self, labels: &Arc<Labels>, profile: &Profile) {
         self.metrics.count(&profile.quality);
         if let Some(queue) = &self.queue {
             push_requests(profile, labels, self.thread_labels)
                 .into_iter()
-                .for_each(|it| queue.add(it));
+                .for_each(|it| queue.add((labels.clone(), profile.event), it));
         }
         if let Some(directory) = &mut self.directory
             && let Err(error) = directory.write(&labels[SERVICE_NAME], profile)

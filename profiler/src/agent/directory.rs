@@ -1,10 +1,17 @@
 //! A folder of pprof files, from which the oldest are deleted.
 
-use std::{collections::VecDeque, fs, path::PathBuf};
+use std::{
+    collections::VecDeque,
+    fs,
+    io::{self, ErrorKind},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
 
 use crate::{
     output::{Output, OutputError},
     profile::{Event, Profile},
+    sudo::as_invoking_user,
 };
 
 const PREFIX: &str = "jprof-";
@@ -12,63 +19,123 @@ const SUFFIX: &str = ".pb.gz";
 /// As in `20261225T101500.000Z`.
 const TIME_CHARACTERS: usize = 20;
 const MAX_NAME_CHARACTERS: usize = 100;
+/// The unit of `st_blocks`.
+const BLOCK_BYTES: u64 = 512;
 
 pub struct Directory {
     path: PathBuf,
     limit: u64,
-    /// jprof's own files and their sizes, oldest first. No other is ever deleted.
+    /// jprof's own files and the space that they take, oldest first. No other is ever deleted.
     files: VecDeque<(PathBuf, u64)>,
+    bytes: u64,
+    has_been_full: bool,
 }
 
 impl Directory {
     pub fn open(path: PathBuf, limit: u64) -> Result<Self, OutputError> {
-        let listing = fs::create_dir_all(&path).and_then(|()| fs::read_dir(&path));
-        let entries =
-            listing.map_err(|error| OutputError::Unwritable(path.clone(), error))?.flatten();
-        let own = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_own));
-        let mut files: Vec<_> =
-            own.filter_map(|entry| Some((entry.path(), entry.metadata().ok()?.len()))).collect();
+        let mut directory =
+            Self { path, limit, files: VecDeque::new(), bytes: 0, has_been_full: false };
+        let trial = Output::new(directory.path.join(format!("{PREFIX}{SUFFIX}")), None)?;
+        match directory.list().and_then(|()| directory.making_room(|| trial.check())) {
+            // Room may come, and pushes need none.
+            Err(error) if is_full(&error) => log::warn!("{error}"),
+            other => other?,
+        }
+        Ok(directory)
+    }
+
+    /// Makes the folder if it is not there.
+    fn list(&mut self) -> Result<(), OutputError> {
+        let mut files = self.as_user(|path| {
+            fs::create_dir_all(path)?;
+            let entries = fs::read_dir(path)?.flatten();
+            let own = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_own));
+            Ok(Vec::from_iter(own.filter_map(|it| Some((it.path(), space(&it.metadata().ok()?))))))
+        })?;
         files.sort_unstable();
-        Output::new(path.join(format!("{PREFIX}{SUFFIX}")), None)?.check()?;
-        Ok(Self { path, limit, files: files.into() })
+        self.bytes = files.iter().map(|(_, size)| size).sum();
+        self.files = files.into();
+        Ok(())
     }
 
     pub fn write(&mut self, service: &str, profile: &Profile) -> Result<(), OutputError> {
-        let time =
-            humantime::format_rfc3339_millis(profile.start).to_string().replace(['-', ':'], "");
-        let is_plain = |it: char| it.is_ascii_alphanumeric() || "._-".contains(it);
-        let service: String = service
-            .chars()
-            .take(MAX_NAME_CHARACTERS)
-            .map(|it| if is_plain(it) { it } else { '_' })
-            .collect();
-        let event = match profile.event {
-            Event::Cpu => "",
-            Event::Wall => ".wall",
-            Event::OffCpu => ".off-cpu",
-            Event::Alloc => ".alloc",
-        };
-        // Two services can have names that differ only in what was replaced.
-        let mut path = self.path.join(format!("{PREFIX}{time}-{service}{event}{SUFFIX}"));
-        for copy in 2.. {
-            if !path.exists() {
-                break;
-            }
-            path.set_file_name(format!("{PREFIX}{time}-{service}~{copy}{event}{SUFFIX}"));
+        if !self.as_user(|path| fs::exists(path))? {
+            log::warn!("{:?} is gone, and is made again", self.path);
+            self.list()?;
         }
-        Output::new(path.clone(), None)?.write(profile)?;
-        let size = path.metadata().map_or(0, |file| file.len());
+        let path = self.as_user(|folder| Ok(unused_name(folder, service, profile)))?;
+        let output = Output::new(path.clone(), None)?;
+        self.making_room(|| output.write(profile))?;
+        let size = self.as_user(|_| fs::symlink_metadata(&path)).map_or(0, |file| space(&file));
         self.files.push_back((path, size));
-
-        let mut total: u64 = self.files.iter().map(|(_, size)| size).sum();
-        while total > self.limit && self.files.len() > 1 {
-            let Some((oldest, size)) = self.files.pop_front() else { break };
-            // Someone may have collected it already.
-            let _ = fs::remove_file(oldest);
-            total -= size;
+        self.bytes += size;
+        while self.bytes > self.limit && self.files.len() > 1 {
+            self.delete_oldest();
         }
         Ok(())
     }
+
+    /// Deletes the oldest files for as long as `write` finds the disk full.
+    fn making_room(
+        &mut self,
+        write: impl Fn() -> Result<(), OutputError>,
+    ) -> Result<(), OutputError> {
+        loop {
+            match write() {
+                Err(error) if is_full(&error) && !self.files.is_empty() => self.delete_oldest(),
+                other => return other,
+            }
+            if !std::mem::replace(&mut self.has_been_full, true) {
+                log::warn!("the disk of {:?} is full, so the oldest profiles make room", self.path);
+            }
+        }
+    }
+
+    fn delete_oldest(&mut self) {
+        let Some((oldest, size)) = self.files.pop_front() else { return };
+        // Someone may have collected it already.
+        let _ = self.as_user(|_| fs::remove_file(oldest));
+        self.bytes -= size;
+    }
+
+    fn as_user<T: Send>(
+        &self,
+        work: impl FnOnce(&Path) -> io::Result<T> + Send,
+    ) -> Result<T, OutputError> {
+        as_invoking_user(|| work(&self.path))
+            .map_err(|error| OutputError::Unwritable(self.path.clone(), error))
+    }
+}
+
+fn is_full(error: &OutputError) -> bool {
+    matches!(error.kind(), Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
+}
+
+/// A small file takes a whole block, and some file systems count none for it.
+fn space(file: &fs::Metadata) -> u64 {
+    (file.blocks() * BLOCK_BYTES).max(file.len())
+}
+
+fn unused_name(folder: &Path, service: &str, profile: &Profile) -> PathBuf {
+    let time = humantime::format_rfc3339_millis(profile.start).to_string().replace(['-', ':'], "");
+    let is_plain = |it: char| it.is_ascii_alphanumeric() || "._-".contains(it);
+    let service = service.chars().take(MAX_NAME_CHARACTERS);
+    let service: String = service.map(|it| if is_plain(it) { it } else { '_' }).collect();
+    let event = match profile.event {
+        Event::Cpu => "",
+        Event::Wall => ".wall",
+        Event::OffCpu => ".off-cpu",
+        Event::Alloc => ".alloc",
+    };
+    // Two services can have names that differ only in what was replaced.
+    let mut path = folder.join(format!("{PREFIX}{time}-{service}{event}{SUFFIX}"));
+    for copy in 2.. {
+        if path.symlink_metadata().is_err() {
+            break;
+        }
+        path.set_file_name(format!("{PREFIX}{time}-{service}~{copy}{event}{SUFFIX}"));
+    }
+    path
 }
 
 fn is_own(name: &str) -> bool {

@@ -50,6 +50,8 @@ enum Other {
     Starting {
         scans: u32,
     },
+    /// Kept, because it knows when the read that hangs has ended.
+    Stalled(Arc<Process>),
 }
 
 pub struct Discovery {
@@ -124,8 +126,13 @@ impl Discovery {
                 Some(Other::Settled { code_size: before }) if before == code_size => {
                     Some(Other::Settled { code_size })
                 }
-                Some(Other::Starting { scans }) => self.examine(pid, code_size, scans + 1),
-                _ => self.examine(pid, code_size, 1),
+                Some(Other::Stalled(process)) if !process.has_exited() => {
+                    self.examine(process, code_size, 1)
+                }
+                Some(Other::Starting { scans }) => {
+                    self.open(pid).and_then(|it| self.examine(it, code_size, scans + 1))
+                }
+                _ => self.open(pid).and_then(|it| self.examine(it, code_size, 1)),
             };
             self.others.extend(other.map(|other| (pid, other)));
         }
@@ -136,10 +143,13 @@ impl Discovery {
         pids.into_iter().filter(|pid| !self.jvms.contains_key(pid) && could_be_jvm(*pid)).collect()
     }
 
+    fn open(&self, pid: Pid) -> Option<Arc<Process>> {
+        Some(Arc::new(Process::open(pid).ok()?.writable(self.debug_non_safepoints)))
+    }
+
     /// Returns what to remember of a process that is not profiled.
-    fn examine(&mut self, pid: Pid, code_size: String, scans: u32) -> Option<Other> {
-        let process = Arc::new(Process::open(pid).ok()?.writable(self.debug_non_safepoints));
-        let placement = self.labeller.admit(&process)?;
+    fn examine(&mut self, process: Arc<Process>, code_size: String, scans: u32) -> Option<Other> {
+        let (pid, placement) = (process.pid(), self.labeller.admit(&process)?);
         match attach_now(&process) {
             Ok(mut attached) => {
                 if self.debug_non_safepoints
@@ -158,6 +168,7 @@ impl Discovery {
             Err(AttachError::Starting(..)) if scans < MAX_STARTING_SCANS => {
                 return Some(Other::Starting { scans });
             }
+            Err(AttachError::Stalled(_)) => return Some(Other::Stalled(process)),
             Err(AttachError::Process(ProcessError::Missing(_))) => return None,
             Err(AttachError::NotJvm(..) | AttachError::NativeImage(_)) => {}
             Err(_) if process.has_exited() => return None,

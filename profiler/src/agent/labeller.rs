@@ -26,8 +26,15 @@ impl Labeller {
     pub fn new(arguments: &AgentArguments, pods: Option<Pods>) -> Self {
         let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
         let node = ("node".to_owned(), arguments.kubernetes_node.clone().unwrap_or_else(host));
+        let cgroups: Vec<_> = arguments.cgroups.iter().map(|path| cgroup::name(path)).collect();
+        // No error, since a service that has yet to start has no cgroup.
+        for missing in cgroups.iter().filter(|it| !cgroup::exists(it)) {
+            log::warn!(
+                "there is no cgroup {missing:?}, so it is profiled only if it comes; compare --cgroup with /proc/PID/cgroup"
+            );
+        }
         Self {
-            cgroups: arguments.cgroups.iter().map(|path| cgroup::name(path)).collect(),
+            cgroups,
             pods,
             fixed: [node].into_iter().chain(arguments.labels.iter().cloned()).collect(),
         }

@@ -38,6 +38,8 @@ pub struct Metrics {
     pub kubernetes_errors: Counter,
     pub jvms: Gauge,
     pub queue_bytes: Gauge,
+    pub queue_profiles: Gauge,
+    pub map_errors: Counter,
     cpu_seconds: Counter<f64, AtomicU64>,
     resident_bytes: Gauge,
     last_progress: Mutex<Option<Instant>>,
@@ -74,6 +76,16 @@ impl Metrics {
             "jprof_queue_bytes",
             "Bytes that wait for the server",
             it.queue_bytes.clone(),
+        );
+        registry.register(
+            "jprof_queue_profiles",
+            "Profiles that wait for the server",
+            it.queue_profiles.clone(),
+        );
+        registry.register(
+            "jprof_map_errors",
+            "Updates of BPF maps that the kernel refused",
+            it.map_errors.clone(),
         );
         registry.register(
             "jprof_file_errors",
@@ -118,11 +130,7 @@ impl Metrics {
         self.guessed.inc_by(quality.guessed);
     }
 
-    pub fn note_push(&self, result: PushResult) {
-        self.add_pushes(result, 1);
-    }
-
-    fn add_pushes(&self, result: PushResult, count: u64) {
+    pub fn add_pushes(&self, result: PushResult, count: u64) {
         self.pushes
             .get_or_create(&[("result", format!("{result:?}").to_lowercase())])
             .inc_by(count);

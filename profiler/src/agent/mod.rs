@@ -3,6 +3,7 @@
 //! Four threads, so that none holds up another: `discovery` looks at processes, `collector` takes
 //! samples in, `delivery` makes profiles of them, and a tokio runtime has the network.
 
+mod backlog;
 mod collector;
 mod delivery;
 mod directory;
@@ -22,10 +23,11 @@ use std::{
     os::fd::AsFd,
     sync::{Arc, mpsc},
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Result, anyhow};
+use rustix::event::{PollFd, PollFlags, poll};
 use tokio::{net::TcpListener, runtime::Runtime};
 
 use self::{
@@ -40,13 +42,15 @@ use self::{
     queue::Queue,
 };
 use crate::{
-    cli::{AgentArguments, MAX_LABEL_VALUE_BYTES},
+    cli::{AgentArguments, MAX_LABEL_VALUE_BYTES, unused_frequency},
     process::Process,
     recorder::Recorder,
 };
 
-/// Within the 30 seconds that Kubernetes allows by default.
-const FLUSH_TIME: Duration = Duration::from_secs(15);
+/// From the signal to the exit, whatever hangs. Kubernetes allows 30 seconds by default.
+const SHUTDOWN_TIME: Duration = Duration::from_secs(25);
+/// How much of that the server gets.
+const FLUSH_TIME: Duration = Duration::from_secs(20);
 const SERVICE_NAME: &str = "service_name";
 
 /// What tells one series of profiles from another.
@@ -59,7 +63,7 @@ pub fn run(arguments: &AgentArguments, stop: &impl AsFd) -> Result<()> {
     }
     let metrics = Arc::new(Metrics::new());
     let url = arguments.pyroscope_url.clone();
-    let pusher = url.map(|url| Pusher::new(url, &arguments.push, metrics.clone())).transpose()?;
+    let pusher = url.map(|url| Pusher::new(url, &arguments.push)).transpose()?;
     let folder = arguments.output_dir.clone();
     let directory = folder.map(|it| Directory::open(it, arguments.output_dir_limit)).transpose()?;
 
@@ -69,7 +73,9 @@ pub fn run(arguments: &AgentArguments, stop: &impl AsFd) -> Result<()> {
     if let Some(address) = arguments.listen {
         listen(&runtime, address, &metrics)?;
     }
-    let recorder = Recorder::new(&arguments.events, arguments.frequency)?;
+    let frequency = arguments.frequency.unwrap_or(AgentArguments::DEFAULT_FREQUENCY);
+    let mut recorder = Recorder::new(&arguments.events, frequency)?;
+    recorder.notices.add_once(unused_frequency(arguments.frequency, &arguments.events));
     let queue = Arc::new(Queue::new(arguments.push.queue_limit, metrics.clone()));
     let pushing = pusher.map(|pusher| runtime.spawn(pusher.send_all(queue.clone())));
 
@@ -88,17 +94,31 @@ pub fn run(arguments: &AgentArguments, stop: &impl AsFd) -> Result<()> {
     let delivering =
         thread::Builder::new().name("delivery".into()).spawn(|| delivery.run(windows))?;
 
+    bound_shutdown(stop, queue.clone())?;
     let collected = Collector::new(recorder, changes, metrics).run(arguments.interval, stop, ended);
+    let end = Instant::now() + FLUSH_TIME;
     let _ = delivering.join();
-    queue.close();
-    if let Some(pushing) = pushing
-        && runtime.block_on(async { tokio::time::timeout(FLUSH_TIME, pushing).await }).is_err()
-    {
-        log::warn!("the server did not take the last {} profiles in time", queue.len());
+    queue.close(end);
+    if let Some(pushing) = pushing {
+        let _ = runtime.block_on(async { tokio::time::timeout_at(end.into(), pushing).await });
     }
+    queue.report_unsent();
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
     collected
+}
+
+/// Ends the process if a disk keeps it from ending by itself, while there is still time to say so.
+fn bound_shutdown(stop: &impl AsFd, queue: Arc<Queue>) -> Result<()> {
+    let stop = stop.as_fd().try_clone_to_owned()?;
+    thread::Builder::new().name("shutdown".into()).spawn(move || {
+        while poll(&mut [PollFd::new(&stop, PollFlags::IN)], None).is_err() {}
+        thread::sleep(SHUTDOWN_TIME);
+        log::warn!("the last round of profiles could not be finished in time, and is lost");
+        queue.report_unsent();
+        std::process::exit(0);
+    })?;
+    Ok(())
 }
 
 fn watch_pods(

@@ -1,27 +1,31 @@
-//! Sends profiles to Pyroscope, one request at a time.
+//! Sends profiles to Pyroscope.
 
-use std::{sync::Arc, time::Duration};
-
-use anyhow::{Result, anyhow};
-use backon::{ExponentialBuilder, Retryable};
-use hyper::body::Bytes;
-use reqwest::{
-    Client, StatusCode, Url,
-    header::{CONTENT_TYPE, HeaderMap, HeaderValue},
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
 };
 
+use anyhow::{Result, anyhow};
+use hyper::body::Bytes;
+use reqwest::{
+    Client, Response, StatusCode, Url,
+    header::{CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER},
+};
+use tokio::sync::Semaphore;
+
 use super::{
+    backlog::Entry,
     http::{self, Secret},
-    metrics::{Metrics, PushResult},
+    metrics::PushResult,
     queue::Queue,
 };
 use crate::cli::PushArguments;
 
-const PUSH_PATH: [&str; 2] = ["push.v1.PusherService", "Push"];
+const PUSH_PATH: &str = "/push.v1.PusherService/Push";
 const REQUEST_TIME: Duration = Duration::from_secs(10);
-const FIRST_DELAY: Duration = Duration::from_millis(250);
-/// Jitter can double it. Even so, the tries are no more than a healthy agent's pushes.
-const MAX_DELAY: Duration = Duration::from_millis(2400);
+/// Pyroscope answers only once it has stored a profile, after about half a second. So this many
+/// carry some 1,900 profiles in a round of 15 seconds.
+const MAX_REQUESTS: usize = 64;
 
 enum Credentials {
     None,
@@ -47,31 +51,15 @@ impl Credentials {
     }
 }
 
-enum Failure {
-    Temporary(String),
-    Permanent(String),
-}
-
-impl<E: Into<anyhow::Error>> From<E> for Failure {
-    fn from(error: E) -> Self {
-        Self::Temporary(format!("{:#}", error.into()))
-    }
-}
-
 pub struct Pusher {
     client: Client,
     url: Url,
     credentials: Credentials,
-    metrics: Arc<Metrics>,
 }
 
 impl Pusher {
-    pub fn new(mut url: Url, arguments: &PushArguments, metrics: Arc<Metrics>) -> Result<Self> {
-        if !url.path().ends_with(&PUSH_PATH.join("/"))
-            && let Ok(mut path) = url.path_segments_mut()
-        {
-            path.pop_if_empty().extend(PUSH_PATH);
-        }
+    pub fn new(mut url: Url, arguments: &PushArguments) -> Result<Self> {
+        url.set_path(&push_path(url.path()));
         let mut headers = HeaderMap::new();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/proto"));
         headers.insert("connect-protocol-version", HeaderValue::from_static("1"));
@@ -88,59 +76,100 @@ impl Pusher {
         let client = client
             .build()
             .map_err(|error| anyhow!("cannot set up TLS: {:#}; give --ca-file", anyhow!(error)))?;
-        Ok(Self { client, url, credentials: Credentials::new(arguments)?, metrics })
+        Ok(Self { client, url, credentials: Credentials::new(arguments)? })
     }
 
-    /// Returns once the queue is closed and empty.
+    /// Returns once the queue is closed, and has nothing more to send.
     pub async fn send_all(self, queue: Arc<Queue>) {
-        let delays =
-            ExponentialBuilder::new().with_min_delay(FIRST_DELAY).with_max_delay(MAX_DELAY);
-        let delays = delays.with_jitter().without_max_times();
-        while queue.oldest().await.is_some() {
-            let mut has_failed = false;
-            let sending = (|| self.send_oldest(&queue)).retry(delays).notify(|reason, _| {
-                self.metrics.note_push(PushResult::Retried);
-                if !std::mem::replace(&mut has_failed, true) {
-                    log::warn!("cannot push, and will keep trying: {reason}");
-                }
+        let (pusher, places) = (Arc::new(self), Arc::new(Semaphore::new(MAX_REQUESTS)));
+        while let Ok(place) = places.clone().acquire_owned().await
+            && let Some(entry) = queue.next().await
+        {
+            let (pusher, queue) = (pusher.clone(), queue.clone());
+            tokio::spawn(async move {
+                pusher.deliver(entry, &queue).await;
+                drop(place);
             });
-            if sending.await.is_ok() && has_failed {
-                log::info!("the server answers again");
-            }
         }
     }
 
-    /// Fails only where another try could help. By then another request may be the oldest.
-    async fn send_oldest(&self, queue: &Queue) -> Result<(), String> {
-        let Some(entry) = queue.oldest().await else { return Ok(()) };
-        let result = match self.send(entry.body.clone()).await {
-            Ok(()) => PushResult::Accepted,
-            Err(Failure::Temporary(reason)) => return Err(reason),
-            Err(Failure::Permanent(reason)) => {
-                log::warn!("the server refused a profile, which is dropped: {reason}");
-                PushResult::Refused
-            }
+    async fn deliver(&self, entry: Entry, queue: &Queue) {
+        let response = match self.send(entry.body.clone()).await {
+            Ok(response) => response,
+            Err(error) => return queue.retry(entry, None, &format!("{error:#}"), None),
         };
-        queue.settle(&entry);
-        self.metrics.note_push(result);
-        Ok(())
+        let status = response.status();
+        let is_busy = matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
+        if status.is_success() {
+            queue.settle(&entry, PushResult::Accepted);
+        } else if is_busy || status.is_server_error() {
+            let header = response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok());
+            let demanded = header.and_then(|text| retry_after(text, SystemTime::now()));
+            queue.retry(entry, Some(status.as_u16()), &http::reason(response).await, demanded);
+        } else {
+            let (service, reason) = (entry.service(), http::reason(response).await);
+            log::warn!("the server refused a profile of {service:?}, which is dropped: {reason}");
+            queue.settle(&entry, PushResult::Refused);
+        }
     }
 
-    async fn send(&self, body: Bytes) -> Result<(), Failure> {
+    async fn send(&self, body: Bytes) -> Result<Response> {
         let request = self.client.post(self.url.clone()).body(body);
         let request = match &self.credentials {
             Credentials::None => request,
             Credentials::Basic(user, password) => request.basic_auth(user, Some(password.read()?)),
-            Credentials::Bearer(token) => request.bearer_auth(token.read()?),
+            Credentials::Bearer(token) => request.bearer_auth(bare_token(&token.read()?)),
         };
         // The URL can hold a password.
-        let response = request.send().await.map_err(reqwest::Error::without_url)?;
-        let failure = match response.status() {
-            status if status.is_success() => return Ok(()),
-            status if status.is_server_error() => Failure::Temporary,
-            StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS => Failure::Temporary,
-            _ => Failure::Permanent,
-        };
-        Err(failure(http::reason(response).await))
+        Ok(request.send().await.map_err(reqwest::Error::without_url)?)
+    }
+}
+
+/// Any other path is a prefix, as behind a gateway.
+fn push_path(given: &str) -> String {
+    let given = given.trim_end_matches('/');
+    let is_whole = given.to_ascii_lowercase().ends_with(&PUSH_PATH.to_ascii_lowercase());
+    format!("{}{PUSH_PATH}", &given[..given.len() - if is_whole { PUSH_PATH.len() } else { 0 }])
+}
+
+/// People copy the header's value, or the whole header.
+fn bare_token(text: &str) -> &str {
+    ["authorization:", "bearer "].into_iter().fold(text, |text, lead| {
+        let parts = text.split_at_checked(lead.len());
+        parts.filter(|it| it.0.eq_ignore_ascii_case(lead)).map_or(text, |it| it.1.trim_start())
+    })
+}
+
+/// The header has a number of seconds, or a date.
+fn retry_after(text: &str, now: SystemTime) -> Option<Duration> {
+    let until_date = || httpdate::parse_http_date(text).ok()?.duration_since(now).ok();
+    text.trim().parse().ok().map(Duration::from_secs).or_else(until_date)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_push_path_is_there_once() {
+        for given in
+            ["", "/", PUSH_PATH, "/push.v1.PusherService/Push/", "/PUSH.v1.pusherservice/push"]
+        {
+            assert_eq!(push_path(given), PUSH_PATH);
+            assert_eq!(push_path(&format!("/base{given}")), format!("/base{PUSH_PATH}"));
+        }
+    }
+
+    #[test]
+    fn a_token_loses_what_the_header_adds() {
+        let tokens = ["a", "Bearer a", "BEARER  a", "Authorization: Bearer a", "Bearera"];
+        assert_eq!(tokens.map(bare_token), ["a", "a", "a", "a", "Bearera"]);
+    }
+
+    #[test]
+    fn retry_after_takes_seconds_or_a_date() {
+        let delay = |text| retry_after(text, SystemTime::UNIX_EPOCH).map(|it| it.as_secs());
+        let texts = ["7", "Thu, 01 Jan 1970 00:01:30 GMT", "-1", "soon"];
+        assert_eq!(texts.map(delay), [Some(7), Some(90), None, None]);
     }
 }

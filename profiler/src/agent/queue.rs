@@ -1,140 +1,173 @@
-//! The requests that wait for the server, oldest first, within bounds on their bytes and age.
+//! The backlog, shared between the thread that makes profiles and the tasks that push them. All
+//! that happens to it is counted, and what matters is logged.
 
 use std::{
-    collections::VecDeque,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    cmp::Reverse,
+    sync::{Arc, Mutex, PoisonError},
     time::{Duration, Instant},
 };
 
-use hyper::body::Bytes;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::timeout_at};
 
-use super::metrics::{Metrics, PushResult};
+use super::{
+    backlog::{Backlog, Entry, Next, Series},
+    metrics::{Metrics, PushResult},
+};
 
-/// Pyroscope refuses what is older. This also ends the wait for a request that always fails.
-const MAX_AGE: Duration = Duration::from_secs(3600);
+const NAMED_SERVICES: usize = 5;
+/// A service that is throttled now and then must not fill the log.
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
-#[derive(Clone)]
-pub struct Entry {
-    pub body: Bytes,
-    number: u64,
-    added: Instant,
-}
-
-#[derive(Default)]
-struct Waiting {
-    entries: VecDeque<Entry>,
-    bytes: u64,
-    added: u64,
-    is_closed: bool,
-    /// Since the server last answered.
+struct State {
+    backlog: Backlog,
+    /// Once it is closed, the time after which nothing is sent.
+    end: Option<Instant>,
+    /// These two are reset when the backlog has cleared.
+    reported_size: usize,
     has_dropped: bool,
+    /// Since the server last answered for every service.
+    has_reported_failure: bool,
+    /// When each kind of failure was last logged.
+    warned: Vec<(Option<u16>, Instant)>,
 }
 
 pub struct Queue {
-    waiting: Mutex<Waiting>,
+    state: Mutex<State>,
     changed: Notify,
-    limit: u64,
     metrics: Arc<Metrics>,
 }
 
 impl Queue {
     pub fn new(limit: u64, metrics: Arc<Metrics>) -> Self {
-        Self { waiting: Mutex::default(), changed: Notify::new(), limit, metrics }
+        let state = State {
+            backlog: Backlog::new(limit, Instant::now()),
+            end: None,
+            reported_size: 0,
+            has_dropped: false,
+            has_reported_failure: false,
+            warned: Vec::new(),
+        };
+        Self { state: state.into(), changed: Notify::new(), metrics }
     }
 
-    pub fn add(&self, body: Vec<u8>) {
-        self.add_at(body, Instant::now());
-    }
-
-    fn add_at(&self, body: Vec<u8>, now: Instant) {
-        let mut waiting = self.lock();
-        waiting.bytes += body.len() as u64;
-        waiting.added += 1;
-        let entry =
-            Entry { body: body.into_boxed_slice().into(), number: waiting.added, added: now };
-        waiting.entries.push_back(entry);
-        while waiting.entries.len() > 1
-            && (waiting.bytes > self.limit || now - waiting.entries[0].added > MAX_AGE)
-        {
-            self.remove_oldest(&mut waiting);
-            self.metrics.note_push(PushResult::Dropped);
-            if !std::mem::replace(&mut waiting.has_dropped, true) {
+    pub fn add(&self, series: Series, body: Vec<u8>) {
+        self.change(|state| {
+            let dropped = state.backlog.add(series, body, Instant::now());
+            self.metrics.add_pushes(PushResult::Dropped, dropped);
+            if dropped > 0 && !std::mem::replace(&mut state.has_dropped, true) {
                 log::warn!(
                     "dropping the oldest profiles, which are past --queue-limit or an hour old"
                 );
             }
-        }
-        self.metrics.queue_bytes.set(waiting.bytes as i64);
-        self.changed.notify_one();
+        });
     }
 
-    /// It stays in the queue until it is settled. `None` once the queue is closed and empty.
-    pub async fn oldest(&self) -> Option<Entry> {
-        loop {
-            {
-                let waiting = self.lock();
-                if waiting.is_closed || !waiting.entries.is_empty() {
-                    return waiting.entries.front().cloned();
-                }
+    /// Call this before each round of profiles. It logs what earlier ones have left, each time
+    /// that this has doubled.
+    pub fn report_backlog(&self) {
+        self.change(|state| {
+            let size = size(&state.backlog);
+            if size > 0 && size >= 2 * state.reported_size {
+                log::warn!(
+                    "the backlog is growing: the server has yet to take {}",
+                    describe(&state.backlog)
+                );
+                state.reported_size = size;
+            } else if size == 0 && std::mem::take(&mut state.reported_size) > 0 {
+                log::info!("the backlog has cleared");
             }
-            self.changed.notified().await;
+            state.has_dropped &= size > 0;
+        });
+    }
+
+    /// `None` once the queue is closed, and nothing more can be sent in time.
+    pub async fn next(&self) -> Option<Entry> {
+        loop {
+            let (next, end, is_sending) = {
+                let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+                (state.backlog.next(Instant::now()), state.end, state.backlog.is_sending())
+            };
+            match next {
+                Next::Send(entry) => return Some(entry),
+                Next::Wait(due)
+                    if !is_sending && end.is_some_and(|end| due.is_none_or(|it| it > end)) =>
+                {
+                    return None;
+                }
+                Next::Wait(Some(due)) => {
+                    drop(timeout_at(due.into(), self.changed.notified()).await)
+                }
+                Next::Wait(None) => self.changed.notified().await,
+            }
         }
     }
 
-    pub fn settle(&self, entry: &Entry) {
-        let mut waiting = self.lock();
-        waiting.has_dropped = false;
-        if waiting.entries.front().is_some_and(|oldest| oldest.number == entry.number) {
-            self.remove_oldest(&mut waiting);
-        }
+    pub fn settle(&self, entry: &Entry, result: PushResult) {
+        self.metrics.add_pushes(result, 1);
+        self.change(|state| {
+            state.backlog.settle(entry, Instant::now());
+            if state.has_reported_failure && !state.backlog.is_failing() {
+                log::info!("the server answers again");
+                state.has_reported_failure = false;
+            }
+        });
     }
 
-    pub fn close(&self) {
-        self.lock().is_closed = true;
+    /// `status` is `None` if the server gave none.
+    pub fn retry(
+        &self,
+        entry: Entry,
+        status: Option<u16>,
+        reason: &str,
+        demanded: Option<Duration>,
+    ) {
+        self.metrics.add_pushes(PushResult::Retried, 1);
+        self.change(|state| {
+            state.warned.retain(|(_, when)| when.elapsed() < WARNING_INTERVAL);
+            if state.warned.iter().all(|(kind, _)| *kind != status) {
+                log::warn!("cannot push {:?}, and will keep trying: {reason}", entry.service());
+                state.warned.push((status, Instant::now()));
+                state.has_reported_failure = true;
+            }
+            state.backlog.put_back(entry, demanded, Instant::now());
+        });
+    }
+
+    pub fn close(&self, end: Instant) {
+        self.change(|state| state.end = Some(end));
+    }
+
+    pub fn report_unsent(&self) {
+        self.change(|State { backlog, .. }| {
+            if size(backlog) > 0 {
+                log::warn!(
+                    "the server did not take the last {} in time, which are lost",
+                    describe(backlog)
+                );
+            }
+        });
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        change(&mut state);
+        self.metrics.queue_bytes.set(state.backlog.bytes() as i64);
+        self.metrics.queue_profiles.set(size(&state.backlog) as i64);
         self.changed.notify_one();
-    }
-
-    pub fn len(&self) -> usize {
-        self.lock().entries.len()
-    }
-
-    fn remove_oldest(&self, waiting: &mut Waiting) {
-        waiting.bytes -= waiting.entries.pop_front().map_or(0, |it| it.body.len() as u64);
-        self.metrics.queue_bytes.set(waiting.bytes as i64);
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Waiting> {
-        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+fn size(backlog: &Backlog) -> usize {
+    backlog.counts().map(|(_, count)| count).sum()
+}
 
-    fn first_bytes(queue: &Queue) -> Vec<u8> {
-        queue.lock().entries.iter().map(|entry| entry.body[0]).collect()
-    }
-
-    #[test]
-    fn past_the_bound_the_oldest_are_dropped_and_counted() {
-        let metrics = Arc::new(Metrics::new());
-        let queue = Queue::new(250, metrics.clone());
-        queue.add(vec![0; 100]);
-        let in_flight = queue.lock().entries[0].clone();
-        (1..5).for_each(|number| queue.add(vec![number; 100]));
-        queue.settle(&in_flight);
-        assert_eq!(first_bytes(&queue), [3, 4]);
-        assert!(metrics.text().contains("jprof_pushes_total{result=\"dropped\"} 3\n"));
-    }
-
-    #[test]
-    fn nothing_waits_for_over_an_hour() {
-        let (queue, start) = (Queue::new(250, Arc::new(Metrics::new())), Instant::now());
-        for minutes in [0, 30, 61] {
-            queue.add_at(vec![minutes], start + Duration::from_mins(minutes.into()));
-        }
-        assert_eq!(first_bytes(&queue), [30, 61]);
-    }
+/// Such as `7 profiles (5 of "cart", 2 of "shop")`.
+fn describe(backlog: &Backlog) -> String {
+    let mut counts: Vec<_> = backlog.counts().collect();
+    counts.sort_by_key(|(_, count)| Reverse(*count));
+    let named =
+        counts.iter().take(NAMED_SERVICES).map(|(name, count)| format!("{count} of {name:?}"));
+    let others = (counts.len() > NAMED_SERVICES)
+        .then(|| format!("the rest of {} other services", counts.len() - NAMED_SERVICES));
+    format!("{} profiles ({})", size(backlog), Vec::from_iter(named.chain(others)).join(", "))
 }

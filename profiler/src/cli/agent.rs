@@ -26,7 +26,7 @@ pub const MAX_LABEL_VALUE_BYTES: usize = 2048;
 ///
 /// Examples:
 ///   sudo jprof agent --pyroscope-url http://localhost:4040
-///   sudo jprof agent --output-dir /var/lib/jprof --cgroup /system.slice
+///   sudo jprof agent --output-dir profiles --cgroup /system.slice
 #[derive(Debug, clap::Args)]
 #[command(verbatim_doc_comment, group = ArgGroup::new("destination").required(true).multiple(true))]
 pub struct AgentArguments {
@@ -34,11 +34,12 @@ pub struct AgentArguments {
     #[arg(long, env = "JPROF_PYROSCOPE_URL", hide_env_values = true, value_name = "URL", value_parser = url, group = "destination")]
     pub pyroscope_url: Option<Url>,
 
-    /// A folder to write a pprof file to, for each service and interval
+    /// A folder to write a pprof file to, for each service and interval. Under sudo, one that you
+    /// can write to yourself
     #[arg(long, env = "JPROF_OUTPUT_DIR", value_name = "DIR", group = "destination")]
     pub output_dir: Option<PathBuf>,
 
-    /// The most that jprof's files in that folder may take. The oldest are deleted
+    /// The most disk space that jprof's files in that folder may take. The oldest are deleted
     #[arg(long, env = "JPROF_OUTPUT_DIR_LIMIT", value_name = "SIZE", default_value = "1GiB", value_parser = size)]
     pub output_dir_limit: u64,
 
@@ -50,9 +51,9 @@ pub struct AgentArguments {
     #[arg(long = "cgroup", env = "JPROF_CGROUP", value_name = "PATH", value_delimiter = ',', value_parser = Trimmed(PathBufValueParser::new()))]
     pub cgroups: Vec<PathBuf>,
 
-    /// Samples for each second of CPU time
-    #[arg(short = 'F', long, env = "JPROF_FREQUENCY", value_name = "HZ", default_value = "19", value_parser = frequency)]
-    pub frequency: u32,
+    /// Samples for each second of CPU time, for cpu and wall [default: 19]
+    #[arg(short = 'F', long, env = "JPROF_FREQUENCY", value_name = "HZ", value_parser = frequency)]
+    pub frequency: Option<u32>,
 
     /// What to measure. Repeatable
     #[arg(
@@ -101,6 +102,8 @@ pub struct AgentArguments {
 }
 
 impl AgentArguments {
+    pub const DEFAULT_FREQUENCY: u32 = 19;
+
     /// What no single option can tell.
     pub fn check(&self) -> Result<(), String> {
         if self.labels.len() > MAX_LABELS {
@@ -138,7 +141,7 @@ pub struct PushArguments {
     #[arg(long, env = "JPROF_CA_FILE", value_name = "FILE")]
     pub ca_file: Option<PathBuf>,
 
-    /// The most that may wait while the server is away. The oldest is dropped
+    /// The most that may wait while the server is away. The service with the most loses its oldest
     #[arg(long, env = "JPROF_QUEUE_LIMIT", value_name = "SIZE", default_value = "64MiB", value_parser = size)]
     pub queue_limit: u64,
 }

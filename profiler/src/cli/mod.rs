@@ -12,7 +12,7 @@ pub use self::{
     agent::{AgentArguments, MAX_LABEL_VALUE_BYTES, PushArguments},
     inspect::{CodeCacheArguments, DoctorArguments, StackArguments},
 };
-use crate::{output::Format, process::Pid, profile::Event};
+use crate::{output::Format, process::Pid, profile::Event, sampler::Trigger};
 
 pub const DEFAULT_FREQUENCY: u32 = 99;
 /// At this rate the timer alone takes a fifth of a CPU in a virtual machine.
@@ -80,9 +80,9 @@ pub struct RecordArguments {
     #[arg(short, long, value_parser = duration, allow_negative_numbers = true)]
     pub duration: Option<Duration>,
 
-    /// Samples for each second of CPU time
-    #[arg(short = 'F', long, value_name = "HZ", default_value_t = DEFAULT_FREQUENCY, value_parser = frequency, allow_negative_numbers = true)]
-    pub frequency: u32,
+    /// Samples for each second of CPU time, for cpu and wall [default: 99]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = frequency, allow_negative_numbers = true)]
+    pub frequency: Option<u32>,
 
     /// What to measure
     #[arg(short, long, ignore_case = true, default_value = "cpu")]
@@ -98,6 +98,14 @@ pub struct RecordArguments {
     /// ptrace for a moment at its start and at its exit
     #[arg(last = true, value_name = "PROGRAM", group = "target")]
     pub launch: Vec<OsString>,
+}
+
+/// What to tell a user who has set a frequency that none of their events has.
+pub fn unused_frequency(frequency: Option<u32>, events: &[Event]) -> Option<String> {
+    let is_timed = events.iter().any(|event| Trigger::Timer.serves(*event));
+    let text =
+        "--frequency has no effect, since only cpu and wall are sampled by time; leave it out";
+    (frequency.is_some() && !is_timed).then(|| text.into())
 }
 
 fn pid(text: &str) -> Result<Pid, &'static str> {

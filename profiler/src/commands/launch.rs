@@ -10,14 +10,13 @@ use anyhow::Result;
 
 use super::{
     FAILURE, fail,
-    record::{finish, report},
+    record::{finish, new_recorder, report},
     say,
 };
 use crate::{
     cli::RecordArguments,
     launch::{Child, Follower, Invoker},
     output::Output,
-    recorder::Recorder,
     symbolize::ProfileBuilder,
 };
 
@@ -28,7 +27,7 @@ pub fn run(
 ) -> Result<ExitCode> {
     outputs.iter().try_for_each(Output::check)?;
     let invoker = Invoker::current();
-    let mut recorder = Recorder::new(&[arguments.event], arguments.frequency)?;
+    let mut recorder = new_recorder(arguments)?;
     let mut follower = Follower::new(arguments.debug_non_safepoints.unwrap_or(true));
     let mut builder = ProfileBuilder::default();
     recorder.sampler.start()?;

@@ -7,6 +7,7 @@ use super::{print, say};
 use crate::{
     hotspot::{attach_now, has_libjvm},
     output::table,
+    privileges::how_to_gain,
     process::{
         Pid, Process, ProcessError,
         cgroup::Cgroups,
@@ -29,7 +30,8 @@ pub fn run() -> Result<()> {
     }
     print(table(&rows))?;
     if is_incomplete {
-        say(format_args!("jprof: not allowed to read some processes; run it with sudo to see all"));
+        let fix = how_to_gain("CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH");
+        say(format_args!("jprof: not allowed to read some processes, which may be JVMs; {fix}"));
     }
     Ok(())
 }

@@ -17,7 +17,10 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
-use clap::{Parser, error::ErrorKind};
+use clap::{
+    Parser,
+    error::{ContextKind, ErrorKind},
+};
 
 use self::signals::StopRequest;
 use crate::{
@@ -39,7 +42,15 @@ pub fn main() -> ExitCode {
             let cause = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
             return fail(cause.replace('\n', " "), BAD_USAGE);
         }
-        Err(error) => error.exit(),
+        Err(error) => match bare_number(&error) {
+            Some(pid) => {
+                return fail(
+                    format!("{pid} is no option; for a process, give -p {pid}"),
+                    BAD_USAGE,
+                );
+            }
+            None => error.exit(),
+        },
     };
     let is_agent = matches!(arguments.command, Some(Command::Agent(_)));
     let usual_log = if is_agent { "jprof=info" } else { "off" };
@@ -78,6 +89,12 @@ fn run(Arguments { record, command }: Arguments) -> Result<ExitCode> {
         Some(Command::Man) => manual::man_page()?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// jstack and its kin take a pid with no option before it.
+fn bare_number(error: &clap::Error) -> Option<u32> {
+    let places = [ContextKind::InvalidSubcommand, ContextKind::InvalidArg];
+    places.into_iter().find_map(|place| error.get(place)?.to_string().parse().ok())
 }
 
 /// Templates and unit files leave a variable blank where they mean to leave it out.

@@ -12,7 +12,7 @@ use indicatif::ProgressBar;
 
 use super::{say, signals::StopRequest};
 use crate::{
-    cli::RecordArguments,
+    cli::{DEFAULT_FREQUENCY, RecordArguments, unused_frequency},
     hotspot,
     output::{Output, summary},
     process::{Pid, Process},
@@ -35,7 +35,7 @@ pub fn run(arguments: &RecordArguments, outputs: Vec<Output>) -> Result<()> {
     let stop = StopRequest::install()?;
     let jvms = processes.iter().map(|process| hotspot::attach(process, || !stop.is_made()));
     let jvms = jvms.collect::<Result<Vec<_>, _>>()?;
-    let mut recorder = Recorder::new(&[arguments.event], arguments.frequency)?;
+    let mut recorder = new_recorder(arguments)?;
     let pids: Vec<String> = processes.iter().map(|process| process.pid().to_string()).collect();
     let mut lacks = BTreeSet::new();
     for (process, mut attached) in processes.into_iter().zip(jvms) {
@@ -49,6 +49,13 @@ pub fn run(arguments: &RecordArguments, outputs: Vec<Output>) -> Result<()> {
     let profile = record(recorder, &pids, arguments, &stop)?;
     lacks.iter().for_each(|lack| say(format_args!("jprof: {lack}")));
     report(&profile, outputs, || stop.release())
+}
+
+pub fn new_recorder(arguments: &RecordArguments) -> Result<Recorder> {
+    let mut recorder =
+        Recorder::new(&[arguments.event], arguments.frequency.unwrap_or(DEFAULT_FREQUENCY))?;
+    recorder.notices.add_once(unused_frequency(arguments.frequency, &[arguments.event]));
+    Ok(recorder)
 }
 
 fn record(
@@ -79,8 +86,14 @@ fn record(
         if recorder.wait(stop, left, &mut builder) {
             break;
         }
+        for notice in recorder.notices.take() {
+            progress.suspend(|| say(format_args!("jprof: {notice}")));
+        }
     }
     progress.finish_and_clear();
+    if recorder.jvm_count() == 0 {
+        say(format_args!("No JVM is left, so the recording ends."));
+    }
     Ok(finish(recorder, builder, arguments.event, start, began.elapsed()))
 }
 
@@ -92,6 +105,7 @@ pub fn finish(
     duration: Duration,
 ) -> Profile {
     recorder.stop(&mut builder);
+    recorder.notices.take().iter().for_each(|notice| say(format_args!("jprof: {notice}")));
     builder.quality.lost = recorder.sampler.lost();
     log::info!("{} samples were walked again in userspace", recorder.walked_again());
     let period = recorder.sampler.period();

@@ -30,9 +30,15 @@ fn of_process(pid: Pid) -> Result<Capture> {
     attached.jvm.memory = attached.jvm.memory.cached();
     let capture = Capture::take(process.clone(), attached, &frozen.threads);
     let unstopped = frozen.threads.iter().filter(|thread| !thread.is_stopped).count();
+    let was_held = frozen.is_held();
     drop(frozen);
     if process.has_exited() {
         return Err(AttachError::Exited(pid).into());
+    }
+    if !was_held {
+        super::say(format_args!(
+            "jprof: the JVM was let go early, because jprof was blocked, as by a full pipe or a slow disk; the stack of any thread that was running is unsure"
+        ));
     }
     if unstopped > 0 {
         super::say(format_args!(

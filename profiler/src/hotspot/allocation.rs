@@ -6,7 +6,7 @@ use jprof_common::layout::AllocationLayout;
 
 use crate::{
     native::{ElfFile, SymbolSource},
-    process::{Image, Pid, Process, Region},
+    process::{Image, Pid, Process, Region, Stalled},
 };
 
 /// Each is followed by `_event` in JDK 8.
@@ -20,6 +20,8 @@ pub enum AllocationError {
     Stripped(Pid, u32, String),
     #[error("cannot open the libjvm.so of process {0}: {1}; check that the JVM still runs")]
     Library(Pid, io::Error),
+    #[error(transparent)]
+    Stalled(#[from] Stalled),
 }
 
 pub struct AllocationPoints {
@@ -31,6 +33,11 @@ pub struct AllocationPoints {
 
 impl AllocationPoints {
     pub fn find(process: &Process, version: u32) -> Result<Self, AllocationError> {
+        let process = process.clone();
+        process.deadline().run(move || Self::read(&process, version))?
+    }
+
+    fn read(process: &Process, version: u32) -> Result<Self, AllocationError> {
         let unreadable = |error| AllocationError::Library(process.pid(), error);
         let regions = process.executable_regions().unwrap_or_default();
         let region = regions.iter().find(|region| region.is_libjvm());
@@ -52,7 +59,8 @@ impl AllocationPoints {
 
 /// The address of each in the process, and whether it takes the object.
 fn functions(process: &Process, region: &Region, file: &ElfFile) -> Option<[(u64, bool); 2]> {
-    let (root, bias, mut found) = (process.root().ok(), file.load_bias(region)?, [None; 2]);
+    let (root, bias, mut found) =
+        (process.root().ok(), file.headers().load_bias(region)?, [None; 2]);
     SymbolSource { file, path: region.path(), root: root.as_ref() }.each_symbol(&mut |symbol| {
         if !symbol.is_function || !symbol.name.starts_with(b"_ZN11AllocTracer") {
             return;

@@ -3,13 +3,13 @@
 use std::io;
 
 use super::{Inlining, Jvm, flags::Flags, vm_structs::VmStructs};
-use crate::process::Pid;
+use crate::{privileges::how_to_gain, process::Pid};
 
 pub(super) const DEBUG_NON_SAFEPOINTS: &str = "DebugNonSafepoints";
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "cannot set DebugNonSafepoints in process {0}: {1}; run jprof with sudo, or give it CAP_DAC_OVERRIDE"
+    "cannot set DebugNonSafepoints in process {0}: {1}; {fix}", fix = how_to_gain("CAP_DAC_OVERRIDE")
 )]
 pub struct FlagError(Pid, io::Error);
 

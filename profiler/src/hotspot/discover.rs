@@ -8,8 +8,9 @@ use std::{
 use super::{Attached, Jvm, LayoutError, vm_structs::VmStructs};
 use crate::{
     native::{ElfFile, SymbolSource},
+    privileges::how_to_gain,
     process::{
-        Image, Pid, Process, ProcessError, Region, Remote,
+        Image, Pid, Process, ProcessError, Region, Remote, Stalled,
         listing::{all_pids, could_be_jvm, descends_from},
     },
 };
@@ -18,6 +19,8 @@ use crate::{
 const EXEC_GRACE: Duration = Duration::from_secs(1);
 /// Touching a large heap at start-up can take this long.
 const STARTUP_LIMIT: Duration = Duration::from_secs(60);
+/// A disk that is merely slow has given up a libjvm by then.
+const STALL_LIMIT: Duration = Duration::from_secs(10);
 const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 const STUB_LIST_SYMBOL: &str = "_ZN12StubCodeDesc5_listE";
 
@@ -25,6 +28,8 @@ const STUB_LIST_SYMBOL: &str = "_ZN12StubCodeDesc5_listE";
 pub enum AttachError {
     #[error(transparent)]
     Process(#[from] ProcessError),
+    #[error(transparent)]
+    Stalled(#[from] Stalled),
     #[error(
         "process {0} ({1:?}) is not a JVM: it has no libjvm.so; find the JVM's pid with `jprof list`"
     )]
@@ -40,7 +45,7 @@ pub enum AttachError {
     )]
     NativeImage(Pid),
     #[error(
-        "cannot read the libjvm.so of process {0}: {1}; run jprof with sudo, or give it CAP_CHECKPOINT_RESTORE"
+        "cannot read the libjvm.so of process {0}: {1}; {fix}", fix = how_to_gain("CAP_CHECKPOINT_RESTORE")
     )]
     Library(Pid, io::Error),
     #[error(
@@ -66,6 +71,7 @@ pub fn attach(process: &Process, keep_waiting: impl Fn() -> bool) -> Result<Atta
         };
         let may_change = match error {
             AttachError::Starting(..) => began.elapsed() < STARTUP_LIMIT,
+            AttachError::Stalled(_) => began.elapsed() < STALL_LIMIT,
             AttachError::NotJvm(..) => process.age()? < EXEC_GRACE,
             _ => false,
         };
@@ -80,7 +86,8 @@ pub fn attach(process: &Process, keep_waiting: impl Fn() -> bool) -> Result<Atta
 }
 
 pub fn attach_now(process: &Process) -> Result<Attached, AttachError> {
-    try_attach(process, process.memory()?)
+    let process = process.clone();
+    process.deadline().run(move || try_attach(&process, process.memory()?))?
 }
 
 /// Reads the JVM in `process` as it is now, through `memory`.
@@ -103,7 +110,10 @@ pub fn try_attach(process: &dyn Image, memory: Remote) -> Result<Attached, Attac
     let file = process.open_mapped(region).map_err(|error| AttachError::Library(pid, error))?;
     let read = || {
         let library = ElfFile::new(file).ok_or(LayoutError::Implausible("ELF header"))?;
-        let bias = library.load_bias(region).ok_or(LayoutError::Implausible("list of segments"))?;
+        let bias = library
+            .headers()
+            .load_bias(region)
+            .ok_or(LayoutError::Implausible("list of segments"))?;
         let exports = library.exports("gHotSpotVM");
         let structs = VmStructs::read(&memory, |name| Some(exports.get(name)?.wrapping_add(bias)))?;
         let stub_list = || {
@@ -140,5 +150,5 @@ fn suggest_descendants(pid: Pid, command: String) -> AttachError {
 
 fn is_native_image(process: &dyn Image, program: &Region) -> bool {
     let file = process.open_mapped(program).ok().and_then(ElfFile::new);
-    file.is_some_and(|file| file.has_section(".svm_heap"))
+    file.is_some_and(|file| file.headers().has_section(".svm_heap"))
 }

@@ -88,7 +88,7 @@ pub struct Pulse {
 impl Pulse {
     /// Reads fail once the program has ended, or another has taken its place.
     pub fn is_alive(&self) -> bool {
-        self.memory.get::<u8>(self.address).is_some()
+        self.memory.get::<u8>(self.address).is_some() || self.memory.is_stalled()
     }
 }
 

@@ -108,7 +108,7 @@ impl Follower {
             unchanged => return unchanged,
         };
         self.add(pid, recorder).unwrap_or_else(|error| match error.downcast_ref() {
-            Some(AttachError::Starting(..)) => Known::Starting {
+            Some(AttachError::Starting(..) | AttachError::Stalled(_)) => Known::Starting {
                 since,
                 retry: Instant::now() + since.elapsed() / RETRY_TIME_SHARE,
             },

@@ -8,7 +8,7 @@ use std::{
 
 use jprof_common::rule::Mapping;
 
-use super::{Libraries, Library};
+use super::{ElfFile, Libraries, Library, stored::StoredFile};
 use crate::{
     process::{Image, Region, Remote, Root},
     ration::Ration,
@@ -20,6 +20,8 @@ const MAX_REGIONS: usize = 1024;
 const REFRESH_TIME_SHARE: u32 = 50;
 /// How long a check that a library is still mapped holds.
 const CHECK_INTERVAL: Duration = Duration::from_millis(10);
+/// How much of one JVM's files is hashed, to find those that other JVMs have too.
+const COMPARED_BYTES: u64 = 256 << 20;
 
 /// What the kernel's copy of the address space must be told.
 pub enum Change {
@@ -35,7 +37,7 @@ struct Mapped {
 
 impl Mapped {
     fn mapping(&self) -> Mapping {
-        Mapping { bias: self.region.bias(), library: self.library.id, padding: 0 }
+        Mapping { bias: self.region.bias(), library: self.library.id(), padding: 0 }
     }
 }
 
@@ -47,18 +49,19 @@ pub struct AddressSpace {
     mapped: Vec<Mapped>,
     refreshes: Ration,
     changes: Vec<Change>,
+    bytes_to_compare: u64,
 }
 
 impl AddressSpace {
     pub fn new(process: Arc<dyn Image>, memory: Remote, libraries: &mut Libraries) -> Self {
-        let root = process.root().ok().map(Arc::new);
         let mut space = Self {
             process,
             memory,
-            root,
+            root: None,
             mapped: Vec::new(),
             refreshes: Ration::one_in(REFRESH_TIME_SHARE),
             changes: Vec::new(),
+            bytes_to_compare: COMPARED_BYTES,
         };
         space.refresh(libraries);
         space
@@ -79,28 +82,31 @@ impl AddressSpace {
     }
 
     pub fn library(&self, id: u32) -> Option<&Arc<Library>> {
-        self.mapped.iter().map(|it| &it.library).find(|library| library.id == id)
+        self.mapped.iter().map(|it| &it.library).find(|library| library.id() == id)
     }
 
     /// Nearly every stack needs these, and samples would pile up while they were read.
     pub fn read_common_tables(&self) {
         for mapped in self.mapped.iter().filter(|it| it.region.is_permanent()) {
-            mapped.library.frames();
+            mapped.library.read_table();
         }
     }
 
     pub fn library_ids(&self) -> impl Iterator<Item = u32> {
-        self.mapped.iter().map(|it| it.library.id)
+        self.mapped.iter().map(|it| it.library.id())
     }
 
     /// Drops the library if it has been unloaded: another may have its addresses by now.
     pub fn check(&mut self, id: u32, now: Instant, libraries: &mut Libraries) {
-        let Some(mapped) = self.mapped.iter_mut().find(|it| it.library.id == id) else { return };
-        if now.duration_since(mapped.checked) > CHECK_INTERVAL {
-            mapped.checked = now;
-            if !self.process.still_maps(&mapped.region) {
-                self.refresh(libraries);
-            }
+        let is_due = |it: &&mut Mapped| {
+            it.library.id() == id && now.duration_since(it.checked) > CHECK_INTERVAL
+        };
+        let is_gone = |it: &mut Mapped| {
+            it.checked = now;
+            !self.process.still_maps(&it.region)
+        };
+        if self.mapped.iter_mut().filter(is_due).any(is_gone) {
+            self.refresh(libraries);
         }
     }
 
@@ -127,17 +133,58 @@ impl AddressSpace {
             .into_iter()
             .partition(|it| regions.contains(&it.region));
         self.changes.extend(gone.iter().map(|it| Change::Unmapped(it.region.start..it.region.end)));
-        for region in regions {
-            if kept.len() < MAX_REGIONS && kept.iter().all(|it| it.region != region) {
-                let library =
-                    libraries.get(&*self.process, &self.memory, self.root.as_ref(), &region);
-                let mapped = Mapped { region, library, checked: began };
-                self.changes
-                    .push(Change::Mapped(mapped.region.start..mapped.region.end, mapped.mapping()));
-                kept.push(mapped);
-            }
+        let new = regions.into_iter().filter(|region| kept.iter().all(|it| it.region != *region));
+        let new: Vec<_> = new.take(MAX_REGIONS - kept.len()).collect();
+        for (region, file) in self.open(new) {
+            let library = Arc::new(self.library_of(&region, file, libraries));
+            let mapped = Mapped { region, library, checked: began };
+            self.changes
+                .push(Change::Mapped(mapped.region.start..mapped.region.end, mapped.mapping()));
+            kept.push(mapped);
         }
         kept.sort_by_key(|it| it.region.start);
         self.mapped = kept;
+    }
+
+    /// Gives nothing while the files have stalled, so that a later refresh tries again.
+    fn open(&mut self, regions: Vec<Region>) -> Vec<(Region, Option<StoredFile>)> {
+        if regions.is_empty() {
+            return Vec::new();
+        }
+        let (process, memory, root) =
+            (self.process.clone(), self.memory.clone(), self.root.clone());
+        let open_all = move || {
+            let open = |region: &Region| match region.is_vdso() {
+                true => {
+                    ElfFile::from_bytes(&memory.bytes(region.start, region.end - region.start)?)
+                }
+                false => ElfFile::new(process.open_mapped(region).ok()?),
+            };
+            let files: Vec<_> = regions.iter().map(|it| StoredFile::new(open(it)?)).collect();
+            let root = root.or_else(|| process.root().ok().map(Arc::new));
+            (regions.into_iter().zip(files).collect(), root)
+        };
+        let Ok((files, root)) = self.process.deadline().run(open_all) else { return Vec::new() };
+        self.root = root;
+        files
+    }
+
+    fn library_of(
+        &mut self,
+        region: &Region,
+        file: Option<StoredFile>,
+        libraries: &mut Libraries,
+    ) -> Library {
+        let deadline = self.process.deadline();
+        let shared = file.map(|it| libraries.share(it, &deadline, &mut self.bytes_to_compare));
+        let (file, unwinding) = shared.unzip();
+        Library {
+            serial: libraries.next_id(),
+            path: region.path().to_owned(),
+            unwinding: unwinding.unwrap_or_else(|| libraries.unshared()),
+            file,
+            root: self.root.clone(),
+            deadline,
+        }
     }
 }

@@ -1,9 +1,6 @@
 //! Turns a library's `.eh_frame` into unwind rules, one range of addresses at a time.
 
-use std::{
-    ops::Range,
-    sync::{Arc, Mutex, PoisonError, Weak},
-};
+use std::ops::Range;
 
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, CommonInformationEntry, EhFrame, EhFrameOffset, EndianSlice,
@@ -25,27 +22,7 @@ const FRAME_POINTER: gimli::Register = match NATIVE.processor {
 
 type Section<'a> = EhFrame<EndianSlice<'a, LittleEndian>>;
 
-/// The tables that some library still uses. One file of an image has another device in each
-/// container, so only its bytes show that it is the same.
-#[derive(Clone, Default)]
-pub struct SharedTables(Arc<Mutex<Vec<Weak<FrameTable>>>>);
-
-impl SharedTables {
-    pub fn get(&self, address: u64, bytes: Vec<u8>) -> Arc<FrameTable> {
-        let mut tables = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        tables.retain(|table| table.strong_count() > 0);
-        let is_same = |table: &Arc<FrameTable>| table.address == address && table.bytes == bytes;
-        let known = tables.iter().filter_map(Weak::upgrade).find(is_same);
-        known.unwrap_or_else(|| {
-            let table = Arc::new(FrameTable::new(address, bytes));
-            tables.push(Arc::downgrade(&table));
-            table
-        })
-    }
-}
-
 pub struct FrameTable {
-    address: u64,
     bytes: Vec<u8>,
     bases: BaseAddresses,
     /// Each function's first address and the offset of its entry, in order of address.
@@ -55,7 +32,6 @@ pub struct FrameTable {
 impl FrameTable {
     pub fn new(address: u64, bytes: Vec<u8>) -> Self {
         let mut table = Self {
-            address,
             bytes,
             bases: BaseAddresses::default().set_eh_frame(address),
             functions: Vec::new(),
@@ -84,6 +60,10 @@ impl FrameTable {
         functions.shrink_to_fit();
         table.functions = functions;
         table
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes.len() + size_of_val(&*self.functions)
     }
 
     fn section(&self) -> Section<'_> {

@@ -7,6 +7,7 @@ use std::{
     io::{Read, Seek},
     ops::Range,
     os::unix::fs::FileExt,
+    sync::Arc,
 };
 
 use object::{
@@ -17,7 +18,7 @@ use object::{
 use crate::process::Region;
 
 /// The largest section that is read. libjvm's largest is under 10 MiB.
-const MAX_SECTION_BYTES: u64 = 256 << 20;
+const MAX_SECTION_BYTES: u64 = 64 << 20;
 const MAX_HEADERS: usize = 256;
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 
@@ -57,6 +58,10 @@ pub struct Symbol<'a> {
 /// A 64-bit ELF file. Only its headers stay in memory.
 pub struct ElfFile {
     file: File,
+    headers: Arc<Headers>,
+}
+
+pub struct Headers {
     /// Only those that hold code.
     segments: Vec<Extent>,
     sections: HashMap<String, Extent>,
@@ -64,6 +69,26 @@ pub struct ElfFile {
     pub build_id: Vec<u8>,
     /// The name and checksum of a file with this one's symbols.
     pub debug_link: Option<(String, u32)>,
+}
+
+impl Headers {
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        let segment = self.segments.iter().find(|it| offset.wrapping_sub(it.offset) < it.size)?;
+        Some(segment.address.wrapping_add(offset - segment.offset))
+    }
+
+    /// What the process adds to the file's addresses, given where it has mapped the code.
+    pub fn load_bias(&self, code: &Region) -> Option<u64> {
+        let end = code.end.wrapping_sub(code.bias());
+        let is_mapped =
+            |it: &&Extent| it.offset < end && code.file_offset < it.offset.saturating_add(it.size);
+        let segment = self.segments.iter().find(is_mapped)?;
+        Some(code.bias().wrapping_add(segment.offset).wrapping_sub(segment.address))
+    }
+
+    pub fn has_section(&self, name: &str) -> bool {
+        self.sections.contains_key(name)
+    }
 }
 
 impl ElfFile {
@@ -104,14 +129,14 @@ impl ElfFile {
                 u32::from_le_bytes(*checksum),
             ))
         });
-        Some(Self {
-            file,
+        let headers = Headers {
             segments,
             sections,
             entry: header.e_entry(endian),
             build_id: build_id.map_or(Vec::new(), |note| note.desc().to_vec()),
             debug_link,
-        })
+        };
+        Some(Self { file, headers: headers.into() })
     }
 
     /// For an image that has no file of its own.
@@ -122,28 +147,23 @@ impl ElfFile {
         Self::new(file)
     }
 
-    pub fn address_of(&self, offset: u64) -> Option<u64> {
-        let segment = self.segments.iter().find(|it| offset.wrapping_sub(it.offset) < it.size)?;
-        Some(segment.address.wrapping_add(offset - segment.offset))
+    /// For a file that has been opened again.
+    pub fn with_headers(file: File, headers: Arc<Headers>) -> Self {
+        Self { file, headers }
     }
 
-    /// What the process adds to the file's addresses, given where it has mapped the code.
-    pub fn load_bias(&self, code: &Region) -> Option<u64> {
-        let end = code.end.wrapping_sub(code.bias());
-        let is_mapped =
-            |it: &&Extent| it.offset < end && code.file_offset < it.offset.saturating_add(it.size);
-        let segment = self.segments.iter().find(is_mapped)?;
-        Some(code.bias().wrapping_add(segment.offset).wrapping_sub(segment.address))
+    pub fn file(&self) -> &File {
+        &self.file
     }
 
-    pub fn has_section(&self, name: &str) -> bool {
-        self.sections.contains_key(name)
+    pub fn headers(&self) -> &Arc<Headers> {
+        &self.headers
     }
 
     /// A section's address and contents.
     pub fn section(&self, name: &str) -> Option<(u64, Vec<u8>)> {
         let section =
-            self.sections.get(name).filter(|section| section.size <= MAX_SECTION_BYTES)?;
+            self.headers.sections.get(name).filter(|section| section.size <= MAX_SECTION_BYTES)?;
         let mut bytes = vec![0; section.size as usize];
         self.file.read_exact_at(&mut bytes, section.offset).ok()?;
         Some((section.address, bytes))
@@ -157,9 +177,11 @@ impl ElfFile {
         bytes
     }
 
-    /// The CRC that a debug link gives for its target.
+    /// The CRC that a debug link gives for its target. `None` at once for a file past the limit.
     pub fn checksum(&self) -> Option<u32> {
-        const MAX_FILE_BYTES: u64 = 4 << 30;
+        /// It is read for each profile of the agent.
+        const MAX_FILE_BYTES: u64 = 256 << 20;
+        self.file.metadata().ok().filter(|file| file.len() <= MAX_FILE_BYTES)?;
         let mut reader = &self.file;
         reader.rewind().ok()?;
         let mut reader = flate2::CrcReader::new(reader.take(MAX_FILE_BYTES));

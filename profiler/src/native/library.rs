@@ -1,11 +1,13 @@
-//! A file of native code, shared by all the JVMs that map it.
+//! A file of native code, as one JVM has mapped it.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::BTreeMap,
     ops::Range,
-    os::unix::fs::MetadataExt,
-    path::PathBuf,
-    sync::{Arc, Mutex, OnceLock, PoisonError, Weak},
+    path::{Path, PathBuf},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use jprof_common::{
@@ -13,12 +15,10 @@ use jprof_common::{
     rule::{Rule, RuleKind},
 };
 
-use super::{
-    ElfFile, SymbolSource,
-    eh_frame::{FrameTable, SharedTables},
-};
+use super::{SymbolSource, eh_frame::FrameTable, stored::StoredFile};
 use crate::{
-    process::{Image, Region, Remote, Root},
+    cache::Cache,
+    process::{Deadline, Root, RootId},
     rules::{self, RuleTable},
 };
 
@@ -30,147 +30,148 @@ const START_ROUTINE_BYTES: u64 = 64;
 const HALT: u8 = 0xf4;
 const MAX_INFERRED_RULES: usize = 16_384;
 
-pub struct Library {
+/// How to unwind a library. All files with the same bytes share this, and so the kernel's rules.
+pub struct Unwinding {
     pub id: u32,
-    pub path: PathBuf,
-    /// `None` if it cannot be opened or is not ELF. Its frames then have offsets and no names.
-    file: Option<ElfFile>,
-    root: Option<Arc<Root>>,
-    frames: OnceLock<Option<Arc<FrameTable>>>,
-    tables: SharedTables,
+    known: Mutex<Known>,
+    /// Set whenever a table is read, so that the caches are held to their budget at once.
+    has_grown: Arc<AtomicBool>,
+}
+
+#[derive(Default)]
+struct Known {
+    frames: Option<FrameTable>,
     /// Rules for single offsets that `.eh_frame` leaves out, and the failures to find one.
-    inferred: Mutex<BTreeMap<u64, Rule>>,
+    inferred: BTreeMap<u64, Rule>,
+}
+
+impl Unwinding {
+    pub(super) fn new(id: u32, has_grown: Arc<AtomicBool>) -> Arc<Self> {
+        Arc::new(Self { id, known: Mutex::default(), has_grown })
+    }
+
+    fn known(&self) -> MutexGuard<'_, Known> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Cache for Arc<Unwinding> {
+    fn bytes(&self) -> usize {
+        let known = self.known();
+        known.frames.as_ref().map_or(0, FrameTable::bytes)
+            + known.inferred.len() * 2 * size_of::<Rule>()
+    }
+
+    fn empty(&mut self) {
+        *self.known() = Known::default();
+    }
+}
+
+/// Libraries with the same key have the same names at the same addresses.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct SymbolsKey<'a>(u32, Option<(RootId, &'a Path)>);
+
+pub struct Library {
+    /// No other has this, even of the same file.
+    pub serial: u32,
+    pub path: PathBuf,
+    pub(super) unwinding: Arc<Unwinding>,
+    /// `None` if it cannot be opened or is not ELF. Its frames then have offsets and no names.
+    pub(super) file: Option<Arc<StoredFile>>,
+    pub(super) root: Option<Arc<Root>>,
+    pub(super) deadline: Deadline,
 }
 
 impl Library {
+    /// What its frames carry, and the kernel knows its rules by.
+    pub fn id(&self) -> u32 {
+        self.unwinding.id
+    }
+
     pub fn build_id(&self) -> &[u8] {
-        self.file.as_ref().map_or(&[], |file| &file.build_id)
+        self.file.as_ref().map_or(&[], |file| &file.headers.build_id)
     }
 
     /// The address that tools such as `addr2line` take for an offset in the file.
     pub fn address_of(&self, offset: u64) -> u64 {
-        self.file.as_ref().and_then(|file| file.address_of(offset)).unwrap_or(offset)
+        self.file.as_ref().and_then(|file| file.headers.address_of(offset)).unwrap_or(offset)
     }
 
-    /// The function around each of `addresses`, which are in order.
-    pub fn names(&self, addresses: &[u64]) -> Vec<Option<String>> {
-        match &self.file {
-            Some(file) => {
-                SymbolSource { file, path: &self.path, root: self.root.as_deref() }.names(addresses)
-            }
-            None => vec![None; addresses.len()],
+    /// A stripped library has its names from other files, which one root may have and another lack.
+    pub fn symbols_key(&self) -> SymbolsKey<'_> {
+        let is_stripped = self.file.as_ref().is_some_and(|it| !it.headers.has_section(".symtab"));
+        let root = self.root.as_ref().filter(|_| is_stripped);
+        SymbolsKey(self.id(), root.map(|root| (root.id, &*self.path)))
+    }
+
+    /// The function around each of `addresses`, which are in order. `None` if it cannot be read now.
+    pub fn names(&self, addresses: &[u64]) -> Option<Vec<Option<String>>> {
+        let (path, root, addresses) = (self.path.clone(), self.root.clone(), addresses.to_vec());
+        let names = self.file.as_ref()?.read(&self.deadline, move |file| {
+            SymbolSource { file, path: &path, root: root.as_deref() }.names(&addresses)
+        });
+        names.ok()?
+    }
+
+    /// Reads and indexes the whole of `.eh_frame`, unless that has been done. Returns whether it has.
+    pub(super) fn read_table(&self) -> bool {
+        if self.unwinding.known().frames.is_some() {
+            return true;
         }
-    }
-
-    /// The first call reads and indexes the whole of `.eh_frame`.
-    pub(super) fn frames(&self) -> Option<&FrameTable> {
-        let read = || {
-            let (address, bytes) = self.file.as_ref()?.section(".eh_frame")?;
-            Some(self.tables.get(address, bytes))
-        };
-        self.frames.get_or_init(read).as_deref()
+        let Some(file) = &self.file else { return false };
+        let table = file.read(&self.deadline, |file| {
+            let (address, bytes) = file.section(".eh_frame").unwrap_or_default();
+            FrameTable::new(address, bytes)
+        });
+        let Ok(Some(table)) = table else { return false };
+        self.unwinding.known().frames = Some(table);
+        self.unwinding.has_grown.store(true, Relaxed);
+        true
     }
 
     /// The known rules for `offsets` of the file, which lie around the instruction at `within`.
     pub fn rules(&self, offsets: Range<u64>, within: u64) -> RuleTable {
-        let mut known = Vec::new();
-        if let Some(frames) = self.frames() {
+        self.read_table();
+        let (known, mut rules) = (self.unwinding.known(), Vec::new());
+        if let Some(frames) = &known.frames {
             let shift = self.address_of(within).wrapping_sub(within);
             let addresses =
                 offsets.start.saturating_add_signed(shift as i64)..offsets.end.wrapping_add(shift);
             frames.each_rule(addresses, |row, rule| {
-                known.push((row.start.wrapping_sub(shift)..row.end.wrapping_sub(shift), rule));
+                rules.push((row.start.wrapping_sub(shift)..row.end.wrapping_sub(shift), rule));
             });
         }
-        let inferred = self.inferred.lock().unwrap_or_else(PoisonError::into_inner);
-        known.extend(inferred.range(offsets).map(|(offset, rule)| (*offset..offset + 1, *rule)));
-        RuleTable::from_ranges(known)
+        let inferred = known.inferred.range(offsets);
+        rules.extend(inferred.map(|(offset, rule)| (*offset..offset + 1, *rule)));
+        RuleTable::from_ranges(rules)
     }
 
     /// Where `.eh_frame` is silent, as in hand-written assembly, the code itself tells.
     pub fn rule(&self, offset: u64, interrupted: bool) -> Rule {
         let rule = self.rules(offset..offset.saturating_add(1), offset).at(offset);
         let Some(file) = self.file.as_ref().filter(|_| rule == Rule::UNKNOWN) else { return rule };
-        let mut inferred = self.inferred.lock().unwrap_or_else(PoisonError::into_inner);
-        if inferred.contains_key(&offset) || inferred.len() == MAX_INFERRED_RULES {
+        let mut known = self.unwinding.known();
+        let is_settled =
+            known.inferred.contains_key(&offset) || known.inferred.len() == MAX_INFERRED_RULES;
+        if is_settled || known.frames.is_none() {
             return rule;
         }
         let start = offset.saturating_sub(INFERENCE_REACH);
-        let code = file.bytes(start, 2 * INFERENCE_REACH as usize);
+        let read =
+            file.read(&self.deadline, move |it| it.bytes(start, 2 * INFERENCE_REACH as usize));
+        let Ok(Some(code)) = read else { return rule };
         // For a return address, the unwinder asks about the byte before it.
         let next = (offset - start) as usize + usize::from(!interrupted);
         // Programs linked against an old C library do not say that they begin there.
-        let is_start = self.address_of(offset).wrapping_sub(file.entry) < START_ROUTINE_BYTES
+        let is_start = self.address_of(offset).wrapping_sub(file.headers.entry)
+            < START_ROUTINE_BYTES
             && code.get(next) == Some(&HALT);
         let rule = if is_start {
             Rule::of_kind(RuleKind::ROOT)
         } else {
             rules::native_rule(NATIVE, &code, next)
         };
-        inferred.insert(offset, rule);
+        known.inferred.insert(offset, rule);
         rule
-    }
-}
-
-/// A file is known by where it is stored. A build id would let one JVM speak for another's files.
-#[derive(PartialEq, Eq, Hash)]
-enum Key {
-    File { device: u64, inode: u64, size: u64, modified: (i64, i64) },
-    Image(Vec<u8>),
-}
-
-/// The libraries that some JVM still maps. Also hands out ids, which JVMs and libraries share.
-#[derive(Default)]
-pub struct Libraries {
-    last_id: u32,
-    open: HashMap<Key, Weak<Library>>,
-    tables: SharedTables,
-}
-
-impl Libraries {
-    pub fn next_id(&mut self) -> u32 {
-        self.last_id += 1;
-        self.last_id
-    }
-
-    pub(super) fn get(
-        &mut self,
-        process: &dyn Image,
-        memory: &Remote,
-        root: Option<&Arc<Root>>,
-        region: &Region,
-    ) -> Arc<Library> {
-        let file = if region.is_vdso() { None } else { process.open_mapped(region).ok() };
-        let key = match file.as_ref().and_then(|file| file.metadata().ok()) {
-            Some(it) => Some(Key::File {
-                device: it.dev(),
-                inode: it.ino(),
-                size: it.size(),
-                modified: (it.mtime(), it.mtime_nsec()),
-            }),
-            None if region.is_vdso() => {
-                memory.bytes(region.start, region.end - region.start).map(Key::Image)
-            }
-            None => None,
-        };
-        if let Some(shared) = key.as_ref().and_then(|key| self.open.get(key)?.upgrade()) {
-            return shared;
-        }
-        let library = Arc::new(Library {
-            id: self.next_id(),
-            path: region.path().to_owned(),
-            file: match &key {
-                Some(Key::Image(bytes)) => ElfFile::from_bytes(bytes),
-                _ => file.and_then(ElfFile::new),
-            },
-            // All JVMs share the vDSO, which must not keep the first one's container mounted.
-            root: root.filter(|_| !region.is_vdso()).cloned(),
-            frames: OnceLock::new(),
-            tables: self.tables.clone(),
-            inferred: Mutex::default(),
-        });
-        self.open.retain(|_, library| library.strong_count() > 0);
-        self.open.extend(key.map(|key| (key, Arc::downgrade(&library))));
-        library
     }
 }

@@ -4,7 +4,9 @@ mod address_space;
 mod eh_frame;
 mod elf;
 mod kernel;
+mod libraries;
 mod library;
+mod stored;
 mod symbols;
 #[cfg(test)]
 mod tests;
@@ -13,6 +15,7 @@ pub use self::{
     address_space::{AddressSpace, Change},
     elf::ElfFile,
     kernel::KernelSymbols,
-    library::{Libraries, Library},
+    libraries::Libraries,
+    library::Library,
     symbols::SymbolSource,
 };

@@ -52,7 +52,7 @@ impl SymbolSource<'_> {
 
     pub fn each_symbol(&self, visit: &mut dyn FnMut(Symbol<'_>)) {
         self.file.each_symbol(visit);
-        if !self.file.has_section(".symtab")
+        if !self.file.headers().has_section(".symtab")
             && let Some(other) = self.debug_file().or_else(|| self.mini_debug_info())
         {
             other.each_symbol(visit);
@@ -61,13 +61,13 @@ impl SymbolSource<'_> {
 
     /// Looks where gdb does, but within the target's root.
     fn debug_file(&self) -> Option<ElfFile> {
-        let id = hex::encode(&self.file.build_id);
+        let own = self.file.headers();
+        let id = hex::encode(&own.build_id);
         let mut candidates: Vec<PathBuf> = Vec::new();
         if let Some((head, tail)) = id.split_at_checked(2) {
             candidates.push(format!("{DEBUG_DIRECTORY}/.build-id/{head}/{tail}.debug").into());
         }
-        if let Some(((name, _), directory)) = self.file.debug_link.as_ref().zip(self.path.parent())
-        {
+        if let Some(((name, _), directory)) = own.debug_link.as_ref().zip(self.path.parent()) {
             let mirror = PathBuf::from(format!("{DEBUG_DIRECTORY}{}", directory.display()));
             candidates.extend([
                 directory.join(name),
@@ -75,13 +75,13 @@ impl SymbolSource<'_> {
                 mirror.join(name),
             ]);
         }
-        let belongs = |other: &ElfFile| match &self.file.debug_link {
+        let belongs = |other: &ElfFile| match &own.debug_link {
             Some((_, checksum)) if id.is_empty() => other.checksum() == Some(*checksum),
-            _ => other.build_id == self.file.build_id,
+            _ => other.headers().build_id == own.build_id,
         };
         let root = self.root?;
         let files = candidates.iter().filter_map(|path| ElfFile::new(root.open(path).ok()?));
-        files.filter(|other| other.has_section(".symtab")).find(belongs)
+        files.filter(|other| other.headers().has_section(".symtab")).find(belongs)
     }
 
     fn mini_debug_info(&self) -> Option<ElfFile> {

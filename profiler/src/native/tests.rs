@@ -10,10 +10,12 @@ use jprof_common::rule::{Rule, RuleKind};
 use proptest::prelude::*;
 
 use super::{
-    AddressSpace, ElfFile, Libraries, SymbolSource,
-    eh_frame::{FrameTable, SharedTables},
+    AddressSpace, ElfFile, Libraries, SymbolSource, eh_frame::FrameTable, stored::StoredFile,
 };
-use crate::process::{Image, Pid, Process};
+use crate::{
+    cache::Cache,
+    process::{Image, Pid, Process},
+};
 
 fn this_process() -> Arc<Process> {
     Arc::new(Process::open(Pid(std::process::id())).unwrap())
@@ -31,7 +33,7 @@ fn a_function_has_its_name_and_at_its_entry_no_frame() {
     let mapping = space.mapping_at(pc, &mut libraries).unwrap();
     let (library, offset) = (space.library(mapping.library).unwrap(), pc - mapping.bias);
     assert_eq!(library.rule(offset, true), jprof_common::arch::NATIVE.frameless);
-    let names = library.names(&[library.address_of(offset)]);
+    let names = library.names(&[library.address_of(offset)]).unwrap();
     assert_eq!(names, [Some("jprof::native::tests::this_process".into())]);
 }
 
@@ -41,19 +43,49 @@ fn libraries_are_shared_and_last_only_while_they_are_mapped() {
     let (mut first, mut second) = (address_space(&mut libraries), address_space(&mut libraries));
     let id = first.mapping_at(pc, &mut libraries).unwrap().library;
     assert_eq!(second.mapping_at(pc, &mut libraries).unwrap().library, id);
-    let library = Arc::downgrade(first.library(id).unwrap());
+    let library = Arc::downgrade(&first.library(id).unwrap().unwinding);
     drop((first, second));
     assert!(library.upgrade().is_none());
 }
 
 #[test]
-fn tables_are_shared_only_if_they_are_the_same_to_the_byte() {
-    let tables = SharedTables::default();
-    let first = tables.get(16, vec![0; 8]);
-    assert!(Arc::ptr_eq(&first, &tables.get(16, vec![0; 8])));
-    for (address, bytes) in [(32, vec![0; 8]), (16, vec![0, 0, 0, 0, 0, 0, 0, 1])] {
-        assert!(!Arc::ptr_eq(&first, &tables.get(address, bytes)));
-    }
+fn files_are_shared_only_while_they_are_the_same_to_the_byte() {
+    let (mut libraries, deadline, image) =
+        (Libraries::default(), this_process().deadline(), vdso());
+    let mut add = |bytes: &[u8], mut budget| {
+        let file = tempfile::tempfile().unwrap();
+        file.write_all_at(bytes, 0).unwrap();
+        let stored = StoredFile::new(ElfFile::new(file.try_clone().unwrap()).unwrap()).unwrap();
+        let (stored, unwinding) = libraries.share(stored, &deadline, &mut budget);
+        (file, stored, unwinding)
+    };
+    let mut forged = image.clone();
+    *forged.last_mut().unwrap() ^= 1;
+    let [first, twin, forgery, too_large] =
+        [(&image, 0), (&image, u64::MAX), (&forged, u64::MAX), (&image, 100)]
+            .map(|(it, budget)| add(it, budget));
+    assert_eq!(forgery.1.headers.build_id, first.1.headers.build_id);
+    assert_eq!([&twin, &forgery, &too_large].map(|it| it.2.id == first.2.id), [true, false, false]);
+
+    // Times of change are as coarse as the kernel's tick.
+    std::thread::sleep(std::time::Duration::from_millis(20));
+    first.0.write_all_at(&forged, 0).unwrap();
+    twin.0.write_all_at(&image, 0).unwrap();
+    assert_eq!([first, twin].map(|it| it.1.read(&deadline, |_| ()).unwrap()), [None, Some(())]);
+}
+
+#[test]
+fn tables_count_as_cache_and_are_read_again_once_emptied() {
+    let (mut libraries, pc) = (Libraries::default(), this_process as fn() -> _ as usize as u64);
+    let mut space = address_space(&mut libraries);
+    let mapping = space.mapping_at(pc, &mut libraries).unwrap();
+    let rule = || space.library(mapping.library).unwrap().rule(pc - mapping.bias, true);
+    let bytes = || libraries.tables().iter().map(Cache::bytes).sum::<usize>();
+    let before = rule();
+    assert!(libraries.has_grown() && bytes() > 100_000);
+    libraries.tables().iter_mut().for_each(Cache::empty);
+    assert_eq!((bytes(), libraries.has_grown()), (0, false));
+    assert_eq!(rule(), before);
 }
 
 #[test]
@@ -99,10 +131,11 @@ fn a_sparse_file_cannot_claim_memory() {
     file.set_len(64 << 30).unwrap();
     let file = ElfFile::new(file).unwrap();
     assert!(
-        file.has_section(".dynsym")
+        file.headers().has_section(".dynsym")
             && file.section(".dynsym").is_none()
-            && file.build_id.is_empty()
+            && file.headers().build_id.is_empty()
     );
+    assert_eq!(file.checksum(), None);
 }
 
 #[test]

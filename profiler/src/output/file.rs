@@ -1,18 +1,21 @@
 //! Replaces a file in one step, so that nobody sees half of it and a failure loses nothing.
+//! Under sudo, all of this has only the invoking user's rights.
 
 use std::{
     fs::{self, File, Permissions},
     io::{self, Write},
-    os::unix::fs::{MetadataExt, PermissionsExt, fchown},
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
+use nix::unistd::Uid;
+use rustix::fs::{Access, AtFlags, CWD, Mode, accessat};
 use tempfile::NamedTempFile;
 
-use crate::sudo;
+use crate::sudo::as_invoking_user;
 
 /// These lead to a file that the shell has opened, perhaps to add to it.
-const DESCRIPTORS: [&str; 4] = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"];
+const DESCRIPTORS: [&str; 2] = ["/dev/fd", "/proc/self/fd"];
 
 enum Target {
     /// With links resolved, so that a link stays a link.
@@ -31,7 +34,9 @@ fn target(path: &Path) -> io::Result<Target> {
             Err(io::ErrorKind::IsADirectory.into())
         }
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            Ok(Target::Regular(std::path::absolute(path)?))
+            let path = std::path::absolute(path)?;
+            let (folder, name) = path.parent().zip(path.file_name()).ok_or(error)?;
+            Ok(Target::Regular(fs::canonicalize(folder)?.join(name)))
         }
         Err(error) => Err(error),
     }
@@ -47,31 +52,49 @@ fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
 }
 
 pub fn is_special(path: &Path) -> bool {
-    matches!(target(path), Ok(Target::Special))
+    matches!(as_invoking_user(|| target(path)), Ok(Target::Special))
+}
+
+/// A file that could not be written in place is not replaced either.
+fn check_existing(path: &Path) -> io::Result<()> {
+    let Ok(file) = fs::metadata(path) else { return Ok(()) };
+    accessat(CWD, path, Access::WRITE_OK, AtFlags::EACCESS)?;
+    // In a folder such as /tmp, only an owner may replace a file.
+    let (folder, user) = (fs::metadata(path.parent().unwrap_or(path))?, Uid::effective());
+    let is_guarded = file.is_file() && folder.mode() & Mode::SVTX.bits() != 0 && !user.is_root();
+    if is_guarded && ![file.uid(), folder.uid()].contains(&user.as_raw()) {
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
+    Ok(())
 }
 
 pub fn check(path: &Path) -> io::Result<()> {
-    match target(path)? {
-        // One byte shows a disk that is already full.
-        Target::Regular(path) => temporary_beside(&path)?.write_all(b"\n"),
-        Target::Special => Ok(()),
-    }
+    as_invoking_user(|| match target(path)? {
+        Target::Regular(path) => {
+            check_existing(&path)?;
+            // One byte shows a disk that is already full.
+            temporary_beside(&path)?.write_all(b"\n")
+        }
+        Target::Special => check_existing(path),
+    })
 }
 
-pub fn write(path: &Path, encode: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-    let Target::Regular(path) = target(path)? else {
-        return encode(&mut File::options().append(true).open(path)?);
-    };
-    let mut file = temporary_beside(&path)?;
-    if let Ok(earlier) = fs::metadata(&path) {
-        let _ = file.as_file().set_permissions(Permissions::from_mode(earlier.mode() & 0o777));
-    }
-    encode(&mut file)?;
-    if let Some((uid, gid)) = sudo::invoking_user() {
-        // Some file systems have no owners, and the profile matters more.
-        let _ = fchown(&file, Some(uid.as_raw()), Some(gid.as_raw()));
-    }
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(())
+pub fn write(
+    path: &Path,
+    encode: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send,
+) -> io::Result<()> {
+    as_invoking_user(|| {
+        let Target::Regular(path) = target(path)? else {
+            return encode(&mut File::options().append(true).open(path)?);
+        };
+        check_existing(&path)?;
+        let mut file = temporary_beside(&path)?;
+        if let Ok(earlier) = fs::metadata(&path) {
+            let _ = file.as_file().set_permissions(Permissions::from_mode(earlier.mode() & 0o777));
+        }
+        encode(&mut file)?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        Ok(())
+    })
 }

@@ -20,7 +20,7 @@ use std::{
 pub use self::{
     perf_map::write_perf_map, pyroscope::push_requests, summary::summary, table::table,
 };
-use crate::profile::Profile;
+use crate::{profile::Profile, sudo};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -45,10 +45,30 @@ const ENDINGS: [(&str, Format); 5] = [
 pub enum OutputError {
     #[error("cannot tell the format of {0:?} from its ending; end it in {endings}, or add --format", endings = ENDINGS.map(|it| it.0).join(", "))]
     UnknownEnding(PathBuf),
-    #[error("cannot write {0:?}: {1}; choose a file in a folder that exists and has room")]
+    #[error("cannot write {0:?}: {1}; {fix}", fix = how_to_write(.1))]
     Unwritable(PathBuf, io::Error),
     #[error("cannot write {0:?}: {1}; make room in its folder, or remove what has that name")]
     PerfMap(PathBuf, io::Error),
+}
+
+fn how_to_write(error: &io::Error) -> String {
+    match sudo::invoking_user().filter(|_| error.kind() == io::ErrorKind::PermissionDenied) {
+        Some(user) => format!(
+            "under sudo jprof writes as {}, so choose a place that this user can write to",
+            user.name.clone().unwrap_or(format!("user {}", user.uid))
+        ),
+        None => "choose a file in a folder that exists and has room".into(),
+    }
+}
+
+/// These are written through the descriptors that jprof was given, whoever owns what they lead to.
+const STANDARD_OUTPUT: [&str; 4] = ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"];
+const STANDARD_ERROR: [&str; 3] = ["/dev/stderr", "/dev/fd/2", "/proc/self/fd/2"];
+
+impl OutputError {
+    pub fn kind(&self) -> Option<io::ErrorKind> {
+        if let Self::Unwritable(_, error) = self { Some(error.kind()) } else { None }
+    }
 }
 
 pub struct Output {
@@ -67,9 +87,14 @@ impl Output {
         }
     }
 
-    /// `None` for standard output.
+    /// `None` for standard output and standard error.
     pub fn file(&self) -> Option<&Path> {
-        Some(self.path.as_path()).filter(|path| *path != Path::new("-"))
+        (!self.is_any_of(&STANDARD_OUTPUT) && !self.is_any_of(&STANDARD_ERROR))
+            .then_some(&self.path)
+    }
+
+    fn is_any_of(&self, paths: &[&str]) -> bool {
+        paths.iter().any(|it| self.path == Path::new(it))
     }
 
     /// Whether writing can wait for a reader.
@@ -92,10 +117,12 @@ impl Output {
             }
             into.flush()
         };
-        match self
-            .file()
-            .map_or_else(|| encode(&mut io::stdout().lock()), |path| file::write(path, encode))
-        {
+        let written = match self.file() {
+            Some(path) => file::write(path, encode),
+            None if self.is_any_of(&STANDARD_ERROR) => encode(&mut io::stderr().lock()),
+            None => encode(&mut io::stdout().lock()),
+        };
+        match written {
             // A reader such as `head` has had enough.
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(self.unwritable(error)),
             _ => Ok(()),

@@ -12,6 +12,9 @@ use super::printable;
 use crate::profile::{Event, Kind, Line, Profile};
 
 const TOP_ROWS: usize = 10;
+const MAX_NAME_CHARACTERS: usize = 200;
+/// With fewer, chance alone moves a share by over ten points in one recording of twenty.
+const ENOUGH_SAMPLES: u64 = 100;
 
 #[derive(Clone, Copy, Default)]
 struct Time {
@@ -88,9 +91,31 @@ fn table<'a>(
             "{:>7} {:>7}  {}",
             share(time.own, count),
             share(time.total, count),
-            printable(name)
+            printable(&shortened(name))
         );
     }
+}
+
+/// Keeps both ends, which have the package and the method.
+fn shortened(name: &str) -> String {
+    let (length, kept) = (name.chars().count(), MAX_NAME_CHARACTERS / 2);
+    if length <= MAX_NAME_CHARACTERS {
+        return name.into();
+    }
+    name.chars().take(kept - 1).chain(['…']).chain(name.chars().skip(length - kept)).collect()
+}
+
+/// Waits are timed and not counted, so a few of those are as good as many.
+fn too_few(profile: &Profile) -> Option<String> {
+    let advice = match profile.event {
+        Event::Cpu => "Record for longer, or raise --frequency.",
+        Event::Alloc => {
+            "There is at most one for each TLAB: record\nfor longer, or start the JVM with -XX:TLABSize=512k -XX:-ResizeTLAB."
+        }
+        Event::Wall | Event::OffCpu => return None,
+    };
+    (profile.quality.samples() < ENOUGH_SAMPLES)
+        .then(|| format!("These are too few samples to trust. {advice}\n"))
 }
 
 pub fn quality(profile: &Profile) -> String {
@@ -117,6 +142,7 @@ pub fn quality(profile: &Profile) -> String {
         if reasons.is_empty() { String::new() } else { format!(" ({})", reasons.join(", ")) },
         share(quality.lost, taken),
     );
+    text.extend(too_few(profile));
     if quality.stale > 0 {
         let _ = writeln!(
             text,
@@ -151,6 +177,9 @@ pub fn quality(profile: &Profile) -> String {
 
 /// Never rounds a few to none, or nearly all to all.
 fn share(part: u64, whole: u64) -> String {
-    let percent = 100.0 * part as f64 / whole as f64;
-    format!("{:.1}%", if part == 0 || part == whole { percent } else { percent.clamp(0.1, 99.9) })
+    match 100.0 * part as f64 / whole as f64 {
+        ..0.1 if part != 0 => "<0.1%".into(),
+        percent if percent > 99.9 && part != whole => ">99.9%".into(),
+        percent => format!("{percent:.1}%"),
+    }
 }

@@ -64,6 +64,7 @@ fn the_summary_counts_recursion_once_and_accounts_for_every_sample() {
    0.0%   66.7%  Main.main
 
 Stacks: 80.0% whole, 10.0% cut (truncated 10.0%), 10.0% lost
+These are too few samples to trust. Record for longer, or raise --frequency.
 ";
     assert_eq!(summary(&profile()), expected);
 }
@@ -75,4 +76,16 @@ fn time_is_collapsed_in_microseconds_and_allocation_in_bytes() {
         collapsed::write(&Profile { event, ..profile() }, &mut text).unwrap();
         assert!(text.ends_with(ending.as_bytes()));
     }
+}
+
+#[test]
+fn the_summary_shortens_huge_names_and_does_not_round_tiny_shares_up() {
+    let mut profile = profile();
+    profile.locations[2] = Location::named(format!("a.{}.run", "é".repeat(65_000)), Kind::C2);
+    profile.samples[0].count = 100_000;
+    profile.quality.outcomes.insert(Outcome::Whole, 100_002);
+    let text = summary(&profile);
+    let row = format!("  <0.1%   <0.1%  a.{}…{}.run\n", "é".repeat(97), "é".repeat(96));
+    assert!(text.contains(&row) && text.contains("Stacks: >99.9% whole, <0.1% cut"), "{text}");
+    assert!(!text.contains("too few"), "{text}");
 }

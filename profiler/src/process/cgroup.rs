@@ -1,8 +1,11 @@
 //! What the paths of a process's cgroups say of it.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
-use super::{Pid, read_text};
+use super::{Pid, listing::all_pids, read_text};
 
 const MOUNT: &str = "/sys/fs/cgroup";
 const CONTAINER_ID_DIGITS: usize = 64;
@@ -50,12 +53,25 @@ impl Cgroups {
     }
 }
 
+/// With cgroup v1, each hierarchy has a folder of its own below the mount.
+fn is_unified() -> bool {
+    Path::new(MOUNT).join("cgroup.controllers").exists()
+}
+
 /// A cgroup's own name, given that or the path of its folder, in any hierarchy.
 pub fn name(path: &Path) -> PathBuf {
     let Ok(below) = path.strip_prefix(MOUNT) else { return Path::new("/").join(path) };
-    // With cgroup v1, each hierarchy has a folder of its own there.
-    let is_unified = Path::new(MOUNT).join("cgroup.controllers").exists();
-    Path::new("/").join(below.components().skip(usize::from(!is_unified)).collect::<PathBuf>())
+    Path::new("/").join(below.components().skip(usize::from(!is_unified())).collect::<PathBuf>())
+}
+
+/// In any hierarchy. One outside jprof's own cgroup namespace shows only by its processes.
+pub fn exists(name: &Path) -> bool {
+    let hierarchies: Vec<PathBuf> = match is_unified() {
+        true => vec![MOUNT.into()],
+        false => fs::read_dir(MOUNT).into_iter().flatten().flatten().map(|it| it.path()).collect(),
+    };
+    hierarchies.iter().any(|it| it.join(name.strip_prefix("/").unwrap_or(name)).is_dir())
+        || all_pids().into_iter().filter_map(Cgroups::of).any(|it| it.is_below(name))
 }
 
 #[cfg(test)]

@@ -5,7 +5,6 @@
 use std::{
     io,
     sync::mpsc::{self, Receiver, Sender},
-    thread,
 };
 
 use nix::{
@@ -18,7 +17,7 @@ use nix::{
     },
 };
 
-use super::{Pid, listing::thread_ids};
+use super::{Pid, job_control::spawn_helper, listing::thread_ids};
 
 /// The launcher's thread and Java's main thread take most signals, which a tracer would slow.
 const BUSY_THREADS: usize = 2;
@@ -33,7 +32,7 @@ impl ExitHold {
     /// Does nothing for a process that cannot be traced.
     pub fn new(process: Pid) -> io::Result<Self> {
         let ((report, exiting), (release, released)) = (mpsc::channel(), mpsc::channel());
-        thread::Builder::new().name("exit hold".into()).spawn(move || {
+        spawn_helper("exit hold", move || {
             if let Some(held) = seize_one(process) {
                 run_to_exit(held);
                 let _ = report.send(());

@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File},
     io,
+    ops::Range,
     os::{
         fd::{AsRawFd, OwnedFd},
         unix::fs::MetadataExt,
@@ -12,15 +13,20 @@ use std::{
 
 use procfs::{
     FromBufRead,
-    process::{MMapPath, MemoryMaps},
+    process::{MMapPath, MemoryMap, MemoryMaps, MountInfo},
 };
-use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat, open, openat2};
+use rustix::fs::{
+    AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxFlags, fstat, open, openat2, statx,
+};
 
-use super::{Image, Pid, Process, ProcessError, read_text};
+use super::{Deadline, Image, Pid, Process, ProcessError, read_text};
 
 const DELETED: &str = " (deleted)";
 pub(super) const VDSO: &str = "[vdso]";
 const LOCATE_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+/// The starts of the names of those that a server or a daemon must answer for.
+const REMOTE_FILE_SYSTEMS: [&str; 10] =
+    ["9p", "afs", "ceph", "cifs", "fuse", "gpfs", "lustre", "nfs", "smb", "virtiofs"];
 
 /// An executable mapping of a file, or the vDSO.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -65,25 +71,53 @@ impl Region {
 
 /// A process's root directory, which no path or symbolic link can lead out of.
 #[derive(Debug)]
-pub struct Root(OwnedFd);
+pub struct Root {
+    folder: OwnedFd,
+    pub id: RootId,
+}
+
+/// Its mount and its inode.
+pub type RootId = (u64, u64);
 
 impl Root {
     pub(super) fn at(folder: &str) -> io::Result<Self> {
-        Ok(Self(open(folder, LOCATE_ONLY | OFlags::DIRECTORY, Mode::empty())?))
+        let folder = open(folder, LOCATE_ONLY | OFlags::DIRECTORY, Mode::empty())?;
+        let it = statx(&folder, "", AtFlags::EMPTY_PATH, StatxFlags::INO | StatxFlags::MNT_ID)?;
+        Ok(Self { folder, id: (it.stx_mnt_id, it.stx_ino) })
     }
 
     pub fn open(&self, path: &Path) -> io::Result<File> {
         let confined = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        read_regular(openat2(&self.0, path, LOCATE_ONLY, Mode::empty(), confined)?)
+        Located(openat2(&self.folder, path, LOCATE_ONLY, Mode::empty(), confined)?).open()
     }
 }
 
-/// Opening a pipe could block, and opening a device could do anything, so look first.
-fn read_regular(located: OwnedFd) -> io::Result<File> {
-    if FileType::from_raw_mode(fstat(&located)?.st_mode) != FileType::RegularFile {
-        return Err(io::Error::other("not a regular file"));
+/// A hold on a file, even a deleted one, that does not open it.
+pub struct Located(OwnedFd);
+
+impl Located {
+    pub fn of(file: &File) -> io::Result<Self> {
+        Ok(Self(open(path_of(file), LOCATE_ONLY, Mode::empty())?))
     }
-    File::open(format!("/proc/self/fd/{}", located.as_raw_fd()))
+
+    /// Opening a pipe could block, and opening a device could do anything, so this looks first.
+    pub fn open(&self) -> io::Result<File> {
+        if FileType::from_raw_mode(fstat(&self.0)?.st_mode) != FileType::RegularFile {
+            return Err(io::Error::other("not a regular file"));
+        }
+        File::open(path_of(&self.0))
+    }
+}
+
+fn path_of(descriptor: &impl AsRawFd) -> String {
+    format!("/proc/self/fd/{}", descriptor.as_raw_fd())
+}
+
+/// The lines of `/proc/PID/maps` that pass `is_wanted`.
+fn mappings(text: &str, is_wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = MemoryMap> {
+    // The parser panics on a file that is named almost like System V shared memory.
+    let lines = text.lines().filter(move |line| is_wanted(line) && !line.contains(" /SYSV"));
+    lines.filter_map(|line| MemoryMaps::from_buf_read(line.as_bytes()).ok()).flatten()
 }
 
 impl Image for Process {
@@ -96,21 +130,16 @@ impl Image for Process {
     }
 
     fn executable_regions(&self) -> Result<Vec<Region>, ProcessError> {
+        if self.deadline.is_stalled() {
+            return Ok(Vec::new());
+        }
         let text = read_text(self.pid, "maps")?;
         // By now its pid may be another's.
         if self.has_exited() {
             return Ok(Vec::new());
         }
-        // The parser panics on a file that is named almost like System V shared memory.
-        let is_wanted = |line: &&str| {
-            line.split(' ').nth(1).is_some_and(|mode| mode.contains('x'))
-                && !line.contains(" /SYSV")
-        };
-        let maps = text
-            .lines()
-            .filter(is_wanted)
-            .filter_map(|line| MemoryMaps::from_buf_read(line.as_bytes()).ok());
-        let regions = maps.flatten().filter_map(|map| {
+        let is_code = |line: &str| line.split(' ').nth(1).is_some_and(|mode| mode.contains('x'));
+        let regions = mappings(&text, is_code).filter_map(|map| {
             let link = match map.pathname {
                 MMapPath::Path(path) => path,
                 MMapPath::Vdso => VDSO.into(),
@@ -122,6 +151,10 @@ impl Image for Process {
         Ok(regions.collect())
     }
 
+    fn deadline(&self) -> Deadline {
+        self.deadline.clone()
+    }
+
     fn root(&self) -> io::Result<Root> {
         Root::at(&self.path("root"))
     }
@@ -130,7 +163,7 @@ impl Image for Process {
     /// that, the path serves while it names the same file.
     fn open_mapped(&self, region: &Region) -> io::Result<File> {
         match open(self.map_file(region), LOCATE_ONLY, Mode::empty()) {
-            Ok(located) => read_regular(located),
+            Ok(located) => Located(located).open(),
             Err(denied) => {
                 let file = self.root()?.open(region.path()).map_err(|_| denied)?;
                 if file.metadata()?.ino() == region.inode { Ok(file) } else { Err(denied.into()) }
@@ -142,12 +175,33 @@ impl Image for Process {
         let link = self.map_file(region);
         // Following the link needs a capability that reading it does not.
         let by_name = |_| fs::read_link(&link).is_ok_and(|target| target == region.link);
+        // From what the kernel has cached, since the file system may not answer.
+        let cached = || statx(CWD, &link, AtFlags::STATX_DONT_SYNC, StatxFlags::INO);
         region.is_permanent()
-            || fs::metadata(&link).map_or_else(by_name, |file| file.ino() == region.inode)
+            || self.deadline.is_stalled()
+            || cached().map_or_else(by_name, |file| file.stx_ino == region.inode)
     }
 }
 
 impl Process {
+    /// Where it has mapped files of a remote file system, such as a JDK's archive of classes.
+    pub(super) fn ranges_that_can_stall(&self) -> Vec<Range<u64>> {
+        let mounts = read_text(self.pid, "mountinfo").unwrap_or_default();
+        let devices: Vec<String> = mounts
+            .lines()
+            .filter_map(|line| MountInfo::from_line(line).ok())
+            .filter(|mount| REMOTE_FILE_SYSTEMS.iter().any(|it| mount.fs_type.starts_with(it)))
+            .map(|mount| mount.majmin)
+            .collect();
+        if devices.is_empty() {
+            return Vec::new();
+        }
+        let text = read_text(self.pid, "maps").unwrap_or_default();
+        let files = mappings(&text, |line| line.contains('/'));
+        let remote = files.filter(|map| devices.contains(&format!("{}:{}", map.dev.0, map.dev.1)));
+        remote.map(|map| map.address.0..map.address.1).collect()
+    }
+
     fn map_file(&self, region: &Region) -> String {
         self.path(&format!("map_files/{:x}-{:x}", region.start, region.end))
     }

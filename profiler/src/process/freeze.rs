@@ -2,13 +2,13 @@
 //!
 //! A thread of jprof's seizes them, and lets go by ending. It never waits on them, so the kernel
 //! keeps any signal that they were about to take, and a stopped process stays stopped. The same
-//! holds if jprof is killed.
+//! holds if jprof is killed. It cannot be suspended meanwhile, and if it blocks, it lets go.
 
 use std::{
     collections::BTreeMap,
     io,
     path::Path,
-    sync::mpsc::{self, Sender},
+    sync::mpsc::{self, Receiver, RecvTimeoutError, Sender},
     thread,
     time::{Duration, Instant},
 };
@@ -17,14 +17,23 @@ use jprof_common::{
     arch::{self, NATIVE, Processor},
     unwind::Registers,
 };
-use nix::{libc, sys::ptrace, unistd::gettid};
+use nix::{libc, sys::ptrace};
 use object::elf;
 
-use super::{Pid, Process, listing::thread_ids, read_text};
+use super::{
+    Pid, Process,
+    job_control::{Unsuspendable, spawn_helper},
+    listing::{is_running, thread_ids},
+    read_text,
+};
 
 /// A thread that takes longer is stuck in the kernel, and stands still as it is.
 const STOP_LIMIT: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_micros(100);
+/// The process goes on once the rest of jprof has been found blocked this many times in a row, as
+/// on a full pipe.
+const MAX_BLOCKED_LOOKS: u32 = 20;
+const LOOK_INTERVAL: Duration = Duration::from_millis(50);
 /// The set of registers that has the thread pointer, and its word there.
 const THREAD_POINTER: (u32, usize) = match NATIVE.processor {
     Processor::X86_64 => (elf::NT_PRSTATUS, 21),
@@ -75,20 +84,27 @@ impl OsThread {
 /// The process goes on when this is dropped.
 pub struct Frozen {
     pub threads: Vec<OsThread>,
-    tracer: nix::unistd::Pid,
+    tracer: Pid,
     release: Sender<()>,
+    _unsuspendable: Unsuspendable,
 }
 
 impl Frozen {
     pub fn new(process: &Process) -> io::Result<Self> {
+        let _unsuspendable = Unsuspendable::new()?;
         let (pid, (report, reported), (release, released)) =
             (process.pid(), mpsc::channel(), mpsc::channel());
-        thread::Builder::new().name("freezer".into()).spawn(move || {
-            let _ = report.send((gettid(), stop_all(pid)));
-            let _ = released.recv();
+        spawn_helper("freezer", move || {
+            let _ = report.send((Pid::own_thread(), stop_all(pid)));
+            hold_while_jprof_works(&released);
         })?;
         let (tracer, threads) = reported.recv().map_err(io::Error::other)?;
-        Ok(Self { threads, tracer, release })
+        Ok(Self { threads, tracer, release, _unsuspendable })
+    }
+
+    /// False once the process has been let go, early or not.
+    pub fn is_held(&self) -> bool {
+        Path::new(&format!("/proc/self/task/{}", self.tracer)).exists()
     }
 }
 
@@ -96,9 +112,19 @@ impl Drop for Frozen {
     fn drop(&mut self) {
         let _ = self.release.send(());
         // Joining it would return before the kernel has let go of the threads.
-        while Path::new(&format!("/proc/self/task/{}", self.tracer)).exists() {
+        while self.is_held() {
             thread::sleep(POLL_INTERVAL);
         }
+    }
+}
+
+fn hold_while_jprof_works(released: &Receiver<()>) {
+    let (own, mut blocked_looks) = (Pid::own_thread(), 0);
+    while blocked_looks < MAX_BLOCKED_LOOKS
+        && released.recv_timeout(LOOK_INTERVAL) == Err(RecvTimeoutError::Timeout)
+    {
+        let is_working = thread_ids(Pid::own()).into_iter().any(|id| id != own && is_running(id));
+        blocked_looks = if is_working { 0 } else { blocked_looks + 1 };
     }
 }
 

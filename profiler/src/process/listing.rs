@@ -28,6 +28,12 @@ pub fn could_be_jvm(pid: Pid) -> bool {
     fs::metadata(format!("/proc/{pid}/task")).is_ok_and(|it| it.nlink() >= MIN_JVM_THREADS + 2)
 }
 
+/// Whether one of jprof's own threads is on a CPU or waits for one.
+pub(super) fn is_running(thread: Pid) -> bool {
+    let task = procfs::process::Process::myself().and_then(|it| it.task_from_tid(thread.0 as i32));
+    task.and_then(|task| task.stat()).is_ok_and(|stat| stat.state == 'R')
+}
+
 /// Changes when the process runs another program, or loads a library.
 pub fn code_size(pid: Pid) -> Option<String> {
     let is_wanted = |line: &&str| line.starts_with("VmExe:") || line.starts_with("VmLib:");

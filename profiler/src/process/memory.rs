@@ -4,12 +4,15 @@ use std::{
     collections::hash_map::Entry,
     fs::File,
     io,
+    ops::Range,
     os::unix::fs::FileExt,
     sync::{Arc, Mutex, PoisonError},
 };
 
 use foldhash::HashMap;
 use jprof_common::{memory::Memory, record::PAGE_BYTES};
+
+use super::Deadline;
 
 /// No table or method in a healthy JVM comes near this.
 const MAX_READ_BYTES: u64 = 16 << 20;
@@ -18,11 +21,25 @@ const MAX_C_STRING_BYTES: usize = 256;
 const LINE_BYTES: usize = 1024;
 const CACHED_LINES: usize = 4096;
 
-struct MemoryFile(File);
+struct MemoryFile {
+    file: Arc<File>,
+    /// A read here can wait for a file system. A deadline for all reads would cost too much.
+    can_stall: Vec<Range<u64>>,
+    deadline: Deadline,
+}
 
 impl Memory for MemoryFile {
     fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
-        self.0.read_exact_at(into, address).ok()
+        let end = address.saturating_add(into.len() as u64);
+        if self.deadline.is_stalled() {
+            return None;
+        } else if !self.can_stall.iter().any(|it| it.start < end && address < it.end) {
+            return self.file.read_exact_at(into, address).ok();
+        }
+        let (file, mut bytes) = (self.file.clone(), vec![0; into.len()]);
+        let read = move || file.read_exact_at(&mut bytes, address).map(|()| bytes);
+        into.copy_from_slice(&self.deadline.run(read).ok()?.ok()?);
+        Some(())
     }
 }
 
@@ -63,9 +80,14 @@ impl Remote {
         Self { memory: Arc::new(memory), live: None }
     }
 
-    pub(super) fn of_file(file: File) -> Self {
-        let live = Arc::new(MemoryFile(file));
+    pub(super) fn of_file(file: File, can_stall: Vec<Range<u64>>, deadline: Deadline) -> Self {
+        let live = Arc::new(MemoryFile { file: file.into(), can_stall, deadline });
         Self { memory: live.clone(), live: Some(live) }
+    }
+
+    /// Whether reads fail only because a file system does not answer.
+    pub fn is_stalled(&self) -> bool {
+        self.live.as_ref().is_some_and(|live| live.deadline.is_stalled())
     }
 
     /// Saves a system call for each word, and gives memory as it was at some time since this call.
@@ -76,7 +98,7 @@ impl Remote {
     /// Goes through the descriptor that reads do, so it cannot reach a program that the process
     /// has started since.
     pub fn write_byte(&self, address: u64, value: u8) -> io::Result<()> {
-        self.live.as_ref().ok_or(io::ErrorKind::Unsupported)?.0.write_all_at(&[value], address)
+        self.live.as_ref().ok_or(io::ErrorKind::Unsupported)?.file.write_all_at(&[value], address)
     }
 
     /// Fails without allocating when `length` cannot be honest.

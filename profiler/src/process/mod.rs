@@ -2,10 +2,12 @@
 
 pub mod cgroup;
 mod core;
+mod deadline;
 mod exit_hold;
 mod files;
 mod freeze;
 mod image;
+mod job_control;
 pub mod listing;
 mod memory;
 mod program;
@@ -14,6 +16,7 @@ use std::{
     fmt, fs,
     io::{self, ErrorKind, Read},
     os::fd::{AsFd, BorrowedFd, OwnedFd},
+    sync::Arc,
     time::Duration,
 };
 
@@ -25,13 +28,15 @@ use rustix::{
 
 pub use self::{
     core::Core,
+    deadline::{Deadline, Stalled},
     exit_hold::ExitHold,
-    files::{Region, Root},
+    files::{Located, Region, Root, RootId},
     freeze::{Frozen, OsThread},
     image::Image,
     memory::Remote,
     program::program,
 };
+use crate::privileges::how_to_gain;
 
 /// A process or thread id in jprof's own pid namespace. The kernel's ids never leave the BPF
 /// program, and those that HotSpot stores are never read.
@@ -41,6 +46,10 @@ pub struct Pid(pub u32);
 impl Pid {
     pub fn own() -> Self {
         Self(std::process::id())
+    }
+
+    fn own_thread() -> Self {
+        Self(nix::unistd::gettid().as_raw() as u32)
     }
 }
 
@@ -63,7 +72,7 @@ pub enum ProcessError {
     #[error("{thread} is a thread of process {process}; use --pid {process}")]
     Thread { thread: Pid, process: Pid },
     #[error(
-        "not allowed to read process {0}; run jprof with sudo, or give it CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
+        "not allowed to read process {0}; {fix}", fix = how_to_gain("CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH")
     )]
     Denied(Pid),
     #[error("cannot read process {0}: {1}; check that /proc is mounted for jprof's pid namespace")]
@@ -84,9 +93,11 @@ impl ProcessError {
 }
 
 /// Holds on to one process, so that another that takes its pid is never mistaken for it.
+#[derive(Clone)]
 pub struct Process {
     pid: Pid,
-    handle: OwnedFd,
+    handle: Arc<OwnedFd>,
+    deadline: Deadline,
     is_writable: bool,
 }
 
@@ -101,7 +112,7 @@ impl Process {
         let raw = i32::try_from(pid.0).ok().and_then(rustix::process::Pid::from_raw);
         let handle = pidfd_open(raw.ok_or(ProcessError::Missing(pid))?, PidfdFlags::empty())
             .map_err(|error| ProcessError::from_io(pid, error.into()))?;
-        Ok(Self { pid, handle, is_writable: false })
+        Ok(Self { pid, handle: handle.into(), deadline: Deadline::new(pid), is_writable: false })
     }
 
     /// Lets [`Remote::write_byte`] work on its memory.
@@ -154,7 +165,8 @@ impl Process {
         let open = |write| fs::File::options().read(true).write(write).open(self.path("mem"));
         // A JVM that cannot be written to can still be profiled.
         let file = open(self.is_writable).or_else(|_| open(false));
-        Ok(Remote::of_file(file.map_err(|error| self.error(error))?))
+        let file = file.map_err(|error| self.error(error))?;
+        Ok(Remote::of_file(file, self.ranges_that_can_stall(), self.deadline.clone()))
     }
 
     fn path(&self, name: &str) -> String {

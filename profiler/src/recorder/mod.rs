@@ -1,8 +1,10 @@
 //! Wires the stages together: samples in, profiles out.
 
 mod ledger;
+mod notices;
 mod profiled;
 mod sweeps;
+mod ticks;
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -16,14 +18,14 @@ use rustix::{
     time::{ClockId, clock_gettime},
 };
 
-use self::{profiled::Profiled, sweeps::Sweeps};
+use self::{notices::Notices, profiled::Profiled, sweeps::Sweeps, ticks::Ticks};
 use crate::{
-    cache,
+    cache::{self, Cache},
     hotspot::{AllocationPoints, Jvm},
     native::Libraries,
     process::Process,
     profile::Event,
-    sampler::{Record, Sampler, SamplerError, Tables, Trigger},
+    sampler::{Record, Sampler, SamplerError, Tables, Trigger, highest_frequency},
     symbolize::ProfileBuilder,
     walker::{Code, Walker},
 };
@@ -37,6 +39,8 @@ const DRAIN_TIME: Duration = Duration::from_millis(20);
 /// For the names and rules of all JVMs together.
 const CACHE_BYTES: usize = 256 << 20;
 const CACHE_CHECK_INTERVAL: Duration = Duration::from_secs(10);
+/// For what changes without a word: the CPUs, the kernel's limit, and the program in a process.
+const REVIEW_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Names a JVM for as long as jprof runs, which its pid does not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -55,10 +59,12 @@ impl Destination for ProfileBuilder {
 
 pub struct Recorder {
     pub sampler: Sampler,
+    pub notices: Notices,
     shared: Shared,
     jvms: HashMap<JvmId, Profiled>,
     sweeps: Sweeps,
     caches_checked: Instant,
+    reviewed: Option<Instant>,
     has_orphaned_rules: bool,
     is_idle: bool,
 }
@@ -69,7 +75,7 @@ struct Shared {
     libraries: Libraries,
     walker: Walker,
     events: Vec<Event>,
-    period: Duration,
+    ticks: Ticks,
     walked_again: u64,
 }
 
@@ -78,10 +84,18 @@ impl Recorder {
         let (sampler, tables) = Sampler::load(events, frequency)?;
         let (libraries, walker) = Default::default();
         let events = Vec::from_iter(BTreeSet::from_iter(events.iter().copied()));
-        let shared =
-            Shared { tables, libraries, walker, events, period: sampler.period(), walked_again: 0 };
+        let shared = Shared {
+            tables,
+            libraries,
+            walker,
+            events,
+            ticks: Ticks::new(frequency),
+            walked_again: 0,
+        };
         Ok(Self {
             sampler,
+            notices: Notices::default(),
+            reviewed: None,
             shared,
             jvms: HashMap::new(),
             sweeps: Sweeps::new(),
@@ -145,6 +159,10 @@ impl Recorder {
         self.shared.walked_again
     }
 
+    pub fn failed_map_updates(&self) -> u64 {
+        self.shared.tables.failed_updates
+    }
+
     pub fn jvm_count(&self) -> usize {
         self.jvms.len()
     }
@@ -162,9 +180,10 @@ impl Recorder {
         {
             self.sweep(destination);
         }
-        if self.caches_checked.elapsed() >= CACHE_CHECK_INTERVAL {
-            cache::fit(self.jvms.values_mut().flat_map(Profiled::caches).collect(), CACHE_BYTES);
-            self.caches_checked = Instant::now();
+        if self.shared.libraries.has_grown()
+            || self.caches_checked.elapsed() >= CACHE_CHECK_INTERVAL
+        {
+            self.fit_caches();
         }
         let exits = self.jvms.values().map(|jvm| jvm.process.as_fd());
         let sources = [stop.as_fd(), self.sampler.as_fd()].into_iter().chain(exits);
@@ -180,9 +199,48 @@ impl Recorder {
         let exited = self.jvms.keys().zip(&events[2..]).filter(|(_, event)| has_happened(event));
         let mut ended: Vec<JvmId> = exited.map(|(id, _)| *id).collect();
         self.is_idle = self.drain(destination).is_none() && !self.sampler.has(Trigger::Switch);
-        ended.extend(self.jvms.iter().filter(|(_, jvm)| jvm.is_replaced).map(|(id, _)| *id));
+        if self.reviewed.is_none_or(|it| it.elapsed() >= REVIEW_INTERVAL) {
+            self.review();
+        }
+        for (id, jvm) in self.jvms.iter().filter(|(_, jvm)| jvm.is_replaced) {
+            let pid = jvm.process.pid();
+            self.notices
+                .add(format!("process {pid} has called exec, so the JVM that was in it is gone"));
+            ended.push(*id);
+        }
         ended.into_iter().for_each(|id| self.remove(id, destination));
         false
+    }
+
+    fn fit_caches(&mut self) {
+        let mut tables = self.shared.libraries.tables();
+        let tables = tables.iter_mut().map(|it| it as &mut dyn Cache);
+        cache::fit(
+            self.jvms.values_mut().flat_map(Profiled::caches).chain(tables).collect(),
+            CACHE_BYTES,
+        );
+        self.caches_checked = Instant::now();
+    }
+
+    fn review(&mut self) {
+        self.reviewed = Some(Instant::now());
+        self.jvms.values_mut().for_each(Profiled::check_for_exec);
+        let failure = self.shared.tables.last_failure.take();
+        self.notices.add_once(failure.map(|cause| {
+            format!("the kernel refused an update of jprof's maps: {cause}, so stacks can be cut or guessed; give jprof more memory")
+        }));
+        if !self.sampler.has(Trigger::Timer) {
+            return;
+        }
+        self.notices.add_once(highest_frequency().and_then(|it| self.shared.ticks.note_limit(it)));
+        let before = monotonic_nanos();
+        match self.sampler.cover_new_cpus() {
+            Ok(false) => {}
+            Ok(true) => self.shared.ticks.started = before,
+            Err(error) => self
+                .notices
+                .add_once(Some(format!("cannot sample a CPU that has come online: {error}"))),
+        }
     }
 
     /// Brings the profiles up to now, with the time of threads that are still blocked.

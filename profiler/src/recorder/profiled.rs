@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     cache::Cache,
-    process::{Pid, Process},
+    process::{Image, Pid, Process},
     profile::{Event, Thread},
     sampler::{Probe, RawSample, Trigger},
     symbolize::{JavaSymbols, PoolId, ThreadNames, WalkedStack},
@@ -51,6 +51,12 @@ impl Profiled {
 
     pub fn caches(&mut self) -> [&mut dyn Cache; 2] {
         [&mut self.symbols, self.code.cache()]
+    }
+
+    /// A process that is exiting has lost its memory too, but has no new code.
+    pub fn check_for_exec(&mut self) {
+        self.is_replaced |= !self.code.jvm.pulse().is_alive()
+            && self.process.executable_regions().is_ok_and(|regions| !regions.is_empty());
     }
 
     pub fn take(
@@ -89,9 +95,10 @@ impl Profiled {
         };
         for event in shared.events.iter().filter(|event| trigger.serves(**event)) {
             let builder = destination.builder(JvmId(header.jvm), *event);
-            // Time in which the CPU itself stood still is wall time, but no CPU time.
-            let weight =
-                if *event == Event::Cpu { shared.period.as_nanos() as u64 } else { header.weight };
+            let weight = match trigger {
+                Trigger::Timer => shared.ticks.weight(*event, header),
+                _ => header.weight,
+            };
             builder.add(&self.code, &mut self.symbols, &stack, count, weight);
         }
     }

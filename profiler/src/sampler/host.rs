@@ -13,10 +13,11 @@ use jprof_common::{
 };
 use rustix::{
     process::{Resource, Rlimit, getrlimit, setrlimit},
-    thread::{CapabilitySet, capabilities},
+    thread::CapabilitySet,
 };
 
 use super::{SamplerError, btf::KernelTypes};
+use crate::privileges::{has_seccomp_filter, held_capabilities, is_in_user_namespace};
 
 pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 /// Each CPU and library takes a descriptor, and before Linux 5.11 maps count as locked memory.
@@ -30,10 +31,6 @@ const KERNEL_STACK_BYTES: u32 = 16 << 10;
 pub enum Driver {
     Loop,
     TailCalls,
-}
-
-pub fn held_capabilities() -> CapabilitySet {
-    capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective)
 }
 
 pub fn check_privileges() -> Result<(), SamplerError> {
@@ -54,14 +51,46 @@ pub fn check_probes() -> Result<(), SamplerError> {
         .or(Err(SamplerError::NoProbes))
 }
 
-/// Above its limit the kernel would drop samples without a word.
-pub fn check_frequency(frequency: u32) -> Result<(), SamplerError> {
-    let limit = fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate");
-    match limit.map(|limit| limit.trim().parse()) {
-        Err(_) => Err(SamplerError::KernelLacks("perf events".into())),
-        Ok(Ok(limit)) if frequency > limit => Err(SamplerError::Frequency(limit)),
-        Ok(_) => Ok(()),
+/// Why the kernel has refused a system call.
+pub fn cause_of_refusal() -> SamplerError {
+    let paranoia = setting::<i32>("perf_event_paranoid").unwrap_or(0);
+    let needs_admin = paranoia > 2 && !held_capabilities().contains(CapabilitySet::SYS_ADMIN);
+    let has_enough = check_privileges().is_ok() && !needs_admin && !is_in_user_namespace();
+    if has_enough && has_seccomp_filter() {
+        SamplerError::Seccomp
+    } else {
+        SamplerError::Privileges
     }
+}
+
+fn setting<T: std::str::FromStr>(name: &str) -> Option<T> {
+    fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
+}
+
+/// Above this the kernel drops samples without a word. It lowers it when sampling is slow.
+pub fn highest_frequency() -> Option<u32> {
+    setting("perf_event_max_sample_rate")
+}
+
+pub fn check_frequency(frequency: u32) -> Result<(), SamplerError> {
+    match highest_frequency() {
+        None => Err(SamplerError::KernelLacks("perf events".into())),
+        Some(limit) if frequency > limit => Err(SamplerError::Frequency(limit)),
+        Some(_) => Ok(()),
+    }
+}
+
+/// `None` where the kernel does not tell, as in most containers.
+pub fn lockdown_mode() -> Option<String> {
+    let modes = fs::read_to_string("/sys/kernel/security/lockdown").ok()?;
+    modes.split(['[', ']']).nth(1).map(String::from)
+}
+
+/// Lockdown takes this helper away, which shows even where its mode cannot be read.
+pub fn check_lockdown() -> Result<(), SamplerError> {
+    let is_locked = lockdown_mode().is_some_and(|mode| mode == "confidentiality")
+        || !has_helper(BpfHelper::BPF_FUNC_probe_read_kernel)?;
+    if is_locked { Err(SamplerError::Lockdown) } else { Ok(()) }
 }
 
 pub fn lift_limits() {

@@ -6,6 +6,7 @@ mod programs;
 mod records;
 mod sweep;
 mod tables;
+mod timers;
 
 use std::{
     fs::File,
@@ -19,8 +20,7 @@ use aya::{
     Ebpf, EbpfLoader, VerifierLogLevel, include_bytes_aligned,
     maps::{Map, MapData, PerCpuArray, RingBuf},
     programs::{
-        PerfEvent, ProgramError, RawTracePoint, UProbe,
-        perf_event::{PerfEventConfig, PerfEventLink, PerfEventScope, SamplePolicy, SoftwareEvent},
+        ProgramError, RawTracePoint, UProbe,
         raw_trace_point::RawTracePointLink,
         uprobe::{UProbeLink, UProbeScope},
     },
@@ -37,14 +37,15 @@ use self::{
     programs::program,
     records::Assembler,
     sweep::{Sightings, Sweeper},
+    timers::Timers,
 };
 pub use self::{
-    host::{BTF_PATH, LIFTED_LIMITS, check_privileges, held_capabilities},
+    host::{BTF_PATH, LIFTED_LIMITS, check_privileges, highest_frequency, lockdown_mode},
     programs::Trigger,
     records::{RawSample, Record, Snapshot},
     tables::Tables,
 };
-use crate::{process::Pid, profile::Event};
+use crate::{privileges::how_to_gain, process::Pid, profile::Event};
 
 #[cfg(target_arch = "x86_64")]
 static OBJECT: &[u8] = include_bytes_aligned!("../../bpf/x86_64.o");
@@ -58,9 +59,20 @@ const CHUNKS_A_CPU: u32 = 512;
 #[derive(Debug, thiserror::Error)]
 pub enum SamplerError {
     #[error(
-        "not allowed to load BPF programs or sample CPUs; run jprof with sudo, or give it CAP_BPF and CAP_PERFMON (CAP_SYS_ADMIN where kernel.perf_event_paranoid is above 2)"
+        "not allowed to load BPF programs or sample CPUs; {}",
+        how_to_gain(
+            "CAP_BPF and CAP_PERFMON (CAP_SYS_ADMIN where kernel.perf_event_paranoid is above 2)"
+        )
     )]
     Privileges,
+    #[error(
+        "not allowed to load BPF programs or sample CPUs, although jprof has the capabilities; let its seccomp filter pass bpf and perf_event_open, in the chart with seccompProfile.type=Unconfined"
+    )]
+    Seccomp,
+    #[error(
+        "the kernel is locked down for confidentiality, which keeps BPF from reading it; boot with lockdown=integrity"
+    )]
+    Lockdown,
     #[error(
         "this kernel lacks {0}; jprof needs Linux 5.10 or later, built with CONFIG_BPF_SYSCALL, CONFIG_BPF_EVENTS and CONFIG_DEBUG_INFO_BTF"
     )]
@@ -70,7 +82,8 @@ pub enum SamplerError {
     )]
     Frequency(u32),
     #[error(
-        "not allowed to set the uprobes that --event alloc needs; run jprof with sudo, or give it CAP_SYS_ADMIN"
+        "not allowed to set the uprobes that --event alloc needs; {}",
+        how_to_gain("CAP_SYS_ADMIN")
     )]
     ProbePrivileges,
     #[error(
@@ -103,7 +116,13 @@ impl SamplerError {
             verdict.lines().rev().filter(|line| !line.is_empty() && !is_statistic(line));
         match (reasons.next(), os_error.map(rustix::io::Errno::from_raw_os_error)) {
             (Some(reason), _) => Self::Refused(reason.to_owned()),
-            (None, Some(rustix::io::Errno::PERM | rustix::io::Errno::ACCESS)) => Self::Privileges,
+            (None, Some(rustix::io::Errno::PERM | rustix::io::Errno::ACCESS)) => {
+                host::cause_of_refusal()
+            }
+            // Some filters answer as a kernel without the call would.
+            (None, Some(rustix::io::Errno::NOSYS)) if crate::privileges::has_seccomp_filter() => {
+                host::cause_of_refusal()
+            }
             (None, Some(rustix::io::Errno::NOSYS)) => {
                 Self::KernelLacks("BPF or perf events".into())
             }
@@ -118,7 +137,7 @@ pub struct Sampler {
     driver: Driver,
     triggers: Vec<Trigger>,
     period: Duration,
-    timers: Vec<PerfEventLink>,
+    timers: Option<Timers>,
     switches: Option<RawTracePointLink>,
     sweeper: Option<Sweeper>,
     ring: RingBuf<MapData>,
@@ -130,10 +149,12 @@ pub struct Sampler {
 impl Sampler {
     pub fn load(events: &[Event], frequency: u32) -> Result<(Self, Tables), SamplerError> {
         check_privileges()?;
-        host::check_frequency(frequency)?;
         host::lift_limits();
         let mut triggers = Trigger::ALL.to_vec();
         triggers.retain(|trigger| events.iter().any(|event| trigger.serves(*event)));
+        if triggers.contains(&Trigger::Timer) {
+            host::check_frequency(frequency)?;
+        }
         let has_allocations = triggers.contains(&Trigger::Allocation);
         if has_allocations {
             host::check_probes()?;
@@ -146,6 +167,7 @@ impl Sampler {
         let first_scratch =
             |trigger| cpus * triggers.iter().take_while(|it| **it != trigger).count() as u32;
         let driver = host::driver()?;
+        host::check_lockdown()?;
         let settings = Settings {
             ring_size: ring_size(online, frequency),
             first_switch_scratch: first_scratch(Trigger::Switch),
@@ -181,7 +203,7 @@ impl Sampler {
             counters: take_map(&mut object, "COUNTERS")?,
             logger: is_logging.then(|| EbpfLogger::init(&mut object).ok()).flatten(),
             period: Duration::from_secs(1) / frequency,
-            timers: Vec::new(),
+            timers: None,
             switches: None,
             assembler: Assembler::default(),
             object,
@@ -216,22 +238,14 @@ impl Sampler {
             let link = program.attach("sched_switch").and_then(|link| program.take_link(link));
             self.switches = Some(link.map_err(SamplerError::from_aya)?);
         }
-        if self.has(Trigger::Timer) { self.start_timers() } else { Ok(()) }
+        self.timers = self.has(Trigger::Timer).then(Timers::default);
+        self.cover_new_cpus().map(drop)
     }
 
-    /// One timer for each CPU sees every thread, however short its life.
-    fn start_timers(&mut self) -> Result<(), SamplerError> {
-        let program: &mut PerfEvent =
-            program(&mut self.object, &Trigger::Timer.entry(self.driver))?;
-        for cpu in online_cpus().map_err(|(_, error)| SamplerError::from_aya(error))? {
-            let clock = PerfEventConfig::Software(SoftwareEvent::CpuClock);
-            let period = SamplePolicy::Period(self.period.as_nanos() as u64);
-            let link =
-                program.attach(clock, PerfEventScope::AllProcessesOneCpu { cpu }, period, false);
-            let link = link.and_then(|link| program.take_link(link));
-            self.timers.push(link.map_err(SamplerError::from_aya)?);
-        }
-        Ok(())
+    /// Returns whether any had come online.
+    pub fn cover_new_cpus(&mut self) -> Result<bool, SamplerError> {
+        let Some(timers) = &mut self.timers else { return Ok(false) };
+        timers.cover(program(&mut self.object, &Trigger::Timer.entry(self.driver))?, self.period)
     }
 
     /// Samples allocations at an offset in a library, in one process, until the result is dropped.
@@ -243,13 +257,13 @@ impl Sampler {
         let scope = UProbeScope::OneProcess(NonZeroU32::new(pid.0).unwrap_or(NonZeroU32::MAX));
         let link = program.attach(offset, path, scope).and_then(|link| program.take_link(link));
         link.map_err(|error| match SamplerError::from_aya(error) {
-            SamplerError::Privileges => SamplerError::ProbePrivileges,
+            SamplerError::Privileges | SamplerError::Seccomp => SamplerError::ProbePrivileges,
             other => other,
         })
     }
 
     pub fn stop(&mut self) {
-        self.timers.clear();
+        self.timers = None;
         self.switches = None;
     }
 

@@ -1,6 +1,11 @@
 //! The maps from which the BPF program learns about JVMs, libraries and unwind rules.
 
-use std::{collections::HashSet, io::ErrorKind, ops::Range};
+use std::{
+    collections::HashSet,
+    io::ErrorKind,
+    ops::Range,
+    time::{Duration, Instant},
+};
 
 use aya::{
     Ebpf,
@@ -19,14 +24,19 @@ use crate::{native::Change, process::Pid, rules::RuleTable};
 
 /// Code that runs is usually near other code that runs, so one miss teaches this much on each side.
 const TEACHING_REACH: u64 = 8 * CHUNK_BYTES;
+/// So that a target with endless new rules cannot keep the kernel from having any.
+const MIN_RENUMBERING_INTERVAL: Duration = Duration::from_secs(10);
 
-/// An update that fails costs only speed: the kernel then hands such stacks to userspace.
 pub struct Tables {
     jvms: maps::HashMap<MapData, u32, JvmLayout>,
     mappings: LpmTrie<MapData, MappingKey, Mapping>,
     chunks: maps::HashMap<MapData, ChunkKey, Chunk>,
     rules: Array<MapData, Rule>,
     rule_numbers: HashMap<Rule, u16>,
+    renumbered: Option<Instant>,
+    /// A missing rule costs a second walk. A missing library can cut a stack.
+    pub failed_updates: u64,
+    pub last_failure: Option<String>,
 }
 
 impl Tables {
@@ -37,6 +47,9 @@ impl Tables {
             chunks: take_map(program, "CHUNKS")?,
             rules: take_map(program, "RULES")?,
             rule_numbers: HashMap::from_iter([(Rule::UNKNOWN, 0)]),
+            renumbered: None,
+            failed_updates: 0,
+            last_failure: None,
         })
     }
 
@@ -50,7 +63,22 @@ impl Tables {
     }
 
     pub fn remove_jvm(&mut self, pid: Pid) {
-        let _ = self.jvms.remove(&pid.0);
+        let removed = self.jvms.remove(&pid.0);
+        self.check(removed);
+    }
+
+    /// Returns whether the update took. An entry that is gone already is no failure.
+    fn check(&mut self, update: Result<(), MapError>) -> bool {
+        let cause = match update {
+            Ok(()) => return true,
+            Err(MapError::SyscallError(it)) if it.io_error.kind() == ErrorKind::NotFound => {
+                return true;
+            }
+            Err(MapError::SyscallError(it)) => it.io_error.to_string(),
+            Err(other) => other.to_string(),
+        };
+        (self.failed_updates, self.last_failure) = (self.failed_updates + 1, Some(cause));
+        false
     }
 
     /// Removes the rules of every JVM and library that is not among `owners`.
@@ -60,7 +88,8 @@ impl Tables {
             .into_iter()
             .filter(|key| !owners.contains(&bytemuck::cast::<_, CodeId>(*key).owner))
         {
-            let _ = self.chunks.remove(&key);
+            let removed = self.chunks.remove(&key);
+            self.check(removed);
         }
     }
 
@@ -69,10 +98,11 @@ impl Tables {
             let (Change::Mapped(range, _) | Change::Unmapped(range)) = &change;
             for (start, free_bits) in aligned_blocks(range.clone()) {
                 let key = Key::new(MappingKey::BITS - free_bits, MappingKey::new(jvm, start));
-                let _ = match change {
+                let changed = match change {
                     Change::Mapped(_, mapping) => self.mappings.insert(&key, mapping, 0),
                     Change::Unmapped(_) => self.mappings.remove(&key),
                 };
+                self.check(changed);
             }
         }
     }
@@ -85,6 +115,7 @@ impl Tables {
         rule: Rule,
         table: impl FnOnce(Range<u64>) -> RuleTable,
     ) {
+        self.renumber_if_full();
         let start = offset & !(CHUNK_BYTES - 1);
         let reach = match self.chunks.get(&ChunkKey::new(code, offset), 0) {
             Ok(chunk) if chunk.rule_at(offset) == self.number(rule) => return,
@@ -99,20 +130,39 @@ impl Tables {
                 .map(|(at, rule)| Row { start: (at - start) as u16, rule: self.number(rule) })
                 .collect();
             if rows.iter().any(|row| row.rule != 0) {
-                let _ = self.chunks.insert(ChunkKey::new(code, start), chunk_of(&rows), 0);
+                let inserted = self.chunks.insert(ChunkKey::new(code, start), chunk_of(&rows), 0);
+                self.check(inserted);
             }
         }
     }
 
-    /// Zero, the unknown rule, once the kernel's array is full.
+    /// Rules outlive the code that had them, and so fill the kernel's array in the end. Then all
+    /// are dropped, and second walks bring back those that are still in use.
+    fn renumber_if_full(&mut self) {
+        if self.rule_numbers.len() as u32 == MAX_RULES
+            && self.renumbered.is_none_or(|it| it.elapsed() >= MIN_RENUMBERING_INTERVAL)
+        {
+            log::info!("the kernel's room for unwind rules is full, so it learns them anew");
+            self.keep_rules_of(&HashSet::new());
+            self.rule_numbers.retain(|_, number| *number == 0);
+            self.renumbered = Some(Instant::now());
+        }
+    }
+
+    /// Zero, the unknown rule, while the kernel's array is full.
     fn number(&mut self, rule: Rule) -> u16 {
         let next = self.rule_numbers.len() as u32;
         match self.rule_numbers.get(&rule) {
             Some(number) => *number,
-            None if next < MAX_RULES && self.rules.set(next, rule, 0).is_ok() => {
-                *self.rule_numbers.entry(rule).or_insert(next as u16)
+            None if next == MAX_RULES => 0,
+            None => {
+                let stored = self.rules.set(next, rule, 0);
+                if self.check(stored) {
+                    *self.rule_numbers.entry(rule).or_insert(next as u16)
+                } else {
+                    0
+                }
             }
-            None => 0,
         }
     }
 }

@@ -69,6 +69,7 @@ pub struct ProfileBuilder {
     entries: IndexSet<Entry, RandomState>,
     /// By the JVM's id and the frame.
     interned: HashMap<(u32, Frame), Interned>,
+    /// By their serial numbers.
     libraries: HashMap<u32, Arc<Library>>,
     /// Each is the thread, then the frames.
     stacks: Stacks,
@@ -164,8 +165,8 @@ impl ProfileBuilder {
             FrameKind::FrozenGap => Some(marker(UNKNOWN_FROZEN_FRAMES)),
             FrameKind::Native if frame.identity == 0 => Some(marker(UNKNOWN_CODE)),
             FrameKind::Native => code.space.library(frame.identity).map(|library| {
-                self.libraries.entry(library.id).or_insert_with(|| library.clone());
-                Entry::Native((Some(library.id), library.address_of(frame.address)))
+                self.libraries.entry(library.serial).or_insert_with(|| library.clone());
+                Entry::Native((Some(library.serial), library.address_of(frame.address)))
             }),
             _ => symbols.locate(view, frame).map(Entry::Named),
         };

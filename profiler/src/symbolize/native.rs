@@ -12,8 +12,11 @@ use crate::{
     profile::{Kind, Location, Module},
 };
 
-/// An address in the library with this id, or with none, in the kernel.
+/// An address in the library with this serial number, or with none, in the kernel.
 pub(super) type NativeAddress = (Option<u32>, u64);
+
+/// The addresses that need names, by the serial number of their library.
+type Wanted<'a> = BTreeMap<u32, (&'a Library, BTreeSet<u64>)>;
 
 pub struct NativeNames(pub(super) HashMap<NativeAddress, Location>);
 
@@ -27,42 +30,45 @@ impl NativeNames {
         builders: impl IntoIterator<Item = &'a ProfileBuilder>,
         kernel: &OnceCell<KernelSymbols>,
     ) -> Self {
-        let mut wanted: BTreeMap<Option<u32>, (Option<&Library>, BTreeSet<u64>)> = BTreeMap::new();
+        let (mut names, mut by_table) = (HashMap::new(), BTreeMap::<_, Wanted<'_>>::new());
         for (library, address) in builders.into_iter().flat_map(ProfileBuilder::native_addresses) {
-            wanted
-                .entry(library.map(|it| it.id))
-                .or_insert((library, BTreeSet::new()))
-                .1
-                .insert(address);
+            if let Some(library) = library {
+                let wanted = by_table.entry(library.symbols_key()).or_default();
+                wanted
+                    .entry(library.serial)
+                    .or_insert((library, BTreeSet::new()))
+                    .1
+                    .insert(address);
+            } else {
+                // The address stays out of the profile: it would give away where the kernel is.
+                let name = || kernel.get_or_init(KernelSymbols::read).name(address);
+                let location = || Location::named(name().unwrap_or("[kernel]"), Kind::Kernel);
+                names.entry((None, address)).or_insert_with(location);
+            }
         }
-        let mut names = HashMap::new();
-        for (id, (library, addresses)) in wanted {
-            let addresses = Vec::from_iter(addresses);
-            let locations = match library {
-                Some(library) => native_locations(library, &addresses),
-                None => kernel_locations(kernel.get_or_init(KernelSymbols::read), &addresses),
-            };
-            names.extend(addresses.into_iter().map(|address| (id, address)).zip(locations));
-        }
+        by_table.values().for_each(|wanted| name_in_one_table(wanted, &mut names));
         Self(names)
     }
 }
 
-fn native_locations(library: &Library, addresses: &[u64]) -> Vec<Location> {
-    let module = Arc::new(Module {
-        path: library.path.display().to_string(),
-        build_id: hex::encode(library.build_id()),
-    });
-    let file_name = library.path.file_name().unwrap_or_default().display();
-    let location = |(name, address): (Option<String>, &u64)| Location {
-        native: Some((module.clone(), *address)),
-        ..Location::named(name.unwrap_or_else(|| format!("{file_name}+{address:#x}")), Kind::Native)
-    };
-    library.names(addresses).into_iter().zip(addresses).map(location).collect()
-}
-
-/// The addresses stay out of the profile: they would give away where the kernel is loaded.
-fn kernel_locations(kernel: &KernelSymbols, addresses: &[u64]) -> Vec<Location> {
-    let name = |address: &u64| kernel.name(*address).unwrap_or("[kernel]");
-    addresses.iter().map(|address| Location::named(name(address), Kind::Kernel)).collect()
+/// Any of the libraries can speak for all, so one whose file system has stalled costs nothing.
+fn name_in_one_table(wanted: &Wanted<'_>, names: &mut HashMap<NativeAddress, Location>) {
+    let all = Vec::from_iter(BTreeSet::from_iter(wanted.values().flat_map(|it| &it.1).copied()));
+    let found = wanted.values().find_map(|(library, _)| library.names(&all)).unwrap_or_default();
+    for (serial, (library, addresses)) in wanted {
+        let module = Arc::new(Module {
+            path: library.path.display().to_string(),
+            build_id: hex::encode(library.build_id()),
+        });
+        let file_name = library.path.file_name().unwrap_or_default().display();
+        for address in addresses {
+            let name = found.get(all.partition_point(|it| it < address)).cloned().flatten();
+            let name = name.unwrap_or_else(|| format!("{file_name}+{address:#x}"));
+            let native = Some((module.clone(), *address));
+            names.insert(
+                (Some(*serial), *address),
+                Location { native, ..Location::named(name, Kind::Native) },
+            );
+        }
+    }
 }

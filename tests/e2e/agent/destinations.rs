@@ -34,7 +34,7 @@ fn tls_needs_trust_and_a_token_may_be_rotated() {
         [&push.headers["authorization"], &push.headers["x-scope-orgid"]],
         ["Bearer first", "a"]
     );
-    fs::write(folder.path().join("token"), "second").unwrap();
+    fs::write(folder.path().join("token"), "Bearer second").unwrap();
     assert_eq!(receiver.wait_for("shop", 2).headers["authorization"], "Bearer second");
 }
 

@@ -125,3 +125,13 @@ fn the_flag_is_set_only_when_asked_for() {
         assert!(output(jprof(&format!("doctor -p {}", workload.pid()))).contains(finding));
     }
 }
+
+#[test]
+fn a_cgroup_that_is_not_there_is_pointed_out() {
+    let (cgroup, _receiver, agent) = pushing("--cgroup /sytsem.slice");
+    let log = agent.stop();
+    assert!(
+        log.contains("there is no cgroup \"/sytsem.slice\"") && !log.contains(&cgroup.name()),
+        "{log}"
+    );
+}

@@ -6,6 +6,7 @@ use jprof_tests::{
     Jdk, Workload,
     rig::{Agent, Cluster, Container, NODE, Receiver, helm, wait_until},
 };
+use rustix::thread::CapabilitySet;
 use serde_json::{Value, json};
 
 use super::expect_work;
@@ -20,7 +21,9 @@ fn rendered(arguments: &str) -> Result<String, String> {
 
 #[test]
 fn the_plain_manifest_is_the_charts() {
-    let manifest = rendered("--set pyroscope.url=http://pyroscope.pyroscope.svc:4040").unwrap();
+    let manifest =
+        rendered("--kube-version 1.30.0 --set pyroscope.url=http://pyroscope.pyroscope.svc:4040")
+            .unwrap();
     let lines = |text: &str| -> Vec<String> {
         text.lines().filter(|line| !line.is_empty()).map(String::from).collect()
     };
@@ -43,12 +46,42 @@ fn the_plain_manifest_is_the_charts() {
     );
 }
 
+#[test]
+fn the_chart_suits_older_clusters_cri_o_and_openshift() {
+    let with =
+        |options: &str| rendered(&format!("--set pyroscope.url=http://a {options}")).unwrap();
+    let annotation = "container.apparmor.security.beta.kubernetes.io/jprof: unconfined";
+    for (version, has_field) in [("1.19.0", false), ("1.29.9-eks-1", false), ("1.30.0", true)] {
+        let manifest = with(&format!("--kube-version {version} --set podAnnotations.a=b"));
+        assert_eq!(
+            [manifest.contains("appArmorProfile"), !manifest.contains(annotation)],
+            [has_field; 2]
+        );
+        assert!(manifest.contains(" a: b\n"), "{manifest}");
+    }
+    let openshift = "--api-versions security.openshift.io/v1";
+    for (options, seccomp, has_role) in [
+        ("", "RuntimeDefault", false),
+        ("--set seccompProfile=null", "RuntimeDefault", false),
+        ("--set seccompProfile.type=Unconfined", "Unconfined", false),
+        (openshift, "Unconfined", true),
+    ] {
+        let manifest = with(options);
+        let words: Vec<_> = manifest.split_whitespace().collect();
+        assert!(
+            words.windows(3).any(|it| it == ["seccompProfile:", "type:", seccomp]),
+            "{manifest}"
+        );
+        assert_eq!(manifest.contains("securitycontextconstraints"), has_role);
+    }
+}
+
 /// Every value at once gives objects that the API takes.
 fn expect_valid_with_all_values(cluster: &Cluster) {
     let values = "pyroscope.url=https://a,pyroscope.secret.name=b,pyroscope.ca.name=c,sysAdmin=true,optIn=true,\
                   threadLabels=true,debugNonSafepoints=true,priorityClassName=d,podLabels.e=f,podAnnotations.g=h,imagePullSecrets[0].name=i";
     let manifest =
-        rendered(&format!("--set {values} --set-json pyroscope.username=1234567")).unwrap();
+        rendered(&format!("--api-versions security.openshift.io/v1 --set {values} --set-json pyroscope.username=1234567")).unwrap();
     for part in [
         "- SYS_ADMIN",
         "- DAC_OVERRIDE",
@@ -156,9 +189,12 @@ fn each_pods_profile_arrives_with_its_labels() {
 fn the_unit_has_the_charts_capabilities() {
     let unit = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/jprof.service"))
         .unwrap();
-    let set =
-        unit.lines().find_map(|line| line.strip_prefix("CapabilityBoundingSet=CAP_")).unwrap();
+    let dropped = unit.split_once("\nCapabilityBoundingSet=~").unwrap().1.replace("\\\n", "");
+    let dropped = dropped.lines().next().unwrap().split_whitespace();
+    let capability =
+        |name: &str| CapabilitySet::from_name(name.trim_start_matches("CAP_")).unwrap();
+    let all = CapabilitySet::all().iter_names().map(|(_, it)| it).collect::<CapabilitySet>();
     let manifest = include_str!("../../../deploy/jprof.yaml").split_once("add:\n").unwrap().1;
     let added = manifest.lines().map_while(|line| line.trim().strip_prefix("- "));
-    assert_eq!(set.split(" CAP_").collect::<Vec<_>>(), added.collect::<Vec<_>>());
+    assert_eq!(all - dropped.map(capability).collect(), added.map(capability).collect());
 }

@@ -4,6 +4,8 @@ mod destinations;
 mod discovery;
 mod events;
 mod faults;
+mod fleet;
+mod folder;
 mod kubernetes;
 mod pyroscope;
 mod soak;
@@ -14,7 +16,7 @@ use jprof_tests::{
 };
 
 /// An agent that pushes to a strict receiver, and the cgroup that it watches.
-fn pushing(arguments: &str) -> (Cgroup, Receiver, Agent) {
+pub fn pushing(arguments: &str) -> (Cgroup, Receiver, Agent) {
     let (cgroup, receiver) = (Cgroup::create(), Receiver::start());
     let arguments = format!("--pyroscope-url {} {arguments}", receiver.url());
     let agent = Agent::start(Agent::command(&cgroup, &arguments));
@@ -23,7 +25,7 @@ fn pushing(arguments: &str) -> (Cgroup, Receiver, Agent) {
 
 /// Of `Split`, in the Java SDK's spelling.
 #[track_caller]
-fn expect_work(profile: &Profile) {
+pub fn expect_work(profile: &Profile) {
     profile.expect(50.0, "are in the work", |sample| {
         sample.root() == "java/lang/Thread.run" && sample.has("Split.work")
     });

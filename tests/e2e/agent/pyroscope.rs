@@ -114,10 +114,11 @@ fn a_real_server_takes_the_pushes_and_gives_them_back() {
     wait_until("Pyroscope was ready", || curl("/ready", &[]).status.success());
     push_workloads(&url);
     push_other_events(&url);
+    let written = super::fleet::push_a_fleet(&url);
 
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as u64;
     let total = |kind: &str, service: &str, name: &str| {
-        let selector = format!("{{service_name=\"{service}\"}}");
+        let selector = format!("{{service_name=~\"{service}\"}}");
         let query = json!({"profileTypeID": kind, "labelSelector": selector, "start": now - 600_000, "end": now + 60_000});
         let answer = curl(
             "/querier.v1.QuerierService/SelectMergeStacktraces",
@@ -128,10 +129,13 @@ fn a_real_server_takes_the_pushes_and_gives_them_back() {
     expect_workloads(|service, name| total(CPU, service, name));
     let bytes = |name| total("memory:alloc_in_new_tlab_bytes:bytes:space:bytes", "events", name);
     assert!((0.65..0.85).contains(&(bytes("byte[]") / bytes("total"))));
-    for name in ["wall", "off_cpu"] {
-        let kind = format!("{name}:{name}:nanoseconds:{name}:nanoseconds");
-        assert!(total(&kind, "events", "java/lang/ref/Reference$ReferenceHandler.run") > 1e8);
+    let kinds = ["wall", "off_cpu"].map(|it| format!("{it}:{it}:nanoseconds:{it}:nanoseconds"));
+    for kind in &kinds {
+        assert!(total(kind, "events", "java/lang/ref/Reference$ReferenceHandler.run") > 1e8);
     }
+    let stored: f64 = kinds.iter().map(|kind| total(kind, "fleet-.*", "Crowded.main")).sum();
+    println!("the server has {stored} of the fleet's {written} ns");
+    assert_eq!(stored, written);
 }
 
 /// Each box of a level is an offset, a total, a self time and the index of a name.

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, thread::sleep, time::Duration};
 
 use jprof_tests::{
     Jdk, Workload,
-    rig::{Agent, Cgroup, Mood, Receiver, wait_until},
+    rig::{Agent, Cgroup, Mood, Mount, Receiver, wait_until},
     run,
 };
 
@@ -38,9 +38,19 @@ fn holdings(agent: &Agent) -> Holdings {
 }
 
 fn start_many(cgroup: &Cgroup, count: usize, service: &str, program: &str) -> Vec<Workload> {
-    let jdks = Jdk::long_term().into_iter().cycle().take(count).enumerate();
+    start_many_on(&Jdk::long_term(), cgroup, count, service, program)
+}
+
+fn start_many_on(
+    jdks: &[Jdk],
+    cgroup: &Cgroup,
+    count: usize,
+    service: &str,
+    program: &str,
+) -> Vec<Workload> {
+    let jdks = jdks.iter().cycle().take(count).enumerate();
     jdks.map(|(index, jdk)| {
-        cgroup.start(&jdk, &format!("{service}-{index}"), &format!("{SMALL} {program}"))
+        cgroup.start(jdk, &format!("{service}-{index}"), &format!("{SMALL} {program}"))
     })
     .collect()
 }
@@ -52,7 +62,13 @@ fn a_thousand_jvms_leave_nothing_behind() {
     let _steady = start_many(&cgroup, STEADY, "steady", "Trickle");
     let churn = |count: usize| {
         for batch in 0..count / BATCH {
-            let passing = start_many(&cgroup, BATCH, &format!("passing-{batch}"), "Trickle");
+            // Each batch has files of its own, as new containers do.
+            let mounts = Vec::from_iter(
+                Jdk::long_term().into_iter().map(|jdk| (Mount::overlay(jdk.prefix()), jdk)),
+            );
+            let jdks = Vec::from_iter(mounts.iter().map(|(mount, jdk)| jdk.moved_to(mount.path())));
+            let passing =
+                start_many_on(&jdks, &cgroup, BATCH, &format!("passing-{batch}"), "Trickle");
             agent.wait_for_jvms((STEADY + BATCH) as u32);
             receiver.wait_for("steady-0", 1);
             drop(passing);
@@ -71,7 +87,24 @@ fn a_thousand_jvms_leave_nothing_behind() {
     assert_eq!(after.map_entries["JVMS"], STEADY);
     assert_eq!(after.map_entries["MAPPINGS"], before.map_entries["MAPPINGS"]);
 
-    drop(_steady);
+    let last = cgroup.start(&Jdk::newest(), "last", "SystemCalls");
+    let reading = receiver.wait_for("last", 3).profile.only(|sample| sample.has(".vfs_read"));
+    reading.expect(100.0, "have their native frames", |sample| {
+        sample.has_in_order(&[
+            "java/lang/Thread.run",
+            "libjava.so.readBytes",
+            "libc.so",
+            ".vfs_read",
+        ])
+    });
+    let total = |name: &str| agent.metric(&format!("jprof_{name}"));
+    let (whole, guessed) =
+        (total("samples_total{outcome=\"whole\"}"), total("guessed_samples_total"));
+    let cut = total("samples_total{outcome=\"unknown_code\"}");
+    println!("{whole} whole, {guessed} of them by a guess, and {cut} cut in unknown code");
+    assert!(guessed + cut < whole / 100.0 && total("map_errors_total") == 0.0);
+
+    drop((_steady, last));
     agent.wait_for_jvms(0);
     wait_until("the maps were empty", || holdings(&agent).map_entries.values().sum::<usize>() == 0);
     println!("at rest: {:?}", holdings(&agent));

@@ -1,9 +1,9 @@
-//! A real kube-apiserver with RBAC. The test plays the kubelet.
+//! A real kube-apiserver with RBAC. The test plays the kubelet, unless it brings one.
 
 use std::{
     fs,
     io::{Seek, Write},
-    path::Path,
+    path::{Path, PathBuf},
     process::Command,
 };
 
@@ -25,12 +25,41 @@ pub fn helm(arguments: &str) -> Command {
 pub struct Cluster {
     server: Option<Daemon>,
     _etcd: Daemon,
+    /// Without them, nothing makes a pod's service account, so it must not need one.
+    controllers: Option<Vec<Daemon>>,
     ports: [u16; 2],
     folder: TempDir,
 }
 
 impl Cluster {
     pub fn start() -> Self {
+        Self::new(None)
+    }
+
+    /// With a scheduler, and what turns a DaemonSet into pods that have a token.
+    pub fn with_controllers() -> Self {
+        let mut cluster = Self::new(Some(Vec::new()));
+        let (config, authority) = (cluster.file("config"), cluster.file("ca.crt"));
+        let manager = format!(
+            "kube-controller-manager --controllers=daemonset,serviceaccount,root-ca-cert-publisher --root-ca-file={}",
+            authority.display()
+        );
+        let options =
+            format!("--kubeconfig={} --secure-port=0 --leader-elect=false", config.display());
+        let start = |program: &str| Daemon::start(command(&format!("{program} {options}")));
+        cluster.controllers = Some(vec![start(&manager), start("kube-scheduler")]);
+        cluster
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn port(&self) -> u16 {
+        self.ports[0]
+    }
+
+    fn new(controllers: Option<Vec<Daemon>>) -> Self {
         let (folder, ports) = (tempfile::tempdir().unwrap(), [free_port(), free_port()]);
         make_certificates(folder.path());
         fs::create_dir(folder.path().join("account")).unwrap();
@@ -51,17 +80,18 @@ impl Cluster {
              --listen-peer-urls {peers} --initial-advertise-peer-urls {peers} --initial-cluster default={peers}",
             folder.path().display()
         )));
-        let mut cluster = Self { server: None, _etcd: etcd, ports, folder };
+        let mut cluster = Self { server: None, _etcd: etcd, controllers, ports, folder };
         cluster.start_server();
         cluster
     }
 
     pub fn start_server(&mut self) {
         let (folder, [port, etcd]) = (self.folder.path().display(), self.ports);
+        let admission = if self.controllers.is_some() { "enable" } else { "disable" };
         self.server = Some(Daemon::start(command(&format!(
             "kube-apiserver --etcd-servers=http://127.0.0.1:{etcd} --bind-address=127.0.0.1 --secure-port={port} \
              --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --service-cluster-ip-range=10.0.0.0/24 \
-             --authorization-mode=RBAC --token-auth-file={folder}/tokens --disable-admission-plugins=ServiceAccount \
+             --authorization-mode=RBAC --token-auth-file={folder}/tokens --{admission}-admission-plugins=ServiceAccount \
              --tls-cert-file={folder}/server.crt --tls-private-key-file={folder}/server.key --service-account-issuer=test \
              --service-account-key-file={folder}/ca.key --service-account-signing-key-file={folder}/ca.key"
         ))));

@@ -42,7 +42,7 @@ impl Container {
 
     /// Not root, and with no /tmp.
     pub fn java(pod_uid: &str, jdk: &Jdk, arguments: &str) -> Self {
-        let home = Path::new("/jdk").join(jdk.home.strip_prefix(jdk.prefix()).unwrap());
+        let home = jdk.moved_to("/jdk".as_ref()).home;
         let line = format!("{}/bin/java -Xmx64m -cp /classes {arguments}", home.display());
         let mut container = Self::new(pod_uid, line.split(' ').map(String::from).collect());
         container.mount(jdk.prefix(), "/jdk");

@@ -6,6 +6,8 @@ mod cluster;
 mod container;
 mod daemon;
 mod limits;
+mod mount;
+mod node;
 mod receiver;
 
 use std::{
@@ -21,6 +23,8 @@ pub use self::{
     cluster::{Cluster, NODE, helm},
     container::Container,
     daemon::Daemon,
+    mount::Mount,
+    node::{ADDRESS, HOST, Node},
     receiver::{Mood, Push, Receiver},
 };
 use crate::run;
@@ -29,26 +33,41 @@ use crate::run;
 const PATIENCE: Duration = Duration::from_secs(90);
 
 #[track_caller]
-pub fn wait_until(what: &str, mut has_happened: impl FnMut() -> bool) {
+pub fn wait_until(what: &str, has_happened: impl FnMut() -> bool) {
+    assert!(
+        happens_within(PATIENCE, Duration::from_millis(50), has_happened),
+        "waited in vain until {what}"
+    );
+}
+
+fn happens_within(
+    limit: Duration,
+    pause: Duration,
+    mut has_happened: impl FnMut() -> bool,
+) -> bool {
     let began = Instant::now();
     while !has_happened() {
-        assert!(began.elapsed() < PATIENCE, "waited in vain until {what}");
-        sleep(Duration::from_millis(50));
+        if began.elapsed() > limit {
+            return false;
+        }
+        sleep(pause);
     }
+    true
 }
 
 pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
-/// Writes `ca.crt`, and the `server.crt` and `server.key` that it vouches for on loopback.
+/// Writes `ca.crt`, and the `server.crt` and `server.key` that it vouches for on loopback, also as a
+/// guest sees it.
 pub fn make_certificates(folder: &Path) {
     let folder = folder.display();
     let request = "openssl req -x509 -newkey rsa:2048 -nodes -days 2";
     run(&format!("{request} -subj /CN=ca -keyout {folder}/ca.key -out {folder}/ca.crt"));
     run(&format!(
         "{request} -subj /CN=server -CA {folder}/ca.crt -CAkey {folder}/ca.key \
-         -addext subjectAltName=IP:127.0.0.1,DNS:localhost -addext basicConstraints=CA:FALSE \
+         -addext subjectAltName=IP:127.0.0.1,IP:{HOST},DNS:localhost -addext basicConstraints=CA:FALSE \
          -keyout {folder}/server.key -out {folder}/server.crt"
     ));
 }

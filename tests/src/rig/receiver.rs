@@ -7,7 +7,7 @@ use std::{
     path::Path,
     sync::{Arc, Mutex},
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use rustls::{
@@ -18,6 +18,9 @@ use rustls::{
 use super::{limits, wait_until};
 use crate::Profile;
 
+/// Pyroscope answers only once it has written a profile down.
+const LATENCY: Duration = Duration::from_millis(500);
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Mood {
     #[default]
@@ -26,6 +29,8 @@ pub enum Mood {
     Fail(u16),
     /// Answers 400 for this service alone.
     Refuse(&'static str),
+    /// Answers 429 for this service alone, and asks for this many seconds of peace.
+    Throttle(&'static str, u32),
     Hang,
     Disconnect,
 }
@@ -47,6 +52,7 @@ pub struct Push {
 struct State {
     mood: Mood,
     accepted: Vec<Push>,
+    throttled: Vec<Instant>,
     faults: Vec<&'static str>,
 }
 
@@ -106,6 +112,11 @@ impl Receiver {
         state.accepted.clone()
     }
 
+    /// When each request came that was throttled.
+    pub fn throttled(&self) -> Vec<Instant> {
+        self.state.lock().unwrap().throttled.clone()
+    }
+
     pub fn pushes_of(&self, service: &str) -> Vec<Push> {
         self.pushes().into_iter().filter(|push| push.labels["service_name"] == service).collect()
     }
@@ -142,7 +153,7 @@ fn serve(stream: impl Read + Write, state: &Mutex<State>) -> io::Result<()> {
     stream.read_exact(&mut body)?;
 
     let push = parse(request, headers, &body);
-    let mut state = state.lock().unwrap();
+    let (mut state, mut more_headers) = (state.lock().unwrap(), String::new());
     let (status, reason) = match (state.mood, push) {
         (_, Err(fault)) => {
             state.faults.push(fault);
@@ -157,14 +168,23 @@ fn serve(stream: impl Read + Write, state: &Mutex<State>) -> io::Result<()> {
         (Mood::Refuse(service), Ok(push)) if push.labels["service_name"] == service => {
             (400, "no\u{1b}[2J such\nthing")
         }
+        (Mood::Throttle(service, seconds), Ok(push)) if push.labels["service_name"] == service => {
+            state.throttled.push(Instant::now());
+            more_headers = format!("retry-after: {seconds}\r\n");
+            (429, "too much")
+        }
         (_, Ok(push)) => {
             state.accepted.push(push);
             (200, "")
         }
     };
+    drop(state);
+    if status == 200 {
+        thread::sleep(LATENCY);
+    }
     let length = reason.len();
     let response = format!(
-        "HTTP/1.1 {status} \r\nconnection: close\r\ncontent-length: {length}\r\n\r\n{reason}"
+        "HTTP/1.1 {status} \r\nconnection: close\r\n{more_headers}content-length: {length}\r\n\r\n{reason}"
     );
     stream.get_mut().write_all(response.as_bytes())?;
     stream.get_mut().flush()

@@ -46,7 +46,8 @@ impl Pods {
             Some((pod, Some(ids.iter().find_map(|id| pod.container_with_id(id))?)))
         });
         let by_pod = || {
-            let pod = uids.iter().find_map(|uid| by_uid.get(uid))?;
+            let mirror = |uid: &String| by_uid.values().find(|pod| pod.mirrors(uid));
+            let pod = uids.iter().find_map(|uid| by_uid.get(uid).or_else(|| mirror(uid)))?;
             Some((pod, pod.sole_container()))
         };
         match by_container.or_else(by_pod) {
@@ -142,6 +143,13 @@ mod tests {
         assert_eq!(pods.place(&restarted, Duration::ZERO), Placement::Unknown);
         assert_eq!(label(pods.place(&restarted, OLD), "pod").unwrap(), "cart-1");
         assert_eq!(label(pods.place(&restarted, OLD), "container"), None);
+    }
+
+    #[test]
+    fn a_static_pod_goes_by_its_mirror() {
+        let hash = "5e".repeat(16);
+        let pods = pods(false, json!({"kubernetes.io/config.mirror": hash}), json!({}));
+        assert_eq!(label(pods.place(&cgroups(&hash, "b"), OLD), "pod").unwrap(), "cart-1");
     }
 
     #[test]

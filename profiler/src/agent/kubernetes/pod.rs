@@ -1,6 +1,6 @@
 //! The few fields of a pod that jprof reads. The rest, with its secrets, is never kept.
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use crate::agent::{Labels, SERVICE_NAME, label_value};
 
@@ -41,21 +41,29 @@ struct Annotations {
     java_enabled: Option<String>,
     #[serde(rename = "profiles.grafana.com/cpu.ebpf.enabled")]
     ebpf_enabled: Option<String>,
+    #[serde(rename = "kubernetes.io/config.mirror")]
+    mirror_of: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
+    #[serde(deserialize_with = "list")]
     containers: Vec<Container>,
+    #[serde(deserialize_with = "list")]
     init_containers: Vec<Container>,
+    #[serde(deserialize_with = "list")]
     ephemeral_containers: Vec<Container>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
+    #[serde(deserialize_with = "list")]
     container_statuses: Vec<Container>,
+    #[serde(deserialize_with = "list")]
     init_container_statuses: Vec<Container>,
+    #[serde(deserialize_with = "list")]
     ephemeral_container_statuses: Vec<Container>,
 }
 
@@ -68,7 +76,17 @@ struct Container {
     id: String,
 }
 
+/// The API gives `null` for an empty list that it cannot leave out, as in a bookmark.
+pub fn list<'a, D: Deserializer<'a>, T: Deserialize<'a>>(from: D) -> Result<Vec<T>, D::Error> {
+    Option::deserialize(from).map(Option::unwrap_or_default)
+}
+
 impl Pod {
+    /// The API has only a mirror of a static pod, with a uid of its own. Cgroups have the pod's.
+    pub fn mirrors(&self, uid: &str) -> bool {
+        self.metadata.annotations.mirror_of.as_deref() == Some(uid)
+    }
+
     pub fn container_with_id(&self, id: &str) -> Option<&str> {
         let status = &self.status;
         let all = [

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::{
     Pods,
-    pod::{Metadata, Pod},
+    pod::{Metadata, Pod, list},
 };
 use crate::agent::{
     http::{self, Secret},
@@ -29,6 +29,7 @@ const MAX_EVENT_BYTES: usize = 16 << 20;
 #[derive(Deserialize)]
 struct List {
     metadata: Metadata,
+    #[serde(deserialize_with = "list")]
     items: Vec<Pod>,
 }
 
@@ -154,5 +155,24 @@ impl Watch {
         } else {
             bail!(http::reason(response).await)
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_may_be_null() {
+        let bookmark = r#"{"type":"BOOKMARK","object":{"kind":"Pod","apiVersion":"v1",
+            "metadata":{"resourceVersion":"217","creationTimestamp":null},"spec":{"containers":null},"status":{}}}"#;
+        let Ok(Event::Bookmark(pod)) = serde_json::from_str(bookmark) else { panic!() };
+        assert_eq!(pod.metadata.resource_version, "217");
+        assert!(
+            serde_json::from_str::<List>(r#"{"metadata":{},"items":null}"#)
+                .unwrap()
+                .items
+                .is_empty()
+        );
     }
 }

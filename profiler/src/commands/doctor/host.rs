@@ -7,9 +7,10 @@ use rustix::thread::CapabilitySet;
 use super::Report;
 use crate::{
     cli::DEFAULT_FREQUENCY,
+    privileges::{held_capabilities, how_to_gain},
     process::Pid,
     profile::Event,
-    sampler::{BTF_PATH, Sampler, SamplerError, check_privileges, held_capabilities},
+    sampler::{BTF_PATH, Sampler, SamplerError, check_privileges, lockdown_mode},
 };
 
 /// Those that jprof can do without, and what goes with each.
@@ -86,26 +87,20 @@ fn capabilities(report: &mut Report) {
         Ok(()) => report.ok("capabilities", listed),
         Err(_) => report.fail(
             "capabilities",
-            format_args!(
-                "{listed}, without CAP_BPF and CAP_PERFMON; run jprof with sudo, or give it those"
-            ),
+            format_args!("{listed}, without CAP_BPF and CAP_PERFMON; {}", how_to_gain("those")),
         ),
     }
     for (_, name, purpose) in OPTIONAL.into_iter().filter(|it| !held.contains(it.0)) {
         report.warn(
             "capabilities",
-            format_args!("no {name}, which is for {purpose}; run jprof with sudo, or give it that"),
+            format_args!("no {name}, which is for {purpose}; {}", how_to_gain("that")),
         );
     }
 }
 
 fn lockdown(report: &mut Report) {
-    let modes = fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
-    match modes.split(['[', ']']).nth(1) {
-        Some("confidentiality") => report.fail(
-            "lockdown",
-            "confidentiality, which keeps BPF from reading the kernel; boot with lockdown=integrity",
-        ),
+    match lockdown_mode().as_deref() {
+        Some("confidentiality") => report.fail("lockdown", SamplerError::Lockdown),
         mode => report.ok("lockdown", mode.unwrap_or("not reported")),
     }
 }

@@ -39,7 +39,7 @@ fn describe(report: &mut Report, process: &Process, attached: &Attached) {
     let regions = process.executable_regions().unwrap_or_default();
     if let Some(libjvm) = regions.iter().find(|region| region.is_libjvm()) {
         let file = process.open_mapped(libjvm).ok().and_then(ElfFile::new);
-        let id = file.map(|file| hex::encode(file.build_id)).filter(|id| !id.is_empty());
+        let id = file.map(|file| hex::encode(&file.headers().build_id)).filter(|id| !id.is_empty());
         let (path, id) = (libjvm.path().display(), id.as_deref().unwrap_or("none"));
         report.ok("libjvm", format_args!("{path}, build id {id}"));
     }

@@ -15,7 +15,7 @@ use std::{
 use jprof_common::{memory::Memory, record::PAGE_BYTES};
 
 use self::dump::{Dump, code_offsets};
-use super::{Image, OsThread, Pid, ProcessError, Region, Remote, Root, files::VDSO};
+use super::{Deadline, Image, OsThread, Pid, ProcessError, Region, Remote, Root, files::VDSO};
 
 #[derive(Debug, thiserror::Error)]
 pub enum CoreError {
@@ -175,6 +175,10 @@ impl Image for Core {
 
     fn still_maps(&self, _: &Region) -> bool {
         true
+    }
+
+    fn deadline(&self) -> Deadline {
+        Deadline::new(self.pid())
     }
 
     fn open_mapped(&self, region: &Region) -> io::Result<File> {

@@ -1,0 +1,269 @@
+//! The profiles that wait for the server: which goes next, and which is dropped.
+//!
+//! Each service has a line and a back-off of its own, so one that is throttled holds up no other.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use hyper::body::Bytes;
+
+use super::{Labels, SERVICE_NAME};
+use crate::profile::Event;
+
+/// Pyroscope refuses what is older. This also ends the wait for a request that always fails.
+pub const MAX_AGE: Duration = Duration::from_secs(3600);
+const FIRST_DELAY: Duration = Duration::from_millis(250);
+/// Jitter can double it.
+const MAX_DELAY: Duration = Duration::from_millis(2400);
+/// Between any two retries while none succeeds, so that an outage brings no flood of them.
+const RETRY_SPACING: Duration = Duration::from_millis(50);
+
+/// Pyroscope 1 drops a profile that is older than the last of its series, so each goes in order.
+pub type Series = (Arc<Labels>, Event);
+
+#[derive(Clone)]
+pub struct Entry {
+    pub series: Series,
+    pub body: Bytes,
+    added: Instant,
+}
+
+impl Entry {
+    pub fn service(&self) -> &str {
+        &self.series.0[SERVICE_NAME]
+    }
+}
+
+struct Retry {
+    due: Instant,
+    delays: ExponentialBackoff,
+    /// Whether the server chose `due`.
+    is_demanded: bool,
+}
+
+#[derive(Default)]
+struct Service {
+    /// Oldest first.
+    waiting: VecDeque<Entry>,
+    sending: Vec<Entry>,
+    bytes: u64,
+    /// Set from a failure until the server next answers.
+    retry: Option<Retry>,
+    last_turn: u64,
+}
+
+impl Service {
+    /// While it fails, one request at a time is enough to find out when that ends.
+    fn next(&self) -> Option<usize> {
+        let is_free = |entry: &Entry| self.sending.iter().all(|it| it.series != entry.series);
+        (self.retry.is_none() || self.sending.is_empty())
+            .then(|| self.waiting.iter().position(is_free))?
+    }
+
+    fn drop_oldest(&mut self) -> u64 {
+        let bytes = self.waiting.pop_front().map_or(0, |it| it.body.len() as u64);
+        self.bytes -= bytes;
+        bytes
+    }
+}
+
+pub enum Next {
+    Send(Entry),
+    /// Nothing can go before then, or with no time, before a request ends or a profile comes.
+    Wait(Option<Instant>),
+}
+
+pub struct Backlog {
+    services: BTreeMap<String, Service>,
+    limit: u64,
+    bytes: u64,
+    turns: u64,
+    next_retry: Instant,
+}
+
+impl Backlog {
+    pub fn new(limit: u64, now: Instant) -> Self {
+        Self { services: BTreeMap::new(), limit, bytes: 0, turns: 0, next_retry: now }
+    }
+
+    /// Returns how many were dropped for their age, or to make room.
+    pub fn add(&mut self, series: Series, body: Vec<u8>, now: Instant) -> u64 {
+        let entry = Entry { series, body: body.into_boxed_slice().into(), added: now };
+        let service = self.services.entry(entry.service().to_owned()).or_default();
+        service.bytes += entry.body.len() as u64;
+        self.bytes += entry.body.len() as u64;
+        service.waiting.push_back(entry);
+
+        let mut dropped = 0;
+        for service in self.services.values_mut() {
+            while service.waiting.front().is_some_and(|oldest| now - oldest.added > MAX_AGE) {
+                self.bytes -= service.drop_oldest();
+                dropped += 1;
+            }
+        }
+        while self.bytes > self.limit
+            && self.services.values().map(|it| it.waiting.len()).sum::<usize>() > 1
+        {
+            let droppable = self.services.values_mut().filter(|it| !it.waiting.is_empty());
+            self.bytes -= droppable.max_by_key(|it| it.bytes).map_or(0, Service::drop_oldest);
+            dropped += 1;
+        }
+        self.forget_idle();
+        dropped
+    }
+
+    /// Services take turns. What is sent must then be settled or put back.
+    pub fn next(&mut self, now: Instant) -> Next {
+        let due = |it: &Service| {
+            it.retry.as_ref().map_or(now, |retry| retry.due.max(self.next_retry).max(now))
+        };
+        let ready = self.services.values_mut().filter_map(|it| Some((due(it), it.next()?, it)));
+        let first = ready.min_by_key(|(due, _, service)| (*due, service.last_turn));
+        let Some((due, index, service)) = first else { return Next::Wait(None) };
+        let Some(entry) = (due <= now).then(|| service.waiting.remove(index)).flatten() else {
+            return Next::Wait(Some(due));
+        };
+        if service.retry.is_some() {
+            self.next_retry = now + RETRY_SPACING;
+        }
+        self.turns += 1;
+        service.last_turn = self.turns;
+        service.sending.push(entry.clone());
+        Next::Send(entry)
+    }
+
+    /// The server has taken it, or refused it for good.
+    pub fn settle(&mut self, entry: &Entry, now: Instant) {
+        let Some(service) = self.services.get_mut(entry.service()) else { return };
+        service.sending.retain(|it| it.series != entry.series);
+        // One that was already on its way says nothing of a demand that came since.
+        service.retry.take_if(|retry| !retry.is_demanded || retry.due <= now);
+        service.bytes -= entry.body.len() as u64;
+        self.bytes -= entry.body.len() as u64;
+        self.next_retry = now;
+        self.forget_idle();
+    }
+
+    /// Its service waits for its next delay, or for as long as the server has `demanded`.
+    pub fn put_back(&mut self, entry: Entry, demanded: Option<Duration>, now: Instant) {
+        let Some(service) = self.services.get_mut(entry.service()) else { return };
+        service.sending.retain(|it| it.series != entry.series);
+        let place = service.waiting.partition_point(|it| it.added < entry.added);
+        service.waiting.insert(place, entry);
+        let delays =
+            ExponentialBuilder::new().with_min_delay(FIRST_DELAY).with_max_delay(MAX_DELAY);
+        let delays = delays.with_jitter().without_max_times().build();
+        let retry = service.retry.get_or_insert(Retry { due: now, delays, is_demanded: false });
+        // Requests that fail together count as one failure.
+        if retry.due <= now {
+            (retry.due, retry.is_demanded) =
+                (now + retry.delays.next().unwrap_or(MAX_DELAY), false);
+        }
+        if let Some(delay) = demanded {
+            (retry.due, retry.is_demanded) = (retry.due.max(now + delay.min(MAX_AGE)), true);
+        }
+    }
+
+    fn forget_idle(&mut self) {
+        self.services.retain(|_, it| !it.waiting.is_empty() || !it.sending.is_empty());
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.services.values().any(|service| service.retry.is_some())
+    }
+
+    pub fn is_sending(&self) -> bool {
+        self.services.values().any(|service| !service.sending.is_empty())
+    }
+
+    /// How many each service has, those on their way included.
+    pub fn counts(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.services.iter().map(|(name, it)| (&**name, it.waiting.len() + it.sending.len()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn series(service: &str, event: Event) -> Series {
+        (Arc::new([(SERVICE_NAME.to_owned(), service.to_owned())].into()), event)
+    }
+
+    /// With profiles of 100 bytes, each byte of which is the profile's number.
+    fn backlog(limit: u64, services: &str, now: Instant) -> (Backlog, u64) {
+        let mut backlog = Backlog::new(limit, now);
+        let add = |(name, number)| backlog.add(series(name, Event::Cpu), vec![number; 100], now);
+        let dropped = services.split(' ').zip(0..).map(add).sum();
+        (backlog, dropped)
+    }
+
+    fn take(backlog: &mut Backlog, now: Instant) -> Option<Entry> {
+        if let Next::Send(entry) = backlog.next(now) { Some(entry) } else { None }
+    }
+
+    fn drain(backlog: &mut Backlog, now: Instant) -> Vec<u8> {
+        let send = || take(backlog, now).inspect(|it| backlog.settle(it, now)).map(|it| it.body[0]);
+        std::iter::from_fn(send).collect()
+    }
+
+    #[test]
+    fn services_take_turns_and_a_series_has_one_request_at_a_time() {
+        let now = Instant::now();
+        let (mut backlog, _) = backlog(u64::MAX, "a a a b b", now);
+        assert_eq!(drain(&mut backlog, now), [0, 3, 1, 4, 2]);
+        for event in [Event::Cpu, Event::Cpu, Event::Wall] {
+            backlog.add(series("a", event), vec![0], now);
+        }
+        let events = std::iter::from_fn(|| take(&mut backlog, now)).map(|it| it.series.1);
+        assert_eq!(Vec::from_iter(events), [Event::Cpu, Event::Wall]);
+    }
+
+    #[test]
+    fn past_the_bound_the_service_with_the_most_loses_its_oldest() {
+        let now = Instant::now();
+        let (mut backlog, dropped) = backlog(350, "quiet loud loud loud loud", now);
+        assert_eq!((dropped, drain(&mut backlog, now), backlog.bytes()), (2, vec![3, 0, 4], 0));
+    }
+
+    #[test]
+    fn a_throttled_service_waits_as_told_keeps_its_order_and_holds_up_no_other() {
+        let (now, minute) = (Instant::now(), Duration::from_secs(60));
+        let (mut backlog, _) = backlog(u64::MAX, "a a b", now);
+        let first = take(&mut backlog, now).unwrap();
+        backlog.put_back(first, Some(minute), now);
+        assert_eq!(drain(&mut backlog, now + minute / 2), [2]);
+        assert!(matches!(backlog.next(now), Next::Wait(Some(due)) if due == now + minute));
+        assert_eq!(drain(&mut backlog, now + minute), [0, 1]);
+    }
+
+    #[test]
+    fn retries_are_spaced_until_one_succeeds() {
+        let (now, later) = (Instant::now(), Instant::now() + 2 * MAX_DELAY);
+        let (mut backlog, _) = backlog(u64::MAX, "a b c", now);
+        while let Some(entry) = take(&mut backlog, now) {
+            backlog.put_back(entry, None, now);
+        }
+        let probe = take(&mut backlog, later).unwrap();
+        assert!(take(&mut backlog, later).is_none());
+        backlog.settle(&probe, later);
+        assert_eq!(drain(&mut backlog, later), [1, 2]);
+    }
+
+    #[test]
+    fn nothing_waits_for_over_an_hour() {
+        let start = Instant::now();
+        let (mut backlog, at) =
+            (Backlog::new(250, start), |it: u8| start + Duration::from_mins(it.into()));
+        let dropped = [0, 30, 61].map(|it| backlog.add(series("a", Event::Cpu), vec![it], at(it)));
+        assert_eq!((dropped, drain(&mut backlog, at(61))), ([0, 0, 1], vec![30, 61]));
+    }
+}

@@ -1,0 +1,29 @@
+//! Keeps jprof from being suspended, as by Ctrl-Z, while a JVM's threads depend on it.
+
+use std::{io, thread};
+
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+
+/// While this lives, the calling thread leaves the signals that suspend a program pending.
+pub struct Unsuspendable {
+    earlier: SigSet,
+}
+
+impl Unsuspendable {
+    pub fn new() -> io::Result<Self> {
+        let suspending = SigSet::from_iter([Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU]);
+        Ok(Self { earlier: suspending.thread_swap_mask(SigmaskHow::SIG_BLOCK)? })
+    }
+}
+
+impl Drop for Unsuspendable {
+    fn drop(&mut self) {
+        let _ = self.earlier.thread_set_mask();
+    }
+}
+
+/// Any one thread that takes such a signal suspends all, so a helper never takes one.
+pub fn spawn_helper(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    let _inherited = Unsuspendable::new()?;
+    thread::Builder::new().name(name.into()).spawn(work).map(drop)
+}

@@ -1,0 +1,85 @@
+//! Many services, and a server that is slow or throttles some.
+
+use std::time::Duration;
+
+use jprof_tests::{
+    Jdk, Profile, Workload,
+    rig::{Agent, Cgroup, Mood, Receiver, wait_until},
+};
+
+use super::{faults::expect_no_gap, pushing};
+use crate::main_job::SPLIT;
+
+const JVMS: usize = 150;
+const ROUNDS: f64 = 3.0;
+
+/// Pushes 300 profiles a round, at three times the usual pace. Returns the nanoseconds under
+/// `Crowded.main` in all of them, by the agent's own files.
+pub fn push_a_fleet(url: &str) -> f64 {
+    let (cgroup, jdk, folder) = (Cgroup::create(), Jdk::newest(), tempfile::tempdir().unwrap());
+    let idle = "-Xint -Xmx16m -XX:+UseSerialGC -XX:-UsePerfData Crowded 0";
+    let _fleet: Vec<Workload> =
+        (0..JVMS).map(|it| cgroup.start(&jdk, &format!("fleet-{it}"), idle)).collect();
+    let arguments = format!(
+        "--pyroscope-url {url} --output-dir {} -e wall,off-cpu --interval 5s",
+        folder.path().display()
+    );
+    let mut command = Agent::command(&cgroup, &arguments);
+    command.env_remove("JPROF_FREQUENCY");
+    let agent = Agent::start(command);
+    agent.wait_for_jvms(JVMS as u32);
+    let before = agent.pushes("accepted");
+    wait_until("some rounds had been taken", || {
+        assert!(agent.metric("jprof_queue_profiles") <= 2.0 * JVMS as f64, "a round was left over");
+        agent.pushes("accepted") >= before + ROUNDS * 2.0 * JVMS as f64
+    });
+    let log = agent.stop();
+    assert!(!log.contains("WARN"), "{log}");
+    let files =
+        folder.path().read_dir().unwrap().map(|entry| Profile::read(&entry.unwrap().path()));
+    files.map(|profile| profile.only(|sample| sample.has("Crowded.main")).weight()).sum()
+}
+
+#[test]
+fn three_hundred_profiles_a_round_all_reach_a_slow_server() {
+    let receiver = Receiver::start();
+    let written = push_a_fleet(&receiver.url());
+    let pushed = receiver
+        .pushes()
+        .into_iter()
+        .map(|it| it.profile.only(|it| it.has("Crowded.main")).weight());
+    assert_eq!(pushed.sum::<f64>(), written);
+    assert!(written > 2e9 * JVMS as f64 * 5.0 * (ROUNDS - 1.0), "{written}");
+}
+
+#[test]
+fn a_throttled_service_waits_as_told_and_holds_up_no_other() {
+    let (cgroup, receiver, agent) = pushing("");
+    receiver.set(Mood::Throttle("loud", 6));
+    let _workloads = ["loud", "quiet"].map(|name| cgroup.start(&Jdk::newest(), name, SPLIT));
+    wait_until("it had tried twice", || receiver.throttled().len() >= 2);
+    let tries = receiver.throttled();
+    assert!(tries[1] - tries[0] >= Duration::from_secs(6));
+    assert!(receiver.pushes_of("quiet").len() >= 4 && agent.metric("jprof_queue_profiles") >= 5.0);
+    receiver.set(Mood::Accept);
+    wait_until("it had caught up", || agent.daemon.log().contains("the backlog has cleared"));
+    let log = agent.stop();
+    assert!(log.contains("the backlog is growing") && log.contains("4 of \"loud\""), "{log}");
+    assert!(receiver.pushes_of("loud").len() > 12);
+    ["loud", "quiet"].iter().for_each(|service| expect_no_gap(&receiver.pushes_of(service)));
+}
+
+#[test]
+fn at_its_end_it_sends_what_it_may_and_names_the_rest() {
+    let (cgroup, receiver, agent) = pushing("--interval 30m");
+    receiver.set(Mood::Throttle("loud", 600));
+    let workloads = ["loud", "quiet"].map(|name| cgroup.start(&Jdk::newest(), name, SPLIT));
+    agent.wait_for_jvms(2);
+    let before = workloads.each_ref().map(|it| it.cpu_time() + Duration::from_millis(100));
+    wait_until("both had worked", || {
+        workloads.iter().zip(before).all(|(it, then)| it.cpu_time() > then)
+    });
+    let log = agent.stop();
+    assert!(log.contains("did not take the last 1 profiles (1 of \"loud\")"), "{log}");
+    assert_eq!((receiver.pushes_of("quiet").len(), receiver.throttled().len()), (1, 1));
+}

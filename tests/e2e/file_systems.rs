@@ -1,0 +1,103 @@
+//! JDKs in images, and on file systems that stop answering.
+
+use std::{os::unix::fs::MetadataExt, process::Command, sync::Arc};
+
+use jprof::{
+    native::{AddressSpace, Libraries},
+    process::{Image, Pid, Process},
+};
+use jprof_tests::{
+    Jdk, Sample, Workload, jprof, output,
+    rig::{Daemon, Mount, wait_until},
+    run, wrapped,
+};
+use nix::sys::signal::Signal;
+
+use crate::{
+    agent::{expect_work, pushing},
+    main_job::SPLIT,
+};
+
+#[test]
+fn containers_of_one_image_share_their_libraries() {
+    let jdk = Jdk::newest();
+    let mounts = [(); 2].map(|()| Mount::overlay(jdk.prefix()));
+    let jdks = mounts.each_ref().map(|mount| jdk.moved_to(mount.path()));
+    let device = |jdk: &Jdk| jdk.home.join("lib/server/libjvm.so").metadata().unwrap().dev();
+    assert_ne!(device(&jdks[0]), device(&jdks[1]));
+
+    let (workloads, mut libraries) = (jdks.map(|jdk| jdk.start("Crowded 0")), Libraries::default());
+    let spaces = workloads.each_ref().map(|workload| {
+        let process = Arc::new(Process::open(Pid(workload.pid())).unwrap());
+        let space = AddressSpace::new(process.clone(), process.memory().unwrap(), &mut libraries);
+        assert_eq!(space.library_ids().count(), process.executable_regions().unwrap().len());
+        space
+    });
+    let [first, second] =
+        spaces.each_ref().map(|it| std::collections::BTreeSet::from_iter(it.library_ids()));
+    assert_eq!(first, second);
+}
+
+#[test]
+fn each_jvm_has_the_debug_files_of_its_own_root() {
+    let folder = tempfile::tempdir().unwrap();
+    let jdk = Jdk::newest().copy(folder.path());
+    let place = jdk.home.join("lib/server").display().to_string();
+    run(&format!("mkdir {place}/.debug"));
+    run(&format!("objcopy --only-keep-debug {place}/libjvm.so {place}/.debug/libjvm.debug"));
+    run(&format!("objcopy --strip-all --remove-section=.gnu_debuglink {place}/libjvm.so"));
+    run(&format!("objcopy --add-gnu-debuglink={place}/.debug/libjvm.debug {place}/libjvm.so"));
+
+    let (cgroup, receiver, agent) = pushing("");
+    let java = jdk.command("Hard Hard$Intrinsics");
+    let hidden = wrapped("unshare --mount", &format!("mount -t tmpfs none {place}/.debug"), &java);
+    let mut first = cgroup.around(&hidden);
+    first.env("OTEL_SERVICE_NAME", "without");
+    let _first = Workload::start(first);
+    agent.wait_for_jvms(1);
+    let _second = cgroup.start(&jdk, "with", "Hard Hard$Intrinsics");
+    let count =
+        |service, name| receiver.profile_of(service).only(|it: &Sample| it.has(name)).count();
+    let (named, unnamed) = ("libjvm.so.os::javaTimeNanos", "libjvm.so");
+    wait_until("both had been in libjvm", || {
+        count("with", named) > 0 && count("without", unnamed) > 0
+    });
+    assert_eq!(count("without", named), 0);
+}
+
+#[test]
+fn a_stalled_file_system_costs_only_its_own_jvms() {
+    let (jdk, mount) = (Jdk::newest(), Mount::point());
+    let mut command = Command::new("bindfs");
+    command.arg("-f").arg(jdk.prefix()).arg(mount.path());
+    let (server, remote) = (Daemon::start(command), jdk.moved_to(mount.path()));
+    wait_until("it was mounted", || remote.home.join("bin/java").exists());
+
+    let (cgroup, receiver, agent) = pushing("");
+    let _healthy = cgroup.start(&jdk, "healthy", SPLIT);
+    let known = cgroup.start(&remote, "known", "Hard Hard$Intrinsics");
+    receiver.wait_for("known", 1);
+    agent.daemon.signal(Signal::SIGSTOP);
+    let unknown = cgroup.start(&remote, "unknown", SPLIT);
+    // Dropped first, because nothing that uses the file system can end while it is stalled.
+    let server = server;
+    server.signal(Signal::SIGSTOP);
+    agent.daemon.signal(Signal::SIGCONT);
+
+    let _late = cgroup.start(&jdk, "late", SPLIT);
+    for workload in [&known, &unknown] {
+        let complaint = format!("the files of process {} cannot be read in time", workload.pid());
+        wait_until("it had complained", || agent.daemon.log().contains(&complaint));
+    }
+    for service in ["healthy", "late"] {
+        expect_work(&receiver.wait_for(service, 2).profile);
+    }
+    assert_eq!(agent.get("/healthz").0, 200);
+    assert!(output(jprof("list")).contains(&unknown.pid().to_string()));
+
+    server.signal(Signal::SIGCONT);
+    expect_work(&receiver.wait_for("unknown", 2).profile);
+    receiver.forget();
+    let is_named = |it: &Sample| it.has("libjvm.so.os::javaTimeNanos");
+    wait_until("its names were back", || receiver.profile_of("known").only(is_named).count() > 0);
+}

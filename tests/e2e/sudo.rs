@@ -1,0 +1,135 @@
+//! Under sudo, jprof writes only where the user who ran it could.
+
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use jprof_tests::{
+    Jdk, jprof, output,
+    rig::{Agent, Cgroup, wait_until},
+};
+use tempfile::TempDir;
+
+use crate::{bad_input::expect_refusal, main_job::SPLIT};
+
+const USER: u32 = 1234;
+const SECRET: &str = "root's own";
+
+/// `home` is the user's, `etc` is root's, and `tmp` is everyone's. The last two hold `a.collapsed`.
+struct Machine(TempDir);
+
+impl Machine {
+    fn new() -> Self {
+        let machine = Self(tempfile::tempdir().unwrap());
+        for (folder, mode) in [("", 0o755), ("home", 0o755), ("etc", 0o775), ("tmp", 0o1777)] {
+            fs::create_dir_all(machine.path(folder)).unwrap();
+            fs::set_permissions(machine.path(folder), Permissions::from_mode(mode)).unwrap();
+        }
+        chown(machine.path("home"), Some(USER), Some(USER)).unwrap();
+        for (file, mode) in [("etc/a.collapsed", 0o664), ("tmp/a.collapsed", 0o666)] {
+            fs::write(machine.path(file), SECRET).unwrap();
+            fs::set_permissions(machine.path(file), Permissions::from_mode(mode)).unwrap();
+        }
+        machine
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn plant(&self, link: &str, target: &str) {
+        symlink(self.path(target), self.path(link)).unwrap();
+    }
+
+    fn sudo(&self, mut command: Command) -> Command {
+        command.current_dir(self.path("home"));
+        command.envs(["SUDO_UID", "SUDO_GID"].map(|name| (name, USER.to_string())));
+        command
+    }
+
+    #[track_caller]
+    fn expect_untouched(&self) {
+        for folder in ["etc", "tmp"].map(|name| self.path(name)) {
+            assert_eq!(folder.read_dir().unwrap().count(), 1);
+            let file = folder.join("a.collapsed");
+            assert_eq!(
+                (&*fs::read_to_string(&file).unwrap(), file.metadata().unwrap().uid()),
+                (SECRET, 0)
+            );
+        }
+    }
+}
+
+#[test]
+fn what_the_user_could_not_write_is_refused_before_the_recording() {
+    let (machine, workload) = (Machine::new(), Jdk::newest().start("Crowded 0"));
+    machine.plant("home/file.collapsed", "etc/a.collapsed");
+    machine.plant("home/folder", "etc");
+    symlink("/dev/kmsg", machine.path("home/device.collapsed")).unwrap();
+    let paths = ["file", "folder/a", "folder/new", "device", "../etc/new", "../tmp/a"];
+    for path in paths.map(|it| format!("{it}.collapsed")) {
+        // With no end, a recording that began would never be refused.
+        for target in [&*format!("-p {}", workload.pid()), "-- sleep 100"] {
+            let command = machine.sudo(jprof(&format!("-o {path} {target}")));
+            expect_refusal(command, 1, &["cannot write", &path, "under sudo", "user 1234"]);
+        }
+    }
+    for folder in ["folder", "folder/new", "../etc"] {
+        let command = jprof(&format!("agent -p {} --output-dir {folder}", workload.pid()));
+        expect_refusal(machine.sudo(command), 1, &["cannot write", "under sudo"]);
+    }
+    machine.expect_untouched();
+}
+
+#[test]
+fn a_link_that_is_planted_during_the_recording_leads_nowhere() {
+    let (machine, workload) = (Machine::new(), Jdk::newest().start(SPLIT));
+    let mut command = machine.sudo(jprof(&format!("-p {} -o a.collapsed", workload.pid())));
+    command.args(["-o", "kept.collapsed"]);
+    let mut recording = jprof_tests::rig::Daemon::start(command);
+    recording.wait_for("Profiling");
+    machine.plant("home/a.collapsed", "etc/a.collapsed");
+    recording.signal(nix::sys::signal::SIGINT);
+    assert_eq!(recording.wait().code(), Some(1));
+    assert_eq!(machine.path("home/kept.collapsed").metadata().unwrap().uid(), USER);
+    machine.expect_untouched();
+}
+
+#[test]
+fn descriptors_that_root_opened_are_still_written() {
+    let (machine, workload) = (Machine::new(), Jdk::newest().start(SPLIT));
+    let command =
+        jprof(&format!("-p {} -d 300ms --format collapsed -o /dev/stdout", workload.pid()));
+    assert!(output(machine.sudo(command)).contains("Split.round"));
+}
+
+#[test]
+fn the_agent_neither_writes_nor_deletes_through_a_link() {
+    let (machine, cgroup) = (Machine::new(), Cgroup::create());
+    let _workload = cgroup.start(&Jdk::newest(), "shop", SPLIT);
+    let arguments = "--output-dir new/profiles --output-dir-limit 1B";
+    let agent = Agent::start(machine.sudo(Agent::command(&cgroup, arguments)));
+    let folder = machine.path("home/new/profiles");
+    let names = || folder.read_dir().unwrap().map(|it| it.unwrap().file_name());
+    let mut newest = None;
+    wait_until("it had written", || {
+        newest = names().find(|name| name.to_str().unwrap().starts_with("jprof-"));
+        newest.is_some()
+    });
+    // The next file that it would delete, in a folder of root's.
+    let victim = machine.path("etc").join(newest.unwrap());
+    fs::write(&victim, SECRET).unwrap();
+    let owner = |path: &Path| path.metadata().unwrap().uid();
+    assert_eq!([owner(&machine.path("home/new")), owner(&folder)], [USER; 2]);
+    machine.plant("home/link", "etc");
+    let exchange = rustix::fs::RenameFlags::EXCHANGE;
+    let (cwd, link) = (rustix::fs::CWD, machine.path("home/link"));
+    rustix::fs::renameat_with(cwd, &link, cwd, &folder, exchange).unwrap();
+    wait_until("it had failed twice", || agent.metric("jprof_file_errors_total") >= 2.0);
+    assert!(agent.stop().contains("under sudo"));
+    fs::remove_file(victim).unwrap();
+    machine.expect_untouched();
+}
