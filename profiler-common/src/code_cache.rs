@@ -3,11 +3,12 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::{
-    familiar::Familiar,
     layout::{BlobLayout, JvmLayout},
     memory::Memory,
     method::{mix, slot_for},
-    opaque, wrap,
+    opaque,
+    seen_code::SeenCode,
+    wrap,
 };
 
 /// The most of a heap block that is read at once. The loader checks that its fields lie within.
@@ -144,7 +145,7 @@ impl BlobCache {
         layout: &JvmLayout,
         pc: u64,
         walk: u32,
-        familiar: &mut Familiar,
+        seen_code: &mut SeenCode,
     ) -> Search<&Blob> {
         let line = pc >> LINE_SHIFT;
         let entry = &mut self.entries[slot_for::<CACHE_ENTRIES>(line)];
@@ -170,7 +171,7 @@ impl BlobCache {
             (entry.line, entry.jvm, entry.checked_in) = (line, layout.id, walk);
             entry.block_length = self.block.length();
         }
-        familiar.note(layout.id, line, entry.blob.identity);
+        seen_code.note(layout.id, line, entry.blob.identity);
         Search::Found(&entry.blob)
     }
 }

@@ -1,6 +1,8 @@
 //! ZGC leaves a reference to where an object was until the program next loads it. The reference's
 //! colour tells that it may be such, and a table of the old page tells where the object is now.
 
+use bytemuck::{Pod, Zeroable};
+
 use crate::{
     layout::ForwardingLayout,
     memory::{Memory, slot},
@@ -18,23 +20,27 @@ const PARITY_SHIFT: u32 = 12;
 const REMEMBERED: u64 = 0x30;
 
 /// Without generations, each of three colours has its own view of the heap. The kernel can read a
-/// page only through the views in which the JVM has touched it.
-impl ForwardingLayout {
-    #[inline(always)]
-    pub fn other_views(&self) -> u16 {
-        if self.bad_colours != 0 && self.tables[1] == 0 { 2 } else { 0 }
-    }
+/// page only through the views in which the JVM has touched it, so a failed read tries the others.
+#[repr(transparent)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct UntriedViews(u16);
+
+impl UntriedViews {
+    pub const NONE: Self = Self(0);
 
     #[inline(always)]
-    pub fn in_next_view(&self, address: u64) -> u64 {
-        let (first, view) = (self.offset_mask.wrapping_add(1), address & !self.offset_mask);
-        address & self.offset_mask | if view < first << 2 { view << 1 } else { first }
+    pub fn of(layout: &ForwardingLayout, address: u64) -> Self {
+        let first = layout.offset_mask.wrapping_add(1);
+        let has_views = layout.bad_colours != 0 && layout.tables[1] == 0;
+        Self(if has_views && address.wrapping_sub(first) < first << 2 { 2 } else { 0 })
     }
 
+    /// The same place as `address`, in the next view.
     #[inline(always)]
-    fn is_in_a_view(&self, address: u64) -> bool {
-        let first = self.offset_mask.wrapping_add(1);
-        self.other_views() != 0 && address.wrapping_sub(first) < first << 2
+    pub fn after(&mut self, layout: &ForwardingLayout, address: u64) -> Option<u64> {
+        self.0 = self.0.checked_sub(1)?;
+        let (first, view) = (layout.offset_mask.wrapping_add(1), address & !layout.offset_mask);
+        Some(address & layout.offset_mask | if view < first << 2 { view << 1 } else { first })
     }
 }
 
@@ -49,11 +55,12 @@ impl<M: Memory> Memory for AnyView<'_, M> {
         if memory.read(address, into).is_some() {
             return Some(());
         }
-        let second = layout.is_in_a_view(address).then(|| layout.in_next_view(address))?;
+        let mut views = UntriedViews::of(layout, address);
+        let second = views.after(layout, address)?;
         if memory.read(second, into).is_some() {
             return Some(());
         }
-        memory.read(layout.in_next_view(second), into)
+        memory.read(views.after(layout, second)?, into)
     }
 }
 

@@ -9,7 +9,6 @@
 
 pub mod arch;
 pub mod code_cache;
-pub mod familiar;
 pub mod forwarding;
 pub mod heap;
 pub mod kernel;
@@ -18,6 +17,7 @@ pub mod memory;
 pub mod method;
 pub mod record;
 pub mod rule;
+pub mod seen_code;
 pub mod switch;
 pub mod unwind;
 

@@ -1,7 +1,7 @@
 //! What the kernel keeps about threads that leave their CPU.
 //!
-//! Every absence is timed, but only some are walked. The choice is random and made as the thread
-//! leaves, so a walked absence stands for a known number of others. A sweep over all tasks catches
+//! Every wait is timed, but only some are walked. The choice is random and made as the thread
+//! leaves, so a walked wait stands for a known number of others. A scan over all tasks catches
 //! those that were not walked and still go on, for userspace to walk.
 
 use bytemuck::{Pod, Zeroable};
@@ -18,21 +18,21 @@ pub struct ThreadState {
     pub jvm: u32,
     pub process_id: u32,
     pub thread_id: u32,
-    /// These two are of the current absence.
+    /// These two are of the current wait.
     pub is_preempted: u8,
     pub is_walked: u8,
     pub was_ever_walked: u8,
     pub has_exited: u8,
     /// When it left its CPU, or zero while it runs.
     pub away_since: u64,
-    /// That time, for the last absence that a sweep caught.
+    /// That time, for the last wait that a scan caught.
     pub caught: u64,
-    /// The time of all absences that were not reported: blocked, and then preempted.
+    /// The time of all waits that were not reported: blocked, and then preempted.
     pub unreported: [u64; 2],
 }
 
 impl ThreadState {
-    /// Whether userspace has heard of the current absence, and waits to hear of its end.
+    /// Whether userspace has heard of the current wait, and waits to hear of its end.
     #[inline(always)]
     pub fn is_followed(&self) -> bool {
         self.is_walked != 0 || self.caught == self.away_since
@@ -45,7 +45,7 @@ impl ThreadState {
     }
 }
 
-/// A thread is back from an absence that userspace follows, or has exited.
+/// A thread is back from a wait that userspace follows, or has exited.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct ReturnRecord {
@@ -54,7 +54,7 @@ pub struct ReturnRecord {
     pub state: ThreadState,
 }
 
-/// What a sweep says of each thread. A [`Whereabouts`] follows if it has caught an absence.
+/// What a scan says of each thread. A [`Whereabouts`] follows if it has caught a wait.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Sighting {

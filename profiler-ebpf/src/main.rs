@@ -7,10 +7,10 @@ mod allocation;
 mod maps;
 mod sample;
 mod scratch;
-mod sweep;
 mod switch;
 mod target;
 mod task;
+mod thread_scan;
 
 use core::{ffi::c_void, mem::replace};
 
@@ -67,8 +67,8 @@ pub fn allocation_loop(context: ProbeContext) -> u32 {
 /// aya has no attribute for iterators.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]
-pub extern "C" fn sweep(context: &sweep::TaskContext) -> i32 {
-    sweep::visit(context);
+pub extern "C" fn scan_threads(context: &thread_scan::TaskContext) -> i32 {
+    thread_scan::visit(context);
     0
 }
 
@@ -91,7 +91,7 @@ fn begin_timer(context: &PerfEventContext) -> Option<Sample> {
 #[inline(always)]
 fn walk_in_loop(mut sample: Sample) -> Sample {
     extern "C" fn step(_index: u64, sample: &mut Sample) -> i64 {
-        sample.stride();
+        sample.fast_forward();
         sample.step().into()
     }
     // SAFETY: `step` has the signature of a loop callback, and `sample` outlives the call.

@@ -13,7 +13,7 @@ use jprof_common::{
     switch::{Budget, ThreadState},
 };
 
-use crate::{scratch::Scratch, sweep::SweepScratch};
+use crate::{scratch::Scratch, thread_scan::ScanScratch};
 
 #[unsafe(no_mangle)]
 static SETTINGS: Global<[u32; size_of::<Settings>() / 4]> = Global::new([0; _]);
@@ -62,7 +62,7 @@ pub static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(2, 0);
 pub static THREADS: HashMap<u64, ThreadState> = HashMap::with_max_entries(1, 0);
 
 #[map]
-pub static SWEEP: Array<SweepScratch> = Array::with_max_entries(1, 0);
+pub static SCAN_SCRATCH: Array<ScanScratch> = Array::with_max_entries(1, 0);
 
 /// By the address of a task, the size of its TLAB, or zero once a sample has stood for that.
 #[map]

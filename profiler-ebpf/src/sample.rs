@@ -108,9 +108,9 @@ impl Sample {
     }
 
     #[inline(always)]
-    pub fn stride(&mut self) {
+    pub fn fast_forward(&mut self) {
         let Scratch { walk, window, record, .. } = &mut *self.scratch;
-        walk.stride(window, self.layout, record.frames());
+        walk.fast_forward(window, self.layout, record.frames());
     }
 
     /// Returns whether the walk is over.
@@ -231,7 +231,7 @@ impl Sample {
     #[inline(always)]
     fn wakeup(&mut self, is_urgent: bool) -> u32 {
         let scratch = &mut *self.scratch;
-        let saw_new_code = scratch.walk.familiar.take_news();
+        let saw_new_code = scratch.walk.seen_code.take_news();
         let now = scratch.record.header.time;
         if (is_urgent || saw_new_code)
             && now.wrapping_sub(scratch.last_wakeup) > WAKEUP_INTERVAL_NANOS

@@ -32,17 +32,17 @@ pub fn begin(context: &RawTracePointContext) -> Option<Sample> {
 fn arrive(task: u64) -> Option<()> {
     let state = state_of(task)?;
     if state.away_since != 0 {
-        end_absence(state, task::now());
+        end_wait(state, task::now());
     }
     Some(())
 }
 
 #[inline(always)]
-fn end_absence(state: &mut ThreadState, time: u64) {
-    let absence = time.wrapping_sub(state.away_since);
+fn end_wait(state: &mut ThreadState, time: u64) {
+    let wait = time.wrapping_sub(state.away_since);
     if !state.is_followed() || report(state, time).is_none() {
         let total = &mut state.unreported[wrap::<2>(state.is_preempted.into())];
-        *total = total.wrapping_add(absence);
+        *total = total.wrapping_add(wait);
     }
     state.away_since = 0;
 }
@@ -56,7 +56,7 @@ fn leave(task: u64, is_forced: bool) -> Option<Sample> {
     let (run_state, now) = (task::run_state(task)?, task::now());
     // On some kernels the tracepoint misses a few switches.
     if state.away_since != 0 {
-        end_absence(state, state.unseen_arrival(now, task::nanos_since_arrival(task)?));
+        end_wait(state, state.unseen_arrival(now, task::nanos_since_arrival(task)?));
     }
     if run_state == TASK_DEAD {
         state.has_exited = 1;

@@ -3,22 +3,32 @@
 #![doc(hidden)]
 
 mod agent;
-mod cache;
+mod budget;
 mod cli;
 pub mod commands;
+mod diff;
+mod elf;
+mod events;
+#[cfg(test)]
+mod examples;
+mod filter;
+mod formats;
+mod frames;
 pub mod hotspot;
+mod input;
 mod launch;
 pub mod native;
 mod output;
 mod privileges;
 pub mod process;
-pub mod profile;
-mod ration;
+mod profile;
 mod recorder;
 mod rules;
 mod sampler;
-mod sudo;
+mod samples;
+mod summary;
 pub mod symbolize;
+mod text;
 mod thread_dump;
 pub mod walker;
 

@@ -22,7 +22,7 @@ async function open(t, name, colorScheme = "light") {
   page.on("request", (it) => /^(file|data|blob):/.test(it.url()) || surprises.push(it.url()));
   t.after(() => assert.deepEqual(surprises, []));
   await page.goto(`file://${folder}/${name}.html`);
-  await page.getByText(/\d+ samples in/).waitFor();
+  await page.getByText(/\d+ samples (in|at)/).waitFor();
   return page;
 }
 
@@ -115,7 +115,12 @@ test("a search marks frames, and gives their share", async (t) => {
     ["(", /\(/],
   ]) {
     await page.getByLabel("Search").fill(query);
-    const expected = share("split", (line) => pattern.test(line));
+    const expected = share("split", (line) =>
+      line
+        .replace(/ \d+$/, "")
+        .split(";")
+        .some((frame) => pattern.test(frame)),
+    );
     assert.equal(await page.locator("#matched").textContent(), `Matched: ${expected}`);
     assert.equal((await colourAt(page, row)) !== unmarked, pattern.test("Split.sixty"));
   }
@@ -135,7 +140,10 @@ test("bottom-up and the table begin with the method that was running", async (t)
 test("the thread filter leaves one thread's samples", async (t) => {
   const page = await open(t, "split");
   await page.getByLabel("Thread").selectOption({ index: 1 });
-  assert.match(await page.locator("option:checked").textContent(), /^split-worker-with-a-long/);
+  assert.match(
+    await page.locator("#thread option:checked").textContent(),
+    /^split-worker-with-a-long/,
+  );
   const [name, samples] = await hover(page, 1);
   assert.ok(name === "java.lang.Thread.run" && samples.includes("100.00%"), `${name} ${samples}`);
 });
@@ -148,6 +156,37 @@ test("names that are markup stay text", async (t) => {
   assert.match(await page.getByLabel("Thread").textContent(), /<\/option><b onclick=alert\(4\)>/);
   assert.equal(await page.locator("img, b").count(), 0);
   assert.equal(await page.locator("script").count(), 2);
+});
+
+test("each event of a recording can be chosen, and stays chosen", async (t) => {
+  const page = await open(t, "events");
+  assert.deepEqual(await page.locator("#event option").allTextContents(), ["cpu", "wall"]);
+  assert.match((await hover(page, 0))[1], / samples, 100/);
+  await page.getByLabel("Event").selectOption("wall");
+  await page.getByText("wall-clock time").waitFor();
+  await page.reload();
+  await page.getByText("wall-clock time").waitFor();
+  assert.match((await hover(page, 0))[1], / µs, 100/);
+});
+
+test("a difference is red where it grew, blue where it fell, and grey in noise", async (t) => {
+  const page = await open(t, "diff");
+  const [more, less, noise] = await Promise.all(
+    ["more", "less", "within noise"].map((it) => legendColour(page, it)),
+  );
+  const cells = await page.locator("tbody tr").first().locator("td").allTextContents();
+  assert.ok(cells[0].startsWith("+") && cells[2] === "Regressing.parse", `${cells}`);
+  assert.equal(await colourAt(page, 1), noise);
+  const row = await rowOf(page, "Regressing.render");
+  assert.match((await hover(page, row))[1], /^[\d,]+ → [\d,]+ samples: -.*, less$/);
+  assert.equal(await colourAt(page, row), less);
+  const { width } = await page.locator("canvas").boundingBox();
+  for (let x = 5; (await hover(page, row, x))[0] !== "Regressing.parse"; x += width / 20) {
+    assert.ok(x < width * 0.9, "no Regressing.parse");
+  }
+  await page.mouse.down();
+  await page.mouse.up();
+  assert.equal(await colourAt(page, row), more);
 });
 
 test("a profile without samples says so", async (t) => {

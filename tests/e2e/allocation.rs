@@ -1,6 +1,8 @@
 //! `--event alloc`.
 
-use jprof_tests::{Jdk, Planted, Profile, Recording, Sample, Workload, jprof, run, side_by_side};
+use jprof_tests::{
+    Jdk, Planted, Profile, Recording, Sample, Workload, jprof, record, run, side_by_side,
+};
 
 use crate::bad_input::expect_refusal;
 
@@ -80,6 +82,12 @@ fn a_stripped_libjvm_is_refused_with_the_package_to_install() {
         jprof(&format!("-p {} -e alloc -d 1", workload.pid())),
         1,
         &["lacks the symbols", &package],
+    );
+    let summary = record(&workload, "-e all -d 200ms").summary;
+    let has = |part: &str| summary.contains(part);
+    assert!(
+        has("alloc is left out") && has(&package) && has("== wall") && !has("== alloc"),
+        "{summary}"
     );
 }
 

@@ -2,10 +2,10 @@
 
 use std::{fs, process::Command};
 
-use jprof_tests::{Jdk, Recording, jprof};
+use jprof_tests::{Jdk, Recording, jprof, output};
 use nix::sys::signal::Signal;
 
-use crate::main_job::{SPLIT, split_line};
+use crate::main_job::{EXACT, SPLIT, split_line};
 
 const DISTINCT_STACKS: usize = 100_000;
 
@@ -22,7 +22,7 @@ fn the_page_works_in_a_browser() {
             recording.wait_for_samples(samples);
             recording.signal(Signal::SIGINT);
         }
-        recording.finish();
+        recording.wait();
         fs::read_to_string(folder.path().join(format!("{name}.collapsed"))).unwrap().lines().count()
     };
     record("split", 1, &format!("-Dwarmup=1000 {SPLIT}"), "-F 1999", 2000);
@@ -35,6 +35,18 @@ fn the_page_works_in_a_browser() {
     let stacks =
         record("wide", 2, "Wide", &format!("-F {frequency}"), DISTINCT_STACKS as u64 * 3 / 2);
     assert!(stacks >= DISTINCT_STACKS, "only {stacks} distinct stacks");
+
+    record("regressed", 1, &format!("{EXACT} Regressing 6"), "-F 1999", 1000);
+    record("usual", 1, &format!("{EXACT} Regressing 1"), "-F 1999", 1000);
+    let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/stored/version-1/agent");
+    for arguments in [
+        "diff usual.collapsed regressed.collapsed -o diff.html",
+        &format!("report {stored} -o events.html"),
+    ] {
+        let mut command = jprof(arguments);
+        command.current_dir(&folder);
+        output(command);
+    }
 
     let mut browser = Command::new("node");
     browser.args(["--test", concat!(env!("CARGO_MANIFEST_DIR"), "/browser/flame-graph.test.js")]);

@@ -146,7 +146,8 @@ fn a_signal_ends_the_wait_for_a_pipes_reader() {
     let mut child = command.current_dir(folder.path()).stderr(Stdio::piped()).spawn().unwrap();
     // It says this just before it writes.
     let mut said = BufReader::new(child.stderr.take().unwrap()).lines();
-    assert!(said.next().unwrap().unwrap().contains("started no JVM"));
+    let first = said.next().unwrap().unwrap();
+    assert!(first.contains("started no JVM"), "{first}");
     let call = || std::fs::read_to_string(format!("/proc/{}/syscall", child.id())).unwrap();
     wait_until("it was opening the pipe", || call().starts_with(&format!("{SYS_openat} ")));
     kill(Pid::from_raw(child.id() as i32), Signal::SIGTERM).unwrap();

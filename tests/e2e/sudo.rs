@@ -88,13 +88,16 @@ fn what_the_user_could_not_write_is_refused_before_the_recording() {
 fn a_link_that_is_planted_during_the_recording_leads_nowhere() {
     let (machine, workload) = (Machine::new(), Jdk::newest().start(SPLIT));
     let mut command = machine.sudo(jprof(&format!("-p {} -o a.collapsed", workload.pid())));
-    command.args(["-o", "kept.collapsed"]);
+    command.args(["-o", "kept.collapsed", "-o", "a.jfr", "-o", "kept.jfr"]);
     let mut recording = jprof_tests::rig::Daemon::start(command);
     recording.wait_for("Profiling");
     machine.plant("home/a.collapsed", "etc/a.collapsed");
+    machine.plant("home/a.jfr", "etc/a.collapsed");
     recording.signal(nix::sys::signal::SIGINT);
     assert_eq!(recording.wait().code(), Some(1));
-    assert_eq!(machine.path("home/kept.collapsed").metadata().unwrap().uid(), USER);
+    for kept in ["home/kept.collapsed", "home/kept.jfr"] {
+        assert_eq!(machine.path(kept).metadata().unwrap().uid(), USER);
+    }
     machine.expect_untouched();
 }
 

@@ -61,13 +61,17 @@ fn wall_time_adds_up_for_each_thread() {
 
 #[test]
 fn waits_that_are_too_many_to_walk_keep_their_shares_and_their_total() {
-    let profile = record(&Jdk::newest().start(WAITS), "-e wall -d 6 -F 999").profile;
+    // The kernel walks at least 100 waits a second for each depth of the stack, and both have the same.
+    let planted = Planted { share: 75.0, drift: 0.0, resolution: 5.0 };
+    let seconds = planted.samples_needed().div_ceil(100);
+    let profile =
+        record(&Jdk::newest().start(WAITS), &format!("-e wall -d {seconds} -F 999")).profile;
     let restless = profile.thread("restless");
-    expect_elapsed(&profile, "restless", 6.0);
+    expect_elapsed(&profile, "restless", seconds as f64);
     let walked = restless.only(|sample| sample.has("schedule")).count();
     let often = restless.percent_of_weight(|sample| sample.has("Waits.often"));
-    Planted { share: 75.0, drift: 0.0, resolution: 5.0 }.expect(often, walked, &restless);
-    assert!(walked < 4000, "{walked} of some 20,000 waits were walked");
+    planted.expect(often, walked, &restless);
+    assert!(walked < 4000, "{walked} of some 60,000 waits were walked");
 }
 
 #[test]

@@ -45,8 +45,10 @@ public class Workload {
         System.out.println("ready");
         while (System.in.read() >= 0) {}
         if (peerOptions != null) {
-            asyncProfiler("stop,collapsed,ann,file=peer.collapsed");
+            asyncProfiler(peerOptions.contains("jfr") ? "stop" : "stop,collapsed,ann,file=peer.collapsed");
         }
+        // The JDK writes its flight recording in a shutdown hook.
+        if (Boolean.getBoolean("exitNormally")) System.exit(0);
         Runtime.getRuntime().halt(0);
     }
 }

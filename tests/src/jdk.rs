@@ -102,6 +102,17 @@ impl Jdk {
         command
     }
 
+    /// `java`, with async-profiler, jfrconv and Mission Control's parser on its class path too.
+    pub fn with_peers(&self, arguments: &str) -> Command {
+        let peers = setting("JPROF_TEST_PEERS");
+        self.command(&format!("-cp {}:{peers}:{peers}/* {arguments}", classes().display()))
+    }
+
+    /// What this JDK's `jfr` prints.
+    pub fn jfr(&self, arguments: &str) -> String {
+        run(&format!("{}/bin/jfr {arguments}", self.home.display()))
+    }
+
     /// The folder that holds the JDK and all that it links to. conda's has the JDK within it.
     pub fn prefix(&self) -> &Path {
         self.home

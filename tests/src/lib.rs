@@ -10,6 +10,7 @@ pub mod rig;
 mod statistics;
 #[cfg(target_arch = "x86_64")]
 pub mod stepper;
+mod stored;
 mod workload;
 
 pub use self::{
@@ -21,6 +22,7 @@ pub use self::{
         Finished, Progress, Recording, jprof, launch, record, record_samples, static_binary,
     },
     statistics::Planted,
+    stored::Desk,
     workload::{Workload, cpu_time},
 };
 

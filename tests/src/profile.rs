@@ -1,6 +1,13 @@
 //! A pprof file, read back as plain stacks.
 
-use std::{collections::HashMap, fmt, fs::File, io::Read, ops::RangeInclusive, path::Path};
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt,
+    fs::File,
+    io::Read,
+    ops::RangeInclusive,
+    path::Path,
+};
 
 use flate2::read::GzDecoder;
 use jprof_proto::pprof;
@@ -14,6 +21,8 @@ pub struct Frame {
     pub is_inlined: bool,
     /// The path of a native frame's library.
     pub library: Option<String>,
+    /// Its build id, and the address in it.
+    pub place: Option<(String, u64)>,
 }
 
 impl Frame {
@@ -94,6 +103,9 @@ impl From<&pprof::Profile> for Profile {
                 line: line.line,
                 is_inlined: depth > 0,
                 library: mappings.get(&location.mapping_id).map(|it| text(it.filename)),
+                place: mappings
+                    .get(&location.mapping_id)
+                    .map(|it| (text(it.build_id), location.address)),
             });
             (location.id, frames.collect::<Vec<_>>())
         };
@@ -155,6 +167,17 @@ impl Profile {
 
     pub fn only(&self, keep: impl Fn(&Sample) -> bool) -> Self {
         Self { samples: self.samples.iter().filter(|sample| keep(sample)).cloned().collect() }
+    }
+
+    /// The count and weight of each stack with its labels, however they were split or ordered.
+    pub fn totals(&self) -> BTreeMap<String, [u64; 2]> {
+        let mut totals: BTreeMap<_, [u64; 2]> = BTreeMap::new();
+        for Sample { frames, count, weight, thread_name, thread_id, pid } in &self.samples {
+            let total =
+                totals.entry(format!("{pid} {thread_id} {thread_name} {frames:?}")).or_default();
+            *total = [total[0] + count, total[1] + weight];
+        }
+        totals
     }
 
     pub fn thread(&self, name: &str) -> Self {

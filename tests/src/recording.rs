@@ -151,12 +151,17 @@ impl Recording {
     }
 
     pub fn finish(mut self) -> Finished {
-        let lines = self.said.into_iter().chain(self.messages.lines().map(Result::unwrap));
+        let (summary, file) = (self.wait(), self.folder.path().join("cpu.pb.gz"));
+        Finished { profile: Profile::read(&file), summary, file, _folder: self.folder }
+    }
+
+    /// Until it has ended, with success. Returns the summary.
+    pub fn wait(&mut self) -> String {
+        let lines = self.said.drain(..).chain((&mut self.messages).lines().map(Result::unwrap));
         let summary: String =
             lines.filter(|line| !line.contains(PROGRESS)).map(|line| line + "\n").collect();
         assert!(self.child.wait().unwrap().success(), "jprof failed: {summary}");
-        let file = self.folder.path().join("cpu.pb.gz");
-        Finished { profile: Profile::read(&file), summary, file, _folder: self.folder }
+        summary
     }
 
     /// Returns what it left in its output folder.

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::{suite::Suite, system};
+use crate::{peers, suite::Suite, system};
 
 /// The oldest JDK that each program runs on.
 const PROGRAMS: [(&str, &[&str]); 4] = [
@@ -14,9 +14,10 @@ const PROGRAMS: [(&str, &[&str]); 4] = [
 ];
 
 pub fn run(sh: &Shell, name: &str, versions: &[u32], filters: &[String]) -> Result<()> {
-    system::need(sh, &[("mvn", "maven"), ("perf", "linux-perf")])?;
+    system::need(sh, &[("mvn", "maven"), ("perf", "linux-perf"), ("time", "time")])?;
     let suite = Suite::build(sh, versions)?;
     let home = suite.jdks.values().next_back().context("no JDK")?;
+    peers::provide(sh, home)?;
     let (classes, programs) = (&suite.classes, suite.classes.join("programs"));
     cmd!(sh, "mvn --quiet --batch-mode -f tests/programs/pom.xml dependency:copy-dependencies -DoutputDirectory={programs}/lib").run()?;
     for (release, names) in PROGRAMS {

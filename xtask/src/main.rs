@@ -13,6 +13,7 @@ mod guest;
 mod image;
 mod jdk;
 mod node;
+mod peers;
 mod progress;
 mod selection;
 mod suite;

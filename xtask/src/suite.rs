@@ -9,7 +9,7 @@ use crate::{
     arch::Arch,
     build,
     jdk::{self, Jdks},
-    progress, selection, system, workloads,
+    peers, progress, selection, system, workloads,
 };
 
 /// Each with the oldest JDK that it runs on.
@@ -38,6 +38,7 @@ impl Suite {
         vec![
             ("JPROF_TEST_BINARY", text(&self.jprof)),
             ("JPROF_TEST_CLASSES", text(&self.classes)),
+            ("JPROF_TEST_PEERS", text(&peers::folder())),
             ("JPROF_TEST_JDKS", jdks.join(":")),
             ("LC_ALL", "C.UTF-8".into()),
             ("RUST_BACKTRACE", "0".into()),

@@ -2,12 +2,12 @@
 
 use std::{panic::resume_unwind, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use xshell::Shell;
 
 use crate::{
     arch::Arch,
-    build, checks, deploy, dist, jdk, node,
+    build, checks, deploy, dist, jdk, node, peers,
     progress::{leave_out, quiet_stage, stage},
     selection,
     suite::{Catalog, Suite},
@@ -16,19 +16,35 @@ use crate::{
 };
 
 /// Tests that check what happens, and mostly wait. Any other has the CPUs to itself.
-const SHARING: [&str; 10] = [
+const SHARING: [&str; 14] = [
     "agent::destinations::",
     "agent::discovery::",
     "agent::faults::",
+    "agent::fleet::a_throttled",
     "agent::folder::",
     "agent::kubernetes::",
     "bad_input::",
     "empty_root::",
     "file_systems::",
+    "jfr::",
     "outputs::",
+    "report::",
+    "rules::",
     "sudo::",
 ];
 const SHARING_AT_ONCE: u32 = 3;
+
+/// Each takes long, and the others notice most of what it would.
+const SLOW: [&str; 8] = [
+    "agent::fleet::three_hundred",
+    "agent::pyroscope::a_strict_receiver",
+    "environments::every_collector",
+    "stepping::short_run",
+    "threads::threads_that_live_for_a_millisecond",
+    "virtual_threads::freezing_and_thawing",
+    "virtual_threads::so_it_has_under_each_collector",
+    "waiting::waits_that_are_too_many",
+];
 
 /// Each event and each kind of frame once. `cargo xtask vm` runs more.
 const GUEST_TESTS: [&str; 6] = [
@@ -59,7 +75,7 @@ const PROGRAMS: [(&str, &str); 14] = [
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Add every JDK, tests in guests of both architectures, the packages, a kubelet and systemd
+    /// Add every JDK and collector, the slow tests, tests in guests of both architectures, the packages, a kubelet and systemd
     #[arg(long)]
     full: bool,
     /// Print the names of the end-to-end tests
@@ -145,7 +161,8 @@ pub fn run_long(sh: &Shell, part: &str) -> Result<()> {
 fn provide(sh: &Shell, options: &Options) -> Result<()> {
     system::need(sh, &PROGRAMS)?;
     checks::provide_node_modules(sh)?;
-    jdk::provide(sh, options.jdks())?;
+    let jdks = jdk::provide(sh, options.jdks())?;
+    peers::provide(sh, jdks.values().next_back().context("no JDK")?)?;
     deploy::provide(sh).map(drop)
 }
 
@@ -167,7 +184,12 @@ fn run_end_to_end(sh: &Shell, suite: &Suite, options: &Options) -> Result<()> {
     let all = Catalog::read(sh)?.usual;
     let (sharing, _) = selection::split(&all, &SHARING)?;
     let mut tests = suite.runnable(selection::only(&all, &options.names)?);
-    for (part, reason) in [deploy::provide(sh)?, without_kernel_cores(sh)?].concat() {
+    let is_quick = !options.full && options.names.is_empty();
+    let slow = SLOW.into_iter().filter(|_| is_quick).map(|part| (part, "add --full".to_owned()));
+    // The stepper is x86-64's alone.
+    let slow = slow.filter(|(part, _)| Arch::X86_64.is_native() || !part.starts_with("stepping"));
+    for (part, reason) in [deploy::provide(sh)?, without_kernel_cores(sh)?, slow.collect()].concat()
+    {
         let (lacking, _) = selection::split(&all, &[part])?;
         for test in tests.extract_if(.., |test| lacking.contains(test)) {
             leave_out(format!("{test}: {reason}"));

@@ -1,6 +1,6 @@
 {{- $pyroscope := .Values.pyroscope -}}
 {{- $events := join "," .Values.events | nospace | lower | default "cpu" -}}
-{{- $sysAdmin := or .Values.sysAdmin (has "alloc" (splitList "," $events)) -}}
+{{- $sysAdmin := or .Values.sysAdmin (has "alloc" (splitList "," $events)) (has "all" (splitList "," $events)) -}}
 {{- $labels := list -}}
 {{- range $name, $value := .Values.labels -}}
   {{- if contains "," (toString $value) -}}

@@ -10,6 +10,7 @@ use super::{Arrival, Start, Step, Target, Walk, word};
 use crate::{
     arch,
     code_cache::{BLOB_NATIVE_METHOD, Blob},
+    forwarding::UntriedViews,
     heap,
     layout::JvmLayout,
     memory::{Memory, slot},
@@ -35,7 +36,7 @@ const AT_ENTRY: u32 = 6;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub(super) struct Frozen {
+pub(super) struct FrozenFrames {
     entry: u64,
     continuation: u64,
     /// At a link, the address of the reference to it.
@@ -45,13 +46,13 @@ pub(super) struct Frozen {
     /// How many frames there were before this chunk's.
     depth_before: u32,
     is_late: u16,
-    /// How many more views of the heap this chunk can be tried through.
-    other_views: u16,
+    /// A chunk is read as a stack is, so it is tried as a whole through each view of the heap.
+    views: UntriedViews,
     /// The depth of the frame that has asked to be frozen, or zero.
     yielding: u32,
 }
 
-impl Frozen {
+impl FrozenFrames {
     #[inline(always)]
     pub fn begin(&mut self, start: &Start) {
         (self.entry, self.phase) = (start.continuation_entry, ON_STACK);
@@ -125,7 +126,7 @@ impl Walk {
         self.thawed = self.thawed.min(self.depth.into());
         let tail = layout.continuation.tail;
         frozen.chunk = frozen.continuation.wrapping_add(tail.into());
-        frozen.other_views = 0;
+        frozen.views = UntriedViews::NONE;
         frozen.phase = if tail == 0 || frozen.is_late != 0 { AT_GAP } else { AT_LINK };
         Ok(())
     }
@@ -167,10 +168,10 @@ impl Walk {
             }
             return Ok(());
         }
-        if self.frozen.phase == AT_GAP && self.frozen.other_views != 0 {
-            self.frozen.chunk = layout.heap.forwarding.in_next_view(self.frozen.chunk);
-            (self.frozen.phase, self.frozen.other_views) =
-                (BEFORE_CHUNK, self.frozen.other_views - 1);
+        if self.frozen.phase == AT_GAP
+            && let Some(chunk) = self.frozen.views.after(&layout.heap.forwarding, self.frozen.chunk)
+        {
+            (self.frozen.chunk, self.frozen.phase) = (chunk, BEFORE_CHUNK);
             return Ok(());
         }
         if self.frozen.phase == AT_GAP {
@@ -195,7 +196,7 @@ impl Walk {
             // The barrier proves that there is a first chunk.
             let is_first = frozen.chunk == frozen.continuation.wrapping_add(fields.tail.into());
             frozen.chunk = heap::reference(target, &layout.heap, frozen.chunk, 0).unwrap_or(0);
-            frozen.other_views = layout.heap.forwarding.other_views();
+            frozen.views = UntriedViews::of(&layout.heap.forwarding, frozen.chunk);
             frozen.phase = if frozen.chunk == 0 && !is_first { AT_ENTRY } else { BEFORE_CHUNK };
             return Some(());
         }

@@ -190,7 +190,7 @@ impl<const IS_AARCH64: bool> World<IS_AARCH64> {
         walk.begin(&self.start);
         let outcome = (0..MAX_STEPS).find_map(|_| {
             if strides {
-                walk.stride(self, &layout, &mut frames);
+                walk.fast_forward(self, &layout, &mut frames);
             }
             walk.step(self, &layout, &mut frames)
         });

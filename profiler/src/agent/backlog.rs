@@ -12,7 +12,7 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use hyper::body::Bytes;
 
 use super::{Labels, SERVICE_NAME};
-use crate::profile::Event;
+use crate::events::Event;
 
 /// Pyroscope refuses what is older. This also ends the wait for a request that always fails.
 pub const MAX_AGE: Duration = Duration::from_secs(3600);
@@ -116,7 +116,7 @@ impl Backlog {
         dropped
     }
 
-    /// Services take turns. What is sent must then be settled or put back.
+    /// Services take turns. What is sent must then be concluded or put back.
     pub fn next(&mut self, now: Instant) -> Next {
         let due = |it: &Service| {
             it.retry.as_ref().map_or(now, |retry| retry.due.max(self.next_retry).max(now))
@@ -137,7 +137,7 @@ impl Backlog {
     }
 
     /// The server has taken it, or refused it for good.
-    pub fn settle(&mut self, entry: &Entry, now: Instant) {
+    pub fn conclude(&mut self, entry: &Entry, now: Instant) {
         let Some(service) = self.services.get_mut(entry.service()) else { return };
         service.sending.retain(|it| it.series != entry.series);
         // One that was already on its way says nothing of a demand that came since.
@@ -201,7 +201,7 @@ mod tests {
     /// With profiles of 100 bytes, each byte of which is the profile's number.
     fn backlog(limit: u64, services: &str, now: Instant) -> (Backlog, u64) {
         let mut backlog = Backlog::new(limit, now);
-        let add = |(name, number)| backlog.add(series(name, Event::Cpu), vec![number; 100], now);
+        let add = |(name, number)| backlog.add(series(name, Event::CPU), vec![number; 100], now);
         let dropped = services.split(' ').zip(0..).map(add).sum();
         (backlog, dropped)
     }
@@ -211,7 +211,8 @@ mod tests {
     }
 
     fn drain(backlog: &mut Backlog, now: Instant) -> Vec<u8> {
-        let send = || take(backlog, now).inspect(|it| backlog.settle(it, now)).map(|it| it.body[0]);
+        let send =
+            || take(backlog, now).inspect(|it| backlog.conclude(it, now)).map(|it| it.body[0]);
         std::iter::from_fn(send).collect()
     }
 
@@ -220,11 +221,11 @@ mod tests {
         let now = Instant::now();
         let (mut backlog, _) = backlog(u64::MAX, "a a a b b", now);
         assert_eq!(drain(&mut backlog, now), [0, 3, 1, 4, 2]);
-        for event in [Event::Cpu, Event::Cpu, Event::Wall] {
+        for event in [Event::CPU, Event::CPU, Event::WALL] {
             backlog.add(series("a", event), vec![0], now);
         }
         let events = std::iter::from_fn(|| take(&mut backlog, now)).map(|it| it.series.1);
-        assert_eq!(Vec::from_iter(events), [Event::Cpu, Event::Wall]);
+        assert_eq!(Vec::from_iter(events), [Event::CPU, Event::WALL]);
     }
 
     #[test]
@@ -254,7 +255,7 @@ mod tests {
         }
         let probe = take(&mut backlog, later).unwrap();
         assert!(take(&mut backlog, later).is_none());
-        backlog.settle(&probe, later);
+        backlog.conclude(&probe, later);
         assert_eq!(drain(&mut backlog, later), [1, 2]);
     }
 
@@ -263,7 +264,7 @@ mod tests {
         let start = Instant::now();
         let (mut backlog, at) =
             (Backlog::new(250, start), |it: u8| start + Duration::from_mins(it.into()));
-        let dropped = [0, 30, 61].map(|it| backlog.add(series("a", Event::Cpu), vec![it], at(it)));
+        let dropped = [0, 30, 61].map(|it| backlog.add(series("a", Event::CPU), vec![it], at(it)));
         assert_eq!((dropped, drain(&mut backlog, at(61))), ([0, 0, 1], vec![30, 61]));
     }
 }

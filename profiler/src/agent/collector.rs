@@ -1,4 +1,4 @@
-//! Takes samples in, and ends a window for each service at each interval.
+//! Takes samples in, and ends a round at each interval, or sooner if it is due.
 
 use std::{
     collections::HashMap,
@@ -7,82 +7,64 @@ use std::{
         Arc,
         mpsc::{Receiver, SyncSender, TryRecvError},
     },
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant},
 };
 
 use anyhow::{Result, anyhow, bail};
 
-use super::{Labels, SERVICE_NAME, delivery::Window, discovery::Change, metrics::Metrics};
+use super::{Labels, SERVICE_NAME, delivery::Collected, discovery::Change, metrics::Metrics};
 use crate::{
     hotspot::Jvm,
     process::{Pid, Process},
-    profile::Event,
-    recorder::{Destination, JvmId, Recorder},
-    symbolize::ProfileBuilder,
+    recorder::{JvmId, Recorder},
 };
-
-/// JVMs with the same labels share a profile: a server could take two for copies of one.
-#[derive(Default)]
-struct Services {
-    labels: HashMap<JvmId, Arc<Labels>>,
-    builders: HashMap<(Arc<Labels>, Event), ProfileBuilder>,
-}
-
-impl Destination for Services {
-    fn builder(&mut self, jvm: JvmId, event: Event) -> &mut ProfileBuilder {
-        self.builders.entry((self.labels[&jvm].clone(), event)).or_default()
-    }
-}
 
 pub struct Collector {
     recorder: Recorder,
     changes: Receiver<Change>,
-    services: Services,
     running: HashMap<Pid, JvmId>,
     metrics: Arc<Metrics>,
 }
 
 impl Collector {
     pub fn new(recorder: Recorder, changes: Receiver<Change>, metrics: Arc<Metrics>) -> Self {
-        Self { recorder, changes, services: Services::default(), running: HashMap::new(), metrics }
+        Self { recorder, changes, running: HashMap::new(), metrics }
     }
 
     pub fn run(
         mut self,
         interval: Duration,
         stop: &impl AsFd,
-        windows: SyncSender<Window>,
+        rounds: SyncSender<Collected>,
     ) -> Result<()> {
-        self.recorder.sampler.start()?;
+        self.recorder.start()?;
         log::info!("sampling, with a profile every {}", humantime::format_duration(interval));
+        let send = |round, ends_interval| {
+            rounds
+                .send(Collected { round, ends_interval })
+                .map_err(|_| anyhow!("delivery has stopped; report this"))
+        };
         let mut is_stopping = false;
         while !is_stopping {
-            let (start, began) = (SystemTime::now(), Instant::now());
+            let began = Instant::now();
             while let Some(left) = interval.checked_sub(began.elapsed()).filter(|_| !is_stopping) {
                 self.metrics.note_progress();
-                is_stopping = self.recorder.wait(stop, left, &mut self.services);
+                if self.recorder.is_round_due() {
+                    send(self.recorder.end_round(), false)?;
+                }
+                is_stopping = self.recorder.wait(stop, left);
                 self.apply_changes()?;
                 self.recorder.notices.take().iter().for_each(|notice| log::warn!("{notice}"));
             }
-            if is_stopping {
-                self.recorder.stop(&mut self.services);
-            } else {
-                self.recorder.settle(&mut self.services);
-            }
-            let totals = [
-                (&self.metrics.lost, self.recorder.sampler.lost()),
-                (&self.metrics.map_errors, self.recorder.failed_map_updates()),
-            ];
-            for (counter, total) in totals {
+            let round = if is_stopping { self.recorder.stop() } else { self.recorder.end_round() };
+            let counts = self.recorder.counts();
+            for (counter, total) in [
+                (&self.metrics.lost, counts.lost),
+                (&self.metrics.map_errors, counts.failed_map_updates),
+            ] {
                 counter.inc_by(total.saturating_sub(counter.get()));
             }
-            let window = Window {
-                start,
-                duration: began.elapsed(),
-                period: self.recorder.sampler.period(),
-                builders: std::mem::take(&mut self.services.builders),
-            };
-            windows.send(window).map_err(|_| anyhow!("delivery has stopped; report this"))?;
+            send(round, true)?;
             self.recorder.drop_orphaned_rules();
         }
         Ok(())
@@ -93,9 +75,9 @@ impl Collector {
             match self.changes.try_recv() {
                 Ok(Change::Found { process, jvm, labels }) => self.add(process, *jvm, labels),
                 Ok(Change::Relabelled(pid, labels)) => {
-                    self.services
-                        .labels
-                        .extend(self.running.get(&pid).map(|id| (*id, labels.into())));
+                    if let Some(id) = self.running.get(&pid) {
+                        self.recorder.relabel(*id, labels);
+                    }
                 }
                 Ok(Change::Gone(pid)) => self.remove(pid),
                 Err(TryRecvError::Empty) => break,
@@ -109,14 +91,15 @@ impl Collector {
     fn add(&mut self, process: Arc<Process>, jvm: Jvm, labels: Labels) {
         let (pid, version) = (process.pid(), jvm.version);
         jvm.lacks.iter().for_each(|lack| log::warn!("process {pid}: {lack}"));
-        match self.recorder.add(process, jvm) {
+        let service = labels[SERVICE_NAME].clone();
+        // JVMs with the same labels share a profile: a server could take two for copies of one.
+        match self.recorder.add(process, jvm, labels) {
             Ok(id) => {
-                log::info!("profiling process {pid} (JDK {version}) as {:?}", labels[SERVICE_NAME]);
-                self.services.labels.insert(id, Arc::new(labels));
+                log::info!("profiling process {pid} (JDK {version}) as {service:?}");
                 self.running.insert(pid, id);
-                if let Err(error) = self.recorder.probe_allocations(id) {
+                for (event, error) in self.recorder.set_up_events(id) {
                     self.metrics.attach_errors.inc();
-                    log::warn!("cannot profile the allocations of process {pid}: {error}");
+                    log::warn!("cannot profile {} in process {pid}: {error}", event.name);
                 }
             }
             Err(error) => {
@@ -128,8 +111,7 @@ impl Collector {
 
     fn remove(&mut self, pid: Pid) {
         let Some(id) = self.running.remove(&pid) else { return };
-        self.recorder.remove(id, &mut self.services);
-        self.services.labels.remove(&id);
+        self.recorder.remove(id);
         log::info!("process {pid} is no longer profiled");
     }
 }

@@ -1,63 +1,108 @@
-//! Turns each window into profiles, for the folder and for the queue.
+//! Turns rounds into files for the folder, and into profiles for the queue.
 
 use std::{
-    cell::OnceCell,
     collections::HashMap,
     sync::{Arc, mpsc::Receiver},
-    time::{Duration, Instant, SystemTime},
 };
 
 use super::{Labels, SERVICE_NAME, directory::Directory, metrics::Metrics, queue::Queue};
 use crate::{
-    output::push_requests,
-    profile::{Event, Profile},
-    symbolize::{NativeNames, ProfileBuilder},
+    formats::{Format, Writer, push_requests},
+    output::{OutputError, Stream},
+    profile::{Profile, Totals},
+    recorder::Round,
+    samples::{Batch, Sink},
+    symbolize::KernelNames,
 };
 
-/// Modules come and go, though rarely.
-const KERNEL_SYMBOLS_LIFE: Duration = Duration::from_mins(5);
-
-pub struct Window {
-    pub start: SystemTime,
-    pub duration: Duration,
-    pub period: Duration,
-    pub builders: HashMap<(Arc<Labels>, Event), ProfileBuilder>,
+pub struct Collected {
+    pub round: Round,
+    pub ends_interval: bool,
 }
 
 pub struct Delivery {
     pub directory: Option<Directory>,
+    pub format: &'static Format,
     pub queue: Option<Arc<Queue>>,
     pub thread_labels: bool,
     pub metrics: Arc<Metrics>,
 }
 
+/// What one service has of the current interval.
+#[derive(Default)]
+struct Service {
+    totals: Totals,
+    file: Option<Stream>,
+}
+
 impl Delivery {
-    pub fn run(mut self, windows: Receiver<Window>) {
-        let (mut kernel, mut renewed) = (OnceCell::new(), Instant::now());
-        for window in windows {
-            if renewed.elapsed() > KERNEL_SYMBOLS_LIFE {
-                (kernel, renewed) = (OnceCell::new(), Instant::now());
+    pub fn run(mut self, rounds: Receiver<Collected>) {
+        let mut kernel = KernelNames::default();
+        let mut services: HashMap<Arc<Labels>, Service> = HashMap::new();
+        let mut quiet_since: HashMap<Arc<Labels>, u64> = HashMap::new();
+        for Collected { round, ends_interval } in rounds {
+            let mut were_quiet = std::mem::take(&mut quiet_since);
+            for (labels, mut batch) in round.into_batches(&mut kernel) {
+                let service = services.entry(labels.clone()).or_default();
+                self.add_up(&batch, service);
+                // An idle service gets no files. Its next chunk covers that time, so that rates hold.
+                batch.span.start = were_quiet.remove(&labels).unwrap_or(batch.span.start);
+                if batch.samples.is_empty() {
+                    quiet_since.insert(labels, batch.span.start);
+                } else {
+                    self.store(&labels, &batch, service);
+                }
             }
-            self.queue.iter().for_each(|queue| queue.report_backlog());
-            let names = NativeNames::read(window.builders.values(), &kernel);
-            for ((labels, event), builder) in window.builders {
-                let profile =
-                    builder.finish(&names, event, window.start, window.duration, window.period);
-                self.deliver(&labels, &profile);
+            if ends_interval {
+                self.queue.iter().for_each(|queue| queue.report_backlog());
+                for (labels, service) in services.drain() {
+                    let profiles = service.totals.finish().into_iter();
+                    profiles
+                        .filter(|it| !it.stacks.is_empty())
+                        .for_each(|it| self.deliver(&labels, it));
+                }
             }
         }
     }
 
-    fn deliver(&mut self, labels: &Arc<Labels>, profile: &Profile) {
-        self.metrics.count(&profile.quality);
+    fn add_up(&self, batch: &Batch, service: &mut Service) {
+        batch.events.values().for_each(|sampling| self.metrics.count(&sampling.quality));
+        if self.queue.is_some() || !self.format.keeps_time() {
+            service.totals.add(batch);
+        }
+    }
+
+    fn store(&mut self, labels: &Labels, batch: &Batch, service: &mut Service) {
+        if let (Some(directory), Writer::Batches(encode)) =
+            (&mut self.directory, self.format.writer)
+        {
+            let written = directory.append(
+                &labels[SERVICE_NAME],
+                self.format,
+                encode,
+                batch,
+                &mut service.file,
+            );
+            self.note(written);
+        }
+    }
+
+    fn deliver(&mut self, labels: &Arc<Labels>, profile: Profile) {
         if let Some(queue) = &self.queue {
-            push_requests(profile, labels, self.thread_labels)
+            push_requests(&profile, labels, self.thread_labels)
                 .into_iter()
                 .for_each(|it| queue.add((labels.clone(), profile.event), it));
         }
-        if let Some(directory) = &mut self.directory
-            && let Err(error) = directory.write(&labels[SERVICE_NAME], profile)
+        if let (Some(directory), Writer::Profiles(write)) =
+            (&mut self.directory, self.format.writer)
         {
+            let written = directory.write(&labels[SERVICE_NAME], self.format, write, &profile);
+            self.note(written);
+        }
+    }
+
+    fn note(&self, written: Result<(), OutputError>) {
+        if let Err(error) = written {
             self.metrics.file_errors.inc();
             log::warn!("{error}");
         }

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Result, anyhow, ensure};
 use reqwest::{Certificate, Client, ClientBuilder, Response, redirect};
 
-use crate::output::printable;
+use crate::text::printable;
 
 const MAX_REASON_BYTES: usize = 500;
 const MAX_FILE_BYTES: u64 = 4 << 20;

@@ -13,7 +13,7 @@ use prometheus_client::{
 };
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::profile::Quality;
+use crate::samples::Quality;
 
 type ByLabel = Family<[(&'static str, String); 1], Counter>;
 

@@ -18,7 +18,6 @@ mod server;
 mod service_name;
 
 use std::{
-    collections::BTreeMap,
     net::SocketAddr,
     os::fd::AsFd,
     sync::{Arc, mpsc},
@@ -42,9 +41,10 @@ use self::{
     queue::Queue,
 };
 use crate::{
-    cli::{AgentArguments, MAX_LABEL_VALUE_BYTES, unused_frequency},
+    cli::{AgentArguments, EventChoices, MAX_LABEL_VALUE_BYTES, unused_frequency},
     process::Process,
     recorder::Recorder,
+    samples::Labels,
 };
 
 /// From the signal to the exit, whatever hangs. Kubernetes allows 30 seconds by default.
@@ -52,9 +52,6 @@ const SHUTDOWN_TIME: Duration = Duration::from_secs(25);
 /// How much of that the server gets.
 const FLUSH_TIME: Duration = Duration::from_secs(20);
 const SERVICE_NAME: &str = "service_name";
-
-/// What tells one series of profiles from another.
-type Labels = BTreeMap<String, String>;
 
 /// Runs until `stop` is readable.
 pub fn run(arguments: &AgentArguments, stop: &impl AsFd) -> Result<()> {
@@ -74,7 +71,8 @@ pub fn run(arguments: &AgentArguments, stop: &impl AsFd) -> Result<()> {
         listen(&runtime, address, &metrics)?;
     }
     let frequency = arguments.frequency.unwrap_or(AgentArguments::DEFAULT_FREQUENCY);
-    let mut recorder = Recorder::new(&arguments.events, frequency)?;
+    let mut recorder =
+        Recorder::new(arguments.events.plan(frequency, arguments.format.keeps_time()))?;
     recorder.notices.add_once(unused_frequency(arguments.frequency, &arguments.events));
     let queue = Arc::new(Queue::new(arguments.push.queue_limit, metrics.clone()));
     let pushing = pusher.map(|pusher| runtime.spawn(pusher.send_all(queue.clone())));
@@ -84,15 +82,16 @@ pub fn run(arguments: &AgentArguments, stop: &impl AsFd) -> Result<()> {
     let discovery = Discovery::new(arguments, labeller, found, metrics.clone());
     thread::Builder::new().name("discovery".into()).spawn(|| discovery.run())?;
     // A disk that hangs stalls the collector in turn, which the health check then shows.
-    let (ended, windows) = mpsc::sync_channel(1);
+    let (ended, rounds) = mpsc::sync_channel(1);
     let delivery = Delivery {
         directory,
+        format: arguments.format,
         queue: pushing.is_some().then(|| queue.clone()),
         thread_labels: arguments.thread_labels,
         metrics: metrics.clone(),
     };
     let delivering =
-        thread::Builder::new().name("delivery".into()).spawn(|| delivery.run(windows))?;
+        thread::Builder::new().name("delivery".into()).spawn(|| delivery.run(rounds))?;
 
     bound_shutdown(stop, queue.clone())?;
     let collected = Collector::new(recorder, changes, metrics).run(arguments.interval, stop, ended);

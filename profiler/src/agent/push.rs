@@ -101,7 +101,7 @@ impl Pusher {
         let status = response.status();
         let is_busy = matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
         if status.is_success() {
-            queue.settle(&entry, PushResult::Accepted);
+            queue.conclude(&entry, PushResult::Accepted);
         } else if is_busy || status.is_server_error() {
             let header = response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok());
             let demanded = header.and_then(|text| retry_after(text, SystemTime::now()));
@@ -109,7 +109,7 @@ impl Pusher {
         } else {
             let (service, reason) = (entry.service(), http::reason(response).await);
             log::warn!("the server refused a profile of {service:?}, which is dropped: {reason}");
-            queue.settle(&entry, PushResult::Refused);
+            queue.conclude(&entry, PushResult::Refused);
         }
     }
 

@@ -102,10 +102,10 @@ impl Queue {
         }
     }
 
-    pub fn settle(&self, entry: &Entry, result: PushResult) {
+    pub fn conclude(&self, entry: &Entry, result: PushResult) {
         self.metrics.add_pushes(result, 1);
         self.change(|state| {
-            state.backlog.settle(entry, Instant::now());
+            state.backlog.conclude(entry, Instant::now());
             if state.has_reported_failure && !state.backlog.is_failing() {
                 log::info!("the server answers again");
                 state.has_reported_failure = false;

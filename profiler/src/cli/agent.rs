@@ -8,12 +8,16 @@ use std::{
 
 use clap::{
     ArgGroup,
-    builder::{BoolishValueParser, EnumValueParser, PathBufValueParser},
+    builder::{BoolishValueParser, PathBufValueParser},
 };
 use reqwest::{Url, header::HeaderValue};
 
-use super::{Event, duration, frequency, pid, trimmed::Trimmed};
-use crate::process::Pid;
+use super::{
+    choices::{EventChoice, event_parser, format_parser},
+    duration, frequency, pid,
+    trimmed::Trimmed,
+};
+use crate::{formats::Format, process::Pid};
 
 /// Pyroscope takes 30, and some are jprof's own.
 const MAX_LABELS: usize = 20;
@@ -34,10 +38,14 @@ pub struct AgentArguments {
     #[arg(long, env = "JPROF_PYROSCOPE_URL", hide_env_values = true, value_name = "URL", value_parser = url, group = "destination")]
     pub pyroscope_url: Option<Url>,
 
-    /// A folder to write a pprof file to, for each service and interval. Under sudo, one that you
+    /// A folder to write a file to, for each service and interval. Under sudo, one that you
     /// can write to yourself
     #[arg(long, env = "JPROF_OUTPUT_DIR", value_name = "DIR", group = "destination")]
     pub output_dir: Option<PathBuf>,
+
+    /// The format of those files
+    #[arg(long, env = "JPROF_FORMAT", ignore_case = true, value_parser = format_parser(&Format::FOR_AGENT), default_value = "pprof")]
+    pub format: &'static Format,
 
     /// The most disk space that jprof's files in that folder may take. The oldest are deleted
     #[arg(long, env = "JPROF_OUTPUT_DIR_LIMIT", value_name = "SIZE", default_value = "1GiB", value_parser = size)]
@@ -62,11 +70,11 @@ pub struct AgentArguments {
         env = "JPROF_EVENT",
         value_name = "EVENT",
         value_delimiter = ',',
-        value_parser = Trimmed(EnumValueParser::<Event>::new()),
+        value_parser = event_parser(true),
         ignore_case = true,
         default_value = "cpu"
     )]
-    pub events: Vec<Event>,
+    pub events: Vec<EventChoice>,
 
     /// How much time each profile covers
     #[arg(long, env = "JPROF_INTERVAL", value_name = "TIME", default_value = "15s", value_parser = interval)]
@@ -110,6 +118,8 @@ impl AgentArguments {
             Err(format!("there are too many labels; give at most {MAX_LABELS}"))
         } else if self.opt_in && self.kubernetes_node.is_none() {
             Err("--opt-in goes by pods' annotations; add --kubernetes-node".into())
+        } else if self.format.keeps_time() && self.output_dir.is_none() {
+            Err("--format is that of the files in a folder; add --output-dir".into())
         } else if self.pyroscope_url.is_some() && !self.push.has_matching_credentials() {
             Err("the credentials do not go together; give --username with --password-file or JPROF_PASSWORD, or else only a bearer token".into())
         } else {

@@ -1,18 +1,23 @@
 //! The command line.
 
 mod agent;
+mod choices;
 mod inspect;
+mod stored;
 mod trimmed;
 
-use std::{ffi::OsString, path::PathBuf, time::Duration};
+use std::{ffi::OsString, time::Duration};
 
 use clap::{ArgGroup, Parser, builder::BoolishValueParser};
 
+use self::choices::{EventChoice, OutputArguments, PatternArguments, event_parser};
 pub use self::{
     agent::{AgentArguments, MAX_LABEL_VALUE_BYTES, PushArguments},
+    choices::EventChoices,
     inspect::{CodeCacheArguments, DoctorArguments, StackArguments},
+    stored::{DiffArguments, ReportArguments},
 };
-use crate::{output::Format, process::Pid, profile::Event, sampler::Trigger};
+use crate::process::Pid;
 
 pub const DEFAULT_FREQUENCY: u32 = 99;
 /// At this rate the timer alone takes a fifth of a CPU in a virtual machine.
@@ -24,7 +29,8 @@ const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
 /// Examples:
 ///   sudo jprof --pid 42 -d 30s                    print the hottest methods
 ///   sudo jprof --pid 42 -o cpu.html               a flame graph, until Ctrl-C
-///   sudo jprof --pid 42 -e wall -o wall.html      where threads run and wait
+///   sudo jprof --pid 42 -e all -o app.jfr         CPU, waits and allocation, with their times
+///   jprof report app.jfr --from 12s --to 14s      a second look at part of that
 ///   sudo jprof -o cpu.pb.gz -- java -jar app.jar  launch and profile
 ///   sudo jprof stack --pid 42                     every thread's stack, now
 ///   sudo jprof agent --pyroscope-url URL          every JVM, continuously
@@ -44,6 +50,8 @@ pub struct Arguments {
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
+    Report(ReportArguments),
+    Diff(DiffArguments),
     Agent(Box<AgentArguments>),
     Stack(StackArguments),
     #[command(name = "codecache")]
@@ -67,14 +75,8 @@ pub struct RecordArguments {
     #[arg(short, long = "pid", value_name = "PID", group = "target", value_delimiter = ',', value_parser = pid, allow_negative_numbers = true)]
     pub pids: Vec<Pid>,
 
-    /// Where to write the profile: a .html, .pb.gz, .pprof, .collapsed or .folded file, or - for
-    /// standard output. Repeatable
-    #[arg(short, long = "output", value_name = "FILE")]
-    pub outputs: Vec<PathBuf>,
-
-    /// The format of outputs whose ending names none [default for -: collapsed]
-    #[arg(long, ignore_case = true, requires = "outputs")]
-    pub format: Option<Format>,
+    #[command(flatten)]
+    pub outputs: OutputArguments,
 
     /// How long to record, such as 30s, 500ms, 2m or a number of seconds [default: until Ctrl-C]
     #[arg(short, long, value_parser = duration, allow_negative_numbers = true)]
@@ -84,9 +86,12 @@ pub struct RecordArguments {
     #[arg(short = 'F', long, value_name = "HZ", value_parser = frequency, allow_negative_numbers = true)]
     pub frequency: Option<u32>,
 
-    /// What to measure
-    #[arg(short, long, ignore_case = true, default_value = "cpu")]
-    pub event: Event,
+    /// What to measure. Repeatable
+    #[arg(short, long = "event", value_name = "EVENT", value_delimiter = ',', ignore_case = true, value_parser = event_parser(true), default_value = "cpu")]
+    pub events: Vec<EventChoice>,
+
+    #[command(flatten)]
+    pub patterns: PatternArguments,
 
     /// Write the JVM's DebugNonSafepoints flag, so that what it compiles from now on has exact
     /// inlining and lines. Code that is already compiled gains nothing, and the flag stays set
@@ -101,8 +106,8 @@ pub struct RecordArguments {
 }
 
 /// What to tell a user who has set a frequency that none of their events has.
-pub fn unused_frequency(frequency: Option<u32>, events: &[Event]) -> Option<String> {
-    let is_timed = events.iter().any(|event| Trigger::Timer.serves(*event));
+pub fn unused_frequency(frequency: Option<u32>, events: &[EventChoice]) -> Option<String> {
+    let is_timed = events.all().iter().any(|event| event.is_periodic());
     let text =
         "--frequency has no effect, since only cpu and wall are sampled by time; leave it out";
     (frequency.is_some() && !is_timed).then(|| text.into())
@@ -133,7 +138,10 @@ fn frequency(text: &str) -> Result<u32, String> {
 
 #[cfg(test)]
 mod tests {
+    use std::path::PathBuf;
+
     use super::*;
+    use crate::events::Event;
 
     #[test]
     fn durations_take_their_usual_forms() {
@@ -154,7 +162,7 @@ mod tests {
     fn lists_may_have_spaces() {
         let words = ["jprof", "agent", "--output-dir=a", "--event=cpu, Wall\n", "--cgroup=/a, /b"];
         let Some(Command::Agent(agent)) = Arguments::parse_from(words).command else { panic!() };
-        assert_eq!(agent.events, [Event::Cpu, Event::Wall]);
+        assert_eq!(agent.events.all(), [Event::CPU, Event::WALL].into());
         assert_eq!(agent.cgroups, ["/a", "/b"].map(PathBuf::from));
     }
 

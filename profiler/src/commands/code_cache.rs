@@ -10,8 +10,9 @@ use super::{print, say};
 use crate::{
     cli::CodeCacheArguments,
     hotspot::{AttachError, BlobEntry, CodeMap, Content, HeapMap, attach},
-    output::{printable, table, write_perf_map},
+    output::write_perf_map,
     process::Process,
+    text::{printable, table},
 };
 
 const COLUMNS: [&str; 6] = ["ADDRESS", "SIZE", "KIND", "TIER", "ID", "NAME"];

@@ -3,43 +3,40 @@
 use std::{
     ffi::OsString,
     process::ExitCode,
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
 
 use super::{
     FAILURE, fail,
-    record::{finish, new_recorder, report},
+    recording::{self, Recording},
     say,
 };
 use crate::{
     cli::RecordArguments,
     launch::{Child, Follower, Invoker},
-    output::Output,
-    symbolize::ProfileBuilder,
 };
 
 pub fn run(
     arguments: &RecordArguments,
     (program, rest): (&OsString, &[OsString]),
-    outputs: Vec<Output>,
 ) -> Result<ExitCode> {
-    outputs.iter().try_for_each(Output::check)?;
+    let pipeline = recording::pipeline(arguments)?;
     let invoker = Invoker::current();
-    let mut recorder = new_recorder(arguments)?;
+    let mut recording = Recording::new(arguments, pipeline)?;
     let mut follower = Follower::new(arguments.debug_non_safepoints.unwrap_or(true));
-    let mut builder = ProfileBuilder::default();
-    recorder.sampler.start()?;
-    let (start, began) = (SystemTime::now(), Instant::now());
+    recording.recorder.start()?;
+    let began = Instant::now();
     let mut child = Child::spawn(program, rest, invoker)?;
 
     let limit = arguments.duration.unwrap_or(Duration::MAX);
     while let Some(left) = limit.checked_sub(began.elapsed()).filter(|_| child.attend().is_none()) {
-        let pause = follower.follow(&mut recorder, &mut builder);
-        recorder.wait(&child, pause.min(left), &mut builder);
+        recording.pass_on_if_due();
+        let pause = follower.follow(&mut recording.recorder);
+        recording.recorder.wait(&child, pause.min(left));
     }
-    let profile = finish(recorder, builder, arguments.event, start, began.elapsed());
+    let pipeline = recording.stop();
     for problem in &follower.problems {
         say(format_args!("jprof: {problem}"));
     }
@@ -49,7 +46,7 @@ pub fn run(
         ));
     }
     drop(follower);
-    let written = report(&profile, outputs, || child.set_signals_fatal(true));
+    let written = pipeline.and_then(|it| it.finish(|| child.set_signals_fatal(true)));
     child.set_signals_fatal(false);
     let failure = written.map_err(|error| fail(error, FAILURE)).err();
     Ok(match child.wait() {

@@ -6,7 +6,6 @@ use nix::unistd::{Uid, User};
 use super::{print, say};
 use crate::{
     hotspot::{attach_now, has_libjvm},
-    output::table,
     privileges::how_to_gain,
     process::{
         Pid, Process, ProcessError,
@@ -14,6 +13,7 @@ use crate::{
         listing::{all_pids, could_be_jvm, status_number},
         program,
     },
+    text::table,
 };
 
 /// As `docker ps` and `crictl ps` show them.

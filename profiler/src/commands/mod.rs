@@ -1,11 +1,15 @@
 //! The commands, which only wire the stages together.
 
 mod code_cache;
+mod diff;
 mod doctor;
 mod launch;
 mod list;
 mod manual;
+mod pipeline;
 mod record;
+mod recording;
+mod report;
 mod signals;
 mod stack;
 
@@ -27,7 +31,7 @@ use crate::{
     agent,
     cli::{Arguments, Command},
     launch::SpawnError,
-    output::{Output, OutputError},
+    output::OutputError,
 };
 
 const FAILURE: u8 = 1;
@@ -59,7 +63,14 @@ pub fn main() -> ExitCode {
         .init();
     run(arguments).unwrap_or_else(|error| {
         let status = match (error.downcast_ref(), error.downcast_ref::<SpawnError>()) {
-            (Some(OutputError::UnknownEnding(_)), _) => BAD_USAGE,
+            (
+                Some(
+                    OutputError::UnknownEnding(_)
+                    | OutputError::SeveralEvents(..)
+                    | OutputError::NoDifference(_),
+                ),
+                _,
+            ) => BAD_USAGE,
             (_, spawn) => spawn.map_or(FAILURE, SpawnError::status),
         };
         fail(error, status)
@@ -68,15 +79,12 @@ pub fn main() -> ExitCode {
 
 fn run(Arguments { record, command }: Arguments) -> Result<ExitCode> {
     match command {
-        None => {
-            let outputs =
-                record.outputs.iter().map(|path| Output::new(path.clone(), record.format));
-            let outputs = outputs.collect::<Result<_, _>>()?;
-            match record.launch.split_first() {
-                Some(command) => return launch::run(&record, command, outputs),
-                None => record::run(&record, outputs)?,
-            }
-        }
+        None => match record.launch.split_first() {
+            Some(command) => return launch::run(&record, command),
+            None => record::run(&record)?,
+        },
+        Some(Command::Report(arguments)) => report::run(&arguments)?,
+        Some(Command::Diff(arguments)) => diff::run(&arguments)?,
         Some(Command::Agent(arguments)) => match arguments.check() {
             Ok(()) => agent::run(&arguments, &StopRequest::install()?)?,
             Err(problem) => return Ok(fail(problem, BAD_USAGE)),

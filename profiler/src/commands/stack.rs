@@ -8,7 +8,7 @@ use super::print;
 use crate::{
     cli::StackArguments,
     hotspot::{AttachError, attach, try_attach},
-    process::{Core, Frozen, Pid, Process},
+    process::{Core, Pid, Process, ThreadHold},
     thread_dump::Capture,
 };
 
@@ -26,12 +26,12 @@ pub fn run(arguments: &StackArguments) -> Result<()> {
 fn of_process(pid: Pid) -> Result<Capture> {
     let process = Arc::new(Process::open(pid)?);
     let mut attached = attach(&process, || true)?;
-    let frozen = Frozen::new(&process)?;
+    let hold = ThreadHold::new(&process)?;
     attached.jvm.memory = attached.jvm.memory.cached();
-    let capture = Capture::take(process.clone(), attached, &frozen.threads);
-    let unstopped = frozen.threads.iter().filter(|thread| !thread.is_stopped).count();
-    let was_held = frozen.is_held();
-    drop(frozen);
+    let capture = Capture::take(process.clone(), attached, &hold.threads);
+    let unstopped = hold.threads.iter().filter(|thread| !thread.is_stopped).count();
+    let was_held = hold.is_held();
+    drop(hold);
     if process.has_exited() {
         return Err(AttachError::Exited(pid).into());
     }

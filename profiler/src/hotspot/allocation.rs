@@ -5,7 +5,7 @@ use std::{fs::File, io};
 use jprof_common::layout::AllocationLayout;
 
 use crate::{
-    native::{ElfFile, SymbolSource},
+    elf::{ElfFile, SymbolSource},
     process::{Image, Pid, Process, Region, Stalled},
 };
 

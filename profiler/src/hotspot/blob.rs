@@ -12,7 +12,7 @@ use jprof_common::{
 };
 
 use super::{
-    DebugInfo, LayoutError,
+    DebugInfo, Jvm, LayoutError,
     compressed::Encoding,
     layout::deopt_handlers,
     vm_structs::{IntField, VmStructs},
@@ -36,7 +36,6 @@ impl Locator {
 pub struct BlobReader {
     encoding: Encoding,
     header_size: u32,
-    layout: JvmLayout,
     name: Locator,
     /// The address of the last nmethod's name, which spares a read for the next.
     nmethod_name: AtomicU64,
@@ -64,7 +63,7 @@ pub struct BlobHeader<'a> {
 impl BlobReader {
     pub(super) fn new(
         structs: &VmStructs,
-        layout: JvmLayout,
+        layout: &JvmLayout,
         encoding: Encoding,
     ) -> Result<Self, LayoutError> {
         let sum = |pointer: Option<&str>, offsets: &[&str]| -> Result<Locator, LayoutError> {
@@ -98,7 +97,6 @@ impl BlobReader {
         };
         Ok(Self {
             encoding,
-            layout,
             header_size: structs.size(&["nmethod"])?,
             name: pointer("CodeBlob::_name")?,
             nmethod_name: AtomicU64::new(u64::MAX),
@@ -133,28 +131,6 @@ impl BlobReader {
         })
     }
 
-    /// The header of the nmethod at `address`, unless that is no longer the one with `compile_id`.
-    pub fn live_nmethod(
-        &self,
-        memory: &Remote,
-        address: u64,
-        compile_id: u32,
-    ) -> Option<BlobHeader<'_>> {
-        let (fields, before) = (&self.layout.blob, self.layout.blob.block_header_size);
-        let start = address.checked_sub(before.into())?;
-        let mut block = memory.bytes(start, (before + self.header_size).into())?;
-        let field = |offset, bytes| IntField { offset, bytes, is_signed: false }.of(&block);
-        let is_live = field(fields.used, 1)? == 1
-            && field(fields.compile_id, 4)? == i64::from(compile_id)
-            && self.names_an_nmethod(memory, field(fields.name, 8)? as u64)
-            && is_block_start(memory, &self.layout, start);
-        is_live.then(|| BlobHeader {
-            reader: self,
-            address,
-            bytes: block.split_off(before as usize),
-        })
-    }
-
     /// A buffer that takes an nmethod's place has a shorter header, and leaves its id there.
     fn names_an_nmethod(&self, memory: &Remote, name: u64) -> bool {
         let is_nmethod =
@@ -172,6 +148,36 @@ impl BlobReader {
             reader: self,
             address: blob.address,
             bytes: memory.bytes(blob.address, size.into())?,
+        })
+    }
+}
+
+impl Jvm {
+    /// The header of the nmethod at `address`, unless that is no longer the one with `compile_id`.
+    pub fn live_nmethod(&self, address: u64, compile_id: u32) -> Option<BlobHeader<'_>> {
+        let header = self.nmethod_header(&self.memory, address, compile_id)?;
+        let block = address - u64::from(self.layout.blob.block_header_size);
+        is_block_start(&self.memory, &self.layout, block).then_some(header)
+    }
+
+    /// The same, but it may be the remains of a freed one. Check with `live_nmethod` after use.
+    pub fn nmethod_header(
+        &self,
+        memory: &Remote,
+        address: u64,
+        compile_id: u32,
+    ) -> Option<BlobHeader<'_>> {
+        let (fields, before) = (&self.layout.blob, self.layout.blob.block_header_size);
+        let start = address.checked_sub(before.into())?;
+        let mut block = memory.bytes(start, (before + self.blobs.header_size).into())?;
+        let field = |offset, bytes| IntField { offset, bytes, is_signed: false }.of(&block);
+        let is_it = field(fields.used, 1)? == 1
+            && field(fields.compile_id, 4)? == i64::from(compile_id)
+            && self.blobs.names_an_nmethod(memory, field(fields.name, 8)? as u64);
+        is_it.then(|| BlobHeader {
+            reader: &self.blobs,
+            address,
+            bytes: block.split_off(before as usize),
         })
     }
 }
@@ -232,7 +238,7 @@ impl BlobHeader<'_> {
             0 => 0,
             maps => memory.field::<u32>(maps, self.reader.oop_map_count)?,
         };
-        Some(self.debug_info()?.scope_count(memory)? > safepoints as usize)
+        Some(self.debug_info()?.places(memory)?.len() > safepoints as usize)
     }
 
     pub fn debug_info(&self) -> Option<DebugInfo> {

@@ -53,7 +53,6 @@ pub struct CodeMap<'a> {
     stubs: Vec<NamedCode>,
     state: IntField,
     entry_bci: IntField,
-    signature_index: u32,
 }
 
 impl<'a> CodeMap<'a> {
@@ -71,7 +70,6 @@ impl<'a> CodeMap<'a> {
                 is_signed: true,
             },
             entry_bci: structs.int(&["nmethod::_entry_bci"])?,
-            signature_index: structs.offset(&["ConstMethod::_signature_index"])?,
         })
     }
 
@@ -137,14 +135,14 @@ impl<'a> CodeMap<'a> {
             is_osr: blob.kind == BLOB_JAVA_METHOD && header.int(self.entry_bci)? >= 0,
             is_entrant: header.int(self.state)? <= 0,
         };
-        jvm.blobs.live_nmethod(&jvm.memory, blob.address, blob.identity)?;
+        jvm.live_nmethod(blob.address, blob.identity)?;
         Some(BlobEntry { blob, code, content: Content::Nmethod(nmethod) })
     }
 
     /// The methods and bytecode indices that the instruction at `pc` stands for, innermost first.
     pub fn inline_chain(&self, blob: &Blob, pc: u64) -> Option<Vec<(JavaMethod, u32)>> {
         let jvm = &self.attached.jvm;
-        let live = || jvm.blobs.live_nmethod(&jvm.memory, blob.address, blob.identity);
+        let live = || jvm.live_nmethod(blob.address, blob.identity);
         let scopes = live().filter(|_| blob.kind == BLOB_JAVA_METHOD)?.debug_info()?;
         let scopes = scopes.scopes_at(&jvm.memory, pc, true)?.into_iter();
         let chain =
@@ -153,11 +151,7 @@ impl<'a> CodeMap<'a> {
     }
 
     fn method(&self, method: u64) -> Option<(JavaMethod, String)> {
-        let Jvm { memory, methods, layout, .. } = &self.attached.jvm;
-        let constant = memory.field(method, layout.method.const_method)?;
-        let pool = memory.field(constant, layout.method.constants)?;
-        let signature =
-            methods.pool_text(memory, pool, memory.field(constant, self.signature_index)?)?;
-        Some((methods.read(memory, method)?, signature))
+        let Jvm { memory, methods, .. } = &self.attached.jvm;
+        methods.read(memory, method).zip(methods.descriptor(memory, method))
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use super::{Attached, Jvm, LayoutError, vm_structs::VmStructs};
 use crate::{
-    native::{ElfFile, SymbolSource},
+    elf::{ElfFile, SymbolSource},
     privileges::how_to_gain,
     process::{
         Image, Pid, Process, ProcessError, Region, Remote, Stalled,

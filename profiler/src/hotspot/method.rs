@@ -60,6 +60,7 @@ pub struct MethodReader {
     words: IntField,
     flags: IntField,
     pool_size: u32,
+    descriptor_index: u32,
     source_index: u32,
     source_index_is_in_pool: bool,
     symbol_length: u32,
@@ -79,6 +80,7 @@ impl MethodReader {
             words: structs.int(&["ConstMethod::_constMethod_size"])?,
             flags: structs.int(&["ConstMethod::_flags._flags", "ConstMethod::_flags"])?,
             pool_size: structs.size(&["ConstantPool"])?,
+            descriptor_index: structs.offset(&["ConstMethod::_signature_index"])?,
             source_index: structs.offset(&[IN_POOL, "InstanceKlass::_source_file_name_index"])?,
             source_index_is_in_pool: structs.has(IN_POOL),
             symbol_length: structs.offset(&["Symbol::_length"])?,
@@ -118,6 +120,13 @@ impl MethodReader {
             source_file: self.pool_text(memory, pool, source_index),
             lines,
         })
+    }
+
+    /// Its types, such as `(I)V`. Check the method's identity afterwards.
+    pub fn descriptor(&self, memory: &Remote, method: u64) -> Option<String> {
+        let constant = memory.field(method, self.layout.const_method)?;
+        let pool = memory.field(constant, self.layout.constants)?;
+        self.pool_text(memory, pool, memory.field(constant, self.descriptor_index)?)
     }
 
     pub(super) fn class_name(&self, memory: &Remote, class: u64) -> Option<String> {

@@ -132,7 +132,7 @@ impl Jvm {
             },
             remaps_lazily: flags.is_set(&memory, "UseZGC")
                 && layout.heap.forwarding.bad_colours == 0,
-            blobs: BlobReader::new(structs, layout, encoding)?,
+            blobs: BlobReader::new(structs, &layout, encoding)?,
             codelets: optional(codelets, "certainty about the top interpreted frame", &mut lacks)?,
             stubs: StubList::new(stub_list(), version),
             vm_thread_name: optional(

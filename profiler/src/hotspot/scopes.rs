@@ -31,11 +31,15 @@ pub struct DebugInfo {
 }
 
 impl DebugInfo {
-    /// How many places have a scope.
-    pub(super) fn scope_count(&self, memory: &Remote) -> Option<usize> {
+    /// The addresses that have a scope.
+    pub fn places(&self, memory: &Remote) -> Option<Vec<u64>> {
         let table = memory.bytes(self.pc_descs.start, self.pc_descs.end - self.pc_descs.start)?;
         let entries = table.as_chunks::<{ size_of::<PcDesc>() }>().0.iter();
-        Some(entries.filter(|entry| bytemuck::cast::<_, PcDesc>(**entry)[1] != 0).count())
+        let entries = entries.map(|entry| bytemuck::cast::<_, PcDesc>(*entry));
+        let places = entries.filter(|[_, scope, ..]| *scope != 0);
+        Some(
+            places.map(|[offset, ..]| self.code_start.wrapping_add_signed(offset.into())).collect(),
+        )
     }
 
     /// Innermost first. Empty where the nmethod says nothing of this pc.

@@ -9,14 +9,14 @@ use std::{
 use anyhow::Result;
 
 use crate::{
+    budget::CpuBudget,
     hotspot::{AttachError, attach_now, has_libjvm},
     process::{
-        ExitHold, Frozen, Pid, Process,
+        ExitHold, Pid, Process, ThreadHold,
         listing::{all_pids, code_size, could_be_jvm, descends_from},
     },
-    ration::Ration,
     recorder::{JvmId, Recorder},
-    symbolize::ProfileBuilder,
+    samples::Labels,
 };
 
 const MIN_SCAN_INTERVAL: Duration = Duration::from_millis(3);
@@ -40,7 +40,7 @@ enum Known {
 pub struct Follower {
     known: BTreeMap<Pid, Known>,
     debug_non_safepoints: bool,
-    scans: Ration,
+    scans: CpuBudget,
     next_scan: Instant,
     pub jvms_found: usize,
     /// Why some JVMs were not profiled, or not as asked.
@@ -53,7 +53,7 @@ impl Follower {
         Self {
             known: all_pids().into_iter().map(|pid| (pid, Known::Ignored)).collect(),
             debug_non_safepoints,
-            scans: Ration::one_in(SCAN_TIME_SHARE),
+            scans: CpuBudget::one_in(SCAN_TIME_SHARE),
             next_scan: Instant::now(),
             jvms_found: 0,
             problems: Vec::new(),
@@ -61,7 +61,7 @@ impl Follower {
     }
 
     /// Returns how soon it wants to be called again.
-    pub fn follow(&mut self, recorder: &mut Recorder, builder: &mut ProfileBuilder) -> Duration {
+    pub fn follow(&mut self, recorder: &mut Recorder) -> Duration {
         let began = Instant::now();
         if began >= self.next_scan {
             let pids = self.scans.spend(all_pids);
@@ -75,23 +75,17 @@ impl Follower {
                         Known::Ignored
                     }
                 });
-                let known = self.advance(pid, known, recorder, builder);
+                let known = self.advance(pid, known, recorder);
                 self.known.insert(pid, known);
             }
         }
         self.next_scan.saturating_duration_since(Instant::now())
     }
 
-    fn advance(
-        &mut self,
-        pid: Pid,
-        known: Known,
-        recorder: &mut Recorder,
-        builder: &mut ProfileBuilder,
-    ) -> Known {
+    fn advance(&mut self, pid: Pid, known: Known, recorder: &mut Recorder) -> Known {
         let since = match known {
             Known::Profiled(id, hold) if hold.is_exiting() => {
-                recorder.remove(id, builder);
+                recorder.remove(id);
                 // If only the held thread has ended, the JVM is found again.
                 return Known::Descendant(None);
             }
@@ -122,15 +116,15 @@ impl Follower {
 
     fn add(&mut self, pid: Pid, recorder: &mut Recorder) -> Result<Known> {
         let process = Arc::new(Process::open(pid)?.writable(self.debug_non_safepoints));
-        let frozen = Frozen::new(&process)?;
+        let hold = ThreadHold::new(&process)?;
         let mut attached = attach_now(&process)?;
         if self.debug_non_safepoints {
             self.problems.extend(attached.debug_non_safepoints(pid).err().map(|it| it.to_string()));
         }
-        let id = recorder.add(process, attached.jvm)?;
-        self.problems.extend(recorder.probe_allocations(id).err().map(|it| it.to_string()));
+        let id = recorder.add(process, attached.jvm, Labels::new())?;
+        self.problems.extend(recorder.set_up_events(id).iter().map(|(_, error)| error.to_string()));
         self.jvms_found += 1;
-        drop(frozen);
+        drop(hold);
         Ok(Known::Profiled(id, ExitHold::new(pid)?))
     }
 }

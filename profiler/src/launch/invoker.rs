@@ -6,8 +6,8 @@ use nix::unistd::{setgid, setgroups, setuid};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::{
+    privileges::sudo::{self, SudoUser},
     sampler::LIFTED_LIMITS,
-    sudo::{self, SudoUser},
 };
 
 pub struct Invoker {

@@ -8,10 +8,11 @@ use std::{
 
 use jprof_common::rule::Mapping;
 
-use super::{ElfFile, Libraries, Library, stored::StoredFile};
+use super::{Libraries, Library, stored::StoredFile};
+use crate::elf::ElfFile;
 use crate::{
+    budget::CpuBudget,
     process::{Image, Region, Remote, Root},
-    ration::Ration,
 };
 
 /// Each costs a descriptor. A large application has about a hundred.
@@ -47,7 +48,7 @@ pub struct AddressSpace {
     root: Option<Arc<Root>>,
     /// In order of address.
     mapped: Vec<Mapped>,
-    refreshes: Ration,
+    refreshes: CpuBudget,
     changes: Vec<Change>,
     bytes_to_compare: u64,
 }
@@ -59,7 +60,7 @@ impl AddressSpace {
             memory,
             root: None,
             mapped: Vec::new(),
-            refreshes: Ration::one_in(REFRESH_TIME_SHARE),
+            refreshes: CpuBudget::one_in(REFRESH_TIME_SHARE),
             changes: Vec::new(),
             bytes_to_compare: COMPARED_BYTES,
         };

@@ -15,9 +15,10 @@ use jprof_common::{
     rule::{Rule, RuleKind},
 };
 
-use super::{SymbolSource, eh_frame::FrameTable, stored::StoredFile};
+use super::{eh_frame::FrameTable, stored::StoredFile};
 use crate::{
-    cache::Cache,
+    budget::cache::Cache,
+    elf::SymbolSource,
     process::{Deadline, Root, RootId},
     rules::{self, RuleTable},
 };
@@ -151,9 +152,9 @@ impl Library {
         let rule = self.rules(offset..offset.saturating_add(1), offset).at(offset);
         let Some(file) = self.file.as_ref().filter(|_| rule == Rule::UNKNOWN) else { return rule };
         let mut known = self.unwinding.known();
-        let is_settled =
+        let is_decided =
             known.inferred.contains_key(&offset) || known.inferred.len() == MAX_INFERRED_RULES;
-        if is_settled || known.frames.is_none() {
+        if is_decided || known.frames.is_none() {
             return rule;
         }
         let start = offset.saturating_sub(INFERENCE_REACH);

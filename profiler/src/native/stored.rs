@@ -9,8 +9,10 @@ use std::{
 
 use ring::digest::{Context, SHA256};
 
-use super::{ElfFile, elf::Headers};
-use crate::process::{Deadline, Located, Stalled};
+use crate::{
+    elf::{ElfFile, Headers},
+    process::{Deadline, Located, Stalled},
+};
 
 /// Tells one file from another, and from what it was before it was written to.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

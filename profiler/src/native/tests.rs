@@ -9,11 +9,10 @@ use std::{
 use jprof_common::rule::{Rule, RuleKind};
 use proptest::prelude::*;
 
-use super::{
-    AddressSpace, ElfFile, Libraries, SymbolSource, eh_frame::FrameTable, stored::StoredFile,
-};
+use super::{AddressSpace, Libraries, eh_frame::FrameTable, stored::StoredFile};
+use crate::elf::{ElfFile, SymbolSource};
 use crate::{
-    cache::Cache,
+    budget::cache::Cache,
     process::{Image, Pid, Process},
 };
 

@@ -12,7 +12,7 @@ use nix::unistd::Uid;
 use rustix::fs::{Access, AtFlags, CWD, Mode, accessat};
 use tempfile::NamedTempFile;
 
-use crate::sudo::as_invoking_user;
+use crate::privileges::sudo::as_invoking_user;
 
 /// These lead to a file that the shell has opened, perhaps to add to it.
 const DESCRIPTORS: [&str; 2] = ["/dev/fd", "/proc/self/fd"];
@@ -60,8 +60,9 @@ fn check_existing(path: &Path) -> io::Result<()> {
     let Ok(file) = fs::metadata(path) else { return Ok(()) };
     accessat(CWD, path, Access::WRITE_OK, AtFlags::EACCESS)?;
     // In a folder such as /tmp, only an owner may replace a file.
-    let (folder, user) = (fs::metadata(path.parent().unwrap_or(path))?, Uid::effective());
-    let is_guarded = file.is_file() && folder.mode() & Mode::SVTX.bits() != 0 && !user.is_root();
+    let Some(folder) = path.parent().filter(|_| file.is_file()) else { return Ok(()) };
+    let (folder, user) = (fs::metadata(folder)?, Uid::effective());
+    let is_guarded = folder.mode() & Mode::SVTX.bits() != 0 && !user.is_root();
     if is_guarded && ![file.uid(), folder.uid()].contains(&user.as_raw()) {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
@@ -83,9 +84,18 @@ pub fn write(
     path: &Path,
     encode: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send,
 ) -> io::Result<()> {
+    replace(path, encode).map(drop)
+}
+
+/// Returns the file, to which more can be added.
+pub fn replace(
+    path: &Path,
+    encode: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send,
+) -> io::Result<File> {
     as_invoking_user(|| {
         let Target::Regular(path) = target(path)? else {
-            return encode(&mut File::options().append(true).open(path)?);
+            let mut file = File::options().append(true).open(path)?;
+            return encode(&mut file).map(|()| file);
         };
         check_existing(&path)?;
         let mut file = temporary_beside(&path)?;
@@ -94,7 +104,16 @@ pub fn write(
         }
         encode(&mut file)?;
         file.as_file().sync_all()?;
-        file.persist(path)?;
-        Ok(())
+        Ok(file.persist(path)?)
+    })
+}
+
+/// A file with no name: beside `path` if that is a regular file, or else among the system's.
+pub fn nameless(path: Option<&Path>) -> io::Result<File> {
+    as_invoking_user(|| match path.map(target).transpose()? {
+        Some(Target::Regular(path)) => {
+            tempfile::tempfile_in(path.parent().ok_or(io::ErrorKind::InvalidFilename)?)
+        }
+        Some(Target::Special) | None => tempfile::tempfile(),
     })
 }

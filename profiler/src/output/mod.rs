@@ -1,52 +1,37 @@
-//! Writes profiles.
+//! Where profiles go: files, pipes and the standard streams.
 
-mod collapsed;
 mod file;
-mod html;
 mod perf_map;
-mod pprof;
-mod pyroscope;
-mod summary;
-mod table;
-#[cfg(test)]
-mod tests;
+mod stream;
 
 use std::{
-    borrow::Cow,
     io::{self, BufWriter, Write},
     path::{Path, PathBuf},
 };
 
-pub use self::{
-    perf_map::write_perf_map, pyroscope::push_requests, summary::summary, table::table,
+pub use self::{perf_map::write_perf_map, stream::Stream};
+use crate::{
+    events::{self, Event},
+    formats::{Format, WriteDifference},
+    privileges::sudo,
 };
-use crate::{profile::Profile, sudo};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
-    /// Gzipped pprof
-    Pprof,
-    /// One line for each stack, as flame graph tools read
-    #[value(alias = "folded")]
-    Collapsed,
-    /// An interactive flame graph in one file
-    Html,
-}
-
-const ENDINGS: [(&str, Format); 5] = [
-    (".html", Format::Html),
-    (".pb.gz", Format::Pprof),
-    (".pprof", Format::Pprof),
-    (".collapsed", Format::Collapsed),
-    (".folded", Format::Collapsed),
-];
 
 #[derive(Debug, thiserror::Error)]
 pub enum OutputError {
-    #[error("cannot tell the format of {0:?} from its ending; end it in {endings}, or add --format", endings = ENDINGS.map(|it| it.0).join(", "))]
+    #[error("cannot tell the format of {0:?} from its ending; end it in {endings}, or add --format", endings = Format::all_endings())]
     UnknownEnding(PathBuf),
     #[error("cannot write {0:?}: {1}; {fix}", fix = how_to_write(.1))]
     Unwritable(PathBuf, io::Error),
+    #[error(
+        "cannot write {0:?}: that format holds one event, and there are {1}; choose one with -e, or write .jfr, .html or .pb.gz"
+    )]
+    SeveralEvents(PathBuf, String),
+    #[error(
+        "cannot write {0:?}: that format cannot hold a difference; write .html, .pb.gz or .collapsed"
+    )]
+    NoDifference(PathBuf),
+    #[error("{0:?} lacks {1:.0} s that could not be written: {2}; {fix}", fix = how_to_write(.2))]
+    Incomplete(PathBuf, f64, io::Error),
     #[error("cannot write {0:?}: {1}; make room in its folder, or remove what has that name")]
     PerfMap(PathBuf, io::Error),
 }
@@ -57,6 +42,7 @@ fn how_to_write(error: &io::Error) -> String {
             "under sudo jprof writes as {}, so choose a place that this user can write to",
             user.name.clone().unwrap_or(format!("user {}", user.uid))
         ),
+        None if error.kind() == io::ErrorKind::InvalidInput => "choose another format".into(),
         None => "choose a file in a folder that exists and has room".into(),
     }
 }
@@ -71,20 +57,34 @@ impl OutputError {
     }
 }
 
+#[derive(Clone)]
 pub struct Output {
-    path: PathBuf,
-    format: Format,
+    pub path: PathBuf,
+    pub format: &'static Format,
 }
 
 impl Output {
     /// `fallback` serves a path whose ending names no format.
-    pub fn new(path: PathBuf, fallback: Option<Format>) -> Result<Self, OutputError> {
-        let name = path.to_string_lossy().to_lowercase();
-        let by_ending = ENDINGS.iter().find(|(ending, _)| name.ends_with(ending)).map(|it| it.1);
-        match by_ending.or(fallback).or((name == "-").then_some(Format::Collapsed)) {
+    pub fn new(path: PathBuf, fallback: Option<&'static Format>) -> Result<Self, OutputError> {
+        let for_standard_output = (path == Path::new("-")).then_some(Format::FOR_PIPES);
+        match Format::by_ending(&path).or(fallback).or(for_standard_output) {
             Some(format) => Ok(Self { path, format }),
             None => Err(OutputError::UnknownEnding(path)),
         }
+    }
+
+    pub fn check_events(&self, events: &[Event]) -> Result<(), OutputError> {
+        if events.len() > 1 && !self.format.holds_several_events {
+            return Err(OutputError::SeveralEvents(
+                self.path.clone(),
+                events::listed(events.iter().copied()),
+            ));
+        }
+        Ok(())
+    }
+
+    pub fn check_difference(&self) -> Result<WriteDifference, OutputError> {
+        self.format.write_difference.ok_or_else(|| OutputError::NoDifference(self.path.clone()))
     }
 
     /// `None` for standard output and standard error.
@@ -107,14 +107,13 @@ impl Output {
         self.file().map_or(Ok(()), file::check).map_err(|error| self.unwritable(error))
     }
 
-    pub fn write(&self, profile: &Profile) -> Result<(), OutputError> {
+    pub fn write(
+        &self,
+        content: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send,
+    ) -> Result<(), OutputError> {
         let encode = |into: &mut dyn Write| {
             let mut into = BufWriter::new(into);
-            match self.format {
-                Format::Pprof => pprof::write(profile, &mut into)?,
-                Format::Html => html::write(profile, &mut into)?,
-                Format::Collapsed => collapsed::write(profile, &mut into)?,
-            }
+            content(&mut into)?;
             into.flush()
         };
         let written = match self.file() {
@@ -130,16 +129,12 @@ impl Output {
     }
 
     fn unwritable(&self, error: io::Error) -> OutputError {
-        // Without the name of the temporary file, which would only puzzle.
-        let plain = if error.raw_os_error().is_some() { error } else { error.kind().into() };
-        OutputError::Unwritable(self.path.clone(), plain)
+        OutputError::Unwritable(self.path.clone(), without_temporary_name(error))
     }
 }
 
-/// Text from a JVM, with nothing left that could end a line, move a cursor or reorder a row.
-pub fn printable(text: &str) -> Cow<'_, str> {
-    let is_unsafe = |it: char| {
-        it.is_control() || matches!(it, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    if text.contains(is_unsafe) { text.replace(is_unsafe, "\u{fffd}").into() } else { text.into() }
+/// That name would only puzzle.
+fn without_temporary_name(error: io::Error) -> io::Error {
+    let is_plain = error.raw_os_error().is_some() || error.kind() == io::ErrorKind::InvalidInput;
+    if is_plain { error } else { error.kind().into() }
 }

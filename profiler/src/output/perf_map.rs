@@ -8,8 +8,9 @@ use std::{
     path::PathBuf,
 };
 
-use super::{OutputError, printable};
+use super::OutputError;
 use crate::process::Pid;
+use crate::text::printable;
 
 /// Where perf looks, whatever `TMPDIR` says.
 const FOLDER: &str = "/tmp";

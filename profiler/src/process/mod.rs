@@ -5,12 +5,12 @@ mod core;
 mod deadline;
 mod exit_hold;
 mod files;
-mod freeze;
 mod image;
 mod job_control;
 pub mod listing;
 mod memory;
 mod program;
+mod thread_hold;
 
 use std::{
     fmt, fs,
@@ -31,10 +31,11 @@ pub use self::{
     deadline::{Deadline, Stalled},
     exit_hold::ExitHold,
     files::{Located, Region, Root, RootId},
-    freeze::{Frozen, OsThread},
     image::Image,
+    job_control::spawn_helper,
     memory::Remote,
     program::program,
+    thread_hold::{OsThread, ThreadHold},
 };
 use crate::privileges::how_to_gain;
 

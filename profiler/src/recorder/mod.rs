@@ -1,10 +1,14 @@
-//! Wires the stages together: samples in, profiles out.
+//! Samples a changing set of JVMs, and hands the samples over in rounds.
 
-mod ledger;
+mod batch;
+mod intake;
 mod notices;
 mod profiled;
-mod sweeps;
+mod round;
+mod scan_schedule;
 mod ticks;
+mod unsampled;
+mod waits;
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -18,15 +22,20 @@ use rustix::{
     time::{ClockId, clock_gettime},
 };
 
-use self::{notices::Notices, profiled::Profiled, sweeps::Sweeps, ticks::Ticks};
+pub use self::round::Round;
+use self::{
+    notices::Notices, profiled::Profiled, round::OpenRound, scan_schedule::ScanSchedule,
+    ticks::Ticks,
+};
 use crate::{
-    cache::{self, Cache},
-    hotspot::{AllocationPoints, Jvm},
+    budget::cache::{self, Cache},
+    events::{Event, Waits},
+    hotspot::Jvm,
     native::Libraries,
     process::Process,
-    profile::Event,
-    sampler::{Record, Sampler, SamplerError, Tables, Trigger, highest_frequency},
-    symbolize::ProfileBuilder,
+    sampler::{Sampler, SamplerError, Tables, Trigger, highest_frequency},
+    samples::Labels,
+    symbolize::Spelling,
     walker::{Code, Walker},
 };
 
@@ -34,8 +43,6 @@ use crate::{
 const DRAIN_INTERVAL: Duration = Duration::from_millis(50);
 /// The same once nothing has come for that long. What is urgent then always wakes jprof.
 const IDLE_INTERVAL: Duration = Duration::from_millis(400);
-/// Bounds a drain, so that its caller can see to signals and clocks even when samples pour in.
-const DRAIN_TIME: Duration = Duration::from_millis(20);
 /// For the names and rules of all JVMs together.
 const CACHE_BYTES: usize = 256 << 20;
 const CACHE_CHECK_INTERVAL: Duration = Duration::from_secs(10);
@@ -46,23 +53,26 @@ const REVIEW_INTERVAL: Duration = Duration::from_millis(500);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct JvmId(u32);
 
-/// Where the samples of each JVM go.
-pub trait Destination {
-    fn builder(&mut self, jvm: JvmId, event: Event) -> &mut ProfileBuilder;
-}
-
-impl Destination for ProfileBuilder {
-    fn builder(&mut self, _: JvmId, _: Event) -> &mut ProfileBuilder {
-        self
-    }
+pub struct Plan {
+    pub events: BTreeSet<Event>,
+    /// Those of them that are left out, with a notice, where they cannot be had.
+    pub optional: BTreeSet<Event>,
+    pub frequency: u32,
+    /// Whether each sample is stored as it comes, and not only totals at the end.
+    pub is_stored: bool,
 }
 
 pub struct Recorder {
-    pub sampler: Sampler,
     pub notices: Notices,
+    sampler: Sampler,
     shared: Shared,
     jvms: HashMap<JvmId, Profiled>,
-    sweeps: Sweeps,
+    scans: ScanSchedule,
+    optional: BTreeSet<Event>,
+    /// The optional events that no JVM has given yet.
+    lacking: BTreeSet<Event>,
+    spelling: Spelling,
+    lost_before_round: u64,
     caches_checked: Instant,
     reviewed: Option<Instant>,
     has_orphaned_rules: bool,
@@ -75,66 +85,124 @@ struct Shared {
     libraries: Libraries,
     walker: Walker,
     events: Vec<Event>,
+    round: OpenRound,
     ticks: Ticks,
+    samples: u64,
     walked_again: u64,
 }
 
+/// Totals since the recorder began.
+pub struct Counts {
+    /// The stacks that the kernel has walked, and those of them that were walked again here.
+    pub samples: u64,
+    pub walked_again: u64,
+    pub lost: u64,
+    pub failed_map_updates: u64,
+}
+
 impl Recorder {
-    pub fn new(events: &[Event], frequency: u32) -> Result<Self, SamplerError> {
-        let (sampler, tables) = Sampler::load(events, frequency)?;
+    pub fn new(
+        Plan { mut events, optional, frequency, is_stored }: Plan,
+    ) -> Result<Self, SamplerError> {
+        let mut notices = Notices::default();
+        for event in &optional {
+            if let Err(error) = event.triggers().try_for_each(Trigger::check) {
+                notices.add(format!("{} is left out: {error}", event.name));
+                events.remove(event);
+            }
+        }
+        let triggers = Vec::from_iter(events.iter().flat_map(|event| event.triggers()));
+        let times_preemption = events.iter().any(|event| event.waits == Waits::All);
+        let (sampler, tables) = Sampler::load(&triggers, times_preemption, frequency)?;
         let (libraries, walker) = Default::default();
-        let events = Vec::from_iter(BTreeSet::from_iter(events.iter().copied()));
         let shared = Shared {
             tables,
             libraries,
             walker,
-            events,
+            events: events.into_iter().collect(),
+            round: OpenRound::new(is_stored),
             ticks: Ticks::new(frequency),
+            samples: 0,
             walked_again: 0,
         };
         Ok(Self {
             sampler,
-            notices: Notices::default(),
+            notices,
             reviewed: None,
             shared,
             jvms: HashMap::new(),
-            sweeps: Sweeps::new(),
+            scans: ScanSchedule::new(),
+            lacking: optional.iter().copied().filter(|event| event.set_up.is_some()).collect(),
+            optional,
+            spelling: if is_stored { Spelling::WithDescriptors } else { Spelling::Stable },
+            lost_before_round: 0,
             caches_checked: Instant::now(),
             has_orphaned_rules: false,
             is_idle: false,
         })
     }
 
-    pub fn add(&mut self, process: Arc<Process>, jvm: Jvm) -> Result<JvmId, SamplerError> {
+    pub fn start(&mut self) -> Result<(), SamplerError> {
+        self.shared.round.restart_clock();
+        self.sampler.start()
+    }
+
+    /// The samples of JVMs with the same labels go into one batch.
+    pub fn add(
+        &mut self,
+        process: Arc<Process>,
+        jvm: Jvm,
+        labels: Labels,
+    ) -> Result<JvmId, SamplerError> {
         let Shared { tables, libraries, .. } = &mut self.shared;
         let mut code = Code::new(process.clone(), jvm, libraries);
         code.space.read_common_tables();
         let id = JvmId(code.jvm.layout.id);
         tables.change_mappings(id.0, code.space.take_changes());
         let added = tables.add_jvm(process.pid(), &code.jvm.layout);
-        self.jvms.insert(id, Profiled::new(process, code));
-        self.sweeps.ask_for_one();
+        self.jvms.insert(id, Profiled::new(process, code, labels.into(), self.spelling));
+        self.scans.ask_for_one();
         added.inspect_err(|_| self.forget(id)).map(|()| id)
     }
 
-    /// Does nothing unless allocations are among the events. If it fails, the others go on.
-    pub fn probe_allocations(&mut self, id: JvmId) -> anyhow::Result<()> {
-        let jvm = self.jvms.get_mut(&id).filter(|_| self.sampler.has(Trigger::Allocation));
-        let Some(Profiled { process, code, probes, .. }) = jvm else { return Ok(()) };
-        let points = AllocationPoints::find(process, code.jvm.version)?;
-        code.jvm.layout.allocation = points.layout;
-        self.shared.tables.add_jvm(process.pid(), &code.jvm.layout)?;
-        let probe = |offset| self.sampler.probe(process.pid(), &points.library, offset);
-        *probes = points.offsets.into_iter().map(probe).collect::<Result<_, _>>()?;
-        Ok(())
+    pub fn relabel(&mut self, id: JvmId, labels: Labels) {
+        if let Some(jvm) = self.jvms.get_mut(&id) {
+            jvm.labels = labels.into();
+        }
+    }
+
+    /// Does what each event needs in a JVM. An event that fails costs no other. Returns the
+    /// failures of those that are not optional.
+    pub fn set_up_events(&mut self, id: JvmId) -> Vec<(Event, anyhow::Error)> {
+        let mut failures = Vec::new();
+        let Some(Profiled { process, code, probes, .. }) = self.jvms.get_mut(&id) else {
+            return failures;
+        };
+        for (event, set_up) in self.shared.events.iter().filter_map(|it| Some((it, it.set_up?))) {
+            match set_up(process, &mut code.jvm, &mut self.sampler, &mut self.shared.tables) {
+                Ok(more) => {
+                    probes.extend(more);
+                    self.lacking.remove(event);
+                }
+                Err(error) if self.optional.contains(event) => {
+                    self.notices.add(format!(
+                        "{} is left out for process {}: {error}",
+                        event.name,
+                        process.pid()
+                    ));
+                }
+                Err(error) => failures.push((*event, error)),
+            }
+        }
+        failures
     }
 
     /// Stops sampling a JVM, takes in its last samples, and frees all that was held for it.
-    pub fn remove(&mut self, id: JvmId, destination: &mut impl Destination) {
+    pub fn remove(&mut self, id: JvmId) {
         let Some(pid) = self.jvms.get(&id).map(|jvm| jvm.process.pid()) else { return };
-        self.settle(destination);
+        self.flush();
         self.shared.tables.remove_jvm(pid);
-        self.catch_up(destination);
+        self.catch_up();
         self.forget(id);
     }
 
@@ -154,13 +222,14 @@ impl Recorder {
         }
     }
 
-    /// How many stacks have been walked a second time, in userspace.
-    pub fn walked_again(&self) -> u64 {
-        self.shared.walked_again
-    }
-
-    pub fn failed_map_updates(&self) -> u64 {
-        self.shared.tables.failed_updates
+    pub fn counts(&self) -> Counts {
+        let Shared { samples, walked_again, ref tables, .. } = self.shared;
+        Counts {
+            samples,
+            walked_again,
+            lost: self.sampler.lost(),
+            failed_map_updates: tables.failed_updates,
+        }
     }
 
     pub fn jvm_count(&self) -> usize {
@@ -169,16 +238,11 @@ impl Recorder {
 
     /// Waits a little, and no longer than `limit`, then takes in samples and removes the JVMs that
     /// have ended. Returns whether `stop` is readable.
-    pub fn wait(
-        &mut self,
-        stop: &impl AsFd,
-        limit: Duration,
-        destination: &mut impl Destination,
-    ) -> bool {
+    pub fn wait(&mut self, stop: &impl AsFd, limit: Duration) -> bool {
         if self.sampler.has(Trigger::Switch)
-            && self.sweeps.is_due(|| self.sampler.unwalked_switches())
+            && self.scans.is_due(|| self.sampler.unwalked_switches())
         {
-            self.sweep(destination);
+            self.scan_threads();
         }
         if self.shared.libraries.has_grown()
             || self.caches_checked.elapsed() >= CACHE_CHECK_INTERVAL
@@ -198,7 +262,7 @@ impl Recorder {
         }
         let exited = self.jvms.keys().zip(&events[2..]).filter(|(_, event)| has_happened(event));
         let mut ended: Vec<JvmId> = exited.map(|(id, _)| *id).collect();
-        self.is_idle = self.drain(destination).is_none() && !self.sampler.has(Trigger::Switch);
+        self.is_idle = self.drain().is_none() && !self.sampler.has(Trigger::Switch);
         if self.reviewed.is_none_or(|it| it.elapsed() >= REVIEW_INTERVAL) {
             self.review();
         }
@@ -208,7 +272,7 @@ impl Recorder {
                 .add(format!("process {pid} has called exec, so the JVM that was in it is gone"));
             ended.push(*id);
         }
-        ended.into_iter().for_each(|id| self.remove(id, destination));
+        ended.into_iter().for_each(|id| self.remove(id));
         false
     }
 
@@ -243,80 +307,35 @@ impl Recorder {
         }
     }
 
-    /// Brings the profiles up to now, with the time of threads that are still blocked.
-    pub fn settle(&mut self, destination: &mut impl Destination) {
-        let Some(time) = self.sweep(destination) else { return };
-        for jvm in self.jvms.values_mut() {
-            let (ledger, mut books) = jvm.accounts(&self.shared.events, destination);
-            ledger.settle(time, &mut books);
-        }
+    /// Whether the round is old or large enough to be ended.
+    pub fn is_round_due(&self) -> bool {
+        self.shared.round.is_due()
     }
 
-    /// Stops all sampling, and takes in the last samples.
-    pub fn stop(&mut self, destination: &mut impl Destination) {
-        self.settle(destination);
+    pub fn end_round(&mut self) -> Round {
+        let end = monotonic_nanos();
+        self.flush();
+        self.close_round(end)
+    }
+
+    /// Stops all sampling, and ends the last round.
+    pub fn stop(&mut self) -> Round {
+        let end = monotonic_nanos();
+        self.flush();
         self.sampler.stop();
         self.jvms.values_mut().for_each(|jvm| jvm.probes.clear());
-        while self.drain(destination).is_some() {}
+        while self.drain().is_some() {}
+        self.close_round(end)
     }
 
-    /// Walks the threads that are away with no walk. Returns when it began.
-    fn sweep(&mut self, destination: &mut impl Destination) -> Option<u64> {
-        let (began, time) = (Instant::now(), monotonic_nanos());
-        let unwalked =
-            self.sampler.has(Trigger::Switch).then(|| self.sampler.unwalked_switches())?;
-        let sightings = self.sampler.sweep();
-        let draining = Instant::now();
-        self.catch_up(destination);
-        // The records had to be taken in anyway.
-        let began = began + draining.elapsed();
-        let mut by_jvm: HashMap<JvmId, Vec<_>> = HashMap::new();
-        for found in sightings.iter().flatten() {
-            by_jvm.entry(JvmId(found.0.state.jvm)).or_default().push(found);
-        }
-        for (id, sightings) in by_jvm {
-            let Some(jvm) = self.jvms.get_mut(&id) else { continue };
-            let caught = sightings.iter().filter_map(|(it, place)| Some((it, place.as_ref()?)));
-            let walked = caught.filter(|(it, _)| self.sampler.is_still_away(it)).filter_map(
-                |(it, place)| {
-                    let absence = jvm.walk_absent(&it.state, place, &mut self.shared);
-                    self.sampler.is_still_away(it).then_some(absence)
-                },
-            );
-            let walked: Vec<_> = walked.collect();
-            let (ledger, mut books) = jvm.accounts(&self.shared.events, destination);
-            walked.into_iter().for_each(|absence| ledger.open(absence, &mut books));
-            ledger.reconcile(sightings.iter().map(|it| &it.0.state), time, &mut books);
-        }
-        self.sweeps.note(began, unwalked);
-        sightings.map(|_| time)
-    }
-
-    /// Takes in all records from before now.
-    fn catch_up(&mut self, destination: &mut impl Destination) {
-        let now = monotonic_nanos();
-        while self.drain(destination).is_some_and(|latest| latest < now) {}
-    }
-
-    /// Takes in some of the waiting records, and returns the time of the last if there were any.
-    fn drain(&mut self, destination: &mut impl Destination) -> Option<u64> {
-        let mut latest = None;
-        self.sampler.drain(Instant::now() + DRAIN_TIME, |record| match record {
-            Record::Sample(sample) => {
-                latest = Some(sample.header.time);
-                if let Some(jvm) = self.jvms.get_mut(&JvmId(sample.header.jvm)) {
-                    jvm.take(&sample, &mut self.shared, destination);
-                }
-            }
-            Record::Return(record) => {
-                latest = Some(record.time);
-                if let Some(jvm) = self.jvms.get_mut(&JvmId(record.state.jvm)) {
-                    let (ledger, mut books) = jvm.accounts(&self.shared.events, destination);
-                    ledger.close(record, self.sweeps.interval, &mut books);
-                }
-            }
-        });
-        latest
+    fn close_round(&mut self, end: u64) -> Round {
+        // A JVM with no samples has still been watched for this time.
+        self.jvms.values().for_each(|jvm| _ = self.shared.round.builder(&jvm.labels));
+        let all_lost = self.sampler.lost();
+        let lost =
+            all_lost.saturating_sub(std::mem::replace(&mut self.lost_before_round, all_lost));
+        let events = self.shared.events.iter().copied().filter(|it| !self.lacking.contains(it));
+        self.shared.round.close(end, events.collect(), self.shared.ticks.period(), lost)
     }
 }
 

@@ -1,4 +1,4 @@
-//! One JVM under the recorder: from the kernel's samples to stacks in its profiles.
+//! One JVM under the recorder: from the kernel's records to the samples of its events.
 
 use std::{
     borrow::Cow,
@@ -7,25 +7,26 @@ use std::{
 };
 
 use jprof_common::{
-    record::{
-        EVENT_ALLOCATION, EVENT_SWITCH, FLAG_GUESSED, FLAG_PREEMPTED, Frame, FrameKind, Outcome,
-        SampleHeader,
-    },
+    record::{FLAG_GUESSED, FLAG_PREEMPTED, Frame, FrameKind, Outcome, SampleHeader},
     switch::{ThreadState, Whereabouts},
     unwind::Start,
 };
 
 use super::{
-    Destination, JvmId, Shared,
-    ledger::{Absence, Books, Ledger},
+    Shared,
+    batch::BatchBuilder,
     monotonic_nanos,
+    unsampled::PoolId,
+    waits::{Wait, WaitSink, WaitTracker},
 };
 use crate::{
-    cache::Cache,
+    budget::cache::Cache,
+    events::{Event, Measure, Waits},
+    frames::Thread,
     process::{Image, Pid, Process},
-    profile::{Event, Thread},
     sampler::{Probe, RawSample, Trigger},
-    symbolize::{JavaSymbols, PoolId, ThreadNames, WalkedStack},
+    samples::{Labels, Span},
+    symbolize::{JavaSymbols, Spelling, ThreadNames, WalkedStack},
     walker::{Code, walk_again},
 };
 
@@ -35,18 +36,19 @@ const TRUSTED_DELAY: Duration = Duration::from_millis(50);
 pub(super) struct Profiled {
     pub process: Arc<Process>,
     pub code: Code,
+    pub labels: Arc<Labels>,
     pub probes: Vec<Probe>,
     /// Whether its process has gone on to run another program.
     pub is_replaced: bool,
     symbols: JavaSymbols,
     threads: ThreadNames,
-    ledger: Ledger,
+    waits: WaitTracker,
 }
 
 impl Profiled {
-    pub fn new(process: Arc<Process>, code: Code) -> Self {
-        let (probes, symbols, threads, ledger) = Default::default();
-        Self { process, code, probes, is_replaced: false, symbols, threads, ledger }
+    pub fn new(process: Arc<Process>, code: Code, labels: Arc<Labels>, spelling: Spelling) -> Self {
+        let ((probes, threads, waits), symbols) = (Default::default(), JavaSymbols::new(spelling));
+        Self { process, code, labels, probes, is_replaced: false, symbols, threads, waits }
     }
 
     pub fn caches(&mut self) -> [&mut dyn Cache; 2] {
@@ -59,48 +61,37 @@ impl Profiled {
             && self.process.executable_regions().is_ok_and(|regions| !regions.is_empty());
     }
 
-    pub fn take(
-        &mut self,
-        sample: &RawSample<'_>,
-        shared: &mut Shared,
-        destination: &mut impl Destination,
-    ) {
-        let (header, mut stack) = (sample.header, self.check(sample, shared));
+    pub fn take(&mut self, sample: &RawSample<'_>, shared: &mut Shared) {
+        let (header, stack) = (sample.header, self.check(sample, shared));
         if self.is_replaced {
             return;
         }
-        let (trigger, count) = match header.event {
-            EVENT_SWITCH => {
-                let absence = Absence {
-                    stack: stack.into_owned(),
-                    is_preempted: header.flags & FLAG_PREEMPTED != 0,
-                    since: header.time,
-                    stands_for: header.weight,
-                };
-                let (ledger, mut books) = self.accounts(&shared.events, destination);
-                return ledger.open(absence, &mut books);
-            }
-            EVENT_ALLOCATION => {
-                // The stub that called the VM says nothing of the program.
-                let frames =
-                    stack.frames.iter().skip_while(|frame| frame.kind() == FrameKind::Stub);
-                let class = Frame::new(FrameKind::Class, header.class_name, header.class_hash, 0);
-                stack.frames = [class].into_iter().chain(frames.copied()).collect();
-                (
-                    Trigger::Allocation,
-                    (header.weight / u64::from(header.object_bytes).max(1)).max(1),
-                )
-            }
-            _ => (Trigger::Timer, 1),
-        };
-        for event in shared.events.iter().filter(|event| trigger.serves(**event)) {
-            let builder = destination.builder(JvmId(header.jvm), *event);
-            let weight = match trigger {
-                Trigger::Timer => shared.ticks.weight(*event, header),
-                _ => header.weight,
+        if stack.is_at_switch {
+            let wait = Wait {
+                stack: stack.into_owned(),
+                is_preempted: header.flags & FLAG_PREEMPTED != 0,
+                since: header.time,
+                stands_for: header.weight,
             };
-            builder.add(&self.code, &mut self.symbols, &stack, count, weight);
+            return self.open_wait(wait, shared);
         }
+        let (builder, tick) = (shared.round.builder(&self.labels), shared.ticks.tick(header));
+        for event in &shared.events {
+            let Some(instants) = &event.instants else { continue };
+            if instants.trigger.code() == header.event {
+                let mut stack = stack.borrowed();
+                let measure = (instants.measure)(header, tick, &mut stack);
+                let named = builder.namer.add(&self.code, &mut self.symbols, &stack);
+                builder.add(*event, named, header.time..header.time, measure);
+            }
+        }
+    }
+
+    pub fn open_wait(&mut self, wait: Wait, shared: &mut Shared) {
+        // Its code may be gone when it ends.
+        shared.round.builder(&self.labels).namer.add(&self.code, &mut self.symbols, &wait.stack);
+        let (waits, mut sink) = self.waits(shared);
+        waits.open(wait, &mut sink);
     }
 
     /// Walks the stack again if the kernel had to guess, and teaches it what it lacked.
@@ -120,6 +111,7 @@ impl Profiled {
             frames: sample.frames.into(),
             outcome: Outcome::from_code(header.outcome),
             has_guessed: header.flags & FLAG_GUESSED != 0,
+            is_at_switch: header.event == Trigger::Switch.code(),
         };
         if let Some(snapshot) = &sample.snapshot {
             let is_fresh = Duration::from_nanos(now.saturating_sub(header.time)) < TRUSTED_DELAY;
@@ -142,12 +134,12 @@ impl Profiled {
     }
 
     /// Walks a thread in place. The result holds only if the thread has not run meanwhile.
-    pub fn walk_absent(
+    pub fn walk_waiting(
         &mut self,
         state: &ThreadState,
         place: &Whereabouts,
         shared: &mut Shared,
-    ) -> Absence {
+    ) -> Wait {
         let (jvm, time) = (&self.code.jvm, monotonic_nanos());
         let (memory, thread) =
             (jvm.memory.cached(), jvm.thread_at(place.thread_pointer).unwrap_or(0));
@@ -169,8 +161,9 @@ impl Profiled {
             frames: Cow::Owned(walked.frames),
             outcome: walked.outcome.unwrap_or(Outcome::Truncated),
             has_guessed: walked.has_guessed,
+            is_at_switch: true,
         };
-        Absence {
+        Wait {
             stack,
             is_preempted: state.is_preempted != 0,
             since: state.away_since,
@@ -183,54 +176,50 @@ impl Profiled {
         Thread { process: self.process.pid(), id: Pid(header.thread_id), name }
     }
 
-    pub fn accounts<'a>(
-        &'a mut self,
-        events: &'a [Event],
-        destination: &'a mut impl Destination,
-    ) -> (&'a mut Ledger, impl Books) {
+    pub fn waits<'a>(&'a mut self, shared: &'a mut Shared) -> (&'a mut WaitTracker, impl WaitSink) {
+        let (builder, events) = (shared.round.builder(&self.labels), &shared.events);
         (
-            &mut self.ledger,
-            Profiles { code: &self.code, symbols: &mut self.symbols, events, destination },
+            &mut self.waits,
+            WaitSamples { code: &self.code, symbols: &mut self.symbols, events, builder },
         )
     }
 }
 
-/// Those of one JVM's profiles that hold time away from a CPU.
-struct Profiles<'a, D> {
+/// Makes samples of one JVM's waits, for each event that has them.
+struct WaitSamples<'a> {
     code: &'a Code,
     symbols: &'a mut JavaSymbols,
     events: &'a [Event],
-    destination: &'a mut D,
+    builder: &'a mut BatchBuilder,
 }
 
-impl<'a, D> Profiles<'a, D> {
-    fn pools(
-        &self,
-        thread: &Thread,
-        is_preempted: bool,
-    ) -> impl Iterator<Item = (Event, PoolId)> + use<'a, D> {
-        let pool = PoolId { jvm: self.code.jvm.layout.id, thread_id: thread.id.0, is_preempted };
-        let holds = move |event: &Event| {
-            if is_preempted { *event == Event::Wall } else { event.has_waits() }
+impl<'a> WaitSamples<'a> {
+    fn pools(&self, thread: &Thread, is_preempted: bool) -> impl Iterator<Item = PoolId> + use<'a> {
+        let (jvm, thread_id) = (self.code.jvm.layout.id, thread.id.0);
+        let has_it = move |event: &Event| {
+            if is_preempted { event.waits == Waits::All } else { event.has_waits() }
         };
-        self.events.iter().copied().filter(holds).map(move |event| (event, pool))
+        let events = self.events.iter().copied().filter(has_it);
+        events.map(move |event| PoolId { event, jvm, thread_id, is_preempted })
     }
 }
 
-impl<D: Destination> Books for Profiles<'_, D> {
-    fn credit(&mut self, absence: &Absence, count: u64, nanos: u64, claim: f64) {
-        for (event, pool) in self.pools(&absence.stack.thread, absence.is_preempted) {
-            let builder = self.destination.builder(JvmId(pool.jvm), event);
-            let stack = builder.add(self.code, self.symbols, &absence.stack, count, nanos);
-            if let Some(stack) = stack.filter(|_| claim > 0.0) {
-                builder.claim_unsampled(pool, stack, claim);
+impl WaitSink for WaitSamples<'_> {
+    fn add_part(&mut self, wait: &Wait, part: Span, claim: f64) {
+        let named = self.builder.namer.add(self.code, self.symbols, &wait.stack);
+        let count = (part.start == wait.since).into();
+        let measure = Measure { count, weight: part.end - part.start, ..Measure::default() };
+        for pool in self.pools(&wait.stack.thread, wait.is_preempted) {
+            let sample = self.builder.add(pool.event, named, part.clone(), measure);
+            if claim > 0.0 {
+                self.builder.claim_unsampled(pool, sample, claim);
             }
         }
     }
 
     fn pool(&mut self, thread: &Thread, is_preempted: bool, nanos: u64) {
-        for (event, pool) in self.pools(thread, is_preempted) {
-            self.destination.builder(JvmId(pool.jvm), event).add_unsampled(pool, thread, nanos);
+        for pool in self.pools(thread, is_preempted) {
+            self.builder.add_unsampled(pool, thread, nanos);
         }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jprof_common::record::SampleHeader;
 
-use crate::profile::Event;
+use crate::events::Tick;
 
 /// The kernel counts samples for each of its own ticks, of which there are at most 1,000 a second,
 /// and rounds. So it can hold back a timer that is up to twice that far below its limit.
@@ -36,19 +36,20 @@ impl Ticks {
     }
 
     /// The header has the time since its CPU's last tick.
-    pub fn weight(&self, event: Event, header: &SampleHeader) -> u64 {
-        // Time in which the CPU itself stood still is wall time, but no CPU time.
-        let is_nominal = event == Event::Cpu && !self.is_throttled;
-        // Time in which it was offline is neither.
+    pub fn tick(&self, header: &SampleHeader) -> Tick {
+        // Time in which the CPU was offline belongs to no thread.
         let spans_start =
             (header.time.saturating_sub(header.weight)..header.time).contains(&self.started);
-        if is_nominal || spans_start { self.period().as_nanos() as u64 } else { header.weight }
+        let period = self.period().as_nanos() as u64;
+        let elapsed = if spans_start { period } else { header.weight };
+        Tick { period, elapsed, is_throttled: self.is_throttled }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{events::Event, symbolize::WalkedStack};
 
     #[test]
     fn a_late_tick_weighs_more_for_wall_time_or_under_a_limit_but_not_after_a_restart() {
@@ -56,8 +57,12 @@ mod tests {
             Ticks::new(1000),
             SampleHeader { time: 9_000_000, weight: 5_000_000, ..SampleHeader::default() },
         );
-        let millis =
-            |ticks: &Ticks| [Event::Cpu, Event::Wall].map(|it| ticks.weight(it, &late) / 1_000_000);
+        let millis = |ticks: &Ticks| {
+            [Event::CPU, Event::WALL].map(|event| {
+                let measure = event.instants.as_ref().unwrap().measure;
+                measure(&late, ticks.tick(&late), &mut WalkedStack::empty()).weight / 1_000_000
+            })
+        };
         assert_eq!((ticks.note_limit(100_000), millis(&ticks)), (None, [1, 5]));
         assert_eq!((ticks.note_limit(200).is_some(), millis(&ticks)), (true, [5, 5]));
         ticks.started = 8_000_000;

@@ -81,7 +81,7 @@ impl Analysis {
     }
 
     /// Covers all of `range`, which holds no data. What no jump reaches has the rule `otherwise`.
-    pub fn sweep(
+    pub fn cover_all(
         &mut self,
         range: Range<usize>,
         seeds: impl IntoIterator<Item = (usize, Rule)>,
@@ -121,7 +121,7 @@ impl Analysis {
                 && self.rule_at(offset) == Rule::UNKNOWN
             {
                 if std::mem::take(&mut state.changed) {
-                    rule = self.settle(&mut state, rule, otherwise);
+                    rule = self.rule_for(&mut state, rule, otherwise);
                 }
                 self.visited[offset] = rule;
                 let (next, flow) = machine.run(offset, &mut state);
@@ -148,7 +148,7 @@ impl Analysis {
     }
 
     /// The number of the rule for `state`, which follows an instruction under the rule `previous`.
-    fn settle(&mut self, state: &mut State, previous: u16, otherwise: Option<&State>) -> u16 {
+    fn rule_for(&mut self, state: &mut State, previous: u16, otherwise: Option<&State>) -> u16 {
         let bases = if self.shape.is_fp_free { [SP, FP] } else { [FP, SP] };
         let mut rule = state.rule(bases).or_else(|| {
             state.clone_from(otherwise?);

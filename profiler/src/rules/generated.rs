@@ -15,7 +15,7 @@ use super::{
     machine::{frame_setup, unpatch_entry},
 };
 use crate::{
-    cache::{Cache, bounded},
+    budget::cache::{Cache, bounded},
     hotspot::{BlobHeader, Codelet, Jvm, is_stub_collection},
 };
 
@@ -130,7 +130,11 @@ pub(super) fn interpreter(
     let entries = codelets.iter().filter(|codelet| codelet.is_method_entry);
     analysis.explore(entries.map(|entry| (offset(entry.code.start), arrival)));
     for codelet in codelets {
-        analysis.sweep(offset(codelet.code.start)..offset(codelet.code.end), [], INTERPRETED_FRAME);
+        analysis.cover_all(
+            offset(codelet.code.start)..offset(codelet.code.end),
+            [],
+            INTERPRETED_FRAME,
+        );
     }
     analysis
 }
@@ -187,7 +191,7 @@ pub(super) fn compiled(
     };
     let framed = || points.full_frame.iter().map(|offset| (*offset, body));
     let entries = points.entries.iter().map(|offset| (*offset, arch.frameless));
-    analysis.sweep(0..points.trampolines, framed().chain(entries), body);
+    analysis.cover_all(0..points.trampolines, framed().chain(entries), body);
     analysis.explore(framed());
 
     // The rest of the end are the jumps that static calls to the interpreter go through.
@@ -211,7 +215,7 @@ fn stub(jvm: &Jvm, blob: &Blob, name: &str, span: Range<u64>, pc: u64) -> Option
         Shape { anchored_frame: Some(anchored_frame).filter(|it| it.0 > 0), ..Shape::default() };
     let mut analysis = Analysis::new(NATIVE, code, shape);
     if name == ADAPTER_BLOB {
-        analysis.sweep(0..usize::MAX, [], NATIVE.frameless);
+        analysis.cover_all(0..usize::MAX, [], NATIVE.frameless);
     } else {
         let entry = if is_stub_collection(name) {
             jvm.stubs.find(&jvm.memory, pc).map(|it| it.code.start)

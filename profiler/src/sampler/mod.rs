@@ -4,8 +4,8 @@ mod btf;
 mod host;
 mod programs;
 mod records;
-mod sweep;
 mod tables;
+mod thread_scan;
 mod timers;
 
 use std::{
@@ -36,7 +36,7 @@ use self::{
     host::Driver,
     programs::program,
     records::Assembler,
-    sweep::{Sightings, Sweeper},
+    thread_scan::{Sightings, ThreadScanner},
     timers::Timers,
 };
 pub use self::{
@@ -45,7 +45,7 @@ pub use self::{
     records::{RawSample, Record, Snapshot},
     tables::Tables,
 };
-use crate::{privileges::how_to_gain, process::Pid, profile::Event};
+use crate::{privileges::how_to_gain, process::Pid};
 
 #[cfg(target_arch = "x86_64")]
 static OBJECT: &[u8] = include_bytes_aligned!("../../bpf/x86_64.o");
@@ -139,7 +139,7 @@ pub struct Sampler {
     period: Duration,
     timers: Option<Timers>,
     switches: Option<RawTracePointLink>,
-    sweeper: Option<Sweeper>,
+    scanner: Option<ThreadScanner>,
     ring: RingBuf<MapData>,
     assembler: Assembler,
     counters: PerCpuArray<MapData, u64>,
@@ -147,18 +147,21 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn load(events: &[Event], frequency: u32) -> Result<(Self, Tables), SamplerError> {
+    /// Without `times_preemption`, switches tell only of threads that block.
+    pub fn load(
+        wanted: &[Trigger],
+        times_preemption: bool,
+        frequency: u32,
+    ) -> Result<(Self, Tables), SamplerError> {
         check_privileges()?;
         host::lift_limits();
         let mut triggers = Trigger::ALL.to_vec();
-        triggers.retain(|trigger| events.iter().any(|event| trigger.serves(*event)));
+        triggers.retain(|trigger| wanted.contains(trigger));
         if triggers.contains(&Trigger::Timer) {
             host::check_frequency(frequency)?;
         }
+        triggers.iter().try_for_each(|trigger| trigger.check())?;
         let has_allocations = triggers.contains(&Trigger::Allocation);
-        if has_allocations {
-            host::check_probes()?;
-        }
         let has_switches = triggers.contains(&Trigger::Switch);
         let cpus = nr_cpus().map_err(|(_, error)| SamplerError::from_aya(error))? as u32;
         // A virtual machine can have room for far more than it has.
@@ -172,7 +175,7 @@ impl Sampler {
             ring_size: ring_size(online, frequency),
             first_switch_scratch: first_scratch(Trigger::Switch),
             first_allocation_scratch: first_scratch(Trigger::Allocation),
-            times_preemption: events.contains(&Event::Wall).into(),
+            times_preemption: times_preemption.into(),
             switch_walk_nanos: (1_000_000_000 / SWITCH_WALKS_A_SECOND * online).max(1_000_000),
             ..host::settings()?
         };
@@ -198,7 +201,7 @@ impl Sampler {
         triggers.iter().try_for_each(|trigger| trigger.load(&mut object, driver))?;
         let tables = Tables::new(&mut object)?;
         let sampler = Self {
-            sweeper: has_switches.then(|| Sweeper::load(&mut object)).transpose()?,
+            scanner: has_switches.then(|| ThreadScanner::load(&mut object)).transpose()?,
             ring: take_map(&mut object, "RECORDS")?,
             counters: take_map(&mut object, "COUNTERS")?,
             logger: is_logging.then(|| EbpfLogger::init(&mut object).ok()).flatten(),
@@ -225,10 +228,6 @@ impl Sampler {
                 "tail calls, for 2,048 frames, or about 700 in code that it has not seen"
             }
         }
-    }
-
-    pub fn period(&self) -> Duration {
-        self.period
     }
 
     pub fn start(&mut self) -> Result<(), SamplerError> {
@@ -283,13 +282,13 @@ impl Sampler {
     }
 
     /// `None` unless switches are being timed.
-    pub fn sweep(&mut self) -> Option<Sightings> {
-        let swept = self.switches.as_ref().and(self.sweeper.as_ref())?.sweep(&mut self.object);
-        swept.inspect_err(|error| log::warn!("cannot look for blocked threads: {error}")).ok()
+    pub fn scan_threads(&mut self) -> Option<Sightings> {
+        let scanned = self.switches.as_ref().and(self.scanner.as_ref())?.scan(&mut self.object);
+        scanned.inspect_err(|error| log::warn!("cannot look for blocked threads: {error}")).ok()
     }
 
     pub fn is_still_away(&self, sighting: &Sighting) -> bool {
-        self.sweeper.as_ref().is_some_and(|sweeper| sweeper.is_still_away(sighting))
+        self.scanner.as_ref().is_some_and(|scanner| scanner.is_still_away(sighting))
     }
 
     /// How many samples have not fitted in the ring buffer since the programs were loaded.

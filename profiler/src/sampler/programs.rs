@@ -5,10 +5,16 @@ use aya::{
     maps::ProgramArray,
     programs::{Program, ProgramError},
 };
-use jprof_common::kernel::{TAIL_FINISH, TAIL_WALK};
+use jprof_common::{
+    kernel::{TAIL_FINISH, TAIL_WALK},
+    record::{EVENT_ALLOCATION, EVENT_SWITCH, EVENT_TIMER},
+};
 
-use super::{SamplerError, host::Driver, missing};
-use crate::profile::Event;
+use super::{
+    SamplerError,
+    host::{self, Driver},
+    missing,
+};
 
 /// What makes the kernel take a sample. Each has its own programs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,11 +27,20 @@ pub enum Trigger {
 impl Trigger {
     pub const ALL: [Self; 3] = [Self::Timer, Self::Switch, Self::Allocation];
 
-    pub fn serves(self, event: Event) -> bool {
+    /// What its samples carry in their header.
+    pub fn code(self) -> u8 {
         match self {
-            Self::Timer => matches!(event, Event::Cpu | Event::Wall),
-            Self::Switch => matches!(event, Event::OffCpu | Event::Wall),
-            Self::Allocation => event == Event::Alloc,
+            Self::Timer => EVENT_TIMER,
+            Self::Switch => EVENT_SWITCH,
+            Self::Allocation => EVENT_ALLOCATION,
+        }
+    }
+
+    /// Whether this kernel has it.
+    pub fn check(self) -> Result<(), SamplerError> {
+        match self {
+            Self::Timer | Self::Switch => Ok(()),
+            Self::Allocation => host::check_probes(),
         }
     }
 

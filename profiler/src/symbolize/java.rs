@@ -11,12 +11,11 @@ use jprof_common::{
 };
 use lru::LruCache;
 
-use super::names;
 use crate::{
-    cache::{Cache, bounded},
+    budget::cache::{Cache, bounded},
+    frames::{Function, Kind, Line, Location, STALE_CODE, names},
     hotspot::{DebugInfo, Inlining, JavaMethod, Jvm},
     process::Remote,
-    profile::{Function, Kind, Line, Location, STALE_CODE},
 };
 
 const CACHED_METHODS: NonZeroUsize = NonZeroUsize::new(32_768).unwrap();
@@ -30,7 +29,31 @@ const ENTRY_BYTES: usize = 300;
 /// An address, and the cookie or compile id of what was there.
 type Identity = (u64, u32);
 
-type Spelling = fn(&JavaMethod) -> Function;
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Spelling {
+    /// So that the profiles of different runs merge.
+    #[default]
+    Stable,
+    /// The same, with the descriptors that cost further reads.
+    WithDescriptors,
+    /// As Java's own stack traces do.
+    Verbatim,
+}
+
+impl Spelling {
+    fn function(self, method: &JavaMethod, descriptor: String) -> Function {
+        let file = method.source_file.clone().unwrap_or_default();
+        if self == Self::Verbatim {
+            return Function { name: method.full_name(), file, descriptor };
+        }
+        // With its folders, tools find the file from the root of a source tree.
+        let file = match method.class.rsplit_once('/') {
+            Some((package, _)) if !file.is_empty() => format!("{package}/{file}"),
+            _ => file,
+        };
+        Function { name: names::method(&method.class, &method.name), file, descriptor }
+    }
+}
 
 /// A JVM as it is seen after one sample.
 pub struct View<'a> {
@@ -77,7 +100,7 @@ struct Nmethod {
 struct Methods {
     cache: LruCache<Identity, Arc<Method>>,
     bytes_read: usize,
-    spell: Spelling,
+    spelling: Spelling,
 }
 
 impl Methods {
@@ -88,9 +111,16 @@ impl Methods {
         is_alive: impl Fn() -> bool,
     ) -> Option<Arc<Method>> {
         let mut read = || {
-            let java = view.jvm.methods.read(&view.cached, identity.0).filter(|_| is_alive())?;
-            self.bytes_read += java.size();
-            let function = Arc::new((self.spell)(&java));
+            let (methods, memory) = (&view.jvm.methods, &view.cached);
+            let descriptor = match self.spelling {
+                Spelling::WithDescriptors => {
+                    methods.descriptor(memory, identity.0).unwrap_or_default()
+                }
+                Spelling::Stable | Spelling::Verbatim => String::new(),
+            };
+            let java = methods.read(memory, identity.0).filter(|_| is_alive())?;
+            self.bytes_read += java.size() + descriptor.len();
+            let function = Arc::new(self.spelling.function(&java, descriptor));
             Some(Arc::new(Method { java, function, first_seen: view.time }))
         };
         self.cache.try_get_or_insert(identity, || read().ok_or(())).ok().cloned()
@@ -105,7 +135,7 @@ pub struct JavaSymbols {
 
 impl Default for JavaSymbols {
     fn default() -> Self {
-        Self::new(names::function)
+        Self::new(Spelling::Stable)
     }
 }
 
@@ -116,22 +146,17 @@ impl Cache for JavaSymbols {
     }
 
     fn empty(&mut self) {
-        *self = Self::new(self.methods.spell);
+        *self = Self::new(self.methods.spelling);
     }
 }
 
 impl JavaSymbols {
-    fn new(spell: Spelling) -> Self {
+    pub fn new(spelling: Spelling) -> Self {
         Self {
-            methods: Methods { cache: bounded(CACHED_METHODS), bytes_read: 0, spell },
+            methods: Methods { cache: bounded(CACHED_METHODS), bytes_read: 0, spelling },
             nmethods: bounded(CACHED_NMETHODS),
             locations: bounded(CACHED_LOCATIONS),
         }
-    }
-
-    /// Spells names as Java's own stack traces do, and not so that runs merge.
-    pub fn verbatim() -> Self {
-        Self::new(names::verbatim)
     }
 
     /// Whether a frame that was just located is in code that records inlining only at safepoints.
@@ -163,7 +188,7 @@ impl JavaSymbols {
                 });
             }
             FrameKind::Compiled => self.compiled(view, frame)?,
-            FrameKind::ContinuationEntry => vec![continuation_entry(self.methods.spell)],
+            FrameKind::ContinuationEntry => vec![continuation_entry(self.methods.spelling)],
             FrameKind::Class => Location::named(class_name(jvm, &frame)?, Kind::Class).lines,
             _ => Location::named(stub_name(jvm, &frame)?, Kind::Stub).lines,
         };
@@ -182,16 +207,15 @@ impl JavaSymbols {
 
     fn compiled(&mut self, view: &View<'_>, frame: Frame) -> Option<Vec<Line>> {
         let (View { jvm, cached, time }, methods) = (view, &mut self.methods);
-        let header_in = |memory| {
-            let header = jvm.blobs.live_nmethod(memory, frame.address, frame.identity)?;
-            header.method().map(|method| (header, method))
+        let is_alive = || {
+            jvm.live_nmethod(frame.address, frame.identity).is_some_and(|it| it.method().is_some())
         };
-        let is_alive = || header_in(&jvm.memory).is_some();
         let mut current_method = |address| {
             methods.read(view, (address, jvm.methods.identify(cached, address)?.cookie), is_alive)
         };
         let nmethod = self.nmethods.try_get_or_insert_mut((frame.address, frame.identity), || {
-            let (header, address) = header_in(cached).ok_or(())?;
+            let header = jvm.nmethod_header(cached, frame.address, frame.identity).ok_or(())?;
+            let address = header.method().ok_or(())?;
             let kind = match header.tier() {
                 Some(1..=3) => Kind::C1,
                 Some(4) => Kind::C2,
@@ -250,10 +274,11 @@ impl JavaSymbols {
     }
 }
 
-fn continuation_entry(spell: Spelling) -> Line {
+fn continuation_entry(spelling: Spelling) -> Line {
     let method =
         JavaMethod::native("jdk/internal/vm/Continuation", "enterSpecial", "Continuation.java");
-    Line { function: Arc::new(spell(&method)), number: 0, kind: Kind::NativeMethod }
+    let function = spelling.function(&method, "(Ljdk/internal/vm/Continuation;ZZ)V".into());
+    Line { function: Arc::new(function), number: 0, kind: Kind::NativeMethod }
 }
 
 fn class_name(jvm: &Jvm, frame: &Frame) -> Option<String> {

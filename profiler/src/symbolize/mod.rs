@@ -1,17 +1,13 @@
 //! Turns the unwinder's frames into names and lines.
 
-mod builder;
 mod java;
-mod names;
+mod namer;
 mod native;
-mod stacks;
 mod threads;
-mod unsampled;
 
 pub use self::{
-    builder::{ProfileBuilder, WalkedStack},
-    java::{JavaSymbols, View},
-    native::NativeNames,
+    java::{JavaSymbols, Spelling, View},
+    namer::{NamedStack, StackNamer, WalkedStack},
+    native::{KernelNames, NativeNames},
     threads::{ThreadNames, thread_name},
-    unsampled::PoolId,
 };

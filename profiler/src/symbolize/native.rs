@@ -1,15 +1,15 @@
-//! Names native and kernel frames, with one pass over each symbol table for any number of profiles.
+//! Names native and kernel frames, with one pass over each symbol table for any number of stacks.
 
 use std::{
-    cell::OnceCell,
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
+    time::{Duration, Instant},
 };
 
-use super::ProfileBuilder;
+use super::StackNamer;
 use crate::{
+    frames::{Kind, Location, Module},
     native::{KernelSymbols, Library},
-    profile::{Kind, Location, Module},
 };
 
 /// An address in the library with this serial number, or with none, in the kernel.
@@ -20,18 +20,28 @@ type Wanted<'a> = BTreeMap<u32, (&'a Library, BTreeSet<u64>)>;
 
 pub struct NativeNames(pub(super) HashMap<NativeAddress, Location>);
 
-impl NativeNames {
-    pub fn of(builder: &ProfileBuilder) -> Self {
-        Self::read([builder], &OnceCell::new())
-    }
+/// Modules come and go, though rarely.
+const KERNEL_SYMBOLS_LIFE: Duration = Duration::from_mins(5);
 
-    /// Fills `kernel` if it needs it.
+/// The kernel's symbols, read when they are first needed.
+#[derive(Default)]
+pub struct KernelNames(Option<(KernelSymbols, Instant)>);
+
+impl KernelNames {
+    fn name(&mut self, address: u64) -> &str {
+        self.0.take_if(|(_, read)| read.elapsed() > KERNEL_SYMBOLS_LIFE);
+        let (symbols, _) = self.0.get_or_insert_with(|| (KernelSymbols::read(), Instant::now()));
+        symbols.name(address).unwrap_or("[kernel]")
+    }
+}
+
+impl NativeNames {
     pub fn read<'a>(
-        builders: impl IntoIterator<Item = &'a ProfileBuilder>,
-        kernel: &OnceCell<KernelSymbols>,
+        namers: impl IntoIterator<Item = &'a StackNamer>,
+        kernel: &mut KernelNames,
     ) -> Self {
         let (mut names, mut by_table) = (HashMap::new(), BTreeMap::<_, Wanted<'_>>::new());
-        for (library, address) in builders.into_iter().flat_map(ProfileBuilder::native_addresses) {
+        for (library, address) in namers.into_iter().flat_map(StackNamer::native_addresses) {
             if let Some(library) = library {
                 let wanted = by_table.entry(library.symbols_key()).or_default();
                 wanted
@@ -41,8 +51,7 @@ impl NativeNames {
                     .insert(address);
             } else {
                 // The address stays out of the profile: it would give away where the kernel is.
-                let name = || kernel.get_or_init(KernelSymbols::read).name(address);
-                let location = || Location::named(name().unwrap_or("[kernel]"), Kind::Kernel);
+                let location = || Location::named(kernel.name(address), Kind::Kernel);
                 names.entry((None, address)).or_insert_with(location);
             }
         }

@@ -8,7 +8,7 @@ use jprof_common::{
 };
 use lru::LruCache;
 
-use crate::{cache::bounded, hotspot::Jvm};
+use crate::{budget::cache::bounded, hotspot::Jvm};
 
 const CACHED_THREADS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 /// The kernel's name for a thread keeps at least this much of the start of its Java name.

@@ -4,18 +4,19 @@ use std::{
     borrow::Cow,
     collections::{BTreeMap, HashMap},
     sync::Arc,
-    time::{Duration, UNIX_EPOCH},
 };
 
 use jprof_common::{record::Outcome, unwind::Start};
 
 use super::{Frame, Lock, Owner, Thread, ThreadDump, deadlocks};
 use crate::{
+    frames::{self, Kind, Location, UNKNOWN_CODE, UNKNOWN_NATIVE_FRAMES},
     hotspot::{Attached, JavaThread, Jvm, LayoutError, Wait, java_threads},
     native::Libraries,
     process::{Image, OsThread, Pid},
-    profile::{self, Event, Kind, Location, UNKNOWN_CODE, UNKNOWN_NATIVE_FRAMES},
-    symbolize::{JavaSymbols, NativeNames, ProfileBuilder, WalkedStack, thread_name},
+    symbolize::{
+        JavaSymbols, KernelNames, NativeNames, Spelling, StackNamer, WalkedStack, thread_name,
+    },
     walker::{Code, Walker},
 };
 
@@ -24,8 +25,9 @@ pub struct Capture {
     pid: Pid,
     jdk: String,
     threads: Vec<Thread>,
-    /// One sample for each thread.
-    stacks: ProfileBuilder,
+    namer: StackNamer,
+    /// The number of each thread's stack.
+    stacks: Vec<u32>,
 }
 
 impl Capture {
@@ -41,17 +43,18 @@ impl Capture {
         add_locks(&mut threads, &java_threads);
 
         let (mut libraries, mut walker) = (Libraries::default(), Walker::default());
-        let (mut stacks, mut symbols) = (ProfileBuilder::default(), JavaSymbols::verbatim());
+        let (mut namer, mut stacks) = (StackNamer::default(), Vec::new());
+        let mut symbols = JavaSymbols::new(Spelling::Verbatim);
         let memory = attached.jvm.memory.clone();
         let mut code = Code::new(image, attached.jvm, &mut libraries);
-        for (index, (java, os)) in pairs.into_iter().enumerate() {
+        for (java, os) in pairs {
             let walked = os.map(|os| {
                 let mut start = Start { registers: os.registers, ..Start::default() };
                 start.read_thread(&memory, &code.jvm.layout, java.map_or(0, |it| it.address));
                 walker.walk(&mut code, &mut libraries, &memory, &start, None)
             });
             let stack = WalkedStack {
-                thread: profile::Thread { process: pid, id: Pid(index as u32), name: "".into() },
+                thread: frames::Thread::named(""),
                 time: 0,
                 kernel_frames: Cow::default(),
                 outcome: walked
@@ -60,23 +63,26 @@ impl Capture {
                     .unwrap_or(Outcome::UnreadableStack),
                 frames: walked.map_or(Cow::default(), |it| it.frames.into()),
                 has_guessed: false,
+                is_at_switch: false,
             };
-            stacks.add(&code, &mut symbols, &stack, 1, 0);
+            stacks.push(namer.add(&code, &mut symbols, &stack).stack);
         }
-        Ok(Self { pid, jdk, threads, stacks })
+        Ok(Self { pid, jdk, threads, namer, stacks })
     }
 
     /// `is_mixed` keeps native frames and stubs.
     pub fn finish(self, is_mixed: bool) -> ThreadDump {
-        let Self { pid, jdk, mut threads, stacks } = self;
-        let names = NativeNames::of(&stacks);
-        let profile = stacks.finish(&names, Event::Cpu, UNIX_EPOCH, Duration::ZERO, Duration::ZERO);
+        let Self { pid, jdk, mut threads, namer, stacks } = self;
+        let names = NativeNames::read([&namer], &mut KernelNames::default());
+        let table = namer.finish(&names);
         let is_java = |frame: &Frame| match frame.kind {
             Kind::Marker => ![UNKNOWN_CODE, UNKNOWN_NATIVE_FRAMES].contains(&&*frame.name),
             kind => kind.is_java(),
         };
-        for (thread, sample) in threads.iter_mut().zip(&profile.samples) {
-            let all = sample.stack.iter().flat_map(|it| frames(&profile.locations[*it as usize]));
+        for (thread, stack) in threads.iter_mut().zip(stacks) {
+            let all = table.stacks[stack as usize]
+                .iter()
+                .flat_map(|it| frames(&table.locations[*it as usize]));
             thread.frames = all.filter(|frame| is_mixed || is_java(frame)).collect();
         }
         let wait = |thread: &Thread| {

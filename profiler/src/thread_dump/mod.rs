@@ -8,8 +8,8 @@ use serde::{Serialize, Serializer};
 
 pub use self::capture::Capture;
 use crate::{
+    frames::Kind,
     hotspot::{State, Wait},
-    profile::Kind,
 };
 
 #[derive(Serialize)]

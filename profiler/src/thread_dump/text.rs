@@ -7,9 +7,9 @@ use std::{
 
 use super::{Frame, Lock, Thread, ThreadDump};
 use crate::{
+    frames::Kind,
     hotspot::{State, Wait},
-    output::printable,
-    profile::Kind,
+    text::printable,
 };
 
 impl Display for ThreadDump {

@@ -14,7 +14,7 @@ use jprof_common::{
 
 pub use self::second_walk::walk_again;
 use crate::{
-    cache::Cache,
+    budget::cache::Cache,
     hotspot::Jvm,
     native::{AddressSpace, Libraries},
     process::{Image, Remote},

@@ -10,7 +10,7 @@ use jprof_tests::{
 use super::{faults::expect_no_gap, pushing};
 use crate::main_job::SPLIT;
 
-const JVMS: usize = 150;
+pub const JVMS: usize = 150;
 const ROUNDS: f64 = 3.0;
 
 /// Pushes 300 profiles a round, at three times the usual pace. Returns the nanoseconds under

@@ -8,7 +8,7 @@ use std::{
 };
 
 use jprof_tests::{
-    Jdk,
+    Desk, Jdk,
     rig::{Agent, Cgroup, Mount, wait_until},
 };
 
@@ -69,4 +69,58 @@ fn on_a_full_disk_the_oldest_make_room_and_writing_resumes() {
     assert_eq!(agent.metric("jprof_file_errors_total"), 0.0);
     assert!(agent.stop().contains("the oldest profiles make room"));
     assert!(filler.exists() && !earlier.first().unwrap().exists());
+}
+
+#[test]
+fn jfr_files_hold_what_was_pushed_with_its_times_and_keep_to_the_limit() {
+    let (desk, disk) = (Desk::with(&[]), Mount::tmpfs("4m"));
+    let files =
+        |folder: &Path| Vec::from_iter(folder.read_dir().unwrap().map(|it| it.unwrap().path()));
+    let arguments = format!(
+        "--format JFR -e cpu,wall --interval 10500ms --output-dir {}",
+        desk.path("all").display()
+    );
+    let (cgroup, receiver, agent) = super::pushing(&arguments);
+    let limited = format!(
+        "--format jfr -e all --output-dir {} --output-dir-limit 64KiB",
+        disk.path().display()
+    );
+    let limited = Agent::start(Agent::command(&cgroup, &limited));
+    let _workload = cgroup.start(&Jdk::newest(), "shop", "Trickle");
+    wait_until("an interval had ended", || !receiver.pushes_of("shop").is_empty());
+    [agent, limited].into_iter().for_each(|agent| drop(agent.stop()));
+
+    let first = files(&desk.path("all")).into_iter().min().unwrap();
+    assert!(first.to_str().unwrap().ends_with("Z-shop.jfr"), "{first:?}");
+    assert!(Jdk::newest().jfr(&format!("summary {}", first.display())).contains("Chunks: 2"));
+    let pushed =
+        receiver.pushes_of("shop").into_iter().filter(|it| it.labels["__name__"] == "process_cpu");
+    let (count, early) =
+        (desk.report("all -e cpu").count(), desk.report("all -e cpu --to 8s").count());
+    assert_eq!(count, pushed.map(|push| push.profile.count()).sum::<u64>());
+    assert!((1..count).contains(&early), "{early} of {count}");
+
+    let bytes =
+        Vec::from_iter(files(disk.path()).iter().map(|it| it.metadata().unwrap().blocks() * 512));
+    assert!((2..8).contains(&bytes.len()) && bytes.iter().sum::<u64>() <= 64 << 10, "{bytes:?}");
+}
+
+#[test]
+fn an_idle_service_gets_no_jfr_files_and_its_next_covers_that_time() {
+    let (desk, cgroup) = (Desk::with(&[]), Cgroup::create());
+    let workload = cgroup.start(&Jdk::newest(), "shop", SPLIT);
+    workload.signal(nix::sys::signal::SIGSTOP);
+    let agent = Agent::start(Agent::command(
+        &cgroup,
+        &format!("--format jfr --output-dir {}", desk.path("all").display()),
+    ));
+    agent.wait_for_jvms(1);
+    std::thread::sleep(std::time::Duration::from_millis(3100));
+    let files = || desk.path("all").read_dir().unwrap().count();
+    assert_eq!(files(), 0);
+    workload.signal(nix::sys::signal::SIGCONT);
+    wait_until("it had written", || files() > 0);
+    agent.stop();
+    let [summary, _] = desk.run("report all");
+    assert!(summary.split(' ').nth(3).unwrap().parse::<f64>().unwrap() >= 3.1, "{summary}");
 }

@@ -118,7 +118,8 @@ fn a_real_server_takes_the_pushes_and_gives_them_back() {
 
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as u64;
     let total = |kind: &str, service: &str, name: &str| {
-        let selector = format!("{{service_name=~\"{service}\"}}");
+        // Until it has compacted its segments, the server finds them only by a service's exact name.
+        let selector = format!("{{service_name=\"{service}\"}}");
         let query = json!({"profileTypeID": kind, "labelSelector": selector, "start": now - 600_000, "end": now + 60_000});
         let answer = curl(
             "/querier.v1.QuerierService/SelectMergeStacktraces",
@@ -133,7 +134,9 @@ fn a_real_server_takes_the_pushes_and_gives_them_back() {
     for kind in &kinds {
         assert!(total(kind, "events", "java/lang/ref/Reference$ReferenceHandler.run") > 1e8);
     }
-    let stored: f64 = kinds.iter().map(|kind| total(kind, "fleet-.*", "Crowded.main")).sum();
+    let of_jvm =
+        |jvm| kinds.each_ref().map(|kind| total(kind, &format!("fleet-{jvm}"), "Crowded.main"));
+    let stored: f64 = (0..super::fleet::JVMS).flat_map(of_jvm).sum();
     println!("the server has {stored} of the fleet's {written} ns");
     assert_eq!(stored, written);
 }

@@ -3,12 +3,12 @@
 use std::{collections::BTreeMap, fs, thread::sleep, time::Duration};
 
 use jprof_tests::{
-    Jdk, Workload,
+    Jdk, Profile, Workload,
     rig::{Agent, Cgroup, Mood, Mount, Receiver, wait_until},
     run,
 };
 
-use super::{faults::expect_no_gap, pushing};
+use super::pushing;
 
 const STEADY: usize = 20;
 const BATCH: usize = 20;
@@ -114,7 +114,10 @@ fn a_thousand_jvms_leave_nothing_behind() {
 #[ignore = "long; `cargo xtask soak` runs it"]
 fn a_ten_minute_outage_loses_nothing_at_default_settings() {
     let (cgroup, receiver) = (Cgroup::create(), Receiver::start());
-    let mut command = Agent::command(&cgroup, &format!("--pyroscope-url {}", receiver.url()));
+    let folder = tempfile::tempdir().unwrap();
+    let destinations =
+        format!("--pyroscope-url {} --output-dir {}", receiver.url(), folder.path().display());
+    let mut command = Agent::command(&cgroup, &destinations);
     command.env_remove("JPROF_INTERVAL").env_remove("JPROF_FREQUENCY");
     let agent = Agent::start(command);
     let _steady = start_many(&cgroup, STEADY, "steady", "Trickle");
@@ -125,9 +128,14 @@ fn a_ten_minute_outage_loses_nothing_at_default_settings() {
     receiver.set(Mood::Accept);
     wait_until("the queue was empty", || agent.metric("jprof_queue_bytes") == 0.0);
     assert_eq!(agent.pushes("dropped"), 0.0);
-    for index in 0..STEADY {
-        let pushes = receiver.pushes_of(&format!("steady-{index}"));
-        assert!(pushes.len() >= 39);
-        expect_no_gap(&pushes);
-    }
+    agent.stop();
+    // By chance an interval can have no sample, so the agent's own files say what there was.
+    let files = Vec::from_iter(folder.path().read_dir().unwrap().map(|it| it.unwrap().path()));
+    let written: u64 = files.iter().map(|path| Profile::read(path).count()).sum();
+    let pushes = receiver.pushes();
+    assert_eq!(
+        (pushes.len(), pushes.iter().map(|it| it.profile.count()).sum()),
+        (files.len(), written)
+    );
+    assert!(files.len() > STEADY * 38, "{}", files.len());
 }

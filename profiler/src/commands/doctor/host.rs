@@ -9,8 +9,7 @@ use crate::{
     cli::DEFAULT_FREQUENCY,
     privileges::{held_capabilities, how_to_gain},
     process::Pid,
-    profile::Event,
-    sampler::{BTF_PATH, Sampler, SamplerError, check_privileges, lockdown_mode},
+    sampler::{BTF_PATH, Sampler, SamplerError, Trigger, check_privileges, lockdown_mode},
 };
 
 /// Those that jprof can do without, and what goes with each.
@@ -50,7 +49,7 @@ pub fn check(report: &mut Report) {
     lockdown(report);
     settings(report);
     // With no JVM in its maps, the program drops every sample.
-    match Sampler::load(&[Event::Cpu], DEFAULT_FREQUENCY)
+    match Sampler::load(&[Trigger::Timer], false, DEFAULT_FREQUENCY)
         .and_then(|(mut it, _)| it.start().map(|()| it.driver_name()))
     {
         Ok(driver) => report.ok(
@@ -63,8 +62,9 @@ pub fn check(report: &mut Report) {
 }
 
 fn other_events(report: &mut Report) {
-    let load = |event| Sampler::load(&[event], DEFAULT_FREQUENCY).map(|(sampler, _)| sampler);
-    match load(Event::OffCpu).and_then(|mut sampler| sampler.start()) {
+    let load =
+        |trigger| Sampler::load(&[trigger], false, DEFAULT_FREQUENCY).map(|(sampler, _)| sampler);
+    match load(Trigger::Switch).and_then(|mut sampler| sampler.start()) {
         Ok(()) => report.ok("wall, off-cpu", "the scheduler's switches can be traced"),
         Err(error) => report.warn("wall, off-cpu", error),
     }
@@ -73,7 +73,7 @@ fn other_events(report: &mut Report) {
         let Ok(file) = fs::File::open("/proc/self/exe") else { return Ok(()) };
         sampler.probe(Pid::own(), &file, 0).map(drop)
     };
-    match load(Event::Alloc).and_then(try_probe) {
+    match load(Trigger::Allocation).and_then(try_probe) {
         Ok(()) => report.ok("alloc", "uprobes can be set"),
         Err(error) => report.warn("alloc", error),
     }

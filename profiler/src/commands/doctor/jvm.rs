@@ -2,8 +2,8 @@
 
 use super::Report;
 use crate::{
+    elf::ElfFile,
     hotspot::{AllocationPoints, AttachError, Attached, Inlining, attach},
-    native::ElfFile,
     process::{Image, Pid, Process},
 };
 

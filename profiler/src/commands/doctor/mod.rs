@@ -8,7 +8,7 @@ use std::{fmt::Display, process::ExitCode};
 use anyhow::Result;
 
 use super::{FAILURE, print};
-use crate::{output::table, process::Pid};
+use crate::{process::Pid, text::table};
 
 #[derive(Default)]
 struct Report {

@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: what jprof costs, beside async-profiler and JFR.
 
 mod figures;
+mod files;
 mod footprint;
 mod overhead;
 mod profilers;
@@ -9,13 +10,15 @@ use jprof_tests::Jdk;
 
 type Part = (&'static str, fn(&Jdk));
 
-const PARTS: [Part; 6] = [
+const PARTS: [Part; 8] = [
     ("pause", overhead::pause),
     ("sample", overhead::cpu_for_a_sample),
     ("events", overhead::events),
     ("footprint", footprint::recording),
     ("agent", footprint::agent),
     ("scale", footprint::scale),
+    ("size", files::size),
+    ("reading", files::reading),
 ];
 
 fn main() {

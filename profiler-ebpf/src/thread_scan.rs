@@ -1,0 +1,89 @@
+//! Looks at every task, for threads that are away from their CPU and have not been walked.
+
+use core::ffi::c_void;
+
+use aya_ebpf::{
+    bindings::{BPF_ANY, BPF_NOEXIST},
+    helpers::generated::{bpf_get_task_stack, bpf_seq_write},
+};
+use jprof_common::switch::{Sighting, ThreadState, Whereabouts};
+
+use crate::{
+    maps::SCAN_SCRATCH,
+    switch::{TASK_DEAD, TASK_RUNNING, add, first_state, state_of},
+    task::{self, SavedRegisters},
+};
+
+/// The kernel's `bpf_iter__task`.
+#[repr(C)]
+pub struct TaskContext {
+    /// A `bpf_iter_meta`, which begins with the file that userspace reads.
+    meta: *const *mut c_void,
+    task: *mut c_void,
+}
+
+#[repr(C)]
+pub struct ScanScratch {
+    sighting: Sighting,
+    whereabouts: Whereabouts,
+    saved_registers: SavedRegisters,
+}
+
+#[inline(always)]
+pub fn visit(context: &TaskContext) -> Option<()> {
+    let typed_task = Some(context.task).filter(|task| !task.is_null())?;
+    // SAFETY: userspace runs one scan at a time. The address comes back from the map as a plain
+    // number, which the verifier allows to be used as one.
+    let (scratch, task) = unsafe {
+        let scratch = SCAN_SCRATCH.get_ptr_mut(0)?.as_mut()?;
+        scratch.sighting.task = typed_task as u64;
+        let task = (&raw const scratch.sighting.task).read_volatile();
+        (scratch, task)
+    };
+    let state = current_state(task)?;
+    let ScanScratch { sighting, whereabouts, saved_registers } = scratch;
+    sighting.state = *state;
+    sighting.is_caught = (sighting.state.away_since != 0 && !sighting.state.is_followed()).into();
+    let mut length = size_of::<Sighting>();
+    if sighting.is_caught != 0 {
+        task::registers_of(typed_task, task, saved_registers, &mut whereabouts.registers)?;
+        whereabouts.thread_pointer = task::thread_pointer_of(task)?;
+        task::command_of(task, &mut whereabouts.command)?;
+        let frames = &mut whereabouts.kernel_frames;
+        // SAFETY: the helper writes no more than the array holds.
+        let bytes = unsafe {
+            bpf_get_task_stack(
+                typed_task.cast(),
+                frames.as_mut_ptr().cast(),
+                size_of_val(frames) as u32,
+                0,
+            )
+        };
+        whereabouts.kernel_depth = bytes.max(0) as u64 / 8;
+        length += size_of::<Whereabouts>();
+    }
+    // SAFETY: the kernel passes a valid file, and both structures lie in the scratch without a gap.
+    let status = unsafe {
+        bpf_seq_write((*context.meta).cast(), (&raw const *scratch).cast(), length as u32)
+    };
+    // When the file's buffer is full, the kernel comes back to this task.
+    if status == 0 && scratch.sighting.is_caught != 0 {
+        state.caught = scratch.sighting.state.away_since;
+    }
+    Some(())
+}
+
+/// A thread that sleeps at its first scan counts as away from then on.
+#[inline(always)]
+fn current_state(task: u64) -> Option<&'static mut ThreadState> {
+    let mut first = first_state(task)?;
+    let mode = match state_of(task) {
+        Some(known) if known.jvm == first.jvm => return Some(known),
+        // Its process has been profiled before.
+        Some(_) => BPF_ANY,
+        None => BPF_NOEXIST,
+    };
+    task::run_state(task).filter(|state| ![TASK_RUNNING, TASK_DEAD].contains(state))?;
+    first.away_since = task::now();
+    add(task, &first, mode)
+}

@@ -1,0 +1,89 @@
+//! The options of the commands that read stored profiles.
+
+use std::path::PathBuf;
+
+use super::choices::{
+    EventChoice, EventChoices, OutputArguments, PatternArguments, event_parser, format_parser,
+};
+use crate::{
+    filter::{Criteria, Moment},
+    formats::Format,
+};
+
+/// Summarize, filter, merge or convert stored profiles
+///
+/// It reads JFR files of jprof, the JDK and async-profiler, pprof, collapsed stacks and jprof's
+/// flame graphs, and needs no root.
+///
+/// Examples:
+///   jprof report app.jfr
+///   jprof report app.jfr -e wall --from 12.5s --to 14s --thread http- -o spike.html
+///   jprof report /var/lib/jprof --from 14:03 --to 14:05
+#[derive(Debug, clap::Args)]
+#[command(verbatim_doc_comment)]
+pub struct ReportArguments {
+    /// Files or folders, which are merged, or - for standard input
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+
+    #[command(flatten)]
+    pub outputs: OutputArguments,
+
+    /// Keep only what happened from then on: an offset from the start such as 2.5s, a local time
+    /// such as 14:03:20, or RFC 3339. Only JFR files have time
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    pub from: Option<Moment>,
+
+    /// Keep only what happened before then
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    pub to: Option<Moment>,
+
+    #[command(flatten)]
+    pub choice: ChoiceArguments,
+}
+
+/// Rank what changed between two stored profiles
+///
+/// Examples:
+///   jprof diff before.jfr after.jfr
+///   jprof diff before.jfr after.jfr -e alloc -o diff.html
+#[derive(Debug, clap::Args)]
+#[command(verbatim_doc_comment)]
+#[command(mut_arg("outputs", |it| it.help("Where to write: a .html, .pb.gz, .pprof, .collapsed or .folded file, or - for standard output. Repeatable")))]
+#[command(mut_arg("format", |it| it.value_parser(format_parser(&formats_for_differences()))))]
+pub struct DiffArguments {
+    /// A file or a folder, of any kind that `jprof report` reads
+    pub before: PathBuf,
+
+    /// The same, from after the change
+    pub after: PathBuf,
+
+    #[command(flatten)]
+    pub outputs: OutputArguments,
+
+    #[command(flatten)]
+    pub choice: ChoiceArguments,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct ChoiceArguments {
+    /// Keep only this event. For collapsed stacks, it says what they hold. Repeatable [default:
+    /// every event that there is]
+    #[arg(short, long = "event", value_name = "EVENT", value_delimiter = ',', ignore_case = true, value_parser = event_parser(false))]
+    events: Vec<EventChoice>,
+
+    #[command(flatten)]
+    patterns: PatternArguments,
+}
+
+impl ChoiceArguments {
+    pub fn criteria(&self) -> Criteria {
+        let events =
+            if self.events.contains(&EventChoice::All) { [].into() } else { self.events.named() };
+        Criteria { events, ..self.patterns.criteria() }
+    }
+}
+
+fn formats_for_differences() -> Vec<&'static Format> {
+    Format::ALL.into_iter().filter(|format| format.write_difference.is_some()).collect()
+}

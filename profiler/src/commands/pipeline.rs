@@ -1,0 +1,114 @@
+//! From batches, through the filter, to the outputs and the summary.
+
+use std::io::{self, Write};
+
+use anyhow::{Result, anyhow};
+
+use super::{print, say};
+use crate::{
+    filter::{Criteria, Filter},
+    formats::{WriteBatch, WriteProfiles, Writer},
+    output::{Output, OutputError, Stream},
+    profile::Totals,
+    samples::{Batch, Sink},
+    summary::Summary,
+};
+
+pub struct Pipeline {
+    pub filter: Filter,
+    totals: Totals,
+    summary: Summary,
+    streams: Vec<Stream>,
+    at_end: Vec<(Output, WriteProfiles)>,
+}
+
+/// An output, and the last step that it needs.
+pub type Ending<'a> = (Output, Box<dyn FnOnce(&Output) -> Result<(), OutputError> + 'a>);
+
+impl Pipeline {
+    pub fn new(
+        criteria: Criteria,
+        outputs: Vec<Output>,
+        open: fn(Output, WriteBatch) -> Result<Stream, OutputError>,
+    ) -> Result<Self, OutputError> {
+        let (mut streams, mut at_end) = (Vec::new(), Vec::new());
+        for output in outputs {
+            output.check()?;
+            match output.format.writer {
+                Writer::Batches(encode) => streams.push(open(output, encode)?),
+                Writer::Profiles(write) => at_end.push((output, write)),
+            }
+        }
+        let (totals, summary) = Default::default();
+        Ok(Self { filter: Filter::new(criteria), totals, summary, streams, at_end })
+    }
+
+    pub fn stores_batches(&self) -> bool {
+        !self.streams.is_empty()
+    }
+
+    pub fn add(&mut self, mut batch: Batch) {
+        if self.filter.apply(&mut batch) {
+            self.streams.iter_mut().for_each(|stream| stream.add(&batch));
+            self.summary.add(&batch);
+            if !self.at_end.is_empty() {
+                self.totals.add(&batch);
+            }
+        }
+    }
+
+    pub fn finish(mut self, release_signals: impl Fn()) -> Result<()> {
+        let profiles = &self.totals.finish();
+        let events = Vec::from_iter(profiles.iter().map(|profile| profile.event));
+        self.at_end.iter().try_for_each(|(output, _)| output.check_events(&events))?;
+        profiles.iter().for_each(|profile| self.summary.note_thinning(profile));
+        let text = match self.filter.why_nothing() {
+            Some(reason) => format!("jprof: {reason}\n"),
+            None => {
+                self.filter
+                    .notices()
+                    .iter()
+                    .for_each(|notice| say(format_args!("jprof: {notice}")));
+                self.summary.text(
+                    self.filter.starts.as_ref().map_or(0, |it| it.start),
+                    self.filter.drops_samples(),
+                )
+            }
+        };
+        let mut endings: Vec<Ending<'_>> = Vec::new();
+        for stream in self.streams {
+            endings.push((stream.output.clone(), Box::new(|_| stream.finish())));
+        }
+        for (output, write) in self.at_end {
+            let ending = move |output: &Output| output.write(|into| write(profiles, into));
+            endings.push((output, Box::new(ending)));
+        }
+        deliver(text, endings, release_signals)
+    }
+}
+
+/// One output that fails costs neither the others nor the text.
+pub fn deliver(
+    mut text: String,
+    mut endings: Vec<Ending<'_>>,
+    release_signals: impl Fn(),
+) -> Result<()> {
+    let is_only_output = endings.is_empty();
+    let mut failures = Vec::new();
+    // Files come first, safe from signals. A pipe can block for ever, so there they must work.
+    endings.sort_by_cached_key(|(output, _)| output.may_block());
+    for (output, end) in endings {
+        if output.may_block() {
+            release_signals();
+        }
+        match end(&output) {
+            Ok(()) => text.extend(output.file().map(|path| format!("Wrote {}\n", path.display()))),
+            Err(error) => failures.push(error.to_string()),
+        }
+    }
+    if is_only_output {
+        return print(text);
+    }
+    let _ = io::stderr().write_all(text.as_bytes());
+    if failures.is_empty() { Ok(()) } else { Err(anyhow!(failures.join("\njprof: "))) }
+}

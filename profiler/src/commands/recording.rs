@@ -1,0 +1,69 @@
+//! What recording a running JVM and launching one share.
+
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+
+use anyhow::{Context, Result};
+
+use super::{pipeline::Pipeline, say};
+use crate::{
+    cli::{DEFAULT_FREQUENCY, EventChoices, RecordArguments, unused_frequency},
+    output::Stream,
+    process::spawn_helper,
+    recorder::{Recorder, Round},
+    symbolize::KernelNames,
+};
+
+/// Checks the outputs, which is best done before anything else.
+pub fn pipeline(arguments: &RecordArguments) -> Result<Pipeline> {
+    let (outputs, events) = (arguments.outputs.open()?, Vec::from_iter(arguments.events.all()));
+    outputs.iter().try_for_each(|output| output.check_events(&events))?;
+    Ok(Pipeline::new(arguments.patterns.criteria(), outputs, Stream::live)?)
+}
+
+/// Rounds are finished and written on another thread, so that no sample waits for that.
+pub struct Recording {
+    pub recorder: Recorder,
+    rounds: SyncSender<Round>,
+    finished: Receiver<Pipeline>,
+}
+
+impl Recording {
+    pub fn new(arguments: &RecordArguments, mut pipeline: Pipeline) -> Result<Self> {
+        let frequency = arguments.frequency.unwrap_or(DEFAULT_FREQUENCY);
+        let mut recorder =
+            Recorder::new(arguments.events.plan(frequency, pipeline.stores_batches()))?;
+        recorder.notices.add_once(unused_frequency(arguments.frequency, &arguments.events));
+        let ((rounds, waiting), (done, finished)) = (sync_channel::<Round>(1), sync_channel(1));
+        spawn_helper("writer", move || {
+            let mut kernel = KernelNames::default();
+            for round in waiting {
+                round
+                    .never_empty()
+                    .into_batches(&mut kernel)
+                    .into_iter()
+                    .for_each(|(_, batch)| pipeline.add(batch));
+            }
+            let _ = done.send(pipeline);
+        })?;
+        Ok(Self { recorder, rounds, finished })
+    }
+
+    pub fn pass_on_if_due(&mut self) {
+        if self.recorder.is_round_due() {
+            // If the other thread has failed, `stop` says so.
+            let _ = self.rounds.send(self.recorder.end_round());
+        }
+    }
+
+    pub fn stop(self) -> Result<Pipeline> {
+        let Self { mut recorder, rounds, finished } = self;
+        let last = recorder.stop();
+        recorder.notices.take().iter().for_each(|notice| say(format_args!("jprof: {notice}")));
+        log::info!("{} samples were walked again in userspace", recorder.counts().walked_again);
+        // Its caches go before the symbol tables come.
+        drop(recorder);
+        let _ = rounds.send(last);
+        drop(rounds);
+        finished.recv().context("the samples could not be written; report this")
+    }
+}

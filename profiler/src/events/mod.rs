@@ -1,0 +1,206 @@
+//! What jprof can measure. An event is one file here, and one line in [`Event::ALL`].
+
+mod alloc;
+mod cpu;
+mod off_cpu;
+mod wall;
+
+use std::{
+    cmp::Ordering,
+    fmt,
+    hash::{Hash, Hasher},
+    ops::Deref,
+};
+
+use jprof_common::record::SampleHeader;
+
+use crate::{
+    hotspot::Jvm,
+    process::Process,
+    sampler::{Probe, Sampler, Tables, Trigger},
+    symbolize::WalkedStack,
+};
+
+#[derive(Clone, Copy)]
+pub struct Event(&'static Definition);
+
+impl Event {
+    pub const ALL: [Self; 4] = [Self::CPU, Self::WALL, Self::OFF_CPU, Self::ALLOC];
+    pub const CPU: Self = Self(&cpu::EVENT);
+    pub const WALL: Self = Self(&wall::EVENT);
+    pub const OFF_CPU: Self = Self(&off_cpu::EVENT);
+    pub const ALLOC: Self = Self(&alloc::EVENT);
+
+    pub fn named(name: &str) -> Option<Self> {
+        let is_it = |own: &&str| own.eq_ignore_ascii_case(name);
+        Self::ALL.into_iter().find(|event| is_it(&event.name) || event.aliases.iter().any(is_it))
+    }
+
+    pub fn has_waits(self) -> bool {
+        self.waits != Waits::None
+    }
+
+    /// Whether `--frequency` applies to it.
+    pub fn is_periodic(self) -> bool {
+        self.instants.as_ref().is_some_and(|it| it.trigger == Trigger::Timer)
+    }
+
+    pub fn triggers(self) -> impl Iterator<Item = Trigger> {
+        let switch = self.has_waits().then_some(Trigger::Switch);
+        self.0.instants.iter().map(|it| it.trigger).chain(switch)
+    }
+
+    fn place(self) -> usize {
+        Self::ALL.iter().position(|event| *event == self).unwrap_or_default()
+    }
+}
+
+pub struct Definition {
+    pub name: &'static str,
+    pub aliases: &'static [&'static str],
+    pub help: &'static str,
+    /// Whether `--event all` has it.
+    pub is_in_all: bool,
+    pub unit: Unit,
+    /// Whether its stacks end in a class.
+    pub has_class_leaf: bool,
+    pub instants: Option<Instants>,
+    pub waits: Waits,
+    /// What it needs in each JVM, which lasts as long as the probes do.
+    pub set_up: Option<SetUp>,
+    pub words: Words,
+    pub pprof: PprofNames,
+    pub pyroscope: PyroscopeNames,
+    pub jfr: JfrTypes,
+}
+
+/// What a weight is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    /// Nanoseconds, of which each sample has about as many.
+    CpuTime,
+    /// Nanoseconds.
+    ThreadTime,
+    Bytes,
+}
+
+/// Samples that the kernel takes of one moment.
+pub struct Instants {
+    pub trigger: Trigger,
+    /// May change the stack.
+    pub measure: fn(&SampleHeader, Tick, &mut WalkedStack<'_>) -> Measure,
+}
+
+/// For a sample from the timer, in nanoseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tick {
+    pub period: u64,
+    /// Since the last tick on the same CPU.
+    pub elapsed: u64,
+    /// Whether the kernel's limit on the sampling rate may be dropping ticks.
+    pub is_throttled: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Measure {
+    pub count: u64,
+    pub weight: u64,
+    pub object_bytes: u32,
+}
+
+/// Which of a thread's times away from a CPU are samples.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Waits {
+    None,
+    Blocked,
+    /// Also those for which it was preempted.
+    All,
+}
+
+pub type SetUp = fn(&Process, &mut Jvm, &mut Sampler, &mut Tables) -> anyhow::Result<Vec<Probe>>;
+
+/// For the summary.
+pub struct Words {
+    /// Follows the total, as in "8.82 s of CPU time".
+    pub total: &'static str,
+    /// The title of the table of leaves.
+    pub leaves: &'static str,
+    pub why_empty: &'static str,
+    /// What to do about too few samples. `None` where a few are as good as many.
+    pub more_samples: Option<&'static str>,
+}
+
+pub struct PprofNames {
+    pub count: &'static str,
+    /// In a file with several events, where each needs a name of its own.
+    pub own_count: &'static str,
+    pub weight: &'static str,
+    pub period: &'static str,
+    /// What other tools call the weight.
+    pub foreign: &'static [&'static str],
+}
+
+pub struct PyroscopeNames {
+    pub profile: &'static str,
+    /// Those of the count and of the weight.
+    pub types: [&'static str; 2],
+}
+
+pub struct JfrTypes {
+    /// Holds any sample exactly.
+    pub own: &'static str,
+    /// What other tools read.
+    pub standard: StandardType,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StandardType {
+    Execution,
+    WallClock,
+    Allocation,
+}
+
+impl Deref for Event {
+    type Target = Definition;
+
+    fn deref(&self) -> &Definition {
+        self.0
+    }
+}
+
+impl PartialEq for Event {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self.0, other.0)
+    }
+}
+
+impl Eq for Event {}
+
+impl Hash for Event {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        std::ptr::hash(self.0, state);
+    }
+}
+
+impl Ord for Event {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.place().cmp(&other.place())
+    }
+}
+
+impl PartialOrd for Event {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+/// Such as "cpu, wall".
+pub fn listed(events: impl IntoIterator<Item = Event>) -> String {
+    Vec::from_iter(events.into_iter().map(|event| event.name)).join(", ")
+}

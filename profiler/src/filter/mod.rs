@@ -1,0 +1,223 @@
+//! Keeps the samples that were asked for, and says why if there are none.
+
+mod inventory;
+mod pattern;
+#[cfg(test)]
+mod tests;
+mod time;
+
+use std::collections::BTreeSet;
+
+use jiff::tz::TimeZone;
+
+use self::inventory::Inventory;
+pub use self::{pattern::Pattern, time::Moment};
+use crate::{
+    events::{self, Event},
+    frames::StackTable,
+    samples::{Batch, Sample, Sink, Span},
+};
+
+/// Whatever is empty keeps all.
+#[derive(Clone, Debug, Default)]
+pub struct Criteria {
+    pub events: BTreeSet<Event>,
+    pub from: Option<Moment>,
+    pub to: Option<Moment>,
+    /// In each of these lists, one match is enough.
+    pub threads: Vec<Pattern>,
+    pub include: Vec<Pattern>,
+    pub exclude: Vec<Pattern>,
+}
+
+impl Criteria {
+    pub fn has_range(&self) -> bool {
+        self.from.is_some() || self.to.is_some()
+    }
+
+    fn has_patterns(&self) -> bool {
+        [&self.threads, &self.include, &self.exclude].iter().any(|it| !it.is_empty())
+    }
+}
+
+/// Which criteria any sample has met, each on its own.
+#[derive(Default)]
+struct Matches {
+    /// Whether the range overlaps the recording, even with no sample there.
+    span: bool,
+    range: bool,
+    threads: bool,
+    include: bool,
+    exclude: bool,
+    not_excluded: bool,
+    all: bool,
+}
+
+#[derive(Default)]
+pub struct Filter {
+    criteria: Criteria,
+    /// From the start of the earliest file to that of the latest. Offsets count from the first.
+    /// Unless it is set, the first batch gives both.
+    pub starts: Option<Span>,
+    matches: Matches,
+    inventory: Inventory,
+}
+
+impl Filter {
+    pub fn new(criteria: Criteria) -> Self {
+        Self { criteria, ..Self::default() }
+    }
+
+    pub fn drops_samples(&self) -> bool {
+        self.criteria.has_range() || self.criteria.has_patterns()
+    }
+
+    fn range(&self) -> Option<Span> {
+        let starts = self.starts.as_ref().filter(|_| self.criteria.has_range())?;
+        Some(time::range(self.criteria.from, self.criteria.to, starts, &TimeZone::system()))
+    }
+
+    /// Returns whether any of the batch is left, if only a time with no samples.
+    pub fn apply(&mut self, batch: &mut Batch) -> bool {
+        self.starts.get_or_insert(batch.span.start..batch.span.start);
+        let (range, criteria, matches) = (self.range(), &self.criteria, &mut self.matches);
+        if criteria.events.is_empty() && !criteria.has_range() && !criteria.has_patterns() {
+            return true;
+        }
+        self.inventory.add(batch);
+        let is_wanted =
+            |event: &Event| criteria.events.is_empty() || criteria.events.contains(event);
+        batch.events.retain(|event, _| is_wanted(event));
+        let is_in = |name: &str| criteria.threads.iter().any(|pattern| pattern.is_in(name));
+        let threads = Vec::from_iter(batch.table.threads.iter().map(|it| is_in(&it.name)));
+        let [included, excluded] =
+            [&criteria.include, &criteria.exclude].map(|it| stacks_with(&batch.table, it));
+        batch.samples.retain_mut(|sample| {
+            if !is_wanted(&sample.event) {
+                return false;
+            }
+            let in_range = range.as_ref().is_none_or(|range| clip(sample, range));
+            let in_thread = criteria.threads.is_empty() || threads[sample.thread as usize];
+            let is_included = criteria.include.is_empty() || included[sample.stack as usize];
+            let is_excluded = excluded[sample.stack as usize];
+            matches.range |= in_range;
+            matches.threads |= in_thread;
+            matches.include |= is_included;
+            matches.exclude |= is_excluded;
+            matches.not_excluded |= !is_excluded;
+            in_range && in_thread && is_included && !is_excluded
+        });
+        matches.all |= !batch.samples.is_empty();
+        if let Some(range) = range {
+            let start = batch.span.start.max(range.start);
+            batch.span = start..batch.span.end.min(range.end).max(start);
+        }
+        let has_time = !criteria.has_range() || !batch.span.is_empty();
+        matches.span |= has_time;
+        !batch.events.is_empty() && (has_time || !batch.samples.is_empty())
+    }
+
+    /// Why no sample was kept, unless one was or there were none.
+    pub fn why_nothing(&self) -> Option<String> {
+        let Self { criteria, matches, inventory, .. } = self;
+        let lacks_events =
+            !criteria.events.is_empty() && criteria.events.is_disjoint(&inventory.events);
+        if lacks_events {
+            return self.missing_events();
+        }
+        if matches.all || (!inventory.has_samples && matches.span) || !self.drops_samples() {
+            return None;
+        }
+        Some(if let Some(Span { start, end }) = self.range().filter(|_| !matches.range) {
+            let asked = [
+                criteria.from.map(|_| format!(" from {}", time::local(start))),
+                criteria.to.map(|_| format!(" before {}", time::local(end))),
+            ];
+            let problem = if start < end {
+                format!("there is no sample{}", String::from_iter(asked.into_iter().flatten()))
+            } else {
+                "--from is not before --to".into()
+            };
+            format!("{problem}; {}", inventory.time())
+        } else if !criteria.exclude.is_empty() && !matches.not_excluded {
+            format!(
+                "every stack has a frame that matches {}, so all are excluded",
+                listed(&criteria.exclude)
+            )
+        } else if !criteria.threads.is_empty() && !matches.threads && inventory.has_unnamed_threads
+        {
+            format!(
+                "no thread matches {}; collapsed stacks name no Java threads, so use a JFR or pprof file",
+                listed(&criteria.threads)
+            )
+        } else if !criteria.threads.is_empty() && !matches.threads {
+            format!(
+                "no thread matches {}; {}",
+                listed(&criteria.threads),
+                inventory.threads.describe("threads")
+            )
+        } else if !criteria.include.is_empty() && !matches.include {
+            format!(
+                "no frame matches {}; {}",
+                listed(&criteria.include),
+                inventory.frames.describe("frames")
+            )
+        } else {
+            format!(
+                "no sample passes all of the filters together; {}; {}",
+                inventory.threads.describe("threads"),
+                inventory.frames.describe("frames")
+            )
+        })
+    }
+
+    /// Of criteria that had no effect, although samples were kept.
+    pub fn notices(&self) -> Vec<String> {
+        let Self { criteria, matches, inventory, .. } = self;
+        let excludes_none = !criteria.exclude.is_empty() && !matches.exclude && matches.all;
+        let exclude = excludes_none.then(|| {
+            format!(
+                "no frame matches {}, so nothing is excluded; {}",
+                listed(&criteria.exclude),
+                inventory.frames.describe("frames")
+            )
+        });
+        self.missing_events().into_iter().chain(exclude).collect()
+    }
+
+    fn missing_events(&self) -> Option<String> {
+        let missing =
+            events::listed(self.criteria.events.difference(&self.inventory.events).copied());
+        let present = events::listed(self.inventory.events.iter().copied());
+        (!missing.is_empty())
+            .then(|| format!("{missing} was not recorded; there is only {present}"))
+    }
+}
+
+fn listed(patterns: &[Pattern]) -> String {
+    Vec::from_iter(patterns.iter().map(Pattern::to_string)).join(" or ")
+}
+
+/// For each stack, whether any of its frames matches. Each location is tried once.
+fn stacks_with(table: &StackTable, patterns: &[Pattern]) -> Vec<bool> {
+    let is_in = |name: &str| patterns.iter().any(|pattern| pattern.is_in(name));
+    let locations =
+        table.locations.iter().map(|it| it.lines.iter().any(|it| is_in(&it.function.name)));
+    let locations = Vec::from_iter(locations);
+    table.stacks.iter().map(|stack| stack.iter().any(|it| locations[*it as usize])).collect()
+}
+
+/// Keeps the part of a wait that lies in `range`. Returns whether there is one.
+fn clip(sample: &mut Sample, range: &Span) -> bool {
+    if sample.duration == 0 {
+        return range.contains(&sample.time);
+    }
+    let start = sample.time.max(range.start);
+    let duration = sample.time.saturating_add(sample.duration).min(range.end).saturating_sub(start);
+    sample.weight =
+        (u128::from(sample.weight) * u128::from(duration) / u128::from(sample.duration)) as u64;
+    // It counts where it began, so that ranges add up.
+    sample.count *= u64::from(start == sample.time);
+    (sample.time, sample.duration) = (start, duration);
+    duration != 0
+}

@@ -1,0 +1,39 @@
+//! Java Flight Recorder files: a chunk for each batch, each of which stands alone.
+
+mod chunk;
+mod encoding;
+mod metadata;
+mod pools;
+mod read;
+mod read_stacks;
+mod schema;
+#[cfg(test)]
+pub(super) mod tests;
+mod write;
+
+use super::{Format, Writer};
+
+pub static FORMAT: Format = Format {
+    name: "jfr",
+    aliases: &[],
+    help: "Every sample with its time, for `jprof report` and Java's own tools",
+    endings: &[".jfr"],
+    holds_several_events: true,
+    is_for_people: false,
+    writer: Writer::Batches(write::chunk),
+    write_difference: None,
+    recognises: |head| head.starts_with(encoding::MAGIC),
+    start: Some(|head| Some(encoding::Header::parse(head.first_chunk()?).ok()?.start)),
+    read: read::read,
+};
+
+/// A method that is no Java method has this descriptor, as in async-profiler's files.
+const NOT_JAVA: &str = "()L;";
+const NATIVE_MODIFIER: u64 = 0x100;
+
+/// The source file that a class most likely has. A file stores only those that differ.
+fn usual_source(class: &str) -> String {
+    let name_start = class.rfind('/').map_or(0, |slash| slash + 1);
+    let end = class[name_start..].find('$').map_or(class.len(), |dollar| name_start + dollar);
+    format!("{}.java", &class[..end])
+}

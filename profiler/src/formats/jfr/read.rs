@@ -1,0 +1,357 @@
+//! Reads the samples in the files of jprof, the JDK and async-profiler.
+
+use std::{
+    collections::{BTreeMap, hash_map::Entry},
+    io::{BufRead, Read},
+    time::Duration,
+};
+
+use foldhash::HashMap;
+use jprof_common::record::Outcome;
+
+use super::{
+    chunk::{Chunk, Object, Reference},
+    encoding::{HEADER_BYTES, Header},
+    metadata::Type,
+    read_stacks::StackReader,
+    schema::{QUALITY_FIELDS, SAMPLING},
+};
+use crate::{
+    events::{Event, Measure, StandardType},
+    formats::{ReadError, Reading},
+    samples::{Batch, Quality, Sample, Sampling},
+    text::short_name,
+};
+
+const MAX_CHUNK_BYTES: u64 = 512 << 20;
+const EXECUTION: &str = "jdk.ExecutionSample";
+const CPU_TIME: &str = "jdk.CPUTimeSample";
+const WALL_CLOCK: &str = "profiler.WallClockSample";
+const NEW_TLAB: &str = "jdk.ObjectAllocationInNewTLAB";
+const OUTSIDE_TLAB: &str = "jdk.ObjectAllocationOutsideTLAB";
+const ALLOCATION: &str = "jdk.ObjectAllocationSample";
+/// Other events with stacks are no samples, so nobody misses them.
+const UNREAD_SAMPLES: [&str; 7] = [
+    "jdk.NativeMethodSample",
+    "jdk.JavaMonitorEnter",
+    "jdk.ThreadPark",
+    "jdk.OldObjectSample",
+    "profiler.LiveObject",
+    "profiler.Malloc",
+    "profiler.NativeLock",
+];
+
+pub fn read(source: &mut dyn BufRead, reading: &mut Reading<'_>) -> Result<(), ReadError> {
+    let (mut file, mut body) = (File::default(), Vec::new());
+    let (mut damaged, mut first_damage) = (0, None);
+    for number in 0_u64.. {
+        let header = match next_chunk(source, &mut body) {
+            Ok(None) => break,
+            Ok(Some(header)) => header,
+            Err(error @ (ReadError::Cut | ReadError::Damaged(_))) if number > damaged => {
+                let state = if matches!(error, ReadError::Cut) { "cut short" } else { "damaged" };
+                reading.notices.push(format!(
+                    "is {state} in chunk {}, so only the chunks before that are read",
+                    number + 1
+                ));
+                break;
+            }
+            Err(error) => return Err(error),
+        };
+        match Chunk::parse(header, &body).and_then(|chunk| file.batch(&chunk)) {
+            Ok(batch) => reading.deliver(batch)?,
+            // Its header says where the next begins.
+            Err(error @ ReadError::Damaged(_)) => {
+                (damaged, first_damage) = (damaged + 1, first_damage.or(Some(error)))
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    match first_damage {
+        Some(error) if file.events.is_empty() => return Err(error),
+        Some(_) => reading
+            .notices
+            .push(format!("is damaged in {damaged} of its chunks, which are left out")),
+        None => {}
+    }
+    let unread = Vec::from_iter(file.unread.iter().map(|(name, count)| format!("{count} {name}")))
+        .join(", ");
+    if file.events.is_empty() {
+        let others = if unread.is_empty() { String::new() } else { format!(", only {unread}") };
+        return Err(ReadError::Unsuitable(format!(
+            "it has no samples of CPU time, waits or allocation{others}; record with those enabled"
+        )));
+    }
+    reading
+        .notices
+        .extend((!unread.is_empty()).then(|| format!("has events that are left out: {unread}")));
+    reading.notices.extend(file.settings.other_event().map(|name| {
+        format!("samples {name}, which is shown as cpu; its shares hold, and its times do not")
+    }));
+    Ok(())
+}
+
+/// Reads all that follows the header into `body`.
+fn next_chunk(source: &mut dyn BufRead, body: &mut Vec<u8>) -> Result<Option<Header>, ReadError> {
+    if source.fill_buf()?.is_empty() {
+        return Ok(None);
+    }
+    let mut bytes = [0; HEADER_BYTES];
+    source.read_exact(&mut bytes)?;
+    let header = Header::parse(&bytes)?;
+    // A recorder fills these in last.
+    if header.metadata == 0 || header.pools == 0 {
+        return Err(ReadError::Cut);
+    }
+    if header.size > MAX_CHUNK_BYTES {
+        return Err(ReadError::PastLimit("a chunk has over 512 MiB"));
+    }
+    let length = header.size.saturating_sub(HEADER_BYTES as u64);
+    body.clear();
+    if (source.take(length).read_to_end(body)? as u64) < length {
+        Err(ReadError::Cut)
+    } else {
+        Ok(Some(header))
+    }
+}
+
+/// What lasts from one chunk to the next.
+#[derive(Default)]
+struct File {
+    settings: Settings,
+    unread: BTreeMap<String, u64>,
+    /// Those that it has had so far, with their periods.
+    events: BTreeMap<Event, Duration>,
+}
+
+/// Those of another tool. async-profiler writes them only in its first chunk.
+#[derive(Default)]
+struct Settings {
+    /// The JDK's.
+    period: Option<Duration>,
+    /// async-profiler's, where zero is its default.
+    interval: Option<u64>,
+    wall: Option<u64>,
+    event: Option<String>,
+}
+
+impl Settings {
+    fn note(&mut self, is_of_execution: bool, name: &str, value: String) {
+        match name {
+            "period" if is_of_execution => self.period = humantime::parse_duration(&value).ok(),
+            "interval" if is_of_execution => self.interval = value.parse().ok(),
+            "wall" if is_of_execution => self.wall = value.parse().ok(),
+            "event" => self.event = Some(value),
+            _ => {}
+        }
+    }
+
+    fn period(&self, event: Event) -> Duration {
+        let (own, default) = match event.jfr.standard {
+            StandardType::WallClock => (self.wall.or(self.interval), 50),
+            StandardType::Execution | StandardType::Allocation => (self.interval, 10),
+        };
+        let period = own
+            .map(Duration::from_nanos)
+            .or(self.period)
+            .filter(|it| (1..=u64::MAX.into()).contains(&it.as_nanos()));
+        period.unwrap_or(Duration::from_millis(default))
+    }
+
+    /// async-profiler puts samples of any perf event in the type for CPU time.
+    fn other_event(&self) -> Option<String> {
+        let of_time = ["", "cpu", "cpu-clock", "ctimer", "itimer", "wall"];
+        self.event.as_deref().filter(|name| !of_time.contains(name)).map(short_name)
+    }
+}
+
+/// What a first pass over a chunk finds.
+#[derive(Default)]
+struct Survey {
+    /// By type.
+    counts: HashMap<u64, u64>,
+    /// In jprof's files.
+    events: BTreeMap<Event, Sampling>,
+    has_only_totals: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Source {
+    /// In jprof's own type.
+    Own(Event),
+    /// Either CPU or wall-clock time, which async-profiler tells apart by the thread's state.
+    ByState,
+    Timer(Event),
+    /// With the field that has the weight.
+    Allocation(&'static str),
+}
+
+impl File {
+    fn survey<'a>(
+        &mut self,
+        chunk: &'a Chunk<'a>,
+        stacks: &mut StackReader<'a>,
+    ) -> Result<Survey, ReadError> {
+        let (mut survey, execution) =
+            (Survey::default(), chunk.type_named(EXECUTION).map(|kind| kind.id));
+        chunk.each_event(|kind, mut bytes| {
+            *survey.counts.entry(kind.id).or_default() += 1;
+            if kind.name == "jdk.ActiveSetting" {
+                let setting = chunk.object(kind, &mut bytes)?;
+                if let (Some(name), Some(value)) =
+                    (stacks.text(&setting, "name")?, stacks.text(&setting, "value")?)
+                {
+                    self.settings.note(setting.number("id") == execution, &name, value);
+                }
+            } else if kind.name == SAMPLING {
+                let stored = chunk.object(kind, &mut bytes)?;
+                survey.has_only_totals |= stored.number("timed") == Some(0);
+                // An event of a later release is reported by its type.
+                let event = stacks.text(&stored, "event")?.and_then(|name| Event::named(&name));
+                survey.events.extend(event.map(|event| (event, sampling(&stored))));
+            }
+            Ok(())
+        })?;
+        Ok(survey)
+    }
+
+    fn batch(&mut self, chunk: &Chunk<'_>) -> Result<Batch, ReadError> {
+        let (mut stacks, header) = (StackReader::new(chunk), chunk.header);
+        let survey = self.survey(chunk, &mut stacks)?;
+        let sources = sources(chunk, &survey);
+        for kind in chunk.types().filter(|kind| !sources.contains_key(&kind.id)) {
+            let is_later =
+                kind.name.starts_with("jprof.") && kind.name != SAMPLING && self.unread.len() < 16;
+            if let Some(count) = survey
+                .counts
+                .get(&kind.id)
+                .filter(|_| is_later || UNREAD_SAMPLES.contains(&&*kind.name))
+            {
+                *self.unread.entry(short_name(&kind.name)).or_default() += count;
+            }
+        }
+        let (mut events, mut samples) = (survey.events, Vec::new());
+        let mut is_cpu_state: HashMap<Option<Reference>, bool> = HashMap::default();
+        chunk.each_event(|kind, mut bytes| {
+            let Some(source) = sources.get(&kind.id) else { return Ok(()) };
+            let stored = chunk.object(kind, &mut bytes)?;
+            let number = |name| stored.number(name).unwrap_or(0);
+            let nanos = |name| header.nanos(number(name) as i64).max(0) as u64;
+            let event = match *source {
+                Source::Own(event) | Source::Timer(event) => event,
+                Source::Allocation(_) => Event::ALLOC,
+                Source::ByState => {
+                    let is_cpu = match is_cpu_state.entry(stored.reference("state")) {
+                        Entry::Occupied(known) => *known.get(),
+                        Entry::Vacant(new) => *new.insert(
+                            stacks.text(&stored, "state")?.is_none_or(|it| it == "STATE_DEFAULT"),
+                        ),
+                    };
+                    if is_cpu { Event::CPU } else { Event::WALL }
+                }
+            };
+            let period = events.entry(event).or_insert_with(|| match nanos("samplingPeriod") {
+                0 => Sampling::every(self.settings.period(event)),
+                own => Sampling::every(Duration::from_nanos(own)),
+            });
+            let (period, mut duration) = (period.period.as_nanos() as u64, 0);
+            let Measure { count, weight, object_bytes } = match *source {
+                Source::Own(_) => {
+                    duration = nanos("duration");
+                    Measure { count: number("count"), weight: number("weight"), object_bytes: 0 }
+                }
+                Source::ByState | Source::Timer(_) => {
+                    let count = stored.number("samples").unwrap_or(1);
+                    duration = nanos("timeSpan");
+                    let weight = Some(nanos("samplingPeriod"))
+                        .filter(|it| *it != 0)
+                        .unwrap_or(period.saturating_mul(count));
+                    Measure { count, weight, object_bytes: 0 }
+                }
+                Source::Allocation(field) => {
+                    let object_bytes = number("allocationSize");
+                    let weight = Some(number(field))
+                        .filter(|it| (1..=i64::MAX as u64).contains(it))
+                        .unwrap_or(object_bytes);
+                    Measure::of_objects(weight, object_bytes.try_into().unwrap_or(u32::MAX))
+                }
+            };
+            let thread = stacks
+                .thread(stored.reference("sampledThread").or(stored.reference("eventThread")))?;
+            let stack =
+                stacks.stack(stored.reference("stackTrace"), stored.reference("objectClass"))?;
+            let time = header.time(number("startTime"));
+            samples.push(Sample {
+                event,
+                time,
+                duration,
+                count,
+                weight,
+                object_bytes,
+                thread,
+                stack,
+            });
+            Ok(())
+        })?;
+        // A chunk in which nothing was sampled still counts towards the length.
+        self.events.extend(events.iter().map(|(event, it)| (*event, it.period)));
+        if chunk.type_named(SAMPLING).is_none() {
+            events = self
+                .events
+                .iter()
+                .map(|(event, period)| (*event, Sampling::every(*period)))
+                .collect();
+        }
+        let span = header.start..header.start.saturating_add(header.duration);
+        Ok(Batch {
+            span,
+            is_timed: !survey.has_only_totals,
+            events,
+            table: stacks.finish(),
+            samples,
+        })
+    }
+}
+
+fn sampling(stored: &Object<'_>) -> Sampling {
+    let [outcomes @ .., lost, stale, approximate, guessed, thinned] =
+        QUALITY_FIELDS.map(|name| stored.number(name).unwrap_or(0));
+    let outcomes =
+        Outcome::ALL.into_iter().zip(outcomes).filter(|(_, count)| *count != 0).collect();
+    Sampling {
+        period: Duration::from_nanos(stored.number("period").unwrap_or(0).max(1)),
+        quality: Quality { outcomes, lost, stale, approximate, guessed, thinned },
+    }
+}
+
+/// The types to read samples from, by their ids. Where two hold the same samples, the better.
+fn sources(chunk: &Chunk<'_>, survey: &Survey) -> HashMap<u64, Source> {
+    let used =
+        |name: &str| chunk.type_named(name).filter(|kind| survey.counts.contains_key(&kind.id));
+    let mut sources: Vec<(Option<&Type>, Source)> = Vec::new();
+    if chunk.type_named(SAMPLING).is_some() {
+        for event in survey.events.keys().copied() {
+            sources.push(match (chunk.type_named(event.jfr.own), event.jfr.standard) {
+                (None, StandardType::Execution) => (used(EXECUTION), Source::Timer(event)),
+                (None, StandardType::Allocation) => {
+                    (used(NEW_TLAB), Source::Allocation("tlabSize"))
+                }
+                (own, _) => (own, Source::Own(event)),
+            });
+        }
+    } else {
+        let is_async_profiler = chunk.types().any(|kind| kind.name.starts_with("profiler."));
+        let execution = if is_async_profiler { Source::ByState } else { Source::Timer(Event::CPU) };
+        sources.push(
+            used(CPU_TIME)
+                .map_or((used(EXECUTION), execution), |it| (Some(it), Source::Timer(Event::CPU))),
+        );
+        sources.push((used(WALL_CLOCK), Source::Timer(Event::WALL)));
+        sources.push((used(NEW_TLAB), Source::Allocation("tlabSize")));
+        sources.push((used(OUTSIDE_TLAB), Source::Allocation("allocationSize")));
+        if used(NEW_TLAB).or(used(OUTSIDE_TLAB)).is_none() {
+            sources.push((used(ALLOCATION), Source::Allocation("weight")));
+        }
+    }
+    sources.into_iter().filter_map(|(kind, source)| Some((kind?.id, source))).collect()
+}

@@ -1,0 +1,249 @@
+//! Turns a chunk's constants into threads and stacks, spelled as jprof spells them.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::{
+    NATIVE_MODIFIER, NOT_JAVA,
+    chunk::{Chunk, Object, Reference},
+    schema::{PROCESS, SOURCE},
+    usual_source,
+};
+use crate::{
+    formats::{
+        ReadError,
+        reading::{TableBuilder, check_depth},
+    },
+    frames::{
+        Function, Kind, Line, Location, Module, StackTable, TRUNCATED, Thread, UNKNOWN_CODE, names,
+    },
+    process::Pid,
+};
+
+/// async-profiler's descriptor for the kernel's functions.
+const IN_KERNEL: &str = "(Lk;)L;";
+const NO_STACK: &str = "[unknown: no stack]";
+
+#[derive(Clone)]
+struct Method {
+    function: Arc<Function>,
+    module: Option<Arc<Module>>,
+    is_java: bool,
+    is_native: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Frame {
+    method: Option<Reference>,
+    line: u32,
+    /// In jprof's files.
+    address: u64,
+    kind: Kind,
+}
+
+/// Each map has what has been made of a constant already.
+pub struct StackReader<'a> {
+    chunk: &'a Chunk<'a>,
+    /// The types of jprof's own pools, in its own files.
+    own_pools: Option<[u64; 2]>,
+    table: TableBuilder,
+    threads: HashMap<Option<Reference>, u32>,
+    stacks: HashMap<[Option<Reference>; 2], u32>,
+    locations: HashMap<Box<[Frame]>, u32>,
+    methods: HashMap<Option<Reference>, Method>,
+    frame_kinds: HashMap<Option<Reference>, Kind>,
+}
+
+impl<'a> StackReader<'a> {
+    pub fn new(chunk: &'a Chunk<'a>) -> Self {
+        let own_pools = chunk
+            .type_named(SOURCE)
+            .zip(chunk.type_named(PROCESS))
+            .map(|(it, other)| [it.id, other.id]);
+        let (table, threads, stacks, locations, methods, frame_kinds) = Default::default();
+        Self { chunk, own_pools, table, threads, stacks, locations, methods, frame_kinds }
+    }
+
+    pub fn finish(self) -> StackTable {
+        self.table.finish()
+    }
+
+    fn constant(&mut self, reference: Option<Reference>) -> Result<Option<Object<'a>>, ReadError> {
+        let Some((type_id, key)) = reference else { return Ok(None) };
+        let Some((object, bytes)) = self.chunk.constant(type_id, key)? else { return Ok(None) };
+        self.table.charge(bytes).map(|()| Some(object))
+    }
+
+    pub fn text(&mut self, object: &Object<'_>, name: &str) -> Result<Option<String>, ReadError> {
+        let mut cost = 0;
+        let text = self.chunk.text(object, name, &mut cost)?;
+        self.table.charge(cost).map(|()| text)
+    }
+
+    pub fn thread(&mut self, reference: Option<Reference>) -> Result<u32, ReadError> {
+        if let Some(known) = self.threads.get(&reference) {
+            return Ok(*known);
+        }
+        let mut thread = Thread::named("");
+        if let Some(stored) = self.constant(reference)? {
+            let java_name = self.text(&stored, "javaName")?.filter(|name| !name.is_empty());
+            thread.name = java_name.or(self.text(&stored, "osName")?).unwrap_or_default().into();
+            thread.id = Pid(stored.number("osThreadId").unwrap_or(0) as u32);
+            let process = self
+                .constant(self.own_pools.zip(reference).map(|([_, pool], (_, key))| (pool, key)))?;
+            thread.process = Pid(process.and_then(|it| it.number("pid")).unwrap_or(0) as u32);
+        }
+        Ok(*self.threads.entry(reference).or_insert(self.table.thread(thread)?))
+    }
+
+    /// `class` becomes the leaf.
+    pub fn stack(
+        &mut self,
+        trace: Option<Reference>,
+        class: Option<Reference>,
+    ) -> Result<u32, ReadError> {
+        if let Some(known) = self.stacks.get(&[trace, class]) {
+            return Ok(*known);
+        }
+        let mut stack = Vec::new();
+        if let Some(class) = self.constant(class)? {
+            let name = self.text(&class, "name")?.unwrap_or_default();
+            stack.push(
+                self.table
+                    .location(Location::named(names::class(self.as_in_jvm(&name)), Kind::Class))?,
+            );
+        }
+        if let Some(trace) = self.constant(trace)? {
+            let frames = self.frames(&trace)?;
+            for physical in frames.split_inclusive(|frame| frame.kind != Kind::Inlined) {
+                stack.push(self.location(physical)?);
+            }
+            let root = stack.last().and_then(|root| self.table.known(*root).lines.last());
+            if trace.number("truncated") == Some(1)
+                && root.is_none_or(|it| it.function.name != TRUNCATED)
+            {
+                stack.push(self.table.location(Location::named(TRUNCATED, Kind::Marker))?);
+            }
+        }
+        if stack.is_empty() {
+            stack.push(self.table.location(Location::named(NO_STACK, Kind::Marker))?);
+        }
+        Ok(*self.stacks.entry([trace, class]).or_insert(self.table.stack(&stack)?))
+    }
+
+    fn as_in_jvm<'n>(&self, class: &'n str) -> &'n str {
+        if self.own_pools.is_some() { class } else { names::without_hidden_suffix(class) }
+    }
+
+    fn frames(&mut self, trace: &Object<'a>) -> Result<Vec<Frame>, ReadError> {
+        let Some((kind, count, mut bytes)) = self.chunk.array(trace, "frames")? else {
+            return Ok(Vec::new());
+        };
+        check_depth(count as usize)?;
+        let mut frames = Vec::new();
+        for _ in 0..count {
+            let frame = self.chunk.object(kind, &mut bytes)?;
+            let address = frame.number("bytecodeIndex").filter(|_| self.own_pools.is_some());
+            frames.push(Frame {
+                method: frame.reference("method"),
+                line: (frame.number("lineNumber").unwrap_or(0) as i32).max(0) as u32,
+                address: address.unwrap_or(0),
+                kind: self.frame_kind(&frame)?,
+            });
+        }
+        Ok(frames)
+    }
+
+    fn frame_kind(&mut self, frame: &Object<'_>) -> Result<Kind, ReadError> {
+        let reference = frame.reference("type");
+        if let Some(known) = self.frame_kinds.get(&reference) {
+            return Ok(*known);
+        }
+        let kind = match self.text(frame, "type")?.as_deref() {
+            Some("Interpreted") => Kind::Interpreted,
+            Some("C1 compiled") => Kind::C1,
+            // The JDK does not tell its compilers apart.
+            Some("JIT compiled") if self.chunk.type_named("jdk.GarbageCollection").is_none() => {
+                Kind::C2
+            }
+            Some("Inlined") => Kind::Inlined,
+            Some("Native" | "C++") => Kind::Native,
+            Some("Kernel") => Kind::Kernel,
+            _ => Kind::Java,
+        };
+        Ok(*self.frame_kinds.entry(reference).or_insert(kind))
+    }
+
+    fn location(&mut self, frames: &[Frame]) -> Result<u32, ReadError> {
+        if let Some(known) = self.locations.get(frames) {
+            return Ok(*known);
+        }
+        let mut location = Location::default();
+        for frame in frames {
+            let Method { function, module, is_java, is_native } = self.method(frame.method)?;
+            let kind = match frame.kind {
+                Kind::Inlined if is_java => Kind::Inlined,
+                Kind::Native if is_java => Kind::NativeMethod,
+                _ if is_java && is_native => Kind::NativeMethod,
+                Kind::Kernel => Kind::Kernel,
+                kind if is_java => kind,
+                _ if module.is_some() => Kind::Native,
+                _ if function.name.starts_with('[') => Kind::Marker,
+                _ => Kind::Stub,
+            };
+            location.native =
+                module.filter(|_| kind != Kind::Kernel).map(|module| (module, frame.address));
+            location.lines.push(Line { function, number: frame.line, kind });
+        }
+        Ok(*self.locations.entry(frames.into()).or_insert(self.table.location(location)?))
+    }
+
+    fn method(&mut self, reference: Option<Reference>) -> Result<Method, ReadError> {
+        if let Some(known) = self.methods.get(&reference) {
+            return Ok(known.clone());
+        }
+        let mut function = Function { name: UNKNOWN_CODE.into(), ..Function::default() };
+        let (mut module, mut is_java, mut is_native) = (None, false, false);
+        if let Some(stored) = self.constant(reference)? {
+            let (name, descriptor) =
+                (self.text(&stored, "name")?, self.text(&stored, "descriptor")?);
+            let (name, descriptor) = (name.unwrap_or_default(), descriptor.unwrap_or_default());
+            let (class, source) = self.class(stored.reference("type"))?;
+            is_java = !class.is_empty() && ![NOT_JAVA, IN_KERNEL].contains(&&*descriptor);
+            is_native = stored.number("modifiers").is_some_and(|it| it & NATIVE_MODIFIER != 0);
+            if is_java {
+                let usual = || self.own_pools.map(|_| usual_source(&class)).unwrap_or_default();
+                let file = source.map_or_else(usual, |source| source.path);
+                function = Function {
+                    name: names::method(self.as_in_jvm(&class), &name),
+                    file,
+                    descriptor,
+                };
+            } else {
+                let by_name =
+                    (!class.is_empty()).then(|| Module { path: class, build_id: String::new() });
+                (function.name, module) = (name, source.or(by_name).map(Arc::new));
+            }
+        }
+        let method = Method { function: Arc::new(function), module, is_java, is_native };
+        Ok(self.methods.entry(reference).or_insert(method).clone())
+    }
+
+    /// Its name, and the file that jprof has stored for it.
+    fn class(
+        &mut self,
+        reference: Option<Reference>,
+    ) -> Result<(String, Option<Module>), ReadError> {
+        let Some(class) = self.constant(reference)? else { return Ok(Default::default()) };
+        let name = self.text(&class, "name")?.unwrap_or_default();
+        let Some(source) =
+            self.constant(self.own_pools.zip(reference).map(|([pool, _], (_, key))| (pool, key)))?
+        else {
+            return Ok((name, None));
+        };
+        let [path, build_id] = [self.text(&source, "file")?, self.text(&source, "buildId")?]
+            .map(Option::unwrap_or_default);
+        Ok((name, Some(Module { path, build_id })))
+    }
+}

@@ -1,0 +1,300 @@
+//! The types that jprof writes. Those of the JDK and of async-profiler are exactly as they have
+//! them, since some tools read their fields by position. `docs/jfr.md` describes jprof's own.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
+
+use super::encoding::{Encoder, METADATA_EVENT};
+use crate::events::{Event, Unit};
+
+/// Its value is its id.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Type {
+    Boolean = 4,
+    Int = 10,
+    Long = 11,
+    String = 20,
+    Class,
+    Thread,
+    ClassLoader,
+    FrameKind,
+    ThreadState,
+    StackTrace,
+    StackFrame,
+    Method,
+    Package,
+    Symbol,
+    Source,
+    Process,
+    Label = 40,
+    Category,
+    Content,
+    Timestamp,
+    Timespan,
+    DataAmount,
+    // No event may have the id 76, which some tools take for the L of the next chunk's "FLR".
+    ExecutionSample = 80,
+    WallClockSample,
+    Allocation,
+    Sampling,
+}
+
+pub const SOURCE: &str = "jprof.types.Source";
+pub const PROCESS: &str = "jprof.types.Process";
+pub const SAMPLING: &str = "jprof.Sampling";
+/// The fields of `jprof.Sampling` that count samples, after those for each outcome of a walk.
+pub const QUALITY_FIELDS: [&str; 10] = [
+    "whole",
+    "truncated",
+    "unreadableStack",
+    "unknownCode",
+    "badFrame",
+    "lost",
+    "stale",
+    "approximate",
+    "guessed",
+    "thinned",
+];
+/// Their keys are their places, which jfrconv relies on.
+pub const FRAME_TYPES: [&str; 7] =
+    ["Interpreted", "JIT compiled", "Inlined", "Native", "C++", "Kernel", "C1 compiled"];
+/// jfrconv takes the first for CPU time, and the others for wall-clock time.
+pub const THREAD_STATES: [&str; 3] = ["STATE_DEFAULT", "STATE_RUNNABLE", "STATE_SLEEPING"];
+
+pub fn own_type_id(event: Event) -> u64 {
+    Type::Sampling as u64 + 1 + Event::ALL.iter().take_while(|it| **it != event).count() as u64
+}
+
+#[derive(Clone, Copy)]
+enum Field {
+    Plain(Type),
+    Pooled(Type),
+    Array(Type),
+    /// A long, with the annotation that says what it is.
+    Measured(Type, &'static str),
+}
+
+use Field::{Array, Measured, Plain, Pooled};
+
+type Fields<'a> = &'a [(&'static str, Field)];
+
+const TEXT: Field = Plain(Type::String);
+const INT: Field = Plain(Type::Int);
+const LONG: Field = Plain(Type::Long);
+const SYMBOL: Field = Pooled(Type::Symbol);
+const BYTES: Field = Measured(Type::DataAmount, "BYTES");
+const NANOS: Field = Measured(Type::Timespan, "NANOSECONDS");
+const TICKS: Field = Measured(Type::Timespan, "TICKS");
+const START: (&str, Field) = ("startTime", Measured(Type::Timestamp, "TICKS"));
+const THREAD: (&str, Field) = ("eventThread", Pooled(Type::Thread));
+const SAMPLED_THREAD: (&str, Field) = ("sampledThread", Pooled(Type::Thread));
+const STACK: (&str, Field) = ("stackTrace", Pooled(Type::StackTrace));
+const STATE: (&str, Field) = ("state", Pooled(Type::ThreadState));
+const OBJECT_CLASS: (&str, Field) = ("objectClass", Pooled(Type::Class));
+
+const VALUES: [(Type, &str, Fields<'static>); 16] = [
+    (Type::Boolean, "boolean", &[]),
+    (Type::Int, "int", &[]),
+    (Type::Long, "long", &[]),
+    (Type::String, "java.lang.String", &[]),
+    (
+        Type::Class,
+        "java.lang.Class",
+        &[
+            ("classLoader", Pooled(Type::ClassLoader)),
+            ("name", SYMBOL),
+            ("package", Pooled(Type::Package)),
+            ("modifiers", INT),
+        ],
+    ),
+    (
+        Type::Thread,
+        "java.lang.Thread",
+        &[("osName", TEXT), ("osThreadId", LONG), ("javaName", TEXT), ("javaThreadId", LONG)],
+    ),
+    (
+        Type::ClassLoader,
+        "jdk.types.ClassLoader",
+        &[("type", Pooled(Type::Class)), ("name", SYMBOL)],
+    ),
+    (Type::FrameKind, "jdk.types.FrameType", &[("description", TEXT)]),
+    (Type::ThreadState, "jdk.types.ThreadState", &[("name", TEXT)]),
+    (
+        Type::StackTrace,
+        "jdk.types.StackTrace",
+        &[("truncated", Plain(Type::Boolean)), ("frames", Array(Type::StackFrame))],
+    ),
+    (
+        Type::StackFrame,
+        "jdk.types.StackFrame",
+        &[
+            ("method", Pooled(Type::Method)),
+            ("lineNumber", INT),
+            ("bytecodeIndex", INT),
+            ("type", Pooled(Type::FrameKind)),
+        ],
+    ),
+    (
+        Type::Method,
+        "jdk.types.Method",
+        &[
+            ("type", Pooled(Type::Class)),
+            ("name", SYMBOL),
+            ("descriptor", SYMBOL),
+            ("modifiers", INT),
+            ("hidden", Plain(Type::Boolean)),
+        ],
+    ),
+    (Type::Package, "jdk.types.Package", &[("name", SYMBOL)]),
+    (Type::Symbol, "jdk.types.Symbol", &[("string", TEXT)]),
+    (Type::Source, SOURCE, &[("file", TEXT), ("buildId", TEXT)]),
+    (Type::Process, PROCESS, &[("pid", LONG)]),
+];
+/// These stand for their one field.
+const SIMPLE: [Type; 3] = [Type::FrameKind, Type::ThreadState, Type::Symbol];
+
+/// Each with whether it says what a value is.
+const ANNOTATIONS: [(Type, &str, Fields<'static>, bool); 6] = [
+    (Type::Label, "jdk.jfr.Label", &[("value", TEXT)], false),
+    (Type::Category, "jdk.jfr.Category", &[("value", Array(Type::String))], false),
+    (Type::Content, "jdk.jfr.ContentType", &[], false),
+    (Type::Timestamp, "jdk.jfr.Timestamp", &[("value", TEXT)], true),
+    (Type::Timespan, "jdk.jfr.Timespan", &[("value", TEXT)], true),
+    (Type::DataAmount, "jdk.jfr.DataAmount", &[("value", TEXT)], true),
+];
+
+const STANDARD_EVENTS: [(Type, &str, &str, Fields<'static>); 3] = [
+    (
+        Type::ExecutionSample,
+        "jdk.ExecutionSample",
+        "Method Profiling Sample",
+        &[START, SAMPLED_THREAD, STACK, STATE],
+    ),
+    (
+        Type::WallClockSample,
+        "profiler.WallClockSample",
+        "Wall Clock Sample",
+        &[START, SAMPLED_THREAD, STACK, STATE, ("samples", INT), ("timeSpan", TICKS)],
+    ),
+    (
+        Type::Allocation,
+        "jdk.ObjectAllocationInNewTLAB",
+        "Allocation in new TLAB",
+        &[START, THREAD, STACK, OBJECT_CLASS, ("allocationSize", BYTES), ("tlabSize", BYTES)],
+    ),
+];
+
+struct Node {
+    name: &'static str,
+    attributes: Vec<(&'static str, String)>,
+    children: Vec<Node>,
+}
+
+impl Node {
+    fn new(name: &'static str, attributes: &[(&'static str, &str)], children: Vec<Node>) -> Self {
+        Self {
+            name,
+            attributes: attributes.iter().map(|(key, value)| (*key, (*value).into())).collect(),
+            children,
+        }
+    }
+
+    fn annotation(kind: Type, attributes: &[(&'static str, &str)]) -> Self {
+        Self::new(
+            "annotation",
+            &[&[("class", &*(kind as u64).to_string())], attributes].concat(),
+            Vec::new(),
+        )
+    }
+
+    fn class(id: u64, name: &str, more: &[(&'static str, &str)], fields: Fields<'_>) -> Self {
+        let field = |(name, field): &(&str, Field)| {
+            let (kind, attributes, annotation): (_, &[_], _) = match *field {
+                Plain(kind) => (kind, &[], None),
+                Pooled(kind) => (kind, &[("constantPool", "true")], None),
+                Array(kind) => (kind, &[("dimension", "1")], None),
+                Measured(meaning, unit) => {
+                    (Type::Long, &[], Some(Self::annotation(meaning, &[("value", unit)])))
+                }
+            };
+            let kind = (kind as u64).to_string();
+            Self::new(
+                "field",
+                &[&[("name", *name), ("class", &kind)], attributes].concat(),
+                Vec::from_iter(annotation),
+            )
+        };
+        Self::new(
+            "class",
+            &[&[("name", name), ("id", &id.to_string())], more].concat(),
+            fields.iter().map(field).collect(),
+        )
+    }
+
+    fn event(id: u64, name: &str, label: &str, fields: Fields<'_>) -> Self {
+        let mut class = Self::class(id, name, &[("superType", "jdk.jfr.Event")], fields);
+        class.children.push(Self::annotation(Type::Label, &[("value", label)]));
+        class.children.push(Self::annotation(Type::Category, &[("value-0", "jprof")]));
+        class
+    }
+
+    fn encode<'a>(&'a self, strings: &mut IndexSet<&'a str, RandomState>, into: &mut Encoder) {
+        into.numbers(
+            &[strings.insert_full(self.name).0, self.attributes.len()].map(|it| it as u64),
+        );
+        for (key, value) in &self.attributes {
+            into.numbers(&[*key, value].map(|text| strings.insert_full(text).0 as u64));
+        }
+        into.number(self.children.len() as u64);
+        self.children.iter().for_each(|child| child.encode(strings, into));
+    }
+}
+
+fn own_event(event: Event) -> Node {
+    let weight = if event.unit == Unit::Bytes { BYTES } else { NANOS };
+    let mut fields =
+        vec![START, ("duration", TICKS), THREAD, STACK, ("count", LONG), ("weight", weight)];
+    fields.extend(event.has_class_leaf.then_some(OBJECT_CLASS));
+    Node::event(own_type_id(event), event.jfr.own, &format!("jprof {} sample", event.name), &fields)
+}
+
+/// Of the event types, declares the `standard` ones, and the own types of `own`.
+pub fn write_metadata(into: &mut Encoder, ticks: u64, standard: &[Type], own: &[Event]) {
+    let mut classes = Vec::new();
+    for (kind, name, fields) in VALUES {
+        let simple: &[_] = if SIMPLE.contains(&kind) { &[("simpleType", "true")] } else { &[] };
+        classes.push(Node::class(kind as u64, name, simple, fields));
+    }
+    for (kind, name, fields, is_content) in ANNOTATIONS {
+        let mut class = Node::class(
+            kind as u64,
+            name,
+            &[("superType", "java.lang.annotation.Annotation")],
+            fields,
+        );
+        class.children.extend(is_content.then(|| Node::annotation(Type::Content, &[])));
+        classes.push(class);
+    }
+    let used = STANDARD_EVENTS.into_iter().filter(|(kind, ..)| standard.contains(kind));
+    classes.extend(
+        used.map(|(kind, name, label, fields)| Node::event(kind as u64, name, label, fields)),
+    );
+    let sampling = [START, ("event", TEXT), ("period", NANOS), ("timed", Plain(Type::Boolean))];
+    let sampling = [&sampling[..], &QUALITY_FIELDS.map(|name| (name, LONG))].concat();
+    classes.push(Node::event(Type::Sampling as u64, SAMPLING, "jprof sampling", &sampling));
+    classes.extend(own.iter().copied().map(own_event));
+    let region = Node::new("region", &[("locale", "en_US"), ("gmtOffset", "0")], Vec::new());
+    let root = Node::new("root", &[], vec![Node::new("metadata", &[], classes), region]);
+
+    let (mut strings, mut tree) = Default::default();
+    root.encode(&mut strings, &mut tree);
+    // The JDK keeps the types of the chunk before if this is the same.
+    let id = BuildHasherDefault::<DefaultHasher>::new().hash_one((&tree, Vec::from_iter(&strings)))
+        >> 33;
+    into.event(METADATA_EVENT, |fields| {
+        fields.numbers(&[ticks, 0, id, strings.len() as u64]);
+        strings.iter().fold(fields, |fields, text| fields.text(text)).append(&tree.0);
+    });
+}

@@ -1,0 +1,177 @@
+//! Makes a chunk of a batch.
+//!
+//! Each event is written in the standard type that other tools read. Where that cannot hold its
+//! samples exactly, they are also written in the event's own type, which jprof then reads instead.
+
+use std::io;
+
+use foldhash::HashMap;
+use jprof_common::record::Outcome;
+
+use super::{
+    encoding::{Encoder, HEADER_BYTES, Header, NANOS_A_SECOND},
+    pools::{Pools, StackKeys},
+    schema::{self, Type, own_type_id},
+};
+use crate::{
+    events::{Event, Measure, StandardType},
+    formats::Position,
+    samples::{Batch, Sample, Sampling},
+};
+
+/// A total from another format becomes an event for each of its samples.
+const MAX_EXECUTION_SAMPLES: u64 = 20_000_000;
+/// Keys in the pool of thread states.
+const CPU_STATE: u64 = 1;
+const RUNNING_STATE: u64 = 2;
+const WAITING_STATE: u64 = 3;
+
+pub fn chunk(batch: &Batch, position: Position) -> io::Result<Vec<u8>> {
+    let mut writer = ChunkWriter {
+        bytes: Encoder(vec![0; HEADER_BYTES]),
+        pools: Pools::new(batch, position.number),
+        first_start: position.first_start,
+        unspent: HashMap::default(),
+    };
+    let start_ticks = writer.ticks(batch.span.start);
+    let (mut standard, mut own) = (Vec::new(), Vec::new());
+    for (event, sampling) in &batch.events {
+        let samples = || batch.samples.iter().filter(|sample| sample.event == *event);
+        let period = sampling.period.as_nanos() as u64;
+        writer.sampling(start_ticks, *event, sampling, batch.is_timed);
+        // Other tools would add up two events of one type.
+        let has_standard = !standard.contains(&type_of(event.jfr.standard));
+        if has_standard {
+            let count = samples().map(|sample| sample.count).fold(0, u64::saturating_add);
+            if event.jfr.standard == StandardType::Execution && count > MAX_EXECUTION_SAMPLES {
+                let cause =
+                    "JFR takes an event for each sample, and there are over 20 million at once";
+                return Err(io::Error::new(io::ErrorKind::InvalidInput, cause));
+            }
+            standard.push(type_of(event.jfr.standard));
+            samples().for_each(|sample| writer.standard(sample, period));
+        }
+        if !has_standard || !samples().all(|sample| is_exact(sample, period)) {
+            own.push(*event);
+            samples().for_each(|sample| writer.own(sample));
+        }
+    }
+    let ChunkWriter { mut bytes, pools, .. } = writer;
+    let pools_offset = bytes.0.len() as u64;
+    pools.write(&mut bytes, start_ticks);
+    let metadata = bytes.0.len() as u64;
+    schema::write_metadata(&mut bytes, start_ticks, &standard, &own);
+    let header = Header {
+        size: bytes.0.len() as u64,
+        pools: pools_offset,
+        metadata,
+        start: batch.span.start,
+        duration: batch.span.end.saturating_sub(batch.span.start),
+        start_ticks,
+        ticks_a_second: NANOS_A_SECOND,
+    };
+    bytes.0[..HEADER_BYTES].copy_from_slice(&header.bytes());
+    Ok(bytes.0)
+}
+
+fn type_of(standard: StandardType) -> Type {
+    match standard {
+        StandardType::Execution => Type::ExecutionSample,
+        StandardType::WallClock => Type::WallClockSample,
+        StandardType::Allocation => Type::Allocation,
+    }
+}
+
+/// Whether the standard type gives this very sample back.
+fn is_exact(sample: &Sample, period: u64) -> bool {
+    sample.duration == 0
+        && match sample.event.jfr.standard {
+            StandardType::Execution => (sample.count, sample.weight) == (1, period),
+            StandardType::Allocation => {
+                sample.count == Measure::of_objects(sample.weight, sample.object_bytes).count
+            }
+            StandardType::WallClock => false,
+        }
+}
+
+struct ChunkWriter<'a> {
+    bytes: Encoder,
+    pools: Pools<'a>,
+    first_start: u64,
+    /// For each thread, the time that has not yet filled a period of wall-clock samples.
+    unspent: HashMap<u32, u64>,
+}
+
+impl ChunkWriter<'_> {
+    /// The JDK converts the ticks of later chunks as those of the first, so all count from there.
+    fn ticks(&self, time: u64) -> u64 {
+        time.wrapping_sub(self.first_start)
+    }
+
+    fn write(&mut self, kind: u64, fields: &[u64]) {
+        self.bytes.event(kind, |event| _ = event.numbers(fields));
+    }
+
+    fn sampling(
+        &mut self,
+        ticks: u64,
+        event: Event,
+        Sampling { period, quality }: &Sampling,
+        is_timed: bool,
+    ) {
+        self.bytes.event(Type::Sampling as u64, |fields| {
+            fields
+                .number(ticks)
+                .text(event.name)
+                .numbers(&[period.as_nanos() as u64, is_timed.into()]);
+            fields.numbers(&Outcome::ALL.map(|it| quality.outcomes.get(&it).copied().unwrap_or(0)));
+            fields.numbers(&[
+                quality.lost,
+                quality.stale,
+                quality.approximate,
+                quality.guessed,
+                quality.thinned,
+            ]);
+        });
+    }
+
+    /// The time, the thread, the stack and the class.
+    fn keys(&mut self, sample: &Sample) -> [u64; 4] {
+        let StackKeys { stack, class } =
+            self.pools.stack(sample.stack, sample.event.has_class_leaf);
+        [self.ticks(sample.time), self.pools.thread(sample.thread), stack, class]
+    }
+
+    fn standard(&mut self, sample: &Sample, period: u64) {
+        let ([time, thread, stack, class], standard) =
+            (self.keys(sample), sample.event.jfr.standard);
+        let kind = type_of(standard) as u64;
+        match standard {
+            StandardType::Execution => {
+                (0..sample.count).for_each(|_| self.write(kind, &[time, thread, stack, CPU_STATE]))
+            }
+            StandardType::Allocation => self.write(
+                kind,
+                &[time, thread, stack, class, sample.object_bytes.into(), sample.weight],
+            ),
+            // That type has no weight, so time is counted in periods.
+            StandardType::WallClock => {
+                let unspent = self.unspent.entry(sample.thread).or_insert(period / 2);
+                let nanos = unspent.saturating_add(sample.weight);
+                *unspent = nanos % period;
+                let state = if sample.duration == 0 { RUNNING_STATE } else { WAITING_STATE };
+                let samples = (nanos / period).min(i32::MAX as u64);
+                if samples != 0 {
+                    self.write(kind, &[time, thread, stack, state, samples, sample.duration]);
+                }
+            }
+        }
+    }
+
+    fn own(&mut self, sample: &Sample) {
+        let [time, thread, stack, class] = self.keys(sample);
+        let fields = [time, sample.duration, thread, stack, sample.count, sample.weight, class];
+        let length = fields.len() - usize::from(!sample.event.has_class_leaf);
+        self.write(own_type_id(sample.event), &fields[..length]);
+    }
+}

@@ -1,0 +1,376 @@
+//! Reads pprof. Samples are decoded one at a time: all at once, they could take forty times the file.
+
+use std::{
+    collections::BTreeSet,
+    io::{BufRead, Read},
+    sync::Arc,
+    time::Duration,
+};
+
+use foldhash::{HashMap, fast::RandomState};
+use indexmap::IndexMap;
+use jprof_proto::pprof;
+use prost::{
+    Message,
+    encoding::{WireType, decode_key, decode_varint},
+};
+
+use super::{JVM_MAPPING, PROCESS_ID, THREAD_ID, THREAD_NAME, write::unit_name};
+use crate::{
+    events::{Event, Unit},
+    formats::{
+        Limited, ReadError, Reading, guess,
+        reading::{ASSUMED_PERIOD, TableBuilder, check_depth},
+    },
+    frames::{Function, Kind, Line, Location, Module, Thread, UNKNOWN_CODE},
+    process::Pid,
+    profile::{Sum, usual_weight},
+    samples::{Batch, Sample, Sampling},
+    text::short_name,
+};
+
+const MAX_FILE_BYTES: u64 = 512 << 20;
+const MAX_FIELD_BYTES: usize = 4 << 20;
+const MAX_SAMPLE_TYPES: usize = 256;
+const SAMPLE_FIELD: u32 = 2;
+const STRING_FIELD: u32 = 6;
+const LAST_FIELD: u32 = 15;
+/// At most so many bytes are decoded from one of the file's.
+const DECODED_SIZE: usize = 8;
+
+/// The number of the next field, all its bytes, and the content of one that has a length.
+fn next_field<'a>(bytes: &mut &'a [u8]) -> Result<(u32, &'a [u8], &'a [u8]), ReadError> {
+    let (all, unfit) = (*bytes, || ReadError::damaged("it has a field that pprof has not"));
+    let (number, wire_type) =
+        decode_key(bytes).ok().filter(|it| it.0 <= LAST_FIELD).ok_or_else(unfit)?;
+    let length = match (wire_type, decode_varint(bytes)) {
+        (WireType::Varint | WireType::LengthDelimited, Err(_)) => return Err(ReadError::Cut),
+        (WireType::Varint, _) => 0,
+        (WireType::LengthDelimited, Ok(length)) if length <= MAX_FIELD_BYTES as u64 => {
+            length as usize
+        }
+        (WireType::LengthDelimited, _) => {
+            return Err(ReadError::PastLimit("a sample or a name has over 4 MiB"));
+        }
+        _ => return Err(unfit()),
+    };
+    let content = bytes.split_off(..length).ok_or(ReadError::Cut)?;
+    Ok((number, &all[..all.len() - bytes.len()], content))
+}
+
+/// Protobuf has no magic number. Text can pass for a few fields, but has no such small bytes.
+pub fn recognises(mut head: &[u8]) -> bool {
+    let is_binary = head.iter().any(|byte| *byte < b'\t');
+    while !head.is_empty() {
+        if let Err(error) = next_field(&mut head) {
+            return is_binary && matches!(error, ReadError::Cut);
+        }
+    }
+    is_binary
+}
+
+pub fn read(source: &mut dyn BufRead, reading: &mut Reading<'_>) -> Result<(), ReadError> {
+    let (mut bytes, mut table) = (Vec::new(), TableBuilder::default());
+    let too_large = || ReadError::PastLimit("it has over 512 MiB of pprof");
+    Limited::new(source, MAX_FILE_BYTES, too_large).read_to_end(&mut bytes)?;
+    let damaged = |error: prost::DecodeError| ReadError::Damaged(error.to_string());
+    let (mut file, mut rest, mut samples) = (pprof::Profile::default(), &bytes[..], Vec::new());
+    while !rest.is_empty() {
+        let (number, all, content) = next_field(&mut rest)?;
+        if number == SAMPLE_FIELD {
+            table.charge(0)?;
+            samples.push(content);
+        } else {
+            table.charge(if number == STRING_FIELD {
+                all.len()
+            } else {
+                all.len() * DECODED_SIZE
+            })?;
+            file.merge(all).map_err(damaged)?;
+        }
+    }
+    let mut reader = Reader::new(&file, table);
+    let columns = reader.columns(&mut reading.notices)?;
+    for sample in samples {
+        reader.add(&pprof::Sample::decode(sample).map_err(damaged)?, &columns)?;
+    }
+    if !reader.other_labels.is_empty() {
+        let names = Vec::from_iter(reader.other_labels.iter().take(8).map(|it| short_name(it)));
+        reading.notices.push(format!("has labels that are left out: {}", names.join(", ")));
+    }
+    reading.deliver(reader.finish(&columns))
+}
+
+/// Where one event's values are.
+struct Column {
+    event: Event,
+    count: Option<usize>,
+    /// With what makes it nanoseconds or bytes.
+    weight: Option<(usize, u64)>,
+    period: Duration,
+}
+
+type NamedFunction = (Arc<Function>, Kind);
+
+/// Each table has what the file stores under an id, and what has been made of that.
+struct Reader<'a> {
+    file: &'a pprof::Profile,
+    locations: HashMap<u64, (&'a pprof::Location, Option<u32>)>,
+    functions: HashMap<u64, (&'a pprof::Function, Option<NamedFunction>)>,
+    mappings: HashMap<u64, (&'a pprof::Mapping, Option<Arc<Module>>)>,
+    /// By the index of the name, and the ids.
+    threads: HashMap<[i64; 3], u32>,
+    table: TableBuilder,
+    sums: IndexMap<(Event, u32, u32), Sum, RandomState>,
+    label_keys: BTreeSet<i64>,
+    other_labels: Vec<&'a str>,
+}
+
+fn text(file: &pprof::Profile, index: i64) -> Result<&str, ReadError> {
+    let found = usize::try_from(index).ok().and_then(|index| file.string_table.get(index));
+    found.map(String::as_str).ok_or_else(|| ReadError::damaged("it refers to a text that it lacks"))
+}
+
+/// What makes a value in this unit one in jprof's.
+fn factor(name: &str, unit: Unit) -> Option<u64> {
+    match name {
+        _ if name == unit_name(unit) => Some(1),
+        _ if unit == Unit::Bytes => None,
+        "microseconds" => Some(1_000),
+        "milliseconds" => Some(1_000_000),
+        "seconds" => Some(1_000_000_000),
+        _ => None,
+    }
+}
+
+impl<'a> Reader<'a> {
+    fn new(file: &'a pprof::Profile, table: TableBuilder) -> Self {
+        let (threads, sums, label_keys, other_labels) = Default::default();
+        Self {
+            locations: file.location.iter().map(|it| (it.id, (it, None))).collect(),
+            functions: file.function.iter().map(|it| (it.id, (it, None))).collect(),
+            mappings: file.mapping.iter().map(|it| (it.id, (it, None))).collect(),
+            file,
+            table,
+            threads,
+            sums,
+            label_keys,
+            other_labels,
+        }
+    }
+
+    fn columns(&self, notices: &mut Vec<String>) -> Result<Vec<Column>, ReadError> {
+        let file = self.file;
+        if file.sample_type.len() > MAX_SAMPLE_TYPES {
+            return Err(ReadError::PastLimit("it has over 256 sample types"));
+        }
+        let named = |it: &pprof::ValueType| Ok((text(file, it.kind)?, text(file, it.unit)?));
+        let types = file.sample_type.iter().map(named).collect::<Result<Vec<_>, ReadError>>()?;
+        let period_factor = file
+            .period_type
+            .as_ref()
+            .map(named)
+            .transpose()?
+            .and_then(|it| factor(it.1, Unit::CpuTime));
+        let period = period_factor
+            .filter(|_| file.period > 1)
+            .map(|it| Duration::from_nanos(it.saturating_mul(file.period as u64)));
+        let column = |event: Event| {
+            let (names, [pushed_count, pushed_weight]) = (&event.pprof, event.pyroscope.types);
+            let place = types.iter().position(|(kind, _)| {
+                [names.weight, pushed_weight].contains(kind) || names.foreign.contains(kind)
+            })?;
+            let count_named = |name: &str| types.iter().position(|it| *it == (name, "count"));
+            let weight = factor(types[place].1, event.unit).map(|factor| (place, factor));
+            let count =
+                [names.own_count, names.count, pushed_count].into_iter().find_map(count_named);
+            // A converter may have put counts under the weight's name.
+            let count = count.or((types[place].1 == "count").then_some(place));
+            (weight.is_some() || count.is_some()).then_some(Column {
+                event,
+                count,
+                weight,
+                period: period.unwrap_or(ASSUMED_PERIOD),
+            })
+        };
+        let mut columns = Vec::from_iter(Event::ALL.into_iter().filter_map(column));
+        if let ([], [("samples", "count")]) = (&columns[..], &types[..]) {
+            columns.push(Column {
+                event: Event::CPU,
+                count: Some(0),
+                weight: None,
+                period: period.unwrap_or(ASSUMED_PERIOD),
+            });
+        }
+        let is_read = |place: usize| {
+            columns
+                .iter()
+                .any(|it| it.count == Some(place) || it.weight.is_some_and(|it| it.0 == place))
+        };
+        let others = Vec::from_iter(
+            types.iter().enumerate().filter(|it| !is_read(it.0)).map(|(_, it)| short_name(it.0)),
+        )
+        .join(", ");
+        match (columns.is_empty(), others.is_empty()) {
+            (true, true) => return Err(ReadError::Cut),
+            (true, false) => {
+                return Err(ReadError::Unsuitable(format!(
+                    "it has only {others}; give a profile of CPU time, waits or allocation"
+                )));
+            }
+            (false, false) => notices.push(format!("has sample types that are left out: {others}")),
+            (false, true) => {}
+        }
+        if columns
+            .iter()
+            .any(|it| it.weight.is_none() && (period.is_none() || it.event.unit == Unit::Bytes))
+        {
+            notices
+                .push("has only counts, so its amounts assume the usual rate of sampling".into());
+        }
+        Ok(columns)
+    }
+
+    fn add(&mut self, sample: &pprof::Sample, columns: &[Column]) -> Result<(), ReadError> {
+        check_depth(sample.location_id.len())?;
+        let locations = sample
+            .location_id
+            .iter()
+            .map(|id| self.location(*id))
+            .collect::<Result<Vec<_>, _>>()?;
+        let (thread, stack) = (self.thread(&sample.label)?, self.table.stack(&locations)?);
+        let value = |place: usize| {
+            let value = sample
+                .value
+                .get(place)
+                .ok_or_else(|| ReadError::damaged("a sample lacks a value"))?;
+            u64::try_from(*value).map_err(|_| ReadError::Unsuitable("it has negative values, as a difference does; give the profiles that it was made from".into()))
+        };
+        for column in columns {
+            let count = column.count.map_or(Ok(0), value)?;
+            let weight = match column.weight {
+                Some((place, factor)) => value(place)?.saturating_mul(factor),
+                None => count.saturating_mul(usual_weight(column.event.unit, column.period)),
+            };
+            if (count, weight) != (0, 0) {
+                *self.sums.entry((column.event, thread, stack)).or_default() +=
+                    Sum { count, weight, variance: 0.0 };
+            }
+        }
+        Ok(())
+    }
+
+    fn thread(&mut self, labels: &[pprof::Label]) -> Result<u32, ReadError> {
+        let [mut name, mut id, mut process] = [0; 3];
+        for label in labels {
+            match text(self.file, label.key)? {
+                THREAD_NAME | "thread" => name = label.text,
+                THREAD_ID => id = label.number,
+                PROCESS_ID => process = label.number,
+                other => {
+                    self.other_labels.extend(self.label_keys.insert(label.key).then_some(other))
+                }
+            }
+        }
+        if let Some(known) = self.threads.get(&[name, id, process]) {
+            return Ok(*known);
+        }
+        let thread = Thread {
+            process: Pid(process as u32),
+            id: Pid(id as u32),
+            name: text(self.file, name)?.into(),
+        };
+        Ok(*self.threads.entry([name, id, process]).or_insert(self.table.thread(thread)?))
+    }
+
+    fn location(&mut self, id: u64) -> Result<u32, ReadError> {
+        let location = match self.locations.get(&id) {
+            Some((_, Some(known))) => return Ok(*known),
+            Some((location, None)) => *location,
+            None => return Err(ReadError::damaged("it refers to a location that it lacks")),
+        };
+        let mut lines =
+            location.line.iter().map(|line| self.line(line)).collect::<Result<Vec<_>, _>>()?;
+        let is_java = location.address == 0 && lines.iter().any(|line| line.kind.is_java());
+        let native =
+            self.module(location.mapping_id)?.filter(|_| !is_java).map(|it| (it, location.address));
+        let inlined = lines.len().saturating_sub(1);
+        for (depth, line) in lines.iter_mut().enumerate() {
+            line.kind = match line.kind {
+                _ if native.is_some() => Kind::Native,
+                Kind::Java if depth < inlined => Kind::Inlined,
+                kind => kind,
+            };
+        }
+        if lines.is_empty() {
+            lines = match &native {
+                Some((module, address)) => {
+                    Location::named(format!("{}+{address:#x}", module.file_name()), Kind::Native)
+                        .lines
+                }
+                None => Location::named(UNKNOWN_CODE, Kind::Marker).lines,
+            };
+        }
+        let index = self.table.location(Location { lines, native })?;
+        self.locations.insert(id, (location, Some(index)));
+        Ok(index)
+    }
+
+    fn line(&mut self, line: &pprof::Line) -> Result<Line, ReadError> {
+        let missing = || ReadError::damaged("it refers to a function that it lacks");
+        let (stored, known) = self.functions.get_mut(&line.function_id).ok_or_else(missing)?;
+        let (function, kind) = match known {
+            Some(known) => known.clone(),
+            None => {
+                let (name, file) =
+                    (text(self.file, stored.name)?, text(self.file, stored.filename)?);
+                self.table.charge(name.len() + file.len())?;
+                // Only a Java method has a source file here and a dot in its name.
+                let kind = if !file.is_empty() && name.contains('.') {
+                    Kind::Java
+                } else {
+                    guess::kind(name)
+                };
+                let function =
+                    Function { name: name.into(), file: file.into(), ..Function::default() };
+                known.insert((Arc::new(function), kind)).clone()
+            }
+        };
+        Ok(Line { function, number: line.line.try_into().unwrap_or(0), kind })
+    }
+
+    fn module(&mut self, id: u64) -> Result<Option<Arc<Module>>, ReadError> {
+        let Some((stored, known)) = self.mappings.get_mut(&id) else { return Ok(None) };
+        let (path, build_id) =
+            (text(self.file, stored.filename)?, text(self.file, stored.build_id)?);
+        if known.is_none() && !["", JVM_MAPPING].contains(&path) {
+            self.table.charge(path.len() + build_id.len())?;
+            *known = Some(Arc::new(Module { path: path.into(), build_id: build_id.into() }));
+        }
+        Ok(known.clone())
+    }
+
+    fn finish(self, columns: &[Column]) -> Batch {
+        let [time, length] =
+            [self.file.time_nanos, self.file.duration_nanos].map(|it| it.max(0) as u64);
+        let sample = |((event, thread, stack), Sum { count, weight, .. })| Sample {
+            event,
+            time,
+            duration: 0,
+            count,
+            weight,
+            object_bytes: 0,
+            thread,
+            stack,
+        };
+        let mut batch = Batch {
+            span: time..time + length,
+            is_timed: false,
+            events: columns.iter().map(|it| (it.event, Sampling::every(it.period))).collect(),
+            table: self.table.finish(),
+            samples: self.sums.into_iter().map(sample).collect(),
+        };
+        guess::refine_kinds(&mut batch);
+        batch
+    }
+}

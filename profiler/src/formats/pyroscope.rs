@@ -1,0 +1,205 @@
+//! Pyroscope's push requests, with frames spelled as its Java SDK spells them.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use foldhash::fast::RandomState;
+use indexmap::{IndexMap, IndexSet};
+use jprof_proto::push::{Label, Request, Sample as RawSample, Series};
+use prost::Message;
+
+use super::pprof::write::{self as pprof, Labelling};
+use crate::{
+    events::PyroscopeNames,
+    frames::{Function, Kind, Line, Location, TRUNCATED},
+    profile::{Profile, Stack, Sum},
+};
+
+/// The server's default limits. Past the depth it would cut the leaf end, which matters most.
+const MAX_DEPTH: usize = 1000;
+const MAX_SAMPLES: usize = 16_000;
+/// Half of the rate limiter's burst: a profile above the burst would never pass.
+const MAX_BYTES: usize = 1 << 20;
+
+/// The SDK leaves a mark where it removes the variable part of a class's name.
+const MASKS: [(&str, &str); 3] =
+    [("$$Lambda", "_"), ("/GeneratedMethodAccessor", "_"), ("$$EnhancerBySpringCGLIB", "$$_")];
+/// The same for the libraries that it knows to be unpacked under a random name.
+const UNPACKED: [&str; 3] =
+    ["libzstd-jni-", "libamazonCorrettoCryptoProvider", "libasyncProfiler-"];
+
+/// One profile in each request, since a batch that fails may have been stored in part.
+pub fn push_requests(
+    profile: &Profile,
+    labels: &BTreeMap<String, String>,
+    by_thread: bool,
+) -> Vec<Vec<u8>> {
+    let PyroscopeNames { profile: name, types } = profile.event.pyroscope;
+    let fixed = [("__name__", name), ("__delta__", "false")];
+    let labels = fixed.into_iter().chain(labels.iter().map(|(name, value)| (&**name, &**value)));
+    let labels: Vec<_> =
+        labels.map(|(name, value)| Label { name: name.into(), value: value.into() }).collect();
+    let profile = respelled(profile, by_thread);
+    let labelling = if by_thread { Labelling::ThreadName } else { Labelling::None };
+
+    let mut requests = Vec::new();
+    let mut parts: Vec<&[Stack]> = profile.stacks.chunks(MAX_SAMPLES).collect();
+    while let Some(samples) = parts.pop() {
+        let mut message = pprof::message(&profile, types, samples, labelling);
+        if message.encoded_len() > MAX_BYTES && samples.len() > 1 {
+            parts.extend(samples.chunks(samples.len().div_ceil(2)));
+            continue;
+        }
+        // The server could take parts with the same labels and time for copies of one.
+        message.time_nanos += requests.len() as i64 * 1_000_000;
+        let samples = vec![RawSample { raw_profile: pprof::gzipped(&message) }];
+        requests.push(
+            Request { series: vec![Series { labels: labels.clone(), samples }] }.encode_to_vec(),
+        );
+    }
+    requests
+}
+
+/// With a location for each frame, inlined or not, and with equal stacks merged.
+fn respelled(profile: &Profile, by_thread: bool) -> Profile {
+    let mut locations: IndexSet<Location, RandomState> = IndexSet::default();
+    let truncated = locations.insert_full(Location::named(TRUNCATED, Kind::Marker)).0 as u32;
+    let mut frames_of = |location: &Location| -> Vec<u32> {
+        let frames = location.lines.iter().map(|line| {
+            let function = Arc::new(Function { name: name(location, line), ..Function::default() });
+            // The kind would only keep equal frames apart.
+            Location {
+                lines: vec![Line { function, number: line.number, kind: Kind::Marker }],
+                native: None,
+            }
+        });
+        frames.map(|frame| locations.insert_full(frame).0 as u32).collect()
+    };
+    let frames: Vec<Vec<u32>> = profile.locations.iter().map(&mut frames_of).collect();
+
+    let mut merged: IndexMap<_, (u32, Sum), RandomState> = IndexMap::default();
+    for Stack { thread, locations, sum } in &profile.stacks {
+        let mut stack: Vec<u32> =
+            locations.iter().flat_map(|it| &frames[*it as usize]).copied().collect();
+        if stack.len() > MAX_DEPTH {
+            stack.truncate(MAX_DEPTH - 1);
+            stack.push(truncated);
+        }
+        let name = by_thread.then(|| &*profile.threads[*thread as usize].name);
+        merged.entry((name, stack.into_boxed_slice())).or_insert((*thread, Sum::default())).1 +=
+            *sum;
+    }
+    let stack = |((_, locations), (thread, sum))| Stack { thread, locations, sum };
+    Profile {
+        threads: profile.threads.clone(),
+        locations: locations.into_iter().collect(),
+        stacks: merged.into_iter().map(stack).collect(),
+        quality: profile.quality.clone(),
+        coverage: profile.coverage.clone(),
+        ..*profile
+    }
+}
+
+/// The SDK joins a class and a method with a dot. A library is a native function's class.
+fn name(location: &Location, line: &Line) -> String {
+    let name = &line.function.name;
+    match (line.kind, &location.native) {
+        (Kind::Marker | Kind::Class, _) => name.clone(),
+        (kind, _) if kind.is_java() => {
+            let (class, method) = name.rsplit_once('.').unwrap_or_default();
+            let class = class.replace('.', "/");
+            let mask =
+                MASKS.iter().find(|(ending, _)| class.ends_with(ending)).map_or("", |it| it.1);
+            format!("{class}{mask}.{method}")
+        }
+        (_, Some((module, _))) => {
+            let file = module.file_name();
+            let stem = UNPACKED.iter().find(|stem| file.starts_with(*stem));
+            let library = stem.map_or_else(|| file.to_owned(), |stem| format!("{stem}_.so"));
+            // Every offset in a library without symbols would be a function of its own.
+            if name.starts_with(file) { library } else { format!("{library}.{name}") }
+        }
+        _ => format!(".{name}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{io::Read, time::Duration};
+
+    use super::*;
+    use crate::{
+        events::Event,
+        frames::{Module, Thread},
+    };
+
+    fn pushed(locations: Vec<Location>, stacks: Vec<Vec<u32>>) -> Vec<jprof_proto::pprof::Profile> {
+        let sum = Sum { count: 1, weight: 10, variance: 0.0 };
+        let profile = Profile {
+            threads: vec![Thread::named("main")],
+            locations,
+            stacks: stacks
+                .into_iter()
+                .map(|it| Stack { thread: 0, locations: it.into(), sum })
+                .collect(),
+            ..Profile::empty(Event::CPU, Duration::from_millis(10))
+        };
+        let unpack = |request: Vec<u8>| {
+            let (request, mut bytes) = (Request::decode(&*request).unwrap(), Vec::new());
+            flate2::read::GzDecoder::new(&*request.series[0].samples[0].raw_profile)
+                .read_to_end(&mut bytes)
+                .unwrap();
+            Message::decode(&*bytes).unwrap()
+        };
+        push_requests(&profile, &BTreeMap::new(), false).into_iter().map(unpack).collect()
+    }
+
+    fn numbered(count: u32) -> Vec<Location> {
+        (0..count).map(|number| Location::named(format!("a.B.m{number}"), Kind::C2)).collect()
+    }
+
+    #[test]
+    fn names_are_the_java_sdks() {
+        let native = |path: &str, function: &str| {
+            let module = Arc::new(Module { path: path.into(), build_id: String::new() });
+            Location { native: Some((module, 1)), ..Location::named(function, Kind::Native) }
+        };
+        for (location, expected) in [
+            (Location::named("java.util.HashMap.get", Kind::C1), "java/util/HashMap.get"),
+            (Location::named("a.B$$Lambda.run", Kind::Inlined), "a/B$$Lambda_.run"),
+            (
+                Location::named("a.B$$EnhancerBySpringCGLIB.<init>", Kind::C2),
+                "a/B$$EnhancerBySpringCGLIB$$_.<init>",
+            ),
+            (native("/jdk/libjvm.so", "Class::method"), "libjvm.so.Class::method"),
+            (native("/tmp/libzstd-jni-1.5.6-493117.so", "ZSTD_free"), "libzstd-jni-_.so.ZSTD_free"),
+            (Location::named("call_stub", Kind::Stub), ".call_stub"),
+        ] {
+            assert_eq!(name(&location, &location.lines[0]), expected);
+        }
+    }
+
+    #[test]
+    fn a_deep_stack_loses_its_root_end() {
+        let profile = &pushed(numbered(1500), vec![(0..1500).collect()])[0];
+        let stack = &profile.sample[0].location_id;
+        let name = |id: u64| {
+            let function = profile.location[id as usize - 1].line[0].function_id;
+            &*profile.string_table[profile.function[function as usize - 1].name as usize]
+        };
+        assert_eq!((stack.len(), name(stack[0]), name(stack[999])), (1000, "a/B.m0", TRUNCATED));
+    }
+
+    #[test]
+    fn a_large_profile_is_split_and_nothing_is_lost() {
+        let stacks = (0..20_000u32).map(|first| (first..first + 60).collect());
+        let parts = pushed(numbered(20_060), stacks.collect());
+        assert!(parts.iter().all(|part| part.sample.len() <= MAX_SAMPLES && part.encoded_len() <= MAX_BYTES + 8));
+        assert_eq!(
+            parts.iter().flat_map(|part| &part.sample).map(|it| it.value[0]).sum::<i64>(),
+            20_000
+        );
+        let times: std::collections::HashSet<_> =
+            parts.iter().map(|part| part.time_nanos).collect();
+        assert!(parts.len() > 2 && times.len() == parts.len());
+    }
+}

@@ -1,0 +1,154 @@
+//! Named frames, threads and stacks: what every sample refers to.
+
+pub mod names;
+
+use std::sync::Arc;
+
+use crate::process::Pid;
+
+pub const TRUNCATED: &str = "[truncated]";
+pub const STALE_CODE: &str = "[stale code]";
+pub const UNKNOWN_CODE: &str = "[unknown code]";
+pub const UNKNOWN_NATIVE_FRAMES: &str = "[unknown native frames]";
+pub const UNKNOWN_FROZEN_FRAMES: &str = "[unknown frozen frames]";
+pub const NOT_SAMPLED: &str = "[not sampled]";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Interpreted,
+    C1,
+    C2,
+    Inlined,
+    /// From a file that does not say how the method ran.
+    Java,
+    /// The Java side of a native method.
+    NativeMethod,
+    Stub,
+    Native,
+    Kernel,
+    /// The class of an allocated object.
+    Class,
+    /// A note from jprof, such as `[truncated]`.
+    Marker,
+}
+
+impl Kind {
+    pub const ALL: [Self; 11] = [
+        Self::Interpreted,
+        Self::C1,
+        Self::C2,
+        Self::Inlined,
+        Self::Java,
+        Self::NativeMethod,
+        Self::Stub,
+        Self::Native,
+        Self::Kernel,
+        Self::Class,
+        Self::Marker,
+    ];
+
+    /// As flame graphs and thread dumps give it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Interpreted => "interpreted",
+            Self::C1 => "C1",
+            Self::C2 => "C2",
+            Self::Inlined => "inlined",
+            Self::Java => "Java",
+            Self::NativeMethod => "native method",
+            Self::Stub => "stub",
+            Self::Native => "native",
+            Self::Kernel => "kernel",
+            Self::Class => "class",
+            Self::Marker => "marker",
+        }
+    }
+
+    pub fn is_java(self) -> bool {
+        matches!(
+            self,
+            Self::Interpreted
+                | Self::C1
+                | Self::C2
+                | Self::Inlined
+                | Self::Java
+                | Self::NativeMethod
+        )
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Function {
+    /// For a Java method, its class and its name, with a dot between all parts.
+    pub name: String,
+    /// Empty if unknown.
+    pub file: String,
+    /// A Java method's types, such as `(I)V`. Empty if unknown.
+    pub descriptor: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Line {
+    pub function: Arc<Function>,
+    /// Zero if unknown.
+    pub number: u32,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Module {
+    pub path: String,
+    pub build_id: String,
+}
+
+impl Module {
+    pub fn file_name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+}
+
+/// One physical frame.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Location {
+    /// Innermost first. The last is the method that owns the frame.
+    pub lines: Vec<Line>,
+    /// The library and the address in it, for native code.
+    pub native: Option<(Arc<Module>, u64)>,
+}
+
+impl Location {
+    pub fn named(name: impl Into<String>, kind: Kind) -> Self {
+        let function = Arc::new(Function { name: name.into(), ..Function::default() });
+        Self { lines: vec![Line { function, number: 0, kind }], native: None }
+    }
+}
+
+/// Zero, or an empty name, is unknown.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Thread {
+    pub process: Pid,
+    pub id: Pid,
+    pub name: Arc<str>,
+}
+
+impl Thread {
+    pub fn named(name: &str) -> Self {
+        Self { process: Pid(0), id: Pid(0), name: name.into() }
+    }
+}
+
+/// Samples hold indices into this.
+#[derive(Clone, Debug, Default)]
+pub struct StackTable {
+    pub threads: Vec<Thread>,
+    pub locations: Vec<Location>,
+    /// Each has indices of locations, leaf first.
+    pub stacks: Vec<Box<[u32]>>,
+}
+
+impl StackTable {
+    /// A stack's frames, inlined ones too, leaf first.
+    pub fn lines(&self, stack: u32) -> impl DoubleEndedIterator<Item = &Line> {
+        self.stacks[stack as usize].iter().flat_map(|it| &self.locations[*it as usize].lines)
+    }
+}

@@ -1,0 +1,190 @@
+//! Finds stored profiles, and reads each by what its content is.
+
+use std::{
+    fs::{self, File},
+    io::{self, BufReader, Read},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use flate2::bufread::MultiGzDecoder;
+use foldhash::{HashMap, HashSet};
+
+use crate::{
+    events::Event,
+    filter::Criteria,
+    formats::{Format, HEAD_BYTES, Limited, ReadError, Reading},
+    process::Pid,
+    profile::Coverage,
+    samples::{Batch, Span},
+};
+
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+const STANDARD_INPUT: &str = "-";
+
+#[derive(Debug, thiserror::Error)]
+pub enum InputError {
+    #[error("cannot read {0:?}: {1}")]
+    File(PathBuf, ReadError),
+    #[error(
+        "{0:?} holds no profile; give a folder with .jfr, .pb.gz or .collapsed files, or name each file"
+    )]
+    EmptyFolder(PathBuf),
+    #[error(
+        "{0:?} is both read and written, which would lose what the filters leave out; give -o another name"
+    )]
+    AlsoOutput(PathBuf),
+}
+
+struct Source {
+    path: PathBuf,
+    /// The agent may be writing and deleting there, so one bad file does not stop the others.
+    is_in_folder: bool,
+}
+
+pub struct Input {
+    sources: Vec<Source>,
+    /// For files that do not say what they hold.
+    assumed_event: Event,
+    needs_time: bool,
+}
+
+impl Input {
+    pub fn find(paths: &[PathBuf], criteria: &Criteria) -> Result<Self, InputError> {
+        let mut sources = Vec::new();
+        for path in paths {
+            if path == Path::new(STANDARD_INPUT) || !path.is_dir() {
+                sources.push(Source { path: path.clone(), is_in_folder: false });
+                continue;
+            }
+            let entries =
+                fs::read_dir(path).map_err(|error| InputError::File(path.clone(), error.into()))?;
+            let mut files = Vec::from_iter(
+                entries.flatten().map(|it| it.path()).filter(|it| is_stored_profile(it)),
+            );
+            if files.is_empty() {
+                return Err(InputError::EmptyFolder(path.clone()));
+            }
+            files.sort_unstable();
+            sources.extend(files.into_iter().map(|path| Source { path, is_in_folder: true }));
+        }
+        let only_event = criteria.events.first().filter(|_| criteria.events.len() == 1);
+        Ok(Self {
+            sources,
+            assumed_event: only_event.copied().unwrap_or(Event::CPU),
+            needs_time: criteria.has_range(),
+        })
+    }
+
+    pub fn check_output(&self, output: &Path) -> Result<(), InputError> {
+        let identity = |path: &Path| {
+            fs::metadata(path).ok().filter(|it| it.is_file()).map(|it| (it.dev(), it.ino()))
+        };
+        let is_read = identity(output)
+            .is_some_and(|it| self.sources.iter().any(|source| identity(&source.path) == Some(it)));
+        if is_read { Err(InputError::AlsoOutput(output.into())) } else { Ok(()) }
+    }
+
+    /// The earliest and the latest start of the files that tell it in their first bytes.
+    pub fn starts(&self) -> Option<Span> {
+        // A pipe can be read only once.
+        let files = self.sources.iter().filter(|source| source.path.is_file());
+        let starts = files.filter_map(|source| {
+            let (head, _) = open(&source.path).ok()?;
+            Format::by_content(&head)?.start?(&head)
+        });
+        starts
+            .map(|start| start..start)
+            .reduce(|all, it| all.start.min(it.start)..all.end.max(it.end))
+    }
+
+    pub fn read(&self, take: &mut dyn FnMut(Batch), tell: impl Fn(&str)) -> Result<(), InputError> {
+        let (mut failures, mut repeats) = (Vec::new(), Repeats::default());
+        for Source { path, is_in_folder } in &self.sources {
+            let mut take = |batch: Batch| {
+                repeats.note(path, &batch);
+                take(batch);
+            };
+            let mut reading = Reading::new(self.assumed_event, self.needs_time, &mut take);
+            let result = read_file(path, &mut reading);
+            reading.notices.iter().for_each(|notice| tell(&format!("{path:?} {notice}")));
+            match result {
+                Ok(()) => {}
+                Err(error) if *is_in_folder => failures.push(InputError::File(path.clone(), error)),
+                Err(error) => return Err(InputError::File(path.clone(), error)),
+            }
+        }
+        if let Some(path) = repeats.first {
+            tell(&format!(
+                "{path:?} has the same process, event and time as another file, so those samples count twice"
+            ));
+        }
+        if failures.len() == self.sources.len() {
+            return failures.into_iter().next().map_or(Ok(()), Err);
+        }
+        if let Some(first) = failures.first() {
+            tell(&format!(
+                "{} of {} files are left out, such as this: {first}",
+                failures.len(),
+                self.sources.len()
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// Notices a file that was made from another, or in the same recording.
+#[derive(Default)]
+struct Repeats {
+    seen: HashMap<(Event, Pid), Coverage>,
+    first: Option<PathBuf>,
+}
+
+impl Repeats {
+    fn note(&mut self, path: &Path, batch: &Batch) {
+        let sampled = batch
+            .samples
+            .iter()
+            .map(|it| (it.event, batch.table.threads[it.thread as usize].process));
+        for key in HashSet::from_iter(sampled).into_iter().filter(|(_, process)| process.0 != 0) {
+            let coverage = self.seen.entry(key).or_default();
+            if coverage.overlaps(&batch.span) {
+                self.first.get_or_insert_with(|| path.into());
+            }
+            coverage.add(batch.span.clone());
+        }
+    }
+}
+
+/// A flame graph beside other files is most likely made from them.
+fn is_stored_profile(path: &Path) -> bool {
+    let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    !is_hidden
+        && path.is_file()
+        && Format::by_ending(path)
+            .or_else(|| Format::by_ending(Path::new(path.to_str()?.strip_suffix(".gz")?)))
+            .is_some_and(|format| !format.is_for_people)
+}
+
+fn read_file(path: &Path, reading: &mut Reading<'_>) -> Result<(), ReadError> {
+    let (head, rest) = open(path)?;
+    let format = Format::by_content(&head).ok_or(ReadError::UnknownFormat)?;
+    (format.read)(&mut BufReader::new(head.as_slice().chain(rest)), reading)
+}
+
+/// The first bytes and the rest, unpacked.
+fn open(path: &Path) -> Result<(Vec<u8>, Box<dyn Read>), ReadError> {
+    let mut source: Box<dyn Read> = if path == Path::new(STANDARD_INPUT) {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path)?)
+    };
+    let mut head = Vec::new();
+    source.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
+    if head.starts_with(&GZIP_MAGIC) {
+        let packed = BufReader::new(io::Cursor::new(std::mem::take(&mut head)).chain(source));
+        source = Box::new(Limited::unpacking(MultiGzDecoder::new(packed)));
+        source.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
+    }
+    Ok((head, source))
+}

@@ -1,0 +1,119 @@
+//! An output that takes each batch as it comes, so that memory stays flat.
+
+use std::{
+    fs::{File, Metadata},
+    io::{self, Seek},
+    os::unix::fs::FileExt,
+};
+
+use super::{Output, OutputError, file, without_temporary_name};
+use crate::{
+    formats::{Position, WriteBatch},
+    privileges::sudo::as_invoking_user,
+    samples::{Batch, Sink},
+};
+
+pub struct Stream {
+    pub output: Output,
+    encode: WriteBatch,
+    /// Whether batches wait in a nameless file until the end. If not, they survive a crash.
+    is_spooled: bool,
+    file: Option<File>,
+    length: u64,
+    position: Option<Position>,
+    /// The first failure, and the nanoseconds that were lost to all.
+    failure: Option<(io::Error, u64)>,
+}
+
+impl Stream {
+    /// For samples that cannot be had again. A pipe gets them at the end, since it could block.
+    pub fn live(output: Output, encode: WriteBatch) -> Result<Self, OutputError> {
+        if output.may_block() {
+            Self::spooled(output, encode)
+        } else {
+            Ok(Self::new(output, encode, None))
+        }
+    }
+
+    /// Leaves an earlier file as it is until the end.
+    pub fn spooled(output: Output, encode: WriteBatch) -> Result<Self, OutputError> {
+        let spool = file::nameless(output.file()).map_err(|error| {
+            let folder =
+                if output.may_block() { std::env::temp_dir() } else { output.path.clone() };
+            OutputError::Unwritable(folder, without_temporary_name(error))
+        })?;
+        Ok(Self::new(output, encode, Some(spool)))
+    }
+
+    fn new(output: Output, encode: WriteBatch, spool: Option<File>) -> Self {
+        Self {
+            output,
+            encode,
+            is_spooled: spool.is_some(),
+            file: spool,
+            length: 0,
+            position: None,
+            failure: None,
+        }
+    }
+
+    /// After a failure the file is as it was, and can take the same batch or the next.
+    pub fn append(&mut self, batch: &Batch) -> Result<(), OutputError> {
+        self.try_append(batch).map_err(|error| self.output.unwritable(error))
+    }
+
+    fn try_append(&mut self, batch: &Batch) -> io::Result<()> {
+        let position =
+            self.position.unwrap_or(Position { number: 0, first_start: batch.span.start });
+        let (bytes, length) = ((self.encode)(batch, position)?, self.length);
+        match &self.file {
+            None => {
+                self.file = Some(file::replace(&self.output.path, |into| into.write_all(&bytes))?)
+            }
+            Some(file) => as_invoking_user(|| {
+                file.write_all_at(&bytes, length).inspect_err(|_| drop(file.set_len(length)))
+            })?,
+        }
+        self.length += bytes.len() as u64;
+        self.position = Some(Position { number: position.number + 1, ..position });
+        Ok(())
+    }
+
+    pub fn metadata(&self) -> Option<Metadata> {
+        self.file.as_ref()?.metadata().ok()
+    }
+
+    pub fn finish(self) -> Result<(), OutputError> {
+        match (self.file, self.failure) {
+            (_, Some((error, _))) if self.length == 0 => Err(self.output.unwritable(error)),
+            (file, failure) => {
+                match file {
+                    Some(mut spool) if self.is_spooled => {
+                        self.output.write(|into| {
+                            spool.rewind().and_then(|()| io::copy(&mut spool, into)).map(drop)
+                        })?;
+                    }
+                    Some(file) => file.sync_all().map_err(|error| self.output.unwritable(error))?,
+                    None => {}
+                }
+                failure.map_or(Ok(()), |(error, nanos)| {
+                    Err(OutputError::Incomplete(
+                        self.output.path,
+                        nanos as f64 / 1e9,
+                        without_temporary_name(error),
+                    ))
+                })
+            }
+        }
+    }
+}
+
+/// A batch that cannot be written costs no other, since room may come.
+impl Sink for Stream {
+    fn add(&mut self, batch: &Batch) {
+        if let Err(error) = self.try_append(batch) {
+            let (_, lost) = self.failure.get_or_insert((error, 0));
+            *lost = lost.saturating_add(batch.span.end.saturating_sub(batch.span.start));
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! One event's samples, added up for each thread and stack.
+
+mod coverage;
+mod stacks;
+mod totals;
+
+use std::{
+    ops::AddAssign,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+pub use self::{coverage::Coverage, totals::Totals};
+use crate::{
+    events::{Event, Unit},
+    frames::{Kind, Line, Location, Thread},
+    samples::Quality,
+};
+
+/// All the samples of one thread that had one stack.
+#[derive(Clone, Debug)]
+pub struct Stack {
+    /// An index in [`Profile::threads`].
+    pub thread: u32,
+    /// Indices in [`Profile::locations`], leaf first.
+    pub locations: Box<[u32]>,
+    pub sum: Sum,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Sum {
+    /// Samples, or allocated objects.
+    pub count: u64,
+    /// Nanoseconds, or bytes.
+    pub weight: u64,
+    /// That of the weight, as far as it comes from sampling.
+    pub variance: f64,
+}
+
+impl AddAssign for Sum {
+    fn add_assign(&mut self, more: Self) {
+        self.count = self.count.saturating_add(more.count);
+        self.weight = self.weight.saturating_add(more.weight);
+        self.variance += more.variance;
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Profile {
+    pub event: Event,
+    pub coverage: Coverage,
+    /// The shortest, if there were several.
+    pub period: Duration,
+    pub has_mixed_periods: bool,
+    pub threads: Vec<Thread>,
+    pub locations: Vec<Location>,
+    pub stacks: Vec<Stack>,
+    /// Of all samples, and so exact even where stacks have been thinned.
+    pub total: Sum,
+    /// How many samples went into it. Zero if a file does not say.
+    pub samples: u64,
+    /// Of all samples, also those that a filter has left out.
+    pub quality: Quality,
+}
+
+impl Profile {
+    pub fn empty(event: Event, period: Duration) -> Self {
+        let (coverage, threads, locations, stacks, total, samples, quality) = Default::default();
+        Self {
+            event,
+            coverage,
+            period,
+            has_mixed_periods: false,
+            threads,
+            locations,
+            stacks,
+            total,
+            samples,
+            quality,
+        }
+    }
+
+    /// 1970 if unknown.
+    pub fn start(&self) -> SystemTime {
+        UNIX_EPOCH + Duration::from_nanos(self.coverage.start().unwrap_or(0))
+    }
+
+    /// Adds all that another profile says of itself as a whole, and none of its stacks.
+    pub fn add_overview(&mut self, other: &Self) {
+        self.coverage.append(&other.coverage);
+        self.has_mixed_periods |= other.has_mixed_periods || other.period != self.period;
+        self.period = self.period.min(other.period);
+        self.total += other.total;
+        self.samples = self.samples.saturating_add(other.samples);
+        self.quality.add(&other.quality);
+    }
+
+    /// What outputs with one number for each stack count in.
+    pub fn amount_unit(&self) -> &'static str {
+        match self.event.unit {
+            Unit::CpuTime => "samples",
+            Unit::ThreadTime => "µs",
+            Unit::Bytes => "bytes",
+        }
+    }
+
+    /// In that unit.
+    pub fn amount(&self, sum: Sum) -> u64 {
+        match self.event.unit {
+            Unit::CpuTime if self.has_mixed_periods => {
+                (sum.weight as f64 / self.period.as_nanos() as f64).round() as u64
+            }
+            Unit::CpuTime => sum.count,
+            Unit::ThreadTime => (sum.weight.saturating_add(500) / 1000).max(1),
+            Unit::Bytes => sum.weight,
+        }
+    }
+
+    /// A stack's frames from the root, given those of each location. Only its name tells one of
+    /// the VM's threads from another, so it gets `thread` as a frame. Java threads get none.
+    pub fn frames_from_root(
+        &self,
+        stack: &Stack,
+        of_locations: &[Vec<u32>],
+        thread: impl FnOnce() -> u32,
+    ) -> Vec<u32> {
+        let frames = stack.locations.iter().rev().flat_map(|it| &of_locations[*it as usize]);
+        let mut frames = Vec::from_iter(frames.copied());
+        let is_named = !self.threads[stack.thread as usize].name.is_empty();
+        if is_named && !self.lines(stack).any(|line| line.kind.is_java()) {
+            let root = self.lines(stack).next_back();
+            frames.insert(root.is_some_and(|it| it.kind == Kind::Marker).into(), thread());
+        }
+        frames
+    }
+
+    /// A stack's frames, inlined ones too, leaf first.
+    pub fn lines<'a>(&'a self, stack: &'a Stack) -> impl DoubleEndedIterator<Item = &'a Line> {
+        stack.locations.iter().flat_map(|location| &self.locations[*location as usize].lines)
+    }
+}
+
+/// The weight of one in [`Profile::amount_unit`].
+pub fn weight_of_one(unit: Unit, period: Duration) -> u64 {
+    match unit {
+        Unit::CpuTime => period.as_nanos() as u64,
+        Unit::ThreadTime => 1000,
+        Unit::Bytes => 1,
+    }
+}
+
+/// What one sample usually weighs.
+pub fn usual_weight(unit: Unit, period: Duration) -> u64 {
+    match unit {
+        Unit::CpuTime | Unit::ThreadTime => period.as_nanos() as u64,
+        // jprof, async-profiler and the JDK all take about one sample for this much.
+        Unit::Bytes => 512 << 10,
+    }
+}

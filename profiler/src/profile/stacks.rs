@@ -1,0 +1,87 @@
+//! The distinct stacks of a profile, in bounded memory.
+//!
+//! Once they fill their room, a new stack gets in only by chance, and then counts for those that
+//! did not. So every share stays unbiased, and stacks that are in stay exact.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+
+use super::Sum;
+
+const EXACT_BYTES: usize = 48 << 20;
+/// Each further part of this size quarters the chance.
+const THINNING_PARTS: usize = 8;
+const MAX_THINNINGS: usize = 12;
+/// An entry in the map, and the allocator's share.
+const ENTRY_BYTES: usize = 64;
+
+pub struct Stacks {
+    sums: IndexMap<Box<[u32]>, Sum, RandomState>,
+    exact_bytes: usize,
+    bytes: usize,
+    /// How many new stacks have had to draw.
+    pub draws: u64,
+}
+
+impl Default for Stacks {
+    fn default() -> Self {
+        Self { sums: IndexMap::default(), exact_bytes: EXACT_BYTES, bytes: 0, draws: 0 }
+    }
+}
+
+impl Stacks {
+    /// Returns whether the stack is in.
+    pub fn add(&mut self, key: &[u32], sum: Sum) -> bool {
+        if let Some(known) = self.sums.get_mut(key) {
+            *known += sum;
+            return true;
+        }
+        let Some(factor) = self.draw() else { return false };
+        self.bytes += size_of_val(key) + ENTRY_BYTES;
+        let [count, weight] = [sum.count, sum.weight].map(|it| it.saturating_mul(factor));
+        let variance = sum.variance * (factor as f64).powi(2);
+        self.sums.insert(key.into(), Sum { count, weight, variance });
+        true
+    }
+
+    pub fn into_sums(self) -> impl Iterator<Item = (Box<[u32]>, Sum)> {
+        self.sums.into_iter().filter(|(_, sum)| (sum.count, sum.weight) != (0, 0))
+    }
+
+    /// If a new stack may come in, how many it stands for.
+    fn draw(&mut self) -> Option<u64> {
+        let Some(excess) = self.bytes.checked_sub(self.exact_bytes) else { return Some(1) };
+        let thinnings = (1 + excess * THINNING_PARTS / self.exact_bytes).min(MAX_THINNINGS);
+        self.draws += 1;
+        let (factor, lot) =
+            (1 << (2 * thinnings), BuildHasherDefault::<DefaultHasher>::new().hash_one(self.draws));
+        (lot % factor == 0).then_some(factor)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hundred_times_the_stacks_take_little_more_room_and_keep_their_shares() {
+        const ROOM: usize = 20_000 * (8 + ENTRY_BYTES);
+        let mut stacks = Stacks { exact_bytes: ROOM, ..Stacks::default() };
+        let one = Sum { count: 1, weight: 10, variance: 100.0 };
+        for index in 0..2_000_000 {
+            stacks.add(&[u32::from(index % 4 == 0), index], one);
+            stacks.add(&[2, 0], one);
+        }
+        // Four further eighths take 850,000 stacks, and the rest fill under half of a fifth.
+        assert!(stacks.bytes < ROOM * 13 / 8);
+        let mut counts = [0; 3];
+        stacks.into_sums().for_each(|(key, sum)| counts[key[0] as usize] += sum.count);
+        assert_eq!(counts[2], 2_000_000);
+        assert!(
+            counts[0].abs_diff(1_500_000) < 75_000 && counts[1].abs_diff(500_000) < 40_000,
+            "{counts:?}"
+        );
+    }
+}

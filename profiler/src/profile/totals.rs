@@ -1,0 +1,120 @@
+//! The sink that adds samples up.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use foldhash::fast::RandomState;
+use indexmap::{IndexMap, IndexSet};
+
+use super::{Coverage, Profile, Stack, Sum, stacks::Stacks, usual_weight};
+use crate::{
+    events::{Event, Unit},
+    frames::{Location, Thread},
+    samples::{Batch, Quality, Sample, Sampling, Sink},
+};
+
+#[derive(Default)]
+pub struct Totals(BTreeMap<Event, EventTotals>);
+
+#[derive(Default)]
+struct EventTotals {
+    coverage: Coverage,
+    period: Option<Duration>,
+    has_mixed_periods: bool,
+    threads: IndexSet<Thread, RandomState>,
+    locations: IndexSet<Location, RandomState>,
+    /// Each is the thread, then the locations.
+    stacks: Stacks,
+    total: Sum,
+    samples: u64,
+    quality: Quality,
+}
+
+impl Sink for Totals {
+    fn add(&mut self, batch: &Batch) {
+        for (event, sampling) in &batch.events {
+            self.0.entry(*event).or_default().add(batch, *event, sampling);
+        }
+    }
+}
+
+impl Totals {
+    pub fn finish(self) -> Vec<Profile> {
+        self.0.into_iter().map(|(event, totals)| totals.finish(event)).collect()
+    }
+}
+
+impl EventTotals {
+    fn add(&mut self, batch: &Batch, event: Event, sampling: &Sampling) {
+        self.coverage.add(batch.span.clone());
+        self.quality.add(&sampling.quality);
+        let period = self.period.get_or_insert(sampling.period);
+        self.has_mixed_periods |= *period != sampling.period;
+        *period = sampling.period.min(*period);
+        let usual = usual_weight(event.unit, sampling.period);
+        let mut sums: IndexMap<(u32, u32), Sum, RandomState> = IndexMap::default();
+        for sample in batch.samples.iter().filter(|sample| sample.event == event) {
+            let samples = match event.unit {
+                Unit::Bytes => batch.is_timed.into(),
+                Unit::CpuTime | Unit::ThreadTime => sample.count,
+            };
+            self.samples = self.samples.saturating_add(samples);
+            let variance = variance(sample, samples, usual);
+            *sums.entry((sample.thread, sample.stack)).or_default() +=
+                Sum { count: sample.count, weight: sample.weight, variance };
+        }
+
+        let (table, mut key) = (&batch.table, Vec::new());
+        let mut own_locations = vec![None; table.locations.len()];
+        for ((thread, stack), sum) in sums {
+            self.total += sum;
+            let known_threads = self.threads.len();
+            key.clear();
+            key.push(intern(&mut self.threads, &table.threads[thread as usize]));
+            key.extend(table.stacks[stack as usize].iter().map(|index| {
+                let location = &table.locations[*index as usize];
+                *own_locations[*index as usize]
+                    .get_or_insert_with(|| intern(&mut self.locations, location))
+            }));
+            if !self.stacks.add(&key, sum) {
+                self.threads.truncate(known_threads);
+            }
+        }
+    }
+
+    fn finish(self, event: Event) -> Profile {
+        let quality = Quality {
+            thinned: self.quality.thinned.saturating_add(self.stacks.draws),
+            ..self.quality
+        };
+        let stack = |(key, sum): (Box<[u32]>, Sum)| Stack {
+            thread: key[0],
+            locations: key[1..].into(),
+            sum,
+        };
+        Profile {
+            event,
+            coverage: self.coverage,
+            period: self.period.unwrap_or_default(),
+            has_mixed_periods: self.has_mixed_periods,
+            threads: self.threads.into_iter().collect(),
+            locations: self.locations.into_iter().collect(),
+            stacks: self.stacks.into_sums().map(stack).collect(),
+            total: self.total,
+            samples: self.samples,
+            quality,
+        }
+    }
+}
+
+fn intern<T: Clone + Eq + std::hash::Hash>(set: &mut IndexSet<T, RandomState>, item: &T) -> u32 {
+    set.get_index_of(item).unwrap_or_else(|| set.insert_full(item.clone()).0) as u32
+}
+
+/// A weight that comes in lumps of some size, by chance, varies by the product of the two. The
+/// measured part of a wait is no lump, and counts as if the timer had sampled it.
+fn variance(sample: &Sample, samples: u64, usual_weight: u64) -> f64 {
+    let drawn = sample.weight.saturating_sub(sample.duration);
+    let is_one = samples == 1 || (sample.event.unit == Unit::CpuTime && samples != 0);
+    let lump = if is_one { (drawn / samples).max(usual_weight) } else { usual_weight };
+    sample.weight as f64 * lump.min(sample.weight) as f64
+}

@@ -1,0 +1,111 @@
+//! All samples of a stretch of time. Another thread can finish them while the next round goes on.
+
+use std::{
+    sync::Arc,
+    time::{Duration, UNIX_EPOCH},
+};
+
+use foldhash::HashMap;
+
+use super::{batch::BatchBuilder, monotonic_nanos};
+use crate::{
+    events::Event,
+    samples::{Batch, Labels, Span},
+    symbolize::{KernelNames, NativeNames},
+};
+
+/// Where samples are stored as they come. This leaves a second for that, so that a crash loses at
+/// most ten.
+const STORED_ROUND_TIME: Duration = Duration::from_secs(9);
+/// A round ends at this size, and gets a little more for each service in it.
+const ROUND_BYTES: usize = 8 << 20;
+const SERVICE_BYTES: usize = 128 << 10;
+/// Two readings of the clocks never agree exactly. Past this, the time of day has been set.
+const CLOCK_STEP_NANOS: u64 = 100_000_000;
+
+/// The round that is under way.
+pub struct OpenRound {
+    builders: HashMap<Arc<Labels>, BatchBuilder>,
+    /// On the monotonic clock.
+    start: u64,
+    /// When that clock was at zero, in nanoseconds since 1970.
+    epoch: u64,
+    is_stored: bool,
+}
+
+impl OpenRound {
+    pub fn new(is_stored: bool) -> Self {
+        Self { builders: HashMap::default(), start: monotonic_nanos(), epoch: epoch(), is_stored }
+    }
+
+    pub fn restart_clock(&mut self) {
+        self.start = monotonic_nanos();
+    }
+
+    pub fn builder(&mut self, labels: &Arc<Labels>) -> &mut BatchBuilder {
+        self.builders.entry(labels.clone()).or_default()
+    }
+
+    pub fn is_due(&self) -> bool {
+        let age = Duration::from_nanos(monotonic_nanos() - self.start);
+        let bytes: usize = self.builders.values().map(BatchBuilder::bytes).sum();
+        (self.is_stored && age >= STORED_ROUND_TIME)
+            || bytes >= ROUND_BYTES + self.builders.len() * SERVICE_BYTES
+    }
+
+    /// Begins the next at `end`.
+    pub fn close(&mut self, end: u64, events: Vec<Event>, period: Duration, lost: u64) -> Round {
+        let span = std::mem::replace(&mut self.start, end)..end;
+        let builders = std::mem::take(&mut self.builders);
+        let round = Round { builders, span, epoch: self.epoch, events, period, lost };
+        if epoch().abs_diff(self.epoch) > CLOCK_STEP_NANOS {
+            self.epoch = epoch();
+        }
+        round
+    }
+}
+
+fn epoch() -> u64 {
+    (UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64).wrapping_sub(monotonic_nanos())
+}
+
+pub struct Round {
+    builders: HashMap<Arc<Labels>, BatchBuilder>,
+    span: Span,
+    epoch: u64,
+    events: Vec<Event>,
+    period: Duration,
+    lost: u64,
+}
+
+impl Round {
+    /// For a recording, which says how long it ran even if it has no samples.
+    pub fn never_empty(mut self) -> Self {
+        self.builders.entry(Arc::default()).or_default();
+        self
+    }
+
+    /// One for each service. This reads symbol tables, so it is slow.
+    pub fn into_batches(self, kernel: &mut KernelNames) -> Vec<(Arc<Labels>, Batch)> {
+        let names = NativeNames::read(self.builders.values().map(|it| &it.namer), kernel);
+        let finish = |(labels, builder): (_, BatchBuilder)| {
+            (labels, builder.finish(&names, &self.events, &self.span, self.epoch, self.period))
+        };
+        let mut batches: Vec<_> = self.builders.into_iter().map(finish).collect();
+        share_out_lost(self.lost, &mut batches);
+        batches
+    }
+}
+
+/// All samples go through one buffer, so nothing tells whose were lost. Each event of each service
+/// gets a part in proportion to its samples.
+fn share_out_lost(mut lost: u64, batches: &mut [(Arc<Labels>, Batch)]) {
+    let all = batches.iter_mut().flat_map(|(_, batch)| batch.events.values_mut());
+    let qualities = Vec::from_iter(all.map(|sampling| &mut sampling.quality));
+    let mut samples: u64 = qualities.iter().map(|quality| quality.samples()).sum();
+    for quality in qualities {
+        let share = (u128::from(lost) * u128::from(quality.samples())).checked_div(samples.into());
+        quality.lost = share.map_or(lost, |share| share as u64);
+        (lost, samples) = (lost - quality.lost, samples - quality.samples());
+    }
+}

@@ -1,0 +1,57 @@
+//! Has the kernel look at every thread of the profiled JVMs.
+
+use std::io::Read;
+
+use aya::{
+    Btf, Ebpf,
+    maps::{HashMap, MapData},
+    programs::Iter,
+};
+use bytemuck::{Pod, try_pod_read_unaligned};
+use jprof_common::switch::{Sighting, ThreadState, Whereabouts};
+
+use super::{SamplerError, programs::program, take_map};
+
+const PROGRAM: &str = "scan_threads";
+
+pub struct ThreadScanner {
+    states: HashMap<MapData, u64, ThreadState>,
+}
+
+/// Each thread, with its whereabouts if the scan caught it in a wait that was not walked.
+pub type Sightings = Vec<(Sighting, Option<Box<Whereabouts>>)>;
+
+impl ThreadScanner {
+    pub fn load(object: &mut Ebpf) -> Result<Self, SamplerError> {
+        let types = Btf::from_sys_fs().map_err(SamplerError::from_aya)?;
+        program::<Iter>(object, PROGRAM)?.load("task", &types).map_err(SamplerError::from_aya)?;
+        Ok(Self { states: take_map(object, "THREADS")? })
+    }
+
+    pub fn scan(&self, object: &mut Ebpf) -> Result<Sightings, SamplerError> {
+        let iterator = program::<Iter>(object, PROGRAM)?;
+        let link = iterator.attach().and_then(|link| iterator.take_link(link));
+        let file = link.map_err(SamplerError::from_aya)?.into_file();
+        let mut bytes = Vec::new();
+        file.map_err(SamplerError::from_aya)?
+            .read_to_end(&mut bytes)
+            .map_err(SamplerError::from_aya)?;
+        let mut rest = &bytes[..];
+        let sightings = std::iter::from_fn(|| {
+            let sighting: Sighting = next(&mut rest)?;
+            let whereabouts = if sighting.is_caught == 0 { None } else { Some(next(&mut rest)?) };
+            Some((sighting, whereabouts.map(Box::new)))
+        });
+        Ok(sightings.collect())
+    }
+
+    /// Whether the thread has not run since, so that its stack is as it was.
+    pub fn is_still_away(&self, sighting: &Sighting) -> bool {
+        let now = self.states.get(&sighting.task, 0);
+        now.is_ok_and(|now| now.away_since == sighting.state.away_since)
+    }
+}
+
+fn next<T: Pod>(rest: &mut &[u8]) -> Option<T> {
+    try_pod_read_unaligned(rest.split_off(..size_of::<T>())?).ok()
+}

@@ -1,0 +1,82 @@
+//! Charges each stack to the last method of the application on it.
+//!
+//! Only names can tell, since they are all that most files have. A library that is not listed
+//! counts as the application, which shows more than it should, and hides nothing.
+
+use std::sync::LazyLock;
+
+use foldhash::HashMap;
+
+use crate::{frames::Location, profile::Profile};
+
+const RUNTIMES: [&str; 10] = [
+    "java.",
+    "javax.",
+    "jdk.",
+    "sun.",
+    "com.sun.",
+    "kotlin.",
+    "scala.",
+    "groovy.",
+    "org.codehaus.groovy.",
+    "clojure.",
+];
+/// Programs that come with the JDK.
+const TOOLS: &str = "com.sun.tools.";
+const LIBRARIES: &str = "akka. ch.qos.logback. com.fasterxml. com.google.common. com.google.gson. \
+    com.google.inject. com.google.protobuf. com.mongodb. com.mysql. com.zaxxer. io.grpc. io.lettuce. \
+    io.micrometer. io.micronaut. io.netty. io.opentelemetry. io.quarkus. io.reactivex. io.undertow. \
+    io.vertx. jakarta. kotlinx. net.bytebuddy. okhttp3. okio. oracle.jdbc. org.apache.catalina. \
+    org.apache.commons. org.apache.coyote. org.apache.hc. org.apache.http. org.apache.kafka.clients. \
+    org.apache.kafka.common. org.apache.log4j. org.apache.logging. org.apache.pekko. \
+    org.apache.tomcat. org.eclipse.jetty. org.glassfish. org.hibernate. org.jboss. org.mariadb. \
+    org.postgresql. org.slf4j. org.springframework. reactor. redis.clients. software.amazon. tools.jackson.";
+
+static PACKAGES_OF_LIBRARIES: LazyLock<Vec<&str>> =
+    LazyLock::new(|| LIBRARIES.split_ascii_whitespace().collect());
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Owner {
+    Runtime,
+    Library,
+    Application,
+}
+
+fn owner(name: &str) -> Owner {
+    // Other tools put slashes between packages.
+    let is_in = |package: &str| {
+        let is_same =
+            |(found, wanted): (u8, u8)| found == wanted || (found, wanted) == (b'/', b'.');
+        name.len() > package.len() && name.bytes().zip(package.bytes()).all(is_same)
+    };
+    // A lambda's own class only passes the call on.
+    if name.contains("$$Lambda") || (RUNTIMES.into_iter().any(is_in) && !is_in(TOOLS)) {
+        Owner::Runtime
+    } else if PACKAGES_OF_LIBRARIES.iter().copied().any(is_in) {
+        Owner::Library
+    } else {
+        Owner::Application
+    }
+}
+
+/// Whether this Java method is the application's.
+pub fn is_own(name: &str) -> bool {
+    owner(name) == Owner::Application
+}
+
+/// The weight of the stacks on which each method is the last of this owner's.
+pub fn charge(profile: &Profile, wanted: Owner) -> HashMap<&str, u64> {
+    let mut methods = Vec::new();
+    for Location { lines, .. } in &profile.locations {
+        let mut names = lines.iter().filter(|it| it.kind.is_java()).map(|it| &*it.function.name);
+        methods.push(names.find(|name| owner(name) == wanted));
+    }
+    let mut weights: HashMap<&str, u64> = HashMap::default();
+    for stack in &profile.stacks {
+        if let Some(method) = stack.locations.iter().find_map(|it| methods[*it as usize]) {
+            let weight = weights.entry(method).or_default();
+            *weight = weight.saturating_add(stack.sum.weight);
+        }
+    }
+    weights
+}

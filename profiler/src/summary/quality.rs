@@ -1,0 +1,80 @@
+//! Accounts for every sample: what was cut, guessed or lost.
+
+use std::fmt::Write;
+
+use jprof_common::record::Outcome;
+
+use crate::{profile::Profile, text::share};
+
+/// With fewer, chance alone moves a share by over ten points in one recording of twenty.
+const ENOUGH_SAMPLES: u64 = 100;
+
+fn too_few(profile: &Profile) -> Option<String> {
+    let advice = profile.event.words.more_samples?;
+    (1..ENOUGH_SAMPLES)
+        .contains(&profile.samples)
+        .then(|| format!("These are too few samples to trust. {advice}\n"))
+}
+
+/// Walks are counted before any filter.
+pub fn quality(profile: &Profile, is_filtered: bool) -> String {
+    let quality = &profile.quality;
+    let taken = quality.samples().saturating_add(quality.lost);
+    let is_empty = profile.total.weight == 0 && profile.samples == 0;
+    if is_empty && is_filtered {
+        return "No sample of this event passes the filters.\n".into();
+    }
+    if is_empty && quality.lost == 0 {
+        return format!(
+            "{}. Put load on the JVM, or record for longer.\n",
+            profile.event.words.why_empty
+        );
+    }
+    if taken == 0 {
+        return too_few(profile).map(|text| format!("\n{text}")).unwrap_or_default();
+    }
+    let whole = quality.outcomes.get(&Outcome::Whole).copied().unwrap_or(0);
+    let cuts = quality.outcomes.iter().filter(|(outcome, _)| **outcome != Outcome::Whole);
+    let reasons: Vec<_> = cuts
+        .map(|(outcome, count)| format!("{} {}", outcome.name(), share(*count, taken)))
+        .collect();
+    let mut text = format!(
+        "\nStacks{}: {} whole, {} cut{}, {} lost\n",
+        if is_filtered { ", before the filters" } else { "" },
+        share(whole, taken),
+        share(quality.samples() - whole, taken),
+        if reasons.is_empty() { String::new() } else { format!(" ({})", reasons.join(", ")) },
+        share(quality.lost, taken),
+    );
+    text.extend(too_few(profile));
+    if quality.stale > 0 {
+        let _ = writeln!(
+            text,
+            "{} have a frame whose code was freed before it could be named.",
+            share(quality.stale, taken)
+        );
+    }
+    if quality.guessed > 0 {
+        let _ = writeln!(
+            text,
+            "{} are whole by a guess, and may lack a frame.",
+            share(quality.guessed, taken)
+        );
+    }
+    if quality.thinned > 0 {
+        let _ = writeln!(
+            text,
+            "{} had a new stack after the room for stacks was full. A random part of those stands for all.",
+            share(quality.thinned.min(taken), taken)
+        );
+    }
+    if quality.approximate > 0 {
+        let _ = writeln!(
+            text,
+            "In {} the top frame's inlining and line are approximate: its code was compiled without\n\
+             DebugNonSafepoints, which --debug-non-safepoints sets for later compilations.",
+            share(quality.approximate, taken),
+        );
+    }
+    text
+}

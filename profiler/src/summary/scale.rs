@@ -1,0 +1,43 @@
+//! Weights as amounts that mean something to a person.
+
+use crate::{events::Unit, profile::Profile};
+
+#[derive(Clone, Copy)]
+pub struct Scale {
+    pub unit: &'static str,
+    /// The weight of one.
+    one: f64,
+}
+
+impl Scale {
+    /// A rate, except for the time of threads, which is best told in seconds.
+    pub fn usual(profile: &Profile) -> Self {
+        let rate = Self::per_second(profile).filter(|_| profile.event.unit != Unit::ThreadTime);
+        rate.unwrap_or(match profile.event.unit {
+            Unit::Bytes => Self { unit: "MB", one: 1e6 },
+            Unit::CpuTime | Unit::ThreadTime => Self { unit: "seconds", one: 1e9 },
+        })
+    }
+
+    /// `None` if the profile's length is unknown.
+    pub fn per_second(profile: &Profile) -> Option<Self> {
+        let seconds = profile.coverage.duration().as_secs_f64();
+        (seconds > 0.0).then(|| Self::over(profile.event.unit, seconds))
+    }
+
+    pub fn over(unit: Unit, seconds: f64) -> Self {
+        match unit {
+            Unit::CpuTime => Self { unit: "cores", one: 1e9 * seconds },
+            Unit::ThreadTime => Self { unit: "threads", one: 1e9 * seconds },
+            Unit::Bytes => Self { unit: "MB/s", one: 1e6 * seconds },
+        }
+    }
+
+    pub fn percent(profile: &Profile) -> Self {
+        Self { unit: "percent", one: profile.total.weight.max(1) as f64 / 100.0 }
+    }
+
+    pub fn of(self, weight: f64) -> f64 {
+        weight / self.one
+    }
+}

@@ -1,0 +1,145 @@
+//! What the summary keeps of one event, by the names of functions and threads.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use foldhash::{HashMap, HashSet, fast::RandomState};
+use indexmap::IndexMap;
+
+use super::{
+    Times,
+    application::{self, Owner},
+    times,
+};
+use crate::{
+    events::Event,
+    frames::{Location, Thread, names},
+    profile::Profile,
+};
+
+/// Threads can come and go without end, each with a name of its own.
+const MAX_POOLS: usize = 2000;
+const MAX_MEMBERS: usize = 1000;
+const OTHER_THREADS: &str = "[other threads]";
+const NEARLY_ALL: f64 = 0.95;
+
+pub struct Tally {
+    /// It has no stacks.
+    pub overview: Profile,
+    pub functions: IndexMap<String, Times, RandomState>,
+    /// The stacks that are charged to each of the application's methods, and to each of a library's.
+    charges: [HashMap<String, u64>; 2],
+    /// Between the application's methods, by their places in `functions`.
+    calls: HashMap<[usize; 2], f64>,
+    pools: HashMap<String, Pool>,
+    /// A collapsed file names only the threads that run no Java.
+    has_unknown_threads: bool,
+}
+
+#[derive(Default)]
+struct Pool {
+    members: HashSet<Thread>,
+    weight: u64,
+}
+
+impl Tally {
+    pub fn new(event: Event, period: Duration) -> Self {
+        let (functions, charges, calls, pools, has_unknown_threads) = Default::default();
+        Self {
+            overview: Profile::empty(event, period),
+            functions,
+            charges,
+            calls,
+            pools,
+            has_unknown_threads,
+        }
+    }
+
+    pub fn add(&mut self, profile: &Profile) {
+        self.overview.add_overview(profile);
+        for (name, more) in times(profile) {
+            let times = self.functions.entry(name.into()).or_default();
+            times.own += more.own;
+            times.total += more.total;
+            times.is_java |= more.is_java;
+        }
+        for (charges, owner) in self.charges.iter_mut().zip([Owner::Application, Owner::Library]) {
+            for (name, more) in application::charge(profile, owner) {
+                let weight = charges.entry(name.into()).or_default();
+                *weight = weight.saturating_add(more);
+            }
+        }
+        self.add_calls(profile);
+        self.add_threads(profile);
+    }
+
+    fn add_calls(&mut self, profile: &Profile) {
+        let from_outermost = |location: &Location| {
+            let own = location
+                .lines
+                .iter()
+                .rev()
+                .filter(|it| it.kind.is_java() && application::is_own(&it.function.name));
+            Vec::from_iter(own.filter_map(|line| self.functions.get_index_of(&line.function.name)))
+        };
+        let of_locations = Vec::from_iter(profile.locations.iter().map(from_outermost));
+        let mut counted_in = HashMap::default();
+        for (number, stack) in profile.stacks.iter().enumerate() {
+            let path = stack.locations.iter().rev().flat_map(|it| &of_locations[*it as usize]);
+            for (caller, callee) in path.clone().zip(path.skip(1)) {
+                if caller != callee && counted_in.insert(*caller, number) != Some(number) {
+                    *self.calls.entry([*caller, *callee]).or_default() += stack.sum.weight as f64;
+                }
+            }
+        }
+    }
+
+    fn add_threads(&mut self, profile: &Profile) {
+        let mut weights = vec![0_u64; profile.threads.len()];
+        for stack in &profile.stacks {
+            let weight = &mut weights[stack.thread as usize];
+            *weight = weight.saturating_add(stack.sum.weight);
+        }
+        for (thread, weight) in profile.threads.iter().zip(weights) {
+            self.has_unknown_threads |= *thread == Thread::named("");
+            let name = Some(names::pool(&thread.name))
+                .filter(|it| self.pools.len() < MAX_POOLS || self.pools.contains_key(it));
+            let pool = self.pools.entry(name.unwrap_or(OTHER_THREADS.into())).or_default();
+            pool.weight = pool.weight.saturating_add(weight);
+            if pool.members.len() < MAX_MEMBERS {
+                pool.members.insert(thread.clone());
+            }
+        }
+    }
+
+    /// Where no stack has the application's code, the libraries are the application.
+    pub fn application_methods(&self) -> Vec<(String, u64)> {
+        let charges = self.charges.iter().find(|charges| !charges.is_empty());
+        charges.into_iter().flatten().map(|(name, weight)| (name.clone(), *weight)).collect()
+    }
+
+    /// The methods that spend nearly all their time in one other. A chain of such calls would fill
+    /// a table with one number.
+    pub fn only_passing_on(&self) -> HashSet<&str> {
+        let callers = self.calls.iter().filter_map(|([caller, _], weight)| {
+            self.functions
+                .get_index(*caller)
+                .filter(|(_, times)| *weight >= NEARLY_ALL * times.total.weight as f64)
+        });
+        callers.map(|(name, _)| &**name).collect()
+    }
+
+    /// A pool's threads share a row.
+    pub fn pools(&self) -> Vec<(String, u64)> {
+        let row = |(pool, Pool { members, weight }): (&String, &Pool)| {
+            let names = BTreeSet::from_iter(members.iter().map(|thread| &*thread.name));
+            let name = names.first().filter(|_| names.len() == 1).map_or(&**pool, |only| only);
+            let title = match members.len() {
+                1 => name.into(),
+                MAX_MEMBERS => format!("{name} ({MAX_MEMBERS} threads or more)"),
+                count => format!("{name} ({count} threads)"),
+            };
+            (title, *weight)
+        };
+        self.pools.iter().filter(|_| !self.has_unknown_threads).map(row).collect()
+    }
+}

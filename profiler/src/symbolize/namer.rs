@@ -1,0 +1,248 @@
+//! Gives each walked stack a number in a table. Java frames are named at once, since their code
+//! can go at any time. Native and kernel frames are named at the end.
+
+use std::{borrow::Cow, sync::Arc};
+
+use foldhash::{HashMap, fast::RandomState};
+use indexmap::IndexSet;
+use jprof_common::record::{Frame, FrameKind, Outcome};
+
+use super::{JavaSymbols, NativeNames, View, native::NativeAddress};
+use crate::{
+    frames::{
+        Kind, Location, STALE_CODE, StackTable, TRUNCATED, Thread, UNKNOWN_CODE,
+        UNKNOWN_FROZEN_FRAMES, UNKNOWN_NATIVE_FRAMES,
+    },
+    native::Library,
+    walker::Code,
+};
+
+/// Code that is compiled again brings new frames, for as long as the JVM runs.
+const MAX_INTERNED_FRAMES: usize = 400_000;
+/// About what a stack or a frame takes in the table, beside its content.
+const ENTRY_BYTES: usize = 64;
+/// From the scheduler to the helper that takes the kernel's stack.
+const MAX_TRACING_FRAMES: usize = 6;
+
+#[derive(PartialEq, Eq, Hash)]
+enum Entry {
+    Named(Location),
+    Native(NativeAddress),
+}
+
+#[derive(Clone, Copy)]
+struct Interned {
+    index: u32,
+    is_stale: bool,
+    is_approximate: bool,
+}
+
+/// One sample's stack, leaf first.
+#[derive(Clone)]
+pub struct WalkedStack<'a> {
+    pub thread: Thread,
+    /// On the monotonic clock.
+    pub time: u64,
+    pub kernel_frames: Cow<'a, [u64]>,
+    pub frames: Cow<'a, [Frame]>,
+    pub outcome: Outcome,
+    pub has_guessed: bool,
+    /// Whether it was walked as its thread left a CPU.
+    pub is_at_switch: bool,
+}
+
+impl WalkedStack<'_> {
+    #[cfg(test)]
+    pub fn empty() -> Self {
+        let (kernel_frames, frames, has_guessed, is_at_switch) = Default::default();
+        let (thread, outcome) = (Thread::named("worker"), Outcome::Whole);
+        Self { thread, time: 0, kernel_frames, frames, outcome, has_guessed, is_at_switch }
+    }
+
+    pub fn borrowed(&self) -> WalkedStack<'_> {
+        let (kernel_frames, frames) = (Cow::from(&*self.kernel_frames), Cow::from(&*self.frames));
+        WalkedStack { thread: self.thread.clone(), kernel_frames, frames, ..*self }
+    }
+
+    pub fn into_owned(self) -> WalkedStack<'static> {
+        let (kernel_frames, frames) = (self.kernel_frames.into_owned(), self.frames.into_owned());
+        WalkedStack { kernel_frames: kernel_frames.into(), frames: frames.into(), ..self }
+    }
+}
+
+/// A stack's numbers in the table, and how far it can be trusted.
+#[derive(Clone, Copy)]
+pub struct NamedStack {
+    pub thread: u32,
+    pub stack: u32,
+    pub outcome: Outcome,
+    pub is_stale: bool,
+    pub is_approximate: bool,
+    pub is_guessed: bool,
+}
+
+#[derive(Default)]
+pub struct StackNamer {
+    threads: IndexSet<Thread, RandomState>,
+    entries: IndexSet<Entry, RandomState>,
+    /// By the JVM's id and the frame.
+    interned: HashMap<(u32, Frame), Interned>,
+    /// By their serial numbers.
+    libraries: HashMap<u32, Arc<Library>>,
+    stacks: IndexSet<Box<[u32]>, RandomState>,
+    /// The stacks that end in the frames that run jprof's own program.
+    at_switch: Vec<u32>,
+    stack_bytes: usize,
+    key: Vec<u32>,
+}
+
+impl StackNamer {
+    pub fn add(
+        &mut self,
+        code: &Code,
+        symbols: &mut JavaSymbols,
+        stack: &WalkedStack<'_>,
+    ) -> NamedStack {
+        let mut key = std::mem::take(&mut self.key);
+        key.clear();
+        // All but the first are return addresses, which can lie just past their function.
+        let kernel = stack
+            .kernel_frames
+            .iter()
+            .enumerate()
+            .map(|(depth, pc)| pc - u64::from(depth > 0 && *pc > 0));
+        key.extend(kernel.map(|pc| self.entry(Entry::Native((None, pc)))));
+        let (mut is_stale, mut is_approximate) = (false, false);
+        let view = View::new(&code.jvm, stack.time);
+        for (depth, frame) in stack.frames.iter().enumerate() {
+            let interned = self.intern(code, symbols, &view, *frame);
+            is_stale |= interned.is_stale;
+            is_approximate |= interned.is_approximate && depth == 0;
+            key.push(interned.index);
+        }
+        // At the very end of a thread there can be nothing left to read.
+        let outcome = if key.is_empty() {
+            stack.outcome.max(Outcome::UnreadableStack)
+        } else {
+            stack.outcome
+        };
+        match outcome {
+            Outcome::Whole => {}
+            Outcome::Truncated => key.push(self.marker(TRUNCATED)),
+            cut => key.push(self.marker(&format!("[unknown: {}]", cut.name()))),
+        }
+        let (index, is_new) = self.stack(&key);
+        self.at_switch.extend((is_new && stack.is_at_switch).then_some(index));
+        self.key = key;
+        let has_gap = stack.frames.iter().any(|frame| frame.kind() == FrameKind::FrozenGap);
+        NamedStack {
+            thread: self.thread(&stack.thread),
+            stack: index,
+            outcome,
+            is_stale,
+            is_approximate,
+            is_guessed: (stack.has_guessed || has_gap) && outcome == Outcome::Whole,
+        }
+    }
+
+    /// The number of a stack that has only this marker.
+    pub fn marker_stack(&mut self, name: &str) -> u32 {
+        let marker = self.marker(name);
+        self.stack(&[marker]).0
+    }
+
+    /// An estimate.
+    pub fn bytes(&self) -> usize {
+        self.stack_bytes
+            + (self.stacks.len() + self.entries.len() + self.threads.len()) * ENTRY_BYTES
+    }
+
+    fn stack(&mut self, locations: &[u32]) -> (u32, bool) {
+        if let Some(known) = self.stacks.get_index_of(locations) {
+            return (known as u32, false);
+        }
+        self.stack_bytes += size_of_val(locations);
+        (self.stacks.insert_full(locations.into()).0 as u32, true)
+    }
+
+    pub fn thread(&mut self, thread: &Thread) -> u32 {
+        let known = self.threads.get_index_of(thread);
+        known.unwrap_or_else(|| self.threads.insert_full(thread.clone()).0) as u32
+    }
+
+    fn intern(
+        &mut self,
+        code: &Code,
+        symbols: &mut JavaSymbols,
+        view: &View<'_>,
+        frame: Frame,
+    ) -> Interned {
+        let key = (code.jvm.layout.id, frame);
+        if let Some(known) = self.interned.get(&key) {
+            return *known;
+        }
+        let marker = |name: &str| Entry::Named(Location::named(name, Kind::Marker));
+        let entry = match frame.kind() {
+            FrameKind::Gap => Some(marker(UNKNOWN_NATIVE_FRAMES)),
+            FrameKind::FrozenGap => Some(marker(UNKNOWN_FROZEN_FRAMES)),
+            FrameKind::Native if frame.identity == 0 => Some(marker(UNKNOWN_CODE)),
+            FrameKind::Native => code.space.library(frame.identity).map(|library| {
+                self.libraries.entry(library.serial).or_insert_with(|| library.clone());
+                Entry::Native((Some(library.serial), library.address_of(frame.address)))
+            }),
+            _ => symbols.locate(view, frame).map(Entry::Named),
+        };
+        let entry = entry.unwrap_or_else(|| marker(STALE_CODE));
+        let interned = Interned {
+            is_stale: matches!(&entry, Entry::Named(it) if it.lines[0].function.name == STALE_CODE),
+            index: self.entry(entry),
+            is_approximate: symbols.is_approximate(&frame),
+        };
+        if self.interned.len() == MAX_INTERNED_FRAMES {
+            self.interned.clear();
+        }
+        self.interned.insert(key, interned);
+        interned
+    }
+
+    fn entry(&mut self, entry: Entry) -> u32 {
+        self.entries.insert_full(entry).0 as u32
+    }
+
+    fn marker(&mut self, name: &str) -> u32 {
+        self.entry(Entry::Named(Location::named(name, Kind::Marker)))
+    }
+
+    pub(super) fn native_addresses(&self) -> impl Iterator<Item = (Option<&Library>, u64)> {
+        self.entries.iter().filter_map(|entry| match entry {
+            Entry::Named(_) => None,
+            Entry::Native((library, address)) => {
+                Some((library.map(|id| &*self.libraries[&id]), *address))
+            }
+        })
+    }
+
+    /// `names` must have been read for this table.
+    pub fn finish(self, names: &NativeNames) -> StackTable {
+        let locations = self.entries.into_iter().map(|entry| match entry {
+            Entry::Named(location) => location,
+            Entry::Native(address) => names.0[&address].clone(),
+        });
+        let (locations, mut stacks) = (Vec::from_iter(locations), Vec::from_iter(self.stacks));
+        for index in self.at_switch {
+            let stack = &mut stacks[index as usize];
+            let mut leaf_end = stack.iter().take(MAX_TRACING_FRAMES);
+            if let Some(last) = leaf_end.rposition(|it| is_tracing(&locations[*it as usize])) {
+                *stack = stack[last + 1..].into();
+            }
+        }
+        StackTable { threads: self.threads.into_iter().collect(), locations, stacks }
+    }
+}
+
+/// Whether it is one of the kernel's frames that run jprof's program at a switch.
+fn is_tracing(location: &Location) -> bool {
+    let is_tracing =
+        |name: &str| ["bpf_", "__bpf_", "__traceiter_"].iter().any(|it| name.starts_with(it));
+    location.lines.iter().all(|line| line.kind == Kind::Kernel && is_tracing(&line.function.name))
+}

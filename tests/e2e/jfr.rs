@@ -1,0 +1,309 @@
+//! JFR files, between jprof and the other tools.
+
+use std::{collections::BTreeMap, fs, sync::LazyLock};
+
+use jprof_tests::{
+    Desk, Jdk, Planted, Profile, Recording, Workload, jprof, output,
+    rig::{Mount, wait_until},
+};
+use serde_json::Value;
+
+use crate::main_job::{EXACT, SPLIT_THREAD};
+
+/// One recording of every event, in two chunks that have different code. Also its pprof.
+fn recorded() -> Desk {
+    static FILES: LazyLock<[Vec<u8>; 2]> = LazyLock::new(|| {
+        let (desk, mut workload) = (Desk::with(&[]), Jdk::newest().start("Spiking"));
+        let file = desk.path("app.jfr");
+        let mut recording = Recording::start(jprof(&format!(
+            "-p {} -e all,off-cpu -o {}",
+            workload.pid(),
+            file.display()
+        )));
+        wait_until("it had stored a chunk", || file.exists());
+        workload.prod();
+        workload.wait_for("spiked");
+        let samples = recording.catch_up().samples;
+        recording.wait_for_samples(samples + 100);
+        let run = recording.stop();
+        [&file, &run.file].map(|path| fs::read(path).unwrap())
+    });
+    Desk::with(&[("app.jfr", &FILES[0]), ("app.pb.gz", &FILES[1])])
+}
+
+/// How many samples each thread has with each list of method names and lines, from the leaf.
+type Counts = BTreeMap<(String, String), u64>;
+
+fn counts_of(profile: &Profile) -> Counts {
+    let mut counts = Counts::new();
+    for sample in &profile.samples {
+        let frames = sample.frames.iter().rev().map(|frame| {
+            let name = if frame.file.is_empty() && !frame.name.contains("$$") {
+                &frame.name
+            } else {
+                frame.name.rsplit('.').next().unwrap()
+            };
+            format!("{name}:{}", frame.line)
+        });
+        *counts
+            .entry((sample.thread_name.clone(), Vec::from_iter(frames).join(";")))
+            .or_default() += sample.count;
+    }
+    counts
+}
+
+fn sum_of_collapsed(text: &str) -> f64 {
+    text.lines().map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap()).sum()
+}
+
+fn jfrconv(desk: &Desk, arguments: &str) -> String {
+    let mut command =
+        Jdk::newest().with_peers(&format!("one.convert.Main {arguments} converted.collapsed"));
+    command.current_dir(desk.path(""));
+    output(command);
+    fs::read_to_string(desk.path("converted.collapsed")).unwrap()
+}
+
+fn count_in_summary(summary: &str, name: &str) -> u64 {
+    let row = summary.lines().find_map(|line| line.trim_start().strip_prefix(name)).expect(summary);
+    row.split_whitespace().next().unwrap().parse().unwrap()
+}
+
+#[test]
+fn its_pprof_equals_that_of_the_recording_for_each_event() {
+    let desk = recorded();
+    for event in ["cpu", "wall", "off-cpu", "alloc"] {
+        let [stored, direct] =
+            ["jfr", "pb.gz"].map(|ending| desk.report(&format!("app.{ending} -e {event}")));
+        assert!(
+            stored.count() > 100 && stored.totals() == direct.totals(),
+            "{event}:\n{stored}\n{direct}"
+        );
+    }
+    assert!(
+        desk.report("app.jfr -e cpu").totals()
+            == Profile::read(&desk.path("app.pb.gz")).only(|it| it.count > 0).totals()
+    );
+    desk.run("report app.jfr -o again.jfr");
+    assert_eq!(desk.run("report again.jfr"), desk.run("report app.jfr"));
+}
+
+#[test]
+fn each_jdk_prints_the_same_samples() {
+    let desk = recorded();
+    let (file, cpu) = (desk.path("app.jfr").display().to_string(), desk.report("app.jfr -e cpu"));
+    for jdk in Jdk::since(11) {
+        let summary = jdk.jfr(&format!("summary {file}"));
+        assert_eq!(
+            [
+                count_in_summary(&summary, "Chunks:"),
+                count_in_summary(&summary, "jdk.ExecutionSample")
+            ],
+            [2, cpu.count()]
+        );
+        let text = jdk.jfr(&format!("print --stack-depth 20 {file}"));
+        for part in [
+            "Spiking.spike(int)",
+            "objectClass = byte[]",
+            "jprof.WallSample {",
+            "jprof.OffCpuSample {",
+        ] {
+            assert!(text.contains(part), "{jdk} prints no {part}");
+        }
+        let json =
+            jdk.jfr(&format!("print --json --stack-depth 999 --events jdk.ExecutionSample {file}"));
+        let (json, mut counts): (Value, _) = (serde_json::from_str(&json).unwrap(), Counts::new());
+        for event in json["recording"]["events"].as_array().unwrap() {
+            let frames = event["values"]["stackTrace"]["frames"].as_array().unwrap().iter();
+            let frames = frames.map(|it| {
+                format!("{}:{}", it["method"]["name"].as_str().unwrap(), it["lineNumber"])
+            });
+            let thread = event["values"]["sampledThread"]["javaName"].as_str().unwrap();
+            *counts.entry((thread.into(), Vec::from_iter(frames).join(";"))).or_default() += 1;
+        }
+        assert_eq!(counts, counts_of(&cpu), "{jdk}");
+    }
+}
+
+#[test]
+fn mission_control_reads_the_same_samples() {
+    let desk = recorded();
+    let text = output(
+        Jdk::newest().with_peers(&format!("MissionControl {}", desk.path("app.jfr").display())),
+    );
+    let mut counts = Counts::new();
+    for (thread, frames) in
+        text.lines().filter_map(|line| line.strip_prefix("jdk.ExecutionSample\t")?.split_once('\t'))
+    {
+        *counts.entry((thread.into(), frames.into())).or_default() += 1;
+    }
+    assert_eq!(counts, counts_of(&desk.report("app.jfr -e cpu")));
+    let allocations =
+        format!("{} samples in", text.matches("jdk.ObjectAllocationInNewTLAB\t").count());
+    assert!(desk.run("report app.jfr -e alloc")[0].starts_with(&allocations), "{allocations}");
+}
+
+#[test]
+fn jfrconv_gives_the_same_amounts() {
+    let desk = recorded();
+    let [cpu, wall, alloc] =
+        ["cpu", "wall", "alloc"].map(|event| desk.report(&format!("app.jfr -e {event}")));
+    let stacks = jfrconv(&desk, "--cpu app.jfr");
+    assert_eq!(sum_of_collapsed(&stacks), cpu.count() as f64);
+    let spike = Vec::from_iter(stacks.lines().filter(|line| line.contains(";Spiking.spike")));
+    assert_eq!(
+        sum_of_collapsed(&spike.join("\n")),
+        cpu.only(|it| it.has("Spiking.spike")).count() as f64
+    );
+    assert_eq!(sum_of_collapsed(&jfrconv(&desk, "--alloc --total app.jfr")), alloc.weight());
+    // Each thread's time is rounded to a whole period in each chunk.
+    let threads = std::collections::BTreeSet::from_iter(
+        wall.samples.iter().map(|it| (&it.thread_name, it.thread_id)),
+    )
+    .len();
+    let periods = sum_of_collapsed(&jfrconv(&desk, "--wall app.jfr"));
+    assert!(
+        (periods - wall.weight() * 99e-9).abs() <= threads as f64,
+        "{periods} for {} ns",
+        wall.weight()
+    );
+}
+
+#[test]
+fn killing_jprof_leaves_every_whole_chunk() {
+    let (desk, workload) = (Desk::with(&[("app.jfr", b"earlier")]), Jdk::newest().start("Trickle"));
+    let file = desk.path("app.jfr");
+    let recording =
+        Recording::start(jprof(&format!("-p {} -e wall -o {}", workload.pid(), file.display())));
+    assert_eq!(fs::read(&file).unwrap(), b"earlier");
+    wait_until("it had stored a chunk", || fs::read(&file).unwrap().starts_with(b"FLR"));
+    recording.kill();
+    let [summary, warnings] = desk.run("report app.jfr --thread ^worker$");
+    let seconds: f64 = summary.split(' ').nth(3).unwrap().parse().unwrap();
+    assert!((9.0..=10.0).contains(&seconds) && warnings.is_empty(), "{summary}{warnings}");
+    assert_eq!(
+        count_in_summary(&Jdk::newest().jfr(&format!("summary {}", file.display())), "Chunks:"),
+        1
+    );
+}
+
+#[test]
+fn a_disk_that_fills_costs_only_the_chunks_that_do_not_fit() {
+    let (desk, disk, workload) =
+        (Desk::with(&[]), Mount::tmpfs("1m"), Jdk::newest().start("Trickle"));
+    let file = disk.path().join("app.jfr");
+    let mut daemon = jprof_tests::rig::Daemon::start(jprof(&format!(
+        "-p {} -e wall -o {}",
+        workload.pid(),
+        file.display()
+    )));
+    wait_until("it had stored a chunk", || file.exists());
+    assert!(fs::write(disk.path().join("filler"), vec![0; 1 << 20]).is_err());
+    daemon.signal(nix::sys::signal::SIGINT);
+    assert_eq!(daemon.wait().code(), Some(1));
+    assert!(daemon.log().contains("s that could not be written: No space"), "{}", daemon.log());
+    fs::copy(file, desk.path("app.jfr")).unwrap();
+    assert_eq!(desk.run("report app.jfr")[1], "");
+}
+
+/// These profilers share the CPUs with other tests here, and sample less exactly than jprof.
+const SIXTY: Planted = Planted { share: 60.0, drift: 5.0, resolution: 18.0 };
+
+#[track_caller]
+fn expect_split(profile: &Profile) {
+    let worker = profile.thread(SPLIT_THREAD);
+    SIXTY.expect(
+        worker
+            .percent(|it| it.has_in_order(&["java.lang.Thread.run", "Split.round", "Split.sixty"])),
+        worker.count(),
+        &worker,
+    );
+}
+
+#[test]
+fn the_jdks_own_files_are_read() {
+    for jdk in Jdk::long_term() {
+        let desk = Desk::with(&[]);
+        let file = desk.path("jdk.jfr").display().to_string();
+        let settings = "<configuration version='2.0'><event name='jdk.ActiveSetting'><setting name='enabled'>true</setting></event>\
+            <event name='jdk.ExecutionSample'><setting name='enabled'>true</setting><setting name='period'>2 ms</setting></event></configuration>";
+        fs::write(desk.path("fast.jfc"), settings).unwrap();
+        let recording = |name: &str, settings: &str| {
+            format!(
+                "-XX:StartFlightRecording=settings={settings},filename={}",
+                desk.path(name).display()
+            )
+        };
+        let flags = format!(
+            "{EXACT} -Dwarmup=3000 -DexitNormally=true {}",
+            recording("jdk.jfr", desk.path("fast.jfc").to_str().unwrap())
+        );
+        let mut split = jdk.start(&format!("{flags} Split"));
+        let mut allocating = jdk.start(&format!(
+            "-Dtotal=400000000 {} Allocating 1024",
+            recording("alloc.jfr", "profile")
+        ));
+        assert!(split.finish() && allocating.finish());
+
+        let profile = desk.report("jdk.jfr -e cpu");
+        assert_eq!(
+            profile.count(),
+            count_in_summary(&Jdk::newest().jfr(&format!("summary {file}")), "jdk.ExecutionSample")
+        );
+        assert_eq!(profile.weight(), profile.count() as f64 * 2e6);
+        expect_split(&profile);
+        // The JDK can drop events, so the truth is what its file has.
+        let json = Jdk::newest().jfr(&format!(
+            "print --json --stack-depth 1 --events jdk.ObjectAllocation* {}",
+            desk.path("alloc.jfr").display()
+        ));
+        let json: Value = serde_json::from_str(&json).unwrap();
+        let bytes = |event: &Value| {
+            ["weight", "tlabSize", "allocationSize"]
+                .iter()
+                .find_map(|it| event["values"][it].as_f64())
+                .unwrap()
+        };
+        let allocated = desk.report("alloc.jfr -e alloc");
+        assert_eq!(
+            allocated.weight(),
+            json["recording"]["events"].as_array().unwrap().iter().map(bytes).sum::<f64>(),
+            "{jdk}"
+        );
+        assert!(
+            allocated.percent(|it| it.has_in_order(&["Allocating.threeQuarters", "byte[]"])) > 0.0,
+            "{allocated}"
+        );
+    }
+}
+
+#[test]
+fn async_profilers_files_are_read() {
+    let desk = Desk::with(&[]);
+    let options = format!(
+        "start,jfr,event=cpu,interval=2ms,wall=20ms,alloc=1k,chunktime=5s,file={}",
+        desk.path("peer.jfr").display()
+    );
+    let mut workload = Workload::start(
+        Jdk::newest().with_peers(&format!("{EXACT} -DasyncProfiler={options} Split")),
+    );
+    wait_until("it had begun a second chunk", || {
+        fs::read(desk.path("peer.jfr"))
+            .unwrap()
+            .windows(6)
+            .filter(|it| it == b"FLR\0\0\x02")
+            .count()
+            > 1
+    });
+    assert!(desk.run("report peer.jfr")[1].contains("is cut short in chunk 2"));
+    assert!(workload.finish());
+    for (event, nanos) in [("cpu", 2e6), ("wall", 20e6)] {
+        let profile = desk.report(&format!("peer.jfr -e {event}"));
+        assert_eq!(
+            profile.count() as f64,
+            sum_of_collapsed(&jfrconv(&desk, &format!("--{event} peer.jfr")))
+        );
+        assert_eq!(profile.weight(), profile.count() as f64 * nanos);
+    }
+    expect_split(&desk.report("peer.jfr -e cpu"));
+}

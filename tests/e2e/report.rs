@@ -1,0 +1,133 @@
+//! `jprof report`, filters, and the files of earlier releases.
+
+use std::{fs, path::PathBuf, process::Stdio};
+
+use jprof_tests::{Desk, Jdk, Profile, jprof, record, run};
+
+use crate::{
+    bad_input::expect_refusal,
+    main_job::{EXACT, SPLIT_THREAD},
+};
+
+/// Written by the release that set format version 1, all in one recording for each event.
+const VERSION_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/stored/version-1");
+
+fn with_version_1() -> Desk {
+    let desk = Desk::with(&[]);
+    run(&format!("cp -r {VERSION_1}/. {}", desk.path("old").display()));
+    run(&format!("chmod -R a+rX {}", desk.path("old").display()));
+    desk
+}
+
+#[test]
+fn every_file_of_version_1_is_read_whole() {
+    let desk = with_version_1();
+    for event in ["cpu", "wall", "off-cpu", "alloc"] {
+        let stored = Profile::read(&desk.path(&format!("old/{event}.pb.gz")));
+        assert!(
+            stored.count() > 10
+                && desk.report(&format!("old/{event}.pb.gz")).totals() == stored.totals(),
+            "{event}"
+        );
+        desk.run(&format!("report old/{event}.pb.gz -o through.jfr"));
+        assert!(desk.report("through.jfr").totals() == stored.totals(), "{event}");
+        let stacks = fs::read_to_string(desk.path(&format!("old/{event}.collapsed"))).unwrap();
+        assert_eq!(desk.run(&format!("report old/{event}.collapsed -e {event} -o -"))[0], stacks);
+    }
+    for (page, stacks) in [("cpu.html.gz", "cpu.collapsed"), ("wall.html.gz", "wall.collapsed")] {
+        assert_eq!(
+            desk.run(&format!("report old/{page} -o -"))[0],
+            fs::read_to_string(desk.path("old").join(stacks)).unwrap()
+        );
+    }
+}
+
+#[test]
+fn an_agents_folder_is_merged_and_one_bad_file_costs_no_other() {
+    let desk = with_version_1();
+    let files =
+        Vec::from_iter(desk.path("old/agent").read_dir().unwrap().map(|it| it.unwrap().path()));
+    let is_wall = |path: &&PathBuf| path.to_str().unwrap().ends_with(".wall.pb.gz");
+    let samples =
+        files.iter().filter(is_wall).flat_map(|path| Profile::read(path).samples).collect();
+    assert!(
+        files.len() >= 4
+            && desk.report("old/agent -e wall").totals() == Profile { samples }.totals()
+    );
+
+    let [summary, _] = desk.run("report old/agent/");
+    fs::write(desk.path("old/agent/broken.pb.gz"), &fs::read(&files[0]).unwrap()[..99]).unwrap();
+    fs::write(desk.path("old/agent/notes.txt"), "no profile").unwrap();
+    let [again, warning] = desk.run("report old/agent");
+    assert!(
+        again == summary
+            && summary.contains("== wall: ")
+            && warning.contains("broken.pb.gz\": it is cut short"),
+        "{warning}"
+    );
+}
+
+#[test]
+fn a_file_is_known_by_its_content_also_on_standard_input() {
+    let desk = with_version_1();
+    let [expected, _] = desk.run("report old/cpu.pb.gz");
+    fs::copy(desk.path("old/cpu.pb.gz"), desk.path("wrong.collapsed")).unwrap();
+    assert_eq!(desk.run("report wrong.collapsed")[0], expected);
+    let mut command = desk.command("report -");
+    command.stdin(Stdio::from(fs::File::open(desk.path("old/cpu.pb.gz")).unwrap()));
+    assert_eq!(jprof_tests::output(command), expected);
+}
+
+#[test]
+fn what_cannot_be_answered_is_refused_with_what_there_is_and_nothing_is_overwritten() {
+    let desk = with_version_1();
+    fs::create_dir(desk.path("empty")).unwrap();
+    desk.run("report old/cpu.pb.gz -o kept.jfr");
+    let kept = fs::read(desk.path("kept.jfr")).unwrap();
+    let cases: [(&str, i32, &[&str]); 14] = [
+        ("report old/cpu.pb.gz --from 1s -o kept.jfr", 1, &["cpu.pb.gz", "no times", ".jfr"]),
+        ("report kept.jfr --to 1s", 1, &["no times"]),
+        ("report old/cpu.pb.gz -e alloc -o kept.jfr", 1, &["alloc was not recorded", "only cpu"]),
+        (
+            "report old/cpu.pb.gz --thread nobody -o kept.jfr",
+            1,
+            &["no thread matches 'nobody'", "pool-*"],
+        ),
+        ("report old/cpu.pb.gz --include Nothing", 1, &["no frame matches", "Split."]),
+        ("report old/cpu.pb.gz missing.jfr -o kept.jfr", 1, &["missing.jfr", "No such file"]),
+        ("report kept.jfr --thread pool -o ./kept.jfr", 1, &["both read and written"]),
+        ("report empty", 1, &["holds no profile"]),
+        ("report jprof", 1, &["it is no JFR"]),
+        ("report kept.jfr --from yesterday", 2, &["--from", "2.5s"]),
+        ("report kept.jfr --include byte[", 2, &["--include", "regular expression"]),
+        ("report old/agent -o -", 2, &["holds one event", "cpu, wall", "-e"]),
+        ("diff old/cpu.pb.gz old/wall.pb.gz", 1, &["no event in common", "cpu", "wall"]),
+        ("diff kept.jfr kept.jfr -o kept.jfr", 2, &["cannot hold a difference"]),
+    ];
+    for (arguments, status, parts) in cases {
+        expect_refusal(desk.command(arguments), status, parts);
+    }
+    assert_eq!(fs::read(desk.path("kept.jfr")).unwrap(), kept);
+}
+
+#[test]
+fn a_recording_keeps_only_what_its_filters_match() {
+    let (desk, workload) = (Desk::with(&[]), Jdk::newest().start(&format!("{EXACT} Split")));
+    let file = desk.path("kept.jfr");
+    let filters = format!(
+        "-d 1 -F 999 --thread ^split --include Split.round --exclude sixty|ten -o {}",
+        file.display()
+    );
+    let profile = record(&workload, &filters).profile;
+    profile.expect(100.0, "pass", |it| {
+        it.thread_name == SPLIT_THREAD && it.has("Split.round") && !it.has_part("sixty")
+    });
+    profile.expect(95.0, "are of the rest", |it| it.has("Split.thirty"));
+    assert!(desk.report("kept.jfr").totals() == profile.totals());
+
+    let said = record(&workload, "-d 300ms -F 999 --thread http").summary;
+    assert!(said.contains("no thread matches 'http'") && said.contains(SPLIT_THREAD), "{said}");
+    let mut command = jprof(&format!("-p {} -e cpu,wall -o a.collapsed", workload.pid()));
+    command.current_dir(workload.folder());
+    expect_refusal(command, 2, &["holds one event", "cpu, wall"]);
+}

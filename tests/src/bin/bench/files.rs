@@ -1,0 +1,102 @@
+//! What JFR files take: on disk, in memory while they are written, and to be read.
+
+use std::{
+    fs,
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use jprof_tests::{Desk, Jdk, Recording, Workload, jprof, wrapped};
+
+use crate::figures::header;
+
+const RECORDING_TIME: Duration = Duration::from_secs(27);
+const HERTZ: u32 = 100;
+
+fn samples(desk: &Desk, file: &str) -> f64 {
+    desk.report(&format!("{file} -e cpu")).count() as f64
+}
+
+/// jprof runs beside async-profiler, once with chunks as short as jprof's and once with its default.
+pub fn size(jdk: &Jdk) {
+    header(&[
+        "Bytes for each CPU sample",
+        "jprof",
+        "async-profiler, 9 s chunks",
+        "async-profiler, one chunk",
+    ]);
+    let sources = tempfile::tempdir().unwrap();
+    let programs = [
+        ("javac", jdk.javac_arguments(sources.path())),
+        ("Spring Boot", "service.Service".into()),
+        ("One hot loop", "Split".into()),
+    ];
+    for (name, program) in programs {
+        let (desk, mut workload) = (
+            Desk::with(&[]),
+            Workload::start(jdk.command(&format!("-Dwarmup=10000 Controlled {program}"))),
+        );
+        let path = |name: &str| desk.path(name).display().to_string();
+        for (file, chunks) in [("short.jfr", ",chunktime=9s"), ("long.jfr", "")] {
+            let own = Recording::start(jprof(&format!(
+                "-p {} -F {HERTZ} -o {}",
+                workload.pid(),
+                path(&format!("own-{file}"))
+            )));
+            workload.ask(&format!(
+                "async start,jfr,event=cpu,interval={}{chunks},file={}",
+                1_000_000_000 / HERTZ,
+                path(file)
+            ));
+            sleep(RECORDING_TIME - Duration::from_millis(500));
+            workload.ask("async stop");
+            own.stop();
+        }
+        let [own, short, long] = ["own-short.jfr", "short.jfr", "long.jfr"]
+            .map(|file| desk.path(file).metadata().unwrap().len() as f64 / samples(&desk, file));
+        println!("| {name} | {own:.0} | {short:.0} | {long:.0} |");
+    }
+}
+
+/// A file that is ten times as long should take ten times as long to read, and no more memory.
+pub fn reading(jdk: &Jdk) {
+    let (desk, sources) = (Desk::with(&[]), tempfile::tempdir().unwrap());
+    let workload = Workload::start(
+        jdk.command(&format!("-Dwarmup=3000 {}", jdk.javac_arguments(sources.path()))),
+    );
+    let names = ["one.jfr", "one.pb.gz", "one.collapsed"];
+    let outputs = names.map(|name| format!("-o {}", desk.path(name).display())).join(" ");
+    Recording::start(jprof(&format!("-p {} -d 5 -F 1999 {outputs}", workload.pid()))).finish();
+    drop(workload);
+    header(&[
+        "`report` on copies of one recording",
+        "MB of one",
+        "Seconds, 10 ÷ 1",
+        "Peak memory, 10 ÷ 1",
+    ]);
+    for name in names {
+        let [one, ten] = [1, 10].map(|copies| {
+            // A pprof file cannot be joined to another.
+            let files =
+                if name.ends_with("gz") { [name].repeat(copies).join(" ") } else { "many".into() };
+            fs::write(desk.path("many"), fs::read(desk.path(name)).unwrap().repeat(copies))
+                .unwrap();
+            let mut command =
+                wrapped("time -f %M -o peak", "", &desk.command(&format!("report {files}")));
+            command.current_dir(desk.path(""));
+            let began = Instant::now();
+            jprof_tests::output(command);
+            [
+                began.elapsed().as_secs_f64(),
+                fs::read_to_string(desk.path("peak")).unwrap().trim().parse().unwrap(),
+            ]
+        });
+        let megabytes = desk.path(name).metadata().unwrap().len() as f64 / 1e6;
+        println!(
+            "| {} | {megabytes:.1} | {:.1} | {:.1} |",
+            &name[4..],
+            ten[0] / one[0],
+            ten[1] / one[1]
+        );
+    }
+}

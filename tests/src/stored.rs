@@ -1,0 +1,63 @@
+//! Runs the commands that read stored profiles, as a user who is not root.
+
+use std::{
+    fs::{self, Permissions},
+    os::unix::{fs::PermissionsExt, process::CommandExt},
+    path::PathBuf,
+    process::Command,
+};
+
+use tempfile::TempDir;
+
+use crate::{Profile, setting};
+
+const NOBODY: u32 = 65_534;
+
+/// A folder in which anyone can write, with a copy of jprof that anyone can run.
+pub struct Desk(TempDir);
+
+impl Desk {
+    pub fn with(files: &[(&str, &[u8])]) -> Self {
+        let desk = Self(tempfile::tempdir().unwrap());
+        fs::set_permissions(desk.path(""), Permissions::from_mode(0o777)).unwrap();
+        // By another process, or one that this one forks meanwhile would hold it open for writing.
+        crate::run(&format!(
+            "cp {} {}",
+            setting("JPROF_TEST_BINARY"),
+            desk.path("jprof").display()
+        ));
+        files.iter().for_each(|(name, bytes)| fs::write(desk.path(name), bytes).unwrap());
+        desk
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(self.path("jprof"));
+        command
+            .args(arguments.split_whitespace())
+            .current_dir(&self.0)
+            .uid(NOBODY)
+            .gid(NOBODY)
+            .env("TZ", "UTC");
+        command
+    }
+
+    /// What it printed, and what it said on standard error. It must succeed.
+    #[track_caller]
+    pub fn run(&self, arguments: &str) -> [String; 2] {
+        let output = self.command(arguments).output().unwrap();
+        let texts = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert!(output.status.success(), "jprof {arguments}: {}", texts[1]);
+        texts
+    }
+
+    /// Of one event.
+    #[track_caller]
+    pub fn report(&self, arguments: &str) -> Profile {
+        self.run(&format!("report {arguments} -o report.pb.gz"));
+        Profile::read(&self.path("report.pb.gz"))
+    }
+}

@@ -1,0 +1,26 @@
+//! The other tools that write and read JFR files.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+
+use crate::system;
+
+/// It has their jars, and the class that calls Mission Control's parser.
+pub fn folder() -> PathBuf {
+    system::target_dir().join("peers")
+}
+
+/// `home` is that of JDK 17 or later.
+pub fn provide(sh: &Shell, home: &Path) -> Result<()> {
+    let folder = folder();
+    system::when_changed(sh, &["tests/peers"], &folder.join("sources.sha256"), || {
+        system::need(sh, &[("mvn", "maven")])?;
+        sh.remove_path(&folder)?;
+        cmd!(sh, "mvn --quiet --batch-mode -f tests/peers/pom.xml dependency:copy-dependencies -DoutputDirectory={folder}")
+            .env("MAVEN_OPTS", "-XX:TieredStopAtLevel=1 ".to_owned() + &sh.var("MAVEN_OPTS").unwrap_or_default())
+            .run()?;
+        Ok(cmd!(sh, "{home}/bin/javac -Xlint:all,-path -Werror -cp {folder}/'*' -d {folder} tests/peers/MissionControl.java").quiet().run()?)
+    })
+}
