@@ -37,6 +37,18 @@ pub fn unpatch_entry(entry: &mut [u8], frame_bytes: i32) {
     }
 }
 
+/// C1 puts a jump over an instruction whose operand it does not know yet, and copies the instruction
+/// back once it does. What is left after the jump is no code. Just before the jump's target, a
+/// record in the guise of `mov eax, n` has the instruction's length.
+fn length_of_patch_site(code: &[u8], target: usize) -> Option<usize> {
+    const JUMP_BYTES: usize = 5;
+    let [0xb8, 0, _, skipped, length, 0xe8] = *code.get(target.checked_sub(5)?..)?.first_chunk()?
+    else {
+        return None;
+    };
+    Some(usize::from(length)).filter(|length| (JUMP_BYTES..=32).contains(length) && skipped >= 5)
+}
+
 pub fn system_call_rule(code: &[u8], offset: usize) -> Option<Rule> {
     // mov rax, SYS_rt_sigreturn; syscall
     if is_within(code, offset, &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05], 0..=9) {
@@ -49,6 +61,7 @@ pub fn system_call_rule(code: &[u8], offset: usize) -> Option<Rule> {
 }
 
 pub struct Code<'a> {
+    bytes: &'a [u8],
     decoder: Decoder<'a>,
     instruction: Instruction,
     info: InstructionInfoFactory,
@@ -87,7 +100,10 @@ impl Machine for Code<'_> {
                 Flow::Call
             }
             FlowControl::ConditionalBranch => Flow::Branch(target),
-            FlowControl::UnconditionalBranch => Flow::Jump(target),
+            FlowControl::UnconditionalBranch => match length_of_patch_site(self.bytes, target) {
+                Some(length) if target > offset => return (offset + length, Flow::Branch(target)),
+                _ => Flow::Jump(target),
+            },
             FlowControl::IndirectBranch => Flow::IndirectJump,
             FlowControl::Return => Flow::Return,
             FlowControl::Interrupt | FlowControl::Exception => Flow::Stop,
@@ -100,6 +116,7 @@ impl<'a> Code<'a> {
     pub fn new(code: &'a [u8], is_caller_aligned: bool) -> Self {
         let decoder = Decoder::new(64, code, DecoderOptions::NONE);
         Self {
+            bytes: code,
             decoder,
             instruction: Instruction::default(),
             info: InstructionInfoFactory::new(),

@@ -81,6 +81,25 @@ fn a_patched_entry_and_an_osr_entry() {
 }
 
 #[test]
+fn what_is_left_of_an_instruction_that_c1_has_yet_to_patch_is_no_code() {
+    let mut listing = vec![
+        ("55", "push rbp", ENTRY),
+        ("4883ec10", "sub rsp, 16", PUSHED_FP),
+        ("e9510000000000000000", "jmp to the stub, over movabs rdx, 0", BODY),
+        ("e951000000", "jmp further, which hides a push from a decoder that is out of step", BODY),
+        ("488bd7", "mov rdx, rdi", BODY),
+    ];
+    listing.extend([("90", "nop", BODY); 53]);
+    listing.extend([
+        ("48ba0000000000000000", "the copy of the movabs", ANY),
+        ("b80005050a", "the record", ANY),
+        ("e800100000", "call patching", BODY),
+        ("ebfe", "jmp self", BODY),
+    ]);
+    check_method(&ARCH, &listing, 32, &[0], &[2], listing.len());
+}
+
+#[test]
 fn a_patch_over_the_other_first_instructions() {
     let leaf = &[
         ("e9001000000000", "jmp wrong_method, over sub rsp, 24", ENTRY),
@@ -174,7 +193,7 @@ fn adapters_move_the_return_address() {
         ("ffe1", "jmp rcx", "sp=rsp+32 pc=[cfa-32] fp=rbp"),
     ];
     let mut analysis = Analysis::new(&ARCH, code_of(listing), Shape::default());
-    analysis.sweep(0..usize::MAX, [], ARCH.frameless);
+    analysis.cover_all(0..usize::MAX, [], ARCH.frameless);
     check(&ARCH, listing, |offset| analysis.rule_at(offset));
 }
 
