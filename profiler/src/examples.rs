@@ -84,16 +84,20 @@ pub fn varied() -> Batch {
         java(&[line("java.lang.Thread.sleep0", "java/lang/Thread.java", 0, Kind::NativeMethod)]),
         java(&[line(STALE_CODE, "", 0, Kind::Marker), line("a.B.old", "a/B.java", 0, Kind::C1)]),
         Location {
-            native: Some((module, 0x12_3456)),
+            native: Some((module.clone(), 0x12_3456)),
             ..Location::named("G1CMTask::do_marking_step", Kind::Native)
         },
         Location::named("call_stub", Kind::Stub),
         Location::named("entry_SYSCALL_64", Kind::Kernel),
         Location::named("java.lang.String[]", Kind::Class),
         Location::named(TRUNCATED, Kind::Marker),
+        Location {
+            native: Some((module, 0x12_3000)),
+            ..Location::named("G1CMTask::do_marking_step", Kind::Native)
+        },
     ];
     let thread = |id, name: &str| Thread { process: Pid(40), id: Pid(id), name: name.into() };
-    let stacks: [&[u32]; 5] = [&[1, 1, 0], &[4], &[5, 3, 8], &[6, 2, 0], &[7, 1, 0]];
+    let stacks: [&[u32]; 6] = [&[1, 1, 0], &[4], &[5, 3, 8], &[6, 2, 0], &[7, 1, 0], &[9]];
     let table = StackTable {
         threads: vec![thread(41, "main"), thread(42, "G1 Conc#0")],
         locations,
@@ -111,7 +115,7 @@ pub fn varied() -> Batch {
         stack,
     };
     batch.samples =
-        [0, 0, 0, 0, 0, 0, 1, 1, 2].map(|it| sample(Event::CPU, it % 2, it, 0, 1, PERIOD)).into();
+        [0, 0, 0, 0, 0, 0, 1, 5, 2].map(|it| sample(Event::CPU, it % 2, it, 0, 1, PERIOD)).into();
     batch.samples.extend([
         sample(Event::WALL, 0, 0, 0, 1, PERIOD + 17_000),
         sample(Event::WALL, 0, 3, SECOND, 0, SECOND + 5000),

@@ -27,7 +27,7 @@ const LIBRARIES: &str = "akka. ch.qos.logback. com.fasterxml. com.google.common.
     com.google.inject. com.google.protobuf. com.mongodb. com.mysql. com.zaxxer. io.grpc. io.lettuce. \
     io.micrometer. io.micronaut. io.netty. io.opentelemetry. io.quarkus. io.reactivex. io.undertow. \
     io.vertx. jakarta. kotlinx. net.bytebuddy. okhttp3. okio. oracle.jdbc. org.apache.catalina. \
-    org.apache.commons. org.apache.coyote. org.apache.hc. org.apache.http. org.apache.kafka.clients. \
+    org.apache.commons. org.apache.coyote. org.apache.hc. org.apache.http. org.apache.juli. org.apache.kafka.clients. \
     org.apache.kafka.common. org.apache.log4j. org.apache.logging. org.apache.pekko. \
     org.apache.tomcat. org.eclipse.jetty. org.glassfish. org.hibernate. org.jboss. org.mariadb. \
     org.postgresql. org.slf4j. org.springframework. reactor. redis.clients. software.amazon. tools.jackson.";
@@ -36,23 +36,29 @@ static PACKAGES_OF_LIBRARIES: LazyLock<Vec<&str>> =
     LazyLock::new(|| LIBRARIES.split_ascii_whitespace().collect());
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Owner {
+enum Owner {
     Runtime,
     Library,
     Application,
 }
 
+/// Other tools put slashes between packages.
+fn is_in(name: &str, package: &str) -> bool {
+    let is_same = |(found, wanted): (u8, u8)| found == wanted || (found, wanted) == (b'/', b'.');
+    name.len() > package.len() && name.bytes().zip(package.bytes()).all(is_same)
+}
+
+/// The package of the library that a method is in, with a dot at its end.
+pub fn library_of(name: &str) -> Option<&'static str> {
+    PACKAGES_OF_LIBRARIES.iter().copied().find(|package| is_in(name, package))
+}
+
 fn owner(name: &str) -> Owner {
-    // Other tools put slashes between packages.
-    let is_in = |package: &str| {
-        let is_same =
-            |(found, wanted): (u8, u8)| found == wanted || (found, wanted) == (b'/', b'.');
-        name.len() > package.len() && name.bytes().zip(package.bytes()).all(is_same)
-    };
+    let is_runtime = RUNTIMES.iter().any(|package| is_in(name, package)) && !is_in(name, TOOLS);
     // A lambda's own class only passes the call on.
-    if name.contains("$$Lambda") || (RUNTIMES.into_iter().any(is_in) && !is_in(TOOLS)) {
+    if is_runtime || name.contains("$$Lambda") {
         Owner::Runtime
-    } else if PACKAGES_OF_LIBRARIES.iter().copied().any(is_in) {
+    } else if library_of(name).is_some() {
         Owner::Library
     } else {
         Owner::Application
@@ -64,19 +70,31 @@ pub fn is_own(name: &str) -> bool {
     owner(name) == Owner::Application
 }
 
-/// The weight of the stacks on which each method is the last of this owner's.
-pub fn charge(profile: &Profile, wanted: Owner) -> HashMap<&str, u64> {
+/// The weight of the stacks on which each method is the last of the application's. Then the same
+/// for libraries' methods, of the stacks that have none of the application's.
+pub fn charge(profile: &Profile) -> [HashMap<&str, u64>; 2] {
     let mut methods = Vec::new();
     for Location { lines, .. } in &profile.locations {
-        let mut names = lines.iter().filter(|it| it.kind.is_java()).map(|it| &*it.function.name);
-        methods.push(names.find(|name| owner(name) == wanted));
+        let owners = Vec::from_iter(
+            lines
+                .iter()
+                .filter(|it| it.kind.is_java())
+                .map(|it| (&*it.function.name, owner(&it.function.name))),
+        );
+        methods.push(
+            [Owner::Application, Owner::Library]
+                .map(|wanted| owners.iter().find(|it| it.1 == wanted).map(|it| it.0)),
+        );
     }
-    let mut weights: HashMap<&str, u64> = HashMap::default();
+    let mut charges: [HashMap<&str, u64>; 2] = Default::default();
     for stack in &profile.stacks {
-        if let Some(method) = stack.locations.iter().find_map(|it| methods[*it as usize]) {
-            let weight = weights.entry(method).or_default();
+        let last = |side: usize| {
+            Some((side, stack.locations.iter().find_map(|it| methods[*it as usize][side])?))
+        };
+        if let Some((side, method)) = last(0).or_else(|| last(1)) {
+            let weight = charges[side].entry(method).or_default();
             *weight = weight.saturating_add(stack.sum.weight);
         }
     }
-    weights
+    charges
 }

@@ -5,11 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use foldhash::{HashMap, HashSet, fast::RandomState};
 use indexmap::IndexMap;
 
-use super::{
-    Times,
-    application::{self, Owner},
-    times,
-};
+use super::{Times, application, times};
 use crate::{
     events::Event,
     frames::{Location, Thread, names},
@@ -62,8 +58,8 @@ impl Tally {
             times.total += more.total;
             times.is_java |= more.is_java;
         }
-        for (charges, owner) in self.charges.iter_mut().zip([Owner::Application, Owner::Library]) {
-            for (name, more) in application::charge(profile, owner) {
+        for (charges, more) in self.charges.iter_mut().zip(application::charge(profile)) {
+            for (name, more) in more {
                 let weight = charges.entry(name.into()).or_default();
                 *weight = weight.saturating_add(more);
             }
@@ -113,8 +109,18 @@ impl Tally {
 
     /// Where no stack has the application's code, the libraries are the application.
     pub fn application_methods(&self) -> Vec<(String, u64)> {
-        let charges = self.charges.iter().find(|charges| !charges.is_empty());
-        charges.into_iter().flatten().map(|(name, weight)| (name.clone(), *weight)).collect()
+        let [own, of_libraries] = &self.charges;
+        let mut rows = if own.is_empty() { of_libraries.clone() } else { own.clone() };
+        // What a library waits for on its own is more work, and that is of no interest.
+        if !own.is_empty() && !self.overview.event.has_waits() {
+            for (method, more) in of_libraries {
+                let library = application::library_of(method).unwrap_or_default();
+                let weight =
+                    rows.entry(format!("[{library}*, not called by the application]")).or_default();
+                *weight = weight.saturating_add(*more);
+            }
+        }
+        rows.into_iter().collect()
     }
 
     /// The methods that spend nearly all their time in one other. A chain of such calls would fill

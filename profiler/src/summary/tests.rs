@@ -141,3 +141,17 @@ fn a_little_work_at_a_steady_pace_is_no_burst() {
     }
     assert!(!summary_of(batch).contains("--from"));
 }
+
+#[test]
+fn work_that_a_library_does_on_its_own_is_charged_to_that_library() {
+    let mut batch = empty(&[Event::CPU]);
+    for last in [
+        "shop.Cart.load org.postgresql.Driver.query",
+        "com.fasterxml.A.write",
+        "com.fasterxml.B.flush java.io.Out.write",
+    ] {
+        add(&mut batch, Event::CPU, "exec-1", &format!("org.apache.tomcat.Task.run {last}"), 0);
+    }
+    let rows = "66.7%  [com.fasterxml.*, not called by the application]\n   0.005   33.3%  shop.Cart.load\n\n";
+    assert!(summary_of(batch.clone()).contains(rows), "{}", summary_of(batch));
+}

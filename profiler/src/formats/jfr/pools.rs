@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use foldhash::fast::RandomState;
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 
 use super::{
     NATIVE_MODIFIER, NOT_JAVA,
@@ -41,6 +41,8 @@ pub struct Pools<'a> {
     methods: IndexSet<[u64; 4], RandomState>,
     classes: IndexSet<Class, RandomState>,
     symbols: IndexSet<String, RandomState>,
+    /// For each native method's key, the lowest of its addresses. Frames count from that, in fewer bytes.
+    bases: IndexMap<u64, u64, RandomState>,
     /// The frames of each location that is used.
     frames: Vec<Encoder>,
     thread_keys: Vec<u64>,
@@ -53,7 +55,7 @@ fn key(parity: u64, index: usize) -> u64 {
 
 impl<'a> Pools<'a> {
     pub fn new(batch: &'a Batch, chunk_number: u64) -> Self {
-        let (threads, stacks, methods, classes, symbols) = Default::default();
+        let (threads, stacks, methods, classes, symbols, bases) = Default::default();
         let table = &batch.table;
         let mut pools = Self {
             batch,
@@ -63,6 +65,7 @@ impl<'a> Pools<'a> {
             methods,
             classes,
             symbols,
+            bases,
             frames: vec![Encoder::default(); table.locations.len()],
             thread_keys: vec![0; table.threads.len()],
             stack_keys: vec![None; table.stacks.len()],
@@ -75,9 +78,15 @@ impl<'a> Pools<'a> {
         // The commonest methods get the shortest keys.
         let mut order = Vec::from_iter((0..uses.len()).filter(|index| uses[*index] != 0));
         order.sort_by_key(|index| Reverse(uses[*index]));
-        for index in order.into_iter().filter(|index| class_of(&table.locations[*index]).is_none())
-        {
-            pools.frames[index] = pools.encode_frames(&table.locations[index]);
+        let locations = order.into_iter().map(|index| &table.locations[index]);
+        for location in locations.filter(|location| class_of(location).is_none()) {
+            for line in &location.lines {
+                let method = pools.method(location, line);
+                if let Some(address) = address_of(location) {
+                    let base = pools.bases.entry(method).or_insert(address);
+                    *base = address.min(*base);
+                }
+            }
         }
         pools
     }
@@ -125,7 +134,6 @@ impl<'a> Pools<'a> {
 
     fn encode_frames(&mut self, location: &Location) -> Encoder {
         let mut frames = Encoder::default();
-        let address = location.native.as_ref().map_or(0, |(_, address)| address & ADDRESS_MASK);
         for (depth, line) in location.lines.iter().enumerate() {
             let description = match line.kind {
                 _ if depth + 1 < location.lines.len() => "Inlined",
@@ -138,12 +146,10 @@ impl<'a> Pools<'a> {
             };
             let frame_type =
                 FRAME_TYPES.iter().position(|it| *it == description).unwrap_or_default();
-            frames.numbers(&[
-                self.method(location, line),
-                line.number.into(),
-                address,
-                frame_type as u64,
-            ]);
+            let method = self.method(location, line);
+            let offset =
+                address_of(location).zip(self.bases.get(&method)).map_or(0, |(it, base)| it - base);
+            frames.numbers(&[method, line.number.into(), offset, frame_type as u64]);
         }
         frames
     }
@@ -200,6 +206,7 @@ impl<'a> Pools<'a> {
         pools.add(Type::Method, keys().zip(&self.methods), |fields, method| {
             _ = fields.numbers(method).number(0)
         });
+        pools.add(Type::Code, self.bases.into_iter(), |fields, address| _ = fields.number(address));
         pools.add(Type::StackTrace, keys().zip(&self.stacks), |fields, trace| {
             _ = fields.append(&trace.0)
         });
@@ -217,6 +224,10 @@ impl<'a> Pools<'a> {
             _ = fields.numbers(&[ticks, 0, 0, 1, pools.count]).append(&pools.bytes.0)
         });
     }
+}
+
+fn address_of(location: &Location) -> Option<u64> {
+    location.native.as_ref().map(|(_, address)| address & ADDRESS_MASK)
 }
 
 fn class_of(location: &Location) -> Option<&str> {

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::{
     NATIVE_MODIFIER, NOT_JAVA,
     chunk::{Chunk, Object, Reference},
-    schema::{PROCESS, SOURCE},
+    schema::{CODE, PROCESS, SOURCE},
     usual_source,
 };
 use crate::{
@@ -31,6 +31,8 @@ struct Method {
     module: Option<Arc<Module>>,
     is_java: bool,
     is_native: bool,
+    /// What the offsets of its frames count from.
+    address: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -38,15 +40,23 @@ struct Frame {
     method: Option<Reference>,
     line: u32,
     /// In jprof's files.
-    address: u64,
+    offset: u64,
     kind: Kind,
+}
+
+/// The ids of their types.
+#[derive(Clone, Copy)]
+struct OwnPools {
+    source: u64,
+    process: u64,
+    code: u64,
 }
 
 /// Each map has what has been made of a constant already.
 pub struct StackReader<'a> {
     chunk: &'a Chunk<'a>,
-    /// The types of jprof's own pools, in its own files.
-    own_pools: Option<[u64; 2]>,
+    /// In jprof's files.
+    own_pools: Option<OwnPools>,
     table: TableBuilder,
     threads: HashMap<Option<Reference>, u32>,
     stacks: HashMap<[Option<Reference>; 2], u32>,
@@ -57,10 +67,12 @@ pub struct StackReader<'a> {
 
 impl<'a> StackReader<'a> {
     pub fn new(chunk: &'a Chunk<'a>) -> Self {
-        let own_pools = chunk
-            .type_named(SOURCE)
-            .zip(chunk.type_named(PROCESS))
-            .map(|(it, other)| [it.id, other.id]);
+        let own_pools = match [SOURCE, PROCESS, CODE]
+            .map(|name| chunk.type_named(name).map(|it| it.id))
+        {
+            [Some(source), Some(process), Some(code)] => Some(OwnPools { source, process, code }),
+            _ => None,
+        };
         let (table, threads, stacks, locations, methods, frame_kinds) = Default::default();
         Self { chunk, own_pools, table, threads, stacks, locations, methods, frame_kinds }
     }
@@ -73,6 +85,15 @@ impl<'a> StackReader<'a> {
         let Some((type_id, key)) = reference else { return Ok(None) };
         let Some((object, bytes)) = self.chunk.constant(type_id, key)? else { return Ok(None) };
         self.table.charge(bytes).map(|()| Some(object))
+    }
+
+    /// What one of jprof's own pools adds to a constant, under the same key.
+    fn addition(
+        &mut self,
+        pool: Option<u64>,
+        to: Option<Reference>,
+    ) -> Result<Option<Object<'a>>, ReadError> {
+        self.constant(pool.zip(to.map(|(_, key)| key)))
     }
 
     pub fn text(&mut self, object: &Object<'_>, name: &str) -> Result<Option<String>, ReadError> {
@@ -90,8 +111,7 @@ impl<'a> StackReader<'a> {
             let java_name = self.text(&stored, "javaName")?.filter(|name| !name.is_empty());
             thread.name = java_name.or(self.text(&stored, "osName")?).unwrap_or_default().into();
             thread.id = Pid(stored.number("osThreadId").unwrap_or(0) as u32);
-            let process = self
-                .constant(self.own_pools.zip(reference).map(|([_, pool], (_, key))| (pool, key)))?;
+            let process = self.addition(self.own_pools.map(|it| it.process), reference)?;
             thread.process = Pid(process.and_then(|it| it.number("pid")).unwrap_or(0) as u32);
         }
         Ok(*self.threads.entry(reference).or_insert(self.table.thread(thread)?))
@@ -144,11 +164,11 @@ impl<'a> StackReader<'a> {
         let mut frames = Vec::new();
         for _ in 0..count {
             let frame = self.chunk.object(kind, &mut bytes)?;
-            let address = frame.number("bytecodeIndex").filter(|_| self.own_pools.is_some());
+            let offset = frame.number("bytecodeIndex").filter(|_| self.own_pools.is_some());
             frames.push(Frame {
                 method: frame.reference("method"),
                 line: (frame.number("lineNumber").unwrap_or(0) as i32).max(0) as u32,
-                address: address.unwrap_or(0),
+                offset: offset.unwrap_or(0),
                 kind: self.frame_kind(&frame)?,
             });
         }
@@ -181,7 +201,8 @@ impl<'a> StackReader<'a> {
         }
         let mut location = Location::default();
         for frame in frames {
-            let Method { function, module, is_java, is_native } = self.method(frame.method)?;
+            let Method { function, module, is_java, is_native, address } =
+                self.method(frame.method)?;
             let kind = match frame.kind {
                 Kind::Inlined if is_java => Kind::Inlined,
                 Kind::Native if is_java => Kind::NativeMethod,
@@ -192,8 +213,9 @@ impl<'a> StackReader<'a> {
                 _ if function.name.starts_with('[') => Kind::Marker,
                 _ => Kind::Stub,
             };
-            location.native =
-                module.filter(|_| kind != Kind::Kernel).map(|module| (module, frame.address));
+            location.native = module
+                .filter(|_| kind != Kind::Kernel)
+                .map(|module| (module, address.wrapping_add(frame.offset)));
             location.lines.push(Line { function, number: frame.line, kind });
         }
         Ok(*self.locations.entry(frames.into()).or_insert(self.table.location(location)?))
@@ -226,7 +248,11 @@ impl<'a> StackReader<'a> {
                 (function.name, module) = (name, source.or(by_name).map(Arc::new));
             }
         }
-        let method = Method { function: Arc::new(function), module, is_java, is_native };
+        let address = self
+            .addition(self.own_pools.map(|it| it.code), reference)?
+            .and_then(|it| it.number("address"))
+            .unwrap_or(0);
+        let method = Method { function: Arc::new(function), module, is_java, is_native, address };
         Ok(self.methods.entry(reference).or_insert(method).clone())
     }
 
@@ -237,9 +263,7 @@ impl<'a> StackReader<'a> {
     ) -> Result<(String, Option<Module>), ReadError> {
         let Some(class) = self.constant(reference)? else { return Ok(Default::default()) };
         let name = self.text(&class, "name")?.unwrap_or_default();
-        let Some(source) =
-            self.constant(self.own_pools.zip(reference).map(|([pool, _], (_, key))| (pool, key)))?
-        else {
+        let Some(source) = self.addition(self.own_pools.map(|it| it.source), reference)? else {
             return Ok((name, None));
         };
         let [path, build_id] = [self.text(&source, "file")?, self.text(&source, "buildId")?]

@@ -28,6 +28,7 @@ pub enum Type {
     Symbol,
     Source,
     Process,
+    Code,
     Label = 40,
     Category,
     Content,
@@ -43,6 +44,7 @@ pub enum Type {
 
 pub const SOURCE: &str = "jprof.types.Source";
 pub const PROCESS: &str = "jprof.types.Process";
+pub const CODE: &str = "jprof.types.Code";
 pub const SAMPLING: &str = "jprof.Sampling";
 /// The fields of `jprof.Sampling` that count samples, after those for each outcome of a walk.
 pub const QUALITY_FIELDS: [&str; 10] = [
@@ -94,7 +96,7 @@ const STACK: (&str, Field) = ("stackTrace", Pooled(Type::StackTrace));
 const STATE: (&str, Field) = ("state", Pooled(Type::ThreadState));
 const OBJECT_CLASS: (&str, Field) = ("objectClass", Pooled(Type::Class));
 
-const VALUES: [(Type, &str, Fields<'static>); 16] = [
+const VALUES: [(Type, &str, Fields<'static>); 17] = [
     (Type::Boolean, "boolean", &[]),
     (Type::Int, "int", &[]),
     (Type::Long, "long", &[]),
@@ -151,6 +153,7 @@ const VALUES: [(Type, &str, Fields<'static>); 16] = [
     (Type::Symbol, "jdk.types.Symbol", &[("string", TEXT)]),
     (Type::Source, SOURCE, &[("file", TEXT), ("buildId", TEXT)]),
     (Type::Process, PROCESS, &[("pid", LONG)]),
+    (Type::Code, CODE, &[("address", LONG)]),
 ];
 /// These stand for their one field.
 const SIMPLE: [Type; 3] = [Type::FrameKind, Type::ThreadState, Type::Symbol];
