@@ -9,7 +9,7 @@ use std::sync::Arc;
 pub use self::table::{NOISE, table};
 use crate::{
     frames::{Function, StackTable, names},
-    profile::{Profile, Sum, weight_of_one},
+    profile::{Profile, Sum, usual_weight, weight_of_one},
     summary::Scale,
 };
 
@@ -32,6 +32,20 @@ impl Comparison {
     /// What a weight from before is multiplied by, to stand beside one from after.
     pub fn factor(&self) -> f64 {
         self.scales[0].of(1.0) / self.scales[1].of(1.0)
+    }
+
+    /// That of the difference between two sums, in the unit of the scales, if nothing has changed.
+    /// A function that is missing from a short profile has a variance there too.
+    pub fn variance(&self, sums: [Sum; 2]) -> f64 {
+        let sides = [(0, &self.before), (1, &self.after)].map(|(side, profile)| {
+            let (Sum { weight, variance, .. }, scale) = (sums[side], self.scales[side]);
+            let usual = usual_weight(profile.event.unit, profile.period) as f64;
+            let lump = if weight == 0 { usual } else { variance / weight as f64 };
+            (scale.of(weight as f64), scale.of(lump.max(1.0)))
+        });
+        // Their mean, weighted by their numbers of samples, times the sum of their lumps.
+        let [(before, lump_before), (after, lump_after)] = sides;
+        before * lump_after + after * lump_before
     }
 
     /// A sum from before and one from after, in the unit of the amounts after.

@@ -24,11 +24,10 @@ struct Change {
 impl Change {
     fn new(comparison: &Comparison, sums: [Sum; 2]) -> Self {
         let amount = |side: usize| comparison.scales[side].of(sums[side].weight as f64);
-        let error = |side: usize| comparison.scales[side].of(sums[side].variance.sqrt());
         Self {
             weights: sums.map(|it| it.weight),
             amounts: [0, 1].map(amount),
-            error: error(0).hypot(error(1)),
+            error: comparison.variance(sums).sqrt(),
         }
     }
 

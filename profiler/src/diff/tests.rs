@@ -68,3 +68,12 @@ fn a_regression_leads_although_a_busy_cpu_makes_another_fall_as_far() {
         "{text}"
     );
 }
+
+#[test]
+fn a_rare_function_that_a_short_profile_has_missed_is_noise() {
+    let short = || profile(1, 100, &[("a.M.main", 100)]);
+    let long = |percent| profile(30, 100, &[("a.M.main", 100), ("a.M.rare", percent)]);
+    assert!(table(&Comparison::new(short(), long(1))).contains("Nothing changed"));
+    assert!(table(&Comparison::new(long(1), short())).contains("Nothing changed"));
+    assert!(rows(&table(&Comparison::new(short(), long(30))), "in self")[0].starts_with("+0.300 "));
+}

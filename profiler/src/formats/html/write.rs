@@ -52,9 +52,9 @@ pub fn difference(comparisons: &[Comparison], into: &mut dyn Write) -> io::Resul
         let (data, sums) = tables([before, after], |_| 0);
         let stacks = sums.into_iter().map(|sums| {
             let [before, after] = comparison.amounts(sums);
-            let errors =
-                comparison.amounts(sums.map(|it| Sum { weight: it.variance.sqrt() as u64, ..it }));
-            [before, after, errors[0].powi(2) + errors[1].powi(2)].map(|it| it as f32)
+            let amount_of_one = comparison.amounts([Sum { weight: 1, ..Sum::default() }; 2])[1];
+            let to_amounts = amount_of_one / comparison.scales[1].of(1.0);
+            [before, after, comparison.variance(sums) * to_amounts.powi(2)].map(|it| it as f32)
         });
         let data = Data {
             heading: format!("Before: {}. After: {}", summary::heading(before), summary::heading(after)),
