@@ -243,6 +243,8 @@ fn the_jdks_own_files_are_read() {
             "-Dtotal=400000000 {} Allocating 1024",
             recording("alloc.jfr", "profile")
         ));
+        // JDK 8 records only a few of the TLABs from just after its start.
+        crate::allocation::allocate(&mut allocating);
         assert!(split.finish() && allocating.finish());
 
         let profile = desk.report("jdk.jfr -e cpu");
