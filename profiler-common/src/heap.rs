@@ -26,7 +26,7 @@ pub struct Text {
 
 /// Follows a full-width reference, as the VM's own structures hold them.
 #[inline(always)]
-fn wide_reference(memory: &impl Memory, heap: &HeapLayout, address: u64) -> Option<u64> {
+pub fn wide_reference(memory: &impl Memory, heap: &HeapLayout, address: u64) -> Option<u64> {
     let reference: u64 = AnyView(memory, &heap.forwarding).get(address)?;
     let object = without_colour(heap, reference);
     Some(forwarding::new_address(memory, &heap.forwarding, reference, object).unwrap_or(object))
@@ -69,6 +69,25 @@ pub fn stored_reference(
     let narrow: u32 = memory.field(object, offset)?;
     let address = heap.narrow_base.wrapping_add(u64::from(narrow) << (heap.narrow_shift & 7));
     (narrow != 0).then_some(address)
+}
+
+/// The `Klass*` of an object.
+#[inline(always)]
+pub fn class_of(memory: &impl Memory, heap: &HeapLayout, object: u64) -> Option<u64> {
+    /// A compact header keeps the class in the mark word's top bits.
+    const COMPACT_CLASS_SHIFT: u32 = 42;
+    /// The mark word of an object that the collector has moved holds its new address.
+    const MOVED: u64 = 3;
+    // The class pointer ends where an array's length begins.
+    let word: u64 =
+        AnyView(memory, &heap.forwarding).field(object, heap.array_length.wrapping_sub(8))?;
+    let narrow = match heap.array_length {
+        8 if word & MOVED == MOVED => 0,
+        8 => word >> COMPACT_CLASS_SHIFT,
+        12 => word >> u32::BITS,
+        _ => return Some(word),
+    };
+    (narrow != 0).then_some(heap.class_base.wrapping_add(narrow << (heap.class_shift & 63)))
 }
 
 /// The `java.lang.Thread` of a `JavaThread`. Fails for the VM's own threads, and for an object
@@ -120,8 +139,9 @@ pub fn virtual_thread_name(
     name_of(memory, &layout.heap, object, into).filter(|text| text.bytes != 0)
 }
 
+/// The same for any `java.lang.Thread`.
 #[inline(always)]
-fn name_of(
+pub fn name_of(
     memory: &impl Memory,
     heap: &HeapLayout,
     object: u64,

@@ -15,11 +15,17 @@ pub struct Settings {
     pub pid_namespace: u32,
     /// Each event has a scratch entry for each CPU. Those of the timer begin at zero.
     pub first_switch_scratch: u32,
+    pub first_release_scratch: u32,
     pub first_allocation_scratch: u32,
     /// Non-zero if threads that wait for a CPU are timed, and not only those that block.
     pub times_preemption: u32,
-    /// In the long run, a CPU walks at most one switch in this time.
+    /// Non-zero if no other waits are walked than those for locks.
+    pub walks_only_locks: u32,
+    /// Non-zero where a thread's return is seen only at the end of its system call.
+    pub returns_at_system_call: u32,
+    /// In the long run, a CPU walks at most one short wait in this time.
     pub switch_walk_nanos: u32,
+    pub task_on_cpu: u32,
     pub task_state: u32,
     pub task_run_time: u32,
     pub task_run_time_at_arrival: u32,
@@ -34,12 +40,24 @@ pub struct Settings {
     pub pid_level: u32,
     pub pid_numbers: u32,
     pub namespace_inode: u32,
+    /// Those for CPU limits, which are all zero in a kernel without them. An entity is a task or a
+    /// cgroup in the scheduler's eyes, and waits in the queue of the cgroup above it.
+    pub task_entity: u32,
+    pub entity_parent: u32,
+    pub entity_queue: u32,
+    pub queue_throttled: u32,
+    pub queue_throttle_count: u32,
+    pub queue_group: u32,
+    pub group_quota: u32,
+    pub group_period: u32,
+    pub group_refill: u32,
+    pub group_cgroup: u32,
+    pub cgroup_node: u32,
+    pub node_name: u32,
 }
 
 /// Index, in the per-CPU counters, of the samples that did not fit in the ring buffer.
 pub const LOST_SAMPLES: u32 = 0;
-/// That of the switches that were timed and not walked.
-pub const UNWALKED_SWITCHES: u32 = 1;
 
 /// The programs of the tail-call driver, by their index in the program array.
 pub const TAIL_WALK: u32 = 0;

@@ -3,6 +3,8 @@
 use bytemuck::{Pod, Zeroable};
 
 pub const MAX_CODE_HEAPS: usize = 4;
+/// A JVM counts at most this many kinds of collection.
+pub const COLLECTORS: usize = 3;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -23,6 +25,8 @@ pub struct JvmLayout {
     pub heap: HeapLayout,
     pub continuation: ContinuationLayout,
     pub allocation: AllocationLayout,
+    pub lock: LockLayout,
+    pub pause: PauseLayout,
 }
 
 #[repr(C)]
@@ -101,13 +105,17 @@ pub struct ThreadLayout {
     pub anchor_sp: u32,
     pub anchor_pc: u32,
     pub anchor_fp: u32,
-    pub padding: u32,
+    /// Where one of the VM's own threads points to its name. Zero if unknown.
+    pub vm_name: u32,
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct HeapLayout {
     pub narrow_base: u64,
+    /// These two decode a compressed class pointer.
+    pub class_base: u64,
+    pub class_shift: u64,
     pub narrow_shift: u32,
     /// One of the `heap::REFERENCES_*` values.
     pub references: u32,
@@ -179,4 +187,33 @@ pub struct AllocationLayout {
     pub new_tlab: u64,
     /// Non-zero where the object comes between the class and the sizes.
     pub has_object_argument: u64,
+}
+
+/// All zeroes where locks cannot be read.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct LockLayout {
+    /// The `ObjectMonitor*` that a `JavaThread` is entering.
+    pub pending_monitor: u32,
+    pub monitor_object: u32,
+    /// Non-zero where that field points to the reference, and does not hold it.
+    pub monitor_object_is_handle: u32,
+    /// `java.lang.Thread.parkBlocker`.
+    pub park_blocker: u32,
+    /// Where the text of a `Symbol` begins.
+    pub symbol_text: u32,
+    pub padding: u32,
+}
+
+/// The addresses of what a `PauseRecord` holds. Each is zero where the JVM has no such value.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct PauseLayout {
+    pub pauses: u64,
+    pub between_pauses: u64,
+    pub stopping: u64,
+    pub paused: u64,
+    pub operation: u64,
+    pub collections: [u64; COLLECTORS],
+    pub causes: [u64; 2],
 }

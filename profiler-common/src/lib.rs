@@ -13,11 +13,14 @@ pub mod forwarding;
 pub mod heap;
 pub mod kernel;
 pub mod layout;
+pub mod lock;
 pub mod memory;
 pub mod method;
 pub mod record;
 pub mod rule;
 pub mod seen_code;
+pub mod short_waits;
+pub mod stall;
 pub mod switch;
 pub mod unwind;
 

@@ -2,7 +2,11 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::unwind::{Rejoin, Start};
+use crate::{
+    lock::Lock,
+    switch::WaitTimes,
+    unwind::{Rejoin, Start},
+};
 
 pub const MAX_FRAMES: usize = 2048;
 pub const MAX_KERNEL_FRAMES: usize = 127;
@@ -28,7 +32,7 @@ pub enum FrameKind {
     FrozenGap = 5,
     /// The frame of `Continuation.enterSpecial`, when it was found by its place and not by a pc.
     ContinuationEntry = 6,
-    /// An allocated class: `address` is the `Symbol*` of its name, and `identity` that one's hash.
+    /// The class of an object or a lock: `address` is the `Symbol*` of its name, and `identity` that one's hash.
     Class = 7,
 }
 
@@ -118,7 +122,9 @@ impl Outcome {
 pub const RECORD_SAMPLE: u16 = 0;
 pub const RECORD_STACK_PAGE: u16 = 1;
 pub const RECORD_START: u16 = 2;
-pub const RECORD_RETURN: u16 = 3;
+pub const RECORD_UNWALKED_WAIT: u16 = 3;
+pub const RECORD_PAUSE: u16 = 4;
+pub const RECORD_THROTTLE: u16 = 5;
 
 /// Begins every record. The records of one sample share `source` and `serial`, and end with it.
 #[repr(C)]
@@ -133,10 +139,12 @@ pub struct Tag {
 /// The weight is the nanoseconds since this CPU's last tick. Ticks are dropped while a hypervisor
 /// holds the CPU, so that can be far more than the period.
 pub const EVENT_TIMER: u8 = 0;
-/// A thread leaves its CPU. The weight is how many such switches this one stands for.
+/// A thread is back on a CPU after a wait.
 pub const EVENT_SWITCH: u8 = 1;
 /// The weight is bytes.
 pub const EVENT_ALLOCATION: u8 = 2;
+/// A thread lets go of a lock, and wakes one that waits for it.
+pub const EVENT_RELEASE: u8 = 3;
 
 pub const FLAG_UTF16_NAME: u8 = 1;
 /// The walk lacked a rule somewhere.
@@ -145,6 +153,10 @@ pub const FLAG_GUESSED: u8 = 2;
 pub const FLAG_VIRTUAL_NAME: u8 = 4;
 /// The thread could have run on.
 pub const FLAG_PREEMPTED: u8 = 8;
+/// Another thread of the JVM ended the wait, and no timer or device.
+pub const FLAG_SIGNALLED: u8 = 16;
+/// The thread carries a virtual one.
+pub const FLAG_CARRIER: u8 = 32;
 
 /// Followed by the frames, the kernel's return addresses, and the bytes of the thread's name.
 #[repr(C)]
@@ -164,6 +176,10 @@ pub struct SampleHeader {
     pub class_name: u64,
     pub class_hash: u32,
     pub object_bytes: u32,
+    /// Of a switch.
+    pub wait: WaitTimes,
+    /// Of a switch or a release.
+    pub lock: Lock,
     pub command: [u8; 16],
     pub frames: u16,
     pub name_bytes: u16,

@@ -1,16 +1,25 @@
 //! What the kernel keeps about threads that leave their CPU.
 //!
-//! Every wait is timed, but only some are walked. The choice is random and made as the thread
-//! leaves, so a walked wait stands for a known number of others. A scan over all tasks catches
-//! those that were not walked and still go on, for userspace to walk.
+//! Every wait is timed. A thread is walked as it returns, when the length of its wait is known and
+//! its stack is still as it was. A scan over all tasks catches the waits that go on for long, for
+//! userspace to walk.
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{record::Tag, unwind::Registers};
+use crate::{
+    record::Tag,
+    short_waits::{Budget, ShortWaits},
+    unwind::Registers,
+};
 
 pub const MAX_THREADS: u32 = 65_536;
-/// In the long run, one place in one thread is walked at most once in this time.
-pub const SITE_WALK_NANOS: u64 = 10_000_000;
+/// No wait of this length is left to chance. One of 10 ms spends a little of that on a CPU.
+pub const LONG_WAIT_NANOS: u64 = 9_000_000;
+
+pub const ROLE_UNKNOWN: u8 = 0;
+/// It runs the JVM's pauses.
+pub const ROLE_VM_THREAD: u8 = 1;
+pub const ROLE_OTHER: u8 = 2;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -18,24 +27,32 @@ pub struct ThreadState {
     pub jvm: u32,
     pub process_id: u32,
     pub thread_id: u32,
-    /// These two are of the current wait.
-    pub is_preempted: u8,
-    pub is_walked: u8,
-    pub was_ever_walked: u8,
-    pub has_exited: u8,
+    /// Those of the current wait: `FLAG_PREEMPTED` and `FLAG_SIGNALLED`.
+    pub flags: u8,
+    /// One of the `ROLE_*` values.
+    pub role: u8,
+    pub padding: u16,
     /// When it left its CPU, or zero while it runs.
     pub away_since: u64,
-    /// That time, for the last wait that a scan caught.
+    /// From when it could run again, or zero while it is blocked.
+    pub woken: u64,
+    /// The start of the last wait that a scan caught.
     pub caught: u64,
-    /// The time of all waits that were not reported: blocked, and then preempted.
-    pub unreported: [u64; 2],
+    /// Only where returns are seen at the end of a system call: when it got its CPU back, and a
+    /// hash of where in the program it had left it.
+    pub back: u64,
+    pub place: u32,
+    pub short_waits: ShortWaits,
+    pub budget: Budget,
+    /// For the VM thread, the sum of the counters that it last reported.
+    pub counters: u64,
 }
 
 impl ThreadState {
     /// Whether userspace has heard of the current wait, and waits to hear of its end.
     #[inline(always)]
     pub fn is_followed(&self) -> bool {
-        self.is_walked != 0 || self.caught == self.away_since
+        self.caught == self.away_since
     }
 
     /// When a thread came back that leaves at `now`, after a run of `nanos` whose start was missed.
@@ -43,15 +60,36 @@ impl ThreadState {
     pub fn unseen_arrival(&self, now: u64, nanos: u64) -> u64 {
         now.saturating_sub(nanos).max(self.away_since)
     }
+
+    /// The current wait up to `end`, with each part weighing what it lasted.
+    #[inline(always)]
+    pub fn wait_until(&self, end: u64) -> WaitTimes {
+        let (since, end) = (self.away_since, end.max(self.away_since));
+        let woken = if self.woken == 0 { end } else { self.woken.max(since).min(end) };
+        WaitTimes { since, woken, end, weights: [woken - since, end - woken] }
+    }
 }
 
-/// A thread is back from a wait that userspace follows, or has exited.
+/// A wait has two parts, of which either can be empty: blocked, and then ready to run.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct WaitTimes {
+    pub since: u64,
+    pub woken: u64,
+    pub end: u64,
+    /// The nanoseconds that each part stands for.
+    pub weights: [u64; 2],
+}
+
+/// A thread is back from a wait, and the chance to walk it has passed.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct ReturnRecord {
+pub struct UnwalkedWait {
     pub tag: Tag,
-    pub time: u64,
-    pub state: ThreadState,
+    pub times: WaitTimes,
+    pub jvm: u32,
+    pub thread_id: u32,
+    pub flags: u64,
 }
 
 /// What a scan says of each thread. A [`Whereabouts`] follows if it has caught a wait.
@@ -74,41 +112,9 @@ pub struct Whereabouts {
     pub kernel_frames: [u64; 64],
 }
 
-/// The time until which past walks are paid for. The further ahead it is, the rarer walks get.
-#[repr(transparent)]
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Budget(u64);
-
-impl Budget {
-    /// Each quarter of a second of debt halves the chance of a walk.
-    const HALVING_SHIFT: u32 = 28;
-    const MAX_HALVINGS: u64 = 15;
-
-    /// One in how many is walked, as a power of two.
-    #[inline(always)]
-    pub fn halvings(&self, now: u64) -> u32 {
-        (self.0.saturating_sub(now) >> Self::HALVING_SHIFT).min(Self::MAX_HALVINGS) as u32
-    }
-
-    #[inline(always)]
-    pub fn pay(&mut self, now: u64, nanos: u64) {
-        self.0 = self.0.max(now).wrapping_add(nanos);
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn walks_in_a_minute(switches_a_second: u64) -> u64 {
-        let mut budget = Budget::default();
-        let is_walked = |index: &u64| {
-            let now = index * 1_000_000_000 / switches_a_second;
-            let is_chosen = index.trailing_zeros() >= budget.halvings(now);
-            is_chosen.then(|| budget.pay(now, SITE_WALK_NANOS)).is_some()
-        };
-        (0..60 * switches_a_second).filter(is_walked).count() as u64
-    }
 
     #[test]
     fn an_unseen_arrival_is_never_before_the_departure() {
@@ -120,10 +126,11 @@ mod tests {
     }
 
     #[test]
-    fn a_budget_lets_all_of_a_few_through_and_few_of_many() {
-        assert_eq!(walks_in_a_minute(90), 5400);
-        for rate in [1000, 100_000] {
-            assert!((6000..6400).contains(&walks_in_a_minute(rate)));
-        }
+    fn the_parts_of_a_wait_add_up_whenever_it_was_woken() {
+        let parts = |woken| ThreadState { away_since: 100, woken, ..ThreadState::default() };
+        assert_eq!(
+            [0, 90, 130, 600].map(|woken| parts(woken).wait_until(500).weights),
+            [[400, 0], [0, 400], [30, 370], [400, 0]]
+        );
     }
 }

@@ -5,31 +5,34 @@
 
 mod allocation;
 mod maps;
+mod pause;
 mod sample;
 mod scratch;
 mod switch;
 mod target;
 mod task;
 mod thread_scan;
+mod throttle;
+mod waking;
 
 use core::{ffi::c_void, mem::replace};
 
 use aya_ebpf::{
     EbpfContext,
     helpers::generated::bpf_loop,
-    macros::{perf_event, raw_tracepoint, uprobe},
+    macros::{kprobe, perf_event, raw_tracepoint, uprobe},
     maps::ProgramArray,
     programs::{PerfEventContext, ProbeContext, RawTracePointContext},
 };
 use jprof_common::{
     arch::{NATIVE, PC},
     kernel::{TAIL_FINISH, TAIL_WALK},
-    record::{EVENT_ALLOCATION, EVENT_SWITCH, EVENT_TIMER},
+    record::{EVENT_ALLOCATION, EVENT_RELEASE, EVENT_SWITCH, EVENT_TIMER},
     unwind::MAX_STEPS,
 };
 
 use crate::{
-    maps::{ALLOCATION_PARTS, SWITCH_PARTS, TIMER_PARTS},
+    maps::{ALLOCATION_PARTS, KPROBE_PARTS, RELEASE_PARTS, SWITCH_PARTS, TIMER_PARTS},
     sample::Sample,
     scratch::Scratch,
 };
@@ -49,20 +52,54 @@ pub fn timer_loop(context: PerfEventContext) -> u32 {
 }
 
 #[raw_tracepoint]
-pub fn switch_loop(context: RawTracePointContext) -> u32 {
-    if let Some(sample) = switch::begin(&context).map(walk_in_loop) {
-        sample.finish(&context);
-    }
+pub fn note_switch(context: RawTracePointContext) -> u32 {
+    switch::note(&context);
     0
 }
 
-#[uprobe]
-pub fn allocation_loop(context: ProbeContext) -> u32 {
-    if let Some(sample) = allocation::begin(&context).map(walk_in_loop) {
-        sample.finish(&context);
-    }
+/// Where the holders of locks are wanted, the programs for releases do this too.
+#[raw_tracepoint]
+pub fn note_waking(context: RawTracePointContext) -> u32 {
+    waking::note(&context);
     0
 }
+
+macro_rules! loop_driver {
+    (#[$kind:meta] $context:ty, $begin:path, $name:ident) => {
+        #[$kind]
+        pub fn $name(context: $context) -> u32 {
+            if let Some(sample) = $begin(&context).map(walk_in_loop) {
+                sample.finish(&context);
+            }
+            0
+        }
+    };
+}
+
+loop_driver!(
+    #[raw_tracepoint]
+    RawTracePointContext,
+    switch::begin,
+    switch_loop
+);
+loop_driver!(
+    #[kprobe]
+    ProbeContext,
+    switch::begin,
+    kprobe_loop
+);
+loop_driver!(
+    #[raw_tracepoint]
+    RawTracePointContext,
+    waking::begin,
+    release_loop
+);
+loop_driver!(
+    #[uprobe]
+    ProbeContext,
+    allocation::begin,
+    allocation_loop
+);
 
 /// aya has no attribute for iterators.
 #[unsafe(no_mangle)]
@@ -152,6 +189,26 @@ tail_call_driver!(
     switch_first,
     switch_walk,
     switch_finish
+);
+tail_call_driver!(
+    #[kprobe]
+    ProbeContext,
+    EVENT_SWITCH,
+    switch::begin,
+    KPROBE_PARTS,
+    kprobe_first,
+    kprobe_walk,
+    kprobe_finish
+);
+tail_call_driver!(
+    #[raw_tracepoint]
+    RawTracePointContext,
+    EVENT_RELEASE,
+    waking::begin,
+    RELEASE_PARTS,
+    release_first,
+    release_walk,
+    release_finish
 );
 tail_call_driver!(
     #[uprobe]

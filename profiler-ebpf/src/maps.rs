@@ -2,15 +2,16 @@
 
 use aya_ebpf::{
     Global,
-    bindings::BPF_F_NO_PREALLOC,
+    bindings::{BPF_F_NO_PREALLOC, BPF_RB_NO_WAKEUP},
     macros::map,
     maps::{Array, HashMap, LpmTrie, LruHashMap, PerCpuArray, ProgramArray, RingBuf},
 };
 use jprof_common::{
-    kernel::Settings,
+    kernel::{LOST_SAMPLES, Settings},
     layout::JvmLayout,
     rule::{Chunk, ChunkKey, MAX_RULES, Mapping, MappingKey, Rule},
-    switch::{Budget, ThreadState},
+    short_waits::Budget,
+    switch::ThreadState,
 };
 
 use crate::{scratch::Scratch, thread_scan::ScanScratch};
@@ -55,7 +56,7 @@ pub static SCRATCH: Array<Scratch> = Array::with_max_entries(1, 0);
 pub static RECORDS: RingBuf = RingBuf::with_byte_size(0, 0);
 
 #[map]
-pub static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(2, 0);
+pub static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 
 /// The threads of those JVMs, by the address of their task.
 #[map]
@@ -68,10 +69,9 @@ pub static SCAN_SCRATCH: Array<ScanScratch> = Array::with_max_entries(1, 0);
 #[map]
 pub static TLABS: LruHashMap<u64, u64> = LruHashMap::with_max_entries(1, 0);
 
-pub const SITES: usize = 16_384;
-
+/// A scan catches the waits that began before this time.
 #[map]
-pub static SITE_BUDGETS: Array<Budget> = Array::with_max_entries(SITES as u32, 0);
+pub static SCAN_CUTOFF: Array<u64> = Array::with_max_entries(1, 0);
 
 #[map]
 pub static CPU_BUDGET: PerCpuArray<Budget> = PerCpuArray::with_max_entries(1, 0);
@@ -81,6 +81,12 @@ pub static TIMER_PARTS: ProgramArray = ProgramArray::with_max_entries(2, 0);
 
 #[map]
 pub static SWITCH_PARTS: ProgramArray = ProgramArray::with_max_entries(2, 0);
+
+#[map]
+pub static KPROBE_PARTS: ProgramArray = ProgramArray::with_max_entries(2, 0);
+
+#[map]
+pub static RELEASE_PARTS: ProgramArray = ProgramArray::with_max_entries(2, 0);
 
 #[map]
 pub static ALLOCATION_PARTS: ProgramArray = ProgramArray::with_max_entries(2, 0);
@@ -97,4 +103,17 @@ pub fn count(counter: u32) {
         // SAFETY: the counter belongs to this CPU.
         unsafe { *value += 1 };
     }
+}
+
+/// Sends a record that is no sample, and can wait.
+#[inline(always)]
+pub fn send<T: bytemuck::Pod>(fill: impl FnOnce(&mut T)) -> Option<()> {
+    let Some(mut entry) = RECORDS.reserve::<T>(0) else {
+        count(LOST_SAMPLES);
+        return None;
+    };
+    // SAFETY: any bytes are a valid `T`.
+    fill(unsafe { entry.assume_init_mut() });
+    entry.submit(BPF_RB_NO_WAKEUP.into());
+    Some(())
 }

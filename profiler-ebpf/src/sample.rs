@@ -11,12 +11,13 @@ use jprof_common::{
     arch, heap,
     kernel::LOST_SAMPLES,
     layout::JvmLayout,
-    memory::{Memory, slot},
+    memory::Memory,
     opaque,
     record::{
-        EVENT_ALLOCATION, FLAG_GUESSED, FLAG_UTF16_NAME, FLAG_VIRTUAL_NAME, Frame, MAX_FRAMES,
-        MAX_KERNEL_FRAMES, MAX_STACK_PAGES, MAX_THREAD_NAME_BYTES, Outcome, PAGE_BYTES,
-        RECORD_SAMPLE, RECORD_STACK_PAGE, RECORD_START, SampleHeader, StackPage, StartRecord, Tag,
+        EVENT_ALLOCATION, EVENT_RELEASE, EVENT_SWITCH, FLAG_CARRIER, FLAG_GUESSED, FLAG_UTF16_NAME,
+        FLAG_VIRTUAL_NAME, Frame, MAX_FRAMES, MAX_KERNEL_FRAMES, MAX_STACK_PAGES,
+        MAX_THREAD_NAME_BYTES, Outcome, PAGE_BYTES, RECORD_SAMPLE, RECORD_STACK_PAGE, RECORD_START,
+        SampleHeader, StackPage, StartRecord, Tag,
     },
     unwind::GUESS_MARGIN,
     wrap,
@@ -25,7 +26,7 @@ use jprof_common::{
 use crate::{
     maps::{RECORDS, count, layout_of, setting},
     scratch::{Record, Scratch},
-    target::UserMemory,
+    target::{UserMemory, java_thread},
     task,
 };
 
@@ -49,7 +50,10 @@ impl Sample {
             return None;
         }
         (scratch.process_id, scratch.tail_calls) = (process_id, 0);
-        scratch.is_in_user_mode = (event == EVENT_ALLOCATION).into();
+        // The end of a system call no longer shows where in the kernel it waited.
+        let is_late = event == EVENT_SWITCH && setting!(returns_at_system_call) != 0;
+        scratch.omits_kernel =
+            (event == EVENT_ALLOCATION || event == EVENT_RELEASE || is_late).into();
 
         let start = &mut scratch.start.start;
         if task::user_registers(&mut scratch.saved_registers, &mut start.registers).is_none() {
@@ -57,12 +61,7 @@ impl Sample {
             return None;
         }
         let header = &mut scratch.record.header;
-        header.thread = match layout.thread.local_slot {
-            0 => 0,
-            index => task::thread_pointer()
-                .and_then(|base| UserMemory.get(slot(base, index)))
-                .unwrap_or(0),
-        };
+        header.thread = java_thread(layout, task::current());
         start.read_thread(&UserMemory, layout, header.thread);
         if event == EVENT_ALLOCATION {
             start.move_to_anchor(&UserMemory);
@@ -72,7 +71,8 @@ impl Sample {
 
         header.tag =
             Tag { kind: RECORD_SAMPLE, source: source as u16, serial: scratch.walk.serial() };
-        (header.event, header.time, header.flags, header.jvm) = (event, time, 0, layout.id);
+        (header.event, header.time, header.jvm) = (event, time, layout.id);
+        header.flags = u8::from(start.continuation_entry != 0) * FLAG_CARRIER;
         header.thread_id = task::thread_id().unwrap_or(0);
         // This stands if the driver runs out of steps.
         header.outcome = Outcome::Truncated as u8;
@@ -98,7 +98,7 @@ impl Sample {
     /// Takes the pc at which the timer fired.
     #[inline(always)]
     pub fn note_interrupted_pc(&mut self, pc: u64) {
-        self.scratch.is_in_user_mode = (pc == self.scratch.start.start.registers.pc).into();
+        self.scratch.omits_kernel = (pc == self.scratch.start.start.registers.pc).into();
     }
 
     #[inline(always)]
@@ -249,7 +249,7 @@ impl Sample {
         let mut length = opaque(record.header.frames.into()).min(MAX_FRAMES) * size_of::<Frame>();
 
         let kernel = body.get_mut(length..length + MAX_KERNEL_FRAMES * 8)?;
-        let written = match self.scratch.is_in_user_mode {
+        let written = match self.scratch.omits_kernel {
             // SAFETY: the helper writes no more than the slice holds.
             0 => unsafe {
                 bpf_get_stack(context.as_ptr(), kernel.as_mut_ptr().cast(), kernel.len() as u32, 0)

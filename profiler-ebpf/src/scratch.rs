@@ -2,7 +2,9 @@
 
 use aya_ebpf::helpers::generated::bpf_get_smp_processor_id;
 use jprof_common::{
-    record::{EVENT_ALLOCATION, EVENT_SWITCH, Frame, MAX_FRAMES, SampleHeader, StartRecord},
+    record::{
+        EVENT_ALLOCATION, EVENT_RELEASE, EVENT_SWITCH, Frame, MAX_FRAMES, SampleHeader, StartRecord,
+    },
     unwind::Walk,
 };
 
@@ -34,8 +36,8 @@ pub struct Scratch {
     users: u64,
     pub process_id: u32,
     pub tail_calls: u32,
-    /// Non-zero if the sample is known to have no kernel frames.
-    pub is_in_user_mode: u64,
+    /// Non-zero if the sample has no kernel frames, or none that tell anything.
+    pub omits_kernel: u64,
     pub last_wakeup: u64,
     /// When the timer last fired, in whatever task.
     pub last_tick: u64,
@@ -52,6 +54,7 @@ impl Scratch {
     pub fn index(event: u8) -> u32 {
         let first = match event {
             EVENT_SWITCH => setting!(first_switch_scratch),
+            EVENT_RELEASE => setting!(first_release_scratch),
             EVENT_ALLOCATION => setting!(first_allocation_scratch),
             _ => 0,
         };
@@ -61,7 +64,7 @@ impl Scratch {
 
     #[inline(always)]
     pub fn at(index: u32) -> Option<&'static mut Self> {
-        // SAFETY: timers and switches run one at a time on a CPU, and uprobes take turns by `claim`.
+        // SAFETY: timers and tracepoints run one at a time on a CPU, and uprobes take turns by `claim`.
         unsafe { SCRATCH.get_ptr_mut(index)?.as_mut() }
     }
 

@@ -1,106 +1,146 @@
-//! A CPU goes from one task to another. This runs for every switch on the host.
+//! A thread leaves its CPU, and comes back. This runs for every switch on the host.
 
-use aya_ebpf::{
-    bindings::{BPF_ANY, BPF_RB_NO_WAKEUP},
-    programs::RawTracePointContext,
-};
+use aya_ebpf::{bindings::BPF_ANY, programs::RawTracePointContext};
 use jprof_common::{
-    kernel::{LOST_SAMPLES, UNWALKED_SWITCHES},
-    method::mix,
-    record::{EVENT_SWITCH, FLAG_PREEMPTED, RECORD_RETURN, Tag},
-    switch::{ReturnRecord, SITE_WALK_NANOS, ThreadState},
-    wrap,
+    kernel::LOST_SAMPLES,
+    lock::Lock,
+    record::{EVENT_SWITCH, FLAG_PREEMPTED, RECORD_UNWALKED_WAIT, Tag},
+    short_waits::{Budget, Lots, THREAD_WALK_NANOS},
+    switch::{LONG_WAIT_NANOS, ROLE_OTHER, ThreadState, UnwalkedWait, WaitTimes},
 };
 
 use crate::{
-    maps::{CPU_BUDGET, RECORDS, SITE_BUDGETS, SITES, THREADS, count, layout_of, setting},
+    maps::{CPU_BUDGET, THREADS, count, layout_of, send, setting},
+    pause,
     sample::Sample,
-    task,
+    target::{UserMemory, java_thread},
+    task, throttle,
 };
 
 pub const TASK_RUNNING: u32 = 0;
 pub const TASK_DEAD: u32 = 0x80;
 
-/// Returns a sample if the task that leaves is to be walked.
 #[inline(always)]
-pub fn begin(context: &RawTracePointContext) -> Option<Sample> {
-    arrive(context.arg(2));
-    leave(context.arg(1), context.arg::<u64>(0) as u8 != 0)
-}
-
-#[inline(always)]
-fn arrive(task: u64) -> Option<()> {
-    let state = state_of(task)?;
-    if state.away_since != 0 {
-        end_wait(state, task::now());
+pub fn note(context: &RawTracePointContext) {
+    if setting!(returns_at_system_call) != 0
+        && let Some(arriving) = state_of(context.arg(2))
+    {
+        arriving.back = task::now();
     }
-    Some(())
+    leave(context.arg(1), context.arg::<u64>(0) as u8 != 0);
 }
 
 #[inline(always)]
-fn end_wait(state: &mut ThreadState, time: u64) {
-    let wait = time.wrapping_sub(state.away_since);
-    if !state.is_followed() || report(state, time).is_none() {
-        let total = &mut state.unreported[wrap::<2>(state.is_preempted.into())];
-        *total = total.wrapping_add(wait);
-    }
-    state.away_since = 0;
-}
-
-#[inline(always)]
-fn leave(task: u64, is_forced: bool) -> Option<Sample> {
+fn leave(task: u64, is_forced: bool) -> Option<()> {
     let state = match state_of(task) {
         Some(known) => known,
         None => add(task, &first_state(task)?, BPF_ANY)?,
     };
     let (run_state, now) = (task::run_state(task)?, task::now());
-    // On some kernels the tracepoint misses a few switches.
     if state.away_since != 0 {
-        end_wait(state, state.unseen_arrival(now, task::nanos_since_arrival(task)?));
+        // On some kernels the tracepoints miss a few switches.
+        let unseen = state.unseen_arrival(now, task::nanos_since_arrival(task)?);
+        if let Some(times) = end_wait(state, unseen) {
+            report_unwalked(state, &times);
+        }
     }
     if run_state == TASK_DEAD {
-        state.has_exited = 1;
-        report(state, now);
-        let _ = THREADS.remove(task);
-        return None;
+        return THREADS.remove(task).ok();
+    }
+    if state.role != ROLE_OTHER {
+        pause::observe(state, now);
     }
     let is_preempted = is_forced || run_state == TASK_RUNNING;
-    if is_preempted && setting!(times_preemption) == 0 {
+    if is_preempted {
+        throttle::check(task, state, now);
+        if setting!(times_preemption) == 0 {
+            return None;
+        }
+    }
+    if setting!(returns_at_system_call) != 0 {
+        (state.back, state.place) = (0, task::user_place()?);
+    }
+    begin_wait(state, now, is_preempted);
+    Some(())
+}
+
+#[inline(always)]
+pub fn begin_wait(state: &mut ThreadState, now: u64, is_preempted: bool) {
+    (state.flags, state.woken) = if is_preempted { (FLAG_PREEMPTED, now) } else { (0, 0) };
+    state.away_since = now;
+}
+
+/// The current task is back from the scheduler. Returns a sample if its wait is to be walked.
+#[inline(always)]
+pub fn begin<Context>(_: &Context) -> Option<Sample> {
+    let task = task::current();
+    let state = state_of(task).filter(|state| state.away_since != 0)?;
+    let (now, is_followed) = (task::now(), state.is_followed());
+    let times = end_wait(state, now)?;
+    if setting!(returns_at_system_call) != 0 && task::user_place()? != state.place {
+        // It waited outside a system call, and has run on since.
+        return report_unwalked(state, &times).and(None);
+    }
+    let Some(layout) = layout_of(state.process_id) else {
+        // The JVM is no longer profiled.
+        return THREADS.remove(task).ok().and(None);
+    };
+    let lock = match times.weights[0] {
+        0 => None,
+        _ => Lock::awaited_by(&UserMemory, layout, java_thread(layout, task)),
+    };
+    if lock.is_none() && setting!(walks_only_locks) != 0 && !is_followed {
         return None;
     }
-    (state.away_since, state.is_preempted, state.is_walked) = (now, is_preempted.into(), 0);
-    // The first walk gives userspace the thread's name.
-    let stands_for = if state.was_ever_walked == 0 { 1 } else { draw(now)? };
-
-    let Some(mut sample) = Sample::begin(EVENT_SWITCH, state.process_id, now) else {
-        // The JVM is no longer profiled.
-        let _ = THREADS.remove(task);
-        return None;
-    };
+    let mut sample = Sample::begin(EVENT_SWITCH, state.process_id, now)?;
     let header = sample.header();
-    (header.weight, header.thread_id) = (stands_for, state.thread_id);
-    header.flags = u8::from(is_preempted) * FLAG_PREEMPTED;
-    (state.is_walked, state.was_ever_walked) = (1, 1);
+    (header.wait, header.lock) = (times, lock.unwrap_or_default());
+    header.flags |= state.flags;
     Some(sample)
 }
 
-/// If this switch is to be walked, returns how many it stands for. The user's sp tells places
-/// apart, so that a thread's rare waits are still walked beside its frequent ones.
+/// Returns the wait if it has any weight.
 #[inline(always)]
-fn draw(now: u64) -> Option<u64> {
-    let index = wrap::<SITES>((mix(task::user_sp()?) >> 40) as usize);
-    // SAFETY: any number is a budget, and a race with another CPU loses no more than a payment.
-    let (site, cpu) = unsafe {
-        (SITE_BUDGETS.get_ptr_mut(index as u32)?.as_mut()?, CPU_BUDGET.get_ptr_mut(0)?.as_mut()?)
-    };
-    let stands_for = 1u64 << (site.halvings(now) + cpu.halvings(now));
-    if u64::from(task::random()) & (stands_for - 1) != 0 {
-        count(UNWALKED_SWITCHES);
+fn end_wait(state: &mut ThreadState, now: u64) -> Option<WaitTimes> {
+    let mut times = state.wait_until(if state.back == 0 { now } else { state.back });
+    let is_certain = state.is_followed() || times.end - times.since >= LONG_WAIT_NANOS;
+    state.away_since = 0;
+    if is_certain {
+        return Some(times);
+    }
+    let lots = Budgets { thread: state.budget, now };
+    let blocked = state.short_waits.weigh(times.weights[0] as u32, &lots);
+    let ready = state.short_waits.weigh(times.weights[1] as u32, &lots);
+    if blocked | ready == 0 {
         return None;
     }
-    site.pay(now, SITE_WALK_NANOS);
-    cpu.pay(now, setting!(switch_walk_nanos).into());
-    Some(stands_for)
+    times.weights = [blocked, ready];
+    state.budget.pay(now, THREAD_WALK_NANOS);
+    cpu_budget()?.pay(now, setting!(switch_walk_nanos).into());
+    Some(times)
+}
+
+struct Budgets {
+    thread: Budget,
+    now: u64,
+}
+
+impl Lots for Budgets {
+    #[inline(always)]
+    fn period(&self) -> u32 {
+        self.thread.period(cpu_budget().copied().unwrap_or_default(), self.now)
+    }
+
+    #[inline(always)]
+    fn random(&self) -> u32 {
+        task::random()
+    }
+}
+
+#[inline(always)]
+fn cpu_budget() -> Option<&'static mut Budget> {
+    // SAFETY: the entry belongs to this CPU, and any number is a budget.
+    unsafe { CPU_BUDGET.get_ptr_mut(0)?.as_mut() }
 }
 
 #[inline(always)]
@@ -127,16 +167,14 @@ pub fn add(task: u64, state: &ThreadState, mode: u32) -> Option<&'static mut Thr
 }
 
 #[inline(always)]
-fn report(state: &ThreadState, time: u64) -> Option<()> {
-    let Some(mut entry) = RECORDS.reserve::<ReturnRecord>(0) else {
-        count(LOST_SAMPLES);
-        return None;
-    };
-    entry.write(ReturnRecord {
-        tag: Tag { kind: RECORD_RETURN, ..Tag::default() },
-        time,
-        state: *state,
-    });
-    entry.submit(BPF_RB_NO_WAKEUP.into());
-    Some(())
+fn report_unwalked(state: &ThreadState, times: &WaitTimes) -> Option<()> {
+    send(|record: &mut UnwalkedWait| {
+        *record = UnwalkedWait {
+            tag: Tag { kind: RECORD_UNWALKED_WAIT, ..Tag::default() },
+            times: *times,
+            jvm: state.jvm,
+            thread_id: state.thread_id,
+            flags: state.flags.into(),
+        }
+    })
 }

@@ -3,14 +3,17 @@
 use aya_ebpf::{helpers::generated::bpf_probe_read_user, maps::lpm_trie::Key};
 use jprof_common::{
     layout::JvmLayout,
-    memory::Memory,
+    memory::{Memory, slot},
     record::PAGE_BYTES,
     rule::{ChunkKey, CodeId, Mapping, MappingKey, Rule, RuleKind},
     unwind::Target,
     wrap,
 };
 
-use crate::maps::{CHUNKS, MAPPINGS, RULES};
+use crate::{
+    maps::{CHUNKS, MAPPINGS, RULES},
+    task,
+};
 
 const PAGE_WORDS: usize = PAGE_BYTES / 8;
 
@@ -24,6 +27,15 @@ impl Memory for UserMemory {
             bpf_probe_read_user(into.as_mut_ptr().cast(), into.len() as u32, address as _)
         };
         (status == 0).then_some(())
+    }
+}
+
+/// HotSpot's `Thread*` for a task of the current process, or zero.
+#[inline(always)]
+pub fn java_thread(layout: &JvmLayout, task: u64) -> u64 {
+    match (layout.thread.local_slot, task::thread_pointer_of(task)) {
+        (0, _) | (_, None) => 0,
+        (index, Some(base)) => UserMemory.get(slot(base, index)).unwrap_or(0),
     }
 }
 

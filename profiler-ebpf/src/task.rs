@@ -5,8 +5,9 @@ use aya_ebpf::helpers::generated::{
     bpf_ktime_get_ns, bpf_probe_read_kernel, bpf_task_pt_regs,
 };
 use jprof_common::{
-    arch::{NATIVE, SP},
+    arch::{NATIVE, PC, SP},
     memory::{Memory, slot},
+    method::mix,
     unwind::Registers,
 };
 
@@ -20,7 +21,7 @@ const UPID_NAMESPACE: u32 = 8;
 
 pub type SavedRegisters = [u64; NATIVE.saved_order.len()];
 
-struct KernelMemory;
+pub struct KernelMemory;
 
 impl Memory for KernelMemory {
     #[inline(always)]
@@ -96,6 +97,12 @@ pub fn run_state(task: u64) -> Option<u32> {
     KernelMemory.field(task, setting!(task_state))
 }
 
+/// A kernel for one CPU does not keep this, and there only the caller is on it.
+#[inline(always)]
+pub fn is_on_cpu(task: u64) -> bool {
+    setting!(task_on_cpu) != 0 && KernelMemory.field::<u8>(task, setting!(task_on_cpu)) != Some(0)
+}
+
 /// How long the task has had its CPU. For a real-time task this is far too much.
 #[inline(always)]
 pub fn nanos_since_arrival(task: u64) -> Option<u64> {
@@ -158,9 +165,25 @@ fn registers_in_stack(task: u64) -> Option<u64> {
     Some(stack + u64::from(setting!(registers_in_stack)))
 }
 
+/// A hash of where in its program the current task has entered the kernel.
 #[inline(always)]
-pub fn user_sp() -> Option<u64> {
-    KernelMemory.get(slot(saved_registers()?, const { NATIVE.saved_word(SP) as i32 }))
+pub fn user_place() -> Option<u32> {
+    let registers = saved_registers()?;
+    let sp: u64 = KernelMemory.get(slot(registers, const { NATIVE.saved_word(SP) as i32 }))?;
+    let pc: u64 = KernelMemory.get(slot(registers, const { NATIVE.saved_word(PC) as i32 }))?;
+    Some((mix(mix(sp) ^ pc) >> 32) as u32)
+}
+
+/// Whether the current task and `other` have the same first argument in their system calls.
+#[inline(always)]
+pub fn has_same_first_argument(other: u64) -> Option<bool> {
+    let own = slot(saved_registers()?, const { NATIVE.saved_word(NATIVE.arguments[0]) as i32 });
+    // The verifier allows no sums with a pointer, but takes a copy of one for a number.
+    let own: u64 = KernelMemory.get(&raw const own as u64)?;
+    // Every task has its registers at the same place in its kernel stack.
+    let place = own.wrapping_sub(KernelMemory.field(current(), setting!(task_stack))?);
+    let others = place.wrapping_add(KernelMemory.field(other, setting!(task_stack))?);
+    Some(KernelMemory.get::<u64>(own)? == KernelMemory.get::<u64>(others)?)
 }
 
 #[inline(always)]

@@ -9,8 +9,8 @@ use aya_ebpf::{
 use jprof_common::switch::{Sighting, ThreadState, Whereabouts};
 
 use crate::{
-    maps::SCAN_SCRATCH,
-    switch::{TASK_DEAD, TASK_RUNNING, add, first_state, state_of},
+    maps::{SCAN_CUTOFF, SCAN_SCRATCH, setting},
+    switch::{TASK_DEAD, TASK_RUNNING, add, begin_wait, first_state, state_of},
     task::{self, SavedRegisters},
 };
 
@@ -43,7 +43,8 @@ pub fn visit(context: &TaskContext) -> Option<()> {
     let state = current_state(task)?;
     let ScanScratch { sighting, whereabouts, saved_registers } = scratch;
     sighting.state = *state;
-    sighting.is_caught = (sighting.state.away_since != 0 && !sighting.state.is_followed()).into();
+    let is_old = (1..*SCAN_CUTOFF.get(0)?).contains(&sighting.state.away_since);
+    sighting.is_caught = (is_old && !sighting.state.is_followed()).into();
     let mut length = size_of::<Sighting>();
     if sighting.is_caught != 0 {
         task::registers_of(typed_task, task, saved_registers, &mut whereabouts.registers)?;
@@ -73,7 +74,7 @@ pub fn visit(context: &TaskContext) -> Option<()> {
     Some(())
 }
 
-/// A thread that sleeps at its first scan counts as away from then on.
+/// A thread that is off its CPU at its first scan counts as away from then on.
 #[inline(always)]
 fn current_state(task: u64) -> Option<&'static mut ThreadState> {
     let mut first = first_state(task)?;
@@ -83,7 +84,11 @@ fn current_state(task: u64) -> Option<&'static mut ThreadState> {
         Some(_) => BPF_ANY,
         None => BPF_NOEXIST,
     };
-    task::run_state(task).filter(|state| ![TASK_RUNNING, TASK_DEAD].contains(state))?;
-    first.away_since = task::now();
+    let run_state = task::run_state(task).filter(|state| *state != TASK_DEAD)?;
+    let is_preempted = run_state == TASK_RUNNING;
+    if task::is_on_cpu(task) || (is_preempted && setting!(times_preemption) == 0) {
+        return None;
+    }
+    begin_wait(&mut first, task::now(), is_preempted);
     add(task, &first, mode)
 }

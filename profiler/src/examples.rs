@@ -51,14 +51,10 @@ pub fn add<'a>(
         (index(&mut table.threads, Thread::named(thread)), index(&mut table.stacks, stack));
     let time = batch.span.start + offset;
     batch.samples.push(Sample {
-        event,
         time,
-        duration: 0,
         count: 1,
         weight: PERIOD,
-        object_bytes: 0,
-        thread,
-        stack,
+        ..Sample::new(event, thread, stack)
     });
     batch.samples.last_mut().unwrap()
 }
@@ -105,14 +101,11 @@ pub fn varied() -> Batch {
     };
     let mut batch = Batch { table, ..empty(&Event::ALL) };
     let sample = |event, thread, stack, duration, count, weight| Sample {
-        event,
         time: START + 323_456_789 * u64::from(stack),
         duration,
         count,
         weight,
-        object_bytes: 0,
-        thread,
-        stack,
+        ..Sample::new(event, thread, stack)
     };
     batch.samples =
         [0, 0, 0, 0, 0, 0, 1, 5, 2].map(|it| sample(Event::CPU, it % 2, it, 0, 1, PERIOD)).into();

@@ -47,6 +47,7 @@ pub struct Input {
     /// For files that do not say what they hold.
     assumed_event: Event,
     needs_time: bool,
+    wants_locks: bool,
 }
 
 impl Input {
@@ -73,6 +74,7 @@ impl Input {
             sources,
             assumed_event: only_event.copied().unwrap_or(Event::CPU),
             needs_time: criteria.has_range(),
+            wants_locks: criteria.events.contains(&Event::LOCK),
         })
     }
 
@@ -106,6 +108,7 @@ impl Input {
                 take(batch);
             };
             let mut reading = Reading::new(self.assumed_event, self.needs_time, &mut take);
+            reading.wants_locks = self.wants_locks;
             let result = read_file(path, &mut reading);
             reading.notices.iter().for_each(|notice| tell(&format!("{path:?} {notice}")));
             match result {

@@ -26,10 +26,12 @@ mod recorder;
 mod rules;
 mod sampler;
 mod samples;
+mod state;
 mod summary;
 pub mod symbolize;
 mod text;
 mod thread_dump;
+mod waits;
 pub mod walker;
 
 /// Property tests draw the same cases in every run.

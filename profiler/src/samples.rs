@@ -1,10 +1,14 @@
 //! The stream that recordings and files give, and that filters and sinks take.
 
-use std::{collections::BTreeMap, ops::Range, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+    time::Duration,
+};
 
 use jprof_common::record::Outcome;
 
-use crate::{events::Event, frames::StackTable};
+use crate::{events::Event, frames::StackTable, process::Pid, state::State, symbolize::NamedStack};
 
 /// Nanoseconds since 1970. A span that starts at zero has only a length.
 pub type Span = Range<u64>;
@@ -17,9 +21,9 @@ pub struct Sample {
     pub event: Event,
     /// Its start, in nanoseconds since 1970.
     pub time: u64,
-    /// Zero for a sample of one instant. A wait can weigh more, for others that were not walked.
+    /// Zero for a sample of one instant. A short wait can weigh more or less, since only some are walked.
     pub duration: u64,
-    /// Samples, or allocated objects. Zero for the later parts of a wait that spans batches.
+    /// Samples, or allocated objects. Zero for the later parts of a wait.
     pub count: u64,
     /// Nanoseconds, or bytes.
     pub weight: u64,
@@ -28,6 +32,63 @@ pub struct Sample {
     /// An index in the batch's table, as `stack` is.
     pub thread: u32,
     pub stack: u32,
+    /// For the events that have states, unless a file does not say.
+    pub state: Option<State>,
+    /// For a wait for a lock, its last holder. For a holder, the one that waited.
+    pub peer: Option<Peer>,
+}
+
+impl Sample {
+    /// With no time and no weight.
+    pub fn new(event: Event, thread: u32, stack: u32) -> Self {
+        let (time, duration, count, weight, object_bytes, state, peer) = Default::default();
+        Self { event, time, duration, count, weight, object_bytes, thread, stack, state, peer }
+    }
+}
+
+/// Indices in the batch's table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Peer {
+    pub thread: u32,
+    pub stack: u32,
+}
+
+/// A time for which a whole JVM was held up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stall {
+    pub process: Pid,
+    pub span: Span,
+    pub cause: StallCause,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum StallCause {
+    Pause(Pause),
+    Throttle(CpuLimit),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Pause {
+    /// Each of the texts is empty where the JVM does not give it.
+    pub operation: String,
+    pub collector: String,
+    /// Why the collector ran.
+    pub reason: String,
+    /// The nanoseconds that it took to stop all threads.
+    pub time_to_safepoint: u64,
+    /// Pauses that follow each other too closely to be told apart come as one.
+    pub count: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CpuLimit {
+    /// The last part of its path.
+    pub cgroup: String,
+    /// Whether it is above the JVM's own.
+    pub is_inherited: bool,
+    /// Both in nanoseconds.
+    pub quota: u64,
+    pub period: u64,
 }
 
 /// The samples of a stretch of time, with all that they refer to.
@@ -40,6 +101,9 @@ pub struct Batch {
     pub events: BTreeMap<Event, Sampling>,
     pub table: StackTable,
     pub samples: Vec<Sample>,
+    pub stalls: Vec<Stall>,
+    /// What the samples could not see, with the fix.
+    pub notes: BTreeSet<String>,
 }
 
 /// How one event was sampled.
@@ -79,6 +143,13 @@ pub struct Quality {
 impl Quality {
     pub fn samples(&self) -> u64 {
         self.outcomes.values().copied().fold(0, u64::saturating_add)
+    }
+
+    pub fn count(&mut self, named: &NamedStack) {
+        *self.outcomes.entry(named.outcome).or_default() += 1;
+        self.stale += u64::from(named.is_stale);
+        self.approximate += u64::from(named.is_approximate);
+        self.guessed += u64::from(named.is_guessed);
     }
 
     pub fn add(&mut self, more: &Self) {

@@ -100,6 +100,15 @@ impl FrozenFrames {
 }
 
 impl Walk {
+    /// Begins at the newest frame of a continuation that is on no thread.
+    pub fn begin_unmounted(&mut self, layout: &JvmLayout, continuation: u64) {
+        self.begin(&Start::default());
+        let frozen = &mut self.frozen;
+        (frozen.continuation, frozen.depth_before) = (continuation, 0);
+        frozen.chunk = continuation.wrapping_add(layout.continuation.tail.into());
+        (frozen.views, frozen.phase) = (UntriedViews::NONE, AT_LINK);
+    }
+
     /// The pc is in a stub that thaws frames, or at the barrier that leads there.
     #[inline(always)]
     pub(super) fn leave_thawed(
@@ -179,6 +188,11 @@ impl Walk {
             self.frozen.phase = AT_ENTRY;
         } else {
             self.frame = Frame::new(FrameKind::ContinuationEntry, 0, 0, 0);
+            // Only userspace walks a continuation with no carrier.
+            #[cfg(not(target_arch = "bpf"))]
+            if self.frozen.entry == 0 {
+                return self.push(frames).and(Err(Outcome::Whole));
+            }
             (self.frozen.phase, self.anchor.sp) = (ON_STACK, 0);
             let fp = self.frozen.entry.wrapping_add(layout.continuation.entry_bytes.into());
             let caller_fp = word(target, fp, arch::SAVED_FP_SLOT)?;

@@ -1,7 +1,7 @@
 //! Turns rounds into files for the folder, and into profiles for the queue.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     sync::{Arc, mpsc::Receiver},
 };
 
@@ -40,11 +40,14 @@ impl Delivery {
         let mut kernel = KernelNames::default();
         let mut services: HashMap<Arc<Labels>, Service> = HashMap::new();
         let mut quiet_since: HashMap<Arc<Labels>, u64> = HashMap::new();
+        let mut notes = BTreeSet::new();
         for Collected { round, ends_interval } in rounds {
+            let known_notes = std::mem::take(&mut notes);
             let mut were_quiet = std::mem::take(&mut quiet_since);
             for (labels, mut batch) in round.into_batches(&mut kernel) {
                 let service = services.entry(labels.clone()).or_default();
                 self.add_up(&batch, service);
+                notes.extend(batch.notes.iter().cloned());
                 // An idle service gets no files. Its next chunk covers that time, so that rates hold.
                 batch.span.start = were_quiet.remove(&labels).unwrap_or(batch.span.start);
                 if batch.samples.is_empty() {
@@ -53,6 +56,7 @@ impl Delivery {
                     self.store(&labels, &batch, service);
                 }
             }
+            notes.difference(&known_notes).for_each(|note| log::warn!("{note}"));
             if ends_interval {
                 self.queue.iter().for_each(|queue| queue.report_backlog());
                 for (labels, service) in services.drain() {

@@ -11,6 +11,7 @@ use crate::{
     formats::Format,
     output::{Output, OutputError},
     recorder::Plan,
+    state::State,
 };
 
 const ALL: &str = "all";
@@ -34,6 +35,12 @@ pub fn event_parser(has_help: bool) -> impl TypedValueParser<Value = EventChoice
         values.map(|(value, help)| if has_help { value.help(help) } else { value }),
     ));
     names.map(|name| Event::named(&name).map_or(EventChoice::All, EventChoice::One))
+}
+
+fn state_parser() -> impl TypedValueParser<Value = State> {
+    let values = State::ALL.map(|state| PossibleValue::new(state.name()).help(state.help()));
+    let names = Trimmed(PossibleValuesParser::new(values));
+    names.try_map(|name| State::named(&name).ok_or("give one of the states that --help lists"))
 }
 
 pub fn format_parser(
@@ -98,12 +105,22 @@ pub struct PatternArguments {
     /// Leave out stacks with a frame that matches. Repeatable
     #[arg(long, value_name = "RE")]
     exclude: Vec<Pattern>,
+
+    /// Keep only the time that threads spent in this state. Repeatable
+    #[arg(long = "state", value_name = "STATE", value_delimiter = ',', ignore_case = true, value_parser = state_parser())]
+    states: Vec<State>,
 }
 
 impl PatternArguments {
     pub fn criteria(&self) -> Criteria {
         let [threads, include, exclude] =
             [&self.threads, &self.include, &self.exclude].map(Clone::clone);
-        Criteria { threads, include, exclude, ..Criteria::default() }
+        Criteria {
+            threads,
+            include,
+            exclude,
+            states: self.states.iter().copied().collect(),
+            ..Criteria::default()
+        }
     }
 }

@@ -11,6 +11,7 @@ use crate::{
     output::{Output, OutputError, Stream},
     profile::Totals,
     samples::{Batch, Sink},
+    state::State,
     summary::Summary,
 };
 
@@ -39,7 +40,8 @@ impl Pipeline {
                 Writer::Profiles(write) => at_end.push((output, write)),
             }
         }
-        let (totals, summary) = Default::default();
+        let (totals, summary) =
+            (Totals::default(), Summary::new(criteria.states.contains(&State::Idle)));
         Ok(Self { filter: Filter::new(criteria), totals, summary, streams, at_end })
     }
 

@@ -20,6 +20,7 @@ pub fn run(arguments: &StackArguments) -> Result<()> {
         }
     };
     let dump = capture.finish(arguments.mixed);
+    dump.notes.iter().for_each(|note| super::say(format_args!("jprof: {note}")));
     if arguments.json { print(serde_json::to_string_pretty(&dump)? + "\n") } else { print(dump) }
 }
 

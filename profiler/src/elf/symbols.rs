@@ -40,11 +40,11 @@ impl SymbolSource<'_> {
         found.into_iter().map(|name| Some(demangle(&String::from_utf8_lossy(&name?)))).collect()
     }
 
-    pub fn address_of(&self, name: &str) -> Option<u64> {
-        let mut found = None;
+    pub fn addresses_of<const COUNT: usize>(&self, names: [&str; COUNT]) -> [Option<u64>; COUNT] {
+        let mut found = [None; COUNT];
         self.each_symbol(&mut |symbol| {
-            if symbol.name == name.as_bytes() {
-                found = Some(symbol.address);
+            if let Some(index) = names.iter().position(|name| symbol.name == name.as_bytes()) {
+                found[index] = Some(symbol.address);
             }
         });
         found

@@ -42,7 +42,7 @@ pub static EVENT: Definition = Definition {
         profile: "memory",
         types: ["alloc_in_new_tlab_objects", "alloc_in_new_tlab_bytes"],
     },
-    jfr: JfrTypes { own: "jprof.AllocationSample", standard: StandardType::Allocation },
+    jfr: JfrTypes { own: "jprof.AllocationSample", standard: Some(StandardType::Allocation) },
 };
 
 fn measure(header: &SampleHeader, _: Tick, stack: &mut WalkedStack<'_>) -> Measure {

@@ -37,5 +37,5 @@ pub static EVENT: Definition = Definition {
         foreign: &[],
     },
     pyroscope: PyroscopeNames { profile: "process_cpu", types: ["samples", "cpu"] },
-    jfr: JfrTypes { own: "jprof.CpuSample", standard: StandardType::Execution },
+    jfr: JfrTypes { own: "jprof.CpuSample", standard: Some(StandardType::Execution) },
 };

@@ -2,6 +2,8 @@
 
 mod alloc;
 mod cpu;
+mod lock;
+mod lock_holder;
 mod off_cpu;
 mod wall;
 
@@ -17,7 +19,7 @@ use jprof_common::record::SampleHeader;
 use crate::{
     hotspot::Jvm,
     process::Process,
-    sampler::{Probe, Sampler, Tables, Trigger},
+    sampler::{Interest, Probe, Sampler, Tables, Trigger},
     symbolize::WalkedStack,
 };
 
@@ -25,11 +27,14 @@ use crate::{
 pub struct Event(&'static Definition);
 
 impl Event {
-    pub const ALL: [Self; 4] = [Self::CPU, Self::WALL, Self::OFF_CPU, Self::ALLOC];
+    pub const ALL: [Self; 6] =
+        [Self::CPU, Self::WALL, Self::OFF_CPU, Self::ALLOC, Self::LOCK, Self::LOCK_HOLDER];
     pub const CPU: Self = Self(&cpu::EVENT);
     pub const WALL: Self = Self(&wall::EVENT);
     pub const OFF_CPU: Self = Self(&off_cpu::EVENT);
     pub const ALLOC: Self = Self(&alloc::EVENT);
+    pub const LOCK: Self = Self(&lock::EVENT);
+    pub const LOCK_HOLDER: Self = Self(&lock_holder::EVENT);
 
     pub fn named(name: &str) -> Option<Self> {
         let is_it = |own: &&str| own.eq_ignore_ascii_case(name);
@@ -40,6 +45,26 @@ impl Event {
         self.waits != Waits::None
     }
 
+    /// Whether its samples say what the thread was doing.
+    pub fn has_states(self) -> bool {
+        matches!(self.waits, Waits::Blocked | Waits::All)
+    }
+
+    pub fn is_of_locks(self) -> bool {
+        matches!(self.waits, Waits::Locks | Waits::LockHolders)
+    }
+
+    /// The waits that the kernel must walk for it.
+    pub fn interest(self) -> Option<Interest> {
+        match self.waits {
+            Waits::None => None,
+            Waits::Locks => Some(Interest::Locks),
+            // A holder can be in any wait of its own.
+            Waits::Blocked | Waits::LockHolders => Some(Interest::Blocked),
+            Waits::All => Some(Interest::All),
+        }
+    }
+
     /// Whether `--frequency` applies to it.
     pub fn is_periodic(self) -> bool {
         self.instants.as_ref().is_some_and(|it| it.trigger == Trigger::Timer)
@@ -47,7 +72,15 @@ impl Event {
 
     pub fn triggers(self) -> impl Iterator<Item = Trigger> {
         let switch = self.has_waits().then_some(Trigger::Switch);
-        self.0.instants.iter().map(|it| it.trigger).chain(switch)
+        // The timer shows a holder that runs and never lets go.
+        let holders =
+            (self.waits == Waits::LockHolders).then_some([Trigger::Release, Trigger::Timer]);
+        self.0
+            .instants
+            .iter()
+            .map(|it| it.trigger)
+            .chain(switch)
+            .chain(holders.into_iter().flatten())
     }
 
     fn place(self) -> usize {
@@ -115,6 +148,10 @@ pub enum Waits {
     Blocked,
     /// Also those for which it was preempted.
     All,
+    /// Those for which another thread had its lock.
+    Locks,
+    /// The same, put down to that other thread.
+    LockHolders,
 }
 
 pub type SetUp = fn(&Process, &mut Jvm, &mut Sampler, &mut Tables) -> anyhow::Result<Vec<Probe>>;
@@ -150,7 +187,7 @@ pub struct JfrTypes {
     /// Holds any sample exactly.
     pub own: &'static str,
     /// What other tools read.
-    pub standard: StandardType,
+    pub standard: Option<StandardType>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -158,6 +195,8 @@ pub enum StandardType {
     Execution,
     WallClock,
     Allocation,
+    /// One type for monitors, and one for parks.
+    Lock,
 }
 
 impl Deref for Event {

@@ -27,5 +27,5 @@ pub static EVENT: Definition = Definition {
         foreign: &[],
     },
     pyroscope: PyroscopeNames { profile: "off_cpu", types: ["samples", "off_cpu"] },
-    jfr: JfrTypes { own: "jprof.OffCpuSample", standard: StandardType::WallClock },
+    jfr: JfrTypes { own: "jprof.OffCpuSample", standard: Some(StandardType::WallClock) },
 };

@@ -33,5 +33,5 @@ pub static EVENT: Definition = Definition {
         foreign: &[],
     },
     pyroscope: PyroscopeNames { profile: "wall", types: ["samples", "wall"] },
-    jfr: JfrTypes { own: "jprof.WallSample", standard: StandardType::WallClock },
+    jfr: JfrTypes { own: "jprof.WallSample", standard: Some(StandardType::WallClock) },
 };

@@ -5,12 +5,13 @@ use std::{
     collections::{BTreeSet, HashMap},
 };
 
-use super::time::local;
+use super::{state_of, time::local};
 use crate::{
     events::Event,
     frames::{Thread, names},
     profile::Coverage,
     samples::{Batch, Sink},
+    state::State,
     text::short_name,
 };
 
@@ -23,6 +24,7 @@ pub struct Inventory {
     pub has_samples: bool,
     pub has_unnamed_threads: bool,
     coverage: Coverage,
+    states: BTreeSet<Option<State>>,
     pub threads: Tally,
     /// The innermost Java method of each stack, or else its leaf.
     pub frames: Tally,
@@ -37,6 +39,7 @@ impl Sink for Inventory {
         self.has_unnamed_threads |= table.threads.contains(&Thread::named(""));
         let (mut threads, mut stacks) = (vec![0; table.threads.len()], vec![0; table.stacks.len()]);
         for sample in &batch.samples {
+            self.states.insert(state_of(sample));
             threads[sample.thread as usize] += 1;
             stacks[sample.stack as usize] += 1;
         }
@@ -52,6 +55,14 @@ impl Sink for Inventory {
 }
 
 impl Inventory {
+    pub fn states(&self) -> String {
+        if self.states.contains(&None) {
+            return "the file does not say what threads were doing, so record to a .jfr or .pb.gz file with this release".into();
+        }
+        let names = Vec::from_iter(self.states.iter().flatten().map(|state| state.name()));
+        format!("there is only {}, and -e wall records all states", names.join(", "))
+    }
+
     pub fn time(&self) -> String {
         let start = self.coverage.start().unwrap_or(0);
         let end = self.coverage.spans().next_back().map_or(start, |last| last.end);

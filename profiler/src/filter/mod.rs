@@ -16,6 +16,7 @@ use crate::{
     events::{self, Event},
     frames::StackTable,
     samples::{Batch, Sample, Sink, Span},
+    state::State,
 };
 
 /// Whatever is empty keeps all.
@@ -28,6 +29,7 @@ pub struct Criteria {
     pub threads: Vec<Pattern>,
     pub include: Vec<Pattern>,
     pub exclude: Vec<Pattern>,
+    pub states: BTreeSet<State>,
 }
 
 impl Criteria {
@@ -35,8 +37,10 @@ impl Criteria {
         self.from.is_some() || self.to.is_some()
     }
 
-    fn has_patterns(&self) -> bool {
-        [&self.threads, &self.include, &self.exclude].iter().any(|it| !it.is_empty())
+    fn drops_samples(&self) -> bool {
+        let has_patterns =
+            [&self.threads, &self.include, &self.exclude].iter().any(|it| !it.is_empty());
+        self.has_range() || has_patterns || !self.states.is_empty()
     }
 }
 
@@ -50,6 +54,7 @@ struct Matches {
     include: bool,
     exclude: bool,
     not_excluded: bool,
+    states: bool,
     all: bool,
 }
 
@@ -69,7 +74,7 @@ impl Filter {
     }
 
     pub fn drops_samples(&self) -> bool {
-        self.criteria.has_range() || self.criteria.has_patterns()
+        self.criteria.drops_samples()
     }
 
     fn range(&self) -> Option<Span> {
@@ -81,7 +86,7 @@ impl Filter {
     pub fn apply(&mut self, batch: &mut Batch) -> bool {
         self.starts.get_or_insert(batch.span.start..batch.span.start);
         let (range, criteria, matches) = (self.range(), &self.criteria, &mut self.matches);
-        if criteria.events.is_empty() && !criteria.has_range() && !criteria.has_patterns() {
+        if criteria.events.is_empty() && !criteria.drops_samples() {
             return true;
         }
         self.inventory.add(batch);
@@ -100,15 +105,22 @@ impl Filter {
             let in_thread = criteria.threads.is_empty() || threads[sample.thread as usize];
             let is_included = criteria.include.is_empty() || included[sample.stack as usize];
             let is_excluded = excluded[sample.stack as usize];
+            let in_state = criteria.states.is_empty()
+                || state_of(sample).is_some_and(|it| criteria.states.contains(&it));
+            matches.states |= in_state;
             matches.range |= in_range;
             matches.threads |= in_thread;
             matches.include |= is_included;
             matches.exclude |= is_excluded;
             matches.not_excluded |= !is_excluded;
-            in_range && in_thread && is_included && !is_excluded
+            in_range && in_thread && in_state && is_included && !is_excluded
         });
         matches.all |= !batch.samples.is_empty();
         if let Some(range) = range {
+            batch.stalls.retain_mut(|stall| {
+                stall.span = stall.span.start.max(range.start)..stall.span.end.min(range.end);
+                !stall.span.is_empty()
+            });
             let start = batch.span.start.max(range.start);
             batch.span = start..batch.span.end.min(range.end).max(start);
         }
@@ -139,6 +151,9 @@ impl Filter {
                 "--from is not before --to".into()
             };
             format!("{problem}; {}", inventory.time())
+        } else if !matches.states {
+            let names = Vec::from_iter(criteria.states.iter().map(|it| it.name())).join(" or ");
+            format!("no sample has the state {names}; {}", inventory.states())
         } else if !criteria.exclude.is_empty() && !matches.not_excluded {
             format!(
                 "every stack has a frame that matches {}, so all are excluded",
@@ -191,6 +206,15 @@ impl Filter {
         let present = events::listed(self.inventory.events.iter().copied());
         (!missing.is_empty())
             .then(|| format!("{missing} was not recorded; there is only {present}"))
+    }
+}
+
+/// Events without states have just one each.
+fn state_of(sample: &Sample) -> Option<State> {
+    match sample.event {
+        event if event.has_states() => sample.state,
+        event if event.is_of_locks() => Some(State::Lock),
+        _ => Some(State::Running),
     }
 }
 

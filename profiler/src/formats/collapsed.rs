@@ -255,5 +255,5 @@ pub(super) fn sample_of_amount(
 ) -> Sample {
     let count = if event.unit == Unit::CpuTime { amount } else { 0 };
     let weight = amount.saturating_mul(weight_of_one(event.unit, period));
-    Sample { event, time: 0, duration: 0, count, weight, object_bytes: 0, thread, stack }
+    Sample { count, weight, ..Sample::new(event, thread, stack) }
 }

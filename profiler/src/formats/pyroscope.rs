@@ -9,8 +9,8 @@ use prost::Message;
 
 use super::pprof::write::{self as pprof, Labelling};
 use crate::{
-    events::PyroscopeNames,
-    frames::{Function, Kind, Line, Location, TRUNCATED},
+    events::Event,
+    frames::{Function, Kind, Line, Location, TRUNCATED, names},
     profile::{Profile, Stack, Sum},
 };
 
@@ -27,24 +27,48 @@ const MASKS: [(&str, &str); 3] =
 const UNPACKED: [&str; 3] =
     ["libzstd-jni-", "libamazonCorrettoCryptoProvider", "libasyncProfiler-"];
 
+/// The SDK has waits for `java.util.concurrent` locks under this name, apart from those for monitors.
+const PARKS: &str = "block";
+
 /// One profile in each request, since a batch that fails may have been stored in part.
 pub fn push_requests(
     profile: &Profile,
     labels: &BTreeMap<String, String>,
     by_thread: bool,
 ) -> Vec<Vec<u8>> {
-    let PyroscopeNames { profile: name, types } = profile.event.pyroscope;
+    let mut profile = respelled(profile, by_thread);
+    let stacks = std::mem::take(&mut profile.stacks);
+    let is_park = |stack: &Stack| {
+        let leaf = profile.lines(stack).next().filter(|_| profile.event == Event::LOCK);
+        leaf.is_some_and(|leaf| names::is_concurrent_lock(&leaf.function.name))
+    };
+    let (parks, others): (Vec<_>, Vec<_>) = stacks.into_iter().partition(is_park);
+    let series = [(profile.event.pyroscope.profile, others), (PARKS, parks)];
+    series
+        .iter()
+        .flat_map(|(name, stacks)| requests(&profile, name, stacks, labels, by_thread))
+        .collect()
+}
+
+fn requests(
+    profile: &Profile,
+    name: &'static str,
+    stacks: &[Stack],
+    labels: &BTreeMap<String, String>,
+    by_thread: bool,
+) -> Vec<Vec<u8>> {
+    let types = profile.event.pyroscope.types;
+    let period_type = (profile.event == Event::LOCK).then_some([name, "count"]);
     let fixed = [("__name__", name), ("__delta__", "false")];
     let labels = fixed.into_iter().chain(labels.iter().map(|(name, value)| (&**name, &**value)));
     let labels: Vec<_> =
         labels.map(|(name, value)| Label { name: name.into(), value: value.into() }).collect();
-    let profile = respelled(profile, by_thread);
     let labelling = if by_thread { Labelling::ThreadName } else { Labelling::None };
 
     let mut requests = Vec::new();
-    let mut parts: Vec<&[Stack]> = profile.stacks.chunks(MAX_SAMPLES).collect();
+    let mut parts: Vec<&[Stack]> = stacks.chunks(MAX_SAMPLES).collect();
     while let Some(samples) = parts.pop() {
-        let mut message = pprof::message(&profile, types, samples, labelling);
+        let mut message = pprof::message(profile, types, period_type, samples, labelling);
         if message.encoded_len() > MAX_BYTES && samples.len() > 1 {
             parts.extend(samples.chunks(samples.len().div_ceil(2)));
             continue;
@@ -77,7 +101,7 @@ fn respelled(profile: &Profile, by_thread: bool) -> Profile {
     let frames: Vec<Vec<u32>> = profile.locations.iter().map(&mut frames_of).collect();
 
     let mut merged: IndexMap<_, (u32, Sum), RandomState> = IndexMap::default();
-    for Stack { thread, locations, sum } in &profile.stacks {
+    for Stack { thread, locations, state, sum } in &profile.stacks {
         let mut stack: Vec<u32> =
             locations.iter().flat_map(|it| &frames[*it as usize]).copied().collect();
         if stack.len() > MAX_DEPTH {
@@ -85,10 +109,12 @@ fn respelled(profile: &Profile, by_thread: bool) -> Profile {
             stack.push(truncated);
         }
         let name = by_thread.then(|| &*profile.threads[*thread as usize].name);
-        merged.entry((name, stack.into_boxed_slice())).or_insert((*thread, Sum::default())).1 +=
-            *sum;
+        merged
+            .entry((name, *state, stack.into_boxed_slice()))
+            .or_insert((*thread, Sum::default()))
+            .1 += *sum;
     }
-    let stack = |((_, locations), (thread, sum))| Stack { thread, locations, sum };
+    let stack = |((_, state, locations), (thread, sum))| Stack { thread, locations, state, sum };
     Profile {
         threads: profile.threads.clone(),
         locations: locations.into_iter().collect(),
@@ -127,10 +153,7 @@ mod tests {
     use std::{io::Read, time::Duration};
 
     use super::*;
-    use crate::{
-        events::Event,
-        frames::{Module, Thread},
-    };
+    use crate::frames::{Module, Thread};
 
     fn pushed(locations: Vec<Location>, stacks: Vec<Vec<u32>>) -> Vec<jprof_proto::pprof::Profile> {
         let sum = Sum { count: 1, weight: 10, variance: 0.0 };
@@ -139,7 +162,7 @@ mod tests {
             locations,
             stacks: stacks
                 .into_iter()
-                .map(|it| Stack { thread: 0, locations: it.into(), sum })
+                .map(|it| Stack { thread: 0, locations: it.into(), state: None, sum })
                 .collect(),
             ..Profile::empty(Event::CPU, Duration::from_millis(10))
         };

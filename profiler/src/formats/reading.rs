@@ -100,6 +100,8 @@ impl<R: Read> Read for Limited<R> {
 pub struct Reading<'a> {
     /// For a file that does not say what it holds.
     pub assumed_event: Event,
+    /// Another tool's waits for locks are read only then, so that its file stays one of CPU time.
+    pub wants_locks: bool,
     /// Each follows the file's name.
     pub notices: Vec<String>,
     needs_time: bool,
@@ -108,7 +110,7 @@ pub struct Reading<'a> {
 
 impl<'a> Reading<'a> {
     pub fn new(assumed_event: Event, needs_time: bool, take: &'a mut dyn FnMut(Batch)) -> Self {
-        Self { assumed_event, notices: Vec::new(), needs_time, take }
+        Self { assumed_event, wants_locks: false, notices: Vec::new(), needs_time, take }
     }
 
     pub fn deliver(&mut self, batch: Batch) -> Result<(), ReadError> {
@@ -167,6 +169,10 @@ impl TableBuilder {
 
     pub fn known(&self, location: u32) -> &Location {
         &self.locations[location as usize]
+    }
+
+    pub fn known_stack(&self, stack: u32) -> &[u32] {
+        &self.stacks[stack as usize]
     }
 
     /// Leaf first.

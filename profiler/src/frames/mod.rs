@@ -1,6 +1,7 @@
 //! Named frames, threads and stacks: what every sample refers to.
 
 pub mod names;
+pub mod origin;
 
 use std::sync::Arc;
 
@@ -12,6 +13,10 @@ pub const UNKNOWN_CODE: &str = "[unknown code]";
 pub const UNKNOWN_NATIVE_FRAMES: &str = "[unknown native frames]";
 pub const UNKNOWN_FROZEN_FRAMES: &str = "[unknown frozen frames]";
 pub const NOT_SAMPLED: &str = "[not sampled]";
+pub const NOT_STARTED: &str = "[not started]";
+pub const PINNED: &str = "[pinned virtual thread]";
+pub const UNKNOWN_LOCK: &str = "[unknown lock]";
+pub const UNKNOWN_HOLDER: &str = "[unknown holder]";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
@@ -26,7 +31,7 @@ pub enum Kind {
     Stub,
     Native,
     Kernel,
-    /// The class of an allocated object.
+    /// The class of an allocated object, or of a lock.
     Class,
     /// A note from jprof, such as `[truncated]`.
     Marker,
@@ -134,6 +139,11 @@ pub struct Thread {
 impl Thread {
     pub fn named(name: &str) -> Self {
         Self { process: Pid(0), id: Pid(0), name: name.into() }
+    }
+
+    /// For a sample of a wait: whether it is a virtual thread with no OS thread under it.
+    pub fn is_unmounted(&self) -> bool {
+        self.id.0 == 0 && self.process.0 != 0
     }
 }
 

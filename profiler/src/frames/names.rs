@@ -56,6 +56,11 @@ pub fn pool(thread: &str) -> String {
     if start == end || is_in_a_word { thread.into() } else { format!("{before}*{after}") }
 }
 
+/// Whether a class, as in Java source, is that of a `java.util.concurrent` lock, and no monitor's.
+pub fn is_concurrent_lock(class: &str) -> bool {
+    class_in_jvm(class).as_bytes().first_chunk().is_some_and(jprof_common::lock::is_lock_class)
+}
+
 const PRIMITIVES: [(&str, &str); 8] = [
     ("B", "byte"),
     ("C", "char"),

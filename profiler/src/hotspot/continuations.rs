@@ -74,14 +74,18 @@ fn stubs(jvm: &Jvm) -> Option<Span> {
     })
 }
 
-fn chunk_fields(jvm: &Jvm, structs: &VmStructs) -> Option<ContinuationLayout> {
-    let Jvm { memory, methods, .. } = jvm;
+/// One of the classes that the VM itself needs.
+pub fn well_known(jvm: &Jvm, structs: &VmStructs, name: &str) -> Option<u64> {
+    let (memory, methods) = (&jvm.memory.cached(), &jvm.methods);
     // Only some entries of this array are exported, but `Object` is its first.
     let classes = well_known_class(structs, "Object").ok()?;
-    let class = |name: &str| {
-        let mut all = (0..MAX_WELL_KNOWN_CLASSES).filter_map(|it| memory.get(slot(classes, it)));
-        all.find(|class| methods.class_name(memory, *class).as_deref() == Some(name))
-    };
+    let mut all = (0..MAX_WELL_KNOWN_CLASSES).filter_map(|it| memory.get(slot(classes, it)));
+    all.find(|class| methods.class_name(memory, *class).as_deref() == Some(name))
+}
+
+fn chunk_fields(jvm: &Jvm, structs: &VmStructs) -> Option<ContinuationLayout> {
+    let Jvm { memory, methods, .. } = jvm;
+    let class = |name| well_known(jvm, structs, name);
     let chunk_class = class("jdk/internal/vm/StackChunk")?;
     let continuation =
         declared_fields(memory, structs, methods, class("jdk/internal/vm/Continuation")?).ok()?;

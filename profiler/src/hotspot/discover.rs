@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Attached, Jvm, LayoutError, vm_structs::VmStructs};
+use super::{Attached, Jvm, LayoutError, SYMBOLS, vm_structs::VmStructs};
 use crate::{
     elf::{ElfFile, SymbolSource},
     privileges::how_to_gain,
@@ -22,7 +22,6 @@ const STARTUP_LIMIT: Duration = Duration::from_secs(60);
 /// A disk that is merely slow has given up a libjvm by then.
 const STALL_LIMIT: Duration = Duration::from_secs(10);
 const RETRY_INTERVAL: Duration = Duration::from_millis(10);
-const STUB_LIST_SYMBOL: &str = "_ZN12StubCodeDesc5_listE";
 
 #[derive(Debug, thiserror::Error)]
 pub enum AttachError {
@@ -116,12 +115,12 @@ pub fn try_attach(process: &dyn Image, memory: Remote) -> Result<Attached, Attac
             .ok_or(LayoutError::Implausible("list of segments"))?;
         let exports = library.exports("gHotSpotVM");
         let structs = VmStructs::read(&memory, |name| Some(exports.get(name)?.wrapping_add(bias)))?;
-        let stub_list = || {
+        let symbols = || {
             let root = process.root().ok();
             let symbols = SymbolSource { file: &library, path: region.path(), root: root.as_ref() };
-            symbols.address_of(STUB_LIST_SYMBOL).map(|address| address.wrapping_add(bias))
+            symbols.addresses_of(SYMBOLS).map(|address| Some(address?.wrapping_add(bias)))
         };
-        let (jvm, flags) = Jvm::read(memory.clone(), &structs, stub_list)?;
+        let (jvm, flags) = Jvm::read(memory.clone(), &structs, symbols)?;
         log::debug!("process {pid} has {:x?}", jvm.layout);
         Ok(Attached { jvm, structs, flags })
     };

@@ -53,6 +53,14 @@ pub fn heap_layout(
             &format!("Universe::_narrow_oop.{name}"),
         ])
     };
+    let class_encoding = |name: &str| {
+        let address = structs.address(&[
+            &format!("CompressedKlassPointers::{name}"),
+            &format!("CompressedKlassPointers::_narrow_klass.{name}"),
+            &format!("Universe::_narrow_klass.{name}"),
+        ]);
+        address.unwrap_or(0)
+    };
     // The flag came with the generational mode, and went when that became the only one.
     let is_generational = flags.value(memory, "ZGenerational").unwrap_or(version > 21);
     let is_zgc = flags.is_set(memory, "UseZGC");
@@ -67,6 +75,8 @@ pub fn heap_layout(
     };
     let mut layout = HeapLayout {
         narrow_base: memory.get(narrow("_base")?).unwrap_or(0),
+        class_base: memory.get(class_encoding("_base")).unwrap_or(0),
+        class_shift: memory.get::<u32>(class_encoding("_shift")).unwrap_or(0).into(),
         narrow_shift: memory.get(narrow("_shift")?).unwrap_or(0),
         references: if flags.is_set(memory, "UseCompressedOops") {
             REFERENCES_NARROW
@@ -114,7 +124,7 @@ fn wide_array_data(
 }
 
 /// Those of a class in `java.lang`.
-fn class_fields(
+pub fn class_fields(
     memory: &Remote,
     structs: &VmStructs,
     methods: &MethodReader,

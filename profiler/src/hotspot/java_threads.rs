@@ -1,10 +1,10 @@
 //! What each Java thread is, and what it waits for. The JVM must stand still meanwhile.
 
-use std::ops::Range;
+use std::{collections::HashMap, ops::Range};
 
-use jprof_common::{heap, memory::Memory};
+use jprof_common::{heap, lock::monitor_object, memory::Memory};
 
-use super::{Attached, LayoutError, monitors::Monitors, objects::Objects, threads};
+use super::{Attached, LayoutError, Owner, locks, objects::Objects, threads};
 
 /// Bits of `threadStatus`, as JVMTI defines them.
 const TERMINATED: u32 = 0x2;
@@ -55,8 +55,7 @@ pub struct Awaited {
     pub wait: Wait,
     pub object: u64,
     pub class: String,
-    /// The address of a `JavaThread`.
-    pub owner: Option<u64>,
+    pub owner: Option<Owner>,
 }
 
 /// What its `java.lang.Thread` says.
@@ -79,37 +78,56 @@ pub struct JavaThread {
 /// Oldest first.
 pub fn java_threads(attached: &Attached) -> Result<Vec<JavaThread>, LayoutError> {
     let Attached { jvm, structs, .. } = attached;
-    let objects = Objects::new(attached)?;
-    let stack_size = structs.offset(&["JavaThread::_stack_size", "Thread::_stack_size"])?;
-    let object_of = |thread| heap::thread_object(&jvm.memory, &jvm.layout.heap, thread);
-    let read = |address| {
-        let base: u64 = jvm.memory.field(address, jvm.layout.thread.stack_base).unwrap_or(0);
-        let stack = base.saturating_sub(jvm.memory.field(address, stack_size).unwrap_or(0))..base;
-        let identity = object_of(address).and_then(|object| identity(&objects, object));
-        JavaThread { address, stack, identity, awaited: None }
+    let (objects, addresses) = (Objects::new(jvm), threads::list(&jvm.memory, structs)?);
+    let monitor_fields = [
+        threads::offset(structs, "_current_pending_monitor")?,
+        threads::offset(structs, "_current_waiting_monitor")?,
+    ];
+    let mut locks = AwaitedLocks::new(&objects, &addresses);
+    let read = |&address: &u64| {
+        let object = heap::thread_object(&objects.memory, &jvm.layout.heap, address);
+        let identity = object.and_then(|object| identity(&objects, object));
+        let mut monitors = monitor_fields.iter().filter_map(|it| jvm.memory.field(address, *it));
+        let monitor = monitors.find(|monitor| *monitor != 0);
+        let awaited = object.zip(identity).and_then(|(it, own)| locks.of(it, own.state, monitor));
+        JavaThread { address, stack: threads::stack(jvm, &jvm.memory, address), identity, awaited }
     };
-    let mut threads: Vec<_> = threads::list(&jvm.memory, structs)?.into_iter().map(read).collect();
+    Ok(addresses.iter().map(read).collect())
+}
 
-    let monitors = Monitors::new(attached, &objects, &threads)?;
-    let awaited = |thread: &JavaThread| {
-        let (wait, object, owner) = match thread.identity?.state {
-            State::Blocked => monitors.awaited(thread).map(|it| (Wait::Enter, it.0, it.1))?,
-            State::InObjectWait { .. } => {
-                monitors.awaited(thread).map(|it| (Wait::Notification, it.0, it.1))?
-            }
-            State::Parked { .. } => {
-                let blocker = objects.reference(object_of(thread.address)?, "parkBlocker")?;
-                let owner = objects.reference(blocker, "exclusiveOwnerThread");
-                (Wait::Park, blocker, owner.and_then(|it| objects.value(it, "eetop")))
-            }
+/// Describes what threads wait for. Thousands can wait for one monitor, so its owner is kept.
+pub struct AwaitedLocks<'a> {
+    objects: &'a Objects<'a>,
+    threads: &'a [u64],
+    owners: HashMap<u64, Option<Owner>>,
+}
+
+impl<'a> AwaitedLocks<'a> {
+    /// `threads` are the addresses of the JVM's.
+    pub fn new(objects: &'a Objects<'a>, threads: &'a [u64]) -> Self {
+        Self { objects, threads, owners: HashMap::new() }
+    }
+
+    /// `thread` is a `java.lang.Thread`, and `monitor` the one that the VM has noted for it.
+    pub fn of(&mut self, thread: u64, state: State, monitor: Option<u64>) -> Option<Awaited> {
+        let objects = self.objects;
+        let wait = match state {
+            State::Blocked => Wait::Enter,
+            State::InObjectWait { .. } => Wait::Notification,
+            State::Parked { .. } => Wait::Park,
             _ => return None,
         };
-        let owner = owner.filter(|owner| *owner != 0);
+        let (object, owner) = if wait == Wait::Park {
+            let blocker = objects.reference(thread, "parkBlocker")?;
+            (blocker, locks::exclusive_owner(objects, blocker))
+        } else {
+            let monitor = monitor?;
+            let find = || locks::monitor_owner(objects, monitor, self.threads);
+            let owner = *self.owners.entry(monitor).or_insert_with(find);
+            (monitor_object(&objects.memory, &objects.jvm.layout, monitor)?, owner)
+        };
         Some(Awaited { wait, object, class: objects.describe(object)?, owner })
-    };
-    let awaited: Vec<_> = threads.iter().map(awaited).collect();
-    threads.iter_mut().zip(awaited).for_each(|(thread, awaited)| thread.awaited = awaited);
-    Ok(threads)
+    }
 }
 
 fn identity(objects: &Objects<'_>, thread: u64) -> Option<Identity> {

@@ -5,6 +5,7 @@ mod attached;
 mod blob;
 mod code_map;
 mod compressed;
+mod concurrent_set;
 mod continuations;
 mod discover;
 mod flags;
@@ -12,14 +13,16 @@ mod forwarding;
 mod java_fields;
 mod java_threads;
 mod layout;
+mod locks;
 mod method;
-mod monitors;
 mod objects;
+mod pauses;
 mod scopes;
 mod stubs;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod virtual_threads;
 mod vm_structs;
 
 use jprof_common::{
@@ -33,13 +36,42 @@ pub use self::{
     blob::{BlobHeader, BlobReader},
     code_map::{BlobEntry, CodeMap, Content, HeapMap},
     discover::{AttachError, attach, attach_now, has_libjvm, try_attach},
-    java_threads::{JavaThread, State, Wait, java_threads},
+    java_threads::{Awaited, AwaitedLocks, JavaThread, State, Wait, java_threads},
+    locks::{Owner, owner},
     method::{JavaMethod, MethodReader},
+    objects::Objects,
     scopes::{DebugInfo, Scope},
     stubs::{Codelet, NamedCode, StubList, is_stub_collection},
+    virtual_threads::{Unmounted, VirtualThreads},
 };
-use self::{attached::DEBUG_NON_SAFEPOINTS, flags::Flags, vm_structs::VmStructs};
+use self::{
+    attached::DEBUG_NON_SAFEPOINTS, flags::Flags, objects::KnownFields, pauses::PauseNames,
+    vm_structs::VmStructs,
+};
 use crate::process::Remote;
+
+/// What is not exported, but in libjvm's symbols: the list of stubs, the number of the latest pause's
+/// operation, and the names of all operations.
+const SYMBOLS: [&str; 3] = [
+    "_ZN12StubCodeDesc5_listE",
+    "_ZN16SafepointTracing13_current_typeE",
+    "_ZN12VM_Operation6_namesE",
+];
+/// How the exported fields begin that objects and locks are read with.
+const FOR_OBJECTS: [&str; 12] = [
+    "ClassLoaderData::_klasses",
+    "InstanceKlass::_constants",
+    "InstanceKlass::_field",
+    "JavaThread::_lock_stack",
+    "JavaThread::_monitor_owner_id",
+    "JavaThread::_stack_size",
+    "Klass::",
+    "LockStack::",
+    "ObjectMonitor::",
+    "Symbol::",
+    "Thread::_stack_size",
+    "java_lang_Class::_klass_offset",
+];
 
 /// Why a JVM's structures could not be understood.
 #[derive(Debug, thiserror::Error)]
@@ -76,7 +108,10 @@ pub struct Jvm {
     pub stubs: StubList,
     /// Each field that it does not export, with what is lost by that.
     pub lacks: Vec<String>,
-    vm_thread_name: Option<u32>,
+    pub pauses: PauseNames,
+    virtual_thread_class: Option<u64>,
+    structs: VmStructs,
+    known_fields: KnownFields,
 }
 
 /// Tells whether a JVM still runs, whatever has become of its pid.
@@ -100,7 +135,7 @@ impl Jvm {
     fn read(
         memory: Remote,
         structs: &VmStructs,
-        stub_list: impl FnOnce() -> Option<u64>,
+        symbols: impl FnOnce() -> [Option<u64>; SYMBOLS.len()],
     ) -> Result<(Self, Flags), LayoutError> {
         let version = layout::version(&memory, structs)?;
         let encoding = compressed::Encoding::of_version(version);
@@ -122,7 +157,13 @@ impl Jvm {
             &mut lacks,
         )?;
         let codelets = stubs::codelets(&memory, structs, layout.interpreter);
-        let vm_thread_name = structs.offset(&["NamedThread::_name"]).map(Some);
+        let vm_name = structs.offset(&["NamedThread::_name"]);
+        layout.thread.vm_name =
+            optional(vm_name, "pauses, and the full names of the VM's threads", &mut lacks)?;
+        let [stub_list, operation, operations] = symbols();
+        let pauses;
+        (layout.pause, pauses) =
+            pauses::layout(&memory, structs, operation, operations).unwrap_or_default();
         let mut jvm = Self {
             version,
             inlining: match flags.is_set(&memory, DEBUG_NON_SAFEPOINTS) {
@@ -134,18 +175,24 @@ impl Jvm {
                 && layout.heap.forwarding.bad_colours == 0,
             blobs: BlobReader::new(structs, &layout, encoding)?,
             codelets: optional(codelets, "certainty about the top interpreted frame", &mut lacks)?,
-            stubs: StubList::new(stub_list(), version),
-            vm_thread_name: optional(
-                vm_thread_name,
-                "the full names of the VM's threads",
-                &mut lacks,
-            )?,
+            stubs: StubList::new(stub_list, version),
+            pauses,
+            virtual_thread_class: None,
+            structs: structs.part(&FOR_OBJECTS),
+            known_fields: KnownFields::default(),
             lacks,
             methods,
             layout,
             memory,
         };
         jvm.layout.continuation = continuations::layout(&jvm, structs).unwrap_or_default();
+        if jvm.layout.continuation.virtual_thread != 0 {
+            jvm.virtual_thread_class =
+                continuations::well_known(&jvm, structs, "java/lang/VirtualThread");
+        }
+        if jvm.layout.heap.thread_object != 0 {
+            jvm.layout.lock = optional(locks::layout(&jvm, structs), "locks", &mut jvm.lacks)?;
+        }
         Ok((jvm, flags))
     }
 
@@ -157,7 +204,8 @@ impl Jvm {
 
     /// The name of one of the VM's own threads. For any other thread, this is rubbish.
     pub fn vm_thread_name(&self, thread: u64) -> Option<String> {
-        self.memory.c_string_at(thread.wrapping_add(self.vm_thread_name?.into()))
+        let offset = Some(self.layout.thread.vm_name).filter(|offset| *offset != 0)?;
+        self.memory.c_string_at(thread.wrapping_add(offset.into()))
     }
 }
 

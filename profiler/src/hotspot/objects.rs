@@ -1,117 +1,123 @@
 //! Reads any Java object's fields by their names.
 
-use std::{cell::RefCell, collections::HashMap, iter::successors};
+use std::{
+    iter::successors,
+    sync::{Mutex, PoisonError},
+};
 
 use bytemuck::Pod;
+use foldhash::HashMap;
 use jprof_common::{heap, memory::Memory};
 
-use super::{Attached, LayoutError, java_fields::declared_fields};
+use super::{Jvm, java_fields::declared_fields};
+use crate::process::Remote;
 
 const MAX_CLASS_DEPTH: usize = 64;
-/// A compact header keeps the class in the mark word's top bits.
-const COMPACT_CLASS_SHIFT: u32 = 42;
-const CLASS_POINTER_OFFSET: u32 = 8;
+/// An object that has moved can seem to be of any class.
+const MAX_KNOWN_FIELDS: usize = 4096;
+const MAX_BOOT_CLASSES: usize = 100_000;
 
-#[derive(Clone, Copy)]
-enum ClassPointer {
-    Wide,
-    Narrow,
-    InMarkWord,
-}
+/// The offset of each field that has been looked for, by its class and name.
+#[derive(Default)]
+pub struct KnownFields(Mutex<HashMap<(u64, &'static str), Option<u32>>>);
 
+/// The heap, with each part as it was at some time since this was made.
 pub struct Objects<'a> {
-    attached: &'a Attached,
-    class_pointer: ClassPointer,
-    class_base: u64,
-    class_shift: u32,
-    super_class: u32,
-    /// Where a `java.lang.Class` keeps the class that it stands for.
-    mirrored_class: u32,
-    offsets: RefCell<HashMap<(u64, &'static str), Option<u32>>>,
+    pub jvm: &'a Jvm,
+    pub memory: Remote,
 }
 
 impl<'a> Objects<'a> {
-    pub fn new(attached: &'a Attached) -> Result<Self, LayoutError> {
-        let Attached { jvm, structs, .. } = attached;
-        let encoding = |name: &str| {
-            structs.address(&[
-                &format!("CompressedKlassPointers::{name}"),
-                &format!("CompressedKlassPointers::_narrow_klass.{name}"),
-                &format!("Universe::_narrow_klass.{name}"),
-            ])
-        };
-        let mirrored_class = structs.address(&["java_lang_Class::_klass_offset"])?;
-        Ok(Self {
-            attached,
-            class_pointer: match jvm.layout.heap.array_length {
-                8 => ClassPointer::InMarkWord,
-                12 => ClassPointer::Narrow,
-                _ => ClassPointer::Wide,
-            },
-            class_base: jvm.memory.get(encoding("_base")?).unwrap_or(0),
-            class_shift: jvm.memory.get(encoding("_shift")?).unwrap_or(0),
-            super_class: structs.offset(&["Klass::_super"])?,
-            mirrored_class: jvm.memory.get(mirrored_class).unwrap_or(0),
-            offsets: RefCell::default(),
-        })
+    pub fn new(jvm: &'a Jvm) -> Self {
+        Self { jvm, memory: jvm.memory.cached() }
     }
 
-    fn class_of(&self, object: u64) -> Option<u64> {
-        let memory = &self.attached.jvm.memory;
-        let narrow = match self.class_pointer {
-            ClassPointer::Wide => return memory.field(object, CLASS_POINTER_OFFSET),
-            ClassPointer::Narrow => memory.field::<u32>(object, CLASS_POINTER_OFFSET)?.into(),
-            ClassPointer::InMarkWord => memory.get::<u64>(object)? >> COMPACT_CLASS_SHIFT,
-        };
-        (narrow != 0).then(|| self.class_base.wrapping_add(narrow.wrapping_shl(self.class_shift)))
+    /// A field of one of the VM's own structures.
+    pub(super) fn member<T: Pod>(&self, base: u64, name: &str) -> Option<T> {
+        self.memory.field(base, self.jvm.structs.offset(&[name]).ok()?)
+    }
+
+    pub fn class_of(&self, object: u64) -> Option<u64> {
+        heap::class_of(&self.memory, &self.jvm.layout.heap, object)
     }
 
     /// As jstack says it: `java.lang.Object`, or `java.lang.Class for a.B`.
     pub fn describe(&self, object: u64) -> Option<String> {
-        let jvm = &self.attached.jvm;
-        let name = |class| Some(jvm.methods.class_name(&jvm.memory, class)?.replace('/', "."));
+        let Self { jvm, memory } = self;
+        let name = |class| Some(jvm.methods.class_name(memory, class)?.replace('/', "."));
         let own = name(self.class_of(object)?)?;
-        let mirrored =
-            jvm.memory.field(object, self.mirrored_class).filter(|_| own == "java.lang.Class");
-        Some(match mirrored.and_then(name) {
+        let mirrored = || {
+            let offset = jvm.structs.address(&["java_lang_Class::_klass_offset"]).ok()?;
+            name(memory.field(object, memory.get(offset)?)?)
+        };
+        Some(match (own == "java.lang.Class").then(mirrored).flatten() {
             Some(mirrored) => format!("{own} for {mirrored}"),
             None => own,
         })
     }
 
     /// The field of the class nearest to `Object` wins, so that no subclass can hide the JDK's.
-    fn offset(&self, object: u64, name: &'static str) -> Option<u32> {
-        let Attached { jvm, structs, .. } = self.attached;
-        let class = self.class_of(object)?;
+    fn offset(&self, class: u64, name: &'static str) -> Option<u32> {
+        let Self { jvm, memory } = self;
         let find = || {
-            let parent =
-                |class: &u64| jvm.memory.field(*class, self.super_class).filter(|it| *it != 0);
+            let parent = |class: &u64| self.member(*class, "Klass::_super").filter(|it| *it != 0);
             let classes = successors(Some(class), parent).take(MAX_CLASS_DEPTH);
             let fields = classes
-                .filter_map(|it| declared_fields(&jvm.memory, structs, &jvm.methods, it).ok());
+                .filter_map(|it| declared_fields(memory, &jvm.structs, &jvm.methods, it).ok());
             fields.filter_map(|fields| fields.offset(name)).last()
         };
-        *self.offsets.borrow_mut().entry((class, name)).or_insert_with(find)
+        let mut known = jvm.known_fields.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if known.len() == MAX_KNOWN_FIELDS {
+            known.clear();
+        }
+        *known.entry((class, name)).or_insert_with(find)
     }
 
     pub fn value<T: Pod>(&self, object: u64, field: &'static str) -> Option<T> {
-        self.attached.jvm.memory.field(object, self.offset(object, field)?)
+        self.memory.field(object, self.offset(self.class_of(object)?, field)?)
     }
 
     /// `None` for null, too.
     pub fn reference(&self, object: u64, field: &'static str) -> Option<u64> {
-        let jvm = &self.attached.jvm;
-        heap::reference(&jvm.memory, &jvm.layout.heap, object, self.offset(object, field)?)
-            .filter(|reference| *reference != 0)
+        self.reference_at(object, self.offset(self.class_of(object)?, field)?)
     }
 
-    /// Follows a reference that the VM keeps outside the heap, which is never compressed.
-    pub fn root(&self, address: u64) -> Option<u64> {
-        let jvm = &self.attached.jvm;
-        let mut layout = jvm.layout.heap;
-        if layout.references == heap::REFERENCES_NARROW {
-            layout.references = heap::REFERENCES_PLAIN;
-        }
-        heap::reference(&jvm.memory, &layout, address, 0).filter(|reference| *reference != 0)
+    fn reference_at(&self, object: u64, offset: u32) -> Option<u64> {
+        heap::reference(&self.memory, &self.jvm.layout.heap, object, offset).filter(|it| *it != 0)
+    }
+
+    pub fn length(&self, array: u64) -> Option<u32> {
+        self.memory.field(array, self.jvm.layout.heap.array_length)
+    }
+
+    /// Of an array of objects.
+    pub fn element(&self, array: u64, index: u32) -> Option<u64> {
+        let layout = &self.jvm.layout.heap;
+        let bytes = if layout.references == heap::REFERENCES_NARROW { 4 } else { 8 };
+        let place = array.wrapping_add(u64::from(index) * u64::from(bytes));
+        self.reference_at(place, layout.array_data.next_multiple_of(bytes))
+    }
+
+    /// The object that holds a class's static fields. Before JDK 10 it is kept in another way.
+    fn mirror(&self, class: u64) -> Option<u64> {
+        let handle = self.member(class, "Klass::_java_mirror")?;
+        heap::wide_reference(&self.memory, &self.jvm.layout.heap, handle)
+    }
+
+    pub fn static_value<T: Pod>(&self, class: u64, field: &'static str) -> Option<T> {
+        self.memory.field(self.mirror(class)?, self.offset(class, field)?)
+    }
+
+    pub fn static_reference(&self, class: u64, field: &'static str) -> Option<u64> {
+        self.reference_at(self.mirror(class)?, self.offset(class, field)?)
+    }
+
+    /// The class of this name that has the same loader as `sibling`. This reads all their names.
+    pub fn class_beside(&self, sibling: u64, name: &str) -> Option<u64> {
+        let loader = self.member(sibling, "Klass::_class_loader_data")?;
+        let next = |class: &u64| self.member(*class, "Klass::_next_link").filter(|it| *it != 0);
+        successors(self.member(loader, "ClassLoaderData::_klasses"), next)
+            .take(MAX_BOOT_CLASSES)
+            .find(|it| self.jvm.methods.class_name(&self.memory, *it).as_deref() == Some(name))
     }
 }

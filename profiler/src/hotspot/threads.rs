@@ -1,13 +1,13 @@
 //! The JVM's list of threads, and how a running thread finds its own entry.
 
-use std::iter::successors;
+use std::{iter::successors, ops::Range};
 
 use jprof_common::{
     arch::{NATIVE, Processor},
     memory::{Memory, slot},
 };
 
-use super::{LayoutError, vm_structs::VmStructs};
+use super::{Jvm, LayoutError, vm_structs::VmStructs};
 use crate::process::Remote;
 
 const MAX_THREADS: usize = 1 << 17;
@@ -33,6 +33,17 @@ pub fn list(memory: &Remote, structs: &VmStructs) -> Result<Vec<u64>, LayoutErro
     };
     // The first thread is listed before the interpreter is generated, and the second long after.
     if threads.len() < 2 { Err(LayoutError::NotReady("threads")) } else { Ok(threads) }
+}
+
+/// That of a field which some JDKs have in the base class.
+pub fn offset(structs: &VmStructs, field: &str) -> Result<u32, LayoutError> {
+    structs.offset(&[&format!("JavaThread::{field}"), &format!("Thread::{field}")])
+}
+
+pub fn stack(jvm: &Jvm, memory: &Remote, thread: u64) -> Range<u64> {
+    let base: u64 = memory.field(thread, jvm.layout.thread.stack_base).unwrap_or(0);
+    let size = offset(&jvm.structs, "_stack_size").ok().and_then(|it| memory.field(thread, it));
+    base.saturating_sub(size.unwrap_or(0))..base
 }
 
 /// Where HotSpot's pthread key keeps a thread's `Thread*`, in words from the thread pointer.

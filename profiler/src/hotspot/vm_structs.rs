@@ -11,6 +11,7 @@ use crate::process::Remote;
 const MAX_ENTRIES: u64 = 10_000;
 const MAX_OFFSET: u64 = 1 << 16;
 
+#[derive(Clone)]
 struct Field {
     type_name: String,
     /// An offset, or the address of a static field.
@@ -88,6 +89,14 @@ impl VmStructs {
             Some((text(entry, name)?, (memory.field(entry, size)?, is_unsigned)))
         });
         Ok(Self { fields, types: types.collect() })
+    }
+
+    /// Only the fields whose names begin with one of these. The whole is too large to keep.
+    pub fn part(&self, beginnings: &[&str]) -> Self {
+        let is_kept = |name: &str| beginnings.iter().any(|it| name.starts_with(it));
+        let fields = self.fields.iter().filter(|(name, _)| is_kept(name));
+        let fields = fields.map(|(name, field)| (name.clone(), field.clone())).collect();
+        Self { fields, types: HashMap::new() }
     }
 
     fn field(&self, names: &[&str]) -> Result<&Field, LayoutError> {

@@ -14,15 +14,17 @@ use crate::{
     events::{Event, Unit},
     frames::{Kind, Line, Location, Thread},
     samples::Quality,
+    state::State,
 };
 
-/// All the samples of one thread that had one stack.
+/// All the samples of one thread that had one stack, in one state.
 #[derive(Clone, Debug)]
 pub struct Stack {
     /// An index in [`Profile::threads`].
     pub thread: u32,
     /// Indices in [`Profile::locations`], leaf first.
     pub locations: Box<[u32]>,
+    pub state: Option<State>,
     pub sum: Sum,
 }
 

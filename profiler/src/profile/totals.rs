@@ -10,6 +10,7 @@ use crate::{
     events::{Event, Unit},
     frames::{Location, Thread},
     samples::{Batch, Quality, Sample, Sampling, Sink},
+    state::State,
 };
 
 #[derive(Default)]
@@ -22,7 +23,7 @@ struct EventTotals {
     has_mixed_periods: bool,
     threads: IndexSet<Thread, RandomState>,
     locations: IndexSet<Location, RandomState>,
-    /// Each is the thread, then the locations.
+    /// Each is the thread, the state, then the locations.
     stacks: Stacks,
     total: Sum,
     samples: u64,
@@ -51,7 +52,7 @@ impl EventTotals {
         self.has_mixed_periods |= *period != sampling.period;
         *period = sampling.period.min(*period);
         let usual = usual_weight(event.unit, sampling.period);
-        let mut sums: IndexMap<(u32, u32), Sum, RandomState> = IndexMap::default();
+        let mut sums: IndexMap<(u32, Option<State>, u32), Sum, RandomState> = IndexMap::default();
         for sample in batch.samples.iter().filter(|sample| sample.event == event) {
             let samples = match event.unit {
                 Unit::Bytes => batch.is_timed.into(),
@@ -59,17 +60,18 @@ impl EventTotals {
             };
             self.samples = self.samples.saturating_add(samples);
             let variance = variance(sample, samples, usual);
-            *sums.entry((sample.thread, sample.stack)).or_default() +=
+            *sums.entry((sample.thread, sample.state, sample.stack)).or_default() +=
                 Sum { count: sample.count, weight: sample.weight, variance };
         }
 
         let (table, mut key) = (&batch.table, Vec::new());
         let mut own_locations = vec![None; table.locations.len()];
-        for ((thread, stack), sum) in sums {
+        for ((thread, state, stack), sum) in sums {
             self.total += sum;
             let known_threads = self.threads.len();
             key.clear();
             key.push(intern(&mut self.threads, &table.threads[thread as usize]));
+            key.push(state.map_or(u32::MAX, |state| state as u32));
             key.extend(table.stacks[stack as usize].iter().map(|index| {
                 let location = &table.locations[*index as usize];
                 *own_locations[*index as usize]
@@ -88,7 +90,8 @@ impl EventTotals {
         };
         let stack = |(key, sum): (Box<[u32]>, Sum)| Stack {
             thread: key[0],
-            locations: key[1..].into(),
+            state: State::ALL.get(key[1] as usize).copied(),
+            locations: key[2..].into(),
             sum,
         };
         Profile {

@@ -1,4 +1,4 @@
-//! Takes in what the kernel has recorded, and looks for the waits that it has not walked.
+//! Takes in what the kernel has recorded, and looks for the waits that still go on.
 
 use std::{
     collections::HashMap,
@@ -15,20 +15,18 @@ impl Recorder {
     /// Takes in some of the waiting records, and returns the time of the last if there were any.
     pub(super) fn drain(&mut self) -> Option<u64> {
         let mut latest = None;
-        self.sampler.drain(Instant::now() + DRAIN_TIME, |record| match record {
-            Record::Sample(sample) => {
-                latest = Some(sample.header.time);
-                self.shared.samples += 1;
-                if let Some(jvm) = self.jvms.get_mut(&JvmId(sample.header.jvm)) {
-                    jvm.take(&sample, &mut self.shared);
-                }
-            }
-            Record::Return(record) => {
-                latest = Some(record.time);
-                if let Some(jvm) = self.jvms.get_mut(&JvmId(record.state.jvm)) {
-                    let (waits, mut sink) = jvm.waits(&mut self.shared);
-                    waits.close(record, self.scans.interval, &mut sink);
-                }
+        self.sampler.drain(Instant::now() + DRAIN_TIME, |record| {
+            let (id, time) = record.jvm_and_time();
+            latest = Some(time);
+            self.shared.samples += u64::from(matches!(record, Record::Sample(_)));
+            let (Some(jvm), shared) = (self.jvms.get_mut(&JvmId(id)), &mut self.shared) else {
+                return;
+            };
+            match record {
+                Record::Sample(sample) => jvm.take(&sample, shared),
+                Record::UnwalkedWait(wait) => jvm.take_unwalked_wait(wait, shared),
+                Record::Pause(record) => jvm.take_pause(record, shared),
+                Record::Throttle(record) => jvm.take_throttle(record, shared),
             }
         });
         latest
@@ -40,42 +38,59 @@ impl Recorder {
         while self.drain().is_some_and(|latest| latest < now) {}
     }
 
-    /// Brings the round up to now, with the time of threads that are still blocked.
+    /// Brings the round up to now, with the time of threads that are still waiting.
     pub(super) fn flush(&mut self) {
-        let Some(time) = self.scan_threads() else { return self.catch_up() };
+        let Some(time) = self.scan_threads(u64::MAX) else { return self.catch_up() };
         for jvm in self.jvms.values_mut() {
-            let (waits, mut sink) = jvm.waits(&mut self.shared);
-            waits.flush(time, &mut sink);
+            jvm.flush_waits(time, &mut self.shared);
+            jvm.poll_unmounted(&mut self.shared);
         }
     }
 
-    /// Walks the threads that are away with no walk. Returns when it began.
-    pub(super) fn scan_threads(&mut self) -> Option<u64> {
+    /// Does what is due of the work that no record asks for. Returns the time until there is more.
+    pub(super) fn look_for_waits(&mut self) -> Duration {
+        if !self.sampler.has(Trigger::Switch) {
+            return Duration::MAX;
+        }
+        if let Some(cutoff) = self.scans.cutoff(monotonic_nanos()) {
+            self.scan_threads(cutoff);
+        }
+        for jvm in self.jvms.values_mut().filter(|jvm| jvm.unmounted.next_poll <= monotonic_nanos())
+        {
+            jvm.poll_unmounted(&mut self.shared);
+        }
+        let next = self.jvms.values().map(|jvm| jvm.unmounted.next_poll).min();
+        next.map_or(Duration::MAX, |next| {
+            Duration::from_nanos(next.saturating_sub(monotonic_nanos()))
+        })
+    }
+
+    /// Walks the threads that have been waiting since before `cutoff`. Returns when it began.
+    fn scan_threads(&mut self, cutoff: u64) -> Option<u64> {
         let (began, time) = (Instant::now(), monotonic_nanos());
-        let unwalked =
-            self.sampler.has(Trigger::Switch).then(|| self.sampler.unwalked_switches())?;
-        let sightings = self.sampler.scan_threads();
-        let draining = Instant::now();
+        let sightings = self.sampler.scan_threads(cutoff);
+        let scanning = began.elapsed();
         self.catch_up();
         // The records had to be taken in anyway.
-        let began = began + draining.elapsed();
+        let began = Instant::now();
         let mut by_jvm: HashMap<JvmId, Vec<_>> = HashMap::new();
         for found in sightings.iter().flatten() {
             by_jvm.entry(JvmId(found.0.state.jvm)).or_default().push(found);
         }
         for (id, sightings) in by_jvm {
             let Some(jvm) = self.jvms.get_mut(&id) else { continue };
+            jvm.pauses.begin(&jvm.code.jvm);
             let caught = sightings.iter().filter_map(|(it, place)| Some((it, place.as_ref()?)));
             for (sighting, place) in caught.filter(|(it, _)| self.sampler.is_still_away(it)) {
                 let wait = jvm.walk_waiting(&sighting.state, place, &mut self.shared);
                 if self.sampler.is_still_away(sighting) {
-                    jvm.open_wait(wait, &mut self.shared);
+                    jvm.open_wait(wait, &sighting.state, &mut self.shared);
                 }
             }
-            let (waits, mut sink) = jvm.waits(&mut self.shared);
-            waits.reconcile(sightings.iter().map(|it| &it.0.state), time, &mut sink);
+            jvm.waits.reconcile(sightings.iter().map(|it| &it.0.state), time);
+            jvm.note_holders(time, &mut self.shared);
         }
-        self.scans.note(began, unwalked);
+        self.scans.note(scanning + began.elapsed());
         sightings.map(|_| time)
     }
 }

@@ -3,12 +3,14 @@
 mod batch;
 mod intake;
 mod notices;
+mod pauses;
 mod profiled;
 mod round;
 mod scan_schedule;
 mod ticks;
-mod unsampled;
-mod waits;
+mod unmounted;
+mod wait_tracker;
+mod waiting;
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -29,7 +31,7 @@ use self::{
 };
 use crate::{
     budget::cache::{self, Cache},
-    events::{Event, Waits},
+    events::Event,
     hotspot::Jvm,
     native::Libraries,
     process::Process,
@@ -89,6 +91,18 @@ struct Shared {
     ticks: Ticks,
     samples: u64,
     walked_again: u64,
+    /// No virtual threads are looked at before this time.
+    polls_paid_until: u64,
+}
+
+impl Shared {
+    /// Also gives the JVM a batch in this round.
+    fn note_lacks(&mut self, jvm: &Profiled, sampler: &Sampler) {
+        let notes = &mut self.round.builder(&jvm.labels).notes;
+        if sampler.has(Trigger::Switch) {
+            notes.extend(jvm.notes().chain(sampler.lack().map(String::from)));
+        }
+    }
 }
 
 /// Totals since the recorder began.
@@ -112,8 +126,8 @@ impl Recorder {
             }
         }
         let triggers = Vec::from_iter(events.iter().flat_map(|event| event.triggers()));
-        let times_preemption = events.iter().any(|event| event.waits == Waits::All);
-        let (sampler, tables) = Sampler::load(&triggers, times_preemption, frequency)?;
+        let interest = events.iter().filter_map(|event| event.interest()).max().unwrap_or_default();
+        let (sampler, tables) = Sampler::load(&triggers, interest, frequency)?;
         let (libraries, walker) = Default::default();
         let shared = Shared {
             tables,
@@ -124,6 +138,7 @@ impl Recorder {
             ticks: Ticks::new(frequency),
             samples: 0,
             walked_again: 0,
+            polls_paid_until: 0,
         };
         Ok(Self {
             sampler,
@@ -208,6 +223,7 @@ impl Recorder {
 
     fn forget(&mut self, id: JvmId) {
         if let Some(jvm) = self.jvms.remove(&id) {
+            self.shared.note_lacks(&jvm, &self.sampler);
             self.shared.tables.change_mappings(id.0, jvm.code.space.unmap_all());
             self.has_orphaned_rules = true;
         }
@@ -239,11 +255,7 @@ impl Recorder {
     /// Waits a little, and no longer than `limit`, then takes in samples and removes the JVMs that
     /// have ended. Returns whether `stop` is readable.
     pub fn wait(&mut self, stop: &impl AsFd, limit: Duration) -> bool {
-        if self.sampler.has(Trigger::Switch)
-            && self.scans.is_due(|| self.sampler.unwalked_switches())
-        {
-            self.scan_threads();
-        }
+        let limit = limit.min(self.look_for_waits());
         if self.shared.libraries.has_grown()
             || self.caches_checked.elapsed() >= CACHE_CHECK_INTERVAL
         {
@@ -262,7 +274,7 @@ impl Recorder {
         }
         let exited = self.jvms.keys().zip(&events[2..]).filter(|(_, event)| has_happened(event));
         let mut ended: Vec<JvmId> = exited.map(|(id, _)| *id).collect();
-        self.is_idle = self.drain().is_none() && !self.sampler.has(Trigger::Switch);
+        self.is_idle = self.drain().is_none();
         if self.reviewed.is_none_or(|it| it.elapsed() >= REVIEW_INTERVAL) {
             self.review();
         }
@@ -330,12 +342,20 @@ impl Recorder {
 
     fn close_round(&mut self, end: u64) -> Round {
         // A JVM with no samples has still been watched for this time.
-        self.jvms.values().for_each(|jvm| _ = self.shared.round.builder(&jvm.labels));
+        self.jvms.values().for_each(|jvm| self.shared.note_lacks(jvm, &self.sampler));
         let all_lost = self.sampler.lost();
         let lost =
             all_lost.saturating_sub(std::mem::replace(&mut self.lost_before_round, all_lost));
         let events = self.shared.events.iter().copied().filter(|it| !self.lacking.contains(it));
-        self.shared.round.close(end, events.collect(), self.shared.ticks.period(), lost)
+        let round =
+            self.shared.round.close(end, events.collect(), self.shared.ticks.period(), lost);
+        for jvm in self.jvms.values_mut() {
+            let lasting = jvm.last_throttle.take().filter(|it| it.span.end > end);
+            lasting
+                .into_iter()
+                .for_each(|it| self.shared.round.builder(&jvm.labels).waits.throttles.push(it));
+        }
+        round
     }
 }
 

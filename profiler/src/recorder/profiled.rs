@@ -1,32 +1,30 @@
 //! One JVM under the recorder: from the kernel's records to the samples of its events.
 
 use std::{
-    borrow::Cow,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use jprof_common::{
-    record::{FLAG_GUESSED, FLAG_PREEMPTED, Frame, FrameKind, Outcome, SampleHeader},
-    switch::{ThreadState, Whereabouts},
-    unwind::Start,
+    record::{EVENT_RELEASE, EVENT_TIMER, FLAG_GUESSED, Frame, FrameKind, Outcome, SampleHeader},
+    stall::{PauseRecord, ThrottleRecord},
 };
 
 use super::{
-    Shared,
-    batch::BatchBuilder,
-    monotonic_nanos,
-    unsampled::PoolId,
-    waits::{Wait, WaitSink, WaitTracker},
+    Shared, monotonic_nanos,
+    pauses::{self, PauseTracker},
+    unmounted::UnmountedPolls,
+    wait_tracker::WaitTracker,
 };
 use crate::{
     budget::cache::Cache,
-    events::{Event, Measure, Waits},
+    events::Event,
     frames::Thread,
     process::{Image, Pid, Process},
     sampler::{Probe, RawSample, Trigger},
-    samples::{Labels, Span},
-    symbolize::{JavaSymbols, Spelling, ThreadNames, WalkedStack},
+    samples::{CpuLimit, Labels, Stall, StallCause},
+    symbolize::{JavaSymbols, NamedStack, Spelling, ThreadNames, WalkedStack},
+    waits::{Hold, Holder, Throttle},
     walker::{Code, walk_again},
 };
 
@@ -40,15 +38,33 @@ pub(super) struct Profiled {
     pub probes: Vec<Probe>,
     /// Whether its process has gone on to run another program.
     pub is_replaced: bool,
-    symbols: JavaSymbols,
+    pub symbols: JavaSymbols,
+    pub waits: WaitTracker,
+    pub unmounted: UnmountedPolls,
+    pub pauses: PauseTracker,
+    /// It can last into the next round.
+    pub last_throttle: Option<Throttle>,
     threads: ThreadNames,
-    waits: WaitTracker,
 }
 
 impl Profiled {
     pub fn new(process: Arc<Process>, code: Code, labels: Arc<Labels>, spelling: Spelling) -> Self {
-        let ((probes, threads, waits), symbols) = (Default::default(), JavaSymbols::new(spelling));
-        Self { process, code, labels, probes, is_replaced: false, symbols, threads, waits }
+        let (probes, is_replaced, waits, unmounted, pauses, last_throttle, threads) =
+            Default::default();
+        let symbols = JavaSymbols::new(spelling);
+        Self {
+            process,
+            code,
+            labels,
+            probes,
+            is_replaced,
+            symbols,
+            waits,
+            unmounted,
+            pauses,
+            last_throttle,
+            threads,
+        }
     }
 
     pub fn caches(&mut self) -> [&mut dyn Cache; 2] {
@@ -67,13 +83,12 @@ impl Profiled {
             return;
         }
         if stack.is_at_switch {
-            let wait = Wait {
-                stack: stack.into_owned(),
-                is_preempted: header.flags & FLAG_PREEMPTED != 0,
-                since: header.time,
-                stands_for: header.weight,
-            };
-            return self.open_wait(wait, shared);
+            return self.take_wait(header, stack, shared);
+        }
+        if shared.events.contains(&Event::LOCK_HOLDER)
+            && [EVENT_RELEASE, EVENT_TIMER].contains(&header.event)
+        {
+            self.take_possible_holder(header, &stack, shared);
         }
         let (builder, tick) = (shared.round.builder(&self.labels), shared.ticks.tick(header));
         for event in &shared.events {
@@ -82,16 +97,72 @@ impl Profiled {
                 let mut stack = stack.borrowed();
                 let measure = (instants.measure)(header, tick, &mut stack);
                 let named = builder.namer.add(&self.code, &mut self.symbols, &stack);
-                builder.add(*event, named, header.time..header.time, measure);
+                builder.add(*event, named, header.time, measure);
             }
         }
     }
 
-    pub fn open_wait(&mut self, wait: Wait, shared: &mut Shared) {
-        // Its code may be gone when it ends.
-        shared.round.builder(&self.labels).namer.add(&self.code, &mut self.symbols, &wait.stack);
-        let (waits, mut sink) = self.waits(shared);
-        waits.open(wait, &mut sink);
+    fn take_possible_holder(
+        &mut self,
+        header: &SampleHeader,
+        stack: &WalkedStack<'_>,
+        shared: &mut Shared,
+    ) {
+        self.waits.see(stack, header.thread);
+        let (named, time) = (self.name(stack, shared), header.time);
+        let log = &mut shared.round.builder(&self.labels).waits;
+        if header.event == EVENT_RELEASE {
+            let lock = (self.process.pid(), header.lock.address);
+            log.holds.push(Hold { lock, time, holder: Holder::Walked(named) });
+        } else {
+            log.ticks.push((time, named));
+        }
+    }
+
+    pub fn take_pause(&mut self, record: &PauseRecord, shared: &mut Shared) {
+        let jvm = &self.code.jvm;
+        let operation = jvm.pauses.operation(&jvm.memory, record.operation).unwrap_or_default();
+        let names = pauses::Names { operation, collectors: &jvm.pauses.collectors };
+        if let Some((span, pause)) = self.pauses.take(record, names) {
+            let stall =
+                Stall { process: self.process.pid(), span, cause: StallCause::Pause(pause) };
+            shared.round.builder(&self.labels).stalls.push(stall);
+        }
+    }
+
+    pub fn take_throttle(&mut self, record: &ThrottleRecord, shared: &mut Shared) {
+        let ThrottleRecord { time, refill, quota, period, .. } = *record;
+        let throttle = Throttle {
+            process: self.process.pid(),
+            thread_id: Pid(record.thread_id),
+            span: time..refill.clamp(time, time.saturating_add(period)),
+            limit: CpuLimit {
+                cgroup: pauses::text(&record.cgroup),
+                is_inherited: record.levels_up != 0,
+                quota,
+                period,
+            },
+        };
+        self.last_throttle = Some(throttle.clone());
+        shared.round.builder(&self.labels).waits.throttles.push(throttle);
+    }
+
+    /// What cannot be seen of its waits, with the fix.
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        let pid = self.process.pid();
+        let pauses = (self.code.jvm.layout.pause.pauses == 0).then(|| {
+            format!("the pauses of process {pid} are left out, since it does not count them; start it without -XX:-UsePerfData")
+        });
+        let lack = self.unmounted.threads.as_ref().and_then(|it| it.lack);
+        pauses.into_iter().chain(
+            lack.map(|lack| {
+                format!("unmounted virtual threads of process {pid} are left out: {lack}")
+            }),
+        )
+    }
+
+    pub fn name(&mut self, stack: &WalkedStack<'_>, shared: &mut Shared) -> NamedStack {
+        shared.round.builder(&self.labels).namer.add(&self.code, &mut self.symbols, stack)
     }
 
     /// Walks the stack again if the kernel had to guess, and teaches it what it lacked.
@@ -133,93 +204,8 @@ impl Profiled {
         stack
     }
 
-    /// Walks a thread in place. The result holds only if the thread has not run meanwhile.
-    pub fn walk_waiting(
-        &mut self,
-        state: &ThreadState,
-        place: &Whereabouts,
-        shared: &mut Shared,
-    ) -> Wait {
-        let (jvm, time) = (&self.code.jvm, monotonic_nanos());
-        let (memory, thread) =
-            (jvm.memory.cached(), jvm.thread_at(place.thread_pointer).unwrap_or(0));
-        let mut start = Start { registers: place.registers, ..Start::default() };
-        start.read_thread(&memory, &jvm.layout, thread);
-        let walked =
-            shared.walker.walk(&mut self.code, &mut shared.libraries, &memory, &start, None);
-        let header = SampleHeader {
-            thread,
-            thread_id: state.thread_id,
-            command: place.command,
-            ..SampleHeader::default()
-        };
-        let kernel_frames = place.kernel_frames.iter().take(place.kernel_depth as usize);
-        let stack = WalkedStack {
-            thread: self.thread(&header, &[]),
-            time,
-            kernel_frames: kernel_frames.copied().collect(),
-            frames: Cow::Owned(walked.frames),
-            outcome: walked.outcome.unwrap_or(Outcome::Truncated),
-            has_guessed: walked.has_guessed,
-            is_at_switch: true,
-        };
-        Wait {
-            stack,
-            is_preempted: state.is_preempted != 0,
-            since: state.away_since,
-            stands_for: 1,
-        }
-    }
-
-    fn thread(&mut self, header: &SampleHeader, java_name: &[u8]) -> Thread {
+    pub fn thread(&mut self, header: &SampleHeader, java_name: &[u8]) -> Thread {
         let name = self.threads.name(&self.code.jvm, header, java_name);
         Thread { process: self.process.pid(), id: Pid(header.thread_id), name }
-    }
-
-    pub fn waits<'a>(&'a mut self, shared: &'a mut Shared) -> (&'a mut WaitTracker, impl WaitSink) {
-        let (builder, events) = (shared.round.builder(&self.labels), &shared.events);
-        (
-            &mut self.waits,
-            WaitSamples { code: &self.code, symbols: &mut self.symbols, events, builder },
-        )
-    }
-}
-
-/// Makes samples of one JVM's waits, for each event that has them.
-struct WaitSamples<'a> {
-    code: &'a Code,
-    symbols: &'a mut JavaSymbols,
-    events: &'a [Event],
-    builder: &'a mut BatchBuilder,
-}
-
-impl<'a> WaitSamples<'a> {
-    fn pools(&self, thread: &Thread, is_preempted: bool) -> impl Iterator<Item = PoolId> + use<'a> {
-        let (jvm, thread_id) = (self.code.jvm.layout.id, thread.id.0);
-        let has_it = move |event: &Event| {
-            if is_preempted { event.waits == Waits::All } else { event.has_waits() }
-        };
-        let events = self.events.iter().copied().filter(has_it);
-        events.map(move |event| PoolId { event, jvm, thread_id, is_preempted })
-    }
-}
-
-impl WaitSink for WaitSamples<'_> {
-    fn add_part(&mut self, wait: &Wait, part: Span, claim: f64) {
-        let named = self.builder.namer.add(self.code, self.symbols, &wait.stack);
-        let count = (part.start == wait.since).into();
-        let measure = Measure { count, weight: part.end - part.start, ..Measure::default() };
-        for pool in self.pools(&wait.stack.thread, wait.is_preempted) {
-            let sample = self.builder.add(pool.event, named, part.clone(), measure);
-            if claim > 0.0 {
-                self.builder.claim_unsampled(pool, sample, claim);
-            }
-        }
-    }
-
-    fn pool(&mut self, thread: &Thread, is_preempted: bool, nanos: u64) {
-        for pool in self.pools(thread, is_preempted) {
-            self.builder.add_unsampled(pool, thread, nanos);
-        }
     }
 }

@@ -1,35 +1,37 @@
-//! When to scan for threads that are away from their CPU and have not been walked.
+//! When to scan for long waits, and for the holders of the locks that they are for.
 
 use std::time::{Duration, Instant};
 
-const MIN_INTERVAL: Duration = Duration::from_millis(100);
+const MIN_INTERVAL: Duration = Duration::from_secs(1);
 /// A scan looks at every task on the host, so it gets this share of time.
 const TIME_SHARE: u32 = 100;
-const MAX_INTERVAL: Duration = Duration::from_secs(2);
+const MAX_INTERVAL: Duration = Duration::from_secs(5);
+/// A younger wait will most likely end, and be walked more cheaply then, while its JVM is still there.
+const LEAST_AGE_NANOS: u64 = 500_000_000;
 
 pub struct ScanSchedule {
-    pub interval: Duration,
     next: Instant,
-    /// The kernel's count of switches that it did not walk, at the last scan.
-    unwalked: Option<u64>,
+    has_new_jvm: bool,
 }
 
 impl ScanSchedule {
     pub fn new() -> Self {
-        Self { interval: MIN_INTERVAL, next: Instant::now(), unwalked: None }
+        Self { next: Instant::now(), has_new_jvm: false }
     }
 
     /// A JVM is new, and its threads that sleep will not be seen otherwise.
     pub fn ask_for_one(&mut self) {
-        (self.next, self.unwalked) = (Instant::now(), None);
+        (self.next, self.has_new_jvm) = (Instant::now(), true);
     }
 
-    pub fn is_due(&self, unwalked: impl FnOnce() -> u64) -> bool {
-        Instant::now() >= self.next && self.unwalked != Some(unwalked())
+    /// If one is due, the time before which a wait must have begun to be caught.
+    pub fn cutoff(&self, now: u64) -> Option<u64> {
+        let cutoff = if self.has_new_jvm { u64::MAX } else { now.saturating_sub(LEAST_AGE_NANOS) };
+        (Instant::now() >= self.next).then_some(cutoff)
     }
 
-    pub fn note(&mut self, began: Instant, unwalked: u64) {
-        self.interval = (began.elapsed() * TIME_SHARE).clamp(MIN_INTERVAL, MAX_INTERVAL);
-        (self.next, self.unwalked) = (Instant::now() + self.interval, Some(unwalked));
+    pub fn note(&mut self, took: Duration) {
+        let interval = (took * TIME_SHARE).clamp(MIN_INTERVAL, MAX_INTERVAL);
+        (self.next, self.has_new_jvm) = (Instant::now() + interval, false);
     }
 }

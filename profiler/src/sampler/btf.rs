@@ -51,6 +51,10 @@ impl<'a> KernelTypes<'a> {
         self.types.iter().copied().find(|it| kind(it) == Some(STRUCT) && self.is_named(it, name))
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.types.iter().any(|it| self.is_named(it, name))
+    }
+
     pub fn size(&self, structure: &str) -> Option<u32> {
         word(self.structure(structure)?, 2)
     }

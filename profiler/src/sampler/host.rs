@@ -16,7 +16,7 @@ use rustix::{
     thread::CapabilitySet,
 };
 
-use super::{SamplerError, btf::KernelTypes};
+use super::{ReturnHook, SamplerError, btf::KernelTypes};
 use crate::privileges::{has_seccomp_filter, held_capabilities, is_in_user_namespace};
 
 pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
@@ -31,6 +31,13 @@ const KERNEL_STACK_BYTES: u32 = 16 << 10;
 pub enum Driver {
     Loop,
     TailCalls,
+}
+
+impl Driver {
+    /// Of the programs whose names begin with `family`, the one that is attached.
+    pub fn entry(self, family: &str) -> String {
+        format!("{family}_{}", if self == Self::Loop { "loop" } else { "first" })
+    }
 }
 
 pub fn check_privileges() -> Result<(), SamplerError> {
@@ -118,8 +125,8 @@ fn has_helper(helper: BpfHelper) -> Result<bool, SamplerError> {
     is_helper_supported(ProgramType::PerfEvent, helper).map_err(SamplerError::from_aya)
 }
 
-/// Those that describe the kernel.
-pub fn settings() -> Result<Settings, SamplerError> {
+/// Those that describe the kernel, with the hook for switches if those are wanted.
+pub fn settings(has_switches: bool) -> Result<(Settings, Option<ReturnHook>), SamplerError> {
     let lacks_btf = || SamplerError::KernelLacks(format!("BTF (a readable {BTF_PATH})"));
     let bytes = fs::read(BTF_PATH).map_err(|_| lacks_btf())?;
     let types = KernelTypes::parse(&bytes).ok_or_else(lacks_btf)?;
@@ -137,7 +144,10 @@ pub fn settings() -> Result<Settings, SamplerError> {
         Processor::X86_64 => &["thread", "fsbase"],
         Processor::Aarch64 => &["thread", "uw", "tp_value"],
     };
-    Ok(Settings {
+    let hook = has_switches.then(|| ReturnHook::best(&types));
+    let settings = Settings {
+        returns_at_system_call: (hook == Some(ReturnHook::SystemCall)).into(),
+        task_on_cpu: offset("task_struct", &["on_cpu"]).unwrap_or(0),
         has_task_registers: has_helper(BpfHelper::BPF_FUNC_task_pt_regs)?.into(),
         registers_in_stack: stack_bytes - types.size("pt_regs").ok_or_else(lacks_btf)?,
         pid_namespace: if namespace == INITIAL_PID_NAMESPACE { 0 } else { namespace as u32 },
@@ -157,6 +167,27 @@ pub fn settings() -> Result<Settings, SamplerError> {
         pid_level: offset("pid", &["level"])?,
         pid_numbers: offset("pid", &["numbers"])?,
         namespace_inode: offset("pid_namespace", &["ns", "inum"])?,
+        ..has_switches.then(|| cpu_limit_settings(&types)).flatten().unwrap_or_default()
+    };
+    Ok((settings, hook))
+}
+
+/// `None` in a kernel without CPU limits.
+fn cpu_limit_settings(types: &KernelTypes<'_>) -> Option<Settings> {
+    let of_limit = |path: &[&str]| types.offset("task_group", &[&["cfs_bandwidth"], path].concat());
+    Some(Settings {
+        task_entity: types.offset("task_struct", &["se"])?,
+        entity_parent: types.offset("sched_entity", &["parent"])?,
+        entity_queue: types.offset("sched_entity", &["cfs_rq"])?,
+        queue_throttled: types.offset("cfs_rq", &["throttled"])?,
+        queue_throttle_count: types.offset("cfs_rq", &["throttle_count"])?,
+        queue_group: types.offset("cfs_rq", &["tg"])?,
+        group_quota: of_limit(&["quota"])?,
+        group_period: of_limit(&["period"])?,
+        group_refill: of_limit(&["period_timer", "_softexpires"])?,
+        group_cgroup: types.offset("task_group", &["css", "cgroup"])?,
+        cgroup_node: types.offset("cgroup", &["kn"])?,
+        node_name: types.offset("kernfs_node", &["name"])?,
         ..Settings::default()
     })
 }

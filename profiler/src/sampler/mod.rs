@@ -4,6 +4,7 @@ mod btf;
 mod host;
 mod programs;
 mod records;
+mod switches;
 mod tables;
 mod thread_scan;
 mod timers;
@@ -20,22 +21,22 @@ use aya::{
     Ebpf, EbpfLoader, VerifierLogLevel, include_bytes_aligned,
     maps::{Map, MapData, PerCpuArray, RingBuf},
     programs::{
-        ProgramError, RawTracePoint, UProbe,
-        raw_trace_point::RawTracePointLink,
+        ProgramError, UProbe,
         uprobe::{UProbeLink, UProbeScope},
     },
     util::{nr_cpus, online_cpus},
 };
 use aya_log::EbpfLogger;
 use jprof_common::{
-    kernel::{LOST_SAMPLES, Settings, UNWALKED_SWITCHES},
+    kernel::{LOST_SAMPLES, Settings},
     switch::{MAX_THREADS, Sighting},
 };
 
 use self::{
     host::Driver,
-    programs::program,
+    programs::{load_family, program},
     records::Assembler,
+    switches::{ReturnHook, Switches},
     thread_scan::{Sightings, ThreadScanner},
     timers::Timers,
 };
@@ -43,6 +44,7 @@ pub use self::{
     host::{BTF_PATH, LIFTED_LIMITS, check_privileges, highest_frequency, lockdown_mode},
     programs::Trigger,
     records::{RawSample, Record, Snapshot},
+    switches::Interest,
     tables::Tables,
 };
 use crate::{privileges::how_to_gain, process::Pid};
@@ -51,7 +53,7 @@ use crate::{privileges::how_to_gain, process::Pid};
 static OBJECT: &[u8] = include_bytes_aligned!("../../bpf/x86_64.o");
 #[cfg(target_arch = "aarch64")]
 static OBJECT: &[u8] = include_bytes_aligned!("../../bpf/aarch64.o");
-/// On all CPUs together, in the long run. One thread must take them in.
+/// Of short waits, on all CPUs together, in the long run. One thread must take them in.
 const SWITCH_WALKS_A_SECOND: u32 = 4000;
 /// More CPUs run more JVMs, and so more code that needs rules.
 const CHUNKS_A_CPU: u32 = 512;
@@ -138,7 +140,8 @@ pub struct Sampler {
     triggers: Vec<Trigger>,
     period: Duration,
     timers: Option<Timers>,
-    switches: Option<RawTracePointLink>,
+    hook: Option<ReturnHook>,
+    switches: Option<Switches>,
     scanner: Option<ThreadScanner>,
     ring: RingBuf<MapData>,
     assembler: Assembler,
@@ -147,10 +150,9 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    /// Without `times_preemption`, switches tell only of threads that block.
     pub fn load(
         wanted: &[Trigger],
-        times_preemption: bool,
+        interest: Interest,
         frequency: u32,
     ) -> Result<(Self, Tables), SamplerError> {
         check_privileges()?;
@@ -171,13 +173,16 @@ impl Sampler {
             |trigger| cpus * triggers.iter().take_while(|it| **it != trigger).count() as u32;
         let driver = host::driver()?;
         host::check_lockdown()?;
+        let (of_kernel, hook) = host::settings(has_switches)?;
         let settings = Settings {
             ring_size: ring_size(online, frequency),
             first_switch_scratch: first_scratch(Trigger::Switch),
+            first_release_scratch: first_scratch(Trigger::Release),
             first_allocation_scratch: first_scratch(Trigger::Allocation),
-            times_preemption: times_preemption.into(),
+            times_preemption: (interest == Interest::All).into(),
+            walks_only_locks: (interest == Interest::Locks).into(),
             switch_walk_nanos: (1_000_000_000 / SWITCH_WALKS_A_SECOND * online).max(1_000_000),
-            ..host::settings()?
+            ..of_kernel
         };
         let is_logging = log::log_enabled!(log::Level::Debug);
         let log_level = if is_logging { aya_log::Level::Debug as u8 } else { 0 };
@@ -198,7 +203,13 @@ impl Sampler {
             .load(OBJECT)
             .map_err(SamplerError::from_aya)?;
 
-        triggers.iter().try_for_each(|trigger| trigger.load(&mut object, driver))?;
+        for trigger in &triggers {
+            let hook = hook.as_ref().filter(|_| *trigger == Trigger::Switch);
+            load_family(&mut object, hook.map_or(trigger.family(), ReturnHook::family), driver)?;
+        }
+        if has_switches {
+            switches::load(&mut object, triggers.contains(&Trigger::Release))?;
+        }
         let tables = Tables::new(&mut object)?;
         let sampler = Self {
             scanner: has_switches.then(|| ThreadScanner::load(&mut object)).transpose()?,
@@ -207,6 +218,7 @@ impl Sampler {
             logger: is_logging.then(|| EbpfLogger::init(&mut object).ok()).flatten(),
             period: Duration::from_secs(1) / frequency,
             timers: None,
+            hook,
             switches: None,
             assembler: Assembler::default(),
             object,
@@ -230,12 +242,16 @@ impl Sampler {
         }
     }
 
+    /// What this kernel does not show of waits, with the fix.
+    pub fn lack(&self) -> Option<&'static str> {
+        self.hook.as_ref()?.lack()
+    }
+
     pub fn start(&mut self) -> Result<(), SamplerError> {
-        if self.has(Trigger::Switch) {
-            let program: &mut RawTracePoint =
-                program(&mut self.object, &Trigger::Switch.entry(self.driver))?;
-            let link = program.attach("sched_switch").and_then(|link| program.take_link(link));
-            self.switches = Some(link.map_err(SamplerError::from_aya)?);
+        if let Some(hook) = &self.hook {
+            let has_releases = self.has(Trigger::Release);
+            self.switches =
+                Some(Switches::attach(&mut self.object, self.driver, hook, has_releases)?);
         }
         self.timers = self.has(Trigger::Timer).then(Timers::default);
         self.cover_new_cpus().map(drop)
@@ -244,13 +260,16 @@ impl Sampler {
     /// Returns whether any had come online.
     pub fn cover_new_cpus(&mut self) -> Result<bool, SamplerError> {
         let Some(timers) = &mut self.timers else { return Ok(false) };
-        timers.cover(program(&mut self.object, &Trigger::Timer.entry(self.driver))?, self.period)
+        timers.cover(
+            program(&mut self.object, &self.driver.entry(Trigger::Timer.family()))?,
+            self.period,
+        )
     }
 
     /// Samples allocations at an offset in a library, in one process, until the result is dropped.
     pub fn probe(&mut self, pid: Pid, library: &File, offset: u64) -> Result<Probe, SamplerError> {
         let program: &mut UProbe =
-            program(&mut self.object, &Trigger::Allocation.entry(self.driver))?;
+            program(&mut self.object, &self.driver.entry(Trigger::Allocation.family()))?;
         // No other path is sure to name the very file that the process has mapped.
         let path = format!("/proc/self/fd/{}", library.as_raw_fd());
         let scope = UProbeScope::OneProcess(NonZeroU32::new(pid.0).unwrap_or(NonZeroU32::MAX));
@@ -282,8 +301,9 @@ impl Sampler {
     }
 
     /// `None` unless switches are being timed.
-    pub fn scan_threads(&mut self) -> Option<Sightings> {
-        let scanned = self.switches.as_ref().and(self.scanner.as_ref())?.scan(&mut self.object);
+    pub fn scan_threads(&mut self, cutoff: u64) -> Option<Sightings> {
+        let scanned =
+            self.switches.as_ref().and(self.scanner.as_mut())?.scan(&mut self.object, cutoff);
         scanned.inspect_err(|error| log::warn!("cannot look for blocked threads: {error}")).ok()
     }
 
@@ -293,15 +313,7 @@ impl Sampler {
 
     /// How many samples have not fitted in the ring buffer since the programs were loaded.
     pub fn lost(&self) -> u64 {
-        self.counter(LOST_SAMPLES)
-    }
-
-    pub fn unwalked_switches(&self) -> u64 {
-        self.counter(UNWALKED_SWITCHES)
-    }
-
-    fn counter(&self, index: u32) -> u64 {
-        self.counters.get(&index, 0).map_or(0, |per_cpu| per_cpu.iter().sum())
+        self.counters.get(&LOST_SAMPLES, 0).map_or(0, |per_cpu| per_cpu.iter().sum())
     }
 }
 

@@ -7,7 +7,7 @@ use aya::{
 };
 use jprof_common::{
     kernel::{TAIL_FINISH, TAIL_WALK},
-    record::{EVENT_ALLOCATION, EVENT_SWITCH, EVENT_TIMER},
+    record::{EVENT_ALLOCATION, EVENT_RELEASE, EVENT_SWITCH, EVENT_TIMER},
 };
 
 use super::{
@@ -21,17 +21,20 @@ use super::{
 pub enum Trigger {
     Timer,
     Switch,
+    /// Comes only with switches.
+    Release,
     Allocation,
 }
 
 impl Trigger {
-    pub const ALL: [Self; 3] = [Self::Timer, Self::Switch, Self::Allocation];
+    pub const ALL: [Self; 4] = [Self::Timer, Self::Switch, Self::Release, Self::Allocation];
 
     /// What its samples carry in their header.
     pub fn code(self) -> u8 {
         match self {
             Self::Timer => EVENT_TIMER,
             Self::Switch => EVENT_SWITCH,
+            Self::Release => EVENT_RELEASE,
             Self::Allocation => EVENT_ALLOCATION,
         }
     }
@@ -39,43 +42,46 @@ impl Trigger {
     /// Whether this kernel has it.
     pub fn check(self) -> Result<(), SamplerError> {
         match self {
-            Self::Timer | Self::Switch => Ok(()),
+            Self::Timer | Self::Switch | Self::Release => Ok(()),
             Self::Allocation => host::check_probes(),
         }
     }
 
-    fn named(self, part: &str) -> String {
-        format!("{self:?}_{part}").to_lowercase()
-    }
-
-    /// The name of the program that is attached.
-    pub fn entry(self, driver: Driver) -> String {
-        self.named(if driver == Driver::Loop { "loop" } else { "first" })
-    }
-
-    pub fn load(self, object: &mut Ebpf, driver: Driver) -> Result<(), SamplerError> {
-        load(object, &self.entry(driver))?;
-        if driver == Driver::Loop {
-            return Ok(());
+    /// What the names of its programs begin with.
+    pub fn family(self) -> &'static str {
+        match self {
+            Self::Timer => "timer",
+            Self::Switch => "switch",
+            Self::Release => "release",
+            Self::Allocation => "allocation",
         }
-        for (index, part) in [(TAIL_WALK, "walk"), (TAIL_FINISH, "finish")] {
-            let fd = load(object, &self.named(part))?.fd().map_err(SamplerError::from_aya)?;
-            let fd = fd.try_clone().map_err(SamplerError::from_aya)?;
-            // The kernel empties the array when its last descriptor closes, so it stays in `object`.
-            let name = self.named("parts").to_uppercase();
-            let map = object.map_mut(&name).ok_or_else(|| missing(&name))?;
-            let set = ProgramArray::try_from(map).and_then(|mut array| array.set(index, &fd, 0));
-            set.map_err(SamplerError::from_aya)?;
-        }
-        Ok(())
     }
 }
 
-fn load<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a Program, SamplerError> {
+/// Loads the programs that walk a stack for one trigger.
+pub fn load_family(object: &mut Ebpf, family: &str, driver: Driver) -> Result<(), SamplerError> {
+    load(object, &driver.entry(family))?;
+    if driver == Driver::Loop {
+        return Ok(());
+    }
+    for (index, part) in [(TAIL_WALK, "walk"), (TAIL_FINISH, "finish")] {
+        let fd = load(object, &format!("{family}_{part}"))?.fd().map_err(SamplerError::from_aya)?;
+        let fd = fd.try_clone().map_err(SamplerError::from_aya)?;
+        // The kernel empties the array when its last descriptor closes, so it stays in `object`.
+        let name = format!("{}_PARTS", family.to_uppercase());
+        let map = object.map_mut(&name).ok_or_else(|| missing(&name))?;
+        let set = ProgramArray::try_from(map).and_then(|mut array| array.set(index, &fd, 0));
+        set.map_err(SamplerError::from_aya)?;
+    }
+    Ok(())
+}
+
+pub fn load<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a Program, SamplerError> {
     let program = object.program_mut(name).ok_or_else(|| missing(name))?;
     let loaded = match program {
         Program::PerfEvent(it) => it.load(),
         Program::RawTracePoint(it) => it.load(),
+        Program::KProbe(it) => it.load(),
         Program::UProbe(it) => it.load(),
         _ => Err(ProgramError::UnexpectedProgramType),
     };
@@ -111,8 +117,8 @@ mod tests {
             code.chunks(8).filter(|instruction| instruction[..2] == [0x85, source << 4]).count()
         };
         let (helper, function) = (0, 1);
-        for trigger in Trigger::ALL {
-            for program in ["first", "walk", "finish"].map(|part| trigger.named(part)) {
+        for family in Trigger::ALL.map(Trigger::family).into_iter().chain(["kprobe"]) {
+            for program in ["first", "walk", "finish"].map(|part| format!("{family}_{part}")) {
                 assert_ne!(calls_in(&program, helper), 0);
                 assert_eq!(calls_in(&program, function), 0, "{program}");
             }

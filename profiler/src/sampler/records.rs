@@ -6,16 +6,30 @@ use bytemuck::{try_cast_slice, try_from_bytes};
 use foldhash::HashMap;
 use jprof_common::{
     record::{
-        Frame, PAGE_BYTES, RECORD_RETURN, RECORD_SAMPLE, RECORD_STACK_PAGE, RECORD_START,
-        SampleHeader, StackPage, StartRecord, Tag,
+        Frame, PAGE_BYTES, RECORD_PAUSE, RECORD_SAMPLE, RECORD_STACK_PAGE, RECORD_START,
+        RECORD_THROTTLE, RECORD_UNWALKED_WAIT, SampleHeader, StackPage, StartRecord, Tag,
     },
-    switch::ReturnRecord,
+    stall::{PauseRecord, ThrottleRecord},
+    switch::UnwalkedWait,
     unwind::{Rejoin, Start},
 };
 
 pub enum Record<'a> {
     Sample(RawSample<'a>),
-    Return(&'a ReturnRecord),
+    UnwalkedWait(&'a UnwalkedWait),
+    Pause(&'a PauseRecord),
+    Throttle(&'a ThrottleRecord),
+}
+
+impl Record<'_> {
+    pub fn jvm_and_time(&self) -> (u32, u64) {
+        match self {
+            Self::Sample(sample) => (sample.header.jvm, sample.header.time),
+            Self::UnwalkedWait(wait) => (wait.jvm, wait.times.end),
+            Self::Pause(pause) => (pause.jvm, pause.time),
+            Self::Throttle(throttle) => (throttle.jvm, throttle.time),
+        }
+    }
 }
 
 pub struct RawSample<'a> {
@@ -67,7 +81,9 @@ impl Assembler {
                 return sample(record, unfinished.map(|(_, snapshot)| snapshot))
                     .map(Record::Sample);
             }
-            RECORD_RETURN => return try_from_bytes(record).ok().map(Record::Return),
+            RECORD_UNWALKED_WAIT => return try_from_bytes(record).ok().map(Record::UnwalkedWait),
+            RECORD_PAUSE => return try_from_bytes(record).ok().map(Record::Pause),
+            RECORD_THROTTLE => return try_from_bytes(record).ok().map(Record::Throttle),
             _ => {}
         }
         None

@@ -4,7 +4,7 @@ use std::io::Read;
 
 use aya::{
     Btf, Ebpf,
-    maps::{HashMap, MapData},
+    maps::{Array, HashMap, MapData},
     programs::Iter,
 };
 use bytemuck::{Pod, try_pod_read_unaligned};
@@ -16,19 +16,22 @@ const PROGRAM: &str = "scan_threads";
 
 pub struct ThreadScanner {
     states: HashMap<MapData, u64, ThreadState>,
+    cutoff: Array<MapData, u64>,
 }
 
-/// Each thread, with its whereabouts if the scan caught it in a wait that was not walked.
+/// Each thread, with its whereabouts if the scan caught it in a wait.
 pub type Sightings = Vec<(Sighting, Option<Box<Whereabouts>>)>;
 
 impl ThreadScanner {
     pub fn load(object: &mut Ebpf) -> Result<Self, SamplerError> {
         let types = Btf::from_sys_fs().map_err(SamplerError::from_aya)?;
         program::<Iter>(object, PROGRAM)?.load("task", &types).map_err(SamplerError::from_aya)?;
-        Ok(Self { states: take_map(object, "THREADS")? })
+        Ok(Self { states: take_map(object, "THREADS")?, cutoff: take_map(object, "SCAN_CUTOFF")? })
     }
 
-    pub fn scan(&self, object: &mut Ebpf) -> Result<Sightings, SamplerError> {
+    /// Catches each wait that began before `cutoff`, unless an earlier scan has.
+    pub fn scan(&mut self, object: &mut Ebpf, cutoff: u64) -> Result<Sightings, SamplerError> {
+        self.cutoff.set(0, cutoff, 0).map_err(SamplerError::from_aya)?;
         let iterator = program::<Iter>(object, PROGRAM)?;
         let link = iterator.attach().and_then(|link| iterator.take_link(link));
         let file = link.map_err(SamplerError::from_aya)?.into_file();

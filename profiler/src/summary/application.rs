@@ -1,73 +1,22 @@
 //! Charges each stack to the last method of the application on it.
-//!
-//! Only names can tell, since they are all that most files have. A library that is not listed
-//! counts as the application, which shows more than it should, and hides nothing.
-
-use std::sync::LazyLock;
 
 use foldhash::HashMap;
 
-use crate::{frames::Location, profile::Profile};
+use crate::{
+    frames::{
+        Kind, Location, StackTable,
+        origin::{Origin, origin},
+    },
+    profile::Profile,
+};
 
-const RUNTIMES: [&str; 10] = [
-    "java.",
-    "javax.",
-    "jdk.",
-    "sun.",
-    "com.sun.",
-    "kotlin.",
-    "scala.",
-    "groovy.",
-    "org.codehaus.groovy.",
-    "clojure.",
-];
-/// Programs that come with the JDK.
-const TOOLS: &str = "com.sun.tools.";
-const LIBRARIES: &str = "akka. ch.qos.logback. com.fasterxml. com.google.common. com.google.gson. \
-    com.google.inject. com.google.protobuf. com.mongodb. com.mysql. com.zaxxer. io.grpc. io.lettuce. \
-    io.micrometer. io.micronaut. io.netty. io.opentelemetry. io.quarkus. io.reactivex. io.undertow. \
-    io.vertx. jakarta. kotlinx. net.bytebuddy. okhttp3. okio. oracle.jdbc. org.apache.catalina. \
-    org.apache.commons. org.apache.coyote. org.apache.hc. org.apache.http. org.apache.juli. org.apache.kafka.clients. \
-    org.apache.kafka.common. org.apache.log4j. org.apache.logging. org.apache.pekko. \
-    org.apache.tomcat. org.eclipse.jetty. org.glassfish. org.hibernate. org.jboss. org.mariadb. \
-    org.postgresql. org.slf4j. org.springframework. reactor. redis.clients. software.amazon. tools.jackson.";
-
-static PACKAGES_OF_LIBRARIES: LazyLock<Vec<&str>> =
-    LazyLock::new(|| LIBRARIES.split_ascii_whitespace().collect());
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Owner {
-    Runtime,
-    Library,
-    Application,
-}
-
-/// Other tools put slashes between packages.
-fn is_in(name: &str, package: &str) -> bool {
-    let is_same = |(found, wanted): (u8, u8)| found == wanted || (found, wanted) == (b'/', b'.');
-    name.len() > package.len() && name.bytes().zip(package.bytes()).all(is_same)
-}
-
-/// The package of the library that a method is in, with a dot at its end.
-pub fn library_of(name: &str) -> Option<&'static str> {
-    PACKAGES_OF_LIBRARIES.iter().copied().find(|package| is_in(name, package))
-}
-
-fn owner(name: &str) -> Owner {
-    let is_runtime = RUNTIMES.iter().any(|package| is_in(name, package)) && !is_in(name, TOOLS);
-    // A lambda's own class only passes the call on.
-    if is_runtime || name.contains("$$Lambda") {
-        Owner::Runtime
-    } else if library_of(name).is_some() {
-        Owner::Library
-    } else {
-        Owner::Application
-    }
-}
-
-/// Whether this Java method is the application's.
-pub fn is_own(name: &str) -> bool {
-    owner(name) == Owner::Application
+/// The frame that says best where a stack is: the application's last, or else a library's, or the JDK's.
+pub fn place(table: &StackTable, stack: u32) -> &str {
+    let java = table.lines(stack).rev().filter(|line| line.kind.is_java());
+    let best = java.max_by_key(|line| origin(&line.function.name));
+    let other =
+        || table.lines(stack).find(|line| ![Kind::Kernel, Kind::Class].contains(&line.kind));
+    best.or_else(other).map_or("", |line| &line.function.name)
 }
 
 /// The weight of the stacks on which each method is the last of the application's. Then the same
@@ -75,15 +24,15 @@ pub fn is_own(name: &str) -> bool {
 pub fn charge(profile: &Profile) -> [HashMap<&str, u64>; 2] {
     let mut methods = Vec::new();
     for Location { lines, .. } in &profile.locations {
-        let owners = Vec::from_iter(
+        let origins = Vec::from_iter(
             lines
                 .iter()
                 .filter(|it| it.kind.is_java())
-                .map(|it| (&*it.function.name, owner(&it.function.name))),
+                .map(|it| (&*it.function.name, origin(&it.function.name))),
         );
         methods.push(
-            [Owner::Application, Owner::Library]
-                .map(|wanted| owners.iter().find(|it| it.1 == wanted).map(|it| it.0)),
+            [Origin::Application, Origin::Library]
+                .map(|wanted| origins.iter().find(|it| it.1 == wanted).map(|it| it.0)),
         );
     }
     let mut charges: [HashMap<&str, u64>; 2] = Default::default();

@@ -35,7 +35,7 @@ pub fn times(profile: &Profile) -> IndexMap<&str, Times, RandomState> {
         let frames = stack.locations.iter().flat_map(|it| &frames[*it as usize]);
         // Every wait ends in the scheduler, which tells nobody anything.
         let find = |test: fn(Kind) -> bool| frames.clone().position(|(_, kind)| test(*kind));
-        if profile.event.has_waits()
+        if profile.event.has_states()
             && has_java
             && find(|kind| kind.is_java() || kind == Kind::Marker).is_none()
         {
@@ -43,7 +43,7 @@ pub fn times(profile: &Profile) -> IndexMap<&str, Times, RandomState> {
             continue;
         }
         let leaf = || find(Kind::is_java).or_else(|| find(|kind| kind != Kind::Kernel));
-        let leaf = profile.event.has_waits().then(leaf).flatten().unwrap_or(0);
+        let leaf = profile.event.has_states().then(leaf).flatten().unwrap_or(0);
         for (depth, (function, kind)) in frames.skip(leaf).enumerate() {
             if depth == 0 {
                 times[*function].own += stack.sum;

@@ -2,35 +2,52 @@
 
 mod application;
 mod bursts;
+mod contention;
 mod functions;
+mod longest;
+mod pools;
 mod quality;
 mod scale;
+mod stalls;
 mod tables;
 mod tally;
 #[cfg(test)]
 mod tests;
 mod timeline;
 
-use std::{collections::BTreeMap, fmt::Write};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Write,
+};
 
+use self::{
+    contention::Contention, longest::LongestWaits, stalls::Stalls, tally::Tally,
+    timeline::Timelines,
+};
 pub use self::{
     functions::{Times, times},
     quality::quality,
     scale::Scale,
 };
-use self::{tally::Tally, timeline::Timelines};
 use crate::{
     events::{Event, Unit},
     profile::{Profile, Totals},
     samples::{Batch, Sink},
-    text::number,
+    text::{number, printable},
 };
+
+const MAX_NOTES: usize = 16;
 
 /// Keeps no stacks, so its memory does not grow with the length of a recording.
 #[derive(Default)]
 pub struct Summary {
     tallies: BTreeMap<Event, Tally>,
     timelines: Timelines,
+    waits: BTreeMap<Event, LongestWaits>,
+    contention: Contention,
+    stalls: Stalls,
+    notes: BTreeSet<String>,
+    shows_idle: bool,
 }
 
 impl Sink for Summary {
@@ -41,13 +58,26 @@ impl Sink for Summary {
             self.tallies
                 .entry(profile.event)
                 .or_insert_with(|| Tally::new(profile.event, profile.period))
-                .add(&profile);
+                .add(profile, self.shows_idle);
+        }
+        for event in batch.events.keys().filter(|event| event.has_states()) {
+            let samples = batch.samples.iter().filter(|sample| sample.event == *event);
+            self.waits.entry(*event).or_default().add(batch, samples);
         }
         self.timelines.add(batch);
+        self.contention.add(batch);
+        self.stalls.add(batch);
+        self.notes
+            .extend(batch.notes.iter().take(MAX_NOTES.saturating_sub(self.notes.len())).cloned());
     }
 }
 
 impl Summary {
+    /// Without `shows_idle`, idle time is in the table of threads alone.
+    pub fn new(shows_idle: bool) -> Self {
+        Self { shows_idle, ..Self::default() }
+    }
+
     /// Has the summary say what an output's totals have left to chance.
     pub fn note_thinning(&mut self, profile: &Profile) {
         if let Some(tally) = self.tallies.get_mut(&profile.event) {
@@ -55,7 +85,7 @@ impl Summary {
         }
     }
 
-    /// Bursts are given as offsets from `origin`.
+    /// Times are given as offsets from `origin`.
     pub fn text(&self, origin: u64, is_filtered: bool) -> String {
         let part = |tally: &Tally| {
             let overview = &tally.overview;
@@ -64,16 +94,25 @@ impl Summary {
             } else {
                 String::new()
             };
-            let bursts = bursts::describe(overview, &self.timelines, origin);
-            format!(
-                "{name}{}\n{}{bursts}{}",
-                heading(overview),
+            let pairs = (overview.event == Event::LOCK_HOLDER).then(|| self.contention.text());
+            let parts = [
+                pairs.unwrap_or_default(),
                 tables::write(tally),
-                quality(overview, is_filtered)
-            )
+                self.waits.get(&overview.event).map(|it| it.text(origin)).unwrap_or_default(),
+                bursts::describe(overview, &self.timelines, origin),
+                quality(overview, is_filtered),
+            ];
+            format!("{name}{}\n{}", heading(overview), parts.concat())
         };
-        Vec::from_iter(self.tallies.values().map(part)).join("\n")
+        let events = Vec::from_iter(self.tallies.values().map(part)).join("\n");
+        let notes = self.notes.iter().map(|note| format!("\nNote: {}.\n", printable(note)));
+        events + &self.stalls.text(origin) + &String::from_iter(notes)
     }
+}
+
+/// As `--from` takes it.
+fn offset(time: u64, origin: u64) -> String {
+    format!("{:.2}s", time.saturating_sub(origin) as f64 / 1e9)
 }
 
 pub fn heading(profile: &Profile) -> String {

@@ -2,9 +2,10 @@
 
 use std::{cmp::Reverse, fmt::Write};
 
-use super::{Scale, Times, application, tally::Tally};
+use super::{Scale, Times, tally::Tally};
 use crate::{
     events::Unit,
+    frames::origin,
     text::{number, share, short_name},
 };
 
@@ -20,15 +21,26 @@ pub fn write(tally: &Tally) -> String {
         Unit::Bytes => ("with what libraries allocate for them", "bytes"),
         Unit::CpuTime | Unit::ThreadTime => ("with the library and kernel time under them", "time"),
     };
-    let mut tables =
-        Tables { text: String::new(), scale: Scale::usual(overview), all: overview.total.weight };
+    let mut tables = Tables {
+        text: String::new(),
+        scale: Scale::usual(overview),
+        all: overview.total.weight.saturating_sub(tally.idle),
+    };
+    let by_state = tally.pools.by_state();
+    tables.text.extend(by_state.clone());
+    if tally.idle != 0 {
+        let _ =
+            writeln!(tables.text, "\nIdle time is left out from here on; --state idle shows it.");
+    }
     tables.shares(
         &format!("Top application methods, {application}"),
         tally.application_methods(),
         APPLICATION_ROWS,
     );
     tables.functions(tally, &format!("Top Java methods by total {by_total}"));
-    tables.shares("Threads", tally.pools(), THREAD_ROWS);
+    if by_state.is_none() {
+        tables.shares("Threads", tally.pools.rows(), THREAD_ROWS);
+    }
     tables.text
 }
 
@@ -57,9 +69,8 @@ impl Tables {
         self.write(["self", "total"], tally.overview.event.words.leaves, by_self);
 
         // Otherwise the frames that start every thread would lead.
-        let has_own_code =
-            rows.iter().any(|(name, times)| times.is_java && application::is_own(name));
-        rows.retain(|(name, times)| times.is_java && (!has_own_code || application::is_own(name)));
+        let has_own_code = rows.iter().any(|(name, times)| times.is_java && origin::is_own(name));
+        rows.retain(|(name, times)| times.is_java && (!has_own_code || origin::is_own(name)));
         let passing = tally.only_passing_on();
         rows.sort_by_key(|(name, times)| (passing.contains(name), Reverse(times.total.weight)));
         rows.truncate(TOTAL_ROWS);

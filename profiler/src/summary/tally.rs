@@ -1,21 +1,18 @@
 //! What the summary keeps of one event, by the names of functions and threads.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
 use foldhash::{HashMap, HashSet, fast::RandomState};
 use indexmap::IndexMap;
 
-use super::{Times, application, times};
+use super::{Times, application, pools::Pools, times};
 use crate::{
     events::Event,
-    frames::{Location, Thread, names},
+    frames::{Location, origin},
     profile::Profile,
+    state::State,
 };
 
-/// Threads can come and go without end, each with a name of its own.
-const MAX_POOLS: usize = 2000;
-const MAX_MEMBERS: usize = 1000;
-const OTHER_THREADS: &str = "[other threads]";
 const NEARLY_ALL: f64 = 0.95;
 
 pub struct Tally {
@@ -26,32 +23,25 @@ pub struct Tally {
     charges: [HashMap<String, u64>; 2],
     /// Between the application's methods, by their places in `functions`.
     calls: HashMap<[usize; 2], f64>,
-    pools: HashMap<String, Pool>,
-    /// A collapsed file names only the threads that run no Java.
-    has_unknown_threads: bool,
-}
-
-#[derive(Default)]
-struct Pool {
-    members: HashSet<Thread>,
-    weight: u64,
+    pub pools: Pools,
+    /// The idle time that is in the overview and the pools, and in nothing else.
+    pub idle: u64,
 }
 
 impl Tally {
     pub fn new(event: Event, period: Duration) -> Self {
-        let (functions, charges, calls, pools, has_unknown_threads) = Default::default();
-        Self {
-            overview: Profile::empty(event, period),
-            functions,
-            charges,
-            calls,
-            pools,
-            has_unknown_threads,
-        }
+        let (functions, charges, calls, pools, idle) = Default::default();
+        Self { overview: Profile::empty(event, period), functions, charges, calls, pools, idle }
     }
 
-    pub fn add(&mut self, profile: &Profile) {
-        self.overview.add_overview(profile);
+    pub fn add(&mut self, mut profile: Profile, shows_idle: bool) {
+        self.overview.add_overview(&profile);
+        self.pools.add(&profile);
+        for idle in profile.stacks.extract_if(.., |it| !shows_idle && it.state == Some(State::Idle))
+        {
+            self.idle = self.idle.saturating_add(idle.sum.weight);
+        }
+        let profile = &profile;
         for (name, more) in times(profile) {
             let times = self.functions.entry(name.into()).or_default();
             times.own += more.own;
@@ -65,7 +55,6 @@ impl Tally {
             }
         }
         self.add_calls(profile);
-        self.add_threads(profile);
     }
 
     fn add_calls(&mut self, profile: &Profile) {
@@ -74,7 +63,7 @@ impl Tally {
                 .lines
                 .iter()
                 .rev()
-                .filter(|it| it.kind.is_java() && application::is_own(&it.function.name));
+                .filter(|it| it.kind.is_java() && origin::is_own(&it.function.name));
             Vec::from_iter(own.filter_map(|line| self.functions.get_index_of(&line.function.name)))
         };
         let of_locations = Vec::from_iter(profile.locations.iter().map(from_outermost));
@@ -89,32 +78,14 @@ impl Tally {
         }
     }
 
-    fn add_threads(&mut self, profile: &Profile) {
-        let mut weights = vec![0_u64; profile.threads.len()];
-        for stack in &profile.stacks {
-            let weight = &mut weights[stack.thread as usize];
-            *weight = weight.saturating_add(stack.sum.weight);
-        }
-        for (thread, weight) in profile.threads.iter().zip(weights) {
-            self.has_unknown_threads |= *thread == Thread::named("");
-            let name = Some(names::pool(&thread.name))
-                .filter(|it| self.pools.len() < MAX_POOLS || self.pools.contains_key(it));
-            let pool = self.pools.entry(name.unwrap_or(OTHER_THREADS.into())).or_default();
-            pool.weight = pool.weight.saturating_add(weight);
-            if pool.members.len() < MAX_MEMBERS {
-                pool.members.insert(thread.clone());
-            }
-        }
-    }
-
     /// Where no stack has the application's code, the libraries are the application.
     pub fn application_methods(&self) -> Vec<(String, u64)> {
         let [own, of_libraries] = &self.charges;
         let mut rows = if own.is_empty() { of_libraries.clone() } else { own.clone() };
         // What a library waits for on its own is more work, and that is of no interest.
-        if !own.is_empty() && !self.overview.event.has_waits() {
+        if !own.is_empty() && !self.overview.event.has_states() {
             for (method, more) in of_libraries {
-                let library = application::library_of(method).unwrap_or_default();
+                let library = origin::library_of(method).unwrap_or_default();
                 let weight =
                     rows.entry(format!("[{library}*, not called by the application]")).or_default();
                 *weight = weight.saturating_add(*more);
@@ -132,20 +103,5 @@ impl Tally {
                 .filter(|(_, times)| *weight >= NEARLY_ALL * times.total.weight as f64)
         });
         callers.map(|(name, _)| &**name).collect()
-    }
-
-    /// A pool's threads share a row.
-    pub fn pools(&self) -> Vec<(String, u64)> {
-        let row = |(pool, Pool { members, weight }): (&String, &Pool)| {
-            let names = BTreeSet::from_iter(members.iter().map(|thread| &*thread.name));
-            let name = names.first().filter(|_| names.len() == 1).map_or(&**pool, |only| only);
-            let title = match members.len() {
-                1 => name.into(),
-                MAX_MEMBERS => format!("{name} ({MAX_MEMBERS} threads or more)"),
-                count => format!("{name} ({count} threads)"),
-            };
-            (title, *weight)
-        };
-        self.pools.iter().filter(|_| !self.has_unknown_threads).map(row).collect()
     }
 }

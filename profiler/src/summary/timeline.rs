@@ -17,8 +17,12 @@ pub struct Timelines(pub(super) BTreeMap<Event, Timeline>);
 impl Sink for Timelines {
     fn add(&mut self, batch: &Batch) {
         // With all of each thread's time, the sum is always the same. The running part is not.
-        let is_shown =
-            |it: &&Sample| batch.is_timed && (it.duration == 0 || it.event.instants.is_none());
+        // The holders of locks have the very bursts of the locks.
+        let is_shown = |it: &&Sample| {
+            let is_repeat =
+                it.event == Event::LOCK_HOLDER && batch.events.contains_key(&Event::LOCK);
+            batch.is_timed && !is_repeat && (it.duration == 0 || it.event.instants.is_none())
+        };
         for sample in batch.samples.iter().filter(is_shown) {
             self.0.entry(sample.event).or_insert_with(Timeline::new).add(sample);
         }

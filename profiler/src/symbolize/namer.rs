@@ -14,7 +14,7 @@ use crate::{
         UNKNOWN_FROZEN_FRAMES, UNKNOWN_NATIVE_FRAMES,
     },
     native::Library,
-    walker::Code,
+    walker::{Code, Stack},
 };
 
 /// Code that is compiled again brings new frames, for as long as the JVM runs.
@@ -23,6 +23,8 @@ const MAX_INTERNED_FRAMES: usize = 400_000;
 const ENTRY_BYTES: usize = 64;
 /// From the scheduler to the helper that takes the kernel's stack.
 const MAX_TRACING_FRAMES: usize = 6;
+/// How their names begin.
+const TRACING_FRAMES: [&str; 4] = ["bpf_", "__bpf_", "__traceiter_", "finish_task_switch"];
 
 #[derive(PartialEq, Eq, Hash)]
 enum Entry {
@@ -47,7 +49,7 @@ pub struct WalkedStack<'a> {
     pub frames: Cow<'a, [Frame]>,
     pub outcome: Outcome,
     pub has_guessed: bool,
-    /// Whether it was walked as its thread left a CPU.
+    /// Whether it was walked in the scheduler.
     pub is_at_switch: bool,
 }
 
@@ -57,6 +59,19 @@ impl WalkedStack<'_> {
         let (kernel_frames, frames, has_guessed, is_at_switch) = Default::default();
         let (thread, outcome) = (Thread::named("worker"), Outcome::Whole);
         Self { thread, time: 0, kernel_frames, frames, outcome, has_guessed, is_at_switch }
+    }
+
+    /// Of a walk in userspace.
+    pub fn of(thread: Thread, time: u64, walked: Stack) -> WalkedStack<'static> {
+        WalkedStack {
+            thread,
+            time,
+            kernel_frames: Cow::default(),
+            frames: walked.frames.into(),
+            outcome: walked.outcome.unwrap_or(Outcome::Truncated),
+            has_guessed: walked.has_guessed,
+            is_at_switch: false,
+        }
     }
 
     pub fn borrowed(&self) -> WalkedStack<'_> {
@@ -79,6 +94,14 @@ pub struct NamedStack {
     pub is_stale: bool,
     pub is_approximate: bool,
     pub is_guessed: bool,
+}
+
+impl NamedStack {
+    /// For one that no walk has given.
+    pub fn plain(thread: u32, stack: u32) -> Self {
+        let (is_stale, is_approximate, is_guessed) = Default::default();
+        Self { thread, stack, outcome: Outcome::Whole, is_stale, is_approximate, is_guessed }
+    }
 }
 
 #[derive(Default)]
@@ -145,10 +168,16 @@ impl StackNamer {
         }
     }
 
-    /// The number of a stack that has only this marker.
-    pub fn marker_stack(&mut self, name: &str) -> u32 {
+    /// A stack that has only this marker.
+    pub fn marker_stack(&mut self, thread: &Thread, name: &str) -> NamedStack {
         let marker = self.marker(name);
-        self.stack(&[marker]).0
+        NamedStack::plain(self.thread(thread), self.stack(&[marker]).0)
+    }
+
+    /// The number of a location that holds this class, if its name can be read.
+    pub fn class(&mut self, code: &Code, symbols: &mut JavaSymbols, class: Frame) -> Option<u32> {
+        let interned = self.intern(code, symbols, &View::new(&code.jvm, 0), class);
+        (!interned.is_stale).then_some(interned.index)
     }
 
     /// An estimate.
@@ -242,7 +271,6 @@ impl StackNamer {
 
 /// Whether it is one of the kernel's frames that run jprof's program at a switch.
 fn is_tracing(location: &Location) -> bool {
-    let is_tracing =
-        |name: &str| ["bpf_", "__bpf_", "__traceiter_"].iter().any(|it| name.starts_with(it));
+    let is_tracing = |name: &str| TRACING_FRAMES.iter().any(|it| name.starts_with(it));
     location.lines.iter().all(|line| line.kind == Kind::Kernel && is_tracing(&line.function.name))
 }

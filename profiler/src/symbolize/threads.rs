@@ -8,7 +8,10 @@ use jprof_common::{
 };
 use lru::LruCache;
 
-use crate::{budget::cache::bounded, hotspot::Jvm};
+use crate::{
+    budget::cache::bounded,
+    hotspot::{Jvm, Objects},
+};
 
 const CACHED_THREADS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 /// The kernel's name for a thread keeps at least this much of the start of its Java name.
@@ -62,6 +65,13 @@ impl ThreadNames {
 pub fn thread_name(jvm: &Jvm, thread: u64, command: Option<&[u8]>) -> Option<String> {
     let java = java_name(jvm, thread).filter(|name| is_believable(jvm, name, command));
     java.or_else(|| vm_name(jvm, thread, command))
+}
+
+/// `None` for a virtual thread that has none, as most have.
+pub fn virtual_thread_name(objects: &Objects<'_>, thread: u64) -> Option<String> {
+    let mut bytes = [0; MAX_THREAD_NAME_BYTES];
+    let text = heap::name_of(&objects.memory, &objects.jvm.layout.heap, thread, &mut bytes)?;
+    (text.bytes != 0).then(|| decode(&bytes[..text.bytes], text.is_utf16))
 }
 
 /// Where a reference can be out of date, any other string may be in the name's place.

@@ -1,7 +1,6 @@
 //! Walks the threads of a JVM that stands still.
 
 use std::{
-    borrow::Cow,
     collections::{BTreeMap, HashMap},
     sync::Arc,
 };
@@ -10,15 +9,22 @@ use jprof_common::{record::Outcome, unwind::Start};
 
 use super::{Frame, Lock, Owner, Thread, ThreadDump, deadlocks};
 use crate::{
-    frames::{self, Kind, Location, UNKNOWN_CODE, UNKNOWN_NATIVE_FRAMES},
-    hotspot::{Attached, JavaThread, Jvm, LayoutError, Wait, java_threads},
+    frames::{self, Kind, Location, NOT_STARTED, UNKNOWN_CODE, UNKNOWN_NATIVE_FRAMES},
+    hotspot::{
+        self, Attached, Awaited, AwaitedLocks, JavaThread, Jvm, LayoutError, Objects,
+        VirtualThreads, Wait, java_threads,
+    },
     native::Libraries,
     process::{Image, OsThread, Pid},
     symbolize::{
         JavaSymbols, KernelNames, NativeNames, Spelling, StackNamer, WalkedStack, thread_name,
+        virtual_thread_name,
     },
-    walker::{Code, Walker},
+    walker::{Code, Stack, Walker},
 };
+
+/// The JVM is held while they are read, at about 10 µs each.
+const MAX_VIRTUAL_THREADS: usize = 20_000;
 
 /// All that needs the JVM's memory. It may run on once this is taken.
 pub struct Capture {
@@ -28,6 +34,7 @@ pub struct Capture {
     namer: StackNamer,
     /// The number of each thread's stack.
     stacks: Vec<u32>,
+    notes: Vec<String>,
 }
 
 impl Capture {
@@ -40,12 +47,21 @@ impl Capture {
         let pairs = pair(&java_threads, os_threads);
         let mut threads: Vec<_> =
             pairs.iter().map(|(java, os)| describe(&attached.jvm, *java, *os)).collect();
-        add_locks(&mut threads, &java_threads);
+        let mut awaited =
+            Vec::from_iter(pairs.iter().map(|(java, _)| java.and_then(|it| it.awaited.clone())));
+        let (unmounted, notes) = unmounted_threads(&attached.jvm, &java_threads);
+        let mut continuations = Vec::new();
+        for (thread, own, continuation) in unmounted {
+            threads.push(thread);
+            awaited.push(own);
+            continuations.push(continuation);
+        }
+        add_locks(&mut threads, awaited);
 
         let (mut libraries, mut walker) = (Libraries::default(), Walker::default());
         let (mut namer, mut stacks) = (StackNamer::default(), Vec::new());
         let mut symbols = JavaSymbols::new(Spelling::Verbatim);
-        let memory = attached.jvm.memory.clone();
+        let (memory, anyone) = (attached.jvm.memory.clone(), frames::Thread::named(""));
         let mut code = Code::new(image, attached.jvm, &mut libraries);
         for (java, os) in pairs {
             let walked = os.map(|os| {
@@ -53,26 +69,27 @@ impl Capture {
                 start.read_thread(&memory, &code.jvm.layout, java.map_or(0, |it| it.address));
                 walker.walk(&mut code, &mut libraries, &memory, &start, None)
             });
-            let stack = WalkedStack {
-                thread: frames::Thread::named(""),
-                time: 0,
-                kernel_frames: Cow::default(),
-                outcome: walked
-                    .as_ref()
-                    .and_then(|it| it.outcome)
-                    .unwrap_or(Outcome::UnreadableStack),
-                frames: walked.map_or(Cow::default(), |it| it.frames.into()),
-                has_guessed: false,
-                is_at_switch: false,
-            };
+            let unread = || Stack { outcome: Some(Outcome::UnreadableStack), ..Stack::default() };
+            let stack = WalkedStack::of(anyone.clone(), 0, walked.unwrap_or_else(unread));
             stacks.push(namer.add(&code, &mut symbols, &stack).stack);
         }
-        Ok(Self { pid, jdk, threads, namer, stacks })
+        for continuation in continuations {
+            let named = match continuation
+                .map(|it| walker.walk_unmounted(&mut code, &mut libraries, &memory, it))
+            {
+                Some(walked) => {
+                    namer.add(&code, &mut symbols, &WalkedStack::of(anyone.clone(), 0, walked))
+                }
+                None => namer.marker_stack(&anyone, NOT_STARTED),
+            };
+            stacks.push(named.stack);
+        }
+        Ok(Self { pid, jdk, threads, namer, stacks, notes })
     }
 
     /// `is_mixed` keeps native frames and stubs.
     pub fn finish(self, is_mixed: bool) -> ThreadDump {
-        let Self { pid, jdk, mut threads, namer, stacks } = self;
+        let Self { pid, jdk, mut threads, namer, stacks, notes } = self;
         let names = NativeNames::read([&namer], &mut KernelNames::default());
         let table = namer.finish(&names);
         let is_java = |frame: &Frame| match frame.kind {
@@ -90,7 +107,7 @@ impl Capture {
             thread.java_id.zip(lock.owner.as_ref()?.java_id)
         };
         let deadlocks = deadlocks::circles(threads.iter().filter_map(wait).collect());
-        ThreadDump { pid: pid.0, jdk, threads, deadlocks, is_mixed }
+        ThreadDump { pid: pid.0, jdk, threads, deadlocks, notes, is_mixed }
     }
 }
 
@@ -131,19 +148,64 @@ fn describe(jvm: &Jvm, java: Option<&JavaThread>, os: Option<&OsThread>) -> Thre
     }
 }
 
-/// `threads` begins with those of `java_threads`.
-fn add_locks(threads: &mut [Thread], java_threads: &[JavaThread]) {
-    let indices: HashMap<_, _> = java_threads.iter().map(|it| it.address).zip(0..).collect();
-    for (index, java) in java_threads.iter().enumerate() {
-        let Some(awaited) = &java.awaited else { continue };
-        let owner: Option<&Thread> =
-            awaited.owner.and_then(|owner| threads.get(*indices.get(&owner)?));
-        threads[index].waits_for = Some(Lock {
-            how: awaited.wait,
-            address: format!("{:#018x}", awaited.object),
-            class: awaited.class.clone(),
-            owner: owner.map(|owner| Owner { name: owner.name.clone(), java_id: owner.java_id }),
+/// Each with what it waits for, and its continuation once it has run.
+type UnmountedThread = (Thread, Option<Awaited>, Option<u64>);
+
+/// Oldest first. Also returns what is left out.
+fn unmounted_threads(
+    jvm: &Jvm,
+    java_threads: &[JavaThread],
+) -> (Vec<UnmountedThread>, Vec<String>) {
+    let Some(all) = VirtualThreads::find(jvm) else { return Default::default() };
+    let (objects, addresses) =
+        (Objects::new(jvm), Vec::from_iter(java_threads.iter().map(|it| it.address)));
+    let drawn = all.draw(&objects, &addresses, MAX_VIRTUAL_THREADS);
+    let (listed, total) = (drawn.len(), drawn.iter().map(|it| it.1).sum::<f64>().round() as usize);
+    let notes = [
+        all.lack.map(|lack| format!("unmounted virtual threads are left out: {lack}")),
+        (listed < total).then(|| {
+            format!("only {listed} of {total} virtual threads are listed, drawn at random")
+        }),
+    ];
+    let mut unmounted = Vec::from_iter(drawn.iter().filter_map(|it| all.unmounted(&objects, it.0)));
+    unmounted.sort_by_key(|thread| thread.id);
+    let mut locks = AwaitedLocks::new(&objects, &addresses);
+    let described = unmounted.into_iter().map(|it| {
+        let thread = Thread {
+            name: virtual_thread_name(&objects, it.object).unwrap_or_default(),
+            java_id: Some(it.id),
+            unmounted: true,
+            state: Some(it.state),
+            ..Thread::default()
+        };
+        (thread, locks.of(it.object, it.state, it.monitor), it.continuation)
+    });
+    (described.collect(), notes.into_iter().flatten().collect())
+}
+
+/// `awaited` has an entry for each thread.
+fn add_locks(threads: &mut [Thread], awaited: Vec<Option<Awaited>>) {
+    let as_owner = |thread: &Thread| match thread.java_id.filter(|_| thread.unmounted) {
+        Some(id) => (0, id),
+        None => (thread.address, 0),
+    };
+    let indices: HashMap<_, usize> = threads.iter().map(as_owner).zip(0..).collect();
+    for (index, awaited) in awaited.into_iter().enumerate() {
+        let Some(Awaited { wait, object, class, owner }) = awaited else { continue };
+        let listed = |key| {
+            indices
+                .get(&key)
+                .map(|it| &threads[*it])
+                .map(|it| Owner { name: it.name.clone(), java_id: it.java_id })
+        };
+        let owner = owner.and_then(|owner| match owner {
+            hotspot::Owner::Platform(address) => listed((address, 0)),
+            hotspot::Owner::Unmounted { id, .. } => {
+                listed((0, id)).or(Some(Owner { name: String::new(), java_id: Some(id) }))
+            }
         });
+        threads[index].waits_for =
+            Some(Lock { how: wait, address: format!("{object:#018x}"), class, owner });
     }
 }
 

@@ -19,6 +19,8 @@ pub struct ThreadDump {
     threads: Vec<Thread>,
     /// The `java_id`s of each circle of threads. Each waits for the next.
     deadlocks: Vec<Vec<i64>>,
+    /// What it lacks.
+    pub notes: Vec<String>,
     #[serde(skip)]
     is_mixed: bool,
 }
@@ -28,6 +30,8 @@ struct Thread {
     name: String,
     thread_id: Option<u32>,
     java_id: Option<i64>,
+    /// A virtual thread that is on no carrier.
+    unmounted: bool,
     daemon: Option<bool>,
     priority: Option<i32>,
     state: Option<State>,

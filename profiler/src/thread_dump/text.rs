@@ -5,7 +5,7 @@ use std::{
     fmt::{self, Display, Formatter},
 };
 
-use super::{Frame, Lock, Thread, ThreadDump};
+use super::{Frame, Lock, Owner, Thread, ThreadDump};
 use crate::{
     frames::Kind,
     hotspot::{State, Wait},
@@ -34,7 +34,7 @@ impl Display for ThreadDump {
                     continue;
                 };
                 writeln!(f, "\"{}\":\n  {lock},", printable(&thread.name))?;
-                writeln!(f, "  which is held by \"{}\"", printable(&owner.name))?;
+                writeln!(f, "  which is held by {owner}")?;
             }
             writeln!(f)?;
         }
@@ -60,7 +60,15 @@ fn heading(f: &mut Formatter<'_>, thread: &Thread) -> fmt::Result {
         let daemon = if thread.daemon == Some(true) { " daemon" } else { "" };
         write!(f, " #{id}{daemon} prio={priority}")?;
     }
-    writeln!(f, " tid={:#018x} nid={}{doing}", thread.address, thread.thread_id.unwrap_or(0))?;
+    match thread.java_id.filter(|_| thread.unmounted) {
+        Some(id) => writeln!(f, " #{id} virtual{doing}")?,
+        None => writeln!(
+            f,
+            " tid={:#018x} nid={}{doing}",
+            thread.address,
+            thread.thread_id.unwrap_or(0)
+        )?,
+    }
     thread
         .state
         .map_or(Ok(()), |state| writeln!(f, "   java.lang.Thread.State: {}{detail}", state.name()))
@@ -77,7 +85,7 @@ fn stack(f: &mut Formatter<'_>, thread: &Thread, is_mixed: bool) -> fmt::Result 
         if let Some(lock) = thread.waits_for.as_ref().filter(|_| top == Some(depth)) {
             writeln!(f, "\t- {lock}")?;
             if let Some(owner) = &lock.owner {
-                writeln!(f, "\t- held by \"{}\"", printable(&owner.name))?;
+                writeln!(f, "\t- held by {owner}")?;
             }
         }
     }
@@ -98,6 +106,14 @@ impl Display for Frame {
             (_, Some(file), None) => write!(f, "at {name}({file})"),
             (_, Some(file), Some(line)) => write!(f, "at {name}({file}:{line})"),
         }
+    }
+}
+
+/// Most virtual threads have only an id.
+impl Display for Owner {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "\"{}\"", printable(&self.name))?;
+        self.java_id.filter(|_| self.name.is_empty()).map_or(Ok(()), |id| write!(f, " #{id}"))
     }
 }
 

@@ -65,7 +65,7 @@ pub struct UsedRule {
     pub rule: Rule,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Stack {
     /// Leaf first.
     pub frames: Vec<Frame>,
@@ -96,10 +96,32 @@ impl Walker {
         start: &Start,
         stop: Option<&Rejoin>,
     ) -> Stack {
+        self.walk.begin(start);
+        self.finish(code, libraries, stack, stop)
+    }
+
+    /// Walks the frames of a virtual thread that is on no carrier. They lie in `heap`.
+    pub fn walk_unmounted(
+        &mut self,
+        code: &mut Code,
+        libraries: &mut Libraries,
+        heap: &impl Memory,
+        continuation: u64,
+    ) -> Stack {
+        self.walk.begin_unmounted(&code.jvm.layout, continuation);
+        self.finish(code, libraries, heap, None)
+    }
+
+    fn finish(
+        &mut self,
+        code: &mut Code,
+        libraries: &mut Libraries,
+        stack: &impl Memory,
+        stop: Option<&Rejoin>,
+    ) -> Stack {
         let layout = code.jvm.layout;
         let memory = code.jvm.memory.cached();
         let mut target = UserTarget { code, memory, libraries, stack, used: Vec::new() };
-        self.walk.begin(start);
         let mut outcome = Some(Outcome::Truncated);
         for _ in 0..MAX_STEPS {
             if stop.is_some_and(|point| self.walk.is_at(point)) {

@@ -9,7 +9,9 @@ use crate::{
     cli::DEFAULT_FREQUENCY,
     privileges::{held_capabilities, how_to_gain},
     process::Pid,
-    sampler::{BTF_PATH, Sampler, SamplerError, Trigger, check_privileges, lockdown_mode},
+    sampler::{
+        BTF_PATH, Interest, Sampler, SamplerError, Trigger, check_privileges, lockdown_mode,
+    },
 };
 
 /// Those that jprof can do without, and what goes with each.
@@ -49,7 +51,7 @@ pub fn check(report: &mut Report) {
     lockdown(report);
     settings(report);
     // With no JVM in its maps, the program drops every sample.
-    match Sampler::load(&[Trigger::Timer], false, DEFAULT_FREQUENCY)
+    match Sampler::load(&[Trigger::Timer], Interest::All, DEFAULT_FREQUENCY)
         .and_then(|(mut it, _)| it.start().map(|()| it.driver_name()))
     {
         Ok(driver) => report.ok(
@@ -62,18 +64,21 @@ pub fn check(report: &mut Report) {
 }
 
 fn other_events(report: &mut Report) {
-    let load =
-        |trigger| Sampler::load(&[trigger], false, DEFAULT_FREQUENCY).map(|(sampler, _)| sampler);
-    match load(Trigger::Switch).and_then(|mut sampler| sampler.start()) {
-        Ok(()) => report.ok("wall, off-cpu", "the scheduler's switches can be traced"),
-        Err(error) => report.warn("wall, off-cpu", error),
+    let load = |triggers: &[Trigger]| {
+        Sampler::load(triggers, Interest::All, DEFAULT_FREQUENCY).map(|(sampler, _)| sampler)
+    };
+    let start = |mut sampler: Sampler| sampler.start().map(|()| sampler.lack());
+    match load(&[Trigger::Switch, Trigger::Release]).and_then(start) {
+        Ok(None) => report.ok("waits", "the scheduler's switches can be traced"),
+        Ok(Some(lack)) => report.warn("waits", lack),
+        Err(error) => report.warn("waits", error),
     }
     // On jprof's own ELF header, which never runs.
     let try_probe = |mut sampler: Sampler| -> Result<(), SamplerError> {
         let Ok(file) = fs::File::open("/proc/self/exe") else { return Ok(()) };
         sampler.probe(Pid::own(), &file, 0).map(drop)
     };
-    match load(Trigger::Allocation).and_then(try_probe) {
+    match load(&[Trigger::Allocation]).and_then(try_probe) {
         Ok(()) => report.ok("alloc", "uprobes can be set"),
         Err(error) => report.warn("alloc", error),
     }

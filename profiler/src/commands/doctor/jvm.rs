@@ -3,7 +3,7 @@
 use super::Report;
 use crate::{
     elf::ElfFile,
-    hotspot::{AllocationPoints, AttachError, Attached, Inlining, attach},
+    hotspot::{AllocationPoints, AttachError, Attached, Inlining, VirtualThreads, attach},
     process::{Image, Pid, Process},
 };
 
@@ -63,6 +63,15 @@ fn describe(report: &mut Report, process: &Process, attached: &Attached) {
             "cannot find their frozen frames; report this, with the JDK's vendor",
         ),
         _ => report.ok("virtual threads", "their frozen frames can be read"),
+    }
+    if let Some(lack) = VirtualThreads::find(&attached.jvm).and_then(|it| it.lack) {
+        report.warn("virtual threads", format_args!("unmounted ones are left out: {lack}"));
+    }
+    match attached.jvm.layout.pause.pauses {
+        0 => {
+            report.warn("pauses", "the JVM does not count them; start it without -XX:-UsePerfData")
+        }
+        _ => report.ok("pauses", "the JVM's counters can be read"),
     }
     if attached.jvm.layout.thread.local_slot == 0 {
         report.warn(

@@ -123,9 +123,9 @@ fn batch(data: &Data, event: Event) -> Result<Batch, ReadError> {
     }
     Ok(Batch {
         span,
-        is_timed: false,
         events: [(event, Sampling::every(period))].into(),
         table: table.finish(),
         samples,
+        ..Batch::default()
     })
 }

@@ -7,6 +7,7 @@ mod pools;
 mod read;
 mod read_stacks;
 mod schema;
+mod stalls;
 #[cfg(test)]
 pub(super) mod tests;
 mod write;

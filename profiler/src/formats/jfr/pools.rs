@@ -14,6 +14,7 @@ use super::{
 use crate::{
     frames::{Kind, Line, Location, TRUNCATED, Thread, names},
     samples::Batch,
+    state::State,
 };
 
 /// Every method needs one, and only jprof's own recordings know it.
@@ -72,7 +73,10 @@ impl<'a> Pools<'a> {
         };
         let (mut is_used, mut uses) =
             (vec![false; table.stacks.len()], vec![0_u64; table.locations.len()]);
-        batch.samples.iter().for_each(|sample| is_used[sample.stack as usize] = true);
+        for sample in &batch.samples {
+            let stacks = sample.peer.map(|peer| peer.stack).into_iter().chain([sample.stack]);
+            stacks.for_each(|stack| is_used[stack as usize] = true);
+        }
         let used = table.stacks.iter().zip(is_used).filter(|(_, is_used)| *is_used);
         used.flat_map(|(stack, _)| stack).for_each(|location| uses[*location as usize] += 1);
         // The commonest methods get the shortest keys.
@@ -100,6 +104,11 @@ impl<'a> Pools<'a> {
             );
         }
         *known
+    }
+
+    pub fn is_under_concurrent_lock(&self, stack: u32) -> bool {
+        let leaf = self.batch.table.lines(stack).next();
+        leaf.is_some_and(|leaf| names::is_concurrent_lock(&leaf.function.name))
     }
 
     /// A class at the leaf becomes a field of the event, if that has one.
@@ -219,11 +228,19 @@ impl<'a> Pools<'a> {
         pools.add(Type::FrameKind, (0..).zip(FRAME_TYPES), |fields, name| _ = fields.text(name));
         pools
             .add(Type::ThreadState, (1..).zip(THREAD_STATES), |fields, name| _ = fields.text(name));
+        let has_states = self.batch.events.keys().any(|event| event.has_states());
+        let states =
+            State::ALL.into_iter().filter(|_| has_states).map(|it| (state_key(Some(it)), it));
+        pools.add(Type::State, states, |fields, state| _ = fields.text(state.name()));
         // After the time and duration: there are no earlier pools, and these are complete.
         into.event(POOLS_EVENT, |fields| {
             _ = fields.numbers(&[ticks, 0, 0, 1, pools.count]).append(&pools.bytes.0)
         });
     }
+}
+
+pub fn state_key(state: Option<State>) -> u64 {
+    state.map_or(0, |state| state as u64 + 1)
 }
 
 fn address_of(location: &Location) -> Option<u64> {

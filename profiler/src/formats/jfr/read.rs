@@ -14,12 +14,15 @@ use super::{
     encoding::{HEADER_BYTES, Header},
     metadata::Type,
     read_stacks::StackReader,
-    schema::{QUALITY_FIELDS, SAMPLING},
+    schema::{MONITOR_ENTER, QUALITY_FIELDS, SAMPLING, THREAD_PARK},
+    stalls,
 };
 use crate::{
     events::{Event, Measure, StandardType},
     formats::{ReadError, Reading},
-    samples::{Batch, Quality, Sample, Sampling},
+    frames::names,
+    samples::{Batch, Peer, Quality, Sample, Sampling},
+    state::State,
     text::short_name,
 };
 
@@ -33,8 +36,8 @@ const ALLOCATION: &str = "jdk.ObjectAllocationSample";
 /// Other events with stacks are no samples, so nobody misses them.
 const UNREAD_SAMPLES: [&str; 7] = [
     "jdk.NativeMethodSample",
-    "jdk.JavaMonitorEnter",
-    "jdk.ThreadPark",
+    MONITOR_ENTER,
+    THREAD_PARK,
     "jdk.OldObjectSample",
     "profiler.LiveObject",
     "profiler.Malloc",
@@ -42,7 +45,8 @@ const UNREAD_SAMPLES: [&str; 7] = [
 ];
 
 pub fn read(source: &mut dyn BufRead, reading: &mut Reading<'_>) -> Result<(), ReadError> {
-    let (mut file, mut body) = (File::default(), Vec::new());
+    let (mut file, mut body) =
+        (File { wants_locks: reading.wants_locks, ..File::default() }, Vec::new());
     let (mut damaged, mut first_damage) = (0, None);
     for number in 0_u64.. {
         let header = match next_chunk(source, &mut body) {
@@ -74,8 +78,12 @@ pub fn read(source: &mut dyn BufRead, reading: &mut Reading<'_>) -> Result<(), R
             .push(format!("is damaged in {damaged} of its chunks, which are left out")),
         None => {}
     }
-    let unread = Vec::from_iter(file.unread.iter().map(|(name, count)| format!("{count} {name}")))
-        .join(", ");
+    let mut unread =
+        Vec::from_iter(file.unread.iter().map(|(name, count)| format!("{count} {name}")))
+            .join(", ");
+    if [MONITOR_ENTER, THREAD_PARK].iter().any(|name| file.unread.contains_key(*name)) {
+        unread += " (-e lock reads the waits for locks)";
+    }
     if file.events.is_empty() {
         let others = if unread.is_empty() { String::new() } else { format!(", only {unread}") };
         return Err(ReadError::Unsuitable(format!(
@@ -118,6 +126,7 @@ fn next_chunk(source: &mut dyn BufRead, body: &mut Vec<u8>) -> Result<Option<Hea
 /// What lasts from one chunk to the next.
 #[derive(Default)]
 struct File {
+    wants_locks: bool,
     settings: Settings,
     unread: BTreeMap<String, u64>,
     /// Those that it has had so far, with their periods.
@@ -148,8 +157,8 @@ impl Settings {
 
     fn period(&self, event: Event) -> Duration {
         let (own, default) = match event.jfr.standard {
-            StandardType::WallClock => (self.wall.or(self.interval), 50),
-            StandardType::Execution | StandardType::Allocation => (self.interval, 10),
+            Some(StandardType::WallClock) => (self.wall.or(self.interval), 50),
+            _ => (self.interval, 10),
         };
         let period = own
             .map(Duration::from_nanos)
@@ -184,6 +193,8 @@ enum Source {
     Timer(Event),
     /// With the field that has the weight.
     Allocation(&'static str),
+    /// With the field that has the lock's class.
+    Lock(&'static str),
 }
 
 impl File {
@@ -218,21 +229,31 @@ impl File {
     fn batch(&mut self, chunk: &Chunk<'_>) -> Result<Batch, ReadError> {
         let (mut stacks, header) = (StackReader::new(chunk), chunk.header);
         let survey = self.survey(chunk, &mut stacks)?;
-        let sources = sources(chunk, &survey);
+        let sources = sources(chunk, &survey, self.wants_locks);
+        let is_own_file = chunk.type_named(SAMPLING).is_some();
         for kind in chunk.types().filter(|kind| !sources.contains_key(&kind.id)) {
-            let is_later =
-                kind.name.starts_with("jprof.") && kind.name != SAMPLING && self.unread.len() < 16;
+            let is_known = kind.name == SAMPLING || stalls::TYPES.contains(&&*kind.name);
+            let is_later = kind.name.starts_with("jprof.") && !is_known && self.unread.len() < 16;
             if let Some(count) = survey
                 .counts
                 .get(&kind.id)
-                .filter(|_| is_later || UNREAD_SAMPLES.contains(&&*kind.name))
+                .filter(|_| is_later || (!is_own_file && UNREAD_SAMPLES.contains(&&*kind.name)))
             {
                 *self.unread.entry(short_name(&kind.name)).or_default() += count;
             }
         }
-        let (mut events, mut samples) = (survey.events, Vec::new());
+        let (mut events, mut batch) = (survey.events, Batch::default());
+        let mut states: HashMap<Option<Reference>, Option<State>> = HashMap::default();
         let mut is_cpu_state: HashMap<Option<Reference>, bool> = HashMap::default();
         chunk.each_event(|kind, mut bytes| {
+            if is_own_file && stalls::TYPES.contains(&&*kind.name) {
+                return stalls::read(
+                    &chunk.object(kind, &mut bytes)?,
+                    &header,
+                    &mut stacks,
+                    &mut batch,
+                );
+            }
             let Some(source) = sources.get(&kind.id) else { return Ok(()) };
             let stored = chunk.object(kind, &mut bytes)?;
             let number = |name| stored.number(name).unwrap_or(0);
@@ -240,6 +261,7 @@ impl File {
             let event = match *source {
                 Source::Own(event) | Source::Timer(event) => event,
                 Source::Allocation(_) => Event::ALLOC,
+                Source::Lock(_) => Event::LOCK,
                 Source::ByState => {
                     let is_cpu = match is_cpu_state.entry(stored.reference("state")) {
                         Entry::Occupied(known) => *known.get(),
@@ -268,6 +290,10 @@ impl File {
                         .unwrap_or(period.saturating_mul(count));
                     Measure { count, weight, object_bytes: 0 }
                 }
+                Source::Lock(_) => {
+                    duration = nanos("duration");
+                    Measure { count: 1, weight: duration, object_bytes: 0 }
+                }
                 Source::Allocation(field) => {
                     let object_bytes = number("allocationSize");
                     let weight = Some(number(field))
@@ -278,10 +304,33 @@ impl File {
             };
             let thread = stacks
                 .thread(stored.reference("sampledThread").or(stored.reference("eventThread")))?;
-            let stack =
-                stacks.stack(stored.reference("stackTrace"), stored.reference("objectClass"))?;
+            let class = stored.reference(if let Source::Lock(field) = source {
+                field
+            } else {
+                "objectClass"
+            });
+            let stack = stacks.stack(stored.reference("stackTrace"), class)?;
+            // Idle pools and conditions park too.
+            if kind.name == THREAD_PARK
+                && !stacks.leaf(stack).is_some_and(names::is_concurrent_lock)
+            {
+                return Ok(());
+            }
+            let state = match states.entry(stored.reference("state").filter(|_| is_own_file)) {
+                Entry::Occupied(known) => *known.get(),
+                Entry::Vacant(new) => {
+                    *new.insert(stacks.text(&stored, "state")?.and_then(|it| State::named(&it)))
+                }
+            };
+            let peer = match stored.reference("peerThread").filter(|(_, key)| *key != 0) {
+                None => None,
+                thread => Some(Peer {
+                    thread: stacks.thread(thread)?,
+                    stack: stacks.stack(stored.reference("peerStackTrace"), class)?,
+                }),
+            };
             let time = header.time(number("startTime"));
-            samples.push(Sample {
+            batch.samples.push(Sample {
                 event,
                 time,
                 duration,
@@ -290,12 +339,14 @@ impl File {
                 object_bytes,
                 thread,
                 stack,
+                state,
+                peer,
             });
             Ok(())
         })?;
         // A chunk in which nothing was sampled still counts towards the length.
         self.events.extend(events.iter().map(|(event, it)| (*event, it.period)));
-        if chunk.type_named(SAMPLING).is_none() {
+        if !is_own_file {
             events = self
                 .events
                 .iter()
@@ -308,7 +359,7 @@ impl File {
             is_timed: !survey.has_only_totals,
             events,
             table: stacks.finish(),
-            samples,
+            ..batch
         })
     }
 }
@@ -325,15 +376,15 @@ fn sampling(stored: &Object<'_>) -> Sampling {
 }
 
 /// The types to read samples from, by their ids. Where two hold the same samples, the better.
-fn sources(chunk: &Chunk<'_>, survey: &Survey) -> HashMap<u64, Source> {
+fn sources(chunk: &Chunk<'_>, survey: &Survey, wants_locks: bool) -> HashMap<u64, Source> {
     let used =
         |name: &str| chunk.type_named(name).filter(|kind| survey.counts.contains_key(&kind.id));
     let mut sources: Vec<(Option<&Type>, Source)> = Vec::new();
     if chunk.type_named(SAMPLING).is_some() {
         for event in survey.events.keys().copied() {
             sources.push(match (chunk.type_named(event.jfr.own), event.jfr.standard) {
-                (None, StandardType::Execution) => (used(EXECUTION), Source::Timer(event)),
-                (None, StandardType::Allocation) => {
+                (None, Some(StandardType::Execution)) => (used(EXECUTION), Source::Timer(event)),
+                (None, Some(StandardType::Allocation)) => {
                     (used(NEW_TLAB), Source::Allocation("tlabSize"))
                 }
                 (own, _) => (own, Source::Own(event)),
@@ -349,6 +400,10 @@ fn sources(chunk: &Chunk<'_>, survey: &Survey) -> HashMap<u64, Source> {
         sources.push((used(WALL_CLOCK), Source::Timer(Event::WALL)));
         sources.push((used(NEW_TLAB), Source::Allocation("tlabSize")));
         sources.push((used(OUTSIDE_TLAB), Source::Allocation("allocationSize")));
+        if wants_locks {
+            sources.push((used(MONITOR_ENTER), Source::Lock("monitorClass")));
+            sources.push((used(THREAD_PARK), Source::Lock("parkedClass")));
+        }
         if used(NEW_TLAB).or(used(OUTSIDE_TLAB)).is_none() {
             sources.push((used(ALLOCATION), Source::Allocation("weight")));
         }

@@ -152,6 +152,12 @@ impl<'a> StackReader<'a> {
         Ok(*self.stacks.entry([trace, class]).or_insert(self.table.stack(&stack)?))
     }
 
+    pub fn leaf(&self, stack: u32) -> Option<&str> {
+        Some(
+            &self.table.known(*self.table.known_stack(stack).first()?).lines.first()?.function.name,
+        )
+    }
+
     fn as_in_jvm<'n>(&self, class: &'n str) -> &'n str {
         if self.own_pools.is_some() { class } else { names::without_hidden_suffix(class) }
     }

@@ -29,6 +29,7 @@ pub enum Type {
     Source,
     Process,
     Code,
+    State,
     Label = 40,
     Category,
     Content,
@@ -39,6 +40,12 @@ pub enum Type {
     ExecutionSample = 80,
     WallClockSample,
     Allocation,
+    MonitorEnter,
+    ThreadPark,
+    GcPause,
+    Pause,
+    Throttle,
+    Note,
     Sampling,
 }
 
@@ -46,6 +53,11 @@ pub const SOURCE: &str = "jprof.types.Source";
 pub const PROCESS: &str = "jprof.types.Process";
 pub const CODE: &str = "jprof.types.Code";
 pub const SAMPLING: &str = "jprof.Sampling";
+pub const PAUSE: &str = "jprof.Pause";
+pub const THROTTLE: &str = "jprof.Throttle";
+pub const NOTE: &str = "jprof.Note";
+pub const MONITOR_ENTER: &str = "jdk.JavaMonitorEnter";
+pub const THREAD_PARK: &str = "jdk.ThreadPark";
 /// The fields of `jprof.Sampling` that count samples, after those for each outcome of a walk.
 pub const QUALITY_FIELDS: [&str; 10] = [
     "whole",
@@ -90,13 +102,14 @@ const BYTES: Field = Measured(Type::DataAmount, "BYTES");
 const NANOS: Field = Measured(Type::Timespan, "NANOSECONDS");
 const TICKS: Field = Measured(Type::Timespan, "TICKS");
 const START: (&str, Field) = ("startTime", Measured(Type::Timestamp, "TICKS"));
+const DURATION: (&str, Field) = ("duration", TICKS);
 const THREAD: (&str, Field) = ("eventThread", Pooled(Type::Thread));
 const SAMPLED_THREAD: (&str, Field) = ("sampledThread", Pooled(Type::Thread));
 const STACK: (&str, Field) = ("stackTrace", Pooled(Type::StackTrace));
 const STATE: (&str, Field) = ("state", Pooled(Type::ThreadState));
 const OBJECT_CLASS: (&str, Field) = ("objectClass", Pooled(Type::Class));
 
-const VALUES: [(Type, &str, Fields<'static>); 17] = [
+const VALUES: [(Type, &str, Fields<'static>); 18] = [
     (Type::Boolean, "boolean", &[]),
     (Type::Int, "int", &[]),
     (Type::Long, "long", &[]),
@@ -154,9 +167,10 @@ const VALUES: [(Type, &str, Fields<'static>); 17] = [
     (Type::Source, SOURCE, &[("file", TEXT), ("buildId", TEXT)]),
     (Type::Process, PROCESS, &[("pid", LONG)]),
     (Type::Code, CODE, &[("address", LONG)]),
+    (Type::State, "jprof.types.State", &[("name", TEXT)]),
 ];
 /// These stand for their one field.
-const SIMPLE: [Type; 3] = [Type::FrameKind, Type::ThreadState, Type::Symbol];
+const SIMPLE: [Type; 4] = [Type::State, Type::FrameKind, Type::ThreadState, Type::Symbol];
 
 /// Each with whether it says what a value is.
 const ANNOTATIONS: [(Type, &str, Fields<'static>, bool); 6] = [
@@ -168,7 +182,8 @@ const ANNOTATIONS: [(Type, &str, Fields<'static>, bool); 6] = [
     (Type::DataAmount, "jdk.jfr.DataAmount", &[("value", TEXT)], true),
 ];
 
-const STANDARD_EVENTS: [(Type, &str, &str, Fields<'static>); 3] = [
+/// Those that a chunk declares only if it has a use for them.
+const OPTIONAL_EVENTS: [(Type, &str, &str, Fields<'static>); 9] = [
     (
         Type::ExecutionSample,
         "jdk.ExecutionSample",
@@ -187,6 +202,71 @@ const STANDARD_EVENTS: [(Type, &str, &str, Fields<'static>); 3] = [
         "Allocation in new TLAB",
         &[START, THREAD, STACK, OBJECT_CLASS, ("allocationSize", BYTES), ("tlabSize", BYTES)],
     ),
+    (
+        Type::MonitorEnter,
+        MONITOR_ENTER,
+        "Java Monitor Blocked",
+        &[
+            START,
+            DURATION,
+            THREAD,
+            STACK,
+            ("monitorClass", Pooled(Type::Class)),
+            ("previousOwner", Pooled(Type::Thread)),
+            ("address", LONG),
+        ],
+    ),
+    (
+        Type::ThreadPark,
+        THREAD_PARK,
+        "Java Thread Park",
+        &[
+            START,
+            DURATION,
+            THREAD,
+            STACK,
+            ("parkedClass", Pooled(Type::Class)),
+            ("timeout", NANOS),
+            ("until", LONG),
+            ("address", LONG),
+        ],
+    ),
+    (
+        Type::GcPause,
+        "jdk.GCPhasePause",
+        "GC Phase Pause",
+        &[START, DURATION, THREAD, ("gcId", INT), ("name", TEXT)],
+    ),
+    (
+        Type::Pause,
+        PAUSE,
+        "jprof pause",
+        &[
+            START,
+            DURATION,
+            ("pid", LONG),
+            ("timeToSafepoint", NANOS),
+            ("count", LONG),
+            ("operation", TEXT),
+            ("collector", TEXT),
+            ("cause", TEXT),
+        ],
+    ),
+    (
+        Type::Throttle,
+        THROTTLE,
+        "jprof throttling",
+        &[
+            START,
+            DURATION,
+            ("pid", LONG),
+            ("quota", NANOS),
+            ("period", NANOS),
+            ("inherited", Plain(Type::Boolean)),
+            ("cgroup", TEXT),
+        ],
+    ),
+    (Type::Note, NOTE, "jprof note", &[START, ("text", TEXT)]),
 ];
 
 struct Node {
@@ -257,14 +337,17 @@ impl Node {
 
 fn own_event(event: Event) -> Node {
     let weight = if event.unit == Unit::Bytes { BYTES } else { NANOS };
-    let mut fields =
-        vec![START, ("duration", TICKS), THREAD, STACK, ("count", LONG), ("weight", weight)];
+    let mut fields = vec![START, DURATION, THREAD, STACK, ("count", LONG), ("weight", weight)];
     fields.extend(event.has_class_leaf.then_some(OBJECT_CLASS));
+    fields.extend(event.has_states().then_some(("state", Pooled(Type::State))));
+    if event.is_of_locks() {
+        fields.extend([("peerThread", THREAD.1), ("peerStackTrace", STACK.1)]);
+    }
     Node::event(own_type_id(event), event.jfr.own, &format!("jprof {} sample", event.name), &fields)
 }
 
-/// Of the event types, declares the `standard` ones, and the own types of `own`.
-pub fn write_metadata(into: &mut Encoder, ticks: u64, standard: &[Type], own: &[Event]) {
+/// Of the event types, declares those that are `used`, and the own types of `own`.
+pub fn write_metadata(into: &mut Encoder, ticks: u64, used: &[Type], own: &[Event]) {
     let mut classes = Vec::new();
     for (kind, name, fields) in VALUES {
         let simple: &[_] = if SIMPLE.contains(&kind) { &[("simpleType", "true")] } else { &[] };
@@ -280,7 +363,7 @@ pub fn write_metadata(into: &mut Encoder, ticks: u64, standard: &[Type], own: &[
         class.children.extend(is_content.then(|| Node::annotation(Type::Content, &[])));
         classes.push(class);
     }
-    let used = STANDARD_EVENTS.into_iter().filter(|(kind, ..)| standard.contains(kind));
+    let used = OPTIONAL_EVENTS.into_iter().filter(|(kind, ..)| used.contains(kind));
     classes.extend(
         used.map(|(kind, name, label, fields)| Node::event(kind as u64, name, label, fields)),
     );

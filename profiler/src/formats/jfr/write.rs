@@ -10,13 +10,15 @@ use jprof_common::record::Outcome;
 
 use super::{
     encoding::{Encoder, HEADER_BYTES, Header, NANOS_A_SECOND},
-    pools::{Pools, StackKeys},
+    pools::{Pools, StackKeys, state_key},
     schema::{self, Type, own_type_id},
+    stalls,
 };
 use crate::{
     events::{Event, Measure, StandardType},
     formats::Position,
-    samples::{Batch, Sample, Sampling},
+    samples::{Batch, Peer, Sample, Sampling},
+    state::State,
 };
 
 /// A total from another format becomes an event for each of its samples.
@@ -34,24 +36,25 @@ pub fn chunk(batch: &Batch, position: Position) -> io::Result<Vec<u8>> {
         unspent: HashMap::default(),
     };
     let start_ticks = writer.ticks(batch.span.start);
-    let (mut standard, mut own) = (Vec::new(), Vec::new());
+    let ticks = |time: u64| time.wrapping_sub(position.first_start);
+    let (mut used, mut own) = (stalls::write(batch, ticks, &mut writer.bytes), Vec::new());
     for (event, sampling) in &batch.events {
         let samples = || batch.samples.iter().filter(|sample| sample.event == *event);
         let period = sampling.period.as_nanos() as u64;
         writer.sampling(start_ticks, *event, sampling, batch.is_timed);
         // Other tools would add up two events of one type.
-        let has_standard = !standard.contains(&type_of(event.jfr.standard));
-        if has_standard {
+        let standard = event.jfr.standard.filter(|it| !used.contains(&types_of(*it)[0]));
+        if let Some(standard) = standard {
             let count = samples().map(|sample| sample.count).fold(0, u64::saturating_add);
-            if event.jfr.standard == StandardType::Execution && count > MAX_EXECUTION_SAMPLES {
+            if standard == StandardType::Execution && count > MAX_EXECUTION_SAMPLES {
                 let cause =
                     "JFR takes an event for each sample, and there are over 20 million at once";
                 return Err(io::Error::new(io::ErrorKind::InvalidInput, cause));
             }
-            standard.push(type_of(event.jfr.standard));
-            samples().for_each(|sample| writer.standard(sample, period));
+            used.extend(types_of(standard));
+            samples().for_each(|sample| writer.standard(standard, sample, period));
         }
-        if !has_standard || !samples().all(|sample| is_exact(sample, period)) {
+        if standard.is_none() || !samples().all(|sample| is_exact(sample, period)) {
             own.push(*event);
             samples().for_each(|sample| writer.own(sample));
         }
@@ -60,7 +63,7 @@ pub fn chunk(batch: &Batch, position: Position) -> io::Result<Vec<u8>> {
     let pools_offset = bytes.0.len() as u64;
     pools.write(&mut bytes, start_ticks);
     let metadata = bytes.0.len() as u64;
-    schema::write_metadata(&mut bytes, start_ticks, &standard, &own);
+    schema::write_metadata(&mut bytes, start_ticks, &used, &own);
     let header = Header {
         size: bytes.0.len() as u64,
         pools: pools_offset,
@@ -74,11 +77,12 @@ pub fn chunk(batch: &Batch, position: Position) -> io::Result<Vec<u8>> {
     Ok(bytes.0)
 }
 
-fn type_of(standard: StandardType) -> Type {
+fn types_of(standard: StandardType) -> &'static [Type] {
     match standard {
-        StandardType::Execution => Type::ExecutionSample,
-        StandardType::WallClock => Type::WallClockSample,
-        StandardType::Allocation => Type::Allocation,
+        StandardType::Execution => &[Type::ExecutionSample],
+        StandardType::WallClock => &[Type::WallClockSample],
+        StandardType::Allocation => &[Type::Allocation],
+        StandardType::Lock => &[Type::MonitorEnter, Type::ThreadPark],
     }
 }
 
@@ -86,11 +90,11 @@ fn type_of(standard: StandardType) -> Type {
 fn is_exact(sample: &Sample, period: u64) -> bool {
     sample.duration == 0
         && match sample.event.jfr.standard {
-            StandardType::Execution => (sample.count, sample.weight) == (1, period),
-            StandardType::Allocation => {
+            Some(StandardType::Execution) => (sample.count, sample.weight) == (1, period),
+            Some(StandardType::Allocation) => {
                 sample.count == Measure::of_objects(sample.weight, sample.object_bytes).count
             }
-            StandardType::WallClock => false,
+            Some(StandardType::WallClock | StandardType::Lock) | None => false,
         }
 }
 
@@ -142,10 +146,9 @@ impl ChunkWriter<'_> {
         [self.ticks(sample.time), self.pools.thread(sample.thread), stack, class]
     }
 
-    fn standard(&mut self, sample: &Sample, period: u64) {
-        let ([time, thread, stack, class], standard) =
-            (self.keys(sample), sample.event.jfr.standard);
-        let kind = type_of(standard) as u64;
+    fn standard(&mut self, standard: StandardType, sample: &Sample, period: u64) {
+        let ([time, thread, stack, class], kind) =
+            (self.keys(sample), types_of(standard)[0] as u64);
         match standard {
             StandardType::Execution => {
                 (0..sample.count).for_each(|_| self.write(kind, &[time, thread, stack, CPU_STATE]))
@@ -154,12 +157,24 @@ impl ChunkWriter<'_> {
                 kind,
                 &[time, thread, stack, class, sample.object_bytes.into(), sample.weight],
             ),
+            // These have no weight either. Tools add up their durations, so those take its place.
+            StandardType::Lock if self.pools.is_under_concurrent_lock(sample.stack) => {
+                self.write(
+                    Type::ThreadPark as u64,
+                    &[time, sample.weight, thread, stack, class, 0, 0, 0],
+                );
+            }
+            StandardType::Lock => {
+                let owner = sample.peer.map_or(0, |peer| self.pools.thread(peer.thread));
+                self.write(kind, &[time, sample.weight, thread, stack, class, owner, 0]);
+            }
             // That type has no weight, so time is counted in periods.
             StandardType::WallClock => {
                 let unspent = self.unspent.entry(sample.thread).or_insert(period / 2);
                 let nanos = unspent.saturating_add(sample.weight);
                 *unspent = nanos % period;
-                let state = if sample.duration == 0 { RUNNING_STATE } else { WAITING_STATE };
+                let can_run = sample.state.map_or(sample.duration == 0, State::can_run);
+                let state = if can_run { RUNNING_STATE } else { WAITING_STATE };
                 let samples = (nanos / period).min(i32::MAX as u64);
                 if samples != 0 {
                     self.write(kind, &[time, thread, stack, state, samples, sample.duration]);
@@ -170,8 +185,21 @@ impl ChunkWriter<'_> {
 
     fn own(&mut self, sample: &Sample) {
         let [time, thread, stack, class] = self.keys(sample);
-        let fields = [time, sample.duration, thread, stack, sample.count, sample.weight, class];
-        let length = fields.len() - usize::from(!sample.event.has_class_leaf);
-        self.write(own_type_id(sample.event), &fields[..length]);
+        let (event, peer) = (sample.event, sample.peer);
+        let peer = peer.map(|Peer { thread, stack }| {
+            [self.pools.thread(thread), self.pools.stack(stack, true).stack]
+        });
+        self.bytes.event(own_type_id(event), |fields| {
+            fields.numbers(&[time, sample.duration, thread, stack, sample.count, sample.weight]);
+            if event.has_class_leaf {
+                fields.number(class);
+            }
+            if event.has_states() {
+                fields.number(state_key(sample.state));
+            }
+            if event.is_of_locks() {
+                fields.numbers(&peer.unwrap_or_default());
+            }
+        });
     }
 }

@@ -24,3 +24,4 @@ const JVM_MAPPING: &str = "java";
 const THREAD_NAME: &str = "thread_name";
 const THREAD_ID: &str = "thread_id";
 const PROCESS_ID: &str = "pid";
+const STATE: &str = "state";

@@ -15,7 +15,7 @@ use prost::{
     encoding::{WireType, decode_key, decode_varint},
 };
 
-use super::{JVM_MAPPING, PROCESS_ID, THREAD_ID, THREAD_NAME, write::unit_name};
+use super::{JVM_MAPPING, PROCESS_ID, STATE, THREAD_ID, THREAD_NAME, write::unit_name};
 use crate::{
     events::{Event, Unit},
     formats::{
@@ -26,6 +26,7 @@ use crate::{
     process::Pid,
     profile::{Sum, usual_weight},
     samples::{Batch, Sample, Sampling},
+    state::State,
     text::short_name,
 };
 
@@ -121,7 +122,7 @@ struct Reader<'a> {
     /// By the index of the name, and the ids.
     threads: HashMap<[i64; 3], u32>,
     table: TableBuilder,
-    sums: IndexMap<(Event, u32, u32), Sum, RandomState>,
+    sums: IndexMap<(Event, u32, u32, Option<State>), Sum, RandomState>,
     label_keys: BTreeSet<i64>,
     other_labels: Vec<&'a str>,
 }
@@ -246,18 +247,27 @@ impl<'a> Reader<'a> {
                 .ok_or_else(|| ReadError::damaged("a sample lacks a value"))?;
             u64::try_from(*value).map_err(|_| ReadError::Unsuitable("it has negative values, as a difference does; give the profiles that it was made from".into()))
         };
+        let state = sample.label.iter().find_map(|label| self.state(label));
         for column in columns {
+            let state = state.filter(|_| column.event.has_states());
             let count = column.count.map_or(Ok(0), value)?;
             let weight = match column.weight {
                 Some((place, factor)) => value(place)?.saturating_mul(factor),
                 None => count.saturating_mul(usual_weight(column.event.unit, column.period)),
             };
             if (count, weight) != (0, 0) {
-                *self.sums.entry((column.event, thread, stack)).or_default() +=
+                *self.sums.entry((column.event, thread, stack, state)).or_default() +=
                     Sum { count, weight, variance: 0.0 };
             }
         }
         Ok(())
+    }
+
+    /// Other tools have labels of this name too, with other values.
+    fn state(&self, label: &pprof::Label) -> Option<State> {
+        let [key, value] =
+            [label.key, label.text].map(|it| text(self.file, it).unwrap_or_default());
+        State::ALL.into_iter().find(|state| (key, value) == (STATE, state.name()))
     }
 
     fn thread(&mut self, labels: &[pprof::Label]) -> Result<u32, ReadError> {
@@ -267,6 +277,7 @@ impl<'a> Reader<'a> {
                 THREAD_NAME | "thread" => name = label.text,
                 THREAD_ID => id = label.number,
                 PROCESS_ID => process = label.number,
+                _ if self.state(label).is_some() => {}
                 other => {
                     self.other_labels.extend(self.label_keys.insert(label.key).then_some(other))
                 }
@@ -353,22 +364,19 @@ impl<'a> Reader<'a> {
     fn finish(self, columns: &[Column]) -> Batch {
         let [time, length] =
             [self.file.time_nanos, self.file.duration_nanos].map(|it| it.max(0) as u64);
-        let sample = |((event, thread, stack), Sum { count, weight, .. })| Sample {
-            event,
+        let sample = |((event, thread, stack, state), Sum { count, weight, .. })| Sample {
             time,
-            duration: 0,
             count,
             weight,
-            object_bytes: 0,
-            thread,
-            stack,
+            state,
+            ..Sample::new(event, thread, stack)
         };
         let mut batch = Batch {
             span: time..time + length,
-            is_timed: false,
             events: columns.iter().map(|it| (it.event, Sampling::every(it.period))).collect(),
             table: self.table.finish(),
             samples: self.sums.into_iter().map(sample).collect(),
+            ..Batch::default()
         };
         guess::refine_kinds(&mut batch);
         batch

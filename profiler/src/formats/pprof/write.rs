@@ -8,7 +8,7 @@ use indexmap::IndexSet;
 use jprof_proto::pprof;
 use prost::Message;
 
-use super::{JVM_MAPPING, PROCESS_ID, THREAD_ID, THREAD_NAME};
+use super::{JVM_MAPPING, PROCESS_ID, STATE, THREAD_ID, THREAD_NAME};
 use crate::{
     diff::Comparison,
     events::Unit,
@@ -18,7 +18,7 @@ use crate::{
 
 const SAMPLES_AT_ONCE: usize = 1024;
 
-/// Which labels a sample gets.
+/// Which labels a sample gets, beside its state.
 #[derive(Clone, Copy)]
 pub enum Labelling {
     None,
@@ -116,17 +116,21 @@ struct Tables<'a> {
     modules: IndexSet<&'a Module, RandomState>,
 }
 
-/// Holds only what `stacks` refer to.
+/// Holds only what `stacks` refer to. `period_type` replaces the event's own name and unit.
 pub fn message(
     profile: &Profile,
     types: [&'static str; 2],
+    period_type: Option<[&'static str; 2]>,
     stacks: &[Stack],
     labelling: Labelling,
 ) -> pprof::Profile {
     let mut tables = Tables::new();
     tables.begin(profile);
     let sample = stacks.iter().map(|stack| tables.sample(profile, stack, labelling)).collect();
-    pprof::Profile { sample, ..without_samples(&[(profile, types)], tables) }
+    let period_type = period_type
+        .map(|[kind, unit]| pprof::ValueType { kind: tables.text(kind), unit: tables.text(unit) });
+    let message = without_samples(&[(profile, types)], tables);
+    pprof::Profile { sample, period_type: period_type.or(message.period_type), ..message }
 }
 
 /// Each profile comes with the names of its count and its weight.
@@ -229,6 +233,13 @@ impl<'a> Tables<'a> {
             label.push(pprof::Label {
                 key: self.text(THREAD_NAME),
                 text: self.text(&thread.name),
+                number: 0,
+            });
+        }
+        if let Some(state) = stack.state {
+            label.push(pprof::Label {
+                key: self.text(STATE),
+                text: self.text(state.name()),
                 number: 0,
             });
         }

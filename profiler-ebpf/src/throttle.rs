@@ -1,0 +1,53 @@
+//! Notices a thread that is held back by a CPU limit. The scheduler keeps these alike for both
+//! versions of cgroups.
+
+use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
+use jprof_common::{
+    memory::Memory,
+    record::{RECORD_THROTTLE, Tag},
+    stall::{CGROUP_NAME_BYTES, ThrottleRecord},
+    switch::ThreadState,
+};
+
+use crate::{
+    maps::{send, setting},
+    task::KernelMemory,
+};
+
+/// How far above a thread's own cgroup a limit is looked for.
+const MAX_LEVELS: u64 = 12;
+
+/// For a task that could run from `now` on.
+#[inline(always)]
+pub fn check(task: u64, state: &ThreadState, now: u64) -> Option<()> {
+    if setting!(queue_throttle_count) == 0 {
+        return None;
+    }
+    let mut entity = task.wrapping_add(setting!(task_entity).into());
+    let mut queue: u64 = KernelMemory.field(entity, setting!(entity_queue))?;
+    // This counts the throttled cgroups from here up.
+    if KernelMemory.field::<u32>(queue, setting!(queue_throttle_count))? == 0 {
+        return None;
+    }
+    let mut levels_up = 0;
+    while KernelMemory.field::<u8>(queue, setting!(queue_throttled))? & 1 == 0 {
+        levels_up = Some(levels_up + 1).filter(|levels| *levels <= MAX_LEVELS)?;
+        entity = KernelMemory.field(entity, setting!(entity_parent))?;
+        queue = KernelMemory.field(entity, setting!(entity_queue))?;
+    }
+    let group: u64 = KernelMemory.field(queue, setting!(queue_group))?;
+    let cgroup = KernelMemory.field(group, setting!(group_cgroup))?;
+    let node = KernelMemory.field(cgroup, setting!(cgroup_node))?;
+    let name: u64 = KernelMemory.field(node, setting!(node_name))?;
+    send(|record: &mut ThrottleRecord| {
+        record.tag = Tag { kind: RECORD_THROTTLE, ..Tag::default() };
+        (record.time, record.levels_up) = (now, levels_up);
+        (record.jvm, record.thread_id) = (state.jvm, state.thread_id);
+        record.refill = KernelMemory.field(group, setting!(group_refill)).unwrap_or(0);
+        record.quota = KernelMemory.field(group, setting!(group_quota)).unwrap_or(0);
+        record.period = KernelMemory.field(group, setting!(group_period)).unwrap_or(0);
+        let into = record.cgroup.as_mut_ptr().cast();
+        // SAFETY: the helper writes no more than the array holds, and checks the address itself.
+        unsafe { bpf_probe_read_kernel_str(into, CGROUP_NAME_BYTES as u32, name as _) };
+    })
+}

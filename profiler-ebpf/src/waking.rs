@@ -1,0 +1,48 @@
+//! A blocked thread is woken. This runs for every wake-up on the host, on the waker's stack.
+
+use aya_ebpf::programs::RawTracePointContext;
+use jprof_common::{
+    lock::Lock,
+    record::{EVENT_RELEASE, FLAG_SIGNALLED},
+    switch::{LONG_WAIT_NANOS, ThreadState},
+};
+
+use crate::{
+    maps::layout_of,
+    sample::Sample,
+    switch::state_of,
+    target::{UserMemory, java_thread},
+    task, throttle,
+};
+
+/// Returns the thread's state, if its wait may be walked and the current thread has ended it.
+#[inline(always)]
+pub fn note(context: &RawTracePointContext) -> Option<&'static ThreadState> {
+    let sleeper: u64 = context.arg(0);
+    let state = state_of(sleeper).filter(|state| state.away_since != 0 && state.woken == 0)?;
+    let now = task::now();
+    state.woken = now;
+    throttle::check(sleeper, state, now);
+    let nanos = now.wrapping_sub(state.away_since);
+    if nanos < LONG_WAIT_NANOS && !state.short_waits.may_choose(nanos) {
+        return None;
+    }
+    // An interrupt wakes threads too, on whichever stack it finds. Only a true waker is in a system
+    // call on the futex that the sleeper waits at.
+    if task::process_id()? != state.process_id || !task::has_same_first_argument(sleeper)? {
+        return None;
+    }
+    state.flags |= FLAG_SIGNALLED;
+    Some(state)
+}
+
+/// Returns a sample of the current thread if it is handing a lock on.
+#[inline(always)]
+pub fn begin(context: &RawTracePointContext) -> Option<Sample> {
+    let state = note(context)?;
+    let layout = layout_of(state.process_id)?;
+    let lock = Lock::awaited_by(&UserMemory, layout, java_thread(layout, context.arg(0)))?;
+    let mut sample = Sample::begin(EVENT_RELEASE, state.process_id, state.woken)?;
+    sample.header().lock = lock;
+    Some(sample)
+}

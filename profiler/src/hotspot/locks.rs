@@ -1,0 +1,103 @@
+//! Where a JVM notes the locks that threads wait for, and who owns each.
+
+use jprof_common::{
+    heap,
+    layout::LockLayout,
+    lock::{Lock, monitor_object},
+    memory::{Memory, slot},
+};
+
+use super::{
+    Jvm, LayoutError, java_fields::class_fields, objects::Objects, threads, vm_structs::VmStructs,
+};
+
+/// The owner locked the object before it had a monitor, and has not noticed the monitor yet.
+const ANONYMOUS_OWNER: u64 = 1;
+/// From JDK 24 an owner is a thread's id, and the smaller values have other meanings.
+const FIRST_THREAD_ID: u64 = 3;
+const LOCK_STACK_CAPACITY: u32 = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    /// The address of a `JavaThread`, which may be carrying the virtual thread that owns it.
+    Platform(u64),
+    /// A virtual thread, with its object if the lock refers to that.
+    Unmounted { id: i64, object: Option<u64> },
+}
+
+pub fn layout(jvm: &Jvm, structs: &VmStructs) -> Result<LockLayout, LayoutError> {
+    let Jvm { memory, methods, .. } = jvm;
+    let park_blocker = class_fields(memory, structs, methods, "Thread")?.offset("parkBlocker");
+    Ok(LockLayout {
+        pending_monitor: threads::offset(structs, "_current_pending_monitor")?,
+        monitor_object: structs.offset(&["ObjectMonitor::_object"])?,
+        // No table gives the field's type.
+        monitor_object_is_handle: (jvm.version >= 16).into(),
+        park_blocker: park_blocker
+            .ok_or_else(|| LayoutError::Missing("the Java field \"parkBlocker\"".into()))?,
+        symbol_text: structs.offset(&["Symbol::_body"])?,
+        padding: 0,
+    })
+}
+
+/// `threads` are the addresses of the JVM's. Semaphores, stamped locks and read locks have no owner.
+pub fn owner(objects: &Objects<'_>, lock: &Lock, threads: &[u64]) -> Option<Owner> {
+    match lock.is_monitor {
+        0 => exclusive_owner(objects, lock.address),
+        _ => monitor_owner(objects, lock.address, threads),
+    }
+}
+
+pub(super) fn exclusive_owner(objects: &Objects<'_>, blocker: u64) -> Option<Owner> {
+    let thread = objects.reference(blocker, "exclusiveOwnerThread")?;
+    let is_virtual = objects.class_of(thread) == objects.jvm.virtual_thread_class;
+    match if is_virtual { objects.reference(thread, "carrierThread") } else { Some(thread) } {
+        Some(platform) => {
+            objects.value(platform, "eetop").filter(|it| *it != 0).map(Owner::Platform)
+        }
+        None => Some(Owner::Unmounted { id: objects.value(thread, "tid")?, object: Some(thread) }),
+    }
+}
+
+/// HotSpot has named owners in four ways.
+pub(super) fn monitor_owner(objects: &Objects<'_>, monitor: u64, threads: &[u64]) -> Option<Owner> {
+    const OWNER_ID: &str = "JavaThread::_monitor_owner_id";
+    let Objects { jvm, memory } = objects;
+    let find = |owns: &dyn Fn(u64) -> bool| threads.iter().copied().find(|it| owns(*it));
+    let in_stack = |place| find(&|thread| threads::stack(jvm, memory, thread).contains(&place));
+    let thread = match objects.member(monitor, "ObjectMonitor::_owner")? {
+        0 => None,
+        ANONYMOUS_OWNER => match objects.member(monitor, "ObjectMonitor::_stack_locker") {
+            None | Some(0) => {
+                let object = monitor_object(memory, &jvm.layout, monitor)?;
+                find(&|thread| has_on_lock_stack(objects, thread, object) == Some(true))
+            }
+            Some(place) => in_stack(place),
+        },
+        id if jvm.structs.has(OWNER_ID) => {
+            let carrier = find(&|thread| objects.member(thread, OWNER_ID) == Some(id));
+            if carrier.is_none() && id >= FIRST_THREAD_ID {
+                return Some(Owner::Unmounted { id: id as i64, object: None });
+            }
+            carrier
+        }
+        owner => find(&|thread| thread == owner).or_else(|| in_stack(owner)),
+    };
+    thread.map(Owner::Platform)
+}
+
+fn has_on_lock_stack(objects: &Objects<'_>, thread: u64, object: u64) -> Option<bool> {
+    let Objects { jvm, memory } = objects;
+    let offset = |name| jvm.structs.offset(&[name]).ok();
+    let stack = offset("JavaThread::_lock_stack")?;
+    let base = stack + offset("LockStack::_base[0]")?;
+    // An offset in the thread.
+    let top: u32 = memory.field(thread, stack + offset("LockStack::_top")?)?;
+    let mut entries = 0..(top.checked_sub(base)? / 8).min(LOCK_STACK_CAPACITY) as i32;
+    let entry = |index| slot(thread, index).wrapping_add(base.into());
+    Some(
+        entries.any(|index| {
+            heap::wide_reference(memory, &jvm.layout.heap, entry(index)) == Some(object)
+        }),
+    )
+}

@@ -1,0 +1,163 @@
+//! Samples the virtual threads that are on no carrier. The kernel knows nothing of their waits, so
+//! jprof looks at a few of them many times a second, and each stands for its share of all.
+
+use foldhash::HashMap;
+use jprof_common::{
+    lock::Lock,
+    record::{Frame, FrameKind},
+};
+
+use super::{Shared, monotonic_nanos, profiled::Profiled};
+use crate::{
+    events::Event,
+    frames::{NOT_STARTED, Thread},
+    hotspot::{Objects, State, Unmounted, VirtualThreads},
+    samples::Span,
+    symbolize::{NamedStack, WalkedStack, virtual_thread_name},
+    waits::{Blocked, Phase, Stretch},
+};
+
+const UNNAMED: &str = "virtual thread";
+const THREADS_A_POLL: usize = 32;
+/// Polls come as often as this allows, so that they look at some 500 threads a second.
+const NANOS_A_THREAD: u64 = 2_000_000;
+const MIN_INTERVAL_NANOS: u64 = 20_000_000;
+/// All JVMs together get no more than this share of time.
+const TIME_SHARE: u64 = 20;
+/// JVMs that have made no virtual thread yet are all looked at together, this often.
+const UNUSED_INTERVAL_NANOS: u64 = 250_000_000;
+/// A monitor names its owner only by an id, which is looked for among so many threads.
+const THREADS_A_SEARCH: usize = 1024;
+const SEARCH_INTERVAL_NANOS: u64 = 200_000_000;
+
+#[derive(Default)]
+pub struct UnmountedPolls {
+    pub threads: Option<VirtualThreads>,
+    /// These three are on the monotonic clock.
+    pub next_poll: u64,
+    last_poll: Option<u64>,
+    next_search: u64,
+    /// Where each thread was at the last search.
+    by_id: HashMap<i64, u64>,
+    /// Whether the threads are to be looked for once more.
+    is_in_doubt: bool,
+}
+
+impl Profiled {
+    pub fn poll_unmounted(&mut self, shared: &mut Shared) {
+        let (jvm, polls, now) = (&self.code.jvm, &mut self.unmounted, monotonic_nanos());
+        if jvm.layout.continuation.virtual_thread == 0 {
+            polls.next_poll = u64::MAX;
+            return;
+        }
+        let mut since = polls.last_poll.replace(now).unwrap_or(now);
+        if polls.threads.is_none() {
+            polls.threads = VirtualThreads::find(jvm);
+            polls.is_in_doubt = polls.threads.as_ref().is_some_and(|it| it.lack.is_some());
+            since = since.midpoint(now);
+        } else if std::mem::take(&mut polls.is_in_doubt) {
+            // The JDK may just have been setting its classes up.
+            polls.threads = VirtualThreads::find(jvm).or(polls.threads.take());
+        }
+        let Some(threads) = &polls.threads else {
+            polls.next_poll = (now + 1).next_multiple_of(UNUSED_INTERVAL_NANOS);
+            return;
+        };
+        let drawn = threads.draw(&Objects::new(jvm), &self.waits.addresses(), THREADS_A_POLL);
+        let mut locks = Vec::new();
+        for (object, stands_for) in drawn.iter().copied().filter(|_| since < now) {
+            let weight = ((now - since) as f64 * stands_for) as u64;
+            locks.extend(self.log_unmounted(object, since..now, weight, shared));
+        }
+        if shared.events.contains(&Event::LOCK_HOLDER) {
+            self.note_holders_of(locks, now, shared);
+        }
+        let interval = (drawn.len() as u64 * NANOS_A_THREAD).max(MIN_INTERVAL_NANOS);
+        let end = monotonic_nanos();
+        // Each JVM pays for the polls of all, so that many together cost no more than one.
+        shared.polls_paid_until = shared.polls_paid_until.max(now) + (end - now) * TIME_SHARE;
+        // An even pace could keep step with the program.
+        self.unmounted.next_poll =
+            (now + fastrand::u64(interval / 2..interval * 3 / 2)).max(shared.polls_paid_until);
+    }
+
+    /// Returns the lock that the thread waits for.
+    fn log_unmounted(
+        &mut self,
+        object: u64,
+        span: Span,
+        weight: u64,
+        shared: &mut Shared,
+    ) -> Option<Lock> {
+        let objects = Objects::new(&self.code.jvm);
+        let thread = self.unmounted.threads.as_ref()?.unmounted(&objects, object)?;
+        let lock = thread.lock(&objects);
+        if lock.is_none() && shared.events.iter().all(|it| !it.has_states()) {
+            return None;
+        }
+        let named = self.name_unmounted(&thread, shared);
+        let phase = match thread.state {
+            State::Runnable => Phase::Preempted,
+            _ => Phase::Blocked(Blocked {
+                lock: lock.map(|it| self.name_lock(&it, shared)),
+                // It is no recheck of a monitor.
+                is_signalled: true,
+                is_carrier: false,
+            }),
+        };
+        let stretch = Stretch { named, span, weight, is_first: true, phase };
+        shared.round.builder(&self.labels).waits.stretches.push(stretch);
+        lock
+    }
+
+    fn name_unmounted(&mut self, unmounted: &Unmounted, shared: &mut Shared) -> NamedStack {
+        let (objects, time) = (Objects::new(&self.code.jvm), monotonic_nanos());
+        let name = virtual_thread_name(&objects, unmounted.object);
+        let thread = Thread {
+            process: self.process.pid(),
+            ..Thread::named(name.as_deref().unwrap_or(UNNAMED))
+        };
+        let Some(continuation) = unmounted.continuation else {
+            return shared.round.builder(&self.labels).namer.marker_stack(&thread, NOT_STARTED);
+        };
+        let heap = objects.memory;
+        let mut walked = shared.walker.walk_unmounted(
+            &mut self.code,
+            &mut shared.libraries,
+            &heap,
+            continuation,
+        );
+        let threads = self.unmounted.threads.as_ref();
+        let now =
+            threads.and_then(|it| it.unmounted(&Objects::new(&self.code.jvm), unmounted.object));
+        // It has been mounted meanwhile, and its frames were changing.
+        if now.is_none() {
+            walked.frames = [FrameKind::FrozenGap, FrameKind::ContinuationEntry]
+                .map(|kind| Frame::new(kind, 0, 0, 0))
+                .into();
+        }
+        self.name(&WalkedStack::of(thread, time, walked), shared)
+    }
+
+    pub(super) fn walk_unmounted_owner(
+        &mut self,
+        id: i64,
+        object: Option<u64>,
+        shared: &mut Shared,
+    ) -> Option<NamedStack> {
+        let (objects, now) = (Objects::new(&self.code.jvm), monotonic_nanos());
+        let UnmountedPolls { threads: Some(threads), next_search, by_id, .. } = &mut self.unmounted
+        else {
+            return None;
+        };
+        let read = |object: &u64| threads.unmounted(&objects, *object).filter(|it| it.id == id);
+        let mut owner = object.as_ref().or(by_id.get(&id)).and_then(read);
+        if owner.is_none() && object.is_none() && now >= *next_search {
+            let drawn =
+                threads.draw(&objects, &self.waits.addresses(), THREADS_A_SEARCH).into_iter();
+            *by_id = drawn.filter_map(|(it, _)| Some((objects.value(it, "tid")?, it))).collect();
+            (owner, *next_search) = (by_id.get(&id).and_then(read), now + SEARCH_INTERVAL_NANOS);
+        }
+        Some(self.name_unmounted(&owner?, shared))
+    }
+}

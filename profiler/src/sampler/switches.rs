@@ -1,0 +1,125 @@
+//! The hooks in the scheduler: where a thread leaves its CPU, is woken, and returns.
+
+use std::{
+    fs::{self, File},
+    io::{BufRead, BufReader},
+};
+
+use aya::{
+    Ebpf,
+    programs::{KProbe, RawTracePoint, kprobe::KProbeLink, raw_trace_point::RawTracePointLink},
+};
+
+use super::{
+    SamplerError, Trigger,
+    btf::KernelTypes,
+    host::Driver,
+    programs::{self, program},
+};
+
+const NOTE_SWITCH: &str = "note_switch";
+const NOTE_WAKING: &str = "note_waking";
+const RETURN_FUNCTION: &str = "finish_task_switch";
+
+/// Which waits are of interest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Interest {
+    Locks,
+    #[default]
+    Blocked,
+    /// Also those of a thread that was preempted.
+    All,
+}
+
+/// Where a thread is walked once it is back. At the switch itself its memory is out of reach.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ReturnHook {
+    /// From Linux 6.16.
+    Tracepoint,
+    /// On the function of this name, to which compilers add endings.
+    Kprobe(String),
+    /// This sees no kernel frames, and no waits outside system calls.
+    SystemCall,
+}
+
+impl ReturnHook {
+    pub fn best(types: &KernelTypes<'_>) -> Self {
+        // Lets the tests run the last resort on any kernel.
+        if std::env::var_os("JPROF_TEST_SYSTEM_CALLS").is_some() {
+            Self::SystemCall
+        } else if types.has("btf_trace_sched_exit_tp") {
+            Self::Tracepoint
+        } else {
+            Self::kprobe().unwrap_or(Self::SystemCall)
+        }
+    }
+
+    fn kprobe() -> Option<Self> {
+        fs::metadata("/sys/bus/event_source/devices/kprobe/type").ok()?;
+        let lines =
+            BufReader::new(File::open("/proc/kallsyms").ok()?).lines().map_while(Result::ok);
+        let is_it = |name: &String| {
+            name.split('.').next() == Some(RETURN_FUNCTION) && !name.contains(".cold")
+        };
+        lines
+            .filter_map(|line| Some(line.rsplit(' ').next()?.to_owned()))
+            .find(is_it)
+            .map(Self::Kprobe)
+    }
+
+    /// What the names of its programs begin with.
+    pub fn family(&self) -> &'static str {
+        if matches!(self, Self::Kprobe(_)) { "kprobe" } else { Trigger::Switch.family() }
+    }
+
+    /// What profiles lack because of it.
+    pub fn lack(&self) -> Option<&'static str> {
+        (*self == Self::SystemCall).then_some(
+            "waits have no kernel frames, and those outside a system call have no stack; use Linux 6.16 or later, or a kernel that is built with CONFIG_KPROBE_EVENTS",
+        )
+    }
+}
+
+/// Loads the programs that walk no stack.
+pub fn load(object: &mut Ebpf, has_releases: bool) -> Result<(), SamplerError> {
+    let names = [NOTE_SWITCH].into_iter().chain((!has_releases).then_some(NOTE_WAKING));
+    names.into_iter().try_for_each(|name| programs::load(object, name).map(drop))
+}
+
+/// The hooks go when this is dropped.
+pub struct Switches {
+    _tracepoints: Vec<RawTracePointLink>,
+    _kprobe: Option<KProbeLink>,
+}
+
+impl Switches {
+    pub fn attach(
+        object: &mut Ebpf,
+        driver: Driver,
+        hook: &ReturnHook,
+        has_releases: bool,
+    ) -> Result<Self, SamplerError> {
+        let returning = driver.entry(hook.family());
+        let (mut wanted, mut kprobe) = (Vec::new(), None);
+        match hook {
+            ReturnHook::Tracepoint => wanted.push((returning, "sched_exit_tp")),
+            ReturnHook::SystemCall => wanted.push((returning, "sys_exit")),
+            ReturnHook::Kprobe(function) => {
+                let program: &mut KProbe = program(object, &returning)?;
+                let link = program.attach(function, 0).and_then(|link| program.take_link(link));
+                kprobe = Some(link.map_err(SamplerError::from_aya)?);
+            }
+        }
+        let waking =
+            if has_releases { driver.entry(Trigger::Release.family()) } else { NOTE_WAKING.into() };
+        // Waits begin at the last, so that none ends unseen.
+        wanted.extend([(waking, "sched_waking"), (NOTE_SWITCH.into(), "sched_switch")]);
+        let attach = |(name, tracepoint): (String, &str)| {
+            let program: &mut RawTracePoint = program(object, &name)?;
+            let link = program.attach(tracepoint).and_then(|link| program.take_link(link));
+            link.map_err(SamplerError::from_aya)
+        };
+        let tracepoints = wanted.into_iter().map(attach).collect::<Result<_, _>>()?;
+        Ok(Self { _tracepoints: tracepoints, _kprobe: kprobe })
+    }
+}

@@ -1,0 +1,124 @@
+import java.util.concurrent.Callable;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.Executors;
+import java.util.concurrent.Semaphore;
+import java.util.concurrent.SynchronousQueue;
+import java.util.concurrent.locks.Lock;
+import java.util.concurrent.locks.LockSupport;
+import java.util.concurrent.locks.ReentrantLock;
+import java.util.concurrent.locks.ReentrantReadWriteLock;
+import java.util.concurrent.locks.StampedLock;
+
+/** Has threads wait for locks for known times, beside others whose waits are no contention. */
+public class Locks {
+    static class Inventory {}
+
+    static final Inventory inventory = new Inventory();
+    static volatile Object garbage;
+
+    public static void main(String[] args) throws Exception {
+        Executors.newFixedThreadPool(2).submit(() -> 0);
+        Waits.repeat("on-latch", () -> { new CountDownLatch(1).await(); return 0; });
+        Waits.repeat("on-condition", () -> { Lock lock = new ReentrantLock(); lock.lock(); lock.newCondition().await(); return 0; });
+        Waits.repeat("in-wait", () -> { Object bell = new Object(); synchronized (bell) { bell.wait(20); } return 0; });
+        switch (args[0]) {
+            case "kinds": kinds(); break;
+            case "queue": queue(); break;
+            default: brief();
+        }
+        // The collector moves the locks meanwhile.
+        Workload.run("litterer", () -> {
+            garbage = new byte[200_000];
+            LockSupport.parkNanos(10_000_000);
+        });
+    }
+
+    /** Of 200 ms of waiting, the monitor has 60 and 20, and the others 50, 30, 25 and 15. */
+    static void kinds() {
+        ReentrantLock reentrant = new ReentrantLock();
+        ReentrantReadWriteLock readWrite = new ReentrantReadWriteLock();
+        StampedLock stamped = new StampedLock();
+        Semaphore semaphore = new Semaphore(1);
+        SynchronousQueue<Callable<?>> turns = new SynchronousQueue<>();
+        Waits.repeat("waiter", () -> turns.take().call());
+        Waits.repeat("holder", () -> {
+            restock(turns);
+            recount(turns);
+            hold(turns, reentrant, reentrant, 50);
+            hold(turns, readWrite.writeLock(), readWrite.readLock(), 30);
+            hold(turns, stamped.asWriteLock(), stamped.asWriteLock(), 25);
+            return ration(turns, semaphore);
+        });
+    }
+
+    static int buy() {
+        synchronized (inventory) {
+            return 0;
+        }
+    }
+
+    static void restock(SynchronousQueue<Callable<?>> turns) throws Exception {
+        synchronized (inventory) {
+            turns.put(Locks::buy);
+            Thread.sleep(60);
+        }
+        turns.put(() -> 0);
+    }
+
+    static void recount(SynchronousQueue<Callable<?>> turns) throws Exception {
+        synchronized (inventory) {
+            turns.put(Locks::buy);
+            Thread.sleep(20);
+        }
+        turns.put(() -> 0);
+    }
+
+    static void hold(SynchronousQueue<Callable<?>> turns, Lock own, Lock other, int millis) throws Exception {
+        own.lock();
+        turns.put(() -> { other.lock(); other.unlock(); return 0; });
+        Thread.sleep(millis);
+        own.unlock();
+    }
+
+    static int ration(SynchronousQueue<Callable<?>> turns, Semaphore semaphore) throws Exception {
+        semaphore.acquire();
+        turns.put(() -> { semaphore.acquire(); semaphore.release(); return 0; });
+        Thread.sleep(15);
+        semaphore.release();
+        turns.put(() -> 0);
+        return 0;
+    }
+
+    /** Eight threads take turns, and half of them keep the lock three times as long. */
+    static void queue() {
+        ReentrantLock fair = new ReentrantLock(true);
+        for (int i = 0; i < 4; i++) {
+            Waits.repeat("slow-" + i, () -> slowly(fair, () -> { Thread.sleep(15); return 0; }));
+            Waits.repeat("quick-" + i, () -> quickly(fair, () -> { Thread.sleep(5); return 0; }));
+        }
+    }
+
+    /** Two threads take turns, thousands of times a second. One keeps the lock three times as long. */
+    static void brief() {
+        ReentrantLock fair = new ReentrantLock(true);
+        Waits.repeat("slow", () -> slowly(fair, () -> { Waits.spinUntil(System.nanoTime() + 900_000); return 0; }));
+        Waits.repeat("quick", () -> quickly(fair, () -> { Waits.spinUntil(System.nanoTime() + 300_000); return 0; }));
+    }
+
+    static Object slowly(Lock lock, Callable<?> task) throws Exception {
+        return with(lock, task);
+    }
+
+    static Object quickly(Lock lock, Callable<?> task) throws Exception {
+        return with(lock, task);
+    }
+
+    static Object with(Lock lock, Callable<?> task) throws Exception {
+        lock.lock();
+        try {
+            return task.call();
+        } finally {
+            lock.unlock();
+        }
+    }
+}
