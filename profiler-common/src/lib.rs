@@ -63,6 +63,7 @@ mod map_types {
         rule::Mapping,
         rule::MappingKey,
         rule::Rule,
+        switch::ThreadSlot,
         switch::ThreadState
     );
 }

@@ -7,12 +7,14 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::{
+    method::slot_for,
     record::Tag,
     short_waits::{Budget, ShortWaits},
     unwind::Registers,
 };
 
 pub const MAX_THREADS: u32 = 65_536;
+pub const THREAD_SLOTS: usize = 16_384;
 /// No wait of this length is left to chance. One of 10 ms spends a little of that on a CPU.
 pub const LONG_WAIT_NANOS: u64 = 9_000_000;
 
@@ -31,16 +33,17 @@ pub struct ThreadState {
     pub flags: u8,
     /// One of the `ROLE_*` values.
     pub role: u8,
-    pub padding: u16,
+    /// Non-zero if a cgroup above it had a CPU limit at the last scan.
+    pub is_limited: u16,
     /// When it left its CPU, or zero while it runs.
     pub away_since: u64,
     /// From when it could run again, or zero while it is blocked.
     pub woken: u64,
     /// The start of the last wait that a scan caught.
     pub caught: u64,
-    /// Only where returns are seen at the end of a system call: when it got its CPU back, and a
-    /// hash of where in the program it had left it.
+    /// When it got a CPU again, or zero if that has not been seen.
     pub back: u64,
+    /// Where returns are seen at the end of a system call, a hash of where in the program it waits.
     pub place: u32,
     pub short_waits: ShortWaits,
     pub budget: Budget,
@@ -70,6 +73,27 @@ impl ThreadState {
     }
 }
 
+/// The place of a thread's state, unless another thread has it. It is far quicker to reach than an
+/// entry in a hash map.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct ThreadSlot {
+    /// The address of the task that has it, or zero.
+    pub task: u64,
+    /// How many have it or are trying to get it.
+    pub takers: u64,
+    /// How many threads belong here, and are in the hash map instead.
+    pub displaced: u64,
+    pub state: ThreadState,
+}
+
+impl ThreadSlot {
+    #[inline(always)]
+    pub fn index(task: u64) -> u32 {
+        slot_for::<THREAD_SLOTS>(task) as u32
+    }
+}
+
 /// A wait has two parts, of which either can be empty: blocked, and then ready to run.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -96,7 +120,7 @@ pub struct UnwalkedWait {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Sighting {
-    /// The thread's key in the map of states.
+    /// The address of its task.
     pub task: u64,
     pub state: ThreadState,
     pub is_caught: u64,

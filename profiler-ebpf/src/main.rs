@@ -12,6 +12,7 @@ mod switch;
 mod target;
 mod task;
 mod thread_scan;
+mod threads;
 mod throttle;
 mod waking;
 

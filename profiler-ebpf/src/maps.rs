@@ -11,7 +11,7 @@ use jprof_common::{
     layout::JvmLayout,
     rule::{Chunk, ChunkKey, MAX_RULES, Mapping, MappingKey, Rule},
     short_waits::Budget,
-    switch::ThreadState,
+    switch::{ThreadSlot, ThreadState},
 };
 
 use crate::{scratch::Scratch, thread_scan::ScanScratch};
@@ -58,7 +58,11 @@ pub static RECORDS: RingBuf = RingBuf::with_byte_size(0, 0);
 #[map]
 pub static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 
-/// The threads of those JVMs, by the address of their task.
+/// The threads of those JVMs.
+#[map]
+pub static THREAD_SLOTS: Array<ThreadSlot> = Array::with_max_entries(1, 0);
+
+/// Those whose slot was taken, by the address of their task.
 #[map]
 pub static THREADS: HashMap<u64, ThreadState> = HashMap::with_max_entries(1, 0);
 
@@ -116,4 +120,24 @@ pub fn send<T: bytemuck::Pod>(fill: impl FnOnce(&mut T)) -> Option<()> {
     fill(unsafe { entry.assume_init_mut() });
     entry.submit(BPF_RB_NO_WAKEUP.into());
     Some(())
+}
+
+#[inline(always)]
+pub fn add_atomically(counter: &mut u64, amount: i64) {
+    // SAFETY: this adds to a valid field, by the one atomic instruction that Linux 5.10 has.
+    unsafe {
+        core::arch::asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) &raw mut *counter, in(reg) amount);
+    }
+}
+
+/// Counts the caller among the `users` of something, unless it has one already.
+#[inline(always)]
+pub fn claim(users: &mut u64) -> bool {
+    add_atomically(users, 1);
+    // SAFETY: the field is valid. The read must not be taken from before the addition.
+    let is_alone = unsafe { (&raw const *users).read_volatile() } == 1;
+    if !is_alone {
+        add_atomically(users, -1);
+    }
+    is_alone
 }

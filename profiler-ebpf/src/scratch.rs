@@ -9,7 +9,7 @@ use jprof_common::{
 };
 
 use crate::{
-    maps::{SCRATCH, setting},
+    maps::{self, SCRATCH, setting},
     target::StackWindow,
     task::SavedRegisters,
 };
@@ -71,30 +71,13 @@ impl Scratch {
     /// A uprobe's program can be preempted by another thread's. Then the later one must give up.
     #[inline(always)]
     pub fn claim(&mut self, event: u8) -> bool {
-        if event != EVENT_ALLOCATION {
-            return true;
-        }
-        self.add_users(1);
-        // SAFETY: the field is valid. The read must not be taken from before the addition.
-        let is_alone = unsafe { (&raw const self.users).read_volatile() } == 1;
-        if !is_alone {
-            self.add_users(-1);
-        }
-        is_alone
+        event != EVENT_ALLOCATION || maps::claim(&mut self.users)
     }
 
     #[inline(always)]
     pub fn release(&mut self, event: u8) {
         if event == EVENT_ALLOCATION {
-            self.add_users(-1);
-        }
-    }
-
-    #[inline(always)]
-    fn add_users(&mut self, count: i64) {
-        // SAFETY: this adds to a valid field, by the one atomic instruction that Linux 5.10 has.
-        unsafe {
-            core::arch::asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) &raw mut self.users, in(reg) count);
+            maps::add_atomically(&mut self.users, -1);
         }
     }
 }

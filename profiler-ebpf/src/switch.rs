@@ -1,8 +1,7 @@
 //! A thread leaves its CPU, and comes back. This runs for every switch on the host.
 
-use aya_ebpf::{bindings::BPF_ANY, programs::RawTracePointContext};
+use aya_ebpf::programs::RawTracePointContext;
 use jprof_common::{
-    kernel::LOST_SAMPLES,
     lock::Lock,
     record::{EVENT_SWITCH, FLAG_PREEMPTED, RECORD_UNWALKED_WAIT, Tag},
     short_waits::{Budget, Lots, THREAD_WALK_NANOS},
@@ -10,11 +9,13 @@ use jprof_common::{
 };
 
 use crate::{
-    maps::{CPU_BUDGET, THREADS, count, layout_of, send, setting},
+    maps::{CPU_BUDGET, layout_of, send, setting},
     pause,
     sample::Sample,
     target::{UserMemory, java_thread},
-    task, throttle,
+    task,
+    threads::{self, first_state, state_of},
+    throttle,
 };
 
 pub const TASK_RUNNING: u32 = 0;
@@ -22,43 +23,56 @@ pub const TASK_DEAD: u32 = 0x80;
 
 #[inline(always)]
 pub fn note(context: &RawTracePointContext) {
-    if setting!(returns_at_system_call) != 0
-        && let Some(arriving) = state_of(context.arg(2))
-    {
-        arriving.back = task::now();
+    let (leaving, arriving) = (own_state(context.arg(1)), state_of(context.arg(2)));
+    if leaving.is_none() && arriving.is_none() {
+        return;
     }
-    leave(context.arg(1), context.arg::<u64>(0) as u8 != 0);
+    let now = task::now();
+    if let Some(state) = arriving {
+        state.back = now;
+    }
+    if let Some(state) = leaving {
+        leave(context.arg(1), state, now, context.arg::<u64>(0) as u8 != 0);
+    }
+}
+
+/// `task` is the current one.
+#[inline(always)]
+fn own_state(task: u64) -> Option<&'static mut ThreadState> {
+    match state_of(task) {
+        Some(known) => Some(known),
+        None => threads::add(task, &first_state(task, task::process_id()?)?),
+    }
 }
 
 #[inline(always)]
-fn leave(task: u64, is_forced: bool) -> Option<()> {
-    let state = match state_of(task) {
-        Some(known) => known,
-        None => add(task, &first_state(task)?, BPF_ANY)?,
-    };
-    let (run_state, now) = (task::run_state(task)?, task::now());
+fn leave(task: u64, state: &mut ThreadState, now: u64, is_forced: bool) -> Option<()> {
+    let run_state = task::own_run_state()?;
     if state.away_since != 0 {
         // On some kernels the tracepoints miss a few switches.
         let unseen = state.unseen_arrival(now, task::nanos_since_arrival(task)?);
-        if let Some(times) = end_wait(state, unseen) {
+        if let Some(times) = end_wait(state, if state.back == 0 { unseen } else { state.back }) {
             report_unwalked(state, &times);
         }
     }
     if run_state == TASK_DEAD {
-        return THREADS.remove(task).ok();
+        threads::remove(task);
+        return None;
     }
     if state.role != ROLE_OTHER {
         pause::observe(state, now);
     }
     let is_preempted = is_forced || run_state == TASK_RUNNING;
     if is_preempted {
-        throttle::check(task, state, now);
+        if throttle::may_hold_current() {
+            throttle::check(task, state, now);
+        }
         if setting!(times_preemption) == 0 {
             return None;
         }
     }
     if setting!(returns_at_system_call) != 0 {
-        (state.back, state.place) = (0, task::user_place()?);
+        state.place = task::user_place()?;
     }
     begin_wait(state, now, is_preempted);
     Some(())
@@ -67,7 +81,7 @@ fn leave(task: u64, is_forced: bool) -> Option<()> {
 #[inline(always)]
 pub fn begin_wait(state: &mut ThreadState, now: u64, is_preempted: bool) {
     (state.flags, state.woken) = if is_preempted { (FLAG_PREEMPTED, now) } else { (0, 0) };
-    state.away_since = now;
+    (state.back, state.away_since) = (0, now);
 }
 
 /// The current task is back from the scheduler. Returns a sample if its wait is to be walked.
@@ -75,7 +89,8 @@ pub fn begin_wait(state: &mut ThreadState, now: u64, is_preempted: bool) {
 pub fn begin<Context>(_: &Context) -> Option<Sample> {
     let task = task::current();
     let state = state_of(task).filter(|state| state.away_since != 0)?;
-    let (now, is_followed) = (task::now(), state.is_followed());
+    let (now, is_followed) =
+        (if state.back == 0 { task::now() } else { state.back }, state.is_followed());
     let times = end_wait(state, now)?;
     if setting!(returns_at_system_call) != 0 && task::user_place()? != state.place {
         // It waited outside a system call, and has run on since.
@@ -83,7 +98,8 @@ pub fn begin<Context>(_: &Context) -> Option<Sample> {
     }
     let Some(layout) = layout_of(state.process_id) else {
         // The JVM is no longer profiled.
-        return THREADS.remove(task).ok().and(None);
+        threads::remove(task);
+        return None;
     };
     let lock = match times.weights[0] {
         0 => None,
@@ -102,7 +118,7 @@ pub fn begin<Context>(_: &Context) -> Option<Sample> {
 /// Returns the wait if it has any weight.
 #[inline(always)]
 fn end_wait(state: &mut ThreadState, now: u64) -> Option<WaitTimes> {
-    let mut times = state.wait_until(if state.back == 0 { now } else { state.back });
+    let mut times = state.wait_until(now);
     let is_certain = state.is_followed() || times.end - times.since >= LONG_WAIT_NANOS;
     state.away_since = 0;
     if is_certain {
@@ -141,29 +157,6 @@ impl Lots for Budgets {
 fn cpu_budget() -> Option<&'static mut Budget> {
     // SAFETY: the entry belongs to this CPU, and any number is a budget.
     unsafe { CPU_BUDGET.get_ptr_mut(0)?.as_mut() }
-}
-
-#[inline(always)]
-pub fn state_of(task: u64) -> Option<&'static mut ThreadState> {
-    // SAFETY: the map is preallocated, so the memory stays valid. Any bytes are a state.
-    unsafe { THREADS.get_ptr_mut(task)?.as_mut() }
-}
-
-/// `None` for a task that is in no profiled JVM.
-#[inline(always)]
-pub fn first_state(task: u64) -> Option<ThreadState> {
-    let process_id = task::process_id_of(task)?;
-    let (jvm, thread_id) = (layout_of(process_id)?.id, task::thread_id_of(task)?);
-    Some(ThreadState { jvm, process_id, thread_id, ..ThreadState::default() })
-}
-
-#[inline(always)]
-pub fn add(task: u64, state: &ThreadState, mode: u32) -> Option<&'static mut ThreadState> {
-    let _ = THREADS.insert(task, state, mode.into());
-    state_of(task).or_else(|| {
-        count(LOST_SAMPLES);
-        None
-    })
 }
 
 #[inline(always)]

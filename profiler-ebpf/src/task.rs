@@ -97,6 +97,25 @@ pub fn run_state(task: u64) -> Option<u32> {
     KernelMemory.field(task, setting!(task_state))
 }
 
+/// The current task with a type that the verifier knows, through which a load is far quicker than
+/// the helper's. `None` before Linux 5.15.
+#[inline(always)]
+pub fn typed_current() -> Option<*const u8> {
+    // SAFETY: the loader has seen that the helper exists.
+    (setting!(has_task_registers) != 0).then(|| unsafe { bpf_get_current_task_btf() as *const u8 })
+}
+
+#[inline(always)]
+pub fn own_run_state() -> Option<u32> {
+    match typed_current() {
+        // SAFETY: the verifier checks the offset against the task's type.
+        Some(task) => {
+            Some(unsafe { task.add(setting!(task_state) as usize).cast::<u32>().read_volatile() })
+        }
+        None => run_state(current()),
+    }
+}
+
 /// A kernel for one CPU does not keep this, and there only the caller is on it.
 #[inline(always)]
 pub fn is_on_cpu(task: u64) -> bool {

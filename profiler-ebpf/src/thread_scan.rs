@@ -2,16 +2,15 @@
 
 use core::ffi::c_void;
 
-use aya_ebpf::{
-    bindings::{BPF_ANY, BPF_NOEXIST},
-    helpers::generated::{bpf_get_task_stack, bpf_seq_write},
-};
+use aya_ebpf::helpers::generated::{bpf_get_task_stack, bpf_seq_write};
 use jprof_common::switch::{Sighting, ThreadState, Whereabouts};
 
 use crate::{
     maps::{SCAN_CUTOFF, SCAN_SCRATCH, setting},
-    switch::{TASK_DEAD, TASK_RUNNING, add, begin_wait, first_state, state_of},
+    switch::{TASK_DEAD, TASK_RUNNING, begin_wait},
     task::{self, SavedRegisters},
+    threads::{self, first_state, state_of},
+    throttle,
 };
 
 /// The kernel's `bpf_iter__task`.
@@ -41,9 +40,11 @@ pub fn visit(context: &TaskContext) -> Option<()> {
         (scratch, task)
     };
     let state = current_state(task)?;
+    state.is_limited = throttle::find_limit(task).is_some().into();
     let ScanScratch { sighting, whereabouts, saved_registers } = scratch;
     sighting.state = *state;
-    let is_old = (1..*SCAN_CUTOFF.get(0)?).contains(&sighting.state.away_since);
+    let is_old =
+        (1..*SCAN_CUTOFF.get(0)?).contains(&sighting.state.away_since) && sighting.state.back == 0;
     sighting.is_caught = (is_old && !sighting.state.is_followed()).into();
     let mut length = size_of::<Sighting>();
     if sighting.is_caught != 0 {
@@ -77,18 +78,18 @@ pub fn visit(context: &TaskContext) -> Option<()> {
 /// A thread that is off its CPU at its first scan counts as away from then on.
 #[inline(always)]
 fn current_state(task: u64) -> Option<&'static mut ThreadState> {
-    let mut first = first_state(task)?;
-    let mode = match state_of(task) {
+    let mut first = first_state(task, task::process_id_of(task)?)?;
+    match state_of(task) {
         Some(known) if known.jvm == first.jvm => return Some(known),
         // Its process has been profiled before.
-        Some(_) => BPF_ANY,
-        None => BPF_NOEXIST,
-    };
+        Some(_) => threads::remove(task),
+        None => {}
+    }
     let run_state = task::run_state(task).filter(|state| *state != TASK_DEAD)?;
     let is_preempted = run_state == TASK_RUNNING;
     if task::is_on_cpu(task) || (is_preempted && setting!(times_preemption) == 0) {
         return None;
     }
     begin_wait(&mut first, task::now(), is_preempted);
-    add(task, &first, mode)
+    threads::add(task, &first)
 }

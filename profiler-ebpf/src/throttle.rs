@@ -11,18 +11,47 @@ use jprof_common::{
 
 use crate::{
     maps::{send, setting},
-    task::KernelMemory,
+    task::{self, KernelMemory},
 };
 
 /// How far above a thread's own cgroup a limit is looked for.
 const MAX_LEVELS: u64 = 12;
 
+/// False if a quick look shows that the current task is not throttled.
+#[inline(always)]
+pub fn may_hold_current() -> bool {
+    if setting!(queue_throttle_count) == 0 {
+        return false;
+    }
+    let Some(task) = task::typed_current() else { return true };
+    // SAFETY: the verifier checks both offsets against the types, and guards the second load.
+    unsafe {
+        let entity = task.add(setting!(task_entity) as usize);
+        let queue = entity.add(setting!(entity_queue) as usize).cast::<*const u8>().read_volatile();
+        queue.add(setting!(queue_throttle_count) as usize).cast::<u32>().read_volatile() != 0
+    }
+}
+
+/// `None` unless a cgroup above the task has a limit.
+#[inline(always)]
+pub fn find_limit(task: u64) -> Option<()> {
+    const NO_QUOTA: u64 = u64::MAX;
+    let mut entity = (setting!(queue_throttle_count) != 0)
+        .then_some(task.wrapping_add(setting!(task_entity).into()))?;
+    for _ in 0..MAX_LEVELS {
+        let queue = KernelMemory.field(entity, setting!(entity_queue))?;
+        let group = KernelMemory.field(queue, setting!(queue_group))?;
+        if KernelMemory.field::<u64>(group, setting!(group_quota))? != NO_QUOTA {
+            return Some(());
+        }
+        entity = KernelMemory.field(entity, setting!(entity_parent))?;
+    }
+    None
+}
+
 /// For a task that could run from `now` on.
 #[inline(always)]
 pub fn check(task: u64, state: &ThreadState, now: u64) -> Option<()> {
-    if setting!(queue_throttle_count) == 0 {
-        return None;
-    }
     let mut entity = task.wrapping_add(setting!(task_entity).into());
     let mut queue: u64 = KernelMemory.field(entity, setting!(entity_queue))?;
     // This counts the throttled cgroups from here up.

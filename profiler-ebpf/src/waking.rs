@@ -10,9 +10,10 @@ use jprof_common::{
 use crate::{
     maps::layout_of,
     sample::Sample,
-    switch::state_of,
     target::{UserMemory, java_thread},
-    task, throttle,
+    task,
+    threads::state_of,
+    throttle,
 };
 
 /// Returns the thread's state, if its wait may be walked and the current thread has ended it.
@@ -22,7 +23,9 @@ pub fn note(context: &RawTracePointContext) -> Option<&'static ThreadState> {
     let state = state_of(sleeper).filter(|state| state.away_since != 0 && state.woken == 0)?;
     let now = task::now();
     state.woken = now;
-    throttle::check(sleeper, state, now);
+    if state.is_limited != 0 {
+        throttle::check(sleeper, state, now);
+    }
     let nanos = now.wrapping_sub(state.away_since);
     if nanos < LONG_WAIT_NANOS && !state.short_waits.may_choose(nanos) {
         return None;

@@ -40,10 +40,10 @@ fn embedded_programs() -> BTreeSet<&'static str> {
     programs.map(|it| it.name().unwrap()).collect()
 }
 
-fn loaded_by_an_agent(variables: &[(&str, &str)]) -> Vec<String> {
+fn loaded_by_an_agent(events: &str, variables: &[(&str, &str)]) -> Vec<String> {
     let folder = tempfile::tempdir().unwrap();
     let (pid, folder) = (std::process::id(), folder.path().display());
-    let mut command = jprof(&format!("agent -e cpu,wall,alloc --pid {pid} --output-dir {folder}"));
+    let mut command = jprof(&format!("agent -e {events} --pid {pid} --output-dir {folder}"));
     command.envs(variables.iter().copied());
     let mut agent = Daemon::start(command);
     agent.wait_for("sampling");
@@ -55,11 +55,21 @@ fn loaded_by_an_agent(variables: &[(&str, &str)]) -> Vec<String> {
 #[test]
 fn the_verifier_accepts_every_program() {
     let mut expected = embedded_programs();
-    let mut loaded = loaded_by_an_agent(&[]);
+    let mut loaded = loaded_by_an_agent("all", &[]);
+    loaded.extend(loaded_by_an_agent("off-cpu", &[("JPROF_TEST_SYSTEM_CALLS", "1")]));
     if is_helper_supported(ProgramType::PerfEvent, BpfHelper::BPF_FUNC_loop).unwrap() {
-        loaded.extend(loaded_by_an_agent(&[("JPROF_TEST_TAIL_CALLS", "1")]));
+        let tail_calls = ("JPROF_TEST_TAIL_CALLS", "1");
+        loaded.extend(loaded_by_an_agent("all", &[tail_calls]));
+        loaded
+            .extend(loaded_by_an_agent("off-cpu", &[tail_calls, ("JPROF_TEST_SYSTEM_CALLS", "1")]));
     } else {
         expected.retain(|name| !name.ends_with("_loop"));
+    }
+    let (types, tracepoint) =
+        (fs::read("/sys/kernel/btf/vmlinux").unwrap(), b"btf_trace_sched_exit_tp");
+    let has_tracepoint = types.windows(tracepoint.len()).any(|it| it == tracepoint);
+    if has_tracepoint || !fs::exists("/sys/bus/event_source/devices/kprobe").unwrap() {
+        expected.retain(|name| !name.starts_with("kprobe_"));
     }
     let expected = expected.iter().map(|name| &name[..name.len().min(NAME_BYTES)]);
     assert_eq!(BTreeSet::from_iter(loaded.iter().map(String::as_str)), expected.collect());

@@ -24,6 +24,7 @@ public class Locks {
         switch (args[0]) {
             case "kinds": kinds(); break;
             case "queue": queue(); break;
+            case "stuck": stuck(); break;
             default: brief();
         }
         // The collector moves the locks meanwhile.
@@ -103,6 +104,21 @@ public class Locks {
         ReentrantLock fair = new ReentrantLock(true);
         Waits.repeat("slow", () -> slowly(fair, () -> { Waits.spinUntil(System.nanoTime() + 900_000); return 0; }));
         Waits.repeat("quick", () -> quickly(fair, () -> { Waits.spinUntil(System.nanoTime() + 300_000); return 0; }));
+    }
+
+    /** The holder runs on, and never lets go. */
+    static void stuck() throws Exception {
+        CountDownLatch held = new CountDownLatch(1);
+        Waits.repeat("hog", () -> hog(held));
+        held.await();
+        Waits.repeat("waiter", Locks::buy);
+    }
+
+    static int hog(CountDownLatch held) {
+        synchronized (inventory) {
+            held.countDown();
+            while (true) Waits.spinUntil(System.nanoTime() + 1_000_000);
+        }
     }
 
     static Object slowly(Lock lock, Callable<?> task) throws Exception {

@@ -47,6 +47,8 @@ pub struct Sample {
     pub thread_name: String,
     pub thread_id: u32,
     pub pid: u32,
+    /// Empty for an event without states.
+    pub state: String,
 }
 
 impl Sample {
@@ -70,6 +72,10 @@ impl Sample {
     pub fn has_in_order(&self, parts: &[&str]) -> bool {
         let mut frames = self.frames.iter();
         parts.iter().all(|part| frames.any(|frame| frame.name.contains(part)))
+    }
+
+    pub fn leaf(&self) -> &str {
+        &self.frames[self.frames.len() - 1].name
     }
 
     pub fn root(&self) -> &str {
@@ -131,6 +137,7 @@ impl From<&pprof::Profile> for Profile {
                 thread_name: text(label("thread_name").text),
                 thread_id: label("thread_id").number as u32,
                 pid: label("pid").number as u32,
+                state: text(label("state").text),
             }
         });
         Self { samples: samples.collect() }
@@ -165,6 +172,12 @@ impl Profile {
         assert!(percent.contains(&found), "{found:.1}% is not in {percent:?}:\n{self}");
     }
 
+    /// Within five points of the share that was planted.
+    #[track_caller]
+    pub fn expect_share(&self, percent: f64, test: impl Fn(&Sample) -> bool) {
+        self.expect_weight(percent - 5.0..=percent + 5.0, test);
+    }
+
     pub fn only(&self, keep: impl Fn(&Sample) -> bool) -> Self {
         Self { samples: self.samples.iter().filter(|sample| keep(sample)).cloned().collect() }
     }
@@ -172,9 +185,10 @@ impl Profile {
     /// The count and weight of each stack with its labels, however they were split or ordered.
     pub fn totals(&self) -> BTreeMap<String, [u64; 2]> {
         let mut totals: BTreeMap<_, [u64; 2]> = BTreeMap::new();
-        for Sample { frames, count, weight, thread_name, thread_id, pid } in &self.samples {
-            let total =
-                totals.entry(format!("{pid} {thread_id} {thread_name} {frames:?}")).or_default();
+        for Sample { frames, count, weight, thread_name, thread_id, pid, state } in &self.samples {
+            let total = totals
+                .entry(format!("{pid} {thread_id} {thread_name} {state} {frames:?}"))
+                .or_default();
             *total = [total[0] + count, total[1] + weight];
         }
         totals
@@ -221,7 +235,7 @@ impl fmt::Display for Profile {
                 names.splice(4..names.len() - 9, [note]);
             }
             *counts
-                .entry(format!("[{}] {}", sample.thread_name, names.join(" > ")))
+                .entry(format!("[{}] {} {}", sample.thread_name, names.join(" > "), sample.state))
                 .or_default() += sample.count;
         }
         let mut counts: Vec<_> = counts.into_iter().map(|(stack, count)| (count, stack)).collect();

@@ -7,9 +7,10 @@ use std::{
     process::Command,
 };
 
+use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Profile, setting};
+use crate::{Jdk, Profile, Workload, record, setting};
 
 const NOBODY: u32 = 65_534;
 
@@ -28,6 +29,29 @@ impl Desk {
         ));
         files.iter().for_each(|(name, bytes)| fs::write(desk.path(name), bytes).unwrap());
         desk
+    }
+
+    /// With `app.jfr` from a recording. Also returns its summary.
+    pub fn recording(workload: &Workload, arguments: &str) -> (Self, String) {
+        let desk = Self::with(&[]);
+        let summary =
+            record(workload, &format!("{arguments} -o {}", desk.path("app.jfr").display())).summary;
+        (desk, summary)
+    }
+
+    /// The events of one type in `app.jfr`, as the JDK reads them.
+    pub fn events(&self, name: &str) -> Vec<Value> {
+        let arguments = format!(
+            "print --json --stack-depth 64 --events {name} {}",
+            self.path("app.jfr").display()
+        );
+        let mut file: Value = serde_json::from_str(&Jdk::newest().jfr(&arguments)).unwrap();
+        file["recording"]["events"]
+            .as_array_mut()
+            .unwrap()
+            .iter_mut()
+            .map(|it| it["values"].take())
+            .collect()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -35,12 +35,15 @@ const SHARING: [&str; 14] = [
 const SHARING_AT_ONCE: u32 = 3;
 
 /// Each takes long, and the others notice most of what it would.
-const SLOW: [&str; 8] = [
+const SLOW: [&str; 11] = [
     "agent::fleet::three_hundred",
     "agent::pyroscope::a_strict_receiver",
     "environments::every_collector",
+    "locks::brief_waits",
+    "locks::locks_are_read_under_each_collector",
     "stepping::short_run",
     "threads::threads_that_live_for_a_millisecond",
+    "unmounted::virtual_threads_are_found_under_each_collector",
     "virtual_threads::freezing_and_thawing",
     "virtual_threads::so_it_has_under_each_collector",
     "waiting::waits_that_are_too_many",

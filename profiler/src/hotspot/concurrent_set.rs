@@ -6,6 +6,8 @@ use super::objects::Objects;
 
 const MAX_COUNTER_CELLS: u32 = 1024;
 const MAX_BIN_LENGTH: usize = 1024;
+/// So many slots come with one read.
+const MAX_BLOCK_SLOTS: u32 = 256;
 
 pub struct ConcurrentSet {
     table: u64,
@@ -33,25 +35,34 @@ impl ConcurrentSet {
         })
     }
 
-    /// About `count` members, and how many each stands for. They are neighbours from a random place
-    /// on, which is a fair draw since a hash has placed them.
-    pub fn draw(&self, objects: &Objects<'_>, count: usize, max_slots: u32) -> (Vec<u64>, f64) {
-        let (first, slots) = (fastrand::u32(..self.slots), self.slots.min(max_slots));
-        let mut members = Vec::new();
-        for index in (first..first + slots).map(|index| index % self.slots) {
-            let Some(bin) = objects.element(self.table, index) else { continue };
-            // A bin that has become a tree still has a list.
-            let head = objects.reference(bin, "first").unwrap_or(bin);
-            let nodes = successors(Some(head), |node| objects.reference(*node, "next"));
-            members
-                .extend(nodes.take(MAX_BIN_LENGTH).filter_map(|it| objects.reference(it, "key")));
+    /// About `count` members, and how many each stands for. A virtual thread's hash is its id, so
+    /// neighbours are alike, and each member is drawn from a place of its own.
+    pub fn draw(&self, objects: &Objects<'_>, count: usize, max_blocks: usize) -> (Vec<u64>, f64) {
+        // A table never shrinks. A block has about one member, however empty the table is.
+        let block_slots = (u64::from(self.slots) / self.size)
+            .clamp(1, MAX_BLOCK_SLOTS.into())
+            .next_power_of_two() as u32;
+        let blocks = self.slots / block_slots;
+        // An odd step comes to each block once.
+        let (first, step) = (fastrand::u32(..), fastrand::u32(..) | 1);
+        let (visits, mut members) = (max_blocks.min(blocks as usize) as u32, Vec::new());
+        for visit in 0..visits {
+            let start = first.wrapping_add(visit.wrapping_mul(step)) % blocks * block_slots;
+            for bin in (start..start + block_slots).filter_map(|it| objects.element(self.table, it))
+            {
+                // A bin that has become a tree still has a list.
+                let head = objects.reference(bin, "first").unwrap_or(bin);
+                let nodes = successors(Some(head), |node| objects.reference(*node, "next"));
+                members.extend(
+                    nodes.take(MAX_BIN_LENGTH).filter_map(|it| objects.reference(it, "key")),
+                );
+            }
             if members.len() >= count {
                 break;
             }
         }
-        // A table never shrinks, so it can be too empty to find enough in.
-        let stands_for = if members.len() < count && slots < self.slots {
-            f64::from(self.slots / slots)
+        let stands_for = if members.len() < count && visits < blocks {
+            f64::from(blocks) / f64::from(visits)
         } else {
             (self.size as f64 / members.len().max(1) as f64).max(1.0)
         };

@@ -17,12 +17,21 @@ const ANONYMOUS_OWNER: u64 = 1;
 const FIRST_THREAD_ID: u64 = 3;
 const LOCK_STACK_CAPACITY: u32 = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Owner {
     /// The address of a `JavaThread`, which may be carrying the virtual thread that owns it.
     Platform(u64),
-    /// A virtual thread, with its object if the lock refers to that.
-    Unmounted { id: i64, object: Option<u64> },
+    Unmounted(Clue),
+}
+
+/// What a lock says of the virtual thread that owns it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Clue {
+    /// Its `java.lang.Thread`.
+    Object(u64),
+    Id(i64),
+    /// It has this object among those that it has locked.
+    HasLocked(u64),
 }
 
 pub fn layout(jvm: &Jvm, structs: &VmStructs) -> Result<LockLayout, LayoutError> {
@@ -55,7 +64,7 @@ pub(super) fn exclusive_owner(objects: &Objects<'_>, blocker: u64) -> Option<Own
         Some(platform) => {
             objects.value(platform, "eetop").filter(|it| *it != 0).map(Owner::Platform)
         }
-        None => Some(Owner::Unmounted { id: objects.value(thread, "tid")?, object: Some(thread) }),
+        None => Some(Owner::Unmounted(Clue::Object(thread))),
     }
 }
 
@@ -70,14 +79,19 @@ pub(super) fn monitor_owner(objects: &Objects<'_>, monitor: u64, threads: &[u64]
         ANONYMOUS_OWNER => match objects.member(monitor, "ObjectMonitor::_stack_locker") {
             None | Some(0) => {
                 let object = monitor_object(memory, &jvm.layout, monitor)?;
-                find(&|thread| has_on_lock_stack(objects, thread, object) == Some(true))
+                let found =
+                    find(&|thread| has_on_lock_stack(objects, thread, object) == Some(true));
+                if found.is_none() && jvm.structs.has(OWNER_ID) {
+                    return Some(Owner::Unmounted(Clue::HasLocked(object)));
+                }
+                found
             }
             Some(place) => in_stack(place),
         },
         id if jvm.structs.has(OWNER_ID) => {
             let carrier = find(&|thread| objects.member(thread, OWNER_ID) == Some(id));
             if carrier.is_none() && id >= FIRST_THREAD_ID {
-                return Some(Owner::Unmounted { id: id as i64, object: None });
+                return Some(Owner::Unmounted(Clue::Id(id as i64)));
             }
             carrier
         }

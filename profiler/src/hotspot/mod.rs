@@ -37,7 +37,7 @@ pub use self::{
     code_map::{BlobEntry, CodeMap, Content, HeapMap},
     discover::{AttachError, attach, attach_now, has_libjvm, try_attach},
     java_threads::{Awaited, AwaitedLocks, JavaThread, State, Wait, java_threads},
-    locks::{Owner, owner},
+    locks::{Clue, Owner, owner},
     method::{JavaMethod, MethodReader},
     objects::Objects,
     scopes::{DebugInfo, Scope},

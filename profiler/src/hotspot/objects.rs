@@ -57,11 +57,14 @@ impl<'a> Objects<'a> {
     }
 
     /// The field of the class nearest to `Object` wins, so that no subclass can hide the JDK's.
+    /// A name with a dot before it is one that the class itself declares.
     fn offset(&self, class: u64, name: &'static str) -> Option<u32> {
         let Self { jvm, memory } = self;
         let find = || {
+            let (name, depth) =
+                name.strip_prefix('.').map_or((name, MAX_CLASS_DEPTH), |own| (own, 1));
             let parent = |class: &u64| self.member(*class, "Klass::_super").filter(|it| *it != 0);
-            let classes = successors(Some(class), parent).take(MAX_CLASS_DEPTH);
+            let classes = successors(Some(class), parent).take(depth);
             let fields = classes
                 .filter_map(|it| declared_fields(memory, &jvm.structs, &jvm.methods, it).ok());
             fields.filter_map(|fields| fields.offset(name)).last()
@@ -82,7 +85,7 @@ impl<'a> Objects<'a> {
         self.reference_at(object, self.offset(self.class_of(object)?, field)?)
     }
 
-    fn reference_at(&self, object: u64, offset: u32) -> Option<u64> {
+    pub(super) fn reference_at(&self, object: u64, offset: u32) -> Option<u64> {
         heap::reference(&self.memory, &self.jvm.layout.heap, object, offset).filter(|it| *it != 0)
     }
 

@@ -9,7 +9,7 @@ use jprof_common::{
     memory::{Memory, slot},
 };
 
-use super::{Jvm, State, concurrent_set::ConcurrentSet, objects::Objects};
+use super::{Clue, Jvm, State, concurrent_set::ConcurrentSet, objects::Objects};
 
 const CONTAINERS: &str = "jdk/internal/vm/ThreadContainers";
 /// The constants of `VirtualThread` for a thread that is unmounted. Their values differ between JDKs.
@@ -32,8 +32,8 @@ const WAITER_THREAD: i32 = 3;
 const WAITER_MONITOR: i32 = 4;
 /// How deep structured scopes are followed, within one thread and from thread to thread.
 const MAX_SCOPE_DEPTH: usize = 8;
-/// Of a set's table, so many slots are read for each thread that may be drawn.
-const SLOTS_A_THREAD: usize = 512;
+/// Of a set's table, so many blocks are read for each thread that may be drawn.
+const BLOCKS_A_THREAD: usize = 16;
 
 pub struct VirtualThreads {
     class: u64,
@@ -55,6 +55,28 @@ pub struct Unmounted {
 }
 
 impl Unmounted {
+    /// All that a lock which it owns could say of it.
+    pub fn clues(&self, objects: &Objects<'_>) -> Vec<Clue> {
+        let (memory, layout) = (&objects.memory, &objects.jvm.layout);
+        let mut clues = vec![Clue::Object(self.object), Clue::Id(self.id)];
+        let Some(chunk) = self.continuation.and_then(|it| objects.reference(it, "tail")) else {
+            return clues;
+        };
+        // What it has locked lies before its frames. The collector compresses those references.
+        for index in 0..objects.value::<u8>(chunk, "lockStackSize").unwrap_or(0) {
+            let offset = layout.continuation.chunk_stack + 8 * u32::from(index);
+            let wide =
+                heap::wide_reference(memory, &layout.heap, chunk.wrapping_add(offset.into()));
+            clues.extend(
+                [wide, objects.reference_at(chunk, offset)]
+                    .into_iter()
+                    .flatten()
+                    .map(Clue::HasLocked),
+            );
+        }
+        clues
+    }
+
     pub fn lock(&self, objects: &Objects<'_>) -> Option<Lock> {
         let (memory, layout) = (&objects.memory, &objects.jvm.layout);
         match self.state {
@@ -101,7 +123,7 @@ impl VirtualThreads {
     /// All threads in those sets, or about `count` of them and as many again for each level of
     /// structured scopes. `platform` has the addresses of the JVM's own threads.
     pub fn draw(&self, objects: &Objects<'_>, platform: &[u64], count: usize) -> Vec<Drawn> {
-        let max_slots = (count * SLOTS_A_THREAD).next_power_of_two() as u32;
+        let max_blocks = count * BLOCKS_A_THREAD;
         let read = |set: Option<u64>, weight| Some((ConcurrentSet::read(objects, set?)?, weight));
         let scopes_of = |&(thread, weight): &Drawn| {
             let previous = |scope: &u64| objects.reference(*scope, "previous");
@@ -112,7 +134,7 @@ impl VirtualThreads {
         let mut sets = Vec::from_iter(read(self.root_set(objects), 1.0));
         let registry = objects.static_reference(self.containers, "CONTAINER_REGISTRY");
         if let Some((registry, _)) = read(registry, 1.0) {
-            let (references, weight) = registry.draw(objects, 2 * count, max_slots);
+            let (references, weight) = registry.draw(objects, 2 * count, max_blocks);
             let containers = references.iter().filter_map(|it| objects.reference(*it, "referent"));
             sets.extend(containers.filter_map(|it| read(threads_of(objects, it), weight)));
         }
@@ -124,7 +146,7 @@ impl VirtualThreads {
 
         let mut threads = Vec::new();
         for _ in 0..MAX_SCOPE_DEPTH {
-            let mut level = draw_from_sets(objects, &sets, count, max_slots);
+            let mut level = draw_from_sets(objects, &sets, count, max_blocks);
             level.retain(|(thread, _)| objects.class_of(*thread) == Some(self.class));
             sets = level.iter().flat_map(scopes_of).collect();
             threads.extend(level);
@@ -137,12 +159,13 @@ impl VirtualThreads {
         objects.class_of(object).filter(|class| *class == self.class)?;
         let value = objects.value::<i32>(object, "state")? & !SUSPENDED;
         let state = self.states.iter().find(|state| state.0 == value)?.1;
-        let has_frames = |continuation: &u64| objects.reference(*continuation, "tail").is_some();
+        let has_run =
+            |it: &u64| state != State::Runnable || objects.reference(*it, "tail").is_some();
         Some(Unmounted {
             object,
             id: objects.value(object, "tid")?,
             state,
-            continuation: objects.reference(object, "cont").filter(has_frames),
+            continuation: objects.reference(object, ".cont").filter(has_run),
             monitor: awaited_monitor(objects, object),
         })
     }
@@ -159,7 +182,7 @@ fn draw_from_sets(
     objects: &Objects<'_>,
     sets: &[Drawn<ConcurrentSet>],
     count: usize,
-    max_slots: u32,
+    max_blocks: usize,
 ) -> Vec<Drawn> {
     let total: f64 = sets.iter().map(|(set, weight)| set.size as f64 * weight).sum();
     let mut threads = Vec::new();
@@ -167,7 +190,7 @@ fn draw_from_sets(
         let part = count as f64 * set.size as f64 * weight / total;
         if fastrand::f64() < part {
             let wanted = (part.ceil() as usize).min(set.size as usize);
-            let (members, stands_for) = set.draw(objects, wanted, max_slots);
+            let (members, stands_for) = set.draw(objects, wanted, max_blocks);
             threads.extend(members.into_iter().map(|it| (it, weight * stands_for / part.min(1.0))));
         }
     }

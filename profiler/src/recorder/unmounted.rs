@@ -11,7 +11,7 @@ use super::{Shared, monotonic_nanos, profiled::Profiled};
 use crate::{
     events::Event,
     frames::{NOT_STARTED, Thread},
-    hotspot::{Objects, State, Unmounted, VirtualThreads},
+    hotspot::{Clue, Objects, State, Unmounted, VirtualThreads},
     samples::Span,
     symbolize::{NamedStack, WalkedStack, virtual_thread_name},
     waits::{Blocked, Phase, Stretch},
@@ -26,19 +26,15 @@ const MIN_INTERVAL_NANOS: u64 = 20_000_000;
 const TIME_SHARE: u64 = 20;
 /// JVMs that have made no virtual thread yet are all looked at together, this often.
 const UNUSED_INTERVAL_NANOS: u64 = 250_000_000;
-/// A monitor names its owner only by an id, which is looked for among so many threads.
+/// A monitor does not refer to its owner, which is looked for among so many threads.
 const THREADS_A_SEARCH: usize = 1024;
-const SEARCH_INTERVAL_NANOS: u64 = 200_000_000;
 
 #[derive(Default)]
 pub struct UnmountedPolls {
     pub threads: Option<VirtualThreads>,
-    /// These three are on the monotonic clock.
+    /// These two are on the monotonic clock.
     pub next_poll: u64,
     last_poll: Option<u64>,
-    next_search: u64,
-    /// Where each thread was at the last search.
-    by_id: HashMap<i64, u64>,
     /// Whether the threads are to be looked for once more.
     is_in_doubt: bool,
 }
@@ -139,25 +135,27 @@ impl Profiled {
         self.name(&WalkedStack::of(thread, time, walked), shared)
     }
 
+    /// `searched` keeps one search for all locks of a moment.
     pub(super) fn walk_unmounted_owner(
         &mut self,
-        id: i64,
-        object: Option<u64>,
+        clue: Clue,
+        searched: &mut Option<HashMap<Clue, u64>>,
         shared: &mut Shared,
     ) -> Option<NamedStack> {
-        let (objects, now) = (Objects::new(&self.code.jvm), monotonic_nanos());
-        let UnmountedPolls { threads: Some(threads), next_search, by_id, .. } = &mut self.unmounted
-        else {
-            return None;
-        };
-        let read = |object: &u64| threads.unmounted(&objects, *object).filter(|it| it.id == id);
-        let mut owner = object.as_ref().or(by_id.get(&id)).and_then(read);
-        if owner.is_none() && object.is_none() && now >= *next_search {
+        let (objects, threads) = (Objects::new(&self.code.jvm), self.unmounted.threads.as_ref()?);
+        let search = || {
             let drawn =
                 threads.draw(&objects, &self.waits.addresses(), THREADS_A_SEARCH).into_iter();
-            *by_id = drawn.filter_map(|(it, _)| Some((objects.value(it, "tid")?, it))).collect();
-            (owner, *next_search) = (by_id.get(&id).and_then(read), now + SEARCH_INTERVAL_NANOS);
-        }
-        Some(self.name_unmounted(&owner?, shared))
+            let unmounted = drawn.filter_map(|(object, _)| threads.unmounted(&objects, object));
+            unmounted
+                .flat_map(|it| it.clues(&objects).into_iter().map(move |clue| (clue, it.object)))
+                .collect()
+        };
+        let object = match clue {
+            Clue::Object(object) => object,
+            Clue::Id(_) | Clue::HasLocked(_) => *searched.get_or_insert_with(search).get(&clue)?,
+        };
+        let owner = threads.unmounted(&objects, object)?;
+        Some(self.name_unmounted(&owner, shared))
     }
 }

@@ -2,9 +2,13 @@
 
 use foldhash::HashSet;
 use jprof_common::{
+    heap,
     lock::Lock,
     method::symbol_hash,
-    record::{FLAG_CARRIER, FLAG_PREEMPTED, FLAG_SIGNALLED, Frame, FrameKind, SampleHeader},
+    record::{
+        FLAG_CARRIER, FLAG_PREEMPTED, FLAG_SIGNALLED, FLAG_UTF16_NAME, FLAG_VIRTUAL_NAME, Frame,
+        FrameKind, MAX_THREAD_NAME_BYTES, SampleHeader,
+    },
     switch::{ThreadState, UnwalkedWait, WaitTimes, Whereabouts},
     unwind::Start,
 };
@@ -62,12 +66,18 @@ impl Profiled {
         let mut start = Start { registers: place.registers, ..Start::default() };
         start.read_thread(&memory, &jvm.layout, thread);
         let lock = Lock::awaited_by(&memory, &jvm.layout, thread);
+        let (is_carrier, mut name) = (start.continuation_entry != 0, [0; MAX_THREAD_NAME_BYTES]);
+        let text = is_carrier
+            .then(|| heap::virtual_thread_name(&memory, &jvm.layout, thread, &mut name))
+            .flatten();
         let walked =
             shared.walker.walk(&mut self.code, &mut shared.libraries, &memory, &start, None);
         let header = SampleHeader {
             thread,
             thread_id: state.thread_id,
             command: place.command,
+            flags: text
+                .map_or(0, |it| FLAG_VIRTUAL_NAME | (u8::from(it.is_utf16) * FLAG_UTF16_NAME)),
             ..SampleHeader::default()
         };
         let stack = WalkedStack {
@@ -78,9 +88,13 @@ impl Profiled {
                 .copied()
                 .collect(),
             is_at_switch: true,
-            ..WalkedStack::of(self.thread(&header, &[]), time, walked)
+            ..WalkedStack::of(
+                self.thread(&header, &name[..text.map_or(0, |it| it.bytes)]),
+                time,
+                walked,
+            )
         };
-        let flags = state.flags | (u8::from(start.continuation_entry != 0) * FLAG_CARRIER);
+        let flags = state.flags | (u8::from(is_carrier) * FLAG_CARRIER);
         (Wait { stack, lock, flags }, thread)
     }
 
@@ -165,6 +179,7 @@ impl Profiled {
         let (objects, addresses) = (Objects::new(&self.code.jvm), self.waits.addresses());
         let owners =
             locks.iter().filter_map(|it| Some((it.address, owner(&objects, it, &addresses)?)));
+        let mut searched = None;
         for (address, owner) in Vec::from_iter(owners) {
             let holder = match owner {
                 Owner::Platform(thread) => {
@@ -172,8 +187,8 @@ impl Profiled {
                     let namer = &mut shared.round.builder(&self.labels).namer;
                     tracked.map(|it| Holder::Thread(namer.thread(&it.thread)))
                 }
-                Owner::Unmounted { id, object } => {
-                    self.walk_unmounted_owner(id, object, shared).map(Holder::Walked)
+                Owner::Unmounted(clue) => {
+                    self.walk_unmounted_owner(clue, &mut searched, shared).map(Holder::Walked)
                 }
             };
             let hold =

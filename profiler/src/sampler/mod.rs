@@ -29,7 +29,7 @@ use aya::{
 use aya_log::EbpfLogger;
 use jprof_common::{
     kernel::{LOST_SAMPLES, Settings},
-    switch::{MAX_THREADS, Sighting},
+    switch::{MAX_THREADS, Sighting, THREAD_SLOTS},
 };
 
 use self::{
@@ -197,6 +197,7 @@ impl Sampler {
             .override_global(aya_log::LEVEL, &log_level, false)
             .map_max_entries("SCRATCH", cpus * triggers.len() as u32)
             .map_max_entries("CHUNKS", (online * CHUNKS_A_CPU).clamp(16_384, 131_072))
+            .map_max_entries("THREAD_SLOTS", if has_switches { THREAD_SLOTS as u32 } else { 1 })
             .map_max_entries("THREADS", if has_switches { MAX_THREADS } else { 1 })
             .map_max_entries("TLABS", if has_allocations { MAX_THREADS } else { 1 })
             .map_max_entries("RECORDS", settings.ring_size)

@@ -8,13 +8,14 @@ use aya::{
     programs::Iter,
 };
 use bytemuck::{Pod, try_pod_read_unaligned};
-use jprof_common::switch::{Sighting, ThreadState, Whereabouts};
+use jprof_common::switch::{Sighting, ThreadSlot, ThreadState, Whereabouts};
 
 use super::{SamplerError, programs::program, take_map};
 
 const PROGRAM: &str = "scan_threads";
 
 pub struct ThreadScanner {
+    slots: Array<MapData, ThreadSlot>,
     states: HashMap<MapData, u64, ThreadState>,
     cutoff: Array<MapData, u64>,
 }
@@ -26,7 +27,11 @@ impl ThreadScanner {
     pub fn load(object: &mut Ebpf) -> Result<Self, SamplerError> {
         let types = Btf::from_sys_fs().map_err(SamplerError::from_aya)?;
         program::<Iter>(object, PROGRAM)?.load("task", &types).map_err(SamplerError::from_aya)?;
-        Ok(Self { states: take_map(object, "THREADS")?, cutoff: take_map(object, "SCAN_CUTOFF")? })
+        Ok(Self {
+            slots: take_map(object, "THREAD_SLOTS")?,
+            states: take_map(object, "THREADS")?,
+            cutoff: take_map(object, "SCAN_CUTOFF")?,
+        })
     }
 
     /// Catches each wait that began before `cutoff`, unless an earlier scan has.
@@ -50,8 +55,13 @@ impl ThreadScanner {
 
     /// Whether the thread has not run since, so that its stack is as it was.
     pub fn is_still_away(&self, sighting: &Sighting) -> bool {
-        let now = self.states.get(&sighting.task, 0);
-        now.is_ok_and(|now| now.away_since == sighting.state.away_since)
+        let slot = self
+            .slots
+            .get(&ThreadSlot::index(sighting.task), 0)
+            .ok()
+            .filter(|it| it.task == sighting.task);
+        let now = slot.map_or_else(|| self.states.get(&sighting.task, 0), |slot| Ok(slot.state));
+        now.is_ok_and(|now| now.away_since == sighting.state.away_since && now.back == 0)
     }
 }
 

@@ -48,11 +48,15 @@ impl LongestWaits {
         {
             let (thread, state) =
                 (&table.threads[sample.thread as usize], sample.state.unwrap_or(State::Waiting));
-            let (place, is_pinned) = places.entry(sample.stack).or_insert_with(|| {
+            let (place, is_pinned, has_java) = places.entry(sample.stack).or_insert_with(|| {
                 let is_pinned = table
                     .lines(sample.stack)
                     .any(|it| it.kind == Kind::Marker && it.function.name == PINNED);
-                (short_name(place(table, sample.stack)), is_pinned)
+                (
+                    short_name(place(table, sample.stack)),
+                    is_pinned,
+                    table.lines(sample.stack).any(|it| it.kind.is_java()),
+                )
             });
             if *is_pinned && (self.pinned.len() < KEPT || self.pinned.contains_key(place)) {
                 let sum = self.pinned.entry(place.clone()).or_default();
@@ -73,7 +77,7 @@ impl LongestWaits {
             }
             let (is_long, may_go_on) =
                 (span.end - span.start >= LONG_WAIT_NANOS, span.end >= batch.span.end);
-            if batch.is_timed && (is_long || may_go_on) {
+            if batch.is_timed && *has_java && (is_long || may_go_on) {
                 let wait = Wait { span, state, thread: thread.clone(), place: place.clone() };
                 unfinished.extend(may_go_on.then(|| (thread.clone(), wait.clone())));
                 self.longest.extend(is_long.then_some(wait));

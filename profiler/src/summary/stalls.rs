@@ -59,9 +59,10 @@ impl Sink for Stalls {
     }
 }
 
-fn title(Pause { operation, collector, reason, .. }: &Pause) -> String {
+fn title(Pause { operation, collector, reason, count, .. }: &Pause) -> String {
     let what = [operation, collector].into_iter().find(|it| !it.is_empty());
-    let what = what.map_or("[no collection]", |it| it);
+    let what =
+        what.map_or(if *count == 0 { "[begun earlier]" } else { "[no collection]" }, |it| it);
     short_name(&if reason.is_empty() { what.into() } else { format!("{what} ({reason})") })
 }
 

@@ -7,24 +7,17 @@ use std::{
 
 use jprof_common::{record::Outcome, unwind::Start};
 
-use super::{Frame, Lock, Owner, Thread, ThreadDump, deadlocks};
+use super::{Frame, Lock, Owner, Thread, ThreadDump, deadlocks, unmounted};
 use crate::{
     frames::{self, Kind, Location, NOT_STARTED, UNKNOWN_CODE, UNKNOWN_NATIVE_FRAMES},
-    hotspot::{
-        self, Attached, Awaited, AwaitedLocks, JavaThread, Jvm, LayoutError, Objects,
-        VirtualThreads, Wait, java_threads,
-    },
+    hotspot::{self, Attached, Awaited, JavaThread, Jvm, LayoutError, Wait, java_threads},
     native::Libraries,
     process::{Image, OsThread, Pid},
     symbolize::{
         JavaSymbols, KernelNames, NativeNames, Spelling, StackNamer, WalkedStack, thread_name,
-        virtual_thread_name,
     },
     walker::{Code, Stack, Walker},
 };
-
-/// The JVM is held while they are read, at about 10 µs each.
-const MAX_VIRTUAL_THREADS: usize = 20_000;
 
 /// All that needs the JVM's memory. It may run on once this is taken.
 pub struct Capture {
@@ -49,14 +42,19 @@ impl Capture {
             pairs.iter().map(|(java, os)| describe(&attached.jvm, *java, *os)).collect();
         let mut awaited =
             Vec::from_iter(pairs.iter().map(|(java, _)| java.and_then(|it| it.awaited.clone())));
-        let (unmounted, notes) = unmounted_threads(&attached.jvm, &java_threads);
+        let mut owners: HashMap<_, _> =
+            threads.iter().map(|it| hotspot::Owner::Platform(it.address)).zip(0..).collect();
+        let (unmounted, notes) = unmounted::threads(&attached.jvm, &java_threads);
         let mut continuations = Vec::new();
-        for (thread, own, continuation) in unmounted {
-            threads.push(thread);
-            awaited.push(own);
-            continuations.push(continuation);
+        for found in unmounted {
+            owners.extend(
+                found.clues.into_iter().map(|it| (hotspot::Owner::Unmounted(it), threads.len())),
+            );
+            threads.push(found.thread);
+            awaited.push(found.awaited);
+            continuations.push(found.continuation);
         }
-        add_locks(&mut threads, awaited);
+        add_locks(&mut threads, awaited, &owners);
 
         let (mut libraries, mut walker) = (Libraries::default(), Walker::default());
         let (mut namer, mut stacks) = (StackNamer::default(), Vec::new());
@@ -148,62 +146,16 @@ fn describe(jvm: &Jvm, java: Option<&JavaThread>, os: Option<&OsThread>) -> Thre
     }
 }
 
-/// Each with what it waits for, and its continuation once it has run.
-type UnmountedThread = (Thread, Option<Awaited>, Option<u64>);
-
-/// Oldest first. Also returns what is left out.
-fn unmounted_threads(
-    jvm: &Jvm,
-    java_threads: &[JavaThread],
-) -> (Vec<UnmountedThread>, Vec<String>) {
-    let Some(all) = VirtualThreads::find(jvm) else { return Default::default() };
-    let (objects, addresses) =
-        (Objects::new(jvm), Vec::from_iter(java_threads.iter().map(|it| it.address)));
-    let drawn = all.draw(&objects, &addresses, MAX_VIRTUAL_THREADS);
-    let (listed, total) = (drawn.len(), drawn.iter().map(|it| it.1).sum::<f64>().round() as usize);
-    let notes = [
-        all.lack.map(|lack| format!("unmounted virtual threads are left out: {lack}")),
-        (listed < total).then(|| {
-            format!("only {listed} of {total} virtual threads are listed, drawn at random")
-        }),
-    ];
-    let mut unmounted = Vec::from_iter(drawn.iter().filter_map(|it| all.unmounted(&objects, it.0)));
-    unmounted.sort_by_key(|thread| thread.id);
-    let mut locks = AwaitedLocks::new(&objects, &addresses);
-    let described = unmounted.into_iter().map(|it| {
-        let thread = Thread {
-            name: virtual_thread_name(&objects, it.object).unwrap_or_default(),
-            java_id: Some(it.id),
-            unmounted: true,
-            state: Some(it.state),
-            ..Thread::default()
-        };
-        (thread, locks.of(it.object, it.state, it.monitor), it.continuation)
-    });
-    (described.collect(), notes.into_iter().flatten().collect())
-}
-
-/// `awaited` has an entry for each thread.
-fn add_locks(threads: &mut [Thread], awaited: Vec<Option<Awaited>>) {
-    let as_owner = |thread: &Thread| match thread.java_id.filter(|_| thread.unmounted) {
-        Some(id) => (0, id),
-        None => (thread.address, 0),
-    };
-    let indices: HashMap<_, usize> = threads.iter().map(as_owner).zip(0..).collect();
+/// `awaited` has an entry for each thread, and `owners` the index of each.
+fn add_locks(
+    threads: &mut [Thread],
+    awaited: Vec<Option<Awaited>>,
+    owners: &HashMap<hotspot::Owner, usize>,
+) {
     for (index, awaited) in awaited.into_iter().enumerate() {
         let Some(Awaited { wait, object, class, owner }) = awaited else { continue };
-        let listed = |key| {
-            indices
-                .get(&key)
-                .map(|it| &threads[*it])
-                .map(|it| Owner { name: it.name.clone(), java_id: it.java_id })
-        };
-        let owner = owner.and_then(|owner| match owner {
-            hotspot::Owner::Platform(address) => listed((address, 0)),
-            hotspot::Owner::Unmounted { id, .. } => {
-                listed((0, id)).or(Some(Owner { name: String::new(), java_id: Some(id) }))
-            }
-        });
+        let owner = owner.and_then(|owner| threads.get(*owners.get(&owner)?));
+        let owner = owner.map(|owner| Owner { name: owner.name.clone(), java_id: owner.java_id });
         threads[index].waits_for =
             Some(Lock { how: wait, address: format!("{object:#018x}"), class, owner });
     }

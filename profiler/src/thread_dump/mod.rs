@@ -3,6 +3,7 @@
 mod capture;
 mod deadlocks;
 mod text;
+mod unmounted;
 
 use serde::{Serialize, Serializer};
 

@@ -24,11 +24,12 @@ const PASSIVE: [&str; 5] = [
 /// A virtual thread parks here until a socket is ready.
 const POLLER: &str = "sun.nio.ch.Poller.poll";
 /// Parts of the names of the methods in which pools and event loops wait for work.
-const AWAITING_WORK: [&str; 12] = [
+const AWAITING_WORK: [&str; 13] = [
     "ThreadPoolExecutor.getTask",
     "ForkJoinPool.awaitWork",
     "java.lang.ref.Reference.waitForReferencePendingList",
     "java.lang.VirtualThread.takeVirtualThreadListToUnblock",
+    "sun.nio.ch.Poller.subPollerLoop",
     "org.eclipse.jetty.util.thread.QueuedThreadPool$Runner.idleJobPoll",
     "ReservedThread.reservedWait",
     "ReservedThread.waitForTask",

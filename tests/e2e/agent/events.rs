@@ -54,3 +54,27 @@ fn each_event_has_its_own_profile_type_and_windows_leave_no_gaps() {
         assert!(files.iter().any(|name| name.to_str().unwrap().ends_with(ending)), "{files:?}");
     }
 }
+
+#[test]
+fn locks_have_the_java_sdks_profile_types_and_waits_their_states() {
+    let (cgroup, receiver, agent) = pushing("-e all");
+    let _workload = cgroup.start(&Jdk::newest(), "locks", "-Xmx64m Locks kinds");
+    receiver.wait_for("locks", 18);
+    let pushes = receiver.pushes();
+    agent.stop();
+    let of_type = |name: &str| {
+        let found = pushes.iter().filter(|it| it.profile_types[1] == name);
+        Profile { samples: found.flat_map(|push| push.profile.samples.clone()).collect() }
+    };
+    let [monitors, parks] =
+        ["mutex", "block"].map(|it| of_type(&format!("{it}:delay:nanoseconds:{it}:count")));
+    monitors.expect_weight(100.0..=100.0, |it| !it.leaf().starts_with("java.util.concurrent"));
+    parks.expect_weight(100.0..=100.0, |it| it.leaf().starts_with("java.util.concurrent"));
+    crate::locks::expect_each_kind(&Profile {
+        samples: [monitors.samples, parks.samples].concat(),
+    });
+    of_type("lock_holder:lock_holder:nanoseconds:lock_holder:nanoseconds")
+        .expect_share(30.0, |it| it.has("Locks.restock"));
+    let wall = of_type("wall:wall:nanoseconds:wall:nanoseconds");
+    wall.only(|it| it.has("Locks.buy")).expect_share(100.0, |it| it.state == "lock");
+}

@@ -20,6 +20,7 @@ public class Unmounted {
     public static void main(String[] args) throws Exception {
         switch (args[0]) {
             case "locks" -> locks();
+            case "scopes" -> scopes();
             case "socket" -> socket();
             default -> parked(Integer.parseInt(args[0]));
         }
@@ -51,7 +52,7 @@ public class Unmounted {
         while (true) LockSupport.park();
     }
 
-    /** Six wait for a lock and two for a monitor, whose holders sleep. Before JDK 24 three are pinned. */
+    /** Six wait for a lock and two for a monitor, whose holders sleep. Before JDK 24 the monitor pins its three. */
     static void locks() throws Exception {
         CountDownLatch held = new CountDownLatch(2);
         start("auditor", () -> { synchronized (ledger) { return audit(held); } });
@@ -88,6 +89,20 @@ public class Unmounted {
         synchronized (ledger) {
             return 0;
         }
+    }
+
+    /** One platform and one virtual thread have ten each in a structured scope, which is a preview. */
+    static void scopes() throws Exception {
+        CountDownLatch started = new CountDownLatch(20);
+        Callable<?> owner = () -> {
+            Class<?> kind = Class.forName("java.util.concurrent.StructuredTaskScope");
+            Object scope = kind.isInterface() ? kind.getMethod("open").invoke(null) : kind.getConstructor().newInstance();
+            for (int i = 0; i < 10; i++) kind.getMethod("fork", Callable.class).invoke(scope, (Callable<?>) () -> few(started));
+            return kind.getMethod("join").invoke(scope);
+        };
+        Waits.repeat("platform-owner", owner);
+        start("virtual-owner", owner);
+        started.await();
     }
 
     static void socket() throws Exception {

@@ -1,6 +1,10 @@
 //! A cgroup for the processes of one test, so that its agent sees no others.
 
-use std::{fs, path::PathBuf, process::Command};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use crate::{Jdk, Workload, run, wrapped};
 
@@ -21,6 +25,37 @@ impl Cgroup {
         let mount = PathBuf::from(mount);
         let folder = tempfile::Builder::new().prefix("jprof-test-").tempdir_in(mount.join(own));
         Self { folder: folder.unwrap().keep(), mount }
+    }
+
+    /// In the hierarchy that has the CPU controller, with this share of a CPU as its limit.
+    pub fn with_cpu_limit(percent: u32) -> Self {
+        let mounts =
+            run("findmnt --noheadings --raw --output TARGET,OPTIONS --types cgroup,cgroup2");
+        let first_version = mounts.lines().find(|line| line.split(',').any(|it| it == "cpu"));
+        let mount = first_version.map_or("/sys/fs/cgroup", |line| line.split(' ').next().unwrap());
+        let limit_file = if first_version.is_some() { "cpu.cfs_quota_us" } else { "cpu.max" };
+        let cgroup = Self::below(mount.into(), Path::new(mount));
+        fs::write(cgroup.folder.join(limit_file), (1000 * percent).to_string()).unwrap();
+        cgroup
+    }
+
+    /// It has no limit of its own.
+    pub fn child(&self) -> Self {
+        Self::below(self.mount.clone(), &self.folder)
+    }
+
+    /// The second version gives a cgroup only the controllers that its parent passes on.
+    fn below(mount: PathBuf, parent: &Path) -> Self {
+        let controllers = parent.join("cgroup.subtree_control");
+        if controllers.exists() {
+            fs::write(controllers, "+cpu").unwrap();
+        }
+        let folder = tempfile::Builder::new().prefix("jprof-test-").tempdir_in(parent);
+        Self { folder: folder.unwrap().keep(), mount }
+    }
+
+    pub fn add(&self, workload: &Workload) {
+        fs::write(self.folder.join("cgroup.procs"), workload.pid().to_string()).unwrap();
     }
 
     pub fn name(&self) -> String {

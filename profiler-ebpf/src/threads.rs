@@ -1,0 +1,65 @@
+//! The state of each thread of the profiled JVMs, by the address of its task.
+
+use aya_ebpf::bindings::BPF_NOEXIST;
+use jprof_common::{
+    kernel::LOST_SAMPLES,
+    switch::{ThreadSlot, ThreadState},
+};
+
+use crate::{
+    maps::{THREAD_SLOTS, THREADS, add_atomically, claim, count, layout_of},
+    task,
+};
+
+#[inline(always)]
+fn slot_of(task: u64) -> Option<&'static mut ThreadSlot> {
+    // SAFETY: an array's memory stays valid, and any bytes are a slot.
+    unsafe { THREAD_SLOTS.get_ptr_mut(ThreadSlot::index(task))?.as_mut() }
+}
+
+#[inline(always)]
+pub fn state_of(task: u64) -> Option<&'static mut ThreadState> {
+    let slot = slot_of(task)?;
+    if slot.task == task {
+        return Some(&mut slot.state);
+    }
+    // SAFETY: the map is preallocated, so the memory stays valid. Any bytes are a state.
+    (slot.displaced != 0).then(|| unsafe { THREADS.get_ptr_mut(task)?.as_mut() })?
+}
+
+/// `None` for a task that is in no profiled JVM.
+#[inline(always)]
+pub fn first_state(task: u64, process_id: u32) -> Option<ThreadState> {
+    let (jvm, thread_id) = (layout_of(process_id)?.id, task::thread_id_of(task)?);
+    Some(ThreadState { jvm, process_id, thread_id, ..ThreadState::default() })
+}
+
+/// For a task that has none.
+#[inline(always)]
+pub fn add(task: u64, state: &ThreadState) -> Option<&'static mut ThreadState> {
+    let slot = slot_of(task)?;
+    if claim(&mut slot.takers) {
+        slot.state = *state;
+        // SAFETY: the field is valid. Other CPUs may use the state from this write on.
+        unsafe { (&raw mut slot.task).write_volatile(task) };
+    } else if slot.task != task && THREADS.insert(task, state, BPF_NOEXIST.into()).is_ok() {
+        add_atomically(&mut slot.displaced, 1);
+    }
+    state_of(task).or_else(|| {
+        count(LOST_SAMPLES);
+        None
+    })
+}
+
+/// A scan and a switch that add a task at once can leave it in both places.
+#[inline(always)]
+pub fn remove(task: u64) {
+    let Some(slot) = slot_of(task) else { return };
+    if slot.task == task {
+        slot.task = 0;
+        add_atomically(&mut slot.takers, -1);
+    }
+    if slot.displaced != 0 && THREADS.remove(task).is_ok() {
+        add_atomically(&mut slot.displaced, -1);
+    }
+}

@@ -1,0 +1,140 @@
+//! `--event lock` and `--event lock-holder`.
+
+use jprof_tests::{Desk, Jdk, Planted, Profile, record, record_samples, side_by_side};
+
+use crate::main_job::reaches_thread_run;
+
+const KINDS: &str = "-Xmx64m Locks kinds";
+const MONITOR: &str = "Locks$Inventory";
+/// With the part of all waiting that the workload gives each.
+const CLASSES: [(&str, f64); 5] = [
+    (MONITOR, 40.0),
+    ("java.util.concurrent.locks.ReentrantLock$NonfairSync", 25.0),
+    ("java.util.concurrent.locks.ReentrantReadWriteLock$NonfairSync", 15.0),
+    ("java.util.concurrent.locks.StampedLock", 12.5),
+    ("java.util.concurrent.Semaphore$NonfairSync", 7.5),
+];
+
+pub fn expect_each_kind(profile: &Profile) {
+    for (class, share) in CLASSES {
+        profile.expect_share(share, |sample| sample.leaf() == class);
+    }
+}
+
+fn expect_waiters_and_holders(jdk: &Jdk, options: &str) -> (Desk, String) {
+    let (desk, summary) =
+        Desk::recording(&jdk.start(&format!("{options} {KINDS}")), "-e lock,lock-holder -d 2.4");
+    let [waiters, holders] =
+        ["lock", "lock-holder"].map(|it| desk.report(&format!("app.jfr -e {it}")));
+    assert_eq!((waiters.weight(), waiters.count()), (holders.weight(), holders.count()));
+    for (profile, thread) in [(&waiters, "waiter"), (&holders, "holder")] {
+        expect_each_kind(profile);
+        // The other threads wait too, but for no lock.
+        profile
+            .expect_weight(95.0..=100.0, |it| it.thread_name == thread && reaches_thread_run(it));
+    }
+    waiters.expect_share(40.0, |it| it.names().ends_with(&["Locks.buy", MONITOR]));
+    holders.expect_share(30.0, |it| it.has("Locks.restock"));
+    holders.expect_share(10.0, |it| it.has("Locks.recount"));
+    assert!(summary.contains("Locks.buy waited for Locks$Inventory\n                    held by Locks.restock (holder)"), "{summary}");
+    (desk, summary)
+}
+
+#[test]
+fn each_kind_of_lock_has_its_share_for_waiters_and_holders_on_any_kernel() {
+    Jdk::side_by_side(|jdk| drop(expect_waiters_and_holders(jdk, "")));
+}
+
+#[test]
+fn locks_are_read_under_each_collector_and_shape_of_objects() {
+    let mut cases = Vec::new();
+    for jdk in Jdk::all() {
+        let mut shapes = Vec::from_iter(jdk.collectors().into_iter().map(|it| it.1));
+        shapes.push("-XX:-UseCompressedOops -XX:-UseCompressedClassPointers");
+        shapes.extend((jdk.version >= 25).then_some("-XX:+UseCompactObjectHeaders"));
+        shapes.truncate(if (22..=24).contains(&jdk.version) { 1 } else { usize::MAX });
+        cases.extend(shapes.into_iter().map(|shape| (jdk.clone(), shape)));
+    }
+    side_by_side(cases, |(jdk, shape)| drop(expect_waiters_and_holders(jdk, shape)));
+}
+
+#[test]
+fn a_wait_in_a_queue_is_shared_among_all_that_held_the_lock_meanwhile() {
+    let holders = record(&Jdk::newest().start("Locks queue"), "-e lock-holder -d 3").profile;
+    holders.expect_share(75.0, |it| it.has("Locks.slowly"));
+    holders.expect_share(25.0, |it| it.has("Locks.quickly"));
+    assert!((holders.weight() / 21e9 - 1.0).abs() < 0.05, "{} ns", holders.weight());
+}
+
+#[test]
+fn brief_waits_that_are_too_many_to_walk_keep_their_shares() {
+    let planted = Planted { share: 75.0, drift: 2.0, resolution: 5.0 };
+    // The kernel also walks each holder, and the threads that run.
+    let samples = 4 * planted.samples_needed();
+    let holders =
+        record_samples(&Jdk::newest().start("Locks brief"), "-e lock-holder", samples).profile;
+    planted.expect(
+        holders.percent_of_weight(|it| it.has("Locks.slowly")),
+        holders.count(),
+        &holders,
+    );
+}
+
+#[test]
+fn a_holder_that_never_lets_go_is_shown_whether_it_is_blocked_or_runs() {
+    Jdk::side_by_side(|jdk| {
+        let holders = record(&jdk.start("Hung"), "-e lock-holder -d 1").profile;
+        // Seven threads wait, three of them for the first of these.
+        for (thread, waiters, method) in [
+            ("holder", 3.0, "Hung.hold"),
+            ("left-first", 1.0, "Hung.tangle"),
+            ("right-first", 1.0, "Hung.tangle"),
+            ("monitor-first", 1.0, "Hung.tangle"),
+            ("lock-first", 1.0, "Hung.tangle"),
+        ] {
+            holders.expect_share(100.0 * waiters / 7.0, |it| {
+                it.thread_name == thread && it.has(method)
+            });
+        }
+        let holders = record(&jdk.start("Locks stuck"), "-e lock-holder -d 1").profile;
+        holders.expect_share(100.0, |it| it.has("Locks.hog") && it.leaf() == MONITOR);
+    });
+}
+
+#[test]
+fn the_jdks_types_have_each_wait_whole_with_its_last_holder() {
+    // Its monitors wake their waiters by a timer, too.
+    let (desk, _) = expect_waiters_and_holders(&Jdk::long_term()[0], "");
+    let entered = desk.events("jdk.JavaMonitorEnter");
+    let millis =
+        Vec::from_iter(entered.iter().map(|it| crate::states::seconds(&it["duration"]) * 1e3));
+    let slow = entered.iter().zip(&millis).filter(|(_, millis)| **millis > 50.0).map(|it| it.0);
+    assert!(slow.clone().count() >= 9 && entered.len() <= 26, "{millis:?}");
+    for event in slow {
+        assert_eq!(event["monitorClass"]["name"], MONITOR);
+        assert_eq!(event["previousOwner"]["javaName"], "holder");
+    }
+    let parks = desk.events("jdk.ThreadPark");
+    assert!(
+        parks
+            .iter()
+            .any(|it| it["parkedClass"]["name"] == "java/util/concurrent/locks/StampedLock")
+    );
+}
+
+#[test]
+fn the_jdks_own_recording_gives_the_same_shares_and_only_when_asked() {
+    let desk = Desk::with(&[]);
+    let options = format!(
+        "-XX:StartFlightRecording:filename={},locking-threshold=1ms",
+        desk.path("jdk.jfr").display()
+    );
+    assert!(
+        Jdk::newest()
+            .start(&format!("{options} -DexitNormally=true -Dwarmup=2400 {KINDS}"))
+            .finish()
+    );
+    expect_each_kind(&desk.report("jdk.jfr -e lock"));
+    let [summary, said] = desk.run("report jdk.jfr");
+    assert!(!summary.contains("== lock") && said.contains("-e lock reads"), "{summary}{said}");
+}

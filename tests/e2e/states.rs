@@ -1,0 +1,212 @@
+//! The state of each wait, the JVM's pauses, and CPU limits.
+
+use std::{fs, time::UNIX_EPOCH};
+
+use jprof_tests::{
+    Desk, Jdk, Recording, Sample, Workload, classes, jprof, record, rig::Cgroup, wrapped,
+};
+use serde_json::Value;
+
+use crate::bad_input::expect_refusal;
+
+/// From `PT0.012S`.
+pub fn seconds(duration: &Value) -> f64 {
+    duration.as_str().unwrap().trim_start_matches("PT").trim_end_matches('S').parse().unwrap()
+}
+
+/// Seconds since 1970.
+fn start(event: &Value) -> f64 {
+    let time =
+        jprof_tests::run(&format!("date +%s.%N --date {}", event["startTime"].as_str().unwrap()));
+    time.trim().parse().unwrap()
+}
+
+fn is_in(state: &str) -> impl Fn(&Sample) -> bool {
+    move |sample| sample.state == state
+}
+
+fn is_busy(sample: &Sample) -> bool {
+    sample.thread_name.starts_with("busy-")
+}
+
+#[test]
+fn sockets_disks_sleeps_and_idle_pools_are_told_apart() {
+    for jdk in Jdk::long_term() {
+        // The folder for temporary files may be in memory.
+        let folder = tempfile::tempdir_in(classes()).unwrap();
+        let workload = jdk.start(&format!("States io {}/synced", folder.path().display()));
+        let (desk, summary) = Desk::recording(&workload, "-e wall,off-cpu -d 2");
+        for event in ["wall", "off-cpu"] {
+            let profile = desk.report(&format!("app.jfr -e {event}"));
+            profile.thread("client").expect_share(75.0, is_in("io"));
+            profile.thread("client").expect_share(25.0, is_in("waiting"));
+            let blocked = profile.thread("syncer").only(|it| !it.state.starts_with("runn"));
+            blocked.expect_share(100.0, |it| it.state == "io" && it.has_part("FileChannelImpl"));
+            for thread in [
+                "pool-1-thread-7",
+                "acceptor",
+                "Finalizer",
+                "Reference Handler",
+                "Signal Dispatcher",
+            ] {
+                profile.thread(thread).expect_share(100.0, is_in("idle"));
+            }
+        }
+        let [idle, _] = desk.run("report app.jfr -e wall --state IDLE");
+        assert!(
+            !summary.contains("Unsafe.park") && idle.contains("Unsafe.park"),
+            "{summary}{idle}"
+        );
+        assert!(
+            summary.contains("io         States.lambda$io")
+                && idle.contains("pool-1-thread-* (20 threads)"),
+            "{summary}{idle}"
+        );
+        desk.report("app.jfr -e wall --state io,waiting")
+            .expect_weight(100.0..=100.0, |it| ["io", "waiting"].contains(&&*it.state));
+        expect_refusal(
+            desk.command("report app.jfr --state throttled"),
+            1,
+            &["throttled", "there is only", "idle"],
+        );
+    }
+}
+
+#[test]
+fn more_busy_threads_than_cpus_are_runnable() {
+    let workload =
+        Workload::start(wrapped("taskset -c 0", "", &Jdk::newest().command("States busy 4")));
+    let busy = record(&workload, "-e wall -d 2 -F 499").profile.only(is_busy);
+    busy.expect_share(25.0, is_in("running"));
+    busy.expect_share(75.0, |it| it.state == "runnable" && it.has("Waits.lambda$repeat$0"));
+}
+
+#[test]
+fn a_cpu_limit_is_named_and_its_time_is_throttled_on_any_kernel() {
+    let limited = Cgroup::with_cpu_limit(30);
+    for (has_child, whose) in [(false, "the cgroup"), (true, "the parent cgroup")] {
+        let child = has_child.then(|| limited.child());
+        // All three are held back, although only one at a time runs into the limit.
+        let workload = Workload::start(wrapped(
+            "taskset -c 0",
+            "",
+            &Jdk::newest().command("-Xint States busy 3"),
+        ));
+        child.as_ref().unwrap_or(&limited).add(&workload);
+        let run = record(&workload, "-e wall -d 3");
+        run.profile.only(is_busy).expect_share(70.0, is_in("throttled"));
+        let limit =
+            format!("of {whose} {:?}: 0.300 cores (30.0 ms in each 100 ms)", &limited.name()[1..]);
+        assert!(run.summary.contains(&limit), "{}", run.summary);
+    }
+}
+
+/// Each pause's length and time to safepoint, in seconds.
+fn logged_pauses(log: &str) -> Vec<[f64; 2]> {
+    let number = |line: &str, before: &str| {
+        line.split_once(before)?.1.split(' ').next()?.parse::<f64>().ok()
+    };
+    let pause = |line| {
+        let in_nanos =
+            || Some([number(line, "Total: ")? / 1e9, number(line, "Reaching safepoint: ")? / 1e9]);
+        let in_seconds =
+            || Some([number(line, "were stopped: ")?, number(line, "Stopping threads took: ")?]);
+        in_nanos().or_else(in_seconds)
+    };
+    log.lines().filter_map(pause).collect()
+}
+
+#[test]
+fn pauses_agree_with_the_jvms_log_and_stop_its_threads() {
+    for jdk in Jdk::long_term() {
+        let logging = match jdk.version {
+            8 => "-XX:+PrintGCApplicationStoppedTime -Xloggc:pauses.log",
+            _ => "-Xlog:safepoint:file=pauses.log",
+        };
+        let workload = jdk.start(&format!("-XX:+UseG1GC -Xmn32m {logging} States pauses"));
+        let (desk, summary) = Desk::recording(&workload, "-e wall -d 2");
+        let logged =
+            logged_pauses(&fs::read_to_string(workload.folder().join("pauses.log")).unwrap());
+        let events = desk.events("jprof.Pause");
+        // Pauses that came as one are left to the check of the total.
+        let single = Vec::from_iter(events.iter().filter(|it| it["count"] == 1));
+        let is_logged = |event: &&&Value| {
+            let own = [&event["duration"], &event["timeToSafepoint"]].map(seconds);
+            logged.iter().any(|it| (it[0] - own[0]).abs() < 5e-5 && (it[1] - own[1]).abs() < 5e-5)
+        };
+        let agreeing = single.iter().filter(is_logged).count();
+        println!("{agreeing} of {} pauses are as logged", events.len());
+        assert!(agreeing >= 15 && agreeing * 10 >= events.len() * 9, "{events:?}\n{logged:?}");
+
+        let paused: f64 = events.iter().map(|it| seconds(&it["duration"])).sum();
+        desk.report("app.jfr -e wall")
+            .thread("victim")
+            .expect_share(100.0 * paused / 2.0, is_in("safepoint"));
+        let full = events.iter().rfind(|it| it["cause"] == "System.gc()").expect(&summary);
+        let (from, to) = (start(full), start(full) + seconds(&full["duration"]));
+        let time = |seconds| {
+            humantime::format_rfc3339_nanos(
+                UNIX_EPOCH + std::time::Duration::from_secs_f64(seconds),
+            )
+        };
+        let during = desk.report(&format!(
+            "app.jfr -e wall --thread victim --from {} --to {}",
+            time(from),
+            time(to)
+        ));
+        during.expect_weight(60.0..=100.0, is_in("safepoint"));
+        assert!(
+            summary.contains("(System.gc())")
+                && (jdk.version < 17 || summary.contains("ThreadDump")),
+            "{summary}"
+        );
+        assert!(!desk.events("jdk.GCPhasePause").is_empty());
+    }
+}
+
+#[test]
+fn a_jvm_that_counts_no_pauses_is_said_to() {
+    let (desk, summary) =
+        Desk::recording(&Jdk::newest().start("-XX:-UsePerfData States busy 0"), "-e wall -d 0.2");
+    for text in [&summary, &desk.run("report app.jfr")[0]] {
+        assert!(text.contains("start it without -XX:-UsePerfData"), "{text}");
+    }
+}
+
+#[test]
+fn every_long_wait_among_thousands_of_short_ones_has_its_start_length_and_stack() {
+    let mut workload = Jdk::newest().start("States rare");
+    let (desk, _) = Desk::recording(&workload, "-e off-cpu -d 3");
+    let has_it = |event: &&Value| {
+        event["state"] == "waiting" && event["stackTrace"].to_string().contains("\"rarely\"")
+    };
+    let events = desk.events("jprof.OffCpuSample");
+    let found = Vec::from_iter(
+        events.iter().filter(has_it).map(|it| (start(it), start(it) + seconds(&it["duration"]))),
+    );
+    assert!(found.len() >= 10 && events.len() < 3000, "{} of {}", found.len(), events.len());
+    let mut next = || {
+        let line = workload.wait_for("waited ");
+        let (began, ended) = line.split_once(' ').unwrap();
+        (began.parse::<f64>().unwrap() / 1e3, ended.parse::<f64>().unwrap() / 1e3 + 0.001)
+    };
+    // The first and the last can be cut short by the recording.
+    let whole = &found[1..found.len() - 1];
+    let planted = std::iter::repeat_with(&mut next).skip_while(|it| it.1 < whole[0].1);
+    for (found, planted) in whole.iter().zip(planted) {
+        let is_within = planted.0 <= found.0 && found.1 <= planted.1;
+        assert!(is_within && found.1 - found.0 > 0.011, "{found:?} for {planted:?}");
+    }
+}
+
+#[test]
+fn a_kernel_with_no_hook_in_its_scheduler_still_gives_waits_and_says_what_it_lacks() {
+    let workload = Jdk::newest().start("-Xmx64m Locks kinds");
+    let mut command = jprof(&format!("-p {} -e lock,wall -d 2.4", workload.pid()));
+    command.env("JPROF_TEST_SYSTEM_CALLS", "1");
+    let run = Recording::start(command).finish();
+    let desk = Desk::with(&[("app.pb.gz", &fs::read(&run.file).unwrap())]);
+    crate::locks::expect_each_kind(&desk.report("app.pb.gz -e lock"));
+    desk.report("app.pb.gz -e wall").thread("holder").expect_share(100.0, is_in("waiting"));
+    assert!(run.summary.contains("CONFIG_KPROBE_EVENTS"), "{}", run.summary);
+}
