@@ -96,8 +96,9 @@ pub fn begin<Context>(_: &Context) -> Option<Sample> {
         // It waited outside a system call, and has run on since.
         return report_unwalked(state, &times).and(None);
     }
-    let Some(layout) = layout_of(state.process_id) else {
-        // The JVM is no longer profiled.
+    let is_same_process = task::process_id() == Some(state.process_id);
+    let Some(layout) = layout_of(state.process_id).filter(|_| is_same_process) else {
+        // The JVM is no longer profiled, or another task has the address of one that ended unseen.
         threads::remove(task);
         return None;
     };

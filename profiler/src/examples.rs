@@ -9,7 +9,8 @@ use crate::{
     frames::{Function, Kind, Line, Location, Module, STALE_CODE, StackTable, TRUNCATED, Thread},
     process::Pid,
     profile::{Profile, Totals},
-    samples::{Batch, Quality, Sample, Sampling, Sink},
+    samples::{Batch, CpuLimit, Pause, Peer, Quality, Sample, Sampling, Sink, Stall, StallCause},
+    state::State,
 };
 
 pub const START: u64 = 1_772_000_000 * SECOND;
@@ -112,9 +113,31 @@ pub fn varied() -> Batch {
     batch.samples.extend([
         sample(Event::WALL, 0, 0, 0, 1, PERIOD + 17_000),
         sample(Event::WALL, 0, 3, SECOND, 0, SECOND + 5000),
-        sample(Event::OFF_CPU, 0, 3, SECOND, 1, SECOND),
+        Sample { state: Some(State::Waiting), ..sample(Event::OFF_CPU, 0, 3, SECOND, 1, SECOND) },
+        Sample {
+            peer: Some(Peer { thread: 1, stack: 4 }),
+            ..sample(Event::LOCK, 0, 4, SECOND, 1, SECOND)
+        },
+        sample(Event::LOCK, 0, 4, 3000, 1, 8000),
+        Sample {
+            peer: Some(Peer { thread: 0, stack: 4 }),
+            ..sample(Event::LOCK_HOLDER, 1, 4, SECOND, 1, SECOND)
+        },
         Sample { object_bytes: 1000, ..sample(Event::ALLOC, 0, 4, 0, 524, 512 << 10) },
     ]);
+    let [operation, collector, reason] =
+        ["G1CollectFull", "G1 full", "System.gc()"].map(String::from);
+    let pause = Pause { operation, collector, reason, time_to_safepoint: 70_000, count: 1 };
+    let limit = CpuLimit {
+        cgroup: "pod\x1b[2J".into(),
+        is_inherited: true,
+        quota: SECOND / 20,
+        period: SECOND / 10,
+    };
+    let stall =
+        |cause| Stall { process: Pid(40), span: START + SECOND..START + SECOND + PERIOD, cause };
+    batch.stalls = [StallCause::Pause(pause), StallCause::Throttle(limit)].map(stall).into();
+    batch.notes.insert("something is left out".into());
     let outcomes = [(Outcome::Whole, 8), (Outcome::Truncated, 1)].into();
     batch.events.get_mut(&Event::CPU).unwrap().quality =
         Quality { outcomes, lost: 1, ..Quality::default() };

@@ -21,7 +21,7 @@ pub fn expect_each_kind(profile: &Profile) {
     }
 }
 
-fn expect_waiters_and_holders(jdk: &Jdk, options: &str) -> (Desk, String) {
+fn expect_waiters_and_holders(jdk: &Jdk, options: &str) -> Desk {
     let (desk, summary) =
         Desk::recording(&jdk.start(&format!("{options} {KINDS}")), "-e lock,lock-holder -d 2.4");
     let [waiters, holders] =
@@ -37,11 +37,20 @@ fn expect_waiters_and_holders(jdk: &Jdk, options: &str) -> (Desk, String) {
     holders.expect_share(30.0, |it| it.has("Locks.restock"));
     holders.expect_share(10.0, |it| it.has("Locks.recount"));
     assert!(summary.contains("Locks.buy waited for Locks$Inventory\n                    held by Locks.restock (holder)"), "{summary}");
-    (desk, summary)
+    desk
 }
 
 #[test]
-fn each_kind_of_lock_has_its_share_for_waiters_and_holders_on_any_kernel() {
+fn each_lock_has_its_holder_on_any_kernel() {
+    let holders = record(&Jdk::newest().start(KINDS), "-e lock-holder -d 2").profile;
+    let methods = ["Locks.re", "Locks.hold", "Locks.hold", "Locks.hold", "Locks.ration"];
+    for ((class, _), method) in CLASSES.into_iter().zip(methods) {
+        holders.only(|it| it.leaf() == class).expect_weight(90.0..=100.0, |it| it.has_part(method));
+    }
+}
+
+#[test]
+fn each_kind_of_lock_has_its_share_for_waiters_and_holders() {
     Jdk::side_by_side(|jdk| drop(expect_waiters_and_holders(jdk, "")));
 }
 
@@ -70,7 +79,7 @@ fn a_wait_in_a_queue_is_shared_among_all_that_held_the_lock_meanwhile() {
 fn brief_waits_that_are_too_many_to_walk_keep_their_shares() {
     let planted = Planted { share: 75.0, drift: 2.0, resolution: 5.0 };
     // The kernel also walks each holder, and the threads that run.
-    let samples = 4 * planted.samples_needed();
+    let samples = 5 * planted.samples_needed();
     let holders =
         record_samples(&Jdk::newest().start("Locks brief"), "-e lock-holder", samples).profile;
     planted.expect(
@@ -104,7 +113,7 @@ fn a_holder_that_never_lets_go_is_shown_whether_it_is_blocked_or_runs() {
 #[test]
 fn the_jdks_types_have_each_wait_whole_with_its_last_holder() {
     // Its monitors wake their waiters by a timer, too.
-    let (desk, _) = expect_waiters_and_holders(&Jdk::long_term()[0], "");
+    let desk = expect_waiters_and_holders(&Jdk::long_term()[0], "");
     let entered = desk.events("jdk.JavaMonitorEnter");
     let millis =
         Vec::from_iter(entered.iter().map(|it| crate::states::seconds(&it["duration"]) * 1e3));

@@ -4,6 +4,7 @@ import java.io.InputStreamReader;
 import java.io.PipedInputStream;
 import java.io.PipedOutputStream;
 import java.lang.management.ManagementFactory;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.function.LongToDoubleFunction;
@@ -38,6 +39,13 @@ public class Controlled {
                     flight.enable("jdk.ExecutionSample").withPeriod(Duration.ofMillis(1));
                     flight.start();
                 }
+                case "jfr-locks" -> {
+                    flight = new Recording();
+                    flight.enable("jdk.JavaMonitorEnter").withoutThreshold().withStackTrace();
+                    flight.enable("jdk.ThreadPark").withoutThreshold().withStackTrace();
+                    flight.start();
+                }
+                case "jfr-dump" -> flight.dump(Path.of(words[1]));
                 case "jfr-stop" -> flight.close();
                 default -> answer = report.applyAsDouble(Long.parseLong(words[1]));
             }

@@ -1,6 +1,8 @@
 import java.util.concurrent.Semaphore;
+import java.util.concurrent.locks.LockSupport;
 
-/** Switches threads or allocates a KiB, with as much work in between as gives the asked rate. */
+/** Switches threads or allocates a KiB, with as much work in between as gives the asked rate.
+ * Or it works, while other threads end so many long waits a second. */
 public class Paced {
     static volatile int work = 500;
     static volatile long done;
@@ -12,6 +14,9 @@ public class Paced {
             Semaphore first = new Semaphore(1), second = new Semaphore(0);
             repeat(() -> takeTurn(first, second));
             repeat(() -> takeTurn(second, first));
+        } else if (args[0].equals("sleeps")) {
+            for (int i = Integer.parseInt(args[2]) / 50; i > 0; i--) repeat(() -> LockSupport.parkNanos(20_000_000));
+            repeat(Paced::work);
         } else {
             repeat(() -> {
                 for (int i = 0; i < 8; i++) garbage = new byte[112];

@@ -5,7 +5,11 @@ import java.io.InputStream;
 import java.io.UncheckedIOException;
 import java.net.URI;
 import java.net.URL;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
+import java.util.concurrent.Semaphore;
+import java.util.concurrent.ThreadLocalRandom;
 import java.util.stream.IntStream;
 import org.springframework.boot.SpringApplication;
 import org.springframework.boot.autoconfigure.SpringBootApplication;
@@ -13,7 +17,7 @@ import org.springframework.web.bind.annotation.GetMapping;
 import org.springframework.web.bind.annotation.PathVariable;
 import org.springframework.web.bind.annotation.RestController;
 
-/** A Spring Boot service on loopback, under load from a thread of its own. */
+/** A Spring Boot service on loopback, under load from threads of its own. */
 @SpringBootApplication
 @RestController
 public class Service {
@@ -24,10 +28,28 @@ public class Service {
         return IntStream.range(0, count).mapToObj(id -> new Item(id, "item " + id, id * 1.25)).toList();
     }
 
+    private final Semaphore connections = new Semaphore(3);
+    private final Map<Integer, List<Item>> cache = new HashMap<>();
+
+    /** Has the locks of a usual service: a pool of connections, and a cache that is filled under its lock. */
+    @GetMapping("/stock/{count}")
+    public List<Item> stock(@PathVariable("count") int count) throws InterruptedException {
+        connections.acquire();
+        Thread.sleep(4);
+        connections.release();
+        synchronized (cache) {
+            if (ThreadLocalRandom.current().nextInt(10) == 0 || cache.isEmpty()) {
+                Thread.sleep(10);
+                cache.put(count, items(count));
+            }
+            return cache.get(count);
+        }
+    }
+
     public static void main(String[] args) throws Exception {
         String[] quiet = {"--server.address=127.0.0.1", "--server.port=0", "--logging.level.root=off"};
         String port = SpringApplication.run(Service.class, quiet).getEnvironment().getProperty("local.server.port");
-        URL items = URI.create("http://127.0.0.1:" + port + "/items/50").toURL();
+        URL items = URI.create("http://127.0.0.1:" + port + "/" + System.getProperty("path", "items") + "/50").toURL();
         Runnable request = () -> {
             try (InputStream body = items.openStream()) {
                 body.readAllBytes();
@@ -35,6 +57,11 @@ public class Service {
                 throw new UncheckedIOException(e);
             }
         };
+        for (int i = Integer.getInteger("clients", 1); i > 1; i--) {
+            new Thread(() -> {
+                while (true) request.run();
+            }).start();
+        }
         // A class in a package cannot name one outside any.
         Class.forName("Workload").getMethod("run", String.class, Runnable.class).invoke(null, "worker", request);
     }

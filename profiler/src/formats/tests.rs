@@ -82,7 +82,11 @@ fn spelled_out(batch: &Batch) -> Vec<String> {
         let stack = batch.table.stacks[it.stack as usize]
             .iter()
             .map(|it| &batch.table.locations[*it as usize]);
-        let numbers = Sample { thread: 0, stack: 0, ..*it };
+        let table = &batch.table;
+        let peer = it
+            .peer
+            .map(|it| (&table.threads[it.thread as usize], Vec::from_iter(table.lines(it.stack))));
+        let numbers = (Sample { thread: 0, stack: 0, peer: None, ..*it }, peer);
         format!(
             "{numbers:?} {:?} {:?}",
             batch.table.threads[it.thread as usize],
@@ -105,6 +109,7 @@ fn jfr_gives_back_every_sample_and_frame_as_it_was() {
     for (batch, back) in batches.iter().zip(back) {
         assert_eq!((&back.span, &back.events, back.is_timed), (&batch.span, &batch.events, true));
         assert_eq!(spelled_out(&back), spelled_out(batch));
+        assert_eq!((&back.stalls, &back.notes), (&batch.stalls, &batch.notes));
     }
 }
 
@@ -148,7 +153,7 @@ fn pprof_and_the_page_hold_several_events() {
     let names = Vec::from_iter(file.sample_type.iter().map(|it| name(it.kind))).join(" ");
     assert_eq!(
         names,
-        "cpu_samples cpu wall_samples wall off_cpu_samples off_cpu alloc_objects alloc_space"
+        "cpu_samples cpu wall_samples wall off_cpu_samples off_cpu alloc_objects alloc_space lock_samples lock lock_holder_samples lock_holder"
     );
     assert_eq!(name(file.default_sample_type), "cpu");
 }

@@ -29,8 +29,10 @@ pub struct PauseTracker {
     offset: Option<i128>,
 }
 
-/// What the JVM calls the things in a record.
-pub struct Names<'a> {
+/// What the numbers in a record mean to its JVM.
+pub struct Meanings<'a> {
+    /// From JDK 13, the time in pauses begins only once all threads have stopped.
+    pub counts_stopping_apart: bool,
     pub operation: String,
     pub collectors: &'a [String; COLLECTORS],
 }
@@ -47,30 +49,47 @@ impl PauseTracker {
     }
 
     /// Returns the pause that has ended, if one has.
-    pub fn take(&mut self, record: &PauseRecord, names: Names<'_>) -> Option<(Span, Pause)> {
+    pub fn take(&mut self, record: &PauseRecord, meanings: Meanings<'_>) -> Option<(Span, Pause)> {
         let now = record.counters;
         let (last, collections) = *self.last.get_or_insert((now, record.collections));
         let (begun, paused) =
             (now.pauses.checked_sub(last.pauses)?, now.paused.checked_sub(last.paused)?);
         self.last = Some((now, record.collections));
-        let clock = now.between_pauses.wrapping_add(now.paused);
+        // The part of the time to stop all threads that the total of the pauses leaves out.
+        let left_out = |stopping: u64| if meanings.counts_stopping_apart { stopping } else { 0 };
+        let clock =
+            now.between_pauses.wrapping_add(now.paused).wrapping_add(left_out(now.stopping));
         let bound = i128::from(record.time) - i128::from(clock);
         let offset =
             *self.offset.insert(self.offset.map_or(bound, |it| bound.min(it + MAX_DRIFT_NANOS)));
 
-        let new = Pause { operation: names.operation, count: begun, ..Pause::default() };
-        let (start, mut pause, next) = match self.open.take() {
-            Some((start, open)) => (start, open, (begun != 0).then_some(new)),
-            None => (clock.wrapping_sub(paused), new, None),
+        let stopping = now.stopping.saturating_sub(last.stopping);
+        let new = Pause {
+            operation: meanings.operation,
+            count: begun,
+            time_to_safepoint: stopping,
+            ..Pause::default()
         };
-        pause.time_to_safepoint += now.stopping.saturating_sub(last.stopping);
+        let new_start = clock.wrapping_sub(left_out(stopping));
+        let (start, mut pause, next) = match self.open.take() {
+            Some((start, open)) if begun != 0 => (start, open, Some((new_start, new))),
+            Some((start, open)) => (
+                start,
+                Pause {
+                    time_to_safepoint: open.time_to_safepoint.saturating_add(stopping),
+                    ..open
+                },
+                None,
+            ),
+            None => (new_start.wrapping_sub(paused), new, None),
+        };
         if let Some(index) = (0..COLLECTORS).rfind(|it| record.collections[*it] != collections[*it])
         {
-            pause.collector.clone_from(&names.collectors[index]);
+            pause.collector.clone_from(&meanings.collectors[index]);
             pause.reason.clear();
         }
         if let Some(index) =
-            names.collectors.iter().position(|it| *it == pause.collector && !it.is_empty())
+            meanings.collectors.iter().position(|it| *it == pause.collector && !it.is_empty())
         {
             let causes =
                 record.causes.iter().take(if index == CONCURRENT_COLLECTOR { 1 } else { 2 });
@@ -83,9 +102,12 @@ impl PauseTracker {
             self.open = (pause.count != 0).then_some((start, pause));
             return None;
         }
-        self.open = next.map(|next| (clock, next));
+        self.open = next;
         let start = u64::try_from(i128::from(start) + offset).ok()?;
-        Some((start..start.checked_add(paused)?, pause))
+        Some((
+            start..start.checked_add(paused)?.checked_add(left_out(pause.time_to_safepoint))?,
+            pause,
+        ))
     }
 }
 
@@ -100,30 +122,35 @@ mod tests {
 
     #[test]
     fn a_pause_has_its_true_time_whether_or_not_it_was_seen_under_way() {
-        let (mut tracker, collectors) =
-            (PauseTracker::default(), ["young", "full", ""].map(String::from));
-        let mut take = |time, [pauses, between_pauses, stopping, paused]: [u64; 4], young| {
-            let mut record = PauseRecord {
-                time,
-                counters: PauseCounters { pauses, between_pauses, stopping, paused },
-                collections: [young, 0, 0],
-                ..bytemuck::Zeroable::zeroed()
+        for counts_stopping_apart in [false, true] {
+            let (mut tracker, collectors) =
+                (PauseTracker::default(), ["young", "full", ""].map(String::from));
+            let mut take = |time, [pauses, between_pauses, stopping, paused]: [u64; 4], young| {
+                let mut record = PauseRecord {
+                    time,
+                    counters: PauseCounters { pauses, between_pauses, stopping, paused },
+                    collections: [young, 0, 0],
+                    ..bytemuck::Zeroable::zeroed()
+                };
+                record.causes[1][..4].copy_from_slice(b"Full");
+                let meanings = Meanings {
+                    counts_stopping_apart,
+                    operation: "Op".into(),
+                    collectors: &collectors,
+                };
+                tracker
+                    .take(&record, meanings)
+                    .map(|(span, it)| (span, it.time_to_safepoint, it.reason))
             };
-            record.causes[1][..4].copy_from_slice(b"Full");
-            let found =
-                tracker.take(&record, Names { operation: "Op".into(), collectors: &collectors });
-            found.map(|(span, it)| (span, it.time_to_safepoint, it.reason, it.count))
-        };
-        // The JVM's clock is a million behind.
-        assert_eq!(take(1_900_000, [5, 500, 10, 100], 1), None);
-        assert_eq!(take(2_000_400, [6, 999_900, 40, 100], 2), None);
-        assert_eq!(
-            take(2_005_000, [6, 999_900, 40, 5100], 2),
-            Some((2_000_000..2_005_000, 30, "Full".into(), 1))
-        );
-        assert_eq!(
-            take(3_002_000, [7, 1_994_900, 47, 7100], 2),
-            Some((3_000_000..3_002_000, 7, String::new(), 1))
-        );
+            let less =
+                |paused, stopping| if counts_stopping_apart { paused - stopping } else { paused };
+            // The JVM's clock is a million behind.
+            assert_eq!(take(1_900_000, [5, 500, 10, less(100, 10)], 1), None);
+            assert_eq!(take(2_000_400, [6, 999_900, 40, less(100, 10)], 2), None);
+            let ended = take(2_005_000, [6, 999_900, 40, less(5100, 40)], 2);
+            assert_eq!(ended, Some((2_000_000..2_005_000, 30, "Full".into())));
+            let unseen = take(3_002_000, [7, 1_994_900, 47, less(7100, 47)], 2);
+            assert_eq!(unseen, Some((3_000_000..3_002_000, 7, String::new())));
+        }
     }
 }

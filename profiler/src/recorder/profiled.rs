@@ -122,8 +122,12 @@ impl Profiled {
     pub fn take_pause(&mut self, record: &PauseRecord, shared: &mut Shared) {
         let jvm = &self.code.jvm;
         let operation = jvm.pauses.operation(&jvm.memory, record.operation).unwrap_or_default();
-        let names = pauses::Names { operation, collectors: &jvm.pauses.collectors };
-        if let Some((span, pause)) = self.pauses.take(record, names) {
+        let meanings = pauses::Meanings {
+            counts_stopping_apart: jvm.version >= 13,
+            operation,
+            collectors: &jvm.pauses.collectors,
+        };
+        if let Some((span, pause)) = self.pauses.take(record, meanings) {
             let stall =
                 Stall { process: self.process.pid(), span, cause: StallCause::Pause(pause) };
             shared.round.builder(&self.labels).stalls.push(stall);

@@ -6,6 +6,7 @@ use crate::{
     examples::{PERIOD, SECOND, START, add, empty, varied},
     frames::{Kind, Location},
     samples::{Batch, Sink},
+    state::State,
 };
 
 fn summary_of(batch: Batch) -> String {
@@ -17,7 +18,7 @@ fn summary_of(batch: Batch) -> String {
 fn only_cpu() -> Batch {
     let mut batch = varied();
     batch.events.retain(|event, _| *event == Event::CPU);
-    batch
+    Batch { stalls: Vec::new(), notes: [].into(), ..batch }
 }
 
 #[test]
@@ -154,4 +155,44 @@ fn work_that_a_library_does_on_its_own_is_charged_to_that_library() {
     }
     let rows = "66.7%  [com.fasterxml.*, not called by the application]\n   0.005   33.3%  shop.Cart.load\n\n";
     assert!(summary_of(batch.clone()).contains(rows), "{}", summary_of(batch));
+}
+
+#[test]
+fn idle_time_is_set_apart_and_a_wait_that_spans_batches_is_listed_whole() {
+    let mut summary = Summary::default();
+    for number in 0..2 {
+        let start = START + 2 * number * SECOND;
+        let mut batch = Batch { span: start..start + 2 * SECOND, ..empty(&[Event::WALL]) };
+        let waits = [
+            ("exec-1", "shop.Cart.load", State::Io, SECOND * (1 - number)),
+            ("exec-2", "shop.Pool.take", State::Idle, 0),
+        ];
+        for (thread, frames, state, offset) in waits {
+            let wait = add(&mut batch, Event::WALL, thread, frames, offset);
+            (wait.duration, wait.weight) = (2 * SECOND - offset, 2 * SECOND - offset);
+            (wait.count, wait.state) = (1 - number, Some(state));
+        }
+        summary.add(&batch);
+    }
+    let text = summary.text(START, false);
+    for part in [
+        "      io    idle  Threads, in seconds\n    3.00    4.00  exec-* (2 threads)\n",
+        "    3.00  100.0%  shop.Cart.load\n",
+        "    3.00   1.00s  io         shop.Cart.load (exec-1)\n",
+    ] {
+        assert!(text.contains(part) && !text.contains("Pool.take"), "no {part:?} in:\n{text}");
+    }
+}
+
+#[test]
+fn pauses_limits_and_notes_come_once_at_the_end() {
+    let expected = "
+Throttled 1 times, for 0.010 s in all, by the CPU limit of the parent cgroup \"pod\u{fffd}[2J\": 0.500 cores (50.0 ms in each 100 ms).
+
+   count   total longest    from to stop  Pauses of the JVM, in ms
+       1    10.0    10.0   1.00s   0.070  G1CollectFull (System.gc())
+
+Note: something is left out.
+";
+    assert!(summary_of(varied()).ends_with(expected), "{}", summary_of(varied()));
 }

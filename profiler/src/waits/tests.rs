@@ -1,1 +1,174 @@
+use std::{collections::BTreeMap, sync::Arc};
 
+use super::*;
+use crate::{
+    examples::{START, add, empty},
+    frames::{Kind, Location, Module, UNKNOWN_HOLDER},
+    samples::CpuLimit,
+};
+
+const MILLI: u64 = 1_000_000;
+const LOCK: LockId = (Pid(0), 64);
+
+struct Scene {
+    batch: Batch,
+    log: WaitLog,
+}
+
+impl Scene {
+    fn new() -> Self {
+        let mut batch = empty(&[Event::WALL, Event::OFF_CPU, Event::LOCK, Event::LOCK_HOLDER]);
+        batch.table.locations.push(Location::named("shop.Inventory", Kind::Class));
+        Self { batch, log: WaitLog::default() }
+    }
+
+    /// Frames with `::` are libjvm's, and those with a star are in a library without symbols.
+    fn named(&mut self, thread: &str, frames: &str) -> NamedStack {
+        let sample = *add(&mut self.batch, Event::CPU, thread, frames, 0);
+        self.batch.samples.clear();
+        let table = &mut self.batch.table;
+        for location in &mut table.locations {
+            let name = location.lines[0].function.name.clone();
+            if name.contains("::") || name.contains('*') {
+                let path = if name.starts_with("libc") { "libc.so" } else { "libjvm.so" }.into();
+                location.native = Some((Arc::new(Module { path, build_id: String::new() }), 0));
+                location.lines[0].kind = Kind::Native;
+            }
+        }
+        NamedStack::plain(sample.thread, sample.stack)
+    }
+
+    fn wait(&mut self, frames: &str, millis: Span, phase: Phase) {
+        let (named, span) = (
+            self.named("waiter", frames),
+            START + millis.start * MILLI..START + millis.end * MILLI,
+        );
+        let is_first = !matches!(phase, Phase::Woken);
+        self.log.stretches.push(Stretch {
+            named,
+            weight: span.end - span.start,
+            span,
+            is_first,
+            phase,
+        });
+    }
+
+    fn wait_for_monitor(&mut self, millis: Span, is_signalled: bool) {
+        let lock = Some(AwaitedLock { id: LOCK, class: Some(0), is_monitor: true });
+        self.wait(
+            "shop.Cart.add ObjectMonitor::enter futex_wait",
+            millis,
+            Phase::Blocked(Blocked { lock, is_signalled, is_carrier: false }),
+        );
+    }
+
+    fn release(&mut self, method: &str, millis: u64) {
+        let holder = Holder::Walked(self.named("holder", &format!("{method} ObjectMonitor::exit")));
+        self.log.holds.push(Hold { lock: LOCK, time: START + millis * MILLI, holder });
+    }
+
+    fn explained(mut self) -> Batch {
+        self.log.explain(&mut self.batch);
+        self.batch
+    }
+}
+
+/// Milliseconds, by each sample's root frame, or by its state if it has one.
+fn totals(batch: &Batch, event: Event) -> BTreeMap<&str, u64> {
+    let mut totals = BTreeMap::new();
+    for sample in batch.samples.iter().filter(|sample| sample.event == event) {
+        let root = &batch.table.lines(sample.stack).next_back().unwrap().function.name;
+        *totals.entry(sample.state.map_or(&**root, |it| it.name())).or_default() +=
+            sample.weight / MILLI;
+    }
+    totals
+}
+
+#[test]
+fn each_moment_of_a_wait_goes_to_the_next_release_and_the_rest_to_nobody() {
+    let mut scene = Scene::new();
+    scene.wait_for_monitor(0..100, true);
+    scene.wait_for_monitor(200..250, false);
+    [("a.First.run", 30), ("a.Second.run", 100), ("a.Later.run", 900)]
+        .into_iter()
+        .for_each(|(name, time)| scene.release(name, time));
+    let batch = scene.explained();
+    assert_eq!(totals(&batch, Event::LOCK), [("shop.Cart.add", 150)].into());
+    assert_eq!(
+        totals(&batch, Event::LOCK_HOLDER),
+        [("a.First.run", 30), ("a.Second.run", 70), (UNKNOWN_HOLDER, 50)].into()
+    );
+}
+
+#[test]
+fn a_wait_behind_many_holders_has_few_samples_and_all_its_time() {
+    let mut scene = Scene::new();
+    scene.wait_for_monitor(0..1000, true);
+    (1..=1000).for_each(|time| scene.release(&format!("a.B.m{time}"), time));
+    let batch = scene.explained();
+    let shares = totals(&batch, Event::LOCK_HOLDER);
+    assert_eq!((shares.len(), shares.values().sum()), (4, 1000));
+}
+
+#[test]
+fn a_monitors_rechecks_are_one_wait_but_not_two_that_a_holder_has_parted() {
+    let mut scene = Scene::new();
+    scene.wait_for_monitor(0..1, false);
+    scene.wait("shop.Cart.add", 1..3, Phase::Woken);
+    scene.wait_for_monitor(3..11, false);
+    scene.wait_for_monitor(11..40, true);
+    scene.wait_for_monitor(40..60, true);
+    let samples = scene.explained().samples.into_iter().filter(|it| it.event == Event::LOCK);
+    let waits = samples.map(|it| [it.time - START, it.duration, it.weight].map(|it| it / MILLI));
+    assert_eq!(Vec::from_iter(waits), [[0, 40, 40], [40, 20, 20]]);
+}
+
+#[test]
+fn a_limit_holds_back_every_thread_that_could_run_until_the_refill_or_a_later_one() {
+    let mut scene = Scene::new();
+    scene.wait("a.B.run", 20..110, Phase::Preempted);
+    scene.wait("a.B.run", 130..405, Phase::Preempted);
+    for (time, refill) in [(30, 100), (130, 200)] {
+        scene.log.throttles.push(Throttle {
+            process: Pid(0),
+            thread_id: Pid(0),
+            span: START + time * MILLI..START + refill * MILLI,
+            limit: CpuLimit {
+                cgroup: "pod".into(),
+                is_inherited: false,
+                quota: MILLI,
+                period: 100 * MILLI,
+            },
+        });
+    }
+    let batch = scene.explained();
+    assert_eq!(totals(&batch, Event::WALL), [("runnable", 25), ("throttled", 340)].into());
+    assert_eq!((totals(&batch, Event::OFF_CPU).len(), batch.stalls.len()), (0, 2));
+}
+
+#[test]
+fn stacks_tell_their_states_with_and_without_symbols() {
+    const TASK: &str = "java.util.concurrent.ThreadPoolExecutor.runWorker";
+    const PARK: &str = "jdk.internal.misc.Unsafe.park Parker::park";
+    const TAKE: &str = "java.util.concurrent.LinkedBlockingQueue.take";
+    for (expected, frames) in [
+        (State::Idle, format!("{TASK} java.util.concurrent.ThreadPoolExecutor.getTask {TAKE} {PARK}")),
+        (State::Idle, format!("java.lang.Thread.run shop.Mailer.run {TAKE} {PARK}")),
+        (State::Idle, "org.apache.tomcat.util.net.Acceptor.run sun.nio.ch.Net.accept libc* inet_csk_accept schedule".into()),
+        (State::Idle, "WorkerThread::run futex_wait schedule".into()),
+        (State::Waiting, format!("{TASK} shop.Connections.borrow {TAKE} {PARK}")),
+        (State::Waiting, format!("{TASK} com.zaxxer.hikari.pool.HikariPool.getConnection {PARK}")),
+        (State::Waiting, "shop.Cart.add java.lang.Thread.sleep0 libjvm*".into()),
+        (State::Waiting, "shop.Cart.add shop.Native.call libc* futex_wait schedule".into()),
+        (State::Io, "shop.Cart.add sun.nio.ch.Net.poll libc*".into()),
+        (State::Io, "shop.Cart.add asm_exc_page_fault io_schedule".into()),
+        (State::Io, "org.postgresql.Driver.query sun.nio.ch.Net.poll libc* do_poll schedule".into()),
+        (State::Io, "shop.Cart.add sun.nio.ch.Poller.poll jdk.internal.vm.Continuation.yield0".into()),
+        (State::Safepoint, "shop.Cart.add libjvm* libc*".into()),
+        (State::Safepoint, "shop.Cart.add java.lang.Thread.sleep0 SafepointMechanism::process futex_wait schedule".into()),
+    ] {
+        let mut scene = Scene::new();
+        scene.wait(&frames, 0..1, Phase::Blocked(Blocked::default()));
+        assert_eq!(scene.explained().samples[0].state, Some(expected), "{frames}");
+    }
+}

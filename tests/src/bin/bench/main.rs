@@ -3,6 +3,7 @@
 mod figures;
 mod files;
 mod footprint;
+mod locks;
 mod overhead;
 mod profilers;
 
@@ -10,10 +11,11 @@ use jprof_tests::Jdk;
 
 type Part = (&'static str, fn(&Jdk));
 
-const PARTS: [Part; 8] = [
+const PARTS: [Part; 9] = [
     ("pause", overhead::pause),
     ("sample", overhead::cpu_for_a_sample),
     ("events", overhead::events),
+    ("locks", locks::compare),
     ("footprint", footprint::recording),
     ("agent", footprint::agent),
     ("scale", footprint::scale),

@@ -96,13 +96,15 @@ pub fn cpu_for_a_sample(jdk: &Jdk) {
 }
 
 pub fn events(jdk: &Jdk) {
-    header(&["Lost throughput, %", "Rate", "jprof", "async-profiler"]);
-    let cases = [
-        ("off-cpu", "switches 100000", "thousand switches", 1e3),
-        ("wall", "switches 100000", "thousand switches", 1e3),
-        ("alloc", "bytes 976000", "MB", 1e6 / 1024.0),
+    header(&["Lost throughput, %", "Each second", "jprof", "async-profiler"]);
+    let switching = ["off-cpu", "wall", "lock", "lock-holder", "all"]
+        .map(|event| (event, "switches 100000", "100,000 switches"));
+    let others = [
+        ("wall", "sleeps 100000 1000", "1,000 long waits"),
+        ("wall", "sleeps 100000 10000", "10,000 long waits"),
+        ("alloc", "bytes 976000", "1 GB"),
     ];
-    for (event, pace, unit, scale) in cases {
+    for (event, pace, load) in switching.into_iter().chain(others) {
         // On one CPU each turn is a switch, and none waits for a CPU to wake.
         let java = jdk.command(&format!("-XX:+UseG1GC Controlled Paced {pace}"));
         let mut workload = Workload::start(wrapped("taskset -c 0", "", &java));
@@ -113,13 +115,13 @@ pub fn events(jdk: &Jdk) {
                 (workload.ask("report 0") - before) / began.elapsed().as_secs_f64()
             })
         };
-        let has_peer = event != "off-cpu";
-        let [plain, ours, theirs] = rounds(9, || {
+        let has_peer = ["wall", "lock", "alloc"].contains(&event);
+        let [ours, theirs] = rounds(15, || {
             let (plain, ours) = (rate(Profiler::None), rate(Profiler::Jprof(event, 99)));
             let theirs = if has_peer { rate(Profiler::Async(event, 99)) } else { plain };
-            [plain / scale, 100.0 * (1.0 - ours / plain), 100.0 * (1.0 - theirs / plain)]
+            [100.0 * (1.0 - ours / plain), 100.0 * (1.0 - theirs / plain)]
         });
         let theirs = if has_peer { theirs.to_string() } else { "no such event".into() };
-        println!("| {event} | {:.0} {unit} a second | {ours} | {theirs} |", plain.median());
+        println!("| {event} | {load} | {ours} | {theirs} |");
     }
 }

@@ -57,7 +57,9 @@ impl Profiler {
                 assert!(recording.finish().profile.count() > 0);
                 return result;
             }
-            Self::Async("alloc", _) => ["async start,event=alloc", "async stop"].map(String::from),
+            Self::Async(event @ ("alloc" | "lock"), _) => {
+                [format!("async start,event={event}"), "async stop".into()]
+            }
             Self::Async(event, hertz) => [
                 format!("async start,event={event},interval={}", 1_000_000_000 / hertz),
                 "async stop".into(),
