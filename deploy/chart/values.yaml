@@ -20,7 +20,8 @@ pyroscope:
     name: ""
     key: ca.crt
 
-# Any of cpu, wall, off-cpu, alloc and all. The last two set uprobes in each JVM, and add SYS_ADMIN.
+# Any of cpu, wall, off-cpu, lock, lock-holder, alloc and all. The last two set uprobes in each JVM,
+# and add SYS_ADMIN.
 events: [cpu]
 # Samples for each second of CPU time, and how much time each profile covers.
 frequency: 19

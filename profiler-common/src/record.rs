@@ -157,6 +157,8 @@ pub const FLAG_PREEMPTED: u8 = 8;
 pub const FLAG_SIGNALLED: u8 = 16;
 /// The thread carries a virtual one.
 pub const FLAG_CARRIER: u8 = 32;
+/// It was woken just before it left its CPU. Unless it is woken again, that ended this wait.
+pub const FLAG_WOKEN_EARLY: u8 = 64;
 
 /// Followed by the frames, the kernel's return addresses, and the bytes of the thread's name.
 #[repr(C)]

@@ -29,7 +29,7 @@ pub struct ThreadState {
     pub jvm: u32,
     pub process_id: u32,
     pub thread_id: u32,
-    /// Those of the current wait: `FLAG_PREEMPTED` and `FLAG_SIGNALLED`.
+    /// Those of the current wait: `FLAG_PREEMPTED`, `FLAG_SIGNALLED` and `FLAG_WOKEN_EARLY`.
     pub flags: u8,
     /// One of the `ROLE_*` values.
     pub role: u8,

@@ -3,7 +3,7 @@
 use aya_ebpf::programs::RawTracePointContext;
 use jprof_common::{
     lock::Lock,
-    record::{EVENT_SWITCH, FLAG_PREEMPTED, RECORD_UNWALKED_WAIT, Tag},
+    record::{EVENT_SWITCH, FLAG_PREEMPTED, FLAG_WOKEN_EARLY, RECORD_UNWALKED_WAIT, Tag},
     short_waits::{Budget, Lots, THREAD_WALK_NANOS},
     switch::{LONG_WAIT_NANOS, ROLE_OTHER, ThreadState, UnwalkedWait, WaitTimes},
 };
@@ -20,6 +20,8 @@ use crate::{
 
 pub const TASK_RUNNING: u32 = 0;
 pub const TASK_DEAD: u32 = 0x80;
+/// A thread can be woken while it is on its way into the scheduler, which takes at most this.
+const FALLING_ASLEEP_NANOS: u64 = 20_000;
 
 #[inline(always)]
 pub fn note(context: &RawTracePointContext) {
@@ -80,7 +82,8 @@ fn leave(task: u64, state: &mut ThreadState, now: u64, is_forced: bool) -> Optio
 
 #[inline(always)]
 pub fn begin_wait(state: &mut ThreadState, now: u64, is_preempted: bool) {
-    (state.flags, state.woken) = if is_preempted { (FLAG_PREEMPTED, now) } else { (0, 0) };
+    let early = u8::from(now.abs_diff(state.woken) < FALLING_ASLEEP_NANOS) * FLAG_WOKEN_EARLY;
+    (state.flags, state.woken) = if is_preempted { (FLAG_PREEMPTED, now) } else { (early, 0) };
     (state.back, state.away_since) = (0, now);
 }
 
@@ -119,9 +122,12 @@ pub fn begin<Context>(_: &Context) -> Option<Sample> {
 /// Returns the wait if it has any weight.
 #[inline(always)]
 fn end_wait(state: &mut ThreadState, now: u64) -> Option<WaitTimes> {
+    if state.woken == 0 && state.flags & FLAG_WOKEN_EARLY != 0 {
+        state.woken = state.away_since;
+    }
     let mut times = state.wait_until(now);
     let is_certain = state.is_followed() || times.end - times.since >= LONG_WAIT_NANOS;
-    state.away_since = 0;
+    (state.away_since, state.woken) = (0, 0);
     if is_certain {
         return Some(times);
     }

@@ -20,9 +20,12 @@ use crate::{
 #[inline(always)]
 pub fn note(context: &RawTracePointContext) -> Option<&'static ThreadState> {
     let sleeper: u64 = context.arg(0);
-    let state = state_of(sleeper).filter(|state| state.away_since != 0 && state.woken == 0)?;
+    let state = state_of(sleeper).filter(|state| state.away_since == 0 || state.woken == 0)?;
     let now = task::now();
     state.woken = now;
+    if state.away_since == 0 {
+        return None;
+    }
     if state.is_limited != 0 {
         throttle::check(sleeper, state, now);
     }

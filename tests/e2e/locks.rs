@@ -76,6 +76,14 @@ fn a_wait_in_a_queue_is_shared_among_all_that_held_the_lock_meanwhile() {
 }
 
 #[test]
+fn waits_that_time_out_go_to_the_holder_and_not_to_others_that_gave_up() {
+    Jdk::side_by_side(|jdk| {
+        let holders = record(&jdk.start("Locks impatient"), "-e lock-holder -d 2").profile;
+        holders.expect_share(100.0, |it| it.thread_name == "holder" && it.has("Locks.slowly"));
+    });
+}
+
+#[test]
 fn brief_waits_that_are_too_many_to_walk_keep_their_shares() {
     let planted = Planted { share: 75.0, drift: 2.0, resolution: 5.0 };
     // The kernel also walks each holder, and the threads that run.

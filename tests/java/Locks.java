@@ -3,6 +3,7 @@ import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.SynchronousQueue;
+import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.Lock;
 import java.util.concurrent.locks.LockSupport;
 import java.util.concurrent.locks.ReentrantLock;
@@ -24,6 +25,7 @@ public class Locks {
         switch (args[0]) {
             case "kinds": kinds(); break;
             case "queue": queue(); break;
+            case "impatient": impatient(); break;
             case "stuck": stuck(); break;
             default: brief();
         }
@@ -104,6 +106,19 @@ public class Locks {
         ReentrantLock fair = new ReentrantLock(true);
         Waits.repeat("slow", () -> slowly(fair, () -> { Waits.spinUntil(System.nanoTime() + 900_000); return 0; }));
         Waits.repeat("quick", () -> quickly(fair, () -> { Waits.spinUntil(System.nanoTime() + 300_000); return 0; }));
+    }
+
+    /** Three threads give up many times while one holds the lock, and each wakes the next as it does. */
+    static void impatient() {
+        ReentrantLock fair = new ReentrantLock(true);
+        Waits.repeat("holder", () -> slowly(fair, () -> { Thread.sleep(200); return 0; }));
+        for (int i = 0; i < 3; i++) {
+            int millis = 30 + 7 * i;
+            Waits.repeat("impatient-" + i, () -> {
+                if (fair.tryLock(millis, TimeUnit.MILLISECONDS)) fair.unlock();
+                return 0;
+            });
+        }
     }
 
     /** The holder runs on, and never lets go. */

@@ -50,7 +50,7 @@ impl Delivery {
                 notes.extend(batch.notes.iter().cloned());
                 // An idle service gets no files. Its next chunk covers that time, so that rates hold.
                 batch.span.start = were_quiet.remove(&labels).unwrap_or(batch.span.start);
-                if batch.samples.is_empty() {
+                if batch.samples.is_empty() && batch.stalls.is_empty() {
                     quiet_since.insert(labels, batch.span.start);
                 } else {
                     self.store(&labels, &batch, service);

@@ -5,7 +5,8 @@ use std::iter::successors;
 use super::objects::Objects;
 
 const MAX_COUNTER_CELLS: u32 = 1024;
-const MAX_BIN_LENGTH: usize = 1024;
+/// A draw visits at most so many nodes for each member that it wants, and for one more.
+const NODES_A_MEMBER: usize = 16;
 /// So many slots come with one read.
 const MAX_BLOCK_SLOTS: u32 = 256;
 
@@ -46,18 +47,21 @@ impl ConcurrentSet {
         // An odd step comes to each block once.
         let (first, step) = (fastrand::u32(..), fastrand::u32(..) | 1);
         let (visits, mut members) = (max_blocks.min(blocks as usize) as u32, Vec::new());
+        let mut nodes_left = (count + 1) * NODES_A_MEMBER;
         for visit in 0..visits {
             let start = first.wrapping_add(visit.wrapping_mul(step)) % blocks * block_slots;
             for bin in (start..start + block_slots).filter_map(|it| objects.element(self.table, it))
             {
                 // A bin that has become a tree still has a list.
                 let head = objects.reference(bin, "first").unwrap_or(bin);
-                let nodes = successors(Some(head), |node| objects.reference(*node, "next"));
-                members.extend(
-                    nodes.take(MAX_BIN_LENGTH).filter_map(|it| objects.reference(it, "key")),
-                );
+                for node in
+                    successors(Some(head), |node| objects.reference(*node, "next")).take(nodes_left)
+                {
+                    members.extend(objects.reference(node, "key"));
+                    nodes_left -= 1;
+                }
             }
-            if members.len() >= count {
+            if members.len() >= count || nodes_left == 0 {
                 break;
             }
         }

@@ -147,6 +147,8 @@ impl VirtualThreads {
         let mut threads = Vec::new();
         for _ in 0..MAX_SCOPE_DEPTH {
             let mut level = draw_from_sets(objects, &sets, count, max_blocks);
+            // No honest sets give so many.
+            level.truncate(BLOCKS_A_THREAD * count);
             level.retain(|(thread, _)| objects.class_of(*thread) == Some(self.class));
             sets = level.iter().flat_map(scopes_of).collect();
             threads.extend(level);

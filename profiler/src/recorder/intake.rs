@@ -79,7 +79,7 @@ impl Recorder {
         }
         for (id, sightings) in by_jvm {
             let Some(jvm) = self.jvms.get_mut(&id) else { continue };
-            jvm.pauses.begin(&jvm.code.jvm);
+            jvm.pauses.begin(&jvm.code.jvm, time);
             let caught = sightings.iter().filter_map(|(it, place)| Some((it, place.as_ref()?)));
             for (sighting, place) in caught.filter(|(it, _)| self.sampler.is_still_away(it)) {
                 let wait = jvm.walk_waiting(&sighting.state, place, &mut self.shared);

@@ -337,6 +337,10 @@ impl Recorder {
         self.sampler.stop();
         self.jvms.values_mut().for_each(|jvm| jvm.probes.clear());
         while self.drain().is_some() {}
+        for jvm in self.jvms.values_mut() {
+            let unfinished = jvm.pauses.cut_short(end);
+            jvm.add_pause(unfinished, &mut self.shared);
+        }
         self.close_round(end)
     }
 

@@ -16,6 +16,8 @@ use crate::{
 
 /// Before JDK 13 that clock loses a little at each pause.
 const MAX_DRIFT_NANOS: i128 = 20_000;
+/// The VM thread goes from one pause to the next within this time, unless it sleeps in between.
+const BACK_TO_BACK_NANOS: u64 = 2_000_000;
 const NO_CAUSE: &str = "No GC";
 /// This one counts the pauses of concurrent cycles, which set no cause of their own.
 const CONCURRENT_COLLECTOR: usize = 2;
@@ -25,6 +27,10 @@ pub struct PauseTracker {
     last: Option<(PauseCounters, [u64; COLLECTORS])>,
     /// One that has begun, with its start on the JVM's clock.
     open: Option<(u64, Pause)>,
+    /// Whether that one may have ended already, right after the one before it.
+    may_be_over: bool,
+    /// When the counters were first read, on the kernel's clock.
+    since: u64,
     /// The kernel's clock less the JVM's. Each record comes after what it tells, and so bounds this.
     offset: Option<i128>,
 }
@@ -39,8 +45,9 @@ pub struct Meanings<'a> {
 
 impl PauseTracker {
     /// Once switches are traced, so that no pause comes between this and the first record.
-    pub fn begin(&mut self, jvm: &Jvm) {
+    pub fn begin(&mut self, jvm: &Jvm, time: u64) {
         if self.last.is_none() {
+            self.since = time;
             let collections =
                 jvm.layout.pause.collections.map(|it| jvm.memory.get(it).unwrap_or(0));
             self.last =
@@ -60,8 +67,7 @@ impl PauseTracker {
         let clock =
             now.between_pauses.wrapping_add(now.paused).wrapping_add(left_out(now.stopping));
         let bound = i128::from(record.time) - i128::from(clock);
-        let offset =
-            *self.offset.insert(self.offset.map_or(bound, |it| bound.min(it + MAX_DRIFT_NANOS)));
+        self.offset = Some(self.offset.map_or(bound, |it| bound.min(it + MAX_DRIFT_NANOS)));
 
         let stopping = now.stopping.saturating_sub(last.stopping);
         let new = Pause {
@@ -71,6 +77,9 @@ impl PauseTracker {
             ..Pause::default()
         };
         let new_start = clock.wrapping_sub(left_out(stopping));
+        let has_slept = now.between_pauses.saturating_sub(last.between_pauses) > BACK_TO_BACK_NANOS;
+        // Then it was over, and the time of the one before it has included it.
+        self.open.take_if(|_| self.may_be_over && begun != 0 && (paused == 0 || has_slept));
         let (start, mut pause, next) = match self.open.take() {
             Some((start, open)) if begun != 0 => (start, open, Some((new_start, new))),
             Some((start, open)) => (
@@ -99,15 +108,26 @@ impl PauseTracker {
             }
         }
         if paused == 0 {
+            self.may_be_over = false;
             self.open = (pause.count != 0).then_some((start, pause));
             return None;
         }
-        self.open = next;
-        let start = u64::try_from(i128::from(start) + offset).ok()?;
-        Some((
-            start..start.checked_add(paused)?.checked_add(left_out(pause.time_to_safepoint))?,
-            pause,
-        ))
+        (self.open, self.may_be_over) = (next, true);
+        let length = paused.checked_add(left_out(pause.time_to_safepoint))?;
+        Some((self.span(start, length)?, pause))
+    }
+
+    /// The part up to `end` of a pause that still goes on.
+    pub fn cut_short(&mut self, end: u64) -> Option<(Span, Pause)> {
+        let (start, pause) = self.open.take().filter(|_| !self.may_be_over)?;
+        let start = u64::try_from(i128::from(start) + self.offset?).ok()?.max(self.since);
+        (start < end).then_some((start..end, pause))
+    }
+
+    /// From the JVM's clock to the kernel's, and without what came before the recording.
+    fn span(&self, start: u64, length: u64) -> Option<Span> {
+        let start = u64::try_from(i128::from(start) + self.offset?).ok()?;
+        Some(start.max(self.since)..start.checked_add(length)?).filter(|span| !span.is_empty())
     }
 }
 
@@ -151,6 +171,18 @@ mod tests {
             assert_eq!(ended, Some((2_000_000..2_005_000, 30, "Full".into())));
             let unseen = take(3_002_000, [7, 1_994_900, 47, less(7100, 47)], 2);
             assert_eq!(unseen, Some((3_000_000..3_002_000, 7, String::new())));
+            // Two end together, and the next is neither late nor taken for the second.
+            assert_eq!(take(4_000_001, [8, 2_992_900, 47, less(7100, 47)], 2), None);
+            assert_eq!(
+                take(4_003_000, [9, 2_992_900, 47, less(10_100, 47)], 2).unwrap().0,
+                4_000_000..4_003_000
+            );
+            assert_eq!(
+                take(9_001_000, [10, 7_989_900, 47, less(11_100, 47)], 2).unwrap().0,
+                9_000_000..9_001_000
+            );
+            assert_eq!(take(9_500_000, [11, 8_488_900, 47, less(11_100, 47)], 2), None);
+            assert_eq!(tracker.cut_short(9_600_000).unwrap().0, 9_500_000..9_600_000);
         }
     }
 }

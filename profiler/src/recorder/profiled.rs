@@ -22,7 +22,7 @@ use crate::{
     frames::Thread,
     process::{Image, Pid, Process},
     sampler::{Probe, RawSample, Trigger},
-    samples::{CpuLimit, Labels, Stall, StallCause},
+    samples::{CpuLimit, Labels, Pause, Span, Stall, StallCause},
     symbolize::{JavaSymbols, NamedStack, Spelling, ThreadNames, WalkedStack},
     waits::{Hold, Holder, Throttle},
     walker::{Code, walk_again},
@@ -113,7 +113,7 @@ impl Profiled {
         let log = &mut shared.round.builder(&self.labels).waits;
         if header.event == EVENT_RELEASE {
             let lock = (self.process.pid(), header.lock.address);
-            log.holds.push(Hold { lock, time, holder: Holder::Walked(named) });
+            log.wakers.push(Hold { lock, time, holder: Holder::Walked(named) });
         } else {
             log.ticks.push((time, named));
         }
@@ -127,11 +127,17 @@ impl Profiled {
             operation,
             collectors: &jvm.pauses.collectors,
         };
-        if let Some((span, pause)) = self.pauses.take(record, meanings) {
-            let stall =
-                Stall { process: self.process.pid(), span, cause: StallCause::Pause(pause) };
-            shared.round.builder(&self.labels).stalls.push(stall);
-        }
+        let ended = self.pauses.take(record, meanings);
+        self.add_pause(ended, shared);
+    }
+
+    pub fn add_pause(&self, pause: Option<(Span, Pause)>, shared: &mut Shared) {
+        let stall = |(span, pause)| Stall {
+            process: self.process.pid(),
+            span,
+            cause: StallCause::Pause(pause),
+        };
+        shared.round.builder(&self.labels).stalls.extend(pause.map(stall));
     }
 
     pub fn take_throttle(&mut self, record: &ThrottleRecord, shared: &mut Shared) {

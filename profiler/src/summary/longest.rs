@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, fmt::Write};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use jprof_common::switch::LONG_WAIT_NANOS;
 
 use super::{application::place, offset};
@@ -83,9 +83,14 @@ impl LongestWaits {
                 self.longest.extend(is_long.then_some(wait));
             }
         }
-        self.unfinished = unfinished;
+        // Batches of other JVMs can come in between.
+        let processes = HashSet::from_iter(table.threads.iter().map(|it| it.process));
+        self.unfinished.retain(|thread, it| {
+            !processes.contains(&thread.process) && it.span.end >= batch.span.start
+        });
+        self.unfinished.extend(unfinished);
         self.longest.sort_by_key(|it| (Reverse(it.span.end - it.span.start), it.span.start));
-        let mut seen = foldhash::HashSet::default();
+        let mut seen = HashSet::default();
         self.longest.retain(|it| seen.len() < KEPT && seen.insert((it.state, it.place.clone())));
     }
 

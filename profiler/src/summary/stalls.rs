@@ -76,9 +76,9 @@ impl Stalls {
         for (CpuLimit { cgroup, is_inherited, quota, period }, total) in heaviest(&self.limits) {
             let _ = writeln!(
                 text,
-                "\nThrottled {} times, for {} s in all, by the CPU limit of {} cgroup {:?}: {} cores ({} ms in each {} ms).",
-                total.count,
+                "\nThrottled for {} s, in {} of its periods, by the CPU limit of {} cgroup {:?}: {} cores ({} ms in each {} ms).",
                 number(total.nanos as f64 / 1e9),
+                total.count,
                 if *is_inherited { "the parent" } else { "the" },
                 short_name(cgroup),
                 number(*quota as f64 / (*period).max(1) as f64),

@@ -187,7 +187,7 @@ fn idle_time_is_set_apart_and_a_wait_that_spans_batches_is_listed_whole() {
 #[test]
 fn pauses_limits_and_notes_come_once_at_the_end() {
     let expected = "
-Throttled 1 times, for 0.010 s in all, by the CPU limit of the parent cgroup \"pod\u{fffd}[2J\": 0.500 cores (50.0 ms in each 100 ms).
+Throttled for 0.010 s, in 1 of its periods, by the CPU limit of the parent cgroup \"pod\u{fffd}[2J\": 0.500 cores (50.0 ms in each 100 ms).
 
    count   total longest    from to stop  Pauses of the JVM, in ms
        1    10.0    10.0   1.00s   0.070  G1CollectFull (System.gc())

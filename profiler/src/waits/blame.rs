@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use super::{LockId, Stretch};
 use crate::{frames::Thread, process::Pid, samples::Span, symbolize::NamedStack};
 
-/// A wait that has ended by a timer is put down to a holder that is seen this soon after.
+/// A wait that a timer has ended goes to the next holder, if others waited on until this soon before.
 const REACH_NANOS: u64 = 10_000_000;
 /// A holder's stack is taken from a sample or a wait of it that is this near.
 const NEARNESS_NANOS: u64 = 100_000_000;
@@ -35,8 +35,15 @@ impl Holder {
     }
 }
 
-/// For each lock, in order of time.
-pub struct Blame(HashMap<LockId, Vec<(u64, Holder)>>);
+/// Both are in order of time.
+#[derive(Default)]
+struct History {
+    holds: Vec<(u64, Holder)>,
+    /// When any thread was waiting. In that time the lock cannot have changed hands unseen.
+    contended: Vec<Span>,
+}
+
+pub struct Blame(HashMap<LockId, History>);
 
 impl Blame {
     pub fn new(
@@ -62,21 +69,41 @@ impl Blame {
         }
         doings.values_mut().for_each(|own| own.sort_by_key(|(span, _)| span.start));
 
-        let mut locks: HashMap<LockId, Vec<_>> = HashMap::default();
+        let mut locks: HashMap<LockId, History> = HashMap::default();
         for Hold { lock, time, mut holder } in holds {
             if let Holder::Thread(thread) = holder {
                 holder = nearest(&doings[&id(thread)], time).map_or(holder, Holder::Walked);
             }
-            locks.entry(lock).or_default().push((time, holder));
+            locks.entry(lock).or_default().holds.push((time, holder));
         }
-        locks.values_mut().for_each(|holds| holds.sort_by_key(|(time, _)| *time));
+        for stretch in stretches {
+            let history = stretch.lock().and_then(|lock| locks.get_mut(&lock.id));
+            history.into_iter().for_each(|it| {
+                it.contended.push(stretch.span.start..stretch.span.end + REACH_NANOS)
+            });
+        }
+        for History { holds, contended } in locks.values_mut() {
+            holds.sort_by_key(|(time, _)| *time);
+            contended.sort_by_key(|span| span.start);
+            contended.dedup_by(|next, last| {
+                let goes_on = next.start <= last.end;
+                if goes_on {
+                    last.end = last.end.max(next.end);
+                }
+                goes_on
+            });
+        }
         Self(locks)
     }
 
     /// Cuts a wait into parts, each with its holder if that is known.
     pub fn share_out(&self, wait: &Stretch, lock: LockId) -> Vec<(Stretch, Option<Holder>)> {
         let Span { start, end } = wait.span;
-        let holds = self.0.get(&lock).map_or(&[][..], Vec::as_slice);
+        let Some(History { holds, contended }) = self.0.get(&lock) else {
+            return vec![(wait.clone(), None)];
+        };
+        let reach =
+            contended.get(contended.partition_point(|it| it.end < end)).map_or(end, |it| it.end);
         let after = |time: u64| holds.partition_point(|hold| hold.0 <= time);
         let within = &holds[after(start)..after(end - 1)];
         // Each cut has the end of a part, and the moment whose holder stands for it.
@@ -93,7 +120,7 @@ impl Blame {
         let mut parts: Vec<(Span, Option<Holder>)> = Vec::new();
         for (cut, moment) in cuts {
             let is_other = |(time, holder): &&(u64, Holder)| {
-                *time <= end + REACH_NANOS && (*time <= end || holder.key().0 != wait.named.thread)
+                *time <= reach && (*time <= end || holder.key().0 != wait.named.thread)
             };
             let holder = holds.get(after(moment)).filter(is_other).map(|hold| hold.1);
             let from = parts.last().map_or(start, |last| last.0.end);

@@ -40,8 +40,15 @@ const AWAITING_WORK: [&str; 13] = [
     "io.netty.channel.epoll.Native.epollWait",
 ];
 /// Parts of the names of the JDK's methods that wait for a connection or an event.
-const LISTENING: [&str; 4] =
-    [".accept", "SelectorImpl.lockAndDoSelect", "EPoll.wait", "LinuxWatchService.poll"];
+const LISTENING: [&str; 7] = [
+    "Net.accept",
+    "Impl.socketAccept",
+    "Impl.accept0",
+    "Sockets.accept0",
+    "SelectorImpl.lockAndDoSelect",
+    "EPoll.wait",
+    "LinuxWatchService.poll",
+];
 const QUEUES: [&str; 4] = ["Queue.take", "Queue.poll", "Deque.take", "Deque.poll"];
 /// The pools of the JDK and of Tomcat call their tasks from these.
 const RUNNING_TASKS: [&str; 3] =
@@ -58,6 +65,18 @@ impl Classifier {
     pub fn state(&mut self, table: &StackTable, stack: u32, has_lock: bool) -> State {
         *self.0.entry((stack, has_lock)).or_insert_with(|| Frames::of(table, stack).state(has_lock))
     }
+}
+
+/// Whether a thread that wakes a lock's waiter with this stack is letting go of the lock.
+pub fn is_release(table: &StackTable, stack: u32) -> bool {
+    /// A waiter that gives up wakes the next, and so does one that interrupts it.
+    const OTHER_WAKERS: [&str; 4] =
+        ["Synchronizer.cancelAcquire", "StampedLock.cancel", ".cleanQueue", "Thread.interrupt"];
+    const DEPTH: usize = 6;
+    let frames = Frames::of(table, stack);
+    // The end of a pause wakes threads that still have their lock noted.
+    let ends_pause = (frames.java.is_empty() && !frames.has_marker) || frames.is_at_safepoint();
+    !ends_pause && !has_any(&frames.java[..frames.java.len().min(DEPTH)], &OTHER_WAKERS)
 }
 
 /// Each list is leaf first.
@@ -104,7 +123,7 @@ impl<'a> Frames<'a> {
             State::Waiting
         } else if self.is_asleep_in_kernel() == Some(false) {
             State::Io
-        } else if self.native.iter().any(|name| name.starts_with("Safepoint")) {
+        } else if self.is_at_safepoint() {
             return State::Safepoint;
         } else if has_lock {
             return State::Lock;
@@ -124,6 +143,10 @@ impl<'a> Frames<'a> {
             State::Io
         };
         if self.is_idle(state) { State::Idle } else { state }
+    }
+
+    fn is_at_safepoint(&self) -> bool {
+        self.native.iter().any(|name| name.starts_with("Safepoint"))
     }
 
     /// That of one of the VM's own threads, or of a stack that was cut.

@@ -11,6 +11,8 @@ mod stacks;
 mod tests;
 mod throttling;
 
+use foldhash::HashMap;
+
 use self::{blame::Blame, classify::Classifier, stacks::Stacks, throttling::Throttling};
 pub use self::{
     blame::{Hold, Holder},
@@ -69,6 +71,8 @@ pub type LockId = (Pid, u64);
 pub struct WaitLog {
     pub stretches: Vec<Stretch>,
     pub holds: Vec<Hold>,
+    /// Each is of a thread that has woken a waiter, which not only a holder does.
+    pub wakers: Vec<Hold>,
     /// The timer's samples, with their times.
     pub ticks: Vec<(u64, NamedStack)>,
     pub throttles: Vec<Throttle>,
@@ -77,12 +81,22 @@ pub struct WaitLog {
 impl WaitLog {
     pub fn bytes(&self) -> usize {
         // A stretch becomes a sample for each of several events.
-        3 * size_of_val(&*self.stretches) + size_of_val(&*self.holds) + size_of_val(&*self.ticks)
+        3 * size_of_val(&*self.stretches)
+            + size_of_val(&*self.holds)
+            + size_of_val(&*self.wakers)
+            + size_of_val(&*self.ticks)
     }
 
     /// Adds samples for the batch's events. The log's indices must be those of its table.
     pub fn explain(self, batch: &mut Batch) {
-        let Self { mut stretches, holds, ticks, throttles } = self;
+        let Self { mut stretches, mut holds, wakers, ticks, throttles } = self;
+        let mut releases = HashMap::default();
+        holds.extend(wakers.into_iter().filter(|hold| {
+            let Holder::Walked(named) = hold.holder else { return true };
+            *releases
+                .entry(named.stack)
+                .or_insert_with(|| classify::is_release(&batch.table, named.stack))
+        }));
         forget_other_blockers(&mut stretches, batch);
         rechecks::join(&mut stretches);
         let throttling = Throttling::new(throttles, &stretches, &batch.table.threads);
@@ -192,6 +206,11 @@ impl Explainer<'_> {
 }
 
 impl Stretch {
+    fn lock(&self) -> Option<AwaitedLock> {
+        let Phase::Blocked(blocked) = self.phase else { return None };
+        blocked.lock
+    }
+
     /// What lies in `span` of it, with a share of its weight such that all shares add up.
     fn part(&self, span: Span) -> Self {
         let Span { start, end } = self.span;

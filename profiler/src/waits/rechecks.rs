@@ -3,7 +3,7 @@
 
 use foldhash::HashMap;
 
-use super::{Blocked, Phase, Stretch};
+use super::{Phase, Stretch};
 
 /// A look takes far less, with its spinning.
 const MAX_GAP_NANOS: u64 = 1_000_000;
@@ -41,8 +41,7 @@ pub fn join(stretches: &mut Vec<Stretch>) {
 }
 
 fn monitor(stretch: &Stretch) -> Option<u64> {
-    let Phase::Blocked(Blocked { lock: Some(lock), .. }) = stretch.phase else { return None };
-    lock.is_monitor.then_some(lock.id.1)
+    stretch.lock().filter(|lock| lock.is_monitor).map(|lock| lock.id.1)
 }
 
 /// One that stands for others cannot be joined with a particular one.

@@ -64,7 +64,7 @@ impl Scene {
 
     fn release(&mut self, method: &str, millis: u64) {
         let holder = Holder::Walked(self.named("holder", &format!("{method} ObjectMonitor::exit")));
-        self.log.holds.push(Hold { lock: LOCK, time: START + millis * MILLI, holder });
+        self.log.wakers.push(Hold { lock: LOCK, time: START + millis * MILLI, holder });
     }
 
     fn explained(mut self) -> Batch {
@@ -98,6 +98,21 @@ fn each_moment_of_a_wait_goes_to_the_next_release_and_the_rest_to_nobody() {
         totals(&batch, Event::LOCK_HOLDER),
         [("a.First.run", 30), ("a.Second.run", 70), (UNKNOWN_HOLDER, 50)].into()
     );
+}
+
+#[test]
+fn a_thread_that_only_wakes_a_waiter_is_not_blamed() {
+    let mut scene = Scene::new();
+    scene.wait_for_monitor(0..100, true);
+    scene.release(
+        "a.Other.run java.util.concurrent.locks.AbstractQueuedSynchronizer.cancelAcquire",
+        20,
+    );
+    scene.release("a.Other.run java.lang.Thread.interrupt0", 40);
+    scene.release("VMThread::run", 60);
+    scene.release("a.Other.run SafepointSynchronize::block", 80);
+    scene.release("a.Holder.run", 100);
+    assert_eq!(totals(&scene.explained(), Event::LOCK_HOLDER), [("a.Holder.run", 100)].into());
 }
 
 #[test]
@@ -164,6 +179,7 @@ fn stacks_tell_their_states_with_and_without_symbols() {
         (State::Io, "shop.Cart.add asm_exc_page_fault io_schedule".into()),
         (State::Io, "org.postgresql.Driver.query sun.nio.ch.Net.poll libc* do_poll schedule".into()),
         (State::Io, "shop.Cart.add sun.nio.ch.Poller.poll jdk.internal.vm.Continuation.yield0".into()),
+        (State::Io, "shop.Main.main java.util.stream.ReferencePipeline$7$1.accept sun.nio.ch.FileDispatcherImpl.read0".into()),
         (State::Safepoint, "shop.Cart.add libjvm* libc*".into()),
         (State::Safepoint, "shop.Cart.add java.lang.Thread.sleep0 SafepointMechanism::process futex_wait schedule".into()),
     ] {
