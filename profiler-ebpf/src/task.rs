@@ -107,13 +107,9 @@ pub fn typed_current() -> Option<*const u8> {
 
 #[inline(always)]
 pub fn own_run_state() -> Option<u32> {
-    match typed_current() {
-        // SAFETY: the verifier checks the offset against the task's type.
-        Some(task) => {
-            Some(unsafe { task.add(setting!(task_state) as usize).cast::<u32>().read_volatile() })
-        }
-        None => run_state(current()),
-    }
+    let Some(task) = typed_current() else { return run_state(current()) };
+    // SAFETY: the verifier checks the offset against the task's type.
+    Some(unsafe { task.add(setting!(task_state) as usize).cast::<u32>().read_volatile() })
 }
 
 /// A kernel for one CPU does not keep this, and there only the caller is on it.
