@@ -7,7 +7,7 @@ image:
 imagePullSecrets: []
 
 pyroscope:
-  # Required, such as http://pyroscope.pyroscope.svc:4040.
+  # Such as http://pyroscope.pyroscope.svc:4040. This or otlp.url is required.
   url: ""
   tenant: ""
   # With a username, the secret holds a password. Without, a bearer token.
@@ -20,6 +20,17 @@ pyroscope:
     name: ""
     key: ca.crt
 
+# The tenant, credentials and certificates above apply here too.
+otlp:
+  # An OTLP/HTTP receiver of profiles, such as http://otel-collector.monitoring.svc:4318.
+  url: ""
+  # A secret with the value of OTEL_EXPORTER_OTLP_HEADERS.
+  headers:
+    name: ""
+    key: headers
+  # Sends trace ids too. Pyroscope before 2.1 would make a series of each.
+  links: false
+
 # Any of cpu, wall, off-cpu, lock, lock-holder, alloc and all. The last two set uprobes in each JVM,
 # and add SYS_ADMIN.
 events: [cpu]
@@ -29,6 +40,10 @@ interval: 15s
 # Labels for every profile, such as {cluster: prod}. A value cannot hold a comma.
 labels: {}
 threadLabels: false
+# Sends each sample's OpenTelemetry span id and name.
+spans: false
+# Up to four keys of the logging context (MDC) to label samples with, such as [tenant].
+context: []
 # Profile only pods with the annotation profiles.grafana.com/java.enabled: "true".
 optIn: false
 # Sets one flag in each JVM, so that what it compiles later has exact inlining. Adds DAC_OVERRIDE.

@@ -17,6 +17,9 @@ pub const REFERENCES_COLOURED: u32 = 2;
 /// The same on aarch64, where the colour always has 16 bits.
 pub const REFERENCES_SHIFTED: u32 = 3;
 
+/// The mark word of an object that the collector has moved holds its new address, and these bits.
+pub const MOVED: u64 = 3;
+
 /// The length and encoding of a Java string's bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Text {
@@ -27,9 +30,28 @@ pub struct Text {
 /// Follows a full-width reference, as the VM's own structures hold them.
 #[inline(always)]
 pub fn wide_reference(memory: &impl Memory, heap: &HeapLayout, address: u64) -> Option<u64> {
-    let reference: u64 = AnyView(memory, &heap.forwarding).get(address)?;
+    Some(object_of_wide(memory, heap, AnyView(memory, &heap.forwarding).get(address)?))
+}
+
+#[inline(always)]
+fn object_of_wide(memory: &impl Memory, heap: &HeapLayout, reference: u64) -> u64 {
     let object = without_colour(heap, reference);
-    Some(forwarding::new_address(memory, &heap.forwarding, reference, object).unwrap_or(object))
+    forwarding::new_address(memory, &heap.forwarding, reference, object).unwrap_or(object)
+}
+
+#[inline(always)]
+fn object_of_narrow(heap: &HeapLayout, reference: u64) -> u64 {
+    heap.narrow_base.wrapping_add(reference << (heap.narrow_shift & 7))
+}
+
+/// For the value of a reference field. Zero for null.
+#[inline(always)]
+pub fn object_of(memory: &impl Memory, heap: &HeapLayout, reference: u64) -> u64 {
+    match heap.references {
+        _ if reference == 0 => 0,
+        REFERENCES_NARROW => object_of_narrow(heap, reference),
+        _ => object_of_wide(memory, heap, reference),
+    }
 }
 
 #[inline(always)]
@@ -67,20 +89,20 @@ pub fn stored_reference(
         ));
     }
     let narrow: u32 = memory.field(object, offset)?;
-    let address = heap.narrow_base.wrapping_add(u64::from(narrow) << (heap.narrow_shift & 7));
-    (narrow != 0).then_some(address)
+    (narrow != 0).then_some(object_of_narrow(heap, narrow.into()))
 }
 
 /// The `Klass*` of an object.
 #[inline(always)]
 pub fn class_of(memory: &impl Memory, heap: &HeapLayout, object: u64) -> Option<u64> {
+    class_in(heap, AnyView(memory, &heap.forwarding).field(object, heap.array_length.wrapping_sub(8))?)
+}
+
+/// `word` is the part of an object's header that ends where an array's length begins.
+#[inline(always)]
+pub fn class_in(heap: &HeapLayout, word: u64) -> Option<u64> {
     /// A compact header keeps the class in the mark word's top bits.
     const COMPACT_CLASS_SHIFT: u32 = 42;
-    /// The mark word of an object that the collector has moved holds its new address.
-    const MOVED: u64 = 3;
-    // The class pointer ends where an array's length begins.
-    let word: u64 =
-        AnyView(memory, &heap.forwarding).field(object, heap.array_length.wrapping_sub(8))?;
     let narrow = match heap.array_length {
         8 if word & MOVED == MOVED => 0,
         8 => word >> COMPACT_CLASS_SHIFT,
@@ -103,6 +125,15 @@ pub fn thread_object(memory: &impl Memory, heap: &HeapLayout, thread: u64) -> Op
     }
     let object = wide_reference(memory, heap, holder)?;
     (thread_of(memory, heap, object)? == thread).then_some(object)
+}
+
+/// The same, or that of the virtual thread that it carries.
+#[inline(always)]
+pub fn running_thread_object(memory: &impl Memory, layout: &JvmLayout, thread: u64, is_carrier: bool) -> Option<u64> {
+    if !is_carrier {
+        return thread_object(memory, &layout.heap, thread);
+    }
+    wide_reference(memory, &layout.heap, memory.field(thread, layout.continuation.virtual_thread)?)
 }
 
 /// The `JavaThread` of a `java.lang.Thread`, or zero for a virtual one.
@@ -130,8 +161,7 @@ pub fn virtual_thread_name(
     thread: u64,
     into: &mut [u8; MAX_THREAD_NAME_BYTES],
 ) -> Option<Text> {
-    let handle = memory.field(thread, layout.continuation.virtual_thread)?;
-    let object = wide_reference(memory, &layout.heap, handle)?;
+    let object = running_thread_object(memory, layout, thread, true)?;
     // While one is being mounted, the handle still holds the carrier.
     if thread_of(memory, &layout.heap, object)? != 0 {
         return None;

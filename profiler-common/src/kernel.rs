@@ -62,3 +62,4 @@ pub const LOST_SAMPLES: u32 = 0;
 /// The programs of the tail-call driver, by their index in the program array.
 pub const TAIL_WALK: u32 = 0;
 pub const TAIL_FINISH: u32 = 1;
+pub const TAIL_CONTEXT: u32 = 2;

@@ -27,6 +27,9 @@ pub struct JvmLayout {
     pub allocation: AllocationLayout,
     pub lock: LockLayout,
     pub pause: PauseLayout,
+    pub collection: CollectionLayout,
+    /// Non-zero once there is a recipe for its threads' contexts.
+    pub has_recipe: u64,
 }
 
 #[repr(C)]
@@ -216,4 +219,15 @@ pub struct PauseLayout {
     pub operation: u64,
     pub collections: [u64; COLLECTORS],
     pub causes: [u64; 2],
+}
+
+/// The addresses of what tells that objects are being moved. Each is zero where the JVM has none.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct CollectionLayout {
+    /// A flag that is set while a collector has stopped all threads.
+    pub is_active: u64,
+    pub count: u64,
+    /// When a full collection last began and ended.
+    pub full_times: [u64; 2],
 }

@@ -9,6 +9,7 @@
 
 pub mod arch;
 pub mod code_cache;
+pub mod context;
 pub mod forwarding;
 pub mod heap;
 pub mod kernel;
@@ -47,7 +48,7 @@ pub fn wrap<const LENGTH: usize>(index: usize) -> usize {
 
 #[cfg(feature = "user")]
 mod map_types {
-    use crate::{kernel, layout, rule, switch};
+    use crate::{context, kernel, layout, rule, switch};
 
     macro_rules! plain_data {
         ($($name:ty),*) => {$(
@@ -56,6 +57,7 @@ mod map_types {
         )*};
     }
     plain_data!(
+        context::Recipe,
         kernel::Settings,
         layout::JvmLayout,
         rule::Chunk,

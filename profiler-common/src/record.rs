@@ -159,8 +159,10 @@ pub const FLAG_SIGNALLED: u8 = 16;
 pub const FLAG_CARRIER: u8 = 32;
 /// It was woken just before it left its CPU. Unless it is woken again, that ended this wait.
 pub const FLAG_WOKEN_EARLY: u8 = 64;
+/// The thread may have a context that could not be read.
+pub const FLAG_CONTEXT_MISSED: u8 = 128;
 
-/// Followed by the frames, the kernel's return addresses, and the bytes of the thread's name.
+/// Followed by the frames, the kernel's return addresses, the thread's name, and its context.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct SampleHeader {

@@ -27,7 +27,8 @@ use aya_ebpf::{
 };
 use jprof_common::{
     arch::{NATIVE, PC},
-    kernel::{TAIL_FINISH, TAIL_WALK},
+    context::{MAX_STEPS_TAKEN, Recipe},
+    kernel::{TAIL_CONTEXT, TAIL_FINISH, TAIL_WALK},
     record::{EVENT_ALLOCATION, EVENT_RELEASE, EVENT_SWITCH, EVENT_TIMER},
     unwind::MAX_STEPS,
 };
@@ -42,6 +43,8 @@ use crate::{
 const STEPS_PER_TAIL_CALL: u32 = 72;
 /// The kernel allows 32, and the last must be left for the program that finishes.
 const TAIL_CALLS: u32 = 31;
+/// So many of those may go to the context.
+const CONTEXT_TAIL_CALLS: u32 = 2;
 
 #[perf_event]
 pub fn timer_loop(context: PerfEventContext) -> u32 {
@@ -132,20 +135,43 @@ fn walk_in_loop(mut sample: Sample) -> Sample {
         sample.fast_forward();
         sample.step().into()
     }
-    // SAFETY: `step` has the signature of a loop callback, and `sample` outlives the call.
+    extern "C" fn context_step(_index: u64, (sample, recipe): &mut (Sample, &Recipe)) -> i64 {
+        sample.context_step(recipe).into()
+    }
+    if let Some(recipe) = sample.begin_context() {
+        let mut both = (sample, recipe);
+        // SAFETY: `context_step` has the signature of a loop callback, and `both` outlives the call.
+        unsafe { bpf_loop(MAX_STEPS_TAKEN, context_step as *mut c_void, (&raw mut both).cast(), 0) };
+        sample = both.0;
+    }
+    // SAFETY: the same holds for `step` and `sample`.
     unsafe { bpf_loop(MAX_STEPS, step as *mut c_void, (&raw mut sample).cast(), 0) };
     sample
 }
 
-/// A tail call reaches only programs of the caller's own type, so each event has its own three.
+/// A tail call reaches only programs of the caller's own type, so each event has its own four.
 macro_rules! tail_call_driver {
-    (#[$kind:meta] $context:ty, $event:ident, $begin:path, $parts:ident, $first:ident, $walk:ident, $finish:ident) => {
+    (#[$kind:meta] $context:ty, $event:ident, $begin:path, $parts:ident, $first:ident, $read:ident, $walk:ident, $finish:ident) => {
         #[$kind]
         #[inline(always)]
         pub fn $first(context: $context) -> u32 {
-            if $begin(&context).is_some() {
-                tail_call(&context, &$parts, TAIL_WALK);
+            let Some(mut sample) = $begin(&context) else { return 0 };
+            if sample.begin_context().is_some() {
+                tail_call(&context, &$parts, TAIL_CONTEXT);
             }
+            tail_call(&context, &$parts, TAIL_WALK);
+            0
+        }
+
+        #[$kind]
+        #[inline(always)]
+        pub fn $read(context: $context) -> u32 {
+            let Some(mut sample) = Sample::resume($event) else { return 0 };
+            let is_over = sample.context_steps(MAX_STEPS_TAKEN / CONTEXT_TAIL_CALLS);
+            if sample.count_tail_call() < CONTEXT_TAIL_CALLS && !is_over {
+                tail_call(&context, &$parts, TAIL_CONTEXT);
+            }
+            tail_call(&context, &$parts, TAIL_WALK);
             0
         }
 
@@ -178,6 +204,7 @@ tail_call_driver!(
     begin_timer,
     TIMER_PARTS,
     timer_first,
+    timer_context,
     timer_walk,
     timer_finish
 );
@@ -188,6 +215,7 @@ tail_call_driver!(
     switch::begin,
     SWITCH_PARTS,
     switch_first,
+    switch_context,
     switch_walk,
     switch_finish
 );
@@ -198,6 +226,7 @@ tail_call_driver!(
     switch::begin,
     KPROBE_PARTS,
     kprobe_first,
+    kprobe_context,
     kprobe_walk,
     kprobe_finish
 );
@@ -208,6 +237,7 @@ tail_call_driver!(
     waking::begin,
     RELEASE_PARTS,
     release_first,
+    release_context,
     release_walk,
     release_finish
 );
@@ -218,6 +248,7 @@ tail_call_driver!(
     allocation::begin,
     ALLOCATION_PARTS,
     allocation_first,
+    allocation_context,
     allocation_walk,
     allocation_finish
 );

@@ -7,6 +7,7 @@ use aya_ebpf::{
     maps::{Array, HashMap, LpmTrie, LruHashMap, PerCpuArray, ProgramArray, RingBuf},
 };
 use jprof_common::{
+    context::{MAX_RECIPES, Recipe},
     kernel::{LOST_SAMPLES, Settings},
     layout::JvmLayout,
     rule::{Chunk, ChunkKey, MAX_RULES, Mapping, MappingKey, Rule},
@@ -36,6 +37,10 @@ pub fn setting_at(offset: usize) -> u32 {
 /// The profiled JVMs, by their pid in jprof's namespace.
 #[map]
 pub static JVMS: HashMap<u32, JvmLayout> = HashMap::with_max_entries(1024, 0);
+
+/// For those of them whose threads have a context, by the JVM's id.
+#[map]
+pub static RECIPES: HashMap<u32, Recipe> = HashMap::with_max_entries(MAX_RECIPES, 0);
 
 #[map]
 pub static MAPPINGS: LpmTrie<MappingKey, Mapping> =
@@ -81,19 +86,19 @@ pub static SCAN_CUTOFF: Array<u64> = Array::with_max_entries(1, 0);
 pub static CPU_BUDGET: PerCpuArray<Budget> = PerCpuArray::with_max_entries(1, 0);
 
 #[map]
-pub static TIMER_PARTS: ProgramArray = ProgramArray::with_max_entries(2, 0);
+pub static TIMER_PARTS: ProgramArray = ProgramArray::with_max_entries(3, 0);
 
 #[map]
-pub static SWITCH_PARTS: ProgramArray = ProgramArray::with_max_entries(2, 0);
+pub static SWITCH_PARTS: ProgramArray = ProgramArray::with_max_entries(3, 0);
 
 #[map]
-pub static KPROBE_PARTS: ProgramArray = ProgramArray::with_max_entries(2, 0);
+pub static KPROBE_PARTS: ProgramArray = ProgramArray::with_max_entries(3, 0);
 
 #[map]
-pub static RELEASE_PARTS: ProgramArray = ProgramArray::with_max_entries(2, 0);
+pub static RELEASE_PARTS: ProgramArray = ProgramArray::with_max_entries(3, 0);
 
 #[map]
-pub static ALLOCATION_PARTS: ProgramArray = ProgramArray::with_max_entries(2, 0);
+pub static ALLOCATION_PARTS: ProgramArray = ProgramArray::with_max_entries(3, 0);
 
 #[inline(always)]
 pub fn layout_of(process_id: u32) -> Option<&'static JvmLayout> {

@@ -3,18 +3,20 @@
 use aya_ebpf::{
     EbpfContext,
     bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
-    helpers::generated::{bpf_get_current_comm, bpf_get_stack},
+    helpers::generated::{bpf_get_current_comm, bpf_get_stack, bpf_probe_read_kernel},
     programs::PerfEventContext,
 };
 use aya_log_ebpf::debug;
 use jprof_common::{
-    arch, heap,
+    arch,
+    context::{self, Recipe},
+    heap,
     kernel::LOST_SAMPLES,
     layout::JvmLayout,
     memory::Memory,
     opaque,
     record::{
-        EVENT_ALLOCATION, EVENT_RELEASE, EVENT_SWITCH, FLAG_CARRIER, FLAG_GUESSED, FLAG_UTF16_NAME,
+        EVENT_ALLOCATION, EVENT_RELEASE, EVENT_SWITCH, FLAG_CARRIER, FLAG_CONTEXT_MISSED, FLAG_GUESSED, FLAG_UTF16_NAME,
         FLAG_VIRTUAL_NAME, Frame, MAX_FRAMES, MAX_KERNEL_FRAMES, MAX_STACK_PAGES,
         MAX_THREAD_NAME_BYTES, Outcome, PAGE_BYTES, RECORD_SAMPLE, RECORD_STACK_PAGE, RECORD_START,
         SampleHeader, StackPage, StartRecord, Tag,
@@ -24,7 +26,7 @@ use jprof_common::{
 };
 
 use crate::{
-    maps::{RECORDS, count, layout_of, setting},
+    maps::{RECIPES, RECORDS, count, layout_of, setting},
     scratch::{Record, Scratch},
     target::{UserMemory, java_thread},
     task,
@@ -68,6 +70,7 @@ impl Sample {
         }
         scratch.window.clear();
         scratch.walk.begin(start);
+        scratch.context.clear();
 
         header.tag =
             Tag { kind: RECORD_SAMPLE, source: source as u16, serial: scratch.walk.serial() };
@@ -105,6 +108,44 @@ impl Sample {
     pub fn count_tail_call(&mut self) -> u32 {
         self.scratch.tail_calls += 1;
         self.scratch.tail_calls
+    }
+
+    #[inline(always)]
+    pub fn recipe(&self) -> Option<&'static Recipe> {
+        // SAFETY: the map is preallocated, so the memory stays valid, and any bytes are a recipe.
+        (self.layout.has_recipe != 0).then(|| unsafe { RECIPES.get(self.layout.id) })?
+    }
+
+    /// Returns the recipe, if the thread has a context to look for.
+    #[inline(always)]
+    pub fn begin_context(&mut self) -> Option<&'static Recipe> {
+        let (recipe, Scratch { context, start, record, .. }) = (self.recipe()?, &mut *self.scratch);
+        // Only a thread that has left Java code can run beside a collection.
+        if start.start.anchor.sp != 0 && context::is_compacting(&UserMemory, self.layout) {
+            context.give_up();
+            return None;
+        }
+        let (thread, is_carrier) = (record.header.thread, start.start.continuation_entry != 0);
+        context.begin(heap::running_thread_object(&UserMemory, self.layout, thread, is_carrier)?);
+        Some(recipe)
+    }
+
+    /// Returns whether the reading is over.
+    #[inline(always)]
+    pub fn context_step(&mut self, recipe: &Recipe) -> bool {
+        self.scratch.context.step(&UserMemory, &self.layout.heap, recipe)
+    }
+
+    /// The same, for up to `count` steps.
+    #[inline(always)]
+    pub fn context_steps(&mut self, count: u32) -> bool {
+        let Some(recipe) = self.recipe() else { return true };
+        for _ in 0..count {
+            if self.context_step(recipe) {
+                return true;
+            }
+        }
+        false
     }
 
     #[inline(always)]
@@ -169,6 +210,7 @@ impl Sample {
     fn describe(&mut self) {
         let header = &mut self.scratch.record.header;
         header.flags |= u8::from(self.scratch.walk.guessed_at != 0) * FLAG_GUESSED;
+        header.flags |= u8::from(self.scratch.context.has_missed()) * FLAG_CONTEXT_MISSED;
         header.frames = self.scratch.walk.depth() as u16;
         // SAFETY: the helper writes no more than the array holds.
         unsafe { bpf_get_current_comm(header.command.as_mut_ptr().cast(), 16) };
@@ -273,6 +315,12 @@ impl Sample {
         record.header.name_bytes = text.map_or(0, |text| text.bytes as u16);
         record.header.flags |= u8::from(text.is_some_and(|text| text.is_utf16)) * FLAG_UTF16_NAME;
         length += wrap::<{ 2 * MAX_THREAD_NAME_BYTES }>(record.header.name_bytes.into());
+
+        let context = self.scratch.context.output();
+        let copy = body.get_mut(length..)?.get_mut(..context.len())?;
+        // SAFETY: both slices have this length. BPF has no other copy of a length that varies.
+        unsafe { bpf_probe_read_kernel(copy.as_mut_ptr().cast(), context.len() as u32, context.as_ptr().cast()) };
+        length += context.len();
 
         // SAFETY: the masks above keep the length within the record, which has no padding.
         let bytes = unsafe {

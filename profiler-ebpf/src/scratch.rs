@@ -2,6 +2,7 @@
 
 use aya_ebpf::helpers::generated::bpf_get_smp_processor_id;
 use jprof_common::{
+    context::{MAX_OUTPUT_BYTES, Reader},
     record::{
         EVENT_ALLOCATION, EVENT_RELEASE, EVENT_SWITCH, Frame, MAX_FRAMES, SampleHeader, StartRecord,
     },
@@ -15,7 +16,7 @@ use crate::{
 };
 
 /// The verifier sees every count as the largest that its mask allows, so these are generous.
-const BODY_BYTES: usize = MAX_FRAMES * size_of::<Frame>() + 2048;
+const BODY_BYTES: usize = MAX_FRAMES * size_of::<Frame>() + 2048 + MAX_OUTPUT_BYTES;
 
 #[repr(C)]
 pub struct Record {
@@ -45,6 +46,7 @@ pub struct Scratch {
     pub start: StartRecord,
     pub window: StackWindow,
     pub walk: Walk,
+    pub context: Reader,
     pub record: Record,
 }
 

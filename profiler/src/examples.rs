@@ -9,6 +9,7 @@ use crate::{
     frames::{Function, Kind, Line, Location, Module, STALE_CODE, StackTable, TRUNCATED, Thread},
     process::Pid,
     profile::{Profile, Totals},
+    request::{Id, Request},
     samples::{Batch, CpuLimit, Pause, Peer, Quality, Sample, Sampling, Sink, Stall, StallCause},
     state::State,
 };
@@ -99,6 +100,10 @@ pub fn varied() -> Batch {
         threads: vec![thread(41, "main"), thread(42, "G1 Conc#0")],
         locations,
         stacks: stacks.map(Box::from).into(),
+        requests: vec![
+            Request { trace: Id([0xab; 16]), span: Id([7; 8]), name: "GET /größe\x1b[2J".into(), ..Request::default() },
+            Request { context: [("pid".into(), "a\nb".into()), ("tenant".into(), "😀".into())].into(), ..Request::default() },
+        ],
     };
     let mut batch = Batch { table, ..empty(&Event::ALL) };
     let sample = |event, thread, stack, duration, count, weight| Sample {
@@ -110,17 +115,19 @@ pub fn varied() -> Batch {
     };
     batch.samples =
         [0, 0, 0, 0, 0, 0, 1, 5, 2].map(|it| sample(Event::CPU, it % 2, it, 0, 1, PERIOD)).into();
+    (batch.samples[0].request, batch.samples[1].request) = (Some(0), Some(1));
     batch.samples.extend([
         sample(Event::WALL, 0, 0, 0, 1, PERIOD + 17_000),
         sample(Event::WALL, 0, 3, SECOND, 0, SECOND + 5000),
         Sample { state: Some(State::Waiting), ..sample(Event::OFF_CPU, 0, 3, SECOND, 1, SECOND) },
         Sample {
-            peer: Some(Peer { thread: 1, stack: 4 }),
+            peer: Some(Peer { thread: 1, stack: 4, request: Some(1) }),
+            request: Some(0),
             ..sample(Event::LOCK, 0, 4, SECOND, 1, SECOND)
         },
         sample(Event::LOCK, 0, 4, 3000, 1, 8000),
         Sample {
-            peer: Some(Peer { thread: 0, stack: 4 }),
+            peer: Some(Peer { thread: 0, stack: 4, request: None }),
             ..sample(Event::LOCK_HOLDER, 1, 4, SECOND, 1, SECOND)
         },
         Sample { object_bytes: 1000, ..sample(Event::ALLOC, 0, 4, 0, 524, 512 << 10) },
@@ -145,7 +152,7 @@ pub fn varied() -> Batch {
 }
 
 pub fn profiles(batches: &[Batch]) -> Vec<Profile> {
-    let mut totals = Totals::default();
+    let mut totals = Totals::with_requests();
     batches.iter().for_each(|batch| totals.add(batch));
     totals.finish()
 }

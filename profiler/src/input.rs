@@ -46,7 +46,7 @@ pub struct Input {
     sources: Vec<Source>,
     /// For files that do not say what they hold.
     assumed_event: Event,
-    needs_time: bool,
+    pub needs_time: bool,
     wants_locks: bool,
 }
 

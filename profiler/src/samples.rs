@@ -15,6 +15,8 @@ pub type Span = Range<u64>;
 
 /// What tells one service's profiles from another's. A recording has none.
 pub type Labels = BTreeMap<String, String>;
+/// The one that all have.
+pub const SERVICE_NAME: &str = "service_name";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sample {
@@ -36,13 +38,15 @@ pub struct Sample {
     pub state: Option<State>,
     /// For a wait for a lock, its last holder. For a holder, the one that waited.
     pub peer: Option<Peer>,
+    /// An index in the table. A holder's sample is time that another waited, and has that one's request.
+    pub request: Option<u32>,
 }
 
 impl Sample {
     /// With no time and no weight.
     pub fn new(event: Event, thread: u32, stack: u32) -> Self {
-        let (time, duration, count, weight, object_bytes, state, peer) = Default::default();
-        Self { event, time, duration, count, weight, object_bytes, thread, stack, state, peer }
+        let (time, duration, count, weight, object_bytes, state, peer, request) = Default::default();
+        Self { event, time, duration, count, weight, object_bytes, thread, stack, state, peer, request }
     }
 }
 
@@ -51,6 +55,8 @@ impl Sample {
 pub struct Peer {
     pub thread: u32,
     pub stack: u32,
+    /// Always that of the lock's holder.
+    pub request: Option<u32>,
 }
 
 /// A time for which a whole JVM was held up.
@@ -138,6 +144,8 @@ pub struct Quality {
     pub guessed: u64,
     /// With a new stack once the room for stacks was full, so that only some were kept.
     pub thinned: u64,
+    /// Whose thread may have had a context that could not be read.
+    pub missed_contexts: u64,
 }
 
 impl Quality {
@@ -150,6 +158,7 @@ impl Quality {
         self.stale += u64::from(named.is_stale);
         self.approximate += u64::from(named.is_approximate);
         self.guessed += u64::from(named.is_guessed);
+        self.missed_contexts += u64::from(named.is_context_missed);
     }
 
     pub fn add(&mut self, more: &Self) {
@@ -162,5 +171,6 @@ impl Quality {
         add(&mut self.approximate, more.approximate);
         add(&mut self.guessed, more.guessed);
         add(&mut self.thinned, more.thinned);
+        add(&mut self.missed_contexts, more.missed_contexts);
     }
 }

@@ -2,5 +2,6 @@
 //!
 //! This crate is internal to jprof and has no stable API.
 
+pub mod otlp;
 pub mod pprof;
 pub mod push;

@@ -52,11 +52,11 @@ fn counts_of(profile: &Profile) -> Counts {
     counts
 }
 
-fn sum_of_collapsed(text: &str) -> f64 {
+pub fn sum_of_collapsed(text: &str) -> f64 {
     text.lines().map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap()).sum()
 }
 
-fn jfrconv(desk: &Desk, arguments: &str) -> String {
+pub fn jfrconv(desk: &Desk, arguments: &str) -> String {
     let mut command =
         Jdk::newest().with_peers(&format!("one.convert.Main {arguments} converted.collapsed"));
     command.current_dir(desk.path(""));

@@ -25,6 +25,8 @@ mod outputs;
 mod programs;
 mod report;
 mod rules;
+mod slow_requests;
+mod spans;
 mod stack;
 mod states;
 #[cfg(target_arch = "x86_64")]

@@ -10,6 +10,8 @@ use std::{
 
 use crate::{BytecodeCheck, Workload, run, setting};
 
+/// Those of the releases of OpenTelemetry, Logback and Log4j that there are.
+pub const YEARS: [&str; 3] = ["2022", "2024", "2026"];
 const LONG_TERM: [u32; 5] = [8, 11, 17, 21, 25];
 
 /// The compiled workloads.
@@ -106,6 +108,17 @@ impl Jdk {
     pub fn with_peers(&self, arguments: &str) -> Command {
         let peers = setting("JPROF_TEST_PEERS");
         self.command(&format!("-cp {}:{peers}:{peers}/* {arguments}", classes().display()))
+    }
+
+    /// `java`, with the traced workloads and the libraries of a year, or of `spring`. `$AGENT` in the
+    /// arguments stands for OpenTelemetry's Java agent of that year, or the newest.
+    pub fn with_libraries(&self, libraries: &str, arguments: &str) -> Command {
+        let traced = setting("JPROF_TEST_TRACED");
+        let year = if libraries == "spring" { YEARS[2] } else { libraries };
+        let silent = ["traces", "metrics", "logs"].map(|it| format!("-Dotel.{it}.exporter=none")).join(" ");
+        let agent = format!("-javaagent:{traced}/agent-{year}.jar {silent} -Dotel.javaagent.logging=none");
+        let own_store = if arguments.contains("OwnStore") { format!(":{traced}/classes/own-store") } else { String::new() };
+        self.command(&format!("-cp {traced}/classes:{traced}/{libraries}/*{own_store} {}", arguments.replace("$AGENT", &agent)))
     }
 
     /// What this JDK's `jfr` prints.

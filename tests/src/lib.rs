@@ -15,7 +15,7 @@ mod workload;
 
 pub use self::{
     bytecode::BytecodeCheck,
-    jdk::{Jdk, classes, side_by_side},
+    jdk::{Jdk, YEARS, classes, side_by_side},
     profile::{Frame, Profile, Sample},
     programs::{output, run, wrapped},
     recording::{

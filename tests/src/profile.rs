@@ -49,9 +49,16 @@ pub struct Sample {
     pub pid: u32,
     /// Empty for an event without states.
     pub state: String,
+    /// All that have text.
+    pub labels: BTreeMap<String, String>,
 }
 
 impl Sample {
+    /// Empty if it has none.
+    pub fn label(&self, name: &str) -> &str {
+        self.labels.get(name).map_or("", String::as_str)
+    }
+
     pub fn names(&self) -> Vec<&str> {
         self.frames.iter().map(|frame| &*frame.name).collect()
     }
@@ -138,6 +145,7 @@ impl From<&pprof::Profile> for Profile {
                 thread_id: label("thread_id").number as u32,
                 pid: label("pid").number as u32,
                 state: text(label("state").text),
+                labels: sample.label.iter().filter(|it| it.text != 0).map(|it| (text(it.key), text(it.text))).collect(),
             }
         });
         Self { samples: samples.collect() }
@@ -185,9 +193,9 @@ impl Profile {
     /// The count and weight of each stack with its labels, however they were split or ordered.
     pub fn totals(&self) -> BTreeMap<String, [u64; 2]> {
         let mut totals: BTreeMap<_, [u64; 2]> = BTreeMap::new();
-        for Sample { frames, count, weight, thread_name, thread_id, pid, state } in &self.samples {
+        for Sample { frames, count, weight, thread_id, pid, labels, .. } in &self.samples {
             let total = totals
-                .entry(format!("{pid} {thread_id} {thread_name} {state} {frames:?}"))
+                .entry(format!("{pid} {thread_id} {labels:?} {frames:?}"))
                 .or_default();
             *total = [total[0] + count, total[1] + weight];
         }
@@ -235,7 +243,7 @@ impl fmt::Display for Profile {
                 names.splice(4..names.len() - 9, [note]);
             }
             *counts
-                .entry(format!("[{}] {} {}", sample.thread_name, names.join(" > "), sample.state))
+                .entry(format!("[{}] {} {} {}", sample.thread_name, names.join(" > "), sample.state, sample.label("span_name")))
                 .or_default() += sample.count;
         }
         let mut counts: Vec<_> = counts.into_iter().map(|(stack, count)| (count, stack)).collect();

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::{peers, suite::Suite, system};
+use crate::{peers, suite::Suite, system, traced};
 
 /// The oldest JDK that each program runs on.
 const PROGRAMS: [(&str, &[&str]); 4] = [
@@ -14,12 +14,13 @@ const PROGRAMS: [(&str, &[&str]); 4] = [
 ];
 
 pub fn run(sh: &Shell, name: &str, versions: &[u32], filters: &[String]) -> Result<()> {
-    system::need(sh, &[("mvn", "maven"), ("perf", "linux-perf"), ("time", "time")])?;
+    system::need(sh, &[("perf", "linux-perf"), ("time", "time")])?;
     let suite = Suite::build(sh, versions)?;
     let home = suite.jdks.values().next_back().context("no JDK")?;
     peers::provide(sh, home)?;
+    traced::provide(sh, home)?;
     let (classes, programs) = (&suite.classes, suite.classes.join("programs"));
-    cmd!(sh, "mvn --quiet --batch-mode -f tests/programs/pom.xml dependency:copy-dependencies -DoutputDirectory={programs}/lib").run()?;
+    peers::fetch(sh, "tests/programs/pom.xml", &[], &programs.join("lib"))?;
     for (release, names) in PROGRAMS {
         let sources = names.iter().map(|name| format!("tests/programs/{name}.java"));
         cmd!(sh, "{home}/bin/javac --release {release} -Xlint:all,-options,-path -Werror -cp {classes}:{programs}/lib/'*' -d {programs} {sources...}")

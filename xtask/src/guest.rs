@@ -15,7 +15,7 @@ use crate::{
     debian::Archive,
     jdk,
     suite::{Suite, harness_words},
-    system, workloads,
+    system, traced, workloads,
 };
 
 pub const USUAL_JDK: u32 = 21;
@@ -57,6 +57,7 @@ pub fn build(sh: &Shell, arch: Arch, jdk: Option<u32>, tests: Vec<String>) -> Re
         tests: "/bin/tests".into(),
         jprof: "/bin/jprof".into(),
         classes: "/classes".into(),
+        traced: "/traced".into(),
         jdks: jdk.map(|version| (version, "/jdk".into())).into_iter().collect(),
     };
     let tests = suite.runnable(tests);
@@ -89,7 +90,7 @@ pub fn write_script(sh: &Shell, path: &Path, text: &str) -> Result<()> {
     Ok(fs::set_permissions(path, fs::Permissions::from_mode(0o755))?)
 }
 
-/// Adds `/classes`, and `/jdk` unless a foreign system has brought it. Returns that JDK's version.
+/// Adds `/classes`, `/traced`, and `/jdk` unless a foreign system has brought it. Returns that JDK's version.
 pub fn add_java(sh: &Shell, arch: Arch, version: u32, root: &Path) -> Result<u32> {
     let (host_version, home) = match system::has("micromamba") {
         true => jdk::provide(sh, &[version.max(USUAL_JDK)])?.pop_last().context("no JDK")?,
@@ -97,8 +98,11 @@ pub fn add_java(sh: &Shell, arch: Arch, version: u32, root: &Path) -> Result<u32
     };
     let classes = workloads::compile_all(sh, arch, host_version, &home)?;
     cmd!(sh, "cp -a {classes} {root}/classes").quiet().run()?;
+    traced::provide(sh, &home)?;
+    let (traced, copy) = (traced::folder(), sh.create_dir(root.join("traced"))?);
+    cmd!(sh, "cp -a {traced}/classes {traced}/2022 {copy}").quiet().run()?;
     if arch.is_native() {
-        cmd!(sh, "{home}/bin/jlink --add-modules java.base,jdk.management,jdk.jcmd --no-header-files --output {root}/jdk")
+        cmd!(sh, "{home}/bin/jlink --add-modules java.base,java.logging,jdk.management,jdk.jcmd --no-header-files --output {root}/jdk")
             .quiet()
             .run()?;
         // Without this archive, each start takes several times as long.

@@ -19,6 +19,7 @@ mod selection;
 mod suite;
 mod system;
 mod test;
+mod traced;
 mod vm;
 mod workloads;
 

@@ -9,7 +9,7 @@ use crate::{
     arch::Arch,
     build,
     jdk::{self, Jdks},
-    peers, progress, selection, system, workloads,
+    peers, progress, selection, system, traced, workloads,
 };
 
 /// Each with the oldest JDK that it runs on.
@@ -19,6 +19,7 @@ pub struct Suite {
     pub tests: PathBuf,
     pub jprof: PathBuf,
     pub classes: PathBuf,
+    pub traced: PathBuf,
     pub jdks: Jdks,
 }
 
@@ -28,7 +29,7 @@ impl Suite {
         let (version, home) = jdks.last_key_value().context("no JDK")?;
         let classes = workloads::compile_all(sh, Arch::native(), *version, home)?;
         let (tests, jprof) = (build::tests(sh, Arch::native())?, build::jprof(sh)?);
-        Ok(Self { tests, jprof, classes, jdks })
+        Ok(Self { tests, jprof, classes, traced: traced::folder(), jdks })
     }
 
     pub fn variables(&self) -> Vec<(&'static str, String)> {
@@ -39,6 +40,7 @@ impl Suite {
             ("JPROF_TEST_BINARY", text(&self.jprof)),
             ("JPROF_TEST_CLASSES", text(&self.classes)),
             ("JPROF_TEST_PEERS", text(&peers::folder())),
+            ("JPROF_TEST_TRACED", text(&self.traced)),
             ("JPROF_TEST_JDKS", jdks.join(":")),
             ("LC_ALL", "C.UTF-8".into()),
             ("RUST_BACKTRACE", "0".into()),
@@ -66,7 +68,7 @@ impl Suite {
     ) -> Result<()> {
         ensure!(!tests.is_empty(), "no test was chosen");
         let mut variables = self.variables();
-        let inherited = ["PATH", "PYROSCOPE_BIN", "JPROF_TEST_NODE", "JPROF_TEST_STATIC_BINARY"];
+        let inherited = ["PATH", "PYROSCOPE_BIN", "JPROF_TEST_COLLECTOR", "JPROF_TEST_NODE", "JPROF_TEST_STATIC_BINARY"];
         variables.extend(inherited.into_iter().filter_map(|name| Some((name, sh.var(name).ok()?))));
         let command =
             system::as_root(sh, &self.tests, &variables).args(harness_words(tests, at_once));

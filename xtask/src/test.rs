@@ -11,18 +11,20 @@ use crate::{
     progress::{leave_out, quiet_stage, stage},
     selection,
     suite::{Catalog, Suite},
-    system,
+    system, traced,
     vm::{Kernel, Machine},
 };
 
 /// Tests that check what happens, and mostly wait. Any other has the CPUs to itself.
-const SHARING: [&str; 14] = [
+const SHARING: [&str; 16] = [
     "agent::destinations::",
     "agent::discovery::",
     "agent::faults::",
     "agent::fleet::a_throttled",
     "agent::folder::",
     "agent::kubernetes::",
+    "agent::otlp::",
+    "agent::spans::",
     "bad_input::",
     "empty_root::",
     "file_systems::",
@@ -35,12 +37,17 @@ const SHARING: [&str; 14] = [
 const SHARING_AT_ONCE: u32 = 3;
 
 /// Each takes long, and the others notice most of what it would.
-const SLOW: [&str; 11] = [
+const SLOW: [&str; 16] = [
+    "agent::otlp::the_collectors",
     "agent::fleet::three_hundred",
     "agent::pyroscope::a_strict_receiver",
     "environments::every_collector",
     "locks::brief_waits",
     "locks::locks_are_read_under_each_collector",
+    "slow_requests::on_virtual_threads",
+    "spans::each_collector",
+    "spans::each_release",
+    "spans::a_jvm_that_starts",
     "stepping::short_run",
     "threads::threads_that_live_for_a_millisecond",
     "unmounted::virtual_threads_are_found_under_each_collector",
@@ -165,7 +172,9 @@ fn provide(sh: &Shell, options: &Options) -> Result<()> {
     system::need(sh, &PROGRAMS)?;
     checks::provide_node_modules(sh)?;
     let jdks = jdk::provide(sh, options.jdks())?;
-    peers::provide(sh, jdks.values().next_back().context("no JDK")?)?;
+    let newest = jdks.values().next_back().context("no JDK")?;
+    peers::provide(sh, newest)?;
+    traced::provide(sh, newest)?;
     deploy::provide(sh).map(drop)
 }
 
@@ -200,6 +209,9 @@ fn run_end_to_end(sh: &Shell, suite: &Suite, options: &Options) -> Result<()> {
     }
     // A name must still stand for a test.
     selection::only(&tests, &options.names)?;
+    if tests.iter().any(|test| test.contains("the_collectors")) {
+        sh.set_var("JPROF_TEST_COLLECTOR", quiet_stage("Building a Collector", || traced::collector(sh))?);
+    }
     let (shared, alone): (Vec<_>, _) = tests.into_iter().partition(|it| sharing.contains(it));
     let run = |name, tests: Vec<String>, at_once| match tests.is_empty() {
         true => Ok(()),

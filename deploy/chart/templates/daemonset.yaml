@@ -1,4 +1,5 @@
 {{- $pyroscope := .Values.pyroscope -}}
+{{- $otlp := .Values.otlp | default dict -}}
 {{- $events := join "," .Values.events | nospace | lower | default "cpu" -}}
 {{- $sysAdmin := or .Values.sysAdmin (has "alloc" (splitList "," $events)) (has "all" (splitList "," $events)) -}}
 {{- $labels := list -}}
@@ -59,8 +60,10 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
+            {{- if or $pyroscope.url (not $otlp.url) }}
             - name: JPROF_PYROSCOPE_URL
-              value: {{ required "set pyroscope.url, such as http://pyroscope.pyroscope.svc:4040" $pyroscope.url | quote }}
+              value: {{ required "set pyroscope.url, such as http://pyroscope.pyroscope.svc:4040, or otlp.url" $pyroscope.url | quote }}
+            {{- end }}
             - name: JPROF_LISTEN
               value: "{{ .Values.address }}:{{ .Values.port }}"
             - name: JPROF_EVENT
@@ -69,7 +72,7 @@ spec:
               value: {{ .Values.frequency | quote }}
             - name: JPROF_INTERVAL
               value: {{ .Values.interval | quote }}
-            {{- $optional := dict "LABEL" (join "," $labels) "THREAD_LABELS" .Values.threadLabels "OPT_IN" .Values.optIn "DEBUG_NON_SAFEPOINTS" .Values.debugNonSafepoints "TENANT" $pyroscope.tenant "USERNAME" $pyroscope.username }}
+            {{- $optional := dict "LABEL" (join "," $labels) "THREAD_LABELS" .Values.threadLabels "OPT_IN" .Values.optIn "DEBUG_NON_SAFEPOINTS" .Values.debugNonSafepoints "TENANT" $pyroscope.tenant "USERNAME" $pyroscope.username "OTLP_URL" $otlp.url "OTLP_LINKS" $otlp.links "SPANS" .Values.spans "CONTEXT" (join "," (.Values.context | default list)) }}
             {{- range $name, $value := $optional }}
             {{- if $value }}
             - name: JPROF_{{ $name }}
@@ -84,6 +87,11 @@ spec:
             {{- if $pyroscope.ca.name }}
             - name: JPROF_CA_FILE
               value: /etc/jprof/ca/{{ $pyroscope.ca.key }}
+            {{- end }}
+            {{- if ($otlp.headers | default dict).name }}
+            - name: OTEL_EXPORTER_OTLP_HEADERS
+              valueFrom:
+                secretKeyRef: {name: {{ $otlp.headers.name | quote }}, key: {{ $otlp.headers.key | default "headers" | quote }}}
             {{- end }}
             {{- with .Values.extraEnv }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:

@@ -1,16 +1,17 @@
-//! Turns rounds into files for the folder, and into profiles for the queue.
+//! Turns rounds into files for the folder, and into profiles for the queues.
 
 use std::{
     collections::{BTreeSet, HashMap},
     sync::{Arc, mpsc::Receiver},
 };
 
-use super::{Labels, SERVICE_NAME, directory::Directory, metrics::Metrics, queue::Queue};
+use super::{Labels, SERVICE_NAME, directory::Directory, metrics::Metrics, protocol::Protocol, queue::Queue, request_labels::RequestLabels};
 use crate::{
-    formats::{Format, Writer, push_requests},
+    formats::{Format, Writer, pyroscope::push_requests},
     output::{OutputError, Stream},
     profile::{Profile, Totals},
     recorder::Round,
+    request::TraceId,
     samples::{Batch, Sink},
     symbolize::KernelNames,
 };
@@ -20,16 +21,23 @@ pub struct Collected {
     pub ends_interval: bool,
 }
 
+pub struct Server {
+    pub protocol: Protocol,
+    pub queue: Arc<Queue>,
+    pub gets_traces: bool,
+}
+
 pub struct Delivery {
     pub directory: Option<Directory>,
     pub format: &'static Format,
-    pub queue: Option<Arc<Queue>>,
+    /// Any that gets traces comes first.
+    pub servers: Vec<Server>,
     pub thread_labels: bool,
+    pub spans: bool,
     pub metrics: Arc<Metrics>,
 }
 
 /// What one service has of the current interval.
-#[derive(Default)]
 struct Service {
     totals: Totals,
     file: Option<Stream>,
@@ -40,12 +48,13 @@ impl Delivery {
         let mut kernel = KernelNames::default();
         let mut services: HashMap<Arc<Labels>, Service> = HashMap::new();
         let mut quiet_since: HashMap<Arc<Labels>, u64> = HashMap::new();
+        let mut bounds: HashMap<Arc<Labels>, RequestLabels> = HashMap::new();
         let mut notes = BTreeSet::new();
         for Collected { round, ends_interval } in rounds {
             let known_notes = std::mem::take(&mut notes);
             let mut were_quiet = std::mem::take(&mut quiet_since);
             for (labels, mut batch) in round.into_batches(&mut kernel) {
-                let service = services.entry(labels.clone()).or_default();
+                let service = services.entry(labels.clone()).or_insert_with(|| Service { totals: Totals::with_requests(), file: None });
                 self.add_up(&batch, service);
                 notes.extend(batch.notes.iter().cloned());
                 // An idle service gets no files. Its next chunk covers that time, so that rates hold.
@@ -58,12 +67,14 @@ impl Delivery {
             }
             notes.difference(&known_notes).for_each(|note| log::warn!("{note}"));
             if ends_interval {
-                self.queue.iter().for_each(|queue| queue.report_backlog());
+                self.servers.iter().for_each(|server| server.queue.report_backlog());
+                bounds.retain(|labels, _| services.contains_key(labels));
                 for (labels, service) in services.drain() {
+                    let bounds = bounds.entry(labels.clone()).or_default();
                     let profiles = service.totals.finish().into_iter();
                     profiles
                         .filter(|it| !it.stacks.is_empty())
-                        .for_each(|it| self.deliver(&labels, it));
+                        .for_each(|it| self.deliver(&labels, it, bounds));
                 }
             }
         }
@@ -71,7 +82,7 @@ impl Delivery {
 
     fn add_up(&self, batch: &Batch, service: &mut Service) {
         batch.events.values().for_each(|sampling| self.metrics.count(&sampling.quality));
-        if self.queue.is_some() || !self.format.keeps_time() {
+        if !self.servers.is_empty() || !self.format.keeps_time() {
             service.totals.add(batch);
         }
     }
@@ -91,17 +102,32 @@ impl Delivery {
         }
     }
 
-    fn deliver(&mut self, labels: &Arc<Labels>, profile: Profile) {
-        if let Some(queue) = &self.queue {
-            push_requests(&profile, labels, self.thread_labels)
-                .into_iter()
-                .for_each(|it| queue.add((labels.clone(), profile.event), it));
-        }
+    fn deliver(&mut self, labels: &Arc<Labels>, profile: Profile, bounds: &mut RequestLabels) {
         if let (Some(directory), Writer::Profiles(write)) =
             (&mut self.directory, self.format.writer)
         {
             let written = directory.write(&labels[SERVICE_NAME], self.format, write, &profile);
             self.note(written);
+        }
+        if !self.servers.is_empty() {
+            self.push(labels, profile, bounds);
+        }
+    }
+
+    fn push(&self, labels: &Arc<Labels>, mut profile: Profile, bounds: &mut RequestLabels) {
+        let was_full = bounds.is_full;
+        bounds.bound(&mut profile, labels, self.spans);
+        if bounds.is_full && !was_full {
+            let service = &labels[SERVICE_NAME];
+            log::warn!("{service:?} has too many span names or context values for a series each, so further ones are pushed as [other]");
+        }
+        for Server { protocol, queue, gets_traces } in &self.servers {
+            if !gets_traces {
+                profile.requests.iter_mut().for_each(|it| it.trace = TraceId::default());
+            }
+            for body in push_requests(&profile, labels, self.thread_labels, protocol.encoder()) {
+                queue.add((labels.clone(), profile.event), body);
+            }
         }
     }
 

@@ -6,7 +6,8 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, ensure};
-use reqwest::{Certificate, Client, ClientBuilder, Response, redirect};
+use hyper::body::Bytes;
+use reqwest::{Certificate, Client, ClientBuilder, Response, StatusCode, redirect};
 
 use crate::text::printable;
 
@@ -31,10 +32,17 @@ pub fn certificates(path: &Path) -> Result<Vec<Certificate>> {
 }
 
 /// Why the server said no, in its own words.
-pub async fn reason(mut response: Response) -> String {
-    let start = response.chunk().await.ok().flatten().unwrap_or_default();
-    let text = String::from_utf8_lossy(&start[..start.len().min(MAX_REASON_BYTES)]);
-    format!("{}: {}", response.status(), printable(text.trim()))
+pub async fn reason(response: Response) -> String {
+    explain(response.status(), &start_of_body(response).await)
+}
+
+pub async fn start_of_body(mut response: Response) -> Bytes {
+    response.chunk().await.ok().flatten().unwrap_or_default()
+}
+
+pub fn explain(status: StatusCode, words: &[u8]) -> String {
+    let text = String::from_utf8_lossy(&words[..words.len().min(MAX_REASON_BYTES)]);
+    format!("{status}: {}", printable(text.trim()))
 }
 
 /// Never an option, which anyone on the host could read.

@@ -32,6 +32,7 @@ pub struct Metrics {
     pushes: ByLabel,
     stale: Counter,
     guessed: Counter,
+    missed_contexts: Counter,
     pub lost: Counter,
     pub attach_errors: Counter,
     pub file_errors: Counter,
@@ -59,6 +60,11 @@ impl Metrics {
             "jprof_guessed_samples",
             "Samples that are whole by a guess",
             it.guessed.clone(),
+        );
+        registry.register(
+            "jprof_missed_contexts",
+            "Samples whose span or logging context could not be read",
+            it.missed_contexts.clone(),
         );
         registry.register(
             "jprof_lost_samples",
@@ -128,6 +134,7 @@ impl Metrics {
         }
         self.stale.inc_by(quality.stale);
         self.guessed.inc_by(quality.guessed);
+        self.missed_contexts.inc_by(quality.missed_contexts);
     }
 
     pub fn add_pushes(&self, result: PushResult, count: u64) {

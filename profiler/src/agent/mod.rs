@@ -12,8 +12,10 @@ mod http;
 mod kubernetes;
 mod labeller;
 mod metrics;
+mod protocol;
 mod push;
 mod queue;
+mod request_labels;
 mod server;
 mod service_name;
 
@@ -31,27 +33,28 @@ use tokio::{net::TcpListener, runtime::Runtime};
 
 use self::{
     collector::Collector,
-    delivery::Delivery,
+    delivery::{Delivery, Server},
     directory::Directory,
     discovery::Discovery,
     kubernetes::{Pods, Watch},
     labeller::Labeller,
     metrics::Metrics,
+    protocol::Protocol,
     push::Pusher,
     queue::Queue,
 };
 use crate::{
     cli::{AgentArguments, EventChoices, MAX_LABEL_VALUE_BYTES, unused_frequency},
+    context::Wanted,
     process::Process,
     recorder::Recorder,
-    samples::Labels,
+    samples::{Labels, SERVICE_NAME},
 };
 
 /// From the signal to the exit, whatever hangs. Kubernetes allows 30 seconds by default.
 const SHUTDOWN_TIME: Duration = Duration::from_secs(25);
 /// How much of that the server gets.
 const FLUSH_TIME: Duration = Duration::from_secs(20);
-const SERVICE_NAME: &str = "service_name";
 
 /// Runs until `stop` is readable.
 pub fn run(arguments: &AgentArguments, stop: &impl AsFd) -> Result<()> {
@@ -59,8 +62,11 @@ pub fn run(arguments: &AgentArguments, stop: &impl AsFd) -> Result<()> {
         Process::open(*pid)?;
     }
     let metrics = Arc::new(Metrics::new());
-    let url = arguments.pyroscope_url.clone();
-    let pusher = url.map(|url| Pusher::new(url, &arguments.push)).transpose()?;
+    let urls = [(Protocol::Otlp, &arguments.otlp_url), (Protocol::Pyroscope, &arguments.pyroscope_url)];
+    let mut pushers = Vec::new();
+    for (protocol, url) in urls.into_iter().filter_map(|(it, url)| Some((it, url.clone()?))) {
+        pushers.push((protocol, Pusher::new(protocol, url, &arguments.push)?));
+    }
     let folder = arguments.output_dir.clone();
     let directory = folder.map(|it| Directory::open(it, arguments.output_dir_limit)).transpose()?;
 
@@ -71,11 +77,19 @@ pub fn run(arguments: &AgentArguments, stop: &impl AsFd) -> Result<()> {
         listen(&runtime, address, &metrics)?;
     }
     let frequency = arguments.frequency.unwrap_or(AgentArguments::DEFAULT_FREQUENCY);
+    let spans = arguments.spans || arguments.otlp_links;
+    let context = Wanted { spans: spans || directory.is_some(), keys: arguments.context.keys() };
     let mut recorder =
-        Recorder::new(arguments.events.plan(frequency, arguments.format.keeps_time()))?;
+        Recorder::new(arguments.events.plan(frequency, arguments.format.keeps_time(), context))?;
     recorder.notices.add_once(unused_frequency(arguments.frequency, &arguments.events));
-    let queue = Arc::new(Queue::new(arguments.push.queue_limit, metrics.clone()));
-    let pushing = pusher.map(|pusher| runtime.spawn(pusher.send_all(queue.clone())));
+    let (mut servers, mut pushing) = (Vec::new(), Vec::new());
+    for (protocol, pusher) in pushers {
+        let queue = Arc::new(Queue::new(arguments.push.queue_limit, metrics.clone()));
+        pushing.push(runtime.spawn(pusher.send_all(queue.clone())));
+        let gets_traces = protocol == Protocol::Otlp && arguments.otlp_links;
+        servers.push(Server { protocol, queue, gets_traces });
+    }
+    let queues = Vec::from_iter(servers.iter().map(|server| server.queue.clone()));
 
     let (found, changes) = mpsc::channel();
     let labeller = Labeller::new(arguments, pods);
@@ -86,35 +100,36 @@ pub fn run(arguments: &AgentArguments, stop: &impl AsFd) -> Result<()> {
     let delivery = Delivery {
         directory,
         format: arguments.format,
-        queue: pushing.is_some().then(|| queue.clone()),
+        servers,
+        spans,
         thread_labels: arguments.thread_labels,
         metrics: metrics.clone(),
     };
     let delivering =
         thread::Builder::new().name("delivery".into()).spawn(|| delivery.run(rounds))?;
 
-    bound_shutdown(stop, queue.clone())?;
+    bound_shutdown(stop, queues.clone())?;
     let collected = Collector::new(recorder, changes, metrics).run(arguments.interval, stop, ended);
     let end = Instant::now() + FLUSH_TIME;
     let _ = delivering.join();
-    queue.close(end);
-    if let Some(pushing) = pushing {
+    queues.iter().for_each(|queue| queue.close(end));
+    for pushing in pushing {
         let _ = runtime.block_on(async { tokio::time::timeout_at(end.into(), pushing).await });
     }
-    queue.report_unsent();
+    queues.iter().for_each(|queue| queue.report_unsent());
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
     collected
 }
 
 /// Ends the process if a disk keeps it from ending by itself, while there is still time to say so.
-fn bound_shutdown(stop: &impl AsFd, queue: Arc<Queue>) -> Result<()> {
+fn bound_shutdown(stop: &impl AsFd, queues: Vec<Arc<Queue>>) -> Result<()> {
     let stop = stop.as_fd().try_clone_to_owned()?;
     thread::Builder::new().name("shutdown".into()).spawn(move || {
         while poll(&mut [PollFd::new(&stop, PollFlags::IN)], None).is_err() {}
         thread::sleep(SHUTDOWN_TIME);
         log::warn!("the last round of profiles could not be finished in time, and is lost");
-        queue.report_unsent();
+        queues.iter().for_each(|queue| queue.report_unsent());
         std::process::exit(0);
     })?;
     Ok(())

@@ -1,4 +1,4 @@
-//! Sends profiles to Pyroscope.
+//! Sends profiles to a server.
 
 use std::{
     sync::Arc,
@@ -8,8 +8,8 @@ use std::{
 use anyhow::{Result, anyhow};
 use hyper::body::Bytes;
 use reqwest::{
-    Client, Response, StatusCode, Url,
-    header::{CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER},
+    Client, Response, Url,
+    header::{AUTHORIZATION, RETRY_AFTER},
 };
 use tokio::sync::Semaphore;
 
@@ -17,11 +17,11 @@ use super::{
     backlog::Entry,
     http::{self, Secret},
     metrics::PushResult,
+    protocol::Protocol,
     queue::Queue,
 };
 use crate::cli::PushArguments;
 
-const PUSH_PATH: &str = "/push.v1.PusherService/Push";
 const REQUEST_TIME: Duration = Duration::from_secs(10);
 /// Pyroscope answers only once it has stored a profile, after about half a second. So this many
 /// carry some 1,900 profiles in a round of 15 seconds.
@@ -54,18 +54,18 @@ impl Credentials {
 pub struct Pusher {
     client: Client,
     url: Url,
+    protocol: Protocol,
     credentials: Credentials,
 }
 
 impl Pusher {
-    pub fn new(mut url: Url, arguments: &PushArguments) -> Result<Self> {
-        url.set_path(&push_path(url.path()));
-        let mut headers = HeaderMap::new();
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/proto"));
-        headers.insert("connect-protocol-version", HeaderValue::from_static("1"));
+    pub fn new(protocol: Protocol, mut url: Url, arguments: &PushArguments) -> Result<Self> {
+        url.set_path(&protocol.path(url.path()));
+        let mut headers = protocol.headers()?;
         if let Some(tenant) = &arguments.tenant {
-            headers.insert("x-scope-orgid", tenant.clone());
+            headers.entry("x-scope-orgid").or_insert(tenant.clone());
         }
+        let credentials = if headers.contains_key(AUTHORIZATION) { Credentials::None } else { Credentials::new(arguments)? };
         let client = http::client().default_headers(headers).timeout(REQUEST_TIME);
         let client = match &arguments.ca_file {
             Some(path) => client.tls_certs_only(http::certificates(path)?),
@@ -76,7 +76,7 @@ impl Pusher {
         let client = client
             .build()
             .map_err(|error| anyhow!("cannot set up TLS: {:#}; give --ca-file", anyhow!(error)))?;
-        Ok(Self { client, url, credentials: Credentials::new(arguments)? })
+        Ok(Self { client, url, protocol, credentials })
     }
 
     /// Returns once the queue is closed, and has nothing more to send.
@@ -99,15 +99,19 @@ impl Pusher {
             Err(error) => return queue.retry(entry, None, &format!("{error:#}"), None),
         };
         let status = response.status();
-        let is_busy = matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
-        if status.is_success() {
-            queue.conclude(&entry, PushResult::Accepted);
-        } else if is_busy || status.is_server_error() {
-            let header = response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok());
-            let demanded = header.and_then(|text| retry_after(text, SystemTime::now()));
-            queue.retry(entry, Some(status.as_u16()), &http::reason(response).await, demanded);
+        let header = response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok());
+        let demanded = header.and_then(|text| retry_after(text, SystemTime::now()));
+        let body = http::start_of_body(response).await;
+        let words = match self.protocol.rejection(&body) {
+            _ if !status.is_success() => self.protocol.complaint(&body),
+            Some(rejection) => rejection.into(),
+            None => return queue.conclude(&entry, PushResult::Accepted),
+        };
+        let reason = http::explain(status, &words);
+        if self.protocol.is_worth_retrying(status) {
+            queue.retry(entry, Some(status.as_u16()), &reason, demanded);
         } else {
-            let (service, reason) = (entry.service(), http::reason(response).await);
+            let service = entry.service();
             log::warn!("the server refused a profile of {service:?}, which is dropped: {reason}");
             queue.conclude(&entry, PushResult::Refused);
         }
@@ -123,13 +127,6 @@ impl Pusher {
         // The URL can hold a password.
         Ok(request.send().await.map_err(reqwest::Error::without_url)?)
     }
-}
-
-/// Any other path is a prefix, as behind a gateway.
-fn push_path(given: &str) -> String {
-    let given = given.trim_end_matches('/');
-    let is_whole = given.to_ascii_lowercase().ends_with(&PUSH_PATH.to_ascii_lowercase());
-    format!("{}{PUSH_PATH}", &given[..given.len() - if is_whole { PUSH_PATH.len() } else { 0 }])
 }
 
 /// People copy the header's value, or the whole header.
@@ -149,16 +146,6 @@ fn retry_after(text: &str, now: SystemTime) -> Option<Duration> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_push_path_is_there_once() {
-        for given in
-            ["", "/", PUSH_PATH, "/push.v1.PusherService/Push/", "/PUSH.v1.pusherservice/push"]
-        {
-            assert_eq!(push_path(given), PUSH_PATH);
-            assert_eq!(push_path(&format!("/base{given}")), format!("/base{PUSH_PATH}"));
-        }
-    }
 
     #[test]
     fn a_token_loses_what_the_header_adds() {

@@ -150,9 +150,13 @@ impl Queue {
 
     fn change(&self, change: impl FnOnce(&mut State)) {
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let measure = |backlog: &Backlog| (backlog.bytes() as i64, size(backlog) as i64);
+        let before = measure(&state.backlog);
         change(&mut state);
-        self.metrics.queue_bytes.set(state.backlog.bytes() as i64);
-        self.metrics.queue_profiles.set(size(&state.backlog) as i64);
+        // The queues of all servers add up.
+        let after = measure(&state.backlog);
+        self.metrics.queue_bytes.inc_by(after.0 - before.0);
+        self.metrics.queue_profiles.inc_by(after.1 - before.1);
         self.changed.notify_one();
     }
 }

@@ -13,7 +13,7 @@ use clap::{
 use reqwest::{Url, header::HeaderValue};
 
 use super::{
-    choices::{EventChoice, event_parser, format_parser},
+    choices::{ContextArguments, EventChoice, event_parser, format_parser},
     duration, frequency, pid,
     trimmed::Trimmed,
 };
@@ -26,17 +26,23 @@ const MAX_TENANT_BYTES: usize = 150;
 const MAX_LABEL_NAME_BYTES: usize = 1024;
 pub const MAX_LABEL_VALUE_BYTES: usize = 2048;
 
-/// Profile every JVM on this host, continuously, into Pyroscope or a folder
+/// Profile every JVM on this host, continuously, into Pyroscope, OTLP or a folder
 ///
 /// Examples:
 ///   sudo jprof agent --pyroscope-url http://localhost:4040
 ///   sudo jprof agent --output-dir profiles --cgroup /system.slice
 #[derive(Debug, clap::Args)]
 #[command(verbatim_doc_comment, group = ArgGroup::new("destination").required(true).multiple(true))]
+#[command(mut_arg("keys", |it| it.env("JPROF_CONTEXT")))]
 pub struct AgentArguments {
     /// The Pyroscope server to push to, such as http://localhost:4040
     #[arg(long, env = "JPROF_PYROSCOPE_URL", hide_env_values = true, value_name = "URL", value_parser = url, group = "destination")]
     pub pyroscope_url: Option<Url>,
+
+    /// The OTLP/HTTP receiver to export to, such as http://localhost:4318. Headers come from
+    /// OTEL_EXPORTER_OTLP_HEADERS. It must speak the alpha profiles of protocol 1.10 or 1.11
+    #[arg(long, env = "JPROF_OTLP_URL", hide_env_values = true, value_name = "URL", value_parser = url, group = "destination")]
+    pub otlp_url: Option<Url>,
 
     /// A folder to write a file to, for each service and interval. Under sudo, one that you
     /// can write to yourself
@@ -88,6 +94,17 @@ pub struct AgentArguments {
     #[arg(long, env = "JPROF_THREAD_LABELS", value_parser = Trimmed(BoolishValueParser::new()))]
     pub thread_labels: bool,
 
+    /// Push each sample's OpenTelemetry span id and name, so that a trace can lead to its profile
+    #[arg(long, env = "JPROF_SPANS", value_parser = Trimmed(BoolishValueParser::new()))]
+    pub spans: bool,
+
+    /// The same, and over OTLP the trace id too, as a link. Pyroscope before 2.1 would make a series of each trace
+    #[arg(long, env = "JPROF_OTLP_LINKS", value_parser = Trimmed(BoolishValueParser::new()))]
+    pub otlp_links: bool,
+
+    #[command(flatten)]
+    pub context: ContextArguments,
+
     /// Write each JVM's DebugNonSafepoints flag, so that what it compiles from then on has exact
     /// inlining and lines. Code that is already compiled gains nothing, and the flag stays set
     #[arg(long, env = "JPROF_DEBUG_NON_SAFEPOINTS", value_parser = Trimmed(BoolishValueParser::new()))]
@@ -120,10 +137,12 @@ impl AgentArguments {
             Err("--opt-in goes by pods' annotations; add --kubernetes-node".into())
         } else if self.format.keeps_time() && self.output_dir.is_none() {
             Err("--format is that of the files in a folder; add --output-dir".into())
-        } else if self.pyroscope_url.is_some() && !self.push.has_matching_credentials() {
+        } else if self.otlp_links && self.otlp_url.is_none() {
+            Err("--otlp-links is for OTLP; add --otlp-url, or for Pyroscope give --spans".into())
+        } else if (self.pyroscope_url.is_some() || self.otlp_url.is_some()) && !self.push.has_matching_credentials() {
             Err("the credentials do not go together; give --username with --password-file or JPROF_PASSWORD, or else only a bearer token".into())
         } else {
-            Ok(())
+            self.context.check()
         }
     }
 }

@@ -3,18 +3,23 @@
 use std::{collections::BTreeSet, path::PathBuf};
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
 
 use super::trimmed::Trimmed;
 use crate::{
+    context::Wanted,
     events::{self, Event},
     filter::{Criteria, Pattern},
     formats::Format,
     output::{Output, OutputError},
     recorder::Plan,
+    request::MAX_CONTEXT_KEYS,
     state::State,
 };
 
 const ALL: &str = "all";
+const MAX_KEY_BYTES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EventChoice {
@@ -58,8 +63,8 @@ pub trait EventChoices {
     fn named(&self) -> BTreeSet<Event>;
     fn all(&self) -> BTreeSet<Event>;
 
-    fn plan(&self, frequency: u32, is_stored: bool) -> Plan {
-        Plan { optional: &self.all() - &self.named(), events: self.all(), frequency, is_stored }
+    fn plan(&self, frequency: u32, is_stored: bool, context: Wanted) -> Plan {
+        Plan { optional: &self.all() - &self.named(), events: self.all(), frequency, is_stored, context }
     }
 }
 
@@ -72,6 +77,34 @@ impl EventChoices for [EventChoice] {
         let is_implied = |event: &Event| event.is_in_all && self.contains(&EventChoice::All);
         Event::ALL.into_iter().filter(is_implied).chain(self.named()).collect()
     }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct ContextArguments {
+    /// Label samples with this key of Logback's or Log4j 2's logging context (MDC). No other key's
+    /// value is read. Repeatable, up to four
+    #[arg(long = "context", value_name = "KEY", value_delimiter = ',', value_parser = context_key)]
+    keys: Vec<String>,
+}
+
+impl ContextArguments {
+    pub fn keys(&self) -> Vec<String> {
+        IndexSet::<_, RandomState>::from_iter(self.keys.iter().cloned()).into_iter().collect()
+    }
+
+    pub fn check(&self) -> Result<(), String> {
+        match self.keys().len() {
+            ..=MAX_CONTEXT_KEYS => Ok(()),
+            _ => Err(format!("there are too many keys for --context; give at most {MAX_CONTEXT_KEYS}")),
+        }
+    }
+}
+
+fn context_key(text: &str) -> Result<String, &'static str> {
+    let key = text.trim();
+    let is_plain = key.bytes().all(|byte| (b' '..=b'~').contains(&byte) && byte != b'=');
+    let fits = (1..=MAX_KEY_BYTES).contains(&key.len());
+    (is_plain && fits).then(|| key.into()).ok_or("give just the key, as in MDC.put, of up to 64 ASCII characters, such as tenant")
 }
 
 #[derive(Debug, clap::Args)]

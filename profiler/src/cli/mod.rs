@@ -10,7 +10,7 @@ use std::{ffi::OsString, time::Duration};
 
 use clap::{ArgGroup, Parser, builder::BoolishValueParser};
 
-use self::choices::{EventChoice, OutputArguments, PatternArguments, event_parser};
+use self::choices::{ContextArguments, EventChoice, OutputArguments, PatternArguments, event_parser};
 pub use self::{
     agent::{AgentArguments, MAX_LABEL_VALUE_BYTES, PushArguments},
     choices::EventChoices,
@@ -32,6 +32,7 @@ const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
 ///   sudo jprof --pid 42 -e all -o app.jfr         CPU, waits, locks and allocation, with times
 ///   sudo jprof --pid 42 -e lock-holder -d 30s     who waited for which lock, and who held it
 ///   jprof report app.jfr --from 12s --to 14s      a second look at part of that
+///   jprof report app.jfr --slowest 5              its slowest requests, and why
 ///   sudo jprof -o cpu.pb.gz -- java -jar app.jar  launch and profile
 ///   sudo jprof stack --pid 42                     every thread's stack, now
 ///   sudo jprof agent --pyroscope-url URL          every JVM, continuously
@@ -93,6 +94,9 @@ pub struct RecordArguments {
 
     #[command(flatten)]
     pub patterns: PatternArguments,
+
+    #[command(flatten)]
+    pub context: ContextArguments,
 
     /// Write the JVM's DebugNonSafepoints flag, so that what it compiles from now on has exact
     /// inlining and lines. Code that is already compiled gains nothing, and the flag stays set

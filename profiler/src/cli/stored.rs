@@ -6,7 +6,7 @@ use super::choices::{
     EventChoice, EventChoices, OutputArguments, PatternArguments, event_parser, format_parser,
 };
 use crate::{
-    filter::{Criteria, Moment},
+    filter::{Criteria, Moment, RequestId},
     formats::Format,
 };
 
@@ -17,6 +17,8 @@ use crate::{
 ///
 /// Examples:
 ///   jprof report app.jfr
+///   jprof report app.jfr --slowest 5
+///   jprof report app.jfr --trace 4bf92f3577b34da6a3ce929d0e0e4736
 ///   jprof report app.jfr -e wall --from 12.5s --to 14s --thread http- -o spike.html
 ///   jprof report /var/lib/jprof --from 14:03 --to 14:05
 #[derive(Debug, clap::Args)]
@@ -37,6 +39,15 @@ pub struct ReportArguments {
     /// Keep only what happened before then
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     pub to: Option<Moment>,
+
+    /// List the slowest requests, each with its main cause, in place of the summary
+    #[arg(long, value_name = "N", value_parser = request_count, allow_negative_numbers = true)]
+    pub slowest: Option<usize>,
+
+    /// Keep only this trace, or what has this value in its logging context. Without -o, tell what
+    /// it ran and waited for, in order of time
+    #[arg(long, value_name = "ID")]
+    pub trace: Option<RequestId>,
 
     #[command(flatten)]
     pub choice: ChoiceArguments,
@@ -82,6 +93,11 @@ impl ChoiceArguments {
             if self.events.contains(&EventChoice::All) { [].into() } else { self.events.named() };
         Criteria { events, ..self.patterns.criteria() }
     }
+}
+
+fn request_count(text: &str) -> Result<usize, &'static str> {
+    let count = text.trim().parse().ok().filter(|count| (1..=10_000).contains(count));
+    count.ok_or("give a number of requests from 1 to 10000, such as 5")
 }
 
 fn formats_for_differences() -> Vec<&'static Format> {

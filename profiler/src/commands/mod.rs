@@ -79,9 +79,10 @@ pub fn main() -> ExitCode {
 
 fn run(Arguments { record, command }: Arguments) -> Result<ExitCode> {
     match command {
-        None => match record.launch.split_first() {
-            Some(command) => return launch::run(&record, command),
-            None => record::run(&record)?,
+        None => match (record.context.check(), record.launch.split_first()) {
+            (Err(problem), _) => return Ok(fail(problem, BAD_USAGE)),
+            (Ok(()), Some(command)) => return launch::run(&record, command),
+            (Ok(()), None) => record::run(&record)?,
         },
         Some(Command::Report(arguments)) => report::run(&arguments)?,
         Some(Command::Diff(arguments)) => diff::run(&arguments)?,

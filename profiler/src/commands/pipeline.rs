@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 
 use super::{print, say};
 use crate::{
@@ -10,13 +10,16 @@ use crate::{
     formats::{WriteBatch, WriteProfiles, Writer},
     output::{Output, OutputError, Stream},
     profile::Totals,
+    request::NO_REQUESTS,
     samples::{Batch, Sink},
     state::State,
-    summary::Summary,
+    summary::{Question, Requests, Summary},
 };
 
 pub struct Pipeline {
     pub filter: Filter,
+    /// What is told of them takes the summary's place.
+    pub requests: Option<Requests>,
     totals: Totals,
     summary: Summary,
     streams: Vec<Stream>,
@@ -40,9 +43,10 @@ impl Pipeline {
                 Writer::Profiles(write) => at_end.push((output, write)),
             }
         }
+        let has_requests = at_end.iter().any(|(output, _)| output.format.holds_requests);
         let (totals, summary) =
-            (Totals::default(), Summary::new(criteria.states.contains(&State::Idle)));
-        Ok(Self { filter: Filter::new(criteria), totals, summary, streams, at_end })
+            (if has_requests { Totals::with_requests() } else { Totals::default() }, Summary::new(criteria.states.contains(&State::Idle)));
+        Ok(Self { filter: Filter::new(criteria), requests: None, totals, summary, streams, at_end })
     }
 
     pub fn stores_batches(&self) -> bool {
@@ -53,9 +57,21 @@ impl Pipeline {
         if self.filter.apply(&mut batch) {
             self.streams.iter_mut().for_each(|stream| stream.add(&batch));
             self.summary.add(&batch);
+            self.requests.iter_mut().for_each(|requests| requests.add(&batch));
             if !self.at_end.is_empty() {
                 self.totals.add(&batch);
             }
+        }
+    }
+
+    fn text(&self) -> Result<String> {
+        let origin = self.filter.starts.as_ref().map_or(0, |it| it.start);
+        let answer = self.requests.as_ref().map(|it| (it.question, it.text(origin)));
+        match answer {
+            Some((_, Some(text))) => Ok(text + &self.summary.notes()),
+            Some((Question::Slowest(_), None)) => bail!(NO_REQUESTS),
+            // A story needs times, which only some files have.
+            _ => Ok(self.summary.text(origin, self.filter.drops_samples())),
         }
     }
 
@@ -71,10 +87,7 @@ impl Pipeline {
                     .notices()
                     .iter()
                     .for_each(|notice| say(format_args!("jprof: {notice}")));
-                self.summary.text(
-                    self.filter.starts.as_ref().map_or(0, |it| it.start),
-                    self.filter.drops_samples(),
-                )
+                self.text()?
             }
         };
         let mut endings: Vec<Ending<'_>> = Vec::new();

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use super::{pipeline::Pipeline, say};
 use crate::{
     cli::{DEFAULT_FREQUENCY, EventChoices, RecordArguments, unused_frequency},
+    context::Wanted,
     output::Stream,
     process::spawn_helper,
     recorder::{Recorder, Round},
@@ -30,8 +31,9 @@ pub struct Recording {
 impl Recording {
     pub fn new(arguments: &RecordArguments, mut pipeline: Pipeline) -> Result<Self> {
         let frequency = arguments.frequency.unwrap_or(DEFAULT_FREQUENCY);
+        let context = Wanted { spans: true, keys: arguments.context.keys() };
         let mut recorder =
-            Recorder::new(arguments.events.plan(frequency, pipeline.stores_batches()))?;
+            Recorder::new(arguments.events.plan(frequency, pipeline.stores_batches(), context))?;
         recorder.notices.add_once(unused_frequency(arguments.frequency, &arguments.events));
         let ((rounds, waiting), (done, finished)) = (sync_channel::<Round>(1), sync_channel(1));
         spawn_helper("writer", move || {

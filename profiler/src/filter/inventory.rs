@@ -22,6 +22,7 @@ const MAX_NAMES: usize = 10_000;
 pub struct Inventory {
     pub events: BTreeSet<Event>,
     pub has_samples: bool,
+    pub has_requests: bool,
     pub has_unnamed_threads: bool,
     coverage: Coverage,
     states: BTreeSet<Option<State>>,
@@ -34,6 +35,7 @@ impl Sink for Inventory {
     fn add(&mut self, batch: &Batch) {
         self.events.extend(batch.events.keys());
         self.has_samples |= !batch.samples.is_empty();
+        self.has_requests |= !batch.table.requests.is_empty();
         self.coverage.add(batch.span.clone());
         let table = &batch.table;
         self.has_unnamed_threads |= table.threads.contains(&Thread::named(""));

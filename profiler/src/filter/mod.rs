@@ -2,6 +2,7 @@
 
 mod inventory;
 mod pattern;
+mod request_id;
 #[cfg(test)]
 mod tests;
 mod time;
@@ -11,10 +12,11 @@ use std::collections::BTreeSet;
 use jiff::tz::TimeZone;
 
 use self::inventory::Inventory;
-pub use self::{pattern::Pattern, time::Moment};
+pub use self::{pattern::Pattern, request_id::RequestId, time::{Moment, local_with_millis}};
 use crate::{
     events::{self, Event},
     frames::StackTable,
+    request::NO_REQUESTS,
     samples::{Batch, Sample, Sink, Span},
     state::State,
 };
@@ -30,6 +32,7 @@ pub struct Criteria {
     pub include: Vec<Pattern>,
     pub exclude: Vec<Pattern>,
     pub states: BTreeSet<State>,
+    pub request: Option<RequestId>,
 }
 
 impl Criteria {
@@ -40,7 +43,7 @@ impl Criteria {
     fn drops_samples(&self) -> bool {
         let has_patterns =
             [&self.threads, &self.include, &self.exclude].iter().any(|it| !it.is_empty());
-        self.has_range() || has_patterns || !self.states.is_empty()
+        self.has_range() || has_patterns || !self.states.is_empty() || self.request.is_some()
     }
 }
 
@@ -55,6 +58,7 @@ struct Matches {
     exclude: bool,
     not_excluded: bool,
     states: bool,
+    request: bool,
     all: bool,
 }
 
@@ -97,6 +101,8 @@ impl Filter {
         let threads = Vec::from_iter(batch.table.threads.iter().map(|it| is_in(&it.name)));
         let [included, excluded] =
             [&criteria.include, &criteria.exclude].map(|it| stacks_with(&batch.table, it));
+        let is_request = |it| criteria.request.as_ref().is_some_and(|id| id.is_of(it));
+        let requests = Vec::from_iter(batch.table.requests.iter().map(is_request));
         batch.samples.retain_mut(|sample| {
             if !is_wanted(&sample.event) {
                 return false;
@@ -107,13 +113,15 @@ impl Filter {
             let is_excluded = excluded[sample.stack as usize];
             let in_state = criteria.states.is_empty()
                 || state_of(sample).is_some_and(|it| criteria.states.contains(&it));
+            let in_request = criteria.request.is_none() || sample.request.is_some_and(|it| requests[it as usize]);
+            matches.request |= in_request;
             matches.states |= in_state;
             matches.range |= in_range;
             matches.threads |= in_thread;
             matches.include |= is_included;
             matches.exclude |= is_excluded;
             matches.not_excluded |= !is_excluded;
-            in_range && in_thread && in_state && is_included && !is_excluded
+            in_range && in_thread && in_state && in_request && is_included && !is_excluded
         });
         matches.all |= !batch.samples.is_empty();
         if let Some(range) = range {
@@ -151,6 +159,12 @@ impl Filter {
                 "--from is not before --to".into()
             };
             format!("{problem}; {}", inventory.time())
+        } else if let Some(id) = criteria.request.as_ref().filter(|_| !matches.request) {
+            let advice = match inventory.has_requests {
+                true => "a request that is shorter than the sampling period may have none, and --slowest lists those that have",
+                false => NO_REQUESTS,
+            };
+            format!("no sample has the trace or context value {id}; {advice}")
         } else if !matches.states {
             let names = Vec::from_iter(criteria.states.iter().map(|it| it.name())).join(" or ");
             format!("no sample has the state {names}; {}", inventory.states())

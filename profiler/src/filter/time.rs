@@ -79,7 +79,15 @@ pub fn range(from: Option<Moment>, to: Option<Moment>, starts: &Span, zone: &Tim
 }
 
 pub fn local(nanos: u64) -> String {
-    timestamp(nanos).to_zoned(TimeZone::system()).strftime("%FT%T%:z").to_string()
+    spelled(nanos, "%FT%T%:z")
+}
+
+pub fn local_with_millis(nanos: u64) -> String {
+    spelled(nanos, "%FT%T%.3f%:z")
+}
+
+fn spelled(nanos: u64, pattern: &str) -> String {
+    timestamp(nanos).to_zoned(TimeZone::system()).strftime(pattern).to_string()
 }
 
 #[cfg(test)]

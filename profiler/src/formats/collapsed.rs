@@ -29,6 +29,7 @@ pub static FORMAT: Format = Format {
     help: "One line for each stack, as flame graph tools read",
     endings: &[".collapsed", ".folded"],
     holds_several_events: false,
+    holds_requests: false,
     is_for_people: false,
     writer: Writer::Profiles(write),
     write_difference: Some(write_difference),

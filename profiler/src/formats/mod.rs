@@ -4,8 +4,9 @@ mod collapsed;
 mod guess;
 mod html;
 mod jfr;
+pub mod otlp;
 mod pprof;
-mod pyroscope;
+pub mod pyroscope;
 mod reading;
 #[cfg(test)]
 mod tests;
@@ -17,7 +18,7 @@ use std::{
 };
 
 pub use self::{
-    pyroscope::push_requests,
+    pprof::context_label,
     reading::{Limited, ReadError, Reading},
 };
 use crate::{diff::Comparison, profile::Profile, samples::Batch};
@@ -32,6 +33,7 @@ pub struct Format {
     /// The first is the usual one.
     pub endings: &'static [&'static str],
     pub holds_several_events: bool,
+    pub holds_requests: bool,
     /// If so, it is read only when it is named, and not as part of a folder.
     pub is_for_people: bool,
     pub writer: Writer,

@@ -1,6 +1,6 @@
 //! Pyroscope's push requests, with frames spelled as its Java SDK spells them.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
@@ -10,8 +10,9 @@ use prost::Message;
 use super::pprof::write::{self as pprof, Labelling};
 use crate::{
     events::Event,
-    frames::{Function, Kind, Line, Location, TRUNCATED, names},
+    frames::{Function, Kind, Line, Location, TRUNCATED, intern, names},
     profile::{Profile, Stack, Sum},
+    samples::Labels,
 };
 
 /// The server's default limits. Past the depth it would cut the leaf end, which matters most.
@@ -30,12 +31,23 @@ const UNPACKED: [&str; 3] =
 /// The SDK has waits for `java.util.concurrent` locks under this name, apart from those for monitors.
 const PARKS: &str = "block";
 
+/// What one request holds. OTLP may lead to Pyroscope too, so it has the same frames and limits.
+pub struct Piece<'a> {
+    pub profile: &'a Profile,
+    /// That of its kind of profile.
+    pub name: &'static str,
+    pub stacks: &'a [Stack],
+    pub labels: &'a Labels,
+    pub labelling: Labelling,
+    /// To add to its start. The server could take pieces with the same labels and time for copies of one.
+    pub shift: u64,
+}
+
+/// Returns the size before compression, and the body of a request.
+pub type EncodePiece = fn(&Piece<'_>) -> (usize, Vec<u8>);
+
 /// One profile in each request, since a batch that fails may have been stored in part.
-pub fn push_requests(
-    profile: &Profile,
-    labels: &BTreeMap<String, String>,
-    by_thread: bool,
-) -> Vec<Vec<u8>> {
+pub fn push_requests(profile: &Profile, labels: &Labels, by_thread: bool, encode: EncodePiece) -> Vec<Vec<u8>> {
     let mut profile = respelled(profile, by_thread);
     let stacks = std::mem::take(&mut profile.stacks);
     let is_park = |stack: &Stack| {
@@ -43,47 +55,37 @@ pub fn push_requests(
         leaf.is_some_and(|leaf| names::is_concurrent_lock(&leaf.function.name))
     };
     let (parks, others): (Vec<_>, Vec<_>) = stacks.into_iter().partition(is_park);
-    let series = [(profile.event.pyroscope.profile, others), (PARKS, parks)];
-    series
-        .iter()
-        .flat_map(|(name, stacks)| requests(&profile, name, stacks, labels, by_thread))
-        .collect()
-}
-
-fn requests(
-    profile: &Profile,
-    name: &'static str,
-    stacks: &[Stack],
-    labels: &BTreeMap<String, String>,
-    by_thread: bool,
-) -> Vec<Vec<u8>> {
-    let types = profile.event.pyroscope.types;
-    let period_type = (profile.event == Event::LOCK).then_some([name, "count"]);
-    let fixed = [("__name__", name), ("__delta__", "false")];
-    let labels = fixed.into_iter().chain(labels.iter().map(|(name, value)| (&**name, &**value)));
-    let labels: Vec<_> =
-        labels.map(|(name, value)| Label { name: name.into(), value: value.into() }).collect();
     let labelling = if by_thread { Labelling::ThreadName } else { Labelling::None };
-
     let mut requests = Vec::new();
-    let mut parts: Vec<&[Stack]> = stacks.chunks(MAX_SAMPLES).collect();
-    while let Some(samples) = parts.pop() {
-        let mut message = pprof::message(profile, types, period_type, samples, labelling);
-        if message.encoded_len() > MAX_BYTES && samples.len() > 1 {
-            parts.extend(samples.chunks(samples.len().div_ceil(2)));
-            continue;
+    for (name, stacks) in [(profile.event.pyroscope.profile, others), (PARKS, parks)] {
+        let (mut parts, mut shift) = (Vec::from_iter(stacks.chunks(MAX_SAMPLES)), 0);
+        while let Some(stacks) = parts.pop() {
+            let (bytes, body) = encode(&Piece { profile: &profile, name, stacks, labels, labelling, shift });
+            if bytes > MAX_BYTES && stacks.len() > 1 {
+                parts.extend(stacks.chunks(stacks.len().div_ceil(2)));
+            } else {
+                requests.push(body);
+                shift += 1_000_000;
+            }
         }
-        // The server could take parts with the same labels and time for copies of one.
-        message.time_nanos += requests.len() as i64 * 1_000_000;
-        let samples = vec![RawSample { raw_profile: pprof::gzipped(&message) }];
-        requests.push(
-            Request { series: vec![Series { labels: labels.clone(), samples }] }.encode_to_vec(),
-        );
     }
     requests
 }
 
-/// With a location for each frame, inlined or not, and with equal stacks merged.
+pub fn encode(&Piece { profile, name, stacks, labels, labelling, shift }: &Piece<'_>) -> (usize, Vec<u8>) {
+    let period_type = (profile.event == Event::LOCK).then_some([name, "count"]);
+    let mut message = pprof::message(profile, profile.event.pyroscope.types, period_type, stacks, labelling);
+    message.time_nanos += shift as i64;
+    let fixed = [("__name__", name), ("__delta__", "false")];
+    let labels = fixed.into_iter().chain(labels.iter().map(|(name, value)| (&**name, &**value)));
+    let series = Series {
+        labels: labels.map(|(name, value)| Label { name: name.into(), value: value.into() }).collect(),
+        samples: vec![RawSample { raw_profile: pprof::gzipped(&message) }],
+    };
+    (message.encoded_len(), Request { series: vec![series] }.encode_to_vec())
+}
+
+/// With a location for each frame, inlined or not. Equal stacks are merged, and each has at most one request.
 fn respelled(profile: &Profile, by_thread: bool) -> Profile {
     let mut locations: IndexSet<Location, RandomState> = IndexSet::default();
     let truncated = locations.insert_full(Location::named(TRUNCATED, Kind::Marker)).0 as u32;
@@ -101,7 +103,8 @@ fn respelled(profile: &Profile, by_thread: bool) -> Profile {
     let frames: Vec<Vec<u32>> = profile.locations.iter().map(&mut frames_of).collect();
 
     let mut merged: IndexMap<_, (u32, Sum), RandomState> = IndexMap::default();
-    for Stack { thread, locations, state, sum } in &profile.stacks {
+    let mut requests = IndexSet::<_, RandomState>::default();
+    for whole @ Stack { thread, locations, state, .. } in &profile.stacks {
         let mut stack: Vec<u32> =
             locations.iter().flat_map(|it| &frames[*it as usize]).copied().collect();
         if stack.len() > MAX_DEPTH {
@@ -109,16 +112,20 @@ fn respelled(profile: &Profile, by_thread: bool) -> Profile {
             stack.push(truncated);
         }
         let name = by_thread.then(|| &*profile.threads[*thread as usize].name);
-        merged
-            .entry((name, *state, stack.into_boxed_slice()))
-            .or_insert((*thread, Sum::default()))
-            .1 += *sum;
+        for (request, sum) in whole.by_request() {
+            let request = request.map(|it| intern(&mut requests, &profile.requests[it as usize]));
+            let key = (name, *state, request, Box::<[u32]>::from(&*stack));
+            merged.entry(key).or_insert((*thread, Sum::default())).1 += sum;
+        }
     }
-    let stack = |((_, state, locations), (thread, sum))| Stack { thread, locations, state, sum };
+    let stack = |((_, state, request, locations), (thread, sum)): ((_, _, Option<u32>, _), _)| {
+        Stack { thread, locations, state, sum, parts: Vec::from_iter(request.map(|it| (it, sum))) }
+    };
     Profile {
         threads: profile.threads.clone(),
         locations: locations.into_iter().collect(),
         stacks: merged.into_iter().map(stack).collect(),
+        requests: requests.into_iter().collect(),
         quality: profile.quality.clone(),
         coverage: profile.coverage.clone(),
         ..*profile
@@ -162,7 +169,7 @@ mod tests {
             locations,
             stacks: stacks
                 .into_iter()
-                .map(|it| Stack { thread: 0, locations: it.into(), state: None, sum })
+                .map(|it| Stack { thread: 0, locations: it.into(), state: None, sum, parts: Vec::new() })
                 .collect(),
             ..Profile::empty(Event::CPU, Duration::from_millis(10))
         };
@@ -173,7 +180,7 @@ mod tests {
                 .unwrap();
             Message::decode(&*bytes).unwrap()
         };
-        push_requests(&profile, &BTreeMap::new(), false).into_iter().map(unpack).collect()
+        push_requests(&profile, &Labels::new(), false, encode).into_iter().map(unpack).collect()
     }
 
     fn numbered(count: u32) -> Vec<Location> {

@@ -14,6 +14,7 @@ use indexmap::IndexSet;
 use crate::{
     events::Event,
     frames::{Location, StackTable, Thread},
+    request::Request,
     samples::Batch,
 };
 
@@ -48,7 +49,7 @@ pub enum ReadError {
     )]
     UnpacksTooLarge,
     #[error(
-        "it has totals and no times, so --from and --to cannot apply; record to a .jfr file for that"
+        "it has totals and no times, so --from, --to and --slowest cannot apply; record to a .jfr file for that"
     )]
     NoTime,
 }
@@ -140,6 +141,7 @@ pub struct TableBuilder {
     threads: IndexSet<Thread, RandomState>,
     locations: IndexSet<Location, RandomState>,
     stacks: IndexSet<Box<[u32]>, RandomState>,
+    requests: IndexSet<Request, RandomState>,
     pub cost: usize,
 }
 
@@ -155,6 +157,13 @@ impl TableBuilder {
     pub fn thread(&mut self, thread: Thread) -> Result<u32, ReadError> {
         self.charge(thread.name.len())?;
         Ok(self.threads.insert_full(thread).0 as u32)
+    }
+
+    /// `None` for one of which nothing is known.
+    pub fn request(&mut self, request: Request) -> Result<Option<u32>, ReadError> {
+        let context = request.context.iter().map(|(key, value)| key.len() + value.len() + ENTRY_COST);
+        self.charge(request.name.len() + context.sum::<usize>())?;
+        Ok((request != Request::default()).then(|| self.requests.insert_full(request).0 as u32))
     }
 
     pub fn location(&mut self, location: Location) -> Result<u32, ReadError> {
@@ -187,11 +196,12 @@ impl TableBuilder {
     }
 
     pub fn finish(self) -> StackTable {
-        let Self { threads, locations, stacks, .. } = self;
+        let Self { threads, locations, stacks, requests, .. } = self;
         StackTable {
             threads: Vec::from_iter(threads),
             locations: Vec::from_iter(locations),
             stacks: Vec::from_iter(stacks),
+            requests: Vec::from_iter(requests),
         }
     }
 }

@@ -3,9 +3,12 @@
 pub mod names;
 pub mod origin;
 
-use std::sync::Arc;
+use std::{hash::Hash, sync::Arc};
 
-use crate::process::Pid;
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
+
+use crate::{process::Pid, request::Request};
 
 pub const TRUNCATED: &str = "[truncated]";
 pub const STALE_CODE: &str = "[stale code]";
@@ -154,11 +157,21 @@ pub struct StackTable {
     pub locations: Vec<Location>,
     /// Each has indices of locations, leaf first.
     pub stacks: Vec<Box<[u32]>>,
+    pub requests: Vec<Request>,
 }
 
 impl StackTable {
+    pub fn request(&self, index: Option<u32>) -> Option<&Request> {
+        index.map(|index| &self.requests[index as usize])
+    }
+
     /// A stack's frames, inlined ones too, leaf first.
     pub fn lines(&self, stack: u32) -> impl DoubleEndedIterator<Item = &Line> {
         self.stacks[stack as usize].iter().flat_map(|it| &self.locations[*it as usize].lines)
     }
+}
+
+/// The index of an item, which is copied in only if it is new.
+pub fn intern<T: Clone + Eq + Hash>(set: &mut IndexSet<T, RandomState>, item: &T) -> u32 {
+    set.get_index_of(item).unwrap_or_else(|| set.insert_full(item.clone()).0) as u32
 }

@@ -3,6 +3,7 @@
 mod allocation;
 mod attached;
 mod blob;
+mod classes;
 mod code_map;
 mod compressed;
 mod concurrent_set;
@@ -34,6 +35,7 @@ pub use self::{
     allocation::AllocationPoints,
     attached::Attached,
     blob::{BlobHeader, BlobReader},
+    classes::ClassWatch,
     code_map::{BlobEntry, CodeMap, Content, HeapMap},
     discover::{AttachError, attach, attach_now, has_libjvm, try_attach},
     java_threads::{Awaited, AwaitedLocks, JavaThread, State, Wait, java_threads},
@@ -109,6 +111,7 @@ pub struct Jvm {
     /// Each field that it does not export, with what is lost by that.
     pub lacks: Vec<String>,
     pub pauses: PauseNames,
+    object_class: u64,
     virtual_thread_class: Option<u64>,
     structs: VmStructs,
     known_fields: KnownFields,
@@ -162,8 +165,10 @@ impl Jvm {
             optional(vm_name, "pauses, and the full names of the VM's threads", &mut lacks)?;
         let [stub_list, operation, operations] = symbols();
         let pauses;
+        let counters = pauses::counters(&memory, structs).unwrap_or_default();
+        layout.collection = pauses::collection_layout(&memory, structs, &counters);
         (layout.pause, pauses) =
-            pauses::layout(&memory, structs, operation, operations).unwrap_or_default();
+            pauses::layout(&memory, &counters, operation, operations).unwrap_or_default();
         let mut jvm = Self {
             version,
             inlining: match flags.is_set(&memory, DEBUG_NON_SAFEPOINTS) {
@@ -177,6 +182,7 @@ impl Jvm {
             codelets: optional(codelets, "certainty about the top interpreted frame", &mut lacks)?,
             stubs: StubList::new(stub_list, version),
             pauses,
+            object_class: java_fields::well_known_class(structs, "Object").ok().and_then(|it| memory.get(it)).unwrap_or(0),
             virtual_thread_class: None,
             structs: structs.part(&FOR_OBJECTS),
             known_fields: KnownFields::default(),

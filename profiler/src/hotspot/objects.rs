@@ -7,7 +7,7 @@ use std::{
 
 use bytemuck::Pod;
 use foldhash::HashMap;
-use jprof_common::{heap, memory::Memory};
+use jprof_common::{context::is_compacting, heap, memory::Memory};
 
 use super::{Jvm, java_fields::declared_fields};
 use crate::process::Remote;
@@ -32,6 +32,22 @@ impl<'a> Objects<'a> {
         Self { jvm, memory: jvm.memory.cached() }
     }
 
+    /// For reads that are far apart.
+    pub fn uncached(jvm: &'a Jvm) -> Self {
+        Self { jvm, memory: jvm.memory.clone() }
+    }
+
+    /// Has `read` look at the heap while no collection can mislead it, if such a time soon comes.
+    pub fn between_collections<T>(jvm: &'a Jvm, mut read: impl FnMut(&Self) -> T) -> Option<T> {
+        const ATTEMPTS: usize = 3;
+        let count = || jvm.memory.get::<u32>(jvm.layout.collection.count);
+        (0..ATTEMPTS).find_map(|_| {
+            let before = count();
+            let result = (!is_compacting(&jvm.memory, &jvm.layout)).then(|| read(&Self::new(jvm)));
+            result.filter(|_| !is_compacting(&jvm.memory, &jvm.layout) && count() == before)
+        })
+    }
+
     /// A field of one of the VM's own structures.
     pub(super) fn member<T: Pod>(&self, base: u64, name: &str) -> Option<T> {
         self.memory.field(base, self.jvm.structs.offset(&[name]).ok()?)
@@ -41,10 +57,20 @@ impl<'a> Objects<'a> {
         heap::class_of(&self.memory, &self.jvm.layout.heap, object)
     }
 
+    /// With slashes between packages.
+    pub fn class_name(&self, class: u64) -> Option<String> {
+        self.jvm.methods.class_name(&self.memory, class)
+    }
+
+    pub fn have_same_loader(&self, classes: [u64; 2]) -> bool {
+        let [first, second] = classes.map(|it| self.member::<u64>(it, "Klass::_class_loader_data"));
+        first == second
+    }
+
     /// As jstack says it: `java.lang.Object`, or `java.lang.Class for a.B`.
     pub fn describe(&self, object: u64) -> Option<String> {
         let Self { jvm, memory } = self;
-        let name = |class| Some(jvm.methods.class_name(memory, class)?.replace('/', "."));
+        let name = |class| Some(self.class_name(class)?.replace('/', "."));
         let own = name(self.class_of(object)?)?;
         let mirrored = || {
             let offset = jvm.structs.address(&["java_lang_Class::_klass_offset"]).ok()?;
@@ -56,15 +82,24 @@ impl<'a> Objects<'a> {
         })
     }
 
+    fn ancestry(&self, class: u64) -> impl Iterator<Item = u64> {
+        let parent = |class: &u64| self.member(*class, "Klass::_super").filter(|it| *it != 0);
+        successors(Some(class), parent).take(MAX_CLASS_DEPTH)
+    }
+
+    pub fn is_kind_of(&self, object: u64, class: &str) -> bool {
+        let mut classes = self.class_of(object).into_iter().flat_map(|it| self.ancestry(it));
+        classes.any(|it| self.class_name(it).as_deref() == Some(class))
+    }
+
     /// The field of the class nearest to `Object` wins, so that no subclass can hide the JDK's.
     /// A name with a dot before it is one that the class itself declares.
-    fn offset(&self, class: u64, name: &'static str) -> Option<u32> {
+    pub fn offset(&self, class: u64, name: &'static str) -> Option<u32> {
         let Self { jvm, memory } = self;
         let find = || {
             let (name, depth) =
                 name.strip_prefix('.').map_or((name, MAX_CLASS_DEPTH), |own| (own, 1));
-            let parent = |class: &u64| self.member(*class, "Klass::_super").filter(|it| *it != 0);
-            let classes = successors(Some(class), parent).take(depth);
+            let classes = self.ancestry(class).take(depth);
             let fields = classes
                 .filter_map(|it| declared_fields(memory, &jvm.structs, &jvm.methods, it).ok());
             fields.filter_map(|fields| fields.offset(name)).last()
@@ -101,10 +136,14 @@ impl<'a> Objects<'a> {
         self.reference_at(place, layout.array_data.next_multiple_of(bytes))
     }
 
-    /// The object that holds a class's static fields. Before JDK 10 it is kept in another way.
+    /// The object that holds a class's static fields.
     fn mirror(&self, class: u64) -> Option<u64> {
-        let handle = self.member(class, "Klass::_java_mirror")?;
-        heap::wide_reference(&self.memory, &self.jvm.layout.heap, handle)
+        const MIRROR: &str = "Klass::_java_mirror";
+        let reference = self.member(class, MIRROR)?;
+        if !self.jvm.structs.has_type(MIRROR, "OopHandle") {
+            return Some(reference);
+        }
+        heap::wide_reference(&self.memory, &self.jvm.layout.heap, reference)
     }
 
     pub fn static_value<T: Pod>(&self, class: u64, field: &'static str) -> Option<T> {
@@ -121,6 +160,6 @@ impl<'a> Objects<'a> {
         let next = |class: &u64| self.member(*class, "Klass::_next_link").filter(|it| *it != 0);
         successors(self.member(loader, "ClassLoaderData::_klasses"), next)
             .take(MAX_BOOT_CLASSES)
-            .find(|it| self.jvm.methods.class_name(&self.memory, *it).as_deref() == Some(name))
+            .find(|it| self.class_name(*it).as_deref() == Some(name))
     }
 }

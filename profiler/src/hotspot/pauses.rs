@@ -1,9 +1,9 @@
-//! Where a JVM counts its pauses: in the performance counters that `jstat` reads.
+//! Where a JVM counts its pauses and collections: mostly in the performance counters that `jstat` reads.
 
 use std::collections::HashMap;
 
 use jprof_common::{
-    layout::{COLLECTORS, PauseLayout},
+    layout::{COLLECTORS, CollectionLayout, PauseLayout},
     memory::{Memory, slot},
 };
 
@@ -40,11 +40,10 @@ impl PauseNames {
 /// and of the operations' names, which only symbols tell.
 pub fn layout(
     memory: &Remote,
-    structs: &VmStructs,
+    counters: &Counters,
     operation: Option<u64>,
     operations: Option<u64>,
 ) -> Option<(PauseLayout, PauseNames)> {
-    let counters = counters(memory, structs)?;
     let address = |name: &str| counters.get(name).copied();
     memory.get::<u64>(address("sun.os.hrt.frequency")?).filter(|it| *it == 1_000_000_000)?;
     let of_collector =
@@ -62,8 +61,22 @@ pub fn layout(
     Some((layout, PauseNames { collectors: std::array::from_fn(name), operations }))
 }
 
+pub fn collection_layout(memory: &Remote, structs: &VmStructs, counters: &Counters) -> CollectionLayout {
+    let heap = structs.pointer(memory, &["Universe::_collectedHeap"], "heap").ok();
+    let field = |names: &[&str]| Some(heap?.wrapping_add(structs.offset(names).ok()?.into()));
+    // Every collector counts its full collections second.
+    let of_full = |name| counters.get(&format!("sun.gc.collector.1.{name}")).copied().unwrap_or(0);
+    CollectionLayout {
+        is_active: field(&["CollectedHeap::_is_stw_gc_active", "CollectedHeap::_is_gc_active"]).unwrap_or(0),
+        count: field(&["CollectedHeap::_total_collections"]).unwrap_or(0),
+        full_times: ["lastEntryTime", "lastExitTime"].map(of_full),
+    }
+}
+
 /// The address of each counter's value.
-fn counters(memory: &Remote, structs: &VmStructs) -> Option<HashMap<String, u64>> {
+type Counters = HashMap<String, u64>;
+
+pub fn counters(memory: &Remote, structs: &VmStructs) -> Option<Counters> {
     let start = structs.pointer(memory, &["PerfMemory::_prologue"], "counters").ok()?;
     let used = memory.field::<u32>(start, USED_BYTES as u32)? as usize;
     let bytes =

@@ -1,6 +1,7 @@
 //! One event's samples, added up for each thread and stack.
 
 mod coverage;
+mod requests;
 mod stacks;
 mod totals;
 
@@ -13,6 +14,7 @@ pub use self::{coverage::Coverage, totals::Totals};
 use crate::{
     events::{Event, Unit},
     frames::{Kind, Line, Location, Thread},
+    request::Request,
     samples::Quality,
     state::State,
 };
@@ -26,6 +28,21 @@ pub struct Stack {
     pub locations: Box<[u32]>,
     pub state: Option<State>,
     pub sum: Sum,
+    /// What requests have of the sum, by their indices in [`Profile::requests`].
+    pub parts: Vec<(u32, Sum)>,
+}
+
+impl Stack {
+    /// The parts, and then what is left for no request.
+    pub fn by_request(&self) -> impl Iterator<Item = (Option<u32>, Sum)> {
+        let rest = self.parts.iter().fold(self.sum, |rest, (_, part)| Sum {
+            count: rest.count.saturating_sub(part.count),
+            weight: rest.weight.saturating_sub(part.weight),
+            variance: 0.0,
+        });
+        let parts = self.parts.iter().map(|(request, sum)| (Some(*request), *sum));
+        parts.chain([(None, rest)]).filter(|(_, sum)| !sum.is_zero())
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -36,6 +53,12 @@ pub struct Sum {
     pub weight: u64,
     /// That of the weight, as far as it comes from sampling.
     pub variance: f64,
+}
+
+impl Sum {
+    pub fn is_zero(&self) -> bool {
+        (self.count, self.weight) == (0, 0)
+    }
 }
 
 impl AddAssign for Sum {
@@ -56,6 +79,9 @@ pub struct Profile {
     pub threads: Vec<Thread>,
     pub locations: Vec<Location>,
     pub stacks: Vec<Stack>,
+    pub requests: Vec<Request>,
+    /// The weight whose requests have only their names, or not even those, for want of room.
+    pub without_ids: u64,
     /// Of all samples, and so exact even where stacks have been thinned.
     pub total: Sum,
     /// How many samples went into it. Zero if a file does not say.
@@ -75,6 +101,8 @@ impl Profile {
             threads,
             locations,
             stacks,
+            requests: Vec::new(),
+            without_ids: 0,
             total,
             samples,
             quality,

@@ -32,22 +32,23 @@ impl Default for Stacks {
 }
 
 impl Stacks {
-    /// Returns whether the stack is in.
-    pub fn add(&mut self, key: &[u32], sum: Sum) -> bool {
-        if let Some(known) = self.sums.get_mut(key) {
+    /// If the stack is in, returns its index and what has been added to it.
+    pub fn add(&mut self, key: &[u32], sum: Sum) -> Option<(usize, Sum)> {
+        if let Some((index, _, known)) = self.sums.get_full_mut(key) {
             *known += sum;
-            return true;
+            return Some((index, sum));
         }
-        let Some(factor) = self.draw() else { return false };
+        let factor = self.draw()?;
         self.bytes += size_of_val(key) + ENTRY_BYTES;
         let [count, weight] = [sum.count, sum.weight].map(|it| it.saturating_mul(factor));
         let variance = sum.variance * (factor as f64).powi(2);
-        self.sums.insert(key.into(), Sum { count, weight, variance });
-        true
+        let sum = Sum { count, weight, variance };
+        Some((self.sums.insert_full(key.into(), sum).0, sum))
     }
 
+    /// In the order of their indices.
     pub fn into_sums(self) -> impl Iterator<Item = (Box<[u32]>, Sum)> {
-        self.sums.into_iter().filter(|(_, sum)| (sum.count, sum.weight) != (0, 0))
+        self.sums.into_iter()
     }
 
     /// If a new stack may come in, how many it stands for.

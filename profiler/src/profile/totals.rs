@@ -5,16 +5,19 @@ use std::{collections::BTreeMap, time::Duration};
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 
-use super::{Coverage, Profile, Stack, Sum, stacks::Stacks, usual_weight};
+use super::{Coverage, Profile, Stack, Sum, requests::RequestParts, stacks::Stacks, usual_weight};
 use crate::{
     events::{Event, Unit},
-    frames::{Location, Thread},
+    frames::{Location, Thread, intern},
     samples::{Batch, Quality, Sample, Sampling, Sink},
     state::State,
 };
 
 #[derive(Default)]
-pub struct Totals(BTreeMap<Event, EventTotals>);
+pub struct Totals {
+    events: BTreeMap<Event, EventTotals>,
+    keeps_requests: bool,
+}
 
 #[derive(Default)]
 struct EventTotals {
@@ -25,6 +28,7 @@ struct EventTotals {
     locations: IndexSet<Location, RandomState>,
     /// Each is the thread, the state, then the locations.
     stacks: Stacks,
+    requests: RequestParts,
     total: Sum,
     samples: u64,
     quality: Quality,
@@ -33,26 +37,30 @@ struct EventTotals {
 impl Sink for Totals {
     fn add(&mut self, batch: &Batch) {
         for (event, sampling) in &batch.events {
-            self.0.entry(*event).or_default().add(batch, *event, sampling);
+            self.events.entry(*event).or_default().add(batch, *event, sampling, self.keeps_requests);
         }
     }
 }
 
 impl Totals {
+    pub fn with_requests() -> Self {
+        Self { keeps_requests: true, ..Self::default() }
+    }
+
     pub fn finish(self) -> Vec<Profile> {
-        self.0.into_iter().map(|(event, totals)| totals.finish(event)).collect()
+        self.events.into_iter().map(|(event, totals)| totals.finish(event)).collect()
     }
 }
 
 impl EventTotals {
-    fn add(&mut self, batch: &Batch, event: Event, sampling: &Sampling) {
+    fn add(&mut self, batch: &Batch, event: Event, sampling: &Sampling, keeps_requests: bool) {
         self.coverage.add(batch.span.clone());
         self.quality.add(&sampling.quality);
         let period = self.period.get_or_insert(sampling.period);
         self.has_mixed_periods |= *period != sampling.period;
         *period = sampling.period.min(*period);
         let usual = usual_weight(event.unit, sampling.period);
-        let mut sums: IndexMap<(u32, Option<State>, u32), Sum, RandomState> = IndexMap::default();
+        let mut sums: IndexMap<_, Sum, RandomState> = IndexMap::default();
         for sample in batch.samples.iter().filter(|sample| sample.event == event) {
             let samples = match event.unit {
                 Unit::Bytes => batch.is_timed.into(),
@@ -60,13 +68,14 @@ impl EventTotals {
             };
             self.samples = self.samples.saturating_add(samples);
             let variance = variance(sample, samples, usual);
-            *sums.entry((sample.thread, sample.state, sample.stack)).or_default() +=
+            let request = sample.request.filter(|_| keeps_requests);
+            *sums.entry((sample.thread, sample.state, sample.stack, request)).or_default() +=
                 Sum { count: sample.count, weight: sample.weight, variance };
         }
 
         let (table, mut key) = (&batch.table, Vec::new());
         let mut own_locations = vec![None; table.locations.len()];
-        for ((thread, state, stack), sum) in sums {
+        for ((thread, state, stack, request), sum) in sums {
             self.total += sum;
             let known_threads = self.threads.len();
             key.clear();
@@ -77,8 +86,10 @@ impl EventTotals {
                 *own_locations[*index as usize]
                     .get_or_insert_with(|| intern(&mut self.locations, location))
             }));
-            if !self.stacks.add(&key, sum) {
-                self.threads.truncate(known_threads);
+            match (self.stacks.add(&key, sum), table.request(request)) {
+                (Some((index, added)), Some(request)) => self.requests.add(index, request, added),
+                (Some(_), None) => {}
+                (None, _) => self.threads.truncate(known_threads),
             }
         }
     }
@@ -93,7 +104,11 @@ impl EventTotals {
             state: State::ALL.get(key[1] as usize).copied(),
             locations: key[2..].into(),
             sum,
+            parts: Vec::new(),
         };
+        let mut stacks = Vec::from_iter(self.stacks.into_sums().map(stack));
+        let (without_ids, requests) = (self.requests.reduced, self.requests.finish(&mut stacks));
+        stacks.retain(|stack| !stack.sum.is_zero());
         Profile {
             event,
             coverage: self.coverage,
@@ -101,16 +116,14 @@ impl EventTotals {
             has_mixed_periods: self.has_mixed_periods,
             threads: self.threads.into_iter().collect(),
             locations: self.locations.into_iter().collect(),
-            stacks: self.stacks.into_sums().map(stack).collect(),
+            stacks,
+            requests,
+            without_ids,
             total: self.total,
             samples: self.samples,
             quality,
         }
     }
-}
-
-fn intern<T: Clone + Eq + std::hash::Hash>(set: &mut IndexSet<T, RandomState>, item: &T) -> u32 {
-    set.get_index_of(item).unwrap_or_else(|| set.insert_full(item.clone()).0) as u32
 }
 
 /// A weight that comes in lumps of some size, by chance, varies by the product of the two. The

@@ -34,6 +34,7 @@ impl BatchBuilder {
             count,
             weight,
             object_bytes,
+            request: named.request,
             state: event.has_states().then_some(State::Running),
             ..Sample::new(event, named.thread, named.stack)
         });

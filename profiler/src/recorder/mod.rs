@@ -1,6 +1,7 @@
 //! Samples a changing set of JVMs, and hands the samples over in rounds.
 
 mod batch;
+mod contexts;
 mod intake;
 mod notices;
 mod pauses;
@@ -31,6 +32,7 @@ use self::{
 };
 use crate::{
     budget::cache::{self, Cache},
+    context::Wanted,
     events::Event,
     hotspot::Jvm,
     native::Libraries,
@@ -62,6 +64,7 @@ pub struct Plan {
     pub frequency: u32,
     /// Whether each sample is stored as it comes, and not only totals at the end.
     pub is_stored: bool,
+    pub context: Wanted,
 }
 
 pub struct Recorder {
@@ -74,6 +77,7 @@ pub struct Recorder {
     /// The optional events that no JVM has given yet.
     lacking: BTreeSet<Event>,
     spelling: Spelling,
+    context: Wanted,
     lost_before_round: u64,
     caches_checked: Instant,
     reviewed: Option<Instant>,
@@ -99,6 +103,7 @@ impl Shared {
     /// Also gives the JVM a batch in this round.
     fn note_lacks(&mut self, jvm: &Profiled, sampler: &Sampler) {
         let notes = &mut self.round.builder(&jvm.labels).notes;
+        notes.extend(jvm.context_notes());
         if sampler.has(Trigger::Switch) {
             notes.extend(jvm.notes().chain(sampler.lack().map(String::from)));
         }
@@ -116,7 +121,7 @@ pub struct Counts {
 
 impl Recorder {
     pub fn new(
-        Plan { mut events, optional, frequency, is_stored }: Plan,
+        Plan { mut events, optional, frequency, is_stored, context }: Plan,
     ) -> Result<Self, SamplerError> {
         let mut notices = Notices::default();
         for event in &optional {
@@ -150,6 +155,7 @@ impl Recorder {
             lacking: optional.iter().copied().filter(|event| event.set_up.is_some()).collect(),
             optional,
             spelling: if is_stored { Spelling::WithDescriptors } else { Spelling::Stable },
+            context,
             lost_before_round: 0,
             caches_checked: Instant::now(),
             has_orphaned_rules: false,
@@ -175,7 +181,11 @@ impl Recorder {
         let id = JvmId(code.jvm.layout.id);
         tables.change_mappings(id.0, code.space.take_changes());
         let added = tables.add_jvm(process.pid(), &code.jvm.layout);
-        self.jvms.insert(id, Profiled::new(process, code, labels.into(), self.spelling));
+        let mut profiled = Profiled::new(process, code, labels.into(), self.spelling, self.context.clone());
+        if added.is_ok() {
+            profiled.review_contexts(tables);
+        }
+        self.jvms.insert(id, profiled);
         self.scans.ask_for_one();
         added.inspect_err(|_| self.forget(id)).map(|()| id)
     }
@@ -225,6 +235,7 @@ impl Recorder {
         if let Some(jvm) = self.jvms.remove(&id) {
             self.shared.note_lacks(&jvm, &self.sampler);
             self.shared.tables.change_mappings(id.0, jvm.code.space.unmap_all());
+            self.shared.tables.remove_recipe(id.0);
             self.has_orphaned_rules = true;
         }
     }
@@ -275,6 +286,7 @@ impl Recorder {
         let exited = self.jvms.keys().zip(&events[2..]).filter(|(_, event)| has_happened(event));
         let mut ended: Vec<JvmId> = exited.map(|(id, _)| *id).collect();
         self.is_idle = self.drain().is_none();
+        self.jvms.values_mut().for_each(|jvm| jvm.review_contexts(&mut self.shared.tables));
         if self.reviewed.is_none_or(|it| it.elapsed() >= REVIEW_INTERVAL) {
             self.review();
         }

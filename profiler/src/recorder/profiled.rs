@@ -6,18 +6,21 @@ use std::{
 };
 
 use jprof_common::{
-    record::{EVENT_RELEASE, EVENT_TIMER, FLAG_GUESSED, Frame, FrameKind, Outcome, SampleHeader},
+    record::{EVENT_RELEASE, EVENT_TIMER, FLAG_CONTEXT_MISSED, FLAG_GUESSED, Frame, FrameKind, Outcome, SampleHeader},
     stall::{PauseRecord, ThrottleRecord},
 };
 
 use super::{
-    Shared, monotonic_nanos,
+    Shared,
+    contexts::ContextReviews,
+    monotonic_nanos,
     pauses::{self, PauseTracker},
     unmounted::UnmountedPolls,
     wait_tracker::WaitTracker,
 };
 use crate::{
     budget::cache::Cache,
+    context::{Contexts, Wanted},
     events::Event,
     frames::Thread,
     process::{Image, Pid, Process},
@@ -44,11 +47,13 @@ pub(super) struct Profiled {
     pub pauses: PauseTracker,
     /// It can last into the next round.
     pub last_throttle: Option<Throttle>,
+    pub contexts: Contexts,
+    pub context_reviews: ContextReviews,
     threads: ThreadNames,
 }
 
 impl Profiled {
-    pub fn new(process: Arc<Process>, code: Code, labels: Arc<Labels>, spelling: Spelling) -> Self {
+    pub fn new(process: Arc<Process>, code: Code, labels: Arc<Labels>, spelling: Spelling, wanted: Wanted) -> Self {
         let (probes, is_replaced, waits, unmounted, pauses, last_throttle, threads) =
             Default::default();
         let symbols = JavaSymbols::new(spelling);
@@ -63,6 +68,8 @@ impl Profiled {
             unmounted,
             pauses,
             last_throttle,
+            contexts: Contexts::new(wanted),
+            context_reviews: ContextReviews::default(),
             threads,
         }
     }
@@ -171,6 +178,11 @@ impl Profiled {
         )
     }
 
+    pub fn context_notes(&self) -> impl Iterator<Item = String> {
+        let pid = self.process.pid();
+        self.contexts.lacks().into_iter().map(move |(what, why)| format!("samples of process {pid} lack their {what}: {why}"))
+    }
+
     pub fn name(&mut self, stack: &WalkedStack<'_>, shared: &mut Shared) -> NamedStack {
         shared.round.builder(&self.labels).namer.add(&self.code, &mut self.symbols, stack)
     }
@@ -193,7 +205,9 @@ impl Profiled {
             outcome: Outcome::from_code(header.outcome),
             has_guessed: header.flags & FLAG_GUESSED != 0,
             is_at_switch: header.event == Trigger::Switch.code(),
+            context: self.contexts.decode(sample.context, header.flags & FLAG_CONTEXT_MISSED != 0),
         };
+        self.context_reviews.has_missed |= stack.context.is_missed;
         if let Some(snapshot) = &sample.snapshot {
             let is_fresh = Duration::from_nanos(now.saturating_sub(header.time)) < TRUSTED_DELAY;
             let is_trusted = |frame: &Frame| is_fresh || self.symbols.knew_at(frame, header.time);

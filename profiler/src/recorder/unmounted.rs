@@ -9,6 +9,7 @@ use jprof_common::{
 
 use super::{Shared, monotonic_nanos, profiled::Profiled};
 use crate::{
+    context::Context,
     events::Event,
     frames::{NOT_STARTED, Thread},
     hotspot::{Clue, Objects, State, Unmounted, VirtualThreads},
@@ -117,6 +118,7 @@ impl Profiled {
             return shared.round.builder(&self.labels).namer.marker_stack(&thread, NOT_STARTED);
         };
         let heap = objects.memory;
+        let mut context = self.contexts.read(&self.code.jvm, |_| Some(unmounted.object));
         let mut walked = shared.walker.walk_unmounted(
             &mut self.code,
             &mut shared.libraries,
@@ -132,7 +134,11 @@ impl Profiled {
                 .map(|kind| Frame::new(kind, 0, 0, 0))
                 .into();
         }
-        self.name(&WalkedStack::of(thread, time, walked), shared)
+        // It can also have gone on to another request, and be back.
+        if context.request.is_some() && self.contexts.read(&self.code.jvm, |_| Some(unmounted.object)) != context {
+            context = Context { request: None, is_missed: true };
+        }
+        self.name(&WalkedStack { context, ..WalkedStack::of(thread, time, walked) }, shared)
     }
 
     /// `searched` keeps one search for all locks of a moment.

@@ -34,7 +34,11 @@ impl Profiled {
         let tracked = self.waits.see(&stack, header.thread);
         // Those frames have their names, even if the JVM is on its way out.
         let caught = tracked.open.take().filter(|(_, state)| state.away_since == header.wait.since);
-        let stack = caught.map_or(stack, |(wait, _)| wait.stack);
+        let stack = match caught {
+            Some((wait, _)) if stack.context.is_missed => wait.stack,
+            Some((wait, _)) => WalkedStack { context: stack.context, ..wait.stack },
+            None => stack,
+        };
         let rest = tracked.rest_of(header.wait);
         let wait = Wait { stack, lock, flags: header.flags };
         self.log_wait(&wait, rest, rest.since == header.wait.since, shared);
@@ -72,6 +76,8 @@ impl Profiled {
             .flatten();
         let walked =
             shared.walker.walk(&mut self.code, &mut shared.libraries, &memory, &start, None);
+        let object = |it: &Objects<'_>| heap::running_thread_object(&it.memory, &it.jvm.layout, thread, is_carrier);
+        let context = self.contexts.read(&self.code.jvm, object);
         let header = SampleHeader {
             thread,
             thread_id: state.thread_id,
@@ -88,6 +94,7 @@ impl Profiled {
                 .copied()
                 .collect(),
             is_at_switch: true,
+            context,
             ..WalkedStack::of(
                 self.thread(&header, &name[..text.map_or(0, |it| it.bytes)]),
                 time,

@@ -6,7 +6,7 @@ use aya::{
     programs::{Program, ProgramError},
 };
 use jprof_common::{
-    kernel::{TAIL_FINISH, TAIL_WALK},
+    kernel::{TAIL_CONTEXT, TAIL_FINISH, TAIL_WALK},
     record::{EVENT_ALLOCATION, EVENT_RELEASE, EVENT_SWITCH, EVENT_TIMER},
 };
 
@@ -64,7 +64,7 @@ pub fn load_family(object: &mut Ebpf, family: &str, driver: Driver) -> Result<()
     if driver == Driver::Loop {
         return Ok(());
     }
-    for (index, part) in [(TAIL_WALK, "walk"), (TAIL_FINISH, "finish")] {
+    for (index, part) in [(TAIL_CONTEXT, "context"), (TAIL_WALK, "walk"), (TAIL_FINISH, "finish")] {
         let fd = load(object, &format!("{family}_{part}"))?.fd().map_err(SamplerError::from_aya)?;
         let fd = fd.try_clone().map_err(SamplerError::from_aya)?;
         // The kernel empties the array when its last descriptor closes, so it stays in `object`.
@@ -118,7 +118,7 @@ mod tests {
         };
         let (helper, function) = (0, 1);
         for family in Trigger::ALL.map(Trigger::family).into_iter().chain(["kprobe"]) {
-            for program in ["first", "walk", "finish"].map(|part| format!("{family}_{part}")) {
+            for program in ["first", "context", "walk", "finish"].map(|part| format!("{family}_{part}")) {
                 assert_ne!(calls_in(&program, helper), 0);
                 assert_eq!(calls_in(&program, function), 0, "{program}");
             }

@@ -39,6 +39,8 @@ pub struct RawSample<'a> {
     pub kernel_frames: &'a [u64],
     /// In the JVM's own encoding, which the header gives.
     pub thread_name: &'a [u8],
+    /// What the kernel has read of the thread's context.
+    pub context: &'a [u8],
     /// Present when the kernel had to guess, or could not finish.
     pub snapshot: Option<Box<Snapshot>>,
 }
@@ -99,7 +101,8 @@ fn sample(mut record: &[u8], snapshot: Option<Box<Snapshot>>) -> Option<RawSampl
         header,
         frames: try_cast_slice(frames).ok()?,
         kernel_frames: try_cast_slice(kernel_frames).ok()?,
-        thread_name: record,
+        thread_name: record.split_off(..header.name_bytes.into())?,
+        context: record,
         snapshot,
     })
 }

@@ -13,6 +13,7 @@ use aya::{
 };
 use foldhash::HashMap;
 use jprof_common::{
+    context::Recipe,
     layout::JvmLayout,
     rule::{
         CHUNK_BYTES, CHUNK_ROWS, Chunk, ChunkKey, CodeId, MAX_RULES, Mapping, MappingKey, Row, Rule,
@@ -29,6 +30,7 @@ const MIN_RENUMBERING_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Tables {
     jvms: maps::HashMap<MapData, u32, JvmLayout>,
+    recipes: maps::HashMap<MapData, u32, Recipe>,
     mappings: LpmTrie<MapData, MappingKey, Mapping>,
     chunks: maps::HashMap<MapData, ChunkKey, Chunk>,
     rules: Array<MapData, Rule>,
@@ -43,6 +45,7 @@ impl Tables {
     pub(super) fn new(program: &mut Ebpf) -> Result<Self, SamplerError> {
         Ok(Self {
             jvms: take_map(program, "JVMS")?,
+            recipes: take_map(program, "RECIPES")?,
             mappings: take_map(program, "MAPPINGS")?,
             chunks: take_map(program, "CHUNKS")?,
             rules: take_map(program, "RULES")?,
@@ -64,6 +67,16 @@ impl Tables {
 
     pub fn remove_jvm(&mut self, pid: Pid) {
         let removed = self.jvms.remove(&pid.0);
+        self.check(removed);
+    }
+
+    /// Returns whether there was room. The JVM's layout must then say that it has one.
+    pub fn set_recipe(&mut self, jvm: u32, recipe: &Recipe) -> bool {
+        self.recipes.insert(jvm, recipe, 0).is_ok()
+    }
+
+    pub fn remove_recipe(&mut self, jvm: u32) {
+        let removed = self.recipes.remove(&jvm);
         self.check(removed);
     }
 

@@ -19,6 +19,12 @@ pub fn place(table: &StackTable, stack: u32) -> &str {
     best.or_else(other).map_or("", |line| &line.function.name)
 }
 
+/// The Java method that the place calls, if any.
+pub fn callee(table: &StackTable, stack: u32) -> &str {
+    let (place, java) = (place(table, stack), table.lines(stack).filter(|line| line.kind.is_java()));
+    java.map(|line| &*line.function.name).take_while(|name| *name != place).last().unwrap_or("")
+}
+
 /// The weight of the stacks on which each method is the last of the application's. Then the same
 /// for libraries' methods, of the stacks that have none of the application's.
 pub fn charge(profile: &Profile) -> [HashMap<&str, u64>; 2] {

@@ -7,6 +7,8 @@ mod functions;
 mod longest;
 mod pools;
 mod quality;
+mod requests;
+mod routes;
 mod scale;
 mod stalls;
 mod tables;
@@ -27,6 +29,7 @@ use self::{
 pub use self::{
     functions::{Times, times},
     quality::quality,
+    requests::{Question, Requests},
     scale::Scale,
 };
 use crate::{
@@ -55,10 +58,10 @@ impl Sink for Summary {
         let mut totals = Totals::default();
         totals.add(batch);
         for profile in totals.finish() {
-            self.tallies
-                .entry(profile.event)
-                .or_insert_with(|| Tally::new(profile.event, profile.period))
-                .add(profile, self.shows_idle);
+            let new = || Tally::new(profile.event, profile.period);
+            let tally = self.tallies.entry(profile.event).or_insert_with(new);
+            tally.routes.add(batch, batch.samples.iter().filter(|it| it.event == profile.event));
+            tally.add(profile, self.shows_idle);
         }
         for event in batch.events.keys().filter(|event| event.has_states()) {
             let samples = batch.samples.iter().filter(|sample| sample.event == *event);
@@ -82,6 +85,7 @@ impl Summary {
     pub fn note_thinning(&mut self, profile: &Profile) {
         if let Some(tally) = self.tallies.get_mut(&profile.event) {
             tally.overview.quality.thinned = profile.quality.thinned;
+            tally.overview.without_ids = profile.without_ids;
         }
     }
 
@@ -105,8 +109,11 @@ impl Summary {
             format!("{name}{}\n{}", heading(overview), parts.concat())
         };
         let events = Vec::from_iter(self.tallies.values().map(part)).join("\n");
-        let notes = self.notes.iter().map(|note| format!("\nNote: {}.\n", printable(note)));
-        events + &self.stalls.text(origin) + &String::from_iter(notes)
+        events + &self.stalls.text(origin) + &self.notes()
+    }
+
+    pub fn notes(&self) -> String {
+        self.notes.iter().map(|note| format!("\nNote: {}.\n", printable(note))).collect()
     }
 }
 

@@ -17,7 +17,24 @@ const MAX_MEMBERS: usize = 1000;
 const OTHER_THREADS: &str = "[other threads]";
 const STATE_ROWS: usize = 8;
 
-type ByState = [u64; State::ALL.len()];
+#[derive(Clone, Copy, Default)]
+pub struct StateSums {
+    pub weight: u64,
+    by_state: [u64; State::ALL.len()],
+}
+
+impl StateSums {
+    pub fn add(&mut self, state: Option<State>, weight: u64) {
+        let of_state = state.map(|state| &mut self.by_state[state as usize]);
+        for total in of_state.into_iter().chain([&mut self.weight]) {
+            *total = total.saturating_add(weight);
+        }
+    }
+
+    fn busy(&self) -> u64 {
+        self.weight.saturating_sub(self.by_state[State::Idle as usize])
+    }
+}
 
 #[derive(Default)]
 pub struct Pools {
@@ -29,8 +46,7 @@ pub struct Pools {
 #[derive(Default)]
 struct Pool {
     members: HashSet<Thread>,
-    weight: u64,
-    by_state: ByState,
+    sums: StateSums,
 }
 
 impl Pool {
@@ -43,10 +59,6 @@ impl Pool {
             count => format!("{name} ({count} threads)"),
         }
     }
-
-    fn busy(&self) -> u64 {
-        self.weight.saturating_sub(self.by_state[State::Idle as usize])
-    }
 }
 
 impl Pools {
@@ -58,12 +70,7 @@ impl Pools {
             let name = Some(names::pool(&thread.name))
                 .filter(|it| self.pools.len() < MAX_POOLS || self.pools.contains_key(it));
             let pool = self.pools.entry(name.unwrap_or(OTHER_THREADS.into())).or_default();
-            for stack in stacks {
-                let of_state = stack.state.map(|state| &mut pool.by_state[state as usize]);
-                for total in of_state.into_iter().chain([&mut pool.weight]) {
-                    *total = total.saturating_add(stack.sum.weight);
-                }
-            }
+            stacks.iter().for_each(|stack| pool.sums.add(stack.state, stack.sum.weight));
             if pool.members.len() < MAX_MEMBERS {
                 pool.members.insert(thread.clone());
             }
@@ -73,32 +80,39 @@ impl Pools {
     /// A pool's threads share a row.
     pub fn rows(&self) -> Vec<(String, u64)> {
         let pools = self.pools.iter().filter(|_| !self.has_unknown_threads);
-        pools.map(|(pattern, pool)| (pool.title(pattern), pool.weight)).collect()
+        pools.map(|(pattern, pool)| (pool.title(pattern), pool.sums.weight)).collect()
     }
 
-    /// `None` if no sample has a state. It has a column for each state that there is.
+    /// `None` if no sample has a state.
     pub fn by_state(&self) -> Option<String> {
-        let of_all =
-            |state| self.pools.values().map(|it| it.by_state[state]).fold(0, u64::saturating_add);
-        let all: ByState = std::array::from_fn(of_all);
-        let states = Vec::from_iter(State::ALL.into_iter().filter(|it| all[*it as usize] != 0));
-        states.first()?;
-        let mut text = String::from("\n");
-        let mut row = |cell: &dyn Fn(State) -> String, title: &str| {
-            for state in &states {
-                let _ = write!(text, "{:>1$}", cell(*state), state.name().len().max(6) + 2);
-            }
-            let _ = writeln!(text, "  {}", short_name(title));
-        };
-        let seconds = |weights: ByState| move |state| number(weights[state as usize] as f64 / 1e9);
-        row(&|state| state.name().into(), "Threads, in seconds");
-        let mut pools = Vec::from_iter(self.pools.iter().filter(|_| !self.has_unknown_threads));
-        pools.sort_by_key(|(name, it)| (std::cmp::Reverse((it.busy(), it.weight)), *name));
-        pools
-            .iter()
-            .take(STATE_ROWS)
-            .for_each(|(name, it)| row(&seconds(it.by_state), &it.title(name)));
-        row(&seconds(all), "[all threads]");
-        Some(text)
+        let mut all = StateSums::default();
+        for (pool, state) in self.pools.values().flat_map(|pool| State::ALL.map(|it| (pool, it))) {
+            all.add(Some(state), pool.sums.by_state[state as usize]);
+        }
+        let pools = self.pools.iter().filter(|_| !self.has_unknown_threads);
+        let rows = pools.map(|(pattern, pool)| (pool.title(pattern), pool.sums));
+        state_table("Threads", rows.collect(), Some(("[all threads]".into(), all)))
     }
+}
+
+/// The busiest rows and then `last`, with a column for each state that there is. `None` if there is none.
+pub fn state_table(title: &str, mut rows: Vec<(String, StateSums)>, last: Option<(String, StateSums)>) -> Option<String> {
+    rows.sort_by(|a, b| (b.1.busy(), b.1.weight, &a.0).cmp(&(a.1.busy(), a.1.weight, &b.0)));
+    rows.truncate(STATE_ROWS);
+    rows.extend(last);
+    let is_there = |state: &State| rows.iter().any(|row| row.1.by_state[*state as usize] != 0);
+    let states = Vec::from_iter(State::ALL.into_iter().filter(is_there));
+    states.first()?;
+    let mut text = String::from("\n");
+    let mut row = |cell: &dyn Fn(State) -> String, title: &str| {
+        for state in &states {
+            let _ = write!(text, "{:>1$}", cell(*state), state.name().len().max(6) + 2);
+        }
+        let _ = writeln!(text, "  {}", short_name(title));
+    };
+    row(&|state| state.name().into(), &format!("{title}, in seconds"));
+    for (name, sums) in &rows {
+        row(&|state| number(sums.by_state[state as usize] as f64 / 1e9), name);
+    }
+    Some(text)
 }

@@ -68,6 +68,20 @@ pub fn quality(profile: &Profile, is_filtered: bool) -> String {
             share(quality.thinned.min(taken), taken)
         );
     }
+    if quality.missed_contexts > 0 {
+        let _ = writeln!(
+            text,
+            "{} may lack their request: a collection was moving it, or it was of a kind that jprof does not know.",
+            share(quality.missed_contexts.min(taken), taken)
+        );
+    }
+    if profile.without_ids > 0 {
+        let _ = writeln!(
+            text,
+            "{} have no trace id or context in a pprof file, whose room for those was full. A .jfr file keeps all.",
+            share(profile.without_ids, profile.total.weight)
+        );
+    }
     if quality.approximate > 0 {
         let _ = writeln!(
             text,

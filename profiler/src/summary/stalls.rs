@@ -5,6 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap, fmt::Write};
 use super::offset;
 use crate::{
     samples::{Batch, CpuLimit, Pause, Sink, Span, Stall, StallCause},
+    state::State,
     text::{number, short_name},
 };
 
@@ -66,24 +67,39 @@ fn title(Pause { operation, collector, reason, count, .. }: &Pause) -> String {
     short_name(&if reason.is_empty() { what.into() } else { format!("{what} ({reason})") })
 }
 
-fn millis(nanos: u64) -> String {
+fn limit_title(CpuLimit { cgroup, is_inherited, quota, period }: &CpuLimit) -> String {
+    format!(
+        "the CPU limit of {} cgroup {:?}: {} cores ({} ms in each {} ms)",
+        if *is_inherited { "the parent" } else { "the" },
+        short_name(cgroup),
+        number(*quota as f64 / (*period).max(1) as f64),
+        millis(*quota),
+        millis(*period),
+    )
+}
+
+/// With the state of the threads that it holds up.
+pub fn describe(cause: &StallCause) -> (State, String) {
+    match cause {
+        StallCause::Pause(pause) => (State::Safepoint, title(pause)),
+        StallCause::Throttle(limit) => (State::Throttled, limit_title(limit)),
+    }
+}
+
+pub fn millis(nanos: u64) -> String {
     number(nanos as f64 / 1e6)
 }
 
 impl Stalls {
     pub fn text(&self, origin: u64) -> String {
         let mut text = String::new();
-        for (CpuLimit { cgroup, is_inherited, quota, period }, total) in heaviest(&self.limits) {
+        for (limit, total) in heaviest(&self.limits) {
             let _ = writeln!(
                 text,
-                "\nThrottled for {} s, in {} of its periods, by the CPU limit of {} cgroup {:?}: {} cores ({} ms in each {} ms).",
+                "\nThrottled for {} s, in {} of its periods, by {}.",
                 number(total.nanos as f64 / 1e9),
                 total.count,
-                if *is_inherited { "the parent" } else { "the" },
-                short_name(cgroup),
-                number(*quota as f64 / (*period).max(1) as f64),
-                millis(*quota),
-                millis(*period),
+                limit_title(limit),
             );
         }
         if !self.pauses.is_empty() {

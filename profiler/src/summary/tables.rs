@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, fmt::Write};
 
-use super::{Scale, Times, tally::Tally};
+use super::{Scale, Times, pools::state_table, tally::Tally};
 use crate::{
     events::Unit,
     frames::origin,
@@ -14,6 +14,7 @@ const APPLICATION_ROWS: usize = 7;
 const SELF_ROWS: usize = 6;
 const TOTAL_ROWS: usize = 6;
 const THREAD_ROWS: usize = 5;
+const ROUTE_ROWS: usize = 5;
 
 pub fn write(tally: &Tally) -> String {
     let overview = &tally.overview;
@@ -28,6 +29,14 @@ pub fn write(tally: &Tally) -> String {
     };
     let by_state = tally.pools.by_state();
     tables.text.extend(by_state.clone());
+    for (title, rows) in tally.routes.tables() {
+        if by_state.is_some() {
+            tables.text.extend(state_table(&title, rows, None));
+        } else {
+            let rows = rows.into_iter().map(|(name, sums)| (name, sums.weight));
+            tables.shares(&short_name(&title), rows.collect(), ROUTE_ROWS);
+        }
+    }
     if tally.idle != 0 {
         let _ =
             writeln!(tables.text, "\nIdle time is left out from here on; --state idle shows it.");

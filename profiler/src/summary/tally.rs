@@ -5,7 +5,7 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet, fast::RandomState};
 use indexmap::IndexMap;
 
-use super::{Times, application, pools::Pools, times};
+use super::{Times, application, pools::Pools, routes::Routes, times};
 use crate::{
     events::Event,
     frames::{Location, origin},
@@ -24,14 +24,15 @@ pub struct Tally {
     /// Between the application's methods, by their places in `functions`.
     calls: HashMap<[usize; 2], f64>,
     pub pools: Pools,
+    pub routes: Routes,
     /// The idle time that is in the overview and the pools, and in nothing else.
     pub idle: u64,
 }
 
 impl Tally {
     pub fn new(event: Event, period: Duration) -> Self {
-        let (functions, charges, calls, pools, idle) = Default::default();
-        Self { overview: Profile::empty(event, period), functions, charges, calls, pools, idle }
+        let (functions, charges, calls, pools, routes, idle) = Default::default();
+        Self { overview: Profile::empty(event, period), functions, charges, calls, pools, routes, idle }
     }
 
     pub fn add(&mut self, mut profile: Profile, shows_idle: bool) {

@@ -9,11 +9,13 @@ use jprof_common::record::{Frame, FrameKind, Outcome};
 
 use super::{JavaSymbols, NativeNames, View, native::NativeAddress};
 use crate::{
+    context::Context,
     frames::{
         Kind, Location, STALE_CODE, StackTable, TRUNCATED, Thread, UNKNOWN_CODE,
-        UNKNOWN_FROZEN_FRAMES, UNKNOWN_NATIVE_FRAMES,
+        UNKNOWN_FROZEN_FRAMES, UNKNOWN_NATIVE_FRAMES, intern,
     },
     native::Library,
+    request::{Request, use_last_names},
     walker::{Code, Stack},
 };
 
@@ -21,6 +23,7 @@ use crate::{
 const MAX_INTERNED_FRAMES: usize = 400_000;
 /// About what a stack or a frame takes in the table, beside its content.
 const ENTRY_BYTES: usize = 64;
+const REQUEST_BYTES: usize = 192;
 /// From the scheduler to the helper that takes the kernel's stack.
 const MAX_TRACING_FRAMES: usize = 6;
 /// How their names begin.
@@ -51,14 +54,15 @@ pub struct WalkedStack<'a> {
     pub has_guessed: bool,
     /// Whether it was walked in the scheduler.
     pub is_at_switch: bool,
+    pub context: Context,
 }
 
 impl WalkedStack<'_> {
     #[cfg(test)]
     pub fn empty() -> Self {
-        let (kernel_frames, frames, has_guessed, is_at_switch) = Default::default();
+        let (kernel_frames, frames, has_guessed, is_at_switch, context) = Default::default();
         let (thread, outcome) = (Thread::named("worker"), Outcome::Whole);
-        Self { thread, time: 0, kernel_frames, frames, outcome, has_guessed, is_at_switch }
+        Self { thread, time: 0, kernel_frames, frames, outcome, has_guessed, is_at_switch, context }
     }
 
     /// Of a walk in userspace.
@@ -71,12 +75,13 @@ impl WalkedStack<'_> {
             outcome: walked.outcome.unwrap_or(Outcome::Truncated),
             has_guessed: walked.has_guessed,
             is_at_switch: false,
+            context: Context::default(),
         }
     }
 
     pub fn borrowed(&self) -> WalkedStack<'_> {
         let (kernel_frames, frames) = (Cow::from(&*self.kernel_frames), Cow::from(&*self.frames));
-        WalkedStack { thread: self.thread.clone(), kernel_frames, frames, ..*self }
+        WalkedStack { thread: self.thread.clone(), context: self.context.clone(), kernel_frames, frames, ..*self }
     }
 
     pub fn into_owned(self) -> WalkedStack<'static> {
@@ -94,19 +99,22 @@ pub struct NamedStack {
     pub is_stale: bool,
     pub is_approximate: bool,
     pub is_guessed: bool,
+    pub request: Option<u32>,
+    pub is_context_missed: bool,
 }
 
 impl NamedStack {
     /// For one that no walk has given.
     pub fn plain(thread: u32, stack: u32) -> Self {
-        let (is_stale, is_approximate, is_guessed) = Default::default();
-        Self { thread, stack, outcome: Outcome::Whole, is_stale, is_approximate, is_guessed }
+        let (is_stale, is_approximate, is_guessed, request, is_context_missed) = Default::default();
+        Self { thread, stack, outcome: Outcome::Whole, is_stale, is_approximate, is_guessed, request, is_context_missed }
     }
 }
 
 #[derive(Default)]
 pub struct StackNamer {
     threads: IndexSet<Thread, RandomState>,
+    requests: IndexSet<Request, RandomState>,
     entries: IndexSet<Entry, RandomState>,
     /// By the JVM's id and the frame.
     interned: HashMap<(u32, Frame), Interned>,
@@ -165,6 +173,8 @@ impl StackNamer {
             is_stale,
             is_approximate,
             is_guessed: (stack.has_guessed || has_gap) && outcome == Outcome::Whole,
+            request: stack.context.request.as_ref().map(|it| intern(&mut self.requests, it)),
+            is_context_missed: stack.context.is_missed,
         }
     }
 
@@ -184,6 +194,7 @@ impl StackNamer {
     pub fn bytes(&self) -> usize {
         self.stack_bytes
             + (self.stacks.len() + self.entries.len() + self.threads.len()) * ENTRY_BYTES
+            + self.requests.len() * REQUEST_BYTES
     }
 
     fn stack(&mut self, locations: &[u32]) -> (u32, bool) {
@@ -195,8 +206,7 @@ impl StackNamer {
     }
 
     pub fn thread(&mut self, thread: &Thread) -> u32 {
-        let known = self.threads.get_index_of(thread);
-        known.unwrap_or_else(|| self.threads.insert_full(thread.clone()).0) as u32
+        intern(&mut self.threads, thread)
     }
 
     fn intern(
@@ -265,7 +275,9 @@ impl StackNamer {
                 *stack = stack[last + 1..].into();
             }
         }
-        StackTable { threads: self.threads.into_iter().collect(), locations, stacks }
+        let mut requests = Vec::from_iter(self.requests);
+        use_last_names(&mut requests);
+        StackTable { threads: self.threads.into_iter().collect(), locations, stacks, requests }
     }
 }
 

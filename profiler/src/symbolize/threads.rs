@@ -101,7 +101,8 @@ fn begins_like(name: &str, command: &[u8]) -> bool {
     name.as_bytes().starts_with(&command[..ascii]) && (ascii > 0 || !name.is_ascii())
 }
 
-fn decode(bytes: &[u8], is_utf16: bool) -> String {
+/// The bytes of a Java string.
+pub fn decode(bytes: &[u8], is_utf16: bool) -> String {
     if is_utf16 {
         let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(u16::from_le_bytes).collect();
         String::from_utf16_lossy(&units)

@@ -5,6 +5,7 @@
 
 mod blame;
 mod classify;
+mod contexts;
 mod rechecks;
 mod stacks;
 #[cfg(test)]
@@ -98,6 +99,7 @@ impl WaitLog {
                 .or_insert_with(|| classify::is_release(&batch.table, named.stack))
         }));
         forget_other_blockers(&mut stretches, batch);
+        contexts::fill_in(&mut stretches, &batch.stalls, &batch.table.threads);
         rechecks::join(&mut stretches);
         let throttling = Throttling::new(throttles, &stretches, &batch.table.threads);
         let blame = Blame::new(holds, &ticks, &stretches, &batch.table.threads);
@@ -175,14 +177,15 @@ impl Explainer<'_> {
         let mut waiter = stretch.clone();
         waiter.named.stack =
             self.stacks.under_lock(&mut self.batch.table, stretch.named.stack, lock.class);
-        let peer = |named: NamedStack| Some(Peer { thread: named.thread, stack: named.stack });
+        let peer = |NamedStack { thread, stack, .. }, request| Some(Peer { thread, stack, request });
         let mut last_holder = None;
         if self.events.contains(&Event::LOCK_HOLDER) {
             for (mut part, holder) in blame.share_out(stretch, lock.id) {
                 let table = &mut self.batch.table;
                 part.named = self.stacks.of_holder(table, holder, lock);
-                last_holder = holder.and(peer(part.named));
-                self.add(Event::LOCK_HOLDER, &part).peer = peer(waiter.named);
+                let request = std::mem::replace(&mut part.named.request, waiter.named.request);
+                last_holder = holder.and(peer(part.named, request));
+                self.add(Event::LOCK_HOLDER, &part).peer = peer(waiter.named, request);
             }
         }
         if self.events.contains(&Event::LOCK) {
@@ -200,6 +203,7 @@ impl Explainer<'_> {
             duration: span.end - span.start,
             count: (*is_first).into(),
             weight: *weight,
+            request: named.request,
             ..Sample::new(event, named.thread, named.stack)
         })
     }

@@ -34,7 +34,9 @@ pub fn push_a_fleet(url: &str) -> f64 {
         agent.pushes("accepted") >= before + ROUNDS * 2.0 * JVMS as f64
     });
     let log = agent.stop();
-    assert!(!log.contains("WARN"), "{log}");
+    let warnings = log.lines().filter(|line| line.contains("WARN"));
+    let (of_pauses, others): (Vec<_>, Vec<_>) = warnings.partition(|it| it.contains("-XX:-UsePerfData"));
+    assert_eq!((of_pauses.len(), others), (JVMS, Vec::new()));
     let files =
         folder.path().read_dir().unwrap().map(|entry| Profile::read(&entry.unwrap().path()));
     files.map(|profile| profile.only(|sample| sample.has("Crowded.main")).weight()).sum()

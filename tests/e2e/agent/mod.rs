@@ -7,8 +7,10 @@ mod faults;
 mod fleet;
 mod folder;
 mod kubernetes;
+mod otlp;
 mod pyroscope;
 mod soak;
+mod spans;
 
 use jprof_tests::{
     Profile,

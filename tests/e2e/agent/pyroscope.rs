@@ -7,7 +7,7 @@ use std::{
 };
 
 use jprof_tests::{
-    Jdk, Workload,
+    Jdk, Profile, Workload,
     rig::{Agent, Cgroup, Daemon, Receiver, free_port, wait_until},
 };
 use serde_json::{Value, json};
@@ -46,6 +46,25 @@ fn push_other_events(url: &str) {
     allocate(&mut workload);
     let log = agent.stop();
     assert!(!log.contains("refused") && !log.contains("did not take"), "{log}");
+}
+
+/// Under the services `pushed` and `exported`. Returns the wall-clock time and the lock waits that each has, by its files.
+fn push_spans(url: &str) -> [[Profile; 2]; 2] {
+    [("pushed", "--pyroscope-url"), ("exported", "--otlp-url")].map(|(service, option)| {
+        let (cgroup, folder) = (Cgroup::create(), tempfile::tempdir().unwrap());
+        let workload = super::spans::start_traced(&cgroup);
+        let files = folder.path().display();
+        let arguments = format!("{option} {url} --label service_name={service} -e all --spans --context tenant --interval 30m --output-dir {files}");
+        let agent = Agent::start(Agent::command(&cgroup, &arguments));
+        agent.wait_for_jvms(1);
+        let before = workload.cpu_time();
+        wait_until("it had worked", || (workload.cpu_time() - before).as_secs() >= 2);
+        let log = agent.stop();
+        assert!(!log.contains("WARN"), "{log}");
+        let mut files = folder.path().read_dir().unwrap().map(|it| it.unwrap().path()).collect::<Vec<_>>();
+        files.sort();
+        [".wall.pb.gz", ".lock.pb.gz"].map(|ending| Profile::read(files.iter().find(|it| it.to_string_lossy().ends_with(ending)).unwrap()))
+    })
 }
 
 /// `time` gives a service's CPU time under a function.
@@ -114,19 +133,32 @@ fn a_real_server_takes_the_pushes_and_gives_them_back() {
     wait_until("Pyroscope was ready", || curl("/ready", &[]).status.success());
     push_workloads(&url);
     push_other_events(&url);
+    let traced = push_spans(&url);
     let written = super::fleet::push_a_fleet(&url);
 
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as u64;
-    let total = |kind: &str, service: &str, name: &str| {
+    let query = |method: &str, kind: &str, service: &str, span: Option<&str>| -> Value {
         // Until it has compacted its segments, the server finds them only by a service's exact name.
         let selector = format!("{{service_name=\"{service}\"}}");
-        let query = json!({"profileTypeID": kind, "labelSelector": selector, "start": now - 600_000, "end": now + 60_000});
-        let answer = curl(
-            "/querier.v1.QuerierService/SelectMergeStacktraces",
-            &["--json", &query.to_string()],
-        );
-        total_of(name, &serde_json::from_slice::<Value>(&answer.stdout).unwrap()["flamegraph"])
+        let mut query = json!({"profileTypeID": kind, "labelSelector": selector, "start": now - 600_000, "end": now + 60_000});
+        span.into_iter().for_each(|span| query["spanSelector"] = json!([span]));
+        let answer = curl(&format!("/querier.v1.QuerierService/{method}"), &["--json", &query.to_string()]);
+        serde_json::from_slice(&answer.stdout).unwrap()
     };
+    let total = |kind: &str, service: &str, name: &str| {
+        total_of(name, &query("SelectMergeStacktraces", kind, service, None)["flamegraph"])
+    };
+    for (service, [wall, locks]) in ["pushed", "exported"].into_iter().zip(&traced) {
+        const WALL: &str = "wall:wall:nanoseconds:wall:nanoseconds";
+        let span = wall.samples.iter().find(|it| it.label("span_name") == "sleeps" && it.has("Spans.sleeps")).unwrap().label("span_id");
+        let found = total_of("total", &query("SelectMergeSpanProfile", WALL, service, Some(span))["flamegraph"]);
+        println!("{service}: {found} ns in span {span}, and {} in all", total(WALL, service, "total"));
+        assert_eq!(found, wall.only(|it| it.label("span_id") == span).weight());
+        assert_eq!(total(WALL, service, "total"), wall.weight());
+        let parks = locks.only(|it| it.leaf().contains("ReentrantLock"));
+        assert_eq!(total("block:delay:nanoseconds:block:count", service, "total"), parks.weight());
+        assert!(total(CPU, service, "Spans.computes") > 1e7);
+    }
     expect_workloads(|service, name| total(CPU, service, name));
     let bytes = |name| total("memory:alloc_in_new_tlab_bytes:bytes:space:bytes", "events", name);
     assert!((0.65..0.85).contains(&(bytes("byte[]") / bytes("total"))));

@@ -29,11 +29,7 @@ pub fn check(body: &[u8]) -> Result<(Labels, pprof::Profile), &'static str> {
         "a label is missing",
     )?;
     for (name, value) in &labels {
-        let is_portable = name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');
-        demand(
-            is_portable && name.len() <= 1024 && (1..=2048).contains(&value.len()),
-            "a bad label",
-        )?;
+        demand(is_fit(name, value), "a bad label")?;
     }
 
     let mut bytes = Vec::new();
@@ -59,6 +55,17 @@ pub fn check(body: &[u8]) -> Result<(Labels, pprof::Profile), &'static str> {
         demand(sample.location_id.len() <= 1000, "too deep")?;
         demand(sample.location_id.iter().all(|id| locations.contains(id)), "a dangling location")?;
         demand(sample.label.iter().all(|label| label.text != 0), "a numeric label")?;
+        let text = |index: i64| &*profile.string_table[index as usize];
+        for (name, value) in sample.label.iter().map(|it| (text(it.key), text(it.text))) {
+            demand(name != "trace_id", "a series for each trace")?;
+            demand(name != "span_id" || value.len() == 16, "a bad span id")?;
+            demand(is_fit(name, value) && !labels.contains_key(name), "a bad label on a sample")?;
+        }
     }
     Ok((labels, profile))
+}
+
+fn is_fit(name: &str, value: &str) -> bool {
+    let is_portable = name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');
+    is_portable && name.len() <= 1024 && (1..=2048).contains(&value.len())
 }

@@ -8,6 +8,7 @@ mod daemon;
 mod limits;
 mod mount;
 mod node;
+mod otlp;
 mod receiver;
 
 use std::{

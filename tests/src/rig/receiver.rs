@@ -1,4 +1,4 @@
-//! A strict stand-in for Pyroscope, which can be made to fail.
+//! A strict stand-in for Pyroscope, by either protocol, which can be made to fail.
 
 use std::{
     collections::BTreeMap,
@@ -15,7 +15,7 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 
-use super::{limits, wait_until};
+use super::{limits, otlp, wait_until};
 use crate::Profile;
 
 /// Pyroscope answers only once it has written a profile down.
@@ -196,6 +196,9 @@ fn parse(
     body: &[u8],
 ) -> Result<Push, &'static str> {
     let target = request.strip_prefix("POST ").and_then(|rest| rest.strip_suffix(" HTTP/1.1"));
+    if let Some(target) = target.filter(|it| it.ends_with("/v1development/profiles")) {
+        return otlp::parse(target, headers, body);
+    }
     let target =
         target.filter(|it| it.ends_with("/push.v1.PusherService/Push")).ok_or("a wrong route")?;
     headers

@@ -2,8 +2,9 @@
 
 use super::Report;
 use crate::{
+    context::{Contexts, Finding, Wanted},
     elf::ElfFile,
-    hotspot::{AllocationPoints, AttachError, Attached, Inlining, VirtualThreads, attach},
+    hotspot::{AllocationPoints, AttachError, Attached, Inlining, Jvm, VirtualThreads, attach},
     process::{Image, Pid, Process},
 };
 
@@ -79,6 +80,7 @@ fn describe(report: &mut Report, process: &Process, attached: &Attached) {
             "cannot find HotSpot's thread-local slot, so samples in native code can lack their Java frames; report this, with the JVM's C library",
         );
     }
+    check_contexts(report, &attached.jvm);
     let flag =
         |name: &&str| Some(format!("{}{name}", if attached.flag(name)? { '+' } else { '-' }));
     report.ok("flags", FLAGS.iter().filter_map(flag).collect::<Vec<_>>().join(" "));
@@ -89,5 +91,24 @@ fn describe(report: &mut Report, process: &Process, attached: &Attached) {
             "inlining",
             "recorded only at calls and polls; add --debug-non-safepoints, or start the JVM with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints",
         ),
+    }
+}
+
+fn check_contexts(report: &mut Report, jvm: &Jvm) {
+    if jvm.layout.heap.thread_object == 0 {
+        return report.warn("spans", "no context can be read, since jprof cannot read this JVM's heap");
+    }
+    // Any key shows whether a store can be searched.
+    let mut contexts = Contexts::new(Wanted { spans: true, keys: vec!["key".into()] });
+    contexts.review(jvm);
+    let subjects = [("spans", "OpenTelemetry", &contexts.spans), ("context", "the MDC of Logback or Log4j 2", contexts.logging())];
+    for (subject, library, finding) in subjects {
+        match finding {
+            Finding::Absent => report.ok(subject, format_args!("none to read, since the JVM has not used {library}")),
+            Finding::NotReady => report.ok(subject, format_args!("none yet: {library} is loaded, and is read from its first use")),
+            Finding::Readable { source, doubt: None } => report.ok(subject, format_args!("can be read from {source}")),
+            Finding::Readable { source, doubt: Some(doubt) } => report.warn(subject, format_args!("can be read from {source}, but {doubt}")),
+            Finding::Unreadable(reason) => report.warn(subject, format_args!("cannot be read: {reason}")),
+        }
     }
 }

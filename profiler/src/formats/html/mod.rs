@@ -13,6 +13,7 @@ pub static FORMAT: Format = Format {
     help: "An interactive flame graph in one file",
     endings: &[".html"],
     holds_several_events: true,
+    holds_requests: false,
     is_for_people: true,
     writer: Writer::Profiles(write::profiles),
     write_difference: Some(write::difference),

@@ -20,6 +20,7 @@ pub static FORMAT: Format = Format {
     help: "Every sample with its time, for `jprof report` and Java's own tools",
     endings: &[".jfr"],
     holds_several_events: true,
+    holds_requests: true,
     is_for_people: false,
     writer: Writer::Batches(write::chunk),
     write_difference: None,

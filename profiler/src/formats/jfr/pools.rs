@@ -8,11 +8,12 @@ use indexmap::{IndexMap, IndexSet};
 use super::{
     NATIVE_MODIFIER, NOT_JAVA,
     encoding::{Encoder, POOLS_EVENT},
-    schema::{FRAME_TYPES, THREAD_STATES, Type},
+    schema::{CONTEXT_FIELDS, FRAME_TYPES, THREAD_STATES, Type},
     usual_source,
 };
 use crate::{
     frames::{Kind, Line, Location, TRUNCATED, Thread, names},
+    request::Request,
     samples::Batch,
     state::State,
 };
@@ -38,6 +39,7 @@ pub struct Pools<'a> {
     /// and even keys.
     parity: u64,
     threads: IndexSet<&'a Thread, RandomState>,
+    requests: IndexSet<&'a Request, RandomState>,
     stacks: IndexSet<Encoder, RandomState>,
     methods: IndexSet<[u64; 4], RandomState>,
     classes: IndexSet<Class, RandomState>,
@@ -62,6 +64,7 @@ impl<'a> Pools<'a> {
             batch,
             parity: chunk_number % 2,
             threads,
+            requests: IndexSet::default(),
             stacks,
             methods,
             classes,
@@ -104,6 +107,10 @@ impl<'a> Pools<'a> {
             );
         }
         *known
+    }
+
+    pub fn request(&mut self, index: Option<u32>) -> u64 {
+        self.batch.table.request(index).map_or(0, |it| key(self.parity, self.requests.insert_full(it).0))
     }
 
     pub fn is_under_concurrent_lock(&self, stack: u32) -> bool {
@@ -197,6 +204,13 @@ impl<'a> Pools<'a> {
     pub fn write(mut self, into: &mut Encoder, ticks: u64) {
         let (parity, mut pools) = (self.parity, Written::default());
         let keys = || (0..).map(move |index| key(parity, index));
+        pools.add(Type::Request, keys().zip(std::mem::take(&mut self.requests)), |fields, it| {
+            fields.text(&it.trace.text()).text(&it.span.text()).numbers(&[self.symbol(&it.name), it.start]);
+            for index in 0..CONTEXT_FIELDS.len() {
+                let texts = it.context.get(index).map(|(key, value)| [key, value]);
+                fields.numbers(&texts.map_or([0; 2], |texts| texts.map(|text| self.symbol(text))));
+            }
+        });
         let (classes, mut packages) =
             (std::mem::take(&mut self.classes), IndexSet::<_, RandomState>::default());
         pools.add(Type::Class, keys().zip(&classes), |fields, (name, _)| {

@@ -327,6 +327,7 @@ impl File {
                 thread => Some(Peer {
                     thread: stacks.thread(thread)?,
                     stack: stacks.stack(stored.reference("peerStackTrace"), class)?,
+                    request: stacks.request(stored.reference("holderRequest"))?,
                 }),
             };
             let time = header.time(number("startTime"));
@@ -341,6 +342,7 @@ impl File {
                 stack,
                 state,
                 peer,
+                request: stacks.request(stored.reference("request"))?,
             });
             Ok(())
         })?;
@@ -365,13 +367,13 @@ impl File {
 }
 
 fn sampling(stored: &Object<'_>) -> Sampling {
-    let [outcomes @ .., lost, stale, approximate, guessed, thinned] =
+    let [outcomes @ .., lost, stale, approximate, guessed, thinned, missed_contexts] =
         QUALITY_FIELDS.map(|name| stored.number(name).unwrap_or(0));
     let outcomes =
         Outcome::ALL.into_iter().zip(outcomes).filter(|(_, count)| *count != 0).collect();
     Sampling {
         period: Duration::from_nanos(stored.number("period").unwrap_or(0).max(1)),
-        quality: Quality { outcomes, lost, stale, approximate, guessed, thinned },
+        quality: Quality { outcomes, lost, stale, approximate, guessed, thinned, missed_contexts },
     }
 }
 

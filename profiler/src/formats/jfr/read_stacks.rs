@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::{
     NATIVE_MODIFIER, NOT_JAVA,
     chunk::{Chunk, Object, Reference},
-    schema::{CODE, PROCESS, SOURCE},
+    schema::{CODE, CONTEXT_FIELDS, PROCESS, SOURCE},
     usual_source,
 };
 use crate::{
@@ -19,6 +19,7 @@ use crate::{
         Function, Kind, Line, Location, Module, StackTable, TRUNCATED, Thread, UNKNOWN_CODE, names,
     },
     process::Pid,
+    request::{Request, SpanId, TraceId},
 };
 
 /// async-profiler's descriptor for the kernel's functions.
@@ -59,6 +60,7 @@ pub struct StackReader<'a> {
     own_pools: Option<OwnPools>,
     table: TableBuilder,
     threads: HashMap<Option<Reference>, u32>,
+    requests: HashMap<Reference, Option<u32>>,
     stacks: HashMap<[Option<Reference>; 2], u32>,
     locations: HashMap<Box<[Frame]>, u32>,
     methods: HashMap<Option<Reference>, Method>,
@@ -73,8 +75,8 @@ impl<'a> StackReader<'a> {
             [Some(source), Some(process), Some(code)] => Some(OwnPools { source, process, code }),
             _ => None,
         };
-        let (table, threads, stacks, locations, methods, frame_kinds) = Default::default();
-        Self { chunk, own_pools, table, threads, stacks, locations, methods, frame_kinds }
+        let (table, threads, requests, stacks, locations, methods, frame_kinds) = Default::default();
+        Self { chunk, own_pools, table, threads, requests, stacks, locations, methods, frame_kinds }
     }
 
     pub fn finish(self) -> StackTable {
@@ -115,6 +117,28 @@ impl<'a> StackReader<'a> {
             thread.process = Pid(process.and_then(|it| it.number("pid")).unwrap_or(0) as u32);
         }
         Ok(*self.threads.entry(reference).or_insert(self.table.thread(thread)?))
+    }
+
+    pub fn request(&mut self, reference: Option<Reference>) -> Result<Option<u32>, ReadError> {
+        let Some(reference) = reference.filter(|(_, key)| *key != 0) else { return Ok(None) };
+        if let Some(known) = self.requests.get(&reference) {
+            return Ok(*known);
+        }
+        let Some(stored) = self.constant(Some(reference))? else { return Ok(None) };
+        let mut text = |name| self.text(&stored, name).map(Option::unwrap_or_default);
+        let mut context = Vec::new();
+        for [key, value] in CONTEXT_FIELDS {
+            let (key, value) = (text(key)?, text(value)?);
+            context.extend((!key.is_empty()).then(|| (key.into(), value.into())));
+        }
+        let request = Request {
+            trace: TraceId::parse(&text("traceId")?).unwrap_or_default(),
+            span: SpanId::parse(&text("spanId")?).unwrap_or_default(),
+            name: text("spanName")?.into(),
+            start: stored.number("spanStartEpochNanos").unwrap_or(0),
+            context: context.into(),
+        };
+        Ok(*self.requests.entry(reference).or_insert(self.table.request(request)?))
     }
 
     /// `class` becomes the leaf.

@@ -7,7 +7,10 @@ use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
 use super::encoding::{Encoder, METADATA_EVENT};
-use crate::events::{Event, Unit};
+use crate::{
+    events::{Event, Unit},
+    request::MAX_CONTEXT_KEYS,
+};
 
 /// Its value is its id.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,6 +33,7 @@ pub enum Type {
     Process,
     Code,
     State,
+    Request,
     Label = 40,
     Category,
     Content,
@@ -59,7 +63,7 @@ pub const NOTE: &str = "jprof.Note";
 pub const MONITOR_ENTER: &str = "jdk.JavaMonitorEnter";
 pub const THREAD_PARK: &str = "jdk.ThreadPark";
 /// The fields of `jprof.Sampling` that count samples, after those for each outcome of a walk.
-pub const QUALITY_FIELDS: [&str; 10] = [
+pub const QUALITY_FIELDS: [&str; 11] = [
     "whole",
     "truncated",
     "unreadableStack",
@@ -70,7 +74,11 @@ pub const QUALITY_FIELDS: [&str; 10] = [
     "approximate",
     "guessed",
     "thinned",
+    "missedContexts",
 ];
+/// The fields of a request for the logging context. jfrconv cannot pass over an array in a pool.
+pub const CONTEXT_FIELDS: [[&str; 2]; MAX_CONTEXT_KEYS] =
+    [["key1", "value1"], ["key2", "value2"], ["key3", "value3"], ["key4", "value4"]];
 /// Their keys are their places, which jfrconv relies on.
 pub const FRAME_TYPES: [&str; 7] =
     ["Interpreted", "JIT compiled", "Inlined", "Native", "C++", "Kernel", "C1 compiled"];
@@ -335,7 +343,13 @@ impl Node {
     }
 }
 
-fn own_event(event: Event) -> Node {
+fn request_type() -> Node {
+    let span = [("traceId", TEXT), ("spanId", TEXT), ("spanName", SYMBOL), ("spanStartEpochNanos", LONG)];
+    let context = CONTEXT_FIELDS.into_iter().flatten().map(|name| (name, SYMBOL));
+    Node::class(Type::Request as u64, "jprof.types.Request", &[], &Vec::from_iter(span.into_iter().chain(context)))
+}
+
+fn own_event(event: Event, has_requests: bool) -> Node {
     let weight = if event.unit == Unit::Bytes { BYTES } else { NANOS };
     let mut fields = vec![START, DURATION, THREAD, STACK, ("count", LONG), ("weight", weight)];
     fields.extend(event.has_class_leaf.then_some(OBJECT_CLASS));
@@ -343,10 +357,14 @@ fn own_event(event: Event) -> Node {
     if event.is_of_locks() {
         fields.extend([("peerThread", THREAD.1), ("peerStackTrace", STACK.1)]);
     }
+    if has_requests {
+        fields.push(("request", Pooled(Type::Request)));
+        fields.extend(event.is_of_locks().then_some(("holderRequest", Pooled(Type::Request))));
+    }
     Node::event(own_type_id(event), event.jfr.own, &format!("jprof {} sample", event.name), &fields)
 }
 
-/// Of the event types, declares those that are `used`, and the own types of `own`.
+/// Of the event types and that of requests, declares those that are `used`, and the own types of `own`.
 pub fn write_metadata(into: &mut Encoder, ticks: u64, used: &[Type], own: &[Event]) {
     let mut classes = Vec::new();
     for (kind, name, fields) in VALUES {
@@ -363,6 +381,8 @@ pub fn write_metadata(into: &mut Encoder, ticks: u64, used: &[Type], own: &[Even
         class.children.extend(is_content.then(|| Node::annotation(Type::Content, &[])));
         classes.push(class);
     }
+    let has_requests = used.contains(&Type::Request);
+    classes.extend(has_requests.then(request_type));
     let used = OPTIONAL_EVENTS.into_iter().filter(|(kind, ..)| used.contains(kind));
     classes.extend(
         used.map(|(kind, name, label, fields)| Node::event(kind as u64, name, label, fields)),
@@ -370,7 +390,7 @@ pub fn write_metadata(into: &mut Encoder, ticks: u64, used: &[Type], own: &[Even
     let sampling = [START, ("event", TEXT), ("period", NANOS), ("timed", Plain(Type::Boolean))];
     let sampling = [&sampling[..], &QUALITY_FIELDS.map(|name| (name, LONG))].concat();
     classes.push(Node::event(Type::Sampling as u64, SAMPLING, "jprof sampling", &sampling));
-    classes.extend(own.iter().copied().map(own_event));
+    classes.extend(own.iter().map(|event| own_event(*event, has_requests)));
     let region = Node::new("region", &[("locale", "en_US"), ("gmtOffset", "0")], Vec::new());
     let root = Node::new("root", &[], vec![Node::new("metadata", &[], classes), region]);
 

@@ -34,10 +34,12 @@ pub fn chunk(batch: &Batch, position: Position) -> io::Result<Vec<u8>> {
         pools: Pools::new(batch, position.number),
         first_start: position.first_start,
         unspent: HashMap::default(),
+        has_requests: !batch.table.requests.is_empty(),
     };
     let start_ticks = writer.ticks(batch.span.start);
     let ticks = |time: u64| time.wrapping_sub(position.first_start);
     let (mut used, mut own) = (stalls::write(batch, ticks, &mut writer.bytes), Vec::new());
+    used.extend(writer.has_requests.then_some(Type::Request));
     for (event, sampling) in &batch.events {
         let samples = || batch.samples.iter().filter(|sample| sample.event == *event);
         let period = sampling.period.as_nanos() as u64;
@@ -89,6 +91,7 @@ fn types_of(standard: StandardType) -> &'static [Type] {
 /// Whether the standard type gives this very sample back.
 fn is_exact(sample: &Sample, period: u64) -> bool {
     sample.duration == 0
+        && sample.request.is_none()
         && match sample.event.jfr.standard {
             Some(StandardType::Execution) => (sample.count, sample.weight) == (1, period),
             Some(StandardType::Allocation) => {
@@ -104,6 +107,7 @@ struct ChunkWriter<'a> {
     first_start: u64,
     /// For each thread, the time that has not yet filled a period of wall-clock samples.
     unspent: HashMap<u32, u64>,
+    has_requests: bool,
 }
 
 impl ChunkWriter<'_> {
@@ -135,6 +139,7 @@ impl ChunkWriter<'_> {
                 quality.approximate,
                 quality.guessed,
                 quality.thinned,
+                quality.missed_contexts,
             ]);
         });
     }
@@ -186,7 +191,8 @@ impl ChunkWriter<'_> {
     fn own(&mut self, sample: &Sample) {
         let [time, thread, stack, class] = self.keys(sample);
         let (event, peer) = (sample.event, sample.peer);
-        let peer = peer.map(|Peer { thread, stack }| {
+        let requests = [sample.request, peer.and_then(|it| it.request)].map(|it| self.pools.request(it));
+        let peer = peer.map(|Peer { thread, stack, .. }| {
             [self.pools.thread(thread), self.pools.stack(stack, true).stack]
         });
         self.bytes.event(own_type_id(event), |fields| {
@@ -199,6 +205,9 @@ impl ChunkWriter<'_> {
             }
             if event.is_of_locks() {
                 fields.numbers(&peer.unwrap_or_default());
+            }
+            if self.has_requests {
+                fields.numbers(&requests[..1 + usize::from(event.is_of_locks())]);
             }
         });
     }

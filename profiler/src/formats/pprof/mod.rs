@@ -3,7 +3,10 @@
 mod read;
 pub(super) mod write;
 
+use std::borrow::Cow;
+
 use super::{Format, Writer};
+use crate::request::{SPAN_ID, SPAN_NAME, TRACE_ID};
 
 pub static FORMAT: Format = Format {
     name: "pprof",
@@ -11,6 +14,7 @@ pub static FORMAT: Format = Format {
     help: "Gzipped pprof",
     endings: &[".pb.gz", ".pprof"],
     holds_several_events: true,
+    holds_requests: true,
     is_for_people: false,
     writer: Writer::Profiles(write::profiles),
     write_difference: Some(write::difference),
@@ -25,3 +29,11 @@ const THREAD_NAME: &str = "thread_name";
 const THREAD_ID: &str = "thread_id";
 const PROCESS_ID: &str = "pid";
 const STATE: &str = "state";
+/// A comment with this beginning names a key of the logging context.
+const CONTEXT_COMMENT: &str = "jprof: logging context key ";
+
+/// The label for a key of the logging context, which must not pass for one of jprof's own.
+pub fn context_label(key: &str) -> Cow<'_, str> {
+    let own = [THREAD_NAME, "thread", THREAD_ID, PROCESS_ID, STATE, TRACE_ID, SPAN_ID, SPAN_NAME];
+    if own.contains(&key) { format!("context_{key}").into() } else { key.into() }
+}

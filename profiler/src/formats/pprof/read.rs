@@ -1,6 +1,7 @@
 //! Reads pprof. Samples are decoded one at a time: all at once, they could take forty times the file.
 
 use std::{
+    borrow::Cow,
     collections::BTreeSet,
     io::{BufRead, Read},
     sync::Arc,
@@ -15,7 +16,7 @@ use prost::{
     encoding::{WireType, decode_key, decode_varint},
 };
 
-use super::{JVM_MAPPING, PROCESS_ID, STATE, THREAD_ID, THREAD_NAME, write::unit_name};
+use super::{CONTEXT_COMMENT, JVM_MAPPING, PROCESS_ID, STATE, THREAD_ID, THREAD_NAME, context_label, write::unit_name};
 use crate::{
     events::{Event, Unit},
     formats::{
@@ -25,6 +26,7 @@ use crate::{
     frames::{Function, Kind, Line, Location, Module, Thread, UNKNOWN_CODE},
     process::Pid,
     profile::{Sum, usual_weight},
+    request::{MAX_CONTEXT_KEYS, Request, SPAN_ID, SPAN_NAME, SpanId, TRACE_ID, TraceId},
     samples::{Batch, Sample, Sampling},
     state::State,
     text::short_name,
@@ -33,6 +35,7 @@ use crate::{
 const MAX_FILE_BYTES: u64 = 512 << 20;
 const MAX_FIELD_BYTES: usize = 4 << 20;
 const MAX_SAMPLE_TYPES: usize = 256;
+const MAX_CONTEXT_COMMENTS: usize = 64;
 const SAMPLE_FIELD: u32 = 2;
 const STRING_FIELD: u32 = 6;
 const LAST_FIELD: u32 = 15;
@@ -112,6 +115,8 @@ struct Column {
 }
 
 type NamedFunction = (Arc<Function>, Kind);
+/// With the thread, the stack and the request.
+type SampleKey = (Event, u32, u32, Option<u32>, Option<State>);
 
 /// Each table has what the file stores under an id, and what has been made of that.
 struct Reader<'a> {
@@ -122,7 +127,9 @@ struct Reader<'a> {
     /// By the index of the name, and the ids.
     threads: HashMap<[i64; 3], u32>,
     table: TableBuilder,
-    sums: IndexMap<(Event, u32, u32, Option<State>), Sum, RandomState>,
+    sums: IndexMap<SampleKey, Sum, RandomState>,
+    /// Those of the logging context, by the names of their labels.
+    context_keys: HashMap<Cow<'a, str>, Arc<str>>,
     label_keys: BTreeSet<i64>,
     other_labels: Vec<&'a str>,
 }
@@ -147,7 +154,9 @@ fn factor(name: &str, unit: Unit) -> Option<u64> {
 impl<'a> Reader<'a> {
     fn new(file: &'a pprof::Profile, table: TableBuilder) -> Self {
         let (threads, sums, label_keys, other_labels) = Default::default();
+        let keys = file.comment.iter().filter_map(|it| text(file, *it).ok()?.strip_prefix(CONTEXT_COMMENT));
         Self {
+            context_keys: keys.take(MAX_CONTEXT_COMMENTS).map(|key| (context_label(key), key.into())).collect(),
             locations: file.location.iter().map(|it| (it.id, (it, None))).collect(),
             functions: file.function.iter().map(|it| (it.id, (it, None))).collect(),
             mappings: file.mapping.iter().map(|it| (it.id, (it, None))).collect(),
@@ -248,6 +257,7 @@ impl<'a> Reader<'a> {
             u64::try_from(*value).map_err(|_| ReadError::Unsuitable("it has negative values, as a difference does; give the profiles that it was made from".into()))
         };
         let state = sample.label.iter().find_map(|label| self.state(label));
+        let request = self.request(&sample.label)?;
         for column in columns {
             let state = state.filter(|_| column.event.has_states());
             let count = column.count.map_or(Ok(0), value)?;
@@ -256,7 +266,7 @@ impl<'a> Reader<'a> {
                 None => count.saturating_mul(usual_weight(column.event.unit, column.period)),
             };
             if (count, weight) != (0, 0) {
-                *self.sums.entry((column.event, thread, stack, state)).or_default() +=
+                *self.sums.entry((column.event, thread, stack, request, state)).or_default() +=
                     Sum { count, weight, variance: 0.0 };
             }
         }
@@ -270,6 +280,24 @@ impl<'a> Reader<'a> {
         State::ALL.into_iter().find(|state| (key, value) == (STATE, state.name()))
     }
 
+    fn request(&mut self, labels: &[pprof::Label]) -> Result<Option<u32>, ReadError> {
+        let (mut request, mut context) = (None::<Request>, Vec::new());
+        for label in labels.iter().filter(|label| label.text != 0) {
+            let (key, value) = (text(self.file, label.key)?, text(self.file, label.text)?);
+            match (key, self.context_keys.get(key)) {
+                (TRACE_ID, _) => request.get_or_insert_default().trace = TraceId::parse(value).unwrap_or_default(),
+                (SPAN_ID, _) => request.get_or_insert_default().span = SpanId::parse(value).unwrap_or_default(),
+                (SPAN_NAME, _) => request.get_or_insert_default().name = value.into(),
+                (_, Some(key)) if context.len() < MAX_CONTEXT_KEYS => context.push((key.clone(), value.into())),
+                _ => {}
+            }
+        }
+        if !context.is_empty() {
+            request.get_or_insert_default().context = context.into();
+        }
+        request.map_or(Ok(None), |request| self.table.request(request))
+    }
+
     fn thread(&mut self, labels: &[pprof::Label]) -> Result<u32, ReadError> {
         let [mut name, mut id, mut process] = [0; 3];
         for label in labels {
@@ -277,7 +305,8 @@ impl<'a> Reader<'a> {
                 THREAD_NAME | "thread" => name = label.text,
                 THREAD_ID => id = label.number,
                 PROCESS_ID => process = label.number,
-                _ if self.state(label).is_some() => {}
+                TRACE_ID | SPAN_ID | SPAN_NAME => {}
+                key if self.state(label).is_some() || self.context_keys.contains_key(key) => {}
                 other => {
                     self.other_labels.extend(self.label_keys.insert(label.key).then_some(other))
                 }
@@ -364,11 +393,12 @@ impl<'a> Reader<'a> {
     fn finish(self, columns: &[Column]) -> Batch {
         let [time, length] =
             [self.file.time_nanos, self.file.duration_nanos].map(|it| it.max(0) as u64);
-        let sample = |((event, thread, stack, state), Sum { count, weight, .. })| Sample {
+        let sample = |((event, thread, stack, request, state), Sum { count, weight, .. })| Sample {
             time,
             count,
             weight,
             state,
+            request,
             ..Sample::new(event, thread, stack)
         };
         let mut batch = Batch {

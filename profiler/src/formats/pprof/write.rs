@@ -1,6 +1,9 @@
 //! Writes pprof.
 
-use std::io::{self, Write};
+use std::{
+    borrow::Cow,
+    io::{self, Write},
+};
 
 use flate2::{Compression, write::GzEncoder};
 use foldhash::fast::RandomState;
@@ -8,17 +11,19 @@ use indexmap::IndexSet;
 use jprof_proto::pprof;
 use prost::Message;
 
-use super::{JVM_MAPPING, PROCESS_ID, STATE, THREAD_ID, THREAD_NAME};
+use super::{CONTEXT_COMMENT, JVM_MAPPING, PROCESS_ID, STATE, THREAD_ID, THREAD_NAME, context_label};
 use crate::{
     diff::Comparison,
     events::Unit,
     frames::{Location, Module},
-    profile::{Coverage, Profile, Stack},
+    profile::{Coverage, Profile, Stack, Sum},
+    request::Request,
+    state::State,
 };
 
 const SAMPLES_AT_ONCE: usize = 1024;
 
-/// Which labels a sample gets, beside its state.
+/// Which labels a sample gets, beside its state and its request.
 #[derive(Clone, Copy)]
 pub enum Labelling {
     None,
@@ -64,8 +69,8 @@ fn write<'a>(
     for Part { profile, column, factor } in parts {
         tables.begin(profile);
         for stacks in profile.stacks.chunks(SAMPLES_AT_ONCE) {
-            let sample = |stack| {
-                let mut sample = tables.sample(profile, stack, Labelling::All);
+            let sample = |(stack, part)| {
+                let mut sample = tables.sample(profile, stack, part, Labelling::All);
                 let mut values = [sample.value[0], sample.value[1]];
                 if let Some(factor) = factor {
                     values = [0, 1].map(|it| (values[it] as f64 * factor[it]).round() as i64);
@@ -77,7 +82,7 @@ fn write<'a>(
                     .collect();
                 sample
             };
-            let sample = stacks.iter().map(sample).collect();
+            let sample = parts_of(stacks).map(sample).collect();
             gzip.write_all(&pprof::Profile { sample, ..Default::default() }.encode_to_vec())?;
         }
     }
@@ -91,14 +96,20 @@ fn write<'a>(
     gzip.finish().map(drop)
 }
 
-pub(super) fn unit_name(unit: Unit) -> &'static str {
+type RequestPart = (Option<u32>, Sum);
+
+fn parts_of(stacks: &[Stack]) -> impl Iterator<Item = (&Stack, RequestPart)> {
+    stacks.iter().flat_map(|stack| stack.by_request().map(move |part| (stack, part)))
+}
+
+pub fn unit_name(unit: Unit) -> &'static str {
     match unit {
         Unit::CpuTime | Unit::ThreadTime => "nanoseconds",
         Unit::Bytes => "bytes",
     }
 }
 
-pub fn gzipped(message: &pprof::Profile) -> Vec<u8> {
+pub fn gzipped(message: &impl Message) -> Vec<u8> {
     let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
     // Writing to memory does not fail.
     gzip.write_all(&message.encode_to_vec()).and_then(|()| gzip.finish()).unwrap_or_default()
@@ -107,7 +118,8 @@ pub fn gzipped(message: &pprof::Profile) -> Vec<u8> {
 /// Numbers the strings, functions and libraries of a profile as it meets them.
 #[derive(Default)]
 struct Tables<'a> {
-    strings: IndexSet<&'a str, RandomState>,
+    strings: IndexSet<Cow<'a, str>, RandomState>,
+    context_keys: IndexSet<&'a str, RandomState>,
     locations: Vec<&'a Location>,
     /// For the locations of the current profile. Zero until one is used.
     location_ids: Vec<u64>,
@@ -126,7 +138,7 @@ pub fn message(
 ) -> pprof::Profile {
     let mut tables = Tables::new();
     tables.begin(profile);
-    let sample = stacks.iter().map(|stack| tables.sample(profile, stack, labelling)).collect();
+    let sample = parts_of(stacks).map(|(stack, part)| tables.sample(profile, stack, part, labelling)).collect();
     let period_type = period_type
         .map(|[kind, unit]| pprof::ValueType { kind: tables.text(kind), unit: tables.text(unit) });
     let message = without_samples(&[(profile, types)], tables);
@@ -139,12 +151,12 @@ fn without_samples<'a>(
     mut tables: Tables<'a>,
 ) -> pprof::Profile {
     let mut value_type =
-        |kind, unit| pprof::ValueType { kind: tables.text(kind), unit: tables.text(unit) };
+        |kind: &'a str, unit: &'a str| pprof::ValueType { kind: tables.text(kind), unit: tables.text(unit) };
     let (mut sample_type, mut coverage) = (Vec::new(), Coverage::default());
     for (profile, [count, weight]) in columns {
         sample_type.extend([
-            value_type(count, "count"),
-            value_type(weight, unit_name(profile.event.unit)),
+            value_type(*count, "count"),
+            value_type(*weight, unit_name(profile.event.unit)),
         ]);
         coverage.include(&profile.coverage);
     }
@@ -180,14 +192,17 @@ fn without_samples<'a>(
                 has_inline_frames: true,
             }
         });
+    let mapping = mapping.collect();
+    let keys = std::mem::take(&mut tables.context_keys).into_iter();
     pprof::Profile {
+        comment: keys.map(|key| tables.text(format!("{CONTEXT_COMMENT}{key}"))).collect(),
         sample_type,
         default_sample_type,
         sample: Vec::new(),
-        mapping: mapping.collect(),
+        mapping,
         location,
         function,
-        string_table: tables.strings.into_iter().map(str::to_owned).collect(),
+        string_table: tables.strings.into_iter().map(Cow::into_owned).collect(),
         time_nanos: signed(coverage.start().unwrap_or(0)),
         duration_nanos: signed(coverage.duration().as_nanos() as u64),
         period_type,
@@ -195,13 +210,30 @@ fn without_samples<'a>(
     }
 }
 
-fn signed(value: u64) -> i64 {
+/// Names and values.
+pub fn text_labels<'a>(
+    profile: &'a Profile,
+    stack: &Stack,
+    request: Option<&'a Request>,
+    labelling: Labelling,
+) -> impl Iterator<Item = (Cow<'a, str>, Cow<'a, str>)> + use<'a> {
+    let thread = Some(&*profile.threads[stack.thread as usize].name)
+        .filter(|name| !matches!(labelling, Labelling::None) && !name.is_empty());
+    let own = [(THREAD_NAME, thread), (STATE, stack.state.map(State::name))];
+    let own = own.into_iter().filter_map(|(key, text)| Some((key, text?.into())));
+    let context = request.into_iter().flat_map(|it| &it.context);
+    own.chain(request.into_iter().flat_map(Request::span_labels))
+        .map(|(key, text)| (key.into(), text))
+        .chain(context.map(|(key, value)| (context_label(key), Cow::from(&**value))))
+}
+
+pub fn signed(value: u64) -> i64 {
     value.try_into().unwrap_or(i64::MAX)
 }
 
 impl<'a> Tables<'a> {
     fn new() -> Self {
-        Self { strings: [""].into_iter().collect(), ..Self::default() }
+        Self { strings: ["".into()].into_iter().collect(), ..Self::default() }
     }
 
     fn begin(&mut self, profile: &Profile) {
@@ -217,32 +249,22 @@ impl<'a> Tables<'a> {
         *id
     }
 
-    fn text(&mut self, text: &'a str) -> i64 {
-        self.strings.insert_full(text).0 as i64
+    fn text(&mut self, text: impl Into<Cow<'a, str>>) -> i64 {
+        self.strings.insert_full(text.into()).0 as i64
     }
 
     fn sample(
         &mut self,
         profile: &'a Profile,
         stack: &Stack,
+        (request, sum): RequestPart,
         labelling: Labelling,
     ) -> pprof::Sample {
         let thread = &profile.threads[stack.thread as usize];
-        let mut label = Vec::new();
-        if !matches!(labelling, Labelling::None) && !thread.name.is_empty() {
-            label.push(pprof::Label {
-                key: self.text(THREAD_NAME),
-                text: self.text(&thread.name),
-                number: 0,
-            });
-        }
-        if let Some(state) = stack.state {
-            label.push(pprof::Label {
-                key: self.text(STATE),
-                text: self.text(state.name()),
-                number: 0,
-            });
-        }
+        let request = request.map(|index| &profile.requests[index as usize]);
+        self.context_keys.extend(request.iter().flat_map(|it| &it.context).map(|(key, _)| &**key));
+        let texts = text_labels(profile, stack, request, labelling);
+        let mut label = Vec::from_iter(texts.map(|(key, text)| pprof::Label { key: self.text(key), text: self.text(text), number: 0 }));
         if let Labelling::All = labelling {
             let numbers = [(THREAD_ID, thread.id), (PROCESS_ID, thread.process)];
             label.extend(numbers.into_iter().filter(|(_, id)| id.0 != 0).map(|(key, id)| {
@@ -251,7 +273,7 @@ impl<'a> Tables<'a> {
         }
         pprof::Sample {
             location_id: stack.locations.iter().map(|it| self.location_id(profile, *it)).collect(),
-            value: vec![signed(stack.sum.count), signed(stack.sum.weight)],
+            value: vec![signed(sum.count), signed(sum.weight)],
             label,
         }
     }

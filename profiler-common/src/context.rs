@@ -1,0 +1,311 @@
+//! Reads what a thread is working for out of the heap: its span, and values of its logging context.
+//!
+//! Libraries and their releases keep those in different places. So userspace, which finds fields by
+//! name, writes a [`Recipe`] of simple steps, and this follows it from the thread's object.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{
+    forwarding::AnyView,
+    heap::{self, MOVED, REFERENCES_NARROW},
+    layout::{HeapLayout, JvmLayout},
+    memory::Memory,
+    opaque, wrap,
+};
+
+pub const MAX_RECIPES: u32 = 256;
+pub const MAX_RECIPE_STEPS: usize = 256;
+/// A recipe has loops.
+pub const MAX_STEPS_TAKEN: u32 = 320;
+pub const REGISTERS: usize = 16;
+pub const MAX_TEXT_BYTES: usize = 256;
+pub const MAX_OUTPUT_BYTES: usize = 2048;
+/// Each item of the output has its slot, whether it is UTF-16, and two bytes for its length.
+const ITEM_HEADER_BYTES: usize = 4;
+/// So much of an object comes with one read.
+const COPIED_BYTES: usize = 64;
+/// No object with a field is smaller.
+const LEAST_BYTES: usize = 16;
+
+/// Each step goes on to the next if it succeeds, and to `otherwise` if not.
+pub mod action {
+    pub const END: u8 = 0;
+    /// Always fails.
+    pub const JUMP: u8 = 1;
+    /// Notes that there is a context which cannot be read, and fails.
+    pub const MISS: u8 = 2;
+    /// Loads the object at `offset` in `from` into `to`, and fails for null. Unless `value` is zero,
+    /// the object must be of that class. If it is not, it has moved, and all is given up.
+    pub const FIELD: u8 = 3;
+    /// The same for the element of an array that lies `offset` places after the index.
+    pub const ELEMENT: u8 = 4;
+    /// Sets the index to `value`, wrapped to the length of a hash table.
+    pub const SEEK: u8 = 5;
+    /// Adds `value` to the index, and succeeds once that is past the array's end.
+    pub const ADVANCE: u8 = 6;
+    pub const IS_CLASS: u8 = 7;
+    /// Compares the `size` bytes at `offset` with `value`.
+    pub const EQUALS: u8 = 8;
+    /// Whether `from` and `to` are one object.
+    pub const SAME: u8 = 9;
+    pub const COPY: u8 = 10;
+    /// Puts out the string in `from`, whose array is in `to`, for the slot `value`.
+    pub const PUT_TEXT: u8 = 11;
+    /// Puts out the eight bytes at `offset`, for the slot `value`.
+    pub const PUT_LONG: u8 = 12;
+    /// Loads the thread's object into `to`.
+    pub const THREAD: u8 = 13;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Step {
+    pub action: u8,
+    /// These two are registers.
+    pub from: u8,
+    pub to: u8,
+    pub size: u8,
+    pub offset: u16,
+    pub otherwise: u16,
+    pub value: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Recipe(pub [Step; MAX_RECIPE_STEPS]);
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Register {
+    address: u64,
+    class: u64,
+    /// How many of `bytes` are the object's first.
+    copied: u64,
+    /// With room for a word at any offset that the verifier can think of.
+    bytes: [u8; COPIED_BYTES + 8],
+}
+
+impl Register {
+    /// The eight bytes at `offset`, or fewer of them and zeroes.
+    #[inline(always)]
+    fn word(&self, memory: &impl Memory, heap: &HeapLayout, offset: u64, size: u64) -> Option<u64> {
+        let mut word = [0; 8];
+        if offset.wrapping_add(size) <= self.copied {
+            word = *self.bytes.get(wrap::<COPIED_BYTES>(offset as usize)..)?.first_chunk()?;
+        } else {
+            let into = word.get_mut(..wrap::<8>(size.wrapping_sub(1) as usize) + 1)?;
+            AnyView(memory, &heap.forwarding).read(self.address.wrapping_add(offset), into)?;
+        }
+        Some(u64::from_le_bytes(word) & u64::MAX >> (64_u64.wrapping_sub(size * 8) & 63))
+    }
+
+    /// Of an array. Its header is always copied.
+    #[inline(always)]
+    fn length(&self, heap: &HeapLayout) -> u64 {
+        u64::from(self.header_word(heap.array_length) as u32)
+    }
+
+    #[inline(always)]
+    fn header_word(&self, offset: u32) -> u64 {
+        let bytes = self.bytes.get(wrap::<COPIED_BYTES>(offset as usize)..);
+        bytes.and_then(<[u8]>::first_chunk).map_or(0, |word| u64::from_le_bytes(*word))
+    }
+
+    #[inline(always)]
+    fn load(&mut self, memory: &impl Memory, heap: &HeapLayout, address: u64) -> Option<()> {
+        self.address = address;
+        self.copy(&AnyView(memory, &heap.forwarding), heap)?;
+        // Shenandoah lets the program write to the new copy while the old is still referred to.
+        if self.header_word(0) & MOVED == MOVED {
+            self.address = self.header_word(0) & !7;
+            self.copy(memory, heap)?;
+        }
+        let word = self.header_word(heap.array_length.wrapping_sub(8));
+        self.class = heap::class_in(heap, word).unwrap_or(0);
+        Some(())
+    }
+
+    #[inline(always)]
+    fn copy(&mut self, memory: &impl Memory, heap: &HeapLayout) -> Option<()> {
+        self.copied = COPIED_BYTES as u64;
+        if memory.read(self.address, &mut self.bytes[..COPIED_BYTES]).is_some() {
+            return Some(());
+        }
+        // The page after a small object may never have been touched.
+        let to_page_end = (!self.address as usize & 4095) + 1;
+        let length = wrap::<COPIED_BYTES>(to_page_end.max(LEAST_BYTES).max(heap.array_length as usize));
+        self.copied = length as u64;
+        memory.read(self.address, self.bytes.get_mut(..length)?)
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Reader {
+    thread: u64,
+    place: u64,
+    index: u64,
+    length: u64,
+    /// Non-zero until the recipe has come to its end.
+    is_unfinished: u32,
+    has_missed: u32,
+    registers: [Register; REGISTERS],
+    output: [u8; MAX_OUTPUT_BYTES + ITEM_HEADER_BYTES + 2 * MAX_TEXT_BYTES + 4],
+}
+
+impl Reader {
+    #[inline(always)]
+    pub fn clear(&mut self) {
+        (self.place, self.length, self.is_unfinished, self.has_missed) = (0, 0, 0, 0);
+    }
+
+    /// `thread` is a `java.lang.Thread`.
+    #[inline(always)]
+    pub fn begin(&mut self, thread: u64) {
+        self.clear();
+        (self.thread, self.is_unfinished) = (thread, 1);
+    }
+
+    #[inline(always)]
+    pub fn give_up(&mut self) {
+        (self.length, self.has_missed) = (0, 1);
+    }
+
+    /// Whether the thread may have a context that is not in the output.
+    #[inline(always)]
+    pub fn has_missed(&self) -> bool {
+        self.has_missed | self.is_unfinished != 0
+    }
+
+    #[inline(always)]
+    pub fn output(&self) -> &[u8] {
+        &self.output[..wrap::<MAX_OUTPUT_BYTES>(self.length as usize)]
+    }
+
+    /// Returns whether the reading is over.
+    #[inline(always)]
+    pub fn step(&mut self, memory: &impl Memory, heap: &HeapLayout, recipe: &Recipe) -> bool {
+        let step = &recipe.0[wrap::<MAX_RECIPE_STEPS>(self.place as usize)];
+        if step.action == action::END {
+            self.is_unfinished = 0;
+            return true;
+        }
+        match self.take(memory, heap, step) {
+            Some(true) => self.place += 1,
+            Some(false) => self.place = step.otherwise.into(),
+            None => {
+                self.give_up();
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Returns whether the step succeeds.
+    #[inline(always)]
+    fn take(&mut self, memory: &impl Memory, heap: &HeapLayout, step: &Step) -> Option<bool> {
+        let (from, to) = (wrap::<REGISTERS>(step.from.into()), wrap::<REGISTERS>(step.to.into()));
+        let (source, offset) = (&self.registers[from], u64::from(step.offset));
+        match step.action {
+            action::FIELD | action::ELEMENT | action::THREAD => {
+                let address = match step.action {
+                    action::THREAD => self.thread,
+                    _ => self.referred_to(memory, heap, step)?,
+                };
+                if address == 0 {
+                    return Some(false);
+                }
+                let object = &mut self.registers[to];
+                object.load(memory, heap, address)?;
+                return (step.value == 0 || object.class == step.value).then_some(true);
+            }
+            action::SEEK => self.index = step.value & source.length(heap).wrapping_sub(1),
+            action::ADVANCE => {
+                self.index = self.index.wrapping_add(step.value);
+                return Some(self.index >= source.length(heap));
+            }
+            action::IS_CLASS => return Some(source.class == step.value),
+            action::EQUALS | action::PUT_LONG => {
+                let word = source.word(memory, heap, offset, step.size.into())?;
+                if step.action == action::EQUALS {
+                    return Some(word == step.value);
+                }
+                self.put(step, false, 8)?.copy_from_slice(&word.to_le_bytes());
+            }
+            action::SAME => return Some(source.address == self.registers[to].address),
+            action::COPY => {
+                let Register { address, class, .. } = *source;
+                let copy = &mut self.registers[to];
+                (copy.address, copy.class, copy.copied) = (address, class, 0);
+            }
+            action::PUT_TEXT => {
+                let array = &self.registers[to];
+                let (start, length) = (array.address, array.length(heap) as usize);
+                let is_chars = heap.string_coder == 0;
+                let is_utf16 = is_chars || source.header_word(heap.string_coder) as u8 != 0;
+                let bytes = (length << u8::from(is_chars)).min(MAX_TEXT_BYTES);
+                let into = self.put(step, is_utf16, wrap::<{ 2 * MAX_TEXT_BYTES }>(bytes))?;
+                AnyView(memory, &heap.forwarding).read(start.wrapping_add(heap.array_data.into()), into)?;
+            }
+            action::MISS => {
+                self.has_missed = 1;
+                return Some(false);
+            }
+            _ => return Some(false),
+        }
+        Some(true)
+    }
+
+    /// Zero for null, and past the end of an array.
+    #[inline(always)]
+    fn referred_to(&self, memory: &impl Memory, heap: &HeapLayout, step: &Step) -> Option<u64> {
+        let source = &self.registers[wrap::<REGISTERS>(step.from.into())];
+        let size = opaque(if heap.references == REFERENCES_NARROW { 4 } else { 8 }) as u64;
+        let mut offset = u64::from(step.offset);
+        if step.action == action::ELEMENT {
+            let index = self.index.wrapping_add(offset);
+            if index >= source.length(heap) {
+                return Some(0);
+            }
+            offset = ((u64::from(heap.array_data) + size - 1) & size.wrapping_neg()) + index * size;
+        }
+        Some(heap::object_of(memory, heap, source.word(memory, heap, offset, size)?))
+    }
+
+    /// Adds an item, and returns the place for its content.
+    #[inline(always)]
+    fn put(&mut self, step: &Step, is_utf16: bool, bytes: usize) -> Option<&mut [u8]> {
+        let start = wrap::<MAX_OUTPUT_BYTES>(self.length as usize);
+        self.length = (start + ITEM_HEADER_BYTES + bytes) as u64;
+        let item = self.output.get_mut(start..).filter(|_| self.length < MAX_OUTPUT_BYTES as u64)?;
+        let (header, content) = item.split_first_chunk_mut::<ITEM_HEADER_BYTES>()?;
+        *header = [step.value as u8, is_utf16.into(), bytes as u8, (bytes >> 8) as u8];
+        content.get_mut(..bytes)
+    }
+}
+
+pub struct Item<'a> {
+    pub slot: u8,
+    pub is_utf16: bool,
+    pub bytes: &'a [u8],
+}
+
+/// Those of a reader's output.
+pub fn items(mut output: &[u8]) -> impl Iterator<Item = Item<'_>> {
+    core::iter::from_fn(move || {
+        let &[slot, is_utf16, low, high] = output.split_off(..ITEM_HEADER_BYTES)? else {
+            return None;
+        };
+        let bytes = output.split_off(..u16::from_le_bytes([low, high]).into())?;
+        Some(Item { slot, is_utf16: is_utf16 != 0, bytes })
+    })
+}
+
+/// Whether a full collection may be under way. It changes references before it moves their objects,
+/// so one can lead to another object of the right class. Other collections leave the old copies be.
+#[inline(always)]
+pub fn is_compacting(memory: &impl Memory, layout: &JvmLayout) -> bool {
+    let [began, ended] = layout.collection.full_times;
+    memory.get::<u8>(layout.collection.is_active) != Some(0)
+        && memory.get::<u64>(began).zip(memory.get(ended)).is_none_or(|(began, ended)| began > ended)
+}

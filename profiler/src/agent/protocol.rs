@@ -1,0 +1,116 @@
+//! What differs between the two ways to push.
+
+use std::env;
+
+use anyhow::{Result, anyhow};
+use jprof_proto::otlp::{ExportResponse, Status};
+use percent_encoding::percent_decode_str;
+use prost::Message;
+use reqwest::{
+    StatusCode,
+    header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
+};
+
+use crate::formats::{otlp, pyroscope};
+
+/// The first that is set has all the headers.
+const HEADER_VARIABLES: [&str; 2] = ["OTEL_EXPORTER_OTLP_PROFILES_HEADERS", "OTEL_EXPORTER_OTLP_HEADERS"];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Protocol {
+    Pyroscope,
+    Otlp,
+}
+
+impl Protocol {
+    pub fn encoder(self) -> pyroscope::EncodePiece {
+        match self {
+            Self::Pyroscope => pyroscope::encode,
+            Self::Otlp => otlp::encode,
+        }
+    }
+
+    /// Any other path is a prefix, as behind a gateway.
+    pub fn path(self, given: &str) -> String {
+        let own = match self {
+            Self::Pyroscope => "/push.v1.PusherService/Push",
+            Self::Otlp => "/v1development/profiles",
+        };
+        let given = given.trim_end_matches('/');
+        let is_whole = given.to_ascii_lowercase().ends_with(&own.to_ascii_lowercase());
+        format!("{}{own}", &given[..given.len() - if is_whole { own.len() } else { 0 }])
+    }
+
+    pub fn headers(self) -> Result<HeaderMap> {
+        let (mut headers, text) = (HeaderMap::new(), HeaderValue::from_static);
+        if self == Self::Pyroscope {
+            headers.insert(CONTENT_TYPE, text("application/proto"));
+            headers.insert("connect-protocol-version", text("1"));
+            return Ok(headers);
+        }
+        let list = |name| Some((name, env::var(name).ok().filter(|it| !it.trim().is_empty())?));
+        if let Some((name, list)) = HEADER_VARIABLES.into_iter().find_map(list) {
+            // The list holds secrets, so the error does not repeat it.
+            let unfit = || anyhow!("{name} is no list of headers; give NAME=VALUE pairs with commas between them, and percent-encode other commas");
+            headers = parse_headers(&list).ok_or_else(unfit)?;
+        }
+        headers.insert(CONTENT_TYPE, text("application/x-protobuf"));
+        headers.insert(CONTENT_ENCODING, text("gzip"));
+        Ok(headers)
+    }
+
+    pub fn is_worth_retrying(self, status: StatusCode) -> bool {
+        match self {
+            Self::Pyroscope => matches!(status.as_u16(), 408 | 429 | 500..),
+            // The protocol forbids any other retry. Pyroscope answers 500 for what it will never take.
+            Self::Otlp => matches!(status.as_u16(), 429 | 502..=504),
+        }
+    }
+
+    /// Why a server has refused a profile, if it says so in the body of a success.
+    pub fn rejection(self, body: &[u8]) -> Option<String> {
+        let partial = ExportResponse::decode(body).ok().filter(|_| self == Self::Otlp)?.partial_success?;
+        (partial.rejected_profiles > 0).then_some(partial.error_message)
+    }
+
+    /// The words in the body of a failure.
+    pub fn complaint(self, body: &[u8]) -> Vec<u8> {
+        let status = Status::decode(body).ok().filter(|it| self == Self::Otlp && !it.message.is_empty());
+        status.map_or_else(|| body.to_vec(), |it| it.message.into())
+    }
+}
+
+fn parse_headers(list: &str) -> Option<HeaderMap> {
+    let header = |pair: &str| {
+        let (name, value) = pair.split_once('=')?;
+        let mut value = HeaderValue::from_bytes(&Vec::from_iter(percent_decode_str(value.trim()))).ok()?;
+        value.set_sensitive(true);
+        Some((name.trim().parse::<HeaderName>().ok()?, value))
+    };
+    list.split(',').filter(|pair| !pair.trim().is_empty()).map(header).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_path_is_there_once() {
+        for protocol in [Protocol::Pyroscope, Protocol::Otlp] {
+            let own = protocol.path("");
+            for given in ["/", &own, &format!("{own}/"), &own.to_uppercase()] {
+                assert_eq!(protocol.path(given), own);
+                assert_eq!(protocol.path(&format!("/base{given}")), format!("/base{own}"));
+            }
+        }
+    }
+
+    #[test]
+    fn headers_are_percent_decoded_and_may_have_spaces() {
+        let headers = parse_headers(" Authorization=Basic%20YQ== , x-team = a%2Cb,\n").unwrap();
+        assert_eq!((&headers["authorization"], &headers["x-team"]), (&"Basic YQ==".parse().unwrap(), &"a,b".parse().unwrap()));
+        for list in ["token", "a b=c", "a=b%0Ac"] {
+            assert!(parse_headers(list).is_none(), "{list}");
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! What a server is told of requests. It makes a series of every label but the span's id, so each
+//! service gets only so many values.
+
+use std::{cmp::Reverse, sync::Arc};
+
+use foldhash::{HashMap, HashSet};
+
+use super::{Labels, label_value};
+use crate::{
+    formats::context_label,
+    profile::Profile,
+    request::{ContextValues, Request},
+};
+
+const MAX_NAMES: usize = 100;
+const MAX_VALUES_A_KEY: usize = 50;
+/// Of a name and values together.
+const MAX_COMBINATIONS: usize = 500;
+const OTHER: &str = "[other]";
+
+/// For one service. A value that has been admitted stays so, or series would come and go without end.
+#[derive(Default)]
+pub struct RequestLabels {
+    names: HashSet<Arc<str>>,
+    values: HashMap<Arc<str>, HashSet<Arc<str>>>,
+    combinations: HashSet<(Arc<str>, ContextValues)>,
+    /// Whether anything has been turned away.
+    pub is_full: bool,
+}
+
+impl RequestLabels {
+    /// Rewrites a profile's requests. The heaviest are the first to be admitted.
+    pub fn bound(&mut self, profile: &mut Profile, labels: &Labels, has_spans: bool) {
+        let mut weights = vec![0_u64; profile.requests.len()];
+        for (request, sum) in profile.stacks.iter().flat_map(|stack| &stack.parts) {
+            weights[*request as usize] = weights[*request as usize].saturating_add(sum.weight);
+        }
+        let mut requests = Vec::from_iter(profile.requests.iter_mut().zip(weights));
+        requests.sort_by_key(|(_, weight)| Reverse(*weight));
+        for (request, _) in requests {
+            if !has_spans {
+                *request = Request { context: std::mem::take(&mut request.context), ..Request::default() };
+            }
+            self.admit(request, labels);
+        }
+    }
+
+    fn admit(&mut self, request: &mut Request, labels: &Labels) {
+        let is_full = &mut self.is_full;
+        let mut admit = |known: &mut HashSet<Arc<str>>, limit: usize, text: &str| {
+            let text: Arc<str> = label_value(text)?.into();
+            if known.len() < limit {
+                known.insert(text.clone());
+            }
+            *is_full |= !known.contains(&text);
+            Some(if known.contains(&text) { text } else { OTHER.into() })
+        };
+        request.name = admit(&mut self.names, MAX_NAMES, &request.name).unwrap_or_default();
+        let mut context: Vec<(Arc<str>, _)> = Vec::new();
+        for (key, value) in &request.context {
+            let name = label_name(key, labels).into();
+            let value = admit(self.values.entry(key.clone()).or_default(), MAX_VALUES_A_KEY, value);
+            // Two keys can differ only in what was replaced.
+            context.extend(value.filter(|_| context.iter().all(|it| it.0 != name)).map(|it| (name, it)));
+        }
+        let mut combination = (request.name.clone(), ContextValues::from(context));
+        if self.combinations.len() < MAX_COMBINATIONS {
+            self.combinations.insert(combination.clone());
+        } else if !self.combinations.contains(&combination) {
+            combination.1.iter_mut().for_each(|(_, value)| *value = OTHER.into());
+            self.is_full = true;
+        }
+        request.context = combination.1;
+    }
+}
+
+/// One that every server takes, and that has no other meaning.
+fn label_name(key: &str, labels: &Labels) -> String {
+    let name = key.replace(|it: char| !it.is_ascii_alphanumeric(), "_");
+    let is_taken = labels.contains_key(&name) || name == "profile_id";
+    if is_taken || !name.starts_with(|it: char| it.is_ascii_alphabetic()) {
+        return format!("context_{name}");
+    }
+    context_label(&name).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn endless_values_make_few_series() {
+        let (mut bounds, labels) = (RequestLabels::default(), Labels::new());
+        let mut series = HashSet::default();
+        for number in 0..100_000 {
+            let context = [("id".into(), number.to_string().into()), ("tenant".into(), (number % 47).to_string().into())];
+            let mut request = Request { name: format!("GET /{}", number % 1009).into(), context: context.into(), ..Request::default() };
+            bounds.admit(&mut request, &labels);
+            series.insert(request);
+        }
+        assert!(bounds.is_full && series.len() <= MAX_COMBINATIONS + MAX_NAMES + 1, "{}", series.len());
+    }
+
+    #[test]
+    fn a_key_cannot_pass_for_another_label() {
+        let labels = Labels::from([("pod".into(), "a".into())]);
+        let keys = ["tenant", "x-request.id", "pod", "trace.id", "span_id", "profile_id", "__name__", "1"];
+        let names = "tenant x_request_id context_pod context_trace_id context_span_id context_profile_id context___name__ context_1";
+        assert_eq!(keys.map(|key| label_name(key, &labels)).join(" "), names);
+    }
+}

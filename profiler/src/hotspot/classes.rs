@@ -1,0 +1,57 @@
+//! Finds loaded classes by name, whatever their loader. Each class lists its subclasses, newest first.
+
+use std::iter::successors;
+
+use super::objects::Objects;
+
+const MAX_SUBCLASSES: usize = 200_000;
+const MAX_FOUND: usize = 256;
+
+/// Follows the classes that extend `Object` directly, and keeps those that are wanted.
+#[derive(Default)]
+pub struct ClassWatch {
+    newest: u64,
+    /// Oldest first.
+    found: Vec<(String, u64)>,
+}
+
+impl ClassWatch {
+    /// Takes one read if no class has been loaded. Returns whether a wanted one has come or gone.
+    pub fn catch_up(&mut self, objects: &Objects<'_>, is_wanted: impl Fn(&str) -> bool) -> bool {
+        let new = subclasses(objects, objects.jvm.object_class).take_while(|it| *it != self.newest);
+        let named = Vec::from_iter(new.map(|class| (objects.class_name(class), class)));
+        let Some((_, newest)) = named.first() else { return false };
+        self.newest = *newest;
+        let before = self.found.clone();
+        // An unloaded class leaves its place to another.
+        self.found.retain(|(name, class)| objects.class_name(*class).as_ref() == Some(name));
+        for (name, class) in named.into_iter().rev() {
+            let entry = name.filter(|name| is_wanted(name)).map(|name| (name, class));
+            let has_room = self.found.len() < MAX_FOUND;
+            self.found.extend(entry.filter(|it| has_room && !self.found.contains(it)));
+        }
+        self.found != before
+    }
+
+    /// One for each loader that has it, newest first.
+    pub fn all(&self, name: &str) -> Vec<u64> {
+        self.found.iter().rev().filter(|it| it.0 == name).map(|it| it.1).collect()
+    }
+
+    pub fn get(&self, name: &str) -> Option<u64> {
+        self.all(name).first().copied()
+    }
+}
+
+fn subclasses<'a>(objects: &'a Objects<'_>, class: u64) -> impl Iterator<Item = u64> + 'a {
+    let link = |class: u64, field| objects.member(class, field).filter(|it| *it != 0);
+    successors(link(class, "Klass::_subklass"), move |it| link(*it, "Klass::_next_sibling"))
+        .take(MAX_SUBCLASSES)
+}
+
+impl Objects<'_> {
+    /// Those of this name that extend `class` directly, newest first.
+    pub fn subclasses_named(&self, class: u64, name: &str) -> Vec<u64> {
+        subclasses(self, class).filter(|it| self.class_name(*it).as_deref() == Some(name)).collect()
+    }
+}

@@ -1,0 +1,83 @@
+//! The request that a sample belongs to.
+
+use std::{borrow::Cow, fmt, sync::Arc};
+
+use foldhash::HashMap;
+
+/// Of a span's name, and of a value of the logging context.
+pub const MAX_TEXT_CHARACTERS: usize = 128;
+pub const MAX_CONTEXT_KEYS: usize = 4;
+pub const NO_REQUESTS: &str = "no sample knows its request; record a JVM that uses OpenTelemetry, or give --context KEY, and ask `jprof doctor --pid PID` what can be read";
+pub const TRACE_ID: &str = "trace_id";
+pub const SPAN_ID: &str = "span_id";
+pub const SPAN_NAME: &str = "span_name";
+
+/// All zeroes is unknown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Id<const BYTES: usize>(pub [u8; BYTES]);
+
+pub type TraceId = Id<16>;
+pub type SpanId = Id<8>;
+
+impl<const BYTES: usize> Id<BYTES> {
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut id = Self::default();
+        hex::decode_to_slice(text, &mut id.0).ok().map(|()| id)
+    }
+
+    pub fn is_known(self) -> bool {
+        self != Self::default()
+    }
+
+    /// Empty if unknown.
+    pub fn text(self) -> String {
+        if self.is_known() { self.to_string() } else { String::new() }
+    }
+}
+
+impl<const BYTES: usize> Default for Id<BYTES> {
+    fn default() -> Self {
+        Self([0; BYTES])
+    }
+}
+
+impl<const BYTES: usize> fmt::Display for Id<BYTES> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
+
+pub type ContextValues = Box<[(Arc<str>, Arc<str>)]>;
+
+/// Whatever is zero or empty is unknown.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Request {
+    pub trace: TraceId,
+    /// Its first span in this JVM where that is known, and otherwise the current one.
+    pub span: SpanId,
+    pub name: Arc<str>,
+    /// The span's, in nanoseconds since 1970.
+    pub start: u64,
+    /// The named keys of the logging context, with their values.
+    pub context: ContextValues,
+}
+
+impl Request {
+    /// Those of its span, that are known.
+    pub fn span_labels(&self) -> impl Iterator<Item = (&'static str, Cow<'_, str>)> {
+        let all = [(TRACE_ID, self.trace.text().into()), (SPAN_ID, self.span.text().into()), (SPAN_NAME, Cow::from(&*self.name))];
+        all.into_iter().filter(|(_, value)| !value.is_empty())
+    }
+}
+
+/// A server learns the route only some way into a request, and then renames its span. `requests`
+/// are in the order in which they were first seen.
+pub fn use_last_names(requests: &mut [Request]) {
+    let named = requests.iter().filter(|it| !it.name.is_empty());
+    let last = HashMap::from_iter(named.map(|it| ((it.trace, it.span), it.name.clone())));
+    for request in requests {
+        if let Some(name) = last.get(&(request.trace, request.span)) {
+            request.name = name.clone();
+        }
+    }
+}
