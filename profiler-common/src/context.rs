@@ -133,7 +133,8 @@ impl Register {
         }
         // The page after a small object may never have been touched.
         let to_page_end = (!self.address as usize & 4095) + 1;
-        let length = wrap::<COPIED_BYTES>(to_page_end.max(LEAST_BYTES).max(heap.array_length as usize));
+        let length =
+            wrap::<COPIED_BYTES>(to_page_end.max(LEAST_BYTES).max(heap.array_length as usize));
         self.copied = length as u64;
         memory.read(self.address, self.bytes.get_mut(..length)?)
     }
@@ -245,7 +246,8 @@ impl Reader {
                 let is_utf16 = is_chars || source.header_word(heap.string_coder) as u8 != 0;
                 let bytes = (length << u8::from(is_chars)).min(MAX_TEXT_BYTES);
                 let into = self.put(step, is_utf16, wrap::<{ 2 * MAX_TEXT_BYTES }>(bytes))?;
-                AnyView(memory, &heap.forwarding).read(start.wrapping_add(heap.array_data.into()), into)?;
+                AnyView(memory, &heap.forwarding)
+                    .read(start.wrapping_add(heap.array_data.into()), into)?;
             }
             action::MISS => {
                 self.has_missed = 1;
@@ -277,7 +279,8 @@ impl Reader {
     fn put(&mut self, step: &Step, is_utf16: bool, bytes: usize) -> Option<&mut [u8]> {
         let start = wrap::<MAX_OUTPUT_BYTES>(self.length as usize);
         self.length = (start + ITEM_HEADER_BYTES + bytes) as u64;
-        let item = self.output.get_mut(start..).filter(|_| self.length < MAX_OUTPUT_BYTES as u64)?;
+        let item =
+            self.output.get_mut(start..).filter(|_| self.length < MAX_OUTPUT_BYTES as u64)?;
         let (header, content) = item.split_first_chunk_mut::<ITEM_HEADER_BYTES>()?;
         *header = [step.value as u8, is_utf16.into(), bytes as u8, (bytes >> 8) as u8];
         content.get_mut(..bytes)
@@ -307,5 +310,8 @@ pub fn items(mut output: &[u8]) -> impl Iterator<Item = Item<'_>> {
 pub fn is_compacting(memory: &impl Memory, layout: &JvmLayout) -> bool {
     let [began, ended] = layout.collection.full_times;
     memory.get::<u8>(layout.collection.is_active) != Some(0)
-        && memory.get::<u64>(began).zip(memory.get(ended)).is_none_or(|(began, ended)| began > ended)
+        && memory
+            .get::<u64>(began)
+            .zip(memory.get(ended))
+            .is_none_or(|(began, ended)| began > ended)
 }

@@ -95,7 +95,10 @@ pub fn stored_reference(
 /// The `Klass*` of an object.
 #[inline(always)]
 pub fn class_of(memory: &impl Memory, heap: &HeapLayout, object: u64) -> Option<u64> {
-    class_in(heap, AnyView(memory, &heap.forwarding).field(object, heap.array_length.wrapping_sub(8))?)
+    class_in(
+        heap,
+        AnyView(memory, &heap.forwarding).field(object, heap.array_length.wrapping_sub(8))?,
+    )
 }
 
 /// `word` is the part of an object's header that ends where an array's length begins.
@@ -129,7 +132,12 @@ pub fn thread_object(memory: &impl Memory, heap: &HeapLayout, thread: u64) -> Op
 
 /// The same, or that of the virtual thread that it carries.
 #[inline(always)]
-pub fn running_thread_object(memory: &impl Memory, layout: &JvmLayout, thread: u64, is_carrier: bool) -> Option<u64> {
+pub fn running_thread_object(
+    memory: &impl Memory,
+    layout: &JvmLayout,
+    thread: u64,
+    is_carrier: bool,
+) -> Option<u64> {
     if !is_carrier {
         return thread_object(memory, &layout.heap, thread);
     }

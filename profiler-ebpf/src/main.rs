@@ -141,7 +141,9 @@ fn walk_in_loop(mut sample: Sample) -> Sample {
     if let Some(recipe) = sample.begin_context() {
         let mut both = (sample, recipe);
         // SAFETY: `context_step` has the signature of a loop callback, and `both` outlives the call.
-        unsafe { bpf_loop(MAX_STEPS_TAKEN, context_step as *mut c_void, (&raw mut both).cast(), 0) };
+        unsafe {
+            bpf_loop(MAX_STEPS_TAKEN, context_step as *mut c_void, (&raw mut both).cast(), 0)
+        };
         sample = both.0;
     }
     // SAFETY: the same holds for `step` and `sample`.

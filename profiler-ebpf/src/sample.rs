@@ -16,10 +16,10 @@ use jprof_common::{
     memory::Memory,
     opaque,
     record::{
-        EVENT_ALLOCATION, EVENT_RELEASE, EVENT_SWITCH, FLAG_CARRIER, FLAG_CONTEXT_MISSED, FLAG_GUESSED, FLAG_UTF16_NAME,
-        FLAG_VIRTUAL_NAME, Frame, MAX_FRAMES, MAX_KERNEL_FRAMES, MAX_STACK_PAGES,
-        MAX_THREAD_NAME_BYTES, Outcome, PAGE_BYTES, RECORD_SAMPLE, RECORD_STACK_PAGE, RECORD_START,
-        SampleHeader, StackPage, StartRecord, Tag,
+        EVENT_ALLOCATION, EVENT_RELEASE, EVENT_SWITCH, FLAG_CARRIER, FLAG_CONTEXT_MISSED,
+        FLAG_GUESSED, FLAG_UTF16_NAME, FLAG_VIRTUAL_NAME, Frame, MAX_FRAMES, MAX_KERNEL_FRAMES,
+        MAX_STACK_PAGES, MAX_THREAD_NAME_BYTES, Outcome, PAGE_BYTES, RECORD_SAMPLE,
+        RECORD_STACK_PAGE, RECORD_START, SampleHeader, StackPage, StartRecord, Tag,
     },
     unwind::GUESS_MARGIN,
     wrap,
@@ -319,7 +319,13 @@ impl Sample {
         let context = self.scratch.context.output();
         let copy = body.get_mut(length..)?.get_mut(..context.len())?;
         // SAFETY: both slices have this length. BPF has no other copy of a length that varies.
-        unsafe { bpf_probe_read_kernel(copy.as_mut_ptr().cast(), context.len() as u32, context.as_ptr().cast()) };
+        unsafe {
+            bpf_probe_read_kernel(
+                copy.as_mut_ptr().cast(),
+                context.len() as u32,
+                context.as_ptr().cast(),
+            )
+        };
         length += context.len();
 
         // SAFETY: the masks above keep the length within the record, which has no padding.

@@ -101,8 +101,16 @@ pub fn varied() -> Batch {
         locations,
         stacks: stacks.map(Box::from).into(),
         requests: vec![
-            Request { trace: Id([0xab; 16]), span: Id([7; 8]), name: "GET /größe\x1b[2J".into(), ..Request::default() },
-            Request { context: [("pid".into(), "a\nb".into()), ("tenant".into(), "😀".into())].into(), ..Request::default() },
+            Request {
+                trace: Id([0xab; 16]),
+                span: Id([7; 8]),
+                name: "GET /größe\x1b[2J".into(),
+                ..Request::default()
+            },
+            Request {
+                context: [("pid".into(), "a\nb".into()), ("tenant".into(), "😀".into())].into(),
+                ..Request::default()
+            },
         ],
     };
     let mut batch = Batch { table, ..empty(&Event::ALL) };

@@ -65,7 +65,11 @@ pub struct Request {
 impl Request {
     /// Those of its span, that are known.
     pub fn span_labels(&self) -> impl Iterator<Item = (&'static str, Cow<'_, str>)> {
-        let all = [(TRACE_ID, self.trace.text().into()), (SPAN_ID, self.span.text().into()), (SPAN_NAME, Cow::from(&*self.name))];
+        let all = [
+            (TRACE_ID, self.trace.text().into()),
+            (SPAN_ID, self.span.text().into()),
+            (SPAN_NAME, Cow::from(&*self.name)),
+        ];
         all.into_iter().filter(|(_, value)| !value.is_empty())
     }
 }

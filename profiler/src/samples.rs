@@ -45,8 +45,21 @@ pub struct Sample {
 impl Sample {
     /// With no time and no weight.
     pub fn new(event: Event, thread: u32, stack: u32) -> Self {
-        let (time, duration, count, weight, object_bytes, state, peer, request) = Default::default();
-        Self { event, time, duration, count, weight, object_bytes, thread, stack, state, peer, request }
+        let (time, duration, count, weight, object_bytes, state, peer, request) =
+            Default::default();
+        Self {
+            event,
+            time,
+            duration,
+            count,
+            weight,
+            object_bytes,
+            thread,
+            stack,
+            state,
+            peer,
+            request,
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use aya::{
     programs::{ProgramType, loaded_programs},
     sys::{BpfHelper, is_helper_supported, is_map_supported},
 };
-use jprof_tests::{jprof, rig::Daemon};
+use jprof_tests::{descriptor_values, jprof, rig::Daemon};
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 
 #[cfg(target_arch = "x86_64")]
@@ -19,10 +19,7 @@ const NAME_BYTES: usize = 15;
 
 /// The ids under `key`, such as `prog_id:`, of all that a process has open.
 pub fn held_ids(pid: u32, key: &str) -> Vec<u32> {
-    let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo")).unwrap();
-    let details: String =
-        descriptors.filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok()).collect();
-    details.lines().filter_map(|line| line.strip_prefix(key)?.trim().parse().ok()).collect()
+    descriptor_values(pid, key).into_iter().map(|id| id as u32).collect()
 }
 
 /// Decides whether the tests need a guest, so it must not depend on jprof's own programs.

@@ -2,9 +2,15 @@
 
 use std::{collections::HashSet, fs};
 
-use jprof_tests::{Desk, Jdk, Profile, Recording, Sample, Workload, YEARS, jprof, launch, output, record, side_by_side};
+use jprof_tests::{
+    Desk, Jdk, Profile, Recording, Sample, Workload, YEARS, jprof, launch, output, record,
+    side_by_side,
+};
 
-use crate::{bad_input::expect_refusal, jfr::{jfrconv, sum_of_collapsed}};
+use crate::{
+    bad_input::expect_refusal,
+    jfr::{jfrconv, sum_of_collapsed},
+};
 
 const NAMES: [&str; 4] = ["computes", "sleeps", "locks", "delegates"];
 /// A small heap has many collections a second.
@@ -60,26 +66,35 @@ fn expect_logging_context(profile: &Profile, case: &str) {
     });
     let outside = profile.only(|it| it.has("Spans.outside") || it.has("Spans.delegatesOn"));
     outside.expect(100.0, &format!("have none ({case})"), |it| it.label("tenant").is_empty());
-    profile.expect(100.0, "have only the named keys", |it| it.labels.values().all(|it| it != "password"));
+    profile.expect(100.0, "have only the named keys", |it| {
+        it.labels.values().all(|it| it != "password")
+    });
 }
 
 fn expect_all(jdk: &Jdk, year: &str, arguments: &str) {
     let (workload, case) = (start(jdk, year, arguments), format!("{jdk} {year} {arguments}"));
     let profile = record(&workload, &format!("-e wall -F 999 -d 2 {KEYS}")).profile;
     let inside = expect_spans(&profile, &true_spans(&workload), &case);
-    assert!(NAMES.iter().all(|name| inside.only(|it| it.label("span_name") == *name).count() > 0), "{case}");
+    assert!(
+        NAMES.iter().all(|name| inside.only(|it| it.label("span_name") == *name).count() > 0),
+        "{case}"
+    );
     expect_logging_context(&profile, &case);
 }
 
 #[test]
 fn each_span_labels_its_own_method() {
     let cases = Jdk::long_term().into_iter().zip(["log4j", "logback"].into_iter().cycle());
-    side_by_side(cases, |(jdk, logging)| expect_all(jdk, newest_year(jdk), &format!("{SPANS} {logging}")));
+    side_by_side(cases, |(jdk, logging)| {
+        expect_all(jdk, newest_year(jdk), &format!("{SPANS} {logging}"))
+    });
 }
 
 #[test]
 fn so_it_does_on_virtual_threads() {
-    side_by_side(Jdk::since(21), |jdk| expect_all(jdk, YEARS[2], &format!("-Dvirtual=true {SPANS} log4j")));
+    side_by_side(Jdk::since(21), |jdk| {
+        expect_all(jdk, YEARS[2], &format!("-Dvirtual=true {SPANS} log4j"))
+    });
 }
 
 #[test]
@@ -98,14 +113,19 @@ fn each_collector_and_shape_of_objects() {
     for jdk in Jdk::all() {
         let mut shapes = Vec::from_iter(jdk.collectors().into_iter().map(|it| it.1));
         shapes.push("-XX:-UseCompressedOops -XX:-UseCompressedClassPointers");
-        shapes.extend((jdk.version >= 11).then_some("-XX:-CompactStrings -XX:ObjectAlignmentInBytes=16"));
+        shapes.extend(
+            (jdk.version >= 11).then_some("-XX:-CompactStrings -XX:ObjectAlignmentInBytes=16"),
+        );
         shapes.extend((jdk.version >= 25).then_some("-XX:+UseCompactObjectHeaders"));
         shapes.truncate(if (22..=24).contains(&jdk.version) { 1 } else { usize::MAX });
         cases.extend(shapes.iter().map(|shape| (jdk.clone(), (*shape).to_owned())));
-        let concurrent = shapes.iter().filter(|it| jdk.version >= 21 && it.contains("Experimental"));
+        let concurrent =
+            shapes.iter().filter(|it| jdk.version >= 21 && it.contains("Experimental"));
         cases.extend(concurrent.map(|shape| (jdk.clone(), format!("-Dvirtual=true {shape}"))));
     }
-    side_by_side(cases, |(jdk, shape)| expect_all(jdk, newest_year(jdk), &format!("{shape} {SPANS} logback")));
+    side_by_side(cases, |(jdk, shape)| {
+        expect_all(jdk, newest_year(jdk), &format!("{shape} {SPANS} logback"))
+    });
 }
 
 #[test]
@@ -116,9 +136,16 @@ fn each_release_of_the_sdk_the_agent_logback_and_log4j() {
     for year in YEARS {
         cases.push((middle, year, format!("{SPANS} logback")));
         cases.push((middle, year, "$AGENT -Xmx128m -Xmn16m Spans agent log4j".into()));
-        cases.push((oldest, year, "$AGENT -Xmx128m -Xmn16m -Dlog4j2.enableThreadlocals=false Spans agent log4j".into()));
+        cases.push((
+            oldest,
+            year,
+            "$AGENT -Xmx128m -Xmn16m -Dlog4j2.enableThreadlocals=false Spans agent log4j".into(),
+        ));
     }
-    let others = ["-Dlog4j2.garbagefreeThreadContextMap=true", "-Dlog4j2.isThreadContextMapInheritable=true"];
+    let others = [
+        "-Dlog4j2.garbagefreeThreadContextMap=true",
+        "-Dlog4j2.isThreadContextMapInheritable=true",
+    ];
     cases.extend(others.map(|setting| (middle, YEARS[1], format!("{setting} {SPANS} log4j"))));
     side_by_side(cases, |(jdk, year, arguments)| expect_all(jdk, year, arguments));
 }
@@ -126,7 +153,11 @@ fn each_release_of_the_sdk_the_agent_logback_and_log4j() {
 #[test]
 fn a_jvm_that_starts_under_jprof_is_read_from_its_first_spans_on() {
     let java = Jdk::newest().with_libraries(YEARS[2], SPANS);
-    let profile = launch("-e wall -F 499", &jprof_tests::wrapped("env", "mkfifo input; sleep 6 > input & exec < input", &java)).profile;
+    let profile = launch(
+        "-e wall -F 499",
+        &jprof_tests::wrapped("env", "mkfifo input; sleep 6 > input & exec < input", &java),
+    )
+    .profile;
     let inside = profile.only(|it| expected_name(it).is_some());
     inside.expect(90.0, "are labelled", |it| Some(it.label("span_name")) == expected_name(it));
 }
@@ -142,14 +173,22 @@ fn every_event_has_them_and_other_tools_count_the_same() {
         profile.samples.retain(|it| event != "lock-holder" || expected_name(it) == Some("locks"));
         expect_spans(&profile, &truth, event);
     }
-    assert!(summary.contains("Routes and other spans") && summary.contains("Values of tenant"), "{summary}");
+    assert!(
+        summary.contains("Routes and other spans") && summary.contains("Values of tenant"),
+        "{summary}"
+    );
     let cpu = desk.report("app.jfr -e cpu");
     assert_eq!(desk.events("jdk.ExecutionSample").len() as u64, cpu.count());
     assert_eq!(sum_of_collapsed(&jfrconv(&desk, "--cpu app.jfr")), cpu.count() as f64);
-    assert_eq!(sum_of_collapsed(&jfrconv(&desk, "--alloc --total app.jfr")), desk.report("app.jfr -e alloc").weight());
+    assert_eq!(
+        sum_of_collapsed(&jfrconv(&desk, "--alloc --total app.jfr")),
+        desk.report("app.jfr -e alloc").weight()
+    );
     let labelled = cpu.only(|it| !it.label("trace_id").is_empty());
     let stored = desk.events("jprof.CpuSample");
-    let has_trace = |it: &&serde_json::Value| it["request"]["traceId"].as_str().is_some_and(|id| id.len() == 32);
+    let has_trace = |it: &&serde_json::Value| {
+        it["request"]["traceId"].as_str().is_some_and(|id| id.len() == 32)
+    };
     assert_eq!(stored.iter().filter(has_trace).count() as u64, labelled.count());
 
     desk.run("report app.jfr -e cpu -o first.pb.gz");
@@ -159,13 +198,24 @@ fn every_event_has_them_and_other_tools_count_the_same() {
         let own = desk.report(&format!("{file} -e cpu --trace {}", trace.to_uppercase()));
         assert_eq!(own.totals(), cpu.only(|it| it.label("trace_id") == trace).totals());
     }
-    assert_eq!(desk.report("app.jfr -e cpu --trace computes").totals(), cpu.only(|it| it.label("tenant") == "computes").totals());
-    expect_refusal(desk.command("report app.jfr --trace abc"), 1, &["no sample has the trace", "--slowest"]);
+    assert_eq!(
+        desk.report("app.jfr -e cpu --trace computes").totals(),
+        cpu.only(|it| it.label("tenant") == "computes").totals()
+    );
+    expect_refusal(
+        desk.command("report app.jfr --trace abc"),
+        1,
+        &["no sample has the trace", "--slowest"],
+    );
     expect_refusal(desk.command("report first.pb.gz --slowest 3"), 1, &["no times", ".jfr"]);
     expect_refusal(desk.command("report app.jfr --slowest 0"), 2, &["from 1 to"]);
     expect_refusal(jprof("-p 1 --context a,b,c,d,e"), 2, &["at most 4"]);
     let doctor = output(jprof(&format!("doctor --pid {}", workload.pid())));
-    assert!(doctor.contains("can be read from OpenTelemetry's SDK") && doctor.contains("can be read from Logback"), "{doctor}");
+    assert!(
+        doctor.contains("can be read from OpenTelemetry's SDK")
+            && doctor.contains("can be read from Logback"),
+        "{doctor}"
+    );
 }
 
 #[test]
@@ -178,5 +228,9 @@ fn an_unknown_store_gives_no_label_and_is_named() {
     assert!(summary.contains("lack their spans: it keeps them in Spans$OwnStore"), "{summary}");
     assert!(summary.contains("lack their logging context: it has not used"), "{summary}");
     assert!(doctor.contains("Spans$OwnStore"), "{doctor}");
-    expect_refusal(desk.command("report app.jfr --slowest 3"), 1, &["no sample knows its request", "doctor"]);
+    expect_refusal(
+        desk.command("report app.jfr --slowest 3"),
+        1,
+        &["no sample knows its request", "doctor"],
+    );
 }

@@ -115,10 +115,19 @@ impl Jdk {
     pub fn with_libraries(&self, libraries: &str, arguments: &str) -> Command {
         let traced = setting("JPROF_TEST_TRACED");
         let year = if libraries == "spring" { YEARS[2] } else { libraries };
-        let silent = ["traces", "metrics", "logs"].map(|it| format!("-Dotel.{it}.exporter=none")).join(" ");
-        let agent = format!("-javaagent:{traced}/agent-{year}.jar {silent} -Dotel.javaagent.logging=none");
-        let own_store = if arguments.contains("OwnStore") { format!(":{traced}/classes/own-store") } else { String::new() };
-        self.command(&format!("-cp {traced}/classes:{traced}/{libraries}/*{own_store} {}", arguments.replace("$AGENT", &agent)))
+        let silent =
+            ["traces", "metrics", "logs"].map(|it| format!("-Dotel.{it}.exporter=none")).join(" ");
+        let agent =
+            format!("-javaagent:{traced}/agent-{year}.jar {silent} -Dotel.javaagent.logging=none");
+        let own_store = if arguments.contains("OwnStore") {
+            format!(":{traced}/classes/own-store")
+        } else {
+            String::new()
+        };
+        self.command(&format!(
+            "-cp {traced}/classes:{traced}/{libraries}/*{own_store} {}",
+            arguments.replace("$AGENT", &agent)
+        ))
     }
 
     /// What this JDK's `jfr` prints.

@@ -7,6 +7,7 @@ mod profile;
 mod programs;
 mod recording;
 pub mod rig;
+mod shop;
 mod statistics;
 #[cfg(target_arch = "x86_64")]
 pub mod stepper;
@@ -21,9 +22,10 @@ pub use self::{
     recording::{
         Finished, Progress, Recording, jprof, launch, record, record_samples, static_binary,
     },
+    shop::{Shop, Trace},
     statistics::Planted,
     stored::Desk,
-    workload::{Workload, cpu_time},
+    workload::{Workload, cpu_time, descriptor_values},
 };
 
 fn setting(name: &str) -> String {

@@ -145,7 +145,12 @@ impl From<&pprof::Profile> for Profile {
                 thread_id: label("thread_id").number as u32,
                 pid: label("pid").number as u32,
                 state: text(label("state").text),
-                labels: sample.label.iter().filter(|it| it.text != 0).map(|it| (text(it.key), text(it.text))).collect(),
+                labels: sample
+                    .label
+                    .iter()
+                    .filter(|it| it.text != 0)
+                    .map(|it| (text(it.key), text(it.text)))
+                    .collect(),
             }
         });
         Self { samples: samples.collect() }
@@ -194,9 +199,8 @@ impl Profile {
     pub fn totals(&self) -> BTreeMap<String, [u64; 2]> {
         let mut totals: BTreeMap<_, [u64; 2]> = BTreeMap::new();
         for Sample { frames, count, weight, thread_id, pid, labels, .. } in &self.samples {
-            let total = totals
-                .entry(format!("{pid} {thread_id} {labels:?} {frames:?}"))
-                .or_default();
+            let total =
+                totals.entry(format!("{pid} {thread_id} {labels:?} {frames:?}")).or_default();
             *total = [total[0] + count, total[1] + weight];
         }
         totals
@@ -243,7 +247,13 @@ impl fmt::Display for Profile {
                 names.splice(4..names.len() - 9, [note]);
             }
             *counts
-                .entry(format!("[{}] {} {} {}", sample.thread_name, names.join(" > "), sample.state, sample.label("span_name")))
+                .entry(format!(
+                    "[{}] {} {} {}",
+                    sample.thread_name,
+                    names.join(" > "),
+                    sample.state,
+                    sample.label("span_name")
+                ))
                 .or_default() += sample.count;
         }
         let mut counts: Vec<_> = counts.into_iter().map(|(stack, count)| (count, stack)).collect();

@@ -20,6 +20,14 @@ pub fn cpu_time(pid: u32) -> Duration {
     clock_gettime(clock_getcpuclockid(Pid::from_raw(pid as i32)).unwrap()).unwrap().into()
 }
 
+/// The numbers under `key`, such as `prog_id:`, of all that a process has open.
+pub fn descriptor_values(pid: u32, key: &str) -> Vec<u64> {
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo")).unwrap();
+    let details: String =
+        descriptors.filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok()).collect();
+    details.lines().filter_map(|line| line.strip_prefix(key)?.trim().parse().ok()).collect()
+}
+
 pub struct Workload {
     child: Child,
     output: BufReader<ChildStdout>,

@@ -95,6 +95,10 @@ public class Spans {
 
     /** "sdk" or "agent", then optionally "logback" or "log4j". */
     public static void main(String[] args) throws Exception {
+        Thread.setDefaultUncaughtExceptionHandler((thread, error) -> {
+            error.printStackTrace();
+            Runtime.getRuntime().halt(1);
+        });
         tracer = args[0].equals("agent") ? GlobalOpenTelemetry.getTracer("spans") : SdkTracerProvider.builder().addSpanProcessor(new Processor()).build().get("spans");
         if (args[args.length - 1].equals("logback")) logging = (key, value) -> { if (value == null) MDC.remove(key); else MDC.put(key, value); };
         if (args[args.length - 1].equals("log4j")) logging = (key, value) -> { if (value == null) ThreadContext.remove(key); else ThreadContext.put(key, value); };

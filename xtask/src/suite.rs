@@ -68,7 +68,13 @@ impl Suite {
     ) -> Result<()> {
         ensure!(!tests.is_empty(), "no test was chosen");
         let mut variables = self.variables();
-        let inherited = ["PATH", "PYROSCOPE_BIN", "JPROF_TEST_COLLECTOR", "JPROF_TEST_NODE", "JPROF_TEST_STATIC_BINARY"];
+        let inherited = [
+            "PATH",
+            "PYROSCOPE_BIN",
+            "JPROF_TEST_COLLECTOR",
+            "JPROF_TEST_NODE",
+            "JPROF_TEST_STATIC_BINARY",
+        ];
         variables.extend(inherited.into_iter().filter_map(|name| Some((name, sh.var(name).ok()?))));
         let command =
             system::as_root(sh, &self.tests, &variables).args(harness_words(tests, at_once));

@@ -210,7 +210,10 @@ fn run_end_to_end(sh: &Shell, suite: &Suite, options: &Options) -> Result<()> {
     // A name must still stand for a test.
     selection::only(&tests, &options.names)?;
     if tests.iter().any(|test| test.contains("the_collectors")) {
-        sh.set_var("JPROF_TEST_COLLECTOR", quiet_stage("Building a Collector", || traced::collector(sh))?);
+        sh.set_var(
+            "JPROF_TEST_COLLECTOR",
+            quiet_stage("Building a Collector", || traced::collector(sh))?,
+        );
     }
     let (shared, alone): (Vec<_>, _) = tests.into_iter().partition(|it| sharing.contains(it));
     let run = |name, tests: Vec<String>, at_once| match tests.is_empty() {

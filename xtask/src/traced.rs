@@ -25,26 +25,40 @@ pub fn folder() -> PathBuf {
 pub fn provide(sh: &Shell, home: &Path) -> Result<()> {
     let (folder, classes) = (folder(), folder().join("classes"));
     let poms = ["tests/traced/pom.xml", "tests/programs/pom.xml"];
-    system::when_changed(sh, &[poms[0], poms[1], file!()], &folder.join("libraries.sha256"), || {
-        sh.remove_path(&folder)?;
-        for (year, versions) in RELEASES {
-            let names = ["sdk", "agent", "logback", "log4j"].into_iter().zip(versions);
-            let settings = Vec::from_iter(names.map(|(name, version)| format!("-D{name}={version}")));
-            peers::fetch(sh, poms[0], &settings, &folder.join(year))?;
-            let agent = folder.join(format!("{year}/opentelemetry-javaagent-{}.jar", versions[1]));
-            std::fs::rename(agent, folder.join(format!("agent-{year}.jar")))?;
-        }
-        peers::fetch(sh, poms[1], &[], &folder.join("spring"))
-    })?;
-    system::when_changed(sh, &["tests/traced", "tests/java/Workload.java"], &classes.join("sources.sha256"), || {
-        for (release, libraries, source) in [("8", RELEASES[0].0, "Spans"), ("17", "spring", "Shop")] {
-            cmd!(sh, "{home}/bin/javac --release {release} -proc:none -Xlint:all,-options,-path,-classfile -Werror -cp {folder}/{libraries}/'*' -d {classes} tests/traced/{source}.java tests/java/Workload.java")
+    system::when_changed(
+        sh,
+        &[poms[0], poms[1], file!()],
+        &folder.join("libraries.sha256"),
+        || {
+            sh.remove_path(&folder)?;
+            for (year, versions) in RELEASES {
+                let names = ["sdk", "agent", "logback", "log4j"].into_iter().zip(versions);
+                let settings =
+                    Vec::from_iter(names.map(|(name, version)| format!("-D{name}={version}")));
+                peers::fetch(sh, poms[0], &settings, &folder.join(year))?;
+                let agent =
+                    folder.join(format!("{year}/opentelemetry-javaagent-{}.jar", versions[1]));
+                std::fs::rename(agent, folder.join(format!("agent-{year}.jar")))?;
+            }
+            peers::fetch(sh, poms[1], &[], &folder.join("spring"))
+        },
+    )?;
+    system::when_changed(
+        sh,
+        &["tests/traced", "tests/java/Workload.java"],
+        &classes.join("sources.sha256"),
+        || {
+            for (release, libraries, source) in
+                [("17", "spring", "Shop"), ("8", RELEASES[0].0, "Spans")]
+            {
+                cmd!(sh, "{home}/bin/javac --release {release} -proc:none -Xlint:all,-options,-path,-classfile -Werror -cp {folder}/{libraries}/'*' -d {classes} tests/traced/{source}.java tests/java/Workload.java")
                 .quiet()
                 .run()?;
-        }
-        let service = "META-INF/services/io.opentelemetry.context.ContextStorageProvider";
-        Ok(sh.write_file(classes.join("own-store").join(service), "Spans$OwnStore\n")?)
-    })
+            }
+            let service = "META-INF/services/io.opentelemetry.context.ContextStorageProvider";
+            Ok(sh.write_file(classes.join("own-store").join(service), "Spans$OwnStore\n")?)
+        },
+    )
 }
 
 /// Builds an OpenTelemetry Collector with the builder of its project, and returns the program.

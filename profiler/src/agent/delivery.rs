@@ -5,7 +5,10 @@ use std::{
     sync::{Arc, mpsc::Receiver},
 };
 
-use super::{Labels, SERVICE_NAME, directory::Directory, metrics::Metrics, protocol::Protocol, queue::Queue, request_labels::RequestLabels};
+use super::{
+    Labels, SERVICE_NAME, directory::Directory, metrics::Metrics, protocol::Protocol, queue::Queue,
+    request_labels::RequestLabels,
+};
 use crate::{
     formats::{Format, Writer, pyroscope::push_requests},
     output::{OutputError, Stream},
@@ -54,7 +57,9 @@ impl Delivery {
             let known_notes = std::mem::take(&mut notes);
             let mut were_quiet = std::mem::take(&mut quiet_since);
             for (labels, mut batch) in round.into_batches(&mut kernel) {
-                let service = services.entry(labels.clone()).or_insert_with(|| Service { totals: Totals::with_requests(), file: None });
+                let service = services
+                    .entry(labels.clone())
+                    .or_insert_with(|| Service { totals: Totals::with_requests(), file: None });
                 self.add_up(&batch, service);
                 notes.extend(batch.notes.iter().cloned());
                 // An idle service gets no files. Its next chunk covers that time, so that rates hold.
@@ -119,7 +124,9 @@ impl Delivery {
         bounds.bound(&mut profile, labels, self.spans);
         if bounds.is_full && !was_full {
             let service = &labels[SERVICE_NAME];
-            log::warn!("{service:?} has too many span names or context values for a series each, so further ones are pushed as [other]");
+            log::warn!(
+                "{service:?} has too many span names or context values for a series each, so further ones are pushed as [other]"
+            );
         }
         for Server { protocol, queue, gets_traces } in &self.servers {
             if !gets_traces {

@@ -62,7 +62,8 @@ pub fn run(arguments: &AgentArguments, stop: &impl AsFd) -> Result<()> {
         Process::open(*pid)?;
     }
     let metrics = Arc::new(Metrics::new());
-    let urls = [(Protocol::Otlp, &arguments.otlp_url), (Protocol::Pyroscope, &arguments.pyroscope_url)];
+    let urls =
+        [(Protocol::Otlp, &arguments.otlp_url), (Protocol::Pyroscope, &arguments.pyroscope_url)];
     let mut pushers = Vec::new();
     for (protocol, url) in urls.into_iter().filter_map(|(it, url)| Some((it, url.clone()?))) {
         pushers.push((protocol, Pusher::new(protocol, url, &arguments.push)?));

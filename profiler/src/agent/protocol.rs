@@ -14,7 +14,8 @@ use reqwest::{
 use crate::formats::{otlp, pyroscope};
 
 /// The first that is set has all the headers.
-const HEADER_VARIABLES: [&str; 2] = ["OTEL_EXPORTER_OTLP_PROFILES_HEADERS", "OTEL_EXPORTER_OTLP_HEADERS"];
+const HEADER_VARIABLES: [&str; 2] =
+    ["OTEL_EXPORTER_OTLP_PROFILES_HEADERS", "OTEL_EXPORTER_OTLP_HEADERS"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Protocol {
@@ -51,7 +52,11 @@ impl Protocol {
         let list = |name| Some((name, env::var(name).ok().filter(|it| !it.trim().is_empty())?));
         if let Some((name, list)) = HEADER_VARIABLES.into_iter().find_map(list) {
             // The list holds secrets, so the error does not repeat it.
-            let unfit = || anyhow!("{name} is no list of headers; give NAME=VALUE pairs with commas between them, and percent-encode other commas");
+            let unfit = || {
+                anyhow!(
+                    "{name} is no list of headers; give NAME=VALUE pairs with commas between them, and percent-encode other commas"
+                )
+            };
             headers = parse_headers(&list).ok_or_else(unfit)?;
         }
         headers.insert(CONTENT_TYPE, text("application/x-protobuf"));
@@ -69,13 +74,15 @@ impl Protocol {
 
     /// Why a server has refused a profile, if it says so in the body of a success.
     pub fn rejection(self, body: &[u8]) -> Option<String> {
-        let partial = ExportResponse::decode(body).ok().filter(|_| self == Self::Otlp)?.partial_success?;
+        let partial =
+            ExportResponse::decode(body).ok().filter(|_| self == Self::Otlp)?.partial_success?;
         (partial.rejected_profiles > 0).then_some(partial.error_message)
     }
 
     /// The words in the body of a failure.
     pub fn complaint(self, body: &[u8]) -> Vec<u8> {
-        let status = Status::decode(body).ok().filter(|it| self == Self::Otlp && !it.message.is_empty());
+        let status =
+            Status::decode(body).ok().filter(|it| self == Self::Otlp && !it.message.is_empty());
         status.map_or_else(|| body.to_vec(), |it| it.message.into())
     }
 }
@@ -83,7 +90,8 @@ impl Protocol {
 fn parse_headers(list: &str) -> Option<HeaderMap> {
     let header = |pair: &str| {
         let (name, value) = pair.split_once('=')?;
-        let mut value = HeaderValue::from_bytes(&Vec::from_iter(percent_decode_str(value.trim()))).ok()?;
+        let mut value =
+            HeaderValue::from_bytes(&Vec::from_iter(percent_decode_str(value.trim()))).ok()?;
         value.set_sensitive(true);
         Some((name.trim().parse::<HeaderName>().ok()?, value))
     };
@@ -108,7 +116,10 @@ mod tests {
     #[test]
     fn headers_are_percent_decoded_and_may_have_spaces() {
         let headers = parse_headers(" Authorization=Basic%20YQ== , x-team = a%2Cb,\n").unwrap();
-        assert_eq!((&headers["authorization"], &headers["x-team"]), (&"Basic YQ==".parse().unwrap(), &"a,b".parse().unwrap()));
+        assert_eq!(
+            (&headers["authorization"], &headers["x-team"]),
+            (&"Basic YQ==".parse().unwrap(), &"a,b".parse().unwrap())
+        );
         for list in ["token", "a b=c", "a=b%0Ac"] {
             assert!(parse_headers(list).is_none(), "{list}");
         }

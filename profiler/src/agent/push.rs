@@ -65,7 +65,11 @@ impl Pusher {
         if let Some(tenant) = &arguments.tenant {
             headers.entry("x-scope-orgid").or_insert(tenant.clone());
         }
-        let credentials = if headers.contains_key(AUTHORIZATION) { Credentials::None } else { Credentials::new(arguments)? };
+        let credentials = if headers.contains_key(AUTHORIZATION) {
+            Credentials::None
+        } else {
+            Credentials::new(arguments)?
+        };
         let client = http::client().default_headers(headers).timeout(REQUEST_TIME);
         let client = match &arguments.ca_file {
             Some(path) => client.tls_certs_only(http::certificates(path)?),

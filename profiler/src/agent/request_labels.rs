@@ -39,7 +39,8 @@ impl RequestLabels {
         requests.sort_by_key(|(_, weight)| Reverse(*weight));
         for (request, _) in requests {
             if !has_spans {
-                *request = Request { context: std::mem::take(&mut request.context), ..Request::default() };
+                *request =
+                    Request { context: std::mem::take(&mut request.context), ..Request::default() };
             }
             self.admit(request, labels);
         }
@@ -61,7 +62,9 @@ impl RequestLabels {
             let name = label_name(key, labels).into();
             let value = admit(self.values.entry(key.clone()).or_default(), MAX_VALUES_A_KEY, value);
             // Two keys can differ only in what was replaced.
-            context.extend(value.filter(|_| context.iter().all(|it| it.0 != name)).map(|it| (name, it)));
+            context.extend(
+                value.filter(|_| context.iter().all(|it| it.0 != name)).map(|it| (name, it)),
+            );
         }
         let mut combination = (request.name.clone(), ContextValues::from(context));
         if self.combinations.len() < MAX_COMBINATIONS {
@@ -93,18 +96,30 @@ mod tests {
         let (mut bounds, labels) = (RequestLabels::default(), Labels::new());
         let mut series = HashSet::default();
         for number in 0..100_000 {
-            let context = [("id".into(), number.to_string().into()), ("tenant".into(), (number % 47).to_string().into())];
-            let mut request = Request { name: format!("GET /{}", number % 1009).into(), context: context.into(), ..Request::default() };
+            let context = [
+                ("id".into(), number.to_string().into()),
+                ("tenant".into(), (number % 47).to_string().into()),
+            ];
+            let mut request = Request {
+                name: format!("GET /{}", number % 1009).into(),
+                context: context.into(),
+                ..Request::default()
+            };
             bounds.admit(&mut request, &labels);
             series.insert(request);
         }
-        assert!(bounds.is_full && series.len() <= MAX_COMBINATIONS + MAX_NAMES + 1, "{}", series.len());
+        assert!(
+            bounds.is_full && series.len() <= MAX_COMBINATIONS + MAX_NAMES + 1,
+            "{}",
+            series.len()
+        );
     }
 
     #[test]
     fn a_key_cannot_pass_for_another_label() {
         let labels = Labels::from([("pod".into(), "a".into())]);
-        let keys = ["tenant", "x-request.id", "pod", "trace.id", "span_id", "profile_id", "__name__", "1"];
+        let keys =
+            ["tenant", "x-request.id", "pod", "trace.id", "span_id", "profile_id", "__name__", "1"];
         let names = "tenant x_request_id context_pod context_trace_id context_span_id context_profile_id context___name__ context_1";
         assert_eq!(keys.map(|key| label_name(key, &labels)).join(" "), names);
     }

@@ -139,7 +139,9 @@ impl AgentArguments {
             Err("--format is that of the files in a folder; add --output-dir".into())
         } else if self.otlp_links && self.otlp_url.is_none() {
             Err("--otlp-links is for OTLP; add --otlp-url, or for Pyroscope give --spans".into())
-        } else if (self.pyroscope_url.is_some() || self.otlp_url.is_some()) && !self.push.has_matching_credentials() {
+        } else if (self.pyroscope_url.is_some() || self.otlp_url.is_some())
+            && !self.push.has_matching_credentials()
+        {
             Err("the credentials do not go together; give --username with --password-file or JPROF_PASSWORD, or else only a bearer token".into())
         } else {
             self.context.check()

@@ -64,7 +64,13 @@ pub trait EventChoices {
     fn all(&self) -> BTreeSet<Event>;
 
     fn plan(&self, frequency: u32, is_stored: bool, context: Wanted) -> Plan {
-        Plan { optional: &self.all() - &self.named(), events: self.all(), frequency, is_stored, context }
+        Plan {
+            optional: &self.all() - &self.named(),
+            events: self.all(),
+            frequency,
+            is_stored,
+            context,
+        }
     }
 }
 
@@ -95,7 +101,9 @@ impl ContextArguments {
     pub fn check(&self) -> Result<(), String> {
         match self.keys().len() {
             ..=MAX_CONTEXT_KEYS => Ok(()),
-            _ => Err(format!("there are too many keys for --context; give at most {MAX_CONTEXT_KEYS}")),
+            _ => Err(format!(
+                "there are too many keys for --context; give at most {MAX_CONTEXT_KEYS}"
+            )),
         }
     }
 }
@@ -104,7 +112,9 @@ fn context_key(text: &str) -> Result<String, &'static str> {
     let key = text.trim();
     let is_plain = key.bytes().all(|byte| (b' '..=b'~').contains(&byte) && byte != b'=');
     let fits = (1..=MAX_KEY_BYTES).contains(&key.len());
-    (is_plain && fits).then(|| key.into()).ok_or("give just the key, as in MDC.put, of up to 64 ASCII characters, such as tenant")
+    (is_plain && fits)
+        .then(|| key.into())
+        .ok_or("give just the key, as in MDC.put, of up to 64 ASCII characters, such as tenant")
 }
 
 #[derive(Debug, clap::Args)]

@@ -10,7 +10,9 @@ use std::{ffi::OsString, time::Duration};
 
 use clap::{ArgGroup, Parser, builder::BoolishValueParser};
 
-use self::choices::{ContextArguments, EventChoice, OutputArguments, PatternArguments, event_parser};
+use self::choices::{
+    ContextArguments, EventChoice, OutputArguments, PatternArguments, event_parser,
+};
 pub use self::{
     agent::{AgentArguments, MAX_LABEL_VALUE_BYTES, PushArguments},
     choices::EventChoices,

@@ -44,8 +44,10 @@ impl Pipeline {
             }
         }
         let has_requests = at_end.iter().any(|(output, _)| output.format.holds_requests);
-        let (totals, summary) =
-            (if has_requests { Totals::with_requests() } else { Totals::default() }, Summary::new(criteria.states.contains(&State::Idle)));
+        let (totals, summary) = (
+            if has_requests { Totals::with_requests() } else { Totals::default() },
+            Summary::new(criteria.states.contains(&State::Idle)),
+        );
         Ok(Self { filter: Filter::new(criteria), requests: None, totals, summary, streams, at_end })
     }
 
@@ -76,7 +78,7 @@ impl Pipeline {
     }
 
     pub fn finish(mut self, release_signals: impl Fn()) -> Result<()> {
-        let profiles = &self.totals.finish();
+        let profiles = &std::mem::take(&mut self.totals).finish();
         let events = Vec::from_iter(profiles.iter().map(|profile| profile.event));
         self.at_end.iter().try_for_each(|(output, _)| output.check_events(&events))?;
         profiles.iter().for_each(|profile| self.summary.note_thinning(profile));

@@ -3,7 +3,13 @@
 use anyhow::{Result, bail};
 
 use super::{pipeline::Pipeline, say};
-use crate::{cli::ReportArguments, filter::Criteria, input::Input, output::Stream, summary::{Question, Requests}};
+use crate::{
+    cli::ReportArguments,
+    filter::Criteria,
+    input::Input,
+    output::Stream,
+    summary::{Question, Requests},
+};
 
 pub fn run(arguments: &ReportArguments) -> Result<()> {
     let ReportArguments { files, from, to, slowest, trace, choice, outputs } = arguments;

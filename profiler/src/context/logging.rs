@@ -52,16 +52,21 @@ impl Library {
         let Some(class) = writer.classes.get(self.class) else { return Finding::Absent };
         let read = |objects: &Objects<'_>| {
             let store = self.store.iter().find_map(|it| objects.static_reference(class, it))?;
-            let local = |field: &&'static str| Some((*field, ThreadLocal::read(objects, objects.reference(store, field)?)?));
+            let local = |field: &&'static str| {
+                Some((*field, ThreadLocal::read(objects, objects.reference(store, field)?)?))
+            };
             Some((objects.class_name(objects.class_of(store)?)?, self.local.iter().find_map(local)))
         };
-        let (field, local) = match Objects::between_collections(writer.objects.jvm, read).flatten() {
+        let (field, local) = match Objects::between_collections(writer.objects.jvm, read).flatten()
+        {
             None => return Finding::NotReady,
             Some((_, Some(found))) => found,
             Some((store, None)) if store.starts_with(BRIDGES) => return Finding::Absent,
             Some((store, None)) => {
                 let store = store.replace('/', ".");
-                return Finding::Unreadable(format!("it keeps it in {store}, which jprof does not know; use Logback or Log4j 2, with its usual store"));
+                return Finding::Unreadable(format!(
+                    "it keeps it in {store}, which jprof does not know; use Logback or Log4j 2, with its usual store"
+                ));
             }
         };
         let is_written = writer.part(|writer, end| {
@@ -73,7 +78,10 @@ impl Library {
         });
         match is_written {
             true => Finding::Readable { source: self.name, doubt: None },
-            false => Finding::Unreadable(format!("this release of {} has other fields than jprof knows; report this, with its version", self.name)),
+            false => Finding::Unreadable(format!(
+                "this release of {} has other fields than jprof knows; report this, with its version",
+                self.name
+            )),
         }
     }
 }
@@ -86,7 +94,8 @@ fn search_map(writer: &mut Writer<'_>, keys: &[String], end: Label) -> Option<()
         writer.field([Store, Store], (wrapper, "m"), end)?;
         writer.place(unwrapped);
     }
-    let (map, other) = (writer.subclass(classes.get(ABSTRACT_MAP)?, "java/util/HashMap")?, writer.label());
+    let (map, other) =
+        (writer.subclass(classes.get(ABSTRACT_MAP)?, "java/util/HashMap")?, writer.label());
     writer.is_class(Store, map, other);
     writer.field([Store, Array], (map, "table"), end)?;
     for (key, slot) in keys.iter().zip(slot::FIRST_KEY..) {
@@ -109,7 +118,8 @@ fn search_map(writer: &mut Writer<'_>, keys: &[String], end: Label) -> Option<()
 
 fn search_hash_table(writer: &mut Writer<'_>, key: &str, slot: u8) -> Option<()> {
     let node = writer.classes.get(HASH_NODE)?;
-    let hash = key.bytes().fold(0_u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
+    let hash =
+        key.bytes().fold(0_u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
     let (next, end) = (writer.label(), writer.label());
     writer.seek(Array, hash ^ hash >> 16);
     writer.element([Array, Item], 0, end);
@@ -126,7 +136,13 @@ fn search_hash_table(writer: &mut Writer<'_>, key: &str, slot: u8) -> Option<()>
 }
 
 /// `arrays` have the keys and the values, which lie at `firsts` and then at each `stride`.
-fn search_arrays(writer: &mut Writer<'_>, keys: &[String], arrays: [Register; 2], firsts: [u16; 2], stride: u64) -> Option<()> {
+fn search_arrays(
+    writer: &mut Writer<'_>,
+    keys: &[String],
+    arrays: [Register; 2],
+    firsts: [u16; 2],
+    stride: u64,
+) -> Option<()> {
     for (key, slot) in keys.iter().zip(slot::FIRST_KEY..) {
         writer.rewind(arrays[0]);
         let (search, next, end) = (writer.here(), writer.label(), writer.label());

@@ -33,7 +33,10 @@ pub enum Finding {
     /// It is loaded, and has not been used yet.
     NotReady,
     Unreadable(String),
-    Readable { source: &'static str, doubt: Option<String> },
+    Readable {
+        source: &'static str,
+        doubt: Option<String>,
+    },
 }
 
 /// What is known of one thread's context.
@@ -58,7 +61,11 @@ pub struct Contexts {
 
 impl Contexts {
     pub fn new(wanted: Wanted) -> Self {
-        Self { keys: wanted.keys.iter().map(|key| (**key).into()).collect(), wanted, ..Self::default() }
+        Self {
+            keys: wanted.keys.iter().map(|key| (**key).into()).collect(),
+            wanted,
+            ..Self::default()
+        }
     }
 
     /// That of the library which has the most to give.
@@ -89,7 +96,9 @@ impl Contexts {
         let objects = Objects::new(jvm);
         let mut writer = Writer::new(&objects, &self.classes);
         let findings = (tracing::write(&mut writer), logging::write(&mut writer, keys));
-        let is_setback = |old: &Finding, new: &Finding| matches!((old, new), (Finding::Readable { .. }, Finding::NotReady));
+        let is_setback = |old: &Finding, new: &Finding| {
+            matches!((old, new), (Finding::Readable { .. }, Finding::NotReady))
+        };
         // A collection was in the way. The old recipe still serves, until the next try.
         let keeps_old = is_setback(&self.spans, &findings.0)
             || self.logging.iter().zip(&findings.1).any(|(old, new)| is_setback(old, new));
@@ -108,7 +117,8 @@ impl Contexts {
     /// Gives up all that would have been readable.
     pub fn fail(&mut self, reason: &str) {
         let all = self.logging.iter_mut().chain([&mut self.spans]);
-        all.filter(|it| matches!(it, Finding::Readable { .. })).for_each(|it| *it = Finding::Unreadable(reason.into()));
+        all.filter(|it| matches!(it, Finding::Readable { .. }))
+            .for_each(|it| *it = Finding::Unreadable(reason.into()));
         self.recipe = None;
     }
 
@@ -119,7 +129,8 @@ impl Contexts {
         let follow = |objects: &Objects<'_>| match thread(objects) {
             Some(object) => {
                 reader.begin(object);
-                _ = (0..MAX_STEPS_TAKEN).any(|_| reader.step(&objects.memory, &jvm.layout.heap, recipe));
+                _ = (0..MAX_STEPS_TAKEN)
+                    .any(|_| reader.step(&objects.memory, &jvm.layout.heap, recipe));
             }
             None => reader.clear(),
         };
@@ -137,17 +148,28 @@ impl Contexts {
         let (mut request, mut values) = (Request::default(), Vec::new());
         let (mut method, mut ids) = (String::new(), (None, None));
         for item in items(output) {
-            let text = || String::from_iter(decode(item.bytes, item.is_utf16).chars().take(MAX_TEXT_CHARACTERS));
+            let text = || {
+                String::from_iter(
+                    decode(item.bytes, item.is_utf16).chars().take(MAX_TEXT_CHARACTERS),
+                )
+            };
             match item.slot {
                 slot::TRACE_ID => ids.0 = Some(TraceId::parse(&text())),
                 slot::SPAN_ID => ids.1 = SpanId::parse(&text()),
-                slot::START => request.start = item.bytes.try_into().map_or(0, i64::from_le_bytes).max(0) as u64,
+                slot::START => {
+                    request.start =
+                        item.bytes.try_into().map_or(0, i64::from_le_bytes).max(0) as u64
+                }
                 slot::METHOD => method = text() + " ",
                 slot::NAME => request.name = (std::mem::take(&mut method) + &text()).into(),
                 key => {
                     let key = self.keys.get(usize::from(key - slot::FIRST_KEY));
                     let is_new = |key: &&Arc<str>| values.iter().all(|(known, _)| known != *key);
-                    values.extend(key.filter(is_new).filter(|_| !item.bytes.is_empty()).map(|key| (key.clone(), text().into())));
+                    values.extend(
+                        key.filter(is_new)
+                            .filter(|_| !item.bytes.is_empty())
+                            .map(|key| (key.clone(), text().into())),
+                    );
                 }
             }
         }

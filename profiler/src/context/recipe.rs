@@ -129,7 +129,13 @@ impl<'a> Writer<'a> {
         self.place(label)
     }
 
-    fn add(&mut self, action: u8, [from, to]: [Register; 2], value: u64, otherwise: Label) -> &mut Step {
+    fn add(
+        &mut self,
+        action: u8,
+        [from, to]: [Register; 2],
+        value: u64,
+        otherwise: Label,
+    ) -> &mut Step {
         let (from, to, otherwise) = (from as u8, to as u8, otherwise.0 as u16);
         self.steps.push_mut(Step { action, from, to, size: 0, offset: 0, otherwise, value })
     }
@@ -152,7 +158,12 @@ impl<'a> Writer<'a> {
     }
 
     /// Loads from the first register into the second.
-    pub fn field(&mut self, registers: [Register; 2], field: (u64, &'static str), if_null: Label) -> Option<&mut Step> {
+    pub fn field(
+        &mut self,
+        registers: [Register; 2],
+        field: (u64, &'static str),
+        if_null: Label,
+    ) -> Option<&mut Step> {
         let offset = self.offset(field.0, field.1)?;
         let step = self.add(action::FIELD, registers, 0, if_null);
         step.offset = offset;
@@ -160,11 +171,22 @@ impl<'a> Writer<'a> {
     }
 
     /// The same, for an object that can only be of one class.
-    pub fn field_of(&mut self, class: u64, registers: [Register; 2], field: (u64, &'static str), if_null: Label) -> Option<()> {
+    pub fn field_of(
+        &mut self,
+        class: u64,
+        registers: [Register; 2],
+        field: (u64, &'static str),
+        if_null: Label,
+    ) -> Option<()> {
         self.field(registers, field, if_null).map(|step| step.value = class)
     }
 
-    pub fn string(&mut self, registers: [Register; 2], field: (u64, &'static str), if_null: Label) -> Option<()> {
+    pub fn string(
+        &mut self,
+        registers: [Register; 2],
+        field: (u64, &'static str),
+        if_null: Label,
+    ) -> Option<()> {
         self.field_of(self.classes.get(STRING)?, registers, field, if_null)
     }
 
@@ -234,7 +256,12 @@ impl<'a> Writer<'a> {
     }
 
     /// Puts out a field that holds a string, unless it is null.
-    pub fn put_string(&mut self, object: Register, field: (u64, &'static str), slot: u8) -> Option<()> {
+    pub fn put_string(
+        &mut self,
+        object: Register,
+        field: (u64, &'static str),
+        slot: u8,
+    ) -> Option<()> {
         let end = self.label();
         self.string([object, Register::Text], field, end)?;
         self.put_text(Register::Text, slot, end)?;
@@ -242,7 +269,12 @@ impl<'a> Writer<'a> {
         Some(())
     }
 
-    pub fn put_long(&mut self, object: Register, field: (u64, &'static str), slot: u8) -> Option<()> {
+    pub fn put_long(
+        &mut self,
+        object: Register,
+        field: (u64, &'static str),
+        slot: u8,
+    ) -> Option<()> {
         let offset = self.offset(field.0, field.1)?;
         let step = self.add_sure(action::PUT_LONG, [object; 2], slot.into());
         (step.offset, step.size) = (offset, 8);
@@ -257,7 +289,8 @@ impl<'a> Writer<'a> {
     /// Loads the thread's value into `Store`. A table can have a thousand slots, so this probes as the JDK does.
     pub fn thread_local(&mut self, local: ThreadLocal, if_unset: Label) -> Option<()> {
         use Register::{Entry, Store, Table, Text};
-        let [thread, locals, key, reference] = [THREAD, LOCALS, THREAD_LOCAL, REFERENCE].map(|it| self.classes.get(it));
+        let [thread, locals, key, reference] =
+            [THREAD, LOCALS, THREAD_LOCAL, REFERENCE].map(|it| self.classes.get(it));
         let weak = self.subclass(reference?, "java/lang/ref/WeakReference")?;
         let entry = self.subclass(weak, &format!("{LOCALS}$Entry"))?;
         let map = if local.is_inheritable { "inheritableThreadLocals" } else { "threadLocals" };

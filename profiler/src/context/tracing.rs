@@ -37,7 +37,8 @@ const ROOT_KEY: &str = "opentelemetry-traces-local-root-span";
 const MAX_SDKS: usize = 2;
 
 pub fn is_wanted(class: &str) -> bool {
-    let endings = [CONTEXT, KEY, STORAGE, IDS, UNRECORDED_SPAN, RECORDED_SPAN, ROUTES[0], ROUTES[1]];
+    let endings =
+        [CONTEXT, KEY, STORAGE, IDS, UNRECORDED_SPAN, RECORDED_SPAN, ROUTES[0], ROUTES[1]];
     class.starts_with(PACKAGE) && endings.iter().any(|it| class.ends_with(it))
 }
 
@@ -59,11 +60,13 @@ pub fn write(writer: &mut Writer<'_>) -> Finding {
     };
     let all = |name| classes.all(&format!("{package}{name}"));
     let storages = all(STORAGE);
-    let own = |all: Vec<u64>| all.into_iter().find(|it| objects.have_same_loader([*it, storages[0]]));
+    let own =
+        |all: Vec<u64>| all.into_iter().find(|it| objects.have_same_loader([*it, storages[0]]));
     let usual_name = format!("{package}{USUAL_STORAGE}");
     let usual = classes.get(ENUM).and_then(|it| own(objects.subclasses_named(it, &usual_name)));
     let read = |objects: &Objects<'_>| {
-        let in_use = objects.class_name(objects.class_of(objects.static_reference(storages[0], "storage")?)?)?;
+        let in_use = objects
+            .class_name(objects.class_of(objects.static_reference(storages[0], "storage")?)?)?;
         let local = usual.and_then(|it| objects.static_reference(it, "THREAD_LOCAL_STORAGE"));
         Some((in_use, local.and_then(|it| ThreadLocal::read(objects, it))))
     };
@@ -71,7 +74,9 @@ pub fn write(writer: &mut Writer<'_>) -> Finding {
         return Finding::NotReady;
     };
     let name = in_use.replace('/', ".");
-    let other_store = format!("it keeps them in {name}, which may not pass them on to OpenTelemetry's own store; use that store, or name a logging key with --context");
+    let other_store = format!(
+        "it keeps them in {name}, which may not pass them on to OpenTelemetry's own store; use that store, or name a logging key with --context"
+    );
     let Some(local) = local else { return Finding::Unreadable(other_store) };
     let Some(context) = own(all(CONTEXT)) else { return Finding::NotReady };
     let library = Library {
@@ -88,7 +93,8 @@ pub fn write(writer: &mut Writer<'_>) -> Finding {
     if !writer.part(|writer, end| library.write(writer, local, end)) {
         return Finding::Unreadable("this release of OpenTelemetry has other fields than jprof knows; report this, with its version".into());
     }
-    let source = if package == PACKAGE { "OpenTelemetry's SDK" } else { "OpenTelemetry's Java agent" };
+    let source =
+        if package == PACKAGE { "OpenTelemetry's SDK" } else { "OpenTelemetry's Java agent" };
     let doubt = if storages.len() > 1 {
         Some("it has loaded OpenTelemetry several times, and only the newest copy is read; use the Java agent, which serves all".into())
     } else {
@@ -134,7 +140,13 @@ impl Library {
     }
 
     /// Searches the context from the index on.
-    fn find_value(&self, writer: &mut Writer<'_>, key: &str, into: Register, if_absent: Label) -> Option<()> {
+    fn find_value(
+        &self,
+        writer: &mut Writer<'_>,
+        key: &str,
+        into: Register,
+        if_absent: Label,
+    ) -> Option<()> {
         let (search, next, found) = (writer.here(), writer.label(), writer.label());
         writer.element([Array, Item], 0, if_absent);
         writer.is_class(Item, self.key?, next);
@@ -149,7 +161,12 @@ impl Library {
         Some(())
     }
 
-    fn load_ids(&self, writer: &mut Writer<'_>, registers: [Register; 2], if_unknown: Label) -> Option<()> {
+    fn load_ids(
+        &self,
+        writer: &mut Writer<'_>,
+        registers: [Register; 2],
+        if_unknown: Label,
+    ) -> Option<()> {
         let recorded = self.recorded.iter().map(|class| (*class, "context"));
         let loaded = writer.label();
         for field in recorded.chain(self.unrecorded.map(|class| (class, "spanContext"))) {

@@ -12,7 +12,11 @@ use std::collections::BTreeSet;
 use jiff::tz::TimeZone;
 
 use self::inventory::Inventory;
-pub use self::{pattern::Pattern, request_id::RequestId, time::{Moment, local_with_millis}};
+pub use self::{
+    pattern::Pattern,
+    request_id::RequestId,
+    time::{Moment, local_with_millis},
+};
 use crate::{
     events::{self, Event},
     frames::StackTable,
@@ -113,7 +117,8 @@ impl Filter {
             let is_excluded = excluded[sample.stack as usize];
             let in_state = criteria.states.is_empty()
                 || state_of(sample).is_some_and(|it| criteria.states.contains(&it));
-            let in_request = criteria.request.is_none() || sample.request.is_some_and(|it| requests[it as usize]);
+            let in_request = criteria.request.is_none()
+                || sample.request.is_some_and(|it| requests[it as usize]);
             matches.request |= in_request;
             matches.states |= in_state;
             matches.range |= in_range;
@@ -161,7 +166,9 @@ impl Filter {
             format!("{problem}; {}", inventory.time())
         } else if let Some(id) = criteria.request.as_ref().filter(|_| !matches.request) {
             let advice = match inventory.has_requests {
-                true => "a request that is shorter than the sampling period may have none, and --slowest lists those that have",
+                true => {
+                    "a request that is shorter than the sampling period may have none, and --slowest lists those that have"
+                }
                 false => NO_REQUESTS,
             };
             format!("no sample has the trace or context value {id}; {advice}")

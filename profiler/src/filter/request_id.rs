@@ -20,7 +20,10 @@ impl FromStr for RequestId {
             return Err("give a trace id of 32 hex digits, or a value of the logging context");
         }
         // A traceparent header has it second. Some tools drop leading zeroes, or write it as a UUID.
-        let digits = text.split('-').find(|part| part.len() == 32).map_or_else(|| text.replace('-', ""), Into::into);
+        let digits = text
+            .split('-')
+            .find(|part| part.len() == 32)
+            .map_or_else(|| text.replace('-', ""), Into::into);
         let trace = TraceId::parse(&format!("{digits:0>32}")).filter(|id| id.is_known());
         Ok(Self { text, trace })
     }
@@ -28,7 +31,8 @@ impl FromStr for RequestId {
 
 impl RequestId {
     pub fn is_of(&self, request: &Request) -> bool {
-        self.trace == Some(request.trace) || request.context.iter().any(|(_, value)| **value == *self.text)
+        self.trace == Some(request.trace)
+            || request.context.iter().any(|(_, value)| **value == *self.text)
     }
 }
 
@@ -49,7 +53,14 @@ mod tests {
         let request = Request { trace: TraceId::parse(ID).unwrap(), context, ..Request::default() };
         let is_it = |text: &str| text.parse::<RequestId>().unwrap().is_of(&request);
         let header = format!("00-{ID}-00f067aa0ba902b7-01");
-        for text in [ID, &ID[1..], &format!(" {}\n", ID.to_uppercase()), &header, "0bf92f35-77b3-4da6-a3ce-929d0e0e4736", "r-17"] {
+        for text in [
+            ID,
+            &ID[1..],
+            &format!(" {}\n", ID.to_uppercase()),
+            &header,
+            "0bf92f35-77b3-4da6-a3ce-929d0e0e4736",
+            "r-17",
+        ] {
             assert!(is_it(text), "{text}");
         }
         assert!(!is_it(&ID[..31]) && !is_it("r-1"));

@@ -5,8 +5,8 @@ use std::hash::Hash;
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use jprof_proto::otlp::{
-    Attribute, Dictionary, ExportRequest, Function, KeyValue, Line, Link, Location, Mapping, Profile,
-    Resource, ResourceProfiles, Sample, Scope, ScopeProfiles, Stack, Value, ValueType,
+    Attribute, Dictionary, ExportRequest, Function, KeyValue, Line, Link, Location, Mapping,
+    Profile, Resource, ResourceProfiles, Sample, Scope, ScopeProfiles, Stack, Value, ValueType,
 };
 use prost::Message;
 
@@ -21,8 +21,11 @@ use crate::{
     samples::SERVICE_NAME,
 };
 
-pub fn encode(&Piece { profile, name, stacks, labels, labelling, shift }: &Piece<'_>) -> (usize, Vec<u8>) {
-    let (event, period, mut tables) = (profile.event, profile.period.as_nanos() as u64, Tables::default());
+pub fn encode(
+    &Piece { profile, name, stacks, labels, labelling, shift }: &Piece<'_>,
+) -> (usize, Vec<u8>) {
+    let (event, period, mut tables) =
+        (profile.event, profile.period.as_nanos() as u64, Tables::default());
     let (weight, unit) = (event.pyroscope.types[1], unit_name(event.unit));
     // A profile has one value. The convention for CPU time is a count, and Pyroscope names any
     // other profile after its period.

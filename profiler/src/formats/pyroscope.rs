@@ -47,7 +47,12 @@ pub struct Piece<'a> {
 pub type EncodePiece = fn(&Piece<'_>) -> (usize, Vec<u8>);
 
 /// One profile in each request, since a batch that fails may have been stored in part.
-pub fn push_requests(profile: &Profile, labels: &Labels, by_thread: bool, encode: EncodePiece) -> Vec<Vec<u8>> {
+pub fn push_requests(
+    profile: &Profile,
+    labels: &Labels,
+    by_thread: bool,
+    encode: EncodePiece,
+) -> Vec<Vec<u8>> {
     let mut profile = respelled(profile, by_thread);
     let stacks = std::mem::take(&mut profile.stacks);
     let is_park = |stack: &Stack| {
@@ -60,7 +65,8 @@ pub fn push_requests(profile: &Profile, labels: &Labels, by_thread: bool, encode
     for (name, stacks) in [(profile.event.pyroscope.profile, others), (PARKS, parks)] {
         let (mut parts, mut shift) = (Vec::from_iter(stacks.chunks(MAX_SAMPLES)), 0);
         while let Some(stacks) = parts.pop() {
-            let (bytes, body) = encode(&Piece { profile: &profile, name, stacks, labels, labelling, shift });
+            let (bytes, body) =
+                encode(&Piece { profile: &profile, name, stacks, labels, labelling, shift });
             if bytes > MAX_BYTES && stacks.len() > 1 {
                 parts.extend(stacks.chunks(stacks.len().div_ceil(2)));
             } else {
@@ -72,14 +78,19 @@ pub fn push_requests(profile: &Profile, labels: &Labels, by_thread: bool, encode
     requests
 }
 
-pub fn encode(&Piece { profile, name, stacks, labels, labelling, shift }: &Piece<'_>) -> (usize, Vec<u8>) {
+pub fn encode(
+    &Piece { profile, name, stacks, labels, labelling, shift }: &Piece<'_>,
+) -> (usize, Vec<u8>) {
     let period_type = (profile.event == Event::LOCK).then_some([name, "count"]);
-    let mut message = pprof::message(profile, profile.event.pyroscope.types, period_type, stacks, labelling);
+    let mut message =
+        pprof::message(profile, profile.event.pyroscope.types, period_type, stacks, labelling);
     message.time_nanos += shift as i64;
     let fixed = [("__name__", name), ("__delta__", "false")];
     let labels = fixed.into_iter().chain(labels.iter().map(|(name, value)| (&**name, &**value)));
     let series = Series {
-        labels: labels.map(|(name, value)| Label { name: name.into(), value: value.into() }).collect(),
+        labels: labels
+            .map(|(name, value)| Label { name: name.into(), value: value.into() })
+            .collect(),
         samples: vec![RawSample { raw_profile: pprof::gzipped(&message) }],
     };
     (message.encoded_len(), Request { series: vec![series] }.encode_to_vec())
@@ -169,7 +180,13 @@ mod tests {
             locations,
             stacks: stacks
                 .into_iter()
-                .map(|it| Stack { thread: 0, locations: it.into(), state: None, sum, parts: Vec::new() })
+                .map(|it| Stack {
+                    thread: 0,
+                    locations: it.into(),
+                    state: None,
+                    sum,
+                    parts: Vec::new(),
+                })
                 .collect(),
             ..Profile::empty(Event::CPU, Duration::from_millis(10))
         };

@@ -161,7 +161,8 @@ impl TableBuilder {
 
     /// `None` for one of which nothing is known.
     pub fn request(&mut self, request: Request) -> Result<Option<u32>, ReadError> {
-        let context = request.context.iter().map(|(key, value)| key.len() + value.len() + ENTRY_COST);
+        let context =
+            request.context.iter().map(|(key, value)| key.len() + value.len() + ENTRY_COST);
         self.charge(request.name.len() + context.sum::<usize>())?;
         Ok((request != Request::default()).then(|| self.requests.insert_full(request).0 as u32))
     }

@@ -109,9 +109,11 @@ fn has_on_lock_stack(objects: &Objects<'_>, thread: u64, object: u64) -> Option<
     let top: u32 = memory.field(thread, stack + offset("LockStack::_top")?)?;
     let mut entries = 0..(top.checked_sub(base)? / 8).min(LOCK_STACK_CAPACITY) as i32;
     let entry = |index| slot(thread, index).wrapping_add(base.into());
-    Some(
-        entries.any(|index| {
-            heap::wide_reference(memory, &jvm.layout.heap, entry(index)) == Some(object)
-        }),
-    )
+    Some(entries.any(|index| locked_object(objects, entry(index)).contains(&Some(object))))
+}
+
+/// What an entry of a lock stack can mean. Generational ZGC gives it no colour, and the older ZGC
+/// can leave it out of date.
+pub(super) fn locked_object(Objects { jvm, memory }: &Objects<'_>, entry: u64) -> [Option<u64>; 2] {
+    [memory.get(entry), heap::wide_reference(memory, &jvm.layout.heap, entry)]
 }

@@ -182,7 +182,10 @@ impl Jvm {
             codelets: optional(codelets, "certainty about the top interpreted frame", &mut lacks)?,
             stubs: StubList::new(stub_list, version),
             pauses,
-            object_class: java_fields::well_known_class(structs, "Object").ok().and_then(|it| memory.get(it)).unwrap_or(0),
+            object_class: java_fields::well_known_class(structs, "Object")
+                .ok()
+                .and_then(|it| memory.get(it))
+                .unwrap_or(0),
             virtual_thread_class: None,
             structs: structs.part(&FOR_OBJECTS),
             known_fields: KnownFields::default(),

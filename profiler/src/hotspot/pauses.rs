@@ -61,13 +61,18 @@ pub fn layout(
     Some((layout, PauseNames { collectors: std::array::from_fn(name), operations }))
 }
 
-pub fn collection_layout(memory: &Remote, structs: &VmStructs, counters: &Counters) -> CollectionLayout {
+pub fn collection_layout(
+    memory: &Remote,
+    structs: &VmStructs,
+    counters: &Counters,
+) -> CollectionLayout {
     let heap = structs.pointer(memory, &["Universe::_collectedHeap"], "heap").ok();
     let field = |names: &[&str]| Some(heap?.wrapping_add(structs.offset(names).ok()?.into()));
     // Every collector counts its full collections second.
     let of_full = |name| counters.get(&format!("sun.gc.collector.1.{name}")).copied().unwrap_or(0);
     CollectionLayout {
-        is_active: field(&["CollectedHeap::_is_stw_gc_active", "CollectedHeap::_is_gc_active"]).unwrap_or(0),
+        is_active: field(&["CollectedHeap::_is_stw_gc_active", "CollectedHeap::_is_gc_active"])
+            .unwrap_or(0),
         count: field(&["CollectedHeap::_total_collections"]).unwrap_or(0),
         full_times: ["lastEntryTime", "lastExitTime"].map(of_full),
     }

@@ -9,7 +9,9 @@ use jprof_common::{
     memory::{Memory, slot},
 };
 
-use super::{Clue, Jvm, State, concurrent_set::ConcurrentSet, objects::Objects};
+use super::{
+    Clue, Jvm, State, concurrent_set::ConcurrentSet, locks::locked_object, objects::Objects,
+};
 
 const CONTAINERS: &str = "jdk/internal/vm/ThreadContainers";
 /// The constants of `VirtualThread` for a thread that is unmounted. Their values differ between JDKs.
@@ -57,7 +59,7 @@ pub struct Unmounted {
 impl Unmounted {
     /// All that a lock which it owns could say of it.
     pub fn clues(&self, objects: &Objects<'_>) -> Vec<Clue> {
-        let (memory, layout) = (&objects.memory, &objects.jvm.layout);
+        let layout = &objects.jvm.layout;
         let mut clues = vec![Clue::Object(self.object), Clue::Id(self.id)];
         let Some(chunk) = self.continuation.and_then(|it| objects.reference(it, "tail")) else {
             return clues;
@@ -65,10 +67,9 @@ impl Unmounted {
         // What it has locked lies before its frames. The collector compresses those references.
         for index in 0..objects.value::<u8>(chunk, "lockStackSize").unwrap_or(0) {
             let offset = layout.continuation.chunk_stack + 8 * u32::from(index);
-            let wide =
-                heap::wide_reference(memory, &layout.heap, chunk.wrapping_add(offset.into()));
+            let [plain, wide] = locked_object(objects, chunk.wrapping_add(offset.into()));
             clues.extend(
-                [wide, objects.reference_at(chunk, offset)]
+                [plain, wide, objects.reference_at(chunk, offset)]
                     .into_iter()
                     .flatten()
                     .map(Clue::HasLocked),

@@ -37,7 +37,12 @@ struct EventTotals {
 impl Sink for Totals {
     fn add(&mut self, batch: &Batch) {
         for (event, sampling) in &batch.events {
-            self.events.entry(*event).or_default().add(batch, *event, sampling, self.keeps_requests);
+            self.events.entry(*event).or_default().add(
+                batch,
+                *event,
+                sampling,
+                self.keeps_requests,
+            );
         }
     }
 }

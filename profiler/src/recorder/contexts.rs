@@ -25,7 +25,8 @@ impl Profiled {
     pub fn review_contexts(&mut self, tables: &mut Tables) {
         let reviews = &mut self.context_reviews;
         let age = reviews.last.map_or(INTERVAL, |last| last.elapsed());
-        let is_urgent = (reviews.has_missed || self.contexts.is_pending()) && reviews.early < MAX_EARLY_REVIEWS;
+        let is_urgent =
+            (reviews.has_missed || self.contexts.is_pending()) && reviews.early < MAX_EARLY_REVIEWS;
         if age < if is_urgent { SHORT_INTERVAL } else { INTERVAL } {
             return;
         }
@@ -37,7 +38,9 @@ impl Profiled {
         let is_set = tables.set_recipe(jvm.layout.id, recipe);
         let is_first = is_set && std::mem::replace(&mut jvm.layout.has_recipe, 1) == 0;
         if !is_set || (is_first && tables.add_jvm(self.process.pid(), &jvm.layout).is_err()) {
-            self.contexts.fail(&format!("jprof reads those of at most {MAX_RECIPES} JVMs; narrow it with --pid or --cgroup"));
+            self.contexts.fail(&format!(
+                "jprof reads those of at most {MAX_RECIPES} JVMs; narrow it with --pid or --cgroup"
+            ));
         }
     }
 }

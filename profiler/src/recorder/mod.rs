@@ -181,7 +181,8 @@ impl Recorder {
         let id = JvmId(code.jvm.layout.id);
         tables.change_mappings(id.0, code.space.take_changes());
         let added = tables.add_jvm(process.pid(), &code.jvm.layout);
-        let mut profiled = Profiled::new(process, code, labels.into(), self.spelling, self.context.clone());
+        let mut profiled =
+            Profiled::new(process, code, labels.into(), self.spelling, self.context.clone());
         if added.is_ok() {
             profiled.review_contexts(tables);
         }

@@ -6,7 +6,10 @@ use std::{
 };
 
 use jprof_common::{
-    record::{EVENT_RELEASE, EVENT_TIMER, FLAG_CONTEXT_MISSED, FLAG_GUESSED, Frame, FrameKind, Outcome, SampleHeader},
+    record::{
+        EVENT_RELEASE, EVENT_TIMER, FLAG_CONTEXT_MISSED, FLAG_GUESSED, Frame, FrameKind, Outcome,
+        SampleHeader,
+    },
     stall::{PauseRecord, ThrottleRecord},
 };
 
@@ -53,7 +56,13 @@ pub(super) struct Profiled {
 }
 
 impl Profiled {
-    pub fn new(process: Arc<Process>, code: Code, labels: Arc<Labels>, spelling: Spelling, wanted: Wanted) -> Self {
+    pub fn new(
+        process: Arc<Process>,
+        code: Code,
+        labels: Arc<Labels>,
+        spelling: Spelling,
+        wanted: Wanted,
+    ) -> Self {
         let (probes, is_replaced, waits, unmounted, pauses, last_throttle, threads) =
             Default::default();
         let symbols = JavaSymbols::new(spelling);
@@ -180,7 +189,10 @@ impl Profiled {
 
     pub fn context_notes(&self) -> impl Iterator<Item = String> {
         let pid = self.process.pid();
-        self.contexts.lacks().into_iter().map(move |(what, why)| format!("samples of process {pid} lack their {what}: {why}"))
+        self.contexts
+            .lacks()
+            .into_iter()
+            .map(move |(what, why)| format!("samples of process {pid} lack their {what}: {why}"))
     }
 
     pub fn name(&mut self, stack: &WalkedStack<'_>, shared: &mut Shared) -> NamedStack {

@@ -135,7 +135,9 @@ impl Profiled {
                 .into();
         }
         // It can also have gone on to another request, and be back.
-        if context.request.is_some() && self.contexts.read(&self.code.jvm, |_| Some(unmounted.object)) != context {
+        if context.request.is_some()
+            && self.contexts.read(&self.code.jvm, |_| Some(unmounted.object)) != context
+        {
             context = Context { request: None, is_missed: true };
         }
         self.name(&WalkedStack { context, ..WalkedStack::of(thread, time, walked) }, shared)

@@ -76,7 +76,9 @@ impl Profiled {
             .flatten();
         let walked =
             shared.walker.walk(&mut self.code, &mut shared.libraries, &memory, &start, None);
-        let object = |it: &Objects<'_>| heap::running_thread_object(&it.memory, &it.jvm.layout, thread, is_carrier);
+        let object = |it: &Objects<'_>| {
+            heap::running_thread_object(&it.memory, &it.jvm.layout, thread, is_carrier)
+        };
         let context = self.contexts.read(&self.code.jvm, object);
         let header = SampleHeader {
             thread,

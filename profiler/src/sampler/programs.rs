@@ -118,7 +118,9 @@ mod tests {
         };
         let (helper, function) = (0, 1);
         for family in Trigger::ALL.map(Trigger::family).into_iter().chain(["kprobe"]) {
-            for program in ["first", "context", "walk", "finish"].map(|part| format!("{family}_{part}")) {
+            for program in
+                ["first", "context", "walk", "finish"].map(|part| format!("{family}_{part}"))
+            {
                 assert_ne!(calls_in(&program, helper), 0);
                 assert_eq!(calls_in(&program, function), 0, "{program}");
             }

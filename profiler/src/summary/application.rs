@@ -21,7 +21,8 @@ pub fn place(table: &StackTable, stack: u32) -> &str {
 
 /// The Java method that the place calls, if any.
 pub fn callee(table: &StackTable, stack: u32) -> &str {
-    let (place, java) = (place(table, stack), table.lines(stack).filter(|line| line.kind.is_java()));
+    let (place, java) =
+        (place(table, stack), table.lines(stack).filter(|line| line.kind.is_java()));
     java.map(|line| &*line.function.name).take_while(|name| *name != place).last().unwrap_or("")
 }
 

@@ -96,7 +96,11 @@ impl Pools {
 }
 
 /// The busiest rows and then `last`, with a column for each state that there is. `None` if there is none.
-pub fn state_table(title: &str, mut rows: Vec<(String, StateSums)>, last: Option<(String, StateSums)>) -> Option<String> {
+pub fn state_table(
+    title: &str,
+    mut rows: Vec<(String, StateSums)>,
+    last: Option<(String, StateSums)>,
+) -> Option<String> {
     rows.sort_by(|a, b| (b.1.busy(), b.1.weight, &a.0).cmp(&(a.1.busy(), a.1.weight, &b.0)));
     rows.truncate(STATE_ROWS);
     rows.extend(last);

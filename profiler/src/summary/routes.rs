@@ -26,7 +26,9 @@ impl Routes {
                 if self.0.len() < MAX_KEYS || self.0.contains_key(&key) {
                     let rows = self.0.entry(key).or_default();
                     let has_room = rows.len() < MAX_ROWS || rows.contains_key(value);
-                    rows.entry(if has_room { value.clone() } else { OTHERS.into() }).or_default().add(sample.state, sample.weight);
+                    rows.entry(if has_room { value.clone() } else { OTHERS.into() })
+                        .or_default()
+                        .add(sample.state, sample.weight);
                 }
             }
         }
@@ -35,7 +37,9 @@ impl Routes {
     /// Each with its title.
     pub fn tables(&self) -> impl Iterator<Item = (String, Vec<(String, StateSums)>)> {
         self.0.iter().map(|(key, rows)| {
-            let title = key.as_ref().map_or("Routes and other spans".into(), |key| format!("Values of {key}"));
+            let title = key
+                .as_ref()
+                .map_or("Routes and other spans".into(), |key| format!("Values of {key}"));
             (title, rows.iter().map(|(name, sums)| (name.to_string(), *sums)).collect())
         })
     }

@@ -32,7 +32,15 @@ pub struct Tally {
 impl Tally {
     pub fn new(event: Event, period: Duration) -> Self {
         let (functions, charges, calls, pools, routes, idle) = Default::default();
-        Self { overview: Profile::empty(event, period), functions, charges, calls, pools, routes, idle }
+        Self {
+            overview: Profile::empty(event, period),
+            functions,
+            charges,
+            calls,
+            pools,
+            routes,
+            idle,
+        }
     }
 
     pub fn add(&mut self, mut profile: Profile, shows_idle: bool) {

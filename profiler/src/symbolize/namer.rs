@@ -81,7 +81,13 @@ impl WalkedStack<'_> {
 
     pub fn borrowed(&self) -> WalkedStack<'_> {
         let (kernel_frames, frames) = (Cow::from(&*self.kernel_frames), Cow::from(&*self.frames));
-        WalkedStack { thread: self.thread.clone(), context: self.context.clone(), kernel_frames, frames, ..*self }
+        WalkedStack {
+            thread: self.thread.clone(),
+            context: self.context.clone(),
+            kernel_frames,
+            frames,
+            ..*self
+        }
     }
 
     pub fn into_owned(self) -> WalkedStack<'static> {
@@ -107,7 +113,16 @@ impl NamedStack {
     /// For one that no walk has given.
     pub fn plain(thread: u32, stack: u32) -> Self {
         let (is_stale, is_approximate, is_guessed, request, is_context_missed) = Default::default();
-        Self { thread, stack, outcome: Outcome::Whole, is_stale, is_approximate, is_guessed, request, is_context_missed }
+        Self {
+            thread,
+            stack,
+            outcome: Outcome::Whole,
+            is_stale,
+            is_approximate,
+            is_guessed,
+            request,
+            is_context_missed,
+        }
     }
 }
 

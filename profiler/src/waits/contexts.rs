@@ -13,15 +13,19 @@ pub fn fill_in(stretches: &mut [Stretch], stalls: &[Stall], threads: &[Thread]) 
     if !stretches.iter().any(|it| it.named.is_context_missed) {
         return;
     }
-    let pauses = Vec::from_iter(stalls.iter().filter(|it| matches!(it.cause, StallCause::Pause(_))));
+    let pauses =
+        Vec::from_iter(stalls.iter().filter(|it| matches!(it.cause, StallCause::Pause(_))));
     // For each thread, the start and the request of its next stretch, and whether that was filled in.
     let mut next: HashMap<u32, (u64, Option<u32>, bool)> = HashMap::default();
     for Stretch { named, span, .. } in stretches.iter_mut().rev() {
         let (thread, was_missed) = (&threads[named.thread as usize], named.is_context_missed);
         let is_paused = |gap: Span| {
-            pauses.iter().any(|it| it.process == thread.process && it.span.start <= gap.start && gap.end < it.span.end)
+            pauses.iter().any(|it| {
+                it.process == thread.process && it.span.start <= gap.start && gap.end < it.span.end
+            })
         };
-        if let Some((start, request, is_filled_in)) = next.remove(&named.thread).filter(|_| was_missed && !thread.is_unmounted())
+        if let Some((start, request, is_filled_in)) =
+            next.remove(&named.thread).filter(|_| was_missed && !thread.is_unmounted())
             && ((is_filled_in && start == span.end) || is_paused(span.end..start))
         {
             (named.request, named.is_context_missed) = (request, false);

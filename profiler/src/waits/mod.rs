@@ -177,7 +177,8 @@ impl Explainer<'_> {
         let mut waiter = stretch.clone();
         waiter.named.stack =
             self.stacks.under_lock(&mut self.batch.table, stretch.named.stack, lock.class);
-        let peer = |NamedStack { thread, stack, .. }, request| Some(Peer { thread, stack, request });
+        let peer =
+            |NamedStack { thread, stack, .. }, request| Some(Peer { thread, stack, request });
         let mut last_holder = None;
         if self.events.contains(&Event::LOCK_HOLDER) {
             for (mut part, holder) in blame.share_out(stretch, lock.id) {

@@ -35,7 +35,8 @@ pub fn push_a_fleet(url: &str) -> f64 {
     });
     let log = agent.stop();
     let warnings = log.lines().filter(|line| line.contains("WARN"));
-    let (of_pauses, others): (Vec<_>, Vec<_>) = warnings.partition(|it| it.contains("-XX:-UsePerfData"));
+    let (of_pauses, others): (Vec<_>, Vec<_>) =
+        warnings.partition(|it| it.contains("-XX:-UsePerfData"));
     assert_eq!((of_pauses.len(), others), (JVMS, Vec::new()));
     let files =
         folder.path().read_dir().unwrap().map(|entry| Profile::read(&entry.unwrap().path()));

@@ -41,8 +41,18 @@ fn the_plain_manifest_is_the_charts() {
     let labelled = rendered(&format!("--set pyroscope.url=http://a {numbers}")).unwrap();
     assert!(labelled.contains("\"account=123456789012,release=1.5,zone=a\""), "{labelled}");
     let exporting = rendered("--set otlp.url=http://a:4318,otlp.headers.name=keys,otlp.links=true,spans=true,context={a,b}").unwrap();
-    for part in ["JPROF_OTLP_URL", "JPROF_OTLP_LINKS", "JPROF_SPANS", "\"a,b\"", "OTEL_EXPORTER_OTLP_HEADERS", "name: \"keys\""] {
-        assert!(exporting.contains(part) && !exporting.contains("JPROF_PYROSCOPE_URL"), "{exporting}");
+    for part in [
+        "JPROF_OTLP_URL",
+        "JPROF_OTLP_LINKS",
+        "JPROF_SPANS",
+        "\"a,b\"",
+        "OTEL_EXPORTER_OTLP_HEADERS",
+        "name: \"keys\"",
+    ] {
+        assert!(
+            exporting.contains(part) && !exporting.contains("JPROF_PYROSCOPE_URL"),
+            "{exporting}"
+        );
     }
     assert!(rendered("").unwrap_err().contains("set pyroscope.url"));
     assert!(

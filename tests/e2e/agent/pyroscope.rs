@@ -142,7 +142,8 @@ fn a_real_server_takes_the_pushes_and_gives_them_back() {
         let selector = format!("{{service_name=\"{service}\"}}");
         let mut query = json!({"profileTypeID": kind, "labelSelector": selector, "start": now - 600_000, "end": now + 60_000});
         span.into_iter().for_each(|span| query["spanSelector"] = json!([span]));
-        let answer = curl(&format!("/querier.v1.QuerierService/{method}"), &["--json", &query.to_string()]);
+        let answer =
+            curl(&format!("/querier.v1.QuerierService/{method}"), &["--json", &query.to_string()]);
         serde_json::from_slice(&answer.stdout).unwrap()
     };
     let total = |kind: &str, service: &str, name: &str| {
@@ -150,9 +151,20 @@ fn a_real_server_takes_the_pushes_and_gives_them_back() {
     };
     for (service, [wall, locks]) in ["pushed", "exported"].into_iter().zip(&traced) {
         const WALL: &str = "wall:wall:nanoseconds:wall:nanoseconds";
-        let span = wall.samples.iter().find(|it| it.label("span_name") == "sleeps" && it.has("Spans.sleeps")).unwrap().label("span_id");
-        let found = total_of("total", &query("SelectMergeSpanProfile", WALL, service, Some(span))["flamegraph"]);
-        println!("{service}: {found} ns in span {span}, and {} in all", total(WALL, service, "total"));
+        let span = wall
+            .samples
+            .iter()
+            .find(|it| it.label("span_name") == "sleeps" && it.has("Spans.sleeps"))
+            .unwrap()
+            .label("span_id");
+        let found = total_of(
+            "total",
+            &query("SelectMergeSpanProfile", WALL, service, Some(span))["flamegraph"],
+        );
+        println!(
+            "{service}: {found} ns in span {span}, and {} in all",
+            total(WALL, service, "total")
+        );
         assert_eq!(found, wall.only(|it| it.label("span_id") == span).weight());
         assert_eq!(total(WALL, service, "total"), wall.weight());
         let parks = locks.only(|it| it.leaf().contains("ReentrantLock"));

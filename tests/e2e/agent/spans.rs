@@ -9,7 +9,8 @@ use crate::spans::{SPANS, expected_name, true_spans};
 
 /// As the service `traced`.
 pub fn start_traced(cgroup: &Cgroup) -> Workload {
-    let mut command = cgroup.around(&Jdk::newest().with_libraries(YEARS[2], &format!("{SPANS} logback")));
+    let mut command =
+        cgroup.around(&Jdk::newest().with_libraries(YEARS[2], &format!("{SPANS} logback")));
     command.env("OTEL_SERVICE_NAME", "traced");
     Workload::start(command)
 }
@@ -17,7 +18,8 @@ pub fn start_traced(cgroup: &Cgroup) -> Workload {
 /// A line of the truth has the trace's id, the span's and its name, and `labels` are the last of these.
 #[track_caller]
 pub fn expect_labels(profile: &Profile, workload: &Workload, labels: &[&str]) {
-    let ending = |line: &String| line.split(' ').skip(3 - labels.len()).collect::<Vec<_>>().join(" ");
+    let ending =
+        |line: &String| line.split(' ').skip(3 - labels.len()).collect::<Vec<_>>().join(" ");
     let truth: HashSet<String> = true_spans(workload).iter().map(ending).collect();
     profile.only(|it| expected_name(it).is_some()).expect(95.0, "have their span", |it| {
         truth.contains(&Vec::from_iter(labels.iter().map(|name| it.label(name))).join(" "))
@@ -37,19 +39,30 @@ fn span_ids_are_pushed_when_asked_for_and_values_are_bounded() {
     expect_labels(&profile, &workload, &["span_id", "span_name"]);
     let values = |name| HashSet::<&str>::from_iter(profile.samples.iter().map(|it| it.label(name)));
     assert_eq!(values("tenant"), ["", "computes", "sleeps", "locks", "delegates"].into());
-    assert!(values("x_id").len() <= 52 && values("x_id").contains("[other]") && values("span_id").len() > 100);
+    assert!(
+        values("x_id").len() <= 52
+            && values("x_id").contains("[other]")
+            && values("span_id").len() > 100
+    );
     assert_eq!(log.matches("too many span names or context values").count(), 1, "{log}");
 }
 
 #[test]
 fn otherwise_only_files_have_them() {
     let folder = tempfile::tempdir().unwrap();
-    let (cgroup, receiver, agent) = pushing(&format!("-e wall --output-dir {}", folder.path().display()));
+    let (cgroup, receiver, agent) =
+        pushing(&format!("-e wall --output-dir {}", folder.path().display()));
     let workload = start_traced(&cgroup);
     receiver.wait_for("traced", 3);
     agent.stop();
-    receiver.profile_of("traced").expect(100.0, "have only a state", |it| it.labels.keys().eq(["state"]));
+    receiver
+        .profile_of("traced")
+        .expect(100.0, "have only a state", |it| it.labels.keys().eq(["state"]));
     let mut files = Vec::from_iter(folder.path().read_dir().unwrap().map(|it| it.unwrap().path()));
     files.sort();
-    expect_labels(&Profile::read(&files[files.len() - 2]), &workload, &["trace_id", "span_id", "span_name"]);
+    expect_labels(
+        &Profile::read(&files[files.len() - 2]),
+        &workload,
+        &["trace_id", "span_id", "span_name"],
+    );
 }

@@ -96,19 +96,33 @@ fn describe(report: &mut Report, process: &Process, attached: &Attached) {
 
 fn check_contexts(report: &mut Report, jvm: &Jvm) {
     if jvm.layout.heap.thread_object == 0 {
-        return report.warn("spans", "no context can be read, since jprof cannot read this JVM's heap");
+        return report
+            .warn("spans", "no context can be read, since jprof cannot read this JVM's heap");
     }
     // Any key shows whether a store can be searched.
     let mut contexts = Contexts::new(Wanted { spans: true, keys: vec!["key".into()] });
     contexts.review(jvm);
-    let subjects = [("spans", "OpenTelemetry", &contexts.spans), ("context", "the MDC of Logback or Log4j 2", contexts.logging())];
+    let subjects = [
+        ("spans", "OpenTelemetry", &contexts.spans),
+        ("context", "the MDC of Logback or Log4j 2", contexts.logging()),
+    ];
     for (subject, library, finding) in subjects {
         match finding {
-            Finding::Absent => report.ok(subject, format_args!("none to read, since the JVM has not used {library}")),
-            Finding::NotReady => report.ok(subject, format_args!("none yet: {library} is loaded, and is read from its first use")),
-            Finding::Readable { source, doubt: None } => report.ok(subject, format_args!("can be read from {source}")),
-            Finding::Readable { source, doubt: Some(doubt) } => report.warn(subject, format_args!("can be read from {source}, but {doubt}")),
-            Finding::Unreadable(reason) => report.warn(subject, format_args!("cannot be read: {reason}")),
+            Finding::Absent => report
+                .ok(subject, format_args!("none to read, since the JVM has not used {library}")),
+            Finding::NotReady => report.ok(
+                subject,
+                format_args!("none yet: {library} is loaded, and is read from its first use"),
+            ),
+            Finding::Readable { source, doubt: None } => {
+                report.ok(subject, format_args!("can be read from {source}"))
+            }
+            Finding::Readable { source, doubt: Some(doubt) } => {
+                report.warn(subject, format_args!("can be read from {source}, but {doubt}"))
+            }
+            Finding::Unreadable(reason) => {
+                report.warn(subject, format_args!("cannot be read: {reason}"))
+            }
         }
     }
 }

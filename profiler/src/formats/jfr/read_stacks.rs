@@ -75,7 +75,8 @@ impl<'a> StackReader<'a> {
             [Some(source), Some(process), Some(code)] => Some(OwnPools { source, process, code }),
             _ => None,
         };
-        let (table, threads, requests, stacks, locations, methods, frame_kinds) = Default::default();
+        let (table, threads, requests, stacks, locations, methods, frame_kinds) =
+            Default::default();
         Self { chunk, own_pools, table, threads, requests, stacks, locations, methods, frame_kinds }
     }
 

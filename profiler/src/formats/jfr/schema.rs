@@ -344,9 +344,15 @@ impl Node {
 }
 
 fn request_type() -> Node {
-    let span = [("traceId", TEXT), ("spanId", TEXT), ("spanName", SYMBOL), ("spanStartEpochNanos", LONG)];
+    let span =
+        [("traceId", TEXT), ("spanId", TEXT), ("spanName", SYMBOL), ("spanStartEpochNanos", LONG)];
     let context = CONTEXT_FIELDS.into_iter().flatten().map(|name| (name, SYMBOL));
-    Node::class(Type::Request as u64, "jprof.types.Request", &[], &Vec::from_iter(span.into_iter().chain(context)))
+    Node::class(
+        Type::Request as u64,
+        "jprof.types.Request",
+        &[],
+        &Vec::from_iter(span.into_iter().chain(context)),
+    )
 }
 
 fn own_event(event: Event, has_requests: bool) -> Node {

@@ -191,7 +191,8 @@ impl ChunkWriter<'_> {
     fn own(&mut self, sample: &Sample) {
         let [time, thread, stack, class] = self.keys(sample);
         let (event, peer) = (sample.event, sample.peer);
-        let requests = [sample.request, peer.and_then(|it| it.request)].map(|it| self.pools.request(it));
+        let requests =
+            [sample.request, peer.and_then(|it| it.request)].map(|it| self.pools.request(it));
         let peer = peer.map(|Peer { thread, stack, .. }| {
             [self.pools.thread(thread), self.pools.stack(stack, true).stack]
         });

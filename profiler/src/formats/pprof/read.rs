@@ -16,7 +16,10 @@ use prost::{
     encoding::{WireType, decode_key, decode_varint},
 };
 
-use super::{CONTEXT_COMMENT, JVM_MAPPING, PROCESS_ID, STATE, THREAD_ID, THREAD_NAME, context_label, write::unit_name};
+use super::{
+    CONTEXT_COMMENT, JVM_MAPPING, PROCESS_ID, STATE, THREAD_ID, THREAD_NAME, context_label,
+    write::unit_name,
+};
 use crate::{
     events::{Event, Unit},
     formats::{
@@ -154,9 +157,15 @@ fn factor(name: &str, unit: Unit) -> Option<u64> {
 impl<'a> Reader<'a> {
     fn new(file: &'a pprof::Profile, table: TableBuilder) -> Self {
         let (threads, sums, label_keys, other_labels) = Default::default();
-        let keys = file.comment.iter().filter_map(|it| text(file, *it).ok()?.strip_prefix(CONTEXT_COMMENT));
+        let keys = file
+            .comment
+            .iter()
+            .filter_map(|it| text(file, *it).ok()?.strip_prefix(CONTEXT_COMMENT));
         Self {
-            context_keys: keys.take(MAX_CONTEXT_COMMENTS).map(|key| (context_label(key), key.into())).collect(),
+            context_keys: keys
+                .take(MAX_CONTEXT_COMMENTS)
+                .map(|key| (context_label(key), key.into()))
+                .collect(),
             locations: file.location.iter().map(|it| (it.id, (it, None))).collect(),
             functions: file.function.iter().map(|it| (it.id, (it, None))).collect(),
             mappings: file.mapping.iter().map(|it| (it.id, (it, None))).collect(),
@@ -285,10 +294,17 @@ impl<'a> Reader<'a> {
         for label in labels.iter().filter(|label| label.text != 0) {
             let (key, value) = (text(self.file, label.key)?, text(self.file, label.text)?);
             match (key, self.context_keys.get(key)) {
-                (TRACE_ID, _) => request.get_or_insert_default().trace = TraceId::parse(value).unwrap_or_default(),
-                (SPAN_ID, _) => request.get_or_insert_default().span = SpanId::parse(value).unwrap_or_default(),
+                (TRACE_ID, _) => {
+                    request.get_or_insert_default().trace =
+                        TraceId::parse(value).unwrap_or_default()
+                }
+                (SPAN_ID, _) => {
+                    request.get_or_insert_default().span = SpanId::parse(value).unwrap_or_default()
+                }
                 (SPAN_NAME, _) => request.get_or_insert_default().name = value.into(),
-                (_, Some(key)) if context.len() < MAX_CONTEXT_KEYS => context.push((key.clone(), value.into())),
+                (_, Some(key)) if context.len() < MAX_CONTEXT_KEYS => {
+                    context.push((key.clone(), value.into()))
+                }
                 _ => {}
             }
         }

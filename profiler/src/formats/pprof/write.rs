@@ -11,7 +11,9 @@ use indexmap::IndexSet;
 use jprof_proto::pprof;
 use prost::Message;
 
-use super::{CONTEXT_COMMENT, JVM_MAPPING, PROCESS_ID, STATE, THREAD_ID, THREAD_NAME, context_label};
+use super::{
+    CONTEXT_COMMENT, JVM_MAPPING, PROCESS_ID, STATE, THREAD_ID, THREAD_NAME, context_label,
+};
 use crate::{
     diff::Comparison,
     events::Unit,
@@ -138,7 +140,9 @@ pub fn message(
 ) -> pprof::Profile {
     let mut tables = Tables::new();
     tables.begin(profile);
-    let sample = parts_of(stacks).map(|(stack, part)| tables.sample(profile, stack, part, labelling)).collect();
+    let sample = parts_of(stacks)
+        .map(|(stack, part)| tables.sample(profile, stack, part, labelling))
+        .collect();
     let period_type = period_type
         .map(|[kind, unit]| pprof::ValueType { kind: tables.text(kind), unit: tables.text(unit) });
     let message = without_samples(&[(profile, types)], tables);
@@ -150,8 +154,10 @@ fn without_samples<'a>(
     columns: &[(&'a Profile, [&'static str; 2])],
     mut tables: Tables<'a>,
 ) -> pprof::Profile {
-    let mut value_type =
-        |kind: &'a str, unit: &'a str| pprof::ValueType { kind: tables.text(kind), unit: tables.text(unit) };
+    let mut value_type = |kind: &'a str, unit: &'a str| pprof::ValueType {
+        kind: tables.text(kind),
+        unit: tables.text(unit),
+    };
     let (mut sample_type, mut coverage) = (Vec::new(), Coverage::default());
     for (profile, [count, weight]) in columns {
         sample_type.extend([
@@ -264,7 +270,11 @@ impl<'a> Tables<'a> {
         let request = request.map(|index| &profile.requests[index as usize]);
         self.context_keys.extend(request.iter().flat_map(|it| &it.context).map(|(key, _)| &**key));
         let texts = text_labels(profile, stack, request, labelling);
-        let mut label = Vec::from_iter(texts.map(|(key, text)| pprof::Label { key: self.text(key), text: self.text(text), number: 0 }));
+        let mut label = Vec::from_iter(texts.map(|(key, text)| pprof::Label {
+            key: self.text(key),
+            text: self.text(text),
+            number: 0,
+        }));
         if let Labelling::All = labelling {
             let numbers = [(THREAD_ID, thread.id), (PROCESS_ID, thread.process)];
             label.extend(numbers.into_iter().filter(|(_, id)| id.0 != 0).map(|(key, id)| {

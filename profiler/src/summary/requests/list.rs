@@ -11,7 +11,14 @@ pub fn write(requests: &Requests, trails: &[&Trail], origin: u64) -> String {
         let verdict = Verdict::of(requests, trail);
         let (start, duration) = (verdict.span.start, millis(verdict.span.end - verdict.span.start));
         let _ = writeln!(text, "{duration:>8}{:>9}  {}", offset(start, origin), verdict.title());
-        let _ = writeln!(text, "{:19}At {}: {}.{}", "", local_with_millis(start), verdict.split(), verdict.cuts());
+        let _ = writeln!(
+            text,
+            "{:19}At {}: {}.{}",
+            "",
+            local_with_millis(start),
+            verdict.split(),
+            verdict.cuts()
+        );
         let _ = writeln!(text, "{:19}{}", "", verdict.cause());
     }
     text

@@ -66,7 +66,8 @@ impl Sink for Requests {
         }
         self.coverage.add(batch.span.clone());
         self.events.extend(batch.events.keys());
-        self.period = batch.events.values().map(|it| it.period.as_nanos() as u64).fold(self.period, u64::max);
+        self.period =
+            batch.events.values().map(|it| it.period.as_nanos() as u64).fold(self.period, u64::max);
         if batch.table.requests.is_empty() {
             return;
         }
@@ -109,7 +110,12 @@ impl Requests {
             let (state, title) = stalls::describe(&stall.cause);
             let title = titles.get(&*title).cloned().unwrap_or_else(|| title.into());
             titles.insert(title.clone());
-            self.stalls.push(Stall { process: stall.process, span: stall.span.clone(), state, title });
+            self.stalls.push(Stall {
+                process: stall.process,
+                span: stall.span.clone(),
+                state,
+                title,
+            });
         }
     }
 
@@ -117,7 +123,8 @@ impl Requests {
     fn forget_quick(&mut self, time: u64) {
         let Question::Slowest(count) = self.question else { return };
         let start = self.start();
-        let mut over = Vec::from_iter(self.trails.extract_if(|_, trail| trail.span(start).end < time));
+        let mut over =
+            Vec::from_iter(self.trails.extract_if(|_, trail| trail.span(start).end < time));
         over.sort_by_key(|(_, trail)| Reverse(trail.duration(start)));
         self.trails.extend(over.into_iter().take(count));
     }
@@ -145,7 +152,9 @@ impl Requests {
         let error = trails.iter().map(|it| it.coarsest).fold(self.period, u64::max);
         let (start, errors) = match trails.iter().all(|it| it.has_exact_start()) {
             true => ("its span's own start", "can be off by"),
-            false => ("its span's own start, or else its first sample,", "each such end can be off by"),
+            false => {
+                ("its span's own start, or else its first sample,", "each such end can be off by")
+            }
         };
         let mut text = format!(
             "\nA duration runs from {start} to its last sample or wait, and {errors} about {} ms.\n",
@@ -153,7 +162,9 @@ impl Requests {
         );
         if !self.events.contains(&Event::WALL) {
             text += "These samples have only a part of each request's time, so it can be far longer; -e all records all of it.\n";
-        } else if !self.events.contains(&Event::LOCK_HOLDER) && trails.iter().any(|it| it.has_state(State::Lock)) {
+        } else if !self.events.contains(&Event::LOCK_HOLDER)
+            && trails.iter().any(|it| it.has_state(State::Lock))
+        {
             text += "The holders of locks are not in these samples; -e all records them.\n";
         }
         if trails.iter().any(|it| it.is_thinly_sampled) {

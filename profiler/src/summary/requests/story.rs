@@ -10,7 +10,9 @@ use super::{
     trail::{Step, Trail},
     verdict::{Verdict, places, split},
 };
-use crate::{filter::local_with_millis, samples::Span, state::State, summary::offset, text::short_name};
+use crate::{
+    filter::local_with_millis, samples::Span, state::State, summary::offset, text::short_name,
+};
 
 const MAX_ROWS: usize = 60;
 const MAX_HOLDERS: usize = 3;
@@ -39,18 +41,24 @@ pub fn write(requests: &Requests, trail: &Trail, origin: u64) -> String {
         verdict.cause(),
     );
     if trail.allocated != 0 {
-        let _ = writeln!(text, "Allocated about {}.", bytesize::ByteSize(trail.allocated).display().si());
+        let _ = writeln!(
+            text,
+            "Allocated about {}.",
+            bytesize::ByteSize(trail.allocated).display().si()
+        );
     }
     let stalls = verdict.stalls.iter().map(|it| Row {
         span: it.span.start.max(start)..it.span.end.min(end),
         state: it.state,
         text: format!("[all threads] {}", it.title),
     });
-    let mut rows = Vec::from_iter(stretches(&verdict.steps).iter().map(|it| row(it, &verdict)).chain(stalls));
+    let mut rows =
+        Vec::from_iter(stretches(&verdict.steps).iter().map(|it| row(it, &verdict)).chain(stalls));
     rows.sort_by_key(|row| Reverse(row.span.end - row.span.start));
     let left_out = rows.split_off(rows.len().min(MAX_ROWS));
     rows.sort_by_key(|row| row.span.start);
-    let _ = writeln!(text, "\n{:>8}{:>8}  {:10} Thread, and what it did", "at ms", "for ms", "state");
+    let _ =
+        writeln!(text, "\n{:>8}{:>8}  {:10} Thread, and what it did", "at ms", "for ms", "state");
     for Row { span, state, text: what } in rows {
         let (at, length) = (millis(span.start - start), millis(span.end - span.start));
         let _ = writeln!(text, "{at:>8}{length:>8}  {:10} {what}", state.name());
@@ -106,12 +114,15 @@ fn row(steps: &[&Step], verdict: &Verdict<'_>) -> Row {
     let span = first.span.start..steps.iter().map(|it| it.span.end).fold(first.span.end, u64::max);
     let states = ranked(steps.iter().map(|it| (it.state, it.weight)));
     let places = places(steps.iter().map(|it| (&it.place, it.weight)));
-    let mut text = format!("[{}] {}", short_name(&first.thread.name), places.join(", and less in "));
+    let mut text =
+        format!("[{}] {}", short_name(&first.thread.name), places.join(", and less in "));
     if states.len() > 1 {
         let _ = write!(text, " ({})", split(&states));
     }
     let locks = verdict.locks(|it| it.waiter == first.thread.name && overlap(&it.span, &span) != 0);
-    for (lock, weight) in locks.iter().take(MAX_HOLDERS).filter(|_| states.iter().any(|it| it.0 == State::Lock)) {
+    for (lock, weight) in
+        locks.iter().take(MAX_HOLDERS).filter(|_| states.iter().any(|it| it.0 == State::Lock))
+    {
         let _ = write!(text, "\n{:31}{} ms for {lock}", "", millis(*weight));
     }
     Row { span, state: states[0].0, text }

@@ -10,14 +10,33 @@ const MILLI: u64 = SECOND / 1000;
 /// Returns its index.
 fn request(batch: &mut Batch, number: u8, start_millis: u64) -> Option<u32> {
     let (name, start) = (format!("GET /{number}\x1b[2J").into(), START + start_millis * MILLI);
-    batch.table.requests.push(Request { trace: Id([number; 16]), span: Id([number; 8]), name, start, ..Request::default() });
+    batch.table.requests.push(Request {
+        trace: Id([number; 16]),
+        span: Id([number; 8]),
+        name,
+        start,
+        ..Request::default()
+    });
     Some(batch.table.requests.len() as u32 - 1)
 }
 
-fn wait<'a>(batch: &'a mut Batch, event: Event, request: Option<u32>, (thread, frames): (&str, &str), millis: Span, state: State) -> &'a mut Sample {
+fn wait<'a>(
+    batch: &'a mut Batch,
+    event: Event,
+    request: Option<u32>,
+    (thread, frames): (&str, &str),
+    millis: Span,
+    state: State,
+) -> &'a mut Sample {
     let sample = examples::add(batch, event, thread, frames, millis.start * MILLI);
     let duration = (millis.end - millis.start) * MILLI;
-    *sample = Sample { duration, weight: duration, request, state: event.has_states().then_some(state), ..*sample };
+    *sample = Sample {
+        duration,
+        weight: duration,
+        request,
+        state: event.has_states().then_some(state),
+        ..*sample
+    };
     sample
 }
 
@@ -31,14 +50,36 @@ fn run(batch: &mut Batch, request: Option<u32>, (thread, frames): (&str, &str), 
 /// The first computes, the second has a pool's thread wait for a socket, and the third waits for the first's lock.
 fn three_requests() -> Batch {
     let mut batch = examples::empty(&[Event::WALL, Event::LOCK_HOLDER]);
-    let [computing, calling, blocked] = [(1, 100), (2, 200), (3, 300)].map(|it| request(&mut batch, it.0, it.1));
+    let [computing, calling, blocked] =
+        [(1, 100), (2, 200), (3, 300)].map(|it| request(&mut batch, it.0, it.1));
     run(&mut batch, computing, ("a", "shop.Shop.price java.util.HashMap.get"), 100..800);
-    wait(&mut batch, Event::WALL, calling, ("b", "shop.Shop.ask java.util.Future.get"), 200..1110, State::Waiting);
-    wait(&mut batch, Event::WALL, calling, ("pool", "shop.Shop.fetch java.net.Socket.read"), 205..1105, State::Io);
+    wait(
+        &mut batch,
+        Event::WALL,
+        calling,
+        ("b", "shop.Shop.ask java.util.Future.get"),
+        200..1110,
+        State::Waiting,
+    );
+    wait(
+        &mut batch,
+        Event::WALL,
+        calling,
+        ("pool", "shop.Shop.fetch java.net.Socket.read"),
+        205..1105,
+        State::Io,
+    );
     wait(&mut batch, Event::WALL, blocked, ("c", "shop.Shop.pay"), 300..800, State::Lock);
     let waiter = *batch.samples.last().unwrap();
-    wait(&mut batch, Event::LOCK_HOLDER, blocked, ("a", "shop.Shop.price shop.Till"), 300..800, State::Lock).peer =
-        Some(Peer { thread: waiter.thread, stack: waiter.stack, request: computing });
+    wait(
+        &mut batch,
+        Event::LOCK_HOLDER,
+        blocked,
+        ("a", "shop.Shop.price shop.Till"),
+        300..800,
+        State::Lock,
+    )
+    .peer = Some(Peer { thread: waiter.thread, stack: waiter.stack, request: computing });
     batch.table.locations.last_mut().unwrap().lines[0].kind = crate::frames::Kind::Class;
     batch
 }
@@ -59,9 +100,15 @@ fn expect_in_order(text: &str, parts: &[&str]) {
 fn the_slowest_come_first_each_with_its_cause() {
     let held = format!("shop.Till, held by shop.Shop.price (a, trace {})", "01".repeat(16));
     let parts = [
-        "910    0.20s  0202", "io 900 ms, waiting 10.0 ms.", "for I/O, in shop.Shop.fetch > java.net.Socket.read",
-        "700    0.10s  0101", "Ran for 700 ms, in shop.Shop.price > java.util.HashMap.get",
-        "500    0.30s  0303", "Waited 500 ms for a lock, in shop.Shop.pay", &held, "about 10.0 ms",
+        "910    0.20s  0202",
+        "io 900 ms, waiting 10.0 ms.",
+        "for I/O, in shop.Shop.fetch > java.net.Socket.read",
+        "700    0.10s  0101",
+        "Ran for 700 ms, in shop.Shop.price > java.util.HashMap.get",
+        "500    0.30s  0303",
+        "Waited 500 ms for a lock, in shop.Shop.pay",
+        &held,
+        "about 10.0 ms",
     ];
     expect_in_order(&answer(Question::Slowest(5), &[three_requests()]), &parts);
     assert!(!answer(Question::Slowest(1), &[three_requests()]).contains("0101"));
@@ -82,7 +129,10 @@ fn a_request_that_spans_batches_is_one_and_outlasts_later_quick_ones() {
         batches.push(batch);
     }
     expect_in_order(&answer(Question::Slowest(1), &batches), &["800    1.50s  0101", "io 800 ms"]);
-    expect_in_order(&answer(Question::Story, &batches[..2]), &["Took 800 ms", "0     800  io         [a] shop.Shop.fetch\n\n"]);
+    expect_in_order(
+        &answer(Question::Story, &batches[..2]),
+        &["Took 800 ms", "0     800  io         [a] shop.Shop.fetch\n\n"],
+    );
 }
 
 #[test]
@@ -93,8 +143,11 @@ fn a_story_has_its_threads_holders_and_pauses_in_order() {
     batch.stalls = examples::varied().stalls;
     batch.stalls.iter_mut().for_each(|stall| stall.process = Pid(0));
     let parts = [
-        "Took 800 ms", "0     500  lock       [c] shop.Shop.pay", "500 ms for shop.Till, held by shop.Shop.price",
-        "500     300  running    [c] shop.Shop.render", "700    10.0  safepoint  [all threads] G1CollectFull (System.gc())",
+        "Took 800 ms",
+        "0     500  lock       [c] shop.Shop.pay",
+        "500 ms for shop.Till, held by shop.Shop.price",
+        "500     300  running    [c] shop.Shop.render",
+        "700    10.0  safepoint  [all threads] G1CollectFull (System.gc())",
         "throttled  [all threads] the CPU limit of",
     ];
     expect_in_order(&answer(Question::Story, &[batch]), &parts);
@@ -107,6 +160,7 @@ fn a_start_before_the_recording_or_after_the_first_sample_is_not_counted() {
     batch.table.requests[0].start -= 60 * SECOND;
     wait(&mut batch, Event::WALL, early, ("a", "shop.Shop.poll"), 0..2000, State::Io);
     run(&mut batch, late, ("b", "shop.Shop.price"), 100..200);
-    let parts = ["2000    0.00s", "began 60000 ms before", "goes on after", "100    0.10s", "first sample"];
+    let parts =
+        ["2000    0.00s", "began 60000 ms before", "goes on after", "100    0.10s", "first sample"];
     expect_in_order(&answer(Question::Slowest(2), &[batch]), &parts);
 }

@@ -61,18 +61,25 @@ pub struct Doings<'a> {
 
 impl<'a> Doings<'a> {
     pub fn new(batch: &'a Batch) -> Self {
-        let first = |events: &[Event]| events.iter().copied().find(|it| batch.events.contains_key(it));
+        let first =
+            |events: &[Event]| events.iter().copied().find(|it| batch.events.contains_key(it));
         let of_time = match first(&[Event::WALL]) {
             Some(wall) => vec![wall],
             None => [Event::CPU].into_iter().chain(first(&[Event::OFF_CPU, Event::LOCK])).collect(),
         };
-        Self { batch, of_time, of_locks: first(&[Event::LOCK_HOLDER, Event::LOCK]), places: HashMap::default() }
+        Self {
+            batch,
+            of_time,
+            of_locks: first(&[Event::LOCK_HOLDER, Event::LOCK]),
+            places: HashMap::default(),
+        }
     }
 
     fn place(&mut self, stack: u32) -> Place {
         let table = &self.batch.table;
         let new = || {
-            let [method, callee] = [place(table, stack), callee(table, stack)].map(|it| short_name(it).into());
+            let [method, callee] =
+                [place(table, stack), callee(table, stack)].map(|it| short_name(it).into());
             Place { method, callee }
         };
         self.places.entry(stack).or_insert_with(new).clone()
@@ -86,7 +93,9 @@ impl<'a> Doings<'a> {
     fn span(&self, sample: &Sample, thread: &Thread) -> Span {
         let end = sample.time.saturating_add(sample.duration);
         let reach = match sample.duration {
-            0 => self.batch.events.get(&sample.event).map_or(0, |it| it.period.as_nanos() as u64) / 2,
+            0 => {
+                self.batch.events.get(&sample.event).map_or(0, |it| it.period.as_nanos() as u64) / 2
+            }
             since_last_look if thread.is_unmounted() => since_last_look / 2,
             _ => return sample.time..end,
         };
@@ -95,17 +104,22 @@ impl<'a> Doings<'a> {
 
     fn contention(&mut self, sample: &Sample) -> Contention {
         let (table, is_holder) = (&self.batch.table, sample.event == Event::LOCK_HOLDER);
-        let waiter = self.thread(sample.peer.filter(|_| is_holder).map_or(sample.thread, |it| it.thread));
+        let waiter =
+            self.thread(sample.peer.filter(|_| is_holder).map_or(sample.thread, |it| it.thread));
         let holder = is_holder.then(|| Holder {
             method: self.place(sample.stack).method,
             thread: self.thread(sample.thread).name.clone(),
-            trace: table.request(sample.peer.and_then(|it| it.request)).map(|it| it.trace).unwrap_or_default(),
+            trace: table
+                .request(sample.peer.and_then(|it| it.request))
+                .map(|it| it.trace)
+                .unwrap_or_default(),
         });
         Contention {
             span: self.span(sample, waiter),
             weight: sample.weight,
             waiter: waiter.name.clone(),
-            class: short_name(table.lines(sample.stack).next().map_or("", |it| &it.function.name)).into(),
+            class: short_name(table.lines(sample.stack).next().map_or("", |it| &it.function.name))
+                .into(),
             holder,
         }
     }
@@ -128,8 +142,12 @@ pub struct Trail {
 impl Trail {
     pub fn add(&mut self, sample: &Sample, request: &Request, doings: &mut Doings<'_>) {
         let is_same_span = (request.span, request.start) == (self.request.span, self.request.start);
-        let is_earlier = request.start != 0 && (self.request.start == 0 || request.start < self.request.start);
-        if !self.request.trace.is_known() || is_earlier || (is_same_span && request.name != self.request.name) {
+        let is_earlier =
+            request.start != 0 && (self.request.start == 0 || request.start < self.request.start);
+        if !self.request.trace.is_known()
+            || is_earlier
+            || (is_same_span && request.name != self.request.name)
+        {
             self.request = request.clone();
         }
         if request.context.len() > self.context.len() {
@@ -166,7 +184,13 @@ impl Trail {
         let is_full = self.steps.len() >= MAX_STEPS;
         match is_full.then(|| self.steps.iter_mut().rfind(|it| it.state == state)).flatten() {
             Some(like) => like.weight = like.weight.saturating_add(sample.weight),
-            None => self.steps.push(Step { span, weight: sample.weight, state, thread: thread.clone(), place: doings.place(sample.stack) }),
+            None => self.steps.push(Step {
+                span,
+                weight: sample.weight,
+                state,
+                thread: thread.clone(),
+                place: doings.place(sample.stack),
+            }),
         }
     }
 
@@ -185,9 +209,11 @@ impl Trail {
     /// An application can give a span any start, so one that lies after its first sample is not believed.
     pub fn has_exact_start(&self) -> bool {
         let first_end = || self.steps.iter().map(|step| step.span.end).min();
-        self.request.start != 0 && self.seen.as_ref().is_some_and(|seen| {
-            self.request.start <= seen.start || first_end().is_some_and(|end| self.request.start <= end)
-        })
+        self.request.start != 0
+            && self.seen.as_ref().is_some_and(|seen| {
+                self.request.start <= seen.start
+                    || first_end().is_some_and(|end| self.request.start <= end)
+            })
     }
 
     /// Its part from `recording_start` on.

@@ -8,12 +8,7 @@ use super::{
     Requests, Stall, millis, overlap, ranked,
     trail::{Contention, Holder, Place, Step, Trail},
 };
-use crate::{
-    frames::UNKNOWN_HOLDER,
-    samples::Span,
-    state::State,
-    text::short_name,
-};
+use crate::{frames::UNKNOWN_HOLDER, samples::Span, state::State, text::short_name};
 
 /// A gap is mentioned if it is over this part of the request.
 const NOTICEABLE_PART: u64 = 10;
@@ -39,7 +34,13 @@ impl<'a> Verdict<'a> {
         processes.sort_unstable();
         processes.dedup();
         let is_hit = |it: &&Stall| overlap(&it.span, &span) != 0 && processes.contains(&it.process);
-        Self { stalls: requests.stalls.iter().filter(is_hit).collect(), span, steps, trail, requests }
+        Self {
+            stalls: requests.stalls.iter().filter(is_hit).collect(),
+            span,
+            steps,
+            trail,
+            requests,
+        }
     }
 
     /// The trace, the route and the logging context.
@@ -52,7 +53,9 @@ impl<'a> Verdict<'a> {
 
     /// Each step with its weight, less the time for which it only waited for the request's other threads.
     fn charged(&self) -> impl Iterator<Item = (&Step, u64)> {
-        let mut busy = Vec::from_iter(self.steps.iter().filter(|it| it.state != State::Waiting).map(|it| it.span.clone()));
+        let mut busy = Vec::from_iter(
+            self.steps.iter().filter(|it| it.state != State::Waiting).map(|it| it.span.clone()),
+        );
         busy.dedup_by(|next, last| {
             let goes_on = next.start <= last.end;
             last.end = last.end.max(if goes_on { next.end } else { 0 });
@@ -60,9 +63,17 @@ impl<'a> Verdict<'a> {
         });
         self.steps.iter().map(move |step| {
             let near = busy[busy.partition_point(|it| it.end <= step.span.start)..].iter();
-            let near = near.take_while(|it| step.state == State::Waiting && it.start < step.span.end);
+            let near =
+                near.take_while(|it| step.state == State::Waiting && it.start < step.span.end);
             let length = step.span.end - step.span.start;
-            (step, part_of(step.weight, length - near.map(|it| overlap(it, &step.span)).sum::<u64>(), length))
+            (
+                step,
+                part_of(
+                    step.weight,
+                    length - near.map(|it| overlap(it, &step.span)).sum::<u64>(),
+                    length,
+                ),
+            )
         })
     }
 
@@ -89,7 +100,11 @@ impl<'a> Verdict<'a> {
     pub fn cuts(&self) -> String {
         let (mut text, coverage) = (String::new(), &self.requests.coverage);
         if self.trail.has_exact_start() && self.trail.request.start < self.span.start {
-            let _ = write!(text, " It began {} ms before the samples do.", millis(self.span.start - self.trail.request.start));
+            let _ = write!(
+                text,
+                " It began {} ms before the samples do.",
+                millis(self.span.start - self.trail.request.start)
+            );
         }
         if coverage.spans().next_back().is_some_and(|last| self.span.end >= last.end) {
             text += " It goes on after the samples end.";
@@ -98,10 +113,16 @@ impl<'a> Verdict<'a> {
     }
 
     pub fn cause(&self) -> String {
-        let Some(&(state, weight)) = self.by_state().first() else { return "Nothing was seen of it.".into() };
+        let Some(&(state, weight)) = self.by_state().first() else {
+            return "Nothing was seen of it.".into();
+        };
         let own = || self.charged().filter(|(step, _)| step.state == state);
         let places = places(own().map(|(step, weight)| (&step.place, weight)));
-        let place = if places.len() > 1 { format!("most in {}", places[0]) } else { format!("in {}", places.concat()) };
+        let place = if places.len() > 1 {
+            format!("most in {}", places[0])
+        } else {
+            format!("in {}", places.concat())
+        };
         let stalls = self.stalls.iter().filter(|it| it.state == state);
         let stalls = ranked(stalls.map(|it| (&it.title, overlap(&it.span, &self.span))));
         let stall = stalls.first().map(|(title, _)| format!(": {title}")).unwrap_or_default();
@@ -112,7 +133,9 @@ impl<'a> Verdict<'a> {
             State::Throttled => format!("Was throttled for {time} ms{stall}."),
             State::Safepoint => format!("Was stopped by the JVM for {time} ms{stall}."),
             State::Io => format!("Waited {time} ms for I/O, {place}."),
-            State::Waiting | State::Idle => format!("Slept or waited for a result for {time} ms, {place}."),
+            State::Waiting | State::Idle => {
+                format!("Slept or waited for a result for {time} ms, {place}.")
+            }
             State::Lock => match self.locks(|_| true).first() {
                 Some((lock, _)) => format!("Waited {time} ms for a lock, {place}: {lock}."),
                 None => format!("Waited {time} ms for a lock, {place}."),
@@ -139,7 +162,10 @@ fn held_by(Holder { method, thread, trace }: &Holder) -> String {
 }
 
 pub fn split(states: &[(State, u64)]) -> String {
-    Vec::from_iter(states.iter().map(|(state, weight)| format!("{} {} ms", state.name(), millis(*weight)))).join(", ")
+    Vec::from_iter(
+        states.iter().map(|(state, weight)| format!("{} {} ms", state.name(), millis(*weight))),
+    )
+    .join(", ")
 }
 
 /// The methods, heaviest first, each with what it calls for over half of its time.
@@ -152,7 +178,11 @@ pub fn places<'a>(all: impl Iterator<Item = (&'a Place, u64)>) -> Vec<String> {
             None => method.to_string(),
         }
     };
-    ranked(all.iter().map(|(place, weight)| (&place.method, *weight))).into_iter().take(2).map(text).collect()
+    ranked(all.iter().map(|(place, weight)| (&place.method, *weight)))
+        .into_iter()
+        .take(2)
+        .map(text)
+        .collect()
 }
 
 fn part_of(weight: u64, part: u64, whole: u64) -> u64 {
@@ -166,7 +196,8 @@ fn clip(step: &mut Step, span: &Span) {
 
 /// A sample can stand for more time than its request took, but no thread can have spent that.
 fn fit_threads(steps: &mut [Step], duration: u64) {
-    let totals = HashMap::from_iter(ranked(steps.iter().map(|it| (it.thread.name.clone(), it.weight))));
+    let totals =
+        HashMap::from_iter(ranked(steps.iter().map(|it| (it.thread.name.clone(), it.weight))));
     for step in steps {
         step.weight = part_of(step.weight, duration, totals[&step.thread.name].max(duration));
     }

@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: what jprof costs, beside async-profiler and JFR.
 
+mod context;
 mod figures;
 mod files;
 mod footprint;
@@ -11,10 +12,11 @@ use jprof_tests::Jdk;
 
 type Part = (&'static str, fn(&Jdk));
 
-const PARTS: [Part; 9] = [
+const PARTS: [Part; 10] = [
     ("pause", overhead::pause),
     ("sample", overhead::cpu_for_a_sample),
     ("events", overhead::events),
+    ("context", context::added_to_a_sample),
     ("locks", locks::compare),
     ("footprint", footprint::recording),
     ("agent", footprint::agent),
