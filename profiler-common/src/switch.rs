@@ -34,7 +34,9 @@ pub struct ThreadState {
     /// One of the `ROLE_*` values.
     pub role: u8,
     /// Non-zero if a cgroup above it had a CPU limit at the last scan.
-    pub is_limited: u16,
+    pub is_limited: u8,
+    /// Non-zero if its last wait ended while its context could not be read. Its next then has that.
+    pub owes_context: u8,
     /// When it left its CPU, or zero while it runs.
     pub away_since: u64,
     /// From when it could run again, or zero while it is blocked.

@@ -2,6 +2,7 @@
 
 use aya_ebpf::programs::RawTracePointContext;
 use jprof_common::{
+    context::is_compacting,
     lock::Lock,
     record::{EVENT_SWITCH, FLAG_PREEMPTED, FLAG_WOKEN_EARLY, RECORD_UNWALKED_WAIT, Tag},
     short_waits::{Budget, Lots, THREAD_WALK_NANOS},
@@ -112,6 +113,7 @@ pub fn begin<Context>(_: &Context) -> Option<Sample> {
     if lock.is_none() && setting!(walks_only_locks) != 0 && !is_followed {
         return None;
     }
+    state.owes_context = (layout.has_recipe != 0 && is_compacting(&UserMemory, layout)).into();
     let mut sample = Sample::begin(EVENT_SWITCH, state.process_id, now)?;
     let header = sample.header();
     (header.wait, header.lock) = (times, lock.unwrap_or_default());
@@ -126,8 +128,9 @@ fn end_wait(state: &mut ThreadState, now: u64) -> Option<WaitTimes> {
         state.woken = state.away_since;
     }
     let mut times = state.wait_until(now);
-    let is_certain = state.is_followed() || times.end - times.since >= LONG_WAIT_NANOS;
-    (state.away_since, state.woken) = (0, 0);
+    let is_needed = state.is_followed() || state.owes_context != 0;
+    let is_certain = is_needed || times.end - times.since >= LONG_WAIT_NANOS;
+    (state.away_since, state.woken, state.owes_context) = (0, 0, 0);
     if is_certain {
         return Some(times);
     }

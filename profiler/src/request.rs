@@ -58,6 +58,8 @@ pub struct Request {
     pub name: Arc<str>,
     /// The span's, in nanoseconds since 1970.
     pub start: u64,
+    /// Known only for a thread that still has the span after it has ended.
+    pub end: u64,
     /// The named keys of the logging context, with their values.
     pub context: ContextValues,
 }

@@ -3,8 +3,8 @@
 use std::{collections::HashSet, fs};
 
 use jprof_tests::{
-    Desk, Jdk, Profile, Recording, Sample, Workload, YEARS, jprof, launch, output, record,
-    side_by_side,
+    Desk, Finished, Jdk, Profile, Recording, Sample, Workload, YEARS, jprof, launch, output,
+    record, side_by_side,
 };
 
 use crate::{
@@ -15,11 +15,13 @@ use crate::{
 const NAMES: [&str; 4] = ["computes", "sleeps", "locks", "delegates"];
 /// A small heap has many collections a second.
 pub const SPANS: &str = "-Xmx96m -Xmn8m Spans sdk";
+/// Between two calls, compiled code does not tell which inlined method it is in.
+const APART: &str = "-XX:CompileCommand=quiet -XX:CompileCommand=dontinline,Spans::*";
 const KEYS: &str = "--context tenant,x-id,absent";
 
 fn start(jdk: &Jdk, year: &str, arguments: &str) -> Workload {
     println!("{jdk}, libraries of {year}: {arguments}");
-    Workload::start(jdk.with_libraries(year, arguments))
+    Workload::start(jdk.with_libraries(year, &format!("{APART} {arguments}")))
 }
 
 /// The newest Logback needs JDK 11.
@@ -64,7 +66,9 @@ fn expect_logging_context(profile: &Profile, case: &str) {
             && id.starts_with(&format!("größe 😀 {}.", it.label("trace_id")))
             && (120..=128).contains(&id.chars().count())
     });
-    let outside = profile.only(|it| it.has("Spans.outside") || it.has("Spans.delegatesOn"));
+    let outside = profile.only(|it| {
+        it.has("Spans.outside") || (it.has("Spans.delegatesOn") && !case.contains("Inheritable"))
+    });
     outside.expect(100.0, &format!("have none ({case})"), |it| it.label("tenant").is_empty());
     profile.expect(100.0, "have only the named keys", |it| {
         it.labels.values().all(|it| it != "password")
@@ -73,7 +77,9 @@ fn expect_logging_context(profile: &Profile, case: &str) {
 
 fn expect_all(jdk: &Jdk, year: &str, arguments: &str) {
     let (workload, case) = (start(jdk, year, arguments), format!("{jdk} {year} {arguments}"));
-    let profile = record(&workload, &format!("-e wall -F 999 -d 2 {KEYS}")).profile;
+    let Finished { profile, summary, .. } =
+        record(&workload, &format!("-e wall -F 999 -d 2 {KEYS}"));
+    summary.lines().filter(|line| line.contains("lack their")).for_each(|line| println!("{line}"));
     let inside = expect_spans(&profile, &true_spans(&workload), &case);
     assert!(
         NAMES.iter().all(|name| inside.only(|it| it.label("span_name") == *name).count() > 0),
@@ -122,6 +128,14 @@ fn each_collector_and_shape_of_objects() {
         let concurrent =
             shapes.iter().filter(|it| jdk.version >= 21 && it.contains("Experimental"));
         cases.extend(concurrent.map(|shape| (jdk.clone(), format!("-Dvirtual=true {shape}"))));
+    }
+    for (jdk, shape) in
+        cases.extract_if(.., |(jdk, shape)| jdk.version == 11 && shape.contains("ZGC"))
+    {
+        let refused =
+            record(&start(&jdk, YEARS[2], &format!("{shape} {SPANS}")), "-e wall -d 500ms");
+        refused.profile.expect(100.0, "have no span", |it| it.label("span_id").is_empty());
+        assert!(refused.summary.contains("lack their spans: its early ZGC"), "{}", refused.summary);
     }
     side_by_side(cases, |(jdk, shape)| {
         expect_all(jdk, newest_year(jdk), &format!("{shape} {SPANS} logback"))

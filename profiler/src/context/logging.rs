@@ -42,14 +42,14 @@ pub fn is_wanted(class: &str) -> bool {
     class == SORTED_MAP || LIBRARIES.iter().any(|library| library.class == class)
 }
 
-/// One finding for each library.
-pub fn write(writer: &mut Writer<'_>, keys: &[String]) -> [Finding; 2] {
-    LIBRARIES.each_ref().map(|library| library.write(writer, keys))
+/// One finding for each library. `None` if a collection is in the way.
+pub fn write(writer: &mut Writer<'_>, keys: &[String]) -> Option<[Finding; 2]> {
+    Some([LIBRARIES[0].write(writer, keys)?, LIBRARIES[1].write(writer, keys)?])
 }
 
 impl Library {
-    fn write(&self, writer: &mut Writer<'_>, keys: &[String]) -> Finding {
-        let Some(class) = writer.classes.get(self.class) else { return Finding::Absent };
+    fn write(&self, writer: &mut Writer<'_>, keys: &[String]) -> Option<Finding> {
+        let Some(class) = writer.classes.get(self.class) else { return Some(Finding::Absent) };
         let read = |objects: &Objects<'_>| {
             let store = self.store.iter().find_map(|it| objects.static_reference(class, it))?;
             let local = |field: &&'static str| {
@@ -57,16 +57,15 @@ impl Library {
             };
             Some((objects.class_name(objects.class_of(store)?)?, self.local.iter().find_map(local)))
         };
-        let (field, local) = match Objects::between_collections(writer.objects.jvm, read).flatten()
-        {
-            None => return Finding::NotReady,
+        let (field, local) = match Objects::between_collections(writer.objects.jvm, read)? {
+            None => return Some(Finding::NotReady),
             Some((_, Some(found))) => found,
-            Some((store, None)) if store.starts_with(BRIDGES) => return Finding::Absent,
+            Some((store, None)) if store.starts_with(BRIDGES) => return Some(Finding::Absent),
             Some((store, None)) => {
                 let store = store.replace('/', ".");
-                return Finding::Unreadable(format!(
+                return Some(Finding::Unreadable(format!(
                     "it keeps it in {store}, which jprof does not know; use Logback or Log4j 2, with its usual store"
-                ));
+                )));
             }
         };
         let is_written = writer.part(|writer, end| {
@@ -76,13 +75,13 @@ impl Library {
                 _ => search_map(writer, keys, end),
             }
         });
-        match is_written {
+        Some(match is_written {
             true => Finding::Readable { source: self.name, doubt: None },
             false => Finding::Unreadable(format!(
                 "this release of {} has other fields than jprof knows; report this, with its version",
                 self.name
             )),
-        }
+        })
     }
 }
 

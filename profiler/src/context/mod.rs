@@ -6,7 +6,7 @@ mod logging;
 mod recipe;
 mod tracing;
 
-use std::sync::Arc;
+use std::{sync::Arc, thread::sleep, time::Duration};
 
 use jprof_common::context::{MAX_STEPS_TAKEN, Reader, Recipe, items};
 
@@ -16,6 +16,12 @@ use crate::{
     request::{MAX_TEXT_CHARACTERS, Request, SpanId, TraceId},
     symbolize::decode,
 };
+
+/// The first review waits so many times for a collection to end.
+const FIRST_ATTEMPTS: u32 = 100;
+/// A library that is not ready is tried at so many reviews, and then at one in so many.
+const EAGER_REVIEWS: u64 = 50;
+const LAZY_REVIEWS: u64 = 20;
 
 /// What is to be read.
 #[derive(Clone, Default)]
@@ -57,6 +63,11 @@ pub struct Contexts {
     classes: ClassWatch,
     recipe: Option<Box<Recipe>>,
     has_seen_span: bool,
+    has_reviewed: bool,
+    /// Whether a collection kept the last review from reading the heap.
+    was_interrupted: bool,
+    /// Since a wanted class last came.
+    quiet_reviews: u64,
 }
 
 impl Contexts {
@@ -75,7 +86,9 @@ impl Contexts {
 
     /// Whether a library may become readable without loading a class.
     pub fn is_pending(&self) -> bool {
-        self.spans == Finding::NotReady || self.logging.contains(&Finding::NotReady)
+        self.was_interrupted
+            || self.spans == Finding::NotReady
+            || self.logging.contains(&Finding::NotReady)
     }
 
     /// Looks for new classes. Returns the recipe if it has changed.
@@ -89,24 +102,35 @@ impl Contexts {
                 || (*spans && tracing::is_wanted(class))
                 || (!keys.is_empty() && logging::is_wanted(class))
         };
-        let objects = Objects::uncached(jvm);
-        if !self.classes.catch_up(&objects, is_wanted) && !self.is_pending() {
+        let is_first = !std::mem::replace(&mut self.has_reviewed, true);
+        let has_news = self.classes.catch_up(&Objects::uncached(jvm), is_wanted);
+        self.quiet_reviews =
+            if has_news || self.was_interrupted { 0 } else { self.quiet_reviews + 1 };
+        let is_due =
+            self.quiet_reviews < EAGER_REVIEWS || self.quiet_reviews.is_multiple_of(LAZY_REVIEWS);
+        if !(has_news || (self.is_pending() && is_due)) {
             return None;
         }
         let objects = Objects::new(jvm);
-        let mut writer = Writer::new(&objects, &self.classes);
-        let findings = (tracing::write(&mut writer), logging::write(&mut writer, keys));
-        let is_setback = |old: &Finding, new: &Finding| {
-            matches!((old, new), (Finding::Readable { .. }, Finding::NotReady))
+        let write = |attempt| {
+            sleep(if attempt == 0 { Duration::ZERO } else { Duration::from_millis(2) });
+            let mut writer = Writer::new(&objects, &self.classes);
+            Some((tracing::write(&mut writer)?, logging::write(&mut writer, keys)?, writer))
         };
-        // A collection was in the way. The old recipe still serves, until the next try.
-        let keeps_old = is_setback(&self.spans, &findings.0)
-            || self.logging.iter().zip(&findings.1).any(|(old, new)| is_setback(old, new));
-        (self.spans, self.logging) = findings;
-        if writer.is_empty() || keeps_old {
+        // Later, samples are waiting, and the old recipe still serves.
+        let written = (0..if is_first { FIRST_ATTEMPTS } else { 1 }).find_map(write);
+        self.was_interrupted = written.is_none();
+        let writer;
+        (self.spans, self.logging, writer) = written?;
+        if writer.is_empty() {
             return None;
         }
-        let Some(recipe) = writer.finish() else {
+        let recipe = writer.finish();
+        if jvm.remaps_lazily {
+            self.fail("its early ZGC moves objects where jprof cannot follow, so a label could be wrong; use another collector, or JDK 17 or later");
+            return None;
+        }
+        let Some(recipe) = recipe else {
             self.fail("there is too much to read; give fewer or shorter keys to --context");
             return None;
         };
@@ -153,13 +177,12 @@ impl Contexts {
                     decode(item.bytes, item.is_utf16).chars().take(MAX_TEXT_CHARACTERS),
                 )
             };
+            let time = || item.bytes.try_into().map_or(0, i64::from_le_bytes).max(0) as u64;
             match item.slot {
                 slot::TRACE_ID => ids.0 = Some(TraceId::parse(&text())),
                 slot::SPAN_ID => ids.1 = SpanId::parse(&text()),
-                slot::START => {
-                    request.start =
-                        item.bytes.try_into().map_or(0, i64::from_le_bytes).max(0) as u64
-                }
+                slot::START => request.start = time(),
+                slot::END => request.end = time(),
                 slot::METHOD => method = text() + " ",
                 slot::NAME => request.name = (std::mem::take(&mut method) + &text()).into(),
                 key => {

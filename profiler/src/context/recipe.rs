@@ -5,8 +5,10 @@ use jprof_common::context::{MAX_RECIPE_STEPS, Recipe, Step, action};
 use crate::hotspot::{ClassWatch, Objects};
 
 /// The classes of the JDK that recipes need, or the ones that those extend.
-pub const JDK_CLASSES: [&str; 10] = [
+pub const JDK_CLASSES: [&str; 12] = [
     ABSTRACT_MAP,
+    CONTINUATION,
+    VIRTUAL_TASK,
     ENUM,
     HASH_NODE,
     LOCALS,
@@ -22,6 +24,8 @@ pub const ENUM: &str = "java/lang/Enum";
 pub const HASH_NODE: &str = "java/util/HashMap$Node";
 pub const WRAPPED_MAPS: [&str; 2] =
     ["java/util/Collections$SynchronizedMap", "java/util/Collections$UnmodifiableMap"];
+const CONTINUATION: &str = "jdk/internal/vm/Continuation";
+const VIRTUAL_TASK: &str = "java/lang/VirtualThread$VThreadContinuation$1";
 const LOCALS: &str = "java/lang/ThreadLocal$ThreadLocalMap";
 const REFERENCE: &str = "java/lang/ref/Reference";
 const STRING: &str = "java/lang/String";
@@ -53,7 +57,8 @@ pub mod slot {
     pub const START: u8 = 2;
     pub const NAME: u8 = 3;
     pub const METHOD: u8 = 4;
-    pub const FIRST_KEY: u8 = 5;
+    pub const END: u8 = 5;
+    pub const FIRST_KEY: u8 = 6;
 }
 
 /// A place among the steps.
@@ -296,6 +301,15 @@ impl<'a> Writer<'a> {
         let map = if local.is_inheritable { "inheritableThreadLocals" } else { "threadLocals" };
         let (probe, next) = (self.label(), self.label());
         self.add(action::THREAD, [Table; 2], 0, if_unset);
+        // While JDK 21 freezes or thaws a virtual thread, the current thread is its carrier.
+        self.part(|writer, end| {
+            let (continuation, task) =
+                (writer.classes.get(CONTINUATION)?, writer.classes.get(VIRTUAL_TASK)?);
+            writer.field([Table, Entry], (thread?, "cont"), end)?;
+            writer.field([Entry, Entry], (continuation, "target"), end)?;
+            writer.is_class(Entry, task, end);
+            writer.field([Entry, Table], (task, "val$vthread"), end).map(drop)
+        });
         self.field_of(locals?, [Table, Table], (thread?, map), if_unset)?;
         self.field([Table, Table], (locals?, "table"), if_unset)?;
         self.seek(Table, local.hash);

@@ -52,11 +52,12 @@ struct Library {
     route: Option<u64>,
 }
 
-pub fn write(writer: &mut Writer<'_>) -> Finding {
+/// `None` if a collection is in the way.
+pub fn write(writer: &mut Writer<'_>) -> Option<Finding> {
     let (objects, classes) = (writer.objects, writer.classes);
     let has = |package: &&str| classes.get(&format!("{package}{STORAGE}")).is_some();
     let Some(package) = [AGENT_PACKAGE, PACKAGE].into_iter().find(has) else {
-        return Finding::Absent;
+        return Some(Finding::Absent);
     };
     let all = |name| classes.all(&format!("{package}{name}"));
     let storages = all(STORAGE);
@@ -70,15 +71,15 @@ pub fn write(writer: &mut Writer<'_>) -> Finding {
         let local = usual.and_then(|it| objects.static_reference(it, "THREAD_LOCAL_STORAGE"));
         Some((in_use, local.and_then(|it| ThreadLocal::read(objects, it))))
     };
-    let Some((in_use, local)) = Objects::between_collections(objects.jvm, read).flatten() else {
-        return Finding::NotReady;
+    let Some((in_use, local)) = Objects::between_collections(objects.jvm, read)? else {
+        return Some(Finding::NotReady);
     };
     let name = in_use.replace('/', ".");
     let other_store = format!(
         "it keeps them in {name}, which may not pass them on to OpenTelemetry's own store; use that store, or name a logging key with --context"
     );
-    let Some(local) = local else { return Finding::Unreadable(other_store) };
-    let Some(context) = own(all(CONTEXT)) else { return Finding::NotReady };
+    let Some(local) = local else { return Some(Finding::Unreadable(other_store)) };
+    let Some(context) = own(all(CONTEXT)) else { return Some(Finding::NotReady) };
     let library = Library {
         context,
         key: own(all(KEY)),
@@ -88,10 +89,10 @@ pub fn write(writer: &mut Writer<'_>) -> Finding {
         route: classes.get(if package == PACKAGE { ROUTES[0] } else { ROUTES[1] }),
     };
     if library.key.and(library.ids).is_none() {
-        return Finding::NotReady;
+        return Some(Finding::NotReady);
     }
     if !writer.part(|writer, end| library.write(writer, local, end)) {
-        return Finding::Unreadable("this release of OpenTelemetry has other fields than jprof knows; report this, with its version".into());
+        return Some(Finding::Unreadable("this release of OpenTelemetry has other fields than jprof knows; report this, with its version".into()));
     }
     let source =
         if package == PACKAGE { "OpenTelemetry's SDK" } else { "OpenTelemetry's Java agent" };
@@ -100,7 +101,7 @@ pub fn write(writer: &mut Writer<'_>) -> Finding {
     } else {
         (in_use != usual_name).then_some(other_store)
     };
-    Finding::Readable { source, doubt }
+    Some(Finding::Readable { source, doubt })
 }
 
 impl Library {
@@ -188,6 +189,7 @@ impl Library {
             let other = writer.label();
             writer.is_class(Span, class, other);
             writer.put_long(Span, (class, "startEpochNanos"), slot::START)?;
+            writer.put_long(Span, (class, "endEpochNanos"), slot::END)?;
             writer.put_string(Span, (class, "name"), slot::NAME)?;
             writer.jump(end);
             writer.place(other);

@@ -3,6 +3,8 @@
 use std::{
     iter::successors,
     sync::{Mutex, PoisonError},
+    thread::sleep,
+    time::Duration,
 };
 
 use bytemuck::Pod;
@@ -39,9 +41,11 @@ impl<'a> Objects<'a> {
 
     /// Has `read` look at the heap while no collection can mislead it, if such a time soon comes.
     pub fn between_collections<T>(jvm: &'a Jvm, mut read: impl FnMut(&Self) -> T) -> Option<T> {
-        const ATTEMPTS: usize = 3;
+        const ATTEMPTS: u32 = 3;
         let count = || jvm.memory.get::<u32>(jvm.layout.collection.count);
-        (0..ATTEMPTS).find_map(|_| {
+        (0..ATTEMPTS).find_map(|attempt| {
+            // Shenandoah's usual pauses look like full collections, and are about this short.
+            sleep(Duration::from_micros(200) * attempt);
             let before = count();
             let result = (!is_compacting(&jvm.memory, &jvm.layout)).then(|| read(&Self::new(jvm)));
             result.filter(|_| !is_compacting(&jvm.memory, &jvm.layout) && count() == before)

@@ -23,7 +23,7 @@ pub struct RequestParts {
 impl RequestParts {
     pub fn add(&mut self, stack: usize, request: &Request, sum: Sum) {
         let request = if self.parts.len() < MAX_PARTS {
-            Request { start: 0, ..request.clone() }
+            Request { start: 0, end: 0, ..request.clone() }
         } else {
             self.reduced = self.reduced.saturating_add(sum.weight);
             Request { name: request.name.clone(), ..Request::default() }

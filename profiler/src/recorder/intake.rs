@@ -57,7 +57,7 @@ impl Recorder {
         }
         for jvm in self.jvms.values_mut().filter(|jvm| jvm.unmounted.next_poll <= monotonic_nanos())
         {
-            jvm.poll_unmounted(&mut self.shared);
+            jvm.poll_unmounted_unless_compacting(&mut self.shared);
         }
         let next = self.jvms.values().map(|jvm| jvm.unmounted.next_poll).min();
         next.map_or(Duration::MAX, |next| {

@@ -3,6 +3,7 @@
 
 use foldhash::HashMap;
 use jprof_common::{
+    context::is_compacting,
     lock::Lock,
     record::{Frame, FrameKind},
 };
@@ -41,6 +42,19 @@ pub struct UnmountedPolls {
 }
 
 impl Profiled {
+    /// Contexts cannot be read during a full collection, and no thread changes its state in one.
+    pub fn poll_unmounted_unless_compacting(&mut self, shared: &mut Shared) {
+        let jvm = &self.code.jvm;
+        if jvm.layout.has_recipe != 0
+            && self.unmounted.threads.is_some()
+            && is_compacting(&jvm.memory, &jvm.layout)
+        {
+            self.unmounted.next_poll = monotonic_nanos() + MIN_INTERVAL_NANOS / 4;
+        } else {
+            self.poll_unmounted(shared);
+        }
+    }
+
     pub fn poll_unmounted(&mut self, shared: &mut Shared) {
         let (jvm, polls, now) = (&self.code.jvm, &mut self.unmounted, monotonic_nanos());
         if jvm.layout.continuation.virtual_thread == 0 {

@@ -79,6 +79,11 @@ pub fn is_release(table: &StackTable, stack: u32) -> bool {
     !ends_pause && !has_any(&frames.java[..frames.java.len().min(DEPTH)], &OTHER_WAKERS)
 }
 
+/// Whether this is the loop in which a pool or a poller looks for work.
+pub fn is_between_tasks(table: &StackTable, stack: u32) -> bool {
+    has_any(&Frames::of(table, stack).java, &AWAITING_WORK)
+}
+
 /// Each list is leaf first.
 #[derive(Default)]
 struct Frames<'a> {

@@ -17,6 +17,7 @@ use foldhash::HashMap;
 use self::{blame::Blame, classify::Classifier, stacks::Stacks, throttling::Throttling};
 pub use self::{
     blame::{Hold, Holder},
+    classify::is_between_tasks,
     throttling::Throttle,
 };
 use crate::{

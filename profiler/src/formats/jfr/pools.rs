@@ -208,10 +208,11 @@ impl<'a> Pools<'a> {
         let (parity, mut pools) = (self.parity, Written::default());
         let keys = || (0..).map(move |index| key(parity, index));
         pools.add(Type::Request, keys().zip(std::mem::take(&mut self.requests)), |fields, it| {
-            fields
-                .text(&it.trace.text())
-                .text(&it.span.text())
-                .numbers(&[self.symbol(&it.name), it.start]);
+            fields.text(&it.trace.text()).text(&it.span.text()).numbers(&[
+                self.symbol(&it.name),
+                it.start,
+                it.end,
+            ]);
             for index in 0..CONTEXT_FIELDS.len() {
                 let texts = it.context.get(index).map(|(key, value)| [key, value]);
                 fields.numbers(&texts.map_or([0; 2], |texts| texts.map(|text| self.symbol(text))));

@@ -137,6 +137,7 @@ impl<'a> StackReader<'a> {
             span: SpanId::parse(&text("spanId")?).unwrap_or_default(),
             name: text("spanName")?.into(),
             start: stored.number("spanStartEpochNanos").unwrap_or(0),
+            end: stored.number("spanEndEpochNanos").unwrap_or(0),
             context: context.into(),
         };
         Ok(*self.requests.entry(reference).or_insert(self.table.request(request)?))

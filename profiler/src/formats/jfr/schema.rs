@@ -344,8 +344,13 @@ impl Node {
 }
 
 fn request_type() -> Node {
-    let span =
-        [("traceId", TEXT), ("spanId", TEXT), ("spanName", SYMBOL), ("spanStartEpochNanos", LONG)];
+    let span = [
+        ("traceId", TEXT),
+        ("spanId", TEXT),
+        ("spanName", SYMBOL),
+        ("spanStartEpochNanos", LONG),
+        ("spanEndEpochNanos", LONG),
+    ];
     let context = CONTEXT_FIELDS.into_iter().flatten().map(|name| (name, SYMBOL));
     Node::class(
         Type::Request as u64,

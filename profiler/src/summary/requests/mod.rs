@@ -79,9 +79,11 @@ impl Sink for Requests {
         let mut doings = Doings::new(batch);
         for sample in &batch.samples {
             let Some(request) = batch.table.request(sample.request) else { continue };
-            // A pool's thread often keeps the logging context of its last task.
-            let is_left_over = sample.state == Some(State::Idle) && !request.trace.is_known();
-            if let Some(key) = self.key(request).filter(|_| !is_left_over) {
+            // What goes on after a span has ended does not make its request slower.
+            let is_late = request.end != 0 && self.question != Question::Story;
+            if let Some(key) =
+                self.key(request).filter(|_| !is_late && !doings.is_left_over(sample, request))
+            {
                 self.trails.entry(key).or_default().add(sample, request, &mut doings);
             }
         }

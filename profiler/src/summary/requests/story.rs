@@ -8,7 +8,7 @@ use jprof_common::switch::LONG_WAIT_NANOS;
 use super::{
     Requests, millis, overlap, ranked,
     trail::{Step, Trail},
-    verdict::{Verdict, places, split},
+    verdict::{Verdict, is_trifle, places, split},
 };
 use crate::{
     filter::local_with_millis, samples::Span, state::State, summary::offset, text::short_name,
@@ -54,6 +54,7 @@ pub fn write(requests: &Requests, trail: &Trail, origin: u64) -> String {
     });
     let mut rows =
         Vec::from_iter(stretches(&verdict.steps).iter().map(|it| row(it, &verdict)).chain(stalls));
+    rows.retain(|row| !is_trifle(row.span.end - row.span.start, end - start));
     rows.sort_by_key(|row| Reverse(row.span.end - row.span.start));
     let left_out = rows.split_off(rows.len().min(MAX_ROWS));
     rows.sort_by_key(|row| row.span.start);
@@ -116,7 +117,7 @@ fn row(steps: &[&Step], verdict: &Verdict<'_>) -> Row {
     let places = places(steps.iter().map(|it| (&it.place, it.weight)));
     let mut text =
         format!("[{}] {}", short_name(&first.thread.name), places.join(", and less in "));
-    if states.len() > 1 {
+    if states.get(1).is_some_and(|second| !is_trifle(second.1, states[0].1)) {
         let _ = write!(text, " ({})", split(&states));
     }
     let locks = verdict.locks(|it| it.waiter == first.thread.name && overlap(&it.span, &span) != 0);

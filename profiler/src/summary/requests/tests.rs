@@ -164,3 +164,17 @@ fn a_start_before_the_recording_or_after_the_first_sample_is_not_counted() {
         ["2000    0.00s", "began 60000 ms before", "goes on after", "100    0.10s", "first sample"];
     expect_in_order(&answer(Question::Slowest(2), &[batch]), &parts);
 }
+
+#[test]
+fn a_context_that_a_thread_was_left_with_makes_no_request_slow() {
+    let mut batch = three_requests();
+    let [unrecorded, ended] = [4, 5].map(|number| request(&mut batch, number, 0));
+    (batch.table.requests[3].start, batch.table.requests[4].end) = (0, START + MILLI);
+    run(&mut batch, unrecorded, ("poller", "sun.nio.ch.Poller.subPollerLoop a.B.poll"), 0..2000);
+    wait(&mut batch, Event::WALL, unrecorded, ("timer", "a.B.run"), 0..2000, State::Idle);
+    wait(&mut batch, Event::WALL, ended, ("mailer", "a.B.send"), 0..2000, State::Io);
+    assert_eq!(
+        answer(Question::Slowest(5), &[batch]),
+        answer(Question::Slowest(5), &[three_requests()])
+    );
+}

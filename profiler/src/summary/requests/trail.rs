@@ -12,6 +12,7 @@ use crate::{
     state::State,
     summary::application::{callee, place},
     text::short_name,
+    waits::is_between_tasks,
 };
 
 /// Past this, a sample only adds its weight to an earlier step.
@@ -57,6 +58,7 @@ pub struct Doings<'a> {
     of_time: Vec<Event>,
     of_locks: Option<Event>,
     places: HashMap<u32, Place>,
+    are_between_tasks: HashMap<u32, bool>,
 }
 
 impl<'a> Doings<'a> {
@@ -72,7 +74,16 @@ impl<'a> Doings<'a> {
             of_time,
             of_locks: first(&[Event::LOCK_HOLDER, Event::LOCK]),
             places: HashMap::default(),
+            are_between_tasks: HashMap::default(),
         }
+    }
+
+    /// A thread can keep the context of its last task, or of the request that happened to start it.
+    pub fn is_left_over(&mut self, sample: &Sample, request: &Request) -> bool {
+        let is_surely_open = request.start != 0 && request.end == 0;
+        let find = || is_between_tasks(&self.batch.table, sample.stack);
+        (sample.state == Some(State::Idle) && !is_surely_open)
+            || *self.are_between_tasks.entry(sample.stack).or_insert_with(find)
     }
 
     fn place(&mut self, stack: u32) -> Place {

@@ -161,11 +161,16 @@ fn held_by(Holder { method, thread, trace }: &Holder) -> String {
     }
 }
 
+/// Under a millisecond, and under a hundredth of the whole.
+pub fn is_trifle(nanos: u64, whole: u64) -> bool {
+    nanos < (whole / 100).min(1_000_000)
+}
+
+/// `states` are in order of weight.
 pub fn split(states: &[(State, u64)]) -> String {
-    Vec::from_iter(
-        states.iter().map(|(state, weight)| format!("{} {} ms", state.name(), millis(*weight))),
-    )
-    .join(", ")
+    let shown = states.iter().filter(|(_, weight)| !is_trifle(*weight, states[0].1));
+    Vec::from_iter(shown.map(|(state, weight)| format!("{} {} ms", state.name(), millis(*weight))))
+        .join(", ")
 }
 
 /// The methods, heaviest first, each with what it calls for over half of its time.
