@@ -133,7 +133,7 @@ impl Sample {
     /// Returns whether the reading is over.
     #[inline(always)]
     pub fn context_step(&mut self, recipe: &Recipe) -> bool {
-        self.scratch.context.step(&UserMemory, &self.layout.heap, recipe)
+        self.scratch.context.step(&UserMemory, self.layout, recipe)
     }
 
     /// The same, for up to `count` steps.

@@ -104,6 +104,17 @@ fn so_it_does_on_virtual_threads() {
 }
 
 #[test]
+fn a_span_that_is_renamed_has_its_last_name_throughout() {
+    let workload = start(&Jdk::newest(), YEARS[2], "-Drename=true -Xmn256m Spans sdk");
+    let inside = record(&workload, "-F 999 -d 1").profile.only(|it| it.has("Spans.first"));
+    // The recording can end in the first half of one.
+    inside.expect(95.0, "have the later name", |it| it.label("span_name") == "second");
+    assert!(
+        HashSet::<&str>::from_iter(inside.samples.iter().map(|it| it.label("span_id"))).len() >= 14
+    );
+}
+
+#[test]
 fn spans_are_read_on_any_kernel() {
     let workload = start(&Jdk::newest(), YEARS[0], SPANS);
     let mut command = jprof(&format!("-p {} -e wall -F 199", workload.pid()));

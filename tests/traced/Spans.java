@@ -87,6 +87,24 @@ public class Spans {
         outside();
     }
 
+    /** Renames its span without a new context, and makes too little garbage for a collection. */
+    static void rename() {
+        Span span = tracer.spanBuilder("first").startSpan();
+        Scope scope = span.makeCurrent();
+        first();
+        span.updateName("second");
+        second();
+        scope.close();
+    }
+
+    static void first() {
+        for (long end = System.nanoTime() + 30_000_000; System.nanoTime() < end; ) {}
+    }
+
+    static void second() {
+        first();
+    }
+
     static void start(String name, Runnable task) throws Exception {
         Thread thread = IS_VIRTUAL ? (Thread) Thread.class.getMethod("startVirtualThread", Runnable.class).invoke(null, task) : new Thread(task);
         thread.setName(name);
@@ -102,6 +120,7 @@ public class Spans {
         tracer = args[0].equals("agent") ? GlobalOpenTelemetry.getTracer("spans") : SdkTracerProvider.builder().addSpanProcessor(new Processor()).build().get("spans");
         if (args[args.length - 1].equals("logback")) logging = (key, value) -> { if (value == null) MDC.remove(key); else MDC.put(key, value); };
         if (args[args.length - 1].equals("log4j")) logging = (key, value) -> { if (value == null) ThreadContext.remove(key); else ThreadContext.put(key, value); };
+        if (Boolean.getBoolean("rename")) Workload.run("worker", Spans::rename);
         pool = IS_VIRTUAL ? (ExecutorService) Executors.class.getMethod("newVirtualThreadPerTaskExecutor").invoke(null) : Executors.newFixedThreadPool(2);
         truth = new PrintStream("spans");
         for (int kind = 0; kind < NAMES.length; kind++) serve(kind);

@@ -153,8 +153,7 @@ impl Contexts {
         let follow = |objects: &Objects<'_>| match thread(objects) {
             Some(object) => {
                 reader.begin(object);
-                _ = (0..MAX_STEPS_TAKEN)
-                    .any(|_| reader.step(&objects.memory, &jvm.layout.heap, recipe));
+                _ = (0..MAX_STEPS_TAKEN).any(|_| reader.step(&objects.memory, &jvm.layout, recipe));
             }
             None => reader.clear(),
         };

@@ -1,6 +1,10 @@
 //! Writes the steps of a recipe, and the runs of them that all libraries need.
 
-use jprof_common::context::{MAX_RECIPE_STEPS, Recipe, Step, action};
+use jprof_common::{
+    context::{MAX_RECIPE_STEPS, Recipe, Step, action},
+    heap::REFERENCES_NARROW,
+    layout::CollectionLayout,
+};
 
 use crate::hotspot::{ClassWatch, Objects};
 
@@ -87,11 +91,12 @@ pub struct Writer<'a> {
     /// Each `otherwise` is the number of a label.
     steps: Vec<Step>,
     labels: Vec<usize>,
+    is_remembering: bool,
 }
 
 impl<'a> Writer<'a> {
     pub fn new(objects: &'a Objects<'a>, classes: &'a ClassWatch) -> Self {
-        Self { objects, classes, steps: Vec::new(), labels: vec![0] }
+        Self { objects, classes, steps: Vec::new(), labels: vec![0], is_remembering: false }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -116,6 +121,40 @@ impl<'a> Writer<'a> {
         }
         self.place(end);
         is_whole
+    }
+
+    /// The same for the first part, whose output is kept for the thread's next samples. It must
+    /// `watch` each field that can change.
+    pub fn remembered_part(&mut self, write: impl FnOnce(&mut Self, Label) -> Option<()>) -> bool {
+        let jvm = self.objects.jvm;
+        let CollectionLayout { is_active, count, .. } = jvm.layout.collection;
+        if jvm.moves_concurrently || is_active == 0 || count == 0 {
+            return self.part(write);
+        }
+        self.part(|writer, end| {
+            writer.add(action::READ_ANEW, [Register::Store; 2], 0, end);
+            writer.is_remembering = true;
+            let is_whole = writer.part(write);
+            writer.is_remembering = false;
+            writer.add_sure(action::REMEMBER, [Register::Store; 2], 0);
+            is_whole.then_some(())
+        })
+    }
+
+    /// `size` is `None` for a reference.
+    pub fn watch(
+        &mut self,
+        object: Register,
+        field: (u64, &'static str),
+        size: Option<u8>,
+    ) -> Option<()> {
+        let offset = self.offset(field.0, field.1)?;
+        let is_narrow = self.objects.jvm.layout.heap.references == REFERENCES_NARROW;
+        if self.is_remembering {
+            let step = self.add_sure(action::WATCH, [object; 2], 0);
+            (step.offset, step.size) = (offset, size.unwrap_or(if is_narrow { 4 } else { 8 }));
+        }
+        Some(())
     }
 
     pub fn label(&mut self) -> Label {
@@ -308,6 +347,7 @@ impl<'a> Writer<'a> {
             writer.field([Table, Entry], (thread?, "cont"), end)?;
             writer.field([Entry, Entry], (continuation, "target"), end)?;
             writer.is_class(Entry, task, end);
+            writer.add_sure(action::FORGET, [Entry; 2], 0);
             writer.field([Entry, Table], (task, "val$vthread"), end).map(drop)
         });
         self.field_of(locals?, [Table, Table], (thread?, map), if_unset)?;
@@ -322,6 +362,7 @@ impl<'a> Writer<'a> {
         self.field([Entry, Text], (entry, "referent"), next)?;
         let hash = self.offset(key?, "threadLocalHashCode")?;
         self.has_bytes(Text, hash.into(), &local.hash.to_le_bytes(), next);
+        self.watch(Entry, (entry, "value"), None)?;
         self.field([Entry, Store], (entry, "value"), if_unset).map(drop)
     }
 }

@@ -91,7 +91,7 @@ pub fn write(writer: &mut Writer<'_>) -> Option<Finding> {
     if library.key.and(library.ids).is_none() {
         return Some(Finding::NotReady);
     }
-    if !writer.part(|writer, end| library.write(writer, local, end)) {
+    if !writer.remembered_part(|writer, end| library.write(writer, local, end)) {
         return Some(Finding::Unreadable("this release of OpenTelemetry has other fields than jprof knows; report this, with its version".into()));
     }
     let source =
@@ -188,6 +188,8 @@ impl Library {
         for class in self.recorded.iter().copied() {
             let other = writer.label();
             writer.is_class(Span, class, other);
+            writer.watch(Span, (class, "name"), None)?;
+            writer.watch(Span, (class, "endEpochNanos"), Some(8))?;
             writer.put_long(Span, (class, "startEpochNanos"), slot::START)?;
             writer.put_long(Span, (class, "endEpochNanos"), slot::END)?;
             writer.put_string(Span, (class, "name"), slot::NAME)?;
@@ -199,6 +201,7 @@ impl Library {
             let (search, next) = (writer.here(), writer.label());
             writer.element([Array, Item], 1, next);
             writer.is_class(Item, route, next);
+            writer.watch(Item, (route, "route"), None)?;
             // Early releases do not keep it.
             writer.part(|writer, _| writer.put_string(Item, (route, "method"), slot::METHOD));
             writer.put_string(Item, (route, "route"), slot::NAME)?;

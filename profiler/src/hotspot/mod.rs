@@ -104,6 +104,8 @@ pub struct Jvm {
     pub inlining: Inlining,
     /// Whether references can point to where an object used to be, with no way to follow it.
     pub remaps_lazily: bool,
+    /// Whether objects move while the program runs.
+    pub moves_concurrently: bool,
     pub blobs: BlobReader,
     pub methods: MethodReader,
     pub codelets: Vec<Codelet>,
@@ -178,6 +180,9 @@ impl Jvm {
             },
             remaps_lazily: flags.is_set(&memory, "UseZGC")
                 && layout.heap.forwarding.bad_colours == 0,
+            moves_concurrently: ["UseZGC", "UseShenandoahGC"]
+                .iter()
+                .any(|it| flags.is_set(&memory, it)),
             blobs: BlobReader::new(structs, &layout, encoding)?,
             codelets: optional(codelets, "certainty about the top interpreted frame", &mut lacks)?,
             stubs: StubList::new(stub_list, version),

@@ -3,13 +3,17 @@
 //! Libraries and their releases keep those in different places. So userspace, which finds fields by
 //! name, writes a [`Recipe`] of simple steps, and this follows it from the thread's object.
 
+mod memo;
+
 use bytemuck::{Pod, Zeroable};
 
+use self::memo::{MEMO_WORDS, Memo, Owner};
 use crate::{
     forwarding::AnyView,
     heap::{self, MOVED, REFERENCES_NARROW},
     layout::{HeapLayout, JvmLayout},
     memory::Memory,
+    method::slot_for,
     opaque, wrap,
 };
 
@@ -26,6 +30,7 @@ const ITEM_HEADER_BYTES: usize = 4;
 const COPIED_BYTES: usize = 64;
 /// No object with a field is smaller.
 const LEAST_BYTES: usize = 16;
+const MEMOS: usize = 32;
 
 /// Each step goes on to the next if it succeeds, and to `otherwise` if not.
 pub mod action {
@@ -55,6 +60,14 @@ pub mod action {
     pub const PUT_LONG: u8 = 12;
     /// Loads the thread's object into `to`.
     pub const THREAD: u8 = 13;
+    /// Fails if the thread's memo still holds, and then puts that out. It must be the first step.
+    pub const READ_ANEW: u8 = 14;
+    /// Notes that the memo holds only while the `size` bytes at `offset` stay as they are.
+    pub const WATCH: u8 = 15;
+    /// Makes a memo of the output so far.
+    pub const REMEMBER: u8 = 16;
+    /// Keeps it from doing that.
+    pub const FORGET: u8 = 17;
 }
 
 #[repr(C)]
@@ -96,7 +109,7 @@ impl Register {
             let into = word.get_mut(..wrap::<8>(size.wrapping_sub(1) as usize) + 1)?;
             AnyView(memory, &heap.forwarding).read(self.address.wrapping_add(offset), into)?;
         }
-        Some(u64::from_le_bytes(word) & u64::MAX >> (64_u64.wrapping_sub(size * 8) & 63))
+        Some(u64::from_le_bytes(word) & mask_of(size))
     }
 
     /// Of an array. Its header is always copied.
@@ -140,10 +153,17 @@ impl Register {
     }
 }
 
+#[inline(always)]
+fn mask_of(bytes: u64) -> u64 {
+    u64::MAX >> (64_u64.wrapping_sub(bytes * 8) & 63)
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Reader {
     thread: u64,
+    /// That of the memo which is being made. Its thread is zero if none may be.
+    owner: Owner,
     place: u64,
     index: u64,
     length: u64,
@@ -151,7 +171,9 @@ pub struct Reader {
     is_unfinished: u32,
     has_missed: u32,
     registers: [Register; REGISTERS],
-    output: [u8; MAX_OUTPUT_BYTES + ITEM_HEADER_BYTES + 2 * MAX_TEXT_BYTES + 4],
+    memos: [Memo; MEMOS],
+    /// With room for an item at any place that the verifier can think of.
+    output: [u64; (MAX_OUTPUT_BYTES + 2 * MAX_TEXT_BYTES) / 8 + 1],
 }
 
 impl Reader {
@@ -164,7 +186,7 @@ impl Reader {
     #[inline(always)]
     pub fn begin(&mut self, thread: u64) {
         self.clear();
-        (self.thread, self.is_unfinished) = (thread, 1);
+        (self.thread, self.owner.thread, self.is_unfinished) = (thread, 0, 1);
     }
 
     #[inline(always)]
@@ -180,18 +202,18 @@ impl Reader {
 
     #[inline(always)]
     pub fn output(&self) -> &[u8] {
-        &self.output[..wrap::<MAX_OUTPUT_BYTES>(self.length as usize)]
+        &bytemuck::bytes_of(&self.output)[..wrap::<MAX_OUTPUT_BYTES>(self.length as usize)]
     }
 
     /// Returns whether the reading is over.
     #[inline(always)]
-    pub fn step(&mut self, memory: &impl Memory, heap: &HeapLayout, recipe: &Recipe) -> bool {
+    pub fn step(&mut self, memory: &impl Memory, layout: &JvmLayout, recipe: &Recipe) -> bool {
         let step = &recipe.0[wrap::<MAX_RECIPE_STEPS>(self.place as usize)];
         if step.action == action::END {
             self.is_unfinished = 0;
             return true;
         }
-        match self.take(memory, heap, step) {
+        match self.take(memory, layout, step) {
             Some(true) => self.place += 1,
             Some(false) => self.place = step.otherwise.into(),
             None => {
@@ -204,7 +226,8 @@ impl Reader {
 
     /// Returns whether the step succeeds.
     #[inline(always)]
-    fn take(&mut self, memory: &impl Memory, heap: &HeapLayout, step: &Step) -> Option<bool> {
+    fn take(&mut self, memory: &impl Memory, layout: &JvmLayout, step: &Step) -> Option<bool> {
+        let heap = &layout.heap;
         let (from, to) = (wrap::<REGISTERS>(step.from.into()), wrap::<REGISTERS>(step.to.into()));
         let (source, offset) = (&self.registers[from], u64::from(step.offset));
         match step.action {
@@ -226,13 +249,21 @@ impl Reader {
                 return Some(self.index >= source.length(heap));
             }
             action::IS_CLASS => return Some(source.class == step.value),
-            action::EQUALS | action::PUT_LONG => {
+            action::EQUALS | action::WATCH | action::PUT_LONG => {
                 let word = source.word(memory, heap, offset, step.size.into())?;
                 if step.action == action::EQUALS {
                     return Some(word == step.value);
                 }
-                self.put(step, false, 8)?.copy_from_slice(&word.to_le_bytes());
+                if step.action == action::WATCH {
+                    let address = source.address.wrapping_add(offset);
+                    self.memos[self.memo_index()].watch(address, mask_of(step.size.into()), word);
+                } else {
+                    self.put(step, false, 8)?.copy_from_slice(&word.to_le_bytes());
+                }
             }
+            action::READ_ANEW => return Some(!self.recall(memory, layout)?),
+            action::REMEMBER => self.remember(),
+            action::FORGET => self.owner.thread = 0,
             action::SAME => return Some(source.address == self.registers[to].address),
             action::COPY => {
                 let Register { address, class, .. } = *source;
@@ -258,6 +289,38 @@ impl Reader {
         Some(true)
     }
 
+    #[inline(always)]
+    fn memo_index(&self) -> usize {
+        slot_for::<MEMOS>(self.thread)
+    }
+
+    /// Returns whether the memo holds, and otherwise begins a new one.
+    #[inline(always)]
+    fn recall(&mut self, memory: &impl Memory, layout: &JvmLayout) -> Option<bool> {
+        let collections = memory.get(layout.collection.count)?;
+        let owner = Owner { thread: self.thread, jvm: layout.id, collections };
+        let memo = &mut self.memos[self.memo_index()];
+        if memo.holds_for(memory, owner) {
+            (self.length, *self.output.first_chunk_mut()?) = (memo.length, memo.output);
+            return Some(true);
+        }
+        memo.clear();
+        // A collection is counted as it begins, and moves objects after that.
+        if memory.get::<u8>(layout.collection.is_active)? == 0 {
+            self.owner = owner;
+        }
+        Some(false)
+    }
+
+    #[inline(always)]
+    fn remember(&mut self) {
+        let memo = &mut self.memos[self.memo_index()];
+        let fits = self.length <= 8 * MEMO_WORDS as u64 && memo.can_be_checked();
+        if let Some(output) = self.output.first_chunk().filter(|_| fits && self.has_missed == 0) {
+            (memo.owner, memo.length, memo.output) = (self.owner, self.length, *output);
+        }
+    }
+
     /// Zero for null, and past the end of an array.
     #[inline(always)]
     fn referred_to(&self, memory: &impl Memory, heap: &HeapLayout, step: &Step) -> Option<u64> {
@@ -279,8 +342,9 @@ impl Reader {
     fn put(&mut self, step: &Step, is_utf16: bool, bytes: usize) -> Option<&mut [u8]> {
         let start = wrap::<MAX_OUTPUT_BYTES>(self.length as usize);
         self.length = (start + ITEM_HEADER_BYTES + bytes) as u64;
-        let item =
-            self.output.get_mut(start..).filter(|_| self.length < MAX_OUTPUT_BYTES as u64)?;
+        let item = bytemuck::bytes_of_mut(&mut self.output)
+            .get_mut(start..)
+            .filter(|_| self.length < MAX_OUTPUT_BYTES as u64)?;
         let (header, content) = item.split_first_chunk_mut::<ITEM_HEADER_BYTES>()?;
         *header = [step.value as u8, is_utf16.into(), bytes as u8, (bytes >> 8) as u8];
         content.get_mut(..bytes)

@@ -1,0 +1,73 @@
+//! What was last read of a thread's span. It holds for as long as no collection has run, and the few
+//! fields that can change have not.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{memory::Memory, wrap};
+
+const MAX_WATCHED: usize = 4;
+pub const MEMO_WORDS: usize = 32;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Watched {
+    address: u64,
+    /// The bits of the word there that are the field's.
+    mask: u64,
+    value: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+pub struct Owner {
+    /// A `java.lang.Thread`, or zero while the memo is not whole.
+    pub thread: u64,
+    pub jvm: u32,
+    pub collections: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Memo {
+    pub owner: Owner,
+    /// These two are a reader's output.
+    pub length: u64,
+    pub output: [u64; MEMO_WORDS],
+    count: u64,
+    watched: [Watched; MAX_WATCHED],
+}
+
+impl Memo {
+    #[inline(always)]
+    pub fn clear(&mut self) {
+        (self.owner.thread, self.count) = (0, 0);
+    }
+
+    #[inline(always)]
+    pub fn watch(&mut self, address: u64, mask: u64, value: u64) {
+        self.watched[wrap::<MAX_WATCHED>(self.count as usize)] = Watched { address, mask, value };
+        self.count += 1;
+    }
+
+    /// With no field to watch, nothing would tell of a change.
+    #[inline(always)]
+    pub fn can_be_checked(&self) -> bool {
+        (1..=MAX_WATCHED as u64).contains(&self.count)
+    }
+
+    #[inline(always)]
+    pub fn holds_for(&self, memory: &impl Memory, owner: Owner) -> bool {
+        if self.owner != owner {
+            return false;
+        }
+        for index in 0..MAX_WATCHED {
+            let Watched { address, mask, value } = self.watched[index];
+            if (index as u64) < self.count
+                && memory.get::<u64>(address).map(|it| it & mask) != Some(value)
+            {
+                return false;
+            }
+        }
+        true
+    }
+}
