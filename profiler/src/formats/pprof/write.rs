@@ -161,8 +161,8 @@ fn without_samples<'a>(
     let (mut sample_type, mut coverage) = (Vec::new(), Coverage::default());
     for (profile, [count, weight]) in columns {
         sample_type.extend([
-            value_type(*count, "count"),
-            value_type(*weight, unit_name(profile.event.unit)),
+            value_type(count, "count"),
+            value_type(weight, unit_name(profile.event.unit)),
         ]);
         coverage.include(&profile.coverage);
     }
