@@ -61,6 +61,21 @@ impl Sample {
             request,
         }
     }
+
+    /// Keeps the part of a wait that lies in `range`. Returns whether there is one.
+    pub fn clip(&mut self, range: &Span) -> bool {
+        if self.duration == 0 {
+            return range.contains(&self.time);
+        }
+        let start = self.time.max(range.start);
+        let duration = self.time.saturating_add(self.duration).min(range.end).saturating_sub(start);
+        self.weight =
+            (u128::from(self.weight) * u128::from(duration) / u128::from(self.duration)) as u64;
+        // It counts where it began, so that ranges add up.
+        self.count *= u64::from(start == self.time);
+        (self.time, self.duration) = (start, duration);
+        duration != 0
+    }
 }
 
 /// Indices in the batch's table.

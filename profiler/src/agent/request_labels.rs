@@ -58,7 +58,7 @@ impl RequestLabels {
         };
         request.name = admit(&mut self.names, MAX_NAMES, &request.name).unwrap_or_default();
         let mut context: Vec<(Arc<str>, _)> = Vec::new();
-        for (key, value) in &request.context {
+        for (key, value) in request.context.iter().filter(|(key, _)| !is_of_trace(key)) {
             let name = label_name(key, labels).into();
             let value = admit(self.values.entry(key.clone()).or_default(), MAX_VALUES_A_KEY, value);
             // Two keys can differ only in what was replaced.
@@ -75,6 +75,12 @@ impl RequestLabels {
         }
         request.context = combination.1;
     }
+}
+
+/// Tracing libraries copy their ids into the logging context, under names such as `trace_id` and `traceId`.
+fn is_of_trace(key: &str) -> bool {
+    let letters = key.replace(|it: char| !it.is_ascii_alphabetic(), "").to_ascii_lowercase();
+    letters.ends_with("traceid") || letters.ends_with("spanid")
 }
 
 /// One that every server takes, and that has no other meaning.
@@ -113,6 +119,15 @@ mod tests {
             "{}",
             series.len()
         );
+    }
+
+    #[test]
+    fn a_trace_id_in_the_logging_context_is_not_pushed() {
+        let context =
+            ["trace_id", "X-B3-TraceId", "spanId", "tenant"].map(|key| (key.into(), "1".into()));
+        let mut request = Request { context: context.into(), ..Request::default() };
+        RequestLabels::default().admit(&mut request, &Labels::new());
+        assert_eq!(*request.context, [("tenant".into(), "1".into())]);
     }
 
     #[test]

@@ -10,7 +10,6 @@ use crate::{
     formats::{WriteBatch, WriteProfiles, Writer},
     output::{Output, OutputError, Stream},
     profile::Totals,
-    request::NO_REQUESTS,
     samples::{Batch, Sink},
     state::State,
     summary::{Question, Requests, Summary},
@@ -68,10 +67,11 @@ impl Pipeline {
 
     fn text(&self) -> Result<String> {
         let origin = self.filter.starts.as_ref().map_or(0, |it| it.start);
-        let answer = self.requests.as_ref().map(|it| (it.question, it.text(origin)));
-        match answer {
+        match self.requests.as_ref().map(|it| (it, it.text(origin))) {
             Some((_, Some(text))) => Ok(text + &self.summary.notes()),
-            Some((Question::Slowest(_), None)) => bail!(NO_REQUESTS),
+            Some((requests, None)) if requests.question != Question::Story => {
+                bail!(requests.why_none())
+            }
             // A story needs times, which only some files have.
             _ => Ok(self.summary.text(origin, self.filter.drops_samples())),
         }

@@ -8,7 +8,7 @@ use super::{
         ThreadLocal, WRAPPED_MAPS, Writer, slot,
     },
 };
-use crate::hotspot::Objects;
+use crate::{hotspot::Objects, text::short_name};
 
 struct Library {
     name: &'static str,
@@ -62,7 +62,7 @@ impl Library {
             Some((_, Some(found))) => found,
             Some((store, None)) if store.starts_with(BRIDGES) => return Some(Finding::Absent),
             Some((store, None)) => {
-                let store = store.replace('/', ".");
+                let store = short_name(&store.replace('/', "."));
                 return Some(Finding::Unreadable(format!(
                     "it keeps it in {store}, which jprof does not know; use Logback or Log4j 2, with its usual store"
                 )));

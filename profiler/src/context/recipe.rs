@@ -36,7 +36,7 @@ const STRING: &str = "java/lang/String";
 const THREAD: &str = "java/lang/Thread";
 const THREAD_LOCAL: &str = "java/lang/ThreadLocal";
 
-/// Holds an object. The runs of steps in this file overwrite the last four.
+/// Holds an object. The runs of steps in this file overwrite the last five.
 #[derive(Clone, Copy)]
 pub enum Register {
     Store,
@@ -48,6 +48,7 @@ pub enum Register {
     TraceId,
     Root,
     RootIds,
+    Thread,
     Table,
     Entry,
     Text,
@@ -332,25 +333,25 @@ impl<'a> Writer<'a> {
 
     /// Loads the thread's value into `Store`. A table can have a thousand slots, so this probes as the JDK does.
     pub fn thread_local(&mut self, local: ThreadLocal, if_unset: Label) -> Option<()> {
-        use Register::{Entry, Store, Table, Text};
+        use Register::{Entry, Store, Table, Text, Thread};
         let [thread, locals, key, reference] =
             [THREAD, LOCALS, THREAD_LOCAL, REFERENCE].map(|it| self.classes.get(it));
         let weak = self.subclass(reference?, "java/lang/ref/WeakReference")?;
         let entry = self.subclass(weak, &format!("{LOCALS}$Entry"))?;
         let map = if local.is_inheritable { "inheritableThreadLocals" } else { "threadLocals" };
         let (probe, next) = (self.label(), self.label());
-        self.add(action::THREAD, [Table; 2], 0, if_unset);
+        self.add(action::THREAD, [Thread; 2], 0, if_unset);
         // While JDK 21 freezes or thaws a virtual thread, the current thread is its carrier.
         self.part(|writer, end| {
             let (continuation, task) =
                 (writer.classes.get(CONTINUATION)?, writer.classes.get(VIRTUAL_TASK)?);
-            writer.field([Table, Entry], (thread?, "cont"), end)?;
+            writer.field([Thread, Entry], (thread?, "cont"), end)?;
             writer.field([Entry, Entry], (continuation, "target"), end)?;
             writer.is_class(Entry, task, end);
             writer.add_sure(action::FORGET, [Entry; 2], 0);
-            writer.field([Entry, Table], (task, "val$vthread"), end).map(drop)
+            writer.field([Entry, Thread], (task, "val$vthread"), end).map(drop)
         });
-        self.field_of(locals?, [Table, Table], (thread?, map), if_unset)?;
+        self.field_of(locals?, [Thread, Table], (thread?, map), if_unset)?;
         self.field([Table, Table], (locals?, "table"), if_unset)?;
         self.seek(Table, local.hash);
         self.jump(probe);
@@ -362,6 +363,8 @@ impl<'a> Writer<'a> {
         self.field([Entry, Text], (entry, "referent"), next)?;
         let hash = self.offset(key?, "threadLocalHashCode")?;
         self.has_bytes(Text, hash.into(), &local.hash.to_le_bytes(), next);
+        // Some pools drop a thread's whole map between tasks.
+        self.watch(Thread, (thread?, map), None)?;
         self.watch(Entry, (entry, "value"), None)?;
         self.field([Entry, Store], (entry, "value"), if_unset).map(drop)
     }

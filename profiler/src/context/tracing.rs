@@ -11,7 +11,7 @@ use super::{
         ThreadLocal, Writer, slot,
     },
 };
-use crate::hotspot::Objects;
+use crate::{hotspot::Objects, text::short_name};
 
 const PACKAGE: &str = "io/opentelemetry/";
 /// The Java agent has its own copy of the API, and passes the application's calls on to that.
@@ -74,7 +74,7 @@ pub fn write(writer: &mut Writer<'_>) -> Option<Finding> {
     let Some((in_use, local)) = Objects::between_collections(objects.jvm, read)? else {
         return Some(Finding::NotReady);
     };
-    let name = in_use.replace('/', ".");
+    let name = short_name(&in_use.replace('/', "."));
     let other_store = format!(
         "it keeps them in {name}, which may not pass them on to OpenTelemetry's own store; use that store, or name a logging key with --context"
     );
@@ -118,6 +118,8 @@ impl Library {
         // The root's key is added later than the span's. Code that starts a new trace leaves the
         // old root in its context, but a span shares the very string of its trace's id.
         let (from_here, compare) = (writer.label(), writer.label());
+        // Until a root is found, it is no span.
+        writer.copy([Array, Root]);
         writer.advance(Array, 2, from_here);
         writer.jump(describe);
         writer.place(from_here);
@@ -197,6 +199,7 @@ impl Library {
             writer.place(other);
         }
         if let Some(route) = self.route {
+            writer.are_same([Span, Root], end);
             writer.rewind(Array);
             let (search, next) = (writer.here(), writer.label());
             writer.element([Array, Item], 1, next);

@@ -111,7 +111,7 @@ impl Filter {
             if !is_wanted(&sample.event) {
                 return false;
             }
-            let in_range = range.as_ref().is_none_or(|range| clip(sample, range));
+            let in_range = range.as_ref().is_none_or(|range| sample.clip(range));
             let in_thread = criteria.threads.is_empty() || threads[sample.thread as usize];
             let is_included = criteria.include.is_empty() || included[sample.stack as usize];
             let is_excluded = excluded[sample.stack as usize];
@@ -250,19 +250,4 @@ fn stacks_with(table: &StackTable, patterns: &[Pattern]) -> Vec<bool> {
         table.locations.iter().map(|it| it.lines.iter().any(|it| is_in(&it.function.name)));
     let locations = Vec::from_iter(locations);
     table.stacks.iter().map(|stack| stack.iter().any(|it| locations[*it as usize])).collect()
-}
-
-/// Keeps the part of a wait that lies in `range`. Returns whether there is one.
-fn clip(sample: &mut Sample, range: &Span) -> bool {
-    if sample.duration == 0 {
-        return range.contains(&sample.time);
-    }
-    let start = sample.time.max(range.start);
-    let duration = sample.time.saturating_add(sample.duration).min(range.end).saturating_sub(start);
-    sample.weight =
-        (u128::from(sample.weight) * u128::from(duration) / u128::from(sample.duration)) as u64;
-    // It counts where it began, so that ranges add up.
-    sample.count *= u64::from(start == sample.time);
-    (sample.time, sample.duration) = (start, duration);
-    duration != 0
 }

@@ -86,7 +86,9 @@ fn spelled_out(batch: &Batch) -> Vec<String> {
         let peer = it
             .peer
             .map(|it| (&table.threads[it.thread as usize], Vec::from_iter(table.lines(it.stack))));
-        let numbers = (Sample { thread: 0, stack: 0, peer: None, ..*it }, peer);
+        let requests = [it.request, it.peer.and_then(|it| it.request)].map(|it| table.request(it));
+        let numbers =
+            (Sample { thread: 0, stack: 0, peer: None, request: None, ..*it }, peer, requests);
         format!(
             "{numbers:?} {:?} {:?}",
             batch.table.threads[it.thread as usize],
@@ -135,6 +137,14 @@ fn each_format_gives_back_what_it_holds_through_any_other_that_holds_as_much() {
             "{event:?}"
         );
     }
+}
+
+#[test]
+fn pprof_gives_back_requests_with_their_keys_and_no_notice() {
+    let (back, notices) = read_as(Event::CPU, &written("pprof", &[only(Event::CPU)])).unwrap();
+    assert_eq!((&back[0].table.requests, &*notices), (&varied().table.requests, ""));
+    let counts = back[0].samples.iter().filter(|it| it.stack == 0).map(|it| (it.request, it.count));
+    assert_eq!(Vec::from_iter(counts), [(Some(0), 1), (Some(1), 1), (None, 4)]);
 }
 
 #[test]

@@ -20,6 +20,7 @@ pub const NOT_STARTED: &str = "[not started]";
 pub const PINNED: &str = "[pinned virtual thread]";
 pub const UNKNOWN_LOCK: &str = "[unknown lock]";
 pub const UNKNOWN_HOLDER: &str = "[unknown holder]";
+pub const UNNAMED_VIRTUAL_THREAD: &str = "virtual thread";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {

@@ -5,6 +5,8 @@ use std::iter::successors;
 use super::objects::Objects;
 
 const MAX_SUBCLASSES: usize = 200_000;
+/// No class that is looked for has a longer name.
+const MAX_NAME_BYTES: u16 = 160;
 const MAX_FOUND: usize = 256;
 
 /// Follows the classes that extend `Object` directly, and keeps those that are wanted.
@@ -19,14 +21,16 @@ impl ClassWatch {
     /// Takes one read if no class has been loaded. Returns whether a wanted one has come or gone.
     pub fn catch_up(&mut self, objects: &Objects<'_>, is_wanted: impl Fn(&str) -> bool) -> bool {
         let new = subclasses(objects, objects.jvm.object_class).take_while(|it| *it != self.newest);
-        let named = Vec::from_iter(new.map(|class| (objects.class_name(class), class)));
+        let named = Vec::from_iter(
+            new.map(|class| (objects.short_name(class).filter(|it| is_wanted(it)), class)),
+        );
         let Some((_, newest)) = named.first() else { return false };
         self.newest = *newest;
         let before = self.found.clone();
         // An unloaded class leaves its place to another.
-        self.found.retain(|(name, class)| objects.class_name(*class).as_ref() == Some(name));
+        self.found.retain(|(name, class)| objects.short_name(*class).as_ref() == Some(name));
         for (name, class) in named.into_iter().rev() {
-            let entry = name.filter(|name| is_wanted(name)).map(|name| (name, class));
+            let entry = name.map(|name| (name, class));
             let has_room = self.found.len() < MAX_FOUND;
             self.found.extend(entry.filter(|it| has_room && !self.found.contains(it)));
         }
@@ -50,8 +54,12 @@ fn subclasses<'a>(objects: &'a Objects<'_>, class: u64) -> impl Iterator<Item = 
 }
 
 impl Objects<'_> {
+    fn short_name(&self, class: u64) -> Option<String> {
+        self.jvm.methods.short_class_name(&self.memory, class, MAX_NAME_BYTES)
+    }
+
     /// Those of this name that extend `class` directly, newest first.
     pub fn subclasses_named(&self, class: u64, name: &str) -> Vec<u64> {
-        subclasses(self, class).filter(|it| self.class_name(*it).as_deref() == Some(name)).collect()
+        subclasses(self, class).filter(|it| self.short_name(*it).as_deref() == Some(name)).collect()
     }
 }

@@ -133,6 +133,16 @@ impl MethodReader {
         self.symbol(memory, memory.field(class, self.layout.class_name)?)
     }
 
+    /// `None` for a name of over `limit` bytes.
+    pub(super) fn short_class_name(
+        &self,
+        memory: &Remote,
+        class: u64,
+        limit: u16,
+    ) -> Option<String> {
+        self.symbol_up_to(memory, memory.field(class, self.layout.class_name)?, limit)
+    }
+
     pub(super) fn pool_text(&self, memory: &Remote, pool: u64, index: u16) -> Option<String> {
         if index == 0 {
             return None;
@@ -143,7 +153,11 @@ impl MethodReader {
     }
 
     pub fn symbol(&self, memory: &Remote, symbol: u64) -> Option<String> {
-        let length: u16 = memory.field(symbol, self.symbol_length)?;
+        self.symbol_up_to(memory, symbol, u16::MAX)
+    }
+
+    fn symbol_up_to(&self, memory: &Remote, symbol: u64, limit: u16) -> Option<String> {
+        let length = memory.field(symbol, self.symbol_length).filter(|it: &u16| *it <= limit)?;
         let bytes = memory.bytes(symbol.wrapping_add(self.symbol_body.into()), length.into())?;
         Some(simd_cesu8::mutf8::decode_lossy(&bytes).into_owned())
     }

@@ -12,14 +12,13 @@ use super::{Shared, monotonic_nanos, profiled::Profiled};
 use crate::{
     context::Context,
     events::Event,
-    frames::{NOT_STARTED, Thread},
+    frames::{NOT_STARTED, Thread, UNNAMED_VIRTUAL_THREAD},
     hotspot::{Clue, Objects, State, Unmounted, VirtualThreads},
     samples::Span,
     symbolize::{NamedStack, WalkedStack, virtual_thread_name},
     waits::{Blocked, Phase, Stretch},
 };
 
-const UNNAMED: &str = "virtual thread";
 const THREADS_A_POLL: usize = 32;
 /// Polls come as often as this allows, so that they look at some 500 threads a second.
 const NANOS_A_THREAD: u64 = 2_000_000;
@@ -126,7 +125,7 @@ impl Profiled {
         let name = virtual_thread_name(&objects, unmounted.object);
         let thread = Thread {
             process: self.process.pid(),
-            ..Thread::named(name.as_deref().unwrap_or(UNNAMED))
+            ..Thread::named(name.as_deref().unwrap_or(UNNAMED_VIRTUAL_THREAD))
         };
         let Some(continuation) = unmounted.continuation else {
             return shared.round.builder(&self.labels).namer.marker_stack(&thread, NOT_STARTED);

@@ -26,6 +26,15 @@ fn the_summary_counts_recursion_once_and_accounts_for_every_sample() {
     let expected = "\
 9 samples in 2.0 s at 100 Hz, 0.09 s of CPU time (0.045 cores)
 
+   cores   share  Routes and other spans
+   0.005   11.1%  GET /größe�[2J
+
+   cores   share  Values of pid
+   0.005   11.1%  a�b
+
+   cores   share  Values of tenant
+   0.005   11.1%  😀
+
    cores   share  Top application methods, with the library and kernel time under them
    0.030   66.7%  a.B$1.odd;name��[2J
    0.005   11.1%  a.B.old

@@ -108,13 +108,10 @@ fn the_collectors_receiver_takes_every_event() {
     for line in fs::read_to_string(folder.path().join("received.json")).unwrap().lines() {
         let export: Value = serde_json::from_str(line).unwrap();
         let (tables, resource) = (&export["dictionary"], &export["resourceProfiles"][0]);
-        assert!(
-            resource["resource"]
-                .to_string()
-                .contains(r#"{"key":"service.name","value":{"stringValue":"traced"}}"#),
-            "{resource}"
-        );
         let text = |value: &Value| tables["stringTable"][index(value)].as_str().unwrap();
+        let mut attributes = resource["resource"]["attributes"].as_array().unwrap().iter();
+        let service = attributes.find(|it| text(&it["keyStrindex"]) == "service.name").unwrap();
+        assert_eq!(text(&service["value"]["stringValueStrindex"]), "traced");
         let profile = &resource["scopeProfiles"][0]["profiles"][0];
         let kind = text(&profile["sampleType"]["typeStrindex"]);
         kinds.insert(kind.to_owned());

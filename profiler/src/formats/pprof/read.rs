@@ -39,6 +39,8 @@ const MAX_FILE_BYTES: u64 = 512 << 20;
 const MAX_FIELD_BYTES: usize = 4 << 20;
 const MAX_SAMPLE_TYPES: usize = 256;
 const MAX_CONTEXT_COMMENTS: usize = 64;
+/// No label of the logging context has a longer name.
+const MAX_KEY_BYTES: usize = 128;
 const SAMPLE_FIELD: u32 = 2;
 const STRING_FIELD: u32 = 6;
 const LAST_FIELD: u32 = 15;
@@ -290,28 +292,28 @@ impl<'a> Reader<'a> {
     }
 
     fn request(&mut self, labels: &[pprof::Label]) -> Result<Option<u32>, ReadError> {
-        let (mut request, mut context) = (None::<Request>, Vec::new());
+        let ([mut trace, mut span, mut name], mut context) = ([""; 3], Vec::new());
         for label in labels.iter().filter(|label| label.text != 0) {
             let (key, value) = (text(self.file, label.key)?, text(self.file, label.text)?);
-            match (key, self.context_keys.get(key)) {
-                (TRACE_ID, _) => {
-                    request.get_or_insert_default().trace =
-                        TraceId::parse(value).unwrap_or_default()
-                }
-                (SPAN_ID, _) => {
-                    request.get_or_insert_default().span = SpanId::parse(value).unwrap_or_default()
-                }
-                (SPAN_NAME, _) => request.get_or_insert_default().name = value.into(),
-                (_, Some(key)) if context.len() < MAX_CONTEXT_KEYS => {
-                    context.push((key.clone(), value.into()))
-                }
-                _ => {}
+            match key {
+                TRACE_ID => trace = value,
+                SPAN_ID => span = value,
+                SPAN_NAME => name = value,
+                _ if key.len() > MAX_KEY_BYTES || context.len() == MAX_CONTEXT_KEYS => {}
+                _ => context
+                    .extend(self.context_keys.get(key).map(|key| (key.clone(), value.into()))),
             }
         }
-        if !context.is_empty() {
-            request.get_or_insert_default().context = context.into();
+        if [trace, span, name] == [""; 3] && context.is_empty() {
+            return Ok(None);
         }
-        request.map_or(Ok(None), |request| self.table.request(request))
+        self.table.request(Request {
+            trace: TraceId::parse(trace).unwrap_or_default(),
+            span: SpanId::parse(span).unwrap_or_default(),
+            name: name.into(),
+            context: context.into(),
+            ..Request::default()
+        })
     }
 
     fn thread(&mut self, labels: &[pprof::Label]) -> Result<u32, ReadError> {
@@ -322,7 +324,8 @@ impl<'a> Reader<'a> {
                 THREAD_ID => id = label.number,
                 PROCESS_ID => process = label.number,
                 TRACE_ID | SPAN_ID | SPAN_NAME => {}
-                key if self.state(label).is_some() || self.context_keys.contains_key(key) => {}
+                key if key.len() <= MAX_KEY_BYTES && self.context_keys.contains_key(key) => {}
+                _ if self.state(label).is_some() => {}
                 other => {
                     self.other_labels.extend(self.label_keys.insert(label.key).then_some(other))
                 }

@@ -17,7 +17,7 @@ use crate::{
     events::Event,
     process::Pid,
     profile::Coverage,
-    request::{ContextValues, Request, TraceId},
+    request::{ContextValues, NO_REQUESTS, Request, TraceId},
     samples::{Batch, Sink, Span},
     state::State,
 };
@@ -77,14 +77,15 @@ impl Sink for Requests {
             self.trails.retain(|_, _| self.question == Question::Story);
         }
         let mut doings = Doings::new(batch);
-        for sample in &batch.samples {
+        for mut sample in batch.samples.iter().copied() {
             let Some(request) = batch.table.request(sample.request) else { continue };
             // What goes on after a span has ended does not make its request slower.
-            let is_late = request.end != 0 && self.question != Question::Story;
-            if let Some(key) =
-                self.key(request).filter(|_| !is_late && !doings.is_left_over(sample, request))
+            let is_cut = request.end != 0 && self.question != Question::Story;
+            if (!is_cut || sample.clip(&(0..request.end)))
+                && !doings.is_left_over(&sample, request)
+                && let Some(key) = self.key(request)
             {
-                self.trails.entry(key).or_default().add(sample, request, &mut doings);
+                self.trails.entry(key).or_default().add(&sample, request, &mut doings);
             }
         }
         self.trails.retain(|_, trail| trail.has_steps() || self.question == Question::Story);
@@ -129,6 +130,16 @@ impl Requests {
             Vec::from_iter(self.trails.extract_if(|_, trail| trail.span(start).end < time));
         over.sort_by_key(|(_, trail)| Reverse(trail.duration(start)));
         self.trails.extend(over.into_iter().take(count));
+    }
+
+    /// For when there is no text.
+    pub fn why_none(&self) -> &'static str {
+        match self.has_traces {
+            true => {
+                "the samples that know their request say nothing of its time; record, and keep, -e wall or -e all"
+            }
+            false => NO_REQUESTS,
+        }
     }
 
     fn start(&self) -> u64 {

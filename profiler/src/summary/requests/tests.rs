@@ -172,9 +172,32 @@ fn a_context_that_a_thread_was_left_with_makes_no_request_slow() {
     (batch.table.requests[3].start, batch.table.requests[4].end) = (0, START + MILLI);
     run(&mut batch, unrecorded, ("poller", "sun.nio.ch.Poller.subPollerLoop a.B.poll"), 0..2000);
     wait(&mut batch, Event::WALL, unrecorded, ("timer", "a.B.run"), 0..2000, State::Idle);
-    wait(&mut batch, Event::WALL, ended, ("mailer", "a.B.send"), 0..2000, State::Io);
+    wait(&mut batch, Event::WALL, ended, ("mailer", "a.B.send"), 1..2000, State::Io);
     assert_eq!(
         answer(Question::Slowest(5), &[batch]),
         answer(Question::Slowest(5), &[three_requests()])
+    );
+}
+
+#[test]
+fn a_wait_that_outlasts_its_span_counts_up_to_the_spans_end() {
+    let mut batch = examples::empty(&[Event::WALL]);
+    let timed_out = request(&mut batch, 1, 100);
+    batch.table.requests[0].end = START + 700 * MILLI;
+    wait(&mut batch, Event::WALL, timed_out, ("pool", "a.B.fetch"), 100..1900, State::Io);
+    expect_in_order(&answer(Question::Slowest(1), &[batch]), &["600    0.10s", "io 600 ms."]);
+}
+
+#[test]
+fn like_named_threads_of_two_jvms_each_keep_their_time() {
+    let (mut caller, mut callee) =
+        (examples::empty(&[Event::WALL]), examples::empty(&[Event::WALL]));
+    let requests = [request(&mut caller, 1, 100), request(&mut callee, 1, 100)];
+    wait(&mut caller, Event::WALL, requests[0], ("exec-1", "a.B.call"), 100..800, State::Io);
+    run(&mut callee, requests[1], ("exec-1", "a.C.serve"), 100..800);
+    callee.table.threads[0].process = Pid(7);
+    expect_in_order(
+        &answer(Question::Story, &[caller, callee]),
+        &["running 700 ms, io 700 ms, on several"],
     );
 }

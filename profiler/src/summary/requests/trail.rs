@@ -54,8 +54,9 @@ pub struct Contention {
 /// Reads the samples of one batch.
 pub struct Doings<'a> {
     batch: &'a Batch,
-    /// The events that together have each moment once, and the one that tells most of locks.
+    /// The events that together have each moment once.
     of_time: Vec<Event>,
+    /// The one that tells most of locks.
     of_locks: Option<Event>,
     places: HashMap<u32, Place>,
     are_between_tasks: HashMap<u32, bool>,
@@ -147,11 +148,15 @@ pub struct Trail {
     /// The longest time that one look at an unmounted thread stands for.
     pub coarsest: u64,
     pub is_thinly_sampled: bool,
+    /// As when a value of the logging context has been asked for.
+    pub has_several_traces: bool,
     seen: Option<Span>,
 }
 
 impl Trail {
     pub fn add(&mut self, sample: &Sample, request: &Request, doings: &mut Doings<'_>) {
+        let traces = [self.request.trace, request.trace];
+        self.has_several_traces |= traces[0] != traces[1] && traces.iter().all(|it| it.is_known());
         let is_same_span = (request.span, request.start) == (self.request.span, self.request.start);
         let is_earlier =
             request.start != 0 && (self.request.start == 0 || request.start < self.request.start);

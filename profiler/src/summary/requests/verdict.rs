@@ -8,7 +8,12 @@ use super::{
     Requests, Stall, millis, overlap, ranked,
     trail::{Contention, Holder, Place, Step, Trail},
 };
-use crate::{frames::UNKNOWN_HOLDER, samples::Span, state::State, text::short_name};
+use crate::{
+    frames::{UNKNOWN_HOLDER, UNNAMED_VIRTUAL_THREAD},
+    samples::Span,
+    state::State,
+    text::short_name,
+};
 
 /// A gap is mentioned if it is over this part of the request.
 const NOTICEABLE_PART: u64 = 10;
@@ -47,6 +52,9 @@ impl<'a> Verdict<'a> {
     pub fn title(&self) -> String {
         let Trail { request, context, .. } = self.trail;
         let context = context.iter().map(|(key, value)| short_name(&format!("{key}={value}")));
+        if self.trail.has_several_traces {
+            return "Several traces together".into();
+        }
         let parts = [request.trace.text(), short_name(&request.name)].into_iter().chain(context);
         Vec::from_iter(parts.filter(|part| !part.is_empty())).join("  ")
     }
@@ -196,14 +204,19 @@ fn part_of(weight: u64, part: u64, whole: u64) -> u64 {
 
 fn clip(step: &mut Step, span: &Span) {
     step.weight = part_of(step.weight, overlap(&step.span, span), step.span.end - step.span.start);
-    step.span.start = step.span.start.max(span.start).min(step.span.end);
+    let [start, end] = [step.span.start, step.span.end].map(|it| it.clamp(span.start, span.end));
+    step.span = start..end;
 }
 
 /// A sample can stand for more time than its request took, but no thread can have spent that.
 fn fit_threads(steps: &mut [Step], duration: u64) {
-    let totals =
-        HashMap::from_iter(ranked(steps.iter().map(|it| (it.thread.name.clone(), it.weight))));
+    // Unmounted virtual threads without names cannot be told apart, and may be many.
+    let key = |Step { thread, .. }: &Step| {
+        (*thread.name != *UNNAMED_VIRTUAL_THREAD).then(|| (thread.process, thread.name.clone()))
+    };
+    let totals = HashMap::from_iter(ranked(steps.iter().map(|it| (key(it), it.weight))));
     for step in steps {
-        step.weight = part_of(step.weight, duration, totals[&step.thread.name].max(duration));
+        let total = key(step).map_or(step.weight, |it| totals[&Some(it)]);
+        step.weight = part_of(step.weight, duration, total.max(duration));
     }
 }
