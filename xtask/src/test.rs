@@ -37,18 +37,27 @@ const SHARING: [&str; 16] = [
 const SHARING_AT_ONCE: u32 = 3;
 
 /// Each takes long, and the others notice most of what it would.
-const SLOW: [&str; 16] = [
-    "agent::otlp::the_collectors",
+const SLOW: [&str; 25] = [
     "agent::fleet::three_hundred",
+    "agent::otlp::the_collectors",
     "agent::pyroscope::a_strict_receiver",
+    "code_cache::perf_names",
     "environments::every_collector",
+    "environments::the_code_cache_may_be_segmented",
+    "hard_cases::classes_that_live_100_ms",
+    "hard_cases::redefined",
+    "launch::code_that_was_compiled_before",
+    "lifecycle::a_jvm_that_is_still_starting",
+    "locks::a_holder_that_never_lets_go",
     "locks::brief_waits",
     "locks::locks_are_read_under_each_collector",
     "slow_requests::on_virtual_threads",
+    "spans::a_jvm_that_starts",
     "spans::each_collector",
     "spans::each_release",
-    "spans::a_jvm_that_starts",
     "stepping::short_run",
+    "threads::the_count_matches_cpu_time_at_3000",
+    "threads::the_vms_own_threads",
     "threads::threads_that_live_for_a_millisecond",
     "unmounted::virtual_threads_are_found_under_each_collector",
     "virtual_threads::freezing_and_thawing",
