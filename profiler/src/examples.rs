@@ -152,6 +152,7 @@ pub fn varied() -> Batch {
     let stall =
         |cause| Stall { process: Pid(40), span: START + SECOND..START + SECOND + PERIOD, cause };
     batch.stalls = [StallCause::Pause(pause), StallCause::Throttle(limit)].map(stall).into();
+    batch.programs.insert(Pid(40), "shop.jar".into());
     batch.notes.insert("something is left out".into());
     let outcomes = [(Outcome::Whole, 8), (Outcome::Truncated, 1)].into();
     batch.events.get_mut(&Event::CPU).unwrap().quality =

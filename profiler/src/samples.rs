@@ -138,6 +138,8 @@ pub struct Batch {
     pub stalls: Vec<Stall>,
     /// What the samples could not see, with the fix.
     pub notes: BTreeSet<String>,
+    /// The jar or main class of each process, where that is known.
+    pub programs: BTreeMap<Pid, String>,
 }
 
 /// How one event was sampled.

@@ -48,10 +48,11 @@ pub fn provide(sh: &Shell, home: &Path) -> Result<()> {
         &["tests/traced", "tests/java/Workload.java"],
         &classes.join("sources.sha256"),
         || {
-            for (release, libraries, source) in
-                [("17", "spring", "Shop"), ("8", RELEASES[0].0, "Spans")]
+            for (release, libraries, names) in
+                [("17", "spring", &["Shop"][..]), ("8", RELEASES[0].0, &["Spans", "Orders"])]
             {
-                cmd!(sh, "{home}/bin/javac --release {release} -proc:none -Xlint:all,-options,-path,-classfile -Werror -cp {folder}/{libraries}/'*' -d {classes} tests/traced/{source}.java tests/java/Workload.java")
+                let sources = names.iter().map(|name| format!("tests/traced/{name}.java"));
+                cmd!(sh, "{home}/bin/javac --release {release} -proc:none -Xlint:all,-options,-path,-classfile -Werror -cp {folder}/{libraries}/'*' -d {classes} {sources...} tests/java/Workload.java")
                 .quiet()
                 .run()?;
             }

@@ -112,6 +112,7 @@ fn jfr_gives_back_every_sample_and_frame_as_it_was() {
         assert_eq!((&back.span, &back.events, back.is_timed), (&batch.span, &batch.events, true));
         assert_eq!(spelled_out(&back), spelled_out(batch));
         assert_eq!((&back.stalls, &back.notes), (&batch.stalls, &batch.notes));
+        assert_eq!(back.programs, batch.programs);
     }
 }
 

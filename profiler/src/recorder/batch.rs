@@ -7,6 +7,7 @@ use std::{
 
 use crate::{
     events::{Event, Measure},
+    process::Pid,
     samples::{Batch, Quality, Sample, Sampling, Span, Stall},
     state::State,
     symbolize::{NamedStack, NativeNames, StackNamer},
@@ -20,6 +21,7 @@ pub struct BatchBuilder {
     pub waits: WaitLog,
     pub stalls: Vec<Stall>,
     pub notes: BTreeSet<String>,
+    pub programs: BTreeMap<Pid, String>,
     quality: BTreeMap<Event, Quality>,
     samples: Vec<Sample>,
 }
@@ -65,6 +67,7 @@ impl BatchBuilder {
             samples: self.samples,
             stalls: self.stalls,
             notes: self.notes,
+            programs: self.programs,
         };
         self.waits.explain(&mut batch);
         let spans = batch.stalls.iter_mut().map(|it| &mut it.span).chain([&mut batch.span]);

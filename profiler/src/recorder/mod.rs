@@ -27,8 +27,8 @@ use rustix::{
 
 pub use self::round::Round;
 use self::{
-    notices::Notices, profiled::Profiled, round::OpenRound, scan_schedule::ScanSchedule,
-    ticks::Ticks,
+    batch::BatchBuilder, notices::Notices, profiled::Profiled, round::OpenRound,
+    scan_schedule::ScanSchedule, ticks::Ticks,
 };
 use crate::{
     budget::cache::{self, Cache},
@@ -100,9 +100,10 @@ struct Shared {
 }
 
 impl Shared {
-    /// Also gives the JVM a batch in this round.
-    fn note_lacks(&mut self, jvm: &Profiled, sampler: &Sampler) {
-        let notes = &mut self.round.builder(&jvm.labels).notes;
+    /// Gives the JVM a batch in this round, which names it and says what cannot be seen of it.
+    fn describe(&mut self, jvm: &Profiled, sampler: &Sampler) {
+        let BatchBuilder { notes, programs, .. } = self.round.builder(&jvm.labels);
+        programs.extend(jvm.program.clone().map(|name| (jvm.process.pid(), name)));
         notes.extend(jvm.context_notes());
         if sampler.has(Trigger::Switch) {
             notes.extend(jvm.notes().chain(sampler.lack().map(String::from)));
@@ -234,7 +235,7 @@ impl Recorder {
 
     fn forget(&mut self, id: JvmId) {
         if let Some(jvm) = self.jvms.remove(&id) {
-            self.shared.note_lacks(&jvm, &self.sampler);
+            self.shared.describe(&jvm, &self.sampler);
             self.shared.tables.change_mappings(id.0, jvm.code.space.unmap_all());
             self.shared.tables.remove_recipe(id.0);
             self.has_orphaned_rules = true;
@@ -359,7 +360,7 @@ impl Recorder {
 
     fn close_round(&mut self, end: u64) -> Round {
         // A JVM with no samples has still been watched for this time.
-        self.jvms.values().for_each(|jvm| self.shared.note_lacks(jvm, &self.sampler));
+        self.jvms.values().for_each(|jvm| self.shared.describe(jvm, &self.sampler));
         let all_lost = self.sampler.lost();
         let lost =
             all_lost.saturating_sub(std::mem::replace(&mut self.lost_before_round, all_lost));

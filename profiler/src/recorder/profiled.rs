@@ -26,7 +26,7 @@ use crate::{
     context::{Contexts, Wanted},
     events::Event,
     frames::Thread,
-    process::{Image, Pid, Process},
+    process::{Image, Pid, Process, program},
     sampler::{Probe, RawSample, Trigger},
     samples::{CpuLimit, Labels, Pause, Span, Stall, StallCause},
     symbolize::{JavaSymbols, NamedStack, Spelling, ThreadNames, WalkedStack},
@@ -39,6 +39,7 @@ const TRUSTED_DELAY: Duration = Duration::from_millis(50);
 
 pub(super) struct Profiled {
     pub process: Arc<Process>,
+    pub program: Option<String>,
     pub code: Code,
     pub labels: Arc<Labels>,
     pub probes: Vec<Probe>,
@@ -67,6 +68,7 @@ impl Profiled {
             Default::default();
         let symbols = JavaSymbols::new(spelling);
         Self {
+            program: program(&process.arguments()).map(String::from),
             process,
             code,
             labels,

@@ -50,6 +50,7 @@ pub enum Type {
     Pause,
     Throttle,
     Note,
+    Program,
     Sampling,
 }
 
@@ -60,6 +61,7 @@ pub const SAMPLING: &str = "jprof.Sampling";
 pub const PAUSE: &str = "jprof.Pause";
 pub const THROTTLE: &str = "jprof.Throttle";
 pub const NOTE: &str = "jprof.Note";
+pub const PROGRAM: &str = "jprof.Program";
 pub const MONITOR_ENTER: &str = "jdk.JavaMonitorEnter";
 pub const THREAD_PARK: &str = "jdk.ThreadPark";
 /// The fields of `jprof.Sampling` that count samples, after those for each outcome of a walk.
@@ -191,7 +193,7 @@ const ANNOTATIONS: [(Type, &str, Fields<'static>, bool); 6] = [
 ];
 
 /// Those that a chunk declares only if it has a use for them.
-const OPTIONAL_EVENTS: [(Type, &str, &str, Fields<'static>); 9] = [
+const OPTIONAL_EVENTS: [(Type, &str, &str, Fields<'static>); 10] = [
     (
         Type::ExecutionSample,
         "jdk.ExecutionSample",
@@ -275,6 +277,7 @@ const OPTIONAL_EVENTS: [(Type, &str, &str, Fields<'static>); 9] = [
         ],
     ),
     (Type::Note, NOTE, "jprof note", &[START, ("text", TEXT)]),
+    (Type::Program, PROGRAM, "jprof program", &[START, ("pid", LONG), ("name", TEXT)]),
 ];
 
 struct Node {

@@ -1,10 +1,10 @@
-//! What a chunk has beside its samples: pauses, throttling and notes.
+//! What a chunk has beside its samples: pauses, throttling, notes and the names of programs.
 
 use super::{
     chunk::Object,
     encoding::{Encoder, Header},
     read_stacks::StackReader,
-    schema::{NOTE, PAUSE, THROTTLE, Type},
+    schema::{NOTE, PAUSE, PROGRAM, THROTTLE, Type},
 };
 use crate::{
     formats::ReadError,
@@ -12,7 +12,7 @@ use crate::{
     samples::{Batch, CpuLimit, Pause, Stall, StallCause},
 };
 
-pub const TYPES: [&str; 3] = [PAUSE, THROTTLE, NOTE];
+pub const TYPES: [&str; 4] = [PAUSE, THROTTLE, NOTE, PROGRAM];
 
 /// `ticks` converts a time. Returns the types that it has used.
 pub fn write(batch: &Batch, ticks: impl Fn(u64) -> u64, into: &mut Encoder) -> Vec<Type> {
@@ -40,6 +40,9 @@ pub fn write(batch: &Batch, ticks: impl Fn(u64) -> u64, into: &mut Encoder) -> V
         }
     }
     batch.notes.iter().for_each(|note| event(Type::Note, &[ticks(batch.span.start)], &[note]));
+    for (process, name) in &batch.programs {
+        event(Type::Program, &[ticks(batch.span.start), process.0.into()], &[name]);
+    }
     used
 }
 
@@ -66,6 +69,10 @@ pub fn read(
             quota: number("quota"),
             period: number("period"),
         }),
+        PROGRAM => {
+            return text("name")
+                .map(|name| _ = into.programs.insert(Pid(number("pid") as u32), name));
+        }
         _ => return text("text").map(|note| _ = into.notes.insert(note)),
     };
     let start = header.time(number("startTime"));
