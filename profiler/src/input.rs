@@ -159,6 +159,11 @@ impl Repeats {
     }
 }
 
+/// Without the folders above it, which mean nothing to whoever is sent a page.
+pub fn name(path: &Path) -> String {
+    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into()
+}
+
 /// A flame graph beside other files is most likely made from them.
 fn is_stored_profile(path: &Path) -> bool {
     let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));

@@ -8,7 +8,13 @@ use std::{
 
 use jprof_common::record::Outcome;
 
-use crate::{events::Event, frames::StackTable, process::Pid, state::State, symbolize::NamedStack};
+use crate::{
+    events::{Event, Unit},
+    frames::StackTable,
+    process::Pid,
+    state::State,
+    symbolize::NamedStack,
+};
 
 /// Nanoseconds since 1970. A span that starts at zero has only a length.
 pub type Span = Range<u64>;
@@ -59,6 +65,18 @@ impl Sample {
             state,
             peer,
             request,
+        }
+    }
+
+    pub fn state_or_implied(&self) -> Option<State> {
+        self.event.implied_state().or(self.state)
+    }
+
+    /// How many samples were taken for it. Zero where a total does not say.
+    pub fn draws(&self, is_timed: bool) -> u64 {
+        match self.event.unit {
+            Unit::Bytes => is_timed.into(),
+            Unit::CpuTime | Unit::ThreadTime => self.count,
         }
     }
 

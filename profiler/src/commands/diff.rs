@@ -14,7 +14,7 @@ use crate::{
     events::listed,
     filter::{Criteria, Filter},
     formats::WriteDifference,
-    input::Input,
+    input::{self, Input},
     output::Output,
     profile::{Profile, Totals},
     samples::{Batch, Sink},
@@ -37,7 +37,8 @@ pub fn run(arguments: &DiffArguments) -> Result<()> {
     let [had, has] = [&before, &after].map(|all| listed(all.iter().map(|it| it.event)));
     let pair = |before: Profile| {
         let place = after.iter().position(|after| after.event == before.event)?;
-        Some(Comparison::new(before, after.remove(place)))
+        let sources = [&arguments.before, &arguments.after].map(|path| input::name(path));
+        Some(Comparison { sources, ..Comparison::new(before, after.remove(place)) })
     };
     let comparisons: &Vec<_> = &before.into_iter().filter_map(pair).collect();
     let events = Vec::from_iter(comparisons.iter().map(|it| it.after.event));

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail};
 use super::{print, say};
 use crate::{
     filter::{Criteria, Filter},
-    formats::{WriteBatch, WriteProfiles, Writer},
+    formats::{Gatherer, Provenance, WriteBatch, WriteProfiles, Writer},
     output::{Output, OutputError, Stream},
     profile::Totals,
     samples::{Batch, Sink},
@@ -19,10 +19,13 @@ pub struct Pipeline {
     pub filter: Filter,
     /// What is told of them takes the summary's place.
     pub requests: Option<Requests>,
+    /// See [`Provenance::sources`].
+    pub sources: Vec<String>,
     totals: Totals,
     summary: Summary,
     streams: Vec<Stream>,
     at_end: Vec<(Output, WriteProfiles)>,
+    gatherers: Vec<(Output, Box<dyn Gatherer>)>,
 }
 
 /// An output, and the last step that it needs.
@@ -34,12 +37,13 @@ impl Pipeline {
         outputs: Vec<Output>,
         open: fn(Output, WriteBatch) -> Result<Stream, OutputError>,
     ) -> Result<Self, OutputError> {
-        let (mut streams, mut at_end) = (Vec::new(), Vec::new());
+        let (mut streams, mut at_end, mut gatherers) = (Vec::new(), Vec::new(), Vec::new());
         for output in outputs {
             output.check()?;
             match output.format.writer {
                 Writer::Batches(encode) => streams.push(open(output, encode)?),
                 Writer::Profiles(write) => at_end.push((output, write)),
+                Writer::Gathered(new) => gatherers.push((output, new())),
             }
         }
         let has_requests = at_end.iter().any(|(output, _)| output.format.holds_requests);
@@ -47,7 +51,16 @@ impl Pipeline {
             if has_requests { Totals::with_requests() } else { Totals::default() },
             Summary::new(criteria.states.contains(&State::Idle)),
         );
-        Ok(Self { filter: Filter::new(criteria), requests: None, totals, summary, streams, at_end })
+        Ok(Self {
+            filter: Filter::new(criteria),
+            requests: None,
+            sources: Vec::new(),
+            totals,
+            summary,
+            streams,
+            at_end,
+            gatherers,
+        })
     }
 
     pub fn stores_batches(&self) -> bool {
@@ -57,6 +70,7 @@ impl Pipeline {
     pub fn add(&mut self, mut batch: Batch) {
         if self.filter.apply(&mut batch) {
             self.streams.iter_mut().for_each(|stream| stream.add(&batch));
+            self.gatherers.iter_mut().for_each(|(_, gatherer)| gatherer.add(&batch));
             self.summary.add(&batch);
             self.requests.iter_mut().for_each(|requests| requests.add(&batch));
             if !self.at_end.is_empty() {
@@ -65,8 +79,12 @@ impl Pipeline {
         }
     }
 
+    fn origin(&self) -> u64 {
+        self.filter.starts.as_ref().map_or(0, |it| it.start)
+    }
+
     fn text(&self) -> Result<String> {
-        let origin = self.filter.starts.as_ref().map_or(0, |it| it.start);
+        let origin = self.origin();
         match self.requests.as_ref().map(|it| (it, it.text(origin))) {
             Some((_, Some(text))) => Ok(text + &self.summary.notes()),
             Some((requests, None)) if requests.question != Question::Story => {
@@ -92,7 +110,14 @@ impl Pipeline {
                 self.text()?
             }
         };
+        let (origin, is_filtered) = (self.origin(), self.filter.drops_samples());
+        let provenance = &Provenance { origin, is_filtered, sources: self.sources };
         let mut endings: Vec<Ending<'_>> = Vec::new();
+        for (output, gatherer) in self.gatherers {
+            let ending =
+                move |output: &Output| output.write(|into| gatherer.write(provenance, into));
+            endings.push((output, Box::new(ending)));
+        }
         for stream in self.streams {
             endings.push((stream.output.clone(), Box::new(|_| stream.finish())));
         }

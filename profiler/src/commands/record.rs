@@ -31,7 +31,8 @@ pub fn run(arguments: &RecordArguments) -> Result<()> {
     let open = |pid: &Pid| Process::open(*pid).map(|process| Arc::new(process.writable(sets_flag)));
     let processes = BTreeSet::from_iter(&arguments.pids).into_iter().map(open);
     let processes = processes.collect::<Result<Vec<_>, _>>()?;
-    let pipeline = recording::pipeline(arguments)?;
+    let mut pipeline = recording::pipeline(arguments)?;
+    pipeline.sources = processes.iter().map(|it| format!("pid {}", it.pid())).collect();
     check_privileges()?;
 
     let stop = StopRequest::install()?;

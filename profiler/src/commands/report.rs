@@ -6,7 +6,7 @@ use super::{pipeline::Pipeline, say};
 use crate::{
     cli::ReportArguments,
     filter::Criteria,
-    input::Input,
+    input::{self, Input},
     output::Stream,
     summary::{Question, Requests},
 };
@@ -24,6 +24,7 @@ pub fn run(arguments: &ReportArguments) -> Result<()> {
         .try_for_each(|path| input.check_output(path))?;
     let mut pipeline = Pipeline::new(criteria, outputs, Stream::spooled)?;
     pipeline.requests = slowest.map(Question::Slowest).or(story).map(Requests::new);
+    pipeline.sources = files.iter().map(|path| input::name(path)).collect();
     pipeline.filter.starts = input.starts();
     input.read(&mut |batch| pipeline.add(batch), |notice| say(format_args!("jprof: {notice}")))?;
     if let Some(reason) = pipeline.filter.why_nothing() {

@@ -18,6 +18,8 @@ pub struct Comparison {
     pub after: Profile,
     /// Of each. They make the two alike in length, or where a length is unknown, in total.
     pub scales: [Scale; 2],
+    /// The name of the file or folder of each.
+    pub sources: [String; 2],
 }
 
 impl Comparison {
@@ -26,7 +28,7 @@ impl Comparison {
             [Some(before), Some(after)] => [before, after],
             _ => [&before, &after].map(Scale::percent),
         };
-        Self { before, after, scales }
+        Self { before, after, scales, sources: Default::default() }
     }
 
     /// What a weight from before is multiplied by, to stand beside one from after.

@@ -53,7 +53,7 @@ impl Change {
 }
 
 pub fn table(comparison: &Comparison) -> String {
-    let Comparison { before, after, scales } = comparison;
+    let Comparison { before, after, scales, .. } = comparison;
     let (unit, totals) = (scales[1].unit, [before.total, after.total]);
     let mut text = format!(
         "== {}\nBefore: {}\nAfter:  {}\n",

@@ -20,6 +20,7 @@ use crate::{
     hotspot::Jvm,
     process::Process,
     sampler::{Interest, Probe, Sampler, Tables, Trigger},
+    state::State,
     symbolize::WalkedStack,
 };
 
@@ -83,7 +84,17 @@ impl Event {
             .chain(holders.into_iter().flatten())
     }
 
-    fn place(self) -> usize {
+    /// Events without states have just one each.
+    pub fn implied_state(self) -> Option<State> {
+        (!self.has_states()).then_some(if self.is_of_locks() {
+            State::Lock
+        } else {
+            State::Running
+        })
+    }
+
+    /// In [`Self::ALL`].
+    pub fn place(self) -> usize {
         Self::ALL.iter().position(|event| *event == self).unwrap_or_default()
     }
 }

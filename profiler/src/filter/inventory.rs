@@ -5,7 +5,7 @@ use std::{
     collections::{BTreeSet, HashMap},
 };
 
-use super::{state_of, time::local};
+use super::time::local;
 use crate::{
     events::Event,
     frames::{Thread, names},
@@ -41,7 +41,7 @@ impl Sink for Inventory {
         self.has_unnamed_threads |= table.threads.contains(&Thread::named(""));
         let (mut threads, mut stacks) = (vec![0; table.threads.len()], vec![0; table.stacks.len()]);
         for sample in &batch.samples {
-            self.states.insert(state_of(sample));
+            self.states.insert(sample.state_or_implied());
             threads[sample.thread as usize] += 1;
             stacks[sample.stack as usize] += 1;
         }

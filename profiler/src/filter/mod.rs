@@ -21,7 +21,7 @@ use crate::{
     events::{self, Event},
     frames::StackTable,
     request::NO_REQUESTS,
-    samples::{Batch, Sample, Sink, Span},
+    samples::{Batch, Sink, Span},
     state::State,
 };
 
@@ -116,7 +116,7 @@ impl Filter {
             let is_included = criteria.include.is_empty() || included[sample.stack as usize];
             let is_excluded = excluded[sample.stack as usize];
             let in_state = criteria.states.is_empty()
-                || state_of(sample).is_some_and(|it| criteria.states.contains(&it));
+                || sample.state_or_implied().is_some_and(|it| criteria.states.contains(&it));
             let in_request = criteria.request.is_none()
                 || sample.request.is_some_and(|it| requests[it as usize]);
             matches.request |= in_request;
@@ -227,15 +227,6 @@ impl Filter {
         let present = events::listed(self.inventory.events.iter().copied());
         (!missing.is_empty())
             .then(|| format!("{missing} was not recorded; there is only {present}"))
-    }
-}
-
-/// Events without states have just one each.
-fn state_of(sample: &Sample) -> Option<State> {
-    match sample.event {
-        event if event.has_states() => sample.state,
-        event if event.is_of_locks() => Some(State::Lock),
-        _ => Some(State::Running),
     }
 }
 

@@ -176,9 +176,7 @@ impl Stacks {
                 .and_then(|(frames, text)| Some((frames, amount(text)?)))
             {
                 Some((frames, _)) if [frames, line].map(ends_as_a_difference) == [true; 2] => {
-                    return Err(ReadError::Unsuitable(
-                        "it is a difference; give the profiles that it was made from".into(),
-                    ));
+                    return Err(ReadError::Difference);
                 }
                 Some((frames, (amount, is_rounded))) => {
                     self.has_rounded |= is_rounded;

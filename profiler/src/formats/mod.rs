@@ -21,7 +21,11 @@ pub use self::{
     pprof::context_label,
     reading::{Limited, ReadError, Reading},
 };
-use crate::{diff::Comparison, profile::Profile, samples::Batch};
+use crate::{
+    diff::Comparison,
+    profile::Profile,
+    samples::{Batch, Sink},
+};
 
 /// How much of a file tells its format.
 pub const HEAD_BYTES: u64 = 512;
@@ -50,6 +54,22 @@ pub enum Writer {
     Profiles(WriteProfiles),
     /// A piece for each batch. A file is whole after every piece.
     Batches(WriteBatch),
+    /// All at once, from what a sink of its own has kept.
+    Gathered(fn() -> Box<dyn Gatherer>),
+}
+
+pub trait Gatherer: Sink + Send {
+    fn write(self: Box<Self>, provenance: &Provenance, into: &mut dyn Write) -> io::Result<()>;
+}
+
+/// Where samples came from.
+#[derive(Default)]
+pub struct Provenance {
+    /// What offsets count from, in nanoseconds since 1970.
+    pub origin: u64,
+    pub is_filtered: bool,
+    /// The names of the files and folders that were read, or of the processes that were recorded.
+    pub sources: Vec<String>,
 }
 
 pub type WriteProfiles = fn(&[Profile], &mut dyn Write) -> io::Result<()>;

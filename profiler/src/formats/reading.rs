@@ -40,6 +40,8 @@ pub enum ReadError {
     Cut,
     #[error("it is damaged: {0}; copy or record it again")]
     Damaged(String),
+    #[error("it is a difference; give the profiles that it was made from")]
+    Difference,
     #[error("{0}")]
     Unsuitable(String),
     #[error("{0}, which is past jprof's limit; record less into one file")]

@@ -5,7 +5,7 @@ use jprof_proto::pprof;
 use proptest::prelude::*;
 use prost::Message;
 
-use super::{Format, Position, Writer, jfr::tests::nested_types};
+use super::{Format, Position, Provenance, Writer, jfr::tests::nested_types};
 use crate::{
     diff::Comparison,
     events::Event,
@@ -22,6 +22,12 @@ fn written(format: &str, batches: &[Batch]) -> Vec<u8> {
     let mut bytes = Vec::new();
     match Format::named(format).unwrap().writer {
         Writer::Profiles(write) => write(&profiles(batches), &mut bytes).unwrap(),
+        Writer::Gathered(new) => {
+            let mut gatherer = new();
+            batches.iter().for_each(|batch| gatherer.add(batch));
+            let provenance = Provenance { origin: START, ..Provenance::default() };
+            gatherer.write(&provenance, &mut bytes).unwrap();
+        }
         Writer::Batches(encode) => {
             for (number, batch) in (0..).zip(batches) {
                 // Counts can be too large for it.
@@ -252,7 +258,7 @@ fn a_cut_file_gives_its_whole_parts_and_a_warning() {
     assert!(batches[0].samples.len() == 1 && notices.contains("cut short in line 2"), "{notices}");
     // The page's scripts, which follow its data, are not needed.
     let page = String::from_utf8(written("html", &[varied()])).unwrap();
-    let page = page[..2 * page.find("\nwall:").unwrap()].into();
+    let page = page[..2 * (page.find("text/plain").unwrap() + 100)].into();
     for bytes in [one, written("pprof", &[varied()]), page] {
         assert!(
             error(&bytes[..bytes.len() / 2]).contains("cut short"),

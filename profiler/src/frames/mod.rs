@@ -11,6 +11,7 @@ use indexmap::IndexSet;
 use crate::{process::Pid, request::Request};
 
 pub const TRUNCATED: &str = "[truncated]";
+pub const FRAMES_LEFT_OUT: &str = "[frames left out]";
 pub const STALE_CODE: &str = "[stale code]";
 pub const UNKNOWN_CODE: &str = "[unknown code]";
 pub const UNKNOWN_NATIVE_FRAMES: &str = "[unknown native frames]";

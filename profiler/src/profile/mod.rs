@@ -124,16 +124,7 @@ impl Profile {
         self.quality.add(&other.quality);
     }
 
-    /// What outputs with one number for each stack count in.
-    pub fn amount_unit(&self) -> &'static str {
-        match self.event.unit {
-            Unit::CpuTime => "samples",
-            Unit::ThreadTime => "µs",
-            Unit::Bytes => "bytes",
-        }
-    }
-
-    /// In that unit.
+    /// For outputs with one number for each stack: samples, microseconds or bytes.
     pub fn amount(&self, sum: Sum) -> u64 {
         match self.event.unit {
             Unit::CpuTime if self.has_mixed_periods => {
@@ -169,7 +160,7 @@ impl Profile {
     }
 }
 
-/// The weight of one in [`Profile::amount_unit`].
+/// The weight of one in [`Profile::amount`].
 pub fn weight_of_one(unit: Unit, period: Duration) -> u64 {
     match unit {
         Unit::CpuTime => period.as_nanos() as u64,

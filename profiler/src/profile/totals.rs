@@ -67,10 +67,7 @@ impl EventTotals {
         let usual = usual_weight(event.unit, sampling.period);
         let mut sums: IndexMap<_, Sum, RandomState> = IndexMap::default();
         for sample in batch.samples.iter().filter(|sample| sample.event == event) {
-            let samples = match event.unit {
-                Unit::Bytes => batch.is_timed.into(),
-                Unit::CpuTime | Unit::ThreadTime => sample.count,
-            };
+            let samples = sample.draws(batch.is_timed);
             self.samples = self.samples.saturating_add(samples);
             let variance = variance(sample, samples, usual);
             let request = sample.request.filter(|_| keeps_requests);

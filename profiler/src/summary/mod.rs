@@ -29,8 +29,9 @@ use self::{
 pub use self::{
     functions::{Times, times},
     quality::quality,
-    requests::{Question, Requests},
+    requests::{Key as RequestKey, Outline, Question, Requests},
     scale::Scale,
+    stalls::describe as describe_stall,
 };
 use crate::{
     events::{Event, Unit},

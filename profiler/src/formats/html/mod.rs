@@ -1,22 +1,29 @@
-//! An interactive flame graph in one offline file.
+//! The page on which a recording is explored: one offline file, with its scripts in `page/`.
 
+mod data;
+mod difference;
+mod gather;
 mod read;
+mod read_early;
+mod rows;
+mod tables;
+#[cfg(test)]
+mod tests;
+mod tree;
 mod write;
-
-use serde::{Deserialize, Serialize};
 
 use super::{Format, Writer};
 
 pub static FORMAT: Format = Format {
     name: "html",
     aliases: &[],
-    help: "An interactive flame graph in one file",
+    help: "One page with flame graphs, a timeline and the slowest requests",
     endings: &[".html"],
     holds_several_events: true,
-    holds_requests: false,
+    holds_requests: true,
     is_for_people: true,
-    writer: Writer::Profiles(write::profiles),
-    write_difference: Some(write::difference),
+    writer: Writer::Gathered(|| Box::<gather::Page>::default()),
+    write_difference: Some(difference::write),
     recognises: |head| {
         head.starts_with(b"<!doctype html>")
             && String::from_utf8_lossy(head).contains("<title>jprof")
@@ -24,31 +31,3 @@ pub static FORMAT: Format = Format {
     start: None,
     read: read::read,
 };
-
-/// What `profile.js` reads, for one event. It is gzipped and then in base64, in which no name can
-/// be taken for markup. The page has a line of that for each event, after its name and a colon.
-#[derive(Serialize, Deserialize)]
-struct Data {
-    heading: String,
-    quality: String,
-    unit: String,
-    names: Vec<String>,
-    files: Vec<String>,
-    threads: Vec<String>,
-    /// The index of a name, that of a file, a line and a kind.
-    frames: Vec<(usize, usize, u32, String)>,
-    /// For each stack: its thread, its amount in the unit, how many frames from the root it shares
-    /// with the one before, how many more it has, and those.
-    stacks: Vec<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    difference: Option<Difference>,
-}
-
-/// The amounts in `stacks` are zero then.
-#[derive(Serialize, Deserialize)]
-struct Difference {
-    /// For each stack: its amounts before and after, and the variance of their difference.
-    stacks: Vec<[f32; 3]>,
-    /// The standard errors within which a change is noise.
-    noise: f64,
-}

@@ -1,6 +1,7 @@
 //! Rebuilds single requests from their samples, to list the slowest or to tell the story of one.
 
 mod list;
+mod outline;
 mod story;
 #[cfg(test)]
 mod tests;
@@ -11,6 +12,7 @@ use std::{cmp::Reverse, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
 
+pub use self::outline::Outline;
 use self::trail::{Doings, Trail};
 use super::stalls::{self, millis};
 use crate::{
@@ -24,6 +26,7 @@ use crate::{
 
 /// A request that has had no sample for this long is taken to be over.
 const QUIET_NANOS: u64 = 30_000_000_000;
+const MAX_ROUTES: usize = 200;
 const MAX_STALLS: usize = 1_000_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,7 +38,7 @@ pub enum Question {
 
 /// Without traces, samples with the same logging context count as one request.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Key {
+pub enum Key {
     Trace(TraceId),
     Context(ContextValues),
 }
@@ -50,7 +53,10 @@ struct Stall {
 
 pub struct Requests {
     pub question: Question,
+    /// So many of each route are kept as well, however quick they are beside other routes'.
+    of_each_route: usize,
     trails: HashMap<Key, Trail>,
+    has_forgotten: bool,
     has_traces: bool,
     stalls: Vec<Stall>,
     coverage: Coverage,
@@ -96,10 +102,29 @@ impl Sink for Requests {
 impl Requests {
     pub fn new(question: Question) -> Self {
         let (trails, has_traces, stalls, coverage, period, events) = Default::default();
-        Self { question, trails, has_traces, stalls, coverage, period, events }
+        Self {
+            question,
+            of_each_route: 0,
+            trails,
+            has_forgotten: false,
+            has_traces,
+            stalls,
+            coverage,
+            period,
+            events,
+        }
     }
 
-    fn key(&self, request: &Request) -> Option<Key> {
+    pub fn for_browsing(slowest: usize, of_each_route: usize) -> Self {
+        Self { of_each_route, ..Self::new(Question::Slowest(slowest)) }
+    }
+
+    /// Whether the request may yet be among the slowest.
+    pub fn remembers(&self, key: &Key) -> bool {
+        self.trails.contains_key(key)
+    }
+
+    pub fn key(&self, request: &Request) -> Option<Key> {
         match self.question {
             Question::Story => Some(Key::Trace(TraceId::default())),
             _ if self.has_traces => request.trace.is_known().then_some(Key::Trace(request.trace)),
@@ -124,12 +149,40 @@ impl Requests {
 
     /// Of the requests that were over by `time`, keeps only those that can be among the slowest.
     fn forget_quick(&mut self, time: u64) {
-        let Question::Slowest(count) = self.question else { return };
+        if self.question == Question::Story {
+            return;
+        }
         let start = self.start();
         let mut over =
             Vec::from_iter(self.trails.extract_if(|_, trail| trail.span(start).end < time));
         over.sort_by_key(|(_, trail)| Reverse(trail.duration(start)));
-        self.trails.extend(over.into_iter().take(count));
+        let count = over.len();
+        self.keep_slowest(&mut over, |(_, trail)| trail);
+        self.has_forgotten |= over.len() < count;
+        self.trails.extend(over);
+    }
+
+    /// `all` are slowest first.
+    fn keep_slowest<T>(&self, all: &mut Vec<T>, trail: impl Fn(&T) -> &Trail) {
+        let Question::Slowest(count) = self.question else { return };
+        let (mut rank, mut ranks_in_routes) = (0, HashMap::<Arc<str>, usize>::default());
+        all.retain(|item| {
+            let route = &trail(item).request.name;
+            let has_room =
+                ranks_in_routes.len() < MAX_ROUTES || ranks_in_routes.contains_key(route);
+            let rank_in_route = has_room.then(|| {
+                *ranks_in_routes.entry(route.clone()).and_modify(|it| *it += 1).or_default()
+            });
+            rank += 1;
+            rank <= count || rank_in_route.is_some_and(|it| it < self.of_each_route)
+        });
+    }
+
+    fn slowest_first(&self) -> Vec<(&Key, &Trail)> {
+        let mut trails = Vec::from_iter(self.trails.iter().filter(|(_, trail)| trail.has_steps()));
+        trails.sort_by_cached_key(|(key, trail)| (Reverse(trail.duration(self.start())), *key));
+        self.keep_slowest(&mut trails, |(_, trail)| trail);
+        trails
     }
 
     /// For when there is no text.
@@ -148,15 +201,10 @@ impl Requests {
 
     /// `None` if no request has any time. Times are given as offsets from `origin`.
     pub fn text(&self, origin: u64) -> Option<String> {
-        let mut trails = Vec::from_iter(self.trails.iter().filter(|(_, trail)| trail.has_steps()));
-        trails.sort_by_key(|(key, trail)| (Reverse(trail.duration(self.start())), *key));
-        let mut trails = Vec::from_iter(trails.into_iter().map(|(_, trail)| trail));
+        let trails = Vec::from_iter(self.slowest_first().into_iter().map(|(_, trail)| trail));
         let text = match (self.question, *trails.first()?) {
             (Question::Story, trail) => story::write(self, trail, origin),
-            (Question::Slowest(count), _) => {
-                trails.truncate(count);
-                list::write(self, &trails, origin)
-            }
+            (Question::Slowest(_), _) => list::write(self, &trails, origin),
         };
         Some(text + &self.exactness(&trails))
     }

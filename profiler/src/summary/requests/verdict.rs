@@ -85,7 +85,7 @@ impl<'a> Verdict<'a> {
         })
     }
 
-    fn by_state(&self) -> Vec<(State, u64)> {
+    pub fn by_state(&self) -> Vec<(State, u64)> {
         let mut states = ranked(self.charged().map(|(step, weight)| (step.state, weight)));
         states.retain(|(_, weight)| *weight != 0);
         states

@@ -1,0 +1,279 @@
+//! The sink that keeps what a page shows of a recording.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::{self, Write},
+};
+
+use foldhash::{HashMap, fast::RandomState};
+use indexmap::IndexSet;
+
+use super::{
+    data::{Data, EventData, RequestData, offset, state_number},
+    rows::{Key, MAX_ROWS, Row, Rows},
+    tables::{Node, Tables, spelled_label},
+    write::write_page,
+};
+use crate::{
+    events::Event,
+    formats::{Gatherer, Provenance},
+    frames::{FRAMES_LEFT_OUT, intern},
+    process::Pid,
+    profile::{Profile, Sum},
+    samples::{Batch, Sink, StallCause},
+    summary::{self, Outline, RequestKey, Requests},
+    text::{printable, share},
+};
+
+const SLOWEST_REQUESTS: usize = 1000;
+const SLOWEST_OF_A_ROUTE: usize = 10;
+const MAX_STALL_ROWS: usize = 100_000;
+const MAX_NOTES: usize = 16;
+const NAMED_PROGRAMS: usize = 3;
+
+pub struct Page {
+    pub(super) tables: Tables,
+    pub(super) rows: Rows,
+    /// Each has no stacks, and comes with the weight of those that were abridged.
+    overviews: BTreeMap<Event, (Profile, u64)>,
+    is_timed: bool,
+    stalls: Rows,
+    stall_titles: IndexSet<String, RandomState>,
+    requests: Requests,
+    /// What rows call a request, until it is known which are listed.
+    request_numbers: HashMap<RequestKey, u32>,
+    last_request_number: u32,
+    programs: BTreeMap<Pid, String>,
+    notes: BTreeSet<String>,
+}
+
+impl Default for Page {
+    fn default() -> Self {
+        let (tables, overviews, stall_titles, request_numbers, programs, notes) =
+            Default::default();
+        Self {
+            tables,
+            rows: Rows::with_room(MAX_ROWS),
+            overviews,
+            is_timed: true,
+            stalls: Rows::with_room(MAX_STALL_ROWS),
+            stall_titles,
+            requests: Requests::for_browsing(SLOWEST_REQUESTS, SLOWEST_OF_A_ROUTE),
+            request_numbers,
+            last_request_number: 0,
+            programs,
+            notes,
+        }
+    }
+}
+
+impl Sink for Page {
+    fn add(&mut self, batch: &Batch) {
+        self.is_timed &= batch.is_timed;
+        self.programs.extend(batch.programs.clone());
+        self.notes
+            .extend(batch.notes.iter().take(MAX_NOTES.saturating_sub(self.notes.len())).cloned());
+        for (event, sampling) in &batch.events {
+            let new = || Profile::empty(*event, sampling.period);
+            let mut part = Profile { quality: sampling.quality.clone(), ..new() };
+            part.coverage.add(batch.span.clone());
+            self.overviews.entry(*event).or_insert_with(|| (new(), 0)).0.add_overview(&part);
+        }
+        self.requests.add(batch);
+        self.add_samples(batch);
+        self.add_stalls(batch);
+        if self.rows.is_full() {
+            self.make_room();
+        }
+    }
+}
+
+impl Gatherer for Page {
+    fn write(self: Box<Self>, provenance: &Provenance, into: &mut dyn Write) -> io::Result<()> {
+        write_page(&self.finish(provenance), into)
+    }
+}
+
+impl Page {
+    fn add_samples(&mut self, batch: &Batch) {
+        let table = &batch.table;
+        let frames = self.tables.frames(&table.locations);
+        let numbers = Vec::from_iter(table.requests.iter().map(|request| {
+            let number = self.requests.key(request).map(|key| {
+                *self.request_numbers.entry(key).or_insert_with(|| {
+                    self.last_request_number += 1;
+                    self.last_request_number
+                })
+            });
+            number.unwrap_or(0)
+        }));
+        let number = |request: Option<u32>| request.map_or(0, |it| numbers[it as usize]);
+        // A filter leaves in the table what no sample has any more.
+        let (mut threads, mut labels) = (HashMap::default(), HashMap::default());
+        let mut nodes = HashMap::<_, Node>::default();
+        let mut locate = |tables: &mut Tables, thread: u32, stack: u32| {
+            let thread = *threads
+                .entry(thread)
+                .or_insert_with(|| tables.thread(&table.threads[thread as usize]));
+            let new = || tables.stack(&table.stacks[stack as usize], &frames, thread);
+            (thread, *nodes.entry((thread, stack)).or_insert_with(new))
+        };
+        for sample in &batch.samples {
+            let Some((overview, abridged)) = self.overviews.get_mut(&sample.event) else {
+                continue;
+            };
+            let (thread, node) = locate(&mut self.tables, sample.thread, sample.stack);
+            overview.total += Sum { count: sample.count, weight: sample.weight, variance: 0.0 };
+            overview.samples = overview.samples.saturating_add(sample.draws(batch.is_timed));
+            *abridged = abridged.saturating_add(if node.is_abridged { sample.weight } else { 0 });
+            let label = table.request(sample.request).map(|request| {
+                let new = || self.tables.label(&request.name, &request.context);
+                *labels.entry(sample.request).or_insert_with(new)
+            });
+            let mut key = Key {
+                event: sample.event.place() as u8,
+                state: state_number(sample.state_or_implied()),
+                thread,
+                stack: node.number,
+                label: label.unwrap_or(0),
+                request: number(sample.request),
+                ..Key::default()
+            };
+            if let Some(peer) = sample.peer.filter(|_| sample.event == Event::LOCK_HOLDER) {
+                let (thread, node) = locate(&mut self.tables, peer.thread, peer.stack);
+                (key.waiter_thread, key.waiter_stack) = (thread, node.number);
+                key.holder_request = number(peer.request);
+            }
+            let span = sample.time..sample.time.saturating_add(sample.duration);
+            self.rows.all.push(Row { key, span, count: sample.count, weight: sample.weight });
+        }
+    }
+
+    fn add_stalls(&mut self, batch: &Batch) {
+        for stall in &batch.stalls {
+            let (state, title) = summary::describe_stall(&stall.cause);
+            let key = Key {
+                state: state_number(Some(state)),
+                thread: stall.process.0,
+                stack: intern(&mut self.stall_titles, &title),
+                ..Key::default()
+            };
+            let count = if let StallCause::Pause(pause) = &stall.cause { pause.count } else { 1 };
+            let weight = stall.span.end - stall.span.start;
+            self.stalls.all.push(Row { key, span: stall.span.clone(), count, weight });
+        }
+        if self.stalls.is_full() {
+            self.stalls.coarsen(self.length());
+        }
+    }
+
+    fn length(&self) -> u64 {
+        let lengths = self.overviews.values().map(|(overview, _)| overview.coverage.duration());
+        lengths.max().unwrap_or_default().as_nanos() as u64
+    }
+
+    fn make_room(&mut self) {
+        self.request_numbers.retain(|key, _| self.is_timed && self.requests.remembers(key));
+        self.renumber_requests(&self.request_numbers.values().map(|it| (*it, *it)).collect());
+        if self.is_timed { self.rows.coarsen(self.length()) } else { self.rows.forget_time() }
+    }
+
+    /// Rows lose any request that has no new number.
+    fn renumber_requests(&mut self, numbers: &HashMap<u32, u32>) {
+        for Row { key, .. } in &mut self.rows.all {
+            for request in [&mut key.request, &mut key.holder_request] {
+                *request = numbers.get(request).copied().unwrap_or(0);
+            }
+        }
+    }
+
+    pub(super) fn finish(mut self, provenance: &Provenance) -> Data {
+        let starts = self.overviews.values().filter_map(|(overview, _)| overview.coverage.start());
+        let origin = if self.is_timed { provenance.origin } else { starts.min().unwrap_or(0) };
+        let (outlines, request_note) =
+            self.is_timed.then(|| self.requests.outlines()).unwrap_or_default();
+        let listed = outlines
+            .iter()
+            .zip(1..)
+            .filter_map(|(outline, place)| Some((*self.request_numbers.get(&outline.key)?, place)));
+        self.renumber_requests(&listed.collect());
+        if !self.is_timed {
+            self.rows.forget_time();
+        } else if self.rows.resolution != 0 {
+            self.rows.coarsen(self.length());
+        }
+
+        let (mut data, places) = self.tables.finish();
+        for Row { key, .. } in &mut self.rows.all {
+            (key.stack, key.waiter_stack) =
+                (places[key.stack as usize], places[key.waiter_stack as usize]);
+        }
+        self.rows.sort();
+        self.stalls.sort();
+        let event = |(overview, abridged): &(Profile, u64)| EventData {
+            quality: quality(overview, *abridged, provenance.is_filtered),
+            rows: self
+                .rows
+                .columns(overview.event.place() as u8, if self.is_timed { origin } else { 0 }),
+            ..EventData::without_rows(overview, origin)
+        };
+        data.notes.extend(self.notes.iter().map(|note| format!("Note: {}.", printable(note))));
+        data.notes.extend(provenance.is_filtered.then(|| "This page has only the samples that passed the filters of the command that wrote it.".into()));
+        Data {
+            title: title(&self.programs, &provenance.sources),
+            programs: self
+                .programs
+                .iter()
+                .map(|(pid, name)| (pid.0, printable(name).into()))
+                .collect(),
+            origin,
+            is_timed: self.is_timed,
+            resolution: self.rows.resolution.max(self.stalls.resolution),
+            events: self.overviews.values().map(event).collect(),
+            stalls: self.stalls.columns(0, origin),
+            stall_titles: self.stall_titles.into_iter().collect(),
+            requests: outlines.into_iter().map(|outline| request_data(outline, origin)).collect(),
+            request_note,
+            ..data
+        }
+    }
+}
+
+fn quality(overview: &Profile, abridged: u64, is_filtered: bool) -> String {
+    let mut text = summary::quality(overview, is_filtered).trim().replace('\n', " ");
+    if abridged != 0 {
+        let share = share(abridged, overview.total.weight);
+        text += &format!(
+            " {share} came after the page's room for stacks was full, and have {FRAMES_LEFT_OUT}; a shorter range keeps them whole."
+        );
+    }
+    text
+}
+
+/// The programs, or else the files that were read.
+fn title(programs: &BTreeMap<Pid, String>, sources: &[String]) -> String {
+    let mut names =
+        Vec::from_iter(programs.iter().map(|(pid, name)| format!("{name} (pid {pid})")));
+    if names.is_empty() {
+        names = sources.to_vec();
+    }
+    let more = names.split_off(names.len().min(NAMED_PROGRAMS)).len();
+    let more = if more == 0 { String::new() } else { format!(" and {more} more") };
+    printable(&(names.join(", ") + &more)).into()
+}
+
+fn request_data(outline: Outline, origin: u64) -> RequestData {
+    RequestData {
+        trace: outline.request.trace.text(),
+        label: spelled_label(&outline.request.name, &outline.request.context),
+        start: offset(outline.span.start, origin),
+        end: offset(outline.span.end, origin),
+        states: outline
+            .states
+            .into_iter()
+            .map(|(it, time)| (state_number(Some(it)), time))
+            .collect(),
+        split: outline.split,
+        cause: outline.cause,
+    }
+}

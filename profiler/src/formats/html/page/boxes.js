@@ -1,0 +1,240 @@
+// The trees that flame graphs show. A box's children are worked out only once they are asked for,
+// so the work follows the size of the screen, and not that of the profile.
+
+/** @import { Profile, Weights } from "./stacks.js" */
+
+/**
+ * @typedef {object} Tree
+ * @property {Profile} profile
+ * @property {boolean} goesToCallers
+ * @property {"own" | "total"} counts Which weight of its origins a box has.
+ */
+
+/** All frames of one name that are reached by the same names. */
+export class Box {
+  /**
+   * @param {Tree} tree
+   * @param {Box | undefined} parent
+   * @param {number} name
+   */
+  constructor(tree, parent, name) {
+    this.tree = tree;
+    this.parent = parent;
+    this.name = name;
+    this.amount = 0;
+    /** @type {number[]} */
+    this.nodes = [];
+    /** For each node, the one that has its weight. Among callers, that is where the path began. */
+    this.origins = tree.goesToCallers ? [] : this.nodes;
+    /** @type {Box[] | undefined} */
+    this.knownChildren = undefined;
+  }
+
+  /** @param {Profile} profile */
+  static topDown(profile) {
+    const root = new Box(
+      { profile, goesToCallers: false, counts: "total" },
+      undefined,
+      profile.stacks.nameOf[0],
+    );
+    root.add(0, 0);
+    return root;
+  }
+
+  /** @param {Profile} profile */
+  static bottomUp(profile) {
+    const { stacks, amount } = profile;
+    const root = new Box(
+      { profile, goesToCallers: true, counts: "own" },
+      undefined,
+      stacks.nameOf[0],
+    );
+    /** @type {Map<number, Box>} */
+    const leaves = new Map();
+    for (let node = 0; node < stacks.length; node++) {
+      if (amount.own[node] === 0) continue;
+      root.add(0, node);
+      if (node !== 0) root.addToChild(leaves, node, node);
+    }
+    root.knownChildren = widestFirst(leaves);
+    return root;
+  }
+
+  /**
+   * A method's callers or its callees. Where it calls itself, its outermost frame stands for it.
+   * @param {Profile} profile
+   * @param {number} name
+   * @param {boolean} goesToCallers
+   */
+  static ofMethod(profile, name, goesToCallers) {
+    const { stacks, amount } = profile;
+    const root = new Box({ profile, goesToCallers, counts: "total" }, undefined, name);
+    for (let node = 0; node < stacks.length; ) {
+      const isEmpty = amount.total[node] === 0;
+      const isIt = stacks.nameOf[node] === name;
+      if (isIt && !isEmpty) root.add(node, node);
+      node = isIt || isEmpty ? stacks.endOf[node] : node + 1;
+    }
+    return root;
+  }
+
+  /**
+   * @param {number} node
+   * @param {number} origin
+   */
+  add(node, origin) {
+    this.nodes.push(node);
+    if (this.tree.goesToCallers) this.origins.push(origin);
+    this.amount += this.tree.profile.amount[this.tree.counts][origin];
+  }
+
+  /**
+   * @param {Map<number, Box>} children
+   * @param {number} node
+   * @param {number} origin
+   */
+  addToChild(children, node, origin) {
+    const name = this.tree.profile.stacks.nameOf[node];
+    let child = children.get(name);
+    if (!child) {
+      child = new Box(this.tree, this, name);
+      children.set(name, child);
+    }
+    child.add(node, origin);
+  }
+
+  /** @returns {Box[]} The widest first. */
+  get children() {
+    if (this.knownChildren) return this.knownChildren;
+    const { parentOf, endOf } = this.tree.profile.stacks;
+    const { total } = this.tree.profile.amount;
+    /** @type {Map<number, Box>} */
+    const children = new Map();
+    this.nodes.forEach((node, index) => {
+      if (this.tree.goesToCallers) {
+        if (parentOf[node] !== 0) this.addToChild(children, parentOf[node], this.origins[index]);
+        return;
+      }
+      for (let child = node + 1; child < endOf[node]; child = endOf[child]) {
+        if (total[child] > 0) this.addToChild(children, child, child);
+      }
+    });
+    this.knownChildren = widestFirst(children);
+    return this.knownChildren;
+  }
+
+  get title() {
+    return this.tree.profile.stacks.names[this.name];
+  }
+
+  /** @param {Weights} weights */
+  sum(weights) {
+    const counted = weights[this.tree.counts];
+    return this.origins.reduce((sum, origin) => sum + counted[origin], 0);
+  }
+
+  get measure() {
+    return this.tree.profile.measure((weights) => this.sum(weights));
+  }
+
+  /**
+   * Its amount, by what `describe` says of each of its frames, the most first.
+   * @param {(frame: import("./data.js").Data["frames"][number]) => string} describe
+   */
+  breakdown(describe) {
+    const { stacks, amount } = this.tree.profile;
+    const counted = amount[this.tree.counts];
+    /** @type {Map<number, number>} */
+    const byFrame = new Map();
+    this.nodes.forEach((node, index) => {
+      const frame = stacks.frameOf[node];
+      byFrame.set(frame, (byFrame.get(frame) ?? 0) + counted[this.origins[index]]);
+    });
+    /** @type {Map<string, number>} */
+    const byText = new Map();
+    for (const [frame, part] of byFrame) {
+      const text = describe(stacks.frames[frame]);
+      if (text) byText.set(text, (byText.get(text) ?? 0) + part);
+    }
+    return [...byText].sort((a, b) => b[1] - a[1]);
+  }
+
+  /** Whether each stack of its tree's profile is in it. */
+  get stackMask() {
+    const { stacks } = this.tree.profile;
+    const mask = new Uint8Array(stacks.length);
+    for (const origin of this.origins) {
+      mask.fill(1, origin, this.tree.counts === "own" ? origin + 1 : stacks.endOf[origin]);
+    }
+    return mask;
+  }
+
+  /** From below the root to itself. */
+  get path() {
+    const path = [];
+    for (let box = /** @type {Box} */ (this); box.parent; box = box.parent) path.push(box);
+    return path.reverse();
+  }
+
+  /** For the URL. It is made of the names, so it fits other events and other pages too. */
+  get address() {
+    return this.path.map((box) => keyOf(box.title)).join(".");
+  }
+
+  /**
+   * The box at an address, or the last that there is on the way to it.
+   * @param {string} address
+   */
+  find(address) {
+    let box = /** @type {Box} */ (this);
+    for (const key of address.split(".")) {
+      const child = box.children.find((child) => keyOf(child.title) === key);
+      if (!child) break;
+      box = child;
+    }
+    return box;
+  }
+}
+
+/** @param {Map<number, Box>} boxes */
+function widestFirst(boxes) {
+  return [...boxes.values()].sort((a, b) => b.amount - a.amount || a.name - b.name);
+}
+
+/**
+ * A short hash, by FNV-1a.
+ * @param {string} name
+ */
+function keyOf(name) {
+  let hash = 0x811c9dc5;
+  for (let at = 0; at < name.length; at++) hash = Math.imul(hash ^ name.charCodeAt(at), 0x01000193);
+  return (hash >>> 2).toString(36);
+}
+
+/**
+ * The match after `from` or before it, going round at the ends. One within another is passed over.
+ * @param {Box} from
+ * @param {1 | -1} direction
+ * @param {Uint8Array} marks For each name.
+ * @param {Weights} matched The weights of the stacks that have a match.
+ */
+export function nextMatch(from, direction, marks, matched) {
+  const inOrder = (/** @type {Box} */ box) =>
+    direction > 0 ? box.children : [...box.children].reverse();
+  const firstAmong = (/** @type {Box[]} */ boxes) => {
+    for (const waiting = [...boxes].reverse(); waiting.length > 0; ) {
+      const box = /** @type {Box} */ (waiting.pop());
+      if (marks[box.name]) return box;
+      if (box.sum(matched) === 0) continue;
+      for (const child of [...inOrder(box)].reverse()) waiting.push(child);
+    }
+    return undefined;
+  };
+  let box = from.path.find((it) => marks[it.name]) ?? from;
+  let found = marks[box.name] ? undefined : firstAmong(inOrder(box));
+  for (; !found && box.parent; box = box.parent) {
+    const siblings = inOrder(box.parent);
+    found = firstAmong(siblings.slice(siblings.indexOf(box) + 1));
+  }
+  return found ?? firstAmong(inOrder(box));
+}

@@ -1,0 +1,118 @@
+// The data in the page, as `data.rs` writes and describes it. Times are nanoseconds from its origin.
+
+/**
+ * @typedef {object} Data
+ * @property {string} title
+ * @property {[process: number, name: string][]} programs
+ * @property {string[]} notes
+ * @property {number} origin
+ * @property {boolean} isTimed
+ * @property {number} resolution
+ * @property {[name: string, meaning: string][]} states
+ * @property {string[]} names
+ * @property {string[]} files
+ * @property {[name: number, file: number, line: number, kind: string][]} frames
+ * @property {{rises: number[], frames: number[]}} tree
+ * @property {{name: string, pool: string, process: number}[]} threads
+ * @property {Label[]} labels
+ * @property {EventData[]} events
+ * @property {Columns} stalls
+ * @property {string[]} stallTitles
+ * @property {RequestData[]} requests
+ * @property {string} requestNote
+ */
+
+/** @typedef {{route: string, context: [key: string, value: string][]}} Label */
+
+/**
+ * @typedef {object} EventData
+ * @property {string} name
+ * @property {string} help
+ * @property {boolean} isBytes
+ * @property {string} totalWords
+ * @property {[unit: string, weightOfOne: number]} rate
+ * @property {boolean} hasStates
+ * @property {number} period
+ * @property {number} length
+ * @property {[start: number, end: number][]} covered
+ * @property {string} quality
+ * @property {Columns} rows
+ * @property {Difference | null} difference
+ */
+
+/**
+ * @typedef {{length: number} & Record<ColumnName, number[]>} Columns
+ * @typedef {"gaps" | "durations" | "surpluses" | "counts" | "threads" | "stacks" | "states" | "labels" | "requests" | "holderRequests" | "waiterThreads" | "waiterStacks"} ColumnName
+ * @typedef {{unit: string, before: number[], after: number[], variance: number[], noise: number}} Difference
+ */
+
+/**
+ * @typedef {object} RequestData
+ * @property {string} trace
+ * @property {Label} label
+ * @property {number} start
+ * @property {number} end
+ * @property {[state: number, time: number][]} states
+ * @property {string} split
+ * @property {string} cause
+ */
+
+/**
+ * @param {string} packed
+ * @returns {Promise<Data>}
+ */
+export function unpack(packed) {
+  const text = atob(packed);
+  const bytes = new Uint8Array(text.length);
+  for (let at = 0; at < bytes.length; at++) bytes[at] = text.charCodeAt(at);
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
+  return new Response(stream).json();
+}
+
+/** Samples in order of their starts, as an array for each of their parts. */
+export class Rows {
+  /** @param {Columns} columns */
+  constructor(columns) {
+    const { length } = columns;
+    /**
+     * @template {Float64Array | Uint32Array} Column
+     * @param {new (length: number) => Column} Kind
+     * @param {number[]} cells
+     */
+    const column = (Kind, cells) => {
+      const whole = new Kind(length);
+      whole.set(cells);
+      return whole;
+    };
+    this.length = length;
+    this.starts = column(Float64Array, columns.gaps);
+    this.durations = column(Float64Array, columns.durations);
+    this.weights = column(Float64Array, columns.surpluses);
+    this.counts = column(Float64Array, columns.counts);
+    this.threads = column(Uint32Array, columns.threads);
+    this.stacks = column(Uint32Array, columns.stacks);
+    this.states = column(Uint32Array, columns.states);
+    this.labels = column(Uint32Array, columns.labels);
+    this.requests = column(Uint32Array, columns.requests);
+    this.holderRequests = column(Uint32Array, columns.holderRequests);
+    this.waiterThreads = column(Uint32Array, columns.waiterThreads);
+    this.waiterStacks = column(Uint32Array, columns.waiterStacks);
+    for (let row = 0; row < length; row++) {
+      if (row > 0) this.starts[row] += this.starts[row - 1];
+      this.weights[row] += this.durations[row];
+    }
+  }
+
+  /**
+   * The part of a row that lies in a range, from 0 to 1.
+   * @param {number} row
+   * @param {number} from
+   * @param {number} to
+   */
+  partIn(row, from, to) {
+    const start = this.starts[row];
+    const duration = this.durations[row];
+    if (duration === 0) return from <= start && start < to ? 1 : 0;
+    return Math.max(Math.min(start + duration, to) - Math.max(start, from), 0) / duration;
+  }
+}

@@ -1,0 +1,85 @@
+// What is said of a box: in it, and in its tooltip.
+
+import { CHANGE_LOOKS, KIND_LOOKS } from "./palette.js";
+import { counted, percent, threeDigits } from "./words.js";
+
+/**
+ * @import { Box } from "./boxes.js"
+ * @import { RecordedEvent } from "./recording.js"
+ * @import { Measure } from "./stacks.js"
+ * @typedef {{colour: string, legend: string, figures: string[]}} Look
+ */
+
+const MAX_PLACES = 4;
+
+/**
+ * @param {Box} box
+ * @param {RecordedEvent} event
+ * @param {number} all
+ * @returns {Look} Its figures are ever shorter, for ever narrower boxes.
+ */
+export function lookOf(box, event, all) {
+  if (event.data.difference) {
+    const { direction, signed, relative } = event.compare(box.measure);
+    const [colour, sign] = CHANGE_LOOKS[direction];
+    const figures = [
+      `${signed} ${event.data.difference.unit}   ${sign} ${relative}`,
+      `${sign} ${relative}`,
+      sign,
+    ];
+    return { colour, legend: direction, figures };
+  }
+  const [[kind]] = box.breakdown(([, , , kind]) => kind);
+  const [colour, tag] = KIND_LOOKS[kind];
+  const [amount, share] = [event.words(box.amount), percent(box.amount, all)];
+  return {
+    colour,
+    legend: kind,
+    figures: [`${tag}   ${amount}   ${share}`, `${amount}   ${share}`, share],
+  };
+}
+
+/**
+ * Such as "1.32 s, 12.40%", or for a difference, "0.280 → 0.580 cores: +0.300 (+107%), more".
+ * @param {Measure} measure
+ * @param {RecordedEvent} event
+ * @param {number} all
+ */
+export function measureWords(measure, event, all) {
+  if (!event.data.difference)
+    return `${event.words(measure.amount)}, ${percent(measure.amount, all)}`;
+  const { before, after, signed, relative, direction } = event.compare(measure);
+  return `${threeDigits(before)} → ${event.words(after)}: ${signed} (${relative}), ${direction}`;
+}
+
+/**
+ * @param {Box} box
+ * @param {RecordedEvent} event
+ * @param {number} all
+ */
+export function describeBox(box, event, all) {
+  const { stacks, amount } = box.tree.profile;
+  const places = box.breakdown(([, file, line]) => stacks.files[file] + (line ? `:${line}` : ""));
+  const kinds = box.breakdown(([, , , kind]) => (kind === "marker" ? "" : kind));
+  const share = (
+    /** @type {[string, number]} */ [text, part],
+    /** @type {number} */ _index,
+    /** @type {unknown[]} */ parts,
+  ) => (parts.length === 1 ? text : `${text} (${percent(part, box.amount)})`);
+  let figures = measureWords(box.measure, event, all);
+  if (!event.data.difference) {
+    const self = box.nodes.reduce((sum, node) => sum + amount.own[node], 0);
+    if (!box.tree.goesToCallers && self > 0)
+      figures += `; self ${event.words(self)}, ${percent(self, all)}`;
+    // Few samples are a reason for doubt.
+    if (event.data.name === "cpu")
+      figures += `; ${counted(Math.round(box.amount / event.data.period), "sample")}`;
+  }
+  const lines = [
+    box.title,
+    figures,
+    kinds.map(share).join(", "),
+    ...places.slice(0, MAX_PLACES).map(share),
+  ];
+  return lines.filter((line) => line !== "");
+}

@@ -1,0 +1,8 @@
+// Comes first in the page, so that it runs even if the rest never arrives.
+
+document.addEventListener("DOMContentLoaded", () => {
+  if (!document.getElementById("end")) {
+    document.body.textContent =
+      "This file is cut short. Copy it again, or have jprof write it again.";
+  }
+});

@@ -1,0 +1,86 @@
+// The self and total weight of each method or line, counted as the terminal's summary counts them.
+
+/**
+ * @import { Measure, Profile, Stacks, Weights } from "./stacks.js"
+ * @typedef {{key: number, self: Measure, total: Measure}} Times
+ */
+
+/**
+ * Every wait ends in the scheduler, which tells nobody anything. So for self time, its stack ends
+ * at the last Java frame.
+ * @param {Stacks} stacks
+ * @param {boolean} hasJava If so, the threads that run none count as one.
+ */
+export function endsOfWaits(stacks, hasJava) {
+  const lastMarker = stacks.lastWhere((frame) => stacks.frames[frame][3] === "marker");
+  const lastOutsideKernel = stacks.lastWhere(
+    (frame) => !["kernel", "thread"].includes(stacks.frames[frame][3]),
+  );
+  return stacks.lastJavaOf.map((lastJava, node) => {
+    if (lastJava) return lastJava;
+    return hasJava && !lastMarker[node] ? stacks.withoutJava : lastOutsideKernel[node] || node;
+  });
+}
+
+/**
+ * A key that a stack has several times counts once in it.
+ * @param {Profile} profile
+ * @param {Uint32Array | Int32Array} keyOfFrame A frame with a negative key is left out.
+ * @param {number} keyCount
+ * @returns {Times[]}
+ */
+export function timesOf(profile, keyOfFrame, keyCount) {
+  const { stacks, amount, difference } = profile;
+  const addUp = (/** @type {Weights} */ weights) => {
+    const [self, total] = [new Float64Array(keyCount), new Float64Array(keyCount)];
+    const countedUntil = new Uint32Array(keyCount);
+    for (let node = 1; node < stacks.length; node++) {
+      if (amount.total[node] === 0) {
+        node = stacks.endOf[node] - 1;
+        continue;
+      }
+      const key = keyOfFrame[stacks.frameOf[node]];
+      if (key < 0) continue;
+      self[key] += weights.own[node];
+      if (node >= countedUntil[key]) {
+        countedUntil[key] = stacks.endOf[node];
+        total[key] += weights.total[node];
+      }
+    }
+    return { self, total };
+  };
+  const amounts = addUp(amount);
+  const [changes, variances] = difference
+    ? [difference.change, difference.variance].map(addUp)
+    : [];
+  /** @type {(which: "self" | "total", key: number) => Measure} */
+  const measure = (which, key) => ({
+    amount: amounts[which][key],
+    change: changes?.[which][key] ?? 0,
+    variance: variances?.[which][key] ?? 0,
+  });
+  const keys = [...amounts.total.keys()].filter((key) => amounts.total[key] > 0);
+  return keys.map((key) => ({ key, self: measure("self", key), total: measure("total", key) }));
+}
+
+/** @param {Profile} profile */
+export function methodTimes(profile) {
+  return timesOf(profile, profile.stacks.nameOfFrame, profile.stacks.names.length);
+}
+
+/**
+ * @param {Profile} profile
+ * @param {number} name
+ */
+export function lineTimes(profile, name) {
+  const { frames, files } = profile.stacks;
+  /** @type {Map<string, number>} */
+  const keys = new Map();
+  const keyOfFrame = Int32Array.from(frames, ([own, file, line]) => {
+    if (own !== name || line === 0) return -1;
+    const place = `${files[file]}:${line}`;
+    if (!keys.has(place)) keys.set(place, keys.size);
+    return keys.get(place) ?? -1;
+  });
+  return { places: [...keys.keys()], times: timesOf(profile, keyOfFrame, keys.size) };
+}

@@ -1,0 +1,128 @@
+// The data, ready to be asked.
+
+import { Rows } from "./data.js";
+import { Stacks } from "./stacks.js";
+import { byteWords, threeDigits, timeWords, whole } from "./words.js";
+
+/**
+ * @import { Data, EventData, RequestData } from "./data.js"
+ * @import { Measure } from "./stacks.js"
+ * @typedef {{from: number, to: number}} Range
+ * @typedef {RequestData & {number: number, id: string, context: string}} Request
+ */
+
+/** @type {Range} */
+export const ALL_TIME = { from: -Infinity, to: Infinity };
+
+export class Recording {
+  /** @param {Data} data */
+  constructor(data) {
+    const { tree, events, stalls, ...rest } = data;
+    /** Without the large arrays, which are not needed twice. */
+    this.data = rest;
+    this.stacks = new Stacks(data);
+    this.events = events.map((event) => new RecordedEvent(event));
+    this.stalls = new Rows(stalls);
+    /** By the numbers that rows have. */
+    this.states = ["unknown", ...data.states.map(([name]) => name)];
+    this.processes = [...new Set(data.threads.map((thread) => thread.process))].filter(Boolean);
+    /** @type {Request[]} */
+    this.requests = data.requests.map((request, index) => {
+      const context = request.label.context.map((pair) => pair.join("=")).join(" ");
+      return { ...request, number: index + 1, id: request.trace || context, context };
+    });
+    const covered = events.flatMap((event) => event.covered);
+    /** @type {Range} */
+    this.range = {
+      from: covered.reduce((first, [start]) => Math.min(first, start), Infinity),
+      to: covered.reduce((last, [, end]) => Math.max(last, end), -Infinity),
+    };
+    this.hasTime = data.isTimed && this.range.from < this.range.to;
+    /** What a search looks in: the names of frames, and then requests. */
+    this.texts = [
+      ...this.stacks.names,
+      ...this.requests.map((it) => `${it.trace} ${it.label.route} ${it.context}`),
+    ];
+  }
+
+  /** @param {string} name */
+  event(name) {
+    return this.events.find((event) => event.data.name === name);
+  }
+
+  /** @param {number} process */
+  processTitle(process) {
+    const name = this.data.programs.find(([known]) => known === process)?.[1];
+    return name ? `${name} (pid ${process})` : `pid ${process}`;
+  }
+}
+
+/** The samples of one event, and the words for their weights. */
+export class RecordedEvent {
+  /** @param {EventData} data */
+  constructor({ rows, ...data }) {
+    this.data = data;
+    this.rows = new Rows(rows);
+    const { difference } = data;
+    difference?.before.forEach((before, row) => {
+      this.rows.weights[row] = before + difference.after[row];
+    });
+  }
+
+  /** @param {number} weight */
+  words(weight) {
+    const { difference, isBytes } = this.data;
+    if (difference) return `${threeDigits(weight)} ${difference.unit}`;
+    return isBytes ? byteWords(weight) : timeWords(weight);
+  }
+
+  /** @param {number} weight */
+  exactWords(weight) {
+    return `${whole(weight)} ${this.data.isBytes ? "bytes" : "ns"}`;
+  }
+
+  /**
+   * @param {number} weight
+   * @param {number} nanos
+   */
+  rateWords(weight, nanos) {
+    const [unit, one] = this.data.rate;
+    return `${threeDigits(weight / one / (nanos / 1e9))} ${unit}`;
+  }
+
+  /**
+   * How much of a range was recorded. Zero if unknown.
+   * @param {Range} range
+   */
+  lengthIn(range) {
+    if (range === ALL_TIME) return this.data.length;
+    const parts = this.data.covered.map(
+      ([start, end]) => Math.min(end, range.to) - Math.max(start, range.from),
+    );
+    return parts.reduce((sum, part) => sum + Math.max(part, 0), 0);
+  }
+
+  /**
+   * For a difference.
+   * @param {Measure} measure
+   */
+  compare({ amount, change, variance }) {
+    const isNoise = Math.abs(change) <= (this.data.difference?.noise ?? 0) * Math.sqrt(variance);
+    // Sums of fractions can leave a speck where there should be nothing.
+    const [before, after] = [amount - change, amount + change].map((it) =>
+      it > amount * 1e-6 ? it / 2 : 0,
+    );
+    const sign = change < 0 ? "−" : "+";
+    return {
+      before,
+      after,
+      direction: isNoise ? "within noise" : change > 0 ? "more" : "less",
+      signed: `${sign}${threeDigits(Math.abs(change))}`,
+      relative: !before
+        ? "new"
+        : !after
+          ? "gone"
+          : `${sign}${whole((100 * Math.abs(change)) / before)}%`,
+    };
+  }
+}

@@ -1,0 +1,172 @@
+// The list of the slowest requests, and the panel of the one that is chosen.
+
+import { byId, element, link } from "./dom.js";
+import { changeDetector } from "./memo.js";
+import { NO_FILTERS } from "./state.js";
+import { fillTable } from "./table.js";
+import { clock, seconds, timeWords } from "./words.js";
+
+/**
+ * @import { Request } from "./recording.js"
+ * @import { Scene } from "./scene.js"
+ */
+
+const BAR_WIDTH = 120;
+const MAX_HOLDERS = 3;
+
+export class RequestsView {
+  /** @param {Scene} scene */
+  constructor(scene) {
+    this.scene = scene;
+    this.hasNewList = changeDetector();
+    this.hasNewRequest = changeDetector();
+    byId("request-note").textContent = scene.recording.data.requestNote;
+    byId("close-request").onclick = () =>
+      scene.store.change({
+        request: "",
+        view: "requests",
+        from: "",
+        to: "",
+        window: "",
+        zoom: "",
+        waiters: "",
+        waitingIn: "",
+      });
+  }
+
+  render() {
+    const { view, request, palette, found } = this.scene;
+    byId("requests").hidden = view !== "requests";
+    byId("request").hidden = !request;
+    if (
+      view === "requests" &&
+      this.hasNewList(this.scene.hasRequest, found.marks, palette, request)
+    )
+      this.fillList();
+    if (this.hasNewRequest(request, palette) && request) this.fillPanel(request);
+  }
+
+  /** @param {Request} request */
+  choose({ id }) {
+    const { store, eventOfThreads } = this.scene;
+    store.change({
+      ...NO_FILTERS,
+      request: id,
+      event: eventOfThreads.data.name,
+      view: "",
+      zoom: "",
+      search: "",
+    });
+  }
+
+  /**
+   * @param {Request} request
+   * @param {number} width
+   */
+  bar({ states }, width) {
+    const { palette, recording } = this.scene;
+    return palette.bar(
+      states.map(([state, time]) => [recording.states[state], time]),
+      width,
+    );
+  }
+
+  fillList() {
+    const { recording, hasRequest, found } = this.scene;
+    const isFound = (/** @type {Request} */ { number }) =>
+      found.marks?.[recording.stacks.names.length + number - 1] ?? true;
+    const listed = recording.requests.filter(
+      (request) => hasRequest[request.number] && isFound(request),
+    );
+    const longest = listed.length > 0 ? listed[0].end - listed[0].start : 0;
+    fillTable(byId("request-list"), listed, "request", (request) => {
+      const { start, end, label, trace, context, split, cause } = request;
+      const name = element("button", { className: "link" }, label.route || request.id);
+      return element(
+        "tr",
+        {
+          onclick: () => this.choose(request),
+          className: request === this.scene.request ? "chosen" : "",
+        },
+        element("td", { className: "took" }, timeWords(end - start)),
+        element(
+          "td",
+          { className: "split" },
+          this.bar(request, Math.max(Math.round((BAR_WIDTH * (end - start)) / longest), 2)),
+        ),
+        element("td", { className: "start" }, `${seconds(start, 1e7)} s`),
+        element(
+          "td",
+          { className: "text" },
+          name,
+          element("small", {}, [trace, context].filter(Boolean).join("  ")),
+        ),
+        element("td", { className: "text cause" }, cause, element("small", {}, split)),
+      );
+    });
+  }
+
+  /** @param {Request} request */
+  fillPanel(request) {
+    const { start, end, label, trace, context, split, cause } = request;
+    const time = clock(this.scene.recording.data.origin + start, { fractionalSecondDigits: 3 });
+    byId("request-title").replaceChildren(
+      element("strong", {}, label.route || "A request"),
+      " took ",
+      element("strong", { id: "took" }, timeWords(end - start)),
+      ` from ${time} `,
+      element("small", {}, [trace, context].filter(Boolean).join("  ")),
+    );
+    byId("request-story").replaceChildren(
+      element("p", {}, this.bar(request, BAR_WIDTH), ` ${split}`),
+      element("p", {}, cause),
+      ...this.holderLines(request),
+    );
+  }
+
+  /** @param {Request} request */
+  holderLines(request) {
+    const { recording, store } = this.scene;
+    const rows = recording.event("lock-holder")?.rows;
+    /** @type {Map<string, {thread: string, holder: Request | undefined, weight: number}>} */
+    const holders = new Map();
+    rows?.requests.forEach((number, row) => {
+      if (number !== request.number) return;
+      const key = `${rows.threads[row]} ${rows.holderRequests[row]}`;
+      const thread = recording.data.threads[rows.threads[row]].name;
+      const entry = holders.get(key) ?? {
+        thread,
+        holder: recording.requests[rows.holderRequests[row] - 1],
+        weight: 0,
+      };
+      entry.weight += rows.weights[row] * rows.partIn(row, request.start, request.end);
+      holders.set(key, entry);
+    });
+    const longest = [...holders.values()].sort((a, b) => b.weight - a.weight).slice(0, MAX_HOLDERS);
+    return longest
+      .filter((it) => it.weight > longest[0].weight / 100)
+      .map(({ thread, holder, weight }) => {
+        const showStack = () =>
+          store.change({
+            ...NO_FILTERS,
+            request: request.id,
+            event: "lock-holder",
+            threads: `thread:${thread}`,
+            view: "",
+            zoom: "",
+          });
+        return element(
+          "p",
+          { className: "holder" },
+          `Held up for ${timeWords(weight)} by ${thread}: `,
+          link("its stack", showStack),
+          ...(holder
+            ? [
+                ", ",
+                link(`its request, ${holder.label.route || holder.id}`, () => this.choose(holder)),
+              ]
+            : []),
+        );
+      });
+  }
+}

@@ -1,0 +1,170 @@
+// Says in words what is selected, what is left out, and where to look next.
+
+import { measureWords } from "./details.js";
+import { byId, element, link } from "./dom.js";
+import { ALL_TIME } from "./recording.js";
+import { NO_FILTERS } from "./state.js";
+import { counted, seconds, timeWords } from "./words.js";
+
+/**
+ * @import { Content } from "./dom.js"
+ * @import { Scene } from "./scene.js"
+ */
+
+/**
+ * @param {Scene} scene
+ * @param {string} choice As the state has it.
+ */
+function threadWords({ recording }, choice) {
+  const name = choice.slice(choice.indexOf(":") + 1);
+  return choice.startsWith("process:") ? recording.processTitle(Number(name)) : name;
+}
+
+/** @param {Scene} scene */
+function filterWords(scene) {
+  const { state, range, recording, showsHolders } = scene;
+  const [from, to] = [
+    Math.max(range.from, recording.range.from),
+    Math.min(range.to, recording.range.to),
+  ];
+  const step = Math.max(to - from, 1) / 100;
+  return [
+    state.threads && `on ${threadWords(scene, state.threads)}`,
+    showsHolders && state.waiters && `while ${threadWords(scene, state.waiters)} waited`,
+    showsHolders && state.waitingIn && `for waits in ${state.waitingIn}`,
+    state.state && state.state !== "all" && `in the state ${state.state}`,
+    state.route && `for ${state.route}`,
+    state.context && `with ${state.context}`,
+    scene.request && "in this request",
+    range !== ALL_TIME && `from ${seconds(from, step)} s to ${seconds(to, step)} s`,
+  ].filter(Boolean);
+}
+
+/**
+ * @param {Scene} scene
+ * @returns {Content[]}
+ */
+function headline(scene) {
+  const { event, selection, range } = scene;
+  const filters = filterWords(scene)
+    .map((words) => `, ${words}`)
+    .join("");
+  if (event.data.difference) {
+    const all = selection.profile.measure((weights) => weights.total[0]);
+    return [element("strong", {}, measureWords(all, event, 0)), `${filters}.`];
+  }
+  const length = event.lengthIn(range);
+  const more = [
+    length > 0 && event.rateWords(selection.weight, length),
+    selection.count > 0 &&
+      counted(Math.round(selection.count), event.data.isBytes ? "object" : "sample"),
+  ].filter(Boolean);
+  return [
+    element(
+      "strong",
+      { id: "total", title: event.exactWords(selection.weight) },
+      event.words(selection.weight),
+    ),
+    ` ${event.data.totalWords}${more.length > 0 ? ` (${more.join(", ")})` : ""}${filters}.`,
+  ];
+}
+
+/**
+ * @param {Scene} scene
+ * @returns {Content[]}
+ */
+function idleNotice({ state, store, selection, recording, event }) {
+  const idle = selection.byState[recording.states.indexOf("idle")];
+  if (state.state !== "" || idle === 0) return [];
+  const amount = event.data.difference ? "" : ` (${timeWords(idle)})`;
+  return [`Idle time${amount} is hidden. `, link("Show it", () => store.change({ state: "all" }))];
+}
+
+/**
+ * Leads from waits for locks to the stacks of their holders.
+ * @param {Scene} scene
+ * @returns {Content[]}
+ */
+function lockNotice(scene) {
+  const { event, recording, state, store, range } = scene;
+  const { stacks, states } = recording;
+  const lock = states.indexOf("lock");
+  if (
+    scene.showsHolders ||
+    event.data.difference ||
+    !scene.isState[lock] ||
+    scene.selection.byState[lock] === 0
+  )
+    return [];
+  // A waiter's stack ends at its last Java frame, and the lock's class.
+  const boxes = scene.view === "method" ? scene.callersAndCallees : scene.focus.path;
+  const box = boxes.filter(({ name }) => stacks.ownParts[name] > 0).pop();
+  const holders = scene.holders(box?.title ?? "");
+  if (!holders) return [];
+  const { rows } = holders.event;
+  const weight = holders.kept.reduce(
+    (sum, row) => sum + rows.weights[row] * rows.partIn(row, range.from, range.to),
+    0,
+  );
+  if (weight === 0) return [];
+  const show = () =>
+    store.change({
+      event: "lock-holder",
+      view: "",
+      zoom: "",
+      threads: "",
+      waiters: state.threads,
+      waitingIn: box?.title ?? "",
+    });
+  const where = box ? ` in ${stacks.shortName(box.name)}` : "";
+  return [`Waits for locks${where} took ${timeWords(weight)}. `, link("Show who held them", show)];
+}
+
+/**
+ * @param {Scene} scene
+ * @returns {Content[]}
+ */
+function emptyNotice(scene) {
+  const { selection, event, store, view } = scene;
+  if (selection.weight > 0) {
+    const isAbsent = view === "method" && scene.callersAndCallees[0].amount === 0;
+    return isAbsent
+      ? [
+          `No sample here has ${scene.callersAndCallees[0].title}. Choose another method in the table.`,
+        ]
+      : [];
+  }
+  if (event.rows.length === 0) return [event.data.quality];
+  const isAllIdle = filterWords(scene).length === 0;
+  return isAllIdle
+    ? ["All of it is idle time."]
+    : ["No sample passes the filters. ", link("Clear them", () => store.change(NO_FILTERS))];
+}
+
+export class SummaryView {
+  /** @param {Scene} scene */
+  constructor(scene) {
+    this.scene = scene;
+  }
+
+  render() {
+    const { scene } = this;
+    const { notes, resolution } = scene.recording.data;
+    const coarse = `This recording is large, so samples that are alike were merged in steps of ${timeWords(resolution)}. Totals are exact, and the ends of a range are not; jprof report --from --to writes an exact page of a part.`;
+    const isLost = scene.state.request !== "" && !scene.request;
+    const notices = [
+      idleNotice(scene),
+      lockNotice(scene),
+      isLost ? ["This page lacks the request that the link names."] : [],
+    ];
+    byId("heading").replaceChildren(...headline(scene));
+    byId("notices").replaceChildren(
+      ...notices.filter((it) => it.length > 0).map((it) => element("span", {}, ...it)),
+    );
+    byId("empty").replaceChildren(...emptyNotice(scene));
+    const texts = [resolution > 0 ? coarse : "", scene.event.data.quality, ...notes].filter(
+      Boolean,
+    );
+    byId("notes").replaceChildren(...texts.map((text) => element("span", {}, `${text} `)));
+  }
+}

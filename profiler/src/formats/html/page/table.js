@@ -1,0 +1,149 @@
+// The tables beside the graph: the top methods, and the lines of one.
+
+import { byId, element, link, press } from "./dom.js";
+import { changeDetector } from "./memo.js";
+import { CHANGE_LOOKS } from "./palette.js";
+import { counted, percent, threeDigits, whole } from "./words.js";
+
+/**
+ * @import { Content } from "./dom.js"
+ * @import { Times } from "./methods.js"
+ * @import { Scene } from "./scene.js"
+ * @import { Measure } from "./stacks.js"
+ */
+
+const ROWS_AT_ONCE = 100;
+
+/**
+ * Fills a table with its first rows, and offers the others.
+ * @template Item
+ * @param {HTMLElement} table
+ * @param {Item[]} items
+ * @param {string} noun
+ * @param {(item: Item) => HTMLElement} rowOf
+ */
+export function fillTable(table, items, noun, rowOf) {
+  const [body, foot] = /** @type {HTMLElement[]} */ ([
+    table.querySelector("tbody"),
+    table.querySelector("caption"),
+  ]);
+  const showMore = () => {
+    const shown = body.childElementCount;
+    body.append(...items.slice(shown, shown + Math.max(ROWS_AT_ONCE, shown)).map(rowOf));
+    const isAll = body.childElementCount === items.length;
+    const all = counted(items.length, noun);
+    foot.replaceChildren(
+      ...(isAll
+        ? [all]
+        : [`${whole(body.childElementCount)} of ${all}. `, link("Show more", showMore)]),
+    );
+  };
+  body.replaceChildren();
+  showMore();
+}
+
+export class TableView {
+  /** @param {Scene} scene */
+  constructor(scene) {
+    this.scene = scene;
+    this.hasNewMethods = changeDetector();
+    this.hasNewLines = changeDetector();
+    byId("by-self").onclick = () => scene.store.change({ order: "" });
+    byId("by-total").onclick = () => scene.store.change({ order: "total" });
+  }
+
+  render() {
+    const { view, state, found } = this.scene;
+    const order = state.order === "total" ? "total" : "self";
+    byId("tables").hidden = view === "requests" || state.table === "hidden";
+    if (byId("tables").hidden) return;
+    press(byId("by-self"), order === "self");
+    press(byId("by-total"), order === "total");
+    if (this.hasNewMethods(this.scene.methods, order, found.marks)) this.fillMethods(order);
+    const lines = view === "method" ? this.scene.lines : undefined;
+    byId("lines").hidden = !lines?.times.length;
+    if (this.hasNewLines(lines) && lines) {
+      const placeOf = (/** @type {number} */ key) =>
+        element("span", { title: lines.places[key] }, lines.places[key].replace(/.*\//, ""));
+      fillTable(byId("lines"), this.ranked(lines.times, "total"), "line", (it) =>
+        this.row(it, placeOf(it.key)),
+      );
+    }
+  }
+
+  /** @param {"self" | "total"} order */
+  fillMethods(order) {
+    const { recording, found, store, focus } = this.scene;
+    const { stacks } = recording;
+    const methods = this.scene.methods.filter(({ key }) => found.marks?.[key] ?? true);
+    const scope = [
+      found.marks && " that match",
+      focus.parent && ` in ${stacks.shortName(focus.name)}`,
+    ];
+    byId("scope").textContent = `Methods${scope.filter(Boolean).join("")}`;
+    fillTable(byId("methods"), this.ranked(methods, order), "method", (times) => {
+      const method = stacks.names[times.key];
+      const name = link(stacks.shortName(times.key), () =>
+        store.change({ view: "method", method, zoom: "" }),
+      );
+      name.title = method;
+      return this.row(times, name);
+    });
+    byId("tables").scrollTop = 0;
+  }
+
+  /**
+   * In a difference, what is within noise comes last.
+   * @param {Times[]} all
+   * @param {"self" | "total"} order
+   */
+  ranked(all, order) {
+    const { difference } = this.scene.event.data;
+    const rank = (/** @type {Measure} */ { amount, change, variance }) => {
+      if (!difference) return amount;
+      const noise = difference.noise * Math.sqrt(variance);
+      // On a busy CPU, what one method gains the others lose. So a rise goes before a like fall.
+      return Math.abs(change) > noise
+        ? Math.abs(change) + (change > 0 ? noise : 0)
+        : -1 / Math.abs(change);
+    };
+    const other = order === "self" ? "total" : "self";
+    return [...all].sort(
+      (a, b) => rank(b[order]) - rank(a[order]) || rank(b[other]) - rank(a[other]) || a.key - b.key,
+    );
+  }
+
+  /**
+   * @param {Times} times
+   * @param {Content} name
+   */
+  row({ self, total }, name) {
+    return element(
+      "tr",
+      {},
+      ...this.cells(self),
+      ...this.cells(total),
+      element("td", { className: "name" }, name),
+    );
+  }
+
+  /** @param {Measure} measure */
+  cells(measure) {
+    const { event, selection } = this.scene;
+    if (measure.amount === 0) return [element("td", {}), element("td", {})];
+    if (event.data.difference) {
+      const { before, after, signed, relative, direction } = event.compare(measure);
+      const title = `${threeDigits(before)} → ${event.words(after)}, ${direction}`;
+      const className = direction.replace(" ", "-");
+      return [signed, `${CHANGE_LOOKS[direction][1]} ${relative}`].map((text) =>
+        element("td", { title, className }, text),
+      );
+    }
+    const share = element("td", { className: "share" }, percent(measure.amount, selection.weight));
+    share.style.setProperty("--share", `${(100 * measure.amount) / selection.weight}%`);
+    return [
+      element("td", { title: event.exactWords(measure.amount) }, event.words(measure.amount)),
+      share,
+    ];
+  }
+}

@@ -1,0 +1,137 @@
+// What is said of a place in the timeline.
+
+import { reachOf } from "./lanes.js";
+import { clock, counted, seconds, timeWords } from "./words.js";
+
+/**
+ * @import { Lane } from "./lanes.js"
+ * @import { Range, RecordedEvent } from "./recording.js"
+ * @import { Scene } from "./scene.js"
+ */
+
+const METHODS_SHOWN = 4;
+
+/**
+ * What some rows come to in a short range: by state, and the heaviest.
+ * @param {Scene} scene
+ * @param {RecordedEvent} event
+ * @param {Uint32Array[]} lists
+ * @param {Range} range
+ */
+export function lookAt({ isState }, event, lists, { from, to }) {
+  const { rows } = event;
+  const byState = new Float64Array(isState.length);
+  let heaviest = { row: -1, weight: 0 };
+  for (const list of lists) {
+    for (let index = 0; index < list.length; index++) {
+      const row = list[index];
+      const reach = reachOf(event, row);
+      const start = rows.starts[row] - reach;
+      const length = rows.durations[row] + 2 * reach;
+      const overlap = Math.min(start + length, to) - Math.max(start, from);
+      if (overlap <= 0 || !isState[rows.states[row]]) continue;
+      const weight = (rows.weights[row] * overlap) / length;
+      byState[rows.states[row]] += weight;
+      if (weight > heaviest.weight) heaviest = { row, weight };
+    }
+  }
+  return { byState, row: heaviest.row };
+}
+
+/**
+ * @param {Scene} scene
+ * @param {Range} range
+ */
+export function momentWords({ recording }, { from, to }) {
+  const middle = (from + to) / 2;
+  return `${seconds(middle, to - from)} s, at ${clock(recording.data.origin + middle, { fractionalSecondDigits: 3 })}`;
+}
+
+/**
+ * @param {Scene} scene
+ * @param {RecordedEvent} event
+ * @param {Uint32Array[]} lists
+ * @param {Range} range
+ */
+export function describeActivity(scene, event, lists, range) {
+  const { byState } = lookAt(scene, event, lists, range);
+  const present = [...byState.entries()]
+    .filter(([, weight]) => weight > 0)
+    .sort((a, b) => b[1] - a[1]);
+  return present.map(([state, weight]) => {
+    const what = event.data.hasStates ? scene.recording.states[state] : event.data.name;
+    return `${what}: ${event.rateWords(weight, range.to - range.from)}`;
+  });
+}
+
+/**
+ * @param {Scene} scene
+ * @param {Lane} lane
+ * @param {Range} range
+ */
+export function describeLane(scene, lane, range) {
+  const { recording, eventOfThreads: event } = scene;
+  if (lane.members.length > 0)
+    return [lane.title, ...describeActivity(scene, event, lane.rows, range)];
+  const { rows } = event;
+  const { row } = lookAt(scene, event, lane.rows, range);
+  if (row < 0) return [lane.title];
+  const state = recording.states[rows.states[row]];
+  const isOneWait = rows.durations[row] > 0 && rows.counts[row] <= 1;
+  const { route } = recording.data.labels[rows.labels[row]];
+  return [
+    `${lane.title}: ${state}${isOneWait ? ` for ${timeWords(rows.durations[row])}` : ""}${route && `, in ${route}`}`,
+    ...recording.stacks.lastMethods(rows.stacks[row], METHODS_SHOWN).map((name) => `at ${name}`),
+    ...(state === "lock" ? holderWords(scene, rows.threads[row], range) : []),
+  ];
+}
+
+/**
+ * @param {Scene} scene
+ * @param {number} waiter
+ * @param {Range} range
+ */
+function holderWords({ recording }, waiter, { from, to }) {
+  const rows = recording.event("lock-holder")?.rows;
+  const row =
+    rows?.waiterThreads.findIndex((it, row) => it === waiter && rows.partIn(row, from, to) > 0) ??
+    -1;
+  if (!rows || row < 0) return [];
+  const methods = recording.stacks.lastMethods(rows.stacks[row], METHODS_SHOWN);
+  return [
+    `held by ${recording.data.threads[rows.threads[row]].name}`,
+    ...methods.map((name) => `at ${name}`),
+  ];
+}
+
+/**
+ * The longest that overlaps the range, or -1.
+ * @param {Scene} scene
+ * @param {Range} range
+ */
+export function stallAt({ recording: { stalls } }, { from, to }) {
+  const isLonger = (/** @type {number} */ row, /** @type {number} */ other) =>
+    other < 0 || stalls.weights[row] > stalls.weights[other];
+  return stalls.starts.reduce(
+    (best, _, row) => (stalls.partIn(row, from, to) > 0 && isLonger(row, best) ? row : best),
+    -1,
+  );
+}
+
+/**
+ * @param {Scene} scene
+ * @param {Range} range
+ */
+export function describeStall(scene, range) {
+  const { recording } = scene;
+  const { stalls } = recording;
+  const row = stallAt(scene, range);
+  if (row < 0) return [];
+  const what = recording.states[stalls.states[row]] === "throttled" ? "Throttled" : "Paused";
+  const times = stalls.counts[row] > 1 ? `, in ${counted(stalls.counts[row], "part")}` : "";
+  return [
+    `${what} for ${timeWords(stalls.weights[row])}${times}`,
+    recording.data.stallTitles[stalls.stacks[row]],
+    ...(recording.processes.length > 1 ? [recording.processTitle(stalls.threads[row])] : []),
+  ];
+}
