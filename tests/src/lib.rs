@@ -1,5 +1,6 @@
 //! What the end-to-end tests and the benchmarks share. `cargo xtask test` sets it all up.
 
+mod browser;
 mod bytecode;
 pub mod cases;
 mod jdk;
@@ -15,6 +16,7 @@ mod stored;
 mod workload;
 
 pub use self::{
+    browser::Browser,
     bytecode::BytecodeCheck,
     jdk::{Jdk, YEARS, classes, side_by_side},
     profile::{Frame, Profile, Sample},

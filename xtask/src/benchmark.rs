@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::{peers, suite::Suite, system, traced};
+use crate::{checks, peers, suite::Suite, system, traced};
 
 /// The oldest JDK that each program runs on.
 const PROGRAMS: [(&str, &[&str]); 4] = [
@@ -14,7 +14,11 @@ const PROGRAMS: [(&str, &[&str]); 4] = [
 ];
 
 pub fn run(sh: &Shell, name: &str, versions: &[u32], filters: &[String]) -> Result<()> {
-    system::need(sh, &[("perf", "linux-perf"), ("time", "time")])?;
+    system::need(
+        sh,
+        &[("perf", "linux-perf"), ("time", "time"), ("chromium", "chromium"), ("npm", "npm")],
+    )?;
+    checks::provide_node_modules(sh)?;
     let suite = Suite::build(sh, versions)?;
     let home = suite.jdks.values().next_back().context("no JDK")?;
     peers::provide(sh, home)?;

@@ -1,5 +1,7 @@
 //! The linters and the unit tests: all that needs neither a JVM nor root.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
@@ -35,6 +37,17 @@ pub fn provide_node_modules(sh: &Shell) -> Result<()> {
     system::when_changed(sh, &["package-lock.json"], &stamp, || {
         Ok(cmd!(sh, "npm ci --silent").run()?)
     })
+}
+
+/// Returns the program. The libraries that it needs come with Chromium.
+pub fn provide_firefox(sh: &Shell) -> Result<PathBuf> {
+    if !system::has("micromamba") {
+        system::need(sh, &[("firefox-esr", "firefox-esr")])?;
+        return Ok(which::which("firefox-esr")?);
+    }
+    let prefix = system::cache("firefox")?;
+    let program = prefix.join("bin/firefox");
+    system::conda_package(sh, &prefix, "firefox", &program).map(|()| program)
 }
 
 pub fn lint_others(sh: &Shell) -> Result<()> {

@@ -72,6 +72,7 @@ impl Suite {
             "PATH",
             "PYROSCOPE_BIN",
             "JPROF_TEST_COLLECTOR",
+            "JPROF_TEST_FIREFOX",
             "JPROF_TEST_NODE",
             "JPROF_TEST_STATIC_BINARY",
         ];

@@ -37,7 +37,7 @@ const SHARING: [&str; 16] = [
 const SHARING_AT_ONCE: u32 = 3;
 
 /// Each takes long, and the others notice most of what it would.
-const SLOW: [&str; 25] = [
+const SLOW: [&str; 27] = [
     "agent::fleet::three_hundred",
     "agent::otlp::the_collectors",
     "agent::pyroscope::a_strict_receiver",
@@ -51,6 +51,8 @@ const SLOW: [&str; 25] = [
     "locks::a_holder_that_never_lets_go",
     "locks::brief_waits",
     "locks::locks_are_read_under_each_collector",
+    "page::it_holds",
+    "page::so_it_does_in_firefox",
     "slow_requests::on_virtual_threads",
     "spans::a_jvm_that_starts",
     "spans::each_collector",
@@ -223,6 +225,9 @@ fn run_end_to_end(sh: &Shell, suite: &Suite, options: &Options) -> Result<()> {
             "JPROF_TEST_COLLECTOR",
             quiet_stage("Building a Collector", || traced::collector(sh))?,
         );
+    }
+    if tests.iter().any(|test| test.contains("firefox")) {
+        sh.set_var("JPROF_TEST_FIREFOX", checks::provide_firefox(sh)?);
     }
     let (shared, alone): (Vec<_>, _) = tests.into_iter().partition(|it| sharing.contains(it));
     let run = |name, tests: Vec<String>, at_once| match tests.is_empty() {

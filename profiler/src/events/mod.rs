@@ -93,8 +93,7 @@ impl Event {
         })
     }
 
-    /// In [`Self::ALL`].
-    pub fn place(self) -> usize {
+    fn place(self) -> usize {
         Self::ALL.iter().position(|event| *event == self).unwrap_or_default()
     }
 }

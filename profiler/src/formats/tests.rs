@@ -1,5 +1,6 @@
 use std::{collections::BTreeMap, io::Write};
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use flate2::{Compression, write::GzEncoder};
 use jprof_proto::pprof;
 use proptest::prelude::*;
@@ -379,8 +380,17 @@ proptest! {
     }
 
     #[test]
-    fn a_spoilt_page_is_read_or_refused(numbers in prop::collection::vec(prop_oneof![9 => 0..3_u64, 1 => any::<u64>()], 0..24)) {
-        use base64::{Engine, engine::general_purpose::STANDARD};
+    fn a_spoilt_page_is_read_or_refused(changes in prop::collection::vec((any::<prop::sample::Index>(), b'0'..=b'9'), 1..4)) {
+        let page = String::from_utf8(written("html", &[varied()])).unwrap();
+        let packed = page.split_once("text/plain\">").unwrap().1.split_once('<').unwrap().0;
+        let mut json = gunzipped(&STANDARD.decode(packed).unwrap());
+        let digits = Vec::from_iter((0..json.len()).filter(|it| json[*it].is_ascii_digit()));
+        changes.into_iter().for_each(|(place, digit)| json[*place.get(&digits)] = digit);
+        survives(page.replace(packed, &STANDARD.encode(gzipped(&json))).into(), Vec::new());
+    }
+
+    #[test]
+    fn a_spoilt_page_of_version_1_is_read_or_refused(numbers in prop::collection::vec(prop_oneof![9 => 0..3_u64, 1 => any::<u64>()], 0..24)) {
         let data = serde_json::json!({
             "heading": "1 samples in 1e30 s at 0.5 Hz, 1 s of CPU time", "quality": "", "unit": "", "stacks": numbers,
             "names": ["a.B.c", "[t]"], "files": [""], "threads": ["t", ""], "frames": [[0, 0, 1, "inlined"], [1, 0, 0, "marker"]],

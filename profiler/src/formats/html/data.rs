@@ -16,8 +16,6 @@ pub struct Data {
     /// In nanoseconds since 1970. Zero if unknown.
     pub origin: u64,
     pub is_timed: bool,
-    /// How far in time merging can have moved a sample.
-    pub resolution: u64,
     /// Each with what it means.
     pub states: Vec<(String, String)>,
     pub names: Vec<String>,
@@ -104,6 +102,9 @@ impl EventData {
 #[serde(default, rename_all = "camelCase")]
 pub struct Columns {
     pub length: usize,
+    /// The steps to which rows were moved, unless they are longer than `exact_above`. Zero if none was.
+    pub resolution: u64,
+    pub exact_above: u64,
     /// From the start of the row before.
     pub gaps: Vec<i64>,
     pub durations: Vec<u64>,

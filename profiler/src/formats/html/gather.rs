@@ -10,7 +10,7 @@ use indexmap::IndexSet;
 
 use super::{
     data::{Data, EventData, RequestData, offset, state_number},
-    rows::{Key, MAX_ROWS, Row, Rows},
+    rows::{Key, Row, Rows},
     tables::{Node, Tables, spelled_label},
     write::write_page,
 };
@@ -20,22 +20,24 @@ use crate::{
     frames::{FRAMES_LEFT_OUT, intern},
     process::Pid,
     profile::{Profile, Sum},
-    samples::{Batch, Sink, StallCause},
+    samples::{Batch, Sink, Span, StallCause},
     summary::{self, Outline, RequestKey, Requests},
     text::{printable, share},
 };
 
+/// Of all events together. A browser passes over them for each selection.
+pub const MAX_ROWS: usize = 1_000_000;
 const SLOWEST_REQUESTS: usize = 1000;
 const SLOWEST_OF_A_ROUTE: usize = 10;
-const MAX_STALL_ROWS: usize = 100_000;
 const MAX_NOTES: usize = 16;
 const NAMED_PROGRAMS: usize = 3;
 
 pub struct Page {
     pub(super) tables: Tables,
-    pub(super) rows: Rows,
-    /// Each has no stacks, and comes with the weight of those that were abridged.
-    overviews: BTreeMap<Event, (Profile, u64)>,
+    events: BTreeMap<Event, Gathered>,
+    room: usize,
+    /// It is above `room` where merging could not make enough.
+    next_merge: usize,
     is_timed: bool,
     stalls: Rows,
     stall_titles: IndexSet<String, RandomState>,
@@ -47,24 +49,13 @@ pub struct Page {
     notes: BTreeSet<String>,
 }
 
-impl Default for Page {
-    fn default() -> Self {
-        let (tables, overviews, stall_titles, request_numbers, programs, notes) =
-            Default::default();
-        Self {
-            tables,
-            rows: Rows::with_room(MAX_ROWS),
-            overviews,
-            is_timed: true,
-            stalls: Rows::with_room(MAX_STALL_ROWS),
-            stall_titles,
-            requests: Requests::for_browsing(SLOWEST_REQUESTS, SLOWEST_OF_A_ROUTE),
-            request_numbers,
-            last_request_number: 0,
-            programs,
-            notes,
-        }
-    }
+/// Of one event.
+struct Gathered {
+    /// It has no stacks.
+    overview: Profile,
+    rows: Rows,
+    /// The weight of the stacks that lack frames for want of room.
+    abridged: u64,
 }
 
 impl Sink for Page {
@@ -77,12 +68,15 @@ impl Sink for Page {
             let new = || Profile::empty(*event, sampling.period);
             let mut part = Profile { quality: sampling.quality.clone(), ..new() };
             part.coverage.add(batch.span.clone());
-            self.overviews.entry(*event).or_insert_with(|| (new(), 0)).0.add_overview(&part);
+            let first = || Gathered { overview: new(), rows: Rows::default(), abridged: 0 };
+            self.events.entry(*event).or_insert_with(first).overview.add_overview(&part);
         }
         self.requests.add(batch);
         self.add_samples(batch);
         self.add_stalls(batch);
-        if self.rows.is_full() {
+        if self.row_count() > self.next_merge {
+            self.request_numbers.retain(|key, _| self.is_timed && self.requests.remembers(key));
+            self.renumber_requests(&self.request_numbers.values().map(|it| (*it, *it)).collect());
             self.make_room();
         }
     }
@@ -95,6 +89,25 @@ impl Gatherer for Page {
 }
 
 impl Page {
+    pub fn with_room(room: usize) -> Self {
+        let (tables, events, stalls, stall_titles, request_numbers, programs, notes) =
+            Default::default();
+        Self {
+            tables,
+            events,
+            room,
+            next_merge: room,
+            is_timed: true,
+            stalls,
+            stall_titles,
+            requests: Requests::for_browsing(SLOWEST_REQUESTS, SLOWEST_OF_A_ROUTE),
+            request_numbers,
+            last_request_number: 0,
+            programs,
+            notes,
+        }
+    }
+
     fn add_samples(&mut self, batch: &Batch) {
         let table = &batch.table;
         let frames = self.tables.frames(&table.locations);
@@ -119,7 +132,8 @@ impl Page {
             (thread, *nodes.entry((thread, stack)).or_insert_with(new))
         };
         for sample in &batch.samples {
-            let Some((overview, abridged)) = self.overviews.get_mut(&sample.event) else {
+            let Some(Gathered { overview, rows, abridged }) = self.events.get_mut(&sample.event)
+            else {
                 continue;
             };
             let (thread, node) = locate(&mut self.tables, sample.thread, sample.stack);
@@ -131,7 +145,6 @@ impl Page {
                 *labels.entry(sample.request).or_insert_with(new)
             });
             let mut key = Key {
-                event: sample.event.place() as u8,
                 state: state_number(sample.state_or_implied()),
                 thread,
                 stack: node.number,
@@ -145,7 +158,7 @@ impl Page {
                 key.holder_request = number(peer.request);
             }
             let span = sample.time..sample.time.saturating_add(sample.duration);
-            self.rows.all.push(Row { key, span, count: sample.count, weight: sample.weight });
+            rows.add(key, span, sample.count, sample.weight);
         }
     }
 
@@ -160,27 +173,46 @@ impl Page {
             };
             let count = if let StallCause::Pause(pause) = &stall.cause { pause.count } else { 1 };
             let weight = stall.span.end - stall.span.start;
-            self.stalls.all.push(Row { key, span: stall.span.clone(), count, weight });
-        }
-        if self.stalls.is_full() {
-            self.stalls.coarsen(self.length());
+            self.stalls.add(key, stall.span.clone(), count, weight);
         }
     }
 
-    fn length(&self) -> u64 {
-        let lengths = self.overviews.values().map(|(overview, _)| overview.coverage.duration());
-        lengths.max().unwrap_or_default().as_nanos() as u64
+    fn row_count(&self) -> usize {
+        self.events.values().map(|it| it.rows.all.len()).sum::<usize>() + self.stalls.all.len()
     }
 
+    fn keys(&mut self) -> impl Iterator<Item = &mut Key> {
+        self.events.values_mut().flat_map(|it| &mut it.rows.all).map(|Row { key, .. }| key)
+    }
+
+    /// From the start of the first batch to the end of the last.
+    fn recorded(&self) -> Span {
+        let spans = self.events.values().flat_map(|it| it.overview.coverage.spans());
+        spans.reduce(|all, it| all.start.min(it.start)..all.end.max(it.end)).unwrap_or_default()
+    }
+
+    /// Each event gets an equal part of it, and leaves to the others what it does not need.
     fn make_room(&mut self) {
-        self.request_numbers.retain(|key, _| self.is_timed && self.requests.remembers(key));
-        self.renumber_requests(&self.request_numbers.values().map(|it| (*it, *it)).collect());
-        if self.is_timed { self.rows.coarsen(self.length()) } else { self.rows.forget_time() }
+        let (Span { start, end }, mut room) = (self.recorded(), self.room * 3 / 4);
+        let mut all = Vec::from_iter(
+            self.events.values_mut().map(|it| &mut it.rows).chain([&mut self.stalls]),
+        );
+        all.sort_by_key(|rows| rows.all.len());
+        for (sharing, rows) in (1..=all.len()).rev().zip(all) {
+            let part = room / sharing;
+            if self.is_timed {
+                rows.coarsen(part, end - start)
+            } else {
+                rows.forget_time()
+            }
+            room -= part.min(rows.all.len());
+        }
+        self.next_merge = self.room.max(self.row_count() * 4 / 3);
     }
 
     /// Rows lose any request that has no new number.
     fn renumber_requests(&mut self, numbers: &HashMap<u32, u32>) {
-        for Row { key, .. } in &mut self.rows.all {
+        for key in self.keys() {
             for request in [&mut key.request, &mut key.holder_request] {
                 *request = numbers.get(request).copied().unwrap_or(0);
             }
@@ -188,8 +220,8 @@ impl Page {
     }
 
     pub(super) fn finish(mut self, provenance: &Provenance) -> Data {
-        let starts = self.overviews.values().filter_map(|(overview, _)| overview.coverage.start());
-        let origin = if self.is_timed { provenance.origin } else { starts.min().unwrap_or(0) };
+        let recorded = self.recorded();
+        let origin = if self.is_timed { provenance.origin } else { recorded.start };
         let (outlines, request_note) =
             self.is_timed.then(|| self.requests.outlines()).unwrap_or_default();
         let listed = outlines
@@ -197,25 +229,20 @@ impl Page {
             .zip(1..)
             .filter_map(|(outline, place)| Some((*self.request_numbers.get(&outline.key)?, place)));
         self.renumber_requests(&listed.collect());
-        if !self.is_timed {
-            self.rows.forget_time();
-        } else if self.rows.resolution != 0 {
-            self.rows.coarsen(self.length());
+        if !self.is_timed || self.events.values().any(|it| it.rows.resolution != 0) {
+            self.make_room();
         }
 
-        let (mut data, places) = self.tables.finish();
-        for Row { key, .. } in &mut self.rows.all {
+        let (mut data, places) = std::mem::take(&mut self.tables).finish();
+        for key in self.keys() {
             (key.stack, key.waiter_stack) =
                 (places[key.stack as usize], places[key.waiter_stack as usize]);
         }
-        self.rows.sort();
-        self.stalls.sort();
-        let event = |(overview, abridged): &(Profile, u64)| EventData {
-            quality: quality(overview, *abridged, provenance.is_filtered),
-            rows: self
-                .rows
-                .columns(overview.event.place() as u8, if self.is_timed { origin } else { 0 }),
-            ..EventData::without_rows(overview, origin)
+        let columns = |rows: Rows| rows.columns(if self.is_timed { origin } else { 0 }, &recorded);
+        let event = |Gathered { overview, rows, abridged }| EventData {
+            quality: quality(&overview, abridged, provenance.is_filtered),
+            rows: columns(rows),
+            ..EventData::without_rows(&overview, origin)
         };
         data.notes.extend(self.notes.iter().map(|note| format!("Note: {}.", printable(note))));
         data.notes.extend(provenance.is_filtered.then(|| "This page has only the samples that passed the filters of the command that wrote it.".into()));
@@ -228,9 +255,8 @@ impl Page {
                 .collect(),
             origin,
             is_timed: self.is_timed,
-            resolution: self.rows.resolution.max(self.stalls.resolution),
-            events: self.overviews.values().map(event).collect(),
-            stalls: self.stalls.columns(0, origin),
+            events: self.events.into_values().map(event).collect(),
+            stalls: columns(self.stalls),
             stall_titles: self.stall_titles.into_iter().collect(),
             requests: outlines.into_iter().map(|outline| request_data(outline, origin)).collect(),
             request_note,
@@ -240,7 +266,8 @@ impl Page {
 }
 
 fn quality(overview: &Profile, abridged: u64, is_filtered: bool) -> String {
-    let mut text = summary::quality(overview, is_filtered).trim().replace('\n', " ");
+    let lines = summary::quality(overview, is_filtered);
+    let mut text = lines.replace(" lost\n", " lost.\n").trim().replace('\n', " ");
     if abridged != 0 {
         let share = share(abridged, overview.total.weight);
         text += &format!(

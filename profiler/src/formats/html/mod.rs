@@ -22,7 +22,7 @@ pub static FORMAT: Format = Format {
     holds_several_events: true,
     holds_requests: true,
     is_for_people: true,
-    writer: Writer::Gathered(|| Box::<gather::Page>::default()),
+    writer: Writer::Gathered(|| Box::new(gather::Page::with_room(gather::MAX_ROWS))),
     write_difference: Some(difference::write),
     recognises: |head| {
         head.starts_with(b"<!doctype html>")

@@ -30,7 +30,7 @@ use crate::{
 
 const DATA_START: &str = r#"<script id="recording" type="text/plain">"#;
 /// For the page, and again for all that it unpacks to.
-pub const MAX_BYTES: u64 = 128 << 20;
+pub const MAX_BYTES: u64 = 256 << 20;
 
 pub fn read(source: &mut dyn BufRead, reading: &mut Reading<'_>) -> Result<(), ReadError> {
     let (mut page, mut room) = (String::new(), MAX_BYTES);
@@ -44,7 +44,7 @@ pub fn read(source: &mut dyn BufRead, reading: &mut Reading<'_>) -> Result<(), R
 }
 
 fn too_large() -> ReadError {
-    ReadError::PastLimit("it has over 128 MiB of flame graph")
+    ReadError::PastLimit("it has over 256 MiB of page")
 }
 
 pub fn dangling() -> ReadError {

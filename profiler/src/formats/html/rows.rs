@@ -1,22 +1,27 @@
-//! Samples with their times, in bounded memory. Past a number of them, those that are alike and near
-//! in time are merged, so time gets coarser and every total stays exact.
+//! One event's samples with their times, in bounded memory. To make room, samples are moved to
+//! steps of time, and those that are then alike are merged. So every total stays exact.
+
+use foldhash::HashMap;
 
 use super::data::{Columns, offset};
 use crate::samples::Span;
 
-pub const MAX_ROWS: usize = 1_000_000;
 const FINEST_NANOS: u64 = 10_000_000;
 /// Where most samples have a stack of their own, merging gains little. So it leaves a timeline at
-/// least this many steps.
-const FEWEST_STEPS: u64 = 32;
+/// least this many steps, as long as that takes no more than so many times the room.
+const FEWEST_STEPS: u64 = 50;
+const MAX_OVERDRAFT: usize = 4;
+/// This part of the room is for the longest waits, which keep their times.
+const EXACT_PART: usize = 4;
+/// A request with no more rows keeps their times.
+const MAX_EXACT_IN_REQUEST: usize = 1000;
 
 /// What samples must share to be merged. Each is as its column in [`Columns`] has it.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
-    pub event: u8,
     pub state: u8,
-    pub thread: u32,
     pub stack: u32,
+    pub thread: u32,
     pub label: u32,
     pub request: u32,
     pub holder_request: u32,
@@ -26,59 +31,86 @@ pub struct Key {
 
 pub struct Row {
     pub key: Key,
-    pub span: Span,
-    pub count: u64,
-    pub weight: u64,
+    span: Span,
+    count: u64,
+    weight: u64,
+    is_in_steps: bool,
 }
 
+impl Row {
+    fn duration(&self) -> u64 {
+        self.span.end - self.span.start
+    }
+
+    fn move_to_steps(&mut self, step: u64) {
+        let Span { start, end } = self.span;
+        let [first, after] = match self.duration() <= step {
+            true => [0, 1].map(|more| start.midpoint(end) / step + more),
+            false => [start, end].map(|it| it.saturating_add(step / 2) / step),
+        };
+        (self.span, self.is_in_steps) = (first * step..after.saturating_mul(step), true);
+    }
+}
+
+#[derive(Default)]
 pub struct Rows {
     pub all: Vec<Row>,
-    /// Zero as long as all times are exact.
+    /// The length of a step. Zero as long as all times are exact.
     pub resolution: u64,
-    room: usize,
-    /// It is above `room` where merging could not make enough.
-    next_merge: usize,
+    /// Waits that are longer keep their times.
+    pub exact_above: u64,
 }
 
 impl Rows {
-    pub fn with_room(room: usize) -> Self {
-        Self { all: Vec::new(), resolution: 0, room, next_merge: room }
+    pub fn add(&mut self, key: Key, span: Span, count: u64, weight: u64) {
+        self.all.push(Row { key, span, count, weight, is_in_steps: false });
     }
 
-    pub fn is_full(&self) -> bool {
-        self.all.len() > self.next_merge
-    }
-
-    /// Makes room. `length` is that of the recording so far.
-    pub fn coarsen(&mut self, length: u64) {
-        self.resolution = self.resolution.max(FINEST_NANOS);
-        self.sort_alike();
-        self.merge();
-        while self.all.len() > self.room * 3 / 4 && self.resolution < length / FEWEST_STEPS / 2 {
-            self.resolution *= 2;
-            self.merge();
+    /// Leaves about `room` rows, and those of short requests. `length` is that of the recording so far.
+    pub fn coarsen(&mut self, room: usize, length: u64) {
+        let mut sizes = HashMap::<u32, usize>::default();
+        let requests = self.all.iter().map(|row| row.key.request).filter(|request| *request != 0);
+        requests.for_each(|request| *sizes.entry(request).or_default() += 1);
+        sizes.retain(|_, size| *size <= MAX_EXACT_IN_REQUEST);
+        let limit = room.saturating_add(sizes.values().sum());
+        if self.resolution == 0 && self.all.len() <= limit {
+            return;
         }
-        self.next_merge = self.room.max(self.all.len() * 4 / 3);
+        let is_free = |row: &Row| !row.is_in_steps && !sizes.contains_key(&row.key.request);
+        let mut durations =
+            Vec::from_iter(self.all.iter().filter(|it| is_free(it)).map(Row::duration));
+        if let Some(rank) = durations.len().checked_sub(room / EXACT_PART + 1) {
+            self.exact_above = self.exact_above.max(*durations.select_nth_unstable(rank).1);
+        }
+        self.resolution = self.resolution.max(FINEST_NANOS);
+        loop {
+            let is_moved = |row: &&mut Row| {
+                row.is_in_steps || (is_free(row) && row.duration() <= self.exact_above)
+            };
+            self.all.iter_mut().filter(is_moved).for_each(|row| row.move_to_steps(self.resolution));
+            self.merge();
+            let is_far_over = self.all.len() > limit.saturating_mul(MAX_OVERDRAFT);
+            let fewest_steps = if is_far_over { 1 } else { FEWEST_STEPS };
+            if self.all.len() <= limit || self.resolution > length / fewest_steps / 2 {
+                return;
+            }
+            self.resolution *= 2;
+        }
     }
 
     /// Leaves one row for each key.
     pub fn forget_time(&mut self) {
-        self.all.iter_mut().for_each(|row| row.span = 0..0);
-        self.coarsen(0);
+        self.all.iter_mut().for_each(|row| (row.span, row.is_in_steps) = (0..0, true));
+        self.merge();
         self.resolution = 0;
     }
 
-    fn sort_alike(&mut self) {
-        self.all.sort_unstable_by_key(|row| (row.key, row.span.start));
-    }
-
-    /// A merged row spans just its samples, so one that has no like near it stays as it is.
     fn merge(&mut self) {
-        let steps = |row: &Row| [row.span.start, row.span.end].map(|it| it / self.resolution);
+        // This sort is quick for rows that are mostly in order, as they are after the first time.
+        self.all.sort_by_key(|row| (!row.is_in_steps, row.key, row.span.start, row.span.end));
         self.all.dedup_by(|next, last| {
-            let is_alike = next.key == last.key && steps(next) == steps(last);
+            let is_alike = next.is_in_steps && next.key == last.key && next.span == last.span;
             if is_alike {
-                last.span.end = last.span.end.max(next.span.end);
                 last.count = last.count.saturating_add(next.count);
                 last.weight = last.weight.saturating_add(next.weight);
             }
@@ -86,25 +118,23 @@ impl Rows {
         });
     }
 
-    /// Those of each event together, in order of time.
-    pub fn sort(&mut self) {
-        self.all.sort_unstable_by_key(|row| (row.key.event, row.span.start, row.key));
-    }
-
-    /// The rows must have been sorted.
-    pub fn columns(&self, event: u8, origin: u64) -> Columns {
-        let [first, end] =
-            [event, event + 1].map(|event| self.all.partition_point(|it| it.key.event < event));
-        let (rows, mut last_start) = (&self.all[first..end], origin);
+    /// `recorded` is the time from the first sample to the last, which steps may reach beyond.
+    pub fn columns(mut self, origin: u64, recorded: &Span) -> Columns {
+        for row in self.all.iter_mut().filter(|row| row.is_in_steps && !row.span.is_empty()) {
+            let end = row.span.end.min(recorded.end);
+            row.span = row.span.start.max(recorded.start).min(end)..end;
+        }
+        self.all.sort_unstable_by_key(|row| (row.span.start, row.span.end, row.key));
+        let (rows, mut last_start) = (&self.all, origin);
         Columns {
             length: rows.len(),
+            resolution: self.resolution,
+            exact_above: self.exact_above,
             gaps: column(rows, |it| {
                 offset(it.span.start, std::mem::replace(&mut last_start, it.span.start))
             }),
-            durations: column(rows, |it| it.span.end - it.span.start),
-            surpluses: column(rows, |it| {
-                it.weight.wrapping_sub(it.span.end - it.span.start) as i64
-            }),
+            durations: column(rows, Row::duration),
+            surpluses: column(rows, |it| it.weight.wrapping_sub(it.duration()) as i64),
             counts: column(rows, |it| it.count),
             threads: column(rows, |it| it.key.thread),
             stacks: column(rows, |it| it.key.stack),

@@ -6,13 +6,14 @@ mod files;
 mod footprint;
 mod locks;
 mod overhead;
+mod page;
 mod profilers;
 
 use jprof_tests::Jdk;
 
 type Part = (&'static str, fn(&Jdk));
 
-const PARTS: [Part; 10] = [
+const PARTS: [Part; 11] = [
     ("pause", overhead::pause),
     ("sample", overhead::cpu_for_a_sample),
     ("events", overhead::events),
@@ -23,6 +24,7 @@ const PARTS: [Part; 10] = [
     ("scale", footprint::scale),
     ("size", files::size),
     ("reading", files::reading),
+    ("page", page::ten_minutes),
 ];
 
 fn main() {

@@ -4,7 +4,7 @@ import { nextMatch } from "./boxes.js";
 import { measureWords } from "./details.js";
 import { byId, element, fieldById, press } from "./dom.js";
 import { NO_FILTERS } from "./state.js";
-import { clock, counted, timeWords } from "./words.js";
+import { clock, counted, lengthWords } from "./words.js";
 
 /**
  * @import { Recording } from "./recording.js"
@@ -85,7 +85,7 @@ export class ControlsView {
       : "";
     byId("title").textContent = title;
     const isOneRecording = length > 0 && !scene.event.data.difference;
-    byId("when").textContent = [this.date, isOneRecording && `for ${timeWords(length)}`]
+    byId("when").textContent = [this.date, isOneRecording && `for ${lengthWords(length)}`]
       .filter(Boolean)
       .join(", ");
     fillMenus(recording);

@@ -7,7 +7,6 @@
  * @property {string[]} notes
  * @property {number} origin
  * @property {boolean} isTimed
- * @property {number} resolution
  * @property {[name: string, meaning: string][]} states
  * @property {string[]} names
  * @property {string[]} files
@@ -41,7 +40,7 @@
  */
 
 /**
- * @typedef {{length: number} & Record<ColumnName, number[]>} Columns
+ * @typedef {{length: number, resolution: number, exactAbove: number} & Record<ColumnName, number[]>} Columns
  * @typedef {"gaps" | "durations" | "surpluses" | "counts" | "threads" | "stacks" | "states" | "labels" | "requests" | "holderRequests" | "waiterThreads" | "waiterStacks"} ColumnName
  * @typedef {{unit: string, before: number[], after: number[], variance: number[], noise: number}} Difference
  */
@@ -61,7 +60,7 @@
  * @param {string} packed
  * @returns {Promise<Data>}
  */
-export function unpack(packed) {
+export async function unpack(packed) {
   const text = atob(packed);
   const bytes = new Uint8Array(text.length);
   for (let at = 0; at < bytes.length; at++) bytes[at] = text.charCodeAt(at);
@@ -85,6 +84,8 @@ export class Rows {
       return whole;
     };
     this.length = length;
+    this.resolution = columns.resolution;
+    this.exactAbove = columns.exactAbove;
     this.starts = column(Float64Array, columns.gaps);
     this.durations = column(Float64Array, columns.durations);
     this.weights = column(Float64Array, columns.surpluses);

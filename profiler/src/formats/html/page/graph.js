@@ -18,7 +18,7 @@ const MIN_TEXT_WIDTH = 22;
 const TEXT_MARGIN = 4;
 const MIN_MATCH_WIDTH = 3;
 /** The strip at the top that shows where matches are, however far down. */
-const STRIP_HEIGHT = 4;
+const STRIP_HEIGHT = 6;
 /** @type {Record<string, [across: number, down: number]>} */
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
@@ -55,7 +55,7 @@ export class GraphView {
     if (this.hasNewLayout(focus, frame.clientWidth, frame.clientHeight)) {
       this.layout = new Layout(focus, callers, frame.clientWidth);
       this.cursor = this.layout.rows[this.layout.focusRow]?.[0];
-      this.spacer.style.height = `${Math.max(this.layout.rows.length * ROW_HEIGHT - frame.clientHeight, 0)}px`;
+      this.spacer.style.height = `${Math.max(STRIP_HEIGHT + this.layout.rows.length * ROW_HEIGHT - frame.clientHeight, 0)}px`;
       this.describeCursor();
     }
     if (this.hasNewPlace(scene.view, scene.event, focus.address, focus.name, callers))
@@ -113,7 +113,7 @@ export class GraphView {
     /** @type {(place: {row: number, left: number, width: number}, least?: number) => [number, number, number, number]} */
     const area = ({ row, left, width }, least = 0) => [
       Math.min(left, clientWidth - least),
-      row * ROW_HEIGHT - scrollTop,
+      STRIP_HEIGHT + row * ROW_HEIGHT - scrollTop,
       Math.max(width > 2 ? width - 1 : width, least),
       ROW_HEIGHT - 1,
     ];
@@ -127,7 +127,6 @@ export class GraphView {
     pen.fillStyle = palette.colour("--match-edge");
     for (const match of this.matches) {
       const [left, top, width, height] = area(match, MIN_MATCH_WIDTH);
-      pen.fillRect(left, 0, width, STRIP_HEIGHT);
       if (match.width < MIN_MATCH_WIDTH) pen.fillRect(left, top, width, height);
       else pen.fillRect(left, top + height - 2, width, 2);
     }
@@ -141,10 +140,16 @@ export class GraphView {
       pen.lineWidth = 2;
       pen.strokeRect(left + 1, top + 1, width - 2, height - 2);
     }
+    pen.clearRect(0, 0, clientWidth, STRIP_HEIGHT);
+    pen.fillStyle = palette.colour("--match-edge");
+    for (const [left, , width] of this.matches.map((match) => area(match, MIN_MATCH_WIDTH))) {
+      pen.fillRect(left, 1, width, STRIP_HEIGHT - 2);
+    }
   }
 
   /**
-   * The package goes first where room is short, since it says the least, and then the figures.
+   * Where room is short, the package goes first, since it says the least, then the figures, and
+   * then the class.
    * @param {CanvasRenderingContext2D} pen
    * @param {Box} box
    * @param {number[]} area
@@ -157,8 +162,9 @@ export class GraphView {
     const figures =
       this.look(box).figures.find((it) => shortWidth + widthOf(it) + 12 <= room) ?? "";
     let name = widthOf(box.title) + widthOf(figures) + 12 <= room ? box.title : short;
-    if (shortWidth > room)
-      name = `${short.slice(0, Math.max((short.length * room) / shortWidth - 2, 1))}…`;
+    if (shortWidth > room) name = this.scene.recording.stacks.shortestName(box.name);
+    const tooWide = widthOf(name) / room;
+    if (tooWide > 1) name = `${name.slice(0, Math.max(name.length / tooWide - 2, 1))}…`;
     const middle = top + height / 2 + 0.5;
     pen.textAlign = "left";
     pen.fillText(name, left + TEXT_MARGIN, middle, room);
@@ -184,7 +190,7 @@ export class GraphView {
     const { frame } = this;
     const top = placed.row * ROW_HEIGHT;
     frame.scrollTop = Math.min(
-      Math.max(frame.scrollTop, top + ROW_HEIGHT - frame.clientHeight),
+      Math.max(frame.scrollTop, STRIP_HEIGHT + top + ROW_HEIGHT - frame.clientHeight),
       top,
     );
     this.cursor = placed;
@@ -215,7 +221,10 @@ export class GraphView {
 
   listenToPointer() {
     const under = (/** @type {MouseEvent} */ { offsetX, offsetY }) =>
-      this.layout.at(Math.floor((offsetY + this.frame.scrollTop) / ROW_HEIGHT), offsetX)?.box;
+      this.layout.at(
+        Math.floor((offsetY - STRIP_HEIGHT + this.frame.scrollTop) / ROW_HEIGHT),
+        offsetX,
+      )?.box;
     this.canvas.onclick = (event) => {
       const box = under(event);
       if (box) this.choose(box, event.shiftKey || event.altKey);

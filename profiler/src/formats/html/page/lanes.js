@@ -4,6 +4,8 @@ import { counted } from "./words.js";
 
 /** @import { Range, RecordedEvent, Recording } from "./recording.js" */
 
+const MAX_STRETCH_NANOS = 100e6;
+
 /**
  * @typedef {object} Lane
  * @property {string} title
@@ -88,13 +90,16 @@ function poolLane(recording, members) {
 }
 
 /**
- * A sample of one moment stands for this much time on each side of it.
+ * A sample of one moment stands for this much time on each side of it. So does a short wait that
+ * was drawn to stand for others.
  * @param {RecordedEvent} event
  * @param {number} row
  */
 export function reachOf({ rows, data }, row) {
-  if (rows.durations[row] > 0) return 0;
-  return (data.isBytes ? data.period : Math.max(rows.weights[row], 1)) / 2;
+  const duration = rows.durations[row];
+  if (data.isBytes) return duration > 0 ? 0 : data.period / 2;
+  const beyond = Math.min(rows.weights[row], Math.max(MAX_STRETCH_NANOS, data.period)) - duration;
+  return Math.max(beyond, duration > 0 ? 0 : 1) / 2;
 }
 
 /** For each state, the weight in each of some equal steps of time. */

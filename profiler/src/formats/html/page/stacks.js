@@ -30,6 +30,7 @@ export class Stacks {
     this.nameOf = this.frameOf.map((frame) => this.nameOfFrame[frame]);
     this.isJavaFrame = this.frames.map((frame) => JAVA_KINDS.includes(frame[3]));
     this.numberOfName = new Map(this.names.map((name, number) => [name, number]));
+    /** For each name, how many of its last parts are no package. Zero for native code. */
     this.ownParts = new Uint8Array(this.names.length);
     this.frames.forEach(([name, , , kind], frame) => {
       this.ownParts[name] ||= this.isJavaFrame[frame] ? 2 : Number(kind === "class");
@@ -56,9 +57,9 @@ export class Stacks {
     return withoutPackage(this.names[name], this.ownParts[name]);
   }
 
-  /** @param {number} node */
-  kindOf(node) {
-    return this.frames[this.frameOf[node]][3];
+  /** @param {number} name */
+  shortestName(name) {
+    return withoutPackage(this.names[name], Math.min(this.ownParts[name], 1));
   }
 
   /**

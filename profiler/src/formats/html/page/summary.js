@@ -141,6 +141,22 @@ function emptyNotice(scene) {
     : ["No sample passes the filters. ", link("Clear them", () => store.change(NO_FILTERS))];
 }
 
+/**
+ * @param {Scene} scene
+ * @returns {Content[]}
+ */
+function coarseNotice({ event, eventOfThreads }) {
+  const coarse = [...new Set([event, eventOfThreads])].filter(({ rows }) => rows.resolution > 0);
+  if (coarse.length === 0) return [];
+  const steps = coarse.map(({ data, rows }) => {
+    const limit = rows.exactAbove > 0 ? ` of up to ${timeWords(rows.exactAbove)}` : "";
+    return `${data.name} samples${limit} are placed in steps of ${timeWords(rows.resolution)}`;
+  });
+  return [
+    `This recording is large, so ${steps.join(", and ")}. Totals are exact. For exact times, write a page of a part with --from and --to.`,
+  ];
+}
+
 export class SummaryView {
   /** @param {Scene} scene */
   constructor(scene) {
@@ -149,12 +165,11 @@ export class SummaryView {
 
   render() {
     const { scene } = this;
-    const { notes, resolution } = scene.recording.data;
-    const coarse = `This recording is large, so samples that are alike were merged in steps of ${timeWords(resolution)}. Totals are exact, and the ends of a range are not; jprof report --from --to writes an exact page of a part.`;
     const isLost = scene.state.request !== "" && !scene.request;
     const notices = [
       idleNotice(scene),
       lockNotice(scene),
+      coarseNotice(scene),
       isLost ? ["This page lacks the request that the link names."] : [],
     ];
     byId("heading").replaceChildren(...headline(scene));
@@ -162,9 +177,7 @@ export class SummaryView {
       ...notices.filter((it) => it.length > 0).map((it) => element("span", {}, ...it)),
     );
     byId("empty").replaceChildren(...emptyNotice(scene));
-    const texts = [resolution > 0 ? coarse : "", scene.event.data.quality, ...notes].filter(
-      Boolean,
-    );
+    const texts = [scene.event.data.quality, ...scene.recording.data.notes].filter(Boolean);
     byId("notes").replaceChildren(...texts.map((text) => element("span", {}, `${text} `)));
   }
 }

@@ -134,8 +134,9 @@ export class TableView {
     if (event.data.difference) {
       const { before, after, signed, relative, direction } = event.compare(measure);
       const title = `${threeDigits(before)} → ${event.words(after)}, ${direction}`;
+      const [, sign] = CHANGE_LOOKS[direction];
       const className = direction.replace(" ", "-");
-      return [signed, `${CHANGE_LOOKS[direction][1]} ${relative}`].map((text) =>
+      return [signed, direction === "within noise" ? sign : `${sign} ${relative}`].map((text) =>
         element("td", { title, className }, text),
       );
     }

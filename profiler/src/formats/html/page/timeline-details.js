@@ -77,7 +77,7 @@ export function describeLane(scene, lane, range) {
   const { row } = lookAt(scene, event, lane.rows, range);
   if (row < 0) return [lane.title];
   const state = recording.states[rows.states[row]];
-  const isOneWait = rows.durations[row] > 0 && rows.counts[row] <= 1;
+  const isOneWait = rows.durations[row] > rows.exactAbove && rows.counts[row] <= 1;
   const { route } = recording.data.labels[rows.labels[row]];
   return [
     `${lane.title}: ${state}${isOneWait ? ` for ${timeWords(rows.durations[row])}` : ""}${route && `, in ${route}`}`,

@@ -41,7 +41,7 @@ export function paintAxis(canvas, { window: { from, to }, palette }) {
  * @param {HTMLCanvasElement} canvas
  * @param {Scene} scene
  * @param {Steps} steps
- * @param {number} full The weight that fills the height.
+ * @param {number} full The weight that fills the height. A step that has more is squeezed.
  * @param {string} [only] The CSS variable of one colour for all.
  */
 export function paintSteps(canvas, { recording, palette }, steps, full, only) {
@@ -54,7 +54,7 @@ export function paintSteps(canvas, { recording, palette }, steps, full, only) {
     pen.beginPath();
     for (let step = 0; step < steps.count; step++) {
       if (weights[step] === 0) continue;
-      const size = (weights[step] / full) * height;
+      const size = (weights[step] / Math.max(full, steps.totals[step])) * height;
       tops[step] -= size;
       pen.rect(edge(step), tops[step], edge(step + 1) - edge(step), size);
     }

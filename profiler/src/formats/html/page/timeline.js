@@ -241,13 +241,10 @@ export class TimelineView {
     const steps = new Steps(recording, event, lane.rows, () => true, window, canvas.clientWidth);
     const { isBytes } = event.data;
     // One thread fills a lane, and so does a pool at its busiest.
-    paintSteps(
-      canvas,
-      this.scene,
-      steps,
-      Math.max(steps.peak, isBytes ? 0 : steps.nanos),
-      isBytes ? "--bytes" : undefined,
-    );
+    const full = isBytes
+      ? steps.peak
+      : Math.max(lane.members.length > 0 ? steps.peak : 0, steps.nanos);
+    paintSteps(canvas, this.scene, steps, full, isBytes ? "--bytes" : undefined);
   }
 
   /**

@@ -42,6 +42,11 @@ export function timeWords(nanos) {
   return inUnits(nanos, TIME_UNITS);
 }
 
+/** @param {number} nanos That of a recording. */
+export function lengthWords(nanos) {
+  return inUnits(nanos, [[3600e9, "h"], [60e9, "min"], ...TIME_UNITS]);
+}
+
 /** @param {number} bytes */
 export function byteWords(bytes) {
   return inUnits(bytes, BYTE_UNITS);

@@ -1,0 +1,105 @@
+// Pages with odd names, with less in them, or that are broken.
+
+import assert from "node:assert/strict";
+import { readFileSync, writeFileSync } from "node:fs";
+import { after, test } from "node:test";
+import { FOLDER, launch, Page } from "./page.js";
+import { jprof } from "./report.js";
+
+const browser = await launch();
+after(() => browser.close());
+
+async function expectNoMarkup(page) {
+  assert.equal((await page.tab.$$("img, b")).length, 0);
+  assert.equal((await page.tab.$$("script")).length, 2);
+}
+
+test("names that are markup stay text, in the URL too", async (t) => {
+  const [method, thread] = ["<img src=x onerror=alert(1)>.run", "</option><b onclick=alert(4)>"];
+  const first = await Page.open(browser, t, "markup");
+  const row = await first.descendTo(method);
+  assert.match((await first.hover(row))[3], /^<\/script><script>alert\(2\)<\/script>/);
+  assert.match(await first.text("#methods"), /"'&amp`\$\{alert\(3\)\}`\ufffd/);
+  await first.click(thread, "#lanes");
+  await first.click(method, "#methods");
+  const page = await Page.open(browser, t, "markup", await first.state());
+  assert.ok((await page.text("#heading")).includes(`on ${thread}`));
+  assert.equal((await page.cursor()).name, method);
+  await expectNoMarkup(page);
+});
+
+test("so do routes and values of the logging context", async (t) => {
+  const [route, context] = [
+    "<img src=x onerror=alert(5)>&view=#%41+'\"",
+    "tenant=<b onclick=alert(6)>=&#%",
+  ];
+  const page = await Page.open(browser, t, "orders", { event: "wall", view: "requests" });
+  await page.tab.select("#route", route);
+  await page.tab.select("#context", context);
+  await page.tab.reload();
+  await page.waitFor("#page");
+  assert.ok((await page.text("#heading")).endsWith(`, for ${route}, with ${context}.`));
+  assert.deepEqual(new Set(await page.texts("#request-list .link")), new Set([route]));
+  await page.click(route, "#request-list");
+  assert.ok((await page.text("#request-title")).startsWith(route));
+  await expectNoMarkup(page);
+});
+
+test("a file without time or requests lacks those views", async (t) => {
+  jprof("report", "orders.jfr", "-o", "totals.pb.gz");
+  jprof("report", "totals.pb.gz", "-o", "totals.html");
+  const page = await Page.open(browser, t, "totals", {
+    event: "wall",
+    route: "POST /pay",
+    view: "requests",
+    from: "1",
+  });
+  assert.deepEqual(await page.texts("#views button"), [
+    "Flame graph",
+    "Bottom-up",
+    "Callers and callees",
+  ]);
+  assert.ok(!(await page.isShown("#timeline")) && (await page.isShown("#graph")));
+  assert.match(await page.tab.title(), /^totals.pb.gz · wall/);
+  const timed = await Page.open(browser, t, "orders", { event: "wall", route: "POST /pay" });
+  assert.equal(await page.total(), await timed.total());
+});
+
+test("a page of a part counts its times from the start of the whole", async (t) => {
+  jprof("report", "orders.jfr", "--from", "1", "--to", "3", "-o", "part.html");
+  const state = { event: "alloc", from: "1.5", to: "2.5" };
+  const [part, whole] = [
+    await Page.open(browser, t, "part", state),
+    await Page.open(browser, t, "orders", state),
+  ];
+  assert.equal(await part.total(), await whole.total());
+  assert.match(await part.text("#notes"), /only the samples that passed the filters/);
+});
+
+test("a profile without samples says so", async (t) => {
+  const page = await Page.open(browser, t, "idle");
+  assert.match(await page.text("#empty"), /No thread was running/);
+});
+
+test("a file that is cut short or damaged says so", async (t) => {
+  const whole = readFileSync(`${FOLDER}/markup.html`, "utf8");
+  const data = whole.indexOf('text/plain">') + 12;
+  const scripts = whole.indexOf('<script type="module">');
+  for (const end of [
+    whole.indexOf("<style>") + 100,
+    data - 500,
+    data + 101,
+    scripts,
+    scripts + 5000,
+  ]) {
+    writeFileSync(`${FOLDER}/cut.html`, whole.slice(0, end));
+    await (await Page.load(browser, t, "cut")).waitFor("body", /^This file is cut short/);
+  }
+  for (const junk of ["AAAA", "!"]) {
+    writeFileSync(
+      `${FOLDER}/damaged.html`,
+      whole.slice(0, data + 40) + junk + whole.slice(data + 44),
+    );
+    await (await Page.load(browser, t, "damaged")).waitFor("#status", /This file is damaged/);
+  }
+});

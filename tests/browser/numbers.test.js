@@ -1,0 +1,268 @@
+// The page's figures against those of the command line, on a recording of `Orders`.
+
+import assert from "node:assert/strict";
+import { after, test } from "node:test";
+import { launch, Page } from "./page.js";
+import { expectNear, jprof, NOT_IDLE, Report, rowsUnder } from "./report.js";
+
+const browser = await launch();
+after(() => browser.close());
+
+const open = (t, state) => Page.open(browser, t, "orders", state);
+const report = (...options) => new Report("orders.jfr", ...options);
+const has = (name) => (frames) => frames.includes(name);
+const matchedShare = async (page) => Number((await page.text("#matched")).match(/([\d.]+)%/)[1]);
+
+test("each event has the total and the top methods of the summary", async (t) => {
+  const page = await open(t);
+  assert.deepEqual(await page.texts("#events button"), [
+    "cpu",
+    "wall",
+    "alloc",
+    "lock",
+    "lock-holder",
+  ]);
+  for (const event of ["cpu", "wall", "alloc", "lock", "lock-holder"]) {
+    await page.click(event, "#events");
+    const all = report("-e", event, ...NOT_IDLE);
+    const { total } = all;
+    if (event === "cpu")
+      assert.ok((await page.text("#heading")).includes(` ${total.toLocaleString("en")} samples`));
+    else if (event === "alloc") assert.equal(await page.total(), total);
+    else all.expectTotal(await page.total());
+    const table = await page.table();
+    const rows = rowsUnder(" self   total  Top ", jprof("report", "orders.jfr", "-e", event));
+    expectNear(table[0].self, Number.parseFloat(rows[0][1].replace(">", "")), 0.11);
+    for (const [, self, total, ...name] of rows) {
+      const row = table.find((it) => it.name === name.join(" "));
+      expectNear(row.self, Number.parseFloat(self.replace(/[<>]/, "")), 0.11);
+      expectNear(row.total, Number.parseFloat(total.replace(/[<>]/, "")), 0.11);
+    }
+  }
+});
+
+test("idle time is hidden at first, and the page says so", async (t) => {
+  const page = await open(t, { event: "wall" });
+  assert.match(await page.text("#notices"), /Idle time \([\d.]+ s\) is hidden/);
+  await page.click("Show it");
+  report("-e", "wall").expectTotal(await page.total());
+  assert.doesNotMatch(await page.text("#notices"), /Idle/);
+});
+
+test("a dragged range, a pool, a state, a context and a search combine", async (t) => {
+  const page = await open(t, { event: "wall" });
+  await page.drag("#activity", 0.2, 0.85);
+  const { from, to } = await page.state();
+  const length = Number((await page.text("#when")).match(/for ([\d.]+) s/)[1]);
+  expectNear(from / length, 0.2, 0.01);
+  expectNear(to / length, 0.85, 0.01);
+  const options = ["-e", "wall", "--from", from, "--to", to];
+  report(...options, ...NOT_IDLE).expectTotal(await page.total());
+  for (const [menu, value, ...more] of [
+    ["#state", "waiting", "--state", "waiting"],
+    ["#threads", "pool:http-exec-*", "--thread", "http-exec-"],
+    ["#context", "tenant=south", "--trace", "south"],
+  ]) {
+    await page.tab.select(menu, value);
+    options.push(...more);
+    report(...options).expectTotal(await page.total());
+  }
+  assert.match(
+    await page.text("#heading"),
+    /on http-exec-\*, in the state waiting, with tenant=south, from/,
+  );
+  await page.type("#search", "orders.BROWSE");
+  const share = report(...options).share(has("Orders.browse"));
+  assert.ok(share > 30 && share < 100);
+  expectNear(await matchedShare(page), share);
+});
+
+test("a typed range and a lane choose one thread's samples", async (t) => {
+  const page = await open(t, { event: "alloc", lanes: "pool:http-exec-*" });
+  await page.type("#from", "0.5s\n");
+  await page.type("#to", " 3.25\n");
+  await page.click("http-exec-2", "#lanes");
+  const options = ["-e", "alloc", "--from", "0.5", "--to", "3.25", "--thread", "^http-exec-2$"];
+  assert.equal(await page.total(), report(...options).total);
+  assert.match(await page.text("#heading"), /on http-exec-2, from 0.50 s to 3.25 s/);
+});
+
+test("each route has the time that the summary gives it", async (t) => {
+  const page = await open(t, { event: "lock" });
+  await page.tab.select("#route", "POST /pay");
+  report("-e", "lock", "--include", "Orders.pay").expectTotal(await page.total());
+  await page.click("alloc", "#events");
+  const all = report("-e", "alloc").total;
+  const rows = rowsUnder("Routes", jprof("report", "orders.jfr", "-e", "alloc"));
+  assert.ok(rows.length >= 2);
+  for (const [, share, ...route] of rows) {
+    await page.tab.select("#route", route.join(" "));
+    expectNear((100 * (await page.total())) / all, Number.parseFloat(share.replace("<", "")), 0.11);
+  }
+});
+
+test("a search is literal, unless a pattern is asked for", async (t) => {
+  const page = await open(t, { event: "wall", state: "all" });
+  const all = report("-e", "wall");
+  await page.type("#search", "[C2 CompilerThread0]");
+  expectNear(await matchedShare(page), all.share(has("[C2 CompilerThread0]")));
+  await page.type("#search", "\\.(pay|restock)$");
+  assert.equal(await page.text("#matched"), "No match");
+  await page.click(".*");
+  await page.waitFor("#matched", /Matched/);
+  expectNear(
+    await matchedShare(page),
+    (100 * report("-e", "wall", "--include", "\\.(pay|restock)$").total) / all.total,
+  );
+});
+
+test("a method's callers and callees have all of its time, and recursion counts once", async (t) => {
+  const page = await open(t, { event: "wall" });
+  const all = report("-e", "wall", ...NOT_IDLE);
+  const calls = (caller, callee) => (frames) => frames.join(";").includes(`${caller};${callee};`);
+  await page.type("#search", "Orders.query");
+  await page.click("Orders.query", "#methods");
+  expectNear((await page.cursor()).share, all.share(has("Orders.query")));
+  const parks = "java.util.concurrent.locks.LockSupport.parkNanos";
+  expectNear((await page.stepTo(parks)).share, all.share(calls("Orders.query", parks)));
+  await page.press("ArrowUp");
+  expectNear(
+    (await page.stepTo("Orders.pay", "ArrowUp")).share,
+    all.share(calls("Orders.pay", "Orders.query")),
+  );
+
+  await page.press("Enter");
+  const lines = Object.fromEntries((await page.table("lines")).map((it) => [it.name, it.total]));
+  const query = `Orders.java:${process.env.JPROF_TEST_LINE}`;
+  expectNear(lines[query], all.share(calls("Orders.pay", "Orders.query")), 0.1);
+
+  const cpu = await open(t, { view: "method", method: "Orders.render" });
+  const share = report("-e", "cpu").share(has("Orders.render"));
+  expectNear((await cpu.cursor()).share, share, 0.2);
+  expectNear((await cpu.stepTo("Orders.browse", "ArrowUp")).share, share, 0.2);
+});
+
+test("the table follows the zoom, and bottom-up begins with self time", async (t) => {
+  const page = await open(t, { event: "wall", route: "POST /pay", threads: "pool:http-exec-*" });
+  await page.click("Clear filters");
+  const all = report("-e", "wall", ...NOT_IDLE);
+  await page.descendTo("Orders.browse");
+  await page.press("Enter");
+  assert.equal(await page.text("#scope"), "Methods in Orders.browse");
+  const table = await page.table();
+  const inBrowse = (name) => (frames) => has("Orders.browse")(frames) && has(name)(frames);
+  expectNear(
+    table.find((it) => it.name === "Orders.query").total,
+    all.share(inBrowse("Orders.query")),
+  );
+  assert.ok(!table.some((it) => it.name === "Orders.pay"));
+
+  await page.click("Bottom-up");
+  const park = "jdk.internal.misc.Unsafe.park";
+  expectNear((await page.stepTo(park)).share, all.share(has(park)));
+  assert.equal((await page.hover(1))[0], park);
+});
+
+test("the requests are those of --slowest, and one leads to its lock's holder", async (t) => {
+  const page = await open(t, { view: "requests" });
+  const slowest = jprof("report", "orders.jfr", "--slowest", "20").split("\n").slice(1, 61);
+  const traces = await page.texts("#request-list td:nth-child(4) small");
+  const causes = await page.texts("#request-list td.cause");
+  for (let rank = 0; rank < 20; rank++) {
+    assert.ok(slowest[3 * rank].includes(traces[rank].split(" ")[0]), slowest[3 * rank]);
+    assert.ok(causes[rank].startsWith(slowest[3 * rank + 2].trim()), causes[rank]);
+  }
+  assert.deepEqual(
+    new Set(await page.texts("#request-list tr:nth-child(-n+2) .link")),
+    new Set(["POST /restock"]),
+  );
+
+  await page.click("POST /pay", "#request-list");
+  const { request } = await page.state();
+  report("-e", "wall", "--trace", request, ...NOT_IDLE).expectTotal(await page.total());
+  expectNear(Number.parseFloat(await page.text("#took")), (await page.total()) / 1e6, 20);
+  assert.equal((await page.texts(".lane-name")).length, 1);
+  await page.click("its stack");
+  const thread = (await page.state()).threads.replace("thread:", "");
+  report("-e", "lock-holder", "--trace", request, "--thread", `^${thread}$`).expectTotal(
+    await page.total(),
+  );
+  assert.ok((await page.table()).find((it) => it.name === "Orders.restock").total > 90);
+  await page.click("its request");
+  assert.match(await page.text("#request-title"), /^POST \/restock took [5-7]\d\d ms/);
+});
+
+test("a range narrows the list of requests to those that overlap it", async (t) => {
+  const page = await open(t, { view: "requests", from: "2", to: "2.2" });
+  const [starts, lengths] = await Promise.all(
+    [".start", ".took"].map((it) => page.texts(`#request-list td${it}`)),
+  );
+  assert.ok(starts.length > 10);
+  starts.map(Number.parseFloat).forEach((start, row) => {
+    assert.ok(
+      start <= 2.21 && start + Number.parseFloat(lengths[row]) / 1000 >= 1.99,
+      `${start} ${lengths[row]}`,
+    );
+  });
+});
+
+test("a wait in a lane is coloured by its state, and leads to its holder", async (t) => {
+  const page = await open(t, { view: "requests", route: "POST /pay" });
+  await page.click("POST /pay", "#request-list");
+  const place = await page.place("#lanes canvas", 0.6);
+  const colours = await Promise.all(
+    [0, 1, 2, 3, 4, 5].map((it) => page.colourAt([place[0] + it, place[1]])),
+  );
+  assert.ok(colours.includes(await page.colour("--lock")), `${colours}`);
+  assert.ok(new Set(colours).size > 1, "it has no hatching");
+  const lines = (await page.tooltipAt(place)).join("\n");
+  assert.match(
+    lines,
+    /: lock for \d+ ms, in POST \/pay\nat Orders.pay\n.*held by http-exec-\d+\n.*Orders.restock/s,
+  );
+  await page.tab.mouse.click(...place);
+  const waited = await page.total();
+  await page.click("Show who held them");
+  expectNear((await page.total()) / waited, 1, 0.01);
+  assert.match(await page.text("#heading"), /on the holders.*while http-exec-\d+ waited/);
+});
+
+test("the longest pause is where the summary has it", async (t) => {
+  const [[, , longest, from]] = rowsUnder(
+    "Pauses of the JVM",
+    jprof("report", "orders.jfr", "-e", "wall"),
+  );
+  const start = Number.parseFloat(from) - 0.006;
+  const page = await open(t, { window: `${start},${start + 0.012 + longest / 1000}` });
+  const found = [];
+  for (let across = 0.01; across < 1; across += 0.02)
+    found.push((await page.tooltipAt(await page.place("#stalls", across)))[0]);
+  const millis = found
+    .map((it) => it.match(/^Paused for ([\d.]+) (.)s/))
+    .filter(Boolean)
+    .map(([, value, unit]) => (unit === "m" ? value : value / 1000));
+  expectNear(Math.max(...millis), Number(longest), longest / 100);
+});
+
+test("a difference has the changes of `jprof diff`, in words and in colour", async (t) => {
+  const page = await Page.open(browser, t, "diff");
+  assert.equal(await page.text("#title"), "usual.jfr → regressed.jfr");
+  assert.ok(!(await page.isShown("#timeline")));
+  const table = await page.table();
+  const rows = rowsUnder("changes in self", jprof("diff", "usual.jfr", "regressed.jfr"));
+  assert.deepEqual([table[0].name, rows[0].at(-1)], ["Regressing.parse", "Regressing.parse"]);
+  for (const row of rows.slice(0, 2)) {
+    const [change, sign] = table.find((it) => it.name === row.at(-1)).figures;
+    expectNear(Number(change.replace("−", "-")), Number.parseFloat(row[0]), 0.002);
+    assert.equal(sign[0], row[0].endsWith("~") ? "~" : row[0].startsWith("+") ? "▲" : "▼");
+  }
+  const row = await page.descendTo("Regressing.render");
+  const fillAt = async (across) =>
+    page.colourAt((await page.placeInGraph(row, across)).map((it, axis) => it + 5 * axis));
+  assert.match((await page.cursor()).figures, /^[\d.]+ → [\d.]+ cores: −.*, less$/);
+  assert.equal(await fillAt(0.15), await page.colour("--less"));
+  await page.press("ArrowUp");
+  await page.stepTo("Regressing.parse");
+  await page.press("Enter");
+  assert.equal(await fillAt(0.5), await page.colour("--more"));
+});

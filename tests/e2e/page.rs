@@ -1,0 +1,85 @@
+//! Records real programs, and has `tests/browser/` try their pages in real browsers.
+
+use std::{fs, process::Command};
+
+use jprof_tests::{Browser, Desk, Jdk, Recording, Workload, YEARS, jprof};
+
+use crate::main_job::EXACT;
+
+const ORDERS: &str = include_str!("../traced/Orders.java");
+
+/// Each of `outputs` is a file's name. With no `samples`, the options must end it.
+fn record(desk: &Desk, workloads: &[Workload], options: &str, outputs: &str, samples: u64) {
+    let pids = String::from_iter(workloads.iter().map(|it| format!("-p {} ", it.pid())));
+    let outputs = outputs.split(' ').map(|name| format!(" -o {}", desk.path(name).display()));
+    let mut recording = Recording::start(jprof(&(pids + options + &String::from_iter(outputs))));
+    if samples == 0 {
+        recording.finish();
+    } else {
+        recording.wait_for_samples(samples);
+        recording.stop();
+    }
+}
+
+fn expect_success(mut node: Command) {
+    let result = node.output().unwrap();
+    let report = String::from_utf8_lossy(&result.stdout);
+    println!("{report}");
+    assert!(
+        result.status.success() && report.contains("# fail 0") && report.contains("# skipped 0")
+    );
+}
+
+fn try_in(browser: &Browser) {
+    let (jdk, desk) = (Jdk::newest(), &Desk::with(&[]));
+    let orders =
+        Workload::start(jdk.with_libraries(YEARS[2], "-Xmx128m -Dwarmup=1500 Orders 24 150"));
+    record(desk, &[orders], "-e all --context tenant -F 499 -d 5", "orders.jfr orders.html", 0);
+    record(desk, &[jdk.start("-Xint Markup")], "-F 999", "markup.html", 300);
+    record(desk, &[jdk.start("Trickle")], "-d 1ms -F 1", "idle.html", 0);
+    for (file, work) in [("usual.jfr", 1), ("regressed.jfr", 6)] {
+        record(desk, &[jdk.start(&format!("{EXACT} Regressing {work}"))], "-F 1999", file, 1000);
+    }
+    desk.run("diff usual.jfr regressed.jfr -o diff.html");
+
+    let mut node = browser.node(desk);
+    let query_in_pay = ORDERS.lines().position(|line| line.contains("query(20)")).unwrap() + 1;
+    node.env("JPROF_TEST_LINE", query_in_pay.to_string());
+    node.args([
+        "--test",
+        "--test-reporter=tap",
+        "numbers.test.js",
+        "controls.test.js",
+        "files.test.js",
+    ]);
+    expect_success(node);
+}
+
+#[test]
+fn it_agrees_with_the_command_line_in_chromium() {
+    try_in(&Browser::Chromium);
+}
+
+#[test]
+fn so_it_does_in_firefox() {
+    try_in(&Browser::Firefox);
+}
+
+#[test]
+fn it_holds_100000_distinct_stacks() {
+    let (jdk, desk) = (Jdk::newest(), &Desk::with(&[]));
+    // The kernel lowers its limit on the frequency when sampling is slow.
+    let limit = fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate").unwrap();
+    let options = format!("-F {}", limit.trim().parse::<usize>().unwrap().min(10_000));
+    // A sample on the way down or up has a short path, which another may share.
+    record(
+        desk,
+        &[jdk.start("Wide"), jdk.start("Wide")],
+        &options,
+        "wide.html wide.collapsed",
+        150_000,
+    );
+    let mut node = Browser::Chromium.node(desk);
+    node.args(["--test", "--test-reporter=tap", "wide.test.js"]);
+    expect_success(node);
+}

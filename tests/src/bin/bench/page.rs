@@ -1,0 +1,25 @@
+//! How quick the page of a long recording of a busy service is.
+
+use jprof_tests::{Browser, Desk, Jdk, Recording, Workload, YEARS, jprof};
+
+use crate::figures::header;
+
+pub fn ten_minutes(jdk: &Jdk) {
+    let desk = Desk::with(&[]);
+    let orders =
+        Workload::start(jdk.with_libraries(YEARS[2], "-Xmx256m -Dwork=200000 Orders 200 2000"));
+    let page = desk.path("busy.html");
+    let arguments =
+        format!("-p {} -e all --context tenant -d 10m -o {}", orders.pid(), page.display());
+    let summary = Recording::start(jprof(&arguments)).finish().summary;
+    drop(orders);
+    println!();
+    let overview =
+        summary.lines().filter(|line| line.starts_with("==") || line.starts_with("Stacks"));
+    overview.for_each(|line| println!("{line}"));
+    header(&[
+        &format!("A page of {:.1} MB, in Chromium", page.metadata().unwrap().len() as f64 / 1e6),
+        "ms",
+    ]);
+    assert!(Browser::Chromium.node(&desk).arg("benchmark.js").status().unwrap().success());
+}

@@ -1,0 +1,24 @@
+//! Runs the scripts of `tests/browser/` on the pages of a desk.
+
+use std::process::Command;
+
+use crate::{Desk, setting};
+
+pub enum Browser {
+    Chromium,
+    Firefox,
+}
+
+impl Browser {
+    /// Node, in the folder of the scripts.
+    pub fn node(&self, desk: &Desk) -> Command {
+        let program = match self {
+            Self::Chromium => crate::run("which chromium").trim().into(),
+            Self::Firefox => setting("JPROF_TEST_FIREFOX"),
+        };
+        let mut node = Command::new("node");
+        node.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/browser"));
+        node.env("JPROF_TEST_PAGES", desk.path("")).env("JPROF_TEST_BROWSER", program);
+        node
+    }
+}
