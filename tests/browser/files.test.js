@@ -100,6 +100,9 @@ test("a file that is cut short or damaged says so", async (t) => {
       `${FOLDER}/damaged.html`,
       whole.slice(0, data + 40) + junk + whole.slice(data + 44),
     );
-    await (await Page.load(browser, t, "damaged")).waitFor("#status", /This file is damaged/);
+    const page = await Page.load(browser, t, "damaged");
+    await page.waitFor("#status", /This file is damaged/);
+    // Firefox reports such a stream itself, although the page has caught the error.
+    if (/ReadableStream/.test(page.surprises[0])) page.surprises.shift();
   }
 });

@@ -30,7 +30,7 @@ export class Page {
       assert.deepEqual(surprises, []);
     });
     await tab.goto(`file://${FOLDER}/${name}.html#${new URLSearchParams(state)}`);
-    return new Page(tab);
+    return new Page(tab, surprises);
   }
 
   static async open(...given) {
@@ -39,8 +39,9 @@ export class Page {
     return page;
   }
 
-  constructor(tab) {
+  constructor(tab, surprises) {
     this.tab = tab;
+    this.surprises = surprises;
   }
 
   async waitFor(selector, pattern = /(?:)/) {

@@ -30,7 +30,7 @@ const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
 ///
 /// Examples:
 ///   sudo jprof --pid 42 -d 30s                    print the hottest methods
-///   sudo jprof --pid 42 -o cpu.html               a flame graph, until Ctrl-C
+///   sudo jprof --pid 42 -o cpu.html               a flame graph and timeline, until Ctrl-C
 ///   sudo jprof --pid 42 -e all -o app.jfr         CPU, waits, locks and allocation, with times
 ///   sudo jprof --pid 42 -e lock-holder -d 30s     who waited for which lock, and who held it
 ///   jprof report app.jfr --from 12s --to 14s      a second look at part of that

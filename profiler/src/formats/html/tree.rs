@@ -4,8 +4,8 @@ use foldhash::HashMap;
 
 use super::data::TreeColumns;
 
-/// About 55 MB here. A browser passes over them for each selection.
-pub const MAX_WHOLE_NODES: usize = 3_000_000;
+/// About 110 MB here. A browser passes over them for each selection.
+pub const MAX_WHOLE_NODES: usize = 6_000_000;
 const ROOT: u32 = 0;
 
 pub struct Tree {
