@@ -31,8 +31,8 @@ otlp:
   # Sends trace ids too. Pyroscope before 2.1 would make a series of each.
   links: false
 
-# Any of cpu, wall, off-cpu, lock, lock-holder, alloc and all. The last two set uprobes in each JVM,
-# and add SYS_ADMIN.
+# Any of cpu, wall, off-cpu, lock, lock-holder, perf:NAME, alloc, survivor, native-alloc and all. The
+# last four set uprobes in each JVM, and add SYS_ADMIN.
 events: [cpu]
 # Samples for each second of CPU time, and how much time each profile covers.
 frequency: 19

@@ -17,6 +17,12 @@ pub struct Settings {
     pub first_switch_scratch: u32,
     pub first_release_scratch: u32,
     pub first_allocation_scratch: u32,
+    pub first_perf_scratch: u32,
+    /// The bytes for each sample of the Java heap, and of native memory. The second is zero if that is not sampled.
+    pub heap_interval: u32,
+    pub native_interval: u32,
+    /// Non-zero if sampled native memory is followed until it is freed.
+    pub follows_blocks: u32,
     /// Non-zero if threads that wait for a CPU are timed, and not only those that block.
     pub times_preemption: u32,
     /// Non-zero if no other waits are walked than those for locks.
@@ -58,6 +64,8 @@ pub struct Settings {
 
 /// Index, in the per-CPU counters, of the samples that did not fit in the ring buffer.
 pub const LOST_SAMPLES: u32 = 0;
+/// That of the probed calls that give or free native memory.
+pub const NATIVE_CALLS_SEEN: u32 = 1;
 
 /// The programs of the tail-call driver, by their index in the program array.
 pub const TAIL_WALK: u32 = 0;

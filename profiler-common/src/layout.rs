@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::probe::Probes;
+
 pub const MAX_CODE_HEAPS: usize = 4;
 /// A JVM counts at most this many kinds of collection.
 pub const COLLECTORS: usize = 3;
@@ -25,6 +27,8 @@ pub struct JvmLayout {
     pub heap: HeapLayout,
     pub continuation: ContinuationLayout,
     pub allocation: AllocationLayout,
+    pub generations: GenerationLayout,
+    pub probes: Probes,
     pub lock: LockLayout,
     pub pause: PauseLayout,
     pub collection: CollectionLayout,
@@ -182,14 +186,29 @@ pub struct ContinuationLayout {
     pub padding: u32,
 }
 
-/// The functions that HotSpot calls when a thread needs memory beyond its TLAB.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct AllocationLayout {
-    /// The address of the one for new TLABs. The other is for objects outside them.
-    pub new_tlab: u64,
-    /// Non-zero where the object comes between the class and the sizes.
+    /// All that is reserved for the Java heap.
+    pub java_heap: Span,
+    /// Non-zero where HotSpot's functions for TLABs take the object between the class and the sizes.
     pub has_object_argument: u64,
+}
+
+/// What following an object through collections takes.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct GenerationLayout {
+    /// Under G1, the whole heap.
+    pub young: Span,
+    /// G1's table of regions, which a shifted address is an index in. Zero under other collectors.
+    pub regions: u64,
+    pub region_shift: u32,
+    pub region_top: u32,
+    /// Where a mark word has the age.
+    pub age_shift: u32,
+    /// The number of the JVM's table of followed objects, from one. Zero if none are followed.
+    pub table: u32,
 }
 
 /// All zeroes where locks cannot be read.

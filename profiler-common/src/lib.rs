@@ -17,12 +17,15 @@ pub mod layout;
 pub mod lock;
 pub mod memory;
 pub mod method;
+pub mod probe;
 pub mod record;
 pub mod rule;
 pub mod seen_code;
 pub mod short_waits;
 pub mod stall;
+pub mod survivor;
 pub mod switch;
+pub mod thinning;
 pub mod unwind;
 
 /// Hides a value from the optimiser, which would otherwise drop a bounds check that it can prove
@@ -48,7 +51,7 @@ pub fn wrap<const LENGTH: usize>(index: usize) -> usize {
 
 #[cfg(feature = "user")]
 mod map_types {
-    use crate::{context, kernel, layout, rule, switch};
+    use crate::{context, kernel, layout, probe, rule, survivor, switch};
 
     macro_rules! plain_data {
         ($($name:ty),*) => {$(
@@ -60,11 +63,13 @@ mod map_types {
         context::Recipe,
         kernel::Settings,
         layout::JvmLayout,
+        probe::BlockKey,
         rule::Chunk,
         rule::ChunkKey,
         rule::Mapping,
         rule::MappingKey,
         rule::Rule,
+        survivor::FollowedObjects,
         switch::ThreadSlot,
         switch::ThreadState
     );

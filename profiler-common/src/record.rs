@@ -125,6 +125,7 @@ pub const RECORD_START: u16 = 2;
 pub const RECORD_UNWALKED_WAIT: u16 = 3;
 pub const RECORD_PAUSE: u16 = 4;
 pub const RECORD_THROTTLE: u16 = 5;
+pub const RECORD_FATE: u16 = 6;
 
 /// Begins every record. The records of one sample share `source` and `serial`, and end with it.
 #[repr(C)]
@@ -145,6 +146,10 @@ pub const EVENT_SWITCH: u8 = 1;
 pub const EVENT_ALLOCATION: u8 = 2;
 /// A thread lets go of a lock, and wakes one that waits for it.
 pub const EVENT_RELEASE: u8 = 3;
+/// The weight is bytes. It has the programs and the scratch of allocations.
+pub const EVENT_NATIVE: u8 = 4;
+/// The weight is a count of the perf event.
+pub const EVENT_PERF: u8 = 5;
 
 pub const FLAG_UTF16_NAME: u8 = 1;
 /// The walk lacked a rule somewhere.
@@ -176,10 +181,14 @@ pub struct SampleHeader {
     pub jvm: u32,
     /// As jprof's pid namespace sees it.
     pub thread_id: u32,
-    /// These three are of an allocation: see [`FrameKind::Class`].
+    /// These are of an allocation. For the first two, see [`FrameKind::Class`].
     pub class_name: u64,
     pub class_hash: u32,
     pub object_bytes: u32,
+    pub object: u64,
+    /// Where the object is followed. Zero if it drew one that was taken, of `free_slots` that were not.
+    pub slot: u32,
+    pub free_slots: u32,
     /// Of a switch.
     pub wait: WaitTimes,
     /// Of a switch or a release.

@@ -5,9 +5,13 @@
 
 mod allocation;
 mod maps;
+mod native;
 mod pause;
+mod perf;
+mod probe;
 mod sample;
 mod scratch;
+mod survivor;
 mod switch;
 mod target;
 mod task;
@@ -21,20 +25,26 @@ use core::{ffi::c_void, mem::replace};
 use aya_ebpf::{
     EbpfContext,
     helpers::generated::bpf_loop,
-    macros::{kprobe, perf_event, raw_tracepoint, uprobe},
+    macros::{kprobe, perf_event, raw_tracepoint, uprobe, uretprobe},
     maps::ProgramArray,
-    programs::{PerfEventContext, ProbeContext, RawTracePointContext},
+    programs::{
+        PerfEventContext, ProbeContext, RawTracePointContext, RetProbeContext, TracePointContext,
+    },
 };
 use jprof_common::{
     arch::{NATIVE, PC},
     context::{MAX_STEPS_TAKEN, Recipe},
     kernel::{TAIL_CONTEXT, TAIL_FINISH, TAIL_WALK},
-    record::{EVENT_ALLOCATION, EVENT_RELEASE, EVENT_SWITCH, EVENT_TIMER},
+    record::{EVENT_ALLOCATION, EVENT_PERF, EVENT_RELEASE, EVENT_SWITCH, EVENT_TIMER},
     unwind::MAX_STEPS,
 };
 
 use crate::{
-    maps::{ALLOCATION_PARTS, KPROBE_PARTS, RELEASE_PARTS, SWITCH_PARTS, TIMER_PARTS},
+    maps::{
+        ALLOCATION_PARTS, COLLECTION_PARTS, KPROBE_PARTS, PERF_PARTS, RELEASE_PARTS, SWITCH_PARTS,
+        TIMER_PARTS, TRACED_PARTS,
+    },
+    probe::Call,
     sample::Sample,
     scratch::Scratch,
 };
@@ -68,14 +78,44 @@ pub fn note_waking(context: RawTracePointContext) -> u32 {
     0
 }
 
+#[uretprobe]
+pub fn note_return(context: RetProbeContext) -> u32 {
+    native::leave(&Call(&ProbeContext::new(context.as_ptr())));
+    0
+}
+
+#[uprobe]
+#[inline(always)]
+pub fn note_collection(context: ProbeContext) -> u32 {
+    if survivor::note_collection(&Call(&context)) == Some(true) {
+        tail_call(&context, &COLLECTION_PARTS, 0);
+    }
+    0
+}
+
+trait Verdict {
+    /// What a driver returns. With zero, the kernel records nothing itself.
+    const VERDICT: u32 = 0;
+}
+
+impl Verdict for PerfEventContext {}
+impl Verdict for ProbeContext {}
+impl Verdict for RawTracePointContext {}
+
+impl Verdict for TracePointContext {
+    /// Zero would hide the event from every other tool. aya's attribute always returns that, so
+    /// these programs do without it.
+    const VERDICT: u32 = 1;
+}
+
 macro_rules! loop_driver {
-    (#[$kind:meta] $context:ty, $begin:path, $name:ident) => {
-        #[$kind]
+    ($(#[$kind:meta])+ $context:ty, $begin:path, $name:ident) => {
+        $(#[$kind])+
         pub fn $name(context: $context) -> u32 {
             if let Some(sample) = $begin(&context).map(walk_in_loop) {
                 sample.finish(&context);
             }
-            0
+            <$context>::VERDICT
         }
     };
 }
@@ -101,8 +141,21 @@ loop_driver!(
 loop_driver!(
     #[uprobe]
     ProbeContext,
-    allocation::begin,
+    probe::begin,
     allocation_loop
+);
+loop_driver!(
+    #[perf_event]
+    PerfEventContext,
+    begin_counter,
+    perf_loop
+);
+loop_driver!(
+    #[unsafe(no_mangle)]
+    #[unsafe(link_section = "tracepoint")]
+    TracePointContext,
+    begin_tracepoint,
+    traced_loop
 );
 
 /// aya has no attribute for iterators.
@@ -123,10 +176,27 @@ fn begin_timer(context: &PerfEventContext) -> Option<Sample> {
         0 => unsafe { (*context.ctx).sample_period },
         _ => now.wrapping_sub(last_tick),
     };
-    // SAFETY: the context begins with the registers.
-    let pc = unsafe { *context.as_ptr().cast::<u64>().add(const { NATIVE.saved_word(PC) }) };
-    sample.note_interrupted_pc(pc);
+    sample.note_interrupted_pc(interrupted_pc(context));
     Some(sample)
+}
+
+#[inline(always)]
+fn begin_counter(context: &PerfEventContext) -> Option<Sample> {
+    // SAFETY: the kernel passes a valid context.
+    let mut sample = perf::begin(unsafe { (*context.ctx).sample_period })?;
+    sample.note_interrupted_pc(interrupted_pc(context));
+    Some(sample)
+}
+
+#[inline(always)]
+fn begin_tracepoint(_: &TracePointContext) -> Option<Sample> {
+    perf::begin(1)
+}
+
+#[inline(always)]
+fn interrupted_pc(context: &PerfEventContext) -> u64 {
+    // SAFETY: the context begins with the registers.
+    unsafe { *context.as_ptr().cast::<u64>().add(const { NATIVE.saved_word(PC) }) }
 }
 
 #[inline(always)]
@@ -153,54 +223,51 @@ fn walk_in_loop(mut sample: Sample) -> Sample {
 
 /// A tail call reaches only programs of the caller's own type, so each event has its own four.
 macro_rules! tail_call_driver {
-    (#[$kind:meta] $context:ty, $event:ident, $begin:path, $parts:ident, $first:ident, $read:ident, $walk:ident, $finish:ident) => {
-        #[$kind]
-        #[inline(always)]
+    ($(#[$kind:meta])+ $context:ty, $event:ident, $begin:path, $parts:ident, $first:ident, $read:ident, $walk:ident, $finish:ident) => {
+        $(#[$kind])+
         pub fn $first(context: $context) -> u32 {
-            let Some(mut sample) = $begin(&context) else { return 0 };
+            let Some(mut sample) = $begin(&context) else { return <$context>::VERDICT };
             if sample.begin_context().is_some() {
                 tail_call(&context, &$parts, TAIL_CONTEXT);
             }
             tail_call(&context, &$parts, TAIL_WALK);
-            0
+            <$context>::VERDICT
         }
 
-        #[$kind]
-        #[inline(always)]
+        $(#[$kind])+
         pub fn $read(context: $context) -> u32 {
-            let Some(mut sample) = Sample::resume($event) else { return 0 };
+            let Some(mut sample) = Sample::resume($event) else { return <$context>::VERDICT };
             let is_over = sample.context_steps(MAX_STEPS_TAKEN / CONTEXT_TAIL_CALLS);
             if sample.count_tail_call() < CONTEXT_TAIL_CALLS && !is_over {
                 tail_call(&context, &$parts, TAIL_CONTEXT);
             }
             tail_call(&context, &$parts, TAIL_WALK);
-            0
+            <$context>::VERDICT
         }
 
-        #[$kind]
-        #[inline(always)]
+        $(#[$kind])+
         pub fn $walk(context: $context) -> u32 {
-            let Some(mut sample) = Sample::resume($event) else { return 0 };
+            let Some(mut sample) = Sample::resume($event) else { return <$context>::VERDICT };
             if !sample.steps(STEPS_PER_TAIL_CALL) && sample.count_tail_call() < TAIL_CALLS {
                 tail_call(&context, &$parts, TAIL_WALK);
             }
             tail_call(&context, &$parts, TAIL_FINISH);
-            0
+            <$context>::VERDICT
         }
 
-        #[$kind]
-        #[inline(always)]
+        $(#[$kind])+
         pub fn $finish(context: $context) -> u32 {
             if let Some(sample) = Sample::resume($event) {
                 sample.finish(&context);
             }
-            0
+            <$context>::VERDICT
         }
     };
 }
 
 tail_call_driver!(
     #[perf_event]
+    #[inline(always)]
     PerfEventContext,
     EVENT_TIMER,
     begin_timer,
@@ -212,6 +279,7 @@ tail_call_driver!(
 );
 tail_call_driver!(
     #[raw_tracepoint]
+    #[inline(always)]
     RawTracePointContext,
     EVENT_SWITCH,
     switch::begin,
@@ -223,6 +291,7 @@ tail_call_driver!(
 );
 tail_call_driver!(
     #[kprobe]
+    #[inline(always)]
     ProbeContext,
     EVENT_SWITCH,
     switch::begin,
@@ -234,6 +303,7 @@ tail_call_driver!(
 );
 tail_call_driver!(
     #[raw_tracepoint]
+    #[inline(always)]
     RawTracePointContext,
     EVENT_RELEASE,
     waking::begin,
@@ -245,14 +315,39 @@ tail_call_driver!(
 );
 tail_call_driver!(
     #[uprobe]
+    #[inline(always)]
     ProbeContext,
     EVENT_ALLOCATION,
-    allocation::begin,
+    probe::begin,
     ALLOCATION_PARTS,
     allocation_first,
     allocation_context,
     allocation_walk,
     allocation_finish
+);
+tail_call_driver!(
+    #[perf_event]
+    #[inline(always)]
+    PerfEventContext,
+    EVENT_PERF,
+    begin_counter,
+    PERF_PARTS,
+    perf_first,
+    perf_context,
+    perf_walk,
+    perf_finish
+);
+tail_call_driver!(
+    #[unsafe(no_mangle)]
+    #[unsafe(link_section = "tracepoint")]
+    TracePointContext,
+    EVENT_PERF,
+    begin_tracepoint,
+    TRACED_PARTS,
+    traced_first,
+    traced_context,
+    traced_walk,
+    traced_finish
 );
 
 #[inline(always)]

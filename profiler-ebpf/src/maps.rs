@@ -10,9 +10,12 @@ use jprof_common::{
     context::{MAX_RECIPES, Recipe},
     kernel::{LOST_SAMPLES, Settings},
     layout::JvmLayout,
+    probe::{BlockKey, NativeCall},
     rule::{Chunk, ChunkKey, MAX_RULES, Mapping, MappingKey, Rule},
     short_waits::Budget,
+    survivor::FollowedObjects,
     switch::{ThreadSlot, ThreadState},
+    thinning::Thinning,
 };
 
 use crate::{scratch::Scratch, thread_scan::ScanScratch};
@@ -61,7 +64,7 @@ pub static SCRATCH: Array<Scratch> = Array::with_max_entries(1, 0);
 pub static RECORDS: RingBuf = RingBuf::with_byte_size(0, 0);
 
 #[map]
-pub static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
+pub static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(2, 0);
 
 /// The threads of those JVMs.
 #[map]
@@ -77,6 +80,21 @@ pub static SCAN_SCRATCH: Array<ScanScratch> = Array::with_max_entries(1, 0);
 /// By the address of a task, the size of its TLAB, or zero once a sample has stood for that.
 #[map]
 pub static TLABS: LruHashMap<u64, u64> = LruHashMap::with_max_entries(1, 0);
+
+/// By the address of a task.
+#[map]
+pub static NATIVE_CALLS: LruHashMap<u64, NativeCall> = LruHashMap::with_max_entries(1, 0);
+
+/// The time of the sample of each block of native memory that has one, until it is freed.
+#[map]
+pub static BLOCKS: HashMap<BlockKey, u64> = HashMap::with_max_entries(1, 0);
+
+/// One for each JVM whose objects are followed.
+#[map]
+pub static FOLLOWED: Array<FollowedObjects> = Array::with_max_entries(1, 0);
+
+#[map]
+pub static THINNING: PerCpuArray<Thinning> = PerCpuArray::with_max_entries(1, 0);
 
 /// A scan catches the waits that began before this time.
 #[map]
@@ -99,6 +117,16 @@ pub static RELEASE_PARTS: ProgramArray = ProgramArray::with_max_entries(3, 0);
 
 #[map]
 pub static ALLOCATION_PARTS: ProgramArray = ProgramArray::with_max_entries(3, 0);
+
+#[map]
+pub static PERF_PARTS: ProgramArray = ProgramArray::with_max_entries(3, 0);
+
+#[map]
+pub static TRACED_PARTS: ProgramArray = ProgramArray::with_max_entries(3, 0);
+
+/// Has that program itself.
+#[map]
+pub static COLLECTION_PARTS: ProgramArray = ProgramArray::with_max_entries(1, 0);
 
 #[inline(always)]
 pub fn layout_of(process_id: u32) -> Option<&'static JvmLayout> {

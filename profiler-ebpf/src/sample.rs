@@ -27,7 +27,8 @@ use jprof_common::{
 
 use crate::{
     maps::{RECIPES, RECORDS, count, layout_of, setting},
-    scratch::{Record, Scratch},
+    native,
+    scratch::{Record, Scratch, is_uprobe},
     target::{UserMemory, java_thread},
     task,
 };
@@ -54,8 +55,7 @@ impl Sample {
         (scratch.process_id, scratch.tail_calls) = (process_id, 0);
         // The end of a system call no longer shows where in the kernel it waited.
         let is_late = event == EVENT_SWITCH && setting!(returns_at_system_call) != 0;
-        scratch.omits_kernel =
-            (event == EVENT_ALLOCATION || event == EVENT_RELEASE || is_late).into();
+        scratch.omits_kernel = (is_uprobe(event) || event == EVENT_RELEASE || is_late).into();
 
         let start = &mut scratch.start.start;
         if task::user_registers(&mut scratch.saved_registers, &mut start.registers).is_none() {
@@ -65,6 +65,7 @@ impl Sample {
         let header = &mut scratch.record.header;
         header.thread = java_thread(layout, task::current());
         start.read_thread(&UserMemory, layout, header.thread);
+        native::probed_caller(time, &mut start.probed_caller);
         if event == EVENT_ALLOCATION {
             start.move_to_anchor(&UserMemory);
         }
@@ -98,7 +99,7 @@ impl Sample {
         &mut self.scratch.record.header
     }
 
-    /// Takes the pc at which the timer fired.
+    /// Takes the pc at which the timer or a counter fired.
     #[inline(always)]
     pub fn note_interrupted_pc(&mut self, pc: u64) {
         self.scratch.omits_kernel = (pc == self.scratch.start.start.registers.pc).into();

@@ -4,7 +4,8 @@ use aya_ebpf::helpers::generated::bpf_get_smp_processor_id;
 use jprof_common::{
     context::{MAX_OUTPUT_BYTES, Reader},
     record::{
-        EVENT_ALLOCATION, EVENT_RELEASE, EVENT_SWITCH, Frame, MAX_FRAMES, SampleHeader, StartRecord,
+        EVENT_ALLOCATION, EVENT_NATIVE, EVENT_PERF, EVENT_RELEASE, EVENT_SWITCH, Frame, MAX_FRAMES,
+        SampleHeader, StartRecord,
     },
     unwind::Walk,
 };
@@ -57,7 +58,8 @@ impl Scratch {
         let first = match event {
             EVENT_SWITCH => setting!(first_switch_scratch),
             EVENT_RELEASE => setting!(first_release_scratch),
-            EVENT_ALLOCATION => setting!(first_allocation_scratch),
+            EVENT_ALLOCATION | EVENT_NATIVE => setting!(first_allocation_scratch),
+            EVENT_PERF => setting!(first_perf_scratch),
             _ => 0,
         };
         // SAFETY: the helper takes no arguments.
@@ -73,13 +75,18 @@ impl Scratch {
     /// A uprobe's program can be preempted by another thread's. Then the later one must give up.
     #[inline(always)]
     pub fn claim(&mut self, event: u8) -> bool {
-        event != EVENT_ALLOCATION || maps::claim(&mut self.users)
+        !is_uprobe(event) || maps::claim(&mut self.users)
     }
 
     #[inline(always)]
     pub fn release(&mut self, event: u8) {
-        if event == EVENT_ALLOCATION {
+        if is_uprobe(event) {
             maps::add_atomically(&mut self.users, -1);
         }
     }
+}
+
+#[inline(always)]
+pub fn is_uprobe(event: u8) -> bool {
+    event == EVENT_ALLOCATION || event == EVENT_NATIVE
 }

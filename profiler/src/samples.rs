@@ -33,7 +33,7 @@ pub struct Sample {
     pub duration: u64,
     /// Samples, or allocated objects. Zero for the later parts of a wait.
     pub count: u64,
-    /// Nanoseconds, or bytes.
+    /// In the event's unit.
     pub weight: u64,
     /// The size of the one object that was seen, if there is one and it is known.
     pub object_bytes: u32,
@@ -76,7 +76,7 @@ impl Sample {
     pub fn draws(&self, is_timed: bool) -> u64 {
         match self.event.unit {
             Unit::Bytes => is_timed.into(),
-            Unit::CpuTime | Unit::ThreadTime => self.count,
+            Unit::CpuTime | Unit::ThreadTime | Unit::Count => self.count,
         }
     }
 
@@ -194,6 +194,8 @@ pub struct Quality {
     pub thinned: u64,
     /// Whose thread may have had a context that could not be read.
     pub missed_contexts: u64,
+    /// Of memory that could not be followed until its fate was known.
+    pub untracked: u64,
 }
 
 impl Quality {
@@ -220,5 +222,6 @@ impl Quality {
         add(&mut self.guessed, more.guessed);
         add(&mut self.thinned, more.thinned);
         add(&mut self.missed_contexts, more.missed_contexts);
+        add(&mut self.untracked, more.untracked);
     }
 }

@@ -106,3 +106,14 @@ test("a file that is cut short or damaged says so", async (t) => {
     if (/ReadableStream/.test(page.surprises[0])) page.surprises.shift();
   }
 });
+
+test("threads of one name in two processes are told apart", async (t) => {
+  jprof("report", "usual.jfr", "regressed.jfr", "-o", "two.html");
+  const page = await Page.open(browser, t, "two");
+  const [all, [first, second]] = [await page.total(), await page.texts(".lane-name")];
+  assert.equal(first.split(",")[0], second.split(",")[0]);
+  await page.click(first, "#lanes");
+  const one = await page.total();
+  await page.click(second, "#lanes");
+  assert.ok(one < 0.9 * all && one + (await page.total()) <= all);
+});

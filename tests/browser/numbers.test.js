@@ -79,8 +79,10 @@ test("a dragged range, a pool, a state, a context and a search combine", async (
 
 test("a typed range and a lane choose one thread's samples", async (t) => {
   const page = await open(t, { event: "alloc", lanes: "pool:http-exec-*" });
-  await page.type("#from", "0.5s\n");
-  await page.type("#to", " 3.25\n");
+  await page.type("#from", "14:03\n");
+  assert.match(await page.text("#notices"), /“14:03” is no time/);
+  await page.type("#from", "500ms\n");
+  await page.type("#to", " 3S 250ms\n");
   await page.click("http-exec-2", "#lanes");
   const options = ["-e", "alloc", "--from", "0.5", "--to", "3.25", "--thread", "^http-exec-2$"];
   assert.equal(await page.total(), report(...options).total);
@@ -106,6 +108,8 @@ test("a search is literal, unless a pattern is asked for", async (t) => {
   const all = report("-e", "wall");
   await page.type("#search", "[C2 CompilerThread0]");
   expectNear(await matchedShare(page), all.share(has("[C2 CompilerThread0]")));
+  await page.type("#search", "do_futex");
+  expectNear((await page.table())[0].total, all.share(has("do_futex")));
   await page.type("#search", "\\.(pay|restock)$");
   assert.equal(await page.text("#matched"), "No match");
   await page.click(".*");
@@ -161,6 +165,9 @@ test("the table follows the zoom, and bottom-up begins with self time", async (t
   const park = "jdk.internal.misc.Unsafe.park";
   expectNear((await page.stepTo(park)).share, all.share(has(park)));
   assert.equal((await page.hover(1))[0], park);
+  await page.click("Callers and callees");
+  const [, self] = (await page.table())[0].figures;
+  assert.ok((await page.cursor()).figures.endsWith(`, ${self}`), self);
 });
 
 test("the requests are those of --slowest, and one leads to its lock's holder", async (t) => {
@@ -225,6 +232,8 @@ test("a wait in a lane is coloured by its state, and leads to its holder", async
   await page.click("Show who held them");
   expectNear((await page.total()) / waited, 1, 0.01);
   assert.match(await page.text("#heading"), /on the holders.*while http-exec-\d+ waited/);
+  await page.click("All requests");
+  assert.equal((await page.state()).route, "POST /pay");
 });
 
 test("the longest pause is where the summary has it", async (t) => {
@@ -251,7 +260,7 @@ test("a difference has the changes of `jprof diff`, in words and in colour", asy
   const table = await page.table();
   const rows = rowsUnder("changes in self", jprof("diff", "usual.jfr", "regressed.jfr"));
   assert.deepEqual([table[0].name, rows[0].at(-1)], ["Regressing.parse", "Regressing.parse"]);
-  for (const row of rows.slice(0, 2)) {
+  for (const row of rows) {
     const [change, sign] = table.find((it) => it.name === row.at(-1)).figures;
     expectNear(Number(change.replace("−", "-")), Number.parseFloat(row[0]), 0.002);
     assert.equal(sign[0], row[0].endsWith("~") ? "~" : row[0].startsWith("+") ? "▲" : "▼");

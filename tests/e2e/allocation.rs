@@ -117,16 +117,52 @@ fn killing_jprof_takes_the_probes_out_of_the_jvm() {
 
 #[test]
 fn huge_tlabs_give_too_few_samples_and_the_summary_has_the_cure() {
-    let summary = |flags: &str| {
+    let record = |flags: &str| {
         let mut workload = Jdk::newest().start(&format!(
             "-XX:+UseShenandoahGC -Xmx256g {flags} -Dtotal=300000000 Allocating 1024"
         ));
-        let recording = Recording::start(jprof(&format!("-p {} -e alloc", workload.pid())));
-        allocate(&mut workload);
-        recording.stop().summary
+        let recording = Recording::start(jprof(&format!(
+            "-p {} -e alloc --alloc-interval 64KiB",
+            workload.pid()
+        )));
+        (allocate(&mut workload), recording.stop())
     };
-    let cure = "-XX:TLABSize=512k -XX:-ResizeTLAB";
-    let (before, after) = (summary(""), summary(cure));
-    assert!(before.contains("too few samples") && before.contains(cure), "{before}");
-    assert!(after.contains("byte[]") && !after.contains("too few"), "{after}");
+    let cure = "-XX:TLABSize=64k -XX:-ResizeTLAB";
+    let ((_, before), (counted, after)) = (record(""), record(cure));
+    assert!(
+        before.summary.contains("too few samples") && before.summary.contains(cure),
+        "{}",
+        before.summary
+    );
+    assert!(
+        !after.summary.contains("too few") && !after.summary.contains(cure),
+        "{}",
+        after.summary
+    );
+    assert!(
+        (after.profile.thread("main").weight() / counted - 1.0).abs() <= 0.05,
+        "{}",
+        after.summary
+    );
+}
+
+#[test]
+fn a_longer_interval_gives_fewer_samples_of_the_same_total() {
+    let mut workload = Jdk::newest().start("-Xmx64m -Dtotal=5000000000 Allocating 1024");
+    let recording =
+        Recording::start(jprof(&format!("-p {} -e alloc --alloc-interval 4m", workload.pid())));
+    let (counted, finished) = (allocate(&mut workload), recording.stop());
+    let samples: f64 = finished
+        .summary
+        .split(" samples in")
+        .next()
+        .unwrap()
+        .rsplit('\n')
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap();
+    for found in [finished.profile.weight(), samples * f64::from(4 << 20)] {
+        assert!((found / counted - 1.0).abs() <= 0.15, "{}", finished.summary);
+    }
 }

@@ -10,12 +10,17 @@ use aya::{
 use jprof_tests::{descriptor_values, jprof, rig::Daemon};
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 
+use crate::perf_events::with_tracefs;
+
 #[cfg(target_arch = "x86_64")]
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../profiler/bpf/x86_64.o");
 #[cfg(target_arch = "aarch64")]
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../profiler/bpf/aarch64.o");
 /// The kernel keeps no more of a program's name.
 const NAME_BYTES: usize = 15;
+/// Between them, these need every program.
+const MOST: &str = "all,survivor,native-leak,perf:page-faults";
+const OTHERS: &str = "off-cpu,perf:sched:sched_switch";
 
 /// The ids under `key`, such as `prog_id:`, of all that a process has open.
 pub fn held_ids(pid: u32, key: &str) -> Vec<u32> {
@@ -37,14 +42,14 @@ fn embedded_programs() -> BTreeSet<&'static str> {
     programs.map(|it| it.name().unwrap()).collect()
 }
 
-fn loaded_by_an_agent(events: &str, variables: &[(&str, &str)]) -> Vec<String> {
-    let folder = tempfile::tempdir().unwrap();
-    let (pid, folder) = (std::process::id(), folder.path().display());
-    let mut command = jprof(&format!("agent -e {events} --pid {pid} --output-dir {folder}"));
-    command.envs(variables.iter().copied());
-    let mut agent = Daemon::start(command);
-    agent.wait_for("sampling");
-    let ids = held_ids(agent.pid(), "prog_id:");
+fn loaded_for(events: &str, variables: &[(&str, &str)]) -> Vec<String> {
+    let mut command = jprof(&format!("-e {events} -- sh -c"));
+    command.arg("echo sampling; exec cat");
+    let mut command = with_tracefs(&command);
+    command.env_remove("SUDO_UID").envs(variables.iter().copied());
+    let mut recording = Daemon::start(command);
+    recording.wait_for("sampling");
+    let ids = held_ids(recording.pid(), "prog_id:");
     let held = loaded_programs().flatten().filter(|it| ids.contains(&it.id()));
     held.map(|it| it.name_as_str().unwrap().to_owned()).collect()
 }
@@ -52,13 +57,12 @@ fn loaded_by_an_agent(events: &str, variables: &[(&str, &str)]) -> Vec<String> {
 #[test]
 fn the_verifier_accepts_every_program() {
     let mut expected = embedded_programs();
-    let mut loaded = loaded_by_an_agent("all", &[]);
-    loaded.extend(loaded_by_an_agent("off-cpu", &[("JPROF_TEST_SYSTEM_CALLS", "1")]));
+    let mut loaded = loaded_for(MOST, &[]);
+    loaded.extend(loaded_for(OTHERS, &[("JPROF_TEST_SYSTEM_CALLS", "1")]));
     if is_helper_supported(ProgramType::PerfEvent, BpfHelper::BPF_FUNC_loop).unwrap() {
         let tail_calls = ("JPROF_TEST_TAIL_CALLS", "1");
-        loaded.extend(loaded_by_an_agent("all", &[tail_calls]));
-        loaded
-            .extend(loaded_by_an_agent("off-cpu", &[tail_calls, ("JPROF_TEST_SYSTEM_CALLS", "1")]));
+        loaded.extend(loaded_for(MOST, &[tail_calls]));
+        loaded.extend(loaded_for(OTHERS, &[tail_calls, ("JPROF_TEST_SYSTEM_CALLS", "1")]));
     } else {
         expected.retain(|name| !name.ends_with("_loop"));
     }

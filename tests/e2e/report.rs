@@ -43,6 +43,20 @@ fn every_file_of_version_1_is_read_whole() {
 }
 
 #[test]
+fn so_is_each_event_of_a_page_from_any_release() {
+    let desk = with_version_1();
+    run(&format!("cp -r {VERSION_1}/../version-2/. {}", desk.path("old").display()));
+    for (page, event) in
+        ["events", "page"].into_iter().flat_map(|page| ["cpu", "lock"].map(|it| (page, it)))
+    {
+        assert_eq!(
+            desk.run(&format!("report old/{page}.html.gz -e {event} -o -"))[0],
+            fs::read_to_string(desk.path(&format!("old/events.{event}.collapsed"))).unwrap()
+        );
+    }
+}
+
+#[test]
 fn an_agents_folder_is_merged_and_one_bad_file_costs_no_other() {
     let desk = with_version_1();
     let files =

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::{checks, peers, suite::Suite, system, traced};
+use crate::{checks, peers, suite::Suite, system, test, traced};
 
 /// The oldest JDK that each program runs on.
 const PROGRAMS: [(&str, &[&str]); 4] = [
@@ -18,6 +18,7 @@ pub fn run(sh: &Shell, name: &str, versions: &[u32], filters: &[String]) -> Resu
         sh,
         &[("perf", "linux-perf"), ("time", "time"), ("chromium", "chromium"), ("npm", "npm")],
     )?;
+    system::need_libraries(sh, &test::ALLOCATORS)?;
     checks::provide_node_modules(sh)?;
     let suite = Suite::build(sh, versions)?;
     let home = suite.jdks.values().next_back().context("no JDK")?;

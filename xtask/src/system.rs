@@ -55,6 +55,14 @@ pub fn need(sh: &Shell, programs: &[(&str, &str)]) -> Result<()> {
     if missing.is_empty() { Ok(()) } else { install(sh, &missing) }
 }
 
+/// The same for shared libraries.
+pub fn need_libraries(sh: &Shell, libraries: &[(&str, &str)]) -> Result<()> {
+    let known = cmd!(sh, "/sbin/ldconfig -p").read()?;
+    let missing =
+        Vec::from_iter(libraries.iter().filter(|it| !known.contains(it.0)).map(|it| it.1));
+    if missing.is_empty() { Ok(()) } else { install(sh, &missing) }
+}
+
 pub fn install(sh: &Shell, missing: &[&str]) -> Result<()> {
     ensure!(
         has("apt-get"),

@@ -37,7 +37,8 @@ const SHARING: [&str; 16] = [
 const SHARING_AT_ONCE: u32 = 3;
 
 /// Each takes long, and the others notice most of what it would.
-const SLOW: [&str; 27] = [
+const SLOW: [&str; 35] = [
+    "agent::events::survivors",
     "agent::fleet::three_hundred",
     "agent::otlp::the_collectors",
     "agent::pyroscope::a_strict_receiver",
@@ -51,13 +52,20 @@ const SLOW: [&str; 27] = [
     "locks::a_holder_that_never_lets_go",
     "locks::brief_waits",
     "locks::locks_are_read_under_each_collector",
+    "native_memory::a_growing",
+    "native_memory::more_blocks",
+    "native_memory::so_it_does",
     "page::it_holds",
     "page::so_it_does_in_firefox",
+    "perf_events::so_do",
     "slow_requests::on_virtual_threads",
     "spans::a_jvm_that_starts",
     "spans::each_collector",
     "spans::each_release",
     "stepping::short_run",
+    "survivors::so_it_is_under_each_collector",
+    "survivors::so_it_is_under_each_jdk",
+    "survivors::what_a_failed",
     "threads::the_count_matches_cpu_time_at_3000",
     "threads::the_vms_own_threads",
     "threads::threads_that_live_for_a_millisecond",
@@ -93,6 +101,9 @@ const PROGRAMS: [(&str, &str); 14] = [
     ("unshare", "util-linux"),
     ("xz", "xz-utils"),
 ];
+
+pub const ALLOCATORS: [(&str, &str); 2] =
+    [("libjemalloc.so.2", "libjemalloc2"), ("libtcmalloc_minimal.so.4", "libtcmalloc-minimal4")];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -181,6 +192,7 @@ pub fn run_long(sh: &Shell, part: &str) -> Result<()> {
 
 fn provide(sh: &Shell, options: &Options) -> Result<()> {
     system::need(sh, &PROGRAMS)?;
+    system::need_libraries(sh, &ALLOCATORS)?;
     checks::provide_node_modules(sh)?;
     let jdks = jdk::provide(sh, options.jdks())?;
     let newest = jdks.values().next_back().context("no JDK")?;

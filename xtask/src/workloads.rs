@@ -37,13 +37,14 @@ fn compile_extras(sh: &Shell, arch: Arch, version: u32, home: &Path, classes: &P
     let signing = (arch == Arch::Aarch64).then_some("-mbranch-protection=standard");
     let lints = ["-Wall", "-Wextra", "-Werror"];
     let includes = ["include", "include/linux"].map(|it| format!("-I{}", home.join(it).display()));
-    let variants: [(&str, &[&str]); 2] = [
-        ("callbacks", &[]),
-        ("callbacks-bare", &["-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]),
+    let variants: [(&str, &str, &[&str]); 3] = [
+        ("leaks", "leaks", &[]),
+        ("callbacks", "callbacks", &[]),
+        ("callbacks-bare", "callbacks", &["-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]),
     ];
-    for (name, flags) in variants {
+    for (name, source, flags) in variants {
         let includes = &includes;
-        cmd!(sh, "{cc} -O2 {signing...} -fomit-frame-pointer -shared -fPIC {lints...} {flags...} {includes...} tests/native/callbacks.c -o {classes}/lib{name}.so")
+        cmd!(sh, "{cc} -O2 {signing...} -fomit-frame-pointer -shared -fPIC {lints...} {flags...} {includes...} tests/native/{source}.c -o {classes}/lib{name}.so")
             .quiet()
             .run()?;
     }

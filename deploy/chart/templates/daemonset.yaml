@@ -1,7 +1,7 @@
 {{- $pyroscope := .Values.pyroscope -}}
 {{- $otlp := .Values.otlp | default dict -}}
 {{- $events := join "," .Values.events | nospace | lower | default "cpu" -}}
-{{- $sysAdmin := or .Values.sysAdmin (has "alloc" (splitList "," $events)) (has "all" (splitList "," $events)) -}}
+{{- $sysAdmin := or .Values.sysAdmin (regexMatch "(^|,)(all|alloc|survivor|native-alloc)(,|$)" $events) -}}
 {{- $labels := list -}}
 {{- range $name, $value := .Values.labels -}}
   {{- if contains "," (toString $value) -}}

@@ -1,6 +1,6 @@
 //! The first half of a step: which code the pc is in, and so how its frame is to be left.
 
-use super::{Arrival, Next, Target, Walk};
+use super::{Anchor, Arrival, Next, Target, Walk};
 use crate::{
     arch,
     code_cache::{BLOB_JAVA_METHOD, BLOB_STUB, Search},
@@ -82,9 +82,9 @@ impl Walk {
     }
 
     #[inline(always)]
-    fn locate_native(
+    fn locate_native<T: Target>(
         &mut self,
-        target: &mut impl Target,
+        target: &mut T,
         layout: &JvmLayout,
     ) -> Result<Next, Outcome> {
         let interrupted = self.arrival == Arrival::INTERRUPTED;
@@ -92,6 +92,13 @@ impl Walk {
         let pc = self.registers.pc.wrapping_sub(u64::from(!interrupted));
         let mapping = match target.mapping(layout, pc) {
             Some(mapping) => mapping,
+            // A return probe has put the address of the kernel's own code in place of the caller's.
+            None if self.probed_caller.sp >= self.registers.sp().max(1) => {
+                let Anchor { sp, pc, fp } = self.probed_caller;
+                self.arrive::<T>(sp, pc, fp, Arrival::FROM_NATIVE);
+                self.probed_caller.sp = 0;
+                return Ok(Next::Nothing);
+            }
             None if interrupted || self.has_anchor() => Mapping::default(),
             None => return Err(Outcome::UnknownCode),
         };

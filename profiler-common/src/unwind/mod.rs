@@ -64,6 +64,7 @@ struct MethodMemo {
 pub struct Walk {
     registers: Registers,
     anchor: Anchor,
+    probed_caller: Anchor,
     frozen: FrozenFrames,
     rule: Rule,
     /// The frame that the rule is for.
@@ -106,6 +107,7 @@ impl Walk {
     pub fn begin(&mut self, start: &Start) {
         self.registers = start.registers;
         self.anchor = start.anchor;
+        self.probed_caller = start.probed_caller;
         self.arrival = start.arrival;
         self.frozen.begin(start);
         self.serial = self.serial.wrapping_add(1);

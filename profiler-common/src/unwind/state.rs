@@ -54,6 +54,8 @@ pub struct Anchor {
 pub struct Start {
     pub registers: Registers,
     pub anchor: Anchor,
+    /// The caller of a function that has a return probe, while the thread is in that function.
+    pub probed_caller: Anchor,
     /// The innermost `ContinuationEntry`, or zero while the thread carries no virtual thread.
     pub continuation_entry: u64,
     pub arrival: Arrival,

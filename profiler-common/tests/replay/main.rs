@@ -2,6 +2,7 @@
 
 mod aarch64;
 mod frozen;
+mod memory_events;
 mod world;
 
 use jprof_common::{

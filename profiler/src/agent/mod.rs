@@ -44,7 +44,7 @@ use self::{
     queue::Queue,
 };
 use crate::{
-    cli::{AgentArguments, EventChoices, MAX_LABEL_VALUE_BYTES, unused_frequency},
+    cli::{AgentArguments, EventChoices, MAX_LABEL_VALUE_BYTES, unused_rates},
     context::Wanted,
     process::Process,
     recorder::Recorder,
@@ -80,9 +80,17 @@ pub fn run(arguments: &AgentArguments, stop: &impl AsFd) -> Result<()> {
     let frequency = arguments.frequency.unwrap_or(AgentArguments::DEFAULT_FREQUENCY);
     let spans = arguments.spans || arguments.otlp_links;
     let context = Wanted { spans: spans || directory.is_some(), keys: arguments.context.keys() };
-    let mut recorder =
-        Recorder::new(arguments.events.plan(frequency, arguments.format.keeps_time(), context))?;
-    recorder.notices.add_once(unused_frequency(arguments.frequency, &arguments.events));
+    let mut recorder = Recorder::new(arguments.events.plan(
+        frequency,
+        arguments.alloc_interval,
+        arguments.format.keeps_time(),
+        context,
+    ))?;
+    recorder.notices.add_once(unused_rates(
+        arguments.frequency,
+        arguments.alloc_interval,
+        &arguments.events,
+    ));
     let (mut servers, mut pushing) = (Vec::new(), Vec::new());
     for (protocol, pusher) in pushers {
         let queue = Arc::new(Queue::new(arguments.push.queue_limit, metrics.clone()));

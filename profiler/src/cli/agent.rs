@@ -13,11 +13,11 @@ use clap::{
 use reqwest::{Url, header::HeaderValue};
 
 use super::{
-    choices::{ContextArguments, EventChoice, event_parser, format_parser},
+    choices::{ContextArguments, EventChoice, alloc_interval, event_parser, format_parser},
     duration, frequency, pid,
     trimmed::Trimmed,
 };
-use crate::{formats::Format, process::Pid};
+use crate::{events::Event, formats::Format, process::Pid};
 
 /// Pyroscope takes 30, and some are jprof's own.
 const MAX_LABELS: usize = 20;
@@ -82,6 +82,11 @@ pub struct AgentArguments {
     )]
     pub events: Vec<EventChoice>,
 
+    /// Bytes for each sample of memory, such as 64k. The Java heap gives at most one for each TLAB,
+    /// and jprof writes nothing to the JVM to change that [default: 512k, and 64k for native memory]
+    #[arg(long, env = "JPROF_ALLOC_INTERVAL", value_name = "SIZE", value_parser = alloc_interval)]
+    pub alloc_interval: Option<u32>,
+
     /// How much time each profile covers
     #[arg(long, env = "JPROF_INTERVAL", value_name = "TIME", default_value = "15s", value_parser = interval)]
     pub interval: Duration,
@@ -133,6 +138,8 @@ impl AgentArguments {
     pub fn check(&self) -> Result<(), String> {
         if self.labels.len() > MAX_LABELS {
             Err(format!("there are too many labels; give at most {MAX_LABELS}"))
+        } else if self.events.contains(&EventChoice::One(Event::NATIVE_LEAK)) {
+            Err("native-leak is what is not freed by the end, and the agent has none; record with `jprof --pid PID -e native-leak`, or give the agent native-alloc".into())
         } else if self.opt_in && self.kubernetes_node.is_none() {
             Err("--opt-in goes by pods' annotations; add --kubernetes-node".into())
         } else if self.format.keeps_time() && self.output_dir.is_none() {

@@ -1,15 +1,19 @@
 //! The options that say which samples are wanted, and where they go.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::{collections::BTreeSet, ffi::OsStr, path::PathBuf};
 
-use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use bytesize::ByteSize;
+use clap::{
+    Arg, Command,
+    builder::{PossibleValue, PossibleValuesParser, TypedValueParser},
+};
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
 use super::trimmed::Trimmed;
 use crate::{
     context::Wanted,
-    events::{self, Event},
+    events::{self, Event, PERF_HELP},
     filter::{Criteria, Pattern},
     formats::Format,
     output::{Output, OutputError},
@@ -33,13 +37,37 @@ pub fn event_parser(has_help: bool) -> impl TypedValueParser<Value = EventChoice
     let values = Event::ALL.map(|event| {
         (PossibleValue::new(event.name).aliases(event.aliases), event.help.to_owned())
     });
-    let values = values
-        .into_iter()
-        .chain([(PossibleValue::new(ALL), format!("As many as can be had of {in_all}"))]);
-    let names = Trimmed(PossibleValuesParser::new(
+    let values = values.into_iter().chain([
+        (PossibleValue::new("perf:NAME"), PERF_HELP.into()),
+        (PossibleValue::new(ALL), format!("As many as can be had of {in_all}")),
+    ]);
+    Trimmed(EventParser(PossibleValuesParser::new(
         values.map(|(value, help)| if has_help { value.help(help) } else { value }),
-    ));
-    names.map(|name| Event::named(&name).map_or(EventChoice::All, EventChoice::One))
+    )))
+}
+
+/// No list has the names of all perf events.
+#[derive(Clone)]
+struct EventParser(PossibleValuesParser);
+
+impl TypedValueParser for EventParser {
+    type Value = EventChoice;
+
+    fn parse_ref(
+        &self,
+        command: &Command,
+        argument: Option<&Arg>,
+        value: &OsStr,
+    ) -> Result<EventChoice, clap::Error> {
+        match value.to_str().and_then(Event::named) {
+            Some(event) => Ok(EventChoice::One(event)),
+            None => self.0.parse_ref(command, argument, value).map(|_| EventChoice::All),
+        }
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        self.0.possible_values()
+    }
 }
 
 fn state_parser() -> impl TypedValueParser<Value = State> {
@@ -58,16 +86,34 @@ pub fn format_parser(
     names.try_map(|name| Format::named(&name).ok_or("give one of the formats that --help lists"))
 }
 
+/// A unit without an `i` is binary too, as in the JVM's flags.
+pub fn alloc_interval(text: &str) -> Result<u32, &'static str> {
+    let text = text.trim().to_lowercase();
+    let amount = text.trim_end_matches('b').trim_end_matches('i');
+    let size =
+        if amount.ends_with(char::is_alphabetic) { format!("{amount}ib") } else { amount.into() };
+    let bytes =
+        size.parse().ok().filter(|size| (ByteSize::kib(1)..=ByteSize::gib(1)).contains(size));
+    bytes.map(|it| it.0 as u32).ok_or("give a size from 1k to 1g, such as 64k or 2m")
+}
+
 /// What to record.
 pub trait EventChoices {
     fn named(&self) -> BTreeSet<Event>;
     fn all(&self) -> BTreeSet<Event>;
 
-    fn plan(&self, frequency: u32, is_stored: bool, context: Wanted) -> Plan {
+    fn plan(
+        &self,
+        frequency: u32,
+        interval: Option<u32>,
+        is_stored: bool,
+        context: Wanted,
+    ) -> Plan {
         Plan {
             optional: &self.all() - &self.named(),
             events: self.all(),
             frequency,
+            interval,
             is_stored,
             context,
         }
@@ -76,7 +122,9 @@ pub trait EventChoices {
 
 impl EventChoices for [EventChoice] {
     fn named(&self) -> BTreeSet<Event> {
-        Event::ALL.into_iter().filter(|event| self.contains(&EventChoice::One(*event))).collect()
+        self.iter()
+            .filter_map(|it| if let EventChoice::One(event) = it { Some(*event) } else { None })
+            .collect()
     }
 
     fn all(&self) -> BTreeSet<Event> {

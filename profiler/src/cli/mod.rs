@@ -19,7 +19,10 @@ pub use self::{
     inspect::{CodeCacheArguments, DoctorArguments, StackArguments},
     stored::{DiffArguments, ReportArguments},
 };
-use crate::process::Pid;
+use crate::{
+    events::{Event, Unit},
+    process::Pid,
+};
 
 pub const DEFAULT_FREQUENCY: u32 = 99;
 /// At this rate the timer alone takes a fifth of a CPU in a virtual machine.
@@ -86,13 +89,18 @@ pub struct RecordArguments {
     #[arg(short, long, value_parser = duration, allow_negative_numbers = true)]
     pub duration: Option<Duration>,
 
-    /// Samples for each second of CPU time, for cpu and wall [default: 99]
+    /// Samples for each second of CPU time, for cpu, wall and hardware counters [default: 99]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = frequency, allow_negative_numbers = true)]
     pub frequency: Option<u32>,
 
     /// What to measure. Repeatable
     #[arg(short, long = "event", value_name = "EVENT", value_delimiter = ',', ignore_case = true, value_parser = event_parser(true), default_value = "cpu")]
     pub events: Vec<EventChoice>,
+
+    /// Bytes for each sample of memory, such as 64k. The Java heap gives at most one for each TLAB,
+    /// and jprof writes nothing to the JVM to change that [default: 512k, and 64k for native memory]
+    #[arg(long, value_name = "SIZE", value_parser = choices::alloc_interval)]
+    pub alloc_interval: Option<u32>,
 
     #[command(flatten)]
     pub patterns: PatternArguments,
@@ -112,12 +120,21 @@ pub struct RecordArguments {
     pub launch: Vec<OsString>,
 }
 
-/// What to tell a user who has set a frequency that none of their events has.
-pub fn unused_frequency(frequency: Option<u32>, events: &[EventChoice]) -> Option<String> {
-    let is_timed = events.all().iter().any(|event| event.is_periodic());
-    let text =
-        "--frequency has no effect, since only cpu and wall are sampled by time; leave it out";
-    (frequency.is_some() && !is_timed).then(|| text.into())
+/// What to tell a user who has set a rate that none of their events has.
+pub fn unused_rates(
+    frequency: Option<u32>,
+    interval: Option<u32>,
+    events: &[EventChoice],
+) -> Option<String> {
+    let has = |test: fn(&Event) -> bool| events.all().iter().any(test);
+    if frequency.is_some() && !has(|event| event.is_periodic() || event.unit == Unit::Count) {
+        return Some(
+            "--frequency has no effect, since only cpu and wall are sampled by time; leave it out"
+                .into(),
+        );
+    }
+    (interval.is_some() && !has(|event| event.unit == Unit::Bytes))
+        .then(|| "--alloc-interval has no effect, since no event is of memory; add -e alloc, or leave it out".into())
 }
 
 fn pid(text: &str) -> Result<Pid, &'static str> {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::{pipeline::Pipeline, say};
 use crate::{
-    cli::{DEFAULT_FREQUENCY, EventChoices, RecordArguments, unused_frequency},
+    cli::{DEFAULT_FREQUENCY, EventChoices, RecordArguments, unused_rates},
     context::Wanted,
     output::Stream,
     process::spawn_helper,
@@ -32,9 +32,17 @@ impl Recording {
     pub fn new(arguments: &RecordArguments, mut pipeline: Pipeline) -> Result<Self> {
         let frequency = arguments.frequency.unwrap_or(DEFAULT_FREQUENCY);
         let context = Wanted { spans: true, keys: arguments.context.keys() };
-        let mut recorder =
-            Recorder::new(arguments.events.plan(frequency, pipeline.stores_batches(), context))?;
-        recorder.notices.add_once(unused_frequency(arguments.frequency, &arguments.events));
+        let mut recorder = Recorder::new(arguments.events.plan(
+            frequency,
+            arguments.alloc_interval,
+            pipeline.stores_batches(),
+            context,
+        ))?;
+        recorder.notices.add_once(unused_rates(
+            arguments.frequency,
+            arguments.alloc_interval,
+            &arguments.events,
+        ));
         let ((rounds, waiting), (done, finished)) = (sync_channel::<Round>(1), sync_channel(1));
         spawn_helper("writer", move || {
             let mut kernel = KernelNames::default();

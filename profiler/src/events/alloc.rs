@@ -1,15 +1,17 @@
 //! Bytes that threads allocate in the heap.
 
-use jprof_common::record::{Frame, FrameKind, SampleHeader};
+use jprof_common::{
+    probe::Role,
+    record::{Frame, FrameKind, SampleHeader},
+};
 
 use super::{
-    Definition, Instants, JfrTypes, Measure, PprofNames, PyroscopeNames, StandardType, Tick, Unit,
-    Waits, Words,
+    Definition, Installer, Instants, JfrTypes, Measure, PprofNames, PyroscopeNames, StandardType,
+    Tick, Unit, Waits, Words,
 };
 use crate::{
-    hotspot::{AllocationPoints, Jvm},
-    process::Process,
-    sampler::{Probe, Sampler, Tables, Trigger},
+    hotspot::{JvmFunctions, TLAB_FUNCTIONS},
+    sampler::Trigger,
     symbolize::WalkedStack,
 };
 
@@ -22,10 +24,12 @@ pub static EVENT: Definition = Definition {
     has_class_leaf: true,
     instants: Some(Instants { trigger: Trigger::Allocation, measure }),
     waits: Waits::None,
-    set_up: Some(set_probes),
+    other_triggers: &[],
+    set_up: Some(|installer| set_probes(installer).map(|()| None)),
     words: Words {
         total: "allocated",
         leaves: "Top classes by bytes",
+        caveat: None,
         why_empty: "No thread needed more memory",
         more_samples: Some(
             "There is at most one for each TLAB: record\nfor longer, or start the JVM with -XX:TLABSize=512k -XX:-ResizeTLAB.",
@@ -45,7 +49,7 @@ pub static EVENT: Definition = Definition {
     jfr: JfrTypes { own: "jprof.AllocationSample", standard: Some(StandardType::Allocation) },
 };
 
-fn measure(header: &SampleHeader, _: Tick, stack: &mut WalkedStack<'_>) -> Measure {
+pub fn measure(header: &SampleHeader, _: Tick, stack: &mut WalkedStack<'_>) -> Measure {
     // The stub that called the VM says nothing of the program.
     let frames = stack.frames.iter().skip_while(|frame| frame.kind() == FrameKind::Stub);
     let class = Frame::new(FrameKind::Class, header.class_name, header.class_hash, 0);
@@ -61,15 +65,10 @@ impl Measure {
     }
 }
 
-fn set_probes(
-    process: &Process,
-    jvm: &mut Jvm,
-    sampler: &mut Sampler,
-    tables: &mut Tables,
-) -> anyhow::Result<Vec<Probe>> {
-    let points = AllocationPoints::find(process, jvm.version)?;
-    jvm.layout.allocation = points.layout;
-    tables.add_jvm(process.pid(), &jvm.layout)?;
-    let probe = |offset| sampler.probe(process.pid(), &points.library, offset);
-    Ok(points.offsets.into_iter().map(probe).collect::<Result<_, _>>()?)
+pub fn set_probes(installer: &mut Installer<'_>) -> anyhow::Result<()> {
+    let JvmFunctions { library, region, found: [new_tlab, outside] } =
+        JvmFunctions::find(installer.process, installer.jvm.version, TLAB_FUNCTIONS)?;
+    installer.jvm.layout.allocation.has_object_argument = new_tlab.1.contains("HeapWord").into();
+    installer.probe(&library, &region, new_tlab.0, Role::NEW_TLAB)?;
+    installer.probe(&library, &region, outside.0, Role::OUTSIDE_TLAB)
 }

@@ -22,10 +22,12 @@ pub static EVENT: Definition = Definition {
         },
     }),
     waits: Waits::None,
+    other_triggers: &[],
     set_up: None,
     words: Words {
         total: "of CPU time",
         leaves: "Top by self time",
+        caveat: None,
         why_empty: "No thread was running at any sample",
         more_samples: Some("Record for longer, or raise --frequency."),
     },

@@ -1,10 +1,8 @@
 //! Time that threads wait for locks.
 
-use super::{Definition, JfrTypes, PprofNames, PyroscopeNames, StandardType, Unit, Waits, Words};
-use crate::{
-    hotspot::Jvm,
-    process::Process,
-    sampler::{Probe, Sampler, Tables},
+use super::{
+    Definition, Installer, JfrTypes, PprofNames, PyroscopeNames, StandardType, Tracker, Unit,
+    Waits, Words,
 };
 
 pub static EVENT: Definition = Definition {
@@ -16,10 +14,12 @@ pub static EVENT: Definition = Definition {
     has_class_leaf: true,
     instants: None,
     waits: Waits::Locks,
+    other_triggers: &[],
     set_up: Some(check),
     words: Words {
         total: "of waiting for locks",
         leaves: "Top locks by time",
+        caveat: None,
         why_empty: "No thread had to wait for a lock",
         more_samples: None,
     },
@@ -35,15 +35,12 @@ pub static EVENT: Definition = Definition {
 };
 
 pub fn check(
-    process: &Process,
-    jvm: &mut Jvm,
-    _: &mut Sampler,
-    _: &mut Tables,
-) -> anyhow::Result<Vec<Probe>> {
+    Installer { process, jvm, .. }: &mut Installer<'_>,
+) -> anyhow::Result<Option<Box<dyn Tracker>>> {
     anyhow::ensure!(
         jvm.layout.lock.pending_monitor != 0 && jvm.layout.thread.local_slot != 0,
         "cannot read the locks of process {0}; report this, with the output of `jprof doctor --pid {0}`",
         process.pid()
     );
-    Ok(Vec::new())
+    Ok(None)
 }

@@ -11,10 +11,12 @@ pub static EVENT: Definition = Definition {
     has_class_leaf: true,
     instants: None,
     waits: Waits::LockHolders,
+    other_triggers: &[],
     set_up: Some(lock::check),
     words: Words {
         total: "of waiting, on the holders of the locks",
         leaves: "Top locks by time",
+        caveat: None,
         why_empty: "No thread had to wait for a lock",
         more_samples: None,
     },

@@ -4,7 +4,12 @@ mod alloc;
 mod cpu;
 mod lock;
 mod lock_holder;
+mod native_alloc;
+mod native_leak;
 mod off_cpu;
+mod perf;
+mod set_up;
+mod survivor;
 mod wall;
 
 use std::{
@@ -16,10 +21,12 @@ use std::{
 
 use jprof_common::record::SampleHeader;
 
+pub use self::{
+    perf::{HELP as PERF_HELP, PREFIX as PERF_PREFIX},
+    set_up::{Held, Installer, SetUp, Tracker, Verdicts},
+};
 use crate::{
-    hotspot::Jvm,
-    process::Process,
-    sampler::{Interest, Probe, Sampler, Tables, Trigger},
+    sampler::{Interest, Trigger},
     state::State,
     symbolize::WalkedStack,
 };
@@ -28,18 +35,32 @@ use crate::{
 pub struct Event(&'static Definition);
 
 impl Event {
-    pub const ALL: [Self; 6] =
-        [Self::CPU, Self::WALL, Self::OFF_CPU, Self::ALLOC, Self::LOCK, Self::LOCK_HOLDER];
+    /// All but perf events.
+    pub const ALL: [Self; 9] = [
+        Self::CPU,
+        Self::WALL,
+        Self::OFF_CPU,
+        Self::ALLOC,
+        Self::LOCK,
+        Self::LOCK_HOLDER,
+        Self(&survivor::EVENT),
+        Self(&native_alloc::EVENT),
+        Self::NATIVE_LEAK,
+    ];
     pub const CPU: Self = Self(&cpu::EVENT);
     pub const WALL: Self = Self(&wall::EVENT);
     pub const OFF_CPU: Self = Self(&off_cpu::EVENT);
     pub const ALLOC: Self = Self(&alloc::EVENT);
     pub const LOCK: Self = Self(&lock::EVENT);
     pub const LOCK_HOLDER: Self = Self(&lock_holder::EVENT);
+    pub const NATIVE_LEAK: Self = Self(&native_leak::EVENT);
 
     pub fn named(name: &str) -> Option<Self> {
         let is_it = |own: &&str| own.eq_ignore_ascii_case(name);
-        Self::ALL.into_iter().find(|event| is_it(&event.name) || event.aliases.iter().any(is_it))
+        let fixed = Self::ALL
+            .into_iter()
+            .find(|event| is_it(&event.name) || event.aliases.iter().any(is_it));
+        fixed.or_else(|| perf::named(name))
     }
 
     pub fn has_waits(self) -> bool {
@@ -80,6 +101,7 @@ impl Event {
             .instants
             .iter()
             .map(|it| it.trigger)
+            .chain(self.0.other_triggers.iter().copied())
             .chain(switch)
             .chain(holders.into_iter().flatten())
     }
@@ -93,8 +115,13 @@ impl Event {
         })
     }
 
-    fn place(self) -> usize {
-        Self::ALL.iter().position(|event| *event == self).unwrap_or_default()
+    /// No other has the same, for as long as jprof runs.
+    pub fn number(self) -> usize {
+        self.place().unwrap_or_else(|| Self::ALL.len() + perf::number(self))
+    }
+
+    fn place(self) -> Option<usize> {
+        Self::ALL.iter().position(|event| *event == self)
     }
 }
 
@@ -109,7 +136,9 @@ pub struct Definition {
     pub has_class_leaf: bool,
     pub instants: Option<Instants>,
     pub waits: Waits,
-    /// What it needs in each JVM, which lasts as long as the probes do.
+    /// Beside those of its instants and its waits.
+    pub other_triggers: &'static [Trigger],
+    /// What it needs in each JVM.
     pub set_up: Option<SetUp>,
     pub words: Words,
     pub pprof: PprofNames,
@@ -125,6 +154,8 @@ pub enum Unit {
     /// Nanoseconds.
     ThreadTime,
     Bytes,
+    /// How often something has happened.
+    Count,
 }
 
 /// Samples that the kernel takes of one moment.
@@ -164,14 +195,14 @@ pub enum Waits {
     LockHolders,
 }
 
-pub type SetUp = fn(&Process, &mut Jvm, &mut Sampler, &mut Tables) -> anyhow::Result<Vec<Probe>>;
-
 /// For the summary.
 pub struct Words {
     /// Follows the total, as in "8.82 s of CPU time".
     pub total: &'static str,
     /// The title of the table of leaves.
     pub leaves: &'static str,
+    /// What a reader could take it for, and it is not.
+    pub caveat: Option<&'static str>,
     pub why_empty: &'static str,
     /// What to do about too few samples. `None` where a few are as good as many.
     pub more_samples: Option<&'static str>,
@@ -205,6 +236,8 @@ pub enum StandardType {
     Execution,
     WallClock,
     Allocation,
+    LiveObject,
+    Malloc,
     /// One type for monitors, and one for parks.
     Lock,
 }
@@ -233,7 +266,8 @@ impl Hash for Event {
 
 impl Ord for Event {
     fn cmp(&self, other: &Self) -> Ordering {
-        self.place().cmp(&other.place())
+        let key = |event: &Self| (event.place().unwrap_or(usize::MAX), event.0.name);
+        key(self).cmp(&key(other))
     }
 }
 

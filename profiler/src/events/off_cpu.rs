@@ -12,10 +12,12 @@ pub static EVENT: Definition = Definition {
     has_class_leaf: false,
     instants: None,
     waits: Waits::Blocked,
+    other_triggers: &[],
     set_up: None,
     words: Words {
         total: "blocked over all threads",
         leaves: "Top by self time",
+        caveat: None,
         why_empty: "No thread was blocked",
         more_samples: None,
     },

@@ -18,10 +18,12 @@ pub static EVENT: Definition = Definition {
         measure: |_, tick, _| Measure { count: 1, weight: tick.elapsed, ..Measure::default() },
     }),
     waits: Waits::All,
+    other_triggers: &[],
     set_up: None,
     words: Words {
         total: "of wall-clock time over all threads",
         leaves: "Top by self time",
+        caveat: None,
         why_empty: "No thread was running at any sample",
         more_samples: None,
     },

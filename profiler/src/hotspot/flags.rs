@@ -46,6 +46,10 @@ impl Flags {
         Some(memory.get::<u8>(self.0.get(name)?.value)? != 0)
     }
 
+    pub fn size(&self, memory: &Remote, name: &str) -> Option<u64> {
+        memory.get(self.0.get(name)?.value)
+    }
+
     pub fn is_set(&self, memory: &Remote, name: &str) -> bool {
         self.value(memory, name) == Some(true)
     }

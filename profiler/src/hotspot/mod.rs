@@ -1,6 +1,5 @@
 //! Reads a running HotSpot JVM through the tables in which it describes itself.
 
-mod allocation;
 mod attached;
 mod blob;
 mod classes;
@@ -11,6 +10,8 @@ mod continuations;
 mod discover;
 mod flags;
 mod forwarding;
+mod functions;
+mod generations;
 mod java_fields;
 mod java_threads;
 mod layout;
@@ -27,17 +28,17 @@ mod virtual_threads;
 mod vm_structs;
 
 use jprof_common::{
-    layout::JvmLayout,
+    layout::{GenerationLayout, JvmLayout},
     memory::{Memory, slot},
 };
 
 pub use self::{
-    allocation::AllocationPoints,
     attached::Attached,
     blob::{BlobHeader, BlobReader},
     classes::ClassWatch,
     code_map::{BlobEntry, CodeMap, Content, HeapMap},
     discover::{AttachError, attach, attach_now, has_libjvm, try_attach},
+    functions::{JvmFunctions, TLAB_FUNCTIONS},
     java_threads::{Awaited, AwaitedLocks, JavaThread, State, Wait, java_threads},
     locks::{Clue, Owner, owner},
     method::{JavaMethod, MethodReader},
@@ -113,6 +114,8 @@ pub struct Jvm {
     /// Each field that it does not export, with what is lost by that.
     pub lacks: Vec<String>,
     pub pauses: PauseNames,
+    /// Or why its objects cannot be followed through collections.
+    pub generations: Result<GenerationLayout, String>,
     object_class: u64,
     virtual_thread_class: Option<u64>,
     structs: VmStructs,
@@ -171,7 +174,9 @@ impl Jvm {
         layout.collection = pauses::collection_layout(&memory, structs, &counters);
         (layout.pause, pauses) =
             pauses::layout(&memory, &counters, operation, operations).unwrap_or_default();
+        layout.allocation.java_heap = generations::reserved(&memory, structs).unwrap_or_default();
         let mut jvm = Self {
+            generations: generations::layout(&memory, structs, &flags),
             version,
             inlining: match flags.is_set(&memory, DEBUG_NON_SAFEPOINTS) {
                 false => Inlining::AtSafepoints,

@@ -42,6 +42,7 @@ pub struct VmStructs {
     fields: HashMap<String, Field>,
     /// Each type's size, and whether it is unsigned.
     types: HashMap<String, (u64, bool)>,
+    constants: HashMap<String, u64>,
 }
 
 impl VmStructs {
@@ -88,7 +89,17 @@ impl VmStructs {
             let is_unsigned = memory.field::<u32>(entry, is_unsigned)? != 0;
             Some((text(entry, name)?, (memory.field(entry, size)?, is_unsigned)))
         });
-        Ok(Self { fields, types: types.collect() })
+        let types = types.collect();
+
+        let constants = || {
+            let (name, value) =
+                (column("LongConstantEntryName")?, column("LongConstantEntryValue")?);
+            let rows = entries("LongConstants", "LongConstant")?;
+            Ok::<_, LayoutError>(
+                rows.map_while(|entry| text(entry, name).zip(memory.field(entry, value))).collect(),
+            )
+        };
+        Ok(Self { fields, types, constants: constants().unwrap_or_default() })
     }
 
     /// Only the fields whose names begin with one of these. The whole is too large to keep.
@@ -96,7 +107,7 @@ impl VmStructs {
         let is_kept = |name: &str| beginnings.iter().any(|it| name.starts_with(it));
         let fields = self.fields.iter().filter(|(name, _)| is_kept(name));
         let fields = fields.map(|(name, field)| (name.clone(), field.clone())).collect();
-        Self { fields, types: HashMap::new() }
+        Self { fields, types: HashMap::new(), constants: HashMap::new() }
     }
 
     fn field(&self, names: &[&str]) -> Result<&Field, LayoutError> {
@@ -130,6 +141,11 @@ impl VmStructs {
     ) -> Result<u64, LayoutError> {
         let pointer = memory.get(self.address(names)?).filter(|pointer| *pointer != 0);
         pointer.ok_or(LayoutError::NotReady(what))
+    }
+
+    pub fn constant(&self, names: &[&str]) -> Result<u64, LayoutError> {
+        let found = names.iter().find_map(|name| self.constants.get(*name));
+        found.copied().ok_or_else(|| LayoutError::Missing(names.join(" or ")))
     }
 
     pub fn size(&self, names: &[&str]) -> Result<u32, LayoutError> {

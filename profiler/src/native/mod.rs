@@ -1,6 +1,7 @@
 //! Code that the JVM did not generate: libraries, the vDSO and the kernel.
 
 mod address_space;
+mod allocators;
 mod eh_frame;
 mod kernel;
 mod libraries;
@@ -11,6 +12,7 @@ mod tests;
 
 pub use self::{
     address_space::{AddressSpace, Change},
+    allocators::Allocator,
     kernel::KernelSymbols,
     libraries::Libraries,
     library::Library,

@@ -49,7 +49,7 @@ impl Stack {
 pub struct Sum {
     /// Samples, or allocated objects.
     pub count: u64,
-    /// Nanoseconds, or bytes.
+    /// In the event's unit.
     pub weight: u64,
     /// That of the weight, as far as it comes from sampling.
     pub variance: f64,
@@ -124,7 +124,7 @@ impl Profile {
         self.quality.add(&other.quality);
     }
 
-    /// For outputs with one number for each stack: samples, microseconds or bytes.
+    /// For outputs with one number for each stack: samples, microseconds, bytes or a count.
     pub fn amount(&self, sum: Sum) -> u64 {
         match self.event.unit {
             Unit::CpuTime if self.has_mixed_periods => {
@@ -132,7 +132,7 @@ impl Profile {
             }
             Unit::CpuTime => sum.count,
             Unit::ThreadTime => (sum.weight.saturating_add(500) / 1000).max(1),
-            Unit::Bytes => sum.weight,
+            Unit::Bytes | Unit::Count => sum.weight,
         }
     }
 
@@ -165,7 +165,7 @@ pub fn weight_of_one(unit: Unit, period: Duration) -> u64 {
     match unit {
         Unit::CpuTime => period.as_nanos() as u64,
         Unit::ThreadTime => 1000,
-        Unit::Bytes => 1,
+        Unit::Bytes | Unit::Count => 1,
     }
 }
 
@@ -175,5 +175,6 @@ pub fn usual_weight(unit: Unit, period: Duration) -> u64 {
         Unit::CpuTime | Unit::ThreadTime => period.as_nanos() as u64,
         // jprof, async-profiler and the JDK all take about one sample for this much.
         Unit::Bytes => 512 << 10,
+        Unit::Count => 1,
     }
 }

@@ -132,7 +132,8 @@ impl EventTotals {
 /// measured part of a wait is no lump, and counts as if the timer had sampled it.
 fn variance(sample: &Sample, samples: u64, usual_weight: u64) -> f64 {
     let drawn = sample.weight.saturating_sub(sample.duration);
-    let is_one = samples == 1 || (sample.event.unit == Unit::CpuTime && samples != 0);
+    let is_one =
+        samples == 1 || ([Unit::CpuTime, Unit::Count].contains(&sample.event.unit) && samples != 0);
     let lump = if is_one { (drawn / samples).max(usual_weight) } else { usual_weight };
     sample.weight as f64 * lump.min(sample.weight) as f64
 }

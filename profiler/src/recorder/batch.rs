@@ -27,10 +27,13 @@ pub struct BatchBuilder {
 }
 
 impl BatchBuilder {
+    pub fn quality(&mut self, event: Event) -> &mut Quality {
+        self.quality.entry(event).or_default()
+    }
+
     /// Adds a sample of one instant.
     pub fn add(&mut self, event: Event, named: NamedStack, time: u64, measure: Measure) {
         let Measure { count, weight, object_bytes } = measure;
-        self.quality.entry(event).or_default().count(&named);
         self.samples.push(Sample {
             time,
             count,

@@ -27,6 +27,7 @@ impl Recorder {
                 Record::UnwalkedWait(wait) => jvm.take_unwalked_wait(wait, shared),
                 Record::Pause(record) => jvm.take_pause(record, shared),
                 Record::Throttle(record) => jvm.take_throttle(record, shared),
+                Record::Fate(record) => jvm.take_fate(record, shared),
             }
         });
         latest

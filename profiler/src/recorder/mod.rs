@@ -1,5 +1,6 @@
 //! Samples a changing set of JVMs, and hands the samples over in rounds.
 
+mod advice;
 mod batch;
 mod contexts;
 mod intake;
@@ -9,6 +10,7 @@ mod profiled;
 mod round;
 mod scan_schedule;
 mod ticks;
+mod tracking;
 mod unmounted;
 mod wait_tracker;
 mod waiting;
@@ -27,17 +29,17 @@ use rustix::{
 
 pub use self::round::Round;
 use self::{
-    batch::BatchBuilder, notices::Notices, profiled::Profiled, round::OpenRound,
-    scan_schedule::ScanSchedule, ticks::Ticks,
+    advice::NativeCallRate, batch::BatchBuilder, notices::Notices, profiled::Profiled,
+    round::OpenRound, scan_schedule::ScanSchedule, ticks::Ticks,
 };
 use crate::{
     budget::cache::{self, Cache},
     context::Wanted,
-    events::Event,
+    events::{Event, Installer},
     hotspot::Jvm,
     native::Libraries,
     process::Process,
-    sampler::{Sampler, SamplerError, Tables, Trigger, highest_frequency},
+    sampler::{Sampler, SamplerError, Tables, Trigger, Wishes, highest_frequency},
     samples::Labels,
     symbolize::Spelling,
     walker::{Code, Walker},
@@ -62,6 +64,8 @@ pub struct Plan {
     /// Those of them that are left out, with a notice, where they cannot be had.
     pub optional: BTreeSet<Event>,
     pub frequency: u32,
+    /// The bytes for each sample of memory, in place of the defaults.
+    pub interval: Option<u32>,
     /// Whether each sample is stored as it comes, and not only totals at the end.
     pub is_stored: bool,
     pub context: Wanted,
@@ -73,6 +77,7 @@ pub struct Recorder {
     shared: Shared,
     jvms: HashMap<JvmId, Profiled>,
     scans: ScanSchedule,
+    native_calls: NativeCallRate,
     optional: BTreeSet<Event>,
     /// The optional events that no JVM has given yet.
     lacking: BTreeSet<Event>,
@@ -93,6 +98,7 @@ struct Shared {
     events: Vec<Event>,
     round: OpenRound,
     ticks: Ticks,
+    interval: Option<u32>,
     samples: u64,
     walked_again: u64,
     /// No virtual threads are looked at before this time.
@@ -104,7 +110,9 @@ impl Shared {
     fn describe(&mut self, jvm: &Profiled, sampler: &Sampler) {
         let BatchBuilder { notes, programs, .. } = self.round.builder(&jvm.labels);
         programs.extend(jvm.program.clone().map(|name| (jvm.process.pid(), name)));
-        notes.extend(jvm.context_notes());
+        notes.extend(jvm.context_notes().chain(jvm.event_notes.iter().cloned()));
+        notes
+            .extend(self.interval.and_then(|interval| jvm.tlabs.note(jvm.process.pid(), interval)));
         if sampler.has(Trigger::Switch) {
             notes.extend(jvm.notes().chain(sampler.lack().map(String::from)));
         }
@@ -122,7 +130,7 @@ pub struct Counts {
 
 impl Recorder {
     pub fn new(
-        Plan { mut events, optional, frequency, is_stored, context }: Plan,
+        Plan { mut events, optional, frequency, interval, is_stored, context }: Plan,
     ) -> Result<Self, SamplerError> {
         let mut notices = Notices::default();
         for event in &optional {
@@ -133,7 +141,7 @@ impl Recorder {
         }
         let triggers = Vec::from_iter(events.iter().flat_map(|event| event.triggers()));
         let interest = events.iter().filter_map(|event| event.interest()).max().unwrap_or_default();
-        let (sampler, tables) = Sampler::load(&triggers, interest, frequency)?;
+        let (sampler, tables) = Sampler::load(Wishes { triggers, interest, frequency, interval })?;
         let (libraries, walker) = Default::default();
         let shared = Shared {
             tables,
@@ -142,6 +150,7 @@ impl Recorder {
             events: events.into_iter().collect(),
             round: OpenRound::new(is_stored),
             ticks: Ticks::new(frequency),
+            interval,
             samples: 0,
             walked_again: 0,
             polls_paid_until: 0,
@@ -153,6 +162,7 @@ impl Recorder {
             shared,
             jvms: HashMap::new(),
             scans: ScanSchedule::new(),
+            native_calls: NativeCallRate::new(),
             lacking: optional.iter().copied().filter(|event| event.set_up.is_some()).collect(),
             optional,
             spelling: if is_stored { Spelling::WithDescriptors } else { Spelling::Stable },
@@ -202,13 +212,25 @@ impl Recorder {
     /// failures of those that are not optional.
     pub fn set_up_events(&mut self, id: JvmId) -> Vec<(Event, anyhow::Error)> {
         let mut failures = Vec::new();
-        let Some(Profiled { process, code, probes, .. }) = self.jvms.get_mut(&id) else {
+        let Some(Profiled {
+            process,
+            code,
+            probes,
+            set_up: done,
+            trackers,
+            event_notes: notes,
+            ..
+        }) = self.jvms.get_mut(&id)
+        else {
             return failures;
         };
         for (event, set_up) in self.shared.events.iter().filter_map(|it| Some((it, it.set_up?))) {
-            match set_up(process, &mut code.jvm, &mut self.sampler, &mut self.shared.tables) {
-                Ok(more) => {
-                    probes.extend(more);
+            let (jvm, sampler, tables) =
+                (&mut code.jvm, &mut self.sampler, &mut self.shared.tables);
+            match set_up(&mut Installer { process, jvm, sampler, tables, probes, notes }) {
+                Ok(tracker) => {
+                    done.push(*event);
+                    trackers.all.extend(tracker.map(|tracker| (*event, tracker)));
                     self.lacking.remove(event);
                 }
                 Err(error) if self.optional.contains(event) => {
@@ -234,7 +256,8 @@ impl Recorder {
     }
 
     fn forget(&mut self, id: JvmId) {
-        if let Some(jvm) = self.jvms.remove(&id) {
+        if let Some(mut jvm) = self.jvms.remove(&id) {
+            jvm.finish_tracking(&mut self.shared);
             self.shared.describe(&jvm, &self.sampler);
             self.shared.tables.change_mappings(id.0, jvm.code.space.unmap_all());
             self.shared.tables.remove_recipe(id.0);
@@ -319,10 +342,16 @@ impl Recorder {
         self.notices.add_once(failure.map(|cause| {
             format!("the kernel refused an update of jprof's maps: {cause}, so stacks can be cut or guessed; give jprof more memory")
         }));
-        if !self.sampler.has(Trigger::Timer) {
-            return;
+        for (_, tracker) in self.jvms.values_mut().flat_map(|jvm| &mut jvm.trackers.all) {
+            tracker.tidy(&mut self.shared.tables);
         }
-        self.notices.add_once(highest_frequency().and_then(|it| self.shared.ticks.note_limit(it)));
+        if self.sampler.has(Trigger::Native) {
+            self.notices.add_once(self.native_calls.review(|| self.sampler.native_calls()));
+        }
+        if self.sampler.has(Trigger::Timer) {
+            self.notices
+                .add_once(highest_frequency().and_then(|it| self.shared.ticks.note_limit(it)));
+        }
         let before = monotonic_nanos();
         match self.sampler.cover_new_cpus() {
             Ok(false) => {}
@@ -349,7 +378,11 @@ impl Recorder {
         let end = monotonic_nanos();
         self.flush();
         self.sampler.stop();
-        self.jvms.values_mut().for_each(|jvm| jvm.probes.clear());
+        for jvm in self.jvms.values_mut() {
+            // What is freed while the probes are being taken out would seem to have leaked.
+            jvm.finish_tracking(&mut self.shared);
+            jvm.probes.clear();
+        }
         while self.drain().is_some() {}
         for jvm in self.jvms.values_mut() {
             let unfinished = jvm.pauses.cut_short(end);

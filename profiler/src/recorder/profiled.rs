@@ -7,17 +7,19 @@ use std::{
 
 use jprof_common::{
     record::{
-        EVENT_RELEASE, EVENT_TIMER, FLAG_CONTEXT_MISSED, FLAG_GUESSED, Frame, FrameKind, Outcome,
-        SampleHeader,
+        EVENT_ALLOCATION, EVENT_RELEASE, EVENT_SWITCH, EVENT_TIMER, FLAG_CONTEXT_MISSED,
+        FLAG_GUESSED, Frame, FrameKind, Outcome, SampleHeader,
     },
     stall::{PauseRecord, ThrottleRecord},
 };
 
 use super::{
     Shared,
+    advice::TlabSizes,
     contexts::ContextReviews,
     monotonic_nanos,
     pauses::{self, PauseTracker},
+    tracking::Trackers,
     unmounted::UnmountedPolls,
     wait_tracker::WaitTracker,
 };
@@ -27,7 +29,7 @@ use crate::{
     events::Event,
     frames::Thread,
     process::{Image, Pid, Process, program},
-    sampler::{Probe, RawSample, Trigger},
+    sampler::{Probe, RawSample},
     samples::{CpuLimit, Labels, Pause, Span, Stall, StallCause},
     symbolize::{JavaSymbols, NamedStack, Spelling, ThreadNames, WalkedStack},
     waits::{Hold, Holder, Throttle},
@@ -43,6 +45,12 @@ pub(super) struct Profiled {
     pub code: Code,
     pub labels: Arc<Labels>,
     pub probes: Vec<Probe>,
+    /// The events that need something in a JVM, and have it in this one.
+    pub set_up: Vec<Event>,
+    pub trackers: Trackers,
+    /// From setting its events up.
+    pub event_notes: Vec<String>,
+    pub tlabs: TlabSizes,
     /// Whether its process has gone on to run another program.
     pub is_replaced: bool,
     pub symbols: JavaSymbols,
@@ -73,6 +81,10 @@ impl Profiled {
             code,
             labels,
             probes,
+            set_up: Vec::new(),
+            trackers: Trackers::default(),
+            event_notes: Vec::new(),
+            tlabs: TlabSizes::default(),
             is_replaced,
             symbols,
             waits,
@@ -108,14 +120,30 @@ impl Profiled {
         {
             self.take_possible_holder(header, &stack, shared);
         }
-        let (builder, tick) = (shared.round.builder(&self.labels), shared.ticks.tick(header));
-        for event in &shared.events {
-            let Some(instants) = &event.instants else { continue };
-            if instants.trigger.code() == header.event {
-                let mut stack = stack.borrowed();
-                let measure = (instants.measure)(header, tick, &mut stack);
-                let named = builder.namer.add(&self.code, &mut self.symbols, &stack);
-                builder.add(*event, named, header.time, measure);
+        if header.event == EVENT_ALLOCATION {
+            self.tlabs.add(header);
+        }
+        let tick = shared.ticks.tick(header);
+        for index in 0..shared.events.len() {
+            let event = shared.events[index];
+            let Some(instants) =
+                event.instants.as_ref().filter(|it| it.trigger.code() == Some(header.event))
+            else {
+                continue;
+            };
+            // Another event's probes can give samples to one that this JVM cannot have.
+            if event.set_up.is_some() && !self.set_up.contains(&event) {
+                continue;
+            }
+            let mut stack = stack.borrowed();
+            let measure = (instants.measure)(header, tick, &mut stack);
+            let builder = shared.round.builder(&self.labels);
+            let named = builder.namer.add(&self.code, &mut self.symbols, &stack);
+            builder.quality(event).count(&named);
+            if self.trackers.has(event) {
+                self.hold(event, header, stack, measure, shared);
+            } else {
+                builder.add(event, named, header.time, measure);
             }
         }
     }
@@ -218,7 +246,7 @@ impl Profiled {
             frames: sample.frames.into(),
             outcome: Outcome::from_code(header.outcome),
             has_guessed: header.flags & FLAG_GUESSED != 0,
-            is_at_switch: header.event == Trigger::Switch.code(),
+            is_at_switch: header.event == EVENT_SWITCH,
             context: self.contexts.decode(sample.context, header.flags & FLAG_CONTEXT_MISSED != 0),
         };
         self.context_reviews.has_missed |= stack.context.is_missed;

@@ -1,7 +1,9 @@
 //! Loads the BPF programs, attaches them, and hands over what they record.
 
 mod btf;
+mod error;
 mod host;
+mod perf;
 mod programs;
 mod records;
 mod switches;
@@ -11,43 +13,50 @@ mod timers;
 
 use std::{
     fs::File,
-    io,
     num::NonZeroU32,
     os::fd::{AsFd, AsRawFd, BorrowedFd},
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use aya::{
     Ebpf, EbpfLoader, VerifierLogLevel, include_bytes_aligned,
     maps::{Map, MapData, PerCpuArray, RingBuf},
     programs::{
-        ProgramError, UProbe,
+        ProgramError, TracePoint, UProbe,
+        perf_event::{PerfEventConfig, SamplePolicy, SoftwareEvent},
+        trace_point::TracePointLink,
         uprobe::{UProbeLink, UProbeScope},
     },
     util::{nr_cpus, online_cpus},
 };
 use aya_log::EbpfLogger;
 use jprof_common::{
-    kernel::{LOST_SAMPLES, Settings},
+    kernel::{LOST_SAMPLES, NATIVE_CALLS_SEEN, Settings},
+    probe::MAX_BLOCKS,
+    survivor::MAX_TABLES,
     switch::{MAX_THREADS, Sighting, THREAD_SLOTS},
 };
+use rustix::io::Errno;
 
+pub use self::{
+    error::SamplerError,
+    host::{BTF_PATH, LIFTED_LIMITS, check_privileges, highest_frequency, lockdown_mode},
+    perf::usual_perf_name,
+    programs::{Handler, Trigger},
+    records::{RawSample, Record, Snapshot},
+    switches::Interest,
+    tables::Tables,
+};
 use self::{
     host::Driver,
+    perf::PerfSource,
     programs::{load_family, program},
     records::Assembler,
     switches::{ReturnHook, Switches},
     thread_scan::{Sightings, ThreadScanner},
     timers::Timers,
 };
-pub use self::{
-    host::{BTF_PATH, LIFTED_LIMITS, check_privileges, highest_frequency, lockdown_mode},
-    programs::Trigger,
-    records::{RawSample, Record, Snapshot},
-    switches::Interest,
-    tables::Tables,
-};
-use crate::{privileges::how_to_gain, process::Pid};
+use crate::process::Pid;
 
 #[cfg(target_arch = "x86_64")]
 static OBJECT: &[u8] = include_bytes_aligned!("../../bpf/x86_64.o");
@@ -57,79 +66,22 @@ static OBJECT: &[u8] = include_bytes_aligned!("../../bpf/aarch64.o");
 const SWITCH_WALKS_A_SECOND: u32 = 4000;
 /// More CPUs run more JVMs, and so more code that needs rules.
 const CHUNKS_A_CPU: u32 = 512;
+/// The bytes for each sample. Native leaks are far slower than the heap's churn.
+const HEAP_INTERVAL: u32 = 512 << 10;
+const NATIVE_INTERVAL: u32 = 64 << 10;
 
-#[derive(Debug, thiserror::Error)]
-pub enum SamplerError {
-    #[error(
-        "not allowed to load BPF programs or sample CPUs; {}",
-        how_to_gain(
-            "CAP_BPF and CAP_PERFMON (CAP_SYS_ADMIN where kernel.perf_event_paranoid is above 2)"
-        )
-    )]
-    Privileges,
-    #[error(
-        "not allowed to load BPF programs or sample CPUs, although jprof has the capabilities; let its seccomp filter pass bpf and perf_event_open, in the chart with seccompProfile.type=Unconfined"
-    )]
-    Seccomp,
-    #[error(
-        "the kernel is locked down for confidentiality, which keeps BPF from reading it; boot with lockdown=integrity"
-    )]
-    Lockdown,
-    #[error(
-        "this kernel lacks {0}; jprof needs Linux 5.10 or later, built with CONFIG_BPF_SYSCALL, CONFIG_BPF_EVENTS and CONFIG_DEBUG_INFO_BTF"
-    )]
-    KernelLacks(String),
-    #[error(
-        "this kernel allows at most {0} samples a second; lower --frequency, or raise kernel.perf_event_max_sample_rate"
-    )]
-    Frequency(u32),
-    #[error(
-        "not allowed to set the uprobes that --event alloc needs; {}",
-        how_to_gain("CAP_SYS_ADMIN")
-    )]
-    ProbePrivileges,
-    #[error(
-        "this kernel offers no uprobes, which --event alloc needs; use one that is built with CONFIG_UPROBE_EVENTS, and mount /sys"
-    )]
-    NoProbes,
-    #[error("jprof follows at most 1,024 JVMs; narrow it with --pid or --cgroup")]
-    TooManyJvms,
-    #[error(
-        "the kernel refused jprof's BPF program: {0}; report this with the output of `JPROF_LOG=debug jprof doctor`"
-    )]
-    Refused(String),
+/// What to sample.
+pub struct Wishes {
+    pub triggers: Vec<Trigger>,
+    pub interest: Interest,
+    pub frequency: u32,
+    /// The bytes for each sample of memory, in place of the defaults.
+    pub interval: Option<u32>,
 }
 
-impl SamplerError {
-    fn from_aya(error: impl std::error::Error + Send + Sync + 'static) -> Self {
-        const STATISTICS: [&str; 4] =
-            ["processed ", "verification time", "stack depth", "subprog "];
-        let error = anyhow::Error::new(error);
-        log::debug!("{error:#}");
-        let os_error =
-            error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error());
-        let verdict = match error.downcast_ref() {
-            Some(ProgramError::LoadError { verifier_log, .. }) => verifier_log.to_string(),
-            _ => String::new(),
-        };
-        // The verifier, too, says "permission denied", but it gives a reason.
-        let is_statistic = |line: &str| STATISTICS.iter().any(|start| line.starts_with(start));
-        let mut reasons =
-            verdict.lines().rev().filter(|line| !line.is_empty() && !is_statistic(line));
-        match (reasons.next(), os_error.map(rustix::io::Errno::from_raw_os_error)) {
-            (Some(reason), _) => Self::Refused(reason.to_owned()),
-            (None, Some(rustix::io::Errno::PERM | rustix::io::Errno::ACCESS)) => {
-                host::cause_of_refusal()
-            }
-            // Some filters answer as a kernel without the call would.
-            (None, Some(rustix::io::Errno::NOSYS)) if crate::privileges::has_seccomp_filter() => {
-                host::cause_of_refusal()
-            }
-            (None, Some(rustix::io::Errno::NOSYS)) => {
-                Self::KernelLacks("BPF or perf events".into())
-            }
-            _ => Self::Refused(format!("{error:#}").replace('\n', " ")),
-        }
+impl Wishes {
+    pub fn only(triggers: &[Trigger], frequency: u32) -> Self {
+        Self { triggers: triggers.into(), interest: Interest::All, frequency, interval: None }
     }
 }
 
@@ -138,8 +90,11 @@ pub struct Sampler {
     object: Ebpf,
     driver: Driver,
     triggers: Vec<Trigger>,
-    period: Duration,
+    frequency: u32,
+    perf: Option<PerfSource>,
     timers: Option<Timers>,
+    counters_of_perf: Option<Timers>,
+    tracepoint: Option<TracePointLink>,
     hook: Option<ReturnHook>,
     switches: Option<Switches>,
     scanner: Option<ThreadScanner>,
@@ -151,26 +106,29 @@ pub struct Sampler {
 
 impl Sampler {
     pub fn load(
-        wanted: &[Trigger],
-        interest: Interest,
-        frequency: u32,
+        Wishes { mut triggers, interest, frequency, interval }: Wishes,
     ) -> Result<(Self, Tables), SamplerError> {
         check_privileges()?;
         host::lift_limits();
-        let mut triggers = Trigger::ALL.to_vec();
-        triggers.retain(|trigger| wanted.contains(trigger));
-        if triggers.contains(&Trigger::Timer) {
+        triggers.sort_unstable();
+        triggers.dedup();
+        let perf = match Vec::from_iter(triggers.iter().filter_map(|it| it.perf_name()))[..] {
+            [] => None,
+            [name] => Some(PerfSource::named(name)?),
+            _ => return Err(SamplerError::SeveralPerfEvents),
+        };
+        if triggers.contains(&Trigger::Timer) || matches!(perf, Some(PerfSource::Counter(_))) {
             host::check_frequency(frequency)?;
         }
         triggers.iter().try_for_each(|trigger| trigger.check())?;
-        let has_allocations = triggers.contains(&Trigger::Allocation);
+        let room = |trigger, entries| if triggers.contains(&trigger) { entries } else { 1 };
         let has_switches = triggers.contains(&Trigger::Switch);
         let cpus = nr_cpus().map_err(|(_, error)| SamplerError::from_aya(error))? as u32;
         // A virtual machine can have room for far more than it has.
         let online =
             online_cpus().map_err(|(_, error)| SamplerError::from_aya(error))?.len() as u32;
-        let first_scratch =
-            |trigger| cpus * triggers.iter().take_while(|it| **it != trigger).count() as u32;
+        let walking = Vec::from_iter(triggers.iter().copied().filter(|it| it.family().is_some()));
+        let first_scratch = |trigger| cpus * walking.partition_point(|it| *it < trigger) as u32;
         let driver = host::driver()?;
         host::check_lockdown()?;
         let (of_kernel, hook) = host::settings(has_switches)?;
@@ -179,6 +137,14 @@ impl Sampler {
             first_switch_scratch: first_scratch(Trigger::Switch),
             first_release_scratch: first_scratch(Trigger::Release),
             first_allocation_scratch: first_scratch(Trigger::Allocation),
+            first_perf_scratch: first_scratch(Trigger::Perf("")),
+            heap_interval: interval.unwrap_or(HEAP_INTERVAL),
+            native_interval: if triggers.contains(&Trigger::Native) {
+                interval.unwrap_or(NATIVE_INTERVAL)
+            } else {
+                0
+            },
+            follows_blocks: triggers.contains(&Trigger::Free).into(),
             times_preemption: (interest == Interest::All).into(),
             walks_only_locks: (interest == Interest::Locks).into(),
             switch_walk_nanos: (1_000_000_000 / SWITCH_WALKS_A_SECOND * online).max(1_000_000),
@@ -195,18 +161,28 @@ impl Sampler {
             })
             .override_global("SETTINGS", &settings, true)
             .override_global(aya_log::LEVEL, &log_level, false)
-            .map_max_entries("SCRATCH", cpus * triggers.len() as u32)
+            .map_max_entries("SCRATCH", cpus * walking.len() as u32)
             .map_max_entries("CHUNKS", (online * CHUNKS_A_CPU).clamp(16_384, 131_072))
-            .map_max_entries("THREAD_SLOTS", if has_switches { THREAD_SLOTS as u32 } else { 1 })
-            .map_max_entries("THREADS", if has_switches { MAX_THREADS } else { 1 })
-            .map_max_entries("TLABS", if has_allocations { MAX_THREADS } else { 1 })
+            .map_max_entries("THREAD_SLOTS", room(Trigger::Switch, THREAD_SLOTS as u32))
+            .map_max_entries("THREADS", room(Trigger::Switch, MAX_THREADS))
+            .map_max_entries("TLABS", room(Trigger::Allocation, MAX_THREADS))
+            .map_max_entries("NATIVE_CALLS", room(Trigger::Native, MAX_THREADS))
+            .map_max_entries("BLOCKS", room(Trigger::Free, MAX_BLOCKS))
+            .map_max_entries("FOLLOWED", room(Trigger::Collection, MAX_TABLES))
             .map_max_entries("RECORDS", settings.ring_size)
             .load(OBJECT)
             .map_err(SamplerError::from_aya)?;
 
         for trigger in &triggers {
-            let hook = hook.as_ref().filter(|_| *trigger == Trigger::Switch);
-            load_family(&mut object, hook.map_or(trigger.family(), ReturnHook::family), driver)?;
+            let family = match trigger {
+                Trigger::Switch => hook.as_ref().map(ReturnHook::family),
+                Trigger::Perf(_) => perf.as_ref().map(PerfSource::family),
+                _ => trigger.family(),
+            };
+            match family {
+                Some(family) => load_family(&mut object, family, driver)?,
+                None => programs::load_helper(&mut object, *trigger)?,
+            }
         }
         if has_switches {
             switches::load(&mut object, triggers.contains(&Trigger::Release))?;
@@ -217,8 +193,11 @@ impl Sampler {
             ring: take_map(&mut object, "RECORDS")?,
             counters: take_map(&mut object, "COUNTERS")?,
             logger: is_logging.then(|| EbpfLogger::init(&mut object).ok()).flatten(),
-            period: Duration::from_secs(1) / frequency,
+            frequency,
+            perf,
             timers: None,
+            counters_of_perf: None,
+            tracepoint: None,
             hook,
             switches: None,
             assembler: Assembler::default(),
@@ -254,23 +233,63 @@ impl Sampler {
             self.switches =
                 Some(Switches::attach(&mut self.object, self.driver, hook, has_releases)?);
         }
-        self.timers = self.has(Trigger::Timer).then(Timers::default);
+        let clock = PerfEventConfig::Software(SoftwareEvent::CpuClock);
+        let period = SamplePolicy::Period(1_000_000_000 / u64::from(self.frequency));
+        self.timers = self
+            .has(Trigger::Timer)
+            .then(|| Timers::new(self.driver.entry("timer"), clock, period));
+        self.start_perf()?;
         self.cover_new_cpus().map(drop)
+    }
+
+    fn start_perf(&mut self) -> Result<(), SamplerError> {
+        let Some(source) = &self.perf else { return Ok(()) };
+        let entry = self.driver.entry(source.family());
+        let (config, policy) = match source {
+            PerfSource::Software(config) => (config, SamplePolicy::Period(1)),
+            PerfSource::Counter(config) => (config, SamplePolicy::Frequency(self.frequency.into())),
+            PerfSource::Tracepoint { category, name } => {
+                let program: &mut TracePoint = program(&mut self.object, &entry)?;
+                let link = program.attach(category, name).and_then(|link| program.take_link(link));
+                self.tracepoint = Some(link.map_err(SamplerError::from_aya)?);
+                return Ok(());
+            }
+        };
+        let mut counters = Timers::new(entry.clone(), *config, policy);
+        counters.cover(program(&mut self.object, &entry)?).map_err(|error| match &error {
+            ProgramError::SyscallError(it)
+                if matches!(
+                    Errno::from_io_error(&it.io_error),
+                    Some(Errno::NOENT | Errno::OPNOTSUPP | Errno::NODEV)
+                ) =>
+            {
+                SamplerError::NoCounter
+            }
+            _ => SamplerError::from_aya(error),
+        })?;
+        self.counters_of_perf = Some(counters);
+        Ok(())
     }
 
     /// Returns whether any had come online.
     pub fn cover_new_cpus(&mut self) -> Result<bool, SamplerError> {
-        let Some(timers) = &mut self.timers else { return Ok(false) };
-        timers.cover(
-            program(&mut self.object, &self.driver.entry(Trigger::Timer.family()))?,
-            self.period,
-        )
+        let mut has_started = false;
+        for timers in self.timers.iter_mut().chain(&mut self.counters_of_perf) {
+            let program = program(&mut self.object, &timers.program)?;
+            has_started |= timers.cover(program).map_err(SamplerError::from_aya)?;
+        }
+        Ok(has_started)
     }
 
-    /// Samples allocations at an offset in a library, in one process, until the result is dropped.
-    pub fn probe(&mut self, pid: Pid, library: &File, offset: u64) -> Result<Probe, SamplerError> {
-        let program: &mut UProbe =
-            program(&mut self.object, &self.driver.entry(Trigger::Allocation.family()))?;
+    /// Sets a uprobe at an offset in a library, in one process, until the result is dropped.
+    pub fn probe(
+        &mut self,
+        handler: Handler,
+        pid: Pid,
+        library: &File,
+        offset: u64,
+    ) -> Result<Probe, SamplerError> {
+        let program: &mut UProbe = program(&mut self.object, &handler.program(self.driver))?;
         // No other path is sure to name the very file that the process has mapped.
         let path = format!("/proc/self/fd/{}", library.as_raw_fd());
         let scope = UProbeScope::OneProcess(NonZeroU32::new(pid.0).unwrap_or(NonZeroU32::MAX));
@@ -282,8 +301,7 @@ impl Sampler {
     }
 
     pub fn stop(&mut self) {
-        self.timers = None;
-        self.switches = None;
+        (self.timers, self.counters_of_perf, self.tracepoint, self.switches) = Default::default();
     }
 
     /// Visits the waiting records, until there are none or `deadline` has passed.
@@ -314,7 +332,16 @@ impl Sampler {
 
     /// How many samples have not fitted in the ring buffer since the programs were loaded.
     pub fn lost(&self) -> u64 {
-        self.counters.get(&LOST_SAMPLES, 0).map_or(0, |per_cpu| per_cpu.iter().sum())
+        self.count(LOST_SAMPLES)
+    }
+
+    /// The same, for the probed calls that have given or freed native memory.
+    pub fn native_calls(&self) -> u64 {
+        self.count(NATIVE_CALLS_SEEN)
+    }
+
+    fn count(&self, counter: u32) -> u64 {
+        self.counters.get(&counter, 0).map_or(0, |per_cpu| per_cpu.iter().sum())
     }
 }
 

@@ -7,7 +7,9 @@ use aya::{
 };
 use jprof_common::{
     kernel::{TAIL_CONTEXT, TAIL_FINISH, TAIL_WALK},
-    record::{EVENT_ALLOCATION, EVENT_RELEASE, EVENT_SWITCH, EVENT_TIMER},
+    record::{
+        EVENT_ALLOCATION, EVENT_NATIVE, EVENT_PERF, EVENT_RELEASE, EVENT_SWITCH, EVENT_TIMER,
+    },
 };
 
 use super::{
@@ -16,45 +18,85 @@ use super::{
     missing,
 };
 
-/// What makes the kernel take a sample. Each has its own programs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+const NOTE_RETURN: &str = "note_return";
+const NOTE_COLLECTION: &str = "note_collection";
+
+/// What makes the kernel take a sample, or note what becomes of one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Trigger {
     Timer,
     Switch,
     /// Comes only with switches.
     Release,
     Allocation,
+    /// These three come only with allocations, whose programs walk for all uprobes.
+    Native,
+    Free,
+    Collection,
+    /// With the event's name.
+    Perf(&'static str),
 }
 
 impl Trigger {
-    pub const ALL: [Self; 4] = [Self::Timer, Self::Switch, Self::Release, Self::Allocation];
-
     /// What its samples carry in their header.
-    pub fn code(self) -> u8 {
+    pub fn code(self) -> Option<u8> {
         match self {
-            Self::Timer => EVENT_TIMER,
-            Self::Switch => EVENT_SWITCH,
-            Self::Release => EVENT_RELEASE,
-            Self::Allocation => EVENT_ALLOCATION,
+            Self::Timer => Some(EVENT_TIMER),
+            Self::Switch => Some(EVENT_SWITCH),
+            Self::Release => Some(EVENT_RELEASE),
+            Self::Allocation => Some(EVENT_ALLOCATION),
+            Self::Native => Some(EVENT_NATIVE),
+            Self::Perf(_) => Some(EVENT_PERF),
+            Self::Free | Self::Collection => None,
         }
     }
 
     /// Whether this kernel has it.
     pub fn check(self) -> Result<(), SamplerError> {
-        match self {
-            Self::Timer | Self::Switch | Self::Release => Ok(()),
-            Self::Allocation => host::check_probes(),
-        }
+        if self == Self::Allocation { host::check_probes() } else { Ok(()) }
     }
 
-    /// What the names of its programs begin with.
-    pub fn family(self) -> &'static str {
+    pub fn perf_name(self) -> Option<&'static str> {
+        if let Self::Perf(name) = self { Some(name) } else { None }
+    }
+
+    /// What the names of its programs usually begin with, if it has its own to walk with.
+    pub(super) fn family(self) -> Option<&'static str> {
         match self {
-            Self::Timer => "timer",
-            Self::Switch => "switch",
-            Self::Release => "release",
-            Self::Allocation => "allocation",
+            Self::Timer => Some("timer"),
+            Self::Switch => Some("switch"),
+            Self::Release => Some("release"),
+            Self::Allocation => Some("allocation"),
+            Self::Perf(_) => Some("perf"),
+            Self::Native | Self::Free | Self::Collection => None,
         }
+    }
+}
+
+/// What a uprobe runs.
+#[derive(Clone, Copy)]
+pub enum Handler {
+    Call,
+    Return,
+    Collection,
+}
+
+impl Handler {
+    pub(super) fn program(self, driver: Driver) -> String {
+        match self {
+            Self::Call => driver.entry("allocation"),
+            Self::Return => NOTE_RETURN.into(),
+            Self::Collection => NOTE_COLLECTION.into(),
+        }
+    }
+}
+
+/// Loads the program of a trigger that has no family, if it has one.
+pub fn load_helper(object: &mut Ebpf, trigger: Trigger) -> Result<(), SamplerError> {
+    match trigger {
+        Trigger::Native => load(object, NOTE_RETURN).map(drop),
+        Trigger::Collection => load_part(object, NOTE_COLLECTION, "COLLECTION_PARTS", 0),
+        _ => Ok(()),
     }
 }
 
@@ -65,15 +107,24 @@ pub fn load_family(object: &mut Ebpf, family: &str, driver: Driver) -> Result<()
         return Ok(());
     }
     for (index, part) in [(TAIL_CONTEXT, "context"), (TAIL_WALK, "walk"), (TAIL_FINISH, "finish")] {
-        let fd = load(object, &format!("{family}_{part}"))?.fd().map_err(SamplerError::from_aya)?;
-        let fd = fd.try_clone().map_err(SamplerError::from_aya)?;
-        // The kernel empties the array when its last descriptor closes, so it stays in `object`.
-        let name = format!("{}_PARTS", family.to_uppercase());
-        let map = object.map_mut(&name).ok_or_else(|| missing(&name))?;
-        let set = ProgramArray::try_from(map).and_then(|mut array| array.set(index, &fd, 0));
-        set.map_err(SamplerError::from_aya)?;
+        load_part(
+            object,
+            &format!("{family}_{part}"),
+            &format!("{}_PARTS", family.to_uppercase()),
+            index,
+        )?;
     }
     Ok(())
+}
+
+/// Loads a program that tail calls reach through an array.
+fn load_part(object: &mut Ebpf, name: &str, array: &str, index: u32) -> Result<(), SamplerError> {
+    let fd = load(object, name)?.fd().map_err(SamplerError::from_aya)?;
+    let fd = fd.try_clone().map_err(SamplerError::from_aya)?;
+    // The kernel empties the array when its last descriptor closes, so it stays in `object`.
+    let map = object.map_mut(array).ok_or_else(|| missing(array))?;
+    let set = ProgramArray::try_from(map).and_then(|mut array| array.set(index, &fd, 0));
+    set.map_err(SamplerError::from_aya)
 }
 
 pub fn load<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a Program, SamplerError> {
@@ -82,6 +133,7 @@ pub fn load<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a Program, Sampler
         Program::PerfEvent(it) => it.load(),
         Program::RawTracePoint(it) => it.load(),
         Program::KProbe(it) => it.load(),
+        Program::TracePoint(it) => it.load(),
         Program::UProbe(it) => it.load(),
         _ => Err(ProgramError::UnexpectedProgramType),
     };
@@ -103,8 +155,6 @@ where
 mod tests {
     use object::{Object, ObjectSection, ObjectSymbol};
 
-    use super::Trigger;
-
     /// Before Linux 6.0, aarch64 refuses a program with both tail calls and function calls.
     #[test]
     fn the_tail_call_programs_call_no_functions() {
@@ -117,7 +167,8 @@ mod tests {
             code.chunks(8).filter(|instruction| instruction[..2] == [0x85, source << 4]).count()
         };
         let (helper, function) = (0, 1);
-        for family in Trigger::ALL.map(Trigger::family).into_iter().chain(["kprobe"]) {
+        assert_eq!(calls_in(super::NOTE_COLLECTION, function), 0);
+        for family in ["timer", "switch", "kprobe", "release", "allocation", "perf", "traced"] {
             for program in
                 ["first", "context", "walk", "finish"].map(|part| format!("{family}_{part}"))
             {

@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use bytemuck::{try_cast_slice, try_from_bytes};
 use foldhash::HashMap;
 use jprof_common::{
+    probe::FateRecord,
     record::{
-        Frame, PAGE_BYTES, RECORD_PAUSE, RECORD_SAMPLE, RECORD_STACK_PAGE, RECORD_START,
-        RECORD_THROTTLE, RECORD_UNWALKED_WAIT, SampleHeader, StackPage, StartRecord, Tag,
+        Frame, PAGE_BYTES, RECORD_FATE, RECORD_PAUSE, RECORD_SAMPLE, RECORD_STACK_PAGE,
+        RECORD_START, RECORD_THROTTLE, RECORD_UNWALKED_WAIT, SampleHeader, StackPage, StartRecord,
+        Tag,
     },
     stall::{PauseRecord, ThrottleRecord},
     switch::UnwalkedWait,
@@ -19,6 +21,7 @@ pub enum Record<'a> {
     UnwalkedWait(&'a UnwalkedWait),
     Pause(&'a PauseRecord),
     Throttle(&'a ThrottleRecord),
+    Fate(&'a FateRecord),
 }
 
 impl Record<'_> {
@@ -28,6 +31,7 @@ impl Record<'_> {
             Self::UnwalkedWait(wait) => (wait.jvm, wait.times.end),
             Self::Pause(pause) => (pause.jvm, pause.time),
             Self::Throttle(throttle) => (throttle.jvm, throttle.time),
+            Self::Fate(fate) => (fate.jvm, fate.time),
         }
     }
 }
@@ -86,6 +90,7 @@ impl Assembler {
             RECORD_UNWALKED_WAIT => return try_from_bytes(record).ok().map(Record::UnwalkedWait),
             RECORD_PAUSE => return try_from_bytes(record).ok().map(Record::Pause),
             RECORD_THROTTLE => return try_from_bytes(record).ok().map(Record::Throttle),
+            RECORD_FATE => return try_from_bytes(record).ok().map(Record::Fate),
             _ => {}
         }
         None

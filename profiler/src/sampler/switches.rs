@@ -11,7 +11,7 @@ use aya::{
 };
 
 use super::{
-    SamplerError, Trigger,
+    SamplerError,
     btf::KernelTypes,
     host::Driver,
     programs::{self, program},
@@ -69,7 +69,7 @@ impl ReturnHook {
 
     /// What the names of its programs begin with.
     pub fn family(&self) -> &'static str {
-        if matches!(self, Self::Kprobe(_)) { "kprobe" } else { Trigger::Switch.family() }
+        if matches!(self, Self::Kprobe(_)) { "kprobe" } else { "switch" }
     }
 
     /// What profiles lack because of it.
@@ -110,8 +110,7 @@ impl Switches {
                 kprobe = Some(link.map_err(SamplerError::from_aya)?);
             }
         }
-        let waking =
-            if has_releases { driver.entry(Trigger::Release.family()) } else { NOTE_WAKING.into() };
+        let waking = if has_releases { driver.entry("release") } else { NOTE_WAKING.into() };
         // Waits begin at the last, so that none ends unseen.
         wanted.extend([(waking, "sched_waking"), (NOTE_SWITCH.into(), "sched_switch")]);
         let attach = |(name, tracepoint): (String, &str)| {

@@ -11,13 +11,16 @@ use aya::{
     Ebpf,
     maps::{self, Array, LpmTrie, MapData, MapError, lpm_trie::Key},
 };
+use bytemuck::Zeroable;
 use foldhash::HashMap;
 use jprof_common::{
     context::Recipe,
     layout::JvmLayout,
+    probe::BlockKey,
     rule::{
         CHUNK_BYTES, CHUNK_ROWS, Chunk, ChunkKey, CodeId, MAX_RULES, Mapping, MappingKey, Row, Rule,
     },
+    survivor::FollowedObjects,
 };
 
 use super::{SamplerError, take_map};
@@ -34,6 +37,10 @@ pub struct Tables {
     mappings: LpmTrie<MapData, MappingKey, Mapping>,
     chunks: maps::HashMap<MapData, ChunkKey, Chunk>,
     rules: Array<MapData, Rule>,
+    blocks: maps::HashMap<MapData, BlockKey, u64>,
+    followed: Array<MapData, FollowedObjects>,
+    /// The numbers of those tables that JVMs have.
+    followed_in_use: HashSet<u32>,
     rule_numbers: HashMap<Rule, u16>,
     renumbered: Option<Instant>,
     /// A missing rule costs a second walk. A missing library can cut a stack.
@@ -49,6 +56,9 @@ impl Tables {
             mappings: take_map(program, "MAPPINGS")?,
             chunks: take_map(program, "CHUNKS")?,
             rules: take_map(program, "RULES")?,
+            blocks: take_map(program, "BLOCKS")?,
+            followed: take_map(program, "FOLLOWED")?,
+            followed_in_use: HashSet::new(),
             rule_numbers: HashMap::from_iter([(Rule::UNKNOWN, 0)]),
             renumbered: None,
             failed_updates: 0,
@@ -78,6 +88,33 @@ impl Tables {
     pub fn remove_recipe(&mut self, jvm: u32) {
         let removed = self.recipes.remove(&jvm);
         self.check(removed);
+    }
+
+    /// The number of an empty table of followed objects.
+    pub fn take_followed(&mut self) -> Result<u32, SamplerError> {
+        let free = (1..=self.followed.len()).find(|it| !self.followed_in_use.contains(it));
+        let number = free.ok_or(SamplerError::TooManyFollowed)?;
+        self.followed
+            .set(number - 1, FollowedObjects::zeroed(), 0)
+            .map_err(SamplerError::from_aya)?;
+        self.followed_in_use.insert(number);
+        Ok(number)
+    }
+
+    pub fn give_back_followed(&mut self, number: u32) {
+        self.followed_in_use.remove(&number);
+    }
+
+    /// The times of the samples of a JVM's blocks that are not freed. `is_last` removes them.
+    pub fn live_blocks(&mut self, jvm: u32, is_last: bool) -> HashSet<u64> {
+        let own = Vec::from_iter(
+            self.blocks.iter().flatten().filter(|(key, _)| key.jvm == u64::from(jvm)),
+        );
+        for (key, _) in own.iter().filter(|_| is_last) {
+            let removed = self.blocks.remove(key);
+            self.check(removed);
+        }
+        own.into_iter().map(|(_, time)| time).collect()
     }
 
     /// Returns whether the update took. An entry that is gone already is no failure.

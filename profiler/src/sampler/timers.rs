@@ -1,47 +1,47 @@
-//! One timer for each CPU. That sees every thread, however short its life.
+//! One timer or counter for each CPU. That sees every thread, however short its life.
 
-use std::{collections::HashMap, fs, os::unix::fs::MetadataExt, time::Duration};
+use std::{collections::HashMap, fs, os::unix::fs::MetadataExt};
 
 use aya::{
     programs::{
-        PerfEvent,
-        perf_event::{PerfEventConfig, PerfEventLink, PerfEventScope, SamplePolicy, SoftwareEvent},
+        PerfEvent, ProgramError,
+        perf_event::{PerfEventConfig, PerfEventLink, PerfEventScope, SamplePolicy},
     },
     util::online_cpus,
 };
 
-use super::SamplerError;
-
-#[derive(Default)]
 pub struct Timers {
+    /// The name of the program that they run.
+    pub program: String,
+    source: PerfEventConfig,
+    policy: SamplePolicy,
     /// By the CPU and its [`incarnation`].
     running: HashMap<(u32, u64), PerfEventLink>,
 }
 
 impl Timers {
+    pub fn new(program: String, source: PerfEventConfig, policy: SamplePolicy) -> Self {
+        Self { program, source, policy, running: HashMap::new() }
+    }
+
     /// Starts one on each CPU that has none, and returns whether there was such a CPU.
-    pub fn cover(
-        &mut self,
-        program: &mut PerfEvent,
-        period: Duration,
-    ) -> Result<bool, SamplerError> {
-        let online = online_cpus().map_err(|(_, error)| SamplerError::from_aya(error))?;
+    pub fn cover(&mut self, program: &mut PerfEvent) -> Result<bool, ProgramError> {
+        let online = online_cpus().map_err(|(_, error)| error)?;
         let mut earlier = std::mem::take(&mut self.running);
         let (mut has_started, mut failure) = (false, None);
         for key @ (cpu, _) in online.into_iter().map(|cpu| (cpu, incarnation(cpu))) {
             let start = || {
                 has_started = true;
-                let clock = PerfEventConfig::Software(SoftwareEvent::CpuClock);
-                let period = SamplePolicy::Period(period.as_nanos() as u64);
                 let scope = PerfEventScope::AllProcessesOneCpu { cpu };
-                program.attach(clock, scope, period, false).and_then(|link| program.take_link(link))
+                let link = program.attach(self.source, scope, self.policy, false);
+                link.and_then(|link| program.take_link(link))
             };
             match earlier.remove(&key).map_or_else(start, Ok) {
                 Ok(link) => drop(self.running.insert(key, link)),
                 Err(error) => failure = Some(error),
             }
         }
-        failure.map_or(Ok(has_started), |error| Err(SamplerError::from_aya(error)))
+        failure.map_or(Ok(has_started), Err)
     }
 }
 

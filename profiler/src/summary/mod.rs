@@ -138,6 +138,7 @@ pub fn heading(profile: &Profile) -> String {
     }
     let _ = match profile.event.unit {
         Unit::Bytes => write!(text, ", {}", bytesize::ByteSize(weight).display().si()),
+        Unit::Count => write!(text, ", {weight}"),
         Unit::CpuTime | Unit::ThreadTime => write!(text, ", {:.2} s", weight as f64 / 1e9),
     };
     let _ = write!(text, " {}", profile.event.words.total);

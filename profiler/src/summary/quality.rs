@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use jprof_common::record::Outcome;
 
-use crate::{profile::Profile, text::share};
+use crate::{events::Event, profile::Profile, text::share};
 
 /// With fewer, chance alone moves a share by over ten points in one recording of twenty.
 const ENOUGH_SAMPLES: u64 = 100;
@@ -18,6 +18,25 @@ fn too_few(profile: &Profile) -> Option<String> {
 
 /// Walks are counted before any filter.
 pub fn quality(profile: &Profile, is_filtered: bool) -> String {
+    let (quality, mut text) = (&profile.quality, of_stacks(profile, is_filtered));
+    if quality.untracked > 0 {
+        let why = match profile.event == Event::NATIVE_LEAK {
+            true => "the table of blocks was full. Raise --alloc-interval",
+            false => {
+                "it met a full collection or a failed evacuation, was born old or locked, or found the table full"
+            }
+        };
+        let share = share(quality.untracked.min(quality.samples()), quality.samples());
+        let _ = writeln!(
+            text,
+            "{share} of what was sampled could not be followed, and is left out: {why}."
+        );
+    }
+    text.extend(profile.event.words.caveat.map(|caveat| format!("{caveat}\n")));
+    text
+}
+
+fn of_stacks(profile: &Profile, is_filtered: bool) -> String {
     let quality = &profile.quality;
     let taken = quality.samples().saturating_add(quality.lost);
     let is_empty = profile.total.weight == 0 && profile.samples == 0;

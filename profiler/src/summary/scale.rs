@@ -10,11 +10,13 @@ pub struct Scale {
 }
 
 impl Scale {
-    /// A rate, except for the time of threads, which is best told in seconds.
+    /// A rate, except for the time of threads and for counts, which are best told whole.
     pub fn usual(profile: &Profile) -> Self {
-        let rate = Self::per_second(profile).filter(|_| profile.event.unit != Unit::ThreadTime);
+        let rate = Self::per_second(profile)
+            .filter(|_| ![Unit::ThreadTime, Unit::Count].contains(&profile.event.unit));
         rate.unwrap_or(match profile.event.unit {
             Unit::Bytes => Self { unit: "MB", one: 1e6 },
+            Unit::Count => Self { unit: "count", one: 1.0 },
             Unit::CpuTime | Unit::ThreadTime => Self { unit: "seconds", one: 1e9 },
         })
     }
@@ -30,6 +32,7 @@ impl Scale {
             Unit::CpuTime => Self { unit: "cores", one: 1e9 * seconds },
             Unit::ThreadTime => Self { unit: "threads", one: 1e9 * seconds },
             Unit::Bytes => Self { unit: "MB/s", one: 1e6 * seconds },
+            Unit::Count => Self { unit: "a second", one: seconds },
         }
     }
 

@@ -20,6 +20,7 @@ pub fn write(tally: &Tally) -> String {
     let overview = &tally.overview;
     let (application, by_total) = match overview.event.unit {
         Unit::Bytes => ("with what libraries allocate for them", "bytes"),
+        Unit::Count => ("with what happens in libraries and the kernel under them", "count"),
         Unit::CpuTime | Unit::ThreadTime => ("with the library and kernel time under them", "time"),
     };
     let mut tables = Tables {

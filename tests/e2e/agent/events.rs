@@ -78,3 +78,30 @@ fn locks_have_the_java_sdks_profile_types_and_waits_their_states() {
     let wall = of_type("wall:wall:nanoseconds:wall:nanoseconds");
     wall.only(|it| it.has("Locks.buy")).expect_share(100.0, |it| it.state == "lock");
 }
+
+#[test]
+fn survivors_native_memory_and_a_perf_event_have_types_of_their_own() {
+    let (cgroup, receiver, agent) = pushing("-e survivor,native-alloc,perf:page-faults");
+    let [mut heap, mut native] = [
+        ("heap", "-XX:+UseSerialGC -Xmx512m -Xmn16m Leaking 1024"),
+        ("native", "NativeLeaks malloc"),
+    ]
+    .map(|(name, arguments)| cgroup.start(&Jdk::newest(), name, arguments));
+    agent.wait_for_jvms(2);
+    heap.prod();
+    native.prod();
+    heap.wait_for("kept ");
+    native.wait_for("leaked ");
+    agent.stop();
+    for (service, name, method) in [
+        ("heap", "memory:survivor_bytes:bytes:space:bytes", "Leaking.leak"),
+        ("native", "memory:native_alloc_bytes:bytes:space:bytes", "NativeLeaks.acquire"),
+        ("heap", "perf:page_faults:count:page_faults:count", ""),
+    ] {
+        let pushes = receiver.pushes().into_iter();
+        let own =
+            pushes.filter(|it| it.labels["service_name"] == service && it.profile_types[1] == name);
+        let profile = Profile { samples: own.flat_map(|push| push.profile.samples).collect() };
+        profile.expect_weight(80.0..=100.0, |it| it.has_part(method));
+    }
+}

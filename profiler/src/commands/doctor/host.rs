@@ -10,7 +10,7 @@ use crate::{
     privileges::{held_capabilities, how_to_gain},
     process::Pid,
     sampler::{
-        BTF_PATH, Interest, Sampler, SamplerError, Trigger, check_privileges, lockdown_mode,
+        BTF_PATH, Handler, Sampler, SamplerError, Trigger, Wishes, check_privileges, lockdown_mode,
     },
 };
 
@@ -51,7 +51,7 @@ pub fn check(report: &mut Report) {
     lockdown(report);
     settings(report);
     // With no JVM in its maps, the program drops every sample.
-    match Sampler::load(&[Trigger::Timer], Interest::All, DEFAULT_FREQUENCY)
+    match Sampler::load(Wishes::only(&[Trigger::Timer], DEFAULT_FREQUENCY))
         .and_then(|(mut it, _)| it.start().map(|()| it.driver_name()))
     {
         Ok(driver) => report.ok(
@@ -65,7 +65,7 @@ pub fn check(report: &mut Report) {
 
 fn other_events(report: &mut Report) {
     let load = |triggers: &[Trigger]| {
-        Sampler::load(triggers, Interest::All, DEFAULT_FREQUENCY).map(|(sampler, _)| sampler)
+        Sampler::load(Wishes::only(triggers, DEFAULT_FREQUENCY)).map(|(sampler, _)| sampler)
     };
     let start = |mut sampler: Sampler| sampler.start().map(|()| sampler.lack());
     match load(&[Trigger::Switch, Trigger::Release]).and_then(start) {
@@ -76,7 +76,7 @@ fn other_events(report: &mut Report) {
     // On jprof's own ELF header, which never runs.
     let try_probe = |mut sampler: Sampler| -> Result<(), SamplerError> {
         let Ok(file) = fs::File::open("/proc/self/exe") else { return Ok(()) };
-        sampler.probe(Pid::own(), &file, 0).map(drop)
+        sampler.probe(Handler::Call, Pid::own(), &file, 0).map(drop)
     };
     match load(&[Trigger::Allocation]).and_then(try_probe) {
         Ok(()) => report.ok("alloc", "uprobes can be set"),

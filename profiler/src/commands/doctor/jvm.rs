@@ -4,7 +4,9 @@ use super::Report;
 use crate::{
     context::{Contexts, Finding, Wanted},
     elf::ElfFile,
-    hotspot::{AllocationPoints, AttachError, Attached, Inlining, Jvm, VirtualThreads, attach},
+    hotspot::{
+        AttachError, Attached, Inlining, Jvm, JvmFunctions, TLAB_FUNCTIONS, VirtualThreads, attach,
+    },
     process::{Image, Pid, Process},
 };
 
@@ -53,7 +55,7 @@ fn describe(report: &mut Report, process: &Process, attached: &Attached) {
             "libjvm is stripped, so its functions and stubs have no names; install the JDK's debug symbols where the JVM runs, such as openjdk-N-dbg on Debian",
         );
     }
-    match AllocationPoints::find(process, attached.jvm.version) {
+    match JvmFunctions::find(process, attached.jvm.version, TLAB_FUNCTIONS) {
         Ok(_) => report.ok("alloc", "libjvm has the functions to probe"),
         Err(error) => report.warn("alloc", error),
     }

@@ -61,7 +61,8 @@ pub struct Label {
 pub struct EventData {
     pub name: String,
     pub help: String,
-    pub is_bytes: bool,
+    /// "time", "bytes" or "count".
+    pub unit: String,
     /// Follows the total, as in "8.82 s of CPU time".
     pub total_words: String,
     /// The unit of a weight for each second, and the weight of one.
@@ -84,7 +85,11 @@ impl EventData {
         Self {
             name: event.name.into(),
             help: event.help.into(),
-            is_bytes: event.unit == Unit::Bytes,
+            unit: match event.unit {
+                Unit::CpuTime | Unit::ThreadTime => "time".into(),
+                Unit::Bytes => "bytes".into(),
+                Unit::Count => "count".into(),
+            },
             total_words: event.words.total.into(),
             rate: (rate.unit.into(), 1.0 / rate.of(1.0)),
             has_states: event.has_states(),
@@ -126,10 +131,11 @@ pub struct Columns {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Difference {
     pub unit: String,
-    pub before: Vec<f32>,
-    pub after: Vec<f32>,
-    /// That of the change.
-    pub variance: Vec<f32>,
+    /// Each of these is before, and after.
+    pub amounts: [Vec<f32>; 2],
+    pub variances: [Vec<f32>; 2],
+    /// What one sample usually weighs.
+    pub usual_lumps: [f64; 2],
     /// The standard errors within which a change is noise.
     pub noise: f64,
 }

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     diff::{Comparison, NOISE},
     frames::Thread,
-    profile::Sum,
+    profile::{Sum, usual_weight},
     summary::heading,
     text::printable,
 };
@@ -50,9 +50,9 @@ fn side_by_side(Comparison { before, after, .. }: &Comparison, tables: &mut Tabl
 
 fn event_data(comparison: &Comparison, sums: &Sums, places: &[u32]) -> EventData {
     let Comparison { before, after, scales, .. } = comparison;
-    let [amounts_before, amounts_after] = [0, 1].map(|side| {
-        sums.values().map(|it| scales[side].of(it[side].weight as f64) as f32).collect()
-    });
+    let column =
+        |cell: &dyn Fn(&[Sum; 2]) -> f64| sums.values().map(|it| cell(it) as f32).collect();
+    let usual = [before, after].map(|it| usual_weight(it.event.unit, it.period) as f64);
     EventData {
         quality: format!("Before: {}. After: {}.", heading(before), heading(after)),
         rows: Columns {
@@ -64,9 +64,10 @@ fn event_data(comparison: &Comparison, sums: &Sums, places: &[u32]) -> EventData
         },
         difference: Some(Difference {
             unit: scales[1].unit.into(),
-            before: amounts_before,
-            after: amounts_after,
-            variance: sums.values().map(|it| comparison.variance(*it) as f32).collect(),
+            amounts: [0, 1].map(|side| column(&|sums| scales[side].of(sums[side].weight as f64))),
+            variances: [0, 1]
+                .map(|side| column(&|sums| scales[side].of(scales[side].of(sums[side].variance)))),
+            usual_lumps: [0, 1].map(|side| scales[side].of(usual[side])),
             noise: NOISE,
         }),
         ..EventData::without_rows(after, 0)

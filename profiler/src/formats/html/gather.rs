@@ -19,8 +19,8 @@ use crate::{
     formats::{Gatherer, Provenance},
     frames::{FRAMES_LEFT_OUT, intern},
     process::Pid,
-    profile::{Profile, Sum},
-    samples::{Batch, Sink, Span, StallCause},
+    profile::{Coverage, Profile, Sum},
+    samples::{Batch, Sink, StallCause},
     summary::{self, Outline, RequestKey, Requests},
     text::{printable, share},
 };
@@ -74,9 +74,13 @@ impl Sink for Page {
         self.requests.add(batch);
         self.add_samples(batch);
         self.add_stalls(batch);
-        if self.row_count() > self.next_merge {
+        let is_full = self.row_count() > self.next_merge;
+        // A filter can leave many requests that have no rows.
+        if is_full || self.request_numbers.len() > self.requests.count() + self.room {
             self.request_numbers.retain(|key, _| self.is_timed && self.requests.remembers(key));
             self.renumber_requests(&self.request_numbers.values().map(|it| (*it, *it)).collect());
+        }
+        if is_full {
             self.make_room();
         }
     }
@@ -185,15 +189,15 @@ impl Page {
         self.events.values_mut().flat_map(|it| &mut it.rows.all).map(|Row { key, .. }| key)
     }
 
-    /// From the start of the first batch to the end of the last.
-    fn recorded(&self) -> Span {
-        let spans = self.events.values().flat_map(|it| it.overview.coverage.spans());
-        spans.reduce(|all, it| all.start.min(it.start)..all.end.max(it.end)).unwrap_or_default()
+    fn coverage(&self) -> Coverage {
+        let mut all = Coverage::default();
+        self.events.values().for_each(|it| all.include(&it.overview.coverage));
+        all
     }
 
     /// Each event gets an equal part of it, and leaves to the others what it does not need.
     fn make_room(&mut self) {
-        let (Span { start, end }, mut room) = (self.recorded(), self.room * 3 / 4);
+        let (length, mut room) = (self.coverage().duration().as_nanos() as u64, self.room * 3 / 4);
         let mut all = Vec::from_iter(
             self.events.values_mut().map(|it| &mut it.rows).chain([&mut self.stalls]),
         );
@@ -201,7 +205,7 @@ impl Page {
         for (sharing, rows) in (1..=all.len()).rev().zip(all) {
             let part = room / sharing;
             if self.is_timed {
-                rows.coarsen(part, end - start)
+                rows.coarsen(part, length)
             } else {
                 rows.forget_time()
             }
@@ -220,10 +224,14 @@ impl Page {
     }
 
     pub(super) fn finish(mut self, provenance: &Provenance) -> Data {
-        let recorded = self.recorded();
-        let origin = if self.is_timed { provenance.origin } else { recorded.start };
+        let recorded = Vec::from_iter(self.coverage().spans());
+        let origin = if self.is_timed {
+            provenance.origin
+        } else {
+            recorded.first().map_or(0, |it| it.start)
+        };
         let (outlines, request_note) =
-            self.is_timed.then(|| self.requests.outlines()).unwrap_or_default();
+            if self.is_timed { self.requests.outlines() } else { Default::default() };
         let listed = outlines
             .iter()
             .zip(1..)
@@ -270,9 +278,7 @@ fn quality(overview: &Profile, abridged: u64, is_filtered: bool) -> String {
     let mut text = lines.replace(" lost\n", " lost.\n").trim().replace('\n', " ");
     if abridged != 0 {
         let share = share(abridged, overview.total.weight);
-        text += &format!(
-            " {share} came after the page's room for stacks was full, and have {FRAMES_LEFT_OUT}; a shorter range keeps them whole."
-        );
+        text += &format!(" {share} of it has {FRAMES_LEFT_OUT}.");
     }
     text
 }

@@ -118,11 +118,15 @@ impl Rows {
         });
     }
 
-    /// `recorded` is the time from the first sample to the last, which steps may reach beyond.
-    pub fn columns(mut self, origin: u64, recorded: &Span) -> Columns {
-        for row in self.all.iter_mut().filter(|row| row.is_in_steps && !row.span.is_empty()) {
-            let end = row.span.end.min(recorded.end);
-            row.span = row.span.start.max(recorded.start).min(end)..end;
+    /// `recorded` has the times that were, in order. A step can reach beyond them.
+    pub fn columns(mut self, origin: u64, recorded: &[Span]) -> Columns {
+        for Row { span, .. } in self.all.iter_mut().filter(|row| row.is_in_steps) {
+            let from = recorded.partition_point(|it| it.end <= span.start);
+            let touched =
+                &recorded[from..recorded.partition_point(|it| it.start < span.end).max(from)];
+            if let Some((first, last)) = touched.first().zip(touched.last()) {
+                *span = span.start.max(first.start)..span.end.min(last.end);
+            }
         }
         self.all.sort_unstable_by_key(|row| (row.span.start, row.span.end, row.key));
         let (rows, mut last_start) = (&self.all, origin);

@@ -30,6 +30,7 @@ pub struct Tables {
     files: Set<String>,
     frames: Set<(u32, u32, u32, &'static str)>,
     pub tree: Tree,
+    has_abridged: bool,
     threads: Set<ThreadData>,
     labels: Set<Label>,
     /// By the key. That of routes is empty.
@@ -79,6 +80,7 @@ impl Tables {
         match self.tree.add(&path) {
             Ok(number) => Node { number, is_abridged: false },
             Err(known) => {
+                self.has_abridged = true;
                 // These two are what self time goes to.
                 let mut end = vec![self.frame(FRAMES_LEFT_OUT, "", 0, Kind::Marker.name())];
                 end.extend(last_java.iter().chain(path.last()));
@@ -124,6 +126,12 @@ impl Tables {
     pub fn finish(mut self) -> (Data, Vec<u32>) {
         self.labels.insert(Label::default());
         let notes = [
+            self.values.values().any(|known| known.len() >= MAX_VALUES).then(|| {
+                format!("Past the first {MAX_VALUES} routes, or values of one key, the menus have {OTHER_VALUES}.")
+            }),
+            self.has_abridged.then(|| {
+                format!("The room for stacks was full, so later ones have {FRAMES_LEFT_OUT}. A page of a shorter range has them whole.")
+            }),
             (self.threads.len() > MAX_THREADS).then(|| {
                 format!("Threads past the first {MAX_THREADS} are known by their pools alone.")
             }),

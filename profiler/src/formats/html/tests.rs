@@ -150,5 +150,5 @@ fn past_its_room_a_new_stack_keeps_its_known_start_and_its_end_and_says_so() {
     let found = Vec::from_iter(rows.iter().map(|row| (&*stacks[row.1[1] as usize], row.0[2])));
     let abridged = format!("a.M.f1 {FRAMES_LEFT_OUT} a.M.last schedule");
     assert_eq!(found, [whole, whole, &abridged, FRAMES_LEFT_OUT].map(|it| (it, PERIOD)));
-    assert!(data.events[0].quality.contains("50.0% came after"), "{}", data.events[0].quality);
+    assert!(data.events[0].quality.contains("50.0% of it has ["), "{}", data.events[0].quality);
 }

@@ -367,13 +367,22 @@ impl File {
 }
 
 fn sampling(stored: &Object<'_>) -> Sampling {
-    let [outcomes @ .., lost, stale, approximate, guessed, thinned, missed_contexts] =
+    let [outcomes @ .., lost, stale, approximate, guessed, thinned, missed_contexts, untracked] =
         QUALITY_FIELDS.map(|name| stored.number(name).unwrap_or(0));
     let outcomes =
         Outcome::ALL.into_iter().zip(outcomes).filter(|(_, count)| *count != 0).collect();
     Sampling {
         period: Duration::from_nanos(stored.number("period").unwrap_or(0).max(1)),
-        quality: Quality { outcomes, lost, stale, approximate, guessed, thinned, missed_contexts },
+        quality: Quality {
+            outcomes,
+            lost,
+            stale,
+            approximate,
+            guessed,
+            thinned,
+            missed_contexts,
+            untracked,
+        },
     }
 }
 

@@ -51,6 +51,8 @@ pub enum Type {
     Throttle,
     Note,
     Program,
+    LiveObject,
+    Malloc,
     Sampling,
 }
 
@@ -65,7 +67,7 @@ pub const PROGRAM: &str = "jprof.Program";
 pub const MONITOR_ENTER: &str = "jdk.JavaMonitorEnter";
 pub const THREAD_PARK: &str = "jdk.ThreadPark";
 /// The fields of `jprof.Sampling` that count samples, after those for each outcome of a walk.
-pub const QUALITY_FIELDS: [&str; 11] = [
+pub const QUALITY_FIELDS: [&str; 12] = [
     "whole",
     "truncated",
     "unreadableStack",
@@ -77,6 +79,7 @@ pub const QUALITY_FIELDS: [&str; 11] = [
     "guessed",
     "thinned",
     "missedContexts",
+    "untracked",
 ];
 /// The fields of a request for the logging context. jfrconv cannot pass over an array in a pool.
 pub const CONTEXT_FIELDS: [[&str; 2]; MAX_CONTEXT_KEYS] =
@@ -88,7 +91,7 @@ pub const FRAME_TYPES: [&str; 7] =
 pub const THREAD_STATES: [&str; 3] = ["STATE_DEFAULT", "STATE_RUNNABLE", "STATE_SLEEPING"];
 
 pub fn own_type_id(event: Event) -> u64 {
-    Type::Sampling as u64 + 1 + Event::ALL.iter().take_while(|it| **it != event).count() as u64
+    Type::Sampling as u64 + 1 + event.number() as u64
 }
 
 #[derive(Clone, Copy)]
@@ -193,7 +196,7 @@ const ANNOTATIONS: [(Type, &str, Fields<'static>, bool); 6] = [
 ];
 
 /// Those that a chunk declares only if it has a use for them.
-const OPTIONAL_EVENTS: [(Type, &str, &str, Fields<'static>); 10] = [
+const OPTIONAL_EVENTS: [(Type, &str, &str, Fields<'static>); 12] = [
     (
         Type::ExecutionSample,
         "jdk.ExecutionSample",
@@ -211,6 +214,25 @@ const OPTIONAL_EVENTS: [(Type, &str, &str, Fields<'static>); 10] = [
         "jdk.ObjectAllocationInNewTLAB",
         "Allocation in new TLAB",
         &[START, THREAD, STACK, OBJECT_CLASS, ("allocationSize", BYTES), ("tlabSize", BYTES)],
+    ),
+    (
+        Type::LiveObject,
+        "profiler.LiveObject",
+        "Live Object",
+        &[
+            START,
+            THREAD,
+            STACK,
+            OBJECT_CLASS,
+            ("allocationSize", BYTES),
+            ("allocationTime", Measured(Type::Timestamp, "TICKS")),
+        ],
+    ),
+    (
+        Type::Malloc,
+        "profiler.Malloc",
+        "malloc",
+        &[START, THREAD, STACK, ("address", LONG), ("size", BYTES)],
     ),
     (
         Type::MonitorEnter,
@@ -364,7 +386,11 @@ fn request_type() -> Node {
 }
 
 fn own_event(event: Event, has_requests: bool) -> Node {
-    let weight = if event.unit == Unit::Bytes { BYTES } else { NANOS };
+    let weight = match event.unit {
+        Unit::Bytes => BYTES,
+        Unit::Count => LONG,
+        Unit::CpuTime | Unit::ThreadTime => NANOS,
+    };
     let mut fields = vec![START, DURATION, THREAD, STACK, ("count", LONG), ("weight", weight)];
     fields.extend(event.has_class_leaf.then_some(OBJECT_CLASS));
     fields.extend(event.has_states().then_some(("state", Pooled(Type::State))));

@@ -84,6 +84,8 @@ fn types_of(standard: StandardType) -> &'static [Type] {
         StandardType::Execution => &[Type::ExecutionSample],
         StandardType::WallClock => &[Type::WallClockSample],
         StandardType::Allocation => &[Type::Allocation],
+        StandardType::LiveObject => &[Type::LiveObject],
+        StandardType::Malloc => &[Type::Malloc],
         StandardType::Lock => &[Type::MonitorEnter, Type::ThreadPark],
     }
 }
@@ -97,7 +99,7 @@ fn is_exact(sample: &Sample, period: u64) -> bool {
             Some(StandardType::Allocation) => {
                 sample.count == Measure::of_objects(sample.weight, sample.object_bytes).count
             }
-            Some(StandardType::WallClock | StandardType::Lock) | None => false,
+            _ => false,
         }
 }
 
@@ -140,6 +142,7 @@ impl ChunkWriter<'_> {
                 quality.guessed,
                 quality.thinned,
                 quality.missed_contexts,
+                quality.untracked,
             ]);
         });
     }
@@ -162,6 +165,14 @@ impl ChunkWriter<'_> {
                 kind,
                 &[time, thread, stack, class, sample.object_bytes.into(), sample.weight],
             ),
+            // Tools add up the sizes of these two, so the weight takes their place. Only the same
+            // address would make them take one block for another.
+            StandardType::LiveObject => {
+                self.write(kind, &[time, thread, stack, class, sample.weight, time])
+            }
+            StandardType::Malloc => {
+                self.write(kind, &[time, thread, stack, sample.time, sample.weight])
+            }
             // These have no weight either. Tools add up their durations, so those take its place.
             StandardType::Lock if self.pools.is_under_concurrent_lock(sample.stack) => {
                 self.write(

@@ -21,7 +21,7 @@ use super::{
     write::unit_name,
 };
 use crate::{
-    events::{Event, Unit},
+    events::{Event, PERF_PREFIX, Unit},
     formats::{
         Limited, ReadError, Reading, guess,
         reading::{ASSUMED_PERIOD, TableBuilder, check_depth},
@@ -148,7 +148,7 @@ fn text(file: &pprof::Profile, index: i64) -> Result<&str, ReadError> {
 fn factor(name: &str, unit: Unit) -> Option<u64> {
     match name {
         _ if name == unit_name(unit) => Some(1),
-        _ if unit == Unit::Bytes => None,
+        _ if [Unit::Bytes, Unit::Count].contains(&unit) => None,
         "microseconds" => Some(1_000),
         "milliseconds" => Some(1_000_000),
         "seconds" => Some(1_000_000_000),
@@ -214,7 +214,13 @@ impl<'a> Reader<'a> {
                 period: period.unwrap_or(ASSUMED_PERIOD),
             })
         };
-        let mut columns = Vec::from_iter(Event::ALL.into_iter().filter_map(column));
+        let perf = types
+            .iter()
+            .filter(|it| it.0.starts_with(PERF_PREFIX))
+            .filter_map(|it| Event::named(it.0));
+        let mut columns = Vec::from_iter(
+            BTreeSet::from_iter(perf.chain(Event::ALL)).into_iter().filter_map(column),
+        );
         if let ([], [("samples", "count")]) = (&columns[..], &types[..]) {
             columns.push(Column {
                 event: Event::CPU,

@@ -108,6 +108,7 @@ pub fn unit_name(unit: Unit) -> &'static str {
     match unit {
         Unit::CpuTime | Unit::ThreadTime => "nanoseconds",
         Unit::Bytes => "bytes",
+        Unit::Count => "count",
     }
 }
 

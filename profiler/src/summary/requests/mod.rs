@@ -119,6 +119,11 @@ impl Requests {
         Self { of_each_route, ..Self::new(Question::Slowest(slowest)) }
     }
 
+    /// Of those that it remembers.
+    pub fn count(&self) -> usize {
+        self.trails.len()
+    }
+
     /// Whether the request may yet be among the slowest.
     pub fn remembers(&self, key: &Key) -> bool {
         self.trails.contains_key(key)

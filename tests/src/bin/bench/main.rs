@@ -5,6 +5,7 @@ mod figures;
 mod files;
 mod footprint;
 mod locks;
+mod native;
 mod overhead;
 mod page;
 mod profilers;
@@ -13,12 +14,13 @@ use jprof_tests::Jdk;
 
 type Part = (&'static str, fn(&Jdk));
 
-const PARTS: [Part; 11] = [
+const PARTS: [Part; 12] = [
     ("pause", overhead::pause),
     ("sample", overhead::cpu_for_a_sample),
     ("events", overhead::events),
     ("context", context::added_to_a_sample),
     ("locks", locks::compare),
+    ("native", native::added_to_a_call),
     ("footprint", footprint::recording),
     ("agent", footprint::agent),
     ("scale", footprint::scale),

@@ -34,7 +34,8 @@ function fillMenus(recording) {
   const named = threads.filter((thread) => thread.name !== "");
   /** @type {Map<string, number>} */
   const sizes = new Map();
-  for (const { pool } of named) sizes.set(pool, (sizes.get(pool) ?? 0) + 1);
+  for (const pool of named.map((it) => recording.choiceOf("pool", it)))
+    sizes.set(pool, (sizes.get(pool) ?? 0) + 1);
   const processes = recording.processes.length > 1 ? recording.processes : [];
   addChoices(
     "threads",
@@ -45,12 +46,18 @@ function fillMenus(recording) {
   addChoices(
     "threads",
     "Pools",
-    pools.map(([pool, size]) => [`pool:${pool}`, `${pool} (${counted(size, "thread")})`]),
+    pools.map(([pool, size]) => [
+      pool,
+      `${pool.slice("pool:".length)} (${counted(size, "thread")})`,
+    ]),
   );
   addChoices(
     "threads",
     "Threads",
-    named.map(({ name }) => [`thread:${name}`, name]),
+    named.map((it) => [
+      recording.choiceOf("thread", it),
+      it.name + recording.ofProcess(it.process),
+    ]),
   );
   addChoices(
     "route",
@@ -67,7 +74,6 @@ function fillMenus(recording) {
     const options = states.map(([value, title]) => element("option", { value, title }, value));
     byId("state").append(new Option("All states", "all"), ...options);
   }
-  for (const id of MENUS) byId(id).hidden = byId(id).childElementCount === 1;
 }
 
 export class ControlsView {
@@ -125,6 +131,8 @@ export class ControlsView {
       press(button, button.value === view);
     for (const id of MENUS) {
       fieldById(id).value = state[id];
+      const isOverruled = this.scene.request && (id === "route" || id === "context");
+      byId(id).hidden = byId(id).childElementCount === 1 || Boolean(isOverruled);
       byId(id).classList.toggle("set", state[id] !== "");
     }
     byId("clear").hidden = Object.entries(state).every(
@@ -154,7 +162,8 @@ export class ControlsView {
       ? `Matched: ${measureWords(matched, event, selection.weight)}`
       : "No match";
     byId("matched").textContent = found.status ?? (matched ? words : "");
-    for (const id of ["next", "previous"]) byId(id).hidden = !matched?.amount || view === "method";
+    for (const id of ["next", "previous"])
+      byId(id).hidden = !matched || view === "method" || !this.scene.matched?.amount.total[0];
   }
 
   /** @param {string} view */

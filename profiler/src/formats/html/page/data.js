@@ -27,7 +27,7 @@
  * @typedef {object} EventData
  * @property {string} name
  * @property {string} help
- * @property {boolean} isBytes
+ * @property {"time" | "bytes" | "count"} unit
  * @property {string} totalWords
  * @property {[unit: string, weightOfOne: number]} rate
  * @property {boolean} hasStates
@@ -42,7 +42,7 @@
 /**
  * @typedef {{length: number, resolution: number, exactAbove: number} & Record<ColumnName, number[]>} Columns
  * @typedef {"gaps" | "durations" | "surpluses" | "counts" | "threads" | "stacks" | "states" | "labels" | "requests" | "holderRequests" | "waiterThreads" | "waiterStacks"} ColumnName
- * @typedef {{unit: string, before: number[], after: number[], variance: number[], noise: number}} Difference
+ * @typedef {{unit: string, amounts: number[][], variances: number[][], usualLumps: number[], noise: number}} Difference
  */
 
 /**

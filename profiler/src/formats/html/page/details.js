@@ -6,7 +6,7 @@ import { counted, percent, threeDigits } from "./words.js";
 /**
  * @import { Box } from "./boxes.js"
  * @import { RecordedEvent } from "./recording.js"
- * @import { Measure } from "./stacks.js"
+ * @import { Measure, Weights } from "./stacks.js"
  * @typedef {{colour: string, legend: string, figures: string[]}} Look
  */
 
@@ -55,10 +55,10 @@ export function measureWords(measure, event, all) {
 /**
  * @param {Box} box
  * @param {RecordedEvent} event
- * @param {number} all
+ * @param {Weights} amount With its stacks ending where self time goes.
  */
-export function describeBox(box, event, all) {
-  const { stacks, amount } = box.tree.profile;
+export function describeBox(box, event, amount) {
+  const [{ stacks }, all] = [amount, amount.total[0]];
   const places = box.breakdown(([, file, line]) => stacks.files[file] + (line ? `:${line}` : ""));
   const kinds = box.breakdown(([, , , kind]) => (kind === "marker" ? "" : kind));
   const share = (

@@ -176,7 +176,7 @@ export class GraphView {
 
   /** @param {Box} box */
   describe(box) {
-    return describeBox(box, this.scene.event, this.scene.selection.weight);
+    return describeBox(box, this.scene.event, this.scene.endedProfile.amount);
   }
 
   describeCursor() {

@@ -43,13 +43,13 @@ export function lanesOf(recording, { rows }, kept, isState, joinsPools) {
   const pools = new Map();
   threads.forEach(({ name, pool, process }, thread) => {
     if (ofThreads[thread].length === 0) return;
-    const title = (name || "[unnamed]") + ofProcess(recording, process);
+    const title = (name || "[unnamed]") + recording.ofProcess(process);
     const key = joinsPools ? `${process} ${pool}` : `${thread}`;
     const members = pools.get(key) ?? [];
     pools.set(key, members);
     members.push({
       title,
-      choice: `thread:${name}`,
+      choice: recording.choiceOf("thread", threads[thread]),
       threads: [thread],
       rows: [ofThreads[thread]],
       busy: busy[thread],
@@ -62,14 +62,6 @@ export function lanesOf(recording, { rows }, kept, isState, joinsPools) {
   return lanes.sort((a, b) => b.busy - a.busy);
 }
 
-/**
- * @param {Recording} recording
- * @param {number} process
- */
-function ofProcess({ processes }, process) {
-  return processes.length > 1 ? `, pid ${process}` : "";
-}
-
 const BY_NUMBERS = new Intl.Collator("en", { numeric: true });
 
 /**
@@ -78,10 +70,11 @@ const BY_NUMBERS = new Intl.Collator("en", { numeric: true });
  * @returns {Lane}
  */
 function poolLane(recording, members) {
-  const { pool, process } = recording.data.threads[members[0].threads[0]];
+  const first = recording.data.threads[members[0].threads[0]];
+  const { pool, process } = first;
   return {
-    title: `${pool}${ofProcess(recording, process)} (${counted(members.length, "thread")})`,
-    choice: `pool:${pool}`,
+    title: `${pool}${recording.ofProcess(process)} (${counted(members.length, "thread")})`,
+    choice: recording.choiceOf("pool", first),
     threads: members.flatMap((it) => it.threads),
     rows: members.flatMap((it) => it.rows),
     busy: members.reduce((sum, it) => sum + it.busy, 0),
@@ -97,7 +90,7 @@ function poolLane(recording, members) {
  */
 export function reachOf({ rows, data }, row) {
   const duration = rows.durations[row];
-  if (data.isBytes) return duration > 0 ? 0 : data.period / 2;
+  if (data.unit !== "time") return duration > 0 ? 0 : data.period / 2;
   const beyond = Math.min(rows.weights[row], Math.max(MAX_STRETCH_NANOS, data.period)) - duration;
   return Math.max(beyond, duration > 0 ? 0 : 1) / 2;
 }

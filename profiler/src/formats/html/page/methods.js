@@ -1,5 +1,7 @@
 // The self and total weight of each method or line, counted as the terminal's summary counts them.
 
+import { measureOf } from "./stacks.js";
+
 /**
  * @import { Measure, Profile, Stacks, Weights } from "./stacks.js"
  * @typedef {{key: number, self: Measure, total: Measure}} Times
@@ -30,7 +32,7 @@ export function endsOfWaits(stacks, hasJava) {
  * @returns {Times[]}
  */
 export function timesOf(profile, keyOfFrame, keyCount) {
-  const { stacks, amount, difference } = profile;
+  const { stacks, amount, columns } = profile;
   const addUp = (/** @type {Weights} */ weights) => {
     const [self, total] = [new Float64Array(keyCount), new Float64Array(keyCount)];
     const countedUntil = new Uint32Array(keyCount);
@@ -49,18 +51,13 @@ export function timesOf(profile, keyOfFrame, keyCount) {
     }
     return { self, total };
   };
-  const amounts = addUp(amount);
-  const [changes, variances] = difference
-    ? [difference.change, difference.variance].map(addUp)
-    : [];
-  /** @type {(which: "self" | "total", key: number) => Measure} */
-  const measure = (which, key) => ({
-    amount: amounts[which][key],
-    change: changes?.[which][key] ?? 0,
-    variance: variances?.[which][key] ?? 0,
-  });
-  const keys = [...amounts.total.keys()].filter((key) => amounts.total[key] > 0);
-  return keys.map((key) => ({ key, self: measure("self", key), total: measure("total", key) }));
+  const sums = columns.map(addUp);
+  const keys = [...sums[0].total.keys()].filter((key) => sums[0].total[key] > 0);
+  return keys.map((key) => ({
+    key,
+    self: measureOf(sums.map((it) => it.self[key])),
+    total: measureOf(sums.map((it) => it.total[key])),
+  }));
 }
 
 /** @param {Profile} profile */

@@ -41,13 +41,30 @@ export class Recording {
     /** What a search looks in: the names of frames, and then requests. */
     this.texts = [
       ...this.stacks.names,
-      ...this.requests.map((it) => `${it.trace} ${it.label.route} ${it.context}`),
+      ...this.requests.map((it) => `${it.trace} ${it.label.route} ${it.context} ${it.cause}`),
     ];
   }
 
   /** @param {string} name */
   event(name) {
     return this.events.find((event) => event.data.name === name);
+  }
+
+  /**
+   * What the filter of threads calls a thread, or its pool.
+   * @param {"thread" | "pool"} kind
+   * @param {Data["threads"][number]} thread
+   */
+  choiceOf(kind, { name, pool, process }) {
+    return `${kind}:${kind === "pool" ? pool : name}${this.ofProcess(process)}`;
+  }
+
+  /**
+   * Follows a thread's name, where several processes could have it.
+   * @param {number} process
+   */
+  ofProcess(process) {
+    return this.processes.length > 1 ? `, pid ${process}` : "";
   }
 
   /** @param {number} process */
@@ -64,21 +81,21 @@ export class RecordedEvent {
     this.data = data;
     this.rows = new Rows(rows);
     const { difference } = data;
-    difference?.before.forEach((before, row) => {
-      this.rows.weights[row] = before + difference.after[row];
+    difference?.amounts[0].forEach((before, row) => {
+      this.rows.weights[row] = before + difference.amounts[1][row];
     });
   }
 
   /** @param {number} weight */
   words(weight) {
-    const { difference, isBytes } = this.data;
+    const { difference, unit } = this.data;
     if (difference) return `${threeDigits(weight)} ${difference.unit}`;
-    return isBytes ? byteWords(weight) : timeWords(weight);
+    return { time: timeWords, bytes: byteWords, count: whole }[unit](weight);
   }
 
   /** @param {number} weight */
   exactWords(weight) {
-    return `${whole(weight)} ${this.data.isBytes ? "bytes" : "ns"}`;
+    return whole(weight) + { time: " ns", bytes: " bytes", count: "" }[this.data.unit];
   }
 
   /**
@@ -106,16 +123,21 @@ export class RecordedEvent {
    * For a difference.
    * @param {Measure} measure
    */
-  compare({ amount, change, variance }) {
-    const isNoise = Math.abs(change) <= (this.data.difference?.noise ?? 0) * Math.sqrt(variance);
+  compare({ amount, change, variances }) {
     // Sums of fractions can leave a speck where there should be nothing.
     const [before, after] = [amount - change, amount + change].map((it) =>
       it > amount * 1e-6 ? it / 2 : 0,
     );
+    // This is `Comparison::variance`. A side's lump is what one of its samples weighs.
+    const { usualLumps = [], noise = 0 } = this.data.difference ?? {};
+    const lumps = [before, after].map((it, side) => (it ? variances[side] / it : usualLumps[side]));
+    const margin = noise * Math.sqrt(before * lumps[1] + after * lumps[0]);
+    const isNoise = Math.abs(change) <= margin;
     const sign = change < 0 ? "−" : "+";
     return {
       before,
       after,
+      margin,
       direction: isNoise ? "within noise" : change > 0 ? "more" : "less",
       signed: `${sign}${threeDigits(Math.abs(change))}`,
       relative: !before

@@ -7,7 +7,7 @@ import { fillTable } from "./table.js";
 import { clock, seconds, timeWords } from "./words.js";
 
 /**
- * @import { Request } from "./recording.js"
+ * @import { Recording, Request } from "./recording.js"
  * @import { Scene } from "./scene.js"
  */
 
@@ -46,11 +46,17 @@ export class RequestsView {
     if (this.hasNewRequest(request, palette) && request) this.fillPanel(request);
   }
 
+  /** These have no effect on a request, and wait for the way back to the list. */
+  get filtersOfList() {
+    const { route, context } = this.scene.state;
+    return { ...NO_FILTERS, route, context };
+  }
+
   /** @param {Request} request */
   choose({ id }) {
     const { store, eventOfThreads } = this.scene;
     store.change({
-      ...NO_FILTERS,
+      ...this.filtersOfList,
       request: id,
       event: eventOfThreads.data.name,
       view: "",
@@ -128,12 +134,12 @@ export class RequestsView {
   holderLines(request) {
     const { recording, store } = this.scene;
     const rows = recording.event("lock-holder")?.rows;
-    /** @type {Map<string, {thread: string, holder: Request | undefined, weight: number}>} */
+    /** @type {Map<string, {thread: Recording["data"]["threads"][number], holder: Request | undefined, weight: number}>} */
     const holders = new Map();
     rows?.requests.forEach((number, row) => {
       if (number !== request.number) return;
       const key = `${rows.threads[row]} ${rows.holderRequests[row]}`;
-      const thread = recording.data.threads[rows.threads[row]].name;
+      const thread = recording.data.threads[rows.threads[row]];
       const entry = holders.get(key) ?? {
         thread,
         holder: recording.requests[rows.holderRequests[row] - 1],
@@ -148,17 +154,17 @@ export class RequestsView {
       .map(({ thread, holder, weight }) => {
         const showStack = () =>
           store.change({
-            ...NO_FILTERS,
+            ...this.filtersOfList,
             request: request.id,
             event: "lock-holder",
-            threads: `thread:${thread}`,
+            threads: recording.choiceOf("thread", thread),
             view: "",
             zoom: "",
           });
         return element(
           "p",
           { className: "holder" },
-          `Held up for ${timeWords(weight)} by ${thread}: `,
+          `Held up for ${timeWords(weight)} by ${thread.name}: `,
           link("its stack", showStack),
           ...(holder
             ? [

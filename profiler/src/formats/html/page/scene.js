@@ -8,6 +8,9 @@ import { Palette } from "./palette.js";
 import { ALL_TIME } from "./recording.js";
 import { Searcher } from "./search.js";
 import { filterRows, Selection, stateMask } from "./selection.js";
+import { measureOf } from "./stacks.js";
+import { NO_FILTERS } from "./state.js";
+import { nanosOf } from "./words.js";
 
 /**
  * @import { Range, RecordedEvent, Recording } from "./recording.js"
@@ -50,11 +53,10 @@ const STEPS = {
   callers: memo(Box.ofMethod),
   callees: memo(Box.ofMethod),
   focus: memo((/** @type {Box} */ root, /** @type {string} */ address) => root.find(address)),
-  zoomed: memo((/** @type {Box} */ focus, /** @type {Uint32Array | undefined} */ ends) => {
-    const mask = focus.stackMask;
-    return focus.tree.profile.map((it) => it.only(mask).endingAt(ends));
-  }),
+  zoomed: memo(zoomed),
   methods: memo(methodTimes),
+  zoomedWhole: memo(zoomed),
+  wholeMethods: memo(methodTimes),
   lines: memo(lineTimes),
   matchingStacks: memo((/** @type {Stacks} */ stacks, /** @type {Uint8Array} */ marks) =>
     stacks.lastWhere((frame) => marks[stacks.nameOfFrame[frame]] > 0),
@@ -64,9 +66,13 @@ const STEPS = {
   ),
 };
 
-/** @param {string} text */
-function nanosOf(text) {
-  return text.trim() === "" ? Number.NaN : Math.round(Number(text) * 1e9);
+/**
+ * @param {Box} focus
+ * @param {Uint32Array | undefined} ends
+ */
+function zoomed(focus, ends) {
+  const mask = focus.stackMask;
+  return focus.tree.profile.map((it) => it.only(mask).endingAt(ends));
 }
 
 export class Scene {
@@ -151,7 +157,7 @@ export class Scene {
    * @param {{threads?: string, request?: number, waiters?: string, waitingIn?: string}} instead
    */
   filter(step, event, instead) {
-    const { route, context } = this.state;
+    const { route, context } = (instead.request ?? this.request) ? NO_FILTERS : this.state;
     const {
       threads = this.state.threads,
       request = this.request?.number ?? 0,
@@ -228,6 +234,17 @@ export class Scene {
     const { focus } = this;
     const ends = this.view === "bottom-up" ? undefined : this.ends;
     return STEPS.methods(focus.parent ? STEPS.zoomed(focus, ends) : this.endedProfile);
+  }
+
+  /** Those that match the search, with any that the waits' stacks have past their last Java frames. */
+  get matchingMethods() {
+    const isMatch = (/** @type {{key: number}} */ { key }) => this.found.marks?.[key];
+    const methods = this.methods.filter(isMatch);
+    if (!this.ends || this.view === "bottom-up") return methods;
+    const listed = new Set(methods.map((it) => it.key));
+    const all = STEPS.wholeMethods(STEPS.zoomedWhole(this.focus, undefined));
+    const more = all.filter((it) => isMatch(it) && !listed.has(it.key));
+    return [...methods, ...more.map((it) => ({ ...it, self: measureOf([0]) }))];
   }
 
   /** The one that is chosen, or else the one with most self time. */

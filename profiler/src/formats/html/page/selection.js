@@ -9,10 +9,11 @@ import { Profile, Weights } from "./stacks.js";
  * @param {Recording} recording
  * @param {string} choice As the state has it.
  */
-export function threadMask({ data }, choice) {
-  return Uint8Array.from(data.threads, ({ name, pool, process }) =>
-    Number(["", `thread:${name}`, `pool:${pool}`, `process:${process}`].includes(choice)),
-  );
+export function threadMask(recording, choice) {
+  return Uint8Array.from(recording.data.threads, (thread) => {
+    const choices = [recording.choiceOf("thread", thread), recording.choiceOf("pool", thread)];
+    return Number(["", `process:${thread.process}`, ...choices].includes(choice));
+  });
 }
 
 /**
@@ -86,8 +87,9 @@ export class Selection {
     const { rows, data } = event;
     const { difference } = data;
     const isState = stateMask(recording, state);
-    const [amount, change, variance] = [true, difference, difference].map(
-      (isNeeded) => new Float64Array(isNeeded ? stacks.length : 0),
+    const [amount, ...ofDifference] = Array.from(
+      { length: difference ? 4 : 1 },
+      () => new Float64Array(stacks.length),
     );
     const byState = new Float64Array(isState.length);
     const hasRequest = new Uint8Array(recording.requests.length + 1);
@@ -102,28 +104,23 @@ export class Selection {
       if (!isState[rows.states[row]]) continue;
       amount[rows.stacks[row]] += weight;
       hasRequest[rows.requests[row]] = 1;
-      // One wait counts where it began, so that ranges add up. A merged row is shared out.
-      count +=
-        rows.counts[row] > 1
-          ? rows.counts[row] * part
-          : rows.starts[row] >= from
-            ? rows.counts[row]
-            : 0;
+      // One wait counts where it began, so that ranges add up. What was merged is shared out.
+      const isMerged = rows.resolution > 0 || rows.counts[row] > 1;
+      count += rows.counts[row] * (isMerged ? part : Number(rows.starts[row] >= from));
       if (difference) {
-        change[rows.stacks[row]] += difference.after[row] - difference.before[row];
-        variance[rows.stacks[row]] += difference.variance[row];
+        const { amounts, variances } = difference;
+        [amounts[1][row] - amounts[0][row], variances[0][row], variances[1][row]].forEach(
+          (value, column) => {
+            ofDifference[column][rows.stacks[row]] += value;
+          },
+        );
       }
     }
     /** Also those that are not chosen. */
     this.byState = byState;
     this.hasRequest = hasRequest;
     this.count = count;
-    this.profile = new Profile(
-      new Weights(stacks, amount),
-      difference
-        ? { change: new Weights(stacks, change), variance: new Weights(stacks, variance) }
-        : undefined,
-    );
+    this.profile = new Profile([amount, ...ofDifference].map((own) => new Weights(stacks, own)));
     this.weight = this.profile.amount.total[0];
   }
 }

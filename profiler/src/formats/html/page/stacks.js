@@ -29,7 +29,9 @@ export class Stacks {
     this.nameOfFrame = Uint32Array.from(this.frames, (frame) => frame[0]);
     this.nameOf = this.frameOf.map((frame) => this.nameOfFrame[frame]);
     this.isJavaFrame = this.frames.map((frame) => JAVA_KINDS.includes(frame[3]));
-    this.numberOfName = new Map(this.names.map((name, number) => [name, number]));
+    this.numberOfName = new Map(
+      [...this.names.entries()].reverse().map(([number, name]) => [name, number]),
+    );
     /** For each name, how many of its last parts are no package. Zero for native code. */
     this.ownParts = new Uint8Array(this.names.length);
     this.frames.forEach(([name, , , kind], frame) => {
@@ -122,39 +124,33 @@ export class Weights {
   }
 }
 
-/** What every view of stacks is drawn from. In a difference, `amount` is both sides together. */
+/**
+ * What some stacks come to. In a difference, `amount` is both sides together, and each side has
+ * the variance of its own amount.
+ * @typedef {{amount: number, change: number, variances: number[]}} Measure
+ * @param {number[]} sums In the order of a profile's columns.
+ * @returns {Measure}
+ */
+export function measureOf([amount, change = 0, ...variances]) {
+  return { amount, change, variances };
+}
+
+/** What every view of stacks is drawn from. */
 export class Profile {
-  /**
-   * @param {Weights} amount
-   * @param {{change: Weights, variance: Weights}} [difference]
-   */
-  constructor(amount, difference) {
-    this.stacks = amount.stacks;
-    this.amount = amount;
-    this.difference = difference;
+  /** @param {Weights[]} columns The amount, and in a difference the rest of a measure. */
+  constructor(columns) {
+    this.columns = columns;
+    this.amount = columns[0];
+    this.stacks = this.amount.stacks;
   }
 
   /** @param {(weights: Weights) => Weights} derive */
   map(derive) {
-    const { amount, difference } = this;
-    return new Profile(
-      derive(amount),
-      difference && { change: derive(difference.change), variance: derive(difference.variance) },
-    );
+    return new Profile(this.columns.map(derive));
   }
 
-  /**
-   * @param {(weights: Weights) => number} sum
-   * @returns {Measure}
-   */
+  /** @param {(weights: Weights) => number} sum */
   measure(sum) {
-    const { amount, difference } = this;
-    return {
-      amount: sum(amount),
-      change: difference ? sum(difference.change) : 0,
-      variance: difference ? sum(difference.variance) : 0,
-    };
+    return measureOf(this.columns.map(sum));
   }
 }
-
-/** @typedef {{amount: number, change: number, variance: number}} Measure */

@@ -5,7 +5,7 @@ const DEFAULTS = {
   event: "",
   /** "bottom-up", "method" or "requests". */
   view: "",
-  /** "thread:", "pool:" or "process:", and then its name or id. */
+  /** "thread:", "pool:" or "process:", and then its name or id, as `Recording.choiceOf` has it. */
   threads: "",
   /** The name of a state, or "all". The default is all but idle. */
   state: "",
@@ -17,7 +17,7 @@ const DEFAULTS = {
   /** For holders of locks: the threads that waited, as in `threads`, and a frame of their stacks. */
   waiters: "",
   waitingIn: "",
-  /** Seconds from the start. */
+  /** Times from the start, in seconds unless they have units. */
   from: "",
   to: "",
   /** Two more of those, with a comma between: the part that the timeline shows. */

@@ -4,7 +4,7 @@ import { measureWords } from "./details.js";
 import { byId, element, link } from "./dom.js";
 import { ALL_TIME } from "./recording.js";
 import { NO_FILTERS } from "./state.js";
-import { counted, seconds, timeWords } from "./words.js";
+import { counted, nanosOf, seconds, timeWords } from "./words.js";
 
 /**
  * @import { Content } from "./dom.js"
@@ -23,18 +23,16 @@ function threadWords({ recording }, choice) {
 /** @param {Scene} scene */
 function filterWords(scene) {
   const { state, range, recording, showsHolders } = scene;
-  const [from, to] = [
-    Math.max(range.from, recording.range.from),
-    Math.min(range.to, recording.range.to),
-  ];
-  const step = Math.max(to - from, 1) / 100;
+  const from = Number.isFinite(range.from) ? range.from : Math.min(recording.range.from, range.to);
+  const to = Number.isFinite(range.to) ? range.to : Math.max(recording.range.to, from);
+  const step = Math.abs(to - from) / 100 || 1e9;
   return [
     state.threads && `on ${threadWords(scene, state.threads)}`,
     showsHolders && state.waiters && `while ${threadWords(scene, state.waiters)} waited`,
     showsHolders && state.waitingIn && `for waits in ${state.waitingIn}`,
     state.state && state.state !== "all" && `in the state ${state.state}`,
-    state.route && `for ${state.route}`,
-    state.context && `with ${state.context}`,
+    !scene.request && state.route && `for ${state.route}`,
+    !scene.request && state.context && `with ${state.context}`,
     scene.request && "in this request",
     range !== ALL_TIME && `from ${seconds(from, step)} s to ${seconds(to, step)} s`,
   ].filter(Boolean);
@@ -57,9 +55,11 @@ function headline(scene) {
   const more = [
     length > 0 && event.rateWords(selection.weight, length),
     selection.count > 0 &&
-      counted(Math.round(selection.count), event.data.isBytes ? "object" : "sample"),
+      counted(Math.round(selection.count), event.data.unit === "bytes" ? "allocation" : "sample"),
   ].filter(Boolean);
+  const isEstimate = event.rows.resolution > 0 && range !== ALL_TIME && !scene.request;
   return [
+    isEstimate ? "An estimated " : "",
     element(
       "strong",
       { id: "total", title: event.exactWords(selection.weight) },
@@ -92,6 +92,7 @@ function lockNotice(scene) {
   if (
     scene.showsHolders ||
     event.data.difference ||
+    (scene.view === "bottom-up" && scene.focus.parent) ||
     !scene.isState[lock] ||
     scene.selection.byState[lock] === 0
   )
@@ -145,16 +146,42 @@ function emptyNotice(scene) {
  * @param {Scene} scene
  * @returns {Content[]}
  */
-function coarseNotice({ event, eventOfThreads }) {
-  const coarse = [...new Set([event, eventOfThreads])].filter(({ rows }) => rows.resolution > 0);
+function coarseNotice({ event, eventOfThreads, recording }) {
+  const all = [...new Set([event, eventOfThreads])].map(({ data, rows }) => ({
+    name: `${data.name} samples`,
+    rows,
+  }));
+  const coarse = [...all, { name: "pauses", rows: recording.stalls }].filter(
+    ({ rows }) => rows.resolution > 0,
+  );
   if (coarse.length === 0) return [];
-  const steps = coarse.map(({ data, rows }) => {
+  const steps = coarse.map(({ name, rows }) => {
     const limit = rows.exactAbove > 0 ? ` of up to ${timeWords(rows.exactAbove)}` : "";
-    return `${data.name} samples${limit} are placed in steps of ${timeWords(rows.resolution)}`;
+    return `${name}${limit} are spread over steps of ${timeWords(rows.resolution)}`;
   });
   return [
-    `This recording is large, so ${steps.join(", and ")}. Totals are exact. For exact times, write a page of a part with --from and --to.`,
+    `This recording is large, so ${steps.join(", and ")}. Totals of all its time are exact. For those of a range, write a page with --from and --to.`,
   ];
+}
+
+/**
+ * @param {Scene} scene
+ * @returns {Content[]}
+ */
+function mistakeNotice({ state, request, recording }) {
+  const wrong = [state.from, state.to].find((text) => text !== "" && Number.isNaN(nanosOf(text)));
+  if (wrong && recording.hasTime) {
+    return [
+      element(
+        "strong",
+        {},
+        `“${wrong}” is no time from the start. Give one such as 2.5, 500ms or 1m 30s.`,
+      ),
+    ];
+  }
+  return state.request !== "" && !request
+    ? ["This page lacks the request that the link names."]
+    : [];
 }
 
 export class SummaryView {
@@ -165,14 +192,15 @@ export class SummaryView {
 
   render() {
     const { scene } = this;
-    const isLost = scene.state.request !== "" && !scene.request;
     const notices = [
       idleNotice(scene),
       lockNotice(scene),
       coarseNotice(scene),
-      isLost ? ["This page lacks the request that the link names."] : [],
+      mistakeNotice(scene),
     ];
     byId("heading").replaceChildren(...headline(scene));
+    // The link that was followed goes, and the keys would have nowhere to be.
+    if (byId("notices").contains(document.activeElement)) byId("graph").focus();
     byId("notices").replaceChildren(
       ...notices.filter((it) => it.length > 0).map((it) => element("span", {}, ...it)),
     );

@@ -75,7 +75,7 @@ export class TableView {
   fillMethods(order) {
     const { recording, found, store, focus } = this.scene;
     const { stacks } = recording;
-    const methods = this.scene.methods.filter(({ key }) => found.marks?.[key] ?? true);
+    const methods = found.marks ? this.scene.matchingMethods : this.scene.methods;
     const scope = [
       found.marks && " that match",
       focus.parent && ` in ${stacks.shortName(focus.name)}`,
@@ -98,19 +98,20 @@ export class TableView {
    * @param {"self" | "total"} order
    */
   ranked(all, order) {
-    const { difference } = this.scene.event.data;
-    const rank = (/** @type {Measure} */ { amount, change, variance }) => {
-      if (!difference) return amount;
-      const noise = difference.noise * Math.sqrt(variance);
+    const { event } = this.scene;
+    const rank = (/** @type {Measure} */ measure) => {
+      if (!event.data.difference) return measure.amount;
+      const [size, { margin }] = [Math.abs(measure.change), event.compare(measure)];
       // On a busy CPU, what one method gains the others lose. So a rise goes before a like fall.
-      return Math.abs(change) > noise
-        ? Math.abs(change) + (change > 0 ? noise : 0)
-        : -1 / Math.abs(change);
+      return size > margin ? size + (measure.change > 0 ? margin : 0) : -1 / size;
     };
     const other = order === "self" ? "total" : "self";
-    return [...all].sort(
-      (a, b) => rank(b[order]) - rank(a[order]) || rank(b[other]) - rank(a[other]) || a.key - b.key,
-    );
+    const ranks = all.map((times) => ({
+      times,
+      first: rank(times[order]),
+      second: rank(times[other]),
+    }));
+    return ranks.sort((a, b) => b.first - a.first || b.second - a.second).map((it) => it.times);
   }
 
   /**

@@ -46,12 +46,12 @@ export class TimelineView {
     this.hasNewAxis = changeDetector();
     this.hasNewActivity = changeDetector();
     this.hasNewLanes = changeDetector();
+    this.hasNewLegend = changeDetector();
     byId("stalls-row").hidden = scene.recording.stalls.length === 0;
     new ResizeObserver(() => this.render()).observe(byId("axis"));
     const { store } = scene;
     for (const key of ["from", "to"]) {
-      byId(key).onchange = () =>
-        store.change({ [key]: fieldById(key).value.trim().replace(/\s*s$/i, "") });
+      byId(key).onchange = () => store.change({ [key]: fieldById(key).value.trim() });
     }
     byId("zoom-in").onclick = () => {
       const { from, to } = this.shownRange;
@@ -94,6 +94,7 @@ export class TimelineView {
       this.paintActivity(width);
     if (this.hasNewLanes(scene.lanes, state.lanes, palette)) this.buildLanes();
     else if (hasNewAxis) for (const canvas of this.inSight) this.paintLane(canvas);
+    if (this.hasNewLegend(scene.eventOfThreads, palette)) this.buildLegend();
     this.markChosenLanes();
   }
 
@@ -121,7 +122,7 @@ export class TimelineView {
       scene,
       steps,
       steps.peak,
-      event.data.isBytes ? "--bytes" : undefined,
+      event.data.unit === "time" ? undefined : "--amount",
     );
     paintGaps(pen, scene);
     if (matchingStacks) {
@@ -137,7 +138,7 @@ export class TimelineView {
   }
 
   buildLanes() {
-    const { lanes, state, recording, eventOfThreads, palette, store } = this.scene;
+    const { lanes, state } = this.scene;
     const hadFocus =
       document.activeElement?.matches("#lanes .opener") &&
       document.activeElement.getAttribute("value");
@@ -155,6 +156,10 @@ export class TimelineView {
     for (const opener of byId("lanes").querySelectorAll("button")) {
       if (opener.value === hadFocus) opener.focus();
     }
+  }
+
+  buildLegend() {
+    const { recording, eventOfThreads, palette, store } = this.scene;
     const present = new Set(eventOfThreads.data.hasStates ? eventOfThreads.rows.states : []);
     const entries = [...present]
       .sort()
@@ -239,12 +244,12 @@ export class TimelineView {
     const lane = this.lanes.get(canvas);
     if (!lane) return;
     const steps = new Steps(recording, event, lane.rows, () => true, window, canvas.clientWidth);
-    const { isBytes } = event.data;
+    const isAmount = event.data.unit !== "time";
     // One thread fills a lane, and so does a pool at its busiest.
-    const full = isBytes
+    const full = isAmount
       ? steps.peak
       : Math.max(lane.members.length > 0 ? steps.peak : 0, steps.nanos);
-    paintSteps(canvas, this.scene, steps, full, isBytes ? "--bytes" : undefined);
+    paintSteps(canvas, this.scene, steps, full, isAmount ? "--amount" : undefined);
   }
 
   /**
@@ -315,14 +320,15 @@ export class TimelineView {
   }
 
   /**
-   * Selects the wait or the pause under the pointer, or else nothing.
+   * Selects the wait or the pause under the pointer, or else nothing. A pool opens to show its waits.
    * @param {PointerEvent} pointer
    */
   click({ target, clientX }) {
     const { scene } = this;
     const { store, eventOfThreads: event } = scene;
     const lane = this.lanes.get(target);
-    const isThread = lane?.members.length === 0;
+    if (lane?.members.length) return store.change({ lanes: lane.choice });
+    const isThread = lane !== undefined;
     const rows = isThread ? event.rows : scene.recording.stalls;
     let row = -1;
     if (isThread) row = lookAt(scene, event, lane.rows, this.timeAt(clientX, 1)).row;

@@ -101,3 +101,23 @@ export function counted(count, noun) {
 export function withoutPackage(name, parts) {
   return name.split(".").slice(-parts).join(".");
 }
+
+/** @type {Record<string, number>} */
+const NANOS_IN = { h: 3600e9, m: 60e9, min: 60e9, s: 1e9, "": 1e9, ms: 1e6, us: 1e3, µs: 1e3 };
+
+/**
+ * From such as "2.5", "2,5 s", "500ms" or "1m 30s". Not a number for anything else.
+ * @param {string} text
+ */
+export function nanosOf(text) {
+  const parts = text
+    .trim()
+    .toLowerCase()
+    .replace(",", ".")
+    .split(/(?<=[a-z]) *(?=\d)/);
+  const nanos = parts.map((part) => {
+    const [, amount, unit] = part.match(/^(-?[\d.]+) *(h|min|m?s?|[uµ]s)$/) ?? [];
+    return Number(amount) * NANOS_IN[unit];
+  });
+  return Math.round(nanos.reduce((sum, part) => sum + part));
+}

@@ -1,0 +1,121 @@
+//! The functions in a JVM's process that jprof sets uprobes on.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{record::Tag, unwind::Anchor};
+
+pub const MAX_PROBES: usize = 48;
+/// Sampled blocks that are not yet freed, of all JVMs together.
+pub const MAX_BLOCKS: u32 = 65_536;
+
+/// What a probed function does, and so what its arguments mean.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Role(pub u8);
+
+impl Role {
+    pub const NONE: Self = Self(0);
+    pub const NEW_TLAB: Self = Self(1);
+    pub const OUTSIDE_TLAB: Self = Self(2);
+    pub const MALLOC: Self = Self(3);
+    pub const CALLOC: Self = Self(4);
+    pub const REALLOC: Self = Self(5);
+    pub const MEMALIGN: Self = Self(6);
+    pub const POSIX_MEMALIGN: Self = Self(7);
+    pub const MMAP: Self = Self(8);
+    pub const MREMAP: Self = Self(9);
+    pub const FREE: Self = Self(10);
+    pub const MUNMAP: Self = Self(11);
+    pub const YOUNG_COLLECTION_END: Self = Self(12);
+    pub const EVACUATION_FAILURE: Self = Self(13);
+    pub const FULL_COLLECTION_START: Self = Self(14);
+
+    #[inline(always)]
+    pub fn gives_native_memory(self) -> bool {
+        (Self::MALLOC.0..=Self::MREMAP.0).contains(&self.0)
+    }
+}
+
+/// Each entry is an address, with its role in the top byte. The first zero ends them.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Probes([u64; MAX_PROBES]);
+
+impl Default for Probes {
+    fn default() -> Self {
+        Self::zeroed()
+    }
+}
+
+impl Probes {
+    const ROLE_SHIFT: u32 = 56;
+
+    #[inline(always)]
+    pub fn role_at(&self, address: u64) -> Role {
+        for entry in &self.0 {
+            if *entry == 0 || (*entry ^ address) << (64 - Self::ROLE_SHIFT) == 0 {
+                return Role((*entry >> Self::ROLE_SHIFT) as u8);
+            }
+        }
+        Role::NONE
+    }
+
+    /// Fails if there is no room.
+    pub fn add(&mut self, address: u64, role: Role) -> Option<()> {
+        let free = self.0.iter_mut().find(|entry| **entry == 0)?;
+        *free = address | u64::from(role.0) << Self::ROLE_SHIFT;
+        Some(())
+    }
+}
+
+/// A thread's latest call of a function that gives native memory, not counting those within one.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct NativeCall {
+    /// Where it returns to. Until then the kernel has put its own address in the stack.
+    pub caller: Anchor,
+    pub began: u64,
+    /// Zero until it has.
+    pub ended: u64,
+    /// Zero unless it was sampled.
+    pub bytes: u64,
+    pub first_argument: u64,
+    pub role: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct BlockKey {
+    pub jvm: u64,
+    pub address: u64,
+}
+
+/// What has become of sampled memory.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Fate(u32);
+
+impl Fate {
+    /// These are of an object in a collection, and their subject is its slot.
+    pub const DIED: Self = Self(0);
+    pub const SURVIVED: Self = Self(1);
+    pub const TENURED: Self = Self(2);
+    pub const LOST_TRACK: Self = Self(3);
+    /// These are of native memory, and their subject is the time of its sample, if any.
+    pub const MAPPED: Self = Self(4);
+    pub const UNMAPPED: Self = Self(5);
+    pub const NO_ROOM: Self = Self(6);
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct FateRecord {
+    pub tag: Tag,
+    pub time: u64,
+    pub jvm: u32,
+    pub fate: Fate,
+    pub subject: u64,
+    /// Of what is mapped or unmapped.
+    pub address: u64,
+    pub length: u64,
+}

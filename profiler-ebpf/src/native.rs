@@ -1,0 +1,160 @@
+//! A thread calls `malloc`, `mmap` or one of their relatives, or returns from that.
+
+use aya_ebpf::bindings::BPF_ANY;
+use jprof_common::{
+    kernel::NATIVE_CALLS_SEEN,
+    layout::JvmLayout,
+    memory::Memory,
+    probe::{BlockKey, Fate, NativeCall, Role},
+    unwind::Anchor,
+};
+
+use crate::{
+    maps::{BLOCKS, NATIVE_CALLS, count, layout_of, setting},
+    probe::{Call, Drawn, tell},
+    target::UserMemory,
+    task,
+};
+
+/// A call that has not returned after this long never will, as when its thread has ended.
+const LONGEST_CALL_NANOS: u64 = 1_000_000_000;
+/// The kernel's own code for a return can go on for this long after the probe's program.
+const RETURNING_NANOS: u64 = 20_000;
+const PROT_NONE: u32 = 0;
+const MAP_FIXED: u64 = 0x10;
+const MAP_ANONYMOUS: u64 = 0x20;
+const MAP_FAILED: u64 = u64::MAX;
+
+#[inline(always)]
+fn latest_call() -> Option<&'static mut NativeCall> {
+    // SAFETY: the map is preallocated, so the memory stays valid, and the entry is this task's.
+    unsafe { NATIVE_CALLS.get_ptr_mut(task::current())?.as_mut() }
+}
+
+#[inline(always)]
+fn is_under_way(call: &NativeCall, now: u64) -> bool {
+    call.ended == 0 && now.wrapping_sub(call.began) < LONGEST_CALL_NANOS
+}
+
+/// Where the current task will return to, if a return probe has hidden that from a walk.
+#[inline(always)]
+pub fn probed_caller(now: u64, into: &mut Anchor) {
+    into.sp = 0;
+    if setting!(native_interval) != 0
+        && let Some(call) = latest_call()
+        && call.began != now
+        && (is_under_way(call, now) || now.wrapping_sub(call.ended) < RETURNING_NANOS)
+    {
+        *into = call.caller;
+    }
+}
+
+#[inline(always)]
+pub fn enter(layout: &JvmLayout, call: &Call<'_>, role: Role, now: u64) -> Option<Drawn> {
+    if setting!(native_interval) == 0 || !role.gives_native_memory() {
+        return None;
+    }
+    count(NATIVE_CALLS_SEEN);
+    let caller = call.caller();
+    // As when `realloc` calls `malloc`, or that calls `mmap`. The outer call stands for it.
+    if latest_call().is_some_and(|outer| is_under_way(outer, now) && caller.sp <= outer.caller.sp) {
+        return None;
+    }
+    let bytes = bytes_asked_for(layout, call, role);
+    let drawn = Drawn::by_chance(bytes, bytes, setting!(native_interval));
+    let state = NativeCall {
+        caller,
+        began: now,
+        ended: 0,
+        bytes: if drawn.is_some() { bytes } else { 0 },
+        first_argument: call.arguments()[0],
+        role: role.0.into(),
+    };
+    match latest_call() {
+        Some(known) => *known = state,
+        None => NATIVE_CALLS.insert(task::current(), state, BPF_ANY.into()).ok()?,
+    }
+    drawn
+}
+
+/// Also lets go of any memory that the call replaces.
+#[inline(always)]
+fn bytes_asked_for(layout: &JvmLayout, call: &Call<'_>, role: Role) -> u64 {
+    let [first, second, third, fourth] = call.arguments();
+    match role {
+        Role::CALLOC => first.wrapping_mul(second),
+        Role::MEMALIGN => second,
+        Role::POSIX_MEMALIGN => third,
+        Role::REALLOC => {
+            forget_block(layout, first);
+            second
+        }
+        Role::MREMAP => {
+            forget_range(layout, first, second);
+            third
+        }
+        Role::MMAP if fourth & MAP_FIXED != 0 && layout.allocation.java_heap.contains(first) => 0,
+        Role::MMAP => {
+            if fourth & MAP_FIXED != 0 {
+                forget_range(layout, first, second);
+            }
+            // What cannot be touched is only a reservation.
+            if fourth & MAP_ANONYMOUS != 0 && third as u32 != PROT_NONE { second } else { 0 }
+        }
+        _ => first,
+    }
+}
+
+#[inline(always)]
+pub fn leave(call: &Call<'_>) -> Option<()> {
+    let state = latest_call().filter(|it| it.ended == 0 && call.sp() >= it.caller.sp)?;
+    state.ended = task::now();
+    if state.bytes == 0 || setting!(follows_blocks) == 0 {
+        return None;
+    }
+    let (jvm, role, result) =
+        (layout_of(task::process_id()?)?.id, Role(state.role as u8), call.result());
+    if role == Role::MMAP || role == Role::MREMAP {
+        return (result != MAP_FAILED)
+            .then(|| tell(jvm, Fate::MAPPED, state.began, [result, state.bytes]));
+    }
+    let address = match role {
+        Role::POSIX_MEMALIGN if result as u32 != 0 => 0,
+        Role::POSIX_MEMALIGN => UserMemory.get(state.first_argument)?,
+        _ => result,
+    };
+    let key = BlockKey { jvm: jvm.into(), address };
+    if address != 0 && BLOCKS.insert(key, state.began, BPF_ANY.into()).is_err() {
+        tell(jvm, Fate::NO_ROOM, state.began, [0; 2]);
+    }
+    Some(())
+}
+
+/// It is seen before the call, after which another thread could be given the same address.
+#[inline(always)]
+pub fn release(layout: &JvmLayout, call: &Call<'_>, role: Role) {
+    count(NATIVE_CALLS_SEEN);
+    let [address, length, ..] = call.arguments();
+    if role == Role::FREE {
+        forget_block(layout, address)
+    } else {
+        forget_range(layout, address, length)
+    }
+}
+
+#[inline(always)]
+fn forget_block(layout: &JvmLayout, address: u64) {
+    let key = BlockKey { jvm: layout.id.into(), address };
+    // Most were never sampled, and looking takes no lock.
+    if setting!(follows_blocks) != 0 && BLOCKS.get_ptr(key).is_some() {
+        let _ = BLOCKS.remove(key);
+    }
+}
+
+/// A part of a mapping can go on its own, so userspace keeps those.
+#[inline(always)]
+fn forget_range(layout: &JvmLayout, address: u64, length: u64) {
+    if setting!(follows_blocks) != 0 {
+        tell(layout.id, Fate::UNMAPPED, 0, [address, length]);
+    }
+}

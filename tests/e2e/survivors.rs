@@ -1,0 +1,104 @@
+//! `--event survivor`.
+
+use std::fs;
+
+use jprof_tests::{Desk, Finished, Jdk, Recording, Workload, jprof, side_by_side};
+
+use crate::bad_input::expect_refusal;
+
+const COLLECTORS: [&str; 3] = ["-XX:+UseG1GC", "-XX:+UseParallelGC", "-XX:+UseSerialGC"];
+/// So that a leak of 130 MB has 2,000 samples, and its bytes are known to 10%.
+const SMALL_TLABS: &str = "-XX:TLABSize=64k -XX:-ResizeTLAB";
+
+/// Also returns the bytes that it has kept.
+fn record_leak(workload: &mut Workload, options: &str) -> (Finished, f64) {
+    let recording =
+        Recording::start(jprof(&format!("-p {} -e survivor {options}", workload.pid())));
+    workload.prod();
+    let kept = workload.wait_for("kept ").parse().unwrap();
+    (recording.stop(), kept)
+}
+
+fn expect_leak(jdk: &Jdk, arguments: &str, options: &str) {
+    let (Finished { profile, summary, .. }, kept) = record_leak(&mut jdk.start(arguments), options);
+    let is_leak = |it: &jprof_tests::Sample| {
+        it.names().ends_with(&["Leaking.leak", "byte[]"]) && it.root() == "Leaking.main"
+    };
+    let (share, found) =
+        (profile.percent_of_weight(is_leak), profile.only(is_leak).weight() / kept);
+    println!("{jdk} {arguments}: {share:.1}% of the profile, and {found:.3} of the truth");
+    assert!(share >= 80.0 && (found - 1.0).abs() <= 0.15, "{summary}");
+    assert!(summary.contains("survival, not reachability"), "{summary}");
+}
+
+fn expect_small_leak(jdk: &Jdk, flags: &str) {
+    expect_leak(
+        jdk,
+        &format!("{flags} -Xms512m -Xmx512m -Xmn48m {SMALL_TLABS} Leaking 1024"),
+        "--alloc-interval 64k",
+    );
+}
+
+#[test]
+fn a_leak_of_a_thirtieth_is_most_of_the_profile() {
+    Jdk::side_by_side(|jdk| expect_small_leak(jdk, COLLECTORS[0]));
+}
+
+#[test]
+fn so_it_is_under_each_collector_and_with_compact_headers() {
+    for collector in &COLLECTORS[1..] {
+        Jdk::side_by_side(|jdk| expect_small_leak(jdk, collector));
+    }
+    for jdk in Jdk::since(25) {
+        side_by_side(COLLECTORS, |it| {
+            expect_small_leak(&jdk, &format!("{it} -XX:+UseCompactObjectHeaders"))
+        });
+    }
+}
+
+#[test]
+fn so_it_is_under_each_jdk_with_humongous_objects() {
+    let heap =
+        "-XX:+UseG1GC -XX:G1HeapRegionSize=1m -Xms1g -Xmx1g -XX:InitiatingHeapOccupancyPercent=10";
+    Jdk::side_by_side(|jdk| {
+        expect_leak(jdk, &format!("{heap} -Drecent=1 -Dtotal=9000000000 Leaking 800000"), "")
+    });
+}
+
+#[test]
+fn what_a_failed_evacuation_or_a_full_collection_hides_is_counted_and_not_guessed() {
+    side_by_side(COLLECTORS, |collector| {
+        let heap = "-Xms128m -Xmx128m -Xmn48m -Dlimit=100000000 -Xlog:gc*:file=gc.log";
+        let mut workload = Jdk::newest().start(&format!("{collector} {heap} Leaking 1024"));
+        let (Finished { profile, summary, .. }, _) = record_leak(&mut workload, "");
+        let log = fs::read_to_string(workload.folder().join("gc.log")).unwrap();
+        assert!(log.contains("Pause Full") || log.contains("Evacuation Failure"), "{collector}");
+        assert!(summary.contains("could not be followed"), "{collector}: {summary}");
+        profile.expect_weight(0.0..=2.0, |it| it.has("Leaking.churn"));
+    });
+}
+
+#[test]
+fn other_collectors_are_refused() {
+    for (flag, name) in [("-XX:+UseZGC", "ZGC"), ("-XX:+UseShenandoahGC", "Shenandoah")] {
+        let workload = Jdk::newest().start(&format!("{flag} -Xmx64m Trickle"));
+        expect_refusal(
+            jprof(&format!("-p {} -e survivor -d 1", workload.pid())),
+            1,
+            &[name, "G1, Parallel and Serial"],
+        );
+    }
+}
+
+#[test]
+fn it_is_followed_on_any_kernel_and_kept_in_each_format() {
+    let (desk, heap) =
+        (Desk::with(&[]), "-XX:+UseSerialGC -Xmx128m -Xmn8m -Dtotal=200000000 -Drecent=30");
+    let mut workload = Jdk::newest().start(&format!("{heap} {SMALL_TLABS} Leaking 1024"));
+    let options = format!("--alloc-interval 64k -o {}", desk.path("app.jfr").display());
+    let (Finished { profile, .. }, _) = record_leak(&mut workload, &options);
+    profile.expect_weight(80.0..=100.0, |it| it.has("Leaking.leak"));
+    assert!(desk.report("app.jfr").totals() == profile.totals());
+    desk.run("report app.jfr -o app.html");
+    assert_eq!(desk.report("app.html").weight(), profile.weight());
+}
