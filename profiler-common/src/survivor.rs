@@ -5,7 +5,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{layout::GenerationLayout, memory::Memory, probe::Fate};
+use crate::{layout::GenerationLayout, memory::Memory, method::mix, probe::Fate};
 
 pub const SLOTS: usize = 16_384;
 /// Of JVMs whose objects are followed at once.
@@ -17,6 +17,8 @@ const LOCK_BITS: u64 = 3;
 const UNLOCKED: u64 = 1;
 const FORWARDED: u64 = 3;
 const MAX_AGE: u64 = 15;
+/// What follows the mark word of an array, which never changes.
+const CLASS_OR_LENGTH: u32 = 8;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -37,7 +39,7 @@ impl GenerationLayout {
     }
 }
 
-/// An address, with a flag and the age above it. Zero is a free slot.
+/// An address, and above it the age, a flag, and a print of a humongous object's header. Zero is a free slot.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Followed(pub u64);
@@ -45,6 +47,7 @@ pub struct Followed(pub u64);
 impl Followed {
     const AGE_SHIFT: u32 = 60;
     const HUMONGOUS: u64 = 1 << 59;
+    const PRINT: u64 = Self::HUMONGOUS - (1 << 48);
 
     /// `None` for one that is born in the old generation, where no death shows.
     #[inline(always)]
@@ -72,14 +75,20 @@ impl Followed {
         layout: &GenerationLayout,
         has_failed: bool,
     ) -> Option<Fate> {
-        let (address, age) = (self.0 & (Self::HUMONGOUS - 1), self.0 >> Self::AGE_SHIFT);
+        let (address, age) =
+            (self.0 & (Self::HUMONGOUS - 1) & !Self::PRINT, self.0 >> Self::AGE_SHIFT);
         if self.0 & Self::HUMONGOUS != 0 {
             // It never moves, and its region is emptied when it is freed.
             let entry = layout.regions.wrapping_add((address >> (layout.region_shift & 63)) << 3);
             if memory.field::<u64>(memory.get(entry)?, layout.region_top)? == address {
                 return Some(Fate::DIED);
             }
-            self.0 = self.0.wrapping_add(1 << Self::AGE_SHIFT);
+            // From its first collection on, marking can free it, and its region can be filled again.
+            let print = mix(memory.field::<u32>(address, CLASS_OR_LENGTH)?.into()) & Self::PRINT;
+            if age != 0 && print != self.0 & Self::PRINT {
+                return Some(Fate::DIED);
+            }
+            self.0 = (self.0 | print).wrapping_add(1 << Self::AGE_SHIFT);
             return Some(if age == MAX_AGE { Fate::TENURED } else { Fate::SURVIVED });
         }
         let mark: u64 = memory.get(address)?;

@@ -10,7 +10,7 @@ use crate::{
     method::slot_for,
     record::Tag,
     short_waits::{Budget, ShortWaits},
-    unwind::Registers,
+    unwind::{Anchor, Registers},
 };
 
 pub const MAX_THREADS: u32 = 65_536;
@@ -132,6 +132,7 @@ pub struct Sighting {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Whereabouts {
     pub registers: Registers,
+    pub probed_caller: Anchor,
     pub thread_pointer: u64,
     pub command: [u8; 16],
     pub kernel_depth: u64,

@@ -2,7 +2,7 @@
 
 use aya_ebpf::{
     Global,
-    bindings::{BPF_F_NO_PREALLOC, BPF_RB_NO_WAKEUP},
+    bindings::{BPF_F_NO_PREALLOC, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
     macros::map,
     maps::{Array, HashMap, LpmTrie, LruHashMap, PerCpuArray, ProgramArray, RingBuf},
 };
@@ -153,6 +153,16 @@ pub fn send<T: bytemuck::Pod>(fill: impl FnOnce(&mut T)) -> Option<()> {
     fill(unsafe { entry.assume_init_mut() });
     entry.submit(BPF_RB_NO_WAKEUP.into());
     Some(())
+}
+
+/// After many such records, which could otherwise fill the buffer while userspace sleeps.
+#[inline(always)]
+pub fn wake_if_filling() {
+    if RECORDS.query(BPF_RB_AVAIL_DATA.into()) > u64::from(setting!(ring_size)) / 4
+        && let Some(nothing) = RECORDS.reserve::<u64>(0)
+    {
+        nothing.discard(BPF_RB_FORCE_WAKEUP.into());
+    }
 }
 
 #[inline(always)]

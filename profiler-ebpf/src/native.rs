@@ -10,7 +10,7 @@ use jprof_common::{
 };
 
 use crate::{
-    maps::{BLOCKS, NATIVE_CALLS, count, layout_of, setting},
+    maps::{BLOCKS, NATIVE_CALLS, count, layout_of, setting, wake_if_filling},
     probe::{Call, Drawn, tell},
     target::UserMemory,
     task,
@@ -20,15 +20,18 @@ use crate::{
 const LONGEST_CALL_NANOS: u64 = 1_000_000_000;
 /// The kernel's own code for a return can go on for this long after the probe's program.
 const RETURNING_NANOS: u64 = 20_000;
+/// A sample is taken before its call can fail. One for more than this would bury all others.
+const MOST_BYTES: u64 = 64 << 30;
 const PROT_NONE: u32 = 0;
 const MAP_FIXED: u64 = 0x10;
 const MAP_ANONYMOUS: u64 = 0x20;
+const MAP_STACK: u64 = 0x2_0000;
 const MAP_FAILED: u64 = u64::MAX;
 
 #[inline(always)]
-fn latest_call() -> Option<&'static mut NativeCall> {
-    // SAFETY: the map is preallocated, so the memory stays valid, and the entry is this task's.
-    unsafe { NATIVE_CALLS.get_ptr_mut(task::current())?.as_mut() }
+fn latest_call_of(task: u64) -> Option<&'static mut NativeCall> {
+    // SAFETY: the map is preallocated, so the memory stays valid, and only its task writes it.
+    unsafe { NATIVE_CALLS.get_ptr_mut(task)?.as_mut() }
 }
 
 #[inline(always)]
@@ -36,12 +39,12 @@ fn is_under_way(call: &NativeCall, now: u64) -> bool {
     call.ended == 0 && now.wrapping_sub(call.began) < LONGEST_CALL_NANOS
 }
 
-/// Where the current task will return to, if a return probe has hidden that from a walk.
+/// Where a task will return to, if a return probe has hidden that from a walk.
 #[inline(always)]
-pub fn probed_caller(now: u64, into: &mut Anchor) {
+pub fn probed_caller(task: u64, now: u64, into: &mut Anchor) {
     into.sp = 0;
     if setting!(native_interval) != 0
-        && let Some(call) = latest_call()
+        && let Some(call) = latest_call_of(task)
         && call.began != now
         && (is_under_way(call, now) || now.wrapping_sub(call.ended) < RETURNING_NANOS)
     {
@@ -57,10 +60,13 @@ pub fn enter(layout: &JvmLayout, call: &Call<'_>, role: Role, now: u64) -> Optio
     count(NATIVE_CALLS_SEEN);
     let caller = call.caller();
     // As when `realloc` calls `malloc`, or that calls `mmap`. The outer call stands for it.
-    if latest_call().is_some_and(|outer| is_under_way(outer, now) && caller.sp <= outer.caller.sp) {
+    if latest_call_of(task::current())
+        .is_some_and(|outer| is_under_way(outer, now) && caller.sp <= outer.caller.sp)
+    {
         return None;
     }
-    let bytes = bytes_asked_for(layout, call, role);
+    let bytes =
+        Some(bytes_asked_for(layout, call, role)).filter(|it| *it <= MOST_BYTES).unwrap_or(0);
     let drawn = Drawn::by_chance(bytes, bytes, setting!(native_interval));
     let state = NativeCall {
         caller,
@@ -70,7 +76,7 @@ pub fn enter(layout: &JvmLayout, call: &Call<'_>, role: Role, now: u64) -> Optio
         first_argument: call.arguments()[0],
         role: role.0.into(),
     };
-    match latest_call() {
+    match latest_call_of(task::current()) {
         Some(known) => *known = state,
         None => NATIVE_CALLS.insert(task::current(), state, BPF_ANY.into()).ok()?,
     }
@@ -98,8 +104,12 @@ fn bytes_asked_for(layout: &JvmLayout, call: &Call<'_>, role: Role) -> u64 {
             if fourth & MAP_FIXED != 0 {
                 forget_range(layout, first, second);
             }
-            // What cannot be touched is only a reservation.
-            if fourth & MAP_ANONYMOUS != 0 && third as u32 != PROT_NONE { second } else { 0 }
+            // What cannot be touched is only a reservation, and so is most of a stack.
+            if fourth & (MAP_ANONYMOUS | MAP_STACK) == MAP_ANONYMOUS && third as u32 != PROT_NONE {
+                second
+            } else {
+                0
+            }
         }
         _ => first,
     }
@@ -107,7 +117,8 @@ fn bytes_asked_for(layout: &JvmLayout, call: &Call<'_>, role: Role) -> u64 {
 
 #[inline(always)]
 pub fn leave(call: &Call<'_>) -> Option<()> {
-    let state = latest_call().filter(|it| it.ended == 0 && call.sp() >= it.caller.sp)?;
+    let state =
+        latest_call_of(task::current()).filter(|it| it.ended == 0 && call.sp() >= it.caller.sp)?;
     state.ended = task::now();
     if state.bytes == 0 || setting!(follows_blocks) == 0 {
         return None;
@@ -156,5 +167,6 @@ fn forget_block(layout: &JvmLayout, address: u64) {
 fn forget_range(layout: &JvmLayout, address: u64, length: u64) {
     if setting!(follows_blocks) != 0 {
         tell(layout.id, Fate::UNMAPPED, 0, [address, length]);
+        wake_if_filling();
     }
 }

@@ -1,6 +1,6 @@
 //! A thread is in a function that gives or frees memory. Its role says what that means.
 
-use aya_ebpf::programs::ProbeContext;
+use aya_ebpf::{helpers::generated::bpf_get_smp_processor_id, programs::ProbeContext};
 use jprof_common::{
     arch::{FP, NATIVE, PC, RESULT, SP},
     memory::Memory,
@@ -96,7 +96,9 @@ pub fn begin(context: &ProbeContext) -> Option<Sample> {
         native::release(layout, &call, role);
         return None;
     }
-    let now = task::now();
+    // It also names the sample, so no other CPU may have the same.
+    // SAFETY: the helper takes no arguments.
+    let now = task::now() & !0xff | u64::from(unsafe { bpf_get_smp_processor_id() } as u8);
     let (event, drawn) = match role {
         Role::NEW_TLAB | Role::OUTSIDE_TLAB => {
             (EVENT_ALLOCATION, allocation::draw(layout, &call, role)?)

@@ -65,7 +65,7 @@ impl Sample {
         let header = &mut scratch.record.header;
         header.thread = java_thread(layout, task::current());
         start.read_thread(&UserMemory, layout, header.thread);
-        native::probed_caller(time, &mut start.probed_caller);
+        native::probed_caller(task::current(), time, &mut start.probed_caller);
         if event == EVENT_ALLOCATION {
             start.move_to_anchor(&UserMemory);
         }

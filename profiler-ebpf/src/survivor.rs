@@ -9,7 +9,7 @@ use jprof_common::{
 };
 
 use crate::{
-    maps::{FOLLOWED, add_atomically, layout_of},
+    maps::{FOLLOWED, add_atomically, layout_of, wake_if_filling},
     probe::{Call, tell},
     target::UserMemory,
     task,
@@ -74,6 +74,7 @@ pub fn note_collection(call: &Call<'_>) -> Option<bool> {
     }
     table.next = wrap::<SLOTS>(table.next as usize + SLOTS_AT_ONCE) as u32;
     if table.next == 0 {
+        wake_if_filling();
         (table.taken, table.has_failed) = (core::mem::take(&mut table.next_taken).into(), 0);
     }
     Some(table.next != 0)

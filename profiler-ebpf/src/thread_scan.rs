@@ -7,6 +7,7 @@ use jprof_common::switch::{Sighting, ThreadState, Whereabouts};
 
 use crate::{
     maps::{SCAN_CUTOFF, SCAN_SCRATCH, setting},
+    native,
     switch::{TASK_DEAD, TASK_RUNNING, begin_wait},
     task::{self, SavedRegisters},
     threads::{self, first_state, state_of},
@@ -50,6 +51,7 @@ pub fn visit(context: &TaskContext) -> Option<()> {
     if sighting.is_caught != 0 {
         task::registers_of(typed_task, task, saved_registers, &mut whereabouts.registers)?;
         whereabouts.thread_pointer = task::thread_pointer_of(task)?;
+        native::probed_caller(task, task::now(), &mut whereabouts.probed_caller);
         task::command_of(task, &mut whereabouts.command)?;
         let frames = &mut whereabouts.kernel_frames;
         // SAFETY: the helper writes no more than the array holds.

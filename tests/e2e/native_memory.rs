@@ -93,6 +93,7 @@ fn so_it_does_with_jemalloc_and_tcmalloc() {
 fn a_leak_is_found_on_any_kernel() {
     let mut workload = Jdk::newest().start("-Dleaks=50 NativeLeaks malloc");
     let ([_, left], _) = record_leak(&Desk::with(&[]), &mut workload);
+    assert!(left.only(|it| it.has("java.lang.Thread.start")).weight() < 2e6, "{left}");
     let own = left.only(|it| it.has("NativeLeaks.acquire"));
     own.expect_weight(100.0..=100.0, |it| {
         it.has_in_order(&["NativeLeaks.main", "NativeLeaks.leak", "Java_NativeLeaks_get", "malloc"])

@@ -85,6 +85,8 @@ public class NativeLeaks {
         String way = args[0];
         prepare(way);
         if (way.equals("storm")) Workload.run("worker", () -> storm(1000));
+        // The JIT and reflection keep memory of their own at first.
+        for (int turn = 0; way.equals("unsafe") && turn < 30_000; turn++) tidy(way);
         System.out.println("ready");
         while (System.in.read() >= 0) {
             if (way.equals("timed")) {
@@ -93,6 +95,7 @@ public class NativeLeaks {
                 System.out.println("nanos " + (System.nanoTime() - began) / 200_000);
                 continue;
             }
+            for (int i = 0; i < 20; i++) Waits.repeat("idle", () -> { LockSupport.park(); return 0; });
             long before = bytesInUse();
             int leaks = Integer.getInteger("leaks", 1000);
             for (int turn = 0; turn < 10 * leaks; turn++) {

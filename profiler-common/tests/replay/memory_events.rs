@@ -25,7 +25,7 @@ struct Words(BTreeMap<u64, u64>);
 
 impl Memory for Words {
     fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
-        self.0.get(&address).map(|word| into.copy_from_slice(&word.to_ne_bytes()))
+        self.0.get(&address).map(|word| into.copy_from_slice(&word.to_le_bytes()[..into.len()]))
     }
 }
 
@@ -64,9 +64,14 @@ fn it_is_dead_only_if_nothing_else_explains_what_is_left() {
 #[test]
 fn a_humongous_one_lives_until_its_region_is_emptied() {
     let region = 0x5000;
-    let with_top = |top| Words([(REGIONS + 8, region), (region + 16, top)].into());
+    let with_top =
+        |top| Words([(REGIONS + 8, region), (region + 16, top), (EDEN + 8, 0x1234)].into());
     let mut object = Followed::new(&LAYOUT, EDEN, 600_000).unwrap();
     assert_eq!({ object }.follow(&with_top(EDEN), &LAYOUT, false), Fate::DIED);
+    let (mut replaced, mut refilled) = (object, with_top(EDEN + 900_000));
+    refilled.0.insert(EDEN + 8, 0x5678);
+    replaced.follow(&with_top(EDEN + 600_000), &LAYOUT, false);
+    assert_eq!(replaced.follow(&refilled, &LAYOUT, false), Fate::DIED);
     let fates =
         Vec::from_iter((0..16).map(|_| object.follow(&with_top(EDEN + 600_000), &LAYOUT, true)));
     assert_eq!(fates, [&[Fate::SURVIVED; 15][..], &[Fate::TENURED]].concat());

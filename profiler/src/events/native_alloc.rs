@@ -22,7 +22,7 @@ pub const INSTANTS: Option<Instants> = Some(Instants {
 pub static EVENT: Definition = Definition {
     name: "native-alloc",
     aliases: &["native_alloc", "nativemem", "malloc"],
-    help: "Bytes from malloc, its relatives and anonymous mmap. Each such call costs the JVM about 1.5 µs more",
+    help: "Bytes from malloc, its relatives and anonymous mmap. Each such call costs the JVM about 3 µs more",
     is_in_all: false,
     unit: Unit::Bytes,
     has_class_leaf: false,

@@ -22,7 +22,7 @@ const LONGEST_CALL_NANOS: u64 = 1_000_000_000;
 pub static EVENT: Definition = Definition {
     name: "native-leak",
     aliases: &["native_leak"],
-    help: "Those of them that are not freed by the end. Each free costs about 1 µs more too",
+    help: "Those of them that are not freed by the end. Each free costs about 1.5 µs more too",
     is_in_all: false,
     unit: Unit::Bytes,
     has_class_leaf: false,

@@ -171,7 +171,7 @@ fn pprof_and_the_page_hold_several_events() {
     let names = Vec::from_iter(file.sample_type.iter().map(|it| name(it.kind))).join(" ");
     assert_eq!(
         names,
-        "cpu_samples cpu wall_samples wall off_cpu_samples off_cpu alloc_objects alloc_space lock_samples lock lock_holder_samples lock_holder"
+        "cpu_samples cpu wall_samples wall off_cpu_samples off_cpu alloc_objects alloc_space lock_samples lock lock_holder_samples lock_holder survivor_objects survivor_space native_alloc_objects native_alloc_space native_leak_objects native_leak_space"
     );
     assert_eq!(name(file.default_sample_type), "cpu");
 }

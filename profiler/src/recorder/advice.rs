@@ -7,8 +7,8 @@ use jprof_common::record::SampleHeader;
 
 use crate::{process::Pid, text::number};
 
-/// As `cargo xtask bench native` measures it, for a call that gives memory and one that frees it alike.
-const PROBE_SECONDS: f64 = 1.3e-6;
+/// The mean of a call that gives memory and one that frees it, as `cargo xtask bench native` measures them.
+const PROBE_SECONDS: f64 = 2e-6;
 const DEAR_CORES: f64 = 0.05;
 const RATE_WINDOW: Duration = Duration::from_secs(1);
 
@@ -36,7 +36,7 @@ impl NativeCallRate {
         };
         self.has_warned.then(|| {
             let cores = number(rate * PROBE_SECONDS);
-            format!("native memory is allocated or freed {rate:.0} times a second, and probing that takes about {cores} cores from the JVM; keep the recording short")
+            format!("native memory is allocated or freed {rate:.0} times a second, and probing that takes about {cores} cores or more from the JVMs; keep the recording short")
         })
     }
 }

@@ -227,7 +227,13 @@ impl Recorder {
         for (event, set_up) in self.shared.events.iter().filter_map(|it| Some((it, it.set_up?))) {
             let (jvm, sampler, tables) =
                 (&mut code.jvm, &mut self.sampler, &mut self.shared.tables);
-            match set_up(&mut Installer { process, jvm, sampler, tables, probes, notes }) {
+            let (count, known) = (probes.len(), jvm.layout.probes);
+            let result = set_up(&mut Installer { process, jvm, sampler, tables, probes, notes });
+            if result.is_err() {
+                probes.truncate(count);
+                jvm.layout.probes = known;
+            }
+            match result {
                 Ok(tracker) => {
                     done.push(*event);
                     trackers.all.extend(tracker.map(|tracker| (*event, tracker)));

@@ -67,7 +67,11 @@ impl Profiled {
         let (jvm, time) = (&self.code.jvm, monotonic_nanos());
         let (memory, thread) =
             (jvm.memory.cached(), jvm.thread_at(place.thread_pointer).unwrap_or(0));
-        let mut start = Start { registers: place.registers, ..Start::default() };
+        let mut start = Start {
+            registers: place.registers,
+            probed_caller: place.probed_caller,
+            ..Start::default()
+        };
         start.read_thread(&memory, &jvm.layout, thread);
         let lock = Lock::awaited_by(&memory, &jvm.layout, thread);
         let (is_carrier, mut name) = (start.continuation_entry != 0, [0; MAX_THREAD_NAME_BYTES]);

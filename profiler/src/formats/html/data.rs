@@ -129,6 +129,7 @@ pub struct Columns {
 
 /// Has an amount for each row, in place of its weight.
 #[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Difference {
     pub unit: String,
     /// Each of these is before, and after.
