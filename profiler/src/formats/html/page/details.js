@@ -7,7 +7,7 @@ import { counted, percent, threeDigits } from "./words.js";
  * @import { Box } from "./boxes.js"
  * @import { RecordedEvent } from "./recording.js"
  * @import { Measure, Weights } from "./stacks.js"
- * @typedef {{colour: string, legend: string, figures: string[]}} Look
+ * @typedef {{colour: string, sign: string, figures: string[]}} Look
  */
 
 const MAX_PLACES = 4;
@@ -22,19 +22,15 @@ export function lookOf(box, event, all) {
   if (event.data.difference) {
     const { direction, signed, relative } = event.compare(box.measure);
     const [colour, sign] = CHANGE_LOOKS[direction];
-    const figures = [
-      `${signed} ${event.data.difference.unit}   ${sign} ${relative}`,
-      `${sign} ${relative}`,
-      sign,
-    ];
-    return { colour, legend: direction, figures };
+    const figures = [`${signed} ${event.data.difference.unit}   ${relative}`, relative];
+    return { colour, sign: `${sign} `, figures };
   }
   const [[kind]] = box.breakdown(([, , , kind]) => kind);
   const [colour, tag] = KIND_LOOKS[kind];
   const [amount, share] = [event.words(box.amount), percent(box.amount, all)];
   return {
     colour,
-    legend: kind,
+    sign: "",
     figures: [`${tag}   ${amount}   ${share}`, `${amount}   ${share}`, share],
   };
 }

@@ -155,8 +155,9 @@ export class GraphView {
    * @param {number[]} area
    */
   label(pen, box, [left, top, width, height]) {
-    const room = width - 2 * TEXT_MARGIN;
     const widthOf = (/** @type {string} */ text) => pen.measureText(text).width;
+    const { sign } = this.look(box);
+    const room = Math.max(width - 2 * TEXT_MARGIN - widthOf(sign), 1);
     const short = this.scene.recording.stacks.shortName(box.name);
     const shortWidth = widthOf(short);
     const figures =
@@ -167,7 +168,7 @@ export class GraphView {
     if (tooWide > 1) name = `${name.slice(0, Math.max(name.length / tooWide - 2, 1))}…`;
     const middle = top + height / 2 + 0.5;
     pen.textAlign = "left";
-    pen.fillText(name, left + TEXT_MARGIN, middle, room);
+    pen.fillText(sign + name, left + TEXT_MARGIN, middle, width - 2 * TEXT_MARGIN);
     pen.textAlign = "right";
     pen.globalAlpha = 0.8;
     pen.fillText(figures, left + width - TEXT_MARGIN, middle);
