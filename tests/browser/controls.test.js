@@ -73,9 +73,14 @@ test("the pointer and the keys zoom, and a reset goes back to the top", async (t
   assert.notEqual((await page.hover(row, 0.995))[0], "Orders.browse");
   await page.tab.mouse.click(...(await page.placeInGraph(row, 0.1)));
   assert.equal((await page.hover(row, 0.99))[0], "Orders.browse");
-  await page.press(...Array(14).fill("ArrowDown"), "Enter");
+  // So that the graph has more rows than fit, however deep this recording's stacks are.
+  await page.tab.setViewport({ width: 1400, height: 650 });
+  await page.tab.evaluate(
+    () => new Promise((done) => requestAnimationFrame(() => setTimeout(done))),
+  );
+  await page.press(...Array(11).fill("ArrowDown"), "Enter");
   const scrolled = () => page.tab.$eval("#graph", (it) => it.scrollTop);
-  assert.equal((await page.state()).zoom.split(".").length, row + 14);
+  assert.equal((await page.state()).zoom.split(".").length, row + 11);
   assert.ok((await scrolled()) > 0);
   await page.press("Escape");
   assert.deepEqual([await scrolled(), await page.state()], [0, { event: "alloc" }]);
