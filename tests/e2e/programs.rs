@@ -18,8 +18,8 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../profiler/bpf/x86_64.o"
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../profiler/bpf/aarch64.o");
 /// The kernel keeps no more of a program's name.
 const NAME_BYTES: usize = 15;
-/// Between them, these need every program.
-const MOST: &str = "all,survivor,native-leak,perf:page-faults";
+/// Between them, these need every program. An emulated verifier is too slow for all at once.
+const MOST: [&str; 2] = ["cpu,wall,lock-holder", "survivor,native-leak,perf:page-faults"];
 const OTHERS: &str = "off-cpu,perf:sched:sched_switch";
 
 /// The ids under `key`, such as `prog_id:`, of all that a process has open.
@@ -57,11 +57,11 @@ fn loaded_for(events: &str, variables: &[(&str, &str)]) -> Vec<String> {
 #[test]
 fn the_verifier_accepts_every_program() {
     let mut expected = embedded_programs();
-    let mut loaded = loaded_for(MOST, &[]);
+    let mut loaded = MOST.map(|events| loaded_for(events, &[])).concat();
     loaded.extend(loaded_for(OTHERS, &[("JPROF_TEST_SYSTEM_CALLS", "1")]));
     if is_helper_supported(ProgramType::PerfEvent, BpfHelper::BPF_FUNC_loop).unwrap() {
         let tail_calls = ("JPROF_TEST_TAIL_CALLS", "1");
-        loaded.extend(loaded_for(MOST, &[tail_calls]));
+        loaded.extend(MOST.map(|events| loaded_for(events, &[tail_calls])).concat());
         loaded.extend(loaded_for(OTHERS, &[tail_calls, ("JPROF_TEST_SYSTEM_CALLS", "1")]));
     } else {
         expected.retain(|name| !name.ends_with("_loop"));
