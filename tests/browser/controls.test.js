@@ -138,7 +138,7 @@ test("classes lose their packages and nothing else, and the table goes on to its
   );
   await page.click("cpu", "#events");
   const [, count] = (await page.text("#methods caption")).match(/^100 of (\d+) methods/);
-  while ((await page.text("#methods caption")).includes("Show more")) await page.click("Show more");
+  await page.showAllMethods();
   assert.equal((await page.table()).length, Number(count));
 });
 

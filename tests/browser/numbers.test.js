@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
 import { launch, Page } from "./page.js";
-import { expectNear, jprof, NOT_IDLE, Report, rowsUnder } from "./report.js";
+import { expectNear, figure, jprof, NOT_IDLE, Report, rowNamed, rowsUnder } from "./report.js";
 
 const browser = await launch();
 after(() => browser.close());
@@ -32,11 +32,11 @@ test("each event has the total and the top methods of the summary", async (t) =>
     else all.expectTotal(await page.total());
     const table = await page.table();
     const rows = rowsUnder(" self   total  Top ", jprof("report", "orders.jfr", "-e", event));
-    expectNear(table[0].self, Number.parseFloat(rows[0][1].replace(">", "")), 0.11);
+    expectNear(table[0].self, figure(rows[0][1]), 0.11);
     for (const [, self, total, ...name] of rows) {
-      const row = table.find((it) => it.name === name.join(" "));
-      expectNear(row.self, Number.parseFloat(self.replace(/[<>]/, "")), 0.11);
-      expectNear(row.total, Number.parseFloat(total.replace(/[<>]/, "")), 0.11);
+      const row = rowNamed(table, name);
+      expectNear(row.self, figure(self), 0.11);
+      expectNear(row.total, figure(total), 0.11);
     }
   }
 });
@@ -99,7 +99,7 @@ test("each route has the time that the summary gives it", async (t) => {
   assert.ok(rows.length >= 2);
   for (const [, share, ...route] of rows) {
     await page.tab.select("#route", route.join(" "));
-    expectNear((100 * (await page.total())) / all, Number.parseFloat(share.replace("<", "")), 0.11);
+    expectNear((100 * (await page.total())) / all, figure(share), 0.11);
   }
 });
 
@@ -257,13 +257,14 @@ test("a difference has the changes of `jprof diff`, in words and in colour", asy
   const page = await Page.open(browser, t, "diff");
   assert.equal(await page.text("#title"), "usual.jfr → regressed.jfr");
   assert.ok(!(await page.isShown("#timeline")));
+  await page.showAllMethods();
   const table = await page.table();
   const rows = rowsUnder("changes in self", jprof("diff", "usual.jfr", "regressed.jfr"));
   assert.deepEqual([table[0].name, rows[0].at(-1)], ["Regressing.parse", "Regressing.parse"]);
-  for (const row of rows) {
-    const [change, sign] = table.find((it) => it.name === row.at(-1)).figures;
-    expectNear(Number(change.replace("−", "-")), Number.parseFloat(row[0]), 0.002);
-    assert.equal(sign[0], row[0].endsWith("~") ? "~" : row[0].startsWith("+") ? "▲" : "▼");
+  for (const [printed, ...others] of rows) {
+    const [change, sign] = rowNamed(table, others.slice(others.indexOf("→") + 2)).figures;
+    expectNear(Number(change.replace(/</, "").replace("−", "-")), figure(printed), 0.002);
+    assert.equal(sign[0], printed.endsWith("~") ? "~" : printed.startsWith("+") ? "▲" : "▼");
   }
   const row = await page.descendTo("Regressing.render");
   const fillAt = async (across) =>

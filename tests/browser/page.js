@@ -104,6 +104,11 @@ export class Page {
     return this.tab.$eval("#total", (it) => Number(it.title.replace(/\D/g, "")));
   }
 
+  async showAllMethods() {
+    while ((await this.text("#methods caption")).includes("Show more"))
+      await this.click("Show more");
+  }
+
   /** Each row's whole name, and its four figures. */
   table(id = "methods") {
     return this.tab.$$eval(`#${id} tbody tr`, (rows) =>

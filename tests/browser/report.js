@@ -58,6 +58,19 @@ export function rowsUnder(title, text) {
   return rows.map((row) => row.trim().split(/ +/));
 }
 
+/** A number as the command line prints it, which may be a bound such as `<0.1%`. */
+export function figure(text) {
+  return Number.parseFloat(text.replace(/[<>]/, ""));
+}
+
+/** The page's row for a printed name, which may have spaces and lack its middle. */
+export function rowNamed(table, words) {
+  const [start, end] = words.join(" ").split("…");
+  const matches = ({ name }) =>
+    end === undefined ? name === start : name.startsWith(start) && name.endsWith(end);
+  return table.find(matches) ?? assert.fail(`the page has no ${words.join(" ")}`);
+}
+
 /** The default suits a share with two decimals. */
 export function expectNear(found, expected, tolerance = 0.011) {
   assert.ok(Math.abs(found - expected) <= tolerance, `${found} for ${expected}`);

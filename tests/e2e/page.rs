@@ -24,9 +24,13 @@ fn record(desk: &Desk, workloads: &[Workload], options: &str, outputs: &str, sam
 fn expect_success(mut node: Command) {
     let result = node.output().unwrap();
     let report = String::from_utf8_lossy(&result.stdout);
-    println!("{report}");
+    // The failures alone, so that they are not lost among the others in a long log.
+    let failures = report.split("# Subtest: ").filter(|test| test.contains("\nnot ok "));
     assert!(
-        result.status.success() && report.contains("# fail 0") && report.contains("# skipped 0")
+        result.status.success() && report.contains("# fail 0") && report.contains("# skipped 0"),
+        "{}{}",
+        String::from_iter(failures),
+        String::from_utf8_lossy(&result.stderr)
     );
 }
 
@@ -38,7 +42,7 @@ fn try_in(browser: &Browser) {
     record(desk, &[jdk.start("-Xint Markup")], "-F 999", "markup.html", 300);
     record(desk, &[jdk.start("Trickle")], "-d 1ms -F 1", "idle.html", 0);
     for (file, work) in [("usual.jfr", 1), ("regressed.jfr", 6)] {
-        record(desk, &[jdk.start(&format!("{EXACT} Regressing {work}"))], "-F 1999", file, 1000);
+        record(desk, &[jdk.start(&format!("{EXACT} Regressing {work}"))], "-F 1999", file, 3000);
     }
     desk.run("diff usual.jfr regressed.jfr -o diff.html");
 

@@ -66,8 +66,9 @@ impl Jdk {
         found
     }
 
+    /// Of the long-term JDKs.
     pub fn newest() -> Self {
-        Self::all().pop().unwrap()
+        Self::long_term().pop().unwrap()
     }
 
     /// The flags for each collector that this JDK has.

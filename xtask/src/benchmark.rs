@@ -1,9 +1,9 @@
 //! Fetches the real programs and the peer, and runs one of the benchmarks.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::{checks, peers, suite::Suite, system, test, traced};
+use crate::{checks, jdk, peers, suite::Suite, system, test, traced};
 
 /// The oldest JDK that each program runs on.
 const PROGRAMS: [(&str, &[&str]); 4] = [
@@ -21,7 +21,7 @@ pub fn run(sh: &Shell, name: &str, versions: &[u32], filters: &[String]) -> Resu
     system::need_libraries(sh, &test::ALLOCATORS)?;
     checks::provide_node_modules(sh)?;
     let suite = Suite::build(sh, versions)?;
-    let home = suite.jdks.values().next_back().context("no JDK")?;
+    let (_, home) = jdk::for_building(&suite.jdks)?;
     peers::provide(sh, home)?;
     traced::provide(sh, home)?;
     let (classes, programs) = (&suite.classes, suite.classes.join("programs"));

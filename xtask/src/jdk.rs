@@ -9,11 +9,12 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use xshell::Shell;
 
-use crate::{progress, system};
+use crate::{debian_jdk, progress, system};
 
-pub const OLDEST_AND_NEWEST: [u32; 2] = [ALL[0], ALL[ALL.len() - 1]];
 pub const LONG_TERM: [u32; 5] = [8, 11, 17, 21, 25];
-pub const ALL: [u32; 8] = [8, 11, 17, 21, 22, 23, 24, 25];
+pub const OLDEST_AND_NEWEST: [u32; 2] = [LONG_TERM[0], NEWEST_LONG_TERM];
+pub const ALL: [u32; 11] = [8, 11, 17, 21, 22, 23, 24, 25, 26, 27, 28];
+const NEWEST_LONG_TERM: u32 = LONG_TERM[LONG_TERM.len() - 1];
 
 /// Each JDK's home, by version.
 pub type Jdks = BTreeMap<u32, PathBuf>;
@@ -39,6 +40,12 @@ pub fn provide(sh: &Shell, versions: &[u32]) -> Result<Jdks> {
     Ok(jdks)
 }
 
+/// The one that compiles the workloads. A later one may be an early build.
+pub fn for_building(jdks: &Jdks) -> Result<(u32, &Path)> {
+    let found = jdks.range(..=NEWEST_LONG_TERM).next_back().or(jdks.first_key_value());
+    found.map(|(version, home)| (*version, home.as_path())).context("no JDK")
+}
+
 /// The newest JDK at hand, or else one that is installed for the purpose.
 pub fn any(sh: &Shell) -> Result<(u32, PathBuf)> {
     match installed().pop_last() {
@@ -46,11 +53,14 @@ pub fn any(sh: &Shell) -> Result<(u32, PathBuf)> {
         None if system::has("micromamba") => Ok((21, install(sh, 21)?)),
         None => installed_or_default(sh)?
             .pop_last()
-            .context("set JAVA_HOME to JDK 8, 11, 17 or 21 to 25"),
+            .context("set JAVA_HOME to JDK 8, 11, 17 or 21 to 28"),
     }
 }
 
 fn install(sh: &Shell, version: u32) -> Result<PathBuf> {
+    if version > NEWEST_LONG_TERM {
+        return debian_jdk::install(sh, version);
+    }
     let prefix = system::cache(&format!("jdk/{version}"))?;
     let home = if version == 8 { prefix.clone() } else { prefix.join("lib/jvm") };
     system::conda_package(sh, &prefix, &format!("openjdk={version}"), &home.join("bin/javac"))?;

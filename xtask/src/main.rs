@@ -6,6 +6,7 @@ mod bpf;
 mod build;
 mod checks;
 mod debian;
+mod debian_jdk;
 mod demo;
 mod deploy;
 mod dist;

@@ -26,8 +26,8 @@ pub struct Suite {
 impl Suite {
     pub fn build(sh: &Shell, versions: &[u32]) -> Result<Self> {
         let jdks = jdk::provide(sh, versions)?;
-        let (version, home) = jdks.last_key_value().context("no JDK")?;
-        let classes = workloads::compile_all(sh, Arch::native(), *version, home)?;
+        let (version, home) = jdk::for_building(&jdks)?;
+        let classes = workloads::compile_all(sh, Arch::native(), version, home)?;
         let (tests, jprof) = (build::tests(sh, Arch::native())?, build::jprof(sh)?);
         Ok(Self { tests, jprof, classes, traced: traced::folder(), jdks })
     }

@@ -2,7 +2,7 @@
 
 use std::{panic::resume_unwind, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use xshell::Shell;
 
 use crate::{
@@ -206,7 +206,7 @@ fn provide(sh: &Shell, options: &Options) -> Result<()> {
     system::need_libraries(sh, &ALLOCATORS)?;
     checks::provide_node_modules(sh)?;
     let jdks = jdk::provide(sh, options.jdks())?;
-    let newest = jdks.values().next_back().context("no JDK")?;
+    let (_, newest) = jdk::for_building(&jdks)?;
     peers::provide(sh, newest)?;
     traced::provide(sh, newest)?;
     deploy::provide(sh).map(drop)
