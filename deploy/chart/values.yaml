@@ -46,7 +46,7 @@ spans: false
 context: []
 # Profile only pods with the annotation profiles.grafana.com/java.enabled: "true".
 optIn: false
-# Sets one flag in each JVM, so that what it compiles later has exact inlining. Adds DAC_OVERRIDE.
+# Sets one flag in each JVM, so that what it compiles later shows its inlined methods. Adds DAC_OVERRIDE.
 debugNonSafepoints: false
 
 # Adds SYS_ADMIN, for nodes on which kernel.perf_event_paranoid is above 2.

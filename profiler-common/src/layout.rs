@@ -114,6 +114,10 @@ pub struct ThreadLayout {
     pub anchor_fp: u32,
     /// Where one of the VM's own threads points to its name. Zero if unknown.
     pub vm_name: u32,
+    /// Where a `JavaThread` points to the frames that it is deoptimizing. Zero if unknown.
+    pub deoptimized: u32,
+    /// Where it notes the pc at which an exception has reached compiled code. Zero if unknown.
+    pub exception_pc: u32,
 }
 
 #[repr(C)]

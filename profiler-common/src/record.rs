@@ -4,11 +4,17 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{
     lock::Lock,
+    opaque,
     switch::WaitTimes,
     unwind::{Rejoin, Start},
+    wrap,
 };
 
+/// A deeper stack keeps half as many at each end.
 pub const MAX_FRAMES: usize = 2048;
+pub const END_FRAMES: usize = MAX_FRAMES / 2;
+/// A walk gives up on the root here, since the thread stands still for as long as it goes on.
+pub const MAX_DEPTH: usize = 16_384;
 pub const MAX_KERNEL_FRAMES: usize = 127;
 pub const MAX_THREAD_NAME_BYTES: usize = 512;
 pub const PAGE_BYTES: usize = 4096;
@@ -49,8 +55,20 @@ impl Frame {
     const INTERRUPTED_SHIFT: u32 = 28;
     const POSITION_MASK: u32 = (1 << Self::INTERRUPTED_SHIFT) - 1;
 
+    /// Stands for the middle of a stack that is deeper than [`MAX_FRAMES`].
+    pub const LEFT_OUT: Self = Self::new(FrameKind::Gap, 0, 0, 1);
+
+    /// Where a walk puts its frame at `depth`. Past the leaf end, they go round in a ring.
     #[inline(always)]
-    pub fn new(kind: FrameKind, address: u64, identity: u32, position: u32) -> Self {
+    pub fn place(depth: u32) -> usize {
+        const END: u32 = END_FRAMES as u32;
+        // A branch would double the verifier's work.
+        let ring = opaque((END - 1).wrapping_sub(depth) as usize) as u32 >> 16 & END;
+        wrap::<MAX_FRAMES>((ring | depth & (END - 1)) as usize)
+    }
+
+    #[inline(always)]
+    pub const fn new(kind: FrameKind, address: u64, identity: u32, position: u32) -> Self {
         let detail = (kind as u32) << Self::KIND_SHIFT | position & Self::POSITION_MASK;
         Self { address, identity, detail }
     }
@@ -194,7 +212,8 @@ pub struct SampleHeader {
     /// Of a switch or a release.
     pub lock: Lock,
     pub command: [u8; 16],
-    pub frames: u16,
+    /// How many frames were walked. At most [`MAX_FRAMES`] follow, each in its [`Frame::place`].
+    pub depth: u16,
     pub name_bytes: u16,
     /// Any of the `FLAG_*` bits.
     pub flags: u8,

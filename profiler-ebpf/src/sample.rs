@@ -35,6 +35,8 @@ use crate::{
 
 /// A wake-up costs an interrupt, so a CPU sends at most one in this time.
 const WAKEUP_INTERVAL_NANOS: u64 = 2_000_000;
+/// The JVM's list of deoptimized frames has a header of up to 6 KiB, and 100 bytes for each frame.
+const DEOPTIMIZED_PAGES: usize = 4;
 
 pub struct Sample {
     scratch: &'static mut Scratch,
@@ -209,10 +211,15 @@ impl Sample {
 
     #[inline(always)]
     fn describe(&mut self) {
+        let Scratch { walk, start: StartRecord { start, .. }, .. } = &mut *self.scratch;
+        // Frames that are half rebuilt hold whatever was on the stack before.
+        if start.deoptimized != 0 {
+            (walk.guessed_at, walk.rejoin.sp) = (start.registers.sp(), 0);
+        }
         let header = &mut self.scratch.record.header;
         header.flags |= u8::from(self.scratch.walk.guessed_at != 0) * FLAG_GUESSED;
         header.flags |= u8::from(self.scratch.context.has_missed()) * FLAG_CONTEXT_MISSED;
-        header.frames = self.scratch.walk.depth() as u16;
+        header.depth = self.scratch.walk.depth() as u16;
         // SAFETY: the helper writes no more than the array holds.
         unsafe { bpf_get_current_comm(header.command.as_mut_ptr().cast(), 16) };
     }
@@ -225,7 +232,7 @@ impl Sample {
             return walk.guessed_at != 0;
         }
         if !task::has_memory() {
-            (header.outcome, header.frames) = (Outcome::Whole as u8, 0);
+            (header.outcome, header.depth) = (Outcome::Whole as u8, 0);
             header.flags &= !FLAG_GUESSED;
             return false;
         }
@@ -236,10 +243,12 @@ impl Sample {
     #[inline(always)]
     fn send_stack(&mut self) {
         let Scratch { record: Record { header, .. }, walk, start, .. } = &mut *self.scratch;
-        start.tag = Tag { kind: RECORD_START, ..header.tag };
+        (start.tag, start.start.exception_pc) = (Tag { kind: RECORD_START, ..header.tag }, 0);
         (start.rejoin, start.thawed) = (walk.rejoin, walk.thawed);
-        let end = if header.outcome > Outcome::Truncated as u8 {
+        let end = if header.outcome > Outcome::Truncated as u8 || start.start.deoptimized != 0 {
             start.rejoin.sp = 0;
+            start.start.exception_pc =
+                UserMemory.field(header.thread, self.layout.thread.exception_pc).unwrap_or(0);
             // The thread pointer is at the top of any stack that the C library made.
             task::thread_pointer().filter(|top| *top > start.start.registers.sp()).unwrap_or(!0)
         } else if walk.rejoin.sp != 0 {
@@ -251,23 +260,12 @@ impl Sample {
         if RECORDS.output::<StartRecord>(&*start, BPF_RB_NO_WAKEUP.into()).is_err() {
             return;
         }
-        let mut address = start.start.registers.sp().wrapping_sub(arch::RED_ZONE as u64)
-            & !(PAGE_BYTES as u64 - 1);
-        for _ in 0..MAX_STACK_PAGES {
-            let Some(mut entry) = RECORDS.reserve::<StackPage>(0) else { return };
-            // SAFETY: any bytes are a valid page, and all are written before it is submitted.
-            let page = unsafe { entry.assume_init_mut() };
-            (page.tag, page.address) = (Tag { kind: RECORD_STACK_PAGE, ..header.tag }, address);
-            // A large native frame can hold pages that were never touched.
-            match UserMemory.read(address, &mut page.bytes) {
-                Some(()) => entry.submit(BPF_RB_NO_WAKEUP.into()),
-                None => entry.discard(BPF_RB_NO_WAKEUP.into()),
-            }
-            address = opaque(address as usize + PAGE_BYTES) as u64;
-            if address >= end {
-                return;
-            }
+        let (tag, list) = (Tag { kind: RECORD_STACK_PAGE, ..header.tag }, start.start.deoptimized);
+        if list != 0 {
+            send_pages::<DEOPTIMIZED_PAGES>(tag, list, !0);
         }
+        let sp = start.start.registers.sp();
+        send_pages::<MAX_STACK_PAGES>(tag, sp.wrapping_sub(arch::RED_ZONE as u64), end);
     }
 
     /// Userspace is woken only for what cannot wait, such as code that may be gone before long.
@@ -289,7 +287,7 @@ impl Sample {
     fn send_sample(&mut self, context: &impl EbpfContext, wakeup: u32) -> Option<()> {
         let record = &mut self.scratch.record;
         let body = bytemuck::bytes_of_mut(&mut record.body);
-        let mut length = opaque(record.header.frames.into()).min(MAX_FRAMES) * size_of::<Frame>();
+        let mut length = opaque(record.header.depth.into()).min(MAX_FRAMES) * size_of::<Frame>();
 
         let kernel = body.get_mut(length..length + MAX_KERNEL_FRAMES * 8)?;
         let written = match self.scratch.omits_kernel {
@@ -337,5 +335,25 @@ impl Sample {
             )
         };
         RECORDS.output::<[u8]>(bytes, wakeup.into()).ok()
+    }
+}
+
+#[inline(always)]
+fn send_pages<const MOST: usize>(tag: Tag, start: u64, end: u64) {
+    let mut address = start & !(PAGE_BYTES as u64 - 1);
+    for _ in 0..MOST {
+        let Some(mut entry) = RECORDS.reserve::<StackPage>(0) else { return };
+        // SAFETY: any bytes are a valid page, and all are written before it is submitted.
+        let page = unsafe { entry.assume_init_mut() };
+        (page.tag, page.address) = (tag, address);
+        // A large native frame can hold pages that were never touched.
+        match UserMemory.read(address, &mut page.bytes) {
+            Some(()) => entry.submit(BPF_RB_NO_WAKEUP.into()),
+            None => entry.discard(BPF_RB_NO_WAKEUP.into()),
+        }
+        address = opaque(address as usize + PAGE_BYTES) as u64;
+        if address >= end {
+            return;
+        }
     }
 }

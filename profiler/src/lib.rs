@@ -23,6 +23,7 @@ mod output;
 mod privileges;
 pub mod process;
 mod profile;
+mod recompile;
 mod recorder;
 mod request;
 mod rules;

@@ -32,7 +32,7 @@ fn record_allocations(jdk: &Jdk, arguments: &str) -> (Profile, f64) {
 }
 
 /// With enough bytes that the split rests on some thousands of samples.
-fn expect_split_and_total(jdk: &Jdk, arguments: &str) {
+pub fn expect_split_and_total(jdk: &Jdk, arguments: &str) {
     let (profile, counted) = record_allocations(jdk, &format!("-Dtotal=5000000000 {arguments}"));
     println!("{jdk} {arguments}: {:.3} of the JVM's count", profile.weight() / counted);
     assert!((profile.weight() / counted - 1.0).abs() <= 0.15);

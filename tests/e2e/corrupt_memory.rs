@@ -126,7 +126,8 @@ fn a_walk_over_a_spoilt_stack_names_only_true_methods_and_says_when_it_is_cut() 
             let java = walked.frames.iter().filter(|frame| {
                 matches!(frame.kind(), FrameKind::Interpreted | FrameKind::Compiled)
             });
-            let methods = java.map(|it| Some(symbols.locate(&view, *it)?.lines.pop()?.function));
+            let methods =
+                java.map(|it| Some(symbols.locate(&view, *it)?.location.lines.pop()?.function));
             let names: Vec<_> = methods.map(|it| Some(it?.name.clone())).collect();
             (names, walked.outcome, reads_before - stack.reads_before.get())
         };

@@ -13,8 +13,11 @@ use crate::main_job::{EXACT, SPLIT, reaches_thread_run};
 /// instructions of the next one's turn.
 const CHURN: &str = "-XX:CompileCommand=exclude,Churn::live Churn";
 
+pub const DEBUGGER: &str =
+    "-agentlib:jdwp=transport=dt_socket,server=y,suspend=n,address=127.0.0.1:0";
+
 #[track_caller]
-fn expect_whole_and_possible(check: &mut BytecodeCheck, profile: &Profile, thread: &str) {
+pub fn expect_whole_and_possible(check: &mut BytecodeCheck, profile: &Profile, thread: &str) {
     profile.thread(thread).expect(99.9, "reach the root", reaches_thread_run);
     let impossible = check.impossible(profile);
     let percent = 100.0 * impossible.count() as f64 / profile.count() as f64;
@@ -27,16 +30,60 @@ fn expect_whole_and_possible(check: &mut BytecodeCheck, profile: &Profile, threa
 
 #[test]
 fn every_case_is_whole_and_possible() {
+    Jdk::side_by_side(expect_every_case);
+}
+
+pub fn expect_every_case(jdk: &Jdk) {
+    let mut check = jdk.bytecode_check();
+    for case in cases::on(jdk) {
+        let profile = record(&jdk.start(case.arguments), "-d 1 -F 9973").profile;
+        expect_whole_and_possible(&mut check, &profile, "worker");
+        assert!(
+            profile.percent(|sample| sample.has_part(case.proof)) > 0.0,
+            "no {}:\n{profile}",
+            case.proof
+        );
+    }
+}
+
+#[test]
+fn under_a_debugger_frames_that_are_being_deoptimized_have_their_names() {
+    for jdk in Jdk::long_term() {
+        let sources = tempfile::tempdir().unwrap();
+        let workload =
+            jdk.start(&format!("{DEBUGGER} -Dwarmup=0 {}", jdk.javac_arguments(sources.path())));
+        let javac = record(&workload, "-d 6 -F 1999").profile.thread("javac");
+        expect_whole_and_possible(&mut jdk.bytecode_check(), &javac, "javac");
+        javac.expect(99.9, "are whole and named", |it| {
+            reaches_thread_run(it) && !it.has("[stale code]")
+        });
+        let unpacking = javac.only(|it| it.has("Deoptimization::unpack_frames"));
+        println!(
+            "{:.2}% of {} unpack frames",
+            100.0 * unpacking.count() as f64 / javac.count() as f64,
+            javac.count()
+        );
+        unpacking.expect(95.0, "are named", |it| reaches_thread_run(it) && !it.has("[stale code]"));
+        let impossible = jdk.bytecode_check().impossible(&unpacking);
+        assert!(impossible.count() == 0, "{impossible}");
+    }
+}
+
+#[test]
+fn a_stub_is_under_its_true_caller_or_under_the_method_that_has_inlined_that() {
+    let apart = ["both", "apart"]
+        .map(|it| format!("-XX:CompileCommand=dontinline,LeafCalls::{it}"))
+        .join(" ");
     Jdk::side_by_side(|jdk| {
-        let mut check = jdk.bytecode_check();
-        for case in cases::on(jdk) {
-            let profile = record(&jdk.start(case.arguments), "-d 1 -F 9973").profile;
-            expect_whole_and_possible(&mut check, &profile, "worker");
-            assert!(
-                profile.percent(|sample| sample.has_part(case.proof)) > 0.0,
-                "no {}:\n{profile}",
-                case.proof
-            );
+        let known =
+            if (9..21).contains(&jdk.version) { "LeafCalls.both" } else { "LeafCalls.copy" };
+        for (flags, caller) in [("", "LeafCalls.both"), (EXACT, known)] {
+            let arguments =
+                format!("{flags} {apart} -XX:-TieredCompilation -Xbatch -Dwarmup=500 LeafCalls");
+            let run = record(&jdk.start(&arguments), "-d 300ms -F 1999");
+            let copying = run.profile.thread("worker").only(|it| it.leaf().contains("arraycopy"));
+            copying.expect(100.0, "have that caller", |it| it.java_names().last() == Some(&caller));
+            assert_eq!(run.summary.contains("--recompile"), flags.is_empty(), "{}", run.summary);
         }
     });
 }

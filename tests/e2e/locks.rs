@@ -21,7 +21,7 @@ pub fn expect_each_kind(profile: &Profile) {
     }
 }
 
-fn expect_waiters_and_holders(jdk: &Jdk, options: &str) -> Desk {
+pub fn expect_waiters_and_holders(jdk: &Jdk, options: &str) -> Desk {
     let (desk, summary) =
         Desk::recording(&jdk.start(&format!("{options} {KINDS}")), "-e lock,lock-holder -d 2.4");
     let [waiters, holders] =
@@ -60,7 +60,7 @@ fn locks_are_read_under_each_collector_and_shape_of_objects() {
     for jdk in Jdk::all() {
         let mut shapes = Vec::from_iter(jdk.collectors().into_iter().map(|it| it.1));
         shapes.push("-XX:-UseCompressedOops -XX:-UseCompressedClassPointers");
-        shapes.extend((jdk.version >= 25).then_some("-XX:+UseCompactObjectHeaders"));
+        shapes.extend(jdk.other_headers());
         shapes.truncate(if (22..=24).contains(&jdk.version) { 1 } else { usize::MAX });
         cases.extend(shapes.into_iter().map(|shape| (jdk.clone(), shape)));
     }

@@ -2,7 +2,9 @@
 
 use std::{thread::sleep, time::Duration};
 
-use jprof_tests::{Jdk, Planted, Profile, Recording, Sample, jprof, record, record_samples};
+use jprof_tests::{
+    Jdk, Planted, Profile, Recording, Sample, jprof, record, record_samples, side_by_side,
+};
 
 pub const EXACT: &str = "-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
 /// For tests that look for its inlined methods, which are approximate without the flags.
@@ -119,17 +121,30 @@ fn a_deep_cycle_comes_out_frame_for_frame() {
 }
 
 #[test]
-fn a_stack_past_the_limit_keeps_its_top_and_says_so() {
-    let workload = Jdk::newest().start("-Xint Deep 3000");
-    let run = record(&workload, "-d 1");
-    run.profile.only(|sample| sample.has("Deep.spin")).expect(
-        100.0,
-        "are truncated at 2,048 frames",
-        |sample| {
-            sample.root() == "[truncated]" && (2040..=2048).contains(&sample.java_names().len())
-        },
-    );
-    assert!(run.summary.contains("cut (truncated "), "{}", run.summary);
+fn a_very_deep_stack_keeps_both_ends_and_says_what_it_leaves_out() {
+    const LEFT_OUT: &str = "[frames left out]";
+    let cases = [("-XX:-Inline", 5000), ("-Xint", 16_000), ("-XX:-Inline", 17_000)];
+    side_by_side(cases, |(mode, depth)| {
+        let workload = Jdk::newest().start(&format!("{mode} Deep {depth}"));
+        let run = record(&workload, "-d 700ms");
+        let cycle = Vec::from_iter(["Deep.a", "Deep.b", "Deep.c"].into_iter().cycle().take(*depth));
+        let spinning = run.profile.only(|sample| sample.leaf() == "Deep.spin");
+        spinning.expect(100.0, "have each end frame for frame", |sample| {
+            let names = sample.names();
+            let [root_end, leaf_end] = Vec::from_iter(names.split(|it| *it == LEFT_OUT))[..] else {
+                return false;
+            };
+            let own = root_end.iter().position(|it| *it == "Deep.a").unwrap();
+            let has_root = match depth {
+                ..16_384 => reaches_thread_run(sample) && cycle.starts_with(&root_end[own..]),
+                _ => sample.root() == "[truncated]",
+            };
+            let leaf_end = &leaf_end[..leaf_end.len() - 1];
+            has_root && cycle.ends_with(leaf_end) && root_end.len().min(leaf_end.len()) > 1000
+        });
+        assert!(run.summary.contains(&format!("{LEFT_OUT} in their middle")), "{}", run.summary);
+        assert_eq!(run.summary.contains("cut (truncated "), *depth > 16_384, "{}", run.summary);
+    });
 }
 
 #[test]

@@ -23,7 +23,7 @@ fn record_leak(desk: &Desk, workload: &mut Workload) -> ([Profile; 2], f64) {
     (["alloc", "leak"].map(|event| desk.report(&format!("app.jfr -e native-{event}"))), leaked)
 }
 
-fn expect_leak(jdk: &Jdk, way: &str, preloaded: &str) -> Desk {
+pub fn expect_leak(jdk: &Jdk, way: &str, preloaded: &str) -> Desk {
     let (desk, mut command) =
         (Desk::with(&[]), jdk.command(&format!("-Xms16m -Xmx1g NativeLeaks {way}")));
     command.env("LD_PRELOAD", preloaded);

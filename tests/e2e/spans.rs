@@ -133,7 +133,7 @@ fn each_collector_and_shape_of_objects() {
         shapes.extend(
             (jdk.version >= 11).then_some("-XX:-CompactStrings -XX:ObjectAlignmentInBytes=16"),
         );
-        shapes.extend((jdk.version >= 25).then_some("-XX:+UseCompactObjectHeaders"));
+        shapes.extend(jdk.other_headers());
         shapes.truncate(if (22..=24).contains(&jdk.version) { 1 } else { usize::MAX });
         cases.extend(shapes.iter().map(|shape| (jdk.clone(), (*shape).to_owned())));
         let concurrent =

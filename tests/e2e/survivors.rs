@@ -6,7 +6,7 @@ use jprof_tests::{Desk, Finished, Jdk, Recording, Workload, jprof, side_by_side}
 
 use crate::bad_input::expect_refusal;
 
-const COLLECTORS: [&str; 3] = ["-XX:+UseG1GC", "-XX:+UseParallelGC", "-XX:+UseSerialGC"];
+pub const COLLECTORS: [&str; 3] = ["-XX:+UseG1GC", "-XX:+UseParallelGC", "-XX:+UseSerialGC"];
 /// So that a leak of 130 MB has 2,000 samples, and its bytes are known to 10%.
 const SMALL_TLABS: &str = "-XX:TLABSize=64k -XX:-ResizeTLAB";
 
@@ -31,7 +31,7 @@ fn expect_leak(jdk: &Jdk, arguments: &str, options: &str) {
     assert!(summary.contains("survival, not reachability"), "{summary}");
 }
 
-fn expect_small_leak(jdk: &Jdk, flags: &str) {
+pub fn expect_small_leak(jdk: &Jdk, flags: &str) {
     expect_leak(
         jdk,
         &format!("{flags} -Xms512m -Xmx512m -Xmn48m {SMALL_TLABS} Leaking 1024"),

@@ -44,7 +44,7 @@ fn virtual_threads_are_found_under_each_collector_and_shape_of_objects() {
     for jdk in Jdk::all().into_iter().filter(|jdk| jdk.version >= 21) {
         let mut shapes = Vec::from_iter(jdk.collectors().into_iter().map(|it| it.1));
         shapes.extend(["-XX:-UseCompressedOops", "-Xint"]);
-        shapes.extend((jdk.version >= 25).then_some("-XX:+UseCompactObjectHeaders"));
+        shapes.extend(jdk.other_headers());
         shapes.truncate(if (22..=24).contains(&jdk.version) { 1 } else { usize::MAX });
         cases.extend(shapes.into_iter().map(|shape| (jdk.clone(), shape)));
     }

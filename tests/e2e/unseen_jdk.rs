@@ -6,7 +6,7 @@ use jprof_tests::{Jdk, Workload, jprof, output, record, run};
 
 use crate::{
     bad_input::expect_refusal,
-    main_job::{SPLIT, reaches_thread_run},
+    main_job::{SPLIT, SPLIT_THREAD, reaches_thread_run},
 };
 
 /// Gives the first field called `old` the name `new`, which goes in the unused end of a stack.
@@ -40,6 +40,25 @@ fn rename_field(jdk: &Jdk, workload: &Workload, old: &str, new: &str) {
     memory.write_all_at(&text.to_le_bytes(), place).unwrap();
 }
 
+/// Changes this string wherever libjvm has it.
+fn hide_text(workload: &Workload, text: &str) {
+    let pid = workload.pid();
+    let memory =
+        fs::File::options().read(true).write(true).open(format!("/proc/{pid}/mem")).unwrap();
+    let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+    for line in maps.lines().filter(|line| line.ends_with("libjvm.so") && line.contains(" r-")) {
+        let mut ends = line.split(['-', ' ']).map(|it| u64::from_str_radix(it, 16).unwrap());
+        let (start, end) = (ends.next().unwrap(), ends.next().unwrap());
+        let mut bytes = vec![0; (end - start) as usize];
+        memory.read_exact_at(&mut bytes, start).unwrap();
+        for (place, _) in
+            (start..).zip(bytes.windows(text.len())).filter(|it| it.1 == text.as_bytes())
+        {
+            memory.write_all_at(b"_", place).unwrap();
+        }
+    }
+}
+
 fn expect_work(workload: &Workload) -> String {
     let run = record(workload, "-d 500ms -F 999");
     run.profile.only(|sample| sample.has("Split.work")).expect(
@@ -51,12 +70,18 @@ fn expect_work(workload: &Workload) -> String {
 }
 
 #[test]
-fn the_deoptimization_handler_may_be_as_in_jdk_26() {
-    let jdk = Jdk::since(25).remove(0);
-    let workload = jdk.start(SPLIT);
-    rename_field(&jdk, &workload, "_deopt_handler_offset", "_deopt_handler_entry_offset");
-    rename_field(&jdk, &workload, "_deopt_mh_handler_offset", "_gone");
-    assert!(!expect_work(&workload).contains("does not export"));
+fn headers_that_are_not_as_the_flags_suggest_are_noticed_and_give_no_wrong_names() {
+    let jdk = Jdk::newest();
+    let flag =
+        if jdk.version >= 24 { "UseCompactObjectHeaders" } else { "UseCompressedClassPointers" };
+    let sign = if jdk.version >= 24 { "-XX:+UnlockExperimentalVMOptions -XX:+" } else { "-XX:-" };
+    let workload = jdk.start(&format!("{sign}{flag} {SPLIT}"));
+    hide_text(&workload, flag);
+    let run = record(&workload, "-d 500ms -F 999");
+    let worker = run.profile.only(|sample| sample.has("Split.work"));
+    // The kernel's name for it is cut short.
+    worker.expect(100.0, "have a true name", |it| it.thread_name == SPLIT_THREAD[..15]);
+    assert!(run.summary.contains("does not understand the headers"), "{}", run.summary);
 }
 
 #[test]
@@ -75,6 +100,6 @@ fn a_missing_field_is_named_and_costs_only_what_needs_it() {
     expect_refusal(
         jprof(&format!("-p {} -d 1", workload.pid())),
         1,
-        &["CodeBlob::_frame_size", "8 to 25"],
+        &["CodeBlob::_frame_size", "8 to 28"],
     );
 }

@@ -22,7 +22,9 @@ fn expect_elapsed(profile: &Profile, thread: &str, seconds: f64) {
     );
 }
 
-fn expect_each_way_to_wait(profile: &Profile) {
+pub fn expect_each_way_to_wait(jdk: &Jdk) {
+    let profile = record(&jdk.start(WAITS), "-e off-cpu -d 1.5").profile;
+    profile.expect_weight(0.0..=0.5, |sample| sample.is_cut());
     for (thread, least, path) in [
         ("never-wakes", 100.0, &["LockSupport.park", "Unsafe_Park", "futex"][..]),
         ("half-asleep", 95.0, &["Waits.halfAsleep", "Thread.sleep", "JVM_Sleep", "futex"]),
@@ -41,11 +43,7 @@ fn expect_each_way_to_wait(profile: &Profile) {
 
 #[test]
 fn ways_to_wait_are_told_apart_on_any_kernel() {
-    for jdk in Jdk::long_term() {
-        let profile = record(&jdk.start(WAITS), "-e off-cpu -d 1.5").profile;
-        expect_each_way_to_wait(&profile);
-        profile.expect_weight(0.0..=0.5, |sample| sample.is_cut());
-    }
+    Jdk::long_term().iter().for_each(expect_each_way_to_wait);
 }
 
 #[test]

@@ -28,6 +28,7 @@ const UPCALL_TARGETS: [&str; 7] = [
 ];
 const METHOD_HANDLES: &str = "java.lang.invoke.";
 
+#[derive(Clone)]
 enum Callee {
     Named(String),
     /// An `invokedynamic`, or a call of a method handle: it goes to the JDK's linkage code.
@@ -121,6 +122,10 @@ impl Drop for BytecodeCheck {
 fn invokes_of(class: &str, bytes: &[u8]) -> Invokes {
     let file = cafebabe::parse_class(bytes).unwrap_or_else(|error| panic!("{class}: {error}"));
     let mut invokes = Invokes::new();
+    let source_map = file.attributes.iter().find_map(|attribute| match &attribute.data {
+        AttributeData::SourceDebugExtension(text) => Some(&**text),
+        _ => None,
+    });
     for method in &file.methods {
         let calls = invokes.entry(method.name.to_string()).or_default();
         let Some(code) = code_of(method) else {
@@ -133,10 +138,35 @@ fn invokes_of(class: &str, bytes: &[u8]) -> Invokes {
             continue;
         };
         for (index, opcode) in &code.bytecode.as_ref().unwrap().opcodes {
-            calls.extend(callee_of(opcode).map(|callee| (line_at(code, *index), callee)));
+            let Some(callee) = callee_of(opcode) else { continue };
+            let line = line_at(code, *index);
+            // Where the JVM has dropped a class's map, jprof gives no lines.
+            let lines = source_map.map_or(vec![line], |map| vec![0, line_of_call(map, line)]);
+            calls.extend(lines.into_iter().map(|line| (line, callee.clone())));
         }
     }
     invokes
+}
+
+/// Kotlin lists the file's own lines first, as `1#1,COUNT:1`, and last those of calls, as `LINE#1:FIRST,COUNT`.
+fn line_of_call(source_map: &str, line: i64) -> i64 {
+    let numbers = |entry: &str| {
+        Vec::from_iter(entry.split(['#', ',', ':']).map_while(|it| it.parse::<i64>().ok()))
+    };
+    let (bodies, calls) = source_map.split_once("*S KotlinDebug").unwrap_or((source_map, ""));
+    let call = calls.lines().find_map(|entry| match numbers(entry)[..] {
+        [call, _, first] => (line == first).then_some(call),
+        [call, _, first, count] => (first..first + count).contains(&line).then_some(call),
+        _ => None,
+    });
+    let body = bodies.lines().find_map(|entry| match numbers(entry)[..] {
+        [own, 1, first] => (line == first).then_some(own),
+        [own, 1, count, first] => {
+            (first..first + count).contains(&line).then_some(own + line - first)
+        }
+        _ => None,
+    });
+    call.or(body).unwrap_or(0)
 }
 
 fn code_of<'a>(method: &'a MethodInfo<'a>) -> Option<&'a CodeData<'a>> {

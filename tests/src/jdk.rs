@@ -34,6 +34,8 @@ pub fn side_by_side<T: Send>(cases: impl IntoIterator<Item = T>, test: impl Fn(&
 pub struct Jdk {
     pub version: u32,
     pub home: PathBuf,
+    /// For each of its JVMs.
+    pub flags: &'static str,
 }
 
 impl Jdk {
@@ -41,7 +43,7 @@ impl Jdk {
     pub fn all() -> Vec<Self> {
         let parse = |entry: &str| {
             let (version, home) = entry.split_once('=').unwrap();
-            Self { version: version.parse().unwrap(), home: home.into() }
+            Self { version: version.parse().unwrap(), home: home.into(), flags: "" }
         };
         setting("JPROF_TEST_JDKS").split(':').map(parse).collect()
     }
@@ -69,6 +71,15 @@ impl Jdk {
     /// Of the long-term JDKs.
     pub fn newest() -> Self {
         Self::long_term().pop().unwrap()
+    }
+
+    /// The flag for the layout of headers that is not its default, if it has two.
+    pub fn other_headers(&self) -> Option<&'static str> {
+        match self.version {
+            ..25 => None,
+            25 | 26 => Some("-XX:+UseCompactObjectHeaders"),
+            _ => Some("-XX:-UseCompactObjectHeaders"),
+        }
     }
 
     /// The flags for each collector that this JDK has.
@@ -101,7 +112,7 @@ impl Jdk {
             &format!("-Djava.library.path={classes}"),
         ]);
         command.args((self.version >= 22).then_some("--enable-native-access=ALL-UNNAMED"));
-        command.args(arguments.split_whitespace());
+        command.args(self.flags.split_whitespace()).args(arguments.split_whitespace());
         command
     }
 
@@ -187,6 +198,6 @@ impl Jdk {
 
 impl fmt::Display for Jdk {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "JDK {}", self.version)
+        write!(f, "{}", format!("JDK {} {}", self.version, self.flags).trim_end())
     }
 }

@@ -30,6 +30,6 @@ pub use self::{
     workload::{Workload, cpu_time, descriptor_values},
 };
 
-fn setting(name: &str) -> String {
+pub fn setting(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set; run `cargo xtask test`"))
 }

@@ -87,10 +87,12 @@ impl Recording {
         command.arg("-o").arg(folder.path().join("cpu.pb.gz")).env("JPROF_LOG", LOG);
         let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
         let mut messages = BufReader::new(child.stderr.take().unwrap());
-        let mut first = String::new();
-        messages.read_line(&mut first).unwrap();
-        assert!(first.starts_with("Profiling"), "jprof said: {first}");
-        Self { child, messages, said: Vec::new(), folder }
+        let mut lines = (&mut messages).lines().map(Result::unwrap);
+        let is_recompiling = command.get_args().any(|it| it == "--recompile");
+        let said = Vec::from_iter(lines.by_ref().take(if is_recompiling { 2 } else { 0 }));
+        let next = lines.next().unwrap_or_default();
+        assert!(next.starts_with("Profiling"), "jprof said: {said:?} {next}");
+        Self { child, messages, said, folder }
     }
 
     pub fn pid(&self) -> u32 {

@@ -19,13 +19,14 @@ const LIBRARIES: [&str; 4] = ["libc6", "libgcc-s1", "libstdc++6", "zlib1g"];
 /// Returns its home.
 pub fn install(sh: &Shell, version: u32) -> Result<PathBuf> {
     let root = system::cache(&format!("jdk/{version}"))?;
-    let home = root.join(format!("usr/lib/jvm/java-{version}-openjdk-{}", Arch::native().in_debian()));
+    let home =
+        root.join(format!("usr/lib/jvm/java-{version}-openjdk-{}", Arch::native().in_debian()));
     let finished = root.join("finished");
     if finished.exists() {
         return Ok(home);
     }
     system::need(sh, &[("patchelf", "patchelf"), ("objcopy", "binutils")])?;
-    let parts = ["jre-headless", "jdk-headless", "source", "dbg"].map(|it| format!("openjdk-{version}-{it}"));
+    let parts = ["jre-headless", "jdk-headless", "dbg"].map(|it| format!("openjdk-{version}-{it}"));
     let packages = Vec::from_iter(parts.iter().map(String::as_str).chain(LIBRARIES));
     let archive = Archive::open(sh, RELEASE, Arch::native())?;
     let files = archive.unpack(sh, &packages)?;
@@ -68,11 +69,18 @@ fn keep_links_within(root: &Path) -> Result<()> {
 fn use_own_libraries(sh: &Shell, root: &Path, home: &Path) -> Result<()> {
     let libraries = root.join(format!("usr/lib/{}-linux-gnu", Arch::native().name()));
     let is_loader = |file: &PathBuf| file.to_string_lossy().contains("/ld-linux");
-    let loader = sh.read_dir(&libraries)?.into_iter().find(is_loader).context("libc6 has no loader")?;
+    let loader =
+        sh.read_dir(&libraries)?.into_iter().find(is_loader).context("libc6 has no loader")?;
     // Unlike the newer kind of search path, this one also serves the libraries that are loaded later.
     let search_path = format!("$ORIGIN/../lib:{}", libraries.display());
-    for program in sh.read_dir(home.join("bin"))?.into_iter().chain([home.join("lib/jspawnhelper")]) {
-        cmd!(sh, "patchelf --set-interpreter {loader} --force-rpath --set-rpath {search_path} {program}").quiet().run()?;
+    for program in sh.read_dir(home.join("bin"))?.into_iter().chain([home.join("lib/jspawnhelper")])
+    {
+        cmd!(
+            sh,
+            "patchelf --set-interpreter {loader} --force-rpath --set-rpath {search_path} {program}"
+        )
+        .quiet()
+        .run()?;
     }
     Ok(())
 }

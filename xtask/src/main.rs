@@ -13,6 +13,7 @@ mod dist;
 mod guest;
 mod image;
 mod jdk;
+mod languages;
 mod node;
 mod peers;
 mod progress;

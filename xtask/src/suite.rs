@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// Each with the oldest JDK that it runs on.
-const NEEDING_NEW_JDKS: [(&str, u32); 2] = [("virtual_thread", 21), ("as_in_jdk_26", 25)];
+const NEEDING_NEW_JDKS: [(&str, u32); 2] = [("virtual_thread", 21), ("other_jvms::", 26)];
 
 pub struct Suite {
     pub tests: PathBuf,
@@ -73,6 +73,7 @@ impl Suite {
             "PYROSCOPE_BIN",
             "JPROF_TEST_COLLECTOR",
             "JPROF_TEST_FIREFOX",
+            "JPROF_TEST_LANGUAGES",
             "JPROF_TEST_NODE",
             "JPROF_TEST_STATIC_BINARY",
         ];

@@ -7,7 +7,7 @@ use xshell::Shell;
 
 use crate::{
     arch::Arch,
-    build, checks, deploy, dist, jdk, node, peers,
+    build, checks, deploy, dist, jdk, languages, node, peers,
     progress::{leave_out, quiet_stage, stage},
     selection,
     suite::{Catalog, Suite},
@@ -37,7 +37,7 @@ const SHARING: [&str; 16] = [
 const SHARING_AT_ONCE: u32 = 3;
 
 /// Each takes long, and the others notice most of what it would.
-const SLOW: [&str; 46] = [
+const SLOW: [&str; 51] = [
     "agent::events::survivors",
     "agent::fleet::three_hundred",
     "agent::otlp::the_collectors",
@@ -49,6 +49,8 @@ const SLOW: [&str; 46] = [
     "hard_cases::classes_that_live_100_ms",
     "hard_cases::javac_warming_up",
     "hard_cases::redefined",
+    "hard_cases::under_a_debugger",
+    "languages::",
     "launch::code_that_was_compiled_before",
     "launch::the_flag_puts",
     "lifecycle::a_jvm_that_is_still_starting",
@@ -62,9 +64,12 @@ const SLOW: [&str; 46] = [
     "native_memory::a_storm",
     "native_memory::more_blocks",
     "native_memory::so_it_does",
+    "other_jvms::",
     "page::it_holds",
     "page::so_it_does_in_firefox",
     "perf_events::so_do",
+    "recompile::so_it_is",
+    "recompile::where_it_cannot",
     "slow_requests::on_virtual_threads",
     "spans::a_jvm_that_starts",
     "spans::each_collector",
@@ -96,7 +101,7 @@ const GUEST_TESTS: [&str; 6] = [
     "whole_machine::",
 ];
 
-const PROGRAMS: [(&str, &str); 14] = [
+const PROGRAMS: [(&str, &str); 15] = [
     ("cc", "build-essential"),
     ("bindfs", "bindfs"),
     ("chromium", "chromium"),
@@ -108,6 +113,7 @@ const PROGRAMS: [(&str, &str); 14] = [
     ("objcopy", "binutils"),
     ("openssl", "openssl"),
     ("perf", "linux-perf"),
+    ("pgrep", "procps"),
     ("runc", "runc"),
     ("unshare", "util-linux"),
     ("xz", "xz-utils"),
@@ -248,6 +254,9 @@ fn run_end_to_end(sh: &Shell, suite: &Suite, options: &Options) -> Result<()> {
             "JPROF_TEST_COLLECTOR",
             quiet_stage("Building a Collector", || traced::collector(sh))?,
         );
+    }
+    if tests.iter().any(|test| test.starts_with("languages::")) {
+        sh.set_var("JPROF_TEST_LANGUAGES", languages::provide(sh)?);
     }
     if tests.iter().any(|test| test.contains("firefox")) {
         sh.set_var("JPROF_TEST_FIREFOX", checks::provide_firefox(sh)?);

@@ -5,8 +5,7 @@ use super::{Arrival, Target, Walk};
 use crate::{
     layout::JvmLayout,
     memory::slot,
-    opaque,
-    record::{Frame, FrameKind, MAX_FRAMES},
+    record::{Frame, FrameKind, MAX_DEPTH, MAX_FRAMES},
 };
 
 const FRAMES_AT_ONCE: usize = 16;
@@ -21,6 +20,9 @@ impl Walk {
         frames: &mut [Frame; MAX_FRAMES],
     ) {
         if self.arrival != Arrival::COMPLETE || !self.frozen.is_on_stack() || self.lacks_rejoin() {
+            return;
+        }
+        if self.depth() > MAX_DEPTH - FRAMES_AT_ONCE {
             return;
         }
         for _ in 0..FRAMES_AT_ONCE {
@@ -45,7 +47,7 @@ impl Walk {
         }
         let sp = self.registers.sp().wrapping_add(blob.frame_bytes.into());
         let [fp, pc] = target.stack_pair(slot(sp, -2))?;
-        *frames.get_mut(opaque(self.depth as usize))? =
+        frames[Frame::place(self.depth)] =
             Frame::new(FrameKind::Compiled, blob.address, blob.identity, offset);
         self.depth += 1;
         self.arrive::<T>(sp, pc, fp, Arrival::COMPLETE);

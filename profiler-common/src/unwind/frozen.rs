@@ -14,8 +14,7 @@ use crate::{
     heap,
     layout::JvmLayout,
     memory::{Memory, slot},
-    record::{Frame, FrameKind, MAX_FRAMES, Outcome},
-    wrap,
+    record::{END_FRAMES, Frame, FrameKind, MAX_FRAMES, Outcome},
 };
 
 /// Words of a `ContinuationEntry`, after an empty member that takes the first. No JDK exports them.
@@ -148,7 +147,7 @@ impl Walk {
             return;
         }
         // Late in a freeze, the frames on the stack are in the chunk too.
-        let yielding = &frames[wrap::<MAX_FRAMES>(frozen.yielding as usize)];
+        let yielding = &frames[Frame::place(frozen.yielding)];
         if frozen.yielding != 0 && self.depth > frozen.depth_before && self.frame == *yielding {
             self.abandon_chunk();
         } else if sp.wrapping_add(BOTTOM_SLACK).wrapping_sub(frozen.bottom) <= 2 * BOTTOM_SLACK {
@@ -161,7 +160,13 @@ impl Walk {
     /// Its frames are in doubt now, so they go.
     #[inline(always)]
     pub(super) fn abandon_chunk(&mut self) {
-        (self.depth, self.frozen.phase) = (self.frozen.depth_before, AT_GAP);
+        let frozen = &mut self.frozen;
+        // They have overwritten earlier ones in the ring, which the gap must then stand for too.
+        if self.depth > frozen.depth_before.max(MAX_FRAMES as u32) {
+            frozen.depth_before = frozen.depth_before.min(END_FRAMES as u32);
+            frozen.views = UntriedViews::NONE;
+        }
+        (self.depth, frozen.phase) = (frozen.depth_before, AT_GAP);
     }
 
     #[inline(always)]

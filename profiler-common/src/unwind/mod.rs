@@ -20,14 +20,13 @@ use crate::{
     layout::JvmLayout,
     memory::{Memory, slot},
     method::{ConstMethodBuffer, MethodIdentity},
-    opaque,
-    record::{Frame, MAX_FRAMES, Outcome},
+    record::{Frame, MAX_DEPTH, MAX_FRAMES, Outcome},
     rule::{CodeId, Mapping, Rule},
     seen_code::SeenCode,
 };
 
-/// Enough for the deepest stack with a long search for every blob.
-pub const MAX_STEPS: u32 = 4 * MAX_FRAMES as u32;
+/// Enough for the deepest stack, with a long search for the blobs of as many frames as are kept.
+pub const MAX_STEPS: u32 = (MAX_DEPTH + 4 * MAX_FRAMES) as u32;
 /// How far above a guess a wrong walk and the right one may still differ.
 pub const GUESS_MARGIN: u64 = 1024;
 const METHOD_MEMO_ENTRIES: usize = 64;
@@ -214,7 +213,10 @@ impl Walk {
 
     #[inline(always)]
     fn push(&mut self, frames: &mut [Frame; MAX_FRAMES]) -> Step {
-        *frames.get_mut(opaque(self.depth as usize)).ok_or(Outcome::Truncated)? = self.frame;
+        if self.depth() >= MAX_DEPTH {
+            return Err(Outcome::Truncated);
+        }
+        frames[Frame::place(self.depth)] = self.frame;
         self.depth += 1;
         Ok(())
     }

@@ -58,6 +58,10 @@ pub struct Start {
     pub probed_caller: Anchor,
     /// The innermost `ContinuationEntry`, or zero while the thread carries no virtual thread.
     pub continuation_entry: u64,
+    /// The JVM's list of the frames that the thread is rebuilding to deoptimize them, or zero.
+    pub deoptimized: u64,
+    /// The kernel reads this from the thread only after a walk has failed.
+    pub exception_pc: u64,
     pub arrival: Arrival,
     /// Non-zero for a walk after the sample, when frozen frames may have given way to others.
     pub is_late: u32,
@@ -80,6 +84,17 @@ impl Start {
         }
         self.continuation_entry =
             if entry == 0 { 0 } else { in_stack(memory.field(thread, entry)) };
+        self.deoptimized = match offsets.deoptimized {
+            0 => 0,
+            list => memory.field(thread, list).unwrap_or(0),
+        };
+        // The JVM clears the anchor's sp for part of that work, but leaves its pc.
+        if self.deoptimized != 0
+            && !layout.code_cache.contains(self.registers.pc)
+            && !layout.code_cache.contains(memory.field(anchor, offsets.anchor_pc).unwrap_or(0))
+        {
+            self.deoptimized = 0;
+        }
     }
 
     /// Leaves out the frames of the VM above the newest Java frame, if there is one.

@@ -13,7 +13,7 @@ use jprof_common::{
     code_cache::is_block_start,
     record::{
         FrameKind::{Compiled, Gap, Interpreted, Native, Stub},
-        MAX_FRAMES, Outcome,
+        MAX_DEPTH, Outcome,
     },
     rule::{Place, Rule, RuleKind},
     unwind::Anchor,
@@ -315,12 +315,12 @@ fn a_plt_entry_pushes_in_its_second_half() {
 
 #[test]
 fn the_limit_is_exact() {
-    for (depth, outcome) in [(MAX_FRAMES, Outcome::Whole), (MAX_FRAMES + 1, Outcome::Truncated)] {
+    for (depth, outcome) in [(MAX_DEPTH, Outcome::Whole), (MAX_DEPTH + 1, Outcome::Truncated)] {
         let mut world = world_at(F + 0x80, COMPILED);
         (1..depth).for_each(|_| _ = world.push(&[JUNK, JUNK, JUNK, G + 0x90]));
         end_in_g(&mut world);
         let (frames, found, _) = world.walk();
-        assert_eq!((frames.len(), found), (MAX_FRAMES, outcome));
+        assert_eq!((frames.len(), found), (MAX_DEPTH, outcome));
     }
 }
 

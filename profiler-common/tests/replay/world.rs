@@ -194,7 +194,9 @@ impl<const IS_AARCH64: bool> World<IS_AARCH64> {
             }
             walk.step(self, &layout, &mut frames)
         });
-        let (frames, has_guessed) = (frames[..walk.depth()].to_vec(), walk.guessed_at != 0);
+        // Those that the ring has lost come out as later ones.
+        let frames = (0..walk.depth() as u32).map(|depth| frames[Frame::place(depth)]).collect();
+        let has_guessed = walk.guessed_at != 0;
         (walk, (frames, outcome.unwrap_or(Outcome::Truncated), has_guessed))
     }
 

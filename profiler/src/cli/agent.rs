@@ -110,8 +110,8 @@ pub struct AgentArguments {
     #[command(flatten)]
     pub context: ContextArguments,
 
-    /// Write each JVM's DebugNonSafepoints flag, so that what it compiles from then on has exact
-    /// inlining and lines. Code that is already compiled gains nothing, and the flag stays set
+    /// Write each JVM's DebugNonSafepoints flag, so that what it compiles from then on records its
+    /// inlining and lines between safepoints too. Code that is already compiled gains nothing, and the flag stays set
     #[arg(long, env = "JPROF_DEBUG_NON_SAFEPOINTS", value_parser = Trimmed(BoolishValueParser::new()))]
     pub debug_non_safepoints: bool,
 

@@ -108,11 +108,17 @@ pub struct RecordArguments {
     #[command(flatten)]
     pub context: ContextArguments,
 
-    /// Write the JVM's DebugNonSafepoints flag, so that what it compiles from now on has exact
-    /// inlining and lines. Code that is already compiled gains nothing, and the flag stays set
+    /// Write the JVM's DebugNonSafepoints flag, so that what it compiles from now on records its
+    /// inlining and lines between safepoints too. Code that is already compiled gains nothing, and the flag stays set
     /// [default: only for a launched program]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub debug_non_safepoints: Option<bool>,
+
+    /// Set that flag, have the JVM discard its compiled code, and record once it has compiled it
+    /// anew. The JVM loads JFR for this, pauses briefly, and is slow until it has warmed up again.
+    /// jprof waits up to a minute for that. Up to JDK 24 it works only if JFR has not run yet
+    #[arg(long, conflicts_with = "launch")]
+    pub recompile: bool,
 
     /// Run this as the user who ran sudo, and profile the JVMs that it starts. Each is held with
     /// ptrace for a moment at its start and at its exit

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
 
 use super::{
@@ -18,6 +18,7 @@ use crate::{
     cli::RecordArguments,
     hotspot,
     process::{Pid, Process},
+    recompile::recompile,
     recorder::Counts,
     sampler::check_privileges,
     samples::Labels,
@@ -27,7 +28,11 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
 pub fn run(arguments: &RecordArguments) -> Result<()> {
     arguments.outputs.open()?;
-    let sets_flag = arguments.debug_non_safepoints == Some(true);
+    let sets_flag = arguments.debug_non_safepoints.unwrap_or(arguments.recompile);
+    ensure!(
+        sets_flag || !arguments.recompile,
+        "--recompile needs the flag that --debug-non-safepoints=false forbids; leave one of them out"
+    );
     let open = |pid: &Pid| Process::open(*pid).map(|process| Arc::new(process.writable(sets_flag)));
     let processes = BTreeSet::from_iter(&arguments.pids).into_iter().map(open);
     let processes = processes.collect::<Result<Vec<_>, _>>()?;
@@ -37,15 +42,20 @@ pub fn run(arguments: &RecordArguments) -> Result<()> {
 
     let stop = StopRequest::install()?;
     let jvms = processes.iter().map(|process| hotspot::attach(process, || !stop.is_made()));
-    let jvms = jvms.collect::<Result<Vec<_>, _>>()?;
+    let mut jvms = jvms.collect::<Result<Vec<_>, _>>()?;
     let mut recording = Recording::new(arguments, pipeline)?;
+    // One at a time, so that only one is slow.
+    for (process, attached) in processes.iter().zip(&mut jvms).filter(|_| sets_flag) {
+        attached.debug_non_safepoints(process.pid())?;
+        if arguments.recompile && !stop.is_made() {
+            say(format_args!("Recompiling {}.", process.pid()));
+            say(format_args!("jprof: {}", recompile(process, attached, &stop)));
+        }
+    }
     let pids: Vec<String> = processes.iter().map(|process| process.pid().to_string()).collect();
     let mut lacks = BTreeSet::new();
     for (process, mut attached) in processes.into_iter().zip(jvms) {
         lacks.extend(std::mem::take(&mut attached.jvm.lacks));
-        if sets_flag {
-            attached.debug_non_safepoints(process.pid())?;
-        }
         let id = recording.recorder.add(process, attached.jvm, Labels::new())?;
         if let Some((_, error)) = recording.recorder.set_up_events(id).pop() {
             return Err(error);

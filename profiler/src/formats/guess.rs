@@ -2,7 +2,7 @@
 
 use super::reading::TableBuilder;
 use crate::{
-    frames::{Kind, NOT_SAMPLED, STALE_CODE, TRUNCATED, Thread},
+    frames::{FRAMES_LEFT_OUT, Kind, NOT_SAMPLED, STALE_CODE, TRUNCATED, Thread},
     samples::Batch,
 };
 
@@ -73,7 +73,8 @@ pub fn take_thread(stack: &mut Vec<u32>, table: &TableBuilder) -> Option<Thread>
         Some(line.function.name.as_str())
     };
     let is_note = |name: &str| {
-        name.starts_with("[unknown") || [TRUNCATED, NOT_SAMPLED, STALE_CODE].contains(&name)
+        name.starts_with("[unknown")
+            || [TRUNCATED, FRAMES_LEFT_OUT, NOT_SAMPLED, STALE_CODE].contains(&name)
     };
     let root = stack.len().checked_sub(1)?;
     let place = if is_note(marker(root)?) { root.checked_sub(1)? } else { root };

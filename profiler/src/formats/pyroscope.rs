@@ -10,13 +10,14 @@ use prost::Message;
 use super::pprof::write::{self as pprof, Labelling};
 use crate::{
     events::Event,
-    frames::{Function, Kind, Line, Location, TRUNCATED, intern, names},
+    frames::{FRAMES_LEFT_OUT, Function, Kind, Line, Location, ends, intern, names},
     profile::{Profile, Stack, Sum},
     samples::Labels,
 };
 
 /// The server's default limits. Past the depth it would cut the leaf end, which matters most.
 const MAX_DEPTH: usize = 1000;
+const LEAF_END: usize = MAX_DEPTH / 2;
 const MAX_SAMPLES: usize = 16_000;
 /// Half of the rate limiter's burst: a profile above the burst would never pass.
 const MAX_BYTES: usize = 1 << 20;
@@ -99,7 +100,7 @@ pub fn encode(
 /// With a location for each frame, inlined or not. Equal stacks are merged, and each has at most one request.
 fn respelled(profile: &Profile, by_thread: bool) -> Profile {
     let mut locations: IndexSet<Location, RandomState> = IndexSet::default();
-    let truncated = locations.insert_full(Location::named(TRUNCATED, Kind::Marker)).0 as u32;
+    let left_out = locations.insert_full(Location::named(FRAMES_LEFT_OUT, Kind::Marker)).0 as u32;
     let mut frames_of = |location: &Location| -> Vec<u32> {
         let frames = location.lines.iter().map(|line| {
             let function = Arc::new(Function { name: name(location, line), ..Function::default() });
@@ -118,10 +119,7 @@ fn respelled(profile: &Profile, by_thread: bool) -> Profile {
     for whole @ Stack { thread, locations, state, .. } in &profile.stacks {
         let mut stack: Vec<u32> =
             locations.iter().flat_map(|it| &frames[*it as usize]).copied().collect();
-        if stack.len() > MAX_DEPTH {
-            stack.truncate(MAX_DEPTH - 1);
-            stack.push(truncated);
-        }
+        ends::keep(&mut stack, left_out, [LEAF_END, MAX_DEPTH - LEAF_END - 1], MAX_DEPTH);
         let name = by_thread.then(|| &*profile.threads[*thread as usize].name);
         for (request, sum) in whole.by_request() {
             let request = request.map(|it| intern(&mut requests, &profile.requests[it as usize]));
@@ -226,14 +224,17 @@ mod tests {
     }
 
     #[test]
-    fn a_deep_stack_loses_its_root_end() {
+    fn a_deep_stack_loses_its_middle() {
         let profile = &pushed(numbered(1500), vec![(0..1500).collect()])[0];
         let stack = &profile.sample[0].location_id;
         let name = |id: u64| {
             let function = profile.location[id as usize - 1].line[0].function_id;
             &*profile.string_table[profile.function[function as usize - 1].name as usize]
         };
-        assert_eq!((stack.len(), name(stack[0]), name(stack[999])), (1000, "a/B.m0", TRUNCATED));
+        assert_eq!(
+            (stack.len(), [0, 499, 500, 501, 999].map(|it| name(stack[it]))),
+            (1000, ["a/B.m0", "a/B.m499", FRAMES_LEFT_OUT, "a/B.m1001", "a/B.m1499"])
+        );
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Named frames, threads and stacks: what every sample refers to.
 
+pub mod ends;
 pub mod names;
 pub mod origin;
 

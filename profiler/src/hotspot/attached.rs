@@ -2,8 +2,13 @@
 
 use std::io;
 
+use jprof_common::memory::Memory;
+
 use super::{Inlining, Jvm, flags::Flags, vm_structs::VmStructs};
-use crate::{privileges::how_to_gain, process::Pid};
+use crate::{
+    privileges::how_to_gain,
+    process::{Pid, Remote},
+};
 
 pub(super) const DEBUG_NON_SAFEPOINTS: &str = "DebugNonSafepoints";
 
@@ -37,6 +42,14 @@ impl Attached {
         self.flags.value(&self.jvm.memory, name)
     }
 
+    /// `None` without libjvm's symbols.
+    pub fn recorded_dependencies(&self) -> Option<RecordedDependencies<'_>> {
+        Some(RecordedDependencies {
+            memory: &self.jvm.memory,
+            address: self.jvm.dependencies_mark?,
+        })
+    }
+
     /// Makes later compilations record their inlining everywhere. The process must be writable.
     pub fn debug_non_safepoints(&mut self, pid: Pid) -> Result<(), FlagError> {
         if self.jvm.inlining == Inlining::AtSafepoints {
@@ -45,5 +58,24 @@ impl Attached {
             self.jvm.inlining = Inlining::InLaterCode;
         }
         Ok(())
+    }
+}
+
+/// HotSpot's mark that it knows what all its code depends on. Without it, the next retransformation
+/// of any class discards all code, and sets it. So it is always safe to clear.
+pub struct RecordedDependencies<'a> {
+    memory: &'a Remote,
+    address: u64,
+}
+
+impl RecordedDependencies<'_> {
+    /// Clears the mark while `work` runs. The process must be writable.
+    pub fn cleared_for<T>(&self, work: impl FnOnce() -> T) -> io::Result<T> {
+        let was_set = self.memory.get::<u8>(self.address) == Some(1);
+        let write =
+            |value| if was_set { self.memory.write_byte(self.address, value) } else { Ok(()) };
+        write(0)?;
+        let result = work();
+        write(1).map(|()| result)
     }
 }

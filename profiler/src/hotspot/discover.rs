@@ -48,7 +48,7 @@ pub enum AttachError {
     )]
     Library(Pid, io::Error),
     #[error(
-        "the libjvm.so of process {0} is not a HotSpot that jprof knows: {1}; use a 64-bit OpenJDK from 8 to 25"
+        "the libjvm.so of process {0} is not a HotSpot that jprof knows: {1}; use a 64-bit OpenJDK from 8 to 28"
     )]
     Unsupported(Pid, LayoutError),
     #[error(

@@ -68,7 +68,8 @@ pub fn heap_layout(
     // The length follows the mark word and the class pointer, if that is not in the mark word.
     let array_length = if flags.is_set(memory, "UseCompactObjectHeaders") {
         8
-    } else if flags.is_set(memory, "UseCompressedClassPointers") {
+    } else if flags.value(memory, "UseCompressedClassPointers") != Some(false) {
+        // The flag went in JDK 27, and they are always compressed since.
         12
     } else {
         16
@@ -155,7 +156,7 @@ pub fn declared_fields(
         memory.bytes(array.wrapping_add(4), u64::from(length) * element_bytes)
     };
     let entries = match array("InstanceKlass::_fieldinfo_stream", 1) {
-        Some(stream) => Some(streamed_fields(&stream)),
+        Some(stream) => Some(streamed_fields(&stream, flags_with_a_number(structs))),
         None => array("InstanceKlass::_fields", 2).map(|table| tabled_fields(&table)),
     };
     let (pool, entries) = pool.zip(entries).ok_or(LayoutError::Implausible("table of fields"))?;
@@ -182,17 +183,22 @@ pub(super) fn tabled_fields(table: &[u8]) -> Vec<FieldEntry> {
     table.as_chunks().0.iter().map(entry).collect()
 }
 
+/// JDK 28 moved these flags of a field, and added the last two.
+fn flags_with_a_number(structs: &VmStructs) -> u32 {
+    let bit = |name| structs.constant(&[&format!("FieldInfo::FieldFlags::_ff_{name}")]).ok();
+    let bits = ["initialized", "generic", "contended", "flat", "null_marker"].map(bit);
+    bits.into_iter().flatten().fold(0, |mask, bit| mask | 1u32.unbounded_shl(bit as u32))
+}
+
 /// From JDK 21: two counts, then five numbers for each field, and one more for some of its flags.
-pub(super) fn streamed_fields(bytes: &[u8]) -> Vec<FieldEntry> {
-    /// Initialised, generic and contended.
-    const FLAGS_WITH_A_NUMBER: u32 = 0b10101;
+pub(super) fn streamed_fields(bytes: &[u8], flags_with_a_number: u32) -> Vec<FieldEntry> {
     let mut stream = Encoding::of_version(21).stream(bytes);
     let (Some(declared), Some(injected)) = (stream.unsigned(), stream.unsigned()) else {
         return Vec::new();
     };
     let entries = (0..declared.saturating_add(injected)).map_while(|index| {
         let [name, _signature, offset, _access, flags] = [(); 5].map(|()| stream.unsigned());
-        for _ in 0..(flags? & FLAGS_WITH_A_NUMBER).count_ones() {
+        for _ in 0..(flags? & flags_with_a_number).count_ones() {
             stream.unsigned()?;
         }
         let place = if index < declared { Name::InPool } else { Name::InVmSymbols };

@@ -1,21 +1,31 @@
 //! From a `Method*` to its names and lines.
 
+use std::{
+    num::NonZeroUsize,
+    sync::{Mutex, PoisonError},
+};
+
 use jprof_common::{
     layout::MethodLayout,
     memory::{Memory, slot},
     method::{self, MethodIdentity},
 };
+use lru::LruCache;
 
 use super::{
     LayoutError,
     compressed::{Encoding, Stream},
+    source_map::{self, SourceMap},
     vm_structs::{IntField, VmStructs},
 };
-use crate::process::Remote;
+use crate::{budget::cache::bounded, process::Remote};
 
 const HAS_LINE_TABLE: i64 = 1;
 /// An entry for every bytecode of the largest method, at its longest, fits in this.
 const MAX_LINE_TABLE_BYTES: u64 = 1 << 19;
+const CACHED_SOURCE_MAPS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
+/// One constant of a class holds no more. A longer map loses its end, and those lines with it.
+const MAX_SOURCE_MAP_BYTES: usize = u16::MAX as usize;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct JavaMethod {
@@ -47,10 +57,10 @@ impl JavaMethod {
             + size_of_val(&*self.lines)
     }
 
-    /// Zero where the class file has no lines.
+    /// Zero where the class file has no lines, or none that is in its source file.
     pub fn line_at(&self, bytecode_index: u32) -> u32 {
         let after = self.lines.partition_point(|(start, _)| u32::from(*start) <= bytecode_index);
-        self.lines.get(after.saturating_sub(1)).map_or(0, |(_, line)| u32::from(*line))
+        self.lines[..after].last().map_or(0, |(_, line)| u32::from(*line))
     }
 }
 
@@ -65,6 +75,10 @@ pub struct MethodReader {
     source_index_is_in_pool: bool,
     symbol_length: u32,
     symbol_body: u32,
+    pool_tags: u32,
+    debug_extension: u32,
+    /// By the class's pool and name.
+    source_maps: Mutex<LruCache<(u64, String), SourceMap>>,
 }
 
 impl MethodReader {
@@ -85,6 +99,9 @@ impl MethodReader {
             source_index_is_in_pool: structs.has(IN_POOL),
             symbol_length: structs.offset(&["Symbol::_length"])?,
             symbol_body: structs.offset(&["Symbol::_body"])?,
+            pool_tags: structs.offset(&["ConstantPool::_tags"])?,
+            debug_extension: structs.offset(&["InstanceKlass::_source_debug_extension"])?,
+            source_maps: bounded(CACHED_SOURCE_MAPS).into(),
         })
     }
 
@@ -112,14 +129,50 @@ impl MethodReader {
                 memory.bytes(address.wrapping_add(start), length.min(MAX_LINE_TABLE_BYTES))?;
             lines = line_table(self.encoding.stream(&table));
         }
+        let (name, source_file) =
+            (self.class_name(memory, class)?, self.pool_text(memory, pool, source_index));
+        // The lines of Java that was made from another language, such as a JSP, are true as they are.
+        if let Some(file) =
+            source_file.as_ref().filter(|it| !it.ends_with(".java") && !lines.is_empty())
+        {
+            let mut maps = self.source_maps.lock().unwrap_or_else(PoisonError::into_inner);
+            let read = || self.source_map(memory, class, pool, file).ok_or(());
+            let map = maps.try_get_or_insert((pool, name.clone()), read).ok()?;
+            lines.iter_mut().for_each(|(_, line)| *line = map.line(*line));
+        }
         Some(JavaMethod {
-            class: self.class_name(memory, class)?,
+            class: name,
             // An abstract method has no bytecode either, and no frames.
             is_native: unsigned(layout.code_size, 2)? == 0,
             name: self.pool_text(memory, pool, unsigned(layout.name_index, 2)? as u16)?,
-            source_file: self.pool_text(memory, pool, source_index),
+            source_file,
             lines,
         })
+    }
+
+    /// The JVM keeps the attribute only for a debugger. Kotlin also puts the map in an annotation,
+    /// whose text stays among the constants, as does the name of the attribute.
+    fn source_map(&self, memory: &Remote, class: u64, pool: u64, file: &str) -> Option<SourceMap> {
+        const TEXT_TAG: u8 = 1;
+        let kept: u64 = memory.field(class, self.debug_extension)?;
+        if kept != 0 {
+            return Some(SourceMap::parse(
+                &memory.long_c_string(kept, MAX_SOURCE_MAP_BYTES)?,
+                file,
+            ));
+        }
+        let tags: u64 = memory.field(pool, self.pool_tags)?;
+        let tags = memory.bytes(tags.wrapping_add(4), memory.get::<u16>(tags)?.into())?;
+        let mut map = SourceMap::Needless;
+        for (index, _) in tags.iter().enumerate().rev().filter(|(_, tag)| **tag == TEXT_TAG) {
+            let text = self.pool_text(memory, pool, index as u16).unwrap_or_default();
+            if text.starts_with(source_map::HEADER) {
+                return Some(SourceMap::parse(&text, file));
+            } else if text == source_map::ATTRIBUTE {
+                map = SourceMap::Lost;
+            }
+        }
+        Some(map)
     }
 
     /// Its types, such as `(I)V`. Check the method's identity afterwards.
@@ -189,8 +242,8 @@ mod tests {
 
     #[test]
     fn a_line_holds_until_the_next_begins() {
-        // Line 40 at 0, line 42 at 5, line 39 at 9.
-        let table = [0xff, 1, 81, 5 << 3 | 2, 0xff, 9, 6, 0, 0x55];
+        // Line 40 at 1, line 42 at 5, line 39 at 9.
+        let table = [0xff, 3, 81, 4 << 3 | 2, 0xff, 9, 6, 0, 0x55];
         let lines = line_table(Encoding::of_version(21).stream(&table));
         let method = JavaMethod {
             class: String::new(),
@@ -201,7 +254,7 @@ mod tests {
         };
         assert_eq!(
             [0, 4, 5, 8, 9, 900].map(|index| method.line_at(index)),
-            [40, 40, 42, 42, 39, 39]
+            [0, 40, 42, 42, 39, 39]
         );
     }
 }

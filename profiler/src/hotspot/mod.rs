@@ -7,6 +7,7 @@ mod code_map;
 mod compressed;
 mod concurrent_set;
 mod continuations;
+mod deoptimization;
 mod discover;
 mod flags;
 mod forwarding;
@@ -19,7 +20,9 @@ mod locks;
 mod method;
 mod objects;
 mod pauses;
+mod proof;
 mod scopes;
+mod source_map;
 mod stubs;
 #[cfg(test)]
 mod tests;
@@ -28,7 +31,7 @@ mod virtual_threads;
 mod vm_structs;
 
 use jprof_common::{
-    layout::{GenerationLayout, JvmLayout},
+    layout::{GenerationLayout, HeapLayout, JvmLayout},
     memory::{Memory, slot},
 };
 
@@ -37,6 +40,7 @@ pub use self::{
     blob::{BlobHeader, BlobReader},
     classes::ClassWatch,
     code_map::{BlobEntry, CodeMap, Content, HeapMap},
+    deoptimization::DeoptimizationReader,
     discover::{AttachError, attach, attach_now, has_libjvm, try_attach},
     functions::{JvmFunctions, TLAB_FUNCTIONS},
     java_threads::{Awaited, AwaitedLocks, JavaThread, State, Wait, java_threads},
@@ -53,16 +57,20 @@ use self::{
 };
 use crate::process::Remote;
 
+const NEWEST_TESTED: u32 = 28;
+const UNKNOWN_HEADERS: &str = "jprof does not understand the headers of this JVM's objects; report this, with the JDK's version";
 /// What is not exported, but in libjvm's symbols: the list of stubs, the number of the latest pause's
-/// operation, and the names of all operations.
-const SYMBOLS: [&str; 3] = [
+/// operation, the names of all operations, and the mark that all dependencies of code are recorded.
+const SYMBOLS: [&str; 4] = [
     "_ZN12StubCodeDesc5_listE",
     "_ZN16SafepointTracing13_current_typeE",
     "_ZN12VM_Operation6_namesE",
+    "_ZN11JvmtiExport30_all_dependencies_are_recordedE",
 ];
 /// How the exported fields begin that objects and locks are read with.
-const FOR_OBJECTS: [&str; 12] = [
+const FOR_OBJECTS: [&str; 13] = [
     "ClassLoaderData::_klasses",
+    "FieldInfo::FieldFlags::",
     "InstanceKlass::_constants",
     "InstanceKlass::_field",
     "JavaThread::_lock_stack",
@@ -109,6 +117,7 @@ pub struct Jvm {
     pub moves_concurrently: bool,
     pub blobs: BlobReader,
     pub methods: MethodReader,
+    pub deoptimizations: DeoptimizationReader,
     pub codelets: Vec<Codelet>,
     pub stubs: StubList,
     /// Each field that it does not export, with what is lost by that.
@@ -117,6 +126,7 @@ pub struct Jvm {
     /// Or why its objects cannot be followed through collections.
     pub generations: Result<GenerationLayout, String>,
     object_class: u64,
+    dependencies_mark: Option<u64>,
     virtual_thread_class: Option<u64>,
     structs: VmStructs,
     known_fields: KnownFields,
@@ -150,8 +160,14 @@ impl Jvm {
         let threads = threads::list(&memory, structs)?;
         let flags = Flags::read(&memory, structs)?;
         let mut layout = layout::read(&memory, structs, version)?;
+        proof::check_debug_information(structs)?;
         let methods = MethodReader::new(structs, layout.method, encoding)?;
-        let mut lacks = Vec::new();
+        let mut lacks = Vec::from_iter((version > NEWEST_TESTED).then(|| {
+            format!("JDK {version} is newer than any that this jprof was tested on, so it goes by the JVM's own tables; upgrade jprof if stacks are cut")
+        }));
+        lacks.extend(flags.is_set(&memory, "ValueTypePassFieldsAsArgs").then(|| {
+            "the JVM extends frames to pass value objects, which jprof cannot follow, so a stack can be cut or wrong below one; start it with -XX:+UnlockDiagnosticVMOptions -XX:-ValueTypePassFieldsAsArgs".into()
+        }));
         let local_slot = threads::local_slot(&memory, structs);
         layout.thread.local_slot = optional(
             local_slot,
@@ -168,7 +184,12 @@ impl Jvm {
         let vm_name = structs.offset(&["NamedThread::_name"]);
         layout.thread.vm_name =
             optional(vm_name, "pauses, and the full names of the VM's threads", &mut lacks)?;
-        let [stub_list, operation, operations] = symbols();
+        let deoptimizations = DeoptimizationReader::new(structs);
+        let deoptimizations =
+            optional(deoptimizations, "the frames that are being deoptimized", &mut lacks)?;
+        layout.thread.deoptimized = deoptimizations.in_thread;
+        layout.thread.exception_pc = deoptimizations.exception_pc;
+        let [stub_list, operation, operations, dependencies_mark] = symbols();
         let pauses;
         let counters = pauses::counters(&memory, structs).unwrap_or_default();
         layout.collection = pauses::collection_layout(&memory, structs, &counters);
@@ -201,9 +222,16 @@ impl Jvm {
             known_fields: KnownFields::default(),
             lacks,
             methods,
+            deoptimizations,
+            dependencies_mark,
             layout,
             memory,
         };
+        if proof::are_objects_misread(&jvm, &threads) {
+            jvm.layout.heap = HeapLayout::default();
+            jvm.generations = Err(UNKNOWN_HEADERS.into());
+            jvm.lacks.push(format!("profiles lack full thread names, locks, spans and the frozen frames of virtual threads, since {UNKNOWN_HEADERS}"));
+        }
         jvm.layout.continuation = continuations::layout(&jvm, structs).unwrap_or_default();
         if jvm.layout.continuation.virtual_thread != 0 {
             jvm.virtual_thread_class =

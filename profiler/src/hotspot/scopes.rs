@@ -12,7 +12,7 @@ type PcDesc = [i32; 4];
 /// Three numbers of at most five bytes.
 const SCOPE_BYTES: u64 = 15;
 /// Forced inlining, as of method handles, stops at a depth of 100.
-const MAX_INLINE_DEPTH: usize = 256;
+pub(super) const MAX_INLINE_DEPTH: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Scope {
@@ -44,11 +44,7 @@ impl DebugInfo {
 
     /// Innermost first. Empty where the nmethod says nothing of this pc.
     pub fn scopes_at(&self, memory: &Remote, pc: u64, interrupted: bool) -> Option<Vec<Scope>> {
-        const SIZE: u64 = size_of::<PcDesc>() as u64;
-        let count = (self.pc_descs.end - self.pc_descs.start) / SIZE;
-        let entry = |index| memory.get(self.pc_descs.start + index * SIZE);
-        let pc_offset = pc.wrapping_sub(self.code_start) as i64;
-        let mut next = scope_offset(count, entry, pc_offset, interrupted)?;
+        let mut next = self.pc_desc_at(memory, pc, interrupted)?[1] as u32;
         let mut scopes = Vec::new();
         while next != 0 {
             if scopes.len() == MAX_INLINE_DEPTH {
@@ -64,23 +60,37 @@ impl DebugInfo {
         }
         Some(scopes)
     }
+
+    /// Whether there are scopes for the very call that returns to `pc`. There always are for a
+    /// safepoint, but not for the call of a leaf, such as an intrinsic's stub.
+    pub fn ends_a_range(&self, memory: &Remote, pc: u64) -> bool {
+        let found = self.pc_desc_at(memory, pc, false);
+        found.is_some_and(|[end, ..]| self.code_start.wrapping_add_signed(end.into()) == pc)
+    }
+
+    fn pc_desc_at(&self, memory: &Remote, pc: u64, interrupted: bool) -> Option<PcDesc> {
+        const SIZE: u64 = size_of::<PcDesc>() as u64;
+        let count = (self.pc_descs.end - self.pc_descs.start) / SIZE;
+        let entry = |index| memory.get(self.pc_descs.start + index * SIZE);
+        find_pc_desc(count, entry, pc.wrapping_sub(self.code_start) as i64, interrupted)
+    }
 }
 
 /// A PcDesc marks the end of its range. So a return address has its own, and an instruction
 /// that has yet to run belongs to the first one after it.
-fn scope_offset(
+fn find_pc_desc(
     count: u64,
     entry: impl Fn(u64) -> Option<PcDesc>,
     pc_offset: i64,
     interrupted: bool,
-) -> Option<u32> {
+) -> Option<PcDesc> {
     let first_end = pc_offset.saturating_add(interrupted.into());
-    let (mut left, mut found) = (0..count, 0);
+    let (mut left, mut found) = (0..count, PcDesc::default());
     while !left.is_empty() {
         let middle = left.start.midpoint(left.end);
         match entry(middle)? {
             [end, ..] if i64::from(end) < first_end => left.start = middle + 1,
-            [_, scope, ..] => (left.end, found) = (middle, scope as u32),
+            later => (left.end, found) = (middle, later),
         }
     }
     Some(found)
@@ -95,7 +105,7 @@ mod tests {
     #[test]
     fn a_pc_desc_marks_the_end_of_its_range() {
         let scope = |pc, interrupted| {
-            scope_offset(4, |index| Some(TABLE[index as usize]), pc, interrupted).unwrap()
+            find_pc_desc(4, |index| Some(TABLE[index as usize]), pc, interrupted).unwrap()[1]
         };
         assert_eq!([0, 19, 20, 47, 48, 200].map(|pc| scope(pc, true)), [7, 7, 9, 9, 0, 0]);
         assert_eq!([20, 48].map(|pc| scope(pc, false)), [7, 9]);

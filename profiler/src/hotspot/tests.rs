@@ -34,7 +34,7 @@ proptest! {
         let encoding = Encoding::of_version(version);
         prop_assert!(method::line_table(encoding.stream(&bytes)).len() <= bytes.len());
         prop_assert!(java_fields::tabled_fields(&bytes).len() <= bytes.len());
-        prop_assert!(java_fields::streamed_fields(&bytes).len() <= bytes.len());
+        prop_assert!(java_fields::streamed_fields(&bytes, 0b10101).len() <= bytes.len());
 
         let [code_start, scopes, metadata, pc] = addresses;
         let info = DebugInfo { encoding, code_start, pc_descs: 0..bytes.len() as u64, scopes, metadata };

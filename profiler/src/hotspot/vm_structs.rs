@@ -91,23 +91,30 @@ impl VmStructs {
         });
         let types = types.collect();
 
-        let constants = || {
-            let (name, value) =
-                (column("LongConstantEntryName")?, column("LongConstantEntryValue")?);
-            let rows = entries("LongConstants", "LongConstant")?;
-            Ok::<_, LayoutError>(
-                rows.map_while(|entry| text(entry, name).zip(memory.field(entry, value))).collect(),
-            )
+        let constants = |kind: &str, mask: u64| {
+            let (name, value) = (
+                column(&format!("{kind}ConstantEntryName"))?,
+                column(&format!("{kind}ConstantEntryValue"))?,
+            );
+            let rows = entries(&format!("{kind}Constants"), &format!("{kind}Constant"))?;
+            let constant =
+                |entry| Some((text(entry, name)?, memory.field::<u64>(entry, value)? & mask));
+            Ok::<_, LayoutError>(Vec::from_iter(rows.map_while(constant)))
         };
-        Ok(Self { fields, types, constants: constants().unwrap_or_default() })
+        let constants = [constants("Int", u32::MAX.into()), constants("Long", u64::MAX)];
+        Ok(Self { fields, types, constants: constants.into_iter().flatten().flatten().collect() })
     }
 
-    /// Only the fields whose names begin with one of these. The whole is too large to keep.
+    /// Only the fields and constants whose names begin with one of these. The whole is too large to keep.
     pub fn part(&self, beginnings: &[&str]) -> Self {
-        let is_kept = |name: &str| beginnings.iter().any(|it| name.starts_with(it));
-        let fields = self.fields.iter().filter(|(name, _)| is_kept(name));
-        let fields = fields.map(|(name, field)| (name.clone(), field.clone())).collect();
-        Self { fields, types: HashMap::new(), constants: HashMap::new() }
+        fn kept<T: Clone>(all: &HashMap<String, T>, beginnings: &[&str]) -> HashMap<String, T> {
+            let kept =
+                all.iter().filter(|(name, _)| beginnings.iter().any(|it| name.starts_with(it)));
+            kept.map(|(name, value)| (name.clone(), value.clone())).collect()
+        }
+        let (fields, constants) =
+            (kept(&self.fields, beginnings), kept(&self.constants, beginnings));
+        Self { fields, types: HashMap::new(), constants }
     }
 
     fn field(&self, names: &[&str]) -> Result<&Field, LayoutError> {

@@ -1,11 +1,14 @@
 //! What jprof is allowed, and how it can be allowed more.
 
+mod identity;
 pub mod sudo;
 
 use std::{fs, os::unix::fs::MetadataExt};
 
 use nix::unistd::Uid;
 use rustix::thread::{CapabilitySet, capabilities};
+
+pub use self::identity::Identity;
 
 /// The inode of the initial user namespace is a constant.
 const INITIAL_USER_NAMESPACE: u64 = 0xefff_fffd;

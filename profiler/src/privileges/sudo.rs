@@ -1,9 +1,10 @@
 //! The user on whose behalf jprof runs as root.
 
-use std::{env, ffi::CString, io, panic::resume_unwind, path::PathBuf, sync::OnceLock, thread};
+use std::{env, ffi::CString, io, path::PathBuf, sync::OnceLock};
 
 use nix::unistd::{Gid, Uid, User, getgrouplist};
-use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+
+use super::Identity;
 
 pub struct SudoUser {
     pub uid: Uid,
@@ -32,19 +33,9 @@ fn look_up() -> Option<SudoUser> {
 }
 
 /// Does `work` with no more rights than the user who ran sudo, so that no link that they have
-/// planted leads root anywhere. Linux keeps rights for each thread, so this takes a new one.
+/// planted leads root anywhere.
 pub fn as_invoking_user<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
     let Some(user) = invoking_user() else { return work() };
-    let as_user = || {
-        let group = |gid: &Gid| rustix::thread::Gid::from_raw(gid.as_raw());
-        let (uid, gid) = (rustix::thread::Uid::from_raw(user.uid.as_raw()), group(&user.gid));
-        set_thread_groups(&Vec::from_iter(user.groups.iter().map(group)))?;
-        set_thread_res_gid(gid, gid, gid)?;
-        set_thread_res_uid(uid, uid, uid)?;
-        work()
-    };
-    thread::scope(|scope| {
-        let working = thread::Builder::new().spawn_scoped(scope, as_user)?;
-        working.join().unwrap_or_else(|panic| resume_unwind(panic))
-    })
+    let groups = user.groups.iter().map(|it| it.as_raw()).collect();
+    Identity { uid: user.uid.as_raw(), gid: user.gid.as_raw(), groups }.run(work)
 }

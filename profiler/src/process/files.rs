@@ -87,8 +87,13 @@ impl Root {
     }
 
     pub fn open(&self, path: &Path) -> io::Result<File> {
+        Located(self.locate(path)?).open()
+    }
+
+    /// Gives a hold on a file or folder, which does not open it.
+    pub fn locate(&self, path: &Path) -> io::Result<OwnedFd> {
         let confined = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        Located(openat2(&self.folder, path, LOCATE_ONLY, Mode::empty(), confined)?).open()
+        Ok(openat2(&self.folder, path, LOCATE_ONLY, Mode::empty(), confined)?)
     }
 }
 

@@ -126,6 +126,18 @@ impl Remote {
         Some(String::from_utf8_lossy(&bytes[..end]).into_owned())
     }
 
+    /// Gives the first `limit` bytes of a longer one.
+    pub fn long_c_string(&self, address: u64, limit: usize) -> Option<String> {
+        let mut bytes = Vec::new();
+        while bytes.len() < limit && !bytes.contains(&0) {
+            bytes.extend(
+                self.bytes_at_most(address.wrapping_add(bytes.len() as u64), PAGE_BYTES as u64)?,
+            );
+        }
+        bytes.truncate(bytes.iter().position(|byte| *byte == 0).unwrap_or(limit));
+        Some(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
     /// The C string that the pointer at `address` points to.
     pub fn c_string_at(&self, address: u64) -> Option<String> {
         self.c_string(self.get(address)?)

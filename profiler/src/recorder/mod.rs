@@ -290,6 +290,11 @@ impl Recorder {
         }
     }
 
+    /// The addresses of the nmethods that samples have had, in any JVM.
+    pub fn sampled_nmethods(&self) -> Vec<u64> {
+        self.jvms.values().flat_map(|jvm| jvm.symbols.nmethods()).collect()
+    }
+
     pub fn jvm_count(&self) -> usize {
         self.jvms.len()
     }

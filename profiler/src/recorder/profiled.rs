@@ -243,7 +243,7 @@ impl Profiled {
             thread: self.thread(header, sample.thread_name),
             time: header.time,
             kernel_frames: sample.kernel_frames.into(),
-            frames: sample.frames.into(),
+            frames: sample.frames.clone(),
             outcome: Outcome::from_code(header.outcome),
             has_guessed: header.flags & FLAG_GUESSED != 0,
             is_at_switch: header.event == EVENT_SWITCH,

@@ -215,9 +215,9 @@ impl Sampler {
     /// With its limit.
     pub fn driver_name(&self) -> &'static str {
         match self.driver {
-            Driver::Loop => "bpf_loop, for 2,048 frames",
+            Driver::Loop => "bpf_loop, to a depth of 16,384 frames",
             Driver::TailCalls => {
-                "tail calls, for 2,048 frames, or about 700 in code that it has not seen"
+                "tail calls, to a depth of about 2,200 frames, or about 700 in code that it has not seen"
             }
         }
     }

@@ -1,13 +1,13 @@
 //! Puts the ring buffer's records back together into samples.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use bytemuck::{try_cast_slice, try_from_bytes};
 use foldhash::HashMap;
 use jprof_common::{
     probe::FateRecord,
     record::{
-        Frame, PAGE_BYTES, RECORD_FATE, RECORD_PAUSE, RECORD_SAMPLE, RECORD_STACK_PAGE,
+        Frame, MAX_FRAMES, PAGE_BYTES, RECORD_FATE, RECORD_PAUSE, RECORD_SAMPLE, RECORD_STACK_PAGE,
         RECORD_START, RECORD_THROTTLE, RECORD_UNWALKED_WAIT, SampleHeader, StackPage, StartRecord,
         Tag,
     },
@@ -15,6 +15,8 @@ use jprof_common::{
     switch::UnwalkedWait,
     unwind::{Rejoin, Start},
 };
+
+use crate::frames::ends::in_order;
 
 pub enum Record<'a> {
     Sample(RawSample<'a>),
@@ -39,7 +41,7 @@ impl Record<'_> {
 pub struct RawSample<'a> {
     pub header: &'a SampleHeader,
     /// Leaf first.
-    pub frames: &'a [Frame],
+    pub frames: Cow<'a, [Frame]>,
     pub kernel_frames: &'a [u64],
     /// In the JVM's own encoding, which the header gives.
     pub thread_name: &'a [u8],
@@ -100,11 +102,12 @@ impl Assembler {
 fn sample(mut record: &[u8], snapshot: Option<Box<Snapshot>>) -> Option<RawSample<'_>> {
     let header: &SampleHeader =
         try_from_bytes(record.split_off(..size_of::<SampleHeader>())?).ok()?;
-    let frames = record.split_off(..usize::from(header.frames) * size_of::<Frame>())?;
+    let depth = usize::from(header.depth);
+    let frames = record.split_off(..depth.min(MAX_FRAMES) * size_of::<Frame>())?;
     let kernel_frames = record.split_off(..usize::from(header.kernel_frames) * 8)?;
     Some(RawSample {
         header,
-        frames: try_cast_slice(frames).ok()?,
+        frames: in_order(try_cast_slice(frames).ok()?, depth),
         kernel_frames: try_cast_slice(kernel_frames).ok()?,
         thread_name: record.split_off(..header.name_bytes.into())?,
         context: record,

@@ -106,6 +106,7 @@ impl Summary {
                 self.waits.get(&overview.event).map(|it| it.text(origin)).unwrap_or_default(),
                 bursts::describe(overview, &self.timelines, origin),
                 quality(overview, is_filtered),
+                quality::of_depth(tally),
             ];
             format!("{name}{}\n{}", heading(overview), parts.concat())
         };

@@ -4,7 +4,8 @@ use std::fmt::Write;
 
 use jprof_common::record::Outcome;
 
-use crate::{events::Event, profile::Profile, text::share};
+use super::tally::Tally;
+use crate::{events::Event, frames::FRAMES_LEFT_OUT, profile::Profile, text::share};
 
 /// With fewer, chance alone moves a share by over ten points in one recording of twenty.
 const ENOUGH_SAMPLES: u64 = 100;
@@ -34,6 +35,14 @@ pub fn quality(profile: &Profile, is_filtered: bool) -> String {
     }
     text.extend(profile.event.words.caveat.map(|caveat| format!("{caveat}\n")));
     text
+}
+
+pub(super) fn of_depth(tally: &Tally) -> String {
+    if tally.too_deep == 0 {
+        return String::new();
+    }
+    let share = share(tally.too_deep, tally.overview.total.weight);
+    format!("{share} is in stacks so deep that they have {FRAMES_LEFT_OUT} in their middle.\n")
 }
 
 fn of_stacks(profile: &Profile, is_filtered: bool) -> String {
@@ -104,8 +113,8 @@ fn of_stacks(profile: &Profile, is_filtered: bool) -> String {
     if quality.approximate > 0 {
         let _ = writeln!(
             text,
-            "In {} the top frame's inlining and line are approximate: its code was compiled without\n\
-             DebugNonSafepoints, which --debug-non-safepoints sets for later compilations.",
+            "In {} the top frame's inlining and line are approximate or left out: its code was compiled\n\
+             without DebugNonSafepoints. Record with --recompile, or start the JVM with that flag.",
             share(quality.approximate, taken),
         );
     }

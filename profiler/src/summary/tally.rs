@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use super::{Times, application, pools::Pools, routes::Routes, times};
 use crate::{
     events::Event,
-    frames::{Location, origin},
+    frames::{FRAMES_LEFT_OUT, Location, origin},
     profile::Profile,
     state::State,
 };
@@ -27,11 +27,13 @@ pub struct Tally {
     pub routes: Routes,
     /// The idle time that is in the overview and the pools, and in nothing else.
     pub idle: u64,
+    /// The weight of the stacks that lack their middle.
+    pub too_deep: u64,
 }
 
 impl Tally {
     pub fn new(event: Event, period: Duration) -> Self {
-        let (functions, charges, calls, pools, routes, idle) = Default::default();
+        let (functions, charges, calls, pools, routes, idle, too_deep) = Default::default();
         Self {
             overview: Profile::empty(event, period),
             functions,
@@ -40,12 +42,19 @@ impl Tally {
             pools,
             routes,
             idle,
+            too_deep,
         }
     }
 
     pub fn add(&mut self, mut profile: Profile, shows_idle: bool) {
         self.overview.add_overview(&profile);
         self.pools.add(&profile);
+        let is_mark =
+            |it: &Location| it.lines.iter().any(|line| line.function.name == FRAMES_LEFT_OUT);
+        if let Some(mark) = profile.locations.iter().position(is_mark) {
+            let stacks = profile.stacks.iter().filter(|it| it.locations.contains(&(mark as u32)));
+            self.too_deep = stacks.fold(self.too_deep, |sum, it| sum.saturating_add(it.sum.weight));
+        }
         for idle in profile.stacks.extract_if(.., |it| !shows_idle && it.state == Some(State::Idle))
         {
             self.idle = self.idle.saturating_add(idle.sum.weight);

@@ -1,7 +1,7 @@
 //! Names for one JVM's generated code. A wrong name is worse than none, so each is read after
 //! the sample, and before a check that the code is still the code that was sampled.
 
-use std::{num::NonZeroUsize, sync::Arc};
+use std::{num::NonZeroUsize, ops::Range, sync::Arc};
 
 use foldhash::HashMap;
 use jprof_common::{
@@ -25,6 +25,8 @@ const CACHED_NMETHODS: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
 const CACHED_LOCATIONS: NonZeroUsize = NonZeroUsize::new(65_536).unwrap();
 /// About what an entry of any of the three takes, beside its texts.
 const ENTRY_BYTES: usize = 300;
+/// Even with `DebugNonSafepoints`, these JDKs record no scopes for the call of an array copy.
+const LOSING_LEAF_CALLS: Range<u32> = 9..21;
 
 /// An address, and the cookie or compile id of what was there.
 type Identity = (u64, u32);
@@ -88,6 +90,8 @@ impl Method {
 }
 
 struct Nmethod {
+    /// That of its `Method`.
+    address: u64,
     method: Arc<Method>,
     kind: Kind,
     debug_info: Option<DebugInfo>,
@@ -127,10 +131,23 @@ impl Methods {
     }
 }
 
+#[derive(Clone)]
+pub struct Located {
+    pub location: Location,
+    /// Whether it is between the safepoints of code that records its inlining only at those.
+    pub is_approximate: bool,
+}
+
+impl Located {
+    fn exact(lines: Vec<Line>) -> Self {
+        Self { location: Location { lines, native: None }, is_approximate: false }
+    }
+}
+
 pub struct JavaSymbols {
     methods: Methods,
     nmethods: LruCache<Identity, Nmethod>,
-    locations: LruCache<Frame, Location>,
+    locations: LruCache<Frame, Located>,
 }
 
 impl Default for JavaSymbols {
@@ -159,17 +176,8 @@ impl JavaSymbols {
         }
     }
 
-    /// Whether a frame that was just located is in code that records inlining only at safepoints.
-    pub fn is_approximate(&self, frame: &Frame) -> bool {
-        frame.kind() == FrameKind::Compiled
-            && self
-                .nmethods
-                .peek(&(frame.address, frame.identity))
-                .is_some_and(|it| it.is_approximate)
-    }
-
     /// `None` if the code is gone, and its method was never read.
-    pub fn locate(&mut self, view: &View<'_>, frame: Frame) -> Option<Location> {
+    pub fn locate(&mut self, view: &View<'_>, frame: Frame) -> Option<Located> {
         let jvm = view.jvm;
         if self.methods.bytes_read > MAX_METHOD_BYTES {
             self.empty();
@@ -177,22 +185,29 @@ impl JavaSymbols {
         if let Some(known) = self.locations.get(&frame) {
             return Some(known.clone());
         }
-        let lines = match frame.kind() {
+        let named = |name, kind| Located::exact(Location::named(name, kind).lines);
+        let located = match frame.kind() {
             FrameKind::Interpreted => {
                 let now = || jvm.methods.identify(&jvm.memory, frame.address);
                 let is_alive = || now().is_some_and(|it| it.cookie == frame.identity);
                 let method = self.methods.read(view, (frame.address, frame.identity), is_alive)?;
-                return Some(Location {
-                    lines: vec![method.line(frame.position(), Kind::Interpreted)],
-                    native: None,
-                });
+                return Some(Located::exact(vec![
+                    method.line(frame.position(), Kind::Interpreted),
+                ]));
             }
             FrameKind::Compiled => self.compiled(view, frame)?,
-            FrameKind::ContinuationEntry => vec![continuation_entry(self.methods.spelling)],
-            FrameKind::Class => Location::named(class_name(jvm, &frame)?, Kind::Class).lines,
-            _ => Location::named(stub_name(jvm, &frame)?, Kind::Stub).lines,
+            FrameKind::ContinuationEntry => {
+                Located::exact(vec![continuation_entry(self.methods.spelling)])
+            }
+            FrameKind::Class => named(class_name(jvm, &frame)?, Kind::Class),
+            _ => named(stub_name(jvm, &frame)?, Kind::Stub),
         };
-        Some(self.locations.get_or_insert(frame, || Location { lines, native: None }).clone())
+        Some(self.locations.get_or_insert(frame, || located).clone())
+    }
+
+    /// The addresses of the nmethods that samples have had.
+    pub fn nmethods(&self) -> impl Iterator<Item = u64> {
+        self.nmethods.iter().map(|((address, _), _)| *address)
     }
 
     /// Whether this very code was already at its address at `time`.
@@ -205,7 +220,7 @@ impl JavaSymbols {
         first_seen.is_some_and(|first_seen| first_seen < time)
     }
 
-    fn compiled(&mut self, view: &View<'_>, frame: Frame) -> Option<Vec<Line>> {
+    fn compiled(&mut self, view: &View<'_>, frame: Frame) -> Option<Located> {
         let (View { jvm, cached, time }, methods) = (view, &mut self.methods);
         let is_alive = || {
             jvm.live_nmethod(frame.address, frame.identity).is_some_and(|it| it.method().is_some())
@@ -233,6 +248,7 @@ impl JavaSymbols {
                 };
             let inlined = HashMap::from_iter([(address, method.clone())]);
             Ok::<_, ()>(Nmethod {
+                address,
                 method,
                 kind,
                 debug_info,
@@ -244,10 +260,18 @@ impl JavaSymbols {
         let nmethod = nmethod.ok()?;
 
         let pc = frame.address.wrapping_add(frame.position().into());
-        let scopes = nmethod
-            .debug_info
-            .as_ref()
-            .and_then(|it| it.scopes_at(cached, pc, frame.is_interrupted()));
+        let is_own = |it: &DebugInfo| !frame.is_interrupted() && it.ends_a_range(cached, pc);
+        let has_own_scopes = nmethod.debug_info.as_ref().is_some_and(is_own);
+        let is_approximate = nmethod.is_approximate && !has_own_scopes;
+        // The scopes of a later instruction are a fair guess for the top frame. As a stub's caller,
+        // they would show a call that was never made.
+        let is_certain =
+            has_own_scopes || !(nmethod.is_approximate || LOSING_LEAF_CALLS.contains(&jvm.version));
+        let debug_info =
+            nmethod.debug_info.as_ref().filter(|_| frame.is_interrupted() || is_certain);
+        let scopes = debug_info.and_then(|it| it.scopes_at(cached, pc, frame.is_interrupted()));
+        // Any chain that is read rightly ends in the nmethod's own method.
+        let scopes = scopes.filter(|it| it.last().is_some_and(|it| it.method == nmethod.address));
         let lines = scopes.unwrap_or_default().into_iter().map(|scope| {
             let method = nmethod
                 .inlined
@@ -270,7 +294,7 @@ impl JavaSymbols {
             Some(outermost) => outermost.kind = nmethod.kind,
             None => lines.push(own_line()),
         }
-        Some(lines)
+        Some(Located { is_approximate, ..Located::exact(lines) })
     }
 }
 

@@ -11,7 +11,7 @@ use super::{JavaSymbols, NativeNames, View, native::NativeAddress};
 use crate::{
     context::Context,
     frames::{
-        Kind, Location, STALE_CODE, StackTable, TRUNCATED, Thread, UNKNOWN_CODE,
+        FRAMES_LEFT_OUT, Kind, Location, STALE_CODE, StackTable, TRUNCATED, Thread, UNKNOWN_CODE,
         UNKNOWN_FROZEN_FRAMES, UNKNOWN_NATIVE_FRAMES, intern,
     },
     native::Library,
@@ -160,10 +160,10 @@ impl StackNamer {
         key.extend(kernel.map(|pc| self.entry(Entry::Native((None, pc)))));
         let (mut is_stale, mut is_approximate) = (false, false);
         let view = View::new(&code.jvm, stack.time);
-        for (depth, frame) in stack.frames.iter().enumerate() {
+        for frame in stack.frames.iter() {
             let interned = self.intern(code, symbols, &view, *frame);
             is_stale |= interned.is_stale;
-            is_approximate |= interned.is_approximate && depth == 0;
+            is_approximate |= interned.is_approximate;
             key.push(interned.index);
         }
         // At the very end of a thread there can be nothing left to read.
@@ -236,7 +236,9 @@ impl StackNamer {
             return *known;
         }
         let marker = |name: &str| Entry::Named(Location::named(name, Kind::Marker));
+        let mut is_approximate = false;
         let entry = match frame.kind() {
+            _ if frame == Frame::LEFT_OUT => Some(marker(FRAMES_LEFT_OUT)),
             FrameKind::Gap => Some(marker(UNKNOWN_NATIVE_FRAMES)),
             FrameKind::FrozenGap => Some(marker(UNKNOWN_FROZEN_FRAMES)),
             FrameKind::Native if frame.identity == 0 => Some(marker(UNKNOWN_CODE)),
@@ -244,13 +246,16 @@ impl StackNamer {
                 self.libraries.entry(library.serial).or_insert_with(|| library.clone());
                 Entry::Native((Some(library.serial), library.address_of(frame.address)))
             }),
-            _ => symbols.locate(view, frame).map(Entry::Named),
+            _ => symbols.locate(view, frame).map(|located| {
+                is_approximate = located.is_approximate;
+                Entry::Named(located.location)
+            }),
         };
         let entry = entry.unwrap_or_else(|| marker(STALE_CODE));
         let interned = Interned {
             is_stale: matches!(&entry, Entry::Named(it) if it.lines[0].function.name == STALE_CODE),
             index: self.entry(entry),
-            is_approximate: symbols.is_approximate(&frame),
+            is_approximate,
         };
         if self.interned.len() == MAX_INTERNED_FRAMES {
             self.interned.clear();

@@ -1,5 +1,6 @@
 //! Runs the unwinder in userspace, where a missing rule can be worked out on the spot.
 
+mod deoptimization;
 mod second_walk;
 
 use std::{ops::Range, sync::Arc};
@@ -15,6 +16,7 @@ use jprof_common::{
 pub use self::second_walk::walk_again;
 use crate::{
     budget::cache::Cache,
+    frames::ends,
     hotspot::Jvm,
     native::{AddressSpace, Libraries},
     process::{Image, Remote},
@@ -97,7 +99,19 @@ impl Walker {
         stop: Option<&Rejoin>,
     ) -> Stack {
         self.walk.begin(start);
-        self.finish(code, libraries, stack, stop)
+        let mut walked = self.finish(code, libraries, stack, stop);
+        let registers = self.walk.registers();
+        let Some(caller) = deoptimization::mend(&mut walked, registers, &code.jvm, stack, start)
+        else {
+            return walked;
+        };
+        let mut at_caller = Start { anchor: caller, ..*start };
+        at_caller.move_to_anchor(stack);
+        self.walk.begin(&at_caller);
+        let callers = self.finish(code, libraries, stack, stop);
+        walked.frames.extend(callers.frames);
+        ends::shorten(&mut walked.frames);
+        Stack { outcome: callers.outcome, has_guessed: callers.has_guessed, ..walked }
     }
 
     /// Walks the frames of a virtual thread that is on no carrier. They lie in `heap`.
@@ -134,7 +148,7 @@ impl Walker {
             }
         }
         Stack {
-            frames: self.frames[..self.walk.depth()].to_vec(),
+            frames: ends::in_order(&*self.frames, self.walk.depth()).into(),
             outcome,
             has_guessed: self.walk.guessed_at != 0,
             used: target.used,

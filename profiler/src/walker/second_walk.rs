@@ -3,11 +3,12 @@
 use foldhash::HashMap;
 use jprof_common::{
     memory::Memory,
-    record::{Frame, FrameKind, MAX_FRAMES, Outcome, PAGE_BYTES},
+    record::{Frame, FrameKind, Outcome, PAGE_BYTES},
 };
 
 use super::{Code, UsedRule, Walker};
 use crate::{
+    frames::ends,
     native::Libraries,
     process::Remote,
     sampler::{RawSample, Snapshot},
@@ -57,22 +58,26 @@ pub fn walk_again(
         }
     }
 
-    restore_frozen(&mut walked.frames, sample.frames, snapshot.thawed as usize);
+    let first_from = |start: u64| {
+        ends::from_depth(
+            &sample.frames,
+            sample.header.depth.into(),
+            start.min(u32::MAX.into()) as usize,
+        )
+    };
+    restore_frozen(&mut walked.frames, first_from(snapshot.thawed));
 
     let keeps_guess = has_failed && first_outcome <= Outcome::Truncated;
-    let (mut frames, mut outcome) = match walked.outcome {
+    let (mut frames, outcome) = match walked.outcome {
         _ if keeps_guess => (sample.frames.to_vec(), first_outcome),
         Some(outcome) => (walked.frames, outcome),
         None => {
             let mut frames = walked.frames;
-            frames.extend(sample.frames.get(snapshot.rejoin.depth as usize..).unwrap_or_default());
+            frames.extend(first_from(snapshot.rejoin.depth));
             (frames, first_outcome)
         }
     };
-    if frames.len() > MAX_FRAMES {
-        frames.truncate(MAX_FRAMES);
-        outcome = Outcome::Truncated;
-    }
+    ends::shorten(&mut frames);
     SecondWalk {
         frames,
         outcome,
@@ -82,10 +87,9 @@ pub fn walk_again(
 }
 
 /// A walk that passes the barrier to check the carrier's frames is too late to read the frozen ones.
-/// Those of the first walk, which follow its `thawed` frames, rest on no guess.
-fn restore_frozen(second: &mut Vec<Frame>, first: &[Frame], thawed: usize) {
+/// Those of the first walk, which are `beyond` its thawed frames, rest on no guess.
+fn restore_frozen(second: &mut Vec<Frame>, beyond: &[Frame]) {
     let find = |frames: &[Frame], kind| frames.iter().position(|frame| frame.kind() == kind);
-    let beyond = first.get(thawed..).unwrap_or_default();
     if let Some(gap) = find(second, FrameKind::FrozenGap)
         && let Some(entry) = find(beyond, FrameKind::ContinuationEntry)
     {
@@ -102,7 +106,8 @@ struct SavedStack<'a> {
 impl Memory for SavedStack<'_> {
     fn read(&self, mut address: u64, mut into: &mut [u8]) -> Option<()> {
         // A safepoint's stub finds its return address in the thread, where it stays for a while.
-        if address.wrapping_sub(self.thread) < THREAD_BYTES {
+        let is_copied = self.snapshot.pages.contains_key(&(address & !(PAGE_BYTES as u64 - 1)));
+        if !is_copied && address.wrapping_sub(self.thread) < THREAD_BYTES {
             return self.live.read(address, into);
         }
         while !into.is_empty() {
@@ -129,7 +134,7 @@ mod tests {
         let late = [top, thawed, gap, entry, carrier];
         let restored = |first: &[Frame], thawed| {
             let mut second = late.to_vec();
-            restore_frozen(&mut second, first, thawed);
+            restore_frozen(&mut second, ends::from_depth(first, first.len(), thawed));
             second
         };
         assert_eq!(

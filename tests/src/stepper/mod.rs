@@ -131,7 +131,7 @@ impl Session {
                 .map_or("?".into(), |it| it.path.file_name().unwrap().display().to_string());
         }
         let location = self.symbols.locate(&View::new(&self.code.jvm, 0), frame);
-        location.map_or("?".into(), |it| it.lines.last().unwrap().function.name.clone())
+        location.map_or("?".into(), |it| it.location.lines.last().unwrap().function.name.clone())
     }
 
     /// Steps until the loop itself is about to dispatch a bytecode. What lies below never changes.

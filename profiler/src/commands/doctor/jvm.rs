@@ -87,11 +87,11 @@ fn describe(report: &mut Report, process: &Process, attached: &Attached) {
         |name: &&str| Some(format!("{}{name}", if attached.flag(name)? { '+' } else { '-' }));
     report.ok("flags", FLAGS.iter().filter_map(flag).collect::<Vec<_>>().join(" "));
     match attached.jvm.inlining {
-        Inlining::Everywhere => report.ok("inlining", "recorded everywhere"),
-        Inlining::InLaterCode => report.ok("inlining", "recorded everywhere, in code compiled since DebugNonSafepoints was set"),
+        Inlining::Everywhere => report.ok("inlining", "recorded between calls and polls too"),
+        Inlining::InLaterCode => report.ok("inlining", "recorded between calls and polls too, in code compiled since DebugNonSafepoints was set"),
         Inlining::AtSafepoints => report.warn(
             "inlining",
-            "recorded only at calls and polls; add --debug-non-safepoints, or start the JVM with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints",
+            "recorded only at calls and polls; record with --recompile, or start the JVM with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints",
         ),
     }
 }

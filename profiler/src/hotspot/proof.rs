@@ -1,0 +1,44 @@
+//! Tries what jprof assumes, and no table states, on things whose truth is known. So a layout that
+//! it does not understand gives a message, and no wrong names.
+
+use jprof_common::{context::is_compacting, heap, memory::Memory};
+
+use super::{Jvm, LayoutError, objects::Objects, vm_structs::VmStructs};
+
+/// For the tables that say which method an instruction belongs to.
+pub fn check_debug_information(structs: &VmStructs) -> Result<(), LayoutError> {
+    let shape = [
+        structs.size(&["PcDesc"])?,
+        structs.offset(&["PcDesc::_pc_offset"])?,
+        structs.offset(&["PcDesc::_scope_decode_offset"])?,
+    ];
+    if shape == [16, 0, 4] { Ok(()) } else { Err(LayoutError::Implausible("PcDesc layout")) }
+}
+
+/// Whether the objects of `threads` show that headers are not as the JVM's flags suggest.
+pub fn are_objects_misread(jvm: &Jvm, threads: &[u64]) -> bool {
+    /// One that is read rightly settles it, and the first are the JVM's own.
+    const THREADS: usize = 8;
+    let (Jvm { memory, layout, .. }, objects) = (jvm, Objects::uncached(jvm));
+    let is_right = |thread: u64| {
+        let name = heap::reference(memory, &layout.heap, thread, layout.heap.thread_name)?;
+        let text = heap::reference(memory, &layout.heap, name, layout.heap.string_value)?;
+        let helper: u32 = objects.member(objects.class_of(text)?, "Klass::_layout_helper")?;
+        let header_bytes = helper >> 16 & 0xff;
+        Some(
+            objects.is_kind_of(thread, "java/lang/Thread")
+                && header_bytes == layout.heap.array_data,
+        )
+    };
+    // A collector that moves objects overwrites their headers.
+    let collections = || {
+        let is_active = memory.get::<u8>(layout.collection.is_active).is_some_and(|it| it != 0);
+        (!is_active && !is_compacting(memory, layout))
+            .then(|| memory.get::<u32>(layout.collection.count))
+    };
+    let before = collections();
+    let found = threads.iter().filter_map(|it| heap::thread_object(memory, &layout.heap, *it));
+    let verdicts = Vec::from_iter(found.take(THREADS).map(|it| is_right(it) == Some(true)));
+    // The very first thread has no name for a while.
+    verdicts.len() > 1 && !verdicts.contains(&true) && before.is_some() && before == collections()
+}

@@ -1,0 +1,34 @@
+//! Work with the rights of another user.
+
+use std::{io, panic::resume_unwind, thread};
+
+use rustix::{
+    process::{getegid, geteuid},
+    thread::{Gid, Uid, set_thread_groups, set_thread_res_gid, set_thread_res_uid},
+};
+
+pub struct Identity {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+}
+
+impl Identity {
+    /// Linux keeps rights for each thread, so this takes a new one.
+    pub fn run<T: Send>(&self, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+        let (uid, gid) = (Uid::from_raw(self.uid), Gid::from_raw(self.gid));
+        if (uid, gid) == (geteuid(), getegid()) {
+            return work();
+        }
+        let as_user = || {
+            set_thread_groups(&Vec::from_iter(self.groups.iter().copied().map(Gid::from_raw)))?;
+            set_thread_res_gid(gid, gid, gid)?;
+            set_thread_res_uid(uid, uid, uid)?;
+            work()
+        };
+        thread::scope(|scope| {
+            let working = thread::Builder::new().spawn_scoped(scope, as_user)?;
+            working.join().unwrap_or_else(|panic| resume_unwind(panic))
+        })
+    }
+}

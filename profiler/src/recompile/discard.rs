@@ -1,0 +1,72 @@
+//! Has a JVM discard its compiled code, by making JFR retransform a class.
+//!
+//! If HotSpot has not recorded what its code depends on, any retransformation discards all of it.
+//! Otherwise it discards only the code that holds a method of that class.
+
+use anyhow::{Result, bail, ensure};
+
+use super::{attach::Listener, survey::Survey};
+use crate::{
+    hotspot::{Attached, CodeMap, Content},
+    process::Process,
+    text::short_name,
+};
+
+/// From this JDK on, JFR retransforms whichever classes it is asked to time.
+pub const TIMES_METHODS: u32 = 25;
+/// Each JVM has loaded it, and none runs it again.
+const IDLE_METHOD: &str = "java.lang.Runtime::<init>";
+/// Its class is retransformed when it is first enabled, and it hardly ever happens.
+const RARE_EVENT: &str = "+jdk.SecurityPropertyModification#enabled=true";
+
+pub fn discard(process: &Process, attached: &Attached, survey: &Survey) -> Result<()> {
+    let (version, dependencies) = (attached.jvm.version, attached.recorded_dependencies());
+    let timing =
+        |filter: &str| format!("+jdk.MethodTiming#enabled=true +jdk.MethodTiming#filter={filter}");
+    let settings = match (version, &dependencies) {
+        // Up to then, JFR retransforms some of the JDK's classes as it is loaded.
+        (..=22, _) => String::new(),
+        (..TIMES_METHODS, Some(_)) => RARE_EVENT.into(),
+        (..TIMES_METHODS, None) => {
+            bail!(
+                "JDK {version} needs the symbols of its libjvm.so for that; install its debug symbols"
+            )
+        }
+        (_, Some(_)) => timing(IDLE_METHOD),
+        (_, None) => timing(&hot_methods(attached, survey)?),
+    };
+    let listener = Listener::start(process, attached)?;
+    let name = format!("jprof-recompile-{}", std::process::id());
+    let commands = [
+        format!("JFR.start name={name} settings=none disk=false {settings}").trim_end().into(),
+        format!("JFR.stop name={name}"),
+    ];
+    let answer = match dependencies {
+        Some(mark) => mark.cleared_for(|| listener.run(&commands))?,
+        None => listener.run(&commands),
+    }?;
+    ensure!(
+        answer.contains("Stopped recording"),
+        "that takes JFR, and the JVM says \"{}\"; use a Java runtime with the module jdk.jfr",
+        short_name(answer.trim().lines().next().unwrap_or_default())
+    );
+    Ok(())
+}
+
+/// A filter for JFR.
+fn hot_methods(attached: &Attached, survey: &Survey) -> Result<String> {
+    let code = CodeMap::new(attached)?;
+    let looping = survey.nmethods.iter().filter_map(|it| match code.entry_at(*it)?.content {
+        Content::Nmethod(it) if it.is_osr && it.is_entrant => Some(it.method?.0.full_name()),
+        _ => None,
+    });
+    let methods = survey.methods_to_retransform(&looping.collect());
+    ensure!(
+        !methods.is_empty(),
+        "without the symbols of its libjvm.so only hot classes can be recompiled, and none is safe to; install its debug symbols"
+    );
+    // JFR passes over synthetic methods, and not every class has a constructor.
+    let entries =
+        methods.iter().map(|(class, method)| format!("{class}::<init>;{class}::{method}"));
+    Ok(Vec::from_iter(entries).join(";"))
+}

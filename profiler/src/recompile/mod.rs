@@ -1,0 +1,117 @@
+//! `--recompile`: gives a warm JVM code that knows its inlining at every instruction.
+
+mod attach;
+mod discard;
+mod survey;
+
+use std::{
+    os::fd::AsFd,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, bail, ensure};
+
+use self::survey::Survey;
+use crate::{
+    context::Wanted,
+    events::Event,
+    hotspot::{self, Attached, Inlining},
+    process::Process,
+    recorder::{Plan, Recorder},
+    samples::Labels,
+    symbolize::KernelNames,
+    text::share,
+};
+
+const FREQUENCY: u32 = 499;
+const SURVEY_TIME: Duration = Duration::from_secs(1);
+/// Compilation has settled once it takes less than this of a survey's time.
+const SETTLED: Duration = Duration::from_millis(50);
+const SETTLING_LIMIT: Duration = Duration::from_secs(60);
+/// With fewer, the JVM may only be waiting for its load.
+const ENOUGH_SAMPLES: u64 = 100;
+
+/// The JVM's flag must be set already. Returns what to tell the user, whatever has come of it.
+pub fn recompile(process: &Arc<Process>, attached: &Attached, stop: &impl AsFd) -> String {
+    let pid = process.pid();
+    if attached.jvm.inlining == Inlining::Everywhere {
+        return format!(
+            "process {pid} was started with DebugNonSafepoints, so it needs no recompiling"
+        );
+    }
+    match replace_code(process, attached, stop) {
+        Ok(outcome) => format!("process {pid} {outcome}"),
+        Err(error) => format!("process {pid} was not recompiled: {error:#}"),
+    }
+}
+
+fn replace_code(process: &Arc<Process>, attached: &Attached, stop: &impl AsFd) -> Result<String> {
+    let mut surveyor = Surveyor::start(process)?;
+    let before = surveyor.survey(stop)?;
+    if before.samples >= ENOUGH_SAMPLES && !before.has_old_code() {
+        return Ok("runs no old code, so it needs no recompiling".into());
+    }
+    discard::discard(process, attached, &before)?;
+    let began = Instant::now();
+    let mut after = surveyor.survey(stop)?;
+    while after.compiling > SETTLED && began.elapsed() < SETTLING_LIMIT {
+        after = surveyor.survey(stop)?;
+    }
+    let [was, is] = [&before, &after].map(|it| share(it.approximate, it.samples));
+    if after.has_old_code() {
+        let cause = match attached.jvm.version {
+            ..discard::TIMES_METHODS => "Up to JDK 24 this works only if JFR has not run yet",
+            _ => "Without the symbols of its libjvm.so, only some hot classes can be recompiled",
+        };
+        bail!(
+            "{is} of its samples are still in old code, and {was} were before. {cause}; restart it with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints"
+        );
+    }
+    let seconds = began.elapsed().as_secs();
+    Ok(match after.samples {
+        0 => "is idle, so nothing shows whether its code was replaced; the summary will".into(),
+        _ if after.compiling > SETTLED => format!(
+            "is still compiling after {seconds} s, which the profile will show. {is} of its samples are in old code, and {was} were before"
+        ),
+        _ => format!(
+            "has recompiled in {seconds} s. {is} of its samples are in old code, and {was} were before"
+        ),
+    })
+}
+
+/// Samples on its own, since the recording may have other events.
+struct Surveyor {
+    recorder: Recorder,
+    kernel: KernelNames,
+}
+
+impl Surveyor {
+    fn start(process: &Arc<Process>) -> Result<Self> {
+        let mut recorder = Recorder::new(Plan {
+            events: [Event::CPU].into(),
+            optional: [].into(),
+            frequency: FREQUENCY,
+            interval: None,
+            is_stored: false,
+            context: Wanted::default(),
+        })?;
+        recorder.add(process.clone(), hotspot::attach_now(process)?.jvm, Labels::new())?;
+        recorder.start()?;
+        Ok(Self { recorder, kernel: KernelNames::default() })
+    }
+
+    fn survey(&mut self, stop: &impl AsFd) -> Result<Survey> {
+        // What has waited meanwhile is of another time.
+        self.recorder.end_round();
+        let began = Instant::now();
+        while let Some(left) = SURVEY_TIME.checked_sub(began.elapsed()) {
+            ensure!(!self.recorder.wait(stop, left), "jprof was asked to stop");
+        }
+        let batches = self.recorder.end_round().into_batches(&mut self.kernel);
+        ensure!(self.recorder.jvm_count() > 0, "it has ended");
+        let mut survey = Survey::of(self.recorder.sampled_nmethods());
+        batches.iter().for_each(|(_, batch)| survey.add(batch));
+        Ok(survey)
+    }
+}

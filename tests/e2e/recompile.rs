@@ -1,0 +1,161 @@
+//! `--recompile`.
+
+use std::{fs, time::Instant};
+
+use jprof_tests::{
+    Finished, Jdk, Planted, Recording, Workload, YEARS, classes, jprof,
+    rig::{Container, wait_until},
+    run, side_by_side,
+};
+use serde_json::json;
+
+use crate::{bad_input::expect_refusal, main_job::EXACT};
+
+/// Its caller is compiled late, and would otherwise bring a new copy of the loop with it.
+const WARM: &str = "-XX:CompileCommand=dontinline,Warm::briefly Warm";
+const ENDLESS: &str = "Warm endless";
+
+fn recompile(pid: u32) -> Finished {
+    wait_until("the loop was compiled with its inlining", || {
+        let before = Recording::start(jprof(&format!("-p {pid} -d 100ms -F 999"))).finish();
+        let is_blind =
+            before.profile.thread("worker").percent(|it| it.has("Warm.threeQuarters")) < 10.0;
+        is_blind && before.summary.contains("Record with --recompile")
+    });
+    record_recompiled(pid)
+}
+
+fn record_recompiled(pid: u32) -> Finished {
+    let mut recording = Recording::start(jprof(&format!("-p {pid} --recompile -F 2999")));
+    recording.wait_for_samples(2500);
+    recording.stop()
+}
+
+fn expect_split(Finished { profile, summary, .. }: &Finished) {
+    assert!(summary.contains("has recompiled in"), "{summary}");
+    let worker = profile.thread("worker");
+    for (method, share) in [("Warm.threeQuarters", 75.0), ("Warm.quarter", 25.0)] {
+        let found =
+            worker.percent(|it| it.frames.iter().any(|it| it.name == method && it.is_inlined));
+        println!("{method}: {found:.1}%");
+        // The loop's own instructions take a little.
+        Planted { share, drift: 2.5, resolution: 8.0 }.expect(found, worker.count(), &worker);
+    }
+}
+
+fn jfr_recordings(workload: &Workload) -> String {
+    run(&format!("{}/bin/jcmd {} JFR.check", Jdk::newest().home.display(), workload.pid()))
+}
+
+fn expect_recompiled(workload: &Workload) {
+    expect_split(&recompile(workload.pid()));
+    assert!(jfr_recordings(workload).contains("No available recordings"));
+    assert_eq!(workload.folder().read_dir().unwrap().count(), 0);
+    assert!(!fs::exists(format!("/tmp/.attach_pid{}", workload.pid())).unwrap());
+}
+
+#[test]
+fn inlined_methods_of_a_warm_jvm_get_their_shares() {
+    Jdk::side_by_side(|jdk| expect_recompiled(&jdk.start(ENDLESS)));
+}
+
+#[test]
+fn so_it_is_on_the_other_jdks_and_beside_an_agent() {
+    let long_term = Vec::from_iter(Jdk::long_term().iter().map(|jdk| jdk.version));
+    let agent = format!("$AGENT -cp {} {WARM}", classes().display());
+    side_by_side(Jdk::all(), |jdk| match long_term.contains(&jdk.version) {
+        true => expect_recompiled(&Workload::start(jdk.with_libraries(YEARS[2], &agent))),
+        false => expect_recompiled(&jdk.start(WARM)),
+    });
+}
+
+#[test]
+fn so_it_is_in_a_container_of_another_user_with_no_jcmd() {
+    let jdks = Jdk::long_term();
+    side_by_side([(&jdks[0], false), (&jdks[jdks.len() - 1], true)], |(jdk, has_own_users)| {
+        let mut container = Container::java("recompiled", jdk, WARM);
+        let home = jdk.moved_to("/jdk".as_ref()).home;
+        container.mount("/dev/null".as_ref(), &format!("{}/bin/jcmd", home.display()));
+        let tmp = json!({"destination": "/tmp", "type": "tmpfs", "source": "tmpfs"});
+        container.config["mounts"].as_array_mut().unwrap().push(tmp);
+        let container = if *has_own_users { container.in_user_namespace() } else { container };
+        let workload = Workload::start(container.command());
+        expect_split(&recompile(jvm_of(&workload)));
+    });
+}
+
+/// runc starts it from any of its threads.
+fn jvm_of(runc: &Workload) -> u32 {
+    run(&format!("pgrep -P {}", runc.pid())).trim().parse().unwrap()
+}
+
+#[test]
+fn so_it_is_without_symbols_but_no_endless_loop_is_left_to_the_interpreter() {
+    let folder = tempfile::tempdir().unwrap();
+    let jdk = Jdk::since(25)[0].copy(folder.path());
+    run(&format!("objcopy --strip-all {}/lib/server/libjvm.so", jdk.home.display()));
+    expect_recompiled(&jdk.start(WARM));
+
+    let workload = jdk.start(ENDLESS);
+    let Finished { profile, summary, .. } = recompile(workload.pid());
+    assert!(summary.contains("was not recompiled") && summary.contains("symbols"), "{summary}");
+    profile
+        .thread("worker")
+        .expect(90.0, "are still in one compiled frame", |it| it.leaf() == "Warm.endlessly");
+}
+
+#[test]
+fn so_it_is_beside_a_jfr_recording_or_it_says_that_it_was_not() {
+    side_by_side(Jdk::long_term(), |jdk| {
+        let options =
+            "-XX:StartFlightRecording=name=theirs,filename=theirs.jfr -DexitNormally=true";
+        let mut workload = jdk.start(&format!("{options} {WARM}"));
+        let (began, finished) = (Instant::now(), recompile(workload.pid()));
+        match jdk.version {
+            25.. => expect_split(&finished),
+            _ => {
+                assert!(finished.summary.contains("are still in old code"), "{}", finished.summary)
+            }
+        }
+        let recordings = jfr_recordings(&workload);
+        assert!(
+            recordings.contains("name=theirs")
+                && recordings.contains("(running)")
+                && !recordings.contains("jprof"),
+            "{recordings}"
+        );
+        let seconds = began.elapsed().as_secs() as usize;
+        assert!(workload.finish());
+        let file = workload.folder().join("theirs.jfr");
+        let loads = Jdk::newest().jfr(&format!("print --events jdk.CPULoad {}", file.display()));
+        assert!(loads.matches("jdk.CPULoad").count() + 2 >= seconds, "in {seconds} s: {loads}");
+    });
+}
+
+#[test]
+fn where_it_cannot_be_done_or_need_not_be_the_recording_goes_on_and_says_why() {
+    let (jdk, folder) = (Jdk::since(21).remove(0), tempfile::tempdir().unwrap());
+    let bare = Jdk { home: folder.path().join("bare"), ..jdk.clone() };
+    run(&format!(
+        "{}/bin/jlink --add-modules java.base --output {}",
+        jdk.home.display(),
+        bare.home.display()
+    ));
+    let cases = [
+        (&jdk, "-XX:+DisableAttachMechanism", "without -XX:+DisableAttachMechanism"),
+        (&bare, "", "the module jdk.jfr"),
+        (&jdk, EXACT, "needs no recompiling"),
+    ];
+    side_by_side(cases, |(jdk, flags, reason)| {
+        let mut workload = jdk.start(&format!("{flags} {WARM}"));
+        let record = if *flags == EXACT { record_recompiled } else { recompile };
+        let summary = record(workload.pid()).summary;
+        assert!(summary.contains(reason) && workload.finish(), "{summary}");
+    });
+    let container = Container::java("read-only", &Jdk::newest(), WARM);
+    let workload = Workload::start(container.command());
+    let summary = recompile(jvm_of(&workload)).summary;
+    assert!(summary.contains("needs a /tmp"), "{summary}");
+    assert_eq!(jprof("--recompile -- java").output().unwrap().status.code(), Some(2));
+    expect_refusal(jprof("--recompile --debug-non-safepoints=false -p 1"), 1, &["leave one"]);
+}
