@@ -29,31 +29,30 @@ fn later_jdks() -> Vec<Jdk> {
 fn the_later_jdks_give_every_event_with_both_layouts_of_headers() {
     let both =
         |jdk: Jdk| ["", jdk.other_headers().unwrap()].map(|flags| Jdk { flags, ..jdk.clone() });
-    side_by_side(
-        later_jdks().into_iter().flat_map(both).zip(COLLECTORS.into_iter().cycle()),
-        |(jdk, collector)| {
-            let workload = jdk.start(&format!("{EXACT} -Dwarmup=1000 Split"));
-            let run = record_samples(&workload, "-F 4999", samples_for_split());
-            assert!(!run.summary.contains("jprof: "), "{}", run.summary);
-            expect_split(&run.profile);
-            let wall = record(&workload, "-e wall -d 1 -F 499").profile.thread("main");
-            assert!((wall.weight() / 1e9 - 1.0).abs() < 0.05, "{wall}");
-            drop(workload);
-            expect_each_way_to_wait(jdk);
-            expect_waiters_and_holders(jdk, "");
-            expect_split_and_total(jdk, "Allocating 1024");
-            expect_small_leak(jdk, collector);
-            expect_leak(jdk, "inflater", "");
+    let jdks = Vec::from_iter(later_jdks().into_iter().flat_map(both));
+    // These need the CPUs to themselves.
+    jdks.iter().for_each(expect_each_way_to_wait);
+    side_by_side(jdks.into_iter().zip(COLLECTORS.into_iter().cycle()), |(jdk, collector)| {
+        let workload = jdk.start(&format!("{EXACT} -Dwarmup=1000 Split"));
+        let run = record_samples(&workload, "-F 4999", samples_for_split());
+        assert!(!run.summary.contains("jprof: "), "{}", run.summary);
+        expect_split(&run.profile);
+        let wall = record(&workload, "-e wall -d 1 -F 499").profile.thread("main");
+        assert!((wall.weight() / 1e9 - 1.0).abs() < 0.05, "{wall}");
+        drop(workload);
+        expect_waiters_and_holders(jdk, "");
+        expect_split_and_total(jdk, "Allocating 1024");
+        expect_small_leak(jdk, collector);
+        expect_leak(jdk, "inflater", "");
 
-            let mut workload = jdk.start("-Xmx512m Counting");
-            let recording =
-                Recording::start(jprof(&format!("-p {} -e perf:page-faults", workload.pid())));
-            workload.prod();
-            workload.wait_for("done ");
-            let faults = recording.stop().profile.only(|it| it.has("Counting.work"));
-            faults.expect_weight(60.0..=90.0, |it| it.has("Counting.threeQuarters"));
-        },
-    );
+        let mut workload = jdk.start("-Xmx512m Counting");
+        let recording =
+            Recording::start(jprof(&format!("-p {} -e perf:page-faults", workload.pid())));
+        workload.prod();
+        workload.wait_for("done ");
+        let faults = recording.stop().profile.only(|it| it.has("Counting.work"));
+        faults.expect_weight(60.0..=90.0, |it| it.has("Counting.threeQuarters"));
+    });
 }
 
 #[test]

@@ -29,12 +29,13 @@ impl Frame {
     /// The line of a frame from a profiler that gives none.
     pub const NO_LINES: i64 = -1;
 
-    /// Stubs, markers and kernel functions have no dot before a method's name.
+    /// Markers, kernel functions and all stubs but Graal's have no dot before a method's name.
     pub fn is_java(&self) -> bool {
         self.library.is_none()
             && self.name.contains('.')
             && !self.name.contains(' ')
             && !self.name.starts_with('[')
+            && !self.name.starts_with("Stub<")
     }
 }
 

@@ -11,6 +11,7 @@ const KERNEL_ENTRIES: [&str; 6] =
     ["entry_SYSCALL", "entry_SYSENTER", "asm_", "el0t_", "el0_", "ret_from_fork"];
 /// What compilers add to the name of a part or a copy of a C function.
 const C_SUFFIXES: [&str; 5] = ["cold", "isra", "part", "constprop", "llvm"];
+const GRAAL_STUB: &str = "Stub<";
 
 pub fn kind(name: &str) -> Kind {
     let is_method = name.split_once('.').is_some_and(|(first, rest)| {
@@ -23,6 +24,7 @@ pub fn kind(name: &str) -> Kind {
             && !rest.is_empty()
             && !is_c
             && !name.contains("::")
+            && !name.starts_with(GRAAL_STUB)
             && !name.contains("+0x")
             || name.contains("$$Lambda")
     });
