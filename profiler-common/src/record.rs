@@ -62,7 +62,7 @@ impl Frame {
     #[inline(always)]
     pub fn place(depth: u32) -> usize {
         const END: u32 = END_FRAMES as u32;
-        // A branch would double the verifier's work.
+        // `END` from that depth on, by the borrow, and else zero. A branch would double the verifier's work.
         let ring = opaque((END - 1).wrapping_sub(depth) as usize) as u32 >> 16 & END;
         wrap::<MAX_FRAMES>((ring | depth & (END - 1)) as usize)
     }

@@ -114,7 +114,7 @@ fn so_it_is_beside_a_jfr_recording_or_it_says_that_it_was_not() {
         match jdk.version {
             25.. => expect_split(&finished),
             _ => {
-                assert!(finished.summary.contains("are still in old code"), "{}", finished.summary)
+                assert!(finished.summary.contains("has kept some or all"), "{}", finished.summary)
             }
         }
         let recordings = jfr_recordings(&workload);
@@ -152,6 +152,10 @@ fn where_it_cannot_be_done_or_need_not_be_the_recording_goes_on_and_says_why() {
         let summary = record(workload.pid()).summary;
         assert!(summary.contains(reason) && workload.finish(), "{summary}");
     });
+    let unfit = Jdk::newest().start(&format!("-XX:+UseZGC {WARM}"));
+    expect_refusal(jprof(&format!("-p {} --recompile -e survivor", unfit.pid())), 1, &["ZGC"]);
+    assert!(!fs::exists(format!("/tmp/.java_pid{}", unfit.pid())).unwrap());
+    drop(unfit);
     let container = Container::java("read-only", &Jdk::newest(), WARM);
     let workload = Workload::start(container.command());
     let summary = recompile(jvm_of(&workload)).summary;

@@ -15,11 +15,12 @@ use super::{
     signals::StopRequest,
 };
 use crate::{
-    cli::RecordArguments,
-    hotspot,
+    cli::{DEFAULT_FREQUENCY, EventChoices, RecordArguments},
+    context::Wanted,
+    hotspot::{self, Jvm},
     process::{Pid, Process},
     recompile::recompile,
-    recorder::Counts,
+    recorder::{Counts, Recorder},
     sampler::check_privileges,
     samples::Labels,
 };
@@ -44,10 +45,13 @@ pub fn run(arguments: &RecordArguments) -> Result<()> {
     let jvms = processes.iter().map(|process| hotspot::attach(process, || !stop.is_made()));
     let mut jvms = jvms.collect::<Result<Vec<_>, _>>()?;
     let mut recording = Recording::new(arguments, pipeline)?;
-    // One at a time, so that only one is slow.
     for (process, attached) in processes.iter().zip(&mut jvms).filter(|_| sets_flag) {
         attached.debug_non_safepoints(process.pid())?;
-        if arguments.recompile && !stop.is_made() {
+    }
+    if arguments.recompile {
+        try_events(arguments, &processes)?;
+        // One at a time, so that only one is slow.
+        for (process, attached) in processes.iter().zip(&jvms).take_while(|_| !stop.is_made()) {
             say(format_args!("Recompiling {}.", process.pid()));
             say(format_args!("jprof: {}", recompile(process, attached, &stop)));
         }
@@ -56,10 +60,7 @@ pub fn run(arguments: &RecordArguments) -> Result<()> {
     let mut lacks = BTreeSet::new();
     for (process, mut attached) in processes.into_iter().zip(jvms) {
         lacks.extend(std::mem::take(&mut attached.jvm.lacks));
-        let id = recording.recorder.add(process, attached.jvm, Labels::new())?;
-        if let Some((_, error)) = recording.recorder.set_up_events(id).pop() {
-            return Err(error);
-        }
+        add(&mut recording.recorder, process, attached.jvm)?;
     }
     recording.recorder.start()?;
     say(format_args!("Profiling {}. Press Ctrl-C to stop.", pids.join(", ")));
@@ -67,6 +68,21 @@ pub fn run(arguments: &RecordArguments) -> Result<()> {
     let pipeline = recording.stop()?;
     lacks.iter().for_each(|lack| say(format_args!("jprof: {lack}")));
     pipeline.finish(|| stop.release())
+}
+
+fn add(recorder: &mut Recorder, process: Arc<Process>, jvm: Jvm) -> Result<()> {
+    let id = recorder.add(process, jvm, Labels::new())?;
+    recorder.set_up_events(id).pop().map_or(Ok(()), |(_, error)| Err(error))
+}
+
+/// So that no JVM warms up again for a recording that then cannot begin.
+fn try_events(arguments: &RecordArguments, processes: &[Arc<Process>]) -> Result<()> {
+    let plan = arguments.events.plan(DEFAULT_FREQUENCY, None, false, Wanted::default());
+    let mut recorder = Recorder::new(plan)?;
+    for process in processes {
+        add(&mut recorder, process.clone(), hotspot::attach_now(process)?.jvm)?;
+    }
+    Ok(recorder.start()?)
 }
 
 fn record(recording: &mut Recording, duration: Duration, stop: &StopRequest) {

@@ -38,7 +38,7 @@ impl DeoptimizationReader {
             caller: structs.offset(&["vframeArray::_caller"])?,
             frame_words: (structs.size(&["frame"])? as usize / 8).min(MAX_FRAME_WORDS),
             count: structs.offset(&["vframeArray::_frames"])?,
-            // The first is the last member.
+            // The structure's last member is an array, declared with one element.
             elements: structs.size(&["vframeArray"])?.saturating_sub(element_bytes),
             element_bytes,
             method: structs.offset(&["vframeArrayElement::_method"])?,
@@ -62,7 +62,7 @@ impl DeoptimizationReader {
 }
 
 /// No field of a `frame` is exported. It begins with sp and pc. Its frame pointer comes just before
-/// its sp without extensions, which is the same in the caller of a compiled frame.
+/// `_unextended_sp`, which equals sp in the caller of a compiled frame.
 fn registers_in(frame: &[u64]) -> Option<Anchor> {
     let ([sp, pc], others) = frame.split_first_chunk()?;
     let [fp, _] = others.array_windows().rfind(|[_, unextended]| unextended == sp)?;

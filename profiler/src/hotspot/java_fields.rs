@@ -156,7 +156,7 @@ pub fn declared_fields(
         memory.bytes(array.wrapping_add(4), u64::from(length) * element_bytes)
     };
     let entries = match array("InstanceKlass::_fieldinfo_stream", 1) {
-        Some(stream) => Some(streamed_fields(&stream, flags_with_a_number(structs))),
+        Some(stream) => Some(streamed_fields(&stream, flags_with_a_number(structs)?)),
         None => array("InstanceKlass::_fields", 2).map(|table| tabled_fields(&table)),
     };
     let (pool, entries) = pool.zip(entries).ok_or(LayoutError::Implausible("table of fields"))?;
@@ -184,10 +184,13 @@ pub(super) fn tabled_fields(table: &[u8]) -> Vec<FieldEntry> {
 }
 
 /// JDK 28 moved these flags of a field, and added the last two.
-fn flags_with_a_number(structs: &VmStructs) -> u32 {
-    let bit = |name| structs.constant(&[&format!("FieldInfo::FieldFlags::_ff_{name}")]).ok();
-    let bits = ["initialized", "generic", "contended", "flat", "null_marker"].map(bit);
-    bits.into_iter().flatten().fold(0, |mask, bit| mask | 1u32.unbounded_shl(bit as u32))
+fn flags_with_a_number(structs: &VmStructs) -> Result<u32, LayoutError> {
+    let flag = |name: &str| {
+        let bit = structs.constant(&[&format!("FieldInfo::FieldFlags::_ff_{name}")])?;
+        Ok::<_, LayoutError>(1u32.unbounded_shl(bit as u32))
+    };
+    let later = flag("flat").unwrap_or(0) | flag("null_marker").unwrap_or(0);
+    Ok(flag("initialized")? | flag("generic")? | flag("contended")? | later)
 }
 
 /// From JDK 21: two counts, then five numbers for each field, and one more for some of its flags.

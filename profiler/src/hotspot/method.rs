@@ -1,31 +1,22 @@
 //! From a `Method*` to its names and lines.
 
-use std::{
-    num::NonZeroUsize,
-    sync::{Mutex, PoisonError},
-};
-
 use jprof_common::{
     layout::MethodLayout,
     memory::{Memory, slot},
     method::{self, MethodIdentity},
 };
-use lru::LruCache;
 
 use super::{
     LayoutError,
     compressed::{Encoding, Stream},
-    source_map::{self, SourceMap},
+    source_map::{Class, SourceMaps, is_kotlin},
     vm_structs::{IntField, VmStructs},
 };
-use crate::{budget::cache::bounded, process::Remote};
+use crate::process::Remote;
 
 const HAS_LINE_TABLE: i64 = 1;
 /// An entry for every bytecode of the largest method, at its longest, fits in this.
 const MAX_LINE_TABLE_BYTES: u64 = 1 << 19;
-const CACHED_SOURCE_MAPS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
-/// One constant of a class holds no more. A longer map loses its end, and those lines with it.
-const MAX_SOURCE_MAP_BYTES: usize = u16::MAX as usize;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct JavaMethod {
@@ -75,10 +66,8 @@ pub struct MethodReader {
     source_index_is_in_pool: bool,
     symbol_length: u32,
     symbol_body: u32,
-    pool_tags: u32,
-    debug_extension: u32,
-    /// By the class's pool and name.
-    source_maps: Mutex<LruCache<(u64, String), SourceMap>>,
+    /// Without them, Kotlin has no lines.
+    source_maps: Option<SourceMaps>,
 }
 
 impl MethodReader {
@@ -86,6 +75,7 @@ impl MethodReader {
         structs: &VmStructs,
         layout: MethodLayout,
         encoding: Encoding,
+        source_maps: Option<SourceMaps>,
     ) -> Result<Self, LayoutError> {
         const IN_POOL: &str = "ConstantPool::_source_file_name_index";
         Ok(Self {
@@ -99,9 +89,7 @@ impl MethodReader {
             source_index_is_in_pool: structs.has(IN_POOL),
             symbol_length: structs.offset(&["Symbol::_length"])?,
             symbol_body: structs.offset(&["Symbol::_body"])?,
-            pool_tags: structs.offset(&["ConstantPool::_tags"])?,
-            debug_extension: structs.offset(&["InstanceKlass::_source_debug_extension"])?,
-            source_maps: bounded(CACHED_SOURCE_MAPS).into(),
+            source_maps,
         })
     }
 
@@ -131,14 +119,12 @@ impl MethodReader {
         }
         let (name, source_file) =
             (self.class_name(memory, class)?, self.pool_text(memory, pool, source_index));
-        // The lines of Java that was made from another language, such as a JSP, are true as they are.
-        if let Some(file) =
-            source_file.as_ref().filter(|it| !it.ends_with(".java") && !lines.is_empty())
-        {
-            let mut maps = self.source_maps.lock().unwrap_or_else(PoisonError::into_inner);
-            let read = || self.source_map(memory, class, pool, file).ok_or(());
-            let map = maps.try_get_or_insert((pool, name.clone()), read).ok()?;
-            lines.iter_mut().for_each(|(_, line)| *line = map.line(*line));
+        if let Some(file) = source_file.as_ref().filter(|it| is_kotlin(it)) {
+            let class = Class { address: class, pool, name: &name, file };
+            match &self.source_maps {
+                Some(maps) => maps.apply(self, memory, &class, &mut lines)?,
+                None => lines.clear(),
+            }
         }
         Some(JavaMethod {
             class: name,
@@ -148,31 +134,6 @@ impl MethodReader {
             source_file,
             lines,
         })
-    }
-
-    /// The JVM keeps the attribute only for a debugger. Kotlin also puts the map in an annotation,
-    /// whose text stays among the constants, as does the name of the attribute.
-    fn source_map(&self, memory: &Remote, class: u64, pool: u64, file: &str) -> Option<SourceMap> {
-        const TEXT_TAG: u8 = 1;
-        let kept: u64 = memory.field(class, self.debug_extension)?;
-        if kept != 0 {
-            return Some(SourceMap::parse(
-                &memory.long_c_string(kept, MAX_SOURCE_MAP_BYTES)?,
-                file,
-            ));
-        }
-        let tags: u64 = memory.field(pool, self.pool_tags)?;
-        let tags = memory.bytes(tags.wrapping_add(4), memory.get::<u16>(tags)?.into())?;
-        let mut map = SourceMap::Needless;
-        for (index, _) in tags.iter().enumerate().rev().filter(|(_, tag)| **tag == TEXT_TAG) {
-            let text = self.pool_text(memory, pool, index as u16).unwrap_or_default();
-            if text.starts_with(source_map::HEADER) {
-                return Some(SourceMap::parse(&text, file));
-            } else if text == source_map::ATTRIBUTE {
-                map = SourceMap::Lost;
-            }
-        }
-        Some(map)
     }
 
     /// Its types, such as `(I)V`. Check the method's identity afterwards.
@@ -197,12 +158,31 @@ impl MethodReader {
     }
 
     pub(super) fn pool_text(&self, memory: &Remote, pool: u64, index: u16) -> Option<String> {
+        self.symbol(memory, self.pool_symbol(memory, pool, index)?)
+    }
+
+    /// Reads no more of it than that takes.
+    pub(super) fn pool_text_begins_with(
+        &self,
+        memory: &Remote,
+        pool: u64,
+        index: u16,
+        start: &str,
+    ) -> bool {
+        let read = || {
+            let symbol = self.pool_symbol(memory, pool, index)?;
+            let length = start.len().min(memory.field::<u16>(symbol, self.symbol_length)?.into());
+            memory.bytes(symbol.wrapping_add(self.symbol_body.into()), length as u64)
+        };
+        read().is_some_and(|bytes| bytes == start.as_bytes())
+    }
+
+    fn pool_symbol(&self, memory: &Remote, pool: u64, index: u16) -> Option<u64> {
         if index == 0 {
             return None;
         }
-        let entry: u64 = memory.field(slot(pool, index.into()), self.pool_size)?;
         // JDK 8 marks some entries in the lowest bit.
-        self.symbol(memory, entry & !1)
+        Some(memory.field::<u64>(slot(pool, index.into()), self.pool_size)? & !1)
     }
 
     pub fn symbol(&self, memory: &Remote, symbol: u64) -> Option<String> {

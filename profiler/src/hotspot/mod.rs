@@ -53,7 +53,7 @@ pub use self::{
 };
 use self::{
     attached::DEBUG_NON_SAFEPOINTS, flags::Flags, objects::KnownFields, pauses::PauseNames,
-    vm_structs::VmStructs,
+    source_map::SourceMaps, vm_structs::VmStructs,
 };
 use crate::process::Remote;
 
@@ -161,13 +161,15 @@ impl Jvm {
         let flags = Flags::read(&memory, structs)?;
         let mut layout = layout::read(&memory, structs, version)?;
         proof::check_debug_information(structs)?;
-        let methods = MethodReader::new(structs, layout.method, encoding)?;
         let mut lacks = Vec::from_iter((version > NEWEST_TESTED).then(|| {
             format!("JDK {version} is newer than any that this jprof was tested on, so it goes by the JVM's own tables; upgrade jprof if stacks are cut")
         }));
         lacks.extend(flags.is_set(&memory, "ValueTypePassFieldsAsArgs").then(|| {
             "the JVM extends frames to pass value objects, which jprof cannot follow, so a stack can be cut or wrong below one; start it with -XX:+UnlockDiagnosticVMOptions -XX:-ValueTypePassFieldsAsArgs".into()
         }));
+        let source_maps =
+            optional(SourceMaps::new(structs).map(Some), "Kotlin's lines", &mut lacks)?;
+        let methods = MethodReader::new(structs, layout.method, encoding, source_maps)?;
         let local_slot = threads::local_slot(&memory, structs);
         layout.thread.local_slot = optional(
             local_slot,

@@ -30,6 +30,9 @@ pub fn are_objects_misread(jvm: &Jvm, threads: &[u64]) -> bool {
                 && header_bytes == layout.heap.array_data,
         )
     };
+    if jvm.remaps_lazily {
+        return false;
+    }
     // A collector that moves objects overwrites their headers.
     let collections = || {
         let is_active = memory.get::<u8>(layout.collection.is_active).is_some_and(|it| it != 0);

@@ -4,7 +4,10 @@ use std::{io, panic::resume_unwind, thread};
 
 use rustix::{
     process::{getegid, geteuid},
-    thread::{Gid, Uid, set_thread_groups, set_thread_res_gid, set_thread_res_uid},
+    thread::{
+        CapabilitySet, CapabilitySets, Gid, Uid, capabilities, set_capabilities, set_thread_groups,
+        set_thread_res_gid, set_thread_res_uid,
+    },
 };
 
 pub struct Identity {
@@ -22,8 +25,13 @@ impl Identity {
         }
         let as_user = || {
             set_thread_groups(&Vec::from_iter(self.groups.iter().copied().map(Gid::from_raw)))?;
-            set_thread_res_gid(gid, gid, gid)?;
-            set_thread_res_uid(uid, uid, uid)?;
+            // With its real id too, that user could send signals to all of jprof.
+            set_thread_res_gid(None, gid, None)?;
+            set_thread_res_uid(None, uid, None)?;
+            set_capabilities(
+                None,
+                CapabilitySets { effective: CapabilitySet::empty(), ..capabilities(None)? },
+            )?;
             work()
         };
         thread::scope(|scope| {

@@ -1,7 +1,7 @@
 //! Runs diagnostic commands in a JVM through its attach socket, as `jcmd` does.
 
 use std::{
-    io::{self, Read, Write},
+    io::{self, ErrorKind, Read, Write},
     os::{
         fd::{AsFd, AsRawFd, OwnedFd},
         unix::net::UnixStream,
@@ -12,8 +12,12 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
     fs::{AtFlags, Mode, OFlags, openat, unlinkat},
-    net::sockopt::socket_peercred,
+    net::{
+        AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with,
+        sockopt::socket_peercred,
+    },
     process::{Signal, pidfd_send_signal},
 };
 
@@ -51,6 +55,7 @@ impl Listener {
             "the JVM takes no commands; start it without -XX:+DisableAttachMechanism"
         );
         let status = procfs::process::Process::new(process.pid().0 as i32)?.status()?;
+        ensure!(!status.state.starts_with(['T', 't']), "the JVM is stopped; let it go on");
         let listener = Self {
             process: process.clone(),
             version: attached.jvm.version,
@@ -59,7 +64,7 @@ impl Listener {
             owner: Identity { uid: status.euid, gid: status.egid, groups: status.groups },
         };
         if listener.socket().is_err() {
-            // It would end a JVM that does not catch it.
+            // SIGQUIT would end a JVM that does not catch it.
             let catches_signal = status.sigcgt >> (Signal::QUIT.as_raw() - 1) & 1 != 0;
             ensure!(catches_signal, "the JVM cannot be asked to listen; start it without -Xrs");
             listener.ask_to_listen()?;
@@ -79,11 +84,13 @@ impl Listener {
         while signalled.is_ok() && self.socket().is_err() && began.elapsed() < LISTENER_LIMIT {
             sleep(RETRY_INTERVAL);
         }
+        // The signal may still come, and would print a thread dump without the file.
+        ensure!(
+            signalled.is_err() || self.socket().is_ok(),
+            "the JVM has opened no attach socket within {LISTENER_LIMIT:?}; try again, or restart it if that was deleted from its /tmp"
+        );
         self.as_owner(|| Ok(unlinkat(folder, name, AtFlags::empty())?))??;
-        signalled.with_context(|| format!("cannot signal the JVM; {}", how_to_gain("CAP_KILL")))?;
-        self.socket().map(drop).context(
-            "the JVM has opened no attach socket; restart it, if that was deleted from its /tmp",
-        )
+        signalled.with_context(|| format!("cannot signal the JVM; {}", how_to_gain("CAP_KILL")))
     }
 
     fn socket(&self) -> io::Result<OwnedFd> {
@@ -103,26 +110,22 @@ impl Listener {
     }
 
     /// Returns what they print. All are sent first, so the JVM runs them even if jprof ends meanwhile.
-    pub fn run(&self, commands: &[String]) -> Result<String> {
+    pub fn run(&self, commands: &[String], stop: &impl AsFd) -> Result<String> {
         let streams =
             commands.iter().map(|command| self.send(command)).collect::<Result<Vec<_>>>()?;
-        let answer = |stream: UnixStream| {
-            let mut answer = Vec::new();
-            stream
-                .take(MAX_ANSWER_BYTES)
-                .read_to_end(&mut answer)
-                .context("the JVM does not answer")?;
-            // The first line is a status, which is zero for most failures too.
-            Ok(String::from_utf8_lossy(&answer).split_once('\n').unwrap_or_default().1.to_owned())
-        };
-        streams.into_iter().map(answer).collect()
+        let deadline = Instant::now() + ANSWER_LIMIT;
+        streams.iter().map(|stream| read_answer(stream, stop, deadline)).collect()
     }
 
     fn send(&self, command: &str) -> Result<UnixStream> {
         let socket = self.socket()?;
         let path = format!("/proc/self/fd/{}", socket.as_raw_fd());
+        // A JVM that takes in nothing must not hold jprof up.
+        let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
         let mut stream =
-            self.as_owner(|| UnixStream::connect(path))?.context("cannot connect to the JVM")?;
+            UnixStream::from(socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?);
+        self.as_owner(|| Ok(connect(&stream, &SocketAddrUnix::new(path)?)?))?
+            .context("cannot connect to the JVM")?;
         // Containers that share a /tmp can have JVMs with the same pid.
         if socket_peercred(&stream)?.pid.as_raw_pid() as u32 != self.process.pid().0 {
             bail!("another process has its attach socket; give the JVM a /tmp of its own");
@@ -131,9 +134,27 @@ impl Listener {
             ..SECOND_PROTOCOL_SINCE => format!("1\0jcmd\0{command}\0\0\0"),
             _ => format!("2\0{}\0jcmd\0{command}\0", command.len() + "jcmd\0\0".len()),
         };
-        stream.set_write_timeout(Some(ANSWER_LIMIT))?;
-        stream.set_read_timeout(Some(ANSWER_LIMIT))?;
         stream.write_all(request.as_bytes())?;
         Ok(stream)
     }
+}
+
+fn read_answer(stream: &UnixStream, stop: &impl AsFd, deadline: Instant) -> Result<String> {
+    let (mut answer, mut rest) = (Vec::new(), stream.take(MAX_ANSWER_BYTES));
+    while let Err(error) = rest.read_to_end(&mut answer) {
+        let left = deadline.checked_duration_since(Instant::now());
+        let left = left
+            .filter(|_| error.kind() == ErrorKind::WouldBlock)
+            .context("the JVM does not answer")?;
+        let mut sources =
+            [stop.as_fd(), stream.as_fd()].map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN));
+        // A signal interrupts this, and shows in the next round.
+        let _ = poll(&mut sources, Timespec::try_from(left).ok().as_ref());
+        ensure!(
+            sources[0].revents().is_empty(),
+            "jprof was asked to stop, and the JVM may still do it"
+        );
+    }
+    // The first line is a status, which is zero for most failures too.
+    Ok(String::from_utf8_lossy(&answer).split_once('\n').unwrap_or_default().1.to_owned())
 }

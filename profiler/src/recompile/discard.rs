@@ -3,6 +3,8 @@
 //! If HotSpot has not recorded what its code depends on, any retransformation discards all of it.
 //! Otherwise it discards only the code that holds a method of that class.
 
+use std::os::fd::AsFd;
+
 use anyhow::{Result, bail, ensure};
 
 use super::{attach::Listener, survey::Survey};
@@ -13,13 +15,18 @@ use crate::{
 };
 
 /// From this JDK on, JFR retransforms whichever classes it is asked to time.
-pub const TIMES_METHODS: u32 = 25;
+const TIMES_METHODS: u32 = 25;
 /// Each JVM has loaded it, and none runs it again.
 const IDLE_METHOD: &str = "java.lang.Runtime::<init>";
 /// Its class is retransformed when it is first enabled, and it hardly ever happens.
 const RARE_EVENT: &str = "+jdk.SecurityPropertyModification#enabled=true";
 
-pub fn discard(process: &Process, attached: &Attached, survey: &Survey) -> Result<()> {
+pub fn discard(
+    process: &Process,
+    attached: &Attached,
+    survey: &Survey,
+    stop: &impl AsFd,
+) -> Result<()> {
     let (version, dependencies) = (attached.jvm.version, attached.recorded_dependencies());
     let timing =
         |filter: &str| format!("+jdk.MethodTiming#enabled=true +jdk.MethodTiming#filter={filter}");
@@ -42,8 +49,8 @@ pub fn discard(process: &Process, attached: &Attached, survey: &Survey) -> Resul
         format!("JFR.stop name={name}"),
     ];
     let answer = match dependencies {
-        Some(mark) => mark.cleared_for(|| listener.run(&commands))?,
-        None => listener.run(&commands),
+        Some(mark) => mark.cleared_for(|| listener.run(&commands, stop))?,
+        None => listener.run(&commands, stop),
     }?;
     ensure!(
         answer.contains("Stopped recording"),
@@ -51,6 +58,18 @@ pub fn discard(process: &Process, attached: &Attached, survey: &Survey) -> Resul
         short_name(answer.trim().lines().next().unwrap_or_default())
     );
     Ok(())
+}
+
+/// The likely reason if old code still runs afterwards.
+pub fn limit(attached: &Attached) -> &'static str {
+    match (attached.jvm.version, attached.recorded_dependencies()) {
+        (..TIMES_METHODS, Some(_)) => "Up to JDK 24 this works only if JFR has not run yet",
+        (..TIMES_METHODS, None) => {
+            "Up to JDK 24 this works only if JFR has not run yet, and beside an agent only with libjvm's symbols"
+        }
+        (_, Some(_)) => "The JVM has kept that code, or its compiler ignores the flag",
+        (_, None) => "Without libjvm's symbols, only some hot classes can be recompiled",
+    }
 }
 
 /// A filter for JFR.

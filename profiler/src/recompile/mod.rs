@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
 use self::survey::Survey;
 use crate::{
@@ -30,7 +30,7 @@ const SURVEY_TIME: Duration = Duration::from_secs(1);
 const SETTLED: Duration = Duration::from_millis(50);
 const SETTLING_LIMIT: Duration = Duration::from_secs(60);
 /// With fewer, the JVM may only be waiting for its load.
-const ENOUGH_SAMPLES: u64 = 100;
+const ENOUGH_SAMPLES: u64 = 50;
 
 /// The JVM's flag must be set already. Returns what to tell the user, whatever has come of it.
 pub fn recompile(process: &Arc<Process>, attached: &Attached, stop: &impl AsFd) -> String {
@@ -52,31 +52,28 @@ fn replace_code(process: &Arc<Process>, attached: &Attached, stop: &impl AsFd) -
     if before.samples >= ENOUGH_SAMPLES && !before.has_old_code() {
         return Ok("runs no old code, so it needs no recompiling".into());
     }
-    discard::discard(process, attached, &before)?;
+    discard::discard(process, attached, &before, stop)?;
     let began = Instant::now();
-    let mut after = surveyor.survey(stop)?;
-    while after.compiling > SETTLED && began.elapsed() < SETTLING_LIMIT {
-        after = surveyor.survey(stop)?;
-    }
+    let after = match surveyor.survey_when_settled(stop) {
+        Ok(after) => after,
+        Err(error) => return Ok(format!("was asked to recompile, but {error}")),
+    };
     let [was, is] = [&before, &after].map(|it| share(it.approximate, it.samples));
-    if after.has_old_code() {
-        let cause = match attached.jvm.version {
-            ..discard::TIMES_METHODS => "Up to JDK 24 this works only if JFR has not run yet",
-            _ => "Without the symbols of its libjvm.so, only some hot classes can be recompiled",
-        };
-        bail!(
-            "{is} of its samples are still in old code, and {was} were before. {cause}; restart it with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints"
-        );
-    }
-    let seconds = began.elapsed().as_secs();
-    Ok(match after.samples {
-        0 => "is idle, so nothing shows whether its code was replaced; the summary will".into(),
-        _ if after.compiling > SETTLED => format!(
-            "is still compiling after {seconds} s, which the profile will show. {is} of its samples are in old code, and {was} were before"
-        ),
-        _ => format!(
-            "has recompiled in {seconds} s. {is} of its samples are in old code, and {was} were before"
-        ),
+    let (seconds, shares) = (
+        began.elapsed().as_secs(),
+        format!("{is} of its samples are still in old code, and {was} were before"),
+    );
+    Ok(if after.samples < ENOUGH_SAMPLES {
+        "is too idle to show whether its code was replaced; see the summary for that".into()
+    } else if after.has_old_code() {
+        format!(
+            "has kept some or all of its code: {shares}. {}; restart it with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints",
+            discard::limit(attached)
+        )
+    } else if after.compiling > SETTLED {
+        format!("is still compiling after {seconds} s, which the profile will show: {shares}")
+    } else {
+        format!("has recompiled in {seconds} s: {shares}")
     })
 }
 
@@ -99,6 +96,16 @@ impl Surveyor {
         recorder.add(process.clone(), hotspot::attach_now(process)?.jvm, Labels::new())?;
         recorder.start()?;
         Ok(Self { recorder, kernel: KernelNames::default() })
+    }
+
+    fn survey_when_settled(&mut self, stop: &impl AsFd) -> Result<Survey> {
+        let began = Instant::now();
+        loop {
+            let survey = self.survey(stop)?;
+            if survey.compiling <= SETTLED || began.elapsed() >= SETTLING_LIMIT {
+                return Ok(survey);
+            }
+        }
     }
 
     fn survey(&mut self, stop: &impl AsFd) -> Result<Survey> {

@@ -72,8 +72,8 @@ fn a_pid_that_comes_to_mean_another_jvm_gets_its_name() {
         wrapped("unshare --pid --fork --kill-child --mount-proc", &script, &Command::new("cat"));
     let mut namespace = Workload::spawn(cgroup.around(&shell));
     let deep = receiver.wait_for("first", 2).profile;
-    deep.expect(50.0, "are cut at the root end", |it| {
-        it.root() == "[truncated]" && it.has("Deep.spin")
+    deep.expect(50.0, "keep both ends", |it| {
+        it.root() == "java/lang/Thread.run" && it.has_in_order(&["[frames left out]", "Deep.spin"])
     });
     namespace.prod();
     expect_work(&receiver.wait_for("second", 2).profile);
