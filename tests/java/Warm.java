@@ -1,4 +1,7 @@
-/** Runs for ever in two inlined methods that cost 3 to 1. With an argument, its loop never returns. */
+/**
+ * Runs for ever in two inlined methods that cost 3 to 1. With an argument, its loop never returns.
+ * They are in the loop's own class, so that no other class can be retransformed in its place.
+ */
 public class Warm {
     static long sink = 1;
 

@@ -37,16 +37,19 @@ const SHARING: [&str; 16] = [
 const SHARING_AT_ONCE: u32 = 3;
 
 /// Each takes long, and the others notice most of what it would.
-const SLOW: [&str; 51] = [
+const SLOW: [&str; 60] = [
     "agent::events::survivors",
     "agent::fleet::three_hundred",
     "agent::otlp::the_collectors",
     "agent::pyroscope::a_strict_receiver",
     "code_cache::perf_names",
+    "code_cache::the_listing_agrees",
     "environments::every_collector",
+    "environments::every_jdk_gives",
     "environments::the_code_cache_may_be_segmented",
     "hard_cases::a_late_reader",
     "hard_cases::classes_that_live_100_ms",
+    "hard_cases::code_that_is_freed",
     "hard_cases::javac_warming_up",
     "hard_cases::redefined",
     "hard_cases::under_a_debugger",
@@ -58,12 +61,15 @@ const SLOW: [&str; 51] = [
     "locks::brief_waits",
     "locks::locks_are_read_under_each_collector",
     "locks::waits_that_time_out",
+    "main_job::without_the_flag",
+    "native_code::a_stripped_libjvm",
     "native_code::foreign_calls",
     "native_memory::a_growing",
     "native_memory::a_jni",
     "native_memory::a_storm",
     "native_memory::more_blocks",
     "native_memory::so_it_does",
+    "native_memory::unclosed",
     "other_jvms::",
     "page::it_holds",
     "page::so_it_does_in_firefox",
@@ -76,6 +82,7 @@ const SLOW: [&str; 51] = [
     "spans::each_release",
     "spans::every_event",
     "stack::a_core_from_gcore",
+    "stack::owners_are_found",
     "stepping::short_run",
     "survivors::so_it_is_under_each_collector",
     "survivors::so_it_is_under_each_jdk",
@@ -84,10 +91,12 @@ const SLOW: [&str; 51] = [
     "threads::the_count_matches_cpu_time_at_3000",
     "threads::the_vms_own_threads",
     "threads::threads_that_live_for_a_millisecond",
+    "unmounted::a_virtual_threads_time",
     "unmounted::parked_virtual",
     "unmounted::virtual_threads_are_found_under_each_collector",
     "virtual_threads::freezing_and_thawing",
     "virtual_threads::so_it_has_under_each_collector",
+    "waiting::time_spent_waiting",
     "waiting::waits_that_are_too_many",
 ];
 
