@@ -3,7 +3,7 @@
 use std::{collections::HashSet, thread::sleep, time::Duration};
 
 use jprof_tests::{
-    BytecodeCheck, Jdk, Profile, Recording, Workload, cases, classes, jprof, record,
+    BytecodeCheck, Jdk, Profile, Recording, Workload, cases, classes, jprof, record, side_by_side,
 };
 use nix::sys::signal::Signal;
 
@@ -85,6 +85,33 @@ fn a_stub_is_under_its_true_caller_or_under_the_method_that_has_inlined_that() {
             copying.expect(100.0, "have that caller", |it| it.java_names().last() == Some(&caller));
             assert_eq!(run.summary.contains("--recompile"), flags.is_empty(), "{}", run.summary);
         }
+    });
+}
+
+#[test]
+fn a_very_deep_stack_keeps_both_ends_and_says_what_it_leaves_out() {
+    const LEFT_OUT: &str = "[frames left out]";
+    let cases = [("-XX:-Inline", 5000), ("-Xint", 16_000), ("-XX:-Inline", 17_000)];
+    side_by_side(cases, |(mode, depth)| {
+        let workload = Jdk::newest().start(&format!("{mode} Deep {depth}"));
+        let run = record(&workload, "-d 700ms");
+        let cycle = Vec::from_iter(["Deep.a", "Deep.b", "Deep.c"].into_iter().cycle().take(*depth));
+        let spinning = run.profile.only(|sample| sample.leaf() == "Deep.spin");
+        spinning.expect(100.0, "have each end frame for frame", |sample| {
+            let names = sample.names();
+            let [root_end, leaf_end] = Vec::from_iter(names.split(|it| *it == LEFT_OUT))[..] else {
+                return false;
+            };
+            let own = root_end.iter().position(|it| *it == "Deep.a").unwrap();
+            let has_root = match depth {
+                ..16_384 => reaches_thread_run(sample) && cycle.starts_with(&root_end[own..]),
+                _ => sample.root() == "[truncated]",
+            };
+            let leaf_end = &leaf_end[..leaf_end.len() - 1];
+            has_root && cycle.ends_with(leaf_end) && root_end.len().min(leaf_end.len()) > 1000
+        });
+        assert!(run.summary.contains(&format!("{LEFT_OUT} in their middle")), "{}", run.summary);
+        assert_eq!(run.summary.contains("cut (truncated "), *depth > 16_384, "{}", run.summary);
     });
 }
 

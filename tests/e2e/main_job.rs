@@ -2,9 +2,7 @@
 
 use std::{thread::sleep, time::Duration};
 
-use jprof_tests::{
-    Jdk, Planted, Profile, Recording, Sample, jprof, record, record_samples, side_by_side,
-};
+use jprof_tests::{Jdk, Planted, Profile, Recording, Sample, jprof, record, record_samples};
 
 pub const EXACT: &str = "-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
 /// For tests that look for its inlined methods, which are approximate without the flags.
@@ -117,33 +115,6 @@ fn a_deep_cycle_comes_out_frame_for_frame() {
             let workload = jdk.start(&format!("{mode} Deep 1500"));
             expect_cycle(&record(&workload, "-d 1.5 -F 199").profile, 1500);
         }
-    });
-}
-
-#[test]
-fn a_very_deep_stack_keeps_both_ends_and_says_what_it_leaves_out() {
-    const LEFT_OUT: &str = "[frames left out]";
-    let cases = [("-XX:-Inline", 5000), ("-Xint", 16_000), ("-XX:-Inline", 17_000)];
-    side_by_side(cases, |(mode, depth)| {
-        let workload = Jdk::newest().start(&format!("{mode} Deep {depth}"));
-        let run = record(&workload, "-d 700ms");
-        let cycle = Vec::from_iter(["Deep.a", "Deep.b", "Deep.c"].into_iter().cycle().take(*depth));
-        let spinning = run.profile.only(|sample| sample.leaf() == "Deep.spin");
-        spinning.expect(100.0, "have each end frame for frame", |sample| {
-            let names = sample.names();
-            let [root_end, leaf_end] = Vec::from_iter(names.split(|it| *it == LEFT_OUT))[..] else {
-                return false;
-            };
-            let own = root_end.iter().position(|it| *it == "Deep.a").unwrap();
-            let has_root = match depth {
-                ..16_384 => reaches_thread_run(sample) && cycle.starts_with(&root_end[own..]),
-                _ => sample.root() == "[truncated]",
-            };
-            let leaf_end = &leaf_end[..leaf_end.len() - 1];
-            has_root && cycle.ends_with(leaf_end) && root_end.len().min(leaf_end.len()) > 1000
-        });
-        assert!(run.summary.contains(&format!("{LEFT_OUT} in their middle")), "{}", run.summary);
-        assert_eq!(run.summary.contains("cut (truncated "), *depth > 16_384, "{}", run.summary);
     });
 }
 
