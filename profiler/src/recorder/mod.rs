@@ -399,6 +399,7 @@ impl Recorder {
             let unfinished = jvm.pauses.cut_short(end);
             jvm.add_pause(unfinished, &mut self.shared);
         }
+        self.shared.round.cut_off_waits_at(end);
         self.close_round(end)
     }
 

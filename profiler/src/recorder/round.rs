@@ -53,6 +53,10 @@ impl OpenRound {
             || bytes >= ROUND_BYTES + self.builders.len() * SERVICE_BYTES
     }
 
+    pub fn cut_off_waits_at(&mut self, end: u64) {
+        self.builders.values_mut().for_each(|it| it.waits.cut_off_at(end));
+    }
+
     /// Begins the next at `end`.
     pub fn close(&mut self, end: u64, events: Vec<Event>, period: Duration, lost: u64) -> Round {
         let span = std::mem::replace(&mut self.start, end)..end;

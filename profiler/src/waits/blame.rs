@@ -67,7 +67,11 @@ impl Blame {
                 .into_iter()
                 .for_each(|own| own.push((span.clone(), named)));
         }
-        doings.values_mut().for_each(|own| own.sort_by_key(|(span, _)| span.start));
+        for own in doings.values_mut() {
+            own.sort_by_key(|(span, _)| span.start);
+            // A tick can fall within a wait for a monitor, when the thread looks whether it is free.
+            own.dedup_by(|(next, _), (last, _)| next.end < last.end);
+        }
 
         let mut locks: HashMap<LockId, History> = HashMap::default();
         for Hold { lock, time, mut holder } in holds {

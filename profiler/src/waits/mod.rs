@@ -89,6 +89,14 @@ impl WaitLog {
             + size_of_val(&*self.ticks)
     }
 
+    /// For the end of a recording. Nobody looks for the holders of later waits.
+    pub fn cut_off_at(&mut self, end: u64) {
+        self.stretches.retain(|it| it.span.start < end);
+        for stretch in self.stretches.iter_mut().filter(|it| it.span.end > end) {
+            *stretch = stretch.part(stretch.span.start..end);
+        }
+    }
+
     /// Adds samples for the batch's events. The log's indices must be those of its table.
     pub fn explain(self, batch: &mut Batch) {
         let Self { mut stretches, mut holds, wakers, ticks, throttles } = self;

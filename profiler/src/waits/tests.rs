@@ -101,6 +101,28 @@ fn each_moment_of_a_wait_goes_to_the_next_release_and_the_rest_to_nobody() {
 }
 
 #[test]
+fn waits_end_with_the_recording() {
+    let mut scene = Scene::new();
+    scene.wait_for_monitor(0..100, true);
+    scene.wait_for_monitor(200..250, true);
+    scene.release("a.First.run", 61);
+    scene.log.cut_off_at(START + 60 * MILLI);
+    assert_eq!(totals(&scene.explained(), Event::LOCK_HOLDER), [("a.First.run", 60)].into());
+}
+
+#[test]
+fn a_holder_that_waits_has_the_stack_of_that_wait_though_a_tick_fell_within_it() {
+    let mut scene = Scene::new();
+    scene.wait_for_monitor(0..1000, false);
+    let (named, span) = (scene.named("holder", "a.Stuck.run"), START..START + 1000 * MILLI);
+    let (time, phase) = (span.end, Phase::Blocked(Blocked::default()));
+    scene.log.stretches.push(Stretch { named, span, weight: 1, is_first: true, phase });
+    scene.log.ticks.push((START + 300 * MILLI, named));
+    scene.log.holds.push(Hold { lock: LOCK, time, holder: Holder::Thread(named.thread) });
+    assert_eq!(totals(&scene.explained(), Event::LOCK_HOLDER), [("a.Stuck.run", 1000)].into());
+}
+
+#[test]
 fn a_thread_that_only_wakes_a_waiter_is_not_blamed() {
     let mut scene = Scene::new();
     scene.wait_for_monitor(0..100, true);
