@@ -68,7 +68,9 @@ fn so_it_is_under_each_jdk_with_humongous_objects() {
 #[test]
 fn what_a_failed_evacuation_or_a_full_collection_hides_is_counted_and_not_guessed() {
     side_by_side(COLLECTORS, |collector| {
-        let heap = "-Xms128m -Xmx128m -Xmn48m -Dlimit=100000000 -Xlog:gc*:file=gc.log";
+        // G1 can give all of its young regions to the old generation.
+        let limit = if collector.contains("G1") { 116_000_000 } else { 100_000_000 };
+        let heap = format!("-Xms128m -Xmx128m -Xmn48m -Dlimit={limit} -Xlog:gc*:file=gc.log");
         let mut workload = Jdk::newest().start(&format!("{collector} {heap} Leaking 1024"));
         let (Finished { profile, summary, .. }, _) = record_leak(&mut workload, "");
         let log = fs::read_to_string(workload.folder().join("gc.log")).unwrap();

@@ -6,6 +6,7 @@ use std::{
     fs::File,
     io::Read,
     ops::RangeInclusive,
+    panic::Location,
     path::Path,
 };
 
@@ -182,7 +183,8 @@ impl Profile {
     #[track_caller]
     pub fn expect_weight(&self, percent: RangeInclusive<f64>, test: impl Fn(&Sample) -> bool) {
         let found = self.percent_of_weight(test);
-        println!("{found:.2}% of the weight, for {percent:?}");
+        let (count, place) = (self.count(), Location::caller());
+        println!("{found:.2}% of the weight of {count} samples, for {percent:?}, at {place}");
         assert!(percent.contains(&found), "{found:.1}% is not in {percent:?}:\n{self}");
     }
 
@@ -220,11 +222,11 @@ impl Profile {
     /// On failure, shows the samples that did not pass.
     #[track_caller]
     pub fn expect(&self, at_least: f64, what: &str, test: impl Fn(&Sample) -> bool) {
-        let percent = self.percent(&test);
+        let (percent, count, place) = (self.percent(&test), self.count(), Location::caller());
+        println!("{percent:.2}% of {count} samples, for {at_least}, at {place}");
         assert!(
             percent >= at_least,
-            "{percent:.3}% of {} samples {what}, and not {at_least}%. The others:\n{}",
-            self.count(),
+            "{percent:.3}% of {count} samples {what}, and not {at_least}%. The others:\n{}",
             self.only(|sample| !test(sample)),
         );
     }

@@ -8,7 +8,7 @@ use jprof_tests::{
 };
 use serde_json::Value;
 
-use super::spans::{expect_labels, start_traced};
+use super::spans::{expect_labels, start_traced, wait_for_spans};
 use crate::{bad_input::expect_refusal, spans::true_spans};
 
 #[test]
@@ -60,7 +60,8 @@ fn links_have_the_trace_and_a_refusal_is_not_retried() {
         &cgroup,
         &format!("--otlp-url {} --otlp-links", receiver.url()),
     ));
-    assert_eq!(receiver.wait_for("traced", 2).profile_types, ["samples:count:cpu:nanoseconds"]);
+    wait_for_spans(&receiver);
+    assert_eq!(receiver.pushes()[0].profile_types, ["samples:count:cpu:nanoseconds"]);
     receiver.set(Mood::Fail(500));
     wait_until("one was refused", || agent.pushes("refused") >= 1.0);
     assert_eq!(agent.pushes("retried"), 0.0);

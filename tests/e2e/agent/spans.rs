@@ -2,7 +2,10 @@
 
 use std::collections::HashSet;
 
-use jprof_tests::{Jdk, Profile, Workload, YEARS, rig::Cgroup};
+use jprof_tests::{
+    Jdk, Profile, Workload, YEARS,
+    rig::{Cgroup, Receiver, wait_until},
+};
 
 use super::pushing;
 use crate::spans::{SPANS, expected_name, true_spans};
@@ -13,6 +16,16 @@ pub fn start_traced(cgroup: &Cgroup) -> Workload {
         cgroup.around(&Jdk::newest().with_libraries(YEARS[2], &format!("{SPANS} logback")));
     command.env("OTEL_SERVICE_NAME", "traced");
     Workload::start(command)
+}
+
+/// Drops the first window, in which the JVM loads its libraries. Then waits for so many samples in
+/// spans that a few cannot decide a share, however busy the machine is.
+pub fn wait_for_spans(receiver: &Receiver) {
+    receiver.wait_for("traced", 1);
+    receiver.forget();
+    wait_until("spans had samples", || {
+        receiver.profile_of("traced").only(|it| expected_name(it).is_some()).count() >= 200
+    });
 }
 
 /// A line of the truth has the trace's id, the span's and its name, and `labels` are the last of these.
@@ -32,9 +45,8 @@ pub fn expect_labels(profile: &Profile, workload: &Workload, labels: &[&str]) {
 fn span_ids_are_pushed_when_asked_for_and_values_are_bounded() {
     let (cgroup, receiver, agent) = pushing("-e wall --spans --context tenant,x-id");
     let workload = start_traced(&cgroup);
-    receiver.wait_for("traced", 1);
-    receiver.forget();
-    receiver.wait_for("traced", 3);
+    wait_for_spans(&receiver);
+    receiver.wait_for("traced", 2);
     let (log, profile) = (agent.stop(), receiver.profile_of("traced"));
     expect_labels(&profile, &workload, &["span_id", "span_name"]);
     let values = |name| HashSet::<&str>::from_iter(profile.samples.iter().map(|it| it.label(name)));
