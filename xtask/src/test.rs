@@ -182,31 +182,30 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     })?;
     quiet_stage("Biome, tsc and clippy for BPF", || checks::lint_others(sh))?;
     let suite = build_suite(sh, options)?;
-    if takes_bpf(sh, &suite)? {
-        run_end_to_end(sh, &suite, options)?;
+    // One failure should not hide another.
+    let mut results = vec![if takes_bpf(sh, &suite)? {
+        run_end_to_end(sh, &suite, options)
     } else {
         leave_out(
             "this machine's kernel, which takes no BPF programs, and all tests that a guest cannot run",
         );
         let guest = Machine::new(Kernel::Linux6_1, Arch::native());
-        stage(&guest.name(), || guest.run(sh, &[]))?;
-    }
+        stage(&guest.name(), || guest.run(sh, &[]))
+    }];
     if options.full {
-        quiet_stage("The tarball and the .deb", || dist::check_packages(sh))?;
-        for guest in guests {
-            stage(&guest.name(), || guest.run(sh, &GUEST_TESTS))?;
-        }
-        node::run(sh, &[])?;
+        results.push(quiet_stage("The tarball and the .deb", || dist::check_packages(sh)));
+        results.extend(guests.iter().map(|it| stage(&it.name(), || it.run(sh, &GUEST_TESTS))));
+        results.push(node::run(sh, &[]));
     } else {
         let verifier = || oldest_kernel(Arch::native()).load_programs(sh);
-        stage("Every BPF program before the verifier of Linux 5.10", verifier)?;
+        results.push(stage("Every BPF program before the verifier of Linux 5.10", verifier));
         leave_out(
             "JVMs in guests, the other architecture, the packages, a kubelet and systemd: add --full",
         );
     }
     leave_out("Linux 6.1 and 6.12, and the hard workloads in guests: `cargo xtask vm`");
     leave_out("the long runs: `cargo xtask step`, `soak`, `accuracy`, `bench` and `dist --check`");
-    Ok(())
+    results.into_iter().collect()
 }
 
 /// Runs tests that are too long for every change.
@@ -275,7 +274,6 @@ fn run_end_to_end(sh: &Shell, suite: &Suite, options: &Options) -> Result<()> {
         true => Ok(()),
         false => stage(name, || suite.run(sh, &tests, at_once, &options.harness)),
     };
-    // One failure should not hide another.
     let first = run("End-to-end tests that share the CPUs", shared, SHARING_AT_ONCE);
     first.and(run("End-to-end tests that run alone", alone, 1))
 }
