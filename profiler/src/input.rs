@@ -1,10 +1,14 @@
 //! Finds stored profiles, and reads each by what its content is.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     io::{self, BufReader, Read},
     os::unix::fs::MetadataExt,
+    panic::resume_unwind,
     path::{Path, PathBuf},
+    sync::mpsc::sync_channel,
+    thread,
 };
 
 use flate2::bufread::MultiGzDecoder;
@@ -42,12 +46,17 @@ struct Source {
     is_in_folder: bool,
 }
 
+enum Finding {
+    Batch(Box<Batch>),
+    Notice(String),
+}
+
 pub struct Input {
     sources: Vec<Source>,
     /// For files that do not say what they hold.
     assumed_event: Event,
     pub needs_time: bool,
-    wants_locks: bool,
+    wanted: BTreeSet<Event>,
 }
 
 impl Input {
@@ -74,7 +83,7 @@ impl Input {
             sources,
             assumed_event: only_event.copied().unwrap_or(Event::CPU),
             needs_time: criteria.has_range(),
-            wants_locks: criteria.events.contains(&Event::LOCK),
+            wanted: criteria.events.clone(),
         })
     }
 
@@ -100,7 +109,26 @@ impl Input {
             .reduce(|all, it| all.start.min(it.start)..all.end.max(it.end))
     }
 
+    /// Another thread reads the next batch while this one takes the last.
     pub fn read(&self, take: &mut dyn FnMut(Batch), tell: impl Fn(&str)) -> Result<(), InputError> {
+        let (sender, findings) = sync_channel(0);
+        thread::scope(|scope| {
+            let reading = scope.spawn(move || {
+                let send = |finding| _ = sender.send(finding);
+                let tell = |notice: &str| send(Finding::Notice(notice.into()));
+                self.read_all(&mut |batch| send(Finding::Batch(batch.into())), tell)
+            });
+            for finding in findings {
+                match finding {
+                    Finding::Batch(batch) => take(*batch),
+                    Finding::Notice(notice) => tell(&notice),
+                }
+            }
+            reading.join().unwrap_or_else(|panic| resume_unwind(panic))
+        })
+    }
+
+    fn read_all(&self, take: &mut dyn FnMut(Batch), tell: impl Fn(&str)) -> Result<(), InputError> {
         let (mut failures, mut repeats) = (Vec::new(), Repeats::default());
         for Source { path, is_in_folder } in &self.sources {
             let mut take = |batch: Batch| {
@@ -108,7 +136,7 @@ impl Input {
                 take(batch);
             };
             let mut reading = Reading::new(self.assumed_event, self.needs_time, &mut take);
-            reading.wants_locks = self.wants_locks;
+            reading.wanted = self.wanted.clone();
             let result = read_file(path, &mut reading);
             reading.notices.iter().for_each(|notice| tell(&format!("{path:?} {notice}")));
             match result {
@@ -149,7 +177,9 @@ impl Repeats {
             .samples
             .iter()
             .map(|it| (it.event, batch.table.threads[it.thread as usize].process));
-        for key in HashSet::from_iter(sampled).into_iter().filter(|(_, process)| process.0 != 0) {
+        let mut last = None;
+        let sampled = HashSet::from_iter(sampled.filter(|key| last.replace(*key) != Some(*key)));
+        for key in sampled.into_iter().filter(|(_, process)| process.0 != 0) {
             let coverage = self.seen.entry(key).or_default();
             if coverage.overlaps(&batch.span) {
                 self.first.get_or_insert_with(|| path.into());

@@ -103,7 +103,7 @@ impl Contexts {
                 || (!keys.is_empty() && logging::is_wanted(class))
         };
         let is_first = !std::mem::replace(&mut self.has_reviewed, true);
-        let has_news = self.classes.catch_up(&Objects::uncached(jvm), is_wanted);
+        let has_news = self.classes.catch_up(&Objects::new(jvm), is_wanted);
         self.quiet_reviews =
             if has_news || self.was_interrupted { 0 } else { self.quiet_reviews + 1 };
         let is_due =

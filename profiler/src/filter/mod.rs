@@ -98,8 +98,8 @@ impl Filter {
             return true;
         }
         self.inventory.add(batch);
-        let is_wanted =
-            |event: &Event| criteria.events.is_empty() || criteria.events.contains(event);
+        let wanted = Vec::from_iter(criteria.events.iter().copied());
+        let is_wanted = |event: &Event| wanted.is_empty() || wanted.contains(event);
         batch.events.retain(|event, _| is_wanted(event));
         let is_in = |name: &str| criteria.threads.iter().any(|pattern| pattern.is_in(name));
         let threads = Vec::from_iter(batch.table.threads.iter().map(|it| is_in(&it.name)));

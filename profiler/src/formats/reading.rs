@@ -4,6 +4,7 @@
 //! each use of a name or a frame, and not for the bytes in the file.
 
 use std::{
+    collections::BTreeSet,
     io::{self, Read},
     time::Duration,
 };
@@ -103,8 +104,10 @@ impl<R: Read> Read for Limited<R> {
 pub struct Reading<'a> {
     /// For a file that does not say what it holds.
     pub assumed_event: Event,
-    /// Another tool's waits for locks are read only then, so that its file stays one of CPU time.
-    pub wants_locks: bool,
+    /// The events that were asked for by name. If there are any, a reader may skip the samples of
+    /// others. Another tool's waits for locks are read only when asked for, so that its file stays
+    /// one of CPU time.
+    pub wanted: BTreeSet<Event>,
     /// Each follows the file's name.
     pub notices: Vec<String>,
     needs_time: bool,
@@ -113,7 +116,7 @@ pub struct Reading<'a> {
 
 impl<'a> Reading<'a> {
     pub fn new(assumed_event: Event, needs_time: bool, take: &'a mut dyn FnMut(Batch)) -> Self {
-        Self { assumed_event, wants_locks: false, notices: Vec::new(), needs_time, take }
+        Self { assumed_event, wanted: BTreeSet::new(), notices: Vec::new(), needs_time, take }
     }
 
     pub fn deliver(&mut self, batch: Batch) -> Result<(), ReadError> {
@@ -124,11 +127,12 @@ impl<'a> Reading<'a> {
         let depths = Vec::from_iter(
             (0..batch.table.stacks.len() as u32).map(|it| batch.table.lines(it).count()),
         );
-        let distinct =
-            HashSet::from_iter(batch.samples.iter().map(|it| (it.event, it.thread, it.stack)));
-        if distinct.into_iter().map(|(.., stack)| depths[stack as usize]).sum::<usize>()
-            > MAX_BATCH_FRAMES
-        {
+        let frames = || {
+            let keys = batch.samples.iter().map(|it| (it.event, it.thread, it.stack));
+            HashSet::from_iter(keys).iter().map(|it| depths[it.2 as usize]).sum::<usize>()
+        };
+        let at_most = batch.samples.len() * depths.iter().max().unwrap_or(&0);
+        if at_most > MAX_BATCH_FRAMES && frames() > MAX_BATCH_FRAMES {
             return Err(ReadError::PastLimit(
                 "its threads' stacks have over 250 million frames at once",
             ));

@@ -42,12 +42,12 @@ fn written(format: &str, batches: &[Batch]) -> Vec<u8> {
 }
 
 /// The batches and the notices, or the error.
-fn read_as(event: Event, bytes: &[u8]) -> Result<(Vec<Batch>, String), String> {
+fn read_as(events: &[Event], bytes: &[u8]) -> Result<(Vec<Batch>, String), String> {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     file.write_all(bytes).unwrap();
     let input = Input::find(
         &[file.path().into()],
-        &Criteria { events: [event].into(), ..Criteria::default() },
+        &Criteria { events: events.iter().copied().collect(), ..Criteria::default() },
     )
     .unwrap();
     let (mut batches, notices) = (Vec::new(), std::cell::RefCell::new(String::new()));
@@ -57,11 +57,11 @@ fn read_as(event: Event, bytes: &[u8]) -> Result<(Vec<Batch>, String), String> {
 }
 
 fn read(bytes: &[u8]) -> Vec<Batch> {
-    read_as(Event::CPU, bytes).unwrap().0
+    read_as(&[], bytes).unwrap().0
 }
 
 fn error(bytes: &[u8]) -> String {
-    read_as(Event::CPU, bytes).map(|(_, notices)| notices).unwrap_err()
+    read_as(&[], bytes).map(|(_, notices)| notices).unwrap_err()
 }
 
 fn only(event: Event) -> Batch {
@@ -108,6 +108,16 @@ fn spelled_out(batch: &Batch) -> Vec<String> {
 }
 
 #[test]
+fn one_event_of_a_jfr_file_is_read_without_the_samples_of_the_others() {
+    let bytes = written("jfr", &[varied()]);
+    for event in varied().events.into_keys() {
+        let (back, mut expected) = (read_as(&[event], &bytes).unwrap().0.remove(0), varied());
+        expected.samples.retain(|sample| sample.event == event);
+        assert_eq!((spelled_out(&back), &back.events), (spelled_out(&expected), &expected.events));
+    }
+}
+
+#[test]
 fn jfr_gives_back_every_sample_and_frame_as_it_was() {
     let mut throttled = varied();
     throttled.span = START + 2 * SECOND..START + 3 * SECOND;
@@ -131,7 +141,9 @@ fn each_format_gives_back_what_it_holds_through_any_other_that_holds_as_much() {
             let first = written(format, &batches);
             for middle in through.split(' ') {
                 let back =
-                    read_as(event, &written(middle, &read_as(event, &first).unwrap().0)).unwrap().0;
+                    read_as(&[event], &written(middle, &read_as(&[event], &first).unwrap().0))
+                        .unwrap()
+                        .0;
                 assert_eq!(
                     written(format, &back),
                     first,
@@ -149,7 +161,7 @@ fn each_format_gives_back_what_it_holds_through_any_other_that_holds_as_much() {
 
 #[test]
 fn pprof_gives_back_requests_with_their_keys_and_no_notice() {
-    let (back, notices) = read_as(Event::CPU, &written("pprof", &[only(Event::CPU)])).unwrap();
+    let (back, notices) = read_as(&[], &written("pprof", &[only(Event::CPU)])).unwrap();
     assert_eq!((&back[0].table.requests, &*notices), (&varied().table.requests, ""));
     let counts = back[0].samples.iter().filter(|it| it.stack == 0).map(|it| (it.request, it.count));
     assert_eq!(Vec::from_iter(counts), [(Some(0), 1), (Some(1), 1), (None, 4)]);
@@ -248,14 +260,14 @@ fn ordinary_variations_of_collapsed_text_read_the_same() {
 fn a_cut_file_gives_its_whole_parts_and_a_warning() {
     let (one, two) = (written("jfr", &[varied()]), written("jfr", &[varied(), varied()]));
     for length in [one.len() + 1, one.len() + 68, two.len() - 1] {
-        let (batches, notices) = read_as(Event::CPU, &two[..length]).unwrap();
+        let (batches, notices) = read_as(&[], &two[..length]).unwrap();
         assert!(batches.len() == 1 && notices.contains("is cut short in chunk 2"), "{notices}");
     }
     let mut three = [&two[..], &one].concat();
     three[one.len() + 68..][..12].fill(0xff);
-    let (batches, notices) = read_as(Event::CPU, &three).unwrap();
+    let (batches, notices) = read_as(&[], &three).unwrap();
     assert!(batches.len() == 2 && notices.contains("is damaged in 1 of its chunks"), "{notices}");
-    let (batches, notices) = read_as(Event::CPU, b"a;b 1\na;c").unwrap();
+    let (batches, notices) = read_as(&[], b"a;b 1\na;c").unwrap();
     assert!(batches[0].samples.len() == 1 && notices.contains("cut short in line 2"), "{notices}");
     // The page's scripts, which follow its data, are not needed.
     let page = String::from_utf8(written("html", &[varied()])).unwrap();
@@ -335,7 +347,7 @@ fn survives(mut bytes: Vec<u8>, changes: Vec<(prop::sample::Index, u8, usize)>) 
         let place = place.index(bytes.len());
         bytes[place..].iter_mut().take(length).for_each(|it| *it = byte);
     }
-    let Ok((batches, _)) = read_as(Event::CPU, &bytes) else { return };
+    let Ok((batches, _)) = read_as(&[], &bytes) else { return };
     let mut summary = Summary::default();
     batches.iter().for_each(|batch| summary.add(batch));
     summary.text(START, false);
@@ -411,5 +423,5 @@ fn merged_rates_are_counted_in_the_shortest_period_and_a_repeat_is_noticed() {
         profiles(&read(&written("html", &batches)))[0].total.weight,
         profiles(&batches)[0].total.weight
     );
-    assert!(read_as(Event::CPU, &written("jfr", &batches)).unwrap().1.contains("count twice"));
+    assert!(read_as(&[], &written("jfr", &batches)).unwrap().1.contains("count twice"));
 }

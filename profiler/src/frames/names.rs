@@ -104,8 +104,11 @@ fn stable_class_name(class: &str) -> String {
         .rsplit_once("+0x")
         .filter(|(_, rest)| is_address(rest))
         .map_or(class, |(name, _)| name);
-    let through_mark = |mark: &&str| Some(&class[..class.find(&format!("{mark}$"))? + mark.len()]);
-    if let Some(name) = MARKED.iter().filter_map(through_mark).min_by_key(|name| name.len()) {
+    let through_mark = |(start, _): (usize, &str)| {
+        let rest = MARKED.iter().find_map(|mark| class[start..].strip_prefix(mark))?;
+        rest.starts_with('$').then(|| &class[..class.len() - rest.len()])
+    };
+    if let Some(name) = class.match_indices('$').find_map(through_mark) {
         return name.to_owned();
     }
     let uncounted = class.trim_end_matches(|it: char| it.is_ascii_digit());

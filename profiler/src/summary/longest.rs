@@ -43,6 +43,8 @@ impl LongestWaits {
     pub fn add<'a>(&mut self, batch: &Batch, samples: impl Iterator<Item = &'a Sample>) {
         let (table, mut places) = (&batch.table, HashMap::default());
         let mut unfinished = HashMap::default();
+        // Of each stack and state, only the longest so far can come to be shown.
+        let mut records: HashMap<(u32, State), u64> = HashMap::default();
         for sample in samples
             .filter(|it| it.state.is_some_and(|it| ![State::Running, State::Idle].contains(&it)))
         {
@@ -70,13 +72,15 @@ impl LongestWaits {
             let mut span = sample.time..sample.time.saturating_add(sample.duration);
             let is_its_start =
                 |it: &&Wait| it.state == state && it.span.end.abs_diff(span.start) <= MAX_GAP_NANOS;
-            if let Some(earlier) =
-                self.unfinished.get(thread).filter(|_| sample.count == 0).filter(is_its_start)
+            if sample.count == 0
+                && let Some(earlier) = self.unfinished.get(thread).filter(is_its_start)
             {
                 span.start = earlier.span.start.min(span.start);
             }
+            let record = records.entry((sample.stack, state)).or_insert(LONG_WAIT_NANOS);
             let (is_long, may_go_on) =
-                (span.end - span.start >= LONG_WAIT_NANOS, span.end >= batch.span.end);
+                (span.end - span.start >= *record, span.end >= batch.span.end);
+            *record = (span.end - span.start).max(*record);
             if batch.is_timed && *has_java && (is_long || may_go_on) {
                 let wait = Wait { span, state, thread: thread.clone(), place: place.clone() };
                 unfinished.extend(may_go_on.then(|| (thread.clone(), wait.clone())));

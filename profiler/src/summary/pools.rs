@@ -31,6 +31,13 @@ impl StateSums {
         }
     }
 
+    pub fn add_all(&mut self, more: &Self) {
+        self.add(None, more.weight);
+        for (total, more) in self.by_state.iter_mut().zip(more.by_state) {
+            *total = total.saturating_add(more);
+        }
+    }
+
     fn busy(&self) -> u64 {
         self.weight.saturating_sub(self.by_state[State::Idle as usize])
     }

@@ -18,8 +18,12 @@ pub struct Routes(BTreeMap<Option<Arc<str>>, HashMap<Arc<str>, StateSums>>);
 
 impl Routes {
     pub fn add<'a>(&mut self, batch: &Batch, samples: impl Iterator<Item = &'a Sample>) {
-        for sample in samples {
-            let Some(request) = batch.table.request(sample.request) else { continue };
+        let mut by_request = vec![None::<StateSums>; batch.table.requests.len()];
+        for (sample, request) in samples.filter_map(|it| Some((it, it.request?))) {
+            by_request[request as usize].get_or_insert_default().add(sample.state, sample.weight);
+        }
+        for (request, sums) in batch.table.requests.iter().zip(by_request) {
+            let Some(sums) = sums else { continue };
             let route = (!request.name.is_empty()).then_some((None, &request.name));
             let values = request.context.iter().map(|(key, value)| (Some(key.clone()), value));
             for (key, value) in route.into_iter().chain(values) {
@@ -28,7 +32,7 @@ impl Routes {
                     let has_room = rows.len() < MAX_ROWS || rows.contains_key(value);
                     rows.entry(if has_room { value.clone() } else { OTHERS.into() })
                         .or_default()
-                        .add(sample.state, sample.weight);
+                        .add_all(&sums);
                 }
             }
         }

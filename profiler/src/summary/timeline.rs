@@ -23,8 +23,13 @@ impl Sink for Timelines {
                 it.event == Event::LOCK_HOLDER && batch.events.contains_key(&Event::LOCK);
             batch.is_timed && !is_repeat && (it.duration == 0 || it.event.instants.is_none())
         };
-        for sample in batch.samples.iter().filter(is_shown) {
-            self.0.entry(sample.event).or_insert_with(Timeline::new).add(sample);
+        for event in batch.events.keys() {
+            let samples = batch.samples.iter().filter(|it| it.event == *event);
+            let mut samples = samples.filter(is_shown).peekable();
+            if samples.peek().is_some() {
+                let timeline = self.0.entry(*event).or_insert_with(Timeline::new);
+                samples.for_each(|sample| timeline.add(sample));
+            }
         }
     }
 }

@@ -1,30 +1,37 @@
 //! Reads the values in a chunk by the names of their fields, whichever tool has written it.
 
+use std::{borrow::Cow, ops::Range};
+
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
 use super::{
     encoding::{Decoder, HEADER_BYTES, Header, POOLS_EVENT, Text},
-    metadata::{self, Field, MAX_DEPTH, Shape, TOO_DEEP, Type},
+    metadata::{self, Field, MAX_DEPTH, Shape, Storage, TOO_DEEP, Type},
 };
 use crate::formats::ReadError;
 
 const MAX_CONSTANTS: usize = 1 << 23;
+const MAX_RESERVED_CONSTANTS: usize = 1 << 16;
 const MAX_FIELDS: usize = 1024;
 
 pub struct Chunk<'a> {
     pub header: Header,
-    events: Decoder<'a>,
+    body: &'a [u8],
+    /// For each type of event, how many there are and what part of the body has them all.
+    events: HashMap<u64, (u64, Range<usize>)>,
     types: HashMap<u64, Type>,
     text_type: u64,
-    /// Where each constant is, by its type and key. Only those that are used are decoded.
-    constants: HashMap<(u64, u64), Decoder<'a>>,
+    /// Where in the body each constant is. Only those that are used are decoded.
+    constants: HashMap<Reference, Range<u32>>,
 }
 
 /// An event, a constant, or an element of an array.
 pub struct Object<'a> {
     pub kind: &'a Type,
-    /// Where each field begins.
-    fields: Vec<Decoder<'a>>,
+    bytes: &'a [u8],
+    /// Where in those each field begins.
+    starts: SmallVec<[u32; 16]>,
 }
 
 impl<'a> Chunk<'a> {
@@ -40,33 +47,57 @@ impl<'a> Chunk<'a> {
         }
         let text_type =
             types.values().find(|kind| kind.shape == Shape::Text).map_or(0, |kind| kind.id);
-        let mut chunk =
-            Self { header, events: Decoder(body), types, text_type, constants: HashMap::default() };
-        let mut events = chunk.events;
-        while !events.0.is_empty() {
-            if let (POOLS_EVENT, pools) = events.event()? {
-                chunk.note_constants(pools)?;
+        let (events, constants) = Default::default();
+        let mut chunk = Self { header, body, events, types, text_type, constants };
+        let mut rest = Decoder(body);
+        while !rest.0.is_empty() {
+            let start = body.len() - rest.0.len();
+            let (id, fields) = rest.event()?;
+            let end = body.len() - rest.0.len();
+            if id == POOLS_EVENT {
+                chunk.note_constants(fields, end)?;
+            } else if let Some((count, part)) = chunk.events.get_mut(&id) {
+                (*count, part.end) = (*count + 1, end);
+            } else if id > POOLS_EVENT && chunk.types.contains_key(&id) {
+                chunk.events.insert(id, (1, start..end));
             }
         }
         Ok(chunk)
     }
 
-    fn note_constants(&mut self, mut pools: Decoder<'a>) -> Result<(), ReadError> {
+    /// `end` is where in the body the pools end.
+    fn note_constants(&mut self, mut pools: Decoder<'a>, end: usize) -> Result<(), ReadError> {
         // Its time, duration, distance to the one before, and purpose.
-        (0..3).try_for_each(|_| pools.number().map(drop))?;
+        pools.skip_numbers(3)?;
         pools.byte()?;
+        let mut constants = std::mem::take(&mut self.constants);
         for _ in 0..pools.count()? {
-            let type_id = pools.number()?;
-            for _ in 0..pools.count()? {
-                let key = pools.number()?;
-                self.constants.insert((type_id, key), pools);
-                self.skip(self.kind(type_id)?, &mut pools, 0)?;
-                if self.constants.len() > MAX_CONSTANTS {
+            let (type_id, count) = (pools.number()?, pools.count()?);
+            let Some(kind) = (count != 0).then(|| self.kind(type_id)).transpose()? else {
+                continue;
+            };
+            constants.reserve((count as usize).min(MAX_RESERVED_CONSTANTS));
+            for _ in 0..count {
+                let (key, start) = (pools.number()?, end - pools.0.len());
+                self.skip(kind, &mut pools, 0)?;
+                constants.insert((type_id, key), start as u32..(end - pools.0.len()) as u32);
+                if constants.len() > MAX_CONSTANTS {
                     return Err(ReadError::PastLimit("a chunk has over 8 million constants"));
                 }
             }
         }
+        self.constants = constants;
         Ok(())
+    }
+
+    fn bytes_of(&self, constant: Reference) -> Option<Decoder<'a>> {
+        let Range { start, end } = *self.constants.get(&constant)?;
+        Some(Decoder(&self.body[start as usize..end as usize]))
+    }
+
+    /// How many events it has of a type.
+    pub fn count(&self, kind: &Type) -> u64 {
+        self.events.get(&kind.id).map_or(0, |(count, _)| *count)
     }
 
     fn kind(&self, id: u64) -> Result<&Type, ReadError> {
@@ -99,58 +130,72 @@ impl<'a> Chunk<'a> {
         }
     }
 
+    #[inline(always)]
     fn skip_field(
         &self,
         field: &Field,
         bytes: &mut Decoder<'_>,
         depth: u32,
     ) -> Result<(), ReadError> {
+        match (field.storage, field.is_array) {
+            (Storage::Numbers(1), false) => bytes.number().map(drop),
+            (Storage::Text, false) => bytes.skip_text(),
+            _ => self.skip_compound(field, bytes, depth),
+        }
+    }
+
+    fn skip_compound(
+        &self,
+        field: &Field,
+        bytes: &mut Decoder<'_>,
+        depth: u32,
+    ) -> Result<(), ReadError> {
         let count = if field.is_array { bytes.count()? } else { 1 };
-        if field.is_pooled {
-            return (0..count).try_for_each(|_| bytes.number().map(drop));
+        if let Storage::Numbers(each) = field.storage {
+            return bytes.skip_numbers(count * u64::from(each));
         }
         let kind = self.kind(field.type_id)?;
         (0..count).try_for_each(|_| self.skip(kind, bytes, depth))
     }
 
-    /// Visits each event's type and its bytes, from which `object` reads it.
-    pub fn each_event<'s>(
+    /// Visits the events of some types in their order, each with what its type is paired with.
+    pub fn each_event<'s, T>(
         &'s self,
-        mut visit: impl FnMut(&'s Type, Decoder<'s>) -> Result<(), ReadError>,
+        wanted: &[(&'s Type, T)],
+        mut visit: impl FnMut(&Object<'s>, &T) -> Result<(), ReadError>,
     ) -> Result<(), ReadError> {
-        let mut events = self.events;
+        let parts =
+            wanted.iter().filter_map(|(kind, _)| Some(self.events.get(&kind.id)?.1.clone()));
+        let part = parts.reduce(|all, it| all.start.min(it.start)..all.end.max(it.end));
+        let mut events = Decoder(&self.body[part.unwrap_or_default()]);
         while !events.0.is_empty() {
-            let (id, bytes) = events.event()?;
-            if let Some(kind) = self.types.get(&id).filter(|_| id > POOLS_EVENT) {
-                visit(kind, bytes)?;
+            let (id, mut bytes) = events.event()?;
+            if let Some((kind, paired)) = wanted.iter().find(|(kind, _)| kind.id == id) {
+                visit(&self.object(kind, &mut bytes)?, paired)?;
             }
         }
         Ok(())
     }
 
+    #[inline(always)]
     pub fn object<'s>(
         &'s self,
         kind: &'s Type,
         bytes: &mut Decoder<'s>,
     ) -> Result<Object<'s>, ReadError> {
-        let mut fields = Vec::with_capacity(kind.fields.len());
+        let mut object = Object { kind, bytes: bytes.0, starts: SmallVec::new() };
         for field in &kind.fields {
-            fields.push(*bytes);
+            object.starts.push((object.bytes.len() - bytes.0.len()) as u32);
             self.skip_field(field, bytes, 0)?;
         }
-        Ok(Object { kind, fields })
+        Ok(object)
     }
 
     /// Also returns how many bytes it has, since a file can have one constant read many times.
-    pub fn constant(
-        &self,
-        type_id: u64,
-        key: u64,
-    ) -> Result<Option<(Object<'_>, usize)>, ReadError> {
-        let Some(start) = self.constants.get(&(type_id, key)) else { return Ok(None) };
-        let mut bytes = *start;
-        let object = self.object(self.kind(type_id)?, &mut bytes)?;
-        Ok(Some((object, start.0.len() - bytes.0.len())))
+    pub fn constant(&self, constant: Reference) -> Result<Option<(Object<'_>, usize)>, ReadError> {
+        let Some(mut bytes) = self.bytes_of(constant) else { return Ok(None) };
+        let length = bytes.0.len();
+        Ok(Some((self.object(self.kind(constant.0)?, &mut bytes)?, length)))
     }
 
     /// The type of an array's elements, their number, and their bytes.
@@ -168,19 +213,19 @@ impl<'a> Chunk<'a> {
     }
 
     /// A string, or a constant that stands for one. `cost` grows by the bytes that were read.
-    pub fn text(
-        &self,
-        object: &Object<'_>,
+    pub fn text<'s>(
+        &'s self,
+        object: &Object<'s>,
         name: &str,
         cost: &mut usize,
-    ) -> Result<Option<String>, ReadError> {
+    ) -> Result<Option<Cow<'s, str>>, ReadError> {
         let Some((mut field, mut bytes)) = object.field(name) else { return Ok(None) };
         let mut type_id = field.type_id;
         let mut key = if field.is_pooled { Some(bytes.number()?) } else { None };
         for _ in 0..MAX_DEPTH {
             if let Some(key) = key.take() {
-                let Some(constant) = self.constants.get(&(type_id, key)) else { return Ok(None) };
-                bytes = *constant;
+                let Some(constant) = self.bytes_of((type_id, key)) else { return Ok(None) };
+                bytes = constant;
             }
             let kind = self.kind(type_id)?;
             match (kind.shape, kind.fields.first()) {
@@ -204,25 +249,29 @@ impl<'a> Chunk<'a> {
     }
 }
 
+/// Once these are inlined, a name is compared in a few instructions.
 impl<'a> Object<'a> {
+    #[inline(always)]
     fn field(&self, name: &str) -> Option<(&'a Field, Decoder<'a>)> {
-        self.kind
-            .fields
-            .iter()
-            .zip(&self.fields)
-            .find(|(field, _)| field.name == name)
-            .map(|(field, bytes)| (field, *bytes))
+        for (field, start) in self.kind.fields.iter().zip(&self.starts) {
+            if field.name == name {
+                return Some((field, Decoder(&self.bytes[*start as usize..])));
+            }
+        }
+        None
     }
 
     /// An integer or a boolean.
+    #[inline(always)]
     pub fn number(&self, name: &str) -> Option<u64> {
-        self.field(name)?.1.number().ok()
+        self.field(name)?.1.try_number()
     }
 
     /// The type and the key of the constant that a field refers to.
+    #[inline(always)]
     pub fn reference(&self, name: &str) -> Option<Reference> {
         let (field, mut bytes) = self.field(name).filter(|(field, _)| field.is_pooled)?;
-        Some((field.type_id, bytes.number().ok()?))
+        Some((field.type_id, bytes.try_number()?))
     }
 }
 

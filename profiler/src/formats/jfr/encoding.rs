@@ -1,5 +1,7 @@
 //! The bytes of a chunk: its header, numbers and strings.
 
+use std::borrow::Cow;
+
 use crate::formats::ReadError;
 
 pub const MAGIC: &[u8] = b"FLR\0";
@@ -117,79 +119,107 @@ impl Encoder {
     }
 }
 
-pub enum Text {
+pub enum Text<'a> {
     Null,
-    Here(String),
+    Here(Cow<'a, str>),
     Pooled(u64),
 }
 
 #[derive(Clone, Copy)]
 pub struct Decoder<'a>(pub &'a [u8]);
 
+#[cold]
+fn past_the_end() -> ReadError {
+    ReadError::damaged("a value runs past the end of its event")
+}
+
 impl<'a> Decoder<'a> {
+    #[inline]
     pub fn take(&mut self, length: u64) -> Result<&'a [u8], ReadError> {
         let bytes = usize::try_from(length).ok().and_then(|length| self.0.split_off(..length));
-        bytes.ok_or_else(|| ReadError::damaged("a value runs past the end of its event"))
+        bytes.ok_or_else(past_the_end)
     }
 
+    #[inline]
     pub fn byte(&mut self) -> Result<u8, ReadError> {
         Ok(self.take(1)?[0])
     }
 
+    #[inline(always)]
     pub fn number(&mut self) -> Result<u64, ReadError> {
+        self.try_number().ok_or_else(past_the_end)
+    }
+
+    /// A byte has seven bits, and its top bit is set if another follows. The ninth has eight.
+    #[inline(always)]
+    pub fn try_number(&mut self) -> Option<u64> {
         let mut value = 0;
         for shift in (0..56).step_by(7) {
-            let byte = self.byte()?;
+            let byte = *self.0.split_off_first()?;
             value |= u64::from(byte & 0x7f) << shift;
             if byte < 0x80 {
-                return Ok(value);
+                return Some(value);
             }
         }
-        Ok(value | u64::from(self.byte()?) << 56)
+        Some(value | u64::from(*self.0.split_off_first()?) << 56)
+    }
+
+    /// Most of a file is stacks, which are nothing else. So this takes eight bytes at a time.
+    pub fn skip_numbers(&mut self, mut count: u64) -> Result<(), ReadError> {
+        while count >= 8
+            && let Some(word) = self.0.first_chunk()
+        {
+            let last_bytes = !u64::from_le_bytes(*word) & 0x8080_8080_8080_8080;
+            self.take(last_bytes.checked_ilog2().map_or(9, |bit| bit / 8 + 1).into())?;
+            count -= u64::from(last_bytes.count_ones().max(1));
+        }
+        (0..count).try_for_each(|_| self.number().map(drop))
     }
 
     /// Of things that take at least a byte each.
+    #[inline]
     pub fn count(&mut self) -> Result<u64, ReadError> {
         let count = self.number()?;
         self.clone().take(count).map(|_| count)
     }
 
-    pub fn text(&mut self) -> Result<Text, ReadError> {
+    pub fn text(&mut self) -> Result<Text<'a>, ReadError> {
         Ok(match self.byte()? {
             NULL => Text::Null,
-            EMPTY => Text::Here(String::new()),
+            EMPTY => Text::Here("".into()),
             POOLED => Text::Pooled(self.number()?),
             // The JVM writes its own variant, which differs beyond the basic plane.
             UTF8 => {
                 let bytes = self.counted_bytes()?;
-                Text::Here(str::from_utf8(bytes).map_or_else(
-                    |_| simd_cesu8::mutf8::decode_lossy(bytes).into_owned(),
-                    str::to_owned,
-                ))
+                let of_jvm = |_| simd_cesu8::mutf8::decode_lossy(bytes);
+                Text::Here(str::from_utf8(bytes).map_or_else(of_jvm, Cow::from))
             }
-            LATIN1 => {
-                Text::Here(encoding_rs::mem::decode_latin1(self.counted_bytes()?).into_owned())
-            }
+            LATIN1 => Text::Here(encoding_rs::mem::decode_latin1(self.counted_bytes()?)),
             UTF16 => {
                 let units = (0..self.count()?).map(|_| Ok(self.number()? as u16));
-                Text::Here(String::from_utf16_lossy(&units.collect::<Result<Vec<_>, ReadError>>()?))
+                let units = units.collect::<Result<Vec<_>, ReadError>>()?;
+                Text::Here(String::from_utf16_lossy(&units).into())
             }
             _ => return Err(ReadError::damaged("a string has an unknown encoding")),
         })
     }
 
+    #[inline]
     pub fn skip_text(&mut self) -> Result<(), ReadError> {
         match self.0.first() {
+            Some(&(NULL | EMPTY)) => self.byte().map(drop),
             Some(&(UTF8 | LATIN1)) => self.byte().and_then(|_| self.counted_bytes()).map(drop),
             _ => self.text().map(drop),
         }
     }
 
+    #[inline]
     fn counted_bytes(&mut self) -> Result<&'a [u8], ReadError> {
         self.number().and_then(|length| self.take(length))
     }
 
     /// The next event's type and fields.
+    #[inline(always)]
     pub fn event(&mut self) -> Result<(u64, Self), ReadError> {
         let size = self.clone().number()?;
         let mut fields = Self(self.take(size)?);
@@ -201,6 +231,19 @@ impl<'a> Decoder<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn any_count_of_numbers_of_any_length_is_skipped_exactly() {
+        let values = Vec::from_iter((0..200).map(|it| u64::MAX >> (it * it % 64)));
+        let mut encoder = Encoder::default();
+        encoder.numbers(&values);
+        for (count, next) in (0..).zip(values) {
+            let mut decoder = Decoder(&encoder.0);
+            decoder.skip_numbers(count).unwrap();
+            assert_eq!(decoder.number().unwrap(), next);
+        }
+        assert!(Decoder(&encoder.0).skip_numbers(201).is_err());
+    }
 
     #[test]
     fn numbers_and_event_sizes_survive_every_boundary() {

@@ -32,6 +32,34 @@ pub struct Field {
     pub type_id: u64,
     pub is_pooled: bool,
     pub is_array: bool,
+    pub storage: Storage,
+}
+
+/// What one value of a field comes to, where that spares a look at its type.
+#[derive(Clone, Copy)]
+pub enum Storage {
+    Numbers(u32),
+    Text,
+    Other,
+}
+
+fn storage(field: &Field, types: &HashMap<u64, Type>) -> Storage {
+    let shape = |field: &Field| match field.is_pooled {
+        true => Some(Shape::Number),
+        false => types.get(&field.type_id).map(|it| it.shape),
+    };
+    let is_number = |field: &Field| !field.is_array && shape(field) == Some(Shape::Number);
+    match shape(field) {
+        Some(Shape::Number) => Storage::Numbers(1),
+        Some(Shape::Text) => Storage::Text,
+        Some(Shape::Fields) => match &types[&field.type_id].fields {
+            inner if (1..=16).contains(&inner.len()) && inner.iter().all(is_number) => {
+                Storage::Numbers(inner.len() as u32)
+            }
+            _ => Storage::Other,
+        },
+        _ => Storage::Other,
+    }
 }
 
 pub fn read(mut bytes: Decoder<'_>) -> Result<HashMap<u64, Type>, ReadError> {
@@ -46,13 +74,19 @@ pub fn read(mut bytes: Decoder<'_>) -> Result<HashMap<u64, Type>, ReadError> {
     let mut reader = Reader { strings: Vec::new(), types: HashMap::default(), bytes_of_names: 0 };
     for _ in 0..event.count()? {
         reader.strings.push(if let Text::Here(text) = event.text()? {
-            text
+            text.into_owned()
         } else {
             String::new()
         });
     }
     reader.node(&mut event, 0)?;
-    Ok(reader.types)
+    let mut types = reader.types;
+    let all = types.values().flat_map(|kind| &kind.fields);
+    let storages = Vec::from_iter(all.map(|field| storage(field, &types)));
+    for (field, storage) in types.values_mut().flat_map(|kind| &mut kind.fields).zip(storages) {
+        field.storage = storage;
+    }
+    Ok(types)
 }
 
 struct Reader {
@@ -98,7 +132,13 @@ impl Reader {
         }
         let id = || id.ok_or_else(|| ReadError::damaged("a type has no id"));
         if is_field {
-            return Ok(Some(Field { name, type_id: id()?, is_pooled, is_array }));
+            return Ok(Some(Field {
+                name,
+                type_id: id()?,
+                is_pooled,
+                is_array,
+                storage: Storage::Other,
+            }));
         }
         if is_class {
             self.types.insert(id()?, Type { id: id()?, shape: shape(&name), name, fields });

@@ -1,7 +1,7 @@
 //! Reads the samples in the files of jprof, the JDK and async-profiler.
 
 use std::{
-    collections::{BTreeMap, hash_map::Entry},
+    collections::{BTreeMap, BTreeSet, hash_map::Entry},
     io::{BufRead, Read},
     time::Duration,
 };
@@ -46,7 +46,7 @@ const UNREAD_SAMPLES: [&str; 7] = [
 
 pub fn read(source: &mut dyn BufRead, reading: &mut Reading<'_>) -> Result<(), ReadError> {
     let (mut file, mut body) =
-        (File { wants_locks: reading.wants_locks, ..File::default() }, Vec::new());
+        (File { wanted: reading.wanted.clone(), ..File::default() }, Vec::new());
     let (mut damaged, mut first_damage) = (0, None);
     for number in 0_u64.. {
         let header = match next_chunk(source, &mut body) {
@@ -126,7 +126,8 @@ fn next_chunk(source: &mut dyn BufRead, body: &mut Vec<u8>) -> Result<Option<Hea
 /// What lasts from one chunk to the next.
 #[derive(Default)]
 struct File {
-    wants_locks: bool,
+    /// See [`Reading::wanted`].
+    wanted: BTreeSet<Event>,
     settings: Settings,
     unread: BTreeMap<String, u64>,
     /// Those that it has had so far, with their periods.
@@ -177,8 +178,6 @@ impl Settings {
 /// What a first pass over a chunk finds.
 #[derive(Default)]
 struct Survey {
-    /// By type.
-    counts: HashMap<u64, u64>,
     /// In jprof's files.
     events: BTreeMap<Event, Sampling>,
     has_only_totals: bool,
@@ -197,6 +196,17 @@ enum Source {
     Lock(&'static str),
 }
 
+impl Source {
+    fn event(self) -> Option<Event> {
+        match self {
+            Self::Own(event) | Self::Timer(event) => Some(event),
+            Self::Allocation(_) => Some(Event::ALLOC),
+            Self::Lock(_) => Some(Event::LOCK),
+            Self::ByState => None,
+        }
+    }
+}
+
 impl File {
     fn survey<'a>(
         &mut self,
@@ -205,22 +215,20 @@ impl File {
     ) -> Result<Survey, ReadError> {
         let (mut survey, execution) =
             (Survey::default(), chunk.type_named(EXECUTION).map(|kind| kind.id));
-        chunk.each_event(|kind, mut bytes| {
-            *survey.counts.entry(kind.id).or_default() += 1;
-            if kind.name == "jdk.ActiveSetting" {
-                let setting = chunk.object(kind, &mut bytes)?;
-                if let (Some(name), Some(value)) =
-                    (stacks.text(&setting, "name")?, stacks.text(&setting, "value")?)
-                {
-                    self.settings.note(setting.number("id") == execution, &name, value);
-                }
-            } else if kind.name == SAMPLING {
-                let stored = chunk.object(kind, &mut bytes)?;
-                survey.has_only_totals |= stored.number("timed") == Some(0);
-                // An event of a later release is reported by its type.
-                let event = stacks.text(&stored, "event")?.and_then(|name| Event::named(&name));
-                survey.events.extend(event.map(|event| (event, sampling(&stored))));
+        let events_of = |name| Vec::from_iter(chunk.type_named(name).map(|kind| (kind, ())));
+        chunk.each_event(&events_of("jdk.ActiveSetting"), |setting, ()| {
+            if let (Some(name), Some(value)) =
+                (stacks.text(setting, "name")?, stacks.text(setting, "value")?)
+            {
+                self.settings.note(setting.number("id") == execution, &name, value);
             }
+            Ok(())
+        })?;
+        chunk.each_event(&events_of(SAMPLING), |stored, ()| {
+            survey.has_only_totals |= stored.number("timed") == Some(0);
+            // An event of a later release is reported by its type.
+            let event = stacks.text(stored, "event")?.and_then(|name| Event::named(&name));
+            survey.events.extend(event.map(|event| (event, sampling(stored))));
             Ok(())
         })?;
         Ok(survey)
@@ -229,54 +237,53 @@ impl File {
     fn batch(&mut self, chunk: &Chunk<'_>) -> Result<Batch, ReadError> {
         let (mut stacks, header) = (StackReader::new(chunk), chunk.header);
         let survey = self.survey(chunk, &mut stacks)?;
-        let sources = sources(chunk, &survey, self.wants_locks);
+        let mut sources = sources(chunk, &survey, self.wanted.contains(&Event::LOCK));
         let is_own_file = chunk.type_named(SAMPLING).is_some();
-        for kind in chunk.types().filter(|kind| !sources.contains_key(&kind.id)) {
+        for kind in chunk.types().filter(|kind| sources.iter().all(|it| it.0.id != kind.id)) {
             let is_known = kind.name == SAMPLING || stalls::TYPES.contains(&&*kind.name);
             let is_later = kind.name.starts_with("jprof.") && !is_known && self.unread.len() < 16;
-            if let Some(count) = survey
-                .counts
-                .get(&kind.id)
-                .filter(|_| is_later || (!is_own_file && UNREAD_SAMPLES.contains(&&*kind.name)))
-            {
-                *self.unread.entry(short_name(&kind.name)).or_default() += count;
+            let is_missed = is_later || (!is_own_file && UNREAD_SAMPLES.contains(&&*kind.name));
+            if is_missed && chunk.count(kind) != 0 {
+                *self.unread.entry(short_name(&kind.name)).or_default() += chunk.count(kind);
             }
         }
+        // jprof's files list their events, so the samples need not tell which there are.
+        if is_own_file && !self.wanted.is_empty() {
+            sources
+                .retain(|(_, source)| source.event().is_some_and(|it| self.wanted.contains(&it)));
+        }
         let (mut events, mut batch) = (survey.events, Batch::default());
+        let of_stalls = stalls::TYPES.iter().filter_map(|name| Some((chunk.type_named(name)?, ())));
+        chunk.each_event(&Vec::from_iter(of_stalls.filter(|_| is_own_file)), |stored, ()| {
+            stalls::read(stored, &header, &mut stacks, &mut batch)
+        })?;
         let mut states: HashMap<Option<Reference>, Option<State>> = HashMap::default();
         let mut is_cpu_state: HashMap<Option<Reference>, bool> = HashMap::default();
-        chunk.each_event(|kind, mut bytes| {
-            if is_own_file && stalls::TYPES.contains(&&*kind.name) {
-                return stalls::read(
-                    &chunk.object(kind, &mut bytes)?,
-                    &header,
-                    &mut stacks,
-                    &mut batch,
-                );
-            }
-            let Some(source) = sources.get(&kind.id) else { return Ok(()) };
-            let stored = chunk.object(kind, &mut bytes)?;
+        let mut periods: HashMap<Event, u64> = HashMap::default();
+        chunk.each_event(&sources, |stored, source| {
             let number = |name| stored.number(name).unwrap_or(0);
             let nanos = |name| header.nanos(number(name) as i64).max(0) as u64;
-            let event = match *source {
-                Source::Own(event) | Source::Timer(event) => event,
-                Source::Allocation(_) => Event::ALLOC,
-                Source::Lock(_) => Event::LOCK,
-                Source::ByState => {
+            let event = match source.event() {
+                Some(event) => event,
+                None => {
                     let is_cpu = match is_cpu_state.entry(stored.reference("state")) {
                         Entry::Occupied(known) => *known.get(),
                         Entry::Vacant(new) => *new.insert(
-                            stacks.text(&stored, "state")?.is_none_or(|it| it == "STATE_DEFAULT"),
+                            stacks.text(stored, "state")?.is_none_or(|it| it == "STATE_DEFAULT"),
                         ),
                     };
                     if is_cpu { Event::CPU } else { Event::WALL }
                 }
             };
-            let period = events.entry(event).or_insert_with(|| match nanos("samplingPeriod") {
-                0 => Sampling::every(self.settings.period(event)),
-                own => Sampling::every(Duration::from_nanos(own)),
+            let period = *periods.entry(event).or_insert_with(|| {
+                let sampling =
+                    events.entry(event).or_insert_with(|| match nanos("samplingPeriod") {
+                        0 => Sampling::every(self.settings.period(event)),
+                        own => Sampling::every(Duration::from_nanos(own)),
+                    });
+                sampling.period.as_nanos() as u64
             });
-            let (period, mut duration) = (period.period.as_nanos() as u64, 0);
+            let mut duration = 0;
             let Measure { count, weight, object_bytes } = match *source {
                 Source::Own(_) => {
                     duration = nanos("duration");
@@ -311,7 +318,7 @@ impl File {
             });
             let stack = stacks.stack(stored.reference("stackTrace"), class)?;
             // Idle pools and conditions park too.
-            if kind.name == THREAD_PARK
+            if stored.kind.name == THREAD_PARK
                 && !stacks.leaf(stack).is_some_and(names::is_concurrent_lock)
             {
                 return Ok(());
@@ -319,7 +326,7 @@ impl File {
             let state = match states.entry(stored.reference("state").filter(|_| is_own_file)) {
                 Entry::Occupied(known) => *known.get(),
                 Entry::Vacant(new) => {
-                    *new.insert(stacks.text(&stored, "state")?.and_then(|it| State::named(&it)))
+                    *new.insert(stacks.text(stored, "state")?.and_then(|it| State::named(&it)))
                 }
             };
             let peer = match stored.reference("peerThread").filter(|(_, key)| *key != 0) {
@@ -386,10 +393,13 @@ fn sampling(stored: &Object<'_>) -> Sampling {
     }
 }
 
-/// The types to read samples from, by their ids. Where two hold the same samples, the better.
-fn sources(chunk: &Chunk<'_>, survey: &Survey, wants_locks: bool) -> HashMap<u64, Source> {
-    let used =
-        |name: &str| chunk.type_named(name).filter(|kind| survey.counts.contains_key(&kind.id));
+/// The types to read samples from. Where two hold the same samples, the better.
+fn sources<'a>(
+    chunk: &'a Chunk<'_>,
+    survey: &Survey,
+    wants_locks: bool,
+) -> Vec<(&'a Type, Source)> {
+    let used = |name: &str| chunk.type_named(name).filter(|kind| chunk.count(kind) != 0);
     let mut sources: Vec<(Option<&Type>, Source)> = Vec::new();
     if chunk.type_named(SAMPLING).is_some() {
         for event in survey.events.keys().copied() {
@@ -419,5 +429,5 @@ fn sources(chunk: &Chunk<'_>, survey: &Survey, wants_locks: bool) -> HashMap<u64
             sources.push((used(ALLOCATION), Source::Allocation("weight")));
         }
     }
-    sources.into_iter().filter_map(|(kind, source)| Some((kind?.id, source))).collect()
+    sources.into_iter().filter_map(|(kind, source)| Some((kind?, source))).collect()
 }

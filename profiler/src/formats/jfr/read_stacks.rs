@@ -1,12 +1,14 @@
 //! Turns a chunk's constants into threads and stacks, spelled as jprof spells them.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::{
     NATIVE_MODIFIER, NOT_JAVA,
     chunk::{Chunk, Object, Reference},
+    encoding::Decoder,
+    metadata::Type,
     schema::{CODE, CONTEXT_FIELDS, PROCESS, SOURCE},
     usual_source,
 };
@@ -36,15 +38,6 @@ struct Method {
     address: u64,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Frame {
-    method: Option<Reference>,
-    line: u32,
-    /// In jprof's files.
-    offset: u64,
-    kind: Kind,
-}
-
 /// The ids of their types.
 #[derive(Clone, Copy)]
 struct OwnPools {
@@ -62,7 +55,11 @@ pub struct StackReader<'a> {
     threads: HashMap<Option<Reference>, u32>,
     requests: HashMap<Reference, Option<u32>>,
     stacks: HashMap<[Option<Reference>; 2], u32>,
-    locations: HashMap<Box<[Frame]>, u32>,
+    classes: HashMap<Reference, Option<u32>>,
+    /// By the type and the bytes of the frames that make up one physical frame.
+    locations: HashMap<(u64, &'a [u8]), u32>,
+    /// Few names and values serve many requests.
+    texts: HashSet<Arc<str>>,
     methods: HashMap<Option<Reference>, Method>,
     frame_kinds: HashMap<Option<Reference>, Kind>,
 }
@@ -77,7 +74,20 @@ impl<'a> StackReader<'a> {
         };
         let (table, threads, requests, stacks, locations, methods, frame_kinds) =
             Default::default();
-        Self { chunk, own_pools, table, threads, requests, stacks, locations, methods, frame_kinds }
+        let (classes, texts) = Default::default();
+        Self {
+            chunk,
+            own_pools,
+            table,
+            threads,
+            requests,
+            stacks,
+            classes,
+            locations,
+            texts,
+            methods,
+            frame_kinds,
+        }
     }
 
     pub fn finish(self) -> StackTable {
@@ -85,8 +95,8 @@ impl<'a> StackReader<'a> {
     }
 
     fn constant(&mut self, reference: Option<Reference>) -> Result<Option<Object<'a>>, ReadError> {
-        let Some((type_id, key)) = reference else { return Ok(None) };
-        let Some((object, bytes)) = self.chunk.constant(type_id, key)? else { return Ok(None) };
+        let Some(reference) = reference else { return Ok(None) };
+        let Some((object, bytes)) = self.chunk.constant(reference)? else { return Ok(None) };
         self.table.charge(bytes).map(|()| Some(object))
     }
 
@@ -99,10 +109,28 @@ impl<'a> StackReader<'a> {
         self.constant(pool.zip(to.map(|(_, key)| key)))
     }
 
-    pub fn text(&mut self, object: &Object<'_>, name: &str) -> Result<Option<String>, ReadError> {
+    pub fn text(&mut self, object: &Object<'a>, name: &str) -> Result<Option<String>, ReadError> {
+        Ok(self.borrowed_text(object, name)?.map(Cow::into_owned))
+    }
+
+    fn borrowed_text(
+        &mut self,
+        object: &Object<'a>,
+        name: &str,
+    ) -> Result<Option<Cow<'a, str>>, ReadError> {
         let mut cost = 0;
         let text = self.chunk.text(object, name, &mut cost)?;
         self.table.charge(cost).map(|()| text)
+    }
+
+    fn shared_text(&mut self, object: &Object<'a>, name: &str) -> Result<Arc<str>, ReadError> {
+        let text = self.borrowed_text(object, name)?.unwrap_or_default();
+        if let Some(known) = self.texts.get(&*text) {
+            return Ok(known.clone());
+        }
+        let text = Arc::<str>::from(text);
+        self.texts.insert(text.clone());
+        Ok(text)
     }
 
     pub fn thread(&mut self, reference: Option<Reference>) -> Result<u32, ReadError> {
@@ -126,16 +154,18 @@ impl<'a> StackReader<'a> {
             return Ok(*known);
         }
         let Some(stored) = self.constant(Some(reference))? else { return Ok(None) };
-        let mut text = |name| self.text(&stored, name).map(Option::unwrap_or_default);
         let mut context = Vec::new();
         for [key, value] in CONTEXT_FIELDS {
-            let (key, value) = (text(key)?, text(value)?);
-            context.extend((!key.is_empty()).then(|| (key.into(), value.into())));
+            let key = self.shared_text(&stored, key)?;
+            if !key.is_empty() {
+                context.push((key, self.shared_text(&stored, value)?));
+            }
         }
+        let mut text = |name| self.borrowed_text(&stored, name).map(Option::unwrap_or_default);
         let request = Request {
             trace: TraceId::parse(&text("traceId")?).unwrap_or_default(),
             span: SpanId::parse(&text("spanId")?).unwrap_or_default(),
-            name: text("spanName")?.into(),
+            name: self.shared_text(&stored, "spanName")?,
             start: stored.number("spanStartEpochNanos").unwrap_or(0),
             end: stored.number("spanEndEpochNanos").unwrap_or(0),
             context: context.into(),
@@ -152,19 +182,10 @@ impl<'a> StackReader<'a> {
         if let Some(known) = self.stacks.get(&[trace, class]) {
             return Ok(*known);
         }
-        let mut stack = Vec::new();
-        if let Some(class) = self.constant(class)? {
-            let name = self.text(&class, "name")?.unwrap_or_default();
-            stack.push(
-                self.table
-                    .location(Location::named(names::class(self.as_in_jvm(&name)), Kind::Class))?,
-            );
-        }
+        let mut stack =
+            Vec::from_iter(class.map(|it| self.class_location(it)).transpose()?.flatten());
         if let Some(trace) = self.constant(trace)? {
-            let frames = self.frames(&trace)?;
-            for physical in frames.split_inclusive(|frame| frame.kind != Kind::Inlined) {
-                stack.push(self.location(physical)?);
-            }
+            self.add_locations(&trace, &mut stack)?;
             let root = stack.last().and_then(|root| self.table.known(*root).lines.last());
             if trace.number("truncated") == Some(1)
                 && root.is_none_or(|it| it.function.name != TRUNCATED)
@@ -178,6 +199,19 @@ impl<'a> StackReader<'a> {
         Ok(*self.stacks.entry([trace, class]).or_insert(self.table.stack(&stack)?))
     }
 
+    fn class_location(&mut self, reference: Reference) -> Result<Option<u32>, ReadError> {
+        if let Some(known) = self.classes.get(&reference) {
+            return Ok(*known);
+        }
+        let mut location = None;
+        if let Some(class) = self.constant(Some(reference))? {
+            let name = self.borrowed_text(&class, "name")?.unwrap_or_default();
+            let name = names::class(self.as_in_jvm(&name));
+            location = Some(self.table.location(Location::named(name, Kind::Class))?);
+        }
+        Ok(*self.classes.entry(reference).or_insert(location))
+    }
+
     pub fn leaf(&self, stack: u32) -> Option<&str> {
         Some(
             &self.table.known(*self.table.known_stack(stack).first()?).lines.first()?.function.name,
@@ -188,26 +222,24 @@ impl<'a> StackReader<'a> {
         if self.own_pools.is_some() { class } else { names::without_hidden_suffix(class) }
     }
 
-    fn frames(&mut self, trace: &Object<'a>) -> Result<Vec<Frame>, ReadError> {
-        let Some((kind, count, mut bytes)) = self.chunk.array(trace, "frames")? else {
-            return Ok(Vec::new());
-        };
+    fn add_locations(&mut self, trace: &Object<'a>, stack: &mut Vec<u32>) -> Result<(), ReadError> {
+        let frames = self.chunk.array(trace, "frames")?.filter(|it| !it.0.fields.is_empty());
+        let Some((kind, count, mut rest)) = frames else { return Ok(()) };
         check_depth(count as usize)?;
-        let mut frames = Vec::new();
-        for _ in 0..count {
-            let frame = self.chunk.object(kind, &mut bytes)?;
-            let offset = frame.number("bytecodeIndex").filter(|_| self.own_pools.is_some());
-            frames.push(Frame {
-                method: frame.reference("method"),
-                line: (frame.number("lineNumber").unwrap_or(0) as i32).max(0) as u32,
-                offset: offset.unwrap_or(0),
-                kind: self.frame_kind(&frame)?,
-            });
+        stack.reserve(count as usize);
+        let mut physical = rest.0;
+        for left in (0..count).rev() {
+            let frame = self.chunk.object(kind, &mut rest)?;
+            if self.frame_kind(&frame)? != Kind::Inlined || left == 0 {
+                stack.push(self.location(kind, &physical[..physical.len() - rest.0.len()])?);
+                physical = rest.0;
+            }
         }
-        Ok(frames)
+        Ok(())
     }
 
-    fn frame_kind(&mut self, frame: &Object<'_>) -> Result<Kind, ReadError> {
+    #[inline(always)]
+    fn frame_kind(&mut self, frame: &Object<'a>) -> Result<Kind, ReadError> {
         let reference = frame.reference("type");
         if let Some(known) = self.frame_kinds.get(&reference) {
             return Ok(*known);
@@ -227,15 +259,18 @@ impl<'a> StackReader<'a> {
         Ok(*self.frame_kinds.entry(reference).or_insert(kind))
     }
 
-    fn location(&mut self, frames: &[Frame]) -> Result<u32, ReadError> {
-        if let Some(known) = self.locations.get(frames) {
+    fn location(&mut self, frame_type: &'a Type, frames: &'a [u8]) -> Result<u32, ReadError> {
+        if let Some(known) = self.locations.get(&(frame_type.id, frames)) {
             return Ok(*known);
         }
-        let mut location = Location::default();
-        for frame in frames {
+        let (mut location, mut rest) = (Location::default(), Decoder(frames));
+        while !rest.0.is_empty() {
+            let frame = self.chunk.object(frame_type, &mut rest)?;
+            let number = (frame.number("lineNumber").unwrap_or(0) as i32).max(0) as u32;
+            let offset = frame.number("bytecodeIndex").filter(|_| self.own_pools.is_some());
             let Method { function, module, is_java, is_native, address } =
-                self.method(frame.method)?;
-            let kind = match frame.kind {
+                self.method(frame.reference("method"))?;
+            let kind = match self.frame_kind(&frame)? {
                 Kind::Inlined if is_java => Kind::Inlined,
                 Kind::Native if is_java => Kind::NativeMethod,
                 _ if is_java && is_native => Kind::NativeMethod,
@@ -247,10 +282,10 @@ impl<'a> StackReader<'a> {
             };
             location.native = module
                 .filter(|_| kind != Kind::Kernel)
-                .map(|module| (module, address.wrapping_add(frame.offset)));
-            location.lines.push(Line { function, number: frame.line, kind });
+                .map(|module| (module, address.wrapping_add(offset.unwrap_or(0))));
+            location.lines.push(Line { function, number, kind });
         }
-        Ok(*self.locations.entry(frames.into()).or_insert(self.table.location(location)?))
+        Ok(*self.locations.entry((frame_type.id, frames)).or_insert(self.table.location(location)?))
     }
 
     fn method(&mut self, reference: Option<Reference>) -> Result<Method, ReadError> {

@@ -47,10 +47,10 @@ pub fn write(batch: &Batch, ticks: impl Fn(u64) -> u64, into: &mut Encoder) -> V
 }
 
 /// For an event of one of [`TYPES`].
-pub fn read(
-    stored: &Object<'_>,
+pub fn read<'a>(
+    stored: &Object<'a>,
     header: &Header,
-    stacks: &mut StackReader<'_>,
+    stacks: &mut StackReader<'a>,
     into: &mut Batch,
 ) -> Result<(), ReadError> {
     let number = |name| stored.number(name).unwrap_or(0);
