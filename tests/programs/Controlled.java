@@ -8,6 +8,7 @@ import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.function.LongToDoubleFunction;
+import jdk.jfr.Configuration;
 import jdk.jfr.Recording;
 
 /** Runs a workload, and on command starts and stops the peers, and reports its progress. */
@@ -37,6 +38,10 @@ public class Controlled {
                 case "jfr-start" -> {
                     flight = new Recording();
                     flight.enable("jdk.ExecutionSample").withPeriod(Duration.ofMillis(1));
+                    flight.start();
+                }
+                case "jfr-profile" -> {
+                    flight = new Recording(Configuration.getConfiguration("profile"));
                     flight.start();
                 }
                 case "jfr-locks" -> {

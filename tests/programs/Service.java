@@ -10,6 +10,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.ThreadLocalRandom;
+import java.util.concurrent.locks.LockSupport;
 import java.util.stream.IntStream;
 import org.springframework.boot.SpringApplication;
 import org.springframework.boot.autoconfigure.SpringBootApplication;
@@ -17,7 +18,7 @@ import org.springframework.web.bind.annotation.GetMapping;
 import org.springframework.web.bind.annotation.PathVariable;
 import org.springframework.web.bind.annotation.RestController;
 
-/** A Spring Boot service on loopback, under load from threads of its own. */
+/** A Spring Boot service on loopback, under load from threads of its own. Once it is warm, each can pause between requests. */
 @SpringBootApplication
 @RestController
 public class Service {
@@ -50,7 +51,9 @@ public class Service {
         String[] quiet = {"--server.address=127.0.0.1", "--server.port=0", "--logging.level.root=off"};
         String port = SpringApplication.run(Service.class, quiet).getEnvironment().getProperty("local.server.port");
         URL items = URI.create("http://127.0.0.1:" + port + "/" + System.getProperty("path", "items") + "/50").toURL();
+        long warm = System.nanoTime() + Long.getLong("warmup", 0) * 1_000_000, pause = Long.getLong("pause", 0) * 1_000_000;
         Runnable request = () -> {
+            if (pause != 0 && System.nanoTime() > warm) LockSupport.parkNanos(pause);
             try (InputStream body = items.openStream()) {
                 body.readAllBytes();
             } catch (IOException e) {

@@ -19,10 +19,14 @@ impl FromIterator<f64> for Runs {
     }
 }
 
+/// The median, and the range that has the true one nine times in ten. For a few runs, that is all.
 impl fmt::Display for Runs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (least, most, digits) =
-            (self.0[0], self.0[self.0.len() - 1], f.precision().unwrap_or(1));
+        // How many runs lie below the true median is a matter of tossing coins.
+        let count = self.0.len() as f64;
+        let outside = (((count - 1.645 * count.sqrt()) / 2.0 + 0.5) as usize).saturating_sub(1);
+        let (least, most) = (self.0[outside], self.0[self.0.len() - 1 - outside]);
+        let digits = f.precision().unwrap_or(1);
         write!(f, "{:.digits$} ({least:.digits$} to {most:.digits$})", self.median())
     }
 }

@@ -2,13 +2,14 @@
 
 use std::{
     fs,
+    process::Command,
     thread::sleep,
     time::{Duration, Instant},
 };
 
-use jprof_tests::{Desk, Jdk, Recording, Workload, jprof, wrapped};
+use jprof_tests::{Desk, Jdk, Recording, Workload, YEARS, jprof, wrapped};
 
-use crate::figures::header;
+use crate::figures::{header, rounds};
 
 const RECORDING_TIME: Duration = Duration::from_secs(27);
 const HERTZ: u32 = 100;
@@ -81,15 +82,7 @@ pub fn reading(jdk: &Jdk) {
                 if name.ends_with("gz") { [name].repeat(copies).join(" ") } else { "many".into() };
             fs::write(desk.path("many"), fs::read(desk.path(name)).unwrap().repeat(copies))
                 .unwrap();
-            let mut command =
-                wrapped("time -f %M -o peak", "", &desk.command(&format!("report {files}")));
-            command.current_dir(desk.path(""));
-            let began = Instant::now();
-            jprof_tests::output(command);
-            [
-                began.elapsed().as_secs_f64(),
-                fs::read_to_string(desk.path("peak")).unwrap().trim().parse().unwrap(),
-            ]
+            seconds_and_megabytes(&desk, &desk.command(&format!("report {files}")))
         });
         let megabytes = desk.path(name).metadata().unwrap().len() as f64 / 1e6;
         println!(
@@ -97,6 +90,47 @@ pub fn reading(jdk: &Jdk) {
             &name[4..],
             ten[0] / one[0],
             ten[1] / one[1]
+        );
+    }
+}
+
+fn seconds_and_megabytes(desk: &Desk, command: &Command) -> [f64; 2] {
+    let mut command = wrapped("time -f %M -o peak", "", command);
+    command.current_dir(desk.path(""));
+    let began = Instant::now();
+    jprof_tests::output(command);
+    let kibibytes: f64 = fs::read_to_string(desk.path("peak")).unwrap().trim().parse().unwrap();
+    [began.elapsed().as_secs_f64(), kibibytes * 1024.0 / 1e6]
+}
+
+/// Both turn one event of the same file into collapsed stacks.
+pub fn beside_jfrconv(jdk: &Jdk) {
+    const BYTES: usize = 200_000_000;
+    let orders = "-Xmx256m -Dwork=200000 Orders 200 2000";
+    let orders = Workload::start(jdk.with_libraries(YEARS[2], orders));
+    let (desk, _) = Desk::recording(&orders, "-e all --context tenant -d 27");
+    drop(orders);
+    let part = fs::read(desk.path("app.jfr")).unwrap();
+    fs::write(desk.path("long.jfr"), part.repeat(BYTES.div_ceil(part.len()))).unwrap();
+    header(&[
+        "200 MB of JFR",
+        "jprof, s",
+        "jfrconv, s",
+        "jfrconv ÷ jprof",
+        "jprof, MB",
+        "jfrconv, MB",
+    ]);
+    for event in ["cpu", "wall", "alloc", "lock"] {
+        let own = desk.command(&format!("report long.jfr -e {event} -o own.collapsed"));
+        let peer = jdk.with_peers(&format!("one.convert.Main --{event} long.jfr peer.collapsed"));
+        let [ours, theirs, ratio, our_peak, their_peak] = rounds(3, || {
+            let [[ours, our_peak], [theirs, their_peak]] =
+                [&own, &peer].map(|it| seconds_and_megabytes(&desk, it));
+            [ours, theirs, theirs / ours, our_peak, their_peak]
+        });
+        let [our_peak, their_peak] = [our_peak, their_peak].map(|it| it.median());
+        println!(
+            "| {event} | {ours:.2} | {theirs:.2} | {ratio} | {our_peak:.0} | {their_peak:.0} |"
         );
     }
 }

@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: what jprof costs, beside async-profiler and JFR.
 
+mod agent;
 mod context;
 mod figures;
 mod files;
@@ -14,18 +15,20 @@ use jprof_tests::Jdk;
 
 type Part = (&'static str, fn(&Jdk));
 
-const PARTS: [Part; 12] = [
+const PARTS: [Part; 14] = [
     ("pause", overhead::pause),
     ("sample", overhead::cpu_for_a_sample),
+    ("service", overhead::service),
     ("events", overhead::events),
     ("context", context::added_to_a_sample),
     ("locks", locks::compare),
     ("native", native::added_to_a_call),
     ("footprint", footprint::recording),
-    ("agent", footprint::agent),
+    ("agent", agent::agent),
     ("scale", footprint::scale),
     ("size", files::size),
     ("reading", files::reading),
+    ("report", files::beside_jfrconv),
     ("page", page::ten_minutes),
 ];
 
@@ -34,7 +37,9 @@ fn main() {
     let names = PARTS.map(|part| part.0);
     assert!(wanted.iter().all(|it| names.contains(&&**it)), "the parts are {names:?}");
     let jdk = Jdk::newest();
-    println!("{jdk}. Each figure is a median, with the least and the most of its runs.");
+    println!(
+        "{jdk}. Each figure is a median, with the range that has the true one nine times in ten."
+    );
     for (name, run) in PARTS {
         if wanted.is_empty() || wanted.iter().any(|it| it == name) {
             run(&jdk);

@@ -1,17 +1,18 @@
 //! What a profiler takes from the program.
 
 use std::{
-    thread::sleep,
+    thread::{available_parallelism, sleep},
     time::{Duration, Instant},
 };
 
-use jprof_tests::{Jdk, Workload, wrapped};
+use jprof_tests::{Jdk, Workload, YEARS, tracing_agent, wrapped};
 
 use crate::{
-    figures::{header, rounds},
+    figures::{Runs, header, rounds},
     profilers::{JFR_HERTZ, Profiler},
 };
 
+const BRIEF_SETTLING: Duration = Duration::from_millis(400);
 const DEEP_FLIGHT: &str = "-XX:FlightRecorderOptions:stackdepth=2048";
 pub const GAPS: &str =
     "-Dwarmup=3000 -XX:CompileCommand=quiet -XX:CompileCommand=dontinline,Chain::* Controlled Gaps";
@@ -30,34 +31,83 @@ pub fn pause(jdk: &Jdk) {
         let mut workload =
             Workload::start(jdk.command(&format!("{DEEP_FLIGHT} {GAPS} {depth} {methods}")));
         let mut gap = |profiler: Profiler, hertz: u32| {
-            profiler.during(&mut workload, |workload, _| {
+            profiler.during(&mut workload, BRIEF_SETTLING, |workload, _| {
                 workload.ask("report 0");
-                sleep(Duration::from_millis(500));
+                sleep(Duration::from_millis(300));
                 // A few samples fewer than there should have been.
-                workload.ask(&format!("report {}", hertz * 2 / 5))
+                workload.ask(&format!("report {}", hertz / 4))
             })
         };
-        let [timer, ours, theirs, flight] = rounds(5, || {
+        let [timer, ours, theirs, flight, ratio] = rounds(9, || {
+            let ours = gap(Profiler::jprof("cpu", HERTZ), HERTZ);
             let timer = gap(Profiler::Timer(HERTZ), HERTZ);
-            let [ours, theirs] =
-                [Profiler::Jprof, Profiler::Async].map(|it| gap(it("cpu", HERTZ), HERTZ));
-            [timer, ours - timer, theirs - timer, gap(Profiler::Jfr, JFR_HERTZ) - timer]
+            let theirs = gap(Profiler::peer("cpu", HERTZ), HERTZ) - timer;
+            let flight = gap(Profiler::Jfr("jfr-start"), JFR_HERTZ) - timer;
+            [timer, ours - timer, theirs, flight, (ours - timer) / theirs]
         });
-        let ratio = ours.median() / theirs.median();
         println!("| {depth}, {methods} | {timer} | {ours} | {theirs} | {flight} | {ratio:.2} |");
     }
+}
+
+/// What a program gets done while it is profiled.
+struct Stint {
+    work: f64,
+    seconds: f64,
+    /// These two are CPU seconds.
+    inside: f64,
+    outside: f64,
+}
+
+impl Stint {
+    fn of(workload: &mut Workload, profiler: &Profiler, [settling, time]: [Duration; 2]) -> Self {
+        profiler.during(workload, settling, |workload, outside| {
+            let began = Instant::now();
+            let mut now = || {
+                let (seconds, inside) = (began.elapsed(), workload.cpu_time());
+                [workload.ask("report 0"), seconds.as_secs_f64(), inside.as_secs_f64(), outside()]
+            };
+            let before = now();
+            sleep(time);
+            let after = now();
+            let [work, seconds, inside, outside] = [0, 1, 2, 3].map(|it| after[it] - before[it]);
+            Self { work, seconds, inside, outside }
+        })
+    }
+
+    fn percent_lost(&self, plain: &Self) -> f64 {
+        100.0 * (1.0 - (self.work / self.seconds) / (plain.work / plain.seconds))
+    }
+}
+
+/// Gives each profiler a stint between two with none, so that a drift of the machine cancels out.
+/// `figure` gets that stint, and the sum of the two.
+fn compare<const N: usize>(
+    workload: &mut Workload,
+    profilers: [Profiler; N],
+    (count, times): (usize, [Duration; 2]),
+    figure: impl Fn(&Stint, &Stint) -> f64,
+) -> Vec<[f64; N]> {
+    let mut last = Stint::of(workload, &Profiler::None, times);
+    let mut turn = |profiler: &Profiler| {
+        let profiled = Stint::of(workload, profiler, times);
+        let before = std::mem::replace(&mut last, Stint::of(workload, &Profiler::None, times));
+        let (work, seconds) = (before.work + last.work, before.seconds + last.seconds);
+        figure(
+            &profiled,
+            &Stint { work, seconds, inside: before.inside + last.inside, outside: 0.0 },
+        )
+    };
+    (0..count).map(|_| profilers.each_ref().map(&mut turn)).collect()
+}
+
+fn columns<const N: usize>(rounds: &[[f64; N]]) -> [Runs; N] {
+    std::array::from_fn(|index| rounds.iter().map(|round| round[index]).collect())
 }
 
 /// The CPU time beyond what the same work takes with no profiler, the timer's included.
 pub fn cpu_for_a_sample(jdk: &Jdk) {
     const HERTZ: u32 = 9973;
-    header(&[
-        "All CPU for a sample, µs",
-        "jprof",
-        "async-profiler",
-        "JFR",
-        "jprof ÷ async-profiler",
-    ]);
+    header(&["All CPU for a sample, µs", "jprof", "async-profiler", "jprof ÷ async-profiler"]);
     let sources = tempfile::tempdir().unwrap();
     for (name, program) in
         [("javac", jdk.javac_arguments(sources.path())), ("Spring Boot", "service.Service".into())]
@@ -65,34 +115,39 @@ pub fn cpu_for_a_sample(jdk: &Jdk) {
         let mut workload = Workload::start(
             jdk.command(&format!("{DEEP_FLIGHT} -Dwarmup=40000 Controlled {program}")),
         );
-        let mut usage = |profiler: Profiler| {
-            profiler.during(&mut workload, |workload, outside| {
-                let mut now =
-                    || [workload.ask("report 0"), workload.cpu_time().as_secs_f64(), outside()];
-                let before = now();
-                sleep(Duration::from_millis(1500));
-                let after = now();
-                [0, 1, 2].map(|index| after[index] - before[index])
-            })
-        };
-        let [ours, theirs, flight] = rounds(7, || {
-            let [plain_work, plain_cpu, _] = usage(Profiler::None);
-            let profilers = [
-                (Profiler::Jprof("cpu", HERTZ), HERTZ),
-                (Profiler::Async("cpu", HERTZ), HERTZ),
-                (Profiler::Jfr, JFR_HERTZ),
-            ];
-            profilers.map(|(profiler, hertz)| {
-                let [work, inside, outside] = usage(profiler);
-                1e6 * (inside + outside - work / plain_work * plain_cpu)
-                    / (inside * f64::from(hertz))
-            })
+        let profilers = [Profiler::jprof("cpu", HERTZ), Profiler::peer("cpu", HERTZ)];
+        let times = [2000, 2000].map(Duration::from_millis);
+        let micros = compare(&mut workload, profilers, (7, times), |it, plain| {
+            let added = it.inside + it.outside - it.work / plain.work * plain.inside;
+            1e6 * added / (it.inside * f64::from(HERTZ))
         });
-        println!(
-            "| {name} | {ours} | {theirs} | {flight} | {:.2} |",
-            ours.median() / theirs.median()
-        );
+        let [ours, theirs] = columns(&micros);
+        let ratio = Runs::from_iter(micros.iter().map(|[ours, theirs]| ours / theirs));
+        println!("| {name} | {ours} | {theirs} | {ratio:.2} |");
     }
+}
+
+/// Its clients keep every core busy, so all that a profiler takes is taken from it.
+pub fn service(jdk: &Jdk) {
+    let folder = tempfile::tempdir().unwrap();
+    let [own, peer] =
+        ["own.jfr", "peer.jfr"].map(|it| folder.path().join(it).display().to_string());
+    let (tracing, clients) = (tracing_agent(YEARS[2]), 2 * available_parallelism().unwrap().get());
+    let arguments =
+        format!("{tracing} -Dwarmup=60000 -Dclients={clients} Controlled service.Service");
+    let mut workload = Workload::start(jdk.command(&arguments));
+    let profilers = [
+        Profiler::Jprof(format!("-e all -o {own}")),
+        Profiler::Async(format!(
+            "jfr,event=cpu,interval=10ms,wall=10ms,alloc=512k,lock=0,file={peer}"
+        )),
+        Profiler::Jfr("jfr-profile"),
+    ];
+    let times = [3000, 2000].map(Duration::from_millis);
+    let [ours, theirs, flight] =
+        columns(&compare(&mut workload, profilers, (7, times), Stint::percent_lost));
+    header(&["Lost throughput, %", "jprof", "async-profiler", "JFR"]);
+    println!("| Spring Boot, traced, with every event | {ours} | {theirs} | {flight} |");
 }
 
 pub fn events(jdk: &Jdk) {
@@ -108,20 +163,15 @@ pub fn events(jdk: &Jdk) {
         // On one CPU each turn is a switch, and none waits for a CPU to wake.
         let java = jdk.command(&format!("-XX:+UseG1GC Controlled Paced {pace}"));
         let mut workload = Workload::start(wrapped("taskset -c 0", "", &java));
-        let mut rate = |profiler: Profiler| {
-            profiler.during(&mut workload, |workload, _| {
-                let (before, began) = (workload.ask("report 0"), Instant::now());
-                sleep(Duration::from_millis(700));
-                (workload.ask("report 0") - before) / began.elapsed().as_secs_f64()
-            })
-        };
-        let has_peer = ["wall", "lock", "alloc"].contains(&event);
-        let [ours, theirs] = rounds(15, || {
-            let (plain, ours) = (rate(Profiler::None), rate(Profiler::Jprof(event, 99)));
-            let theirs = if has_peer { rate(Profiler::Async(event, 99)) } else { plain };
-            [100.0 * (1.0 - ours / plain), 100.0 * (1.0 - theirs / plain)]
-        });
-        let theirs = if has_peer { theirs.to_string() } else { "no such event".into() };
-        println!("| {event} | {load} | {ours} | {theirs} |");
+        let turns = (15, [BRIEF_SETTLING, Duration::from_millis(400)]);
+        let ours = Profiler::jprof(event, 99);
+        if ["wall", "lock", "alloc"].contains(&event) {
+            let both = [ours, Profiler::peer(event, 99)];
+            let [ours, theirs] = columns(&compare(&mut workload, both, turns, Stint::percent_lost));
+            println!("| {event} | {load} | {ours} | {theirs} |");
+        } else {
+            let [ours] = columns(&compare(&mut workload, [ours], turns, Stint::percent_lost));
+            println!("| {event} | {load} | {ours} | no such event |");
+        }
     }
 }

@@ -6,33 +6,46 @@ use std::{
     time::Duration,
 };
 
-use jprof_tests::{Recording, Workload, cpu_time, jprof};
+use jprof_tests::{Workload, cpu_time, jprof, rig::Daemon};
 use nix::sys::signal::Signal;
 
 /// JFR samples no more often.
 pub const JFR_HERTZ: u32 = 1000;
-/// Lets a profiler start, and meet the code.
-const SETTLING: Duration = Duration::from_millis(700);
 
-#[derive(Clone, Copy)]
 pub enum Profiler {
     None,
     /// `perf record` with no stacks: what any profiler pays for being interrupted.
     Timer(u32),
-    Jprof(&'static str, u32),
-    Async(&'static str, u32),
-    Jfr,
+    /// Each of these has its own kind of options.
+    Jprof(String),
+    Async(String),
+    /// With a command of the workload's.
+    Jfr(&'static str),
 }
 
 impl Profiler {
-    /// `measure` can ask for the CPU seconds that the profiler has used outside the JVM.
+    pub fn jprof(event: &str, hertz: u32) -> Self {
+        Self::Jprof(format!("-e {event} -F {hertz}"))
+    }
+
+    pub fn peer(event: &str, hertz: u32) -> Self {
+        Self::Async(match event {
+            "alloc" | "lock" => format!("event={event}"),
+            _ => format!("event={event},interval={}", 1_000_000_000 / hertz),
+        })
+    }
+
+    /// Measures once the profiler has had `settling` to meet the code. `measure` can ask for the CPU
+    /// seconds that it has used outside the JVM.
     pub fn during<T>(
-        self,
+        &self,
         workload: &mut Workload,
+        settling: Duration,
         measure: impl FnOnce(&mut Workload, &dyn Fn() -> f64) -> T,
     ) -> T {
         let settled = |workload: &mut Workload, process: Option<u32>| {
-            sleep(SETTLING);
+            // With none, only the last may still be tidying up.
+            sleep(if matches!(self, Self::None) { Duration::from_millis(200) } else { settling });
             measure(workload, &|| process.map_or(0.0, |pid| cpu_time(pid).as_secs_f64()))
         };
         let pid = workload.pid();
@@ -50,21 +63,16 @@ impl Profiler {
                 perf.kill().and_then(|()| perf.wait()).unwrap();
                 return result;
             }
-            Self::Jprof(event, hertz) => {
-                let recording = Recording::start(jprof(&format!("-p {pid} -e {event} -F {hertz}")));
+            Self::Jprof(options) => {
+                let mut recording = Daemon::start(jprof(&format!("-p {pid} {options}")));
+                recording.wait_for("Profiling");
                 let result = settled(workload, Some(recording.pid()));
                 recording.signal(Signal::SIGINT);
-                assert!(recording.finish().profile.count() > 0);
+                assert!(recording.wait().success() && recording.log().contains("% whole"));
                 return result;
             }
-            Self::Async(event @ ("alloc" | "lock"), _) => {
-                [format!("async start,event={event}"), "async stop".into()]
-            }
-            Self::Async(event, hertz) => [
-                format!("async start,event={event},interval={}", 1_000_000_000 / hertz),
-                "async stop".into(),
-            ],
-            Self::Jfr => ["jfr-start", "jfr-stop"].map(String::from),
+            Self::Async(options) => [format!("async start,{options}"), "async stop".into()],
+            Self::Jfr(command) => [command, "jfr-stop"].map(String::from),
         };
         workload.ask(&start);
         let result = settled(workload, None);
