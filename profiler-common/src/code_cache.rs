@@ -8,6 +8,7 @@ use crate::{
     method::{mix, slot_for},
     opaque,
     seen_code::SeenCode,
+    stamps::Stamps,
     wrap,
 };
 
@@ -58,8 +59,8 @@ impl Blob {
 struct Entry {
     line: u64,
     jvm: u32,
-    /// The walk in which the blob was last seen to be alive.
-    checked_in: u32,
+    /// That of the last check that the blob is alive.
+    stamp: u32,
     block_length: u64,
     blob: Blob,
 }
@@ -70,16 +71,20 @@ impl Entry {
         self.line == line && self.jvm == layout.id
     }
 
-    /// A blob on a thread's stack cannot be freed, so one check lasts for the whole of `walk`.
+    #[inline(always)]
+    fn stamp_now(&self, stamps: &Stamps) -> u32 {
+        if self.blob.kind == BLOB_STUB { stamps.walk } else { stamps.java }
+    }
+
     #[inline(always)]
     fn is_alive(
         &mut self,
         block: &mut Block,
         memory: &impl Memory,
         layout: &JvmLayout,
-        walk: u32,
+        stamp: u32,
     ) -> bool {
-        if self.checked_in != walk {
+        if self.stamp != stamp {
             let address = self.blob.address.wrapping_sub(layout.blob.block_header_size.into());
             // A buffer that takes an nmethod's place has a shorter header, and leaves its id there.
             // A blob that ends on a freed header can make it look used, and leave all that follows.
@@ -90,7 +95,7 @@ impl Entry {
             {
                 return false;
             }
-            self.checked_in = walk;
+            self.stamp = stamp;
         }
         true
     }
@@ -130,12 +135,13 @@ impl BlobCache {
         memory: &impl Memory,
         layout: &JvmLayout,
         pc: u64,
-        walk: u32,
+        stamps: &Stamps,
     ) -> Option<&Blob> {
         let line = pc >> LINE_SHIFT;
         let entry = &mut self.entries[slot_for::<CACHE_ENTRIES>(line)];
         let is_known = entry.holds(layout, line) && entry.blob.kind == BLOB_JAVA_METHOD;
-        (is_known && entry.is_alive(&mut self.block, memory, layout, walk)).then_some(&entry.blob)
+        (is_known && entry.is_alive(&mut self.block, memory, layout, stamps.java))
+            .then_some(&entry.blob)
     }
 
     #[inline(always)]
@@ -144,13 +150,13 @@ impl BlobCache {
         memory: &impl Memory,
         layout: &JvmLayout,
         pc: u64,
-        walk: u32,
+        stamps: &Stamps,
         seen_code: &mut SeenCode,
     ) -> Search<&Blob> {
         let line = pc >> LINE_SHIFT;
         let entry = &mut self.entries[slot_for::<CACHE_ENTRIES>(line)];
         if entry.holds(layout, line) {
-            if !entry.is_alive(&mut self.block, memory, layout, walk) {
+            if !entry.is_alive(&mut self.block, memory, layout, entry.stamp_now(stamps)) {
                 entry.jvm = 0;
                 return Search::Unfinished;
             }
@@ -168,7 +174,7 @@ impl BlobCache {
             return Search::Missing;
         }
         if entry.blob.is_unnamed == 0 {
-            (entry.line, entry.jvm, entry.checked_in) = (line, layout.id, walk);
+            (entry.line, entry.jvm, entry.stamp) = (line, layout.id, entry.stamp_now(stamps));
             entry.block_length = self.block.length();
         }
         seen_code.note(layout.id, line, entry.blob.identity);

@@ -34,6 +34,8 @@ pub struct JvmLayout {
     pub collection: CollectionLayout,
     /// Non-zero once there is a recipe for its threads' contexts.
     pub has_recipe: u64,
+    /// Non-zero if it counts its pauses, and frees methods and their code at no other time.
+    pub frees_only_in_pauses: u64,
 }
 
 #[repr(C)]

@@ -23,6 +23,7 @@ pub mod rule;
 pub mod seen_code;
 pub mod short_waits;
 pub mod stall;
+pub mod stamps;
 pub mod survivor;
 pub mod switch;
 pub mod thinning;

@@ -1,5 +1,7 @@
 //! Unwind rules: userspace derives them from machine code or `.eh_frame`, the kernel looks them up.
 
+use core::hash::{Hash, Hasher};
+
 use bytemuck::{Pod, Zeroable};
 
 use crate::{arch, wrap};
@@ -60,13 +62,20 @@ impl RuleKind {
 
 /// How to get from one instruction to its caller's sp, pc and frame pointer.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct Rule {
     pub kind: RuleKind,
     pub sp: Place,
     pub pc: Place,
     pub fp: Place,
     pub method: Place,
+}
+
+/// In one piece, which is many times faster than field by field.
+impl Hash for Rule {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write(bytemuck::bytes_of(self));
+    }
 }
 
 impl Rule {

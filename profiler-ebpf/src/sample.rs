@@ -73,6 +73,7 @@ impl Sample {
         }
         scratch.window.clear();
         scratch.walk.begin(start);
+        scratch.walk.share_checks(&UserMemory, layout);
         scratch.context.clear();
 
         header.tag =

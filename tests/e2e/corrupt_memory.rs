@@ -78,7 +78,7 @@ fn nothing_panics_hangs_or_grows_without_bound() {
                 let Stack { frames, outcome, .. } =
                     walker.walk(&mut code, &mut libraries, &stack, &start, None);
                 outcomes.insert(outcome.expect("every walk says how it ended"));
-                let (mut symbols, view) = (JavaSymbols::default(), View::new(&code.jvm, 0));
+                let (mut symbols, view) = (JavaSymbols::default(), View::new(&code, 0));
                 named += frames.iter().filter_map(|frame| symbols.locate(&view, *frame)).count();
             }
         }
@@ -122,7 +122,7 @@ fn a_walk_over_a_spoilt_stack_names_only_true_methods_and_says_when_it_is_cut() 
             let stack = OneFault { real: tracee, reads_before: reads_before.into(), word };
             let start = Start { registers: tracee.registers, ..Start::default() };
             let walked = walker.walk(&mut code, &mut libraries, &stack, &start, None);
-            let view = View::new(&code.jvm, 0);
+            let view = View::new(&code, 0);
             let java = walked.frames.iter().filter(|frame| {
                 matches!(frame.kind(), FrameKind::Interpreted | FrameKind::Compiled)
             });

@@ -38,9 +38,11 @@ fn sockets_disks_sleeps_and_idle_pools_are_told_apart() {
         let (desk, summary) = Desk::recording(&workload, "-e wall,off-cpu -d 2");
         for event in ["wall", "off-cpu"] {
             let profile = desk.report(&format!("app.jfr -e {event}"));
-            profile.thread("client").expect_share(75.0, is_in("io"));
-            profile.thread("client").expect_share(25.0, is_in("waiting"));
-            let blocked = profile.thread("syncer").only(|it| !it.state.starts_with("runn"));
+            // How long a thread waits for a CPU is up to the machine.
+            let blocked = profile.only(|it| !it.state.starts_with("runn"));
+            blocked.thread("client").expect_share(75.0, is_in("io"));
+            blocked.thread("client").expect_share(25.0, is_in("waiting"));
+            let blocked = blocked.thread("syncer");
             blocked.expect_share(100.0, |it| it.state == "io" && it.has_part("FileChannelImpl"));
             for thread in [
                 "pool-1-thread-7",

@@ -19,6 +19,16 @@ pub fn classes() -> PathBuf {
     setting("JPROF_TEST_CLASSES").into()
 }
 
+/// The options for OpenTelemetry's Java agent of a year, which then sends nothing.
+pub fn tracing_agent(year: &str) -> String {
+    let traced = setting("JPROF_TEST_TRACED");
+    let silent = ["traces", "metrics", "logs"].map(|it| format!("-Dotel.{it}.exporter=none"));
+    format!(
+        "-javaagent:{traced}/agent-{year}.jar {} -Dotel.javaagent.logging=none",
+        silent.join(" ")
+    )
+}
+
 /// Runs `test` on each case, two at a time.
 pub fn side_by_side<T: Send>(cases: impl IntoIterator<Item = T>, test: impl Fn(&T) + Sync) {
     let left = Mutex::new(Vec::from_iter(cases));
@@ -127,10 +137,6 @@ impl Jdk {
     pub fn with_libraries(&self, libraries: &str, arguments: &str) -> Command {
         let traced = setting("JPROF_TEST_TRACED");
         let year = if libraries == "spring" { YEARS[2] } else { libraries };
-        let silent =
-            ["traces", "metrics", "logs"].map(|it| format!("-Dotel.{it}.exporter=none")).join(" ");
-        let agent =
-            format!("-javaagent:{traced}/agent-{year}.jar {silent} -Dotel.javaagent.logging=none");
         let own_store = if arguments.contains("OwnStore") {
             format!(":{traced}/classes/own-store")
         } else {
@@ -138,7 +144,7 @@ impl Jdk {
         };
         self.command(&format!(
             "-cp {traced}/classes:{traced}/{libraries}/*{own_store} {}",
-            arguments.replace("$AGENT", &agent)
+            arguments.replace("$AGENT", &tracing_agent(year))
         ))
     }
 

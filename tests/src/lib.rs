@@ -18,7 +18,7 @@ mod workload;
 pub use self::{
     browser::Browser,
     bytecode::BytecodeCheck,
-    jdk::{Jdk, YEARS, classes, side_by_side},
+    jdk::{Jdk, YEARS, classes, side_by_side, tracing_agent},
     profile::{Frame, Profile, Sample},
     programs::{output, run, wrapped},
     recording::{

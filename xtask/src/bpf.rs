@@ -36,7 +36,7 @@ pub fn build(sh: &Shell) -> Result<()> {
     for arch in Arch::ALL {
         cargo(sh, "build", arch)?.env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", &linker).run()?;
         let linked = fs::read(target_dir(arch).join("bpfel-unknown-none/bpf/jprof-ebpf"))?;
-        sh.write_file(format!("profiler/bpf/{}.o", arch.name()), without_dwarf(&linked)?)?;
+        sh.write_file(format!("profiler/bpf/{}.o", arch.name()), stripped(&linked)?)?;
     }
     Ok(sh.write_file(SOURCE_HASH, source_hash()?)?)
 }
@@ -85,12 +85,18 @@ pub fn rust_source(sh: &Shell) -> Result<PathBuf> {
     Ok(library)
 }
 
-/// The linker needs DWARF to make BTF from, but the kernel needs only the BTF.
-fn without_dwarf(linked: &[u8]) -> Result<Vec<u8>> {
+/// The linker needs DWARF to make BTF from, but the kernel needs only the BTF. Its lines are two
+/// thirds of the object, which each start must parse, and they serve only the verifier's log.
+fn stripped(linked: &[u8]) -> Result<Vec<u8>> {
     let mut file = Builder::read(linked)?;
     for section in &mut file.sections {
-        section.delete =
-            section.name.starts_with(b".debug_") || section.name.starts_with(b".rel.debug_");
+        let unused = [".debug_", ".rel.debug_", ".rel.BTF.ext"];
+        section.delete = unused.iter().any(|it| section.name.starts_with(it.as_bytes()));
+        if let (b".BTF.ext", SectionData::Data(data)) = (&*section.name, &mut section.data)
+            && std::env::var_os("JPROF_BPF_LINES").is_none()
+        {
+            drop_lines(data.to_mut());
+        }
     }
     // LLVM keeps section names among the symbols' names, which this writer cannot.
     let names = file.sections.add();
@@ -99,6 +105,16 @@ fn without_dwarf(linked: &[u8]) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     file.write(&mut bytes)?;
     Ok(bytes)
+}
+
+/// The header's words are a magic number, its length, and then the offset and length of each part:
+/// functions, lines, and relocations for the kernel's types, of which there are none.
+fn drop_lines(extension: &mut Vec<u8>) {
+    let word = |index: usize| u32::from_le_bytes(extension.as_chunks().0[index]) as usize;
+    let (header, lines) = (word(1), word(4));
+    assert_eq!((word(2) + word(3), word(7)), (lines, 0), "the linker has changed .BTF.ext");
+    extension[5 * 4..8 * 4].fill(0);
+    extension.truncate(header + lines);
 }
 
 fn source_hash() -> Result<String> {

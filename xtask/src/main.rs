@@ -53,7 +53,7 @@ enum Task {
     Bpf,
     /// Print what jprof, async-profiler and JFR cost
     Bench {
-        /// Run only these parts: pause, sample, events, footprint, agent or scale
+        /// Run only these parts, which docs/cost.md names
         parts: Vec<String>,
     },
     /// Run end-to-end tests in a QEMU guest, on one of Debian's kernels

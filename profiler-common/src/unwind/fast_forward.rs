@@ -40,7 +40,7 @@ impl Walk {
         frames: &mut [Frame; MAX_FRAMES],
     ) -> Option<()> {
         let pc = self.registers.pc;
-        let blob = self.blobs.remembered_method(target, layout, pc, self.serial)?;
+        let blob = self.blobs.remembered_method(target, layout, pc, &self.stamps)?;
         let offset = pc.wrapping_sub(blob.address) as u32;
         if blob.frame_bytes == 0 || blob.is_deopt_handler(offset) {
             return None;

@@ -77,11 +77,13 @@ impl Walk {
         method: u64,
     ) -> MethodIdentity {
         let memo = &mut self.methods[slot_for::<METHOD_MEMO_ENTRIES>(method)];
-        if memo.method != method || memo.walk != u64::from(self.serial) {
+        if memo.method != method || memo.stamp != u64::from(self.stamps.java) {
             let identity = method::identify(target, &layout.method, method, &mut self.const_method);
             let identity = identity.unwrap_or_default();
             self.seen_code.note(layout.id, method, identity.cookie);
-            *memo = MethodMemo { method, walk: self.serial.into(), identity };
+            // A page that is not resident may be so for the next walk.
+            let stamp = if identity.cookie == 0 { self.stamps.walk } else { self.stamps.java };
+            *memo = MethodMemo { method, stamp: stamp.into(), identity };
         }
         let identity = memo.identity;
         self.frame = Frame::new(FrameKind::Interpreted, method, identity.cookie, 0);

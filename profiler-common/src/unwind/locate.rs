@@ -43,7 +43,7 @@ impl Walk {
                 Err(Outcome::BadFrame)
             };
         }
-        let blob = match self.blobs.find(target, layout, pc, self.serial, &mut self.seen_code) {
+        let blob = match self.blobs.find(target, layout, pc, &self.stamps, &mut self.seen_code) {
             Search::Found(blob) => blob,
             Search::Unfinished => return Ok(Next::Nothing),
             Search::Missing => return Err(Outcome::UnknownCode),

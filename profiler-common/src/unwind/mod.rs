@@ -23,13 +23,14 @@ use crate::{
     record::{Frame, MAX_DEPTH, MAX_FRAMES, Outcome},
     rule::{CodeId, Mapping, Rule},
     seen_code::SeenCode,
+    stamps::Stamps,
 };
 
 /// Enough for the deepest stack, with a long search for the blobs of as many frames as are kept.
 pub const MAX_STEPS: u32 = (MAX_DEPTH + 4 * MAX_FRAMES) as u32;
 /// How far above a guess a wrong walk and the right one may still differ.
 pub const GUESS_MARGIN: u64 = 1024;
-const METHOD_MEMO_ENTRIES: usize = 64;
+const METHOD_MEMO_ENTRIES: usize = 512;
 
 /// The process under the walk.
 pub trait Target: Memory {
@@ -53,7 +54,7 @@ pub trait Target: Memory {
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct MethodMemo {
     method: u64,
-    walk: u64,
+    stamp: u64,
     identity: MethodIdentity,
 }
 
@@ -71,7 +72,8 @@ pub struct Walk {
     /// The frame size of its blob.
     frame_bytes: u64,
     arrival: Arrival,
-    serial: u32,
+    stamps: Stamps,
+    padding: u32,
     depth: u32,
     /// The size of the frame's blob.
     blob_bytes: u32,
@@ -109,12 +111,19 @@ impl Walk {
         self.probed_caller = start.probed_caller;
         self.arrival = start.arrival;
         self.frozen.begin(start);
-        self.serial = self.serial.wrapping_add(1);
+        self.stamps.begin_walk();
         self.depth = 0;
         self.guessed_at = 0;
         self.rejoin.sp = 0;
         self.thawed = u64::MAX;
         self.blobs.begin_walk();
+    }
+
+    /// Spares this walk the checks that others have made since the JVM last paused. Only for a
+    /// walk at the moment of its sample.
+    #[inline(always)]
+    pub fn share_checks(&mut self, memory: &impl Memory, layout: &JvmLayout) {
+        self.stamps.last_until_pause(memory, layout);
     }
 
     #[inline(always)]
@@ -124,7 +133,7 @@ impl Walk {
 
     #[inline(always)]
     pub fn serial(&self) -> u32 {
-        self.serial
+        self.stamps.walk
     }
 
     #[inline(always)]
@@ -179,6 +188,8 @@ impl Walk {
 
     #[inline(always)]
     fn note_guess(&mut self) {
+        // What a wrong walk takes for a method may be free memory, and any method may come there.
+        self.stamps.last_for_this_walk();
         if self.frozen.is_on_stack() {
             (self.guessed_at, self.rejoin.sp) = (self.registers.sp(), 0);
         }

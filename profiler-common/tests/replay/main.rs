@@ -25,6 +25,7 @@ const F: u64 = CODE + 0x1010;
 const G: u64 = CODE + 0x2010;
 const STUB: u64 = CODE + 0x3010;
 const METHOD: u64 = 0x4000_0000;
+const PAUSES: u64 = 0x5000_0000;
 const JUNK: u64 = 0x5555;
 const FRAMELESS: Rule = ARCH.frameless;
 const COMPILED: Rule = Rule::of_kind(RuleKind::COMPILED);
@@ -114,6 +115,37 @@ fn the_cache_never_outlives_the_code() {
     assert_eq!(world.whole()[1], (Compiled, G - 0x100, 0x190));
 }
 
+/// Its pauses are counted at `PAUSES`, and their time in the next word.
+fn freeing_only_in_pauses(mut world: World) -> World {
+    (world.layout.pause.pauses, world.layout.pause.paused) = (PAUSES, PAUSES + 8);
+    world.layout.frees_only_in_pauses = 1;
+    world.put(PAUSES, &[7, 7000]);
+    world
+}
+
+#[test]
+fn a_check_of_an_nmethod_lasts_until_a_pause_begins_or_ends() {
+    for counters in [[8, 7000], [7, 7001]] {
+        let mut world = freeing_only_in_pauses(f_called_by_g());
+        world.whole();
+        world.blob(G, b"nmethod\0", 0x100, 4, 8);
+        assert_eq!(world.walk().0[1].identity, 2, "it is not read again");
+        world.put(PAUSES, &counters);
+        assert_eq!(world.walk().0[1].identity, 8);
+    }
+}
+
+#[test]
+fn a_stub_is_checked_in_every_walk_since_it_can_be_freed_at_any_time() {
+    let mut world = freeing_only_in_pauses(world_at(STUB + 0x40, FRAMELESS));
+    world.rules.insert(G + 0x90, COMPILED);
+    world.push(&[G + 0x90]);
+    end_in_g(&mut world);
+    world.whole();
+    world.free(STUB);
+    assert_eq!(world.walk().1, Outcome::UnknownCode);
+}
+
 #[test]
 fn a_buffer_over_the_header_of_freed_code_does_not_revive_it() {
     let mut world = f_called_by_g();
@@ -181,7 +213,7 @@ fn an_interpreted_frame_gives_a_compiled_caller_its_own_sp() {
 fn a_method_that_takes_anothers_place_has_another_cookie() {
     let entering =
         Rule { kind: RuleKind::ENTERING, method: Place::value(ARCH.method, 0), ..FRAMELESS };
-    let mut world = world_at(INTERPRETER, entering);
+    let mut world = freeing_only_in_pauses(world_at(INTERPRETER, entering));
     world.start.registers.general[ARCH.method as usize] = METHOD;
     world.rules.insert(G + 0x90, COMPILED);
     world.push(&[G + 0x90]);
@@ -195,6 +227,7 @@ fn a_method_that_takes_anothers_place_has_another_cookie() {
     assert_eq!(world.whole(), [(Interpreted, METHOD, 0), (Compiled, G, 0x90)]);
     let first = world.walk().0[0].identity;
     world.method(METHOD, 2);
+    world.put(PAUSES, &[8]);
     assert_ne!(world.walk().0[0].identity, first);
 }
 

@@ -188,6 +188,7 @@ impl<const IS_AARCH64: bool> World<IS_AARCH64> {
     ) -> (Box<Walk>, (Vec<Frame>, Outcome, bool)) {
         let (layout, mut frames) = (self.layout, [Frame::default(); MAX_FRAMES]);
         walk.begin(&self.start);
+        walk.share_checks(self, &layout);
         let outcome = (0..MAX_STEPS).find_map(|_| {
             if strides {
                 walk.fast_forward(self, &layout, &mut frames);

@@ -116,6 +116,7 @@ pub trait EventChoices {
             interval,
             is_stored,
             context,
+            jvms: None,
         }
     }
 }

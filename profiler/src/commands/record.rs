@@ -2,7 +2,9 @@
 
 use std::{
     collections::BTreeSet,
+    panic::resume_unwind,
     sync::Arc,
+    thread,
     time::{Duration, Instant},
 };
 
@@ -42,9 +44,14 @@ pub fn run(arguments: &RecordArguments) -> Result<()> {
     check_privileges()?;
 
     let stop = StopRequest::install()?;
-    let jvms = processes.iter().map(|process| hotspot::attach(process, || !stop.is_made()));
-    let mut jvms = jvms.collect::<Result<Vec<_>, _>>()?;
-    let mut recording = Recording::new(arguments, pipeline)?;
+    let attach = |process: &Arc<Process>| hotspot::attach(process, || !stop.is_made());
+    // The JVMs are read while the kernel verifies the programs.
+    let (jvms, recording) = thread::scope(|scope| {
+        let jvms = scope.spawn(|| processes.iter().map(attach).collect::<Result<Vec<_>, _>>());
+        let recording = Recording::new(arguments, pipeline);
+        (jvms.join().unwrap_or_else(|panic| resume_unwind(panic)), recording)
+    });
+    let (mut jvms, mut recording) = (jvms?, recording?);
     for (process, attached) in processes.iter().zip(&mut jvms).filter(|_| sets_flag) {
         attached.debug_non_safepoints(process.pid())?;
     }

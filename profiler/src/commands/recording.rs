@@ -10,7 +10,7 @@ use crate::{
     context::Wanted,
     output::Stream,
     process::spawn_helper,
-    recorder::{Recorder, Round},
+    recorder::{Plan, Recorder, Round},
     symbolize::KernelNames,
 };
 
@@ -32,12 +32,11 @@ impl Recording {
     pub fn new(arguments: &RecordArguments, mut pipeline: Pipeline) -> Result<Self> {
         let frequency = arguments.frequency.unwrap_or(DEFAULT_FREQUENCY);
         let context = Wanted { spans: true, keys: arguments.context.keys() };
-        let mut recorder = Recorder::new(arguments.events.plan(
-            frequency,
-            arguments.alloc_interval,
-            pipeline.stores_batches(),
-            context,
-        ))?;
+        let (interval, is_stored) = (arguments.alloc_interval, pipeline.stores_batches());
+        let plan = arguments.events.plan(frequency, interval, is_stored, context);
+        // A command can start any number.
+        let jvms = Some(arguments.pids.len() as u32).filter(|count| *count != 0);
+        let mut recorder = Recorder::new(Plan { jvms, ..plan })?;
         recorder.notices.add_once(unused_rates(
             arguments.frequency,
             arguments.alloc_interval,

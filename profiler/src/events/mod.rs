@@ -267,7 +267,7 @@ impl Hash for Event {
 impl Ord for Event {
     fn cmp(&self, other: &Self) -> Ordering {
         let key = |event: &Self| (event.place().unwrap_or(usize::MAX), event.0.name);
-        key(self).cmp(&key(other))
+        if self == other { Ordering::Equal } else { key(self).cmp(&key(other)) }
     }
 }
 

@@ -22,6 +22,7 @@ pub struct Flags(HashMap<String, Flag>);
 
 impl Flags {
     pub fn read(memory: &Remote, structs: &VmStructs) -> Result<Self, LayoutError> {
+        let memory = &memory.cached();
         let owner = if structs.has("JVMFlag::flags") { "JVMFlag" } else { "Flag" };
         let member = |name: &str| format!("{owner}::{name}");
         let array = structs.pointer(memory, &[&member("flags")], "flags")?;

@@ -58,6 +58,8 @@ use self::{
 use crate::process::Remote;
 
 const NEWEST_TESTED: u32 = 28;
+/// From this release on, the collector alone frees code.
+const FIRST_WITHOUT_SWEEPER: u32 = 20;
 const UNKNOWN_HEADERS: &str = "jprof does not understand the headers of this JVM's objects; report this, with the JDK's version";
 /// What is not exported, but in libjvm's symbols: the list of stubs, the number of the latest pause's
 /// operation, the names of all operations, and the mark that all dependencies of code are recorded.
@@ -229,6 +231,11 @@ impl Jvm {
             layout,
             memory,
         };
+        jvm.layout.frees_only_in_pauses = u64::from(
+            (FIRST_WITHOUT_SWEEPER..=NEWEST_TESTED).contains(&version)
+                && !jvm.moves_concurrently
+                && jvm.layout.pause.pauses != 0,
+        );
         if proof::are_objects_misread(&jvm, &threads) {
             jvm.layout.heap = HeapLayout::default();
             jvm.generations = Err(UNKNOWN_HEADERS.into());

@@ -20,6 +20,15 @@ pub struct Scope {
     pub bytecode_index: u32,
 }
 
+/// A range of instructions with the same scopes.
+#[derive(Clone, Copy)]
+pub struct Place {
+    /// A safepoint's call returns to the end of its own range. The call of a leaf, such as an
+    /// intrinsic's stub, may have none.
+    pub end: u64,
+    scope: u32,
+}
+
 /// Where an nmethod keeps its debug information.
 #[derive(Clone, Debug)]
 pub struct DebugInfo {
@@ -44,8 +53,11 @@ impl DebugInfo {
 
     /// Innermost first. Empty where the nmethod says nothing of this pc.
     pub fn scopes_at(&self, memory: &Remote, pc: u64, interrupted: bool) -> Option<Vec<Scope>> {
-        let mut next = self.pc_desc_at(memory, pc, interrupted)?[1] as u32;
-        let mut scopes = Vec::new();
+        self.scopes_of(memory, self.place_at(memory, pc, interrupted)?)
+    }
+
+    pub fn scopes_of(&self, memory: &Remote, place: Place) -> Option<Vec<Scope>> {
+        let (mut next, mut scopes) = (place.scope, Vec::new());
         while next != 0 {
             if scopes.len() == MAX_INLINE_DEPTH {
                 return None;
@@ -61,18 +73,13 @@ impl DebugInfo {
         Some(scopes)
     }
 
-    /// Whether there are scopes for the very call that returns to `pc`. There always are for a
-    /// safepoint, but not for the call of a leaf, such as an intrinsic's stub.
-    pub fn ends_a_range(&self, memory: &Remote, pc: u64) -> bool {
-        let found = self.pc_desc_at(memory, pc, false);
-        found.is_some_and(|[end, ..]| self.code_start.wrapping_add_signed(end.into()) == pc)
-    }
-
-    fn pc_desc_at(&self, memory: &Remote, pc: u64, interrupted: bool) -> Option<PcDesc> {
+    pub fn place_at(&self, memory: &Remote, pc: u64, interrupted: bool) -> Option<Place> {
         const SIZE: u64 = size_of::<PcDesc>() as u64;
         let count = (self.pc_descs.end - self.pc_descs.start) / SIZE;
         let entry = |index| memory.get(self.pc_descs.start + index * SIZE);
-        find_pc_desc(count, entry, pc.wrapping_sub(self.code_start) as i64, interrupted)
+        let offset = pc.wrapping_sub(self.code_start) as i64;
+        let [end, scope, ..] = find_pc_desc(count, entry, offset, interrupted)?;
+        Some(Place { end: self.code_start.wrapping_add_signed(end.into()), scope: scope as u32 })
     }
 }
 

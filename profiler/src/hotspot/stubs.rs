@@ -31,6 +31,7 @@ pub fn codelets(
     structs: &VmStructs,
     interpreter: Span,
 ) -> Result<Vec<Codelet>, LayoutError> {
+    let memory = memory.cached();
     let size = structs.offset(&["InterpreterCodelet::_size"])?;
     let description = structs.offset(&["InterpreterCodelet::_description"])?;
     let header_size = u64::from(structs.size(&["InterpreterCodelet"])?);

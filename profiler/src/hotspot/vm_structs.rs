@@ -1,7 +1,6 @@
 //! The `gHotSpotVM*` tables: the offset, size and address of what HotSpot exports.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use jprof_common::memory::Memory;
 
 use super::LayoutError;
@@ -114,7 +113,7 @@ impl VmStructs {
         }
         let (fields, constants) =
             (kept(&self.fields, beginnings), kept(&self.constants, beginnings));
-        Self { fields, types: HashMap::new(), constants }
+        Self { fields, types: HashMap::default(), constants }
     }
 
     fn field(&self, names: &[&str]) -> Result<&Field, LayoutError> {

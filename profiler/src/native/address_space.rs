@@ -33,6 +33,7 @@ pub enum Change {
 struct Mapped {
     region: Region,
     library: Arc<Library>,
+    is_permanent: bool,
     checked: Instant,
 }
 
@@ -88,7 +89,7 @@ impl AddressSpace {
 
     /// Nearly every stack needs these, and samples would pile up while they were read.
     pub fn read_common_tables(&self) {
-        for mapped in self.mapped.iter().filter(|it| it.region.is_permanent()) {
+        for mapped in self.mapped.iter().filter(|it| it.is_permanent) {
             mapped.library.read_table();
         }
     }
@@ -97,11 +98,15 @@ impl AddressSpace {
         self.mapped.iter().map(|it| it.library.id())
     }
 
-    /// Drops the library if it has been unloaded: another may have its addresses by now.
-    pub fn check(&mut self, id: u32, now: Instant, libraries: &mut Libraries) {
-        let is_due = |it: &&mut Mapped| {
-            it.library.id() == id && now.duration_since(it.checked) > CHECK_INTERVAL
-        };
+    /// Drops the library if it has been unloaded: another may have its addresses by now. Returns
+    /// whether it is one that can be.
+    pub fn check(&mut self, id: u32, now: Instant, libraries: &mut Libraries) -> bool {
+        let is_it = |it: &Mapped| it.library.id() == id && !it.is_permanent;
+        if !self.mapped.iter().any(is_it) {
+            return false;
+        }
+        let is_due =
+            |it: &&mut Mapped| is_it(it) && now.duration_since(it.checked) > CHECK_INTERVAL;
         let is_gone = |it: &mut Mapped| {
             it.checked = now;
             !self.process.still_maps(&it.region)
@@ -109,6 +114,7 @@ impl AddressSpace {
         if self.mapped.iter_mut().filter(is_due).any(is_gone) {
             self.refresh(libraries);
         }
+        true
     }
 
     pub fn take_changes(&mut self) -> Vec<Change> {
@@ -138,7 +144,8 @@ impl AddressSpace {
         let new: Vec<_> = new.take(MAX_REGIONS - kept.len()).collect();
         for (region, file) in self.open(new) {
             let library = Arc::new(self.library_of(&region, file, libraries));
-            let mapped = Mapped { region, library, checked: began };
+            let mapped =
+                Mapped { is_permanent: region.is_permanent(), region, library, checked: began };
             self.changes
                 .push(Change::Mapped(mapped.region.start..mapped.region.end, mapped.mapping()));
             kept.push(mapped);

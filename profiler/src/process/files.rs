@@ -22,6 +22,17 @@ use rustix::fs::{
 use super::{Deadline, Image, Pid, Process, ProcessError, read_text};
 
 const DELETED: &str = " (deleted)";
+/// The C library, the launcher, and what the JDK's own classes load, which are never unloaded.
+const PERMANENT_FILES: [&str; 8] = [
+    "libc.so.6",
+    "libpthread.so.0",
+    "java",
+    "libjli.so",
+    "libjava.so",
+    "libnet.so",
+    "libnio.so",
+    "libzip.so",
+];
 pub(super) const VDSO: &str = "[vdso]";
 const LOCATE_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 /// The starts of the names of those that a server or a daemon must answer for.
@@ -56,7 +67,7 @@ impl Region {
 
     /// Whether it stays mapped for as long as the JVM lives.
     pub fn is_permanent(&self) -> bool {
-        self.is_vdso() || self.is_libjvm() || self.file_name() == "libc.so.6"
+        self.is_vdso() || self.is_libjvm() || PERMANENT_FILES.contains(&self.file_name())
     }
 
     pub fn is_vdso(&self) -> bool {
@@ -177,14 +188,15 @@ impl Image for Process {
     }
 
     fn still_maps(&self, region: &Region) -> bool {
+        if self.deadline.is_stalled() {
+            return true;
+        }
         let link = self.map_file(region);
         // Following the link needs a capability that reading it does not.
         let by_name = |_| fs::read_link(&link).is_ok_and(|target| target == region.link);
         // From what the kernel has cached, since the file system may not answer.
-        let cached = || statx(CWD, &link, AtFlags::STATX_DONT_SYNC, StatxFlags::INO);
-        region.is_permanent()
-            || self.deadline.is_stalled()
-            || cached().map_or_else(by_name, |file| file.stx_ino == region.inode)
+        let cached = statx(CWD, &link, AtFlags::STATX_DONT_SYNC, StatxFlags::INO);
+        cached.map_or_else(by_name, |file| file.stx_ino == region.inode)
     }
 }
 

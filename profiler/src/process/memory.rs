@@ -17,9 +17,9 @@ use super::Deadline;
 /// No table or method in a healthy JVM comes near this.
 const MAX_READ_BYTES: u64 = 16 << 20;
 const MAX_C_STRING_BYTES: usize = 256;
-/// Copying this much costs about as much as the system call.
-const LINE_BYTES: usize = 1024;
-const CACHED_LINES: usize = 4096;
+/// The system call costs far more than copying a page.
+const LINE_BYTES: usize = PAGE_BYTES;
+const CACHED_LINES: usize = 256;
 
 struct MemoryFile {
     file: Arc<File>,
@@ -49,21 +49,25 @@ struct CachedLines {
 }
 
 impl Memory for CachedLines {
-    fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
-        let within = address as usize % LINE_BYTES;
-        if within + into.len() > LINE_BYTES {
+    fn read(&self, mut address: u64, mut into: &mut [u8]) -> Option<()> {
+        if into.len() > LINE_BYTES {
             return self.source.read(address, into);
         }
-        let start = address - within as u64;
         let mut lines = self.lines.lock().unwrap_or_else(PoisonError::into_inner);
-        if lines.len() == CACHED_LINES {
+        if lines.len() >= CACHED_LINES {
             lines.clear();
         }
-        let line = match lines.entry(start) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => place.insert(self.source.bytes(start, LINE_BYTES as u64)?),
-        };
-        into.copy_from_slice(&line[within..within + into.len()]);
+        while !into.is_empty() {
+            let within = address as usize % LINE_BYTES;
+            let start = address - within as u64;
+            let line = match lines.entry(start) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(place) => place.insert(self.source.bytes(start, LINE_BYTES as u64)?),
+            };
+            let part = into.split_off_mut(..into.len().min(LINE_BYTES - within))?;
+            part.copy_from_slice(&line[within..within + part.len()]);
+            address = address.wrapping_add(part.len() as u64);
+        }
         Some(())
     }
 }

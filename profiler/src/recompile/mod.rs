@@ -92,6 +92,7 @@ impl Surveyor {
             interval: None,
             is_stored: false,
             context: Wanted::default(),
+            jvms: Some(1),
         })?;
         recorder.add(process.clone(), hotspot::attach_now(process)?.jvm, Labels::new())?;
         recorder.start()?;

@@ -6,15 +6,32 @@ use std::{
 };
 
 use super::{JvmId, Recorder, monotonic_nanos};
-use crate::sampler::{Record, Trigger};
+use crate::{
+    hotspot::Jvm,
+    process::Remote,
+    sampler::{Record, Trigger},
+};
 
 /// Bounds a drain, so that its caller can see to signals and clocks even when samples pour in.
 const DRAIN_TIME: Duration = Duration::from_millis(20);
 
+/// Samples that come together have much code in common, so they share what is read of their JVM.
+#[derive(Default)]
+struct SharedReads(Option<(u32, u64, Remote)>);
+
+impl SharedReads {
+    /// None of it was read before `time`.
+    fn after(&mut self, time: u64, jvm: &Jvm) -> Remote {
+        self.0.take_if(|(id, began, _)| *id != jvm.layout.id || *began < time);
+        let fresh = || (jvm.layout.id, monotonic_nanos(), jvm.memory.cached());
+        self.0.get_or_insert_with(fresh).2.clone()
+    }
+}
+
 impl Recorder {
     /// Takes in some of the waiting records, and returns the time of the last if there were any.
     pub(super) fn drain(&mut self) -> Option<u64> {
-        let mut latest = None;
+        let (mut latest, mut reads) = (None, SharedReads::default());
         self.sampler.drain(Instant::now() + DRAIN_TIME, |record| {
             let (id, time) = record.jvm_and_time();
             latest = Some(time);
@@ -23,7 +40,11 @@ impl Recorder {
                 return;
             };
             match record {
-                Record::Sample(sample) => jvm.take(&sample, shared),
+                Record::Sample(sample) => {
+                    jvm.code.shared_reads = Some(reads.after(time, &jvm.code.jvm));
+                    jvm.take(&sample, shared);
+                    jvm.code.shared_reads = None;
+                }
                 Record::UnwalkedWait(wait) => jvm.take_unwalked_wait(wait, shared),
                 Record::Pause(record) => jvm.take_pause(record, shared),
                 Record::Throttle(record) => jvm.take_throttle(record, shared),

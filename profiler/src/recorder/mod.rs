@@ -45,10 +45,11 @@ use crate::{
     walker::{Code, Walker},
 };
 
-/// Samples in code that has been seen before wait for up to this long.
-const DRAIN_INTERVAL: Duration = Duration::from_millis(50);
-/// The same once nothing has come for that long. What is urgent then always wakes jprof.
-const IDLE_INTERVAL: Duration = Duration::from_millis(400);
+/// The kernel wakes jprof for new code, but not twice in a moment, and not for a library that has
+/// taken another's place. So samples wait only this long while either is to be expected.
+const WATCHFUL_INTERVAL: Duration = Duration::from_millis(50);
+/// Otherwise they wait for up to this long. Taking in many at once costs far less for each.
+const CALM_INTERVAL: Duration = Duration::from_millis(400);
 /// For the names and rules of all JVMs together.
 const CACHE_BYTES: usize = 256 << 20;
 const CACHE_CHECK_INTERVAL: Duration = Duration::from_secs(10);
@@ -69,6 +70,8 @@ pub struct Plan {
     /// Whether each sample is stored as it comes, and not only totals at the end.
     pub is_stored: bool,
     pub context: Wanted,
+    /// How many will be added, if that is known.
+    pub jvms: Option<u32>,
 }
 
 pub struct Recorder {
@@ -87,7 +90,6 @@ pub struct Recorder {
     caches_checked: Instant,
     reviewed: Option<Instant>,
     has_orphaned_rules: bool,
-    is_idle: bool,
 }
 
 /// What all JVMs use.
@@ -103,6 +105,8 @@ struct Shared {
     walked_again: u64,
     /// No virtual threads are looked at before this time.
     polls_paid_until: u64,
+    /// Whether the last samples have given cause for [`WATCHFUL_INTERVAL`].
+    is_watchful: bool,
 }
 
 impl Shared {
@@ -130,7 +134,7 @@ pub struct Counts {
 
 impl Recorder {
     pub fn new(
-        Plan { mut events, optional, frequency, interval, is_stored, context }: Plan,
+        Plan { mut events, optional, frequency, interval, is_stored, context, jvms }: Plan,
     ) -> Result<Self, SamplerError> {
         let mut notices = Notices::default();
         for event in &optional {
@@ -141,7 +145,8 @@ impl Recorder {
         }
         let triggers = Vec::from_iter(events.iter().flat_map(|event| event.triggers()));
         let interest = events.iter().filter_map(|event| event.interest()).max().unwrap_or_default();
-        let (sampler, tables) = Sampler::load(Wishes { triggers, interest, frequency, interval })?;
+        let (sampler, tables) =
+            Sampler::load(Wishes { triggers, interest, frequency, interval, jvms })?;
         let (libraries, walker) = Default::default();
         let shared = Shared {
             tables,
@@ -154,6 +159,7 @@ impl Recorder {
             samples: 0,
             walked_again: 0,
             polls_paid_until: 0,
+            is_watchful: true,
         };
         Ok(Self {
             sampler,
@@ -170,7 +176,6 @@ impl Recorder {
             lost_before_round: 0,
             caches_checked: Instant::now(),
             has_orphaned_rules: false,
-            is_idle: false,
         })
     }
 
@@ -312,16 +317,18 @@ impl Recorder {
         let sources = [stop.as_fd(), self.sampler.as_fd()].into_iter().chain(exits);
         let mut events: Vec<_> =
             sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        let longest = if self.is_idle { IDLE_INTERVAL } else { DRAIN_INTERVAL };
+        let longest = if self.shared.is_watchful { WATCHFUL_INTERVAL } else { CALM_INTERVAL };
         // A signal interrupts this, and shows in the next round.
-        let _ = poll(&mut events, Timespec::try_from(limit.min(longest)).ok().as_ref());
+        let (began, timeout) = (Instant::now(), limit.min(longest));
+        let _ = poll(&mut events, Timespec::try_from(timeout).ok().as_ref());
         let has_happened = |event: &PollFd<'_>| !event.revents().is_empty();
         if has_happened(&events[0]) {
             return true;
         }
         let exited = self.jvms.keys().zip(&events[2..]).filter(|(_, event)| has_happened(event));
         let mut ended: Vec<JvmId> = exited.map(|(id, _)| *id).collect();
-        self.is_idle = self.drain().is_none();
+        self.shared.is_watchful = began.elapsed() < timeout;
+        self.drain();
         self.jvms.values_mut().for_each(|jvm| jvm.review_contexts(&mut self.shared.tables));
         if self.reviewed.is_none_or(|it| it.elapsed() >= REVIEW_INTERVAL) {
             self.review();

@@ -232,11 +232,11 @@ impl Profiled {
     /// Walks the stack again if the kernel had to guess, and teaches it what it lacked.
     fn check<'a>(&mut self, sample: &RawSample<'a>, shared: &mut Shared) -> WalkedStack<'a> {
         let (header, now) = (sample.header, monotonic_nanos());
-        let Shared { tables, libraries, walker, walked_again, .. } = shared;
+        let Shared { tables, libraries, walker, walked_again, is_watchful, .. } = shared;
         let (instant, mut last_library) = (Instant::now(), 0);
         for frame in sample.frames.iter().filter(|frame| frame.kind() == FrameKind::Native) {
             if std::mem::replace(&mut last_library, frame.identity) != frame.identity {
-                self.code.space.check(frame.identity, instant, libraries);
+                *is_watchful |= self.code.space.check(frame.identity, instant, libraries);
             }
         }
         let mut stack = WalkedStack {
@@ -261,7 +261,7 @@ impl Profiled {
             }
             (stack.frames, stack.outcome, stack.has_guessed) =
                 (again.frames.into(), again.outcome, again.has_guessed);
-            *walked_again += 1;
+            (*walked_again, *is_watchful) = (*walked_again + 1, true);
         }
         let (changes, jvm) = (self.code.space.take_changes(), &self.code.jvm);
         // The memory is that of the JVM, but the mappings are those of whatever has its pid.

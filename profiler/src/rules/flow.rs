@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     ops::Range,
+    rc::Rc,
 };
 
 use foldhash::HashSet;
@@ -46,8 +47,16 @@ pub struct Analysis {
     rules: IndexSet<Rule, foldhash::fast::RandomState>,
 }
 
-/// Paths that are yet to be followed, by offset.
-type Pending = BTreeMap<usize, Box<State>>;
+/// Paths that are yet to be followed, by offset. Most of a method's have the same state.
+type Pending = BTreeMap<usize, Rc<State>>;
+
+/// What the paths so far have to do with an offset.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mark {
+    Nothing,
+    Pending,
+    Seen,
+}
 
 impl Analysis {
     pub fn new(arch: &'static Arch, code: Vec<u8>, shape: Shape) -> Self {
@@ -89,7 +98,7 @@ impl Analysis {
     ) {
         let range = range.start..range.end.min(self.code.len());
         let first = std::iter::once((range.start, otherwise));
-        self.follow(pending_of(first.chain(seeds)), range, State::under(&otherwise).as_ref());
+        self.follow(pending_of(first.chain(seeds)), range, State::under(&otherwise));
     }
 
     /// Covers what can be reached from `start`, learning the caller from how the code leaves.
@@ -105,40 +114,56 @@ impl Analysis {
 
     /// Takes paths in order of address, so that the jumps to a piece of out-of-line code are seen
     /// before whatever lies in front of it: that may be a call that never returns.
-    fn follow(&mut self, mut pending: Pending, range: Range<usize>, otherwise: Option<&State>) {
+    fn follow(&mut self, mut pending: Pending, range: Range<usize>, otherwise: Option<State>) {
         let code = std::mem::take(&mut self.code);
         let mut machine = machine(self.arch, &code, self.shape.anchored_frame.is_some());
-        let mut seen = vec![false; range.len()];
-        let mut gaps = range.clone();
-        while let Some((mut offset, mut state)) = pending.pop_first().or_else(|| {
-            let otherwise = otherwise?;
-            Some((gaps.find(|offset| !self.covered[*offset])?, otherwise.clone().into()))
+        let otherwise = otherwise.map(|state| Rc::new(state.settled()));
+        let mut marks = vec![Mark::Nothing; range.len()];
+        let mark_of = |offset: usize| offset.wrapping_sub(range.start);
+        for offset in pending.keys().filter(|it| range.contains(it)) {
+            marks[mark_of(*offset)] = Mark::Pending;
+        }
+        let (mut gaps, mut state, mut rule) = (range.clone(), State::open(), UNVISITED);
+        // The same as `state`, for as long as that has not changed.
+        let mut copy: Option<Rc<State>> = None;
+        while let Some((mut offset, start)) = pending.pop_first().or_else(|| {
+            let otherwise = otherwise.clone()?;
+            Some((gaps.find(|offset| !self.covered[*offset])?, otherwise))
         }) {
-            state.changed = true;
-            let mut rule = UNVISITED;
-            while range.contains(&offset)
-                && !std::mem::replace(&mut seen[offset - range.start], true)
-                && self.rule_at(offset) == Rule::UNKNOWN
+            if state.changed || !copy.as_ref().is_some_and(|it| Rc::ptr_eq(it, &start)) {
+                (state, rule) = (State::clone(&start), UNVISITED);
+                state.changed = true;
+            }
+            while let Some(mark) = marks.get_mut(mark_of(offset))
+                && std::mem::replace(mark, Mark::Seen) != Mark::Seen
+                && (self.visited[offset] == UNVISITED || self.rule_at(offset) == Rule::UNKNOWN)
             {
                 if std::mem::take(&mut state.changed) {
-                    rule = self.rule_for(&mut state, rule, otherwise);
+                    rule = self.rule_for(&mut state, rule, otherwise.as_deref());
+                    copy = otherwise.clone().filter(|it| **it == state);
                 }
                 self.visited[offset] = rule;
                 let (next, flow) = machine.run(offset, &mut state);
                 self.covered[offset..next.min(code.len())].fill(true);
                 if let Flow::Branch(target) | Flow::Jump(target) = flow
-                    && range.contains(&target)
-                    && !seen[target - range.start]
+                    && let Some(mark @ Mark::Nothing) = marks.get_mut(mark_of(target))
                     && pending.len() < MAX_PENDING_PATHS
                 {
-                    pending.entry(target).or_insert_with(|| state.clone());
+                    copy.take_if(|_| state.changed);
+                    pending
+                        .insert(target, copy.get_or_insert_with(|| state.clone().into()).clone());
+                    *mark = Mark::Pending;
                 }
                 offset = next;
-                if pending.contains_key(&offset) {
+                let Some(mark) = marks.get_mut(mark_of(offset)).filter(|it| **it == Mark::Nothing)
+                else {
                     break;
-                }
+                };
                 if !matches!(flow, Flow::Next | Flow::Call | Flow::Branch(_)) {
-                    pending.extend(otherwise.map(|state| (offset, state.clone().into())));
+                    if let Some(otherwise) = &otherwise {
+                        pending.insert(offset, otherwise.clone());
+                        *mark = Mark::Pending;
+                    }
                     break;
                 }
             }

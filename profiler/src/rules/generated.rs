@@ -17,6 +17,7 @@ use super::{
 use crate::{
     budget::cache::{Cache, bounded},
     hotspot::{BlobHeader, Codelet, Jvm, is_stub_collection},
+    process::Remote,
 };
 
 /// The kernel holds the rules that are in use. These only spare a second analysis.
@@ -61,13 +62,19 @@ impl Cache for GeneratedRules {
 
 impl GeneratedRules {
     /// The rules of `code`, with one for the instruction at `offset` if any can be found.
-    pub fn table(&mut self, jvm: &Jvm, code: CodeId, offset: u64) -> Arc<RuleTable> {
+    pub fn table(
+        &mut self,
+        jvm: &Jvm,
+        cached: &Remote,
+        code: CodeId,
+        offset: u64,
+    ) -> Arc<RuleTable> {
         let known = self.tables.get(&code).cloned().unwrap_or_default();
         if known.at(offset) != Rule::UNKNOWN || self.failed.contains(&(code, offset)) {
             return known;
         }
-        let table =
-            analyse(jvm, code, offset).map_or(known.clone(), |found| Arc::new(known.or(&found)));
+        let table = analyse(jvm, cached, code, offset)
+            .map_or(known.clone(), |found| Arc::new(known.or(&found)));
         if table.at(offset) == Rule::UNKNOWN {
             if self.failed.len() == MAX_FAILED_OFFSETS {
                 self.failed.clear();
@@ -79,7 +86,7 @@ impl GeneratedRules {
     }
 }
 
-fn analyse(jvm: &Jvm, code: CodeId, offset: u64) -> Option<RuleTable> {
+fn analyse(jvm: &Jvm, cached: &Remote, code: CodeId, offset: u64) -> Option<RuleTable> {
     let Jvm { memory, layout, .. } = jvm;
     if code.address == layout.interpreter.start {
         let bytes = memory.bytes(code.address, layout.interpreter.length)?;
@@ -88,10 +95,11 @@ fn analyse(jvm: &Jvm, code: CodeId, offset: u64) -> Option<RuleTable> {
             0,
         ));
     }
-    let find_blob =
-        || blob_containing(memory, layout, code.address).filter(|it| it.identity == code.identity);
-    let blob = find_blob()?;
-    let header = jvm.blobs.header(memory, &blob)?;
+    let find_blob = |memory: &Remote| {
+        blob_containing(memory, layout, code.address).filter(|it| it.identity == code.identity)
+    };
+    let blob = find_blob(cached)?;
+    let header = jvm.blobs.header(cached, &blob)?;
     let span = header.code().filter(|span| span.start >= blob.address)?;
     let table = if blob.kind == BLOB_STUB {
         stub(jvm, &blob, &header.name(memory)?, span, blob.address.wrapping_add(offset))?
@@ -99,7 +107,7 @@ fn analyse(jvm: &Jvm, code: CodeId, offset: u64) -> Option<RuleTable> {
         nmethod(memory.bytes(span.start, span.end - span.start)?, span.start, &blob, &header)?
     };
     // The blob may have been freed while it was read.
-    find_blob().map(|_| table)
+    find_blob(memory).map(|_| table)
 }
 
 fn table_of(analysis: &Analysis, base: u64) -> RuleTable {

@@ -60,7 +60,7 @@ impl Value {
 }
 
 /// The values that a rule must find.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Caller {
     pub sp: Value,
     pub pc: Value,
@@ -68,7 +68,7 @@ pub struct Caller {
     pub method: Option<Value>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct State {
     registers: [Option<Value>; REGISTER_COUNT],
     /// A bit for each register that has a value.
@@ -115,6 +115,10 @@ impl State {
     /// Follows the caller that `rule` finds here.
     pub fn under(rule: &Rule) -> Option<Self> {
         Some(Self::following(Self::open().caller_by(rule)?))
+    }
+
+    pub fn settled(self) -> Self {
+        Self { changed: false, ..self }
     }
 
     pub fn caller_by(&self, rule: &Rule) -> Option<Caller> {

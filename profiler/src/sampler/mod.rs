@@ -6,6 +6,7 @@ mod host;
 mod perf;
 mod programs;
 mod records;
+mod sizes;
 mod switches;
 mod tables;
 mod thread_scan;
@@ -31,6 +32,7 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use jprof_common::{
+    context::MAX_RECIPES,
     kernel::{LOST_SAMPLES, NATIVE_CALLS_SEEN, Settings},
     probe::MAX_BLOCKS,
     survivor::MAX_TABLES,
@@ -52,6 +54,7 @@ use self::{
     perf::PerfSource,
     programs::{load_family, program},
     records::Assembler,
+    sizes::Sizes,
     switches::{ReturnHook, Switches},
     thread_scan::{Sightings, ThreadScanner},
     timers::Timers,
@@ -64,8 +67,6 @@ static OBJECT: &[u8] = include_bytes_aligned!("../../bpf/x86_64.o");
 static OBJECT: &[u8] = include_bytes_aligned!("../../bpf/aarch64.o");
 /// Of short waits, on all CPUs together, in the long run. One thread must take them in.
 const SWITCH_WALKS_A_SECOND: u32 = 4000;
-/// More CPUs run more JVMs, and so more code that needs rules.
-const CHUNKS_A_CPU: u32 = 512;
 /// The bytes for each sample. Native leaks are far slower than the heap's churn.
 const HEAP_INTERVAL: u32 = 512 << 10;
 const NATIVE_INTERVAL: u32 = 64 << 10;
@@ -77,11 +78,14 @@ pub struct Wishes {
     pub frequency: u32,
     /// The bytes for each sample of memory, in place of the defaults.
     pub interval: Option<u32>,
+    /// How many there will be, if that is known.
+    pub jvms: Option<u32>,
 }
 
 impl Wishes {
     pub fn only(triggers: &[Trigger], frequency: u32) -> Self {
-        Self { triggers: triggers.into(), interest: Interest::All, frequency, interval: None }
+        let (triggers, interest) = (triggers.into(), Interest::All);
+        Self { triggers, interest, frequency, interval: None, jvms: Some(1) }
     }
 }
 
@@ -106,7 +110,7 @@ pub struct Sampler {
 
 impl Sampler {
     pub fn load(
-        Wishes { mut triggers, interest, frequency, interval }: Wishes,
+        Wishes { mut triggers, interest, frequency, interval, jvms }: Wishes,
     ) -> Result<(Self, Tables), SamplerError> {
         check_privileges()?;
         host::lift_limits();
@@ -132,8 +136,9 @@ impl Sampler {
         let driver = host::driver()?;
         host::check_lockdown()?;
         let (of_kernel, hook) = host::settings(has_switches)?;
+        let sizes = Sizes::new(online, frequency, jvms, triggers == [Trigger::Timer]);
         let settings = Settings {
-            ring_size: ring_size(online, frequency),
+            ring_size: sizes.ring_bytes,
             first_switch_scratch: first_scratch(Trigger::Switch),
             first_release_scratch: first_scratch(Trigger::Release),
             first_allocation_scratch: first_scratch(Trigger::Allocation),
@@ -162,7 +167,9 @@ impl Sampler {
             .override_global("SETTINGS", &settings, true)
             .override_global(aya_log::LEVEL, &log_level, false)
             .map_max_entries("SCRATCH", cpus * walking.len() as u32)
-            .map_max_entries("CHUNKS", (online * CHUNKS_A_CPU).clamp(16_384, 131_072))
+            .map_max_entries("JVMS", sizes.jvms)
+            .map_max_entries("RECIPES", sizes.jvms.min(MAX_RECIPES))
+            .map_max_entries("CHUNKS", sizes.chunks)
             .map_max_entries("THREAD_SLOTS", room(Trigger::Switch, THREAD_SLOTS as u32))
             .map_max_entries("THREADS", room(Trigger::Switch, MAX_THREADS))
             .map_max_entries("TLABS", room(Trigger::Allocation, MAX_THREADS))
@@ -352,15 +359,6 @@ impl AsFd for Sampler {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.ring.as_fd()
     }
-}
-
-/// Room for a quarter of a second of deep stacks from every CPU.
-fn ring_size(cpus: u32, frequency: u32) -> u32 {
-    const SAMPLE_BYTES: u64 = 4096;
-    /// Other events than the timer, and copies of stacks, come whatever the frequency.
-    const LEAST_FREQUENCY: u32 = 64;
-    let bytes = u64::from(cpus) * u64::from(frequency.max(LEAST_FREQUENCY)) * SAMPLE_BYTES / 4;
-    bytes.clamp(4 << 20, 128 << 20).next_power_of_two() as u32
 }
 
 fn take_map<T>(program: &mut Ebpf, name: &str) -> Result<T, SamplerError>

@@ -1,7 +1,7 @@
 //! Names for one JVM's generated code. A wrong name is worse than none, so each is read after
 //! the sample, and before a check that the code is still the code that was sampled.
 
-use std::{num::NonZeroUsize, ops::Range, sync::Arc};
+use std::{collections::hash_map::Entry, num::NonZeroUsize, ops::Range, sync::Arc};
 
 use foldhash::HashMap;
 use jprof_common::{
@@ -16,6 +16,7 @@ use crate::{
     frames::{Function, Kind, Line, Location, STALE_CODE, names},
     hotspot::{DebugInfo, Inlining, JavaMethod, Jvm},
     process::Remote,
+    walker::Code,
 };
 
 const CACHED_METHODS: NonZeroUsize = NonZeroUsize::new(32_768).unwrap();
@@ -67,8 +68,8 @@ pub struct View<'a> {
 }
 
 impl<'a> View<'a> {
-    pub fn new(jvm: &'a Jvm, time: u64) -> Self {
-        Self { jvm, cached: jvm.memory.cached(), time }
+    pub fn new(code: &'a Code, time: u64) -> Self {
+        Self { jvm: &code.jvm, cached: code.cached_memory(), time }
     }
 }
 
@@ -103,31 +104,39 @@ struct Nmethod {
 
 struct Methods {
     cache: LruCache<Identity, Arc<Method>>,
+    /// These were read for the frame at hand, and are kept only if its code proves to be alive.
+    unchecked: Vec<(Identity, Arc<Method>)>,
     bytes_read: usize,
     spelling: Spelling,
 }
 
 impl Methods {
-    fn read(
-        &mut self,
-        view: &View<'_>,
-        identity: Identity,
-        is_alive: impl Fn() -> bool,
-    ) -> Option<Arc<Method>> {
-        let mut read = || {
-            let (methods, memory) = (&view.jvm.methods, &view.cached);
-            let descriptor = match self.spelling {
-                Spelling::WithDescriptors => {
-                    methods.descriptor(memory, identity.0).unwrap_or_default()
-                }
-                Spelling::Stable | Spelling::Verbatim => String::new(),
-            };
-            let java = methods.read(memory, identity.0).filter(|_| is_alive())?;
-            self.bytes_read += java.size() + descriptor.len();
-            let function = Arc::new(self.spelling.function(&java, descriptor));
-            Some(Arc::new(Method { java, function, first_seen: view.time }))
+    fn read(&mut self, view: &View<'_>, identity: Identity) -> Option<Arc<Method>> {
+        if let Some(known) = self.cache.get(&identity) {
+            return Some(known.clone());
+        }
+        let (methods, memory) = (&view.jvm.methods, &view.cached);
+        let descriptor = match self.spelling {
+            Spelling::WithDescriptors => methods.descriptor(memory, identity.0).unwrap_or_default(),
+            Spelling::Stable | Spelling::Verbatim => String::new(),
         };
-        self.cache.try_get_or_insert(identity, || read().ok_or(())).ok().cloned()
+        let java = methods.read(memory, identity.0)?;
+        let function = Arc::new(self.spelling.function(&java, descriptor));
+        let method = Arc::new(Method { java, function, first_seen: view.time });
+        self.unchecked.push((identity, method.clone()));
+        Some(method)
+    }
+
+    /// Whichever method is at `address` now.
+    fn read_current(&mut self, view: &View<'_>, address: u64) -> Option<Arc<Method>> {
+        self.read(view, (address, view.jvm.methods.identify(&view.cached, address)?.cookie))
+    }
+
+    fn keep_unchecked(&mut self) {
+        for (identity, method) in self.unchecked.drain(..) {
+            self.bytes_read += method.java.size() + method.function.descriptor.len();
+            self.cache.put(identity, method);
+        }
     }
 }
 
@@ -170,7 +179,12 @@ impl Cache for JavaSymbols {
 impl JavaSymbols {
     pub fn new(spelling: Spelling) -> Self {
         Self {
-            methods: Methods { cache: bounded(CACHED_METHODS), bytes_read: 0, spelling },
+            methods: Methods {
+                cache: bounded(CACHED_METHODS),
+                unchecked: Vec::new(),
+                bytes_read: 0,
+                spelling,
+            },
             nmethods: bounded(CACHED_NMETHODS),
             locations: bounded(CACHED_LOCATIONS),
         }
@@ -185,16 +199,10 @@ impl JavaSymbols {
         if let Some(known) = self.locations.get(&frame) {
             return Some(known.clone());
         }
+        self.methods.unchecked.clear();
         let named = |name, kind| Located::exact(Location::named(name, kind).lines);
         let located = match frame.kind() {
-            FrameKind::Interpreted => {
-                let now = || jvm.methods.identify(&jvm.memory, frame.address);
-                let is_alive = || now().is_some_and(|it| it.cookie == frame.identity);
-                let method = self.methods.read(view, (frame.address, frame.identity), is_alive)?;
-                return Some(Located::exact(vec![
-                    method.line(frame.position(), Kind::Interpreted),
-                ]));
-            }
+            FrameKind::Interpreted => return self.interpreted(view, frame),
             FrameKind::Compiled => self.compiled(view, frame)?,
             FrameKind::ContinuationEntry => {
                 Located::exact(vec![continuation_entry(self.methods.spelling)])
@@ -220,81 +228,96 @@ impl JavaSymbols {
         first_seen.is_some_and(|first_seen| first_seen < time)
     }
 
-    fn compiled(&mut self, view: &View<'_>, frame: Frame) -> Option<Located> {
-        let (View { jvm, cached, time }, methods) = (view, &mut self.methods);
-        let is_alive = || {
-            jvm.live_nmethod(frame.address, frame.identity).is_some_and(|it| it.method().is_some())
-        };
-        let mut current_method = |address| {
-            methods.read(view, (address, jvm.methods.identify(cached, address)?.cookie), is_alive)
-        };
-        let nmethod = self.nmethods.try_get_or_insert_mut((frame.address, frame.identity), || {
-            let header = jvm.nmethod_header(cached, frame.address, frame.identity).ok_or(())?;
-            let address = header.method().ok_or(())?;
-            let kind = match header.tier() {
-                Some(1..=3) => Kind::C1,
-                Some(4) => Kind::C2,
-                _ => Kind::NativeMethod,
-            };
-            let method = current_method(address).filter(|_| is_alive()).ok_or(())?;
-            let debug_info = header.debug_info().filter(|_| kind != Kind::NativeMethod);
-            let is_approximate = debug_info.is_some()
-                && match jvm.inlining {
-                    Inlining::AtSafepoints => true,
-                    Inlining::InLaterCode => {
-                        header.has_scopes_between_safepoints(cached) != Some(true)
-                    }
-                    Inlining::Everywhere => false,
-                };
-            let inlined = HashMap::from_iter([(address, method.clone())]);
-            Ok::<_, ()>(Nmethod {
-                address,
-                method,
-                kind,
-                debug_info,
-                is_approximate,
-                inlined,
-                first_seen: *time,
-            })
-        });
-        let nmethod = nmethod.ok()?;
+    fn interpreted(&mut self, view: &View<'_>, frame: Frame) -> Option<Located> {
+        let (jvm, methods) = (view.jvm, &mut self.methods);
+        let method = methods.read(view, (frame.address, frame.identity))?;
+        if !methods.unchecked.is_empty() {
+            let now = jvm.methods.identify(&jvm.memory.cached(), frame.address);
+            now.filter(|it| it.cookie == frame.identity)?;
+            methods.keep_unchecked();
+        }
+        Some(Located::exact(vec![method.line(frame.position(), Kind::Interpreted)]))
+    }
 
-        let pc = frame.address.wrapping_add(frame.position().into());
-        let is_own = |it: &DebugInfo| !frame.is_interrupted() && it.ends_a_range(cached, pc);
-        let has_own_scopes = nmethod.debug_info.as_ref().is_some_and(is_own);
-        let is_approximate = nmethod.is_approximate && !has_own_scopes;
-        // The scopes of a later instruction are a fair guess for the top frame. As a stub's caller,
-        // they would show a call that was never made.
-        let is_certain =
-            has_own_scopes || !(nmethod.is_approximate || LOSING_LEAF_CALLS.contains(&jvm.version));
-        let debug_info =
-            nmethod.debug_info.as_ref().filter(|_| frame.is_interrupted() || is_certain);
-        let scopes = debug_info.and_then(|it| it.scopes_at(cached, pc, frame.is_interrupted()));
-        // Any chain that is read rightly ends in the nmethod's own method.
-        let scopes = scopes.filter(|it| it.last().is_some_and(|it| it.method == nmethod.address));
-        let lines = scopes.unwrap_or_default().into_iter().map(|scope| {
-            let method = nmethod
-                .inlined
-                .get(&scope.method)
-                .cloned()
-                .or_else(|| current_method(scope.method))?;
-            nmethod.inlined.insert(scope.method, method.clone());
-            Some(method.line(scope.bytecode_index, Kind::Inlined))
-        });
-        let mut lines = lines.collect::<Option<Vec<_>>>().unwrap_or_default();
-        // The method itself is certain, even where its line and what it had inlined are not.
-        let own_line = || Line { number: 0, ..nmethod.method.line(0, nmethod.kind) };
-        if nmethod.debug_info.is_some() && !is_alive() {
+    fn compiled(&mut self, view: &View<'_>, frame: Frame) -> Option<Located> {
+        let identity = (frame.address, frame.identity);
+        let is_new = !self.nmethods.contains(&identity);
+        let read = || Nmethod::read(view, identity, &mut self.methods).ok_or(());
+        let nmethod = self.nmethods.try_get_or_insert_mut(identity, read).ok()?;
+        let mut located = nmethod.locate(view, frame, &mut self.methods);
+        let has_read = is_new || nmethod.debug_info.is_some();
+        let header = || view.jvm.live_nmethod(frame.address, frame.identity);
+        if !has_read || header().is_some_and(|it| it.method().is_some()) {
+            self.methods.keep_unchecked();
+        } else if is_new {
+            return self.nmethods.pop(&identity).and(None);
+        } else {
             // At the top of a stack, what is left is still true. Further down, it would be a
             // call that was never made.
             let gap = (!frame.is_interrupted()).then(|| Location::named(STALE_CODE, Kind::Marker));
-            lines = gap.into_iter().flat_map(|it| it.lines).chain([own_line()]).collect();
+            let lines = gap.into_iter().flat_map(|it| it.lines).chain([nmethod.own_line()]);
+            located.location.lines = lines.collect();
+            nmethod.inlined.clear();
         }
+        Some(located)
+    }
+}
+
+impl Nmethod {
+    fn read(view: &View<'_>, identity: Identity, methods: &mut Methods) -> Option<Self> {
+        let View { jvm, cached, time } = view;
+        let header = jvm.nmethod_header(cached, identity.0, identity.1)?;
+        let address = header.method()?;
+        let kind = match header.tier() {
+            Some(1..=3) => Kind::C1,
+            Some(4) => Kind::C2,
+            _ => Kind::NativeMethod,
+        };
+        let method = methods.read_current(view, address)?;
+        let debug_info = header.debug_info().filter(|_| kind != Kind::NativeMethod);
+        let is_approximate = debug_info.is_some()
+            && match jvm.inlining {
+                Inlining::AtSafepoints => true,
+                Inlining::InLaterCode => header.has_scopes_between_safepoints(cached) != Some(true),
+                Inlining::Everywhere => false,
+            };
+        let inlined = HashMap::default();
+        Some(Self { address, method, kind, debug_info, is_approximate, inlined, first_seen: *time })
+    }
+
+    /// The method itself is certain, even where its line and what it had inlined are not.
+    fn own_line(&self) -> Line {
+        Line { number: 0, ..self.method.line(0, self.kind) }
+    }
+
+    fn locate(&mut self, view: &View<'_>, frame: Frame, methods: &mut Methods) -> Located {
+        let View { jvm, cached, .. } = view;
+        let pc = frame.address.wrapping_add(frame.position().into());
+        let info = self.debug_info.as_ref();
+        let place = info.and_then(|it| it.place_at(cached, pc, frame.is_interrupted()));
+        let has_own_scopes = !frame.is_interrupted() && place.is_some_and(|it| it.end == pc);
+        // The scopes of a later instruction are a fair guess for the top frame. As a stub's caller,
+        // they would show a call that was never made.
+        let is_certain =
+            has_own_scopes || !(self.is_approximate || LOSING_LEAF_CALLS.contains(&jvm.version));
+        let place = place.filter(|_| frame.is_interrupted() || is_certain);
+        let scopes = info.zip(place).and_then(|(info, place)| info.scopes_of(cached, place));
+        // Any chain that is read rightly ends in the nmethod's own method.
+        let scopes = scopes.filter(|it| it.last().is_some_and(|it| it.method == self.address));
+        let lines = scopes.unwrap_or_default().into_iter().map(|scope| {
+            let method = match self.inlined.entry(scope.method) {
+                _ if scope.method == self.address => &self.method,
+                Entry::Occupied(known) => &*known.into_mut(),
+                Entry::Vacant(new) => &*new.insert(methods.read_current(view, scope.method)?),
+            };
+            Some(method.line(scope.bytecode_index, Kind::Inlined))
+        });
+        let mut lines = lines.collect::<Option<Vec<_>>>().unwrap_or_default();
         match lines.last_mut() {
-            Some(outermost) => outermost.kind = nmethod.kind,
-            None => lines.push(own_line()),
+            Some(outermost) => outermost.kind = self.kind,
+            None => lines.push(self.own_line()),
         }
-        Some(Located { is_approximate, ..Located::exact(lines) })
+        Located { is_approximate: self.is_approximate && !has_own_scopes, ..Located::exact(lines) }
     }
 }
 

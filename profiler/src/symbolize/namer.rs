@@ -159,7 +159,7 @@ impl StackNamer {
             .map(|(depth, pc)| pc - u64::from(depth > 0 && *pc > 0));
         key.extend(kernel.map(|pc| self.entry(Entry::Native((None, pc)))));
         let (mut is_stale, mut is_approximate) = (false, false);
-        let view = View::new(&code.jvm, stack.time);
+        let view = View::new(code, stack.time);
         for frame in stack.frames.iter() {
             let interned = self.intern(code, symbols, &view, *frame);
             is_stale |= interned.is_stale;
@@ -201,7 +201,7 @@ impl StackNamer {
 
     /// The number of a location that holds this class, if its name can be read.
     pub fn class(&mut self, code: &Code, symbols: &mut JavaSymbols, class: Frame) -> Option<u32> {
-        let interned = self.intern(code, symbols, &View::new(&code.jvm, 0), class);
+        let interned = self.intern(code, symbols, &View::new(code, 0), class);
         (!interned.is_stale).then_some(interned.index)
     }
 

@@ -27,6 +27,8 @@ use crate::{
 pub struct Code {
     pub jvm: Jvm,
     pub space: AddressSpace,
+    /// Set while a sample is taken in, to memory that was read no earlier than that sample.
+    pub shared_reads: Option<Remote>,
     generated: GeneratedRules,
 }
 
@@ -35,7 +37,12 @@ impl Code {
     pub fn new(process: Arc<dyn Image>, mut jvm: Jvm, libraries: &mut Libraries) -> Self {
         jvm.layout.id = libraries.next_id();
         let space = AddressSpace::new(process, jvm.memory.clone(), libraries);
-        Self { jvm, space, generated: GeneratedRules::default() }
+        Self { jvm, space, shared_reads: None, generated: GeneratedRules::default() }
+    }
+
+    /// For all reads but the checks that code is still alive.
+    pub fn cached_memory(&self) -> Remote {
+        self.shared_reads.clone().unwrap_or_else(|| self.jvm.memory.cached())
     }
 
     pub(crate) fn cache(&mut self) -> &mut dyn Cache {
@@ -44,18 +51,23 @@ impl Code {
 
     fn rule(&mut self, code: CodeId, offset: u64, interrupted: bool) -> Rule {
         if code.owner == self.jvm.layout.id {
-            return self.generated.table(&self.jvm, code, offset).at(offset);
+            return self.generated_rules(code, offset).at(offset);
         }
         self.space
             .library(code.owner)
             .map_or(Rule::UNKNOWN, |library| library.rule(offset, interrupted))
     }
 
+    fn generated_rules(&mut self, code: CodeId, offset: u64) -> Arc<RuleTable> {
+        let cached = self.cached_memory();
+        self.generated.table(&self.jvm, &cached, code, offset)
+    }
+
     /// The rules for `offsets`, which lie around a rule that a walk has used.
     pub fn rules_around(&mut self, used: &UsedRule, offsets: Range<u64>) -> RuleTable {
         match self.space.library(used.code.owner) {
             Some(library) => library.rules(offsets, used.offset),
-            None => RuleTable::clone(&self.generated.table(&self.jvm, used.code, used.offset)),
+            None => RuleTable::clone(&self.generated_rules(used.code, used.offset)),
         }
     }
 }
@@ -134,7 +146,7 @@ impl Walker {
         stop: Option<&Rejoin>,
     ) -> Stack {
         let layout = code.jvm.layout;
-        let memory = code.jvm.memory.cached();
+        let memory = code.cached_memory();
         let mut target = UserTarget { code, memory, libraries, stack, used: Vec::new() };
         let mut outcome = Some(Outcome::Truncated);
         for _ in 0..MAX_STEPS {

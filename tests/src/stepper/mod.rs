@@ -130,7 +130,7 @@ impl Session {
             return library
                 .map_or("?".into(), |it| it.path.file_name().unwrap().display().to_string());
         }
-        let location = self.symbols.locate(&View::new(&self.code.jvm, 0), frame);
+        let location = self.symbols.locate(&View::new(&self.code, 0), frame);
         location.map_or("?".into(), |it| it.location.lines.last().unwrap().function.name.clone())
     }
 
