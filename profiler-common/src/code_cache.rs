@@ -85,6 +85,7 @@ impl Entry {
         stamp: u32,
     ) -> bool {
         if self.stamp != stamp {
+            core::hint::cold_path();
             let address = self.blob.address.wrapping_sub(layout.blob.block_header_size.into());
             // A buffer that takes an nmethod's place has a shorter header, and leaves its id there.
             // A blob that ends on a freed header can make it look used, and leave all that follows.

@@ -6,12 +6,13 @@ use bytemuck::{Pod, Zeroable};
 use crate::{
     layout::ForwardingLayout,
     memory::{Memory, slot},
+    opaque,
 };
 
 /// A table has an entry for each 2 MiB of the heap.
 const GRANULE_SHIFT: u32 = 21;
 /// A page's entries are at most half full.
-const MAX_PROBES: u64 = 12;
+const MAX_PROBES: usize = 12;
 /// An entry has a bit for being in use, then the new offset, then the object's index in the page.
 const INDEX_SHIFT: u32 = 46;
 /// With generations, the colour has a bit for each pair of parities of their collections.
@@ -93,7 +94,8 @@ pub fn new_address(
     let (entries, first) = (page.wrapping_add(layout.page_bytes.into()), hash(index as u32));
     // Where the heap has views, the object was written through the third.
     let base = if old == 0 { layout.offset_mask.wrapping_add(1) << 2 } else { address - offset };
-    for probe in 0..MAX_PROBES {
+    // Unrolled at each reference, this would be a fifth of all that the kernel must load.
+    for probe in 0..opaque(MAX_PROBES) as u64 {
         let entry: u64 = memory.get(slot(entries, ((u64::from(first) + probe) & last) as i32))?;
         if entry & 1 == 0 {
             break;

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::probe::Probes;
+use crate::{probe::Probes, rule::Mapping};
 
 pub const MAX_CODE_HEAPS: usize = 4;
 /// A JVM counts at most this many kinds of collection.
@@ -36,6 +36,15 @@ pub struct JvmLayout {
     pub has_recipe: u64,
     /// Non-zero if it counts its pauses, and frees methods and their code at no other time.
     pub frees_only_in_pauses: u64,
+    /// Most native frames are in these, which are far quicker to check than the trie of all mappings.
+    pub common_libraries: [PermanentMapping; 4],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct PermanentMapping {
+    pub span: Span,
+    pub mapping: Mapping,
 }
 
 #[repr(C)]

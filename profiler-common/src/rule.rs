@@ -152,10 +152,10 @@ impl Chunk {
     pub fn rule_at(&self, offset: u64) -> u16 {
         let offset = (offset & (CHUNK_BYTES - 1)) as usize;
         let mut found = 0;
-        for fast_forward in [64, 32, 16, 8, 4, 2, 1] {
-            let start = usize::from(self.0[wrap::<CHUNK_ROWS>(found + fast_forward)].start);
+        for stride in [64, 32, 16, 8, 4, 2, 1] {
+            let start = usize::from(self.0[wrap::<CHUNK_ROWS>(found + stride)].start);
             let is_after = crate::opaque(offset.wrapping_sub(start)) >> (usize::BITS - 1);
-            found += crate::opaque(is_after ^ 1) * fast_forward;
+            found += crate::opaque(is_after ^ 1) * stride;
         }
         self.0[wrap::<CHUNK_ROWS>(found)].rule
     }

@@ -74,10 +74,9 @@ impl Target for StackWindow {
     }
 
     #[inline(always)]
-    fn stack_pair(&mut self, address: u64) -> Option<[u64; 2]> {
+    fn stack_word_at_hand(&mut self, address: u64) -> Option<u64> {
         let offset = address.wrapping_sub(self.start);
-        let word = |index: u64| self.words[wrap::<PAGE_WORDS>(index as usize)];
-        (offset < self.length.saturating_sub(8)).then(|| [word(offset / 8), word(offset / 8 + 1)])
+        (offset < self.length).then(|| self.words[wrap::<PAGE_WORDS>(offset as usize / 8)])
     }
 
     #[inline(always)]
@@ -87,6 +86,11 @@ impl Target for StackWindow {
 
     #[inline(always)]
     fn mapping(&mut self, layout: &JvmLayout, pc: u64) -> Option<Mapping> {
+        for common in &layout.common_libraries {
+            if common.span.contains(pc) {
+                return Some(common.mapping);
+            }
+        }
         MAPPINGS.get(Key::new(MappingKey::BITS, MappingKey::new(layout.id, pc))).copied()
     }
 

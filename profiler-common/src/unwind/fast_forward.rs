@@ -5,7 +5,8 @@ use super::{Arrival, Target, Walk};
 use crate::{
     layout::JvmLayout,
     memory::slot,
-    record::{Frame, FrameKind, MAX_DEPTH, MAX_FRAMES},
+    opaque,
+    record::{END_FRAMES, Frame, FrameKind, MAX_DEPTH, MAX_FRAMES},
 };
 
 const FRAMES_AT_ONCE: usize = 16;
@@ -22,35 +23,36 @@ impl Walk {
         if self.arrival != Arrival::COMPLETE || !self.frozen.is_on_stack() || self.lacks_rejoin() {
             return;
         }
-        if self.depth() > MAX_DEPTH - FRAMES_AT_ONCE {
+        let first = Frame::place(self.depth);
+        // The frames go side by side, so they must not reach the place where the ring turns.
+        let is_near_turn = first % END_FRAMES > END_FRAMES - FRAMES_AT_ONCE;
+        if is_near_turn || self.depth() > MAX_DEPTH - FRAMES_AT_ONCE {
             return;
         }
-        for _ in 0..FRAMES_AT_ONCE {
-            if self.pass_compiled(target, layout, frames).is_none() {
+        let places = frames.get_mut(opaque(first)..);
+        let Some(places) = places.and_then(<[Frame]>::first_chunk_mut::<FRAMES_AT_ONCE>) else {
+            return;
+        };
+        // These stay in registers, which the walk's own fields cannot.
+        let (mut sp, mut pc, mut passed) = (self.registers.sp(), self.registers.pc, 0);
+        for place in places {
+            let Some(blob) = self.blobs.remembered_method(target, layout, pc, &self.stamps) else {
+                break;
+            };
+            let offset = pc.wrapping_sub(blob.address) as u32;
+            if blob.frame_bytes == 0 || blob.is_deopt_handler(offset) {
                 break;
             }
+            let above = sp.wrapping_add(blob.frame_bytes.into());
+            let Some(caller) = target.stack_word_at_hand(slot(above, -1)) else { break };
+            *place = Frame::new(FrameKind::Compiled, blob.address, blob.identity, offset);
+            (sp, pc, passed) = (above, caller & T::ARCH.address_mask, passed + 1);
         }
-    }
-
-    #[inline(always)]
-    fn pass_compiled<T: Target>(
-        &mut self,
-        target: &mut T,
-        layout: &JvmLayout,
-        frames: &mut [Frame; MAX_FRAMES],
-    ) -> Option<()> {
-        let pc = self.registers.pc;
-        let blob = self.blobs.remembered_method(target, layout, pc, &self.stamps)?;
-        let offset = pc.wrapping_sub(blob.address) as u32;
-        if blob.frame_bytes == 0 || blob.is_deopt_handler(offset) {
-            return None;
+        if passed != 0
+            && let Some(fp) = target.stack_word_at_hand(slot(sp, -2))
+        {
+            self.depth += opaque(passed) as u32;
+            self.arrive::<T>(sp, pc, fp, Arrival::COMPLETE);
         }
-        let sp = self.registers.sp().wrapping_add(blob.frame_bytes.into());
-        let [fp, pc] = target.stack_pair(slot(sp, -2))?;
-        frames[Frame::place(self.depth)] =
-            Frame::new(FrameKind::Compiled, blob.address, blob.identity, offset);
-        self.depth += 1;
-        self.arrive::<T>(sp, pc, fp, Arrival::COMPLETE);
-        Some(())
     }
 }

@@ -38,10 +38,10 @@ pub trait Target: Memory {
 
     /// Reads a word of the stack as it was at the moment of the sample.
     fn stack_word(&mut self, address: u64) -> Option<u64>;
-    /// Two such words. It may fail where that would be slow.
+    /// The same, but it may fail where that would be slow.
     #[inline(always)]
-    fn stack_pair(&mut self, address: u64) -> Option<[u64; 2]> {
-        Some([self.stack_word(address)?, self.stack_word(slot(address, 1))?])
+    fn stack_word_at_hand(&mut self, address: u64) -> Option<u64> {
+        self.stack_word(address)
     }
     fn stack_bytes(&self, address: u64, into: &mut [u8]) -> Option<()>;
     fn mapping(&mut self, layout: &JvmLayout, pc: u64) -> Option<Mapping>;

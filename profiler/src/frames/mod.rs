@@ -88,7 +88,7 @@ impl Kind {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Function {
     /// For a Java method, its class and its name, with a dot between all parts.
     pub name: String,
@@ -96,6 +96,14 @@ pub struct Function {
     pub file: String,
     /// A Java method's types, such as `(I)V`. Empty if unknown.
     pub descriptor: String,
+}
+
+/// Few functions share a name, and the other texts would double the cost.
+impl std::hash::Hash for Function {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+        self.descriptor.len().hash(state);
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

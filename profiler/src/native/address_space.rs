@@ -6,7 +6,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jprof_common::rule::Mapping;
+use jprof_common::{
+    layout::{PermanentMapping, Span},
+    rule::Mapping,
+};
 
 use super::{Libraries, Library, stored::StoredFile};
 use crate::elf::ElfFile;
@@ -33,13 +36,15 @@ pub enum Change {
 struct Mapped {
     region: Region,
     library: Arc<Library>,
+    /// The library's, which each sample looks for.
+    id: u32,
     is_permanent: bool,
     checked: Instant,
 }
 
 impl Mapped {
     fn mapping(&self) -> Mapping {
-        Mapping { bias: self.region.bias(), library: self.library.id(), padding: 0 }
+        Mapping { bias: self.region.bias(), library: self.id, padding: 0 }
     }
 }
 
@@ -84,7 +89,7 @@ impl AddressSpace {
     }
 
     pub fn library(&self, id: u32) -> Option<&Arc<Library>> {
-        self.mapped.iter().map(|it| &it.library).find(|library| library.id() == id)
+        self.mapped.iter().find(|it| it.id == id).map(|it| &it.library)
     }
 
     /// Nearly every stack needs these, and samples would pile up while they were read.
@@ -94,14 +99,21 @@ impl AddressSpace {
         }
     }
 
+    pub fn common_mappings(&self) -> impl Iterator<Item = PermanentMapping> {
+        self.mapped.iter().filter(|it| it.region.is_common()).map(|it| PermanentMapping {
+            span: Span { start: it.region.start, length: it.region.end - it.region.start },
+            mapping: it.mapping(),
+        })
+    }
+
     pub fn library_ids(&self) -> impl Iterator<Item = u32> {
-        self.mapped.iter().map(|it| it.library.id())
+        self.mapped.iter().map(|it| it.id)
     }
 
     /// Drops the library if it has been unloaded: another may have its addresses by now. Returns
     /// whether it is one that can be.
     pub fn check(&mut self, id: u32, now: Instant, libraries: &mut Libraries) -> bool {
-        let is_it = |it: &Mapped| it.library.id() == id && !it.is_permanent;
+        let is_it = |it: &Mapped| it.id == id && !it.is_permanent;
         if !self.mapped.iter().any(is_it) {
             return false;
         }
@@ -144,8 +156,8 @@ impl AddressSpace {
         let new: Vec<_> = new.take(MAX_REGIONS - kept.len()).collect();
         for (region, file) in self.open(new) {
             let library = Arc::new(self.library_of(&region, file, libraries));
-            let mapped =
-                Mapped { is_permanent: region.is_permanent(), region, library, checked: began };
+            let (id, is_permanent) = (library.id(), region.is_permanent());
+            let mapped = Mapped { id, is_permanent, region, library, checked: began };
             self.changes
                 .push(Change::Mapped(mapped.region.start..mapped.region.end, mapped.mapping()));
             kept.push(mapped);

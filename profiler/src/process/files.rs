@@ -70,6 +70,11 @@ impl Region {
         self.is_vdso() || self.is_libjvm() || PERMANENT_FILES.contains(&self.file_name())
     }
 
+    /// Whether it is one of the permanent ones that nearly all native frames are in.
+    pub fn is_common(&self) -> bool {
+        self.is_vdso() || self.is_libjvm() || ["libc.so.6", "libnio.so"].contains(&self.file_name())
+    }
+
     pub fn is_vdso(&self) -> bool {
         self.link == Path::new(VDSO)
     }

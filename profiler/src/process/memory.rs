@@ -11,6 +11,7 @@ use std::{
 
 use foldhash::HashMap;
 use jprof_common::{memory::Memory, record::PAGE_BYTES};
+use rustix::io::pread;
 
 use super::Deadline;
 
@@ -34,7 +35,8 @@ impl Memory for MemoryFile {
         if self.deadline.is_stalled() {
             return None;
         } else if !self.can_stall.iter().any(|it| it.start < end && address < it.end) {
-            return self.file.read_exact_at(into, address).ok();
+            // The C library's wrapper costs a tenth as much as the read.
+            return (pread(&self.file, &mut *into, address) == Ok(into.len())).then_some(());
         }
         let (file, mut bytes) = (self.file.clone(), vec![0; into.len()]);
         let read = move || file.read_exact_at(&mut bytes, address).map(|()| bytes);

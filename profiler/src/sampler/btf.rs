@@ -12,6 +12,8 @@ const MAX_DEPTH: u32 = 8;
 pub struct KernelTypes<'a> {
     /// Each type's words: its name, its kind and count, its size, then its members. Ids start at 1.
     types: Vec<&'a [[u8; 4]]>,
+    /// The structures among them, which are few enough to search by name.
+    structures: Vec<&'a [[u8; 4]]>,
     names: &'a [u8],
 }
 
@@ -44,11 +46,12 @@ impl<'a> KernelTypes<'a> {
             };
             types.push(rest.split_off(..3 + extra_words)?);
         }
-        Some(Self { types, names })
+        let structures = types.iter().copied().filter(|it| kind(it) == Some(STRUCT)).collect();
+        Some(Self { types, structures, names })
     }
 
     fn structure(&self, name: &str) -> Option<&'a [[u8; 4]]> {
-        self.types.iter().copied().find(|it| kind(it) == Some(STRUCT) && self.is_named(it, name))
+        self.structures.iter().copied().find(|it| self.is_named(it, name))
     }
 
     pub fn has(&self, name: &str) -> bool {

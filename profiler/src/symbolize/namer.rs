@@ -23,6 +23,7 @@ use crate::{
 const MAX_INTERNED_FRAMES: usize = 400_000;
 /// About what a stack or a frame takes in the table, beside its content.
 const ENTRY_BYTES: usize = 64;
+const RECENT_STACKS: usize = 8;
 const REQUEST_BYTES: usize = 192;
 /// From the scheduler to the helper that takes the kernel's stack.
 const MAX_TRACING_FRAMES: usize = 6;
@@ -40,6 +41,26 @@ struct Interned {
     index: u32,
     is_stale: bool,
     is_approximate: bool,
+}
+
+/// The frames of a recent sample, root first. The next of its thread mostly begins with the same.
+#[derive(Default)]
+struct Recent {
+    jvm: u32,
+    frames: Vec<Frame>,
+    interned: Vec<Interned>,
+}
+
+impl Recent {
+    /// Keeps what `frames`, which are leaf first, have in common with it.
+    fn keep_shared(&mut self, jvm: u32, frames: &[Frame]) -> usize {
+        let pairs = self.frames.iter().zip(frames.iter().rev());
+        let shared = if self.jvm == jvm { pairs.take_while(|(a, b)| a == b).count() } else { 0 };
+        self.jvm = jvm;
+        self.frames.truncate(shared);
+        self.interned.truncate(shared);
+        shared
+    }
 }
 
 /// One sample's stack, leaf first.
@@ -140,6 +161,8 @@ pub struct StackNamer {
     at_switch: Vec<u32>,
     stack_bytes: usize,
     key: Vec<u32>,
+    /// By the thread's id.
+    recent: [Recent; RECENT_STACKS],
 }
 
 impl StackNamer {
@@ -158,14 +181,19 @@ impl StackNamer {
             .enumerate()
             .map(|(depth, pc)| pc - u64::from(depth > 0 && *pc > 0));
         key.extend(kernel.map(|pc| self.entry(Entry::Native((None, pc)))));
-        let (mut is_stale, mut is_approximate) = (false, false);
-        let view = View::new(code, stack.time);
-        for frame in stack.frames.iter() {
-            let interned = self.intern(code, symbols, &view, *frame);
-            is_stale |= interned.is_stale;
-            is_approximate |= interned.is_approximate;
-            key.push(interned.index);
-        }
+        let place = stack.thread.id.0 as usize % RECENT_STACKS;
+        let mut recent = std::mem::take(&mut self.recent[place]);
+        let shared = recent.keep_shared(code.jvm.layout.id, &stack.frames);
+        let (view, own) = (View::new(code, stack.time), stack.frames.len() - shared);
+        // The code at the leaf end is the first to go.
+        let interned = stack.frames[..own].iter().map(|it| self.intern(code, symbols, &view, *it));
+        recent.interned.extend(interned);
+        recent.interned[shared..].reverse();
+        recent.frames.extend(stack.frames[..own].iter().rev());
+        key.extend(recent.interned.iter().rev().map(|it| it.index));
+        let is_stale = recent.interned.iter().any(|it| it.is_stale);
+        let is_approximate = recent.interned.iter().any(|it| it.is_approximate);
+        self.recent[place] = recent;
         // At the very end of a thread there can be nothing left to read.
         let outcome = if key.is_empty() {
             stack.outcome.max(Outcome::UnreadableStack)
@@ -305,4 +333,25 @@ impl StackNamer {
 fn is_tracing(location: &Location) -> bool {
     let is_tracing = |name: &str| TRACING_FRAMES.iter().any(|it| name.starts_with(it));
     location.lines.iter().all(|line| line.kind == Kind::Kernel && is_tracing(&line.function.name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stack_shares_only_the_root_end_of_one_from_its_own_jvm() {
+        let frames = |addresses: &[u64]| {
+            Vec::from_iter(addresses.iter().map(|it| Frame::new(FrameKind::Compiled, *it, 1, 0)))
+        };
+        let shared = |jvm, leaf_first: &[u64]| {
+            let mut recent = Recent { jvm: 1, frames: frames(&[1, 2, 3]), ..Recent::default() };
+            let count = recent.keep_shared(jvm, &frames(leaf_first));
+            assert_eq!(recent.frames.len(), count);
+            count
+        };
+        let stacks: [&[u64]; 5] = [&[3, 2, 1], &[4, 3, 2, 1], &[2, 1], &[3, 9, 1], &[3, 2]];
+        assert_eq!(stacks.map(|it| shared(1, it)), [3, 3, 2, 1, 0]);
+        assert_eq!(shared(2, stacks[0]), 0);
+    }
 }

@@ -37,6 +37,9 @@ impl Code {
     pub fn new(process: Arc<dyn Image>, mut jvm: Jvm, libraries: &mut Libraries) -> Self {
         jvm.layout.id = libraries.next_id();
         let space = AddressSpace::new(process, jvm.memory.clone(), libraries);
+        for (place, common) in jvm.layout.common_libraries.iter_mut().zip(space.common_mappings()) {
+            *place = common;
+        }
         Self { jvm, space, shared_reads: None, generated: GeneratedRules::default() }
     }
 
