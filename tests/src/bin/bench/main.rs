@@ -10,6 +10,8 @@ mod native;
 mod overhead;
 mod page;
 mod profilers;
+mod service;
+mod stints;
 
 use jprof_tests::Jdk;
 
@@ -18,7 +20,7 @@ type Part = (&'static str, fn(&Jdk));
 const PARTS: [Part; 14] = [
     ("pause", overhead::pause),
     ("sample", overhead::cpu_for_a_sample),
-    ("service", overhead::service),
+    ("service", service::every_event),
     ("events", overhead::events),
     ("context", context::added_to_a_sample),
     ("locks", locks::compare),

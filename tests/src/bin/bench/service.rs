@@ -1,0 +1,71 @@
+//! What a recording of every event takes from a traced service whose clients keep every core busy.
+
+use std::{
+    thread::{available_parallelism, sleep},
+    time::Duration,
+};
+
+use aya::sys::{Stats, enable_stats};
+use jprof_tests::{
+    Jdk, Recording, Workload, YEARS, cpu_time, descriptor_values, jprof, tracing_agent,
+};
+
+use crate::{
+    figures::{header, rounds},
+    overhead::WARM_MILLIS,
+    profilers::Profiler,
+    stints::{Stint, columns, compare},
+};
+
+/// Starting JFR discards compiled code, which takes about this long to come back.
+const SETTLING: Duration = Duration::from_secs(11);
+/// jprof writes a chunk this often, so each stint pays for one.
+const CHUNK_TIME: Duration = Duration::from_secs(9);
+
+pub fn every_event(jdk: &Jdk) {
+    let folder = tempfile::tempdir().unwrap();
+    let [own, peer] =
+        ["own.jfr", "peer.jfr"].map(|it| folder.path().join(it).display().to_string());
+    let (tracing, cores) = (tracing_agent(YEARS[2]), available_parallelism().unwrap().get());
+    let mut workload = Workload::start(jdk.command(&format!(
+        "{tracing} -Dwarmup={WARM_MILLIS} -Dclients={} Controlled service.Service",
+        2 * cores
+    )));
+    let options = format!("-e all -o {own}");
+    own_time(&workload, &options, cores);
+
+    let profilers = [
+        Profiler::Jprof(options),
+        Profiler::Async(format!(
+            "jfr,event=cpu,interval=10ms,wall=10ms,alloc=512k,lock=0,file={peer}"
+        )),
+        Profiler::Jfr("jfr-profile"),
+    ];
+    let turns = (5, [SETTLING, CHUNK_TIME]);
+    let [ours, theirs, flight] =
+        columns(&compare(&mut workload, profilers, turns, Stint::percent_lost));
+    header(&["Lost throughput, %", "jprof", "async-profiler", "JFR"]);
+    println!("| Spring Boot, traced, with every event | {ours} | {theirs} | {flight} |");
+}
+
+/// By the kernel's own count, which is far steadier than throughput, but leaves out interrupts
+/// and the effect on caches.
+fn own_time(workload: &Workload, options: &str, cores: usize) {
+    let _counting = enable_stats(Stats::RunTime).unwrap();
+    let recording = Recording::start(jprof(&format!("-p {} {options}", workload.pid())));
+    let pid = recording.pid();
+    let used = || {
+        [Duration::from_nanos(descriptor_values(pid, "run_time_ns:").iter().sum()), cpu_time(pid)]
+    };
+    sleep(SETTLING);
+    let [programs, process] = rounds(5, || {
+        let before = used();
+        sleep(CHUNK_TIME);
+        let after = used();
+        [0, 1]
+            .map(|it| 100.0 * (after[it] - before[it]).div_duration_f64(CHUNK_TIME) / cores as f64)
+    });
+    recording.stop();
+    header(&["jprof's own time, % of all cores", "BPF programs", "Its process"]);
+    println!("| Spring Boot, traced, with every event | {programs} | {process} |");
+}
