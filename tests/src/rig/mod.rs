@@ -32,11 +32,15 @@ use crate::run;
 
 /// Long enough for any machine: these tests check what happens, and not how soon.
 const PATIENCE: Duration = Duration::from_secs(90);
+/// Emulated, everything takes some twenty times as long. The verifier alone can need minutes.
+const GUEST_PATIENCE: Duration = Duration::from_mins(5);
 
 #[track_caller]
 pub fn wait_until(what: &str, has_happened: impl FnMut() -> bool) {
+    let is_guest = std::env::var_os("JPROF_TEST_GUEST").is_some();
+    let patience = if is_guest { GUEST_PATIENCE } else { PATIENCE };
     assert!(
-        happens_within(PATIENCE, Duration::from_millis(50), has_happened),
+        happens_within(patience, Duration::from_millis(50), has_happened),
         "waited in vain until {what}"
     );
 }

@@ -87,8 +87,7 @@ impl Node {
     /// On failure, shows what the node and its pods have logged.
     #[track_caller]
     pub fn wait_until(&mut self, what: &str, mut has_happened: impl FnMut(&mut Self) -> bool) {
-        // Emulated, everything takes some twenty times as long.
-        if !super::happens_within(Duration::from_mins(5), Duration::from_secs(1), || {
+        if !super::happens_within(super::GUEST_PATIENCE, Duration::from_secs(1), || {
             has_happened(self)
         }) {
             let logs = self
