@@ -8,11 +8,14 @@ use std::{
 
 use aya::sys::{Stats, enable_stats};
 use jprof_tests::{
-    Jdk, Shop, descriptor_values, jprof,
+    Jdk, Shop, jprof,
     rig::{Agent, Receiver},
 };
 
-use crate::figures::{header, rounds};
+use crate::{
+    figures::{header, rounds},
+    footprint::bpf_time,
+};
 
 const HERTZ: f64 = 997.0;
 
@@ -52,7 +55,7 @@ fn cost(shop: &Shop, option: &str) -> f64 {
     agent.wait_for_jvms(1);
     let [before, after] = [400, 1200].map(|millis| {
         sleep(Duration::from_millis(millis));
-        let nanos: u64 = descriptor_values(agent.daemon.pid(), "run_time_ns:").iter().sum();
+        let nanos = bpf_time(agent.daemon.pid()).as_nanos();
         [nanos as f64 / 1e3, shop.workload.cpu_time().as_secs_f64() * HERTZ]
     });
     (after[0] - before[0]) / (after[1] - before[1])

@@ -33,7 +33,10 @@ impl fmt::Display for Runs {
 
 /// Each round gives several figures, so that a change in the machine's mood touches all alike.
 pub fn rounds<const N: usize>(count: usize, mut round: impl FnMut() -> [f64; N]) -> [Runs; N] {
-    let rounds: Vec<_> = (0..count).map(|_| round()).collect();
+    columns(&Vec::from_iter((0..count).map(|_| round())))
+}
+
+pub fn columns<const N: usize>(rounds: &[[f64; N]]) -> [Runs; N] {
     std::array::from_fn(|index| rounds.iter().map(|round| round[index]).collect())
 }
 

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jprof_tests::{Jdk, Recording, Workload, cpu_time, jprof};
+use jprof_tests::{Jdk, Recording, Workload, cpu_time, descriptor_values, jprof};
 use nix::sys::signal::Signal;
 
 use crate::{
@@ -48,6 +48,11 @@ pub fn percent_of_a_core(pid: u32, time: Duration) -> f64 {
     let before = cpu_time(pid);
     sleep(time);
     100.0 * (cpu_time(pid) - before).div_duration_f64(time)
+}
+
+/// The time in its BPF programs, which the kernel counts only while its statistics are on.
+pub fn bpf_time(pid: u32) -> Duration {
+    Duration::from_nanos(descriptor_values(pid, "run_time_ns:").iter().sum())
 }
 
 struct Usage {

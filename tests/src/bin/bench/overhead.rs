@@ -5,9 +5,9 @@ use std::{thread::sleep, time::Duration};
 use jprof_tests::{Jdk, Workload, wrapped};
 
 use crate::{
-    figures::{Runs, header, rounds},
+    figures::{Runs, columns, header, rounds},
     profilers::{JFR_HERTZ, Profiler},
-    stints::{Stint, columns, compare},
+    stints::{Stint, compare},
 };
 
 const BRIEF_SETTLING: Duration = Duration::from_millis(400);

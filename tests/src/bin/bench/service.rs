@@ -6,15 +6,14 @@ use std::{
 };
 
 use aya::sys::{Stats, enable_stats};
-use jprof_tests::{
-    Jdk, Recording, Workload, YEARS, cpu_time, descriptor_values, jprof, tracing_agent,
-};
+use jprof_tests::{Jdk, Recording, Workload, YEARS, cpu_time, jprof, tracing_agent};
 
 use crate::{
-    figures::{header, rounds},
+    figures::{columns, header, rounds},
+    footprint::bpf_time,
     overhead::WARM_MILLIS,
     profilers::Profiler,
-    stints::{Stint, columns, compare},
+    stints::{Stint, compare},
 };
 
 /// Starting JFR discards compiled code, which takes about this long to come back.
@@ -54,9 +53,7 @@ fn own_time(workload: &Workload, options: &str, cores: usize) {
     let _counting = enable_stats(Stats::RunTime).unwrap();
     let recording = Recording::start(jprof(&format!("-p {} {options}", workload.pid())));
     let pid = recording.pid();
-    let used = || {
-        [Duration::from_nanos(descriptor_values(pid, "run_time_ns:").iter().sum()), cpu_time(pid)]
-    };
+    let used = || [bpf_time(pid), cpu_time(pid)];
     sleep(SETTLING);
     let [programs, process] = rounds(5, || {
         let before = used();

@@ -7,7 +7,7 @@ use std::{
 
 use jprof_tests::Workload;
 
-use crate::{figures::Runs, profilers::Profiler};
+use crate::profilers::Profiler;
 
 /// What a program gets done while it is profiled.
 pub struct Stint {
@@ -58,8 +58,4 @@ pub fn compare<const N: usize>(
         )
     };
     (0..count).map(|_| profilers.each_ref().map(&mut turn)).collect()
-}
-
-pub fn columns<const N: usize>(rounds: &[[f64; N]]) -> [Runs; N] {
-    std::array::from_fn(|index| rounds.iter().map(|round| round[index]).collect())
 }
