@@ -1,17 +1,7 @@
 fn main() -> std::process::ExitCode {
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     use_built_in_lookups();
-    #[cfg(target_env = "gnu")]
-    give_large_buffers_back();
     jprof::commands::main()
-}
-
-/// By default glibc raises this threshold to the largest buffer that was freed. Every thread that
-/// has read a symbol table would then keep megabytes for good.
-#[cfg(target_env = "gnu")]
-fn give_large_buffers_back() {
-    // SAFETY: it only sets a number, and there is no other thread yet.
-    unsafe { nix::libc::mallopt(nix::libc::M_MMAP_THRESHOLD, 256 << 10) };
 }
 
 /// Otherwise a static glibc loads the modules that the host's nsswitch.conf names, which belong to

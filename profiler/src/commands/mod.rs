@@ -57,6 +57,11 @@ pub fn main() -> ExitCode {
         },
     };
     let is_agent = matches!(arguments.command, Some(Command::Agent(_)));
+    // These use the same large buffers again and again, and soon end.
+    #[cfg(target_env = "gnu")]
+    if !matches!(arguments.command, Some(Command::Report(_) | Command::Diff(_))) {
+        give_large_buffers_back();
+    }
     let usual_log = if is_agent { "jprof=info" } else { "off" };
     env_logger::Builder::from_env(env_logger::Env::new().filter_or("JPROF_LOG", usual_log))
         .format_target(false)
@@ -116,6 +121,14 @@ fn forget_blank_variables() {
             unsafe { env::remove_var(name) };
         }
     }
+}
+
+/// By default glibc raises this threshold to the largest buffer that was freed. Every thread that
+/// has read a symbol table would then keep megabytes for good.
+#[cfg(target_env = "gnu")]
+fn give_large_buffers_back() {
+    // SAFETY: it only sets a number, and there is no other thread yet.
+    unsafe { nix::libc::mallopt(nix::libc::M_MMAP_THRESHOLD, 256 << 10) };
 }
 
 fn fail(error: impl Display, status: u8) -> ExitCode {

@@ -33,7 +33,6 @@ pub struct Inventory {
 
 impl Sink for Inventory {
     fn add(&mut self, batch: &Batch) {
-        self.events.extend(batch.events.keys());
         self.has_samples |= !batch.samples.is_empty();
         self.has_requests |= !batch.table.requests.is_empty();
         self.coverage.add(batch.span.clone());

@@ -97,10 +97,15 @@ impl Filter {
         if criteria.events.is_empty() && !criteria.drops_samples() {
             return true;
         }
-        self.inventory.add(batch);
+        self.inventory.events.extend(batch.events.keys());
         let wanted = Vec::from_iter(criteria.events.iter().copied());
         let is_wanted = |event: &Event| wanted.is_empty() || wanted.contains(event);
         batch.events.retain(|event, _| is_wanted(event));
+        if !criteria.drops_samples() {
+            batch.samples.retain(|sample| is_wanted(&sample.event));
+            return !batch.events.is_empty();
+        }
+        self.inventory.add(batch);
         let is_in = |name: &str| criteria.threads.iter().any(|pattern| pattern.is_in(name));
         let threads = Vec::from_iter(batch.table.threads.iter().map(|it| is_in(&it.name)));
         let [included, excluded] =

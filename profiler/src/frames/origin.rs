@@ -28,6 +28,7 @@ const LIBRARIES: &str = "akka. ch.qos.logback. com.fasterxml. com.google.common.
     org.apache.tomcat. org.eclipse.jetty. org.glassfish. org.hibernate. org.jboss. org.mariadb. \
     org.postgresql. org.slf4j. org.springframework. reactor. redis.clients. software.amazon. tools.jackson.";
 
+/// In order, and none within another.
 static PACKAGES_OF_LIBRARIES: LazyLock<Vec<&str>> =
     LazyLock::new(|| LIBRARIES.split_ascii_whitespace().collect());
 
@@ -39,14 +40,18 @@ pub enum Origin {
 }
 
 /// Other tools put slashes between packages.
+fn with_dots(name: &str) -> impl Iterator<Item = u8> {
+    name.bytes().map(|byte| if byte == b'/' { b'.' } else { byte })
+}
+
 fn is_in(name: &str, package: &str) -> bool {
-    let is_same = |(found, wanted): (u8, u8)| found == wanted || (found, wanted) == (b'/', b'.');
-    name.len() > package.len() && name.bytes().zip(package.bytes()).all(is_same)
+    name.len() > package.len() && with_dots(name).zip(package.bytes()).all(|(a, b)| a == b)
 }
 
 /// The package of the library that a method is in, with a dot at its end.
 pub fn library_of(name: &str) -> Option<&'static str> {
-    PACKAGES_OF_LIBRARIES.iter().copied().find(|package| is_in(name, package))
+    let before = PACKAGES_OF_LIBRARIES.partition_point(|it| it.bytes().le(with_dots(name)));
+    PACKAGES_OF_LIBRARIES[..before].last().copied().filter(|package| is_in(name, package))
 }
 
 pub fn origin(name: &str) -> Origin {
@@ -64,4 +69,20 @@ pub fn origin(name: &str) -> Origin {
 /// Whether this Java method is the application's.
 pub fn is_own(name: &str) -> bool {
     origin(name) == Origin::Application
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_listed_library_is_found_with_dots_or_slashes() {
+        for package in PACKAGES_OF_LIBRARIES.iter().copied() {
+            for name in [format!("{package}A.run"), format!("{}z/Z.run", package.replace('.', "/"))]
+            {
+                assert_eq!(library_of(&name), Some(package));
+            }
+            assert_eq!(library_of(&format!("{}s.A.run", package.trim_end_matches('.'))), None);
+        }
+    }
 }

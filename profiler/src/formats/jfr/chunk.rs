@@ -216,10 +216,10 @@ impl<'a> Chunk<'a> {
     pub fn text<'s>(
         &'s self,
         object: &Object<'s>,
-        name: &str,
+        key: impl FieldKey,
         cost: &mut usize,
     ) -> Result<Option<Cow<'s, str>>, ReadError> {
-        let Some((mut field, mut bytes)) = object.field(name) else { return Ok(None) };
+        let Some((mut field, mut bytes)) = object.field(key) else { return Ok(None) };
         let mut type_id = field.type_id;
         let mut key = if field.is_pooled { Some(bytes.number()?) } else { None };
         for _ in 0..MAX_DEPTH {
@@ -249,28 +249,55 @@ impl<'a> Chunk<'a> {
     }
 }
 
-/// Once these are inlined, a name is compared in a few instructions.
+/// Picks a field of an object.
+pub trait FieldKey: Copy {
+    fn index_in(self, kind: &Type) -> Option<usize>;
+}
+
+/// Once this is inlined, a name is compared in a few instructions.
+impl FieldKey for &str {
+    #[inline(always)]
+    fn index_in(self, kind: &Type) -> Option<usize> {
+        kind.fields.iter().position(|field| field.name == self)
+    }
+}
+
+/// A name that has been looked up once, for all objects of one type.
+#[derive(Clone, Copy)]
+pub struct Column(Option<usize>);
+
+impl Column {
+    /// The first of `names` that the type has.
+    pub fn of(kind: &Type, names: &[&str]) -> Self {
+        Self(names.iter().find_map(|name| name.index_in(kind)))
+    }
+}
+
+impl FieldKey for Column {
+    #[inline(always)]
+    fn index_in(self, _: &Type) -> Option<usize> {
+        self.0
+    }
+}
+
 impl<'a> Object<'a> {
     #[inline(always)]
-    fn field(&self, name: &str) -> Option<(&'a Field, Decoder<'a>)> {
-        for (field, start) in self.kind.fields.iter().zip(&self.starts) {
-            if field.name == name {
-                return Some((field, Decoder(&self.bytes[*start as usize..])));
-            }
-        }
-        None
+    fn field(&self, key: impl FieldKey) -> Option<(&'a Field, Decoder<'a>)> {
+        let index = key.index_in(self.kind)?;
+        let start = *self.starts.get(index)? as usize;
+        Some((&self.kind.fields[index], Decoder(&self.bytes[start..])))
     }
 
     /// An integer or a boolean.
     #[inline(always)]
-    pub fn number(&self, name: &str) -> Option<u64> {
-        self.field(name)?.1.try_number()
+    pub fn number(&self, key: impl FieldKey) -> Option<u64> {
+        self.field(key)?.1.try_number()
     }
 
     /// The type and the key of the constant that a field refers to.
     #[inline(always)]
-    pub fn reference(&self, name: &str) -> Option<Reference> {
-        let (field, mut bytes) = self.field(name).filter(|(field, _)| field.is_pooled)?;
+    pub fn reference(&self, key: impl FieldKey) -> Option<Reference> {
+        let (field, mut bytes) = self.field(key).filter(|(field, _)| field.is_pooled)?;
         Some((field.type_id, bytes.try_number()?))
     }
 }

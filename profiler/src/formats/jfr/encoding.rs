@@ -66,7 +66,12 @@ impl Header {
         .concat()
     }
 
+    #[inline]
     pub fn nanos(&self, ticks: i64) -> i64 {
+        // Most tools count in nanoseconds, and a division of this width is slow.
+        if self.ticks_a_second == NANOS_A_SECOND {
+            return ticks;
+        }
         let nanos =
             i128::from(ticks) * i128::from(NANOS_A_SECOND) / i128::from(self.ticks_a_second.max(1));
         nanos.clamp(i64::MIN.into(), i64::MAX.into()) as i64

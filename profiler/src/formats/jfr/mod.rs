@@ -5,8 +5,10 @@ mod encoding;
 mod metadata;
 mod pools;
 mod read;
+mod read_samples;
 mod read_stacks;
 mod schema;
+mod settings;
 mod stalls;
 #[cfg(test)]
 pub(super) mod tests;

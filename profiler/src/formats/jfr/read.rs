@@ -1,32 +1,32 @@
-//! Reads the samples in the files of jprof, the JDK and async-profiler.
+//! Reads the files of jprof, the JDK and async-profiler, a chunk at a time.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, hash_map::Entry},
+    collections::{BTreeMap, BTreeSet},
     io::{BufRead, Read},
     time::Duration,
 };
 
-use foldhash::HashMap;
 use jprof_common::record::Outcome;
 
 use super::{
-    chunk::{Chunk, Object, Reference},
+    chunk::{Chunk, Object},
     encoding::{HEADER_BYTES, Header},
     metadata::Type,
+    read_samples::{Layout, SampleReader, Source},
     read_stacks::StackReader,
     schema::{MONITOR_ENTER, QUALITY_FIELDS, SAMPLING, THREAD_PARK},
+    settings::Settings,
     stalls,
 };
 use crate::{
-    events::{Event, Measure, StandardType},
+    events::{Event, StandardType},
     formats::{ReadError, Reading},
-    frames::names,
-    samples::{Batch, Peer, Quality, Sample, Sampling},
-    state::State,
+    samples::{Batch, Quality, Sampling},
     text::short_name,
 };
 
 const MAX_CHUNK_BYTES: u64 = 512 << 20;
+const MAX_RESERVED_SAMPLES: usize = 1 << 20;
 const EXECUTION: &str = "jdk.ExecutionSample";
 const CPU_TIME: &str = "jdk.CPUTimeSample";
 const WALL_CLOCK: &str = "profiler.WallClockSample";
@@ -134,77 +134,12 @@ struct File {
     events: BTreeMap<Event, Duration>,
 }
 
-/// Those of another tool. async-profiler writes them only in its first chunk.
-#[derive(Default)]
-struct Settings {
-    /// The JDK's.
-    period: Option<Duration>,
-    /// async-profiler's, where zero is its default.
-    interval: Option<u64>,
-    wall: Option<u64>,
-    event: Option<String>,
-}
-
-impl Settings {
-    fn note(&mut self, is_of_execution: bool, name: &str, value: String) {
-        match name {
-            "period" if is_of_execution => self.period = humantime::parse_duration(&value).ok(),
-            "interval" if is_of_execution => self.interval = value.parse().ok(),
-            "wall" if is_of_execution => self.wall = value.parse().ok(),
-            "event" => self.event = Some(value),
-            _ => {}
-        }
-    }
-
-    fn period(&self, event: Event) -> Duration {
-        let (own, default) = match event.jfr.standard {
-            Some(StandardType::WallClock) => (self.wall.or(self.interval), 50),
-            _ => (self.interval, 10),
-        };
-        let period = own
-            .map(Duration::from_nanos)
-            .or(self.period)
-            .filter(|it| (1..=u64::MAX.into()).contains(&it.as_nanos()));
-        period.unwrap_or(Duration::from_millis(default))
-    }
-
-    /// async-profiler puts samples of any perf event in the type for CPU time.
-    fn other_event(&self) -> Option<String> {
-        let of_time = ["", "cpu", "cpu-clock", "ctimer", "itimer", "wall"];
-        self.event.as_deref().filter(|name| !of_time.contains(name)).map(short_name)
-    }
-}
-
 /// What a first pass over a chunk finds.
 #[derive(Default)]
 struct Survey {
     /// In jprof's files.
     events: BTreeMap<Event, Sampling>,
     has_only_totals: bool,
-}
-
-#[derive(Clone, Copy)]
-enum Source {
-    /// In jprof's own type.
-    Own(Event),
-    /// Either CPU or wall-clock time, which async-profiler tells apart by the thread's state.
-    ByState,
-    Timer(Event),
-    /// With the field that has the weight.
-    Allocation(&'static str),
-    /// With the field that has the lock's class.
-    Lock(&'static str),
-}
-
-impl Source {
-    fn event(self) -> Option<Event> {
-        match self {
-            Self::Own(event) | Self::Timer(event) => Some(event),
-            Self::Allocation(_) => Some(Event::ALLOC),
-            Self::Lock(_) => Some(Event::LOCK),
-            Self::ByState => None,
-        }
-    }
 }
 
 impl File {
@@ -252,107 +187,26 @@ impl File {
             sources
                 .retain(|(_, source)| source.event().is_some_and(|it| self.wanted.contains(&it)));
         }
-        let (mut events, mut batch) = (survey.events, Batch::default());
+        let mut batch = Batch::default();
         let of_stalls = stalls::TYPES.iter().filter_map(|name| Some((chunk.type_named(name)?, ())));
         chunk.each_event(&Vec::from_iter(of_stalls.filter(|_| is_own_file)), |stored, ()| {
             stalls::read(stored, &header, &mut stacks, &mut batch)
         })?;
-        let mut states: HashMap<Option<Reference>, Option<State>> = HashMap::default();
-        let mut is_cpu_state: HashMap<Option<Reference>, bool> = HashMap::default();
-        let mut periods: HashMap<Event, u64> = HashMap::default();
-        chunk.each_event(&sources, |stored, source| {
-            let number = |name| stored.number(name).unwrap_or(0);
-            let nanos = |name| header.nanos(number(name) as i64).max(0) as u64;
-            let event = match source.event() {
-                Some(event) => event,
-                None => {
-                    let is_cpu = match is_cpu_state.entry(stored.reference("state")) {
-                        Entry::Occupied(known) => *known.get(),
-                        Entry::Vacant(new) => *new.insert(
-                            stacks.text(stored, "state")?.is_none_or(|it| it == "STATE_DEFAULT"),
-                        ),
-                    };
-                    if is_cpu { Event::CPU } else { Event::WALL }
-                }
-            };
-            let period = *periods.entry(event).or_insert_with(|| {
-                let sampling =
-                    events.entry(event).or_insert_with(|| match nanos("samplingPeriod") {
-                        0 => Sampling::every(self.settings.period(event)),
-                        own => Sampling::every(Duration::from_nanos(own)),
-                    });
-                sampling.period.as_nanos() as u64
-            });
-            let mut duration = 0;
-            let Measure { count, weight, object_bytes } = match *source {
-                Source::Own(_) => {
-                    duration = nanos("duration");
-                    Measure { count: number("count"), weight: number("weight"), object_bytes: 0 }
-                }
-                Source::ByState | Source::Timer(_) => {
-                    let count = stored.number("samples").unwrap_or(1);
-                    duration = nanos("timeSpan");
-                    let weight = Some(nanos("samplingPeriod"))
-                        .filter(|it| *it != 0)
-                        .unwrap_or(period.saturating_mul(count));
-                    Measure { count, weight, object_bytes: 0 }
-                }
-                Source::Lock(_) => {
-                    duration = nanos("duration");
-                    Measure { count: 1, weight: duration, object_bytes: 0 }
-                }
-                Source::Allocation(field) => {
-                    let object_bytes = number("allocationSize");
-                    let weight = Some(number(field))
-                        .filter(|it| (1..=i64::MAX as u64).contains(it))
-                        .unwrap_or(object_bytes);
-                    Measure::of_objects(weight, object_bytes.try_into().unwrap_or(u32::MAX))
-                }
-            };
-            let thread = stacks
-                .thread(stored.reference("sampledThread").or(stored.reference("eventThread")))?;
-            let class = stored.reference(if let Source::Lock(field) = source {
-                field
-            } else {
-                "objectClass"
-            });
-            let stack = stacks.stack(stored.reference("stackTrace"), class)?;
-            // Idle pools and conditions park too.
-            if stored.kind.name == THREAD_PARK
-                && !stacks.leaf(stack).is_some_and(names::is_concurrent_lock)
-            {
-                return Ok(());
-            }
-            let state = match states.entry(stored.reference("state").filter(|_| is_own_file)) {
-                Entry::Occupied(known) => *known.get(),
-                Entry::Vacant(new) => {
-                    *new.insert(stacks.text(stored, "state")?.and_then(|it| State::named(&it)))
-                }
-            };
-            let peer = match stored.reference("peerThread").filter(|(_, key)| *key != 0) {
-                None => None,
-                thread => Some(Peer {
-                    thread: stacks.thread(thread)?,
-                    stack: stacks.stack(stored.reference("peerStackTrace"), class)?,
-                    request: stacks.request(stored.reference("holderRequest"))?,
-                }),
-            };
-            let time = header.time(number("startTime"));
-            batch.samples.push(Sample {
-                event,
-                time,
-                duration,
-                count,
-                weight,
-                object_bytes,
-                thread,
-                stack,
-                state,
-                peer,
-                request: stacks.request(stored.reference("request"))?,
-            });
-            Ok(())
+        batch.samples.reserve_exact(
+            sources
+                .iter()
+                .map(|it| chunk.count(it.0) as usize)
+                .sum::<usize>()
+                .min(MAX_RESERVED_SAMPLES),
+        );
+        let layouts = Vec::from_iter(
+            sources.into_iter().map(|(kind, source)| (kind, Layout::new(kind, source))),
+        );
+        let mut samples = SampleReader::new(header, is_own_file, &self.settings, survey.events);
+        chunk.each_event(&layouts, |stored, layout| {
+            samples.read(stored, layout, &mut stacks).map(|it| batch.samples.extend(it))
         })?;
+        let mut events = samples.events;
         // A chunk in which nothing was sampled still counts towards the length.
         self.events.extend(events.iter().map(|(event, it)| (*event, it.period)));
         if !is_own_file {

@@ -2,11 +2,12 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
+use smallvec::SmallVec;
 
 use super::{
     NATIVE_MODIFIER, NOT_JAVA,
-    chunk::{Chunk, Object, Reference},
+    chunk::{Chunk, Column, FieldKey, Object, Reference},
     encoding::Decoder,
     metadata::Type,
     schema::{CODE, CONTEXT_FIELDS, PROCESS, SOURCE},
@@ -21,7 +22,7 @@ use crate::{
         Function, Kind, Line, Location, Module, StackTable, TRUNCATED, Thread, UNKNOWN_CODE, names,
     },
     process::Pid,
-    request::{Request, SpanId, TraceId},
+    request::{MAX_CONTEXT_KEYS, Request, SpanId, TraceId},
 };
 
 /// async-profiler's descriptor for the kernel's functions.
@@ -46,6 +47,32 @@ struct OwnPools {
     code: u64,
 }
 
+#[derive(Clone, Copy)]
+struct RequestColumns {
+    type_id: u64,
+    trace: Column,
+    span: Column,
+    name: Column,
+    start: Column,
+    end: Column,
+    context: [[Column; 2]; MAX_CONTEXT_KEYS],
+}
+
+impl RequestColumns {
+    fn of(kind: &Type) -> Self {
+        let column = |name| Column::of(kind, &[name]);
+        Self {
+            type_id: kind.id,
+            trace: column("traceId"),
+            span: column("spanId"),
+            name: column("spanName"),
+            start: column("spanStartEpochNanos"),
+            end: column("spanEndEpochNanos"),
+            context: CONTEXT_FIELDS.map(|pair| pair.map(column)),
+        }
+    }
+}
+
 /// Each map has what has been made of a constant already.
 pub struct StackReader<'a> {
     chunk: &'a Chunk<'a>,
@@ -58,8 +85,9 @@ pub struct StackReader<'a> {
     classes: HashMap<Reference, Option<u32>>,
     /// By the type and the bytes of the frames that make up one physical frame.
     locations: HashMap<(u64, &'a [u8]), u32>,
+    request_columns: Option<RequestColumns>,
     /// Few names and values serve many requests.
-    texts: HashSet<Arc<str>>,
+    texts: HashMap<Reference, Arc<str>>,
     methods: HashMap<Option<Reference>, Method>,
     frame_kinds: HashMap<Option<Reference>, Kind>,
 }
@@ -84,6 +112,7 @@ impl<'a> StackReader<'a> {
             stacks,
             classes,
             locations,
+            request_columns: None,
             texts,
             methods,
             frame_kinds,
@@ -109,27 +138,31 @@ impl<'a> StackReader<'a> {
         self.constant(pool.zip(to.map(|(_, key)| key)))
     }
 
-    pub fn text(&mut self, object: &Object<'a>, name: &str) -> Result<Option<String>, ReadError> {
-        Ok(self.borrowed_text(object, name)?.map(Cow::into_owned))
+    pub fn text(
+        &mut self,
+        object: &Object<'a>,
+        key: impl FieldKey,
+    ) -> Result<Option<String>, ReadError> {
+        Ok(self.borrowed_text(object, key)?.map(Cow::into_owned))
     }
 
     fn borrowed_text(
         &mut self,
         object: &Object<'a>,
-        name: &str,
+        key: impl FieldKey,
     ) -> Result<Option<Cow<'a, str>>, ReadError> {
         let mut cost = 0;
-        let text = self.chunk.text(object, name, &mut cost)?;
+        let text = self.chunk.text(object, key, &mut cost)?;
         self.table.charge(cost).map(|()| text)
     }
 
-    fn shared_text(&mut self, object: &Object<'a>, name: &str) -> Result<Arc<str>, ReadError> {
-        let text = self.borrowed_text(object, name)?.unwrap_or_default();
-        if let Some(known) = self.texts.get(&*text) {
+    fn shared_text(&mut self, object: &Object<'a>, column: Column) -> Result<Arc<str>, ReadError> {
+        let reference = object.reference(column);
+        if let Some(known) = reference.and_then(|it| self.texts.get(&it)) {
             return Ok(known.clone());
         }
-        let text = Arc::<str>::from(text);
-        self.texts.insert(text.clone());
+        let text = Arc::<str>::from(self.borrowed_text(object, column)?.unwrap_or_default());
+        self.texts.extend(reference.map(|it| (it, text.clone())));
         Ok(text)
     }
 
@@ -154,21 +187,23 @@ impl<'a> StackReader<'a> {
             return Ok(*known);
         }
         let Some(stored) = self.constant(Some(reference))? else { return Ok(None) };
-        let mut context = Vec::new();
-        for [key, value] in CONTEXT_FIELDS {
+        self.request_columns.take_if(|it| it.type_id != stored.kind.id);
+        let columns = *self.request_columns.get_or_insert_with(|| RequestColumns::of(stored.kind));
+        let mut context = SmallVec::<[_; MAX_CONTEXT_KEYS]>::new();
+        for [key, value] in columns.context {
             let key = self.shared_text(&stored, key)?;
             if !key.is_empty() {
                 context.push((key, self.shared_text(&stored, value)?));
             }
         }
-        let mut text = |name| self.borrowed_text(&stored, name).map(Option::unwrap_or_default);
+        let mut text = |column| self.borrowed_text(&stored, column).map(Option::unwrap_or_default);
         let request = Request {
-            trace: TraceId::parse(&text("traceId")?).unwrap_or_default(),
-            span: SpanId::parse(&text("spanId")?).unwrap_or_default(),
-            name: self.shared_text(&stored, "spanName")?,
-            start: stored.number("spanStartEpochNanos").unwrap_or(0),
-            end: stored.number("spanEndEpochNanos").unwrap_or(0),
-            context: context.into(),
+            trace: TraceId::parse(&text(columns.trace)?).unwrap_or_default(),
+            span: SpanId::parse(&text(columns.span)?).unwrap_or_default(),
+            name: self.shared_text(&stored, columns.name)?,
+            start: stored.number(columns.start).unwrap_or(0),
+            end: stored.number(columns.end).unwrap_or(0),
+            context: context.into_iter().collect(),
         };
         Ok(*self.requests.entry(reference).or_insert(self.table.request(request)?))
     }
