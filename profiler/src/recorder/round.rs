@@ -5,7 +5,8 @@ use std::{
     time::{Duration, UNIX_EPOCH},
 };
 
-use foldhash::HashMap;
+use foldhash::{HashMap, fast::RandomState};
+use indexmap::IndexMap;
 
 use super::{batch::BatchBuilder, monotonic_nanos};
 use crate::{
@@ -23,9 +24,14 @@ const SERVICE_BYTES: usize = 128 << 10;
 /// Two readings of the clocks never agree exactly. Past this, the time of day has been set.
 const CLOCK_STEP_NANOS: u64 = 100_000_000;
 
+type Builders = IndexMap<Arc<Labels>, BatchBuilder, RandomState>;
+
 /// The round that is under way.
 pub struct OpenRound {
-    builders: HashMap<Arc<Labels>, BatchBuilder>,
+    builders: Builders,
+    /// By the address of the labels, which spares each sample a look at their texts. They are
+    /// kept, so that no others get that address.
+    places: HashMap<usize, (Arc<Labels>, usize)>,
     /// On the monotonic clock.
     start: u64,
     /// When that clock was at zero, in nanoseconds since 1970.
@@ -35,7 +41,8 @@ pub struct OpenRound {
 
 impl OpenRound {
     pub fn new(is_stored: bool) -> Self {
-        Self { builders: HashMap::default(), start: monotonic_nanos(), epoch: epoch(), is_stored }
+        let (builders, places) = Default::default();
+        Self { builders, places, start: monotonic_nanos(), epoch: epoch(), is_stored }
     }
 
     pub fn restart_clock(&mut self) {
@@ -43,7 +50,13 @@ impl OpenRound {
     }
 
     pub fn builder(&mut self, labels: &Arc<Labels>) -> &mut BatchBuilder {
-        self.builders.entry(labels.clone()).or_default()
+        let (_, place) = self.places.entry(Arc::as_ptr(labels).addr()).or_insert_with(|| {
+            let entry = self.builders.entry(labels.clone());
+            let place = entry.index();
+            entry.or_default();
+            (labels.clone(), place)
+        });
+        &mut self.builders[*place]
     }
 
     pub fn is_due(&self) -> bool {
@@ -61,6 +74,7 @@ impl OpenRound {
     pub fn close(&mut self, end: u64, events: Vec<Event>, period: Duration, lost: u64) -> Round {
         let span = std::mem::replace(&mut self.start, end)..end;
         let builders = std::mem::take(&mut self.builders);
+        self.places.clear();
         let round = Round { builders, span, epoch: self.epoch, events, period, lost };
         if epoch().abs_diff(self.epoch) > CLOCK_STEP_NANOS {
             self.epoch = epoch();
@@ -74,7 +88,7 @@ fn epoch() -> u64 {
 }
 
 pub struct Round {
-    builders: HashMap<Arc<Labels>, BatchBuilder>,
+    builders: Builders,
     span: Span,
     epoch: u64,
     events: Vec<Event>,
@@ -111,5 +125,24 @@ fn share_out_lost(mut lost: u64, batches: &mut [(Arc<Labels>, Batch)]) {
         let share = (u128::from(lost) * u128::from(quality.samples())).checked_div(samples.into());
         quality.lost = share.map_or(lost, |share| share as u64);
         (lost, samples) = (lost - quality.lost, samples - quality.samples());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn equal_labels_share_a_batch_and_no_others_do_in_any_round() {
+        let mut open = OpenRound::new(false);
+        for services in [["a", "b", "a"], ["b", "b", "c"]] {
+            for service in services {
+                let labels = Arc::new(Labels::from([("service".into(), service.into())]));
+                open.builder(&labels).notes.insert(service.into());
+            }
+            let round = open.close(monotonic_nanos(), Vec::new(), Duration::ZERO, 0);
+            assert_eq!(round.builders.len(), 2);
+            assert!(round.builders.iter().all(|(labels, it)| labels.values().eq(&it.notes)));
+        }
     }
 }
