@@ -1,12 +1,13 @@
 //! `--recompile`.
 
-use std::{fs, time::Instant};
+use std::{fs, process::Command, time::Instant};
 
 use jprof_tests::{
     Finished, Jdk, Planted, Recording, Workload, YEARS, classes, jprof,
-    rig::{Container, wait_until},
+    rig::{Container, Daemon, Mount, wait_until},
     run, side_by_side,
 };
+use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::{bad_input::expect_refusal, main_job::EXACT};
@@ -162,4 +163,24 @@ fn where_it_cannot_be_done_or_need_not_be_the_recording_goes_on_and_says_why() {
     assert!(summary.contains("needs a /tmp"), "{summary}");
     assert_eq!(jprof("--recompile -- java").output().unwrap().status.code(), Some(2));
     expect_refusal(jprof("--recompile --debug-non-safepoints=false -p 1"), 1, &["leave one"]);
+}
+
+#[test]
+fn where_it_cannot_reach_tmp_in_time_the_recording_goes_on_with_its_names() {
+    let (folder, mount) = (tempfile::tempdir().unwrap(), Mount::point());
+    fs::write(folder.path().join("mark"), "").unwrap();
+    let mut command = Command::new("bindfs");
+    command.arg("-f").arg(folder.path()).arg(mount.path());
+    let server = Daemon::start(command);
+    wait_until("it was mounted", || mount.path().join("mark").exists());
+    let arguments = format!("-XX:-UsePerfData {WARM}");
+    let mut container = Container::java("stalled", &Jdk::newest(), &arguments);
+    container.mount(mount.path(), "/tmp");
+    let workload = Workload::start(container.command());
+    // Dropped first, because nothing that uses the file system can end while it is stalled.
+    let server = server;
+    server.signal(Signal::SIGSTOP);
+    let Finished { profile, summary, .. } = recompile(jvm_of(&workload));
+    assert!(summary.contains("/tmp does not answer"), "{summary}");
+    profile.thread("worker").expect(90.0, "have their names", |it| it.has("Warm.briefly"));
 }

@@ -6,11 +6,12 @@ use std::{
         fd::{AsFd, AsRawFd, OwnedFd},
         unix::net::UnixStream,
     },
+    sync::Arc,
     thread::sleep,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     fs::{AtFlags, Mode, OFlags, openat, unlinkat},
@@ -24,7 +25,7 @@ use rustix::{
 use crate::{
     hotspot::Attached,
     privileges::{Identity, how_to_gain},
-    process::{Image, Process},
+    process::{Deadline, Image, Process},
 };
 
 const LISTENER_LIMIT: Duration = Duration::from_secs(5);
@@ -40,10 +41,12 @@ const NO_FOLDER: &str =
 pub struct Listener {
     process: Process,
     /// The JVM's own `/tmp`.
-    folder: OwnedFd,
+    folder: Arc<OwnedFd>,
+    /// Not that of the process: its memory can still be read while its `/tmp` hangs.
+    deadline: Deadline,
     /// The JVM's pid, as it sees it.
     own_pid: i32,
-    owner: Identity,
+    owner: Arc<Identity>,
     version: u32,
 }
 
@@ -56,14 +59,17 @@ impl Listener {
         );
         let status = procfs::process::Process::new(process.pid().0 as i32)?.status()?;
         ensure!(!status.state.starts_with(['T', 't']), "the JVM is stopped; let it go on");
+        let (root, deadline) = (process.root()?, Deadline::new(process.pid()));
+        let folder = in_time(&deadline, move || root.locate("/tmp".as_ref()))?;
         let listener = Self {
             process: process.clone(),
             version: attached.jvm.version,
-            folder: process.root()?.locate("/tmp".as_ref()).context(NO_FOLDER)?,
+            folder: folder.context(NO_FOLDER)?.into(),
+            deadline,
             own_pid: status.nspid.and_then(|it| it.last().copied()).unwrap_or(status.pid),
-            owner: Identity { uid: status.euid, gid: status.egid, groups: status.groups },
+            owner: Identity { uid: status.euid, gid: status.egid, groups: status.groups }.into(),
         };
-        if listener.socket().is_err() {
+        if listener.socket()?.is_err() {
             // SIGQUIT would end a JVM that does not catch it.
             let catches_signal = status.sigcgt >> (Signal::QUIT.as_raw() - 1) & 1 != 0;
             ensure!(catches_signal, "the JVM cannot be asked to listen; start it without -Xrs");
@@ -74,39 +80,42 @@ impl Listener {
 
     /// With this file in place, SIGQUIT starts the listener and prints no thread dump.
     fn ask_to_listen(&self) -> Result<()> {
-        let (name, folder) = (&format!(".attach_pid{}", self.own_pid), &self.folder);
+        let name = format!(".attach_pid{}", self.own_pid);
         let flags =
             OFlags::CREATE | OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        self.as_owner(|| Ok(openat(folder, name, flags, Mode::RUSR | Mode::WUSR)?))?
+        let (new_name, mode) = (name.clone(), Mode::RUSR | Mode::WUSR);
+        self.as_owner(move |folder| Ok(openat(folder, new_name, flags, mode).map(drop)?))?
             .context(NO_FOLDER)?;
         let signalled = pidfd_send_signal(self.process.as_fd(), Signal::QUIT);
         let began = Instant::now();
-        while signalled.is_ok() && self.socket().is_err() && began.elapsed() < LISTENER_LIMIT {
+        while signalled.is_ok() && self.socket()?.is_err() && began.elapsed() < LISTENER_LIMIT {
             sleep(RETRY_INTERVAL);
         }
         // The signal may still come, and would print a thread dump without the file.
         ensure!(
-            signalled.is_err() || self.socket().is_ok(),
+            signalled.is_err() || self.socket()?.is_ok(),
             "the JVM has opened no attach socket within {LISTENER_LIMIT:?}; try again, or restart it if that was deleted from its /tmp"
         );
-        self.as_owner(|| Ok(unlinkat(folder, name, AtFlags::empty())?))??;
+        self.as_owner(move |folder| Ok(unlinkat(folder, name, AtFlags::empty())?))??;
         signalled.with_context(|| format!("cannot signal the JVM; {}", how_to_gain("CAP_KILL")))
     }
 
-    fn socket(&self) -> io::Result<OwnedFd> {
+    fn socket(&self) -> Result<io::Result<OwnedFd>> {
+        let (folder, name) = (self.folder.clone(), format!(".java_pid{}", self.own_pid));
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        Ok(openat(&self.folder, format!(".java_pid{}", self.own_pid), flags, Mode::empty())?)
+        in_time(&self.deadline, move || Ok(openat(&*folder, name, flags, Mode::empty())?))
     }
 
     /// The JVM serves only its own user, and nothing that it has planted can then lead root anywhere.
-    fn as_owner<T: Send>(
+    fn as_owner<T: Send + 'static>(
         &self,
-        work: impl FnOnce() -> io::Result<T> + Send,
+        work: impl FnOnce(&OwnedFd) -> io::Result<T> + Send + 'static,
     ) -> Result<io::Result<T>> {
         let fix = || {
             format!("cannot act as the JVM's user; {}", how_to_gain("CAP_SETUID and CAP_SETGID"))
         };
-        self.owner.run(|| Ok(work())).with_context(fix)
+        let (owner, folder) = (self.owner.clone(), self.folder.clone());
+        in_time(&self.deadline, move || owner.run(|| Ok(work(&folder))))?.with_context(fix)
     }
 
     /// Returns what they print. All are sent first, so the JVM runs them even if jprof ends meanwhile.
@@ -118,14 +127,16 @@ impl Listener {
     }
 
     fn send(&self, command: &str) -> Result<UnixStream> {
-        let socket = self.socket()?;
-        let path = format!("/proc/self/fd/{}", socket.as_raw_fd());
+        let socket = self.socket()??;
         // A JVM that takes in nothing must not hold jprof up.
         let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
-        let mut stream =
-            UnixStream::from(socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?);
-        self.as_owner(|| Ok(connect(&stream, &SocketAddrUnix::new(path)?)?))?
-            .context("cannot connect to the JVM")?;
+        let stream = socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+        let connected = self.as_owner(move |_| {
+            let path = format!("/proc/self/fd/{}", socket.as_raw_fd());
+            connect(&stream, &SocketAddrUnix::new(path)?)?;
+            Ok(UnixStream::from(stream))
+        });
+        let mut stream = connected?.context("cannot connect to the JVM")?;
         // Containers that share a /tmp can have JVMs with the same pid.
         if socket_peercred(&stream)?.pid.as_raw_pid() as u32 != self.process.pid().0 {
             bail!("another process has its attach socket; give the JVM a /tmp of its own");
@@ -137,6 +148,14 @@ impl Listener {
         stream.write_all(request.as_bytes())?;
         Ok(stream)
     }
+}
+
+/// For any use of the JVM's `/tmp`, which can be on a file system that has stopped answering.
+fn in_time<T: Send + 'static>(
+    deadline: &Deadline,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T> {
+    deadline.run(work).map_err(|_| anyhow!("the JVM's /tmp does not answer; check its file system"))
 }
 
 fn read_answer(stream: &UnixStream, stop: &impl AsFd, deadline: Instant) -> Result<String> {
