@@ -3,12 +3,16 @@
 
 use std::{fs, time::Duration};
 
-use jprof_tests::{Jdk, Recording, jprof, rig::wait_until, run, wrapped};
+use jprof_tests::{
+    Jdk, Recording, jprof,
+    rig::{is_guest, wait_until},
+    run, wrapped,
+};
 
 use crate::{bad_input::expect_refusal, main_job::SPLIT_THREAD};
 
 fn set(path: &str, value: &str) {
-    assert!(std::env::var_os("JPROF_TEST_GUEST").is_some(), "run this with `cargo xtask vm`");
+    assert!(is_guest(), "run this with `cargo xtask vm`");
     fs::write(path, value).unwrap();
 }
 

@@ -35,10 +35,13 @@ const PATIENCE: Duration = Duration::from_secs(90);
 /// Emulated, everything takes some twenty times as long. The verifier alone can need minutes.
 const GUEST_PATIENCE: Duration = Duration::from_mins(5);
 
+pub fn is_guest() -> bool {
+    std::env::var_os("JPROF_TEST_GUEST").is_some()
+}
+
 #[track_caller]
 pub fn wait_until(what: &str, has_happened: impl FnMut() -> bool) {
-    let is_guest = std::env::var_os("JPROF_TEST_GUEST").is_some();
-    let patience = if is_guest { GUEST_PATIENCE } else { PATIENCE };
+    let patience = if is_guest() { GUEST_PATIENCE } else { PATIENCE };
     assert!(
         happens_within(patience, Duration::from_millis(50), has_happened),
         "waited in vain until {what}"
