@@ -37,6 +37,7 @@ pub struct Deadline(Arc<State>);
 
 struct State {
     pid: Pid,
+    warns: bool,
     /// Spares each read of memory the lock below.
     has_ever_stalled: AtomicBool,
     /// The id of each thread that was left behind, for as long as it runs.
@@ -45,10 +46,21 @@ struct State {
 }
 
 impl Deadline {
+    /// Warns the first time that it is missed, as most callers go on without the file.
     pub fn new(pid: Pid) -> Self {
+        Self::with_warning(pid, true)
+    }
+
+    /// For a caller that tells the user itself what has stalled.
+    pub fn quiet(pid: Pid) -> Self {
+        Self::with_warning(pid, false)
+    }
+
+    fn with_warning(pid: Pid, warns: bool) -> Self {
         let (has_ever_stalled, left_behind) = Default::default();
         Self(Arc::new(State {
             pid,
+            warns,
             has_ever_stalled,
             left_behind,
             paid_until: Instant::now().into(),
@@ -92,7 +104,7 @@ impl Deadline {
             }
         }
         self.0.left_behind.lock().unwrap_or_else(PoisonError::into_inner).push(helper);
-        if !self.0.has_ever_stalled.swap(true, Relaxed) {
+        if !self.0.has_ever_stalled.swap(true, Relaxed) && self.0.warns {
             log::warn!("{stalled}");
         }
         Err(stalled)

@@ -59,7 +59,7 @@ impl Listener {
         );
         let status = procfs::process::Process::new(process.pid().0 as i32)?.status()?;
         ensure!(!status.state.starts_with(['T', 't']), "the JVM is stopped; let it go on");
-        let (root, deadline) = (process.root()?, Deadline::new(process.pid()));
+        let (root, deadline) = (process.root()?, Deadline::quiet(process.pid()));
         let folder = in_time(&deadline, move || root.locate("/tmp".as_ref()))?;
         let listener = Self {
             process: process.clone(),
