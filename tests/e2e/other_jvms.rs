@@ -1,9 +1,9 @@
-//! The JDKs after the last long-term one, and the Graal JIT.
+//! The JDKs after the last long-term one, the Graal JIT, and a runtime cut down with jlink.
 
 use std::{thread::sleep, time::Duration};
 
 use jprof_tests::{
-    Jdk, Recording, jprof, output, record, record_samples, rig::wait_until, side_by_side,
+    Jdk, Recording, jprof, output, record, record_samples, rig::wait_until, run, side_by_side,
 };
 
 use crate::{
@@ -12,6 +12,7 @@ use crate::{
     locks::expect_waiters_and_holders,
     main_job::{EXACT, expect_split, samples_for_split},
     native_memory::expect_leak,
+    recompile::{WARM, recompile},
     survivors::{COLLECTORS, expect_small_leak},
     waiting::expect_each_way_to_wait,
 };
@@ -90,4 +91,16 @@ fn frames_that_value_objects_extend_get_a_warning() {
     let workload = later_jdks().pop().unwrap().start("--enable-preview Trickle");
     let summary = record(&workload, "-d 100ms").summary;
     assert!(summary.contains("-XX:-ValueTypePassFieldsAsArgs"), "{summary}");
+}
+
+#[test]
+fn a_runtime_without_jfr_is_recorded_and_says_why_it_was_not_recompiled() {
+    // Some later JDKs come without the modules that jlink takes.
+    let (jdk, folder) = (Jdk::since(21).remove(0), tempfile::tempdir().unwrap());
+    let bare = Jdk { home: folder.path().join("bare"), ..jdk.clone() };
+    let [whole_home, bare_home] = [&jdk, &bare].map(|it| it.home.display());
+    run(&format!("{whole_home}/bin/jlink --add-modules java.base --output {bare_home}"));
+    let mut workload = bare.start(WARM);
+    let summary = recompile(workload.pid()).summary;
+    assert!(summary.contains("the module jdk.jfr") && workload.finish(), "{summary}");
 }

@@ -13,10 +13,10 @@ use serde_json::json;
 use crate::{bad_input::expect_refusal, main_job::EXACT};
 
 /// Its caller is compiled late, and would otherwise bring a new copy of the loop with it.
-const WARM: &str = "-XX:CompileCommand=dontinline,Warm::briefly Warm";
+pub const WARM: &str = "-XX:CompileCommand=dontinline,Warm::briefly Warm";
 const ENDLESS: &str = "Warm endless";
 
-fn recompile(pid: u32) -> Finished {
+pub fn recompile(pid: u32) -> Finished {
     wait_until("the loop was compiled with its inlining", || {
         let before = Recording::start(jprof(&format!("-p {pid} -d 100ms -F 999"))).finish();
         let is_blind =
@@ -135,19 +135,12 @@ fn so_it_is_beside_a_jfr_recording_or_it_says_that_it_was_not() {
 
 #[test]
 fn where_it_cannot_be_done_or_need_not_be_the_recording_goes_on_and_says_why() {
-    let (jdk, folder) = (Jdk::since(21).remove(0), tempfile::tempdir().unwrap());
-    let bare = Jdk { home: folder.path().join("bare"), ..jdk.clone() };
-    run(&format!(
-        "{}/bin/jlink --add-modules java.base --output {}",
-        jdk.home.display(),
-        bare.home.display()
-    ));
+    let jdk = Jdk::since(21).remove(0);
     let cases = [
-        (&jdk, "-XX:+DisableAttachMechanism", "without -XX:+DisableAttachMechanism"),
-        (&bare, "", "the module jdk.jfr"),
-        (&jdk, EXACT, "needs no recompiling"),
+        ("-XX:+DisableAttachMechanism", "without -XX:+DisableAttachMechanism"),
+        (EXACT, "needs no recompiling"),
     ];
-    side_by_side(cases, |(jdk, flags, reason)| {
+    side_by_side(cases, |(flags, reason)| {
         let mut workload = jdk.start(&format!("{flags} {WARM}"));
         let record = if *flags == EXACT { record_recompiled } else { recompile };
         let summary = record(workload.pid()).summary;
@@ -182,5 +175,6 @@ fn where_it_cannot_reach_tmp_in_time_the_recording_goes_on_with_its_names() {
     server.signal(Signal::SIGSTOP);
     let Finished { profile, summary, .. } = recompile(jvm_of(&workload));
     assert!(summary.contains("/tmp does not answer"), "{summary}");
+    assert!(!summary.contains("JDK and libraries"), "{summary}");
     profile.thread("worker").expect(90.0, "have their names", |it| it.has("Warm.briefly"));
 }

@@ -102,9 +102,7 @@ pub fn add_java(sh: &Shell, arch: Arch, version: u32, root: &Path) -> Result<u32
     let (traced, copy) = (traced::folder(), sh.create_dir(root.join("traced"))?);
     cmd!(sh, "cp -a {traced}/classes {traced}/2022 {copy}").quiet().run()?;
     if arch.is_native() {
-        cmd!(sh, "{home}/bin/jlink --add-modules java.base,java.logging,jdk.management,jdk.jcmd --no-header-files --output {root}/jdk")
-            .quiet()
-            .run()?;
+        add_runtime(sh, &home, &root.join("jdk"))?;
         // Without this archive, each start takes several times as long.
         cmd!(sh, "{root}/jdk/bin/java -Xshare:dump").quiet().ignore_stdout().run()?;
         let linked = ["jdk/bin/java", "jdk/lib/server/libjvm.so"].map(|it| root.join(it));
@@ -113,6 +111,18 @@ pub fn add_java(sh: &Shell, arch: Arch, version: u32, root: &Path) -> Result<u32
     let jstack = "#!/bin/sh\nexec /jdk/bin/java -m jdk.jcmd/sun.tools.jstack.JStack $1\n";
     write_script(sh, &root.join("jdk/bin/jstack"), jstack)?;
     Ok(if arch.is_native() { host_version } else { version })
+}
+
+/// As small as it can be made: some JDKs come without the modules that jlink takes.
+fn add_runtime(sh: &Shell, home: &Path, copy: &Path) -> Result<()> {
+    let modules = "java.base,java.logging,jdk.management,jdk.jcmd";
+    let command = match home.join("jmods").exists() {
+        true => {
+            cmd!(sh, "{home}/bin/jlink --add-modules {modules} --no-header-files --output {copy}")
+        }
+        false => cmd!(sh, "cp -rL {home} {copy}"),
+    };
+    Ok(command.quiet().run()?)
 }
 
 /// Copies this machine's libraries that `programs` need to the same paths below `root`.
