@@ -1,6 +1,6 @@
 //! JDKs in images, and on file systems that stop answering.
 
-use std::{os::unix::fs::MetadataExt, process::Command, sync::Arc};
+use std::{os::unix::fs::MetadataExt, sync::Arc};
 
 use jprof::{
     native::{AddressSpace, Libraries},
@@ -8,7 +8,7 @@ use jprof::{
 };
 use jprof_tests::{
     Jdk, Sample, Workload, jprof, output,
-    rig::{Daemon, Mount, wait_until},
+    rig::{Mount, wait_until},
     run, wrapped,
 };
 use nix::sys::signal::Signal;
@@ -67,11 +67,9 @@ fn each_jvm_has_the_debug_files_of_its_own_root() {
 
 #[test]
 fn a_stalled_file_system_costs_only_its_own_jvms() {
-    let (jdk, mount) = (Jdk::newest(), Mount::point());
-    let mut command = Command::new("bindfs");
-    command.arg("-f").arg(jdk.prefix()).arg(mount.path());
-    let (server, remote) = (Daemon::start(command), jdk.moved_to(mount.path()));
-    wait_until("it was mounted", || remote.home.join("bin/java").exists());
+    let jdk = Jdk::newest();
+    let (mount, server) = Mount::served(jdk.prefix());
+    let remote = jdk.moved_to(mount.path());
 
     let (cgroup, receiver, agent) = pushing("");
     let _healthy = cgroup.start(&jdk, "healthy", SPLIT);

@@ -1,10 +1,10 @@
 //! `--recompile`.
 
-use std::{fs, process::Command, time::Instant};
+use std::{fs, time::Instant};
 
 use jprof_tests::{
     Finished, Jdk, Planted, Recording, Workload, YEARS, classes, jprof,
-    rig::{Container, Daemon, Mount, wait_until},
+    rig::{Container, Mount, wait_until},
     run, side_by_side,
 };
 use nix::sys::signal::Signal;
@@ -160,12 +160,8 @@ fn where_it_cannot_be_done_or_need_not_be_the_recording_goes_on_and_says_why() {
 
 #[test]
 fn where_it_cannot_reach_tmp_in_time_the_recording_goes_on_with_its_names() {
-    let (folder, mount) = (tempfile::tempdir().unwrap(), Mount::point());
-    fs::write(folder.path().join("mark"), "").unwrap();
-    let mut command = Command::new("bindfs");
-    command.arg("-f").arg(folder.path()).arg(mount.path());
-    let server = Daemon::start(command);
-    wait_until("it was mounted", || mount.path().join("mark").exists());
+    let folder = tempfile::tempdir().unwrap();
+    let (mount, server) = Mount::served(folder.path());
     let arguments = format!("-XX:-UsePerfData {WARM}");
     let mut container = Container::java("stalled", &Jdk::newest(), &arguments);
     container.mount(mount.path(), "/tmp");

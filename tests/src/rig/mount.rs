@@ -1,16 +1,16 @@
 //! A file system that lasts as long as the test that mounted it.
 
-use std::{path::Path, process::Command};
+use std::{os::unix::fs::MetadataExt, path::Path, process::Command};
 
 use tempfile::TempDir;
 
+use super::{Daemon, wait_until};
 use crate::run;
 
 pub struct Mount(TempDir);
 
 impl Mount {
-    /// For one that the caller mounts.
-    pub fn point() -> Self {
+    fn point() -> Self {
         Self(tempfile::tempdir().unwrap())
     }
 
@@ -27,6 +27,18 @@ impl Mount {
             empty.path().display(),
             folder.display()
         ))
+    }
+
+    /// The files of `folder`, through a server that a test can stop to stall them.
+    pub fn served(folder: &Path) -> (Self, Daemon) {
+        let mount = Self::point();
+        let device = || mount.path().metadata().unwrap().dev();
+        let unmounted = device();
+        let mut command = Command::new("bindfs");
+        command.arg("-f").arg(folder).arg(mount.path());
+        let server = Daemon::start(command);
+        wait_until("it was mounted", || device() != unmounted);
+        (mount, server)
     }
 
     fn with(arguments: &str) -> Self {
