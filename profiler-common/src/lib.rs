@@ -27,6 +27,7 @@ pub mod stamps;
 pub mod survivor;
 pub mod switch;
 pub mod thinning;
+pub mod tlab;
 pub mod unwind;
 
 /// Hides a value from the optimiser, which would otherwise drop a bounds check that it can prove

@@ -1,11 +1,9 @@
 //! A thread takes a new TLAB, or memory for an object that fits in none.
-//!
-//! The first object that does not fit in a TLAB is a fair sample of its bytes, and stands for them.
-//! The one that brings a new TLAB would not be: HotSpot puts larger objects outside, and goes on.
 
 use aya_ebpf::bindings::BPF_ANY;
 use jprof_common::{
     layout::JvmLayout, memory::Memory, method::symbol_hash, probe::Role, record::SampleHeader,
+    tlab::Tlab,
 };
 
 use crate::{
@@ -16,9 +14,6 @@ use crate::{
     task,
 };
 
-/// An object of over this part of a TLAB can miss it at any point, and stands only for itself.
-const FAIR_PART: u64 = 4;
-
 #[inline(always)]
 pub fn draw(layout: &JvmLayout, call: &Call<'_>, role: Role) -> Option<Drawn> {
     let [_, arguments @ ..] = call.arguments();
@@ -27,9 +22,9 @@ pub fn draw(layout: &JvmLayout, call: &Call<'_>, role: Role) -> Option<Drawn> {
         _ => (arguments[1], arguments[2]),
     };
     let (object_bytes, weight) = if role == Role::NEW_TLAB {
-        (after, replace_tlab(taken))
+        (after, replace_tlab(taken, after))
     } else {
-        (taken, taken + claim_tlab(taken).unwrap_or(0))
+        (taken, current_tlab().map_or(taken, |known| known.pass_over(taken)))
     };
     Drawn::by_chance(weight, object_bytes, setting!(heap_interval))
 }
@@ -43,25 +38,20 @@ pub fn describe(layout: &JvmLayout, call: &Call<'_>, header: &mut SampleHeader) 
     survivor::start_following(layout, header);
 }
 
-/// Returns the bytes of the old TLAB that nothing has stood for, or for a first one, its own.
+/// A thread's first TLAB stands in for the one before it, of which nothing is known.
 #[inline(always)]
-fn replace_tlab(bytes: u64) -> u64 {
+fn replace_tlab(bytes: u64, object_bytes: u64) -> u64 {
     match current_tlab() {
-        Some(known) => core::mem::replace(known, bytes),
+        Some(known) => known.replace(bytes, object_bytes),
         None => {
-            let _ = TLABS.insert(task::current(), bytes, BPF_ANY.into());
+            let _ = TLABS.insert(task::current(), Tlab::new(bytes, object_bytes), BPF_ANY.into());
             bytes
         }
     }
 }
 
 #[inline(always)]
-fn claim_tlab(object_bytes: u64) -> Option<u64> {
-    current_tlab().filter(|bytes| object_bytes <= **bytes / FAIR_PART).map(core::mem::take)
-}
-
-#[inline(always)]
-fn current_tlab() -> Option<&'static mut u64> {
+fn current_tlab() -> Option<&'static mut Tlab> {
     // SAFETY: the map is preallocated, so the memory stays valid, and the entry is this task's.
     unsafe { TLABS.get_ptr_mut(task::current())?.as_mut() }
 }

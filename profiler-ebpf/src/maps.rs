@@ -16,6 +16,7 @@ use jprof_common::{
     survivor::FollowedObjects,
     switch::{ThreadSlot, ThreadState},
     thinning::Thinning,
+    tlab::Tlab,
 };
 
 use crate::{scratch::Scratch, thread_scan::ScanScratch};
@@ -77,9 +78,9 @@ pub static THREADS: HashMap<u64, ThreadState> = HashMap::with_max_entries(1, 0);
 #[map]
 pub static SCAN_SCRATCH: Array<ScanScratch> = Array::with_max_entries(1, 0);
 
-/// By the address of a task, the size of its TLAB, or zero once a sample has stood for that.
+/// By the address of a task.
 #[map]
-pub static TLABS: LruHashMap<u64, u64> = LruHashMap::with_max_entries(1, 0);
+pub static TLABS: LruHashMap<u64, Tlab> = LruHashMap::with_max_entries(1, 0);
 
 /// By the address of a task.
 #[map]

@@ -9,8 +9,8 @@ use crate::bad_input::expect_refusal;
 /// One stack is walked for about this many bytes.
 const BYTES_A_WALK: f64 = 524_288.0;
 
-/// `share` is that of the bytes of `Allocating` that pass `test`. It drifts because the unused end
-/// of a TLAB counts for the object that did not fit.
+/// `share` is that of the bytes of `Allocating` that pass `test`. It drifts because the object that
+/// misses a TLAB is a fair sample of it only if it is far smaller.
 #[track_caller]
 pub fn expect_bytes(profile: &Profile, share: f64, test: impl Fn(&Sample) -> bool) {
     let walks = (profile.weight() / BYTES_A_WALK) as u64;
@@ -66,6 +66,7 @@ fn so_they_do_outside_tlabs_and_in_each_tier() {
         "-XX:+UseParallelGC -XX:-UseTLAB Allocating 65536",
         "-XX:+UseG1GC -Xint Allocating 4096",
         "-XX:+UseG1GC Allocating 20000",
+        "-XX:+UseG1GC -Dpieces=100 Allocating 44000",
         "-XX:+UseSerialGC -XX:TieredStopAtLevel=1 Allocating 1024",
     ];
     side_by_side(cases, |case| expect_split_and_total(&Jdk::newest(), case));

@@ -5,6 +5,8 @@ import java.util.concurrent.ThreadLocalRandom;
 /** For each byte of input, allocates about 2 GB, three quarters at one site, and gives the JVM's count. */
 public class Allocating {
     static final ThreadMXBean threads = (ThreadMXBean) ManagementFactory.getThreadMXBean();
+    /** The small objects are this many times smaller, and as many times more frequent. */
+    static final int PIECES = Integer.getInteger("pieces", 1);
     static volatile Object sink;
 
     public static void main(String[] args) throws Exception {
@@ -25,9 +27,9 @@ public class Allocating {
     }
 
     static void allocate(int bytes, long total) {
-        for (long left = total / (2 * bytes); left > 0; left--) {
-            if (ThreadLocalRandom.current().nextBoolean()) threeQuarters(3 * bytes);
-            else oneQuarter(bytes);
+        for (long left = total / (4L * bytes) * (1 + PIECES); left > 0; left--) {
+            if (ThreadLocalRandom.current().nextInt(1 + PIECES) == 0) threeQuarters(3 * bytes);
+            else oneQuarter(bytes / PIECES);
         }
     }
 
