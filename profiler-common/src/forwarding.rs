@@ -13,6 +13,8 @@ use crate::{
 const GRANULE_SHIFT: u32 = 21;
 /// A page's entries are at most half full.
 const MAX_PROBES: usize = 12;
+/// Nothing can be read at an address with these bits, even where its top byte is ignored.
+const UNREADABLE: u64 = u64::MAX << 55;
 /// An entry has a bit for being in use, then the new offset, then the object's index in the page.
 const INDEX_SHIFT: u32 = 46;
 /// With generations, the colour has a bit for each pair of parities of their collections.
@@ -94,17 +96,21 @@ pub fn new_address(
     let (entries, first) = (page.wrapping_add(layout.page_bytes.into()), hash(index as u32));
     // Where the heap has views, the object was written through the third.
     let base = if old == 0 { layout.offset_mask.wrapping_add(1) << 2 } else { address - offset };
+    let mut entry: u64 = 0;
     // Unrolled at each reference, this would be a fifth of all that the kernel must load.
     for probe in 0..opaque(MAX_PROBES) as u64 {
-        let entry: u64 = memory.get(slot(entries, ((u64::from(first) + probe) & last) as i32))?;
+        entry = memory.get(slot(entries, ((u64::from(first) + probe) & last) as i32))?;
         if entry & 1 == 0 {
-            break;
+            return None;
         }
         if entry >> INDEX_SHIFT == index {
-            return Some(base | ((entry & ((1 << INDEX_SHIFT) - 1)) >> 1));
+            break;
         }
     }
-    None
+    // If the probes ran out, it may be anywhere, and its old place may hold another object. One
+    // more branch here would be too much for Linux 5.10's verifier.
+    let if_not_found = (entry >> INDEX_SHIFT ^ index).wrapping_neg() & UNREADABLE;
+    Some(if_not_found | base | ((entry & ((1 << INDEX_SHIFT) - 1)) >> 1))
 }
 
 /// Thomas Wang's, as ZGC places its entries by it.

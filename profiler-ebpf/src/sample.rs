@@ -33,6 +33,8 @@ use crate::{
     task,
 };
 
+/// From the end of a pause, a JVM needs longer than this to wake its threads and reuse memory.
+const REUSE_NANOS: u64 = 50_000;
 /// A wake-up costs an interrupt, so a CPU sends at most one in this time.
 const WAKEUP_INTERVAL_NANOS: u64 = 2_000_000;
 /// The JVM's list of deoptimized frames has a header of up to 6 KiB, and 100 bytes for each frame.
@@ -123,11 +125,14 @@ impl Sample {
     /// Returns the recipe, if the thread has a context to look for.
     #[inline(always)]
     pub fn begin_context(&mut self) -> Option<&'static Recipe> {
-        let (recipe, Scratch { context, start, record, .. }) = (self.recipe()?, &mut *self.scratch);
-        // Only a thread that has left Java code can run beside a collection.
-        if start.start.anchor.sp != 0 && context::is_compacting(&UserMemory, self.layout) {
-            context.give_up();
-            return None;
+        let (recipe, is_beside_collections) = (self.recipe()?, self.is_beside_collections());
+        let Scratch { context, collection_stage, start, record, .. } = &mut *self.scratch;
+        if is_beside_collections {
+            *collection_stage = context::collection_stage(&UserMemory, self.layout);
+            if context::is_compacting(&UserMemory, self.layout) {
+                context.give_up();
+                return None;
+            }
         }
         let (thread, is_carrier) = (record.header.thread, start.start.continuation_entry != 0);
         context.begin(heap::running_thread_object(&UserMemory, self.layout, thread, is_carrier)?);
@@ -138,6 +143,22 @@ impl Sample {
     #[inline(always)]
     pub fn context_step(&mut self, recipe: &Recipe) -> bool {
         self.scratch.context.step(&UserMemory, self.layout, recipe)
+    }
+
+    /// Whether the context may have been read from memory that a collector had handed out again.
+    /// That takes a sample which was held up, as by a hypervisor.
+    #[inline(always)]
+    fn is_context_overtaken(&self) -> bool {
+        self.layout.has_recipe != 0
+            && self.is_beside_collections()
+            && task::now().wrapping_sub(self.scratch.record.header.time) > REUSE_NANOS
+            && context::collection_stage(&UserMemory, self.layout) != self.scratch.collection_stage
+    }
+
+    /// Only a thread that has left Java code can run during a pause.
+    #[inline(always)]
+    fn is_beside_collections(&self) -> bool {
+        self.scratch.start.start.anchor.sp != 0
     }
 
     /// The same, for up to `count` steps.
@@ -212,6 +233,9 @@ impl Sample {
 
     #[inline(always)]
     fn describe(&mut self) {
+        if self.is_context_overtaken() {
+            self.scratch.context.give_up();
+        }
         let Scratch { walk, start: StartRecord { start, .. }, .. } = &mut *self.scratch;
         // Frames that are half rebuilt hold whatever was on the stack before.
         if start.deoptimized != 0 {

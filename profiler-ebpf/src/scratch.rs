@@ -48,6 +48,8 @@ pub struct Scratch {
     pub window: StackWindow,
     pub walk: Walk,
     pub context: Reader,
+    /// When the reading of the context began.
+    pub collection_stage: u64,
     pub record: Record,
 }
 

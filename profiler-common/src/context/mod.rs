@@ -379,3 +379,12 @@ pub fn is_compacting(memory: &impl Memory, layout: &JvmLayout) -> bool {
             .zip(memory.get(ended))
             .is_none_or(|(began, ended)| began > ended)
 }
+
+/// Changes when a collection begins, and when its pause ends. After that the old copies of objects
+/// are overwritten, so what was read across a change is void.
+#[inline(always)]
+pub fn collection_stage(memory: &impl Memory, layout: &JvmLayout) -> u64 {
+    let count = memory.get::<u32>(layout.collection.count).unwrap_or(0);
+    let is_active = memory.get::<u8>(layout.collection.is_active).unwrap_or(0);
+    u64::from(count) << u8::BITS | u64::from(is_active)
+}

@@ -3,6 +3,7 @@
 mod aarch64;
 mod frozen;
 mod memory_events;
+mod moved_objects;
 mod world;
 
 use jprof_common::{

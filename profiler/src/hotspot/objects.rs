@@ -9,7 +9,11 @@ use std::{
 
 use bytemuck::Pod;
 use foldhash::HashMap;
-use jprof_common::{context::is_compacting, heap, memory::Memory};
+use jprof_common::{
+    context::{collection_stage, is_compacting},
+    heap,
+    memory::Memory,
+};
 
 use super::{Jvm, java_fields::declared_fields};
 use crate::process::Remote;
@@ -42,13 +46,13 @@ impl<'a> Objects<'a> {
     /// Has `read` look at the heap while no collection can mislead it, if such a time soon comes.
     pub fn between_collections<T>(jvm: &'a Jvm, mut read: impl FnMut(&Self) -> T) -> Option<T> {
         const ATTEMPTS: u32 = 3;
-        let count = || jvm.memory.get::<u32>(jvm.layout.collection.count);
+        let stage = || collection_stage(&jvm.memory, &jvm.layout);
         (0..ATTEMPTS).find_map(|attempt| {
             // Shenandoah's usual pauses look like full collections, and are about this short.
             sleep(Duration::from_micros(200) * attempt);
-            let before = count();
+            let before = stage();
             let result = (!is_compacting(&jvm.memory, &jvm.layout)).then(|| read(&Self::new(jvm)));
-            result.filter(|_| !is_compacting(&jvm.memory, &jvm.layout) && count() == before)
+            result.filter(|_| !is_compacting(&jvm.memory, &jvm.layout) && stage() == before)
         })
     }
 

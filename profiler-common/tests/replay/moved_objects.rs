@@ -1,0 +1,60 @@
+//! Reading the heap beside a collector.
+
+use jprof_common::{
+    context::collection_stage,
+    heap::{self, REFERENCES_PLAIN},
+    layout::{CollectionLayout, ForwardingLayout},
+    memory::Memory,
+};
+
+use super::{COMPILED, F, JUNK, world::World, world_at};
+
+const VIEW: u64 = 1 << 42;
+const OLD_PLACE: u64 = VIEW | 0x40;
+const NEW_OFFSET: u64 = 0x20_0000;
+const COLLECTOR: u64 = 0x6000_0000;
+const TABLE: u64 = 0x6001_0000;
+const PAGE: u64 = 0x6002_0000;
+
+/// Where a stale reference leads, if each entry of its page's table is `entry`.
+fn object_with(entry: u64) -> (World, u64) {
+    let mut world = world_at(F, COMPILED);
+    world.layout.heap.references = REFERENCES_PLAIN;
+    world.layout.heap.forwarding = ForwardingLayout {
+        bad_colours: COLLECTOR,
+        offset_mask: VIEW - 1,
+        tables: [TABLE, 0],
+        page_start: 0,
+        page_shift: 8,
+        page_length: 16,
+        page_bytes: 24,
+    };
+    world.put(COLLECTOR, &[VIEW]);
+    world.put(TABLE, &[PAGE]);
+    world.put(PAGE, &[0, 3, 64]);
+    world.put(PAGE + 24, &[entry; 64]);
+    world.put(OLD_PLACE, &[JUNK]);
+    let object = heap::object_of(&world, &world.layout.heap, OLD_PLACE);
+    (world, object)
+}
+
+#[test]
+fn an_object_whose_entry_is_too_far_to_find_is_not_read_from_its_old_place() {
+    let entry_for = |offset: u64| offset >> 3 << 46 | NEW_OFFSET << 1 | 1;
+    assert_eq!(object_with(0).1, OLD_PLACE);
+    assert_eq!(object_with(entry_for(0x40)).1, VIEW << 2 | NEW_OFFSET);
+    let (world, object) = object_with(entry_for(0x80));
+    assert_eq!(world.get::<u64>(object), None);
+}
+
+#[test]
+fn both_ends_of_a_pause_void_what_was_being_read() {
+    let mut world = world_at(F, COMPILED);
+    world.layout.collection =
+        CollectionLayout { count: COLLECTOR, is_active: COLLECTOR + 8, ..Default::default() };
+    let [before, during, after] = [[7, 0], [8, 1], [8, 0]].map(|words| {
+        world.put(COLLECTOR, &words);
+        collection_stage(&world, &world.layout)
+    });
+    assert!(before != during && during != after && before != after);
+}
