@@ -8,7 +8,8 @@ use crate::main_job::EXACT;
 
 #[test]
 fn a_time_range_isolates_exactly_the_samples_of_a_planted_spike() {
-    let (desk, mut workload) = (Desk::with(&[]), Jdk::newest().start("Spiking"));
+    // The first use of a large heap's pages would make bursts of its own.
+    let (desk, mut workload) = (Desk::with(&[]), Jdk::newest().start("-Xmn16m Spiking"));
     let file = desk.path("app.jfr");
     let mut recording =
         Recording::start(jprof(&format!("-p {} -F 999 -o {}", workload.pid(), file.display())));
