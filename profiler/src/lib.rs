@@ -18,6 +18,7 @@ mod frames;
 pub mod hotspot;
 mod input;
 mod launch;
+mod loss;
 pub mod native;
 mod output;
 mod privileges;

@@ -11,6 +11,7 @@ use jprof_common::record::Outcome;
 use crate::{
     events::{Event, Unit},
     frames::StackTable,
+    loss::Loss,
     process::Pid,
     state::State,
     symbolize::NamedStack,
@@ -154,6 +155,7 @@ pub struct Batch {
     pub table: StackTable,
     pub samples: Vec<Sample>,
     pub stalls: Vec<Stall>,
+    pub losses: Vec<Loss>,
     /// What the samples could not see, with the fix.
     pub notes: BTreeSet<String>,
     /// The jar or main class of each process, where that is known.

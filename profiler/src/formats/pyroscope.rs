@@ -135,9 +135,7 @@ fn respelled(profile: &Profile, by_thread: bool) -> Profile {
         locations: locations.into_iter().collect(),
         stacks: merged.into_iter().map(stack).collect(),
         requests: requests.into_iter().collect(),
-        quality: profile.quality.clone(),
-        coverage: profile.coverage.clone(),
-        ..*profile
+        ..profile.overview()
     }
 }
 

@@ -14,6 +14,7 @@ pub use self::{coverage::Coverage, totals::Totals};
 use crate::{
     events::{Event, Unit},
     frames::{Kind, Line, Location, Thread},
+    loss::Losses,
     request::Request,
     samples::Quality,
     state::State,
@@ -88,25 +89,34 @@ pub struct Profile {
     pub samples: u64,
     /// Of all samples, also those that a filter has left out.
     pub quality: Quality,
+    /// The losses of this event, and those whose event is unknown.
+    pub losses: Losses,
 }
 
 impl Profile {
     pub fn empty(event: Event, period: Duration) -> Self {
-        let (coverage, threads, locations, stacks, total, samples, quality) = Default::default();
         Self {
             event,
-            coverage,
+            coverage: Coverage::default(),
             period,
             has_mixed_periods: false,
-            threads,
-            locations,
-            stacks,
+            threads: Vec::new(),
+            locations: Vec::new(),
+            stacks: Vec::new(),
             requests: Vec::new(),
             without_ids: 0,
-            total,
-            samples,
-            quality,
+            total: Sum::default(),
+            samples: 0,
+            quality: Quality::default(),
+            losses: Losses::default(),
         }
+    }
+
+    /// A copy of all that the profile says of itself as a whole, with no stacks.
+    pub fn overview(&self) -> Self {
+        let mut overview = Self::empty(self.event, self.period);
+        overview.add_overview(self);
+        Self { without_ids: self.without_ids, ..overview }
     }
 
     /// 1970 if unknown.
@@ -122,6 +132,7 @@ impl Profile {
         self.total += other.total;
         self.samples = self.samples.saturating_add(other.samples);
         self.quality.add(&other.quality);
+        self.losses.extend(other.losses.iter());
     }
 
     /// For outputs with one number for each stack: samples, microseconds, bytes or a count.

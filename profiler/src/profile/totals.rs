@@ -9,6 +9,7 @@ use super::{Coverage, Profile, Stack, Sum, requests::RequestParts, stacks::Stack
 use crate::{
     events::{Event, Unit},
     frames::{Location, Thread, intern},
+    loss::Losses,
     samples::{Batch, Quality, Sample, Sampling, Sink},
     state::State,
 };
@@ -32,6 +33,7 @@ struct EventTotals {
     total: Sum,
     samples: u64,
     quality: Quality,
+    losses: Losses,
 }
 
 impl Sink for Totals {
@@ -61,6 +63,7 @@ impl EventTotals {
     fn add(&mut self, batch: &Batch, event: Event, sampling: &Sampling, keeps_requests: bool) {
         self.coverage.add(batch.span.clone());
         self.quality.add(&sampling.quality);
+        self.losses.extend(batch.losses.iter().filter(|loss| loss.concerns(event)));
         let period = self.period.get_or_insert(sampling.period);
         self.has_mixed_periods |= *period != sampling.period;
         *period = sampling.period.min(*period);
@@ -124,6 +127,7 @@ impl EventTotals {
             total: self.total,
             samples: self.samples,
             quality,
+            losses: self.losses,
         }
     }
 }

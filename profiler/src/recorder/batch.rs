@@ -71,6 +71,7 @@ impl BatchBuilder {
             stalls: self.stalls,
             notes: self.notes,
             programs: self.programs,
+            ..Batch::default()
         };
         self.waits.explain(&mut batch);
         let spans = batch.stalls.iter_mut().map(|it| &mut it.span).chain([&mut batch.span]);

@@ -11,6 +11,7 @@ use indexmap::IndexMap;
 use super::{batch::BatchBuilder, monotonic_nanos};
 use crate::{
     events::Event,
+    loss::{Loss, LossKind},
     samples::{Batch, Labels, Span},
     symbolize::{KernelNames, NativeNames},
 };
@@ -125,6 +126,16 @@ fn share_out_lost(mut lost: u64, batches: &mut [(Arc<Labels>, Batch)]) {
         let share = (u128::from(lost) * u128::from(quality.samples())).checked_div(samples.into());
         quality.lost = share.map_or(lost, |share| share as u64);
         (lost, samples) = (lost - quality.lost, samples - quality.samples());
+    }
+    for (_, batch) in batches {
+        for (event, sampling) in batch.events.iter().filter(|(_, it)| it.quality.lost != 0) {
+            batch.losses.push(Loss {
+                span: batch.span.clone(),
+                event: Some(*event),
+                samples: sampling.quality.lost,
+                kind: LossKind::Samples,
+            });
+        }
     }
 }
 

@@ -5,7 +5,13 @@ use std::fmt::Write;
 use jprof_common::record::Outcome;
 
 use super::tally::Tally;
-use crate::{events::Event, frames::FRAMES_LEFT_OUT, profile::Profile, text::share};
+use crate::{
+    events::Event,
+    frames::FRAMES_LEFT_OUT,
+    loss::{LossKind, STACK_LOST},
+    profile::Profile,
+    text::share,
+};
 
 /// With fewer, chance alone moves a share by over ten points in one recording of twenty.
 const ENOUGH_SAMPLES: u64 = 100;
@@ -47,7 +53,9 @@ pub(super) fn of_depth(tally: &Tally) -> String {
 
 fn of_stacks(profile: &Profile, is_filtered: bool) -> String {
     let quality = &profile.quality;
-    let taken = quality.samples().saturating_add(quality.lost);
+    let without_stacks = profile.losses.count(LossKind::Stacks);
+    let lost = quality.lost.saturating_add(without_stacks);
+    let taken = quality.samples().saturating_add(lost);
     let is_empty = profile.total.weight == 0 && profile.samples == 0;
     if is_empty && is_filtered {
         return "No sample of this event passes the filters.\n".into();
@@ -72,8 +80,15 @@ fn of_stacks(profile: &Profile, is_filtered: bool) -> String {
         share(whole, taken),
         share(quality.samples() - whole, taken),
         if reasons.is_empty() { String::new() } else { format!(" ({})", reasons.join(", ")) },
-        share(quality.lost, taken),
+        share(lost, taken),
     );
+    if without_stacks > 0 {
+        let _ = writeln!(
+            text,
+            "{} lost only their stacks, and count under {STACK_LOST}.",
+            share(without_stacks, taken)
+        );
+    }
     text.extend(too_few(profile));
     if quality.stale > 0 {
         let _ = writeln!(
