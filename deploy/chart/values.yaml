@@ -20,11 +20,21 @@ pyroscope:
     name: ""
     key: ca.crt
 
-# The tenant, credentials and certificates above apply here too.
+# Pyroscope's tenant and credentials go to this receiver only if pyroscope.url is empty.
 otlp:
   # An OTLP/HTTP receiver of profiles, such as http://otel-collector.monitoring.svc:4318.
   url: ""
-  # A secret with the value of OTEL_EXPORTER_OTLP_HEADERS.
+  tenant: ""
+  # With a username, the secret holds a password. Without, a bearer token.
+  username: ""
+  secret:
+    name: ""
+    key: token
+  # A secret with the PEM certificates to trust, in place of pyroscope.ca or the image's.
+  ca:
+    name: ""
+    key: ca.crt
+  # A secret with the value of OTEL_EXPORTER_OTLP_HEADERS. A change to it needs a restart of the pods.
   headers:
     name: ""
     key: headers

@@ -10,8 +10,25 @@
   {{- $isWhole := and (kindIs "float64" $value) (eq (floor $value) $value) -}}
   {{- $labels = append $labels (printf "%s=%v" $name (ternary (int64 $value) $value $isWhole)) -}}
 {{- end -}}
-{{- if and $pyroscope.username (not $pyroscope.secret.name) -}}
-  {{- fail "pyroscope.username needs a password; set pyroscope.secret.name" -}}
+{{- /* Each server has variables of its own, with its prefix, and its own mounts of secrets. */ -}}
+{{- $access := dict -}}
+{{- $secrets := dict -}}
+{{- range $server, $prefix := dict "pyroscope" "" "otlp" "OTLP_" -}}
+  {{- $values := get $.Values $server | default dict -}}
+  {{- if and $values.username (not ($values.secret | default dict).name) -}}
+    {{- fail (printf "%s.username needs a password; set %s.secret.name" $server $server) -}}
+  {{- end -}}
+  {{- $_ := set $access (print $prefix "TENANT") $values.tenant -}}
+  {{- $_ := set $access (print $prefix "USERNAME") $values.username -}}
+  {{- range $field, $variable := dict "secret" (ternary "BEARER_TOKEN_FILE" "PASSWORD_FILE" (empty $values.username)) "ca" "CA_FILE" -}}
+    {{- $secret := get $values $field | default dict -}}
+    {{- if $secret.name -}}
+      {{- $volume := print ($prefix | lower | replace "_" "-") $field -}}
+      {{- $key := $secret.key | default (ternary "ca.crt" "token" (eq $field "ca")) -}}
+      {{- $_ := set $secrets $volume $secret.name -}}
+      {{- $_ := set $access (print $prefix $variable) (printf "/etc/jprof/%s/%s" $volume $key) -}}
+    {{- end -}}
+  {{- end -}}
 {{- end -}}
 {{- $seccomp := .Values.seccompProfile | default (dict "type" (ternary "RuntimeDefault" "Unconfined" (empty (include "jprof.onOpenShift" .)))) -}}
 {{- $hasAppArmorField := semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version -}}
@@ -72,21 +89,13 @@ spec:
               value: {{ .Values.frequency | quote }}
             - name: JPROF_INTERVAL
               value: {{ .Values.interval | quote }}
-            {{- $optional := dict "LABEL" (join "," $labels) "THREAD_LABELS" .Values.threadLabels "OPT_IN" .Values.optIn "DEBUG_NON_SAFEPOINTS" .Values.debugNonSafepoints "TENANT" $pyroscope.tenant "USERNAME" $pyroscope.username "OTLP_URL" $otlp.url "OTLP_LINKS" $otlp.links "SPANS" .Values.spans "CONTEXT" (join "," (.Values.context | default list)) }}
-            {{- range $name, $value := $optional }}
+            {{- $optional := dict "LABEL" (join "," $labels) "THREAD_LABELS" .Values.threadLabels "OPT_IN" .Values.optIn "DEBUG_NON_SAFEPOINTS" .Values.debugNonSafepoints "OTLP_URL" $otlp.url "OTLP_LINKS" $otlp.links "SPANS" .Values.spans "CONTEXT" (join "," (.Values.context | default list)) }}
+            {{- range $name, $value := merge $optional $access }}
             {{- if $value }}
             - name: JPROF_{{ $name }}
               {{- /* YAML reads an id such as 1234567 as a float, which would print with an exponent. */}}
               value: {{ ternary (int64 $value) $value (kindIs "float64" $value) | quote }}
             {{- end }}
-            {{- end }}
-            {{- if $pyroscope.secret.name }}
-            - name: JPROF_{{ ternary "BEARER_TOKEN" "PASSWORD" (empty $pyroscope.username) }}_FILE
-              value: /etc/jprof/secret/{{ $pyroscope.secret.key }}
-            {{- end }}
-            {{- if $pyroscope.ca.name }}
-            - name: JPROF_CA_FILE
-              value: /etc/jprof/ca/{{ $pyroscope.ca.key }}
             {{- end }}
             {{- if ($otlp.headers | default dict).name }}
             - name: OTEL_EXPORTER_OTLP_HEADERS
@@ -134,10 +143,6 @@ spec:
             {{- end }}
             seLinuxOptions:
               type: spc_t
-          {{- $secrets := dict }}
-          {{- range $name := list "secret" "ca" }}
-          {{- with (get $pyroscope $name).name }}{{ $_ := set $secrets $name . }}{{ end }}
-          {{- end }}
           {{- if $secrets }}
           volumeMounts:
             {{- range $name, $_ := $secrets }}

@@ -6,10 +6,11 @@ use std::{
 };
 
 use super::{
-    Labels, SERVICE_NAME, directory::Directory, metrics::Metrics, protocol::Protocol, queue::Queue,
+    Labels, SERVICE_NAME, directory::Directory, metrics::Metrics, queue::Queue,
     request_labels::RequestLabels,
 };
 use crate::{
+    cli::Protocol,
     formats::{Format, Writer, pyroscope::push_requests},
     output::{OutputError, Stream},
     profile::{Profile, Totals},

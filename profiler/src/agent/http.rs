@@ -1,15 +1,12 @@
 //! What the agent's two HTTP clients share.
 
-use std::{
-    env, fs,
-    path::{Path, PathBuf},
-};
+use std::{env, fs, path::Path};
 
 use anyhow::{Result, anyhow, ensure};
 use hyper::body::Bytes;
 use reqwest::{Certificate, Client, ClientBuilder, Response, StatusCode, redirect};
 
-use crate::text::printable;
+use crate::{cli::Secret, text::printable};
 
 const MAX_REASON_BYTES: usize = 500;
 const MAX_FILE_BYTES: u64 = 4 << 20;
@@ -19,7 +16,8 @@ pub fn client() -> ClientBuilder {
     let _ = rustls::crypto::ring::default_provider().install_default();
     Client::builder()
         .user_agent(concat!("jprof/", env!("CARGO_PKG_VERSION")))
-        // A redirect would turn a push into a GET that seems to succeed.
+        // A redirect could take the tenant and other secret headers to another server, or turn a
+        // push into a GET that seems to succeed.
         .redirect(redirect::Policy::none())
 }
 
@@ -45,38 +43,18 @@ pub fn explain(status: StatusCode, words: &[u8]) -> String {
     format!("{status}: {}", printable(text.trim()))
 }
 
-/// Never an option, which anyone on the host could read.
-pub enum Secret {
-    /// Read at each use, since it may be rotated.
-    File(PathBuf),
-    Variable(&'static str),
-}
-
-impl Secret {
-    pub fn file(path: PathBuf) -> Result<Self> {
-        let secret = Self::File(path);
-        secret.read().map(|_| secret)
-    }
-
-    pub fn file_or_variable(file: Option<PathBuf>, variable: &'static str) -> Result<Option<Self>> {
-        let secret =
-            file.map(Self::File).or(env::var_os(variable).map(|_| Self::Variable(variable)));
-        secret.as_ref().map(Self::read).transpose()?;
-        Ok(secret)
-    }
-
-    pub fn read(&self) -> Result<String> {
-        let (text, source) = match self {
-            Self::File(path) => (read(path)?, format!("{path:?}")),
-            Self::Variable(name) => (env::var(name).unwrap_or_default(), (*name).to_owned()),
-        };
-        let secret = text.trim();
-        ensure!(
-            !secret.is_empty() && !secret.contains(char::is_control),
-            "{source} is empty or has several lines; put the secret there alone, on one line"
-        );
-        Ok(secret.to_owned())
-    }
+/// The secret's value as it is now.
+pub fn read_secret(secret: &Secret) -> Result<String> {
+    let (text, source) = match secret {
+        Secret::File(path) => (read(path)?, format!("{path:?}")),
+        Secret::Variable(name) => (env::var(name).unwrap_or_default(), (*name).to_owned()),
+    };
+    let value = text.trim();
+    ensure!(
+        !value.is_empty() && !value.contains(char::is_control),
+        "{source} is empty or has several lines; put the secret there alone, on one line"
+    );
+    Ok(value.to_owned())
 }
 
 /// In UTF-8, or in whatever its byte order mark says.

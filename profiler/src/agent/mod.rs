@@ -39,12 +39,11 @@ use self::{
     kubernetes::{Pods, Watch},
     labeller::Labeller,
     metrics::Metrics,
-    protocol::Protocol,
     push::Pusher,
     queue::Queue,
 };
 use crate::{
-    cli::{AgentArguments, EventChoices, MAX_LABEL_VALUE_BYTES, unused_rates},
+    cli::{AgentArguments, EventChoices, MAX_LABEL_VALUE_BYTES, Protocol, unused_rates},
     context::Wanted,
     process::Process,
     recorder::Recorder,
@@ -62,11 +61,9 @@ pub fn run(arguments: &AgentArguments, stop: &impl AsFd) -> Result<()> {
         Process::open(*pid)?;
     }
     let metrics = Arc::new(Metrics::new());
-    let urls =
-        [(Protocol::Otlp, &arguments.otlp_url), (Protocol::Pyroscope, &arguments.pyroscope_url)];
     let mut pushers = Vec::new();
-    for (protocol, url) in urls.into_iter().filter_map(|(it, url)| Some((it, url.clone()?))) {
-        pushers.push((protocol, Pusher::new(protocol, url, &arguments.push)?));
+    for destination in arguments.destinations().map_err(anyhow::Error::msg)? {
+        pushers.push((destination.protocol, Pusher::new(destination)?));
     }
     let folder = arguments.output_dir.clone();
     let directory = folder.map(|it| Directory::open(it, arguments.output_dir_limit)).transpose()?;
@@ -93,7 +90,7 @@ pub fn run(arguments: &AgentArguments, stop: &impl AsFd) -> Result<()> {
     ));
     let (mut servers, mut pushing) = (Vec::new(), Vec::new());
     for (protocol, pusher) in pushers {
-        let queue = Arc::new(Queue::new(arguments.push.queue_limit, metrics.clone()));
+        let queue = Arc::new(Queue::new(protocol.server(), arguments.queue_limit, metrics.clone()));
         pushing.push(runtime.spawn(pusher.send_all(queue.clone())));
         let gets_traces = protocol == Protocol::Otlp && arguments.otlp_links;
         servers.push(Server { protocol, queue, gets_traces });

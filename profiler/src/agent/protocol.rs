@@ -11,19 +11,41 @@ use reqwest::{
     header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
 };
 
-use crate::formats::{otlp, pyroscope};
+use crate::{
+    cli::Protocol,
+    formats::{otlp, pyroscope},
+};
 
 /// The first that is set has all the headers.
 const HEADER_VARIABLES: [&str; 2] =
     ["OTEL_EXPORTER_OTLP_PROFILES_HEADERS", "OTEL_EXPORTER_OTLP_HEADERS"];
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Protocol {
-    Pyroscope,
-    Otlp,
-}
-
 impl Protocol {
+    /// What the log calls the server.
+    pub fn server(self) -> &'static str {
+        match self {
+            Self::Pyroscope => "Pyroscope",
+            Self::Otlp => "the OTLP receiver",
+        }
+    }
+
+    /// What to do about a status that the agent's settings may have caused.
+    pub fn remedy(self, status: StatusCode) -> Option<&'static str> {
+        Some(match (status.as_u16(), self) {
+            (300..400, _) => "jprof follows no redirect, so give the URL that it leads to",
+            (401 | 403, Self::Pyroscope) => {
+                "check --tenant, and --username or --bearer-token-file"
+            }
+            (401 | 403, Self::Otlp) => {
+                "check --otlp-tenant, and --otlp-username or --otlp-bearer-token-file"
+            }
+            (404 | 405, Self::Pyroscope) => "check --pyroscope-url",
+            (404 | 405, Self::Otlp) => "check --otlp-url, and that the receiver takes profiles",
+            (407, _) => "check the credentials in HTTP_PROXY",
+            _ => return None,
+        })
+    }
+
     pub fn encoder(self) -> pyroscope::EncodePiece {
         match self {
             Self::Pyroscope => pyroscope::encode,
@@ -64,11 +86,16 @@ impl Protocol {
         Ok(headers)
     }
 
+    /// Whether the status says nothing against the profile itself.
     pub fn is_worth_retrying(self, status: StatusCode) -> bool {
-        match self {
-            Self::Pyroscope => matches!(status.as_u16(), 408 | 429 | 500..),
-            // The protocol forbids any other retry. Pyroscope answers 500 for what it will never take.
-            Self::Otlp => matches!(status.as_u16(), 429 | 502..=504),
+        match status.as_u16() {
+            // A token in rotation or an ingress in a rollout gives these. OTLP would have them
+            // dropped, but the profile has not reached a receiver, so a retry cannot count twice.
+            300..400 | 401 | 403..=405 | 407 | 408 => true,
+            429 | 502..=504 => true,
+            // Over OTLP, Pyroscope answers 500 for what it will never take.
+            500.. => self == Self::Pyroscope,
+            _ => false,
         }
     }
 
@@ -110,6 +137,16 @@ mod tests {
                 assert_eq!(protocol.path(given), own);
                 assert_eq!(protocol.path(&format!("/base{given}")), format!("/base{own}"));
             }
+        }
+    }
+
+    #[test]
+    fn only_a_fault_of_the_profile_itself_is_not_retried() {
+        for protocol in [Protocol::Pyroscope, Protocol::Otlp] {
+            let is_retried = |it| protocol.is_worth_retrying(StatusCode::from_u16(it).unwrap());
+            assert_eq!([302, 308, 401, 403, 404, 407, 429, 503].map(is_retried), [true; 8]);
+            assert_eq!([400, 413, 415, 422].map(is_retried), [false; 4]);
+            assert_eq!(is_retried(500), protocol == Protocol::Pyroscope);
         }
     }
 

@@ -11,67 +11,38 @@ use reqwest::{
     Client, Response, Url,
     header::{AUTHORIZATION, RETRY_AFTER},
 };
-use tokio::sync::Semaphore;
+use tokio::{sync::Semaphore, task::spawn_blocking};
 
-use super::{
-    backlog::Entry,
-    http::{self, Secret},
-    metrics::PushResult,
-    protocol::Protocol,
-    queue::Queue,
-};
-use crate::cli::PushArguments;
+use super::{backlog::Entry, http, metrics::PushResult, queue::Queue};
+use crate::cli::{Credentials, Destination, Protocol, Secret};
 
 const REQUEST_TIME: Duration = Duration::from_secs(10);
 /// Pyroscope answers only once it has stored a profile, after about half a second. So this many
 /// carry some 1,900 profiles in a round of 15 seconds.
 const MAX_REQUESTS: usize = 64;
 
-enum Credentials {
-    None,
-    Basic(String, Secret),
-    Bearer(Secret),
-}
-
-impl Credentials {
-    fn new(arguments: &PushArguments) -> Result<Self> {
-        let password = Secret::file_or_variable(
-            arguments.password_file.clone(),
-            PushArguments::PASSWORD_VARIABLE,
-        )?;
-        let token = Secret::file_or_variable(
-            arguments.bearer_token_file.clone(),
-            PushArguments::TOKEN_VARIABLE,
-        )?;
-        Ok(match (&arguments.username, password, token) {
-            (Some(user), Some(password), _) => Self::Basic(user.trim().to_owned(), password),
-            (_, _, Some(token)) => Self::Bearer(token),
-            _ => Self::None,
-        })
-    }
-}
-
 pub struct Pusher {
     client: Client,
     url: Url,
     protocol: Protocol,
-    credentials: Credentials,
+    credentials: Option<Credentials>,
 }
 
 impl Pusher {
-    pub fn new(protocol: Protocol, mut url: Url, arguments: &PushArguments) -> Result<Self> {
+    pub fn new(Destination { protocol, mut url, access }: Destination) -> Result<Self> {
         url.set_path(&protocol.path(url.path()));
         let mut headers = protocol.headers()?;
-        if let Some(tenant) = &arguments.tenant {
-            headers.entry("x-scope-orgid").or_insert(tenant.clone());
+        if let Some(tenant) = access.tenant {
+            headers.entry("x-scope-orgid").or_insert(tenant);
         }
-        let credentials = if headers.contains_key(AUTHORIZATION) {
-            Credentials::None
-        } else {
-            Credentials::new(arguments)?
-        };
+        let credentials = access.credentials.filter(|_| !headers.contains_key(AUTHORIZATION));
+        if let Some(Credentials::Basic { password: secret, .. } | Credentials::Bearer(secret)) =
+            &credentials
+        {
+            http::read_secret(secret)?;
+        }
         let client = http::client().default_headers(headers).timeout(REQUEST_TIME);
-        let client = match &arguments.ca_file {
+        let client = match &access.ca_file {
             Some(path) => client.tls_certs_only(http::certificates(path)?),
             // So that a system with no certificates will do.
             None if url.scheme() == "http" => client.tls_certs_only([]),
@@ -111,12 +82,15 @@ impl Pusher {
             Some(rejection) => rejection.into(),
             None => return queue.conclude(&entry, PushResult::Accepted),
         };
-        let reason = http::explain(status, &words);
+        let mut reason = http::explain(status, &words);
+        if let Some(remedy) = self.protocol.remedy(status) {
+            reason = format!("{reason}; {remedy}");
+        }
         if self.protocol.is_worth_retrying(status) {
             queue.retry(entry, Some(status.as_u16()), &reason, demanded);
         } else {
-            let service = entry.service();
-            log::warn!("the server refused a profile of {service:?}, which is dropped: {reason}");
+            let (server, service) = (self.protocol.server(), entry.service());
+            log::warn!("{server} refused a profile of {service:?}, which is dropped: {reason}");
             queue.conclude(&entry, PushResult::Refused);
         }
     }
@@ -124,13 +98,23 @@ impl Pusher {
     async fn send(&self, body: Bytes) -> Result<Response> {
         let request = self.client.post(self.url.clone()).body(body);
         let request = match &self.credentials {
-            Credentials::None => request,
-            Credentials::Basic(user, password) => request.basic_auth(user, Some(password.read()?)),
-            Credentials::Bearer(token) => request.bearer_auth(bare_token(&token.read()?)),
+            None => request,
+            Some(Credentials::Basic { username, password }) => {
+                request.basic_auth(username, Some(current_value(password).await?))
+            }
+            Some(Credentials::Bearer(token)) => {
+                request.bearer_auth(bare_token(&current_value(token).await?))
+            }
         };
         // The URL can hold a password.
         Ok(request.send().await.map_err(reqwest::Error::without_url)?)
     }
+}
+
+/// All servers share one thread, which a secret's file must not hold up if its disk hangs.
+async fn current_value(secret: &Secret) -> Result<String> {
+    let secret = secret.clone();
+    spawn_blocking(move || http::read_secret(&secret)).await?
 }
 
 /// People copy the header's value, or the whole header.

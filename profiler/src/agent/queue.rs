@@ -32,13 +32,15 @@ struct State {
 }
 
 pub struct Queue {
+    /// What the log calls the server.
+    server: &'static str,
     state: Mutex<State>,
     changed: Notify,
     metrics: Arc<Metrics>,
 }
 
 impl Queue {
-    pub fn new(limit: u64, metrics: Arc<Metrics>) -> Self {
+    pub fn new(server: &'static str, limit: u64, metrics: Arc<Metrics>) -> Self {
         let state = State {
             backlog: Backlog::new(limit, Instant::now()),
             end: None,
@@ -47,7 +49,7 @@ impl Queue {
             has_reported_failure: false,
             warned: Vec::new(),
         };
-        Self { state: state.into(), changed: Notify::new(), metrics }
+        Self { server, state: state.into(), changed: Notify::new(), metrics }
     }
 
     pub fn add(&self, series: Series, body: Vec<u8>) {
@@ -56,7 +58,8 @@ impl Queue {
             self.metrics.add_pushes(PushResult::Dropped, dropped);
             if dropped > 0 && !std::mem::replace(&mut state.has_dropped, true) {
                 log::warn!(
-                    "dropping the oldest profiles, which are past --queue-limit or an hour old"
+                    "dropping the oldest profiles for {}, which are past --queue-limit or an hour old",
+                    self.server
                 );
             }
         });
@@ -69,12 +72,13 @@ impl Queue {
             let size = size(&state.backlog);
             if size > 0 && size >= 2 * state.reported_size {
                 log::warn!(
-                    "the backlog is growing: the server has yet to take {}",
+                    "the backlog is growing: {} has yet to take {}",
+                    self.server,
                     describe(&state.backlog)
                 );
                 state.reported_size = size;
             } else if size == 0 && std::mem::take(&mut state.reported_size) > 0 {
-                log::info!("the backlog has cleared");
+                log::info!("the backlog has cleared for {}", self.server);
             }
             state.has_dropped &= size > 0;
         });
@@ -107,7 +111,7 @@ impl Queue {
         self.change(|state| {
             state.backlog.conclude(entry, Instant::now());
             if state.has_reported_failure && !state.backlog.is_failing() {
-                log::info!("the server answers again");
+                log::info!("{} answers again", self.server);
                 state.has_reported_failure = false;
             }
         });
@@ -125,7 +129,8 @@ impl Queue {
         self.change(|state| {
             state.warned.retain(|(_, when)| when.elapsed() < WARNING_INTERVAL);
             if state.warned.iter().all(|(kind, _)| *kind != status) {
-                log::warn!("cannot push {:?}, and will keep trying: {reason}", entry.service());
+                let (server, service) = (self.server, entry.service());
+                log::warn!("cannot push {service:?} to {server}, and will keep trying: {reason}");
                 state.warned.push((status, Instant::now()));
                 state.has_reported_failure = true;
             }
@@ -141,7 +146,8 @@ impl Queue {
         self.change(|State { backlog, .. }| {
             if size(backlog) > 0 {
                 log::warn!(
-                    "the server did not take the last {} in time, which are lost",
+                    "{} did not take the last {} in time, which are lost",
+                    self.server,
                     describe(backlog)
                 );
             }

@@ -10,9 +10,10 @@ use clap::{
     ArgGroup,
     builder::{BoolishValueParser, PathBufValueParser},
 };
-use reqwest::{Url, header::HeaderValue};
+use reqwest::Url;
 
 use super::{
+    access::{Access, OtlpAccess, PyroscopeAccess},
     choices::{ContextArguments, EventChoice, alloc_interval, event_parser, format_parser},
     duration, frequency, pid,
     trimmed::Trimmed,
@@ -22,7 +23,6 @@ use crate::{events::Event, formats::Format, process::Pid};
 /// Pyroscope takes 30, and some are jprof's own.
 const MAX_LABELS: usize = 20;
 /// Pyroscope's limits.
-const MAX_TENANT_BYTES: usize = 150;
 const MAX_LABEL_NAME_BYTES: usize = 1024;
 pub const MAX_LABEL_VALUE_BYTES: usize = 2048;
 
@@ -127,8 +127,29 @@ pub struct AgentArguments {
     #[arg(long, env = "JPROF_OPT_IN", value_parser = Trimmed(BoolishValueParser::new()))]
     pub opt_in: bool,
 
+    /// The most that may wait for each server while it is away. The service with the most loses its oldest
+    #[arg(long, env = "JPROF_QUEUE_LIMIT", value_name = "SIZE", default_value = "64MiB", value_parser = size)]
+    pub queue_limit: u64,
+
     #[command(flatten)]
-    pub push: PushArguments,
+    pyroscope_access: PyroscopeAccess,
+
+    #[command(flatten)]
+    otlp_access: OtlpAccess,
+}
+
+/// The kinds of server that the agent sends to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    Pyroscope,
+    Otlp,
+}
+
+/// One server, with all that may be sent to it.
+pub struct Destination {
+    pub protocol: Protocol,
+    pub url: Url,
+    pub access: Access,
 }
 
 impl AgentArguments {
@@ -146,65 +167,34 @@ impl AgentArguments {
             Err("--format is that of the files in a folder; add --output-dir".into())
         } else if self.otlp_links && self.otlp_url.is_none() {
             Err("--otlp-links is for OTLP; add --otlp-url, or for Pyroscope give --spans".into())
-        } else if (self.pyroscope_url.is_some() || self.otlp_url.is_some())
-            && !self.push.has_matching_credentials()
-        {
-            Err("the credentials do not go together; give --username with --password-file or JPROF_PASSWORD, or else only a bearer token".into())
         } else {
-            self.context.check()
+            self.destinations().and(self.context.check())
         }
     }
-}
 
-#[derive(Debug, clap::Args)]
-#[command(next_help_heading = "Pushing")]
-pub struct PushArguments {
-    /// The tenant, sent as X-Scope-OrgID
-    #[arg(long, env = "JPROF_TENANT", value_parser = tenant)]
-    pub tenant: Option<HeaderValue>,
-
-    /// The user for basic authentication. The password is in --password-file or JPROF_PASSWORD
-    #[arg(long, env = "JPROF_USERNAME", value_name = "NAME")]
-    pub username: Option<String>,
-
-    /// A file with the password, read again for every push
-    #[arg(long, env = "JPROF_PASSWORD_FILE", value_name = "FILE", requires = "username")]
-    pub password_file: Option<PathBuf>,
-
-    /// A file with a bearer token, read again for every push. Or set JPROF_BEARER_TOKEN
-    #[arg(long, env = "JPROF_BEARER_TOKEN_FILE", value_name = "FILE", conflicts_with = "username")]
-    pub bearer_token_file: Option<PathBuf>,
-
-    /// A PEM file with the certificates to trust, in place of the system's
-    #[arg(long, env = "JPROF_CA_FILE", value_name = "FILE")]
-    pub ca_file: Option<PathBuf>,
-
-    /// The most that may wait while the server is away. The service with the most loses its oldest
-    #[arg(long, env = "JPROF_QUEUE_LIMIT", value_name = "SIZE", default_value = "64MiB", value_parser = size)]
-    pub queue_limit: u64,
-}
-
-impl PushArguments {
-    pub const PASSWORD_VARIABLE: &str = "JPROF_PASSWORD";
-    pub const TOKEN_VARIABLE: &str = "JPROF_BEARER_TOKEN";
-
-    fn has_matching_credentials(&self) -> bool {
-        let has = |file: &Option<PathBuf>, name| file.is_some() || std::env::var_os(name).is_some();
-        let has_password = has(&self.password_file, Self::PASSWORD_VARIABLE);
-        let has_token = has(&self.bearer_token_file, Self::TOKEN_VARIABLE);
-        self.username.is_some() == has_password && !(has_password && has_token)
+    /// The options without a prefix are Pyroscope's. They also serve another server if that is the
+    /// only one, since nothing else can be meant then.
+    pub fn destinations(&self) -> Result<Vec<Destination>, String> {
+        let plain = self.pyroscope_access.access();
+        let servers = [
+            (Protocol::Otlp, &self.otlp_url, self.otlp_access.access()),
+            (Protocol::Pyroscope, &self.pyroscope_url, plain.clone()),
+        ];
+        let is_alone = servers.iter().filter(|(_, url, _)| url.is_some()).count() == 1;
+        let mut destinations = Vec::new();
+        for (protocol, url, own) in servers {
+            let Some(url) = url.clone() else { continue };
+            let plain = plain.clone()?;
+            let access = own?.or(if is_alone { plain } else { plain.trust_only() });
+            destinations.push(Destination { protocol, url, access });
+        }
+        Ok(destinations)
     }
 }
 
 fn url(text: &str) -> Result<Url, &'static str> {
     let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or("give a URL that begins with http:// or https://")
-}
-
-fn tenant(text: &str) -> Result<HeaderValue, &'static str> {
-    let id = Some(text.trim()).filter(|id| (1..=MAX_TENANT_BYTES).contains(&id.len()));
-    let id = id.filter(|id| id.bytes().all(|byte| byte.is_ascii_graphic()));
-    id.and_then(|id| id.parse().ok()).ok_or("give one tenant id, of up to 150 ASCII characters")
 }
 
 fn node(text: &str) -> Result<String, &'static str> {
@@ -257,7 +247,43 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 
 #[cfg(test)]
 mod tests {
+    use clap::Parser;
+
     use super::*;
+    use crate::cli::{Arguments, Command, Credentials, Secret};
+
+    /// For each server its tenant, its token's file and its file of certificates.
+    fn access(options: &str) -> Vec<String> {
+        let words = ["jprof", "agent"].into_iter().chain(options.split_whitespace());
+        let Some(Command::Agent(agent)) = Arguments::parse_from(words).command else { panic!() };
+        let describe = |Destination { protocol, access, .. }| {
+            let token = match access.credentials {
+                Some(Credentials::Bearer(Secret::File(path))) => path,
+                _ => "-".into(),
+            };
+            let tenant = access.tenant.as_ref().map_or("-", |it| it.to_str().unwrap());
+            let certificates = access.ca_file.unwrap_or("-".into());
+            format!("{protocol:?} {tenant} {} {}", token.display(), certificates.display())
+        };
+        agent.destinations().unwrap().into_iter().map(describe).collect()
+    }
+
+    #[test]
+    fn a_credential_goes_to_one_server_only() {
+        let (pyroscope, otlp) = ("--pyroscope-url http://a", "--otlp-url http://b");
+        let plain = "--tenant a --bearer-token-file a --ca-file a";
+        let own = "--otlp-tenant b --otlp-bearer-token-file b --otlp-ca-file b";
+        for (options, expected) in [
+            ([pyroscope, otlp, plain, ""], &["Otlp - - a", "Pyroscope a a a"][..]),
+            ([pyroscope, otlp, "", own], &["Otlp b b b", "Pyroscope - - -"]),
+            ([pyroscope, otlp, plain, own], &["Otlp b b b", "Pyroscope a a a"]),
+            (["", otlp, plain, ""], &["Otlp a a a"]),
+            (["", otlp, plain, own], &["Otlp b b b"]),
+            ([pyroscope, "", "", own], &["Pyroscope - - -"]),
+        ] {
+            assert_eq!(access(&options.join(" ")), expected, "{options:?}");
+        }
+    }
 
     #[test]
     fn only_an_explicit_address_leaves_loopback() {

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod access;
 mod agent;
 mod choices;
 mod inspect;
@@ -14,7 +15,8 @@ use self::choices::{
     ContextArguments, EventChoice, OutputArguments, PatternArguments, event_parser,
 };
 pub use self::{
-    agent::{AgentArguments, MAX_LABEL_VALUE_BYTES, PushArguments},
+    access::{Credentials, Secret},
+    agent::{AgentArguments, Destination, MAX_LABEL_VALUE_BYTES, Protocol},
     choices::EventChoices,
     inspect::{CodeCacheArguments, DoctorArguments, StackArguments},
     stored::{DiffArguments, ReportArguments},

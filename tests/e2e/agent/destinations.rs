@@ -4,10 +4,10 @@ use std::{fs, net::TcpListener};
 
 use jprof_tests::{
     Jdk, Profile, jprof,
-    rig::{Agent, Cgroup, Receiver, make_certificates, wait_until},
+    rig::{Agent, Cgroup, Mood, Receiver, make_certificates, wait_until},
 };
 
-use super::pushing;
+use super::{faults::expect_no_gap, pushing};
 use crate::{bad_input::expect_refusal, main_job::SPLIT};
 
 #[test]
@@ -36,6 +36,52 @@ fn tls_needs_trust_and_a_token_may_be_rotated() {
     );
     fs::write(folder.path().join("token"), "Bearer second").unwrap();
     assert_eq!(receiver.wait_for("shop", 2).headers["authorization"], "Bearer second");
+}
+
+#[test]
+fn each_server_gets_only_its_own_credentials_and_loses_nothing_while_it_rejects_them() {
+    let (cgroup, token) = (Cgroup::create(), tempfile::NamedTempFile::new().unwrap());
+    let [pyroscope, otlp, stranger] = [(); 3].map(|()| Receiver::start());
+    let _workload = cgroup.start(&Jdk::newest(), "shop", "Trickle");
+    fs::write(&token, "expired").unwrap();
+    otlp.set(Mood::Demand("Bearer fresh"));
+    let arguments = format!(
+        "--pyroscope-url {} --username 123 --tenant a --otlp-url {} --otlp-bearer-token-file {}",
+        pyroscope.url(),
+        otlp.url(),
+        token.path().display()
+    );
+    let mut command = Agent::command(&cgroup, &arguments);
+    command.env("JPROF_PASSWORD", "hunter2").env("OTEL_EXPORTER_OTLP_HEADERS", "x-key=b");
+    let mut agent = Agent::start(command);
+
+    let complaint = agent.daemon.wait_for("to the OTLP receiver, and will keep trying: 401");
+    assert!(complaint.contains("--otlp-bearer-token-file"), "{complaint}");
+    pyroscope.wait_for("shop", 2);
+    assert!(otlp.pushes().is_empty());
+    fs::write(&token, "fresh").unwrap();
+    for (mood, status) in
+        [(Mood::Fail(403), 403), (Mood::Fail(404), 404), (Mood::Redirect(stranger.address), 307)]
+    {
+        pyroscope.set(mood);
+        agent.daemon.wait_for(&format!("to Pyroscope, and will keep trying: {status}"));
+    }
+    pyroscope.set(Mood::Accept);
+    assert_eq!(agent.pushes("dropped") + agent.pushes("refused"), 0.0);
+    agent.stop();
+
+    assert!(stranger.pushes().is_empty());
+    for (server, expected) in [
+        (&pyroscope, [Some("Basic MTIzOmh1bnRlcjI="), Some("a"), None]),
+        (&otlp, [Some("Bearer fresh"), None, Some("b")]),
+    ] {
+        for push in server.pushes() {
+            let header = |name| push.headers.get(name).map(String::as_str);
+            assert_eq!(["authorization", "x-scope-orgid", "x-key"].map(header), expected);
+        }
+    }
+    assert_eq!(otlp.profile_of("shop").weight(), pyroscope.profile_of("shop").weight());
+    expect_no_gap(&pyroscope.pushes());
 }
 
 #[test]
@@ -123,6 +169,11 @@ fn bad_settings_are_refused_at_the_start() {
     expect_refusal(with("--label a.b=c"), 2, &["NAME=VALUE"]);
     expect_refusal(with("--opt-in"), 2, &["--kubernetes-node"]);
     expect_refusal(with("--username a"), 2, &["--password-file"]);
+    expect_refusal(
+        with(&format!("--otlp-url http://127.0.0.1:{port} --otlp-username a")),
+        2,
+        &["--otlp-password-file", "JPROF_OTLP_PASSWORD"],
+    );
     expect_refusal(with("--bearer-token-file /etc/passwd"), 1, &["several lines"]);
     expect_refusal(with("--ca-file /etc/passwd"), 1, &["no certificate", "PEM"]);
     expect_refusal(with("--ca-file /no/such/file"), 1, &["cannot read", "/no/such/file"]);

@@ -61,6 +61,40 @@ fn the_plain_manifest_is_the_charts() {
 }
 
 #[test]
+fn the_chart_gives_each_server_its_own_credentials() {
+    let access = |values: &str| {
+        let urls = "pyroscope.url=http://a,otlp.url=http://b";
+        let manifest = rendered(&format!("--set {urls},{values}")).unwrap();
+        let words = Vec::from_iter(manifest.split_whitespace().map(|it| it.trim_matches('"')));
+        let is_of_access =
+            |name: &str| ["TENANT", "USERNAME", "_FILE"].iter().any(|it| name.ends_with(it));
+        let found = words.windows(3).filter(|it| is_of_access(it[0]) || it[1] == "secretName:");
+        Vec::from_iter(found.map(|it| it[0].to_owned() + " " + it[2]))
+    };
+    assert_eq!(
+        access("pyroscope.tenant=a,pyroscope.username=b,pyroscope.secret.name=c"),
+        [
+            "JPROF_PASSWORD_FILE /etc/jprof/secret/token",
+            "JPROF_TENANT a",
+            "JPROF_USERNAME b",
+            "secret: c"
+        ]
+    );
+    assert_eq!(
+        access("otlp.tenant=a,otlp.secret.name=b,otlp.ca.name=c"),
+        [
+            "JPROF_OTLP_BEARER_TOKEN_FILE /etc/jprof/otlp-secret/token",
+            "JPROF_OTLP_CA_FILE /etc/jprof/otlp-ca/ca.crt",
+            "JPROF_OTLP_TENANT a",
+            "secret: c",
+            "secret: b"
+        ]
+    );
+    let error = rendered("--set otlp.url=http://b,otlp.username=a").unwrap_err();
+    assert!(error.contains("set otlp.secret.name"), "{error}");
+}
+
+#[test]
 fn the_chart_suits_older_clusters_cri_o_and_openshift() {
     let with =
         |options: &str| rendered(&format!("--set pyroscope.url=http://a {options}")).unwrap();
@@ -93,6 +127,7 @@ fn the_chart_suits_older_clusters_cri_o_and_openshift() {
 /// Every value at once gives objects that the API takes.
 fn expect_valid_with_all_values(cluster: &Cluster) {
     let values = "pyroscope.url=https://a,pyroscope.secret.name=b,pyroscope.ca.name=c,sysAdmin=true,optIn=true,\
+                  otlp.url=https://j,otlp.secret.name=k,otlp.ca.name=l,\
                   threadLabels=true,debugNonSafepoints=true,priorityClassName=d,podLabels.e=f,podAnnotations.g=h,imagePullSecrets[0].name=i";
     let manifest =
         rendered(&format!("--api-versions security.openshift.io/v1 --set {values} --set-json pyroscope.username=1234567")).unwrap();

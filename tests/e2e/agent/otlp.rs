@@ -15,7 +15,7 @@ use crate::{bad_input::expect_refusal, spans::true_spans};
 fn an_export_has_what_a_push_has_with_the_same_retries_and_its_own_headers() {
     let (cgroup, pushed, exported) = (Cgroup::create(), Receiver::start(), Receiver::start());
     let arguments = format!(
-        "--pyroscope-url {} --otlp-url {}/ -e wall --spans --tenant team",
+        "--pyroscope-url {} --otlp-url {}/ -e wall --spans --otlp-tenant team",
         pushed.url(),
         exported.url()
     );

@@ -31,6 +31,10 @@ pub enum Mood {
     Refuse(&'static str),
     /// Answers 429 for this service alone, and asks for this many seconds of peace.
     Throttle(&'static str, u32),
+    /// Answers 401 unless the request has this `Authorization`.
+    Demand(&'static str),
+    /// Answers 307, which asks for the same request to be sent to this server.
+    Redirect(SocketAddr),
     Hang,
     Disconnect,
 }
@@ -172,6 +176,15 @@ fn serve(stream: impl Read + Write, state: &Mutex<State>) -> io::Result<()> {
             state.throttled.push(Instant::now());
             more_headers = format!("retry-after: {seconds}\r\n");
             (429, "too much")
+        }
+        (Mood::Demand(wanted), Ok(push))
+            if push.headers.get("authorization").is_none_or(|it| it != wanted) =>
+        {
+            (401, "who is it")
+        }
+        (Mood::Redirect(address), Ok(push)) => {
+            more_headers = format!("location: http://{address}{}\r\n", push.target);
+            (307, "moved")
         }
         (_, Ok(push)) => {
             state.accepted.push(push);

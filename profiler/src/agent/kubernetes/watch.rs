@@ -11,9 +11,9 @@ use super::{
     Pods,
     pod::{Metadata, Pod, list},
 };
-use crate::agent::{
-    http::{self, Secret},
-    metrics::Metrics,
+use crate::{
+    agent::{http, metrics::Metrics},
+    cli::Secret,
 };
 
 const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
@@ -64,7 +64,8 @@ impl Watch {
         let selector = [("fieldSelector", format!("spec.nodeName={node}"))];
         let url = Url::parse_with_params(&format!("https://{host}:{port}/api/v1/pods"), selector)?;
         let unmounted = |error| anyhow!("{error} (a pod needs automountServiceAccountToken)");
-        let token = Secret::file(Path::new(ACCOUNT).join("token")).map_err(unmounted)?;
+        let token = Secret::File(Path::new(ACCOUNT).join("token"));
+        http::read_secret(&token).map_err(unmounted)?;
         let authorities =
             http::certificates(&Path::new(ACCOUNT).join("ca.crt")).map_err(unmounted)?;
         // A proxy is for the way out of the cluster.
@@ -149,7 +150,7 @@ impl Watch {
     async fn get(&self, query: &[(&str, &str)]) -> Result<Response> {
         let mut url = self.url.clone();
         url.query_pairs_mut().extend_pairs(query);
-        let response = self.client.get(url).bearer_auth(self.token.read()?).send().await?;
+        let response = self.client.get(url).bearer_auth(http::read_secret(&self.token)?).send().await?;
         if response.status().is_success() {
             Ok(response)
         } else {
