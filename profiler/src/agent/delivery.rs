@@ -6,17 +6,16 @@ use std::{
 };
 
 use super::{
-    Labels, SERVICE_NAME, directory::Directory, metrics::Metrics, queue::Queue,
+    Labels, SERVICE_NAME, folder::Folder, metrics::Metrics, queue::Queue,
     request_labels::RequestLabels,
 };
 use crate::{
     cli::Protocol,
-    formats::{Format, Writer, pyroscope::push_requests},
-    output::{OutputError, Stream},
+    formats::pyroscope::push_requests,
     profile::{Profile, Totals},
     recorder::Round,
     request::TraceId,
-    samples::{Batch, Sink},
+    samples::Sink,
     symbolize::KernelNames,
 };
 
@@ -32,8 +31,7 @@ pub struct Server {
 }
 
 pub struct Delivery {
-    pub directory: Option<Directory>,
-    pub format: &'static Format,
+    pub folder: Option<Folder>,
     /// Any that gets traces comes first.
     pub servers: Vec<Server>,
     pub thread_labels: bool,
@@ -41,82 +39,55 @@ pub struct Delivery {
     pub metrics: Arc<Metrics>,
 }
 
-/// What one service has of the current interval.
-struct Service {
-    totals: Totals,
-    file: Option<Stream>,
-}
-
 impl Delivery {
     pub fn run(mut self, rounds: Receiver<Collected>) {
         let mut kernel = KernelNames::default();
-        let mut services: HashMap<Arc<Labels>, Service> = HashMap::new();
-        let mut quiet_since: HashMap<Arc<Labels>, u64> = HashMap::new();
+        let mut totals: HashMap<Arc<Labels>, Totals> = HashMap::new();
         let mut bounds: HashMap<Arc<Labels>, RequestLabels> = HashMap::new();
         let mut notes = BTreeSet::new();
+        let needs_totals =
+            !self.servers.is_empty() || self.folder.as_ref().is_some_and(Folder::takes_profiles);
         for Collected { round, ends_interval } in rounds {
             let known_notes = std::mem::take(&mut notes);
-            let mut were_quiet = std::mem::take(&mut quiet_since);
-            for (labels, mut batch) in round.into_batches(&mut kernel) {
-                let service = services
-                    .entry(labels.clone())
-                    .or_insert_with(|| Service { totals: Totals::with_requests(), file: None });
-                self.add_up(&batch, service);
+            for (labels, batch) in round.into_batches(&mut kernel) {
+                batch.events.values().for_each(|sampling| self.metrics.count(&sampling.quality));
                 notes.extend(batch.notes.iter().cloned());
-                // An idle service gets no files. Its next chunk covers that time, so that rates hold.
-                batch.span.start = were_quiet.remove(&labels).unwrap_or(batch.span.start);
-                if batch.samples.is_empty() && batch.stalls.is_empty() {
-                    quiet_since.insert(labels, batch.span.start);
-                } else {
-                    self.store(&labels, &batch, service);
+                if needs_totals {
+                    totals.entry(labels.clone()).or_insert_with(Totals::with_requests).add(&batch);
+                }
+                if let Some(folder) = &mut self.folder {
+                    folder.add_batch(&labels, batch);
                 }
             }
             notes.difference(&known_notes).for_each(|note| log::warn!("{note}"));
             if ends_interval {
-                self.servers.iter().for_each(|server| server.queue.report_backlog());
-                bounds.retain(|labels, _| services.contains_key(labels));
-                for (labels, service) in services.drain() {
-                    let bounds = bounds.entry(labels.clone()).or_default();
-                    let profiles = service.totals.finish().into_iter();
-                    profiles
-                        .filter(|it| !it.stacks.is_empty())
-                        .for_each(|it| self.deliver(&labels, it, bounds));
+                bounds.retain(|labels, _| totals.contains_key(labels));
+                self.end_interval(std::mem::take(&mut totals), &mut bounds);
+            }
+        }
+        if let Some(folder) = self.folder {
+            folder.close();
+        }
+    }
+
+    fn end_interval(
+        &mut self,
+        totals: HashMap<Arc<Labels>, Totals>,
+        bounds: &mut HashMap<Arc<Labels>, RequestLabels>,
+    ) {
+        self.servers.iter().for_each(|server| server.queue.report_backlog());
+        for (labels, totals) in totals {
+            for mut profile in totals.finish() {
+                if let Some(folder) = &mut self.folder {
+                    folder.add_profile(&labels, &mut profile);
+                }
+                if !self.servers.is_empty() && !profile.stacks.is_empty() {
+                    self.push(&labels, profile, bounds.entry(labels.clone()).or_default());
                 }
             }
         }
-    }
-
-    fn add_up(&self, batch: &Batch, service: &mut Service) {
-        batch.events.values().for_each(|sampling| self.metrics.count(&sampling.quality));
-        if !self.servers.is_empty() || !self.format.keeps_time() {
-            service.totals.add(batch);
-        }
-    }
-
-    fn store(&mut self, labels: &Labels, batch: &Batch, service: &mut Service) {
-        if let (Some(directory), Writer::Batches(encode)) =
-            (&mut self.directory, self.format.writer)
-        {
-            let written = directory.append(
-                &labels[SERVICE_NAME],
-                self.format,
-                encode,
-                batch,
-                &mut service.file,
-            );
-            self.note(written);
-        }
-    }
-
-    fn deliver(&mut self, labels: &Arc<Labels>, profile: Profile, bounds: &mut RequestLabels) {
-        if let (Some(directory), Writer::Profiles(write)) =
-            (&mut self.directory, self.format.writer)
-        {
-            let written = directory.write(&labels[SERVICE_NAME], self.format, write, &profile);
-            self.note(written);
-        }
-        if !self.servers.is_empty() {
-            self.push(labels, profile, bounds);
+        if let Some(folder) = &mut self.folder {
+            folder.end_interval();
         }
     }
 
@@ -136,13 +107,6 @@ impl Delivery {
             for body in push_requests(&profile, labels, self.thread_labels, protocol.encoder()) {
                 queue.add((labels.clone(), profile.event), body);
             }
-        }
-    }
-
-    fn note(&self, written: Result<(), OutputError>) {
-        if let Err(error) = written {
-            self.metrics.file_errors.inc();
-            log::warn!("{error}");
         }
     }
 }

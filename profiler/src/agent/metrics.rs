@@ -25,17 +25,26 @@ pub enum PushResult {
     Dropped,
 }
 
+/// Why one of the agent's files was deleted.
+#[derive(Clone, Copy)]
+pub enum Deletion {
+    Limit,
+    FullDisk,
+}
+
 #[derive(Default)]
 pub struct Metrics {
     registry: Registry,
     samples: ByLabel,
     pushes: ByLabel,
+    deleted_files: ByLabel,
     stale: Counter,
     guessed: Counter,
     missed_contexts: Counter,
     pub lost: Counter,
     pub attach_errors: Counter,
     pub file_errors: Counter,
+    pub folder_bytes: Gauge,
     pub kubernetes_errors: Counter,
     pub jvms: Gauge,
     pub queue_bytes: Gauge,
@@ -99,6 +108,16 @@ impl Metrics {
             it.file_errors.clone(),
         );
         registry.register(
+            "jprof_deleted_files",
+            "Files that were deleted from the folder to make room, by the reason",
+            it.deleted_files.clone(),
+        );
+        registry.register(
+            "jprof_folder_bytes",
+            "Disk space that the agent's files take",
+            it.folder_bytes.clone(),
+        );
+        registry.register(
             "jprof_kubernetes_errors",
             "Failures to list this node's pods",
             it.kubernetes_errors.clone(),
@@ -123,6 +142,9 @@ impl Metrics {
         {
             it.add_pushes(result, 0);
         }
+        for reason in [Deletion::Limit, Deletion::FullDisk] {
+            it.add_deleted_files(reason, 0);
+        }
         it
     }
 
@@ -141,6 +163,14 @@ impl Metrics {
         self.pushes
             .get_or_create(&[("result", format!("{result:?}").to_lowercase())])
             .inc_by(count);
+    }
+
+    pub fn add_deleted_files(&self, reason: Deletion, count: u64) {
+        let reason = match reason {
+            Deletion::Limit => "limit",
+            Deletion::FullDisk => "full_disk",
+        };
+        self.deleted_files.get_or_create(&[("reason", reason.into())]).inc_by(count);
     }
 
     pub fn note_progress(&self) {

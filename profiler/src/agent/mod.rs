@@ -6,8 +6,8 @@
 mod backlog;
 mod collector;
 mod delivery;
-mod directory;
 mod discovery;
+mod folder;
 mod http;
 mod kubernetes;
 mod labeller;
@@ -34,8 +34,8 @@ use tokio::{net::TcpListener, runtime::Runtime};
 use self::{
     collector::Collector,
     delivery::{Delivery, Server},
-    directory::Directory,
     discovery::Discovery,
+    folder::Folder,
     kubernetes::{Pods, Watch},
     labeller::Labeller,
     metrics::Metrics,
@@ -65,8 +65,11 @@ pub fn run(arguments: &AgentArguments, stop: &impl AsFd) -> Result<()> {
     for destination in arguments.destinations().map_err(anyhow::Error::msg)? {
         pushers.push((destination.protocol, Pusher::new(destination)?));
     }
-    let folder = arguments.output_dir.clone();
-    let directory = folder.map(|it| Directory::open(it, arguments.output_dir_limit)).transpose()?;
+    let open = |path| {
+        let AgentArguments { output_dir_limit, format, interval, .. } = *arguments;
+        Folder::open(path, output_dir_limit, format, interval, metrics.clone())
+    };
+    let folder = arguments.output_dir.clone().map(open).transpose()?;
 
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
@@ -76,7 +79,7 @@ pub fn run(arguments: &AgentArguments, stop: &impl AsFd) -> Result<()> {
     }
     let frequency = arguments.frequency.unwrap_or(AgentArguments::DEFAULT_FREQUENCY);
     let spans = arguments.spans || arguments.otlp_links;
-    let context = Wanted { spans: spans || directory.is_some(), keys: arguments.context.keys() };
+    let context = Wanted { spans: spans || folder.is_some(), keys: arguments.context.keys() };
     let mut recorder = Recorder::new(arguments.events.plan(
         frequency,
         arguments.alloc_interval,
@@ -104,8 +107,7 @@ pub fn run(arguments: &AgentArguments, stop: &impl AsFd) -> Result<()> {
     // A disk that hangs stalls the collector in turn, which the health check then shows.
     let (ended, rounds) = mpsc::sync_channel(1);
     let delivery = Delivery {
-        directory,
-        format: arguments.format,
+        folder,
         servers,
         spans,
         thread_labels: arguments.thread_labels,

@@ -32,10 +32,8 @@ impl Protocol {
     /// What to do about a status that the agent's settings may have caused.
     pub fn remedy(self, status: StatusCode) -> Option<&'static str> {
         Some(match (status.as_u16(), self) {
-            (300..400, _) => "jprof follows no redirect, so give the URL that it leads to",
-            (401 | 403, Self::Pyroscope) => {
-                "check --tenant, and --username or --bearer-token-file"
-            }
+            (300..=399, _) => "jprof follows no redirect, so give the URL that it leads to",
+            (401 | 403, Self::Pyroscope) => "check --tenant, and --username or --bearer-token-file",
             (401 | 403, Self::Otlp) => {
                 "check --otlp-tenant, and --otlp-username or --otlp-bearer-token-file"
             }
@@ -91,7 +89,7 @@ impl Protocol {
         match status.as_u16() {
             // A token in rotation or an ingress in a rollout gives these. OTLP would have them
             // dropped, but the profile has not reached a receiver, so a retry cannot count twice.
-            300..400 | 401 | 403..=405 | 407 | 408 => true,
+            300..=399 | 401 | 403..=405 | 407 | 408 => true,
             429 | 502..=504 => true,
             // Over OTLP, Pyroscope answers 500 for what it will never take.
             500.. => self == Self::Pyroscope,

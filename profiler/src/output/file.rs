@@ -14,6 +14,8 @@ use tempfile::NamedTempFile;
 
 use crate::privileges::sudo::as_invoking_user;
 
+/// A file has such a name until it is whole.
+pub const TEMPORARY_PREFIX: &str = ".jprof-";
 /// These lead to a file that the shell has opened, perhaps to add to it.
 const DESCRIPTORS: [&str; 2] = ["/dev/fd", "/proc/self/fd"];
 
@@ -42,13 +44,19 @@ fn target(path: &Path) -> io::Result<Target> {
     }
 }
 
-fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
+fn temporary_beside(path: &Path, mode: Option<u32>) -> io::Result<NamedTempFile> {
     let folder = path.parent().ok_or(io::ErrorKind::InvalidFilename)?;
     // The umask narrows this, as it does for any new file.
-    tempfile::Builder::new()
-        .prefix(".jprof-")
-        .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(folder)
+    let permissions = Permissions::from_mode(mode.unwrap_or(0o666));
+    let file = tempfile::Builder::new()
+        .prefix(TEMPORARY_PREFIX)
+        .permissions(permissions.clone())
+        .tempfile_in(folder)?;
+    if mode.is_some() {
+        // This fails on a file system that keeps no permissions.
+        let _ = file.as_file().set_permissions(permissions);
+    }
+    Ok(file)
 }
 
 pub fn is_special(path: &Path) -> bool {
@@ -69,27 +77,21 @@ fn check_existing(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-pub fn check(path: &Path) -> io::Result<()> {
+pub fn check(path: &Path, mode: Option<u32>) -> io::Result<()> {
     as_invoking_user(|| match target(path)? {
         Target::Regular(path) => {
             check_existing(&path)?;
             // One byte shows a disk that is already full.
-            temporary_beside(&path)?.write_all(b"\n")
+            temporary_beside(&path, mode)?.write_all(b"\n")
         }
         Target::Special => check_existing(path),
     })
 }
 
-pub fn write(
-    path: &Path,
-    encode: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send,
-) -> io::Result<()> {
-    replace(path, encode).map(drop)
-}
-
 /// Returns the file, to which more can be added.
 pub fn replace(
     path: &Path,
+    mode: Option<u32>,
     encode: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send,
 ) -> io::Result<File> {
     as_invoking_user(|| {
@@ -98,7 +100,7 @@ pub fn replace(
             return encode(&mut file).map(|()| file);
         };
         check_existing(&path)?;
-        let mut file = temporary_beside(&path)?;
+        let mut file = temporary_beside(&path, mode)?;
         if let Ok(earlier) = fs::metadata(&path) {
             let _ = file.as_file().set_permissions(Permissions::from_mode(earlier.mode() & 0o777));
         }

@@ -9,7 +9,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use self::{perf_map::write_perf_map, stream::Stream};
+pub use self::{file::TEMPORARY_PREFIX, perf_map::write_perf_map, stream::Stream};
 use crate::{
     events::{self, Event},
     formats::{Format, WriteDifference},
@@ -61,6 +61,8 @@ impl OutputError {
 pub struct Output {
     pub path: PathBuf,
     pub format: &'static Format,
+    /// The permissions of a new file. `None` leaves them to the umask.
+    pub mode: Option<u32>,
 }
 
 impl Output {
@@ -68,7 +70,7 @@ impl Output {
     pub fn new(path: PathBuf, fallback: Option<&'static Format>) -> Result<Self, OutputError> {
         let for_standard_output = (path == Path::new("-")).then_some(Format::FOR_PIPES);
         match Format::by_ending(&path).or(fallback).or(for_standard_output) {
-            Some(format) => Ok(Self { path, format }),
+            Some(format) => Ok(Self { path, format, mode: None }),
             None => Err(OutputError::UnknownEnding(path)),
         }
     }
@@ -104,7 +106,8 @@ impl Output {
 
     /// Finds out now what would otherwise cost a whole recording. Leaves nothing behind.
     pub fn check(&self) -> Result<(), OutputError> {
-        self.file().map_or(Ok(()), file::check).map_err(|error| self.unwritable(error))
+        let checked = self.file().map_or(Ok(()), |path| file::check(path, self.mode));
+        checked.map_err(|error| self.unwritable(error))
     }
 
     pub fn write(
@@ -117,7 +120,7 @@ impl Output {
             into.flush()
         };
         let written = match self.file() {
-            Some(path) => file::write(path, encode),
+            Some(path) => file::replace(path, self.mode, encode).map(drop),
             None if self.is_any_of(&STANDARD_ERROR) => encode(&mut io::stderr().lock()),
             None => encode(&mut io::stdout().lock()),
         };

@@ -68,7 +68,8 @@ impl Stream {
         let (bytes, length) = ((self.encode)(batch, position)?, self.length);
         match &self.file {
             None => {
-                self.file = Some(file::replace(&self.output.path, |into| into.write_all(&bytes))?)
+                let Output { path, mode, .. } = &self.output;
+                self.file = Some(file::replace(path, *mode, |into| into.write_all(&bytes))?);
             }
             Some(file) => as_invoking_user(|| {
                 file.write_all_at(&bytes, length).inspect_err(|_| drop(file.set_len(length)))

@@ -122,7 +122,9 @@ fn the_folder_keeps_the_newest_of_its_own_files() {
     let agent = Agent::start(Agent::command(&cgroup, &arguments));
     let own = || {
         let paths = folder.path().read_dir().unwrap().map(|entry| entry.unwrap().path());
-        paths.filter(|path| path.to_str().unwrap().ends_with("Z-.._a_b.pb.gz")).collect::<Vec<_>>()
+        paths
+            .filter(|path| path.to_str().unwrap().ends_with("Z-..%2Fa%20b.pb.gz"))
+            .collect::<Vec<_>>()
     };
     wait_until("it had written some", || own().len() >= 2);
     agent.stop();

@@ -3,16 +3,23 @@
 use std::{
     collections::BTreeSet,
     fs,
-    os::unix::fs::MetadataExt,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
+    thread,
+    time::{Duration, Instant},
 };
 
 use jprof_tests::{
     Desk, Jdk,
     rig::{Agent, Cgroup, Mount, wait_until},
+    side_by_side, wrapped,
 };
 
+use nix::sys::signal::{SIGCONT, SIGSTOP};
+
 use crate::main_job::SPLIT;
+
+const DELETED_FOR_DISK: &str = "jprof_deleted_files_total{reason=\"full_disk\"}";
 
 fn profiles(folder: &Path) -> BTreeSet<PathBuf> {
     let paths = folder.read_dir().into_iter().flatten().map(|entry| entry.unwrap().path());
@@ -39,6 +46,7 @@ fn a_deleted_folder_is_made_again_and_the_limit_counts_blocks() {
     wait_for_new_files(&folder, 1);
     fs::remove_dir_all(disk.path().join("a")).unwrap();
     wait_for_new_files(&folder, 4);
+    assert!(agent.metric("jprof_deleted_files_total{reason=\"limit\"}") >= 1.0);
     assert!(agent.stop().contains("is made again"));
     let blocks: Vec<_> =
         profiles(&folder).iter().map(|it| it.metadata().unwrap().blocks()).collect();
@@ -67,8 +75,65 @@ fn on_a_full_disk_the_oldest_make_room_and_writing_resumes() {
     let agent = start();
     wait_for_new_files(folder, 2);
     assert_eq!(agent.metric("jprof_file_errors_total"), 0.0);
+    assert!(agent.metric(DELETED_FOR_DISK) >= 1.0);
     assert!(agent.stop().contains("the oldest profiles make room"));
     assert!(filler.exists() && !earlier.first().unwrap().exists());
+}
+
+#[test]
+fn a_writer_that_takes_all_free_space_costs_little_history_and_shows_in_the_metrics() {
+    let (cgroup, disk) = (Cgroup::create(), Mount::tmpfs("512k"));
+    let name = |second| disk.path().join(format!("jprof-20200101T0000{second:02}.000Z-a.pb.gz"));
+    let history = Vec::from_iter((0..64).map(name));
+    history.iter().for_each(|path| fs::write(path, [0; 4096]).unwrap());
+    let kept = || history.iter().filter(|path| path.exists()).count();
+    // A real writer races the agent for each block that it frees. With a second link to each file,
+    // the other writer wins every time.
+    let other = disk.path().join("other");
+    fs::create_dir(&other).unwrap();
+    for path in &history {
+        fs::hard_link(path, other.join(path.file_name().unwrap())).unwrap();
+    }
+    assert!(fs::write(other.join("log"), vec![0; 512 << 10]).is_err());
+
+    let _workload = cgroup.start(&Jdk::newest(), "shop", "Trickle");
+    let arguments = format!("--output-dir {} -e cpu,wall", disk.path().display());
+    let agent = Agent::start(Agent::command(&cgroup, &arguments));
+    wait_until("it had failed often", || agent.metric("jprof_file_errors_total") >= 4.0);
+    assert_eq!((kept(), agent.metric(DELETED_FOR_DISK)), (56, 8.0));
+    assert_eq!(agent.metric("jprof_folder_bytes"), 56.0 * 4096.0);
+    fs::remove_dir_all(other).unwrap();
+    wait_for_new_files(disk.path(), 1);
+    let log = agent.stop();
+    assert_eq!((kept(), log.matches("cannot write").count()), (56, 1), "{log}");
+}
+
+#[test]
+fn files_and_folders_are_private_whatever_the_umask() {
+    let (desk, cgroup) = (Desk::with(&[]), Cgroup::create());
+    let _workload = cgroup.start(&Jdk::newest(), "shop", "Trickle");
+    let left_open = desk.path("earlier/jprof-20200101T000000.000Z-a.pb.gz");
+    fs::create_dir(desk.path("earlier")).unwrap();
+    fs::write(&left_open, "").unwrap();
+    for (path, mode) in [(left_open, 0o644), (desk.path("earlier"), 0o755)] {
+        fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+    }
+    let cases = [("000", "pprof", "a/b"), ("077", "jfr", "strict"), ("000", "jfr", "earlier")];
+    side_by_side(cases, |(umask, format, folder)| {
+        let folder = desk.path(folder);
+        let arguments =
+            format!("--interval 1s --format {format} --output-dir {}", folder.display());
+        let command = Agent::command(&cgroup, &arguments);
+        let agent = Agent::start(wrapped("env", &format!("umask {umask}"), &command));
+        let files = || Vec::from_iter(folder.read_dir().unwrap().map(|it| it.unwrap().path()));
+        wait_until("it had written", || {
+            files().iter().any(|it| it.to_str().unwrap().contains("-shop."))
+        });
+        agent.stop();
+        let mode = |path: &PathBuf| path.metadata().unwrap().mode() & 0o777;
+        assert_eq!(mode(&folder), 0o750);
+        assert_eq!(BTreeSet::from_iter(files().iter().map(mode)), [0o640].into());
+    });
 }
 
 #[test]
@@ -106,21 +171,31 @@ fn jfr_files_hold_what_was_pushed_with_its_times_and_keep_to_the_limit() {
 }
 
 #[test]
-fn an_idle_service_gets_no_jfr_files_and_its_next_covers_that_time() {
-    let (desk, cgroup) = (Desk::with(&[]), Cgroup::create());
-    let workload = cgroup.start(&Jdk::newest(), "shop", SPLIT);
-    workload.signal(nix::sys::signal::SIGSTOP);
-    let agent = Agent::start(Agent::command(
-        &cgroup,
-        &format!("--format jfr --output-dir {}", desk.path("all").display()),
-    ));
-    agent.wait_for_jvms(1);
-    std::thread::sleep(std::time::Duration::from_millis(3100));
-    let files = || desk.path("all").read_dir().unwrap().count();
-    assert_eq!(files(), 0);
-    workload.signal(nix::sys::signal::SIGCONT);
-    wait_until("it had written", || files() > 0);
-    agent.stop();
-    let [summary, _] = desk.run("report all");
-    assert!(summary.split(' ').nth(3).unwrap().parse::<f64>().unwrap() >= 3.1, "{summary}");
+fn an_idle_service_gets_no_files_and_yet_its_rates_count_the_quiet_time() {
+    side_by_side(["jfr", "pprof"], |format| {
+        let (desk, cgroup) = (Desk::with(&[]), Cgroup::create());
+        let workload = cgroup.start(&Jdk::newest(), "shop", SPLIT);
+        workload.signal(SIGSTOP);
+        let arguments = format!("--format {format} --output-dir {}", desk.path("all").display());
+        let agent = Agent::start(Agent::command(&cgroup, &arguments));
+        agent.wait_for_jvms(1);
+        let (began, cpu_before) = (Instant::now(), workload.cpu_time());
+        thread::sleep(Duration::from_millis(3100));
+        let files = || desk.path("all").read_dir().unwrap().count();
+        assert_eq!(files(), 0);
+        workload.signal(SIGCONT);
+        wait_until("it had written", || files() > 0);
+        workload.signal(SIGSTOP);
+        thread::sleep(Duration::from_millis(3100));
+        let (seconds, cpu) = (began.elapsed().as_secs_f64(), workload.cpu_time() - cpu_before);
+        agent.stop();
+
+        // As in "199 samples in 7.1 s at 199 Hz, 1.00 s of CPU time (0.141 cores)".
+        let [summary, _] = desk.run("report all");
+        let covered: f64 = summary.split(' ').nth(3).unwrap().parse().unwrap();
+        assert!(covered >= seconds - 0.1, "{format}, in {seconds} s: {summary}");
+        let cores = summary.split_once(" cores)").unwrap().0.rsplit('(').next().unwrap();
+        let truth = cpu.as_secs_f64() / seconds;
+        assert!(cores.parse::<f64>().unwrap() < 1.3 * truth, "{format}, {truth} cores: {summary}");
+    });
 }

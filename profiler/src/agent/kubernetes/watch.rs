@@ -150,7 +150,8 @@ impl Watch {
     async fn get(&self, query: &[(&str, &str)]) -> Result<Response> {
         let mut url = self.url.clone();
         url.query_pairs_mut().extend_pairs(query);
-        let response = self.client.get(url).bearer_auth(http::read_secret(&self.token)?).send().await?;
+        let response =
+            self.client.get(url).bearer_auth(http::read_secret(&self.token)?).send().await?;
         if response.status().is_success() {
             Ok(response)
         } else {

@@ -1,4 +1,4 @@
-//! A folder of profiles, from which the oldest are deleted.
+//! The agent's files on disk, of which the oldest are deleted to make room.
 
 use std::{
     collections::VecDeque,
@@ -6,11 +6,13 @@ use std::{
     io::{self, ErrorKind},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    time::{Duration, SystemTime, UNIX_EPOCH},
+    sync::Arc,
+    time::SystemTime,
 };
 
+use super::{names, privacy};
 use crate::{
-    events::Event,
+    agent::metrics::{Deletion, Metrics},
     formats::{Format, WriteBatch, WriteProfiles},
     output::{Output, OutputError, Stream},
     privileges::sudo::as_invoking_user,
@@ -18,12 +20,10 @@ use crate::{
     samples::Batch,
 };
 
-const PREFIX: &str = "jprof-";
 /// A file that still grows cannot be deleted, so at this part of the limit the next begins.
 const LARGEST_PART: u64 = 8;
-/// As in `20261225T101500.000Z`.
-const TIME_CHARACTERS: usize = 20;
-const MAX_NAME_CHARACTERS: usize = 100;
+/// On a full disk, deleting ends once other writers have taken this part of the files' space.
+const EXPENDABLE_PART: u64 = 8;
 /// The unit of `st_blocks`.
 const BLOCK_BYTES: u64 = 512;
 
@@ -33,17 +33,27 @@ pub struct Directory {
     /// jprof's own files and the space that they take, oldest first. No other is ever deleted.
     files: VecDeque<(PathBuf, u64)>,
     bytes: u64,
+    /// The most space that those files have taken, less what others have collected of them.
+    peak_bytes: u64,
     has_been_full: bool,
+    metrics: Arc<Metrics>,
 }
 
 impl Directory {
-    pub fn open(path: PathBuf, limit: u64) -> Result<Self, OutputError> {
-        let mut directory =
-            Self { path, limit, files: VecDeque::new(), bytes: 0, has_been_full: false };
-        let trial = Output::new(directory.path.join(PREFIX), Some(Format::FOR_PIPES))?;
-        match directory.list().and_then(|()| directory.making_room(|| trial.check())) {
+    pub fn open(path: PathBuf, limit: u64, metrics: Arc<Metrics>) -> Result<Self, OutputError> {
+        let trial = private_output(path.join(names::PREFIX))?;
+        let mut directory = Self {
+            path,
+            limit,
+            files: VecDeque::new(),
+            bytes: 0,
+            peak_bytes: 0,
+            has_been_full: false,
+            metrics,
+        };
+        match directory.list().and_then(|()| trial.check()) {
             // Room may come, and pushes need none.
-            Err(error) if is_full(&error) => log::warn!("{error}"),
+            Err(error) if is_full(&error) => log::warn!("the disk of {:?} is full", directory.path),
             other => other?,
         }
         Ok(directory)
@@ -52,13 +62,15 @@ impl Directory {
     /// Makes the folder if it is not there.
     fn list(&mut self) -> Result<(), OutputError> {
         let mut files = self.as_user(|path| {
-            fs::create_dir_all(path)?;
+            privacy::prepare(path)?;
             let entries = fs::read_dir(path)?.flatten();
-            let own = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_own));
+            let own = entries.filter(|entry| entry.file_name().to_str().is_some_and(names::is_own));
             Ok(Vec::from_iter(own.filter_map(|it| Some((it.path(), space(&it.metadata().ok()?))))))
         })?;
         files.sort_unstable();
         self.bytes = files.iter().map(|(_, size)| size).sum();
+        self.peak_bytes = self.bytes;
+        self.metrics.folder_bytes.set(self.bytes as i64);
         self.files = files.into();
         Ok(())
     }
@@ -66,19 +78,14 @@ impl Directory {
     pub fn write(
         &mut self,
         service: &str,
-        format: &'static Format,
+        start: SystemTime,
+        ending: &str,
         write: WriteProfiles,
         profile: &Profile,
     ) -> Result<(), OutputError> {
-        let event = if profile.event == Event::CPU {
-            String::new()
-        } else {
-            format!(".{}", profile.event.name)
-        };
-        let path = self.new_path(service, profile.start(), &(event + format.endings[0]))?;
-        let output = Output::new(path.clone(), None)?;
+        let output = self.new_output(service, start, ending)?;
         self.making_room(|| output.write(|into| write(std::slice::from_ref(profile), into)))?;
-        self.account_for(path);
+        self.account_for(output.path);
         Ok(())
     }
 
@@ -86,7 +93,8 @@ impl Directory {
     pub fn append(
         &mut self,
         service: &str,
-        format: &'static Format,
+        start: SystemTime,
+        ending: &str,
         encode: WriteBatch,
         batch: &Batch,
         file: &mut Option<Stream>,
@@ -102,28 +110,23 @@ impl Directory {
                 other => return other.map(|()| self.account_again(stream.output.path.clone())),
             }
         }
-        // Not the batch's own start, which can lie long before: the oldest names are deleted first.
-        let first =
-            batch.samples.iter().map(|sample| sample.time).min().unwrap_or(batch.span.start);
-        let start = UNIX_EPOCH + Duration::from_nanos(first.max(batch.span.start));
-        let path = self.new_path(service, start, format.endings[0])?;
-        let stream = file.insert(Stream::live(Output::new(path.clone(), None)?, encode)?);
+        let stream = file.insert(Stream::live(self.new_output(service, start, ending)?, encode)?);
         self.making_room(|| stream.append(batch))?;
-        self.account_for(path);
+        self.account_for(stream.output.path.clone());
         Ok(())
     }
 
-    fn new_path(
+    fn new_output(
         &mut self,
         service: &str,
         start: SystemTime,
         ending: &str,
-    ) -> Result<PathBuf, OutputError> {
+    ) -> Result<Output, OutputError> {
         if !self.as_user(|path| fs::exists(path))? {
             log::warn!("{:?} is gone, and is made again", self.path);
             self.list()?;
         }
-        self.as_user(|folder| Ok(unused_name(folder, service, start, ending)))
+        private_output(self.as_user(|folder| Ok(names::unused(folder, service, start, ending)))?)
     }
 
     /// A file that has grown counts as the newest.
@@ -138,18 +141,22 @@ impl Directory {
         self.files.push_back((path, size));
         self.bytes += size;
         while self.bytes > self.limit && self.files.len() > 1 {
-            self.delete_oldest();
+            self.delete_oldest(Deletion::Limit);
         }
+        self.peak_bytes = self.peak_bytes.max(self.bytes);
+        self.metrics.folder_bytes.set(self.bytes as i64);
     }
 
-    /// Deletes the oldest files for as long as `write` finds the disk full.
+    /// Deletes the oldest files while `write` finds the disk full, as far as they can be spared.
     fn making_room(
         &mut self,
         mut write: impl FnMut() -> Result<(), OutputError>,
     ) -> Result<(), OutputError> {
         loop {
             match write() {
-                Err(error) if is_full(&error) && !self.files.is_empty() => self.delete_oldest(),
+                Err(error) if is_full(&error) && self.can_spare_oldest(&error) => {
+                    self.delete_oldest(Deletion::FullDisk);
+                }
                 other => return other,
             }
             if !std::mem::replace(&mut self.has_been_full, true) {
@@ -158,11 +165,33 @@ impl Directory {
         }
     }
 
-    fn delete_oldest(&mut self) {
+    /// While the space that is freed goes to new profiles, or stays free for them, the folder can
+    /// turn over for ever. Another writer that takes that space would take it all, file by file.
+    fn can_spare_oldest(&self, error: &OutputError) -> bool {
+        let Some((_, oldest)) = self.files.front() else { return false };
+        let free = match error.kind() {
+            Some(ErrorKind::StorageFull) => self.free_bytes(),
+            _ => 0,
+        };
+        let taken_by_others = self.peak_bytes.saturating_sub(self.bytes.saturating_add(free));
+        taken_by_others < self.peak_bytes / EXPENDABLE_PART
+            && self.bytes - oldest > self.peak_bytes / 2
+    }
+
+    fn free_bytes(&self) -> u64 {
+        let disk = self.as_user(|path| Ok(rustix::fs::statvfs(path)?));
+        disk.map_or(0, |it| it.f_bavail.saturating_mul(it.f_frsize))
+    }
+
+    fn delete_oldest(&mut self, reason: Deletion) {
         let Some((oldest, size)) = self.files.pop_front() else { return };
-        // Someone may have collected it already.
-        let _ = self.as_user(|_| fs::remove_file(oldest));
+        match self.as_user(|_| fs::remove_file(oldest)) {
+            Ok(()) => self.metrics.add_deleted_files(reason, 1),
+            // Someone has collected it already, so it is no loss of history.
+            Err(_) => self.peak_bytes = self.peak_bytes.saturating_sub(size),
+        }
         self.bytes -= size;
+        self.metrics.folder_bytes.set(self.bytes as i64);
     }
 
     fn as_user<T: Send>(
@@ -174,6 +203,10 @@ impl Directory {
     }
 }
 
+fn private_output(path: PathBuf) -> Result<Output, OutputError> {
+    Ok(Output { mode: Some(privacy::FILE_MODE), ..Output::new(path, Some(Format::FOR_PIPES))? })
+}
+
 fn is_full(error: &OutputError) -> bool {
     matches!(error.kind(), Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
 }
@@ -181,29 +214,4 @@ fn is_full(error: &OutputError) -> bool {
 /// A small file takes a whole block, and some file systems count none for it.
 fn space(file: &fs::Metadata) -> u64 {
     (file.blocks() * BLOCK_BYTES).max(file.len())
-}
-
-fn unused_name(folder: &Path, service: &str, start: SystemTime, ending: &str) -> PathBuf {
-    let time = humantime::format_rfc3339_millis(start).to_string().replace(['-', ':'], "");
-    let is_plain = |it: char| it.is_ascii_alphanumeric() || "._-".contains(it);
-    let service = service.chars().take(MAX_NAME_CHARACTERS);
-    let service: String = service.map(|it| if is_plain(it) { it } else { '_' }).collect();
-    // Two services can have names that differ only in what was replaced.
-    let mut path = folder.join(format!("{PREFIX}{time}-{service}{ending}"));
-    for copy in 2.. {
-        if path.symlink_metadata().is_err() {
-            break;
-        }
-        path.set_file_name(format!("{PREFIX}{time}-{service}~{copy}{ending}"));
-    }
-    path
-}
-
-fn is_own(name: &str) -> bool {
-    let has_ending = Format::FOR_AGENT.iter().any(|format| name.ends_with(format.endings[0]));
-    let time =
-        name.strip_prefix(PREFIX).filter(|_| has_ending).and_then(|it| it.get(..TIME_CHARACTERS));
-    time.is_some_and(|time| {
-        time.replace(|it: char| it.is_ascii_digit(), "0") == "00000000T000000.000Z"
-    })
 }

@@ -1,0 +1,157 @@
+//! What the agent stores in `--output-dir`.
+//!
+//! A rate is a total divided by the time that the files cover, so they must cover a service's quiet
+//! time too. A file for each quiet interval would crowd real profiles out of the folder. So quiet
+//! time is added to the service's next file, and gets an empty one only if none comes for long.
+
+mod directory;
+mod names;
+mod privacy;
+
+use std::{
+    collections::{HashMap, HashSet},
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use self::directory::Directory;
+use super::{Labels, SERVICE_NAME, metrics::Metrics};
+use crate::{
+    events::Event,
+    formats::{Format, Writer},
+    output::{OutputError, Stream},
+    profile::Profile,
+    samples::Batch,
+};
+
+/// Quiet time is written after at most this many intervals, so a reader never lacks more of it.
+const MAX_QUIET_INTERVALS: u32 = 20;
+
+pub struct Folder {
+    directory: Directory,
+    format: &'static Format,
+    max_quiet_time: Duration,
+    /// The services that have been recorded in the current interval.
+    running: HashSet<Arc<Labels>>,
+    /// For a format that keeps time, the files that grow through the current interval.
+    growing: HashMap<Arc<Labels>, Option<Stream>>,
+    /// Quiet time that no file covers yet, as the empty batch or profile that would be written.
+    quiet_batches: HashMap<Arc<Labels>, Batch>,
+    quiet_profiles: HashMap<(Arc<Labels>, Event), Profile>,
+    /// Whether the last write failed. Only the first failure in a row is logged.
+    is_failing: bool,
+    metrics: Arc<Metrics>,
+}
+
+impl Folder {
+    pub fn open(
+        path: PathBuf,
+        limit: u64,
+        format: &'static Format,
+        interval: Duration,
+        metrics: Arc<Metrics>,
+    ) -> Result<Self, OutputError> {
+        Ok(Self {
+            directory: Directory::open(path, limit, metrics.clone())?,
+            format,
+            max_quiet_time: interval * MAX_QUIET_INTERVALS,
+            running: HashSet::new(),
+            growing: HashMap::new(),
+            quiet_batches: HashMap::new(),
+            quiet_profiles: HashMap::new(),
+            is_failing: false,
+            metrics,
+        })
+    }
+
+    /// Whether its format is written from an interval's totals, and not batch by batch.
+    pub fn takes_profiles(&self) -> bool {
+        !self.format.keeps_time()
+    }
+
+    pub fn add_batch(&mut self, labels: &Arc<Labels>, mut batch: Batch) {
+        self.running.insert(labels.clone());
+        if self.takes_profiles() {
+            return;
+        }
+        if let Some(quiet) = self.quiet_batches.remove(labels) {
+            batch.span.start = quiet.span.start;
+        }
+        let is_quiet =
+            batch.samples.is_empty() && batch.stalls.is_empty();
+        let time = Duration::from_nanos(batch.span.end.saturating_sub(batch.span.start));
+        if is_quiet && time < self.max_quiet_time {
+            self.quiet_batches.insert(labels.clone(), batch);
+        } else {
+            self.write_batch(labels, &batch);
+        }
+    }
+
+    pub fn add_profile(&mut self, labels: &Arc<Labels>, profile: &mut Profile) {
+        if !self.takes_profiles() {
+            return;
+        }
+        let key = (labels.clone(), profile.event);
+        let (start, own_coverage) = (profile.start(), profile.coverage.clone());
+        if let Some(quiet) = self.quiet_profiles.remove(&key) {
+            profile.coverage.include(&quiet.coverage);
+        }
+        let is_quiet = profile.stacks.is_empty();
+        if is_quiet && profile.coverage.duration() < self.max_quiet_time {
+            self.quiet_profiles.insert(key, profile.clone());
+        } else {
+            self.write_profile(labels, profile, start);
+        }
+        // A server puts a profile at its start, so a push covers only its own interval.
+        profile.coverage = own_coverage;
+    }
+
+    /// Writes the quiet time of the services that have ended.
+    pub fn end_interval(&mut self) {
+        let running = std::mem::take(&mut self.running);
+        let batches = Vec::from_iter(self.quiet_batches.extract_if(|it, _| !running.contains(it)));
+        batches.iter().for_each(|(labels, batch)| self.write_batch(labels, batch));
+        let profiles = self.quiet_profiles.extract_if(|(it, _), _| !running.contains(it));
+        for ((labels, _), profile) in Vec::from_iter(profiles) {
+            self.write_profile(&labels, &profile, profile.start());
+        }
+        self.growing.clear();
+    }
+
+    /// Writes the quiet time of all services.
+    pub fn close(mut self) {
+        self.running.clear();
+        self.end_interval();
+    }
+
+    fn write_batch(&mut self, labels: &Arc<Labels>, batch: &Batch) {
+        let Writer::Batches(encode) = self.format.writer else { return };
+        // The batch itself can begin long before, and the oldest names are deleted first.
+        let first = batch.samples.iter().map(|sample| sample.time).min().unwrap_or(0);
+        let start = UNIX_EPOCH + Duration::from_nanos(first.max(batch.span.start));
+        let (service, ending) = (&labels[SERVICE_NAME], self.format.endings[0]);
+        let file = self.growing.entry(labels.clone()).or_default();
+        let written = self.directory.append(service, start, ending, encode, batch, file);
+        self.count(written);
+    }
+
+    fn write_profile(&mut self, labels: &Labels, profile: &Profile, start: SystemTime) {
+        let Writer::Profiles(write) = self.format.writer else { return };
+        let ending = match profile.event == Event::CPU {
+            true => self.format.endings[0].to_owned(),
+            false => format!(".{}{}", profile.event.name, self.format.endings[0]),
+        };
+        let written = self.directory.write(&labels[SERVICE_NAME], start, &ending, write, profile);
+        self.count(written);
+    }
+
+    fn count(&mut self, written: Result<(), OutputError>) {
+        self.metrics.file_errors.inc_by(written.is_err().into());
+        match (std::mem::replace(&mut self.is_failing, written.is_err()), written) {
+            (false, Err(error)) => log::warn!("{error}"),
+            (true, Ok(())) => log::info!("profiles are written to the folder again"),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! The names of the agent's files, such as `jprof-20261225T101500.000Z-checkout.wall.pb.gz`.
+
+use std::{
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use ring::digest::{SHA256, digest};
+
+use crate::formats::Format;
+
+pub const PREFIX: &str = "jprof-";
+/// As in `20261225T101500.000Z`.
+const TIME_CHARACTERS: usize = 20;
+/// With the time and the longest ending, this stays within the 255 bytes of a file's name.
+const MAX_SERVICE_BYTES: usize = 120;
+const HASH_BYTES: usize = 8;
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b'-');
+
+/// A path that no file has yet. Replicas of one service have files with the same start, which are numbered.
+pub fn unused(folder: &Path, service: &str, start: SystemTime, ending: &str) -> PathBuf {
+    let time = humantime::format_rfc3339_millis(start).to_string().replace(['-', ':'], "");
+    let service = escaped(service);
+    let mut path = folder.join(format!("{PREFIX}{time}-{service}{ending}"));
+    for copy in 2.. {
+        if path.symlink_metadata().is_err() {
+            break;
+        }
+        path.set_file_name(format!("{PREFIX}{time}-{service}~{copy}{ending}"));
+    }
+    path
+}
+
+/// A form of the service's name that is safe in a path, and that no other service has.
+fn escaped(service: &str) -> String {
+    let escaped = utf8_percent_encode(service, ESCAPED).to_string();
+    if escaped.len() <= MAX_SERVICE_BYTES {
+        return escaped;
+    }
+    let hash = hex::encode(&digest(&SHA256, service.as_bytes()).as_ref()[..HASH_BYTES]);
+    format!("{}+{hash}", &escaped[..MAX_SERVICE_BYTES - hash.len() - 1])
+}
+
+/// Whether an agent gave a file this name.
+pub fn is_own(name: &str) -> bool {
+    let has_ending = Format::FOR_AGENT.iter().any(|format| name.ends_with(format.endings[0]));
+    let time =
+        name.strip_prefix(PREFIX).filter(|_| has_ending).and_then(|it| it.get(..TIME_CHARACTERS));
+    time.is_some_and(|time| {
+        time.replace(|it: char| it.is_ascii_digit(), "0") == "00000000T000000.000Z"
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn different_services_get_different_names() {
+        let names = ["com.shop.Main", "a_b", "a/b", "a%2Fb", "a~2", "größe"].map(escaped);
+        assert_eq!(names, ["com.shop.Main", "a_b", "a%2Fb", "a%252Fb", "a%7E2", "gr%C3%B6%C3%9Fe"]);
+        let [first, second] = ["1", "2"].map(|end| escaped(&("€".repeat(600) + end)));
+        assert_ne!(first, second);
+        assert_eq!(first.len(), MAX_SERVICE_BYTES);
+    }
+}
