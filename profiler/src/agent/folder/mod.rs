@@ -78,8 +78,7 @@ impl Folder {
         if let Some(quiet) = self.quiet_batches.remove(labels) {
             batch.span.start = quiet.span.start;
         }
-        let is_quiet =
-            batch.samples.is_empty() && batch.stalls.is_empty();
+        let is_quiet = batch.samples.is_empty() && batch.stalls.is_empty();
         let time = Duration::from_nanos(batch.span.end.saturating_sub(batch.span.start));
         if is_quiet && time < self.max_quiet_time {
             self.quiet_batches.insert(labels.clone(), batch);
