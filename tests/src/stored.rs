@@ -2,7 +2,10 @@
 
 use std::{
     fs::{self, Permissions},
-    os::unix::{fs::PermissionsExt, process::CommandExt},
+    os::unix::{
+        fs::{PermissionsExt, chown},
+        process::CommandExt,
+    },
     path::PathBuf,
     process::Command,
 };
@@ -20,7 +23,9 @@ pub struct Desk(TempDir);
 impl Desk {
     pub fn with(files: &[(&str, &[u8])]) -> Self {
         let desk = Self(tempfile::tempdir().unwrap());
-        fs::set_permissions(desk.path(""), Permissions::from_mode(0o777)).unwrap();
+        // What is made in the folder gets the reader's group, as an agent's private files must.
+        chown(desk.path(""), None, Some(NOBODY)).unwrap();
+        fs::set_permissions(desk.path(""), Permissions::from_mode(0o2777)).unwrap();
         // By another process, or one that this one forks meanwhile would hold it open for writing.
         crate::run(&format!(
             "cp {} {}",
