@@ -81,7 +81,7 @@ impl Input {
         let only_event = criteria.events.first().filter(|_| criteria.events.len() == 1);
         Ok(Self {
             sources,
-            assumed_event: only_event.copied().unwrap_or(Event::CPU),
+            assumed_event: only_event.copied().unwrap_or(Event::UNKNOWN),
             needs_time: criteria.has_range(),
             wanted: criteria.events.clone(),
         })

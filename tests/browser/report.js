@@ -24,7 +24,8 @@ export class Report {
   constructor(file, ...options) {
     const lines = jprof("report", file, ...options, "-o", "-")
       .trim()
-      .split("\n");
+      .split("\n")
+      .filter((line) => !line.startsWith("# "));
     this.stacks = lines.map((line) => {
       const space = line.lastIndexOf(" ");
       return { frames: line.slice(0, space).split(";"), amount: Number(line.slice(space + 1)) };

@@ -1,6 +1,6 @@
 //! JFR files, between jprof and the other tools.
 
-use std::{collections::BTreeMap, fs, sync::LazyLock};
+use std::{collections::BTreeMap, fs, path::Path, sync::LazyLock};
 
 use jprof_tests::{
     Desk, Jdk, Planted, Profile, Recording, Workload, jprof, output,
@@ -107,6 +107,7 @@ fn each_jdk_prints_the_same_samples() {
             "objectClass = byte[]",
             "jprof.WallSample {",
             "jprof.OffCpuSample {",
+            "jdk.ActiveSetting {",
         ] {
             assert!(text.contains(part), "{jdk} prints no {part}");
         }
@@ -167,6 +168,8 @@ fn jfrconv_gives_the_same_amounts() {
         "{periods} for {} ns",
         wall.weight()
     );
+    // Its heatmap spreads a wait over time by the period, which it takes from the file's settings.
+    assert!(jfrconv(&desk, "--wall -o heatmap app.jfr").contains("<canvas"));
 }
 
 #[test]
@@ -220,6 +223,38 @@ fn expect_split(profile: &Profile) {
     );
 }
 
+/// The bytes of each allocation event of the main thread, in the order of time, as the JDK reads
+/// them. Also whether they are weights of samples, where older JDKs have the sizes of TLABs.
+fn allocations_of_main(file: &Path) -> (Vec<f64>, bool) {
+    let arguments = "print --json --stack-depth 1 --events jdk.ObjectAllocation*";
+    let json = Jdk::newest().jfr(&format!("{arguments} {}", file.display()));
+    let json: Value = serde_json::from_str(&json).unwrap();
+    let events = json["recording"]["events"].as_array().unwrap().iter().map(|it| &it["values"]);
+    let events = Vec::from_iter(events.filter(|it| it["eventThread"]["javaName"] == "main"));
+    let bytes = |event: &&Value| {
+        ["weight", "tlabSize", "allocationSize"].iter().find_map(|it| event[it].as_f64()).unwrap()
+    };
+    (events.iter().map(bytes).collect(), events[0]["weight"].is_number())
+}
+
+#[test]
+fn a_flight_recording_that_starts_late_has_no_allocation_from_before() {
+    let (desk, jdk) = (Desk::with(&[]), Jdk::newest());
+    // It allocates a quarter of this total before it is ready.
+    let mut workload = jdk.start("-Xmx64m -Dtotal=1000000000 Allocating 1024");
+    let (pid, file) = (workload.pid(), desk.path("late.jfr"));
+    let jcmd = |arguments: &str| {
+        output(jdk.command(&format!("-m jdk.jcmd/sun.tools.jcmd.JCmd {pid} {arguments}")))
+    };
+    jcmd("JFR.start name=late settings=profile");
+    let counted = crate::allocation::allocate(&mut workload);
+    jcmd(&format!("JFR.stop name=late filename={}", file.display()));
+    let stored: f64 = allocations_of_main(&file).0.iter().sum();
+    let read = desk.report("late.jfr -e alloc").thread("main").weight();
+    assert!(read > 0.0 && read <= 1.01 * counted && stored - read >= 250e6, "{read} of {stored}");
+    assert!(desk.run("report late.jfr -e alloc")[0].contains("first allocation sample"));
+}
+
 #[test]
 fn the_jdks_own_files_are_read() {
     for jdk in Jdk::long_term() {
@@ -254,24 +289,12 @@ fn the_jdks_own_files_are_read() {
         );
         assert_eq!(profile.weight(), profile.count() as f64 * 2e6);
         expect_split(&profile);
+        assert!(desk.run("report jdk.jfr")[0].contains("at most five threads"), "{jdk}");
         // The JDK can drop events, so the truth is what its file has.
-        let json = Jdk::newest().jfr(&format!(
-            "print --json --stack-depth 1 --events jdk.ObjectAllocation* {}",
-            desk.path("alloc.jfr").display()
-        ));
-        let json: Value = serde_json::from_str(&json).unwrap();
-        let bytes = |event: &Value| {
-            ["weight", "tlabSize", "allocationSize"]
-                .iter()
-                .find_map(|it| event["values"][it].as_f64())
-                .unwrap()
-        };
-        let allocated = desk.report("alloc.jfr -e alloc");
-        assert_eq!(
-            allocated.weight(),
-            json["recording"]["events"].as_array().unwrap().iter().map(bytes).sum::<f64>(),
-            "{jdk}"
-        );
+        let (weights, has_weights) = allocations_of_main(&desk.path("alloc.jfr"));
+        let allocated = desk.report("alloc.jfr -e alloc").thread("main");
+        // The first of the JDK's own weights counts from the start of the thread.
+        assert_eq!(allocated.weight(), weights[has_weights.into()..].iter().sum::<f64>(), "{jdk}");
         assert!(
             allocated.percent(|it| it.has_in_order(&["Allocating.threeQuarters", "byte[]"])) > 0.0,
             "{allocated}"

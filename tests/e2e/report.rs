@@ -6,6 +6,7 @@ use jprof_tests::{Desk, Jdk, Profile, jprof, record, run};
 
 use crate::{
     bad_input::expect_refusal,
+    jfr::sum_of_collapsed,
     main_job::{EXACT, SPLIT_THREAD},
 };
 
@@ -17,6 +18,12 @@ fn with_version_1() -> Desk {
     run(&format!("cp -r {VERSION_1}/. {}", desk.path("old").display()));
     run(&format!("chmod -R a+rX {}", desk.path("old").display()));
     desk
+}
+
+/// The collapsed stacks of a report, without the header that earlier releases did not write.
+fn stacks_of(desk: &Desk, arguments: &str) -> String {
+    let [text, _] = desk.run(&format!("report {arguments} -o -"));
+    text.split_inclusive('\n').filter(|line| !line.starts_with("# ")).collect()
 }
 
 #[test]
@@ -32,11 +39,16 @@ fn every_file_of_version_1_is_read_whole() {
         desk.run(&format!("report old/{event}.pb.gz -o through.jfr"));
         assert!(desk.report("through.jfr").totals() == stored.totals(), "{event}");
         let stacks = fs::read_to_string(desk.path(&format!("old/{event}.collapsed"))).unwrap();
-        assert_eq!(desk.run(&format!("report old/{event}.collapsed -e {event} -o -"))[0], stacks);
+        assert_eq!(stacks_of(&desk, &format!("old/{event}.collapsed -e {event}")), stacks);
+        // The file does not say what it measures, so no unit may be claimed for it.
+        let [summary, _] = desk.run(&format!("report old/{event}.collapsed"));
+        let heading =
+            format!("{} samples, or amounts in another unit\n", sum_of_collapsed(&stacks));
+        assert!(summary.starts_with(&heading), "{summary}");
     }
     for (page, stacks) in [("cpu.html.gz", "cpu.collapsed"), ("wall.html.gz", "wall.collapsed")] {
         assert_eq!(
-            desk.run(&format!("report old/{page} -o -"))[0],
+            stacks_of(&desk, &format!("old/{page}")),
             fs::read_to_string(desk.path("old").join(stacks)).unwrap()
         );
     }
@@ -50,10 +62,19 @@ fn so_is_each_event_of_a_page_from_any_release() {
         ["events", "page"].into_iter().flat_map(|page| ["cpu", "lock"].map(|it| (page, it)))
     {
         assert_eq!(
-            desk.run(&format!("report old/{page}.html.gz -e {event} -o -"))[0],
+            stacks_of(&desk, &format!("old/{page}.html.gz -e {event}")),
             fs::read_to_string(desk.path(&format!("old/events.{event}.collapsed"))).unwrap()
         );
     }
+}
+
+#[test]
+fn collapsed_stacks_without_a_header_are_compared_with_cpu_samples() {
+    let [table, notices] = with_version_1().run("diff old/cpu.collapsed old/cpu.pb.gz");
+    let heading =
+        |side: &str| table.lines().find_map(|line| line.strip_prefix(side)).expect(&table);
+    assert_eq!(heading("Before: "), heading("After:  "));
+    assert!(notices.contains("compared with the cpu samples"), "{notices}");
 }
 
 #[test]

@@ -87,6 +87,8 @@ public class NativeLeaks {
         if (way.equals("storm")) Workload.run("worker", () -> storm(1000));
         // The JIT and reflection keep memory of their own at first.
         for (int turn = 0; way.equals("unsafe") && turn < 30_000; turn++) tidy(way);
+        String peerOptions = System.getProperty("asyncProfiler");
+        if (peerOptions != null) Workload.asyncProfiler(peerOptions);
         System.out.println("ready");
         while (System.in.read() >= 0) {
             if (way.equals("timed")) {
@@ -108,5 +110,7 @@ public class NativeLeaks {
             Thread.sleep(300);
             System.out.println("leaked " + (way.equals("inflater") ? bytesInUse() - before : (long) leaks * BYTES));
         }
+        if (peerOptions != null) Workload.asyncProfiler("stop");
+        Runtime.getRuntime().halt(0);
     }
 }

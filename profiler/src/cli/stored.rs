@@ -78,8 +78,8 @@ pub struct DiffArguments {
 
 #[derive(Debug, clap::Args)]
 pub struct ChoiceArguments {
-    /// Keep only this event. For collapsed stacks, it says what they hold. Repeatable [default:
-    /// every event that there is]
+    /// Keep only this event. For collapsed stacks without a header, it says what they hold.
+    /// Repeatable [default: every event that there is]
     #[arg(short, long = "event", value_name = "EVENT", value_delimiter = ',', ignore_case = true, value_parser = event_parser(false))]
     events: Vec<EventChoice>,
 

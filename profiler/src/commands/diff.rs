@@ -1,6 +1,6 @@
 //! `jprof diff`: what changed between two stored profiles.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
@@ -11,12 +11,12 @@ use super::{
 use crate::{
     cli::DiffArguments,
     diff::{self, Comparison},
-    events::listed,
+    events::{Event, listed},
     filter::{Criteria, Filter},
     formats::WriteDifference,
     input::{self, Input},
     output::Output,
-    profile::{Profile, Totals},
+    profile::{Profile, Sum, Totals},
     samples::{Batch, Sink},
 };
 
@@ -26,7 +26,7 @@ pub fn run(arguments: &DiffArguments) -> Result<()> {
         outputs.push((output.check_difference()?, output.check().map(|()| output)?));
     }
     let criteria = arguments.choice.criteria();
-    let (before, lacks_before) = read(&arguments.before, &criteria, &outputs)?;
+    let (mut before, lacks_before) = read(&arguments.before, &criteria, &outputs)?;
     let (mut after, lacks_after) = read(&arguments.after, &criteria, &outputs)?;
     match (lacks_before, lacks_after) {
         (Some(reason), Some(_)) => bail!(reason),
@@ -34,6 +34,8 @@ pub fn run(arguments: &DiffArguments) -> Result<()> {
         (Some(reason), None) | (None, Some(reason)) => say(format_args!("jprof: {reason}")),
         (None, None) => {}
     }
+    match_unknown_event(&before, &mut after, &arguments.after);
+    match_unknown_event(&after, &mut before, &arguments.before);
     let [had, has] = [&before, &after].map(|all| listed(all.iter().map(|it| it.event)));
     let pair = |before: Profile| {
         let place = after.iter().position(|after| after.event == before.event)?;
@@ -61,6 +63,22 @@ pub fn run(arguments: &DiffArguments) -> Result<()> {
     };
     let text = Vec::from_iter(comparisons.iter().map(diff::table)).join("\n");
     deliver(text, outputs.into_iter().map(ending).collect(), || {})
+}
+
+/// A file that does not say what it measures most often counts samples of CPU time. So the other
+/// side's are restated as a bare count too, and their shares are compared without a unit.
+fn match_unknown_event(one: &[Profile], other: &mut Vec<Profile>, other_path: &Path) {
+    let is_unknown = matches!(one, [only] if only.event == Event::UNKNOWN);
+    let cpu = other.iter().position(|profile| profile.event == Event::CPU);
+    let Some(mut cpu) = cpu.filter(|_| is_unknown).map(|place| other.remove(place)) else { return };
+    say(format_args!(
+        "jprof: the amounts without a unit are compared with the cpu samples of {other_path:?}"
+    ));
+    let bare = |count: u64| Sum { count: 0, weight: count, variance: count as f64 };
+    for place in 0..cpu.stacks.len() {
+        cpu.stacks[place].sum = bare(cpu.amount(cpu.stacks[place].sum));
+    }
+    *other = vec![Profile { event: Event::UNKNOWN, total: bare(cpu.amount(cpu.total)), ..cpu }];
 }
 
 /// Also returns why the filter kept nothing, if so.

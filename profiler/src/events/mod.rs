@@ -10,6 +10,7 @@ mod off_cpu;
 mod perf;
 mod set_up;
 mod survivor;
+mod unknown;
 mod wall;
 
 use std::{
@@ -44,7 +45,7 @@ impl Event {
         Self::LOCK,
         Self::LOCK_HOLDER,
         Self(&survivor::EVENT),
-        Self(&native_alloc::EVENT),
+        Self::NATIVE_ALLOC,
         Self::NATIVE_LEAK,
     ];
     pub const CPU: Self = Self(&cpu::EVENT);
@@ -53,7 +54,10 @@ impl Event {
     pub const ALLOC: Self = Self(&alloc::EVENT);
     pub const LOCK: Self = Self(&lock::EVENT);
     pub const LOCK_HOLDER: Self = Self(&lock_holder::EVENT);
+    pub const NATIVE_ALLOC: Self = Self(&native_alloc::EVENT);
     pub const NATIVE_LEAK: Self = Self(&native_leak::EVENT);
+    /// Only stored profiles have it, so it is not in [`Self::ALL`].
+    pub const UNKNOWN: Self = Self(&unknown::EVENT);
 
     pub fn named(name: &str) -> Option<Self> {
         let is_it = |own: &&str| own.eq_ignore_ascii_case(name);
@@ -61,6 +65,11 @@ impl Event {
             .into_iter()
             .find(|event| is_it(&event.name) || event.aliases.iter().any(is_it));
         fixed.or_else(|| perf::named(name))
+    }
+
+    /// The event that a file names, which may be one that cannot be recorded.
+    pub fn stored(name: &str) -> Option<Self> {
+        if name == Self::UNKNOWN.name { Some(Self::UNKNOWN) } else { Self::named(name) }
     }
 
     pub fn has_waits(self) -> bool {
@@ -117,11 +126,11 @@ impl Event {
 
     /// No other has the same, for as long as jprof runs.
     pub fn number(self) -> usize {
-        self.place().unwrap_or_else(|| Self::ALL.len() + perf::number(self))
+        self.place().unwrap_or_else(|| Self::ALL.len() + 1 + perf::number(self))
     }
 
     fn place(self) -> Option<usize> {
-        Self::ALL.iter().position(|event| *event == self)
+        Self::ALL.into_iter().chain([Self::UNKNOWN]).position(|event| event == self)
     }
 }
 

@@ -1,8 +1,9 @@
-//! Tells the kinds of frames from their names, for formats that store none.
+//! Tells the kinds of frames, and threads, from the names in formats that store neither.
 
 use super::reading::TableBuilder;
 use crate::{
     frames::{FRAMES_LEFT_OUT, Kind, NOT_SAMPLED, STALE_CODE, TRUNCATED, Thread},
+    process::Pid,
     samples::Batch,
 };
 
@@ -13,7 +14,35 @@ const KERNEL_ENTRIES: [&str; 6] =
 const C_SUFFIXES: [&str; 5] = ["cold", "isra", "part", "constprop", "llvm"];
 const GRAAL_STUB: &str = "Stub<";
 
-pub fn kind(name: &str) -> Kind {
+/// Takes off the mark with which async-profiler and the flame graph scripts say how a frame ran.
+/// Left on, it would make one method look like several.
+pub fn name_and_kind(frame: &str) -> (&str, Kind) {
+    let marked = frame.strip_suffix(']').and_then(|it| it.rsplit_once("_["));
+    let Some((name, mark @ ("0" | "1" | "i" | "j" | "k"))) = marked else {
+        return (frame, kind(frame));
+    };
+    let kind = match (mark, kind(name)) {
+        // On an allocated class, async-profiler uses the marks for inside and outside a TLAB.
+        _ if name.ends_with("[]") => Kind::Class,
+        ("k", _) => Kind::Kernel,
+        ("0", Kind::Java) => Kind::Interpreted,
+        ("1", Kind::Java) => Kind::C1,
+        ("i", Kind::Java) => Kind::Inlined,
+        // "j" is any compiled code, whichever compiler made it.
+        (_, kind) => kind,
+    };
+    (name, kind)
+}
+
+/// The thread of a frame such as `[main tid=42]` or `[tid=42]`, as async-profiler writes them.
+pub fn marked_thread(frame: &str) -> Option<Thread> {
+    let mark = frame.strip_prefix('[')?.strip_suffix(']')?;
+    let (name, id) = mark.rsplit_once("tid=")?;
+    let name = if name.is_empty() { mark } else { name.strip_suffix(' ')? };
+    Some(Thread { id: Pid(id.parse().ok()?), ..Thread::named(name) })
+}
+
+fn kind(name: &str) -> Kind {
     let is_method = name.split_once('.').is_some_and(|(first, rest)| {
         let second = rest.split(['.', '+']).next().unwrap_or_default();
         let is_c = C_SUFFIXES.contains(&second)
@@ -30,7 +59,6 @@ pub fn kind(name: &str) -> Kind {
     });
     match name {
         "[kernel]" => Kind::Kernel,
-        _ if name.ends_with("_[k]") => Kind::Kernel,
         _ if name.starts_with('[') && name.ends_with(']') => Kind::Marker,
         _ if is_method => Kind::Java,
         _ => Kind::Native,

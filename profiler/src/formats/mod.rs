@@ -9,7 +9,7 @@ mod pprof;
 pub mod pyroscope;
 mod reading;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use std::{
     fmt,

@@ -19,7 +19,7 @@ use crate::{
     summary::Summary,
 };
 
-fn written(format: &str, batches: &[Batch]) -> Vec<u8> {
+pub fn written(format: &str, batches: &[Batch]) -> Vec<u8> {
     let mut bytes = Vec::new();
     match Format::named(format).unwrap().writer {
         Writer::Profiles(write) => write(&profiles(batches), &mut bytes).unwrap(),
@@ -41,8 +41,14 @@ fn written(format: &str, batches: &[Batch]) -> Vec<u8> {
     bytes
 }
 
+/// The lines of collapsed stacks, without their header and comments.
+pub fn collapsed(batches: &[Batch]) -> String {
+    let text = String::from_utf8(written("collapsed", batches)).unwrap();
+    text.split_inclusive('\n').filter(|line| !line.starts_with("# ")).collect()
+}
+
 /// The batches and the notices, or the error.
-fn read_as(events: &[Event], bytes: &[u8]) -> Result<(Vec<Batch>, String), String> {
+pub fn read_as(events: &[Event], bytes: &[u8]) -> Result<(Vec<Batch>, String), String> {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     file.write_all(bytes).unwrap();
     let input = Input::find(
@@ -56,22 +62,22 @@ fn read_as(events: &[Event], bytes: &[u8]) -> Result<(Vec<Batch>, String), Strin
     result.map(|()| (batches, notices.take())).map_err(|error| error.to_string())
 }
 
-fn read(bytes: &[u8]) -> Vec<Batch> {
+pub fn read(bytes: &[u8]) -> Vec<Batch> {
     read_as(&[], bytes).unwrap().0
 }
 
-fn error(bytes: &[u8]) -> String {
+pub fn error(bytes: &[u8]) -> String {
     read_as(&[], bytes).map(|(_, notices)| notices).unwrap_err()
 }
 
-fn only(event: Event) -> Batch {
+pub fn only(event: Event) -> Batch {
     let mut batch = varied();
     batch.events.retain(|it, _| *it == event);
     batch.samples.retain(|sample| sample.event == event);
     batch
 }
 
-fn gzipped(bytes: &[u8]) -> Vec<u8> {
+pub fn gzipped(bytes: &[u8]) -> Vec<u8> {
     let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
     gzip.write_all(bytes).unwrap();
     gzip.finish().unwrap()
@@ -151,11 +157,7 @@ fn each_format_gives_back_what_it_holds_through_any_other_that_holds_as_much() {
                 );
             }
         }
-        assert_eq!(
-            written("collapsed", &read(&written("html", &batches))),
-            written("collapsed", &batches),
-            "{event:?}"
-        );
+        assert_eq!(collapsed(&read(&written("html", &batches))), collapsed(&batches), "{event:?}");
     }
 }
 
@@ -195,7 +197,7 @@ Main.main;a.Größe😀.run;a.B$1.odd:name��[2J;a.Größe😀.run;a.B$1.odd:
 [G1 Conc#0];G1CMTask::do_marking_step 2
 [truncated];a.B.old;[stale code];call_stub 1
 ";
-    assert_eq!(String::from_utf8(written("collapsed", &[only(Event::CPU)])).unwrap(), expected);
+    assert_eq!(collapsed(&[only(Event::CPU)]), expected);
 }
 
 #[test]

@@ -126,6 +126,9 @@ fn offset(time: u64, origin: u64) -> String {
 
 pub fn heading(profile: &Profile) -> String {
     let (weight, duration) = (profile.total.weight, profile.coverage.duration().as_secs_f64());
+    if profile.event == Event::UNKNOWN {
+        return format!("{weight} {}", profile.event.words.total);
+    }
     let mut text = match profile.samples {
         0 if weight != 0 => "Samples".to_owned(),
         samples => format!("{samples} samples"),

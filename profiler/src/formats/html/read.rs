@@ -75,7 +75,7 @@ fn batch(data: &Data, stored: &EventData, parents: &[u32]) -> Result<Batch, Read
         return Err(ReadError::Difference);
     }
     let event =
-        Event::named(&stored.name).ok_or_else(|| ReadError::damaged("it names no event"))?;
+        Event::stored(&stored.name).ok_or_else(|| ReadError::damaged("it names no event"))?;
     let (rows, period) = (&stored.rows, stored.period.max(1));
     let mut stacks = StackReader::new(&data.names, &data.files, &data.frames)?;
     let (mut known_stacks, mut known_threads, mut known_labels) =

@@ -114,6 +114,11 @@ impl<'a> Chunk<'a> {
         self.types().find(|kind| kind.name == name)
     }
 
+    /// The type of this name, if the chunk has events of it.
+    pub fn used_type(&self, name: &str) -> Option<&Type> {
+        self.type_named(name).filter(|kind| self.count(kind) != 0)
+    }
+
     /// Every value takes at least a byte, so the time for this follows the size of the chunk.
     fn skip(&self, kind: &Type, bytes: &mut Decoder<'_>, depth: u32) -> Result<(), ReadError> {
         match kind.shape {
@@ -175,6 +180,15 @@ impl<'a> Chunk<'a> {
             }
         }
         Ok(())
+    }
+
+    pub fn each_event_named<'s>(
+        &'s self,
+        name: &str,
+        mut visit: impl FnMut(&Object<'s>) -> Result<(), ReadError>,
+    ) -> Result<(), ReadError> {
+        let wanted = self.type_named(name).map(|kind| (kind, ()));
+        self.each_event(wanted.as_slice(), |event, ()| visit(event))
     }
 
     #[inline(always)]

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::formats::ReadError;
+use crate::{formats::ReadError, samples::Span};
 
 pub const MAGIC: &[u8] = b"FLR\0";
 pub const HEADER_BYTES: usize = 68;
@@ -75,6 +75,10 @@ impl Header {
         let nanos =
             i128::from(ticks) * i128::from(NANOS_A_SECOND) / i128::from(self.ticks_a_second.max(1));
         nanos.clamp(i64::MIN.into(), i64::MAX.into()) as i64
+    }
+
+    pub fn span(&self) -> Span {
+        self.start..self.start.saturating_add(self.duration)
     }
 
     pub fn time(&self, ticks: u64) -> u64 {

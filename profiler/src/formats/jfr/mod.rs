@@ -1,7 +1,10 @@
 //! Java Flight Recorder files: a chunk for each batch, each of which stands alone.
 
+mod blind_spots;
 mod chunk;
 mod encoding;
+mod first_allocations;
+mod leaks;
 mod metadata;
 mod pools;
 mod read;
@@ -10,6 +13,8 @@ mod read_stacks;
 mod schema;
 mod settings;
 mod stalls;
+#[cfg(test)]
+mod test_other_tools;
 #[cfg(test)]
 pub(super) mod tests;
 mod write;

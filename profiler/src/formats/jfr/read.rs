@@ -9,12 +9,18 @@ use std::{
 use jprof_common::record::Outcome;
 
 use super::{
+    blind_spots,
     chunk::{Chunk, Object},
     encoding::{HEADER_BYTES, Header},
+    first_allocations::FirstAllocations,
+    leaks::Leaks,
     metadata::Type,
     read_samples::{Layout, SampleReader, Source},
     read_stacks::StackReader,
-    schema::{MONITOR_ENTER, QUALITY_FIELDS, SAMPLING, THREAD_PARK},
+    schema::{
+        ALLOCATION_SAMPLE, CPU_TIME_SAMPLE, EXECUTION, MALLOC, MONITOR_ENTER, QUALITY_FIELDS,
+        SAMPLING, THREAD_PARK,
+    },
     settings::Settings,
     stalls,
 };
@@ -27,21 +33,20 @@ use crate::{
 
 const MAX_CHUNK_BYTES: u64 = 512 << 20;
 const MAX_RESERVED_SAMPLES: usize = 1 << 20;
-const EXECUTION: &str = "jdk.ExecutionSample";
-const CPU_TIME: &str = "jdk.CPUTimeSample";
 const WALL_CLOCK: &str = "profiler.WallClockSample";
 const NEW_TLAB: &str = "jdk.ObjectAllocationInNewTLAB";
 const OUTSIDE_TLAB: &str = "jdk.ObjectAllocationOutsideTLAB";
-const ALLOCATION: &str = "jdk.ObjectAllocationSample";
 /// Other events with stacks are no samples, so nobody misses them.
-const UNREAD_SAMPLES: [&str; 7] = [
+const UNREAD_SAMPLES: [&str; 9] = [
     "jdk.NativeMethodSample",
     MONITOR_ENTER,
     THREAD_PARK,
     "jdk.OldObjectSample",
     "profiler.LiveObject",
-    "profiler.Malloc",
     "profiler.NativeLock",
+    "datadog.ExecutionSample",
+    "datadog.MethodSample",
+    "datadog.ObjectSample",
 ];
 
 pub fn read(source: &mut dyn BufRead, reading: &mut Reading<'_>) -> Result<(), ReadError> {
@@ -77,6 +82,9 @@ pub fn read(source: &mut dyn BufRead, reading: &mut Reading<'_>) -> Result<(), R
             .notices
             .push(format!("is damaged in {damaged} of its chunks, which are left out")),
         None => {}
+    }
+    if let Some(leaks) = file.leaks.finish() {
+        reading.deliver(leaks)?;
     }
     let mut unread =
         Vec::from_iter(file.unread.iter().map(|(name, count)| format!("{count} {name}")))
@@ -129,6 +137,8 @@ struct File {
     /// See [`Reading::wanted`].
     wanted: BTreeSet<Event>,
     settings: Settings,
+    first_allocations: FirstAllocations,
+    leaks: Leaks,
     unread: BTreeMap<String, u64>,
     /// Those that it has had so far, with their periods.
     events: BTreeMap<Event, Duration>,
@@ -148,21 +158,12 @@ impl File {
         chunk: &'a Chunk<'a>,
         stacks: &mut StackReader<'a>,
     ) -> Result<Survey, ReadError> {
-        let (mut survey, execution) =
-            (Survey::default(), chunk.type_named(EXECUTION).map(|kind| kind.id));
-        let events_of = |name| Vec::from_iter(chunk.type_named(name).map(|kind| (kind, ())));
-        chunk.each_event(&events_of("jdk.ActiveSetting"), |setting, ()| {
-            if let (Some(name), Some(value)) =
-                (stacks.text(setting, "name")?, stacks.text(setting, "value")?)
-            {
-                self.settings.note(setting.number("id") == execution, &name, value);
-            }
-            Ok(())
-        })?;
-        chunk.each_event(&events_of(SAMPLING), |stored, ()| {
+        let mut survey = Survey::default();
+        self.settings.read(chunk, stacks)?;
+        chunk.each_event_named(SAMPLING, |stored| {
             survey.has_only_totals |= stored.number("timed") == Some(0);
             // An event of a later release is reported by its type.
-            let event = stacks.text(stored, "event")?.and_then(|name| Event::named(&name));
+            let event = stacks.text(stored, "event")?.and_then(|name| Event::stored(&name));
             survey.events.extend(event.map(|event| (event, sampling(stored))));
             Ok(())
         })?;
@@ -172,7 +173,8 @@ impl File {
     fn batch(&mut self, chunk: &Chunk<'_>) -> Result<Batch, ReadError> {
         let (mut stacks, header) = (StackReader::new(chunk), chunk.header);
         let survey = self.survey(chunk, &mut stacks)?;
-        let mut sources = sources(chunk, &survey, self.wanted.contains(&Event::LOCK));
+        let mut sources =
+            sources(chunk, &survey, &self.settings, self.wanted.contains(&Event::LOCK));
         let is_own_file = chunk.type_named(SAMPLING).is_some();
         for kind in chunk.types().filter(|kind| sources.iter().all(|it| it.0.id != kind.id)) {
             let is_known = kind.name == SAMPLING || stalls::TYPES.contains(&&*kind.name);
@@ -199,12 +201,16 @@ impl File {
                 .sum::<usize>()
                 .min(MAX_RESERVED_SAMPLES),
         );
+        let is_by_weight = sources.iter().any(|(kind, _)| kind.name == ALLOCATION_SAMPLE);
+        let overweight = self.first_allocations.find(chunk)?;
         let layouts = Vec::from_iter(
             sources.into_iter().map(|(kind, source)| (kind, Layout::new(kind, source))),
         );
         let mut samples = SampleReader::new(header, is_own_file, &self.settings, survey.events);
         chunk.each_event(&layouts, |stored, layout| {
-            samples.read(stored, layout, &mut stacks).map(|it| batch.samples.extend(it))
+            let sample = samples.read(stored, layout, &mut stacks)?;
+            batch.samples.extend(sample.filter(|_| !overweight.contains(stored)));
+            Ok(())
         })?;
         let mut events = samples.events;
         // A chunk in which nothing was sampled still counts towards the length.
@@ -216,14 +222,22 @@ impl File {
                 .map(|(event, period)| (*event, Sampling::every(*period)))
                 .collect();
         }
-        let span = header.start..header.start.saturating_add(header.duration);
-        Ok(Batch {
-            span,
+        let mut batch = Batch {
+            span: header.span(),
             is_timed: !survey.has_only_totals,
             events,
             table: stacks.finish(),
             ..batch
-        })
+        };
+        if !is_own_file {
+            let lacks_firsts = is_by_weight && !overweight.is_empty();
+            batch.notes = blind_spots::notes(chunk, &self.settings, &self.wanted, lacks_firsts);
+            batch.losses = blind_spots::losses(chunk)?;
+            if self.wanted.is_empty() || self.wanted.contains(&Event::NATIVE_LEAK) {
+                self.leaks.add(chunk, &batch)?;
+            }
+        }
+        Ok(batch)
     }
 }
 
@@ -251,9 +265,10 @@ fn sampling(stored: &Object<'_>) -> Sampling {
 fn sources<'a>(
     chunk: &'a Chunk<'_>,
     survey: &Survey,
+    settings: &Settings,
     wants_locks: bool,
 ) -> Vec<(&'a Type, Source)> {
-    let used = |name: &str| chunk.type_named(name).filter(|kind| chunk.count(kind) != 0);
+    let used = |name: &str| chunk.used_type(name);
     let mut sources: Vec<(Option<&Type>, Source)> = Vec::new();
     if chunk.type_named(SAMPLING).is_some() {
         for event in survey.events.keys().copied() {
@@ -267,20 +282,23 @@ fn sources<'a>(
         }
     } else {
         let is_async_profiler = chunk.types().any(|kind| kind.name.starts_with("profiler."));
-        let execution = if is_async_profiler { Source::ByState } else { Source::Timer(Event::CPU) };
+        // Before 2.10, async-profiler gave samples of CPU time the state of wall-clock samples.
+        let has_wall_clock = settings.has_wall_clock().unwrap_or(is_async_profiler);
+        let execution = if has_wall_clock { Source::ByState } else { Source::Timer(Event::CPU) };
         sources.push(
-            used(CPU_TIME)
+            used(CPU_TIME_SAMPLE)
                 .map_or((used(EXECUTION), execution), |it| (Some(it), Source::Timer(Event::CPU))),
         );
         sources.push((used(WALL_CLOCK), Source::Timer(Event::WALL)));
         sources.push((used(NEW_TLAB), Source::Allocation("tlabSize")));
         sources.push((used(OUTSIDE_TLAB), Source::Allocation("allocationSize")));
+        sources.push((used(MALLOC), Source::Malloc));
         if wants_locks {
             sources.push((used(MONITOR_ENTER), Source::Lock("monitorClass")));
             sources.push((used(THREAD_PARK), Source::Lock("parkedClass")));
         }
         if used(NEW_TLAB).or(used(OUTSIDE_TLAB)).is_none() {
-            sources.push((used(ALLOCATION), Source::Allocation("weight")));
+            sources.push((used(ALLOCATION_SAMPLE), Source::Allocation("weight")));
         }
     }
     sources.into_iter().filter_map(|(kind, source)| Some((kind?, source))).collect()

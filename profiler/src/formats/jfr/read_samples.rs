@@ -35,6 +35,8 @@ pub enum Source {
     Allocation(&'static str),
     /// With the field that has the lock's class.
     Lock(&'static str),
+    /// One of async-profiler's calls of `malloc`.
+    Malloc,
 }
 
 impl Source {
@@ -43,6 +45,7 @@ impl Source {
             Self::Own(event) | Self::Timer(event) => Some(event),
             Self::Allocation(_) => Some(Event::ALLOC),
             Self::Lock(_) => Some(Event::LOCK),
+            Self::Malloc => Some(Event::NATIVE_ALLOC),
             Self::ByState => None,
         }
     }
@@ -80,7 +83,7 @@ impl Layout {
             count: column(if is_timer { "samples" } else { "count" }),
             weight: column(if let Source::Allocation(field) = source { field } else { "weight" }),
             period: column("samplingPeriod"),
-            object_bytes: column("allocationSize"),
+            object_bytes: Column::of(kind, &["allocationSize", "size"]),
             thread: Column::of(kind, &["sampledThread", "eventThread"]),
             stack: column("stackTrace"),
             class: column(if let Source::Lock(field) = source { field } else { "objectClass" }),
@@ -196,6 +199,12 @@ impl<'s> SampleReader<'s> {
                 (count, if own_period == 0 { period.saturating_mul(count) } else { own_period })
             }
             Source::Lock(_) => (1, duration),
+            Source::Malloc => {
+                // A block that is smaller than the interval was sampled by chance, and stands for all of it.
+                let size = number(layout.object_bytes);
+                let weight = size.max(self.settings.malloc_interval);
+                return (Measure::of_objects(weight, size.try_into().unwrap_or(u32::MAX)), 0);
+            }
             Source::Allocation(_) => {
                 let object_bytes = number(layout.object_bytes);
                 let weight = Some(number(layout.weight))

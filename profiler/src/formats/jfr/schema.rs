@@ -53,6 +53,7 @@ pub enum Type {
     Program,
     LiveObject,
     Malloc,
+    ActiveSetting,
     Sampling,
 }
 
@@ -64,6 +65,12 @@ pub const PAUSE: &str = "jprof.Pause";
 pub const THROTTLE: &str = "jprof.Throttle";
 pub const NOTE: &str = "jprof.Note";
 pub const PROGRAM: &str = "jprof.Program";
+pub const ACTIVE_SETTING: &str = "jdk.ActiveSetting";
+pub const EXECUTION: &str = "jdk.ExecutionSample";
+pub const CPU_TIME_SAMPLE: &str = "jdk.CPUTimeSample";
+pub const ALLOCATION_SAMPLE: &str = "jdk.ObjectAllocationSample";
+pub const MALLOC: &str = "profiler.Malloc";
+pub const FREE: &str = "profiler.Free";
 pub const MONITOR_ENTER: &str = "jdk.JavaMonitorEnter";
 pub const THREAD_PARK: &str = "jdk.ThreadPark";
 /// The fields of `jprof.Sampling` that count samples, after those for each outcome of a walk.
@@ -196,10 +203,16 @@ const ANNOTATIONS: [(Type, &str, Fields<'static>, bool); 6] = [
 ];
 
 /// Those that a chunk declares only if it has a use for them.
-const OPTIONAL_EVENTS: [(Type, &str, &str, Fields<'static>); 12] = [
+const OPTIONAL_EVENTS: [(Type, &str, &str, Fields<'static>); 13] = [
+    (
+        Type::ActiveSetting,
+        ACTIVE_SETTING,
+        "Recording Setting",
+        &[START, ("id", LONG), ("name", TEXT), ("value", TEXT)],
+    ),
     (
         Type::ExecutionSample,
-        "jdk.ExecutionSample",
+        EXECUTION,
         "Method Profiling Sample",
         &[START, SAMPLED_THREAD, STACK, STATE],
     ),
@@ -228,12 +241,7 @@ const OPTIONAL_EVENTS: [(Type, &str, &str, Fields<'static>); 12] = [
             ("allocationTime", Measured(Type::Timestamp, "TICKS")),
         ],
     ),
-    (
-        Type::Malloc,
-        "profiler.Malloc",
-        "malloc",
-        &[START, THREAD, STACK, ("address", LONG), ("size", BYTES)],
-    ),
+    (Type::Malloc, MALLOC, "malloc", &[START, THREAD, STACK, ("address", LONG), ("size", BYTES)]),
     (
         Type::MonitorEnter,
         MONITOR_ENTER,

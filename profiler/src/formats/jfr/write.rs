@@ -53,7 +53,8 @@ pub fn chunk(batch: &Batch, position: Position) -> io::Result<Vec<u8>> {
                     "JFR takes an event for each sample, and there are over 20 million at once";
                 return Err(io::Error::new(io::ErrorKind::InvalidInput, cause));
             }
-            used.extend(types_of(standard));
+            used.extend(types_of(standard).iter().chain(&[Type::ActiveSetting]));
+            writer.settings(start_ticks, standard, period);
             samples().for_each(|sample| writer.standard(standard, sample, period));
         }
         if standard.is_none() || !samples().all(|sample| is_exact(sample, period)) {
@@ -145,6 +146,24 @@ impl ChunkWriter<'_> {
                 quality.untracked,
             ]);
         });
+    }
+
+    /// Tells other tools that a type is in use, and what one of its samples stands for, under
+    /// async-profiler's names. jfrconv needs these before the samples.
+    fn settings(&mut self, ticks: u64, standard: StandardType, period: u64) {
+        let mut setting = |kind: Type, name: &str, value: &str| {
+            self.bytes.event(Type::ActiveSetting as u64, |fields| {
+                fields.numbers(&[ticks, kind as u64]).text(name).text(value);
+            });
+        };
+        types_of(standard).iter().for_each(|kind| setting(*kind, "enabled", "true"));
+        match standard {
+            StandardType::Execution => {
+                setting(Type::ExecutionSample, "interval", &period.to_string());
+            }
+            StandardType::WallClock => setting(Type::WallClockSample, "wall", &period.to_string()),
+            _ => {}
+        }
     }
 
     /// The time, the thread, the stack and the class.

@@ -1,6 +1,9 @@
 //! pprof, gzipped or not.
 
+mod columns;
 mod read;
+#[cfg(test)]
+mod tests;
 pub(super) mod write;
 
 use std::borrow::Cow;

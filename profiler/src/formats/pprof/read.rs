@@ -5,7 +5,6 @@ use std::{
     collections::BTreeSet,
     io::{BufRead, Read},
     sync::Arc,
-    time::Duration,
 };
 
 use foldhash::{HashMap, fast::RandomState};
@@ -17,14 +16,15 @@ use prost::{
 };
 
 use super::{
-    CONTEXT_COMMENT, JVM_MAPPING, PROCESS_ID, STATE, THREAD_ID, THREAD_NAME, context_label,
-    write::unit_name,
+    CONTEXT_COMMENT, JVM_MAPPING, PROCESS_ID, STATE, THREAD_ID, THREAD_NAME,
+    columns::{self, Column},
+    context_label,
 };
 use crate::{
-    events::{Event, PERF_PREFIX, Unit},
+    events::Event,
     formats::{
         Limited, ReadError, Reading, guess,
-        reading::{ASSUMED_PERIOD, TableBuilder, check_depth},
+        reading::{TableBuilder, check_depth},
     },
     frames::{Function, Kind, Line, Location, Module, Thread, UNKNOWN_CODE},
     process::Pid,
@@ -37,7 +37,6 @@ use crate::{
 
 const MAX_FILE_BYTES: u64 = 512 << 20;
 const MAX_FIELD_BYTES: usize = 4 << 20;
-const MAX_SAMPLE_TYPES: usize = 256;
 const MAX_CONTEXT_COMMENTS: usize = 64;
 /// No label of the logging context has a longer name.
 const MAX_KEY_BYTES: usize = 128;
@@ -99,7 +98,7 @@ pub fn read(source: &mut dyn BufRead, reading: &mut Reading<'_>) -> Result<(), R
         }
     }
     let mut reader = Reader::new(&file, table);
-    let columns = reader.columns(&mut reading.notices)?;
+    let columns = columns::find(&file, &mut reading.notices)?;
     for sample in samples {
         reader.add(&pprof::Sample::decode(sample).map_err(damaged)?, &columns)?;
     }
@@ -107,16 +106,9 @@ pub fn read(source: &mut dyn BufRead, reading: &mut Reading<'_>) -> Result<(), R
         let names = Vec::from_iter(reader.other_labels.iter().take(8).map(|it| short_name(it)));
         reading.notices.push(format!("has labels that are left out: {}", names.join(", ")));
     }
-    reading.deliver(reader.finish(&columns))
-}
-
-/// Where one event's values are.
-struct Column {
-    event: Event,
-    count: Option<usize>,
-    /// With what makes it nanoseconds or bytes.
-    weight: Option<(usize, u64)>,
-    period: Duration,
+    let mut batch = reader.finish(&columns);
+    reading.notices.extend(columns::derive_cpu_counts(&mut batch, &columns));
+    reading.deliver(batch)
 }
 
 type NamedFunction = (Arc<Function>, Kind);
@@ -139,21 +131,9 @@ struct Reader<'a> {
     other_labels: Vec<&'a str>,
 }
 
-fn text(file: &pprof::Profile, index: i64) -> Result<&str, ReadError> {
+pub(super) fn text(file: &pprof::Profile, index: i64) -> Result<&str, ReadError> {
     let found = usize::try_from(index).ok().and_then(|index| file.string_table.get(index));
     found.map(String::as_str).ok_or_else(|| ReadError::damaged("it refers to a text that it lacks"))
-}
-
-/// What makes a value in this unit one in jprof's.
-fn factor(name: &str, unit: Unit) -> Option<u64> {
-    match name {
-        _ if name == unit_name(unit) => Some(1),
-        _ if [Unit::Bytes, Unit::Count].contains(&unit) => None,
-        "microseconds" => Some(1_000),
-        "milliseconds" => Some(1_000_000),
-        "seconds" => Some(1_000_000_000),
-        _ => None,
-    }
 }
 
 impl<'a> Reader<'a> {
@@ -178,84 +158,6 @@ impl<'a> Reader<'a> {
             label_keys,
             other_labels,
         }
-    }
-
-    fn columns(&self, notices: &mut Vec<String>) -> Result<Vec<Column>, ReadError> {
-        let file = self.file;
-        if file.sample_type.len() > MAX_SAMPLE_TYPES {
-            return Err(ReadError::PastLimit("it has over 256 sample types"));
-        }
-        let named = |it: &pprof::ValueType| Ok((text(file, it.kind)?, text(file, it.unit)?));
-        let types = file.sample_type.iter().map(named).collect::<Result<Vec<_>, ReadError>>()?;
-        let period_factor = file
-            .period_type
-            .as_ref()
-            .map(named)
-            .transpose()?
-            .and_then(|it| factor(it.1, Unit::CpuTime));
-        let period = period_factor
-            .filter(|_| file.period > 1)
-            .map(|it| Duration::from_nanos(it.saturating_mul(file.period as u64)));
-        let column = |event: Event| {
-            let (names, [pushed_count, pushed_weight]) = (&event.pprof, event.pyroscope.types);
-            let place = types.iter().position(|(kind, _)| {
-                [names.weight, pushed_weight].contains(kind) || names.foreign.contains(kind)
-            })?;
-            let count_named = |name: &str| types.iter().position(|it| *it == (name, "count"));
-            let weight = factor(types[place].1, event.unit).map(|factor| (place, factor));
-            let count =
-                [names.own_count, names.count, pushed_count].into_iter().find_map(count_named);
-            // A converter may have put counts under the weight's name.
-            let count = count.or((types[place].1 == "count").then_some(place));
-            (weight.is_some() || count.is_some()).then_some(Column {
-                event,
-                count,
-                weight,
-                period: period.unwrap_or(ASSUMED_PERIOD),
-            })
-        };
-        let perf = types
-            .iter()
-            .filter(|it| it.0.starts_with(PERF_PREFIX))
-            .filter_map(|it| Event::named(it.0));
-        let mut columns = Vec::from_iter(
-            BTreeSet::from_iter(perf.chain(Event::ALL)).into_iter().filter_map(column),
-        );
-        if let ([], [("samples", "count")]) = (&columns[..], &types[..]) {
-            columns.push(Column {
-                event: Event::CPU,
-                count: Some(0),
-                weight: None,
-                period: period.unwrap_or(ASSUMED_PERIOD),
-            });
-        }
-        let is_read = |place: usize| {
-            columns
-                .iter()
-                .any(|it| it.count == Some(place) || it.weight.is_some_and(|it| it.0 == place))
-        };
-        let others = Vec::from_iter(
-            types.iter().enumerate().filter(|it| !is_read(it.0)).map(|(_, it)| short_name(it.0)),
-        )
-        .join(", ");
-        match (columns.is_empty(), others.is_empty()) {
-            (true, true) => return Err(ReadError::Cut),
-            (true, false) => {
-                return Err(ReadError::Unsuitable(format!(
-                    "it has only {others}; give a profile of CPU time, waits or allocation"
-                )));
-            }
-            (false, false) => notices.push(format!("has sample types that are left out: {others}")),
-            (false, true) => {}
-        }
-        if columns
-            .iter()
-            .any(|it| it.weight.is_none() && (period.is_none() || it.event.unit == Unit::Bytes))
-        {
-            notices
-                .push("has only counts, so its amounts assume the usual rate of sampling".into());
-        }
-        Ok(columns)
     }
 
     fn add(&mut self, sample: &pprof::Sample, columns: &[Column]) -> Result<(), ReadError> {
@@ -391,10 +293,10 @@ impl<'a> Reader<'a> {
                     (text(self.file, stored.name)?, text(self.file, stored.filename)?);
                 self.table.charge(name.len() + file.len())?;
                 // Only a Java method has a source file here and a dot in its name.
-                let kind = if !file.is_empty() && name.contains('.') {
-                    Kind::Java
+                let (name, kind) = if !file.is_empty() && name.contains('.') {
+                    (name, Kind::Java)
                 } else {
-                    guess::kind(name)
+                    guess::name_and_kind(name)
                 };
                 let function =
                     Function { name: name.into(), file: file.into(), ..Function::default() };
