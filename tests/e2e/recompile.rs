@@ -4,7 +4,7 @@ use std::{fs, time::Instant};
 
 use jprof_tests::{
     Finished, Jdk, Planted, Recording, Workload, YEARS, classes, jprof,
-    rig::{Container, Mount, wait_until},
+    rig::{Container, Daemon, Mount, wait_until},
     run, side_by_side,
 };
 use nix::sys::signal::Signal;
@@ -156,6 +156,56 @@ fn where_it_cannot_be_done_or_need_not_be_the_recording_goes_on_and_says_why() {
     assert!(summary.contains("needs a /tmp"), "{summary}");
     assert_eq!(jprof("--recompile -- java").output().unwrap().status.code(), Some(2));
     expect_refusal(jprof("--recompile --debug-non-safepoints=false -p 1"), 1, &["leave one"]);
+}
+
+/// The JVM must live on, and must not have loaded JFR.
+fn expect_no_room(mut workload: Workload, area: &str) {
+    let command = jprof(&format!("-p {} --recompile -d 100ms", workload.pid()));
+    let summary = Recording::start(command).finish().summary;
+    assert!(summary.contains(&format!("was not recompiled: its {area} has")), "{summary}");
+    assert!(!has_loaded_jfr(&workload) && workload.finish());
+}
+
+fn has_loaded_jfr(workload: &Workload) -> bool {
+    let threads = fs::read_dir(format!("/proc/{}/task", workload.pid())).unwrap();
+    let mut names = threads.filter_map(|it| fs::read_to_string(it.ok()?.path().join("comm")).ok());
+    names.any(|name| name.starts_with("JFR"))
+}
+
+#[test]
+fn a_jvm_with_little_metaspace_left_is_refused_and_lives() {
+    Jdk::side_by_side(|jdk| {
+        // About 2 MB more than it has committed, which loading JFR would exceed.
+        let limit = if jdk.version < 17 { "7m" } else { "2m" };
+        let flags = format!("-XX:MaxMetaspaceSize={limit} -XX:+ExitOnOutOfMemoryError");
+        expect_no_room(jdk.start(&format!("{flags} Crowded 1")), "metaspace");
+    });
+}
+
+#[test]
+fn where_it_cannot_fit_in_the_heap_or_the_code_cache_the_jvm_is_refused_and_lives() {
+    Jdk::side_by_side(|jdk| {
+        let start =
+            |flags: &str| jdk.start(&format!("{flags} -XX:+ExitOnOutOfMemoryError Crowded 1"));
+        for (_, collector) in jdk.collectors() {
+            expect_no_room(start(&format!("{collector} -Xms8m -Xmx8m")), "heap");
+        }
+        expect_no_room(start("-XX:ReservedCodeCacheSize=4m"), "code cache");
+        // Later JDKs round the size up to more than JFR needs.
+        if jdk.version < 17 {
+            expect_no_room(start("-XX:CompressedClassSpaceSize=1m"), "class space");
+        }
+    });
+}
+
+#[test]
+fn a_jvm_that_dies_in_the_step_is_reported_with_status_1() {
+    let workload = Jdk::newest().start("Crowded 1");
+    let mut recording = Daemon::start(jprof(&format!("-p {} --recompile", workload.pid())));
+    wait_until("JFR was loaded", || has_loaded_jfr(&workload));
+    workload.signal(Signal::SIGKILL);
+    assert_eq!(recording.wait().code(), Some(1));
+    assert!(recording.log().contains("ended during --recompile"), "{}", recording.log());
 }
 
 #[test]

@@ -60,7 +60,7 @@ pub fn run(arguments: &RecordArguments) -> Result<()> {
         // One at a time, so that only one is slow.
         for (process, attached) in processes.iter().zip(&jvms).take_while(|_| !stop.is_made()) {
             say(format_args!("Recompiling {}.", process.pid()));
-            say(format_args!("jprof: {}", recompile(process, attached, &stop)));
+            say(format_args!("jprof: {}", recompile(process, attached, &stop)?));
         }
     }
     let pids: Vec<String> = processes.iter().map(|process| process.pid().to_string()).collect();

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use jprof_common::memory::Memory;
+use jprof_common::memory::{Memory, slot};
 
 use super::{Inlining, Jvm, flags::Flags, vm_structs::VmStructs};
 use crate::{
@@ -11,6 +11,8 @@ use crate::{
 };
 
 pub(super) const DEBUG_NON_SAFEPOINTS: &str = "DebugNonSafepoints";
+const MAX_OPTIONS: u32 = 4096;
+const MAX_OPTION_BYTES: usize = 16 << 10;
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -40,6 +42,22 @@ impl Attached {
     /// The value of a boolean flag, if this JDK has it.
     pub fn flag(&self, name: &str) -> Option<bool> {
         self.flags.value(&self.jvm.memory, name)
+    }
+
+    /// The value of a flag that holds a number of bytes, if this JDK has it.
+    pub fn size_flag(&self, name: &str) -> Option<u64> {
+        self.flags.size(&self.jvm.memory, name)
+    }
+
+    /// The options that the JVM was started with, from its command line, its variables and its files
+    /// of arguments. Of two that set one thing, the later counts. They can hold passwords.
+    pub fn options(&self) -> Option<impl Iterator<Item = String>> {
+        let memory = &self.jvm.memory;
+        let count: u32 = memory.get(self.structs.address(&["Arguments::_num_jvm_args"]).ok()?)?;
+        let array: u64 = memory.get(self.structs.address(&["Arguments::_jvm_args_array"]).ok()?)?;
+        Some((0..count.min(MAX_OPTIONS)).filter_map(move |index| {
+            memory.long_c_string(memory.get(slot(array, index as i32))?, MAX_OPTION_BYTES)
+        }))
     }
 
     /// `None` without libjvm's symbols.

@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 
 use anyhow::{Result, bail, ensure};
 
-use super::{attach::Listener, survey::Survey};
+use super::{attach::Listener, room, survey::Survey};
 use crate::{
     hotspot::{Attached, CodeMap, Content},
     process::Process,
@@ -42,7 +42,9 @@ pub fn discard(
         (_, Some(_)) => timing(IDLE_METHOD),
         (_, None) => timing(&hot_methods(attached, survey)?),
     };
+    room::check_from_outside(process, attached)?;
     let listener = Listener::start(process, attached)?;
+    room::check_inside(attached, &listener, settings.matches("::<init>").count(), stop)?;
     let name = format!("jprof-recompile-{}", std::process::id());
     let commands = [
         format!("JFR.start name={name} settings=none disk=false {settings}").trim_end().into(),

@@ -2,6 +2,8 @@
 
 mod attach;
 mod discard;
+mod memory_limit;
+mod room;
 mod survey;
 
 use std::{
@@ -32,18 +34,24 @@ const SETTLING_LIMIT: Duration = Duration::from_secs(60);
 /// With fewer, the JVM may only be waiting for its load.
 const ENOUGH_SAMPLES: u64 = 50;
 
-/// The JVM's flag must be set already. Returns what to tell the user, whatever has come of it.
-pub fn recompile(process: &Arc<Process>, attached: &Attached, stop: &impl AsFd) -> String {
+/// The JVM's flag must be set already. Returns what to tell the user, whether or not its code was
+/// replaced. It is an error only if the JVM has ended.
+pub fn recompile(process: &Arc<Process>, attached: &Attached, stop: &impl AsFd) -> Result<String> {
     let pid = process.pid();
     if attached.jvm.inlining == Inlining::Everywhere {
-        return format!(
+        return Ok(format!(
             "process {pid} was started with DebugNonSafepoints, so it needs no recompiling"
-        );
+        ));
     }
-    match replace_code(process, attached, stop) {
+    let outcome = replace_code(process, attached, stop);
+    ensure!(
+        attached.jvm.pulse().is_alive() && !process.has_exited(),
+        "process {pid} ended during --recompile, which may be the cause; look for an OutOfMemoryError or a crash in its output, and for a kill in the kernel's log"
+    );
+    Ok(match outcome {
         Ok(outcome) => format!("process {pid} {outcome}"),
         Err(error) => format!("process {pid} was not recompiled: {error:#}"),
-    }
+    })
 }
 
 fn replace_code(process: &Arc<Process>, attached: &Attached, stop: &impl AsFd) -> Result<String> {
