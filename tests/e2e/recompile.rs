@@ -175,8 +175,8 @@ fn has_loaded_jfr(workload: &Workload) -> bool {
 #[test]
 fn a_jvm_with_little_metaspace_left_is_refused_and_lives() {
     Jdk::side_by_side(|jdk| {
-        // About 2 MB more than it has committed, which loading JFR would exceed.
-        let limit = if jdk.version < 17 { "7m" } else { "2m" };
+        // This leaves it a few megabytes, which loading JFR exceeds from JDK 11 on.
+        let limit = if jdk.version < 17 { "9300k" } else { "2m" };
         let flags = format!("-XX:MaxMetaspaceSize={limit} -XX:+ExitOnOutOfMemoryError");
         expect_no_room(jdk.start(&format!("{flags} Crowded 1")), "metaspace");
     });

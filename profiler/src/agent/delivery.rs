@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    Labels, SERVICE_NAME, folder::Folder, metrics::Metrics, queue::Queue,
+    Labels, SERVICE_NAME, backlog::Series, folder::Folder, metrics::Metrics, queue::Queue,
     request_labels::RequestLabels,
 };
 use crate::{
@@ -38,6 +38,9 @@ pub struct Delivery {
     pub spans: bool,
     pub metrics: Arc<Metrics>,
 }
+
+/// How many requests each series has had in one interval.
+type RequestCounts = HashMap<(Protocol, Series), u64>;
 
 impl Delivery {
     pub fn run(mut self, rounds: Receiver<Collected>) {
@@ -76,14 +79,25 @@ impl Delivery {
         bounds: &mut HashMap<Arc<Labels>, RequestLabels>,
     ) {
         self.servers.iter().for_each(|server| server.queue.report_backlog());
+        let mut profiles = Vec::new();
         for (labels, totals) in totals {
-            for mut profile in totals.finish() {
-                if let Some(folder) = &mut self.folder {
-                    folder.add_profile(&labels, &mut profile);
-                }
-                if !self.servers.is_empty() && !profile.stacks.is_empty() {
-                    self.push(&labels, profile, bounds.entry(labels.clone()).or_default());
-                }
+            profiles.extend(totals.finish().into_iter().map(|profile| (labels.clone(), profile)));
+        }
+        // The containers of one service can share a series, whose profiles must go in order.
+        profiles.sort_by_key(|(_, profile)| profile.coverage.start());
+        let mut requests = RequestCounts::new();
+        for (labels, mut profile) in profiles {
+            if let Some(folder) = &mut self.folder {
+                folder.add_profile(&labels, &mut profile);
+            }
+            let is_quiet = profile.stacks.is_empty() && profile.losses.is_empty();
+            if !is_quiet && !self.servers.is_empty() {
+                self.push(
+                    &labels,
+                    profile,
+                    bounds.entry(labels.clone()).or_default(),
+                    &mut requests,
+                );
             }
         }
         if let Some(folder) = &mut self.folder {
@@ -91,7 +105,13 @@ impl Delivery {
         }
     }
 
-    fn push(&self, labels: &Arc<Labels>, mut profile: Profile, bounds: &mut RequestLabels) {
+    fn push(
+        &self,
+        labels: &Arc<Labels>,
+        mut profile: Profile,
+        bounds: &mut RequestLabels,
+        requests: &mut RequestCounts,
+    ) {
         let was_full = bounds.is_full;
         bounds.bound(&mut profile, labels, self.spans);
         if bounds.is_full && !was_full {
@@ -104,8 +124,12 @@ impl Delivery {
             if !gets_traces {
                 profile.requests.iter_mut().for_each(|it| it.trace = TraceId::default());
             }
-            for body in push_requests(&profile, labels, self.thread_labels, protocol.encoder()) {
-                queue.add((labels.clone(), profile.event), body);
+            let series = (Arc::new(protocol.labels(labels)), profile.event);
+            let earlier = requests.entry((*protocol, series.clone())).or_default();
+            let encode = protocol.encoder();
+            for body in push_requests(&profile, &series.0, self.thread_labels, *earlier, encode) {
+                queue.add(series.clone(), body);
+                *earlier += 1;
             }
         }
     }

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Labels, labeller::Labeller, metrics::Metrics};
+use super::{Labels, labeller::Labeller, metrics::Metrics, naming::Service};
 use crate::{
     cli::AgentArguments,
     hotspot::{AttachError, Jvm, Pulse, attach_now},
@@ -39,6 +39,7 @@ pub enum Change {
 struct Found {
     process: Arc<Process>,
     pulse: Pulse,
+    service: Service,
     labels: Labels,
 }
 
@@ -104,9 +105,8 @@ impl Discovery {
                 self.jvms.insert(pid, found);
                 continue;
             }
-            let Some(labels) =
-                alive.then(|| self.labeller.review(&found.process, &found.labels)).flatten()
-            else {
+            let review = || self.labeller.review(&found.process, &found.service, &found.labels);
+            let Some(labels) = alive.then(review).flatten() else {
                 self.report(Change::Gone(pid));
                 continue;
             };
@@ -157,10 +157,14 @@ impl Discovery {
                 {
                     log::warn!("{error}");
                 }
-                let jvm = attached.jvm;
-                let labels = self.labeller.labels(&process, placement);
-                let found =
-                    Found { process: process.clone(), pulse: jvm.pulse(), labels: labels.clone() };
+                let (service, jvm) = (Service::of(&process, &attached), attached.jvm);
+                let labels = self.labeller.labels(&process, &service, placement);
+                let found = Found {
+                    process: process.clone(),
+                    pulse: jvm.pulse(),
+                    service,
+                    labels: labels.clone(),
+                };
                 self.jvms.insert(pid, found);
                 self.report(Change::Found { process, jvm: Box::new(jvm), labels });
                 return None;

@@ -1,11 +1,14 @@
 //! Decides which processes the agent may look at, and under which labels.
+//!
+//! A label with a dot in its name is one of OpenTelemetry's resource attributes. Only an OTLP
+//! receiver gets those, and no option can give one.
 
 use std::path::PathBuf;
 
 use super::{
     Labels, SERVICE_NAME,
     kubernetes::{Placement, Pods},
-    service_name::service_name,
+    naming::Service,
 };
 use crate::{
     cli::AgentArguments,
@@ -15,17 +18,27 @@ use crate::{
     },
 };
 
+pub fn is_resource_attribute(label: &str) -> bool {
+    label.contains('.')
+}
+
 pub struct Labeller {
     cgroups: Vec<PathBuf>,
     pods: Option<Pods>,
     /// These win over any other.
     fixed: Labels,
+    /// Without them, containers of one service share a profile.
+    wants_resource_attributes: bool,
 }
 
 impl Labeller {
     pub fn new(arguments: &AgentArguments, pods: Option<Pods>) -> Self {
-        let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let node = ("node".to_owned(), arguments.kubernetes_node.clone().unwrap_or_else(host));
+        // In a pod, the agent's own host name is that of the pod.
+        let own_host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let host = arguments.kubernetes_node.clone().unwrap_or_else(own_host);
+        let mut fixed = Labels::from([("node".into(), host.clone()), ("host.name".into(), host)]);
+        fixed.extend(arguments.kubernetes_node.clone().map(|node| ("k8s.node.name".into(), node)));
+        fixed.extend(arguments.labels.iter().cloned());
         let cgroups: Vec<_> = arguments.cgroups.iter().map(|path| cgroup::name(path)).collect();
         // No error, since a service that has yet to start has no cgroup.
         for missing in cgroups.iter().filter(|it| !cgroup::exists(it)) {
@@ -33,11 +46,7 @@ impl Labeller {
                 "there is no cgroup {missing:?}, so it is profiled only if it comes; compare --cgroup with /proc/PID/cgroup"
             );
         }
-        Self {
-            cgroups,
-            pods,
-            fixed: [node].into_iter().chain(arguments.labels.iter().cloned()).collect(),
-        }
+        Self { cgroups, pods, fixed, wants_resource_attributes: arguments.otlp_url.is_some() }
     }
 
     /// `None` for a process that must be left alone, at least for now.
@@ -49,23 +58,24 @@ impl Labeller {
         }
     }
 
-    pub fn labels(&self, process: &Process, placement: Placement) -> Labels {
-        let mut labels = match placement {
-            Placement::Pod(labels) => labels,
-            _ => {
-                let name = service_name(&process.arguments(), &process.environment());
-                [(SERVICE_NAME.to_owned(), name)].into()
-            }
-        };
+    pub fn labels(&self, process: &Process, service: &Service, placement: Placement) -> Labels {
+        let mut labels = service_labels(service, placement);
+        if self.wants_resource_attributes {
+            // Where containers are nested, the innermost comes last.
+            let cgroups = Cgroups::of(process.pid());
+            let container = cgroups.as_ref().and_then(|it| it.container_ids().pop());
+            labels.extend(container.map(|id| ("container.id".into(), id.into())));
+        }
         labels.extend(self.fixed.clone());
+        labels.retain(|name, _| self.wants_resource_attributes || !is_resource_attribute(name));
         labels
     }
 
     /// The labels that a profiled JVM has now, or `None` if it must be let go.
-    pub fn review(&self, process: &Process, earlier: &Labels) -> Option<Labels> {
+    pub fn review(&self, process: &Process, service: &Service, earlier: &Labels) -> Option<Labels> {
         match self.place(process)? {
             Placement::OptedOut => None,
-            placement @ Placement::Pod(_) => Some(self.labels(process, placement)),
+            placement @ Placement::Pod { .. } => Some(self.labels(process, service, placement)),
             // A pod can be deleted while its JVM still runs.
             Placement::Unknown | Placement::Outside => Some(earlier.clone()),
         }
@@ -83,5 +93,38 @@ impl Labeller {
             Some(pods) => Some(pods.place(&cgroups, process.age().ok()?)),
             None => Some(Placement::Outside),
         }
+    }
+}
+
+fn service_labels(service: &Service, placement: Placement) -> Labels {
+    let mut labels = match placement {
+        Placement::Pod { labels, names_profiles }
+            if names_profiles || !service.is_name_of_traces =>
+        {
+            return labels;
+        }
+        Placement::Pod { labels, .. } => labels,
+        _ => service.labels.clone(),
+    };
+    labels.insert(SERVICE_NAME.into(), service.name.clone());
+    labels
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn in_a_pod_the_name_of_the_traces_yields_only_to_one_that_was_chosen_for_profiles() {
+        let name = |is_name_of_traces, names_profiles| {
+            let service = Service { name: "jvm".into(), is_name_of_traces, labels: Labels::new() };
+            let labels = Labels::from([(SERVICE_NAME.into(), "pod".into())]);
+            service_labels(&service, Placement::Pod { labels, names_profiles })[SERVICE_NAME]
+                .clone()
+        };
+        assert_eq!(
+            [name(true, false), name(true, true), name(false, false)],
+            ["jvm", "pod", "pod"]
+        );
     }
 }

@@ -12,12 +12,12 @@ mod http;
 mod kubernetes;
 mod labeller;
 mod metrics;
+mod naming;
 mod protocol;
 mod push;
 mod queue;
 mod request_labels;
 mod server;
-mod service_name;
 
 use std::{
     net::SocketAddr,

@@ -11,6 +11,7 @@ use reqwest::{
     header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
 };
 
+use super::{Labels, labeller::is_resource_attribute};
 use crate::{
     cli::Protocol,
     formats::{otlp, pyroscope},
@@ -49,6 +50,13 @@ impl Protocol {
             Self::Pyroscope => pyroscope::encode,
             Self::Otlp => otlp::encode,
         }
+    }
+
+    /// Those of a service's labels that the server gets.
+    pub fn labels(self, all: &Labels) -> Labels {
+        let mut labels = all.clone();
+        labels.retain(|name, _| self == Self::Otlp || !is_resource_attribute(name));
+        labels
     }
 
     /// Any other path is a prefix, as behind a gateway.

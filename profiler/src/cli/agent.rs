@@ -139,7 +139,7 @@ pub struct AgentArguments {
 }
 
 /// The kinds of server that the agent sends to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Protocol {
     Pyroscope,
     Otlp,

@@ -21,6 +21,8 @@ const LEAF_END: usize = MAX_DEPTH / 2;
 const MAX_SAMPLES: usize = 16_000;
 /// Half of the rate limiter's burst: a profile above the burst would never pass.
 const MAX_BYTES: usize = 1 << 20;
+/// The server keeps times in milliseconds.
+const SHIFT_NANOS: u64 = 1_000_000;
 
 /// The SDK leaves a mark where it removes the variable part of a class's name.
 const MASKS: [(&str, &str); 3] =
@@ -48,10 +50,12 @@ pub struct Piece<'a> {
 pub type EncodePiece = fn(&Piece<'_>) -> (usize, Vec<u8>);
 
 /// One profile in each request, since a batch that fails may have been stored in part.
+/// `earlier_requests` counts those that have had the same labels and interval.
 pub fn push_requests(
     profile: &Profile,
     labels: &Labels,
     by_thread: bool,
+    earlier_requests: u64,
     encode: EncodePiece,
 ) -> Vec<Vec<u8>> {
     let mut profile = respelled(profile, by_thread);
@@ -64,7 +68,8 @@ pub fn push_requests(
     let labelling = if by_thread { Labelling::ThreadName } else { Labelling::None };
     let mut requests = Vec::new();
     for (name, stacks) in [(profile.event.pyroscope.profile, others), (PARKS, parks)] {
-        let (mut parts, mut shift) = (Vec::from_iter(stacks.chunks(MAX_SAMPLES)), 0);
+        let mut parts = Vec::from_iter(stacks.chunks(MAX_SAMPLES));
+        let mut shift = earlier_requests * SHIFT_NANOS;
         while let Some(stacks) = parts.pop() {
             let (bytes, body) =
                 encode(&Piece { profile: &profile, name, stacks, labels, labelling, shift });
@@ -72,7 +77,7 @@ pub fn push_requests(
                 parts.extend(stacks.chunks(stacks.len().div_ceil(2)));
             } else {
                 requests.push(body);
-                shift += 1_000_000;
+                shift += SHIFT_NANOS;
             }
         }
     }
@@ -193,7 +198,7 @@ mod tests {
                 .unwrap();
             Message::decode(&*bytes).unwrap()
         };
-        push_requests(&profile, &Labels::new(), false, encode).into_iter().map(unpack).collect()
+        push_requests(&profile, &Labels::new(), false, 0, encode).into_iter().map(unpack).collect()
     }
 
     fn numbered(count: u32) -> Vec<Location> {

@@ -146,14 +146,15 @@ fn expect_valid_with_all_values(cluster: &Cluster) {
 }
 
 /// Returns the spec of the DaemonSet's pods.
-fn install(cluster: &Cluster, receiver: &Receiver, pod_uids: &[&String]) -> Value {
+fn install(cluster: &Cluster, [pyroscope, otlp]: [&Receiver; 2], pod_uids: &[&String]) -> Value {
     // As the agent sees them from its own cgroup namespace.
     let cgroups: Vec<_> = pod_uids.iter().map(|uid| format!("/../../pod{uid}")).collect();
     let narrowing = json!([{"name": "JPROF_CGROUP", "value": cgroups.join(",")}]);
     let arguments = format!(
         "install jprof CHART --namespace jprof --set-json extraEnv={narrowing} \
-         --set pyroscope.url={},interval=1s,frequency=199,address=127.0.0.1,labels.cluster=test,port={}",
-        receiver.url(),
+         --set pyroscope.url={},otlp.url={},interval=1s,frequency=199,address=127.0.0.1,labels.cluster=test,port={}",
+        pyroscope.url(),
+        otlp.url(),
         jprof_tests::rig::free_port(),
     );
     let output = cluster.client(helm(&arguments)).output().unwrap();
@@ -186,9 +187,12 @@ fn each_pods_profile_arrives_with_its_labels() {
     let start = |container: Container| (Workload::start(container.command()), container);
     let cart_app = start(Container::java(&cart, &jdks[0], SPLIT).in_user_namespace());
     cluster.report_running("shop", "cart-1", "app", &cart_app.1);
-    let _shy_app = start(Container::java(&shy, &Jdk::newest(), "-Xint Deep 5"));
+    let mut traced = Container::java(&shy, &Jdk::newest(), "-Xint Deep 5");
+    traced.config["process"]["env"] = json!(["OTEL_SERVICE_NAME=traced"]);
+    let _shy_app = start(traced);
 
-    let spec = install(&cluster, &receiver, &[&cart, &shy, &late]);
+    let exported = Receiver::start();
+    let spec = install(&cluster, [&receiver, &exported], &[&cart, &shy, &late]);
     let account = spec["serviceAccountName"].as_str().unwrap();
     cluster.issue_token("jprof", account);
     let container = cluster.agent_container(&spec);
@@ -206,6 +210,18 @@ fn each_pods_profile_arrives_with_its_labels() {
     };
     assert_eq!(labels_of("cart"), ["shop", "cart-1", "app", NODE, "test"]);
     expect_work(&receiver.profile_of("cart"));
+    let resource = exported.wait_for("cart", 1).labels;
+    for (attribute, value) in [
+        ("k8s.namespace.name", "shop"),
+        ("k8s.pod.name", "cart-1"),
+        ("k8s.pod.uid", &cart),
+        ("k8s.container.name", "app"),
+        ("k8s.node.name", NODE),
+        ("host.name", NODE),
+        ("container.id", &cart_app.1.id),
+    ] {
+        assert_eq!(resource[attribute], value, "{attribute}");
+    }
 
     // While the API is away, a container starts in a known pod, and the agent's token is revoked.
     cluster.kubectl(&format!("-n jprof delete serviceaccount {account}"), "");
@@ -220,13 +236,13 @@ fn each_pods_profile_arrives_with_its_labels() {
         },
     );
     assert!(agent.metric("jprof_kubernetes_errors_total") > 0.0);
-    assert!(receiver.pushes_of("shy").is_empty());
+    assert!(receiver.pushes_of("traced").is_empty());
     cluster.start_server();
     cluster.kubectl(&format!("-n jprof create serviceaccount {account}"), "");
     cluster.issue_token("jprof", account);
 
     cluster.kubectl(&format!("-n shop annotate --overwrite pod shy-1 {enabled}=true"), "");
-    receiver.wait_for("shy", 2).profile.expect(50.0, "are at work", |it| it.has("Deep.spin"));
+    receiver.wait_for("traced", 2).profile.expect(50.0, "are at work", |it| it.has("Deep.spin"));
     cluster.kubectl("-n shop annotate pod cart-1 pyroscope.io/service_name=basket", "");
     assert_eq!(labels_of("basket"), ["shop", "cart-1", "app", NODE, "test"]);
     cluster.kubectl(&format!("-n shop annotate pod late-1 {enabled}=false"), "");

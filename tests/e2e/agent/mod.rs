@@ -7,6 +7,7 @@ mod faults;
 mod fleet;
 mod folder;
 mod kubernetes;
+mod naming;
 mod otlp;
 mod pyroscope;
 mod soak;

@@ -78,7 +78,8 @@ impl Folder {
         if let Some(quiet) = self.quiet_batches.remove(labels) {
             batch.span.start = quiet.span.start;
         }
-        let is_quiet = batch.samples.is_empty() && batch.stalls.is_empty();
+        let is_quiet =
+            batch.samples.is_empty() && batch.stalls.is_empty() && batch.losses.is_empty();
         let time = Duration::from_nanos(batch.span.end.saturating_sub(batch.span.start));
         if is_quiet && time < self.max_quiet_time {
             self.quiet_batches.insert(labels.clone(), batch);
@@ -96,7 +97,7 @@ impl Folder {
         if let Some(quiet) = self.quiet_profiles.remove(&key) {
             profile.coverage.include(&quiet.coverage);
         }
-        let is_quiet = profile.stacks.is_empty();
+        let is_quiet = profile.stacks.is_empty() && profile.losses.is_empty();
         if is_quiet && profile.coverage.duration() < self.max_quiet_time {
             self.quiet_profiles.insert(key, profile.clone());
         } else {

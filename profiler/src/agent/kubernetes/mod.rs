@@ -19,7 +19,11 @@ const STATUS_DELAY: Duration = Duration::from_secs(10);
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Placement {
-    Pod(Labels),
+    Pod {
+        labels: Labels,
+        /// Whether the service's name in `labels` was chosen for its profiles, and so wins over any other.
+        names_profiles: bool,
+    },
     OptedOut,
     /// In a pod that the API has not described yet or has deleted, and that may have opted out.
     Unknown,
@@ -53,7 +57,10 @@ impl Pods {
         match by_container.or_else(by_pod) {
             Some((pod, _)) if !pod.wish().unwrap_or(!self.is_opt_in) => Placement::OptedOut,
             Some((_, None)) if age < STATUS_DELAY => Placement::Unknown,
-            Some((pod, container)) => Placement::Pod(pod.labels(container)),
+            Some((pod, container)) => Placement::Pod {
+                labels: pod.labels(container),
+                names_profiles: pod.names_profiles(),
+            },
             None if !uids.is_empty() => Placement::Unknown,
             None => Placement::Outside,
         }
@@ -81,7 +88,7 @@ mod tests {
         let pod = json!({
             "metadata": {"uid": UID, "name": "cart-1", "namespace": "shop", "annotations": annotations, "labels": labels},
             "spec": {"containers": [{"name": "app"}, {"name": "proxy"}]},
-            "status": {"containerStatuses": [{"name": "app", "containerID": format!("containerd://{}", "a".repeat(64))}]},
+            "status": {"podIP": "10.1.2.3", "containerStatuses": [{"name": "app", "containerID": format!("containerd://{}", "a".repeat(64))}]},
         });
         let pods = Pods::new(is_opt_in);
         pods.lock().insert(UID.into(), serde_json::from_value(pod).unwrap());
@@ -93,7 +100,7 @@ mod tests {
     }
 
     fn label(placement: Placement, name: &str) -> Option<String> {
-        let Placement::Pod(mut labels) = placement else { panic!("{placement:?}") };
+        let Placement::Pod { mut labels, .. } = placement else { panic!("{placement:?}") };
         labels.remove(name)
     }
 
@@ -117,6 +124,23 @@ mod tests {
         assert_eq!(name(json!({}), both), "instance");
         assert_eq!(name(json!({}), json!({"app.kubernetes.io/name": "name"})), "name");
         assert_eq!(name(json!({}), json!({})), "app");
+    }
+
+    #[test]
+    fn a_pod_has_the_attributes_that_the_collector_looks_it_up_by() {
+        let pods = pods(false, json!({}), json!({}));
+        let attribute = |name| label(pods.place(&cgroups(UID, "a"), OLD), name).unwrap();
+        assert_eq!(
+            [
+                "k8s.namespace.name",
+                "k8s.pod.name",
+                "k8s.pod.uid",
+                "k8s.pod.ip",
+                "k8s.container.name"
+            ]
+            .map(attribute),
+            ["shop", "cart-1", UID, "10.1.2.3", "app"]
+        );
     }
 
     #[test]

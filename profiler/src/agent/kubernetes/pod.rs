@@ -59,6 +59,8 @@ struct Spec {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
+    #[serde(rename = "podIP")]
+    address: String,
     #[serde(deserialize_with = "list")]
     container_statuses: Vec<Container>,
     #[serde(deserialize_with = "list")]
@@ -115,8 +117,13 @@ impl Pod {
         Some(["true", "yes", "on", "1"].contains(&&*answer))
     }
 
+    /// Whether it has a name for its profiles in particular.
+    pub fn names_profiles(&self) -> bool {
+        self.metadata.annotations.pyroscope_name.as_deref().and_then(label_value).is_some()
+    }
+
     pub fn labels(&self, container: Option<&str>) -> Labels {
-        let Metadata { name, namespace, labels, annotations, .. } = &self.metadata;
+        let Metadata { uid, name, namespace, labels, annotations, .. } = &self.metadata;
         let chosen =
             [&annotations.pyroscope_name, &annotations.otel_name, &labels.instance, &labels.name];
         let names = chosen.into_iter().flatten().map(String::as_str).chain(container);
@@ -127,6 +134,12 @@ impl Pod {
             ("namespace", label_value(namespace)),
             ("pod", label_value(name)),
             ("container", container.and_then(label_value)),
+            ("k8s.namespace.name", label_value(namespace)),
+            ("k8s.pod.name", label_value(name)),
+            ("k8s.pod.uid", label_value(uid)),
+            // By default the Collector goes by this, or else takes the sender's pod for the JVM's.
+            ("k8s.pod.ip", label_value(&self.status.address)),
+            ("k8s.container.name", container.and_then(label_value)),
         ];
         labels.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
     }
