@@ -10,8 +10,9 @@ use prost::Message;
 use super::pprof::write::{self as pprof, Labelling};
 use crate::{
     events::Event,
-    frames::{FRAMES_LEFT_OUT, Function, Kind, Line, Location, ends, intern, names},
-    profile::{Profile, Stack, Sum},
+    frames::{FRAMES_LEFT_OUT, Function, Kind, Line, Location, Thread, ends, intern, names},
+    loss::LossKind,
+    profile::{Profile, Stack, Sum, usual_weight},
     samples::Labels,
 };
 
@@ -30,6 +31,9 @@ const MASKS: [(&str, &str); 3] =
 /// The same for the libraries that it knows to be unpacked under a random name.
 const UNPACKED: [&str; 3] =
     ["libzstd-jni-", "libamazonCorrettoCryptoProvider", "libasyncProfiler-"];
+
+/// The one frame of the stack that stands for all samples that were lost.
+const SAMPLES_LOST: &str = "[samples lost]";
 
 /// The SDK has waits for `java.util.concurrent` locks under this name, apart from those for monitors.
 const PARKS: &str = "block";
@@ -59,6 +63,7 @@ pub fn push_requests(
     encode: EncodePiece,
 ) -> Vec<Vec<u8>> {
     let mut profile = respelled(profile, by_thread);
+    add_lost_samples(&mut profile);
     let stacks = std::mem::take(&mut profile.stacks);
     let is_park = |stack: &Stack| {
         let leaf = profile.lines(stack).next().filter(|_| profile.event == Event::LOCK);
@@ -100,6 +105,26 @@ pub fn encode(
         samples: vec![RawSample { raw_profile: pprof::gzipped(&message) }],
     };
     (message.encoded_len(), Request { series: vec![series] }.encode_to_vec())
+}
+
+/// A server shows nothing but stacks, so samples that were lost become one. It weighs what they
+/// would have on average, which for CPU time is exact.
+fn add_lost_samples(profile: &mut Profile) {
+    let count = profile.losses.count(LossKind::Samples);
+    if count == 0 {
+        return;
+    }
+    let usual = usual_weight(profile.event.unit, profile.period);
+    let each = profile.total.weight.checked_div(profile.samples).unwrap_or(usual);
+    profile.stacks.push(Stack {
+        thread: profile.threads.len() as u32,
+        locations: [profile.locations.len() as u32].into(),
+        state: None,
+        sum: Sum { count, weight: count.saturating_mul(each), variance: 0.0 },
+        parts: Vec::new(),
+    });
+    profile.threads.push(Thread::named(""));
+    profile.locations.push(Location::named(SAMPLES_LOST, Kind::Marker));
 }
 
 /// With a location for each frame, inlined or not. Equal stacks are merged, and each has at most one request.
@@ -172,7 +197,17 @@ mod tests {
     use std::{io::Read, time::Duration};
 
     use super::*;
-    use crate::frames::{Module, Thread};
+    use crate::{formats::otlp, frames::Module, loss::Loss};
+
+    fn gunzipped<T: Message + Default>(packed: &[u8]) -> T {
+        let mut bytes = Vec::new();
+        flate2::read::GzDecoder::new(packed).read_to_end(&mut bytes).unwrap();
+        T::decode(&*bytes).unwrap()
+    }
+
+    fn unpack(request: Vec<u8>) -> jprof_proto::pprof::Profile {
+        gunzipped(&Request::decode(&*request).unwrap().series[0].samples[0].raw_profile)
+    }
 
     fn pushed(locations: Vec<Location>, stacks: Vec<Vec<u32>>) -> Vec<jprof_proto::pprof::Profile> {
         let sum = Sum { count: 1, weight: 10, variance: 0.0 };
@@ -190,13 +225,6 @@ mod tests {
                 })
                 .collect(),
             ..Profile::empty(Event::CPU, Duration::from_millis(10))
-        };
-        let unpack = |request: Vec<u8>| {
-            let (request, mut bytes) = (Request::decode(&*request).unwrap(), Vec::new());
-            flate2::read::GzDecoder::new(&*request.series[0].samples[0].raw_profile)
-                .read_to_end(&mut bytes)
-                .unwrap();
-            Message::decode(&*bytes).unwrap()
         };
         push_requests(&profile, &Labels::new(), false, 0, encode).into_iter().map(unpack).collect()
     }
@@ -224,6 +252,39 @@ mod tests {
         ] {
             assert_eq!(name(&location, &location.lines[0]), expected);
         }
+    }
+
+    #[test]
+    fn lost_samples_reach_both_kinds_of_server_as_a_stack() {
+        let mut profile = Profile::empty(Event::CPU, Duration::from_millis(10));
+        let loss = |samples, kind| Loss { span: 1..2, event: Some(Event::CPU), samples, kind };
+        // Samples that have lost only their stacks are in the profile already.
+        profile.losses.extend(&[loss(7, LossKind::Samples), loss(5, LossKind::Stacks)]);
+        let request = |encode| push_requests(&profile, &Labels::new(), true, 0, encode).remove(0);
+
+        let pushed = unpack(request(encode));
+        assert_eq!(pushed.sample[0].value, [7, 70_000_000]);
+        assert_eq!(pushed.string_table[pushed.function[0].name as usize], SAMPLES_LOST);
+        let exported: jprof_proto::otlp::ExportRequest = gunzipped(&request(otlp::encode));
+        let samples = &exported.resource_profiles[0].scope_profiles[0].profiles[0].samples;
+        assert_eq!(samples[0].values, [7]);
+        assert!(exported.dictionary.unwrap().strings.contains(&SAMPLES_LOST.into()));
+    }
+
+    #[test]
+    fn profiles_that_share_a_series_and_an_interval_get_different_times() {
+        let mut profile = Profile::empty(Event::CPU, Duration::from_millis(10));
+        profile.losses.extend(&[Loss {
+            span: 1..2,
+            event: None,
+            samples: 1,
+            kind: LossKind::Samples,
+        }]);
+        let time = |earlier| {
+            unpack(push_requests(&profile, &Labels::new(), false, earlier, encode).remove(0))
+                .time_nanos
+        };
+        assert_eq!([0, 2].map(time), [0, 2_000_000]);
     }
 
     #[test]
