@@ -3,7 +3,7 @@
 use std::{fs, time::Instant};
 
 use jprof_tests::{
-    Finished, Jdk, Planted, Recording, Workload, YEARS, classes, jprof,
+    Finished, Jdk, Planted, Recording, Workload, YEARS, classes, jprof, record,
     rig::{Container, Daemon, Mount, wait_until},
     run, side_by_side,
 };
@@ -142,8 +142,8 @@ fn where_it_cannot_be_done_or_need_not_be_the_recording_goes_on_and_says_why() {
     ];
     side_by_side(cases, |(flags, reason)| {
         let mut workload = jdk.start(&format!("{flags} {WARM}"));
-        let record = if *flags == EXACT { record_recompiled } else { recompile };
-        let summary = record(workload.pid()).summary;
+        let run_jprof = if *flags == EXACT { record_recompiled } else { recompile };
+        let summary = run_jprof(workload.pid()).summary;
         assert!(summary.contains(reason) && workload.finish(), "{summary}");
     });
     let unfit = Jdk::newest().start(&format!("-XX:+UseZGC {WARM}"));
@@ -160,8 +160,7 @@ fn where_it_cannot_be_done_or_need_not_be_the_recording_goes_on_and_says_why() {
 
 /// The JVM must live on, and must not have loaded JFR.
 fn expect_no_room(mut workload: Workload, area: &str) {
-    let command = jprof(&format!("-p {} --recompile -d 100ms", workload.pid()));
-    let summary = Recording::start(command).finish().summary;
+    let summary = record(&workload, "--recompile -d 100ms").summary;
     assert!(summary.contains(&format!("was not recompiled: its {area} has")), "{summary}");
     assert!(!has_loaded_jfr(&workload) && workload.finish());
 }
@@ -188,7 +187,10 @@ fn where_it_cannot_fit_in_the_heap_or_the_code_cache_the_jvm_is_refused_and_live
         let start =
             |flags: &str| jdk.start(&format!("{flags} -XX:+ExitOnOutOfMemoryError Crowded 1"));
         for (_, collector) in jdk.collectors() {
-            expect_no_room(start(&format!("{collector} -Xms8m -Xmx8m")), "heap");
+            let hoard = |free| jdk.start(&format!("{collector} -Xmx256m Hoarding {free}"));
+            expect_no_room(hoard(4), "heap");
+            let summary = record(&hoard(96), "--recompile -d 100ms").summary;
+            assert!(summary.contains("of its samples are still in old code"), "{summary}");
         }
         expect_no_room(start("-XX:ReservedCodeCacheSize=4m"), "code cache");
         // Later JDKs round the size up to more than JFR needs.

@@ -56,7 +56,7 @@ pub fn discard(
     }?;
     ensure!(
         answer.contains("Stopped recording"),
-        "that takes JFR, and the JVM says \"{}\"; use a Java runtime with the module jdk.jfr",
+        "that takes JFR, and the JVM says \"{}\"; it needs the module jdk.jfr, and memory to load it",
         short_name(answer.trim().lines().next().unwrap_or_default())
     );
     Ok(())

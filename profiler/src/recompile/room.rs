@@ -21,8 +21,8 @@ const CODE_CACHE: u64 = 6 * MIB;
 const RESIDENT_MEMORY: u64 = 80 * MIB;
 /// A class that is retransformed is in the metaspace twice for a time.
 const METASPACE_FOR_A_CLASS: u64 = 128 * KIB;
-/// Collectors give up before the heap is quite full: Parallel when less than a fiftieth is free.
-const UNUSABLE_PART_OF_HEAP: u64 = 50;
+/// Collectors give up before the heap is quite full. Shenandoah keeps a twentieth for itself.
+const UNUSABLE_PART_OF_HEAP: u64 = 16;
 /// Garbage counts as used until it is collected, so a heap that seems full is watched for a while.
 const HEAP_READINGS: u32 = 20;
 const BETWEEN_READINGS: Duration = Duration::from_millis(100);
@@ -66,10 +66,10 @@ pub fn check_inside(
     }
 
     let size = limit("MaxHeapSize")?;
+    let usable = (size - size / UNUSABLE_PART_OF_HEAP).saturating_sub(reserve_of_early_zgc(attached));
     let check = |heap: &str| {
         let taken = taken_of_heap(heap).with_context(|| unknown("heap"))?;
-        let free = size.saturating_sub(taken).saturating_sub(size / UNUSABLE_PART_OF_HEAP);
-        require("its heap", free, HEAP, "-Xmx")
+        require("its heap", usable.saturating_sub(taken), HEAP, "-Xmx")
     };
     for _ in 1..HEAP_READINGS {
         if check(&heap).is_ok() {
@@ -79,6 +79,16 @@ pub fn check_inside(
         heap = ask("GC.heap_info")?;
     }
     check(&heap)
+}
+
+/// Up to JDK 15, ZGC keeps a medium page for itself, and a small one for each of its threads.
+fn reserve_of_early_zgc(attached: &Attached) -> u64 {
+    if attached.jvm.version > 15 || attached.flag("UseZGC") != Some(true) {
+        return 0;
+    }
+    // These flags have only 32 bits.
+    let threads = |flag| u64::from(attached.size_flag(flag).unwrap_or(0) as u32);
+    32 * MIB + 2 * MIB * threads("ParallelGCThreads").max(threads("ConcGCThreads"))
 }
 
 fn require(area: &str, free: u64, needed: u64, limit: &str) -> Result<()> {
@@ -119,8 +129,8 @@ impl Space {
 fn taken_of_heap(answer: &str) -> Option<u64> {
     let lines = answer.lines().take_while(|line| !line.trim_start().starts_with("Metaspace"));
     let taken = lines.filter_map(|line| {
-        // Serial and Parallel keep one survivor space empty.
-        ["used SIZE", "SIZE used", "to +space SIZE"].iter().find_map(|it| size(line, it))
+        // Serial and Parallel put no new object in a survivor space.
+        ["used SIZE", "SIZE used", "(?:from|to) +space SIZE"].iter().find_map(|it| size(line, it))
     });
     taken.reduce(u64::saturating_add)
 }
@@ -149,7 +159,7 @@ mod tests {
     #[test]
     fn each_collectors_heap_is_read() {
         for (answer, kilobytes) in [
-            (PARALLEL, Some(2951 + 2560 + 100)),
+            (PARALLEL, Some(2951 + 2 * 2560 + 100)),
             ("garbage-first heap   total reserved 65536K, committed 8192K, used 472K", Some(472)),
             (" ZHeap           used 10M, capacity 64M, max capacity 64M", Some(10_240)),
             ("Shenandoah Heap\n 64M max, 64M soft max, 8M committed, 2048K used", Some(2048)),
