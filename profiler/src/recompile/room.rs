@@ -66,7 +66,8 @@ pub fn check_inside(
     }
 
     let size = limit("MaxHeapSize")?;
-    let usable = (size - size / UNUSABLE_PART_OF_HEAP).saturating_sub(reserve_of_early_zgc(attached));
+    let usable =
+        (size - size / UNUSABLE_PART_OF_HEAP).saturating_sub(reserve_of_early_zgc(attached));
     let check = |heap: &str| {
         let taken = taken_of_heap(heap).with_context(|| unknown("heap"))?;
         require("its heap", usable.saturating_sub(taken), HEAP, "-Xmx")
