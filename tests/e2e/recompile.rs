@@ -201,6 +201,16 @@ fn where_it_cannot_fit_in_the_heap_or_the_code_cache_the_jvm_is_refused_and_live
 }
 
 #[test]
+fn where_it_cannot_fit_in_its_containers_memory_limit_the_jvm_is_refused_and_lives() {
+    let mut container = Container::java("limited", &Jdk::newest(), WARM);
+    container.config["linux"]["resources"] = json!({"memory": {"limit": 64 << 20}});
+    let mut workload = Workload::start(container.command());
+    let summary = recompile(jvm_of(&workload)).summary;
+    assert!(summary.contains("was not recompiled: its cgroup's memory has"), "{summary}");
+    assert!(workload.finish());
+}
+
+#[test]
 fn a_jvm_that_dies_in_the_step_is_reported_with_status_1() {
     let workload = Jdk::newest().start("Crowded 1");
     let mut recording = Daemon::start(jprof(&format!("-p {} --recompile", workload.pid())));
