@@ -11,6 +11,8 @@ pub struct Settings {
     pub has_task_registers: u32,
     /// Otherwise, how far above the base of a task's kernel stack its user registers are.
     pub registers_in_stack: u32,
+    /// Where those registers have the number of the current system call.
+    pub registers_system_call: u32,
     /// The inode of jprof's pid namespace, or zero if that is the initial one.
     pub pid_namespace: u32,
     /// Each event has a scratch entry for each CPU. Those of the timer begin at zero.
@@ -40,12 +42,17 @@ pub struct Settings {
     pub task_process_id: u32,
     pub task_stack: u32,
     pub task_memory: u32,
+    pub memory_stack_start: u32,
     pub task_thread_pointer: u32,
     pub task_group_leader: u32,
     pub task_pid: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,
     pub namespace_inode: u32,
+    /// These two lead from the timer's context to the time at which its tick was due. They are
+    /// zero unless the timer runs beside other programs, whose work it could sample.
+    pub context_event: u32,
+    pub event_due: u32,
     /// Those for CPU limits, which are all zero in a kernel without them. An entity is a task or a
     /// cgroup in the scheduler's eyes, and waits in the queue of the cgroup above it.
     pub task_entity: u32,
@@ -62,9 +69,9 @@ pub struct Settings {
     pub node_name: u32,
 }
 
-/// Index, in the per-CPU counters, of the samples that did not fit in the ring buffer.
+/// The index, in the per-CPU counters, of the records that could not be made or sent.
 pub const LOST_SAMPLES: u32 = 0;
-/// That of the probed calls that give or free native memory.
+/// The index of the probed calls that give or free native memory.
 pub const NATIVE_CALLS_SEEN: u32 = 1;
 
 /// The programs of the tail-call driver, by their index in the program array.

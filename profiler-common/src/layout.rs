@@ -15,6 +15,9 @@ pub struct JvmLayout {
     pub id: u32,
     /// Where an interpreted frame saves its bytecode pointer, in words from the frame pointer.
     pub bytecode_pointer_slot: i32,
+    /// The kernel's note of where the process's first stack begins, which an `exec` changes.
+    /// Zero if unknown.
+    pub stack_start: u64,
     pub interpreter: Span,
     /// The return address of every call from the VM into Java.
     pub call_stub_return: u64,
@@ -230,6 +233,8 @@ pub struct GenerationLayout {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct LockLayout {
+    /// The address of a count that changes before any object moves.
+    pub epoch_count: u64,
     /// The `ObjectMonitor*` that a `JavaThread` is entering.
     pub pending_monitor: u32,
     pub monitor_object: u32,

@@ -15,8 +15,10 @@ pub mod heap;
 pub mod kernel;
 pub mod layout;
 pub mod lock;
+pub mod loss;
 pub mod memory;
 pub mod method;
+pub mod own_work;
 pub mod probe;
 pub mod record;
 pub mod rule;
@@ -53,7 +55,7 @@ pub fn wrap<const LENGTH: usize>(index: usize) -> usize {
 
 #[cfg(feature = "user")]
 mod map_types {
-    use crate::{context, kernel, layout, probe, rule, survivor, switch};
+    use crate::{context, kernel, layout, lock, loss, probe, rule, survivor, switch};
 
     macro_rules! plain_data {
         ($($name:ty),*) => {$(
@@ -65,6 +67,9 @@ mod map_types {
         context::Recipe,
         kernel::Settings,
         layout::JvmLayout,
+        lock::Reentry,
+        loss::Unsent,
+        loss::UnsentKey,
         probe::BlockKey,
         rule::Chunk,
         rule::ChunkKey,

@@ -13,7 +13,25 @@ pub struct Lock {
     /// These two are as in a frame of a class. The name is zero if it could not be read.
     pub class_name: u64,
     pub class_hash: u32,
-    pub is_monitor: u32,
+    pub is_monitor: u16,
+    /// The [`epoch`] in which the object had this address. It is zero for a monitor, which never moves.
+    pub epoch: u16,
+}
+
+/// Userspace has seen that a thread was notified or signalled, and now waits to get its lock back.
+/// The thread sleeps through that change, so the kernel cannot see it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Reentry {
+    pub seen_at: u64,
+    pub lock: Lock,
+}
+
+/// Changes with each collection. An address names one object only within one epoch.
+#[inline(always)]
+pub fn epoch(memory: &impl Memory, layout: &JvmLayout) -> u16 {
+    let count = memory.get::<u16>(layout.lock.epoch_count).unwrap_or(0);
+    count << 1 | u16::from(memory.get::<u8>(layout.collection.is_active).unwrap_or(0) & 1)
 }
 
 impl Lock {
@@ -46,12 +64,21 @@ impl Lock {
     #[inline(always)]
     pub fn parked_for(memory: &impl Memory, layout: &JvmLayout, thread: u64) -> Option<Self> {
         let blocker = heap::reference(memory, &layout.heap, thread, layout.lock.park_blocker)?;
+        Self::of_blocker(memory, layout, blocker)
+    }
+
+    /// Returns `None` if threads that park for this object wait for no lock.
+    #[inline(always)]
+    pub fn of_blocker(memory: &impl Memory, layout: &JvmLayout, blocker: u64) -> Option<Self> {
         let lock = Self::of_object(memory, layout, blocker);
         let mut name = [0; 32];
         let text = lock.class_name.wrapping_add(layout.lock.symbol_text.into());
         // The kernel cannot read a name that is not resident, and leaves that one to userspace.
         let is_other = memory.read(text, &mut name).is_some() && !is_lock_class(&name);
-        (lock.class_name != 0 && !is_other).then_some(lock)
+        if lock.class_name == 0 || is_other {
+            return None;
+        }
+        Some(Self { epoch: epoch(memory, layout), ..lock })
     }
 
     #[inline(always)]
@@ -59,7 +86,7 @@ impl Lock {
         let class = heap::class_of(memory, &layout.heap, object).unwrap_or(0);
         let class_name = memory.field(class, layout.method.class_name).unwrap_or(0);
         let class_hash = symbol_hash(memory, &layout.method, class_name).unwrap_or(0);
-        Self { address: object, class_name, class_hash, is_monitor: 0 }
+        Self { address: object, class_name, class_hash, is_monitor: 0, epoch: 0 }
     }
 }
 

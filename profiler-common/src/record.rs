@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::{
     lock::Lock,
     opaque,
-    switch::WaitTimes,
+    switch::{Blocking, WaitTimes},
     unwind::{Rejoin, Start},
     wrap,
 };
@@ -57,6 +57,10 @@ impl Frame {
 
     /// Stands for the middle of a stack that is deeper than [`MAX_FRAMES`].
     pub const LEFT_OUT: Self = Self::new(FrameKind::Gap, 0, 0, 1);
+    /// Stands for a whole stack for which the ring buffer had no room.
+    pub const LOST: Self = Self::new(FrameKind::Gap, 0, 0, 2);
+    /// Stands for the whole stack of a tick that fell in one of jprof's own programs.
+    pub const OWN_WORK: Self = Self::new(FrameKind::Gap, 0, 0, 3);
 
     /// Where a walk puts its frame at `depth`. Past the leaf end, they go round in a ring.
     #[inline(always)]
@@ -131,7 +135,6 @@ impl Outcome {
             Self::Truncated => "truncated",
             Self::UnreadableStack => "unreadable stack",
             Self::UnknownCode => "unknown code",
-
             Self::BadFrame => "bad frame",
         }
     }
@@ -207,10 +210,15 @@ pub struct SampleHeader {
     /// Where the object is followed. Zero if it drew one that was taken, of `free_slots` that were not.
     pub slot: u32,
     pub free_slots: u32,
-    /// Of a switch.
+    /// These three describe the wait that a switch has ended.
     pub wait: WaitTimes,
-    /// Of a switch or a release.
+    pub blocking: Blocking,
+    /// Non-zero if a scan has caught the wait, so that userspace has its stack and its start.
+    pub is_followed: u32,
+    /// The lock that was awaited before a switch, or that a release hands on.
     pub lock: Lock,
+    /// The id of the thread that a release has woken.
+    pub woken_thread: u64,
     pub command: [u8; 16],
     /// How many frames were walked. At most [`MAX_FRAMES`] follow, each in its [`Frame::place`].
     pub depth: u16,

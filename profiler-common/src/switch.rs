@@ -18,6 +18,13 @@ pub const THREAD_SLOTS: usize = 16_384;
 /// No wait of this length is left to chance. One of 10 ms spends a little of that on a CPU.
 pub const LONG_WAIT_NANOS: u64 = 9_000_000;
 
+/// Bits of the kernel's state of a task. A task with none of them can run.
+pub const TASK_RUNNING: u32 = 0;
+pub const TASK_UNINTERRUPTIBLE: u32 = 0x2;
+/// A signal or a debugger has stopped the task.
+pub const TASK_STOPPED_OR_TRACED: u32 = 0xc;
+pub const TASK_DEAD: u32 = 0x80;
+
 pub const ROLE_UNKNOWN: u8 = 0;
 /// It runs the JVM's pauses.
 pub const ROLE_VM_THREAD: u8 = 1;
@@ -43,6 +50,10 @@ pub struct ThreadState {
     pub woken: u64,
     /// The start of the last wait that a scan caught.
     pub caught: u64,
+    /// The end of that wait, once it is over. The next scan tells it, should its record be lost.
+    pub caught_end: u64,
+    /// The kernel's state of the task when it left its CPU.
+    pub run_state: u64,
     /// When it got a CPU again, or zero if that has not been seen.
     pub back: u64,
     /// Where returns are seen at the end of a system call, a hash of where in the program it waits.
@@ -107,6 +118,16 @@ pub struct WaitTimes {
     pub weights: [u64; 2],
 }
 
+/// What the kernel knows of why a thread is blocked. Unlike its stack, this needs no symbols.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Blocking {
+    /// The number of the system call that the thread is in. It is negative in a page fault.
+    pub system_call: i16,
+    /// Any of the `TASK_*` bits.
+    pub run_state: u16,
+}
+
 /// A thread is back from a wait, and the chance to walk it has passed.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -135,8 +156,19 @@ pub struct Whereabouts {
     pub probed_caller: Anchor,
     pub thread_pointer: u64,
     pub command: [u8; 16],
-    pub kernel_depth: u64,
+    pub blocking: Blocking,
+    pub kernel_depth: u32,
     pub kernel_frames: [u64; 64],
+}
+
+/// Whether a wait is one of those, one a second for each thread, that are walked even if only
+/// locks are wanted. They show userspace which threads wait in `Object.wait` or on a condition.
+#[inline(always)]
+pub fn is_spot_check(times: &WaitTimes, thread_id: u32) -> bool {
+    const SECOND_SHIFT: u32 = 30;
+    // Each thread has its own phase, so that the walks do not all come at once.
+    let second = |time: u64| time.wrapping_add(u64::from(thread_id) << 22) >> SECOND_SHIFT;
+    times.woken - times.since >= LONG_WAIT_NANOS && second(times.since) != second(times.woken)
 }
 
 #[cfg(test)]
@@ -150,6 +182,16 @@ mod tests {
             [30, 450, u64::MAX].map(|nanos| state.unseen_arrival(500, nanos)),
             [470, 100, 100]
         );
+    }
+
+    #[test]
+    fn a_thread_that_always_waits_has_about_one_spot_check_a_second() {
+        const WAIT: u64 = 20_000_000;
+        let waits = (1..=5000).map(|index| {
+            ThreadState { away_since: index * WAIT, ..ThreadState::default() }
+                .wait_until((index + 1) * WAIT)
+        });
+        assert_eq!(waits.filter(|times| is_spot_check(times, 7)).count(), 93);
     }
 
     #[test]

@@ -4,8 +4,10 @@
 #![feature(asm_experimental_arch)]
 
 mod allocation;
+mod loss;
 mod maps;
 mod native;
+mod own_work;
 mod pause;
 mod perf;
 mod probe;
@@ -170,13 +172,13 @@ pub extern "C" fn scan_threads(context: &thread_scan::TaskContext) -> i32 {
 fn begin_timer(context: &PerfEventContext) -> Option<Sample> {
     let now = task::now();
     let last_tick = replace(&mut Scratch::at(Scratch::index(EVENT_TIMER))?.last_tick, now);
+    // SAFETY: the kernel passes a valid context.
+    let period = unsafe { (*context.ctx).sample_period };
+    let is_own_work = own_work::take_tick(context, now, period) == Some(true);
     let mut sample = Sample::begin(EVENT_TIMER, task::process_id()?, now)?;
-    sample.header().weight = match last_tick {
-        // SAFETY: the kernel passes a valid context.
-        0 => unsafe { (*context.ctx).sample_period },
-        _ => now.wrapping_sub(last_tick),
-    };
+    sample.header().weight = if last_tick == 0 { period } else { now.wrapping_sub(last_tick) };
     sample.note_interrupted_pc(interrupted_pc(context));
+    sample.note_own_work(is_own_work);
     Some(sample)
 }
 

@@ -10,6 +10,9 @@ use jprof_common::{
     context::{MAX_RECIPES, Recipe},
     kernel::{LOST_SAMPLES, Settings},
     layout::JvmLayout,
+    lock::Reentry,
+    loss::{MAX_TOTALS, Unsent, UnsentKey},
+    own_work::OwnWork,
     probe::{BlockKey, NativeCall},
     rule::{Chunk, ChunkKey, MAX_RULES, Mapping, MappingKey, Rule},
     short_waits::Budget,
@@ -67,7 +70,17 @@ pub static RECORDS: RingBuf = RingBuf::with_byte_size(0, 0);
 #[map]
 pub static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(2, 0);
 
-/// The threads of those JVMs.
+#[map]
+pub static UNSENT: HashMap<UnsentKey, Unsent> = HashMap::with_max_entries(MAX_TOTALS, 0);
+
+#[map]
+pub static OWN_WORK: PerCpuArray<OwnWork> = PerCpuArray::with_max_entries(1, 0);
+
+/// Userspace writes these, by the id of the thread.
+#[map]
+pub static REENTRIES: LruHashMap<u32, Reentry> = LruHashMap::with_max_entries(1, 0);
+
+/// The threads of the profiled JVMs.
 #[map]
 pub static THREAD_SLOTS: Array<ThreadSlot> = Array::with_max_entries(1, 0);
 
@@ -125,7 +138,7 @@ pub static PERF_PARTS: ProgramArray = ProgramArray::with_max_entries(3, 0);
 #[map]
 pub static TRACED_PARTS: ProgramArray = ProgramArray::with_max_entries(3, 0);
 
-/// Has that program itself.
+/// Holds the program that follows objects, which calls itself for further slots.
 #[map]
 pub static COLLECTION_PARTS: ProgramArray = ProgramArray::with_max_entries(1, 0);
 

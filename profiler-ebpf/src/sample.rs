@@ -16,18 +16,19 @@ use jprof_common::{
     memory::Memory,
     opaque,
     record::{
-        EVENT_ALLOCATION, EVENT_RELEASE, EVENT_SWITCH, FLAG_CARRIER, FLAG_CONTEXT_MISSED,
-        FLAG_GUESSED, FLAG_UTF16_NAME, FLAG_VIRTUAL_NAME, Frame, MAX_FRAMES, MAX_KERNEL_FRAMES,
-        MAX_STACK_PAGES, MAX_THREAD_NAME_BYTES, Outcome, PAGE_BYTES, RECORD_SAMPLE,
-        RECORD_STACK_PAGE, RECORD_START, SampleHeader, StackPage, StartRecord, Tag,
+        EVENT_ALLOCATION, EVENT_RELEASE, EVENT_SWITCH, EVENT_TIMER, FLAG_CARRIER,
+        FLAG_CONTEXT_MISSED, FLAG_GUESSED, FLAG_UTF16_NAME, FLAG_VIRTUAL_NAME, Frame, MAX_FRAMES,
+        MAX_KERNEL_FRAMES, MAX_STACK_PAGES, MAX_THREAD_NAME_BYTES, Outcome, PAGE_BYTES,
+        RECORD_SAMPLE, RECORD_STACK_PAGE, RECORD_START, SampleHeader, StackPage, StartRecord, Tag,
     },
     unwind::GUESS_MARGIN,
     wrap,
 };
 
 use crate::{
+    loss,
     maps::{RECIPES, RECORDS, count, layout_of, setting},
-    native,
+    native, own_work,
     scratch::{Record, Scratch, is_uprobe},
     target::{UserMemory, java_thread},
     task,
@@ -50,6 +51,9 @@ impl Sample {
     #[inline(always)]
     pub fn begin(event: u8, process_id: u32, time: u64) -> Option<Self> {
         let layout = layout_of(process_id)?;
+        if task::has_left_jvm(task::current(), layout) {
+            return None;
+        }
         let source = Scratch::index(event);
         let scratch = Scratch::at(source)?;
         if !scratch.claim(event) {
@@ -65,6 +69,9 @@ impl Sample {
         if task::user_registers(&mut scratch.saved_registers, &mut start.registers).is_none() {
             scratch.release(event);
             return None;
+        }
+        if event != EVENT_TIMER {
+            own_work::begin_walk(time);
         }
         let header = &mut scratch.record.header;
         header.thread = java_thread(layout, task::current());
@@ -108,6 +115,11 @@ impl Sample {
     #[inline(always)]
     pub fn note_interrupted_pc(&mut self, pc: u64) {
         self.scratch.omits_kernel = (pc == self.scratch.start.start.registers.pc).into();
+    }
+
+    #[inline(always)]
+    pub fn note_own_work(&mut self, is_own_work: bool) {
+        self.scratch.is_own_work = is_own_work.into();
     }
 
     #[inline(always)]
@@ -218,6 +230,12 @@ impl Sample {
     pub fn finish(mut self, context: &impl EbpfContext) {
         self.describe();
         let backlog = RECORDS.query(BPF_RB_AVAIL_DATA.into());
+        if self.scratch.is_own_work != 0 {
+            self.replace_stack(Frame::OWN_WORK);
+        } else if backlog > u64::from(setting!(ring_size)) / 4 * 3 {
+            // The last of the room goes to samples without frames, which keep all else.
+            self.replace_stack(Frame::LOST);
+        }
         let is_in_doubt = self.is_in_doubt();
         // Stacks must never crowd samples out.
         if is_in_doubt && backlog < u64::from(setting!(ring_size)) / 2 {
@@ -227,8 +245,21 @@ impl Sample {
         // The optimiser would make a copy of all that follows for each value.
         if self.send_sample(context, opaque(wakeup as usize) as u32).is_none() {
             count(LOST_SAMPLES);
+            loss::add_sample(&self.scratch.record.header);
         }
-        self.scratch.release(self.scratch.record.header.event);
+        let SampleHeader { event, time, .. } = self.scratch.record.header;
+        if event != EVENT_TIMER {
+            own_work::end_walk(time);
+        }
+        self.scratch.release(event);
+    }
+
+    #[inline(always)]
+    fn replace_stack(&mut self, marker: Frame) {
+        let Scratch { record, walk, omits_kernel, .. } = &mut *self.scratch;
+        (record.frames()[0], walk.guessed_at, *omits_kernel) = (marker, 0, 1);
+        (record.header.depth, record.header.outcome) = (1, Outcome::Whole as u8);
+        record.header.flags &= !FLAG_GUESSED;
     }
 
     #[inline(always)]

@@ -39,7 +39,9 @@ pub struct Scratch {
     pub process_id: u32,
     pub tail_calls: u32,
     /// Non-zero if the sample has no kernel frames, or none that tell anything.
-    pub omits_kernel: u64,
+    pub omits_kernel: u32,
+    /// Non-zero if the timer's tick fell in another of jprof's programs.
+    pub is_own_work: u32,
     pub last_wakeup: u64,
     /// When the timer last fired, in whatever task.
     pub last_tick: u64,

@@ -6,12 +6,16 @@ use jprof_common::{
     lock::Lock,
     record::{EVENT_SWITCH, FLAG_PREEMPTED, FLAG_WOKEN_EARLY, RECORD_UNWALKED_WAIT, Tag},
     short_waits::{Budget, Lots, THREAD_WALK_NANOS},
-    switch::{LONG_WAIT_NANOS, ROLE_OTHER, ThreadState, UnwalkedWait, WaitTimes},
+    switch::{
+        LONG_WAIT_NANOS, ROLE_OTHER, TASK_DEAD, TASK_RUNNING, ThreadState, UnwalkedWait, WaitTimes,
+        is_spot_check,
+    },
 };
 
 use crate::{
-    maps::{CPU_BUDGET, layout_of, send, setting},
-    pause,
+    loss,
+    maps::{CPU_BUDGET, REENTRIES, layout_of, send, setting},
+    own_work, pause,
     sample::Sample,
     target::{UserMemory, java_thread},
     task,
@@ -19,8 +23,6 @@ use crate::{
     throttle,
 };
 
-pub const TASK_RUNNING: u32 = 0;
-pub const TASK_DEAD: u32 = 0x80;
 /// A thread can be woken while it is on its way into the scheduler, which takes at most this.
 const FALLING_ASLEEP_NANOS: u64 = 20_000;
 
@@ -37,6 +39,7 @@ pub fn note(context: &RawTracePointContext) {
     if let Some(state) = leaving {
         leave(context.arg(1), state, now, context.arg::<u64>(0) as u8 != 0);
     }
+    own_work::end_hook(now);
 }
 
 /// `task` is the current one.
@@ -65,8 +68,8 @@ fn leave(task: u64, state: &mut ThreadState, now: u64, is_forced: bool) -> Optio
     if state.role != ROLE_OTHER {
         pause::observe(state, now);
     }
-    let is_preempted = is_forced || run_state == TASK_RUNNING;
-    if is_preempted {
+    let run_state = if is_forced { TASK_RUNNING } else { run_state };
+    if run_state == TASK_RUNNING {
         if throttle::may_hold_current() {
             throttle::check(task, state, now);
         }
@@ -77,15 +80,24 @@ fn leave(task: u64, state: &mut ThreadState, now: u64, is_forced: bool) -> Optio
     if setting!(returns_at_system_call) != 0 {
         state.place = task::user_place()?;
     }
-    begin_wait(state, now, is_preempted);
+    begin_wait(state, now, run_state);
     Some(())
 }
 
 #[inline(always)]
-pub fn begin_wait(state: &mut ThreadState, now: u64, is_preempted: bool) {
+pub fn begin_wait(state: &mut ThreadState, now: u64, run_state: u32) {
+    let is_preempted = run_state == TASK_RUNNING;
     let early = u8::from(now.abs_diff(state.woken) < FALLING_ASLEEP_NANOS) * FLAG_WOKEN_EARLY;
     (state.flags, state.woken) = if is_preempted { (FLAG_PREEMPTED, now) } else { (early, 0) };
-    (state.back, state.away_since) = (0, now);
+    (state.back, state.away_since, state.run_state) = (0, now, run_state.into());
+}
+
+/// The lock that a thread has been seen to take back, within its wait that began at `since`.
+#[inline(always)]
+pub fn reentered_lock(thread_id: u32, since: u64) -> Option<Lock> {
+    // SAFETY: the map is preallocated, so the memory stays valid, and any bytes are an entry.
+    let reentry = unsafe { REENTRIES.get(thread_id) }?;
+    (reentry.seen_at >= since).then_some(reentry.lock)
 }
 
 /// The current task is back from the scheduler. Returns a sample if its wait is to be walked.
@@ -110,13 +122,20 @@ pub fn begin<Context>(_: &Context) -> Option<Sample> {
         0 => None,
         _ => Lock::awaited_by(&UserMemory, layout, java_thread(layout, task)),
     };
-    if lock.is_none() && setting!(walks_only_locks) != 0 && !is_followed {
+    let is_unwanted = setting!(walks_only_locks) != 0
+        && lock.is_none()
+        && !is_followed
+        && !is_spot_check(&times, state.thread_id)
+        && reentered_lock(state.thread_id, times.since).is_none();
+    if is_unwanted {
         return None;
     }
+    let blocking = task::blocking(task::saved_registers()?, state.run_state);
     state.owes_context = (layout.has_recipe != 0 && is_compacting(&UserMemory, layout)).into();
     let mut sample = Sample::begin(EVENT_SWITCH, state.process_id, now)?;
     let header = sample.header();
     (header.wait, header.lock) = (times, lock.unwrap_or_default());
+    (header.blocking, header.is_followed) = (blocking, is_followed.into());
     header.flags |= state.flags;
     Some(sample)
 }
@@ -128,6 +147,9 @@ fn end_wait(state: &mut ThreadState, now: u64) -> Option<WaitTimes> {
         state.woken = state.away_since;
     }
     let mut times = state.wait_until(now);
+    if state.is_followed() {
+        state.caught_end = times.end;
+    }
     let is_needed = state.is_followed() || state.owes_context != 0;
     let is_certain = is_needed || times.end - times.since >= LONG_WAIT_NANOS;
     (state.away_since, state.woken, state.owes_context) = (0, 0, 0);
@@ -171,7 +193,7 @@ fn cpu_budget() -> Option<&'static mut Budget> {
 
 #[inline(always)]
 fn report_unwalked(state: &ThreadState, times: &WaitTimes) -> Option<()> {
-    send(|record: &mut UnwalkedWait| {
+    let sent = send(|record: &mut UnwalkedWait| {
         *record = UnwalkedWait {
             tag: Tag { kind: RECORD_UNWALKED_WAIT, ..Tag::default() },
             times: *times,
@@ -179,5 +201,9 @@ fn report_unwalked(state: &ThreadState, times: &WaitTimes) -> Option<()> {
             thread_id: state.thread_id,
             flags: state.flags.into(),
         }
-    })
+    });
+    if sent.is_none() {
+        loss::add_unwalked_wait(state, times);
+    }
+    sent
 }

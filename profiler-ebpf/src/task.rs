@@ -6,8 +6,10 @@ use aya_ebpf::helpers::generated::{
 };
 use jprof_common::{
     arch::{NATIVE, PC, SP},
+    layout::JvmLayout,
     memory::{Memory, slot},
     method::mix,
+    switch::Blocking,
     unwind::Registers,
 };
 
@@ -148,6 +150,16 @@ pub fn has_memory() -> bool {
     KernelMemory.field::<u64>(current(), setting!(task_memory)).is_some_and(|memory| memory != 0)
 }
 
+/// Whether the task's process has called `exec` since it was this JVM. Userspace learns of that
+/// only later, and until then the layout would be applied to another program's memory.
+#[inline(always)]
+pub fn has_left_jvm(task: u64, layout: &JvmLayout) -> bool {
+    // A thread at the end of its exit has no memory, and then the second read fails.
+    let memory = KernelMemory.field(task, setting!(task_memory)).unwrap_or(0);
+    let stack_start = KernelMemory.field::<u64>(memory, setting!(memory_stack_start));
+    layout.stack_start != 0 && stack_start.is_some_and(|start| start != layout.stack_start)
+}
+
 /// The base of the thread's local storage.
 #[inline(always)]
 pub fn thread_pointer() -> Option<u64> {
@@ -166,7 +178,7 @@ pub fn command_of(task: u64, into: &mut [u8; 16]) -> Option<()> {
 
 /// Where the task left its user registers, whether the sample came there or in the kernel.
 #[inline(always)]
-fn saved_registers() -> Option<u64> {
+pub fn saved_registers() -> Option<u64> {
     if setting!(has_task_registers) != 0 {
         // SAFETY: the loader has seen that both helpers exist, and the task is the current one.
         return Some(unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) as u64 });
@@ -206,24 +218,30 @@ pub fn user_registers(saved: &mut SavedRegisters, into: &mut Registers) -> Optio
     copy_registers(saved_registers()?, saved, into)
 }
 
-/// `typed` is the same task, as a pointer whose type the verifier knows.
+/// Where any task has left its user registers. `typed` is the same task, as a pointer whose type
+/// the verifier knows.
 #[inline(always)]
-pub fn registers_of(
-    typed: *mut core::ffi::c_void,
-    task: u64,
-    saved: &mut SavedRegisters,
-    into: &mut Registers,
-) -> Option<()> {
-    let address = match setting!(has_task_registers) {
-        0 => registers_in_stack(task)?,
+pub fn saved_registers_of(typed: *mut core::ffi::c_void, task: u64) -> Option<u64> {
+    match setting!(has_task_registers) {
+        0 => registers_in_stack(task),
         // SAFETY: the loader has seen that the helper exists, and the verifier checks the task.
-        _ => unsafe { bpf_task_pt_regs(typed.cast()) as u64 },
-    };
-    copy_registers(address, saved, into)
+        _ => Some(unsafe { bpf_task_pt_regs(typed.cast()) as u64 }),
+    }
+}
+
+/// Says why the task with these saved registers has left its CPU in `run_state`.
+#[inline(always)]
+pub fn blocking(registers: u64, run_state: u64) -> Blocking {
+    let system_call = KernelMemory.field(registers, setting!(registers_system_call));
+    Blocking { system_call: system_call.unwrap_or(-1), run_state: run_state as u16 }
 }
 
 #[inline(always)]
-fn copy_registers(address: u64, saved: &mut SavedRegisters, into: &mut Registers) -> Option<()> {
+pub fn copy_registers(
+    address: u64,
+    saved: &mut SavedRegisters,
+    into: &mut Registers,
+) -> Option<()> {
     KernelMemory.read(address, bytemuck::bytes_of_mut(saved))?;
     into.fill(NATIVE.saved_order, saved);
     Some(())

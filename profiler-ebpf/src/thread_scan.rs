@@ -3,12 +3,12 @@
 use core::ffi::c_void;
 
 use aya_ebpf::helpers::generated::{bpf_get_task_stack, bpf_seq_write};
-use jprof_common::switch::{Sighting, ThreadState, Whereabouts};
+use jprof_common::switch::{Sighting, TASK_DEAD, TASK_RUNNING, ThreadState, Whereabouts};
 
 use crate::{
     maps::{SCAN_CUTOFF, SCAN_SCRATCH, setting},
     native,
-    switch::{TASK_DEAD, TASK_RUNNING, begin_wait},
+    switch::begin_wait,
     task::{self, SavedRegisters},
     threads::{self, first_state, state_of},
     throttle,
@@ -49,7 +49,9 @@ pub fn visit(context: &TaskContext) -> Option<()> {
     sighting.is_caught = (is_old && !sighting.state.is_followed()).into();
     let mut length = size_of::<Sighting>();
     if sighting.is_caught != 0 {
-        task::registers_of(typed_task, task, saved_registers, &mut whereabouts.registers)?;
+        let registers = task::saved_registers_of(typed_task, task)?;
+        task::copy_registers(registers, saved_registers, &mut whereabouts.registers)?;
+        whereabouts.blocking = task::blocking(registers, sighting.state.run_state);
         whereabouts.thread_pointer = task::thread_pointer_of(task)?;
         native::probed_caller(task, task::now(), &mut whereabouts.probed_caller);
         task::command_of(task, &mut whereabouts.command)?;
@@ -63,7 +65,7 @@ pub fn visit(context: &TaskContext) -> Option<()> {
                 0,
             )
         };
-        whereabouts.kernel_depth = bytes.max(0) as u64 / 8;
+        whereabouts.kernel_depth = bytes.max(0) as u32 / 8;
         length += size_of::<Whereabouts>();
     }
     // SAFETY: the kernel passes a valid file, and both structures lie in the scratch without a gap.
@@ -92,6 +94,6 @@ fn current_state(task: u64) -> Option<&'static mut ThreadState> {
     if task::is_on_cpu(task) || (is_preempted && setting!(times_preemption) == 0) {
         return None;
     }
-    begin_wait(&mut first, task::now(), is_preempted);
+    begin_wait(&mut first, task::now(), run_state);
     threads::add(task, &first)
 }

@@ -30,7 +30,11 @@ pub fn state_of(task: u64) -> Option<&'static mut ThreadState> {
 /// `None` for a task that is in no profiled JVM.
 #[inline(always)]
 pub fn first_state(task: u64, process_id: u32) -> Option<ThreadState> {
-    let (jvm, thread_id) = (layout_of(process_id)?.id, task::thread_id_of(task)?);
+    let layout = layout_of(process_id)?;
+    if task::has_left_jvm(task, layout) {
+        return None;
+    }
+    let (jvm, thread_id) = (layout.id, task::thread_id_of(task)?);
     Some(ThreadState { jvm, process_id, thread_id, ..ThreadState::default() })
 }
 

@@ -9,7 +9,9 @@ use jprof_common::{
 
 use crate::{
     maps::layout_of,
+    own_work,
     sample::Sample,
+    switch::reentered_lock,
     target::{UserMemory, java_thread},
     task,
     threads::state_of,
@@ -22,6 +24,13 @@ pub fn note(context: &RawTracePointContext) -> Option<&'static ThreadState> {
     let sleeper: u64 = context.arg(0);
     let state = state_of(sleeper).filter(|state| state.away_since == 0 || state.woken == 0)?;
     let now = task::now();
+    let is_signalled = wake(sleeper, state, now).is_some();
+    own_work::end_hook(now);
+    is_signalled.then_some(state)
+}
+
+#[inline(always)]
+fn wake(sleeper: u64, state: &mut ThreadState, now: u64) -> Option<()> {
     state.woken = now;
     if state.away_since == 0 {
         return None;
@@ -39,7 +48,7 @@ pub fn note(context: &RawTracePointContext) -> Option<&'static ThreadState> {
         return None;
     }
     state.flags |= FLAG_SIGNALLED;
-    Some(state)
+    Some(())
 }
 
 /// Returns a sample of the current thread if it is handing a lock on.
@@ -47,8 +56,11 @@ pub fn note(context: &RawTracePointContext) -> Option<&'static ThreadState> {
 pub fn begin(context: &RawTracePointContext) -> Option<Sample> {
     let state = note(context)?;
     let layout = layout_of(state.process_id)?;
-    let lock = Lock::awaited_by(&UserMemory, layout, java_thread(layout, context.arg(0)))?;
+    let lock = match Lock::awaited_by(&UserMemory, layout, java_thread(layout, context.arg(0))) {
+        Some(lock) => lock,
+        None => reentered_lock(state.thread_id, state.away_since)?,
+    };
     let mut sample = Sample::begin(EVENT_RELEASE, state.process_id, state.woken)?;
-    sample.header().lock = lock;
+    (sample.header().lock, sample.header().woken_thread) = (lock, state.thread_id.into());
     Some(sample)
 }

@@ -82,19 +82,6 @@ fn a_stopped_jvm_gives_an_empty_profile_and_a_hint() {
 }
 
 #[test]
-fn samples_that_do_not_fit_are_counted_as_lost() {
-    let workload = Jdk::newest().start("-Xint Deep 1500");
-    let recording = Recording::start(jprof(&format!("-p {} -F 999 -d 1.5", workload.pid())));
-    recording.signal(Signal::SIGSTOP);
-    sleep(2 * A_WHILE);
-    recording.signal(Signal::SIGCONT);
-    let summary = recording.finish().summary;
-    let lost: f64 =
-        summary.split("% lost").next().unwrap().rsplit(' ').next().unwrap().parse().unwrap();
-    assert!((20.0..80.0).contains(&lost), "{summary}");
-}
-
-#[test]
 fn killing_jprof_leaves_nothing_behind() {
     let mut workload = Jdk::newest().start(SPLIT);
     let recording = Recording::start(jprof(&format!("-p {}", workload.pid())));

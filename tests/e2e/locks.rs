@@ -68,6 +68,58 @@ fn locks_are_read_under_each_collector_and_shape_of_objects() {
 }
 
 #[test]
+fn taking_a_lock_back_after_a_notification_is_a_wait_for_that_lock() {
+    let cases = Jdk::long_term()
+        .into_iter()
+        .flat_map(|it| [(it.clone(), "lock"), (it, "wall,lock-holder")]);
+    side_by_side(cases, |(jdk, events)| {
+        let (desk, _) =
+            Desk::recording(&jdk.start("Locks notified"), &format!("-e {events} -d 2.4"));
+        if *events == "lock" {
+            let waits = desk.report("app.jfr");
+            for (thread, (class, _)) in ["notified", "signalled"].into_iter().zip(CLASSES) {
+                waits.expect_share(50.0, |it| it.thread_name == thread && it.leaf() == class);
+            }
+            let share = waits.weight() / (2.0 * 2.4e9);
+            return assert!((0.73..0.87).contains(&share), "{share} of the time:\n{waits}");
+        }
+        let (wall, holders) =
+            (desk.report("app.jfr -e wall"), desk.report("app.jfr -e lock-holder"));
+        for (thread, share) in [("notified", 80.0), ("signalled", 80.0), ("rung", 0.0)] {
+            wall.thread(thread).expect_share(share, |it| it.state == "lock");
+        }
+        holders.expect_share(50.0, |it| it.thread_name == "notifier" && it.has("Locks.announce"));
+        holders.expect_share(50.0, |it| it.thread_name == "signaller" && it.has("Locks.slowly"));
+    });
+}
+
+#[test]
+fn a_lock_that_collections_move_is_never_blamed_on_the_holder_of_another() {
+    let jdk = Jdk::newest();
+    let collectors =
+        ["Serial", "Z", "Shenandoah"].map(|it| format!("-XX:+Use{it}GC -Xmx64m Locks moving"));
+    side_by_side(collectors, |arguments| {
+        let (desk, _) = Desk::recording(&jdk.start(arguments), "-e lock,lock-holder -d 2");
+        let (mut right, mut all) = (0.0, 0.0);
+        for event in desk.events("jprof.LockHolderSample") {
+            let [holder, waiter] =
+                ["eventThread", "peerThread"].map(|it| event[it]["javaName"].as_str().unwrap());
+            let is_right = holder.strip_prefix("holder") == waiter.strip_prefix("waiter");
+            assert!(
+                is_right || holder == "unknown holder",
+                "{arguments}: {holder} never held up {waiter}"
+            );
+            let seconds = crate::states::seconds(&event["duration"]);
+            (right, all) = (right + if is_right { seconds } else { 0.0 }, all + seconds);
+        }
+        assert!(
+            right > 0.9 * all && all > 12.0,
+            "{arguments}: {right} s of {all} have their holder"
+        );
+    });
+}
+
+#[test]
 fn a_wait_in_a_queue_is_shared_among_all_that_held_the_lock_meanwhile() {
     let holders = record(&Jdk::newest().start("Locks queue"), "-e lock-holder -d 3").profile;
     holders.expect_share(75.0, |it| it.has("Locks.slowly"));

@@ -75,6 +75,35 @@ fn sockets_disks_sleeps_and_idle_pools_are_told_apart() {
 }
 
 #[test]
+fn native_waits_starts_of_threads_and_streams_have_their_true_states() {
+    for jdk in Jdk::since(22) {
+        let folder = tempfile::tempdir_in(classes()).unwrap();
+        let workload = jdk.start(&format!("OtherWaits {}/synced", folder.path().display()));
+        let profile =
+            record(&workload, "-e off-cpu -d 1").profile.only(|it| it.state != "runnable");
+        for thread in ["at-mutex", "in-usleep", "streamer"] {
+            profile.thread(thread).expect_share(100.0, is_in("waiting"));
+        }
+        // A real pause can come while a thread is being started.
+        profile.only(|it| it.has("java.lang.Thread.start0")).expect(80.0, "wait", is_in("waiting"));
+        let syncs = profile.only(|it| it.has_part("fsync") && it.java_names().is_empty());
+        syncs.expect_share(100.0, is_in("io"));
+    }
+}
+
+#[test]
+fn totals_are_right_when_jprof_and_the_jvm_each_have_a_time_namespace() {
+    let shifted = |seconds: u32, command| {
+        wrapped(&format!("unshare --time --monotonic {seconds} --fork --kill-child"), "", &command)
+    };
+    let workload = Workload::start(shifted(5000, Jdk::newest().command("Locks stuck")));
+    let recording = jprof(&format!("-p {} -e wall -d 1", workload.child_pid()));
+    let profile = Recording::start(shifted(90_000, recording)).finish().profile;
+    let seconds = profile.thread("waiter").only(is_in("lock")).weight() / 1e9;
+    assert!((0.9..1.2).contains(&seconds), "{seconds} s:\n{profile}");
+}
+
+#[test]
 fn more_busy_threads_than_cpus_are_runnable() {
     let workload =
         Workload::start(wrapped("taskset -c 0", "", &Jdk::newest().command("States busy 4")));

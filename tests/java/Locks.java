@@ -4,6 +4,7 @@ import java.util.concurrent.Executors;
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.SynchronousQueue;
 import java.util.concurrent.TimeUnit;
+import java.util.concurrent.locks.Condition;
 import java.util.concurrent.locks.Lock;
 import java.util.concurrent.locks.LockSupport;
 import java.util.concurrent.locks.ReentrantLock;
@@ -26,6 +27,8 @@ public class Locks {
             case "kinds": kinds(); break;
             case "queue": queue(); break;
             case "impatient": impatient(); break;
+            case "notified": notified(); break;
+            case "moving": moving(); break;
             case "stuck": stuck(); break;
             default: brief();
         }
@@ -119,6 +122,48 @@ public class Locks {
                 return 0;
             });
         }
+    }
+
+    /**
+     * Two threads are notified, and then cannot go on for 240 ms of each 300, because their notifier
+     * keeps the lock. A third is notified by a thread that lets go at once.
+     */
+    static void notified() {
+        Waits.repeat("notified", () -> { synchronized (inventory) { inventory.wait(); } return 0; });
+        Waits.repeat("notifier", () -> { Thread.sleep(60); return announce(inventory, 240); });
+        Object bell = new Object();
+        Waits.repeat("rung", () -> { synchronized (bell) { bell.wait(); } return 0; });
+        Waits.repeat("ringer", () -> { Thread.sleep(50); synchronized (bell) { bell.notify(); } return 0; });
+        ReentrantLock lock = new ReentrantLock();
+        Condition stocked = lock.newCondition();
+        Waits.repeat("signalled", () -> with(lock, () -> { stocked.await(); return 0; }));
+        Waits.repeat("signaller", () -> {
+            Thread.sleep(60);
+            return slowly(lock, () -> { stocked.signal(); Thread.sleep(240); return 0; });
+        });
+    }
+
+    static int announce(Object monitor, int millis) throws Exception {
+        synchronized (monitor) {
+            monitor.notifyAll();
+            Thread.sleep(millis);
+        }
+        return 0;
+    }
+
+    /** Each pair of threads has a new lock for each turn, which collections move while one waits. */
+    static void moving() {
+        for (int pair = 0; pair < 8; pair++) {
+            int millis = 40 + 23 * pair;
+            SynchronousQueue<Callable<?>> turns = new SynchronousQueue<>();
+            Waits.repeat("waiter-" + pair, () -> turns.take().call());
+            Waits.repeat("holder-" + pair, () -> {
+                ReentrantLock lock = new ReentrantLock();
+                hold(turns, lock, lock, millis);
+                return 0;
+            });
+        }
+        Waits.repeat("collecting", () -> { Thread.sleep(15); System.gc(); return 0; });
     }
 
     /** The holder runs on, and never lets go. */

@@ -18,10 +18,13 @@ pub const UNKNOWN_CODE: &str = "[unknown code]";
 pub const UNKNOWN_NATIVE_FRAMES: &str = "[unknown native frames]";
 pub const UNKNOWN_FROZEN_FRAMES: &str = "[unknown frozen frames]";
 pub const NOT_SAMPLED: &str = "[not sampled]";
+/// The whole stack of a sample that fell in jprof's own BPF programs or probes.
+pub const OWN_WORK: &str = "[jprof]";
 pub const NOT_STARTED: &str = "[not started]";
 pub const PINNED: &str = "[pinned virtual thread]";
 pub const UNKNOWN_LOCK: &str = "[unknown lock]";
 pub const UNKNOWN_HOLDER: &str = "[unknown holder]";
+pub const UNKNOWN_THREAD: &str = "unknown thread";
 pub const UNNAMED_VIRTUAL_THREAD: &str = "virtual thread";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -130,14 +130,23 @@ impl<'a> AwaitedLocks<'a> {
     }
 }
 
-fn identity(objects: &Objects<'_>, thread: u64) -> Option<Identity> {
-    // JDK 19 moved what virtual threads lack into an object of its own.
+/// JDK 19 moved the fields that virtual threads lack into an object of their own.
+fn field_holder(objects: &Objects<'_>, thread: u64) -> Option<u64> {
     let has_own_fields = objects.value::<u32>(thread, "threadStatus").is_some();
-    let holder = if has_own_fields { thread } else { objects.reference(thread, "holder")? };
+    if has_own_fields { Some(thread) } else { objects.reference(thread, "holder") }
+}
+
+/// `thread` is the `java.lang.Thread` of a platform thread.
+pub(super) fn state_of(objects: &Objects<'_>, thread: u64) -> Option<State> {
+    objects.value(field_holder(objects, thread)?, "threadStatus").map(State::from_status)
+}
+
+fn identity(objects: &Objects<'_>, thread: u64) -> Option<Identity> {
+    let holder = field_holder(objects, thread)?;
     Some(Identity {
         id: objects.value(thread, "tid")?,
         is_daemon: objects.value::<u8>(holder, "daemon")? != 0,
         priority: objects.value(holder, "priority")?,
-        state: State::from_status(objects.value(holder, "threadStatus")?),
+        state: state_of(objects, thread)?,
     })
 }

@@ -1,5 +1,7 @@
 //! Where a JVM notes the locks that threads wait for, and who owns each.
 
+use std::iter::successors;
+
 use jprof_common::{
     heap,
     layout::LockLayout,
@@ -8,7 +10,8 @@ use jprof_common::{
 };
 
 use super::{
-    Jvm, LayoutError, java_fields::class_fields, objects::Objects, threads, vm_structs::VmStructs,
+    Jvm, LayoutError, State, java_fields::class_fields, java_threads::state_of, objects::Objects,
+    threads, vm_structs::VmStructs,
 };
 
 /// The owner locked the object before it had a monitor, and has not noticed the monitor yet.
@@ -16,6 +19,8 @@ const ANONYMOUS_OWNER: u64 = 1;
 /// From JDK 24 an owner is a thread's id, and the smaller values have other meanings.
 const FIRST_THREAD_ID: u64 = 3;
 const LOCK_STACK_CAPACITY: u32 = 8;
+/// So many of the newest threads in a lock's queue are searched for one that was signalled.
+const MAX_QUEUE_SEARCH: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Owner {
@@ -37,7 +42,14 @@ pub enum Clue {
 pub fn layout(jvm: &Jvm, structs: &VmStructs) -> Result<LockLayout, LayoutError> {
     let Jvm { memory, methods, .. } = jvm;
     let park_blocker = class_fields(memory, structs, methods, "Thread")?.offset("parkBlocker");
+    // Not every concurrent collector counts its cycles, but each has a pause before it moves objects.
+    let counts_pauses = jvm.moves_concurrently && jvm.layout.pause.pauses != 0;
     Ok(LockLayout {
+        epoch_count: if counts_pauses {
+            jvm.layout.pause.pauses
+        } else {
+            jvm.layout.collection.count
+        },
         pending_monitor: threads::offset(structs, "_current_pending_monitor")?,
         monitor_object: structs.offset(&["ObjectMonitor::_object"])?,
         // No table gives the field's type.
@@ -49,6 +61,40 @@ pub fn layout(jvm: &Jvm, structs: &VmStructs) -> Result<LockLayout, LayoutError>
     })
 }
 
+/// The lock that a `JavaThread` is waiting to get back, after `Object.wait` or a condition's `await`.
+pub fn reentered_lock(objects: &Objects<'_>, thread: u64) -> Option<Lock> {
+    let (memory, layout) = (&objects.memory, &objects.jvm.layout);
+    if layout.lock.pending_monitor == 0 {
+        return None;
+    }
+    let object = heap::thread_object(memory, &layout.heap, thread)?;
+    let waiting_monitor = threads::offset(&objects.jvm.structs, "_current_waiting_monitor").ok()?;
+    let monitor: u64 = memory.field(thread, waiting_monitor)?;
+    if monitor != 0 {
+        // The notifier sets this state on the thread's behalf.
+        let is_notified = state_of(objects, object)? == State::Blocked;
+        return is_notified.then(|| Lock::of_monitor(memory, layout, monitor));
+    }
+    let may_carry = layout.continuation.virtual_thread != 0;
+    signalled_lock(objects, heap::running_thread_object(memory, layout, thread, may_carry)?)
+}
+
+/// The lock in whose queue a signal has put this `java.lang.Thread`, which is still parked for the
+/// lock's condition.
+pub(super) fn signalled_lock(objects: &Objects<'_>, thread: u64) -> Option<Lock> {
+    let condition = objects.reference(thread, "parkBlocker")?;
+    objects.offset(objects.class_of(condition)?, "firstWaiter")?;
+    let (lock, id) =
+        (objects.reference(condition, "this$0")?, objects.value::<i64>(thread, "tid")?);
+    let previous = |node: &u64| objects.reference(*node, "prev");
+    let mut queue = successors(objects.reference(lock, "tail"), previous).take(MAX_QUEUE_SEARCH);
+    // JDK 14 renamed the field. While a collector moves a thread, only its id is sure to be the same.
+    let waiter =
+        |node| objects.reference(node, "waiter").or_else(|| objects.reference(node, "thread"));
+    queue.find(|node| waiter(*node).and_then(|it| objects.value(it, "tid")) == Some(id))?;
+    Lock::of_blocker(&objects.memory, &objects.jvm.layout, lock)
+}
+
 /// `threads` are the addresses of the JVM's. Semaphores, stamped locks and read locks have no owner.
 pub fn owner(objects: &Objects<'_>, lock: &Lock, threads: &[u64]) -> Option<Owner> {
     match lock.is_monitor {
@@ -58,7 +104,7 @@ pub fn owner(objects: &Objects<'_>, lock: &Lock, threads: &[u64]) -> Option<Owne
 }
 
 pub(super) fn exclusive_owner(objects: &Objects<'_>, blocker: u64) -> Option<Owner> {
-    let thread = objects.reference(blocker, "exclusiveOwnerThread")?;
+    let thread = objects.reference(objects.newest_copy(blocker), "exclusiveOwnerThread")?;
     let is_virtual = objects.class_of(thread) == objects.jvm.virtual_thread_class;
     match if is_virtual { objects.reference(thread, "carrierThread") } else { Some(thread) } {
         Some(platform) => {

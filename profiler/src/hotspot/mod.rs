@@ -44,7 +44,7 @@ pub use self::{
     discover::{AttachError, attach, attach_now, has_libjvm, try_attach},
     functions::{JvmFunctions, TLAB_FUNCTIONS},
     java_threads::{Awaited, AwaitedLocks, JavaThread, State, Wait, java_threads},
-    locks::{Clue, Owner, owner},
+    locks::{Clue, Owner, owner, reentered_lock},
     method::{JavaMethod, MethodReader},
     objects::Objects,
     scopes::{DebugInfo, Scope},
@@ -70,11 +70,12 @@ const SYMBOLS: [&str; 4] = [
     "_ZN11JvmtiExport30_all_dependencies_are_recordedE",
 ];
 /// How the exported fields begin that objects and locks are read with.
-const FOR_OBJECTS: [&str; 13] = [
+const FOR_OBJECTS: [&str; 15] = [
     "ClassLoaderData::_klasses",
     "FieldInfo::FieldFlags::",
     "InstanceKlass::_constants",
     "InstanceKlass::_field",
+    "JavaThread::_current_waiting_monitor",
     "JavaThread::_lock_stack",
     "JavaThread::_monitor_owner_id",
     "JavaThread::_stack_size",
@@ -82,6 +83,7 @@ const FOR_OBJECTS: [&str; 13] = [
     "LockStack::",
     "ObjectMonitor::",
     "Symbol::",
+    "Thread::_current_waiting_monitor",
     "Thread::_stack_size",
     "java_lang_Class::_klass_offset",
 ];

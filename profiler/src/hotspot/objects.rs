@@ -65,6 +65,14 @@ impl<'a> Objects<'a> {
         heap::class_of(&self.memory, &self.jvm.layout.heap, object)
     }
 
+    /// Shenandoah leaves references to an object's old copy for a while, and no write reaches that.
+    pub(super) fn newest_copy(&self, object: u64) -> u64 {
+        const TAG_BITS: u64 = 7;
+        let mark: u64 = self.memory.get(object).unwrap_or(0);
+        let is_moved = self.jvm.moves_concurrently && mark & heap::MOVED == heap::MOVED;
+        if is_moved { mark & !TAG_BITS } else { object }
+    }
+
     /// With slashes between packages.
     pub fn class_name(&self, class: u64) -> Option<String> {
         self.jvm.methods.class_name(&self.memory, class)

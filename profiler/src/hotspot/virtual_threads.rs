@@ -10,7 +10,10 @@ use jprof_common::{
 };
 
 use super::{
-    Clue, Jvm, State, concurrent_set::ConcurrentSet, locks::locked_object, objects::Objects,
+    Clue, Jvm, State,
+    concurrent_set::ConcurrentSet,
+    locks::{locked_object, signalled_lock},
+    objects::Objects,
 };
 
 const CONTAINERS: &str = "jdk/internal/vm/ThreadContainers";
@@ -82,7 +85,8 @@ impl Unmounted {
         let (memory, layout) = (&objects.memory, &objects.jvm.layout);
         match self.state {
             State::Blocked => Some(Lock::of_monitor(memory, layout, self.monitor?)),
-            State::Parked { .. } => Lock::parked_for(memory, layout, self.object),
+            State::Parked { .. } => Lock::parked_for(memory, layout, self.object)
+                .or_else(|| signalled_lock(objects, self.object)),
             _ => None,
         }
     }

@@ -149,16 +149,27 @@ impl Process {
     }
 
     pub fn age(&self) -> Result<Duration, ProcessError> {
-        /// `starttime`, counted from the field after the command.
-        const START_FIELD: usize = 19;
-        let stat = read_text(self.pid, "stat")?;
-        let fields = stat.rsplit(')').next().unwrap_or_default();
-        let ticks = fields.split_whitespace().nth(START_FIELD).and_then(|field| field.parse().ok());
-        let start = Duration::from_secs(ticks.unwrap_or(0))
+        const START_TIME: usize = 22;
+        let start = Duration::from_secs(self.stat_field(START_TIME)?)
             / rustix::param::clock_ticks_per_second() as u32;
         Ok(Duration::try_from(clock_gettime(ClockId::Boottime))
             .unwrap_or_default()
             .saturating_sub(start))
+    }
+
+    /// The address at which the first stack of its program begins. Zero if the kernel hides it.
+    pub fn stack_start(&self) -> Result<u64, ProcessError> {
+        const START_STACK: usize = 28;
+        self.stat_field(START_STACK)
+    }
+
+    /// `number` counts as `man proc_pid_stat` does.
+    fn stat_field(&self, number: usize) -> Result<u64, ProcessError> {
+        /// The command, which can hold any text, is the second field.
+        const FIRST_AFTER_COMMAND: usize = 3;
+        let stat = read_text(self.pid, "stat")?;
+        let mut fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
+        Ok(fields.nth(number - FIRST_AFTER_COMMAND).and_then(|it| it.parse().ok()).unwrap_or(0))
     }
 
     /// The memory of the program that it runs now. After an exec, reads fail.

@@ -5,8 +5,10 @@ use std::{
     time::Duration,
 };
 
+use super::own_work;
 use crate::{
     events::{Event, Measure},
+    loss::Loss,
     process::Pid,
     samples::{Batch, Quality, Sample, Sampling, Span, Stall},
     state::State,
@@ -20,6 +22,7 @@ pub struct BatchBuilder {
     pub namer: StackNamer,
     pub waits: WaitLog,
     pub stalls: Vec<Stall>,
+    pub losses: Vec<Loss>,
     pub notes: BTreeSet<String>,
     pub programs: BTreeMap<Pid, String>,
     quality: BTreeMap<Event, Quality>,
@@ -69,12 +72,14 @@ impl BatchBuilder {
             table: self.namer.finish(names),
             samples: self.samples,
             stalls: self.stalls,
+            losses: self.losses,
             notes: self.notes,
             programs: self.programs,
-            ..Batch::default()
         };
+        own_work::set_apart(&mut batch);
         self.waits.explain(&mut batch);
         let spans = batch.stalls.iter_mut().map(|it| &mut it.span).chain([&mut batch.span]);
+        let spans = spans.chain(batch.losses.iter_mut().map(|it| &mut it.span));
         let times = spans.flat_map(|span| [&mut span.start, &mut span.end]);
         for time in times.chain(batch.samples.iter_mut().map(|it| &mut it.time)) {
             *time = time.wrapping_add(epoch);

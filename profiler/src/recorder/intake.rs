@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{JvmId, Recorder, monotonic_nanos};
+use super::{JvmId, Recorder, monotonic_nanos, profiled::Profiled};
 use crate::{
     hotspot::Jvm,
     process::Remote,
@@ -81,7 +81,14 @@ impl Recorder {
         {
             jvm.poll_unmounted_unless_compacting(&mut self.shared);
         }
-        let next = self.jvms.values().map(|jvm| jvm.unmounted.next_poll).min();
+        let (now, paid_until) = (monotonic_nanos(), self.shared.reentries_paid_until);
+        let next_look = |jvm: &Profiled| jvm.reentries.next_poll().map(|it| it.max(paid_until));
+        for jvm in self.jvms.values_mut().filter(|jvm| next_look(jvm).is_some_and(|it| it <= now)) {
+            jvm.poll_reentries(&mut self.shared);
+        }
+        let next_look = self.jvms.values().filter_map(|jvm| jvm.reentries.next_poll()).min();
+        let next_look = next_look.map(|it| it.max(self.shared.reentries_paid_until));
+        let next = self.jvms.values().map(|jvm| jvm.unmounted.next_poll).chain(next_look).min();
         next.map_or(Duration::MAX, |next| {
             Duration::from_nanos(next.saturating_sub(monotonic_nanos()))
         })
@@ -102,6 +109,9 @@ impl Recorder {
         for (id, sightings) in by_jvm {
             let Some(jvm) = self.jvms.get_mut(&id) else { continue };
             jvm.pauses.begin(&jvm.code.jvm, time);
+            for (wait, rest) in jvm.waits.reconcile(sightings.iter().map(|it| &it.0.state), time) {
+                jvm.log_wait(&wait, rest, &mut self.shared);
+            }
             let caught = sightings.iter().filter_map(|(it, place)| Some((it, place.as_ref()?)));
             for (sighting, place) in caught.filter(|(it, _)| self.sampler.is_still_away(it)) {
                 let wait = jvm.walk_waiting(&sighting.state, place, &mut self.shared);
@@ -109,7 +119,6 @@ impl Recorder {
                     jvm.open_wait(wait, &sighting.state, &mut self.shared);
                 }
             }
-            jvm.waits.reconcile(sightings.iter().map(|it| &it.0.state), time);
             jvm.note_holders(time, &mut self.shared);
         }
         self.scans.note(scanning + began.elapsed());

@@ -2,11 +2,16 @@
 
 mod advice;
 mod batch;
+mod clock;
 mod contexts;
+mod holders;
 mod intake;
+mod losses;
 mod notices;
+mod own_work;
 mod pauses;
 mod profiled;
+mod reentries;
 mod round;
 mod scan_schedule;
 mod ticks;
@@ -22,15 +27,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::{
-    event::{PollFd, PollFlags, Timespec, poll},
-    time::{ClockId, clock_gettime},
-};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 pub use self::round::Round;
 use self::{
-    advice::NativeCallRate, batch::BatchBuilder, notices::Notices, profiled::Profiled,
-    round::OpenRound, scan_schedule::ScanSchedule, ticks::Ticks,
+    advice::NativeCallRate, batch::BatchBuilder, clock::monotonic_nanos, losses::LossCounts,
+    notices::Notices, profiled::Profiled, round::OpenRound, scan_schedule::ScanSchedule,
+    ticks::Ticks,
 };
 use crate::{
     budget::cache::{self, Cache},
@@ -86,7 +89,7 @@ pub struct Recorder {
     lacking: BTreeSet<Event>,
     spelling: Spelling,
     context: Wanted,
-    lost_before_round: u64,
+    losses: LossCounts,
     caches_checked: Instant,
     reviewed: Option<Instant>,
     has_orphaned_rules: bool,
@@ -103,8 +106,12 @@ struct Shared {
     interval: Option<u32>,
     samples: u64,
     walked_again: u64,
+    /// The samples that came without their frames, for want of room.
+    without_stacks: u64,
     /// No virtual threads are looked at before this time.
     polls_paid_until: u64,
+    /// No thread is checked for a lock that it takes back before this time.
+    reentries_paid_until: u64,
     /// Whether the last samples have given cause for [`WATCHFUL_INTERVAL`].
     is_watchful: bool,
 }
@@ -128,6 +135,7 @@ pub struct Counts {
     /// The stacks that the kernel has walked, and those of them that were walked again here.
     pub samples: u64,
     pub walked_again: u64,
+    /// The samples for which the ring buffer had no room, or none for their stacks.
     pub lost: u64,
     pub failed_map_updates: u64,
 }
@@ -158,7 +166,9 @@ impl Recorder {
             interval,
             samples: 0,
             walked_again: 0,
+            without_stacks: 0,
             polls_paid_until: 0,
+            reentries_paid_until: 0,
             is_watchful: true,
         };
         Ok(Self {
@@ -173,7 +183,7 @@ impl Recorder {
             optional,
             spelling: if is_stored { Spelling::WithDescriptors } else { Spelling::Stable },
             context,
-            lost_before_round: 0,
+            losses: LossCounts::default(),
             caches_checked: Instant::now(),
             has_orphaned_rules: false,
         })
@@ -181,6 +191,7 @@ impl Recorder {
 
     pub fn start(&mut self) -> Result<(), SamplerError> {
         self.shared.round.restart_clock();
+        self.losses.checked_at = monotonic_nanos();
         self.sampler.start()
     }
 
@@ -194,6 +205,9 @@ impl Recorder {
         let Shared { tables, libraries, .. } = &mut self.shared;
         let mut code = Code::new(process.clone(), jvm, libraries);
         code.space.read_common_tables();
+        // If the process has called `exec` already, the value is the next program's. No task has 1.
+        let stack_start = process.stack_start().unwrap_or(0);
+        code.jvm.layout.stack_start = if code.jvm.pulse().is_alive() { stack_start } else { 1 };
         let id = JvmId(code.jvm.layout.id);
         tables.change_mappings(id.0, code.space.take_changes());
         let added = tables.add_jvm(process.pid(), &code.jvm.layout);
@@ -263,6 +277,7 @@ impl Recorder {
         self.flush();
         self.shared.tables.remove_jvm(pid);
         self.catch_up();
+        self.take_losses();
         self.forget(id);
     }
 
@@ -286,11 +301,11 @@ impl Recorder {
     }
 
     pub fn counts(&self) -> Counts {
-        let Shared { samples, walked_again, ref tables, .. } = self.shared;
+        let Shared { samples, walked_again, without_stacks, ref tables, .. } = self.shared;
         Counts {
             samples,
             walked_again,
-            lost: self.sampler.lost(),
+            lost: self.sampler.lost() + without_stacks,
             failed_map_updates: tables.failed_updates,
         }
     }
@@ -329,6 +344,7 @@ impl Recorder {
         let mut ended: Vec<JvmId> = exited.map(|(id, _)| *id).collect();
         self.shared.is_watchful = began.elapsed() < timeout;
         self.drain();
+        self.take_losses();
         self.jvms.values_mut().for_each(|jvm| jvm.review_contexts(&mut self.shared.tables));
         if self.reviewed.is_none_or(|it| it.elapsed() >= REVIEW_INTERVAL) {
             self.review();
@@ -413,12 +429,9 @@ impl Recorder {
     fn close_round(&mut self, end: u64) -> Round {
         // A JVM with no samples has still been watched for this time.
         self.jvms.values().for_each(|jvm| self.shared.describe(jvm, &self.sampler));
-        let all_lost = self.sampler.lost();
-        let lost =
-            all_lost.saturating_sub(std::mem::replace(&mut self.lost_before_round, all_lost));
+        self.take_losses();
         let events = self.shared.events.iter().copied().filter(|it| !self.lacking.contains(it));
-        let round =
-            self.shared.round.close(end, events.collect(), self.shared.ticks.period(), lost);
+        let round = self.shared.round.close(end, events.collect(), self.shared.ticks.period());
         for jvm in self.jvms.values_mut() {
             let lasting = jvm.last_throttle.take().filter(|it| it.span.end > end);
             lasting
@@ -427,9 +440,4 @@ impl Recorder {
         }
         round
     }
-}
-
-/// The clock that samples carry.
-fn monotonic_nanos() -> u64 {
-    Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default().as_nanos() as u64
 }

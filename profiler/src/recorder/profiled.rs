@@ -17,8 +17,10 @@ use super::{
     Shared,
     advice::TlabSizes,
     contexts::ContextReviews,
+    losses::RecordKind,
     monotonic_nanos,
     pauses::{self, PauseTracker},
+    reentries::Reentries,
     tracking::Trackers,
     unmounted::UnmountedPolls,
     wait_tracker::WaitTracker,
@@ -32,7 +34,7 @@ use crate::{
     sampler::{Probe, RawSample},
     samples::{CpuLimit, Labels, Pause, Span, Stall, StallCause},
     symbolize::{JavaSymbols, NamedStack, Spelling, ThreadNames, WalkedStack},
-    waits::{Hold, Holder, Throttle},
+    waits::Throttle,
     walker::{Code, walk_again},
 };
 
@@ -55,6 +57,7 @@ pub(super) struct Profiled {
     pub is_replaced: bool,
     pub symbols: JavaSymbols,
     pub waits: WaitTracker,
+    pub reentries: Reentries,
     pub unmounted: UnmountedPolls,
     pub pauses: PauseTracker,
     /// It can last into the next round.
@@ -72,28 +75,26 @@ impl Profiled {
         spelling: Spelling,
         wanted: Wanted,
     ) -> Self {
-        let (probes, is_replaced, waits, unmounted, pauses, last_throttle, threads) =
-            Default::default();
-        let symbols = JavaSymbols::new(spelling);
         Self {
             program: program(&process.arguments()).map(String::from),
             process,
             code,
             labels,
-            probes,
+            probes: Vec::new(),
             set_up: Vec::new(),
             trackers: Trackers::default(),
             event_notes: Vec::new(),
             tlabs: TlabSizes::default(),
-            is_replaced,
-            symbols,
-            waits,
-            unmounted,
-            pauses,
-            last_throttle,
+            is_replaced: false,
+            symbols: JavaSymbols::new(spelling),
+            waits: WaitTracker::default(),
+            reentries: Reentries::default(),
+            unmounted: UnmountedPolls::default(),
+            pauses: PauseTracker::default(),
+            last_throttle: None,
             contexts: Contexts::new(wanted),
             context_reviews: ContextReviews::default(),
-            threads,
+            threads: ThreadNames::default(),
         }
     }
 
@@ -114,6 +115,10 @@ impl Profiled {
         }
         if stack.is_at_switch {
             return self.take_wait(header, stack, shared);
+        }
+        if stack.is_lost() {
+            let kind = RecordKind { code: header.event, is_preempted: false, has_lock: false };
+            self.note_lost_stack(kind, header.time..header.time + 1, shared);
         }
         if shared.events.contains(&Event::LOCK_HOLDER)
             && [EVENT_RELEASE, EVENT_TIMER].contains(&header.event)
@@ -139,29 +144,14 @@ impl Profiled {
             let measure = (instants.measure)(header, tick, &mut stack);
             let builder = shared.round.builder(&self.labels);
             let named = builder.namer.add(&self.code, &mut self.symbols, &stack);
-            builder.quality(event).count(&named);
+            if !named.is_lost {
+                builder.quality(event).count(&named);
+            }
             if self.trackers.has(event) {
                 self.hold(event, header, stack, measure, shared);
             } else {
                 builder.add(event, named, header.time, measure);
             }
-        }
-    }
-
-    fn take_possible_holder(
-        &mut self,
-        header: &SampleHeader,
-        stack: &WalkedStack<'_>,
-        shared: &mut Shared,
-    ) {
-        self.waits.see(stack, header.thread);
-        let (named, time) = (self.name(stack, shared), header.time);
-        let log = &mut shared.round.builder(&self.labels).waits;
-        if header.event == EVENT_RELEASE {
-            let lock = (self.process.pid(), header.lock.address);
-            log.wakers.push(Hold { lock, time, holder: Holder::Walked(named) });
-        } else {
-            log.ticks.push((time, named));
         }
     }
 
@@ -267,6 +257,10 @@ impl Profiled {
         // The memory is that of the JVM, but the mappings are those of whatever has its pid.
         self.is_replaced |= !changes.is_empty() && !jvm.pulse().is_alive();
         tables.change_mappings(header.jvm, changes);
+        // A sample from just before an `exec` cannot be walked again after it.
+        if stack.outcome > Outcome::Truncated {
+            self.check_for_exec();
+        }
         stack
     }
 

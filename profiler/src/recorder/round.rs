@@ -8,7 +8,7 @@ use std::{
 use foldhash::{HashMap, fast::RandomState};
 use indexmap::IndexMap;
 
-use super::{batch::BatchBuilder, monotonic_nanos};
+use super::{batch::BatchBuilder, losses, monotonic_nanos};
 use crate::{
     events::Event,
     loss::{Loss, LossKind},
@@ -38,12 +38,20 @@ pub struct OpenRound {
     /// When that clock was at zero, in nanoseconds since 1970.
     epoch: u64,
     is_stored: bool,
+    /// The records that were lost with no word of whose they were.
+    lost: Vec<Loss>,
 }
 
 impl OpenRound {
     pub fn new(is_stored: bool) -> Self {
-        let (builders, places) = Default::default();
-        Self { builders, places, start: monotonic_nanos(), epoch: epoch(), is_stored }
+        Self {
+            builders: Builders::default(),
+            places: HashMap::default(),
+            start: monotonic_nanos(),
+            epoch: epoch(),
+            is_stored,
+            lost: Vec::new(),
+        }
     }
 
     pub fn restart_clock(&mut self) {
@@ -60,6 +68,15 @@ impl OpenRound {
         &mut self.builders[*place]
     }
 
+    pub fn add_lost_of_any_service(&mut self, span: Span, samples: u64) {
+        if samples != 0 {
+            losses::add(
+                &mut self.lost,
+                Loss { span, event: None, samples, kind: LossKind::Samples },
+            );
+        }
+    }
+
     pub fn is_due(&self) -> bool {
         let age = Duration::from_nanos(monotonic_nanos() - self.start);
         let bytes: usize = self.builders.values().map(BatchBuilder::bytes).sum();
@@ -72,10 +89,11 @@ impl OpenRound {
     }
 
     /// Begins the next at `end`.
-    pub fn close(&mut self, end: u64, events: Vec<Event>, period: Duration, lost: u64) -> Round {
+    pub fn close(&mut self, end: u64, events: Vec<Event>, period: Duration) -> Round {
         let span = std::mem::replace(&mut self.start, end)..end;
         let builders = std::mem::take(&mut self.builders);
         self.places.clear();
+        let lost = std::mem::take(&mut self.lost);
         let round = Round { builders, span, epoch: self.epoch, events, period, lost };
         if epoch().abs_diff(self.epoch) > CLOCK_STEP_NANOS {
             self.epoch = epoch();
@@ -94,7 +112,7 @@ pub struct Round {
     epoch: u64,
     events: Vec<Event>,
     period: Duration,
-    lost: u64,
+    lost: Vec<Loss>,
 }
 
 impl Round {
@@ -111,30 +129,31 @@ impl Round {
             (labels, builder.finish(&names, &self.events, &self.span, self.epoch, self.period))
         };
         let mut batches: Vec<_> = self.builders.into_iter().map(finish).collect();
-        share_out_lost(self.lost, &mut batches);
+        for loss in &self.lost {
+            let span =
+                loss.span.start.wrapping_add(self.epoch)..loss.span.end.wrapping_add(self.epoch);
+            share_out_lost(loss.samples, &span, &mut batches);
+        }
         batches
     }
 }
 
-/// All samples go through one buffer, so nothing tells whose were lost. Each event of each service
-/// gets a part in proportion to its samples.
-fn share_out_lost(mut lost: u64, batches: &mut [(Arc<Labels>, Batch)]) {
-    let all = batches.iter_mut().flat_map(|(_, batch)| batch.events.values_mut());
-    let qualities = Vec::from_iter(all.map(|sampling| &mut sampling.quality));
-    let mut samples: u64 = qualities.iter().map(|quality| quality.samples()).sum();
-    for quality in qualities {
-        let share = (u128::from(lost) * u128::from(quality.samples())).checked_div(samples.into());
-        quality.lost = share.map_or(lost, |share| share as u64);
-        (lost, samples) = (lost - quality.lost, samples - quality.samples());
-    }
+/// Nothing tells whose these samples were, so each event of each service gets a part in proportion
+/// to its samples.
+fn share_out_lost(mut lost: u64, span: &Span, batches: &mut [(Arc<Labels>, Batch)]) {
+    let all = batches.iter().flat_map(|(_, batch)| batch.events.values());
+    let mut others: u64 = all.map(|sampling| sampling.quality.samples()).sum();
     for (_, batch) in batches {
-        for (event, sampling) in batch.events.iter().filter(|(_, it)| it.quality.lost != 0) {
-            batch.losses.push(Loss {
-                span: batch.span.clone(),
-                event: Some(*event),
-                samples: sampling.quality.lost,
-                kind: LossKind::Samples,
-            });
+        for (event, sampling) in &mut batch.events {
+            let own = sampling.quality.samples();
+            let share = (u128::from(lost) * u128::from(own)).checked_div(others.into());
+            let samples = share.map_or(lost, |share| share as u64);
+            (lost, others) = (lost - samples, others - own);
+            sampling.quality.lost += samples;
+            if samples != 0 {
+                let (span, event) = (span.clone(), Some(*event));
+                batch.losses.push(Loss { span, event, samples, kind: LossKind::Samples });
+            }
         }
     }
 }
@@ -151,7 +170,7 @@ mod tests {
                 let labels = Arc::new(Labels::from([("service".into(), service.into())]));
                 open.builder(&labels).notes.insert(service.into());
             }
-            let round = open.close(monotonic_nanos(), Vec::new(), Duration::ZERO, 0);
+            let round = open.close(monotonic_nanos(), Vec::new(), Duration::ZERO);
             assert_eq!(round.builders.len(), 2);
             assert!(round.builders.iter().all(|(labels, it)| labels.values().eq(&it.notes)));
         }

@@ -79,8 +79,9 @@ impl Profiled {
             let weight = ((now - since) as f64 * stands_for) as u64;
             locks.extend(self.log_unmounted(object, since..now, weight, shared));
         }
-        if shared.events.contains(&Event::LOCK_HOLDER) {
-            self.note_holders_of(locks, now, shared);
+        if shared.events.contains(&Event::LOCK_HOLDER) && !locks.is_empty() {
+            let owners = self.owners(&Objects::new(&self.code.jvm), locks);
+            self.log_holders(owners, now, shared);
         }
         let interval = (drawn.len() as u64 * NANOS_A_THREAD).max(MIN_INTERVAL_NANOS);
         let end = monotonic_nanos();
@@ -112,7 +113,7 @@ impl Profiled {
                 lock: lock.map(|it| self.name_lock(&it, shared)),
                 // It is no recheck of a monitor.
                 is_signalled: true,
-                is_carrier: false,
+                ..Blocked::default()
             }),
         };
         let stretch = Stretch { named, span, weight, is_first: true, phase };

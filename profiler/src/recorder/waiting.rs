@@ -1,25 +1,31 @@
-//! Logs the waits of one JVM's platform threads, and the holders of their locks.
+//! Logs the waits of one JVM's platform threads.
 
-use foldhash::HashSet;
 use jprof_common::{
     heap,
     lock::Lock,
     method::symbol_hash,
     record::{
-        FLAG_CARRIER, FLAG_PREEMPTED, FLAG_SIGNALLED, FLAG_UTF16_NAME, FLAG_VIRTUAL_NAME, Frame,
-        FrameKind, MAX_THREAD_NAME_BYTES, SampleHeader,
+        EVENT_SWITCH, FLAG_CARRIER, FLAG_PREEMPTED, FLAG_SIGNALLED, FLAG_UTF16_NAME,
+        FLAG_VIRTUAL_NAME, Frame, FrameKind, MAX_THREAD_NAME_BYTES, SampleHeader,
     },
-    switch::{ThreadState, UnwalkedWait, WaitTimes, Whereabouts},
+    switch::{LONG_WAIT_NANOS, ThreadState, UnwalkedWait, WaitTimes, Whereabouts},
     unwind::Start,
 };
 
-use super::{Shared, monotonic_nanos, profiled::Profiled, wait_tracker::Wait};
+use super::{
+    Shared,
+    losses::RecordKind,
+    monotonic_nanos,
+    profiled::Profiled,
+    reentries::is_worth_watching,
+    wait_tracker::{Rest, Wait},
+};
 use crate::{
-    events::Event,
-    frames::NOT_SAMPLED,
-    hotspot::{Objects, Owner, owner},
+    frames::{NOT_SAMPLED, Thread, UNKNOWN_THREAD},
+    hotspot::Objects,
+    process::Pid,
     symbolize::{NamedStack, WalkedStack},
-    waits::{AwaitedLock, Blocked, Hold, Holder, Phase, Stretch},
+    waits::{AwaitedLock, Blocked, KernelWait, Phase, Stretch},
 };
 
 impl Profiled {
@@ -40,21 +46,32 @@ impl Profiled {
             None => stack,
         };
         let rest = tracked.rest_of(header.wait);
-        let wait = Wait { stack, lock, flags: header.flags };
-        self.log_wait(&wait, rest, rest.since == header.wait.since, shared);
+        let wait = Wait { stack, lock, flags: header.flags, blocking: Some(header.blocking) };
+        self.log_wait(&wait, rest, shared);
     }
 
     pub fn take_unwalked_wait(&mut self, record: &UnwalkedWait, shared: &mut Shared) {
+        if !self.waits.threads.contains_key(&record.thread_id) {
+            let (process, id) = (self.process.pid(), Pid(record.thread_id));
+            let thread = Thread { process, id, ..Thread::named(UNKNOWN_THREAD) };
+            self.waits.see(&WalkedStack { thread, ..WalkedStack::empty() }, 0);
+        }
         let Some(tracked) = self.waits.threads.get_mut(&record.thread_id) else { return };
         let caught =
             tracked.open.take().filter(|(_, state)| state.away_since == record.times.since);
         let rest = tracked.rest_of(record.times);
         if let Some((wait, _)) = caught {
-            return self.log_wait(&wait, rest, rest.since == record.times.since, shared);
+            return self.log_wait(&wait, rest, shared);
         }
         let builder = shared.round.builder(&self.labels);
         let named = builder.namer.marker_stack(&tracked.thread, NOT_SAMPLED);
-        builder.waits.stretches.extend(stretches(named, rest, false, record.flags as u8, None));
+        builder.waits.stretches.extend(stretches(
+            named,
+            rest.times,
+            false,
+            record.flags as u8,
+            Blocked::default(),
+        ));
     }
 
     /// Walks a thread in place. The result holds only if the thread has not run meanwhile.
@@ -108,7 +125,7 @@ impl Profiled {
             )
         };
         let flags = state.flags | (u8::from(is_carrier) * FLAG_CARRIER);
-        (Wait { stack, lock, flags }, thread)
+        (Wait { stack, lock, flags, blocking: Some(place.blocking) }, thread)
     }
 
     pub fn open_wait(
@@ -118,8 +135,9 @@ impl Profiled {
         shared: &mut Shared,
     ) {
         // The JVM may be gone when it ends.
-        self.name(&wait.stack, shared);
+        let named = self.name(&wait.stack, shared);
         wait.lock.map(|lock| self.name_lock(&lock, shared));
+        self.watch_for_reentry(&wait, named, shared);
         let tracked = self.waits.see(&wait.stack, address);
         tracked.open = Some((wait, *state));
     }
@@ -131,23 +149,47 @@ impl Profiled {
             let Some((_, state)) = tracked.open else { continue };
             let rest = tracked.rest_of(state.wait_until(time));
             if let Some((wait, _)) = &tracked.open {
-                self.log_wait(wait, rest, rest.since == state.away_since, shared);
+                self.log_wait(wait, rest, shared);
             }
         }
         self.waits.threads = threads;
     }
 
-    pub(super) fn log_wait(
-        &mut self,
-        wait: &Wait<'_>,
-        times: WaitTimes,
-        is_first: bool,
-        shared: &mut Shared,
-    ) {
-        let (named, lock) =
-            (self.name(&wait.stack, shared), wait.lock.map(|it| self.name_lock(&it, shared)));
+    pub(super) fn log_wait(&mut self, wait: &Wait<'_>, rest: Rest, shared: &mut Shared) {
+        let Rest { times, since } = rest;
+        let named = self.name(&wait.stack, shared);
+        let blocked = Blocked {
+            lock: wait.lock.map(|it| self.name_lock(&it, shared)),
+            kernel: wait.blocking.map(KernelWait::of).unwrap_or_default(),
+            ..Blocked::default()
+        };
+        if times.woken - since >= LONG_WAIT_NANOS {
+            self.watch_for_reentry(wait, named, shared);
+        }
+        let reentry = self.reentries.within(wait.stack.thread.id.0, since..times.woken);
+        let reentry = reentry.map(|(start, lock)| (start, self.name_lock(&lock, shared)));
+        if named.is_lost {
+            let kind = RecordKind {
+                code: EVENT_SWITCH,
+                is_preempted: wait.flags & FLAG_PREEMPTED != 0,
+                has_lock: wait.lock.is_some() || reentry.is_some(),
+            };
+            self.note_lost_stack(kind, times.since..times.end, shared);
+        }
         let log = &mut shared.round.builder(&self.labels).waits;
-        log.stretches.extend(stretches(named, times, is_first, wait.flags, lock));
+        for stretch in stretches(named, times, times.since == since, wait.flags, blocked) {
+            match reentry {
+                Some((start, lock)) => log.stretches.extend(stretch.reentering(start, lock)),
+                None => log.stretches.push(stretch),
+            }
+        }
+    }
+
+    fn watch_for_reentry(&mut self, wait: &Wait<'_>, named: NamedStack, shared: &mut Shared) {
+        let namer = &shared.round.builder(&self.labels).namer;
+        if wait.lock.is_none() && is_worth_watching(namer.java_names(named.stack)) {
+            self.reentries.watch(wait.stack.thread.id.0, wait.stack.time);
+        }
     }
 
     pub(super) fn name_lock(&mut self, lock: &Lock, shared: &mut Shared) -> AwaitedLock {
@@ -159,54 +201,13 @@ impl Profiled {
         };
         let class = Frame::new(FrameKind::Class, lock.class_name, hash, 0);
         AwaitedLock {
-            id: (self.process.pid(), lock.address),
+            id: self.lock_id(lock),
             class: shared.round.builder(&self.labels).namer.class(
                 &self.code,
                 &mut self.symbols,
                 class,
             ),
             is_monitor: lock.is_monitor != 0,
-        }
-    }
-
-    /// Looks who has the locks that threads have long been waiting for. No release may ever tell.
-    pub fn note_holders(&mut self, time: u64, shared: &mut Shared) {
-        if !shared.events.contains(&Event::LOCK_HOLDER) {
-            return;
-        }
-        let (jvm, mut locks) = (&self.code.jvm, Vec::new());
-        for tracked in self.waits.threads.values_mut() {
-            if let Some((Wait { lock: Some(lock), .. }, _)) = &mut tracked.open {
-                // The collector may have moved it.
-                let now = Lock::awaited_by(&jvm.memory, &jvm.layout, tracked.address);
-                *lock = now.filter(|now| now.class_name == lock.class_name).unwrap_or(*lock);
-                locks.push(*lock);
-            }
-        }
-        self.note_holders_of(locks, time, shared);
-    }
-
-    pub(super) fn note_holders_of(&mut self, mut locks: Vec<Lock>, time: u64, shared: &mut Shared) {
-        let mut seen = HashSet::default();
-        locks.retain(|lock| seen.insert(lock.address));
-        let (objects, addresses) = (Objects::new(&self.code.jvm), self.waits.addresses());
-        let owners =
-            locks.iter().filter_map(|it| Some((it.address, owner(&objects, it, &addresses)?)));
-        let mut searched = None;
-        for (address, owner) in Vec::from_iter(owners) {
-            let holder = match owner {
-                Owner::Platform(thread) => {
-                    let tracked = self.waits.threads.values().find(|it| it.address == thread);
-                    let namer = &mut shared.round.builder(&self.labels).namer;
-                    tracked.map(|it| Holder::Thread(namer.thread(&it.thread)))
-                }
-                Owner::Unmounted(clue) => {
-                    self.walk_unmounted_owner(clue, &mut searched, shared).map(Holder::Walked)
-                }
-            };
-            let hold =
-                holder.map(|holder| Hold { lock: (self.process.pid(), address), time, holder });
-            shared.round.builder(&self.labels).waits.holds.extend(hold);
         }
     }
 }
@@ -217,12 +218,12 @@ fn stretches(
     times: WaitTimes,
     is_first: bool,
     flags: u8,
-    lock: Option<AwaitedLock>,
+    blocked: Blocked,
 ) -> impl Iterator<Item = Stretch> {
     let WaitTimes { since, woken, end, weights } = times;
     let has = |flag: u8| flags & flag != 0;
     let blocked =
-        Blocked { lock, is_signalled: has(FLAG_SIGNALLED), is_carrier: has(FLAG_CARRIER) };
+        Blocked { is_signalled: has(FLAG_SIGNALLED), is_carrier: has(FLAG_CARRIER), ..blocked };
     let ready = if has(FLAG_PREEMPTED) { Phase::Preempted } else { Phase::Woken };
     let parts =
         [(since..woken, Phase::Blocked(blocked)), (woken..end, ready)].into_iter().zip(weights);

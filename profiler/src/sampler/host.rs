@@ -16,7 +16,7 @@ use rustix::{
     thread::CapabilitySet,
 };
 
-use super::{ReturnHook, SamplerError, btf::KernelTypes};
+use super::{ReturnHook, SamplerError, Trigger, btf::KernelTypes};
 use crate::privileges::{has_seccomp_filter, held_capabilities, is_in_user_namespace};
 
 pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
@@ -125,8 +125,9 @@ fn has_helper(helper: BpfHelper) -> Result<bool, SamplerError> {
     is_helper_supported(ProgramType::PerfEvent, helper).map_err(SamplerError::from_aya)
 }
 
-/// Those that describe the kernel, with the hook for switches if those are wanted.
-pub fn settings(has_switches: bool) -> Result<(Settings, Option<ReturnHook>), SamplerError> {
+/// Returns the settings that describe the kernel, with the hook for switches if those are wanted.
+pub fn settings(triggers: &[Trigger]) -> Result<(Settings, Option<ReturnHook>), SamplerError> {
+    let has_switches = triggers.contains(&Trigger::Switch);
     let lacks_btf = || SamplerError::KernelLacks(format!("BTF (a readable {BTF_PATH})"));
     let bytes = fs::read(BTF_PATH).map_err(|_| lacks_btf())?;
     let types = KernelTypes::parse(&bytes).ok_or_else(lacks_btf)?;
@@ -140,16 +141,22 @@ pub fn settings(has_switches: bool) -> Result<(Settings, Option<ReturnHook>), Sa
     let has_kasan = types.offset("task_struct", &["kasan_depth"]).is_some();
     let stack_bytes =
         (KERNEL_STACK_BYTES << u32::from(has_kasan)).max(rustix::param::page_size() as u32);
-    let thread_pointer: &[&str] = match NATIVE.processor {
-        Processor::X86_64 => &["thread", "fsbase"],
-        Processor::Aarch64 => &["thread", "uw", "tp_value"],
+    let (thread_pointer, system_call): (&[&str], _) = match NATIVE.processor {
+        Processor::X86_64 => (&["thread", "fsbase"], "orig_ax"),
+        Processor::Aarch64 => (&["thread", "uw", "tp_value"], "syscallno"),
     };
+    let can_sample_itself = triggers.contains(&Trigger::Timer) && triggers.len() > 1;
+    let (context_event, event_due) =
+        can_sample_itself.then(|| tick_offsets(&types)).flatten().unwrap_or_default();
     let hook = has_switches.then(|| ReturnHook::best(&types));
     let settings = Settings {
         returns_at_system_call: (hook == Some(ReturnHook::SystemCall)).into(),
         task_on_cpu: offset("task_struct", &["on_cpu"]).unwrap_or(0),
         has_task_registers: has_helper(BpfHelper::BPF_FUNC_task_pt_regs)?.into(),
         registers_in_stack: stack_bytes - types.size("pt_regs").ok_or_else(lacks_btf)?,
+        registers_system_call: offset("pt_regs", &[system_call])?,
+        context_event,
+        event_due,
         pid_namespace: if namespace == INITIAL_PID_NAMESPACE { 0 } else { namespace as u32 },
         // Linux 5.14 renamed it.
         task_state: offset("task_struct", &["__state"])
@@ -161,6 +168,7 @@ pub fn settings(has_switches: bool) -> Result<(Settings, Option<ReturnHook>), Sa
         task_process_id: offset("task_struct", &["tgid"])?,
         task_stack: offset("task_struct", &["stack"])?,
         task_memory: offset("task_struct", &["mm"])?,
+        memory_stack_start: offset("mm_struct", &["start_stack"])?,
         task_thread_pointer: offset("task_struct", thread_pointer)?,
         task_group_leader: offset("task_struct", &["group_leader"])?,
         task_pid: offset("task_struct", &["thread_pid"])?,
@@ -170,6 +178,12 @@ pub fn settings(has_switches: bool) -> Result<(Settings, Option<ReturnHook>), Sa
         ..has_switches.then(|| cpu_limit_settings(&types)).flatten().unwrap_or_default()
     };
     Ok((settings, hook))
+}
+
+/// The way from a timer's context to the time at which its tick was due.
+fn tick_offsets(types: &KernelTypes<'_>) -> Option<(u32, u32)> {
+    let event = types.offset("bpf_perf_event_data_kern", &["event"])?;
+    Some((event, types.offset("perf_event", &["hw", "hrtimer", "_softexpires"])?))
 }
 
 /// `None` in a kernel without CPU limits.

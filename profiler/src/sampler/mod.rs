@@ -70,6 +70,8 @@ const SWITCH_WALKS_A_SECOND: u32 = 4000;
 /// The bytes for each sample. Native leaks are far slower than the heap's churn.
 const HEAP_INTERVAL: u32 = 512 << 10;
 const NATIVE_INTERVAL: u32 = 64 << 10;
+/// The threads that can be known at once to be taking a lock back. A `notifyAll` makes many.
+const MAX_REENTRIES: u32 = 4096;
 
 /// What to sample.
 pub struct Wishes {
@@ -135,7 +137,7 @@ impl Sampler {
         let first_scratch = |trigger| cpus * walking.partition_point(|it| *it < trigger) as u32;
         let driver = host::driver()?;
         host::check_lockdown()?;
-        let (of_kernel, hook) = host::settings(has_switches)?;
+        let (of_kernel, hook) = host::settings(&triggers)?;
         let sizes = Sizes::new(online, frequency, jvms, triggers == [Trigger::Timer]);
         let settings = Settings {
             ring_size: sizes.ring_bytes,
@@ -172,6 +174,7 @@ impl Sampler {
             .map_max_entries("CHUNKS", sizes.chunks)
             .map_max_entries("THREAD_SLOTS", room(Trigger::Switch, THREAD_SLOTS as u32))
             .map_max_entries("THREADS", room(Trigger::Switch, MAX_THREADS))
+            .map_max_entries("REENTRIES", room(Trigger::Switch, MAX_REENTRIES))
             .map_max_entries("TLABS", room(Trigger::Allocation, MAX_THREADS))
             .map_max_entries("NATIVE_CALLS", room(Trigger::Native, MAX_THREADS))
             .map_max_entries("BLOCKS", room(Trigger::Free, MAX_BLOCKS))
@@ -337,7 +340,7 @@ impl Sampler {
         self.scanner.as_ref().is_some_and(|scanner| scanner.is_still_away(sighting))
     }
 
-    /// How many samples have not fitted in the ring buffer since the programs were loaded.
+    /// How many records have not been sent since the programs were loaded.
     pub fn lost(&self) -> u64 {
         self.count(LOST_SAMPLES)
     }

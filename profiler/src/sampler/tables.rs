@@ -16,6 +16,8 @@ use foldhash::HashMap;
 use jprof_common::{
     context::Recipe,
     layout::JvmLayout,
+    lock::Reentry,
+    loss::{Unsent, UnsentKey},
     probe::BlockKey,
     rule::{
         CHUNK_BYTES, CHUNK_ROWS, Chunk, ChunkKey, CodeId, MAX_RULES, Mapping, MappingKey, Row, Rule,
@@ -41,6 +43,8 @@ pub struct Tables {
     followed: Array<MapData, FollowedObjects>,
     /// The numbers of those tables that JVMs have.
     followed_in_use: HashSet<u32>,
+    reentries: maps::HashMap<MapData, u32, Reentry>,
+    unsent: maps::HashMap<MapData, UnsentKey, Unsent>,
     rule_numbers: HashMap<Rule, u16>,
     renumbered: Option<Instant>,
     /// A missing rule costs a second walk. A missing library can cut a stack.
@@ -59,6 +63,8 @@ impl Tables {
             blocks: take_map(program, "BLOCKS")?,
             followed: take_map(program, "FOLLOWED")?,
             followed_in_use: HashSet::new(),
+            reentries: take_map(program, "REENTRIES")?,
+            unsent: take_map(program, "UNSENT")?,
             rule_numbers: HashMap::from_iter([(Rule::UNKNOWN, 0)]),
             renumbered: None,
             failed_updates: 0,
@@ -115,6 +121,22 @@ impl Tables {
             self.check(removed);
         }
         own.into_iter().map(|(_, time)| time).collect()
+    }
+
+    /// Has the kernel walk the end of this thread's wait, and the release that ends it.
+    pub fn note_reentry(&mut self, thread: Pid, reentry: Reentry) {
+        let inserted = self.reentries.insert(thread.0, reentry, 0);
+        self.check(inserted);
+    }
+
+    /// Removes and returns the totals of the samples that found the ring buffer full.
+    pub fn take_unsent(&mut self) -> Vec<(UnsentKey, Unsent)> {
+        let keys = Vec::from_iter(self.unsent.keys().map_while(Result::ok));
+        let take = |key| {
+            let total = self.unsent.get(&key, 0).ok()?;
+            self.unsent.remove(&key).ok().map(|()| (key, total))
+        };
+        keys.into_iter().filter_map(take).collect()
     }
 
     /// Returns whether the update took. An entry that is gone already is no failure.

@@ -11,9 +11,10 @@ use super::{JavaSymbols, NativeNames, View, native::NativeAddress};
 use crate::{
     context::Context,
     frames::{
-        FRAMES_LEFT_OUT, Kind, Location, STALE_CODE, StackTable, TRUNCATED, Thread, UNKNOWN_CODE,
-        UNKNOWN_FROZEN_FRAMES, UNKNOWN_NATIVE_FRAMES, intern,
+        FRAMES_LEFT_OUT, Kind, Location, OWN_WORK, STALE_CODE, StackTable, TRUNCATED, Thread,
+        UNKNOWN_CODE, UNKNOWN_FROZEN_FRAMES, UNKNOWN_NATIVE_FRAMES, intern,
     },
+    loss::STACK_LOST,
     native::Library,
     request::{Request, use_last_names},
     walker::{Code, Stack},
@@ -79,11 +80,17 @@ pub struct WalkedStack<'a> {
 }
 
 impl WalkedStack<'_> {
-    #[cfg(test)]
     pub fn empty() -> Self {
-        let (kernel_frames, frames, has_guessed, is_at_switch, context) = Default::default();
-        let (thread, outcome) = (Thread::named("worker"), Outcome::Whole);
-        Self { thread, time: 0, kernel_frames, frames, outcome, has_guessed, is_at_switch, context }
+        Self {
+            thread: Thread::named(""),
+            time: 0,
+            kernel_frames: Cow::default(),
+            frames: Cow::default(),
+            outcome: Outcome::Whole,
+            has_guessed: false,
+            is_at_switch: false,
+            context: Context::default(),
+        }
     }
 
     /// Of a walk in userspace.
@@ -98,6 +105,11 @@ impl WalkedStack<'_> {
             is_at_switch: false,
             context: Context::default(),
         }
+    }
+
+    /// Whether the ring buffer had no room for its frames.
+    pub fn is_lost(&self) -> bool {
+        self.frames.last() == Some(&Frame::LOST)
     }
 
     pub fn borrowed(&self) -> WalkedStack<'_> {
@@ -123,6 +135,7 @@ pub struct NamedStack {
     pub thread: u32,
     pub stack: u32,
     pub outcome: Outcome,
+    pub is_lost: bool,
     pub is_stale: bool,
     pub is_approximate: bool,
     pub is_guessed: bool,
@@ -133,16 +146,16 @@ pub struct NamedStack {
 impl NamedStack {
     /// For one that no walk has given.
     pub fn plain(thread: u32, stack: u32) -> Self {
-        let (is_stale, is_approximate, is_guessed, request, is_context_missed) = Default::default();
         Self {
             thread,
             stack,
             outcome: Outcome::Whole,
-            is_stale,
-            is_approximate,
-            is_guessed,
-            request,
-            is_context_missed,
+            is_lost: false,
+            is_stale: false,
+            is_approximate: false,
+            is_guessed: false,
+            request: None,
+            is_context_missed: false,
         }
     }
 }
@@ -213,6 +226,7 @@ impl StackNamer {
             thread: self.thread(&stack.thread),
             stack: index,
             outcome,
+            is_lost: stack.is_lost(),
             is_stale,
             is_approximate,
             is_guessed: (stack.has_guessed || has_gap) && outcome == Outcome::Whole,
@@ -224,7 +238,19 @@ impl StackNamer {
     /// A stack that has only this marker.
     pub fn marker_stack(&mut self, thread: &Thread, name: &str) -> NamedStack {
         let marker = self.marker(name);
-        NamedStack::plain(self.thread(thread), self.stack(&[marker]).0)
+        let named = NamedStack::plain(self.thread(thread), self.stack(&[marker]).0);
+        NamedStack { is_lost: name == STACK_LOST, ..named }
+    }
+
+    /// The names of a stack's Java methods, leaf first.
+    pub fn java_names(&self, stack: u32) -> impl Iterator<Item = &str> {
+        let lines = self.stacks[stack as usize].iter().flat_map(|index| {
+            match &self.entries[*index as usize] {
+                Entry::Named(location) => &location.lines[..],
+                Entry::Native(_) => &[],
+            }
+        });
+        lines.filter(|line| line.kind.is_java()).map(|line| &*line.function.name)
     }
 
     /// The number of a location that holds this class, if its name can be read.
@@ -267,6 +293,8 @@ impl StackNamer {
         let mut is_approximate = false;
         let entry = match frame.kind() {
             _ if frame == Frame::LEFT_OUT => Some(marker(FRAMES_LEFT_OUT)),
+            _ if frame == Frame::LOST => Some(marker(STACK_LOST)),
+            _ if frame == Frame::OWN_WORK => Some(marker(OWN_WORK)),
             FrameKind::Gap => Some(marker(UNKNOWN_NATIVE_FRAMES)),
             FrameKind::FrozenGap => Some(marker(UNKNOWN_FROZEN_FRAMES)),
             FrameKind::Native if frame.identity == 0 => Some(marker(UNKNOWN_CODE)),

@@ -1,15 +1,15 @@
-//! Tells from a blocked thread's stack why it is blocked.
+//! Tells why a thread is blocked: first by its system call, and then by its stack.
 //!
-//! Each rule also has a way that needs no symbols, of libjvm or of the kernel. Idle time is hidden
-//! from summaries, so a wait is idle only where that is plain.
+//! No rule needs the symbols of libjvm or of the kernel, though some know more with them.
 
 use foldhash::HashMap;
 
+use super::{
+    KernelWait,
+    idle::{has_any, is_awaiting_work, is_idle_loop},
+};
 use crate::{
-    frames::{
-        Kind, StackTable,
-        origin::{Origin, origin},
-    },
+    frames::{Kind, StackTable},
     state::State,
 };
 
@@ -23,47 +23,24 @@ const PASSIVE: [&str; 5] = [
 ];
 /// A virtual thread parks here until a socket is ready.
 const POLLER: &str = "sun.nio.ch.Poller.poll";
-/// Parts of the names of the methods in which pools and event loops wait for work.
-const AWAITING_WORK: [&str; 13] = [
-    "ThreadPoolExecutor.getTask",
-    "ForkJoinPool.awaitWork",
-    "java.lang.ref.Reference.waitForReferencePendingList",
-    "java.lang.VirtualThread.takeVirtualThreadListToUnblock",
-    "sun.nio.ch.Poller.subPollerLoop",
-    "org.eclipse.jetty.util.thread.QueuedThreadPool$Runner.idleJobPoll",
-    "ReservedThread.reservedWait",
-    "ReservedThread.waitForTask",
-    "org.eclipse.jetty.io.ManagedSelector.select",
-    "io.netty.util.concurrent.SingleThreadEventExecutor.takeTask",
-    "io.netty.channel.nio.NioEventLoop.select",
-    "io.netty.channel.nio.NioIoHandler.select",
-    "io.netty.channel.epoll.Native.epollWait",
-];
-/// Parts of the names of the JDK's methods that wait for a connection or an event.
-const LISTENING: [&str; 7] = [
-    "Net.accept",
-    "Impl.socketAccept",
-    "Impl.accept0",
-    "Sockets.accept0",
-    "SelectorImpl.lockAndDoSelect",
-    "EPoll.wait",
-    "LinuxWatchService.poll",
-];
-const QUEUES: [&str; 4] = ["Queue.take", "Queue.poll", "Deque.take", "Deque.poll"];
-/// The pools of the JDK and of Tomcat call their tasks from these.
-const RUNNING_TASKS: [&str; 3] =
-    ["ThreadPoolExecutor.runWorker", "ForkJoinTask.doExec", "VirtualThread.run"];
-/// A library's own thread has at most so many of its frames while it has no work.
-const MAX_IDLE_LIBRARY_FRAMES: usize = 8;
-/// A hand-made loop has at most so many frames over its queue or selector.
-const MAX_LOOP_FRAMES: usize = 2;
+/// The kernel's functions in which a task of a frozen cgroup waits, whatever its system call.
+const FROZEN: [&str; 2] = ["refrigerator", "do_freezer_trap"];
+
+/// What is known of a wait beside its stack.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Circumstances {
+    pub kernel: KernelWait,
+    pub has_lock: bool,
+    /// Whether its JVM had a pause while it lasted.
+    pub meets_pause: bool,
+}
 
 #[derive(Default)]
-pub struct Classifier(HashMap<(u32, bool), State>);
+pub struct Classifier(HashMap<(u32, Circumstances), State>);
 
 impl Classifier {
-    pub fn state(&mut self, table: &StackTable, stack: u32, has_lock: bool) -> State {
-        *self.0.entry((stack, has_lock)).or_insert_with(|| Frames::of(table, stack).state(has_lock))
+    pub fn state(&mut self, table: &StackTable, stack: u32, wait: Circumstances) -> State {
+        *self.0.entry((stack, wait)).or_insert_with(|| Frames::of(table, stack).state(wait))
     }
 }
 
@@ -81,7 +58,7 @@ pub fn is_release(table: &StackTable, stack: u32) -> bool {
 
 /// Whether this is the loop in which a pool or a poller looks for work.
 pub fn is_between_tasks(table: &StackTable, stack: u32) -> bool {
-    has_any(&Frames::of(table, stack).java, &AWAITING_WORK)
+    is_awaiting_work(&Frames::of(table, stack).java)
 }
 
 /// Each list is leaf first.
@@ -92,11 +69,9 @@ struct Frames<'a> {
     native: Vec<&'a str>,
     java: Vec<&'a str>,
     is_in_vm: bool,
+    /// Whether the first of `java` is a native method.
+    is_in_native_method: bool,
     has_marker: bool,
-}
-
-fn has_any(names: &[&str], parts: &[&str]) -> bool {
-    names.iter().any(|name| parts.iter().any(|part| name.contains(part)))
 }
 
 impl<'a> Frames<'a> {
@@ -111,7 +86,11 @@ impl<'a> Frames<'a> {
                 match line.kind {
                     Kind::Kernel => frames.kernel.push(&line.function.name),
                     Kind::Marker => frames.has_marker = true,
-                    kind if kind.is_java() => frames.java.push(&line.function.name),
+                    kind if kind.is_java() => {
+                        frames.is_in_native_method |=
+                            frames.java.is_empty() && kind == Kind::NativeMethod;
+                        frames.java.push(&line.function.name);
+                    }
                     _ if frames.java.is_empty() => frames.native.push(&line.function.name),
                     _ => {}
                 }
@@ -120,76 +99,57 @@ impl<'a> Frames<'a> {
         frames
     }
 
-    fn state(&self, has_lock: bool) -> State {
+    fn state(&self, wait: Circumstances) -> State {
+        let kernel = if has_any(&self.kernel, &FROZEN) { KernelWait::Stopped } else { wait.kernel };
         let Some(top) = self.java.first() else {
-            return self.state_without_java(has_lock);
+            return self.state_without_java(kernel, wait.has_lock);
         };
-        let state = if has_any(&self.kernel, &["do_signal_stop", "ptrace_stop", "refrigerator"]) {
-            State::Waiting
-        } else if self.is_asleep_in_kernel() == Some(false) {
-            State::Io
-        } else if self.is_at_safepoint() {
-            return State::Safepoint;
-        } else if has_lock {
-            return State::Lock;
-        } else if PASSIVE.iter().any(|name| top.starts_with(name)) {
-            if self.java.contains(&POLLER) && self.kernel.is_empty() {
-                State::Io
-            } else {
+        let state = match kernel {
+            KernelWait::Transfer => return State::Io,
+            KernelWait::Memory => return State::Waiting,
+            KernelWait::Stopped => State::Waiting,
+            KernelWait::Event | KernelWait::Input => State::Io,
+            _ if self.is_at_safepoint() => return State::Safepoint,
+            _ if wait.has_lock && !self.is_idle_at_semaphore() => return State::Lock,
+            KernelWait::Unknown if self.java.contains(&POLLER) => State::Io,
+            _ if PASSIVE.iter().any(|name| top.starts_with(name)) => State::Waiting,
+            _ if is_awaiting_work(&[top]) || has_any(&self.native, &["::initialize_impl"]) => {
                 State::Waiting
             }
-        } else if has_any(&[top], &AWAITING_WORK) || has_any(&self.native, &["::initialize_impl"]) {
-            State::Waiting
-        } else if self.is_in_vm {
-            return State::Safepoint;
-        } else if self.is_asleep_in_kernel() == Some(true) {
-            State::Waiting
-        } else {
-            State::Io
+            // A method that asks the VM for something, as `Thread.start` does, waits for its answer.
+            _ if self.is_in_vm && (!self.is_in_native_method || wait.meets_pause) => {
+                return State::Safepoint;
+            }
+            KernelWait::Sleep => State::Waiting,
+            KernelWait::Unknown if has_any(&self.kernel, &["futex", "nanosleep"]) => State::Waiting,
+            KernelWait::Unknown => State::Io,
         };
-        if self.is_idle(state) { State::Idle } else { state }
+        let is_idle = is_awaiting_work(&self.java)
+            || (!self.has_marker && is_idle_loop(&self.java, state == State::Io));
+        if is_idle { State::Idle } else { state }
     }
 
     fn is_at_safepoint(&self) -> bool {
         self.native.iter().any(|name| name.starts_with("Safepoint"))
     }
 
-    /// That of one of the VM's own threads, or of a stack that was cut.
-    fn state_without_java(&self, has_lock: bool) -> State {
-        if has_lock {
-            State::Lock
-        } else if has_any(&self.kernel, &["io_schedule"]) {
-            State::Io
-        } else if self.has_marker {
-            State::Waiting
-        } else {
-            State::Idle
-        }
+    /// Jetty's reserved threads are handed their tasks through a semaphore.
+    fn is_idle_at_semaphore(&self) -> bool {
+        let caller =
+            self.java.iter().rposition(|it| it.starts_with("java.util.concurrent.Semaphore."));
+        let caller = caller.and_then(|index| self.java.get(index + 1));
+        caller.is_some_and(|caller| is_awaiting_work(&[caller]))
     }
 
-    /// Whether it waits for another thread or a time, and for no device. `None` with no names.
-    fn is_asleep_in_kernel(&self) -> Option<bool> {
-        has_any(&self.kernel, &["schedule"]).then(|| has_any(&self.kernel, &["futex", "nanosleep"]))
-    }
-
-    fn is_idle(&self, state: State) -> bool {
-        if has_any(&self.java, &AWAITING_WORK) {
-            return true;
+    /// The thread is one of the VM's own or of a native library, or its stack was cut or lost.
+    fn state_without_java(&self, kernel: KernelWait, has_lock: bool) -> State {
+        match kernel {
+            _ if has_lock => State::Lock,
+            KernelWait::Transfer => State::Io,
+            KernelWait::Memory => State::Waiting,
+            _ if !self.has_marker => State::Idle,
+            KernelWait::Event | KernelWait::Input => State::Io,
+            KernelWait::Unknown | KernelWait::Stopped | KernelWait::Sleep => State::Waiting,
         }
-        let depth = self.java.iter().take_while(|name| origin(name) == Origin::Runtime).count();
-        let (of_jdk, callers) = self.java.split_at(depth);
-        let callers =
-            Vec::from_iter(callers.iter().map(|it| origin(it)).filter(|it| *it != Origin::Runtime));
-        let is_listening = has_any(of_jdk, &LISTENING) && state == State::Io;
-        if self.has_marker || (state == State::Io && !is_listening) {
-            return false;
-        }
-        let is_loop =
-            (is_listening || has_any(of_jdk, &QUEUES)) && callers.len() <= MAX_LOOP_FRAMES;
-        let is_housekeeping =
-            !callers.contains(&Origin::Application) && callers.len() <= MAX_IDLE_LIBRARY_FRAMES;
-        // A task that waits for a queue may be after a connection, and not after work.
-        let is_task = has_any(&self.java, &RUNNING_TASKS);
-        (is_housekeeping && is_listening) || (!is_task && (is_housekeeping || is_loop))
     }
 }

@@ -6,6 +6,9 @@
 mod blame;
 mod classify;
 mod contexts;
+mod identity;
+mod idle;
+mod kernel_wait;
 mod rechecks;
 mod stacks;
 #[cfg(test)]
@@ -14,17 +17,24 @@ mod throttling;
 
 use foldhash::HashMap;
 
-use self::{blame::Blame, classify::Classifier, stacks::Stacks, throttling::Throttling};
+use self::{
+    blame::Blame,
+    classify::{Circumstances, Classifier},
+    stacks::Stacks,
+    throttling::Throttling,
+};
 pub use self::{
     blame::{Hold, Holder},
     classify::is_between_tasks,
+    identity::{LockId, LockSighting},
+    kernel_wait::KernelWait,
     throttling::Throttle,
 };
 use crate::{
     events::{Event, Waits},
     frames::names,
     process::Pid,
-    samples::{Batch, Peer, Sample, Span},
+    samples::{Batch, Peer, Sample, Span, StallCause},
     state::State,
     symbolize::NamedStack,
 };
@@ -51,6 +61,7 @@ pub enum Phase {
 #[derive(Clone, Copy, Default)]
 pub struct Blocked {
     pub lock: Option<AwaitedLock>,
+    pub kernel: KernelWait,
     /// Whether another thread ended it.
     pub is_signalled: bool,
     /// Whether a virtual thread kept its carrier for it.
@@ -65,9 +76,6 @@ pub struct AwaitedLock {
     pub is_monitor: bool,
 }
 
-/// A process, and an address in it.
-pub type LockId = (Pid, u64);
-
 /// Each thread's stretches are in order of time.
 #[derive(Default)]
 pub struct WaitLog {
@@ -75,6 +83,7 @@ pub struct WaitLog {
     pub holds: Vec<Hold>,
     /// Each is of a thread that has woken a waiter, which not only a holder does.
     pub wakers: Vec<Hold>,
+    pub sightings: Vec<LockSighting>,
     /// The timer's samples, with their times.
     pub ticks: Vec<(u64, NamedStack)>,
     pub throttles: Vec<Throttle>,
@@ -86,6 +95,7 @@ impl WaitLog {
         3 * size_of_val(&*self.stretches)
             + size_of_val(&*self.holds)
             + size_of_val(&*self.wakers)
+            + size_of_val(&*self.sightings)
             + size_of_val(&*self.ticks)
     }
 
@@ -99,7 +109,7 @@ impl WaitLog {
 
     /// Adds samples for the batch's events. The log's indices must be those of its table.
     pub fn explain(self, batch: &mut Batch) {
-        let Self { mut stretches, mut holds, wakers, ticks, throttles } = self;
+        let Self { mut stretches, mut holds, wakers, sightings, ticks, throttles } = self;
         let mut releases = HashMap::default();
         holds.extend(wakers.into_iter().filter(|hold| {
             let Holder::Walked(named) = hold.holder else { return true };
@@ -108,6 +118,7 @@ impl WaitLog {
                 .or_insert_with(|| classify::is_release(&batch.table, named.stack))
         }));
         forget_other_blockers(&mut stretches, batch);
+        identity::unify(&mut stretches, &mut holds, &sightings, &batch.table.threads);
         contexts::fill_in(&mut stretches, &batch.stalls, &batch.table.threads);
         rechecks::join(&mut stretches);
         let throttling = Throttling::new(throttles, &stretches, &batch.table.threads);
@@ -116,6 +127,7 @@ impl WaitLog {
         let mut explainer = Explainer {
             events: batch.events.keys().copied().collect(),
             classifier: Classifier::default(),
+            pauses: pauses_by_process(batch),
             stacks: Stacks::default(),
             batch,
         };
@@ -141,10 +153,20 @@ fn forget_other_blockers(stretches: &mut [Stretch], batch: &Batch) {
     }
 }
 
+/// Each process's pauses are in order of time.
+fn pauses_by_process(batch: &Batch) -> HashMap<Pid, Vec<Span>> {
+    let mut pauses: HashMap<Pid, Vec<Span>> = HashMap::default();
+    for pause in batch.stalls.iter().filter(|it| matches!(it.cause, StallCause::Pause(_))) {
+        pauses.entry(pause.process).or_default().push(pause.span.clone());
+    }
+    pauses
+}
+
 struct Explainer<'a> {
     batch: &'a mut Batch,
     events: Vec<Event>,
     classifier: Classifier,
+    pauses: HashMap<Pid, Vec<Span>>,
     stacks: Stacks,
 }
 
@@ -158,7 +180,15 @@ impl Explainer<'_> {
 
     fn add_blocked(&mut self, stretch: &Stretch, blocked: Blocked, blame: &Blame) {
         let table = &mut self.batch.table;
-        let state = self.classifier.state(table, stretch.named.stack, blocked.lock.is_some());
+        let pauses = self.pauses.get(&table.threads[stretch.named.thread as usize].process);
+        let next_pause =
+            pauses.and_then(|all| all.get(all.partition_point(|it| it.end <= stretch.span.start)));
+        let circumstances = Circumstances {
+            kernel: blocked.kernel,
+            has_lock: blocked.lock.is_some(),
+            meets_pause: next_pause.is_some_and(|pause| pause.start < stretch.span.end),
+        };
+        let state = self.classifier.state(table, stretch.named.stack, circumstances);
         let mut stretch = stretch.clone();
         if blocked.is_carrier && matches!(state, State::Lock | State::Waiting) {
             stretch.named.stack = self.stacks.pinned(table, stretch.named.stack);
@@ -205,7 +235,9 @@ impl Explainer<'_> {
 
     fn add(&mut self, event: Event, stretch: &Stretch) -> &mut Sample {
         let Stretch { named, span, weight, is_first, .. } = stretch;
-        if let Some(sampling) = self.batch.events.get_mut(&event).filter(|_| *is_first) {
+        if let Some(sampling) =
+            self.batch.events.get_mut(&event).filter(|_| *is_first && !named.is_lost)
+        {
             sampling.quality.count(named);
         }
         self.batch.samples.push_mut(Sample {
@@ -223,6 +255,22 @@ impl Stretch {
     fn lock(&self) -> Option<AwaitedLock> {
         let Phase::Blocked(blocked) = self.phase else { return None };
         blocked.lock
+    }
+
+    /// Splits a wait for a notification at `start`, from when the thread was taking `lock` back.
+    pub fn reentering(self, start: u64, lock: AwaitedLock) -> impl Iterator<Item = Self> {
+        let parts = match self.phase {
+            Phase::Blocked(blocked) if blocked.lock.is_none() => {
+                let start = start.clamp(self.span.start, self.span.end);
+                let phase = Phase::Blocked(Blocked { lock: Some(lock), ..blocked });
+                // The wait for the lock is a wait of its own, unless an earlier round has counted it.
+                let is_first = self.is_first || start > self.span.start;
+                let reentry = Self { phase, is_first, ..self.part(start..self.span.end) };
+                [Some(self.part(self.span.start..start)), Some(reentry)]
+            }
+            _ => [Some(self), None],
+        };
+        parts.into_iter().flatten().filter(|part| !part.span.is_empty())
     }
 
     /// What lies in `span` of it, with a share of its weight such that all shares add up.

@@ -41,7 +41,7 @@ pub fn join(stretches: &mut Vec<Stretch>) {
 }
 
 fn monitor(stretch: &Stretch) -> Option<u64> {
-    stretch.lock().filter(|lock| lock.is_monitor).map(|lock| lock.id.1)
+    stretch.lock().filter(|lock| lock.is_monitor).map(|lock| lock.id.address)
 }
 
 /// One that stands for others cannot be joined with a particular one.

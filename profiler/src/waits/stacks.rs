@@ -11,7 +11,7 @@ use crate::{
     symbolize::NamedStack,
 };
 
-const UNKNOWN_THREAD: &str = "unknown holder";
+const UNKNOWN_HOLDER_THREAD: &str = "unknown holder";
 
 /// Each map has what has been added to the table already.
 #[derive(Default)]
@@ -53,10 +53,10 @@ impl Stacks {
                 };
             }
             Some(Holder::Thread(thread)) => thread,
-            None => *self.unknown_threads.entry(lock.id.0).or_insert_with(|| {
+            None => *self.unknown_threads.entry(lock.id.process).or_insert_with(|| {
                 push(
                     &mut table.threads,
-                    Thread { process: lock.id.0, ..Thread::named(UNKNOWN_THREAD) },
+                    Thread { process: lock.id.process, ..Thread::named(UNKNOWN_HOLDER_THREAD) },
                 )
             }),
         };

@@ -1,0 +1,57 @@
+//! Adds up what the ring buffer had no room for.
+
+use aya_ebpf::bindings::BPF_NOEXIST;
+use jprof_common::{
+    loss::{SLICE_SHIFT, Unsent, UnsentKey},
+    record::{EVENT_SWITCH, FLAG_PREEMPTED, SampleHeader},
+    switch::{ThreadState, WaitTimes},
+};
+
+use crate::maps::{UNSENT, add_atomically};
+
+#[inline(always)]
+pub fn add_sample(header: &SampleHeader) -> Option<()> {
+    let is_wait = header.event == EVENT_SWITCH;
+    let key = UnsentKey {
+        slice: header.time >> SLICE_SHIFT,
+        jvm: header.jvm,
+        event: header.event.into(),
+        is_preempted: header.flags & FLAG_PREEMPTED,
+        has_lock: (header.lock.address != 0).into(),
+    };
+    let (start, weights) = match (is_wait, header.is_followed) {
+        (false, _) => (header.time, [header.weight, 0]),
+        (true, 0) => (header.wait.since, header.wait.weights),
+        // The next scan ends this wait, of which userspace may have logged a part.
+        (true, _) => (header.time, [0; 2]),
+    };
+    add(&key, &Unsent { count: 1, weights, start, end: header.time })
+}
+
+#[inline(always)]
+pub fn add_unwalked_wait(state: &ThreadState, times: &WaitTimes) -> Option<()> {
+    let key = UnsentKey {
+        slice: times.end >> SLICE_SHIFT,
+        jvm: state.jvm,
+        event: EVENT_SWITCH.into(),
+        is_preempted: state.flags & FLAG_PREEMPTED,
+        has_lock: 0,
+    };
+    let weights = if state.caught == times.since { [0; 2] } else { times.weights };
+    add(&key, &Unsent { count: 1, weights, start: times.since, end: times.end })
+}
+
+#[inline(always)]
+fn add(key: &UnsentKey, more: &Unsent) -> Option<()> {
+    let Some(total) = UNSENT.get_ptr_mut(key) else {
+        return UNSENT.insert(key, more, BPF_NOEXIST.into()).ok();
+    };
+    // SAFETY: the map is preallocated, so the memory stays valid. Two CPUs that write the times at
+    // once can only leave them a little short.
+    let total = unsafe { &mut *total };
+    add_atomically(&mut total.count, 1);
+    add_atomically(&mut total.weights[0], more.weights[0] as i64);
+    add_atomically(&mut total.weights[1], more.weights[1] as i64);
+    (total.start, total.end) = (total.start.min(more.start), more.end);
+    Some(())
+}

@@ -1,0 +1,60 @@
+//! Keeps each CPU's note of when jprof's own programs run, for the timer to see.
+
+use aya_ebpf::{EbpfContext, programs::PerfEventContext};
+use jprof_common::{
+    memory::Memory,
+    own_work::{LONGEST_HOOK_NANOS, LONGEST_WALK_NANOS, OwnWork},
+};
+
+use crate::{
+    maps::{OWN_WORK, setting},
+    task::{self, KernelMemory},
+};
+
+#[inline(always)]
+fn on_this_cpu() -> Option<&'static mut OwnWork> {
+    if setting!(event_due) == 0 {
+        return None;
+    }
+    // SAFETY: the entry is this CPU's. A program that interrupts another can only misplace a tick.
+    unsafe { OWN_WORK.get_ptr_mut(0)?.as_mut() }
+}
+
+#[inline(always)]
+pub fn begin_walk(now: u64) {
+    if let Some(own) = on_this_cpu() {
+        own.begin_walk(task::current(), now);
+    }
+}
+
+#[inline(always)]
+pub fn end_walk(began: u64) {
+    if let Some(own) = end(began, LONGEST_WALK_NANOS) {
+        own.end_walk();
+    }
+}
+
+#[inline(always)]
+pub fn end_hook(began: u64) {
+    end(began, LONGEST_HOOK_NANOS);
+}
+
+#[inline(always)]
+fn end(began: u64, longest: u64) -> Option<&'static mut OwnWork> {
+    let own = on_this_cpu()?;
+    if own.is_near_tick(began, longest) {
+        own.end_near_tick(task::now());
+    }
+    Some(own)
+}
+
+/// Returns whether the timer's tick is jprof's. The timer must call this for every task.
+#[inline(always)]
+pub fn take_tick(context: &PerfEventContext, now: u64, period: u64) -> Option<bool> {
+    let (own, pointer) = (on_this_cpu()?, context.as_ptr());
+    // The verifier allows no sums with the context, but takes a copy of its address for a number.
+    let address: u64 = KernelMemory.get(&raw const pointer as u64)?;
+    let event = KernelMemory.field(address, setting!(context_event))?;
+    let due: u64 = KernelMemory.field(event, setting!(event_due))?;
+    Some(own.take_tick(task::current(), now, due.wrapping_add(period)))
+}

@@ -1,0 +1,94 @@
+//! Finds the timer's samples that fell in the kernel's work for jprof, and shows them as that.
+//!
+//! The kernel marks the ticks that fall in a walk. The trap of a uprobe and the way into a BPF
+//! program are the kernel's own code, so only their names tell them.
+
+use foldhash::HashMap;
+
+use crate::{
+    events::Event,
+    frames::{Kind, Location, OWN_WORK, StackTable},
+    sampler::Trigger,
+    samples::Batch,
+};
+
+/// How the names begin of the kernel's functions that run jprof's hooks in the scheduler.
+const OF_SWITCHES: [&str; 7] = [
+    "__traceiter_sched_",
+    "__bpf_trace_sched_",
+    "__traceiter_sys_exit",
+    "__bpf_trace_sys_exit",
+    "bpf_trace_run",
+    "kprobe_dispatcher",
+    "kprobe_ftrace_handler",
+];
+/// The same for its probes: the breakpoint, the step over the probed instruction, and a return.
+const OF_PROBES: [&str; 9] = [
+    "uprobe_",
+    "arch_uprobe_",
+    "handle_swbp",
+    "asm_exc_int3",
+    "asm_exc_debug",
+    "el0_dbg",
+    "el0_brk64",
+    "el0_softstp",
+    "__x64_sys_uretprobe",
+];
+
+pub fn set_apart(batch: &mut Batch) {
+    let has = |wanted| batch.events.keys().any(|it| it.triggers().any(|trigger| trigger == wanted));
+    let mut names = Vec::new();
+    names.extend(OF_SWITCHES.into_iter().filter(|_| has(Trigger::Switch)));
+    names.extend(OF_PROBES.into_iter().filter(|_| has(Trigger::Allocation)));
+    if names.is_empty() {
+        return;
+    }
+    let Batch { table, samples, .. } = batch;
+    let (mut verdicts, mut marker) = (HashMap::default(), None);
+    let is_tick = |event: Event, duration| event.is_periodic() && duration == 0;
+    for sample in samples.iter_mut().filter(|it| is_tick(it.event, it.duration)) {
+        if *verdicts.entry(sample.stack).or_insert_with(|| has_any(table, sample.stack, &names)) {
+            sample.stack = *marker.get_or_insert_with(|| add_marker_stack(table));
+        }
+    }
+}
+
+fn has_any(table: &StackTable, stack: u32, names: &[&str]) -> bool {
+    let mut kernel = table.lines(stack).take_while(|line| line.kind == Kind::Kernel);
+    kernel.any(|line| names.iter().any(|name| line.function.name.starts_with(name)))
+}
+
+fn add_marker_stack(table: &mut StackTable) -> u32 {
+    table.stacks.push([table.locations.len() as u32].into());
+    table.locations.push(Location::named(OWN_WORK, Kind::Marker));
+    table.stacks.len() as u32 - 1
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::examples::{add, empty};
+
+    fn leaves(events: &[Event]) -> Vec<String> {
+        let mut batch = empty(events);
+        for leaf in ["futex_wait", "bpf_trace_run1", "uprobe_notify_resume"] {
+            add(&mut batch, Event::CPU, "worker", &format!("shop.Cart.add {leaf}"), 0);
+        }
+        for line in batch.table.locations.iter_mut().flat_map(|it| &mut it.lines) {
+            line.kind = if line.function.name.contains('.') { Kind::C2 } else { Kind::Kernel };
+        }
+        set_apart(&mut batch);
+        let leaf = |stack| batch.table.lines(stack).next().unwrap().function.name.clone();
+        batch.samples.iter().map(|sample| leaf(sample.stack)).collect()
+    }
+
+    #[test]
+    fn only_the_kinds_of_hook_that_jprof_has_set_count_as_its_work() {
+        assert_eq!(leaves(&[Event::CPU]), ["futex_wait", "bpf_trace_run1", "uprobe_notify_resume"]);
+        assert_eq!(
+            leaves(&[Event::CPU, Event::LOCK]),
+            ["futex_wait", OWN_WORK, "uprobe_notify_resume"]
+        );
+        assert_eq!(leaves(&[Event::CPU, Event::ALLOC]), ["futex_wait", "bpf_trace_run1", OWN_WORK]);
+    }
+}

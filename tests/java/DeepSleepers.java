@@ -1,0 +1,14 @@
+/** Has threads that each sleep over and over, far down a stack. The arguments are how many, how deep, and for how many milliseconds. */
+public class DeepSleepers {
+    public static void main(String[] args) throws Exception {
+        int depth = Integer.parseInt(args[1]), millis = Integer.parseInt(args[2]);
+        for (int i = Integer.parseInt(args[0]); i > 0; i--) Waits.repeat("sleeper-" + i, () -> descend(depth, millis));
+        Thread.sleep(300);
+        Workload.readyUntilInputCloses();
+    }
+
+    static int descend(int left, int millis) throws Exception {
+        if (left > 0) return descend(left - 1, millis) + 1;
+        while (true) Thread.sleep(millis);
+    }
+}
