@@ -48,7 +48,7 @@ pub enum ReadError {
     #[error("{0}, which is past jprof's limit; record less into one file")]
     PastLimit(&'static str),
     #[error(
-        "it unpacks to over 256 MiB, which is past jprof's limit; if that is no mistake, unpack it with gunzip first"
+        "it unpacks to over 256 MiB, which is past jprof's limit; if that is no mistake, unpack it first, with gunzip, unzip or unlz4"
     )]
     UnpacksTooLarge,
     #[error(

@@ -1,9 +1,15 @@
 //! Finds stored profiles, and reads each by what its content is.
 
+mod fingerprint;
+mod repeats;
+#[cfg(test)]
+mod tests;
+mod unpack;
+
 use std::{
     collections::BTreeSet,
-    fs::{self, File},
-    io::{self, BufReader, Read},
+    fs,
+    io::{BufReader, Read},
     os::unix::fs::MetadataExt,
     panic::resume_unwind,
     path::{Path, PathBuf},
@@ -11,19 +17,21 @@ use std::{
     thread,
 };
 
-use flate2::bufread::MultiGzDecoder;
 use foldhash::{HashMap, HashSet};
 
+use self::{
+    repeats::{Origin, Repeats},
+    unpack::{ENDINGS, open},
+};
 use crate::{
     events::Event,
     filter::Criteria,
-    formats::{Format, HEAD_BYTES, Limited, ReadError, Reading},
+    formats::{Format, ReadError, Reading},
     process::Pid,
     profile::Coverage,
     samples::{Batch, Span},
 };
 
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const STANDARD_INPUT: &str = "-";
 
 #[derive(Debug, thiserror::Error)]
@@ -78,6 +86,9 @@ impl Input {
             files.sort_unstable();
             sources.extend(files.into_iter().map(|path| Source { path, is_in_folder: true }));
         }
+        if sources.len() > 1 {
+            sort_by_richness(&mut sources);
+        }
         let only_event = criteria.events.first().filter(|_| criteria.events.len() == 1);
         Ok(Self {
             sources,
@@ -100,10 +111,8 @@ impl Input {
     pub fn starts(&self) -> Option<Span> {
         // A pipe can be read only once.
         let files = self.sources.iter().filter(|source| source.path.is_file());
-        let starts = files.filter_map(|source| {
-            let (head, _) = open(&source.path).ok()?;
-            Format::by_content(&head)?.start?(&head)
-        });
+        let start = |head: &[u8]| Format::by_content(head)?.start?(head);
+        let starts = files.filter_map(|it| open(&it.path, |head, _| Ok(start(head))).ok()?);
         starts
             .map(|start| start..start)
             .reduce(|all, it| all.start.min(it.start)..all.end.max(it.end))
@@ -129,25 +138,23 @@ impl Input {
     }
 
     fn read_all(&self, take: &mut dyn FnMut(Batch), tell: impl Fn(&str)) -> Result<(), InputError> {
-        let (mut failures, mut repeats) = (Vec::new(), Repeats::default());
+        let (mut failures, mut overlaps) = (Vec::new(), Overlaps::default());
+        let mut repeats = (self.sources.len() > 1).then(Repeats::default);
         for Source { path, is_in_folder } in &self.sources {
             let mut take = |batch: Batch| {
-                repeats.note(path, &batch);
+                overlaps.note(path, &batch);
                 take(batch);
             };
-            let mut reading = Reading::new(self.assumed_event, self.needs_time, &mut take);
-            reading.wanted = self.wanted.clone();
-            let result = read_file(path, &mut reading);
-            reading.notices.iter().for_each(|notice| tell(&format!("{path:?} {notice}")));
-            match result {
+            match self.read_file(path, repeats.as_mut(), &mut take, &tell) {
                 Ok(()) => {}
                 Err(error) if *is_in_folder => failures.push(InputError::File(path.clone(), error)),
                 Err(error) => return Err(InputError::File(path.clone(), error)),
             }
         }
-        if let Some(path) = repeats.first {
+        repeats.and_then(|it| it.notice()).inspect(|notice| tell(notice));
+        if let Some(path) = overlaps.first {
             tell(&format!(
-                "{path:?} has the same process, event and time as another file, so those samples count twice"
+                "{path:?} has further samples of a process, event and time that were already read, so those count twice"
             ));
         }
         if failures.len() == self.sources.len() {
@@ -162,16 +169,41 @@ impl Input {
         }
         Ok(())
     }
+
+    fn read_file<'a>(
+        &self,
+        path: &'a Path,
+        mut repeats: Option<&mut Repeats<'a>>,
+        take: &mut dyn FnMut(Batch),
+        tell: impl Fn(&str),
+    ) -> Result<(), ReadError> {
+        open(path, |head, rest| {
+            let format = Format::by_content(head).ok_or(ReadError::UnknownFormat)?;
+            let origin = Origin { path, format };
+            let mut take_new = |batch| match &mut repeats {
+                Some(repeats) => repeats.add(origin, batch, take),
+                None => take(batch),
+            };
+            let mut reading = Reading::new(self.assumed_event, self.needs_time, &mut take_new);
+            reading.wanted = self.wanted.clone();
+            let result = (format.read)(&mut BufReader::new(head.chain(rest)), &mut reading);
+            reading.notices.iter().for_each(|notice| tell(&format!("{path:?} {notice}")));
+            if let Some(repeats) = repeats {
+                repeats.finish_file(origin, take);
+            }
+            result
+        })
+    }
 }
 
-/// Notices a file that was made from another, or in the same recording.
+/// Notices a process that has been sampled twice at once, by recordings that are not the same.
 #[derive(Default)]
-struct Repeats {
+struct Overlaps {
     seen: HashMap<(Event, Pid), Coverage>,
     first: Option<PathBuf>,
 }
 
-impl Repeats {
+impl Overlaps {
     fn note(&mut self, path: &Path, batch: &Batch) {
         let sampled = batch
             .samples
@@ -197,32 +229,23 @@ pub fn name(path: &Path) -> String {
 /// A flame graph beside other files is most likely made from them.
 fn is_stored_profile(path: &Path) -> bool {
     let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    let unpacked = || ENDINGS.iter().find_map(|ending| path.to_str()?.strip_suffix(ending));
     !is_hidden
         && path.is_file()
         && Format::by_ending(path)
-            .or_else(|| Format::by_ending(Path::new(path.to_str()?.strip_suffix(".gz")?)))
+            .or_else(|| Format::by_ending(Path::new(unpacked()?)))
             .is_some_and(|format| !format.is_for_people)
 }
 
-fn read_file(path: &Path, reading: &mut Reading<'_>) -> Result<(), ReadError> {
-    let (head, rest) = open(path)?;
-    let format = Format::by_content(&head).ok_or(ReadError::UnknownFormat)?;
-    (format.read)(&mut BufReader::new(head.as_slice().chain(rest)), reading)
+fn format_of(path: &Path) -> Option<&'static Format> {
+    // A pipe can be read only once.
+    path.is_file().then(|| open(path, |head, _| Ok(Format::by_content(head))).ok()?)?
 }
 
-/// The first bytes and the rest, unpacked.
-fn open(path: &Path) -> Result<(Vec<u8>, Box<dyn Read>), ReadError> {
-    let mut source: Box<dyn Read> = if path == Path::new(STANDARD_INPUT) {
-        Box::new(io::stdin())
-    } else {
-        Box::new(File::open(path)?)
-    };
-    let mut head = Vec::new();
-    source.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
-    if head.starts_with(&GZIP_MAGIC) {
-        let packed = BufReader::new(io::Cursor::new(std::mem::take(&mut head)).chain(source));
-        source = Box::new(Limited::unpacking(MultiGzDecoder::new(packed)));
-        source.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
-    }
-    Ok((head, source))
+/// The formats that keep most come first, so that what a later file repeats is what is left out.
+fn sort_by_richness(sources: &mut [Source]) {
+    sources.sort_by_cached_key(|source| {
+        let format = format_of(&source.path).unwrap_or(Format::FOR_PIPES);
+        (!format.keeps_time(), !format.holds_requests, format.is_for_people)
+    });
 }
