@@ -37,9 +37,10 @@ const SHARING: [&str; 16] = [
 const SHARING_AT_ONCE: u32 = 3;
 
 /// Each takes long, and the others notice most of what it would.
-const SLOW: [&str; 60] = [
+const SLOW: [&str; 61] = [
     "agent::events::survivors",
     "agent::fleet::three_hundred",
+    "agent::naming::the_real_tracing_agent",
     "agent::otlp::the_collectors",
     "agent::pyroscope::a_strict_receiver",
     "code_cache::perf_names",
