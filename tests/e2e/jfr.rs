@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fs, path::Path, sync::LazyLock};
 
 use jprof_tests::{
-    Desk, Jdk, Planted, Profile, Recording, Workload, jprof, output,
+    Desk, Jdk, Planted, Profile, Recording, Sample, Workload, jprof, output,
     rig::{Mount, wait_until},
 };
 use serde_json::Value;
@@ -253,6 +253,26 @@ fn a_flight_recording_that_starts_late_has_no_allocation_from_before() {
     let read = desk.report("late.jfr -e alloc").thread("main").weight();
     assert!(read > 0.0 && read <= 1.01 * counted && stored - read >= 250e6, "{read} of {stored}");
     assert!(desk.run("report late.jfr -e alloc")[0].contains("first allocation sample"));
+}
+
+#[test]
+fn async_profilers_native_memory_is_read_with_its_leaks() {
+    let desk = Desk::with(&[]);
+    let options = format!("start,jfr,nativemem,file={}", desk.path("peer.jfr").display());
+    let arguments =
+        format!("-Dleaks=100 -Dbytes=40000 -DasyncProfiler={options} NativeLeaks malloc");
+    let mut workload = Workload::start(Jdk::newest().with_peers(&arguments));
+    workload.prod();
+    workload.wait_for("leaked ");
+    assert!(workload.finish());
+    let [all, left] = ["alloc", "leak"].map(|it| desk.report(&format!("peer.jfr -e native-{it}")));
+    assert_eq!(all.weight(), sum_of_collapsed(&jfrconv(&desk, "--nativemem --total peer.jfr")));
+    // The JVM allocates under that method too, when it links the call.
+    let planted = |profile: &Profile| {
+        let is_planted = |it: &Sample| it.has_part("Java_NativeLeaks_get");
+        profile.only(is_planted).weight()
+    };
+    assert_eq!([planted(&all), planted(&left)], [40e6, 4e6]);
 }
 
 #[test]

@@ -38,6 +38,7 @@ mod stack;
 mod states;
 #[cfg(target_arch = "x86_64")]
 mod stepping;
+mod stored;
 mod sudo;
 mod survivors;
 mod threads;
