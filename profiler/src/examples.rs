@@ -5,8 +5,10 @@ use std::{sync::Arc, time::Duration};
 use jprof_common::record::Outcome;
 
 use crate::{
+    application::{Application, Basis},
     events::Event,
     frames::{Function, Kind, Line, Location, Module, STALE_CODE, StackTable, TRUNCATED, Thread},
+    loss::{Loss, LossKind},
     process::Pid,
     profile::{Profile, Totals},
     request::{Id, Request},
@@ -155,8 +157,11 @@ pub fn varied() -> Batch {
     batch.programs.insert(Pid(40), "shop.jar".into());
     batch.notes.insert("something is left out".into());
     let outcomes = [(Outcome::Whole, 8), (Outcome::Truncated, 1)].into();
-    batch.events.get_mut(&Event::CPU).unwrap().quality =
-        Quality { outcomes, lost: 1, ..Quality::default() };
+    batch.events.get_mut(&Event::CPU).unwrap().quality = Quality { outcomes, ..Quality::default() };
+    let span = START + SECOND..START + 3 * SECOND / 2;
+    batch.losses.push(Loss { span, event: Some(Event::CPU), samples: 1, kind: LossKind::Samples });
+    batch.services.insert(Pid(40), "shop; größe 1");
+    batch.application = Application::new(Basis::Given, ["Main", "a"]);
     batch
 }
 

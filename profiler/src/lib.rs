@@ -3,6 +3,7 @@
 #![doc(hidden)]
 
 mod agent;
+mod application;
 mod budget;
 mod cli;
 pub mod commands;

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use crate::{events::Event, samples::Span};
+use crate::{events::Event, samples::Span, text::share};
 
 /// The marker frame that a sample has in place of a stack that was lost.
 pub const STACK_LOST: &str = "[stack lost]";
@@ -15,6 +15,22 @@ pub enum LossKind {
     Samples,
     /// Only the stacks are gone. The samples keep their time and weight, under [`STACK_LOST`].
     Stacks,
+}
+
+impl LossKind {
+    pub const ALL: [Self; 2] = [Self::Samples, Self::Stacks];
+
+    /// As files store it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Samples => "samples",
+            Self::Stacks => "stacks",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.name() == name)
+    }
 }
 
 /// Samples that were taken in one stretch of time, and could not be kept whole.
@@ -34,6 +50,20 @@ impl Loss {
     pub fn concerns(&self, event: Event) -> bool {
         self.event.is_none_or(|own| own == event)
     }
+
+    /// Keeps the part that lies in `range`, as if the samples had been lost at an even pace. Returns
+    /// whether there is one. The count is rounded up, so that no range that may lack samples hides it.
+    pub fn clip(&mut self, range: &Span) -> bool {
+        let length = self.span.end.saturating_sub(self.span.start);
+        if length == 0 {
+            return range.contains(&self.span.start);
+        }
+        self.span = self.span.start.max(range.start)..self.span.end.min(range.end);
+        let inside = self.span.end.saturating_sub(self.span.start);
+        self.samples =
+            (u128::from(self.samples) * u128::from(inside)).div_ceil(length.into()) as u64;
+        inside != 0
+    }
 }
 
 /// The losses of a profile, in bounded memory. Joining them widens their spans, and keeps their
@@ -46,6 +76,21 @@ impl Losses {
     pub fn count(&self, kind: LossKind) -> u64 {
         let of_kind = self.iter().filter(|loss| loss.kind == kind);
         of_kind.map(|loss| loss.samples).fold(0, u64::saturating_add)
+    }
+
+    /// A clause for each kind of loss, which says what it does to the figures. `taken` counts all
+    /// samples, lost or not.
+    pub fn describe(&self, taken: u64) -> impl Iterator<Item = String> {
+        LossKind::ALL.into_iter().filter_map(move |kind| {
+            let lost = Some(self.count(kind)).filter(|count| *count != 0)?;
+            let is_bound = self.iter().any(|loss| loss.kind == kind && loss.event.is_none());
+            let bound = if is_bound { "up to " } else { "" };
+            let effect = match kind {
+                LossKind::Samples => "were lost, so the amounts are too low".into(),
+                LossKind::Stacks => format!("lost their stacks, and count under {STACK_LOST}"),
+            };
+            Some(format!("{bound}{} of the samples ({lost}) {effect}", share(lost, taken)))
+        })
     }
 
     fn add(&mut self, loss: &Loss) {

@@ -9,6 +9,7 @@ use std::{
 use jprof_common::record::Outcome;
 
 use crate::{
+    application::Application,
     events::{Event, Unit},
     frames::StackTable,
     loss::Loss,
@@ -34,6 +35,9 @@ pub struct Sample {
     pub duration: u64,
     /// Samples, or allocated objects. Zero for the later parts of a wait.
     pub count: u64,
+    /// For a total of samples of very unequal weights, the number of equal ones whose total would
+    /// vary as much (Kish's effective sample size). Otherwise zero.
+    pub effective_count: u32,
     /// In the event's unit.
     pub weight: u64,
     /// The size of the one object that was seen, if there is one and it is known.
@@ -52,20 +56,19 @@ pub struct Sample {
 impl Sample {
     /// With no time and no weight.
     pub fn new(event: Event, thread: u32, stack: u32) -> Self {
-        let (time, duration, count, weight, object_bytes, state, peer, request) =
-            Default::default();
         Self {
             event,
-            time,
-            duration,
-            count,
-            weight,
-            object_bytes,
+            time: 0,
+            duration: 0,
+            count: 0,
+            effective_count: 0,
+            weight: 0,
+            object_bytes: 0,
             thread,
             stack,
-            state,
-            peer,
-            request,
+            state: None,
+            peer: None,
+            request: None,
         }
     }
 
@@ -160,6 +163,41 @@ pub struct Batch {
     pub notes: BTreeSet<String>,
     /// The jar or main class of each process, where that is known.
     pub programs: BTreeMap<Pid, String>,
+    pub services: Services,
+    pub application: Application,
+}
+
+/// The service of each process, where that is known. Processes come and go without end, so only a
+/// bounded number is kept.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Services(BTreeMap<Pid, String>);
+
+impl Services {
+    const MAX_PROCESSES: usize = 4096;
+    const MAX_NAME_BYTES: usize = 2048;
+
+    pub fn insert(&mut self, process: Pid, name: &str) {
+        if self.0.len() < Self::MAX_PROCESSES && name.len() <= Self::MAX_NAME_BYTES {
+            self.0.insert(process, name.into());
+        }
+    }
+
+    pub fn extend(&mut self, more: &Self) {
+        more.iter().for_each(|(process, name)| self.insert(process, name));
+    }
+
+    pub fn retain(&mut self, keeps: impl Fn(Pid) -> bool) {
+        self.0.retain(|process, _| keeps(*process));
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Pid, &str)> {
+        self.0.iter().map(|(process, name)| (*process, &**name))
+    }
+
+    /// Each name once, in order.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        BTreeSet::from_iter(self.0.values().map(String::as_str)).into_iter()
+    }
 }
 
 /// How one event was sampled.
@@ -180,12 +218,10 @@ pub trait Sink {
     fn add(&mut self, batch: &Batch);
 }
 
-/// How far a profile can be trusted, in numbers of samples. All zero if a file does not say.
+/// How far the samples that were kept can be trusted, in numbers of samples. All zero if a file does not say.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Quality {
     pub outcomes: BTreeMap<Outcome, u64>,
-    /// Taken, but dropped for want of room in the ring buffer.
-    pub lost: u64,
     /// With a frame whose code was freed before it could be named.
     pub stale: u64,
     /// In compiled code that records its inlining only at calls and polls.
@@ -213,12 +249,27 @@ impl Quality {
         self.missed_contexts += u64::from(named.is_context_missed);
     }
 
+    /// Makes the counts those of a part of the samples, from 0 to 1, as an estimate.
+    pub fn scale(&mut self, part: f64) {
+        let counts = [
+            &mut self.stale,
+            &mut self.approximate,
+            &mut self.guessed,
+            &mut self.thinned,
+            &mut self.missed_contexts,
+            &mut self.untracked,
+        ];
+        for count in self.outcomes.values_mut().chain(counts) {
+            *count = (*count as f64 * part).round() as u64;
+        }
+        self.outcomes.retain(|_, count| *count != 0);
+    }
+
     pub fn add(&mut self, more: &Self) {
         let add = |total: &mut u64, more: u64| *total = total.saturating_add(more);
         for (outcome, count) in &more.outcomes {
             add(self.outcomes.entry(*outcome).or_default(), *count);
         }
-        add(&mut self.lost, more.lost);
         add(&mut self.stale, more.stale);
         add(&mut self.approximate, more.approximate);
         add(&mut self.guessed, more.guessed);

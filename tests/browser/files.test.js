@@ -117,3 +117,32 @@ test("threads of one name in two processes are told apart", async (t) => {
   await page.click(second, "#lanes");
   assert.ok(one < 0.9 * all && one + (await page.total()) <= all);
 });
+
+test("lost samples are told for the chosen range, and marked in the timeline", async (t) => {
+  jprof("report", "lossy.jfr.gz", "-o", "lossy.html");
+  const page = await Page.open(browser, t, "lossy");
+  assert.match(await page.text("#notices"), /30\.5% of the samples \(\d+\) were lost/);
+  const [before, during] = await Promise.all(
+    [0.3, 0.8].map((it) => page.place("#activity", it, 0.04)),
+  );
+  assert.equal(await page.colourAt(during), await page.colour("--lost"));
+  assert.notEqual(await page.colourAt(before), await page.colour("--lost"));
+  assert.match((await page.tooltipAt(during)).join(), /got lost here/);
+
+  await page.type("#to", "8\n");
+  assert.doesNotMatch(await page.text("#notices"), /lost/);
+  await page.type("#to", "12\n");
+  const [, count] = jprof("report", "lossy.jfr.gz", "--to", "12").match(/samples \((\d+)\)/);
+  assert.ok((await page.text("#notices")).includes(`${count} samples got lost`));
+});
+
+test("a difference does not take lost samples for a change", async (t) => {
+  jprof("report", "lossy.jfr.gz", "--to", "8", "-o", "whole.jfr");
+  jprof("report", "lossy.jfr.gz", "--from", "12", "--to", "15", "-o", "lacking.jfr");
+  jprof("diff", "whole.jfr", "lacking.jfr", "-o", "lacking.html");
+  const page = await Page.open(browser, t, "lacking");
+  assert.match(await page.text("#notices"), /After, [\d.]+% of the samples \(\d+\) were lost/);
+  assert.match(await page.text("#heading"), /what was lost can explain the difference/);
+  const spin = (await page.table()).find((it) => it.name === "Deep.spin");
+  assert.deepEqual(spin.figures, ["", "?", "", "?"]);
+});

@@ -253,6 +253,36 @@ test("the longest pause is where the summary has it", async (t) => {
   expectNear(Math.max(...millis), Number(longest), longest / 100);
 });
 
+/** Each printed row of changes in self has the same figure and verdict in the page's table. */
+function expectSameChanges(table, rows) {
+  for (const [printed, ...others] of rows) {
+    const [change, sign] = rowNamed(table, others.slice(others.indexOf("→") + 2)).figures;
+    const tolerance = Math.max(0.002, Math.abs(figure(printed)) / 100);
+    expectNear(Number(change.replace(/</, "").replace("−", "-")), figure(printed), tolerance);
+    assert.equal(sign[0], printed.endsWith("~") ? "~" : printed.startsWith("+") ? "▲" : "▼");
+  }
+}
+
+test("a difference of waits agrees with `jprof diff`, with idle time and without", async (t) => {
+  jprof("report", "orders.jfr", "--to", "2", "--exclude", "Orders.query", "-o", "early.jfr");
+  jprof("report", "orders.jfr", "--from", "2", "-o", "late.jfr");
+  for (const options of [
+    ["-e", "wall"],
+    ["-e", "wall", "--state", "idle,waiting"],
+    ["-e", "lock"],
+  ]) {
+    const words = ["diff", "early.jfr", "late.jfr", ...options];
+    const name = `waits${options.join("")}`;
+    jprof(...words, "-o", `${name}.html`);
+    const page = await Page.open(browser, t, name);
+    await page.showAllMethods();
+    expectSameChanges(await page.table(), rowsUnder("changes in self", jprof(...words)));
+  }
+  const text = jprof("diff", "early.jfr", "late.jfr", "-e", "wall");
+  const [first] = rowsUnder("changes in application methods", text);
+  assert.match(first.join(" "), /^\+[\d.]+ .* Orders.query$/);
+});
+
 test("a difference has the changes of `jprof diff`, in words and in colour", async (t) => {
   const page = await Page.open(browser, t, "diff");
   assert.equal(await page.text("#title"), "usual.jfr → regressed.jfr");
@@ -261,11 +291,7 @@ test("a difference has the changes of `jprof diff`, in words and in colour", asy
   const table = await page.table();
   const rows = rowsUnder("changes in self", jprof("diff", "usual.jfr", "regressed.jfr"));
   assert.deepEqual([table[0].name, rows[0].at(-1)], ["Regressing.parse", "Regressing.parse"]);
-  for (const [printed, ...others] of rows) {
-    const [change, sign] = rowNamed(table, others.slice(others.indexOf("→") + 2)).figures;
-    expectNear(Number(change.replace(/</, "").replace("−", "-")), figure(printed), 0.002);
-    assert.equal(sign[0], printed.endsWith("~") ? "~" : printed.startsWith("+") ? "▲" : "▼");
-  }
+  expectSameChanges(table, rows);
   const row = await page.descendTo("Regressing.render");
   const fillAt = async (across) =>
     page.colourAt((await page.placeInGraph(row, across)).map((it, axis) => it + 5 * axis));

@@ -4,7 +4,7 @@ use std::{fs, process::Command};
 
 use jprof_tests::{Browser, Desk, Jdk, Recording, Workload, YEARS, jprof};
 
-use crate::main_job::EXACT;
+use crate::{main_job::EXACT, report::LOSSY_RECORDING};
 
 const ORDERS: &str = include_str!("../traced/Orders.java");
 
@@ -45,6 +45,7 @@ fn try_in(browser: &Browser) {
         record(desk, &[jdk.start(&format!("{EXACT} Regressing {work}"))], "-F 1999", file, 3000);
     }
     desk.run("diff usual.jfr regressed.jfr -o diff.html");
+    fs::copy(LOSSY_RECORDING, desk.path("lossy.jfr.gz")).unwrap();
 
     let mut node = browser.node(desk);
     let query_in_pay = ORDERS.lines().position(|line| line.contains("query(20)")).unwrap() + 1;

@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf, process::Stdio};
 
-use jprof_tests::{Desk, Jdk, Profile, jprof, record, run};
+use jprof_tests::{Desk, Jdk, Profile, Recording, jprof, record, run};
 
 use crate::{
     bad_input::expect_refusal,
@@ -12,6 +12,11 @@ use crate::{
 
 /// Written by the release that set format version 1, all in one recording for each event.
 const VERSION_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/stored/version-1");
+
+/// Sixteen seconds of `Deep`, by a release that stored one count of lost samples for each chunk. It
+/// was stopped from the tenth second to the fifteenth, and told of "30.5% lost".
+pub const LOSSY_RECORDING: &str =
+    concat!(env!("CARGO_MANIFEST_DIR"), "/stored/version-2/lossy/cpu.jfr.gz");
 
 fn with_version_1() -> Desk {
     let desk = Desk::with(&[]);
@@ -165,4 +170,54 @@ fn a_recording_keeps_only_what_its_filters_match() {
     let mut command = jprof(&format!("-p {} -e cpu,wall -o a.collapsed", workload.pid()));
     command.current_dir(workload.folder());
     expect_refusal(command, 2, &["holds one event", "cpu, wall"]);
+}
+
+#[test]
+fn what_an_earlier_release_has_lost_is_told_in_every_format_and_by_time() {
+    const WARNING: &str = "30.5% of the samples";
+    let desk = Desk::with(&[("lossy.jfr.gz", &fs::read(LOSSY_RECORDING).unwrap())]);
+    desk.run("report lossy.jfr.gz -o a.jfr -o a.pb.gz -o a.collapsed -o a.html");
+    desk.run("report a.jfr --to 8s -o whole.jfr");
+    assert!(!desk.run("report whole.jfr")[0].contains("Warning"));
+    for file in ["lossy.jfr.gz", "a.jfr", "a.pb.gz", "a.collapsed", "a.html"] {
+        let [summary, _] = desk.run(&format!("report {file}"));
+        assert!(summary.contains(&format!("Warning: {WARNING}")), "{file}: {summary}");
+        let [table, _] = desk.run(&format!("diff whole.jfr {file}"));
+        assert!(table.contains(&format!("After, {WARNING}")), "{file}: {table}");
+        assert!(table.contains("Change: unknown"), "{file}: {table}");
+    }
+}
+
+#[test]
+fn a_recording_stores_its_services_and_the_application_that_a_jar_names() {
+    let (desk, jdk) = (Desk::with(&[]), Jdk::newest());
+    // No stack has this class, so only the manifest can tell of it.
+    let manifest = "Main-Class: Split\nStart-Class: com.acme.shop.Main\n";
+    let [list, jar] = ["manifest", "app.jar"].map(|name| desk.path(name).display().to_string());
+    fs::write(&list, manifest).unwrap();
+    let mut pack = jdk.command("-m jdk.jartool/sun.tools.jar.Main");
+    pack.args(["cfm", &jar, &list, "-C"]).arg(jprof_tests::classes()).arg(".");
+    jprof_tests::output(pack);
+    let shop = jdk.start(&format!("-Dotel.service.name=shop/eu -jar {jar}"));
+    let other = jdk.start("Deep 5");
+    let outputs =
+        ["a.jfr", "a.pb.gz"].map(|it| format!("-o {}", desk.path(it).display())).join(" ");
+    let command = jprof(&format!("-p {} -p {} -F 999 {outputs}", shop.pid(), other.pid()));
+    let mut recording = Recording::start(command);
+    recording.wait_for_samples(300);
+    recording.stop();
+    for file in ["a.jfr", "a.pb.gz"] {
+        let [summary, _] = desk.run(&format!("report {file} --service shop/eu"));
+        assert!(summary.contains("Split.") && !summary.contains("Deep."), "{summary}");
+        assert!(summary.contains("taken to be the default package, com.acme;"), "{summary}");
+        expect_refusal(
+            desk.command(&format!("diff {file} {file} --service shop")),
+            1,
+            &["Deep", "shop/eu"],
+        );
+    }
+    desk.run("report a.jfr --service shop/eu --app Workload -o a.html");
+    let [summary, _] = desk.run("report a.html --service shop/eu");
+    let first = summary.split("under them\n").nth(1).and_then(|rows| rows.lines().next());
+    assert!(first.unwrap().contains("  Workload"), "{summary}");
 }

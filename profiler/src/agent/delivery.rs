@@ -10,12 +10,13 @@ use super::{
     request_labels::RequestLabels,
 };
 use crate::{
+    application::Application,
     cli::Protocol,
     formats::pyroscope::push_requests,
     profile::{Profile, Totals},
     recorder::Round,
     request::TraceId,
-    samples::Sink,
+    samples::{Batch, Sink},
     symbolize::KernelNames,
 };
 
@@ -52,7 +53,8 @@ impl Delivery {
             !self.servers.is_empty() || self.folder.as_ref().is_some_and(Folder::takes_profiles);
         for Collected { round, ends_interval } in rounds {
             let known_notes = std::mem::take(&mut notes);
-            for (labels, batch) in round.into_batches(&mut kernel) {
+            for (labels, mut batch) in round.into_batches(&mut kernel) {
+                identify(&mut batch, &labels);
                 batch.events.values().for_each(|sampling| self.metrics.count(&sampling.quality));
                 notes.extend(batch.notes.iter().cloned());
                 if needs_totals {
@@ -132,5 +134,16 @@ impl Delivery {
                 *earlier += 1;
             }
         }
+    }
+}
+
+/// Has the batch's files say whose samples they hold.
+fn identify(batch: &mut Batch, labels: &Labels) {
+    let sampled = batch.table.threads.iter().map(|thread| thread.process);
+    for process in BTreeSet::from_iter(sampled.chain(batch.programs.keys().copied())) {
+        batch.services.insert(process, &labels[SERVICE_NAME]);
+    }
+    for program in batch.programs.values().chain(labels.get("main_class")) {
+        batch.application.merge(&Application::of_program(program));
     }
 }

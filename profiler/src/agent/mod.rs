@@ -31,6 +31,7 @@ use anyhow::{Result, anyhow};
 use rustix::event::{PollFd, PollFlags, poll};
 use tokio::{net::TcpListener, runtime::Runtime};
 
+pub use self::naming::{Service, main_class_of_jar};
 use self::{
     collector::Collector,
     delivery::{Delivery, Server},

@@ -12,6 +12,7 @@ use indexmap::IndexSet;
 
 use super::trimmed::Trimmed;
 use crate::{
+    application::{Application, Basis, parse_prefix},
     context::Wanted,
     events::{self, Event, PERF_HELP},
     filter::{Criteria, Pattern},
@@ -167,6 +168,21 @@ fn context_key(text: &str) -> Result<String, &'static str> {
 }
 
 #[derive(Debug, clap::Args)]
+pub struct AppArguments {
+    /// A package of the application's own code, such as com.shop. Repeatable [default: worked out
+    /// from the main class and the stacks]
+    #[arg(long = "app", value_name = "PREFIX", value_delimiter = ',', value_parser = parse_prefix)]
+    prefixes: Vec<String>,
+}
+
+impl AppArguments {
+    /// Empty if the option was not given.
+    pub fn application(&self) -> Application {
+        Application::new(Basis::Given, self.prefixes.iter().map(String::as_str))
+    }
+}
+
+#[derive(Debug, clap::Args)]
 pub struct OutputArguments {
     /// Where to write: a .jfr, .html, .pb.gz, .pprof, .collapsed or .folded file, or - for
     /// standard output. Repeatable
@@ -201,6 +217,9 @@ pub struct PatternArguments {
     /// Keep only the time that threads spent in this state. Repeatable
     #[arg(long = "state", value_name = "STATE", value_delimiter = ',', ignore_case = true, value_parser = state_parser())]
     states: Vec<State>,
+
+    #[command(flatten)]
+    app: AppArguments,
 }
 
 impl PatternArguments {
@@ -212,6 +231,7 @@ impl PatternArguments {
             include,
             exclude,
             states: self.states.iter().copied().collect(),
+            application: self.app.application(),
             ..Criteria::default()
         }
     }

@@ -20,7 +20,7 @@ use crate::{
 ///   jprof report app.jfr --slowest 5
 ///   jprof report app.jfr --trace 4bf92f3577b34da6a3ce929d0e0e4736
 ///   jprof report app.jfr -e wall --from 12.5s --to 14s --thread http- -o spike.html
-///   jprof report /var/lib/jprof --from 14:03 --to 14:05
+///   jprof report /var/lib/jprof --service shop --from 14:03 --to 14:05
 #[derive(Debug, clap::Args)]
 #[command(verbatim_doc_comment)]
 pub struct ReportArguments {
@@ -83,6 +83,10 @@ pub struct ChoiceArguments {
     #[arg(short, long = "event", value_name = "EVENT", value_delimiter = ',', ignore_case = true, value_parser = event_parser(false))]
     events: Vec<EventChoice>,
 
+    /// Keep only this service, as the agent names it. Repeatable
+    #[arg(long = "service", value_name = "NAME")]
+    services: Vec<String>,
+
     #[command(flatten)]
     patterns: PatternArguments,
 }
@@ -91,7 +95,8 @@ impl ChoiceArguments {
     pub fn criteria(&self) -> Criteria {
         let events =
             if self.events.contains(&EventChoice::All) { [].into() } else { self.events.named() };
-        Criteria { events, ..self.patterns.criteria() }
+        let services = self.services.iter().map(|name| name.trim().into()).collect();
+        Criteria { events, services, ..self.patterns.criteria() }
     }
 }
 

@@ -18,6 +18,7 @@ use crate::{
     output::Output,
     profile::{Profile, Sum, Totals},
     samples::{Batch, Sink},
+    state::State,
 };
 
 pub fn run(arguments: &DiffArguments) -> Result<()> {
@@ -29,7 +30,7 @@ pub fn run(arguments: &DiffArguments) -> Result<()> {
     let (mut before, lacks_before) = read(&arguments.before, &criteria, &outputs)?;
     let (mut after, lacks_after) = read(&arguments.after, &criteria, &outputs)?;
     match (lacks_before, lacks_after) {
-        (Some(reason), Some(_)) => bail!(reason),
+        (Some(error), Some(_)) => return Err(error),
         // What only one side has can be a true change.
         (Some(reason), None) | (None, Some(reason)) => say(format_args!("jprof: {reason}")),
         (None, None) => {}
@@ -40,7 +41,8 @@ pub fn run(arguments: &DiffArguments) -> Result<()> {
     let pair = |before: Profile| {
         let place = after.iter().position(|after| after.event == before.event)?;
         let sources = [&arguments.before, &arguments.after].map(|path| input::name(path));
-        Some(Comparison { sources, ..Comparison::new(before, after.remove(place)) })
+        let shows_idle = criteria.states.contains(&State::Idle);
+        Some(Comparison { sources, shows_idle, ..Comparison::new(before, after.remove(place)) })
     };
     let comparisons: &Vec<_> = &before.into_iter().filter_map(pair).collect();
     let events = Vec::from_iter(comparisons.iter().map(|it| it.after.event));
@@ -86,7 +88,7 @@ fn read(
     path: &PathBuf,
     criteria: &Criteria,
     outputs: &[(WriteDifference, Output)],
-) -> Result<(Vec<Profile>, Option<String>)> {
+) -> Result<(Vec<Profile>, Option<anyhow::Error>)> {
     let (mut filter, mut totals) = (Filter::new(criteria.clone()), Totals::default());
     let mut add = |mut batch: Batch| {
         diff::make_comparable(&mut batch.table);
@@ -100,7 +102,8 @@ fn read(
         .filter_map(|(_, output)| output.file())
         .try_for_each(|it| input.check_output(it))?;
     input.read(&mut add, |notice| say(format_args!("jprof: {notice}")))?;
-    let reason = filter.why_nothing().map(|reason| format!("in {path:?}, {reason}"));
+    let reason =
+        filter.why_nothing().map(|reason| filter.refusal(format!("in {path:?}, {reason}")));
     for notice in filter.notices().iter().filter(|_| reason.is_none()) {
         say(format_args!("jprof: in {path:?}, {notice}"));
     }

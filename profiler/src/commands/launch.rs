@@ -10,7 +10,7 @@ use anyhow::Result;
 
 use super::{
     FAILURE, fail,
-    recording::{self, Recording},
+    recording::{self, Identity, Recording},
     say,
 };
 use crate::{
@@ -25,7 +25,11 @@ pub fn run(
     let pipeline = recording::pipeline(arguments)?;
     let invoker = Invoker::current();
     let mut recording = Recording::new(arguments, pipeline)?;
-    let mut follower = Follower::new(arguments.debug_non_safepoints.unwrap_or(true));
+    let identities = recording.identities.clone();
+    let mut follower = Follower::new(
+        arguments.debug_non_safepoints.unwrap_or(true),
+        Box::new(move |process, attached| _ = identities.send(Identity::of(process, attached))),
+    );
     recording.recorder.start()?;
     let began = Instant::now();
     let mut child = Child::spawn(program, rest, invoker)?;

@@ -30,6 +30,7 @@ use self::signals::StopRequest;
 use crate::{
     agent,
     cli::{Arguments, Command},
+    filter::BadPattern,
     launch::SpawnError,
     output::OutputError,
 };
@@ -76,6 +77,7 @@ pub fn main() -> ExitCode {
                 ),
                 _,
             ) => BAD_USAGE,
+            _ if error.is::<BadPattern>() => BAD_USAGE,
             (_, spawn) => spawn.map_or(FAILURE, SpawnError::status),
         };
         fail(error, status)

@@ -86,7 +86,9 @@ impl Pipeline {
     fn text(&self) -> Result<String> {
         let origin = self.origin();
         match self.requests.as_ref().map(|it| (it, it.text(origin))) {
-            Some((_, Some(text))) => Ok(text + &self.summary.notes()),
+            Some((_, Some(text))) => {
+                Ok(text + &self.summary.losses(origin) + &self.summary.notes())
+            }
             Some((requests, None)) if requests.question != Question::Story => {
                 bail!(requests.why_none())
             }

@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
 
 use super::{
-    recording::{self, Recording},
+    recording::{self, Identity, Recording},
     say,
     signals::StopRequest,
 };
@@ -67,6 +67,7 @@ pub fn run(arguments: &RecordArguments) -> Result<()> {
     let mut lacks = BTreeSet::new();
     for (process, mut attached) in processes.into_iter().zip(jvms) {
         lacks.extend(std::mem::take(&mut attached.jvm.lacks));
+        let _ = recording.identities.send(Identity::of(&process, &attached));
         add(&mut recording.recorder, process, attached.jvm)?;
     }
     recording.recorder.start()?;

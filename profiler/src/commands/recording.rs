@@ -1,16 +1,20 @@
 //! What recording a running JVM and launching one share.
 
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
 
 use anyhow::{Context, Result};
 
 use super::{pipeline::Pipeline, say};
 use crate::{
+    agent::{Service, main_class_of_jar},
+    application::Application,
     cli::{DEFAULT_FREQUENCY, EventChoices, RecordArguments, unused_rates},
     context::Wanted,
+    hotspot::Attached,
     output::Stream,
-    process::spawn_helper,
+    process::{Pid, Process, spawn_helper},
     recorder::{Plan, Recorder, Round},
+    samples::{Batch, Services},
     symbolize::KernelNames,
 };
 
@@ -18,12 +22,35 @@ use crate::{
 pub fn pipeline(arguments: &RecordArguments) -> Result<Pipeline> {
     let (outputs, events) = (arguments.outputs.open()?, Vec::from_iter(arguments.events.all()));
     outputs.iter().try_for_each(|output| output.check_events(&events))?;
-    Ok(Pipeline::new(arguments.patterns.criteria(), outputs, Stream::live)?)
+    let criteria = arguments.patterns.criteria();
+    // A mistyped pattern should not show only once the recording is over.
+    criteria.syntax_errors().iter().for_each(|error| say(format_args!("jprof: {error}")));
+    Ok(Pipeline::new(criteria, outputs, Stream::live)?)
+}
+
+/// What the outputs say of one JVM, which only its live process can tell.
+pub struct Identity {
+    process: Pid,
+    service: String,
+    application: Application,
+}
+
+impl Identity {
+    pub fn of(process: &Process, attached: &Attached) -> Self {
+        let main_class = main_class_of_jar(process).unwrap_or_default();
+        Self {
+            process: process.pid(),
+            service: Service::of(process, attached).name,
+            application: Application::of_program(&main_class),
+        }
+    }
 }
 
 /// Rounds are finished and written on another thread, so that no sample waits for that.
 pub struct Recording {
     pub recorder: Recorder,
+    /// Takes that of each JVM, before its first round ends.
+    pub identities: Sender<Identity>,
     rounds: SyncSender<Round>,
     finished: Receiver<Pipeline>,
 }
@@ -43,18 +70,23 @@ impl Recording {
             &arguments.events,
         ));
         let ((rounds, waiting), (done, finished)) = (sync_channel::<Round>(1), sync_channel(1));
+        let (identities, identified) = channel::<Identity>();
         spawn_helper("writer", move || {
             let mut kernel = KernelNames::default();
+            let (mut services, mut application) = (Services::default(), Application::default());
             for round in waiting {
-                round
-                    .never_empty()
-                    .into_batches(&mut kernel)
-                    .into_iter()
-                    .for_each(|(_, batch)| pipeline.add(batch));
+                for identity in identified.try_iter() {
+                    services.insert(identity.process, &identity.service);
+                    application.merge(&identity.application);
+                }
+                for (_, batch) in round.never_empty().into_batches(&mut kernel) {
+                    let (services, application) = (services.clone(), application.clone());
+                    pipeline.add(Batch { services, application, ..batch });
+                }
             }
             let _ = done.send(pipeline);
         })?;
-        Ok(Self { recorder, rounds, finished })
+        Ok(Self { recorder, identities, rounds, finished })
     }
 
     pub fn pass_on_if_due(&mut self) {
@@ -65,7 +97,7 @@ impl Recording {
     }
 
     pub fn stop(self) -> Result<Pipeline> {
-        let Self { mut recorder, rounds, finished } = self;
+        let Self { mut recorder, rounds, finished, .. } = self;
         let last = recorder.stop();
         recorder.notices.take().iter().for_each(|notice| say(format_args!("jprof: {notice}")));
         log::info!("{} samples were walked again in userspace", recorder.counts().walked_again);

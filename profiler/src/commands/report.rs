@@ -1,6 +1,6 @@
 //! `jprof report`: a second look at stored profiles.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
 use super::{pipeline::Pipeline, say};
 use crate::{
@@ -28,7 +28,7 @@ pub fn run(arguments: &ReportArguments) -> Result<()> {
     pipeline.filter.starts = input.starts();
     input.read(&mut |batch| pipeline.add(batch), |notice| say(format_args!("jprof: {notice}")))?;
     if let Some(reason) = pipeline.filter.why_nothing() {
-        bail!(reason);
+        return Err(pipeline.filter.refusal(reason));
     }
     pipeline.finish(|| {})
 }

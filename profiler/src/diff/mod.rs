@@ -3,13 +3,14 @@
 mod table;
 #[cfg(test)]
 mod tests;
+mod uncertainty;
 
 use std::sync::Arc;
 
-pub use self::table::{NOISE, table};
+pub use self::{table::table, uncertainty::Uncertainty};
 use crate::{
     frames::{Function, StackTable, names},
-    profile::{Profile, Sum, usual_weight, weight_of_one},
+    profile::{Profile, Sum, weight_of_one},
     summary::Scale,
 };
 
@@ -20,15 +21,27 @@ pub struct Comparison {
     pub scales: [Scale; 2],
     /// The name of the file or folder of each.
     pub sources: [String; 2],
+    /// Unless this is set, the table leaves idle time out, and the page hides it at first.
+    pub shows_idle: bool,
 }
 
 impl Comparison {
-    pub fn new(before: Profile, after: Profile) -> Self {
+    pub fn new(mut before: Profile, mut after: Profile) -> Self {
+        // Idle time that only one side can leave out would pass for a change.
+        let lacks_states = |it: &Profile| {
+            !it.stacks.is_empty() && it.stacks.iter().all(|stack| stack.state.is_none())
+        };
+        if lacks_states(&before) || lacks_states(&after) {
+            before.stacks.iter_mut().chain(&mut after.stacks).for_each(|stack| stack.state = None);
+        }
+        before.application.merge(&after.application);
+        after.application.clone_from(&before.application);
+        uncertainty::settle_steady_waits([&mut before, &mut after]);
         let scales = match [&before, &after].map(Scale::per_second) {
             [Some(before), Some(after)] => [before, after],
             _ => [&before, &after].map(Scale::percent),
         };
-        Self { before, after, scales, sources: Default::default() }
+        Self { before, after, scales, sources: Default::default(), shows_idle: false }
     }
 
     /// What a weight from before is multiplied by, to stand beside one from after.
@@ -36,18 +49,24 @@ impl Comparison {
         self.scales[0].of(1.0) / self.scales[1].of(1.0)
     }
 
-    /// That of the difference between two sums, in the unit of the scales, if nothing has changed.
-    /// A function that is missing from a short profile has a variance there too.
-    pub fn variance(&self, sums: [Sum; 2]) -> f64 {
-        let sides = [(0, &self.before), (1, &self.after)].map(|(side, profile)| {
-            let (Sum { weight, variance, .. }, scale) = (sums[side], self.scales[side]);
-            let usual = usual_weight(profile.event.unit, profile.period) as f64;
-            let lump = if weight == 0 { usual } else { variance / weight as f64 };
-            (scale.of(weight as f64), scale.of(lump.max(1.0)))
-        });
-        // Their mean, weighted by their numbers of samples, times the sum of their lumps.
-        let [(before, lump_before), (after, lump_after)] = sides;
-        before * lump_after + after * lump_before
+    /// The variance of a sum from one side, in the square of the unit of the scales.
+    pub fn variance(&self, side: usize, sum: Sum) -> f64 {
+        self.scales[side].of(self.scales[side].of(sum.variance))
+    }
+
+    /// Sentences that a reader needs before trusting the figures.
+    pub fn caveats(&self) -> Vec<String> {
+        let mut caveats = Vec::new();
+        for (side, profile) in [("Before", &self.before), ("After", &self.after)] {
+            let losses = profile.losses.describe(profile.taken());
+            caveats.extend(losses.map(|text| format!("{side}, {text}.")));
+        }
+        let lacks_counts = |it: &Profile| it.samples == 0 && it.total.weight != 0;
+        if self.after.event.has_waits() && [&self.before, &self.after].into_iter().any(lacks_counts)
+        {
+            caveats.push("A file does not say how many waits it adds up, so each of its stacks counts as one, and most changes as noise. Compare .jfr or .pb.gz files.".into());
+        }
+        caveats
     }
 
     /// A sum from before and one from after, in the unit of the amounts after.

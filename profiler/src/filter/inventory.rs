@@ -9,6 +9,7 @@ use super::time::local;
 use crate::{
     events::Event,
     frames::{Thread, names},
+    loss::Losses,
     profile::Coverage,
     samples::{Batch, Sink},
     state::State,
@@ -26,6 +27,9 @@ pub struct Inventory {
     pub has_unnamed_threads: bool,
     coverage: Coverage,
     states: BTreeSet<Option<State>>,
+    /// Only those within the range.
+    pub losses: Losses,
+    pub services: Tally,
     pub threads: Tally,
     /// The innermost Java method of each stack, or else its leaf.
     pub frames: Tally,
@@ -79,7 +83,7 @@ impl Inventory {
 pub struct Tally(HashMap<String, u64>);
 
 impl Tally {
-    fn add(&mut self, name: &str, count: u64) {
+    pub fn add(&mut self, name: &str, count: u64) {
         if let Some(known) = self.0.get_mut(name) {
             *known += count;
         } else if count != 0 && !name.is_empty() && self.0.len() < MAX_NAMES {

@@ -1,8 +1,11 @@
 //! Keeps the samples that were asked for, and says why if there are none.
 
+mod frames;
 mod inventory;
 mod pattern;
+mod range;
 mod request_id;
+mod service;
 #[cfg(test)]
 mod tests;
 mod time;
@@ -11,15 +14,16 @@ use std::collections::BTreeSet;
 
 use jiff::tz::TimeZone;
 
-use self::inventory::Inventory;
+use self::{frames::FrameMatches, inventory::Inventory};
 pub use self::{
     pattern::Pattern,
     request_id::RequestId,
     time::{Moment, local_with_millis},
 };
 use crate::{
+    application::{Application, Inference},
     events::{self, Event},
-    frames::StackTable,
+    loss::LossKind,
     request::NO_REQUESTS,
     samples::{Batch, Sink, Span},
     state::State,
@@ -37,11 +41,25 @@ pub struct Criteria {
     pub exclude: Vec<Pattern>,
     pub states: BTreeSet<State>,
     pub request: Option<RequestId>,
+    pub services: BTreeSet<String>,
+    /// From `--app`. It drops no sample, and decides which code counts as a library's.
+    pub application: Application,
 }
 
 impl Criteria {
     pub fn has_range(&self) -> bool {
         self.from.is_some() || self.to.is_some()
+    }
+
+    /// One for each pattern that is no regular expression, with the option that gave it.
+    pub fn syntax_errors(&self) -> Vec<String> {
+        let options =
+            [("thread", &self.threads), ("include", &self.include), ("exclude", &self.exclude)];
+        let errors = options.into_iter().flat_map(|(option, patterns)| {
+            let errors = patterns.iter().filter_map(Pattern::syntax_error);
+            errors.map(move |error| format!("--{option} {error}"))
+        });
+        errors.collect()
     }
 
     fn drops_samples(&self) -> bool {
@@ -50,6 +68,11 @@ impl Criteria {
         self.has_range() || has_patterns || !self.states.is_empty() || self.request.is_some()
     }
 }
+
+/// Nothing matched, and a pattern is neither a name that is there nor a regular expression.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadPattern(String);
 
 /// Which criteria any sample has met, each on its own.
 #[derive(Default)]
@@ -63,6 +86,7 @@ struct Matches {
     not_excluded: bool,
     states: bool,
     request: bool,
+    service: bool,
     all: bool,
 }
 
@@ -74,11 +98,16 @@ pub struct Filter {
     pub starts: Option<Span>,
     matches: Matches,
     inventory: Inventory,
+    inference: Inference,
 }
 
 impl Filter {
     pub fn new(criteria: Criteria) -> Self {
-        Self { criteria, ..Self::default() }
+        Self {
+            inference: Inference::new(criteria.application.clone()),
+            criteria,
+            ..Self::default()
+        }
     }
 
     pub fn drops_samples(&self) -> bool {
@@ -90,9 +119,18 @@ impl Filter {
         Some(time::range(self.criteria.from, self.criteria.to, starts, &TimeZone::system()))
     }
 
-    /// Returns whether any of the batch is left, if only a time with no samples.
+    /// Returns whether any of the batch is left, if only a time with no samples. What is left has
+    /// its application, which is worked out before any stack is dropped.
     pub fn apply(&mut self, batch: &mut Batch) -> bool {
         self.starts.get_or_insert(batch.span.start..batch.span.start);
+        if !self.criteria.services.is_empty() {
+            service::services(batch).values().for_each(|name| self.inventory.services.add(name, 1));
+            if !service::keep_services(batch, &self.criteria.services) {
+                return false;
+            }
+            self.matches.service = true;
+        }
+        self.inference.apply(batch);
         let (range, criteria, matches) = (self.range(), &self.criteria, &mut self.matches);
         if criteria.events.is_empty() && !criteria.drops_samples() {
             return true;
@@ -101,15 +139,20 @@ impl Filter {
         let wanted = Vec::from_iter(criteria.events.iter().copied());
         let is_wanted = |event: &Event| wanted.is_empty() || wanted.contains(event);
         batch.events.retain(|event, _| is_wanted(event));
+        batch.losses.retain(|loss| loss.event.as_ref().is_none_or(is_wanted));
         if !criteria.drops_samples() {
             batch.samples.retain(|sample| is_wanted(&sample.event));
             return !batch.events.is_empty();
         }
         self.inventory.add(batch);
-        let is_in = |name: &str| criteria.threads.iter().any(|pattern| pattern.is_in(name));
+        if let Some(range) = &range {
+            range::narrow(batch, range);
+        }
+        self.inventory.losses.extend(&batch.losses);
+        let is_in = |name: &str| criteria.threads.iter().any(|pattern| pattern.is_in_thread(name));
         let threads = Vec::from_iter(batch.table.threads.iter().map(|it| is_in(&it.name)));
         let [included, excluded] =
-            [&criteria.include, &criteria.exclude].map(|it| stacks_with(&batch.table, it));
+            [&criteria.include, &criteria.exclude].map(|it| FrameMatches::new(batch, it));
         let is_request = |it| criteria.request.as_ref().is_some_and(|id| id.is_of(it));
         let requests = Vec::from_iter(batch.table.requests.iter().map(is_request));
         batch.samples.retain_mut(|sample| {
@@ -118,8 +161,8 @@ impl Filter {
             }
             let in_range = range.as_ref().is_none_or(|range| sample.clip(range));
             let in_thread = criteria.threads.is_empty() || threads[sample.thread as usize];
-            let is_included = criteria.include.is_empty() || included[sample.stack as usize];
-            let is_excluded = excluded[sample.stack as usize];
+            let is_included = criteria.include.is_empty() || included.has(sample);
+            let is_excluded = excluded.has(sample);
             let in_state = criteria.states.is_empty()
                 || sample.state_or_implied().is_some_and(|it| criteria.states.contains(&it));
             let in_request = criteria.request.is_none()
@@ -134,22 +177,31 @@ impl Filter {
             in_range && in_thread && in_state && in_request && is_included && !is_excluded
         });
         matches.all |= !batch.samples.is_empty();
-        if let Some(range) = range {
-            batch.stalls.retain_mut(|stall| {
-                stall.span = stall.span.start.max(range.start)..stall.span.end.min(range.end);
-                !stall.span.is_empty()
-            });
-            let start = batch.span.start.max(range.start);
-            batch.span = start..batch.span.end.min(range.end).max(start);
-        }
         let has_time = !criteria.has_range() || !batch.span.is_empty();
         matches.span |= has_time;
-        !batch.events.is_empty() && (has_time || !batch.samples.is_empty())
+        !batch.events.is_empty()
+            && (has_time || !batch.samples.is_empty() || !batch.losses.is_empty())
     }
 
     /// Why no sample was kept, unless one was or there were none.
     pub fn why_nothing(&self) -> Option<String> {
+        let lost = LossKind::ALL.map(|kind| self.inventory.losses.count(kind));
+        let reason = self.unmet_criterion()?;
+        Some(match lost[0].saturating_add(lost[1]) {
+            0 => reason,
+            lost => {
+                format!("{reason}; {lost} samples or their stacks were lost, and may have matched")
+            }
+        })
+    }
+
+    fn unmet_criterion(&self) -> Option<String> {
         let Self { criteria, matches, inventory, .. } = self;
+        if !criteria.services.is_empty() && !matches.service {
+            let names = Vec::from_iter(criteria.services.iter().map(|it| format!("{it:?}")));
+            let there = inventory.services.describe("services");
+            return Some(format!("there is no service {}; {there}", names.join(" or ")));
+        }
         let lacks_events =
             !criteria.events.is_empty() && criteria.events.is_disjoint(&inventory.events);
         if lacks_events {
@@ -212,6 +264,15 @@ impl Filter {
         })
     }
 
+    /// The error for a command that cannot go on without samples, given [`Self::why_nothing`].
+    pub fn refusal(&self, reason: String) -> anyhow::Error {
+        let errors = self.criteria.syntax_errors();
+        if errors.is_empty() || (self.matches.threads && self.matches.include) {
+            return anyhow::anyhow!(reason);
+        }
+        BadPattern(format!("{}, and {reason}", errors.join("; "))).into()
+    }
+
     /// Of criteria that had no effect, although samples were kept.
     pub fn notices(&self) -> Vec<String> {
         let Self { criteria, matches, inventory, .. } = self;
@@ -237,13 +298,4 @@ impl Filter {
 
 fn listed(patterns: &[Pattern]) -> String {
     Vec::from_iter(patterns.iter().map(Pattern::to_string)).join(" or ")
-}
-
-/// For each stack, whether any of its frames matches. Each location is tried once.
-fn stacks_with(table: &StackTable, patterns: &[Pattern]) -> Vec<bool> {
-    let is_in = |name: &str| patterns.iter().any(|pattern| pattern.is_in(name));
-    let locations =
-        table.locations.iter().map(|it| it.lines.iter().any(|it| is_in(&it.function.name)));
-    let locations = Vec::from_iter(locations);
-    table.stacks.iter().map(|stack| stack.iter().any(|it| locations[*it as usize])).collect()
 }

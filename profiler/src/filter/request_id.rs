@@ -2,7 +2,10 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::request::{MAX_TEXT_CHARACTERS, Request, TraceId};
+use crate::{
+    request::{MAX_TEXT_CHARACTERS, Request, TraceId},
+    text::short_name,
+};
 
 /// A trace's id, or any value of the logging context.
 #[derive(Clone, Debug)]
@@ -31,8 +34,8 @@ impl FromStr for RequestId {
 
 impl RequestId {
     pub fn is_of(&self, request: &Request) -> bool {
-        self.trace == Some(request.trace)
-            || request.context.iter().any(|(_, value)| **value == *self.text)
+        let is_it = |value: &str| value == self.text || short_name(value).trim() == self.text;
+        self.trace == Some(request.trace) || request.context.iter().any(|(_, value)| is_it(value))
     }
 }
 

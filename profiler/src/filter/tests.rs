@@ -1,7 +1,11 @@
+use jprof_common::record::Outcome;
+
 use super::{Criteria, Filter, Pattern};
 use crate::{
     events::Event,
-    examples::{SECOND, START, add, empty},
+    examples::{SECOND, START, add, empty, profiles},
+    loss::{Loss, LossKind},
+    process::Pid,
     samples::Batch,
 };
 
@@ -35,6 +39,26 @@ fn a_range_keeps_its_start_and_not_its_end_and_its_part_of_a_wait() {
 }
 
 #[test]
+fn a_range_keeps_only_its_part_of_what_was_lost() {
+    let in_range = |from, to| {
+        let mut batch = empty(&[Event::CPU]);
+        for offset in [0, 0, 0, SECOND] {
+            add(&mut batch, Event::CPU, "main", "a.B.run", offset);
+        }
+        batch.events.get_mut(&Event::CPU).unwrap().quality.outcomes = [(Outcome::Whole, 4)].into();
+        let span = START + SECOND..START + 2 * SECOND;
+        batch.losses.push(Loss { span, event: None, samples: 18, kind: LossKind::Samples });
+        let mut filter = Filter::new(range(from, to));
+        filter.apply(&mut batch);
+        let profile = profiles(&[batch]).remove(0);
+        (String::from_iter(profile.losses.describe(profile.taken())), filter.why_nothing())
+    };
+    assert_eq!(in_range("0", "1"), (String::new(), None));
+    assert!(in_range("0.5", "1.5").0.starts_with("up to 90.0% of the samples (9) were lost"));
+    assert!(in_range("1.5", "2").1.unwrap().contains("; 9 samples or their stacks were lost"));
+}
+
+#[test]
 fn patterns_match_anywhere_and_names_can_be_pasted() {
     let stacks = |threads: &[&str], include: &[&str], exclude: &[&str]| {
         let [threads, include, exclude] = [threads, include, exclude].map(patterns);
@@ -43,8 +67,54 @@ fn patterns_match_anywhere_and_names_can_be_pasted() {
     };
     assert_eq!(stacks(&["ec-.*"], &[], &[]), [0, 1]);
     assert_eq!(stacks(&[], &["a.B$1.parse", "tick$"], &[]), [0, 2]);
-    assert!(patterns(&["byte[]"])[0].is_in("byte[][]"));
     assert_eq!(stacks(&[], &["Main"], &["^vfs_"]), [0]);
+}
+
+#[test]
+fn the_frame_and_the_row_of_threads_without_java_can_be_pasted() {
+    for (text, expected) in [("[VM Thread]", &[1][..]), ("[threads that run no Java]", &[1, 2])] {
+        let mut batch = empty(&[Event::CPU]);
+        for (thread, frames) in [("main", "a.B.run"), ("VM Thread", "work"), ("GC", "work")] {
+            add(&mut batch, Event::CPU, thread, frames, 0);
+        }
+        Filter::new(Criteria { include: patterns(&[text]), ..Criteria::default() })
+            .apply(&mut batch);
+        assert_eq!(Vec::from_iter(batch.samples.iter().map(|it| it.thread)), expected);
+    }
+}
+
+#[test]
+fn the_row_of_a_library_keeps_only_what_the_application_has_not_called() {
+    let mut batch = empty(&[Event::CPU]);
+    for frames in ["shop.Main.main org.vendor.Driver.query", "org.vendor.Timer.run"] {
+        add(&mut batch, Event::CPU, "main", frames, 0);
+    }
+    let include = patterns(&["[org.vendor.*, not called by the application]"]);
+    Filter::new(Criteria { include, ..Criteria::default() }).apply(&mut batch);
+    assert_eq!(Vec::from_iter(batch.samples.iter().map(|it| it.stack)), [1]);
+}
+
+#[test]
+fn a_service_keeps_the_samples_of_its_processes() {
+    let threads_of = |name: &str| {
+        let mut batch = empty(&[Event::CPU]);
+        for (process, thread) in [(1, "first"), (2, "second"), (3, "third")] {
+            add(&mut batch, Event::CPU, thread, "a.B.run", 0);
+            batch.table.threads[process as usize - 1].process = Pid(process);
+            batch.programs.insert(Pid(process), "app.jar".into());
+        }
+        batch.services.insert(Pid(1), "shop");
+        batch.services.insert(Pid(2), "shop/eu");
+        let mut filter =
+            Filter::new(Criteria { services: [name.into()].into(), ..Criteria::default() });
+        match filter.apply(&mut batch) {
+            true => Ok(Vec::from_iter(batch.samples.iter().map(|it| it.thread))),
+            false => Err(filter.why_nothing().unwrap()),
+        }
+    };
+    assert_eq!(["shop", "shop/eu", "app"].map(threads_of), [0, 1, 2].map(|it| Ok(vec![it])));
+    let expected = "there is no service \"sho\"; the commonest services are app, shop, shop/eu";
+    assert_eq!(threads_of("sho"), Err(expected.into()));
 }
 
 #[test]

@@ -8,6 +8,9 @@ pub mod otlp;
 mod pprof;
 pub mod pyroscope;
 mod reading;
+mod remarks;
+#[cfg(test)]
+mod test_remarks;
 #[cfg(test)]
 pub(crate) mod tests;
 

@@ -83,7 +83,7 @@ pub fn gzipped(bytes: &[u8]) -> Vec<u8> {
     gzip.finish().unwrap()
 }
 
-fn gunzipped(bytes: &[u8]) -> Vec<u8> {
+pub fn gunzipped(bytes: &[u8]) -> Vec<u8> {
     let mut unpacked = Vec::new();
     std::io::copy(&mut flate2::read::GzDecoder::new(bytes), &mut unpacked).unwrap();
     unpacked

@@ -10,7 +10,7 @@ use anyhow::Result;
 
 use crate::{
     budget::CpuBudget,
-    hotspot::{AttachError, attach_now, has_libjvm},
+    hotspot::{AttachError, Attached, attach_now, has_libjvm},
     process::{
         ExitHold, Pid, Process, ThreadHold,
         listing::{all_pids, code_size, could_be_jvm, descends_from},
@@ -37,7 +37,11 @@ enum Known {
     Profiled(JvmId, ExitHold),
 }
 
+/// Is called for each JVM before it is recorded.
+type OnFound = Box<dyn Fn(&Process, &Attached)>;
+
 pub struct Follower {
+    on_found: OnFound,
     known: BTreeMap<Pid, Known>,
     debug_non_safepoints: bool,
     scans: CpuBudget,
@@ -49,8 +53,9 @@ pub struct Follower {
 
 impl Follower {
     /// Call this before the command starts.
-    pub fn new(debug_non_safepoints: bool) -> Self {
+    pub fn new(debug_non_safepoints: bool, on_found: OnFound) -> Self {
         Self {
+            on_found,
             known: all_pids().into_iter().map(|pid| (pid, Known::Ignored)).collect(),
             debug_non_safepoints,
             scans: CpuBudget::one_in(SCAN_TIME_SHARE),
@@ -121,6 +126,7 @@ impl Follower {
         if self.debug_non_safepoints {
             self.problems.extend(attached.debug_non_safepoints(pid).err().map(|it| it.to_string()));
         }
+        (self.on_found)(&process, &attached);
         let id = recorder.add(process, attached.jvm, Labels::new())?;
         self.problems.extend(recorder.set_up_events(id).iter().map(|(_, error)| error.to_string()));
         self.jvms_found += 1;

@@ -12,11 +12,12 @@ use std::{
 
 pub use self::{coverage::Coverage, totals::Totals};
 use crate::{
+    application::Application,
     events::{Event, Unit},
     frames::{Kind, Line, Location, Thread},
-    loss::Losses,
+    loss::{LossKind, Losses},
     request::Request,
-    samples::Quality,
+    samples::{Quality, Services},
     state::State,
 };
 
@@ -39,7 +40,7 @@ impl Stack {
         let rest = self.parts.iter().fold(self.sum, |rest, (_, part)| Sum {
             count: rest.count.saturating_sub(part.count),
             weight: rest.weight.saturating_sub(part.weight),
-            variance: 0.0,
+            variance: (rest.variance - part.variance).max(0.0),
         });
         let parts = self.parts.iter().map(|(request, sum)| (Some(*request), *sum));
         parts.chain([(None, rest)]).filter(|(_, sum)| !sum.is_zero())
@@ -52,13 +53,22 @@ pub struct Sum {
     pub count: u64,
     /// In the event's unit.
     pub weight: u64,
-    /// That of the weight, as far as it comes from sampling.
+    /// The variance of the weight: the sum of the squares of its samples' weights.
     pub variance: f64,
 }
 
 impl Sum {
     pub fn is_zero(&self) -> bool {
         (self.count, self.weight) == (0, 0)
+    }
+
+    /// As [`Sample::effective_count`](crate::samples::Sample) has it. `None` unless the weights
+    /// are so unequal that a reader's assumption would be far off.
+    pub fn effective_count(&self) -> Option<u32> {
+        let count = ((self.weight as f64).powi(2) / self.variance).round().max(1.0);
+        let is_unequal =
+            self.variance > 0.0 && count < assumed_effective_count(self.count) as f64 / 2.0;
+        is_unequal.then_some(count as u32)
     }
 }
 
@@ -91,6 +101,8 @@ pub struct Profile {
     pub quality: Quality,
     /// The losses of this event, and those whose event is unknown.
     pub losses: Losses,
+    pub services: Services,
+    pub application: Application,
 }
 
 impl Profile {
@@ -109,6 +121,8 @@ impl Profile {
             samples: 0,
             quality: Quality::default(),
             losses: Losses::default(),
+            services: Services::default(),
+            application: Application::default(),
         }
     }
 
@@ -117,6 +131,13 @@ impl Profile {
         let mut overview = Self::empty(self.event, self.period);
         overview.add_overview(self);
         Self { without_ids: self.without_ids, ..overview }
+    }
+
+    /// How many samples were taken, before any filter and with those that were lost.
+    pub fn taken(&self) -> u64 {
+        let [gone, without_stacks] = LossKind::ALL.map(|kind| self.losses.count(kind));
+        let kept = self.quality.samples().saturating_add(without_stacks).max(self.samples);
+        kept.saturating_add(gone)
     }
 
     /// 1970 if unknown.
@@ -133,6 +154,8 @@ impl Profile {
         self.samples = self.samples.saturating_add(other.samples);
         self.quality.add(&other.quality);
         self.losses.extend(other.losses.iter());
+        self.services.extend(&other.services);
+        self.application.merge(&other.application);
     }
 
     /// For outputs with one number for each stack: samples, microseconds, bytes or a count.
@@ -188,4 +211,10 @@ pub fn usual_weight(unit: Unit, period: Duration) -> u64 {
         Unit::Bytes => 512 << 10,
         Unit::Count => 1,
     }
+}
+
+/// For a total of waits whose [`Sample::effective_count`](crate::samples::Sample) is not known.
+/// It is right for lengths that are distributed exponentially.
+fn assumed_effective_count(count: u64) -> u64 {
+    (count / 2).max(1)
 }

@@ -5,12 +5,16 @@ use std::{collections::BTreeMap, time::Duration};
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 
-use super::{Coverage, Profile, Stack, Sum, requests::RequestParts, stacks::Stacks, usual_weight};
+use super::{
+    Coverage, Profile, Stack, Sum, assumed_effective_count, requests::RequestParts, stacks::Stacks,
+    usual_weight,
+};
 use crate::{
+    application::Application,
     events::{Event, Unit},
     frames::{Location, Thread, intern},
     loss::Losses,
-    samples::{Batch, Quality, Sample, Sampling, Sink},
+    samples::{Batch, Quality, Sample, Sampling, Services, Sink},
     state::State,
 };
 
@@ -34,6 +38,8 @@ struct EventTotals {
     samples: u64,
     quality: Quality,
     losses: Losses,
+    services: Services,
+    application: Application,
 }
 
 impl Sink for Totals {
@@ -64,15 +70,16 @@ impl EventTotals {
         self.coverage.add(batch.span.clone());
         self.quality.add(&sampling.quality);
         self.losses.extend(batch.losses.iter().filter(|loss| loss.concerns(event)));
+        self.services.extend(&batch.services);
+        self.application.merge(&batch.application);
         let period = self.period.get_or_insert(sampling.period);
         self.has_mixed_periods |= *period != sampling.period;
         *period = sampling.period.min(*period);
         let usual = usual_weight(event.unit, sampling.period);
         let mut sums: IndexMap<_, Sum, RandomState> = IndexMap::default();
         for sample in batch.samples.iter().filter(|sample| sample.event == event) {
-            let samples = sample.draws(batch.is_timed);
-            self.samples = self.samples.saturating_add(samples);
-            let variance = variance(sample, samples, usual);
+            self.samples = self.samples.saturating_add(sample.draws(batch.is_timed));
+            let variance = variance(sample, batch.is_timed, usual);
             let request = sample.request.filter(|_| keeps_requests);
             *sums.entry((sample.thread, sample.state, sample.stack, request)).or_default() +=
                 Sum { count: sample.count, weight: sample.weight, variance };
@@ -128,16 +135,25 @@ impl EventTotals {
             samples: self.samples,
             quality,
             losses: self.losses,
+            services: self.services,
+            application: self.application,
         }
     }
 }
 
-/// A weight that comes in lumps of some size, by chance, varies by the product of the two. The
-/// measured part of a wait is no lump, and counts as if the timer had sampled it.
-fn variance(sample: &Sample, samples: u64, usual_weight: u64) -> f64 {
-    let drawn = sample.weight.saturating_sub(sample.duration);
-    let is_one =
-        samples == 1 || ([Unit::CpuTime, Unit::Count].contains(&sample.event.unit) && samples != 0);
-    let lump = if is_one { (drawn / samples).max(usual_weight) } else { usual_weight };
-    sample.weight as f64 * lump.min(sample.weight) as f64
+/// The sum of the squares of the weights of the samples that this one adds up. Where a file has
+/// only their total, it is an estimate.
+fn variance(sample: &Sample, is_timed: bool, usual_weight: u64) -> f64 {
+    let Sample { weight, count, .. } = *sample;
+    let is_wait = sample.event.unit == Unit::ThreadTime && sample.state != Some(State::Running);
+    let weight_of_each = match sample.event.unit {
+        _ if sample.effective_count != 0 => weight / u64::from(sample.effective_count),
+        Unit::Bytes if is_timed => weight,
+        // The count is of objects, and a sample stands for many small ones or for one large one.
+        Unit::Bytes => weight.checked_div(count).unwrap_or(0).max(usual_weight),
+        _ if is_wait && !is_timed => weight / assumed_effective_count(count),
+        Unit::ThreadTime => weight / count.max(1),
+        Unit::CpuTime | Unit::Count => weight.checked_div(count).unwrap_or(usual_weight),
+    };
+    weight as f64 * weight_of_each.min(weight) as f64
 }

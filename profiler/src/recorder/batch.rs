@@ -75,6 +75,7 @@ impl BatchBuilder {
             losses: self.losses,
             notes: self.notes,
             programs: self.programs,
+            ..Batch::default()
         };
         own_work::set_apart(&mut batch);
         self.waits.explain(&mut batch);

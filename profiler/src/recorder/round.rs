@@ -144,12 +144,11 @@ fn share_out_lost(mut lost: u64, span: &Span, batches: &mut [(Arc<Labels>, Batch
     let all = batches.iter().flat_map(|(_, batch)| batch.events.values());
     let mut others: u64 = all.map(|sampling| sampling.quality.samples()).sum();
     for (_, batch) in batches {
-        for (event, sampling) in &mut batch.events {
+        for (event, sampling) in &batch.events {
             let own = sampling.quality.samples();
             let share = (u128::from(lost) * u128::from(own)).checked_div(others.into());
             let samples = share.map_or(lost, |share| share as u64);
             (lost, others) = (lost - samples, others - own);
-            sampling.quality.lost += samples;
             if samples != 0 {
                 let (span, event) = (span.clone(), Some(*event));
                 batch.losses.push(Loss { span, event, samples, kind: LossKind::Samples });

@@ -42,7 +42,7 @@ impl Sink for Contention {
         }
         let mut places = HashMap::default();
         let mut place_of =
-            |stack| places.entry(stack).or_insert_with(|| short_name(place(table, stack))).clone();
+            |stack| places.entry(stack).or_insert_with(|| short_name(place(batch, stack))).clone();
         for ((waiter, stack, thread), weight) in sums {
             let holder = place_of(stack);
             self.total = self.total.saturating_add(weight);

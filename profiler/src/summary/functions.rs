@@ -8,8 +8,8 @@ use crate::{
     profile::{Profile, Sum},
 };
 
-/// Their waits are idle ones, and would outweigh all others.
-const VM_THREADS: &str = "[threads that run no Java]";
+/// The row that the JVM's own threads share in tables of waits, which they would otherwise fill.
+pub const THREADS_WITHOUT_JAVA: &str = "[threads that run no Java]";
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Times {
@@ -56,7 +56,10 @@ pub fn times(profile: &Profile) -> IndexMap<&str, Times, RandomState> {
             }
         }
     }
-    times.insert(VM_THREADS, Times { own: without_java, total: without_java, is_java: false });
+    times.insert(
+        THREADS_WITHOUT_JAVA,
+        Times { own: without_java, total: without_java, is_java: false },
+    );
     times.retain(|_, times| times.total.weight != 0);
     times
 }

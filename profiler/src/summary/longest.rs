@@ -55,7 +55,7 @@ impl LongestWaits {
                     .lines(sample.stack)
                     .any(|it| it.kind == Kind::Marker && it.function.name == PINNED);
                 (
-                    short_name(place(table, sample.stack)),
+                    short_name(place(batch, sample.stack)),
                     is_pinned,
                     table.lines(sample.stack).any(|it| it.kind.is_java()),
                 )

@@ -22,18 +22,20 @@ use std::{
     fmt::Write,
 };
 
-use self::{
-    contention::Contention, longest::LongestWaits, stalls::Stalls, tally::Tally,
-    timeline::Timelines,
-};
 pub use self::{
-    functions::{Times, times},
+    application::charge,
+    functions::{THREADS_WITHOUT_JAVA, times},
     quality::quality,
     requests::{Key as RequestKey, Outline, Question, Requests},
     scale::Scale,
     stalls::describe as describe_stall,
 };
+use self::{
+    contention::Contention, longest::LongestWaits, stalls::Stalls, tally::Tally,
+    timeline::Timelines,
+};
 use crate::{
+    application::Application,
     events::{Event, Unit},
     profile::{Profile, Totals},
     samples::{Batch, Sink},
@@ -101,6 +103,7 @@ impl Summary {
             };
             let pairs = (overview.event == Event::LOCK_HOLDER).then(|| self.contention.text());
             let parts = [
+                quality::of_losses(overview, origin),
                 pairs.unwrap_or_default(),
                 tables::write(tally),
                 self.waits.get(&overview.event).map(|it| it.text(origin)).unwrap_or_default(),
@@ -111,7 +114,19 @@ impl Summary {
             format!("{name}{}\n{}", heading(overview), parts.concat())
         };
         let events = Vec::from_iter(self.tallies.values().map(part)).join("\n");
-        events + &self.stalls.text(origin) + &self.notes()
+        let mut packages = Application::default();
+        self.tallies.values().for_each(|tally| packages.merge(&tally.overview.application));
+        let packages = application::describe_application(&packages);
+        events + &packages + &self.stalls.text(origin) + &self.notes()
+    }
+
+    /// What each event has lost, for a text that takes the summary's place.
+    pub fn losses(&self, origin: u64) -> String {
+        let of_event = |(event, tally): (&Event, &Tally)| {
+            let losses = quality::of_losses(&tally.overview, origin);
+            (!losses.is_empty()).then(|| format!("\n== {}\n{losses}", event.name))
+        };
+        self.tallies.iter().filter_map(of_event).collect()
     }
 
     pub fn notes(&self) -> String {

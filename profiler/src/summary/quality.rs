@@ -4,13 +4,9 @@ use std::fmt::Write;
 
 use jprof_common::record::Outcome;
 
-use super::tally::Tally;
+use super::{offset, tally::Tally};
 use crate::{
-    events::Event,
-    frames::FRAMES_LEFT_OUT,
-    loss::{LossKind, STACK_LOST},
-    profile::Profile,
-    text::share,
+    events::Event, frames::FRAMES_LEFT_OUT, loss::LossKind, profile::Profile, text::share,
 };
 
 /// With fewer, chance alone moves a share by over ten points in one recording of twenty.
@@ -43,6 +39,20 @@ pub fn quality(profile: &Profile, is_filtered: bool) -> String {
     text
 }
 
+/// Lines for what was lost and when. Times are given as offsets from `origin`.
+pub(super) fn of_losses(profile: &Profile, origin: u64) -> String {
+    let losses = profile.losses.describe(profile.taken());
+    let mut text = String::from_iter(losses.map(|loss| format!("Warning: {loss}.\n")));
+    let spans = || profile.losses.iter().map(|loss| &loss.span).filter(|span| span.start != 0);
+    if let Some((first, last)) =
+        spans().map(|it| it.start).min().zip(spans().map(|it| it.end).max())
+    {
+        let [first, last] = [first, last].map(|time| offset(time, origin));
+        let _ = writeln!(text, "The losses are between {first} and {last}.");
+    }
+    text
+}
+
 pub(super) fn of_depth(tally: &Tally) -> String {
     if tally.too_deep == 0 {
         return String::new();
@@ -53,20 +63,21 @@ pub(super) fn of_depth(tally: &Tally) -> String {
 
 fn of_stacks(profile: &Profile, is_filtered: bool) -> String {
     let quality = &profile.quality;
-    let without_stacks = profile.losses.count(LossKind::Stacks);
-    let lost = quality.lost.saturating_add(without_stacks);
+    let [gone, without_stacks] = LossKind::ALL.map(|kind| profile.losses.count(kind));
+    let lost = gone.saturating_add(without_stacks);
     let taken = quality.samples().saturating_add(lost);
     let is_empty = profile.total.weight == 0 && profile.samples == 0;
     if is_empty && is_filtered {
         return "No sample of this event passes the filters.\n".into();
     }
-    if is_empty && quality.lost == 0 {
+    if is_empty && lost == 0 {
         return format!(
             "{}. Put load on the JVM, or record for longer.\n",
             profile.event.words.why_empty
         );
     }
-    if taken == 0 {
+    // Other tools count what they have lost, and not how their walks ended.
+    if quality.samples() == 0 && (lost == 0 || profile.samples > without_stacks) {
         return too_few(profile).map(|text| format!("\n{text}")).unwrap_or_default();
     }
     let whole = quality.outcomes.get(&Outcome::Whole).copied().unwrap_or(0);
@@ -82,13 +93,6 @@ fn of_stacks(profile: &Profile, is_filtered: bool) -> String {
         if reasons.is_empty() { String::new() } else { format!(" ({})", reasons.join(", ")) },
         share(lost, taken),
     );
-    if without_stacks > 0 {
-        let _ = writeln!(
-            text,
-            "{} lost only their stacks, and count under {STACK_LOST}.",
-            share(without_stacks, taken)
-        );
-    }
     text.extend(too_few(profile));
     if quality.stale > 0 {
         let _ = writeln!(

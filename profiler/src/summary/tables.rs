@@ -2,10 +2,9 @@
 
 use std::{cmp::Reverse, fmt::Write};
 
-use super::{Scale, Times, pools::state_table, tally::Tally};
+use super::{Scale, functions::Times, pools::state_table, tally::Tally};
 use crate::{
     events::Unit,
-    frames::origin,
     text::{number, share, short_name},
 };
 
@@ -79,8 +78,9 @@ impl Tables {
         self.write(["self", "total"], tally.overview.event.words.leaves, by_self);
 
         // Otherwise the frames that start every thread would lead.
-        let has_own_code = rows.iter().any(|(name, times)| times.is_java && origin::is_own(name));
-        rows.retain(|(name, times)| times.is_java && (!has_own_code || origin::is_own(name)));
+        let application = &tally.overview.application;
+        let has_own_code = rows.iter().any(|(name, times)| times.is_java && application.owns(name));
+        rows.retain(|(name, times)| times.is_java && (!has_own_code || application.owns(name)));
         let passing = tally.only_passing_on();
         rows.sort_by_key(|(name, times)| (passing.contains(name), Reverse(times.total.weight)));
         rows.truncate(TOTAL_ROWS);

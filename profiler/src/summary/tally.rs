@@ -5,10 +5,11 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet, fast::RandomState};
 use indexmap::IndexMap;
 
-use super::{Times, application, pools::Pools, routes::Routes, times};
+use super::{application, functions::Times, pools::Pools, routes::Routes, times};
 use crate::{
+    application::library_row,
     events::Event,
-    frames::{FRAMES_LEFT_OUT, Location, origin},
+    frames::{FRAMES_LEFT_OUT, Location},
     profile::Profile,
     state::State,
 };
@@ -33,16 +34,15 @@ pub struct Tally {
 
 impl Tally {
     pub fn new(event: Event, period: Duration) -> Self {
-        let (functions, charges, calls, pools, routes, idle, too_deep) = Default::default();
         Self {
             overview: Profile::empty(event, period),
-            functions,
-            charges,
-            calls,
-            pools,
-            routes,
-            idle,
-            too_deep,
+            functions: IndexMap::default(),
+            charges: Default::default(),
+            calls: HashMap::default(),
+            pools: Pools::default(),
+            routes: Routes::default(),
+            idle: 0,
+            too_deep: 0,
         }
     }
 
@@ -69,7 +69,7 @@ impl Tally {
         for (charges, more) in self.charges.iter_mut().zip(application::charge(profile)) {
             for (name, more) in more {
                 let weight = charges.entry(name.into()).or_default();
-                *weight = weight.saturating_add(more);
+                *weight = weight.saturating_add(more.weight);
             }
         }
         self.add_calls(profile);
@@ -81,7 +81,7 @@ impl Tally {
                 .lines
                 .iter()
                 .rev()
-                .filter(|it| it.kind.is_java() && origin::is_own(&it.function.name));
+                .filter(|it| it.kind.is_java() && profile.application.owns(&it.function.name));
             Vec::from_iter(own.filter_map(|line| self.functions.get_index_of(&line.function.name)))
         };
         let of_locations = Vec::from_iter(profile.locations.iter().map(from_outermost));
@@ -103,9 +103,7 @@ impl Tally {
         // What a library waits for on its own is more work, and that is of no interest.
         if !own.is_empty() && !self.overview.event.has_states() {
             for (method, more) in of_libraries {
-                let library = origin::library_of(method).unwrap_or_default();
-                let weight =
-                    rows.entry(format!("[{library}*, not called by the application]")).or_default();
+                let weight = rows.entry(library_row(method)).or_default();
                 *weight = weight.saturating_add(*more);
             }
         }

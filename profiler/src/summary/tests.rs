@@ -2,6 +2,7 @@ use jprof_common::record::Outcome;
 
 use super::Summary;
 use crate::{
+    application::Inference,
     events::Event,
     examples::{PERIOD, SECOND, START, add, empty, varied},
     frames::{Kind, Location},
@@ -9,7 +10,8 @@ use crate::{
     state::State,
 };
 
-fn summary_of(batch: Batch) -> String {
+fn summary_of(mut batch: Batch) -> String {
+    Inference::default().apply(&mut batch);
     let mut summary = Summary::default();
     summary.add(&batch);
     summary.text(START, false)
@@ -25,6 +27,8 @@ fn only_cpu() -> Batch {
 fn the_summary_counts_recursion_once_and_accounts_for_every_sample() {
     let expected = "\
 9 samples in 2.0 s at 100 Hz, 0.09 s of CPU time (0.045 cores)
+Warning: 10.0% of the samples (1) were lost, so the amounts are too low.
+The losses are between 1.00s and 1.50s.
 
    cores   share  Routes and other spans
    0.005   11.1%  GET /größe�[2J
@@ -128,6 +132,7 @@ fn batches_add_up_and_methods_that_only_pass_a_call_on_come_last() {
             &format!("a.A.a a.A.b a.A.c a.A.d a.A.e a.A.f a.Z.serve {leaf}"),
             0,
         );
+        Inference::default().apply(&mut batch);
         summary.add(&batch);
     }
     let text = summary.text(START, false);
@@ -181,6 +186,7 @@ fn idle_time_is_set_apart_and_a_wait_that_spans_batches_is_listed_whole() {
             (wait.duration, wait.weight) = (2 * SECOND - offset, 2 * SECOND - offset);
             (wait.count, wait.state) = (1 - number, Some(state));
         }
+        Inference::default().apply(&mut batch);
         summary.add(&batch);
     }
     let text = summary.text(START, false);

@@ -49,6 +49,13 @@ impl Service {
     }
 }
 
+/// The class that a program's jar starts. `None` for a program that runs no jar.
+pub fn main_class_of_jar(process: &Process) -> Option<String> {
+    let launch =
+        Launch { arguments: process.arguments(), options: Vec::new(), environment: Vec::new() };
+    Jar::of(process, launch.jar()?).main_class
+}
+
 /// What a JVM was started with.
 struct Launch {
     arguments: Vec<String>,

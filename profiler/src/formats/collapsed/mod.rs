@@ -14,9 +14,10 @@ use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
 pub(super) use self::read::sample_of_amount;
-use super::{Format, Writer};
+use super::{Format, Writer, remarks};
 use crate::{
     diff::Comparison,
+    events::Event,
     frames::Thread,
     profile::{Profile, Sum},
     text::printable,
@@ -40,6 +41,10 @@ pub static FORMAT: Format = Format {
 fn write(profiles: &[Profile], into: &mut dyn Write) -> io::Result<()> {
     profiles.iter().try_for_each(|profile| {
         header::write(profile, into)?;
+        // Like the header, each is both a comment and a stack with no amount.
+        for line in remarks::lines([profile]).iter().filter(|_| profile.event != Event::UNKNOWN) {
+            writeln!(into, "# {line} 0")?;
+        }
         write_lines([profile], into, |sum| profile.amount(sum), |[amount]| amount.to_string())
     })
 }
@@ -47,6 +52,7 @@ fn write(profiles: &[Profile], into: &mut dyn Write) -> io::Result<()> {
 /// Two amounts on each line, from which `flamegraph.pl` draws a difference.
 fn write_difference(comparisons: &[Comparison], into: &mut dyn Write) -> io::Result<()> {
     comparisons.iter().try_for_each(|comparison| {
+        comparison.caveats().iter().try_for_each(|caveat| writeln!(into, "# {caveat} 0 0"))?;
         let spell = |weights: [u64; 2]| {
             let [before, after] =
                 comparison.amounts(weights.map(|weight| Sum { weight, ..Sum::default() }));

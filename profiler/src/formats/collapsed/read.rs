@@ -15,6 +15,7 @@ use crate::{
     formats::{
         ReadError, Reading, guess,
         reading::{TableBuilder, check_depth},
+        remarks::Remarks,
     },
     frames::{Location, Thread},
     profile::weight_of_one,
@@ -74,6 +75,8 @@ pub fn read(source: &mut dyn BufRead, reading: &mut Reading<'_>) -> Result<(), R
 struct File {
     /// The last one that was read. Files that were joined have several.
     header: Option<Header>,
+    /// Those that have followed that header.
+    remarks: Remarks,
     /// Those that have not been delivered yet.
     stacks: Stacks,
     /// The event of stacks that had no header, if there were any.
@@ -97,10 +100,11 @@ impl File {
                 if self.header.is_some() || self.has_stacks {
                     self.deliver(reading)?;
                 }
-                self.header = Some(header);
+                (self.header, self.remarks) = (Some(header), Remarks::default());
                 self.has_line_with_one_amount |= !line.ends_with(" 0 0");
             }
             if line.is_empty() || line.starts_with("# ") {
+                self.remarks.read(line.trim_start_matches("# "));
                 continue;
             }
             match split_amount(line) {
@@ -137,7 +141,10 @@ impl File {
             self.assumed_event = Some(assumed.event);
         }
         let stacks = std::mem::take(&mut self.stacks);
-        reading.deliver(stacks.finish(self.header.as_ref().unwrap_or(&assumed)))
+        let mut batch = stacks.finish(self.header.as_ref().unwrap_or(&assumed));
+        self.remarks.apply(&mut batch);
+        self.remarks.forget_counts();
+        reading.deliver(batch)
     }
 
     fn notices(&self) -> impl Iterator<Item = String> + use<> {

@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{events::Unit, profile::Profile, samples::Span, state::State, summary::Scale};
+use crate::{
+    diff::Uncertainty, events::Unit, loss::Loss, profile::Profile, samples::Span, state::State,
+    summary::Scale,
+};
 
 /// The kind of the frame that names a thread which runs no Java.
 pub const THREAD_KIND: &str = "thread";
@@ -13,6 +16,8 @@ pub struct Data {
     pub title: String,
     pub programs: Vec<(u32, String)>,
     pub notes: Vec<String>,
+    /// The lines of [`crate::formats::remarks`], which only jprof reads. Earlier releases wrote none.
+    pub remarks: Option<Vec<String>>,
     /// In nanoseconds since 1970. Zero if unknown.
     pub origin: u64,
     pub is_timed: bool,
@@ -74,6 +79,9 @@ pub struct EventData {
     pub length: u64,
     pub covered: Vec<(i64, i64)>,
     pub quality: String,
+    pub losses: Vec<LossData>,
+    /// What the losses come to, as clauses.
+    pub loss_notes: Vec<String>,
     pub rows: Columns,
     pub difference: Option<Difference>,
 }
@@ -99,6 +107,22 @@ impl EventData {
             covered: profile.coverage.spans().map(offsets).collect(),
             ..Self::default()
         }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct LossData {
+    start: i64,
+    end: i64,
+    samples: u64,
+    /// "samples" or "stacks".
+    kind: String,
+}
+
+impl LossData {
+    pub fn new(Loss { span, samples, kind, .. }: &Loss, origin: u64) -> Self {
+        let [start, end] = [span.start, span.end].map(|time| offset(time, origin));
+        Self { start, end, samples: *samples, kind: kind.name().into() }
     }
 }
 
@@ -129,16 +153,16 @@ pub struct Columns {
 
 /// Has an amount for each row, in place of its weight.
 #[derive(Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(default, rename_all = "camelCase")]
 pub struct Difference {
     pub unit: String,
     /// Each of these is before, and after.
     pub amounts: [Vec<f32>; 2],
     pub variances: [Vec<f32>; 2],
-    /// What one sample usually weighs.
-    pub usual_lumps: [f64; 2],
-    /// The standard errors within which a change is noise.
-    pub noise: f64,
+    pub uncertainty: Uncertainty,
+    /// Whether the page opens with idle time shown.
+    pub shows_idle: bool,
+    pub caveats: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]

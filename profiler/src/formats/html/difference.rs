@@ -11,9 +11,9 @@ use super::{
     write::write_page,
 };
 use crate::{
-    diff::{Comparison, NOISE},
+    diff::{Comparison, Uncertainty},
     frames::Thread,
-    profile::{Sum, usual_weight},
+    profile::Sum,
     summary::heading,
     text::printable,
 };
@@ -52,7 +52,6 @@ fn event_data(comparison: &Comparison, sums: &Sums, places: &[u32]) -> EventData
     let Comparison { before, after, scales, .. } = comparison;
     let column =
         |cell: &dyn Fn(&[Sum; 2]) -> f64| sums.values().map(|it| cell(it) as f32).collect();
-    let usual = [before, after].map(|it| usual_weight(it.event.unit, it.period) as f64);
     EventData {
         quality: format!("Before: {}. After: {}.", heading(before), heading(after)),
         rows: Columns {
@@ -65,10 +64,10 @@ fn event_data(comparison: &Comparison, sums: &Sums, places: &[u32]) -> EventData
         difference: Some(Difference {
             unit: scales[1].unit.into(),
             amounts: [0, 1].map(|side| column(&|sums| scales[side].of(sums[side].weight as f64))),
-            variances: [0, 1]
-                .map(|side| column(&|sums| scales[side].of(scales[side].of(sums[side].variance)))),
-            usual_lumps: [0, 1].map(|side| scales[side].of(usual[side])),
-            noise: NOISE,
+            variances: [0, 1].map(|side| column(&|sums| comparison.variance(side, sums[side]))),
+            uncertainty: Uncertainty::new(comparison),
+            shows_idle: comparison.shows_idle,
+            caveats: comparison.caveats(),
         }),
         ..EventData::without_rows(after, 0)
     }

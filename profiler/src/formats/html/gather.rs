@@ -9,14 +9,14 @@ use foldhash::{HashMap, fast::RandomState};
 use indexmap::IndexSet;
 
 use super::{
-    data::{Data, EventData, RequestData, offset, state_number},
+    data::{Data, EventData, LossData, RequestData, offset, state_number},
     rows::{Key, Row, Rows},
     tables::{Node, Tables, spelled_label},
     write::write_page,
 };
 use crate::{
     events::Event,
-    formats::{Gatherer, Provenance},
+    formats::{Gatherer, Provenance, remarks},
     frames::{FRAMES_LEFT_OUT, intern},
     process::Pid,
     profile::{Coverage, Profile, Sum},
@@ -66,7 +66,13 @@ impl Sink for Page {
             .extend(batch.notes.iter().take(MAX_NOTES.saturating_sub(self.notes.len())).cloned());
         for (event, sampling) in &batch.events {
             let new = || Profile::empty(*event, sampling.period);
-            let mut part = Profile { quality: sampling.quality.clone(), ..new() };
+            let mut part = Profile {
+                quality: sampling.quality.clone(),
+                services: batch.services.clone(),
+                application: batch.application.clone(),
+                ..new()
+            };
+            part.losses.extend(batch.losses.iter().filter(|loss| loss.concerns(*event)));
             part.coverage.add(batch.span.clone());
             let first = || Gathered { overview: new(), rows: Rows::default(), abridged: 0 };
             self.events.entry(*event).or_insert_with(first).overview.add_overview(&part);
@@ -249,6 +255,8 @@ impl Page {
         let columns = |rows: Rows| rows.columns(if self.is_timed { origin } else { 0 }, &recorded);
         let event = |Gathered { overview, rows, abridged }| EventData {
             quality: quality(&overview, abridged, provenance.is_filtered),
+            losses: overview.losses.iter().map(|loss| LossData::new(loss, origin)).collect(),
+            loss_notes: overview.losses.describe(overview.taken()).collect(),
             rows: columns(rows),
             ..EventData::without_rows(&overview, origin)
         };
@@ -263,6 +271,7 @@ impl Page {
                 .collect(),
             origin,
             is_timed: self.is_timed,
+            remarks: Some(remarks::lines(self.events.values().map(|it| &it.overview))),
             events: self.events.into_values().map(event).collect(),
             stalls: columns(self.stalls),
             stall_titles: self.stall_titles.into_iter().collect(),

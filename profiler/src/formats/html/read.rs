@@ -20,6 +20,7 @@ use crate::{
     formats::{
         Limited, ReadError, Reading,
         reading::{TableBuilder, check_depth},
+        remarks::Remarks,
     },
     frames::{Function, Kind, Line, Location, Module, Thread},
     process::Pid,
@@ -123,14 +124,23 @@ fn batch(data: &Data, stored: &EventData, parents: &[u32]) -> Result<Batch, Read
         samples.push(Sample { count, weight, state, request, ..Sample::new(event, thread, stack) });
     }
     let start = stored.covered.first().map_or(0, |it| data.origin.saturating_add_signed(it.0));
-    Ok(Batch {
+    let mut batch = Batch {
         span: start..start.saturating_add(stored.length),
         events: [(event, Sampling::every(Duration::from_nanos(period)))].into(),
         table: stacks.table.finish(),
         samples,
         programs: data.programs.iter().map(|(pid, name)| (Pid(*pid), name.clone())).collect(),
         ..Batch::default()
-    })
+    };
+    if let Some(lines) = &data.remarks {
+        let mut remarks = Remarks::default();
+        lines.iter().for_each(|line| remarks.read(line));
+        remarks.apply(&mut batch);
+    } else {
+        let kept = batch.samples.iter().map(|it| it.draws(true)).fold(0, u64::saturating_add);
+        read_early::add_losses(&mut batch, &stored.quality, kept);
+    }
+    Ok(batch)
 }
 
 fn cell<T: Copy + Default>(column: &[T], row: usize) -> T {

@@ -1,7 +1,9 @@
-//! Reads the pages of format version 1, which have only totals.
+//! Reads what only the pages of earlier releases have: the totals of format version 1, and losses
+//! that were stored as a sentence.
 
 use std::time::{Duration, UNIX_EPOCH};
 
+use jprof_common::record::Outcome;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::read::{MAX_BYTES, StackReader, dangling, unpack};
@@ -9,6 +11,7 @@ use crate::{
     events::Event,
     formats::{ReadError, Reading, collapsed::sample_of_amount, guess, reading::ASSUMED_PERIOD},
     frames::Thread,
+    loss::{Loss, LossKind},
     samples::{Batch, Sampling, Span},
 };
 
@@ -18,6 +21,8 @@ const DATA_START: &str = r#"<script id="data" type="text/plain">"#;
 #[derive(Deserialize)]
 struct Data {
     heading: String,
+    #[serde(default)]
+    quality: String,
     names: Vec<String>,
     files: Vec<String>,
     threads: Vec<String>,
@@ -82,11 +87,43 @@ fn batch(data: &Data, event: Event) -> Result<Batch, ReadError> {
         guess::take_thread(&mut stack, &stacks.table);
         samples.push(sample_of_amount(event, period, thread, stacks.table.stack(&stack)?, amount));
     }
-    Ok(Batch {
+    let mut batch = Batch {
         span,
         events: [(event, Sampling::every(period))].into(),
         table: stacks.table.finish(),
         samples,
         ..Batch::default()
-    })
+    };
+    let kept = data.heading.split(' ').next().and_then(|it| it.parse().ok());
+    add_losses(&mut batch, &data.quality, kept.unwrap_or(data.stacks.len() as u64));
+    Ok(batch)
+}
+
+/// From "Stacks: 80.0% whole, 10.0% cut (truncated 10.0%), 10.0% lost", for a batch of one event
+/// that has about `kept` samples. The shares are kept, and the counts are estimates.
+pub fn add_losses(batch: &mut Batch, sentence: &str, kept: u64) {
+    let part = |percent: &str| match percent.trim_start_matches('(') {
+        "<0.1" => Some(0.0005),
+        ">99.9" => Some(0.9995),
+        percent => percent.parse::<f64>().ok().map(|it| (it / 100.0).clamp(0.0, 1.0)),
+    };
+    let before =
+        |word: &str| part(sentence.split_once(&format!("% {word}"))?.0.rsplit(' ').next()?);
+    let after = |word: &str| part(sentence.split_once(&format!("{word} "))?.1.split('%').next()?);
+    let Some(lost) = before("lost").filter(|it| *it > 0.0) else { return };
+    let taken = kept.max(1) as f64 / (1.0 - lost).max(0.0005);
+    for (event, sampling) in &mut batch.events {
+        for outcome in Outcome::ALL {
+            let part =
+                if outcome == Outcome::Whole { before("whole") } else { after(outcome.name()) };
+            let count = (taken * part.unwrap_or(0.0)).round() as u64;
+            sampling.quality.outcomes.extend((count != 0).then_some((outcome, count)));
+        }
+        batch.losses.push(Loss {
+            span: batch.span.clone(),
+            event: Some(*event),
+            samples: ((taken * lost).round() as u64).max(1),
+            kind: LossKind::Samples,
+        });
+    }
 }

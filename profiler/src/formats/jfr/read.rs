@@ -27,6 +27,7 @@ use super::{
 use crate::{
     events::{Event, StandardType},
     formats::{ReadError, Reading},
+    loss::{Loss, LossKind},
     samples::{Batch, Quality, Sampling},
     text::short_name,
 };
@@ -150,6 +151,8 @@ struct Survey {
     /// In jprof's files.
     events: BTreeMap<Event, Sampling>,
     has_only_totals: bool,
+    /// Earlier releases stored one count for each event and chunk, in place of `jprof.Loss` events.
+    losses: Vec<Loss>,
 }
 
 impl File {
@@ -165,6 +168,10 @@ impl File {
             // An event of a later release is reported by its type.
             let event = stacks.text(stored, "event")?.and_then(|name| Event::stored(&name));
             survey.events.extend(event.map(|event| (event, sampling(stored))));
+            if let Some(samples) = stored.number("lost").filter(|it| *it != 0 && event.is_some()) {
+                let span = chunk.header.span();
+                survey.losses.push(Loss { span, event, samples, kind: LossKind::Samples });
+            }
             Ok(())
         })?;
         Ok(survey)
@@ -189,7 +196,7 @@ impl File {
             sources
                 .retain(|(_, source)| source.event().is_some_and(|it| self.wanted.contains(&it)));
         }
-        let mut batch = Batch::default();
+        let mut batch = Batch { losses: survey.losses, ..Batch::default() };
         let of_stalls = stalls::TYPES.iter().filter_map(|name| Some((chunk.type_named(name)?, ())));
         chunk.each_event(&Vec::from_iter(of_stalls.filter(|_| is_own_file)), |stored, ()| {
             stalls::read(stored, &header, &mut stacks, &mut batch)
@@ -242,7 +249,7 @@ impl File {
 }
 
 fn sampling(stored: &Object<'_>) -> Sampling {
-    let [outcomes @ .., lost, stale, approximate, guessed, thinned, missed_contexts, untracked] =
+    let [outcomes @ .., stale, approximate, guessed, thinned, missed_contexts, untracked] =
         QUALITY_FIELDS.map(|name| stored.number(name).unwrap_or(0));
     let outcomes =
         Outcome::ALL.into_iter().zip(outcomes).filter(|(_, count)| *count != 0).collect();
@@ -250,7 +257,6 @@ fn sampling(stored: &Object<'_>) -> Sampling {
         period: Duration::from_nanos(stored.number("period").unwrap_or(0).max(1)),
         quality: Quality {
             outcomes,
-            lost,
             stale,
             approximate,
             guessed,

@@ -158,6 +158,7 @@ impl<'s> SampleReader<'s> {
             time: self.header.time(stored.number(layout.start).unwrap_or(0)),
             duration,
             count,
+            effective_count: 0,
             weight,
             object_bytes,
             thread,

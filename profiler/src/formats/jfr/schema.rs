@@ -54,6 +54,9 @@ pub enum Type {
     LiveObject,
     Malloc,
     ActiveSetting,
+    Loss,
+    Service,
+    Application,
     Sampling,
 }
 
@@ -65,6 +68,9 @@ pub const PAUSE: &str = "jprof.Pause";
 pub const THROTTLE: &str = "jprof.Throttle";
 pub const NOTE: &str = "jprof.Note";
 pub const PROGRAM: &str = "jprof.Program";
+pub const LOSS: &str = "jprof.Loss";
+pub const SERVICE: &str = "jprof.Service";
+pub const APPLICATION: &str = "jprof.Application";
 pub const ACTIVE_SETTING: &str = "jdk.ActiveSetting";
 pub const EXECUTION: &str = "jdk.ExecutionSample";
 pub const CPU_TIME_SAMPLE: &str = "jdk.CPUTimeSample";
@@ -74,13 +80,12 @@ pub const FREE: &str = "profiler.Free";
 pub const MONITOR_ENTER: &str = "jdk.JavaMonitorEnter";
 pub const THREAD_PARK: &str = "jdk.ThreadPark";
 /// The fields of `jprof.Sampling` that count samples, after those for each outcome of a walk.
-pub const QUALITY_FIELDS: [&str; 12] = [
+pub const QUALITY_FIELDS: [&str; 11] = [
     "whole",
     "truncated",
     "unreadableStack",
     "unknownCode",
     "badFrame",
-    "lost",
     "stale",
     "approximate",
     "guessed",
@@ -203,7 +208,7 @@ const ANNOTATIONS: [(Type, &str, Fields<'static>, bool); 6] = [
 ];
 
 /// Those that a chunk declares only if it has a use for them.
-const OPTIONAL_EVENTS: [(Type, &str, &str, Fields<'static>); 13] = [
+const OPTIONAL_EVENTS: [(Type, &str, &str, Fields<'static>); 16] = [
     (
         Type::ActiveSetting,
         ACTIVE_SETTING,
@@ -308,6 +313,19 @@ const OPTIONAL_EVENTS: [(Type, &str, &str, Fields<'static>); 13] = [
     ),
     (Type::Note, NOTE, "jprof note", &[START, ("text", TEXT)]),
     (Type::Program, PROGRAM, "jprof program", &[START, ("pid", LONG), ("name", TEXT)]),
+    (
+        Type::Loss,
+        LOSS,
+        "jprof loss",
+        &[START, DURATION, ("count", LONG), ("kind", TEXT), ("event", TEXT)],
+    ),
+    (Type::Service, SERVICE, "jprof service", &[START, ("pid", LONG), ("name", TEXT)]),
+    (
+        Type::Application,
+        APPLICATION,
+        "jprof application",
+        &[START, ("prefix", TEXT), ("basis", TEXT)],
+    ),
 ];
 
 struct Node {

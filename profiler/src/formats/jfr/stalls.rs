@@ -1,23 +1,27 @@
-//! What a chunk has beside its samples: pauses, throttling, notes and the names of programs.
+//! What a chunk has beside its samples: pauses, throttling, losses, notes, and the names of
+//! programs, services and the application.
 
 use super::{
     chunk::Object,
     encoding::{Encoder, Header},
     read_stacks::StackReader,
-    schema::{NOTE, PAUSE, PROGRAM, THROTTLE, Type},
+    schema::{APPLICATION, LOSS, NOTE, PAUSE, PROGRAM, SERVICE, THROTTLE, Type},
 };
 use crate::{
+    application::{Application, Basis},
+    events::Event,
     formats::ReadError,
+    loss::{Loss, LossKind},
     process::Pid,
     samples::{Batch, CpuLimit, Pause, Stall, StallCause},
 };
 
-pub const TYPES: [&str; 4] = [PAUSE, THROTTLE, NOTE, PROGRAM];
+pub const TYPES: [&str; 7] = [PAUSE, THROTTLE, LOSS, NOTE, PROGRAM, SERVICE, APPLICATION];
 
 /// `ticks` converts a time. Returns the types that it has used.
 pub fn write(batch: &Batch, ticks: impl Fn(u64) -> u64, into: &mut Encoder) -> Vec<Type> {
     let mut used = Vec::new();
-    let mut event = |kind: Type, numbers: &[u64], texts: &[&String]| {
+    let mut event = |kind: Type, numbers: &[u64], texts: &[&str]| {
         used.extend((!used.contains(&kind)).then_some(kind));
         into.event(kind as u64, |fields| {
             texts.iter().fold(fields.numbers(numbers), |fields, text| fields.text(text));
@@ -43,6 +47,17 @@ pub fn write(batch: &Batch, ticks: impl Fn(u64) -> u64, into: &mut Encoder) -> V
     for (process, name) in &batch.programs {
         event(Type::Program, &[ticks(batch.span.start), process.0.into()], &[name]);
     }
+    for Loss { span, event: lost, samples, kind } in &batch.losses {
+        let numbers = [ticks(span.start), span.end.saturating_sub(span.start), *samples];
+        event(Type::Loss, &numbers, &[kind.name(), lost.map_or("", |it| it.name)]);
+    }
+    for (process, name) in batch.services.iter() {
+        event(Type::Service, &[ticks(batch.span.start), process.0.into()], &[name]);
+    }
+    let basis = batch.application.basis().name();
+    for package in batch.application.stored_packages() {
+        event(Type::Application, &[ticks(batch.span.start)], &[package, basis]);
+    }
     used
 }
 
@@ -55,6 +70,8 @@ pub fn read<'a>(
 ) -> Result<(), ReadError> {
     let number = |name| stored.number(name).unwrap_or(0);
     let mut text = |name| stacks.text(stored, name).map(Option::unwrap_or_default);
+    let start = header.time(number("startTime"));
+    let span = start..start.saturating_add(header.nanos(number("duration") as i64).max(0) as u64);
     let cause = match &*stored.kind.name {
         PAUSE => StallCause::Pause(Pause {
             operation: text("operation")?,
@@ -73,10 +90,25 @@ pub fn read<'a>(
             return text("name")
                 .map(|name| _ = into.programs.insert(Pid(number("pid") as u32), name));
         }
+        LOSS => {
+            let (kind, name) = (LossKind::named(&text("kind")?), text("event")?);
+            // The loss of an event that only a later release knows is left out, as its samples are.
+            let event = Event::stored(&name);
+            if let Some(kind) = kind.filter(|_| event.is_some() || name.is_empty()) {
+                into.losses.push(Loss { span, event, samples: number("count"), kind });
+            }
+            return Ok(());
+        }
+        SERVICE => {
+            return text("name").map(|it| into.services.insert(Pid(number("pid") as u32), &it));
+        }
+        APPLICATION => {
+            let basis = Basis::named(&text("basis")?).unwrap_or_default();
+            return text("prefix")
+                .map(|it| into.application.merge(&Application::new(basis, [&*it])));
+        }
         _ => return text("text").map(|note| _ = into.notes.insert(note)),
     };
-    let start = header.time(number("startTime"));
-    let span = start..start.saturating_add(header.nanos(number("duration") as i64).max(0) as u64);
     into.stalls.push(Stall { process: Pid(number("pid") as u32), span, cause });
     Ok(())
 }

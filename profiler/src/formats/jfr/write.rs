@@ -137,7 +137,6 @@ impl ChunkWriter<'_> {
                 .numbers(&[period.as_nanos() as u64, is_timed.into()]);
             fields.numbers(&Outcome::ALL.map(|it| quality.outcomes.get(&it).copied().unwrap_or(0)));
             fields.numbers(&[
-                quality.lost,
                 quality.stale,
                 quality.approximate,
                 quality.guessed,

@@ -32,11 +32,23 @@ const THREAD_NAME: &str = "thread_name";
 const THREAD_ID: &str = "thread_id";
 const PROCESS_ID: &str = "pid";
 const STATE: &str = "state";
+/// A number, which a total of very unequal waits has. See [`crate::samples::Sample::effective_count`].
+const EFFECTIVE_COUNT: &str = "effective_count";
 /// A comment with this beginning names a key of the logging context.
 const CONTEXT_COMMENT: &str = "jprof: logging context key ";
 
 /// The label for a key of the logging context, which must not pass for one of jprof's own.
 pub fn context_label(key: &str) -> Cow<'_, str> {
-    let own = [THREAD_NAME, "thread", THREAD_ID, PROCESS_ID, STATE, TRACE_ID, SPAN_ID, SPAN_NAME];
+    let own = [
+        THREAD_NAME,
+        "thread",
+        THREAD_ID,
+        PROCESS_ID,
+        STATE,
+        EFFECTIVE_COUNT,
+        TRACE_ID,
+        SPAN_ID,
+        SPAN_NAME,
+    ];
     if own.contains(&key) { format!("context_{key}").into() } else { key.into() }
 }

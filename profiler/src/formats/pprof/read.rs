@@ -16,7 +16,7 @@ use prost::{
 };
 
 use super::{
-    CONTEXT_COMMENT, JVM_MAPPING, PROCESS_ID, STATE, THREAD_ID, THREAD_NAME,
+    CONTEXT_COMMENT, EFFECTIVE_COUNT, JVM_MAPPING, PROCESS_ID, STATE, THREAD_ID, THREAD_NAME,
     columns::{self, Column},
     context_label,
 };
@@ -25,6 +25,7 @@ use crate::{
     formats::{
         Limited, ReadError, Reading, guess,
         reading::{TableBuilder, check_depth},
+        remarks::Remarks,
     },
     frames::{Function, Kind, Line, Location, Module, Thread, UNKNOWN_CODE},
     process::Pid,
@@ -37,6 +38,7 @@ use crate::{
 
 const MAX_FILE_BYTES: u64 = 512 << 20;
 const MAX_FIELD_BYTES: usize = 4 << 20;
+const MAX_REMARKS: usize = 1 << 16;
 const MAX_CONTEXT_COMMENTS: usize = 64;
 /// No label of the logging context has a longer name.
 const MAX_KEY_BYTES: usize = 128;
@@ -177,6 +179,10 @@ impl<'a> Reader<'a> {
         };
         let state = sample.label.iter().find_map(|label| self.state(label));
         let request = self.request(&sample.label)?;
+        let is_effective_count = |label: &&pprof::Label| {
+            label.number > 0 && text(self.file, label.key).is_ok_and(|key| key == EFFECTIVE_COUNT)
+        };
+        let effective_count = sample.label.iter().find(is_effective_count).map(|it| it.number);
         for column in columns {
             let state = state.filter(|_| column.event.has_states());
             let count = column.count.map_or(Ok(0), value)?;
@@ -185,8 +191,10 @@ impl<'a> Reader<'a> {
                 None => count.saturating_mul(usual_weight(column.event.unit, column.period)),
             };
             if (count, weight) != (0, 0) {
+                let variance =
+                    effective_count.map_or(0.0, |it| (weight as f64).powi(2) / it as f64);
                 *self.sums.entry((column.event, thread, stack, request, state)).or_default() +=
-                    Sum { count, weight, variance: 0.0 };
+                    Sum { count, weight, variance };
             }
         }
         Ok(())
@@ -231,7 +239,7 @@ impl<'a> Reader<'a> {
                 THREAD_NAME | "thread" => name = label.text,
                 THREAD_ID => id = label.number,
                 PROCESS_ID => process = label.number,
-                TRACE_ID | SPAN_ID | SPAN_NAME => {}
+                TRACE_ID | SPAN_ID | SPAN_NAME | EFFECTIVE_COUNT => {}
                 key if key.len() <= MAX_KEY_BYTES && self.context_keys.contains_key(key) => {}
                 _ if self.state(label).is_some() => {}
                 other => {
@@ -320,10 +328,11 @@ impl<'a> Reader<'a> {
     fn finish(self, columns: &[Column]) -> Batch {
         let [time, length] =
             [self.file.time_nanos, self.file.duration_nanos].map(|it| it.max(0) as u64);
-        let sample = |((event, thread, stack, request, state), Sum { count, weight, .. })| Sample {
+        let sample = |((event, thread, stack, request, state), sum): (_, Sum)| Sample {
             time,
-            count,
-            weight,
+            count: sum.count,
+            effective_count: sum.effective_count().unwrap_or(0),
+            weight: sum.weight,
             state,
             request,
             ..Sample::new(event, thread, stack)
@@ -335,6 +344,10 @@ impl<'a> Reader<'a> {
             samples: self.sums.into_iter().map(sample).collect(),
             ..Batch::default()
         };
+        let mut remarks = Remarks::default();
+        let comments = self.file.comment.iter().filter_map(|it| text(self.file, *it).ok());
+        comments.take(MAX_REMARKS).for_each(|comment| remarks.read(comment));
+        remarks.apply(&mut batch);
         guess::refine_kinds(&mut batch);
         batch
     }

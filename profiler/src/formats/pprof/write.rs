@@ -12,11 +12,13 @@ use jprof_proto::pprof;
 use prost::Message;
 
 use super::{
-    CONTEXT_COMMENT, JVM_MAPPING, PROCESS_ID, STATE, THREAD_ID, THREAD_NAME, context_label,
+    CONTEXT_COMMENT, EFFECTIVE_COUNT, JVM_MAPPING, PROCESS_ID, STATE, THREAD_ID, THREAD_NAME,
+    context_label,
 };
 use crate::{
     diff::Comparison,
     events::Unit,
+    formats::remarks,
     frames::{Location, Module},
     profile::{Coverage, Profile, Stack, Sum},
     request::Request,
@@ -36,7 +38,7 @@ pub enum Labelling {
 pub fn profiles(profiles: &[Profile], into: &mut dyn Write) -> io::Result<()> {
     let parts =
         profiles.iter().enumerate().map(|(column, profile)| Part { profile, column, factor: None });
-    write(&Vec::from_iter(profiles), parts.collect(), into)
+    write(&Vec::from_iter(profiles), parts.collect(), remarks::lines(profiles), into)
 }
 
 /// As `pprof -diff_base` makes it: what was before is negative, and has a label.
@@ -50,7 +52,11 @@ pub fn difference(comparisons: &[Comparison], into: &mut dyn Write) -> io::Resul
             Part { profile: &it.after, column, factor: None },
         ]
     });
-    write(&Vec::from_iter(comparisons.iter().map(|it| &it.after)), parts.collect(), into)
+    let caveats = comparisons.iter().flat_map(|it| {
+        it.caveats().into_iter().map(|caveat| format!("{}: {caveat}", it.after.event.name))
+    });
+    let columns = Vec::from_iter(comparisons.iter().map(|it| &it.after));
+    write(&columns, parts.collect(), caveats.collect(), into)
 }
 
 struct Part<'a> {
@@ -65,6 +71,7 @@ struct Part<'a> {
 fn write<'a>(
     columns: &[&'a Profile],
     parts: Vec<Part<'a>>,
+    comments: Vec<String>,
     into: &mut dyn Write,
 ) -> io::Result<()> {
     let (mut gzip, mut tables) = (GzEncoder::new(into, Compression::default()), Tables::new());
@@ -92,9 +99,10 @@ fn write<'a>(
         let names = &profile.event.pprof;
         (*profile, [if columns.len() == 1 { names.count } else { names.own_count }, names.weight])
     };
-    gzip.write_all(
-        &without_samples(&Vec::from_iter(columns.iter().map(named)), tables).encode_to_vec(),
-    )?;
+    let comments = Vec::from_iter(comments.into_iter().map(|comment| tables.text(comment)));
+    let mut rest = without_samples(&Vec::from_iter(columns.iter().map(named)), tables);
+    rest.comment.extend(comments);
+    gzip.write_all(&rest.encode_to_vec())?;
     gzip.finish().map(drop)
 }
 
@@ -280,6 +288,12 @@ impl<'a> Tables<'a> {
             let numbers = [(THREAD_ID, thread.id), (PROCESS_ID, thread.process)];
             label.extend(numbers.into_iter().filter(|(_, id)| id.0 != 0).map(|(key, id)| {
                 pprof::Label { key: self.text(key), text: 0, number: id.0.into() }
+            }));
+            let count = sum.effective_count().filter(|_| profile.event.has_waits());
+            label.extend(count.map(|count| pprof::Label {
+                key: self.text(EFFECTIVE_COUNT),
+                text: 0,
+                number: count.into(),
             }));
         }
         pprof::Sample {

@@ -88,10 +88,10 @@ impl<'a> Doings<'a> {
     }
 
     fn place(&mut self, stack: u32) -> Place {
-        let table = &self.batch.table;
+        let batch = self.batch;
         let new = || {
             let [method, callee] =
-                [place(table, stack), callee(table, stack)].map(|it| short_name(it).into());
+                [place(batch, stack), callee(batch, stack)].map(|it| short_name(it).into());
             Place { method, callee }
         };
         self.places.entry(stack).or_insert_with(new).clone()

@@ -35,6 +35,8 @@
  * @property {number} length
  * @property {[start: number, end: number][]} covered
  * @property {string} quality
+ * @property {{start: number, end: number, samples: number, kind: "samples" | "stacks"}[]} losses
+ * @property {string[]} lossNotes
  * @property {Columns} rows
  * @property {Difference | null} difference
  */
@@ -42,7 +44,8 @@
 /**
  * @typedef {{length: number, resolution: number, exactAbove: number} & Record<ColumnName, number[]>} Columns
  * @typedef {"gaps" | "durations" | "surpluses" | "counts" | "threads" | "stacks" | "states" | "labels" | "requests" | "holderRequests" | "waiterThreads" | "waiterStacks"} ColumnName
- * @typedef {{unit: string, amounts: number[][], variances: number[][], usualLumps: number[], noise: number}} Difference
+ * @typedef {{unit: string, amounts: number[][], variances: number[][], uncertainty: Uncertainty, showsIdle: boolean, caveats: string[]}} Difference
+ * @typedef {{noise: number, ratios: number[], lostFall: number, lostRise: number}} Uncertainty
  */
 
 /**

@@ -20,10 +20,10 @@ const MAX_PLACES = 4;
  */
 export function lookOf(box, event, all) {
   if (event.data.difference) {
-    const { direction, signed, relative } = event.compare(box.measure);
+    const { direction, signed, relative, isChange } = event.compare(box.measure);
     const [colour, sign] = CHANGE_LOOKS[direction];
     const figures = [`${signed} ${event.data.difference.unit}   ${relative}`, relative];
-    return { colour, sign: `${sign} `, figures };
+    return { colour, sign: `${sign} `, figures: isChange ? figures : [] };
   }
   const [[kind]] = box.breakdown(([, , , kind]) => kind);
   const [colour, tag] = KIND_LOOKS[kind];
@@ -44,8 +44,11 @@ export function lookOf(box, event, all) {
 export function measureWords(measure, event, all) {
   if (!event.data.difference)
     return `${event.words(measure.amount)}, ${percent(measure.amount, all)}`;
-  const { before, after, signed, relative, direction } = event.compare(measure);
-  return `${threeDigits(before)} → ${event.words(after)}: ${signed} (${relative}), ${direction}`;
+  const { before, after, signed, relative, direction, mayBeLost } = event.compare(measure);
+  const verdict = mayBeLost
+    ? "what was lost can explain the difference"
+    : `${signed} (${relative}), ${direction}`;
+  return `${threeDigits(before)} → ${event.words(after)}: ${verdict}`;
 }
 
 /**

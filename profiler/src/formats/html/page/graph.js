@@ -86,11 +86,12 @@ export class GraphView {
   renderLegend() {
     const { stacks } = this.scene.recording;
     const kinds = new Set(stacks.frames.map((frame) => frame[3]));
-    const looks = this.scene.event.data.difference
-      ? Object.entries(CHANGE_LOOKS).map(([direction, [colour, sign]]) => [
-          `${sign} ${direction}`,
-          colour,
-        ])
+    const { difference } = this.scene.event.data;
+    const hasLoss = difference?.uncertainty.lostFall || difference?.uncertainty.lostRise;
+    const looks = difference
+      ? Object.entries(CHANGE_LOOKS)
+          .filter(([, [, sign]]) => hasLoss || sign !== "?")
+          .map(([direction, [colour, sign]]) => [`${sign} ${direction}`, colour])
       : Object.entries(KIND_LOOKS)
           .filter(
             ([kind]) => kinds.has(kind) && !["marker", "thread", "native method"].includes(kind),

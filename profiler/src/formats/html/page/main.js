@@ -19,6 +19,7 @@ function open(recording) {
     return;
   }
   const scene = new Scene(recording, new Store(render));
+  if (scene.event.data.difference?.showsIdle) scene.state.state ||= "all";
   // The graph comes last, since it takes the room that the others leave.
   const views = [ControlsView, SummaryView, RequestsView, TimelineView, TableView, GraphView].map(
     (View) => new View(scene),

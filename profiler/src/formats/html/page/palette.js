@@ -23,6 +23,7 @@ export const CHANGE_LOOKS = {
   more: ["--more", "▲"],
   less: ["--less", "▼"],
   "within noise": ["--marker", "~"],
+  "may be lost samples": ["--marker", "?"],
 };
 
 const TILE = 6;

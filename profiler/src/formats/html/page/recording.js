@@ -2,10 +2,10 @@
 
 import { Rows } from "./data.js";
 import { Stacks } from "./stacks.js";
-import { byteWords, threeDigits, timeWords, whole } from "./words.js";
+import { byteWords, counted, threeDigits, timeWords, whole } from "./words.js";
 
 /**
- * @import { Data, EventData, RequestData } from "./data.js"
+ * @import { Data, Difference, EventData, RequestData } from "./data.js"
  * @import { Measure } from "./stacks.js"
  * @typedef {{from: number, to: number}} Range
  * @typedef {RequestData & {number: number, id: string, context: string}} Request
@@ -120,6 +120,28 @@ export class RecordedEvent {
   }
 
   /**
+   * A clause for each kind of loss in a range. A loss that crosses its end counts for its part.
+   * @param {Range} range
+   */
+  lossWords(range) {
+    if (range === ALL_TIME) return this.data.lossNotes;
+    const lost = { samples: 0, stacks: 0 };
+    for (const { start, end, samples, kind } of this.data.losses) {
+      const length = Math.max(end - start, 1);
+      const inside = Math.min(start + length, range.to) - Math.max(start, range.from);
+      if (inside > 0) lost[kind] += Math.ceil((samples * inside) / length);
+    }
+    return [
+      lost.samples > 0
+        ? `${counted(lost.samples, "sample")} got lost here, so the amounts are too low`
+        : "",
+      lost.stacks > 0
+        ? `${counted(lost.stacks, "stack")} got lost here, and [stack lost] stands in`
+        : "",
+    ].filter(Boolean);
+  }
+
+  /**
    * For a difference.
    * @param {Measure} measure
    */
@@ -128,18 +150,25 @@ export class RecordedEvent {
     const [before, after] = [amount - change, amount + change].map((it) =>
       it > amount * 1e-6 ? it / 2 : 0,
     );
-    // This is `Comparison::variance`. A side's lump is what one of its samples weighs.
-    const { usualLumps = [], noise = 0 } = this.data.difference ?? {};
-    const lumps = [before, after].map((it, side) => (it ? variances[side] / it : usualLumps[side]));
-    const margin = noise * Math.sqrt(before * lumps[1] + after * lumps[0]);
-    const isNoise = Math.abs(change) <= margin;
+    // These lines are `Uncertainty::margin` and `Uncertainty::verdict`, which explain them.
+    const { uncertainty } = /** @type {Difference} */ (this.data.difference);
+    const estimates = uncertainty.ratios.map(
+      (ratio) => variances[0] * ratio + variances[1] / ratio,
+    );
+    const margin = uncertainty.noise * Math.sqrt(Math.max(...estimates));
+    const excess = Math.abs(change) - margin;
+    const isChange = excess > (change < 0 ? uncertainty.lostFall : uncertainty.lostRise);
+    const mayBeLost = excess > 0 && !isChange;
     const sign = change < 0 ? "−" : "+";
+    const doubt = mayBeLost ? "may be lost samples" : "within noise";
     return {
       before,
       after,
       margin,
-      direction: isNoise ? "within noise" : change > 0 ? "more" : "less",
-      signed: `${sign}${threeDigits(Math.abs(change))}`,
+      isChange,
+      mayBeLost,
+      direction: !isChange ? doubt : change > 0 ? "more" : "less",
+      signed: mayBeLost ? "" : `${sign}${threeDigits(Math.abs(change))}`,
       relative: !before
         ? "new"
         : !after

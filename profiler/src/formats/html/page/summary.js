@@ -192,7 +192,11 @@ export class SummaryView {
 
   render() {
     const { scene } = this;
+    const caveats =
+      scene.event.data.difference?.caveats ??
+      scene.event.lossWords(scene.range).map((loss) => `Warning: ${loss}.`);
     const notices = [
+      ...caveats.map((text) => [element("strong", {}, text)]),
       idleNotice(scene),
       lockNotice(scene),
       coarseNotice(scene),

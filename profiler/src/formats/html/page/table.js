@@ -93,7 +93,7 @@ export class TableView {
   }
 
   /**
-   * In a difference, what is within noise comes last.
+   * In a difference, what noise or lost samples can explain comes last.
    * @param {Times[]} all
    * @param {"self" | "total"} order
    */
@@ -101,9 +101,9 @@ export class TableView {
     const { event } = this.scene;
     const rank = (/** @type {Measure} */ measure) => {
       if (!event.data.difference) return measure.amount;
-      const [size, { margin }] = [Math.abs(measure.change), event.compare(measure)];
+      const [size, { margin, isChange }] = [Math.abs(measure.change), event.compare(measure)];
       // On a busy CPU, what one method gains the others lose. So a rise goes before a like fall.
-      return size > margin ? size + (measure.change > 0 ? margin : 0) : -1 / size;
+      return isChange ? size + (measure.change > 0 ? margin : 0) : -1 / size;
     };
     const other = order === "self" ? "total" : "self";
     const ranks = all.map((times) => ({
@@ -133,11 +133,11 @@ export class TableView {
     const { event, selection } = this.scene;
     if (measure.amount === 0) return [element("td", {}), element("td", {})];
     if (event.data.difference) {
-      const { before, after, signed, relative, direction } = event.compare(measure);
+      const { before, after, signed, relative, direction, isChange } = event.compare(measure);
       const title = `${threeDigits(before)} → ${event.words(after)}, ${direction}`;
       const [, sign] = CHANGE_LOOKS[direction];
-      const className = direction.replace(" ", "-");
-      return [signed, direction === "within noise" ? sign : `${sign} ${relative}`].map((text) =>
+      const className = isChange ? direction : "no-change";
+      return [signed, isChange ? `${sign} ${relative}` : sign].map((text) =>
         element("td", { title, className }, text),
       );
     }

@@ -10,6 +10,7 @@ import { seconds } from "./words.js";
 
 const TICK_DISTANCE = 90;
 const MIN_STALL_WIDTH = 1.5;
+const LOSS_HEIGHT = 5;
 
 /** @param {HTMLCanvasElement} canvas */
 function prepare(canvas) {
@@ -100,6 +101,24 @@ export function paintGaps(pen, { event, window: { from, to }, palette }) {
     pen.fillStyle = palette.colour("--faint");
     if (right - left > 80) pen.fillText("not recorded", Math.max(left, 0) + 6, height / 2);
   }
+}
+
+/**
+ * Marks the times in which samples or stacks were lost, with a bar along the top.
+ * @param {CanvasRenderingContext2D} pen
+ * @param {Scene} scene
+ */
+export function paintLosses(pen, { event, window: { from, to }, palette }) {
+  const scale = pen.canvas.clientWidth / (to - from);
+  const shown = event.data.losses.filter(({ start, end }) => start < to && end >= from);
+  pen.fillStyle = palette.colour("--lost");
+  for (const { start, end } of shown) {
+    const width = Math.max((end - start) * scale, MIN_STALL_WIDTH);
+    pen.fillRect((start - from) * scale, 0, width, LOSS_HEIGHT);
+  }
+  if (shown.length === 0) return;
+  const first = Math.max(Math.min(...shown.map((it) => it.start)) - from, 0);
+  pen.fillText("lost", first * scale + 2, 3 * LOSS_HEIGHT);
 }
 
 /**

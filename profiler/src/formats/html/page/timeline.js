@@ -13,7 +13,14 @@ import {
   momentWords,
   stallAt,
 } from "./timeline-details.js";
-import { paintAxis, paintGaps, paintMatched, paintStalls, paintSteps } from "./timeline-paint.js";
+import {
+  paintAxis,
+  paintGaps,
+  paintLosses,
+  paintMatched,
+  paintStalls,
+  paintSteps,
+} from "./timeline-paint.js";
 import { seconds } from "./words.js";
 
 /**
@@ -125,6 +132,7 @@ export class TimelineView {
       event.data.unit === "time" ? undefined : "--amount",
     );
     paintGaps(pen, scene);
+    paintLosses(pen, scene);
     if (matchingStacks) {
       paintMatched(
         pen,
@@ -316,7 +324,8 @@ export class TimelineView {
     const moment = momentWords(scene, range);
     if (lane) return [...describeLane(scene, lane, range), moment];
     if (target.id === "stalls") return [...describeStall(scene, range), moment];
-    return [moment, ...describeActivity(scene, scene.event, [scene.kept], range)];
+    const activity = describeActivity(scene, scene.event, [scene.kept], range);
+    return [moment, ...activity, ...scene.event.lossWords(range)];
   }
 
   /**
