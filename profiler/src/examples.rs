@@ -32,6 +32,7 @@ pub fn empty(events: &[Event]) -> Batch {
 }
 
 /// Adds one sample, whose `frames` are from the root and parted by spaces. Names with a dot are Java.
+/// In brackets, they are one marker.
 pub fn add<'a>(
     batch: &'a mut Batch,
     event: Event,
@@ -46,9 +47,14 @@ pub fn add<'a>(
         }) as u32
     }
     let table = &mut batch.table;
-    let kind = |name: &str| if name.contains('.') { Kind::C2 } else { Kind::Kernel };
+    let is_marker = frames.starts_with('[') && frames.ends_with(']');
+    let kind = |name: &str| match is_marker {
+        true => Kind::Marker,
+        false if name.contains('.') => Kind::C2,
+        false => Kind::Kernel,
+    };
     let stack = frames
-        .rsplit(' ')
+        .rsplit(|it| it == ' ' && !is_marker)
         .map(|it| index(&mut table.locations, Location::named(it, kind(it))))
         .collect();
     let (thread, stack) =

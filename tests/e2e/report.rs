@@ -96,6 +96,7 @@ fn an_agents_folder_is_merged_and_one_bad_file_costs_no_other() {
     );
 
     let [summary, _] = desk.run("report old/agent/");
+    assert_eq!(desk.run("report old/agent --service Spiking")[0], summary);
     fs::write(desk.path("old/agent/broken.pb.gz"), &fs::read(&files[0]).unwrap()[..99]).unwrap();
     fs::write(desk.path("old/agent/notes.txt"), "no profile").unwrap();
     let [again, warning] = desk.run("report old/agent");

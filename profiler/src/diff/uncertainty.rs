@@ -24,8 +24,8 @@ use crate::{
 const NOISE: f64 = 3.5;
 /// A thread is in a wait throughout a recording if it misses no more than this part of it.
 const STEADY_TOLERANCE: f64 = 0.01;
-/// Waits differ so much in length that, past this share of lost ones, the rest do not tell how
-/// much time is missing.
+/// Past this share of lost samples, the rest do not tell how much is missing: waits differ too much
+/// in length, and the count for a range of time is itself an estimate.
 const MAX_ESTIMATED_LOSS: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,7 +111,7 @@ fn lost_weight(profile: &Profile, kind: LossKind) -> f64 {
     let marked = if kind == LossKind::Stacks { marked.sum() } else { 0.0 };
     if marked > 0.0 {
         marked
-    } else if profile.event.has_waits() && lost > MAX_ESTIMATED_LOSS * profile.taken() as f64 {
+    } else if lost > MAX_ESTIMATED_LOSS * profile.taken() as f64 {
         f64::INFINITY
     } else {
         lost * mean_weight(profile)

@@ -4,13 +4,13 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 
 use super::{
     Format,
-    tests::{gunzipped, gzipped, only, read, written},
+    tests::{collapsed, gunzipped, gzipped, only, read, written},
 };
 use crate::{
     diff::{Comparison, table},
     events::Event,
     examples::{SECOND, START, add, empty, profiles, varied},
-    loss::{Loss, LossKind},
+    loss::{Loss, LossKind, STACK_LOST},
     profile::Profile,
     samples::Batch,
 };
@@ -36,6 +36,16 @@ fn every_format_gives_back_losses_services_and_the_application() {
             );
         }
         assert_eq!(found[0].taken(), 80, "{format:?}");
+    }
+}
+
+#[test]
+fn a_lost_stack_stays_one_frame() {
+    let mut batch = empty(&[Event::CPU]);
+    add(&mut batch, Event::CPU, "exec-1", STACK_LOST, 0);
+    for format in Format::ALL {
+        let back = read(&written(format.name, &[batch.clone()]));
+        assert_eq!(collapsed(&back), "[stack lost] 1\n", "{format:?}");
     }
 }
 

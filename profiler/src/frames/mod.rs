@@ -9,7 +9,7 @@ use std::{hash::Hash, sync::Arc};
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
-use crate::{process::Pid, request::Request};
+use crate::{loss::STACK_LOST, process::Pid, request::Request};
 
 pub const TRUNCATED: &str = "[truncated]";
 pub const FRAMES_LEFT_OUT: &str = "[frames left out]";
@@ -26,6 +26,12 @@ pub const UNKNOWN_LOCK: &str = "[unknown lock]";
 pub const UNKNOWN_HOLDER: &str = "[unknown holder]";
 pub const UNKNOWN_THREAD: &str = "unknown thread";
 pub const UNNAMED_VIRTUAL_THREAD: &str = "virtual thread";
+
+/// Whether this marker takes the place of a whole stack. Unlike the stacks of the VM's own threads,
+/// it gets no frame for its thread, which would take its self time.
+pub fn replaces_stack(marker: &str) -> bool {
+    [OWN_WORK, STACK_LOST].contains(&marker)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {

@@ -1,5 +1,6 @@
 //! Finds stored profiles, and reads each by what its content is.
 
+mod agent_name;
 mod fingerprint;
 mod repeats;
 #[cfg(test)]
@@ -180,9 +181,12 @@ impl Input {
         open(path, |head, rest| {
             let format = Format::by_content(head).ok_or(ReadError::UnknownFormat)?;
             let origin = Origin { path, format };
-            let mut take_new = |batch| match &mut repeats {
-                Some(repeats) => repeats.add(origin, batch, take),
-                None => take(batch),
+            let mut take_new = |mut batch| {
+                agent_name::add_service(path, &mut batch);
+                match &mut repeats {
+                    Some(repeats) => repeats.add(origin, batch, take),
+                    None => take(batch),
+                }
             };
             let mut reading = Reading::new(self.assumed_event, self.needs_time, &mut take_new);
             reading.wanted = self.wanted.clone();

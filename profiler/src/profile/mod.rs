@@ -14,7 +14,7 @@ pub use self::{coverage::Coverage, totals::Totals};
 use crate::{
     application::Application,
     events::{Event, Unit},
-    frames::{Kind, Line, Location, Thread},
+    frames::{Kind, Line, Location, Thread, replaces_stack},
     loss::{LossKind, Losses},
     request::Request,
     samples::{Quality, Services},
@@ -181,7 +181,9 @@ impl Profile {
         let frames = stack.locations.iter().rev().flat_map(|it| &of_locations[*it as usize]);
         let mut frames = Vec::from_iter(frames.copied());
         let is_named = !self.threads[stack.thread as usize].name.is_empty();
-        if is_named && !self.lines(stack).any(|line| line.kind.is_java()) {
+        let needs_no_thread =
+            |line: &Line| line.kind.is_java() || replaces_stack(&line.function.name);
+        if is_named && !self.lines(stack).any(needs_no_thread) {
             let root = self.lines(stack).next_back();
             frames.insert(root.is_some_and(|it| it.kind == Kind::Marker).into(), thread());
         }

@@ -8,7 +8,7 @@ use super::{
     tree::Tree,
 };
 use crate::{
-    frames::{FRAMES_LEFT_OUT, Kind, Location, Thread, intern, names},
+    frames::{FRAMES_LEFT_OUT, Kind, Location, Thread, intern, names, replaces_stack},
     request::ContextValues,
     state::State,
     text::printable,
@@ -72,7 +72,11 @@ impl Tables {
         let last_java = lines.clone().rev().find(|(_, kind)| kind.is_java()).map(|it| it.0);
         let thread = &self.threads[thread as usize].name;
         // Only its name tells one of the VM's threads from another.
-        if last_java.is_none() && !thread.is_empty() {
+        let name_of = |frame: &u32| &self.names[self.frames[*frame as usize].0 as usize];
+        if last_java.is_none()
+            && !thread.is_empty()
+            && !path.iter().any(|it| replaces_stack(name_of(it)))
+        {
             let is_under_marker = lines.clone().next().is_some_and(|it| it.1 == Kind::Marker);
             let frame = self.frame(&format!("[{thread}]"), "", 0, THREAD_KIND);
             path.insert(is_under_marker.into(), frame);
