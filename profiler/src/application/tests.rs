@@ -64,7 +64,9 @@ fn under_spring_boot_neither_an_unlisted_driver_nor_a_filter_is_the_application(
 fn a_quiet_batch_keeps_the_application_of_its_service_and_of_no_other() {
     let mut inference = Inference::default();
     inferred(&mut inference, spring_boot());
-    assert_eq!(inferred(&mut inference, batch("app.jar", &[DRIVERS_THREAD])).0, "com.acme");
+    let (packages, rows) = inferred(&mut inference, batch("app.jar", &[DRIVERS_THREAD]));
+    assert_eq!(packages, "com.acme");
+    assert_eq!(rows, ["[com.microsoft.*, not called by the application]"]);
     let mut other = batch("app.jar", &["java.lang.Thread.run org.other.Job.run"]);
     other.services.insert(Pid(7), "other");
     assert_eq!(inferred(&mut inference, other).0, "org.other");

@@ -96,12 +96,15 @@ impl Tally {
         }
     }
 
-    /// Where no stack has the application's code, the libraries are the application.
+    /// Where no application is known, the libraries are the application.
     pub fn application_methods(&self) -> Vec<(String, u64)> {
         let [own, of_libraries] = &self.charges;
-        let mut rows = if own.is_empty() { of_libraries.clone() } else { own.clone() };
+        if self.overview.application.is_empty() {
+            return of_libraries.clone().into_iter().collect();
+        }
+        let mut rows = own.clone();
         // What a library waits for on its own is more work, and that is of no interest.
-        if !own.is_empty() && !self.overview.event.has_states() {
+        if own.is_empty() || !self.overview.event.has_states() {
             for (method, more) in of_libraries {
                 let weight = rows.entry(library_row(method)).or_default();
                 *weight = weight.saturating_add(*more);
