@@ -19,12 +19,14 @@ const RESOURCE_FOLDERS: [&str; 2] = ["BOOT-INF/classes/", "WEB-INF/classes/"];
 const MAX_ENTRIES: usize = 500_000;
 const MAX_TEXT_BYTES: u64 = 256 << 10;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Jar {
     /// As the process sees it.
     pub path: PathBuf,
     /// The program's own, and not that of Spring Boot's launcher.
     pub main_class: Option<String>,
+    /// The class that starts a Java agent, if the jar is one.
+    pub agent_class: Option<String>,
     pub title: Option<String>,
     pub spring_name: Option<String>,
 }
@@ -56,6 +58,7 @@ impl Jar {
             path: path.into(),
             spring_name: outside.chain(inside).next(),
             main_class: start_class.or_else(|| attribute("Main-Class")),
+            agent_class: attribute("Premain-Class"),
             title: attribute("Implementation-Title"),
         })
     }

@@ -15,6 +15,7 @@ use crate::{
     process::{Process, program},
 };
 
+const MAX_AGENTS: usize = 8;
 const UNKNOWN: &str = "unknown_service";
 /// Names that countless programs give to their jar, their main class or their folder.
 const GENERIC_NAMES: &str = "app application bin build current deployments dist home lib libs local \
@@ -65,14 +66,14 @@ struct Launch {
 }
 
 impl Launch {
-    fn service(&self, read_jar: impl FnOnce(&Path) -> Jar) -> Service {
+    fn service(&self, read_jar: impl Fn(&Path) -> Jar) -> Service {
         let named =
             |name, is_name_of_traces| Service { name, is_name_of_traces, labels: Labels::new() };
         if let Some(name) = self.opentelemetry_name() {
             return named(name, true);
         }
         // OpenTelemetry's Java agent tries Spring's name, the manifest's title and the jar's name.
-        let is_traced = self.has_tracing_agent();
+        let is_traced = self.has_tracing_agent(&read_jar);
         if let Some(name) = self.spring_name() {
             return named(name, is_traced);
         }
@@ -125,9 +126,12 @@ impl Launch {
         [property, variable].into_iter().flatten().find(|it| !it.trim().is_empty())
     }
 
-    fn has_tracing_agent(&self) -> bool {
-        let mut agents = self.options.iter().filter_map(|it| it.strip_prefix("-javaagent:"));
-        agents.any(|path| path.contains("opentelemetry") || path.contains("otel"))
+    /// The agent's jar can have any name, and vendors' builds of it keep its packages.
+    fn has_tracing_agent(&self, read_jar: impl Fn(&Path) -> Jar) -> bool {
+        let agents = self.options.iter().filter_map(|it| it.strip_prefix("-javaagent:"));
+        let paths = agents.filter_map(|agent| agent.split('=').next()).take(MAX_AGENTS);
+        let mut classes = paths.filter_map(|path| read_jar(Path::new(path)).agent_class);
+        classes.any(|class| class.contains("opentelemetry"))
     }
 
     /// The path after `-jar`.
@@ -158,14 +162,17 @@ fn distinctive_name(jar: &Jar, stem: &str) -> String {
 mod tests {
     use super::*;
 
-    const AGENT: &str = "-javaagent:/otel/opentelemetry-javaagent.jar";
+    const AGENT: &str = "-javaagent:/agent.jar=options";
 
     /// The JVM's options are the arguments before the program.
     fn service(arguments: &str, environment: &str, jar: Jar) -> Service {
         let arguments = Vec::from_iter(arguments.split_whitespace().map(String::from));
         let options = arguments[1..].iter().take_while(|it| it.starts_with('-')).cloned().collect();
         let environment = environment.split(';').map(String::from).collect();
-        Launch { arguments, options, environment }.service(|path| Jar { path: path.into(), ..jar })
+        Launch { arguments, options, environment }.service(|path| {
+            let agent_class = (path == "/agent.jar").then(|| "io.opentelemetry.Agent".into());
+            Jar { path: path.into(), agent_class, ..jar.clone() }
+        })
     }
 
     fn name(arguments: &str, environment: &str) -> String {
