@@ -54,6 +54,9 @@ threadLabels: false
 spans: false
 # Up to four keys of the logging context (MDC) to label samples with, such as [tenant].
 context: []
+# The packages of the applications' own code, such as [com.shop]. They are stored in the agent's files, and are
+# worked out if this is empty.
+app: []
 # Profile only pods with the annotation profiles.grafana.com/java.enabled: "true".
 optIn: false
 # Sets one flag in each JVM, so that what it compiles later shows its inlined methods. Adds DAC_OVERRIDE.

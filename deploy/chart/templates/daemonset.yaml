@@ -89,7 +89,7 @@ spec:
               value: {{ .Values.frequency | quote }}
             - name: JPROF_INTERVAL
               value: {{ .Values.interval | quote }}
-            {{- $optional := dict "LABEL" (join "," $labels) "THREAD_LABELS" .Values.threadLabels "OPT_IN" .Values.optIn "DEBUG_NON_SAFEPOINTS" .Values.debugNonSafepoints "OTLP_URL" $otlp.url "OTLP_LINKS" $otlp.links "SPANS" .Values.spans "CONTEXT" (join "," (.Values.context | default list)) }}
+            {{- $optional := dict "LABEL" (join "," $labels) "THREAD_LABELS" .Values.threadLabels "OPT_IN" .Values.optIn "DEBUG_NON_SAFEPOINTS" .Values.debugNonSafepoints "OTLP_URL" $otlp.url "OTLP_LINKS" $otlp.links "SPANS" .Values.spans "APP" (join "," (.Values.app | default list)) "CONTEXT" (join "," (.Values.context | default list)) }}
             {{- range $name, $value := merge $optional $access }}
             {{- if $value }}
             - name: JPROF_{{ $name }}

@@ -33,6 +33,8 @@ pub struct Server {
 
 pub struct Delivery {
     pub folder: Option<Folder>,
+    /// From `--app`, or else empty.
+    pub application: Application,
     /// Any that gets traces comes first.
     pub servers: Vec<Server>,
     pub thread_labels: bool,
@@ -54,7 +56,7 @@ impl Delivery {
         for Collected { round, ends_interval } in rounds {
             let known_notes = std::mem::take(&mut notes);
             for (labels, mut batch) in round.into_batches(&mut kernel) {
-                identify(&mut batch, &labels);
+                identify(&mut batch, &labels, &self.application);
                 batch.events.values().for_each(|sampling| self.metrics.count(&sampling.quality));
                 notes.extend(batch.notes.iter().cloned());
                 if needs_totals {
@@ -138,10 +140,14 @@ impl Delivery {
 }
 
 /// Has the batch's files say whose samples they hold.
-fn identify(batch: &mut Batch, labels: &Labels) {
+fn identify(batch: &mut Batch, labels: &Labels, given: &Application) {
     let sampled = batch.table.threads.iter().map(|thread| thread.process);
     for process in BTreeSet::from_iter(sampled.chain(batch.programs.keys().copied())) {
         batch.services.insert(process, &labels[SERVICE_NAME]);
+    }
+    if !given.is_empty() {
+        batch.application = given.clone();
+        return;
     }
     for program in batch.programs.values().chain(labels.get("main_class")) {
         batch.application.merge(&Application::of_program(program));

@@ -109,6 +109,7 @@ pub fn run(arguments: &AgentArguments, stop: &impl AsFd) -> Result<()> {
     let (ended, rounds) = mpsc::sync_channel(1);
     let delivery = Delivery {
         folder,
+        application: arguments.app.application(),
         servers,
         spans,
         thread_labels: arguments.thread_labels,

@@ -14,7 +14,9 @@ use reqwest::Url;
 
 use super::{
     access::{Access, OtlpAccess, PyroscopeAccess},
-    choices::{ContextArguments, EventChoice, alloc_interval, event_parser, format_parser},
+    choices::{
+        AppArguments, ContextArguments, EventChoice, alloc_interval, event_parser, format_parser,
+    },
     duration, frequency, pid,
     trimmed::Trimmed,
 };
@@ -34,6 +36,7 @@ pub const MAX_LABEL_VALUE_BYTES: usize = 2048;
 #[derive(Debug, clap::Args)]
 #[command(verbatim_doc_comment, group = ArgGroup::new("destination").required(true).multiple(true))]
 #[command(mut_arg("keys", |it| it.env("JPROF_CONTEXT")))]
+#[command(mut_arg("prefixes", |it| it.env("JPROF_APP")))]
 pub struct AgentArguments {
     /// The Pyroscope server to push to, such as http://localhost:4040
     #[arg(long, env = "JPROF_PYROSCOPE_URL", hide_env_values = true, value_name = "URL", value_parser = url, group = "destination")]
@@ -109,6 +112,9 @@ pub struct AgentArguments {
 
     #[command(flatten)]
     pub context: ContextArguments,
+
+    #[command(flatten)]
+    pub app: AppArguments,
 
     /// Write each JVM's DebugNonSafepoints flag, so that what it compiles from then on records its
     /// inlining and lines between safepoints too. Code that is already compiled gains nothing, and the flag stays set

@@ -4,7 +4,7 @@ use std::{fs, process::Command, time::Duration};
 
 use jprof_tests::{
     Jdk, Workload, classes,
-    rig::{Mood, Push, wait_until},
+    rig::{Mood, Push, Receiver, wait_until},
 };
 use nix::sys::signal::Signal;
 
@@ -118,8 +118,9 @@ fn stopped_fake_and_corrupt_jvms_cost_a_healthy_one_nothing() {
 }
 
 #[test]
-fn an_overrun_of_the_ring_buffer_is_counted() {
-    let (cgroup, receiver, agent) = pushing("-F 999");
+fn an_overrun_of_the_ring_buffer_is_counted_and_shows_in_both_servers() {
+    let exported = Receiver::start();
+    let (cgroup, receiver, agent) = pushing(&format!("-F 999 --otlp-url {}", exported.url()));
     let workload = cgroup.start(&Jdk::newest(), "deep", "-Xint Deep 2000");
     receiver.wait_for("deep", 1);
     agent.daemon.signal(Signal::SIGSTOP);
@@ -130,4 +131,9 @@ fn an_overrun_of_the_ring_buffer_is_counted() {
     agent.daemon.signal(Signal::SIGCONT);
     wait_until("losses were counted", || agent.metric("jprof_lost_samples_total") > 100.0);
     receiver.wait_for("deep", 2).profile.expect(50.0, "are at work", |it| it.has("Deep.spin"));
+    agent.stop();
+    for server in [receiver, exported] {
+        let lost = server.profile_of("deep").only(|it| it.has_part(" lost]")).weight();
+        assert!(lost > 100e6, "{lost} ns");
+    }
 }

@@ -40,12 +40,14 @@ fn the_plain_manifest_is_the_charts() {
     let numbers = "--set-json labels.account=123456789012,labels.release=1.5,labels.zone=\"a\"";
     let labelled = rendered(&format!("--set pyroscope.url=http://a {numbers}")).unwrap();
     assert!(labelled.contains("\"account=123456789012,release=1.5,zone=a\""), "{labelled}");
-    let exporting = rendered("--set otlp.url=http://a:4318,otlp.headers.name=keys,otlp.links=true,spans=true,context={a,b}").unwrap();
+    let exporting = rendered("--set otlp.url=http://a:4318,otlp.headers.name=keys,otlp.links=true,spans=true,context={a,b},app={c.d,e}").unwrap();
     for part in [
         "JPROF_OTLP_URL",
         "JPROF_OTLP_LINKS",
         "JPROF_SPANS",
         "\"a,b\"",
+        "JPROF_APP",
+        "\"c.d,e\"",
         "OTEL_EXPORTER_OTLP_HEADERS",
         "name: \"keys\"",
     ] {

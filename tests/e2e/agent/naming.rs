@@ -3,9 +3,9 @@
 use std::{collections::BTreeSet, fs, path::Path, process::Command};
 
 use jprof_tests::{
-    Desk, Jdk, Workload, classes,
-    rig::{Agent, Cgroup, Receiver, wait_until},
-    run,
+    Desk, Jdk, Workload, YEARS, classes, output,
+    rig::{Agent, Cgroup, Daemon, Receiver, wait_until},
+    run, tracing_agent,
 };
 
 use super::pushing;
@@ -35,9 +35,12 @@ fn opentelemetrys_settings_count_wherever_the_jvm_got_them() {
     }
 }
 
-/// Runs `app.jar` from its own folder. The jar holds the workloads that `Trickle` and `Deep` need.
-fn start_jar(cgroup: &Cgroup, folder: &Path, main: &str, settings: Option<&str>) -> Workload {
-    let (content, home) = (folder.join("content"), Jdk::newest().home);
+const SPRING_SETTINGS: &str = "spring:\n  application:\n    name: orders\n";
+
+/// Makes a jar of the workloads that these tests run, with Spring's settings if any are given.
+fn make_jar(path: &Path, manifest: &str, settings: Option<&str>) {
+    let work = tempfile::tempdir().unwrap();
+    let (content, manifest_file) = (work.path().join("content"), work.path().join("manifest"));
     fs::create_dir_all(content.join("BOOT-INF/classes")).unwrap();
     for file in classes().read_dir().unwrap().map(|it| it.unwrap()) {
         let name = file.file_name().into_string().unwrap();
@@ -48,23 +51,63 @@ fn start_jar(cgroup: &Cgroup, folder: &Path, main: &str, settings: Option<&str>)
     if let Some(settings) = settings {
         fs::write(content.join("BOOT-INF/classes/application.yml"), settings).unwrap();
     }
-    let (class, argument) = main.split_once(' ').unwrap();
-    let [home, folder] = [&home, folder].map(Path::display);
-    run(&format!("{home}/bin/jar cfe {folder}/app.jar {class} -C {folder}/content ."));
+    fs::write(&manifest_file, format!("{manifest}\n")).unwrap();
+    let mut command = Command::new(Jdk::newest().home.join("bin/jar"));
+    command.arg("cfm").args([path, &manifest_file]).arg("-C").arg(content).arg(".");
+    output(command);
+}
+
+/// Makes `app.jar` in a new folder, and runs it from there.
+fn start_jar(cgroup: &Cgroup, folder: &Path, class: &str, settings: Option<&str>) -> Workload {
+    fs::create_dir(folder).unwrap();
+    make_jar(&folder.join("app.jar"), &format!("Main-Class: {class}"), settings);
     let mut command = Command::new("env");
-    command.arg(format!("--chdir={folder}")).arg(format!("{home}/bin/java"));
-    command.args(["-jar", "app.jar", argument]);
+    command.arg("--chdir").arg(folder).arg(Jdk::newest().home.join("bin/java"));
+    command.args(["-jar", "app.jar", "1"]);
     Workload::start(cgroup.around(&command))
+}
+
+#[test]
+fn the_real_tracing_agent_gives_the_same_names() {
+    let (cgroup, _receiver, mut agent) = pushing("");
+    let folder = tempfile::tempdir().unwrap();
+    let titled = "Main-Class: Trickle\nImplementation-Title: The shop";
+    let attributes = ("OTEL_RESOURCE_ATTRIBUTES", "service.name=variable");
+    for (manifest, settings, option, variable, expected) in [
+        ("Main-Class: Trickle", None, "", None, "shop-1.0"),
+        (titled, None, "-Dotel.resource.attributes=a=b", Some(attributes), "The shop"),
+        (titled, Some(SPRING_SETTINGS), "", None, "orders"),
+        (
+            titled,
+            None,
+            "-Dotel.resource.attributes=service.name=a",
+            Some(("OTEL_SERVICE_NAME", "b")),
+            "b",
+        ),
+    ] {
+        let jar = folder.path().join("shop-1.0.jar");
+        make_jar(&jar, manifest, settings);
+        // Its metrics have the same resource as its traces, and come without any request.
+        let logging = "-Dotel.javaagent.logging=simple -Dotel.metrics.exporter=logging-otlp -Dotel.metric.export.interval=500";
+        let arguments =
+            format!("{} {logging} {option} -jar {}", tracing_agent(YEARS[2]), jar.display());
+        let mut command = cgroup.around(&Jdk::newest().command(&arguments));
+        command.envs(variable);
+        let mut jvm = Daemon::start(command);
+        let logged = jvm.wait_for(r#""service.name","value":{"stringValue":""#);
+        assert_eq!(logged.split('"').next().unwrap(), expected);
+        let ours = agent.daemon.wait_for(&format!("profiling process {} ", jvm.pid()));
+        assert!(ours.ends_with(&format!("as {expected:?}")), "{ours}");
+    }
 }
 
 #[test]
 fn programs_and_services_with_like_names_keep_apart() {
     let (desk, cgroup) = (Desk::with(&[]), Cgroup::create());
-    let spring = "spring:\n  application:\n    name: orders\n";
     let _workloads = [
-        start_jar(&cgroup, &desk.path("a"), "Trickle 0", None),
-        start_jar(&cgroup, &desk.path("b"), "Deep 1", None),
-        start_jar(&cgroup, &desk.path("c"), "Trickle 0", Some(spring)),
+        start_jar(&cgroup, &desk.path("a"), "Trickle", None),
+        start_jar(&cgroup, &desk.path("b"), "Deep", None),
+        start_jar(&cgroup, &desk.path("c"), "Trickle", Some(SPRING_SETTINGS)),
         cgroup.start(&Jdk::newest(), "a/b", "Trickle"),
         cgroup.start(&Jdk::newest(), "a_b", "Trickle"),
     ];
@@ -76,10 +119,29 @@ fn programs_and_services_with_like_names_keep_apart() {
         folder.display()
     );
     let agent = Agent::start(Agent::command(&cgroup, &arguments));
+    let timed =
+        format!("--format jfr --app Workload --output-dir {}", desk.path("timed").display());
+    let timed = Agent::start(Agent::command(&cgroup, &timed));
+    timed.wait_for_jvms(5);
     let services = ["Deep", "Trickle", "a/b", "a_b", "orders"];
     let has_arrived = |service| !pyroscope.pushes_of(service).is_empty();
     wait_until("all were pushed", || services.into_iter().all(has_arrived));
     agent.stop();
+    let has_all = || desk.path("timed").read_dir().unwrap().count() >= 2 * services.len();
+    wait_until("all were written", has_all);
+    timed.stop();
+
+    for service in services {
+        let stored = desk.report(&format!("all --service {service}"));
+        assert_eq!(stored.count(), pyroscope.profile_of(service).count(), "{service}");
+    }
+    let counts = services.map(|it| desk.report(&format!("timed --service {it}")).count());
+    assert_eq!(counts.iter().sum::<u64>(), desk.report("timed").count());
+    assert!(!counts.contains(&0), "{counts:?}");
+    // Without --app, `Split` would be on top, as part of the main class's package.
+    let [summary, _] = desk.run("report timed --service Trickle");
+    let top = summary.split_once("Top application methods").unwrap().1.lines().nth(1).unwrap();
+    assert!(top.contains("Workload"), "{summary}");
 
     let is_deep = |service| pyroscope.profile_of(service).percent(|it| it.has_part("Deep.")) > 0.0;
     assert_eq!(services.map(is_deep), [true, false, false, false, false]);
