@@ -5,13 +5,14 @@ mod table;
 mod tests;
 mod uncertainty;
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 pub use self::{table::table, uncertainty::Uncertainty};
 use crate::{
     frames::{Function, StackTable, names},
     profile::{Profile, Sum, weight_of_one},
     summary::Scale,
+    text::printable,
 };
 
 pub struct Comparison {
@@ -60,6 +61,15 @@ impl Comparison {
         for (side, profile) in [("Before", &self.before), ("After", &self.after)] {
             let losses = profile.losses.describe(profile.taken());
             caveats.extend(losses.map(|text| format!("{side}, {text}.")));
+        }
+        let [before, after] = [&self.before, &self.after].map(|it| Vec::from_iter(it.notes.iter()));
+        for note in BTreeSet::from_iter(before.iter().chain(&after)) {
+            let sides = match (before.contains(note), after.contains(note)) {
+                (true, true) => "Before and after",
+                (true, false) => "Before",
+                (false, _) => "After",
+            };
+            caveats.push(format!("{sides}, {}.", printable(note)));
         }
         let lacks_counts = |it: &Profile| it.samples == 0 && it.total.weight != 0;
         if self.after.event.has_waits() && [&self.before, &self.after].into_iter().any(lacks_counts)

@@ -1,9 +1,10 @@
-//! What a profile knows beside its stacks, as lines of text: its losses, its application and its
+//! What a profile knows beside its stacks, as lines of text: its losses, notes, application and
 //! services. pprof and collapsed stacks keep the lines as comments, and the page in its data.
 //!
 //! ```text
 //! jprof lost=samples count=1960 event=wall start_ns=1772000000000000000 duration_ns=250000000
 //! jprof kept=whole count=40 event=wall
+//! jprof note="the JDK recorded a wait for a lock only if it took 10ms or more"
 //! jprof application=com.shop basis=found
 //! jprof service=checkout pid=42
 //! ```
@@ -20,7 +21,7 @@ use crate::{
     events::Event,
     loss::{Loss, LossKind, Losses},
     process::Pid,
-    profile::Profile,
+    profile::{Notes, Profile},
     samples::{Batch, Services},
 };
 
@@ -28,11 +29,14 @@ const PREFIX: &str = "jprof ";
 const MAX_LINE_BYTES: usize = 8 << 10;
 /// A space parts fields, and a semicolon would part frames in collapsed stacks.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b';');
+/// A note keeps its spaces, so that a person can read it, and has quotes around it instead.
+const ESCAPED_IN_NOTES: &AsciiSet = &CONTROLS.add(b'"').add(b'%').add(b';');
 
 /// The profiles are of one recording, each of another event.
 pub fn lines<'a>(profiles: impl IntoIterator<Item = &'a Profile>) -> Vec<String> {
     let (mut lines, mut application, mut services) =
         (Vec::new(), Application::default(), Services::default());
+    let mut notes = Notes::default();
     for (number, profile) in profiles.into_iter().enumerate() {
         // Each profile has the losses whose event is unknown.
         for loss in profile.losses.iter().filter(|loss| loss.event.is_some() || number == 0) {
@@ -52,8 +56,12 @@ pub fn lines<'a>(profiles: impl IntoIterator<Item = &'a Profile>) -> Vec<String>
             let (outcome, event) = (escaped(outcome.name()), profile.event.name);
             lines.push(format!("{PREFIX}kept={outcome} count={count} event={event}"));
         }
+        notes.extend(profile.notes.iter());
         application.merge(&profile.application);
         services.extend(&profile.services);
+    }
+    for note in notes.iter() {
+        lines.push(format!("{PREFIX}note=\"{}\"", utf8_percent_encode(note, ESCAPED_IN_NOTES)));
     }
     for package in application.stored_packages() {
         let basis = application.basis().name();
@@ -74,6 +82,7 @@ fn escaped(text: &str) -> PercentEncode<'_> {
 pub struct Remarks {
     losses: Losses,
     kept: BTreeMap<(Event, Outcome), u64>,
+    notes: Notes,
     application: Application,
     services: Services,
 }
@@ -111,6 +120,10 @@ impl Remarks {
                 let outcome = Outcome::ALL.into_iter().find(|it| it.name() == value)?;
                 self.kept.insert((Event::stored(&field("event")?)?, outcome), number("count")?);
             }
+            "note" => {
+                let text = percent_decode_str(fields.split('"').nth(1)?).decode_utf8_lossy();
+                self.notes.extend([&text.into_owned()]);
+            }
             "application" => {
                 let basis = Basis::named(&field("basis")?)?;
                 self.application.merge(&Application::new(basis, [&*value]));
@@ -130,6 +143,7 @@ impl Remarks {
                 sampling.quality.outcomes.insert(*outcome, *count);
             }
         }
+        batch.notes.extend(self.notes.iter().cloned());
         batch.application.merge(&self.application);
         batch.services.extend(&self.services);
     }

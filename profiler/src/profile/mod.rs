@@ -1,6 +1,7 @@
 //! One event's samples, added up for each thread and stack.
 
 mod coverage;
+mod notes;
 mod requests;
 mod stacks;
 mod totals;
@@ -10,7 +11,7 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-pub use self::{coverage::Coverage, totals::Totals};
+pub use self::{coverage::Coverage, notes::Notes, totals::Totals};
 use crate::{
     application::Application,
     events::{Event, Unit},
@@ -101,6 +102,7 @@ pub struct Profile {
     pub quality: Quality,
     /// The losses of this event, and those whose event is unknown.
     pub losses: Losses,
+    pub notes: Notes,
     pub services: Services,
     pub application: Application,
 }
@@ -121,6 +123,7 @@ impl Profile {
             samples: 0,
             quality: Quality::default(),
             losses: Losses::default(),
+            notes: Notes::default(),
             services: Services::default(),
             application: Application::default(),
         }
@@ -154,6 +157,7 @@ impl Profile {
         self.samples = self.samples.saturating_add(other.samples);
         self.quality.add(&other.quality);
         self.losses.extend(other.losses.iter());
+        self.notes.extend(other.notes.iter());
         self.services.extend(&other.services);
         self.application.merge(&other.application);
     }

@@ -6,8 +6,8 @@ use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 
 use super::{
-    Coverage, Profile, Stack, Sum, assumed_effective_count, requests::RequestParts, stacks::Stacks,
-    usual_weight,
+    Coverage, Notes, Profile, Stack, Sum, assumed_effective_count, requests::RequestParts,
+    stacks::Stacks, usual_weight,
 };
 use crate::{
     application::Application,
@@ -38,6 +38,7 @@ struct EventTotals {
     samples: u64,
     quality: Quality,
     losses: Losses,
+    notes: Notes,
     services: Services,
     application: Application,
 }
@@ -70,6 +71,7 @@ impl EventTotals {
         self.coverage.add(batch.span.clone());
         self.quality.add(&sampling.quality);
         self.losses.extend(batch.losses.iter().filter(|loss| loss.concerns(event)));
+        self.notes.extend(&batch.notes);
         self.services.extend(&batch.services);
         self.application.merge(&batch.application);
         let period = self.period.get_or_insert(sampling.period);
@@ -135,6 +137,7 @@ impl EventTotals {
             samples: self.samples,
             quality,
             losses: self.losses,
+            notes: self.notes,
             services: self.services,
             application: self.application,
         }

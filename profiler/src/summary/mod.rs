@@ -17,10 +17,7 @@ mod tally;
 mod tests;
 mod timeline;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt::Write,
-};
+use std::{collections::BTreeMap, fmt::Write};
 
 pub use self::{
     application::charge,
@@ -37,12 +34,10 @@ use self::{
 use crate::{
     application::Application,
     events::{Event, Unit},
-    profile::{Profile, Totals},
+    profile::{Notes, Profile, Totals},
     samples::{Batch, Sink},
     text::{number, printable},
 };
-
-const MAX_NOTES: usize = 16;
 
 /// Keeps no stacks, so its memory does not grow with the length of a recording.
 #[derive(Default)]
@@ -52,7 +47,7 @@ pub struct Summary {
     waits: BTreeMap<Event, LongestWaits>,
     contention: Contention,
     stalls: Stalls,
-    notes: BTreeSet<String>,
+    notes: Notes,
     shows_idle: bool,
 }
 
@@ -73,8 +68,7 @@ impl Sink for Summary {
         self.timelines.add(batch);
         self.contention.add(batch);
         self.stalls.add(batch);
-        self.notes
-            .extend(batch.notes.iter().take(MAX_NOTES.saturating_sub(self.notes.len())).cloned());
+        self.notes.extend(&batch.notes);
     }
 }
 

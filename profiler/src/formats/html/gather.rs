@@ -1,7 +1,7 @@
 //! The sink that keeps what a page shows of a recording.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     io::{self, Write},
 };
 
@@ -19,7 +19,7 @@ use crate::{
     formats::{Gatherer, Provenance, remarks},
     frames::{FRAMES_LEFT_OUT, intern},
     process::Pid,
-    profile::{Coverage, Profile, Sum},
+    profile::{Coverage, Notes, Profile, Sum},
     samples::{Batch, Sink, StallCause},
     summary::{self, Outline, RequestKey, Requests},
     text::{printable, share},
@@ -29,7 +29,6 @@ use crate::{
 pub const MAX_ROWS: usize = 1_000_000;
 const SLOWEST_REQUESTS: usize = 1000;
 const SLOWEST_OF_A_ROUTE: usize = 10;
-const MAX_NOTES: usize = 16;
 const NAMED_PROGRAMS: usize = 3;
 
 pub struct Page {
@@ -46,7 +45,7 @@ pub struct Page {
     request_numbers: HashMap<RequestKey, u32>,
     last_request_number: u32,
     programs: BTreeMap<Pid, String>,
-    notes: BTreeSet<String>,
+    notes: Notes,
 }
 
 /// Of one event.
@@ -62,8 +61,7 @@ impl Sink for Page {
     fn add(&mut self, batch: &Batch) {
         self.is_timed &= batch.is_timed;
         self.programs.extend(batch.programs.clone());
-        self.notes
-            .extend(batch.notes.iter().take(MAX_NOTES.saturating_sub(self.notes.len())).cloned());
+        self.notes.extend(&batch.notes);
         for (event, sampling) in &batch.events {
             let new = || Profile::empty(*event, sampling.period);
             let mut part = Profile {
@@ -73,6 +71,7 @@ impl Sink for Page {
                 ..new()
             };
             part.losses.extend(batch.losses.iter().filter(|loss| loss.concerns(*event)));
+            part.notes.extend(&batch.notes);
             part.coverage.add(batch.span.clone());
             let first = || Gathered { overview: new(), rows: Rows::default(), abridged: 0 };
             self.events.entry(*event).or_insert_with(first).overview.add_overview(&part);

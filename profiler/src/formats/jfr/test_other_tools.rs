@@ -5,9 +5,13 @@ use indexmap::IndexSet;
 
 use super::encoding::{Encoder, HEADER_BYTES, Header, METADATA_EVENT, NANOS_A_SECOND, POOLS_EVENT};
 use crate::{
+    diff::Comparison,
     events::Event,
     examples::{SECOND, START, profiles},
-    formats::tests::{read, read_as, written},
+    formats::{
+        Format,
+        tests::{read, read_as, written},
+    },
     loss::LossKind,
     samples::Batch,
 };
@@ -161,7 +165,7 @@ fn the_jdks_allocation_from_before_the_recording_is_left_out() {
 }
 
 #[test]
-fn the_jdks_limits_are_noted_for_the_events_that_they_concern() {
+fn the_jdks_limits_for_an_event_are_said_in_every_format_and_in_a_difference() {
     let file = TestChunk::of(JDK)
         .setting("jdk.JavaMonitorEnter", "threshold", "20 ms")
         .events("jdk.ExecutionSample", &[[0, RUNNABLE]])
@@ -171,10 +175,17 @@ fn the_jdks_limits_are_noted_for_the_events_that_they_concern() {
     for (event, expected) in [(Event::CPU, [true, false, true]), (Event::LOCK, [false, true, true])]
     {
         let back = read_as(&[event], &file).unwrap().0;
-        for batches in [&read(&written("jfr", &back)), &back] {
+        let converted = Format::ALL.map(|format| read(&written(format.name, &back)));
+        let [before, after] = [&back, &back].map(|batches| {
+            profiles(batches).into_iter().find(|profile| profile.event == event).unwrap()
+        });
+        let caveats = Comparison::new(before, after).caveats().concat();
+        assert!(caveats.contains("Before and after, the JDK lost"), "{caveats}");
+        for batches in converted.iter().chain([&back]) {
             let said = ["at most five threads", "20ms or more", "jdk.DataLoss"]
                 .map(|part| notes(batches).contains(part));
             assert_eq!(said, expected, "{}", notes(batches));
+            assert_eq!(batches[0].notes, back[0].notes);
         }
     }
 }
@@ -185,7 +196,10 @@ fn the_jdks_lost_samples_of_cpu_time_are_counted() {
         .events("jdk.CPUTimeSample", &[[0, SECOND / 100]])
         .events("jdk.CPUTimeSamplesLost", &[[10, 7], [20, 2]]);
     let back = read(&chunk.bytes(0));
-    assert_eq!(profiles(&back)[0].losses.count(LossKind::Samples), 9);
+    for format in Format::ALL {
+        let converted = profiles(&read(&written(format.name, &back)));
+        assert_eq!(converted[0].losses.count(LossKind::Samples), 9, "{format:?}");
+    }
     assert_eq!(notes(&back), "");
 }
 
