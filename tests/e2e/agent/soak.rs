@@ -130,8 +130,11 @@ fn a_ten_minute_outage_loses_nothing_at_default_settings() {
     assert_eq!(agent.pushes("dropped"), 0.0);
     agent.stop();
     // By chance an interval can have no sample, so the agent's own files say what there was.
-    let files = Vec::from_iter(folder.path().read_dir().unwrap().map(|it| it.unwrap().path()));
-    let written: u64 = files.iter().map(|path| Profile::read(path).count()).sum();
+    // A file that only covers quiet time has no push.
+    let counts =
+        folder.path().read_dir().unwrap().map(|it| Profile::read(&it.unwrap().path()).count());
+    let files = Vec::from_iter(counts.filter(|count| *count > 0));
+    let written: u64 = files.iter().sum();
     let pushes = receiver.pushes();
     assert_eq!(
         (pushes.len(), pushes.iter().map(|it| it.profile.count()).sum()),
