@@ -27,6 +27,25 @@ pub struct Text {
     pub is_utf16: bool,
 }
 
+/// Changes with each collection. An address names one object only within one epoch.
+#[inline(always)]
+pub fn epoch(memory: &impl Memory, layout: &JvmLayout) -> u16 {
+    let count = memory.get::<u16>(layout.collection.epoch_count).unwrap_or(0);
+    count << 1 | u16::from(memory.get::<u8>(layout.collection.is_active).unwrap_or(0) & 1)
+}
+
+/// The size of an object whose class has this `Klass::_layout_helper`. Only an array has a `length`.
+#[inline(always)]
+pub fn object_bytes(layout_helper: i32, length: u32, alignment: u32) -> u64 {
+    // An array's helper is negative, and has the size of its header and the logarithm of an element's.
+    let bytes = match layout_helper {
+        0.. => u64::from(layout_helper as u32 & !7),
+        _ => u64::from((layout_helper >> 16) as u8) + (u64::from(length) << (layout_helper & 7)),
+    };
+    let mask = u64::from(alignment.wrapping_sub(1));
+    (bytes + mask) & !mask
+}
+
 /// Follows a full-width reference, as the VM's own structures hold them.
 #[inline(always)]
 pub fn wide_reference(memory: &impl Memory, heap: &HeapLayout, address: u64) -> Option<u64> {

@@ -211,6 +211,11 @@ pub struct AllocationLayout {
     pub java_heap: Span,
     /// Non-zero where HotSpot's functions for TLABs take the object between the class and the sizes.
     pub has_object_argument: u64,
+    /// The address of eden's top, where generated code moves that without calling the VM. Else zero.
+    pub eden_top: u64,
+    /// `Klass::_layout_helper`, which gives the size of an object. Zero if unknown.
+    pub layout_helper: u32,
+    pub object_alignment: u32,
 }
 
 /// What following an object through collections takes.
@@ -233,8 +238,6 @@ pub struct GenerationLayout {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct LockLayout {
-    /// The address of a count that changes before any object moves.
-    pub epoch_count: u64,
     /// The `ObjectMonitor*` that a `JavaThread` is entering.
     pub pending_monitor: u32,
     pub monitor_object: u32,
@@ -267,6 +270,8 @@ pub struct CollectionLayout {
     /// A flag that is set while a collector has stopped all threads.
     pub is_active: u64,
     pub count: u64,
+    /// A count that changes before any object moves.
+    pub epoch_count: u64,
     /// When a full collection last began and ended.
     pub full_times: [u64; 2],
 }

@@ -10,6 +10,7 @@
 pub mod arch;
 pub mod code_cache;
 pub mod context;
+pub mod eden;
 pub mod forwarding;
 pub mod heap;
 pub mod kernel;

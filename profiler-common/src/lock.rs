@@ -14,7 +14,7 @@ pub struct Lock {
     pub class_name: u64,
     pub class_hash: u32,
     pub is_monitor: u16,
-    /// The [`epoch`] in which the object had this address. It is zero for a monitor, which never moves.
+    /// The [`heap::epoch`] in which the object had this address. It is zero for a monitor, which never moves.
     pub epoch: u16,
 }
 
@@ -25,13 +25,6 @@ pub struct Lock {
 pub struct Reentry {
     pub seen_at: u64,
     pub lock: Lock,
-}
-
-/// Changes with each collection. An address names one object only within one epoch.
-#[inline(always)]
-pub fn epoch(memory: &impl Memory, layout: &JvmLayout) -> u16 {
-    let count = memory.get::<u16>(layout.lock.epoch_count).unwrap_or(0);
-    count << 1 | u16::from(memory.get::<u8>(layout.collection.is_active).unwrap_or(0) & 1)
 }
 
 impl Lock {
@@ -78,7 +71,7 @@ impl Lock {
         if lock.class_name == 0 || is_other {
             return None;
         }
-        Some(Self { epoch: epoch(memory, layout), ..lock })
+        Some(Self { epoch: heap::epoch(memory, layout), ..lock })
     }
 
     #[inline(always)]

@@ -147,6 +147,7 @@ pub const RECORD_UNWALKED_WAIT: u16 = 3;
 pub const RECORD_PAUSE: u16 = 4;
 pub const RECORD_THROTTLE: u16 = 5;
 pub const RECORD_FATE: u16 = 6;
+pub const RECORD_FULL_TLAB: u16 = 7;
 
 /// Begins every record. The records of one sample share `source` and `serial`, and end with it.
 #[repr(C)]
@@ -207,6 +208,10 @@ pub struct SampleHeader {
     pub class_hash: u32,
     pub object_bytes: u32,
     pub object: u64,
+    /// The part of the weight that stands for objects outside any TLAB, which are seen exactly.
+    pub outside_bytes: u64,
+    /// The epoch of the TLAB that the object did not fit in, or [`crate::tlab::UNCOUNTABLE`].
+    pub tlab_epoch: u64,
     /// Where the object is followed. Zero if it drew one that was taken, of `free_slots` that were not.
     pub slot: u32,
     pub free_slots: u32,

@@ -6,6 +6,33 @@
 //! beyond the end is carried over to the next TLAB. If it goes outside, smaller objects go on to
 //! fill the gap, and one of those stands for that in turn. An object too large to have fitted is
 //! always seen, and stands for itself.
+//!
+//! A program that repeats itself can fall in step with its TLABs, and then the same object misses
+//! each one. So userspace also counts the objects in some full TLABs, and corrects the weights.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::record::Tag;
+
+/// Counting the objects in a larger TLAB would keep userspace from its samples for too long.
+pub const MAX_COUNTED_BYTES: u64 = 8 << 20;
+/// Stands for the epoch of a TLAB that is too large, or that a collection has ended.
+pub const UNCOUNTABLE: u64 = u64::MAX;
+
+/// A thread has filled a TLAB, whose objects stay in place until the epoch ends.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct FullTlab {
+    pub tag: Tag,
+    pub time: u64,
+    pub start: u64,
+    pub bytes: u64,
+    /// The bytes that it stands for, since a small one is sent only by chance.
+    pub weight: u64,
+    pub epoch: u64,
+    pub jvm: u32,
+    pub thread_id: u32,
+}
 
 /// What is known of one thread's TLAB.
 #[repr(C)]
@@ -48,6 +75,12 @@ impl Tlab {
         };
         *self = Self { carried: self.carried, ..Self::new(bytes, object) };
         weight
+    }
+
+    /// Takes a new TLAB that is too small for the object that asked for it.
+    #[inline(always)]
+    pub fn renew(&mut self, bytes: u64) {
+        *self = Self { carried: (self.carried + self.rest()).min(bytes), ..Self::new(bytes, 0) };
     }
 
     #[inline(always)]
@@ -122,7 +155,7 @@ mod tests {
     }
 
     #[test]
-    fn the_worst_mixes_are_off_by_no_more_than_the_manual_says() {
+    fn the_worst_random_mixes_keep_their_total_and_roughly_their_shares() {
         for large in (2..16).map(|sixteenths| sixteenths * TLAB / 16) {
             for (share, small) in [(0.5, 3_000), (0.9, 3_000), (0.75, TLAB / 8)] {
                 let (points, percent) = errors(large, share, small);

@@ -4,6 +4,7 @@
 #![feature(asm_experimental_arch)]
 
 mod allocation;
+mod eden;
 mod loss;
 mod maps;
 mod native;
@@ -34,7 +35,7 @@ use aya_ebpf::{
     },
 };
 use jprof_common::{
-    arch::{NATIVE, PC},
+    arch::{NATIVE, PC, Processor},
     context::{MAX_STEPS_TAKEN, Recipe},
     kernel::{TAIL_CONTEXT, TAIL_FINISH, TAIL_WALK},
     record::{EVENT_ALLOCATION, EVENT_PERF, EVENT_RELEASE, EVENT_SWITCH, EVENT_TIMER},
@@ -44,7 +45,7 @@ use jprof_common::{
 use crate::{
     maps::{
         ALLOCATION_PARTS, COLLECTION_PARTS, KPROBE_PARTS, PERF_PARTS, RELEASE_PARTS, SWITCH_PARTS,
-        TIMER_PARTS, TRACED_PARTS,
+        TIMER_PARTS, TRACED_PARTS, layout_of,
     },
     probe::Call,
     sample::Sample,
@@ -184,15 +185,26 @@ fn begin_timer(context: &PerfEventContext) -> Option<Sample> {
 
 #[inline(always)]
 fn begin_counter(context: &PerfEventContext) -> Option<Sample> {
+    let process_id = task::process_id()?;
+    let layout = layout_of(process_id)?;
     // SAFETY: the kernel passes a valid context.
-    let mut sample = perf::begin(unsafe { (*context.ctx).sample_period })?;
+    let (count, address) = unsafe { ((*context.ctx).sample_period, (*context.ctx).addr) };
+    let is_watchpoint = const { matches!(NATIVE.processor, Processor::X86_64) }
+        && address != 0
+        && address == layout.allocation.eden_top;
+    let mut sample = match is_watchpoint {
+        true => eden::begin(context, process_id, layout)?,
+        false => perf::begin(process_id, count)?,
+    };
     sample.note_interrupted_pc(interrupted_pc(context));
     Some(sample)
 }
 
 #[inline(always)]
 fn begin_tracepoint(_: &TracePointContext) -> Option<Sample> {
-    perf::begin(1)
+    let process_id = task::process_id()?;
+    layout_of(process_id)?;
+    perf::begin(process_id, 1)
 }
 
 #[inline(always)]

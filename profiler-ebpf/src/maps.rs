@@ -19,10 +19,9 @@ use jprof_common::{
     survivor::FollowedObjects,
     switch::{ThreadSlot, ThreadState},
     thinning::Thinning,
-    tlab::Tlab,
 };
 
-use crate::{scratch::Scratch, thread_scan::ScanScratch};
+use crate::{allocation::ThreadTlab, scratch::Scratch, thread_scan::ScanScratch};
 
 #[unsafe(no_mangle)]
 static SETTINGS: Global<[u32; size_of::<Settings>() / 4]> = Global::new([0; _]);
@@ -93,7 +92,7 @@ pub static SCAN_SCRATCH: Array<ScanScratch> = Array::with_max_entries(1, 0);
 
 /// By the address of a task.
 #[map]
-pub static TLABS: LruHashMap<u64, Tlab> = LruHashMap::with_max_entries(1, 0);
+pub static TLABS: LruHashMap<u64, ThreadTlab> = LruHashMap::with_max_entries(1, 0);
 
 /// By the address of a task.
 #[map]
@@ -169,10 +168,15 @@ pub fn send<T: bytemuck::Pod>(fill: impl FnOnce(&mut T)) -> Option<()> {
     Some(())
 }
 
-/// After many such records, which could otherwise fill the buffer while userspace sleeps.
+#[inline(always)]
+pub fn is_ring_filling() -> bool {
+    RECORDS.query(BPF_RB_AVAIL_DATA.into()) > u64::from(setting!(ring_size)) / 4
+}
+
+/// Follows many records that can wait, which could otherwise fill the buffer while userspace sleeps.
 #[inline(always)]
 pub fn wake_if_filling() {
-    if RECORDS.query(BPF_RB_AVAIL_DATA.into()) > u64::from(setting!(ring_size)) / 4
+    if is_ring_filling()
         && let Some(nothing) = RECORDS.reserve::<u64>(0)
     {
         nothing.discard(BPF_RB_FORCE_WAKEUP.into());

@@ -11,7 +11,7 @@ use jprof_common::{
 
 use crate::{
     maps::{BLOCKS, NATIVE_CALLS, count, layout_of, setting, wake_if_filling},
-    probe::{Call, Drawn, tell},
+    probe::{Call, Drawn, tell, weight_by_chance},
     target::UserMemory,
     task,
 };
@@ -67,7 +67,8 @@ pub fn enter(layout: &JvmLayout, call: &Call<'_>, role: Role, now: u64) -> Optio
     }
     let bytes =
         Some(bytes_asked_for(layout, call, role)).filter(|it| *it <= MOST_BYTES).unwrap_or(0);
-    let drawn = Drawn::by_chance(bytes, bytes, setting!(native_interval));
+    let drawn =
+        weight_by_chance(bytes, setting!(native_interval)).map(|weight| Drawn { weight, bytes });
     let state = NativeCall {
         caller,
         began: now,

@@ -2,17 +2,11 @@
 
 use jprof_common::record::EVENT_PERF;
 
-use crate::{
-    maps::{THINNING, layout_of},
-    sample::Sample,
-    task,
-};
+use crate::{maps::THINNING, sample::Sample, task};
 
-/// `count` is how many times it has.
+/// `count` is how many times it has happened, in the profiled JVM with this `process_id`.
 #[inline(always)]
-pub fn begin(count: u64) -> Option<Sample> {
-    let process_id = task::process_id()?;
-    layout_of(process_id)?;
+pub fn begin(process_id: u32, count: u64) -> Option<Sample> {
     // SAFETY: the entry is this CPU's, and the kernel runs one such program at a time on it.
     let stands_for = unsafe { THINNING.get_ptr_mut(0)?.as_mut() }?.next(task::now, task::random);
     if stands_for == 0 {

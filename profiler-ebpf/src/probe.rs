@@ -11,7 +11,7 @@ use jprof_common::{
 };
 
 use crate::{
-    allocation,
+    allocation::Allocation,
     maps::{layout_of, send},
     native,
     sample::Sample,
@@ -72,19 +72,17 @@ impl Call<'_> {
     }
 }
 
-/// Memory that has been chosen for a sample.
+/// Native memory that has been chosen for a sample.
 pub struct Drawn {
     pub weight: u64,
     pub bytes: u64,
 }
 
-impl Drawn {
-    /// Less than `interval` is chosen with a chance in proportion, and then weighs that much.
-    #[inline(always)]
-    pub fn by_chance(weight: u64, bytes: u64, interval: u32) -> Option<Self> {
-        let lot = (u64::from(task::random()) * u64::from(interval)) >> u32::BITS;
-        (lot < weight).then_some(Self { weight: weight.max(interval.into()), bytes })
-    }
+/// Less than `interval` is chosen with a chance in proportion, and then weighs that much.
+#[inline(always)]
+pub fn weight_by_chance(bytes: u64, interval: u32) -> Option<u64> {
+    let threshold = (u64::from(task::random()) * u64::from(interval)) >> u32::BITS;
+    (threshold < bytes).then_some(bytes.max(interval.into()))
 }
 
 #[inline(always)]
@@ -99,18 +97,17 @@ pub fn begin(context: &ProbeContext) -> Option<Sample> {
     // It also names the sample, so no other CPU may have the same.
     // SAFETY: the helper takes no arguments.
     let now = task::now() & !0xff | u64::from(unsafe { bpf_get_smp_processor_id() } as u8);
-    let (event, drawn) = match role {
-        Role::NEW_TLAB | Role::OUTSIDE_TLAB => {
-            (EVENT_ALLOCATION, allocation::draw(layout, &call, role)?)
-        }
-        _ => (EVENT_NATIVE, native::enter(layout, &call, role, now)?),
-    };
-    let mut sample = Sample::begin(event, process_id, now)?;
+    if role == Role::NEW_TLAB || role == Role::OUTSIDE_TLAB {
+        let allocation = Allocation::of_call(layout, &call, role);
+        let chosen = allocation.choose(layout)?;
+        let mut sample = Sample::begin(EVENT_ALLOCATION, process_id, now)?;
+        allocation.describe(layout, &chosen, sample.header());
+        return Some(sample);
+    }
+    let drawn = native::enter(layout, &call, role, now)?;
+    let mut sample = Sample::begin(EVENT_NATIVE, process_id, now)?;
     let header = sample.header();
     (header.weight, header.object_bytes) = (drawn.weight, drawn.bytes.min(u32::MAX.into()) as u32);
-    if header.event == EVENT_ALLOCATION {
-        allocation::describe(layout, &call, header);
-    }
     Some(sample)
 }
 

@@ -67,7 +67,7 @@ impl Sample {
 
         let start = &mut scratch.start.start;
         if task::user_registers(&mut scratch.saved_registers, &mut start.registers).is_none() {
-            scratch.release(event);
+            scratch.release();
             return None;
         }
         if event != EVENT_TIMER {
@@ -100,7 +100,7 @@ impl Sample {
     pub fn resume(event: u8) -> Option<Self> {
         let scratch = Scratch::at(Scratch::index(event))?;
         let Some(layout) = layout_of(scratch.process_id) else {
-            scratch.release(event);
+            scratch.release();
             return None;
         };
         Some(Self { layout, scratch })
@@ -251,7 +251,7 @@ impl Sample {
         if event != EVENT_TIMER {
             own_work::end_walk(time);
         }
-        self.scratch.release(event);
+        self.scratch.release();
     }
 
     #[inline(always)]

@@ -83,8 +83,9 @@ impl Scratch {
     }
 
     #[inline(always)]
-    pub fn release(&mut self, event: u8) {
-        if is_uprobe(event) {
+    pub fn release(&mut self) {
+        // Only uprobes count themselves as users.
+        if self.users != 0 {
             maps::add_atomically(&mut self.users, -1);
         }
     }

@@ -60,7 +60,7 @@ fn a_known_split_and_its_total_come_out() {
 }
 
 #[test]
-fn so_they_do_outside_tlabs_and_in_each_tier() {
+fn the_split_and_the_total_come_out_outside_tlabs_and_in_each_tier() {
     let cases = [
         "-XX:+UseG1GC Allocating 400000",
         "-XX:+UseParallelGC -XX:-UseTLAB Allocating 65536",
@@ -70,6 +70,41 @@ fn so_they_do_outside_tlabs_and_in_each_tier() {
         "-XX:+UseSerialGC -XX:TieredStopAtLevel=1 Allocating 1024",
     ];
     side_by_side(cases, |case| expect_split_and_total(&Jdk::newest(), case));
+}
+
+#[test]
+fn sites_that_fall_in_step_with_the_tlabs_get_their_shares() {
+    Jdk::side_by_side(|jdk| {
+        for arguments in ["InStep 1024 262144", "-Dshuffled=true InStep 1024 262144"] {
+            let workload = jdk.start(&format!("-Xmx256m {arguments}"));
+            let profile = record(&workload, "-e alloc -d 2").profile.thread("allocating");
+            profile.expect_weight(42.0..=58.0, |it| it.has("InStep.inPieces"));
+            profile.expect_weight(42.0..=58.0, |it| it.has("InStep.atOnce"));
+        }
+    });
+}
+
+/// Only JDK 8 has such code, and the others must give the same.
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn code_that_takes_memory_from_eden_without_the_vm_is_seen() {
+    let jdk = &Jdk::long_term()[0];
+    side_by_side(["-XX:+UseParallelGC", "-XX:+UseSerialGC"], |collector| {
+        let c1 = format!("{collector} -XX:TieredStopAtLevel=1");
+        expect_split_and_total(jdk, &format!("{c1} Allocating 1024"));
+        for arguments in
+            [format!("{c1} Instances 2000000000"), format!("{collector} -Xint Instances 8000000")]
+        {
+            let (profile, counted) = record_allocations(jdk, &arguments);
+            let seen = profile
+                .only(|it| it.names().starts_with(&["Instances.main", "Instances.allocate"]));
+            println!("{arguments}: {:.3} of the JVM's count", seen.weight() / counted);
+            assert!(
+                (seen.weight() / counted - 1.0).abs() <= 0.15,
+                "{arguments}: {counted}\n{profile}"
+            );
+        }
+    });
 }
 
 #[test]

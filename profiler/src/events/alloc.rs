@@ -10,7 +10,7 @@ use super::{
     Tick, Unit, Waits, Words,
 };
 use crate::{
-    hotspot::{JvmFunctions, TLAB_FUNCTIONS},
+    hotspot::{InlineAllocation, JvmFunctions, TLAB_FUNCTIONS},
     sampler::Trigger,
     symbolize::WalkedStack,
 };
@@ -70,5 +70,40 @@ pub fn set_probes(installer: &mut Installer<'_>) -> anyhow::Result<()> {
         JvmFunctions::find(installer.process, installer.jvm.version, TLAB_FUNCTIONS)?;
     installer.jvm.layout.allocation.has_object_argument = new_tlab.1.contains("HeapWord").into();
     installer.probe(&library, &region, new_tlab.0, Role::NEW_TLAB)?;
-    installer.probe(&library, &region, outside.0, Role::OUTSIDE_TLAB)
+    installer.probe(&library, &region, outside.0, Role::OUTSIDE_TLAB)?;
+    watch_eden(installer)
+}
+
+/// Sees to the memory that generated code takes without calling the VM.
+fn watch_eden(installer: &mut Installer<'_>) -> anyhow::Result<()> {
+    let (pid, layout) = (installer.process.pid(), &mut installer.jvm.layout);
+    let lack = |why: &str, flag: &str| {
+        format!("the allocations of process {pid} lack {why}; start it with {flag}")
+    };
+    let failure = match installer.jvm.inline_allocation {
+        InlineAllocation::None => return Ok(()),
+        // Another event has set the watchpoints.
+        InlineAllocation::Refills(_) if layout.allocation.eden_top != 0 => return Ok(()),
+        InlineAllocation::Objects => {
+            let why = "nearly all objects, since it has no TLABs";
+            installer.notes.push(lack(why, "-XX:+UseTLAB"));
+            return Ok(());
+        }
+        InlineAllocation::Refills(None) => "jprof cannot find its eden".to_owned(),
+        InlineAllocation::Refills(Some(top)) => {
+            layout.allocation.eden_top = top;
+            installer.tables.add_jvm(pid, layout)?;
+            match installer.sampler.watch_eden(pid, top) {
+                Ok(Some(probe)) => {
+                    installer.probes.push(probe);
+                    return Ok(());
+                }
+                Ok(None) => "jprof has no watchpoints on this processor".to_owned(),
+                Err(error) => error.to_string(),
+            }
+        }
+    };
+    let why = format!("those of C1's code, since {failure}");
+    installer.notes.push(lack(&why, "-XX:-FastTLABRefill"));
+    Ok(())
 }

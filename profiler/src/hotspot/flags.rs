@@ -51,6 +51,11 @@ impl Flags {
         memory.get(self.0.get(name)?.value)
     }
 
+    /// The value of a flag of any integer type that is known to be small.
+    pub fn int(&self, memory: &Remote, name: &str) -> Option<u32> {
+        memory.get(self.0.get(name)?.value)
+    }
+
     pub fn is_set(&self, memory: &Remote, name: &str) -> bool {
         self.value(memory, name) == Some(true)
     }

@@ -42,14 +42,7 @@ pub enum Clue {
 pub fn layout(jvm: &Jvm, structs: &VmStructs) -> Result<LockLayout, LayoutError> {
     let Jvm { memory, methods, .. } = jvm;
     let park_blocker = class_fields(memory, structs, methods, "Thread")?.offset("parkBlocker");
-    // Not every concurrent collector counts its cycles, but each has a pause before it moves objects.
-    let counts_pauses = jvm.moves_concurrently && jvm.layout.pause.pauses != 0;
     Ok(LockLayout {
-        epoch_count: if counts_pauses {
-            jvm.layout.pause.pauses
-        } else {
-            jvm.layout.collection.count
-        },
         pending_monitor: threads::offset(structs, "_current_pending_monitor")?,
         monitor_object: structs.offset(&["ObjectMonitor::_object"])?,
         // No table gives the field's type.

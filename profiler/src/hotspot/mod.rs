@@ -27,6 +27,7 @@ mod stubs;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod tlabs;
 mod virtual_threads;
 mod vm_structs;
 
@@ -49,6 +50,7 @@ pub use self::{
     objects::Objects,
     scopes::{DebugInfo, Scope},
     stubs::{Codelet, NamedCode, StubList, is_stub_collection},
+    tlabs::{InlineAllocation, TlabReader},
     virtual_threads::{Unmounted, VirtualThreads},
 };
 use self::{
@@ -129,6 +131,7 @@ pub struct Jvm {
     pub pauses: PauseNames,
     /// Or why its objects cannot be followed through collections.
     pub generations: Result<GenerationLayout, String>,
+    pub inline_allocation: InlineAllocation,
     object_class: u64,
     dependencies_mark: Option<u64>,
     virtual_thread_class: Option<u64>,
@@ -202,7 +205,11 @@ impl Jvm {
         (layout.pause, pauses) =
             pauses::layout(&memory, &counters, operation, operations).unwrap_or_default();
         layout.allocation.java_heap = generations::reserved(&memory, structs).unwrap_or_default();
+        layout.allocation.layout_helper = structs.offset(&["Klass::_layout_helper"]).unwrap_or(0);
+        layout.allocation.object_alignment =
+            flags.int(&memory, "ObjectAlignmentInBytes").unwrap_or(8);
         let mut jvm = Self {
+            inline_allocation: InlineAllocation::read(&memory, structs, &flags, version),
             generations: generations::layout(&memory, structs, &flags),
             version,
             inlining: match flags.is_set(&memory, DEBUG_NON_SAFEPOINTS) {
@@ -233,6 +240,10 @@ impl Jvm {
             layout,
             memory,
         };
+        // Not every concurrent collector counts its cycles, but each has a pause before it moves objects.
+        let counts_pauses = jvm.moves_concurrently && jvm.layout.pause.pauses != 0;
+        jvm.layout.collection.epoch_count =
+            if counts_pauses { jvm.layout.pause.pauses } else { jvm.layout.collection.count };
         jvm.layout.frees_only_in_pauses = u64::from(
             (FIRST_WITHOUT_SWEEPER..=NEWEST_TESTED).contains(&version)
                 && !jvm.moves_concurrently

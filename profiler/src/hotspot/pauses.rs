@@ -75,6 +75,7 @@ pub fn collection_layout(
             .unwrap_or(0),
         count: field(&["CollectedHeap::_total_collections"]).unwrap_or(0),
         full_times: ["lastEntryTime", "lastExitTime"].map(of_full),
+        ..CollectionLayout::default()
     }
 }
 

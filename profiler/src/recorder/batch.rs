@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use super::own_work;
+use super::{allocations::Allocations, own_work};
 use crate::{
     events::{Event, Measure},
     loss::Loss,
@@ -21,6 +21,7 @@ use crate::{
 pub struct BatchBuilder {
     pub namer: StackNamer,
     pub waits: WaitLog,
+    pub allocations: Allocations,
     pub stalls: Vec<Stall>,
     pub losses: Vec<Loss>,
     pub notes: BTreeSet<String>,
@@ -78,6 +79,7 @@ impl BatchBuilder {
             ..Batch::default()
         };
         own_work::set_apart(&mut batch);
+        self.allocations.correct(&mut batch);
         self.waits.explain(&mut batch);
         let spans = batch.stalls.iter_mut().map(|it| &mut it.span).chain([&mut batch.span]);
         let spans = spans.chain(batch.losses.iter_mut().map(|it| &mut it.span));

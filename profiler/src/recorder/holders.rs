@@ -2,7 +2,8 @@
 
 use foldhash::HashSet;
 use jprof_common::{
-    lock::{Lock, epoch},
+    heap::epoch,
+    lock::Lock,
     record::{EVENT_RELEASE, SampleHeader},
 };
 

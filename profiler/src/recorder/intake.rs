@@ -49,6 +49,9 @@ impl Recorder {
                 Record::Pause(record) => jvm.take_pause(record, shared),
                 Record::Throttle(record) => jvm.take_throttle(record, shared),
                 Record::Fate(record) => jvm.take_fate(record, shared),
+                Record::FullTlab(tlab) => {
+                    shared.round.builder(&jvm.labels).allocations.add_tlab(jvm.process.pid(), tlab);
+                }
             }
         });
         latest

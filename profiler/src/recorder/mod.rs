@@ -1,7 +1,9 @@
 //! Samples a changing set of JVMs, and hands the samples over in rounds.
 
 mod advice;
+mod allocations;
 mod batch;
+mod census;
 mod clock;
 mod contexts;
 mod holders;
@@ -12,6 +14,7 @@ mod own_work;
 mod pauses;
 mod profiled;
 mod reentries;
+mod reweighting;
 mod round;
 mod scan_schedule;
 mod ticks;
@@ -31,9 +34,9 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 pub use self::round::Round;
 use self::{
-    advice::NativeCallRate, batch::BatchBuilder, clock::monotonic_nanos, losses::LossCounts,
-    notices::Notices, profiled::Profiled, round::OpenRound, scan_schedule::ScanSchedule,
-    ticks::Ticks,
+    advice::NativeCallRate, batch::BatchBuilder, census::CensusBudget, clock::monotonic_nanos,
+    losses::LossCounts, notices::Notices, profiled::Profiled, round::OpenRound,
+    scan_schedule::ScanSchedule, ticks::Ticks,
 };
 use crate::{
     budget::cache::{self, Cache},
@@ -112,6 +115,7 @@ struct Shared {
     polls_paid_until: u64,
     /// No thread is checked for a lock that it takes back before this time.
     reentries_paid_until: u64,
+    census: CensusBudget,
     /// Whether the last samples have given cause for [`WATCHFUL_INTERVAL`].
     is_watchful: bool,
 }
@@ -169,6 +173,7 @@ impl Recorder {
             without_stacks: 0,
             polls_paid_until: 0,
             reentries_paid_until: 0,
+            census: CensusBudget::new(),
             is_watchful: true,
         };
         Ok(Self {
@@ -345,6 +350,9 @@ impl Recorder {
         self.shared.is_watchful = began.elapsed() < timeout;
         self.drain();
         self.take_losses();
+        if self.sampler.has(Trigger::Allocation) {
+            self.jvms.values_mut().for_each(|jvm| jvm.take_census(&mut self.shared));
+        }
         self.jvms.values_mut().for_each(|jvm| jvm.review_contexts(&mut self.shared.tables));
         if self.reviewed.is_none_or(|it| it.elapsed() >= REVIEW_INTERVAL) {
             self.review();

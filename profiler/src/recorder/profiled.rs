@@ -127,6 +127,11 @@ impl Profiled {
         }
         if header.event == EVENT_ALLOCATION {
             self.tlabs.add(header);
+            let builder = shared.round.builder(&self.labels);
+            let class = Frame::new(FrameKind::Class, header.class_name, header.class_hash, 0);
+            if let Some(class) = builder.namer.class(&self.code, &mut self.symbols, class) {
+                builder.allocations.add_sample(&stack.thread, class, header);
+            }
         }
         let tick = shared.ticks.tick(header);
         for index in 0..shared.events.len() {

@@ -55,6 +55,8 @@ pub enum SamplerError {
     SeveralPerfEvents,
     #[error("jprof follows the objects of at most 64 JVMs; narrow it with --pid or --cgroup")]
     TooManyFollowed,
+    #[error("the kernel gives no hardware watchpoint: {0}")]
+    Watchpoint(io::Error),
     #[error("jprof follows at most 1,024 JVMs; narrow it with --pid or --cgroup")]
     TooManyJvms,
     #[error(

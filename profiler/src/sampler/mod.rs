@@ -11,11 +11,12 @@ mod switches;
 mod tables;
 mod thread_scan;
 mod timers;
+mod watchpoints;
 
 use std::{
     fs::File,
     num::NonZeroU32,
-    os::fd::{AsFd, AsRawFd, BorrowedFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
     time::Instant,
 };
 
@@ -23,7 +24,7 @@ use aya::{
     Ebpf, EbpfLoader, VerifierLogLevel, include_bytes_aligned,
     maps::{Map, MapData, PerCpuArray, RingBuf},
     programs::{
-        ProgramError, TracePoint, UProbe,
+        PerfEvent, ProgramError, TracePoint, UProbe,
         perf_event::{PerfEventConfig, SamplePolicy, SoftwareEvent},
         trace_point::TracePointLink,
         uprobe::{UProbeLink, UProbeScope},
@@ -32,6 +33,7 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use jprof_common::{
+    arch::{NATIVE, Processor},
     context::MAX_RECIPES,
     kernel::{LOST_SAMPLES, NATIVE_CALLS_SEEN, Settings},
     probe::MAX_BLOCKS,
@@ -51,7 +53,7 @@ pub use self::{
 };
 use self::{
     host::Driver,
-    perf::PerfSource,
+    perf::{COUNTER_FAMILY, PerfSource},
     programs::{load_family, program},
     records::Assembler,
     sizes::Sizes,
@@ -72,6 +74,10 @@ const HEAP_INTERVAL: u32 = 512 << 10;
 const NATIVE_INTERVAL: u32 = 64 << 10;
 /// The threads that can be known at once to be taking a lock back. A `notifyAll` makes many.
 const MAX_REENTRIES: u32 = 4096;
+
+/// On aarch64 a watchpoint fires before its instruction, and the kernel does not step over that
+/// for a BPF program.
+const HAS_WATCHPOINTS: bool = matches!(NATIVE.processor, Processor::X86_64);
 
 /// What to sample.
 pub struct Wishes {
@@ -98,6 +104,8 @@ pub struct Sampler {
     triggers: Vec<Trigger>,
     frequency: u32,
     perf: Option<PerfSource>,
+    /// Whether the programs for counters are loaded, which also serve watchpoints.
+    has_counter_programs: bool,
     timers: Option<Timers>,
     counters_of_perf: Option<Timers>,
     tracepoint: Option<TracePointLink>,
@@ -133,7 +141,11 @@ impl Sampler {
         // A virtual machine can have room for far more than it has.
         let online =
             online_cpus().map_err(|(_, error)| SamplerError::from_aya(error))?.len() as u32;
-        let walking = Vec::from_iter(triggers.iter().copied().filter(|it| it.family().is_some()));
+        let mut walking =
+            Vec::from_iter(triggers.iter().copied().filter(|it| it.family().is_some()));
+        // Watchpoints have the scratch of perf events.
+        let may_watch = HAS_WATCHPOINTS && triggers.contains(&Trigger::Allocation);
+        walking.extend((may_watch && perf.is_none()).then_some(Trigger::Perf("")));
         let first_scratch = |trigger| cpus * walking.partition_point(|it| *it < trigger) as u32;
         let driver = host::driver()?;
         host::check_lockdown()?;
@@ -204,6 +216,7 @@ impl Sampler {
             counters: take_map(&mut object, "COUNTERS")?,
             logger: is_logging.then(|| EbpfLogger::init(&mut object).ok()).flatten(),
             frequency,
+            has_counter_programs: perf.as_ref().is_some_and(|it| it.family() == COUNTER_FAMILY),
             perf,
             timers: None,
             counters_of_perf: None,
@@ -304,10 +317,29 @@ impl Sampler {
         let path = format!("/proc/self/fd/{}", library.as_raw_fd());
         let scope = UProbeScope::OneProcess(NonZeroU32::new(pid.0).unwrap_or(NonZeroU32::MAX));
         let link = program.attach(offset, path, scope).and_then(|link| program.take_link(link));
-        link.map_err(|error| match SamplerError::from_aya(error) {
+        let link = link.map_err(|error| match SamplerError::from_aya(error) {
             SamplerError::Privileges | SamplerError::Seccomp => SamplerError::ProbePrivileges,
             other => other,
-        })
+        })?;
+        Ok(Probe { _uprobe: Some(link), _watchpoints: Vec::new() })
+    }
+
+    /// Samples the writes of one process to the top of its eden, until the result is dropped.
+    /// Returns `None` on a processor whose watchpoints jprof cannot use.
+    pub fn watch_eden(&mut self, pid: Pid, address: u64) -> Result<Option<Probe>, SamplerError> {
+        if !HAS_WATCHPOINTS {
+            return Ok(None);
+        }
+        if !self.has_counter_programs {
+            load_family(&mut self.object, COUNTER_FAMILY, self.driver)?;
+            self.has_counter_programs = true;
+        }
+        let program: &mut PerfEvent =
+            program(&mut self.object, &self.driver.entry(COUNTER_FAMILY))?;
+        let program = program.fd().map_err(SamplerError::from_aya)?.as_fd();
+        let watchpoints =
+            watchpoints::watch(program, pid, address).map_err(SamplerError::Watchpoint)?;
+        Ok(Some(Probe { _uprobe: None, _watchpoints: watchpoints }))
     }
 
     pub fn stop(&mut self) {
@@ -355,7 +387,11 @@ impl Sampler {
     }
 }
 
-pub type Probe = UProbeLink;
+/// What jprof has set in one process. It goes when this is dropped.
+pub struct Probe {
+    _uprobe: Option<UProbeLink>,
+    _watchpoints: Vec<OwnedFd>,
+}
 
 /// Readable while samples wait. The program wakes a waiter only for those that are urgent.
 impl AsFd for Sampler {

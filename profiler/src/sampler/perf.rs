@@ -8,6 +8,8 @@ use aya::programs::perf_event::{
 
 use super::SamplerError;
 
+/// What the names of the programs for counters and watchpoints begin with.
+pub const COUNTER_FAMILY: &str = "perf";
 const TRACING_FOLDERS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
 const SUGGESTIONS: usize = 4;
 
@@ -97,7 +99,7 @@ impl PerfSource {
 
     /// What the names of its programs begin with.
     pub fn family(&self) -> &'static str {
-        if matches!(self, Self::Tracepoint { .. }) { "traced" } else { "perf" }
+        if matches!(self, Self::Tracepoint { .. }) { "traced" } else { COUNTER_FAMILY }
     }
 }
 

@@ -7,12 +7,13 @@ use foldhash::HashMap;
 use jprof_common::{
     probe::FateRecord,
     record::{
-        Frame, MAX_FRAMES, PAGE_BYTES, RECORD_FATE, RECORD_PAUSE, RECORD_SAMPLE, RECORD_STACK_PAGE,
-        RECORD_START, RECORD_THROTTLE, RECORD_UNWALKED_WAIT, SampleHeader, StackPage, StartRecord,
-        Tag,
+        Frame, MAX_FRAMES, PAGE_BYTES, RECORD_FATE, RECORD_FULL_TLAB, RECORD_PAUSE, RECORD_SAMPLE,
+        RECORD_STACK_PAGE, RECORD_START, RECORD_THROTTLE, RECORD_UNWALKED_WAIT, SampleHeader,
+        StackPage, StartRecord, Tag,
     },
     stall::{PauseRecord, ThrottleRecord},
     switch::UnwalkedWait,
+    tlab::FullTlab,
     unwind::{Rejoin, Start},
 };
 
@@ -24,6 +25,7 @@ pub enum Record<'a> {
     Pause(&'a PauseRecord),
     Throttle(&'a ThrottleRecord),
     Fate(&'a FateRecord),
+    FullTlab(&'a FullTlab),
 }
 
 impl Record<'_> {
@@ -34,6 +36,7 @@ impl Record<'_> {
             Self::Pause(pause) => (pause.jvm, pause.time),
             Self::Throttle(throttle) => (throttle.jvm, throttle.time),
             Self::Fate(fate) => (fate.jvm, fate.time),
+            Self::FullTlab(tlab) => (tlab.jvm, tlab.time),
         }
     }
 }
@@ -93,6 +96,7 @@ impl Assembler {
             RECORD_PAUSE => return try_from_bytes(record).ok().map(Record::Pause),
             RECORD_THROTTLE => return try_from_bytes(record).ok().map(Record::Throttle),
             RECORD_FATE => return try_from_bytes(record).ok().map(Record::Fate),
+            RECORD_FULL_TLAB => return try_from_bytes(record).ok().map(Record::FullTlab),
             _ => {}
         }
         None

@@ -1,0 +1,61 @@
+//! A watchpoint has seen a thread move the top of its JVM's eden.
+
+use aya_ebpf::programs::PerfEventContext;
+use jprof_common::{
+    arch::{
+        PC,
+        x86_64::{ARCH, RAX, RBX, RCX, RDX, RSI},
+    },
+    eden::SwapRegisters,
+    heap,
+    layout::JvmLayout,
+    memory::Memory,
+    record::{EVENT_ALLOCATION, EVENT_PERF},
+};
+
+use crate::{
+    allocation::{Allocation, current_tlab},
+    sample::Sample,
+    target::UserMemory,
+    task,
+};
+
+#[inline(always)]
+pub fn begin(context: &PerfEventContext, process_id: u32, layout: &JvmLayout) -> Option<Sample> {
+    // The VM's own code goes on to a function that has a probe.
+    if !layout.code_cache.contains(register::<PC>(context)) {
+        return None;
+    }
+    let registers = SwapRegisters {
+        rax: register::<RAX>(context),
+        rbx: register::<RBX>(context),
+        rcx: register::<RCX>(context),
+        rdx: register::<RDX>(context),
+        rsi: register::<RSI>(context),
+    };
+    let (taken, address) = (registers.taken()?, registers.rax);
+    if let Some(known) = current_tlab() {
+        let this = address ^ u64::from(heap::epoch(&UserMemory, layout)) << 48;
+        if core::mem::replace(&mut known.last_watched, this) == this {
+            return None;
+        }
+    }
+    let helper = UserMemory.field(taken.class, layout.allocation.layout_helper)?;
+    let needed =
+        heap::object_bytes(helper, registers.rbx as u32, layout.allocation.object_alignment);
+    let (object_bytes, tlab_bytes) =
+        if taken.is_tlab { (needed, taken.bytes) } else { (taken.bytes, 0) };
+    let allocation = Allocation { class: taken.class, address, object_bytes, tlab_bytes };
+    let chosen = allocation.choose(layout)?;
+    // The walk has the programs and the scratch of perf events.
+    let mut sample = Sample::begin(EVENT_PERF, process_id, task::now())?;
+    sample.header().event = EVENT_ALLOCATION;
+    allocation.describe(layout, &chosen, sample.header());
+    Some(sample)
+}
+
+#[inline(always)]
+fn register<const REGISTER: u8>(context: &PerfEventContext) -> u64 {
+    // SAFETY: the context begins with the registers. The verifier wants each read at a fixed place.
+    unsafe { context.ctx.cast::<u64>().add(const { ARCH.saved_word(REGISTER) }).read_volatile() }
+}

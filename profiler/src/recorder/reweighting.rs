@@ -1,0 +1,245 @@
+//! Corrects the weights of allocation samples where a census of TLABs shows that they are unfair.
+//!
+//! An object in a TLAB has no stack. So objects are grouped into kinds by class and size, the census
+//! says how many bytes each kind has, and the samples of a kind say where those were allocated. A
+//! census has noise of its own, so only a kind that is off by far more than that is corrected.
+
+use foldhash::HashMap;
+
+/// A kind is corrected if its share is off by so many standard errors.
+const SIGNIFICANT: f64 = 4.0;
+/// From so many on, a larger census is worth its cost.
+const SUSPICIOUS: f64 = 2.5;
+/// So many TLABs put a share within about two points.
+const ENOUGH_TLABS: u32 = 400;
+/// The TLABs that can be read are no fair sample if more than one in so many cannot.
+const UNREADABLE_PART: u32 = 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ObjectKind {
+    /// An index of a location.
+    pub class: u32,
+    /// The size without all but its three highest bits, so that sizes within a fifth are alike.
+    pub bytes: u32,
+}
+
+impl ObjectKind {
+    pub fn new(class: u32, bytes: u32) -> Self {
+        Self { class, bytes: Self::rounded(bytes) }
+    }
+
+    pub fn rounded(bytes: u32) -> u32 {
+        let dropped = bytes.max(1).ilog2().saturating_sub(2);
+        bytes >> dropped << dropped
+    }
+}
+
+/// All figures are bytes.
+#[derive(Default)]
+struct KindTally {
+    /// The weight of all its samples.
+    all: f64,
+    /// The weight of the samples from the times that the census covers, and the part of that which
+    /// was outside any TLAB.
+    covered: f64,
+    outside: f64,
+    /// The sums over the TLABs of its share, and of that share's square, each times the TLAB's weight.
+    counted: f64,
+    counted_squares: f64,
+}
+
+/// Sums of weights, which tell how many equal ones they are worth.
+#[derive(Default)]
+struct Weights {
+    sum: f64,
+    squares: f64,
+}
+
+impl Weights {
+    fn add(&mut self, weight: f64) {
+        (self.sum, self.squares) = (self.sum + weight, self.squares + weight * weight);
+    }
+
+    fn effective_count(&self) -> f64 {
+        self.sum * self.sum / self.squares
+    }
+}
+
+/// The samples and the census of one group of threads, in one round.
+#[derive(Default)]
+pub struct Tally {
+    kinds: HashMap<ObjectKind, KindTally>,
+    samples: Weights,
+    tlabs: Weights,
+    read: u32,
+    unreadable: u32,
+}
+
+/// The share of one kind, or of all the rest, by the samples and by the census.
+struct Share {
+    kind: Option<ObjectKind>,
+    sampled: f64,
+    counted: f64,
+    /// The weight of all its samples in the round.
+    weight: f64,
+}
+
+/// What to multiply weights by. The total stays the same.
+#[derive(Debug)]
+pub struct Correction {
+    /// `None` stands for every kind that is not listed.
+    factors: HashMap<Option<ObjectKind>, f64>,
+    /// The kinds that have no sample at all, each with its part of what the others give up.
+    pub unsampled: Vec<(Option<ObjectKind>, f64)>,
+}
+
+impl Correction {
+    pub fn factor(&self, kind: ObjectKind) -> f64 {
+        *self.factors.get(&Some(kind)).or_else(|| self.factors.get(&None)).unwrap_or(&1.0)
+    }
+}
+
+impl Tally {
+    pub fn add_sample(&mut self, kind: ObjectKind, weight: f64) {
+        self.kinds.entry(kind).or_default().all += weight;
+    }
+
+    /// Notes that a sample, which has been added, is from a time that the census covers.
+    pub fn cover_sample(&mut self, kind: ObjectKind, weight: f64, outside: f64) {
+        let tally = self.kinds.entry(kind).or_default();
+        (tally.covered, tally.outside) = (tally.covered + weight, tally.outside + outside);
+        self.samples.add(weight);
+    }
+
+    /// `contents` has the bytes of each kind, or is `None` if the TLAB could not be read.
+    pub fn add_tlab(&mut self, weight: f64, contents: Option<&HashMap<ObjectKind, u64>>) {
+        let Some(contents) = contents else { return self.unreadable += 1 };
+        let total = contents.values().sum::<u64>() as f64;
+        for (kind, bytes) in contents {
+            let (tally, share) = (self.kinds.entry(*kind).or_default(), *bytes as f64 / total);
+            tally.counted += weight * share;
+            tally.counted_squares += weight * share * share;
+        }
+        self.tlabs.add(weight);
+        self.read += 1;
+    }
+
+    /// Whether a larger census could still change the weights much.
+    pub fn needs_more(&self) -> bool {
+        self.read < ENOUGH_TLABS && !self.shares_off_by(SUSPICIOUS).is_empty()
+    }
+
+    fn shares_off_by(&self, standard_errors: f64) -> Vec<Share> {
+        if self.read == 0
+            || self.samples.sum == 0.0
+            || self.unreadable * UNREADABLE_PART > self.read
+        {
+            return Vec::new();
+        }
+        let outside: f64 = self.kinds.values().map(|it| it.outside).sum();
+        let inside = (self.samples.sum - outside).max(0.0);
+        let (samples, tlabs) = (self.samples.effective_count(), self.tlabs.effective_count());
+        let share = |(kind, tally): (&ObjectKind, &KindTally)| {
+            let in_tlabs = tally.counted / self.tlabs.sum;
+            let sampled = tally.covered / self.samples.sum;
+            let counted = (tally.outside + inside * in_tlabs) / (outside + inside);
+            let mean = sampled.midpoint(counted);
+            // A few TLABs can be alike by chance, so one that is as unlike as can be is assumed.
+            let spread =
+                tally.counted_squares / self.tlabs.sum - in_tlabs * in_tlabs + 0.25 / tlabs;
+            let variance = mean * (1.0 - mean) / samples + spread / tlabs;
+            let is_off = (sampled - counted).abs() > standard_errors * variance.sqrt();
+            is_off.then_some(Share { kind: Some(*kind), sampled, counted, weight: tally.all })
+        };
+        self.kinds.iter().filter_map(share).collect()
+    }
+
+    /// Returns `None` if the samples are as fair as the census can tell.
+    pub fn correction(&self) -> Option<Correction> {
+        let mut shares = Some(self.shares_off_by(SIGNIFICANT)).filter(|it| !it.is_empty())?;
+        let is_rest = |kind: &ObjectKind| shares.iter().all(|it| it.kind != Some(*kind));
+        shares.push(Share {
+            kind: None,
+            sampled: 1.0 - shares.iter().map(|it| it.sampled).sum::<f64>(),
+            counted: 1.0 - shares.iter().map(|it| it.counted).sum::<f64>(),
+            weight: self.kinds.iter().filter(|it| is_rest(it.0)).map(|it| it.1.all).sum(),
+        });
+        // The ratio of a kind that has too many samples is well known. What those give up goes to
+        // the others, whose own samples can be too few for a ratio.
+        let (over, under): (Vec<_>, Vec<_>) = shares.iter().partition(|it| it.sampled > it.counted);
+        let ratio = |share: &Share| (share.counted / share.sampled).clamp(0.0, 1.0);
+        let freed: f64 = over.iter().map(|it| it.weight * (1.0 - ratio(it))).sum();
+        let lacking: f64 = under.iter().map(|it| it.counted - it.sampled).sum();
+        let mut factors = HashMap::from_iter(over.iter().map(|it| (it.kind, ratio(it))));
+        let mut unsampled = Vec::new();
+        for share in under {
+            let part = (share.counted - share.sampled) / lacking;
+            if share.weight > 0.0 {
+                factors.insert(share.kind, 1.0 + freed * part / share.weight);
+            } else {
+                unsampled.push((share.kind, part));
+            }
+        }
+        Some(Correction { factors, unsampled })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SMALL: ObjectKind = ObjectKind { class: 0, bytes: 1024 };
+    const LARGE: ObjectKind = ObjectKind { class: 0, bytes: 262_144 };
+
+    /// Of a thousand samples, `large` are of that kind. Each TLAB has it with this `chance`, or not at all.
+    fn tally(large: usize, chance: f64, tlabs: usize, random: &mut fastrand::Rng) -> Tally {
+        let mut tally = Tally::default();
+        for index in 0..1000 {
+            let kind = if index < large { LARGE } else { SMALL };
+            tally.add_sample(kind, 1.0);
+            tally.cover_sample(kind, 1.0, 0.0);
+        }
+        for _ in 0..tlabs {
+            let kind = if random.f64() < chance { LARGE } else { SMALL };
+            tally.add_tlab(1.0, Some(&HashMap::from_iter([(kind, 1)])));
+        }
+        tally
+    }
+
+    #[test]
+    fn a_kind_that_seldom_misses_a_tlab_gets_its_share_and_the_total_stays() {
+        let correction =
+            tally(40, 0.5, 2000, &mut fastrand::Rng::with_seed(1)).correction().unwrap();
+        let weights = [40.0 * correction.factor(LARGE), 960.0 * correction.factor(SMALL)];
+        assert!((weights[0] - 500.0).abs() < 30.0, "{weights:?}");
+        assert!((weights[0] + weights[1] - 1000.0).abs() < 1e-6, "{weights:?}");
+    }
+
+    #[test]
+    fn a_kind_that_never_misses_one_is_told_apart() {
+        let correction = tally(0, 0.5, 400, &mut fastrand::Rng::with_seed(1)).correction().unwrap();
+        assert!((correction.factor(SMALL) - 0.5).abs() < 0.05, "{correction:?}");
+        let large = correction.unsampled.iter().find(|it| it.0 == Some(LARGE)).unwrap();
+        assert!((large.1 - 1.0).abs() < 1e-6, "{correction:?}");
+    }
+
+    #[test]
+    fn fair_samples_are_left_alone_however_few_tlabs_are_counted() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for tlabs in [1, 2, 3, 5, 30, 300].repeat(50) {
+            assert!(tally(300, 0.3, tlabs, &mut random).correction().is_none(), "{tlabs}");
+        }
+    }
+
+    #[test]
+    fn a_census_that_could_read_only_some_tlabs_corrects_nothing() {
+        let mut tally = tally(40, 0.5, 200, &mut fastrand::Rng::with_seed(1));
+        (0..30).for_each(|_| tally.add_tlab(1.0, None));
+        assert!(tally.correction().is_none());
+    }
+
+    #[test]
+    fn sizes_within_a_fifth_are_one_kind() {
+        assert_eq!([0, 24, 1024, 1279, 1280].map(ObjectKind::rounded), [0, 24, 1024, 1024, 1280]);
+    }
+}
