@@ -24,16 +24,17 @@ pub fn allocate(workload: &mut Workload) -> f64 {
     workload.wait_for("allocated ").parse().unwrap()
 }
 
-fn record_allocations(jdk: &Jdk, arguments: &str) -> (Profile, f64) {
+fn record_allocations(jdk: &Jdk, arguments: &str, options: &str) -> (Profile, f64) {
     let mut workload = jdk.start(&format!("-Xmx64m {arguments}"));
-    let recording = Recording::start(jprof(&format!("-p {} -e alloc", workload.pid())));
+    let recording = Recording::start(jprof(&format!("-p {} -e alloc {options}", workload.pid())));
     let counted = allocate(&mut workload);
     (recording.stop().profile.thread("main"), counted)
 }
 
 /// With enough bytes that the split rests on some thousands of samples.
 pub fn expect_split_and_total(jdk: &Jdk, arguments: &str) {
-    let (profile, counted) = record_allocations(jdk, &format!("-Dtotal=5000000000 {arguments}"));
+    let (profile, counted) =
+        record_allocations(jdk, &format!("-Dtotal=5000000000 {arguments}"), "");
     println!("{jdk} {arguments}: {:.3} of the JVM's count", profile.weight() / counted);
     assert!((profile.weight() / counted - 1.0).abs() <= 0.15);
     profile.expect(99.9, "reach the root", |sample| sample.root() == "Allocating.main");
@@ -47,7 +48,7 @@ pub fn expect_split_and_total(jdk: &Jdk, arguments: &str) {
 
 #[test]
 fn sites_have_their_classes_on_any_kernel() {
-    let (profile, _) = record_allocations(&Jdk::newest(), "-Dtotal=100000000 Allocating 1024");
+    let (profile, _) = record_allocations(&Jdk::newest(), "-Dtotal=100000000 Allocating 1024", "");
     profile.expect_weight(95.0..=100.0, |sample| {
         let is_array = sample.frames.last().unwrap().name.ends_with("[]");
         sample.root() == "Allocating.main" && sample.has_part("Quarter") && is_array
@@ -92,17 +93,17 @@ fn code_that_takes_memory_from_eden_without_the_vm_is_seen() {
     side_by_side(["-XX:+UseParallelGC", "-XX:+UseSerialGC"], |collector| {
         let c1 = format!("{collector} -XX:TieredStopAtLevel=1");
         expect_split_and_total(jdk, &format!("{c1} Allocating 1024"));
-        for arguments in
-            [format!("{c1} Instances 2000000000"), format!("{collector} -Xint Instances 8000000")]
-        {
-            let (profile, counted) = record_allocations(jdk, &arguments);
-            let seen = profile
-                .only(|it| it.names().starts_with(&["Instances.main", "Instances.allocate"]));
-            println!("{arguments}: {:.3} of the JVM's count", seen.weight() / counted);
+        for (arguments, options) in [
+            (format!("{c1} Instances 1000000000"), ""),
+            (format!("{collector} -Xint Instances 8000000"), "--alloc-interval 4k"),
+        ] {
+            let (profile, counted) = record_allocations(jdk, &arguments, options);
             assert!(
-                (seen.weight() / counted - 1.0).abs() <= 0.15,
-                "{arguments}: {counted}\n{profile}"
+                (profile.weight() / counted - 1.0).abs() <= 0.15,
+                "{counted} bytes:\n{profile}"
             );
+            profile.expect_weight(40.0..=60.0, |it| it.leaf() == "Instances$Pair");
+            profile.expect_weight(40.0..=60.0, |it| it.leaf() == "Instances$Six");
         }
     });
 }

@@ -92,6 +92,28 @@ fn native_waits_starts_of_threads_and_streams_have_their_true_states() {
 }
 
 #[test]
+fn the_threads_of_real_libraries_are_idle_until_they_have_work() {
+    let folder = jprof_tests::setting("JPROF_TEST_IDLE");
+    let workload = Jdk::newest().start(&format!("-cp {folder}:{folder}/* IdleLibraries"));
+    let (desk, _) = Desk::recording(&workload, "-e off-cpu,lock -d 2");
+    // How long a thread waits for a CPU is up to the machine.
+    let profile = desk.report("app.jfr -e off-cpu").only(|it| it.state != "runnable");
+    let (stuck, others) = (
+        profile.only(|it| it.has("IdleLibraries.hang")),
+        profile.only(|it| !it.has("IdleLibraries.hang")),
+    );
+    assert_eq!(stuck.only(is_in("waiting")).count(), 2, "{stuck}");
+    for threads in
+        ["jetty-", "OkHttp", "kafka-classic", "kafka-consumer", "uring", "disruptor", "quartz_"]
+    {
+        println!("{threads}");
+        others.only(|it| it.thread_name.starts_with(threads)).expect_share(100.0, is_in("idle"));
+    }
+    others.only(|it| it.has_part("ReservedThread.waitForTask")).expect_share(100.0, is_in("idle"));
+    assert!(desk.events("jprof.LockSample").iter().all(|it| seconds(&it["duration"]) < 0.1));
+}
+
+#[test]
 fn totals_are_right_when_jprof_and_the_jvm_each_have_a_time_namespace() {
     let shifted = |seconds: u32, command| {
         wrapped(&format!("unshare --time --monotonic {seconds} --fork --kill-child"), "", &command)

@@ -11,6 +11,7 @@ mod demo;
 mod deploy;
 mod dist;
 mod guest;
+mod idle;
 mod image;
 mod jdk;
 mod languages;

@@ -73,6 +73,7 @@ impl Suite {
             "PYROSCOPE_BIN",
             "JPROF_TEST_COLLECTOR",
             "JPROF_TEST_FIREFOX",
+            "JPROF_TEST_IDLE",
             "JPROF_TEST_LANGUAGES",
             "JPROF_TEST_NODE",
             "JPROF_TEST_STATIC_BINARY",

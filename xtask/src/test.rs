@@ -7,12 +7,12 @@ use xshell::Shell;
 
 use crate::{
     arch::Arch,
-    build, checks, deploy, dist, jdk, languages, node, peers,
+    build, checks, deploy, dist, idle, jdk, languages, node, peers,
     progress::{leave_out, quiet_stage, stage},
     selection,
     suite::{Catalog, Suite},
     system, traced,
-    vm::{Kernel, Machine},
+    vm::{self, Kernel, Machine},
 };
 
 /// Tests that check what happens, and mostly wait. Any other has the CPUs to itself.
@@ -37,7 +37,7 @@ const SHARING: [&str; 16] = [
 const SHARING_AT_ONCE: u32 = 3;
 
 /// Each takes long, and the others notice most of what it would.
-const SLOW: [&str; 61] = [
+const SLOW: &[&str] = &[
     "agent::events::survivors",
     "agent::fleet::three_hundred",
     "agent::naming::the_real_tracing_agent",
@@ -84,6 +84,7 @@ const SLOW: [&str; 61] = [
     "spans::every_event",
     "stack::a_core_from_gcore",
     "stack::owners_are_found",
+    "states::the_threads_of_real_libraries",
     "stepping::short_run",
     "survivors::so_it_is_under_each_collector",
     "survivors::so_it_is_under_each_jdk",
@@ -109,6 +110,13 @@ const GUEST_TESTS: [&str; 6] = [
     "threads_in_the_kernel",
     "on_any_kernel",
     "whole_machine::",
+];
+/// Linux 5.17 to 6.15 has a program of its own for the end of a wait, which no other guest runs.
+const WAIT_TESTS: [&str; 4] = [
+    "programs::",
+    "ways_to_wait_are_told_apart",
+    "each_lock_has_its_holder",
+    "a_cpu_limit_is_named",
 ];
 
 const PROGRAMS: [(&str, &str); 15] = [
@@ -168,6 +176,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     let oldest_kernel = |arch| Machine::new(Kernel::Linux5_10, arch);
     let guests = Arch::ALL.into_iter().filter(|arch| options.full || arch.is_native());
     let guests: Vec<_> = guests.map(oldest_kernel).collect();
+    let usual_kernel = Machine::new(Kernel::Linux6_1, Arch::native());
     // The compiler needs it at once.
     system::need(sh, &PROGRAMS[..1])?;
     thread::scope(|scope| {
@@ -175,7 +184,10 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         let (spare, guests) = (sh.clone(), &guests);
         let providing = scope.spawn(move || {
             provide(&spare, options)?;
-            guests.iter().try_for_each(|guest| guest.provide(&spare).map(drop))
+            guests
+                .iter()
+                .chain([&usual_kernel])
+                .try_for_each(|guest| guest.provide(&spare).map(drop))
         });
         quiet_stage("rustfmt and clippy", || checks::lint_rust(sh))?;
         quiet_stage("Unit tests, with the build of all dependencies", || checks::unit_tests(sh))?;
@@ -190,21 +202,22 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         leave_out(
             "this machine's kernel, which takes no BPF programs, and all tests that a guest cannot run",
         );
-        let guest = Machine::new(Kernel::Linux6_1, Arch::native());
-        stage(&guest.name(), || guest.run(sh, &[]))
+        stage(&usual_kernel.name(), || usual_kernel.run(sh, &[]))
     }];
     if options.full {
         results.push(quiet_stage("The tarball and the .deb", || dist::check_packages(sh)));
         results.extend(guests.iter().map(|it| stage(&it.name(), || it.run(sh, &GUEST_TESTS))));
+        results.push(stage(&usual_kernel.name(), || usual_kernel.run(sh, &WAIT_TESTS)));
         results.push(node::run(sh, &[]));
     } else {
-        let verifier = || oldest_kernel(Arch::native()).load_programs(sh);
-        results.push(stage("Every BPF program before the verifier of Linux 5.10", verifier));
+        let verifiers = || vm::load_programs(sh, [Kernel::Linux5_10, Kernel::Linux6_1]);
+        results
+            .push(stage("Every BPF program before the verifiers of Linux 5.10 and 6.1", verifiers));
         leave_out(
             "JVMs in guests, the other architecture, the packages, a kubelet and systemd: add --full",
         );
     }
-    leave_out("Linux 6.1 and 6.12, and the hard workloads in guests: `cargo xtask vm`");
+    leave_out("Linux 6.12, and the hard workloads in guests: `cargo xtask vm`");
     leave_out("the long runs: `cargo xtask step`, `soak`, `accuracy`, `bench` and `dist --check`");
     results.into_iter().collect()
 }
@@ -246,7 +259,8 @@ fn run_end_to_end(sh: &Shell, suite: &Suite, options: &Options) -> Result<()> {
     let (sharing, _) = selection::split(&all, &SHARING)?;
     let mut tests = suite.runnable(selection::only(&all, &options.names)?);
     let is_quick = !options.full && options.names.is_empty();
-    let slow = SLOW.into_iter().filter(|_| is_quick).map(|part| (part, "add --full".to_owned()));
+    let slow =
+        SLOW.iter().copied().filter(|_| is_quick).map(|part| (part, "add --full".to_owned()));
     // The stepper is x86-64's alone.
     let slow = slow.filter(|(part, _)| Arch::X86_64.is_native() || !part.starts_with("stepping"));
     for (part, reason) in [deploy::provide(sh)?, without_kernel_cores(sh)?, slow.collect()].concat()
@@ -266,6 +280,9 @@ fn run_end_to_end(sh: &Shell, suite: &Suite, options: &Options) -> Result<()> {
     }
     if tests.iter().any(|test| test.starts_with("languages::")) {
         sh.set_var("JPROF_TEST_LANGUAGES", languages::provide(sh)?);
+    }
+    if tests.iter().any(|test| test.contains("real_libraries_are_idle")) {
+        sh.set_var("JPROF_TEST_IDLE", idle::provide(sh, jdk::for_building(&suite.jdks)?.1)?);
     }
     if tests.iter().any(|test| test.contains("firefox")) {
         sh.set_var("JPROF_TEST_FIREFOX", checks::provide_firefox(sh)?);

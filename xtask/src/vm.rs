@@ -2,7 +2,9 @@
 
 use std::{
     fs,
+    panic::resume_unwind,
     path::{Path, PathBuf},
+    thread,
 };
 
 use anyhow::{Result, ensure};
@@ -98,18 +100,10 @@ impl Machine {
 
     /// With no `filters`, runs all that a guest can.
     pub fn run(self, sh: &Shell, filters: &[&str]) -> Result<()> {
-        self.run_with(sh, Some(self.jdk), if filters.is_empty() { &ALL_TESTS } else { filters })
-    }
-
-    /// Has this kernel's verifier load every program, which needs no JVM.
-    pub fn load_programs(self, sh: &Shell) -> Result<()> {
-        self.run_with(sh, None, &["programs::"])
-    }
-
-    fn run_with(self, sh: &Shell, jdk: Option<u32>, filters: &[&str]) -> Result<()> {
+        let filters = if filters.is_empty() { &ALL_TESTS } else { filters };
         let tests = selection::only(&Catalog::read(sh)?.all(), filters)?;
         let image = self.provide(sh)?;
-        let Guest { initramfs, tests } = guest::build(sh, self.arch, jdk, tests)?;
+        let Guest { initramfs, tests } = guest::build(sh, self.arch, Some(self.jdk), tests)?;
         self.boot(sh, &image, &initramfs, tests.len())
     }
 
@@ -126,7 +120,7 @@ impl Machine {
         let machine = format!("{board} -m 4G -nodefaults -display none -no-reboot");
         let (machine, name) = (machine.split(' '), self.arch.name());
         let boot = format!("console={console} quiet loglevel=3 panic=-1");
-        let log = initramfs.with_extension("log");
+        let log = initramfs.with_extension(format!("{}.log", self.kernel.source().0));
         cmd!(sh, "timeout {TIME_LIMIT} qemu-system-{name} {machine...} -chardev stdio,id=console,logfile={log} -serial chardev:console -kernel {image} -initrd {initramfs} -append {boot}")
             .stdin("")
             .quiet()
@@ -134,6 +128,22 @@ impl Machine {
         ensure!(has_passed(&sh.read_file(log)?, tests), "the tests failed on {}", self.name());
         Ok(())
     }
+}
+
+/// Has the verifier of each kernel load every program, which needs no JVM. A guest keeps only one
+/// core busy, so both run at once.
+pub fn load_programs(sh: &Shell, kernels: [Kernel; 2]) -> Result<()> {
+    let [first, second] = kernels.map(|kernel| Machine::new(kernel, Arch::native()));
+    let images = [first.provide(sh)?, second.provide(sh)?];
+    let tests = selection::only(&Catalog::read(sh)?.all(), &["programs::"])?;
+    let Guest { initramfs, tests } = guest::build(sh, Arch::native(), None, tests)?;
+    let boot =
+        |sh: &Shell, machine: Machine, image| machine.boot(sh, image, &initramfs, tests.len());
+    thread::scope(|scope| {
+        let (spare, image) = (sh.clone(), &images[1]);
+        let other = scope.spawn(move || boot(&spare, second, image));
+        boot(sh, first, &images[0]).and(other.join().unwrap_or_else(|panic| resume_unwind(panic)))
+    })
 }
 
 /// Goes by their number, since the harness also succeeds when it finds none of them.

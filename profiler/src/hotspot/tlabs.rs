@@ -30,9 +30,8 @@ impl InlineAllocation {
         let has_one_eden =
             ["UseSerialGC", "UseParNewGC", "UseConcMarkSweepGC"].into_iter().any(is_set)
                 || (is_set("UseParallelGC") && !is_set("UseNUMA"));
-        let has_fast_refills = flags.value(memory, "FastTLABRefill").is_some();
         match is_set("UseTLAB") {
-            true if has_one_eden && has_fast_refills => {
+            true if has_one_eden && is_set("FastTLABRefill") => {
                 Self::Refills(eden_top(memory, structs, flags))
             }
             false if has_one_eden && version < FIRST_WITHOUT_INLINE_EDEN => Self::Objects,

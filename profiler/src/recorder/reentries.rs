@@ -13,6 +13,7 @@ use crate::{
     hotspot::{Objects, reentered_lock},
     process::Pid,
     samples::Span,
+    waits::is_awaiting_work,
 };
 
 const CALM_INTERVAL_NANOS: u64 = 200_000_000;
@@ -50,15 +51,19 @@ struct Look {
     lock: Lock,
 }
 
-/// Whether Java methods, leaf first, are those of a wait for a notification that the JDK does not
-/// make itself. Its own queues and pools hold their locks too briefly to matter, and have most of a
-/// JVM's waiting threads.
+/// Whether Java methods, leaf first, are those of a wait for a notification that neither the JDK
+/// nor an idle pool makes. Those hold their locks too briefly to matter, and have most of a JVM's
+/// waiting threads.
 pub fn is_worth_watching<'a>(methods: impl Iterator<Item = &'a str>) -> bool {
+    /// A pool's wait for work is within so many frames of the leaf.
+    const DEPTH: usize = 12;
     const WAITS: [&str; 3] =
         ["java.lang.Object.wait", "$ConditionObject.await", "TimeUnit.timedWait"];
     let is_of_jdk = |name: &&str| ["java.", "jdk.", "sun."].iter().any(|it| name.starts_with(it));
-    let called = methods.take_while(is_of_jdk).last();
+    let methods = Vec::from_iter(methods.take(DEPTH));
+    let called = methods.iter().copied().take_while(is_of_jdk).last();
     called.is_some_and(|called| WAITS.iter().any(|wait| called.contains(wait)))
+        && !is_awaiting_work(&methods)
 }
 
 impl Reentries {
@@ -207,6 +212,7 @@ mod tests {
                 format!("{AWAIT} java.util.concurrent.LinkedBlockingQueue.poll shop.Mailer.run"),
             ),
             (false, "java.lang.Object.wait java.lang.Thread.join shop.Main.main".into()),
+            (false, format!("{AWAIT} org.eclipse.jetty.util.thread.QueuedThreadPool$Runner.idleJobPoll")),
             (false, "shop.Stock.take java.lang.Object.wait".into()),
         ] {
             assert_eq!(is_worth_watching(methods.split_whitespace()), expected, "{methods}");

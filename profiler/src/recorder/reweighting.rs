@@ -6,14 +6,20 @@
 
 use foldhash::HashMap;
 
-/// A kind is corrected if its share is off by so many standard errors.
-const SIGNIFICANT: f64 = 4.0;
-/// From so many on, a larger census is worth its cost.
-const SUSPICIOUS: f64 = 2.5;
+/// A kind is corrected if its share is off by this much.
+const SIGNIFICANT: Gap = Gap { standard_errors: 4.0, share: 0.01 };
+/// From this much on, a larger census is worth its cost.
+const SUSPICIOUS: Gap = Gap { standard_errors: 2.5, share: 0.05 };
 /// So many TLABs put a share within about two points.
-const ENOUGH_TLABS: u32 = 400;
+const ENOUGH_TLABS: u32 = 1000;
 /// The TLABs that can be read are no fair sample if more than one in so many cannot.
 const UNREADABLE_PART: u32 = 10;
+
+/// A difference between two shares must reach both of these.
+struct Gap {
+    standard_errors: f64,
+    share: f64,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ObjectKind {
@@ -129,7 +135,7 @@ impl Tally {
         self.read < ENOUGH_TLABS && !self.shares_off_by(SUSPICIOUS).is_empty()
     }
 
-    fn shares_off_by(&self, standard_errors: f64) -> Vec<Share> {
+    fn shares_off_by(&self, gap: Gap) -> Vec<Share> {
         if self.read == 0
             || self.samples.sum == 0.0
             || self.unreadable * UNREADABLE_PART > self.read
@@ -148,7 +154,8 @@ impl Tally {
             let spread =
                 tally.counted_squares / self.tlabs.sum - in_tlabs * in_tlabs + 0.25 / tlabs;
             let variance = mean * (1.0 - mean) / samples + spread / tlabs;
-            let is_off = (sampled - counted).abs() > standard_errors * variance.sqrt();
+            let is_off =
+                (sampled - counted).abs() > gap.share.max(gap.standard_errors * variance.sqrt());
             is_off.then_some(Share { kind: Some(*kind), sampled, counted, weight: tally.all })
         };
         self.kinds.iter().filter_map(share).collect()

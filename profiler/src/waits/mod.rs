@@ -27,6 +27,7 @@ pub use self::{
     blame::{Hold, Holder},
     classify::is_between_tasks,
     identity::{LockId, LockSighting},
+    idle::is_awaiting_work,
     kernel_wait::KernelWait,
     throttling::Throttle,
 };
