@@ -78,7 +78,7 @@ fn sites_that_fall_in_step_with_the_tlabs_get_their_shares() {
     Jdk::side_by_side(|jdk| {
         for arguments in ["InStep 1024 262144", "-Dshuffled=true InStep 1024 262144"] {
             let workload = jdk.start(&format!("-Xmx256m {arguments}"));
-            let profile = record(&workload, "-e alloc -d 2").profile.thread("allocating");
+            let profile = record(&workload, "-e alloc -d 3").profile.thread("allocating");
             profile.expect_weight(42.0..=58.0, |it| it.has("InStep.inPieces"));
             profile.expect_weight(42.0..=58.0, |it| it.has("InStep.atOnce"));
         }

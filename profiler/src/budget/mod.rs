@@ -3,4 +3,4 @@
 pub mod cache;
 mod cpu;
 
-pub use self::cpu::CpuBudget;
+pub use self::cpu::{CpuBudget, cpu_time};

@@ -105,7 +105,8 @@ pub fn take_thread(stack: &mut Vec<u32>, table: &TableBuilder) -> Option<Thread>
     };
     let is_note = |name: &str| {
         name.starts_with("[unknown")
-            || [TRUNCATED, FRAMES_LEFT_OUT, NOT_SAMPLED, OWN_WORK, STACK_LOST, STALE_CODE].contains(&name)
+            || [TRUNCATED, FRAMES_LEFT_OUT, NOT_SAMPLED, OWN_WORK, STACK_LOST, STALE_CODE]
+                .contains(&name)
     };
     let root = stack.len().checked_sub(1)?;
     let place = if is_note(marker(root)?) { root.checked_sub(1)? } else { root };

@@ -1,6 +1,6 @@
 //! Counts the objects in some of the TLABs that a JVM has just filled, before a collection ends them.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use foldhash::HashMap;
 use jprof_common::{
@@ -11,37 +11,25 @@ use jprof_common::{
 };
 
 use super::{Shared, allocations::Window, profiled::Profiled, reweighting::ObjectKind};
-use crate::{hotspot::TlabReader, symbolize::StackNamer};
+use crate::{
+    budget::{CpuBudget, cpu_time},
+    hotspot::TlabReader,
+    symbolize::StackNamer,
+};
 
-/// The census of all JVMs takes one part in so many of the time, and saves up to `MOST_SAVED`.
+/// The census of all JVMs takes one part in so many of a core.
 const TIME_SHARE: u32 = 400;
-const MOST_SAVED: Duration = Duration::from_millis(10);
+/// No census keeps jprof from its samples for longer.
+const BURST: Duration = Duration::from_millis(10);
 /// While weights seem unfair and the census is still small, it may take so many times as long.
 const HASTE: u32 = 16;
 
-pub struct CensusBudget {
-    /// All time up to here has been spent.
-    spent_until: Instant,
-}
-
-impl CensusBudget {
-    pub fn new() -> Self {
-        let now = Instant::now();
-        Self { spent_until: now.checked_sub(MOST_SAVED * TIME_SHARE).unwrap_or(now) }
-    }
-
-    /// One window gets a third of what is saved, so that the census is spread over many.
-    fn allowance(&self) -> Duration {
-        (self.spent_until.elapsed() / TIME_SHARE).min(MOST_SAVED) / 3
-    }
-
-    fn spend(&mut self, time: Duration) {
-        self.spent_until = self.spent_until.max(Self::new().spent_until) + time * TIME_SHARE;
-    }
-}
-
 /// The bytes in a TLAB, by the `Symbol*` of the objects' class and their rounded size.
 type Contents = HashMap<(u64, u32), u64>;
+
+pub fn budget() -> CpuBudget {
+    CpuBudget::one_in(TIME_SHARE).with_burst(BURST)
+}
 
 impl Profiled {
     pub fn take_census(&mut self, shared: &mut Shared) {
@@ -49,9 +37,10 @@ impl Profiled {
         let Some(mut window) = allocations.take_window(self.process.pid()) else { return };
         let filled = count_by_group(&window.tlabs);
         let is_urgent = filled.keys().any(|group| allocations.tally(*group).needs_more());
-        let (began, haste) = (Instant::now(), if is_urgent { HASTE } else { 1 });
+        let (began, haste) = (cpu_time(), if is_urgent { HASTE } else { 1 });
         shared.is_watchful |= is_urgent;
-        let allowance = (shared.census.allowance() * haste).min(MOST_SAVED);
+        // One window gets a third of what is available, so that the census is spread over many.
+        let allowance = (shared.census_budget.available() / 3 * haste).min(BURST);
         fastrand::shuffle(&mut window.tlabs);
         let read = self.read_tlabs(&window, began + allowance).unwrap_or_default();
 
@@ -60,26 +49,28 @@ impl Profiled {
         let builder = shared.round.builder(&self.labels);
         for ((group, tlab), contents) in window.tlabs.iter().zip(read) {
             let kinds = contents.map(|it| self.kinds(it, &mut classes, &mut builder.namer));
-            let weight = tlab.weight as f64 * f64::from(filled[group]) / f64::from(counted[group]);
-            builder.allocations.tally(*group).add_tlab(weight, kinds.as_ref());
+            builder.allocations.tally(*group).add_tlab(tlab.weight as f64, kinds.as_ref());
         }
-        // Samples and census must cover the same times, since a program has phases.
+        // Samples and census must cover the same times, since a program has phases. So a window's
+        // samples count for the part of its TLABs that was read.
         for sample in window.samples.iter().filter(|it| counted.contains_key(&it.group)) {
             let tally = builder.allocations.tally(sample.group);
-            tally.cover_sample(sample.kind, sample.weight, sample.outside);
+            let part = f64::from(counted[&sample.group]) / f64::from(filled[&sample.group]);
+            tally.cover_sample(sample.kind, sample.weight * part, sample.outside * part);
         }
-        shared.census.spend(began.elapsed() / haste);
+        shared.census_budget.charge((cpu_time() - began) / haste);
     }
 
-    /// Reads the first of the window's TLABs, until `deadline`. Fails if a collection has come since.
-    fn read_tlabs(&self, window: &Window, deadline: Instant) -> Option<Vec<Option<Contents>>> {
+    /// Reads the first of the window's TLABs, until this thread's CPU time is `deadline`. Fails if a
+    /// collection has come since they were filled.
+    fn read_tlabs(&self, window: &Window, deadline: Duration) -> Option<Vec<Option<Contents>>> {
         let (memory, layout) = (&self.code.jvm.memory, &self.code.jvm.layout);
         let is_current = || u64::from(heap::epoch(memory, layout)) == window.epoch;
         if layout.allocation.layout_helper == 0 || !is_current() {
             return None;
         }
         let mut reader = TlabReader::new(memory, layout);
-        let in_time = window.tlabs.iter().take_while(|_| Instant::now() < deadline);
+        let in_time = window.tlabs.iter().take_while(|_| cpu_time() < deadline);
         let read = in_time.map(|(_, tlab)| contents(&mut reader, tlab)).collect();
         is_current().then_some(read)
     }

@@ -84,17 +84,23 @@ impl Recorder {
         {
             jvm.poll_unmounted_unless_compacting(&mut self.shared);
         }
-        let (now, paid_until) = (monotonic_nanos(), self.shared.reentries_paid_until);
-        let next_look = |jvm: &Profiled| jvm.reentries.next_poll().map(|it| it.max(paid_until));
-        for jvm in self.jvms.values_mut().filter(|jvm| next_look(jvm).is_some_and(|it| it <= now)) {
-            jvm.poll_reentries(&mut self.shared);
+        let next = self.jvms.values().map(|jvm| jvm.unmounted.next_poll).min();
+        next.map_or(Duration::MAX, time_until).min(self.look_for_reentries())
+    }
+
+    /// Returns the time until the next look.
+    fn look_for_reentries(&mut self) -> Duration {
+        let now = monotonic_nanos();
+        if self.shared.reentry_budget.delay().is_zero() {
+            let is_due =
+                |jvm: &&mut Profiled| jvm.reentries.next_poll().is_some_and(|it| it <= now);
+            self.jvms
+                .values_mut()
+                .filter(is_due)
+                .for_each(|jvm| jvm.poll_reentries(&mut self.shared));
         }
-        let next_look = self.jvms.values().filter_map(|jvm| jvm.reentries.next_poll()).min();
-        let next_look = next_look.map(|it| it.max(self.shared.reentries_paid_until));
-        let next = self.jvms.values().map(|jvm| jvm.unmounted.next_poll).chain(next_look).min();
-        next.map_or(Duration::MAX, |next| {
-            Duration::from_nanos(next.saturating_sub(monotonic_nanos()))
-        })
+        let next = self.jvms.values().filter_map(|jvm| jvm.reentries.next_poll()).min();
+        next.map_or(Duration::MAX, time_until).max(self.shared.reentry_budget.delay())
     }
 
     /// Walks the threads that have been waiting since before `cutoff`. Returns when it began.
@@ -127,4 +133,8 @@ impl Recorder {
         self.scans.note(scanning + began.elapsed());
         sightings.map(|_| time)
     }
+}
+
+fn time_until(time: u64) -> Duration {
+    Duration::from_nanos(time.saturating_sub(monotonic_nanos()))
 }

@@ -34,12 +34,15 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 pub use self::round::Round;
 use self::{
-    advice::NativeCallRate, batch::BatchBuilder, census::CensusBudget, clock::monotonic_nanos,
-    losses::LossCounts, notices::Notices, profiled::Profiled, round::OpenRound,
-    scan_schedule::ScanSchedule, ticks::Ticks,
+    advice::NativeCallRate, batch::BatchBuilder, clock::monotonic_nanos, losses::LossCounts,
+    notices::Notices, profiled::Profiled, round::OpenRound, scan_schedule::ScanSchedule,
+    ticks::Ticks,
 };
 use crate::{
-    budget::cache::{self, Cache},
+    budget::{
+        CpuBudget,
+        cache::{self, Cache},
+    },
     context::Wanted,
     events::{Event, Installer},
     hotspot::Jvm,
@@ -113,9 +116,8 @@ struct Shared {
     without_stacks: u64,
     /// No virtual threads are looked at before this time.
     polls_paid_until: u64,
-    /// No thread is checked for a lock that it takes back before this time.
-    reentries_paid_until: u64,
-    census: CensusBudget,
+    reentry_budget: CpuBudget,
+    census_budget: CpuBudget,
     /// Whether the last samples have given cause for [`WATCHFUL_INTERVAL`].
     is_watchful: bool,
 }
@@ -172,8 +174,8 @@ impl Recorder {
             walked_again: 0,
             without_stacks: 0,
             polls_paid_until: 0,
-            reentries_paid_until: 0,
-            census: CensusBudget::new(),
+            reentry_budget: CpuBudget::one_in(reentries::TIME_SHARE),
+            census_budget: census::budget(),
             is_watchful: true,
         };
         Ok(Self {

@@ -10,6 +10,7 @@ use jprof_common::lock::{Lock, Reentry};
 
 use super::{Shared, monotonic_nanos, profiled::Profiled};
 use crate::{
+    budget::cpu_time,
     hotspot::{Objects, reentered_lock},
     process::Pid,
     samples::Span,
@@ -20,8 +21,8 @@ const CALM_INTERVAL_NANOS: u64 = 200_000_000;
 /// Looks come this often while threads are seen to begin or to end taking a lock back.
 const BUSY_INTERVAL_NANOS: u64 = 10_000_000;
 const BUSY_NANOS: u64 = 5_000_000_000;
-/// The looks at all JVMs together take no more than one part in so many of the time.
-const TIME_SHARE: u64 = 200;
+/// The looks at all JVMs together take no more than one part in so many of a core.
+pub const TIME_SHARE: u32 = 200;
 /// A thread that has not waited in this way for so long is no longer watched.
 const WATCH_NANOS: u64 = 60_000_000_000;
 /// A thread has only a few looks to its name before its wait is logged, unless it is stuck.
@@ -129,7 +130,7 @@ impl Reentries {
 
 impl Profiled {
     pub fn poll_reentries(&mut self, shared: &mut Shared) {
-        let (threads, began) = (&self.waits.threads, monotonic_nanos());
+        let (threads, began, used) = (&self.waits.threads, monotonic_nanos(), cpu_time());
         self.reentries.watched.retain(|id, watched| {
             let is_recent = began.saturating_sub(watched.waited_at) < WATCH_NANOS;
             threads.get(id).is_some_and(|tracked| is_recent || tracked.open.is_some())
@@ -142,10 +143,8 @@ impl Profiled {
                 shared.tables.note_reentry(Pid(id), Reentry { seen_at: began, lock });
             }
         }
-        let end = monotonic_nanos();
-        self.reentries.schedule(end);
-        shared.reentries_paid_until =
-            shared.reentries_paid_until.max(began) + (end - began) * TIME_SHARE;
+        self.reentries.schedule(monotonic_nanos());
+        shared.reentry_budget.charge(cpu_time() - used);
     }
 }
 
@@ -212,7 +211,12 @@ mod tests {
                 format!("{AWAIT} java.util.concurrent.LinkedBlockingQueue.poll shop.Mailer.run"),
             ),
             (false, "java.lang.Object.wait java.lang.Thread.join shop.Main.main".into()),
-            (false, format!("{AWAIT} org.eclipse.jetty.util.thread.QueuedThreadPool$Runner.idleJobPoll")),
+            (
+                false,
+                format!(
+                    "{AWAIT} org.eclipse.jetty.util.thread.QueuedThreadPool$Runner.idleJobPoll"
+                ),
+            ),
             (false, "shop.Stock.take java.lang.Object.wait".into()),
         ] {
             assert_eq!(is_worth_watching(methods.split_whitespace()), expected, "{methods}");

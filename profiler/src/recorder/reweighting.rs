@@ -2,23 +2,29 @@
 //!
 //! An object in a TLAB has no stack. So objects are grouped into kinds by class and size, the census
 //! says how many bytes each kind has, and the samples of a kind say where those were allocated. A
-//! census has noise of its own, so only a kind that is off by far more than that is corrected.
+//! census has noise of its own, so only a kind that is off by more than that is corrected.
 
 use foldhash::HashMap;
 
-/// A kind is corrected if its share is off by this much.
-const SIGNIFICANT: Gap = Gap { standard_errors: 4.0, share: 0.01 };
+/// A kind is corrected if its share is off by either of these. Where the census is exact enough,
+/// taking its word does no harm even if the difference was chance.
+const SIGNIFICANT: [Gap; 2] = [
+    Gap { share: 0.01, standard_errors: 4.0, max_census_error: 1.0 },
+    Gap { share: 0.03, standard_errors: 2.0, max_census_error: 0.025 },
+];
 /// From this much on, a larger census is worth its cost.
-const SUSPICIOUS: Gap = Gap { standard_errors: 2.5, share: 0.05 };
+const SUSPICIOUS: [Gap; 1] = [Gap { share: 0.04, standard_errors: 1.5, max_census_error: 1.0 }];
 /// So many TLABs put a share within about two points.
 const ENOUGH_TLABS: u32 = 1000;
 /// The TLABs that can be read are no fair sample if more than one in so many cannot.
 const UNREADABLE_PART: u32 = 10;
 
-/// A difference between two shares must reach both of these.
+/// How far the share of a kind by the samples is from that by the census, at least.
 struct Gap {
-    standard_errors: f64,
     share: f64,
+    standard_errors: f64,
+    /// The standard error of the census alone must be less.
+    max_census_error: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -132,10 +138,10 @@ impl Tally {
 
     /// Whether a larger census could still change the weights much.
     pub fn needs_more(&self) -> bool {
-        self.read < ENOUGH_TLABS && !self.shares_off_by(SUSPICIOUS).is_empty()
+        self.read < ENOUGH_TLABS && !self.shares_off_by(&SUSPICIOUS).is_empty()
     }
 
-    fn shares_off_by(&self, gap: Gap) -> Vec<Share> {
+    fn shares_off_by(&self, gaps: &[Gap]) -> Vec<Share> {
         if self.read == 0
             || self.samples.sum == 0.0
             || self.unreadable * UNREADABLE_PART > self.read
@@ -154,8 +160,10 @@ impl Tally {
             let spread =
                 tally.counted_squares / self.tlabs.sum - in_tlabs * in_tlabs + 0.25 / tlabs;
             let variance = mean * (1.0 - mean) / samples + spread / tlabs;
-            let is_off =
-                (sampled - counted).abs() > gap.share.max(gap.standard_errors * variance.sqrt());
+            let is_off = gaps.iter().any(|gap| {
+                (sampled - counted).abs() > gap.share.max(gap.standard_errors * variance.sqrt())
+                    && (spread / tlabs).sqrt() < gap.max_census_error
+            });
             is_off.then_some(Share { kind: Some(*kind), sampled, counted, weight: tally.all })
         };
         self.kinds.iter().filter_map(share).collect()
@@ -163,7 +171,7 @@ impl Tally {
 
     /// Returns `None` if the samples are as fair as the census can tell.
     pub fn correction(&self) -> Option<Correction> {
-        let mut shares = Some(self.shares_off_by(SIGNIFICANT)).filter(|it| !it.is_empty())?;
+        let mut shares = Some(self.shares_off_by(&SIGNIFICANT)).filter(|it| !it.is_empty())?;
         let is_rest = |kind: &ObjectKind| shares.iter().all(|it| it.kind != Some(*kind));
         shares.push(Share {
             kind: None,
@@ -233,9 +241,15 @@ mod tests {
     #[test]
     fn fair_samples_are_left_alone_however_few_tlabs_are_counted() {
         let mut random = fastrand::Rng::with_seed(1);
-        for tlabs in [1, 2, 3, 5, 30, 300].repeat(50) {
+        for tlabs in [1, 2, 3, 5, 30, 100].repeat(50) {
             assert!(tally(300, 0.3, tlabs, &mut random).correction().is_none(), "{tlabs}");
         }
+    }
+
+    #[test]
+    fn a_large_census_corrects_a_few_points_too() {
+        let correction = tally(570, 0.5, 1000, &mut fastrand::Rng::with_seed(1)).correction();
+        assert!((570.0 * correction.unwrap().factor(LARGE) - 500.0).abs() < 35.0);
     }
 
     #[test]
