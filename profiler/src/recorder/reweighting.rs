@@ -14,6 +14,8 @@ const SIGNIFICANT: [Gap; 2] = [
 ];
 /// From this much on, a larger census is worth its cost.
 const SUSPICIOUS: [Gap; 1] = [Gap { share: 0.04, standard_errors: 1.5, max_census_error: 1.0 }];
+/// Two shares within so many standard errors of each other are taken to be the same.
+const ALIKE_ERRORS: f64 = 3.5;
 /// So many TLABs put a share within about two points.
 const ENOUGH_TLABS: u32 = 1000;
 /// The TLABs that can be read are no fair sample if more than one in so many cannot.
@@ -81,7 +83,8 @@ impl Weights {
 #[derive(Default)]
 pub struct Tally {
     kinds: HashMap<ObjectKind, KindTally>,
-    samples: Weights,
+    all: Weights,
+    covered: Weights,
     tlabs: Weights,
     read: u32,
     unreadable: u32,
@@ -114,13 +117,14 @@ impl Correction {
 impl Tally {
     pub fn add_sample(&mut self, kind: ObjectKind, weight: f64) {
         self.kinds.entry(kind).or_default().all += weight;
+        self.all.add(weight);
     }
 
     /// Notes that a sample, which has been added, is from a time that the census covers.
     pub fn cover_sample(&mut self, kind: ObjectKind, weight: f64, outside: f64) {
         let tally = self.kinds.entry(kind).or_default();
         (tally.covered, tally.outside) = (tally.covered + weight, tally.outside + outside);
-        self.samples.add(weight);
+        self.covered.add(weight);
     }
 
     /// `contents` has the bytes of each kind, or is `None` if the TLAB could not be read.
@@ -142,31 +146,39 @@ impl Tally {
     }
 
     fn shares_off_by(&self, gaps: &[Gap]) -> Vec<Share> {
-        if self.read == 0
-            || self.samples.sum == 0.0
-            || self.unreadable * UNREADABLE_PART > self.read
-        {
+        let is_usable = self.read > 0 && self.unreadable * UNREADABLE_PART <= self.read;
+        if !is_usable || self.covered.sum == 0.0 {
             return Vec::new();
         }
         let outside: f64 = self.kinds.values().map(|it| it.outside).sum();
-        let inside = (self.samples.sum - outside).max(0.0);
-        let (samples, tlabs) = (self.samples.effective_count(), self.tlabs.effective_count());
+        let (inside, tlabs) = ((self.covered.sum - outside).max(0.0), self.tlabs.effective_count());
         let share = |(kind, tally): (&ObjectKind, &KindTally)| {
+            let (sampled, samples) = self.sampled_share(tally);
             let in_tlabs = tally.counted / self.tlabs.sum;
-            let sampled = tally.covered / self.samples.sum;
             let counted = (tally.outside + inside * in_tlabs) / (outside + inside);
-            let mean = sampled.midpoint(counted);
+            let (mean, distance) = (sampled.midpoint(counted), (sampled - counted).abs());
             // A few TLABs can be alike by chance, so one that is as unlike as can be is assumed.
-            let spread =
-                tally.counted_squares / self.tlabs.sum - in_tlabs * in_tlabs + 0.25 / tlabs;
-            let variance = mean * (1.0 - mean) / samples + spread / tlabs;
+            let spread = tally.counted_squares / self.tlabs.sum - in_tlabs.powi(2) + 0.25 / tlabs;
+            // If the samples are right, the TLABs vary about the samples' share, and not their own.
+            let variance = mean * (1.0 - mean) / samples + (spread + distance.powi(2)) / tlabs;
             let is_off = gaps.iter().any(|gap| {
-                (sampled - counted).abs() > gap.share.max(gap.standard_errors * variance.sqrt())
+                distance > gap.share.max(gap.standard_errors * variance.sqrt())
                     && (spread / tlabs).sqrt() < gap.max_census_error
             });
             is_off.then_some(Share { kind: Some(*kind), sampled, counted, weight: tally.all })
         };
         self.kinds.iter().filter_map(share).collect()
+    }
+
+    /// Returns a kind's share of the samples that the census speaks for, and how many those are.
+    /// They are all of the round's, unless the times that it covers were unlike the others.
+    fn sampled_share(&self, tally: &KindTally) -> (f64, f64) {
+        let (of_all, of_covered) = (tally.all / self.all.sum, tally.covered / self.covered.sum);
+        let error = (of_all * (1.0 - of_all) / self.covered.effective_count()).sqrt();
+        match (of_all - of_covered).abs() <= ALIKE_ERRORS * error {
+            true => (of_all, self.all.effective_count()),
+            false => (of_covered, self.covered.effective_count()),
+        }
     }
 
     /// Returns `None` if the samples are as fair as the census can tell.
@@ -250,6 +262,13 @@ mod tests {
     fn a_large_census_corrects_a_few_points_too() {
         let correction = tally(570, 0.5, 1000, &mut fastrand::Rng::with_seed(1)).correction();
         assert!((570.0 * correction.unwrap().factor(LARGE) - 500.0).abs() < 35.0);
+    }
+
+    #[test]
+    fn a_census_of_one_phase_does_not_speak_for_another() {
+        let mut tally = tally(0, 0.0, 500, &mut fastrand::Rng::with_seed(1));
+        (0..1000).for_each(|_| tally.add_sample(LARGE, 1.0));
+        assert!(tally.correction().is_none());
     }
 
     #[test]
