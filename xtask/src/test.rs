@@ -12,7 +12,7 @@ use crate::{
     selection,
     suite::{Catalog, Suite},
     system, traced,
-    vm::{self, Kernel, Machine},
+    vm::{Kernel, Machine, Verifiers},
 };
 
 /// Tests that check what happens, and mostly wait. Any other has the CPUs to itself.
@@ -171,7 +171,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     }
     if !options.names.is_empty() {
         provide(sh, options)?;
-        return run_end_to_end(sh, &build_suite(sh, options)?, options);
+        return run_end_to_end(sh, &build_suite(sh, options)?, options, None);
     }
     let oldest_kernel = |arch| Machine::new(Kernel::Linux5_10, arch);
     let guests = Arch::ALL.into_iter().filter(|arch| options.full || arch.is_native());
@@ -195,14 +195,20 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     })?;
     quiet_stage("Biome, tsc and clippy for BPF", || checks::lint_others(sh))?;
     let suite = build_suite(sh, options)?;
+    let kernels = [Kernel::Linux5_10, Kernel::Linux6_1];
+    let verifiers = (!options.full).then(|| Verifiers::build(sh, kernels)).transpose()?;
+    // The guests' static binary has taken the usual one's place.
+    build::jprof(sh)?;
     // One failure should not hide another.
     let mut results = vec![if takes_bpf(sh, &suite)? {
-        run_end_to_end(sh, &suite, options)
+        run_end_to_end(sh, &suite, options, verifiers.as_ref())
     } else {
         leave_out(
             "this machine's kernel, which takes no BPF programs, and all tests that a guest cannot run",
         );
-        stage(&usual_kernel.name(), || usual_kernel.run(sh, &[]))
+        let in_guest = || stage(&usual_kernel.name(), || usual_kernel.run(sh, &[]));
+        // That guest's files would replace those of the others.
+        beside(sh, verifiers.as_ref(), || Ok(())).and(in_guest())
     }];
     if options.full {
         results.push(quiet_stage("The tarball and the .deb", || dist::check_packages(sh)));
@@ -210,9 +216,6 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         results.push(stage(&usual_kernel.name(), || usual_kernel.run(sh, &WAIT_TESTS)));
         results.push(node::run(sh, &[]));
     } else {
-        let verifiers = || vm::load_programs(sh, [Kernel::Linux5_10, Kernel::Linux6_1]);
-        results
-            .push(stage("Every BPF program before the verifiers of Linux 5.10 and 6.1", verifiers));
         leave_out(
             "JVMs in guests, the other architecture, the packages, a kubelet and systemd: add --full",
         );
@@ -254,7 +257,24 @@ fn takes_bpf(sh: &Shell, suite: &Suite) -> Result<bool> {
     Ok(suite.run(sh, &probe, 1, &[]).is_ok())
 }
 
-fn run_end_to_end(sh: &Shell, suite: &Suite, options: &Options) -> Result<()> {
+fn beside(
+    sh: &Shell,
+    verifiers: Option<&Verifiers>,
+    work: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    match verifiers {
+        Some(verifiers) => verifiers.run_beside(sh, work),
+        None => work(),
+    }
+}
+
+/// The guests of `verifiers` run beside the tests that mostly wait.
+fn run_end_to_end(
+    sh: &Shell,
+    suite: &Suite,
+    options: &Options,
+    verifiers: Option<&Verifiers>,
+) -> Result<()> {
     let all = Catalog::read(sh)?.usual;
     let (sharing, _) = selection::split(&all, &SHARING)?;
     let mut tests = suite.runnable(selection::only(&all, &options.names)?);
@@ -292,7 +312,9 @@ fn run_end_to_end(sh: &Shell, suite: &Suite, options: &Options) -> Result<()> {
         true => Ok(()),
         false => stage(name, || suite.run(sh, &tests, at_once, &options.harness)),
     };
-    let first = run("End-to-end tests that share the CPUs", shared, SHARING_AT_ONCE);
+    let first = beside(sh, verifiers, || {
+        run("End-to-end tests that share the CPUs", shared, SHARING_AT_ONCE)
+    });
     first.and(run("End-to-end tests that run alone", alone, 1))
 }
 

@@ -4,7 +4,7 @@ use std::{
     fs,
     panic::resume_unwind,
     path::{Path, PathBuf},
-    thread,
+    thread::{self, ScopedJoinHandle},
 };
 
 use anyhow::{Result, ensure};
@@ -14,6 +14,7 @@ use crate::{
     arch::Arch,
     debian::Archive,
     guest::{self, Guest},
+    progress::stage,
     selection,
     suite::Catalog,
     system,
@@ -121,7 +122,7 @@ impl Machine {
         let (machine, name) = (machine.split(' '), self.arch.name());
         let boot = format!("console={console} quiet loglevel=3 panic=-1");
         let log = initramfs.with_extension(format!("{}.log", self.kernel.source().0));
-        cmd!(sh, "timeout {TIME_LIMIT} qemu-system-{name} {machine...} -chardev stdio,id=console,logfile={log} -serial chardev:console -kernel {image} -initrd {initramfs} -append {boot}")
+        cmd!(sh, "nice -n 19 timeout {TIME_LIMIT} qemu-system-{name} {machine...} -chardev stdio,id=console,logfile={log} -serial chardev:console -kernel {image} -initrd {initramfs} -append {boot}")
             .stdin("")
             .quiet()
             .run()?;
@@ -130,20 +131,35 @@ impl Machine {
     }
 }
 
-/// Has the verifier of each kernel load every program, which needs no JVM. A guest keeps only one
-/// core busy, so both run at once.
-pub fn load_programs(sh: &Shell, kernels: [Kernel; 2]) -> Result<()> {
-    let [first, second] = kernels.map(|kernel| Machine::new(kernel, Arch::native()));
-    let images = [first.provide(sh)?, second.provide(sh)?];
-    let tests = selection::only(&Catalog::read(sh)?.all(), &["programs::"])?;
-    let Guest { initramfs, tests } = guest::build(sh, Arch::native(), None, tests)?;
-    let boot =
-        |sh: &Shell, machine: Machine, image| machine.boot(sh, image, &initramfs, tests.len());
-    thread::scope(|scope| {
-        let (spare, image) = (sh.clone(), &images[1]);
-        let other = scope.spawn(move || boot(&spare, second, image));
-        boot(sh, first, &images[0]).and(other.join().unwrap_or_else(|panic| resume_unwind(panic)))
-    })
+/// Guests in which the verifiers of two kernels load every program, which needs no JVM.
+pub struct Verifiers {
+    machines: [(Machine, PathBuf); 2],
+    guest: Guest,
+}
+
+impl Verifiers {
+    pub fn build(sh: &Shell, kernels: [Kernel; 2]) -> Result<Self> {
+        let [first, second] = kernels.map(|kernel| Machine::new(kernel, Arch::native()));
+        let machines = [(first, first.provide(sh)?), (second, second.provide(sh)?)];
+        let tests = selection::only(&Catalog::read(sh)?.all(), &["programs::"])?;
+        Ok(Self { machines, guest: guest::build(sh, Arch::native(), None, tests)? })
+    }
+
+    /// Runs both guests with the CPU time that `work` leaves, and waits for them.
+    pub fn run_beside(&self, sh: &Shell, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        let Guest { initramfs, tests } = &self.guest;
+        thread::scope(|scope| {
+            let running = self.machines.each_ref().map(|(machine, image)| {
+                let sh = sh.clone();
+                scope.spawn(move || machine.boot(&sh, image, initramfs, tests.len()))
+            });
+            let join = |guest: ScopedJoinHandle<'_, _>| {
+                guest.join().unwrap_or_else(|it| resume_unwind(it))
+            };
+            let name = "The rest of loading every BPF program on Linux 5.10 and 6.1";
+            work().and(stage(name, || running.into_iter().try_for_each(join)))
+        })
+    }
 }
 
 /// Goes by their number, since the harness also succeeds when it finds none of them.

@@ -18,9 +18,11 @@ use crate::{
 };
 
 const CALM_INTERVAL_NANOS: u64 = 200_000_000;
-/// Looks come this often while threads are seen to begin or to end taking a lock back.
+/// Looks come this often for a while after a thread is first watched, and for longer after one is
+/// seen to begin or to end taking a lock back.
 const BUSY_INTERVAL_NANOS: u64 = 10_000_000;
-const BUSY_NANOS: u64 = 5_000_000_000;
+const BUSY_AFTER_NEW_THREAD_NANOS: u64 = 1_000_000_000;
+const BUSY_AFTER_CHANGE_NANOS: u64 = 5_000_000_000;
 /// The looks at all JVMs together take no more than one part in so many of a core.
 pub const TIME_SHARE: u32 = 200;
 /// A thread that has not waited in this way for so long is no longer watched.
@@ -33,7 +35,7 @@ pub struct Reentries {
     /// By the ids of the threads.
     watched: HashMap<u32, Watched>,
     last_poll: u64,
-    last_change: u64,
+    busy_until: u64,
     next_poll: u64,
 }
 
@@ -69,6 +71,10 @@ pub fn is_worth_watching<'a>(methods: impl Iterator<Item = &'a str>) -> bool {
 
 impl Reentries {
     pub fn watch(&mut self, thread: u32, now: u64) {
+        if !self.watched.contains_key(&thread) {
+            self.next_poll = self.next_poll.min(now);
+            self.busy_until = self.busy_until.max(now + BUSY_AFTER_NEW_THREAD_NANOS);
+        }
         self.watched.entry(thread).or_default().waited_at = now;
     }
 
@@ -108,7 +114,7 @@ impl Reentries {
     fn note(&mut self, thread: u32, lock: Option<Lock>, span: Span) {
         let Some(watched) = self.watched.get_mut(&thread) else { return };
         if std::mem::replace(&mut watched.is_reentering, lock.is_some()) != lock.is_some() {
-            self.last_change = span.end;
+            self.busy_until = span.end + BUSY_AFTER_CHANGE_NANOS;
         }
         if watched.looks.len() == MAX_LOOKS {
             watched.looks.remove(MAX_LOOKS / 2);
@@ -118,7 +124,7 @@ impl Reentries {
 
     fn schedule(&mut self, now: u64) {
         self.last_poll = now;
-        self.next_poll = if self.last_change != 0 && now < self.last_change + BUSY_NANOS {
+        self.next_poll = if now < self.busy_until {
             // An even pace could keep step with the program.
             now + fastrand::u64(BUSY_INTERVAL_NANOS / 2..BUSY_INTERVAL_NANOS * 3 / 2)
         } else {
