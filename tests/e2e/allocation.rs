@@ -94,7 +94,7 @@ fn code_that_takes_memory_from_eden_without_the_vm_is_seen() {
         let c1 = format!("{collector} -XX:TieredStopAtLevel=1");
         expect_split_and_total(jdk, &format!("{c1} Allocating 1024"));
         for (arguments, options) in [
-            (format!("{c1} Instances 1000000000"), ""),
+            (format!("{c1} Instances 5000000000"), ""),
             (format!("{collector} -Xint Instances 8000000"), "--alloc-interval 4k"),
         ] {
             let (profile, counted) = record_allocations(jdk, &arguments, options);

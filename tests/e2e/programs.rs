@@ -54,18 +54,12 @@ fn loaded_for(events: &str, variables: &[(&str, &str)]) -> Vec<String> {
     held.map(|it| it.name_as_str().unwrap().to_owned()).collect()
 }
 
-#[test]
-fn the_verifier_accepts_every_program() {
+/// The embedded programs whose names end in one of `others` are not expected.
+fn expect_all_loaded(variables: &[(&str, &str)], others: &[&str]) {
+    let mut loaded = MOST.map(|events| loaded_for(events, variables)).concat();
+    loaded.extend(loaded_for(OTHERS, &[variables, &[("JPROF_TEST_SYSTEM_CALLS", "1")]].concat()));
     let mut expected = embedded_programs();
-    let mut loaded = MOST.map(|events| loaded_for(events, &[])).concat();
-    loaded.extend(loaded_for(OTHERS, &[("JPROF_TEST_SYSTEM_CALLS", "1")]));
-    if is_helper_supported(ProgramType::PerfEvent, BpfHelper::BPF_FUNC_loop).unwrap() {
-        let tail_calls = ("JPROF_TEST_TAIL_CALLS", "1");
-        loaded.extend(MOST.map(|events| loaded_for(events, &[tail_calls])).concat());
-        loaded.extend(loaded_for(OTHERS, &[tail_calls, ("JPROF_TEST_SYSTEM_CALLS", "1")]));
-    } else {
-        expected.retain(|name| !name.ends_with("_loop"));
-    }
+    expected.retain(|name| !others.iter().any(|ending| name.ends_with(ending)));
     let (types, tracepoint) =
         (fs::read("/sys/kernel/btf/vmlinux").unwrap(), b"btf_trace_sched_exit_tp");
     let has_tracepoint = types.windows(tracepoint.len()).any(|it| it == tracepoint);
@@ -74,4 +68,17 @@ fn the_verifier_accepts_every_program() {
     }
     let expected = expected.iter().map(|name| &name[..name.len().min(NAME_BYTES)]);
     assert_eq!(BTreeSet::from_iter(loaded.iter().map(String::as_str)), expected.collect());
+}
+
+#[test]
+fn the_verifier_accepts_every_program_for_this_kernel() {
+    match is_helper_supported(ProgramType::PerfEvent, BpfHelper::BPF_FUNC_loop).unwrap() {
+        true => expect_all_loaded(&[], &["_first", "_context", "_walk", "_finish"]),
+        false => expect_all_loaded(&[], &["_loop"]),
+    }
+}
+
+#[test]
+fn the_verifier_accepts_the_tail_call_programs_of_older_kernels() {
+    expect_all_loaded(&[("JPROF_TEST_TAIL_CALLS", "1")], &["_loop"]);
 }

@@ -12,7 +12,7 @@ use crate::{
     selection,
     suite::{Catalog, Suite},
     system, traced,
-    vm::{Kernel, Machine, Verifiers},
+    vm::{EVERY_PROGRAM, Kernel, Machine, Verifiers},
 };
 
 /// Tests that check what happens, and mostly wait. Any other has the CPUs to itself.
@@ -59,9 +59,11 @@ const SLOW: &[&str] = &[
     "launch::the_flag_puts",
     "lifecycle::a_jvm_that_is_still_starting",
     "locks::a_holder_that_never_lets_go",
+    "locks::a_lock_that_collections_move",
     "locks::brief_waits",
     "locks::locks_are_read_under_each_collector",
     "locks::waits_that_time_out",
+    "loss::thousands_of_deep_waits",
     "main_job::without_the_flag",
     "native_code::a_stripped_libjvm",
     "native_code::foreign_calls",
@@ -104,7 +106,7 @@ const SLOW: &[&str] = &[
 
 /// Each event and each kind of frame once. `cargo xtask vm` runs more.
 const GUEST_TESTS: [&str; 6] = [
-    "programs::",
+    EVERY_PROGRAM,
     "a_known_split_comes_out",
     "a_deep_cycle",
     "threads_in_the_kernel",

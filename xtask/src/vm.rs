@@ -21,6 +21,8 @@ use crate::{
 };
 
 const TIME_LIMIT: &str = "40m";
+/// The test that loads each program that jprof can choose on the running kernel.
+pub const EVERY_PROGRAM: &str = "accepts_every_program";
 /// The tests that need nothing but a JVM, and hold under emulation.
 const ALL_TESTS: [&str; 8] = [
     "whole_machine::",
@@ -141,7 +143,7 @@ impl Verifiers {
     pub fn build(sh: &Shell, kernels: [Kernel; 2]) -> Result<Self> {
         let [first, second] = kernels.map(|kernel| Machine::new(kernel, Arch::native()));
         let machines = [(first, first.provide(sh)?), (second, second.provide(sh)?)];
-        let tests = selection::only(&Catalog::read(sh)?.all(), &["programs::"])?;
+        let tests = selection::only(&Catalog::read(sh)?.all(), &[EVERY_PROGRAM])?;
         Ok(Self { machines, guest: guest::build(sh, Arch::native(), None, tests)? })
     }
 

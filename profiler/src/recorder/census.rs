@@ -38,7 +38,9 @@ impl Profiled {
         let filled = count_by_group(&window.tlabs);
         let is_urgent = filled.keys().any(|group| allocations.tally(*group).needs_more());
         let (began, haste) = (cpu_time(), if is_urgent { HASTE } else { 1 });
-        shared.is_watchful |= is_urgent;
+        // Where collections are frequent, each look finds only the few TLABs since the last one.
+        shared.is_watchful |=
+            is_urgent || filled.keys().any(|group| allocations.tally(*group).has_barely_begun());
         // One window gets a third of what is available, so that the census is spread over many.
         let allowance = (shared.census_budget.available() / 3 * haste).min(BURST);
         fastrand::shuffle(&mut window.tlabs);

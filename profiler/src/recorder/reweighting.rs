@@ -16,6 +16,8 @@ const SIGNIFICANT: [Gap; 2] = [
 const SUSPICIOUS: [Gap; 1] = [Gap { share: 0.04, standard_errors: 1.5, max_census_error: 1.0 }];
 /// Two shares within so many standard errors of each other are taken to be the same.
 const ALIKE_ERRORS: f64 = 3.5;
+/// With fewer TLABs, even a kind that has no sample may not stand out.
+const FEWEST_TLABS: u32 = 32;
 /// So many TLABs put a share within about two points.
 const ENOUGH_TLABS: u32 = 1000;
 /// The TLABs that can be read are no fair sample if more than one in so many cannot.
@@ -138,6 +140,11 @@ impl Tally {
         }
         self.tlabs.add(weight);
         self.read += 1;
+    }
+
+    /// Whether the census is too small to tell anything yet.
+    pub fn has_barely_begun(&self) -> bool {
+        self.read + self.unreadable < FEWEST_TLABS
     }
 
     /// Whether a larger census could still change the weights much.
