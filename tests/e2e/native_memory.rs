@@ -132,6 +132,9 @@ fn a_storm_of_calls_gets_a_warning_and_breaks_neither_stacks_nor_a_jvm_that_outl
         "{summary}"
     );
     let cpu = desk.report("app.jfr -e cpu").thread("worker");
+    // The probes take far longer than the calls that they are on.
+    cpu.expect_weight(50.0..=95.0, |it| it.names() == ["[jprof]"]);
+    let cpu = cpu.only(|it| it.names() != ["[jprof]"]);
     cpu.expect(99.9, "reach the root", |it| it.root() == "java.lang.Thread.run");
     cpu.expect(99.0, "are whole", |it| {
         it.has("Java_NativeLeaks_storm") && !it.has_part("[unknown")

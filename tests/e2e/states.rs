@@ -96,8 +96,9 @@ fn the_threads_of_real_libraries_are_idle_until_they_have_work() {
     let folder = jprof_tests::setting("JPROF_TEST_IDLE");
     let workload = Jdk::newest().start(&format!("-cp {folder}:{folder}/* IdleLibraries"));
     let (desk, _) = Desk::recording(&workload, "-e off-cpu,lock -d 2");
-    // How long a thread waits for a CPU is up to the machine.
-    let profile = desk.report("app.jfr -e off-cpu").only(|it| it.state != "runnable");
+    // How long a thread waits for a CPU or for the collector is up to the machine.
+    let profile = desk.report("app.jfr -e off-cpu");
+    let profile = profile.only(|it| !["runnable", "safepoint"].contains(&&*it.state));
     let (stuck, others) = (
         profile.only(|it| it.has("IdleLibraries.hang")),
         profile.only(|it| !it.has("IdleLibraries.hang")),

@@ -141,6 +141,16 @@ fn mappings(text: &str, is_wanted: impl Fn(&str) -> bool) -> impl Iterator<Item 
     lines.filter_map(|line| MemoryMaps::from_buf_read(line.as_bytes()).ok()).flatten()
 }
 
+impl Process {
+    /// The pages in which the kernel has probed instructions and the returns from probed calls run.
+    pub fn probe_pages(&self) -> Vec<std::ops::Range<u64>> {
+        let text = read_text(self.pid, "maps").unwrap_or_default();
+        let is_it =
+            |line: &str| line.ends_with("[uprobes]") || line.ends_with("[uprobes-trampoline]");
+        mappings(&text, is_it).map(|map| map.address.0..map.address.1).collect()
+    }
+}
+
 impl Image for Process {
     fn pid(&self) -> Pid {
         self.pid

@@ -1,13 +1,21 @@
 //! Finds the timer's samples that fell in the kernel's work for jprof, and shows them as that.
 //!
 //! The kernel marks the ticks that fall in a walk. The trap of a uprobe and the way into a BPF
-//! program are the kernel's own code, so only their names tell them.
+//! program are the kernel's own code, so only their names tell them. A probed instruction runs in a
+//! page of its own.
+
+use std::{
+    ops::Range,
+    time::{Duration, Instant},
+};
 
 use foldhash::HashMap;
+use jprof_common::record::{Frame, FrameKind};
 
 use crate::{
     events::Event,
     frames::{Kind, Location, OWN_WORK, StackTable},
+    process::Process,
     sampler::Trigger,
     samples::Batch,
 };
@@ -34,6 +42,30 @@ const OF_PROBES: [&str; 9] = [
     "el0_softstp",
     "__x64_sys_uretprobe",
 ];
+
+/// Other unknown code must not have jprof list a JVM's mappings for each sample.
+const LISTING_INTERVAL: Duration = Duration::from_secs(5);
+
+/// The kernel maps these into a process when it first needs them.
+#[derive(Default)]
+pub struct ProbePages {
+    pages: Vec<Range<u64>>,
+    listed: Option<Instant>,
+}
+
+impl ProbePages {
+    /// Whether a stack's leaf is in one of them.
+    pub fn contain(&mut self, process: &Process, leaf: &Frame) -> bool {
+        if leaf.kind() != FrameKind::Native || leaf.identity != 0 {
+            return false;
+        }
+        let is_in = |pages: &[Range<u64>]| pages.iter().any(|page| page.contains(&leaf.address));
+        if !is_in(&self.pages) && self.listed.is_none_or(|it| it.elapsed() >= LISTING_INTERVAL) {
+            *self = Self { pages: process.probe_pages(), listed: Some(Instant::now()) };
+        }
+        is_in(&self.pages)
+    }
+}
 
 pub fn set_apart(batch: &mut Batch) {
     let has = |wanted| batch.events.keys().any(|it| it.triggers().any(|trigger| trigger == wanted));

@@ -19,6 +19,7 @@ use super::{
     contexts::ContextReviews,
     losses::RecordKind,
     monotonic_nanos,
+    own_work::ProbePages,
     pauses::{self, PauseTracker},
     reentries::Reentries,
     tracking::Trackers,
@@ -47,6 +48,7 @@ pub(super) struct Profiled {
     pub code: Code,
     pub labels: Arc<Labels>,
     pub probes: Vec<Probe>,
+    probe_pages: ProbePages,
     /// The events that need something in a JVM, and have it in this one.
     pub set_up: Vec<Event>,
     pub trackers: Trackers,
@@ -81,6 +83,7 @@ impl Profiled {
             code,
             labels,
             probes: Vec::new(),
+            probe_pages: ProbePages::default(),
             set_up: Vec::new(),
             trackers: Trackers::default(),
             event_notes: Vec::new(),
@@ -257,6 +260,16 @@ impl Profiled {
             (stack.frames, stack.outcome, stack.has_guessed) =
                 (again.frames.into(), again.outcome, again.has_guessed);
             (*walked_again, *is_watchful) = (*walked_again + 1, true);
+        }
+        if header.event == EVENT_TIMER
+            && !self.probes.is_empty()
+            && stack
+                .frames
+                .first()
+                .is_some_and(|leaf| self.probe_pages.contain(&self.process, leaf))
+        {
+            (stack.frames, stack.kernel_frames) = (vec![Frame::OWN_WORK].into(), Vec::new().into());
+            (stack.outcome, stack.has_guessed) = (Outcome::Whole, false);
         }
         let (changes, jvm) = (self.code.space.take_changes(), &self.code.jvm);
         // The memory is that of the JVM, but the mappings are those of whatever has its pid.
