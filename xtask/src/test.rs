@@ -309,13 +309,16 @@ fn run_end_to_end(
     if tests.iter().any(|test| test.contains("firefox")) {
         sh.set_var("JPROF_TEST_FIREFOX", checks::provide_firefox(sh)?);
     }
-    let (shared, alone): (Vec<_>, _) = tests.into_iter().partition(|it| sharing.contains(it));
+    let (shared, alone): (Vec<_>, Vec<_>) = tests.into_iter().partition(|it| sharing.contains(it));
     let run = |name, tests: Vec<String>, at_once| match tests.is_empty() {
         true => Ok(()),
         false => stage(name, || suite.run(sh, &tests, at_once, &options.harness)),
     };
+    // The browser needs one core for a minute, and the last guest then has the other.
+    let (in_browser, alone) = alone.into_iter().partition(|it| it.starts_with("page::it_agrees"));
     let first = beside(sh, verifiers, || {
-        run("End-to-end tests that share the CPUs", shared, SHARING_AT_ONCE)
+        let first = run("End-to-end tests that share the CPUs", shared, SHARING_AT_ONCE);
+        first.and(run("The page in Chromium", in_browser, 1))
     });
     first.and(run("End-to-end tests that run alone", alone, 1))
 }

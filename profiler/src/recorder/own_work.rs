@@ -5,6 +5,7 @@
 //! page of its own.
 
 use std::{
+    borrow::Cow,
     ops::Range,
     time::{Duration, Instant},
 };
@@ -20,8 +21,13 @@ use crate::{
     samples::Batch,
 };
 
-/// How the names begin of the kernel's functions that run jprof's hooks in the scheduler.
-const OF_SWITCHES: [&str; 7] = [
+/// How the names begin of jprof's hooks in the scheduler, and of the kernel's functions that run
+/// them. The kernel cannot always unwind past a BPF program.
+const OF_SWITCHES: [&str; 11] = [
+    "bpf_prog_switch_",
+    "bpf_prog_kprobe_",
+    "bpf_prog_release_",
+    "bpf_prog_note_",
     "__traceiter_sched_",
     "__bpf_trace_sched_",
     "__traceiter_sys_exit",
@@ -31,7 +37,9 @@ const OF_SWITCHES: [&str; 7] = [
     "kprobe_ftrace_handler",
 ];
 /// The same for its probes: the breakpoint, the step over the probed instruction, and a return.
-const OF_PROBES: [&str; 9] = [
+const OF_PROBES: [&str; 11] = [
+    "bpf_prog_allocation_",
+    "bpf_prog_note_",
     "uprobe_",
     "arch_uprobe_",
     "handle_swbp",
@@ -87,7 +95,18 @@ pub fn set_apart(batch: &mut Batch) {
 
 fn has_any(table: &StackTable, stack: u32, names: &[&str]) -> bool {
     let mut kernel = table.lines(stack).take_while(|line| line.kind == Kind::Kernel);
-    kernel.any(|line| names.iter().any(|name| line.function.name.starts_with(name)))
+    kernel.any(|line| {
+        let own = without_tag(&line.function.name);
+        names.iter().any(|name| own.starts_with(name))
+    })
+}
+
+/// The kernel puts a hash of a BPF program's code in its name, as in `bpf_prog_7d32…_switch_loop`.
+fn without_tag(name: &str) -> Cow<'_, str> {
+    match name.strip_prefix("bpf_prog_").and_then(|rest| rest.split_once('_')) {
+        Some((_, program)) => format!("bpf_prog_{program}").into(),
+        None => name.into(),
+    }
 }
 
 fn add_marker_stack(table: &mut StackTable) -> u32 {
@@ -112,6 +131,11 @@ mod tests {
         set_apart(&mut batch);
         let leaf = |stack| batch.table.lines(stack).next().unwrap().function.name.clone();
         batch.samples.iter().map(|sample| leaf(sample.stack)).collect()
+    }
+
+    #[test]
+    fn a_program_is_known_whatever_its_tag() {
+        assert_eq!(without_tag("bpf_prog_7d324fd26e62d3a6_switch_loop"), "bpf_prog_switch_loop");
     }
 
     #[test]
