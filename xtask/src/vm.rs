@@ -21,6 +21,11 @@ use crate::{
 };
 
 const TIME_LIMIT: &str = "40m";
+/// A guest's clock runs on while the host gives it no CPU. Its kernel would take that for broken
+/// hardware, and panic in its check of the timer or report lockups amid the tests' output.
+const WITHOUT_DEADLINES: &str = "no_timer_check nowatchdog rcupdate.rcu_cpu_stall_suppress=1";
+/// A failure repeats this many of the guest's last lines, since other output may have buried them.
+const QUOTED_LINES: usize = 30;
 /// The test that loads each program that jprof can choose on the running kernel.
 pub const EVERY_PROGRAM: &str = "accepts_every_program";
 /// The tests that need nothing but a JVM, and hold under emulation.
@@ -122,13 +127,17 @@ impl Machine {
         };
         let machine = format!("{board} -m 4G -nodefaults -display none -no-reboot");
         let (machine, name) = (machine.split(' '), self.arch.name());
-        let boot = format!("console={console} quiet loglevel=3 panic=-1");
+        let boot = format!("console={console} quiet loglevel=3 panic=-1 {WITHOUT_DEADLINES}");
         let log = initramfs.with_extension(format!("{}.log", self.kernel.source().0));
         cmd!(sh, "nice -n 19 timeout {TIME_LIMIT} qemu-system-{name} {machine...} -chardev stdio,id=console,logfile={log} -serial chardev:console -kernel {image} -initrd {initramfs} -append {boot}")
             .stdin("")
             .quiet()
             .run()?;
-        ensure!(has_passed(&sh.read_file(log)?, tests), "the tests failed on {}", self.name());
+        let log = sh.read_file(log)?;
+        let end =
+            Vec::from_iter(log.lines().skip(log.lines().count().saturating_sub(QUOTED_LINES)));
+        let (name, end) = (self.name(), end.join("\n"));
+        ensure!(has_passed(&log, tests), "the tests failed on {name}, whose console ended:\n{end}");
         Ok(())
     }
 }
