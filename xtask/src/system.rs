@@ -75,6 +75,8 @@ pub fn install(sh: &Shell, missing: &[&str]) -> Result<()> {
     apt().arg("update").ignore_status().run()?;
     Ok(apt()
         .args(["install", "-y", "--no-install-recommends"])
+        // A new machine is often still installing its own updates.
+        .arg("-oDPkg::Lock::Timeout=300")
         .args(missing)
         .ignore_stdout()
         .run()?)
