@@ -138,8 +138,10 @@ fn killing_jprof_takes_the_probes_out_of_the_jvm() {
             maps.lines().find(|it| it.contains("r-xp") && it.ends_with("libjvm.so")).unwrap();
         let mut bounds = line.split(['-', ' ']).map(|it| u64::from_str_radix(it, 16).unwrap());
         let (start, end) = (bounds.next().unwrap(), bounds.next().unwrap());
-        let memory =
-            jprof::process::Process::open(jprof::process::Pid(pid)).unwrap().memory().unwrap();
+        let memory = jprof_capture::target::process::Process::open(jprof_model::Pid(pid))
+            .unwrap()
+            .memory()
+            .unwrap();
         (start..end).step_by(4096).map(|page| memory.bytes(page, 4096).unwrap()).collect::<Vec<_>>()
     };
     let original = code();

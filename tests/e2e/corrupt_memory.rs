@@ -9,12 +9,14 @@ use std::{
     },
 };
 
-use jprof::{
+use jprof_capture::{
     hotspot,
-    native::Libraries,
-    process::{Pid, Process, Remote},
-    symbolize::{JavaSymbols, View},
-    walker::{Code, Stack, Walker},
+    target::process::{Process, Remote},
+    unwind::{
+        native::Libraries,
+        symbolize::{JavaSymbols, View},
+        walker::{Code, Stack, Walker},
+    },
 };
 use jprof_common::{
     memory::Memory,
@@ -22,6 +24,7 @@ use jprof_common::{
     record::{FrameKind, Outcome},
     unwind::Start,
 };
+use jprof_model::Pid;
 use jprof_tests::{Jdk, stepper::Tracee};
 
 /// Spoils one word in about one of `period` reads. A seed decides which, and how.

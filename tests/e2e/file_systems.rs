@@ -2,10 +2,11 @@
 
 use std::{os::unix::fs::MetadataExt, sync::Arc};
 
-use jprof::{
-    native::{AddressSpace, Libraries},
-    process::{Image, Pid, Process},
+use jprof_capture::{
+    target::process::{Image, Process},
+    unwind::native::{AddressSpace, Libraries},
 };
+use jprof_model::Pid;
 use jprof_tests::{
     Jdk, Sample, Workload, jprof, output,
     rig::{Mount, wait_until},

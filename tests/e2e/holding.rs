@@ -43,7 +43,10 @@ fn a_jprof_that_blocks_on_its_log_lets_go() {
     let java = Jdk::newest().command("Split");
     let mut command = jprof("--");
     // This logs while the young JVM is held.
-    command.arg(java.get_program()).args(java.get_args()).env("JPROF_LOG", "jprof::hotspot=debug");
+    command
+        .arg(java.get_program())
+        .args(java.get_args())
+        .env("JPROF_LOG", "jprof_capture::hotspot=debug");
     command.stderr(writer);
     let launched = Workload::start(command);
     let threads = fs::read_dir(format!("/proc/{}/task", launched.pid())).unwrap();

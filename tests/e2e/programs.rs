@@ -13,9 +13,9 @@ use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 use crate::perf_events::with_tracefs;
 
 #[cfg(target_arch = "x86_64")]
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../profiler/bpf/x86_64.o");
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../profiler/capture/bpf/x86_64.o");
 #[cfg(target_arch = "aarch64")]
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../profiler/bpf/aarch64.o");
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../profiler/capture/bpf/aarch64.o");
 /// The kernel keeps no more of a program's name.
 const NAME_BYTES: usize = 15;
 /// Between them, these need every program. An emulated verifier is too slow for all at once.

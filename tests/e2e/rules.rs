@@ -2,16 +2,19 @@
 
 use std::sync::Arc;
 
-use jprof::{
+use jprof_capture::{
     hotspot::{self, CodeMap},
-    native::Libraries,
-    process::{Pid, Process},
-    walker::{Code, UsedRule},
+    target::process::Process,
+    unwind::{
+        native::Libraries,
+        walker::{Code, UsedRule},
+    },
 };
 use jprof_common::{
     code_cache::BLOB_JAVA_METHOD,
     rule::{CodeId, Rule, RuleKind},
 };
+use jprof_model::Pid;
 use jprof_tests::Jdk;
 
 /// Samples reach only the code that is hot. This reaches every call and poll of every method.

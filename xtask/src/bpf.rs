@@ -15,7 +15,7 @@ use xshell::{Cmd, Shell, cmd};
 
 use crate::{arch::Arch, system, workspace};
 
-const SOURCE_HASH: &str = "profiler/bpf/source.sha256";
+const SOURCE_HASH: &str = "profiler/capture/bpf/source.sha256";
 const SOURCES: [&str; 2] = ["profiler-common", "profiler-ebpf"];
 /// Later releases need a system LLVM. This one borrows rustc's.
 const LINKER_VERSION: &str = "0.10.4";
@@ -36,7 +36,7 @@ pub fn build(sh: &Shell) -> Result<()> {
     for arch in Arch::ALL {
         cargo(sh, "build", arch)?.env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", &linker).run()?;
         let linked = fs::read(target_dir(arch).join("bpfel-unknown-none/bpf/jprof-ebpf"))?;
-        sh.write_file(format!("profiler/bpf/{}.o", arch.name()), stripped(&linked)?)?;
+        sh.write_file(format!("profiler/capture/bpf/{}.o", arch.name()), stripped(&linked)?)?;
     }
     Ok(sh.write_file(SOURCE_HASH, source_hash()?)?)
 }

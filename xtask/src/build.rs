@@ -31,10 +31,9 @@ pub fn static_jprof(sh: &Shell, arch: Arch) -> Result<PathBuf> {
 }
 
 pub fn tests(sh: &Shell, arch: Arch) -> Result<PathBuf> {
-    executable(
-        cargo(sh, "test", arch)?.args(["-p", "jprof-tests", "--test", "e2e", "--no-run"]),
-        "e2e",
-    )
+    // Naming jprof gives the dependencies its features, so that they are built once for both.
+    let packages = ["-pjprof", "-pjprof-tests"];
+    executable(cargo(sh, "test", arch)?.args(packages).args(["--test", "e2e", "--no-run"]), "e2e")
 }
 
 pub fn c_compiler(sh: &Shell, arch: Arch) -> Result<String> {

@@ -10,7 +10,8 @@ use crate::{bpf, system, workspace};
 /// The tests on corrupt memory rely on overflow checks. Dependencies stay as the release has them,
 /// so that they are built once.
 const CHECKED: [&str; 3] = ["opt-level=0", "debug-assertions=true", "overflow-checks=true"];
-const TESTED: [&str; 3] = ["jprof", "jprof-common", "jprof-tests"];
+const TESTED: [&str; 6] =
+    ["jprof", "jprof-capture", "jprof-common", "jprof-model", "jprof-report", "jprof-tests"];
 
 pub fn lint_rust(sh: &Shell) -> Result<()> {
     let has = |tool: &str| cmd!(sh, "cargo {tool} --version").read().is_ok();

@@ -20,7 +20,8 @@ const GENERATED: [(&str, &str); 4] = [
     ("completions fish", "share/fish/vendor_completions.d/jprof.fish"),
     ("completions zsh", "share/zsh/vendor-completions/_jprof"),
 ];
-const CRATES: [&str; 3] = ["jprof", "jprof-common", "jprof-proto"];
+const CRATES: [&str; 6] =
+    ["jprof", "jprof-capture", "jprof-common", "jprof-model", "jprof-proto", "jprof-report"];
 
 /// Returns the tarball and the .deb.
 pub fn package(sh: &Shell, arch: Arch) -> Result<[PathBuf; 2]> {

@@ -10,9 +10,9 @@ use std::{
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use hyper::body::Bytes;
+use jprof_model::events::Event;
 
 use super::{Labels, SERVICE_NAME};
-use crate::events::Event;
 
 /// Pyroscope refuses what is older. This also ends the wait for a request that always fails.
 pub const MAX_AGE: Duration = Duration::from_secs(3600);

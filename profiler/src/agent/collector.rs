@@ -11,13 +11,14 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, bail};
+use jprof_capture::{
+    hotspot::Jvm,
+    record::recorder::{JvmId, Recorder},
+    target::process::Process,
+};
+use jprof_model::Pid;
 
 use super::{Labels, SERVICE_NAME, delivery::Collected, discovery::Change, metrics::Metrics};
-use crate::{
-    hotspot::Jvm,
-    process::{Pid, Process},
-    recorder::{JvmId, Recorder},
-};
 
 pub struct Collector {
     recorder: Recorder,

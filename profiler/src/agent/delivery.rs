@@ -5,20 +5,22 @@ use std::{
     sync::{Arc, mpsc::Receiver},
 };
 
+use jprof_capture::{record::recorder::Round, unwind::symbolize::KernelNames};
+use jprof_model::{
+    application::Application,
+    request::TraceId,
+    samples::{Batch, Sink},
+};
+use jprof_report::{
+    formats::pyroscope::push_requests,
+    profile::{Profile, Totals},
+};
+
 use super::{
     Labels, SERVICE_NAME, backlog::Series, folder::Folder, metrics::Metrics, queue::Queue,
     request_labels::RequestLabels,
 };
-use crate::{
-    application::Application,
-    cli::Protocol,
-    formats::pyroscope::push_requests,
-    profile::{Profile, Totals},
-    recorder::Round,
-    request::TraceId,
-    samples::{Batch, Sink},
-    symbolize::KernelNames,
-};
+use crate::cli::Protocol;
 
 pub struct Collected {
     pub round: Round,

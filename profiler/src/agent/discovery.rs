@@ -7,15 +7,17 @@ use std::{
     time::Duration,
 };
 
-use super::{Labels, labeller::Labeller, metrics::Metrics, naming::Service};
-use crate::{
-    cli::AgentArguments,
+use jprof_capture::{
     hotspot::{AttachError, Jvm, Pulse, attach_now},
-    process::{
-        Pid, Process, ProcessError,
+    target::process::{
+        Process, ProcessError,
         listing::{all_pids, code_size, could_be_jvm},
     },
 };
+use jprof_model::Pid;
+
+use super::{Labels, labeller::Labeller, metrics::Metrics, naming::Service};
+use crate::cli::AgentArguments;
 
 const SCAN_INTERVAL: Duration = Duration::from_secs(1);
 /// A JVM's cgroup and labels take a file each to check, and rarely change.

@@ -4,9 +4,10 @@ use std::{env, fs, path::Path};
 
 use anyhow::{Result, anyhow, ensure};
 use hyper::body::Bytes;
+use jprof_model::text::printable;
 use reqwest::{Certificate, Client, ClientBuilder, Response, StatusCode, redirect};
 
-use crate::{cli::Secret, text::printable};
+use crate::cli::Secret;
 
 const MAX_REASON_BYTES: usize = 500;
 const MAX_FILE_BYTES: u64 = 4 << 20;

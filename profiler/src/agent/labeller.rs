@@ -5,18 +5,17 @@
 
 use std::path::PathBuf;
 
+use jprof_capture::target::process::{
+    Process,
+    cgroup::{self, Cgroups},
+};
+
 use super::{
     Labels, SERVICE_NAME,
     kubernetes::{Placement, Pods},
     naming::Service,
 };
-use crate::{
-    cli::AgentArguments,
-    process::{
-        Process,
-        cgroup::{self, Cgroups},
-    },
-};
+use crate::cli::AgentArguments;
 
 pub fn is_resource_attribute(label: &str) -> bool {
     label.contains('.')

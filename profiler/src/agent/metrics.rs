@@ -6,14 +6,13 @@ use std::{
 };
 
 use jprof_common::record::Outcome;
+use jprof_model::samples::Quality;
 use prometheus_client::{
     encoding::text::encode,
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
 use rustix::time::{ClockId, clock_gettime};
-
-use crate::samples::Quality;
 
 type ByLabel = Family<[(&'static str, String); 1], Counter>;
 

@@ -28,6 +28,10 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
+use jprof_capture::{
+    hotspot::context::Wanted, record::recorder::Recorder, target::process::Process,
+};
+use jprof_model::samples::{Labels, SERVICE_NAME};
 use rustix::event::{PollFd, PollFlags, poll};
 use tokio::{net::TcpListener, runtime::Runtime};
 
@@ -43,13 +47,7 @@ use self::{
     push::Pusher,
     queue::Queue,
 };
-use crate::{
-    cli::{AgentArguments, EventChoices, MAX_LABEL_VALUE_BYTES, Protocol, unused_rates},
-    context::Wanted,
-    process::Process,
-    recorder::Recorder,
-    samples::{Labels, SERVICE_NAME},
-};
+use crate::cli::{AgentArguments, EventChoices, MAX_LABEL_VALUE_BYTES, Protocol, unused_rates};
 
 /// From the signal to the exit, whatever hangs. Kubernetes allows 30 seconds by default.
 const SHUTDOWN_TIME: Duration = Duration::from_secs(25);

@@ -4,6 +4,7 @@ use std::env;
 
 use anyhow::{Result, anyhow};
 use jprof_proto::otlp::{ExportResponse, Status};
+use jprof_report::formats::{otlp, pyroscope};
 use percent_encoding::percent_decode_str;
 use prost::Message;
 use reqwest::{
@@ -12,10 +13,7 @@ use reqwest::{
 };
 
 use super::{Labels, labeller::is_resource_attribute};
-use crate::{
-    cli::Protocol,
-    formats::{otlp, pyroscope},
-};
+use crate::cli::Protocol;
 
 /// The first that is set has all the headers.
 const HEADER_VARIABLES: [&str; 2] =

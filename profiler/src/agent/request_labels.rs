@@ -4,13 +4,10 @@
 use std::{cmp::Reverse, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
+use jprof_model::request::{ContextValues, Request};
+use jprof_report::{formats::context_label, profile::Profile};
 
 use super::{Labels, label_value};
-use crate::{
-    formats::context_label,
-    profile::Profile,
-    request::{ContextValues, Request},
-};
 
 const MAX_NAMES: usize = 100;
 const MAX_VALUES_A_KEY: usize = 50;

@@ -10,6 +10,8 @@ use clap::{
     ArgGroup,
     builder::{BoolishValueParser, PathBufValueParser},
 };
+use jprof_model::{Pid, events::Event};
+use jprof_report::formats::Format;
 use reqwest::Url;
 
 use super::{
@@ -20,7 +22,6 @@ use super::{
     duration, frequency, pid,
     trimmed::Trimmed,
 };
-use crate::{events::Event, formats::Format, process::Pid};
 
 /// Pyroscope takes 30, and some are jprof's own.
 const MAX_LABELS: usize = 20;

@@ -9,19 +9,20 @@ use clap::{
 };
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
-
-use super::trimmed::Trimmed;
-use crate::{
+use jprof_capture::{hotspot::context::Wanted, record::recorder::Plan};
+use jprof_model::{
     application::{Application, Basis, parse_prefix},
-    context::Wanted,
     events::{self, Event, PERF_HELP},
-    filter::{Criteria, Pattern},
-    formats::Format,
-    output::{Output, OutputError},
-    recorder::Plan,
     request::MAX_CONTEXT_KEYS,
     state::State,
 };
+use jprof_report::{
+    filter::{Criteria, Pattern},
+    formats::Format,
+};
+
+use super::trimmed::Trimmed;
+use crate::output::{Output, OutputError};
 
 const ALL: &str = "all";
 const MAX_KEY_BYTES: usize = 64;

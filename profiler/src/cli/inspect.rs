@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use clap::ArgGroup;
+use jprof_model::Pid;
 
 use super::pid;
-use crate::process::Pid;
 
 /// Print every thread's stack, lock and deadlock, from a running JVM or a core dump
 ///

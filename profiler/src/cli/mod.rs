@@ -10,6 +10,10 @@ mod trimmed;
 use std::{ffi::OsString, time::Duration};
 
 use clap::{ArgGroup, Parser, builder::BoolishValueParser};
+use jprof_model::{
+    Pid,
+    events::{Event, Unit},
+};
 
 use self::choices::{
     ContextArguments, EventChoice, OutputArguments, PatternArguments, event_parser,
@@ -20,10 +24,6 @@ pub use self::{
     choices::EventChoices,
     inspect::{CodeCacheArguments, DoctorArguments, StackArguments},
     stored::{DiffArguments, ReportArguments},
-};
-use crate::{
-    events::{Event, Unit},
-    process::Pid,
 };
 
 pub const DEFAULT_FREQUENCY: u32 = 99;
@@ -172,8 +172,9 @@ fn frequency(text: &str) -> Result<u32, String> {
 mod tests {
     use std::path::PathBuf;
 
+    use jprof_model::events::Event;
+
     use super::*;
-    use crate::events::Event;
 
     #[test]
     fn durations_take_their_usual_forms() {

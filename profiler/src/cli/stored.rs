@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
-use super::choices::{
-    EventChoice, EventChoices, OutputArguments, PatternArguments, event_parser, format_parser,
-};
-use crate::{
+use jprof_report::{
     filter::{Criteria, Moment, RequestId},
     formats::Format,
+};
+
+use super::choices::{
+    EventChoice, EventChoices, OutputArguments, PatternArguments, event_parser, format_parser,
 };
 
 /// Summarize, filter, merge or convert stored profiles

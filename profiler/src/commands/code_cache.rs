@@ -4,16 +4,15 @@ use std::{fmt::Write, ops::Range};
 
 use anyhow::{Result, anyhow};
 use bytesize::ByteSize;
+use jprof_capture::{
+    hotspot::{AttachError, BlobEntry, CodeMap, Content, HeapMap, attach},
+    target::process::Process,
+};
 use jprof_common::code_cache::BLOB_NATIVE_METHOD;
+use jprof_model::text::{printable, table};
 
 use super::{print, say};
-use crate::{
-    cli::CodeCacheArguments,
-    hotspot::{AttachError, BlobEntry, CodeMap, Content, HeapMap, attach},
-    output::write_perf_map,
-    process::Process,
-    text::{printable, table},
-};
+use crate::{cli::CodeCacheArguments, output::write_perf_map};
 
 const COLUMNS: [&str; 6] = ["ADDRESS", "SIZE", "KIND", "TIER", "ID", "NAME"];
 

@@ -3,23 +3,24 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use jprof_model::{
+    events::{Event, listed},
+    samples::{Batch, Sink},
+    state::State,
+};
+use jprof_report::{
+    diff::{self, Comparison},
+    filter::{Criteria, Filter},
+    formats::WriteDifference,
+    input::{self, Input},
+    profile::{Profile, Sum, Totals},
+};
 
 use super::{
     pipeline::{Ending, deliver},
     say,
 };
-use crate::{
-    cli::DiffArguments,
-    diff::{self, Comparison},
-    events::{Event, listed},
-    filter::{Criteria, Filter},
-    formats::WriteDifference,
-    input::{self, Input},
-    output::Output,
-    profile::{Profile, Sum, Totals},
-    samples::{Batch, Sink},
-    state::State,
-};
+use crate::{cli::DiffArguments, output::Output};
 
 pub fn run(arguments: &DiffArguments) -> Result<()> {
     let mut outputs = Vec::new();

@@ -7,16 +7,14 @@ use std::{
 };
 
 use anyhow::Result;
+use jprof_capture::record::launch::{Child, Follower, Invoker};
 
 use super::{
     FAILURE, fail,
     recording::{self, Identity, Recording},
     say,
 };
-use crate::{
-    cli::RecordArguments,
-    launch::{Child, Follower, Invoker},
-};
+use crate::cli::RecordArguments;
 
 pub fn run(
     arguments: &RecordArguments,

@@ -1,20 +1,22 @@
 //! `jprof list`: the JVMs on this host.
 
 use anyhow::Result;
+use jprof_capture::{
+    hotspot::{attach_now, has_libjvm},
+    target::{
+        privileges::how_to_gain,
+        process::{
+            Process, ProcessError,
+            cgroup::Cgroups,
+            listing::{all_pids, could_be_jvm, status_number},
+            program,
+        },
+    },
+};
+use jprof_model::{Pid, text::table};
 use nix::unistd::{Uid, User};
 
 use super::{print, say};
-use crate::{
-    hotspot::{attach_now, has_libjvm},
-    privileges::how_to_gain,
-    process::{
-        Pid, Process, ProcessError,
-        cgroup::Cgroups,
-        listing::{all_pids, could_be_jvm, status_number},
-        program,
-    },
-    text::table,
-};
 
 /// As `docker ps` and `crictl ps` show them.
 const SHORT_ID_DIGITS: usize = 12;

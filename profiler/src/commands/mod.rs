@@ -25,13 +25,13 @@ use clap::{
     Parser,
     error::{ContextKind, ErrorKind},
 };
+use jprof_capture::record::launch::SpawnError;
+use jprof_report::filter::BadPattern;
 
 use self::signals::StopRequest;
 use crate::{
     agent,
     cli::{Arguments, Command},
-    filter::BadPattern,
-    launch::SpawnError,
     output::OutputError,
 };
 

@@ -3,17 +3,19 @@
 use std::io::{self, Write};
 
 use anyhow::{Result, anyhow, bail};
-
-use super::{print, say};
-use crate::{
-    filter::{Criteria, Filter},
-    formats::{Gatherer, Provenance, WriteBatch, WriteProfiles, Writer},
-    output::{Output, OutputError, Stream},
-    profile::Totals,
+use jprof_model::{
     samples::{Batch, Sink},
     state::State,
+};
+use jprof_report::{
+    filter::{Criteria, Filter},
+    formats::{Gatherer, Provenance, WriteBatch, WriteProfiles, Writer},
+    profile::Totals,
     summary::{Question, Requests, Summary},
 };
+
+use super::{print, say};
+use crate::output::{Output, OutputError, Stream};
 
 pub struct Pipeline {
     pub filter: Filter,

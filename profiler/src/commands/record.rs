@@ -10,22 +10,23 @@ use std::{
 
 use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
+use jprof_capture::{
+    bpf::check_privileges,
+    hotspot::{self, Jvm, context::Wanted},
+    record::{
+        recompile::recompile,
+        recorder::{Counts, Recorder},
+    },
+    target::process::Process,
+};
+use jprof_model::{Pid, samples::Labels};
 
 use super::{
     recording::{self, Identity, Recording},
     say,
     signals::StopRequest,
 };
-use crate::{
-    cli::{DEFAULT_FREQUENCY, EventChoices, RecordArguments},
-    context::Wanted,
-    hotspot::{self, Jvm},
-    process::{Pid, Process},
-    recompile::recompile,
-    recorder::{Counts, Recorder},
-    sampler::check_privileges,
-    samples::Labels,
-};
+use crate::cli::{DEFAULT_FREQUENCY, EventChoices, RecordArguments};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 

@@ -3,19 +3,23 @@
 use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
 
 use anyhow::{Context, Result};
+use jprof_capture::{
+    hotspot::{Attached, context::Wanted},
+    record::recorder::{Plan, Recorder, Round},
+    target::process::{Process, spawn_helper},
+    unwind::symbolize::KernelNames,
+};
+use jprof_model::{
+    Pid,
+    application::Application,
+    samples::{Batch, Services},
+};
 
 use super::{pipeline::Pipeline, say};
 use crate::{
     agent::{Service, main_class_of_jar},
-    application::Application,
     cli::{DEFAULT_FREQUENCY, EventChoices, RecordArguments, unused_rates},
-    context::Wanted,
-    hotspot::Attached,
     output::Stream,
-    process::{Pid, Process, spawn_helper},
-    recorder::{Plan, Recorder, Round},
-    samples::{Batch, Services},
-    symbolize::KernelNames,
 };
 
 /// Checks the outputs, which is best done before anything else.

@@ -1,15 +1,14 @@
 //! `jprof report`: a second look at stored profiles.
 
 use anyhow::Result;
-
-use super::{pipeline::Pipeline, say};
-use crate::{
-    cli::ReportArguments,
+use jprof_report::{
     filter::Criteria,
     input::{self, Input},
-    output::Stream,
     summary::{Question, Requests},
 };
+
+use super::{pipeline::Pipeline, say};
+use crate::{cli::ReportArguments, output::Stream};
 
 pub fn run(arguments: &ReportArguments) -> Result<()> {
     let ReportArguments { files, from, to, slowest, trace, choice, outputs } = arguments;

@@ -12,14 +12,13 @@ use std::{
     },
 };
 
+use jprof_capture::target::process::is_signal_ignored;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use signal_hook::{
     consts::{SIGHUP, SIGINT, SIGTERM},
     flag,
     low_level::pipe,
 };
-
-use crate::process::is_signal_ignored;
 
 /// Readable from the first such signal on.
 pub struct StopRequest {

@@ -3,14 +3,15 @@
 use std::{path::Path, sync::Arc};
 
 use anyhow::{Result, anyhow};
+use jprof_capture::{
+    hotspot::{AttachError, attach, try_attach},
+    target::process::{Core, Process, ThreadHold},
+    unwind::thread_dump::Capture,
+};
+use jprof_model::Pid;
 
 use super::print;
-use crate::{
-    cli::StackArguments,
-    hotspot::{AttachError, attach, try_attach},
-    process::{Core, Pid, Process, ThreadHold},
-    thread_dump::Capture,
-};
+use crate::cli::StackArguments;
 
 pub fn run(arguments: &StackArguments) -> Result<()> {
     let capture = match (arguments.pid, &arguments.core) {

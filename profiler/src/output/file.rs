@@ -8,11 +8,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use jprof_capture::target::privileges::sudo::as_invoking_user;
 use nix::unistd::Uid;
 use rustix::fs::{Access, AtFlags, CWD, Mode, accessat};
 use tempfile::NamedTempFile;
-
-use crate::privileges::sudo::as_invoking_user;
 
 /// A file has such a name until it is whole.
 pub const TEMPORARY_PREFIX: &str = ".jprof-";

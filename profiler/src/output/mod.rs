@@ -9,12 +9,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use jprof_capture::target::privileges::sudo;
+use jprof_model::events::{self, Event};
+use jprof_report::formats::{Format, WriteDifference};
+
 pub use self::{file::TEMPORARY_PREFIX, perf_map::write_perf_map, stream::Stream};
-use crate::{
-    events::{self, Event},
-    formats::{Format, WriteDifference},
-    privileges::sudo,
-};
 
 #[derive(Debug, thiserror::Error)]
 pub enum OutputError {

@@ -8,9 +8,9 @@ use std::{
     path::PathBuf,
 };
 
+use jprof_model::{Pid, text::printable};
+
 use super::OutputError;
-use crate::process::Pid;
-use crate::text::printable;
 
 /// Where perf looks, whatever `TMPDIR` says.
 const FOLDER: &str = "/tmp";

@@ -6,12 +6,11 @@ use std::{
     os::unix::fs::FileExt,
 };
 
+use jprof_capture::target::privileges::sudo::as_invoking_user;
+use jprof_model::samples::{Batch, Sink};
+use jprof_report::formats::{Position, WriteBatch};
+
 use super::{Output, OutputError, file, without_temporary_name};
-use crate::{
-    formats::{Position, WriteBatch},
-    privileges::sudo::as_invoking_user,
-    samples::{Batch, Sink},
-};
 
 pub struct Stream {
     pub output: Output,

@@ -6,17 +6,20 @@ mod tracee;
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
-use jprof::{
+use jprof_capture::{
     hotspot,
-    native::Libraries,
-    process::{Pid, Process},
-    symbolize::{JavaSymbols, View},
-    walker::{Code, Stack, Walker},
+    target::process::Process,
+    unwind::{
+        native::Libraries,
+        symbolize::{JavaSymbols, View},
+        walker::{Code, Stack, Walker},
+    },
 };
 use jprof_common::{
     record::{Frame, FrameKind, Outcome},
     unwind::Start,
 };
+use jprof_model::Pid;
 
 use self::shadow::Shadow;
 pub use self::tracee::Tracee;

@@ -3,7 +3,10 @@
 use std::fmt;
 
 use iced_x86::{Code as Opcode, FlowControl, Mnemonic, OpKind, Register};
-use jprof::{hotspot::Jvm, native::Libraries, walker::Code};
+use jprof_capture::{
+    hotspot::Jvm,
+    unwind::{native::Libraries, walker::Code},
+};
 use jprof_common::{
     arch,
     code_cache::{BLOB_JAVA_METHOD, BLOB_STUB, Blob, blob_containing},

@@ -3,7 +3,7 @@
 use std::{cell::RefCell, collections::HashMap};
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Register};
-use jprof::process::Remote;
+use jprof_capture::target::process::Remote;
 use jprof_common::{
     layout::JvmLayout,
     memory::{Memory, slot},

@@ -10,14 +10,17 @@ use std::{
     time::SystemTime,
 };
 
+use jprof_capture::target::privileges::sudo::as_invoking_user;
+use jprof_model::samples::Batch;
+use jprof_report::{
+    formats::{Format, WriteBatch, WriteProfiles},
+    profile::Profile,
+};
+
 use super::{names, privacy};
 use crate::{
     agent::metrics::{Deletion, Metrics},
-    formats::{Format, WriteBatch, WriteProfiles},
     output::{Output, OutputError, Stream},
-    privileges::sudo::as_invoking_user,
-    profile::Profile,
-    samples::Batch,
 };
 
 /// A file that still grows cannot be deleted, so at this part of the limit the next begins.

@@ -15,15 +15,15 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
+use jprof_model::{events::Event, samples::Batch};
+use jprof_report::{
+    formats::{Format, Writer},
+    profile::Profile,
+};
+
 use self::directory::Directory;
 use super::{Labels, SERVICE_NAME, metrics::Metrics};
-use crate::{
-    events::Event,
-    formats::{Format, Writer},
-    output::{OutputError, Stream},
-    profile::Profile,
-    samples::Batch,
-};
+use crate::output::{OutputError, Stream};
 
 /// Quiet time is written after at most this many intervals, so a reader never lacks more of it.
 const MAX_QUIET_INTERVALS: u32 = 20;

@@ -5,10 +5,9 @@ use std::{
     time::SystemTime,
 };
 
+use jprof_report::formats::Format;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use ring::digest::{SHA256, digest};
-
-use crate::formats::Format;
 
 pub const PREFIX: &str = "jprof-";
 /// As in `20261225T101500.000Z`.

@@ -9,10 +9,11 @@ use std::{
     time::Duration,
 };
 
+use jprof_capture::target::process::cgroup::Cgroups;
+
 use self::pod::Pod;
 pub use self::watch::Watch;
 use super::Labels;
-use crate::process::cgroup::Cgroups;
 
 /// The kubelet reports a container's id a moment after it has started it.
 const STATUS_DELAY: Duration = Duration::from_secs(10);

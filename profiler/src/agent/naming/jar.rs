@@ -8,10 +8,10 @@ use std::{
 };
 
 use flate2::read::DeflateDecoder;
+use jprof_capture::target::process::{Deadline, Image, Process, Root};
 use rawzip::{CompressionMethod, RECOMMENDED_BUFFER_SIZE, ZipArchive};
 
 use super::spring;
-use crate::process::{Deadline, Image, Process, Root};
 
 const MANIFEST: &str = "META-INF/MANIFEST.MF";
 /// Where Spring Boot's jars and wars have the program's own resources.

@@ -6,14 +6,14 @@ mod spring;
 
 use std::path::Path;
 
+use jprof_capture::{
+    hotspot::Attached,
+    target::process::{Process, program},
+};
 use percent_encoding::percent_decode_str;
 
 use self::jar::Jar;
 use super::{Labels, label_value};
-use crate::{
-    hotspot::Attached,
-    process::{Process, program},
-};
 
 const MAX_AGENTS: usize = 8;
 const UNKNOWN: &str = "unknown_service";

@@ -2,17 +2,19 @@
 
 use std::fs;
 
+use jprof_capture::{
+    bpf::{
+        BTF_PATH, Handler, Sampler, SamplerError, Trigger, Wishes, check_privileges, lockdown_mode,
+    },
+    target::{
+        privileges::{held_capabilities, how_to_gain},
+        process::own_pid,
+    },
+};
 use rustix::thread::CapabilitySet;
 
 use super::Report;
-use crate::{
-    cli::DEFAULT_FREQUENCY,
-    privileges::{held_capabilities, how_to_gain},
-    process::Pid,
-    sampler::{
-        BTF_PATH, Handler, Sampler, SamplerError, Trigger, Wishes, check_privileges, lockdown_mode,
-    },
-};
+use crate::cli::DEFAULT_FREQUENCY;
 
 /// Those that jprof can do without, and what goes with each.
 const OPTIONAL: [(CapabilitySet, &str, &str); 5] = [
@@ -76,7 +78,7 @@ fn other_events(report: &mut Report) {
     // On jprof's own ELF header, which never runs.
     let try_probe = |mut sampler: Sampler| -> Result<(), SamplerError> {
         let Ok(file) = fs::File::open("/proc/self/exe") else { return Ok(()) };
-        sampler.probe(Handler::Call, Pid::own(), &file, 0).map(drop)
+        sampler.probe(Handler::Call, own_pid(), &file, 0).map(drop)
     };
     match load(&[Trigger::Allocation]).and_then(try_probe) {
         Ok(()) => report.ok("alloc", "uprobes can be set"),

@@ -1,14 +1,18 @@
 //! One JVM: its JDK, its symbols and its flags. Its command line holds passwords, and stays out.
 
-use super::Report;
-use crate::{
-    context::{Contexts, Finding, Wanted},
-    elf::ElfFile,
+use jprof_capture::{
     hotspot::{
         AttachError, Attached, Inlining, Jvm, JvmFunctions, TLAB_FUNCTIONS, VirtualThreads, attach,
+        context::{Contexts, Finding, Wanted},
     },
-    process::{Image, Pid, Process},
+    target::{
+        elf::ElfFile,
+        process::{Image, Process},
+    },
 };
+use jprof_model::Pid;
+
+use super::Report;
 
 /// Those that change how jprof reads a JVM.
 const FLAGS: [&str; 15] = [

@@ -6,9 +6,9 @@ mod jvm;
 use std::{fmt::Display, process::ExitCode};
 
 use anyhow::Result;
+use jprof_model::{Pid, text::table};
 
 use super::{FAILURE, print};
-use crate::{process::Pid, text::table};
 
 #[derive(Default)]
 struct Report {

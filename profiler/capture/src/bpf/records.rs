@@ -1,0 +1,120 @@
+//! Puts the ring buffer's records back together into samples.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use bytemuck::{try_cast_slice, try_from_bytes};
+use foldhash::HashMap;
+use jprof_common::{
+    probe::FateRecord,
+    record::{
+        Frame, MAX_FRAMES, PAGE_BYTES, RECORD_FATE, RECORD_FULL_TLAB, RECORD_PAUSE, RECORD_SAMPLE,
+        RECORD_STACK_PAGE, RECORD_START, RECORD_THROTTLE, RECORD_UNWALKED_WAIT, SampleHeader,
+        StackPage, StartRecord, Tag,
+    },
+    stall::{PauseRecord, ThrottleRecord},
+    switch::UnwalkedWait,
+    tlab::FullTlab,
+    unwind::{Rejoin, Start},
+};
+
+use crate::unwind::ends::in_order;
+
+pub enum Record<'a> {
+    Sample(RawSample<'a>),
+    UnwalkedWait(&'a UnwalkedWait),
+    Pause(&'a PauseRecord),
+    Throttle(&'a ThrottleRecord),
+    Fate(&'a FateRecord),
+    FullTlab(&'a FullTlab),
+}
+
+impl Record<'_> {
+    pub fn jvm_and_time(&self) -> (u32, u64) {
+        match self {
+            Self::Sample(sample) => (sample.header.jvm, sample.header.time),
+            Self::UnwalkedWait(wait) => (wait.jvm, wait.times.end),
+            Self::Pause(pause) => (pause.jvm, pause.time),
+            Self::Throttle(throttle) => (throttle.jvm, throttle.time),
+            Self::Fate(fate) => (fate.jvm, fate.time),
+            Self::FullTlab(tlab) => (tlab.jvm, tlab.time),
+        }
+    }
+}
+
+pub struct RawSample<'a> {
+    pub header: &'a SampleHeader,
+    /// Leaf first.
+    pub frames: Cow<'a, [Frame]>,
+    pub kernel_frames: &'a [u64],
+    /// In the JVM's own encoding, which the header gives.
+    pub thread_name: &'a [u8],
+    /// What the kernel has read of the thread's context.
+    pub context: &'a [u8],
+    /// Present when the kernel had to guess, or could not finish.
+    pub snapshot: Option<Box<Snapshot>>,
+}
+
+/// A thread at the moment of a sample.
+pub struct Snapshot {
+    pub start: Start,
+    pub rejoin: Rejoin,
+    pub thawed: u64,
+    pub pages: BTreeMap<u64, Box<[u8; PAGE_BYTES]>>,
+}
+
+/// Holds each source's snapshot until its sample arrives.
+#[derive(Default)]
+pub struct Assembler {
+    unfinished: HashMap<u16, (u32, Box<Snapshot>)>,
+}
+
+impl Assembler {
+    pub fn add<'a>(&mut self, record: &'a [u8]) -> Option<Record<'a>> {
+        let tag: &Tag = try_from_bytes(record.get(..size_of::<Tag>())?).ok()?;
+        match tag.kind {
+            RECORD_START => {
+                let StartRecord { start, rejoin, thawed, .. } = *try_from_bytes(record).ok()?;
+                let start = Start { is_late: 1, ..start };
+                let snapshot = Snapshot { start, rejoin, thawed, pages: BTreeMap::new() };
+                self.unfinished.insert(tag.source, (tag.serial, Box::new(snapshot)));
+            }
+            RECORD_STACK_PAGE => {
+                let page: &StackPage = try_from_bytes(record).ok()?;
+                self.unfinished
+                    .get_mut(&tag.source)?
+                    .1
+                    .pages
+                    .insert(page.address, Box::new(page.bytes));
+            }
+            RECORD_SAMPLE => {
+                let unfinished =
+                    self.unfinished.remove(&tag.source).filter(|(serial, _)| *serial == tag.serial);
+                return sample(record, unfinished.map(|(_, snapshot)| snapshot))
+                    .map(Record::Sample);
+            }
+            RECORD_UNWALKED_WAIT => return try_from_bytes(record).ok().map(Record::UnwalkedWait),
+            RECORD_PAUSE => return try_from_bytes(record).ok().map(Record::Pause),
+            RECORD_THROTTLE => return try_from_bytes(record).ok().map(Record::Throttle),
+            RECORD_FATE => return try_from_bytes(record).ok().map(Record::Fate),
+            RECORD_FULL_TLAB => return try_from_bytes(record).ok().map(Record::FullTlab),
+            _ => {}
+        }
+        None
+    }
+}
+
+fn sample(mut record: &[u8], snapshot: Option<Box<Snapshot>>) -> Option<RawSample<'_>> {
+    let header: &SampleHeader =
+        try_from_bytes(record.split_off(..size_of::<SampleHeader>())?).ok()?;
+    let depth = usize::from(header.depth);
+    let frames = record.split_off(..depth.min(MAX_FRAMES) * size_of::<Frame>())?;
+    let kernel_frames = record.split_off(..usize::from(header.kernel_frames) * 8)?;
+    Some(RawSample {
+        header,
+        frames: in_order(try_cast_slice(frames).ok()?, depth),
+        kernel_frames: try_cast_slice(kernel_frames).ok()?,
+        thread_name: record.split_off(..header.name_bytes.into())?,
+        context: record,
+        snapshot,
+    })
+}

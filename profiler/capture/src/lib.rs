@@ -1,0 +1,18 @@
+//! Records running JVMs on Linux. Each module builds only on those before it in this order:
+//! `target`, `hotspot`, `unwind`, `bpf`, `record`.
+//!
+//! This crate is internal to jprof: nothing here is an API, and all of it may change in any release.
+
+pub mod bpf;
+pub mod hotspot;
+pub mod record;
+pub mod target;
+pub mod unwind;
+
+/// Makes property tests draw the same cases in every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::prelude::ProptestConfig {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    let usual = proptest::prelude::ProptestConfig::with_cases(cases);
+    proptest::prelude::ProptestConfig { rng_seed, failure_persistence: None, ..usual }
+}

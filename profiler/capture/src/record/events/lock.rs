@@ -1,0 +1,16 @@
+//! Time that threads wait for locks.
+
+use super::{Installer, Source, Tracker};
+
+pub const SOURCE: Source = Source { instants: None, other_triggers: &[], set_up: Some(check) };
+
+pub fn check(
+    Installer { process, jvm, .. }: &mut Installer<'_>,
+) -> anyhow::Result<Option<Box<dyn Tracker>>> {
+    anyhow::ensure!(
+        jvm.layout.lock.pending_monitor != 0 && jvm.layout.thread.local_slot != 0,
+        "cannot read the locks of process {0}; report this, with the output of `jprof doctor --pid {0}`",
+        process.pid()
+    );
+    Ok(None)
+}

@@ -1,0 +1,151 @@
+//! Puts each moment of a wait for a lock down to the thread that is next seen to hold it.
+
+use foldhash::HashMap;
+use jprof_model::{Pid, frames::Thread, samples::Span};
+
+use super::{LockId, Stretch};
+use crate::unwind::symbolize::NamedStack;
+
+/// A wait that a timer has ended goes to the next holder, if others waited on until this soon before.
+const REACH_NANOS: u64 = 10_000_000;
+/// A holder's stack is taken from a sample or a wait of it that is this near.
+const NEARNESS_NANOS: u64 = 100_000_000;
+/// A wait at the end of a long queue outlasts many holders. So many are drawn to stand for them.
+const MAX_SHARES: u64 = 4;
+
+/// A thread had a lock at some time.
+pub struct Hold {
+    pub lock: LockId,
+    pub time: u64,
+    pub holder: Holder,
+}
+
+#[derive(Clone, Copy)]
+pub enum Holder {
+    Walked(NamedStack),
+    /// An index in the table. Its stack is unknown, unless the round has a sample of it from then.
+    Thread(u32),
+}
+
+impl Holder {
+    fn key(self) -> (u32, Option<u32>) {
+        match self {
+            Self::Walked(named) => (named.thread, Some(named.stack)),
+            Self::Thread(thread) => (thread, None),
+        }
+    }
+}
+
+/// Both are in order of time.
+#[derive(Default)]
+struct History {
+    holds: Vec<(u64, Holder)>,
+    /// When any thread was waiting. In that time the lock cannot have changed hands unseen.
+    contended: Vec<Span>,
+}
+
+pub struct Blame(HashMap<LockId, History>);
+
+impl Blame {
+    pub fn new(
+        holds: Vec<Hold>,
+        ticks: &[(u64, NamedStack)],
+        stretches: &[Stretch],
+        threads: &[Thread],
+    ) -> Self {
+        // A carrier has the name of the virtual thread on it.
+        let id = |thread: u32| (threads[thread as usize].process, threads[thread as usize].id);
+        let mut doings: HashMap<(Pid, Pid), Vec<(Span, NamedStack)>> = HashMap::default();
+        for hold in &holds {
+            if let Holder::Thread(thread) = hold.holder {
+                doings.entry(id(thread)).or_default();
+            }
+        }
+        let waits = stretches.iter().map(|it| (it.span.clone(), it.named));
+        for (span, named) in ticks.iter().map(|(time, named)| (*time..*time, *named)).chain(waits) {
+            doings
+                .get_mut(&id(named.thread))
+                .into_iter()
+                .for_each(|own| own.push((span.clone(), named)));
+        }
+        for own in doings.values_mut() {
+            own.sort_by_key(|(span, _)| span.start);
+            // A tick can fall within a wait for a monitor, when the thread looks whether it is free.
+            own.dedup_by(|(next, _), (last, _)| next.end < last.end);
+        }
+
+        let mut locks: HashMap<LockId, History> = HashMap::default();
+        for Hold { lock, time, mut holder } in holds {
+            if let Holder::Thread(thread) = holder {
+                holder = nearest(&doings[&id(thread)], time).map_or(holder, Holder::Walked);
+            }
+            locks.entry(lock).or_default().holds.push((time, holder));
+        }
+        for stretch in stretches {
+            let history = stretch.lock().and_then(|lock| locks.get_mut(&lock.id));
+            history.into_iter().for_each(|it| {
+                it.contended.push(stretch.span.start..stretch.span.end + REACH_NANOS)
+            });
+        }
+        for History { holds, contended } in locks.values_mut() {
+            holds.sort_by_key(|(time, _)| *time);
+            contended.sort_by_key(|span| span.start);
+            contended.dedup_by(|next, last| {
+                let goes_on = next.start <= last.end;
+                if goes_on {
+                    last.end = last.end.max(next.end);
+                }
+                goes_on
+            });
+        }
+        Self(locks)
+    }
+
+    /// Cuts a wait into parts, each with its holder if that is known.
+    pub fn share_out(&self, wait: &Stretch, lock: LockId) -> Vec<(Stretch, Option<Holder>)> {
+        let Span { start, end } = wait.span;
+        let Some(History { holds, contended }) = self.0.get(&lock) else {
+            return vec![(wait.clone(), None)];
+        };
+        let reach =
+            contended.get(contended.partition_point(|it| it.end < end)).map_or(end, |it| it.end);
+        let after = |time: u64| holds.partition_point(|hold| hold.0 <= time);
+        let within = &holds[after(start)..after(end - 1)];
+        // Each cut has the end of a part, and the moment whose holder stands for it.
+        let cuts: Vec<(u64, u64)> = if (within.len() as u64) < MAX_SHARES {
+            within.iter().map(|hold| hold.0).chain([end]).map(|cut| (cut, cut - 1)).collect()
+        } else {
+            let length = (end - start) / MAX_SHARES;
+            let cut =
+                |index| if index + 1 == MAX_SHARES { end } else { start + (index + 1) * length };
+            (0..MAX_SHARES)
+                .map(|it| (cut(it), start + it * length + fastrand::u64(..=length)))
+                .collect()
+        };
+        let mut parts: Vec<(Span, Option<Holder>)> = Vec::new();
+        for (cut, moment) in cuts {
+            let is_other = |(time, holder): &&(u64, Holder)| {
+                *time <= reach && (*time <= end || holder.key().0 != wait.named.thread)
+            };
+            let holder = holds.get(after(moment)).filter(is_other).map(|hold| hold.1);
+            let from = parts.last().map_or(start, |last| last.0.end);
+            match parts.last_mut() {
+                Some(last) if last.1.map(Holder::key) == holder.map(Holder::key) => {
+                    last.0.end = cut
+                }
+                _ if cut == from => {}
+                _ => parts.push((from..cut, holder)),
+            }
+        }
+        parts.into_iter().map(|(span, holder)| (wait.part(span), holder)).collect()
+    }
+}
+
+/// Of what one thread did, in order of time.
+fn nearest(doings: &[(Span, NamedStack)], time: u64) -> Option<NamedStack> {
+    let next = doings.partition_point(|(span, _)| span.start <= time);
+    let distance = |span: &Span| span.start.saturating_sub(time).max(time.saturating_sub(span.end));
+    let around = doings[next.saturating_sub(1)..].iter().take(2);
+    let (span, named) = around.min_by_key(|(span, _)| distance(span))?;
+    (distance(span) <= NEARNESS_NANOS).then_some(*named)
+}

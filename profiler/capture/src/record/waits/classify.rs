@@ -1,0 +1,148 @@
+//! Tells why a thread is blocked: first by its system call, and then by its stack.
+//!
+//! No rule needs the symbols of libjvm or of the kernel, though some know more with them.
+
+use foldhash::HashMap;
+use jprof_model::{
+    frames::{Kind, StackTable},
+    libraries::idle::{has_any, is_awaiting_work, is_idle_loop},
+    state::State,
+};
+
+use super::KernelWait;
+
+/// The methods in which Java code gives up its CPU of its own accord. Some have a suffix.
+const PASSIVE: [&str; 5] = [
+    "jdk.internal.misc.Unsafe.park",
+    "sun.misc.Unsafe.park",
+    "java.lang.Thread.sleep",
+    "java.lang.Object.wait",
+    "jdk.internal.vm.Continuation.",
+];
+/// A virtual thread parks here until a socket is ready.
+const POLLER: &str = "sun.nio.ch.Poller.poll";
+/// The kernel's functions in which a task of a frozen cgroup waits, whatever its system call.
+const FROZEN: [&str; 2] = ["refrigerator", "do_freezer_trap"];
+
+/// What is known of a wait beside its stack.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Circumstances {
+    pub kernel: KernelWait,
+    pub has_lock: bool,
+    /// Whether its JVM had a pause while it lasted.
+    pub meets_pause: bool,
+}
+
+#[derive(Default)]
+pub struct Classifier(HashMap<(u32, Circumstances), State>);
+
+impl Classifier {
+    pub fn state(&mut self, table: &StackTable, stack: u32, wait: Circumstances) -> State {
+        *self.0.entry((stack, wait)).or_insert_with(|| Frames::of(table, stack).state(wait))
+    }
+}
+
+/// Whether a thread that wakes a lock's waiter with this stack is letting go of the lock.
+pub fn is_release(table: &StackTable, stack: u32) -> bool {
+    /// A waiter that gives up wakes the next, and so does one that interrupts it.
+    const OTHER_WAKERS: [&str; 4] =
+        ["Synchronizer.cancelAcquire", "StampedLock.cancel", ".cleanQueue", "Thread.interrupt"];
+    const DEPTH: usize = 6;
+    let frames = Frames::of(table, stack);
+    // The end of a pause wakes threads that still have their lock noted.
+    let ends_pause = (frames.java.is_empty() && !frames.has_marker) || frames.is_at_safepoint();
+    !ends_pause && !has_any(&frames.java[..frames.java.len().min(DEPTH)], &OTHER_WAKERS)
+}
+
+/// Each list is leaf first.
+#[derive(Default)]
+struct Frames<'a> {
+    kernel: Vec<&'a str>,
+    /// Those past the last Java frame.
+    native: Vec<&'a str>,
+    java: Vec<&'a str>,
+    is_in_vm: bool,
+    /// Whether the first of `java` is a native method.
+    is_in_native_method: bool,
+    has_marker: bool,
+}
+
+impl<'a> Frames<'a> {
+    fn of(table: &'a StackTable, stack: u32) -> Self {
+        let mut frames = Self::default();
+        for location in table.stacks[stack as usize].iter().map(|it| &table.locations[*it as usize])
+        {
+            let library = location.native.as_ref().map(|(module, _)| module.file_name());
+            frames.is_in_vm |=
+                frames.java.is_empty() && library.is_some_and(|it| it.starts_with("libjvm"));
+            for line in &location.lines {
+                match line.kind {
+                    Kind::Kernel => frames.kernel.push(&line.function.name),
+                    Kind::Marker => frames.has_marker = true,
+                    kind if kind.is_java() => {
+                        frames.is_in_native_method |=
+                            frames.java.is_empty() && kind == Kind::NativeMethod;
+                        frames.java.push(&line.function.name);
+                    }
+                    _ if frames.java.is_empty() => frames.native.push(&line.function.name),
+                    _ => {}
+                }
+            }
+        }
+        frames
+    }
+
+    fn state(&self, wait: Circumstances) -> State {
+        let kernel = if has_any(&self.kernel, &FROZEN) { KernelWait::Stopped } else { wait.kernel };
+        let Some(top) = self.java.first() else {
+            return self.state_without_java(kernel, wait.has_lock);
+        };
+        let state = match kernel {
+            KernelWait::Transfer => return State::Io,
+            KernelWait::Memory => return State::Waiting,
+            KernelWait::Stopped => State::Waiting,
+            KernelWait::Event | KernelWait::Input => State::Io,
+            _ if self.is_at_safepoint() => return State::Safepoint,
+            _ if wait.has_lock && !self.is_idle_at_semaphore() => return State::Lock,
+            KernelWait::Unknown if self.java.contains(&POLLER) => State::Io,
+            _ if PASSIVE.iter().any(|name| top.starts_with(name)) => State::Waiting,
+            _ if is_awaiting_work(&[top]) || has_any(&self.native, &["::initialize_impl"]) => {
+                State::Waiting
+            }
+            // A method that asks the VM for something, as `Thread.start` does, waits for its answer.
+            _ if self.is_in_vm && (!self.is_in_native_method || wait.meets_pause) => {
+                return State::Safepoint;
+            }
+            KernelWait::Sleep => State::Waiting,
+            KernelWait::Unknown if has_any(&self.kernel, &["futex", "nanosleep"]) => State::Waiting,
+            KernelWait::Unknown => State::Io,
+        };
+        let is_idle = is_awaiting_work(&self.java)
+            || (!self.has_marker && is_idle_loop(&self.java, state == State::Io));
+        if is_idle { State::Idle } else { state }
+    }
+
+    fn is_at_safepoint(&self) -> bool {
+        self.native.iter().any(|name| name.starts_with("Safepoint"))
+    }
+
+    /// Jetty's reserved threads are handed their tasks through a semaphore.
+    fn is_idle_at_semaphore(&self) -> bool {
+        let caller =
+            self.java.iter().rposition(|it| it.starts_with("java.util.concurrent.Semaphore."));
+        let caller = caller.and_then(|index| self.java.get(index + 1));
+        caller.is_some_and(|caller| is_awaiting_work(&[caller]))
+    }
+
+    /// The thread is one of the VM's own or of a native library, or its stack was cut or lost.
+    fn state_without_java(&self, kernel: KernelWait, has_lock: bool) -> State {
+        match kernel {
+            _ if has_lock => State::Lock,
+            KernelWait::Transfer => State::Io,
+            KernelWait::Memory => State::Waiting,
+            _ if !self.has_marker => State::Idle,
+            KernelWait::Event | KernelWait::Input => State::Io,
+            KernelWait::Unknown | KernelWait::Stopped | KernelWait::Sleep => State::Waiting,
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! A wait that ends during a full collection has no request, since the heap cannot be read then.
+//! But its thread runs no Java code before the pause is over, so its next wait has the same one.
+
+use foldhash::HashMap;
+use jprof_model::{
+    frames::Thread,
+    samples::{Span, Stall, StallCause},
+};
+
+use super::Stretch;
+
+pub fn fill_in(stretches: &mut [Stretch], stalls: &[Stall], threads: &[Thread]) {
+    if !stretches.iter().any(|it| it.named.is_context_missed) {
+        return;
+    }
+    let pauses =
+        Vec::from_iter(stalls.iter().filter(|it| matches!(it.cause, StallCause::Pause(_))));
+    // For each thread, the start and the request of its next stretch, and whether that was filled in.
+    let mut next: HashMap<u32, (u64, Option<u32>, bool)> = HashMap::default();
+    for Stretch { named, span, .. } in stretches.iter_mut().rev() {
+        let (thread, was_missed) = (&threads[named.thread as usize], named.is_context_missed);
+        let is_paused = |gap: Span| {
+            pauses.iter().any(|it| {
+                it.process == thread.process && it.span.start <= gap.start && gap.end < it.span.end
+            })
+        };
+        if let Some((start, request, is_filled_in)) =
+            next.remove(&named.thread).filter(|_| was_missed && !thread.is_unmounted())
+            && ((is_filled_in && start == span.end) || is_paused(span.end..start))
+        {
+            (named.request, named.is_context_missed) = (request, false);
+        }
+        if !named.is_context_missed {
+            next.insert(named.thread, (span.start, named.request, was_missed));
+        }
+    }
+}

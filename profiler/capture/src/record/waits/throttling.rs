@@ -1,0 +1,93 @@
+//! When each JVM was held back by a CPU limit.
+//!
+//! The kernel reports the threads that run into a limit. Those that were waiting for a CPU behind
+//! them are held back just as much, so the time counts for the whole JVM.
+
+use foldhash::HashMap;
+use jprof_model::{
+    Pid,
+    frames::Thread,
+    samples::{CpuLimit, Span, Stall, StallCause},
+    state::State,
+};
+
+use super::{Phase, Stretch};
+
+/// A thread ran into a limit.
+#[derive(Clone)]
+pub struct Throttle {
+    pub process: Pid,
+    pub thread_id: Pid,
+    /// From then until the cgroup next gets time.
+    pub span: Span,
+    pub limit: CpuLimit,
+}
+
+/// For each process, in order and apart from each other.
+pub struct Throttling(HashMap<Pid, Vec<(Span, CpuLimit)>>);
+
+impl Throttling {
+    pub fn new(mut throttles: Vec<Throttle>, stretches: &[Stretch], threads: &[Thread]) -> Self {
+        throttles.sort_by_key(|it| (it.process, it.span.start));
+        let mut waits: HashMap<(Pid, Pid), Vec<&Span>> =
+            throttles.iter().map(|it| ((it.process, it.thread_id), Vec::new())).collect();
+        for stretch in stretches.iter().filter(|it| !matches!(it.phase, Phase::Blocked(_))) {
+            let thread = &threads[stretch.named.thread as usize];
+            waits
+                .get_mut(&(thread.process, thread.id))
+                .into_iter()
+                .for_each(|own| own.push(&stretch.span));
+        }
+        let mut all: HashMap<Pid, Vec<(Span, CpuLimit)>> = HashMap::default();
+        for of_process in throttles.chunk_by(|a, b| a.process == b.process) {
+            let spans = all.entry(of_process[0].process).or_default();
+            for throttle in of_process {
+                let own = &waits[&(throttle.process, throttle.thread_id)];
+                let wait = own.get(own.partition_point(|it| it.end <= throttle.span.start));
+                let back = wait.filter(|it| it.start < throttle.span.end).map(|it| it.end);
+                let span = throttle.span.start..end(throttle, back, of_process);
+                match spans.last_mut() {
+                    Some((last, _)) if span.start <= last.end => last.end = last.end.max(span.end),
+                    _ => spans.push((span, throttle.limit.clone())),
+                }
+            }
+        }
+        Self(all)
+    }
+
+    pub fn stalls(&self, within: &Span) -> impl Iterator<Item = Stall> {
+        self.0.iter().flat_map(move |(process, spans)| {
+            spans.iter().filter_map(move |(span, limit)| {
+                let span = span.start.max(within.start)..span.end.min(within.end);
+                let cause = StallCause::Throttle(limit.clone());
+                (!span.is_empty()).then_some(Stall { process: *process, span, cause })
+            })
+        })
+    }
+
+    /// Cuts a wait for a CPU into the parts that were throttled and those that were not.
+    pub fn split(&self, process: Pid, wait: &Stretch) -> Vec<(Stretch, State)> {
+        let Span { start: mut from, end } = wait.span;
+        let spans = self.0.get(&process).map_or(&[][..], Vec::as_slice);
+        let spans = spans[spans.partition_point(|it| it.0.end <= from)..].iter().map(|it| &it.0);
+        let cuts = spans.take_while(|span| span.start < end).flat_map(|span| {
+            [(span.start, State::Runnable), (span.end.min(end), State::Throttled)]
+        });
+        let mut parts = Vec::new();
+        for (cut, state) in cuts.chain([(end, State::Runnable)]) {
+            if cut > from {
+                parts.push((wait.part(std::mem::replace(&mut from, cut)..cut), state));
+            }
+        }
+        parts
+    }
+}
+
+/// `back` is when its thread next ran. That can be early, by time that another CPU has not used. Or
+/// the cgroup can be so far in debt that whole periods go by in which nothing of it runs.
+fn end(throttle: &Throttle, back: Option<u64>, all: &[Throttle]) -> u64 {
+    let (refill, Some(back)) = (throttle.span.end, back) else { return throttle.span.end };
+    let next = all.get(all.partition_point(|it| it.span.start < refill));
+    let silent = next.map_or(back, |next| next.span.start.min(back)).saturating_sub(refill);
+    back.min(refill + silent - silent % throttle.limit.period.max(1))
+}

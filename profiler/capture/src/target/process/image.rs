@@ -1,0 +1,29 @@
+//! What a running process and a core dump have in common.
+
+use std::{fs::File, io};
+
+use jprof_model::Pid;
+
+use super::{Deadline, ProcessError, Region, Root};
+
+/// The code of a process, and the files behind it.
+pub trait Image: Send + Sync {
+    fn pid(&self) -> Pid;
+
+    /// The name of its program, as the kernel keeps it.
+    fn command(&self) -> Result<String, ProcessError>;
+
+    /// In order of address. None once it has exited, or while its files have stalled.
+    fn executable_regions(&self) -> Result<Vec<Region>, ProcessError>;
+
+    /// Far cheaper than listing the regions again.
+    fn still_maps(&self, region: &Region) -> bool;
+
+    /// What the next two, and any read of the files that they lead to, must run under.
+    fn deadline(&self) -> Deadline;
+
+    /// Opens the very file that is mapped, and no other that has its name.
+    fn open_mapped(&self, region: &Region) -> io::Result<File>;
+
+    fn root(&self) -> io::Result<Root>;
+}

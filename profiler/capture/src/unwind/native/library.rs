@@ -1,0 +1,180 @@
+//! A file of native code, as one JVM has mapped it.
+
+use std::{
+    collections::BTreeMap,
+    ops::Range,
+    path::{Path, PathBuf},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use jprof_common::{
+    arch::NATIVE,
+    rule::{Rule, RuleKind},
+};
+
+use super::{eh_frame::FrameTable, stored::StoredFile};
+use crate::{
+    target::{
+        budget::cache::Cache,
+        elf::SymbolSource,
+        process::{Deadline, Root, RootId},
+    },
+    unwind::rules::{self, RuleTable},
+};
+
+/// How much code on each side of an instruction is read to work out its rule.
+const INFERENCE_REACH: u64 = 16 << 10;
+/// How far into `_start` its one call ends.
+const START_ROUTINE_BYTES: u64 = 64;
+/// The instruction after that call, on x86-64. No `_start` for aarch64 is so old.
+const HALT: u8 = 0xf4;
+const MAX_INFERRED_RULES: usize = 16_384;
+
+/// How to unwind a library. All files with the same bytes share this, and so the kernel's rules.
+pub struct Unwinding {
+    pub id: u32,
+    known: Mutex<Known>,
+    /// Set whenever a table is read, so that the caches are held to their budget at once.
+    has_grown: Arc<AtomicBool>,
+}
+
+#[derive(Default)]
+struct Known {
+    frames: Option<FrameTable>,
+    /// Rules for single offsets that `.eh_frame` leaves out, and the failures to find one.
+    inferred: BTreeMap<u64, Rule>,
+}
+
+impl Unwinding {
+    pub(super) fn new(id: u32, has_grown: Arc<AtomicBool>) -> Arc<Self> {
+        Arc::new(Self { id, known: Mutex::default(), has_grown })
+    }
+
+    fn known(&self) -> MutexGuard<'_, Known> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Cache for Arc<Unwinding> {
+    fn bytes(&self) -> usize {
+        let known = self.known();
+        known.frames.as_ref().map_or(0, FrameTable::bytes)
+            + known.inferred.len() * 2 * size_of::<Rule>()
+    }
+
+    fn empty(&mut self) {
+        *self.known() = Known::default();
+    }
+}
+
+/// Libraries with the same key have the same names at the same addresses.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct SymbolsKey<'a>(u32, Option<(RootId, &'a Path)>);
+
+pub struct Library {
+    /// No other has this, even of the same file.
+    pub serial: u32,
+    pub path: PathBuf,
+    pub(super) unwinding: Arc<Unwinding>,
+    /// `None` if it cannot be opened or is not ELF. Its frames then have offsets and no names.
+    pub(super) file: Option<Arc<StoredFile>>,
+    pub(super) root: Option<Arc<Root>>,
+    pub(super) deadline: Deadline,
+}
+
+impl Library {
+    /// What its frames carry, and the kernel knows its rules by.
+    pub fn id(&self) -> u32 {
+        self.unwinding.id
+    }
+
+    pub fn build_id(&self) -> &[u8] {
+        self.file.as_ref().map_or(&[], |file| &file.headers.build_id)
+    }
+
+    /// The address that tools such as `addr2line` take for an offset in the file.
+    pub fn address_of(&self, offset: u64) -> u64 {
+        self.file.as_ref().and_then(|file| file.headers.address_of(offset)).unwrap_or(offset)
+    }
+
+    /// A stripped library has its names from other files, which one root may have and another lack.
+    pub fn symbols_key(&self) -> SymbolsKey<'_> {
+        let is_stripped = self.file.as_ref().is_some_and(|it| !it.headers.has_section(".symtab"));
+        let root = self.root.as_ref().filter(|_| is_stripped);
+        SymbolsKey(self.id(), root.map(|root| (root.id, &*self.path)))
+    }
+
+    /// The function around each of `addresses`, which are in order. `None` if it cannot be read now.
+    pub fn names(&self, addresses: &[u64]) -> Option<Vec<Option<String>>> {
+        let (path, root, addresses) = (self.path.clone(), self.root.clone(), addresses.to_vec());
+        let names = self.file.as_ref()?.read(&self.deadline, move |file| {
+            SymbolSource { file, path: &path, root: root.as_deref() }.names(&addresses)
+        });
+        names.ok()?
+    }
+
+    /// Reads and indexes the whole of `.eh_frame`, unless that has been done. Returns whether it has.
+    pub(super) fn read_table(&self) -> bool {
+        if self.unwinding.known().frames.is_some() {
+            return true;
+        }
+        let Some(file) = &self.file else { return false };
+        let table = file.read(&self.deadline, |file| {
+            let (address, bytes) = file.section(".eh_frame").unwrap_or_default();
+            FrameTable::new(address, bytes)
+        });
+        let Ok(Some(table)) = table else { return false };
+        self.unwinding.known().frames = Some(table);
+        self.unwinding.has_grown.store(true, Relaxed);
+        true
+    }
+
+    /// The known rules for `offsets` of the file, which lie around the instruction at `within`.
+    pub fn rules(&self, offsets: Range<u64>, within: u64) -> RuleTable {
+        self.read_table();
+        let (known, mut rules) = (self.unwinding.known(), Vec::new());
+        if let Some(frames) = &known.frames {
+            let shift = self.address_of(within).wrapping_sub(within);
+            let addresses =
+                offsets.start.saturating_add_signed(shift as i64)..offsets.end.wrapping_add(shift);
+            frames.each_rule(addresses, |row, rule| {
+                rules.push((row.start.wrapping_sub(shift)..row.end.wrapping_sub(shift), rule));
+            });
+        }
+        let inferred = known.inferred.range(offsets);
+        rules.extend(inferred.map(|(offset, rule)| (*offset..offset + 1, *rule)));
+        RuleTable::from_ranges(rules)
+    }
+
+    /// Where `.eh_frame` is silent, as in hand-written assembly, the code itself tells.
+    pub fn rule(&self, offset: u64, interrupted: bool) -> Rule {
+        let rule = self.rules(offset..offset.saturating_add(1), offset).at(offset);
+        let Some(file) = self.file.as_ref().filter(|_| rule == Rule::UNKNOWN) else { return rule };
+        let mut known = self.unwinding.known();
+        let is_decided =
+            known.inferred.contains_key(&offset) || known.inferred.len() == MAX_INFERRED_RULES;
+        if is_decided || known.frames.is_none() {
+            return rule;
+        }
+        let start = offset.saturating_sub(INFERENCE_REACH);
+        let read =
+            file.read(&self.deadline, move |it| it.bytes(start, 2 * INFERENCE_REACH as usize));
+        let Ok(Some(code)) = read else { return rule };
+        // For a return address, the unwinder asks about the byte before it.
+        let next = (offset - start) as usize + usize::from(!interrupted);
+        // Programs linked against an old C library do not say that they begin there.
+        let is_start = self.address_of(offset).wrapping_sub(file.headers.entry)
+            < START_ROUTINE_BYTES
+            && code.get(next) == Some(&HALT);
+        let rule = if is_start {
+            Rule::of_kind(RuleKind::ROOT)
+        } else {
+            rules::native_rule(NATIVE, &code, next)
+        };
+        known.inferred.insert(offset, rule);
+        rule
+    }
+}

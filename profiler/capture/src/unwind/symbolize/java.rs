@@ -1,0 +1,349 @@
+//! Names for one JVM's generated code. A wrong name is worse than none, so each is read after
+//! the sample, and before a check that the code is still the code that was sampled.
+
+use std::{collections::hash_map::Entry, num::NonZeroUsize, ops::Range, sync::Arc};
+
+use foldhash::HashMap;
+use jprof_common::{
+    code_cache::{BLOB_STUB, Blob, blob_containing},
+    method::symbol_hash,
+    record::{Frame, FrameKind},
+};
+use jprof_model::frames::{Function, Kind, Line, Location, STALE_CODE, names};
+use lru::LruCache;
+
+use crate::{
+    hotspot::{DebugInfo, Inlining, JavaMethod, Jvm},
+    target::{
+        budget::cache::{Cache, bounded},
+        process::Remote,
+    },
+    unwind::walker::Code,
+};
+
+const CACHED_METHODS: NonZeroUsize = NonZeroUsize::new(32_768).unwrap();
+/// Counting entries is not enough, as a method can be huge. Past this, all caches start afresh.
+const MAX_METHOD_BYTES: usize = 32 << 20;
+const CACHED_NMETHODS: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
+const CACHED_LOCATIONS: NonZeroUsize = NonZeroUsize::new(65_536).unwrap();
+/// About what an entry of any of the three takes, beside its texts.
+const ENTRY_BYTES: usize = 300;
+/// Even with `DebugNonSafepoints`, these JDKs record no scopes for the call of an array copy.
+const LOSING_LEAF_CALLS: Range<u32> = 9..21;
+
+/// An address, and the cookie or compile id of what was there.
+type Identity = (u64, u32);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Spelling {
+    /// So that the profiles of different runs merge.
+    #[default]
+    Stable,
+    /// The same, with the descriptors that cost further reads.
+    WithDescriptors,
+    /// As Java's own stack traces do.
+    Verbatim,
+}
+
+impl Spelling {
+    fn function(self, method: &JavaMethod, descriptor: String) -> Function {
+        let file = method.source_file.clone().unwrap_or_default();
+        if self == Self::Verbatim {
+            return Function { name: method.full_name(), file, descriptor };
+        }
+        // With its folders, tools find the file from the root of a source tree.
+        let file = match method.class.rsplit_once('/') {
+            Some((package, _)) if !file.is_empty() => format!("{package}/{file}"),
+            _ => file,
+        };
+        Function { name: names::method(&method.class, &method.name), file, descriptor }
+    }
+}
+
+/// A JVM as it is seen after one sample.
+pub struct View<'a> {
+    jvm: &'a Jvm,
+    /// For all reads but the checks.
+    cached: Remote,
+    /// That of the sample.
+    time: u64,
+}
+
+impl<'a> View<'a> {
+    pub fn new(code: &'a Code, time: u64) -> Self {
+        Self { jvm: &code.jvm, cached: code.cached_memory(), time }
+    }
+}
+
+struct Method {
+    java: JavaMethod,
+    function: Arc<Function>,
+    first_seen: u64,
+}
+
+impl Method {
+    fn line(&self, bytecode_index: u32, kind: Kind) -> Line {
+        let kind = if self.java.is_native && kind == Kind::Interpreted {
+            Kind::NativeMethod
+        } else {
+            kind
+        };
+        Line { function: self.function.clone(), number: self.java.line_at(bytecode_index), kind }
+    }
+}
+
+struct Nmethod {
+    /// That of its `Method`.
+    address: u64,
+    method: Arc<Method>,
+    kind: Kind,
+    debug_info: Option<DebugInfo>,
+    is_approximate: bool,
+    /// An nmethod keeps its methods alive, so these need no check of their own.
+    inlined: HashMap<u64, Arc<Method>>,
+    first_seen: u64,
+}
+
+struct Methods {
+    cache: LruCache<Identity, Arc<Method>>,
+    /// These were read for the frame at hand, and are kept only if its code proves to be alive.
+    unchecked: Vec<(Identity, Arc<Method>)>,
+    bytes_read: usize,
+    spelling: Spelling,
+}
+
+impl Methods {
+    fn read(&mut self, view: &View<'_>, identity: Identity) -> Option<Arc<Method>> {
+        if let Some(known) = self.cache.get(&identity) {
+            return Some(known.clone());
+        }
+        let (methods, memory) = (&view.jvm.methods, &view.cached);
+        let descriptor = match self.spelling {
+            Spelling::WithDescriptors => methods.descriptor(memory, identity.0).unwrap_or_default(),
+            Spelling::Stable | Spelling::Verbatim => String::new(),
+        };
+        let java = methods.read(memory, identity.0)?;
+        let function = Arc::new(self.spelling.function(&java, descriptor));
+        let method = Arc::new(Method { java, function, first_seen: view.time });
+        self.unchecked.push((identity, method.clone()));
+        Some(method)
+    }
+
+    /// Whichever method is at `address` now.
+    fn read_current(&mut self, view: &View<'_>, address: u64) -> Option<Arc<Method>> {
+        self.read(view, (address, view.jvm.methods.identify(&view.cached, address)?.cookie))
+    }
+
+    fn keep_unchecked(&mut self) {
+        for (identity, method) in self.unchecked.drain(..) {
+            self.bytes_read += method.java.size() + method.function.descriptor.len();
+            self.cache.put(identity, method);
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Located {
+    pub location: Location,
+    /// Whether it is between the safepoints of code that records its inlining only at those.
+    pub is_approximate: bool,
+}
+
+impl Located {
+    fn exact(lines: Vec<Line>) -> Self {
+        Self { location: Location { lines, native: None }, is_approximate: false }
+    }
+}
+
+pub struct JavaSymbols {
+    methods: Methods,
+    nmethods: LruCache<Identity, Nmethod>,
+    locations: LruCache<Frame, Located>,
+}
+
+impl Default for JavaSymbols {
+    fn default() -> Self {
+        Self::new(Spelling::Stable)
+    }
+}
+
+impl Cache for JavaSymbols {
+    fn bytes(&self) -> usize {
+        let entries = self.methods.cache.len() + self.nmethods.len() + self.locations.len();
+        self.methods.bytes_read + entries * ENTRY_BYTES
+    }
+
+    fn empty(&mut self) {
+        *self = Self::new(self.methods.spelling);
+    }
+}
+
+impl JavaSymbols {
+    pub fn new(spelling: Spelling) -> Self {
+        Self {
+            methods: Methods {
+                cache: bounded(CACHED_METHODS),
+                unchecked: Vec::new(),
+                bytes_read: 0,
+                spelling,
+            },
+            nmethods: bounded(CACHED_NMETHODS),
+            locations: bounded(CACHED_LOCATIONS),
+        }
+    }
+
+    /// `None` if the code is gone, and its method was never read.
+    pub fn locate(&mut self, view: &View<'_>, frame: Frame) -> Option<Located> {
+        let jvm = view.jvm;
+        if self.methods.bytes_read > MAX_METHOD_BYTES {
+            self.empty();
+        }
+        if let Some(known) = self.locations.get(&frame) {
+            return Some(known.clone());
+        }
+        self.methods.unchecked.clear();
+        let named = |name, kind| Located::exact(Location::named(name, kind).lines);
+        let located = match frame.kind() {
+            FrameKind::Interpreted => return self.interpreted(view, frame),
+            FrameKind::Compiled => self.compiled(view, frame)?,
+            FrameKind::ContinuationEntry => {
+                Located::exact(vec![continuation_entry(self.methods.spelling)])
+            }
+            FrameKind::Class => named(class_name(jvm, &frame)?, Kind::Class),
+            _ => named(stub_name(jvm, &frame)?, Kind::Stub),
+        };
+        Some(self.locations.get_or_insert(frame, || located).clone())
+    }
+
+    /// The addresses of the nmethods that samples have had.
+    pub fn nmethods(&self) -> impl Iterator<Item = u64> {
+        self.nmethods.iter().map(|((address, _), _)| *address)
+    }
+
+    /// Whether this very code was already at its address at `time`.
+    pub fn knew_at(&self, frame: &Frame, time: u64) -> bool {
+        let identity = (frame.address, frame.identity);
+        let first_seen = match frame.kind() {
+            FrameKind::Compiled => self.nmethods.peek(&identity).map(|it| it.first_seen),
+            _ => self.methods.cache.peek(&identity).map(|it| it.first_seen),
+        };
+        first_seen.is_some_and(|first_seen| first_seen < time)
+    }
+
+    fn interpreted(&mut self, view: &View<'_>, frame: Frame) -> Option<Located> {
+        let (jvm, methods) = (view.jvm, &mut self.methods);
+        let method = methods.read(view, (frame.address, frame.identity))?;
+        if !methods.unchecked.is_empty() {
+            let now = jvm.methods.identify(&jvm.memory.cached(), frame.address);
+            now.filter(|it| it.cookie == frame.identity)?;
+            methods.keep_unchecked();
+        }
+        Some(Located::exact(vec![method.line(frame.position(), Kind::Interpreted)]))
+    }
+
+    fn compiled(&mut self, view: &View<'_>, frame: Frame) -> Option<Located> {
+        let identity = (frame.address, frame.identity);
+        let is_new = !self.nmethods.contains(&identity);
+        let read = || Nmethod::read(view, identity, &mut self.methods).ok_or(());
+        let nmethod = self.nmethods.try_get_or_insert_mut(identity, read).ok()?;
+        let mut located = nmethod.locate(view, frame, &mut self.methods);
+        let has_read = is_new || nmethod.debug_info.is_some();
+        let header = || view.jvm.live_nmethod(frame.address, frame.identity);
+        if !has_read || header().is_some_and(|it| it.method().is_some()) {
+            self.methods.keep_unchecked();
+        } else if is_new {
+            return self.nmethods.pop(&identity).and(None);
+        } else {
+            // At the top of a stack, what is left is still true. Further down, it would be a
+            // call that was never made.
+            let gap = (!frame.is_interrupted()).then(|| Location::named(STALE_CODE, Kind::Marker));
+            let lines = gap.into_iter().flat_map(|it| it.lines).chain([nmethod.own_line()]);
+            located.location.lines = lines.collect();
+            nmethod.inlined.clear();
+        }
+        Some(located)
+    }
+}
+
+impl Nmethod {
+    fn read(view: &View<'_>, identity: Identity, methods: &mut Methods) -> Option<Self> {
+        let View { jvm, cached, time } = view;
+        let header = jvm.nmethod_header(cached, identity.0, identity.1)?;
+        let address = header.method()?;
+        let kind = match header.tier() {
+            Some(1..=3) => Kind::C1,
+            Some(4) => Kind::C2,
+            _ => Kind::NativeMethod,
+        };
+        let method = methods.read_current(view, address)?;
+        let debug_info = header.debug_info().filter(|_| kind != Kind::NativeMethod);
+        let is_approximate = debug_info.is_some()
+            && match jvm.inlining {
+                Inlining::AtSafepoints => true,
+                Inlining::InLaterCode => header.has_scopes_between_safepoints(cached) != Some(true),
+                Inlining::Everywhere => false,
+            };
+        let inlined = HashMap::default();
+        Some(Self { address, method, kind, debug_info, is_approximate, inlined, first_seen: *time })
+    }
+
+    /// The method itself is certain, even where its line and what it had inlined are not.
+    fn own_line(&self) -> Line {
+        Line { number: 0, ..self.method.line(0, self.kind) }
+    }
+
+    fn locate(&mut self, view: &View<'_>, frame: Frame, methods: &mut Methods) -> Located {
+        let View { jvm, cached, .. } = view;
+        let pc = frame.address.wrapping_add(frame.position().into());
+        let info = self.debug_info.as_ref();
+        let place = info.and_then(|it| it.place_at(cached, pc, frame.is_interrupted()));
+        let has_own_scopes = !frame.is_interrupted() && place.is_some_and(|it| it.end == pc);
+        // The scopes of a later instruction are a fair guess for the top frame. As a stub's caller,
+        // they would show a call that was never made.
+        let is_certain =
+            has_own_scopes || !(self.is_approximate || LOSING_LEAF_CALLS.contains(&jvm.version));
+        let place = place.filter(|_| frame.is_interrupted() || is_certain);
+        let scopes = info.zip(place).and_then(|(info, place)| info.scopes_of(cached, place));
+        // Any chain that is read rightly ends in the nmethod's own method.
+        let scopes = scopes.filter(|it| it.last().is_some_and(|it| it.method == self.address));
+        let lines = scopes.unwrap_or_default().into_iter().map(|scope| {
+            let method = match self.inlined.entry(scope.method) {
+                _ if scope.method == self.address => &self.method,
+                Entry::Occupied(known) => &*known.into_mut(),
+                Entry::Vacant(new) => &*new.insert(methods.read_current(view, scope.method)?),
+            };
+            Some(method.line(scope.bytecode_index, Kind::Inlined))
+        });
+        let mut lines = lines.collect::<Option<Vec<_>>>().unwrap_or_default();
+        match lines.last_mut() {
+            Some(outermost) => outermost.kind = self.kind,
+            None => lines.push(self.own_line()),
+        }
+        Located { is_approximate: self.is_approximate && !has_own_scopes, ..Located::exact(lines) }
+    }
+}
+
+fn continuation_entry(spelling: Spelling) -> Line {
+    let method =
+        JavaMethod::native("jdk/internal/vm/Continuation", "enterSpecial", "Continuation.java");
+    let function = spelling.function(&method, "(Ljdk/internal/vm/Continuation;ZZ)V".into());
+    Line { function: Arc::new(function), number: 0, kind: Kind::NativeMethod }
+}
+
+fn class_name(jvm: &Jvm, frame: &Frame) -> Option<String> {
+    let name = jvm.methods.symbol(&jvm.memory, frame.address)?;
+    let is_same = symbol_hash(&jvm.memory, &jvm.layout.method, frame.address)? == frame.identity;
+    is_same.then(|| names::class(&name))
+}
+
+fn stub_name(jvm: &Jvm, frame: &Frame) -> Option<String> {
+    let pc = frame.address;
+    let is_same =
+        |blob: &Blob| blob.kind == BLOB_STUB && [0, blob.identity].contains(&frame.identity);
+    let blob = blob_containing(&jvm.memory, &jvm.layout, pc).filter(is_same)?;
+    let name = jvm.blobs.header(&jvm.memory, &blob)?.name(&jvm.memory)?;
+    let own_name = crate::hotspot::is_stub_collection(&name)
+        .then(|| jvm.stubs.find(&jvm.memory, pc))
+        .flatten();
+    Some(own_name.map_or(name, |stub| stub.name))
+}

@@ -1,0 +1,49 @@
+//! The virtual threads of a dump that are on no carrier.
+
+use super::Thread;
+use crate::{
+    hotspot::{Awaited, AwaitedLocks, Clue, JavaThread, Jvm, Objects, VirtualThreads},
+    unwind::symbolize::virtual_thread_name,
+};
+
+/// The JVM is held while they are read.
+const MAX_THREADS: usize = 20_000;
+
+pub struct Found {
+    pub thread: Thread,
+    pub awaited: Option<Awaited>,
+    pub clues: Vec<Clue>,
+    /// `None` until it has first run.
+    pub continuation: Option<u64>,
+}
+
+/// Oldest first. Also returns what is left out.
+pub fn threads(jvm: &Jvm, java_threads: &[JavaThread]) -> (Vec<Found>, Vec<String>) {
+    let Some(all) = VirtualThreads::find(jvm) else { return Default::default() };
+    let (objects, addresses) =
+        (Objects::new(jvm), Vec::from_iter(java_threads.iter().map(|it| it.address)));
+    let drawn = all.draw(&objects, &addresses, MAX_THREADS);
+    let (listed, total) = (drawn.len(), drawn.iter().map(|it| it.1).sum::<f64>().round() as usize);
+    let notes = [
+        all.lack.map(|lack| format!("unmounted virtual threads are left out: {lack}")),
+        (listed < total).then(|| {
+            format!("only {listed} of {total} virtual threads are listed, drawn at random")
+        }),
+    ];
+    let mut unmounted = Vec::from_iter(drawn.iter().filter_map(|it| all.unmounted(&objects, it.0)));
+    unmounted.sort_by_key(|thread| thread.id);
+    let mut locks = AwaitedLocks::new(&objects, &addresses);
+    let found = unmounted.into_iter().map(|it| Found {
+        thread: Thread {
+            name: virtual_thread_name(&objects, it.object).unwrap_or_default(),
+            java_id: Some(it.id),
+            unmounted: true,
+            state: Some(it.state),
+            ..Thread::default()
+        },
+        awaited: locks.of(it.object, it.state, it.monitor),
+        clues: it.clues(&objects),
+        continuation: it.continuation,
+    });
+    (found.collect(), notes.into_iter().flatten().collect())
+}

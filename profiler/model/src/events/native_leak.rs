@@ -1,0 +1,37 @@
+//! Bytes of native memory that are not freed by the end of the recording.
+
+use super::{
+    Definition, Instants, JfrTypes, PprofNames, PyroscopeNames, StandardType, Unit, Waits, Words,
+};
+
+pub static EVENT: Definition = Definition {
+    name: "native-leak",
+    aliases: &["native_leak"],
+    help: "Those of them that are not freed by the end. Each free costs about 1.5 µs more too",
+    is_in_all: false,
+    unit: Unit::Bytes,
+    has_class_leaf: false,
+    instants: Some(Instants::Occurrences),
+    waits: Waits::None,
+    words: Words {
+        total: "of native memory not freed",
+        leaves: "Top functions by bytes",
+        caveat: Some(
+            "Memory that is still in use, or that waits for a collection to clean it up, counts too.",
+        ),
+        why_empty: "All native memory that was sampled has been freed",
+        more_samples: Some("Record for longer, or lower --alloc-interval."),
+    },
+    pprof: PprofNames {
+        count: "native_leak_objects",
+        own_count: "native_leak_objects",
+        weight: "native_leak_space",
+        period: "space",
+        foreign: &[],
+    },
+    pyroscope: PyroscopeNames {
+        profile: "memory",
+        types: ["native_leak_objects", "native_leak_bytes"],
+    },
+    jfr: JfrTypes { own: "jprof.NativeLeakSample", standard: Some(StandardType::Malloc) },
+};

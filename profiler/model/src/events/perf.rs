@@ -1,0 +1,95 @@
+//! Any of the kernel's perf events. Each name makes an event of its own.
+
+use std::sync::{Mutex, PoisonError};
+
+use super::{
+    Definition, Event, Instants, JfrTypes, PprofNames, PyroscopeNames, Unit, Waits, Words,
+};
+
+pub const PREFIX: &str = "perf:";
+pub const HELP: &str = "A count of a software or hardware event or a tracepoint, spelt as `perf list` does, such as perf:page-faults";
+const MAX_NAME_BYTES: usize = 128;
+/// Files can name any number, and none is ever freed.
+const MAX_EVENTS: usize = 256;
+
+/// The other names that `perf list` gives, each with the usual one, so that an event has one name
+/// in every file.
+const ALIASES: [(&str, &str); 7] = [
+    ("faults", "page-faults"),
+    ("cs", "context-switches"),
+    ("migrations", "cpu-migrations"),
+    ("cpu-cycles", "cycles"),
+    ("branch-instructions", "branches"),
+    ("idle-cycles-frontend", "stalled-cycles-frontend"),
+    ("idle-cycles-backend", "stalled-cycles-backend"),
+];
+
+static KNOWN: Mutex<Vec<Event>> = Mutex::new(Vec::new());
+
+/// Whether or not this kernel has it, since a file can come from another.
+pub fn named(name: &str) -> Option<Event> {
+    let name = name.to_ascii_lowercase();
+    let own = name.strip_prefix(PREFIX).filter(|it| (1..=MAX_NAME_BYTES).contains(&it.len()))?;
+    own.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_:".contains(&it)).then_some(())?;
+    let name = format!(
+        "{PREFIX}{}",
+        ALIASES.iter().find(|(alias, _)| *alias == own).map_or(own, |(_, usual)| usual)
+    );
+    let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    if known.len() < MAX_EVENTS && known.iter().all(|event| event.name != name) {
+        known.push(Event(Box::leak(Box::new(define(name.clone().leak())))));
+    }
+    known.iter().copied().find(|event| event.name == name)
+}
+
+/// Among those that have been named.
+pub fn number(event: Event) -> usize {
+    KNOWN
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .iter()
+        .take_while(|it| **it != event)
+        .count()
+}
+
+fn define(name: &'static str) -> Definition {
+    let own = &name[PREFIX.len()..];
+    // Neither JFR's names nor Pyroscope's can have the other signs.
+    let plain: &str = own.replace(['-', ':'], "_").leak();
+    Definition {
+        name,
+        aliases: &[],
+        help: format!("The perf event {own}").leak(),
+        is_in_all: false,
+        unit: Unit::Count,
+        has_class_leaf: false,
+        instants: Some(Instants::Occurrences),
+        waits: Waits::None,
+        words: Words {
+            total: own,
+            leaves: "Top by self count",
+            caveat: None,
+            why_empty: "It never happened in the JVM",
+            more_samples: None,
+        },
+        pprof: PprofNames {
+            count: "samples",
+            own_count: format!("{plain}_samples").leak(),
+            weight: name,
+            period: plain,
+            foreign: &[],
+        },
+        pyroscope: PyroscopeNames { profile: "perf", types: ["samples", plain] },
+        jfr: JfrTypes { own: format!("jprof.Perf_{plain}").leak(), standard: None },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Event;
+
+    #[test]
+    fn an_alias_gives_the_event_with_the_usual_name() {
+        assert_eq!(Event::named("perf:Faults").unwrap().name, "perf:page-faults");
+    }
+}

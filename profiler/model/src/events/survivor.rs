@@ -1,0 +1,34 @@
+//! Allocated bytes that outlive young collections.
+
+use super::{
+    Definition, Instants, JfrTypes, PprofNames, PyroscopeNames, StandardType, Unit, Waits, Words,
+};
+
+pub static EVENT: Definition = Definition {
+    name: "survivor",
+    aliases: &["survivors"],
+    help: "Bytes allocated that outlive young collections, under G1, Parallel or Serial. This is survival, not reachability",
+    is_in_all: false,
+    unit: Unit::Bytes,
+    has_class_leaf: true,
+    instants: Some(Instants::Occurrences),
+    waits: Waits::None,
+    words: Words {
+        total: "outlived young collections",
+        leaves: "Top classes by bytes",
+        caveat: Some(
+            "This is survival, not reachability: what dies in the old generation still counts.",
+        ),
+        why_empty: "No sampled object outlived two young collections, or reached the old generation",
+        more_samples: Some("Record for longer, or lower --alloc-interval."),
+    },
+    pprof: PprofNames {
+        count: "survivor_objects",
+        own_count: "survivor_objects",
+        weight: "survivor_space",
+        period: "space",
+        foreign: &[],
+    },
+    pyroscope: PyroscopeNames { profile: "memory", types: ["survivor_objects", "survivor_bytes"] },
+    jfr: JfrTypes { own: "jprof.SurvivorSample", standard: Some(StandardType::LiveObject) },
+};

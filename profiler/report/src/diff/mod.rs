@@ -1,0 +1,102 @@
+//! Compares two profiles of one event.
+
+mod table;
+#[cfg(test)]
+mod tests;
+mod uncertainty;
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use jprof_model::{
+    frames::{Function, StackTable, names},
+    text::printable,
+};
+
+pub use self::{table::table, uncertainty::Uncertainty};
+use crate::{
+    profile::{Profile, Sum, weight_of_one},
+    summary::Scale,
+};
+
+pub struct Comparison {
+    pub before: Profile,
+    pub after: Profile,
+    /// Of each. They make the two alike in length, or where a length is unknown, in total.
+    pub scales: [Scale; 2],
+    /// The name of the file or folder of each.
+    pub sources: [String; 2],
+    /// Unless this is set, the table leaves idle time out, and the page hides it at first.
+    pub shows_idle: bool,
+}
+
+impl Comparison {
+    pub fn new(mut before: Profile, mut after: Profile) -> Self {
+        // Idle time that only one side can leave out would pass for a change.
+        let lacks_states = |it: &Profile| {
+            !it.stacks.is_empty() && it.stacks.iter().all(|stack| stack.state.is_none())
+        };
+        if lacks_states(&before) || lacks_states(&after) {
+            before.stacks.iter_mut().chain(&mut after.stacks).for_each(|stack| stack.state = None);
+        }
+        before.application.merge(&after.application);
+        after.application.clone_from(&before.application);
+        uncertainty::settle_steady_waits([&mut before, &mut after]);
+        let scales = match [&before, &after].map(Scale::per_second) {
+            [Some(before), Some(after)] => [before, after],
+            _ => [&before, &after].map(Scale::percent),
+        };
+        Self { before, after, scales, sources: Default::default(), shows_idle: false }
+    }
+
+    /// What a weight from before is multiplied by, to stand beside one from after.
+    pub fn factor(&self) -> f64 {
+        self.scales[0].of(1.0) / self.scales[1].of(1.0)
+    }
+
+    /// The variance of a sum from one side, in the square of the unit of the scales.
+    pub fn variance(&self, side: usize, sum: Sum) -> f64 {
+        self.scales[side].of(self.scales[side].of(sum.variance))
+    }
+
+    /// Sentences that a reader needs before trusting the figures.
+    pub fn caveats(&self) -> Vec<String> {
+        let mut caveats = Vec::new();
+        for (side, profile) in [("Before", &self.before), ("After", &self.after)] {
+            let losses = profile.losses.describe(profile.taken());
+            caveats.extend(losses.map(|text| format!("{side}, {text}.")));
+        }
+        let [before, after] = [&self.before, &self.after].map(|it| Vec::from_iter(it.notes.iter()));
+        for note in BTreeSet::from_iter(before.iter().chain(&after)) {
+            let sides = match (before.contains(note), after.contains(note)) {
+                (true, true) => "Before and after",
+                (true, false) => "Before",
+                (false, _) => "After",
+            };
+            caveats.push(format!("{sides}, {}.", printable(note)));
+        }
+        let lacks_counts = |it: &Profile| it.samples == 0 && it.total.weight != 0;
+        if self.after.event.has_waits() && [&self.before, &self.after].into_iter().any(lacks_counts)
+        {
+            caveats.push("A file does not say how many waits it adds up, so each of its stacks counts as one, and most changes as noise. Compare .jfr or .pb.gz files.".into());
+        }
+        caveats
+    }
+
+    /// A sum from before and one from after, in the unit of the amounts after.
+    pub fn amounts(&self, [before, after]: [Sum; 2]) -> [f64; 2] {
+        let one = weight_of_one(self.after.event.unit, self.after.period) as f64;
+        [before.weight as f64 * self.factor() / one, after.weight as f64 / one]
+    }
+}
+
+/// Gives each Java method and class the same name in any run, whichever tool recorded it.
+pub fn make_comparable(table: &mut StackTable) {
+    for line in table.locations.iter_mut().flat_map(|location| &mut location.lines) {
+        if line.kind.is_java() {
+            let name = names::respelled(&line.function.name);
+            if name != line.function.name {
+                line.function = Arc::new(Function { name, ..Function::clone(&line.function) });
+            }
+        }
+    }
+}

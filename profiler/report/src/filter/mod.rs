@@ -1,0 +1,301 @@
+//! Keeps the samples that were asked for, and says why if there are none.
+
+mod frames;
+mod inventory;
+mod pattern;
+mod range;
+mod request_id;
+mod service;
+#[cfg(test)]
+mod tests;
+mod time;
+
+use std::collections::BTreeSet;
+
+use jiff::tz::TimeZone;
+use jprof_model::{
+    application::{Application, Inference},
+    events::{self, Event},
+    loss::LossKind,
+    request::NO_REQUESTS,
+    samples::{Batch, Sink, Span},
+    state::State,
+};
+
+use self::{frames::FrameMatches, inventory::Inventory};
+pub use self::{
+    pattern::Pattern,
+    request_id::RequestId,
+    time::{Moment, local_with_millis},
+};
+
+/// Whatever is empty keeps all.
+#[derive(Clone, Debug, Default)]
+pub struct Criteria {
+    pub events: BTreeSet<Event>,
+    pub from: Option<Moment>,
+    pub to: Option<Moment>,
+    /// In each of these lists, one match is enough.
+    pub threads: Vec<Pattern>,
+    pub include: Vec<Pattern>,
+    pub exclude: Vec<Pattern>,
+    pub states: BTreeSet<State>,
+    pub request: Option<RequestId>,
+    pub services: BTreeSet<String>,
+    /// From `--app`. It drops no sample, and decides which code counts as a library's.
+    pub application: Application,
+}
+
+impl Criteria {
+    pub fn has_range(&self) -> bool {
+        self.from.is_some() || self.to.is_some()
+    }
+
+    /// One for each pattern that is no regular expression, with the option that gave it.
+    pub fn syntax_errors(&self) -> Vec<String> {
+        let options =
+            [("thread", &self.threads), ("include", &self.include), ("exclude", &self.exclude)];
+        let errors = options.into_iter().flat_map(|(option, patterns)| {
+            let errors = patterns.iter().filter_map(Pattern::syntax_error);
+            errors.map(move |error| format!("--{option} {error}"))
+        });
+        errors.collect()
+    }
+
+    fn drops_samples(&self) -> bool {
+        let has_patterns =
+            [&self.threads, &self.include, &self.exclude].iter().any(|it| !it.is_empty());
+        self.has_range() || has_patterns || !self.states.is_empty() || self.request.is_some()
+    }
+}
+
+/// Nothing matched, and a pattern is neither a name that is there nor a regular expression.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadPattern(String);
+
+/// Which criteria any sample has met, each on its own.
+#[derive(Default)]
+struct Matches {
+    /// Whether the range overlaps the recording, even with no sample there.
+    span: bool,
+    range: bool,
+    threads: bool,
+    include: bool,
+    exclude: bool,
+    not_excluded: bool,
+    states: bool,
+    request: bool,
+    service: bool,
+    all: bool,
+}
+
+#[derive(Default)]
+pub struct Filter {
+    criteria: Criteria,
+    /// From the start of the earliest file to that of the latest. Offsets count from the first.
+    /// Unless it is set, the first batch gives both.
+    pub starts: Option<Span>,
+    matches: Matches,
+    inventory: Inventory,
+    inference: Inference,
+}
+
+impl Filter {
+    pub fn new(criteria: Criteria) -> Self {
+        Self {
+            inference: Inference::new(criteria.application.clone()),
+            criteria,
+            ..Self::default()
+        }
+    }
+
+    pub fn drops_samples(&self) -> bool {
+        self.criteria.drops_samples()
+    }
+
+    fn range(&self) -> Option<Span> {
+        let starts = self.starts.as_ref().filter(|_| self.criteria.has_range())?;
+        Some(time::range(self.criteria.from, self.criteria.to, starts, &TimeZone::system()))
+    }
+
+    /// Returns whether any of the batch is left, if only a time with no samples. What is left has
+    /// its application, which is worked out before any stack is dropped.
+    pub fn apply(&mut self, batch: &mut Batch) -> bool {
+        self.starts.get_or_insert(batch.span.start..batch.span.start);
+        if !self.criteria.services.is_empty() {
+            service::services(batch).values().for_each(|name| self.inventory.services.add(name, 1));
+            if !service::keep_services(batch, &self.criteria.services) {
+                return false;
+            }
+            self.matches.service = true;
+        }
+        self.inference.apply(batch);
+        let (range, criteria, matches) = (self.range(), &self.criteria, &mut self.matches);
+        if criteria.events.is_empty() && !criteria.drops_samples() {
+            return true;
+        }
+        self.inventory.events.extend(batch.events.keys());
+        let wanted = Vec::from_iter(criteria.events.iter().copied());
+        let is_wanted = |event: &Event| wanted.is_empty() || wanted.contains(event);
+        batch.events.retain(|event, _| is_wanted(event));
+        batch.losses.retain(|loss| loss.event.as_ref().is_none_or(is_wanted));
+        if !criteria.drops_samples() {
+            batch.samples.retain(|sample| is_wanted(&sample.event));
+            return !batch.events.is_empty();
+        }
+        self.inventory.add(batch);
+        if let Some(range) = &range {
+            range::narrow(batch, range);
+        }
+        self.inventory.losses.extend(&batch.losses);
+        let is_in = |name: &str| criteria.threads.iter().any(|pattern| pattern.is_in_thread(name));
+        let threads = Vec::from_iter(batch.table.threads.iter().map(|it| is_in(&it.name)));
+        let [included, excluded] =
+            [&criteria.include, &criteria.exclude].map(|it| FrameMatches::new(batch, it));
+        let is_request = |it| criteria.request.as_ref().is_some_and(|id| id.is_of(it));
+        let requests = Vec::from_iter(batch.table.requests.iter().map(is_request));
+        batch.samples.retain_mut(|sample| {
+            if !is_wanted(&sample.event) {
+                return false;
+            }
+            let in_range = range.as_ref().is_none_or(|range| sample.clip(range));
+            let in_thread = criteria.threads.is_empty() || threads[sample.thread as usize];
+            let is_included = criteria.include.is_empty() || included.has(sample);
+            let is_excluded = excluded.has(sample);
+            let in_state = criteria.states.is_empty()
+                || sample.state_or_implied().is_some_and(|it| criteria.states.contains(&it));
+            let in_request = criteria.request.is_none()
+                || sample.request.is_some_and(|it| requests[it as usize]);
+            matches.request |= in_request;
+            matches.states |= in_state;
+            matches.range |= in_range;
+            matches.threads |= in_thread;
+            matches.include |= is_included;
+            matches.exclude |= is_excluded;
+            matches.not_excluded |= !is_excluded;
+            in_range && in_thread && in_state && in_request && is_included && !is_excluded
+        });
+        matches.all |= !batch.samples.is_empty();
+        let has_time = !criteria.has_range() || !batch.span.is_empty();
+        matches.span |= has_time;
+        !batch.events.is_empty()
+            && (has_time || !batch.samples.is_empty() || !batch.losses.is_empty())
+    }
+
+    /// Why no sample was kept, unless one was or there were none.
+    pub fn why_nothing(&self) -> Option<String> {
+        let lost = LossKind::ALL.map(|kind| self.inventory.losses.count(kind));
+        let reason = self.unmet_criterion()?;
+        Some(match lost[0].saturating_add(lost[1]) {
+            0 => reason,
+            lost => {
+                format!("{reason}; {lost} samples or their stacks were lost, and may have matched")
+            }
+        })
+    }
+
+    fn unmet_criterion(&self) -> Option<String> {
+        let Self { criteria, matches, inventory, .. } = self;
+        if !criteria.services.is_empty() && !matches.service {
+            let names = Vec::from_iter(criteria.services.iter().map(|it| format!("{it:?}")));
+            let there = inventory.services.describe("services");
+            return Some(format!("there is no service {}; {there}", names.join(" or ")));
+        }
+        let lacks_events =
+            !criteria.events.is_empty() && criteria.events.is_disjoint(&inventory.events);
+        if lacks_events {
+            return self.missing_events();
+        }
+        if matches.all || (!inventory.has_samples && matches.span) || !self.drops_samples() {
+            return None;
+        }
+        Some(if let Some(Span { start, end }) = self.range().filter(|_| !matches.range) {
+            let asked = [
+                criteria.from.map(|_| format!(" from {}", time::local(start))),
+                criteria.to.map(|_| format!(" before {}", time::local(end))),
+            ];
+            let problem = if start < end {
+                format!("there is no sample{}", String::from_iter(asked.into_iter().flatten()))
+            } else {
+                "--from is not before --to".into()
+            };
+            format!("{problem}; {}", inventory.time())
+        } else if let Some(id) = criteria.request.as_ref().filter(|_| !matches.request) {
+            let advice = match inventory.has_requests {
+                true => {
+                    "a request that is shorter than the sampling period may have none, and --slowest lists those that have"
+                }
+                false => NO_REQUESTS,
+            };
+            format!("no sample has the trace or context value {id}; {advice}")
+        } else if !matches.states {
+            let names = Vec::from_iter(criteria.states.iter().map(|it| it.name())).join(" or ");
+            format!("no sample has the state {names}; {}", inventory.states())
+        } else if !criteria.exclude.is_empty() && !matches.not_excluded {
+            format!(
+                "every stack has a frame that matches {}, so all are excluded",
+                listed(&criteria.exclude)
+            )
+        } else if !criteria.threads.is_empty() && !matches.threads && inventory.has_unnamed_threads
+        {
+            format!(
+                "no thread matches {}; collapsed stacks name no Java threads, so use a JFR or pprof file",
+                listed(&criteria.threads)
+            )
+        } else if !criteria.threads.is_empty() && !matches.threads {
+            format!(
+                "no thread matches {}; {}",
+                listed(&criteria.threads),
+                inventory.threads.describe("threads")
+            )
+        } else if !criteria.include.is_empty() && !matches.include {
+            format!(
+                "no frame matches {}; {}",
+                listed(&criteria.include),
+                inventory.frames.describe("frames")
+            )
+        } else {
+            format!(
+                "no sample passes all of the filters together; {}; {}",
+                inventory.threads.describe("threads"),
+                inventory.frames.describe("frames")
+            )
+        })
+    }
+
+    /// The error for a command that cannot go on without samples, given [`Self::why_nothing`].
+    pub fn refusal(&self, reason: String) -> anyhow::Error {
+        let errors = self.criteria.syntax_errors();
+        if errors.is_empty() || (self.matches.threads && self.matches.include) {
+            return anyhow::anyhow!(reason);
+        }
+        BadPattern(format!("{}, and {reason}", errors.join("; "))).into()
+    }
+
+    /// Of criteria that had no effect, although samples were kept.
+    pub fn notices(&self) -> Vec<String> {
+        let Self { criteria, matches, inventory, .. } = self;
+        let excludes_none = !criteria.exclude.is_empty() && !matches.exclude && matches.all;
+        let exclude = excludes_none.then(|| {
+            format!(
+                "no frame matches {}, so nothing is excluded; {}",
+                listed(&criteria.exclude),
+                inventory.frames.describe("frames")
+            )
+        });
+        self.missing_events().into_iter().chain(exclude).collect()
+    }
+
+    fn missing_events(&self) -> Option<String> {
+        let missing =
+            events::listed(self.criteria.events.difference(&self.inventory.events).copied());
+        let present = events::listed(self.inventory.events.iter().copied());
+        (!missing.is_empty())
+            .then(|| format!("{missing} was not recorded; there is only {present}"))
+    }
+}
+
+fn listed(patterns: &[Pattern]) -> String {
+    Vec::from_iter(patterns.iter().map(Pattern::to_string)).join(" or ")
+}

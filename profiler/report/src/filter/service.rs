@@ -1,0 +1,32 @@
+//! Which processes of a batch belong to the services that were asked for.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+use jprof_model::{Pid, samples::Batch};
+
+/// The service of each process. Files of earlier releases have only the names of programs, from
+/// which the agent would have named their services.
+pub fn services(batch: &Batch) -> HashMap<Pid, &str> {
+    let programs = batch.programs.iter().map(|(process, program)| {
+        let stem = [".jar", ".war", ".java"].into_iter().find_map(|it| program.strip_suffix(it));
+        (*process, stem.unwrap_or(program))
+    });
+    programs.chain(batch.services.iter()).collect()
+}
+
+/// Takes the other services out of the batch. Returns whether it has any of those that are wanted.
+pub fn keep_services(batch: &mut Batch, wanted: &BTreeSet<String>) -> bool {
+    let all = services(batch);
+    let kept = all.iter().filter(|(_, name)| wanted.contains(**name));
+    let kept = BTreeSet::from_iter(kept.map(|(process, _)| *process));
+    // Some formats do not say which process a sample is of, which matters only if some must go.
+    if !kept.is_empty() && kept.len() < all.len() {
+        let threads = &batch.table.threads;
+        batch.samples.retain(|sample| kept.contains(&threads[sample.thread as usize].process));
+        batch.stalls.retain(|stall| kept.contains(&stall.process));
+        batch.programs.retain(|process, _| kept.contains(process));
+        batch.services.retain(|process| kept.contains(&process));
+    }
+    !kept.is_empty()
+}

@@ -1,0 +1,84 @@
+//! The first line of jprof's collapsed stacks, which says what the amounts after it measure.
+//!
+//! The format has no header, and tools disagree on comments: some skip a line that begins with
+//! `# `, some warn of it, and jfrconv fails on it. So the line is both a comment and a stack with
+//! the amount zero, which every tool passes over:
+//!
+//! ```text
+//! # jprof event=cpu unit=samples period_ns=10101010 start_ns=1772000000000000000 duration_ns=2000000000 0
+//! ```
+
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
+
+use jprof_model::{
+    events::{Event, Unit},
+    samples::Span,
+};
+
+use crate::{formats::reading::ASSUMED_PERIOD, profile::Profile};
+
+const PREFIX: &str = "# jprof ";
+
+pub struct Header {
+    pub event: Event,
+    /// What one sample of CPU time weighs.
+    pub period: Duration,
+    pub span: Span,
+}
+
+impl Header {
+    /// For stacks that have no header.
+    pub fn assumed(event: Event) -> Self {
+        Self { event, period: ASSUMED_PERIOD, span: 0..0 }
+    }
+
+    /// `None` for any other line. An event or a unit that only a later release knows is unknown.
+    pub fn parse(line: &str) -> Option<Self> {
+        let fields = line.strip_prefix(PREFIX).filter(|it| it.starts_with("event="))?;
+        let field = |key: &str| {
+            fields.split(' ').find_map(|field| field.strip_prefix(key)?.strip_prefix('='))
+        };
+        let number = |key: &str| field(key).and_then(|it| it.parse::<u64>().ok()).unwrap_or(0);
+        let event = Event::stored(field("event")?)
+            .filter(|event| field("unit") == Some(unit_name(event.unit)));
+        let period = Some(number("period_ns")).filter(|it| *it != 0).map(Duration::from_nanos);
+        let start = number("start_ns");
+        Some(Self {
+            event: event.unwrap_or(Event::UNKNOWN),
+            period: period.unwrap_or(ASSUMED_PERIOD),
+            span: start..start.saturating_add(number("duration_ns")),
+        })
+    }
+}
+
+/// Leaves out what is not known, which for a profile of an unknown event is the whole line.
+pub fn write(profile: &Profile, into: &mut dyn Write) -> io::Result<()> {
+    let event = profile.event;
+    if event == Event::UNKNOWN {
+        return Ok(());
+    }
+    write!(into, "{PREFIX}event={} unit={}", event.name, unit_name(event.unit))?;
+    let period = if event.unit == Unit::CpuTime { profile.period } else { Duration::ZERO };
+    let times = [
+        ("period_ns", period.as_nanos()),
+        ("start_ns", profile.coverage.start().unwrap_or(0).into()),
+        ("duration_ns", profile.coverage.duration().as_nanos()),
+    ];
+    for (key, nanos) in times.into_iter().filter(|(_, nanos)| *nanos != 0) {
+        write!(into, " {key}={nanos}")?;
+    }
+    writeln!(into, " 0")
+}
+
+/// The unit of [`Profile::amount`].
+fn unit_name(unit: Unit) -> &'static str {
+    match unit {
+        Unit::CpuTime => "samples",
+        Unit::ThreadTime => "microseconds",
+        Unit::Bytes => "bytes",
+        Unit::Count => "count",
+    }
+}

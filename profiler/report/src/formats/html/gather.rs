@@ -1,0 +1,322 @@
+//! The sink that keeps what a page shows of a recording.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
+
+use foldhash::{HashMap, fast::RandomState};
+use indexmap::IndexSet;
+use jprof_model::{
+    Pid,
+    events::Event,
+    frames::{FRAMES_LEFT_OUT, intern},
+    samples::{Batch, Sink, StallCause},
+    text::{printable, share},
+};
+
+use super::{
+    data::{Data, EventData, LossData, RequestData, offset, state_number},
+    rows::{Key, Row, Rows},
+    tables::{Node, Tables, spelled_label},
+    write::write_page,
+};
+use crate::{
+    formats::{Gatherer, Provenance, remarks},
+    profile::{Coverage, Notes, Profile, Sum},
+    summary::{self, Outline, RequestKey, Requests},
+};
+
+/// Of all events together. A browser passes over them for each selection.
+pub const MAX_ROWS: usize = 1_000_000;
+const SLOWEST_REQUESTS: usize = 1000;
+const SLOWEST_OF_A_ROUTE: usize = 10;
+const NAMED_PROGRAMS: usize = 3;
+
+pub struct Page {
+    pub(super) tables: Tables,
+    events: BTreeMap<Event, Gathered>,
+    room: usize,
+    /// It is above `room` where merging could not make enough.
+    next_merge: usize,
+    is_timed: bool,
+    stalls: Rows,
+    stall_titles: IndexSet<String, RandomState>,
+    requests: Requests,
+    /// What rows call a request, until it is known which are listed.
+    request_numbers: HashMap<RequestKey, u32>,
+    last_request_number: u32,
+    programs: BTreeMap<Pid, String>,
+    notes: Notes,
+}
+
+/// Of one event.
+struct Gathered {
+    /// It has no stacks.
+    overview: Profile,
+    rows: Rows,
+    /// The weight of the stacks that lack frames for want of room.
+    abridged: u64,
+}
+
+impl Sink for Page {
+    fn add(&mut self, batch: &Batch) {
+        self.is_timed &= batch.is_timed;
+        self.programs.extend(batch.programs.clone());
+        self.notes.extend(&batch.notes);
+        for (event, sampling) in &batch.events {
+            let new = || Profile::empty(*event, sampling.period);
+            let mut part = Profile {
+                quality: sampling.quality.clone(),
+                services: batch.services.clone(),
+                application: batch.application.clone(),
+                ..new()
+            };
+            part.losses.extend(batch.losses.iter().filter(|loss| loss.concerns(*event)));
+            part.notes.extend(&batch.notes);
+            part.coverage.add(batch.span.clone());
+            let first = || Gathered { overview: new(), rows: Rows::default(), abridged: 0 };
+            self.events.entry(*event).or_insert_with(first).overview.add_overview(&part);
+        }
+        self.requests.add(batch);
+        self.add_samples(batch);
+        self.add_stalls(batch);
+        let is_full = self.row_count() > self.next_merge;
+        // A filter can leave many requests that have no rows.
+        if is_full || self.request_numbers.len() > self.requests.count() + self.room {
+            self.request_numbers.retain(|key, _| self.is_timed && self.requests.remembers(key));
+            self.renumber_requests(&self.request_numbers.values().map(|it| (*it, *it)).collect());
+        }
+        if is_full {
+            self.make_room();
+        }
+    }
+}
+
+impl Gatherer for Page {
+    fn write(self: Box<Self>, provenance: &Provenance, into: &mut dyn Write) -> io::Result<()> {
+        write_page(&self.finish(provenance), into)
+    }
+}
+
+impl Page {
+    pub fn with_room(room: usize) -> Self {
+        let (tables, events, stalls, stall_titles, request_numbers, programs, notes) =
+            Default::default();
+        Self {
+            tables,
+            events,
+            room,
+            next_merge: room,
+            is_timed: true,
+            stalls,
+            stall_titles,
+            requests: Requests::for_browsing(SLOWEST_REQUESTS, SLOWEST_OF_A_ROUTE),
+            request_numbers,
+            last_request_number: 0,
+            programs,
+            notes,
+        }
+    }
+
+    fn add_samples(&mut self, batch: &Batch) {
+        let table = &batch.table;
+        let frames = self.tables.frames(&table.locations);
+        let numbers = Vec::from_iter(table.requests.iter().map(|request| {
+            let number = self.requests.key(request).map(|key| {
+                *self.request_numbers.entry(key).or_insert_with(|| {
+                    self.last_request_number += 1;
+                    self.last_request_number
+                })
+            });
+            number.unwrap_or(0)
+        }));
+        let number = |request: Option<u32>| request.map_or(0, |it| numbers[it as usize]);
+        // A filter leaves in the table what no sample has any more.
+        let (mut threads, mut labels) = (HashMap::default(), HashMap::default());
+        let mut nodes = HashMap::<_, Node>::default();
+        let mut locate = |tables: &mut Tables, thread: u32, stack: u32| {
+            let thread = *threads
+                .entry(thread)
+                .or_insert_with(|| tables.thread(&table.threads[thread as usize]));
+            let new = || tables.stack(&table.stacks[stack as usize], &frames, thread);
+            (thread, *nodes.entry((thread, stack)).or_insert_with(new))
+        };
+        for sample in &batch.samples {
+            let Some(Gathered { overview, rows, abridged }) = self.events.get_mut(&sample.event)
+            else {
+                continue;
+            };
+            let (thread, node) = locate(&mut self.tables, sample.thread, sample.stack);
+            overview.total += Sum { count: sample.count, weight: sample.weight, variance: 0.0 };
+            overview.samples = overview.samples.saturating_add(sample.draws(batch.is_timed));
+            *abridged = abridged.saturating_add(if node.is_abridged { sample.weight } else { 0 });
+            let label = table.request(sample.request).map(|request| {
+                let new = || self.tables.label(&request.name, &request.context);
+                *labels.entry(sample.request).or_insert_with(new)
+            });
+            let mut key = Key {
+                state: state_number(sample.state_or_implied()),
+                thread,
+                stack: node.number,
+                label: label.unwrap_or(0),
+                request: number(sample.request),
+                ..Key::default()
+            };
+            if let Some(peer) = sample.peer.filter(|_| sample.event == Event::LOCK_HOLDER) {
+                let (thread, node) = locate(&mut self.tables, peer.thread, peer.stack);
+                (key.waiter_thread, key.waiter_stack) = (thread, node.number);
+                key.holder_request = number(peer.request);
+            }
+            let span = sample.time..sample.time.saturating_add(sample.duration);
+            rows.add(key, span, sample.count, sample.weight);
+        }
+    }
+
+    fn add_stalls(&mut self, batch: &Batch) {
+        for stall in &batch.stalls {
+            let (state, title) = summary::describe_stall(&stall.cause);
+            let key = Key {
+                state: state_number(Some(state)),
+                thread: stall.process.0,
+                stack: intern(&mut self.stall_titles, &title),
+                ..Key::default()
+            };
+            let count = if let StallCause::Pause(pause) = &stall.cause { pause.count } else { 1 };
+            let weight = stall.span.end - stall.span.start;
+            self.stalls.add(key, stall.span.clone(), count, weight);
+        }
+    }
+
+    fn row_count(&self) -> usize {
+        self.events.values().map(|it| it.rows.all.len()).sum::<usize>() + self.stalls.all.len()
+    }
+
+    fn keys(&mut self) -> impl Iterator<Item = &mut Key> {
+        self.events.values_mut().flat_map(|it| &mut it.rows.all).map(|Row { key, .. }| key)
+    }
+
+    fn coverage(&self) -> Coverage {
+        let mut all = Coverage::default();
+        self.events.values().for_each(|it| all.include(&it.overview.coverage));
+        all
+    }
+
+    /// Each event gets an equal part of it, and leaves to the others what it does not need.
+    fn make_room(&mut self) {
+        let (length, mut room) = (self.coverage().duration().as_nanos() as u64, self.room * 3 / 4);
+        let mut all = Vec::from_iter(
+            self.events.values_mut().map(|it| &mut it.rows).chain([&mut self.stalls]),
+        );
+        all.sort_by_key(|rows| rows.all.len());
+        for (sharing, rows) in (1..=all.len()).rev().zip(all) {
+            let part = room / sharing;
+            if self.is_timed {
+                rows.coarsen(part, length)
+            } else {
+                rows.forget_time()
+            }
+            room -= part.min(rows.all.len());
+        }
+        self.next_merge = self.room.max(self.row_count() * 4 / 3);
+    }
+
+    /// Rows lose any request that has no new number.
+    fn renumber_requests(&mut self, numbers: &HashMap<u32, u32>) {
+        for key in self.keys() {
+            for request in [&mut key.request, &mut key.holder_request] {
+                *request = numbers.get(request).copied().unwrap_or(0);
+            }
+        }
+    }
+
+    pub(super) fn finish(mut self, provenance: &Provenance) -> Data {
+        let recorded = Vec::from_iter(self.coverage().spans());
+        let origin = if self.is_timed {
+            provenance.origin
+        } else {
+            recorded.first().map_or(0, |it| it.start)
+        };
+        let (outlines, request_note) =
+            if self.is_timed { self.requests.outlines() } else { Default::default() };
+        let listed = outlines
+            .iter()
+            .zip(1..)
+            .filter_map(|(outline, place)| Some((*self.request_numbers.get(&outline.key)?, place)));
+        self.renumber_requests(&listed.collect());
+        if !self.is_timed || self.events.values().any(|it| it.rows.resolution != 0) {
+            self.make_room();
+        }
+
+        let (mut data, places) = std::mem::take(&mut self.tables).finish();
+        for key in self.keys() {
+            (key.stack, key.waiter_stack) =
+                (places[key.stack as usize], places[key.waiter_stack as usize]);
+        }
+        let columns = |rows: Rows| rows.columns(if self.is_timed { origin } else { 0 }, &recorded);
+        let event = |Gathered { overview, rows, abridged }| EventData {
+            quality: quality(&overview, abridged, provenance.is_filtered),
+            losses: overview.losses.iter().map(|loss| LossData::new(loss, origin)).collect(),
+            loss_notes: overview.losses.describe(overview.taken()).collect(),
+            rows: columns(rows),
+            ..EventData::without_rows(&overview, origin)
+        };
+        data.notes.extend(self.notes.iter().map(|note| format!("Note: {}.", printable(note))));
+        data.notes.extend(provenance.is_filtered.then(|| "This page has only the samples that passed the filters of the command that wrote it.".into()));
+        Data {
+            title: title(&self.programs, &provenance.sources),
+            programs: self
+                .programs
+                .iter()
+                .map(|(pid, name)| (pid.0, printable(name).into()))
+                .collect(),
+            origin,
+            is_timed: self.is_timed,
+            remarks: Some(remarks::lines(self.events.values().map(|it| &it.overview))),
+            events: self.events.into_values().map(event).collect(),
+            stalls: columns(self.stalls),
+            stall_titles: self.stall_titles.into_iter().collect(),
+            requests: outlines.into_iter().map(|outline| request_data(outline, origin)).collect(),
+            request_note,
+            ..data
+        }
+    }
+}
+
+fn quality(overview: &Profile, abridged: u64, is_filtered: bool) -> String {
+    let lines = summary::quality(overview, is_filtered);
+    let mut text = lines.replace(" lost\n", " lost.\n").trim().replace('\n', " ");
+    if abridged != 0 {
+        let share = share(abridged, overview.total.weight);
+        text += &format!(" {share} of it has {FRAMES_LEFT_OUT}.");
+    }
+    text
+}
+
+/// The programs, or else the files that were read.
+fn title(programs: &BTreeMap<Pid, String>, sources: &[String]) -> String {
+    let mut names =
+        Vec::from_iter(programs.iter().map(|(pid, name)| format!("{name} (pid {pid})")));
+    if names.is_empty() {
+        names = sources.to_vec();
+    }
+    let more = names.split_off(names.len().min(NAMED_PROGRAMS)).len();
+    let more = if more == 0 { String::new() } else { format!(" and {more} more") };
+    printable(&(names.join(", ") + &more)).into()
+}
+
+fn request_data(outline: Outline, origin: u64) -> RequestData {
+    RequestData {
+        trace: outline.request.trace.text(),
+        label: spelled_label(&outline.request.name, &outline.request.context),
+        start: offset(outline.span.start, origin),
+        end: offset(outline.span.end, origin),
+        states: outline
+            .states
+            .into_iter()
+            .map(|(it, time)| (state_number(Some(it)), time))
+            .collect(),
+        split: outline.split,
+        cause: outline.cause,
+    }
+}

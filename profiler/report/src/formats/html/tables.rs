@@ -1,0 +1,168 @@
+//! Numbers the frames, stacks, threads and labels that a page's rows refer to.
+
+use foldhash::{HashMap, HashSet, fast::RandomState};
+use indexmap::IndexSet;
+use jprof_model::{
+    frames::{FRAMES_LEFT_OUT, Kind, Location, Thread, intern, names, replaces_stack},
+    request::ContextValues,
+    state::State,
+    text::printable,
+};
+
+use super::{
+    data::{Data, Label, THREAD_KIND, ThreadData},
+    tree::Tree,
+};
+
+/// Past this, a new thread is known by its pool alone, and past twice as many, not at all.
+const MAX_THREADS: usize = 5000;
+const OTHER_THREADS: &str = "[other threads]";
+/// For the route, and for each key of the logging context. A request id has no end of values.
+const MAX_VALUES: usize = 200;
+const MAX_LABELS: usize = 50_000;
+const OTHER_VALUES: &str = "[others]";
+
+type Set<T> = IndexSet<T, RandomState>;
+
+#[derive(Default)]
+pub struct Tables {
+    names: Set<String>,
+    files: Set<String>,
+    frames: Set<(u32, u32, u32, &'static str)>,
+    pub tree: Tree,
+    has_abridged: bool,
+    threads: Set<ThreadData>,
+    labels: Set<Label>,
+    /// By the key. That of routes is empty.
+    values: HashMap<String, HashSet<String>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Node {
+    pub number: u32,
+    pub is_abridged: bool,
+}
+
+impl Tables {
+    fn frame(&mut self, name: &str, file: &str, line: u32, kind: &'static str) -> u32 {
+        let [name, file] = [(&mut self.names, name), (&mut self.files, file)].map(|(all, text)| {
+            let text = printable(text);
+            all.get_index_of(&*text).unwrap_or_else(|| all.insert_full(text.into()).0) as u32
+        });
+        intern(&mut self.frames, &(name, file, line, kind))
+    }
+
+    /// For each location, its frames from the outermost.
+    pub fn frames(&mut self, locations: &[Location]) -> Vec<Vec<(u32, Kind)>> {
+        let frames = |Location { lines, native }: &Location| {
+            let library = native.as_ref().map(|(module, _)| &*module.path);
+            let frames = lines.iter().rev().map(|line| {
+                let file = library.unwrap_or(&line.function.file);
+                (self.frame(&line.function.name, file, line.number, line.kind.name()), line.kind)
+            });
+            frames.collect()
+        };
+        locations.iter().map(frames).collect()
+    }
+
+    /// `locations` are leaf first, and `frames` are those of their table.
+    pub fn stack(&mut self, locations: &[u32], frames: &[Vec<(u32, Kind)>], thread: u32) -> Node {
+        let lines = locations.iter().rev().flat_map(|it| &frames[*it as usize]);
+        let mut path = Vec::from_iter(lines.clone().map(|(frame, _)| *frame));
+        let last_java = lines.clone().rev().find(|(_, kind)| kind.is_java()).map(|it| it.0);
+        let thread = &self.threads[thread as usize].name;
+        // Only its name tells one of the VM's threads from another.
+        let name_of = |frame: &u32| &self.names[self.frames[*frame as usize].0 as usize];
+        if last_java.is_none()
+            && !thread.is_empty()
+            && !path.iter().any(|it| replaces_stack(name_of(it)))
+        {
+            let is_under_marker = lines.clone().next().is_some_and(|it| it.1 == Kind::Marker);
+            let frame = self.frame(&format!("[{thread}]"), "", 0, THREAD_KIND);
+            path.insert(is_under_marker.into(), frame);
+        }
+        match self.tree.add(&path) {
+            Ok(number) => Node { number, is_abridged: false },
+            Err(known) => {
+                self.has_abridged = true;
+                // These two are what self time goes to.
+                let mut end = vec![self.frame(FRAMES_LEFT_OUT, "", 0, Kind::Marker.name())];
+                end.extend(last_java.iter().chain(path.last()));
+                end.dedup();
+                Node { number: self.tree.add_abridged(known, &end), is_abridged: true }
+            }
+        }
+    }
+
+    pub fn thread(&mut self, thread: &Thread) -> u32 {
+        let name = printable(&thread.name).into_owned();
+        let mut data = ThreadData { pool: names::pool(&name), name, process: thread.process.0 };
+        if self.threads.len() >= MAX_THREADS && !self.threads.contains(&data) {
+            data.name.clone_from(&data.pool);
+        }
+        if self.threads.len() >= 2 * MAX_THREADS && !self.threads.contains(&data) {
+            data =
+                ThreadData { name: OTHER_THREADS.into(), pool: OTHER_THREADS.into(), process: 0 };
+        }
+        intern(&mut self.threads, &data)
+    }
+
+    /// Zero is the label of samples that have none.
+    pub fn label(&mut self, route: &str, context: &ContextValues) -> u32 {
+        self.labels.insert(Label::default());
+        let mut label = spelled_label(route, context);
+        let context = label.context.iter_mut().map(|(key, value)| (&**key, value));
+        for (key, value) in context.chain([("", &mut label.route)]) {
+            let known = self.values.entry(key.into()).or_default();
+            if known.len() < MAX_VALUES {
+                known.insert(value.clone());
+            } else if !value.is_empty() && !known.contains(value) {
+                *value = OTHER_VALUES.into();
+            }
+        }
+        if self.labels.len() >= MAX_LABELS && !self.labels.contains(&label) {
+            label.context.clear();
+        }
+        intern(&mut self.labels, &label)
+    }
+
+    /// Also returns the number that each node has in the data.
+    pub fn finish(mut self) -> (Data, Vec<u32>) {
+        self.labels.insert(Label::default());
+        let notes = [
+            self.values.values().any(|known| known.len() >= MAX_VALUES).then(|| {
+                format!("Past the first {MAX_VALUES} routes, or values of one key, the menus have {OTHER_VALUES}.")
+            }),
+            self.has_abridged.then(|| {
+                format!("The room for stacks was full, so later ones have {FRAMES_LEFT_OUT}. A page of a shorter range has them whole.")
+            }),
+            (self.threads.len() > MAX_THREADS).then(|| {
+                format!("Threads past the first {MAX_THREADS} are known by their pools alone.")
+            }),
+            (self.labels.len() >= MAX_LABELS).then(|| {
+                format!("Past {MAX_LABELS} combinations, samples keep their route and lose their logging context.")
+            }),
+        ];
+        let (tree, places) = self.tree.finish();
+        let frames = self.frames.into_iter();
+        let data = Data {
+            notes: notes.into_iter().flatten().collect(),
+            states: State::ALL.map(|it| (it.name().into(), it.help().into())).into(),
+            names: self.names.into_iter().collect(),
+            files: self.files.into_iter().collect(),
+            frames: frames
+                .map(|(name, file, line, kind)| (name, file, line, kind.into()))
+                .collect(),
+            tree,
+            threads: self.threads.into_iter().collect(),
+            labels: self.labels.into_iter().collect(),
+            ..Data::default()
+        };
+        (data, places)
+    }
+}
+
+pub fn spelled_label(route: &str, context: &ContextValues) -> Label {
+    let pairs = context.iter().map(|(key, value)| (printable(key).into(), printable(value).into()));
+    Label { route: printable(route).into(), context: pairs.collect() }
+}

@@ -1,0 +1,155 @@
+use std::collections::BTreeMap;
+
+use jprof_model::{
+    events::Event,
+    examples::{PERIOD, SECOND, START, add, empty},
+    frames::FRAMES_LEFT_OUT,
+    request::{Id, Request},
+    samples::{Batch, Sink},
+    state::State,
+};
+
+use super::{
+    data::{Columns, Data},
+    gather::{MAX_ROWS, Page},
+    tree::Tree,
+};
+use crate::formats::Provenance;
+
+const MILLI: u64 = SECOND / 1000;
+
+fn data(mut page: Page, batches: &[Batch]) -> Data {
+    batches.iter().for_each(|batch| page.add(batch));
+    page.finish(&Provenance { origin: START, ..Provenance::default() })
+}
+
+/// A row's start, duration and weight, and then its thread, stack and request.
+type Cells = ([u64; 3], [u32; 3]);
+
+fn rows(columns: &Columns) -> Vec<Cells> {
+    let mut start = 0;
+    let row = |row: usize| {
+        start += columns.gaps.get(row).copied().unwrap_or(0);
+        let duration = columns.durations.get(row).copied().unwrap_or(0);
+        let weight = duration.wrapping_add_signed(columns.surpluses.get(row).copied().unwrap_or(0));
+        let indices = [&columns.threads, &columns.stacks, &columns.requests];
+        ([start as u64, duration, weight], indices.map(|it| it.get(row).copied().unwrap_or(0)))
+    };
+    (0..columns.length).map(row).collect()
+}
+
+/// Each node's stack, from the root.
+fn stacks(data: &Data) -> Vec<String> {
+    let mut path = Vec::new();
+    let nodes = data.tree.rises.iter().zip(&data.tree.frames).map(|(rise, frame)| {
+        path.truncate(path.len() - *rise as usize);
+        path.push(&*data.names[data.frames[*frame as usize].0 as usize]);
+        path.join(" ")
+    });
+    [String::new()].into_iter().chain(nodes).collect()
+}
+
+/// 200 s of quick requests on four threads, with one slow request and one long wait.
+fn busy() -> Vec<Batch> {
+    let batch = |number: u64| {
+        let start = START + 2 * number * SECOND;
+        let mut batch =
+            Batch { span: start..start + 2 * SECOND, ..empty(&[Event::WALL, Event::LOCK]) };
+        let mut wait = |event, thread: &str, frames, offset, duration, trace: u64| {
+            let trace = Id(u128::from(trace).to_be_bytes());
+            batch.table.requests.push(Request {
+                trace,
+                name: "GET /".into(),
+                ..Request::default()
+            });
+            let request = Some(batch.table.requests.len() as u32 - 1);
+            let sample = add(&mut batch, event, thread, frames, offset);
+            (sample.duration, sample.weight, sample.request) = (duration, duration + 1, request);
+            sample.state = Some(State::Waiting);
+        };
+        for turn in 0..400 {
+            let frames = ["a.M.run a.M.one", "a.M.run a.M.two", "a.M.run"][turn as usize % 3];
+            wait(
+                Event::WALL,
+                &format!("exec-{}", turn % 4),
+                frames,
+                turn * 5 * MILLI,
+                MILLI + turn,
+                2 + number * 400 + turn,
+            );
+        }
+        if number == 3 {
+            wait(Event::WALL, "slow", "a.M.slow", 7, 900 * MILLI, 1);
+            wait(Event::WALL, "slow", "a.M.slow", 950 * MILLI, 5, 1);
+            wait(Event::WALL, "stuck", "a.M.stuck", 11, 300 * MILLI, 0);
+            wait(Event::LOCK, "stuck", "a.M.stuck", 11, 13, 0);
+        }
+        batch
+    };
+    (0..100).map(batch).collect()
+}
+
+#[test]
+fn past_its_room_time_gets_coarser_and_every_total_stays_exact() {
+    let batches = busy();
+    let [exact, coarse] = [MAX_ROWS, 4000].map(|room| data(Page::with_room(room), &batches));
+    let [exact_rows, coarse_rows] = [&exact, &coarse].map(|it| rows(&it.events[0].rows));
+    let step = coarse.events[0].rows.resolution;
+    assert_eq!((exact_rows.len(), exact.events[0].rows.resolution), (40_003, 0));
+    assert!(
+        coarse_rows.len() < 5000 && (SECOND..4 * SECOND).contains(&step),
+        "{} {step}",
+        coarse_rows.len()
+    );
+    let totals = |rows: &[Cells], before: u64| {
+        let mut totals = BTreeMap::<_, u64>::new();
+        for ([_, _, weight], [thread, stack, _]) in rows.iter().filter(|row| row.0[0] < before) {
+            *totals.entry((*thread, *stack)).or_default() += weight;
+        }
+        totals
+    };
+    assert_eq!(totals(&coarse_rows, u64::MAX), totals(&exact_rows, u64::MAX));
+    assert!(coarse_rows.iter().all(|([start, duration, _], _)| start + duration <= 200 * SECOND));
+    let middle = 100 * SECOND;
+    let [least, most] = [middle - step, middle + step].map(|it| totals(&exact_rows, it));
+    for (key, weight) in totals(&coarse_rows, middle) {
+        assert!((least[&key]..=most[&key]).contains(&weight), "{key:?}");
+    }
+}
+
+#[test]
+fn long_waits_slow_requests_and_rare_events_keep_their_times() {
+    let data = data(Page::with_room(4000), &busy());
+    let (wall, start) = (rows(&data.events[0].rows), 6 * SECOND);
+    let slowest = Vec::from_iter(wall.iter().filter(|row| row.1[2] == 1).map(|row| row.0));
+    assert_eq!(slowest, [[start + 7, 900 * MILLI, 900 * MILLI + 1], [start + 950 * MILLI, 5, 6]]);
+    assert!(wall.iter().any(|row| row.0[..2] == [start + 11, 300 * MILLI]));
+    assert_eq!(rows(&data.events[1].rows)[0].0, [start + 11, 13, 14]);
+    assert_eq!((data.requests.len(), data.requests[0].start), (1000, start as i64 + 7));
+    assert!(data.request_note.contains("the 1000 slowest"), "{}", data.request_note);
+}
+
+#[test]
+fn a_quick_route_is_listed_beside_slower_ones() {
+    let mut batches = busy();
+    batches[0].table.requests[0].name = "GET /quick".into();
+    let data = data(Page::with_room(MAX_ROWS), &batches);
+    assert_eq!((data.requests.len(), &*data.requests[1000].label.route), (1001, "GET /quick"));
+}
+
+#[test]
+fn past_its_room_a_new_stack_keeps_its_known_start_and_its_end_and_says_so() {
+    let mut batch = empty(&[Event::CPU]);
+    let whole = "a.M.f1 a.M.f2 a.M.f3 a.M.f4 a.M.f5";
+    for frames in [whole, "a.M.f1 a.M.new a.M.last vfs_read schedule", whole, "a.M.other a.M.f2"] {
+        add(&mut batch, Event::CPU, "main", frames, 0);
+    }
+    let mut page = Page::with_room(MAX_ROWS);
+    page.tables.tree = Tree::with_room(5);
+    let data = data(page, &[batch]);
+    let (stacks, rows) = (stacks(&data), rows(&data.events[0].rows));
+    let found = Vec::from_iter(rows.iter().map(|row| (&*stacks[row.1[1] as usize], row.0[2])));
+    let abridged = format!("a.M.f1 {FRAMES_LEFT_OUT} a.M.last schedule");
+    assert_eq!(found, [whole, whole, &abridged, FRAMES_LEFT_OUT].map(|it| (it, PERIOD)));
+    assert!(data.events[0].quality.contains("50.0% of it has ["), "{}", data.events[0].quality);
+}

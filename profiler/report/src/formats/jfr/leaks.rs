@@ -1,0 +1,168 @@
+//! Works out from async-profiler's calls of `malloc` and `free` which blocks were never freed.
+
+use foldhash::HashMap;
+use jprof_model::{
+    events::Event,
+    frames::StackTable,
+    samples::{Batch, Sample, Sampling, Span},
+};
+
+use super::{
+    chunk::{Chunk, Reference},
+    schema::{FREE, MALLOC},
+};
+use crate::formats::{
+    ReadError,
+    reading::{ASSUMED_PERIOD, TableBuilder},
+};
+
+const MAX_LIVE_BLOCKS: usize = 4_000_000;
+/// How long a thread may be kept off its CPU between a free and the record of it.
+const MAX_FREE_DELAY_NANOS: u64 = 1_000_000_000;
+
+/// A block can be freed many chunks after its allocation, so this keeps a table of its own.
+#[derive(Default)]
+pub struct Leaks {
+    table: TableBuilder,
+    /// By their addresses.
+    live: HashMap<u64, Sample>,
+    span: Option<Span>,
+    /// With its option `nofree`, async-profiler records none, and every block would seem to leak.
+    has_frees: bool,
+}
+
+impl Leaks {
+    /// `batch` was read from `chunk`, and has a sample for each of its calls of `malloc`, in order.
+    pub fn add(&mut self, chunk: &Chunk<'_>, batch: &Batch) -> Result<(), ReadError> {
+        let span = self.span.get_or_insert(batch.span.clone());
+        *span = span.start.min(batch.span.start)..span.end.max(batch.span.end);
+        let calls = calls(chunk, batch)?;
+        self.has_frees |= calls.iter().any(|call| call.sample.is_none());
+        let (mut new_blocks, mut early_reuses) = (HashMap::default(), HashMap::default());
+        for call in &calls {
+            let address = call.address;
+            let reuse = early_reuses.remove(&address);
+            if reuse.is_some_and(|reuse| call.is_late_free_before(reuse)) {
+                continue;
+            }
+            let was_live =
+                self.live.remove(&address).is_some() | new_blocks.remove(&address).is_some();
+            if let Some(sample) = call.sample {
+                new_blocks.insert(address, sample);
+                early_reuses.extend(was_live.then_some((address, call)));
+            }
+        }
+        if self.live.len() + new_blocks.len() > MAX_LIVE_BLOCKS {
+            return Err(ReadError::Unsuitable(
+                "over 4 million of its blocks of native memory are in use at once, which is past jprof's limit for native-leak; choose other events with -e, or record with a larger nativemem interval".into(),
+            ));
+        }
+        let mut copies = Copies::default();
+        for (address, sample) in new_blocks {
+            let thread = copies.thread(sample.thread, &batch.table, &mut self.table)?;
+            let stack = copies.stack(sample.stack, &batch.table, &mut self.table)?;
+            self.live
+                .insert(address, Sample { event: Event::NATIVE_LEAK, thread, stack, ..*sample });
+        }
+        Ok(())
+    }
+
+    /// The blocks that are left at the end of the file, if it tells.
+    pub fn finish(self) -> Option<Batch> {
+        let span = self.span.filter(|_| self.has_frees)?;
+        let mut blocks = Vec::from_iter(self.live);
+        blocks.sort_unstable_by_key(|(address, sample)| (sample.time, *address));
+        Some(Batch {
+            span,
+            is_timed: true,
+            events: [(Event::NATIVE_LEAK, Sampling::every(ASSUMED_PERIOD))].into(),
+            table: self.table.finish(),
+            samples: blocks.into_iter().map(|(_, sample)| sample).collect(),
+            ..Batch::default()
+        })
+    }
+}
+
+struct Call<'a> {
+    time: u64,
+    thread: Option<Reference>,
+    address: u64,
+    /// `None` for a call of `free`.
+    sample: Option<&'a Sample>,
+}
+
+impl Call<'_> {
+    /// async-profiler takes the time of a free after the call. By then another thread can have been
+    /// given the same address, in `reuse`, and that new block is not the one that was freed.
+    fn is_late_free_before(&self, reuse: &Self) -> bool {
+        self.sample.is_none()
+            && self.thread != reuse.thread
+            && self.time - reuse.time <= MAX_FREE_DELAY_NANOS
+    }
+}
+
+/// In the order of time. Threads write to separate buffers, so a chunk's own order is not that.
+fn calls<'a>(chunk: &Chunk<'_>, batch: &'a Batch) -> Result<Vec<Call<'a>>, ReadError> {
+    let types = [(MALLOC, true), (FREE, false)]
+        .map(|(name, is_malloc)| Some((chunk.used_type(name)?, is_malloc)));
+    let mut samples = batch.samples.iter().filter(|it| it.event == Event::NATIVE_ALLOC);
+    let mut calls = Vec::new();
+    chunk.each_event(&Vec::from_iter(types.into_iter().flatten()), |call, is_malloc| {
+        calls.push(Call {
+            time: chunk.header.time(call.number("startTime").unwrap_or(0)),
+            thread: call.reference("eventThread"),
+            address: call.number("address").unwrap_or(0),
+            sample: if *is_malloc { samples.next() } else { None },
+        });
+        Ok(())
+    })?;
+    calls.sort_by_key(|call| call.time);
+    Ok(calls)
+}
+
+/// For the entries of one chunk's table, their indices in the lasting one.
+#[derive(Default)]
+struct Copies {
+    threads: HashMap<u32, u32>,
+    locations: HashMap<u32, u32>,
+    stacks: HashMap<u32, u32>,
+}
+
+impl Copies {
+    fn thread(
+        &mut self,
+        index: u32,
+        from: &StackTable,
+        into: &mut TableBuilder,
+    ) -> Result<u32, ReadError> {
+        once(&mut self.threads, index, || into.thread(from.threads[index as usize].clone()))
+    }
+
+    fn stack(
+        &mut self,
+        index: u32,
+        from: &StackTable,
+        into: &mut TableBuilder,
+    ) -> Result<u32, ReadError> {
+        once(&mut self.stacks, index, || {
+            let locations = from.stacks[index as usize].iter().map(|&location| {
+                once(&mut self.locations, location, || {
+                    into.location(from.locations[location as usize].clone())
+                })
+            });
+            let locations = locations.collect::<Result<Vec<_>, _>>()?;
+            into.stack(&locations)
+        })
+    }
+}
+
+fn once(
+    copies: &mut HashMap<u32, u32>,
+    index: u32,
+    copy: impl FnOnce() -> Result<u32, ReadError>,
+) -> Result<u32, ReadError> {
+    if let Some(known) = copies.get(&index) {
+        return Ok(*known);
+    }
+    Ok(*copies.entry(index).or_insert(copy()?))
+}

@@ -1,0 +1,122 @@
+//! The file formats. Each is one module here, and one line in [`Format::ALL`].
+
+mod collapsed;
+mod guess;
+mod html;
+mod jfr;
+pub mod otlp;
+mod pprof;
+pub mod pyroscope;
+mod reading;
+mod remarks;
+#[cfg(test)]
+mod test_remarks;
+#[cfg(test)]
+pub(crate) mod tests;
+
+use std::{
+    fmt,
+    io::{self, BufRead, Write},
+    path::Path,
+};
+
+use jprof_model::samples::{Batch, Sink};
+
+pub use self::{
+    pprof::context_label,
+    reading::{Limited, ReadError, Reading},
+};
+use crate::{diff::Comparison, profile::Profile};
+
+/// How much of a file tells its format.
+pub const HEAD_BYTES: u64 = 512;
+
+pub struct Format {
+    pub name: &'static str,
+    pub aliases: &'static [&'static str],
+    pub help: &'static str,
+    /// The first is the usual one.
+    pub endings: &'static [&'static str],
+    pub holds_several_events: bool,
+    pub holds_requests: bool,
+    /// If so, it is read only when it is named, and not as part of a folder.
+    pub is_for_people: bool,
+    pub writer: Writer,
+    pub write_difference: Option<WriteDifference>,
+    /// Goes by a file's first bytes, as `start` does.
+    pub recognises: fn(&[u8]) -> bool,
+    pub start: Option<ReadStart>,
+    pub read: fn(&mut dyn BufRead, &mut Reading<'_>) -> Result<(), ReadError>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Writer {
+    /// All at once, from the totals.
+    Profiles(WriteProfiles),
+    /// A piece for each batch. A file is whole after every piece.
+    Batches(WriteBatch),
+    /// All at once, from what a sink of its own has kept.
+    Gathered(fn() -> Box<dyn Gatherer>),
+}
+
+pub trait Gatherer: Sink + Send {
+    fn write(self: Box<Self>, provenance: &Provenance, into: &mut dyn Write) -> io::Result<()>;
+}
+
+/// Where samples came from.
+#[derive(Default)]
+pub struct Provenance {
+    /// What offsets count from, in nanoseconds since 1970.
+    pub origin: u64,
+    pub is_filtered: bool,
+    /// The names of the files and folders that were read, or of the processes that were recorded.
+    pub sources: Vec<String>,
+}
+
+pub type WriteProfiles = fn(&[Profile], &mut dyn Write) -> io::Result<()>;
+pub type WriteBatch = fn(&Batch, Position) -> io::Result<Vec<u8>>;
+pub type WriteDifference = fn(&[Comparison], &mut dyn Write) -> io::Result<()>;
+pub type ReadStart = fn(&[u8]) -> Option<u64>;
+
+/// Where in its file a batch goes.
+#[derive(Clone, Copy)]
+pub struct Position {
+    /// How many are before it.
+    pub number: u64,
+    pub first_start: u64,
+}
+
+impl Format {
+    /// In the order in which a file's content is tried. Any text may be collapsed stacks.
+    pub const ALL: [&Self; 4] = [&jfr::FORMAT, &html::FORMAT, &pprof::FORMAT, &collapsed::FORMAT];
+    pub const FOR_AGENT: [&Self; 2] = [&pprof::FORMAT, &jfr::FORMAT];
+    pub const FOR_PIPES: &Self = &collapsed::FORMAT;
+
+    pub fn named(name: &str) -> Option<&'static Self> {
+        let is_it = |own: &&str| own.eq_ignore_ascii_case(name);
+        Self::ALL.into_iter().find(|format| is_it(&format.name) || format.aliases.iter().any(is_it))
+    }
+
+    pub fn by_ending(path: &Path) -> Option<&'static Self> {
+        let name = path.to_string_lossy().to_lowercase();
+        Self::ALL.into_iter().find(|format| format.endings.iter().any(|it| name.ends_with(it)))
+    }
+
+    pub fn by_content(head: &[u8]) -> Option<&'static Self> {
+        Self::ALL.into_iter().find(|format| (format.recognises)(head))
+    }
+
+    pub fn all_endings() -> String {
+        Self::ALL.map(|format| format.endings).concat().join(", ")
+    }
+
+    pub fn keeps_time(&self) -> bool {
+        matches!(self.writer, Writer::Batches(_))
+    }
+}
+
+impl fmt::Debug for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}

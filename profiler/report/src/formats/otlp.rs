@@ -1,0 +1,151 @@
+//! OTLP's export requests, gzipped.
+
+use std::hash::Hash;
+
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
+use jprof_model::{
+    events::Event,
+    frames,
+    request::{Request, SPAN_ID, TRACE_ID},
+    samples::SERVICE_NAME,
+};
+use jprof_proto::otlp::{
+    Attribute, Dictionary, ExportRequest, Function, KeyValue, Line, Link, Location, Mapping,
+    Profile, Resource, ResourceProfiles, Sample, Scope, ScopeProfiles, Stack, Value, ValueType,
+};
+use prost::Message;
+
+use super::{
+    pprof::write::{gzipped, signed, text_labels, unit_name},
+    pyroscope::Piece,
+};
+
+pub fn encode(
+    &Piece { profile, name, stacks, labels, labelling, shift }: &Piece<'_>,
+) -> (usize, Vec<u8>) {
+    let (event, period, mut tables) =
+        (profile.event, profile.period.as_nanos() as u64, Tables::default());
+    let (weight, unit) = (event.pyroscope.types[1], unit_name(event.unit));
+    // A profile has one value. The convention for CPU time is a count, and Pyroscope names any
+    // other profile after its period.
+    let (sample_type, period_type, one) = match event {
+        _ if event == Event::CPU => (["samples", "count"], [weight, unit], period),
+        _ if event == Event::LOCK => ([weight, unit], [name, "count"], 1),
+        _ => ([weight, unit], [name, unit], 1),
+    };
+    let mut locations = vec![0; profile.locations.len()];
+    let mut samples = Vec::new();
+    for stack in stacks {
+        let location = |index: &u32| {
+            let known = &mut locations[*index as usize];
+            if *known == 0 {
+                *known = tables.location(&profile.locations[*index as usize]);
+            }
+            *known
+        };
+        let frames = Stack { locations: stack.locations.iter().map(location).collect() };
+        let frames = tables.stacks.index(frames);
+        for (request, sum) in stack.by_request() {
+            let request = request.map(|index| &profile.requests[index as usize]);
+            let linked = request.filter(|it| it.trace.is_known());
+            let mut texts = Vec::from_iter(text_labels(profile, stack, request, labelling));
+            texts.retain(|(key, _)| linked.is_none() || ![TRACE_ID, SPAN_ID].contains(&&**key));
+            samples.push(Sample {
+                stack: frames,
+                attributes: texts.iter().map(|(key, text)| tables.attribute(key, text)).collect(),
+                link: linked.map_or(0, |it| tables.links.index(link(it))),
+                values: vec![signed(sum.weight.saturating_add(one / 2) / one)],
+            });
+        }
+    }
+    let [sample_type, period_type] = [sample_type, period_type].map(|names| {
+        let [kind, unit] = names.map(|name| tables.strings.index(name.into()));
+        Some(ValueType { kind, unit })
+    });
+    let profiles = vec![Profile {
+        sample_type,
+        samples,
+        time_unix_nano: profile.coverage.start().unwrap_or(0) + shift,
+        duration_nano: profile.coverage.duration().as_nanos() as u64,
+        period_type,
+        period: if event.is_periodic() { signed(period) } else { 1 },
+    }];
+    let attribute = |(key, text): (&String, &String)| KeyValue {
+        key: if key == SERVICE_NAME { "service.name".into() } else { key.clone() },
+        value: Some(Value { text: Some(text.clone()) }),
+    };
+    let scope = Some(Scope { name: "jprof".into(), version: env!("CARGO_PKG_VERSION").into() });
+    let request = ExportRequest {
+        resource_profiles: vec![ResourceProfiles {
+            resource: Some(Resource { attributes: labels.iter().map(attribute).collect() }),
+            scope_profiles: vec![ScopeProfiles { scope, profiles }],
+        }],
+        dictionary: Some(tables.finish()),
+    };
+    (request.encoded_len(), gzipped(&request))
+}
+
+fn link(request: &Request) -> Link {
+    Link { trace_id: request.trace.0.into(), span_id: request.span.0.into() }
+}
+
+/// Begins with an empty entry.
+struct Table<T>(IndexSet<T, RandomState>);
+
+impl<T: Default + Eq + Hash> Default for Table<T> {
+    fn default() -> Self {
+        Self([T::default()].into_iter().collect())
+    }
+}
+
+impl<T: Eq + Hash> Table<T> {
+    fn index(&mut self, entry: T) -> i32 {
+        self.0.insert_full(entry).0 as i32
+    }
+
+    fn entries(self) -> Vec<T> {
+        self.0.into_iter().collect()
+    }
+}
+
+#[derive(Default)]
+struct Tables {
+    strings: Table<String>,
+    functions: Table<Function>,
+    locations: Table<Location>,
+    stacks: Table<Stack>,
+    attributes: Table<Attribute>,
+    links: Table<Link>,
+}
+
+impl Tables {
+    fn location(&mut self, location: &frames::Location) -> i32 {
+        let line = |line: &frames::Line| {
+            let function = Function { name: self.strings.index(line.function.name.clone()) };
+            Line { function: self.functions.index(function), line: line.number.into() }
+        };
+        let lines = location.lines.iter().map(line).collect();
+        self.locations.index(Location { lines })
+    }
+
+    fn attribute(&mut self, key: &str, text: &str) -> i32 {
+        let key = self.strings.index(key.into());
+        self.attributes.index(Attribute { key, value: Some(Value { text: Some(text.into()) }) })
+    }
+
+    fn finish(self) -> Dictionary {
+        let mut links = self.links.entries();
+        // Receivers demand ids of the full length even here.
+        links[0] = link(&Request::default());
+        Dictionary {
+            mappings: vec![Mapping {}],
+            locations: self.locations.entries(),
+            functions: self.functions.entries(),
+            links,
+            strings: self.strings.entries(),
+            attributes: self.attributes.entries(),
+            stacks: self.stacks.entries(),
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! pprof, gzipped or not.
+
+mod columns;
+mod read;
+#[cfg(test)]
+mod tests;
+pub(super) mod write;
+
+use std::borrow::Cow;
+
+use jprof_model::request::{SPAN_ID, SPAN_NAME, TRACE_ID};
+
+use super::{Format, Writer};
+
+pub static FORMAT: Format = Format {
+    name: "pprof",
+    aliases: &[],
+    help: "Gzipped pprof",
+    endings: &[".pb.gz", ".pprof"],
+    holds_several_events: true,
+    holds_requests: true,
+    is_for_people: false,
+    writer: Writer::Profiles(write::profiles),
+    write_difference: Some(write::difference),
+    recognises: read::recognises,
+    start: None,
+    read: read::read,
+};
+
+/// The mapping of everything that is in no library. pprof shows the first as the program.
+const JVM_MAPPING: &str = "java";
+const THREAD_NAME: &str = "thread_name";
+const THREAD_ID: &str = "thread_id";
+const PROCESS_ID: &str = "pid";
+const STATE: &str = "state";
+/// A number, which a total of very unequal waits has. See [`jprof_model::samples::Sample::effective_count`].
+const EFFECTIVE_COUNT: &str = "effective_count";
+/// A comment with this beginning names a key of the logging context.
+const CONTEXT_COMMENT: &str = "jprof: logging context key ";
+
+/// The label for a key of the logging context, which must not pass for one of jprof's own.
+pub fn context_label(key: &str) -> Cow<'_, str> {
+    let own = [
+        THREAD_NAME,
+        "thread",
+        THREAD_ID,
+        PROCESS_ID,
+        STATE,
+        EFFECTIVE_COUNT,
+        TRACE_ID,
+        SPAN_ID,
+        SPAN_NAME,
+    ];
+    if own.contains(&key) { format!("context_{key}").into() } else { key.into() }
+}

@@ -1,0 +1,433 @@
+use std::{collections::BTreeMap, io::Write};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use flate2::{Compression, write::GzEncoder};
+use jprof_model::{
+    events::Event,
+    examples::{PERIOD, SECOND, START, varied},
+    frames::Kind,
+    samples::{Batch, Sample, Sink},
+};
+use jprof_proto::pprof;
+use proptest::prelude::*;
+use prost::Message;
+
+use super::{Format, Position, Provenance, Writer, jfr::tests::nested_types};
+use crate::{
+    diff::Comparison, examples::profiles, filter::Criteria, input::Input, profile::Profile,
+    summary::Summary,
+};
+
+pub fn written(format: &str, batches: &[Batch]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    match Format::named(format).unwrap().writer {
+        Writer::Profiles(write) => write(&profiles(batches), &mut bytes).unwrap(),
+        Writer::Gathered(new) => {
+            let mut gatherer = new();
+            batches.iter().for_each(|batch| gatherer.add(batch));
+            let provenance = Provenance { origin: START, ..Provenance::default() };
+            gatherer.write(&provenance, &mut bytes).unwrap();
+        }
+        Writer::Batches(encode) => {
+            for (number, batch) in (0..).zip(batches) {
+                // Counts can be too large for it.
+                bytes.extend(
+                    encode(batch, Position { number, first_start: START }).unwrap_or_default(),
+                );
+            }
+        }
+    }
+    bytes
+}
+
+/// The lines of collapsed stacks, without their header and comments.
+pub fn collapsed(batches: &[Batch]) -> String {
+    let text = String::from_utf8(written("collapsed", batches)).unwrap();
+    text.split_inclusive('\n').filter(|line| !line.starts_with("# ")).collect()
+}
+
+/// The batches and the notices, or the error.
+pub fn read_as(events: &[Event], bytes: &[u8]) -> Result<(Vec<Batch>, String), String> {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    file.write_all(bytes).unwrap();
+    let input = Input::find(
+        &[file.path().into()],
+        &Criteria { events: events.iter().copied().collect(), ..Criteria::default() },
+    )
+    .unwrap();
+    let (mut batches, notices) = (Vec::new(), std::cell::RefCell::new(String::new()));
+    let result =
+        input.read(&mut |batch| batches.push(batch), |notice| *notices.borrow_mut() += notice);
+    result.map(|()| (batches, notices.take())).map_err(|error| error.to_string())
+}
+
+pub fn read(bytes: &[u8]) -> Vec<Batch> {
+    read_as(&[], bytes).unwrap().0
+}
+
+pub fn error(bytes: &[u8]) -> String {
+    read_as(&[], bytes).map(|(_, notices)| notices).unwrap_err()
+}
+
+pub fn only(event: Event) -> Batch {
+    let mut batch = varied();
+    batch.events.retain(|it, _| *it == event);
+    batch.samples.retain(|sample| sample.event == event);
+    batch
+}
+
+pub fn gzipped(bytes: &[u8]) -> Vec<u8> {
+    let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
+    gzip.write_all(bytes).unwrap();
+    gzip.finish().unwrap()
+}
+
+pub fn gunzipped(bytes: &[u8]) -> Vec<u8> {
+    let mut unpacked = Vec::new();
+    std::io::copy(&mut flate2::read::GzDecoder::new(bytes), &mut unpacked).unwrap();
+    unpacked
+}
+
+/// Each sample with all that it refers to, in a fixed order.
+fn spelled_out(batch: &Batch) -> Vec<String> {
+    let spell = |it: &Sample| {
+        let stack = batch.table.stacks[it.stack as usize]
+            .iter()
+            .map(|it| &batch.table.locations[*it as usize]);
+        let table = &batch.table;
+        let peer = it
+            .peer
+            .map(|it| (&table.threads[it.thread as usize], Vec::from_iter(table.lines(it.stack))));
+        let requests = [it.request, it.peer.and_then(|it| it.request)].map(|it| table.request(it));
+        let numbers =
+            (Sample { thread: 0, stack: 0, peer: None, request: None, ..*it }, peer, requests);
+        format!(
+            "{numbers:?} {:?} {:?}",
+            batch.table.threads[it.thread as usize],
+            Vec::from_iter(stack)
+        )
+    };
+    let mut samples = Vec::from_iter(batch.samples.iter().map(spell));
+    samples.sort();
+    samples
+}
+
+#[test]
+fn one_event_of_a_jfr_file_is_read_without_the_samples_of_the_others() {
+    let bytes = written("jfr", &[varied()]);
+    for event in varied().events.into_keys() {
+        let (back, mut expected) = (read_as(&[event], &bytes).unwrap().0.remove(0), varied());
+        expected.samples.retain(|sample| sample.event == event);
+        assert_eq!((spelled_out(&back), &back.events), (spelled_out(&expected), &expected.events));
+    }
+}
+
+#[test]
+fn jfr_gives_back_every_sample_and_frame_as_it_was() {
+    let mut throttled = varied();
+    throttled.span = START + 2 * SECOND..START + 3 * SECOND;
+    throttled.samples[0].weight += 1;
+    let batches = [varied(), throttled];
+    let back = read(&written("jfr", &batches));
+    assert_eq!(back.len(), 2);
+    for (batch, back) in batches.iter().zip(back) {
+        assert_eq!((&back.span, &back.events, back.is_timed), (&batch.span, &batch.events, true));
+        assert_eq!(spelled_out(&back), spelled_out(batch));
+        assert_eq!((&back.stalls, &back.notes), (&batch.stalls, &batch.notes));
+        assert_eq!(back.programs, batch.programs);
+    }
+}
+
+#[test]
+fn each_format_gives_back_what_it_holds_through_any_other_that_holds_as_much() {
+    for event in Event::ALL {
+        let batches = [only(event)];
+        for (format, through) in [("pprof", "pprof jfr"), ("collapsed", "collapsed pprof jfr")] {
+            let first = written(format, &batches);
+            for middle in through.split(' ') {
+                let back =
+                    read_as(&[event], &written(middle, &read_as(&[event], &first).unwrap().0))
+                        .unwrap()
+                        .0;
+                assert_eq!(
+                    written(format, &back),
+                    first,
+                    "{event:?} in {format}, through {middle}"
+                );
+            }
+        }
+        assert_eq!(collapsed(&read(&written("html", &batches))), collapsed(&batches), "{event:?}");
+    }
+}
+
+#[test]
+fn pprof_gives_back_requests_with_their_keys_and_no_notice() {
+    let (back, notices) = read_as(&[], &written("pprof", &[only(Event::CPU)])).unwrap();
+    assert_eq!((&back[0].table.requests, &*notices), (&varied().table.requests, ""));
+    let counts = back[0].samples.iter().filter(|it| it.stack == 0).map(|it| (it.request, it.count));
+    assert_eq!(Vec::from_iter(counts), [(Some(0), 1), (Some(1), 1), (None, 4)]);
+}
+
+#[test]
+fn pprof_and_the_page_hold_several_events() {
+    let totals = |profiles: Vec<Profile>| {
+        BTreeMap::from_iter(profiles.iter().map(|it| (it.event, it.total.weight)))
+    };
+    for format in ["pprof", "html"] {
+        assert_eq!(
+            totals(profiles(&read(&written(format, &[varied()])))),
+            totals(profiles(&[varied()]))
+        );
+    }
+    let file = pprof::Profile::decode(&*gunzipped(&written("pprof", &[varied()]))).unwrap();
+    let name = |index: i64| &*file.string_table[index as usize];
+    let names = Vec::from_iter(file.sample_type.iter().map(|it| name(it.kind))).join(" ");
+    assert_eq!(
+        names,
+        "cpu_samples cpu wall_samples wall off_cpu_samples off_cpu alloc_objects alloc_space lock_samples lock lock_holder_samples lock_holder survivor_objects survivor_space native_alloc_objects native_alloc_space native_leak_objects native_leak_space"
+    );
+    assert_eq!(name(file.default_sample_type), "cpu");
+}
+
+#[test]
+fn collapsed_stacks_keep_names_on_one_line_and_in_one_frame() {
+    let expected = "\
+Main.main;a.Größe😀.run;a.B$1.odd:name��[2J;a.Größe😀.run;a.B$1.odd:name��[2J 6
+[G1 Conc#0];G1CMTask::do_marking_step 2
+[truncated];a.B.old;[stale code];call_stub 1
+";
+    assert_eq!(collapsed(&[only(Event::CPU)]), expected);
+}
+
+#[test]
+fn time_is_collapsed_in_microseconds_and_allocation_in_bytes() {
+    for (event, ending) in [(Event::OFF_CPU, " 1000000\n"), (Event::ALLOC, " 524288\n")] {
+        assert!(written("collapsed", &[only(event)]).ends_with(ending.as_bytes()));
+    }
+}
+
+#[test]
+fn kinds_that_pprof_lacks_are_told_from_the_stack() {
+    let back = &read(&written("pprof", &[varied()]))[0];
+    let kinds = BTreeMap::from_iter(
+        back.table
+            .locations
+            .iter()
+            .flat_map(|it| &it.lines)
+            .map(|it| (&*it.function.name, it.kind)),
+    );
+    let names =
+        ["entry_SYSCALL_64", "java.lang.String[]", "Main.main", "G1CMTask::do_marking_step"];
+    assert_eq!(
+        names.map(|name| kinds[name]),
+        [Kind::Kernel, Kind::Class, Kind::Java, Kind::Native]
+    );
+}
+
+#[test]
+fn ordinary_variations_of_collapsed_text_read_the_same() {
+    let plain = "a.B.größe;c d 12\na.B.run 3\n";
+    let utf16 =
+        [0xfeff].into_iter().chain(plain.encode_utf16()).flat_map(u16::to_le_bytes).collect();
+    let variations: [Vec<u8>; 8] = [
+        plain.replace('\n', "\r\n").into(),
+        plain.replace('\n', "\r").into(),
+        format!("\u{feff}{plain}").into(),
+        format!("\n \n# made by hand 1\n{}", plain.replace('\n', " \n\n")).into(),
+        plain.trim_end().replace(" 12", "\t12.0").into(),
+        "a.B.größe;c d 5\na.B.run 3\n\u{feff}a.B.größe;c d 7".into(),
+        gzipped(plain.as_bytes()),
+        utf16,
+    ];
+    for bytes in variations {
+        assert_eq!(
+            written("collapsed", &read(&bytes)),
+            plain.as_bytes(),
+            "{}",
+            bytes.escape_ascii()
+        );
+    }
+    assert!(
+        error(b"a;b 1\na;c many\na 2\n")
+            .contains("line 2 does not end in a space and an amount: a;c many")
+    );
+    assert!(
+        error(b"Dear reader,\n").contains("it is no JFR")
+            && error(&[0; 99]).contains("it is no JFR")
+    );
+}
+
+#[test]
+fn a_cut_file_gives_its_whole_parts_and_a_warning() {
+    let (one, two) = (written("jfr", &[varied()]), written("jfr", &[varied(), varied()]));
+    for length in [one.len() + 1, one.len() + 68, two.len() - 1] {
+        let (batches, notices) = read_as(&[], &two[..length]).unwrap();
+        assert!(batches.len() == 1 && notices.contains("is cut short in chunk 2"), "{notices}");
+    }
+    let mut three = [&two[..], &one].concat();
+    three[one.len() + 68..][..12].fill(0xff);
+    let (batches, notices) = read_as(&[], &three).unwrap();
+    assert!(batches.len() == 2 && notices.contains("is damaged in 1 of its chunks"), "{notices}");
+    let (batches, notices) = read_as(&[], b"a;b 1\na;c").unwrap();
+    assert!(batches[0].samples.len() == 1 && notices.contains("cut short in line 2"), "{notices}");
+    // The page's scripts, which follow its data, are not needed.
+    let page = String::from_utf8(written("html", &[varied()])).unwrap();
+    let page = page[..2 * (page.find("text/plain").unwrap() + 100)].into();
+    for bytes in [one, written("pprof", &[varied()]), page] {
+        assert!(
+            error(&bytes[..bytes.len() / 2]).contains("cut short"),
+            "{}",
+            error(&bytes[..bytes.len() / 2])
+        );
+    }
+}
+
+#[test]
+fn input_past_a_limit_is_refused() {
+    let bomb =
+        |start: &[u8], byte: u8| [gzipped(start), gzipped(&[byte; 1 << 20]).repeat(300)].concat();
+    assert!(error(&bomb(b"a;b 1", b' ')).contains("a line has over 64 MiB"));
+    let samples = pprof::Profile {
+        sample: vec![pprof::Sample { value: vec![1], ..Default::default() }; 200],
+        ..Default::default()
+    };
+    assert!(error(&bomb(&samples.encode_to_vec(), 0)).contains("unpacks to over 256 MiB"));
+    assert!(
+        error(format!("{}a 1", "a;".repeat(200_000)).as_bytes()).contains("over 131,072 frames")
+    );
+    assert!(error(&nested_types()).contains("nest over 16 deep"));
+
+    // One deep stack, in many threads.
+    let mut batch = only(Event::CPU);
+    batch.table.stacks[0] = [1].repeat(50_000).into();
+    batch.table.threads =
+        (0..3000).map(|it| jprof_model::frames::Thread::named(&it.to_string())).collect();
+    batch.samples = (0..3000).map(|thread| Sample { thread, ..batch.samples[0] }).collect();
+    assert!(error(&written("jfr", &[batch])).contains("over 250 million frames"));
+
+    // One long name, used by many locations.
+    let location = |id| pprof::Location {
+        id,
+        line: vec![pprof::Line { function_id: 1, line: id as i64 }],
+        ..Default::default()
+    };
+    let file = pprof::Profile {
+        sample_type: vec![pprof::ValueType { kind: 1, unit: 2 }],
+        sample: vec![pprof::Sample {
+            location_id: (1..1000).collect(),
+            value: vec![1],
+            label: Vec::new(),
+        }],
+        location: (1..1000).map(location).collect(),
+        function: vec![pprof::Function { id: 1, name: 3, filename: 0 }],
+        string_table: ["", "samples", "count", &"x".repeat(1 << 20)].map(String::from).into(),
+        ..Default::default()
+    };
+    assert!(error(&file.encode_to_vec()).contains("over 512 MiB at once"));
+}
+
+#[test]
+fn a_difference_is_scaled_to_the_length_after_and_is_no_input() {
+    let before = Batch { span: START..START + 4 * SECOND, ..only(Event::CPU) };
+    let comparisons =
+        [Comparison::new(profiles(&[before]).remove(0), profiles(&[only(Event::CPU)]).remove(0))];
+    let [pprof, html, collapsed] = ["pprof", "html", "collapsed"].map(|name| {
+        let mut bytes = Vec::new();
+        Format::named(name).unwrap().write_difference.unwrap()(&comparisons, &mut bytes).unwrap();
+        bytes
+    });
+    assert!(collapsed.ends_with(b"call_stub 0.50 1.00\n"));
+    let file = pprof::Profile::decode(&*gunzipped(&pprof)).unwrap();
+    assert_eq!(file.sample.iter().map(|it| it.value[1]).sum::<i64>(), 9 * PERIOD as i64 / 2);
+    assert!([pprof, html, collapsed].iter().all(|bytes| error(bytes).contains("difference")));
+}
+
+/// Spoils a file, and takes whatever can still be read through every sink.
+fn survives(mut bytes: Vec<u8>, changes: Vec<(prop::sample::Index, u8, usize)>) {
+    for (place, byte, length) in changes {
+        let place = place.index(bytes.len());
+        bytes[place..].iter_mut().take(length).for_each(|it| *it = byte);
+    }
+    let Ok((batches, _)) = read_as(&[], &bytes) else { return };
+    let mut summary = Summary::default();
+    batches.iter().for_each(|batch| summary.add(batch));
+    summary.text(START, false);
+    let is_small = batches
+        .iter()
+        .flat_map(|it| &it.samples)
+        .all(|it| !(10_000..=20_000_000).contains(&it.count));
+    for format in Format::ALL.into_iter().filter(|it| is_small || !it.keeps_time()) {
+        written(format.name, &batches);
+    }
+}
+
+fn changes() -> impl Strategy<Value = Vec<(prop::sample::Index, u8, usize)>> {
+    let byte = prop_oneof![any::<u8>(), 0..8_u8, Just(0x7f), Just(0xff)];
+    prop::collection::vec(
+        (any::<prop::sample::Index>(), byte, prop_oneof![4 => Just(1), 1 => 2..10_usize]),
+        1..4,
+    )
+}
+
+/// `PROPTEST_CASES` makes it a long run.
+fn fuzzing() -> ProptestConfig {
+    ProptestConfig {
+        cases: std::env::var("PROPTEST_CASES").map_or(500, |cases| cases.parse().unwrap()),
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    }
+}
+
+proptest! {
+    #![proptest_config(fuzzing())]
+
+    #[test]
+    fn spoilt_jfr_is_read_or_refused(changes in changes()) {
+        survives(written("jfr", &[varied()]), changes);
+    }
+
+    #[test]
+    fn spoilt_pprof_is_read_or_refused(changes in changes()) {
+        survives(gunzipped(&written("pprof", &[varied()])), changes);
+    }
+
+    #[test]
+    fn spoilt_collapsed_text_is_read_or_refused(changes in changes()) {
+        survives(written("collapsed", &[only(Event::CPU)]), changes);
+    }
+
+    #[test]
+    fn a_spoilt_page_is_read_or_refused(changes in prop::collection::vec((any::<prop::sample::Index>(), b'0'..=b'9'), 1..4)) {
+        let page = String::from_utf8(written("html", &[varied()])).unwrap();
+        let packed = page.split_once("text/plain\">").unwrap().1.split_once('<').unwrap().0;
+        let mut json = gunzipped(&STANDARD.decode(packed).unwrap());
+        let digits = Vec::from_iter((0..json.len()).filter(|it| json[*it].is_ascii_digit()));
+        changes.into_iter().for_each(|(place, digit)| json[*place.get(&digits)] = digit);
+        survives(page.replace(packed, &STANDARD.encode(gzipped(&json))).into(), Vec::new());
+    }
+
+    #[test]
+    fn a_spoilt_page_of_version_1_is_read_or_refused(numbers in prop::collection::vec(prop_oneof![9 => 0..3_u64, 1 => any::<u64>()], 0..24)) {
+        let data = serde_json::json!({
+            "heading": "1 samples in 1e30 s at 0.5 Hz, 1 s of CPU time", "quality": "", "unit": "", "stacks": numbers,
+            "names": ["a.B.c", "[t]"], "files": [""], "threads": ["t", ""], "frames": [[0, 0, 1, "inlined"], [1, 0, 0, "marker"]],
+        });
+        let packed = STANDARD.encode(gzipped(data.to_string().as_bytes()));
+        survives(format!(r#"<!doctype html><title>jprof<script id="data" type="text/plain">{packed}</script>"#).into(), Vec::new());
+    }
+}
+
+#[test]
+fn merged_rates_are_counted_in_the_shortest_period_and_a_repeat_is_noticed() {
+    let mut slow = only(Event::CPU);
+    slow.events.get_mut(&Event::CPU).unwrap().period *= 5;
+    slow.samples.iter_mut().for_each(|sample| sample.weight *= 5);
+    let batches = [slow, only(Event::CPU)];
+    assert!(written("collapsed", &batches).ends_with(b"call_stub 6\n"));
+    assert_eq!(
+        profiles(&read(&written("html", &batches)))[0].total.weight,
+        profiles(&batches)[0].total.weight
+    );
+    assert!(read_as(&[], &written("jfr", &batches)).unwrap().1.contains("count twice"));
+}

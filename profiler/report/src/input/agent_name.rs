@@ -1,0 +1,51 @@
+//! The service in the name of an agent's file, which earlier releases stored nowhere else.
+
+use std::path::Path;
+
+use jprof_model::{Pid, samples::Batch};
+
+use crate::formats::Format;
+
+/// What comes before the service, with a zero for each digit.
+const START: &str = "jprof-00000000T000000.000Z-";
+
+/// Gives a batch without services the one in a name such as
+/// `jprof-20261225T101500.000Z-checkout~2.wall.pb.gz`.
+pub fn add_service(path: &Path, batch: &mut Batch) {
+    let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    let Some(service) = service(name, batch).filter(|_| batch.services.iter().next().is_none())
+    else {
+        return;
+    };
+    let sampled = batch.table.threads.iter().map(|thread| thread.process);
+    let mut processes = Vec::from_iter(sampled.chain(batch.programs.keys().copied()));
+    processes.extend(processes.is_empty().then_some(Pid(0)));
+    processes.into_iter().for_each(|process| batch.services.insert(process, service));
+}
+
+fn service<'a>(name: &'a str, batch: &Batch) -> Option<&'a str> {
+    let (start, rest) = name.split_at_checked(START.len())?;
+    if start.replace(|it: char| it.is_ascii_digit(), "0") != START {
+        return None;
+    }
+    let mut endings = Format::FOR_AGENT.iter().map(|format| format.endings[0]);
+    let stem = endings.find_map(|ending| rest.strip_suffix(ending))?;
+    let without_event =
+        batch.events.keys().find_map(|event| stem.strip_suffix(event.name)?.strip_suffix('.'));
+    without_event.unwrap_or(stem).split('~').next()
+}
+
+#[cfg(test)]
+mod tests {
+    use jprof_model::{events::Event, examples::empty};
+
+    use super::*;
+
+    #[test]
+    fn only_an_agents_name_has_a_service() {
+        let found = |name| service(name, &empty(&[Event::WALL]));
+        assert_eq!(found("jprof-20261225T101500.000Z-a.Main~2.wall.pb.gz"), Some("a.Main"));
+        assert_eq!(found("jprof-20261225T101500.000Z-shop-eu.jfr"), Some("shop-eu"));
+        assert_eq!(found("jprof-before-the-change-of-the-pool.jfr"), None);
+    }
+}

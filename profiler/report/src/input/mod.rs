@@ -1,0 +1,257 @@
+//! Finds stored profiles, and reads each by what its content is.
+
+mod agent_name;
+mod fingerprint;
+mod repeats;
+#[cfg(test)]
+mod tests;
+mod unpack;
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    io::{BufReader, Read},
+    os::unix::fs::MetadataExt,
+    panic::resume_unwind,
+    path::{Path, PathBuf},
+    sync::mpsc::sync_channel,
+    thread,
+};
+
+use foldhash::{HashMap, HashSet};
+use jprof_model::{
+    Pid,
+    events::Event,
+    samples::{Batch, Span},
+};
+
+use self::{
+    repeats::{Origin, Repeats},
+    unpack::{ENDINGS, open},
+};
+use crate::{
+    filter::Criteria,
+    formats::{Format, ReadError, Reading},
+    profile::Coverage,
+};
+
+const STANDARD_INPUT: &str = "-";
+
+#[derive(Debug, thiserror::Error)]
+pub enum InputError {
+    #[error("cannot read {0:?}: {1}")]
+    File(PathBuf, ReadError),
+    #[error(
+        "{0:?} holds no profile; give a folder with .jfr, .pb.gz or .collapsed files, or name each file"
+    )]
+    EmptyFolder(PathBuf),
+    #[error(
+        "{0:?} is both read and written, which would lose what the filters leave out; give -o another name"
+    )]
+    AlsoOutput(PathBuf),
+}
+
+struct Source {
+    path: PathBuf,
+    /// The agent may be writing and deleting there, so one bad file does not stop the others.
+    is_in_folder: bool,
+}
+
+enum Finding {
+    Batch(Box<Batch>),
+    Notice(String),
+}
+
+pub struct Input {
+    sources: Vec<Source>,
+    /// For files that do not say what they hold.
+    assumed_event: Event,
+    pub needs_time: bool,
+    wanted: BTreeSet<Event>,
+}
+
+impl Input {
+    pub fn find(paths: &[PathBuf], criteria: &Criteria) -> Result<Self, InputError> {
+        let mut sources = Vec::new();
+        for path in paths {
+            if path == Path::new(STANDARD_INPUT) || !path.is_dir() {
+                sources.push(Source { path: path.clone(), is_in_folder: false });
+                continue;
+            }
+            let entries =
+                fs::read_dir(path).map_err(|error| InputError::File(path.clone(), error.into()))?;
+            let mut files = Vec::from_iter(
+                entries.flatten().map(|it| it.path()).filter(|it| is_stored_profile(it)),
+            );
+            if files.is_empty() {
+                return Err(InputError::EmptyFolder(path.clone()));
+            }
+            files.sort_unstable();
+            sources.extend(files.into_iter().map(|path| Source { path, is_in_folder: true }));
+        }
+        if sources.len() > 1 {
+            sort_by_richness(&mut sources);
+        }
+        let only_event = criteria.events.first().filter(|_| criteria.events.len() == 1);
+        Ok(Self {
+            sources,
+            assumed_event: only_event.copied().unwrap_or(Event::UNKNOWN),
+            needs_time: criteria.has_range(),
+            wanted: criteria.events.clone(),
+        })
+    }
+
+    pub fn check_output(&self, output: &Path) -> Result<(), InputError> {
+        let identity = |path: &Path| {
+            fs::metadata(path).ok().filter(|it| it.is_file()).map(|it| (it.dev(), it.ino()))
+        };
+        let is_read = identity(output)
+            .is_some_and(|it| self.sources.iter().any(|source| identity(&source.path) == Some(it)));
+        if is_read { Err(InputError::AlsoOutput(output.into())) } else { Ok(()) }
+    }
+
+    /// The earliest and the latest start of the files that tell it in their first bytes.
+    pub fn starts(&self) -> Option<Span> {
+        // A pipe can be read only once.
+        let files = self.sources.iter().filter(|source| source.path.is_file());
+        let start = |head: &[u8]| Format::by_content(head)?.start?(head);
+        let starts = files.filter_map(|it| open(&it.path, |head, _| Ok(start(head))).ok()?);
+        starts
+            .map(|start| start..start)
+            .reduce(|all, it| all.start.min(it.start)..all.end.max(it.end))
+    }
+
+    /// Another thread reads the next batch while this one takes the last.
+    pub fn read(&self, take: &mut dyn FnMut(Batch), tell: impl Fn(&str)) -> Result<(), InputError> {
+        let (sender, findings) = sync_channel(0);
+        thread::scope(|scope| {
+            let reading = scope.spawn(move || {
+                let send = |finding| _ = sender.send(finding);
+                let tell = |notice: &str| send(Finding::Notice(notice.into()));
+                self.read_all(&mut |batch| send(Finding::Batch(batch.into())), tell)
+            });
+            for finding in findings {
+                match finding {
+                    Finding::Batch(batch) => take(*batch),
+                    Finding::Notice(notice) => tell(&notice),
+                }
+            }
+            reading.join().unwrap_or_else(|panic| resume_unwind(panic))
+        })
+    }
+
+    fn read_all(&self, take: &mut dyn FnMut(Batch), tell: impl Fn(&str)) -> Result<(), InputError> {
+        let (mut failures, mut overlaps) = (Vec::new(), Overlaps::default());
+        let mut repeats = (self.sources.len() > 1).then(Repeats::default);
+        for Source { path, is_in_folder } in &self.sources {
+            let mut take = |batch: Batch| {
+                overlaps.note(path, &batch);
+                take(batch);
+            };
+            match self.read_file(path, repeats.as_mut(), &mut take, &tell) {
+                Ok(()) => {}
+                Err(error) if *is_in_folder => failures.push(InputError::File(path.clone(), error)),
+                Err(error) => return Err(InputError::File(path.clone(), error)),
+            }
+        }
+        repeats.and_then(|it| it.notice()).inspect(|notice| tell(notice));
+        if let Some(path) = overlaps.first {
+            tell(&format!(
+                "{path:?} has further samples of a process, event and time that were already read, so those count twice"
+            ));
+        }
+        if failures.len() == self.sources.len() {
+            return failures.into_iter().next().map_or(Ok(()), Err);
+        }
+        if let Some(first) = failures.first() {
+            tell(&format!(
+                "{} of {} files are left out, such as this: {first}",
+                failures.len(),
+                self.sources.len()
+            ));
+        }
+        Ok(())
+    }
+
+    fn read_file<'a>(
+        &self,
+        path: &'a Path,
+        mut repeats: Option<&mut Repeats<'a>>,
+        take: &mut dyn FnMut(Batch),
+        tell: impl Fn(&str),
+    ) -> Result<(), ReadError> {
+        open(path, |head, rest| {
+            let format = Format::by_content(head).ok_or(ReadError::UnknownFormat)?;
+            let origin = Origin { path, format };
+            let mut take_new = |mut batch| {
+                agent_name::add_service(path, &mut batch);
+                match &mut repeats {
+                    Some(repeats) => repeats.add(origin, batch, take),
+                    None => take(batch),
+                }
+            };
+            let mut reading = Reading::new(self.assumed_event, self.needs_time, &mut take_new);
+            reading.wanted = self.wanted.clone();
+            let result = (format.read)(&mut BufReader::new(head.chain(rest)), &mut reading);
+            reading.notices.iter().for_each(|notice| tell(&format!("{path:?} {notice}")));
+            if let Some(repeats) = repeats {
+                repeats.finish_file(origin, take);
+            }
+            result
+        })
+    }
+}
+
+/// Notices a process that has been sampled twice at once, by recordings that are not the same.
+#[derive(Default)]
+struct Overlaps {
+    seen: HashMap<(Event, Pid), Coverage>,
+    first: Option<PathBuf>,
+}
+
+impl Overlaps {
+    fn note(&mut self, path: &Path, batch: &Batch) {
+        let sampled = batch
+            .samples
+            .iter()
+            .map(|it| (it.event, batch.table.threads[it.thread as usize].process));
+        let mut last = None;
+        let sampled = HashSet::from_iter(sampled.filter(|key| last.replace(*key) != Some(*key)));
+        for key in sampled.into_iter().filter(|(_, process)| process.0 != 0) {
+            let coverage = self.seen.entry(key).or_default();
+            if coverage.overlaps(&batch.span) {
+                self.first.get_or_insert_with(|| path.into());
+            }
+            coverage.add(batch.span.clone());
+        }
+    }
+}
+
+/// Without the folders above it, which mean nothing to whoever is sent a page.
+pub fn name(path: &Path) -> String {
+    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into()
+}
+
+/// A flame graph beside other files is most likely made from them.
+fn is_stored_profile(path: &Path) -> bool {
+    let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    let unpacked = || ENDINGS.iter().find_map(|ending| path.to_str()?.strip_suffix(ending));
+    !is_hidden
+        && path.is_file()
+        && Format::by_ending(path)
+            .or_else(|| Format::by_ending(Path::new(unpacked()?)))
+            .is_some_and(|format| !format.is_for_people)
+}
+
+fn format_of(path: &Path) -> Option<&'static Format> {
+    // A pipe can be read only once.
+    path.is_file().then(|| open(path, |head, _| Ok(Format::by_content(head))).ok()?)?
+}
+
+/// The formats that keep most come first, so that what a later file repeats is what is left out.
+fn sort_by_richness(sources: &mut [Source]) {
+    sources.sort_by_cached_key(|source| {
+        let format = format_of(&source.path).unwrap_or(Format::FOR_PIPES);
+        (!format.keeps_time(), !format.holds_requests, format.is_for_people)
+    });
+}

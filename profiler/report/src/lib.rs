@@ -1,0 +1,12 @@
+//! Reads, filters, adds up, explains and writes recordings, on any operating system.
+//!
+//! This crate is internal to jprof: nothing here is an API, and all of it may change in any release.
+
+pub mod diff;
+#[cfg(test)]
+mod examples;
+pub mod filter;
+pub mod formats;
+pub mod input;
+pub mod profile;
+pub mod summary;

@@ -1,0 +1,162 @@
+//! The sink that adds samples up.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use foldhash::fast::RandomState;
+use indexmap::{IndexMap, IndexSet};
+use jprof_model::{
+    application::Application,
+    events::{Event, Unit},
+    frames::{Location, Thread, intern},
+    loss::Losses,
+    samples::{Batch, Quality, Sample, Sampling, Services, Sink},
+    state::State,
+};
+
+use super::{
+    Coverage, Notes, Profile, Stack, Sum, assumed_effective_count, requests::RequestParts,
+    stacks::Stacks, usual_weight,
+};
+
+#[derive(Default)]
+pub struct Totals {
+    events: BTreeMap<Event, EventTotals>,
+    keeps_requests: bool,
+}
+
+#[derive(Default)]
+struct EventTotals {
+    coverage: Coverage,
+    period: Option<Duration>,
+    has_mixed_periods: bool,
+    threads: IndexSet<Thread, RandomState>,
+    locations: IndexSet<Location, RandomState>,
+    /// Each is the thread, the state, then the locations.
+    stacks: Stacks,
+    requests: RequestParts,
+    total: Sum,
+    samples: u64,
+    quality: Quality,
+    losses: Losses,
+    notes: Notes,
+    services: Services,
+    application: Application,
+}
+
+impl Sink for Totals {
+    fn add(&mut self, batch: &Batch) {
+        for (event, sampling) in &batch.events {
+            self.events.entry(*event).or_default().add(
+                batch,
+                *event,
+                sampling,
+                self.keeps_requests,
+            );
+        }
+    }
+}
+
+impl Totals {
+    pub fn with_requests() -> Self {
+        Self { keeps_requests: true, ..Self::default() }
+    }
+
+    pub fn finish(self) -> Vec<Profile> {
+        self.events.into_iter().map(|(event, totals)| totals.finish(event)).collect()
+    }
+}
+
+impl EventTotals {
+    fn add(&mut self, batch: &Batch, event: Event, sampling: &Sampling, keeps_requests: bool) {
+        self.coverage.add(batch.span.clone());
+        self.quality.add(&sampling.quality);
+        self.losses.extend(batch.losses.iter().filter(|loss| loss.concerns(event)));
+        self.notes.extend(&batch.notes);
+        self.services.extend(&batch.services);
+        self.application.merge(&batch.application);
+        let period = self.period.get_or_insert(sampling.period);
+        self.has_mixed_periods |= *period != sampling.period;
+        *period = sampling.period.min(*period);
+        let usual = usual_weight(event.unit, sampling.period);
+        let mut sums: IndexMap<_, Sum, RandomState> = IndexMap::default();
+        for sample in batch.samples.iter().filter(|sample| sample.event == event) {
+            self.samples = self.samples.saturating_add(sample.draws(batch.is_timed));
+            let variance = variance(sample, batch.is_timed, usual);
+            let request = sample.request.filter(|_| keeps_requests);
+            *sums.entry((sample.thread, sample.state, sample.stack, request)).or_default() +=
+                Sum { count: sample.count, weight: sample.weight, variance };
+        }
+
+        let (table, mut key) = (&batch.table, Vec::new());
+        let mut own_locations = vec![None; table.locations.len()];
+        for ((thread, state, stack, request), sum) in sums {
+            self.total += sum;
+            let known_threads = self.threads.len();
+            key.clear();
+            key.push(intern(&mut self.threads, &table.threads[thread as usize]));
+            key.push(state.map_or(u32::MAX, |state| state as u32));
+            key.extend(table.stacks[stack as usize].iter().map(|index| {
+                let location = &table.locations[*index as usize];
+                *own_locations[*index as usize]
+                    .get_or_insert_with(|| intern(&mut self.locations, location))
+            }));
+            match (self.stacks.add(&key, sum), table.request(request)) {
+                (Some((index, added)), Some(request)) => self.requests.add(index, request, added),
+                (Some(_), None) => {}
+                (None, _) => self.threads.truncate(known_threads),
+            }
+        }
+    }
+
+    fn finish(self, event: Event) -> Profile {
+        let quality = Quality {
+            thinned: self.quality.thinned.saturating_add(self.stacks.draws),
+            ..self.quality
+        };
+        let stack = |(key, sum): (Box<[u32]>, Sum)| Stack {
+            thread: key[0],
+            state: State::ALL.get(key[1] as usize).copied(),
+            locations: key[2..].into(),
+            sum,
+            parts: Vec::new(),
+        };
+        let mut stacks = Vec::from_iter(self.stacks.into_sums().map(stack));
+        let (without_ids, requests) = (self.requests.reduced, self.requests.finish(&mut stacks));
+        stacks.retain(|stack| !stack.sum.is_zero());
+        Profile {
+            event,
+            coverage: self.coverage,
+            period: self.period.unwrap_or_default(),
+            has_mixed_periods: self.has_mixed_periods,
+            threads: self.threads.into_iter().collect(),
+            locations: self.locations.into_iter().collect(),
+            stacks,
+            requests,
+            without_ids,
+            total: self.total,
+            samples: self.samples,
+            quality,
+            losses: self.losses,
+            notes: self.notes,
+            services: self.services,
+            application: self.application,
+        }
+    }
+}
+
+/// The sum of the squares of the weights of the samples that this one adds up. Where a file has
+/// only their total, it is an estimate.
+fn variance(sample: &Sample, is_timed: bool, usual_weight: u64) -> f64 {
+    let Sample { weight, count, .. } = *sample;
+    let is_wait = sample.event.unit == Unit::ThreadTime && sample.state != Some(State::Running);
+    let weight_of_each = match sample.event.unit {
+        _ if sample.effective_count != 0 => weight / u64::from(sample.effective_count),
+        Unit::Bytes if is_timed => weight,
+        // The count is of objects, and a sample stands for many small ones or for one large one.
+        Unit::Bytes => weight.checked_div(count).unwrap_or(0).max(usual_weight),
+        _ if is_wait && !is_timed => weight / assumed_effective_count(count),
+        Unit::ThreadTime => weight / count.max(1),
+        Unit::CpuTime | Unit::Count => weight.checked_div(count).unwrap_or(usual_weight),
+    };
+    weight as f64 * weight_of_each.min(weight) as f64
+}

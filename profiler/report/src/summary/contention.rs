@@ -1,0 +1,81 @@
+//! Which code waited for which lock, and which code held it.
+
+use std::{cmp::Reverse, fmt::Write};
+
+use foldhash::HashMap;
+use jprof_model::{
+    events::Event,
+    frames::{UNKNOWN_HOLDER, names},
+    samples::{Batch, Sink},
+    text::{number, share, short_name},
+};
+
+use super::application::place;
+
+const SHOWN: usize = 5;
+const MAX_PAIRS: usize = 10_000;
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Pair {
+    waiter: String,
+    lock: String,
+    holder: String,
+    /// That of the holder.
+    pool: String,
+}
+
+#[derive(Default)]
+pub struct Contention {
+    pairs: HashMap<Pair, u64>,
+    total: u64,
+    unknown: u64,
+}
+
+impl Sink for Contention {
+    fn add(&mut self, batch: &Batch) {
+        let (table, mut sums) = (&batch.table, HashMap::<_, u64>::default());
+        for sample in batch.samples.iter().filter(|it| it.event == Event::LOCK_HOLDER) {
+            let sum = sums
+                .entry((sample.peer.map(|it| it.stack), sample.stack, sample.thread))
+                .or_default();
+            *sum = sum.saturating_add(sample.weight);
+        }
+        let mut places = HashMap::default();
+        let mut place_of =
+            |stack| places.entry(stack).or_insert_with(|| short_name(place(batch, stack))).clone();
+        for ((waiter, stack, thread), weight) in sums {
+            let holder = place_of(stack);
+            self.total = self.total.saturating_add(weight);
+            self.unknown =
+                self.unknown.saturating_add(u64::from(holder == UNKNOWN_HOLDER) * weight);
+            let Some(waiter) = waiter.map(&mut place_of) else { continue };
+            let lock = short_name(table.lines(stack).next().map_or("", |it| &it.function.name));
+            let pool = names::pool(&short_name(&table.threads[thread as usize].name));
+            let pair = Pair { waiter, lock, holder, pool };
+            if self.pairs.len() < MAX_PAIRS || self.pairs.contains_key(&pair) {
+                let sum = self.pairs.entry(pair).or_default();
+                *sum = sum.saturating_add(weight);
+            }
+        }
+    }
+}
+
+impl Contention {
+    pub fn text(&self) -> String {
+        let (mut pairs, mut text) = (Vec::from_iter(&self.pairs), String::new());
+        pairs.sort_by_key(|(pair, weight)| (Reverse(**weight), *pair));
+        if !pairs.is_empty() {
+            text += "\n seconds   share  Who waited, and who held the lock\n";
+        }
+        for (Pair { waiter, lock, holder, pool }, weight) in pairs.into_iter().take(SHOWN) {
+            let (seconds, share) = (number(*weight as f64 / 1e9), share(*weight, self.total));
+            let _ = writeln!(text, "{seconds:>8}{share:>8}  {waiter} waited for {lock}");
+            let _ = writeln!(text, "{:20}held by {holder} ({pool})", "");
+        }
+        if self.unknown != 0 {
+            let _ =
+                writeln!(text, "\nFor {} the holder is unknown.", share(self.unknown, self.total));
+        }
+        text
+    }
+}

@@ -1,0 +1,134 @@
+//! The longest single waits, and what virtual threads add to all waits.
+
+use std::{cmp::Reverse, fmt::Write};
+
+use foldhash::{HashMap, HashSet};
+use jprof_common::switch::LONG_WAIT_NANOS;
+use jprof_model::{
+    frames::{Kind, PINNED, Thread},
+    samples::{Batch, Sample, Span},
+    state::State,
+    text::{number, short_name},
+};
+
+use super::{application::place, offset};
+
+const SHOWN: usize = 6;
+/// Like waits share a row, so that one pool does not fill the table.
+const KEPT: usize = 64;
+/// The parts of a wait follow each other at least this closely.
+const MAX_GAP_NANOS: u64 = 1_000_000;
+
+#[derive(Clone)]
+struct Wait {
+    span: Span,
+    state: State,
+    thread: Thread,
+    place: String,
+}
+
+/// Of one event.
+#[derive(Default)]
+pub struct LongestWaits {
+    /// The longest for each state and place.
+    longest: Vec<Wait>,
+    /// Those that reached the end of their batch, and so may go on.
+    unfinished: HashMap<Thread, Wait>,
+    unmounted: u64,
+    /// By place.
+    pinned: HashMap<String, u64>,
+}
+
+impl LongestWaits {
+    pub fn add<'a>(&mut self, batch: &Batch, samples: impl Iterator<Item = &'a Sample>) {
+        let (table, mut places) = (&batch.table, HashMap::default());
+        let mut unfinished = HashMap::default();
+        // Of each stack and state, only the longest so far can come to be shown.
+        let mut records: HashMap<(u32, State), u64> = HashMap::default();
+        for sample in samples
+            .filter(|it| it.state.is_some_and(|it| ![State::Running, State::Idle].contains(&it)))
+        {
+            let (thread, state) =
+                (&table.threads[sample.thread as usize], sample.state.unwrap_or(State::Waiting));
+            let (place, is_pinned, has_java) = places.entry(sample.stack).or_insert_with(|| {
+                let is_pinned = table
+                    .lines(sample.stack)
+                    .any(|it| it.kind == Kind::Marker && it.function.name == PINNED);
+                (
+                    short_name(place(batch, sample.stack)),
+                    is_pinned,
+                    table.lines(sample.stack).any(|it| it.kind.is_java()),
+                )
+            });
+            if *is_pinned && (self.pinned.len() < KEPT || self.pinned.contains_key(place)) {
+                let sum = self.pinned.entry(place.clone()).or_default();
+                *sum = sum.saturating_add(sample.weight);
+            }
+            // Nothing says when the wait of one of those began.
+            if thread.is_unmounted() {
+                self.unmounted = self.unmounted.saturating_add(sample.weight);
+                continue;
+            }
+            let mut span = sample.time..sample.time.saturating_add(sample.duration);
+            let is_its_start =
+                |it: &&Wait| it.state == state && it.span.end.abs_diff(span.start) <= MAX_GAP_NANOS;
+            if sample.count == 0
+                && let Some(earlier) = self.unfinished.get(thread).filter(is_its_start)
+            {
+                span.start = earlier.span.start.min(span.start);
+            }
+            let record = records.entry((sample.stack, state)).or_insert(LONG_WAIT_NANOS);
+            let (is_long, may_go_on) =
+                (span.end - span.start >= *record, span.end >= batch.span.end);
+            *record = (span.end - span.start).max(*record);
+            if batch.is_timed && *has_java && (is_long || may_go_on) {
+                let wait = Wait { span, state, thread: thread.clone(), place: place.clone() };
+                unfinished.extend(may_go_on.then(|| (thread.clone(), wait.clone())));
+                self.longest.extend(is_long.then_some(wait));
+            }
+        }
+        // Batches of other JVMs can come in between.
+        let processes = HashSet::from_iter(table.threads.iter().map(|it| it.process));
+        self.unfinished.retain(|thread, it| {
+            !processes.contains(&thread.process) && it.span.end >= batch.span.start
+        });
+        self.unfinished.extend(unfinished);
+        self.longest.sort_by_key(|it| (Reverse(it.span.end - it.span.start), it.span.start));
+        let mut seen = HashSet::default();
+        self.longest.retain(|it| seen.len() < KEPT && seen.insert((it.state, it.place.clone())));
+    }
+
+    pub fn text(&self, origin: u64) -> String {
+        let mut text = String::new();
+        if !self.longest.is_empty() {
+            text += "\n seconds    from  state      Longest waits, one for each place\n";
+        }
+        for Wait { span, state, thread, place } in self.longest.iter().take(SHOWN) {
+            let (seconds, from) =
+                (number((span.end - span.start) as f64 / 1e9), offset(span.start, origin));
+            let _ = writeln!(
+                text,
+                "{seconds:>8}{from:>8}  {:10} {place} ({})",
+                state.name(),
+                short_name(&thread.name)
+            );
+        }
+        if let Some((place, _)) =
+            self.pinned.iter().max_by_key(|(place, weight)| (**weight, *place))
+        {
+            let seconds = number(self.pinned.values().map(|it| *it as f64 / 1e9).sum());
+            let _ = writeln!(
+                text,
+                "\nVirtual threads waited {seconds} s pinned to their carriers, most in {place}."
+            );
+        }
+        if self.unmounted != 0 {
+            let seconds = number(self.unmounted as f64 / 1e9);
+            let _ = writeln!(
+                text,
+                "\nUnmounted virtual threads have {seconds} s of this. They are sampled, so their single waits are not listed."
+            );
+        }
+        text
+    }
+}

@@ -1,0 +1,165 @@
+//! What a person reads at the end of a recording or a report.
+
+mod application;
+#[cfg(test)]
+mod application_tests;
+mod bursts;
+mod contention;
+mod functions;
+mod longest;
+mod pools;
+mod quality;
+mod requests;
+mod routes;
+mod scale;
+mod stalls;
+mod tables;
+mod tally;
+#[cfg(test)]
+mod tests;
+mod timeline;
+
+use std::{collections::BTreeMap, fmt::Write};
+
+use jprof_model::{
+    application::Application,
+    events::{Event, Unit},
+    samples::{Batch, Sink},
+    text::{number, printable},
+};
+
+pub use self::{
+    application::charge,
+    functions::{THREADS_WITHOUT_JAVA, times},
+    quality::quality,
+    requests::{Key as RequestKey, Outline, Question, Requests},
+    scale::Scale,
+    stalls::describe as describe_stall,
+};
+use self::{
+    contention::Contention, longest::LongestWaits, stalls::Stalls, tally::Tally,
+    timeline::Timelines,
+};
+use crate::profile::{Notes, Profile, Totals};
+
+/// Keeps no stacks, so its memory does not grow with the length of a recording.
+#[derive(Default)]
+pub struct Summary {
+    tallies: BTreeMap<Event, Tally>,
+    timelines: Timelines,
+    waits: BTreeMap<Event, LongestWaits>,
+    contention: Contention,
+    stalls: Stalls,
+    notes: Notes,
+    shows_idle: bool,
+}
+
+impl Sink for Summary {
+    fn add(&mut self, batch: &Batch) {
+        let mut totals = Totals::default();
+        totals.add(batch);
+        for profile in totals.finish() {
+            let new = || Tally::new(profile.event, profile.period);
+            let tally = self.tallies.entry(profile.event).or_insert_with(new);
+            tally.routes.add(batch, batch.samples.iter().filter(|it| it.event == profile.event));
+            tally.add(profile, self.shows_idle);
+        }
+        for event in batch.events.keys().filter(|event| event.has_states()) {
+            let samples = batch.samples.iter().filter(|sample| sample.event == *event);
+            self.waits.entry(*event).or_default().add(batch, samples);
+        }
+        self.timelines.add(batch);
+        self.contention.add(batch);
+        self.stalls.add(batch);
+        self.notes.extend(&batch.notes);
+    }
+}
+
+impl Summary {
+    /// Without `shows_idle`, idle time is in the table of threads alone.
+    pub fn new(shows_idle: bool) -> Self {
+        Self { shows_idle, ..Self::default() }
+    }
+
+    /// Has the summary say what an output's totals have left to chance.
+    pub fn note_thinning(&mut self, profile: &Profile) {
+        if let Some(tally) = self.tallies.get_mut(&profile.event) {
+            tally.overview.quality.thinned = profile.quality.thinned;
+            tally.overview.without_ids = profile.without_ids;
+        }
+    }
+
+    /// Times are given as offsets from `origin`.
+    pub fn text(&self, origin: u64, is_filtered: bool) -> String {
+        let part = |tally: &Tally| {
+            let overview = &tally.overview;
+            let name = if self.tallies.len() > 1 {
+                format!("== {}: ", overview.event.name)
+            } else {
+                String::new()
+            };
+            let pairs = (overview.event == Event::LOCK_HOLDER).then(|| self.contention.text());
+            let parts = [
+                quality::of_losses(overview, origin),
+                pairs.unwrap_or_default(),
+                tables::write(tally),
+                self.waits.get(&overview.event).map(|it| it.text(origin)).unwrap_or_default(),
+                bursts::describe(overview, &self.timelines, origin),
+                quality(overview, is_filtered),
+                quality::of_depth(tally),
+            ];
+            format!("{name}{}\n{}", heading(overview), parts.concat())
+        };
+        let events = Vec::from_iter(self.tallies.values().map(part)).join("\n");
+        let mut packages = Application::default();
+        self.tallies.values().for_each(|tally| packages.merge(&tally.overview.application));
+        let packages = application::describe_application(&packages);
+        events + &packages + &self.stalls.text(origin) + &self.notes()
+    }
+
+    /// What each event has lost, for a text that takes the summary's place.
+    pub fn losses(&self, origin: u64) -> String {
+        let of_event = |(event, tally): (&Event, &Tally)| {
+            let losses = quality::of_losses(&tally.overview, origin);
+            (!losses.is_empty()).then(|| format!("\n== {}\n{losses}", event.name))
+        };
+        self.tallies.iter().filter_map(of_event).collect()
+    }
+
+    pub fn notes(&self) -> String {
+        self.notes.iter().map(|note| format!("\nNote: {}.\n", printable(note))).collect()
+    }
+}
+
+/// As `--from` takes it.
+fn offset(time: u64, origin: u64) -> String {
+    format!("{:.2}s", time.saturating_sub(origin) as f64 / 1e9)
+}
+
+pub fn heading(profile: &Profile) -> String {
+    let (weight, duration) = (profile.total.weight, profile.coverage.duration().as_secs_f64());
+    if profile.event == Event::UNKNOWN {
+        return format!("{weight} {}", profile.event.words.total);
+    }
+    let mut text = match profile.samples {
+        0 if weight != 0 => "Samples".to_owned(),
+        samples => format!("{samples} samples"),
+    };
+    if duration > 0.0 {
+        let _ = write!(text, " in {duration:.1} s");
+    }
+    if profile.event.unit == Unit::CpuTime {
+        let at = if profile.has_mixed_periods { "at up to" } else { "at" };
+        let _ = write!(text, " {at} {:.0} Hz", 1.0 / profile.period.as_secs_f64());
+    }
+    let _ = match profile.event.unit {
+        Unit::Bytes => write!(text, ", {}", bytesize::ByteSize(weight).display().si()),
+        Unit::Count => write!(text, ", {weight}"),
+        Unit::CpuTime | Unit::ThreadTime => write!(text, ", {:.2} s", weight as f64 / 1e9),
+    };
+    let _ = write!(text, " {}", profile.event.words.total);
+    if let Some(scale) = Scale::per_second(profile).filter(|_| weight != 0) {
+        let _ = write!(text, " ({} {})", number(scale.of(weight as f64)), scale.unit);
+    }
+    text
+}

@@ -1,0 +1,140 @@
+//! Accounts for every sample: what was cut, guessed or lost.
+
+use std::fmt::Write;
+
+use jprof_common::record::Outcome;
+use jprof_model::{events::Event, frames::FRAMES_LEFT_OUT, loss::LossKind, text::share};
+
+use super::{offset, tally::Tally};
+use crate::profile::Profile;
+
+/// With fewer, chance alone moves a share by over ten points in one recording of twenty.
+const ENOUGH_SAMPLES: u64 = 100;
+
+fn too_few(profile: &Profile) -> Option<String> {
+    let advice = profile.event.words.more_samples?;
+    (1..ENOUGH_SAMPLES)
+        .contains(&profile.samples)
+        .then(|| format!("These are too few samples to trust. {advice}\n"))
+}
+
+/// Walks are counted before any filter.
+pub fn quality(profile: &Profile, is_filtered: bool) -> String {
+    let (quality, mut text) = (&profile.quality, of_stacks(profile, is_filtered));
+    if quality.untracked > 0 {
+        let why = match profile.event == Event::NATIVE_LEAK {
+            true => "the table of blocks was full. Raise --alloc-interval",
+            false => {
+                "it met a full collection or a failed evacuation, was born old or locked, or found the table full"
+            }
+        };
+        let share = share(quality.untracked.min(quality.samples()), quality.samples());
+        let _ = writeln!(
+            text,
+            "{share} of what was sampled could not be followed, and is left out: {why}."
+        );
+    }
+    text.extend(profile.event.words.caveat.map(|caveat| format!("{caveat}\n")));
+    text
+}
+
+/// Lines for what was lost and when. Times are given as offsets from `origin`.
+pub(super) fn of_losses(profile: &Profile, origin: u64) -> String {
+    let losses = profile.losses.describe(profile.taken());
+    let mut text = String::from_iter(losses.map(|loss| format!("Warning: {loss}.\n")));
+    let spans = || profile.losses.iter().map(|loss| &loss.span).filter(|span| span.start != 0);
+    if let Some((first, last)) =
+        spans().map(|it| it.start).min().zip(spans().map(|it| it.end).max())
+    {
+        let [first, last] = [first, last].map(|time| offset(time, origin));
+        let _ = writeln!(text, "The losses are between {first} and {last}.");
+    }
+    text
+}
+
+pub(super) fn of_depth(tally: &Tally) -> String {
+    if tally.too_deep == 0 {
+        return String::new();
+    }
+    let share = share(tally.too_deep, tally.overview.total.weight);
+    format!("{share} is in stacks so deep that they have {FRAMES_LEFT_OUT} in their middle.\n")
+}
+
+fn of_stacks(profile: &Profile, is_filtered: bool) -> String {
+    let quality = &profile.quality;
+    let [gone, without_stacks] = LossKind::ALL.map(|kind| profile.losses.count(kind));
+    let lost = gone.saturating_add(without_stacks);
+    let taken = quality.samples().saturating_add(lost);
+    let is_empty = profile.total.weight == 0 && profile.samples == 0;
+    if is_empty && is_filtered {
+        return "No sample of this event passes the filters.\n".into();
+    }
+    if is_empty && lost == 0 {
+        return format!(
+            "{}. Put load on the JVM, or record for longer.\n",
+            profile.event.words.why_empty
+        );
+    }
+    // Other tools count what they have lost, and not how their walks ended.
+    if quality.samples() == 0 && (lost == 0 || profile.samples > without_stacks) {
+        return too_few(profile).map(|text| format!("\n{text}")).unwrap_or_default();
+    }
+    let whole = quality.outcomes.get(&Outcome::Whole).copied().unwrap_or(0);
+    let cuts = quality.outcomes.iter().filter(|(outcome, _)| **outcome != Outcome::Whole);
+    let reasons: Vec<_> = cuts
+        .map(|(outcome, count)| format!("{} {}", outcome.name(), share(*count, taken)))
+        .collect();
+    let mut text = format!(
+        "\nStacks{}: {} whole, {} cut{}, {} lost\n",
+        if is_filtered { ", before the filters" } else { "" },
+        share(whole, taken),
+        share(quality.samples() - whole, taken),
+        if reasons.is_empty() { String::new() } else { format!(" ({})", reasons.join(", ")) },
+        share(lost, taken),
+    );
+    text.extend(too_few(profile));
+    if quality.stale > 0 {
+        let _ = writeln!(
+            text,
+            "{} have a frame whose code was freed before it could be named.",
+            share(quality.stale, taken)
+        );
+    }
+    if quality.guessed > 0 {
+        let _ = writeln!(
+            text,
+            "{} are whole by a guess, and may lack a frame.",
+            share(quality.guessed, taken)
+        );
+    }
+    if quality.thinned > 0 {
+        let _ = writeln!(
+            text,
+            "{} had a new stack after the room for stacks was full. A random part of those stands for all.",
+            share(quality.thinned.min(taken), taken)
+        );
+    }
+    if quality.missed_contexts > 0 {
+        let _ = writeln!(
+            text,
+            "{} may lack their request: a collection was moving it, or it was of a kind that jprof does not know.",
+            share(quality.missed_contexts.min(taken), taken)
+        );
+    }
+    if profile.without_ids > 0 {
+        let _ = writeln!(
+            text,
+            "{} have no trace id or context in a pprof file, whose room for those was full. A .jfr file keeps all.",
+            share(profile.without_ids, profile.total.weight)
+        );
+    }
+    if quality.approximate > 0 {
+        let _ = writeln!(
+            text,
+            "In {} the top frame's inlining and line are approximate or left out: its code was compiled\n\
+             without DebugNonSafepoints. Record with --recompile, or start the JVM with that flag.",
+            share(quality.approximate, taken),
+        );
+    }
+    text
+}

@@ -1,0 +1,125 @@
+//! What held up whole JVMs: their pauses, and their CPU limits.
+
+use std::{cmp::Reverse, collections::BTreeMap, fmt::Write};
+
+use jprof_model::{
+    samples::{Batch, CpuLimit, Pause, Sink, Span, Stall, StallCause},
+    state::State,
+    text::{number, short_name},
+};
+
+use super::offset;
+
+const SHOWN: usize = 4;
+const MAX_CAUSES: usize = 1000;
+
+#[derive(Default)]
+struct Total {
+    count: u64,
+    nanos: u64,
+    longest: Span,
+    longest_time_to_safepoint: u64,
+}
+
+impl Total {
+    fn add(&mut self, span: &Span, count: u64, time_to_safepoint: u64) {
+        self.count = self.count.saturating_add(count);
+        self.nanos = self.nanos.saturating_add(span.end - span.start);
+        if span.end - span.start > self.longest.end - self.longest.start {
+            self.longest = span.clone();
+        }
+        self.longest_time_to_safepoint = self.longest_time_to_safepoint.max(time_to_safepoint);
+    }
+}
+
+#[derive(Default)]
+pub struct Stalls {
+    all_pauses: Total,
+    pauses: BTreeMap<String, Total>,
+    limits: BTreeMap<CpuLimit, Total>,
+}
+
+impl Sink for Stalls {
+    fn add(&mut self, batch: &Batch) {
+        for Stall { span, cause, .. } in &batch.stalls {
+            let has_room = self.pauses.len() + self.limits.len() < MAX_CAUSES;
+            match cause {
+                StallCause::Pause(pause) => {
+                    let title =
+                        Some(title(pause)).filter(|it| has_room || self.pauses.contains_key(it));
+                    let own = title.map(|title| self.pauses.entry(title).or_default());
+                    for total in own.into_iter().chain([&mut self.all_pauses]) {
+                        total.add(span, pause.count, pause.time_to_safepoint);
+                    }
+                }
+                StallCause::Throttle(limit) if has_room || self.limits.contains_key(limit) => {
+                    self.limits.entry(limit.clone()).or_default().add(span, 1, 0);
+                }
+                StallCause::Throttle(_) => {}
+            }
+        }
+    }
+}
+
+fn title(Pause { operation, collector, reason, count, .. }: &Pause) -> String {
+    let what = [operation, collector].into_iter().find(|it| !it.is_empty());
+    let what =
+        what.map_or(if *count == 0 { "[begun earlier]" } else { "[no collection]" }, |it| it);
+    short_name(&if reason.is_empty() { what.into() } else { format!("{what} ({reason})") })
+}
+
+fn limit_title(CpuLimit { cgroup, is_inherited, quota, period }: &CpuLimit) -> String {
+    format!(
+        "the CPU limit of {} cgroup {:?}: {} cores ({} ms in each {} ms)",
+        if *is_inherited { "the parent" } else { "the" },
+        short_name(cgroup),
+        number(*quota as f64 / (*period).max(1) as f64),
+        millis(*quota),
+        millis(*period),
+    )
+}
+
+/// With the state of the threads that it holds up.
+pub fn describe(cause: &StallCause) -> (State, String) {
+    match cause {
+        StallCause::Pause(pause) => (State::Safepoint, title(pause)),
+        StallCause::Throttle(limit) => (State::Throttled, limit_title(limit)),
+    }
+}
+
+pub fn millis(nanos: u64) -> String {
+    number(nanos as f64 / 1e6)
+}
+
+impl Stalls {
+    pub fn text(&self, origin: u64) -> String {
+        let mut text = String::new();
+        for (limit, total) in heaviest(&self.limits) {
+            let _ = writeln!(
+                text,
+                "\nThrottled for {} s, in {} of its periods, by {}.",
+                number(total.nanos as f64 / 1e9),
+                total.count,
+                limit_title(limit),
+            );
+        }
+        if !self.pauses.is_empty() {
+            text += "\n   count   total longest    from to stop  Pauses of the JVM, in ms\n";
+        }
+        let all = (self.pauses.len() > 1).then_some(("[all pauses]", &self.all_pauses));
+        for (title, total) in heaviest(&self.pauses).map(|(title, it)| (&**title, it)).chain(all) {
+            let Total { count, nanos, longest, longest_time_to_safepoint } = total;
+            let [nanos, length, stop] =
+                [*nanos, longest.end - longest.start, *longest_time_to_safepoint].map(millis);
+            let from = offset(longest.start, origin);
+            let _ = writeln!(text, "{count:>8}{nanos:>8}{length:>8}{from:>8}{stop:>8}  {title}");
+        }
+        text
+    }
+}
+
+fn heaviest<Key>(totals: &BTreeMap<Key, Total>) -> impl Iterator<Item = (&Key, &Total)> {
+    let mut all = Vec::from_iter(totals);
+    all.sort_by_key(|(_, total)| Reverse(total.nanos));
+    all.into_iter().take(SHOWN)
+}

@@ -1,0 +1,111 @@
+//! The sink that notes how much weight each event has at each time, in bounded memory.
+
+use std::collections::BTreeMap;
+
+use jprof_model::{
+    events::Event,
+    samples::{Batch, Sample, Sink},
+};
+
+use crate::profile::Coverage;
+
+const NARROWEST_NANOS: u64 = 50_000_000;
+const MAX_BINS: u64 = 1 << 16;
+
+#[derive(Default)]
+pub struct Timelines(pub(super) BTreeMap<Event, Timeline>);
+
+impl Sink for Timelines {
+    fn add(&mut self, batch: &Batch) {
+        // With all of each thread's time, the sum is always the same. The running part is not.
+        // The holders of locks have the very bursts of the locks.
+        let is_shown = |it: &&Sample| {
+            let is_repeat =
+                it.event == Event::LOCK_HOLDER && batch.events.contains_key(&Event::LOCK);
+            batch.is_timed && !is_repeat && (it.duration == 0 || it.event.instants.is_none())
+        };
+        for event in batch.events.keys() {
+            let samples = batch.samples.iter().filter(|it| it.event == *event);
+            let mut samples = samples.filter(is_shown).peekable();
+            if samples.peek().is_some() {
+                let timeline = self.0.entry(*event).or_insert_with(Timeline::new);
+                samples.for_each(|sample| timeline.add(sample));
+            }
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Timeline {
+    /// Of each bin, in nanoseconds.
+    pub width: u64,
+    bins: BTreeMap<u64, Bin>,
+    /// The number and the weight of the samples of one instant.
+    instants: (u64, f64),
+}
+
+/// A wait touches only the bins in which it begins and ends, however many lie between.
+#[derive(Clone, Copy, Default)]
+struct Bin {
+    weight: f64,
+    /// The change in weight for each nanosecond, for all later bins.
+    step: f64,
+}
+
+impl Timeline {
+    fn new() -> Self {
+        Self { width: NARROWEST_NANOS, bins: BTreeMap::new(), instants: (0, 0.0) }
+    }
+
+    fn add(&mut self, &Sample { time, duration, weight, count, .. }: &Sample) {
+        if duration == 0 {
+            self.bins.entry(time / self.width).or_default().weight += weight as f64;
+            self.instants =
+                (self.instants.0 + u64::from(count != 0), self.instants.1 + weight as f64);
+        } else {
+            let rate = weight as f64 / duration as f64;
+            for (time, step) in [(time, rate), (time.saturating_add(duration), -rate)] {
+                let bin = self.bins.entry(time / self.width).or_default();
+                bin.weight += step * (self.width - time % self.width) as f64;
+                bin.step += step;
+            }
+        }
+        while self.bins.len() as u64 > MAX_BINS {
+            self.widen();
+        }
+    }
+
+    pub fn widen(&mut self) {
+        for (index, Bin { weight, step }) in std::mem::take(&mut self.bins) {
+            let wider = self.bins.entry(index / 2).or_default();
+            wider.weight += if index % 2 == 0 { weight + step * self.width as f64 } else { weight };
+            wider.step += step;
+        }
+        self.width *= 2;
+    }
+
+    pub fn mean_instant(&self) -> Option<f64> {
+        (self.instants.0 != 0).then(|| self.instants.1 / self.instants.0 as f64)
+    }
+
+    /// The number and the weight of each bin that is covered in full.
+    pub fn weights(&mut self, coverage: &Coverage) -> Vec<(u64, f64)> {
+        while coverage.spans().map(|span| (span.end - span.start) / self.width).sum::<u64>()
+            > MAX_BINS
+        {
+            self.widen();
+        }
+        let (mut bins, mut rate) = (self.bins.iter().peekable(), 0.0);
+        let covered =
+            coverage.spans().flat_map(|it| it.start.div_ceil(self.width)..it.end / self.width);
+        let weight_of = |index: u64| {
+            while let Some((_, earlier)) = bins.next_if(|(at, _)| **at < index) {
+                rate += earlier.step;
+            }
+            let own =
+                bins.peek().filter(|(at, _)| **at == index).map_or(0.0, |(_, bin)| bin.weight);
+            (index, own + rate * self.width as f64)
+        };
+        covered.map(weight_of).collect()
+    }
+}
