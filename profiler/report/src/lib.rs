@@ -8,5 +8,7 @@ mod examples;
 pub mod filter;
 pub mod formats;
 pub mod input;
+mod page;
 pub mod profile;
+pub mod registry;
 pub mod summary;

@@ -19,6 +19,7 @@ use jprof_model::{
 use jprof_report::{
     filter::{Criteria, Pattern},
     formats::Format,
+    registry,
 };
 
 use super::trimmed::Trimmed;
@@ -85,7 +86,8 @@ pub fn format_parser(
         PossibleValue::new(format.name).aliases(format.aliases).help(format.help)
     };
     let names = Trimmed(PossibleValuesParser::new(formats.iter().map(value)));
-    names.try_map(|name| Format::named(&name).ok_or("give one of the formats that --help lists"))
+    names
+        .try_map(|name| registry::by_name(&name).ok_or("give one of the formats that --help lists"))
 }
 
 /// A unit without an `i` is binary too, as in the JVM's flags.
@@ -191,7 +193,7 @@ pub struct OutputArguments {
     outputs: Vec<PathBuf>,
 
     /// The format of outputs whose ending names none [default for -: collapsed]
-    #[arg(long, ignore_case = true, requires = "outputs", value_parser = format_parser(&Format::ALL))]
+    #[arg(long, ignore_case = true, requires = "outputs", value_parser = format_parser(&registry::ALL))]
     format: Option<&'static Format>,
 }
 

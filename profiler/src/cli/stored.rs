@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use jprof_report::{
     filter::{Criteria, Moment, RequestId},
     formats::Format,
+    registry,
 };
 
 use super::choices::{
@@ -107,5 +108,5 @@ fn request_count(text: &str) -> Result<usize, &'static str> {
 }
 
 fn formats_for_differences() -> Vec<&'static Format> {
-    Format::ALL.into_iter().filter(|format| format.write_difference.is_some()).collect()
+    registry::ALL.into_iter().filter(|format| format.write_difference.is_some()).collect()
 }

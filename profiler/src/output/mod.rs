@@ -11,13 +11,16 @@ use std::{
 
 use jprof_capture::target::privileges::sudo;
 use jprof_model::events::{self, Event};
-use jprof_report::formats::{Format, WriteDifference};
+use jprof_report::{
+    formats::{Format, WriteDifference},
+    registry,
+};
 
 pub use self::{file::TEMPORARY_PREFIX, perf_map::write_perf_map, stream::Stream};
 
 #[derive(Debug, thiserror::Error)]
 pub enum OutputError {
-    #[error("cannot tell the format of {0:?} from its ending; end it in {endings}, or add --format", endings = Format::all_endings())]
+    #[error("cannot tell the format of {0:?} from its ending; end it in {endings}, or add --format", endings = registry::all_endings())]
     UnknownEnding(PathBuf),
     #[error("cannot write {0:?}: {1}; {fix}", fix = how_to_write(.1))]
     Unwritable(PathBuf, io::Error),
@@ -68,7 +71,7 @@ impl Output {
     /// `fallback` serves a path whose ending names no format.
     pub fn new(path: PathBuf, fallback: Option<&'static Format>) -> Result<Self, OutputError> {
         let for_standard_output = (path == Path::new("-")).then_some(Format::FOR_PIPES);
-        match Format::by_ending(&path).or(fallback).or(for_standard_output) {
+        match registry::by_ending(&path).or(fallback).or(for_standard_output) {
             Some(format) => Ok(Self { path, format, mode: None }),
             None => Err(OutputError::UnknownEnding(path)),
         }

@@ -1,14 +1,13 @@
-//! The file formats. Each is one module here, and one line in [`Format::ALL`].
+//! The file formats. Each is one module here, and one entry in [`crate::registry::ALL`].
 
-mod collapsed;
-mod guess;
-mod html;
-mod jfr;
+pub(crate) mod collapsed;
+pub(crate) mod guess;
+pub(crate) mod jfr;
 pub mod otlp;
-mod pprof;
+pub(crate) mod pprof;
 pub mod pyroscope;
-mod reading;
-mod remarks;
+pub(crate) mod reading;
+pub(crate) mod remarks;
 #[cfg(test)]
 mod test_remarks;
 #[cfg(test)]
@@ -17,7 +16,6 @@ pub(crate) mod tests;
 use std::{
     fmt,
     io::{self, BufRead, Write},
-    path::Path,
 };
 
 use jprof_model::samples::{Batch, Sink};
@@ -87,28 +85,8 @@ pub struct Position {
 }
 
 impl Format {
-    /// In the order in which a file's content is tried. Any text may be collapsed stacks.
-    pub const ALL: [&Self; 4] = [&jfr::FORMAT, &html::FORMAT, &pprof::FORMAT, &collapsed::FORMAT];
     pub const FOR_AGENT: [&Self; 2] = [&pprof::FORMAT, &jfr::FORMAT];
     pub const FOR_PIPES: &Self = &collapsed::FORMAT;
-
-    pub fn named(name: &str) -> Option<&'static Self> {
-        let is_it = |own: &&str| own.eq_ignore_ascii_case(name);
-        Self::ALL.into_iter().find(|format| is_it(&format.name) || format.aliases.iter().any(is_it))
-    }
-
-    pub fn by_ending(path: &Path) -> Option<&'static Self> {
-        let name = path.to_string_lossy().to_lowercase();
-        Self::ALL.into_iter().find(|format| format.endings.iter().any(|it| name.ends_with(it)))
-    }
-
-    pub fn by_content(head: &[u8]) -> Option<&'static Self> {
-        Self::ALL.into_iter().find(|format| (format.recognises)(head))
-    }
-
-    pub fn all_endings() -> String {
-        Self::ALL.map(|format| format.endings).concat().join(", ")
-    }
 
     pub fn keeps_time(&self) -> bool {
         matches!(self.writer, Writer::Batches(_))

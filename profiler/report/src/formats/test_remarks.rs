@@ -8,14 +8,12 @@ use jprof_model::{
     samples::Batch,
 };
 
-use super::{
-    Format,
-    tests::{collapsed, gunzipped, gzipped, only, read, written},
-};
+use super::tests::{collapsed, gunzipped, gzipped, only, read, written};
 use crate::{
     diff::{Comparison, table},
     examples::profiles,
     profile::Profile,
+    registry,
 };
 
 fn through(format: &str, batch: Batch) -> Vec<Profile> {
@@ -24,7 +22,7 @@ fn through(format: &str, batch: Batch) -> Vec<Profile> {
 
 #[test]
 fn every_format_gives_back_losses_services_and_the_application() {
-    for format in Format::ALL {
+    for format in registry::ALL {
         let mut batch = if format.holds_several_events { varied() } else { only(Event::CPU) };
         let span = START + 5..START + SECOND;
         batch.losses.push(Loss { span, event: None, samples: 70, kind: LossKind::Stacks });
@@ -46,7 +44,7 @@ fn every_format_gives_back_losses_services_and_the_application() {
 fn a_lost_stack_stays_one_frame() {
     let mut batch = empty(&[Event::CPU]);
     add(&mut batch, Event::CPU, "exec-1", STACK_LOST, 0);
-    for format in Format::ALL {
+    for format in registry::ALL {
         let back = read(&written(format.name, &[batch.clone()]));
         assert_eq!(collapsed(&back), "[stack lost] 1\n", "{format:?}");
     }
@@ -72,7 +70,8 @@ fn every_difference_tells_of_losses() {
     let comparisons = [Comparison::new(side(), side())];
     for (name, is_packed) in [("pprof", true), ("collapsed", false)] {
         let mut bytes = Vec::new();
-        Format::named(name).unwrap().write_difference.unwrap()(&comparisons, &mut bytes).unwrap();
+        registry::by_name(name).unwrap().write_difference.unwrap()(&comparisons, &mut bytes)
+            .unwrap();
         let bytes = if is_packed { gunzipped(&bytes) } else { bytes };
         assert!(
             String::from_utf8_lossy(&bytes).contains("After, 10.0% of the samples (1) were lost")
@@ -90,7 +89,7 @@ fn one_stall_among_many_short_waits_is_noise_also_in_files_of_totals() {
         }
         batch
     };
-    for format in Format::ALL {
+    for format in registry::ALL {
         let [before, after] =
             [None, Some(SECOND)].map(|it| through(format.name, side(it)).remove(0));
         let text = table(&Comparison::new(before, after));

@@ -12,15 +12,15 @@ use jprof_proto::pprof;
 use proptest::prelude::*;
 use prost::Message;
 
-use super::{Format, Position, Provenance, Writer, jfr::tests::nested_types};
+use super::{Position, Provenance, Writer, jfr::tests::nested_types};
 use crate::{
     diff::Comparison, examples::profiles, filter::Criteria, input::Input, profile::Profile,
-    summary::Summary,
+    registry, summary::Summary,
 };
 
 pub fn written(format: &str, batches: &[Batch]) -> Vec<u8> {
     let mut bytes = Vec::new();
-    match Format::named(format).unwrap().writer {
+    match registry::by_name(format).unwrap().writer {
         Writer::Profiles(write) => write(&profiles(batches), &mut bytes).unwrap(),
         Writer::Gathered(new) => {
             let mut gatherer = new();
@@ -333,7 +333,8 @@ fn a_difference_is_scaled_to_the_length_after_and_is_no_input() {
         [Comparison::new(profiles(&[before]).remove(0), profiles(&[only(Event::CPU)]).remove(0))];
     let [pprof, html, collapsed] = ["pprof", "html", "collapsed"].map(|name| {
         let mut bytes = Vec::new();
-        Format::named(name).unwrap().write_difference.unwrap()(&comparisons, &mut bytes).unwrap();
+        registry::by_name(name).unwrap().write_difference.unwrap()(&comparisons, &mut bytes)
+            .unwrap();
         bytes
     });
     assert!(collapsed.ends_with(b"call_stub 0.50 1.00\n"));
@@ -356,7 +357,7 @@ fn survives(mut bytes: Vec<u8>, changes: Vec<(prop::sample::Index, u8, usize)>) 
         .iter()
         .flat_map(|it| &it.samples)
         .all(|it| !(10_000..=20_000_000).contains(&it.count));
-    for format in Format::ALL.into_iter().filter(|it| is_small || !it.keeps_time()) {
+    for format in registry::ALL.into_iter().filter(|it| is_small || !it.keeps_time()) {
         written(format.name, &batches);
     }
 }

@@ -33,6 +33,7 @@ use crate::{
     filter::Criteria,
     formats::{Format, ReadError, Reading},
     profile::Coverage,
+    registry,
 };
 
 const STANDARD_INPUT: &str = "-";
@@ -114,7 +115,7 @@ impl Input {
     pub fn starts(&self) -> Option<Span> {
         // A pipe can be read only once.
         let files = self.sources.iter().filter(|source| source.path.is_file());
-        let start = |head: &[u8]| Format::by_content(head)?.start?(head);
+        let start = |head: &[u8]| registry::by_content(head)?.start?(head);
         let starts = files.filter_map(|it| open(&it.path, |head, _| Ok(start(head))).ok()?);
         starts
             .map(|start| start..start)
@@ -181,7 +182,7 @@ impl Input {
         tell: impl Fn(&str),
     ) -> Result<(), ReadError> {
         open(path, |head, rest| {
-            let format = Format::by_content(head).ok_or(ReadError::UnknownFormat)?;
+            let format = registry::by_content(head).ok_or(ReadError::UnknownFormat)?;
             let origin = Origin { path, format };
             let mut take_new = |mut batch| {
                 agent_name::add_service(path, &mut batch);
@@ -238,14 +239,14 @@ fn is_stored_profile(path: &Path) -> bool {
     let unpacked = || ENDINGS.iter().find_map(|ending| path.to_str()?.strip_suffix(ending));
     !is_hidden
         && path.is_file()
-        && Format::by_ending(path)
-            .or_else(|| Format::by_ending(Path::new(unpacked()?)))
+        && registry::by_ending(path)
+            .or_else(|| registry::by_ending(Path::new(unpacked()?)))
             .is_some_and(|format| !format.is_for_people)
 }
 
 fn format_of(path: &Path) -> Option<&'static Format> {
     // A pipe can be read only once.
-    path.is_file().then(|| open(path, |head, _| Ok(Format::by_content(head))).ok()?)?
+    path.is_file().then(|| open(path, |head, _| Ok(registry::by_content(head))).ok()?)?
 }
 
 /// The formats that keep most come first, so that what a later file repeats is what is left out.

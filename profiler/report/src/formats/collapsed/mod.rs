@@ -14,7 +14,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use jprof_model::{events::Event, frames::Thread, text::printable};
 
-pub(super) use self::read::sample_of_amount;
+pub use self::read::sample_of_amount;
 use super::{Format, Writer, remarks};
 use crate::{
     diff::Comparison,

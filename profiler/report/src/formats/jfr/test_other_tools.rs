@@ -13,10 +13,8 @@ use super::encoding::{Encoder, HEADER_BYTES, Header, METADATA_EVENT, NANOS_A_SEC
 use crate::{
     diff::Comparison,
     examples::profiles,
-    formats::{
-        Format,
-        tests::{read, read_as, written},
-    },
+    formats::tests::{read, read_as, written},
+    registry,
 };
 
 /// Each has a name, and then its fields. A field is a `long` unless it names a type after a colon,
@@ -178,7 +176,7 @@ fn the_jdks_limits_for_an_event_are_said_in_every_format_and_in_a_difference() {
     for (event, expected) in [(Event::CPU, [true, false, true]), (Event::LOCK, [false, true, true])]
     {
         let back = read_as(&[event], &file).unwrap().0;
-        let converted = Format::ALL.map(|format| read(&written(format.name, &back)));
+        let converted = registry::ALL.map(|format| read(&written(format.name, &back)));
         let [before, after] = [&back, &back].map(|batches| {
             profiles(batches).into_iter().find(|profile| profile.event == event).unwrap()
         });
@@ -199,7 +197,7 @@ fn the_jdks_lost_samples_of_cpu_time_are_counted() {
         .events("jdk.CPUTimeSample", &[[0, SECOND / 100]])
         .events("jdk.CPUTimeSamplesLost", &[[10, 7], [20, 2]]);
     let back = read(&chunk.bytes(0));
-    for format in Format::ALL {
+    for format in registry::ALL {
         let converted = profiles(&read(&written(format.name, &back)));
         assert_eq!(converted[0].losses.count(LossKind::Samples), 9, "{format:?}");
     }

@@ -1,4 +1,4 @@
-//! What a page holds, as `page/data.js` reads it. Times are nanoseconds from [`Data::origin`].
+//! What a page holds, as `assets/data.js` reads it. Times are nanoseconds from [`Data::origin`].
 
 use jprof_model::{events::Unit, loss::Loss, samples::Span, state::State};
 use serde::{Deserialize, Serialize};

@@ -7,43 +7,43 @@ use flate2::{Compression, write::GzEncoder};
 
 use super::data::Data;
 
-const PAGE: &str = include_str!("page/page.html");
+const PAGE: &str = include_str!("assets/page.html");
 const STYLES: [&str; 6] = [
-    include_str!("page/colours.css"),
-    include_str!("page/controls.css"),
-    include_str!("page/timeline.css"),
-    include_str!("page/graph.css"),
-    include_str!("page/tables.css"),
-    include_str!("page/narrow.css"),
+    include_str!("assets/colours.css"),
+    include_str!("assets/controls.css"),
+    include_str!("assets/timeline.css"),
+    include_str!("assets/graph.css"),
+    include_str!("assets/tables.css"),
+    include_str!("assets/narrow.css"),
 ];
-const GUARD: &str = include_str!("page/guard.js");
+const GUARD: &str = include_str!("assets/guard.js");
 /// Each comes after those that it imports. The page has them in one scope.
 const MODULES: [&str; 25] = [
-    include_str!("page/data.js"),
-    include_str!("page/words.js"),
-    include_str!("page/dom.js"),
-    include_str!("page/palette.js"),
-    include_str!("page/stacks.js"),
-    include_str!("page/recording.js"),
-    include_str!("page/state.js"),
-    include_str!("page/memo.js"),
-    include_str!("page/selection.js"),
-    include_str!("page/search.js"),
-    include_str!("page/boxes.js"),
-    include_str!("page/methods.js"),
-    include_str!("page/lanes.js"),
-    include_str!("page/scene.js"),
-    include_str!("page/layout.js"),
-    include_str!("page/details.js"),
-    include_str!("page/graph.js"),
-    include_str!("page/table.js"),
-    include_str!("page/controls.js"),
-    include_str!("page/summary.js"),
-    include_str!("page/requests.js"),
-    include_str!("page/timeline-paint.js"),
-    include_str!("page/timeline-details.js"),
-    include_str!("page/timeline.js"),
-    include_str!("page/main.js"),
+    include_str!("assets/data.js"),
+    include_str!("assets/words.js"),
+    include_str!("assets/dom.js"),
+    include_str!("assets/palette.js"),
+    include_str!("assets/stacks.js"),
+    include_str!("assets/recording.js"),
+    include_str!("assets/state.js"),
+    include_str!("assets/memo.js"),
+    include_str!("assets/selection.js"),
+    include_str!("assets/search.js"),
+    include_str!("assets/boxes.js"),
+    include_str!("assets/methods.js"),
+    include_str!("assets/lanes.js"),
+    include_str!("assets/scene.js"),
+    include_str!("assets/layout.js"),
+    include_str!("assets/details.js"),
+    include_str!("assets/graph.js"),
+    include_str!("assets/table.js"),
+    include_str!("assets/controls.js"),
+    include_str!("assets/summary.js"),
+    include_str!("assets/requests.js"),
+    include_str!("assets/timeline-paint.js"),
+    include_str!("assets/timeline-details.js"),
+    include_str!("assets/timeline.js"),
+    include_str!("assets/main.js"),
 ];
 
 /// The data is gzipped and then in base64, in which no name can be taken for markup.

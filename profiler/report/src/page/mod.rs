@@ -1,4 +1,4 @@
-//! The page on which a recording is explored: one offline file, with its scripts in `page/`.
+//! The page on which a recording is explored: one offline file, with its scripts in `assets/`.
 
 mod data;
 mod difference;
@@ -12,7 +12,7 @@ mod tests;
 mod tree;
 mod write;
 
-use super::{Format, Writer};
+use crate::formats::{Format, Writer};
 
 pub static FORMAT: Format = Format {
     name: "html",
