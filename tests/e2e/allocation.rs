@@ -56,12 +56,12 @@ fn sites_have_their_classes_on_any_kernel() {
 }
 
 #[test]
-fn a_known_split_and_its_total_come_out() {
+fn a_known_split_and_the_total_bytes_are_measured() {
     Jdk::side_by_side(|jdk| expect_split_and_total(jdk, "Allocating 1024"));
 }
 
 #[test]
-fn the_split_and_the_total_come_out_outside_tlabs_and_in_each_tier() {
+fn the_split_and_the_total_bytes_are_right_outside_tlabs_and_in_each_tier() {
     let cases = [
         "-XX:+UseG1GC Allocating 400000",
         "-XX:+UseParallelGC -XX:-UseTLAB Allocating 65536",
@@ -155,7 +155,7 @@ fn killing_jprof_takes_the_probes_out_of_the_jvm() {
 }
 
 #[test]
-fn huge_tlabs_give_too_few_samples_and_the_summary_has_the_cure() {
+fn huge_tlabs_give_too_few_samples_and_the_summary_names_the_fix() {
     let record = |flags: &str| {
         let mut workload = Jdk::newest().start(&format!(
             "-XX:+UseShenandoahGC -Xmx256g {flags} -Dtotal=300000000 Allocating 1024"

@@ -34,7 +34,7 @@ fn impostor(program: &Path, folder: &Path, library: Option<&str>) -> Workload {
 }
 
 #[test]
-fn bad_options() {
+fn invalid_options_are_refused_with_what_is_valid() {
     expect_refusal(jprof("-p 1 -F 0"), 2, &["--frequency", "from 1 to 20000"]);
     expect_refusal(jprof("-p 1 -F 1000000"), 2, &["--frequency", "from 1 to 20000"]);
     expect_refusal(jprof("-p 1 -d soon"), 2, &["--duration", "such as 30s"]);
@@ -46,7 +46,7 @@ fn bad_options() {
 }
 
 #[test]
-fn bad_pids() {
+fn a_missing_process_or_a_thread_id_is_refused() {
     expect_refusal(jprof("-p 4194304"), 1, &["no process 4194304", "jprof list"]);
     let workload = Jdk::newest().start("-DtellThread=true Split");
     let fix = format!("use --pid {}", workload.pid());
@@ -55,7 +55,7 @@ fn bad_pids() {
 }
 
 #[test]
-fn programs_that_are_not_hotspot() {
+fn programs_that_are_not_hotspot_are_refused() {
     let folder = tempfile::tempdir().unwrap();
     let (cat, image) = (Path::new("/bin/cat"), folder.path().join("image"));
     run(&format!("objcopy --add-section .svm_heap=/etc/passwd /bin/cat {}", image.display()));
@@ -71,7 +71,7 @@ fn programs_that_are_not_hotspot() {
 }
 
 #[test]
-fn unwritable_outputs() {
+fn unwritable_outputs_are_refused() {
     let workload = Jdk::newest().start("Split");
     let folder = workload.folder().join("folder.pprof");
     fs::create_dir(&folder).unwrap();
@@ -85,7 +85,7 @@ fn unwritable_outputs() {
 }
 
 #[test]
-fn missing_privileges() {
+fn missing_privileges_are_named_with_the_fix() {
     let workload = Jdk::newest().start("Split");
     let copy = workload.folder().join("jprof");
     fs::copy(jprof("").get_program(), &copy).unwrap();
@@ -101,7 +101,7 @@ fn missing_privileges() {
 }
 
 #[test]
-fn a_kernel_without_btf() {
+fn a_kernel_without_btf_is_refused() {
     let workload = Jdk::newest().start("Split");
     let hide = "mount -t tmpfs none /sys/kernel/btf";
     let command = wrapped("unshare --mount", hide, &jprof(&format!("-p {}", workload.pid())));
@@ -109,7 +109,7 @@ fn a_kernel_without_btf() {
 }
 
 #[test]
-fn a_kernel_in_lockdown() {
+fn a_kernel_in_lockdown_is_refused() {
     let workload = Jdk::newest().start("Crowded 0");
     let lock = "mount -t tmpfs none /sys/kernel; mkdir /sys/kernel/security
         echo 'none integrity [confidentiality]' > /sys/kernel/security/lockdown";
@@ -119,7 +119,7 @@ fn a_kernel_in_lockdown() {
 
 /// As the default profile of CRI-O does, with either error.
 #[test]
-fn a_seccomp_filter_that_blocks_perf_events() {
+fn a_seccomp_filter_that_blocks_perf_events_is_named_with_the_fix() {
     let workload = Jdk::newest().start("Crowded 0");
     for error in [libc::EPERM, libc::ENOSYS] {
         let step = |code: u32, k: u32, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };

@@ -50,7 +50,7 @@ impl Memory for Corrupting {
 }
 
 #[test]
-fn nothing_panics_hangs_or_grows_without_bound() {
+fn corrupt_reads_cause_no_panic_hang_or_unbounded_growth() {
     for jdk in Jdk::long_term() {
         let workload = jdk.start("-DtellThread=true Hard Hard$Handles");
         let process = Arc::new(Process::open(Pid(workload.pid())).unwrap());
@@ -111,7 +111,7 @@ impl Memory for OneFault<'_> {
 
 /// No word here is a valid address of code, which no unwinder could tell from the truth.
 #[test]
-fn a_walk_over_a_spoilt_stack_names_only_true_methods_and_says_when_it_is_cut() {
+fn a_walk_over_a_corrupt_stack_names_only_true_methods_and_says_when_it_is_cut() {
     for jdk in Jdk::long_term() {
         let workload = jdk.start("-Xbatch -DtellThread=true Hard Hard$Handles");
         let process = Arc::new(Process::open(Pid(workload.pid())).unwrap());

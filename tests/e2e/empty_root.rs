@@ -32,7 +32,7 @@ fn add_to_etc(root: &Path, name: &str, text: &str) {
 }
 
 #[test]
-fn users_have_numbers_or_the_names_in_its_passwd() {
+fn users_are_listed_by_number_unless_the_passwd_file_names_them() {
     assert!(
         !run(&format!("readelf --program-headers {}", static_binary().display()))
             .contains("INTERP")
@@ -49,7 +49,7 @@ fn users_have_numbers_or_the_names_in_its_passwd() {
 }
 
 #[test]
-fn the_agent_finds_a_server_by_name_and_trusts_the_roots_that_are_there() {
+fn the_agent_resolves_host_names_and_trusts_the_installed_root_certificates() {
     let (cgroup, [root, keys]) = (Cgroup::create(), [(); 2].map(|()| tempfile::tempdir().unwrap()));
     make_certificates(keys.path());
     let (plain, secure) = (Receiver::start(), Receiver::start_with_tls(keys.path()));

@@ -9,7 +9,7 @@ use crate::{
 
 #[test]
 #[ignore = "for `cargo xtask vm`"]
-fn every_case_is_whole_and_possible() {
+fn every_hard_case_gives_whole_stacks_that_match_the_bytecode() {
     let (jdk, mut failures) = (Jdk::newest(), String::new());
     let mut check = jdk.bytecode_check();
     let plain = cases::on(&jdk).map(|case| (case.name, case.arguments.to_owned()));

@@ -15,7 +15,7 @@ fn expect_work(profile: &Profile) {
 }
 
 #[test]
-fn every_jdk_gives_the_split() {
+fn every_jdk_gives_the_known_cpu_shares() {
     let long_term: Vec<u32> = Jdk::long_term().iter().map(|jdk| jdk.version).collect();
     for jdk in Jdk::all().into_iter().filter(|jdk| !long_term[1..].contains(&jdk.version)) {
         let workload = jdk.start(&format!("{EXACT} -Dwarmup=1000 Split"));
@@ -66,7 +66,7 @@ fn the_code_cache_may_be_segmented_or_not() {
 }
 
 #[test]
-fn the_tail_call_driver_walks_as_deep() {
+fn the_tail_call_driver_walks_a_stack_of_2000_frames() {
     for mode in ["-XX:CompileCommand=dontinline,Deep::spin", "-Xint"] {
         let workload = Jdk::newest().start(&format!("{mode} Deep 2000"));
         let mut command = jprof(&format!("-p {} -d 500ms", workload.pid()));
@@ -90,7 +90,7 @@ fn start_in_container(jdk: &Jdk) -> Workload {
 }
 
 #[test]
-fn a_jvm_in_a_container_has_the_hosts_ids() {
+fn a_jvm_in_a_container_has_the_hosts_process_and_thread_ids() {
     for jdk in Jdk::long_term() {
         let container = start_in_container(&jdk);
         let pid = container.child_pid();

@@ -67,7 +67,7 @@ fn each_jvm_has_the_debug_files_of_its_own_root() {
 }
 
 #[test]
-fn a_stalled_file_system_costs_only_its_own_jvms() {
+fn a_stalled_file_system_affects_only_the_jvms_that_use_it() {
     let jdk = Jdk::newest();
     let (mount, server) = Mount::served(jdk.prefix());
     let remote = jdk.moved_to(mount.path());

@@ -29,7 +29,7 @@ pub fn expect_whole_and_possible(check: &mut BytecodeCheck, profile: &Profile, t
 }
 
 #[test]
-fn every_case_is_whole_and_possible() {
+fn every_hard_case_gives_whole_stacks_that_match_the_bytecode() {
     Jdk::side_by_side(expect_every_case);
 }
 
@@ -223,7 +223,7 @@ fn redefining(jdk: &Jdk) -> Workload {
 }
 
 #[test]
-fn code_that_is_freed_once_named_marks_the_loss_of_its_inlining() {
+fn code_that_is_freed_after_it_was_named_shows_its_inlined_frames_as_stale() {
     let workload = redefining(&Jdk::newest());
     let recording = Recording::start(jprof(&format!("-p {} -F 499", workload.pid())));
     for _ in 0..12 {

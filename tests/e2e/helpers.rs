@@ -49,7 +49,7 @@ fn list_tells_root_what_it_lacks_and_not_to_use_sudo() {
 }
 
 #[test]
-fn the_pid_of_a_wrapper_gets_that_of_its_jvm() {
+fn the_pid_of_a_wrapper_is_refused_with_the_pid_of_its_jvm() {
     let java = Jdk::newest().command("-Dwarmup=1100 Trickle");
     let wrapper = Workload::start(wrapped("timeout 100", "", &java));
     let fix = format!("use --pid {}", wrapper.child_pid());

@@ -36,7 +36,7 @@ fn no_signal_that_can_be_handled_leaves_a_jvm_stopped() {
 }
 
 #[test]
-fn a_jprof_that_blocks_on_its_log_lets_go() {
+fn the_jvm_is_released_even_if_jprof_blocks_on_its_log() {
     let (_reader, mut writer) = std::io::pipe().unwrap();
     let capacity = rustix::pipe::fcntl_getpipe_size(&writer).unwrap();
     writer.write_all(&vec![0; capacity]).unwrap();

@@ -70,7 +70,7 @@ fn count_in_summary(summary: &str, name: &str) -> u64 {
 }
 
 #[test]
-fn its_pprof_equals_that_of_the_recording_for_each_event() {
+fn a_jfr_file_and_a_pprof_file_of_one_recording_have_the_same_totals() {
     let desk = recorded();
     for event in ["cpu", "wall", "off-cpu", "alloc"] {
         let [stored, direct] =
@@ -89,7 +89,7 @@ fn its_pprof_equals_that_of_the_recording_for_each_event() {
 }
 
 #[test]
-fn each_jdk_prints_the_same_samples() {
+fn the_jfr_tool_of_each_jdk_prints_the_same_samples_as_jprof() {
     let desk = recorded();
     let (file, cpu) = (desk.path("app.jfr").display().to_string(), desk.report("app.jfr -e cpu"));
     for jdk in Jdk::since(11) {

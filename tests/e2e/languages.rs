@@ -94,7 +94,7 @@ fn kotlins_inline_functions_have_the_line_of_their_call_or_none() {
 }
 
 #[test]
-fn scalas_have_the_line_that_the_compiler_gives_them() {
+fn scalas_inline_functions_have_the_line_that_the_compiler_gives_them() {
     let scala = Language::new("scala", "Inlining.scala");
     scala.compile("dotty.tools.dotc.Main", "dotty.tools");
     assert_eq!(scala.lines_of_work("Inlining"), [scala.line("body")]);

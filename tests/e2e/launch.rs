@@ -192,7 +192,7 @@ fn approximate(run: &Finished) -> f64 {
 }
 
 #[test]
-fn the_flag_puts_time_in_the_inlined_method_that_spent_it() {
+fn debug_non_safepoints_puts_time_in_the_inlined_method_that_spent_it() {
     Jdk::side_by_side(|jdk| {
         let command = jdk.command("-Dmillis=1500 Straight");
         let [with, without] = ["", "--debug-non-safepoints=false"]
@@ -212,7 +212,7 @@ fn the_flag_puts_time_in_the_inlined_method_that_spent_it() {
 }
 
 #[test]
-fn code_that_was_compiled_before_the_flag_still_counts_as_approximate() {
+fn code_that_was_compiled_before_debug_non_safepoints_counts_as_approximate() {
     Jdk::side_by_side(|jdk| {
         // Or the outermost loop would be compiled later.
         let workload = jdk.start("-XX:-UseOnStackReplacement -Dwarmup=1500 Split");

@@ -13,7 +13,7 @@ use crate::{
 const A_WHILE: Duration = Duration::from_millis(500);
 
 #[test]
-fn a_signal_writes_what_was_collected() {
+fn sigint_or_sigterm_ends_the_recording_and_writes_the_profile() {
     let workload = Jdk::newest().start(SPLIT);
     for signal in [Signal::SIGINT, Signal::SIGTERM] {
         let recording = Recording::start(jprof(&format!("-p {}", workload.pid())));
@@ -82,7 +82,7 @@ fn a_stopped_jvm_gives_an_empty_profile_and_a_hint() {
 }
 
 #[test]
-fn killing_jprof_leaves_nothing_behind() {
+fn killing_jprof_leaves_no_files_programs_or_maps_behind() {
     let mut workload = Jdk::newest().start(SPLIT);
     let recording = Recording::start(jprof(&format!("-p {}", workload.pid())));
     let [programs, maps] = ["prog_id:", "map_id:"].map(|key| held_ids(recording.pid(), key));

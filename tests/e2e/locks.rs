@@ -171,7 +171,7 @@ fn a_holder_that_never_lets_go_is_shown_whether_it_is_blocked_or_runs() {
 }
 
 #[test]
-fn the_jdks_types_have_each_wait_whole_with_its_last_holder() {
+fn the_jdks_event_types_have_each_wait_whole_with_its_last_holder() {
     // Its monitors wake their waiters by a timer, too.
     let desk = expect_waiters_and_holders(&Jdk::long_term()[0], "");
     let entered = desk.events("jdk.JavaMonitorEnter");
@@ -192,7 +192,7 @@ fn the_jdks_types_have_each_wait_whole_with_its_last_holder() {
 }
 
 #[test]
-fn the_jdks_own_recording_gives_the_same_shares_and_only_when_asked() {
+fn a_flight_recording_gives_the_same_lock_shares_and_is_read_only_on_request() {
     let desk = Desk::with(&[]);
     let options = format!(
         "-XX:StartFlightRecording:filename={},locking-threshold=1ms",

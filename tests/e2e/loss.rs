@@ -15,7 +15,7 @@ fn stall(recording: &Recording, millis: u64) {
 }
 
 #[test]
-fn ticks_that_find_no_room_for_their_stacks_keep_their_time_and_are_told() {
+fn samples_that_lose_their_stacks_keep_their_time_and_are_reported() {
     let workload = Jdk::newest().start("-Xint Deep 1500");
     let recording = Recording::start(jprof(&format!("-p {} -F 999 -d 1.5", workload.pid())));
     let before = workload.cpu_time();

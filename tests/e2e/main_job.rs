@@ -79,7 +79,7 @@ fn a_known_split_comes_out_with_its_inlining_and_lines() {
 }
 
 #[test]
-fn without_the_flag_physical_frames_are_right_and_the_summary_warns() {
+fn without_debug_non_safepoints_physical_frames_are_right_and_the_summary_warns() {
     Jdk::side_by_side(|jdk| {
         let callers = ["sixty", "thirty", "ten"]
             .map(|it| format!("-XX:CompileCommand=dontinline,Split::{it}"));
@@ -167,7 +167,7 @@ pub fn expect_count_matches_cpu_time(
 }
 
 #[test]
-fn the_count_matches_cpu_time() {
+fn the_sample_count_matches_cpu_time() {
     for jdk in Jdk::long_term() {
         expect_count_matches_cpu_time(&jdk, "Split", 99, Duration::from_secs(3));
     }

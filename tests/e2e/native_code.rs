@@ -153,7 +153,7 @@ fn mini_debug_info_gives_names() {
 
 #[cfg(target_arch = "x86_64")]
 #[test]
-fn rules_that_fill_the_kernels_room_give_way_to_later_ones() {
+fn unwind_rules_that_fill_the_kernels_table_make_room_for_later_ones() {
     let folder = tempfile::tempdir().unwrap();
     let (library, tests) = (folder.path().join("libmany.so"), env!("CARGO_MANIFEST_DIR"));
     let flags = "-O2 -shared -fPIC -pthread -Wall -Wextra -Werror";

@@ -62,7 +62,7 @@ fn unclosed_inflaters_and_kept_direct_buffers_are_found() {
 }
 
 #[test]
-fn so_is_memory_from_unsafe_and_other_tools_read_it() {
+fn a_leak_through_unsafe_is_found_and_jfrconv_reads_the_same_totals() {
     let desk = expect_leak(&Jdk::newest(), "unsafe", "");
     let weight = |event: &str| desk.report(&format!("app.jfr -e {event}")).weight();
     assert_eq!(
@@ -78,12 +78,12 @@ fn so_is_memory_from_unsafe_and_other_tools_read_it() {
 }
 
 #[test]
-fn a_jni_library_leaks_in_each_way_and_frees_on_another_thread() {
+fn a_jni_librarys_leaks_are_found_for_each_allocation_function() {
     side_by_side(IN_C, |way| drop(expect_leak(&Jdk::newest(), way, "")));
 }
 
 #[test]
-fn so_it_does_with_jemalloc_and_tcmalloc() {
+fn jemalloc_and_tcmalloc_leaks_are_found_for_each_allocation_function() {
     for library in ["libjemalloc.so.2", "libtcmalloc_minimal.so.4"] {
         side_by_side(IN_C, |way| drop(expect_leak(&Jdk::newest(), way, library)));
     }
@@ -165,7 +165,7 @@ fn more_blocks_than_the_table_holds_are_counted() {
 }
 
 #[test]
-fn the_agent_has_no_end_and_so_no_leaks() {
+fn the_agent_refuses_the_native_leak_event() {
     expect_refusal(
         jprof("agent -e native-leak --pid 1 --output-dir /nowhere"),
         2,

@@ -57,12 +57,12 @@ fn the_later_jdks_give_every_event_with_both_layouts_of_headers() {
 }
 
 #[test]
-fn their_hard_cases_are_whole_and_possible() {
+fn hard_cases_on_the_later_jdks_give_whole_stacks_that_match_the_bytecode() {
     side_by_side(later_jdks(), expect_every_case);
 }
 
 #[test]
-fn code_from_graal_is_whole_and_possible() {
+fn code_from_graal_gives_whole_stacks_that_match_the_bytecode() {
     let jdk = Jdk { flags: GRAAL, ..Jdk::since(11).remove(0) };
     let sources = tempfile::tempdir().unwrap();
     let javac = jdk.javac_arguments(sources.path());

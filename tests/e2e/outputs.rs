@@ -97,7 +97,7 @@ fn a_private_file_stays_private_and_a_redirection_keeps_what_it_held() {
 }
 
 #[test]
-fn an_output_that_fails_late_costs_no_other() {
+fn an_output_that_fails_late_does_not_lose_the_other_outputs() {
     let workload = Jdk::newest().start(SPLIT);
     let mut command =
         jprof(&format!("-p {} -d 300ms -o /dev/full --format pprof -o kept.pprof", workload.pid()));

@@ -61,17 +61,17 @@ fn try_in(browser: &Browser) {
 }
 
 #[test]
-fn it_agrees_with_the_command_line_in_chromium() {
+fn the_page_agrees_with_the_command_line_in_chromium() {
     try_in(&Browser::Chromium);
 }
 
 #[test]
-fn so_it_does_in_firefox() {
+fn the_page_agrees_with_the_command_line_in_firefox() {
     try_in(&Browser::Firefox);
 }
 
 #[test]
-fn it_holds_100000_distinct_stacks() {
+fn the_page_holds_100000_distinct_stacks() {
     let (jdk, desk) = (Jdk::newest(), &Desk::with(&[]));
     // The kernel lowers its limit on the frequency when sampling is slow.
     let limit = fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate").unwrap();

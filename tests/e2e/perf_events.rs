@@ -71,13 +71,13 @@ fn a_software_event_and_a_tracepoint_agree_with_perf_stat_and_with_a_known_split
 }
 
 #[test]
-fn so_do_switches_and_a_clock_which_is_sampled_as_hardware_counters_are() {
+fn context_switches_and_the_task_clock_agree_with_perf_stat() {
     expect_total("context-switches", "", 0.05);
     expect_total("task-clock", "-F 999", 0.1);
 }
 
 #[test]
-fn it_is_sampled_on_any_kernel_and_kept_in_each_format() {
+fn a_perf_event_is_sampled_on_any_kernel_and_kept_in_each_format() {
     let (desk, workload) = (Desk::with(&[]), Jdk::newest().start("Trickle"));
     let file = desk.path("app.jfr");
     let mut recording = Recording::start(jprof(&format!(
@@ -100,7 +100,7 @@ fn it_is_sampled_on_any_kernel_and_kept_in_each_format() {
 }
 
 #[test]
-fn what_cannot_be_sampled_is_refused_with_the_way_out() {
+fn an_event_that_cannot_be_sampled_is_refused_with_the_fix() {
     let workload = Jdk::newest().start("Trickle");
     let command = |events: &str| jprof(&format!("-p {} -d 200ms -e {events}", workload.pid()));
     for (events, part) in [

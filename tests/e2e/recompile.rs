@@ -61,7 +61,7 @@ fn inlined_methods_of_a_warm_jvm_get_their_shares() {
 }
 
 #[test]
-fn so_it_is_on_the_other_jdks_and_beside_an_agent() {
+fn recompiling_works_on_the_other_jdks_and_beside_a_java_agent() {
     let long_term = Vec::from_iter(Jdk::long_term().iter().map(|jdk| jdk.version));
     let agent = format!("$AGENT -cp {} {WARM}", classes().display());
     side_by_side(Jdk::all(), |jdk| match long_term.contains(&jdk.version) {
@@ -71,7 +71,7 @@ fn so_it_is_on_the_other_jdks_and_beside_an_agent() {
 }
 
 #[test]
-fn so_it_is_in_a_container_of_another_user_with_no_jcmd() {
+fn recompiling_works_in_a_container_of_another_user_with_no_jcmd() {
     let jdks = Jdk::long_term();
     side_by_side([(&jdks[0], false), (&jdks[jdks.len() - 1], true)], |(jdk, has_own_users)| {
         let mut container = Container::java("recompiled", jdk, WARM);
@@ -91,7 +91,7 @@ fn jvm_of(runc: &Workload) -> u32 {
 }
 
 #[test]
-fn so_it_is_without_symbols_but_no_endless_loop_is_left_to_the_interpreter() {
+fn recompiling_works_without_symbols_but_is_refused_for_an_endless_loop() {
     let folder = tempfile::tempdir().unwrap();
     let jdk = Jdk::since(25)[0].copy(folder.path());
     run(&format!("objcopy --strip-all {}/lib/server/libjvm.so", jdk.home.display()));
@@ -106,7 +106,7 @@ fn so_it_is_without_symbols_but_no_endless_loop_is_left_to_the_interpreter() {
 }
 
 #[test]
-fn so_it_is_beside_a_jfr_recording_or_it_says_that_it_was_not() {
+fn recompiling_works_beside_a_flight_recording_or_says_that_code_was_kept() {
     side_by_side(Jdk::long_term(), |jdk| {
         let options =
             "-XX:StartFlightRecording=name=theirs,filename=theirs.jfr -DexitNormally=true";
@@ -134,7 +134,7 @@ fn so_it_is_beside_a_jfr_recording_or_it_says_that_it_was_not() {
 }
 
 #[test]
-fn where_it_cannot_be_done_or_need_not_be_the_recording_goes_on_and_says_why() {
+fn when_recompiling_is_impossible_or_needless_the_recording_goes_on_and_says_why() {
     let jdk = Jdk::since(21).remove(0);
     let cases = [
         ("-XX:+DisableAttachMechanism", "without -XX:+DisableAttachMechanism"),
@@ -172,7 +172,7 @@ fn has_loaded_jfr(workload: &Workload) -> bool {
 }
 
 #[test]
-fn a_jvm_with_little_metaspace_left_is_refused_and_lives() {
+fn a_jvm_with_little_metaspace_left_is_not_recompiled_and_keeps_running() {
     Jdk::side_by_side(|jdk| {
         // This leaves it a few megabytes, which loading JFR exceeds from JDK 11 on.
         let limit = if jdk.version < 17 { "9300k" } else { "2m" };
@@ -182,7 +182,7 @@ fn a_jvm_with_little_metaspace_left_is_refused_and_lives() {
 }
 
 #[test]
-fn where_it_cannot_fit_in_the_heap_or_the_code_cache_the_jvm_is_refused_and_lives() {
+fn when_recompiling_would_overflow_the_heap_or_code_cache_the_jvm_is_left_alone() {
     Jdk::side_by_side(|jdk| {
         let start =
             |flags: &str| jdk.start(&format!("{flags} -XX:+ExitOnOutOfMemoryError Crowded 1"));
@@ -201,7 +201,7 @@ fn where_it_cannot_fit_in_the_heap_or_the_code_cache_the_jvm_is_refused_and_live
 }
 
 #[test]
-fn where_it_cannot_fit_in_its_containers_memory_limit_the_jvm_is_refused_and_lives() {
+fn when_recompiling_would_exceed_the_containers_memory_limit_the_jvm_is_left_alone() {
     let mut container = Container::java("limited", &Jdk::newest(), WARM);
     container.config["linux"]["resources"] = json!({"memory": {"limit": 64 << 20}});
     let mut workload = Workload::start(container.command());
@@ -211,7 +211,7 @@ fn where_it_cannot_fit_in_its_containers_memory_limit_the_jvm_is_refused_and_liv
 }
 
 #[test]
-fn a_jvm_that_dies_in_the_step_is_reported_with_status_1() {
+fn a_jvm_that_dies_while_recompiling_is_reported_with_status_1() {
     let workload = Jdk::newest().start("Crowded 1");
     let mut recording = Daemon::start(jprof(&format!("-p {} --recompile", workload.pid())));
     wait_until("JFR was loaded", || has_loaded_jfr(&workload));
@@ -221,7 +221,7 @@ fn a_jvm_that_dies_in_the_step_is_reported_with_status_1() {
 }
 
 #[test]
-fn where_it_cannot_reach_tmp_in_time_the_recording_goes_on_with_its_names() {
+fn when_recompiling_cannot_reach_tmp_in_time_the_recording_goes_on_with_its_names() {
     let folder = tempfile::tempdir().unwrap();
     let (mount, server) = Mount::served(folder.path());
     let arguments = format!("-XX:-UsePerfData {WARM}");

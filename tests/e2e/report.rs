@@ -60,7 +60,7 @@ fn every_file_of_version_1_is_read_whole() {
 }
 
 #[test]
-fn so_is_each_event_of_a_page_from_any_release() {
+fn each_event_of_a_page_from_any_release_is_read_whole() {
     let desk = with_version_1();
     run(&format!("cp -r {VERSION_1}/../version-2/. {}", desk.path("old").display()));
     for (page, event) in
@@ -83,7 +83,7 @@ fn collapsed_stacks_without_a_header_are_compared_with_cpu_samples() {
 }
 
 #[test]
-fn an_agents_folder_is_merged_and_one_bad_file_costs_no_other() {
+fn an_agents_folder_is_merged_and_a_corrupt_file_is_skipped() {
     let desk = with_version_1();
     let files =
         Vec::from_iter(desk.path("old/agent").read_dir().unwrap().map(|it| it.unwrap().path()));
@@ -120,7 +120,7 @@ fn a_file_is_known_by_its_content_also_on_standard_input() {
 }
 
 #[test]
-fn what_cannot_be_answered_is_refused_with_what_there_is_and_nothing_is_overwritten() {
+fn impossible_reports_are_refused_with_alternatives_and_nothing_is_overwritten() {
     let desk = with_version_1();
     fs::create_dir(desk.path("empty")).unwrap();
     desk.run("report old/cpu.pb.gz -o kept.jfr");
@@ -174,7 +174,7 @@ fn a_recording_keeps_only_what_its_filters_match() {
 }
 
 #[test]
-fn what_an_earlier_release_has_lost_is_told_in_every_format_and_by_time() {
+fn samples_lost_by_an_earlier_release_are_reported_in_every_format_and_by_time() {
     const WARNING: &str = "30.5% of the samples";
     let desk = Desk::with(&[("lossy.jfr.gz", &fs::read(LOSSY_RECORDING).unwrap())]);
     desk.run("report lossy.jfr.gz -o a.jfr -o a.pb.gz -o a.collapsed -o a.html");

@@ -106,11 +106,11 @@ fn expect_causes(arguments: &str) {
 }
 
 #[test]
-fn on_platform_threads_the_planted_ones_top_the_list_with_their_causes() {
+fn on_platform_threads_the_slowest_requests_are_listed_with_their_causes() {
     expect_causes("");
 }
 
 #[test]
-fn on_virtual_threads_too() {
+fn on_virtual_threads_the_slowest_requests_are_listed_with_their_causes() {
     expect_causes("-Dspring.threads.virtual.enabled=true");
 }

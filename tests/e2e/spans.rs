@@ -97,7 +97,7 @@ fn each_span_labels_its_own_method() {
 }
 
 #[test]
-fn so_it_does_on_virtual_threads() {
+fn spans_label_their_own_methods_on_virtual_threads() {
     side_by_side(Jdk::since(21), |jdk| {
         expect_all(jdk, YEARS[2], &format!("-Dvirtual=true {SPANS} log4j"))
     });
@@ -125,7 +125,7 @@ fn spans_are_read_on_any_kernel() {
 }
 
 #[test]
-fn each_collector_and_shape_of_objects() {
+fn each_collector_and_object_layout_gives_the_right_spans() {
     let mut cases = Vec::new();
     for jdk in Jdk::all() {
         let mut shapes = Vec::from_iter(jdk.collectors().into_iter().map(|it| it.1));
@@ -154,7 +154,7 @@ fn each_collector_and_shape_of_objects() {
 }
 
 #[test]
-fn each_release_of_the_sdk_the_agent_logback_and_log4j() {
+fn each_release_of_opentelemetry_logback_and_log4j_gives_the_right_labels() {
     let jdks = Jdk::long_term();
     let (oldest, middle) = (&jdks[0], &jdks[jdks.len() / 2]);
     let mut cases = Vec::new();
@@ -188,7 +188,7 @@ fn a_jvm_that_starts_under_jprof_is_read_from_its_first_spans_on() {
 }
 
 #[test]
-fn every_event_has_them_and_other_tools_count_the_same() {
+fn every_event_has_spans_and_other_tools_count_the_same_samples() {
     let workload = start(&Jdk::newest(), YEARS[2], &format!("{SPANS} logback"));
     let (desk, summary) = Desk::recording(&workload, &format!("-e all,off-cpu -F 999 -d 3 {KEYS}"));
     let truth = true_spans(&workload);
@@ -244,7 +244,7 @@ fn every_event_has_them_and_other_tools_count_the_same() {
 }
 
 #[test]
-fn an_unknown_store_gives_no_label_and_is_named() {
+fn an_unknown_context_storage_gives_no_label_and_is_named() {
     let own_store = "-Dio.opentelemetry.context.contextStorageProvider=Spans$OwnStore";
     let workload = start(&Jdk::newest(), YEARS[2], &format!("{own_store} {SPANS}"));
     let (desk, summary) = Desk::recording(&workload, "-e wall -d 500ms --context tenant");

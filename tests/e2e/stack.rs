@@ -232,7 +232,7 @@ fn a_core_from_the_kernel_gives_what_the_live_jvm_did() {
 }
 
 #[test]
-fn a_core_whose_jdk_has_moved_or_that_is_damaged() {
+fn a_core_whose_jdk_has_moved_needs_the_jdk_option_and_a_damaged_core_is_refused() {
     let folder = tempfile::tempdir().unwrap();
     let jdk = Jdk::newest().copy(folder.path());
     let workload = start_dumpable(&jdk);

@@ -219,7 +219,7 @@ fn pauses_agree_with_the_jvms_log_and_stop_its_threads() {
 }
 
 #[test]
-fn a_jvm_that_counts_no_pauses_is_said_to() {
+fn a_jvm_without_pause_counters_gets_a_warning() {
     let (desk, summary) =
         Desk::recording(&Jdk::newest().start("-XX:-UsePerfData States busy 0"), "-e wall -d 0.2");
     for text in [&summary, &desk.run("report app.jfr")[0]] {

@@ -23,13 +23,13 @@ fn expect_right_everywhere(instructions: usize) {
 }
 
 #[test]
-fn short_run() {
+fn a_short_run_unwinds_correctly_at_every_instruction() {
     expect_right_everywhere(3_000);
 }
 
 #[test]
 #[ignore = "takes some minutes; run it with `cargo xtask step`"]
-fn long_run() {
+fn a_long_run_unwinds_correctly_at_every_instruction() {
     expect_right_everywhere(25_000);
 }
 

@@ -85,7 +85,7 @@ fn what_the_user_could_not_write_is_refused_before_the_recording() {
 }
 
 #[test]
-fn a_link_that_is_planted_during_the_recording_leads_nowhere() {
+fn a_link_that_is_created_during_the_recording_is_not_followed() {
     let (machine, workload) = (Machine::new(), Jdk::newest().start(SPLIT));
     let mut command = machine.sudo(jprof(&format!("-p {} -o a.collapsed", workload.pid())));
     command.args(["-o", "kept.collapsed", "-o", "a.jfr", "-o", "kept.jfr"]);

@@ -40,12 +40,12 @@ pub fn expect_small_leak(jdk: &Jdk, flags: &str) {
 }
 
 #[test]
-fn a_leak_of_a_thirtieth_is_most_of_the_profile() {
+fn a_leak_of_a_thirtieth_of_all_allocations_is_most_of_the_profile() {
     Jdk::side_by_side(|jdk| expect_small_leak(jdk, COLLECTORS[0]));
 }
 
 #[test]
-fn so_it_is_under_each_collector_and_with_compact_headers() {
+fn a_leak_is_found_under_each_collector_and_with_compact_headers() {
     for collector in &COLLECTORS[1..] {
         Jdk::side_by_side(|jdk| expect_small_leak(jdk, collector));
     }
@@ -57,7 +57,7 @@ fn so_it_is_under_each_collector_and_with_compact_headers() {
 }
 
 #[test]
-fn so_it_is_under_each_jdk_with_humongous_objects() {
+fn a_leak_of_humongous_objects_is_found_on_each_jdk() {
     let heap =
         "-XX:+UseG1GC -XX:G1HeapRegionSize=1m -Xms1g -Xmx1g -XX:InitiatingHeapOccupancyPercent=10";
     Jdk::side_by_side(|jdk| {
@@ -81,7 +81,7 @@ fn what_a_failed_evacuation_or_a_full_collection_hides_is_counted_and_not_guesse
 }
 
 #[test]
-fn other_collectors_are_refused() {
+fn zgc_and_shenandoah_are_refused() {
     for (flag, name) in [("-XX:+UseZGC", "ZGC"), ("-XX:+UseShenandoahGC", "Shenandoah")] {
         let workload = Jdk::newest().start(&format!("{flag} -Xmx64m Trickle"));
         expect_refusal(
@@ -93,7 +93,7 @@ fn other_collectors_are_refused() {
 }
 
 #[test]
-fn it_is_followed_on_any_kernel_and_kept_in_each_format() {
+fn survivors_are_followed_on_any_kernel_and_kept_in_each_format() {
     let (desk, heap) =
         (Desk::with(&[]), "-XX:+UseSerialGC -Xmx128m -Xmn8m -Dtotal=200000000 -Drecent=30");
     let mut workload = Jdk::newest().start(&format!("{heap} {SMALL_TLABS} Leaking 1024"));

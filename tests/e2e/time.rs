@@ -89,7 +89,7 @@ fn several_events_at_once_have_the_totals_of_separate_recordings() {
 }
 
 #[test]
-fn a_planted_regression_tops_the_difference_whatever_the_lengths_and_rates() {
+fn a_planted_regression_tops_the_diff_whatever_the_durations_and_frequencies() {
     let desk = Desk::with(&[]);
     for (factor, options) in
         [(1, "-d 1 -F 1999 -o {}/before.jfr"), (3, "-d 2 -F 499 -o {}/after.pb.gz")]

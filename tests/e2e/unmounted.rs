@@ -91,7 +91,7 @@ fn virtual_threads_in_structured_scopes_are_found() {
 }
 
 #[test]
-fn virtual_threads_that_cannot_be_found_are_said_to_be_missing() {
+fn virtual_threads_that_cannot_be_found_are_reported_as_missing() {
     let workload = Jdk::newest().start("-Djdk.trackAllThreads=false Unmounted 12");
     let run = record(&workload, "-e wall -d 1");
     expect_seconds(&run.profile.only(is_unmounted), 9.0);

@@ -85,7 +85,7 @@ fn headers_that_are_not_as_the_flags_suggest_are_noticed_and_give_no_wrong_names
 }
 
 #[test]
-fn a_missing_field_is_named_and_costs_only_what_needs_it() {
+fn a_missing_field_is_named_and_disables_only_what_needs_it() {
     let jdk = Jdk::newest();
     let workload = jdk.start(SPLIT);
     rename_field(&jdk, &workload, "_threadObj", "_gone");

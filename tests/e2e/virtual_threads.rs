@@ -46,7 +46,7 @@ fn a_resumed_virtual_thread_has_its_frozen_frames_on_any_kernel() {
 }
 
 #[test]
-fn so_it_has_under_each_collector_and_shape_of_objects() {
+fn frozen_frames_are_read_under_each_collector_and_shape_of_objects() {
     let mut cases = Vec::new();
     for jdk in Jdk::since(21) {
         let mut shapes = vec![
@@ -74,7 +74,7 @@ fn so_it_has_under_each_collector_and_shape_of_objects() {
 
 /// The kernel cannot name the carrier's methods then, so the stack is walked a second time.
 #[test]
-fn so_it_has_when_the_class_archive_is_not_resident() {
+fn frozen_frames_are_read_when_the_class_archive_is_not_resident() {
     let workload = Jdk::since(21)[0].start(&format!("-XX:+UseSerialGC -Xint {VIRTUAL}"));
     workload.page_out(".jsa");
     expect_all_frames(&record(&workload, "-d 0.1 -F 4999").profile);

@@ -37,7 +37,7 @@ fn a_cpu_is_sampled_whenever_it_comes_online() {
 
 #[test]
 #[ignore = "for `cargo xtask vm`"]
-fn a_limit_that_falls_during_a_recording_leaves_the_weights_true() {
+fn a_sample_rate_limit_that_falls_during_a_recording_leaves_the_weights_true() {
     let limit = |value| set("/proc/sys/kernel/perf_event_max_sample_rate", value);
     let workload = Jdk::newest().start("-Xint Split");
     let recording = Recording::start(jprof(&format!("-p {} -F 999", workload.pid())));

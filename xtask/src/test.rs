@@ -56,7 +56,7 @@ const SLOW: &[&str] = &[
     "hard_cases::under_a_debugger",
     "languages::",
     "launch::code_that_was_compiled_before",
-    "launch::the_flag_puts",
+    "launch::debug_non_safepoints_puts",
     "lifecycle::a_jvm_that_is_still_starting",
     "locks::a_holder_that_never_lets_go",
     "locks::a_lock_that_collections_move",
@@ -64,21 +64,21 @@ const SLOW: &[&str] = &[
     "locks::locks_are_read_under_each_collector",
     "locks::waits_that_time_out",
     "loss::thousands_of_deep_waits",
-    "main_job::without_the_flag",
+    "main_job::without_debug_non_safepoints",
     "native_code::a_stripped_libjvm",
     "native_code::foreign_calls",
     "native_memory::a_growing",
     "native_memory::a_jni",
     "native_memory::a_storm",
     "native_memory::more_blocks",
-    "native_memory::so_it_does",
+    "native_memory::jemalloc_and_tcmalloc",
     "native_memory::unclosed",
     "other_jvms::",
-    "page::it_holds",
-    "page::so_it_does_in_firefox",
-    "perf_events::so_do",
-    "recompile::so_it_is",
-    "recompile::where_it_cannot",
+    "page::the_page_holds",
+    "page::the_page_agrees_with_the_command_line_in_firefox",
+    "perf_events::context_switches",
+    "recompile::recompiling_works",
+    "recompile::when_recompiling",
     "slow_requests::on_virtual_threads",
     "spans::a_jvm_that_starts",
     "spans::each_collector",
@@ -87,9 +87,9 @@ const SLOW: &[&str] = &[
     "stack::a_core_from_gcore",
     "stack::owners_are_found",
     "states::the_threads_of_real_libraries",
-    "stepping::short_run",
-    "survivors::so_it_is_under_each_collector",
-    "survivors::so_it_is_under_each_jdk",
+    "stepping::a_short_run",
+    "survivors::a_leak_is_found_under_each_collector",
+    "survivors::a_leak_of_humongous",
     "survivors::what_a_failed",
     "threads::names_are_read_whatever",
     "threads::the_count_matches_cpu_time_at_3000",
@@ -99,7 +99,7 @@ const SLOW: &[&str] = &[
     "unmounted::parked_virtual",
     "unmounted::virtual_threads_are_found_under_each_collector",
     "virtual_threads::freezing_and_thawing",
-    "virtual_threads::so_it_has_under_each_collector",
+    "virtual_threads::frozen_frames_are_read_under_each_collector",
     "waiting::time_spent_waiting",
     "waiting::waits_that_are_too_many",
 ];
@@ -315,7 +315,9 @@ fn run_end_to_end(
         false => stage(name, || suite.run(sh, &tests, at_once, &options.harness)),
     };
     // The browser needs one core for a minute, and the last guest then has the other.
-    let (in_browser, alone) = alone.into_iter().partition(|it| it.starts_with("page::it_agrees"));
+    let (in_browser, alone) = alone
+        .into_iter()
+        .partition(|it| it.starts_with("page::the_page_agrees_with_the_command_line_in_chromium"));
     let first = beside(sh, verifiers, || {
         let first = run("End-to-end tests that share the CPUs", shared, SHARING_AT_ONCE);
         first.and(run("The page in Chromium", in_browser, 1))

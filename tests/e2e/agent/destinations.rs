@@ -11,7 +11,7 @@ use super::{faults::expect_no_gap, pushing};
 use crate::{bad_input::expect_refusal, main_job::SPLIT};
 
 #[test]
-fn tls_needs_trust_and_a_token_may_be_rotated() {
+fn tls_needs_a_trusted_certificate_and_a_token_may_be_rotated() {
     let (cgroup, folder) = (Cgroup::create(), tempfile::tempdir().unwrap());
     make_certificates(folder.path());
     let receiver = Receiver::start_with_tls(folder.path());
@@ -85,7 +85,7 @@ fn each_server_gets_only_its_own_credentials_and_loses_nothing_while_it_rejects_
 }
 
 #[test]
-fn variables_give_a_proxy_a_password_and_labels() {
+fn environment_variables_set_the_proxy_password_and_labels() {
     let (cgroup, server, proxy) = (Cgroup::create(), Receiver::start(), Receiver::start());
     let _workload = cgroup.start(&Jdk::newest(), "shop", SPLIT);
     let mut command = Agent::command(&cgroup, "");
@@ -137,7 +137,7 @@ fn the_folder_keeps_the_newest_of_its_own_files() {
 }
 
 #[test]
-fn its_port_serves_health_and_metrics_on_loopback() {
+fn the_agents_port_serves_health_and_metrics_on_loopback() {
     let (cgroup, receiver, agent) = pushing("");
     let _workload = cgroup.start(&Jdk::newest(), "shop", SPLIT);
     receiver.wait_for("shop", 1);

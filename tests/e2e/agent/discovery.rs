@@ -12,7 +12,7 @@ use super::{expect_work, pushing};
 use crate::main_job::SPLIT;
 
 #[test]
-fn every_jdk_is_found_and_then_let_go() {
+fn a_jvm_of_every_jdk_is_discovered_and_then_detached() {
     let (cgroup, receiver, agent) = pushing("--label env=test");
     let _outsider = Jdk::newest().start("Trickle");
     let descriptors = || fs::read_dir(format!("/proc/{}/fd", agent.daemon.pid())).unwrap().count();
@@ -32,7 +32,7 @@ fn every_jdk_is_found_and_then_let_go() {
 }
 
 #[test]
-fn a_renamed_launcher_is_found_and_its_secrets_stay() {
+fn a_renamed_launcher_is_discovered_and_its_secrets_are_not_exposed() {
     let (cgroup, receiver, agent) = pushing("--thread-labels");
     let folder = tempfile::tempdir().unwrap();
     let launcher = folder.path().join("shop-server");
@@ -53,7 +53,7 @@ fn a_renamed_launcher_is_found_and_its_secrets_stay() {
 }
 
 #[test]
-fn a_pid_that_comes_to_mean_another_jvm_gets_its_name() {
+fn a_reused_pid_gets_the_service_name_of_the_new_jvm() {
     let (cgroup, receiver) = (Cgroup::create(), Receiver::start());
     let jdks = Jdk::long_term();
     let line = |command: Command| format!("{command:?}");
@@ -87,7 +87,7 @@ fn a_pid_that_comes_to_mean_another_jvm_gets_its_name() {
 }
 
 #[test]
-fn a_jvm_that_becomes_another_program_is_let_go() {
+fn a_jvm_that_calls_exec_is_detached_and_its_successor_is_profiled() {
     let (cgroup, receiver, agent) = pushing("");
     let java = Jdk::newest().command(SPLIT);
     let mut command = cgroup.around(&Jdk::long_term()[0].command("Replaced"));
@@ -104,7 +104,7 @@ fn a_jvm_that_becomes_another_program_is_let_go() {
 }
 
 #[test]
-fn pid_narrows_it_further() {
+fn the_pid_option_selects_one_jvm_in_the_cgroup() {
     let (cgroup, receiver) = (Cgroup::create(), Receiver::start());
     let [chosen, _other] =
         ["chosen", "other"].map(|name| cgroup.start(&Jdk::newest(), name, SPLIT));
@@ -115,7 +115,7 @@ fn pid_narrows_it_further() {
 }
 
 #[test]
-fn the_flag_is_set_only_when_asked_for() {
+fn debug_non_safepoints_is_set_only_when_asked_for() {
     for (option, finding) in
         [("", "recorded only at calls"), ("--debug-non-safepoints", "since DebugNonSafepoints")]
     {
@@ -127,7 +127,7 @@ fn the_flag_is_set_only_when_asked_for() {
 }
 
 #[test]
-fn a_cgroup_that_is_not_there_is_pointed_out() {
+fn a_missing_cgroup_gets_a_warning() {
     let (cgroup, _receiver, agent) = pushing("--cgroup /sytsem.slice");
     let log = agent.stop();
     assert!(

@@ -56,7 +56,7 @@ fn each_event_has_its_own_profile_type_and_windows_leave_no_gaps() {
 }
 
 #[test]
-fn locks_have_the_java_sdks_profile_types_and_waits_their_states() {
+fn locks_use_the_java_sdks_profile_types_and_waits_have_a_state_label() {
     let (cgroup, receiver, agent) = pushing("-e all");
     let _workload = cgroup.start(&Jdk::newest(), "locks", "-Xmx64m Locks kinds");
     receiver.wait_for("locks", 18);

@@ -21,7 +21,7 @@ pub fn expect_no_gap(pushes: &[Push]) {
 }
 
 #[test]
-fn windows_wait_while_the_server_is_away_and_go_out_in_order() {
+fn profiles_are_queued_while_the_server_is_down_and_sent_in_order() {
     let (cgroup, receiver, agent) = pushing("");
     let _workload = cgroup.start(&Jdk::newest(), "shop", SPLIT);
     receiver.wait_for("shop", 1);
@@ -42,7 +42,7 @@ fn windows_wait_while_the_server_is_away_and_go_out_in_order() {
 }
 
 #[test]
-fn a_full_queue_drops_the_oldest() {
+fn a_full_queue_drops_the_oldest_profiles() {
     let (cgroup, receiver, agent) = pushing("--queue-limit 1B");
     let _workload = cgroup.start(&Jdk::newest(), "shop", SPLIT);
     receiver.wait_for("shop", 1);
@@ -56,7 +56,7 @@ fn a_full_queue_drops_the_oldest() {
 }
 
 #[test]
-fn a_refusal_is_logged_and_blocks_nothing() {
+fn a_refused_push_is_logged_and_blocks_no_other_service() {
     let (cgroup, receiver, agent) = pushing("");
     receiver.set(Mood::Refuse("bad"));
     let _workloads = ["bad", "good"].map(|name| cgroup.start(&Jdk::newest(), name, SPLIT));
@@ -83,7 +83,7 @@ fn a_jvm_that_is_killed_in_mid_window_is_flushed_on_sigterm() {
 }
 
 #[test]
-fn sigterm_ends_it_even_if_the_server_hangs() {
+fn sigterm_stops_the_agent_even_if_the_server_hangs() {
     let (cgroup, receiver, agent) = pushing("");
     receiver.set(Mood::Hang);
     let _workload = cgroup.start(&Jdk::newest(), "shop", SPLIT);
@@ -92,7 +92,7 @@ fn sigterm_ends_it_even_if_the_server_hangs() {
 }
 
 #[test]
-fn stopped_fake_and_corrupt_jvms_cost_a_healthy_one_nothing() {
+fn stopped_fake_and_corrupt_jvms_do_not_disturb_a_healthy_one() {
     let (cgroup, receiver, agent) = pushing("");
     agent.daemon.signal(Signal::SIGSTOP);
     let stopped = cgroup.start(&Jdk::newest(), "stopped", SPLIT);

@@ -73,7 +73,7 @@ fn a_throttled_service_waits_as_told_and_holds_up_no_other() {
 }
 
 #[test]
-fn at_its_end_it_sends_what_it_may_and_names_the_rest() {
+fn at_shutdown_the_agent_sends_what_it_can_and_logs_the_rest() {
     let (cgroup, receiver, agent) = pushing("--interval 30m");
     receiver.set(Mood::Throttle("loud", 600));
     let workloads = ["loud", "quiet"].map(|name| cgroup.start(&Jdk::newest(), name, SPLIT));

@@ -54,7 +54,7 @@ fn a_deleted_folder_is_made_again_and_the_limit_counts_blocks() {
 }
 
 #[test]
-fn on_a_full_disk_the_oldest_make_room_and_writing_resumes() {
+fn on_a_full_disk_the_oldest_files_are_deleted_and_writing_resumes() {
     let (cgroup, disk) = (Cgroup::create(), Mount::tmpfs("64k"));
     let _workload = cgroup.start(&Jdk::newest(), "shop", SPLIT);
     let (folder, filler) = (disk.path(), disk.path().join("filler"));

@@ -20,7 +20,7 @@ fn rendered(arguments: &str) -> Result<String, String> {
 }
 
 #[test]
-fn the_plain_manifest_is_the_charts() {
+fn the_plain_manifest_equals_the_rendered_chart() {
     let manifest =
         rendered("--kube-version 1.30.0 --set pyroscope.url=http://pyroscope.pyroscope.svc:4040")
             .unwrap();
@@ -253,7 +253,7 @@ fn each_pods_profile_arrives_with_its_labels() {
 }
 
 #[test]
-fn the_unit_has_the_charts_capabilities() {
+fn the_systemd_unit_has_the_same_capabilities_as_the_chart() {
     let unit = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/jprof.service"))
         .unwrap();
     let dropped = unit.split_once("\nCapabilityBoundingSet=~").unwrap().1.replace("\\\n", "");

@@ -11,7 +11,7 @@ use jprof_tests::{
 use super::pushing;
 
 #[test]
-fn opentelemetrys_settings_count_wherever_the_jvm_got_them() {
+fn opentelemetry_service_names_are_read_from_variables_options_and_files() {
     let (cgroup, _receiver, mut agent) = pushing("");
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, "-Dotel.service.name=file").unwrap();
@@ -102,7 +102,7 @@ fn the_real_tracing_agent_gives_the_same_names() {
 }
 
 #[test]
-fn programs_and_services_with_like_names_keep_apart() {
+fn programs_and_services_with_similar_names_are_kept_apart() {
     let (desk, cgroup) = (Desk::with(&[]), Cgroup::create());
     let _workloads = [
         start_jar(&cgroup, &desk.path("a"), "Trickle", None),

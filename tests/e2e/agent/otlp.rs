@@ -12,7 +12,7 @@ use super::spans::{expect_labels, start_traced, wait_for_spans};
 use crate::{bad_input::expect_refusal, spans::true_spans};
 
 #[test]
-fn an_export_has_what_a_push_has_with_the_same_retries_and_its_own_headers() {
+fn an_export_has_the_samples_and_retries_of_a_push_but_its_own_headers() {
     let (cgroup, pushed, exported) = (Cgroup::create(), Receiver::start(), Receiver::start());
     let arguments = format!(
         "--pyroscope-url {} --otlp-url {}/ -e wall --spans --otlp-tenant team",
@@ -53,7 +53,7 @@ fn an_export_has_what_a_push_has_with_the_same_retries_and_its_own_headers() {
 }
 
 #[test]
-fn links_have_the_trace_and_a_refusal_is_not_retried() {
+fn links_have_the_trace_id_and_a_refused_export_is_not_retried() {
     let (cgroup, receiver) = (Cgroup::create(), Receiver::start());
     let workload = start_traced(&cgroup);
     let agent = Agent::start(Agent::command(

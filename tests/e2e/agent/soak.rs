@@ -57,7 +57,7 @@ fn start_many_on(
 
 #[test]
 #[ignore = "long; `cargo xtask soak` runs it"]
-fn a_thousand_jvms_leave_nothing_behind() {
+fn a_thousand_jvms_leak_no_memory_descriptors_or_map_entries() {
     let (cgroup, receiver, agent) = pushing("");
     let _steady = start_many(&cgroup, STEADY, "steady", "Trickle");
     let churn = |count: usize| {

@@ -60,7 +60,7 @@ fn span_ids_are_pushed_when_asked_for_and_values_are_bounded() {
 }
 
 #[test]
-fn otherwise_only_files_have_them() {
+fn span_ids_are_written_to_files_but_not_pushed_by_default() {
     let folder = tempfile::tempdir().unwrap();
     let (cgroup, receiver, agent) =
         pushing(&format!("-e wall --output-dir {}", folder.path().display()));
