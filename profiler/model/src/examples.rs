@@ -11,7 +11,7 @@ use crate::{
     frames::{Function, Kind, Line, Location, Module, STALE_CODE, StackTable, TRUNCATED, Thread},
     loss::{Loss, LossKind},
     request::{Id, Request},
-    samples::{Batch, CpuLimit, Pause, Peer, Quality, Sample, Sampling, Stall, StallCause},
+    samples::{Batch, Counterpart, CpuLimit, Pause, Quality, Sample, Sampling, Stall, StallCause},
     state::State,
 };
 
@@ -23,7 +23,7 @@ pub const PERIOD: u64 = SECOND / 100;
 pub fn empty(events: &[Event]) -> Batch {
     let sampling = |event: &Event| (*event, Sampling::every(Duration::from_nanos(PERIOD)));
     Batch {
-        span: START..START + 2 * SECOND,
+        range: START..START + 2 * SECOND,
         is_timed: true,
         events: events.iter().map(sampling).collect(),
         ..Batch::default()
@@ -58,7 +58,7 @@ pub fn add<'a>(
         .collect();
     let (thread, stack) =
         (index(&mut table.threads, Thread::named(thread)), index(&mut table.stacks, stack));
-    let time = batch.span.start + offset;
+    let time = batch.range.start + offset;
     batch.samples.push(Sample {
         time,
         count: 1,
@@ -136,13 +136,13 @@ pub fn varied() -> Batch {
         sample(Event::WALL, 0, 3, SECOND, 0, SECOND + 5000),
         Sample { state: Some(State::Waiting), ..sample(Event::OFF_CPU, 0, 3, SECOND, 1, SECOND) },
         Sample {
-            peer: Some(Peer { thread: 1, stack: 4, request: Some(1) }),
+            counterpart: Some(Counterpart { thread: 1, stack: 4, request: Some(1) }),
             request: Some(0),
             ..sample(Event::LOCK, 0, 4, SECOND, 1, SECOND)
         },
         sample(Event::LOCK, 0, 4, 3000, 1, 8000),
         Sample {
-            peer: Some(Peer { thread: 0, stack: 4, request: None }),
+            counterpart: Some(Counterpart { thread: 0, stack: 4, request: None }),
             ..sample(Event::LOCK_HOLDER, 1, 4, SECOND, 1, SECOND)
         },
         Sample { object_bytes: 1000, ..sample(Event::ALLOC, 0, 4, 0, 524, 512 << 10) },
@@ -157,14 +157,14 @@ pub fn varied() -> Batch {
         period: SECOND / 10,
     };
     let stall =
-        |cause| Stall { process: Pid(40), span: START + SECOND..START + SECOND + PERIOD, cause };
+        |cause| Stall { process: Pid(40), range: START + SECOND..START + SECOND + PERIOD, cause };
     batch.stalls = [StallCause::Pause(pause), StallCause::Throttle(limit)].map(stall).into();
     batch.programs.insert(Pid(40), "shop.jar".into());
     batch.notes.insert("something is left out".into());
     let outcomes = [(Outcome::Whole, 8), (Outcome::Truncated, 1)].into();
     batch.events.get_mut(&Event::CPU).unwrap().quality = Quality { outcomes, ..Quality::default() };
-    let span = START + SECOND..START + 3 * SECOND / 2;
-    batch.losses.push(Loss { span, event: Some(Event::CPU), samples: 1, kind: LossKind::Samples });
+    let range = START + SECOND..START + 3 * SECOND / 2;
+    batch.losses.push(Loss { range, event: Some(Event::CPU), samples: 1, kind: LossKind::Samples });
     batch.services.insert(Pid(40), "shop; größe 1");
     batch.application = Application::new(Basis::Given, ["Main", "a"]);
     batch

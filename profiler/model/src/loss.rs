@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use crate::{events::Event, samples::Span, text::share};
+use crate::{events::Event, samples::TimeRange, text::share};
 
 /// The marker frame that a sample has in place of a stack that was lost.
 pub const STACK_LOST: &str = "[stack lost]";
@@ -36,8 +36,8 @@ impl LossKind {
 /// Samples that were taken in one stretch of time, and could not be kept whole.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Loss {
-    /// On the same clock as the span of its batch.
-    pub span: Span,
+    /// On the same clock as the range of its batch.
+    pub range: TimeRange,
     /// `None` if the samples can have been of any event that was recorded.
     pub event: Option<Event>,
     /// None of these is counted in [`crate::samples::Quality::outcomes`], whatever the kind.
@@ -51,22 +51,22 @@ impl Loss {
         self.event.is_none_or(|own| own == event)
     }
 
-    /// Keeps the part that lies in `range`, as if the samples had been lost at an even pace. Returns
+    /// Keeps the part that lies in `window`, as if the samples had been lost at an even pace. Returns
     /// whether there is one. The count is rounded up, so that no range that may lack samples hides it.
-    pub fn clip(&mut self, range: &Span) -> bool {
-        let length = self.span.end.saturating_sub(self.span.start);
+    pub fn clip(&mut self, window: &TimeRange) -> bool {
+        let length = self.range.end.saturating_sub(self.range.start);
         if length == 0 {
-            return range.contains(&self.span.start);
+            return window.contains(&self.range.start);
         }
-        self.span = self.span.start.max(range.start)..self.span.end.min(range.end);
-        let inside = self.span.end.saturating_sub(self.span.start);
+        self.range = self.range.start.max(window.start)..self.range.end.min(window.end);
+        let inside = self.range.end.saturating_sub(self.range.start);
         self.samples =
             (u128::from(self.samples) * u128::from(inside)).div_ceil(length.into()) as u64;
         inside != 0
     }
 }
 
-/// The losses of a profile, in bounded memory. Joining them widens their spans, and keeps their
+/// The losses of a profile, in bounded memory. Joining them widens their ranges, and keeps their
 /// counts exact.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Losses(Vec<Loss>);
@@ -103,13 +103,13 @@ impl Losses {
         }
     }
 
-    /// Joins the half of all neighbours that gives the shortest spans.
+    /// Joins the half of all neighbours that gives the shortest ranges.
     fn join_neighbours(&mut self) {
         let joined_length = |first: &Loss, next: &Loss| {
             let is_alike = (first.event, first.kind) == (next.event, next.kind);
-            is_alike.then(|| first.span.end.max(next.span.end).saturating_sub(first.span.start))
+            is_alike.then(|| first.range.end.max(next.range.end).saturating_sub(first.range.start))
         };
-        self.0.sort_by_key(|loss| (loss.event, loss.kind, loss.span.start));
+        self.0.sort_by_key(|loss| (loss.event, loss.kind, loss.range.start));
         let mut lengths =
             Vec::from_iter(self.0.windows(2).filter_map(|pair| joined_length(&pair[0], &pair[1])));
         lengths.sort_unstable();
@@ -117,7 +117,7 @@ impl Losses {
         self.0.dedup_by(|next, first| {
             let is_joined = joined_length(first, next).is_some_and(|length| length <= median);
             if is_joined {
-                first.span.end = first.span.end.max(next.span.end);
+                first.range.end = first.range.end.max(next.range.end);
                 first.samples = first.samples.saturating_add(next.samples);
             }
             is_joined
@@ -148,12 +148,12 @@ mod tests {
         let mut losses = Losses::default();
         for second in 1..=10_000 {
             for (kind, samples) in [(LossKind::Samples, 3), (LossKind::Stacks, 5)] {
-                losses.extend([&Loss { span: second..second + 1, event: None, samples, kind }]);
+                losses.extend([&Loss { range: second..second + 1, event: None, samples, kind }]);
             }
         }
         assert_eq!(losses.count(LossKind::Samples), 30_000);
         assert_eq!(losses.count(LossKind::Stacks), 50_000);
         assert!(losses.len() <= MAX_LOSSES);
-        assert!(losses.iter().all(|loss| loss.span.end - loss.span.start < 500), "{losses:?}");
+        assert!(losses.iter().all(|loss| loss.range.end - loss.range.start < 500), "{losses:?}");
     }
 }

@@ -17,8 +17,8 @@ use crate::{
     state::State,
 };
 
-/// Nanoseconds since 1970. A span that starts at zero has only a length.
-pub type Span = Range<u64>;
+/// Nanoseconds since 1970. A range that starts at zero has only a length.
+pub type TimeRange = Range<u64>;
 
 /// What tells one service's profiles from another's. A recording has none.
 pub type Labels = BTreeMap<String, String>;
@@ -47,7 +47,7 @@ pub struct Sample {
     /// For the events that have states, unless a file does not say.
     pub state: Option<State>,
     /// For a wait for a lock, its last holder. For a holder, the one that waited.
-    pub peer: Option<Peer>,
+    pub counterpart: Option<Counterpart>,
     /// An index in the table. A holder's sample is time that another waited, and has that one's request.
     pub request: Option<u32>,
 }
@@ -66,7 +66,7 @@ impl Sample {
             thread,
             stack,
             state: None,
-            peer: None,
+            counterpart: None,
             request: None,
         }
     }
@@ -76,7 +76,7 @@ impl Sample {
     }
 
     /// How many samples were taken for it. Zero where a total does not say.
-    pub fn draws(&self, is_timed: bool) -> u64 {
+    pub fn samples_taken(&self, is_timed: bool) -> u64 {
         match self.event.unit {
             Unit::Bytes => is_timed.into(),
             Unit::CpuTime | Unit::ThreadTime | Unit::Count => self.count,
@@ -84,7 +84,7 @@ impl Sample {
     }
 
     /// Keeps the part of a wait that lies in `range`. Returns whether there is one.
-    pub fn clip(&mut self, range: &Span) -> bool {
+    pub fn clip(&mut self, range: &TimeRange) -> bool {
         if self.duration == 0 {
             return range.contains(&self.time);
         }
@@ -101,7 +101,7 @@ impl Sample {
 
 /// Indices in the batch's table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Peer {
+pub struct Counterpart {
     pub thread: u32,
     pub stack: u32,
     /// Always that of the lock's holder.
@@ -112,7 +112,7 @@ pub struct Peer {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stall {
     pub process: Pid,
-    pub span: Span,
+    pub range: TimeRange,
     pub cause: StallCause,
 }
 
@@ -149,8 +149,8 @@ pub struct CpuLimit {
 /// The samples of a stretch of time, with all that they refer to.
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
-    pub span: Span,
-    /// If not, each sample is a total for the whole span.
+    pub range: TimeRange,
+    /// If not, each sample is a total for the whole range.
     pub is_timed: bool,
     /// All that were recorded, with or without samples.
     pub events: BTreeMap<Event, Sampling>,

@@ -63,7 +63,7 @@ impl Stream {
 
     fn try_append(&mut self, batch: &Batch) -> io::Result<()> {
         let position =
-            self.position.unwrap_or(Position { number: 0, first_start: batch.span.start });
+            self.position.unwrap_or(Position { number: 0, first_start: batch.range.start });
         let (bytes, length) = ((self.encode)(batch, position)?, self.length);
         match &self.file {
             None => {
@@ -113,7 +113,7 @@ impl Sink for Stream {
     fn add(&mut self, batch: &Batch) {
         if let Err(error) = self.try_append(batch) {
             let (_, lost) = self.failure.get_or_insert((error, 0));
-            *lost = lost.saturating_add(batch.span.end.saturating_sub(batch.span.start));
+            *lost = lost.saturating_add(batch.range.end.saturating_sub(batch.range.start));
         }
     }
 }

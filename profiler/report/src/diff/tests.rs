@@ -16,7 +16,7 @@ use crate::{examples::profiles, profile::Profile};
 /// Each stack comes with the cores that it takes, in percent.
 fn profile(seconds: u64, hertz: u64, stacks: &[(&str, u64)]) -> Profile {
     let mut batch = empty(&[Event::CPU]);
-    batch.span = START..START + seconds * SECOND;
+    batch.range = START..START + seconds * SECOND;
     batch.events.get_mut(&Event::CPU).unwrap().period = Duration::from_nanos(SECOND / hertz);
     for (frames, percent) in stacks {
         for _ in 0..seconds * hertz * percent / 100 {
@@ -97,7 +97,7 @@ const MILLI: u64 = SECOND / 1000;
 
 /// Each wait has its thread, its frames, its state and its length.
 fn waits(event: Event, seconds: u64, waits: &[(&str, &str, State, u64)]) -> Batch {
-    let mut batch = Batch { span: START..START + seconds * SECOND, ..empty(&[event]) };
+    let mut batch = Batch { range: START..START + seconds * SECOND, ..empty(&[event]) };
     for (thread, frames, state, nanos) in waits {
         let wait = add(&mut batch, event, thread, frames, 0);
         (wait.duration, wait.weight) = (*nanos, *nanos);
@@ -202,9 +202,9 @@ fn what_was_lost_is_told_and_is_no_change() {
         let mut batch = waits(Event::WALL, 2, &kept);
         batch.events.get_mut(&Event::WALL).unwrap().quality.outcomes =
             [(Outcome::Whole, 40)].into();
-        let span = batch.span.clone();
+        let range = batch.range.clone();
         Batch {
-            losses: vec![Loss { span, event: Some(Event::WALL), samples: 1960, kind }],
+            losses: vec![Loss { range, event: Some(Event::WALL), samples: 1960, kind }],
             ..batch
         }
     };
@@ -222,7 +222,7 @@ fn what_was_lost_is_told_and_is_no_change() {
 #[test]
 fn a_change_that_is_larger_than_what_was_lost_still_shows() {
     let mut after = profile(10, 100, &[("a.M.run", 30)]);
-    after.losses.extend([&Loss { span: 0..0, event: None, samples: 20, kind: LossKind::Samples }]);
+    after.losses.extend([&Loss { range: 0..0, event: None, samples: 20, kind: LossKind::Samples }]);
     let text = table(&Comparison::new(profile(10, 100, &[("a.M.run", 90)]), after));
     assert!(text.contains("Change: -0.600 cores") && text.contains("were lost"), "{text}");
 }

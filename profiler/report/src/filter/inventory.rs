@@ -40,7 +40,7 @@ impl Sink for Inventory {
     fn add(&mut self, batch: &Batch) {
         self.has_samples |= !batch.samples.is_empty();
         self.has_requests |= !batch.table.requests.is_empty();
-        self.coverage.add(batch.span.clone());
+        self.coverage.add(batch.range.clone());
         let table = &batch.table;
         self.has_unnamed_threads |= table.threads.contains(&Thread::named(""));
         let (mut threads, mut stacks) = (vec![0; table.threads.len()], vec![0; table.stacks.len()]);
@@ -71,7 +71,7 @@ impl Inventory {
 
     pub fn time(&self) -> String {
         let start = self.coverage.start().unwrap_or(0);
-        let end = self.coverage.spans().next_back().map_or(start, |last| last.end);
+        let end = self.coverage.ranges().next_back().map_or(start, |last| last.end);
         let [first, last] = [start, end].map(local);
         format!(
             "the samples are from 0s to {:.1}s, or {first} to {last}",

@@ -18,7 +18,7 @@ use jprof_model::{
     events::{self, Event},
     loss::LossKind,
     request::NO_REQUESTS,
-    samples::{Batch, Sink, Span},
+    samples::{Batch, Sink, TimeRange},
     state::State,
 };
 
@@ -78,7 +78,7 @@ pub struct BadPattern(String);
 #[derive(Default)]
 struct Matches {
     /// Whether the range overlaps the recording, even with no sample there.
-    span: bool,
+    has_time: bool,
     range: bool,
     threads: bool,
     include: bool,
@@ -95,7 +95,7 @@ pub struct Filter {
     criteria: Criteria,
     /// From the start of the earliest file to that of the latest. Offsets count from the first.
     /// Unless it is set, the first batch gives both.
-    pub starts: Option<Span>,
+    pub starts: Option<TimeRange>,
     matches: Matches,
     inventory: Inventory,
     inference: Inference,
@@ -114,7 +114,7 @@ impl Filter {
         self.criteria.drops_samples()
     }
 
-    fn range(&self) -> Option<Span> {
+    fn range(&self) -> Option<TimeRange> {
         let starts = self.starts.as_ref().filter(|_| self.criteria.has_range())?;
         Some(time::range(self.criteria.from, self.criteria.to, starts, &TimeZone::system()))
     }
@@ -122,7 +122,7 @@ impl Filter {
     /// Returns whether any of the batch is left, if only a time with no samples. What is left has
     /// its application, which is worked out before any stack is dropped.
     pub fn apply(&mut self, batch: &mut Batch) -> bool {
-        self.starts.get_or_insert(batch.span.start..batch.span.start);
+        self.starts.get_or_insert(batch.range.start..batch.range.start);
         if !self.criteria.services.is_empty() {
             service::services(batch).values().for_each(|name| self.inventory.services.add(name, 1));
             if !service::keep_services(batch, &self.criteria.services) {
@@ -177,8 +177,8 @@ impl Filter {
             in_range && in_thread && in_state && in_request && is_included && !is_excluded
         });
         matches.all |= !batch.samples.is_empty();
-        let has_time = !criteria.has_range() || !batch.span.is_empty();
-        matches.span |= has_time;
+        let has_time = !criteria.has_range() || !batch.range.is_empty();
+        matches.has_time |= has_time;
         !batch.events.is_empty()
             && (has_time || !batch.samples.is_empty() || !batch.losses.is_empty())
     }
@@ -207,10 +207,10 @@ impl Filter {
         if lacks_events {
             return self.missing_events();
         }
-        if matches.all || (!inventory.has_samples && matches.span) || !self.drops_samples() {
+        if matches.all || (!inventory.has_samples && matches.has_time) || !self.drops_samples() {
             return None;
         }
-        Some(if let Some(Span { start, end }) = self.range().filter(|_| !matches.range) {
+        Some(if let Some(TimeRange { start, end }) = self.range().filter(|_| !matches.range) {
             let asked = [
                 criteria.from.map(|_| format!(" from {}", time::local(start))),
                 criteria.to.map(|_| format!(" before {}", time::local(end))),

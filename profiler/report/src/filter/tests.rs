@@ -33,7 +33,7 @@ fn range(from: &str, to: &str) -> Criteria {
 #[test]
 fn a_range_keeps_its_start_and_not_its_end_and_its_part_of_a_wait() {
     let (batch, _) = filtered(range("0.5", "1"));
-    assert_eq!(batch.span, START + SECOND / 2..START + SECOND);
+    assert_eq!(batch.range, START + SECOND / 2..START + SECOND);
     let kept = batch.samples.iter().map(|it| (it.stack, it.time - START, it.duration, it.count));
     assert_eq!(Vec::from_iter(kept), [(1, SECOND / 2, 0, 1), (3, SECOND / 2, SECOND / 2, 0)]);
     assert_eq!(batch.samples[1].weight, SECOND);
@@ -47,8 +47,8 @@ fn a_range_keeps_only_its_part_of_what_was_lost() {
             add(&mut batch, Event::CPU, "main", "a.B.run", offset);
         }
         batch.events.get_mut(&Event::CPU).unwrap().quality.outcomes = [(Outcome::Whole, 4)].into();
-        let span = START + SECOND..START + 2 * SECOND;
-        batch.losses.push(Loss { span, event: None, samples: 18, kind: LossKind::Samples });
+        let lost = START + SECOND..START + 2 * SECOND;
+        batch.losses.push(Loss { range: lost, event: None, samples: 18, kind: LossKind::Samples });
         let mut filter = Filter::new(range(from, to));
         filter.apply(&mut batch);
         let profile = profiles(&[batch]).remove(0);

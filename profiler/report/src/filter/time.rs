@@ -3,7 +3,7 @@
 use std::{str::FromStr, time::Duration};
 
 use jiff::{Timestamp, civil, tz::TimeZone};
-use jprof_model::samples::Span;
+use jprof_model::samples::TimeRange;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Moment {
@@ -65,7 +65,12 @@ fn timestamp(nanos: u64) -> Timestamp {
 }
 
 /// `starts` runs from the start of the earliest file to that of the latest.
-pub fn range(from: Option<Moment>, to: Option<Moment>, starts: &Span, zone: &TimeZone) -> Span {
+pub fn range(
+    from: Option<Moment>,
+    to: Option<Moment>,
+    starts: &TimeRange,
+    zone: &TimeZone,
+) -> TimeRange {
     // The latest day on which there are files for it, or else the nearest.
     let nearest = |clock| {
         let [earlier, later] = around(clock, starts.end, zone);
@@ -98,8 +103,8 @@ mod tests {
         let origin = "2026-03-01T21:50:00Z".parse::<Timestamp>().unwrap().as_nanosecond() as u64;
         let zone = TimeZone::fixed(jiff::tz::offset(2));
         let seconds = |from: &str, to: &str| {
-            let span = range(from.parse().ok(), to.parse().ok(), &(origin..origin), &zone);
-            [span.start, span.end].map(|it| (i128::from(it) - i128::from(origin)) as f64 / 1e9)
+            let found = range(from.parse().ok(), to.parse().ok(), &(origin..origin), &zone);
+            [found.start, found.end].map(|it| (i128::from(it) - i128::from(origin)) as f64 / 1e9)
         };
         assert_eq!(seconds("2.5s", " 1M 3S\n"), [2.5, 63.0]);
         assert_eq!(seconds("0", "1500ms"), [0.0, 1.5]);

@@ -259,7 +259,7 @@ mod tests {
     #[test]
     fn lost_samples_reach_both_kinds_of_server_as_a_stack() {
         let mut profile = Profile::empty(Event::CPU, Duration::from_millis(10));
-        let loss = |samples, kind| Loss { span: 1..2, event: Some(Event::CPU), samples, kind };
+        let loss = |samples, kind| Loss { range: 1..2, event: Some(Event::CPU), samples, kind };
         // Samples that have lost only their stacks are in the profile already.
         profile.losses.extend(&[loss(7, LossKind::Samples), loss(5, LossKind::Stacks)]);
         let request = |encode| push_requests(&profile, &Labels::new(), true, 0, encode).remove(0);
@@ -277,7 +277,7 @@ mod tests {
     fn profiles_that_share_a_series_and_an_interval_get_different_times() {
         let mut profile = Profile::empty(Event::CPU, Duration::from_millis(10));
         profile.losses.extend(&[Loss {
-            span: 1..2,
+            range: 1..2,
             event: None,
             samples: 1,
             kind: LossKind::Samples,

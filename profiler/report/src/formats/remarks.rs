@@ -40,13 +40,13 @@ pub fn lines<'a>(profiles: impl IntoIterator<Item = &'a Profile>) -> Vec<String>
     for (number, profile) in profiles.into_iter().enumerate() {
         // Each profile has the losses whose event is unknown.
         for loss in profile.losses.iter().filter(|loss| loss.event.is_some() || number == 0) {
-            let Loss { span, event, samples, kind } = loss;
+            let Loss { range, event, samples, kind } = loss;
             let event = event.map(|it| format!(" event={}", it.name)).unwrap_or_default();
             lines.push(format!(
                 "{PREFIX}lost={} count={samples}{event} start_ns={} duration_ns={}",
                 kind.name(),
-                span.start,
-                span.end.saturating_sub(span.start)
+                range.start,
+                range.end.saturating_sub(range.start)
             ));
         }
         // A loss says little without the number that were kept, which filters have since changed.
@@ -110,7 +110,7 @@ impl Remarks {
                     None => None,
                 };
                 self.losses.extend([&Loss {
-                    span: start..start.saturating_add(number("duration_ns")?),
+                    range: start..start.saturating_add(number("duration_ns")?),
                     event,
                     samples: number("count")?,
                     kind: LossKind::named(&value)?,

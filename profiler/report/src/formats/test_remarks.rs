@@ -24,8 +24,8 @@ fn through(format: &str, batch: Batch) -> Vec<Profile> {
 fn every_format_gives_back_losses_services_and_the_application() {
     for format in registry::ALL {
         let mut batch = if format.holds_several_events { varied() } else { only(Event::CPU) };
-        let span = START + 5..START + SECOND;
-        batch.losses.push(Loss { span, event: None, samples: 70, kind: LossKind::Stacks });
+        let range = START + 5..START + SECOND;
+        batch.losses.push(Loss { range, event: None, samples: 70, kind: LossKind::Stacks });
         let (expected, found) = (profiles(&[batch.clone()]), through(format.name, batch));
         assert_eq!(expected.len(), found.len());
         for (expected, found) in expected.iter().zip(&found) {

@@ -95,12 +95,16 @@ fn spelled_out(batch: &Batch) -> Vec<String> {
             .iter()
             .map(|it| &batch.table.locations[*it as usize]);
         let table = &batch.table;
-        let peer = it
-            .peer
+        let counterpart = it
+            .counterpart
             .map(|it| (&table.threads[it.thread as usize], Vec::from_iter(table.lines(it.stack))));
-        let requests = [it.request, it.peer.and_then(|it| it.request)].map(|it| table.request(it));
-        let numbers =
-            (Sample { thread: 0, stack: 0, peer: None, request: None, ..*it }, peer, requests);
+        let requests =
+            [it.request, it.counterpart.and_then(|it| it.request)].map(|it| table.request(it));
+        let numbers = (
+            Sample { thread: 0, stack: 0, counterpart: None, request: None, ..*it },
+            counterpart,
+            requests,
+        );
         format!(
             "{numbers:?} {:?} {:?}",
             batch.table.threads[it.thread as usize],
@@ -125,13 +129,13 @@ fn one_event_of_a_jfr_file_is_read_without_the_samples_of_the_others() {
 #[test]
 fn jfr_gives_back_every_sample_and_frame_as_it_was() {
     let mut throttled = varied();
-    throttled.span = START + 2 * SECOND..START + 3 * SECOND;
+    throttled.range = START + 2 * SECOND..START + 3 * SECOND;
     throttled.samples[0].weight += 1;
     let batches = [varied(), throttled];
     let back = read(&written("jfr", &batches));
     assert_eq!(back.len(), 2);
     for (batch, back) in batches.iter().zip(back) {
-        assert_eq!((&back.span, &back.events, back.is_timed), (&batch.span, &batch.events, true));
+        assert_eq!((&back.range, &back.events, back.is_timed), (&batch.range, &batch.events, true));
         assert_eq!(spelled_out(&back), spelled_out(batch));
         assert_eq!((&back.stalls, &back.notes), (&batch.stalls, &batch.notes));
         assert_eq!(back.programs, batch.programs);
@@ -328,7 +332,7 @@ fn input_past_a_limit_is_refused() {
 
 #[test]
 fn a_difference_is_scaled_to_the_length_after_and_is_no_input() {
-    let before = Batch { span: START..START + 4 * SECOND, ..only(Event::CPU) };
+    let before = Batch { range: START..START + 4 * SECOND, ..only(Event::CPU) };
     let comparisons =
         [Comparison::new(profiles(&[before]).remove(0), profiles(&[only(Event::CPU)]).remove(0))];
     let [pprof, html, collapsed] = ["pprof", "html", "collapsed"].map(|name| {

@@ -33,7 +33,7 @@ pub struct Fingerprint {
 impl Fingerprint {
     /// One for each event that the batch lists.
     pub fn of_events(batch: &Batch) -> BTreeMap<Event, Self> {
-        let empty = Self { start: batch.span.start, ..Self::default() };
+        let empty = Self { start: batch.range.start, ..Self::default() };
         let mut all = BTreeMap::from_iter(batch.events.keys().map(|event| (*event, empty.clone())));
         let hashes = stack_hashes(&batch.table);
         for sample in &batch.samples {

@@ -22,7 +22,7 @@ use foldhash::{HashMap, HashSet};
 use jprof_model::{
     Pid,
     events::Event,
-    samples::{Batch, Span},
+    samples::{Batch, TimeRange},
 };
 
 use self::{
@@ -112,7 +112,7 @@ impl Input {
     }
 
     /// The earliest and the latest start of the files that tell it in their first bytes.
-    pub fn starts(&self) -> Option<Span> {
+    pub fn starts(&self) -> Option<TimeRange> {
         // A pipe can be read only once.
         let files = self.sources.iter().filter(|source| source.path.is_file());
         let start = |head: &[u8]| registry::by_content(head)?.start?(head);
@@ -220,10 +220,10 @@ impl Overlaps {
         let sampled = HashSet::from_iter(sampled.filter(|key| last.replace(*key) != Some(*key)));
         for key in sampled.into_iter().filter(|(_, process)| process.0 != 0) {
             let coverage = self.seen.entry(key).or_default();
-            if coverage.overlaps(&batch.span) {
+            if coverage.overlaps(&batch.range) {
                 self.first.get_or_insert_with(|| path.into());
             }
-            coverage.add(batch.span.clone());
+            coverage.add(batch.range.clone());
         }
     }
 }

@@ -60,7 +60,7 @@ impl<'a> Repeats<'a> {
         }
         let mut repeated = BTreeSet::new();
         for (event, fingerprint) in fingerprints.iter().filter(|(_, it)| !it.is_empty()) {
-            let hash = FixedState::default().hash_one((event, &batch.span, fingerprint));
+            let hash = FixedState::default().hash_one((event, &batch.range, fingerprint));
             let original = *self.chunks.entry(hash).or_insert(origin.path);
             if original != origin.path {
                 repeated.insert(*event);

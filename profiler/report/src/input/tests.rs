@@ -54,7 +54,7 @@ fn read_folder(files: &[(&str, Vec<u8>)]) -> (Vec<Batch>, String) {
 }
 
 fn later(mut batch: Batch, nanos: u64) -> Batch {
-    batch.span = batch.span.start + nanos..batch.span.end + nanos;
+    batch.range = batch.range.start + nanos..batch.range.end + nanos;
     batch.samples.iter_mut().for_each(|sample| sample.time += nanos);
     batch
 }

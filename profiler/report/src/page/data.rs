@@ -1,6 +1,6 @@
 //! What a page holds, as `assets/data.js` reads it. Times are nanoseconds from [`Data::origin`].
 
-use jprof_model::{events::Unit, loss::Loss, samples::Span, state::State};
+use jprof_model::{events::Unit, loss::Loss, samples::TimeRange, state::State};
 use serde::{Deserialize, Serialize};
 
 use crate::{diff::Uncertainty, profile::Profile, summary::Scale};
@@ -87,7 +87,7 @@ pub struct EventData {
 impl EventData {
     pub fn without_rows(profile: &Profile, origin: u64) -> Self {
         let (event, rate) = (profile.event, Scale::over(profile.event.unit, 1.0));
-        let offsets = |Span { start, end }| (offset(start, origin), offset(end, origin));
+        let offsets = |TimeRange { start, end }| (offset(start, origin), offset(end, origin));
         Self {
             name: event.name.into(),
             help: event.help.into(),
@@ -102,7 +102,7 @@ impl EventData {
             period: profile.period.as_nanos() as u64,
             has_mixed_periods: profile.has_mixed_periods,
             length: profile.coverage.duration().as_nanos() as u64,
-            covered: profile.coverage.spans().map(offsets).collect(),
+            covered: profile.coverage.ranges().map(offsets).collect(),
             ..Self::default()
         }
     }
@@ -118,8 +118,8 @@ pub struct LossData {
 }
 
 impl LossData {
-    pub fn new(Loss { span, samples, kind, .. }: &Loss, origin: u64) -> Self {
-        let [start, end] = [span.start, span.end].map(|time| offset(time, origin));
+    pub fn new(Loss { range, samples, kind, .. }: &Loss, origin: u64) -> Self {
+        let [start, end] = [range.start, range.end].map(|time| offset(time, origin));
         Self { start, end, samples: *samples, kind: kind.name().into() }
     }
 }

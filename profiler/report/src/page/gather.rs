@@ -74,7 +74,7 @@ impl Sink for Page {
             };
             part.losses.extend(batch.losses.iter().filter(|loss| loss.concerns(*event)));
             part.notes.extend(&batch.notes);
-            part.coverage.add(batch.span.clone());
+            part.coverage.add(batch.range.clone());
             let first = || Gathered { overview: new(), rows: Rows::default(), abridged: 0 };
             self.events.entry(*event).or_insert_with(first).overview.add_overview(&part);
         }
@@ -149,7 +149,8 @@ impl Page {
             };
             let (thread, node) = locate(&mut self.tables, sample.thread, sample.stack);
             overview.total += Sum { count: sample.count, weight: sample.weight, variance: 0.0 };
-            overview.samples = overview.samples.saturating_add(sample.draws(batch.is_timed));
+            overview.samples =
+                overview.samples.saturating_add(sample.samples_taken(batch.is_timed));
             *abridged = abridged.saturating_add(if node.is_abridged { sample.weight } else { 0 });
             let label = table.request(sample.request).map(|request| {
                 let new = || self.tables.label(&request.name, &request.context);
@@ -163,13 +164,16 @@ impl Page {
                 request: number(sample.request),
                 ..Key::default()
             };
-            if let Some(peer) = sample.peer.filter(|_| sample.event == Event::LOCK_HOLDER) {
-                let (thread, node) = locate(&mut self.tables, peer.thread, peer.stack);
+            if let Some(counterpart) =
+                sample.counterpart.filter(|_| sample.event == Event::LOCK_HOLDER)
+            {
+                let (thread, node) =
+                    locate(&mut self.tables, counterpart.thread, counterpart.stack);
                 (key.waiter_thread, key.waiter_stack) = (thread, node.number);
-                key.holder_request = number(peer.request);
+                key.holder_request = number(counterpart.request);
             }
-            let span = sample.time..sample.time.saturating_add(sample.duration);
-            rows.add(key, span, sample.count, sample.weight);
+            let range = sample.time..sample.time.saturating_add(sample.duration);
+            rows.add(key, range, sample.count, sample.weight);
         }
     }
 
@@ -183,8 +187,8 @@ impl Page {
                 ..Key::default()
             };
             let count = if let StallCause::Pause(pause) = &stall.cause { pause.count } else { 1 };
-            let weight = stall.span.end - stall.span.start;
-            self.stalls.add(key, stall.span.clone(), count, weight);
+            let weight = stall.range.end - stall.range.start;
+            self.stalls.add(key, stall.range.clone(), count, weight);
         }
     }
 
@@ -231,7 +235,7 @@ impl Page {
     }
 
     pub(super) fn finish(mut self, provenance: &Provenance) -> Data {
-        let recorded = Vec::from_iter(self.coverage().spans());
+        let recorded = Vec::from_iter(self.coverage().ranges());
         let origin = if self.is_timed {
             provenance.origin
         } else {
@@ -309,8 +313,8 @@ fn request_data(outline: Outline, origin: u64) -> RequestData {
     RequestData {
         trace: outline.request.trace.text(),
         label: spelled_label(&outline.request.name, &outline.request.context),
-        start: offset(outline.span.start, origin),
-        end: offset(outline.span.end, origin),
+        start: offset(outline.range.start, origin),
+        end: offset(outline.range.end, origin),
         states: outline
             .states
             .into_iter()

@@ -125,7 +125,7 @@ fn batch(data: &Data, stored: &EventData, parents: &[u32]) -> Result<Batch, Read
     }
     let start = stored.covered.first().map_or(0, |it| data.origin.saturating_add_signed(it.0));
     let mut batch = Batch {
-        span: start..start.saturating_add(stored.length),
+        range: start..start.saturating_add(stored.length),
         events: [(event, Sampling::every(Duration::from_nanos(period)))].into(),
         table: stacks.table.finish(),
         samples,
@@ -137,7 +137,8 @@ fn batch(data: &Data, stored: &EventData, parents: &[u32]) -> Result<Batch, Read
         lines.iter().for_each(|line| remarks.read(line));
         remarks.apply(&mut batch);
     } else {
-        let kept = batch.samples.iter().map(|it| it.draws(true)).fold(0, u64::saturating_add);
+        let kept =
+            batch.samples.iter().map(|it| it.samples_taken(true)).fold(0, u64::saturating_add);
         read_early::add_losses(&mut batch, &stored.quality, kept);
     }
     Ok(batch)

@@ -8,7 +8,7 @@ use jprof_model::{
     events::Event,
     frames::Thread,
     loss::{Loss, LossKind},
-    samples::{Batch, Sampling, Span},
+    samples::{Batch, Sampling, TimeRange},
 };
 use serde::{Deserialize, de::IgnoredAny};
 
@@ -56,7 +56,7 @@ pub fn read(page: &str, reading: &mut Reading<'_>) -> Result<(), ReadError> {
 }
 
 /// From "873 samples in 5.0 s at 99 Hz, 8.82 s of CPU time, from 2026-03-01T14:03:20Z".
-fn span_and_period(heading: &str) -> (Span, Duration) {
+fn range_and_period(heading: &str) -> (TimeRange, Duration) {
     let after = |word: &str| heading.split(' ').skip_while(|it| *it != word).nth(1);
     let seconds = after("in").and_then(|it| it.parse::<f64>().ok());
     let start = after("from")
@@ -74,7 +74,7 @@ fn span_and_period(heading: &str) -> (Span, Duration) {
 }
 
 fn batch(data: &Data, event: Event) -> Result<Batch, ReadError> {
-    let (span, period) = span_and_period(&data.heading);
+    let (range, period) = range_and_period(&data.heading);
     let mut stacks = StackReader::new(&data.names, &data.files, &data.frames)?;
     let threads = data.threads.iter().map(|name| stacks.table.thread(Thread::named(name)));
     let threads = threads.collect::<Result<Vec<_>, _>>()?;
@@ -90,7 +90,7 @@ fn batch(data: &Data, event: Event) -> Result<Batch, ReadError> {
         samples.push(sample_of_amount(event, period, thread, stacks.table.stack(&stack)?, amount));
     }
     let mut batch = Batch {
-        span,
+        range,
         events: [(event, Sampling::every(period))].into(),
         table: stacks.table.finish(),
         samples,
@@ -122,7 +122,7 @@ pub fn add_losses(batch: &mut Batch, sentence: &str, kept: u64) {
             sampling.quality.outcomes.extend((count != 0).then_some((outcome, count)));
         }
         batch.losses.push(Loss {
-            span: batch.span.clone(),
+            range: batch.range.clone(),
             event: Some(*event),
             samples: ((taken * lost).round() as u64).max(1),
             kind: LossKind::Samples,

@@ -2,7 +2,7 @@
 //! steps of time, and those that are then alike are merged. So every total stays exact.
 
 use foldhash::HashMap;
-use jprof_model::samples::Span;
+use jprof_model::samples::TimeRange;
 
 use super::data::{Columns, offset};
 
@@ -31,7 +31,7 @@ pub struct Key {
 
 pub struct Row {
     pub key: Key,
-    span: Span,
+    range: TimeRange,
     count: u64,
     weight: u64,
     is_in_steps: bool,
@@ -39,16 +39,16 @@ pub struct Row {
 
 impl Row {
     fn duration(&self) -> u64 {
-        self.span.end - self.span.start
+        self.range.end - self.range.start
     }
 
     fn move_to_steps(&mut self, step: u64) {
-        let Span { start, end } = self.span;
+        let TimeRange { start, end } = self.range;
         let [first, after] = match self.duration() <= step {
             true => [0, 1].map(|more| start.midpoint(end) / step + more),
             false => [start, end].map(|it| it.saturating_add(step / 2) / step),
         };
-        (self.span, self.is_in_steps) = (first * step..after.saturating_mul(step), true);
+        (self.range, self.is_in_steps) = (first * step..after.saturating_mul(step), true);
     }
 }
 
@@ -62,8 +62,8 @@ pub struct Rows {
 }
 
 impl Rows {
-    pub fn add(&mut self, key: Key, span: Span, count: u64, weight: u64) {
-        self.all.push(Row { key, span, count, weight, is_in_steps: false });
+    pub fn add(&mut self, key: Key, range: TimeRange, count: u64, weight: u64) {
+        self.all.push(Row { key, range, count, weight, is_in_steps: false });
     }
 
     /// Leaves about `room` rows, and those of short requests. `length` is that of the recording so far.
@@ -100,16 +100,16 @@ impl Rows {
 
     /// Leaves one row for each key.
     pub fn forget_time(&mut self) {
-        self.all.iter_mut().for_each(|row| (row.span, row.is_in_steps) = (0..0, true));
+        self.all.iter_mut().for_each(|row| (row.range, row.is_in_steps) = (0..0, true));
         self.merge();
         self.resolution = 0;
     }
 
     fn merge(&mut self) {
         // This sort is quick for rows that are mostly in order, as they are after the first time.
-        self.all.sort_by_key(|row| (!row.is_in_steps, row.key, row.span.start, row.span.end));
+        self.all.sort_by_key(|row| (!row.is_in_steps, row.key, row.range.start, row.range.end));
         self.all.dedup_by(|next, last| {
-            let is_alike = next.is_in_steps && next.key == last.key && next.span == last.span;
+            let is_alike = next.is_in_steps && next.key == last.key && next.range == last.range;
             if is_alike {
                 last.count = last.count.saturating_add(next.count);
                 last.weight = last.weight.saturating_add(next.weight);
@@ -119,23 +119,23 @@ impl Rows {
     }
 
     /// `recorded` has the times that were, in order. A step can reach beyond them.
-    pub fn columns(mut self, origin: u64, recorded: &[Span]) -> Columns {
-        for Row { span, .. } in self.all.iter_mut().filter(|row| row.is_in_steps) {
-            let from = recorded.partition_point(|it| it.end <= span.start);
+    pub fn columns(mut self, origin: u64, recorded: &[TimeRange]) -> Columns {
+        for Row { range, .. } in self.all.iter_mut().filter(|row| row.is_in_steps) {
+            let from = recorded.partition_point(|it| it.end <= range.start);
             let touched =
-                &recorded[from..recorded.partition_point(|it| it.start < span.end).max(from)];
+                &recorded[from..recorded.partition_point(|it| it.start < range.end).max(from)];
             if let Some((first, last)) = touched.first().zip(touched.last()) {
-                *span = span.start.max(first.start)..span.end.min(last.end);
+                *range = range.start.max(first.start)..range.end.min(last.end);
             }
         }
-        self.all.sort_unstable_by_key(|row| (row.span.start, row.span.end, row.key));
+        self.all.sort_unstable_by_key(|row| (row.range.start, row.range.end, row.key));
         let (rows, mut last_start) = (&self.all, origin);
         Columns {
             length: rows.len(),
             resolution: self.resolution,
             exact_above: self.exact_above,
             gaps: column(rows, |it| {
-                offset(it.span.start, std::mem::replace(&mut last_start, it.span.start))
+                offset(it.range.start, std::mem::replace(&mut last_start, it.range.start))
             }),
             durations: column(rows, Row::duration),
             surpluses: column(rows, |it| it.weight.wrapping_sub(it.duration()) as i64),

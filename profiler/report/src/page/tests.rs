@@ -54,7 +54,7 @@ fn busy() -> Vec<Batch> {
     let batch = |number: u64| {
         let start = START + 2 * number * SECOND;
         let mut batch =
-            Batch { span: start..start + 2 * SECOND, ..empty(&[Event::WALL, Event::LOCK]) };
+            Batch { range: start..start + 2 * SECOND, ..empty(&[Event::WALL, Event::LOCK]) };
         let mut wait = |event, thread: &str, frames, offset, duration, trace: u64| {
             let trace = Id(u128::from(trace).to_be_bytes());
             batch.table.requests.push(Request {

@@ -2,19 +2,19 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use jprof_model::samples::Span;
+use jprof_model::samples::TimeRange;
 
 #[derive(Clone, Debug, Default)]
 pub struct Coverage {
-    /// The end of each span, by its start. None touches another.
-    spans: BTreeMap<u64, u64>,
+    /// The end of each range, by its start. None touches another.
+    ranges: BTreeMap<u64, u64>,
     /// Nanoseconds of which it is not known when they were.
     undated: u64,
     has_unknown_length: bool,
 }
 
 impl Coverage {
-    pub fn add(&mut self, Span { mut start, mut end }: Span) {
+    pub fn add(&mut self, TimeRange { mut start, mut end }: TimeRange) {
         if start == 0 {
             self.undated = self.undated.saturating_add(end);
             self.has_unknown_length |= end == 0;
@@ -22,12 +22,12 @@ impl Coverage {
         }
         end = end.max(start);
         while let Some((&from, &to)) =
-            self.spans.range(..=end).next_back().filter(|it| *it.1 >= start)
+            self.ranges.range(..=end).next_back().filter(|it| *it.1 >= start)
         {
-            self.spans.remove(&from);
+            self.ranges.remove(&from);
             (start, end) = (start.min(from), end.max(to));
         }
-        self.spans.insert(start, end);
+        self.ranges.insert(start, end);
     }
 
     pub fn append(&mut self, other: &Self) {
@@ -38,30 +38,32 @@ impl Coverage {
 
     /// For a profile of the same time, such as that of another event.
     pub fn include(&mut self, other: &Self) {
-        other.spans().for_each(|span| self.add(span));
+        other.ranges().for_each(|range| self.add(range));
         self.undated = self.undated.max(other.undated);
         self.has_unknown_length |= other.has_unknown_length;
     }
 
-    /// Whether the middle of `span` is covered.
-    pub fn overlaps(&self, span: &Span) -> bool {
-        let middle = span.start.midpoint(span.end);
-        span.start != 0
-            && self.spans.range(..=middle).next_back().is_some_and(|(_, end)| middle < *end)
+    /// Whether the middle of `range` is covered.
+    pub fn overlaps(&self, range: &TimeRange) -> bool {
+        let middle = range.start.midpoint(range.end);
+        range.start != 0
+            && self.ranges.range(..=middle).next_back().is_some_and(|(_, end)| middle < *end)
     }
 
-    pub fn spans(&self) -> impl DoubleEndedIterator<Item = Span> {
-        self.spans.iter().map(|(start, end)| *start..*end)
+    pub fn ranges(&self) -> impl DoubleEndedIterator<Item = TimeRange> {
+        self.ranges.iter().map(|(start, end)| *start..*end)
     }
 
     pub fn start(&self) -> Option<u64> {
-        self.spans().next().map(|first| first.start)
+        self.ranges().next().map(|first| first.start)
     }
 
     /// Zero if unknown.
     pub fn duration(&self) -> Duration {
-        let nanos =
-            self.spans().map(|span| span.end - span.start).fold(self.undated, u64::saturating_add);
+        let nanos = self
+            .ranges()
+            .map(|range| range.end - range.start)
+            .fold(self.undated, u64::saturating_add);
         Duration::from_nanos(if self.has_unknown_length { 0 } else { nanos })
     }
 }
@@ -74,7 +76,7 @@ mod tests {
     fn overlaps_count_once_and_gaps_not_at_all() {
         let mut coverage = Coverage::default();
         [50..60, 10..20, 15..30, 30..35, 10..20, 0..7].into_iter().for_each(|it| coverage.add(it));
-        assert_eq!(Vec::from_iter(coverage.spans()), [10..35, 50..60]);
+        assert_eq!(Vec::from_iter(coverage.ranges()), [10..35, 50..60]);
         assert_eq!(coverage.duration().as_nanos(), 42);
         coverage.add(0..0);
         assert_eq!(coverage.duration(), Duration::ZERO);

@@ -68,7 +68,7 @@ impl Totals {
 
 impl EventTotals {
     fn add(&mut self, batch: &Batch, event: Event, sampling: &Sampling, keeps_requests: bool) {
-        self.coverage.add(batch.span.clone());
+        self.coverage.add(batch.range.clone());
         self.quality.add(&sampling.quality);
         self.losses.extend(batch.losses.iter().filter(|loss| loss.concerns(event)));
         self.notes.extend(&batch.notes);
@@ -80,7 +80,7 @@ impl EventTotals {
         let usual = usual_weight(event.unit, sampling.period);
         let mut sums: IndexMap<_, Sum, RandomState> = IndexMap::default();
         for sample in batch.samples.iter().filter(|sample| sample.event == event) {
-            self.samples = self.samples.saturating_add(sample.draws(batch.is_timed));
+            self.samples = self.samples.saturating_add(sample.samples_taken(batch.is_timed));
             let variance = variance(sample, batch.is_timed, usual);
             let request = sample.request.filter(|_| keeps_requests);
             *sums.entry((sample.thread, sample.state, sample.stack, request)).or_default() +=

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use jprof_model::{samples::Span, text::number};
+use jprof_model::{samples::TimeRange, text::number};
 
 use super::{
     Scale,
@@ -24,7 +24,7 @@ const MIN_FACTOR: f64 = 1.5;
 const NORMAL_SPREAD: f64 = 1.4826;
 
 struct Burst {
-    span: Span,
+    range: TimeRange,
     weight: f64,
     /// What that time would usually have had.
     usual: f64,
@@ -33,8 +33,8 @@ struct Burst {
 pub fn describe(profile: &Profile, timelines: &Timelines, origin: u64) -> String {
     let Some(mut timeline) = timelines.0.get(&profile.event).cloned() else { return String::new() };
     let (bursts, mut text) = (find(profile, &mut timeline), String::new());
-    for (index, Burst { span, weight, usual }) in bursts.into_iter().take(SHOWN).enumerate() {
-        let scale = Scale::over(profile.event.unit, (span.end - span.start) as f64 / 1e9);
+    for (index, Burst { range, weight, usual }) in bursts.into_iter().take(SHOWN).enumerate() {
+        let scale = Scale::over(profile.event.unit, (range.end - range.start) as f64 / 1e9);
         if index == 0 {
             let is_running = profile.event.has_waits() && profile.event.instants.is_some();
             let what = if is_running { "Bursts of running" } else { "Bursts" };
@@ -46,7 +46,7 @@ pub fn describe(profile: &Profile, timelines: &Timelines, origin: u64) -> String
         }
         // Its first and last samples can lie in bins that look usual.
         let [from, to] =
-            [span.start.saturating_sub(timeline.width), span.end.saturating_add(timeline.width)]
+            [range.start.saturating_sub(timeline.width), range.end.saturating_add(timeline.width)]
                 .map(|time| time.saturating_sub(origin) as f64 / 1e9);
         let [weight, usual] = [weight, usual].map(|it| number(scale.of(it)));
         let _ = writeln!(text, "{weight:>8}{usual:>8}  --from {from:.2}s --to {to:.2}s");
@@ -85,9 +85,9 @@ fn find(profile: &Profile, timeline: &mut Timeline) -> Vec<Burst> {
         let (weight, length) =
             (bins[from..to].iter().map(|it| it.1).sum::<f64>(), (to - from) as f64);
         let least = (MIN_SAMPLES * sample).max(MIN_DEVIATIONS * spread * length.sqrt());
-        let (span, usual) = (first * timeline.width..end * timeline.width, usual * length);
+        let (range, usual) = (first * timeline.width..end * timeline.width, usual * length);
         (weight - usual >= least && weight >= factor * usual).then_some(Burst {
-            span,
+            range,
             weight,
             usual,
         })

@@ -36,7 +36,7 @@ impl Sink for Contention {
         let (table, mut sums) = (&batch.table, HashMap::<_, u64>::default());
         for sample in batch.samples.iter().filter(|it| it.event == Event::LOCK_HOLDER) {
             let sum = sums
-                .entry((sample.peer.map(|it| it.stack), sample.stack, sample.thread))
+                .entry((sample.counterpart.map(|it| it.stack), sample.stack, sample.thread))
                 .or_default();
             *sum = sum.saturating_add(sample.weight);
         }

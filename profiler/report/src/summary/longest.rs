@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 use jprof_common::switch::LONG_WAIT_NANOS;
 use jprof_model::{
     frames::{Kind, PINNED, Thread},
-    samples::{Batch, Sample, Span},
+    samples::{Batch, Sample, TimeRange},
     state::State,
     text::{number, short_name},
 };
@@ -21,7 +21,7 @@ const MAX_GAP_NANOS: u64 = 1_000_000;
 
 #[derive(Clone)]
 struct Wait {
-    span: Span,
+    range: TimeRange,
     state: State,
     thread: Thread,
     place: String,
@@ -69,20 +69,21 @@ impl LongestWaits {
                 self.unmounted = self.unmounted.saturating_add(sample.weight);
                 continue;
             }
-            let mut span = sample.time..sample.time.saturating_add(sample.duration);
-            let is_its_start =
-                |it: &&Wait| it.state == state && it.span.end.abs_diff(span.start) <= MAX_GAP_NANOS;
+            let mut range = sample.time..sample.time.saturating_add(sample.duration);
+            let is_its_start = |it: &&Wait| {
+                it.state == state && it.range.end.abs_diff(range.start) <= MAX_GAP_NANOS
+            };
             if sample.count == 0
                 && let Some(earlier) = self.unfinished.get(thread).filter(is_its_start)
             {
-                span.start = earlier.span.start.min(span.start);
+                range.start = earlier.range.start.min(range.start);
             }
             let record = records.entry((sample.stack, state)).or_insert(LONG_WAIT_NANOS);
             let (is_long, may_go_on) =
-                (span.end - span.start >= *record, span.end >= batch.span.end);
-            *record = (span.end - span.start).max(*record);
+                (range.end - range.start >= *record, range.end >= batch.range.end);
+            *record = (range.end - range.start).max(*record);
             if batch.is_timed && *has_java && (is_long || may_go_on) {
-                let wait = Wait { span, state, thread: thread.clone(), place: place.clone() };
+                let wait = Wait { range, state, thread: thread.clone(), place: place.clone() };
                 unfinished.extend(may_go_on.then(|| (thread.clone(), wait.clone())));
                 self.longest.extend(is_long.then_some(wait));
             }
@@ -90,10 +91,10 @@ impl LongestWaits {
         // Batches of other JVMs can come in between.
         let processes = HashSet::from_iter(table.threads.iter().map(|it| it.process));
         self.unfinished.retain(|thread, it| {
-            !processes.contains(&thread.process) && it.span.end >= batch.span.start
+            !processes.contains(&thread.process) && it.range.end >= batch.range.start
         });
         self.unfinished.extend(unfinished);
-        self.longest.sort_by_key(|it| (Reverse(it.span.end - it.span.start), it.span.start));
+        self.longest.sort_by_key(|it| (Reverse(it.range.end - it.range.start), it.range.start));
         let mut seen = HashSet::default();
         self.longest.retain(|it| seen.len() < KEPT && seen.insert((it.state, it.place.clone())));
     }
@@ -103,9 +104,9 @@ impl LongestWaits {
         if !self.longest.is_empty() {
             text += "\n seconds    from  state      Longest waits, one for each place\n";
         }
-        for Wait { span, state, thread, place } in self.longest.iter().take(SHOWN) {
+        for Wait { range, state, thread, place } in self.longest.iter().take(SHOWN) {
             let (seconds, from) =
-                (number((span.end - span.start) as f64 / 1e9), offset(span.start, origin));
+                (number((range.end - range.start) as f64 / 1e9), offset(range.start, origin));
             let _ = writeln!(
                 text,
                 "{seconds:>8}{from:>8}  {:10} {place} ({})",

@@ -42,9 +42,9 @@ pub fn quality(profile: &Profile, is_filtered: bool) -> String {
 pub(super) fn of_losses(profile: &Profile, origin: u64) -> String {
     let losses = profile.losses.describe(profile.taken());
     let mut text = String::from_iter(losses.map(|loss| format!("Warning: {loss}.\n")));
-    let spans = || profile.losses.iter().map(|loss| &loss.span).filter(|span| span.start != 0);
+    let ranges = || profile.losses.iter().map(|loss| &loss.range).filter(|range| range.start != 0);
     if let Some((first, last)) =
-        spans().map(|it| it.start).min().zip(spans().map(|it| it.end).max())
+        ranges().map(|it| it.start).min().zip(ranges().map(|it| it.end).max())
     {
         let [first, last] = [first, last].map(|time| offset(time, origin));
         let _ = writeln!(text, "The losses are between {first} and {last}.");

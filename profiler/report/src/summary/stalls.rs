@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap, fmt::Write};
 
 use jprof_model::{
-    samples::{Batch, CpuLimit, Pause, Sink, Span, Stall, StallCause},
+    samples::{Batch, CpuLimit, Pause, Sink, Stall, StallCause, TimeRange},
     state::State,
     text::{number, short_name},
 };
@@ -17,16 +17,16 @@ const MAX_CAUSES: usize = 1000;
 struct Total {
     count: u64,
     nanos: u64,
-    longest: Span,
+    longest: TimeRange,
     longest_time_to_safepoint: u64,
 }
 
 impl Total {
-    fn add(&mut self, span: &Span, count: u64, time_to_safepoint: u64) {
+    fn add(&mut self, range: &TimeRange, count: u64, time_to_safepoint: u64) {
         self.count = self.count.saturating_add(count);
-        self.nanos = self.nanos.saturating_add(span.end - span.start);
-        if span.end - span.start > self.longest.end - self.longest.start {
-            self.longest = span.clone();
+        self.nanos = self.nanos.saturating_add(range.end - range.start);
+        if range.end - range.start > self.longest.end - self.longest.start {
+            self.longest = range.clone();
         }
         self.longest_time_to_safepoint = self.longest_time_to_safepoint.max(time_to_safepoint);
     }
@@ -41,7 +41,7 @@ pub struct Stalls {
 
 impl Sink for Stalls {
     fn add(&mut self, batch: &Batch) {
-        for Stall { span, cause, .. } in &batch.stalls {
+        for Stall { range, cause, .. } in &batch.stalls {
             let has_room = self.pauses.len() + self.limits.len() < MAX_CAUSES;
             match cause {
                 StallCause::Pause(pause) => {
@@ -49,11 +49,11 @@ impl Sink for Stalls {
                         Some(title(pause)).filter(|it| has_room || self.pauses.contains_key(it));
                     let own = title.map(|title| self.pauses.entry(title).or_default());
                     for total in own.into_iter().chain([&mut self.all_pauses]) {
-                        total.add(span, pause.count, pause.time_to_safepoint);
+                        total.add(range, pause.count, pause.time_to_safepoint);
                     }
                 }
                 StallCause::Throttle(limit) if has_room || self.limits.contains_key(limit) => {
-                    self.limits.entry(limit.clone()).or_default().add(span, 1, 0);
+                    self.limits.entry(limit.clone()).or_default().add(range, 1, 0);
                 }
                 StallCause::Throttle(_) => {}
             }

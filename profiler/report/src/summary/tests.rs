@@ -101,7 +101,7 @@ fn waits_are_charged_to_the_application_and_a_pool_is_one_row() {
 #[test]
 fn a_burst_is_found_above_steady_load_and_steady_load_has_none() {
     for event in [Event::CPU, Event::OFF_CPU] {
-        let mut batch = Batch { span: START..START + 20 * SECOND, ..empty(&[event]) };
+        let mut batch = Batch { range: START..START + 20 * SECOND, ..empty(&[event]) };
         let run = |batch: &mut Batch, from: u64, periods: u64| {
             for period in 0..periods {
                 add(batch, event, "main", "a.B.run", from + period * PERIOD).duration =
@@ -122,7 +122,7 @@ fn batches_add_up_and_methods_that_only_pass_a_call_on_come_last() {
     let mut summary = Summary::default();
     for (number, leaf) in (0..).zip(["a.Z.parse", "a.Z.render"]) {
         let mut batch = Batch {
-            span: START + number * SECOND..START + (number + 1) * SECOND,
+            range: START + number * SECOND..START + (number + 1) * SECOND,
             ..empty(&[Event::CPU])
         };
         add(
@@ -149,7 +149,7 @@ fn batches_add_up_and_methods_that_only_pass_a_call_on_come_last() {
 
 #[test]
 fn a_little_work_at_a_steady_pace_is_no_burst() {
-    let mut batch = Batch { span: START..START + 20 * SECOND, ..empty(&[Event::CPU]) };
+    let mut batch = Batch { range: START..START + 20 * SECOND, ..empty(&[Event::CPU]) };
     // It comes ten times a second, and for a while the timer hits it twice.
     for tenth in (0..200).chain(50..80) {
         add(&mut batch, Event::CPU, "main", "a.B.run", tenth * SECOND / 10);
@@ -176,7 +176,7 @@ fn idle_time_is_set_apart_and_a_wait_that_spans_batches_is_listed_whole() {
     let mut summary = Summary::default();
     for number in 0..2 {
         let start = START + 2 * number * SECOND;
-        let mut batch = Batch { span: start..start + 2 * SECOND, ..empty(&[Event::WALL]) };
+        let mut batch = Batch { range: start..start + 2 * SECOND, ..empty(&[Event::WALL]) };
         let waits = [
             ("exec-1", "shop.Cart.load", State::Io, SECOND * (1 - number)),
             ("exec-2", "shop.Pool.take", State::Idle, 0),

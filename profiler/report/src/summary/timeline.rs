@@ -90,14 +90,14 @@ impl Timeline {
 
     /// The number and the weight of each bin that is covered in full.
     pub fn weights(&mut self, coverage: &Coverage) -> Vec<(u64, f64)> {
-        while coverage.spans().map(|span| (span.end - span.start) / self.width).sum::<u64>()
+        while coverage.ranges().map(|range| (range.end - range.start) / self.width).sum::<u64>()
             > MAX_BINS
         {
             self.widen();
         }
         let (mut bins, mut rate) = (self.bins.iter().peekable(), 0.0);
         let covered =
-            coverage.spans().flat_map(|it| it.start.div_ceil(self.width)..it.end / self.width);
+            coverage.ranges().flat_map(|it| it.start.div_ceil(self.width)..it.end / self.width);
         let weight_of = |index: u64| {
             while let Some((_, earlier)) = bins.next_if(|(at, _)| **at < index) {
                 rate += earlier.step;

@@ -76,11 +76,11 @@ impl Folder {
             return;
         }
         if let Some(quiet) = self.quiet_batches.remove(labels) {
-            batch.span.start = quiet.span.start;
+            batch.range.start = quiet.range.start;
         }
         let is_quiet =
             batch.samples.is_empty() && batch.stalls.is_empty() && batch.losses.is_empty();
-        let time = Duration::from_nanos(batch.span.end.saturating_sub(batch.span.start));
+        let time = Duration::from_nanos(batch.range.end.saturating_sub(batch.range.start));
         if is_quiet && time < self.max_quiet_time {
             self.quiet_batches.insert(labels.clone(), batch);
         } else {
@@ -129,7 +129,7 @@ impl Folder {
         let Writer::Batches(encode) = self.format.writer else { return };
         // The batch itself can begin long before, and the oldest names are deleted first.
         let first = batch.samples.iter().map(|sample| sample.time).min().unwrap_or(0);
-        let start = UNIX_EPOCH + Duration::from_nanos(first.max(batch.span.start));
+        let start = UNIX_EPOCH + Duration::from_nanos(first.max(batch.range.start));
         let (service, ending) = (&labels[SERVICE_NAME], self.format.endings[0]);
         let file = self.growing.entry(labels.clone()).or_default();
         let written = self.directory.append(service, start, ending, encode, batch, file);

@@ -9,7 +9,7 @@ use jprof_model::{
     Pid,
     events::{Event, Measure},
     loss::Loss,
-    samples::{Batch, Quality, Sample, Sampling, Span, Stall},
+    samples::{Batch, Quality, Sample, Sampling, Stall, TimeRange},
     state::State,
 };
 
@@ -62,7 +62,7 @@ impl BatchBuilder {
         mut self,
         names: &NativeNames,
         events: &[Event],
-        span: &Span,
+        range: &TimeRange,
         epoch: u64,
         period: Duration,
     ) -> Batch {
@@ -70,7 +70,7 @@ impl BatchBuilder {
             (*event, Sampling { period, quality: self.quality.remove(event).unwrap_or_default() })
         };
         let mut batch = Batch {
-            span: span.clone(),
+            range: range.clone(),
             is_timed: true,
             events: events.iter().map(sampling).collect(),
             table: self.namer.finish(names),
@@ -84,9 +84,9 @@ impl BatchBuilder {
         own_work::set_apart(&mut batch);
         self.allocations.correct(&mut batch);
         self.waits.explain(&mut batch);
-        let spans = batch.stalls.iter_mut().map(|it| &mut it.span).chain([&mut batch.span]);
-        let spans = spans.chain(batch.losses.iter_mut().map(|it| &mut it.span));
-        let times = spans.flat_map(|span| [&mut span.start, &mut span.end]);
+        let ranges = batch.stalls.iter_mut().map(|it| &mut it.range).chain([&mut batch.range]);
+        let ranges = ranges.chain(batch.losses.iter_mut().map(|it| &mut it.range));
+        let times = ranges.flat_map(|range| [&mut range.start, &mut range.end]);
         for time in times.chain(batch.samples.iter_mut().map(|it| &mut it.time)) {
             *time = time.wrapping_add(epoch);
         }

@@ -11,7 +11,7 @@ use jprof_model::{
     events::{Event, Measure, Waits},
     frames::{Thread, UNKNOWN_THREAD},
     loss::{Loss, LossKind, STACK_LOST},
-    samples::Span,
+    samples::TimeRange,
 };
 
 use super::{JvmId, Recorder, Shared, monotonic_nanos, profiled::Profiled};
@@ -57,11 +57,11 @@ impl RecordKind {
 pub fn add(losses: &mut Vec<Loss>, loss: Loss) {
     let last = losses.iter_mut().rfind(|it| (it.event, it.kind) == (loss.event, loss.kind));
     let is_near = |last: &&mut Loss| {
-        last.span.start.max(loss.span.start) <= last.span.end.min(loss.span.end) + MAX_GAP_NANOS
+        last.range.start.max(loss.range.start) <= last.range.end.min(loss.range.end) + MAX_GAP_NANOS
     };
     match last.filter(is_near) {
         Some(last) => {
-            last.span = last.span.start.min(loss.span.start)..last.span.end.max(loss.span.end);
+            last.range = last.range.start.min(loss.range.start)..last.range.end.max(loss.range.end);
             last.samples += loss.samples;
         }
         None => losses.push(loss),
@@ -89,12 +89,12 @@ impl Recorder {
 
 impl Profiled {
     /// Notes that a record has come without its frames.
-    pub fn note_lost_stack(&self, kind: RecordKind, span: Span, shared: &mut Shared) {
+    pub fn note_lost_stack(&self, kind: RecordKind, range: TimeRange, shared: &mut Shared) {
         shared.without_stacks += 1;
         let losses = &mut shared.round.builder(&self.labels).losses;
         for event in shared.events.iter().filter(|it| kind.is_sample_of(**it)) {
-            let (span, event) = (span.clone(), Some(*event));
-            add(losses, Loss { span, event, samples: 1, kind: LossKind::Stacks });
+            let (range, event) = (range.clone(), Some(*event));
+            add(losses, Loss { range, event, samples: 1, kind: LossKind::Stacks });
         }
     }
 
@@ -105,12 +105,12 @@ impl Profiled {
             is_preempted: key.is_preempted != 0,
             has_lock: key.has_lock != 0,
         };
-        let span = total.start..total.end.max(total.start) + 1;
+        let range = total.start..total.end.max(total.start) + 1;
         let thread = Thread { process: self.process.pid(), ..Thread::named(UNKNOWN_THREAD) };
         let builder = shared.round.builder(&self.labels);
         let named = builder.namer.marker_stack(&thread, STACK_LOST);
         if kind.code == EVENT_SWITCH {
-            builder.waits.stretches.extend(self.restored_waits(kind, total, named, &span));
+            builder.waits.stretches.extend(self.restored_waits(kind, total, named, &range));
         }
         let mean = SampleHeader {
             time: total.end,
@@ -127,10 +127,11 @@ impl Profiled {
             {
                 let one = (instants.measure)(&mean, tick, &mut WalkedStack::empty());
                 let all = Measure { count: total.count, weight: one.weight * total.count, ..one };
-                builder.add(event, named, span.start.midpoint(span.end), all);
+                builder.add(event, named, range.start.midpoint(range.end), all);
             }
             let kind = if is_gone { LossKind::Samples } else { LossKind::Stacks };
-            let loss = Loss { span: span.clone(), event: Some(event), samples: total.count, kind };
+            let loss =
+                Loss { range: range.clone(), event: Some(event), samples: total.count, kind };
             add(&mut builder.losses, loss);
         }
     }
@@ -140,7 +141,7 @@ impl Profiled {
         kind: RecordKind,
         total: &Unsent,
         named: NamedStack,
-        span: &Span,
+        range: &TimeRange,
     ) -> impl Iterator<Item = Stretch> {
         let id = LockId { process: self.process.pid(), address: 0, epoch: 0 };
         let lock = kind.has_lock.then_some(AwaitedLock { id, class: None, is_monitor: true });
@@ -149,7 +150,7 @@ impl Profiled {
         let parts = [blocked, ready].into_iter().zip(total.weights).filter(|part| part.1 != 0);
         parts.enumerate().map(move |(index, (phase, weight))| Stretch {
             named,
-            span: span.clone(),
+            range: range.clone(),
             weight,
             is_first: index == 0,
             phase,
@@ -164,17 +165,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn near_losses_of_one_event_are_joined_and_far_ones_keep_their_own_spans() {
+    fn near_losses_of_one_event_are_joined_and_far_ones_keep_their_own_ranges() {
         let mut losses = Vec::new();
         for (event, millis) in
             [(Event::CPU, 0), (Event::WALL, 5), (Event::CPU, 200), (Event::CPU, 900)]
         {
-            let span = millis * 1_000_000..millis * 1_000_000 + 1;
-            add(&mut losses, Loss { span, event: Some(event), samples: 2, kind: LossKind::Stacks });
+            let range = millis * 1_000_000..millis * 1_000_000 + 1;
+            add(
+                &mut losses,
+                Loss { range, event: Some(event), samples: 2, kind: LossKind::Stacks },
+            );
         }
         let told = losses
             .iter()
-            .map(|it| (it.span.start / 1_000_000, it.span.end / 1_000_000, it.samples));
+            .map(|it| (it.range.start / 1_000_000, it.range.end / 1_000_000, it.samples));
         assert_eq!(Vec::from_iter(told), [(0, 200, 4), (5, 5, 2), (900, 900, 2)]);
     }
 

@@ -452,7 +452,7 @@ impl Recorder {
         let events = self.shared.events.iter().copied().filter(|it| !self.lacking.contains(it));
         let round = self.shared.round.close(end, events.collect(), self.shared.ticks.period());
         for jvm in self.jvms.values_mut() {
-            let lasting = jvm.last_throttle.take().filter(|it| it.span.end > end);
+            let lasting = jvm.last_throttle.take().filter(|it| it.range.end > end);
             lasting
                 .into_iter()
                 .for_each(|it| self.shared.round.builder(&jvm.labels).waits.throttles.push(it));

@@ -8,7 +8,7 @@ use jprof_common::{
     memory::Memory,
     stall::{PauseCounters, PauseRecord},
 };
-use jprof_model::samples::{Pause, Span};
+use jprof_model::samples::{Pause, TimeRange};
 
 use crate::hotspot::Jvm;
 
@@ -54,7 +54,11 @@ impl PauseTracker {
     }
 
     /// Returns the pause that has ended, if one has.
-    pub fn take(&mut self, record: &PauseRecord, meanings: Meanings<'_>) -> Option<(Span, Pause)> {
+    pub fn take(
+        &mut self,
+        record: &PauseRecord,
+        meanings: Meanings<'_>,
+    ) -> Option<(TimeRange, Pause)> {
         let now = record.counters;
         let (last, collections) = *self.last.get_or_insert((now, record.collections));
         let (begun, paused) =
@@ -112,20 +116,20 @@ impl PauseTracker {
         }
         (self.open, self.may_be_over) = (next, true);
         let length = paused.checked_add(left_out(pause.time_to_safepoint))?;
-        Some((self.span(start, length)?, pause))
+        Some((self.range(start, length)?, pause))
     }
 
     /// The part up to `end` of a pause that still goes on.
-    pub fn cut_short(&mut self, end: u64) -> Option<(Span, Pause)> {
+    pub fn cut_short(&mut self, end: u64) -> Option<(TimeRange, Pause)> {
         let (start, pause) = self.open.take().filter(|_| !self.may_be_over)?;
         let start = u64::try_from(i128::from(start) + self.offset?).ok()?.max(self.since);
         (start < end).then_some((start..end, pause))
     }
 
     /// From the JVM's clock to the kernel's, and without what came before the recording.
-    fn span(&self, start: u64, length: u64) -> Option<Span> {
+    fn range(&self, start: u64, length: u64) -> Option<TimeRange> {
         let start = u64::try_from(i128::from(start) + self.offset?).ok()?;
-        Some(start.max(self.since)..start.checked_add(length)?).filter(|span| !span.is_empty())
+        Some(start.max(self.since)..start.checked_add(length)?).filter(|range| !range.is_empty())
     }
 }
 
@@ -158,7 +162,7 @@ mod tests {
                 };
                 tracker
                     .take(&record, meanings)
-                    .map(|(span, it)| (span, it.time_to_safepoint, it.reason))
+                    .map(|(range, it)| (range, it.time_to_safepoint, it.reason))
             };
             let less =
                 |paused, stopping| if counts_stopping_apart { paused - stopping } else { paused };

@@ -16,7 +16,7 @@ use jprof_model::{
     Pid,
     events::Event,
     frames::Thread,
-    samples::{CpuLimit, Labels, Pause, Span, Stall, StallCause},
+    samples::{CpuLimit, Labels, Pause, Stall, StallCause, TimeRange},
 };
 
 use super::{
@@ -182,10 +182,10 @@ impl Profiled {
         self.add_pause(ended, shared);
     }
 
-    pub fn add_pause(&self, pause: Option<(Span, Pause)>, shared: &mut Shared) {
-        let stall = |(span, pause)| Stall {
+    pub fn add_pause(&self, pause: Option<(TimeRange, Pause)>, shared: &mut Shared) {
+        let stall = |(range, pause)| Stall {
             process: self.process.pid(),
-            span,
+            range,
             cause: StallCause::Pause(pause),
         };
         shared.round.builder(&self.labels).stalls.extend(pause.map(stall));
@@ -196,7 +196,7 @@ impl Profiled {
         let throttle = Throttle {
             process: self.process.pid(),
             thread_id: Pid(record.thread_id),
-            span: time..refill.clamp(time, time.saturating_add(period)),
+            range: time..refill.clamp(time, time.saturating_add(period)),
             limit: CpuLimit {
                 cgroup: pauses::text(&record.cgroup),
                 is_inherited: record.levels_up != 0,

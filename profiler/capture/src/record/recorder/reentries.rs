@@ -7,7 +7,7 @@
 
 use foldhash::HashMap;
 use jprof_common::lock::{Lock, Reentry};
-use jprof_model::{Pid, libraries::idle::is_awaiting_work, samples::Span};
+use jprof_model::{Pid, libraries::idle::is_awaiting_work, samples::TimeRange};
 
 use super::{Shared, monotonic_nanos, profiled::Profiled};
 use crate::{
@@ -48,7 +48,7 @@ struct Watched {
 struct Look {
     previous: u64,
     /// The memory was read within this time, and jprof can be preempted at any point of it.
-    span: Span,
+    range: TimeRange,
     lock: Lock,
 }
 
@@ -95,29 +95,29 @@ impl Reentries {
 
     /// For a thread that was blocked for `blocked`, returns the lock that it was taking back, if
     /// any, and from when.
-    pub fn within(&mut self, thread: u32, blocked: Span) -> Option<(u64, Lock)> {
+    pub fn within(&mut self, thread: u32, blocked: TimeRange) -> Option<(u64, Lock)> {
         let looks = &mut self.watched.get_mut(&thread)?.looks;
-        looks.retain(|look| look.span.start >= blocked.start);
-        let first = looks.first().filter(|look| look.span.end <= blocked.end)?;
+        looks.retain(|look| look.range.start >= blocked.start);
+        let first = looks.first().filter(|look| look.range.end <= blocked.end)?;
         let (seen, unseen) =
-            (blocked.end - first.span.end, first.span.end - first.previous.max(blocked.start));
+            (blocked.end - first.range.end, first.range.end - first.previous.max(blocked.start));
         // A look can also chance on the microseconds after a quick notification, so the time
         // before it counts for no more than the time after it.
-        let start = first.span.end - (unseen / 2).min(seen);
+        let start = first.range.end - (unseen / 2).min(seen);
         // The last look has the newest address, which is also the one that the kernel has.
-        let last = looks.iter().rfind(|look| look.span.end <= blocked.end);
+        let last = looks.iter().rfind(|look| look.range.end <= blocked.end);
         last.map(|look| (start, look.lock))
     }
 
-    fn note(&mut self, thread: u32, lock: Option<Lock>, span: Span) {
+    fn note(&mut self, thread: u32, lock: Option<Lock>, range: TimeRange) {
         let Some(watched) = self.watched.get_mut(&thread) else { return };
         if std::mem::replace(&mut watched.is_reentering, lock.is_some()) != lock.is_some() {
-            self.busy_until = span.end + BUSY_AFTER_CHANGE_NANOS;
+            self.busy_until = range.end + BUSY_AFTER_CHANGE_NANOS;
         }
         if watched.looks.len() == MAX_LOOKS {
             watched.looks.remove(MAX_LOOKS / 2);
         }
-        watched.looks.extend(lock.map(|lock| Look { previous: self.last_poll, span, lock }));
+        watched.looks.extend(lock.map(|lock| Look { previous: self.last_poll, range, lock }));
     }
 
     fn schedule(&mut self, now: u64) {
@@ -169,7 +169,7 @@ mod tests {
         reentries
     }
 
-    fn start(reentries: &mut Reentries, blocked: Span) -> Option<u64> {
+    fn start(reentries: &mut Reentries, blocked: TimeRange) -> Option<u64> {
         reentries.within(THREAD, blocked).map(|(start, _)| start)
     }
 

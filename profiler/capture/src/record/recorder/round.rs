@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use jprof_model::{
     events::Event,
     loss::{Loss, LossKind},
-    samples::{Batch, Labels, Span},
+    samples::{Batch, Labels, TimeRange},
 };
 
 use super::{batch::BatchBuilder, losses, monotonic_nanos};
@@ -68,11 +68,11 @@ impl OpenRound {
         &mut self.builders[*place]
     }
 
-    pub fn add_lost_of_any_service(&mut self, span: Span, samples: u64) {
+    pub fn add_lost_of_any_service(&mut self, range: TimeRange, samples: u64) {
         if samples != 0 {
             losses::add(
                 &mut self.lost,
-                Loss { span, event: None, samples, kind: LossKind::Samples },
+                Loss { range, event: None, samples, kind: LossKind::Samples },
             );
         }
     }
@@ -90,11 +90,11 @@ impl OpenRound {
 
     /// Begins the next at `end`.
     pub fn close(&mut self, end: u64, events: Vec<Event>, period: Duration) -> Round {
-        let span = std::mem::replace(&mut self.start, end)..end;
+        let range = std::mem::replace(&mut self.start, end)..end;
         let builders = std::mem::take(&mut self.builders);
         self.places.clear();
         let lost = std::mem::take(&mut self.lost);
-        let round = Round { builders, span, epoch: self.epoch, events, period, lost };
+        let round = Round { builders, range, epoch: self.epoch, events, period, lost };
         if epoch().abs_diff(self.epoch) > CLOCK_STEP_NANOS {
             self.epoch = epoch();
         }
@@ -108,7 +108,7 @@ fn epoch() -> u64 {
 
 pub struct Round {
     builders: Builders,
-    span: Span,
+    range: TimeRange,
     epoch: u64,
     events: Vec<Event>,
     period: Duration,
@@ -126,13 +126,13 @@ impl Round {
     pub fn into_batches(self, kernel: &mut KernelNames) -> Vec<(Arc<Labels>, Batch)> {
         let names = NativeNames::read(self.builders.values().map(|it| &it.namer), kernel);
         let finish = |(labels, builder): (_, BatchBuilder)| {
-            (labels, builder.finish(&names, &self.events, &self.span, self.epoch, self.period))
+            (labels, builder.finish(&names, &self.events, &self.range, self.epoch, self.period))
         };
         let mut batches: Vec<_> = self.builders.into_iter().map(finish).collect();
         for loss in &self.lost {
-            let span =
-                loss.span.start.wrapping_add(self.epoch)..loss.span.end.wrapping_add(self.epoch);
-            share_out_lost(loss.samples, &span, &mut batches);
+            let range =
+                loss.range.start.wrapping_add(self.epoch)..loss.range.end.wrapping_add(self.epoch);
+            share_out_lost(loss.samples, &range, &mut batches);
         }
         batches
     }
@@ -140,7 +140,7 @@ impl Round {
 
 /// Nothing tells whose these samples were, so each event of each service gets a part in proportion
 /// to its samples.
-fn share_out_lost(mut lost: u64, span: &Span, batches: &mut [(Arc<Labels>, Batch)]) {
+fn share_out_lost(mut lost: u64, range: &TimeRange, batches: &mut [(Arc<Labels>, Batch)]) {
     let all = batches.iter().flat_map(|(_, batch)| batch.events.values());
     let mut others: u64 = all.map(|sampling| sampling.quality.samples()).sum();
     for (_, batch) in batches {
@@ -150,8 +150,8 @@ fn share_out_lost(mut lost: u64, span: &Span, batches: &mut [(Arc<Labels>, Batch
             let samples = share.map_or(lost, |share| share as u64);
             (lost, others) = (lost - samples, others - own);
             if samples != 0 {
-                let (span, event) = (span.clone(), Some(*event));
-                batch.losses.push(Loss { span, event, samples, kind: LossKind::Samples });
+                let (range, event) = (range.clone(), Some(*event));
+                batch.losses.push(Loss { range, event, samples, kind: LossKind::Samples });
             }
         }
     }

@@ -10,7 +10,7 @@ use jprof_common::{
 use jprof_model::{
     events::Event,
     frames::{NOT_STARTED, Thread, UNNAMED_VIRTUAL_THREAD},
-    samples::Span,
+    samples::TimeRange,
 };
 
 use super::{Shared, monotonic_nanos, profiled::Profiled};
@@ -97,7 +97,7 @@ impl Profiled {
     fn log_unmounted(
         &mut self,
         object: u64,
-        span: Span,
+        range: TimeRange,
         weight: u64,
         shared: &mut Shared,
     ) -> Option<Lock> {
@@ -117,7 +117,7 @@ impl Profiled {
                 ..Blocked::default()
             }),
         };
-        let stretch = Stretch { named, span, weight, is_first: true, phase };
+        let stretch = Stretch { named, range, weight, is_first: true, phase };
         shared.round.builder(&self.labels).waits.stretches.push(stretch);
         lock
     }

@@ -229,10 +229,10 @@ fn stretches(
     let ready = if has(FLAG_PREEMPTED) { Phase::Preempted } else { Phase::Woken };
     let parts =
         [(since..woken, Phase::Blocked(blocked)), (woken..end, ready)].into_iter().zip(weights);
-    let parts = parts.filter(|((span, _), weight)| *weight != 0 && !span.is_empty()).enumerate();
-    parts.map(move |(index, ((span, phase), weight))| Stretch {
+    let parts = parts.filter(|((range, _), weight)| *weight != 0 && !range.is_empty()).enumerate();
+    parts.map(move |(index, ((range, phase), weight))| Stretch {
         named,
-        span,
+        range,
         weight,
         is_first: is_first && index == 0,
         phase,

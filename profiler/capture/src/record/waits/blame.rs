@@ -1,7 +1,7 @@
 //! Puts each moment of a wait for a lock down to the thread that is next seen to hold it.
 
 use foldhash::HashMap;
-use jprof_model::{Pid, frames::Thread, samples::Span};
+use jprof_model::{Pid, frames::Thread, samples::TimeRange};
 
 use super::{LockId, Stretch};
 use crate::unwind::symbolize::NamedStack;
@@ -41,7 +41,7 @@ impl Holder {
 struct History {
     holds: Vec<(u64, Holder)>,
     /// When any thread was waiting. In that time the lock cannot have changed hands unseen.
-    contended: Vec<Span>,
+    contended: Vec<TimeRange>,
 }
 
 pub struct Blame(HashMap<LockId, History>);
@@ -55,21 +55,22 @@ impl Blame {
     ) -> Self {
         // A carrier has the name of the virtual thread on it.
         let id = |thread: u32| (threads[thread as usize].process, threads[thread as usize].id);
-        let mut doings: HashMap<(Pid, Pid), Vec<(Span, NamedStack)>> = HashMap::default();
+        let mut doings: HashMap<(Pid, Pid), Vec<(TimeRange, NamedStack)>> = HashMap::default();
         for hold in &holds {
             if let Holder::Thread(thread) = hold.holder {
                 doings.entry(id(thread)).or_default();
             }
         }
-        let waits = stretches.iter().map(|it| (it.span.clone(), it.named));
-        for (span, named) in ticks.iter().map(|(time, named)| (*time..*time, *named)).chain(waits) {
+        let waits = stretches.iter().map(|it| (it.range.clone(), it.named));
+        for (range, named) in ticks.iter().map(|(time, named)| (*time..*time, *named)).chain(waits)
+        {
             doings
                 .get_mut(&id(named.thread))
                 .into_iter()
-                .for_each(|own| own.push((span.clone(), named)));
+                .for_each(|own| own.push((range.clone(), named)));
         }
         for own in doings.values_mut() {
-            own.sort_by_key(|(span, _)| span.start);
+            own.sort_by_key(|(range, _)| range.start);
             // A tick can fall within a wait for a monitor, when the thread looks whether it is free.
             own.dedup_by(|(next, _), (last, _)| next.end < last.end);
         }
@@ -84,12 +85,12 @@ impl Blame {
         for stretch in stretches {
             let history = stretch.lock().and_then(|lock| locks.get_mut(&lock.id));
             history.into_iter().for_each(|it| {
-                it.contended.push(stretch.span.start..stretch.span.end + REACH_NANOS)
+                it.contended.push(stretch.range.start..stretch.range.end + REACH_NANOS)
             });
         }
         for History { holds, contended } in locks.values_mut() {
             holds.sort_by_key(|(time, _)| *time);
-            contended.sort_by_key(|span| span.start);
+            contended.sort_by_key(|range| range.start);
             contended.dedup_by(|next, last| {
                 let goes_on = next.start <= last.end;
                 if goes_on {
@@ -103,7 +104,7 @@ impl Blame {
 
     /// Cuts a wait into parts, each with its holder if that is known.
     pub fn share_out(&self, wait: &Stretch, lock: LockId) -> Vec<(Stretch, Option<Holder>)> {
-        let Span { start, end } = wait.span;
+        let TimeRange { start, end } = wait.range;
         let Some(History { holds, contended }) = self.0.get(&lock) else {
             return vec![(wait.clone(), None)];
         };
@@ -122,7 +123,7 @@ impl Blame {
                 .map(|it| (cut(it), start + it * length + fastrand::u64(..=length)))
                 .collect()
         };
-        let mut parts: Vec<(Span, Option<Holder>)> = Vec::new();
+        let mut parts: Vec<(TimeRange, Option<Holder>)> = Vec::new();
         for (cut, moment) in cuts {
             let is_other = |(time, holder): &&(u64, Holder)| {
                 *time <= reach && (*time <= end || holder.key().0 != wait.named.thread)
@@ -137,15 +138,16 @@ impl Blame {
                 _ => parts.push((from..cut, holder)),
             }
         }
-        parts.into_iter().map(|(span, holder)| (wait.part(span), holder)).collect()
+        parts.into_iter().map(|(range, holder)| (wait.part(range), holder)).collect()
     }
 }
 
 /// Of what one thread did, in order of time.
-fn nearest(doings: &[(Span, NamedStack)], time: u64) -> Option<NamedStack> {
-    let next = doings.partition_point(|(span, _)| span.start <= time);
-    let distance = |span: &Span| span.start.saturating_sub(time).max(time.saturating_sub(span.end));
+fn nearest(doings: &[(TimeRange, NamedStack)], time: u64) -> Option<NamedStack> {
+    let next = doings.partition_point(|(range, _)| range.start <= time);
+    let distance =
+        |range: &TimeRange| range.start.saturating_sub(time).max(time.saturating_sub(range.end));
     let around = doings[next.saturating_sub(1)..].iter().take(2);
-    let (span, named) = around.min_by_key(|(span, _)| distance(span))?;
-    (distance(span) <= NEARNESS_NANOS).then_some(*named)
+    let (range, named) = around.min_by_key(|(range, _)| distance(range))?;
+    (distance(range) <= NEARNESS_NANOS).then_some(*named)
 }

@@ -4,7 +4,7 @@
 use foldhash::HashMap;
 use jprof_model::{
     frames::Thread,
-    samples::{Span, Stall, StallCause},
+    samples::{Stall, StallCause, TimeRange},
 };
 
 use super::Stretch;
@@ -17,21 +17,23 @@ pub fn fill_in(stretches: &mut [Stretch], stalls: &[Stall], threads: &[Thread]) 
         Vec::from_iter(stalls.iter().filter(|it| matches!(it.cause, StallCause::Pause(_))));
     // For each thread, the start and the request of its next stretch, and whether that was filled in.
     let mut next: HashMap<u32, (u64, Option<u32>, bool)> = HashMap::default();
-    for Stretch { named, span, .. } in stretches.iter_mut().rev() {
+    for Stretch { named, range, .. } in stretches.iter_mut().rev() {
         let (thread, was_missed) = (&threads[named.thread as usize], named.is_context_missed);
-        let is_paused = |gap: Span| {
+        let is_paused = |gap: TimeRange| {
             pauses.iter().any(|it| {
-                it.process == thread.process && it.span.start <= gap.start && gap.end < it.span.end
+                it.process == thread.process
+                    && it.range.start <= gap.start
+                    && gap.end < it.range.end
             })
         };
         if let Some((start, request, is_filled_in)) =
             next.remove(&named.thread).filter(|_| was_missed && !thread.is_unmounted())
-            && ((is_filled_in && start == span.end) || is_paused(span.end..start))
+            && ((is_filled_in && start == range.end) || is_paused(range.end..start))
         {
             (named.request, named.is_context_missed) = (request, false);
         }
         if !named.is_context_missed {
-            next.insert(named.thread, (span.start, named.request, was_missed));
+            next.insert(named.thread, (range.start, named.request, was_missed));
         }
     }
 }

@@ -5,7 +5,7 @@
 //! collection shows which lock of one epoch is which of the next.
 
 use foldhash::HashMap;
-use jprof_model::{Pid, frames::Thread, samples::Span};
+use jprof_model::{Pid, frames::Thread, samples::TimeRange};
 
 use super::{Hold, Phase, Stretch};
 
@@ -32,7 +32,7 @@ pub fn unify(
     threads: &[Thread],
 ) {
     let mut aliases = Aliases::default();
-    let mut waits: HashMap<Pid, Vec<(Span, LockId)>> = HashMap::default();
+    let mut waits: HashMap<Pid, Vec<(TimeRange, LockId)>> = HashMap::default();
     let mut last_at_place: HashMap<(u32, u32), LockId> = HashMap::default();
     for stretch in stretches.iter() {
         let Some(lock) = stretch.lock().filter(|lock| !lock.is_monitor) else { continue };
@@ -42,12 +42,15 @@ pub fn unify(
         if let Some(last) = last.filter(|last| last.address == lock.id.address) {
             aliases.join(last, lock.id);
         }
-        waits.entry(threads[thread as usize].id).or_default().push((stretch.span.clone(), lock.id));
+        waits
+            .entry(threads[thread as usize].id)
+            .or_default()
+            .push((stretch.range.clone(), lock.id));
     }
     for LockSighting { waiter, time, lock } in sightings {
         let own = waits.get(waiter).map_or(&[][..], Vec::as_slice);
-        let wait = own.get(own.partition_point(|(span, _)| span.end < *time));
-        if let Some((_, awaited)) = wait.filter(|(span, _)| span.start <= *time) {
+        let wait = own.get(own.partition_point(|(range, _)| range.end < *time));
+        if let Some((_, awaited)) = wait.filter(|(range, _)| range.start <= *time) {
             aliases.join(*awaited, *lock);
         }
     }

@@ -19,7 +19,7 @@ use jprof_model::{
     Pid,
     events::{Event, Waits},
     frames::names,
-    samples::{Batch, Peer, Sample, Span, StallCause},
+    samples::{Batch, Counterpart, Sample, StallCause, TimeRange},
     state::State,
 };
 
@@ -41,7 +41,7 @@ use crate::unwind::symbolize::NamedStack;
 #[derive(Clone)]
 pub struct Stretch {
     pub named: NamedStack,
-    pub span: Span,
+    pub range: TimeRange,
     pub weight: u64,
     /// Whether its wait is counted here.
     pub is_first: bool,
@@ -99,9 +99,9 @@ impl WaitLog {
 
     /// For the end of a recording. Nobody looks for the holders of later waits.
     pub fn cut_off_at(&mut self, end: u64) {
-        self.stretches.retain(|it| it.span.start < end);
-        for stretch in self.stretches.iter_mut().filter(|it| it.span.end > end) {
-            *stretch = stretch.part(stretch.span.start..end);
+        self.stretches.retain(|it| it.range.start < end);
+        for stretch in self.stretches.iter_mut().filter(|it| it.range.end > end) {
+            *stretch = stretch.part(stretch.range.start..end);
         }
     }
 
@@ -121,7 +121,7 @@ impl WaitLog {
         rechecks::join(&mut stretches);
         let throttling = Throttling::new(throttles, &stretches, &batch.table.threads);
         let blame = Blame::new(holds, &ticks, &stretches, &batch.table.threads);
-        batch.stalls.extend(throttling.stalls(&batch.span));
+        batch.stalls.extend(throttling.stalls(&batch.range));
         let mut explainer = Explainer {
             events: batch.events.keys().copied().collect(),
             classifier: Classifier::default(),
@@ -152,10 +152,10 @@ fn forget_other_blockers(stretches: &mut [Stretch], batch: &Batch) {
 }
 
 /// Each process's pauses are in order of time.
-fn pauses_by_process(batch: &Batch) -> HashMap<Pid, Vec<Span>> {
-    let mut pauses: HashMap<Pid, Vec<Span>> = HashMap::default();
+fn pauses_by_process(batch: &Batch) -> HashMap<Pid, Vec<TimeRange>> {
+    let mut pauses: HashMap<Pid, Vec<TimeRange>> = HashMap::default();
     for pause in batch.stalls.iter().filter(|it| matches!(it.cause, StallCause::Pause(_))) {
-        pauses.entry(pause.process).or_default().push(pause.span.clone());
+        pauses.entry(pause.process).or_default().push(pause.range.clone());
     }
     pauses
 }
@@ -164,7 +164,7 @@ struct Explainer<'a> {
     batch: &'a mut Batch,
     events: Vec<Event>,
     classifier: Classifier,
-    pauses: HashMap<Pid, Vec<Span>>,
+    pauses: HashMap<Pid, Vec<TimeRange>>,
     stacks: Stacks,
 }
 
@@ -180,11 +180,11 @@ impl Explainer<'_> {
         let table = &mut self.batch.table;
         let pauses = self.pauses.get(&table.threads[stretch.named.thread as usize].process);
         let next_pause =
-            pauses.and_then(|all| all.get(all.partition_point(|it| it.end <= stretch.span.start)));
+            pauses.and_then(|all| all.get(all.partition_point(|it| it.end <= stretch.range.start)));
         let circumstances = Circumstances {
             kernel: blocked.kernel,
             has_lock: blocked.lock.is_some(),
-            meets_pause: next_pause.is_some_and(|pause| pause.start < stretch.span.end),
+            meets_pause: next_pause.is_some_and(|pause| pause.start < stretch.range.end),
         };
         let state = self.classifier.state(table, stretch.named.stack, circumstances);
         let mut stretch = stretch.clone();
@@ -214,33 +214,35 @@ impl Explainer<'_> {
         let mut waiter = stretch.clone();
         waiter.named.stack =
             self.stacks.under_lock(&mut self.batch.table, stretch.named.stack, lock.class);
-        let peer =
-            |NamedStack { thread, stack, .. }, request| Some(Peer { thread, stack, request });
+        let counterpart = |NamedStack { thread, stack, .. }, request| {
+            Some(Counterpart { thread, stack, request })
+        };
         let mut last_holder = None;
         if self.events.contains(&Event::LOCK_HOLDER) {
             for (mut part, holder) in blame.share_out(stretch, lock.id) {
                 let table = &mut self.batch.table;
                 part.named = self.stacks.of_holder(table, holder, lock);
                 let request = std::mem::replace(&mut part.named.request, waiter.named.request);
-                last_holder = holder.and(peer(part.named, request));
-                self.add(Event::LOCK_HOLDER, &part).peer = peer(waiter.named, request);
+                last_holder = holder.and(counterpart(part.named, request));
+                self.add(Event::LOCK_HOLDER, &part).counterpart =
+                    counterpart(waiter.named, request);
             }
         }
         if self.events.contains(&Event::LOCK) {
-            self.add(Event::LOCK, &waiter).peer = last_holder;
+            self.add(Event::LOCK, &waiter).counterpart = last_holder;
         }
     }
 
     fn add(&mut self, event: Event, stretch: &Stretch) -> &mut Sample {
-        let Stretch { named, span, weight, is_first, .. } = stretch;
+        let Stretch { named, range, weight, is_first, .. } = stretch;
         if let Some(sampling) =
             self.batch.events.get_mut(&event).filter(|_| *is_first && !named.is_lost)
         {
             named.count_in(&mut sampling.quality);
         }
         self.batch.samples.push_mut(Sample {
-            time: span.start,
-            duration: span.end - span.start,
+            time: range.start,
+            duration: range.end - range.start,
             count: (*is_first).into(),
             weight: *weight,
             request: named.request,
@@ -259,25 +261,25 @@ impl Stretch {
     pub fn reentering(self, start: u64, lock: AwaitedLock) -> impl Iterator<Item = Self> {
         let parts = match self.phase {
             Phase::Blocked(blocked) if blocked.lock.is_none() => {
-                let start = start.clamp(self.span.start, self.span.end);
+                let start = start.clamp(self.range.start, self.range.end);
                 let phase = Phase::Blocked(Blocked { lock: Some(lock), ..blocked });
                 // The wait for the lock is a wait of its own, unless an earlier round has counted it.
-                let is_first = self.is_first || start > self.span.start;
-                let reentry = Self { phase, is_first, ..self.part(start..self.span.end) };
-                [Some(self.part(self.span.start..start)), Some(reentry)]
+                let is_first = self.is_first || start > self.range.start;
+                let reentry = Self { phase, is_first, ..self.part(start..self.range.end) };
+                [Some(self.part(self.range.start..start)), Some(reentry)]
             }
             _ => [Some(self), None],
         };
-        parts.into_iter().flatten().filter(|part| !part.span.is_empty())
+        parts.into_iter().flatten().filter(|part| !part.range.is_empty())
     }
 
-    /// What lies in `span` of it, with a share of its weight such that all shares add up.
-    fn part(&self, span: Span) -> Self {
-        let Span { start, end } = self.span;
+    /// What lies in `range` of it, with a share of its weight such that all shares add up.
+    fn part(&self, range: TimeRange) -> Self {
+        let TimeRange { start, end } = self.range;
         let length = u128::from(end - start).max(1);
         let up_to =
             |time: u64| (u128::from(self.weight) * u128::from(time - start) / length) as u64;
-        let weight = up_to(span.end) - up_to(span.start);
-        Self { weight, is_first: self.is_first && span.start == start, span, ..*self }
+        let weight = up_to(range.end) - up_to(range.start);
+        Self { weight, is_first: self.is_first && range.start == start, range, ..*self }
     }
 }

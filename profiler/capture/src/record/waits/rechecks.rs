@@ -25,8 +25,8 @@ pub fn join(stretches: &mut Vec<Stretch>) {
                     let parts = [Some(sleep), woken].map(|it| joined[it?].take());
                     for earlier in parts.into_iter().flatten().rev() {
                         stretch.weight += earlier.weight;
-                        (stretch.span.start, stretch.is_first) =
-                            (earlier.span.start, earlier.is_first);
+                        (stretch.range.start, stretch.is_first) =
+                            (earlier.range.start, earlier.is_first);
                     }
                 }
                 if !blocked.is_signalled {
@@ -46,10 +46,10 @@ fn monitor(stretch: &Stretch) -> Option<u64> {
 
 /// One that stands for others cannot be joined with a particular one.
 fn is_exact_at_monitor(stretch: &Stretch) -> bool {
-    monitor(stretch).is_some() && stretch.weight == stretch.span.end - stretch.span.start
+    monitor(stretch).is_some() && stretch.weight == stretch.range.end - stretch.range.start
 }
 
 fn goes_on(next: &Stretch, sleep: &Option<Stretch>, last: &Option<Stretch>) -> bool {
-    let gap = last.as_ref().and_then(|last| next.span.start.checked_sub(last.span.end));
+    let gap = last.as_ref().and_then(|last| next.range.start.checked_sub(last.range.end));
     sleep.as_ref().and_then(monitor) == monitor(next) && gap.is_some_and(|gap| gap <= MAX_GAP_NANOS)
 }

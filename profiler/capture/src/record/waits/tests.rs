@@ -42,22 +42,22 @@ impl Scene {
         NamedStack::plain(sample.thread, sample.stack)
     }
 
-    fn wait(&mut self, frames: &str, millis: Span, phase: Phase) {
-        let (named, span) = (
+    fn wait(&mut self, frames: &str, millis: TimeRange, phase: Phase) {
+        let (named, range) = (
             self.named("waiter", frames),
             START + millis.start * MILLI..START + millis.end * MILLI,
         );
         let is_first = !matches!(phase, Phase::Woken);
         self.log.stretches.push(Stretch {
             named,
-            weight: span.end - span.start,
-            span,
+            weight: range.end - range.start,
+            range,
             is_first,
             phase,
         });
     }
 
-    fn wait_for_monitor(&mut self, millis: Span, is_signalled: bool) {
+    fn wait_for_monitor(&mut self, millis: TimeRange, is_signalled: bool) {
         let lock = Some(AwaitedLock { id: LOCK, class: Some(0), is_monitor: true });
         self.wait(
             "shop.Cart.add ObjectMonitor::enter futex_wait",
@@ -67,7 +67,7 @@ impl Scene {
     }
 
     /// Each thread has an id of its own, and each lock is a `ReentrantLock`.
-    fn wait_for_object(&mut self, thread: u32, millis: Span, address: u64, epoch: u16) {
+    fn wait_for_object(&mut self, thread: u32, millis: TimeRange, address: u64, epoch: u16) {
         let class = "java.util.concurrent.locks.ReentrantLock$NonfairSync";
         self.batch.table.locations[0] = Location::named(class, Kind::Class);
         let id = LockId { address, epoch, ..LOCK };
@@ -190,9 +190,9 @@ fn waits_end_with_the_recording() {
 fn a_holder_that_waits_has_the_stack_of_that_wait_though_a_tick_fell_within_it() {
     let mut scene = Scene::new();
     scene.wait_for_monitor(0..1000, false);
-    let (named, span) = (scene.named("holder", "a.Stuck.run"), START..START + 1000 * MILLI);
-    let (time, phase) = (span.end, Phase::Blocked(Blocked::default()));
-    scene.log.stretches.push(Stretch { named, span, weight: 1, is_first: true, phase });
+    let (named, range) = (scene.named("holder", "a.Stuck.run"), START..START + 1000 * MILLI);
+    let (time, phase) = (range.end, Phase::Blocked(Blocked::default()));
+    scene.log.stretches.push(Stretch { named, range, weight: 1, is_first: true, phase });
     scene.log.ticks.push((START + 300 * MILLI, named));
     scene.log.holds.push(Hold { lock: LOCK, time, holder: Holder::Thread(named.thread) });
     assert_eq!(totals(&scene.explained(), Event::LOCK_HOLDER), [("a.Stuck.run", 1000)].into());
@@ -245,7 +245,7 @@ fn a_limit_holds_back_every_thread_that_could_run_until_the_refill_or_a_later_on
         scene.log.throttles.push(Throttle {
             process: Pid(0),
             thread_id: Pid(0),
-            span: START + time * MILLI..START + refill * MILLI,
+            range: START + time * MILLI..START + refill * MILLI,
             limit: CpuLimit {
                 cgroup: "pod".into(),
                 is_inherited: false,
@@ -343,10 +343,10 @@ fn a_native_method_that_waits_in_the_vm_through_a_pause_is_at_a_safepoint() {
     for millis in [0..10, 20..60, 70..75] {
         scene.wait("shop.Cart.add java.lang.Runtime.gc0 libjvm*", millis, blocked);
     }
-    let (span, cause) =
+    let (range, cause) =
         (START + 21 * MILLI..START + 59 * MILLI, StallCause::Pause(Pause::default()));
     let process = scene.batch.table.threads[0].process;
-    scene.batch.stalls.push(Stall { process, span, cause });
+    scene.batch.stalls.push(Stall { process, range, cause });
     assert_eq!(
         totals(&scene.explained(), Event::WALL),
         [("safepoint", 40), ("waiting", 15)].into()

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use jprof_model::{
     Pid,
     frames::Thread,
-    samples::{CpuLimit, Span, Stall, StallCause},
+    samples::{CpuLimit, Stall, StallCause, TimeRange},
     state::State,
 };
 
@@ -19,59 +19,61 @@ pub struct Throttle {
     pub process: Pid,
     pub thread_id: Pid,
     /// From then until the cgroup next gets time.
-    pub span: Span,
+    pub range: TimeRange,
     pub limit: CpuLimit,
 }
 
 /// For each process, in order and apart from each other.
-pub struct Throttling(HashMap<Pid, Vec<(Span, CpuLimit)>>);
+pub struct Throttling(HashMap<Pid, Vec<(TimeRange, CpuLimit)>>);
 
 impl Throttling {
     pub fn new(mut throttles: Vec<Throttle>, stretches: &[Stretch], threads: &[Thread]) -> Self {
-        throttles.sort_by_key(|it| (it.process, it.span.start));
-        let mut waits: HashMap<(Pid, Pid), Vec<&Span>> =
+        throttles.sort_by_key(|it| (it.process, it.range.start));
+        let mut waits: HashMap<(Pid, Pid), Vec<&TimeRange>> =
             throttles.iter().map(|it| ((it.process, it.thread_id), Vec::new())).collect();
         for stretch in stretches.iter().filter(|it| !matches!(it.phase, Phase::Blocked(_))) {
             let thread = &threads[stretch.named.thread as usize];
             waits
                 .get_mut(&(thread.process, thread.id))
                 .into_iter()
-                .for_each(|own| own.push(&stretch.span));
+                .for_each(|own| own.push(&stretch.range));
         }
-        let mut all: HashMap<Pid, Vec<(Span, CpuLimit)>> = HashMap::default();
+        let mut all: HashMap<Pid, Vec<(TimeRange, CpuLimit)>> = HashMap::default();
         for of_process in throttles.chunk_by(|a, b| a.process == b.process) {
-            let spans = all.entry(of_process[0].process).or_default();
+            let ranges = all.entry(of_process[0].process).or_default();
             for throttle in of_process {
                 let own = &waits[&(throttle.process, throttle.thread_id)];
-                let wait = own.get(own.partition_point(|it| it.end <= throttle.span.start));
-                let back = wait.filter(|it| it.start < throttle.span.end).map(|it| it.end);
-                let span = throttle.span.start..end(throttle, back, of_process);
-                match spans.last_mut() {
-                    Some((last, _)) if span.start <= last.end => last.end = last.end.max(span.end),
-                    _ => spans.push((span, throttle.limit.clone())),
+                let wait = own.get(own.partition_point(|it| it.end <= throttle.range.start));
+                let back = wait.filter(|it| it.start < throttle.range.end).map(|it| it.end);
+                let range = throttle.range.start..end(throttle, back, of_process);
+                match ranges.last_mut() {
+                    Some((last, _)) if range.start <= last.end => {
+                        last.end = last.end.max(range.end)
+                    }
+                    _ => ranges.push((range, throttle.limit.clone())),
                 }
             }
         }
         Self(all)
     }
 
-    pub fn stalls(&self, within: &Span) -> impl Iterator<Item = Stall> {
-        self.0.iter().flat_map(move |(process, spans)| {
-            spans.iter().filter_map(move |(span, limit)| {
-                let span = span.start.max(within.start)..span.end.min(within.end);
+    pub fn stalls(&self, within: &TimeRange) -> impl Iterator<Item = Stall> {
+        self.0.iter().flat_map(move |(process, ranges)| {
+            ranges.iter().filter_map(move |(range, limit)| {
+                let range = range.start.max(within.start)..range.end.min(within.end);
                 let cause = StallCause::Throttle(limit.clone());
-                (!span.is_empty()).then_some(Stall { process: *process, span, cause })
+                (!range.is_empty()).then_some(Stall { process: *process, range, cause })
             })
         })
     }
 
     /// Cuts a wait for a CPU into the parts that were throttled and those that were not.
     pub fn split(&self, process: Pid, wait: &Stretch) -> Vec<(Stretch, State)> {
-        let Span { start: mut from, end } = wait.span;
-        let spans = self.0.get(&process).map_or(&[][..], Vec::as_slice);
-        let spans = spans[spans.partition_point(|it| it.0.end <= from)..].iter().map(|it| &it.0);
-        let cuts = spans.take_while(|span| span.start < end).flat_map(|span| {
-            [(span.start, State::Runnable), (span.end.min(end), State::Throttled)]
+        let TimeRange { start: mut from, end } = wait.range;
+        let ranges = self.0.get(&process).map_or(&[][..], Vec::as_slice);
+        let ranges = ranges[ranges.partition_point(|it| it.0.end <= from)..].iter().map(|it| &it.0);
+        let cuts = ranges.take_while(|range| range.start < end).flat_map(|range| {
+            [(range.start, State::Runnable), (range.end.min(end), State::Throttled)]
         });
         let mut parts = Vec::new();
         for (cut, state) in cuts.chain([(end, State::Runnable)]) {
@@ -86,8 +88,8 @@ impl Throttling {
 /// `back` is when its thread next ran. That can be early, by time that another CPU has not used. Or
 /// the cgroup can be so far in debt that whole periods go by in which nothing of it runs.
 fn end(throttle: &Throttle, back: Option<u64>, all: &[Throttle]) -> u64 {
-    let (refill, Some(back)) = (throttle.span.end, back) else { return throttle.span.end };
-    let next = all.get(all.partition_point(|it| it.span.start < refill));
-    let silent = next.map_or(back, |next| next.span.start.min(back)).saturating_sub(refill);
+    let (refill, Some(back)) = (throttle.range.end, back) else { return throttle.range.end };
+    let next = all.get(all.partition_point(|it| it.range.start < refill));
+    let silent = next.map_or(back, |next| next.range.start.min(back)).saturating_sub(refill);
     back.min(refill + silent - silent % throttle.limit.period.max(1))
 }

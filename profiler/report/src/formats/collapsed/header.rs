@@ -15,7 +15,7 @@ use std::{
 
 use jprof_model::{
     events::{Event, Unit},
-    samples::Span,
+    samples::TimeRange,
 };
 
 use crate::{formats::reading::ASSUMED_PERIOD, profile::Profile};
@@ -26,13 +26,13 @@ pub struct Header {
     pub event: Event,
     /// What one sample of CPU time weighs.
     pub period: Duration,
-    pub span: Span,
+    pub range: TimeRange,
 }
 
 impl Header {
     /// For stacks that have no header.
     pub fn assumed(event: Event) -> Self {
-        Self { event, period: ASSUMED_PERIOD, span: 0..0 }
+        Self { event, period: ASSUMED_PERIOD, range: 0..0 }
     }
 
     /// `None` for any other line. An event or a unit that only a later release knows is unknown.
@@ -49,7 +49,7 @@ impl Header {
         Some(Self {
             event: event.unwrap_or(Event::UNKNOWN),
             period: period.unwrap_or(ASSUMED_PERIOD),
-            span: start..start.saturating_add(number("duration_ns")),
+            range: start..start.saturating_add(number("duration_ns")),
         })
     }
 }

@@ -214,12 +214,12 @@ impl Stacks {
         Ok(*self.locations.entry(frame.into()).or_insert(location))
     }
 
-    fn finish(self, Header { event, period, span }: &Header) -> Batch {
+    fn finish(self, Header { event, period, range }: &Header) -> Batch {
         let samples = self.amounts.into_iter().map(|((thread, stack), amount)| {
             sample_of_amount(*event, *period, thread, stack, amount)
         });
         let mut batch = Batch {
-            span: span.clone(),
+            range: range.clone(),
             events: [(*event, Sampling::every(*period))].into(),
             samples: samples.collect(),
             table: self.table.finish(),

@@ -22,7 +22,7 @@ fn every_event_reads_back_with_its_unit_rate_and_length() {
         let (back, notices) = read_as(&[], &written("collapsed", &[batch])).unwrap();
         let [profile] = &profiles(&back)[..] else { panic!("{event:?} gave {back:?}") };
         assert_eq!((profile.event, profile.total.weight, &*notices), (event, 1_000_000, ""));
-        assert_eq!(back[0].span, START..START + 2 * SECOND);
+        assert_eq!(back[0].range, START..START + 2 * SECOND);
     }
 }
 

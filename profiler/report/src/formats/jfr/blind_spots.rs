@@ -61,7 +61,7 @@ pub fn losses(chunk: &Chunk<'_>) -> Result<Vec<Loss>, ReadError> {
         // The JDK reports a loss after the fact, and does not say when it began.
         let time = chunk.header.time(lost.number("startTime").unwrap_or(0));
         losses.push(Loss {
-            span: time..time.saturating_add(1),
+            range: time..time.saturating_add(1),
             event: Some(Event::CPU),
             samples: lost.number("lostSamples").unwrap_or(0),
             kind: LossKind::Samples,

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use jprof_model::samples::Span;
+use jprof_model::samples::TimeRange;
 
 use crate::formats::ReadError;
 
@@ -79,7 +79,7 @@ impl Header {
         nanos.clamp(i64::MIN.into(), i64::MAX.into()) as i64
     }
 
-    pub fn span(&self) -> Span {
+    pub fn range(&self) -> TimeRange {
         self.start..self.start.saturating_add(self.duration)
     }
 

@@ -7,7 +7,7 @@
 use std::collections::hash_map::Entry;
 
 use foldhash::{HashMap, HashSet};
-use jprof_model::samples::Span;
+use jprof_model::samples::TimeRange;
 
 use super::{
     chunk::{Chunk, Object, Reference},
@@ -23,7 +23,7 @@ const MAX_GAP_NANOS: u64 = 1_000_000_000;
 #[derive(Default)]
 pub struct FirstAllocations {
     /// That of the chunks that have been read.
-    recording: Span,
+    recording: TimeRange,
     /// The threads that have had a sample in the recording, or were started in it.
     known_threads: HashSet<Reference>,
 }
@@ -51,11 +51,11 @@ impl Overweight {
 impl FirstAllocations {
     /// Takes each chunk of a file in turn.
     pub fn find(&mut self, chunk: &Chunk<'_>) -> Result<Overweight, ReadError> {
-        let span = chunk.header.span();
-        if self.recording.end.abs_diff(span.start) > MAX_GAP_NANOS {
-            *self = Self { recording: span.clone(), ..Self::default() };
+        let range = chunk.header.range();
+        if self.recording.end.abs_diff(range.start) > MAX_GAP_NANOS {
+            *self = Self { recording: range.clone(), ..Self::default() };
         }
-        self.recording.end = span.end;
+        self.recording.end = range.end;
         chunk.each_event_named("jdk.ThreadStart", |start| {
             // The main thread has no parent, and is announced only after it has set up the JVM.
             if start.reference("parentThread").is_some_and(|(_, key)| key != 0) {

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use jprof_model::{
     events::Event,
     frames::StackTable,
-    samples::{Batch, Sample, Sampling, Span},
+    samples::{Batch, Sample, Sampling, TimeRange},
 };
 
 use super::{
@@ -26,7 +26,7 @@ pub struct Leaks {
     table: TableBuilder,
     /// By their addresses.
     live: HashMap<u64, Sample>,
-    span: Option<Span>,
+    range: Option<TimeRange>,
     /// With its option `nofree`, async-profiler records none, and every block would seem to leak.
     has_frees: bool,
 }
@@ -34,8 +34,8 @@ pub struct Leaks {
 impl Leaks {
     /// `batch` was read from `chunk`, and has a sample for each of its calls of `malloc`, in order.
     pub fn add(&mut self, chunk: &Chunk<'_>, batch: &Batch) -> Result<(), ReadError> {
-        let span = self.span.get_or_insert(batch.span.clone());
-        *span = span.start.min(batch.span.start)..span.end.max(batch.span.end);
+        let range = self.range.get_or_insert(batch.range.clone());
+        *range = range.start.min(batch.range.start)..range.end.max(batch.range.end);
         let calls = calls(chunk, batch)?;
         self.has_frees |= calls.iter().any(|call| call.sample.is_none());
         let (mut new_blocks, mut early_reuses) = (HashMap::default(), HashMap::default());
@@ -69,11 +69,11 @@ impl Leaks {
 
     /// The blocks that are left at the end of the file, if it tells.
     pub fn finish(self) -> Option<Batch> {
-        let span = self.span.filter(|_| self.has_frees)?;
+        let range = self.range.filter(|_| self.has_frees)?;
         let mut blocks = Vec::from_iter(self.live);
         blocks.sort_unstable_by_key(|(address, sample)| (sample.time, *address));
         Some(Batch {
-            span,
+            range,
             is_timed: true,
             events: [(Event::NATIVE_LEAK, Sampling::every(ASSUMED_PERIOD))].into(),
             table: self.table.finish(),

@@ -77,7 +77,11 @@ impl<'a> Pools<'a> {
         let (mut is_used, mut uses) =
             (vec![false; table.stacks.len()], vec![0_u64; table.locations.len()]);
         for sample in &batch.samples {
-            let stacks = sample.peer.map(|peer| peer.stack).into_iter().chain([sample.stack]);
+            let stacks = sample
+                .counterpart
+                .map(|counterpart| counterpart.stack)
+                .into_iter()
+                .chain([sample.stack]);
             stacks.for_each(|stack| is_used[stack as usize] = true);
         }
         let used = table.stacks.iter().zip(is_used).filter(|(_, is_used)| *is_used);

@@ -169,8 +169,8 @@ impl File {
             let event = stacks.text(stored, "event")?.and_then(|name| Event::stored(&name));
             survey.events.extend(event.map(|event| (event, sampling(stored))));
             if let Some(samples) = stored.number("lost").filter(|it| *it != 0 && event.is_some()) {
-                let span = chunk.header.span();
-                survey.losses.push(Loss { span, event, samples, kind: LossKind::Samples });
+                let range = chunk.header.range();
+                survey.losses.push(Loss { range, event, samples, kind: LossKind::Samples });
             }
             Ok(())
         })?;
@@ -230,7 +230,7 @@ impl File {
                 .collect();
         }
         let mut batch = Batch {
-            span: header.span(),
+            range: header.range(),
             is_timed: !survey.has_only_totals,
             events,
             table: stacks.finish(),

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use jprof_model::{
     events::{Event, Measure},
     frames::names,
-    samples::{Peer, Sample, Sampling},
+    samples::{Counterpart, Sample, Sampling},
     state::State,
 };
 
@@ -66,8 +66,8 @@ pub struct Layout {
     class: Column,
     state: Column,
     request: Column,
-    peer_thread: Column,
-    peer_stack: Column,
+    counterpart_thread: Column,
+    counterpart_stack: Column,
     holder_request: Column,
 }
 
@@ -89,8 +89,8 @@ impl Layout {
             class: column(if let Source::Lock(field) = source { field } else { "objectClass" }),
             state: column("state"),
             request: column("request"),
-            peer_thread: column("peerThread"),
-            peer_stack: column("peerStackTrace"),
+            counterpart_thread: column("peerThread"),
+            counterpart_stack: column("peerStackTrace"),
             holder_request: column("holderRequest"),
         }
     }
@@ -145,14 +145,15 @@ impl<'s> SampleReader<'s> {
         if layout.is_park && !stacks.leaf(stack).is_some_and(names::is_concurrent_lock) {
             return Ok(None);
         }
-        let peer = match stored.reference(layout.peer_thread).filter(|(_, key)| *key != 0) {
-            None => None,
-            thread => Some(Peer {
-                thread: stacks.thread(thread)?,
-                stack: stacks.stack(stored.reference(layout.peer_stack), class)?,
-                request: stacks.request(stored.reference(layout.holder_request))?,
-            }),
-        };
+        let counterpart =
+            match stored.reference(layout.counterpart_thread).filter(|(_, key)| *key != 0) {
+                None => None,
+                thread => Some(Counterpart {
+                    thread: stacks.thread(thread)?,
+                    stack: stacks.stack(stored.reference(layout.counterpart_stack), class)?,
+                    request: stacks.request(stored.reference(layout.holder_request))?,
+                }),
+            };
         Ok(Some(Sample {
             event,
             time: self.header.time(stored.number(layout.start).unwrap_or(0)),
@@ -164,7 +165,7 @@ impl<'s> SampleReader<'s> {
             thread,
             stack,
             state: state.own.filter(|_| self.is_own_file),
-            peer,
+            counterpart,
             request: stacks.request(stored.reference(layout.request))?,
         }))
     }

@@ -28,8 +28,9 @@ pub fn write(batch: &Batch, ticks: impl Fn(u64) -> u64, into: &mut Encoder) -> V
             texts.iter().fold(fields.numbers(numbers), |fields, text| fields.text(text));
         });
     };
-    for Stall { process, span, cause } in &batch.stalls {
-        let (start, duration, pid) = (ticks(span.start), span.end - span.start, process.0.into());
+    for Stall { process, range, cause } in &batch.stalls {
+        let (start, duration, pid) =
+            (ticks(range.start), range.end - range.start, process.0.into());
         match cause {
             StallCause::Pause(Pause { operation, collector, reason, time_to_safepoint, count }) => {
                 let numbers = [start, duration, pid, *time_to_safepoint, *count];
@@ -44,20 +45,20 @@ pub fn write(batch: &Batch, ticks: impl Fn(u64) -> u64, into: &mut Encoder) -> V
             }
         }
     }
-    batch.notes.iter().for_each(|note| event(Type::Note, &[ticks(batch.span.start)], &[note]));
+    batch.notes.iter().for_each(|note| event(Type::Note, &[ticks(batch.range.start)], &[note]));
     for (process, name) in &batch.programs {
-        event(Type::Program, &[ticks(batch.span.start), process.0.into()], &[name]);
+        event(Type::Program, &[ticks(batch.range.start), process.0.into()], &[name]);
     }
-    for Loss { span, event: lost, samples, kind } in &batch.losses {
-        let numbers = [ticks(span.start), span.end.saturating_sub(span.start), *samples];
+    for Loss { range, event: lost, samples, kind } in &batch.losses {
+        let numbers = [ticks(range.start), range.end.saturating_sub(range.start), *samples];
         event(Type::Loss, &numbers, &[kind.name(), lost.map_or("", |it| it.name)]);
     }
     for (process, name) in batch.services.iter() {
-        event(Type::Service, &[ticks(batch.span.start), process.0.into()], &[name]);
+        event(Type::Service, &[ticks(batch.range.start), process.0.into()], &[name]);
     }
     let basis = batch.application.basis().name();
     for package in batch.application.stored_packages() {
-        event(Type::Application, &[ticks(batch.span.start)], &[package, basis]);
+        event(Type::Application, &[ticks(batch.range.start)], &[package, basis]);
     }
     used
 }
@@ -72,7 +73,7 @@ pub fn read<'a>(
     let number = |name| stored.number(name).unwrap_or(0);
     let mut text = |name| stacks.text(stored, name).map(Option::unwrap_or_default);
     let start = header.time(number("startTime"));
-    let span = start..start.saturating_add(header.nanos(number("duration") as i64).max(0) as u64);
+    let range = start..start.saturating_add(header.nanos(number("duration") as i64).max(0) as u64);
     let cause = match &*stored.kind.name {
         PAUSE => StallCause::Pause(Pause {
             operation: text("operation")?,
@@ -96,7 +97,7 @@ pub fn read<'a>(
             // The loss of an event that only a later release knows is left out, as its samples are.
             let event = Event::stored(&name);
             if let Some(kind) = kind.filter(|_| event.is_some() || name.is_empty()) {
-                into.losses.push(Loss { span, event, samples: number("count"), kind });
+                into.losses.push(Loss { range, event, samples: number("count"), kind });
             }
             return Ok(());
         }
@@ -110,6 +111,6 @@ pub fn read<'a>(
         }
         _ => return text("text").map(|note| _ = into.notes.insert(note)),
     };
-    into.stalls.push(Stall { process: Pid(number("pid") as u32), span, cause });
+    into.stalls.push(Stall { process: Pid(number("pid") as u32), range, cause });
     Ok(())
 }

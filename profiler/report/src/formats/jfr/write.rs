@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use jprof_common::record::Outcome;
 use jprof_model::{
     events::{Event, Measure, StandardType},
-    samples::{Batch, Peer, Sample, Sampling},
+    samples::{Batch, Counterpart, Sample, Sampling},
     state::State,
 };
 
@@ -36,7 +36,7 @@ pub fn chunk(batch: &Batch, position: Position) -> io::Result<Vec<u8>> {
         unspent: HashMap::default(),
         has_requests: !batch.table.requests.is_empty(),
     };
-    let start_ticks = writer.ticks(batch.span.start);
+    let start_ticks = writer.ticks(batch.range.start);
     let ticks = |time: u64| time.wrapping_sub(position.first_start);
     let (mut used, mut own) = (stalls::write(batch, ticks, &mut writer.bytes), Vec::new());
     used.extend(writer.has_requests.then_some(Type::Request));
@@ -71,8 +71,8 @@ pub fn chunk(batch: &Batch, position: Position) -> io::Result<Vec<u8>> {
         size: bytes.0.len() as u64,
         pools: pools_offset,
         metadata,
-        start: batch.span.start,
-        duration: batch.span.end.saturating_sub(batch.span.start),
+        start: batch.range.start,
+        duration: batch.range.end.saturating_sub(batch.range.start),
         start_ticks,
         ticks_a_second: NANOS_A_SECOND,
     };
@@ -199,7 +199,9 @@ impl ChunkWriter<'_> {
                 );
             }
             StandardType::Lock => {
-                let owner = sample.peer.map_or(0, |peer| self.pools.thread(peer.thread));
+                let owner = sample
+                    .counterpart
+                    .map_or(0, |counterpart| self.pools.thread(counterpart.thread));
                 self.write(kind, &[time, sample.weight, thread, stack, class, owner, 0]);
             }
             // That type has no weight, so time is counted in periods.
@@ -219,10 +221,10 @@ impl ChunkWriter<'_> {
 
     fn own(&mut self, sample: &Sample) {
         let [time, thread, stack, class] = self.keys(sample);
-        let (event, peer) = (sample.event, sample.peer);
-        let requests =
-            [sample.request, peer.and_then(|it| it.request)].map(|it| self.pools.request(it));
-        let peer = peer.map(|Peer { thread, stack, .. }| {
+        let (event, counterpart) = (sample.event, sample.counterpart);
+        let requests = [sample.request, counterpart.and_then(|it| it.request)]
+            .map(|it| self.pools.request(it));
+        let counterpart = counterpart.map(|Counterpart { thread, stack, .. }| {
             [self.pools.thread(thread), self.pools.stack(stack, true).stack]
         });
         self.bytes.event(own_type_id(event), |fields| {
@@ -234,7 +236,7 @@ impl ChunkWriter<'_> {
                 fields.number(state_key(sample.state));
             }
             if event.is_of_locks() {
-                fields.numbers(&peer.unwrap_or_default());
+                fields.numbers(&counterpart.unwrap_or_default());
             }
             if self.has_requests {
                 fields.numbers(&requests[..1 + usize::from(event.is_of_locks())]);

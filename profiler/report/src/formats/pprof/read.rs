@@ -340,7 +340,7 @@ impl<'a> Reader<'a> {
             ..Sample::new(event, thread, stack)
         };
         let mut batch = Batch {
-            span: time..time + length,
+            range: time..time + length,
             events: columns.iter().map(|it| (it.event, Sampling::every(it.period))).collect(),
             table: self.table.finish(),
             samples: self.sums.into_iter().map(sample).collect(),

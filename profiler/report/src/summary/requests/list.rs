@@ -9,7 +9,8 @@ pub fn write(requests: &Requests, trails: &[&Trail], origin: u64) -> String {
     let mut text = format!("{:>8}{:>9}  Slowest requests\n", "ms", "from");
     for trail in trails {
         let verdict = Verdict::of(requests, trail);
-        let (start, duration) = (verdict.span.start, millis(verdict.span.end - verdict.span.start));
+        let (start, duration) =
+            (verdict.range.start, millis(verdict.range.end - verdict.range.start));
         let _ = writeln!(text, "{duration:>8}{:>9}  {}", offset(start, origin), verdict.title());
         let _ = writeln!(
             text,

@@ -15,7 +15,7 @@ use jprof_model::{
     Pid,
     events::Event,
     request::{ContextValues, NO_REQUESTS, Request, TraceId},
-    samples::{Batch, Sink, Span},
+    samples::{Batch, Sink, TimeRange},
     state::State,
 };
 
@@ -45,7 +45,7 @@ pub enum Key {
 
 struct Stall {
     process: Pid,
-    span: Span,
+    range: TimeRange,
     /// That of the threads which it holds up.
     state: State,
     title: Arc<str>,
@@ -70,7 +70,7 @@ impl Sink for Requests {
         if !batch.is_timed {
             return;
         }
-        self.coverage.add(batch.span.clone());
+        self.coverage.add(batch.range.clone());
         self.events.extend(batch.events.keys());
         self.period =
             batch.events.values().map(|it| it.period.as_nanos() as u64).fold(self.period, u64::max);
@@ -95,7 +95,7 @@ impl Sink for Requests {
             }
         }
         self.trails.retain(|_, trail| trail.has_steps() || self.question == Question::Story);
-        self.forget_quick(batch.span.start.saturating_sub(QUIET_NANOS));
+        self.forget_quick(batch.range.start.saturating_sub(QUIET_NANOS));
     }
 }
 
@@ -145,7 +145,7 @@ impl Requests {
             titles.insert(title.clone());
             self.stalls.push(Stall {
                 process: stall.process,
-                span: stall.span.clone(),
+                range: stall.range.clone(),
                 state,
                 title,
             });
@@ -159,7 +159,7 @@ impl Requests {
         }
         let start = self.start();
         let mut over =
-            Vec::from_iter(self.trails.extract_if(|_, trail| trail.span(start).end < time));
+            Vec::from_iter(self.trails.extract_if(|_, trail| trail.range(start).end < time));
         over.sort_by_key(|(_, trail)| Reverse(trail.duration(start)));
         let count = over.len();
         self.keep_slowest(&mut over, |(_, trail)| trail);
@@ -243,7 +243,7 @@ impl Requests {
     }
 }
 
-fn overlap(a: &Span, b: &Span) -> u64 {
+fn overlap(a: &TimeRange, b: &TimeRange) -> u64 {
     a.end.min(b.end).saturating_sub(a.start.max(b.start))
 }
 

@@ -1,13 +1,13 @@
 //! The slowest requests as data, for the page.
 
-use jprof_model::{request::Request, samples::Span, state::State};
+use jprof_model::{request::Request, samples::TimeRange, state::State};
 
 use super::{Key, Question, Requests, trail::Trail, verdict::Verdict};
 
 pub struct Outline {
     pub key: Key,
     pub request: Request,
-    pub span: Span,
+    pub range: TimeRange,
     /// Nanoseconds, the most first.
     pub states: Vec<(State, u64)>,
     /// These two are sentences, as `--slowest` has them.
@@ -27,7 +27,7 @@ impl Requests {
                 states: verdict.by_state(),
                 split: format!("{}.{}", verdict.split(), verdict.cuts()),
                 cause: verdict.cause(),
-                span: verdict.span,
+                range: verdict.range,
             }
         };
         let mut note = self.exactness(&Vec::from_iter(slowest.iter().map(|(_, trail)| *trail)));

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, fmt::Write};
 
 use foldhash::HashMap;
 use jprof_common::switch::LONG_WAIT_NANOS;
-use jprof_model::{samples::Span, state::State, text::short_name};
+use jprof_model::{samples::TimeRange, state::State, text::short_name};
 
 use super::{
     Requests, millis, overlap, ranked,
@@ -21,14 +21,14 @@ const MAX_GAP_NANOS: u64 = 100_000_000;
 const LONG_QUEUE_NANOS: u64 = 50_000_000;
 
 struct Row {
-    span: Span,
+    range: TimeRange,
     state: State,
     text: String,
 }
 
 pub fn write(requests: &Requests, trail: &Trail, origin: u64) -> String {
     let verdict = Verdict::of(requests, trail);
-    let Span { start, end } = verdict.span;
+    let TimeRange { start, end } = verdict.range;
     let mut text = format!(
         "{}\nTook {} ms from {}, at {}: {}.{}\n{}\n",
         verdict.title(),
@@ -47,23 +47,23 @@ pub fn write(requests: &Requests, trail: &Trail, origin: u64) -> String {
         );
     }
     let stalls = verdict.stalls.iter().map(|it| Row {
-        span: it.span.start.max(start)..it.span.end.min(end),
+        range: it.range.start.max(start)..it.range.end.min(end),
         state: it.state,
         text: format!("[all threads] {}", it.title),
     });
     let mut rows =
         Vec::from_iter(stretches(&verdict.steps).iter().map(|it| row(it, &verdict)).chain(stalls));
-    rows.retain(|row| !is_trifle(row.span.end - row.span.start, end - start));
-    rows.sort_by_key(|row| Reverse(row.span.end - row.span.start));
+    rows.retain(|row| !is_trifle(row.range.end - row.range.start, end - start));
+    rows.sort_by_key(|row| Reverse(row.range.end - row.range.start));
     let left_out = rows.split_off(rows.len().min(MAX_ROWS));
-    rows.sort_by_key(|row| row.span.start);
+    rows.sort_by_key(|row| row.range.start);
     let _ =
         writeln!(text, "\n{:>8}{:>8}  {:10} Thread, and what it did", "at ms", "for ms", "state");
-    for Row { span, state, text: what } in rows {
-        let (at, length) = (millis(span.start - start), millis(span.end - span.start));
+    for Row { range, state, text: what } in rows {
+        let (at, length) = (millis(range.start - start), millis(range.end - range.start));
         let _ = writeln!(text, "{at:>8}{length:>8}  {:10} {what}", state.name());
     }
-    if let Some(longest) = left_out.first().map(|row| millis(row.span.end - row.span.start)) {
+    if let Some(longest) = left_out.first().map(|row| millis(row.range.end - row.range.start)) {
         let _ = writeln!(text, "{} rows of up to {longest} ms are left out.", left_out.len());
     }
     if trail.is_abridged() {
@@ -73,7 +73,7 @@ pub fn write(requests: &Requests, trail: &Trail, origin: u64) -> String {
 }
 
 fn is_long_wait(step: &Step) -> bool {
-    let length = step.span.end - step.span.start;
+    let length = step.range.end - step.range.start;
     match step.state {
         State::Running => false,
         State::Runnable => length >= LONG_QUEUE_NANOS,
@@ -88,9 +88,9 @@ fn stretches(steps: &[Step]) -> Vec<Vec<&Step>> {
         let goes_on = |index: &usize| {
             let last = all[*index][all[*index].len() - 1];
             let is_same_wait = (last.state, &last.place) == (step.state, &step.place);
-            let is_near = step.span.start <= last.span.end.saturating_add(MAX_GAP_NANOS);
+            let is_near = step.range.start <= last.range.end.saturating_add(MAX_GAP_NANOS);
             // A measured wait comes in parts only where a batch ends, and those touch.
-            let is_its_rest = step.thread.is_unmounted() || step.span.start <= last.span.end;
+            let is_its_rest = step.thread.is_unmounted() || step.range.start <= last.range.end;
             match (is_long_wait(all[*index][0]), is_long_wait(step)) {
                 (true, _) => is_same_wait && is_its_rest,
                 (false, is_long) => !is_long && is_near,
@@ -111,7 +111,8 @@ fn stretches(steps: &[Step]) -> Vec<Vec<&Step>> {
 
 fn row(steps: &[&Step], verdict: &Verdict<'_>) -> Row {
     let first = steps[0];
-    let span = first.span.start..steps.iter().map(|it| it.span.end).fold(first.span.end, u64::max);
+    let range =
+        first.range.start..steps.iter().map(|it| it.range.end).fold(first.range.end, u64::max);
     let states = ranked(steps.iter().map(|it| (it.state, it.weight)));
     let places = places(steps.iter().map(|it| (&it.place, it.weight)));
     let mut text =
@@ -119,11 +120,12 @@ fn row(steps: &[&Step], verdict: &Verdict<'_>) -> Row {
     if states.get(1).is_some_and(|second| !is_trifle(second.1, states[0].1)) {
         let _ = write!(text, " ({})", split(&states));
     }
-    let locks = verdict.locks(|it| it.waiter == first.thread.name && overlap(&it.span, &span) != 0);
+    let locks =
+        verdict.locks(|it| it.waiter == first.thread.name && overlap(&it.range, &range) != 0);
     for (lock, weight) in
         locks.iter().take(MAX_HOLDERS).filter(|_| states.iter().any(|it| it.0 == State::Lock))
     {
         let _ = write!(text, "\n{:31}{} ms for {lock}", "", millis(*weight));
     }
-    Row { span, state: states[0].0, text }
+    Row { range, state: states[0].0, text }
 }

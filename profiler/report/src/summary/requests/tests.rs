@@ -1,7 +1,7 @@
 use jprof_model::{
     examples::{self, PERIOD, SECOND, START},
     request::Id,
-    samples::{Peer, Sample},
+    samples::{Counterpart, Sample},
 };
 
 use super::*;
@@ -26,7 +26,7 @@ fn wait<'a>(
     event: Event,
     request: Option<u32>,
     (thread, frames): (&str, &str),
-    millis: Span,
+    millis: TimeRange,
     state: State,
 ) -> &'a mut Sample {
     let sample = examples::add(batch, event, thread, frames, millis.start * MILLI);
@@ -41,7 +41,7 @@ fn wait<'a>(
     sample
 }
 
-fn run(batch: &mut Batch, request: Option<u32>, (thread, frames): (&str, &str), millis: Span) {
+fn run(batch: &mut Batch, request: Option<u32>, (thread, frames): (&str, &str), millis: TimeRange) {
     for time in millis.step_by((PERIOD / MILLI) as usize) {
         let sample = examples::add(batch, Event::WALL, thread, frames, time * MILLI + PERIOD / 2);
         (sample.request, sample.state) = (request, Some(State::Running));
@@ -80,7 +80,8 @@ fn three_requests() -> Batch {
         300..800,
         State::Lock,
     )
-    .peer = Some(Peer { thread: waiter.thread, stack: waiter.stack, request: computing });
+    .counterpart =
+        Some(Counterpart { thread: waiter.thread, stack: waiter.stack, request: computing });
     batch.table.locations.last_mut().unwrap().lines[0].kind = jprof_model::frames::Kind::Class;
     batch
 }
@@ -120,7 +121,7 @@ fn a_request_that_spans_batches_is_one_and_outlasts_later_quick_ones() {
     let mut batches = Vec::new();
     for number in 0..40 {
         let mut batch = examples::empty(&[Event::WALL]);
-        batch.span = START + 2 * number * SECOND..START + 2 * (number + 1) * SECOND;
+        batch.range = START + 2 * number * SECOND..START + 2 * (number + 1) * SECOND;
         let (own, millis) = match number {
             0 => (request(&mut batch, 1, 1500), 1500..2000),
             1 => (request(&mut batch, 1, 1500), 0..300),

@@ -8,7 +8,7 @@ use jprof_model::{
     frames::Thread,
     libraries::idle::is_between_tasks,
     request::{ContextValues, Request, TraceId},
-    samples::{Batch, Sample, Span},
+    samples::{Batch, Sample, TimeRange},
     state::State,
     text::short_name,
 };
@@ -27,7 +27,7 @@ pub struct Place {
 
 #[derive(Clone)]
 pub struct Step {
-    pub span: Span,
+    pub range: TimeRange,
     pub weight: u64,
     pub state: State,
     pub thread: Thread,
@@ -43,7 +43,7 @@ pub struct Holder {
 
 /// Part of a wait for a lock.
 pub struct Contention {
-    pub span: Span,
+    pub range: TimeRange,
     pub weight: u64,
     pub waiter: Arc<str>,
     pub class: Arc<str>,
@@ -102,7 +102,7 @@ impl<'a> Doings<'a> {
     }
 
     /// A sample that is no measured wait shows one moment, and stands for the time around that.
-    fn span(&self, sample: &Sample, thread: &Thread) -> Span {
+    fn range(&self, sample: &Sample, thread: &Thread) -> TimeRange {
         let end = sample.time.saturating_add(sample.duration);
         let reach = match sample.duration {
             0 => {
@@ -116,18 +116,18 @@ impl<'a> Doings<'a> {
 
     fn contention(&mut self, sample: &Sample) -> Contention {
         let (table, is_holder) = (&self.batch.table, sample.event == Event::LOCK_HOLDER);
-        let waiter =
-            self.thread(sample.peer.filter(|_| is_holder).map_or(sample.thread, |it| it.thread));
+        let waiter = self
+            .thread(sample.counterpart.filter(|_| is_holder).map_or(sample.thread, |it| it.thread));
         let holder = is_holder.then(|| Holder {
             method: self.place(sample.stack).method,
             thread: self.thread(sample.thread).name.clone(),
             trace: table
-                .request(sample.peer.and_then(|it| it.request))
+                .request(sample.counterpart.and_then(|it| it.request))
                 .map(|it| it.trace)
                 .unwrap_or_default(),
         });
         Contention {
-            span: self.span(sample, waiter),
+            range: self.range(sample, waiter),
             weight: sample.weight,
             waiter: waiter.name.clone(),
             class: short_name(table.lines(sample.stack).next().map_or("", |it| &it.function.name))
@@ -150,7 +150,7 @@ pub struct Trail {
     pub is_thinly_sampled: bool,
     /// As when a value of the logging context has been asked for.
     pub has_several_traces: bool,
-    seen: Option<Span>,
+    seen: Option<TimeRange>,
 }
 
 impl Trail {
@@ -182,9 +182,9 @@ impl Trail {
 
     fn add_step(&mut self, sample: &Sample, doings: &mut Doings<'_>) {
         let thread = doings.thread(sample.thread);
-        let span = doings.span(sample, thread);
-        let seen = self.seen.get_or_insert(span.clone());
-        *seen = seen.start.min(span.start)..seen.end.max(span.end);
+        let range = doings.range(sample, thread);
+        let seen = self.seen.get_or_insert(range.clone());
+        *seen = seen.start.min(range.start)..seen.end.max(range.end);
         if thread.is_unmounted() {
             self.coarsest = self.coarsest.max(sample.duration);
             self.is_thinly_sampled |= sample.weight / 2 > sample.duration;
@@ -201,7 +201,7 @@ impl Trail {
         match is_full.then(|| self.steps.iter_mut().rfind(|it| it.state == state)).flatten() {
             Some(like) => like.weight = like.weight.saturating_add(sample.weight),
             None => self.steps.push(Step {
-                span,
+                range,
                 weight: sample.weight,
                 state,
                 thread: thread.clone(),
@@ -224,7 +224,7 @@ impl Trail {
 
     /// An application can give a span any start, so one that lies after its first sample is not believed.
     pub fn has_exact_start(&self) -> bool {
-        let first_end = || self.steps.iter().map(|step| step.span.end).min();
+        let first_end = || self.steps.iter().map(|step| step.range.end).min();
         self.request.start != 0
             && self.seen.as_ref().is_some_and(|seen| {
                 self.request.start <= seen.start
@@ -233,14 +233,14 @@ impl Trail {
     }
 
     /// Its part from `recording_start` on.
-    pub fn span(&self, recording_start: u64) -> Span {
+    pub fn range(&self, recording_start: u64) -> TimeRange {
         let seen = self.seen.clone().unwrap_or_default();
         let start = if self.has_exact_start() { self.request.start } else { seen.start };
         start.max(recording_start).min(seen.end)..seen.end
     }
 
     pub fn duration(&self, recording_start: u64) -> u64 {
-        let span = self.span(recording_start);
-        span.end - span.start
+        let range = self.range(recording_start);
+        range.end - range.start
     }
 }

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use foldhash::HashMap;
 use jprof_model::{
     frames::{UNKNOWN_HOLDER, UNNAMED_VIRTUAL_THREAD},
-    samples::Span,
+    samples::TimeRange,
     state::State,
     text::short_name,
 };
@@ -19,7 +19,7 @@ use super::{
 const NOTICEABLE_PART: u64 = 10;
 
 pub struct Verdict<'a> {
-    pub span: Span,
+    pub range: TimeRange,
     /// In order of time, and each with what it weighs in the request.
     pub steps: Vec<Step>,
     /// Those that hit it.
@@ -30,18 +30,19 @@ pub struct Verdict<'a> {
 
 impl<'a> Verdict<'a> {
     pub fn of(requests: &'a Requests, trail: &'a Trail) -> Self {
-        let span = trail.span(requests.start());
+        let range = trail.range(requests.start());
         let mut steps = trail.steps.clone();
-        steps.sort_by_key(|step| step.span.start);
-        steps.iter_mut().for_each(|step| clip(step, &span));
-        fit_threads(&mut steps, span.end - span.start);
+        steps.sort_by_key(|step| step.range.start);
+        steps.iter_mut().for_each(|step| clip(step, &range));
+        fit_threads(&mut steps, range.end - range.start);
         let mut processes = Vec::from_iter(steps.iter().map(|step| step.thread.process));
         processes.sort_unstable();
         processes.dedup();
-        let is_hit = |it: &&Stall| overlap(&it.span, &span) != 0 && processes.contains(&it.process);
+        let is_hit =
+            |it: &&Stall| overlap(&it.range, &range) != 0 && processes.contains(&it.process);
         Self {
             stalls: requests.stalls.iter().filter(is_hit).collect(),
-            span,
+            range,
             steps,
             trail,
             requests,
@@ -62,7 +63,7 @@ impl<'a> Verdict<'a> {
     /// Each step with its weight, less the time for which it only waited for the request's other threads.
     fn charged(&self) -> impl Iterator<Item = (&Step, u64)> {
         let mut busy = Vec::from_iter(
-            self.steps.iter().filter(|it| it.state != State::Waiting).map(|it| it.span.clone()),
+            self.steps.iter().filter(|it| it.state != State::Waiting).map(|it| it.range.clone()),
         );
         busy.dedup_by(|next, last| {
             let goes_on = next.start <= last.end;
@@ -70,15 +71,15 @@ impl<'a> Verdict<'a> {
             goes_on
         });
         self.steps.iter().map(move |step| {
-            let near = busy[busy.partition_point(|it| it.end <= step.span.start)..].iter();
+            let near = busy[busy.partition_point(|it| it.end <= step.range.start)..].iter();
             let near =
-                near.take_while(|it| step.state == State::Waiting && it.start < step.span.end);
-            let length = step.span.end - step.span.start;
+                near.take_while(|it| step.state == State::Waiting && it.start < step.range.end);
+            let length = step.range.end - step.range.start;
             (
                 step,
                 part_of(
                     step.weight,
-                    length - near.map(|it| overlap(it, &step.span)).sum::<u64>(),
+                    length - near.map(|it| overlap(it, &step.range)).sum::<u64>(),
                     length,
                 ),
             )
@@ -93,7 +94,7 @@ impl<'a> Verdict<'a> {
 
     /// Such as "io 950 ms, running 48.2 ms".
     pub fn split(&self) -> String {
-        let (states, duration) = (self.by_state(), self.span.end - self.span.start);
+        let (states, duration) = (self.by_state(), self.range.end - self.range.start);
         let seen = states.iter().map(|it| it.1).fold(0, u64::saturating_add);
         let mut text = split(&states);
         if duration.saturating_sub(seen) > (duration / NOTICEABLE_PART).max(self.requests.period) {
@@ -107,14 +108,14 @@ impl<'a> Verdict<'a> {
     /// What of it lies outside the samples' time, if anything.
     pub fn cuts(&self) -> String {
         let (mut text, coverage) = (String::new(), &self.requests.coverage);
-        if self.trail.has_exact_start() && self.trail.request.start < self.span.start {
+        if self.trail.has_exact_start() && self.trail.request.start < self.range.start {
             let _ = write!(
                 text,
                 " It began {} ms before the samples do.",
-                millis(self.span.start - self.trail.request.start)
+                millis(self.range.start - self.trail.request.start)
             );
         }
-        if coverage.spans().next_back().is_some_and(|last| self.span.end >= last.end) {
+        if coverage.ranges().next_back().is_some_and(|last| self.range.end >= last.end) {
             text += " It goes on after the samples end.";
         }
         text
@@ -132,7 +133,7 @@ impl<'a> Verdict<'a> {
             format!("in {}", places.concat())
         };
         let stalls = self.stalls.iter().filter(|it| it.state == state);
-        let stalls = ranked(stalls.map(|it| (&it.title, overlap(&it.span, &self.span))));
+        let stalls = ranked(stalls.map(|it| (&it.title, overlap(&it.range, &self.range))));
         let stall = stalls.first().map(|(title, _)| format!(": {title}")).unwrap_or_default();
         let time = millis(weight);
         match state {
@@ -202,10 +203,12 @@ fn part_of(weight: u64, part: u64, whole: u64) -> u64 {
     (u128::from(weight) * u128::from(part)).checked_div(whole.into()).map_or(weight, |it| it as u64)
 }
 
-fn clip(step: &mut Step, span: &Span) {
-    step.weight = part_of(step.weight, overlap(&step.span, span), step.span.end - step.span.start);
-    let [start, end] = [step.span.start, step.span.end].map(|it| it.clamp(span.start, span.end));
-    step.span = start..end;
+fn clip(step: &mut Step, range: &TimeRange) {
+    step.weight =
+        part_of(step.weight, overlap(&step.range, range), step.range.end - step.range.start);
+    let [start, end] =
+        [step.range.start, step.range.end].map(|it| it.clamp(range.start, range.end));
+    step.range = start..end;
 }
 
 /// A sample can stand for more time than its request took, but no thread can have spent that.
