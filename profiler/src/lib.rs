@@ -8,3 +8,4 @@ mod agent;
 mod cli;
 pub mod commands;
 mod output;
+mod pipeline;

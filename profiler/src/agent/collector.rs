@@ -11,6 +11,7 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, bail};
+use jiff::SignedDuration;
 use jprof_capture::{
     hotspot::Jvm,
     record::recorder::{JvmId, Recorder},
@@ -18,7 +19,8 @@ use jprof_capture::{
 };
 use jprof_model::Pid;
 
-use super::{Labels, SERVICE_NAME, delivery::Collected, discovery::Change, metrics::Metrics};
+use super::{Labels, SERVICE_NAME, discovery::Change, metrics::Metrics};
+use crate::pipeline::EndedRound;
 
 pub struct Collector {
     recorder: Recorder,
@@ -36,13 +38,13 @@ impl Collector {
         mut self,
         interval: Duration,
         stop: &impl AsFd,
-        rounds: SyncSender<Collected>,
+        rounds: SyncSender<EndedRound>,
     ) -> Result<()> {
         self.recorder.start()?;
-        log::info!("sampling, with a profile every {}", humantime::format_duration(interval));
+        log::info!("sampling, with a profile every {}", interval_text(interval));
         let send = |round, ends_interval| {
             rounds
-                .send(Collected { round, ends_interval })
+                .send(EndedRound { round, ends_interval })
                 .map_err(|_| anyhow!("delivery has stopped; report this"))
         };
         let mut is_stopping = false;
@@ -114,5 +116,23 @@ impl Collector {
         let Some(id) = self.running.remove(&pid) else { return };
         self.recorder.remove(id);
         log::info!("process {pid} is no longer profiled");
+    }
+}
+
+/// Returns text such as `15s` or `1m 30s`, in ASCII.
+fn interval_text(interval: Duration) -> String {
+    let interval = SignedDuration::try_from(interval).unwrap_or(SignedDuration::MAX);
+    format!("{interval:#}").replace('µ', "u")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_log_gives_the_interval_in_short_units() {
+        let texts = [15_000_000, 90_000_000, 1_800_000_000, 1_500_250]
+            .map(|micros| interval_text(Duration::from_micros(micros)));
+        assert_eq!(texts, ["15s", "1m 30s", "30m", "1s 500ms 250us"]);
     }
 }

@@ -16,8 +16,9 @@ use jprof_capture::{
 };
 use jprof_model::Pid;
 
-use super::{Labels, labeller::Labeller, metrics::Metrics, naming::Service};
-use crate::cli::AgentArguments;
+use super::{
+    Labels, labeller::Labeller, metrics::Metrics, naming::Service, settings::DiscoverySettings,
+};
 
 const SCAN_INTERVAL: Duration = Duration::from_secs(1);
 /// A JVM's cgroup and labels take a file each to check, and rarely change.
@@ -69,16 +70,14 @@ pub struct Discovery {
 
 impl Discovery {
     pub fn new(
-        arguments: &AgentArguments,
+        settings: &DiscoverySettings,
         labeller: Labeller,
         changes: Sender<Change>,
         metrics: Arc<Metrics>,
     ) -> Self {
-        let pids = arguments.pids.iter().copied().collect();
-        let debug_non_safepoints = arguments.debug_non_safepoints;
         Self {
-            pids,
-            debug_non_safepoints,
+            pids: settings.pids.clone(),
+            debug_non_safepoints: settings.debug_non_safepoints,
             labeller,
             jvms: HashMap::new(),
             others: HashMap::new(),

@@ -14,8 +14,8 @@ use super::{
     Labels, SERVICE_NAME,
     kubernetes::{Placement, Pods},
     naming::Service,
+    settings::DiscoverySettings,
 };
-use crate::cli::AgentArguments;
 
 pub fn is_resource_attribute(label: &str) -> bool {
     label.contains('.')
@@ -31,21 +31,26 @@ pub struct Labeller {
 }
 
 impl Labeller {
-    pub fn new(arguments: &AgentArguments, pods: Option<Pods>) -> Self {
+    pub fn new(
+        settings: &DiscoverySettings,
+        pods: Option<Pods>,
+        wants_resource_attributes: bool,
+    ) -> Self {
+        let node = settings.kubernetes.as_ref().map(|it| it.node.clone());
         // In a pod, the agent's own host name is that of the pod.
         let own_host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let host = arguments.kubernetes_node.clone().unwrap_or_else(own_host);
+        let host = node.clone().unwrap_or_else(own_host);
         let mut fixed = Labels::from([("node".into(), host.clone()), ("host.name".into(), host)]);
-        fixed.extend(arguments.kubernetes_node.clone().map(|node| ("k8s.node.name".into(), node)));
-        fixed.extend(arguments.labels.iter().cloned());
-        let cgroups: Vec<_> = arguments.cgroups.iter().map(|path| cgroup::name(path)).collect();
+        fixed.extend(node.map(|node| ("k8s.node.name".into(), node)));
+        fixed.extend(settings.labels.clone());
+        let cgroups: Vec<_> = settings.cgroups.iter().map(|path| cgroup::name(path)).collect();
         // No error, since a service that has yet to start has no cgroup.
         for missing in cgroups.iter().filter(|it| !cgroup::exists(it)) {
             log::warn!(
                 "there is no cgroup {missing:?}, so it is profiled only if it comes; compare --cgroup with /proc/PID/cgroup"
             );
         }
-        Self { cgroups, pods, fixed, wants_resource_attributes: arguments.otlp_url.is_some() }
+        Self { cgroups, pods, fixed, wants_resource_attributes }
     }
 
     /// `None` for a process that must be left alone, at least for now.

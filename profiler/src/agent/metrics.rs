@@ -132,7 +132,7 @@ impl Metrics {
             it.resident_bytes.clone(),
         );
         // Every series is there from the start, so that its first increase shows.
-        it.count(&Quality {
+        it.add_samples(&Quality {
             outcomes: Outcome::ALL.map(|outcome| (outcome, 0)).into(),
             ..Quality::default()
         });
@@ -147,7 +147,7 @@ impl Metrics {
         it
     }
 
-    pub fn count(&self, quality: &Quality) {
+    pub fn add_samples(&self, quality: &Quality) {
         for (outcome, count) in &quality.outcomes {
             self.samples
                 .get_or_create(&[("outcome", outcome.name().replace(' ', "_"))])

@@ -1,13 +1,17 @@
 //! Continuous profiling of every JVM on a host.
 //!
-//! Four threads, so that none holds up another: `discovery` looks at processes, `collector` takes
-//! samples in, `delivery` makes profiles of them, and a tokio runtime has the network.
+//! The work is split over four threads, so that none holds up another. `discovery` looks for JVMs,
+//! `collector` takes samples in, `delivery` runs the pipeline that writes files and encodes
+//! profiles, and a tokio runtime does everything that uses the network.
 
 mod backlog;
 mod collector;
 mod delivery;
 mod discovery;
+#[cfg(test)]
+mod examples;
 mod folder;
+mod health;
 mod http;
 mod kubernetes;
 mod labeller;
@@ -17,7 +21,8 @@ mod protocol;
 mod push;
 mod queue;
 mod request_labels;
-mod server;
+mod servers;
+pub mod settings;
 
 use std::{
     net::SocketAddr,
@@ -28,9 +33,7 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
-use jprof_capture::{
-    hotspot::context::Wanted, record::recorder::Recorder, target::process::Process,
-};
+use jprof_capture::{record::recorder::Recorder, target::process::Process};
 use jprof_model::samples::{Labels, SERVICE_NAME};
 use rustix::event::{PollFd, PollFlags, poll};
 use tokio::{net::TcpListener, runtime::Runtime};
@@ -38,7 +41,6 @@ use tokio::{net::TcpListener, runtime::Runtime};
 pub use self::naming::{Service, main_class_of_jar};
 use self::{
     collector::Collector,
-    delivery::{Delivery, Server},
     discovery::Discovery,
     folder::Folder,
     kubernetes::{Pods, Watch},
@@ -46,83 +48,68 @@ use self::{
     metrics::Metrics,
     push::Pusher,
     queue::Queue,
+    servers::{Server, Servers},
+    settings::{KubernetesSettings, Protocol, Settings},
 };
-use crate::cli::{AgentArguments, EventChoices, MAX_LABEL_VALUE_BYTES, Protocol, unused_rates};
 
-/// From the signal to the exit, whatever hangs. Kubernetes allows 30 seconds by default.
+/// The longest value of a label that Pyroscope takes.
+pub const MAX_LABEL_VALUE_BYTES: usize = 2048;
+/// The longest time from the signal to the exit, whatever hangs. Kubernetes allows 30 seconds by default.
 const SHUTDOWN_TIME: Duration = Duration::from_secs(25);
-/// How much of that the server gets.
+/// How long the servers get at shutdown to take the profiles that still wait for them.
 const FLUSH_TIME: Duration = Duration::from_secs(20);
 
 /// Runs until `stop` is readable.
-pub fn run(arguments: &AgentArguments, stop: &impl AsFd) -> Result<()> {
-    for pid in &arguments.pids {
+pub fn run(settings: Settings, stop: &impl AsFd) -> Result<()> {
+    for pid in &settings.discovery.pids {
         Process::open(*pid)?;
     }
     let metrics = Arc::new(Metrics::new());
-    let mut pushers = Vec::new();
-    for destination in arguments.destinations().map_err(anyhow::Error::msg)? {
-        pushers.push((destination.protocol, Pusher::new(destination)?));
-    }
-    let open = |path| {
-        let AgentArguments { output_dir_limit, format, interval, .. } = *arguments;
-        Folder::open(path, output_dir_limit, format, interval, metrics.clone())
-    };
-    let folder = arguments.output_dir.clone().map(open).transpose()?;
+    let pushers = settings.servers.iter().map(Pusher::new).collect::<Result<Vec<_>>>()?;
+    let open = |folder| Folder::open(folder, settings.interval, metrics.clone());
+    let folder = settings.folder.map(open).transpose()?;
 
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-    let pods = watch_pods(&runtime, arguments, &metrics)?;
-    if let Some(address) = arguments.listen {
+    let kubernetes = settings.discovery.kubernetes.as_ref();
+    let pods = kubernetes.map(|it| watch_pods(&runtime, it, &metrics)).transpose()?;
+    if let Some(address) = settings.listen {
         listen(&runtime, address, &metrics)?;
     }
-    let frequency = arguments.frequency.unwrap_or(AgentArguments::DEFAULT_FREQUENCY);
-    let spans = arguments.spans || arguments.otlp_links;
-    let context = Wanted { spans: spans || folder.is_some(), keys: arguments.context.keys() };
-    let mut recorder = Recorder::new(arguments.events.plan(
-        frequency,
-        arguments.alloc_interval,
-        arguments.format.keeps_time(),
-        context,
-    ))?;
-    recorder.notices.add_once(unused_rates(
-        arguments.frequency,
-        arguments.alloc_interval,
-        &arguments.events,
-    ));
-    let (mut servers, mut pushing) = (Vec::new(), Vec::new());
-    for (protocol, pusher) in pushers {
-        let queue = Arc::new(Queue::new(protocol.server(), arguments.queue_limit, metrics.clone()));
-        pushing.push(runtime.spawn(pusher.send_all(queue.clone())));
-        let gets_traces = protocol == Protocol::Otlp && arguments.otlp_links;
-        servers.push(Server { protocol, queue, gets_traces });
-    }
+    let mut recorder = Recorder::new(settings.plan)?;
+    recorder.notices.add_once(settings.notice);
+
+    let new_server = |server| Server::new(server, settings.push.queue_limit, metrics.clone());
+    let servers = Vec::from_iter(settings.servers.iter().map(new_server));
     let queues = Vec::from_iter(servers.iter().map(|server| server.queue.clone()));
+    let mut push_tasks = Vec::new();
+    for (pusher, queue) in pushers.into_iter().zip(&queues) {
+        push_tasks.push(runtime.spawn(pusher.send_all(queue.clone())));
+    }
 
-    let (found, changes) = mpsc::channel();
-    let labeller = Labeller::new(arguments, pods);
-    let discovery = Discovery::new(arguments, labeller, found, metrics.clone());
+    let (change_sender, changes) = mpsc::channel();
+    let has_otlp = settings.servers.iter().any(|server| server.protocol == Protocol::Otlp);
+    let labeller = Labeller::new(&settings.discovery, pods, has_otlp);
+    let discovery = Discovery::new(&settings.discovery, labeller, change_sender, metrics.clone());
     thread::Builder::new().name("discovery".into()).spawn(|| discovery.run())?;
-    // A disk that hangs stalls the collector in turn, which the health check then shows.
-    let (ended, rounds) = mpsc::sync_channel(1);
-    let delivery = Delivery {
-        folder,
-        application: arguments.app.application(),
-        servers,
-        spans,
-        thread_labels: arguments.thread_labels,
-        metrics: metrics.clone(),
-    };
-    let delivering =
-        thread::Builder::new().name("delivery".into()).spawn(|| delivery.run(rounds))?;
 
-    bound_shutdown(stop, queues.clone())?;
-    let collected = Collector::new(recorder, changes, metrics).run(arguments.interval, stop, ended);
-    let end = Instant::now() + FLUSH_TIME;
-    let _ = delivering.join();
-    queues.iter().for_each(|queue| queue.close(end));
-    for pushing in pushing {
-        let _ = runtime.block_on(async { tokio::time::timeout_at(end.into(), pushing).await });
+    // Only one round can wait. So a disk that hangs stalls the collector too, which the health check shows.
+    let (round_sender, rounds) = mpsc::sync_channel(1);
+    let pipeline =
+        delivery::pipeline(metrics.clone(), folder, Servers::new(servers, settings.push));
+    let application = settings.application;
+    let delivery = thread::Builder::new()
+        .name("delivery".into())
+        .spawn(move || delivery::run(pipeline, rounds, &application))?;
+
+    enforce_shutdown_deadline(stop, queues.clone())?;
+    let collector = Collector::new(recorder, changes, metrics);
+    let collected = collector.run(settings.interval, stop, round_sender);
+    let deadline = Instant::now() + FLUSH_TIME;
+    let _ = delivery.join();
+    queues.iter().for_each(|queue| queue.close(deadline));
+    for task in push_tasks {
+        let _ = runtime.block_on(async { tokio::time::timeout_at(deadline.into(), task).await });
     }
     queues.iter().for_each(|queue| queue.report_unsent());
     // A name lookup that hangs must not hold up the exit.
@@ -130,8 +117,9 @@ pub fn run(arguments: &AgentArguments, stop: &impl AsFd) -> Result<()> {
     collected
 }
 
-/// Ends the process if a disk keeps it from ending by itself, while there is still time to say so.
-fn bound_shutdown(stop: &impl AsFd, queues: Vec<Arc<Queue>>) -> Result<()> {
+/// Starts a thread that ends the process if a hanging disk delays its exit. The thread acts before
+/// a supervisor would kill the process, so that the log can still say what is lost.
+fn enforce_shutdown_deadline(stop: &impl AsFd, queues: Vec<Arc<Queue>>) -> Result<()> {
     let stop = stop.as_fd().try_clone_to_owned()?;
     thread::Builder::new().name("shutdown".into()).spawn(move || {
         while poll(&mut [PollFd::new(&stop, PollFlags::IN)], None).is_err() {}
@@ -145,13 +133,12 @@ fn bound_shutdown(stop: &impl AsFd, queues: Vec<Arc<Queue>>) -> Result<()> {
 
 fn watch_pods(
     runtime: &Runtime,
-    arguments: &AgentArguments,
+    settings: &KubernetesSettings,
     metrics: &Arc<Metrics>,
-) -> Result<Option<Pods>> {
-    let Some(node) = &arguments.kubernetes_node else { return Ok(None) };
-    let pods = Pods::new(arguments.opt_in);
-    runtime.spawn(Watch::new(node, pods.clone(), metrics.clone())?.run());
-    Ok(Some(pods))
+) -> Result<Pods> {
+    let pods = Pods::new(settings.is_opt_in);
+    runtime.spawn(Watch::new(&settings.node, pods.clone(), metrics.clone())?.run());
+    Ok(pods)
 }
 
 fn listen(runtime: &Runtime, address: SocketAddr, metrics: &Arc<Metrics>) -> Result<()> {
@@ -159,11 +146,11 @@ fn listen(runtime: &Runtime, address: SocketAddr, metrics: &Arc<Metrics>) -> Res
         .block_on(TcpListener::bind(address))
         .map_err(|error| anyhow!("cannot listen on {address}: {error}; choose another --listen"))?;
     log::info!("listening on {}", listener.local_addr()?);
-    runtime.spawn(server::serve(listener, metrics.clone()));
+    runtime.spawn(health::serve(listener, metrics.clone()));
     Ok(())
 }
 
-/// Text from a process or a pod, in a form that any server takes. `None` if it is blank.
+/// Turns text from a process or a pod into a label value that any server takes. Returns `None` for blank text.
 fn label_value(text: &str) -> Option<String> {
     let mut value = text.trim().replace(char::is_control, "_");
     value.truncate(value.floor_char_boundary(MAX_LABEL_VALUE_BYTES));

@@ -12,8 +12,7 @@ use reqwest::{
     header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
 };
 
-use super::{Labels, labeller::is_resource_attribute};
-use crate::cli::Protocol;
+use super::{Labels, labeller::is_resource_attribute, settings::Protocol};
 
 /// The first that is set has all the headers.
 const HEADER_VARIABLES: [&str; 2] =
@@ -21,7 +20,7 @@ const HEADER_VARIABLES: [&str; 2] =
 
 impl Protocol {
     /// What the log calls the server.
-    pub fn server(self) -> &'static str {
+    pub fn server_name(self) -> &'static str {
         match self {
             Self::Pyroscope => "Pyroscope",
             Self::Otlp => "the OTLP receiver",

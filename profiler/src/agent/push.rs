@@ -8,13 +8,18 @@ use std::{
 use anyhow::{Result, anyhow};
 use hyper::body::Bytes;
 use reqwest::{
-    Client, Response, Url,
-    header::{AUTHORIZATION, RETRY_AFTER},
+    Client, RequestBuilder, Response, StatusCode, Url,
+    header::{AUTHORIZATION, HeaderMap, RETRY_AFTER},
 };
 use tokio::{sync::Semaphore, task::spawn_blocking};
 
-use super::{backlog::Entry, http, metrics::PushResult, queue::Queue};
-use crate::cli::{Credentials, Destination, Protocol, Secret};
+use super::{
+    backlog::Entry,
+    http,
+    metrics::PushResult,
+    queue::Queue,
+    settings::{Access, Credentials, Protocol, Secret, ServerSettings},
+};
 
 const REQUEST_TIME: Duration = Duration::from_secs(10);
 /// Pyroscope answers only once it has stored a profile, after about half a second. So this many
@@ -29,13 +34,12 @@ pub struct Pusher {
 }
 
 impl Pusher {
-    pub fn new(Destination { protocol, mut url, access }: Destination) -> Result<Self> {
+    pub fn new(ServerSettings { protocol, url, access, .. }: &ServerSettings) -> Result<Self> {
+        let mut url = url.clone();
         url.set_path(&protocol.path(url.path()));
         let mut headers = protocol.headers()?;
-        if let Some(tenant) = access.tenant {
-            headers.entry("x-scope-orgid").or_insert(tenant);
-        }
-        let credentials = access.credentials.filter(|_| !headers.contains_key(AUTHORIZATION));
+        let credentials = apply_access(&mut headers, access);
+        // A secret that cannot be read is refused at the start, and not at the first push.
         if let Some(Credentials::Basic { password: secret, .. } | Credentials::Bearer(secret)) =
             &credentials
         {
@@ -51,7 +55,7 @@ impl Pusher {
         let client = client
             .build()
             .map_err(|error| anyhow!("cannot set up TLS: {:#}; give --ca-file", anyhow!(error)))?;
-        Ok(Self { client, url, protocol, credentials })
+        Ok(Self { client, url, protocol: *protocol, credentials })
     }
 
     /// Returns once the queue is closed, and has nothing more to send.
@@ -77,27 +81,18 @@ impl Pusher {
         let header = response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok());
         let demanded = header.and_then(|text| retry_after(text, SystemTime::now()));
         let body = http::start_of_body(response).await;
-        let words = match self.protocol.rejection(&body) {
-            _ if !status.is_success() => self.protocol.complaint(&body),
-            Some(rejection) => rejection.into(),
-            None => return queue.conclude(&entry, PushResult::Accepted),
-        };
-        let mut reason = http::explain(status, &words);
-        if let Some(remedy) = self.protocol.remedy(status) {
-            reason = format!("{reason}; {remedy}");
-        }
-        if self.protocol.is_worth_retrying(status) {
-            queue.retry(entry, Some(status.as_u16()), &reason, demanded);
-        } else {
-            let (server, service) = (self.protocol.server(), entry.service());
-            log::warn!("{server} refused a profile of {service:?}, which is dropped: {reason}");
-            queue.conclude(&entry, PushResult::Refused);
-        }
+        settle(self.protocol, entry, &Answer { status, retry_after: demanded, body }, queue);
     }
 
     async fn send(&self, body: Bytes) -> Result<Response> {
+        let request = self.request(body).await?;
+        // The error leaves the URL out, because a URL can hold a password.
+        Ok(request.send().await.map_err(reqwest::Error::without_url)?)
+    }
+
+    async fn request(&self, body: Bytes) -> Result<RequestBuilder> {
         let request = self.client.post(self.url.clone()).body(body);
-        let request = match &self.credentials {
+        Ok(match &self.credentials {
             None => request,
             Some(Credentials::Basic { username, password }) => {
                 request.basic_auth(username, Some(current_value(password).await?))
@@ -105,9 +100,45 @@ impl Pusher {
             Some(Credentials::Bearer(token)) => {
                 request.bearer_auth(bare_token(&current_value(token).await?))
             }
-        };
-        // The URL can hold a password.
-        Ok(request.send().await.map_err(reqwest::Error::without_url)?)
+        })
+    }
+}
+
+/// Adds the tenant to `headers`, and returns the credentials to send with each push. Headers that
+/// are there already, such as those of `OTEL_EXPORTER_OTLP_HEADERS`, win over both.
+fn apply_access(headers: &mut HeaderMap, access: &Access) -> Option<Credentials> {
+    if let Some(tenant) = &access.tenant {
+        headers.entry("x-scope-orgid").or_insert(tenant.clone());
+    }
+    access.credentials.clone().filter(|_| !headers.contains_key(AUTHORIZATION))
+}
+
+/// What a server has answered to a push.
+struct Answer {
+    status: StatusCode,
+    retry_after: Option<Duration>,
+    body: Bytes,
+}
+
+/// Tells the queue whether the profile was accepted, must be retried, or was refused for good.
+fn settle(protocol: Protocol, entry: Entry, answer: &Answer, queue: &Queue) {
+    let status = answer.status;
+    let message = match protocol.rejection(&answer.body) {
+        _ if !status.is_success() => protocol.complaint(&answer.body),
+        Some(rejection) => rejection.into(),
+        None => return queue.conclude(&entry, PushResult::Accepted),
+    };
+    let mut reason = http::explain(status, &message);
+    if let Some(remedy) = protocol.remedy(status) {
+        reason = format!("{reason}; {remedy}");
+    }
+    if protocol.is_worth_retrying(status) {
+        queue.retry(entry, Some(status.as_u16()), &reason, answer.retry_after);
+    } else {
+        let server = protocol.server_name();
+        let service = entry.service();
+        log::warn!("{server} refused a profile of {service:?}, which is dropped: {reason}");
+        queue.conclude(&entry, PushResult::Refused);
     }
 }
 
@@ -133,7 +164,111 @@ fn retry_after(text: &str, now: SystemTime) -> Option<Duration> {
 
 #[cfg(test)]
 mod tests {
+    use std::{fs, time::Instant};
+
+    use jprof_model::events::Event;
+    use jprof_proto::otlp::{ExportResponse, PartialSuccess};
+    use prost::Message;
+
     use super::*;
+    use crate::agent::{
+        examples::{block_on, labels, metric},
+        metrics::Metrics,
+    };
+
+    /// Answers the push of one profile. Returns the one result that was counted, and how many
+    /// profiles are still in the queue.
+    fn outcome(protocol: Protocol, status: u16, body: Vec<u8>) -> (&'static str, u64) {
+        let metrics = Arc::new(Metrics::new());
+        let queue = Queue::new(protocol.server_name(), u64::MAX, metrics.clone());
+        queue.add((labels("shop"), Event::CPU), vec![0; 100]);
+        let status = StatusCode::from_u16(status).unwrap();
+        let answer = Answer { status, retry_after: None, body: body.into() };
+        settle(protocol, block_on(queue.next()).unwrap(), &answer, &queue);
+
+        let results = ["accepted", "retried", "refused", "dropped"];
+        let counts =
+            results.map(|it| metric(&metrics, &format!("jprof_pushes_total{{result=\"{it}\"}}")));
+        assert_eq!(counts.iter().sum::<u64>(), 1);
+        let counted = counts.iter().position(|count| *count == 1).unwrap();
+        (results[counted], metric(&metrics, "jprof_queue_profiles"))
+    }
+
+    #[test]
+    fn a_push_is_kept_for_a_retry_unless_the_server_has_accepted_or_refused_the_profile() {
+        for protocol in [Protocol::Pyroscope, Protocol::Otlp] {
+            let outcome = |status| outcome(protocol, status, Vec::new());
+            assert_eq!(outcome(200), ("accepted", 0));
+            assert_eq!([302, 401, 429, 503].map(outcome), [("retried", 1); 4]);
+            assert_eq!([400, 413].map(outcome), [("refused", 0); 2]);
+        }
+    }
+
+    #[test]
+    fn an_otlp_success_that_rejects_the_profile_counts_as_a_refusal() {
+        let body = |rejected_profiles| {
+            let partial = PartialSuccess { rejected_profiles, error_message: "too old".into() };
+            ExportResponse { partial_success: Some(partial) }.encode_to_vec()
+        };
+        assert_eq!(outcome(Protocol::Otlp, 200, body(1)), ("refused", 0));
+        assert_eq!(outcome(Protocol::Otlp, 200, body(0)), ("accepted", 0));
+        assert_eq!(outcome(Protocol::Pyroscope, 200, body(1)), ("accepted", 0));
+    }
+
+    #[test]
+    fn shutdown_does_not_wait_for_a_retry_that_the_server_has_put_off_past_the_deadline() {
+        let queue = Queue::new("Pyroscope", u64::MAX, Arc::new(Metrics::new()));
+        queue.add((labels("shop"), Event::CPU), vec![0; 100]);
+        let answer = Answer {
+            status: StatusCode::TOO_MANY_REQUESTS,
+            retry_after: Some(Duration::from_secs(60)),
+            body: Bytes::new(),
+        };
+        settle(Protocol::Pyroscope, block_on(queue.next()).unwrap(), &answer, &queue);
+        queue.close(Instant::now() + Duration::from_secs(20));
+        assert!(block_on(queue.next()).is_none());
+    }
+
+    #[test]
+    fn each_push_has_the_secret_that_its_file_holds_at_that_time() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let secret = Secret::File(file.path().into());
+        let basic = Credentials::Basic { username: "user".into(), password: secret.clone() };
+        for (credentials, expected) in
+            [(Credentials::Bearer(secret), "Bearer new"), (basic, "Basic dXNlcjpuZXc=")]
+        {
+            let settings = ServerSettings {
+                protocol: Protocol::Pyroscope,
+                url: "http://server.invalid".parse().unwrap(),
+                access: Access { credentials: Some(credentials), ..Access::default() },
+                gets_trace_ids: false,
+            };
+            fs::write(&file, "").unwrap();
+            assert!(Pusher::new(&settings).is_err());
+            fs::write(&file, "old\n").unwrap();
+            let pusher = Pusher::new(&settings).unwrap();
+            fs::write(&file, "new\n").unwrap();
+            let request = block_on(pusher.request(Bytes::new())).unwrap().build().unwrap();
+            assert_eq!(request.headers()[AUTHORIZATION], expected);
+        }
+    }
+
+    #[test]
+    fn headers_from_the_environment_win_over_the_tenant_and_the_credentials() {
+        let access = Access {
+            tenant: Some("option".parse().unwrap()),
+            credentials: Some(Credentials::Bearer(Secret::Variable("TOKEN"))),
+            ca_file: None,
+        };
+        let mut headers = HeaderMap::new();
+        assert_eq!(apply_access(&mut headers, &access), access.credentials);
+        assert_eq!(headers["x-scope-orgid"], "option");
+
+        headers.insert("x-scope-orgid", "environment".parse().unwrap());
+        headers.insert(AUTHORIZATION, "Bearer environment".parse().unwrap());
+        assert_eq!(apply_access(&mut headers, &access), None);
+        assert_eq!(headers["x-scope-orgid"], "environment");
+    }
 
     #[test]
     fn a_token_loses_what_the_header_adds() {

@@ -22,12 +22,12 @@ pub struct RequestLabels {
     values: HashMap<Arc<str>, HashSet<Arc<str>>>,
     combinations: HashSet<(Arc<str>, ContextValues)>,
     /// Whether anything has been turned away.
-    pub is_full: bool,
+    pub has_overflowed: bool,
 }
 
 impl RequestLabels {
     /// Rewrites a profile's requests. The heaviest are the first to be admitted.
-    pub fn bound(&mut self, profile: &mut Profile, labels: &Labels, has_spans: bool) {
+    pub fn limit(&mut self, profile: &mut Profile, labels: &Labels, has_spans: bool) {
         let mut weights = vec![0_u64; profile.requests.len()];
         for (request, sum) in profile.stacks.iter().flat_map(|stack| &stack.parts) {
             weights[*request as usize] = weights[*request as usize].saturating_add(sum.weight);
@@ -44,13 +44,13 @@ impl RequestLabels {
     }
 
     fn admit(&mut self, request: &mut Request, labels: &Labels) {
-        let is_full = &mut self.is_full;
+        let has_overflowed = &mut self.has_overflowed;
         let mut admit = |known: &mut HashSet<Arc<str>>, limit: usize, text: &str| {
             let text: Arc<str> = label_value(text)?.into();
             if known.len() < limit {
                 known.insert(text.clone());
             }
-            *is_full |= !known.contains(&text);
+            *has_overflowed |= !known.contains(&text);
             Some(if known.contains(&text) { text } else { OTHER.into() })
         };
         request.name = admit(&mut self.names, MAX_NAMES, &request.name).unwrap_or_default();
@@ -68,7 +68,7 @@ impl RequestLabels {
             self.combinations.insert(combination.clone());
         } else if !self.combinations.contains(&combination) {
             combination.1.iter_mut().for_each(|(_, value)| *value = OTHER.into());
-            self.is_full = true;
+            self.has_overflowed = true;
         }
         request.context = combination.1;
     }
@@ -112,7 +112,7 @@ mod tests {
             series.insert(request);
         }
         assert!(
-            bounds.is_full && series.len() <= MAX_COMBINATIONS + MAX_NAMES + 1,
+            bounds.has_overflowed && series.len() <= MAX_COMBINATIONS + MAX_NAMES + 1,
             "{}",
             series.len()
         );

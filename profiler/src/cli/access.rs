@@ -5,52 +5,10 @@ use std::{env, path::PathBuf};
 
 use reqwest::header::HeaderValue;
 
-/// Pyroscope's limit.
+use crate::agent::settings::{Access, Credentials, Secret};
+
+/// The longest tenant id that Pyroscope takes.
 const MAX_TENANT_BYTES: usize = 150;
-
-/// Where a secret is kept. It is never an option's value, which anyone on the host could read.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Secret {
-    /// The file is read at each use, since it may be rotated.
-    File(PathBuf),
-    Variable(&'static str),
-}
-
-impl Secret {
-    fn given(file: &Option<PathBuf>, variable: &'static str) -> Option<Self> {
-        file.clone().map(Self::File).or(env::var_os(variable).map(|_| Self::Variable(variable)))
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Credentials {
-    Basic { username: String, password: Secret },
-    Bearer(Secret),
-}
-
-/// What the agent shows to one server, and what it trusts of it.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Access {
-    pub tenant: Option<HeaderValue>,
-    pub credentials: Option<Credentials>,
-    pub ca_file: Option<PathBuf>,
-}
-
-impl Access {
-    /// Fills in what was not given from `fallback`.
-    pub fn or(self, fallback: Self) -> Self {
-        Self {
-            tenant: self.tenant.or(fallback.tenant),
-            credentials: self.credentials.or(fallback.credentials),
-            ca_file: self.ca_file.or(fallback.ca_file),
-        }
-    }
-
-    /// The part that is no secret, and may serve for any server.
-    pub fn trust_only(&self) -> Self {
-        Self { ca_file: self.ca_file.clone(), ..Self::default() }
-    }
-}
 
 /// Declares one server's set of options, given the prefixes of the options and of their variables.
 macro_rules! access_arguments {
@@ -88,14 +46,14 @@ macro_rules! access_arguments {
 
         impl $name {
             pub fn access(&self) -> Result<Access, String> {
-                let password = Secret::given(&self.password_file, concat!($variable, "PASSWORD"));
-                let token = Secret::given(&self.bearer_token_file, concat!($variable, "BEARER_TOKEN"));
+                let password = secret(&self.password_file, concat!($variable, "PASSWORD"));
+                let token = secret(&self.bearer_token_file, concat!($variable, "BEARER_TOKEN"));
                 let credentials = match (&self.username, password, token) {
                     (None, None, token) => token.map(Credentials::Bearer),
                     (Some(name), Some(password), None) => {
                         Some(Credentials::Basic { username: name.trim().into(), password })
                     }
-                    _ => return Err(mismatch($option, $variable)),
+                    _ => return Err(mismatch_message($option, $variable)),
                 };
                 Ok(Access { tenant: self.tenant.clone(), credentials, ca_file: self.ca_file.clone() })
             }
@@ -106,7 +64,12 @@ macro_rules! access_arguments {
 access_arguments!(PyroscopeAccess, "Access to Pyroscope, or to the only server", "", "JPROF_");
 access_arguments!(OtlpAccess, "Access to the OTLP receiver", "otlp-", "JPROF_OTLP_");
 
-fn mismatch(option: &str, variable: &str) -> String {
+/// Returns where the user has put a secret, if anywhere. A file wins over the variable.
+fn secret(file: &Option<PathBuf>, variable: &'static str) -> Option<Secret> {
+    file.clone().map(Secret::File).or(env::var_os(variable).map(|_| Secret::Variable(variable)))
+}
+
+fn mismatch_message(option: &str, variable: &str) -> String {
     format!(
         "the credentials do not go together; give --{option}username with --{option}password-file or {variable}PASSWORD, or else only a bearer token"
     )

@@ -19,8 +19,7 @@ use self::choices::{
     ContextArguments, EventChoice, OutputArguments, PatternArguments, event_parser,
 };
 pub use self::{
-    access::{Credentials, Secret},
-    agent::{AgentArguments, Destination, MAX_LABEL_VALUE_BYTES, Protocol},
+    agent::AgentArguments,
     choices::EventChoices,
     inspect::{CodeCacheArguments, DoctorArguments, StackArguments},
     stored::{DiffArguments, ReportArguments},

@@ -17,7 +17,7 @@ use jprof_report::{
 };
 
 use super::{
-    pipeline::{Ending, deliver},
+    results::{PendingOutput, write_outputs},
     say,
 };
 use crate::{cli::DiffArguments, output::Output};
@@ -60,12 +60,12 @@ pub fn run(arguments: &DiffArguments) -> Result<()> {
             listed(events)
         ));
     }
-    let ending = |(write, output): (WriteDifference, Output)| -> Ending<'_> {
+    let ending = |(write, output): (WriteDifference, Output)| -> PendingOutput<'_> {
         let end = move |output: &Output| output.write(|into| write(comparisons, into));
         (output, Box::new(end))
     };
     let text = Vec::from_iter(comparisons.iter().map(diff::table)).join("\n");
-    deliver(text, outputs.into_iter().map(ending).collect(), || {})
+    write_outputs(text, outputs.into_iter().map(ending).collect(), || {})
 }
 
 /// A file that does not say what it measures most often counts samples of CPU time. So the other

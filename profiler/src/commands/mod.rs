@@ -6,10 +6,10 @@ mod doctor;
 mod launch;
 mod list;
 mod manual;
-mod pipeline;
 mod record;
 mod recording;
 mod report;
+mod results;
 mod signals;
 mod stack;
 
@@ -93,8 +93,8 @@ fn run(Arguments { record, command }: Arguments) -> Result<ExitCode> {
         },
         Some(Command::Report(arguments)) => report::run(&arguments)?,
         Some(Command::Diff(arguments)) => diff::run(&arguments)?,
-        Some(Command::Agent(arguments)) => match arguments.check() {
-            Ok(()) => agent::run(&arguments, &StopRequest::install()?)?,
+        Some(Command::Agent(arguments)) => match arguments.settings() {
+            Ok(settings) => agent::run(settings, &StopRequest::install()?)?,
             Err(problem) => return Ok(fail(problem, BAD_USAGE)),
         },
         Some(Command::Stack(arguments)) => stack::run(&arguments)?,

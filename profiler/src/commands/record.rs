@@ -41,7 +41,7 @@ pub fn run(arguments: &RecordArguments) -> Result<()> {
     let processes = BTreeSet::from_iter(&arguments.pids).into_iter().map(open);
     let processes = processes.collect::<Result<Vec<_>, _>>()?;
     let mut pipeline = recording::pipeline(arguments)?;
-    pipeline.sources = processes.iter().map(|it| format!("pid {}", it.pid())).collect();
+    pipeline.destination.sources = processes.iter().map(|it| format!("pid {}", it.pid())).collect();
     check_privileges()?;
 
     let stop = StopRequest::install()?;

@@ -1,4 +1,4 @@
-//! What recording a running JVM and launching one share.
+//! The recorder and the pipeline of a recording, whether it attaches to JVMs or launches a command.
 
 use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
 
@@ -7,32 +7,31 @@ use jprof_capture::{
     hotspot::{Attached, context::Wanted},
     record::recorder::{Plan, Recorder, Round},
     target::process::{Process, spawn_helper},
-    unwind::symbolize::KernelNames,
 };
-use jprof_model::{
-    Pid,
-    application::Application,
-    samples::{Batch, Services},
-};
+use jprof_model::{Pid, application::Application, samples::Services};
+use jprof_report::filter::Filter;
 
-use super::{pipeline::Pipeline, say};
+use super::{results::Results, say};
 use crate::{
     agent::{Service, main_class_of_jar},
     cli::{DEFAULT_FREQUENCY, EventChoices, RecordArguments, unused_rates},
     output::Stream,
+    pipeline::{EndedRound, Pipeline},
 };
 
-/// Checks the outputs, which is best done before anything else.
-pub fn pipeline(arguments: &RecordArguments) -> Result<Pipeline> {
-    let (outputs, events) = (arguments.outputs.open()?, Vec::from_iter(arguments.events.all()));
+/// Opens and checks the outputs. Call this early, so that a bad path is refused before any JVM is touched.
+pub fn pipeline(arguments: &RecordArguments) -> Result<Pipeline<Results>> {
+    let outputs = arguments.outputs.open()?;
+    let events = Vec::from_iter(arguments.events.all());
     outputs.iter().try_for_each(|output| output.check_events(&events))?;
     let criteria = arguments.patterns.criteria();
-    // A mistyped pattern should not show only once the recording is over.
+    // The user should learn of a mistyped pattern before the recording, and not after it.
     criteria.syntax_errors().iter().for_each(|error| say(format_args!("jprof: {error}")));
-    Ok(Pipeline::new(criteria, outputs, Stream::live)?)
+    let results = Results::new(&criteria, outputs, Stream::live)?;
+    Ok(Pipeline::new(Some(Filter::new(criteria)), results))
 }
 
-/// What the outputs say of one JVM, which only its live process can tell.
+/// The service and the application of one JVM. They can be read only while its process runs.
 pub struct Identity {
     process: Pid,
     service: String,
@@ -50,22 +49,22 @@ impl Identity {
     }
 }
 
-/// Rounds are finished and written on another thread, so that no sample waits for that.
+/// A recording in progress. Its pipeline runs on another thread, so that no sample waits for a disk.
 pub struct Recording {
     pub recorder: Recorder,
-    /// Takes that of each JVM, before its first round ends.
+    /// The identity of each JVM must be sent here before that JVM's first round ends.
     pub identities: Sender<Identity>,
-    rounds: SyncSender<Round>,
-    finished: Receiver<Pipeline>,
+    rounds: SyncSender<EndedRound>,
+    finished: Receiver<Pipeline<Results>>,
 }
 
 impl Recording {
-    pub fn new(arguments: &RecordArguments, mut pipeline: Pipeline) -> Result<Self> {
+    pub fn new(arguments: &RecordArguments, mut pipeline: Pipeline<Results>) -> Result<Self> {
         let frequency = arguments.frequency.unwrap_or(DEFAULT_FREQUENCY);
         let context = Wanted { spans: true, keys: arguments.context.keys() };
-        let (interval, is_stored) = (arguments.alloc_interval, pipeline.stores_batches());
-        let plan = arguments.events.plan(frequency, interval, is_stored, context);
-        // A command can start any number.
+        let is_stored = pipeline.destination.stores_batches();
+        let plan = arguments.events.plan(frequency, arguments.alloc_interval, is_stored, context);
+        // A launched command gives no pids, and can start any number of JVMs.
         let jvms = Some(arguments.pids.len() as u32).filter(|count| *count != 0);
         let mut recorder = Recorder::new(Plan { jvms, ..plan })?;
         recorder.notices.add_once(unused_rates(
@@ -73,21 +72,20 @@ impl Recording {
             arguments.alloc_interval,
             &arguments.events,
         ));
-        let ((rounds, waiting), (done, finished)) = (sync_channel::<Round>(1), sync_channel(1));
-        let (identities, identified) = channel::<Identity>();
+        let (rounds, ended_rounds) = sync_channel(1);
+        let (done, finished) = sync_channel(1);
+        let (identities, new_identities) = channel::<Identity>();
         spawn_helper("writer", move || {
-            let mut kernel = KernelNames::default();
-            let (mut services, mut application) = (Services::default(), Application::default());
-            for round in waiting {
-                for identity in identified.try_iter() {
+            let mut services = Services::default();
+            let mut application = Application::default();
+            pipeline.run(ended_rounds, |_, batch| {
+                for identity in new_identities.try_iter() {
                     services.insert(identity.process, &identity.service);
                     application.merge(&identity.application);
                 }
-                for (_, batch) in round.never_empty().into_batches(&mut kernel) {
-                    let (services, application) = (services.clone(), application.clone());
-                    pipeline.add(Batch { services, application, ..batch });
-                }
-            }
+                batch.services = services.clone();
+                batch.application = application.clone();
+            });
             let _ = done.send(pipeline);
         })?;
         Ok(Self { recorder, identities, rounds, finished })
@@ -95,20 +93,24 @@ impl Recording {
 
     pub fn pass_on_if_due(&mut self) {
         if self.recorder.is_round_due() {
-            // If the other thread has failed, `stop` says so.
-            let _ = self.rounds.send(self.recorder.end_round());
+            send(&self.rounds, self.recorder.end_round());
         }
     }
 
-    pub fn stop(self) -> Result<Pipeline> {
+    pub fn stop(self) -> Result<Pipeline<Results>> {
         let Self { mut recorder, rounds, finished, .. } = self;
         let last = recorder.stop();
         recorder.notices.take().iter().for_each(|notice| say(format_args!("jprof: {notice}")));
         log::info!("{} samples were walked again in userspace", recorder.counts().walked_again);
-        // Its caches go before the symbol tables come.
+        // The recorder's caches are freed before the last round loads symbol tables, to lower the peak of memory.
         drop(recorder);
-        let _ = rounds.send(last);
+        send(&rounds, last);
         drop(rounds);
         finished.recv().context("the samples could not be written; report this")
     }
+}
+
+/// Sending fails only if the pipeline's thread has panicked, which [`Recording::stop`] reports.
+fn send(rounds: &SyncSender<EndedRound>, round: Round) {
+    let _ = rounds.send(EndedRound { round: round.never_empty(), ends_interval: false });
 }

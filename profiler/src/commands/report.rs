@@ -1,14 +1,16 @@
 //! `jprof report`: a second look at stored profiles.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use jprof_report::{
-    filter::Criteria,
+    filter::{Criteria, Filter},
     input::{self, Input},
     summary::{Question, Requests},
 };
 
-use super::{pipeline::Pipeline, say};
-use crate::{cli::ReportArguments, output::Stream};
+use super::{results::Results, say};
+use crate::{cli::ReportArguments, output::Stream, pipeline::Pipeline};
 
 pub fn run(arguments: &ReportArguments) -> Result<()> {
     let ReportArguments { files, from, to, slowest, trace, choice, outputs } = arguments;
@@ -21,13 +23,14 @@ pub fn run(arguments: &ReportArguments) -> Result<()> {
         .iter()
         .filter_map(|output| output.file())
         .try_for_each(|path| input.check_output(path))?;
-    let mut pipeline = Pipeline::new(criteria, outputs, Stream::spooled)?;
-    pipeline.requests = slowest.map(Question::Slowest).or(story).map(Requests::new);
-    pipeline.sources = files.iter().map(|path| input::name(path)).collect();
-    pipeline.filter.starts = input.starts();
-    input.read(&mut |batch| pipeline.add(batch), |notice| say(format_args!("jprof: {notice}")))?;
-    if let Some(reason) = pipeline.filter.why_nothing() {
-        return Err(pipeline.filter.refusal(reason));
-    }
+    let mut results = Results::new(&criteria, outputs, Stream::spooled)?;
+    results.requests = slowest.map(Question::Slowest).or(story).map(Requests::new);
+    results.sources = files.iter().map(|path| input::name(path)).collect();
+    let mut filter = Filter::new(criteria);
+    filter.starts = input.starts();
+    let mut pipeline = Pipeline::new(Some(filter), results);
+    let mut add = |batch| pipeline.add(Arc::default(), batch);
+    input.read(&mut add, |notice| say(format_args!("jprof: {notice}")))?;
+    pipeline.check_matches()?;
     pipeline.finish(|| {})
 }

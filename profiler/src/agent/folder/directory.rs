@@ -218,3 +218,30 @@ fn is_full(error: &OutputError) -> bool {
 fn space(file: &fs::Metadata) -> u64 {
     (file.blocks() * BLOCK_BYTES).max(file.len())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn on_a_disk_that_its_own_files_fill_each_new_file_replaces_the_oldest() {
+        const ROOM_FOR_FILES: usize = 4;
+        let folder = tempfile::tempdir().unwrap();
+        let metrics = Arc::new(Metrics::new());
+        let mut directory = Directory::open(folder.path().into(), u64::MAX, metrics).unwrap();
+        let path = |number: u32| folder.path().join(number.to_string());
+        for number in 0..20 {
+            let write = || {
+                if fs::read_dir(&folder).unwrap().count() == ROOM_FOR_FILES {
+                    let full = ErrorKind::QuotaExceeded.into();
+                    return Err(OutputError::Unwritable(path(number), full));
+                }
+                fs::write(path(number), "profile").unwrap();
+                Ok(())
+            };
+            directory.making_room(write).unwrap();
+            directory.account_for(path(number));
+        }
+        assert_eq!(Vec::from_iter((0..20).filter(|it| path(*it).exists())), [16, 17, 18, 19]);
+    }
+}

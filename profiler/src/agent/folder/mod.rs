@@ -7,10 +7,11 @@
 mod directory;
 mod names;
 mod privacy;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::{HashMap, HashSet},
-    path::PathBuf,
     sync::Arc,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
@@ -22,8 +23,11 @@ use jprof_report::{
 };
 
 use self::directory::Directory;
-use super::{Labels, SERVICE_NAME, metrics::Metrics};
-use crate::output::{OutputError, Stream};
+use super::{Labels, SERVICE_NAME, metrics::Metrics, settings::FolderSettings};
+use crate::{
+    output::{OutputError, Stream},
+    pipeline::{Aggregation, Destination},
+};
 
 /// Quiet time is written after at most this many intervals, so a reader never lacks more of it.
 const MAX_QUIET_INTERVALS: u32 = 20;
@@ -46,9 +50,7 @@ pub struct Folder {
 
 impl Folder {
     pub fn open(
-        path: PathBuf,
-        limit: u64,
-        format: &'static Format,
+        FolderSettings { path, format, limit }: FolderSettings,
         interval: Duration,
         metrics: Arc<Metrics>,
     ) -> Result<Self, OutputError> {
@@ -66,63 +68,8 @@ impl Folder {
     }
 
     /// Whether its format is written from an interval's totals, and not batch by batch.
-    pub fn takes_profiles(&self) -> bool {
+    fn takes_profiles(&self) -> bool {
         !self.format.keeps_time()
-    }
-
-    pub fn add_batch(&mut self, labels: &Arc<Labels>, mut batch: Batch) {
-        self.running.insert(labels.clone());
-        if self.takes_profiles() {
-            return;
-        }
-        if let Some(quiet) = self.quiet_batches.remove(labels) {
-            batch.range.start = quiet.range.start;
-        }
-        let is_quiet =
-            batch.samples.is_empty() && batch.stalls.is_empty() && batch.losses.is_empty();
-        let time = Duration::from_nanos(batch.range.end.saturating_sub(batch.range.start));
-        if is_quiet && time < self.max_quiet_time {
-            self.quiet_batches.insert(labels.clone(), batch);
-        } else {
-            self.write_batch(labels, &batch);
-        }
-    }
-
-    pub fn add_profile(&mut self, labels: &Arc<Labels>, profile: &mut Profile) {
-        if !self.takes_profiles() {
-            return;
-        }
-        let key = (labels.clone(), profile.event);
-        let (start, own_coverage) = (profile.start(), profile.coverage.clone());
-        if let Some(quiet) = self.quiet_profiles.remove(&key) {
-            profile.coverage.include(&quiet.coverage);
-        }
-        let is_quiet = profile.stacks.is_empty() && profile.losses.is_empty();
-        if is_quiet && profile.coverage.duration() < self.max_quiet_time {
-            self.quiet_profiles.insert(key, profile.clone());
-        } else {
-            self.write_profile(labels, profile, start);
-        }
-        // A server puts a profile at its start, so a push covers only its own interval.
-        profile.coverage = own_coverage;
-    }
-
-    /// Writes the quiet time of the services that have ended.
-    pub fn end_interval(&mut self) {
-        let running = std::mem::take(&mut self.running);
-        let batches = Vec::from_iter(self.quiet_batches.extract_if(|it, _| !running.contains(it)));
-        batches.iter().for_each(|(labels, batch)| self.write_batch(labels, batch));
-        let profiles = self.quiet_profiles.extract_if(|(it, _), _| !running.contains(it));
-        for ((labels, _), profile) in Vec::from_iter(profiles) {
-            self.write_profile(&labels, &profile, profile.start());
-        }
-        self.growing.clear();
-    }
-
-    /// Writes the quiet time of all services.
-    pub fn close(mut self) {
-        self.running.clear();
-        self.end_interval();
     }
 
     fn write_batch(&mut self, labels: &Arc<Labels>, batch: &Batch) {
@@ -153,5 +100,69 @@ impl Folder {
             (true, Ok(())) => log::info!("profiles are written to the folder again"),
             _ => {}
         }
+    }
+}
+
+impl Destination for Folder {
+    fn aggregation(&self) -> Aggregation {
+        if self.takes_profiles() { Aggregation::ByRequest } else { Aggregation::None }
+    }
+
+    fn add_batch(&mut self, labels: &Arc<Labels>, batch: &mut Batch) {
+        self.running.insert(labels.clone());
+        if self.takes_profiles() {
+            return;
+        }
+        let own_start = batch.range.start;
+        if let Some(quiet) = self.quiet_batches.remove(labels) {
+            batch.range.start = quiet.range.start;
+        }
+        let is_quiet =
+            batch.samples.is_empty() && batch.stalls.is_empty() && batch.losses.is_empty();
+        let time = Duration::from_nanos(batch.range.end.saturating_sub(batch.range.start));
+        if is_quiet && time < self.max_quiet_time {
+            self.quiet_batches.insert(labels.clone(), batch.clone());
+        } else {
+            self.write_batch(labels, batch);
+        }
+        // The totals get the batch next, and must not count the quiet time again.
+        batch.range.start = own_start;
+    }
+
+    fn add_profile(&mut self, labels: &Arc<Labels>, profile: &mut Profile) {
+        if !self.takes_profiles() {
+            return;
+        }
+        let key = (labels.clone(), profile.event);
+        let (start, own_coverage) = (profile.start(), profile.coverage.clone());
+        if let Some(quiet) = self.quiet_profiles.remove(&key) {
+            profile.coverage.include(&quiet.coverage);
+        }
+        let is_quiet = profile.stacks.is_empty() && profile.losses.is_empty();
+        if is_quiet && profile.coverage.duration() < self.max_quiet_time {
+            self.quiet_profiles.insert(key, profile.clone());
+        } else {
+            self.write_profile(labels, profile, start);
+        }
+        // A server puts a profile at its start, so a push covers only its own interval.
+        profile.coverage = own_coverage;
+    }
+
+    /// Writes the quiet time of the services that have ended.
+    fn end_interval(&mut self) {
+        let running = std::mem::take(&mut self.running);
+        let batches = Vec::from_iter(self.quiet_batches.extract_if(|it, _| !running.contains(it)));
+        batches.iter().for_each(|(labels, batch)| self.write_batch(labels, batch));
+        let profiles = self.quiet_profiles.extract_if(|(it, _), _| !running.contains(it));
+        for ((labels, _), profile) in Vec::from_iter(profiles) {
+            self.write_profile(&labels, &profile, profile.start());
+        }
+        self.growing.clear();
+    }
+
+    /// Writes the quiet time of all services.
+    fn close(&mut self) {
+        self.running.clear();
+        self.end_interval();
     }
 }

@@ -5,6 +5,7 @@ use std::{
     time::SystemTime,
 };
 
+use jiff::Timestamp;
 use jprof_report::formats::Format;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use ring::digest::{SHA256, digest};
@@ -19,7 +20,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b'
 
 /// A path that no file has yet. Replicas of one service have files with the same start, which are numbered.
 pub fn unused(folder: &Path, service: &str, start: SystemTime, ending: &str) -> PathBuf {
-    let time = humantime::format_rfc3339_millis(start).to_string().replace(['-', ':'], "");
+    let time = Timestamp::try_from(start).unwrap_or_default().strftime("%Y%m%dT%H%M%S%.3fZ");
     let service = escaped(service);
     let mut path = folder.join(format!("{PREFIX}{time}-{service}{ending}"));
     for copy in 2.. {
@@ -53,7 +54,29 @@ pub fn is_own(name: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
+
+    #[test]
+    fn the_time_in_a_name_is_in_utc_and_rounded_down_to_milliseconds() {
+        let folder = tempfile::tempdir().unwrap();
+        let start = SystemTime::UNIX_EPOCH + Duration::new(1_798_761_599, 999_999_999);
+        let name = "jprof-20261231T235959.999Z-shop.jfr";
+        assert_eq!(unused(folder.path(), "shop", start, ".jfr"), folder.path().join(name));
+    }
+
+    #[test]
+    fn only_a_name_with_the_prefix_a_time_and_an_ending_of_the_agent_is_its_own() {
+        assert!(is_own("jprof-20261231T235959.999Z-shop~2.wall.pb.gz"));
+        for name in [
+            "jprof-20261231T235959.999Z-shop.html",
+            "copy-jprof-20261231T235959.999Z-shop.jfr",
+            "jprof-before-the-change-of-the-pool.jfr",
+        ] {
+            assert!(!is_own(name), "{name}");
+        }
+    }
 
     #[test]
     fn different_services_get_different_names() {

@@ -11,10 +11,7 @@ use super::{
     Pods,
     pod::{Metadata, Pod, list},
 };
-use crate::{
-    agent::{http, metrics::Metrics},
-    cli::Secret,
-};
+use crate::agent::{http, metrics::Metrics, settings::Secret};
 
 const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 /// The server ends each watch after this long, so a longer silence is a dead connection.

@@ -1,0 +1,172 @@
+//! The destination of a recording and of `report`: the output files, and the text for the terminal.
+
+use std::{
+    io::{self, Write},
+    sync::Arc,
+};
+
+use anyhow::{Result, anyhow, bail};
+use jprof_model::{
+    samples::{Batch, Labels, Sink},
+    state::State,
+};
+use jprof_report::{
+    filter::{Criteria, Filter},
+    formats::{Gatherer, Provenance, WriteBatch, WriteProfiles, Writer},
+    summary::{Question, Requests, Summary},
+};
+
+use super::{print, say};
+use crate::{
+    output::{Output, OutputError, Stream},
+    pipeline::{Aggregation, Destination, Pipeline},
+};
+
+pub struct Results {
+    /// If this is set, the terminal gets the answer to its question in place of the summary.
+    pub requests: Option<Requests>,
+    /// See [`Provenance::sources`].
+    pub sources: Vec<String>,
+    summary: Summary,
+    streams: Vec<Stream>,
+    profile_outputs: Vec<(Output, WriteProfiles)>,
+    gatherers: Vec<(Output, Box<dyn Gatherer>)>,
+}
+
+/// An output, and the function that completes it.
+pub type PendingOutput<'a> = (Output, Box<dyn FnOnce(&Output) -> Result<(), OutputError> + 'a>);
+
+impl Results {
+    /// Checks that each output can be written. `open` opens those that take a batch at a time.
+    pub fn new(
+        criteria: &Criteria,
+        outputs: Vec<Output>,
+        open: fn(Output, WriteBatch) -> Result<Stream, OutputError>,
+    ) -> Result<Self, OutputError> {
+        let mut results = Self {
+            requests: None,
+            sources: Vec::new(),
+            summary: Summary::new(criteria.states.contains(&State::Idle)),
+            streams: Vec::new(),
+            profile_outputs: Vec::new(),
+            gatherers: Vec::new(),
+        };
+        for output in outputs {
+            output.check()?;
+            match output.format.writer {
+                Writer::Batches(encode) => results.streams.push(open(output, encode)?),
+                Writer::Profiles(write) => results.profile_outputs.push((output, write)),
+                Writer::Gathered(new) => results.gatherers.push((output, new())),
+            }
+        }
+        Ok(results)
+    }
+
+    /// Returns whether some output stores each sample as it comes.
+    pub fn stores_batches(&self) -> bool {
+        !self.streams.is_empty()
+    }
+
+    /// Returns the text for the terminal. Its times count from `origin`.
+    fn text(&self, origin: u64, is_filtered: bool) -> Result<String> {
+        match self.requests.as_ref().map(|it| (it, it.text(origin))) {
+            Some((_, Some(text))) => {
+                Ok(text + &self.summary.losses(origin) + &self.summary.notes())
+            }
+            Some((requests, None)) if requests.question != Question::Story => {
+                bail!(requests.why_none())
+            }
+            // The story of a request needs the times of its samples. A file without them gets the summary.
+            _ => Ok(self.summary.text(origin, is_filtered)),
+        }
+    }
+}
+
+impl Destination for Results {
+    fn aggregation(&self) -> Aggregation {
+        let needs = self.profile_outputs.iter().map(|(output, _)| {
+            if output.format.holds_requests { Aggregation::ByRequest } else { Aggregation::ByStack }
+        });
+        needs.max().unwrap_or(Aggregation::None)
+    }
+
+    fn add_batch(&mut self, _: &Arc<Labels>, batch: &mut Batch) {
+        self.streams.iter_mut().for_each(|stream| stream.add(batch));
+        self.gatherers.iter_mut().for_each(|(_, gatherer)| gatherer.add(batch));
+        self.summary.add(batch);
+        self.requests.iter_mut().for_each(|requests| requests.add(batch));
+    }
+}
+
+impl Pipeline<Results> {
+    /// Fails, with the reason, if there were samples and the filter kept none of them.
+    pub fn check_matches(&self) -> Result<()> {
+        let refusal = |filter: &Filter| Some(filter.refusal(filter.why_nothing()?));
+        self.filter.as_ref().and_then(refusal).map_or(Ok(()), Err)
+    }
+
+    /// Completes the outputs and prints the text. See [`write_outputs`] for `release_signals`.
+    pub fn finish(mut self, release_signals: impl Fn()) -> Result<()> {
+        let profiles = &Vec::from_iter(self.take_profiles().into_iter().map(|(_, it)| it));
+        let filter = self.filter.unwrap_or_default();
+        let mut results = self.destination;
+
+        let events = Vec::from_iter(profiles.iter().map(|profile| profile.event));
+        results.profile_outputs.iter().try_for_each(|(output, _)| output.check_events(&events))?;
+        profiles.iter().for_each(|profile| results.summary.note_thinning(profile));
+        let origin = filter.starts.as_ref().map_or(0, |it| it.start);
+        let is_filtered = filter.drops_samples();
+        let text = match filter.why_nothing() {
+            Some(reason) => format!("jprof: {reason}\n"),
+            None => {
+                filter.notices().iter().for_each(|notice| say(format_args!("jprof: {notice}")));
+                results.text(origin, is_filtered)?
+            }
+        };
+
+        let provenance = &Provenance { origin, is_filtered, sources: results.sources };
+        let mut pending: Vec<PendingOutput<'_>> = Vec::new();
+        for (output, gatherer) in results.gatherers {
+            let complete =
+                move |output: &Output| output.write(|into| gatherer.write(provenance, into));
+            pending.push((output, Box::new(complete)));
+        }
+        for stream in results.streams {
+            pending.push((stream.output.clone(), Box::new(|_| stream.finish())));
+        }
+        for (output, write) in results.profile_outputs {
+            let complete = move |output: &Output| output.write(|into| write(profiles, into));
+            pending.push((output, Box::new(complete)));
+        }
+        write_outputs(text, pending, release_signals)
+    }
+}
+
+/// Completes the outputs, and then prints `text`: to standard error if there are any outputs, and
+/// otherwise to standard output. If one output fails, the others and the text are still written.
+///
+/// `release_signals` must let Ctrl-C end the process again. It is called before any output that can block.
+pub fn write_outputs(
+    mut text: String,
+    mut pending: Vec<PendingOutput<'_>>,
+    release_signals: impl Fn(),
+) -> Result<()> {
+    if pending.is_empty() {
+        return print(text);
+    }
+    let mut failures = Vec::new();
+    // Files come first, while no signal can interrupt them. A pipe can block for ever, so signals
+    // must work again by then.
+    pending.sort_by_cached_key(|(output, _)| output.may_block());
+    for (output, complete) in pending {
+        if output.may_block() {
+            release_signals();
+        }
+        match complete(&output) {
+            Ok(()) => text.extend(output.file().map(|path| format!("Wrote {}\n", path.display()))),
+            Err(error) => failures.push(error.to_string()),
+        }
+    }
+    let _ = io::stderr().write_all(text.as_bytes());
+    if failures.is_empty() { Ok(()) } else { Err(anyhow!(failures.join("\njprof: "))) }
+}
