@@ -33,7 +33,8 @@ use crate::run;
 /// Long enough for any machine: these tests check what happens, and not how soon.
 const PATIENCE: Duration = Duration::from_secs(90);
 /// Emulated, everything takes some twenty times as long. The verifier alone can need minutes.
-const GUEST_PATIENCE: Duration = Duration::from_mins(5);
+/// A guest may also get no CPU for minutes, while tests on the host use it.
+const GUEST_PATIENCE: Duration = Duration::from_mins(15);
 
 pub fn is_guest() -> bool {
     std::env::var_os("JPROF_TEST_GUEST").is_some()

@@ -6,13 +6,13 @@
 const MAGIC: [u8; 2] = 0xeb9f_u16.to_ne_bytes();
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
-/// Anonymous members nest no deeper.
+/// The deepest nesting of anonymous members that a search follows.
 const MAX_DEPTH: u32 = 8;
 
 pub struct KernelTypes<'a> {
     /// Each type's words: its name, its kind and count, its size, then its members. Ids start at 1.
     types: Vec<&'a [[u8; 4]]>,
-    /// The structures among them, which are few enough to search by name.
+    /// The types that are structures, which are few enough to search by name.
     structures: Vec<&'a [[u8; 4]]>,
     names: &'a [u8],
 }
@@ -41,7 +41,8 @@ impl<'a> KernelTypes<'a> {
                 3 => 3,
                 6 | 13 => 2 * count,
                 STRUCT | UNION | 15 | 19 => 3 * count,
-                // A kind from the future: the structures that jprof needs come early.
+                // A newer kernel may have a kind whose length is unknown here. Parsing can stop at
+                // it, since the structures that jprof needs come early.
                 _ => break,
             };
             types.push(rest.split_off(..3 + extra_words)?);
@@ -62,7 +63,7 @@ impl<'a> KernelTypes<'a> {
         word(self.structure(structure)?, 2)
     }
 
-    /// The offset in bytes of the member that `path` leads to.
+    /// Returns the offset in bytes of the member that `path` leads to.
     pub fn offset(&self, structure: &str, path: &[&str]) -> Option<u32> {
         let first = self.structure(structure)?;
         let step = |(words, bits): (&'a [[u8; 4]], u32), name: &&str| {
@@ -71,7 +72,7 @@ impl<'a> KernelTypes<'a> {
         Some(path.iter().try_fold((first, 0), step)?.1 / 8)
     }
 
-    /// A member's type, and its offset in bits.
+    /// Returns a member's type, and its offset in bits.
     fn member(&self, words: &[[u8; 4]], name: &str, depth: u32) -> Option<(&'a [[u8; 4]], u32)> {
         if !matches!(kind(words)?, STRUCT | UNION) || depth > MAX_DEPTH {
             return None;

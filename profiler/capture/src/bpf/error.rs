@@ -77,7 +77,8 @@ impl SamplerError {
             Some(ProgramError::LoadError { verifier_log, .. }) => verifier_log.to_string(),
             _ => String::new(),
         };
-        // The verifier, too, says "permission denied", but it gives a reason.
+        // The verifier also fails with "permission denied". Its log then gives a reason, which
+        // tells that case from a lack of privileges.
         let is_statistic = |line: &str| STATISTICS.iter().any(|start| line.starts_with(start));
         let mut reasons =
             verdict.lines().rev().filter(|line| !line.is_empty() && !is_statistic(line));
@@ -86,7 +87,7 @@ impl SamplerError {
             (None, Some(rustix::io::Errno::PERM | rustix::io::Errno::ACCESS)) => {
                 host::cause_of_refusal()
             }
-            // Some filters answer as a kernel without the call would.
+            // Some seccomp filters answer as if the kernel lacked the system call.
             (None, Some(rustix::io::Errno::NOSYS))
                 if crate::target::privileges::has_seccomp_filter() =>
             {

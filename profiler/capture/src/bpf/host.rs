@@ -20,11 +20,13 @@ use super::{ReturnHook, SamplerError, Trigger, btf::KernelTypes};
 use crate::target::privileges::{has_seccomp_filter, held_capabilities, is_in_user_namespace};
 
 pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
-/// Each CPU and library takes a descriptor, and before Linux 5.11 maps count as locked memory.
+/// The limits that jprof raises. Each CPU and library takes a descriptor, and before Linux 5.11
+/// maps count as locked memory.
 pub const LIFTED_LIMITS: [Resource; 2] = [Resource::Nofile, Resource::Memlock];
 /// The inode of the initial pid namespace is a constant.
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
-/// Twice this in a kernel that is built with KASAN, and at least a page.
+/// The size of a task's kernel stack. It is twice this in a kernel that is built with KASAN, and
+/// never less than a page.
 const KERNEL_STACK_BYTES: u32 = 16 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +36,8 @@ pub enum Driver {
 }
 
 impl Driver {
-    /// Of the programs whose names begin with `family`, the one that is attached.
+    /// Returns the name of the program that is attached, among those whose names begin with
+    /// `family`.
     pub fn entry(self, family: &str) -> String {
         format!("{family}_{}", if self == Self::Loop { "loop" } else { "first" })
     }
@@ -51,14 +54,15 @@ pub fn check_privileges() -> Result<(), SamplerError> {
     }
 }
 
-/// Without this folder aya would turn to tracefs, where probes outlive a jprof that is killed.
+/// Fails unless the kernel offers uprobes through perf events. Otherwise aya would set them through
+/// tracefs, where they outlive a jprof that is killed.
 pub fn check_probes() -> Result<(), SamplerError> {
     fs::metadata("/sys/bus/event_source/devices/uprobe/type")
         .map(drop)
         .or(Err(SamplerError::NoProbes))
 }
 
-/// Why the kernel has refused a system call.
+/// Works out whether missing privileges or a seccomp filter made the kernel refuse a system call.
 pub fn cause_of_refusal() -> SamplerError {
     let paranoia = setting::<i32>("perf_event_paranoid").unwrap_or(0);
     let needs_admin = paranoia > 2 && !held_capabilities().contains(CapabilitySet::SYS_ADMIN);
@@ -74,7 +78,8 @@ fn setting<T: std::str::FromStr>(name: &str) -> Option<T> {
     fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
 }
 
-/// Above this the kernel drops samples without a word. It lowers it when sampling is slow.
+/// Returns the sampling rate above which the kernel silently drops samples. The kernel lowers this
+/// limit when sampling is slow.
 pub fn highest_frequency() -> Option<u32> {
     setting("perf_event_max_sample_rate")
 }
@@ -87,13 +92,14 @@ pub fn check_frequency(frequency: u32) -> Result<(), SamplerError> {
     }
 }
 
-/// `None` where the kernel does not tell, as in most containers.
+/// Returns the kernel's lockdown mode, or `None` where it cannot be read, as in most containers.
 pub fn lockdown_mode() -> Option<String> {
     let modes = fs::read_to_string("/sys/kernel/security/lockdown").ok()?;
     modes.split(['[', ']']).nth(1).map(String::from)
 }
 
-/// Lockdown takes this helper away, which shows even where its mode cannot be read.
+/// Fails if the kernel is locked down. Lockdown removes the helper that reads kernel memory, which
+/// reveals it even where the mode cannot be read.
 pub fn check_lockdown() -> Result<(), SamplerError> {
     let is_locked = lockdown_mode().is_some_and(|mode| mode == "confidentiality")
         || !has_helper(BpfHelper::BPF_FUNC_probe_read_kernel)?;
@@ -112,7 +118,7 @@ pub fn driver() -> Result<Driver, SamplerError> {
     if !is_map_supported(MapType::RingBuf).map_err(SamplerError::from_aya)? {
         return Err(SamplerError::KernelLacks("BPF ring buffers".into()));
     }
-    // Lets the tests run the older driver on a new kernel.
+    // This variable lets the tests run the older driver on a new kernel.
     let is_forced = std::env::var_os("JPROF_TEST_TAIL_CALLS").is_some();
     Ok(if !is_forced && has_helper(BpfHelper::BPF_FUNC_loop)? {
         Driver::Loop
@@ -158,7 +164,7 @@ pub fn settings(triggers: &[Trigger]) -> Result<(Settings, Option<ReturnHook>), 
         context_event,
         event_due,
         pid_namespace: if namespace == INITIAL_PID_NAMESPACE { 0 } else { namespace as u32 },
-        // Linux 5.14 renamed it.
+        // Linux 5.14 renamed `state` to `__state`.
         task_state: offset("task_struct", &["__state"])
             .or_else(|_| offset("task_struct", &["state"]))?,
         task_run_time: offset("task_struct", &["se", "sum_exec_runtime"])?,
@@ -180,13 +186,15 @@ pub fn settings(triggers: &[Trigger]) -> Result<(Settings, Option<ReturnHook>), 
     Ok((settings, hook))
 }
 
-/// The way from a timer's context to the time at which its tick was due.
+/// Returns the two offsets that lead from a timer program's context to the time at which its tick
+/// was due.
 fn tick_offsets(types: &KernelTypes<'_>) -> Option<(u32, u32)> {
     let event = types.offset("bpf_perf_event_data_kern", &["event"])?;
     Some((event, types.offset("perf_event", &["hw", "hrtimer", "_softexpires"])?))
 }
 
-/// `None` in a kernel without CPU limits.
+/// Returns the offsets that show whether a CPU limit has stopped a thread, or `None` in a kernel
+/// without CPU limits.
 fn cpu_limit_settings(types: &KernelTypes<'_>) -> Option<Settings> {
     let of_limit = |path: &[&str]| types.offset("task_group", &[&["cfs_bandwidth"], path].concat());
     Some(Settings {

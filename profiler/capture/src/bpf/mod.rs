@@ -66,47 +66,51 @@ use self::{
 static OBJECT: &[u8] = include_bytes_aligned!("../../bpf/x86_64.o");
 #[cfg(target_arch = "aarch64")]
 static OBJECT: &[u8] = include_bytes_aligned!("../../bpf/aarch64.o");
-/// Of short waits, on all CPUs together, in the long run. One thread must take them in.
+/// The long-run limit on walks of short waits, over all CPUs. One thread in userspace must keep up
+/// with their records.
 const SWITCH_WALKS_A_SECOND: u32 = 4000;
-/// The bytes for each sample. Native leaks are far slower than the heap's churn.
+/// The usual number of bytes for each sample of the Java heap, and of native memory. The second is
+/// smaller, since native leaks grow far more slowly than the heap churns.
 const HEAP_INTERVAL: u32 = 512 << 10;
 const NATIVE_INTERVAL: u32 = 64 << 10;
-/// The threads that can be known at once to be taking a lock back. A `notifyAll` makes many.
+/// How many threads can be known at once to be taking a lock back after a notification. One
+/// `notifyAll` can wake many.
 const MAX_REENTRIES: u32 = 4096;
 
 /// On aarch64 a watchpoint fires before its instruction, and the kernel does not step over that
 /// for a BPF program.
 const HAS_WATCHPOINTS: bool = matches!(NATIVE.processor, Processor::X86_64);
 
-/// What to sample.
-pub struct Wishes {
+/// What the kernel should sample, and how often.
+pub struct SamplerOptions {
     pub triggers: Vec<Trigger>,
     pub interest: Interest,
     pub frequency: u32,
-    /// The bytes for each sample of memory, in place of the defaults.
+    /// The number of bytes for each sample of memory, in place of the defaults.
     pub interval: Option<u32>,
-    /// How many there will be, if that is known.
+    /// How many JVMs will be profiled, if that is known. The maps are sized by it.
     pub jvms: Option<u32>,
 }
 
-impl Wishes {
+impl SamplerOptions {
     pub fn only(triggers: &[Trigger], frequency: u32) -> Self {
         let (triggers, interest) = (triggers.into(), Interest::All);
         Self { triggers, interest, frequency, interval: None, jvms: Some(1) }
     }
 }
 
-/// Nothing is pinned, so the kernel drops all of this when the process ends, however it ends.
+/// The loaded BPF programs, and their attachments. Nothing is pinned, so the kernel drops them all
+/// when jprof ends, however it ends.
 pub struct Sampler {
     object: Ebpf,
     driver: Driver,
     triggers: Vec<Trigger>,
     frequency: u32,
     perf: Option<PerfSource>,
-    /// Whether the programs for counters are loaded, which also serve watchpoints.
+    /// Whether the programs for perf counters are loaded. Watchpoints use the same programs.
     has_counter_programs: bool,
     timers: Option<Timers>,
-    counters_of_perf: Option<Timers>,
+    perf_counters: Option<Timers>,
     tracepoint: Option<TracePointLink>,
     hook: Option<ReturnHook>,
     switches: Option<Switches>,
@@ -119,7 +123,7 @@ pub struct Sampler {
 
 impl Sampler {
     pub fn load(
-        Wishes { mut triggers, interest, frequency, interval, jvms }: Wishes,
+        SamplerOptions { mut triggers, interest, frequency, interval, jvms }: SamplerOptions,
     ) -> Result<(Self, Tables), SamplerError> {
         check_privileges()?;
         host::lift_limits();
@@ -137,18 +141,19 @@ impl Sampler {
         let room = |trigger, entries| if triggers.contains(&trigger) { entries } else { 1 };
         let has_switches = triggers.contains(&Trigger::Switch);
         let cpus = nr_cpus().map_err(|(_, error)| SamplerError::from_aya(error))? as u32;
-        // A virtual machine can have room for far more than it has.
+        // A virtual machine can have far more possible CPUs than online ones, so the maps are sized
+        // by the online ones.
         let online =
             online_cpus().map_err(|(_, error)| SamplerError::from_aya(error))?.len() as u32;
         let mut walking =
             Vec::from_iter(triggers.iter().copied().filter(|it| it.family().is_some()));
-        // Watchpoints have the scratch of perf events.
+        // A watchpoint's walk uses the scratch entries of perf events, so those must exist.
         let may_watch = HAS_WATCHPOINTS && triggers.contains(&Trigger::Allocation);
         walking.extend((may_watch && perf.is_none()).then_some(Trigger::Perf("")));
         let first_scratch = |trigger| cpus * walking.partition_point(|it| *it < trigger) as u32;
         let driver = host::driver()?;
         host::check_lockdown()?;
-        let (of_kernel, hook) = host::settings(&triggers)?;
+        let (kernel_settings, hook) = host::settings(&triggers)?;
         let sizes = Sizes::new(online, frequency, jvms, triggers == [Trigger::Timer]);
         let settings = Settings {
             ring_size: sizes.ring_bytes,
@@ -166,7 +171,7 @@ impl Sampler {
             times_preemption: (interest == Interest::All).into(),
             walks_only_locks: (interest == Interest::Locks).into(),
             switch_walk_nanos: (1_000_000_000 / SWITCH_WALKS_A_SECOND * online).max(1_000_000),
-            ..of_kernel
+            ..kernel_settings
         };
         let is_logging = log::log_enabled!(log::Level::Debug);
         let log_level = if is_logging { aya_log::Level::Debug as u8 } else { 0 };
@@ -218,7 +223,7 @@ impl Sampler {
             has_counter_programs: perf.as_ref().is_some_and(|it| it.family() == COUNTER_FAMILY),
             perf,
             timers: None,
-            counters_of_perf: None,
+            perf_counters: None,
             tracepoint: None,
             hook,
             switches: None,
@@ -234,7 +239,7 @@ impl Sampler {
         self.triggers.contains(&trigger)
     }
 
-    /// With its limit.
+    /// Describes how this kernel repeats the step of a walk, and the depth that this allows.
     pub fn driver_name(&self) -> &'static str {
         match self.driver {
             Driver::Loop => "bpf_loop, to a depth of 16,384 frames",
@@ -244,7 +249,7 @@ impl Sampler {
         }
     }
 
-    /// What this kernel does not show of waits, with the fix.
+    /// Says what this kernel cannot show of waits, and how to change that.
     pub fn lack(&self) -> Option<&'static str> {
         self.hook.as_ref()?.lack()
     }
@@ -289,14 +294,15 @@ impl Sampler {
             }
             _ => SamplerError::from_aya(error),
         })?;
-        self.counters_of_perf = Some(counters);
+        self.perf_counters = Some(counters);
         Ok(())
     }
 
-    /// Returns whether any had come online.
+    /// Starts the timers and counters on each online CPU that lacks them. Returns whether there was
+    /// such a CPU.
     pub fn cover_new_cpus(&mut self) -> Result<bool, SamplerError> {
         let mut has_started = false;
-        for timers in self.timers.iter_mut().chain(&mut self.counters_of_perf) {
+        for timers in self.timers.iter_mut().chain(&mut self.perf_counters) {
             let program = program(&mut self.object, &timers.program)?;
             has_started |= timers.cover(program).map_err(SamplerError::from_aya)?;
         }
@@ -342,7 +348,10 @@ impl Sampler {
     }
 
     pub fn stop(&mut self) {
-        (self.timers, self.counters_of_perf, self.tracepoint, self.switches) = Default::default();
+        self.timers = None;
+        self.perf_counters = None;
+        self.tracepoint = None;
+        self.switches = None;
     }
 
     /// Visits the waiting records, until there are none or `deadline` has passed.
@@ -360,7 +369,8 @@ impl Sampler {
         }
     }
 
-    /// `None` unless switches are being timed.
+    /// Looks at every thread for waits that began before `cutoff` and still go on. Returns `None`
+    /// if the scheduler's hooks are not attached, or the scan fails.
     pub fn scan_threads(&mut self, cutoff: u64) -> Option<Sightings> {
         let scanned =
             self.switches.as_ref().and(self.scanner.as_mut())?.scan(&mut self.object, cutoff);
@@ -371,12 +381,13 @@ impl Sampler {
         self.scanner.as_ref().is_some_and(|scanner| scanner.is_still_away(sighting))
     }
 
-    /// How many records have not been sent since the programs were loaded.
+    /// Returns how many records have found the ring buffer full since the programs were loaded.
     pub fn lost(&self) -> u64 {
         self.count(LOST_SAMPLES)
     }
 
-    /// The same, for the probed calls that have given or freed native memory.
+    /// Returns how many probed calls have allocated or freed native memory since the programs were
+    /// loaded.
     pub fn native_calls(&self) -> u64 {
         self.count(NATIVE_CALLS_SEEN)
     }
@@ -386,13 +397,14 @@ impl Sampler {
     }
 }
 
-/// What jprof has set in one process. It goes when this is dropped.
+/// A uprobe or a set of watchpoints in one process. Dropping this removes them.
 pub struct Probe {
     _uprobe: Option<UProbeLink>,
     _watchpoints: Vec<OwnedFd>,
 }
 
-/// Readable while samples wait. The program wakes a waiter only for those that are urgent.
+/// The descriptor is readable while records are in the ring buffer. The BPF program wakes a reader
+/// only for urgent ones.
 impl AsFd for Sampler {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.ring.as_fd()

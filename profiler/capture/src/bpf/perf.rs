@@ -8,7 +8,7 @@ use aya::programs::perf_event::{
 
 use super::SamplerError;
 
-/// What the names of the programs for counters and watchpoints begin with.
+/// The prefix of the names of the programs for counters and watchpoints.
 pub const COUNTER_FAMILY: &str = "perf";
 const TRACING_FOLDERS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
 const SUGGESTIONS: usize = 4;
@@ -57,9 +57,9 @@ const CACHE_COUNTS: [(&str, HwCacheOp, HwCacheResult); 6] = [
 
 #[derive(Clone, Debug)]
 pub enum PerfSource {
-    /// The kernel can tell of each single one.
+    /// A software event, for which the kernel runs the program at every occurrence.
     Software(PerfEventConfig),
-    /// It tells of so many at once that it comes at a chosen frequency.
+    /// A counter, whose period the kernel adjusts so that samples come at a chosen frequency.
     Counter(PerfEventConfig),
     Tracepoint {
         category: String,
@@ -68,7 +68,7 @@ pub enum PerfSource {
 }
 
 impl PerfSource {
-    /// Letter case does not matter.
+    /// Finds the event with this name, in any letter case.
     pub fn named(name: &str) -> Result<Self, SamplerError> {
         let is_it = |known: &str| known.eq_ignore_ascii_case(name);
         if let Some((_, source)) = counters().into_iter().find(|(known, _)| is_it(known)) {
@@ -96,13 +96,13 @@ impl PerfSource {
         }
     }
 
-    /// What the names of its programs begin with.
+    /// Returns the prefix of the names of the programs for this event.
     pub fn family(&self) -> &'static str {
         if matches!(self, Self::Tracepoint { .. }) { "traced" } else { COUNTER_FAMILY }
     }
 }
 
-/// All that have fixed names.
+/// Lists every event that has a fixed name, which leaves out tracepoints and raw events.
 fn counters() -> Vec<(String, PerfSource)> {
     let software = SOFTWARE.map(|(name, event)| {
         let source =
@@ -122,7 +122,8 @@ fn counters() -> Vec<(String, PerfSource)> {
     software.into_iter().chain(hardware).chain(caches).collect()
 }
 
-/// A tracepoint is also near to its name without its category.
+/// Lists the known names that are most like `wanted`. A tracepoint is also compared without its
+/// category.
 fn nearest(wanted: &str, known: impl Iterator<Item = String>) -> String {
     let mut known = Vec::from_iter(known);
     known.sort_by_cached_key(|name| {

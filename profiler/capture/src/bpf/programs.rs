@@ -26,19 +26,20 @@ const NOTE_COLLECTION: &str = "note_collection";
 pub enum Trigger {
     Timer,
     Switch,
-    /// Comes only with switches.
+    /// A thread releases a lock that another waits for. This trigger needs `Switch` too.
     Release,
     Allocation,
-    /// These three come only with allocations, whose programs walk for all uprobes.
+    /// `Native`, `Free` and `Collection` need `Allocation` too, since its programs walk the stack
+    /// for every uprobe.
     Native,
     Free,
     Collection,
-    /// With the event's name.
+    /// A perf event or a tracepoint, by its name.
     Perf(&'static str),
 }
 
 impl Trigger {
-    /// What its samples carry in their header.
+    /// Returns the code in the header of this trigger's samples, or `None` if it takes no samples.
     pub fn code(self) -> Option<u8> {
         match self {
             Self::Timer => Some(EVENT_TIMER),
@@ -51,7 +52,7 @@ impl Trigger {
         }
     }
 
-    /// Whether this kernel has it.
+    /// Fails if this kernel cannot offer the trigger.
     pub fn check(self) -> Result<(), SamplerError> {
         if self == Self::Allocation { host::check_probes() } else { Ok(()) }
     }
@@ -60,7 +61,8 @@ impl Trigger {
         if let Self::Perf(name) = self { Some(name) } else { None }
     }
 
-    /// What the names of its programs usually begin with, if it has its own to walk with.
+    /// Returns the usual prefix of the names of the programs that walk a stack for this trigger, or
+    /// `None` if it has none of its own.
     pub(super) fn family(self) -> Option<&'static str> {
         match self {
             Self::Timer => Some("timer"),
@@ -73,7 +75,7 @@ impl Trigger {
     }
 }
 
-/// What a uprobe runs.
+/// The program that a uprobe runs: at a function's entry, at its return, or in a collection.
 #[derive(Clone, Copy)]
 pub enum Handler {
     Call,
@@ -91,7 +93,7 @@ impl Handler {
     }
 }
 
-/// Loads the program of a trigger that has no family, if it has one.
+/// Loads the program that a trigger without its own walk needs, if there is one.
 pub fn load_helper(object: &mut Ebpf, trigger: Trigger) -> Result<(), SamplerError> {
     match trigger {
         Trigger::Native => load(object, NOTE_RETURN).map(drop),

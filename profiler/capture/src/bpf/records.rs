@@ -43,18 +43,18 @@ impl Record<'_> {
 
 pub struct RawSample<'a> {
     pub header: &'a SampleHeader,
-    /// Leaf first.
+    /// The frames that the kernel found, leaf first.
     pub frames: Cow<'a, [Frame]>,
     pub kernel_frames: &'a [u64],
-    /// In the JVM's own encoding, which the header gives.
+    /// The thread's Java name, in Latin-1 or UTF-16 as the header's flags say.
     pub thread_name: &'a [u8],
-    /// What the kernel has read of the thread's context.
+    /// What the kernel has read of the thread's span and logging context.
     pub context: &'a [u8],
-    /// Present when the kernel had to guess, or could not finish.
+    /// A copy of the stack, which the kernel sends when it had to guess or could not finish.
     pub snapshot: Option<Box<Snapshot>>,
 }
 
-/// A thread at the moment of a sample.
+/// A thread's registers and the top of its stack, at the moment of a sample.
 pub struct Snapshot {
     pub start: Start,
     pub rejoin: Rejoin,
@@ -62,7 +62,8 @@ pub struct Snapshot {
     pub pages: BTreeMap<u64, Box<[u8; PAGE_BYTES]>>,
 }
 
-/// Holds each source's snapshot until its sample arrives.
+/// Holds each snapshot until its sample arrives. The records of different CPUs and events are
+/// interleaved, so it keeps one for each such source.
 #[derive(Default)]
 pub struct Assembler {
     unfinished: HashMap<u16, (u32, Box<Snapshot>)>,

@@ -3,10 +3,11 @@
 const MAX_JVMS: u32 = 1024;
 /// More CPUs run more JVMs, and so more code that needs rules.
 const CHUNKS_A_CPU: u32 = 512;
-/// A sample needs about one chunk that others did not. One that stays unused for longer than this
-/// can go: a second walk now and then costs less than its room.
+/// The map has room for this many seconds of samples, each of which needs about one new chunk of
+/// rules. A chunk that stays unused for longer may be evicted, since an occasional second walk
+/// costs less than its memory.
 const CHUNK_SECONDS: u32 = 40;
-/// That of a deep stack.
+/// The size of the record of a deep stack.
 const SAMPLE_BYTES: u64 = 4096;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -17,7 +18,8 @@ pub struct Sizes {
 }
 
 impl Sizes {
-    /// Other events than the timer come whatever the frequency, and so do copies of stacks.
+    /// Only a recording with just the timer gets the smallest maps, since the rates of other
+    /// events, and of their copies of stacks, do not follow `frequency`.
     pub fn new(cpus: u32, frequency: u32, jvms: Option<u32>, has_only_timer: bool) -> Self {
         let jvms = jvms.unwrap_or(MAX_JVMS).min(MAX_JVMS);
         let in_use = match has_only_timer {

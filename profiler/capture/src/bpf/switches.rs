@@ -21,30 +21,32 @@ const NOTE_SWITCH: &str = "note_switch";
 const NOTE_WAKING: &str = "note_waking";
 const RETURN_FUNCTION: &str = "finish_task_switch";
 
-/// Which waits are of interest.
+/// The waits whose stacks the kernel should walk.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Interest {
     Locks,
     #[default]
     Blocked,
-    /// Also those of a thread that was preempted.
+    /// Every wait, also that of a thread that was preempted.
     All,
 }
 
-/// Where a thread is walked once it is back. At the switch itself its memory is out of reach.
+/// The place where a thread's stack is walked once it is back on a CPU. That cannot be done at the
+/// switch itself, where the thread's memory is not mapped.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ReturnHook {
-    /// From Linux 6.16.
+    /// The tracepoint `sched_exit_tp`, which Linux has from 6.16.
     Tracepoint,
-    /// On the function of this name, to which compilers add endings.
+    /// A kprobe on `finish_task_switch`, by its name in this kernel, to which the compiler may have
+    /// added a suffix.
     Kprobe(String),
-    /// This sees no kernel frames, and no waits outside system calls.
+    /// The exit of a system call, which sees no kernel frames, and no waits outside system calls.
     SystemCall,
 }
 
 impl ReturnHook {
     pub fn best(types: &KernelTypes<'_>) -> Self {
-        // Lets the tests run the last resort on any kernel.
+        // This variable lets the tests run the last resort on any kernel.
         if std::env::var_os("JPROF_TEST_SYSTEM_CALLS").is_some() {
             Self::SystemCall
         } else if types.has("btf_trace_sched_exit_tp") {
@@ -67,12 +69,12 @@ impl ReturnHook {
             .map(Self::Kprobe)
     }
 
-    /// What the names of its programs begin with.
+    /// Returns the prefix of the names of this hook's programs.
     pub fn family(&self) -> &'static str {
         if matches!(self, Self::Kprobe(_)) { "kprobe" } else { "switch" }
     }
 
-    /// What profiles lack because of it.
+    /// Says what profiles lack because of this hook, and how to change that.
     pub fn lack(&self) -> Option<&'static str> {
         (*self == Self::SystemCall).then_some(
             "waits have no kernel frames, and those outside a system call have no stack; use Linux 6.16 or later, or a kernel that is built with CONFIG_KPROBE_EVENTS",
@@ -86,7 +88,7 @@ pub fn load(object: &mut Ebpf, has_releases: bool) -> Result<(), SamplerError> {
     names.into_iter().try_for_each(|name| programs::load(object, name).map(drop))
 }
 
-/// The hooks go when this is dropped.
+/// The attached hooks in the scheduler. Dropping this detaches them.
 pub struct Switches {
     _tracepoints: Vec<RawTracePointLink>,
     _kprobe: Option<KProbeLink>,
@@ -111,7 +113,7 @@ impl Switches {
             }
         }
         let waking = if has_releases { driver.entry("release") } else { NOTE_WAKING.into() };
-        // Waits begin at the last, so that none ends unseen.
+        // The hook that begins a wait is attached last, so that no wait can end unseen.
         wanted.extend([(waking, "sched_waking"), (NOTE_SWITCH.into(), "sched_switch")]);
         let attach = |(name, tracepoint): (String, &str)| {
             let program: &mut RawTracePoint = program(object, &name)?;

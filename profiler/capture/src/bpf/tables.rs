@@ -29,9 +29,11 @@ use jprof_model::Pid;
 use super::{SamplerError, take_map};
 use crate::unwind::{native::Change, rules::RuleTable};
 
-/// Code that runs is usually near other code that runs, so one miss teaches this much on each side.
+/// When the kernel lacks a rule, it gets the rules for this many bytes on each side, since code
+/// that runs is usually near other code that runs.
 const TEACHING_REACH: u64 = 8 * CHUNK_BYTES;
-/// So that a target with endless new rules cannot keep the kernel from having any.
+/// The least time between two resets of the rules. Without it, a target with endless new rules
+/// could keep the kernel from having any.
 const MIN_RENUMBERING_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Tables {
@@ -42,13 +44,14 @@ pub struct Tables {
     rules: Array<MapData, Rule>,
     blocks: maps::HashMap<MapData, BlockKey, u64>,
     followed: Array<MapData, FollowedObjects>,
-    /// The numbers of those tables that JVMs have.
+    /// The numbers of the tables in `followed` that are assigned to a JVM.
     followed_in_use: HashSet<u32>,
     reentries: maps::HashMap<MapData, u32, Reentry>,
     unsent: maps::HashMap<MapData, UnsentKey, Unsent>,
     rule_numbers: HashMap<Rule, u16>,
     renumbered: Option<Instant>,
-    /// A missing rule costs a second walk. A missing library can cut a stack.
+    /// How many updates of a map have failed. A missing rule costs a second walk, and a missing
+    /// library can cut a stack short.
     pub failed_updates: u64,
     pub last_failure: Option<String>,
 }
@@ -87,7 +90,8 @@ impl Tables {
         self.check(removed);
     }
 
-    /// Returns whether there was room. The JVM's layout must then say that it has one.
+    /// Stores a JVM's recipe, and returns whether there was room. The kernel uses it only once the
+    /// JVM's layout says that it has one.
     pub fn set_recipe(&mut self, jvm: u32, recipe: &Recipe) -> bool {
         self.recipes.insert(jvm, recipe, 0).is_ok()
     }
@@ -97,7 +101,7 @@ impl Tables {
         self.check(removed);
     }
 
-    /// The number of an empty table of followed objects.
+    /// Reserves an empty table of followed objects, and returns its number.
     pub fn take_followed(&mut self) -> Result<u32, SamplerError> {
         let free = (1..=self.followed.len()).find(|it| !self.followed_in_use.contains(it));
         let number = free.ok_or(SamplerError::TooManyFollowed)?;
@@ -112,7 +116,8 @@ impl Tables {
         self.followed_in_use.remove(&number);
     }
 
-    /// The times of the samples of a JVM's blocks that are not freed. `is_last` removes them.
+    /// Returns the sample time of each block of native memory that a JVM has not freed. With
+    /// `is_last`, it also removes the blocks from the map.
     pub fn live_blocks(&mut self, jvm: u32, is_last: bool) -> HashSet<u64> {
         let own = Vec::from_iter(
             self.blocks.iter().flatten().filter(|(key, _)| key.jvm == u64::from(jvm)),
@@ -140,7 +145,8 @@ impl Tables {
         keys.into_iter().filter_map(take).collect()
     }
 
-    /// Returns whether the update took. An entry that is gone already is no failure.
+    /// Counts a failed update, and returns whether the update succeeded. Removing an entry that is
+    /// already gone is no failure.
     fn check(&mut self, update: Result<(), MapError>) -> bool {
         let cause = match update {
             Ok(()) => return true,
@@ -180,7 +186,8 @@ impl Tables {
         }
     }
 
-    /// Sees to it that the kernel has `rule` for `offset`. `table` gives the rules for a range.
+    /// Makes sure that the kernel has `rule` for `offset`. `table` gives the rules for a range of
+    /// offsets around it.
     pub fn teach(
         &mut self,
         code: CodeId,
@@ -222,7 +229,8 @@ impl Tables {
         }
     }
 
-    /// Zero, the unknown rule, while the kernel's array is full.
+    /// Returns the rule's index in the kernel's array, and adds the rule if it is new. While the
+    /// array is full, a new rule gets zero, which is the unknown rule.
     fn number(&mut self, rule: Rule) -> u16 {
         let next = self.rule_numbers.len() as u32;
         match self.rule_numbers.get(&rule) {
@@ -240,7 +248,8 @@ impl Tables {
     }
 }
 
-/// Code past the rows that fit is left unknown.
+/// Packs rows into a chunk. If there are too many, the code past those that fit gets the unknown
+/// rule.
 fn chunk_of(rows: &[Row]) -> Chunk {
     let unused = Row { start: u16::MAX, rule: 0 };
     let mut chunk = Chunk(std::array::from_fn(|index| rows.get(index).copied().unwrap_or(unused)));
@@ -250,7 +259,8 @@ fn chunk_of(rows: &[Row]) -> Chunk {
     chunk
 }
 
-/// Covers a range with blocks that a prefix can name: each a start, and the log of its size.
+/// Splits a range into aligned blocks, since the keys of the kernel's trie are prefixes. Each block
+/// is given as its start and the logarithm of its size.
 fn aligned_blocks(mut range: Range<u64>) -> impl Iterator<Item = (u64, u32)> {
     std::iter::from_fn(move || {
         let start = range.start;

@@ -20,7 +20,7 @@ pub struct ThreadScanner {
     cutoff: Array<MapData, u64>,
 }
 
-/// Each thread, with its whereabouts if the scan caught it in a wait.
+/// Every thread that a scan saw, with where it stands if the scan caught it in a wait.
 pub type Sightings = Vec<(Sighting, Option<Box<Whereabouts>>)>;
 
 impl ThreadScanner {
@@ -53,7 +53,7 @@ impl ThreadScanner {
         Ok(sightings.collect())
     }
 
-    /// Whether the thread has not run since, so that its stack is as it was.
+    /// Returns whether the thread has not run since the scan, so that its stack is unchanged.
     pub fn is_still_away(&self, sighting: &Sighting) -> bool {
         let slot = self
             .slots

@@ -1,4 +1,5 @@
-//! One timer or counter for each CPU. That sees every thread, however short its life.
+//! One timer or counter on each CPU. Unlike a timer for each thread, this sees every thread,
+//! however short its life.
 
 use std::{collections::HashMap, fs, os::unix::fs::MetadataExt};
 
@@ -11,11 +12,11 @@ use aya::{
 };
 
 pub struct Timers {
-    /// The name of the program that they run.
+    /// The name of the BPF program that the timers run.
     pub program: String,
     source: PerfEventConfig,
     policy: SamplePolicy,
-    /// By the CPU and its [`incarnation`].
+    /// The running timers, by their CPU and its [`incarnation`].
     running: HashMap<(u32, u64), PerfEventLink>,
 }
 
@@ -24,7 +25,7 @@ impl Timers {
         Self { program, source, policy, running: HashMap::new() }
     }
 
-    /// Starts one on each CPU that has none, and returns whether there was such a CPU.
+    /// Starts a timer on each CPU that has none, and returns whether there was such a CPU.
     pub fn cover(&mut self, program: &mut PerfEvent) -> Result<bool, ProgramError> {
         let online = online_cpus().map_err(|(_, error)| error)?;
         let mut earlier = std::mem::take(&mut self.running);
@@ -45,7 +46,8 @@ impl Timers {
     }
 }
 
-/// A timer ends for good when its CPU goes offline, however briefly. This folder is then made anew.
+/// Returns a number that changes whenever the CPU goes offline, however briefly, which ends its
+/// timers for good. The kernel then makes the CPU's `topology` folder anew, with another inode.
 fn incarnation(cpu: u32) -> u64 {
     fs::metadata(format!("/sys/devices/system/cpu/cpu{cpu}/topology")).map_or(0, |it| it.ino())
 }

@@ -1,6 +1,7 @@
 //! Hardware watchpoints on the threads of one process, which the threads that they start inherit.
 //!
-//! aya asks for precise ones, to which the kernel attaches no program that can take a kernel stack.
+//! aya cannot set these, since it asks for precise watchpoints, to which the kernel attaches no
+//! program that takes a kernel stack.
 
 use std::{
     collections::BTreeSet,
@@ -49,7 +50,7 @@ fn watch_thread(program: BorrowedFd<'_>, thread: i32, address: u64) -> io::Resul
     Ok(watchpoint)
 }
 
-/// A process that has ended has none.
+/// Lists the threads of a process, or none if it has ended.
 fn thread_ids(pid: Pid) -> Vec<i32> {
     let entries = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()

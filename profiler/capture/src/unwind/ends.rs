@@ -1,11 +1,13 @@
-//! A stack that is too deep to keep has its leaf end, [`Frame::LEFT_OUT`], and its root end.
+//! A stack that is too deep to keep whole is cut to its leaf end, [`Frame::LEFT_OUT`], and its root
+//! end.
 
 use std::borrow::Cow;
 
 use jprof_common::record::{END_FRAMES, Frame, MAX_FRAMES};
 use jprof_model::frames::ends::keep;
 
-/// The frames of a walk of this depth, leaf first, from where the walk has put them.
+/// Returns the frames of a walk of this depth, leaf first. Past [`MAX_FRAMES`], a walk has written
+/// its frames round a ring in `places`.
 pub fn in_order(places: &[Frame], depth: usize) -> Cow<'_, [Frame]> {
     if depth <= MAX_FRAMES {
         return places[..depth].into();
@@ -14,7 +16,8 @@ pub fn in_order(places: &[Frame], depth: usize) -> Cow<'_, [Frame]> {
     places[..END_FRAMES].iter().copied().chain([Frame::LEFT_OUT]).chain(root_end).collect()
 }
 
-/// Those of `frames` from `start` on, where a walk of `depth` has given them.
+/// Returns the frames from the depth `start` on. `frames` come from a walk of `depth`, and may lack
+/// their middle.
 pub fn from_depth(frames: &[Frame], depth: usize, start: usize) -> &[Frame] {
     let index = match start <= END_FRAMES || depth <= MAX_FRAMES {
         true => start,
@@ -23,7 +26,7 @@ pub fn from_depth(frames: &[Frame], depth: usize, start: usize) -> &[Frame] {
     frames.get(index..).unwrap_or_default()
 }
 
-/// For frames that have been put together from several walks.
+/// Cuts the middle out of a stack that was put together from several walks, if it is too deep.
 pub fn shorten(frames: &mut Vec<Frame>) {
     keep(frames, Frame::LEFT_OUT, [END_FRAMES; 2], MAX_FRAMES);
 }

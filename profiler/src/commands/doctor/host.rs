@@ -4,7 +4,7 @@ use std::fs;
 
 use jprof_capture::{
     bpf::{
-        BTF_PATH, Handler, Sampler, SamplerError, Trigger, Wishes, check_privileges, lockdown_mode,
+        BTF_PATH, Handler, Sampler, SamplerError, Trigger, SamplerOptions, check_privileges, lockdown_mode,
     },
     target::{
         privileges::{held_capabilities, how_to_gain},
@@ -53,7 +53,7 @@ pub fn check(report: &mut Report) {
     lockdown(report);
     settings(report);
     // With no JVM in its maps, the program drops every sample.
-    match Sampler::load(Wishes::only(&[Trigger::Timer], DEFAULT_FREQUENCY))
+    match Sampler::load(SamplerOptions::only(&[Trigger::Timer], DEFAULT_FREQUENCY))
         .and_then(|(mut it, _)| it.start().map(|()| it.driver_name()))
     {
         Ok(driver) => report.ok(
@@ -67,7 +67,7 @@ pub fn check(report: &mut Report) {
 
 fn other_events(report: &mut Report) {
     let load = |triggers: &[Trigger]| {
-        Sampler::load(Wishes::only(triggers, DEFAULT_FREQUENCY)).map(|(sampler, _)| sampler)
+        Sampler::load(SamplerOptions::only(triggers, DEFAULT_FREQUENCY)).map(|(sampler, _)| sampler)
     };
     let start = |mut sampler: Sampler| sampler.start().map(|()| sampler.lack());
     match load(&[Trigger::Switch, Trigger::Release]).and_then(start) {

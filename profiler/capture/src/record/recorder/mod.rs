@@ -40,7 +40,7 @@ use self::{
     ticks::Ticks,
 };
 use crate::{
-    bpf::{Sampler, SamplerError, Tables, Trigger, Wishes, highest_frequency},
+    bpf::{Sampler, SamplerError, Tables, Trigger, SamplerOptions, highest_frequency},
     hotspot::{Jvm, context::Wanted},
     record::events::{Installer, interest, source, triggers},
     target::{
@@ -163,7 +163,7 @@ impl Recorder {
         let triggers = Vec::from_iter(events.iter().flat_map(|event| triggers(*event)));
         let interest = events.iter().filter_map(|event| interest(*event)).max().unwrap_or_default();
         let (sampler, tables) =
-            Sampler::load(Wishes { triggers, interest, frequency, interval, jvms })?;
+            Sampler::load(SamplerOptions { triggers, interest, frequency, interval, jvms })?;
         let (libraries, walker) = Default::default();
         let shared = Shared {
             tables,

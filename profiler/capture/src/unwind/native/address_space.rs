@@ -18,16 +18,18 @@ use crate::target::{
     process::{Image, Region, Remote, Root},
 };
 
-/// Each costs a descriptor. A large application has about a hundred.
+/// The most mappings of code that are followed in one process. Each costs a descriptor, and a large
+/// application has about a hundred.
 const MAX_REGIONS: usize = 1024;
-/// Listing the mappings of a JVM with thousands of threads is slow, so it gets this share of time.
+/// Listing the mappings of a JVM with thousands of threads is slow, so it may take only one part in
+/// this many of jprof's time.
 const REFRESH_TIME_SHARE: u32 = 50;
 /// How long a check that a library is still mapped holds.
 const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 /// How much of one JVM's files is hashed, to find those that other JVMs have too.
 const COMPARED_BYTES: u64 = 256 << 20;
 
-/// What the kernel's copy of the address space must be told.
+/// A change that must be made to the kernel's copy of the address space.
 pub enum Change {
     Mapped(Range<u64>, Mapping),
     Unmapped(Range<u64>),
@@ -36,7 +38,7 @@ pub enum Change {
 struct Mapped {
     region: Region,
     library: Arc<Library>,
-    /// The library's, which each sample looks for.
+    /// A copy of the library's id, which is compared for each sample.
     id: u32,
     is_permanent: bool,
     checked: Instant,
@@ -52,7 +54,7 @@ pub struct AddressSpace {
     process: Arc<dyn Image>,
     memory: Remote,
     root: Option<Arc<Root>>,
-    /// In order of address.
+    /// The mapped libraries, in order of address.
     mapped: Vec<Mapped>,
     refreshes: CpuBudget,
     changes: Vec<Change>,
@@ -74,7 +76,8 @@ impl AddressSpace {
         space
     }
 
-    /// Looks for a library that was loaded since, if `address` is in none that is known.
+    /// Finds the library at `address`. If no known library is there, it looks for one that was
+    /// loaded since.
     pub fn mapping_at(&mut self, address: u64, libraries: &mut Libraries) -> Option<Mapping> {
         let find = |mapped: &[Mapped]| {
             let candidate = mapped.get(mapped.partition_point(|it| it.region.end <= address))?;
@@ -92,7 +95,8 @@ impl AddressSpace {
         self.mapped.iter().find(|it| it.id == id).map(|it| &it.library)
     }
 
-    /// Nearly every stack needs these, and samples would pile up while they were read.
+    /// Reads the unwind tables of the libraries that are never unloaded. Nearly every stack needs
+    /// them, and samples would pile up if they were read later.
     pub fn read_common_tables(&self) {
         for mapped in self.mapped.iter().filter(|it| it.is_permanent) {
             mapped.library.read_table();
@@ -110,8 +114,8 @@ impl AddressSpace {
         self.mapped.iter().map(|it| it.id)
     }
 
-    /// Drops the library if it has been unloaded: another may have its addresses by now. Returns
-    /// whether it is one that can be.
+    /// Drops the library if it has been unloaded, since another may have its addresses by now.
+    /// Returns whether this library is one that can be unloaded.
     pub fn check(&mut self, id: u32, now: Instant, libraries: &mut Libraries) -> bool {
         let is_it = |it: &Mapped| it.id == id && !it.is_permanent;
         if !self.mapped.iter().any(is_it) {
@@ -133,7 +137,7 @@ impl AddressSpace {
         std::mem::take(&mut self.changes)
     }
 
-    /// The changes that empty the kernel's copy.
+    /// Returns the changes that empty the kernel's copy of the address space.
     pub fn unmap_all(&self) -> impl Iterator<Item = Change> {
         self.mapped.iter().map(|it| Change::Unmapped(it.region.start..it.region.end))
     }
@@ -147,7 +151,8 @@ impl AddressSpace {
         if regions.is_empty() {
             return;
         }
-        // Those that are gone stay open until the end, as they may be back under another range.
+        // Libraries that are gone stay open until this function ends, since they may be back at
+        // other addresses.
         let (mut kept, gone): (Vec<_>, Vec<_>) = std::mem::take(&mut self.mapped)
             .into_iter()
             .partition(|it| regions.contains(&it.region));
@@ -166,7 +171,8 @@ impl AddressSpace {
         self.mapped = kept;
     }
 
-    /// Gives nothing while the files have stalled, so that a later refresh tries again.
+    /// Opens the file of each region. Returns nothing while the file system has stalled, so that a
+    /// later refresh tries again.
     fn open(&mut self, regions: Vec<Region>) -> Vec<(Region, Option<StoredFile>)> {
         if regions.is_empty() {
             return Vec::new();

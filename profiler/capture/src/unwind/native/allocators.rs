@@ -10,7 +10,8 @@ use crate::target::{
     process::{Image, Process, Region},
 };
 
-/// Those that free come first, so that no block is followed before its end can be seen.
+/// The functions to probe. The ones that free come first, so that no block is followed before its
+/// release can be seen.
 const FUNCTIONS: [(&str, Role); 18] = [
     ("free", Role::FREE),
     ("free_sized", Role::FREE),
@@ -38,14 +39,15 @@ const SEARCHED_BYTES: usize = 96;
 pub struct Allocator {
     pub library: File,
     pub region: Region,
-    /// Each with the address to probe.
+    /// The role of each of its functions, with the address to probe.
     pub functions: Vec<(Role, u64)>,
-    /// If so, C++ gets memory from it without calling `malloc`.
+    /// Whether the library defines `operator new`, in which case C++ gets memory from it without
+    /// calling `malloc`.
     pub has_own_new: bool,
 }
 
 impl Allocator {
-    /// The C library, and any that is preloaded.
+    /// Finds the allocators of a process: the C library, and any that is preloaded.
     pub fn all_in(process: &Process) -> Vec<Self> {
         let regions = process.executable_regions().unwrap_or_default();
         regions.into_iter().filter_map(|region| Self::read(process, region)).collect()
@@ -71,9 +73,9 @@ impl Allocator {
     }
 }
 
-/// The kernel emulates a push or a branch under a probe, and single-steps all else, which under a
-/// hypervisor costs ten times as much. This is the offset of the first such instruction in x86-64
-/// code, if the arguments and the stack are still as the caller left them there.
+/// Returns the offset of the first push or branch in x86-64 code, if the arguments and the stack
+/// are still as the caller left them there. Under a probe the kernel emulates those instructions
+/// and single-steps all others, which under a hypervisor costs ten times as much.
 fn quick_place(code: &[u8], role: Role) -> Option<u64> {
     let arguments = match role {
         Role::FREE | Role::MALLOC => 1,

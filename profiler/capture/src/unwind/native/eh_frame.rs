@@ -12,7 +12,8 @@ use jprof_common::{
     rule::{Place, Rule, RuleKind},
 };
 
-/// Each lookup runs through its function's entry. The largest real ones have a few KiB.
+/// Larger entries are ignored, since each lookup runs through its function's whole entry. The
+/// largest real ones have a few KiB.
 const MAX_ENTRY_BYTES: usize = 64 << 10;
 
 const FRAME_POINTER: gimli::Register = match NATIVE.processor {
@@ -39,7 +40,8 @@ impl FrameTable {
         let section = table.section();
         let mut entries = section.entries(&table.bases);
         let mut functions = Vec::new();
-        // Long runs of functions share their common part, and parsing it is most of the work.
+        // Long runs of functions share one common information entry (CIE), and parsing it is most
+        // of the work, so the last one is kept.
         let mut last_common: Option<CommonInformationEntry<_>> = None;
         let mut common = |section: &_, bases: &_, offset: EhFrameOffset| {
             let known = last_common.take().filter(|it| it.offset() == offset.0);
@@ -147,14 +149,16 @@ fn rule_of(
     Some(Rule::places(sp, pc, fp))
 }
 
-/// Only that of a PLT on x86-64 depends on the pc.
+/// Returns whether this is the expression for the frame of a PLT entry on x86-64, which is the only
+/// one that depends on the pc.
 fn is_plt(section: &Section<'_>, code: UnwindExpression<usize>) -> bool {
     NATIVE.processor == Processor::X86_64
         && operations(section, code)
             .any(|it| matches!(it, Operation::RegisterOffset { register: gimli::X86_64::RA, .. }))
 }
 
-/// Understands `register + a`, and `[register + a] + b`, which code that realigns the stack uses.
+/// Translates the two forms of expression that code which realigns the stack uses: `register + a`,
+/// and `[register + a] + b`.
 fn expression(section: &Section<'_>, code: UnwindExpression<usize>) -> Option<Place> {
     let mut operations = operations(section, code);
     let Operation::RegisterOffset { register: base, offset, .. } = operations.next()? else {

@@ -6,19 +6,22 @@ use std::{
     ops::Range,
 };
 
-/// What lies beyond these is in no listed function, as BPF programs may be.
+/// These symbols end the kernel's code. An address beyond them, as that of a BPF program may be, is
+/// in no listed function.
 const END_MARKERS: [&str; 2] = ["_etext", "_einittext"];
 
-/// The kernel's functions. It takes the kernel longer to list them than a profile takes to make.
+/// The kernel's functions. They are worth keeping, since the kernel takes longer to list them than
+/// jprof takes to make a profile.
 #[derive(Default)]
 pub struct KernelSymbols {
-    /// Each one's address and its place in `names`, in order of address.
+    /// Each function's address and the place of its name in `names`, in order of address.
     functions: Vec<(u64, Range<u32>)>,
     names: String,
 }
 
 impl KernelSymbols {
-    /// Without `CAP_SYSLOG` the kernel shows no addresses, and there are no names.
+    /// Reads `/proc/kallsyms`. Without `CAP_SYSLOG` the kernel shows no addresses there, and no
+    /// function gets a name.
     pub fn read() -> Self {
         File::open("/proc/kallsyms")
             .map(|file| Self::parse(BufReader::new(file)))
@@ -29,7 +32,8 @@ impl KernelSymbols {
         let Self { mut functions, mut names } = Self::default();
         for line in list.lines().map_while(Result::ok) {
             let mut fields = line.split_ascii_whitespace();
-            // Half of them can be the padding in front of a function.
+            // Up to half of the symbols mark the padding in front of a function (`__pfx_`), and are
+            // left out.
             if let (Some(start), Some("t" | "T" | "w" | "W"), Some(name)) =
                 (fields.next(), fields.next(), fields.next())
                 && let Ok(start @ 1..) = u64::from_str_radix(start, 16)

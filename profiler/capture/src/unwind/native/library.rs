@@ -27,17 +27,19 @@ use crate::{
 
 /// How much code on each side of an instruction is read to work out its rule.
 const INFERENCE_REACH: u64 = 16 << 10;
-/// How far into `_start` its one call ends.
+/// The one call in `_start` ends within this many bytes of the entry point.
 const START_ROUTINE_BYTES: u64 = 64;
-/// The instruction after that call, on x86-64. No `_start` for aarch64 is so old.
+/// The `hlt` that follows the call in `_start` on x86-64. On aarch64, every `_start` is recent
+/// enough to be marked in `.eh_frame`.
 const HALT: u8 = 0xf4;
 const MAX_INFERRED_RULES: usize = 16_384;
 
-/// How to unwind a library. All files with the same bytes share this, and so the kernel's rules.
+/// How to unwind a library. All files with the same bytes share one of these, and with it their
+/// rules in the kernel.
 pub struct Unwinding {
     pub id: u32,
     known: Mutex<Known>,
-    /// Set whenever a table is read, so that the caches are held to their budget at once.
+    /// This is set whenever a table is read, so that the caches are held to their budget at once.
     has_grown: Arc<AtomicBool>,
 }
 
@@ -75,18 +77,19 @@ impl Cache for Arc<Unwinding> {
 pub struct SymbolsKey<'a>(u32, Option<(RootId, &'a Path)>);
 
 pub struct Library {
-    /// No other has this, even of the same file.
+    /// A number that no other `Library` has, even one for the same file.
     pub serial: u32,
     pub path: PathBuf,
     pub(super) unwinding: Arc<Unwinding>,
-    /// `None` if it cannot be opened or is not ELF. Its frames then have offsets and no names.
+    /// This is `None` if the file cannot be opened or is not ELF. Its frames then have offsets and
+    /// no names.
     pub(super) file: Option<Arc<StoredFile>>,
     pub(super) root: Option<Arc<Root>>,
     pub(super) deadline: Deadline,
 }
 
 impl Library {
-    /// What its frames carry, and the kernel knows its rules by.
+    /// Returns the id that this library's frames carry, and by which the kernel knows its rules.
     pub fn id(&self) -> u32 {
         self.unwinding.id
     }
@@ -95,19 +98,22 @@ impl Library {
         self.file.as_ref().map_or(&[], |file| &file.headers.build_id)
     }
 
-    /// The address that tools such as `addr2line` take for an offset in the file.
+    /// Converts an offset in the file to the address that tools such as `addr2line` take.
     pub fn address_of(&self, offset: u64) -> u64 {
         self.file.as_ref().and_then(|file| file.headers.address_of(offset)).unwrap_or(offset)
     }
 
-    /// A stripped library has its names from other files, which one root may have and another lack.
+    /// Returns the key under which libraries share their symbols. A stripped library gets its names
+    /// from other files, which one container may have and another lack, so its key includes its
+    /// root.
     pub fn symbols_key(&self) -> SymbolsKey<'_> {
         let is_stripped = self.file.as_ref().is_some_and(|it| !it.headers.has_section(".symtab"));
         let root = self.root.as_ref().filter(|_| is_stripped);
         SymbolsKey(self.id(), root.map(|root| (root.id, &*self.path)))
     }
 
-    /// The function around each of `addresses`, which are in order. `None` if it cannot be read now.
+    /// Names the function around each of `addresses`, which must be sorted. Returns `None` if the
+    /// file cannot be read now.
     pub fn names(&self, addresses: &[u64]) -> Option<Vec<Option<String>>> {
         let (path, root, addresses) = (self.path.clone(), self.root.clone(), addresses.to_vec());
         let names = self.file.as_ref()?.read(&self.deadline, move |file| {
@@ -116,7 +122,8 @@ impl Library {
         names.ok()?
     }
 
-    /// Reads and indexes the whole of `.eh_frame`, unless that has been done. Returns whether it has.
+    /// Reads and indexes the whole of `.eh_frame`, unless that has been done. Returns whether the
+    /// table is available.
     pub(super) fn read_table(&self) -> bool {
         if self.unwinding.known().frames.is_some() {
             return true;
@@ -132,7 +139,8 @@ impl Library {
         true
     }
 
-    /// The known rules for `offsets` of the file, which lie around the instruction at `within`.
+    /// Returns the known rules for `offsets` of the file, which lie around the instruction at
+    /// `within`.
     pub fn rules(&self, offsets: Range<u64>, within: u64) -> RuleTable {
         self.read_table();
         let (known, mut rules) = (self.unwinding.known(), Vec::new());
@@ -149,7 +157,8 @@ impl Library {
         RuleTable::from_ranges(rules)
     }
 
-    /// Where `.eh_frame` is silent, as in hand-written assembly, the code itself tells.
+    /// Returns the rule for one instruction. Where `.eh_frame` has none, as in hand-written
+    /// assembly, the rule is worked out from the machine code.
     pub fn rule(&self, offset: u64, interrupted: bool) -> Rule {
         let rule = self.rules(offset..offset.saturating_add(1), offset).at(offset);
         let Some(file) = self.file.as_ref().filter(|_| rule == Rule::UNKNOWN) else { return rule };
@@ -165,7 +174,8 @@ impl Library {
         let Ok(Some(code)) = read else { return rule };
         // For a return address, the unwinder asks about the byte before it.
         let next = (offset - start) as usize + usize::from(!interrupted);
-        // Programs linked against an old C library do not say that they begin there.
+        // In a program that was linked against an old C library, `.eh_frame` does not mark `_start`
+        // as the root of the stack.
         let is_start = self.address_of(offset).wrapping_sub(file.headers.entry)
             < START_ROUTINE_BYTES
             && code.get(next) == Some(&HALT);

@@ -1,4 +1,4 @@
-//! A library's file, where it is stored. Other containers can have the same bytes in another.
+//! A library's file on its file system. Another container can have the same bytes in another file.
 
 use std::{
     fs::File,
@@ -16,7 +16,7 @@ use crate::target::{
 
 /// Tells one file from another, and from what it was before it was written to.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Place {
+pub struct FileId {
     device: u64,
     inode: u64,
     pub size: u64,
@@ -25,20 +25,23 @@ pub struct Place {
 
 #[derive(Clone)]
 enum Content {
-    /// Nothing relies on it but the JVMs that map this very file.
+    /// Only the JVMs that map this very file rely on its bytes.
     Private,
-    /// Its SHA-256. A build id would let one JVM speak for another's files.
+    /// Other files share its rules, because they have this SHA-256. A build id would not do, since
+    /// one JVM could forge that of another's file.
     Shared(Vec<u8>),
-    /// It has been written to since.
-    Spoilt,
+    /// The file has been written to since it was shared, and is no longer read.
+    Changed,
 }
 
-/// Not open between reads: even closing a file can block, if its file system has stalled.
+/// A library's file, which is not kept open between reads: even closing a file can block, if its
+/// file system has stalled.
 pub struct StoredFile {
-    pub place: Place,
+    pub id: FileId,
     pub headers: Arc<Headers>,
     located: Located,
-    /// With the time of its last change, which its owner cannot set.
+    /// What is known of the bytes, with the file's `ctime` when they were last checked. Unlike the
+    /// `mtime`, its owner cannot set that.
     content: Mutex<(Content, (i64, i64))>,
 }
 
@@ -47,25 +50,26 @@ fn change_time(file: &File) -> Option<(i64, i64)> {
 }
 
 impl StoredFile {
-    /// This reads the file, so it needs a deadline.
+    /// This reads the file, so the caller must run it under a deadline.
     pub fn new(elf: ElfFile) -> Option<Self> {
         let it = elf.file().metadata().ok()?;
         let modified = (it.mtime(), it.mtime_nsec());
         Some(Self {
-            place: Place { device: it.dev(), inode: it.ino(), size: it.size(), modified },
+            id: FileId { device: it.dev(), inode: it.ino(), size: it.size(), modified },
             located: Located::of(elf.file()).ok()?,
             content: Mutex::new((Content::Private, (it.ctime(), it.ctime_nsec()))),
             headers: elf.headers().clone(),
         })
     }
 
-    /// `None` if the file cannot be opened, or is no longer what others take it for.
+    /// Runs `read` on the file. Returns `None` if the file cannot be opened, or has changed since
+    /// it was shared.
     pub fn read<T: Send + 'static>(
         self: &Arc<Self>,
         deadline: &Deadline,
         read: impl FnOnce(&ElfFile) -> T + Send + 'static,
     ) -> Result<Option<T>, Stalled> {
-        if matches!(self.content().0, Content::Spoilt) {
+        if matches!(self.content().0, Content::Changed) {
             return Ok(None);
         }
         let this = self.clone();
@@ -76,12 +80,13 @@ impl StoredFile {
         })
     }
 
-    /// `None` for a file that has changed since it was first read, as its rules may be of older bytes.
+    /// Returns the file's SHA-256, or `None` if it has changed since it was first read, since its
+    /// rules may then describe older bytes.
     pub fn digest(self: &Arc<Self>, deadline: &Deadline) -> Option<Vec<u8>> {
         let first_seen = match self.content().clone() {
             (Content::Private, first_seen) => first_seen,
             (Content::Shared(digest), _) => return Some(digest),
-            (Content::Spoilt, _) => return None,
+            (Content::Changed, _) => return None,
         };
         let this = self.clone();
         let hash = move || {
@@ -94,7 +99,8 @@ impl StoredFile {
         Some(digest)
     }
 
-    /// Deleting a file, too, changes its time, so only its bytes can tell.
+    /// Returns whether the file still has the bytes for which it was shared. Deleting a file
+    /// changes its `ctime` too, so a new time only leads to a new hash.
     fn is_as_shared(&self, file: &File) -> bool {
         let (content, checked) = self.content().clone();
         let Content::Shared(digest) = content else { return matches!(content, Content::Private) };
@@ -105,13 +111,13 @@ impl StoredFile {
         let Ok(now) = self.hash() else { return false };
         let is_same = now == digest;
         *self.content() =
-            (if is_same { Content::Shared(digest) } else { Content::Spoilt }, changed);
+            (if is_same { Content::Shared(digest) } else { Content::Changed }, changed);
         is_same
     }
 
     fn hash(&self) -> io::Result<Vec<u8>> {
         let (mut file, mut hash) =
-            (self.located.open()?.take(self.place.size), Context::new(&SHA256));
+            (self.located.open()?.take(self.id.size), Context::new(&SHA256));
         let mut buffer = vec![0; 64 << 10];
         while let length @ 1.. = file.read(&mut buffer)? {
             hash.update(&buffer[..length]);

@@ -1,4 +1,4 @@
-//! Real ELF files, whole and damaged: this test program's own.
+//! Tests on real ELF files, whole and damaged, which are this test program's own.
 
 use std::{
     os::unix::fs::{FileExt, symlink},
@@ -67,7 +67,7 @@ fn files_are_shared_only_while_they_are_the_same_to_the_byte() {
     assert_eq!(forgery.1.headers.build_id, first.1.headers.build_id);
     assert_eq!([&twin, &forgery, &too_large].map(|it| it.2.id == first.2.id), [true, false, false]);
 
-    // Times of change are as coarse as the kernel's tick.
+    // A file's `ctime` is only as fine as the kernel's tick.
     std::thread::sleep(std::time::Duration::from_millis(20));
     first.0.write_all_at(&forged, 0).unwrap();
     twin.0.write_all_at(&image, 0).unwrap();

@@ -1,7 +1,7 @@
 //! What aarch64 instructions do to a symbolic state.
 //!
-//! Those that move whole registers or add to them are followed. Of the others it is enough to know
-//! which register they write, which their class tells and no decoder library does.
+//! Instructions that move whole registers or add to them are followed. For the others it is enough
+//! to know which register they write, which their class tells and no decoder library does.
 
 use jprof_common::{
     arch::{
@@ -20,13 +20,14 @@ use super::{
 pub const FRAME_SETUP: [u8; 4] = 0xa9bf_7bfd_u32.to_le_bytes();
 /// The `dcps1` with which HotSpot stops. The address of its message follows.
 const STOP_WITH_MESSAGE: u32 = 0xd4bb_d5c1;
-/// As an operand, this is sp in some places and zero in the others.
+/// This register number means sp in some instructions, and zero in the others.
 const SP_OR_ZERO: u8 = 31;
 const LAST_CALLER_SAVED: u8 = 17;
-/// HotSpot puts amounts that are too large for an instruction in these.
+/// HotSpot uses these registers for amounts that are too large for an instruction.
 const SCRATCH: [u8; 2] = [8, 9];
 
-/// The patch takes the place of a `nop`. It is a trap where a branch would not reach.
+/// Restores the `nop` with which a retired method began. HotSpot has replaced it with a branch, or
+/// with a trap where a branch would not reach.
 pub fn unpatch_entry(entry: &mut [u8]) {
     const BRANCH: u32 = 0b101;
     const TRAP: u32 = 0xd4bb_d5a1;
@@ -93,7 +94,7 @@ impl Step<'_> {
         (self.word << (32 - lowest - count)) as i32 >> (32 - count)
     }
 
-    /// The register that the field at bit `lowest` names.
+    /// Returns the register that the field at bit `lowest` names.
     fn field(&self, lowest: u32) -> u8 {
         self.bits(lowest, 5) as u8
     }
@@ -142,11 +143,12 @@ impl Step<'_> {
         } else if self.is(0xffe0_0000, 0xd640_0000) {
             Flow::Return
         } else if self.is(0xffe0_001f, 0xd400_0001) {
-            // A system call.
+            // A system call returns its result in x0.
             self.set(0, None);
             Flow::Next
         } else if self.is(0xffc0_0000, 0xd500_0000) {
-            // Hints, barriers and system registers. A signature leaves the address as it was.
+            // These are hints, barriers and moves of system registers. Signing a return address
+            // does not change where it leads.
             if self.bit(21) {
                 self.set(self.field(0), None);
             }
@@ -168,7 +170,8 @@ impl Step<'_> {
         if self.is(0x1f80_0000, 0x1100_0000) {
             self.add(Some((self.bits(10, 12) << (12 * self.bits(22, 1))) as i32));
         } else if self.is(0xffc0_001f, 0x9240_001f) {
-            // `and sp, …`. sp is always aligned, so a known distance from it can be rounded.
+            // This is `and sp, …`. Since sp is always aligned, a known distance from it can be
+            // rounded.
             let sp = self.state.get(SP).filter(|_| mask() == !15);
             let rounded = || Some(sp?.plus(self.get(self.field(5))?.above(sp?)? & !15));
             self.set_or_sp(SP_OR_ZERO, rounded());
@@ -200,7 +203,7 @@ impl Step<'_> {
         if is_to_integer || self.is(0xbfe0_ec00, 0x0e00_2c00) {
             self.set(self.field(0), None);
         } else if self.is(0xffa0_f800, 0x0420_5000) {
-            // It adds a multiple of the length of a vector.
+            // This instruction adds a multiple of the vector length, which is not known.
             self.set_or_sp(self.field(0), None);
         }
     }
@@ -224,7 +227,8 @@ impl Step<'_> {
             let base = self.get_or_sp(self.field(5)).zip(self.structure_bytes());
             self.set_or_sp(self.field(5), base.map(|(base, bytes)| base.plus(bytes)));
         } else if !is_vector {
-            // Literals, indexed addresses, and atomics. Only an exclusive store writes its status.
+            // The rest are literals, indexed addresses and atomics. Among stores, only an exclusive
+            // one writes a register, for its status.
             let is_exclusive = self.is(0x3f00_0000, 0x0800_0000);
             let is_store =
                 if is_exclusive { !self.bit(22) } else { self.is(0x3be0_0c00, 0x3820_0800) };
@@ -233,7 +237,7 @@ impl Step<'_> {
         }
     }
 
-    /// How far a transfer of several vectors moves its base.
+    /// Returns how far a transfer of several vectors moves its base register.
     fn structure_bytes(&self) -> Option<i32> {
         if self.field(16) != SP_OR_ZERO {
             return self.constant(self.field(16));
@@ -244,7 +248,8 @@ impl Step<'_> {
         vectors.filter(|_| !self.bit(24)).map(|count| count * (8 << self.bits(30, 1)))
     }
 
-    /// With a `mode` of 1 the base moves by `offset` afterwards, and with 3 before.
+    /// Runs a load or a store. With a `mode` of 1 the base register moves by `offset` afterwards,
+    /// and with 3 before.
     fn transfer(
         &mut self,
         registers: &[u8],

@@ -19,9 +19,10 @@ use super::{
     symbolic::{Caller, State},
 };
 
-/// The longest unrolled stubs have a few thousand instructions.
+/// The most instructions that a search for the caller runs. The longest unrolled stubs have a few
+/// thousand.
 const MAX_INFERENCE_STEPS: usize = 50_000;
-/// Bounds the memory that hostile code can make an analysis take.
+/// This limit bounds the memory that hostile code can make an analysis take.
 const MAX_PENDING_PATHS: usize = 16_384;
 const UNVISITED: u16 = u16::MAX;
 
@@ -50,7 +51,7 @@ pub struct Analysis {
 /// Paths that are yet to be followed, by offset. Most of a method's have the same state.
 type Pending = BTreeMap<usize, Rc<State>>;
 
-/// What the paths so far have to do with an offset.
+/// Whether a path has reached an offset, or is queued to start there.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Mark {
     Nothing,
@@ -84,12 +85,14 @@ impl Analysis {
         table.push(base + self.code.len() as u64, Rule::UNKNOWN);
     }
 
-    /// Covers what can be reached from `seeds`, each an offset and the rule that holds there.
+    /// Gives rules to all that can be reached from `seeds`. Each seed is an offset and the rule
+    /// that holds there.
     pub fn explore(&mut self, seeds: impl IntoIterator<Item = (usize, Rule)>) {
         self.follow(pending_of(seeds), 0..self.code.len(), None);
     }
 
-    /// Covers all of `range`, which holds no data. What no jump reaches has the rule `otherwise`.
+    /// Gives rules to all of `range`, which must hold no data. Code that no jump reaches starts
+    /// with the rule `otherwise`.
     pub fn cover_all(
         &mut self,
         range: Range<usize>,
@@ -101,7 +104,8 @@ impl Analysis {
         self.follow(pending_of(first.chain(seeds)), range, State::under(&otherwise));
     }
 
-    /// Covers what can be reached from `start`, learning the caller from how the code leaves.
+    /// Gives rules to all that can be reached from `start`. Where the caller is, is inferred from
+    /// how the code returns.
     pub fn infer_from(&mut self, start: usize, is_entry: bool) {
         if let Some(caller) = self.find_caller(start, is_entry) {
             self.follow(
@@ -112,8 +116,8 @@ impl Analysis {
         }
     }
 
-    /// Takes paths in order of address, so that the jumps to a piece of out-of-line code are seen
-    /// before whatever lies in front of it: that may be a call that never returns.
+    /// Runs the pending paths in order of address. That way the jumps to a piece of out-of-line
+    /// code are seen before the code in front of it, which may be a call that never returns.
     fn follow(&mut self, mut pending: Pending, range: Range<usize>, otherwise: Option<State>) {
         let code = std::mem::take(&mut self.code);
         let mut machine = machine(self.arch, &code, self.shape.anchored_frame.is_some());
@@ -124,7 +128,8 @@ impl Analysis {
             marks[mark_of(*offset)] = Mark::Pending;
         }
         let (mut gaps, mut state, mut rule) = (range.clone(), State::open(), UNVISITED);
-        // The same as `state`, for as long as that has not changed.
+        // This is a shared copy of `state`, which pending paths use for as long as `state` has not
+        // changed.
         let mut copy: Option<Rc<State>> = None;
         while let Some((mut offset, start)) = pending.pop_first().or_else(|| {
             let otherwise = otherwise.clone()?;
@@ -172,7 +177,8 @@ impl Analysis {
         self.code = code;
     }
 
-    /// The number of the rule for `state`, which follows an instruction under the rule `previous`.
+    /// Returns the index of the rule for `state`. `previous` is the index of the rule of the
+    /// instruction before.
     fn rule_for(&mut self, state: &mut State, previous: u16, otherwise: Option<&State>) -> u16 {
         let bases = if self.shape.is_fp_free { [SP, FP] } else { [FP, SP] };
         let mut rule = state.rule(bases).or_else(|| {
@@ -183,7 +189,8 @@ impl Analysis {
             rule = Some(Rule::of_kind(kind));
             let was_unusual =
                 self.rules.get_index(previous.into()).is_some_and(|it| it.kind != kind);
-            // With the frame built, forget the copies in registers: fewer values are faster.
+            // Once the frame is built, the copies of the caller's values in registers are
+            // forgotten, since following fewer values is faster.
             if let Some(plain) = was_unusual.then(|| State::under(&usual)).flatten() {
                 *state = plain;
             }
@@ -194,7 +201,8 @@ impl Analysis {
         self.rules.insert_full(rule.unwrap_or(Rule::UNKNOWN)).0 as u16
     }
 
-    /// Looks for a return, or a call into the VM, by the path with the fewest calls.
+    /// Finds the caller's values from a return, or from a call into the VM, on the path with the
+    /// fewest calls.
     fn find_caller(&self, start: usize, is_entry: bool) -> Option<Caller> {
         let mut machine = machine(self.arch, &self.code, false);
         let mut paths = VecDeque::from([(start, State::open())]);
@@ -228,7 +236,8 @@ impl Analysis {
         if is_entry { State::open().caller_by(&self.arch.frameless) } else { by_jump }
     }
 
-    /// The VM walks a stub's frame by its size, so at a call with the anchor set, that is right.
+    /// Finds the caller at a call that a stub makes with its anchor set. The VM itself then walks
+    /// the stub's frame by its size, so that size must be right.
     fn anchored_caller(&self, state: &State) -> Option<Caller> {
         let (frame_bytes, anchor_sp) = self.shape.anchored_frame?;
         let sp = state.stored(state.get(self.arch.thread)?.plus(anchor_sp))??.plus(frame_bytes);
@@ -241,7 +250,8 @@ impl Analysis {
     }
 }
 
-/// Code that never returns ends in a tail call, or pops its return address for a handler.
+/// Finds the caller of code that never returns. Such code ends in a tail call, or pops its return
+/// address for an exception handler.
 fn caller_at_jump(arch: &Arch, state: &State) -> Option<Caller> {
     let popped = Rule { sp: Place::value(SP, 0), ..arch.frameless };
     let for_handler =
@@ -249,7 +259,7 @@ fn caller_at_jump(arch: &Arch, state: &State) -> Option<Caller> {
     for_handler.or_else(|| state.caller_by(&arch.frameless))
 }
 
-/// Of two seeds at one offset, the later wins.
+/// Turns seeds into pending paths. If two have the same offset, the later one wins.
 fn pending_of(seeds: impl IntoIterator<Item = (usize, Rule)>) -> Pending {
     seeds
         .into_iter()

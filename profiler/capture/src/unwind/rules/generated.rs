@@ -22,7 +22,8 @@ use crate::{
     },
 };
 
-/// The kernel holds the rules that are in use. These only spare a second analysis.
+/// How many rule tables are cached. The kernel holds the rules that are in use, so the cache only
+/// spares a second analysis.
 const CACHED_TABLES: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 /// How much of a blob of many stubs is read on each side of an instruction.
 const STUB_REACH: u64 = 48 << 10;
@@ -63,7 +64,7 @@ impl Cache for GeneratedRules {
 }
 
 impl GeneratedRules {
-    /// The rules of `code`, with one for the instruction at `offset` if any can be found.
+    /// Returns the rules of `code`, with one for the instruction at `offset` if any can be found.
     pub fn table(
         &mut self,
         jvm: &Jvm,
@@ -118,7 +119,8 @@ fn table_of(analysis: &Analysis, base: u64) -> RuleTable {
     table
 }
 
-/// Has a complete frame everywhere but on the way in from a call, and on the way out.
+/// Analyses the interpreter, which has a complete frame everywhere but on the way into and out of a
+/// method.
 pub(super) fn interpreter(
     arch: &'static Arch,
     version: u32,
@@ -194,7 +196,7 @@ pub(super) fn compiled(
     };
     let mut analysis = Analysis::new(arch, code, shape);
     let body = match frame_bytes {
-        // A method-handle intrinsic.
+        // Only a method-handle intrinsic has no frame.
         0 => arch.frameless,
         _ if is_java => full,
         _ => Rule::FRAME_POINTER,
@@ -204,7 +206,8 @@ pub(super) fn compiled(
     analysis.cover_all(0..points.trampolines, framed().chain(entries), body);
     analysis.explore(framed());
 
-    // The rest of the end are the jumps that static calls to the interpreter go through.
+    // The code ends with trampolines, which are the jumps that static calls to the interpreter go
+    // through.
     let mut trampolines = RuleTable::default();
     let rule = Rule { kind: RuleKind::TRAMPOLINE, ..arch.frameless };
     trampolines.push(base + points.trampolines.min(length) as u64, rule);
@@ -238,7 +241,8 @@ fn stub(jvm: &Jvm, blob: &Blob, name: &str, span: Range<u64>, pc: u64) -> Option
     Some(table_of(&analysis, start - blob.address))
 }
 
-/// Stubs lie among data, so only what is reached from a certain instruction is ever decoded.
+/// Finds a rule for the instruction at `offset` in a stub. Stubs lie among data, so only code that
+/// is reached from a known instruction is ever decoded.
 pub(super) fn cover(analysis: &mut Analysis, entry: Option<usize>, offset: usize) {
     let setup = frame_setup(analysis.arch);
     let before = analysis.code().get(..offset + setup.len()).unwrap_or_default();

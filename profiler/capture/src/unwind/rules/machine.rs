@@ -32,7 +32,7 @@ pub fn machine<'a>(arch: &Arch, code: &'a [u8], is_caller_aligned: bool) -> Box<
     }
 }
 
-/// The bytes with which HotSpot's stubs build a frame.
+/// Returns the bytes with which HotSpot's stubs build a frame.
 pub fn frame_setup(arch: &Arch) -> [u8; 4] {
     match arch.processor {
         Processor::X86_64 => x86_64::FRAME_SETUP,
@@ -49,7 +49,7 @@ pub fn unpatch_entry(arch: &Arch, entry: &mut [u8], frame_bytes: i32) {
     }
 }
 
-/// The rule at a system call that changes the stack, if `offset` is at one.
+/// Returns the rule at a system call that changes the stack, if `offset` is at one.
 pub fn system_call_rule(arch: &Arch, code: &[u8], offset: usize) -> Option<Rule> {
     match arch.processor {
         Processor::X86_64 => x86_64::system_call_rule(code, offset),
@@ -57,7 +57,7 @@ pub fn system_call_rule(arch: &Arch, code: &[u8], offset: usize) -> Option<Rule>
     }
 }
 
-/// Whether `bytes` begin at one of `distances` before `offset`.
+/// Returns whether `bytes` begin at one of `distances` before `offset`.
 pub fn is_within(
     code: &[u8],
     offset: usize,

@@ -16,7 +16,8 @@ use jprof_common::{arch::Arch, rule::Rule};
 
 pub use self::{generated::GeneratedRules, table::RuleTable};
 
-/// The rule for the instruction at `offset` in native `code` that has no unwind information.
+/// Works out the rule for the instruction at `offset` in native `code` that has no unwind
+/// information.
 pub fn native_rule(arch: &'static Arch, code: &[u8], offset: usize) -> Rule {
     if let Some(rule) = machine::system_call_rule(arch, code, offset) {
         return rule;

@@ -5,14 +5,16 @@ use jprof_common::{
     rule::{Place, Rule, RuleKind},
 };
 
-/// More than any stub saves.
+/// The most stack slots that are followed, which is more than any stub saves.
 const MAX_SLOTS: usize = 96;
 const MAX_LOADS: usize = 2;
 
-/// An unknown quantity: a register's first value, then the word at each offset in turn.
+/// An unknown value: what a register held at the start, or what was loaded from it through the
+/// offsets in `path`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Symbol {
-    /// A register, or past them, an sp that an instruction computed in some opaque way.
+    /// The number of a register. A higher number stands for an sp that one instruction computed in
+    /// a way that is not followed.
     root: u32,
     loads: u8,
     path: [i32; MAX_LOADS],
@@ -37,7 +39,7 @@ impl Value {
         Self { offset: self.offset.wrapping_add(offset), ..self }
     }
 
-    /// What was at this address when the analysis began.
+    /// Returns the value that was at this address when the analysis began.
     fn first_content(self) -> Option<Self> {
         let mut symbol = self.symbol;
         *symbol.path.get_mut(usize::from(symbol.loads))? = self.offset;
@@ -45,7 +47,8 @@ impl Value {
         Some(Self { symbol, offset: 0 })
     }
 
-    /// The address whose first content this value's symbol is.
+    /// Returns the address from which this value's symbol was loaded, which undoes
+    /// [`Self::first_content`].
     fn home(self) -> Option<Self> {
         let mut symbol = self.symbol;
         symbol.loads = symbol.loads.checked_sub(1)?;
@@ -53,7 +56,7 @@ impl Value {
         Some(Self { symbol, offset })
     }
 
-    /// How far this lies above `other`, if that is known.
+    /// Returns how far this value lies above `other`, if that is known.
     pub fn above(self, other: Self) -> Option<i32> {
         (self.symbol == other.symbol).then(|| self.offset.wrapping_sub(other.offset))
     }
@@ -74,20 +77,22 @@ pub struct State {
     /// A bit for each register that has a value.
     known: u32,
     slots: Vec<(Value, Option<Value>)>,
-    /// While `None`, everything is followed. Afterwards, only what leads to the caller.
+    /// While this is `None`, every value is followed. Once the caller is known, only the values
+    /// that lead to it are.
     caller: Option<Caller>,
     /// Whether anything that a rule depends on has changed since this was last cleared.
     pub changed: bool,
 }
 
 impl State {
-    /// Follows every value, to learn which ones matter.
+    /// Returns a state that follows every value, to learn which ones matter.
     pub fn open() -> Self {
         let registers = std::array::from_fn(|register| Some(Value::root(register as u32)));
         Self { registers, known: u32::MAX, slots: Vec::new(), caller: None, changed: true }
     }
 
-    /// Follows `caller`, whose values are in terms of an [`open`](Self::open) state here.
+    /// Returns a state that follows only `caller`, whose values are in terms of an
+    /// [`open`](Self::open) state at this instruction.
     pub fn following(caller: Caller) -> Self {
         let mut state = Self {
             registers: [None; _],
@@ -112,7 +117,7 @@ impl State {
         state
     }
 
-    /// Follows the caller that `rule` finds here.
+    /// Returns a state that follows the caller which `rule` finds at this instruction.
     pub fn under(rule: &Rule) -> Option<Self> {
         Some(Self::following(Self::open().caller_by(rule)?))
     }
@@ -145,7 +150,7 @@ impl State {
         *self.registers.get(usize::from(register))?
     }
 
-    /// How far sp is below the caller's.
+    /// Returns how far sp is below the caller's sp.
     pub fn frame_bytes(&self) -> Option<i32> {
         self.caller?.sp.above(self.get(SP)?)
     }
@@ -154,7 +159,8 @@ impl State {
         self.known == 1 << SP
     }
 
-    /// `site` tells the instruction from all others.
+    /// Sets a register. `site` identifies the instruction, so that an unknown sp gets a symbol of
+    /// its own.
     pub fn set(&mut self, register: u8, mut value: Option<Value>, site: usize) {
         if register == SP {
             let sp = *value.get_or_insert(Value::root((REGISTER_COUNT + site) as u32));
@@ -167,14 +173,16 @@ impl State {
         self.changed |= old != value;
     }
 
-    /// What was popped stays intact only until a call, or until sp comes down again.
+    /// Forgets the slots below sp. They stay intact only until a call, or until sp comes down
+    /// again.
     pub fn forget_popped(&mut self) {
         let (sp, before) = (self.get(SP), self.slots.len());
         self.slots.retain(|(address, _)| depth_below(sp, *address) == 0);
         self.changed |= self.slots.len() != before;
     }
 
-    /// What the code has stored at `address`.
+    /// Returns what the code has stored at `address`. The inner `None` is a store of an unknown
+    /// value.
     pub fn stored(&self, address: Value) -> Option<Option<Value>> {
         self.slots.iter().find(|(known, _)| *known == address).map(|(_, value)| *value)
     }
@@ -202,7 +210,8 @@ impl State {
         }
     }
 
-    /// Where the caller's values are now, preferring the first of `bases` to the second.
+    /// Returns the rule that finds the caller's values now, preferring the first of `bases` to the
+    /// second.
     ///
     /// Memory and those two registers come first: they are the same on every path to an
     /// instruction, and they are all that the unwinder has for any frame but the top one.
@@ -240,7 +249,7 @@ impl State {
     }
 }
 
-/// Zero for an address that is not known to lie below `sp`.
+/// Returns how far `address` lies below `sp`, or zero if it is not known to lie below.
 fn depth_below(sp: Option<Value>, address: Value) -> i32 {
     sp.and_then(|sp| sp.above(address)).map_or(0, |depth| depth.max(0))
 }

@@ -9,7 +9,7 @@ use jprof_common::rule::Rule;
 pub struct RuleTable(Vec<(u64, Rule)>);
 
 impl RuleTable {
-    /// Ranges may come in any order. Of two that overlap, the one that starts later wins.
+    /// Builds a table from ranges in any order. If two overlap, the one that starts later wins.
     pub fn from_ranges(mut ranges: Vec<(Range<u64>, Rule)>) -> Self {
         ranges.sort_by_key(|(range, _)| range.start);
         let mut table = Self::default();
@@ -28,7 +28,7 @@ impl RuleTable {
         }
     }
 
-    /// These rules, and those of `other` wherever there is none.
+    /// Returns these rules, with their gaps filled from `other`.
     pub fn or(&self, other: &Self) -> Self {
         let mut offsets: Vec<u64> =
             self.0.iter().chain(&other.0).map(|(offset, _)| *offset).collect();
@@ -50,7 +50,7 @@ impl RuleTable {
         after.checked_sub(1).map_or(Rule::UNKNOWN, |index| self.0[index].1)
     }
 
-    /// The rule at the start of `offsets`, and each change within them.
+    /// Returns the rule at the start of `offsets`, and each change of rule within them.
     pub fn rows(&self, offsets: Range<u64>) -> impl Iterator<Item = (u64, Rule)> {
         let after = self.0.partition_point(|(start, _)| *start <= offsets.start);
         let changes =

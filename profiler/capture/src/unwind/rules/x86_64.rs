@@ -21,7 +21,8 @@ const CALLER_SAVED: [u8; 9] = [RAX, RCX, RDX, RSI, RDI, 8, 9, 10, 11];
 /// `push rbp; mov rbp, rsp`, as HotSpot's assembler encodes it.
 pub const FRAME_SETUP: [u8; 4] = [0x55, 0x48, 0x8b, 0xec];
 
-/// The patch is five bytes. What follows it tells which of three instructions was there.
+/// Restores the first instruction of a retired method. The jump over it has five bytes, and the
+/// bytes after it tell which of three instructions was there.
 pub fn unpatch_entry(entry: &mut [u8], frame_bytes: i32) {
     let Some(first @ [0xe9, ..]) = entry.first_chunk_mut::<7>() else { return };
     match first[5..] {
@@ -37,9 +38,9 @@ pub fn unpatch_entry(entry: &mut [u8], frame_bytes: i32) {
     }
 }
 
-/// C1 puts a jump over an instruction whose operand it does not know yet, and copies the instruction
-/// back once it does. What is left after the jump is no code. Just before the jump's target, a
-/// record in the guise of `mov eax, n` has the instruction's length.
+/// Returns the length of the instruction that a jump to `target` replaces. C1 puts a jump over an
+/// instruction whose operand it does not know yet, and the bytes that are left after the jump are
+/// not code. Just before the jump's target, a record in the guise of `mov eax, n` has the length.
 fn length_of_patch_site(code: &[u8], target: usize) -> Option<usize> {
     const JUMP_BYTES: usize = 5;
     let [0xb8, 0, _, skipped, length, 0xe8] = *code.get(target.checked_sub(5)?..)?.first_chunk()?
@@ -54,7 +55,7 @@ pub fn system_call_rule(code: &[u8], offset: usize) -> Option<Rule> {
     if is_within(code, offset, &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05], 0..=9) {
         return Some(Rule::of_kind(RuleKind::SIGNAL));
     }
-    // Between a `clone` or `clone3` and the branch that parts the two threads.
+    // The pc may be between a `clone` or `clone3` and the branch that parts the two threads.
     let calls = [[0xb8, 0x38, 0, 0, 0, 0x0f, 0x05], [0xb8, 0xb3, 0x01, 0, 0, 0x0f, 0x05]];
     let is_cloning = calls.iter().any(|call| is_within(code, offset, call, 7..=14));
     is_cloning.then_some(Rule { kind: RuleKind::CLONING, ..ARCH.frameless })
@@ -160,7 +161,8 @@ impl<'a> Code<'a> {
                 if self.is_caller_aligned
                     && instruction.try_immediate(1).is_ok_and(|mask| mask as i64 == -16)
                     && state.frame_bytes().is_some_and(|bytes| bytes % 16 == 0) => {}
-            // Most of a compiled method is like this, and the full list of effects is slow to get.
+            // Most instructions of a compiled method cannot change a followed value, and the full
+            // list of an instruction's effects is slow to get.
             _ if first != Some(SP) && state.knows_only_sp() => {}
             _ => {
                 let info =

@@ -22,11 +22,12 @@ use crate::{
 };
 
 const CACHED_METHODS: NonZeroUsize = NonZeroUsize::new(32_768).unwrap();
-/// Counting entries is not enough, as a method can be huge. Past this, all caches start afresh.
+/// The caches are emptied when their methods take this much. A limit on entries is not enough,
+/// since one method can be huge.
 const MAX_METHOD_BYTES: usize = 32 << 20;
 const CACHED_NMETHODS: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
 const CACHED_LOCATIONS: NonZeroUsize = NonZeroUsize::new(65_536).unwrap();
-/// About what an entry of any of the three takes, beside its texts.
+/// About how much an entry takes in any of the three caches, beside its texts.
 const ENTRY_BYTES: usize = 300;
 /// Even with `DebugNonSafepoints`, these JDKs record no scopes for the call of an array copy.
 const LOSING_LEAF_CALLS: Range<u32> = 9..21;
@@ -36,12 +37,13 @@ type Identity = (u64, u32);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Spelling {
-    /// So that the profiles of different runs merge.
+    /// Leaves out the parts of names that change from run to run, so that the profiles of different
+    /// runs merge.
     #[default]
     Stable,
-    /// The same, with the descriptors that cost further reads.
+    /// Spells names like `Stable`, and adds each method's descriptor, which costs further reads.
     WithDescriptors,
-    /// As Java's own stack traces do.
+    /// Spells names as Java's own stack traces do.
     Verbatim,
 }
 
@@ -51,7 +53,8 @@ impl Spelling {
         if self == Self::Verbatim {
             return Function { name: method.full_name(), file, descriptor };
         }
-        // With its folders, tools find the file from the root of a source tree.
+        // The package's folders are added, so that tools find the file from the root of a source
+        // tree.
         let file = match method.class.rsplit_once('/') {
             Some((package, _)) if !file.is_empty() => format!("{package}/{file}"),
             _ => file,
@@ -63,9 +66,9 @@ impl Spelling {
 /// A JVM as it is seen after one sample.
 pub struct View<'a> {
     jvm: &'a Jvm,
-    /// For all reads but the checks.
+    /// The JVM's memory behind a cache, for every read but the checks that code is still alive.
     cached: Remote,
-    /// That of the sample.
+    /// The time of the sample.
     time: u64,
 }
 
@@ -93,20 +96,22 @@ impl Method {
 }
 
 struct Nmethod {
-    /// That of its `Method`.
+    /// The address of the nmethod's `Method`.
     address: u64,
     method: Arc<Method>,
     kind: Kind,
     debug_info: Option<DebugInfo>,
     is_approximate: bool,
-    /// An nmethod keeps its methods alive, so these need no check of their own.
+    /// The inlined methods, by address. An nmethod keeps them alive, so they need no check of their
+    /// own.
     inlined: HashMap<u64, Arc<Method>>,
     first_seen: u64,
 }
 
 struct Methods {
     cache: LruCache<Identity, Arc<Method>>,
-    /// These were read for the frame at hand, and are kept only if its code proves to be alive.
+    /// The methods that were read for the frame at hand. They are cached only if its code proves to
+    /// be alive.
     unchecked: Vec<(Identity, Arc<Method>)>,
     bytes_read: usize,
     spelling: Spelling,
@@ -129,7 +134,7 @@ impl Methods {
         Some(method)
     }
 
-    /// Whichever method is at `address` now.
+    /// Reads whichever method is at `address` now.
     fn read_current(&mut self, view: &View<'_>, address: u64) -> Option<Arc<Method>> {
         self.read(view, (address, view.jvm.methods.identify(&view.cached, address)?.cookie))
     }
@@ -145,7 +150,8 @@ impl Methods {
 #[derive(Clone)]
 pub struct Located {
     pub location: Location,
-    /// Whether it is between the safepoints of code that records its inlining only at those.
+    /// Whether the pc is between the safepoints of code that records its inlining only at
+    /// safepoints.
     pub is_approximate: bool,
 }
 
@@ -192,7 +198,8 @@ impl JavaSymbols {
         }
     }
 
-    /// `None` if the code is gone, and its method was never read.
+    /// Returns a frame's methods and lines, or `None` if its code is gone and its method was never
+    /// read.
     pub fn locate(&mut self, view: &View<'_>, frame: Frame) -> Option<Located> {
         let jvm = view.jvm;
         if self.methods.bytes_read > MAX_METHOD_BYTES {
@@ -215,12 +222,12 @@ impl JavaSymbols {
         Some(self.locations.get_or_insert(frame, || located).clone())
     }
 
-    /// The addresses of the nmethods that samples have had.
+    /// Returns the addresses of the nmethods that have been in samples.
     pub fn nmethods(&self) -> impl Iterator<Item = u64> {
         self.nmethods.iter().map(|((address, _), _)| *address)
     }
 
-    /// Whether this very code was already at its address at `time`.
+    /// Returns whether this very code is known to have been at its address before `time`.
     pub fn knew_at(&self, frame: &Frame, time: u64) -> bool {
         let identity = (frame.address, frame.identity);
         let first_seen = match frame.kind() {
@@ -254,8 +261,9 @@ impl JavaSymbols {
         } else if is_new {
             return self.nmethods.pop(&identity).and(None);
         } else {
-            // At the top of a stack, what is left is still true. Further down, it would be a
-            // call that was never made.
+            // The code was freed, so its inlining is lost. For the top frame, the nmethod's own
+            // method is still true. Further down it would show a call that was never made, so a
+            // marker stands for the lost frames.
             let gap = (!frame.is_interrupted()).then(|| Location::named(STALE_CODE, Kind::Marker));
             let lines = gap.into_iter().flat_map(|it| it.lines).chain([nmethod.own_line()]);
             located.location.lines = lines.collect();
@@ -287,7 +295,8 @@ impl Nmethod {
         Some(Self { address, method, kind, debug_info, is_approximate, inlined, first_seen: *time })
     }
 
-    /// The method itself is certain, even where its line and what it had inlined are not.
+    /// Returns the nmethod's own method without a line. It is certain even where the line and the
+    /// inlining are not.
     fn own_line(&self) -> Line {
         Line { number: 0, ..self.method.line(0, self.kind) }
     }
@@ -298,8 +307,8 @@ impl Nmethod {
         let info = self.debug_info.as_ref();
         let place = info.and_then(|it| it.place_at(cached, pc, frame.is_interrupted()));
         let has_own_scopes = !frame.is_interrupted() && place.is_some_and(|it| it.end == pc);
-        // The scopes of a later instruction are a fair guess for the top frame. As a stub's caller,
-        // they would show a call that was never made.
+        // The scopes of a later instruction are a fair guess for the top frame. For the caller of a
+        // stub, they would show a call that was never made.
         let is_certain =
             has_own_scopes || !(self.is_approximate || LOSING_LEAF_CALLS.contains(&jvm.version));
         let place = place.filter(|_| frame.is_interrupted() || is_certain);

@@ -25,15 +25,16 @@ use crate::{
     },
 };
 
-/// Code that is compiled again brings new frames, for as long as the JVM runs.
+/// The cache of frames is emptied at this size, since recompiled code brings new frames for as long
+/// as the JVM runs.
 const MAX_INTERNED_FRAMES: usize = 400_000;
 /// About what a stack or a frame takes in the table, beside its content.
 const ENTRY_BYTES: usize = 64;
 const RECENT_STACKS: usize = 8;
 const REQUEST_BYTES: usize = 192;
-/// From the scheduler to the helper that takes the kernel's stack.
+/// The most frames that lie between the scheduler and the helper that takes the kernel's stack.
 const MAX_TRACING_FRAMES: usize = 6;
-/// How their names begin.
+/// The prefixes of the names of those frames.
 const TRACING_FRAMES: [&str; 4] = ["bpf_", "__bpf_", "__traceiter_", "finish_task_switch"];
 
 #[derive(PartialEq, Eq, Hash)]
@@ -49,7 +50,8 @@ struct Interned {
     is_approximate: bool,
 }
 
-/// The frames of a recent sample, root first. The next of its thread mostly begins with the same.
+/// The frames of a recent sample, root first. The next sample of its thread mostly begins with the
+/// same frames, which then need no lookup.
 #[derive(Default)]
 struct Recent {
     jvm: u32,
@@ -58,7 +60,8 @@ struct Recent {
 }
 
 impl Recent {
-    /// Keeps what `frames`, which are leaf first, have in common with it.
+    /// Keeps only the root end that this stack shares with `frames`, which are leaf first, and
+    /// returns its length.
     fn keep_shared(&mut self, jvm: u32, frames: &[Frame]) -> usize {
         let pairs = self.frames.iter().zip(frames.iter().rev());
         let shared = if self.jvm == jvm { pairs.take_while(|(a, b)| a == b).count() } else { 0 };
@@ -73,13 +76,14 @@ impl Recent {
 #[derive(Clone)]
 pub struct WalkedStack<'a> {
     pub thread: Thread,
-    /// On the monotonic clock.
+    /// The time of the sample, on the monotonic clock.
     pub time: u64,
     pub kernel_frames: Cow<'a, [u64]>,
     pub frames: Cow<'a, [Frame]>,
     pub outcome: Outcome,
     pub has_guessed: bool,
-    /// Whether it was walked in the scheduler.
+    /// Whether the stack was walked in the scheduler, so that its kernel frames begin with jprof's
+    /// own hook.
     pub is_at_switch: bool,
     pub context: Context,
 }
@@ -98,7 +102,7 @@ impl WalkedStack<'_> {
         }
     }
 
-    /// Of a walk in userspace.
+    /// Wraps the result of a walk in userspace.
     pub fn of(thread: Thread, time: u64, walked: Stack) -> WalkedStack<'static> {
         WalkedStack {
             thread,
@@ -112,7 +116,7 @@ impl WalkedStack<'_> {
         }
     }
 
-    /// Whether the ring buffer had no room for its frames.
+    /// Returns whether the ring buffer had no room for the frames.
     pub fn is_lost(&self) -> bool {
         self.frames.last() == Some(&Frame::LOST)
     }
@@ -134,7 +138,7 @@ impl WalkedStack<'_> {
     }
 }
 
-/// A stack's numbers in the table, and how far it can be trusted.
+/// A sample's indices in the table of stacks, and how far its stack can be trusted.
 #[derive(Clone, Copy)]
 pub struct NamedStack {
     pub thread: u32,
@@ -158,7 +162,7 @@ impl NamedStack {
         quality.missed_contexts += u64::from(self.is_context_missed);
     }
 
-    /// For one that no walk has given.
+    /// Describes a stack that no walk has given, and that therefore has no defects.
     pub fn plain(thread: u32, stack: u32) -> Self {
         Self {
             thread,
@@ -179,16 +183,16 @@ pub struct StackNamer {
     threads: IndexSet<Thread, RandomState>,
     requests: IndexSet<Request, RandomState>,
     entries: IndexSet<Entry, RandomState>,
-    /// By the JVM's id and the frame.
+    /// The frames that have been named, by the JVM's id and the frame.
     interned: HashMap<(u32, Frame), Interned>,
-    /// By their serial numbers.
+    /// The libraries of the native frames, by their serial numbers.
     libraries: HashMap<u32, Arc<Library>>,
     stacks: IndexSet<Box<[u32]>, RandomState>,
     /// The stacks that end in the frames that run jprof's own program.
     at_switch: Vec<u32>,
     stack_bytes: usize,
     key: Vec<u32>,
-    /// By the thread's id.
+    /// The last stacks of recent threads, indexed by a remainder of the thread's id.
     recent: [Recent; RECENT_STACKS],
 }
 
@@ -201,7 +205,8 @@ impl StackNamer {
     ) -> NamedStack {
         let mut key = std::mem::take(&mut self.key);
         key.clear();
-        // All but the first are return addresses, which can lie just past their function.
+        // Every kernel frame but the first is a return address, which can lie just past its
+        // function, so one is subtracted.
         let kernel = stack
             .kernel_frames
             .iter()
@@ -212,7 +217,7 @@ impl StackNamer {
         let mut recent = std::mem::take(&mut self.recent[place]);
         let shared = recent.keep_shared(code.jvm.layout.id, &stack.frames);
         let (view, own) = (View::new(code, stack.time), stack.frames.len() - shared);
-        // The code at the leaf end is the first to go.
+        // The leaf end is named first, since its code is the likeliest to be freed soon.
         let interned = stack.frames[..own].iter().map(|it| self.intern(code, symbols, &view, *it));
         recent.interned.extend(interned);
         recent.interned[shared..].reverse();
@@ -249,14 +254,14 @@ impl StackNamer {
         }
     }
 
-    /// A stack that has only this marker.
+    /// Returns a stack that has only this marker.
     pub fn marker_stack(&mut self, thread: &Thread, name: &str) -> NamedStack {
         let marker = self.marker(name);
         let named = NamedStack::plain(self.thread(thread), self.stack(&[marker]).0);
         NamedStack { is_lost: name == STACK_LOST, ..named }
     }
 
-    /// The names of a stack's Java methods, leaf first.
+    /// Returns the names of a stack's Java methods, leaf first.
     pub fn java_names(&self, stack: u32) -> impl Iterator<Item = &str> {
         let lines = self.stacks[stack as usize].iter().flat_map(|index| {
             match &self.entries[*index as usize] {
@@ -267,13 +272,13 @@ impl StackNamer {
         lines.filter(|line| line.kind.is_java()).map(|line| &*line.function.name)
     }
 
-    /// The number of a location that holds this class, if its name can be read.
+    /// Returns the index of a location that holds this class, if its name can be read.
     pub fn class(&mut self, code: &Code, symbols: &mut JavaSymbols, class: Frame) -> Option<u32> {
         let interned = self.intern(code, symbols, &View::new(code, 0), class);
         (!interned.is_stale).then_some(interned.index)
     }
 
-    /// An estimate.
+    /// Estimates the memory that the table takes.
     pub fn bytes(&self) -> usize {
         self.stack_bytes
             + (self.stacks.len() + self.entries.len() + self.threads.len()) * ENTRY_BYTES
@@ -351,7 +356,7 @@ impl StackNamer {
         })
     }
 
-    /// `names` must have been read for this table.
+    /// Returns the finished table. `names` must have been read for this namer.
     pub fn finish(self, names: &NativeNames) -> StackTable {
         let locations = self.entries.into_iter().map(|entry| match entry {
             Entry::Named(location) => location,
@@ -371,7 +376,7 @@ impl StackNamer {
     }
 }
 
-/// Whether it is one of the kernel's frames that run jprof's program at a switch.
+/// Returns whether the location is one of the kernel's frames that run jprof's program at a switch.
 fn is_tracing(location: &Location) -> bool {
     let is_tracing = |name: &str| TRACING_FRAMES.iter().any(|it| name.starts_with(it));
     location.lines.iter().all(|line| line.kind == Kind::Kernel && is_tracing(&line.function.name))

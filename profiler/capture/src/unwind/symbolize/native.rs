@@ -11,7 +11,8 @@ use jprof_model::frames::{Kind, Location, Module};
 use super::StackNamer;
 use crate::unwind::native::{KernelSymbols, Library};
 
-/// An address in the library with this serial number, or with none, in the kernel.
+/// The serial number of a library and an address in it. With no library, the address is in the
+/// kernel.
 pub(super) type NativeAddress = (Option<u32>, u64);
 
 /// The addresses that need names, by the serial number of their library.
@@ -19,7 +20,7 @@ type Wanted<'a> = BTreeMap<u32, (&'a Library, BTreeSet<u64>)>;
 
 pub struct NativeNames(pub(super) HashMap<NativeAddress, Location>);
 
-/// Modules come and go, though rarely.
+/// The kernel's symbols are read again after this time, since modules can be loaded and unloaded.
 const KERNEL_SYMBOLS_LIFE: Duration = Duration::from_mins(5);
 
 /// The kernel's symbols, read when they are first needed.
@@ -59,7 +60,8 @@ impl NativeNames {
     }
 }
 
-/// Any of the libraries can speak for all, so one whose file system has stalled costs nothing.
+/// Names the addresses in libraries that have the same symbols. Any of their files will do, so one
+/// on a stalled file system costs no names.
 fn name_in_one_table(wanted: &Wanted<'_>, names: &mut HashMap<NativeAddress, Location>) {
     let all = Vec::from_iter(BTreeSet::from_iter(wanted.values().flat_map(|it| &it.1).copied()));
     let found = wanted.values().find_map(|(library, _)| library.names(&all)).unwrap_or_default();

@@ -33,7 +33,8 @@ impl Default for ThreadNames {
 }
 
 impl ThreadNames {
-    /// `java_bytes` is the name that the kernel read from the heap, if it could.
+    /// Returns the name of a sample's thread. `java_bytes` is the name that the kernel read from
+    /// the heap, and is empty if it could not.
     pub fn name(&mut self, jvm: &Jvm, sample: &SampleHeader, java_bytes: &[u8]) -> Arc<str> {
         let is_utf16 = sample.flags & FLAG_UTF16_NAME != 0;
         if sample.flags & FLAG_VIRTUAL_NAME != 0 {
@@ -61,34 +62,39 @@ impl ThreadNames {
     }
 }
 
-/// The name of any `Thread*`. `command` is the kernel's name for it, which a core dump lacks.
+/// Returns the name of any of HotSpot's `Thread*`s. `command` is the kernel's name for the thread,
+/// which a core dump lacks.
 pub fn thread_name(jvm: &Jvm, thread: u64, command: Option<&[u8]>) -> Option<String> {
     let java = java_name(jvm, thread).filter(|name| is_believable(jvm, name, command));
     java.or_else(|| vm_name(jvm, thread, command))
 }
 
-/// `None` for a virtual thread that has none, as most have.
+/// Returns the name of a virtual thread, or `None` if it has none, as most do not.
 pub fn virtual_thread_name(objects: &Objects<'_>, thread: u64) -> Option<String> {
     let mut bytes = [0; MAX_THREAD_NAME_BYTES];
     let text = heap::name_of(&objects.memory, &objects.jvm.layout.heap, thread, &mut bytes)?;
     (text.bytes != 0).then(|| decode(&bytes[..text.bytes], text.is_utf16))
 }
 
-/// Where a reference can be out of date, any other string may be in the name's place.
+/// Returns whether a name from the heap can be trusted. Under a collector that updates references
+/// lazily, any other string may be in the name's place, so it must then agree with the kernel's
+/// name.
 fn is_believable(jvm: &Jvm, name: &str, command: Option<&[u8]>) -> bool {
     !name.is_empty()
         && (!jvm.remaps_lazily || name == "main" || command.is_none_or(|it| begins_like(name, it)))
 }
 
-/// From here, unlike from the kernel, pages that are not resident can be read.
+/// Reads a thread's name from the heap. Unlike the BPF program, this can read pages that are not
+/// resident.
 fn java_name(jvm: &Jvm, thread: u64) -> Option<String> {
     let mut bytes = [0; MAX_THREAD_NAME_BYTES];
     let text = heap::thread_name(&jvm.memory, &jvm.layout.heap, thread, &mut bytes)?;
     Some(decode(&bytes[..text.bytes], text.is_utf16))
 }
 
-/// Nothing says whether a thread has such a name, so it must agree with the kernel's. JDK 8
-/// tells the kernel no names, and there it must merely look like one.
+/// Reads the name of one of the VM's own threads. Nothing says whether a thread has such a name, so
+/// the result must agree with the kernel's name. JDK 8 gives the kernel no names, so there it must
+/// only look like one.
 fn vm_name(jvm: &Jvm, thread: u64, command: Option<&[u8]>) -> Option<String> {
     let name = jvm.vm_thread_name(thread).filter(|name| name.len() >= 3)?;
     let is_plain = name.bytes().all(|byte| (b' '..=b'~').contains(&byte));
@@ -101,7 +107,7 @@ fn begins_like(name: &str, command: &[u8]) -> bool {
     name.as_bytes().starts_with(&command[..ascii]) && (ascii > 0 || !name.is_ascii())
 }
 
-/// The bytes of a Java string.
+/// Decodes the bytes of a Java string, which are UTF-16 or Latin-1.
 pub fn decode(bytes: &[u8], is_utf16: bool) -> String {
     if is_utf16 {
         let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(u16::from_le_bytes).collect();

@@ -24,13 +24,14 @@ use crate::{
     },
 };
 
-/// All that needs the JVM's memory. It may run on once this is taken.
+/// Everything that a thread dump reads from the JVM's memory. The JVM may run on once this is
+/// taken.
 pub struct Capture {
     pid: Pid,
     jdk: String,
     threads: Vec<Thread>,
     namer: StackNamer,
-    /// The number of each thread's stack.
+    /// The index of each thread's stack in `namer`.
     stacks: Vec<u32>,
     notes: Vec<String>,
 }
@@ -90,7 +91,8 @@ impl Capture {
         Ok(Self { pid, jdk, threads, namer, stacks, notes })
     }
 
-    /// `is_mixed` keeps native frames and stubs.
+    /// Names the native frames and finds the deadlocks. Native frames and stubs are kept only if
+    /// `is_mixed`.
     pub fn finish(self, is_mixed: bool) -> ThreadDump {
         let Self { pid, jdk, mut threads, namer, stacks, notes } = self;
         let names = NativeNames::read([&namer], &mut KernelNames::default());
@@ -109,13 +111,13 @@ impl Capture {
             let lock = thread.waits_for.as_ref().filter(|lock| lock.how != Wait::Notification)?;
             thread.java_id.zip(lock.owner.as_ref()?.java_id)
         };
-        let deadlocks = deadlocks::circles(threads.iter().filter_map(wait).collect());
+        let deadlocks = deadlocks::cycles(threads.iter().filter_map(wait).collect());
         ThreadDump { pid: pid.0, jdk, threads, deadlocks, notes, is_mixed }
     }
 }
 
-/// Java threads first. They are matched by their stacks, since HotSpot and whoever made a core
-/// dump can have different ids for them.
+/// Pairs HotSpot's threads with those of the operating system, Java threads first. They are matched
+/// by their stacks, since HotSpot and whoever made a core dump can have different ids for them.
 fn pair<'a>(
     java_threads: &'a [JavaThread],
     os_threads: &'a [OsThread],
@@ -151,7 +153,8 @@ fn describe(jvm: &Jvm, java: Option<&JavaThread>, os: Option<&OsThread>) -> Thre
     }
 }
 
-/// `awaited` has an entry for each thread, and `owners` the index of each.
+/// Notes the lock that each thread waits for. `awaited` has an entry for each thread, and `owners`
+/// gives the index of each possible owner in `threads`.
 fn add_locks(
     threads: &mut [Thread],
     awaited: Vec<Option<Awaited>>,

@@ -16,9 +16,9 @@ pub struct ThreadDump {
     pid: u32,
     jdk: String,
     threads: Vec<Thread>,
-    /// The `java_id`s of each circle of threads. Each waits for the next.
+    /// The `java_id`s of each cycle of threads, in which each waits for the next.
     deadlocks: Vec<Vec<i64>>,
-    /// What it lacks.
+    /// What the dump lacks, and why.
     pub notes: Vec<String>,
     #[serde(skip)]
     is_mixed: bool,
@@ -29,13 +29,13 @@ struct Thread {
     name: String,
     thread_id: Option<u32>,
     java_id: Option<i64>,
-    /// A virtual thread that is on no carrier.
+    /// Whether this is a virtual thread that is on no carrier.
     unmounted: bool,
     daemon: Option<bool>,
     priority: Option<i32>,
     state: Option<State>,
     waits_for: Option<Lock>,
-    /// Innermost first.
+    /// The frames, innermost first.
     frames: Vec<Frame>,
     /// HotSpot's `Thread*`.
     #[serde(skip)]
@@ -67,7 +67,7 @@ struct Frame {
 }
 
 impl State {
-    /// As `Thread.State` has it.
+    /// Returns the name that `Thread.State` has for this state.
     fn name(self) -> &'static str {
         match self {
             Self::New => "NEW",

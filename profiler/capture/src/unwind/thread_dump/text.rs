@@ -25,9 +25,9 @@ impl Display for ThreadDump {
         }
         let by_id: HashMap<_, _> =
             self.threads.iter().filter_map(|it| Some((it.java_id?, it))).collect();
-        for circle in &self.deadlocks {
+        for cycle in &self.deadlocks {
             writeln!(f, "Found one Java-level deadlock:\n=============================")?;
-            for thread in circle.iter().filter_map(|id| by_id.get(id)) {
+            for thread in cycle.iter().filter_map(|id| by_id.get(id)) {
                 let Some(lock @ Lock { owner: Some(owner), .. }) = &thread.waits_for else {
                     continue;
                 };
@@ -107,7 +107,7 @@ impl Display for Frame {
     }
 }
 
-/// Most virtual threads have only an id.
+/// An owner without a name, as most virtual threads are, is shown with its id.
 impl Display for Owner {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "\"{}\"", printable(&self.name))?;

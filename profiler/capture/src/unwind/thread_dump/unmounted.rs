@@ -6,18 +6,18 @@ use crate::{
     unwind::symbolize::virtual_thread_name,
 };
 
-/// The JVM is held while they are read.
+/// The most virtual threads in a dump, since the JVM is stopped while they are read.
 const MAX_THREADS: usize = 20_000;
 
 pub struct Found {
     pub thread: Thread,
     pub awaited: Option<Awaited>,
     pub clues: Vec<Clue>,
-    /// `None` until it has first run.
+    /// The address of the thread's continuation, or `None` if the thread has not run yet.
     pub continuation: Option<u64>,
 }
 
-/// Oldest first. Also returns what is left out.
+/// Returns the unmounted virtual threads, oldest first, and notes on those that are left out.
 pub fn threads(jvm: &Jvm, java_threads: &[JavaThread]) -> (Vec<Found>, Vec<String>) {
     let Some(all) = VirtualThreads::find(jvm) else { return Default::default() };
     let (objects, addresses) =

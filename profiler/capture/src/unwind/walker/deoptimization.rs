@@ -9,8 +9,8 @@ use jprof_common::{
 use super::Stack;
 use crate::hotspot::Jvm;
 
-/// If the thread is doing so, makes `walked` right as far as it goes, and returns where to go on.
-/// That walk has ended at `end`.
+/// If the thread is deoptimizing, corrects the frames in `walked` and returns the caller from which
+/// the walk should go on. `end` has the registers at which `walked` ended.
 pub fn mend(
     walked: &mut Stack,
     end: &Registers,

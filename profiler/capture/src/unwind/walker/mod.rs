@@ -31,13 +31,14 @@ use crate::{
 pub struct Code {
     pub jvm: Jvm,
     pub space: AddressSpace,
-    /// Set while a sample is taken in, to memory that was read no earlier than that sample.
+    /// While a sample is processed, this is a cache of the JVM's memory, none of it read before
+    /// that sample was taken.
     pub shared_reads: Option<Remote>,
     generated: GeneratedRules,
 }
 
 impl Code {
-    /// Gives the JVM its id.
+    /// Takes over a JVM, and gives it the id by which the kernel knows its code.
     pub fn new(process: Arc<dyn Image>, mut jvm: Jvm, libraries: &mut Libraries) -> Self {
         jvm.layout.id = libraries.next_id();
         let space = AddressSpace::new(process, jvm.memory.clone(), libraries);
@@ -47,7 +48,8 @@ impl Code {
         Self { jvm, space, shared_reads: None, generated: GeneratedRules::default() }
     }
 
-    /// For all reads but the checks that code is still alive.
+    /// Returns the JVM's memory behind a cache. Checks that code is still alive must read afresh,
+    /// and not through this.
     pub fn cached_memory(&self) -> Remote {
         self.shared_reads.clone().unwrap_or_else(|| self.jvm.memory.cached())
     }
@@ -70,7 +72,7 @@ impl Code {
         self.generated.table(&self.jvm, &cached, code, offset)
     }
 
-    /// The rules for `offsets`, which lie around a rule that a walk has used.
+    /// Returns the rules for `offsets`, which lie around a rule that a walk has used.
     pub fn rules_around(&mut self, used: &UsedRule, offsets: Range<u64>) -> RuleTable {
         match self.space.library(used.code.owner) {
             Some(library) => library.rules(offsets, used.offset),
@@ -88,9 +90,9 @@ pub struct UsedRule {
 
 #[derive(Clone, Debug, Default)]
 pub struct Stack {
-    /// Leaf first.
+    /// The frames, leaf first.
     pub frames: Vec<Frame>,
-    /// `None` if the walk stopped at the point that it was given.
+    /// How the walk ended, or `None` if it stopped at the point that it was given.
     pub outcome: Option<Outcome>,
     pub has_guessed: bool,
     pub used: Vec<UsedRule>,

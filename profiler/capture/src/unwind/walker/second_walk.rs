@@ -13,7 +13,7 @@ use crate::{
     unwind::{ends, native::Libraries},
 };
 
-/// No `JavaThread` is larger.
+/// An upper bound on the size of HotSpot's `JavaThread`.
 const THREAD_BYTES: u64 = 4096;
 
 pub struct SecondWalk {
@@ -23,8 +23,9 @@ pub struct SecondWalk {
     pub used: Vec<UsedRule>,
 }
 
-/// Code can be freed, and other code take its place, before this walk reads it. So a frame keeps
-/// the identity that the kernel saw. One that the kernel missed must pass `is_trusted`.
+/// Walks the copy of a sample's stack. Code can be freed, and other code take its place, before
+/// this walk reads it, so each frame keeps the identity that the kernel saw. A frame that the
+/// kernel missed must pass `is_trusted`.
 pub fn walk_again(
     walker: &mut Walker,
     code: &mut Code,
@@ -43,7 +44,8 @@ pub fn walk_again(
         |frame: &Frame| matches!(frame.kind(), FrameKind::Interpreted | FrameKind::Compiled);
     let witnessed = sample.frames.iter().filter(|frame| is_java(frame) && frame.identity != 0);
     let witnessed: HashMap<u64, &Frame> = witnessed.map(|frame| (frame.address, frame)).collect();
-    // The code is gone, perhaps with the whole JVM, or the copy of the stack is too short.
+    // These outcomes mean that the code is gone, perhaps with the whole JVM, or that the copy of
+    // the stack is too short.
     let mut has_failed =
         matches!(walked.outcome, Some(Outcome::UnknownCode | Outcome::UnreadableStack));
     for frame in walked.frames.iter_mut().filter(|frame| is_java(frame)) {
@@ -85,8 +87,9 @@ pub fn walk_again(
     }
 }
 
-/// A walk that passes the barrier to check the carrier's frames is too late to read the frozen ones.
-/// Those of the first walk, which are `beyond` its thawed frames, rest on no guess.
+/// Fills the second walk's gap with the frozen frames from the first, which are `beyond` its thawed
+/// frames. The second walk comes too late to read them from the heap, and the first needed no guess
+/// for them.
 fn restore_frozen(second: &mut Vec<Frame>, beyond: &[Frame]) {
     let find = |frames: &[Frame], kind| frames.iter().position(|frame| frame.kind() == kind);
     if let Some(gap) = find(second, FrameKind::FrozenGap)

@@ -21,7 +21,7 @@ type Listing = [(&'static str, &'static str, &'static str)];
 
 const BODY: &str = "compiled";
 const FRAME: &str = "interpreted";
-/// For bytes that never run.
+/// The expected rule for bytes that never run.
 const ANY: &str = "";
 
 fn describe(arch: &Arch, rule: Rule) -> String {
@@ -71,7 +71,8 @@ fn check(arch: &Arch, listing: &Listing, rule_at: impl Fn(usize) -> Rule) {
     }
 }
 
-/// `entries`, `full_frame` and `trampolines` are rows.
+/// Checks the rules of a compiled method. `entries`, `full_frame` and `trampolines` are rows of the
+/// listing.
 #[track_caller]
 fn check_method(
     arch: &'static Arch,
