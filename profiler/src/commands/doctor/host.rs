@@ -4,7 +4,8 @@ use std::fs;
 
 use jprof_capture::{
     bpf::{
-        BTF_PATH, Handler, Sampler, SamplerError, Trigger, SamplerOptions, check_privileges, lockdown_mode,
+        BTF_PATH, Handler, Sampler, SamplerError, SamplerOptions, Trigger, check_privileges,
+        lockdown_mode,
     },
     target::{
         privileges::{held_capabilities, how_to_gain},

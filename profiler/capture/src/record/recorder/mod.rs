@@ -40,7 +40,7 @@ use self::{
     ticks::Ticks,
 };
 use crate::{
-    bpf::{Sampler, SamplerError, Tables, Trigger, SamplerOptions, highest_frequency},
+    bpf::{Sampler, SamplerError, SamplerOptions, Tables, Trigger, highest_frequency},
     hotspot::{Jvm, context::Wanted},
     record::events::{Installer, interest, source, triggers},
     target::{

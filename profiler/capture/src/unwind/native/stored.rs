@@ -116,8 +116,7 @@ impl StoredFile {
     }
 
     fn hash(&self) -> io::Result<Vec<u8>> {
-        let (mut file, mut hash) =
-            (self.located.open()?.take(self.id.size), Context::new(&SHA256));
+        let (mut file, mut hash) = (self.located.open()?.take(self.id.size), Context::new(&SHA256));
         let mut buffer = vec![0; 64 << 10];
         while let length @ 1.. = file.read(&mut buffer)? {
             hash.update(&buffer[..length]);
