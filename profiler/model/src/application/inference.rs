@@ -13,41 +13,20 @@ use indexmap::IndexSet;
 use super::{Application, Basis};
 use crate::{
     frames::{Location, StackTable, intern},
-    libraries::origin::{self, Origin},
+    libraries::{calls, origin::{self, Origin}},
     samples::Batch,
 };
 
 const MAX_SERVICES: usize = 1000;
 const MAX_OWNERS: usize = 1000;
-/// Frameworks call the application's handlers through these.
-const DISPATCHERS: [&str; 3] = [
-    "java.lang.reflect.Method.invoke",
-    "jakarta.servlet.http.HttpServlet.service",
-    "javax.servlet.http.HttpServlet.service",
-];
-/// What these call is a driver or a plug-in, even where the stack has no application above them.
-const CLIENTS: [&str; 13] = [
-    "ch.qos.logback.",
-    "com.fasterxml.",
-    "com.sun.proxy.",
-    "com.zaxxer.",
-    "io.agroal.",
-    "java.sql.",
-    "jdk.proxy",
-    "org.apache.commons.",
-    "org.apache.logging.",
-    "org.apache.tomcat.jdbc.",
-    "org.hibernate.",
-    "org.springframework.jdbc.",
-    "org.springframework.orm.",
-];
 
 /// Gives each batch its application. It remembers earlier batches, since a quiet one shows little.
 #[derive(Default)]
 pub struct Inference {
-    /// From `--app`. Unless it is empty, it replaces all else.
+    /// The packages that `--app` gave. Unless there are none, they replace all that is inferred.
     given: Application,
-    /// By the names of a batch's services, as one service's application can be another's library.
+    /// The evidence is kept apart by the names of a batch's services, since one service's application
+    /// can be another's library.
     evidence: HashMap<BTreeSet<String>, Evidence>,
 }
 
@@ -76,36 +55,41 @@ impl Inference {
     }
 }
 
-/// What a frame tells. Most of the runtime's frames tell nothing, and have no role.
+/// What a frame tells about where the application begins. Most of the runtime's frames tell nothing,
+/// and have no role.
 #[derive(Clone, Copy)]
 enum Role {
+    /// A framework calls the application through this frame.
     Dispatcher,
     /// A servlet filter can be anyone's, and the application comes only after the last.
     Filter,
-    Client,
+    /// The frame calls drivers or plug-ins, so no code under it is the application.
+    DriverCaller,
+    /// The frame is any other one of a known library.
     Framework,
-    /// Code that no list has, by the index of its owner.
+    /// The frame is of no known runtime or library. `owner` is an index in [`Evidence::owners`].
     Unlisted {
         owner: u32,
         is_main: bool,
     },
 }
 
-/// Numbers of distinct stacks, for the code of one owner.
+/// On how many distinct stacks the code of one owner appears in each way.
 #[derive(Clone, Copy, Default)]
 struct Counts {
-    /// It is a `main` method, or a framework dispatches to it.
+    /// The code is a `main` method, or a framework dispatches to it.
     entered: u64,
-    /// It is the first unlisted code on the stack.
+    /// The code is the first unlisted code on the stack.
     first: u64,
-    /// It is called by other unlisted code, or by one of [`CLIENTS`].
+    /// The code is called by other unlisted code, or under a [`Role::DriverCaller`].
     called: u64,
 }
 
 #[derive(Default)]
 struct Evidence {
-    /// As [`origin::owner`] gives them.
+    /// The owners of unlisted code, as [`origin::owner`] gives them.
     owners: IndexSet<String, RandomState>,
+    /// The counts of each owner, at the same index.
     counts: Vec<Counts>,
 }
 
@@ -118,19 +102,18 @@ impl Evidence {
         }
     }
 
-    /// From the outermost frame.
+    /// Returns the roles of a location's methods, from the outermost to the innermost.
     fn roles(&mut self, location: &Location) -> Vec<Role> {
         let methods = location.lines.iter().rev().filter(|line| line.kind.is_java());
         methods.filter_map(|line| self.role(&line.function.name)).collect()
     }
 
     fn role(&mut self, method: &str) -> Option<Role> {
-        let is_named = |name: &&str| name.split('.').eq(method.split(['.', '/']));
         Some(match origin::origin(method) {
-            _ if DISPATCHERS.iter().any(is_named) => Role::Dispatcher,
-            _ if CLIENTS.iter().any(|package| origin::is_in(method, package)) => Role::Client,
+            _ if calls::is_dispatcher(method) => Role::Dispatcher,
+            _ if calls::calls_drivers(method) => Role::DriverCaller,
             Origin::Runtime => return None,
-            _ if method.ends_with(".doFilter") => Role::Filter,
+            _ if calls::is_filter(method) => Role::Filter,
             Origin::Library => Role::Framework,
             Origin::Application => {
                 let owner = origin::owner(method);
@@ -143,17 +126,24 @@ impl Evidence {
         })
     }
 
-    /// `roles` are from the root.
+    /// Counts one stack, whose `roles` run from the root to the leaf.
     fn add_stack(&mut self, roles: impl Iterator<Item = Role>) {
-        let (mut first, mut entered, mut called) = (None, Vec::new(), Vec::new());
-        let (mut is_dispatched, mut is_in_client) = (false, false);
+        let mut first = None;
+        let mut entered = Vec::new();
+        let mut called = Vec::new();
+        let mut is_dispatched = false;
+        let mut is_in_driver = false;
         for role in roles {
             match role {
-                Role::Filter => (first, called, is_in_client) = (None, Vec::new(), false),
-                Role::Client => is_in_client = true,
+                Role::Filter => {
+first = None;
+called.clear();
+is_in_driver = false;
+}
+                Role::DriverCaller => is_in_driver = true,
                 Role::Dispatcher | Role::Framework => {}
                 Role::Unlisted { owner, is_main } => {
-                    let can_enter = !is_in_client && called.is_empty();
+                    let can_enter = !is_in_driver && called.is_empty();
                     if can_enter && (is_dispatched || (is_main && first.is_none())) {
                         entered.push(owner);
                     }
@@ -174,7 +164,8 @@ impl Evidence {
         called.into_iter().for_each(|owner| self.counts[owner as usize].called += 1);
     }
 
-    /// A library's own threads begin in its code too. It is known by being called more often than that.
+    /// Returns the application that the evidence points to. An unlisted library comes first on the
+    /// stacks of its own threads too, but it is called by other code at least as often.
     fn application(&self) -> Application {
         let owners = || self.owners.iter().map(String::as_str).zip(&self.counts);
         let is_certain = |owner: &str, counts: &Counts| {

@@ -1,4 +1,4 @@
-//! Which packages are the application's own code, as against its libraries' and the JDK's.
+//! Which packages are the application's own code, as opposed to its libraries' and the JDK's.
 
 mod inference;
 
@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 pub use self::inference::Inference;
 use crate::libraries::origin::{self, DEFAULT_PACKAGE, Origin};
 
+/// Every [`library_row`] ends with this text.
 pub const LIBRARY_ROW_END: &str = ".*, not called by the application]";
 const MAX_PACKAGES: usize = 64;
 const MAX_PACKAGE_BYTES: usize = 256;
@@ -14,12 +15,12 @@ const MAX_PACKAGE_BYTES: usize = 256;
 /// How an application's packages are known.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Basis {
-    /// From the order of the frames alone. Any better knowledge replaces them.
+    /// The packages follow from the order of the frames alone. Any better knowledge replaces them.
     #[default]
     Guessed,
-    /// From a main class, or from what a framework dispatches to. More can be found later.
+    /// The packages have a main class, or a framework dispatches to them. More can be found later.
     Found,
-    /// From `--app`. Nothing is added to them.
+    /// The user gave the packages with `--app`. Nothing is added to them.
     Given,
 }
 
@@ -41,7 +42,7 @@ impl Basis {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Application {
-    /// Each is a package with all below it, or a class, with no dot at its end.
+    /// Each names a package with all its subpackages, or a class. None ends with a dot.
     packages: BTreeSet<String>,
     basis: Basis,
 }
@@ -55,8 +56,9 @@ impl Application {
         if packages.is_empty() { Self::default() } else { Self { packages, basis } }
     }
 
-    /// Empty if the program is no main class but a jar, a source file or a launcher, or if the class
-    /// is a known framework's, which only starts the application.
+    /// Returns the application that a main class belongs to. It is empty if the program is a jar, a
+    /// source file or a launcher, or if the class is a known framework's, which only starts the
+    /// application.
     pub fn of_program(program: &str) -> Self {
         let is_class =
             program.rsplit('.').next().is_some_and(|it| it.starts_with(char::is_uppercase));
@@ -69,7 +71,8 @@ impl Application {
         self.packages.iter().map(String::as_str)
     }
 
-    /// A guess follows from the stacks, so files leave it to their readers to make it again.
+    /// Returns the packages that a file should store. A guess is left out, since a reader can make it
+    /// again from the stacks.
     pub fn stored_packages(&self) -> impl Iterator<Item = &str> {
         self.packages().filter(|_| self.basis != Basis::Guessed)
     }
@@ -82,7 +85,8 @@ impl Application {
         self.packages.is_empty()
     }
 
-    /// Adds the packages of another batch or profile. A guess counts only beside other guesses.
+    /// Adds the packages of another batch or profile. Guessed packages are kept only if both sides
+    /// are guesses.
     pub fn merge(&mut self, other: &Self) {
         match [self.basis, other.basis].map(|basis| basis == Basis::Guessed) {
             [true, false] => self.clone_from(other),
@@ -94,11 +98,12 @@ impl Application {
         }
     }
 
-    /// Whose code a Java method is. All that is neither the application's nor the runtime's is a
-    /// library's, whether jprof knows that library or not.
+    /// Tells whose code a Java method is. All that is neither the application's nor the runtime's is
+    /// a library's, whether jprof knows that library or not.
     pub fn origin(&self, method: &str) -> Origin {
         let own = self.packages().filter(|package| is_within(method, package)).map(str::len).max();
-        // The longer prefix decides: `com.google` leaves Guava a library, and `org.hibernate` takes it.
+        // The longer prefix decides. With `com.google` as the application, Guava stays a library. With
+        // `org.hibernate`, Hibernate becomes the application.
         let is_own = own.is_some_and(|length| length + 1 >= origin::known_prefix(method).len());
         match origin::origin(method) {
             _ if is_own && !origin::is_lambda_class(method) => Origin::Application,
@@ -112,7 +117,8 @@ impl Application {
     }
 }
 
-/// The summary's row for what this method's library does with no method of the application under it.
+/// Returns the title of the summary's row for the work that this method's library does on its own,
+/// with no method of the application on the stack.
 pub fn library_row(method: &str) -> String {
     let library = match origin::library_of(method) {
         Some(known) => known.trim_end_matches('.').into(),
@@ -134,7 +140,8 @@ pub fn parse_prefix(text: &str) -> Result<String, &'static str> {
         .ok_or("give a package or a class, such as com.shop, and no pattern")
 }
 
-/// `com.shop` has `com.shop.Cart.load`, and not `com.shopping.Cart.load`.
+/// Whether the method is in the package or class. `com.shop` has `com.shop.Cart.load`, and not
+/// `com.shopping.Cart.load`.
 fn is_within(method: &str, package: &str) -> bool {
     if package == DEFAULT_PACKAGE {
         return method.matches(['.', '/']).count() == 1;

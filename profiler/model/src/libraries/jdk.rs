@@ -1,0 +1,45 @@
+//! The JDK's methods for sleeping, locking and I/O. Every library waits through these, so they are
+//! not a column of the table of libraries.
+
+/// The starts of the names of the methods in which Java code gives up its CPU of its own accord.
+/// Some have a suffix, as `sleep0` does.
+pub const VOLUNTARY_WAITS: [&str; 5] = [
+    "jdk.internal.misc.Unsafe.park",
+    "sun.misc.Unsafe.park",
+    "java.lang.Thread.sleep",
+    "java.lang.Object.wait",
+    "jdk.internal.vm.Continuation.",
+];
+
+/// A virtual thread parks in this method until a socket is ready.
+pub const SOCKET_POLLER: &str = "sun.nio.ch.Poller.poll";
+
+/// The start of the names of a semaphore's methods.
+pub const SEMAPHORE: &str = "java.util.concurrent.Semaphore.";
+
+/// Fragments of the methods that wake a lock's waiter without releasing the lock. A waiter that
+/// gives up wakes the next one, and an interrupt wakes its target.
+pub const WAKERS_WITHOUT_RELEASE: [&str; 4] =
+    ["Synchronizer.cancelAcquire", "StampedLock.cancel", ".cleanQueue", "Thread.interrupt"];
+
+/// Fragments of the methods that wait for a new connection or for an event.
+pub(super) const LISTENING: [&str; 7] = [
+    "Net.accept",
+    "Impl.socketAccept",
+    "Impl.accept0",
+    "Sockets.accept0",
+    "SelectorImpl.lockAndDoSelect",
+    "EPoll.wait",
+    "LinuxWatchService.poll",
+];
+
+/// Fragments of the methods that a hand-written loop calls to get its next piece of work.
+pub(super) const GETTING_WORK: [&str; 7] = [
+    "Queue.take",
+    "Queue.poll",
+    "Deque.take",
+    "Deque.poll",
+    "SelectorImpl.select",
+    "Socket.accept",
+    "ServerSocketChannelImpl.accept",
+];

@@ -1,0 +1,216 @@
+//! One entry for each runtime and library that jprof knows. [`Library`] explains the fields.
+
+use super::{Library, WorkLoop};
+
+/// An entry takes from here the fields for which it has nothing to say.
+const LIBRARY: Library = Library {
+    is_runtime: false,
+    packages: &[],
+    programs: &[],
+    dispatchers: &[],
+    filters: &[],
+    proxies: &[],
+    pools: &[],
+    driver_callers: &[],
+    idle_places: &[],
+    work_loops: &[],
+    task_runners: &[],
+};
+const RUNTIME: Library = Library { is_runtime: true, ..LIBRARY };
+
+/// The JDK comes first, since most lookups end there. The order has no other effect.
+pub(super) static LIBRARIES: &[Library] = &[
+    Library {
+        packages: &["java.", "javax.", "jdk.", "sun.", "com.sun."],
+        programs: &["com.sun.tools."],
+        dispatchers: &["java.lang.reflect.Method.invoke"],
+        // The JDK numbers its packages of proxies, as in `jdk.proxy2`.
+        proxies: &["com.sun.proxy.", "jdk.proxy"],
+        driver_callers: &["java.sql."],
+        // The fragments of `ThreadPoolExecutor` also match Tomcat's copy of that class.
+        idle_places: &[
+            "ThreadPoolExecutor.getTask",
+            "ForkJoinPool.awaitWork",
+            "java.lang.ref.Reference.waitForReferencePendingList",
+            "java.lang.VirtualThread.takeVirtualThreadListToUnblock",
+            "sun.nio.ch.Poller.subPollerLoop",
+        ],
+        task_runners: &["ThreadPoolExecutor.runWorker", "ForkJoinTask.doExec", "VirtualThread.run"],
+        ..RUNTIME
+    },
+    Library { packages: &["kotlin."], ..RUNTIME },
+    Library { packages: &["scala."], ..RUNTIME },
+    Library { packages: &["groovy.", "org.codehaus.groovy."], ..RUNTIME },
+    Library { packages: &["clojure."], ..RUNTIME },
+    //
+    // Servers and web frameworks.
+    //
+    // Jakarta EE. Its earlier packages are within `javax`, and so count as the JDK's.
+    Library {
+        packages: &["jakarta."],
+        dispatchers: &[
+            "jakarta.servlet.http.HttpServlet.service",
+            "javax.servlet.http.HttpServlet.service",
+        ],
+        filters: &[".doFilter"],
+        ..LIBRARY
+    },
+    Library {
+        packages: &["org.springframework."],
+        programs: &["org.springframework.samples."],
+        driver_callers: &["org.springframework.jdbc.", "org.springframework.orm."],
+        ..LIBRARY
+    },
+    // Tomcat.
+    Library {
+        packages: &[
+            "org.apache.catalina.",
+            "org.apache.coyote.",
+            "org.apache.jasper.",
+            "org.apache.juli.",
+            "org.apache.tomcat.",
+        ],
+        pools: &["org.apache.tomcat.jdbc."],
+        ..LIBRARY
+    },
+    Library {
+        packages: &["org.eclipse.jetty."],
+        idle_places: &[
+            "org.eclipse.jetty.util.thread.QueuedThreadPool$Runner.idleJobPoll",
+            "ReservedThread.reservedWait",
+            "ReservedThread.waitForTask",
+            "org.eclipse.jetty.io.ManagedSelector.select",
+        ],
+        ..LIBRARY
+    },
+    Library { packages: &["io.undertow.", "org.xnio."], ..LIBRARY },
+    Library { packages: &["org.jboss.", "org.wildfly."], ..LIBRARY },
+    Library { packages: &["org.glassfish."], ..LIBRARY },
+    // WebSphere and Open Liberty.
+    Library { packages: &["com.ibm.ws."], ..LIBRARY },
+    Library { packages: &["weblogic."], ..LIBRARY },
+    Library { packages: &["io.dropwizard."], ..LIBRARY },
+    Library { packages: &["io.helidon."], ..LIBRARY },
+    Library { packages: &["io.javalin."], ..LIBRARY },
+    Library { packages: &["io.ktor."], ..LIBRARY },
+    Library { packages: &["io.micronaut."], ..LIBRARY },
+    Library { packages: &["io.quarkus."], ..LIBRARY },
+    Library { packages: &["io.smallrye."], ..LIBRARY },
+    Library { packages: &["io.vertx."], ..LIBRARY },
+    Library { packages: &["play."], ..LIBRARY },
+    Library { packages: &["org.apache.camel."], ..LIBRARY },
+    Library { packages: &["org.apache.cxf."], ..LIBRARY },
+    Library { packages: &["org.apache.felix."], ..LIBRARY },
+    Library { packages: &["org.apache.karaf."], ..LIBRARY },
+    Library { packages: &["org.eclipse.osgi."], ..LIBRARY },
+    //
+    // Concurrency and scheduling.
+    //
+    Library { packages: &["akka."], ..LIBRARY },
+    Library { packages: &["org.apache.pekko."], ..LIBRARY },
+    Library { packages: &["io.reactivex."], ..LIBRARY },
+    Library { packages: &["reactor."], ..LIBRARY },
+    Library { packages: &["kotlinx."], ..LIBRARY },
+    // The Disruptor and Quartz list no packages, so the stacks decide whose code they are.
+    Library { idle_places: &["com.lmax.disruptor.ProcessingSequenceBarrier.waitFor"], ..LIBRARY },
+    Library {
+        work_loops: &[
+            WorkLoop {
+                method: "org.quartz.simpl.SimpleThreadPool$WorkerThread.run",
+                waits_through: "org.quartz.simpl.",
+            },
+            WorkLoop {
+                method: "org.quartz.core.QuartzSchedulerThread.run",
+                waits_through: "org.quartz.simpl.",
+            },
+        ],
+        ..LIBRARY
+    },
+    //
+    // Networking and messaging.
+    //
+    Library {
+        packages: &["io.netty."],
+        idle_places: &[
+            "io.netty.util.concurrent.SingleThreadEventExecutor.takeTask",
+            "io.netty.channel.nio.NioEventLoop.select",
+            "io.netty.channel.nio.NioIoHandler.select",
+            "io.netty.channel.epoll.Native.epollWait",
+            "channel.uring.Native.ioUringEnter",
+        ],
+        ..LIBRARY
+    },
+    Library {
+        packages: &["okhttp3.", "okio."],
+        idle_places: &["okhttp3.internal.concurrent.TaskRunner.awaitTaskToRun"],
+        work_loops: &[
+            WorkLoop { method: "okhttp3.internal.http2.Http2Reader.nextFrame", waits_through: "okio." },
+            WorkLoop { method: "okhttp3.internal.ws.WebSocketReader.readHeader", waits_through: "okio." },
+            // Before OkHttp 4, a task of an executor closed the connections that had long been idle.
+            WorkLoop {
+                method: "okhttp3.internal.connection.RealConnectionPool.lambda$new$0",
+                waits_through: "okio.",
+            },
+            WorkLoop { method: "okhttp3.ConnectionPool$1.run", waits_through: "okio." },
+        ],
+        ..LIBRARY
+    },
+    // Apache HttpClient 5 and 4.
+    Library { packages: &["org.apache.hc.", "org.apache.http."], ..LIBRARY },
+    Library { packages: &["io.grpc."], ..LIBRARY },
+    // Only Kafka's client is listed, since its broker is an application.
+    Library {
+        packages: &["org.apache.kafka.clients.", "org.apache.kafka.common."],
+        work_loops: &[WorkLoop {
+            method: "org.apache.kafka.clients.consumer.KafkaConsumer.poll",
+            waits_through: "org.apache.kafka.",
+        }],
+        ..LIBRARY
+    },
+    Library { packages: &["software.amazon."], ..LIBRARY },
+    //
+    // Databases.
+    //
+    // HikariCP.
+    Library { packages: &["com.zaxxer."], pools: &["com.zaxxer."], ..LIBRARY },
+    Library { packages: &["io.agroal."], pools: &["io.agroal."], ..LIBRARY },
+    Library { packages: &["org.hibernate."], driver_callers: &["org.hibernate."], ..LIBRARY },
+    Library { packages: &["com.mongodb."], ..LIBRARY },
+    Library { packages: &["com.mysql."], ..LIBRARY },
+    Library { packages: &["org.mariadb."], ..LIBRARY },
+    Library { packages: &["org.postgresql."], ..LIBRARY },
+    Library { packages: &["oracle.jdbc."], ..LIBRARY },
+    Library { packages: &["io.lettuce."], ..LIBRARY },
+    Library { packages: &["redis.clients."], ..LIBRARY },
+    //
+    // Logging and telemetry.
+    //
+    Library { packages: &["ch.qos.logback."], driver_callers: &["ch.qos.logback."], ..LIBRARY },
+    Library {
+        packages: &["org.apache.log4j.", "org.apache.logging."],
+        driver_callers: &["org.apache.logging."],
+        ..LIBRARY
+    },
+    Library { packages: &["org.slf4j."], ..LIBRARY },
+    Library { packages: &["io.micrometer."], ..LIBRARY },
+    Library { packages: &["io.opentelemetry."], ..LIBRARY },
+    //
+    // Serialization and utilities.
+    //
+    Library {
+        packages: &["com.fasterxml.", "tools.jackson."],
+        driver_callers: &["com.fasterxml."],
+        ..LIBRARY
+    },
+    Library { packages: &["com.google.gson."], ..LIBRARY },
+    Library { packages: &["com.google.protobuf."], ..LIBRARY },
+    // Guava.
+    Library { packages: &["com.google.common."], ..LIBRARY },
+    Library { packages: &["com.google.inject."], ..LIBRARY },
+    Library { packages: &["net.bytebuddy."], ..LIBRARY },
+    Library {
+        packages: &["org.apache.commons."],
+        driver_callers: &["org.apache.commons."],
+        ..LIBRARY
+    },
+];
