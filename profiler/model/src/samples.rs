@@ -135,7 +135,7 @@ pub struct Pause {
     pub count: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CpuLimit {
     /// The last part of its path.
     pub cgroup: String,

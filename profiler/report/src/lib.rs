@@ -5,6 +5,7 @@
 pub mod diff;
 #[cfg(test)]
 mod examples;
+pub mod explain;
 pub mod filter;
 pub mod formats;
 pub mod input;

@@ -14,6 +14,7 @@ use jprof_report::{
     formats::WriteDifference,
     input::{self, Input},
     profile::{Profile, Sum, Totals},
+    summary,
 };
 
 use super::{
@@ -64,7 +65,7 @@ pub fn run(arguments: &DiffArguments) -> Result<()> {
         let end = move |output: &Output| output.write(|into| write(comparisons, into));
         (output, Box::new(end))
     };
-    let text = Vec::from_iter(comparisons.iter().map(diff::table)).join("\n");
+    let text = Vec::from_iter(comparisons.iter().map(summary::comparison_table)).join("\n");
     write_outputs(text, outputs.into_iter().map(ending).collect(), || {})
 }
 

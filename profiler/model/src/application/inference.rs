@@ -13,7 +13,10 @@ use indexmap::IndexSet;
 use super::{Application, Basis};
 use crate::{
     frames::{Location, StackTable, intern},
-    libraries::{calls, origin::{self, Origin}},
+    libraries::{
+        calls,
+        origin::{self, Origin},
+    },
     samples::Batch,
 };
 
@@ -68,10 +71,7 @@ enum Role {
     /// The frame is any other one of a known library.
     Framework,
     /// The frame is of no known runtime or library. `owner` is an index in [`Evidence::owners`].
-    Unlisted {
-        owner: u32,
-        is_main: bool,
-    },
+    Unlisted { owner: u32, is_main: bool },
 }
 
 /// On how many distinct stacks the code of one owner appears in each way.
@@ -136,10 +136,10 @@ impl Evidence {
         for role in roles {
             match role {
                 Role::Filter => {
-first = None;
-called.clear();
-is_in_driver = false;
-}
+                    first = None;
+                    called.clear();
+                    is_in_driver = false;
+                }
                 Role::DriverCaller => is_in_driver = true,
                 Role::Dispatcher | Role::Framework => {}
                 Role::Unlisted { owner, is_main } => {

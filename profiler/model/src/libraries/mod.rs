@@ -81,8 +81,12 @@ static INDEX: LazyLock<Index> = LazyLock::new(|| {
         programs: column(|it| it.programs),
         dispatchers: column(|it| it.dispatchers),
         filters: column(|it| it.filters),
-        driver_callers: [column(|it| it.proxies), column(|it| it.pools), column(|it| it.driver_callers)]
-            .concat(),
+        driver_callers: [
+            column(|it| it.proxies),
+            column(|it| it.pools),
+            column(|it| it.driver_callers),
+        ]
+        .concat(),
         idle_places: column(|it| it.idle_places),
         work_loops: column(|it| it.work_loops),
         task_runners: column(|it| it.task_runners),

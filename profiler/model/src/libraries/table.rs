@@ -144,8 +144,14 @@ pub(super) static LIBRARIES: &[Library] = &[
         packages: &["okhttp3.", "okio."],
         idle_places: &["okhttp3.internal.concurrent.TaskRunner.awaitTaskToRun"],
         work_loops: &[
-            WorkLoop { method: "okhttp3.internal.http2.Http2Reader.nextFrame", waits_through: "okio." },
-            WorkLoop { method: "okhttp3.internal.ws.WebSocketReader.readHeader", waits_through: "okio." },
+            WorkLoop {
+                method: "okhttp3.internal.http2.Http2Reader.nextFrame",
+                waits_through: "okio.",
+            },
+            WorkLoop {
+                method: "okhttp3.internal.ws.WebSocketReader.readHeader",
+                waits_through: "okio.",
+            },
             // Before OkHttp 4, a task of an executor closed the connections that had long been idle.
             WorkLoop {
                 method: "okhttp3.internal.connection.RealConnectionPool.lambda$new$0",

@@ -106,7 +106,9 @@ fn dispatchers_filters_and_callers_of_drivers_are_told_from_other_methods() {
     assert!(is_dispatcher("java/lang/reflect/Method.invoke"));
     assert!(!is_dispatcher("java.lang.reflect.Method.invokeAll"));
     assert!(is_filter("shop.Audit.doFilter") && !is_filter("shop.Audit.doFilterInternal"));
-    for method in ["jdk.proxy2.$Proxy9.find", "com/zaxxer/hikari/Pool.get", "java.sql.Driver.connect"] {
+    for method in
+        ["jdk.proxy2.$Proxy9.find", "com/zaxxer/hikari/Pool.get", "java.sql.Driver.connect"]
+    {
         assert!(calls_drivers(method), "{method}");
     }
     assert!(!calls_drivers("org.springframework.web.Servlet.service"));

@@ -1,8 +1,5 @@
 //! Compares two profiles of one event.
 
-mod table;
-#[cfg(test)]
-mod tests;
 mod uncertainty;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -12,11 +9,8 @@ use jprof_model::{
     text::printable,
 };
 
-pub use self::{table::table, uncertainty::Uncertainty};
-use crate::{
-    profile::{Profile, Sum, weight_of_one},
-    summary::Scale,
-};
+pub use self::uncertainty::{Uncertainty, Verdict};
+use crate::profile::{Profile, Scale, Sum, weight_of_one};
 
 pub struct Comparison {
     pub before: Profile,

@@ -8,7 +8,10 @@ use jprof_model::{
 };
 
 use super::Pattern;
-use crate::summary::THREADS_WITHOUT_JAVA;
+
+/// The title of the row that the JVM's own threads share in tables of waits, which they would
+/// otherwise fill. Like any name that jprof prints, it can be pasted as a pattern.
+pub const THREADS_WITHOUT_JAVA: &str = "[threads that run no Java]";
 
 pub struct FrameMatches {
     stacks: Vec<bool>,

@@ -24,6 +24,7 @@ use jprof_model::{
 
 use self::{frames::FrameMatches, inventory::Inventory};
 pub use self::{
+    frames::THREADS_WITHOUT_JAVA,
     pattern::Pattern,
     request_id::RequestId,
     time::{Moment, local_with_millis},

@@ -10,10 +10,7 @@ use jprof_model::{
 
 use super::tests::{collapsed, gunzipped, gzipped, only, read, written};
 use crate::{
-    diff::{Comparison, table},
-    examples::profiles,
-    profile::Profile,
-    registry,
+    diff::Comparison, examples::profiles, profile::Profile, registry, summary::comparison_table,
 };
 
 fn through(format: &str, batch: Batch) -> Vec<Profile> {
@@ -92,7 +89,7 @@ fn one_stall_among_many_short_waits_is_noise_also_in_files_of_totals() {
     for format in registry::ALL {
         let [before, after] =
             [None, Some(SECOND)].map(|it| through(format.name, side(it)).remove(0));
-        let text = table(&Comparison::new(before, after));
+        let text = comparison_table(&Comparison::new(before, after));
         assert!(text.contains("Change: +0.500~ threads"), "{format:?}: {text}");
     }
 }

@@ -3,7 +3,10 @@
 use jprof_model::{events::Unit, loss::Loss, samples::TimeRange, state::State};
 use serde::{Deserialize, Serialize};
 
-use crate::{diff::Uncertainty, profile::Profile, summary::Scale};
+use crate::{
+    diff::Uncertainty,
+    profile::{Profile, Scale},
+};
 
 /// The kind of the frame that names a thread which runs no Java.
 pub const THREAD_KIND: &str = "thread";

@@ -22,9 +22,10 @@ use super::{
     write::write_page,
 };
 use crate::{
+    explain::{Explanation, Recorded, RequestKey, Slowest, StallReason},
     formats::{Gatherer, Provenance, remarks},
     profile::{Coverage, Notes, Profile, Sum},
-    summary::{self, Outline, RequestKey, Requests},
+    summary::{self, request_words},
 };
 
 /// Of all events together. A browser passes over them for each selection.
@@ -42,7 +43,7 @@ pub struct Page {
     is_timed: bool,
     stalls: Rows,
     stall_titles: IndexSet<String, RandomState>,
-    requests: Requests,
+    requests: Slowest,
     /// What rows call a request, until it is known which are listed.
     request_numbers: HashMap<RequestKey, u32>,
     last_request_number: u32,
@@ -83,8 +84,8 @@ impl Sink for Page {
         self.add_stalls(batch);
         let is_full = self.row_count() > self.next_merge;
         // A filter can leave many requests that have no rows.
-        if is_full || self.request_numbers.len() > self.requests.count() + self.room {
-            self.request_numbers.retain(|key, _| self.is_timed && self.requests.remembers(key));
+        if is_full || self.request_numbers.len() > self.requests.candidate_count() + self.room {
+            self.request_numbers.retain(|key, _| self.is_timed && self.requests.is_candidate(key));
             self.renumber_requests(&self.request_numbers.values().map(|it| (*it, *it)).collect());
         }
         if is_full {
@@ -111,7 +112,7 @@ impl Page {
             is_timed: true,
             stalls,
             stall_titles,
-            requests: Requests::for_browsing(SLOWEST_REQUESTS, SLOWEST_OF_A_ROUTE),
+            requests: Slowest::new(SLOWEST_REQUESTS, SLOWEST_OF_A_ROUTE),
             request_numbers,
             last_request_number: 0,
             programs,
@@ -123,7 +124,7 @@ impl Page {
         let table = &batch.table;
         let frames = self.tables.frames(&table.locations);
         let numbers = Vec::from_iter(table.requests.iter().map(|request| {
-            let number = self.requests.key(request).map(|key| {
+            let number = self.requests.explainer().key(request).map(|key| {
                 *self.request_numbers.entry(key).or_insert_with(|| {
                     self.last_request_number += 1;
                     self.last_request_number
@@ -179,11 +180,11 @@ impl Page {
 
     fn add_stalls(&mut self, batch: &Batch) {
         for stall in &batch.stalls {
-            let (state, title) = summary::describe_stall(&stall.cause);
+            let reason = StallReason::of(&stall.cause);
             let key = Key {
-                state: state_number(Some(state)),
+                state: state_number(Some(reason.state())),
                 thread: stall.process.0,
-                stack: intern(&mut self.stall_titles, &title),
+                stack: intern(&mut self.stall_titles, &summary::stall_title(&reason)),
                 ..Key::default()
             };
             let count = if let StallCause::Pause(pause) = &stall.cause { pause.count } else { 1 };
@@ -241,12 +242,15 @@ impl Page {
         } else {
             recorded.first().map_or(0, |it| it.start)
         };
-        let (outlines, request_note) =
-            if self.is_timed { self.requests.outlines() } else { Default::default() };
-        let listed = outlines
+        let (slowest, request_note) = if self.is_timed {
+            slowest_requests(&self.requests)
+        } else {
+            (Vec::new(), String::new())
+        };
+        let listed = slowest
             .iter()
             .zip(1..)
-            .filter_map(|(outline, place)| Some((*self.request_numbers.get(&outline.key)?, place)));
+            .filter_map(|(request, place)| Some((*self.request_numbers.get(&request.key)?, place)));
         self.renumber_requests(&listed.collect());
         if !self.is_timed || self.events.values().any(|it| it.rows.resolution != 0) {
             self.make_room();
@@ -280,7 +284,10 @@ impl Page {
             events: self.events.into_values().map(event).collect(),
             stalls: columns(self.stalls),
             stall_titles: self.stall_titles.into_iter().collect(),
-            requests: outlines.into_iter().map(|outline| request_data(outline, origin)).collect(),
+            requests: slowest
+                .iter()
+                .map(|it| request_data(it, &self.requests.explainer().recorded(), origin))
+                .collect(),
             request_note,
             ..data
         }
@@ -309,18 +316,28 @@ fn title(programs: &BTreeMap<Pid, String>, sources: &[String]) -> String {
     printable(&(names.join(", ") + &more)).into()
 }
 
-fn request_data(outline: Outline, origin: u64) -> RequestData {
+/// Returns the requests that the page lists, slowest first, and what a reader should know of them.
+fn slowest_requests(slowest: &Slowest) -> (Vec<Explanation>, String) {
+    let ranking = slowest.ranking();
+    let mut sentences = Vec::new();
+    if ranking.is_partial {
+        sentences.push(format!(
+            "This page has the {SLOWEST_REQUESTS} slowest, and the {SLOWEST_OF_A_ROUTE} slowest of each route."
+        ));
+    }
+    sentences.extend(request_words::caveats(&ranking.requests, &slowest.explainer().recorded()));
+    (ranking.requests, sentences.join(" "))
+}
+
+fn request_data(explanation: &Explanation, recorded: &Recorded, origin: u64) -> RequestData {
+    let Explanation { request, range, .. } = explanation;
     RequestData {
-        trace: outline.request.trace.text(),
-        label: spelled_label(&outline.request.name, &outline.request.context),
-        start: offset(outline.range.start, origin),
-        end: offset(outline.range.end, origin),
-        states: outline
-            .states
-            .into_iter()
-            .map(|(it, time)| (state_number(Some(it)), time))
-            .collect(),
-        split: outline.split,
-        cause: outline.cause,
+        trace: request.trace.text(),
+        label: spelled_label(&request.name, &request.context),
+        start: offset(range.start, origin),
+        end: offset(range.end, origin),
+        states: explanation.states().map(|(it, nanos)| (state_number(Some(it)), nanos)).collect(),
+        split: request_words::split(explanation, recorded),
+        cause: request_words::main_cause(explanation),
     }
 }

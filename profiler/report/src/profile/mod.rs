@@ -3,6 +3,7 @@
 mod coverage;
 mod notes;
 mod requests;
+mod scale;
 mod stacks;
 mod totals;
 
@@ -21,7 +22,7 @@ use jprof_model::{
     state::State,
 };
 
-pub use self::{coverage::Coverage, notes::Notes, totals::Totals};
+pub use self::{coverage::Coverage, notes::Notes, scale::Scale, totals::Totals};
 
 /// All the samples of one thread that had one stack, in one state.
 #[derive(Clone, Debug)]

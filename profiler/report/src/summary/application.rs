@@ -3,30 +3,12 @@
 use foldhash::HashMap;
 use jprof_model::{
     application::{Application, Basis},
-    frames::{Kind, Location},
-    libraries::origin::{DEFAULT_PACKAGE, Origin, origin},
-    samples::Batch,
+    frames::Location,
+    libraries::origin::{DEFAULT_PACKAGE, Origin},
     text::short_name,
 };
 
 use crate::profile::{Profile, Sum};
-
-/// The frame that says best where a stack is: the application's last, or else a library's, or the JDK's.
-pub fn place(batch: &Batch, stack: u32) -> &str {
-    let lines = || batch.table.lines(stack);
-    let java = lines().rev().filter(|line| line.kind.is_java()).map(|line| &*line.function.name);
-    // A library that jprof does not know may yet be the application.
-    let best = java.max_by_key(|name| (batch.application.origin(name), origin(name)));
-    let other = || lines().find(|line| ![Kind::Kernel, Kind::Class].contains(&line.kind));
-    best.or_else(|| Some(&other()?.function.name)).unwrap_or_default()
-}
-
-/// The Java method that the place calls, if any.
-pub fn callee(batch: &Batch, stack: u32) -> &str {
-    let (place, java) =
-        (place(batch, stack), batch.table.lines(stack).filter(|line| line.kind.is_java()));
-    java.map(|line| &*line.function.name).take_while(|name| *name != place).last().unwrap_or("")
-}
 
 /// The sum of the stacks on which each method is the last of the application's. Then the same
 /// for libraries' methods, of the stacks that have none of the application's.

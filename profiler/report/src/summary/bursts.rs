@@ -4,11 +4,8 @@ use std::fmt::Write;
 
 use jprof_model::{samples::TimeRange, text::number};
 
-use super::{
-    Scale,
-    timeline::{Timeline, Timelines},
-};
-use crate::profile::{Profile, usual_weight};
+use super::timeline::{Timeline, Timelines};
+use crate::profile::{Profile, Scale, usual_weight};
 
 const SHOWN: usize = 3;
 /// With fewer, nothing says what is usual.

@@ -4,13 +4,13 @@ use std::{cmp::Reverse, fmt::Write};
 
 use foldhash::HashMap;
 use jprof_model::{
-    events::Event,
+    events::Waits,
     frames::{UNKNOWN_HOLDER, names},
     samples::{Batch, Sink},
     text::{number, share, short_name},
 };
 
-use super::application::place;
+use crate::explain::place_of;
 
 const SHOWN: usize = 5;
 const MAX_PAIRS: usize = 10_000;
@@ -34,21 +34,22 @@ pub struct Contention {
 impl Sink for Contention {
     fn add(&mut self, batch: &Batch) {
         let (table, mut sums) = (&batch.table, HashMap::<_, u64>::default());
-        for sample in batch.samples.iter().filter(|it| it.event == Event::LOCK_HOLDER) {
+        for sample in batch.samples.iter().filter(|it| it.event.waits == Waits::LockHolders) {
             let sum = sums
                 .entry((sample.counterpart.map(|it| it.stack), sample.stack, sample.thread))
                 .or_default();
             *sum = sum.saturating_add(sample.weight);
         }
         let mut places = HashMap::default();
-        let mut place_of =
-            |stack| places.entry(stack).or_insert_with(|| short_name(place(batch, stack))).clone();
+        let mut place = |stack| {
+            places.entry(stack).or_insert_with(|| short_name(place_of(batch, stack))).clone()
+        };
         for ((waiter, stack, thread), weight) in sums {
-            let holder = place_of(stack);
+            let holder = place(stack);
             self.total = self.total.saturating_add(weight);
             self.unknown =
                 self.unknown.saturating_add(u64::from(holder == UNKNOWN_HOLDER) * weight);
-            let Some(waiter) = waiter.map(&mut place_of) else { continue };
+            let Some(waiter) = waiter.map(&mut place) else { continue };
             let lock = short_name(table.lines(stack).next().map_or("", |it| &it.function.name));
             let pool = names::pool(&short_name(&table.threads[thread as usize].name));
             let pair = Pair { waiter, lock, holder, pool };

@@ -4,10 +4,10 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use jprof_model::frames::{Kind, Location};
 
-use crate::profile::{Profile, Sum};
-
-/// The row that the JVM's own threads share in tables of waits, which they would otherwise fill.
-pub const THREADS_WITHOUT_JAVA: &str = "[threads that run no Java]";
+use crate::{
+    filter::THREADS_WITHOUT_JAVA,
+    profile::{Profile, Sum},
+};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Times {

@@ -11,7 +11,8 @@ use jprof_model::{
     text::{number, short_name},
 };
 
-use super::{application::place, offset};
+use super::offset;
+use crate::explain::place_of;
 
 const SHOWN: usize = 6;
 /// Like waits share a row, so that one pool does not fill the table.
@@ -55,7 +56,7 @@ impl LongestWaits {
                     .lines(sample.stack)
                     .any(|it| it.kind == Kind::Marker && it.function.name == PINNED);
                 (
-                    short_name(place(batch, sample.stack)),
+                    short_name(place_of(batch, sample.stack)),
                     is_pinned,
                     table.lines(sample.stack).any(|it| it.kind.is_java()),
                 )

@@ -4,14 +4,17 @@ mod application;
 #[cfg(test)]
 mod application_tests;
 mod bursts;
+mod comparison;
+#[cfg(test)]
+mod comparison_tests;
 mod contention;
 mod functions;
 mod longest;
 mod pools;
 mod quality;
+pub(crate) mod request_words;
 mod requests;
 mod routes;
-mod scale;
 mod stalls;
 mod tables;
 mod tally;
@@ -23,24 +26,22 @@ use std::{collections::BTreeMap, fmt::Write};
 
 use jprof_model::{
     application::Application,
-    events::{Event, Unit},
+    events::{Event, Unit, Waits},
     samples::{Batch, Sink},
     text::{number, printable},
 };
 
 pub use self::{
-    application::charge,
-    functions::{THREADS_WITHOUT_JAVA, times},
+    comparison::table as comparison_table,
     quality::quality,
-    requests::{Key as RequestKey, Outline, Question, Requests},
-    scale::Scale,
-    stalls::describe as describe_stall,
+    requests::{Question, Requests},
+    stalls::title as stall_title,
 };
 use self::{
     contention::Contention, longest::LongestWaits, stalls::Stalls, tally::Tally,
     timeline::Timelines,
 };
-use crate::profile::{Notes, Profile, Totals};
+use crate::profile::{Notes, Profile, Scale, Totals};
 
 /// Keeps no stacks, so its memory does not grow with the length of a recording.
 #[derive(Default)]
@@ -98,7 +99,8 @@ impl Summary {
             } else {
                 String::new()
             };
-            let pairs = (overview.event == Event::LOCK_HOLDER).then(|| self.contention.text());
+            let pairs =
+                (overview.event.waits == Waits::LockHolders).then(|| self.contention.text());
             let parts = [
                 quality::of_losses(overview, origin),
                 pairs.unwrap_or_default(),
@@ -134,6 +136,10 @@ impl Summary {
 /// As `--from` takes it.
 fn offset(time: u64, origin: u64) -> String {
     format!("{:.2}s", time.saturating_sub(origin) as f64 / 1e9)
+}
+
+fn millis(nanos: u64) -> String {
+    number(nanos as f64 / 1e6)
 }
 
 pub fn heading(profile: &Profile) -> String {

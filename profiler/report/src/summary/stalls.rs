@@ -3,12 +3,12 @@
 use std::{cmp::Reverse, collections::BTreeMap, fmt::Write};
 
 use jprof_model::{
-    samples::{Batch, CpuLimit, Pause, Sink, Stall, StallCause, TimeRange},
-    state::State,
+    samples::{Batch, CpuLimit, Sink, Stall, StallCause, TimeRange},
     text::{number, short_name},
 };
 
-use super::offset;
+use super::{millis, offset};
+use crate::explain::StallReason;
 
 const SHOWN: usize = 4;
 const MAX_CAUSES: usize = 1000;
@@ -45,8 +45,8 @@ impl Sink for Stalls {
             let has_room = self.pauses.len() + self.limits.len() < MAX_CAUSES;
             match cause {
                 StallCause::Pause(pause) => {
-                    let title =
-                        Some(title(pause)).filter(|it| has_room || self.pauses.contains_key(it));
+                    let title = Some(title(&StallReason::of(cause)))
+                        .filter(|it| has_room || self.pauses.contains_key(it));
                     let own = title.map(|title| self.pauses.entry(title).or_default());
                     for total in own.into_iter().chain([&mut self.all_pauses]) {
                         total.add(range, pause.count, pause.time_to_safepoint);
@@ -61,11 +61,19 @@ impl Sink for Stalls {
     }
 }
 
-fn title(Pause { operation, collector, reason, count, .. }: &Pause) -> String {
-    let what = [operation, collector].into_iter().find(|it| !it.is_empty());
-    let what =
-        what.map_or(if *count == 0 { "[begun earlier]" } else { "[no collection]" }, |it| it);
-    short_name(&if reason.is_empty() { what.into() } else { format!("{what} ({reason})") })
+/// Names a pause, as in "G1CollectFull (System.gc())", or a CPU limit.
+pub fn title(reason: &StallReason) -> String {
+    match reason {
+        StallReason::Pause { operation, gc_cause, began_earlier } => {
+            let unnamed = if *began_earlier { "[begun earlier]" } else { "[no collection]" };
+            let operation = operation.as_deref().unwrap_or(unnamed);
+            match gc_cause {
+                Some(gc_cause) => short_name(&format!("{operation} ({gc_cause})")),
+                None => operation.into(),
+            }
+        }
+        StallReason::Throttle(limit) => limit_title(limit),
+    }
 }
 
 fn limit_title(CpuLimit { cgroup, is_inherited, quota, period }: &CpuLimit) -> String {
@@ -77,18 +85,6 @@ fn limit_title(CpuLimit { cgroup, is_inherited, quota, period }: &CpuLimit) -> S
         millis(*quota),
         millis(*period),
     )
-}
-
-/// With the state of the threads that it holds up.
-pub fn describe(cause: &StallCause) -> (State, String) {
-    match cause {
-        StallCause::Pause(pause) => (State::Safepoint, title(pause)),
-        StallCause::Throttle(limit) => (State::Throttled, limit_title(limit)),
-    }
-}
-
-pub fn millis(nanos: u64) -> String {
-    number(nanos as f64 / 1e6)
 }
 
 impl Stalls {

@@ -7,7 +7,8 @@ use jprof_model::{
     text::{number, share, short_name},
 };
 
-use super::{Scale, functions::Times, pools::state_table, tally::Tally};
+use super::{functions::Times, pools::state_table, tally::Tally};
+use crate::profile::Scale;
 
 /// Together with the bursts, these fill about a screen.
 const APPLICATION_ROWS: usize = 7;

@@ -11,7 +11,12 @@ use jprof_model::{
     state::State,
 };
 
-use super::{application, functions::Times, pools::Pools, routes::Routes, times};
+use super::{
+    application,
+    functions::{Times, times},
+    pools::Pools,
+    routes::Routes,
+};
 use crate::profile::Profile;
 
 const NEARLY_ALL: f64 = 0.95;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jprof_model::{
-    events::Event,
+    events::{Event, Waits},
     samples::{Batch, Sample, Sink},
 };
 
@@ -17,12 +17,14 @@ pub struct Timelines(pub(super) BTreeMap<Event, Timeline>);
 
 impl Sink for Timelines {
     fn add(&mut self, batch: &Batch) {
-        // With all of each thread's time, the sum is always the same. The running part is not.
-        // The holders of locks have the very bursts of the locks.
-        let is_shown = |it: &&Sample| {
-            let is_repeat =
-                it.event == Event::LOCK_HOLDER && batch.events.contains_key(&Event::LOCK);
-            batch.is_timed && !is_repeat && (it.duration == 0 || it.event.instants.is_none())
+        let has_locks = batch.events.keys().any(|event| event.waits == Waits::Locks);
+        let is_shown = |sample: &&Sample| {
+            // The holders of locks have exactly the bursts that the locks have.
+            let is_repeat = has_locks && sample.event.waits == Waits::LockHolders;
+            // Running and waiting together add up to the same at all times, so an event that has
+            // both shows only its running time.
+            let is_wait_beside_running = sample.duration != 0 && sample.event.instants.is_some();
+            batch.is_timed && !is_repeat && !is_wait_beside_running
         };
         for event in batch.events.keys() {
             let samples = batch.samples.iter().filter(|it| it.event == *event);

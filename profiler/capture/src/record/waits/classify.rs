@@ -5,22 +5,15 @@
 use foldhash::HashMap;
 use jprof_model::{
     frames::{Kind, StackTable},
-    libraries::idle::{has_any, is_awaiting_work, is_idle_loop},
+    libraries::{
+        idle::{has_any, is_awaiting_work, is_idle_loop},
+        jdk,
+    },
     state::State,
 };
 
 use super::KernelWait;
 
-/// The methods in which Java code gives up its CPU of its own accord. Some have a suffix.
-const PASSIVE: [&str; 5] = [
-    "jdk.internal.misc.Unsafe.park",
-    "sun.misc.Unsafe.park",
-    "java.lang.Thread.sleep",
-    "java.lang.Object.wait",
-    "jdk.internal.vm.Continuation.",
-];
-/// A virtual thread parks here until a socket is ready.
-const POLLER: &str = "sun.nio.ch.Poller.poll";
 /// The kernel's functions in which a task of a frozen cgroup waits, whatever its system call.
 const FROZEN: [&str; 2] = ["refrigerator", "do_freezer_trap"];
 
@@ -44,14 +37,12 @@ impl Classifier {
 
 /// Whether a thread that wakes a lock's waiter with this stack is letting go of the lock.
 pub fn is_release(table: &StackTable, stack: u32) -> bool {
-    /// A waiter that gives up wakes the next, and so does one that interrupts it.
-    const OTHER_WAKERS: [&str; 4] =
-        ["Synchronizer.cancelAcquire", "StampedLock.cancel", ".cleanQueue", "Thread.interrupt"];
     const DEPTH: usize = 6;
     let frames = Frames::of(table, stack);
     // The end of a pause wakes threads that still have their lock noted.
     let ends_pause = (frames.java.is_empty() && !frames.has_marker) || frames.is_at_safepoint();
-    !ends_pause && !has_any(&frames.java[..frames.java.len().min(DEPTH)], &OTHER_WAKERS)
+    !ends_pause
+        && !has_any(&frames.java[..frames.java.len().min(DEPTH)], &jdk::WAKERS_WITHOUT_RELEASE)
 }
 
 /// Each list is leaf first.
@@ -104,8 +95,8 @@ impl<'a> Frames<'a> {
             KernelWait::Event | KernelWait::Input => State::Io,
             _ if self.is_at_safepoint() => return State::Safepoint,
             _ if wait.has_lock && !self.is_idle_at_semaphore() => return State::Lock,
-            KernelWait::Unknown if self.java.contains(&POLLER) => State::Io,
-            _ if PASSIVE.iter().any(|name| top.starts_with(name)) => State::Waiting,
+            KernelWait::Unknown if self.java.contains(&jdk::SOCKET_POLLER) => State::Io,
+            _ if jdk::VOLUNTARY_WAITS.iter().any(|name| top.starts_with(name)) => State::Waiting,
             _ if is_awaiting_work(&[top]) || has_any(&self.native, &["::initialize_impl"]) => {
                 State::Waiting
             }
@@ -128,8 +119,7 @@ impl<'a> Frames<'a> {
 
     /// Jetty's reserved threads are handed their tasks through a semaphore.
     fn is_idle_at_semaphore(&self) -> bool {
-        let caller =
-            self.java.iter().rposition(|it| it.starts_with("java.util.concurrent.Semaphore."));
+        let caller = self.java.iter().rposition(|it| it.starts_with(jdk::SEMAPHORE));
         let caller = caller.and_then(|index| self.java.get(index + 1));
         caller.is_some_and(|caller| is_awaiting_work(&[caller]))
     }

@@ -2,25 +2,21 @@
 
 use std::fmt::Write;
 
-use super::{Requests, millis, trail::Trail, verdict::Verdict};
-use crate::{filter::local_with_millis, summary::offset};
+use crate::{
+    explain::{Explanation, Recorded},
+    filter::local_with_millis,
+    summary::{millis, offset, request_words},
+};
 
-pub fn write(requests: &Requests, trails: &[&Trail], origin: u64) -> String {
+pub fn write(requests: &[Explanation], recorded: &Recorded, origin: u64) -> String {
     let mut text = format!("{:>8}{:>9}  Slowest requests\n", "ms", "from");
-    for trail in trails {
-        let verdict = Verdict::of(requests, trail);
-        let (start, duration) =
-            (verdict.range.start, millis(verdict.range.end - verdict.range.start));
-        let _ = writeln!(text, "{duration:>8}{:>9}  {}", offset(start, origin), verdict.title());
-        let _ = writeln!(
-            text,
-            "{:19}At {}: {}.{}",
-            "",
-            local_with_millis(start),
-            verdict.split(),
-            verdict.cuts()
-        );
-        let _ = writeln!(text, "{:19}{}", "", verdict.cause());
+    for request in requests {
+        let duration = millis(request.duration());
+        let from = offset(request.range.start, origin);
+        let clock = local_with_millis(request.range.start);
+        let _ = writeln!(text, "{duration:>8}{from:>9}  {}", request_words::title(request));
+        let _ = writeln!(text, "{:19}At {clock}: {}", "", request_words::split(request, recorded));
+        let _ = writeln!(text, "{:19}{}", "", request_words::main_cause(request));
     }
     text
 }

@@ -1,24 +1,21 @@
-//! One request in order of time, across its threads.
+//! One request as a table in order of time, across its threads.
 
 use std::{cmp::Reverse, fmt::Write};
 
-use foldhash::HashMap;
-use jprof_common::switch::LONG_WAIT_NANOS;
 use jprof_model::{samples::TimeRange, state::State, text::short_name};
 
-use super::{
-    Requests, millis, overlap, ranked,
-    trail::{Step, Trail},
-    verdict::{Verdict, is_trifle, places, split},
+use crate::{
+    explain::{Activity, Explanation, History, Recorded, Stall},
+    filter::local_with_millis,
+    summary::{
+        millis, offset,
+        request_words::{self, is_negligible},
+        stalls,
+    },
 };
-use crate::{filter::local_with_millis, summary::offset};
 
 const MAX_ROWS: usize = 60;
 const MAX_HOLDERS: usize = 3;
-/// Steps that are further apart are told apart.
-const MAX_GAP_NANOS: u64 = 100_000_000;
-/// On a busy machine, shorter waits for a CPU would cut each computation into bits.
-const LONG_QUEUE_NANOS: u64 = 50_000_000;
 
 struct Row {
     range: TimeRange,
@@ -26,106 +23,65 @@ struct Row {
     text: String,
 }
 
-pub fn write(requests: &Requests, trail: &Trail, origin: u64) -> String {
-    let verdict = Verdict::of(requests, trail);
-    let TimeRange { start, end } = verdict.range;
+pub fn write(request: &Explanation, history: &History, recorded: &Recorded, origin: u64) -> String {
+    let start = request.range.start;
     let mut text = format!(
-        "{}\nTook {} ms from {}, at {}: {}.{}\n{}\n",
-        verdict.title(),
-        millis(end - start),
+        "{}\nTook {} ms from {}, at {}: {}\n{}\n",
+        request_words::title(request),
+        millis(request.duration()),
         offset(start, origin),
         local_with_millis(start),
-        verdict.split(),
-        verdict.cuts(),
-        verdict.cause(),
+        request_words::split(request, recorded),
+        request_words::main_cause(request),
     );
-    if trail.allocated != 0 {
-        let _ = writeln!(
-            text,
-            "Allocated about {}.",
-            bytesize::ByteSize(trail.allocated).display().si()
-        );
+    if request.allocated_bytes != 0 {
+        let bytes = bytesize::ByteSize(request.allocated_bytes).display().si();
+        let _ = writeln!(text, "Allocated about {bytes}.");
     }
-    let stalls = verdict.stalls.iter().map(|it| Row {
-        range: it.range.start.max(start)..it.range.end.min(end),
-        state: it.state,
-        text: format!("[all threads] {}", it.title),
-    });
-    let mut rows =
-        Vec::from_iter(stretches(&verdict.steps).iter().map(|it| row(it, &verdict)).chain(stalls));
-    rows.retain(|row| !is_trifle(row.range.end - row.range.start, end - start));
-    rows.sort_by_key(|row| Reverse(row.range.end - row.range.start));
+
+    let activities = history.activities.iter().map(Row::of_activity);
+    let mut rows = Vec::from_iter(activities.chain(history.stalls.iter().map(Row::of_stall)));
+    rows.retain(|row| !is_negligible(row.nanos(), request.duration()));
+    rows.sort_by_key(|row| Reverse(row.nanos()));
     let left_out = rows.split_off(rows.len().min(MAX_ROWS));
     rows.sort_by_key(|row| row.range.start);
     let _ =
         writeln!(text, "\n{:>8}{:>8}  {:10} Thread, and what it did", "at ms", "for ms", "state");
-    for Row { range, state, text: what } in rows {
-        let (at, length) = (millis(range.start - start), millis(range.end - range.start));
-        let _ = writeln!(text, "{at:>8}{length:>8}  {:10} {what}", state.name());
+    for row in rows {
+        let [at, length] = [row.range.start - start, row.nanos()].map(millis);
+        let _ = writeln!(text, "{at:>8}{length:>8}  {:10} {}", row.state.name(), row.text);
     }
-    if let Some(longest) = left_out.first().map(|row| millis(row.range.end - row.range.start)) {
+    if let Some(longest) = left_out.first().map(|row| millis(row.nanos())) {
         let _ = writeln!(text, "{} rows of up to {longest} ms are left out.", left_out.len());
     }
-    if trail.is_abridged() {
-        text += "It has too many samples to tell each; --from and --to show a part.\n";
+    if request.precision.is_abridged {
+        text += "The request has too many samples to list them all; use --from and --to to see a part of it.\n";
     }
     text
 }
 
-fn is_long_wait(step: &Step) -> bool {
-    let length = step.range.end - step.range.start;
-    match step.state {
-        State::Running => false,
-        State::Runnable => length >= LONG_QUEUE_NANOS,
-        _ => length >= LONG_WAIT_NANOS || step.thread.is_unmounted(),
-    }
-}
-
-/// Each is one long wait of a thread, or all that it did between two.
-fn stretches(steps: &[Step]) -> Vec<Vec<&Step>> {
-    let (mut all, mut latest) = (Vec::<Vec<&Step>>::new(), HashMap::default());
-    for step in steps {
-        let goes_on = |index: &usize| {
-            let last = all[*index][all[*index].len() - 1];
-            let is_same_wait = (last.state, &last.place) == (step.state, &step.place);
-            let is_near = step.range.start <= last.range.end.saturating_add(MAX_GAP_NANOS);
-            // A measured wait comes in parts only where a batch ends, and those touch.
-            let is_its_rest = step.thread.is_unmounted() || step.range.start <= last.range.end;
-            match (is_long_wait(all[*index][0]), is_long_wait(step)) {
-                (true, _) => is_same_wait && is_its_rest,
-                (false, is_long) => !is_long && is_near,
-            }
-        };
-        // A virtual thread keeps only its name from one carrier to the next.
-        let thread = (step.thread.process, &step.thread.name);
-        match latest.get(&thread).copied().filter(goes_on) {
-            Some(index) => all[index].push(step),
-            None => {
-                latest.insert(thread, all.len());
-                all.push(vec![step]);
-            }
+impl Row {
+    fn of_activity(Activity { range, thread, states, places, locks }: &Activity) -> Self {
+        let places = Vec::from_iter(places.iter().map(request_words::place));
+        let mut text =
+            format!("[{}] {}", short_name(thread), places.join(", and for a shorter time "));
+        let (state, nanos) = states[0];
+        if states.get(1).is_some_and(|(_, second)| !is_negligible(*second, nanos)) {
+            let _ = write!(text, " ({})", request_words::states(states));
         }
+        for time in locks.iter().take(MAX_HOLDERS) {
+            let lock = request_words::lock(&time.class, time.holder.as_ref());
+            let _ = write!(text, "\n{:31}{} ms for {lock}", "", millis(time.nanos));
+        }
+        Self { range: range.clone(), state, text }
     }
-    all
-}
 
-fn row(steps: &[&Step], verdict: &Verdict<'_>) -> Row {
-    let first = steps[0];
-    let range =
-        first.range.start..steps.iter().map(|it| it.range.end).fold(first.range.end, u64::max);
-    let states = ranked(steps.iter().map(|it| (it.state, it.weight)));
-    let places = places(steps.iter().map(|it| (&it.place, it.weight)));
-    let mut text =
-        format!("[{}] {}", short_name(&first.thread.name), places.join(", and less in "));
-    if states.get(1).is_some_and(|second| !is_trifle(second.1, states[0].1)) {
-        let _ = write!(text, " ({})", split(&states));
+    fn of_stall(Stall { range, reason, .. }: &Stall) -> Self {
+        let text = format!("[all threads] {}", stalls::title(reason));
+        Self { range: range.clone(), state: reason.state(), text }
     }
-    let locks =
-        verdict.locks(|it| it.waiter == first.thread.name && overlap(&it.range, &range) != 0);
-    for (lock, weight) in
-        locks.iter().take(MAX_HOLDERS).filter(|_| states.iter().any(|it| it.0 == State::Lock))
-    {
-        let _ = write!(text, "\n{:31}{} ms for {lock}", "", millis(*weight));
+
+    fn nanos(&self) -> u64 {
+        self.range.end - self.range.start
     }
-    Row { range, state: states[0].0, text }
 }

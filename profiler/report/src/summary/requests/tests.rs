@@ -1,90 +1,13 @@
 use jprof_model::{
-    examples::{self, PERIOD, SECOND, START},
-    request::Id,
-    samples::{Counterpart, Sample},
+    Pid,
+    events::Event,
+    examples::{self, SECOND, START},
+    samples::{Batch, Sink},
+    state::State,
 };
 
-use super::*;
-
-const MILLI: u64 = SECOND / 1000;
-
-/// Returns its index.
-fn request(batch: &mut Batch, number: u8, start_millis: u64) -> Option<u32> {
-    let (name, start) = (format!("GET /{number}\x1b[2J").into(), START + start_millis * MILLI);
-    batch.table.requests.push(Request {
-        trace: Id([number; 16]),
-        span: Id([number; 8]),
-        name,
-        start,
-        ..Request::default()
-    });
-    Some(batch.table.requests.len() as u32 - 1)
-}
-
-fn wait<'a>(
-    batch: &'a mut Batch,
-    event: Event,
-    request: Option<u32>,
-    (thread, frames): (&str, &str),
-    millis: TimeRange,
-    state: State,
-) -> &'a mut Sample {
-    let sample = examples::add(batch, event, thread, frames, millis.start * MILLI);
-    let duration = (millis.end - millis.start) * MILLI;
-    *sample = Sample {
-        duration,
-        weight: duration,
-        request,
-        state: event.has_states().then_some(state),
-        ..*sample
-    };
-    sample
-}
-
-fn run(batch: &mut Batch, request: Option<u32>, (thread, frames): (&str, &str), millis: TimeRange) {
-    for time in millis.step_by((PERIOD / MILLI) as usize) {
-        let sample = examples::add(batch, Event::WALL, thread, frames, time * MILLI + PERIOD / 2);
-        (sample.request, sample.state) = (request, Some(State::Running));
-    }
-}
-
-/// The first computes, the second has a pool's thread wait for a socket, and the third waits for the first's lock.
-fn three_requests() -> Batch {
-    let mut batch = examples::empty(&[Event::WALL, Event::LOCK_HOLDER]);
-    let [computing, calling, blocked] =
-        [(1, 100), (2, 200), (3, 300)].map(|it| request(&mut batch, it.0, it.1));
-    run(&mut batch, computing, ("a", "shop.Shop.price java.util.HashMap.get"), 100..800);
-    wait(
-        &mut batch,
-        Event::WALL,
-        calling,
-        ("b", "shop.Shop.ask java.util.Future.get"),
-        200..1110,
-        State::Waiting,
-    );
-    wait(
-        &mut batch,
-        Event::WALL,
-        calling,
-        ("pool", "shop.Shop.fetch java.net.Socket.read"),
-        205..1105,
-        State::Io,
-    );
-    wait(&mut batch, Event::WALL, blocked, ("c", "shop.Shop.pay"), 300..800, State::Lock);
-    let waiter = *batch.samples.last().unwrap();
-    wait(
-        &mut batch,
-        Event::LOCK_HOLDER,
-        blocked,
-        ("a", "shop.Shop.price shop.Till"),
-        300..800,
-        State::Lock,
-    )
-    .counterpart =
-        Some(Counterpart { thread: waiter.thread, stack: waiter.stack, request: computing });
-    batch.table.locations.last_mut().unwrap().lines[0].kind = jprof_model::frames::Kind::Class;
-    batch
-}
+use super::{Question, Requests};
+use crate::explain::examples::{MILLI, request, run, three_requests, wait};
 
 fn answer(question: Question, batches: &[Batch]) -> String {
     let mut requests = Requests::new(question);
@@ -202,4 +125,18 @@ fn like_named_threads_of_two_jvms_each_keep_their_time() {
         &answer(Question::Story, &[caller, callee]),
         &["running 700 ms, io 700 ms, on several"],
     );
+}
+
+#[test]
+fn only_a_virtual_thread_is_said_to_wait_for_a_platform_thread() {
+    for (id, expected) in
+        [(41, "for a CPU, in a.B.run."), (0, "for a CPU or for a platform thread")]
+    {
+        let mut batch = examples::empty(&[Event::WALL]);
+        let queued = request(&mut batch, 1, 100);
+        wait(&mut batch, Event::WALL, queued, ("a", "a.B.run"), 100..200, State::Runnable);
+        batch.table.threads[0].process = Pid(40);
+        batch.table.threads[0].id = Pid(id);
+        expect_in_order(&answer(Question::Slowest(1), &[batch]), &[expected]);
+    }
 }

@@ -1,18 +1,19 @@
-//! Weights as amounts that mean something to a person.
+//! Converts weights to amounts that mean something to a person, such as cores or MB/s.
 
 use jprof_model::events::Unit;
 
-use crate::profile::Profile;
+use super::Profile;
 
 #[derive(Clone, Copy)]
 pub struct Scale {
     pub unit: &'static str,
-    /// The weight of one.
+    /// The weight that makes one `unit`.
     one: f64,
 }
 
 impl Scale {
-    /// A rate, except for the time of threads and for counts, which are best told whole.
+    /// Returns the scale for a summary's tables. That is a rate, except for the time of threads and
+    /// for counts, which are clearer as totals.
     pub fn usual(profile: &Profile) -> Self {
         let rate = Self::per_second(profile)
             .filter(|_| ![Unit::ThreadTime, Unit::Count].contains(&profile.event.unit));
@@ -23,12 +24,13 @@ impl Scale {
         })
     }
 
-    /// `None` if the profile's length is unknown.
+    /// Returns the scale of a rate, or `None` if the profile's length is unknown.
     pub fn per_second(profile: &Profile) -> Option<Self> {
         let seconds = profile.coverage.duration().as_secs_f64();
         (seconds > 0.0).then(|| Self::over(profile.event.unit, seconds))
     }
 
+    /// Returns the scale of a rate, for weights that were gathered over `seconds`.
     pub fn over(unit: Unit, seconds: f64) -> Self {
         match unit {
             Unit::CpuTime => Self { unit: "cores", one: 1e9 * seconds },

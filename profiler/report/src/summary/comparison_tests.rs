@@ -10,8 +10,12 @@ use jprof_model::{
     state::State,
 };
 
-use super::{Comparison, make_comparable, table};
-use crate::{examples::profiles, profile::Profile};
+use super::comparison::table;
+use crate::{
+    diff::{Comparison, make_comparable},
+    examples::profiles,
+    profile::Profile,
+};
 
 /// Each stack comes with the cores that it takes, in percent.
 fn profile(seconds: u64, hertz: u64, stacks: &[(&str, u64)]) -> Profile {

@@ -7,10 +7,10 @@ use jprof_model::{
     text::{number, share, short_name},
 };
 
-use super::{Comparison, Uncertainty, uncertainty::Verdict};
+use super::{application::charge, functions::times, heading};
 use crate::{
+    diff::{Comparison, Uncertainty, Verdict},
     profile::{Profile, Sum},
-    summary::{charge, heading, times},
 };
 
 const ROWS: usize = 12;
