@@ -22,6 +22,7 @@ mod method;
 mod objects;
 mod pauses;
 mod proof;
+pub mod recompile;
 mod scopes;
 mod source_map;
 mod stubs;

@@ -1,4 +1,4 @@
-//! Bytes that threads allocate in the heap.
+//! Records `alloc`: the bytes that threads allocate in the heap.
 
 use jprof_common::{
     probe::Role,
@@ -15,10 +15,12 @@ use crate::{
 
 pub const SOURCE: Source = Source {
     instants: Some(Instants { trigger: Trigger::Allocation, measure }),
-    other_triggers: &[],
     set_up: Some(|installer| set_probes(installer).map(|()| None)),
+    counts_unsampled_objects: true,
+    ..Source::NONE
 };
 
+/// Weighs an allocation, and makes the object's class the leaf of its stack.
 pub fn measure(header: &SampleHeader, _: Tick, stack: &mut WalkedStack<'_>) -> Measure {
     // The stub that called the VM says nothing of the program.
     let frames = stack.frames.iter().skip_while(|frame| frame.kind() == FrameKind::Stub);
@@ -27,6 +29,7 @@ pub fn measure(header: &SampleHeader, _: Tick, stack: &mut WalkedStack<'_>) -> M
     Measure::of_objects(header.weight, header.object_bytes)
 }
 
+/// Probes the functions that the JVM calls for a new TLAB, and for an object outside any TLAB.
 pub fn set_probes(installer: &mut Installer<'_>) -> anyhow::Result<()> {
     let JvmFunctions { library, region, found: [new_tlab, outside] } =
         JvmFunctions::find(installer.process, installer.jvm.version, TLAB_FUNCTIONS)?;
@@ -36,19 +39,21 @@ pub fn set_probes(installer: &mut Installer<'_>) -> anyhow::Result<()> {
     watch_eden(installer)
 }
 
-/// Sees to the memory that generated code takes without calling the VM.
+/// Covers the memory that generated code takes from eden without calling the VM, by a watchpoint on
+/// eden's top. Where that is not possible, adds a note on what is missed.
 fn watch_eden(installer: &mut Installer<'_>) -> anyhow::Result<()> {
-    let (pid, layout) = (installer.process.pid(), &mut installer.jvm.layout);
-    let lack = |why: &str, flag: &str| {
+    let pid = installer.process.pid();
+    let layout = &mut installer.jvm.layout;
+    let note = |why: &str, flag: &str| {
         format!("the allocations of process {pid} lack {why}; start it with {flag}")
     };
     let failure = match installer.jvm.inline_allocation {
         InlineAllocation::None => return Ok(()),
-        // Another event has set the watchpoints.
+        // Another event has set the watchpoints already.
         InlineAllocation::Refills(_) if layout.allocation.eden_top != 0 => return Ok(()),
         InlineAllocation::Objects => {
             let why = "nearly all objects, since it has no TLABs";
-            installer.notes.push(lack(why, "-XX:+UseTLAB"));
+            installer.notes.push(note(why, "-XX:+UseTLAB"));
             return Ok(());
         }
         InlineAllocation::Refills(None) => "jprof cannot find its eden".to_owned(),
@@ -66,6 +71,6 @@ fn watch_eden(installer: &mut Installer<'_>) -> anyhow::Result<()> {
         }
     };
     let why = format!("those of C1's code, since {failure}");
-    installer.notes.push(lack(&why, "-XX:-FastTLABRefill"));
+    installer.notes.push(note(&why, "-XX:-FastTLABRefill"));
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Time that threads spend running.
+//! Records `cpu`: the time that threads spend running.
 
 use jprof_model::events::Measure;
 
@@ -9,11 +9,11 @@ pub const SOURCE: Source = Source {
     instants: Some(Instants {
         trigger: Trigger::Timer,
         measure: |_, tick, _| {
-            // A tick can also be late because the CPU itself stood still, which is no CPU time.
+            // A late tick weighs more only while the kernel drops ticks. Otherwise it is late
+            // because the CPU itself stood still, which is not CPU time.
             let weight = if tick.is_throttled { tick.elapsed } else { tick.period };
             Measure { count: 1, weight, ..Measure::default() }
         },
     }),
-    other_triggers: &[],
-    set_up: None,
+    ..Source::NONE
 };

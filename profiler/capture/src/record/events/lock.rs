@@ -1,9 +1,10 @@
-//! Time that threads wait for locks.
+//! Records `lock`: the time that threads wait for locks.
 
 use super::{Installer, Source, Tracker};
 
-pub const SOURCE: Source = Source { instants: None, other_triggers: &[], set_up: Some(check) };
+pub const SOURCE: Source = Source { set_up: Some(check), ..Source::NONE };
 
+/// Checks that the JVM's locks can be read. Nothing has to be installed for them.
 pub fn check(
     Installer { process, jvm, .. }: &mut Installer<'_>,
 ) -> anyhow::Result<Option<Box<dyn Tracker>>> {

@@ -15,13 +15,14 @@ mod wall;
 use jprof_common::record::SampleHeader;
 use jprof_model::events::{Event, Measure, PERF_PREFIX, Waits};
 
-pub use self::set_up::{Held, Installer, SetUp, Tracker, Verdicts};
+pub use self::set_up::{Installer, PendingSample, SetUp, Tracker, Verdicts};
 use crate::{
     bpf::{Interest, Trigger},
     unwind::symbolize::WalkedStack,
 };
 
-/// An event that is not listed has only waits, and needs nothing in a JVM.
+/// The source of each event. Beside perf events, an event that is not listed has only waits, and
+/// needs nothing in a JVM.
 static SOURCES: [(Event, Source); 8] = [
     (Event::CPU, cpu::SOURCE),
     (Event::WALL, wall::SOURCE),
@@ -39,15 +40,19 @@ pub struct Source {
     pub instants: Option<Instants>,
     /// The triggers that the event needs beside those of its instants and its waits.
     pub other_triggers: &'static [Trigger],
-    /// What the event needs in each JVM.
+    /// Installs what the event needs in each JVM.
     pub set_up: Option<SetUp>,
+    /// Whether the event gets the bytes of objects that a census of TLABs finds but no sample has
+    /// seen. An event that depends on an object's fate cannot, since nothing tells their fate.
+    pub counts_unsampled_objects: bool,
 }
 
 impl Source {
-    const NONE: Self = Self { instants: None, other_triggers: &[], set_up: None };
+    const NONE: Self =
+        Self { instants: None, other_triggers: &[], set_up: None, counts_unsampled_objects: false };
 }
 
-/// Samples that the kernel takes of one moment.
+/// Describes the samples that the kernel takes of one moment, as against those of a wait.
 #[derive(Clone, Copy)]
 pub struct Instants {
     pub trigger: Trigger,
@@ -72,18 +77,18 @@ pub fn source(event: Event) -> Source {
     }
 }
 
-/// The waits that the kernel must walk for an event.
+/// Returns which waits the kernel must walk for an event.
 pub fn interest(event: Event) -> Option<Interest> {
     match event.waits {
         Waits::None => None,
         Waits::Locks => Some(Interest::Locks),
-        // A holder can be in any wait of its own.
+        // A lock's holder can itself be in any kind of wait, whose stack is then needed.
         Waits::Blocked | Waits::LockHolders => Some(Interest::Blocked),
         Waits::All => Some(Interest::All),
     }
 }
 
-/// Every trigger that must be attached in the kernel for an event.
+/// Returns every trigger that must be attached in the kernel for an event.
 pub fn triggers(event: Event) -> impl Iterator<Item = Trigger> {
     let Source { instants, other_triggers, .. } = source(event);
     let switch = event.has_waits().then_some(Trigger::Switch);

@@ -1,4 +1,5 @@
-//! Bytes that threads get from `malloc`, its relatives and anonymous `mmap`.
+//! Records `native-alloc`: the bytes that threads get from `malloc`, its relatives and anonymous
+//! `mmap`.
 
 use anyhow::{Result, ensure};
 use jprof_common::probe::Role;
@@ -21,10 +22,14 @@ pub const SOURCE: Source = Source {
     instants: INSTANTS,
     other_triggers: &[Trigger::Allocation],
     set_up: Some(|installer| set_probes(installer).map(|()| None)),
+    ..Source::NONE
 };
 
+/// Probes the functions of each allocator in the process. The functions that free memory are probed
+/// only if an event needs them.
 pub fn set_probes(installer: &mut Installer<'_>) -> Result<()> {
-    let (process, pid) = (installer.process.clone(), installer.process.pid());
+    let process = installer.process.clone();
+    let pid = process.pid();
     let has_filter = read_text(pid, "status")?.lines().any(|line| line == "Seccomp:\t2");
     ensure!(
         !(has_filter && KernelVersion::current().is_ok_and(filters_return_probes)),
@@ -42,7 +47,8 @@ pub fn set_probes(installer: &mut Installer<'_>) -> Result<()> {
                 installer.probe(&library, &region, address, role)?;
             }
         }
-        // A probe on it would end the process if it threw, since no exception passes a return probe.
+        // `operator new` is not probed. If it threw, the process would end, since no exception can
+        // pass a return probe.
         installer.notes.extend(has_own_new.then(|| {
             format!("C++ code in process {pid} gets memory from {} by operator new, which is not probed; without that library preloaded, new calls malloc", region.file_name())
         }));
@@ -50,7 +56,8 @@ pub fn set_probes(installer: &mut Installer<'_>) -> Result<()> {
     Ok(())
 }
 
-/// These make a return probe a system call on x86-64, and let a process's seccomp filter refuse it.
+/// Returns whether a kernel makes a return probe a system call, as some do on x86-64, and lets a
+/// process's seccomp filter refuse that call.
 fn filters_return_probes(KernelVersion { major, minor, patch }: KernelVersion) -> bool {
     cfg!(target_arch = "x86_64")
         && matches!((major, minor, patch), (6, 11, _) | (6, 12, ..14) | (6, 13, ..3))

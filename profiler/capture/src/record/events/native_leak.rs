@@ -1,4 +1,5 @@
-//! Bytes of native memory that are not freed by the end of the recording.
+//! Records `native-leak`: the bytes of native memory that are not freed by the end of the
+//! recording.
 
 use std::{collections::BTreeMap, ops::Range};
 
@@ -8,12 +9,13 @@ use jprof_common::{
     record::SampleHeader,
 };
 
-use super::{Held, Source, Tracker, Verdicts, native_alloc};
-use crate::bpf::{Tables, Trigger};
+use super::{PendingSample, Source, Tracker, Verdicts, native_alloc};
+use crate::{bpf::Trigger, record::kernel::KernelMaps};
 
-/// Freed blocks are looked for once so many more samples are held.
-const SAMPLES_BETWEEN_LOOKS: usize = 16_384;
-/// A sample that is this much older than another is of a call that has returned.
+/// The samples of freed blocks are dropped each time this many more samples have come.
+const SAMPLES_BETWEEN_PRUNINGS: usize = 16_384;
+/// A sample that is this much older than the newest is taken to be of a call that has returned. The
+/// kernel does not know a block before that.
 const LONGEST_CALL_NANOS: u64 = 1_000_000_000;
 
 pub const SOURCE: Source = Source {
@@ -21,22 +23,31 @@ pub const SOURCE: Source = Source {
     other_triggers: &[Trigger::Allocation, Trigger::Free],
     set_up: Some(|installer| {
         native_alloc::set_probes(installer)?;
-        let page_bytes = rustix::param::page_size() as u64;
-        Ok(Some(Box::new(Leaks { jvm: installer.jvm.layout.id, page_bytes, ..Leaks::default() })))
+        Ok(Some(tracker(installer.jvm.layout.id)))
     }),
+    ..Source::NONE
 };
 
-/// The kernel knows which blocks from `malloc` are live. Mappings are kept here.
+/// Returns the tracker of leaks for the JVM with this id.
+pub fn tracker(jvm: u32) -> Box<dyn Tracker> {
+    let page_bytes = rustix::param::page_size() as u64;
+    Box::new(Leaks { jvm, page_bytes, ..Leaks::default() })
+}
+
+/// Tracks leaks. The kernel knows which blocks from `malloc` are live, and this keeps track of the
+/// mappings from `mmap`.
 #[derive(Default)]
 struct Leaks {
     jvm: u32,
     page_bytes: u64,
-    /// By their times. Freed ones stay until the next look.
-    samples: HashMap<u64, Held>,
-    held_after_last_look: usize,
-    /// What is left of the sampled mappings: by its start, the end of each piece and the time of its sample.
+    /// The pending samples, by their times. Samples of freed memory stay until the next pruning.
+    samples: HashMap<u64, PendingSample>,
+    samples_after_pruning: usize,
+    /// The pieces of the sampled mappings that are still mapped. Each start leads to the piece's
+    /// end and the time of its sample.
     pieces: BTreeMap<u64, (u64, u64)>,
-    /// The length that each had, by that time. What is left weighs in proportion.
+    /// The original length of each mapping, by the time of its sample. A sample's weight shrinks in
+    /// proportion to what has been unmapped.
     lengths: HashMap<u64, u64>,
 }
 
@@ -51,7 +62,7 @@ impl Leaks {
         }
     }
 
-    /// By the time of the sample.
+    /// Returns how many bytes of each mapping are left, by the time of its sample.
     fn mapped_bytes(&self) -> HashMap<u64, u64> {
         let mut bytes = HashMap::default();
         self.pieces
@@ -62,11 +73,11 @@ impl Leaks {
 }
 
 impl Tracker for Leaks {
-    fn hold(&mut self, header: &SampleHeader, sample: Held, _: &mut Verdicts) {
+    fn hold(&mut self, header: &SampleHeader, sample: PendingSample, _: &mut Verdicts) {
         self.samples.insert(header.time, sample);
     }
 
-    fn learn(
+    fn take_fate(
         &mut self,
         &FateRecord { fate, subject, address, length, .. }: &FateRecord,
         verdicts: &mut Verdicts,
@@ -89,22 +100,24 @@ impl Tracker for Leaks {
         }
     }
 
-    fn tidy(&mut self, tables: &mut Tables) {
-        if self.samples.len() < self.held_after_last_look + SAMPLES_BETWEEN_LOOKS {
+    fn prune(&mut self, maps: &mut dyn KernelMaps) {
+        if self.samples.len() < self.samples_after_pruning + SAMPLES_BETWEEN_PRUNINGS {
             return;
         }
-        let (blocks, mapped) = (tables.live_blocks(self.jvm, false), self.mapped_bytes());
+        let blocks = maps.live_blocks(self.jvm, false);
+        let mapped = self.mapped_bytes();
         let returned =
             self.samples.keys().max().map_or(0, |it| it.saturating_sub(LONGEST_CALL_NANOS));
         self.samples.retain(|time, _| {
             *time > returned || blocks.contains(time) || mapped.contains_key(time)
         });
         self.lengths.retain(|time, _| mapped.contains_key(time));
-        self.held_after_last_look = self.samples.len();
+        self.samples_after_pruning = self.samples.len();
     }
 
-    fn finish(self: Box<Self>, tables: &mut Tables, verdicts: &mut Verdicts) {
-        let (blocks, mapped) = (tables.live_blocks(self.jvm, true), self.mapped_bytes());
+    fn finish(self: Box<Self>, maps: &mut dyn KernelMaps, verdicts: &mut Verdicts) {
+        let blocks = maps.live_blocks(self.jvm, true);
+        let mapped = self.mapped_bytes();
         for (time, mut sample) in self.samples {
             if let Some((left, length)) = mapped.get(&time).zip(self.lengths.get(&time)) {
                 sample.measure.weight = (u128::from(sample.measure.weight) * u128::from(*left)

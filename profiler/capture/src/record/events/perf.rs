@@ -1,11 +1,11 @@
-//! Any of the kernel's perf events.
+//! Records `perf:NAME`: any of the kernel's perf events.
 
 use jprof_model::events::Measure;
 
 use super::{Instants, Source};
 use crate::bpf::Trigger;
 
-/// `name` is spelt as `perf list` does, such as `page-faults`.
+/// Returns the source of a perf event. `name` is spelt as `perf list` does, such as `page-faults`.
 pub fn source(name: &'static str) -> Source {
     let instants = Instants {
         trigger: Trigger::Perf(name),

@@ -1,4 +1,5 @@
-//! What an event can ask for in one JVM: probes, and a say in which of its samples count.
+//! What an event can install in one JVM: probes, and a tracker that decides which of its samples
+//! count.
 
 use std::{fs::File, sync::Arc};
 
@@ -12,11 +13,13 @@ use jprof_model::events::Measure;
 use crate::{
     bpf::{Handler, Probe, Sampler, Tables},
     hotspot::Jvm,
+    record::kernel::KernelMaps,
     target::process::{Process, Region},
     unwind::symbolize::WalkedStack,
 };
 
-/// Returns a tracker if the event's samples count only once their fate is known.
+/// Sets an event up in one JVM. Returns a tracker if the event's samples count only once their fate
+/// is known.
 pub type SetUp = fn(&mut Installer<'_>) -> Result<Option<Box<dyn Tracker>>>;
 
 pub struct Installer<'a> {
@@ -24,14 +27,15 @@ pub struct Installer<'a> {
     pub jvm: &'a mut Jvm,
     pub sampler: &'a mut Sampler,
     pub tables: &'a mut Tables,
-    /// They go when the JVM does, or jprof.
+    /// The probes are removed when the JVM or the recording ends.
     pub probes: &'a mut Vec<Probe>,
-    /// What the samples cannot see, with the fix.
+    /// Notes for the user on what the samples cannot see, each with the fix.
     pub notes: &'a mut Vec<String>,
 }
 
 impl Installer<'_> {
-    /// Probes a function of the library that is mapped at `region`, unless another event has.
+    /// Probes a function of the library that is mapped at `region`, unless another event has probed
+    /// it already.
     pub fn probe(
         &mut self,
         library: &File,
@@ -39,7 +43,8 @@ impl Installer<'_> {
         address: u64,
         role: Role,
     ) -> Result<()> {
-        let (pid, layout) = (self.process.pid(), &mut self.jvm.layout);
+        let pid = self.process.pid();
+        let layout = &mut self.jvm.layout;
         if layout.probes.role_at(address) != Role::NONE {
             return Ok(());
         }
@@ -51,7 +56,8 @@ impl Installer<'_> {
             Role::YOUNG_COLLECTION_END | Role::EVACUATION_FAILURE | Role::FULL_COLLECTION_START => {
                 &[Handler::Collection]
             }
-            // A call whose return went unseen would seem to go on.
+            // The return is probed first, since a call whose return went unseen would seem never to
+            // end.
             _ if role.gives_native_memory() => &[Handler::Return, Handler::Call],
             _ => &[Handler::Call],
         };
@@ -67,27 +73,32 @@ impl Installer<'_> {
     }
 }
 
-/// A sample whose fate is open.
-pub struct Held {
-    /// Without its frames, which many share.
+/// A sample whose fate is not known yet.
+pub struct PendingSample {
+    /// The sample's stack, but for its frames. Those are kept in `frames`, where many samples can
+    /// share them.
     pub stack: WalkedStack<'static>,
     pub frames: Arc<[Frame]>,
     pub measure: Measure,
 }
 
+/// What a tracker has decided in one call.
 #[derive(Default)]
 pub struct Verdicts {
     /// The samples that count.
-    pub kept: Vec<Held>,
-    /// How many will never be known.
+    pub kept: Vec<PendingSample>,
+    /// The number of samples whose fate will never be known.
     pub untracked: u64,
 }
 
+/// Keeps an event's samples in one JVM until it is known whether they count.
 pub trait Tracker {
-    fn hold(&mut self, header: &SampleHeader, sample: Held, verdicts: &mut Verdicts);
-    fn learn(&mut self, record: &FateRecord, verdicts: &mut Verdicts);
-    /// Called about twice a second.
-    fn tidy(&mut self, _tables: &mut Tables) {}
-    /// The recording or the JVM has ended.
-    fn finish(self: Box<Self>, tables: &mut Tables, verdicts: &mut Verdicts);
+    /// Takes a new sample.
+    fn hold(&mut self, header: &SampleHeader, sample: PendingSample, verdicts: &mut Verdicts);
+    /// Takes a record of what has become of some memory. Every tracker of the JVM gets each record.
+    fn take_fate(&mut self, record: &FateRecord, verdicts: &mut Verdicts);
+    /// Drops the samples that can no longer count. This is called about twice a second.
+    fn prune(&mut self, _maps: &mut dyn KernelMaps) {}
+    /// Decides on all remaining samples, when the recording or the JVM has ended.
+    fn finish(self: Box<Self>, maps: &mut dyn KernelMaps, verdicts: &mut Verdicts);
 }

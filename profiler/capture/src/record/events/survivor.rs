@@ -1,4 +1,4 @@
-//! Allocated bytes that outlive young collections.
+//! Records `survivor`: the allocated bytes that outlive young collections.
 
 use anyhow::{Result, anyhow, ensure};
 use foldhash::HashMap;
@@ -10,21 +10,23 @@ use jprof_common::{
 };
 use jprof_model::events::Measure;
 
-use super::{Held, Installer, Instants, Source, Tracker, Verdicts, alloc};
+use super::{Installer, Instants, PendingSample, Source, Tracker, Verdicts, alloc};
 use crate::{
-    bpf::{Tables, Trigger},
-    hotspot::JvmFunctions,
+    bpf::Trigger,
+    hotspot::{Jvm, JvmFunctions},
+    record::kernel::KernelMaps,
     target::process::Remote,
 };
 
-/// An object that is not yet old when it can be followed no further counts after so many
-/// collections. Whatever is in use survives one.
+/// An object that is still young when it can be followed no further counts if it has survived this
+/// many collections. One is not enough, since whatever is in use at the time survives one.
 const ENOUGH_COLLECTIONS: u32 = 2;
 
 pub const SOURCE: Source = Source {
     instants: Some(Instants { trigger: Trigger::Allocation, measure: alloc::measure }),
     other_triggers: &[Trigger::Collection],
     set_up: Some(set_up),
+    ..Source::NONE
 };
 
 fn set_up(installer: &mut Installer<'_>) -> Result<Option<Box<dyn Tracker>>> {
@@ -34,7 +36,8 @@ fn set_up(installer: &mut Installer<'_>) -> Result<Option<Box<dyn Tracker>>> {
         .generations
         .clone()
         .map_err(|why| anyhow!("cannot follow the objects of process {pid}: {why}"))?;
-    // A compiler may inline a base class's method into the one that overrides it.
+    // The subclass's methods are probed, since a compiler may inline a base class's method into the
+    // one that overrides it.
     let (tracer, failure) = match layout.regions {
         0 => ("YoungGCTracer", "report_promotion_failed"),
         _ => ("G1NewTracer", "report_evacuation_failed"),
@@ -52,52 +55,59 @@ fn set_up(installer: &mut Installer<'_>) -> Result<Option<Box<dyn Tracker>>> {
         installer.jvm.layout.allocation.has_object_argument != 0,
         "this build of JDK 8 does not tell where process {pid} puts its objects; use a later update of it"
     );
-    // Objects are followed from here on, when no collection can go unseen.
+    // Objects are followed only from here on, when all probes are set and no collection can go
+    // unseen.
     layout.table = installer.tables.take_followed()?;
     installer.jvm.layout.generations = layout;
     installer.tables.add_jvm(pid, &installer.jvm.layout)?;
-    let humongous_above = layout.humongous_above();
-    let (memory, counter) = (installer.jvm.memory.clone(), installer.jvm.layout.collection.count);
-    let collections_at_start = memory.get(counter);
-    Ok(Some(Box::new(Survivors {
-        table: layout.table,
-        humongous_above,
-        memory,
+    Ok(Some(tracker(installer.jvm)))
+}
+
+/// Returns the tracker of survivors for a JVM whose layout describes its generations.
+pub fn tracker(jvm: &Jvm) -> Box<dyn Tracker> {
+    let counter = jvm.layout.collection.count;
+    Box::new(Survivors {
+        table: jvm.layout.generations.table,
+        humongous_above: jvm.layout.generations.humongous_above(),
+        memory: jvm.memory.clone(),
         counter,
-        collections_at_start,
+        collections_at_start: jvm.memory.get(counter),
         by_slot: HashMap::default(),
-    })))
+    })
 }
 
 struct Survivors {
+    /// The number of the kernel's table of followed objects that this JVM uses.
     table: u32,
-    /// In bytes.
+    /// G1 gives regions of its own to an object of more than this many bytes.
     humongous_above: u64,
     memory: Remote,
-    /// The address of the JVM's count of collections. Its first value is kept until a probe has told of one.
+    /// The address of the JVM's count of collections.
     counter: u64,
+    /// The first value of that count. It is cleared once a probe has reported a collection.
     collections_at_start: Option<u32>,
     by_slot: HashMap<u64, Object>,
 }
 
 struct Object {
-    sample: Held,
-    birthplace: u64,
+    sample: PendingSample,
+    first_address: u64,
     collections: u32,
 }
 
 impl Tracker for Survivors {
-    fn hold(&mut self, header: &SampleHeader, mut sample: Held, verdicts: &mut Verdicts) {
+    fn hold(&mut self, header: &SampleHeader, mut sample: PendingSample, verdicts: &mut Verdicts) {
         let is_humongous = |bytes: u32| u64::from(bytes) > self.humongous_above;
         if is_humongous(header.object_bytes) {
             // G1 can free a humongous object between young collections, and give out its place again.
             self.by_slot.retain(|_, it| {
-                it.birthplace != header.object || !is_humongous(it.sample.measure.object_bytes)
+                it.first_address != header.object || !is_humongous(it.sample.measure.object_bytes)
             });
         }
         match header.slot {
             NO_SLOT => verdicts.untracked += 1,
-            // Those that found a slot stand for it.
+            // The slot that the sample chose was taken. The samples that found a free slot weigh
+            // more to make up for this one.
             0 => {}
             slot => {
                 let weight = header.weight.saturating_mul(SLOTS as u64)
@@ -105,13 +115,13 @@ impl Tracker for Survivors {
                 sample.measure = Measure::of_objects(weight, header.object_bytes);
                 self.by_slot.insert(
                     slot.into(),
-                    Object { sample, birthplace: header.object, collections: 0 },
+                    Object { sample, first_address: header.object, collections: 0 },
                 );
             }
         }
     }
 
-    fn learn(&mut self, record: &FateRecord, verdicts: &mut Verdicts) {
+    fn take_fate(&mut self, record: &FateRecord, verdicts: &mut Verdicts) {
         self.collections_at_start
             .take_if(|_| [Fate::DIED, Fate::SURVIVED, Fate::TENURED].contains(&record.fate));
         match record.fate {
@@ -132,9 +142,10 @@ impl Tracker for Survivors {
         }
     }
 
-    fn finish(self: Box<Self>, tables: &mut Tables, verdicts: &mut Verdicts) {
-        tables.give_back_followed(self.table);
-        // In a build whose compiler has inlined the probed function, no collection would show.
+    fn finish(self: Box<Self>, maps: &mut dyn KernelMaps, verdicts: &mut Verdicts) {
+        maps.give_back_followed(self.table);
+        // If the JVM's compiler has inlined the probed function, collections happen but none is
+        // reported.
         let unseen = self.collections_at_start.zip(self.memory.get::<u32>(self.counter));
         if unseen.is_some_and(|(first, last)| last.wrapping_sub(first) >= ENOUGH_COLLECTIONS) {
             verdicts.untracked += self.by_slot.len() as u64;

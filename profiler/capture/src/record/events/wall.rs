@@ -1,4 +1,5 @@
-//! All of each thread's time.
+//! Records `wall`: all of each thread's time. The timer gives the running time, and waits give the
+//! rest.
 
 use jprof_model::events::Measure;
 
@@ -10,6 +11,5 @@ pub const SOURCE: Source = Source {
         trigger: Trigger::Timer,
         measure: |_, tick, _| Measure { count: 1, weight: tick.elapsed, ..Measure::default() },
     }),
-    other_triggers: &[],
-    set_up: None,
+    ..Source::NONE
 };

@@ -46,7 +46,7 @@ pub enum SpawnError {
 }
 
 impl SpawnError {
-    /// As a shell has them.
+    /// Returns the exit status that a shell gives for this error.
     pub fn status(&self) -> u8 {
         if matches!(self, Self::Missing(_)) { 127 } else { 126 }
     }
@@ -66,9 +66,11 @@ impl Child {
         invoker: Invoker,
     ) -> Result<Self, SpawnError> {
         let spawn = || -> io::Result<Self> {
-            // So that a JVM whose wrapper has exited is still known for one of ours.
+            // Orphans become jprof's children, so that a JVM whose wrapper has exited is still
+            // known to belong to the command.
             set_child_subreaper(true)?;
-            // A handler would undo `nohup` for the command.
+            // A signal that jprof ignores gets no handler, since that would undo `nohup` for the
+            // command.
             let forwarded =
                 Vec::from_iter(FORWARDED.into_iter().filter(|it| !is_signal_ignored(*it)));
             let are_signals_fatal = Arc::<AtomicBool>::default();
@@ -88,7 +90,8 @@ impl Child {
         })
     }
 
-    /// Passes signals on, and returns the exit status as a shell gives it, once there is one.
+    /// Passes signals on to the command, and reaps children. Once the command has ended, returns
+    /// its exit status as a shell gives it.
     pub fn attend(&mut self) -> Option<u8> {
         for signal in self.signals.pending() {
             // A key such as Ctrl-C has reached the command already. A hang-up may not have.
@@ -97,7 +100,8 @@ impl Child {
                 let _ = kill(nix_pid(self.pid), Signal::try_from(signal.si_signo).ok());
             }
         }
-        // Other threads of jprof's trace some of these processes, and their events are their own.
+        // Other threads of jprof trace some of these processes, and their events must be left to
+        // them.
         let options = WaitOptions::NOHANG | WaitOptions::from_bits_retain(__WNOTHREAD as u32);
         while let Ok(Some((pid, status))) = wait(options) {
             if pid.as_raw_pid() as u32 == self.pid.0 {
@@ -108,7 +112,7 @@ impl Child {
         self.status
     }
 
-    /// Whether those signals end jprof, in place of being passed on.
+    /// Sets whether the forwarded signals end jprof, rather than being passed on to the command.
     pub fn set_signals_fatal(&self, are_fatal: bool) {
         self.are_signals_fatal.store(are_fatal, Ordering::SeqCst);
     }
@@ -123,7 +127,7 @@ impl Child {
     }
 }
 
-/// Readable when there is something to attend to.
+/// The descriptor is readable when a signal has come, and [`Child::attend`] should be called.
 impl AsFd for Child {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.signals.get_read().as_fd()

@@ -1,4 +1,5 @@
-//! Finds the JVMs among jprof's descendants within milliseconds, and holds each while it is read.
+//! Finds the JVMs among jprof's descendants within milliseconds of their start, and stops each
+//! while it is being added to the recorder.
 
 use std::{
     collections::BTreeMap,
@@ -23,16 +24,19 @@ use crate::{
 };
 
 const MIN_SCAN_INTERVAL: Duration = Duration::from_millis(3);
-/// On a host with many processes, listing them gets this share of time.
+/// On a host with many processes, listing them gets only one part in this many of the time.
 const SCAN_TIME_SHARE: u32 = 50;
-/// A JVM that starts slowly is held ever more rarely: at this share of the time that it has taken.
+/// A JVM that starts slowly is stopped ever more rarely. The delay before each retry is the time
+/// that it has taken so far, divided by this.
 const RETRY_TIME_SHARE: u32 = 10;
 
-enum Known {
-    /// Not a descendant, or a JVM that cannot be profiled.
+enum ProcessState {
+    /// The process is no descendant, or is a JVM that cannot be profiled.
     Ignored,
-    /// With the size of its code when it was last seen to be no JVM.
+    /// The process is a descendant that may yet become a JVM. This has the size of its code when it
+    /// was last checked.
     Descendant(Option<String>),
+    /// The process is a JVM that could not be read yet.
     Starting {
         since: Instant,
         retry: Instant,
@@ -40,12 +44,12 @@ enum Known {
     Profiled(JvmId, ExitHold),
 }
 
-/// Is called for each JVM before it is recorded.
+/// A function that is called for each JVM before it is recorded.
 type OnFound = Box<dyn Fn(&Process, &Attached)>;
 
 pub struct Follower {
     on_found: OnFound,
-    known: BTreeMap<Pid, Known>,
+    known: BTreeMap<Pid, ProcessState>,
     debug_non_safepoints: bool,
     scans: CpuBudget,
     next_scan: Instant,
@@ -59,7 +63,7 @@ impl Follower {
     pub fn new(debug_non_safepoints: bool, on_found: OnFound) -> Self {
         Self {
             on_found,
-            known: all_pids().into_iter().map(|pid| (pid, Known::Ignored)).collect(),
+            known: all_pids().into_iter().map(|pid| (pid, ProcessState::Ignored)).collect(),
             debug_non_safepoints,
             scans: CpuBudget::one_in(SCAN_TIME_SHARE),
             next_scan: Instant::now(),
@@ -68,7 +72,8 @@ impl Follower {
         }
     }
 
-    /// Returns how soon it wants to be called again.
+    /// Looks for new JVMs if that is due, and adds them to the recorder. Returns how soon this
+    /// should be called again.
     pub fn follow(&mut self, recorder: &mut Recorder) -> Duration {
         let began = Instant::now();
         if began >= self.next_scan {
@@ -78,9 +83,9 @@ impl Follower {
             for pid in pids {
                 let known = earlier.remove(&pid).unwrap_or_else(|| {
                     if descends_from(pid, own_pid()) {
-                        Known::Descendant(None)
+                        ProcessState::Descendant(None)
                     } else {
-                        Known::Ignored
+                        ProcessState::Ignored
                     }
                 });
                 let known = self.advance(pid, known, recorder);
@@ -90,39 +95,39 @@ impl Follower {
         self.next_scan.saturating_duration_since(Instant::now())
     }
 
-    fn advance(&mut self, pid: Pid, known: Known, recorder: &mut Recorder) -> Known {
+    fn advance(&mut self, pid: Pid, known: ProcessState, recorder: &mut Recorder) -> ProcessState {
         let since = match known {
-            Known::Profiled(id, hold) if hold.is_exiting() => {
+            ProcessState::Profiled(id, hold) if hold.is_exiting() => {
                 recorder.remove(id);
                 // If only the held thread has ended, the JVM is found again.
-                return Known::Descendant(None);
+                return ProcessState::Descendant(None);
             }
-            Known::Descendant(before) if could_be_jvm(pid) => {
+            ProcessState::Descendant(before) if could_be_jvm(pid) => {
                 let size = code_size(pid);
                 if size == before
                     || !Process::open(pid).and_then(|it| has_libjvm(&it)).unwrap_or(false)
                 {
-                    return Known::Descendant(size);
+                    return ProcessState::Descendant(size);
                 }
                 Instant::now()
             }
-            Known::Starting { since, retry } if Instant::now() >= retry => since,
+            ProcessState::Starting { since, retry } if Instant::now() >= retry => since,
             unchanged => return unchanged,
         };
         self.add(pid, recorder).unwrap_or_else(|error| match error.downcast_ref() {
-            Some(AttachError::Starting(..) | AttachError::Stalled(_)) => Known::Starting {
+            Some(AttachError::Starting(..) | AttachError::Stalled(_)) => ProcessState::Starting {
                 since,
                 retry: Instant::now() + since.elapsed() / RETRY_TIME_SHARE,
             },
-            _ if !could_be_jvm(pid) => Known::Descendant(None),
+            _ if !could_be_jvm(pid) => ProcessState::Descendant(None),
             _ => {
                 self.problems.push(error.to_string());
-                Known::Ignored
+                ProcessState::Ignored
             }
         })
     }
 
-    fn add(&mut self, pid: Pid, recorder: &mut Recorder) -> Result<Known> {
+    fn add(&mut self, pid: Pid, recorder: &mut Recorder) -> Result<ProcessState> {
         let process = Arc::new(Process::open(pid)?.writable(self.debug_non_safepoints));
         let hold = ThreadHold::new(&process)?;
         let mut attached = attach_now(&process)?;
@@ -134,6 +139,6 @@ impl Follower {
         self.problems.extend(recorder.set_up_events(id).iter().map(|(_, error)| error.to_string()));
         self.jvms_found += 1;
         drop(hold);
-        Ok(Known::Profiled(id, ExitHold::new(pid)?))
+        Ok(ProcessState::Profiled(id, ExitHold::new(pid)?))
     }
 }

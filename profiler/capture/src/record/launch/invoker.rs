@@ -1,4 +1,5 @@
-//! The user who ran jprof, and the limits that they had: what the command would have had without it.
+//! The user who ran jprof and their resource limits, which the command would have had without
+//! jprof.
 
 use std::{io, os::unix::process::CommandExt, process::Command};
 
@@ -12,7 +13,7 @@ use crate::{
 
 pub struct Invoker {
     limits: [(Resource, Rlimit); LIFTED_LIMITS.len()],
-    /// Only under sudo.
+    /// The user who ran `sudo`, if jprof runs under that.
     user: Option<&'static SudoUser>,
 }
 
@@ -26,7 +27,7 @@ impl Invoker {
     }
 
     pub fn apply_to(self, command: &mut Command) {
-        // sudo has set these to root's.
+        // sudo has set these variables to root's values.
         if let Some(SudoUser { home, name, .. }) = self.user {
             command.envs(home.iter().map(|home| ("HOME", home)));
             command.envs(name.iter().flat_map(|name| [("USER", name), ("LOGNAME", name)]));
@@ -42,7 +43,8 @@ impl Invoker {
             }
             Ok(())
         };
-        // SAFETY: the closure only makes system calls. It neither allocates nor takes a lock.
+        // SAFETY: the closure runs between `fork` and `exec`, and only makes system calls. It
+        // neither allocates nor takes a lock.
         unsafe { command.pre_exec(become_invoker) };
     }
 }

@@ -9,7 +9,8 @@ const INITIAL_TIME_NAMESPACE: u64 = 0xefff_fffa;
 
 /// A time namespace shifts jprof's own clock by this many nanoseconds, but not that of BPF programs.
 static SHIFT: LazyLock<i64> = LazyLock::new(|| {
-    // The file is about the namespace of jprof's children, which `unshare` can have made another.
+    // `timens_offsets` describes the namespace of jprof's children. After `unshare`, jprof itself
+    // can still be in the initial one, so that is checked first.
     let is_shifted =
         fs::metadata("/proc/self/ns/time").is_ok_and(|it| it.ino() != INITIAL_TIME_NAMESPACE);
     let offsets = fs::read_to_string("/proc/self/timens_offsets").ok().filter(|_| is_shifted);
@@ -21,7 +22,13 @@ pub fn monotonic_nanos() -> u64 {
     (own.as_nanos() as u64).wrapping_sub(*SHIFT as u64)
 }
 
-/// Each line of `offsets` has a clock's name, seconds, and nanoseconds that are never negative.
+/// Returns how long it is until `time`, or zero if that has passed.
+pub fn time_until(time: u64) -> Duration {
+    Duration::from_nanos(time.saturating_sub(monotonic_nanos()))
+}
+
+/// Returns the monotonic clock's shift in nanoseconds. Each line of `offsets` has a clock's name,
+/// seconds, and nanoseconds that are never negative.
 fn monotonic_shift(offsets: &str) -> Option<i64> {
     let line = offsets.lines().find_map(|line| line.strip_prefix("monotonic"))?;
     let mut numbers = line.split_whitespace().map(|number| number.parse::<i64>().ok());
@@ -31,7 +38,7 @@ fn monotonic_shift(offsets: &str) -> Option<i64> {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn a_clock_can_be_shifted_either_way() {
+    fn the_shift_of_a_time_namespace_can_be_positive_or_negative() {
         let shift = super::monotonic_shift;
         assert_eq!(
             shift("monotonic      86400         5\nboottime 7 0\n"),

@@ -1,140 +1,267 @@
-//! Takes in what the kernel has recorded, and looks for the waits that still go on.
+//! Keeps the set of JVMs, and decides in which order the kernel's records are read, threads are
+//! scanned, JVMs are removed and rounds are closed.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap, HashSet},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
-use super::{JvmId, Recorder, monotonic_nanos, profiled::Profiled};
+use jprof_model::{events::Event, samples::Labels};
+
+use super::{
+    Plan,
+    clock::{monotonic_nanos, time_until},
+    recorded_jvm::{RecordedJvm, Shared},
+    round::Round,
+    stacks::{JvmReader, SharedReads},
+    unsent::UnsentCounts,
+    waits::ScanSchedule,
+};
 use crate::{
-    bpf::{Record, Trigger},
-    hotspot::Jvm,
-    target::process::Remote,
+    bpf::{Record, SamplerError, Trigger},
+    hotspot::{Jvm, context::Wanted},
+    record::kernel::{KernelMaps, RecordSource},
+    target::process::Process,
+    unwind::{symbolize::Spelling, walker::Code},
 };
 
-/// Bounds a drain, so that its caller can see to signals and clocks even when samples pour in.
+/// One drain of the ring buffer ends after this long, so that its caller can attend to signals
+/// and deadlines even while samples pour in.
 const DRAIN_TIME: Duration = Duration::from_millis(20);
+/// No task has its first stack at this address, so the kernel samples no process that claims it.
+const IMPOSSIBLE_STACK_START: u64 = 1;
 
-/// Samples that come together have much code in common, so they share what is read of their JVM.
-#[derive(Default)]
-struct SharedReads(Option<(u32, u64, Remote)>);
+/// Identifies a JVM for as long as jprof runs. A pid does not, since pids are reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct JvmId(pub(super) u32);
 
-impl SharedReads {
-    /// None of it was read before `time`.
-    fn after(&mut self, time: u64, jvm: &Jvm) -> Remote {
-        self.0.take_if(|(id, began, _)| *id != jvm.layout.id || *began < time);
-        let fresh = || (jvm.layout.id, monotonic_nanos(), jvm.memory.cached());
-        self.0.get_or_insert_with(fresh).2.clone()
-    }
+pub struct Intake<S, M> {
+    pub source: S,
+    pub maps: M,
+    pub shared: Shared,
+    pub jvms: HashMap<JvmId, RecordedJvm>,
+    scans: ScanSchedule,
+    unsent: UnsentCounts,
+    spelling: Spelling,
+    context: Wanted,
+    /// The bytes between two samples of memory, if the user has chosen them.
+    interval: Option<u32>,
+    /// Whether the kernel may still have unwind rules of a JVM that is gone.
+    has_orphaned_rules: bool,
 }
 
-impl Recorder {
-    /// Takes in some of the waiting records, and returns the time of the last if there were any.
-    pub(super) fn drain(&mut self) -> Option<u64> {
-        let (mut latest, mut reads) = (None, SharedReads::default());
-        self.sampler.drain(Instant::now() + DRAIN_TIME, |record| {
+impl<S: RecordSource, M: KernelMaps> Intake<S, M> {
+    pub fn new(source: S, maps: M, plan: &Plan) -> Self {
+        Self {
+            source,
+            maps,
+            shared: Shared::new(plan),
+            jvms: HashMap::new(),
+            scans: ScanSchedule::new(),
+            unsent: UnsentCounts::default(),
+            spelling: if plan.is_stored { Spelling::WithDescriptors } else { Spelling::Stable },
+            context: plan.context.clone(),
+            interval: plan.interval,
+            has_orphaned_rules: false,
+        }
+    }
+
+    /// Makes the first round begin now.
+    pub fn restart_clocks(&mut self) {
+        self.shared.round.restart_clock();
+        self.unsent.checked_at = monotonic_nanos();
+    }
+
+    pub fn add(
+        &mut self,
+        process: Arc<Process>,
+        jvm: Jvm,
+        labels: Labels,
+    ) -> Result<JvmId, SamplerError> {
+        let mut code = Code::new(process.clone(), jvm, &mut self.shared.unwinder.libraries);
+        code.space.read_common_tables();
+        // If the process has called `exec` already, this value belongs to the next program. So the
+        // JVM is checked for life after the value is read.
+        let stack_start = process.stack_start().unwrap_or(0);
+        code.jvm.layout.stack_start =
+            if code.jvm.pulse().is_alive() { stack_start } else { IMPOSSIBLE_STACK_START };
+        let id = JvmId(code.jvm.layout.id);
+        self.maps.change_mappings(id.0, code.space.take_changes());
+        let added = self.maps.add_jvm(process.pid(), &code.jvm.layout);
+        let reader = JvmReader::new(process, code, self.spelling, self.context.clone());
+        let mut recorded = RecordedJvm::new(reader, labels.into());
+        if added.is_ok() {
+            recorded.update_recipe(&mut self.maps);
+        }
+        self.jvms.insert(id, recorded);
+        self.scans.note_new_jvm();
+        added.inspect_err(|_| self.forget(id)).map(|()| id)
+    }
+
+    /// Stops sampling a JVM, reads its last samples, and frees all that was kept for it.
+    pub fn remove(&mut self, id: JvmId) {
+        let Some(pid) = self.jvms.get(&id).map(|jvm| jvm.reader.pid()) else { return };
+        self.flush();
+        self.maps.remove_jvm(pid);
+        self.drain_up_to_now();
+        self.take_unsent();
+        self.forget(id);
+    }
+
+    fn forget(&mut self, id: JvmId) {
+        if let Some(mut jvm) = self.jvms.remove(&id) {
+            jvm.finish_tracking(&mut self.shared, &mut self.maps);
+            jvm.describe(self.interval, &self.source, &mut self.shared);
+            self.maps.change_mappings(id.0, jvm.reader.code.space.unmap_all().collect());
+            self.maps.remove_recipe(id.0);
+            self.has_orphaned_rules = true;
+        }
+    }
+
+    /// Returns the ids of the JVMs and libraries whose unwind rules are still needed, or `None` if
+    /// no JVM has gone since the last call.
+    pub fn take_remaining_rule_owners(&mut self) -> Option<HashSet<u32>> {
+        std::mem::take(&mut self.has_orphaned_rules).then(|| {
+            let libraries = self.jvms.values().flat_map(|jvm| jvm.reader.code.space.library_ids());
+            self.jvms.keys().map(|id| id.0).chain(libraries).collect()
+        })
+    }
+
+    /// Reads some of the waiting records, and does the work that they give rise to.
+    pub fn take_waiting_records(&mut self) {
+        self.drain();
+        self.take_unsent();
+        if self.source.has(Trigger::Allocation) {
+            self.jvms.values_mut().for_each(|jvm| jvm.take_census(&mut self.shared));
+        }
+        self.jvms.values_mut().for_each(|jvm| jvm.update_recipe(&mut self.maps));
+    }
+
+    /// Reads some of the waiting records. Returns the time of the last, if there were any.
+    fn drain(&mut self) -> Option<u64> {
+        let mut latest = None;
+        let mut reads = SharedReads::default();
+        self.source.drain(Instant::now() + DRAIN_TIME, |record| {
             let (id, time) = record.jvm_and_time();
             latest = Some(time);
             self.shared.samples += u64::from(matches!(record, Record::Sample(_)));
-            let (Some(jvm), shared) = (self.jvms.get_mut(&JvmId(id)), &mut self.shared) else {
-                return;
-            };
-            match record {
-                Record::Sample(sample) => {
-                    jvm.code.shared_reads = Some(reads.after(time, &jvm.code.jvm));
-                    jvm.take(&sample, shared);
-                    jvm.code.shared_reads = None;
-                }
-                Record::UnwalkedWait(wait) => jvm.take_unwalked_wait(wait, shared),
-                Record::Pause(record) => jvm.take_pause(record, shared),
-                Record::Throttle(record) => jvm.take_throttle(record, shared),
-                Record::Fate(record) => jvm.take_fate(record, shared),
-                Record::FullTlab(tlab) => {
-                    shared.round.builder(&jvm.labels).allocations.add_tlab(jvm.process.pid(), tlab);
-                }
+            if let Some(jvm) = self.jvms.get_mut(&JvmId(id)) {
+                jvm.take(record, &mut reads, &mut self.shared, &mut self.maps);
             }
         });
         latest
     }
 
-    /// Takes in all records from before now.
-    pub(super) fn catch_up(&mut self) {
+    fn drain_up_to_now(&mut self) {
         let now = monotonic_nanos();
         while self.drain().is_some_and(|latest| latest < now) {}
     }
 
-    /// Brings the round up to now, with the time of threads that are still waiting.
-    pub(super) fn flush(&mut self) {
-        let Some(time) = self.scan_threads(u64::MAX) else { return self.catch_up() };
-        for jvm in self.jvms.values_mut() {
-            jvm.flush_waits(time, &mut self.shared);
-            jvm.poll_unmounted(&mut self.shared);
+    /// Accounts for the records that have found the ring buffer full since the last call.
+    fn take_unsent(&mut self) {
+        let lost = self.source.lost();
+        let unattributed = self.unsent.take(lost, &mut self.maps, |key, total| {
+            if let Some(jvm) = self.jvms.get(&JvmId(key.jvm)) {
+                jvm.restore_unsent(key, total, &mut self.shared);
+            }
+        });
+        if let Some((range, samples)) = unattributed {
+            self.shared.round.add_unattributed_loss(range, samples);
         }
     }
 
-    /// Does what is due of the work that no record asks for. Returns the time until there is more.
-    pub(super) fn look_for_waits(&mut self) -> Duration {
-        if !self.sampler.has(Trigger::Switch) {
+    /// Runs the scans and polls that are due. These find the waits that send no record while they
+    /// last. Returns the time until the next poll is due.
+    pub fn look_for_waits(&mut self) -> Duration {
+        if !self.source.has(Trigger::Switch) {
             return Duration::MAX;
         }
         if let Some(cutoff) = self.scans.cutoff(monotonic_nanos()) {
             self.scan_threads(cutoff);
         }
-        for jvm in self.jvms.values_mut().filter(|jvm| jvm.unmounted.next_poll <= monotonic_nanos())
-        {
-            jvm.poll_unmounted_unless_compacting(&mut self.shared);
+        for jvm in self.jvms.values_mut() {
+            jvm.poll_unmounted_if_due(&mut self.shared);
         }
-        let next = self.jvms.values().map(|jvm| jvm.unmounted.next_poll).min();
+        let next = self.jvms.values().map(RecordedJvm::next_unmounted_poll).min();
         next.map_or(Duration::MAX, time_until).min(self.look_for_reentries())
     }
 
-    /// Returns the time until the next look.
+    /// Returns the time until the next poll for reentries is due.
     fn look_for_reentries(&mut self) -> Duration {
         let now = monotonic_nanos();
         if self.shared.reentry_budget.delay().is_zero() {
-            let is_due =
-                |jvm: &&mut Profiled| jvm.reentries.next_poll().is_some_and(|it| it <= now);
-            self.jvms
-                .values_mut()
-                .filter(is_due)
-                .for_each(|jvm| jvm.poll_reentries(&mut self.shared));
+            for jvm in self.jvms.values_mut() {
+                if jvm.next_reentry_poll().is_some_and(|due| due <= now) {
+                    jvm.poll_reentries(&mut self.shared, &mut self.maps);
+                }
+            }
         }
-        let next = self.jvms.values().filter_map(|jvm| jvm.reentries.next_poll()).min();
+        let next = self.jvms.values().filter_map(RecordedJvm::next_reentry_poll).min();
         next.map_or(Duration::MAX, time_until).max(self.shared.reentry_budget.delay())
     }
 
-    /// Walks the threads that have been waiting since before `cutoff`. Returns when it began.
+    /// Walks the threads that have been waiting since before `cutoff`. Returns the time at which
+    /// the scan began, or `None` if the kernel did not scan.
     fn scan_threads(&mut self, cutoff: u64) -> Option<u64> {
-        let (began, time) = (Instant::now(), monotonic_nanos());
-        let sightings = self.sampler.scan_threads(cutoff);
+        let began = Instant::now();
+        let time = monotonic_nanos();
+        let scanned = self.source.scan_threads(cutoff);
         let scanning = began.elapsed();
-        self.catch_up();
-        // The records had to be taken in anyway.
+        // The records had to be read anyway, so their time does not count as the scan's.
+        self.drain_up_to_now();
         let began = Instant::now();
         let mut by_jvm: HashMap<JvmId, Vec<_>> = HashMap::new();
-        for found in sightings.iter().flatten() {
-            by_jvm.entry(JvmId(found.0.state.jvm)).or_default().push(found);
+        for thread in scanned.iter().flatten() {
+            by_jvm.entry(JvmId(thread.0.state.jvm)).or_default().push(thread);
         }
-        for (id, sightings) in by_jvm {
-            let Some(jvm) = self.jvms.get_mut(&id) else { continue };
-            jvm.pauses.begin(&jvm.code.jvm, time);
-            for (wait, rest) in jvm.waits.reconcile(sightings.iter().map(|it| &it.0.state), time) {
-                jvm.log_wait(&wait, rest, &mut self.shared);
+        for (id, threads) in by_jvm {
+            if let Some(jvm) = self.jvms.get_mut(&id) {
+                jvm.take_scan(&threads, time, &self.source, &mut self.shared);
             }
-            let caught = sightings.iter().filter_map(|(it, place)| Some((it, place.as_ref()?)));
-            for (sighting, place) in caught.filter(|(it, _)| self.sampler.is_still_away(it)) {
-                let wait = jvm.walk_waiting(&sighting.state, place, &mut self.shared);
-                if self.sampler.is_still_away(sighting) {
-                    jvm.open_wait(wait, &sighting.state, &mut self.shared);
-                }
-            }
-            jvm.note_holders(time, &mut self.shared);
         }
-        self.scans.note(scanning + began.elapsed());
-        sightings.map(|_| time)
+        self.scans.note_scan(scanning + began.elapsed());
+        scanned.map(|_| time)
     }
-}
 
-fn time_until(time: u64) -> Duration {
-    Duration::from_nanos(time.saturating_sub(monotonic_nanos()))
+    /// Brings the round up to now, including the time of the threads that are still waiting.
+    fn flush(&mut self) {
+        let Some(time) = self.scan_threads(u64::MAX) else { return self.drain_up_to_now() };
+        self.jvms.values_mut().for_each(|jvm| jvm.flush_waits(time, &mut self.shared));
+    }
+
+    /// Ends the round, and begins the next. Its batches do not list the `unavailable` events.
+    pub fn end_round(&mut self, unavailable: &BTreeSet<Event>) -> Round {
+        let end = monotonic_nanos();
+        self.flush();
+        self.close_round(end, unavailable)
+    }
+
+    /// Stops all sampling, and ends the last round.
+    pub fn stop(&mut self, unavailable: &BTreeSet<Event>) -> Round {
+        let end = monotonic_nanos();
+        self.flush();
+        self.source.stop();
+        for jvm in self.jvms.values_mut() {
+            // Tracking ends first, since memory that is freed while the probes are being removed
+            // would seem to have leaked.
+            jvm.finish_tracking(&mut self.shared, &mut self.maps);
+            jvm.events.remove_probes();
+        }
+        while self.drain().is_some() {}
+        self.jvms.values_mut().for_each(|jvm| jvm.cut_pause_short(end, &mut self.shared));
+        self.shared.round.cut_off_waits_at(end);
+        self.close_round(end, unavailable)
+    }
+
+    fn close_round(&mut self, end: u64, unavailable: &BTreeSet<Event>) -> Round {
+        // A JVM with no samples gets a batch too, which says that it was watched for this time.
+        for jvm in self.jvms.values() {
+            jvm.describe(self.interval, &self.source, &mut self.shared);
+        }
+        self.take_unsent();
+        let round = self.shared.round.close(end, unavailable, self.shared.ticks.period());
+        self.jvms.values_mut().for_each(|jvm| jvm.begin_round(end, &mut self.shared));
+        round
+    }
 }

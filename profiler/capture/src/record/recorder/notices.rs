@@ -1,11 +1,11 @@
-//! What a user should know of a recording, beside its samples.
+//! Messages for the user about a recording that is under way.
 
 use std::collections::HashSet;
 
 #[derive(Default)]
 pub struct Notices {
     unread: Vec<String>,
-    lasting: HashSet<String>,
+    given_once: HashSet<String>,
 }
 
 impl Notices {
@@ -13,11 +13,13 @@ impl Notices {
         self.unread.push(text);
     }
 
-    /// For a state that is found again at every look.
+    /// Adds a notice unless this method has been given the same text before. This suits a condition
+    /// that every check finds again.
     pub fn add_once(&mut self, text: Option<String>) {
-        self.unread.extend(text.filter(|text| self.lasting.insert(text.clone())));
+        self.unread.extend(text.filter(|text| self.given_once.insert(text.clone())));
     }
 
+    /// Returns the notices that were added since the last call.
     pub fn take(&mut self) -> Vec<String> {
         std::mem::take(&mut self.unread)
     }

@@ -1,4 +1,4 @@
-//! How much time one tick of a timer stands for.
+//! Works out how much time one tick of the timer stands for.
 
 use std::time::Duration;
 
@@ -6,8 +6,9 @@ use jprof_common::record::SampleHeader;
 
 use crate::record::events::Tick;
 
-/// The kernel counts samples for each of its own ticks, of which there are at most 1,000 a second,
-/// and rounds. So it can hold back a timer that is up to twice that far below its limit.
+/// The kernel counts samples within each of its own ticks, of which there are at most 1,000 a
+/// second, and rounds the count. So it can throttle a timer that is up to twice that far below its
+/// limit.
 const ROUNDING_HERTZ: u32 = 2000;
 
 pub struct Ticks {
@@ -27,7 +28,8 @@ impl Ticks {
         Duration::from_secs(1) / self.frequency
     }
 
-    /// Returns what to tell the user, if `limit` is too low.
+    /// Takes the kernel's current limit on the sampling rate. Returns a notice for the user if that
+    /// is below the frequency.
     pub fn note_limit(&mut self, limit: u32) -> Option<String> {
         self.is_throttled = limit < self.frequency + ROUNDING_HERTZ;
         (limit < self.frequency).then(|| {
@@ -35,13 +37,14 @@ impl Ticks {
         })
     }
 
-    /// The header has the time since its CPU's last tick.
+    /// Returns the timing of a timer's sample, whose weight is the time since its CPU's last tick.
     pub fn tick(&self, header: &SampleHeader) -> Tick {
-        // Time in which the CPU was offline belongs to no thread.
-        let spans_start =
+        // If a timer has started since the last tick, the CPU may have been offline, and that time
+        // belongs to no thread.
+        let includes_start =
             (header.time.saturating_sub(header.weight)..header.time).contains(&self.started);
         let period = self.period().as_nanos() as u64;
-        let elapsed = if spans_start { period } else { header.weight };
+        let elapsed = if includes_start { period } else { header.weight };
         Tick { period, elapsed, is_throttled: self.is_throttled }
     }
 }
@@ -55,10 +58,8 @@ mod tests {
 
     #[test]
     fn a_late_tick_weighs_more_for_wall_time_or_under_a_limit_but_not_after_a_restart() {
-        let (mut ticks, late) = (
-            Ticks::new(1000),
-            SampleHeader { time: 9_000_000, weight: 5_000_000, ..SampleHeader::default() },
-        );
+        let mut ticks = Ticks::new(1000);
+        let late = SampleHeader { time: 9_000_000, weight: 5_000_000, ..SampleHeader::default() };
         let millis = |ticks: &Ticks| {
             [Event::CPU, Event::WALL].map(|event| {
                 let measure = source(event).instants.unwrap().measure;

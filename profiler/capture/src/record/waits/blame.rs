@@ -1,20 +1,23 @@
-//! Puts each moment of a wait for a lock down to the thread that is next seen to hold it.
+//! Attributes each moment of a wait for a lock to the thread that is next seen to hold the lock.
 
 use foldhash::HashMap;
 use jprof_model::{Pid, frames::Thread, samples::TimeRange};
 
-use super::{LockId, Stretch};
+use super::{LockId, WaitSegment};
 use crate::unwind::symbolize::NamedStack;
 
-/// A wait that a timer has ended goes to the next holder, if others waited on until this soon before.
+/// A wait that a timeout has ended goes to the next holder that is seen, if some thread was still
+/// waiting at most this long before that.
 const REACH_NANOS: u64 = 10_000_000;
-/// A holder's stack is taken from a sample or a wait of it that is this near.
+/// A holder that was not walked gets the stack of one of its ticks or waits, if that is at most
+/// this far away in time.
 const NEARNESS_NANOS: u64 = 100_000_000;
-/// A wait at the end of a long queue outlasts many holders. So many are drawn to stand for them.
+/// A wait at the end of a long queue outlasts many holders. This many are chosen at random to stand
+/// for them all.
 const MAX_SHARES: u64 = 4;
 
-/// A thread had a lock at some time.
-pub struct Hold {
+/// A moment at which a thread is known to have held a lock.
+pub struct LockHold {
     pub lock: LockId,
     pub time: u64,
     pub holder: Holder,
@@ -23,7 +26,8 @@ pub struct Hold {
 #[derive(Clone, Copy)]
 pub enum Holder {
     Walked(NamedStack),
-    /// An index in the table. Its stack is unknown, unless the round has a sample of it from then.
+    /// The index of a thread in the batch's table. Its stack is unknown, unless the round has a
+    /// sample of it from about that time.
     Thread(u32),
 }
 
@@ -36,76 +40,82 @@ impl Holder {
     }
 }
 
-/// Both are in order of time.
+/// What is known of one lock. Both lists are in order of time.
 #[derive(Default)]
-struct History {
+struct LockHistory {
     holds: Vec<(u64, Holder)>,
-    /// When any thread was waiting. In that time the lock cannot have changed hands unseen.
+    /// The times at which any thread was waiting. In those, the lock cannot have changed hands
+    /// unseen.
     contended: Vec<TimeRange>,
 }
 
-pub struct Blame(HashMap<LockId, History>);
+pub struct HolderHistory(HashMap<LockId, LockHistory>);
 
-impl Blame {
+impl HolderHistory {
     pub fn new(
-        holds: Vec<Hold>,
+        holds: Vec<LockHold>,
         ticks: &[(u64, NamedStack)],
-        stretches: &[Stretch],
+        segments: &[WaitSegment],
         threads: &[Thread],
     ) -> Self {
-        // A carrier has the name of the virtual thread on it.
+        // Threads are matched by id, since a carrier takes the name of the virtual thread on it.
         let id = |thread: u32| (threads[thread as usize].process, threads[thread as usize].id);
-        let mut doings: HashMap<(Pid, Pid), Vec<(TimeRange, NamedStack)>> = HashMap::default();
+        let mut activities: HashMap<(Pid, Pid), Vec<(TimeRange, NamedStack)>> = HashMap::default();
         for hold in &holds {
             if let Holder::Thread(thread) = hold.holder {
-                doings.entry(id(thread)).or_default();
+                activities.entry(id(thread)).or_default();
             }
         }
-        let waits = stretches.iter().map(|it| (it.range.clone(), it.named));
+        let waits = segments.iter().map(|it| (it.range.clone(), it.named));
         for (range, named) in ticks.iter().map(|(time, named)| (*time..*time, *named)).chain(waits)
         {
-            doings
+            activities
                 .get_mut(&id(named.thread))
                 .into_iter()
                 .for_each(|own| own.push((range.clone(), named)));
         }
-        for own in doings.values_mut() {
+        for own in activities.values_mut() {
             own.sort_by_key(|(range, _)| range.start);
-            // A tick can fall within a wait for a monitor, when the thread looks whether it is free.
+            // A tick within a wait is dropped. One can fall there when a thread checks whether a
+            // monitor is free.
             own.dedup_by(|(next, _), (last, _)| next.end < last.end);
         }
 
-        let mut locks: HashMap<LockId, History> = HashMap::default();
-        for Hold { lock, time, mut holder } in holds {
+        let mut locks: HashMap<LockId, LockHistory> = HashMap::default();
+        for LockHold { lock, time, mut holder } in holds {
             if let Holder::Thread(thread) = holder {
-                holder = nearest(&doings[&id(thread)], time).map_or(holder, Holder::Walked);
+                holder = nearest(&activities[&id(thread)], time).map_or(holder, Holder::Walked);
             }
             locks.entry(lock).or_default().holds.push((time, holder));
         }
-        for stretch in stretches {
-            let history = stretch.lock().and_then(|lock| locks.get_mut(&lock.id));
+        for segment in segments {
+            let history = segment.lock().and_then(|lock| locks.get_mut(&lock.id));
             history.into_iter().for_each(|it| {
-                it.contended.push(stretch.range.start..stretch.range.end + REACH_NANOS)
+                it.contended.push(segment.range.start..segment.range.end + REACH_NANOS)
             });
         }
-        for History { holds, contended } in locks.values_mut() {
+        for LockHistory { holds, contended } in locks.values_mut() {
             holds.sort_by_key(|(time, _)| *time);
             contended.sort_by_key(|range| range.start);
             contended.dedup_by(|next, last| {
-                let goes_on = next.start <= last.end;
-                if goes_on {
+                let overlaps = next.start <= last.end;
+                if overlaps {
                     last.end = last.end.max(next.end);
                 }
-                goes_on
+                overlaps
             });
         }
         Self(locks)
     }
 
     /// Cuts a wait into parts, each with its holder if that is known.
-    pub fn share_out(&self, wait: &Stretch, lock: LockId) -> Vec<(Stretch, Option<Holder>)> {
+    pub fn share_out(
+        &self,
+        wait: &WaitSegment,
+        lock: LockId,
+    ) -> Vec<(WaitSegment, Option<Holder>)> {
         let TimeRange { start, end } = wait.range;
-        let Some(History { holds, contended }) = self.0.get(&lock) else {
+        let Some(LockHistory { holds, contended }) = self.0.get(&lock) else {
             return vec![(wait.clone(), None)];
         };
         let reach =
@@ -142,12 +152,13 @@ impl Blame {
     }
 }
 
-/// Of what one thread did, in order of time.
-fn nearest(doings: &[(TimeRange, NamedStack)], time: u64) -> Option<NamedStack> {
-    let next = doings.partition_point(|(range, _)| range.start <= time);
+/// Returns the stack of the tick or wait that is nearest to `time`, if it is near enough.
+/// `activities` are those of one thread, in order of time.
+fn nearest(activities: &[(TimeRange, NamedStack)], time: u64) -> Option<NamedStack> {
+    let next = activities.partition_point(|(range, _)| range.start <= time);
     let distance =
         |range: &TimeRange| range.start.saturating_sub(time).max(time.saturating_sub(range.end));
-    let around = doings[next.saturating_sub(1)..].iter().take(2);
+    let around = activities[next.saturating_sub(1)..].iter().take(2);
     let (range, named) = around.min_by_key(|(range, _)| distance(range))?;
     (distance(range) <= NEARNESS_NANOS).then_some(*named)
 }

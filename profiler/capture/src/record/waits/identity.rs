@@ -1,13 +1,14 @@
-//! Tells which sightings are of one lock.
+//! Works out which addresses belong to the same lock.
 //!
-//! A `java.util.concurrent` lock is an object in the heap. A collection can move it, and put another
-//! at its address, so an address names a lock only within one epoch. A thread that waits across a
-//! collection shows which lock of one epoch is which of the next.
+//! A `java.util.concurrent` lock is an object in the heap. A collection can move it and put another
+//! at its address, so an address names a lock only within one epoch, which is the time between two
+//! collections. A thread that waits across a collection shows which lock of one epoch is which of
+//! the next.
 
 use foldhash::HashMap;
 use jprof_model::{Pid, frames::Thread, samples::TimeRange};
 
-use super::{Hold, Phase, Stretch};
+use super::{LockHold, Phase, WaitSegment};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct LockId {
@@ -16,28 +17,29 @@ pub struct LockId {
     pub epoch: u16,
 }
 
-/// A thread was waiting for a lock at some time.
+/// A moment at which a thread is known to have been waiting for a lock.
 pub struct LockSighting {
-    /// The id of the thread.
+    /// The id of the waiting thread.
     pub waiter: Pid,
     pub time: u64,
     pub lock: LockId,
 }
 
-/// Gives each lock one id in all stretches and holds.
+/// Gives each lock one id in all segments and holds.
 pub fn unify(
-    stretches: &mut [Stretch],
-    holds: &mut [Hold],
+    segments: &mut [WaitSegment],
+    holds: &mut [LockHold],
     sightings: &[LockSighting],
     threads: &[Thread],
 ) {
     let mut aliases = Aliases::default();
     let mut waits: HashMap<Pid, Vec<(TimeRange, LockId)>> = HashMap::default();
     let mut last_at_place: HashMap<(u32, u32), LockId> = HashMap::default();
-    for stretch in stretches.iter() {
-        let Some(lock) = stretch.lock().filter(|lock| !lock.is_monitor) else { continue };
-        let (thread, stack) = (stretch.named.thread, stretch.named.stack);
-        // A thread that waits at the same place and address again has a lock that did not move.
+    for segment in segments.iter() {
+        let Some(lock) = segment.lock().filter(|lock| !lock.is_monitor) else { continue };
+        let (thread, stack) = (segment.named.thread, segment.named.stack);
+        // If a thread waits again with the same stack and at the same address, its lock did not
+        // move.
         let last = last_at_place.insert((thread, stack), lock.id);
         if let Some(last) = last.filter(|last| last.address == lock.id.address) {
             aliases.join(last, lock.id);
@@ -45,7 +47,7 @@ pub fn unify(
         waits
             .entry(threads[thread as usize].id)
             .or_default()
-            .push((stretch.range.clone(), lock.id));
+            .push((segment.range.clone(), lock.id));
     }
     for LockSighting { waiter, time, lock } in sightings {
         let own = waits.get(waiter).map_or(&[][..], Vec::as_slice);
@@ -54,8 +56,8 @@ pub fn unify(
             aliases.join(*awaited, *lock);
         }
     }
-    for stretch in stretches {
-        if let Phase::Blocked(blocked) = &mut stretch.phase {
+    for segment in segments {
+        if let Phase::Blocked(blocked) = &mut segment.phase {
             blocked.lock.iter_mut().for_each(|lock| lock.id = aliases.first(lock.id));
         }
     }

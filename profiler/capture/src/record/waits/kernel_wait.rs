@@ -10,15 +10,15 @@ pub enum KernelWait {
     Unknown,
     /// A signal or a debugger has stopped the thread.
     Stopped,
-    /// It waits for another thread, a time, a signal or a child process.
+    /// The thread waits for another thread, a time, a signal or a child process.
     Sleep,
-    /// It waits for the kernel to change its address space, or to start a thread.
+    /// The thread waits for the kernel to change its address space, or to start a thread.
     Memory,
-    /// It waits for a connection, or for any of several descriptors.
+    /// The thread waits for a connection, or for any of several descriptors.
     Event,
-    /// It waits for a socket or a pipe to have data.
+    /// The thread waits for a socket or a pipe to have data.
     Input,
-    /// It waits for a disk or a page, or for its peer to take a connection or data.
+    /// The thread waits for a disk or a page, or for its peer to accept a connection or data.
     Transfer,
 }
 
@@ -52,7 +52,8 @@ impl KernelWait {
             libc::SYS_pause => Self::Sleep,
             #[cfg(target_arch = "x86_64")]
             libc::SYS_fork | libc::SYS_vfork => Self::Memory,
-            // A file's `read` sleeps in this way, and so does a page fault within any call.
+            // Reading a file sleeps uninterruptibly, and so does a page fault within any system
+            // call.
             _ if has(TASK_UNINTERRUPTIBLE) => Self::Transfer,
             libc::SYS_accept
             | libc::SYS_accept4

@@ -1,13 +1,14 @@
-//! Explains the waits of one round: the state of each, and for a lock, who held it up.
+//! Turns the waits of one round into samples: each gets its state, and a wait for a lock gets the
+//! threads that held it.
 //!
-//! This needs the names of native frames, and what happened after a wait as well as before. So the
-//! recorder only logs waits, and they become samples once the round is over.
+//! This needs the names of native frames, and what happened after a wait as well as before it. So
+//! the recorder only logs waits, and they become samples once the round is over.
 
 mod blame;
 mod classify;
-mod contexts;
 mod identity;
 mod kernel_wait;
+mod missed_contexts;
 mod rechecks;
 mod stacks;
 #[cfg(test)]
@@ -24,26 +25,29 @@ use jprof_model::{
 };
 
 use self::{
-    blame::Blame,
+    blame::HolderHistory,
     classify::{Circumstances, Classifier},
     stacks::Stacks,
     throttling::Throttling,
 };
 pub use self::{
-    blame::{Hold, Holder},
+    blame::{Holder, LockHold},
     identity::{LockId, LockSighting},
     kernel_wait::KernelWait,
     throttling::Throttle,
 };
 use crate::unwind::symbolize::NamedStack;
 
-/// One part of a wait.
+/// One part of a wait, in which the thread was either blocked or ready to run.
 #[derive(Clone)]
-pub struct Stretch {
+pub struct WaitSegment {
     pub named: NamedStack,
     pub range: TimeRange,
+    /// The nanoseconds that the segment stands for. This differs from its length where only some
+    /// waits are sampled.
     pub weight: u64,
-    /// Whether its wait is counted here.
+    /// Whether this segment counts its wait. Only one does, so that a wait in several parts is
+    /// counted once.
     pub is_first: bool,
     pub phase: Phase,
 }
@@ -51,8 +55,9 @@ pub struct Stretch {
 #[derive(Clone, Copy)]
 pub enum Phase {
     Blocked(Blocked),
-    /// It had been blocked, and now waits for a CPU.
+    /// The thread has been woken, and waits for a CPU.
     Woken,
+    /// The thread could have run on, and waits for a CPU.
     Preempted,
 }
 
@@ -60,27 +65,30 @@ pub enum Phase {
 pub struct Blocked {
     pub lock: Option<AwaitedLock>,
     pub kernel: KernelWait,
-    /// Whether another thread ended it.
+    /// Whether another thread ended the wait, rather than a timer or a device.
     pub is_signalled: bool,
-    /// Whether a virtual thread kept its carrier for it.
+    /// Whether a virtual thread kept its carrier during the wait.
     pub is_carrier: bool,
 }
 
 #[derive(Clone, Copy)]
 pub struct AwaitedLock {
     pub id: LockId,
-    /// An index of a location.
+    /// The index of the location that names the lock's class, if that could be read.
     pub class: Option<u32>,
     pub is_monitor: bool,
 }
 
-/// Each thread's stretches are in order of time.
+/// All that the recorder has learnt about the waits of one batch. Each thread's segments are in
+/// order of time.
 #[derive(Default)]
 pub struct WaitLog {
-    pub stretches: Vec<Stretch>,
-    pub holds: Vec<Hold>,
-    /// Each is of a thread that has woken a waiter, which not only a holder does.
-    pub wakers: Vec<Hold>,
+    pub segments: Vec<WaitSegment>,
+    /// The owners of locks, as they were read from the JVM.
+    pub holds: Vec<LockHold>,
+    /// The threads that have woken a lock's waiter. Most held the lock, but their stacks can show
+    /// that they did not.
+    pub wakers: Vec<LockHold>,
     pub sightings: Vec<LockSighting>,
     /// The timer's samples, with their times.
     pub ticks: Vec<(u64, NamedStack)>,
@@ -89,25 +97,27 @@ pub struct WaitLog {
 
 impl WaitLog {
     pub fn bytes(&self) -> usize {
-        // A stretch becomes a sample for each of several events.
-        3 * size_of_val(&*self.stretches)
+        // A segment becomes a sample for each of several events.
+        3 * size_of_val(&*self.segments)
             + size_of_val(&*self.holds)
             + size_of_val(&*self.wakers)
             + size_of_val(&*self.sightings)
             + size_of_val(&*self.ticks)
     }
 
-    /// For the end of a recording. Nobody looks for the holders of later waits.
+    /// Drops all waiting after `end`. This is for the end of a recording, since nobody looks for
+    /// the holders of later waits.
     pub fn cut_off_at(&mut self, end: u64) {
-        self.stretches.retain(|it| it.range.start < end);
-        for stretch in self.stretches.iter_mut().filter(|it| it.range.end > end) {
-            *stretch = stretch.part(stretch.range.start..end);
+        self.segments.retain(|it| it.range.start < end);
+        for segment in self.segments.iter_mut().filter(|it| it.range.end > end) {
+            *segment = segment.part(segment.range.start..end);
         }
     }
 
-    /// Adds samples for the batch's events. The log's indices must be those of its table.
+    /// Adds samples for the batch's events. The indices in the log must be those of the batch's
+    /// table.
     pub fn explain(self, batch: &mut Batch) {
-        let Self { mut stretches, mut holds, wakers, sightings, ticks, throttles } = self;
+        let Self { mut segments, mut holds, wakers, sightings, ticks, throttles } = self;
         let mut releases = HashMap::default();
         holds.extend(wakers.into_iter().filter(|hold| {
             let Holder::Walked(named) = hold.holder else { return true };
@@ -115,34 +125,35 @@ impl WaitLog {
                 .entry(named.stack)
                 .or_insert_with(|| classify::is_release(&batch.table, named.stack))
         }));
-        forget_other_blockers(&mut stretches, batch);
-        identity::unify(&mut stretches, &mut holds, &sightings, &batch.table.threads);
-        contexts::fill_in(&mut stretches, &batch.stalls, &batch.table.threads);
-        rechecks::join(&mut stretches);
-        let throttling = Throttling::new(throttles, &stretches, &batch.table.threads);
-        let blame = Blame::new(holds, &ticks, &stretches, &batch.table.threads);
+        forget_other_blockers(&mut segments, batch);
+        identity::unify(&mut segments, &mut holds, &sightings, &batch.table.threads);
+        missed_contexts::fill_in(&mut segments, &batch.stalls, &batch.table.threads);
+        rechecks::join(&mut segments);
+        let throttling = Throttling::new(throttles, &segments, &batch.table.threads);
+        let blame = HolderHistory::new(holds, &ticks, &segments, &batch.table.threads);
         batch.stalls.extend(throttling.stalls(&batch.range));
-        let mut explainer = Explainer {
+        let mut writer = SampleWriter {
             events: batch.events.keys().copied().collect(),
             classifier: Classifier::default(),
             pauses: pauses_by_process(batch),
             stacks: Stacks::default(),
             batch,
         };
-        for stretch in &stretches {
-            match stretch.phase {
-                Phase::Blocked(blocked) => explainer.add_blocked(stretch, blocked, &blame),
-                Phase::Woken | Phase::Preempted => explainer.add_ready(stretch, &throttling),
+        for segment in &segments {
+            match segment.phase {
+                Phase::Blocked(blocked) => writer.add_blocked(segment, blocked, &blame),
+                Phase::Woken | Phase::Preempted => writer.add_ready(segment, &throttling),
             }
         }
     }
 }
 
-/// The kernel passes on a park whose blocker's name it could not read.
-fn forget_other_blockers(stretches: &mut [Stretch], batch: &Batch) {
+/// Removes the lock from each park that was not for a lock after all. The kernel reports a park as
+/// a wait for a lock if it cannot read the name of the blocker's class.
+fn forget_other_blockers(segments: &mut [WaitSegment], batch: &Batch) {
     let name = |class: u32| &batch.table.locations[class as usize].lines[0].function.name;
-    for stretch in stretches {
-        if let Phase::Blocked(Blocked { lock, .. }) = &mut stretch.phase {
+    for segment in segments {
+        if let Phase::Blocked(Blocked { lock, .. }) = &mut segment.phase {
             lock.take_if(|it| {
                 !it.is_monitor
                     && !it.class.map(name).is_some_and(|it| names::is_concurrent_lock(it))
@@ -151,7 +162,7 @@ fn forget_other_blockers(stretches: &mut [Stretch], batch: &Batch) {
     }
 }
 
-/// Each process's pauses are in order of time.
+/// Returns each process's pauses, in order of time.
 fn pauses_by_process(batch: &Batch) -> HashMap<Pid, Vec<TimeRange>> {
     let mut pauses: HashMap<Pid, Vec<TimeRange>> = HashMap::default();
     for pause in batch.stalls.iter().filter(|it| matches!(it.cause, StallCause::Pause(_))) {
@@ -160,7 +171,8 @@ fn pauses_by_process(batch: &Batch) -> HashMap<Pid, Vec<TimeRange>> {
     pauses
 }
 
-struct Explainer<'a> {
+/// Adds the samples of each segment to a batch, for all events that the segment concerns.
+struct SampleWriter<'a> {
     batch: &'a mut Batch,
     events: Vec<Event>,
     classifier: Classifier,
@@ -168,73 +180,76 @@ struct Explainer<'a> {
     stacks: Stacks,
 }
 
-impl Explainer<'_> {
-    fn add_ready(&mut self, stretch: &Stretch, throttling: &Throttling) {
-        let process = self.batch.table.threads[stretch.named.thread as usize].process;
-        for (part, state) in throttling.split(process, stretch) {
+impl SampleWriter<'_> {
+    fn add_ready(&mut self, segment: &WaitSegment, throttling: &Throttling) {
+        let process = self.batch.table.threads[segment.named.thread as usize].process;
+        for (part, state) in throttling.split(process, segment) {
             self.add_with_state(&part, state);
         }
     }
 
-    fn add_blocked(&mut self, stretch: &Stretch, blocked: Blocked, blame: &Blame) {
+    fn add_blocked(&mut self, segment: &WaitSegment, blocked: Blocked, blame: &HolderHistory) {
         let table = &mut self.batch.table;
-        let pauses = self.pauses.get(&table.threads[stretch.named.thread as usize].process);
+        let pauses = self.pauses.get(&table.threads[segment.named.thread as usize].process);
         let next_pause =
-            pauses.and_then(|all| all.get(all.partition_point(|it| it.end <= stretch.range.start)));
+            pauses.and_then(|all| all.get(all.partition_point(|it| it.end <= segment.range.start)));
         let circumstances = Circumstances {
             kernel: blocked.kernel,
             has_lock: blocked.lock.is_some(),
-            meets_pause: next_pause.is_some_and(|pause| pause.start < stretch.range.end),
+            meets_pause: next_pause.is_some_and(|pause| pause.start < segment.range.end),
         };
-        let state = self.classifier.state(table, stretch.named.stack, circumstances);
-        let mut stretch = stretch.clone();
+        let state = self.classifier.state(table, segment.named.stack, circumstances);
+        let mut segment = segment.clone();
         if blocked.is_carrier && matches!(state, State::Lock | State::Waiting) {
-            stretch.named.stack = self.stacks.pinned(table, stretch.named.stack);
+            segment.named.stack = self.stacks.pinned(table, segment.named.stack);
         }
-        self.add_with_state(&stretch, state);
+        self.add_with_state(&segment, state);
         if let Some(lock) = blocked.lock.filter(|_| state == State::Lock) {
-            self.add_contention(&stretch, lock, blame);
+            self.add_contention(&segment, lock, blame);
         }
     }
 
-    fn add_with_state(&mut self, stretch: &Stretch, state: State) {
+    fn add_with_state(&mut self, segment: &WaitSegment, state: State) {
         for index in 0..self.events.len() {
             let event = self.events[index];
-            let is_preempted = matches!(stretch.phase, Phase::Preempted);
+            let is_preempted = matches!(segment.phase, Phase::Preempted);
             if event.has_states() && (event.waits == Waits::All || !is_preempted) {
-                self.add(event, stretch).state = Some(state);
+                self.add(event, segment).state = Some(state);
             }
         }
     }
 
-    fn add_contention(&mut self, stretch: &Stretch, lock: AwaitedLock, blame: &Blame) {
+    fn add_contention(&mut self, segment: &WaitSegment, lock: AwaitedLock, blame: &HolderHistory) {
         if !self.events.iter().any(|event| event.is_of_locks()) {
             return;
         }
-        let mut waiter = stretch.clone();
+        let mut waiter = segment.clone();
         waiter.named.stack =
-            self.stacks.under_lock(&mut self.batch.table, stretch.named.stack, lock.class);
+            self.stacks.under_lock(&mut self.batch.table, segment.named.stack, lock.class);
         let counterpart = |NamedStack { thread, stack, .. }, request| {
             Some(Counterpart { thread, stack, request })
         };
         let mut last_holder = None;
-        if self.events.contains(&Event::LOCK_HOLDER) {
-            for (mut part, holder) in blame.share_out(stretch, lock.id) {
+        if let Some(event) = self.event_with(Waits::LockHolders) {
+            for (mut part, holder) in blame.share_out(segment, lock.id) {
                 let table = &mut self.batch.table;
                 part.named = self.stacks.of_holder(table, holder, lock);
                 let request = std::mem::replace(&mut part.named.request, waiter.named.request);
                 last_holder = holder.and(counterpart(part.named, request));
-                self.add(Event::LOCK_HOLDER, &part).counterpart =
-                    counterpart(waiter.named, request);
+                self.add(event, &part).counterpart = counterpart(waiter.named, request);
             }
         }
-        if self.events.contains(&Event::LOCK) {
-            self.add(Event::LOCK, &waiter).counterpart = last_holder;
+        if let Some(event) = self.event_with(Waits::Locks) {
+            self.add(event, &waiter).counterpart = last_holder;
         }
     }
 
-    fn add(&mut self, event: Event, stretch: &Stretch) -> &mut Sample {
-        let Stretch { named, range, weight, is_first, .. } = stretch;
+    fn event_with(&self, waits: Waits) -> Option<Event> {
+        self.events.iter().copied().find(|event| event.waits == waits)
+    }
+
+    fn add(&mut self, event: Event, segment: &WaitSegment) -> &mut Sample {
+        let WaitSegment { named, range, weight, is_first, .. } = segment;
         if let Some(sampling) =
             self.batch.events.get_mut(&event).filter(|_| *is_first && !named.is_lost)
         {
@@ -251,14 +266,14 @@ impl Explainer<'_> {
     }
 }
 
-impl Stretch {
+impl WaitSegment {
     fn lock(&self) -> Option<AwaitedLock> {
         let Phase::Blocked(blocked) = self.phase else { return None };
         blocked.lock
     }
 
     /// Splits a wait for a notification at `start`, from when the thread was taking `lock` back.
-    pub fn reentering(self, start: u64, lock: AwaitedLock) -> impl Iterator<Item = Self> {
+    pub fn split_at_reentry(self, start: u64, lock: AwaitedLock) -> impl Iterator<Item = Self> {
         let parts = match self.phase {
             Phase::Blocked(blocked) if blocked.lock.is_none() => {
                 let start = start.clamp(self.range.start, self.range.end);
@@ -273,7 +288,8 @@ impl Stretch {
         parts.into_iter().flatten().filter(|part| !part.range.is_empty())
     }
 
-    /// What lies in `range` of it, with a share of its weight such that all shares add up.
+    /// Returns the part of the segment that lies in `range`. It gets a share of the weight such
+    /// that the shares of all parts add up exactly.
     fn part(&self, range: TimeRange) -> Self {
         let TimeRange { start, end } = self.range;
         let length = u128::from(end - start).max(1);

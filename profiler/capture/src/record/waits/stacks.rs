@@ -1,4 +1,4 @@
-//! The stacks that are made from a wait's own: with a lock as the leaf, or with a mark.
+//! Derives stacks from those of waits: with the lock's class as the leaf, or with a marker.
 
 use foldhash::HashMap;
 use jprof_model::{
@@ -13,7 +13,7 @@ use crate::unwind::symbolize::NamedStack;
 
 const UNKNOWN_HOLDER_THREAD: &str = "unknown holder";
 
-/// Each map has what has been added to the table already.
+/// Each map caches the indices of what has been added to the table already.
 #[derive(Default)]
 pub struct Stacks {
     markers: HashMap<&'static str, u32>,
@@ -24,7 +24,8 @@ pub struct Stacks {
 }
 
 impl Stacks {
-    /// With a mark just past the last Java frame.
+    /// Returns a stack with the marker of a pinned virtual thread, just on the leaf side of its
+    /// Java frames.
     pub fn pinned(&mut self, table: &mut StackTable, stack: u32) -> u32 {
         let marker = self.marker(table, PINNED);
         *self.pinned.entry(stack).or_insert_with(|| {
@@ -34,11 +35,14 @@ impl Stacks {
         })
     }
 
-    /// The frames of the VM and the kernel are the same for every lock, so its class takes their place.
+    /// Returns a stack with a lock's class as its leaf. The class takes the place of the frames of
+    /// the VM and the kernel, which are the same for every lock.
     pub fn under_lock(&mut self, table: &mut StackTable, stack: u32, class: Option<u32>) -> u32 {
         self.with_leaf(table, Some(stack), class)
     }
 
+    /// Returns a holder's thread and its stack under the lock's class. Markers stand in for what is
+    /// unknown.
     pub fn of_holder(
         &mut self,
         table: &mut StackTable,
@@ -79,7 +83,8 @@ impl Stacks {
     }
 }
 
-/// How many locations lie past the last Java frame, or zero if there is none.
+/// Returns how many locations lie on the leaf side of the Java frames, or zero if there is no Java
+/// frame.
 fn native_depth(table: &StackTable, stack: &[u32]) -> usize {
     let is_java = |location: &u32| {
         let mut lines = table.locations[*location as usize].lines.iter();

@@ -11,20 +11,20 @@ use super::*;
 const MILLI: u64 = 1_000_000;
 const LOCK: LockId = LockId { process: Pid(0), address: 64, epoch: 0 };
 
-struct Scene {
+struct Fixture {
     batch: Batch,
     log: WaitLog,
 }
 
-impl Scene {
+impl Fixture {
     fn new() -> Self {
         let mut batch = empty(&[Event::WALL, Event::OFF_CPU, Event::LOCK, Event::LOCK_HOLDER]);
         batch.table.locations.push(Location::named("shop.Inventory", Kind::Class));
         Self { batch, log: WaitLog::default() }
     }
 
-    /// Frames with `::` are libjvm's, and those with a star are in a library without symbols.
-    /// Methods that end in a zero are native.
+    /// Adds a stack to the table. Frames with `::` belong to libjvm, and frames with a star to a
+    /// library without symbols. Methods that end in a zero are native.
     fn named(&mut self, thread: &str, frames: &str) -> NamedStack {
         let sample = *add(&mut self.batch, Event::CPU, thread, frames, 0);
         self.batch.samples.clear();
@@ -43,12 +43,10 @@ impl Scene {
     }
 
     fn wait(&mut self, frames: &str, millis: TimeRange, phase: Phase) {
-        let (named, range) = (
-            self.named("waiter", frames),
-            START + millis.start * MILLI..START + millis.end * MILLI,
-        );
+        let named = self.named("waiter", frames);
+        let range = START + millis.start * MILLI..START + millis.end * MILLI;
         let is_first = !matches!(phase, Phase::Woken);
-        self.log.stretches.push(Stretch {
+        self.log.segments.push(WaitSegment {
             named,
             weight: range.end - range.start,
             range,
@@ -66,31 +64,33 @@ impl Scene {
         );
     }
 
-    /// Each thread has an id of its own, and each lock is a `ReentrantLock`.
+    /// Logs a wait for a `ReentrantLock`, by the thread with this id.
     fn wait_for_object(&mut self, thread: u32, millis: TimeRange, address: u64, epoch: u16) {
         let class = "java.util.concurrent.locks.ReentrantLock$NonfairSync";
         self.batch.table.locations[0] = Location::named(class, Kind::Class);
         let id = LockId { address, epoch, ..LOCK };
         let lock = Some(AwaitedLock { id, class: Some(0), is_monitor: false });
         self.wait("shop.Cart.add", millis, Phase::Blocked(Blocked { lock, ..Blocked::default() }));
-        let (threads, thread) = (&mut self.batch.table.threads, Pid(thread));
+        let threads = &mut self.batch.table.threads;
+        let thread = Pid(thread);
         let known = threads.iter().position(|it| it.id == thread).unwrap_or_else(|| {
             threads.push(Thread { id: thread, ..Thread::named("waiter") });
             threads.len() - 1
         });
-        self.log.stretches.last_mut().unwrap().named.thread = known as u32;
+        self.log.segments.last_mut().unwrap().named.thread = known as u32;
     }
 
     fn release_object(&mut self, method: &str, woken: u32, millis: u64, address: u64, epoch: u16) {
         self.release(method, millis);
-        let (hold, lock) = (self.log.wakers.last_mut().unwrap(), LockId { address, epoch, ..LOCK });
+        let lock = LockId { address, epoch, ..LOCK };
+        let hold = self.log.wakers.last_mut().unwrap();
         hold.lock = lock;
         self.log.sightings.push(LockSighting { waiter: Pid(woken), time: hold.time, lock });
     }
 
     fn release(&mut self, method: &str, millis: u64) {
         let holder = Holder::Walked(self.named("holder", &format!("{method} ObjectMonitor::exit")));
-        self.log.wakers.push(Hold { lock: LOCK, time: START + millis * MILLI, holder });
+        self.log.wakers.push(LockHold { lock: LOCK, time: START + millis * MILLI, holder });
     }
 
     fn explained(mut self) -> Batch {
@@ -99,7 +99,8 @@ impl Scene {
     }
 }
 
-/// Milliseconds, by each sample's root frame, or by its state if it has one.
+/// Returns an event's milliseconds by the state of its samples, or by their root frame if they have
+/// no state.
 fn totals(batch: &Batch, event: Event) -> BTreeMap<&str, u64> {
     let mut totals = BTreeMap::new();
     for sample in batch.samples.iter().filter(|sample| sample.event == event) {
@@ -111,14 +112,14 @@ fn totals(batch: &Batch, event: Event) -> BTreeMap<&str, u64> {
 }
 
 #[test]
-fn each_moment_of_a_wait_goes_to_the_next_release_and_the_rest_to_nobody() {
-    let mut scene = Scene::new();
-    scene.wait_for_monitor(0..100, true);
-    scene.wait_for_monitor(200..250, false);
+fn each_moment_of_a_wait_goes_to_the_next_release_or_else_to_an_unknown_holder() {
+    let mut fixture = Fixture::new();
+    fixture.wait_for_monitor(0..100, true);
+    fixture.wait_for_monitor(200..250, false);
     [("a.First.run", 30), ("a.Second.run", 100), ("a.Later.run", 900)]
         .into_iter()
-        .for_each(|(name, time)| scene.release(name, time));
-    let batch = scene.explained();
+        .for_each(|(name, time)| fixture.release(name, time));
+    let batch = fixture.explained();
     assert_eq!(totals(&batch, Event::LOCK), [("shop.Cart.add", 150)].into());
     assert_eq!(
         totals(&batch, Event::LOCK_HOLDER),
@@ -128,121 +129,123 @@ fn each_moment_of_a_wait_goes_to_the_next_release_and_the_rest_to_nobody() {
 
 #[test]
 fn a_lock_that_had_the_same_address_before_a_collection_is_another_lock() {
-    let mut scene = Scene::new();
-    scene.wait_for_object(1, 0..30, 0x100, 2);
-    scene.release_object("a.Stranger.run", 1, 30, 0x100, 2);
-    scene.wait_for_object(2, 0..100, 0x100, 6);
-    scene.release_object("a.Holder.run", 2, 100, 0x100, 6);
+    let mut fixture = Fixture::new();
+    fixture.wait_for_object(1, 0..30, 0x100, 2);
+    fixture.release_object("a.Stranger.run", 1, 30, 0x100, 2);
+    fixture.wait_for_object(2, 0..100, 0x100, 6);
+    fixture.release_object("a.Holder.run", 2, 100, 0x100, 6);
     assert_eq!(
-        totals(&scene.explained(), Event::LOCK_HOLDER),
+        totals(&fixture.explained(), Event::LOCK_HOLDER),
         [("a.Holder.run", 100), ("a.Stranger.run", 30)].into()
     );
 }
 
 #[test]
 fn a_lock_that_moves_between_its_release_and_the_return_of_its_waiter_keeps_its_holder() {
-    let mut scene = Scene::new();
-    scene.wait_for_object(1, 0..50, 0x900, 4);
-    scene.release_object("a.Holder.run", 1, 50, 0x100, 2);
-    assert_eq!(totals(&scene.explained(), Event::LOCK_HOLDER), [("a.Holder.run", 50)].into());
+    let mut fixture = Fixture::new();
+    fixture.wait_for_object(1, 0..50, 0x900, 4);
+    fixture.release_object("a.Holder.run", 1, 50, 0x100, 2);
+    assert_eq!(totals(&fixture.explained(), Event::LOCK_HOLDER), [("a.Holder.run", 50)].into());
 }
 
 #[test]
 fn a_lock_that_stays_in_place_keeps_its_holders_from_before_a_collection() {
-    let mut scene = Scene::new();
-    scene.wait_for_object(1, 0..30, 0x100, 2);
-    scene.release_object("a.First.run", 1, 30, 0x100, 2);
-    scene.wait_for_object(2, 10..100, 0x100, 4);
-    scene.release_object("a.Second.run", 2, 100, 0x100, 4);
-    scene.wait_for_object(1, 90..120, 0x100, 4);
-    scene.release_object("a.Second.run", 1, 120, 0x100, 4);
+    let mut fixture = Fixture::new();
+    fixture.wait_for_object(1, 0..30, 0x100, 2);
+    fixture.release_object("a.First.run", 1, 30, 0x100, 2);
+    fixture.wait_for_object(2, 10..100, 0x100, 4);
+    fixture.release_object("a.Second.run", 2, 100, 0x100, 4);
+    fixture.wait_for_object(1, 90..120, 0x100, 4);
+    fixture.release_object("a.Second.run", 1, 120, 0x100, 4);
     assert_eq!(
-        totals(&scene.explained(), Event::LOCK_HOLDER),
+        totals(&fixture.explained(), Event::LOCK_HOLDER),
         [("a.First.run", 50), ("a.Second.run", 100)].into()
     );
 }
 
 #[test]
-fn a_wait_for_a_notification_is_a_wait_for_the_lock_once_it_has_come() {
-    let mut scene = Scene::new();
+fn a_wait_for_a_notification_becomes_a_wait_for_the_lock_once_the_thread_is_notified() {
+    let mut fixture = Fixture::new();
     let frames = "shop.Cart.add java.lang.Object.wait0";
-    scene.wait(frames, 0..500, Phase::Blocked(Blocked::default()));
+    fixture.wait(frames, 0..500, Phase::Blocked(Blocked::default()));
     let lock = AwaitedLock { id: LOCK, class: Some(0), is_monitor: true };
-    let whole = scene.log.stretches.remove(0);
-    scene.log.stretches.extend(whole.reentering(START + 50 * MILLI, lock));
-    scene.release("a.Holder.run", 500);
-    let batch = scene.explained();
+    let whole = fixture.log.segments.remove(0);
+    fixture.log.segments.extend(whole.split_at_reentry(START + 50 * MILLI, lock));
+    fixture.release("a.Holder.run", 500);
+    let batch = fixture.explained();
     assert_eq!(totals(&batch, Event::WALL), [("lock", 450), ("waiting", 50)].into());
     assert_eq!(totals(&batch, Event::LOCK_HOLDER), [("a.Holder.run", 450)].into());
 }
 
 #[test]
 fn waits_end_with_the_recording() {
-    let mut scene = Scene::new();
-    scene.wait_for_monitor(0..100, true);
-    scene.wait_for_monitor(200..250, true);
-    scene.release("a.First.run", 61);
-    scene.log.cut_off_at(START + 60 * MILLI);
-    assert_eq!(totals(&scene.explained(), Event::LOCK_HOLDER), [("a.First.run", 60)].into());
+    let mut fixture = Fixture::new();
+    fixture.wait_for_monitor(0..100, true);
+    fixture.wait_for_monitor(200..250, true);
+    fixture.release("a.First.run", 61);
+    fixture.log.cut_off_at(START + 60 * MILLI);
+    assert_eq!(totals(&fixture.explained(), Event::LOCK_HOLDER), [("a.First.run", 60)].into());
 }
 
 #[test]
 fn a_holder_that_waits_has_the_stack_of_that_wait_though_a_tick_fell_within_it() {
-    let mut scene = Scene::new();
-    scene.wait_for_monitor(0..1000, false);
-    let (named, range) = (scene.named("holder", "a.Stuck.run"), START..START + 1000 * MILLI);
-    let (time, phase) = (range.end, Phase::Blocked(Blocked::default()));
-    scene.log.stretches.push(Stretch { named, range, weight: 1, is_first: true, phase });
-    scene.log.ticks.push((START + 300 * MILLI, named));
-    scene.log.holds.push(Hold { lock: LOCK, time, holder: Holder::Thread(named.thread) });
-    assert_eq!(totals(&scene.explained(), Event::LOCK_HOLDER), [("a.Stuck.run", 1000)].into());
+    let mut fixture = Fixture::new();
+    fixture.wait_for_monitor(0..1000, false);
+    let named = fixture.named("holder", "a.Stuck.run");
+    let range = START..START + 1000 * MILLI;
+    let time = range.end;
+    let phase = Phase::Blocked(Blocked::default());
+    fixture.log.segments.push(WaitSegment { named, range, weight: 1, is_first: true, phase });
+    fixture.log.ticks.push((START + 300 * MILLI, named));
+    fixture.log.holds.push(LockHold { lock: LOCK, time, holder: Holder::Thread(named.thread) });
+    assert_eq!(totals(&fixture.explained(), Event::LOCK_HOLDER), [("a.Stuck.run", 1000)].into());
 }
 
 #[test]
 fn a_thread_that_only_wakes_a_waiter_is_not_blamed() {
-    let mut scene = Scene::new();
-    scene.wait_for_monitor(0..100, true);
-    scene.release(
+    let mut fixture = Fixture::new();
+    fixture.wait_for_monitor(0..100, true);
+    fixture.release(
         "a.Other.run java.util.concurrent.locks.AbstractQueuedSynchronizer.cancelAcquire",
         20,
     );
-    scene.release("a.Other.run java.lang.Thread.interrupt0", 40);
-    scene.release("VMThread::run", 60);
-    scene.release("a.Other.run SafepointSynchronize::block", 80);
-    scene.release("a.Holder.run", 100);
-    assert_eq!(totals(&scene.explained(), Event::LOCK_HOLDER), [("a.Holder.run", 100)].into());
+    fixture.release("a.Other.run java.lang.Thread.interrupt0", 40);
+    fixture.release("VMThread::run", 60);
+    fixture.release("a.Other.run SafepointSynchronize::block", 80);
+    fixture.release("a.Holder.run", 100);
+    assert_eq!(totals(&fixture.explained(), Event::LOCK_HOLDER), [("a.Holder.run", 100)].into());
 }
 
 #[test]
 fn a_wait_behind_many_holders_has_few_samples_and_all_its_time() {
-    let mut scene = Scene::new();
-    scene.wait_for_monitor(0..1000, true);
-    (1..=1000).for_each(|time| scene.release(&format!("a.B.m{time}"), time));
-    let batch = scene.explained();
+    let mut fixture = Fixture::new();
+    fixture.wait_for_monitor(0..1000, true);
+    (1..=1000).for_each(|time| fixture.release(&format!("a.B.m{time}"), time));
+    let batch = fixture.explained();
     let shares = totals(&batch, Event::LOCK_HOLDER);
     assert_eq!((shares.len(), shares.values().sum()), (4, 1000));
 }
 
 #[test]
-fn a_monitors_rechecks_are_one_wait_but_not_two_that_a_holder_has_parted() {
-    let mut scene = Scene::new();
-    scene.wait_for_monitor(0..1, false);
-    scene.wait("shop.Cart.add", 1..3, Phase::Woken);
-    scene.wait_for_monitor(3..11, false);
-    scene.wait_for_monitor(11..40, true);
-    scene.wait_for_monitor(40..60, true);
-    let samples = scene.explained().samples.into_iter().filter(|it| it.event == Event::LOCK);
+fn sleeps_at_a_monitor_are_joined_after_a_timed_recheck_but_not_after_a_release() {
+    let mut fixture = Fixture::new();
+    fixture.wait_for_monitor(0..1, false);
+    fixture.wait("shop.Cart.add", 1..3, Phase::Woken);
+    fixture.wait_for_monitor(3..11, false);
+    fixture.wait_for_monitor(11..40, true);
+    fixture.wait_for_monitor(40..60, true);
+    let samples = fixture.explained().samples.into_iter().filter(|it| it.event == Event::LOCK);
     let waits = samples.map(|it| [it.time - START, it.duration, it.weight].map(|it| it / MILLI));
     assert_eq!(Vec::from_iter(waits), [[0, 40, 40], [40, 20, 20]]);
 }
 
 #[test]
-fn a_limit_holds_back_every_thread_that_could_run_until_the_refill_or_a_later_one() {
-    let mut scene = Scene::new();
-    scene.wait("a.B.run", 20..110, Phase::Preempted);
-    scene.wait("a.B.run", 130..405, Phase::Preempted);
+fn a_cpu_limit_throttles_runnable_threads_until_the_refill_that_lets_them_run() {
+    let mut fixture = Fixture::new();
+    fixture.wait("a.B.run", 20..110, Phase::Preempted);
+    fixture.wait("a.B.run", 130..405, Phase::Preempted);
     for (time, refill) in [(30, 100), (130, 200)] {
-        scene.log.throttles.push(Throttle {
+        fixture.log.throttles.push(Throttle {
             process: Pid(0),
             thread_id: Pid(0),
             range: START + time * MILLI..START + refill * MILLI,
@@ -254,7 +257,7 @@ fn a_limit_holds_back_every_thread_that_could_run_until_the_refill_or_a_later_on
             },
         });
     }
-    let batch = scene.explained();
+    let batch = fixture.explained();
     assert_eq!(totals(&batch, Event::WALL), [("runnable", 25), ("throttled", 340)].into());
     assert_eq!((totals(&batch, Event::OFF_CPU).len(), batch.stalls.len()), (0, 2));
 }
@@ -265,9 +268,13 @@ const TAKE: &str = "java.util.concurrent.LinkedBlockingQueue.take";
 
 fn expect_states(cases: &[(State, KernelWait, String)]) {
     for (expected, kernel, frames) in cases {
-        let mut scene = Scene::new();
-        scene.wait(frames, 0..1, Phase::Blocked(Blocked { kernel: *kernel, ..Blocked::default() }));
-        assert_eq!(scene.explained().samples[0].state, Some(*expected), "{frames}");
+        let mut fixture = Fixture::new();
+        fixture.wait(
+            frames,
+            0..1,
+            Phase::Blocked(Blocked { kernel: *kernel, ..Blocked::default() }),
+        );
+        assert_eq!(fixture.explained().samples[0].state, Some(*expected), "{frames}");
     }
 }
 
@@ -338,17 +345,17 @@ fn only_a_thread_that_waits_for_work_is_idle() {
 
 #[test]
 fn a_native_method_that_waits_in_the_vm_through_a_pause_is_at_a_safepoint() {
-    let mut scene = Scene::new();
+    let mut fixture = Fixture::new();
     let blocked = Phase::Blocked(Blocked { kernel: KernelWait::Sleep, ..Blocked::default() });
     for millis in [0..10, 20..60, 70..75] {
-        scene.wait("shop.Cart.add java.lang.Runtime.gc0 libjvm*", millis, blocked);
+        fixture.wait("shop.Cart.add java.lang.Runtime.gc0 libjvm*", millis, blocked);
     }
-    let (range, cause) =
-        (START + 21 * MILLI..START + 59 * MILLI, StallCause::Pause(Pause::default()));
-    let process = scene.batch.table.threads[0].process;
-    scene.batch.stalls.push(Stall { process, range, cause });
+    let range = START + 21 * MILLI..START + 59 * MILLI;
+    let cause = StallCause::Pause(Pause::default());
+    let process = fixture.batch.table.threads[0].process;
+    fixture.batch.stalls.push(Stall { process, range, cause });
     assert_eq!(
-        totals(&scene.explained(), Event::WALL),
+        totals(&fixture.explained(), Event::WALL),
         [("safepoint", 40), ("waiting", 15)].into()
     );
 }

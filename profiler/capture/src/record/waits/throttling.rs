@@ -1,7 +1,7 @@
-//! When each JVM was held back by a CPU limit.
+//! Works out when each JVM was held back by a CPU limit.
 //!
-//! The kernel reports the threads that run into a limit. Those that were waiting for a CPU behind
-//! them are held back just as much, so the time counts for the whole JVM.
+//! The kernel reports the threads that run into a limit. The threads that were waiting for a CPU
+//! behind them are held back just as much, so the time counts for the whole JVM.
 
 use foldhash::HashMap;
 use jprof_model::{
@@ -11,32 +11,32 @@ use jprof_model::{
     state::State,
 };
 
-use super::{Phase, Stretch};
+use super::{Phase, WaitSegment};
 
-/// A thread ran into a limit.
+/// The report that one thread has run into a CPU limit.
 #[derive(Clone)]
 pub struct Throttle {
     pub process: Pid,
     pub thread_id: Pid,
-    /// From then until the cgroup next gets time.
+    /// The time from when the thread was stopped until its cgroup next gets CPU time.
     pub range: TimeRange,
     pub limit: CpuLimit,
 }
 
-/// For each process, in order and apart from each other.
+/// The times for which each process was throttled. They are in order, and do not overlap.
 pub struct Throttling(HashMap<Pid, Vec<(TimeRange, CpuLimit)>>);
 
 impl Throttling {
-    pub fn new(mut throttles: Vec<Throttle>, stretches: &[Stretch], threads: &[Thread]) -> Self {
+    pub fn new(mut throttles: Vec<Throttle>, segments: &[WaitSegment], threads: &[Thread]) -> Self {
         throttles.sort_by_key(|it| (it.process, it.range.start));
         let mut waits: HashMap<(Pid, Pid), Vec<&TimeRange>> =
             throttles.iter().map(|it| ((it.process, it.thread_id), Vec::new())).collect();
-        for stretch in stretches.iter().filter(|it| !matches!(it.phase, Phase::Blocked(_))) {
-            let thread = &threads[stretch.named.thread as usize];
+        for segment in segments.iter().filter(|it| !matches!(it.phase, Phase::Blocked(_))) {
+            let thread = &threads[segment.named.thread as usize];
             waits
                 .get_mut(&(thread.process, thread.id))
                 .into_iter()
-                .for_each(|own| own.push(&stretch.range));
+                .for_each(|own| own.push(&segment.range));
         }
         let mut all: HashMap<Pid, Vec<(TimeRange, CpuLimit)>> = HashMap::default();
         for of_process in throttles.chunk_by(|a, b| a.process == b.process) {
@@ -68,7 +68,7 @@ impl Throttling {
     }
 
     /// Cuts a wait for a CPU into the parts that were throttled and those that were not.
-    pub fn split(&self, process: Pid, wait: &Stretch) -> Vec<(Stretch, State)> {
+    pub fn split(&self, process: Pid, wait: &WaitSegment) -> Vec<(WaitSegment, State)> {
         let TimeRange { start: mut from, end } = wait.range;
         let ranges = self.0.get(&process).map_or(&[][..], Vec::as_slice);
         let ranges = ranges[ranges.partition_point(|it| it.0.end <= from)..].iter().map(|it| &it.0);
@@ -85,8 +85,11 @@ impl Throttling {
     }
 }
 
-/// `back` is when its thread next ran. That can be early, by time that another CPU has not used. Or
-/// the cgroup can be so far in debt that whole periods go by in which nothing of it runs.
+/// Returns when a throttle ended. `back` is when its thread next ran, and `all` are the throttles
+/// of its process.
+///
+/// The thread can be back before the refill, on time that another CPU has not used. Or the cgroup
+/// can be so far in debt that whole periods go by in which none of its threads runs.
 fn end(throttle: &Throttle, back: Option<u64>, all: &[Throttle]) -> u64 {
     let (refill, Some(back)) = (throttle.range.end, back) else { return throttle.range.end };
     let next = all.get(all.partition_point(|it| it.range.start < refill));

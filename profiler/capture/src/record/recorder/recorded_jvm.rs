@@ -1,0 +1,274 @@
+//! Routes the kernel's records and the recorder's polls to the parts that record one JVM.
+
+use std::sync::Arc;
+
+use jprof_common::{
+    loss::{Unsent, UnsentKey},
+    record::{EVENT_ALLOCATION, EVENT_RELEASE, EVENT_TIMER, Outcome},
+};
+use jprof_model::samples::Labels;
+
+use super::{
+    Plan,
+    clock::monotonic_nanos,
+    jvm_events::JvmEvents,
+    memory::{Census, TlabSizes, add_heap_sample},
+    round::{OpenRound, RecordKind},
+    stacks::{JvmReader, ProbePages, RecipeUpdater, SharedReads, Unwinder},
+    stalls::Stalls,
+    ticks::Ticks,
+    unsent,
+    waits::{PlatformWaits, PollBudget, UnmountedPolls, holders, reentry_budget},
+};
+use crate::{
+    bpf::{RawSample, Record, Trigger},
+    record::kernel::{KernelMaps, RecordSource, ScannedThread},
+    target::budget::CpuBudget,
+    unwind::symbolize::WalkedStack,
+};
+
+/// The state that all JVMs have in common. Each part is given only the fields that it needs.
+pub struct Shared {
+    pub round: OpenRound,
+    pub unwinder: Unwinder,
+    pub ticks: Ticks,
+    /// How many samples the kernel has sent.
+    pub samples: u64,
+    /// Whether the next samples should be read soon, because what they refer to may not last.
+    pub polls_soon: bool,
+    pub reentry_budget: CpuBudget,
+    unmounted_budget: PollBudget,
+    census: Census,
+}
+
+impl Shared {
+    pub fn new(plan: &Plan) -> Self {
+        Self {
+            unwinder: Unwinder::default(),
+            round: OpenRound::new(plan.events.iter().copied().collect(), plan.is_stored),
+            ticks: Ticks::new(plan.frequency),
+            samples: 0,
+            polls_soon: true,
+            reentry_budget: reentry_budget(),
+            unmounted_budget: PollBudget::default(),
+            census: Census::new(),
+        }
+    }
+}
+
+pub struct RecordedJvm {
+    pub reader: JvmReader,
+    /// The labels choose the batch that the JVM's samples go into.
+    pub labels: Arc<Labels>,
+    pub events: JvmEvents,
+    recipe: RecipeUpdater,
+    probe_pages: ProbePages,
+    tlab_sizes: TlabSizes,
+    waits: PlatformWaits,
+    unmounted: UnmountedPolls,
+    stalls: Stalls,
+}
+
+impl RecordedJvm {
+    pub fn new(reader: JvmReader, labels: Arc<Labels>) -> Self {
+        Self {
+            reader,
+            labels,
+            events: JvmEvents::default(),
+            recipe: RecipeUpdater::default(),
+            probe_pages: ProbePages::default(),
+            tlab_sizes: TlabSizes::default(),
+            waits: PlatformWaits::default(),
+            unmounted: UnmountedPolls::default(),
+            stalls: Stalls::default(),
+        }
+    }
+
+    pub fn take(
+        &mut self,
+        record: Record<'_>,
+        reads: &mut SharedReads,
+        shared: &mut Shared,
+        maps: &mut dyn KernelMaps,
+    ) {
+        let reader = &mut self.reader;
+        let output = &mut shared.round.output(&self.labels);
+        match record {
+            Record::Sample(sample) => {
+                reader.code.shared_reads = Some(reads.after(sample.header.time, reader.jvm()));
+                self.take_sample(&sample, shared, maps);
+                self.reader.code.shared_reads = None;
+            }
+            Record::UnwalkedWait(wait) => self.waits.take_unwalked(wait, reader, output),
+            Record::Pause(pause) => self.stalls.take_pause(pause, reader, output),
+            Record::Throttle(throttle) => self.stalls.take_throttle(throttle, reader.pid(), output),
+            Record::Fate(fate) => self.events.trackers.take_fate(fate, reader, output),
+            Record::FullTlab(tlab) => output.batch().allocations.add_tlab(reader.pid(), tlab),
+        }
+    }
+
+    fn take_sample(
+        &mut self,
+        sample: &RawSample<'_>,
+        shared: &mut Shared,
+        maps: &mut dyn KernelMaps,
+    ) {
+        let header = sample.header;
+        let stack = self.checked_stack(sample, shared, maps);
+        let reader = &mut self.reader;
+        if reader.is_replaced() {
+            return;
+        }
+        let output = &mut shared.round.output(&self.labels);
+        if stack.is_at_switch {
+            return self.waits.take_walked(header, stack, reader, output);
+        }
+        if stack.is_lost() {
+            let kind = RecordKind { code: header.event, is_preempted: false, has_lock: false };
+            output.note_lost_stack(kind, header.time..header.time + 1);
+        }
+        if output.wants_holders && [EVENT_RELEASE, EVENT_TIMER].contains(&header.event) {
+            holders::take_possible_holder(header, &stack, &mut self.waits.threads, reader, output);
+        }
+        if header.event == EVENT_ALLOCATION {
+            self.tlab_sizes.add(header);
+            add_heap_sample(header, &stack.thread, reader, output);
+        }
+        self.events.take_sample(header, &stack, shared.ticks.tick(header), reader, output);
+    }
+
+    /// Returns a sample's stack as it will be recorded. On the way this can find that the process
+    /// has called `exec`.
+    fn checked_stack<'a>(
+        &mut self,
+        sample: &RawSample<'a>,
+        shared: &mut Shared,
+        maps: &mut dyn KernelMaps,
+    ) -> WalkedStack<'a> {
+        let reader = &mut self.reader;
+        let mut stack = shared.unwinder.check(sample, reader, maps, &mut shared.polls_soon);
+        self.recipe.has_missed |= stack.context.is_missed;
+        if sample.header.event == EVENT_TIMER && self.events.has_probes() {
+            self.probe_pages.mark_own_work(&reader.process, &mut stack);
+        }
+        reader.send_mapping_changes(maps);
+        // A sample from just before an `exec` cannot be walked again after it.
+        if stack.outcome > Outcome::Truncated {
+            reader.check_for_exec();
+        }
+        stack
+    }
+
+    pub fn restore_unsent(&self, key: UnsentKey, total: &Unsent, shared: &mut Shared) {
+        let output = &mut shared.round.output(&self.labels);
+        unsent::restore(
+            key,
+            total,
+            self.reader.pid(),
+            &self.events.trackers,
+            &shared.ticks,
+            output,
+        );
+    }
+
+    /// Takes the JVM's threads from a scan that began at `time`. All records from before the end
+    /// of the scan must have been taken.
+    pub fn take_scan(
+        &mut self,
+        threads: &[&ScannedThread],
+        time: u64,
+        source: &impl RecordSource,
+        shared: &mut Shared,
+    ) {
+        let reader = &mut self.reader;
+        let unwinder = &mut shared.unwinder;
+        let output = &mut shared.round.output(&self.labels);
+        self.stalls.start_counting_pauses(reader.jvm(), time);
+        self.waits.take_scan(threads, time, source, reader, unwinder, output);
+        if output.wants_holders {
+            let virtual_threads = self.unmounted.virtual_threads();
+            holders::log_for_open_waits(
+                time,
+                &mut self.waits,
+                virtual_threads,
+                reader,
+                unwinder,
+                output,
+            );
+        }
+    }
+
+    /// Logs the waits that still go on, up to `time`, which must be the time of the last scan.
+    pub fn flush_waits(&mut self, time: u64, shared: &mut Shared) {
+        self.waits.flush(time, &mut self.reader, &mut shared.round.output(&self.labels));
+        self.poll_unmounted(shared);
+    }
+
+    pub fn next_unmounted_poll(&self) -> u64 {
+        self.unmounted.next_poll()
+    }
+
+    pub fn poll_unmounted_if_due(&mut self, shared: &mut Shared) {
+        if self.unmounted.next_poll() <= monotonic_nanos()
+            && !self.unmounted.postpone_if_compacting(self.reader.jvm())
+        {
+            self.poll_unmounted(shared);
+        }
+    }
+
+    fn poll_unmounted(&mut self, shared: &mut Shared) {
+        self.unmounted.poll(
+            &self.waits.threads,
+            &mut shared.unmounted_budget,
+            &mut self.reader,
+            &mut shared.unwinder,
+            &mut shared.round.output(&self.labels),
+        );
+    }
+
+    pub fn next_reentry_poll(&self) -> Option<u64> {
+        self.waits.reentries.next_poll()
+    }
+
+    pub fn poll_reentries(&mut self, shared: &mut Shared, maps: &mut dyn KernelMaps) {
+        let PlatformWaits { threads, reentries } = &mut self.waits;
+        shared.reentry_budget.spend(|| reentries.poll(threads, self.reader.jvm(), maps));
+    }
+
+    pub fn take_census(&mut self, shared: &mut Shared) {
+        let batch = shared.round.output(&self.labels).into_batch();
+        shared.census.take(&mut self.reader, batch, &mut shared.polls_soon);
+    }
+
+    pub fn update_recipe(&mut self, maps: &mut dyn KernelMaps) {
+        self.recipe.update_if_due(&mut self.reader, maps);
+    }
+
+    pub fn finish_tracking(&mut self, shared: &mut Shared, maps: &mut dyn KernelMaps) {
+        self.events.finish_tracking(maps, &mut self.reader, &mut shared.round.output(&self.labels));
+    }
+
+    pub fn cut_pause_short(&mut self, end: u64, shared: &mut Shared) {
+        self.stalls.cut_pause_short(end, self.reader.pid(), &mut shared.round.output(&self.labels));
+    }
+
+    /// Carries over what lasts into the round that begins at `start`.
+    pub fn begin_round(&mut self, start: u64, shared: &mut Shared) {
+        self.stalls.carry_throttle_over(start, &mut shared.round.output(&self.labels));
+    }
+
+    /// Gives the JVM a batch in this round, with the name of its program and notes on what cannot
+    /// be seen of it. `interval` is the user's choice of bytes between two samples of memory.
+    pub fn describe(&self, interval: Option<u32>, source: &impl RecordSource, shared: &mut Shared) {
+        let pid = self.reader.pid();
+        let batch = shared.round.output(&self.labels).into_batch();
+        batch.programs.extend(self.reader.program.clone().map(|name| (pid, name)));
+        batch.notes.extend(self.reader.context_notes().chain(self.events.notes().iter().cloned()));
+        batch.notes.extend(interval.and_then(|interval| self.tlab_sizes.note(pid, interval)));
+        if source.has(Trigger::Switch) {
+            batch.notes.extend(Stalls::note(&self.reader));
+            batch.notes.extend(self.unmounted.note(pid));
+            batch.notes.extend(source.wait_limitation().map(String::from));
+        }
+    }
+}

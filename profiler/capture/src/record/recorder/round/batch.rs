@@ -1,0 +1,99 @@
+//! Gathers the samples of one service, for one round.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use jprof_model::{
+    Pid,
+    events::{Event, Measure},
+    loss::Loss,
+    samples::{Batch, Quality, Sample, Sampling, Stall, TimeRange},
+    state::State,
+};
+
+use crate::{
+    record::{
+        recorder::{memory::Allocations, stacks::own_work},
+        waits::WaitLog,
+    },
+    unwind::symbolize::{NamedStack, NativeNames, StackNamer},
+};
+
+/// A batch under construction. Its times are on the monotonic clock until it is finished.
+#[derive(Default)]
+pub struct BatchBuilder {
+    pub namer: StackNamer,
+    pub waits: WaitLog,
+    pub allocations: Allocations,
+    pub stalls: Vec<Stall>,
+    pub losses: Vec<Loss>,
+    pub notes: BTreeSet<String>,
+    pub programs: BTreeMap<Pid, String>,
+    quality: BTreeMap<Event, Quality>,
+    samples: Vec<Sample>,
+}
+
+impl BatchBuilder {
+    pub fn quality(&mut self, event: Event) -> &mut Quality {
+        self.quality.entry(event).or_default()
+    }
+
+    /// Adds a sample of one instant.
+    pub fn add(&mut self, event: Event, named: NamedStack, time: u64, measure: Measure) {
+        let Measure { count, weight, object_bytes } = measure;
+        self.samples.push(Sample {
+            time,
+            count,
+            weight,
+            object_bytes,
+            request: named.request,
+            state: event.has_states().then_some(State::Running),
+            ..Sample::new(event, named.thread, named.stack)
+        });
+    }
+
+    /// Returns an estimate of the memory that the batch takes.
+    pub fn bytes(&self) -> usize {
+        self.namer.bytes() + self.waits.bytes() + size_of_val(&*self.samples)
+    }
+
+    /// Finishes the batch, and moves its times to the wall clock. `names` must have been read for
+    /// its namer. `clock_origin` is when the monotonic clock was at zero, in nanoseconds since
+    /// 1970.
+    pub fn finish(
+        mut self,
+        names: &NativeNames,
+        events: &[Event],
+        range: &TimeRange,
+        clock_origin: u64,
+        period: Duration,
+    ) -> Batch {
+        let sampling = |event: &Event| {
+            (*event, Sampling { period, quality: self.quality.remove(event).unwrap_or_default() })
+        };
+        let mut batch = Batch {
+            range: range.clone(),
+            is_timed: true,
+            events: events.iter().map(sampling).collect(),
+            table: self.namer.finish(names),
+            samples: self.samples,
+            stalls: self.stalls,
+            losses: self.losses,
+            notes: self.notes,
+            programs: self.programs,
+            ..Batch::default()
+        };
+        own_work::set_apart(&mut batch);
+        self.allocations.correct(&mut batch);
+        self.waits.explain(&mut batch);
+        let ranges = batch.stalls.iter_mut().map(|it| &mut it.range).chain([&mut batch.range]);
+        let ranges = ranges.chain(batch.losses.iter_mut().map(|it| &mut it.range));
+        let times = ranges.flat_map(|range| [&mut range.start, &mut range.end]);
+        for time in times.chain(batch.samples.iter_mut().map(|it| &mut it.time)) {
+            *time = time.wrapping_add(clock_origin);
+        }
+        batch
+    }
+}

@@ -1,0 +1,17 @@
+//! Logs the waits of one JVM's threads, and who holds the locks that they wait for.
+//! [`crate::record::waits`] turns the log into samples once the round has ended.
+
+pub mod holders;
+mod platform;
+mod reentries;
+mod scan_schedule;
+mod threads;
+mod unmounted;
+mod unmounted_polls;
+
+pub use self::{
+    platform::PlatformWaits,
+    reentries::reentry_budget,
+    scan_schedule::ScanSchedule,
+    unmounted_polls::{PollBudget, UnmountedPolls},
+};
