@@ -1,11 +1,11 @@
-//! Fetches the real programs and the peer, and runs one of the benchmarks.
+//! Fetches the programs to profile and the profiler to compare with, and runs one of the benchmarks.
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::{checks, jdk, peers, suite::Suite, system, test, traced};
 
-/// The oldest JDK that each program runs on.
+/// The programs to profile, grouped by the oldest JDK that they run on.
 const PROGRAMS: [(&str, &[&str]); 4] = [
     ("8", &["Database"]),
     ("11", &["Search"]),
@@ -24,7 +24,8 @@ pub fn run(sh: &Shell, name: &str, versions: &[u32], filters: &[String]) -> Resu
     let (_, home) = jdk::for_building(&suite.jdks)?;
     peers::provide(sh, home)?;
     traced::provide(sh, home)?;
-    let (classes, programs) = (&suite.classes, suite.classes.join("programs"));
+    let classes = &suite.classes;
+    let programs = classes.join("programs");
     peers::fetch(sh, "tests/programs/pom.xml", &[], &programs.join("lib"))?;
     for (release, names) in PROGRAMS {
         let sources = names.iter().map(|name| format!("tests/programs/{name}.java"));

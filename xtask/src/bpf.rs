@@ -17,7 +17,7 @@ use crate::{arch::Arch, system, workspace};
 
 const SOURCE_HASH: &str = "profiler/capture/bpf/source.sha256";
 const SOURCES: [&str; 2] = ["profiler-common", "profiler-ebpf"];
-/// Later releases need a system LLVM. This one borrows rustc's.
+/// This release of bpf-linker uses rustc's LLVM. Later ones need LLVM to be installed.
 const LINKER_VERSION: &str = "0.10.4";
 const FLAGS: [&str; 4] = [
     "-Ctarget-cpu=v3",
@@ -45,7 +45,7 @@ pub fn clippy(sh: &Shell) -> Result<()> {
     Ok(cargo(sh, "clippy", Arch::X86_64)?.args(["--", "-D", "warnings"]).run()?)
 }
 
-/// With one folder for both, each build would undo the other's.
+/// Each architecture has its own folder, since in a shared one each build would replace the other.
 fn target_dir(arch: Arch) -> PathBuf {
     system::target_dir().join(if arch == Arch::X86_64 { "." } else { "bpf-aarch64" })
 }
@@ -66,7 +66,7 @@ fn cargo<'a>(sh: &'a Shell, command: &str, arch: Arch) -> Result<Cmd<'a>> {
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")))
 }
 
-/// No `core` is shipped for BPF, so it is built from source.
+/// Returns the source of the standard library, which is needed because Rust ships no `core` for BPF.
 pub fn rust_source(sh: &Shell) -> Result<PathBuf> {
     const LIBRARY: &str = "lib/rustlib/src/rust/library";
     let own = Path::new(&cmd!(sh, "rustc --print sysroot").read()?).join(LIBRARY);
@@ -85,8 +85,9 @@ pub fn rust_source(sh: &Shell) -> Result<PathBuf> {
     Ok(library)
 }
 
-/// The linker needs DWARF to make BTF from, but the kernel needs only the BTF. Its lines are two
-/// thirds of the object, which each start must parse, and they serve only the verifier's log.
+/// Removes DWARF, which the linker needs to make BTF but the kernel does not need. Also removes the
+/// BTF's source lines: they serve only the verifier's log, and are two thirds of an object that jprof
+/// must parse at each start.
 fn stripped(linked: &[u8]) -> Result<Vec<u8>> {
     let mut file = Builder::read(linked)?;
     for section in &mut file.sections {
@@ -98,7 +99,7 @@ fn stripped(linked: &[u8]) -> Result<Vec<u8>> {
             drop_lines(data.to_mut());
         }
     }
-    // LLVM keeps section names among the symbols' names, which this writer cannot.
+    // LLVM keeps section names among the symbols' names, but this writer needs a separate table.
     let names = file.sections.add();
     (names.name, names.sh_type, names.data) =
         (".shstrtab".into(), SHT_STRTAB, SectionData::SectionString);
@@ -107,8 +108,9 @@ fn stripped(linked: &[u8]) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// The header's words are a magic number, its length, and then the offset and length of each part:
-/// functions, lines, and relocations for the kernel's types, of which there are none.
+/// Cuts the source lines from a `.BTF.ext` section. Its header's words are a magic number, the header's
+/// length, and then the offset and length of each part: functions, lines, and relocations for the
+/// kernel's types, of which there are none.
 fn drop_lines(extension: &mut Vec<u8>) {
     let word = |index: usize| u32::from_le_bytes(extension.as_chunks().0[index]) as usize;
     let (header, lines) = (word(1), word(4));

@@ -12,8 +12,9 @@ pub fn jprof(sh: &Shell) -> Result<PathBuf> {
     Ok(system::target_dir().join("release/jprof"))
 }
 
-/// A release, if most of one has been built. Otherwise a build that optimises only the hot code.
-pub fn jprof_soonest(sh: &Shell) -> Result<PathBuf> {
+/// Builds a usable binary in the least time. That is a release if one has been built before, and
+/// otherwise a build that optimises only the hot code.
+pub fn jprof_quickly(sh: &Shell) -> Result<PathBuf> {
     if system::target_dir().join("release/jprof").exists() {
         return jprof(sh);
     }
@@ -51,7 +52,6 @@ pub fn c_compiler(sh: &Shell, arch: Arch) -> Result<String> {
     Ok(compiler)
 }
 
-/// For another processor the standard library is built from source, which needs no rustup.
 fn cargo<'a>(sh: &'a Shell, subcommand: &str, arch: Arch) -> Result<Cmd<'a>> {
     let command =
         cmd!(sh, "cargo {subcommand} --release --locked --message-format=json-render-diagnostics");
@@ -60,15 +60,24 @@ fn cargo<'a>(sh: &'a Shell, subcommand: &str, arch: Arch) -> Result<Cmd<'a>> {
     }
     let target = format!("{}-unknown-linux-gnu", arch.name());
     let linker = format!("CARGO_TARGET_{}_LINKER", target.to_uppercase().replace('-', "_"));
-    // With `test` only where it is needed, each dependency would be built twice.
-    Ok(command
-        .args(["--target", &target, "-Zbuild-std=std,test"])
+    let command = command
+        .args(["--target", &target])
         .env(linker, c_compiler(sh, arch)?)
-        .env("CARGO_TARGET_DIR", system::target_dir().join("cross"))
+        .env("CARGO_TARGET_DIR", system::target_dir().join("cross"));
+    // If only the tests' build asked for `test`, each dependency would be built twice.
+    with_library_from_source(sh, command, "std,test")
+}
+
+/// Makes cargo build these crates of the standard library from source, so that another target
+/// needs nothing from rustup.
+pub fn with_library_from_source<'a>(sh: &Shell, cargo: Cmd<'a>, crates: &str) -> Result<Cmd<'a>> {
+    Ok(cargo
+        .arg(format!("-Zbuild-std={crates}"))
         .env("RUSTC_BOOTSTRAP", "1")
         .env("__CARGO_TESTS_ONLY_SRC_ROOT", bpf::rust_source(sh)?))
 }
 
+/// Runs cargo, and returns the path of the executable that it built for the target `name`.
 fn executable(cargo: Cmd<'_>, name: &str) -> Result<PathBuf> {
     let named = |line: &str| {
         let message: serde_json::Value = serde_json::from_str(line).ok()?;

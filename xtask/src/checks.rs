@@ -1,4 +1,4 @@
-//! The linters and the unit tests: all that needs neither a JVM nor root.
+//! The linters and the unit tests, which need neither a JVM nor root.
 
 use std::path::PathBuf;
 
@@ -7,8 +7,8 @@ use xshell::{Shell, cmd};
 
 use crate::{bpf, system, workspace};
 
-/// The tests on corrupt memory rely on overflow checks. Dependencies stay as the release has them,
-/// so that they are built once.
+/// The settings for jprof's own crates in unit tests. The tests on corrupt memory rely on overflow
+/// checks. Dependencies keep the release's settings, so that they are built only once.
 const CHECKED: [&str; 3] = ["opt-level=0", "debug-assertions=true", "overflow-checks=true"];
 const TESTED: [&str; 6] =
     ["jprof", "jprof-capture", "jprof-common", "jprof-model", "jprof-report", "jprof-tests"];
@@ -40,7 +40,7 @@ pub fn provide_node_modules(sh: &Shell) -> Result<()> {
     })
 }
 
-/// Returns the program. The libraries that it needs come with Chromium.
+/// Returns the path of Firefox. The system libraries that it needs are installed with Chromium.
 pub fn provide_firefox(sh: &Shell) -> Result<PathBuf> {
     if !system::has("micromamba") {
         system::need(sh, &[("firefox-esr", "firefox-esr")])?;

@@ -9,7 +9,7 @@ use crate::{arch::Arch, system};
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
-/// apt with lists of its own, so that the machine's sources stay as they are.
+/// One release of Debian. It has its own package lists, so that the machine's sources stay as they are.
 pub struct Archive {
     folder: TempDir,
     options: Vec<String>,
@@ -20,7 +20,9 @@ impl Archive {
         if !Path::new(KEYRING).exists() {
             system::install(sh, &["debian-archive-keyring"])?;
         }
-        let (mirror, folder, arch) = (mirror(sh)?, sh.create_temp_dir()?, arch.in_debian());
+        let mirror = mirror(sh)?;
+        let folder = sh.create_temp_dir()?;
+        let arch = arch.in_debian();
         let _inside = sh.push_dir(folder.path());
         sh.write_file(
             "sources.list",
@@ -48,7 +50,7 @@ impl Archive {
         Ok(Self { folder, options: options.clone() })
     }
 
-    /// Of the packages whose names begin and end so, the one with the highest numbers in its name.
+    /// Returns the package with the highest numbers in its name, among those named `{start}*{end}`.
     pub fn newest(&self, sh: &Shell, start: &str, end: &str) -> Result<String> {
         let options = &self.options;
         let names = cmd!(sh, "apt-cache {options...} pkgnames {start}").read()?;
@@ -59,9 +61,10 @@ impl Archive {
         newest.map(str::to_owned).with_context(|| format!("Debian has no {start}*{end}"))
     }
 
-    /// Leaves out their dependencies. The folder lasts as long as this does.
+    /// Unpacks packages without their dependencies, into a folder that is deleted with the archive.
     pub fn unpack(&self, sh: &Shell, packages: &[&str]) -> Result<PathBuf> {
-        let (options, _inside) = (&self.options, sh.push_dir(self.folder.path()));
+        let options = &self.options;
+        let _inside = sh.push_dir(self.folder.path());
         eprintln!("Fetching {}", packages.join(", "));
         cmd!(sh, "apt-get -qq {options...} download {packages...}").quiet().run()?;
         for file in
@@ -73,7 +76,7 @@ impl Archive {
     }
 }
 
-/// The Debian archive that this machine installs from, unless `DEBIAN_MIRROR` names another.
+/// Returns the URL of the Debian archive that this machine installs from, unless `DEBIAN_MIRROR` names another.
 pub fn mirror(sh: &Shell) -> Result<String> {
     if let Ok(mirror) = std::env::var("DEBIAN_MIRROR") {
         return Ok(mirror);

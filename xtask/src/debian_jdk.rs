@@ -13,10 +13,10 @@ use xshell::{Shell, cmd};
 use crate::{arch::Arch, debian::Archive, system};
 
 const RELEASE: &str = "forky";
-/// These JDKs need newer ones than the machine may have.
+/// The JDKs need newer versions of these libraries than the machine may have.
 const LIBRARIES: [&str; 4] = ["libc6", "libgcc-s1", "libstdc++6", "zlib1g"];
 
-/// Returns its home.
+/// Installs a JDK in the cache, and returns its home.
 pub fn install(sh: &Shell, version: u32) -> Result<PathBuf> {
     let root = system::cache(&format!("jdk/{version}"))?;
     let home =
@@ -40,9 +40,11 @@ pub fn install(sh: &Shell, version: u32) -> Result<PathBuf> {
     Ok(home)
 }
 
-/// Puts them beside it, where jprof finds them, and drops the gigabyte of other debug information.
+/// Puts libjvm's symbols beside the library, where jprof finds them, and deletes the gigabyte of other
+/// debug information.
 fn keep_symbols_of_libjvm(sh: &Shell, root: &Path, home: &Path) -> Result<()> {
-    let (library, debug) = (home.join("lib/server/libjvm.so"), root.join("usr/lib/debug"));
+    let library = home.join("lib/server/libjvm.so");
+    let debug = root.join("usr/lib/debug");
     let bytes = sh.read_binary_file(&library)?;
     let file = object::File::parse(&*bytes)?;
     let id = hex::encode(file.build_id()?.context("libjvm.so has no build id")?);
@@ -53,7 +55,7 @@ fn keep_symbols_of_libjvm(sh: &Shell, root: &Path, home: &Path) -> Result<()> {
     Ok(sh.remove_path(debug)?)
 }
 
-/// The JDK's configuration is behind links into `/etc`.
+/// Points absolute links at the same paths below `root`, since the JDK links to its configuration in `/etc`.
 fn keep_links_within(root: &Path) -> Result<()> {
     for entry in walkdir::WalkDir::new(root) {
         let link = entry?.into_path();
@@ -71,7 +73,7 @@ fn use_own_libraries(sh: &Shell, root: &Path, home: &Path) -> Result<()> {
     let is_loader = |file: &PathBuf| file.to_string_lossy().contains("/ld-linux");
     let loader =
         sh.read_dir(&libraries)?.into_iter().find(is_loader).context("libc6 has no loader")?;
-    // Unlike the newer kind of search path, this one also serves the libraries that are loaded later.
+    // Unlike a RUNPATH, an RPATH also applies to the libraries that are loaded later.
     let search_path = format!("$ORIGIN/../lib:{}", libraries.display());
     for program in sh.read_dir(home.join("bin"))?.into_iter().chain([home.join("lib/jspawnhelper")])
     {

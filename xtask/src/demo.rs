@@ -11,7 +11,7 @@ use xshell::Shell;
 use crate::{build, jdk, progress::quiet_stage, system, workloads};
 
 pub fn run(sh: &Shell) -> Result<()> {
-    let jprof = quiet_stage("Building jprof", || build::jprof_soonest(sh))?;
+    let jprof = quiet_stage("Building jprof", || build::jprof_quickly(sh))?;
     let folder = sh.create_dir(system::target_dir().join("demo-run"))?;
     let classes = folder.join("classes");
     let (version, home) = quiet_stage("Compiling the Java program", || {
@@ -19,7 +19,7 @@ pub fn run(sh: &Shell) -> Result<()> {
         workloads::compile_java(sh, version, &home, &classes).map(|()| (version, home))
     })?;
 
-    // It exits when its input closes, so it cannot outlive this process.
+    // The workload exits when its input closes, so it cannot outlive this process.
     let mut java = Command::new(home.join("bin/java"))
         .args(["-Dwarmup=3000", "-cp"])
         .arg(classes)
@@ -34,7 +34,8 @@ pub fn run(sh: &Shell) -> Result<()> {
     let ready = BufReader::new(java.stdout.take().context("no output")?).lines().next();
     ensure!(ready.is_some(), "the Java program did not start");
 
-    let (pid, output) = (java.id().to_string(), folder.join("cpu.html"));
+    let pid = java.id().to_string();
+    let output = folder.join("cpu.html");
     eprintln!("$ sudo jprof --pid {pid} -d 5s -o {}", output.display());
     let result =
         system::as_root(sh, jprof, &[]).args(["--pid", &pid, "-d", "5s", "-o"]).arg(&output).run();

@@ -7,7 +7,7 @@ use xshell::{Shell, cmd};
 
 use crate::{selection::Omission, system};
 
-/// Each program, and its package on conda-forge.
+/// The Kubernetes programs that the tests run, each with its package on conda-forge.
 const KUBERNETES: [(&str, &str); 4] = [
     ("etcd", "etcd"),
     ("kube-apiserver", "kubernetes-server"),

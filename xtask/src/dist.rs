@@ -13,7 +13,7 @@ use crate::{
 };
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// What the binary writes with these arguments, and where it goes below the prefix.
+/// The files that jprof prints itself: the arguments for each, and its path below the prefix.
 const GENERATED: [(&str, &str); 4] = [
     ("man", "share/man/man1/jprof.1"),
     ("completions bash", "share/bash-completion/completions/jprof"),
@@ -26,10 +26,12 @@ const CRATES: [&str; 6] =
 /// Returns the tarball and the .deb.
 pub fn package(sh: &Shell, arch: Arch) -> Result<[PathBuf; 2]> {
     system::need(sh, &[("dpkg-deb", "dpkg")])?;
-    let (binary, native) = (build::static_jprof(sh, arch)?, build::jprof(sh)?);
-    let (dist, staging) =
-        (sh.create_dir(system::target_dir().join("dist"))?, sh.create_temp_dir()?);
-    let (root, prefix) = (staging.path().join("root"), staging.path().join("root/usr"));
+    let binary = build::static_jprof(sh, arch)?;
+    let native = build::jprof(sh)?;
+    let dist = sh.create_dir(system::target_dir().join("dist"))?;
+    let staging = sh.create_temp_dir()?;
+    let root = staging.path().join("root");
+    let prefix = root.join("usr");
     cmd!(sh, "install -D {binary} {prefix}/bin/jprof").quiet().run()?;
     cmd!(sh, "install -Dm644 deploy/jprof.service -t {prefix}/lib/systemd/system").quiet().run()?;
     let documents = sh.create_dir(prefix.join("share/doc/jprof"))?;
@@ -45,7 +47,8 @@ pub fn package(sh: &Shell, arch: Arch) -> Result<[PathBuf; 2]> {
     cmd!(sh, "chmod -R u=rwX,go=rX {root}").quiet().run()?;
 
     let name = format!("jprof-{VERSION}-{}-linux", arch.name());
-    let (tarball, rename) = (dist.join(format!("{name}.tar.gz")), format!("s,^usr,{name},"));
+    let tarball = dist.join(format!("{name}.tar.gz"));
+    let rename = format!("s,^usr,{name},");
     cmd!(
         sh,
         "tar -czf {tarball} --owner=0 --group=0 --sort=name --transform={rename} -C {root} usr"
@@ -53,7 +56,7 @@ pub fn package(sh: &Shell, arch: Arch) -> Result<[PathBuf; 2]> {
     .quiet()
     .run()?;
     let deb = dist.join(format!("jprof_{VERSION}_{}.deb", arch.in_debian()));
-    // An old dpkg knows neither zstd nor, for the control file, xz.
+    // The package uses gzip, since an old dpkg cannot read zstd, or a control file in xz.
     cmd!(sh, "dpkg-deb --root-owner-group -Zgzip --build {root} {deb}")
         .quiet()
         .ignore_stdout()
@@ -71,9 +74,10 @@ fn control(arch: Arch) -> String {
     )
 }
 
-/// Installs this machine's tarball and .deb outside the checkout, and runs the main job with each.
+/// Installs this machine's tarball and .deb outside the checkout, and profiles a JVM with each.
 pub fn check_packages(sh: &Shell) -> Result<()> {
-    let ([tarball, deb], folder) = (package(sh, Arch::native())?, sh.create_temp_dir()?);
+    let [tarball, deb] = package(sh, Arch::native())?;
+    let folder = sh.create_temp_dir()?;
     let root = folder.path();
     cmd!(sh, "tar -xzf {tarball} --strip-components=1 -C {root}").run()?;
     sh.create_dir(root.join("var/lib/dpkg"))?;
@@ -82,17 +86,22 @@ pub fn check_packages(sh: &Shell) -> Result<()> {
     run_main_job(sh, &[&root.join("bin/jprof"), &root.join("usr/bin/jprof")])
 }
 
-/// The same for `cargo install`, from the last commit and from the crates, with no BPF toolchain.
+/// Runs `cargo install` with no BPF toolchain, from the last commit and from the packaged crates, and
+/// profiles a JVM with each binary.
 pub fn check_sources(sh: &Shell) -> Result<()> {
-    let (folder, target, workspace) = (sh.create_temp_dir()?, system::target_dir(), workspace());
-    let (root, selection) = (folder.path(), CRATES.map(|name| format!("-p{name}")));
+    let folder = sh.create_temp_dir()?;
+    let root = folder.path();
+    let target = system::target_dir();
+    let workspace = workspace();
+    let selection = CRATES.map(|name| format!("-p{name}"));
     cmd!(sh, "cargo package --locked --no-verify --allow-dirty {selection...}").run()?;
     for name in CRATES {
         cmd!(sh, "tar -xzf {target}/package/{name}-{VERSION}.crate -C {root}").run()?;
     }
     let patch = |name: &&str| format!("--config=patch.crates-io.{name}.path='{name}-{VERSION}'");
-    let (patches, outside) = (CRATES[1..].iter().map(patch), sh.push_dir(root));
-    // Only the builds of dependencies are shared.
+    let patches = CRATES[1..].iter().map(patch);
+    let outside = sh.push_dir(root);
+    // Sharing the target folder reuses only the dependencies. jprof's own crates are built anew.
     cmd!(
         sh,
         "cargo install --locked --git file://{workspace} jprof --root git --target-dir {target}"

@@ -34,11 +34,12 @@ pub fn provide(sh: &Shell, arch: Arch, version: u32) -> Result<()> {
     foreign_system(sh, arch, version).map(drop)
 }
 
-/// With no `jdk`, a guest of this machine's architecture is small and boots sooner.
+/// Builds the system. With no `jdk`, a guest of this machine's architecture is small and boots sooner.
 pub fn build(sh: &Shell, arch: Arch, jdk: Option<u32>, tests: Vec<String>) -> Result<Guest> {
     let root = system::target_dir().join(format!("guest-{}", arch.name()));
     sh.remove_path(&root)?;
-    let (jprof, runner) = (build::static_jprof(sh, arch)?, build::tests(sh, arch)?);
+    let jprof = build::static_jprof(sh, arch)?;
+    let runner = build::tests(sh, arch)?;
     if arch.is_native() {
         sh.copy_file(which::which("busybox")?, sh.create_dir(root.join("bin"))?.join("busybox"))?;
         copy_libraries(sh, &[runner.clone(), root.join("bin/busybox")], &root)?;
@@ -90,7 +91,8 @@ pub fn write_script(sh: &Shell, path: &Path, text: &str) -> Result<()> {
     Ok(fs::set_permissions(path, fs::Permissions::from_mode(0o755))?)
 }
 
-/// Adds `/classes`, `/traced`, and `/jdk` unless a foreign system has brought it. Returns that JDK's version.
+/// Adds `/classes` and `/traced`, and `/jdk` unless it came with the system for another architecture.
+/// Returns the version of the guest's JDK.
 pub fn add_java(sh: &Shell, arch: Arch, version: u32, root: &Path) -> Result<u32> {
     let (host_version, home) = match system::has("micromamba") {
         true => jdk::provide(sh, &[version.max(USUAL_JDK)])?.pop_last().context("no JDK")?,
@@ -99,11 +101,12 @@ pub fn add_java(sh: &Shell, arch: Arch, version: u32, root: &Path) -> Result<u32
     let classes = workloads::compile_all(sh, arch, host_version, &home)?;
     cmd!(sh, "cp -a {classes} {root}/classes").quiet().run()?;
     traced::provide(sh, &home)?;
-    let (traced, copy) = (traced::folder(), sh.create_dir(root.join("traced"))?);
+    let traced = traced::folder();
+    let copy = sh.create_dir(root.join("traced"))?;
     cmd!(sh, "cp -a {traced}/classes {traced}/2022 {copy}").quiet().run()?;
     if arch.is_native() {
         add_runtime(sh, &home, &root.join("jdk"))?;
-        // Without this archive, each start takes several times as long.
+        // Without an archive of shared classes, each start of a JVM takes several times as long.
         cmd!(sh, "{root}/jdk/bin/java -Xshare:dump").quiet().ignore_stdout().run()?;
         let linked = ["jdk/bin/java", "jdk/lib/server/libjvm.so"].map(|it| root.join(it));
         copy_libraries(sh, &linked, root)?;
@@ -113,7 +116,7 @@ pub fn add_java(sh: &Shell, arch: Arch, version: u32, root: &Path) -> Result<u32
     Ok(if arch.is_native() { host_version } else { version })
 }
 
-/// As small as it can be made: some JDKs come without the modules that jlink takes.
+/// Makes a small Java runtime with jlink. Copies the whole JDK if it lacks the `jmods` that jlink needs.
 fn add_runtime(sh: &Shell, home: &Path, copy: &Path) -> Result<()> {
     let modules = "java.base,java.logging,jdk.management,jdk.jcmd";
     let command = match home.join("jmods").exists() {
@@ -139,7 +142,8 @@ pub fn copy_libraries(sh: &Shell, programs: &[PathBuf], root: &Path) -> Result<(
     Ok(())
 }
 
-/// Debian 13's libraries sign their return addresses on aarch64.
+/// Returns a root folder with a shell, the C library and a Java runtime for another architecture. The
+/// libraries are Debian 13's, which sign their return addresses on aarch64.
 fn foreign_system(sh: &Shell, arch: Arch, version: u32) -> Result<PathBuf> {
     let root = system::cache(&format!("systems/{}-jdk-{version}", arch.name()))?;
     if root.exists() {

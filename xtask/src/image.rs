@@ -9,7 +9,7 @@ use crate::system;
 
 const CERTIFICATES: &str = "/etc/ssl/certs/ca-certificates.crt";
 
-/// With a store of its own, which goes when this does.
+/// Builds images in a store of its own, which is deleted when the builder is dropped.
 pub struct Builder<'a> {
     sh: &'a Shell,
     store: TempDir,
@@ -32,7 +32,7 @@ impl<'a> Builder<'a> {
         self.buildah().args(["build", "--isolation=chroot", "--pull-never", "--tag", name])
     }
 
-    /// An image of the files in `folder`. `more` is the rest of its Dockerfile.
+    /// Builds an image of the files in `folder`. `more` is the rest of its Dockerfile.
     pub fn of_folder(&self, name: &str, folder: &Path, more: &str) -> Result<()> {
         let file = self.store.path().join("Dockerfile");
         self.sh.write_file(&file, format!("FROM scratch\nCOPY . /\n{more}\n"))?;
@@ -46,9 +46,11 @@ impl<'a> Builder<'a> {
             .run()?)
     }
 
-    /// From `deploy/Dockerfile`. Its base lends this machine's compilers and built dependencies.
+    /// Builds jprof's image from `deploy/Dockerfile`. In place of the Rust image from a registry, the
+    /// build gets an empty base with this machine's compilers and built dependencies mounted into it.
     pub fn jprof(&self, name: &str) -> Result<()> {
-        let (sh, base) = (self.sh, self.store.path().join("base"));
+        let sh = self.sh;
+        let base = self.store.path().join("base");
         sh.create_dir(base.join("tmp"))?;
         let certificates = base.join(&CERTIFICATES[1..]);
         sh.create_dir(certificates.parent().context("no folder")?)?;
@@ -56,19 +58,20 @@ impl<'a> Builder<'a> {
         for link in ["bin", "lib", "lib64"] {
             std::os::unix::fs::symlink(format!("usr/{link}"), base.join(link))?;
         }
-        let (rust, cargo) = (cmd!(sh, "rustc --print sysroot").read()?, system::cargo_home()?);
+        let rust = cmd!(sh, "rustc --print sysroot").read()?;
+        let cargo = system::cargo_home()?;
         let variables = format!(
             "ENV PATH={rust}/bin:/usr/bin CARGO_HOME={} CARGO_NET_OFFLINE=true CARGO_BUILD_BUILD_DIR=/built",
             cargo.display()
         );
         self.of_folder("builder", &base, &variables)?;
-        let lent = [
+        let mounted = [
             "/usr".into(),
             "/etc/alternatives".into(),
             PathBuf::from(rust),
             cargo.join("registry"),
         ];
-        let volumes = lent.iter().map(|path| format!("--volume={0}:{0}:ro", path.display()));
+        let volumes = mounted.iter().map(|path| format!("--volume={0}:{0}:ro", path.display()));
         let built = self.store.path().join("built");
         sh.create_dir(&built)?;
         let release = system::target_dir().join("release");
@@ -89,7 +92,7 @@ impl<'a> Builder<'a> {
 
 impl Drop for Builder<'_> {
     fn drop(&mut self) {
-        // Its files are root's.
+        // The store's files belong to root, so only root can delete them.
         let _ = system::as_root(self.sh, "rm", &[]).arg("-rf").arg(self.store.path()).run();
     }
 }

@@ -19,7 +19,7 @@ const NEWEST_LONG_TERM: u32 = LONG_TERM[LONG_TERM.len() - 1];
 /// Each JDK's home, by version.
 pub type Jdks = BTreeMap<u32, PathBuf>;
 
-/// Installs `versions` where micromamba is present. Elsewhere, finds them or says which it lacks.
+/// Installs these JDKs if micromamba is present. Otherwise finds the installed ones, and reports any that are missing.
 pub fn provide(sh: &Shell, versions: &[u32]) -> Result<Jdks> {
     let mut jdks = if system::has("micromamba") {
         versions
@@ -30,7 +30,7 @@ pub fn provide(sh: &Shell, versions: &[u32]) -> Result<Jdks> {
         installed_or_default(sh)?
     };
     let lacking: Vec<_> = versions.iter().filter(|version| !jdks.contains_key(version)).collect();
-    // Any others that the machine has stand in for those that it lacks.
+    // If a version is missing, all the other JDKs on the machine are used in its place.
     jdks.retain(|version, _| versions.contains(version) || !lacking.is_empty());
     if !lacking.is_empty() {
         let fix = "install micromamba to have them fetched, or put them in /usr/lib/jvm";
@@ -40,13 +40,14 @@ pub fn provide(sh: &Shell, versions: &[u32]) -> Result<Jdks> {
     Ok(jdks)
 }
 
-/// The one that compiles the workloads. A later one may be an early build.
+/// Returns the JDK that compiles the workloads. It is no newer than the newest long-term release,
+/// since a later JDK may be an early build.
 pub fn for_building(jdks: &Jdks) -> Result<(u32, &Path)> {
     let found = jdks.range(..=NEWEST_LONG_TERM).next_back().or(jdks.first_key_value());
     found.map(|(version, home)| (*version, home.as_path())).context("no JDK")
 }
 
-/// The newest JDK at hand, or else one that is installed for the purpose.
+/// Returns the newest JDK on the machine, and installs one if there is none.
 pub fn any(sh: &Shell) -> Result<(u32, PathBuf)> {
     match installed().pop_last() {
         Some(found) => Ok(found),

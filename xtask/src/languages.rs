@@ -13,7 +13,7 @@ const COMPILERS: [[&str; 4]; 2] = [
     ["scala", "org.scala-lang", "scala3-compiler_3", "3.7.4"],
 ];
 
-/// Returns a folder that has one with jars for each language.
+/// Returns a folder that has a subfolder of jars for each language.
 pub fn provide(sh: &Shell) -> Result<PathBuf> {
     let folder = system::target_dir().join("languages");
     system::when_changed(sh, &[POM, file!()], &folder.join("sources.sha256"), || {

@@ -1,9 +1,10 @@
-//! `cargo xtask`: everything around the build. Each task installs what it lacks.
+//! `cargo xtask` builds, tests, measures and packages jprof. Each task installs the tools that it lacks.
 
 mod arch;
 mod benchmark;
 mod bpf;
 mod build;
+mod checkpoints;
 mod checks;
 mod debian;
 mod debian_jdk;
@@ -16,6 +17,7 @@ mod image;
 mod jdk;
 mod languages;
 mod node;
+mod other_systems;
 mod peers;
 mod progress;
 mod selection;
@@ -24,9 +26,10 @@ mod system;
 mod test;
 mod traced;
 mod vm;
+mod wine;
 mod workloads;
 
-use std::{path::Path, process::ExitCode};
+use std::{path::{Path, PathBuf}, process::ExitCode};
 
 use anyhow::Result;
 use clap::Parser;
@@ -41,12 +44,12 @@ enum Task {
     Test(test::Options),
     /// Check the unwinder at millions of instructions, by single-stepping JVMs
     Step,
-    /// Print the shares of whole and of impossible stacks, with async-profiler's beside them
+    /// Print the shares of whole and of impossible stacks, for jprof and async-profiler
     Accuracy {
         /// Run only the rows whose JDK, collector and workload contain all of these
         filters: Vec<String>,
     },
-    /// Run the agent beside a thousand passing JVMs, and through a ten-minute outage
+    /// Run the agent beside a thousand short-lived JVMs, and through a ten-minute outage
     Soak,
     /// Make deploy/jprof.yaml from the chart
     Manifest,
@@ -71,15 +74,23 @@ enum Task {
     },
     /// Build a tarball and a .deb for each architecture
     Dist {
-        /// Then run the main job with this machine's, and with what `cargo install` makes
+        /// Then profile a JVM with this machine's packages, and with what `cargo install` builds
         #[arg(long)]
         check: bool,
+    },
+    /// Run clippy on the builds for macOS and Windows
+    OtherSystems,
+    /// Build jprof for Windows, run `report` and `diff` under Wine, and compare with Linux
+    Wine {
+        /// The Linux binary to compare with [default: a new release build]
+        #[arg(long, value_name = "FILE")]
+        linux_binary: Option<PathBuf>,
     },
 }
 
 fn main() -> ExitCode {
     let task = Task::parse();
-    forget_own_package();
+    unset_package_variables();
     let outcome = run(task);
     progress::sum_up();
     // A backtrace of this program would push what the failed command said out of sight.
@@ -106,6 +117,8 @@ fn run(task: Task) -> Result<()> {
             machine.run(&sh, &Vec::from_iter(filters.iter().map(String::as_str)))
         }
         Task::Node { filters } => node::run(&sh, &filters),
+        Task::OtherSystems => other_systems::lint(&sh),
+        Task::Wine { linux_binary } => wine::run(&sh, linux_binary),
         Task::Dist { check } => {
             arch::Arch::ALL.into_iter().try_for_each(|arch| dist::package(&sh, arch).map(drop))?;
             if check {
@@ -117,12 +130,13 @@ fn run(task: Task) -> Result<()> {
     }
 }
 
-/// Build scripts watch what `cargo run` sets, and would run again after every plain `cargo build`.
-fn forget_own_package() {
+/// Removes the variables with which `cargo run` describes this package. Some build scripts watch
+/// them, and would run again whenever a build by xtask follows a plain `cargo build`.
+fn unset_package_variables() {
     for (name, _) in std::env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|it| name.to_string_lossy().starts_with(it))
         {
-            // SAFETY: there is no other thread yet.
+            // SAFETY: no other thread exists yet, so none can read the environment meanwhile.
             unsafe { std::env::remove_var(name) };
         }
     }

@@ -20,7 +20,8 @@ use crate::{
 const RELEASE: &str = "trixie";
 const PACKAGES: &str = "apparmor,containerd,containernetworking-plugins,dbus,iproute2,libstdc++6,\
                         linux-image-cloud-amd64,procps,systemd-sysv,udev";
-/// Takes commands from the test. `cat` keeps the shell from seeing a terminal.
+/// A systemd unit that runs the commands which the test sends to the second serial port. `cat` keeps
+/// the shell from seeing a terminal.
 const SHELL_UNIT: &str = r#"[Service]
 ExecStart=/bin/sh -c 'stty raw -echo; echo "the command'"'"'s status is 0"; cat | sh'
 TTYPath=/dev/ttyS1
@@ -35,8 +36,12 @@ const PROGRAMS: [(&str, &str); 5] = [
     ("qemu-system-x86_64", "qemu-system-x86"),
 ];
 
+pub fn can_run() -> bool {
+    Arch::X86_64.is_native() && system::has("micromamba")
+}
+
 pub fn run(sh: &Shell, names: &[String]) -> Result<()> {
-    if !Arch::X86_64.is_native() || !system::has("micromamba") {
+    if !can_run() {
         ensure!(!system::is_ci(), "the kubelet's guest needs x86-64 and micromamba");
         leave_out(
             "the image under a kubelet and the .deb under systemd: they need x86-64 and micromamba",
@@ -64,7 +69,7 @@ pub fn run(sh: &Shell, names: &[String]) -> Result<()> {
 
 fn make_disk(sh: &Shell, folder: &Path, disk: &Path, size: &str) -> Result<()> {
     sh.remove_path(disk)?;
-    // So that it is the user's, and not root's.
+    // The file is created first, so that it belongs to the user and not to root.
     sh.write_file(disk, "")?;
     let mke2fs = system::as_root(sh, "mke2fs", &[]).args(["-q", "-F", "-t", "ext4", "-d"]);
     Ok(mke2fs.arg(folder).arg(disk).arg(size).run()?)
@@ -109,9 +114,10 @@ fn debian_system(sh: &Shell) -> Result<PathBuf> {
     Ok(system)
 }
 
-/// The .deb, the kubelet, a JDK with the workloads, and the images.
+/// Makes the disk that has the .deb, the kubelet, a JDK with the workloads, and the images.
 fn payload(sh: &Shell, disk: &Path) -> Result<()> {
-    let (folder, arch) = (sh.create_temp_dir()?, Arch::X86_64);
+    let arch = Arch::X86_64;
+    let folder = sh.create_temp_dir()?;
     let root = sh.create_dir(folder.path().join("payload"))?;
     let [_, deb] = dist::package(sh, arch)?;
     sh.copy_file(deb, root.join("jprof.deb"))?;
@@ -124,7 +130,8 @@ fn payload(sh: &Shell, disk: &Path) -> Result<()> {
     guest::add_java(sh, arch, guest::USUAL_JDK, &java)?;
     sh.copy_file(which::which("busybox")?, pause.join("busybox"))?;
     guest::copy_libraries(sh, &[pause.join("busybox")], &pause)?;
-    let (builder, images) = (image::Builder::new(sh)?, sh.create_dir(root.join("images"))?);
+    let builder = image::Builder::new(sh)?;
+    let images = sh.create_dir(root.join("images"))?;
     let jprof = format!("jprof:{}", dist::VERSION);
     builder.of_folder("java", &java, "")?;
     builder.of_folder("pause", &pause, r#"ENTRYPOINT ["/busybox", "sleep", "inf"]"#)?;

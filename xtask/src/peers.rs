@@ -7,12 +7,12 @@ use xshell::{Shell, cmd};
 
 use crate::system;
 
-/// It has their jars, and the class that calls Mission Control's parser.
+/// Returns the folder that has the tools' jars, and the class that calls Mission Control's parser.
 pub fn folder() -> PathBuf {
     system::target_dir().join("peers")
 }
 
-/// `home` is that of JDK 17 or later.
+/// `home` must be the home of JDK 17 or later.
 pub fn provide(sh: &Shell, home: &Path) -> Result<()> {
     let folder = folder();
     system::when_changed(sh, &["tests/peers"], &folder.join("sources.sha256"), || {

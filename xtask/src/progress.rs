@@ -1,4 +1,4 @@
-//! Says what a task is doing, and at its end what each stage took and what it left out.
+//! Tells the user what a task is doing. At the end, lists the time of each stage and what was left out.
 
 use std::{
     io::{IsTerminal, stderr},
@@ -15,12 +15,14 @@ const REMINDER_INTERVAL: Duration = Duration::from_secs(20);
 struct Log {
     began: Instant,
     stages: Vec<(String, Duration)>,
+    /// The stages that were skipped because they passed in an earlier run.
+    skipped: Vec<String>,
     left_out: Vec<String>,
 }
 
 fn log() -> MutexGuard<'static, Log> {
     static LOG: LazyLock<Mutex<Log>> = LazyLock::new(|| {
-        Mutex::new(Log { began: Instant::now(), stages: Vec::new(), left_out: Vec::new() })
+        Mutex::new(Log { began: Instant::now(), stages: Vec::new(), skipped: Vec::new(), left_out: Vec::new() })
     });
     LOG.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -35,32 +37,45 @@ fn announce(text: &str) {
     eprintln!("{clear}[{}] {text}", minutes(log().began.elapsed()).trim_start());
 }
 
-/// For work that shows its own progress.
+/// Announces and times `work`, which should show its own progress.
 pub fn stage<T>(name: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
     announce(name);
-    let (began, result) = (Instant::now(), work());
+    let began = Instant::now();
+    let result = work();
     let mark = if result.is_ok() { "" } else { ": FAILED" };
     log().stages.push((format!("{name}{mark}"), began.elapsed()));
     result
 }
 
-/// For work that can be silent for long.
+/// Announces and times `work`, which may print nothing for a long time.
 pub fn quiet_stage<T>(name: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    stage(name, || with_reminders(name, work))
+}
+
+/// Repeats at intervals that `work` is still running.
+pub fn with_reminders<T>(name: &str, work: impl FnOnce() -> T) -> T {
     let (working, has_ended) = mpsc::channel::<()>();
     thread::scope(|scope| {
         scope.spawn(move || {
             while has_ended.recv_timeout(REMINDER_INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout)
             {
-                announce(&format!("{name}, still"));
+                announce(&format!("{name}: still running"));
             }
         });
         let _working = working;
-        stage(name, work)
+        work()
     })
 }
 
+pub fn skip(name: &str) {
+    announce(&format!("{name}: skipped, since it has passed on this source"));
+    log().skipped.push(name.into());
+}
+
+/// Notes something that this run does not test, for the list at the end.
 pub fn leave_out(what: impl Into<String>) {
-    let (what, mut log) = (what.into(), log());
+    let what = what.into();
+    let mut log = log();
     if !log.left_out.contains(&what) {
         log.left_out.push(what);
     }
@@ -72,6 +87,10 @@ pub fn sum_up() {
         eprintln!();
         log.stages.iter().for_each(|(name, time)| eprintln!("{}  {name}", minutes(*time)));
         eprintln!("{}  In all", minutes(log.began.elapsed()));
+    }
+    if !log.skipped.is_empty() {
+        eprintln!("\nPassed in an earlier run on this source (--restart runs them again):");
+        log.skipped.iter().for_each(|name| eprintln!("- {name}"));
     }
     if !log.left_out.is_empty() {
         eprintln!("\nLeft out:");

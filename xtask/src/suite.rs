@@ -1,4 +1,4 @@
-//! The end-to-end tests, and what they run.
+//! Builds and runs the end-to-end tests, with the binary, the workloads and the JDKs that they need.
 
 use std::path::{Path, PathBuf};
 
@@ -12,7 +12,7 @@ use crate::{
     peers, progress, selection, system, traced, workloads,
 };
 
-/// Each with the oldest JDK that it runs on.
+/// Parts of the names of tests that need a recent JDK, each with the oldest version that will do.
 const NEEDING_NEW_JDKS: [(&str, u32); 2] = [("virtual_thread", 21), ("other_jvms::", 26)];
 
 pub struct Suite {
@@ -28,7 +28,8 @@ impl Suite {
         let jdks = jdk::provide(sh, versions)?;
         let (version, home) = jdk::for_building(&jdks)?;
         let classes = workloads::compile_all(sh, Arch::native(), version, home)?;
-        let (tests, jprof) = (build::tests(sh, Arch::native())?, build::jprof(sh)?);
+        let tests = build::tests(sh, Arch::native())?;
+        let jprof = build::jprof(sh)?;
         Ok(Self { tests, jprof, classes, traced: traced::folder(), jdks })
     }
 
@@ -47,7 +48,7 @@ impl Suite {
         ]
     }
 
-    /// Leaves out those of `tests` that these JDKs cannot run, and says so.
+    /// Returns the tests that this suite's JDKs can run, and reports the others as left out.
     pub fn runnable(&self, mut tests: Vec<String>) -> Vec<String> {
         let newest = self.jdks.keys().last().copied().unwrap_or(0);
         for (part, oldest) in NEEDING_NEW_JDKS.into_iter().filter(|it| newest < it.1) {
@@ -81,7 +82,7 @@ impl Suite {
         variables.extend(inherited.into_iter().filter_map(|name| Some((name, sh.var(name).ok()?))));
         let command =
             system::as_root(sh, &self.tests, &variables).args(harness_words(tests, at_once));
-        // Its own error would repeat every name.
+        // The command's own error is dropped, since it would repeat the name of every test.
         command.args(options).run().ok().context("end-to-end tests failed")
     }
 }
@@ -94,7 +95,7 @@ pub fn harness_words(tests: &[String], at_once: u32) -> Vec<String> {
 /// The names of the end-to-end tests.
 pub struct Catalog {
     pub usual: Vec<String>,
-    /// Marked `#[ignore]`, because another task runs them.
+    /// These tests are marked `#[ignore]`, because another task runs them.
     pub special: Vec<String>,
 }
 
@@ -109,7 +110,8 @@ impl Catalog {
                 .map(Into::into)
                 .collect())
         };
-        let (mut usual, special) = (list(None)?, list(Some("--ignored"))?);
+        let special = list(Some("--ignored"))?;
+        let mut usual = list(None)?;
         usual.retain(|test| !special.contains(test));
         Ok(Self { usual, special })
     }

@@ -48,14 +48,14 @@ pub fn as_root<'a>(
     sh.cmd(words.next().unwrap_or_default()).args(words).args(settings).arg(program).quiet()
 }
 
-/// Installs the Debian packages of those programs that are not on the path.
+/// Takes pairs of a program and its Debian package, and installs each program that is not on the path.
 pub fn need(sh: &Shell, programs: &[(&str, &str)]) -> Result<()> {
     let missing: Vec<&str> =
         programs.iter().filter(|(program, _)| !has(program)).map(|it| it.1).collect();
     if missing.is_empty() { Ok(()) } else { install(sh, &missing) }
 }
 
-/// The same for shared libraries.
+/// Takes pairs of a shared library and its Debian package, and installs each library that is missing.
 pub fn need_libraries(sh: &Shell, libraries: &[(&str, &str)]) -> Result<()> {
     let known = cmd!(sh, "/sbin/ldconfig -p").read()?;
     let missing =
@@ -71,7 +71,7 @@ pub fn install(sh: &Shell, missing: &[&str]) -> Result<()> {
     );
     eprintln!("Installing {}", missing.join(", "));
     let apt = || as_root(sh, "apt-get", &[("DEBIAN_FRONTEND", "noninteractive".into())]).arg("-qq");
-    // One unreachable third-party source fails this, and need not fail the installation.
+    // One unreachable third-party source makes the update fail, but the installation can still work.
     apt().arg("update").ignore_status().run()?;
     Ok(apt()
         .args(["install", "-y", "--no-install-recommends"])
@@ -82,9 +82,9 @@ pub fn install(sh: &Shell, missing: &[&str]) -> Result<()> {
         .run()?)
 }
 
-/// Installs one conda-forge package, without its dependencies, unless `proof` shows it is there.
-pub fn conda_package(sh: &Shell, prefix: &Path, package: &str, proof: &Path) -> Result<()> {
-    if !proof.exists() {
+/// Installs one conda-forge package, without its dependencies, unless its file `marker` exists.
+pub fn conda_package(sh: &Shell, prefix: &Path, package: &str, marker: &Path) -> Result<()> {
+    if !marker.exists() {
         sh.remove_path(prefix)?;
         cmd!(
             sh,
@@ -95,7 +95,7 @@ pub fn conda_package(sh: &Shell, prefix: &Path, package: &str, proof: &Path) -> 
     Ok(())
 }
 
-/// Does `work` unless the file `stamp` shows that it was done with these files and folders as they are.
+/// Runs `work` if the files in `inputs` have changed since it last succeeded. `stamp` keeps their hash.
 pub fn when_changed(
     sh: &Shell,
     inputs: &[&str],
@@ -115,7 +115,7 @@ pub fn when_changed(
     Ok(sh.write_file(stamp, hash)?)
 }
 
-/// At and below these paths of the workspace, in a fixed order.
+/// Returns the files at and below these paths of the workspace, in a fixed order.
 pub fn files_in(paths: &[&str]) -> Result<Vec<PathBuf>> {
     let walk =
         |path: &&str| walkdir::WalkDir::new(crate::workspace().join(path)).sort_by_file_name();

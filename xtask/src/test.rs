@@ -7,15 +7,18 @@ use xshell::Shell;
 
 use crate::{
     arch::Arch,
-    build, checks, deploy, dist, idle, jdk, languages, node, peers,
-    progress::{leave_out, quiet_stage, stage},
+    build,
+    checkpoints::{Checkpoints, Stage},
+    checks, deploy, dist, idle, jdk, languages, node, other_systems, peers,
+    progress::{leave_out, quiet_stage},
     selection,
     suite::{Catalog, Suite},
     system, traced,
     vm::{EVERY_PROGRAM, Kernel, Machine, Verifiers},
 };
 
-/// Tests that check what happens, and mostly wait. Any other has the CPUs to itself.
+/// These tests check behaviour and mostly wait, so several run at once. Every other test measures
+/// something, and has the CPUs to itself.
 const SHARING: [&str; 16] = [
     "agent::destinations::",
     "agent::discovery::",
@@ -36,7 +39,7 @@ const SHARING: [&str; 16] = [
 ];
 const SHARING_AT_ONCE: u32 = 3;
 
-/// Each takes long, and the others notice most of what it would.
+/// Only `--full` runs these tests. Each takes long, and quicker tests catch most of the same faults.
 const SLOW: &[&str] = &[
     "agent::events::survivors",
     "agent::fleet::three_hundred",
@@ -104,7 +107,7 @@ const SLOW: &[&str] = &[
     "waiting::waits_that_are_too_many",
 ];
 
-/// Each event and each kind of frame once. `cargo xtask vm` runs more.
+/// The tests on Linux 5.10 cover each event and each kind of frame once. `cargo xtask vm` runs more.
 const GUEST_TESTS: [&str; 6] = [
     EVERY_PROGRAM,
     "a_known_split_comes_out",
@@ -121,6 +124,7 @@ const WAIT_TESTS: [&str; 4] = [
     "a_cpu_limit_is_named",
 ];
 
+/// The programs that the tests run, each with its Debian package.
 const PROGRAMS: [(&str, &str); 15] = [
     ("cc", "build-essential"),
     ("bindfs", "bindfs"),
@@ -144,15 +148,20 @@ pub const ALLOCATORS: [(&str, &str); 2] =
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Add every JDK and collector, the slow tests, tests in guests of both architectures, the packages, a kubelet and systemd
+    /// Add every JDK and collector, the slow tests, tests in guests of both architectures, the
+    /// packages, a kubelet, systemd, and clippy for macOS and Windows. Stages that have passed on the
+    /// present source are skipped
     #[arg(long)]
     full: bool,
+    /// Also run the stages of --full that have already passed
+    #[arg(long, requires = "full")]
+    restart: bool,
     /// Print the names of the end-to-end tests
     #[arg(long)]
     list: bool,
     /// Run only the end-to-end tests whose names contain one of these, such as stack::
     names: Vec<String>,
-    /// For the test harness, such as --nocapture
+    /// Options for the test harness, such as --nocapture
     #[arg(last = true)]
     harness: Vec<String>,
 }
@@ -173,61 +182,102 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     }
     if !options.names.is_empty() {
         provide(sh, options)?;
-        return run_end_to_end(sh, &build_suite(sh, options)?, options, None);
+        let suite = build_suite(sh, options)?;
+        return run_end_to_end(sh, &suite, options, &Checkpoints::default(), None);
     }
+    // Options for the harness can leave tests out, so a stage that passes with them proves less.
+    let is_resumable = options.full && options.harness.is_empty();
+    let checkpoints =
+        &if is_resumable { Checkpoints::open(sh, options.restart)? } else { Checkpoints::default() };
     let oldest_kernel = |arch| Machine::new(Kernel::Linux5_10, arch);
     let guests = Arch::ALL.into_iter().filter(|arch| options.full || arch.is_native());
     let guests: Vec<_> = guests.map(oldest_kernel).collect();
     let usual_kernel = Machine::new(Kernel::Linux6_1, Arch::native());
-    // The compiler needs it at once.
+    // The first build needs the C compiler, so it cannot be installed in the background.
     system::need(sh, &PROGRAMS[..1])?;
     thread::scope(|scope| {
-        // Downloads leave the CPUs to the compiler.
-        let (spare, guests) = (sh.clone(), &guests);
+        // Downloads need little CPU time, so they run beside the compiler.
+        let own_shell = sh.clone();
+        let guests = &guests;
         let providing = scope.spawn(move || {
-            provide(&spare, options)?;
+            provide(&own_shell, options)?;
             guests
                 .iter()
                 .chain([&usual_kernel])
-                .try_for_each(|guest| guest.provide(&spare).map(drop))
+                .try_for_each(|guest| guest.provide(&own_shell).map(drop))
         });
-        quiet_stage("rustfmt and clippy", || checks::lint_rust(sh))?;
-        quiet_stage("Unit tests, with the build of all dependencies", || checks::unit_tests(sh))?;
+        checkpoints.quiet_stage(&Stage::new("rustfmt and clippy"), || checks::lint_rust(sh))?;
+        let unit_tests = Stage::new("Unit tests, with the build of all dependencies");
+        checkpoints.quiet_stage(&unit_tests, || checks::unit_tests(sh))?;
         providing.join().unwrap_or_else(|panic| resume_unwind(panic))
     })?;
-    quiet_stage("Biome, tsc and clippy for BPF", || checks::lint_others(sh))?;
+    checkpoints.quiet_stage(&Stage::new("Biome, tsc and clippy for BPF"), || checks::lint_others(sh))?;
     let suite = build_suite(sh, options)?;
     let kernels = [Kernel::Linux5_10, Kernel::Linux6_1];
     let verifiers = (!options.full).then(|| Verifiers::build(sh, kernels)).transpose()?;
-    // The guests' static binary has taken the usual one's place.
+    // Building the guests' static binary has replaced the usual binary, so that one is restored.
     build::jprof(sh)?;
     // One failure should not hide another.
     let mut results = vec![if takes_bpf(sh, &suite)? {
-        run_end_to_end(sh, &suite, options, verifiers.as_ref())
+        run_end_to_end(sh, &suite, options, checkpoints, verifiers.as_ref())
     } else {
         leave_out(
             "this machine's kernel, which takes no BPF programs, and all tests that a guest cannot run",
         );
-        let in_guest = || stage(&usual_kernel.name(), || usual_kernel.run(sh, &[]));
-        // That guest's files would replace those of the others.
-        beside(sh, verifiers.as_ref(), || Ok(())).and(in_guest())
+        // The verifiers' guests must end first, since building another guest replaces their files.
+        let verified = beside(sh, verifiers.as_ref(), || Ok(()));
+        verified.and(run_guests(sh, checkpoints, &[(usual_kernel, &[])]))
     }];
     if options.full {
-        results.push(quiet_stage("The tarball and the .deb", || dist::check_packages(sh)));
-        results.extend(guests.iter().map(|it| stage(&it.name(), || it.run(sh, &GUEST_TESTS))));
-        results.push(stage(&usual_kernel.name(), || usual_kernel.run(sh, &WAIT_TESTS)));
-        results.push(node::run(sh, &[]));
+        let clippy = Stage::new("clippy for macOS and Windows");
+        results.push(checkpoints.quiet_stage(&clippy, || other_systems::lint(sh)));
+        let packages = Stage::new("The tarball and the .deb");
+        results.push(checkpoints.quiet_stage(&packages, || dist::check_packages(sh)));
+
+        let guests = guests.iter().map(|machine| (*machine, &GUEST_TESTS[..]));
+        let (single_threaded, others): (Vec<_>, Vec<_>) = guests
+            .chain([(usual_kernel, &WAIT_TESTS[..])])
+            .partition(|(machine, _)| machine.is_single_threaded());
+        results.push(run_guests(sh, checkpoints, &single_threaded));
+        results.extend(others.into_iter().map(|guest| run_guests(sh, checkpoints, &[guest])));
+
+        results.push(if node::can_run() {
+            checkpoints.stage(&Stage::new("All of `cargo xtask node`"), || node::run(sh, &[]))
+        } else {
+            // This call only reports what the machine lacks, which must not count as a pass.
+            node::run(sh, &[])
+        });
     } else {
         leave_out(
-            "JVMs in guests, the other architecture, the packages, a kubelet and systemd: add --full",
+            "JVMs in guests, the other architecture, the packages, a kubelet, systemd, and clippy for macOS and Windows: add --full",
         );
     }
     leave_out("Linux 6.12, and the hard workloads in guests: `cargo xtask vm`");
-    leave_out("the long runs: `cargo xtask step`, `soak`, `accuracy`, `bench` and `dist --check`");
+    leave_out("the long runs: `cargo xtask step`, `soak`, `accuracy`, `bench`, `wine` and `dist --check`");
     results.into_iter().collect()
 }
 
-/// Runs tests that are too long for every change.
+/// Runs guests side by side, each with the tests that its filters select, and as a stage of its own.
+fn run_guests(sh: &Shell, checkpoints: &Checkpoints, guests: &[(Machine, &[&str])]) -> Result<()> {
+    let mut prepared = Vec::new();
+    for (machine, filters) in guests {
+        let stage = Stage::new(machine.name()).depending_on(filters);
+        if checkpoints.is_due(&stage) {
+            let name = format!("Building the guest for {}", machine.name());
+            prepared.push((stage, quiet_stage(&name, || machine.prepare(sh, filters))?));
+        }
+    }
+    thread::scope(|scope| {
+        let running = Vec::from_iter(prepared.iter().map(|(stage, guest)| {
+            let sh = sh.clone();
+            scope.spawn(move || checkpoints.stage(stage, || guest.boot(&sh)))
+        }));
+        let results = running.into_iter().map(|it| it.join().unwrap_or_else(|it| resume_unwind(it)));
+        results.fold(Ok(()), Result::and)
+    })
+}
+
+/// Runs tests that take too long to be run for every change.
 pub fn run_long(sh: &Shell, part: &str) -> Result<()> {
     system::need(sh, &PROGRAMS)?;
     let tests = selection::only(&Catalog::read(sh)?.special, &[part])?;
@@ -249,7 +299,7 @@ fn build_suite(sh: &Shell, options: &Options) -> Result<Suite> {
     quiet_stage("Building jprof and its end-to-end tests", || {
         let suite = Suite::build(sh, options.jdks())?;
         sh.set_var("JPROF_TEST_STATIC_BINARY", build::static_jprof(sh, Arch::native())?);
-        // Cargo has put the static binary in the usual one's place.
+        // Building the static binary has replaced the usual binary, so that one is restored.
         build::jprof(sh).map(|_| suite)
     })
 }
@@ -270,11 +320,12 @@ fn beside(
     }
 }
 
-/// The guests of `verifiers` run beside the tests that mostly wait.
+/// Runs the tests on this machine's kernel. The guests of `verifiers` run beside the tests that mostly wait.
 fn run_end_to_end(
     sh: &Shell,
     suite: &Suite,
     options: &Options,
+    checkpoints: &Checkpoints,
     verifiers: Option<&Verifiers>,
 ) -> Result<()> {
     let all = Catalog::read(sh)?.usual;
@@ -283,7 +334,7 @@ fn run_end_to_end(
     let is_quick = !options.full && options.names.is_empty();
     let slow =
         SLOW.iter().copied().filter(|_| is_quick).map(|part| (part, "add --full".to_owned()));
-    // The stepper is x86-64's alone.
+    // The single-stepper's tests exist only on x86-64.
     let slow = slow.filter(|(part, _)| Arch::X86_64.is_native() || !part.starts_with("stepping"));
     for (part, reason) in [deploy::provide(sh)?, without_kernel_cores(sh)?, slow.collect()].concat()
     {
@@ -292,7 +343,7 @@ fn run_end_to_end(
             leave_out(format!("{test}: {reason}"));
         }
     }
-    // A name must still stand for a test.
+    // Each name that the user gave must match a test that has not been left out.
     selection::only(&tests, &options.names)?;
     if tests.iter().any(|test| test.contains("the_collectors")) {
         sh.set_var(
@@ -310,9 +361,13 @@ fn run_end_to_end(
         sh.set_var("JPROF_TEST_FIREFOX", checks::provide_firefox(sh)?);
     }
     let (shared, alone): (Vec<_>, Vec<_>) = tests.into_iter().partition(|it| sharing.contains(it));
-    let run = |name, tests: Vec<String>, at_once| match tests.is_empty() {
-        true => Ok(()),
-        false => stage(name, || suite.run(sh, &tests, at_once, &options.harness)),
+    let jdks = Vec::from_iter(suite.jdks.keys());
+    let run = |name: &str, tests: Vec<String>, at_once| {
+        if tests.is_empty() {
+            return Ok(());
+        }
+        let stage = Stage::new(name).depending_on(&tests).depending_on(&jdks);
+        checkpoints.stage(&stage, || suite.run(sh, &tests, at_once, &options.harness))
     };
     // The browser needs one core for a minute, and the last guest then has the other.
     let (in_browser, alone) = alone
@@ -322,10 +377,18 @@ fn run_end_to_end(
         let first = run("End-to-end tests that share the CPUs", shared, SHARING_AT_ONCE);
         first.and(run("The page in Chromium", in_browser, 1))
     });
-    first.and(run("End-to-end tests that run alone", alone, 1))
+    if !options.full {
+        return first.and(run("End-to-end tests that run alone", alone, 1));
+    }
+    // With a stage for each area, an interruption or a failure costs only that area.
+    let mut result = first;
+    for (area, tests) in selection::by_area(alone) {
+        result = result.and(run(&format!("End-to-end tests that run alone: {area}"), tests, 1));
+    }
+    result
 }
 
-/// Leaves out the test of the kernel's core dumps, where those go elsewhere.
+/// Leaves out the test of the kernel's core dumps if the kernel does not write them to the working folder.
 fn without_kernel_cores(sh: &Shell) -> Result<Vec<selection::Omission>> {
     if !sh.read_file("/proc/sys/kernel/core_pattern")?.contains(['/', '|']) {
         return Ok(Vec::new());

@@ -7,7 +7,7 @@ use xshell::{Shell, cmd};
 
 use crate::{peers, system};
 
-/// Each year with its releases of OpenTelemetry's SDK and agent, of Logback and of Log4j.
+/// The releases to test for each year: OpenTelemetry's SDK, its agent, Logback and Log4j.
 const RELEASES: [(&str, [&str; 4]); 3] = [
     ("2022", ["1.21.0", "1.21.0", "1.2.13", "2.17.2"]),
     ("2024", ["1.45.0", "2.10.0", "1.3.15", "2.23.1"]),
@@ -16,14 +16,15 @@ const RELEASES: [(&str, [&str; 4]); 3] = [
 const MANIFEST: &str = "tests/traced/collector.yaml";
 const BUILDER: &str = "go.opentelemetry.io/collector/cmd/builder@v0.165.0";
 
-/// It has the classes, a folder of libraries and an agent for each year, and the folder `spring`.
+/// Returns the folder that has the classes, the folder `spring`, and libraries and an agent for each year.
 pub fn folder() -> PathBuf {
     system::target_dir().join("traced")
 }
 
-/// `home` is that of JDK 17 or later.
+/// `home` must be the home of JDK 17 or later.
 pub fn provide(sh: &Shell, home: &Path) -> Result<()> {
-    let (folder, classes) = (folder(), folder().join("classes"));
+    let folder = folder();
+    let classes = folder.join("classes");
     let poms = ["tests/traced/pom.xml", "tests/programs/pom.xml"];
     system::when_changed(
         sh,

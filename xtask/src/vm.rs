@@ -22,13 +22,13 @@ use crate::{
 
 const TIME_LIMIT: &str = "40m";
 /// A guest's clock runs on while the host gives it no CPU. Its kernel would take that for broken
-/// hardware, and panic in its check of the timer or report lockups amid the tests' output.
+/// hardware, and would panic in its check of the timer or report lockups amid the tests' output.
 const WITHOUT_DEADLINES: &str = "no_timer_check nowatchdog rcupdate.rcu_cpu_stall_suppress=1";
 /// A failure repeats this many of the guest's last lines, since other output may have buried them.
 const QUOTED_LINES: usize = 30;
 /// The test that loads each program that jprof can choose on the running kernel.
 pub const EVERY_PROGRAM: &str = "accepts_every_program";
-/// The tests that need nothing but a JVM, and hold under emulation.
+/// The tests that need nothing but a JVM, and pass under emulation.
 const ALL_TESTS: [&str; 8] = [
     "whole_machine::",
     "programs::",
@@ -51,7 +51,7 @@ pub enum Kernel {
 }
 
 impl Kernel {
-    /// Its version, and the Debian release that has it.
+    /// Returns the kernel's version, and the Debian release that has it.
     fn source(self) -> (&'static str, &'static str) {
         match self {
             Self::Linux5_10 => ("5.10", "bullseye"),
@@ -67,7 +67,7 @@ pub struct Machine {
     pub kernel: Kernel,
     #[arg(long, default_value = std::env::consts::ARCH)]
     pub arch: Arch,
-    /// For another architecture than this machine's: 17, 21 or 25
+    /// The JDK in a guest whose architecture is not this machine's: 17, 21 or 25
     #[arg(long, default_value_t = guest::USUAL_JDK)]
     pub jdk: u32,
 }
@@ -77,7 +77,7 @@ impl Machine {
         Self { kernel, arch, jdk: guest::USUAL_JDK }
     }
 
-    /// Fetches all that it needs, and returns its kernel.
+    /// Installs QEMU and all else that the guest needs, and returns the path of its kernel.
     pub fn provide(self, sh: &Shell) -> Result<PathBuf> {
         let qemu = match self.arch {
             Arch::X86_64 => ("qemu-system-x86_64", "qemu-system-x86"),
@@ -106,16 +106,30 @@ impl Machine {
         format!("Linux {} on {}", self.kernel.source().0, self.arch.name())
     }
 
-    /// With no `filters`, runs all that a guest can.
+    /// Returns whether QEMU emulates all of this guest's CPUs on one thread of the host.
+    pub fn is_single_threaded(self) -> bool {
+        self.arch == Arch::X86_64
+    }
+
+    /// With no `filters`, runs every test that a guest can run.
     pub fn run(self, sh: &Shell, filters: &[&str]) -> Result<()> {
+        self.prepare(sh, filters)?.boot(sh)
+    }
+
+    /// Builds all that [`Self::run`] boots. Only one guest can be prepared at a time, but prepared
+    /// guests of different kernels can run side by side.
+    pub fn prepare(self, sh: &Shell, filters: &[&str]) -> Result<PreparedGuest> {
         let filters = if filters.is_empty() { &ALL_TESTS } else { filters };
         let tests = selection::only(&Catalog::read(sh)?.all(), filters)?;
         let image = self.provide(sh)?;
-        let Guest { initramfs, tests } = guest::build(sh, self.arch, Some(self.jdk), tests)?;
-        self.boot(sh, &image, &initramfs, tests.len())
+        let built = guest::build(sh, self.arch, Some(self.jdk), tests)?;
+        // The next build for this architecture would replace the file under its first name.
+        let initramfs = built.initramfs.with_extension(self.kernel.source().1);
+        fs::rename(built.initramfs, &initramfs)?;
+        Ok(PreparedGuest { machine: self, image, guest: Guest { initramfs, ..built } })
     }
 
-    /// Fails unless that many tests pass in it.
+    /// Boots the guest, and fails unless exactly `tests` tests pass in it.
     pub fn boot(self, sh: &Shell, image: &Path, initramfs: &Path, tests: usize) -> Result<()> {
         let (board, console) = match self.arch {
             // With a thread for each CPU, QEMU 7.2 can run code that the other has since patched.
@@ -139,6 +153,18 @@ impl Machine {
         let (name, end) = (self.name(), end.join("\n"));
         ensure!(has_passed(&log, tests), "the tests failed on {name}, whose console ended:\n{end}");
         Ok(())
+    }
+}
+
+pub struct PreparedGuest {
+    machine: Machine,
+    image: PathBuf,
+    guest: Guest,
+}
+
+impl PreparedGuest {
+    pub fn boot(&self, sh: &Shell) -> Result<()> {
+        self.machine.boot(sh, &self.image, &self.guest.initramfs, self.guest.tests.len())
     }
 }
 
@@ -173,7 +199,7 @@ impl Verifiers {
     }
 }
 
-/// Goes by their number, since the harness also succeeds when it finds none of them.
+/// Checks the number of tests that passed, since the harness also succeeds when it finds no test.
 fn has_passed(log: &str, tests: usize) -> bool {
     log.contains(&format!("test result: ok. {tests} passed; 0 failed; 0 ignored;"))
 }

@@ -7,7 +7,7 @@ use xshell::{Shell, cmd};
 
 use crate::{arch::Arch, build, system};
 
-/// Returns the folder that has them. They are compiled again only when something has changed.
+/// Compiles all workloads if their sources have changed, and returns the folder that has them.
 pub fn compile_all(sh: &Shell, arch: Arch, version: u32, home: &Path) -> Result<PathBuf> {
     let classes = system::target_dir().join(format!("workloads/{}-{version}", arch.name()));
     let sources = ["tests/java", "tests/native", file!()];
