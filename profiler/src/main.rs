@@ -1,12 +1,12 @@
 fn main() -> std::process::ExitCode {
-    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    #[cfg(all(target_os = "linux", target_env = "gnu", target_feature = "crt-static"))]
     use_built_in_lookups();
     jprof::commands::main()
 }
 
-/// Otherwise a static glibc loads the modules that the host's nsswitch.conf names, which belong to
-/// another glibc.
-#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+/// Makes a static glibc look up hosts and users by itself. It would otherwise load the modules that
+/// the host's nsswitch.conf names, and those were built for another version of glibc.
+#[cfg(all(target_os = "linux", target_env = "gnu", target_feature = "crt-static"))]
 fn use_built_in_lookups() {
     use std::ffi::{c_char, c_int};
 
@@ -20,7 +20,7 @@ fn use_built_in_lookups() {
         (c"initgroups", c"files"),
     ];
     for (database, services) in lookups {
-        // SAFETY: both are C strings, and there is no other thread yet.
+        // SAFETY: both arguments are static C strings, and no other thread exists yet.
         unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
     }
 }

@@ -1,6 +1,6 @@
 //! The state of each wait, the JVM's pauses, and CPU limits.
 
-use std::{fs, time::UNIX_EPOCH};
+use std::fs;
 
 use jprof_tests::{
     Desk, Jdk, Recording, Sample, Workload, classes, jprof, record, rig::Cgroup, wrapped,
@@ -198,11 +198,8 @@ fn pauses_agree_with_the_jvms_log_and_stop_its_threads() {
             .expect_share(100.0 * paused / 2.0, is_in("safepoint"));
         let full = events.iter().rfind(|it| it["cause"] == "System.gc()").expect(&summary);
         let (from, to) = (start(full), start(full) + seconds(&full["duration"]));
-        let time = |seconds| {
-            humantime::format_rfc3339_nanos(
-                UNIX_EPOCH + std::time::Duration::from_secs_f64(seconds),
-            )
-        };
+        let time =
+            |seconds| jiff::Timestamp::UNIX_EPOCH + std::time::Duration::from_secs_f64(seconds);
         let during = desk.report(&format!(
             "app.jfr -e wall --thread victim --from {} --to {}",
             time(from),

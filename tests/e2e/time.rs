@@ -1,6 +1,6 @@
 //! What needs a quiet machine: planted truths in recordings that keep time, and in differences.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use jprof_tests::{Desk, Jdk, Profile, Recording, jprof, record};
 
@@ -20,10 +20,7 @@ fn a_time_range_isolates_exactly_the_samples_of_a_planted_spike() {
     let run = recording.stop();
 
     let rfc_3339 = |millis: &str| {
-        humantime::format_rfc3339_millis(
-            UNIX_EPOCH + Duration::from_millis(millis.parse().unwrap()),
-        )
-        .to_string()
+        format!("{:.3}", jiff::Timestamp::from_millisecond(millis.parse().unwrap()).unwrap())
     };
     let (start, end) = times.split_once(' ').unwrap();
     let [start, end] = [start, end].map(rfc_3339);
@@ -63,7 +60,7 @@ fn several_events_at_once_have_the_totals_of_separate_recordings() {
     let alone = events.map(|event| {
         start(&format!("-e {event} -o {}", desk.path(&format!("{event}.jfr")).display()))
     });
-    let now = || humantime::format_rfc3339_millis(std::time::SystemTime::now());
+    let now = || format!("{:.3}", jiff::Timestamp::now());
     let from = now();
     std::thread::sleep(Duration::from_secs(3));
     let range = format!("--from {from} --to {} --thread pool-", now());

@@ -103,7 +103,11 @@ impl Checkpoints {
         }
         // The line goes out in one write, since stages that run side by side share the file.
         let line = format!("{} {}\n", stage.key, stage.name);
-        Ok(File::options().create(true).append(true).open(&store.file)?.write_all(line.as_bytes())?)
+        Ok(File::options()
+            .create(true)
+            .append(true)
+            .open(&store.file)?
+            .write_all(line.as_bytes())?)
     }
 }
 

@@ -22,7 +22,12 @@ struct Log {
 
 fn log() -> MutexGuard<'static, Log> {
     static LOG: LazyLock<Mutex<Log>> = LazyLock::new(|| {
-        Mutex::new(Log { began: Instant::now(), stages: Vec::new(), skipped: Vec::new(), left_out: Vec::new() })
+        Mutex::new(Log {
+            began: Instant::now(),
+            stages: Vec::new(),
+            skipped: Vec::new(),
+            left_out: Vec::new(),
+        })
     });
     LOG.lock().unwrap_or_else(PoisonError::into_inner)
 }

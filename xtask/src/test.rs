@@ -187,8 +187,11 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     }
     // Options for the harness can leave tests out, so a stage that passes with them proves less.
     let is_resumable = options.full && options.harness.is_empty();
-    let checkpoints =
-        &if is_resumable { Checkpoints::open(sh, options.restart)? } else { Checkpoints::default() };
+    let checkpoints = &if is_resumable {
+        Checkpoints::open(sh, options.restart)?
+    } else {
+        Checkpoints::default()
+    };
     let oldest_kernel = |arch| Machine::new(Kernel::Linux5_10, arch);
     let guests = Arch::ALL.into_iter().filter(|arch| options.full || arch.is_native());
     let guests: Vec<_> = guests.map(oldest_kernel).collect();
@@ -211,7 +214,8 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         checkpoints.quiet_stage(&unit_tests, || checks::unit_tests(sh))?;
         providing.join().unwrap_or_else(|panic| resume_unwind(panic))
     })?;
-    checkpoints.quiet_stage(&Stage::new("Biome, tsc and clippy for BPF"), || checks::lint_others(sh))?;
+    checkpoints
+        .quiet_stage(&Stage::new("Biome, tsc and clippy for BPF"), || checks::lint_others(sh))?;
     let suite = build_suite(sh, options)?;
     let kernels = [Kernel::Linux5_10, Kernel::Linux6_1];
     let verifiers = (!options.full).then(|| Verifiers::build(sh, kernels)).transpose()?;
@@ -253,7 +257,9 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         );
     }
     leave_out("Linux 6.12, and the hard workloads in guests: `cargo xtask vm`");
-    leave_out("the long runs: `cargo xtask step`, `soak`, `accuracy`, `bench`, `wine` and `dist --check`");
+    leave_out(
+        "the long runs: `cargo xtask step`, `soak`, `accuracy`, `bench`, `wine` and `dist --check`",
+    );
     results.into_iter().collect()
 }
 
@@ -272,7 +278,8 @@ fn run_guests(sh: &Shell, checkpoints: &Checkpoints, guests: &[(Machine, &[&str]
             let sh = sh.clone();
             scope.spawn(move || checkpoints.stage(stage, || guest.boot(&sh)))
         }));
-        let results = running.into_iter().map(|it| it.join().unwrap_or_else(|it| resume_unwind(it)));
+        let results =
+            running.into_iter().map(|it| it.join().unwrap_or_else(|it| resume_unwind(it)));
         results.fold(Ok(()), Result::and)
     })
 }

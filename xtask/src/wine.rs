@@ -68,14 +68,17 @@ __declspec(dllexport) BOOL WINAPI ProcessPrng(PBYTE into, SIZE_T size) {
 /// `linux_binary` is the one to compare with. Without it, a release is built.
 pub fn run(sh: &Shell, linux_binary: Option<PathBuf>) -> Result<()> {
     system::need(sh, &[("wine", "wine")])?;
-    let linux_binary = linux_binary.map_or_else(|| build::jprof(sh), |it| Ok(it.canonicalize()?))?;
-    let windows_binary = quiet_stage("Building jprof.exe", || other_systems::build_for_windows(sh))?;
+    let linux_binary =
+        linux_binary.map_or_else(|| build::jprof(sh), |it| Ok(it.canonicalize()?))?;
+    let windows_binary =
+        quiet_stage("Building jprof.exe", || other_systems::build_for_windows(sh))?;
     let library = windows_binary.with_file_name("bcryptprimitives.dll");
     cmd!(sh, "{WINDOWS_C_COMPILER} -shared -o {library} -x c -").stdin(RANDOM_LIBRARY).run()?;
 
     let scratch = sh.create_temp_dir()?;
     let linux = Runner::new(sh, vec![linux_binary], scratch.path().join("linux"))?;
-    let windows = Runner::new(sh, vec!["wine".into(), windows_binary], scratch.path().join("wine"))?;
+    let windows =
+        Runner::new(sh, vec!["wine".into(), windows_binary], scratch.path().join("wine"))?;
     let _server = quiet_stage("Starting Wine", WineServer::start)?;
     quiet_stage("Comparing the two binaries", || compare(&linux, &windows))
 }
@@ -138,7 +141,10 @@ impl Runner {
     /// the system, as it must on Windows.
     fn run_without_tz_variable(&self, arguments: &str) -> Result<Outcome> {
         let binary = format!("Z:{}", self.program[1].display()).replace('/', "\\");
-        fs::write(self.folder.join("run.bat"), format!("@set TZ=\r\n@\"{binary}\" {arguments}\r\n"))?;
+        fs::write(
+            self.folder.join("run.bat"),
+            format!("@set TZ=\r\n@\"{binary}\" {arguments}\r\n"),
+        )?;
         self.outcome(command("wine").args(["cmd", "/c", "run.bat"]))
     }
 
@@ -170,7 +176,9 @@ struct Outcome {
 
 impl Outcome {
     fn difference(&self, windows: &Self) -> Option<String> {
-        for (expected, found) in [(&self.errors, &windows.errors), (&self.printed, &windows.printed)] {
+        for (expected, found) in
+            [(&self.errors, &windows.errors), (&self.printed, &windows.printed)]
+        {
             if expected != found {
                 let lines = expected.lines().zip(found.lines()).find(|(one, other)| one != other);
                 let (expected, found) = lines.unwrap_or((expected, found));

@@ -3,6 +3,7 @@
 //! This crate is internal to jprof: nothing here is an API, and all of it may change in any release.
 
 pub mod diff;
+pub mod duration;
 #[cfg(test)]
 mod examples;
 pub mod explain;

@@ -7,7 +7,7 @@ use hyper::body::Bytes;
 use jprof_model::text::printable;
 use reqwest::{Certificate, Client, ClientBuilder, Response, StatusCode, redirect};
 
-use super::settings::Secret;
+use crate::access::Secret;
 
 const MAX_REASON_BYTES: usize = 500;
 const MAX_FILE_BYTES: u64 = 4 << 20;

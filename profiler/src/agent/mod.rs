@@ -35,6 +35,7 @@ use std::{
 use anyhow::{Result, anyhow};
 use jprof_capture::{record::recorder::Recorder, target::process::Process};
 use jprof_model::samples::{Labels, SERVICE_NAME};
+use jprof_report::formats::pyroscope::MAX_LABEL_VALUE_BYTES;
 use rustix::event::{PollFd, PollFlags, poll};
 use tokio::{net::TcpListener, runtime::Runtime};
 
@@ -52,8 +53,6 @@ use self::{
     settings::{KubernetesSettings, Protocol, Settings},
 };
 
-/// The longest value of a label that Pyroscope takes.
-pub const MAX_LABEL_VALUE_BYTES: usize = 2048;
 /// The longest time from the signal to the exit, whatever hangs. Kubernetes allows 30 seconds by default.
 const SHUTDOWN_TIME: Duration = Duration::from_secs(25);
 /// How long the servers get at shutdown to take the profiles that still wait for them.

@@ -18,8 +18,9 @@ use super::{
     http,
     metrics::PushResult,
     queue::Queue,
-    settings::{Access, Credentials, Protocol, Secret, ServerSettings},
+    settings::{Protocol, ServerSettings},
 };
+use crate::access::{Access, Credentials, Secret};
 
 const REQUEST_TIME: Duration = Duration::from_secs(10);
 /// Pyroscope answers only once it has stored a profile, after about half a second. So this many

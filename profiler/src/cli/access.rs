@@ -3,9 +3,9 @@
 
 use std::{env, path::PathBuf};
 
-use reqwest::header::HeaderValue;
+use http::HeaderValue;
 
-use crate::agent::settings::{Access, Credentials, Secret};
+use crate::access::{Access, Credentials, Secret};
 
 /// The longest tenant id that Pyroscope takes.
 const MAX_TENANT_BYTES: usize = 150;

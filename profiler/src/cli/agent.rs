@@ -10,32 +10,19 @@ use clap::{
     ArgGroup,
     builder::{BoolishValueParser, PathBufValueParser},
 };
-use jprof_capture::hotspot::context::Wanted;
-use jprof_model::{Pid, events::Event};
-use jprof_report::formats::Format;
-use reqwest::Url;
+use jprof_model::Pid;
+use jprof_report::formats::{Format, pyroscope::MAX_LABEL_VALUE_BYTES};
+use url::Url;
 
 use super::{
     access::{OtlpAccess, PyroscopeAccess},
     choices::{
-        AppArguments, ContextArguments, EventChoice, EventChoices, alloc_interval, event_parser,
-        format_parser,
+        AppArguments, ContextArguments, EventChoice, alloc_interval, event_parser, format_parser,
     },
     duration, frequency, pid,
     trimmed::Trimmed,
-    unused_rates,
-};
-use crate::agent::{
-    MAX_LABEL_VALUE_BYTES,
-    settings::{
-        DiscoverySettings, FolderSettings, KubernetesSettings, Protocol, PushSettings,
-        ServerSettings, Settings,
-    },
 };
 
-const DEFAULT_FREQUENCY: u32 = 19;
-/// Pyroscope takes 30 labels, and jprof needs some of them for its own.
-const MAX_LABELS: usize = 20;
 /// The longest name of a label that Pyroscope takes.
 const MAX_LABEL_NAME_BYTES: usize = 1024;
 
@@ -149,96 +136,10 @@ pub struct AgentArguments {
     pub queue_limit: u64,
 
     #[command(flatten)]
-    pyroscope_access: PyroscopeAccess,
+    pub(super) pyroscope_access: PyroscopeAccess,
 
     #[command(flatten)]
-    otlp_access: OtlpAccess,
-}
-
-impl AgentArguments {
-    /// Fails, with a message for the user, if the options do not go together.
-    pub fn settings(&self) -> Result<Settings, String> {
-        self.check()?;
-        let servers = self.servers()?;
-        self.context.check()?;
-
-        let pushes_spans = self.spans || self.otlp_links;
-        // Files always have spans, so they are read for a folder too.
-        let reads_spans = pushes_spans || self.output_dir.is_some();
-        let context = Wanted { spans: reads_spans, keys: self.context.keys() };
-        let frequency = self.frequency.unwrap_or(DEFAULT_FREQUENCY);
-        let kubernetes = |node| KubernetesSettings { node, is_opt_in: self.opt_in };
-        let folder =
-            |path| FolderSettings { path, format: self.format, limit: self.output_dir_limit };
-        Ok(Settings {
-            plan: self.events.plan(
-                frequency,
-                self.alloc_interval,
-                self.format.keeps_time(),
-                context,
-            ),
-            notice: unused_rates(self.frequency, self.alloc_interval, &self.events),
-            interval: self.interval,
-            discovery: DiscoverySettings {
-                pids: self.pids.iter().copied().collect(),
-                cgroups: self.cgroups.clone(),
-                kubernetes: self.kubernetes_node.clone().map(kubernetes),
-                labels: self.labels.iter().cloned().collect(),
-                debug_non_safepoints: self.debug_non_safepoints,
-            },
-            application: self.app.application(),
-            folder: self.output_dir.clone().map(folder),
-            servers,
-            push: PushSettings {
-                thread_labels: self.thread_labels,
-                spans: pushes_spans,
-                queue_limit: self.queue_limit,
-            },
-            listen: self.listen,
-        })
-    }
-
-    /// Checks what the parser of a single option cannot.
-    fn check(&self) -> Result<(), String> {
-        if self.labels.len() > MAX_LABELS {
-            Err(format!("there are too many labels; give at most {MAX_LABELS}"))
-        } else if self.events.contains(&EventChoice::One(Event::NATIVE_LEAK)) {
-            Err("native-leak is what is not freed by the end, and the agent has none; record with `jprof --pid PID -e native-leak`, or give the agent native-alloc".into())
-        } else if self.opt_in && self.kubernetes_node.is_none() {
-            Err("--opt-in goes by pods' annotations; add --kubernetes-node".into())
-        } else if self.format.keeps_time() && self.output_dir.is_none() {
-            Err("--format is that of the files in a folder; add --output-dir".into())
-        } else if self.otlp_links && self.otlp_url.is_none() {
-            Err("--otlp-links is for OTLP; add --otlp-url, or for Pyroscope give --spans".into())
-        } else {
-            Ok(())
-        }
-    }
-
-    /// The access options without a prefix are Pyroscope's. If another server is the only one, they
-    /// serve for that server too, since they cannot be meant for anything else.
-    fn servers(&self) -> Result<Vec<ServerSettings>, String> {
-        let unprefixed = self.pyroscope_access.access();
-        let candidates = [
-            (Protocol::Otlp, &self.otlp_url, self.otlp_access.access()),
-            (Protocol::Pyroscope, &self.pyroscope_url, unprefixed.clone()),
-        ];
-        let is_only_server = candidates.iter().filter(|(_, url, _)| url.is_some()).count() == 1;
-        let mut servers = Vec::new();
-        for (protocol, url, own) in candidates {
-            let Some(url) = url.clone() else { continue };
-            let unprefixed = unprefixed.clone()?;
-            let fallback = if is_only_server { unprefixed } else { unprefixed.certificates_only() };
-            let gets_trace_ids = protocol == Protocol::Otlp && self.otlp_links;
-            servers.push(ServerSettings {
-                protocol,
-                url,
-                access: own?.or(fallback),
-                gets_trace_ids,
-            });
-        }
-        Ok(servers)
-    }
+    pub(super) otlp_access: OtlpAccess,
 }
 
 fn url(text: &str) -> Result<Url, &'static str> {
@@ -296,76 +197,7 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 
 #[cfg(test)]
 mod tests {
-    use clap::Parser;
-
     use super::*;
-    use crate::{
-        agent::settings::{Credentials, Secret},
-        cli::{Arguments, Command},
-    };
-
-    fn settings(options: &str) -> Result<Settings, String> {
-        let words = ["jprof", "agent"].into_iter().chain(options.split_whitespace());
-        let Some(Command::Agent(agent)) = Arguments::parse_from(words).command else { panic!() };
-        agent.settings()
-    }
-
-    /// Returns a line for each server, with its tenant, its token file and its file of certificates.
-    fn access(options: &str) -> Vec<String> {
-        let describe = |ServerSettings { protocol, access, .. }| {
-            let token = match access.credentials {
-                Some(Credentials::Bearer(Secret::File(path))) => path,
-                _ => "-".into(),
-            };
-            let tenant = access.tenant.as_ref().map_or("-", |it| it.to_str().unwrap());
-            let certificates = access.ca_file.unwrap_or("-".into());
-            format!("{protocol:?} {tenant} {} {}", token.display(), certificates.display())
-        };
-        settings(options).unwrap().servers.into_iter().map(describe).collect()
-    }
-
-    #[test]
-    fn a_credential_goes_to_one_server_only() {
-        let pyroscope = "--pyroscope-url http://a";
-        let otlp = "--otlp-url http://b";
-        let plain = "--tenant a --bearer-token-file a --ca-file a";
-        let own = "--otlp-tenant b --otlp-bearer-token-file b --otlp-ca-file b";
-        for (options, expected) in [
-            ([pyroscope, otlp, plain, ""], &["Otlp - - a", "Pyroscope a a a"][..]),
-            ([pyroscope, otlp, "", own], &["Otlp b b b", "Pyroscope - - -"]),
-            ([pyroscope, otlp, plain, own], &["Otlp b b b", "Pyroscope a a a"]),
-            (["", otlp, plain, ""], &["Otlp a a a"]),
-            (["", otlp, plain, own], &["Otlp b b b"]),
-            ([pyroscope, "", "", own], &["Pyroscope - - -"]),
-        ] {
-            assert_eq!(access(&options.join(" ")), expected, "{options:?}");
-        }
-    }
-
-    #[test]
-    fn trace_ids_go_only_to_the_otlp_receiver_and_only_with_otlp_links() {
-        let with_trace_ids = |option| {
-            let options = format!("--pyroscope-url http://a --otlp-url http://b {option}");
-            let servers = settings(&options).unwrap().servers.into_iter();
-            Vec::from_iter(servers.filter(|it| it.gets_trace_ids).map(|it| it.protocol))
-        };
-        assert_eq!(with_trace_ids("--spans"), []);
-        assert_eq!(with_trace_ids("--otlp-links"), [Protocol::Otlp]);
-    }
-
-    #[test]
-    fn spans_are_read_for_a_folder_but_pushed_only_when_asked_for() {
-        for (options, is_read, is_pushed) in [
-            ("", false, false),
-            ("--output-dir a", true, false),
-            ("--spans", true, true),
-            ("--otlp-links", true, true),
-        ] {
-            let Settings { plan, push, .. } =
-                settings(&format!("--otlp-url http://b {options}")).unwrap();
-            assert_eq!((plan.context.spans, push.spans), (is_read, is_pushed), "{options}");
-        }
-    }
 
     #[test]
     fn only_an_explicit_address_leaves_loopback() {

@@ -9,7 +9,6 @@ use clap::{
 };
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
-use jprof_capture::{hotspot::context::Wanted, record::recorder::Plan};
 use jprof_model::{
     application::{Application, Basis, parse_prefix},
     events::{self, Event, PERF_HELP},
@@ -34,7 +33,8 @@ pub enum EventChoice {
     All,
 }
 
-/// The help on each event is about recording it.
+/// `has_help` adds a line of help for each event. Those lines describe recording, so the commands that
+/// read files leave them out.
 pub fn event_parser(has_help: bool) -> impl TypedValueParser<Value = EventChoice> {
     let in_all = events::listed(Event::ALL.into_iter().filter(|event| event.is_in_all));
     let values = Event::ALL.map(|event| {
@@ -42,14 +42,14 @@ pub fn event_parser(has_help: bool) -> impl TypedValueParser<Value = EventChoice
     });
     let values = values.into_iter().chain([
         (PossibleValue::new("perf:NAME"), PERF_HELP.into()),
-        (PossibleValue::new(ALL), format!("As many as can be had of {in_all}")),
+        (PossibleValue::new(ALL), format!("Each of {in_all} that is available")),
     ]);
     Trimmed(EventParser(PossibleValuesParser::new(
         values.map(|(value, help)| if has_help { value.help(help) } else { value }),
     )))
 }
 
-/// No list has the names of all perf events.
+/// Accepts any perf event besides the listed values, since perf events are too many to list.
 #[derive(Clone)]
 struct EventParser(PossibleValuesParser);
 
@@ -90,7 +90,7 @@ pub fn format_parser(
         .try_map(|name| registry::by_name(&name).ok_or("give one of the formats that --help lists"))
 }
 
-/// A unit without an `i` is binary too, as in the JVM's flags.
+/// Parses a size. Units are binary even without an `i`, as in the JVM's flags, so `64k` is 65,536.
 pub fn alloc_interval(text: &str) -> Result<u32, &'static str> {
     let text = text.trim().to_lowercase();
     let amount = text.trim_end_matches('b').trim_end_matches('i');
@@ -101,28 +101,12 @@ pub fn alloc_interval(text: &str) -> Result<u32, &'static str> {
     bytes.map(|it| it.0 as u32).ok_or("give a size from 1k to 1g, such as 64k or 2m")
 }
 
-/// What to record.
+/// The events that the values of `--event` stand for.
 pub trait EventChoices {
+    /// Returns the events that were given by name.
     fn named(&self) -> BTreeSet<Event>;
+    /// Returns the named events, and those that `all` stands for if it was given.
     fn all(&self) -> BTreeSet<Event>;
-
-    fn plan(
-        &self,
-        frequency: u32,
-        interval: Option<u32>,
-        is_stored: bool,
-        context: Wanted,
-    ) -> Plan {
-        Plan {
-            optional: &self.all() - &self.named(),
-            events: self.all(),
-            frequency,
-            interval,
-            is_stored,
-            context,
-            jvms: None,
-        }
-    }
 }
 
 impl EventChoices for [EventChoice] {
@@ -179,7 +163,7 @@ pub struct AppArguments {
 }
 
 impl AppArguments {
-    /// Empty if the option was not given.
+    /// Returns an application with no packages if `--app` was not given.
     pub fn application(&self) -> Application {
         Application::new(Basis::Given, self.prefixes.iter().map(String::as_str))
     }
@@ -192,7 +176,7 @@ pub struct OutputArguments {
     #[arg(short, long = "output", value_name = "FILE")]
     outputs: Vec<PathBuf>,
 
-    /// The format of outputs whose ending names none [default for -: collapsed]
+    /// The format of any output whose name has none of those endings [default for -: collapsed]
     #[arg(long, ignore_case = true, requires = "outputs", value_parser = format_parser(&registry::ALL))]
     format: Option<&'static Format>,
 }
@@ -205,7 +189,7 @@ impl OutputArguments {
 
 #[derive(Debug, clap::Args)]
 pub struct PatternArguments {
-    /// Keep only threads whose name has this regular expression in it. Repeatable
+    /// Keep only threads whose name contains a match of this regular expression. Repeatable
     #[arg(long = "thread", value_name = "RE")]
     threads: Vec<Pattern>,
 

@@ -57,18 +57,18 @@ pub struct CodeCacheArguments {
     #[arg(long, value_name = "HEX", value_parser = address)]
     pub address: Option<u64>,
 
-    /// Write /tmp/perf-PID.map, from which Linux perf names Java code
+    /// Write /tmp/perf-PID.map, which gives Linux perf the names of Java methods
     #[arg(long, conflicts_with = "address")]
     pub perf_map: bool,
 }
 
-/// Check what stands in jprof's way, and give the fix
+/// Check whether jprof can work on this host, and say how to fix each problem
 ///
 /// Examples:
 ///   sudo jprof doctor
 ///   sudo jprof doctor --pid 42
 ///
-/// The output is what a bug report needs. It exits with 1 if a check fails.
+/// Include the output in a bug report. The exit status is 1 if a check fails.
 #[derive(Debug, clap::Args)]
 #[command(verbatim_doc_comment)]
 pub struct DoctorArguments {

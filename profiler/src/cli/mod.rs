@@ -4,6 +4,8 @@ mod access;
 mod agent;
 mod choices;
 mod inspect;
+#[cfg(target_os = "linux")]
+mod settings;
 mod stored;
 mod trimmed;
 
@@ -18,6 +20,8 @@ use jprof_model::{
 use self::choices::{
     ContextArguments, EventChoice, OutputArguments, PatternArguments, event_parser,
 };
+#[cfg(target_os = "linux")]
+pub use self::settings::plan;
 pub use self::{
     agent::AgentArguments,
     choices::EventChoices,
@@ -26,7 +30,7 @@ pub use self::{
 };
 
 pub const DEFAULT_FREQUENCY: u32 = 99;
-/// At this rate the timer alone takes a fifth of a CPU in a virtual machine.
+/// At this frequency the timer alone takes a fifth of a CPU in a virtual machine.
 const MAX_FREQUENCY: u32 = 20_000;
 const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
 
@@ -37,7 +41,7 @@ const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
 ///   sudo jprof --pid 42 -o cpu.html               a flame graph and timeline, until Ctrl-C
 ///   sudo jprof --pid 42 -e all -o app.jfr         CPU, waits, locks and allocation, with times
 ///   sudo jprof --pid 42 -e lock-holder -d 30s     who waited for which lock, and who held it
-///   jprof report app.jfr --from 12s --to 14s      a second look at part of that
+///   jprof report app.jfr --from 12s --to 14s      summarize two seconds of that recording
 ///   jprof report app.jfr --slowest 5              its slowest requests, and why
 ///   sudo jprof -o cpu.pb.gz -- java -jar app.jar  launch and profile
 ///   sudo jprof stack --pid 42                     every thread's stack, now
@@ -60,13 +64,8 @@ pub struct Arguments {
 pub enum Command {
     Report(ReportArguments),
     Diff(DiffArguments),
-    Agent(Box<AgentArguments>),
-    Stack(StackArguments),
-    #[command(name = "codecache")]
-    CodeCache(CodeCacheArguments),
-    /// List the JVMs on this host
-    List,
-    Doctor(DoctorArguments),
+    #[command(flatten)]
+    Linux(LinuxCommand),
     /// Print the script that completes jprof's options in a shell
     Completions {
         #[arg(ignore_case = true)]
@@ -74,6 +73,19 @@ pub enum Command {
     },
     /// Print the man page
     Man,
+}
+
+// These commands parse on every system, and run only on Linux. This is no doc comment, since clap
+// would put that in the help.
+#[derive(Debug, clap::Subcommand)]
+pub enum LinuxCommand {
+    Agent(Box<AgentArguments>),
+    Stack(StackArguments),
+    #[command(name = "codecache")]
+    CodeCache(CodeCacheArguments),
+    /// List the JVMs on this host
+    List,
+    Doctor(DoctorArguments),
 }
 
 #[derive(Debug, clap::Args)]
@@ -98,8 +110,8 @@ pub struct RecordArguments {
     #[arg(short, long = "event", value_name = "EVENT", value_delimiter = ',', ignore_case = true, value_parser = event_parser(true), default_value = "cpu")]
     pub events: Vec<EventChoice>,
 
-    /// Bytes for each sample of memory, such as 64k. The Java heap gives at most one for each TLAB,
-    /// and jprof writes nothing to the JVM to change that [default: 512k, and 64k for native memory]
+    /// Bytes allocated between samples, such as 64k. The Java heap gives at most one sample for each
+    /// TLAB, and jprof writes nothing to the JVM to change that [default: 512k, and 64k for native memory]
     #[arg(long, value_name = "SIZE", value_parser = choices::alloc_interval)]
     pub alloc_interval: Option<u32>,
 
@@ -115,19 +127,19 @@ pub struct RecordArguments {
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub debug_non_safepoints: Option<bool>,
 
-    /// Set that flag, have the JVM discard its compiled code, and record once it has compiled it
-    /// anew. The JVM loads JFR for this, pauses briefly, and is slow until it has warmed up again.
+    /// Set DebugNonSafepoints, have the JVM discard its compiled code, and record once that code has
+    /// been compiled again. The JVM loads JFR for this, pauses briefly, and is slow until it has warmed up again.
     /// jprof waits up to a minute for that. Up to JDK 24 it works only if JFR has not run yet
     #[arg(long, conflicts_with = "launch")]
     pub recompile: bool,
 
-    /// Run this as the user who ran sudo, and profile the JVMs that it starts. Each is held with
-    /// ptrace for a moment at its start and at its exit
+    /// Run this program as the user who ran sudo, and profile the JVMs that it starts. Each JVM is
+    /// stopped with ptrace for a moment at its start and at its exit
     #[arg(last = true, value_name = "PROGRAM", group = "target")]
     pub launch: Vec<OsString>,
 }
 
-/// What to tell a user who has set a rate that none of their events has.
+/// Returns a warning if `--frequency` or `--alloc-interval` was given and applies to none of the events.
 pub fn unused_rates(
     frequency: Option<u32>,
     interval: Option<u32>,
@@ -141,7 +153,7 @@ pub fn unused_rates(
         );
     }
     (interval.is_some() && !has(|event| event.unit == Unit::Bytes))
-        .then(|| "--alloc-interval has no effect, since no event is of memory; add -e alloc, or leave it out".into())
+        .then(|| "--alloc-interval has no effect, since none of the events measures memory; add -e alloc, or leave it out".into())
 }
 
 fn pid(text: &str) -> Result<Pid, &'static str> {
@@ -150,11 +162,7 @@ fn pid(text: &str) -> Result<Pid, &'static str> {
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
-    let text = text.trim().to_lowercase();
-    let duration = match text.parse::<f64>() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(&text).ok(),
-    };
+    let duration = jprof_report::duration::parse_option(text);
     let duration = duration.filter(|duration| !duration.is_zero() && *duration <= MAX_DURATION);
     duration.ok_or("give a time above zero and up to a year, such as 30s, 500ms or 2m")
 }
@@ -176,7 +184,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn durations_take_their_usual_forms() {
+    fn a_duration_is_in_seconds_or_has_units_and_is_above_zero() {
         let millis = |text| duration(text).map(|it| it.as_millis()).ok();
         assert_eq!(
             ["30", "0.5", "500ms", "2M", " 1m 30s\n"].map(millis),
@@ -186,14 +194,17 @@ mod tests {
     }
 
     #[test]
-    fn a_format_with_nowhere_to_go_is_refused() {
+    fn a_format_without_an_output_is_refused() {
         assert!(Arguments::try_parse_from(["jprof", "-p1", "--format=pprof"]).is_err());
     }
 
     #[test]
-    fn lists_may_have_spaces() {
+    fn spaces_around_the_values_of_a_list_are_ignored() {
         let words = ["jprof", "agent", "--output-dir=a", "--event=cpu, Wall\n", "--cgroup=/a, /b"];
-        let Some(Command::Agent(agent)) = Arguments::parse_from(words).command else { panic!() };
+        let Some(Command::Linux(LinuxCommand::Agent(agent))) = Arguments::parse_from(words).command
+        else {
+            panic!()
+        };
         assert_eq!(agent.events.all(), [Event::CPU, Event::WALL].into());
         assert_eq!(agent.cgroups, ["/a", "/b"].map(PathBuf::from));
     }

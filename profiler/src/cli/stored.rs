@@ -33,12 +33,12 @@ pub struct ReportArguments {
     #[command(flatten)]
     pub outputs: OutputArguments,
 
-    /// Keep only what happened from then on: an offset from the start such as 2.5s, a local time
-    /// such as 14:03:20, or RFC 3339. Only JFR files have time
+    /// Keep only what happened from this time on: an offset from the start such as 2.5s, a local time
+    /// such as 14:03:20, or RFC 3339. Only JFR files keep the time of each sample
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     pub from: Option<Moment>,
 
-    /// Keep only what happened before then
+    /// Keep only what happened before this time
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     pub to: Option<Moment>,
 
@@ -46,8 +46,8 @@ pub struct ReportArguments {
     #[arg(long, value_name = "N", value_parser = request_count, allow_negative_numbers = true)]
     pub slowest: Option<usize>,
 
-    /// Keep only this trace, or what has this value in its logging context. Without -o, tell what
-    /// it ran and waited for, in order of time
+    /// Keep only the request with this trace id, or with this value in its logging context. Without
+    /// -o, list what it ran and waited for, in order of time
     #[arg(long, value_name = "ID")]
     pub trace: Option<RequestId>,
 
@@ -65,10 +65,10 @@ pub struct ReportArguments {
 #[command(mut_arg("outputs", |it| it.help("Where to write: a .html, .pb.gz, .pprof, .collapsed or .folded file, or - for standard output. Repeatable")))]
 #[command(mut_arg("format", |it| it.value_parser(format_parser(&formats_for_differences()))))]
 pub struct DiffArguments {
-    /// A file or a folder, of any kind that `jprof report` reads
+    /// The file or folder from before the change, of any kind that `jprof report` reads
     pub before: PathBuf,
 
-    /// The same, from after the change
+    /// The file or folder from after the change
     pub after: PathBuf,
 
     #[command(flatten)]
@@ -80,8 +80,8 @@ pub struct DiffArguments {
 
 #[derive(Debug, clap::Args)]
 pub struct ChoiceArguments {
-    /// Keep only this event. For collapsed stacks without a header, it says what they hold.
-    /// Repeatable [default: every event that there is]
+    /// Keep only this event. Collapsed stacks without a header are taken to hold this event.
+    /// Repeatable [default: every event in the files]
     #[arg(short, long = "event", value_name = "EVENT", value_delimiter = ',', ignore_case = true, value_parser = event_parser(false))]
     events: Vec<EventChoice>,
 

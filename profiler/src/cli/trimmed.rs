@@ -1,6 +1,7 @@
-//! Values from files and lists come with spaces and line ends around them.
+//! A parser that trims a value before passing it on, since values from files and lists often have
+//! spaces or line ends around them.
 
-use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
+use std::ffi::OsStr;
 
 use clap::{
     Arg, Command, Error,
@@ -19,7 +20,10 @@ impl<P: TypedValueParser> TypedValueParser for Trimmed<P> {
         argument: Option<&Arg>,
         value: &OsStr,
     ) -> Result<Self::Value, Error> {
-        self.0.parse_ref(command, argument, OsStr::from_bytes(value.as_bytes().trim_ascii()))
+        let bytes = value.as_encoded_bytes().trim_ascii();
+        // SAFETY: the bytes come from an `OsStr`, which may be split next to any ASCII character.
+        let trimmed = unsafe { OsStr::from_encoded_bytes_unchecked(bytes) };
+        self.0.parse_ref(command, argument, trimmed)
     }
 
     fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {

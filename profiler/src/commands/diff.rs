@@ -33,7 +33,7 @@ pub fn run(arguments: &DiffArguments) -> Result<()> {
     let (mut after, lacks_after) = read(&arguments.after, &criteria, &outputs)?;
     match (lacks_before, lacks_after) {
         (Some(error), Some(_)) => return Err(error),
-        // What only one side has can be a true change.
+        // If the filter matches on only one side, that may be the very change that the user looks for.
         (Some(reason), None) | (None, Some(reason)) => say(format_args!("jprof: {reason}")),
         (None, None) => {}
     }
@@ -61,16 +61,16 @@ pub fn run(arguments: &DiffArguments) -> Result<()> {
             listed(events)
         ));
     }
-    let ending = |(write, output): (WriteDifference, Output)| -> PendingOutput<'_> {
+    let pending = |(write, output): (WriteDifference, Output)| -> PendingOutput<'_> {
         let end = move |output: &Output| output.write(|into| write(comparisons, into));
         (output, Box::new(end))
     };
     let text = Vec::from_iter(comparisons.iter().map(summary::comparison_table)).join("\n");
-    write_outputs(text, outputs.into_iter().map(ending).collect(), || {})
+    write_outputs(text, outputs.into_iter().map(pending).collect(), || {})
 }
 
-/// A file that does not say what it measures most often counts samples of CPU time. So the other
-/// side's are restated as a bare count too, and their shares are compared without a unit.
+/// If `one` does not say what it measures, turns the CPU profile in `other` into a plain count, so that
+/// the two can be compared by their shares. Such a file most often counts samples of CPU time.
 fn match_unknown_event(one: &[Profile], other: &mut Vec<Profile>, other_path: &Path) {
     let is_unknown = matches!(one, [only] if only.event == Event::UNKNOWN);
     let cpu = other.iter().position(|profile| profile.event == Event::CPU);
@@ -85,13 +85,14 @@ fn match_unknown_event(one: &[Profile], other: &mut Vec<Profile>, other_path: &P
     *other = vec![Profile { event: Event::UNKNOWN, total: bare(cpu.amount(cpu.total)), ..cpu }];
 }
 
-/// Also returns why the filter kept nothing, if so.
+/// Returns the profiles of one side. If the filter kept nothing, also returns the reason.
 fn read(
     path: &PathBuf,
     criteria: &Criteria,
     outputs: &[(WriteDifference, Output)],
 ) -> Result<(Vec<Profile>, Option<anyhow::Error>)> {
-    let (mut filter, mut totals) = (Filter::new(criteria.clone()), Totals::default());
+    let mut filter = Filter::new(criteria.clone());
+    let mut totals = Totals::default();
     let mut add = |mut batch: Batch| {
         diff::make_comparable(&mut batch.table);
         if filter.apply(&mut batch) {

@@ -14,11 +14,12 @@ pub fn completions(shell: Shell) -> Result<()> {
     print(String::from_utf8(script)?)
 }
 
-/// One page, with a section for each command.
+/// Prints one man page, with a section for each command.
 pub fn man_page() -> Result<()> {
     let mut command = Arguments::command().disable_help_subcommand(true);
     command.build();
-    let (main, mut title) = (Man::new(command.clone()), Vec::new());
+    let main = Man::new(command.clone());
+    let mut title = Vec::new();
     main.render_title(&mut title)?;
     main.render_name_section(&mut title)?;
     let mut page = String::from_utf8(title)? + &sections(&main)?;

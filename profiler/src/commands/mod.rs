@@ -1,17 +1,11 @@
-//! The commands, which only wire the stages together.
+//! The commands. Each only connects parts that other modules and crates provide.
 
-mod code_cache;
 mod diff;
-mod doctor;
-mod launch;
-mod list;
+#[cfg_attr(not(target_os = "linux"), path = "not_linux.rs")]
+mod linux;
 mod manual;
-mod record;
-mod recording;
 mod report;
 mod results;
-mod signals;
-mod stack;
 
 use std::{
     env,
@@ -25,13 +19,10 @@ use clap::{
     Parser,
     error::{ContextKind, ErrorKind},
 };
-use jprof_capture::record::launch::SpawnError;
 use jprof_report::filter::BadPattern;
 
-use self::signals::StopRequest;
 use crate::{
-    agent,
-    cli::{Arguments, Command},
+    cli::{Arguments, Command, LinuxCommand},
     output::OutputError,
 };
 
@@ -39,7 +30,7 @@ const FAILURE: u8 = 1;
 const BAD_USAGE: u8 = 2;
 
 pub fn main() -> ExitCode {
-    forget_blank_variables();
+    unset_blank_variables();
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(error) if error.kind() == ErrorKind::ValueValidation => {
@@ -57,28 +48,20 @@ pub fn main() -> ExitCode {
             None => error.exit(),
         },
     };
-    let is_agent = matches!(arguments.command, Some(Command::Agent(_)));
-    // These use the same large buffers again and again, and soon end.
-    #[cfg(target_env = "gnu")]
-    if !matches!(arguments.command, Some(Command::Report(_) | Command::Diff(_))) {
-        give_large_buffers_back();
-    }
-    let usual_log = if is_agent { "jprof=info" } else { "off" };
-    env_logger::Builder::from_env(env_logger::Env::new().filter_or("JPROF_LOG", usual_log))
+    let is_agent = matches!(arguments.command, Some(Command::Linux(LinuxCommand::Agent(_))));
+    let default_log = if is_agent { "jprof=info" } else { "off" };
+    env_logger::Builder::from_env(env_logger::Env::new().filter_or("JPROF_LOG", default_log))
         .format_target(false)
         .init();
     run(arguments).unwrap_or_else(|error| {
-        let status = match (error.downcast_ref(), error.downcast_ref::<SpawnError>()) {
-            (
-                Some(
-                    OutputError::UnknownEnding(_)
-                    | OutputError::SeveralEvents(..)
-                    | OutputError::NoDifference(_),
-                ),
-                _,
+        let status = match error.downcast_ref() {
+            Some(
+                OutputError::UnknownEnding(_)
+                | OutputError::SeveralEvents(..)
+                | OutputError::NoDifference(_),
             ) => BAD_USAGE,
             _ if error.is::<BadPattern>() => BAD_USAGE,
-            (_, spawn) => spawn.map_or(FAILURE, SpawnError::status),
+            _ => FAILURE,
         };
         fail(error, status)
     })
@@ -86,51 +69,33 @@ pub fn main() -> ExitCode {
 
 fn run(Arguments { record, command }: Arguments) -> Result<ExitCode> {
     match command {
-        None => match (record.context.check(), record.launch.split_first()) {
-            (Err(problem), _) => return Ok(fail(problem, BAD_USAGE)),
-            (Ok(()), Some(command)) => return launch::run(&record, command),
-            (Ok(()), None) => record::run(&record)?,
-        },
+        None => return linux::record(&record),
+        Some(Command::Linux(command)) => return linux::run(command),
         Some(Command::Report(arguments)) => report::run(&arguments)?,
         Some(Command::Diff(arguments)) => diff::run(&arguments)?,
-        Some(Command::Agent(arguments)) => match arguments.settings() {
-            Ok(settings) => agent::run(settings, &StopRequest::install()?)?,
-            Err(problem) => return Ok(fail(problem, BAD_USAGE)),
-        },
-        Some(Command::Stack(arguments)) => stack::run(&arguments)?,
-        Some(Command::CodeCache(arguments)) => code_cache::run(&arguments)?,
-        Some(Command::List) => list::run()?,
-        Some(Command::Doctor(arguments)) => return doctor::run(arguments.pid),
         Some(Command::Completions { shell }) => manual::completions(shell)?,
         Some(Command::Man) => manual::man_page()?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-/// jstack and its kin take a pid with no option before it.
+/// Returns the number that clap has refused as an argument, if any. Users give a bare pid out of
+/// habit, since jstack and similar tools take one.
 fn bare_number(error: &clap::Error) -> Option<u32> {
     let places = [ContextKind::InvalidSubcommand, ContextKind::InvalidArg];
     places.into_iter().find_map(|place| error.get(place)?.to_string().parse().ok())
 }
 
-/// Templates and unit files leave a variable blank where they mean to leave it out.
-fn forget_blank_variables() {
+/// Removes jprof's variables that are blank, since that is how templates and unit files leave one out.
+fn unset_blank_variables() {
     for (name, value) in env::vars_os() {
         if name.as_encoded_bytes().starts_with(b"JPROF_")
             && value.as_encoded_bytes().trim_ascii().is_empty()
         {
-            // SAFETY: there is no other thread yet.
+            // SAFETY: no other thread exists yet, so none can read the environment meanwhile.
             unsafe { env::remove_var(name) };
         }
     }
-}
-
-/// By default glibc raises this threshold to the largest buffer that was freed. Every thread that
-/// has read a symbol table would then keep megabytes for good.
-#[cfg(target_env = "gnu")]
-fn give_large_buffers_back() {
-    // SAFETY: it only sets a number, and there is no other thread yet.
-    unsafe { nix::libc::mallopt(nix::libc::M_MMAP_THRESHOLD, 256 << 10) };
 }
 
 fn fail(error: impl Display, status: u8) -> ExitCode {
@@ -138,12 +103,12 @@ fn fail(error: impl Display, status: u8) -> ExitCode {
     ExitCode::from(status)
 }
 
-/// Unlike `eprintln!`, survives a terminal that has gone away.
+/// Prints a line to standard error. Unlike `eprintln!`, it does not panic if the terminal has gone away.
 fn say(line: std::fmt::Arguments<'_>) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
-/// Unlike `print!`, takes it well when a reader such as `head` has had enough.
+/// Prints to standard output. Unlike `print!`, it succeeds if a reader such as `head` closes the pipe.
 fn print(text: impl Display) -> Result<()> {
     let mut output = BufWriter::new(io::stdout().lock());
     match write!(output, "{text}").and_then(|()| output.flush()) {

@@ -1,4 +1,4 @@
-//! `jprof report`: a second look at stored profiles.
+//! `jprof report`: summarizes, filters, merges or converts stored profiles.
 
 use std::sync::Arc;
 

@@ -1,7 +1,9 @@
 //! Where profiles go: files, pipes and the standard streams.
 
 mod file;
-mod perf_map;
+#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "not_linux.rs")]
+mod platform;
 mod stream;
 
 use std::{
@@ -9,14 +11,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use jprof_capture::target::privileges::sudo;
 use jprof_model::events::{self, Event};
 use jprof_report::{
     formats::{Format, WriteDifference},
     registry,
 };
 
-pub use self::{file::TEMPORARY_PREFIX, perf_map::write_perf_map, stream::Stream};
+pub use self::{file::TEMPORARY_PREFIX, stream::Stream};
 
 #[derive(Debug, thiserror::Error)]
 pub enum OutputError {
@@ -34,22 +35,20 @@ pub enum OutputError {
     NoDifference(PathBuf),
     #[error("{0:?} lacks {1:.0} s that could not be written: {2}; {fix}", fix = how_to_write(.2))]
     Incomplete(PathBuf, f64, io::Error),
-    #[error("cannot write {0:?}: {1}; make room in its folder, or remove what has that name")]
-    PerfMap(PathBuf, io::Error),
 }
 
 fn how_to_write(error: &io::Error) -> String {
-    match sudo::invoking_user().filter(|_| error.kind() == io::ErrorKind::PermissionDenied) {
+    match platform::sudo_user_name().filter(|_| error.kind() == io::ErrorKind::PermissionDenied) {
         Some(user) => format!(
-            "under sudo jprof writes as {}, so choose a place that this user can write to",
-            user.name.clone().unwrap_or(format!("user {}", user.uid))
+            "under sudo jprof writes as {user}, so choose a place that this user can write to"
         ),
         None if error.kind() == io::ErrorKind::InvalidInput => "choose another format".into(),
         None => "choose a file in a folder that exists and has room".into(),
     }
 }
 
-/// These are written through the descriptors that jprof was given, whoever owns what they lead to.
+/// jprof writes to these paths through the descriptors that it inherited, and does not open them. So
+/// it does not matter who owns the terminal, pipe or file behind them.
 const STANDARD_OUTPUT: [&str; 4] = ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"];
 const STANDARD_ERROR: [&str; 3] = ["/dev/stderr", "/dev/fd/2", "/proc/self/fd/2"];
 
@@ -68,7 +67,7 @@ pub struct Output {
 }
 
 impl Output {
-    /// `fallback` serves a path whose ending names no format.
+    /// `fallback` is the format to use if the path's ending names none.
     pub fn new(path: PathBuf, fallback: Option<&'static Format>) -> Result<Self, OutputError> {
         let for_standard_output = (path == Path::new("-")).then_some(Format::FOR_PIPES);
         match registry::by_ending(&path).or(fallback).or(for_standard_output) {
@@ -91,7 +90,7 @@ impl Output {
         self.format.write_difference.ok_or_else(|| OutputError::NoDifference(self.path.clone()))
     }
 
-    /// `None` for standard output and standard error.
+    /// Returns the path, unless this output is standard output or standard error.
     pub fn file(&self) -> Option<&Path> {
         (!self.is_any_of(&STANDARD_OUTPUT) && !self.is_any_of(&STANDARD_ERROR))
             .then_some(&self.path)
@@ -101,12 +100,12 @@ impl Output {
         paths.iter().any(|it| self.path == Path::new(it))
     }
 
-    /// Whether writing can wait for a reader.
+    /// Returns whether a write may have to wait for a reader, as it does on a pipe.
     pub fn may_block(&self) -> bool {
         self.file().is_none_or(file::is_special)
     }
 
-    /// Finds out now what would otherwise cost a whole recording. Leaves nothing behind.
+    /// Checks that the output can be written, so that a bad path does not cost a whole recording.
     pub fn check(&self) -> Result<(), OutputError> {
         let checked = self.file().map_or(Ok(()), |path| file::check(path, self.mode));
         checked.map_err(|error| self.unwritable(error))
@@ -127,7 +126,7 @@ impl Output {
             None => encode(&mut io::stdout().lock()),
         };
         match written {
-            // A reader such as `head` has had enough.
+            // A broken pipe is no failure: it means that a reader such as `head` has read all it wants.
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(self.unwritable(error)),
             _ => Ok(()),
         }
@@ -138,7 +137,7 @@ impl Output {
     }
 }
 
-/// That name would only puzzle.
+/// Removes the temporary file's name from an error, since the user has never seen that name.
 fn without_temporary_name(error: io::Error) -> io::Error {
     let is_plain = error.raw_os_error().is_some() || error.kind() == io::ErrorKind::InvalidInput;
     if is_plain { error } else { error.kind().into() }

@@ -1,31 +1,31 @@
-//! An output that takes each batch as it comes, so that memory stays flat.
+//! An output that takes each batch as it comes, so that memory does not grow with the recording.
 
 use std::{
     fs::{File, Metadata},
     io::{self, Seek},
-    os::unix::fs::FileExt,
 };
 
-use jprof_capture::target::privileges::sudo::as_invoking_user;
 use jprof_model::samples::{Batch, Sink};
 use jprof_report::formats::{Position, WriteBatch};
 
-use super::{Output, OutputError, file, without_temporary_name};
+use super::{Output, OutputError, file, platform, without_temporary_name};
 
 pub struct Stream {
     pub output: Output,
     encode: WriteBatch,
-    /// Whether batches wait in a nameless file until the end. If not, they survive a crash.
+    /// Whether batches wait in a nameless file until the end. Otherwise they go straight to the
+    /// output, where they survive a crash of jprof.
     is_spooled: bool,
     file: Option<File>,
     length: u64,
     position: Option<Position>,
-    /// The first failure, and the nanoseconds that were lost to all.
+    /// The first failure, and the nanoseconds of recording that all failures together have lost.
     failure: Option<(io::Error, u64)>,
 }
 
 impl Stream {
-    /// For samples that cannot be had again. A pipe gets them at the end, since it could block.
+    /// Opens a stream for a live recording, whose samples cannot be taken again and so are written at
+    /// once. A pipe gets them only at the end, since it could block.
     pub fn live(output: Output, encode: WriteBatch) -> Result<Self, OutputError> {
         if output.may_block() {
             Self::spooled(output, encode)
@@ -34,7 +34,7 @@ impl Stream {
         }
     }
 
-    /// Leaves an earlier file as it is until the end.
+    /// Opens a stream that leaves an existing file untouched until [`Self::finish`].
     pub fn spooled(output: Output, encode: WriteBatch) -> Result<Self, OutputError> {
         let spool = file::nameless(output.file()).map_err(|error| {
             let folder =
@@ -56,7 +56,7 @@ impl Stream {
         }
     }
 
-    /// After a failure the file is as it was, and can take the same batch or the next.
+    /// Adds a batch. A failure leaves the file as it was, so it can take the same batch or the next.
     pub fn append(&mut self, batch: &Batch) -> Result<(), OutputError> {
         self.try_append(batch).map_err(|error| self.output.unwritable(error))
     }
@@ -64,14 +64,16 @@ impl Stream {
     fn try_append(&mut self, batch: &Batch) -> io::Result<()> {
         let position =
             self.position.unwrap_or(Position { number: 0, first_start: batch.range.start });
-        let (bytes, length) = ((self.encode)(batch, position)?, self.length);
+        let bytes = (self.encode)(batch, position)?;
+        let length = self.length;
         match &self.file {
             None => {
                 let Output { path, mode, .. } = &self.output;
                 self.file = Some(file::replace(path, *mode, |into| into.write_all(&bytes))?);
             }
-            Some(file) => as_invoking_user(|| {
-                file.write_all_at(&bytes, length).inspect_err(|_| drop(file.set_len(length)))
+            Some(file) => platform::as_invoking_user(|| {
+                platform::write_all_at(file, &bytes, length)
+                    .inspect_err(|_| drop(file.set_len(length)))
             })?,
         }
         self.length += bytes.len() as u64;
@@ -108,7 +110,7 @@ impl Stream {
     }
 }
 
-/// A batch that cannot be written costs no other, since room may come.
+/// If a batch cannot be written, later ones are still tried, since the disk may have room again by then.
 impl Sink for Stream {
     fn add(&mut self, batch: &Batch) {
         if let Err(error) = self.try_append(batch) {

@@ -38,10 +38,6 @@ pub enum Aggregation {
 /// Something that takes samples from a pipeline, such as files or servers.
 ///
 /// A list of destinations is a destination too, so a new one needs only an entry in that list.
-#[cfg_attr(
-    not(target_os = "linux"),
-    allow(dead_code, reason = "only live sampling has rounds and intervals")
-)]
 pub trait Destination {
     /// The pipeline asks this once, and adds samples up once for all of its destinations.
     fn aggregation(&self) -> Aggregation {

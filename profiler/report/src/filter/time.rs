@@ -21,11 +21,7 @@ impl FromStr for Moment {
         const FORMS: &str = "give an offset from the start such as 2.5s, a local time such as 14:03:20, or a date and time such as 2026-03-01T14:03:20Z";
         let text = text.trim().to_lowercase();
         if !text.contains(':') {
-            let seconds = text.parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
-            return seconds
-                .or_else(|| humantime::parse_duration(&text).ok())
-                .map(Self::Offset)
-                .ok_or(FORMS);
+            return crate::duration::parse_option(&text).map(Self::Offset).ok_or(FORMS);
         }
         let local = || text.parse::<civil::DateTime>().ok()?.to_zoned(TimeZone::system()).ok();
         let exact = text.parse().ok().or_else(|| Some(local()?.timestamp()));

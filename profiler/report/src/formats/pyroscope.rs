@@ -20,6 +20,8 @@ use crate::profile::{Profile, Stack, Sum, usual_weight};
 const MAX_DEPTH: usize = 1000;
 const LEAF_END: usize = MAX_DEPTH / 2;
 const MAX_SAMPLES: usize = 16_000;
+/// The longest value of a label that Pyroscope takes.
+pub const MAX_LABEL_VALUE_BYTES: usize = 2048;
 /// Half of the rate limiter's burst: a profile above the burst would never pass.
 const MAX_BYTES: usize = 1 << 20;
 /// The server keeps times in milliseconds.

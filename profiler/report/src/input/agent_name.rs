@@ -1,4 +1,5 @@
-//! The service in the name of an agent's file, which earlier releases stored nowhere else.
+//! Reads the service from the name of a file that the agent wrote. Earlier releases stored the service
+//! nowhere else.
 
 use std::path::Path;
 
@@ -6,10 +7,10 @@ use jprof_model::{Pid, samples::Batch};
 
 use crate::formats::Format;
 
-/// What comes before the service, with a zero for each digit.
+/// The part of a name that comes before the service, with a zero for each digit.
 const START: &str = "jprof-00000000T000000.000Z-";
 
-/// Gives a batch without services the one in a name such as
+/// If the batch names no service, gives it the service from a file name such as
 /// `jprof-20261225T101500.000Z-checkout~2.wall.pb.gz`.
 pub fn add_service(path: &Path, batch: &mut Batch) {
     let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
@@ -42,7 +43,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_an_agents_name_has_a_service() {
+    fn a_service_is_read_only_from_a_name_that_the_agent_gave() {
         let found = |name| service(name, &empty(&[Event::WALL]));
         assert_eq!(found("jprof-20261225T101500.000Z-a.Main~2.wall.pb.gz"), Some("a.Main"));
         assert_eq!(found("jprof-20261225T101500.000Z-shop-eu.jfr"), Some("shop-eu"));

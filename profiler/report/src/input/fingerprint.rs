@@ -18,12 +18,13 @@ const MICROSECOND: u128 = 1000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Fingerprint {
-    /// The start of the earliest batch. Zero if unknown.
+    /// The start of the earliest batch, or zero if it is unknown.
     pub start: u64,
-    /// Empty if the format does not say.
+    /// The sampled processes. The set is empty if the format does not name them.
     processes: BTreeSet<Pid>,
     samples: u64,
-    /// Samples for CPU time, which every format keeps exactly, and otherwise weight.
+    /// The sum of the samples' amounts. For CPU time an amount is a count of samples, which every format
+    /// keeps exactly. For other events it is a weight.
     total: u128,
     /// The sum of each amount times the hash of its stack. It is the same however the samples are
     /// grouped, and rounding an amount moves it only a little.
@@ -31,7 +32,7 @@ pub struct Fingerprint {
 }
 
 impl Fingerprint {
-    /// One for each event that the batch lists.
+    /// Returns a fingerprint for each event that the batch lists.
     pub fn of_events(batch: &Batch) -> BTreeMap<Event, Self> {
         let empty = Self { start: batch.range.start, ..Self::default() };
         let mut all = BTreeMap::from_iter(batch.events.keys().map(|event| (*event, empty.clone())));
@@ -62,13 +63,13 @@ impl Fingerprint {
         self.total == 0
     }
 
-    /// Whether these are the samples of `original`, leaving their time aside. `events` are this
-    /// one's and the original's. A copy in another format may have rounded amounts.
+    /// Returns whether these are the samples of `original`, ignoring their times. `events` has this
+    /// fingerprint's event and then the original's. A copy in another format may have rounded amounts.
     pub fn is_copy_of(&self, original: &Self, events: [Event; 2], may_be_rounded: bool) -> bool {
         let step = if events[1].unit == Unit::ThreadTime { MICROSECOND } else { 1 };
         let scale = match events {
             [own, other] if own == other => 1,
-            // It has the bare amounts of collapsed stacks.
+            // A copy with an unknown event has amounts in the unit that collapsed stacks are written in.
             [own, _] if own == Event::UNKNOWN => step,
             _ => return false,
         };
@@ -82,8 +83,8 @@ impl Fingerprint {
     }
 }
 
-/// Goes only by the letters and digits in the frames' names, and passes over markers and threads in
-/// brackets, since formats differ in the rest.
+/// Hashes each stack by just the letters and digits in its frames' names, and skips markers and thread
+/// names in brackets, since the formats differ in everything else.
 fn stack_hashes(table: &StackTable) -> Vec<u32> {
     let hash_name = |name: &str| {
         let mut hasher = FixedState::default().build_hasher();

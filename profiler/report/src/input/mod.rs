@@ -1,4 +1,4 @@
-//! Finds stored profiles, and reads each by what its content is.
+//! Finds stored profiles, and reads each in the format that its content shows.
 
 mod agent_name;
 mod fingerprint;
@@ -11,7 +11,6 @@ use std::{
     collections::BTreeSet,
     fs,
     io::{BufReader, Read},
-    os::unix::fs::MetadataExt,
     panic::resume_unwind,
     path::{Path, PathBuf},
     sync::mpsc::sync_channel,
@@ -54,7 +53,8 @@ pub enum InputError {
 
 struct Source {
     path: PathBuf,
-    /// The agent may be writing and deleting there, so one bad file does not stop the others.
+    /// Whether the file was found in a folder. The agent may be writing and deleting files there, so a
+    /// failure to read one does not stop the others.
     is_in_folder: bool,
 }
 
@@ -65,7 +65,7 @@ enum Finding {
 
 pub struct Input {
     sources: Vec<Source>,
-    /// For files that do not say what they hold.
+    /// The event to assume for files that do not say what they hold.
     assumed_event: Event,
     pub needs_time: bool,
     wanted: BTreeSet<Event>,
@@ -102,18 +102,17 @@ impl Input {
         })
     }
 
+    /// Fails if `output` is one of the files to be read.
     pub fn check_output(&self, output: &Path) -> Result<(), InputError> {
-        let identity = |path: &Path| {
-            fs::metadata(path).ok().filter(|it| it.is_file()).map(|it| (it.dev(), it.ino()))
-        };
-        let is_read = identity(output)
-            .is_some_and(|it| self.sources.iter().any(|source| identity(&source.path) == Some(it)));
+        let output_id = file_id(output);
+        let is_read = output_id.is_some()
+            && self.sources.iter().any(|source| file_id(&source.path) == output_id);
         if is_read { Err(InputError::AlsoOutput(output.into())) } else { Ok(()) }
     }
 
-    /// The earliest and the latest start of the files that tell it in their first bytes.
+    /// Returns the earliest and the latest start among the files whose first bytes give their start.
     pub fn starts(&self) -> Option<TimeRange> {
-        // A pipe can be read only once.
+        // Only regular files are looked at, since a pipe can be read only once.
         let files = self.sources.iter().filter(|source| source.path.is_file());
         let start = |head: &[u8]| registry::by_content(head)?.start?(head);
         let starts = files.filter_map(|it| open(&it.path, |head, _| Ok(start(head))).ok()?);
@@ -122,7 +121,8 @@ impl Input {
             .reduce(|all, it| all.start.min(it.start)..all.end.max(it.end))
     }
 
-    /// Another thread reads the next batch while this one takes the last.
+    /// Passes each batch to `take`, and each notice for the user to `tell`. Both run on the calling thread,
+    /// while another thread reads the next batch.
     pub fn read(&self, take: &mut dyn FnMut(Batch), tell: impl Fn(&str)) -> Result<(), InputError> {
         let (sender, findings) = sync_channel(0);
         thread::scope(|scope| {
@@ -142,7 +142,8 @@ impl Input {
     }
 
     fn read_all(&self, take: &mut dyn FnMut(Batch), tell: impl Fn(&str)) -> Result<(), InputError> {
-        let (mut failures, mut overlaps) = (Vec::new(), Overlaps::default());
+        let mut failures = Vec::new();
+        let mut overlaps = Overlaps::default();
         let mut repeats = (self.sources.len() > 1).then(Repeats::default);
         for Source { path, is_in_folder } in &self.sources {
             let mut take = |batch: Batch| {
@@ -203,7 +204,7 @@ impl Input {
     }
 }
 
-/// Notices a process that has been sampled twice at once, by recordings that are not the same.
+/// Detects that two different recordings have sampled the same event of one process at the same time.
 #[derive(Default)]
 struct Overlaps {
     seen: HashMap<(Event, Pid), Coverage>,
@@ -228,12 +229,28 @@ impl Overlaps {
     }
 }
 
-/// Without the folders above it, which mean nothing to whoever is sent a page.
+/// Identifies a regular file, whichever path leads to it.
+#[cfg(unix)]
+fn file_id(path: &Path) -> Option<(u64, u64)> {
+    use std::os::unix::fs::MetadataExt;
+
+    fs::metadata(path).ok().filter(|it| it.is_file()).map(|it| (it.dev(), it.ino()))
+}
+
+/// Identifies a regular file by its canonical path. Two hard links count as different files, which is
+/// safe because replacing one leaves the other as it was.
+#[cfg(not(unix))]
+fn file_id(path: &Path) -> Option<PathBuf> {
+    fs::canonicalize(path).ok().filter(|path| path.is_file())
+}
+
+/// Returns a file's name without its folders, which mean nothing to someone who is sent the page.
 pub fn name(path: &Path) -> String {
     path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into()
 }
 
-/// A flame graph beside other files is most likely made from them.
+/// Returns whether a file in a folder should be read. A flame graph is not, since it was most likely
+/// made from the files beside it.
 fn is_stored_profile(path: &Path) -> bool {
     let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
     let unpacked = || ENDINGS.iter().find_map(|ending| path.to_str()?.strip_suffix(ending));
@@ -245,11 +262,12 @@ fn is_stored_profile(path: &Path) -> bool {
 }
 
 fn format_of(path: &Path) -> Option<&'static Format> {
-    // A pipe can be read only once.
+    // Only regular files are looked at, since a pipe can be read only once.
     path.is_file().then(|| open(path, |head, _| Ok(registry::by_content(head))).ok()?)?
 }
 
-/// The formats that keep most come first, so that what a later file repeats is what is left out.
+/// Puts the formats that keep the most detail first. Where two files hold the same samples, the later
+/// and less detailed copy is the one that is left out.
 fn sort_by_richness(sources: &mut [Source]) {
     sources.sort_by_cached_key(|source| {
         let format = format_of(&source.path).unwrap_or(Format::FOR_PIPES);

@@ -1,6 +1,6 @@
-//! Leaves out what a file repeats of another, as when one recording was written in two formats.
+//! Leaves out samples that an earlier file also holds, as when one recording was written in two formats.
 //!
-//! Time alone cannot tell: an agent's files for different services share theirs, and two recordings
+//! Equal times prove nothing: an agent's files for different services share them, and two recordings
 //! of one process can overlap. So an event is a repeat only if its start, its processes and its
 //! amount on each stack all agree with those of an earlier file.
 
@@ -23,23 +23,25 @@ pub struct Origin<'a> {
     pub format: &'static Format,
 }
 
-/// Takes the files one after another, those of the richest format first.
+/// Must be given the files one after another, beginning with the format that keeps the most detail.
 #[derive(Default)]
 pub struct Repeats<'a> {
-    /// Each event of each earlier file, as a whole.
+    /// The total of each event of each earlier file.
     originals: Vec<Original<'a>>,
-    /// Indices of those, by the times at which a copy would begin.
+    /// Indices into `originals`, by the times at which a copy would begin.
     by_start: HashMap<u64, Vec<usize>>,
-    /// Each event of all that has been kept, since a file can have been merged from the others.
+    /// The total of each event over all files so far, since one file may be a merge of the others.
     merged: BTreeMap<Event, Original<'a>>,
-    /// Each event of each timed batch, by a hash. A JFR file can repeat some chunks of another.
+    /// The file in which each event of each timed batch was first seen, by a hash. A JFR file may repeat
+    /// just some chunks of another.
     chunks: HashMap<u64, &'a Path>,
     /// The events of the current file so far.
     current: BTreeMap<Event, Fingerprint>,
-    /// Its batches of totals, which can only be judged together.
+    /// The current file's batches without times. They wait for its end, since only their sum can be compared.
     held: Vec<Batch>,
-    /// The files that repeat another, and the first such pair.
+    /// The files that repeat another.
     copies: BTreeSet<&'a Path>,
+    /// The first such file, and the file that it repeats.
     first_copy: Option<[&'a Path; 2]>,
 }
 
@@ -147,14 +149,14 @@ impl<'a> Repeats<'a> {
     }
 }
 
-/// Returns whether the batch still tells anything.
+/// Removes these events from the batch, and returns whether the batch is still worth keeping.
 fn leave_out(events: &BTreeSet<Event>, batch: &mut Batch) -> bool {
     if events.is_empty() {
         return true;
     }
     batch.events.retain(|event, _| !events.contains(event));
     batch.samples.retain(|sample| !events.contains(&sample.event));
-    // The original has told of these.
+    // The original file already has the stalls, and the losses that belong to no event.
     batch.stalls.clear();
     batch.losses.retain(|loss| loss.event.is_some_and(|event| !events.contains(&event)));
     !batch.samples.is_empty()

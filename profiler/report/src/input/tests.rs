@@ -43,12 +43,13 @@ fn totals(batches: &[Batch]) -> Vec<(Event, u64)> {
     profiles(batches).iter().map(|it| (it.event, it.total.weight)).collect()
 }
 
-/// The batches and the notices of a folder with these files.
+/// Returns the batches and the notices of a folder with these files.
 fn read_folder(files: &[(&str, Vec<u8>)]) -> (Vec<Batch>, String) {
     let folder = tempfile::tempdir().unwrap();
     files.iter().for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
     let input = Input::find(&[folder.path().into()], &Criteria::default()).unwrap();
-    let (mut batches, notices) = (Vec::new(), RefCell::new(String::new()));
+    let mut batches = Vec::new();
+    let notices = RefCell::new(String::new());
     input.read(&mut |batch| batches.push(batch), |it| *notices.borrow_mut() += it).unwrap();
     (batches, notices.take())
 }
@@ -94,7 +95,7 @@ fn a_packed_file_with_any_byte_changed_is_read_or_refused() {
 
 #[test]
 fn zip_and_lz4_bombs_are_refused() {
-    // The content looks like pprof, whose reader takes all of it before it judges any.
+    // The content looks like pprof, whose reader reads the whole file before it parses any of it.
     let megabyte = [0x48, 0].repeat(1 << 19);
     for bomb in [lz4(&megabyte).repeat(300), zipped(&[("a", &megabyte.repeat(260))])] {
         assert!(error(&bomb).contains("unpacks to over 256 MiB"));
@@ -102,7 +103,7 @@ fn zip_and_lz4_bombs_are_refused() {
 }
 
 #[test]
-fn one_recording_in_several_formats_counts_once_from_the_richest() {
+fn one_recording_in_several_formats_is_read_once_from_the_most_detailed() {
     let batches = [varied(), later(varied(), 2 * SECOND)];
     let of_event = |event| [only(event), later(only(event), 2 * SECOND)];
     let jfr = written("jfr", &batches);
@@ -122,7 +123,7 @@ fn one_recording_in_several_formats_counts_once_from_the_richest() {
 }
 
 #[test]
-fn an_event_that_only_the_poorer_file_has_is_kept() {
+fn an_event_that_only_the_less_detailed_file_has_is_kept() {
     let (back, _) = read_folder(&[
         ("all.pb.gz", written("pprof", &[varied()])),
         ("cpu.jfr", written("jfr", &[only(Event::CPU)])),
@@ -144,7 +145,8 @@ fn a_file_that_was_merged_from_the_others_adds_nothing() {
 #[test]
 fn distinct_recordings_of_the_same_time_all_count() {
     let cpu = || only(Event::CPU);
-    let (mut other_process, mut other_stacks) = (cpu(), cpu());
+    let mut other_process = cpu();
+    let mut other_stacks = cpu();
     other_process.table.threads.iter_mut().for_each(|thread| thread.process = Pid(50));
     other_stacks.samples[0].stack = 3;
     for (other, formats) in [

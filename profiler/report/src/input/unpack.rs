@@ -13,7 +13,7 @@ use rawzip::{CompressionMethod, ErrorKind, ZipArchive};
 use super::STANDARD_INPUT;
 use crate::formats::{HEAD_BYTES, Limited, ReadError};
 
-/// What packing adds to the name of a file.
+/// The endings that packing adds to the name of a file.
 pub const ENDINGS: [&str; 3] = [".gz", ".zip", ".lz4"];
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
@@ -30,14 +30,15 @@ pub fn open<T>(
     } else {
         Box::new(File::open(path)?)
     };
-    let (head, mut archive) = (head_of(&mut rest)?, Vec::new());
+    let head = head_of(&mut rest)?;
+    let mut archive = Vec::new();
     let packed = |rest| BufReader::new(head.as_slice().chain(rest));
     let unpacked: Box<dyn Read> = if head.starts_with(GZIP_MAGIC) {
         Box::new(MultiGzDecoder::new(packed(rest)))
     } else if head.starts_with(LZ4_MAGIC) {
         Box::new(Lz4Frames(FrameDecoder::new(packed(rest))))
     } else if head.starts_with(ZIP_MAGIC) {
-        // An archive lists its content at its end, and a pipe cannot go back from there.
+        // A zip archive is read into memory, since its index is at its end and a pipe cannot seek.
         Limited::unpacking(packed(rest)).read_to_end(&mut archive)?;
         only_file_in_zip(&archive)?
     } else if head.starts_with(ZSTD_MAGIC) {
@@ -62,12 +63,14 @@ fn only_file_in_zip(bytes: &[u8]) -> Result<Box<dyn Read + '_>, ReadError> {
         _ => ReadError::Damaged(error.to_string()),
     };
     let archive = ZipArchive::from_slice(bytes).map_err(damaged)?;
-    let (mut files, mut last) = (0, None);
+    let mut files = 0;
+    let mut last = None;
     for entry in archive.entries() {
         let entry = entry.map_err(damaged)?;
         // macOS adds a hidden file beside each that it packs.
         if !entry.is_dir() && !entry.file_path().as_ref().starts_with(b"__MACOSX/") {
-            (files, last) = (files + 1, Some(entry));
+            files += 1;
+            last = Some(entry);
         }
     }
     let Some(entry) = last.filter(|_| files == 1) else {

@@ -1,7 +1,7 @@
 //! Reads what only the pages of earlier releases have: the totals of format version 1, and losses
 //! that were stored as a sentence.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use jprof_common::record::Outcome;
 use jprof_model::{
@@ -59,9 +59,8 @@ pub fn read(page: &str, reading: &mut Reading<'_>) -> Result<(), ReadError> {
 fn range_and_period(heading: &str) -> (TimeRange, Duration) {
     let after = |word: &str| heading.split(' ').skip_while(|it| *it != word).nth(1);
     let seconds = after("in").and_then(|it| it.parse::<f64>().ok());
-    let start = after("from")
-        .and_then(|it| humantime::parse_rfc3339(it).ok()?.duration_since(UNIX_EPOCH).ok());
-    let start = start.and_then(|it| u64::try_from(it.as_nanos()).ok()).unwrap_or(0);
+    let start = after("from").and_then(|it| it.parse::<jiff::Timestamp>().ok());
+    let start = start.and_then(|it| u64::try_from(it.as_nanosecond()).ok()).unwrap_or(0);
     let period = heading
         .split_once(" Hz")
         .and_then(|(before, _)| before.rsplit(' ').next()?.parse::<f64>().ok())

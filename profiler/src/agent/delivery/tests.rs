@@ -15,12 +15,13 @@ use jprof_proto::{otlp::ExportRequest, pprof, push};
 use prost::Message;
 
 use super::*;
+use crate::access::Access;
 use crate::agent::{
     examples::{batch, block_on, format_named, labels, metric},
     metrics::PushResult,
     queue::Queue,
     servers::Server,
-    settings::{Access, FolderSettings, Protocol, PushSettings, ServerSettings},
+    settings::{FolderSettings, Protocol, PushSettings, ServerSettings},
 };
 
 const TRACE: TraceId = Id([0xab; 16]);

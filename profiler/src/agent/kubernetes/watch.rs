@@ -11,7 +11,10 @@ use super::{
     Pods,
     pod::{Metadata, Pod, list},
 };
-use crate::agent::{http, metrics::Metrics, settings::Secret};
+use crate::{
+    access::Secret,
+    agent::{http, metrics::Metrics},
+};
 
 const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 /// The server ends each watch after this long, so a longer silence is a dead connection.

@@ -1,10 +1,6 @@
 //! The waits for locks in a loaded service, as three tools see the same seconds.
 
-use std::{
-    collections::BTreeMap,
-    thread::sleep,
-    time::{Duration, SystemTime},
-};
+use std::{collections::BTreeMap, thread::sleep, time::Duration};
 
 use jprof_tests::{Desk, Jdk, Recording, Workload, jprof};
 
@@ -25,7 +21,7 @@ pub fn compare(jdk: &Jdk) {
         Recording::start(jprof(&format!("-p {} -e lock,lock-holder -o {own}", workload.pid())));
     let [from, to] = [1, 20].map(|seconds| {
         sleep(Duration::from_secs(seconds));
-        humantime::format_rfc3339_nanos(SystemTime::now())
+        format!("{:.9}", jiff::Timestamp::now())
     });
     sleep(Duration::from_secs(1));
     let summary = recording.stop().summary;

@@ -50,7 +50,7 @@ impl Settings {
     }
 
     fn note(&mut self, type_name: &str, name: &str, value: String) {
-        let duration = || humantime::parse_duration(&value).ok();
+        let duration = || crate::duration::parse(&value);
         match (type_name, name) {
             (EXECUTION, "period") => self.period = duration(),
             (EXECUTION, "interval") => self.interval = value.parse().ok(),

@@ -18,7 +18,7 @@ use nix::unistd::{Uid, User};
 
 use super::{print, say};
 
-/// As `docker ps` and `crictl ps` show them.
+/// Container ids are shortened to the length that `docker ps` and `crictl ps` show.
 const SHORT_ID_DIGITS: usize = 12;
 
 pub fn run() -> Result<()> {

@@ -8,19 +8,19 @@ use std::{
     path::PathBuf,
 };
 
+use anyhow::{Result, bail};
 use jprof_model::{Pid, text::printable};
 
-use super::OutputError;
-
-/// Where perf looks, whatever `TMPDIR` says.
+/// perf looks in this folder, whatever `TMPDIR` says.
 const FOLDER: &str = "/tmp";
 
-/// Anyone can plant a link under this name, so it is replaced and never followed. Under sudo the
-/// file stays root's, since perf trusts only root's and its own user's.
+/// Writes the map, and returns its path. Anyone can plant a link at that path, so the path is replaced
+/// and never followed. Under sudo the file belongs to root, since perf trusts only the files of root
+/// and of the user who runs it.
 pub fn write_perf_map(
     pid: Pid,
     pieces: impl Iterator<Item = (Range<u64>, String)>,
-) -> Result<PathBuf, OutputError> {
+) -> Result<PathBuf> {
     let path = PathBuf::from(format!("{FOLDER}/perf-{pid}.map"));
     let write = || -> io::Result<()> {
         let mut builder = tempfile::Builder::new();
@@ -35,5 +35,10 @@ pub fn write_perf_map(
         lines.into_inner()?.persist(&path)?;
         Ok(())
     };
-    write().map(|()| path.clone()).map_err(|error| OutputError::PerfMap(path, error))
+    if let Err(error) = write() {
+        bail!(
+            "cannot write {path:?}: {error}; make room in its folder, or remove what has that name"
+        );
+    }
+    Ok(path)
 }

@@ -1,4 +1,4 @@
-//! `jprof doctor`: what stands in the way, and the fix.
+//! `jprof doctor`: checks whether jprof can work here, and says how to fix each problem.
 
 mod host;
 mod jvm;
@@ -21,7 +21,7 @@ impl Report {
         self.rows.push(["ok".into(), subject.into(), finding.to_string()]);
     }
 
-    /// Something works less well than it could.
+    /// Reports a problem that limits jprof but does not stop it.
     fn warn(&mut self, subject: &str, problem: impl Display) {
         self.problem("warn", subject, &problem.to_string());
     }
@@ -31,7 +31,7 @@ impl Report {
         self.has_failed = true;
     }
 
-    /// Like all of jprof's errors, `text` is a cause, a semicolon and a fix.
+    /// Splits `text` into two rows. Like all of jprof's errors, it is a cause, a semicolon and a fix.
     fn problem(&mut self, verdict: &str, subject: &str, text: &str) {
         let (cause, fix) = text.rsplit_once("; ").unwrap_or((text, "report this"));
         self.rows.push([verdict.into(), subject.into(), cause.into()]);

@@ -1,4 +1,4 @@
-//! The kernel, its settings, and what jprof is allowed.
+//! Checks the kernel, its settings, and jprof's capabilities.
 
 use std::fs;
 
@@ -17,7 +17,7 @@ use rustix::thread::CapabilitySet;
 use super::Report;
 use crate::cli::DEFAULT_FREQUENCY;
 
-/// Those that jprof can do without, and what goes with each.
+/// The capabilities that jprof can run without, each with its name and what it is needed for.
 const OPTIONAL: [(CapabilitySet, &str, &str); 5] = [
     (CapabilitySet::SYS_PTRACE, "CAP_SYS_PTRACE", "other users' JVMs"),
     (CapabilitySet::DAC_READ_SEARCH, "CAP_DAC_READ_SEARCH", "other users' JVMs"),
@@ -76,7 +76,7 @@ fn other_events(report: &mut Report) {
         Ok(Some(lack)) => report.warn("waits", lack),
         Err(error) => report.warn("waits", error),
     }
-    // On jprof's own ELF header, which never runs.
+    // The trial probe goes on jprof's own ELF header, which is never executed.
     let try_probe = |mut sampler: Sampler| -> Result<(), SamplerError> {
         let Ok(file) = fs::File::open("/proc/self/exe") else { return Ok(()) };
         sampler.probe(Handler::Call, own_pid(), &file, 0).map(drop)
@@ -115,7 +115,7 @@ fn lockdown(report: &mut Report) {
 
 fn settings(report: &mut Report) {
     let is_admin = held_capabilities().contains(CapabilitySet::SYS_ADMIN);
-    // Each with the values that do no harm, what the others do, and the fix.
+    // Each check has a sysctl, its harmless values, and the harm of any other value with its fix.
     let checks = [
         (
             "perf_event_paranoid",

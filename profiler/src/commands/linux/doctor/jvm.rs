@@ -1,4 +1,5 @@
-//! One JVM: its JDK, its symbols and its flags. Its command line holds passwords, and stays out.
+//! Checks one JVM: its JDK, its symbols and its flags. The JVM's command line is never printed, since
+//! it may contain passwords.
 
 use jprof_capture::{
     hotspot::{
@@ -14,7 +15,7 @@ use jprof_model::Pid;
 
 use super::Report;
 
-/// Those that change how jprof reads a JVM.
+/// The flags that change how jprof reads a JVM.
 const FLAGS: [&str; 15] = [
     "UseG1GC",
     "UseParallelGC",
@@ -47,7 +48,8 @@ fn describe(report: &mut Report, process: &Process, attached: &Attached) {
     if let Some(libjvm) = regions.iter().find(|region| region.is_libjvm()) {
         let file = process.open_mapped(libjvm).ok().and_then(ElfFile::new);
         let id = file.map(|file| hex::encode(&file.headers().build_id)).filter(|id| !id.is_empty());
-        let (path, id) = (libjvm.path().display(), id.as_deref().unwrap_or("none"));
+        let path = libjvm.path().display();
+        let id = id.as_deref().unwrap_or("none");
         report.ok("libjvm", format_args!("{path}, build id {id}"));
     }
     attached.jvm.lacks.iter().for_each(|lack| report.warn("fields", lack));
@@ -105,7 +107,7 @@ fn check_contexts(report: &mut Report, jvm: &Jvm) {
         return report
             .warn("spans", "no context can be read, since jprof cannot read this JVM's heap");
     }
-    // Any key shows whether a store can be searched.
+    // A logging context is looked for only if some key is wanted, and any key will do.
     let mut contexts = Contexts::new(Wanted { spans: true, keys: vec!["key".into()] });
     contexts.review(jvm);
     let subjects = [

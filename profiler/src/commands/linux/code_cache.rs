@@ -11,8 +11,8 @@ use jprof_capture::{
 use jprof_common::code_cache::BLOB_NATIVE_METHOD;
 use jprof_model::text::{printable, table};
 
-use super::{print, say};
-use crate::{cli::CodeCacheArguments, output::write_perf_map};
+use super::{perf_map::write_perf_map, print, say};
+use crate::cli::CodeCacheArguments;
 
 const COLUMNS: [&str; 6] = ["ADDRESS", "SIZE", "KIND", "TIER", "ID", "NAME"];
 
@@ -45,7 +45,7 @@ pub fn run(arguments: &CodeCacheArguments) -> Result<()> {
     print(format_args!("{}\n{}", heap_table(&heaps, interpreter), table(&rows)))
 }
 
-/// Code that has one name.
+/// A range of code that has one name: a whole blob, or one of the stubs in a blob.
 struct Piece {
     code: Range<u64>,
     kind: &'static str,
@@ -88,7 +88,7 @@ fn whole(entry: &BlobEntry) -> Piece {
     Piece { code, kind, compilation: Some((nmethod.tier, entry.blob.identity)), name }
 }
 
-/// A blob of many stubs gives way to those, so that no two pieces overlap.
+/// Returns the stubs of a blob if it has any, and otherwise the whole blob, so that no two pieces overlap.
 fn pieces(entry: &BlobEntry) -> Vec<Piece> {
     match &entry.content {
         Content::Other { stubs, .. } if !stubs.is_empty() => stubs
@@ -107,7 +107,7 @@ fn pieces(entry: &BlobEntry) -> Vec<Piece> {
 fn heap_table(heaps: &[HeapMap], interpreter: u64) -> String {
     let columns = ["HEAP", "ADDRESS", "RESERVED", "COMMITTED", "USED", "FULL", "BLOBS"];
     let row = |(index, heap): (usize, &HeapMap)| {
-        // HotSpot does not export their names, but has always put this one last.
+        // HotSpot does not export the heaps' names, but has always put the non-profiled heap last.
         let name = match heaps.len() {
             1 => "all",
             _ if heap.reserved.contains(&interpreter) => "non-nmethods",

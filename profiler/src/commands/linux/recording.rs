@@ -14,7 +14,7 @@ use jprof_report::filter::Filter;
 use super::{results::Results, say};
 use crate::{
     agent::{Service, main_class_of_jar},
-    cli::{DEFAULT_FREQUENCY, EventChoices, RecordArguments, unused_rates},
+    cli::{DEFAULT_FREQUENCY, EventChoices, RecordArguments, plan, unused_rates},
     output::Stream,
     pipeline::{EndedRound, Pipeline},
 };
@@ -63,7 +63,7 @@ impl Recording {
         let frequency = arguments.frequency.unwrap_or(DEFAULT_FREQUENCY);
         let context = Wanted { spans: true, keys: arguments.context.keys() };
         let is_stored = pipeline.destination.stores_batches();
-        let plan = arguments.events.plan(frequency, arguments.alloc_interval, is_stored, context);
+        let plan = plan(&arguments.events, frequency, arguments.alloc_interval, is_stored, context);
         // A launched command gives no pids, and can start any number of JVMs.
         let jvms = Some(arguments.pids.len() as u32).filter(|count| *count != 0);
         let mut recorder = Recorder::new(Plan { jvms, ..plan })?;

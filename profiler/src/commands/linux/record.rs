@@ -26,7 +26,7 @@ use super::{
     say,
     signals::StopRequest,
 };
-use crate::cli::{DEFAULT_FREQUENCY, EventChoices, RecordArguments};
+use crate::cli::{DEFAULT_FREQUENCY, RecordArguments, plan};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -52,13 +52,14 @@ pub fn run(arguments: &RecordArguments) -> Result<()> {
         let recording = Recording::new(arguments, pipeline);
         (jvms.join().unwrap_or_else(|panic| resume_unwind(panic)), recording)
     });
-    let (mut jvms, mut recording) = (jvms?, recording?);
+    let mut jvms = jvms?;
+    let mut recording = recording?;
     for (process, attached) in processes.iter().zip(&mut jvms).filter(|_| sets_flag) {
         attached.debug_non_safepoints(process.pid())?;
     }
     if arguments.recompile {
         try_events(arguments, &processes)?;
-        // One at a time, so that only one is slow.
+        // The JVMs recompile one after another, so that only one of them is slow at a time.
         for (process, attached) in processes.iter().zip(&jvms).take_while(|_| !stop.is_made()) {
             say(format_args!("Recompiling {}.", process.pid()));
             say(format_args!("jprof: {}", recompile(process, attached, &stop)?));
@@ -84,9 +85,9 @@ fn add(recorder: &mut Recorder, process: Arc<Process>, jvm: Jvm) -> Result<()> {
     recorder.set_up_events(id).pop().map_or(Ok(()), |(_, error)| Err(error))
 }
 
-/// So that no JVM warms up again for a recording that then cannot begin.
+/// Starts the events once as a trial, so that no JVM discards its code for a recording that cannot begin.
 fn try_events(arguments: &RecordArguments, processes: &[Arc<Process>]) -> Result<()> {
-    let plan = arguments.events.plan(DEFAULT_FREQUENCY, None, false, Wanted::default());
+    let plan = plan(&arguments.events, DEFAULT_FREQUENCY, None, false, Wanted::default());
     let mut recorder = Recorder::new(plan)?;
     for process in processes {
         add(&mut recorder, process.clone(), hotspot::attach_now(process)?.jvm)?;
@@ -95,9 +96,10 @@ fn try_events(arguments: &RecordArguments, processes: &[Arc<Process>]) -> Result
 }
 
 fn record(recording: &mut Recording, duration: Duration, stop: &StopRequest) {
-    // Draws only on a terminal.
+    // The spinner is drawn only on a terminal.
     let progress = ProgressBar::new_spinner();
-    let (began, mut next_progress) = (Instant::now(), Duration::ZERO);
+    let began = Instant::now();
+    let mut next_progress = Duration::ZERO;
     while recording.recorder.jvm_count() > 0 {
         let elapsed = began.elapsed();
         let Some(left) = duration.checked_sub(elapsed) else { break };

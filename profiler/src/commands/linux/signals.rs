@@ -20,7 +20,7 @@ use signal_hook::{
     low_level::pipe,
 };
 
-/// Readable from the first such signal on.
+/// A descriptor that becomes readable, and stays so, once SIGINT, SIGTERM or SIGHUP has arrived.
 pub struct StopRequest {
     reader: UnixStream,
     is_fatal: Arc<AtomicBool>,
@@ -30,7 +30,8 @@ impl StopRequest {
     pub fn install() -> io::Result<Self> {
         let (reader, writer) = UnixStream::pair()?;
         let is_fatal = Arc::<AtomicBool>::default();
-        // A connection that drops should not cost the recording, unless `nohup` says to go on.
+        // When a terminal's connection drops, the recording should end and be written. Under `nohup`
+        // the signal stays ignored, and the recording goes on.
         let ignores_hangup = is_signal_ignored(SIGHUP);
         for signal in [SIGINT, SIGTERM].into_iter().chain((!ignores_hangup).then_some(SIGHUP)) {
             flag::register_conditional_default(signal, is_fatal.clone())?;
@@ -39,7 +40,7 @@ impl StopRequest {
         Ok(Self { reader, is_fatal })
     }
 
-    /// Lets the next signal end the process, as it would have.
+    /// Lets the next of these signals end the process at once, as it does by default.
     pub fn release(&self) {
         self.is_fatal.store(true, Ordering::SeqCst);
     }
