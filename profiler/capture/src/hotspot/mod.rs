@@ -10,6 +10,8 @@ pub mod context;
 mod continuations;
 mod deoptimization;
 mod discover;
+#[cfg(test)]
+mod fake;
 mod flags;
 mod forwarding;
 mod functions;
@@ -25,6 +27,7 @@ mod proof;
 pub mod recompile;
 mod scopes;
 mod source_map;
+mod strings;
 mod stubs;
 #[cfg(test)]
 mod tests;
@@ -41,7 +44,6 @@ use jprof_common::{
 pub use self::{
     attached::Attached,
     blob::{BlobHeader, BlobReader},
-    classes::ClassWatch,
     code_map::{BlobEntry, CodeMap, Content, HeapMap},
     deoptimization::DeoptimizationReader,
     discover::{AttachError, attach, attach_now, has_libjvm, try_attach},
@@ -51,6 +53,7 @@ pub use self::{
     method::{JavaMethod, MethodReader},
     objects::Objects,
     scopes::{DebugInfo, Scope},
+    strings::decode_string,
     stubs::{Codelet, NamedCode, StubList, is_stub_collection},
     tlabs::{InlineAllocation, TlabReader},
     virtual_threads::{Unmounted, VirtualThreads},

@@ -104,6 +104,17 @@ impl VmStructs {
         Ok(Self { fields, types, constants: constants.into_iter().flatten().flatten().collect() })
     }
 
+    /// Makes tables for a fake JVM, from the offsets of fields and the sizes of types.
+    #[cfg(test)]
+    pub fn fake(offsets: &[(&str, u64)], sizes: &[(&str, u64)]) -> Self {
+        let field = |position| Field { type_name: "int16_t".into(), position };
+        Self {
+            fields: offsets.iter().map(|&(name, offset)| (name.into(), field(offset))).collect(),
+            types: sizes.iter().map(|&(name, size)| (name.into(), (size, false))).collect(),
+            constants: HashMap::default(),
+        }
+    }
+
     /// Only the fields and constants whose names begin with one of these. The whole is too large to keep.
     pub fn part(&self, beginnings: &[&str]) -> Self {
         fn kept<T: Clone>(all: &HashMap<String, T>, beginnings: &[&str]) -> HashMap<String, T> {

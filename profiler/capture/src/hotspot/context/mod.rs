@@ -1,72 +1,76 @@
-//! Which request a thread is working for, from the libraries that the application already has.
+//! Tells which request a thread is working for, from libraries that the application already has.
 //!
-//! This finds their classes and writes a recipe. The kernel follows it at each sample.
+//! Each library is a [`Source`]. It finds its classes and fields in the JVM, and adds steps to a
+//! recipe that leads from a thread's object to the request. The kernel follows the recipe at each
+//! sample, and userspace follows it for the threads that it walks itself.
 
-mod logging;
+mod jdk;
+mod output;
 mod recipe;
-mod tracing;
+mod source;
+mod sources;
+#[cfg(test)]
+mod tests;
+mod view;
 
 use std::{sync::Arc, thread::sleep, time::Duration};
 
-use jprof_common::context::{MAX_STEPS_TAKEN, Reader, Recipe, items};
-use jprof_model::request::{MAX_TEXT_CHARACTERS, Request, SpanId, TraceId};
+use jprof_common::context::{MAX_STEPS_TAKEN, Reader, Recipe};
 
-use self::recipe::{JDK_CLASSES, Writer, slot};
-use crate::{
-    hotspot::{ClassWatch, Jvm, Objects},
-    unwind::symbolize::decode,
+use self::{
+    jdk::JDK_CLASSES,
+    recipe::Writer,
+    source::{Source, Subject},
+    sources::SOURCES,
+    view::{Collecting, JvmView},
 };
+pub use self::{output::Context, source::Finding};
+use crate::hotspot::{Jvm, classes::ClassWatch, objects::Objects};
 
-/// The first review waits so many times for a collection to end.
-const FIRST_ATTEMPTS: u32 = 100;
-/// A library that is not ready is tried at so many reviews, and then at one in so many.
+/// How often the first review tries to write the recipe while collections get in its way.
+const FIRST_REVIEW_ATTEMPTS: u32 = 100;
+const RETRY_INTERVAL: Duration = Duration::from_millis(2);
+/// A library that is not ready is tried again at each of this many reviews.
 const EAGER_REVIEWS: u64 = 50;
-const LAZY_REVIEWS: u64 = 20;
+/// After the eager reviews, a library that is not ready is tried at one review in this many.
+const LAZY_REVIEW_PERIOD: u64 = 20;
 
-/// What is to be read.
+/// The parts of a request that the user wants to have read.
 #[derive(Clone, Default)]
 pub struct Wanted {
     pub spans: bool,
-    /// Of the logging context.
+    /// The keys of the logging context whose values are read.
     pub keys: Vec<String>,
 }
 
-/// What a JVM has of one library. Each text says why some or all is left out.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Finding {
-    #[default]
-    Absent,
-    /// It is loaded, and has not been used yet.
-    NotReady,
-    Unreadable(String),
-    Readable {
-        source: &'static str,
-        doubt: Option<String>,
-    },
+impl Wanted {
+    fn includes(&self, source: &dyn Source) -> bool {
+        match source.subject() {
+            Subject::Spans => self.spans,
+            Subject::LoggingContext => !self.keys.is_empty(),
+        }
+    }
+
+    fn sources(&self) -> impl Iterator<Item = &'static dyn Source> {
+        SOURCES.iter().copied().filter(|source| self.includes(*source))
+    }
 }
 
-/// What is known of one thread's context.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Context {
-    pub request: Option<Request>,
-    /// Whether there may be more than that.
-    pub is_missed: bool,
-}
-
-/// For one JVM.
+/// Keeps the recipe for one JVM up to date, and reads contexts with it.
 #[derive(Default)]
 pub struct Contexts {
-    pub spans: Finding,
-    logging: [Finding; 2],
     wanted: Wanted,
+    /// The wanted keys, in a form that all requests can share.
     keys: Vec<Arc<str>>,
     classes: ClassWatch,
+    /// What each wanted source found when the recipe was last written.
+    findings: Vec<(Subject, Finding)>,
     recipe: Option<Box<Recipe>>,
     has_seen_span: bool,
     has_reviewed: bool,
     /// Whether a collection kept the last review from reading the heap.
     was_interrupted: bool,
-    /// Since a wanted class last came.
+    /// The number of reviews since a class that some source needs was loaded or unloaded.
     quiet_reviews: u64,
 }
 
@@ -79,49 +83,47 @@ impl Contexts {
         }
     }
 
-    /// That of the library which has the most to give.
+    /// Returns the best finding among the sources of spans.
+    pub fn spans(&self) -> &Finding {
+        self.best_finding(Subject::Spans)
+    }
+
+    /// Returns the best finding among the logging libraries.
     pub fn logging(&self) -> &Finding {
-        (&self.logging[0]).max(&self.logging[1])
+        self.best_finding(Subject::LoggingContext)
     }
 
-    /// Whether a library may become readable without loading a class.
+    fn best_finding(&self, subject: Subject) -> &Finding {
+        let findings = self.findings.iter().filter(|(own, _)| *own == subject);
+        findings.map(|(_, finding)| finding).max().unwrap_or(&Finding::Absent)
+    }
+
+    /// Whether a library may become readable even if no further class is loaded.
     pub fn is_pending(&self) -> bool {
-        self.was_interrupted
-            || self.spans == Finding::NotReady
-            || self.logging.contains(&Finding::NotReady)
+        self.was_interrupted || self.findings.iter().any(|(_, it)| *it == Finding::NotReady)
     }
 
-    /// Looks for new classes. Returns the recipe if it has changed.
+    /// Looks for newly loaded classes, and returns the recipe if it has changed.
     pub fn review(&mut self, jvm: &Jvm) -> Option<&Recipe> {
-        let Wanted { spans, keys } = &self.wanted;
-        if (!spans && keys.is_empty()) || jvm.layout.heap.thread_object == 0 {
+        if self.wanted.sources().next().is_none() || jvm.layout.heap.thread_object == 0 {
             return None;
         }
-        let is_wanted = |class: &str| {
-            JDK_CLASSES.contains(&class)
-                || (*spans && tracing::is_wanted(class))
-                || (!keys.is_empty() && logging::is_wanted(class))
-        };
         let is_first = !std::mem::replace(&mut self.has_reviewed, true);
-        let has_news = self.classes.catch_up(&Objects::new(jvm), is_wanted);
-        self.quiet_reviews =
-            if has_news || self.was_interrupted { 0 } else { self.quiet_reviews + 1 };
-        let is_due =
-            self.quiet_reviews < EAGER_REVIEWS || self.quiet_reviews.is_multiple_of(LAZY_REVIEWS);
-        if !(has_news || (self.is_pending() && is_due)) {
+        if !self.needs_new_recipe(jvm) {
             return None;
         }
-        let objects = Objects::new(jvm);
-        let write = |attempt| {
-            sleep(if attempt == 0 { Duration::ZERO } else { Duration::from_millis(2) });
-            let mut writer = Writer::new(&objects, &self.classes);
-            Some((tracing::write(&mut writer)?, logging::write(&mut writer, keys)?, writer))
-        };
-        // Later, samples are waiting, and the old recipe still serves.
-        let written = (0..if is_first { FIRST_ATTEMPTS } else { 1 }).find_map(write);
+        let view = JvmView::new(jvm, &self.classes);
+        // A later review does not retry, since samples are waiting and the old recipe still serves.
+        let attempts = if is_first { FIRST_REVIEW_ATTEMPTS } else { 1 };
+        let written = (0..attempts).find_map(|attempt| {
+            sleep(if attempt == 0 { Duration::ZERO } else { RETRY_INTERVAL });
+            let mut writer = Writer::new(&view);
+            let findings = self.write_sources(&mut writer).ok()?;
+            Some((writer, findings))
+        });
         self.was_interrupted = written.is_none();
-        let writer;
-        (self.spans, self.logging, writer) = written?;
+        let (writer, findings) = written?;
+        self.findings = findings;
         if writer.is_empty() {
             return None;
         }
@@ -138,15 +140,39 @@ impl Contexts {
         (!self.recipe.as_deref().is_some_and(is_same)).then(|| &**self.recipe.insert(recipe))
     }
 
-    /// Gives up all that would have been readable.
+    /// Catches up with the JVM's classes, and returns whether the recipe should be written again.
+    fn needs_new_recipe(&mut self, jvm: &Jvm) -> bool {
+        let is_needed = |class: &str| {
+            JDK_CLASSES.contains(&class) || self.wanted.sources().any(|it| it.needs_class(class))
+        };
+        let have_classes_changed = self.classes.catch_up(&Objects::new(jvm), is_needed);
+        self.quiet_reviews =
+            if have_classes_changed || self.was_interrupted { 0 } else { self.quiet_reviews + 1 };
+        let is_retry_due = self.quiet_reviews < EAGER_REVIEWS
+            || self.quiet_reviews.is_multiple_of(LAZY_REVIEW_PERIOD);
+        have_classes_changed || (self.is_pending() && is_retry_due)
+    }
+
+    fn write_sources(
+        &self,
+        writer: &mut Writer<'_>,
+    ) -> Result<Vec<(Subject, Finding)>, Collecting> {
+        let sources = self.wanted.sources();
+        sources.map(|it| Ok((it.subject(), it.write(writer, &self.wanted.keys)?))).collect()
+    }
+
+    /// Drops the recipe, and marks each readable source as unreadable for this reason.
     pub fn fail(&mut self, reason: &str) {
-        let all = self.logging.iter_mut().chain([&mut self.spans]);
-        all.filter(|it| matches!(it, Finding::Readable { .. }))
-            .for_each(|it| *it = Finding::Unreadable(reason.into()));
+        for (_, finding) in &mut self.findings {
+            if matches!(finding, Finding::Readable { .. }) {
+                *finding = Finding::Unreadable(reason.into());
+            }
+        }
         self.recipe = None;
     }
 
-    /// For a thread that the kernel has not sampled. `thread` gives its `java.lang.Thread`.
+    /// Follows the recipe in userspace, for a thread that the kernel has not sampled. `thread`
+    /// returns the thread's `java.lang.Thread`.
     pub fn read(&mut self, jvm: &Jvm, thread: impl Fn(&Objects<'_>) -> Option<u64>) -> Context {
         let Some(recipe) = &self.recipe else { return Context::default() };
         let mut reader: Box<Reader> = bytemuck::zeroed_box();
@@ -163,55 +189,16 @@ impl Contexts {
         self.decode(reader.output(), reader.has_missed())
     }
 
-    /// Takes the output of a reader.
-    pub fn decode(&mut self, output: &[u8], mut is_missed: bool) -> Context {
-        if output.is_empty() {
-            return Context { request: None, is_missed };
-        }
-        let (mut request, mut values) = (Request::default(), Vec::new());
-        let (mut method, mut ids) = (String::new(), (None, None));
-        for item in items(output) {
-            let text = || {
-                String::from_iter(
-                    decode(item.bytes, item.is_utf16).chars().take(MAX_TEXT_CHARACTERS),
-                )
-            };
-            let time = || item.bytes.try_into().map_or(0, i64::from_le_bytes).max(0) as u64;
-            match item.slot {
-                slot::TRACE_ID => ids.0 = Some(TraceId::parse(&text())),
-                slot::SPAN_ID => ids.1 = SpanId::parse(&text()),
-                slot::START => request.start = time(),
-                slot::END => request.end = time(),
-                slot::METHOD => method = text() + " ",
-                slot::NAME => request.name = (std::mem::take(&mut method) + &text()).into(),
-                key => {
-                    let key = self.keys.get(usize::from(key - slot::FIRST_KEY));
-                    let is_new = |key: &&Arc<str>| values.iter().all(|(known, _)| known != *key);
-                    values.extend(
-                        key.filter(is_new)
-                            .filter(|_| !item.bytes.is_empty())
-                            .map(|key| (key.clone(), text().into())),
-                    );
-                }
-            }
-        }
-        match ids {
-            (Some(Some(trace)), Some(span)) if trace.is_known() && span.is_known() => {
-                (request.trace, request.span, self.has_seen_span) = (trace, span, true);
-            }
-            // Outside any trace, the ids are zeroes.
-            (trace, span) => {
-                is_missed |= trace.is_some_and(|trace| trace.and(span).is_none());
-                request = Request::default();
-            }
-        }
-        request.context = values.into();
-        Context { request: Some(request).filter(|it| *it != Request::default()), is_missed }
+    /// Decodes the output of the recipe, whether the kernel or userspace has followed it.
+    pub fn decode(&mut self, output: &[u8], is_missed: bool) -> Context {
+        let context = Context::decode(output, &self.keys, is_missed);
+        self.has_seen_span |= context.request.as_ref().is_some_and(|it| it.trace.is_known());
+        context
     }
 
-    /// What cannot be read, and why.
+    /// Returns the name of each wanted subject that cannot be read, with the reason.
     pub fn lacks(&self) -> Vec<(&'static str, String)> {
-        let spans = match &self.spans {
+        let spans = match self.spans() {
             Finding::Unreadable(reason) => Some(reason),
             Finding::Readable { doubt, .. } if !self.has_seen_span => doubt.as_ref(),
             _ => None,
@@ -222,7 +209,7 @@ impl Contexts {
             Finding::Unreadable(reason) => Some(&**reason),
             _ => Some("it has not used that of Logback or Log4j 2"),
         };
-        let lacks = [("spans", spans.map(|it| &**it)), ("logging context", logging)];
-        lacks.into_iter().filter_map(|(what, reason)| Some((what, reason?.to_owned()))).collect()
+        let reasons = [("spans", spans.map(|it| &**it)), ("logging context", logging)];
+        reasons.into_iter().filter_map(|(what, reason)| Some((what, reason?.to_owned()))).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! Writes the steps of a recipe, and the runs of them that all libraries need.
+//! Assembles a recipe, step by step.
 
 use jprof_common::{
     context::{MAX_RECIPE_STEPS, Recipe, Step, action},
@@ -6,37 +6,13 @@ use jprof_common::{
     layout::CollectionLayout,
 };
 
-use crate::hotspot::{ClassWatch, Objects};
+use super::view::JvmView;
 
-/// The classes of the JDK that recipes need, or the ones that those extend.
-pub const JDK_CLASSES: [&str; 12] = [
-    ABSTRACT_MAP,
-    CONTINUATION,
-    VIRTUAL_TASK,
-    ENUM,
-    HASH_NODE,
-    LOCALS,
-    REFERENCE,
-    STRING,
-    THREAD,
-    THREAD_LOCAL,
-    WRAPPED_MAPS[0],
-    WRAPPED_MAPS[1],
-];
-pub const ABSTRACT_MAP: &str = "java/util/AbstractMap";
-pub const ENUM: &str = "java/lang/Enum";
-pub const HASH_NODE: &str = "java/util/HashMap$Node";
-pub const WRAPPED_MAPS: [&str; 2] =
-    ["java/util/Collections$SynchronizedMap", "java/util/Collections$UnmodifiableMap"];
-const CONTINUATION: &str = "jdk/internal/vm/Continuation";
-const VIRTUAL_TASK: &str = "java/lang/VirtualThread$VThreadContinuation$1";
-const LOCALS: &str = "java/lang/ThreadLocal$ThreadLocalMap";
-const REFERENCE: &str = "java/lang/ref/Reference";
-const STRING: &str = "java/lang/String";
-const THREAD: &str = "java/lang/Thread";
-const THREAD_LOCAL: &str = "java/lang/ThreadLocal";
+/// A class, and the name of a field that it declares or inherits.
+pub type Field = (u64, &'static str);
 
-/// Holds an object. The runs of steps in this file overwrite the last five.
+/// A register holds one object while a recipe runs. The steps for strings and thread-locals
+/// overwrite the last five registers, so a source cannot keep an object in them.
 #[derive(Clone, Copy)]
 pub enum Register {
     Store,
@@ -55,56 +31,32 @@ pub enum Register {
     Bytes,
 }
 
-/// What an item of the output is. The logging context's keys follow, in their order.
-pub mod slot {
-    pub const TRACE_ID: u8 = 0;
-    pub const SPAN_ID: u8 = 1;
-    pub const START: u8 = 2;
-    pub const NAME: u8 = 3;
-    pub const METHOD: u8 = 4;
-    pub const END: u8 = 5;
-    pub const FIRST_KEY: u8 = 6;
-}
-
-/// A place among the steps.
+/// A place in the recipe that steps can jump to.
 #[derive(Clone, Copy)]
 pub struct Label(usize);
 
-/// Finds a `ThreadLocal`'s entry in any thread.
-#[derive(Clone, Copy)]
-pub struct ThreadLocal {
-    hash: u32,
-    is_inheritable: bool,
-}
-
-impl ThreadLocal {
-    pub fn read(objects: &Objects<'_>, object: u64) -> Option<Self> {
-        // Libraries make anonymous subclasses, of either kind.
-        let is_inheritable = objects.is_kind_of(object, "java/lang/InheritableThreadLocal");
-        Some(Self { hash: objects.value(object, "threadLocalHashCode")?, is_inheritable })
-    }
-}
-
-/// Each method that returns `None` has found a class or a field missing.
+/// Each method adds steps to the recipe. A method returns `None` if a class or a field that it
+/// needs is missing. A step that fails at run time jumps to the label that it was given, and a pair
+/// of registers is always the one to read and then the one to write.
 pub struct Writer<'a> {
-    pub objects: &'a Objects<'a>,
-    pub classes: &'a ClassWatch,
-    /// Each `otherwise` is the number of a label.
+    pub jvm: &'a JvmView<'a>,
+    /// Until the recipe is finished, each step's `otherwise` is the number of a label.
     steps: Vec<Step>,
+    /// The index of the step that each label stands before.
     labels: Vec<usize>,
-    is_remembering: bool,
+    is_memoizing: bool,
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(objects: &'a Objects<'a>, classes: &'a ClassWatch) -> Self {
-        Self { objects, classes, steps: Vec::new(), labels: vec![0], is_remembering: false }
+    pub fn new(jvm: &'a JvmView<'a>) -> Self {
+        Self { jvm, steps: Vec::new(), labels: vec![0], is_memoizing: false }
     }
 
     pub fn is_empty(&self) -> bool {
         self.steps.is_empty()
     }
 
-    /// `None` if it is too long.
+    /// Resolves the labels and returns the recipe, or `None` if it has too many steps.
     pub fn finish(self) -> Option<Box<Recipe>> {
         let mut recipe: Box<Recipe> = bytemuck::zeroed_box();
         for (into, step) in recipe.0.iter_mut().zip(&self.steps) {
@@ -113,9 +65,11 @@ impl<'a> Writer<'a> {
         (self.steps.len() < MAX_RECIPE_STEPS).then_some(recipe)
     }
 
-    /// Adds all that `write` does or nothing, and returns which. `write` gets the place after its steps.
-    pub fn part(&mut self, write: impl FnOnce(&mut Self, Label) -> Option<()>) -> bool {
-        let (length, end) = (self.steps.len(), self.label());
+    /// Keeps the steps that `write` adds only if it succeeds, and returns whether it did. `write`
+    /// gets a label for the place after its steps.
+    pub fn all_or_nothing(&mut self, write: impl FnOnce(&mut Self, Label) -> Option<()>) -> bool {
+        let length = self.steps.len();
+        let end = self.label();
         let is_whole = write(self, end).is_some();
         if !is_whole {
             self.steps.truncate(length);
@@ -124,57 +78,55 @@ impl<'a> Writer<'a> {
         is_whole
     }
 
-    /// The same for the first part, whose output is kept for the thread's next samples. It must
-    /// `watch` each field that can change.
-    pub fn remembered_part(&mut self, write: impl FnOnce(&mut Self, Label) -> Option<()>) -> bool {
-        let jvm = self.objects.jvm;
-        let CollectionLayout { is_active, count, .. } = jvm.layout.collection;
-        if jvm.moves_concurrently || is_active == 0 || count == 0 {
-            return self.part(write);
+    /// Works like [`Self::all_or_nothing`], but the kernel keeps the output of these steps for the
+    /// thread's next samples, until a collection begins or a watched field changes. These must be
+    /// the recipe's first steps, and `write` must [`Self::watch`] each field that can change.
+    pub fn memoized(&mut self, write: impl FnOnce(&mut Self, Label) -> Option<()>) -> bool {
+        let CollectionLayout { is_active, count, .. } = self.jvm.layout().collection;
+        if self.jvm.moves_concurrently() || is_active == 0 || count == 0 {
+            return self.all_or_nothing(write);
         }
-        self.part(|writer, end| {
+        self.all_or_nothing(|writer, end| {
             writer.add(action::READ_ANEW, [Register::Store; 2], 0, end);
-            writer.is_remembering = true;
-            let is_whole = writer.part(write);
-            writer.is_remembering = false;
-            writer.add_sure(action::REMEMBER, [Register::Store; 2], 0);
+            writer.is_memoizing = true;
+            let is_whole = writer.all_or_nothing(write);
+            writer.is_memoizing = false;
+            writer.add_infallible(action::REMEMBER, [Register::Store; 2], 0);
             is_whole.then_some(())
         })
     }
 
-    /// `size` is `None` for a reference.
-    pub fn watch(
-        &mut self,
-        object: Register,
-        field: (u64, &'static str),
-        size: Option<u8>,
-    ) -> Option<()> {
+    /// Makes the memoized output depend on a field of `size` bytes, or on a reference if `size` is
+    /// `None`. Outside [`Self::memoized`], this only checks that the field exists.
+    pub fn watch(&mut self, object: Register, field: Field, size: Option<u8>) -> Option<()> {
         let offset = self.offset(field.0, field.1)?;
-        let is_narrow = self.objects.jvm.layout.heap.references == REFERENCES_NARROW;
-        if self.is_remembering {
-            let step = self.add_sure(action::WATCH, [object; 2], 0);
+        let is_narrow = self.jvm.layout().heap.references == REFERENCES_NARROW;
+        if self.is_memoizing {
+            let step = self.add_infallible(action::WATCH, [object; 2], 0);
             (step.offset, step.size) = (offset, size.unwrap_or(if is_narrow { 4 } else { 8 }));
         }
         Some(())
     }
 
+    /// Makes a label, which must be placed before the recipe is finished.
     pub fn label(&mut self) -> Label {
         self.labels.push(0);
         Label(self.labels.len() - 1)
     }
 
-    /// Puts it before the next step.
+    /// Places `label` before the next step.
     pub fn place(&mut self, label: Label) -> Label {
         self.labels[label.0] = self.steps.len();
         label
     }
 
+    /// Makes a label for the next step.
     pub fn here(&mut self) -> Label {
         let label = self.label();
         self.place(label)
     }
 
-    fn add(
+    pub(super) fn add(
         &mut self,
         action: u8,
         [from, to]: [Register; 2],
@@ -185,8 +137,13 @@ impl<'a> Writer<'a> {
         self.steps.push_mut(Step { action, from, to, size: 0, offset: 0, otherwise, value })
     }
 
-    /// For a step that cannot fail.
-    fn add_sure(&mut self, action: u8, registers: [Register; 2], value: u64) -> &mut Step {
+    /// Adds a step that never jumps.
+    pub(super) fn add_infallible(
+        &mut self,
+        action: u8,
+        registers: [Register; 2],
+        value: u64,
+    ) -> &mut Step {
         self.add(action, registers, value, Label(0))
     }
 
@@ -194,19 +151,20 @@ impl<'a> Writer<'a> {
         self.add(action::JUMP, [Register::Store; 2], 0, to);
     }
 
+    /// Notes that the thread has a context which cannot be read, and goes to `then`.
     pub fn miss(&mut self, then: Label) {
         self.add(action::MISS, [Register::Store; 2], 0, then);
     }
 
     pub fn offset(&self, class: u64, field: &'static str) -> Option<u16> {
-        self.objects.offset(class, field)?.try_into().ok()
+        self.jvm.offset(class, field)?.try_into().ok()
     }
 
-    /// Loads from the first register into the second.
-    pub fn field(
+    /// Loads the object that a field refers to.
+    pub fn load_field(
         &mut self,
         registers: [Register; 2],
-        field: (u64, &'static str),
+        field: Field,
         if_null: Label,
     ) -> Option<&mut Step> {
         let offset = self.offset(field.0, field.1)?;
@@ -215,59 +173,67 @@ impl<'a> Writer<'a> {
         Some(step)
     }
 
-    /// The same, for an object that can only be of one class.
-    pub fn field_of(
+    /// Loads a field whose object can only be of `class`. If the object has another class, it has
+    /// moved, and the whole output is discarded.
+    pub fn load_field_of_class(
         &mut self,
         class: u64,
         registers: [Register; 2],
-        field: (u64, &'static str),
+        field: Field,
         if_null: Label,
     ) -> Option<()> {
-        self.field(registers, field, if_null).map(|step| step.value = class)
+        self.load_field(registers, field, if_null).map(|step| step.value = class)
     }
 
-    pub fn string(
+    /// Loads the element of an array that lies `after` places past the index. An element past the
+    /// array's end counts as null.
+    pub fn load_element(
         &mut self,
         registers: [Register; 2],
-        field: (u64, &'static str),
+        after: u16,
         if_null: Label,
-    ) -> Option<()> {
-        self.field_of(self.classes.get(STRING)?, registers, field, if_null)
-    }
-
-    /// Loads the element that lies so many places after the index.
-    pub fn element(&mut self, registers: [Register; 2], after: u16, if_null: Label) -> &mut Step {
+    ) -> &mut Step {
         let step = self.add(action::ELEMENT, registers, 0, if_null);
         step.offset = after;
         step
     }
 
+    /// Sets the index to the first element of an array.
     pub fn rewind(&mut self, array: Register) {
         self.seek(array, 0);
     }
 
+    /// Sets the index to the bucket for `hash`, in a table whose length is a power of two.
     pub fn seek(&mut self, table: Register, hash: u32) {
-        self.add_sure(action::SEEK, [table; 2], hash.into());
+        self.add_infallible(action::SEEK, [table; 2], hash.into());
     }
 
-    /// Goes to `again`, unless the index is now past the array's end.
+    /// Adds `by` to the index, and goes to `again` unless the index is then past the array's end.
     pub fn advance(&mut self, array: Register, by: u64, again: Label) {
         self.add(action::ADVANCE, [array; 2], by, again);
     }
 
-    pub fn is_class(&mut self, object: Register, class: u64, otherwise: Label) {
+    /// Checks that an object is of exactly this class. A subclass fails the check.
+    pub fn check_class(&mut self, object: Register, class: u64, otherwise: Label) {
         self.add(action::IS_CLASS, [object; 2], class, otherwise);
     }
 
-    pub fn are_same(&mut self, registers: [Register; 2], otherwise: Label) {
+    /// Checks that two registers hold the same object.
+    pub fn check_same(&mut self, registers: [Register; 2], otherwise: Label) {
         self.add(action::SAME, registers, 0, otherwise);
     }
 
     pub fn copy(&mut self, registers: [Register; 2]) {
-        self.add_sure(action::COPY, registers, 0);
+        self.add_infallible(action::COPY, registers, 0);
     }
 
-    fn has_bytes(&mut self, object: Register, offset: u32, bytes: &[u8], otherwise: Label) {
+    pub(super) fn check_bytes(
+        &mut self,
+        object: Register,
+        offset: u32,
+        bytes: &[u8],
+        otherwise: Label,
+    ) {
         for (index, part) in bytes.chunks(8).enumerate() {
             let value = part.iter().rfold(0, |word, byte| word << 8 | u64::from(*byte));
             let step = self.add(action::EQUALS, [object; 2], value, otherwise);
@@ -275,97 +241,11 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Whether `Text` holds a string that is `text`, which must be ASCII.
-    pub fn is_text(&mut self, text: &str, otherwise: Label) -> Option<()> {
-        let (string, heap) = (self.classes.get(STRING)?, &self.objects.jvm.layout.heap);
-        let is_compact = self.objects.static_value::<u8>(string, "COMPACT_STRINGS") == Some(1);
-        let bytes = match is_compact {
-            true => text.as_bytes().to_vec(),
-            false => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        };
-        let length = if heap.string_coder == 0 { text.len() } else { bytes.len() } as u32;
-        self.field([Register::Text, Register::Bytes], (string, "value"), otherwise)?;
-        self.has_bytes(Register::Bytes, heap.array_length, &length.to_le_bytes(), otherwise);
-        self.has_bytes(Register::Bytes, heap.array_data, &bytes, otherwise);
-        Some(())
-    }
-
-    pub fn is_string(&mut self, object: Register, otherwise: Label) -> Option<()> {
-        self.classes.get(STRING).map(|string| self.is_class(object, string, otherwise))
-    }
-
-    pub fn put_text(&mut self, string: Register, slot: u8, otherwise: Label) -> Option<()> {
-        self.field([string, Register::Bytes], (self.classes.get(STRING)?, "value"), otherwise)?;
-        self.add_sure(action::PUT_TEXT, [string, Register::Bytes], slot.into());
-        Some(())
-    }
-
-    /// Puts out a field that holds a string, unless it is null.
-    pub fn put_string(
-        &mut self,
-        object: Register,
-        field: (u64, &'static str),
-        slot: u8,
-    ) -> Option<()> {
-        let end = self.label();
-        self.string([object, Register::Text], field, end)?;
-        self.put_text(Register::Text, slot, end)?;
-        self.place(end);
-        Some(())
-    }
-
-    pub fn put_long(
-        &mut self,
-        object: Register,
-        field: (u64, &'static str),
-        slot: u8,
-    ) -> Option<()> {
+    /// Outputs a field of type `long`.
+    pub fn put_long(&mut self, object: Register, field: Field, slot: u8) -> Option<()> {
         let offset = self.offset(field.0, field.1)?;
-        let step = self.add_sure(action::PUT_LONG, [object; 2], slot.into());
+        let step = self.add_infallible(action::PUT_LONG, [object; 2], slot.into());
         (step.offset, step.size) = (offset, 8);
         Some(())
-    }
-
-    /// The one class of this name that extends `parent`.
-    pub fn subclass(&self, parent: u64, name: &str) -> Option<u64> {
-        self.objects.subclasses_named(parent, name).first().copied()
-    }
-
-    /// Loads the thread's value into `Store`. A table can have a thousand slots, so this probes as the JDK does.
-    pub fn thread_local(&mut self, local: ThreadLocal, if_unset: Label) -> Option<()> {
-        use Register::{Entry, Store, Table, Text, Thread};
-        let [thread, locals, key, reference] =
-            [THREAD, LOCALS, THREAD_LOCAL, REFERENCE].map(|it| self.classes.get(it));
-        let weak = self.subclass(reference?, "java/lang/ref/WeakReference")?;
-        let entry = self.subclass(weak, &format!("{LOCALS}$Entry"))?;
-        let map = if local.is_inheritable { "inheritableThreadLocals" } else { "threadLocals" };
-        let (probe, next) = (self.label(), self.label());
-        self.add(action::THREAD, [Thread; 2], 0, if_unset);
-        // While JDK 21 freezes or thaws a virtual thread, the current thread is its carrier.
-        self.part(|writer, end| {
-            let (continuation, task) =
-                (writer.classes.get(CONTINUATION)?, writer.classes.get(VIRTUAL_TASK)?);
-            writer.field([Thread, Entry], (thread?, "cont"), end)?;
-            writer.field([Entry, Entry], (continuation, "target"), end)?;
-            writer.is_class(Entry, task, end);
-            writer.add_sure(action::FORGET, [Entry; 2], 0);
-            writer.field([Entry, Thread], (task, "val$vthread"), end).map(drop)
-        });
-        self.field_of(locals?, [Thread, Table], (thread?, map), if_unset)?;
-        self.field([Table, Table], (locals?, "table"), if_unset)?;
-        self.seek(Table, local.hash);
-        self.jump(probe);
-        self.place(next);
-        self.advance(Table, 1, probe);
-        self.rewind(Table);
-        self.place(probe);
-        self.element([Table, Entry], 0, if_unset).value = entry;
-        self.field([Entry, Text], (entry, "referent"), next)?;
-        let hash = self.offset(key?, "threadLocalHashCode")?;
-        self.has_bytes(Text, hash.into(), &local.hash.to_le_bytes(), next);
-        // Some pools drop a thread's whole map between tasks.
-        self.watch(Thread, (thread?, map), None)?;
-        self.watch(Entry, (entry, "value"), None)?;
-        self.field([Entry, Store], (entry, "value"), if_unset).map(drop)
     }
 }

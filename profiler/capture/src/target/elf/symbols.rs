@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{ElfFile, file::Symbol};
+use super::file::{ElfFile, Symbol};
 use crate::target::process::Root;
 
 const DEBUG_DIRECTORY: &str = "/usr/lib/debug";

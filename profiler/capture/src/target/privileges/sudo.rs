@@ -4,7 +4,7 @@ use std::{env, ffi::CString, io, path::PathBuf, sync::OnceLock};
 
 use nix::unistd::{Gid, Uid, User, getgrouplist};
 
-use super::Identity;
+use super::identity::Identity;
 
 pub struct SudoUser {
     pub uid: Uid,

@@ -7,7 +7,7 @@ use std::{
 
 use jprof_model::Pid;
 
-use super::{listing::all_pids, read_text};
+use super::{listing::all_pids, proc_text::read_text};
 
 const MOUNT: &str = "/sys/fs/cgroup";
 const CONTAINER_ID_DIGITS: usize = 64;

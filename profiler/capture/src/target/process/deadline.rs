@@ -15,7 +15,7 @@ use std::{
 
 use jprof_model::Pid;
 
-use super::{job_control::spawn_helper, listing::is_running, own_thread_id};
+use super::{ids::own_thread_id, job_control::spawn_helper, listing::is_running};
 
 const TICK: Duration = Duration::from_millis(50);
 /// One target may keep jprof waiting this long at once, and for one part in `TIME_SHARE` after that.

@@ -18,7 +18,7 @@ use nix::{
     },
 };
 
-use super::{job_control::spawn_helper, listing::thread_ids, nix_pid};
+use super::{ids::nix_pid, job_control::spawn_helper, listing::thread_ids};
 
 /// The launcher's thread and Java's main thread take most signals, which a tracer would slow.
 const BUSY_THREADS: usize = 2;

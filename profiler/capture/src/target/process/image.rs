@@ -4,7 +4,7 @@ use std::{fs::File, io};
 
 use jprof_model::Pid;
 
-use super::{Deadline, ProcessError, Region, Root};
+use super::{deadline::Deadline, error::ProcessError, files::Root, region::Region};
 
 /// The code of a process, and the files behind it.
 pub trait Image: Send + Sync {

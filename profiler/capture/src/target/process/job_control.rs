@@ -27,3 +27,9 @@ pub fn spawn_helper(name: &str, work: impl FnOnce() + Send + 'static) -> io::Res
     let _inherited = Unsuspendable::new()?;
     thread::Builder::new().name(name.into()).spawn(work).map(drop)
 }
+
+/// By jprof itself, as after `nohup`.
+pub fn is_signal_ignored(signal: i32) -> bool {
+    let status = procfs::process::Process::myself().and_then(|it| it.status());
+    status.is_ok_and(|status| status.sigign >> (signal - 1) & 1 != 0)
+}

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fs, os::unix::fs::MetadataExt};
 
 use jprof_model::Pid;
 
-use super::read_text;
+use super::proc_text::read_text;
 
 /// Even the barest JVM has more, and most other processes have fewer.
 const MIN_JVM_THREADS: u64 = 4;

@@ -13,7 +13,7 @@ use foldhash::HashMap;
 use jprof_common::{memory::Memory, record::PAGE_BYTES};
 use rustix::io::pread;
 
-use super::Deadline;
+use super::deadline::Deadline;
 
 /// No table or method in a healthy JVM comes near this.
 const MAX_READ_BYTES: u64 = 16 << 20;

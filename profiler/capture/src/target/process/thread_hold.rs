@@ -22,10 +22,11 @@ use nix::{libc, sys::ptrace};
 use object::elf;
 
 use super::{
-    Process,
+    ids::{nix_pid, own_pid, own_thread_id},
     job_control::{Unsuspendable, spawn_helper},
     listing::{is_running, thread_ids},
-    nix_pid, own_pid, own_thread_id, read_text,
+    live::Process,
+    proc_text::read_text,
 };
 
 /// A thread that takes longer is stuck in the kernel, and stands still as it is.

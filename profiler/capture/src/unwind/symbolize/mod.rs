@@ -9,5 +9,5 @@ pub use self::{
     java::{JavaSymbols, Spelling, View},
     namer::{NamedStack, StackNamer, WalkedStack},
     native::{KernelNames, NativeNames},
-    threads::{ThreadNames, decode, thread_name, virtual_thread_name},
+    threads::{ThreadNames, thread_name, virtual_thread_name},
 };

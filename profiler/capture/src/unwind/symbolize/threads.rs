@@ -9,7 +9,7 @@ use jprof_common::{
 use lru::LruCache;
 
 use crate::{
-    hotspot::{Jvm, Objects},
+    hotspot::{Jvm, Objects, decode_string},
     target::budget::cache::bounded,
 };
 
@@ -38,7 +38,7 @@ impl ThreadNames {
     pub fn name(&mut self, jvm: &Jvm, sample: &SampleHeader, java_bytes: &[u8]) -> Arc<str> {
         let is_utf16 = sample.flags & FLAG_UTF16_NAME != 0;
         if sample.flags & FLAG_VIRTUAL_NAME != 0 {
-            return decode(java_bytes, is_utf16).into();
+            return decode_string(java_bytes, is_utf16).into();
         }
         let known = self.0.get(&sample.thread_id).filter(|known| {
             // A thread lets go of its `Thread*` and its Java object some time before it ends.
@@ -51,7 +51,7 @@ impl ThreadNames {
             return name;
         }
         let command = sample.command.split(|byte| *byte == 0).next().unwrap_or_default();
-        let name = Some(decode(java_bytes, is_utf16));
+        let name = Some(decode_string(java_bytes, is_utf16));
         let name = name.filter(|name| is_believable(jvm, name, Some(command)));
         let name = name.or_else(|| thread_name(jvm, sample.thread, Some(command)));
         let name = name.map(Arc::from).or(known.map(|(_, name)| name));
@@ -73,7 +73,7 @@ pub fn thread_name(jvm: &Jvm, thread: u64, command: Option<&[u8]>) -> Option<Str
 pub fn virtual_thread_name(objects: &Objects<'_>, thread: u64) -> Option<String> {
     let mut bytes = [0; MAX_THREAD_NAME_BYTES];
     let text = heap::name_of(&objects.memory, &objects.jvm.layout.heap, thread, &mut bytes)?;
-    (text.bytes != 0).then(|| decode(&bytes[..text.bytes], text.is_utf16))
+    (text.bytes != 0).then(|| decode_string(&bytes[..text.bytes], text.is_utf16))
 }
 
 /// Returns whether a name from the heap can be trusted. Under a collector that updates references
@@ -89,7 +89,7 @@ fn is_believable(jvm: &Jvm, name: &str, command: Option<&[u8]>) -> bool {
 fn java_name(jvm: &Jvm, thread: u64) -> Option<String> {
     let mut bytes = [0; MAX_THREAD_NAME_BYTES];
     let text = heap::thread_name(&jvm.memory, &jvm.layout.heap, thread, &mut bytes)?;
-    Some(decode(&bytes[..text.bytes], text.is_utf16))
+    Some(decode_string(&bytes[..text.bytes], text.is_utf16))
 }
 
 /// Reads the name of one of the VM's own threads. Nothing says whether a thread has such a name, so
@@ -105,14 +105,4 @@ fn vm_name(jvm: &Jvm, thread: u64, command: Option<&[u8]>) -> Option<String> {
 fn begins_like(name: &str, command: &[u8]) -> bool {
     let ascii = command.iter().take(SHARED_PREFIX_BYTES).take_while(|byte| byte.is_ascii()).count();
     name.as_bytes().starts_with(&command[..ascii]) && (ascii > 0 || !name.is_ascii())
-}
-
-/// Decodes the bytes of a Java string, which are UTF-16 or Latin-1.
-pub fn decode(bytes: &[u8], is_utf16: bool) -> String {
-    if is_utf16 {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(u16::from_le_bytes).collect();
-        String::from_utf16_lossy(&units)
-    } else {
-        bytes.iter().copied().map(char::from).collect()
-    }
 }

@@ -111,7 +111,7 @@ fn check_contexts(report: &mut Report, jvm: &Jvm) {
     let mut contexts = Contexts::new(Wanted { spans: true, keys: vec!["key".into()] });
     contexts.review(jvm);
     let subjects = [
-        ("spans", "OpenTelemetry", &contexts.spans),
+        ("spans", "OpenTelemetry", contexts.spans()),
         ("context", "the MDC of Logback or Log4j 2", contexts.logging()),
     ];
     for (subject, library, finding) in subjects {

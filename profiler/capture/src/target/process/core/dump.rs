@@ -11,7 +11,7 @@ use object::{
     read::elf::{FileHeader, ProgramHeader},
 };
 
-use super::{CoreError, notes::Notes};
+use super::{error::CoreError, notes::Notes};
 
 type Header = elf::FileHeader64<LE>;
 

@@ -1,6 +1,7 @@
 //! A core dump, as the kernel and gcore write them. Both leave out what files can supply.
 
 mod dump;
+mod error;
 mod notes;
 
 use std::{
@@ -15,30 +16,19 @@ use std::{
 use jprof_common::{memory::Memory, record::PAGE_BYTES};
 use jprof_model::Pid;
 
-use self::dump::{Dump, code_offsets};
-use super::{Deadline, Image, OsThread, ProcessError, Region, Remote, Root, files::VDSO};
-
-#[derive(Debug, thiserror::Error)]
-pub enum CoreError {
-    #[error("cannot read {0:?}: {1}; give the path of a core dump")]
-    Unreadable(PathBuf, io::Error),
-    #[error(
-        "{0:?} is not the core dump of a Linux process on this kind of processor; unpack it if it is compressed, as `coredumpctl dump` does"
-    )]
-    NotCore(PathBuf),
-    #[error(
-        "{0:?} is cut off after {1} bytes; copy it again, or dump again with `ulimit -c unlimited` and room on the disk"
-    )]
-    CutOff(PathBuf, u64),
-    #[error("the process in {0:?} had no libjvm.so; give the core dump of a HotSpot JVM")]
-    NotJvm(PathBuf),
-    #[error("cannot find {0:?}, which the JVM ran; point --jdk at a copy of that JDK")]
-    MissingJdk(PathBuf),
-    #[error(
-        "{0:?} is not the build that the core dump was made with; point --jdk at a copy of the very JDK that ran"
-    )]
-    OtherJdk(PathBuf),
-}
+use self::{
+    dump::{Dump, code_offsets},
+    error::CoreError,
+};
+use super::{
+    deadline::Deadline,
+    error::ProcessError,
+    files::Root,
+    image::Image,
+    memory::Remote,
+    region::{Region, VDSO},
+    thread_hold::OsThread,
+};
 
 pub struct Core {
     dump: Dump,

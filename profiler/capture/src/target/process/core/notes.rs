@@ -10,7 +10,7 @@ use bytemuck::{Pod, pod_read_unaligned};
 use jprof_model::Pid;
 use object::elf;
 
-use crate::target::process::{OsThread, Region};
+use crate::target::process::{region::Region, thread_hold::OsThread};
 
 /// Offsets in `elf_prstatus`.
 const STATUS_THREAD_ID: usize = 32;

@@ -1,0 +1,14 @@
+//! Reads the text files in `/proc/PID`.
+
+use std::fs;
+
+use jprof_model::Pid;
+
+use super::error::ProcessError;
+
+/// Names in these files are whatever bytes the process chose, so they need not be UTF-8.
+pub fn read_text(pid: Pid, name: &str) -> Result<String, ProcessError> {
+    let bytes = fs::read(format!("/proc/{pid}/{name}"));
+    Ok(String::from_utf8_lossy(&bytes.map_err(|error| ProcessError::from_io(pid, error))?)
+        .into_owned())
+}

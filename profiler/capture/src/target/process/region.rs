@@ -1,0 +1,63 @@
+//! One mapping of a file in a process.
+
+use std::path::{Path, PathBuf};
+
+const DELETED: &str = " (deleted)";
+/// The C library, the launcher, and what the JDK's own classes load, which are never unloaded.
+const PERMANENT_FILES: [&str; 8] = [
+    "libc.so.6",
+    "libpthread.so.0",
+    "java",
+    "libjli.so",
+    "libjava.so",
+    "libnet.so",
+    "libnio.so",
+    "libzip.so",
+];
+pub(super) const VDSO: &str = "[vdso]";
+
+/// An executable mapping of a file, or the vDSO.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Region {
+    pub start: u64,
+    pub end: u64,
+    pub file_offset: u64,
+    pub inode: u64,
+    /// As the kernel spells it, with its mark for a deleted file.
+    pub(super) link: PathBuf,
+}
+
+impl Region {
+    pub fn path(&self) -> &Path {
+        let text = self.link.to_str().unwrap_or_default();
+        Path::new(text.strip_suffix(DELETED).unwrap_or(text))
+    }
+
+    pub fn file_name(&self) -> &str {
+        self.path().file_name().and_then(|name| name.to_str()).unwrap_or_default()
+    }
+
+    pub fn is_libjvm(&self) -> bool {
+        // Package managers rename a library that is in use, to libjvm.so.dpkg-new and the like.
+        self.file_name().starts_with("libjvm.so")
+    }
+
+    /// Whether it stays mapped for as long as the JVM lives.
+    pub fn is_permanent(&self) -> bool {
+        self.is_vdso() || self.is_libjvm() || PERMANENT_FILES.contains(&self.file_name())
+    }
+
+    /// Whether it is one of the permanent ones that nearly all native frames are in.
+    pub fn is_common(&self) -> bool {
+        self.is_vdso() || self.is_libjvm() || ["libc.so.6", "libnio.so"].contains(&self.file_name())
+    }
+
+    pub fn is_vdso(&self) -> bool {
+        self.link == Path::new(VDSO)
+    }
+
+    /// An address less this is an offset in the file.
+    pub fn bias(&self) -> u64 {
+        self.start.wrapping_sub(self.file_offset)
+    }
+}
