@@ -1,4 +1,5 @@
-//! A JVM together with the tables that it was read from, for those who look further into it.
+//! A JVM together with its full tables and flags, for the commands that need more than a recording
+//! does. The tables are too large to keep for every JVM that is recorded.
 
 use std::io;
 
@@ -25,7 +26,7 @@ pub struct Attached {
 }
 
 impl Attached {
-    /// Such as `21.0.5+11-LTS`, or `8u432-b06`.
+    /// Returns the JDK's release, such as `21.0.5+11-LTS` or `8u432-b06`.
     pub fn release(&self) -> String {
         let address = self.structs.address(&["Abstract_VM_Version::_s_vm_release"]).ok();
         let release = address.and_then(|address| self.jvm.memory.c_string_at(address));
@@ -47,8 +48,9 @@ impl Attached {
         self.flags.size(&self.jvm.memory, name)
     }
 
-    /// The options that the JVM was started with, from its command line, its variables and its files
-    /// of arguments. Of two that set one thing, the later counts. They can hold passwords.
+    /// Returns the options that the JVM was started with, from its command line, its environment
+    /// and its argument files. If two options set the same thing, the later one counts. Options can
+    /// hold passwords.
     pub fn options(&self) -> Option<impl Iterator<Item = String>> {
         let memory = &self.jvm.memory;
         let count: u32 = memory.get(self.structs.address(&["Arguments::_num_jvm_args"]).ok()?)?;
@@ -58,7 +60,7 @@ impl Attached {
         }))
     }
 
-    /// `None` without libjvm's symbols.
+    /// Returns `None` if libjvm has no symbols, since only a symbol tells where the mark is.
     pub fn recorded_dependencies(&self) -> Option<RecordedDependencies<'_>> {
         Some(RecordedDependencies {
             memory: &self.jvm.memory,
@@ -77,8 +79,9 @@ impl Attached {
     }
 }
 
-/// HotSpot's mark that it knows what all its code depends on. Without it, the next retransformation
-/// of any class discards all code, and sets it. So it is always safe to clear.
+/// HotSpot's mark that it has recorded the dependencies of all compiled code. If the mark is clear,
+/// the next retransformation of any class discards all code and sets the mark. So it is always safe
+/// to clear.
 pub struct RecordedDependencies<'a> {
     memory: &'a Remote,
     address: u64,

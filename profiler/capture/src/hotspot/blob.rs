@@ -19,7 +19,8 @@ use super::{
 };
 use crate::target::process::Remote;
 
-/// An address: a pointer in the header, or the blob itself, plus some of the header's offsets.
+/// Computes an address from a blob's header. It starts from a pointer in the header, or from the
+/// blob's own address, and adds some of the header's offset fields.
 struct Locator {
     pointer: Option<IntField>,
     offsets: Vec<IntField>,
@@ -37,7 +38,8 @@ pub struct BlobReader {
     encoding: Encoding,
     header_size: u32,
     name: Locator,
-    /// The address of the last nmethod's name, which spares a read for the next.
+    /// The address of the name string of the last nmethod that was checked. Nmethods share that
+    /// string, so remembering it saves a read for the next one.
     nmethod_name: AtomicU64,
     code: [Locator; 2],
     frame_complete: IntField,
@@ -131,7 +133,9 @@ impl BlobReader {
         })
     }
 
-    /// A buffer that takes an nmethod's place has a shorter header, and leaves its id there.
+    /// Whether `name` points to the name of an nmethod. The compile id alone does not prove that: a
+    /// buffer that takes a freed nmethod's place has a shorter header, and leaves the old id in
+    /// memory.
     fn names_an_nmethod(&self, memory: &Remote, name: u64) -> bool {
         let is_nmethod =
             name == self.nmethod_name.load(Relaxed) || kind_by_name(memory.get(name)) != BLOB_STUB;
@@ -153,14 +157,16 @@ impl BlobReader {
 }
 
 impl Jvm {
-    /// The header of the nmethod at `address`, unless that is no longer the one with `compile_id`.
+    /// Returns the header of the nmethod at `address`, unless the nmethod with `compile_id` has
+    /// been freed.
     pub fn live_nmethod(&self, address: u64, compile_id: u32) -> Option<BlobHeader<'_>> {
         let header = self.nmethod_header(&self.memory, address, compile_id)?;
         let block = address - u64::from(self.layout.blob.block_header_size);
         is_block_start(&self.memory, &self.layout, block).then_some(header)
     }
 
-    /// The same, but it may be the remains of a freed one. Check with `live_nmethod` after use.
+    /// Returns the header of the nmethod at `address`, which may be the remains of a freed one.
+    /// Check it with [`Self::live_nmethod`] after use.
     pub fn nmethod_header(
         &self,
         memory: &Remote,
@@ -171,10 +177,10 @@ impl Jvm {
         let start = address.checked_sub(before.into())?;
         let mut block = memory.bytes(start, (before + self.blobs.header_size).into())?;
         let field = |offset, bytes| IntField { offset, bytes, is_signed: false }.of(&block);
-        let is_it = field(fields.used, 1)? == 1
+        let is_live = field(fields.used, 1)? == 1
             && field(fields.compile_id, 4)? == i64::from(compile_id)
             && self.blobs.names_an_nmethod(memory, field(fields.name, 8)? as u64);
-        is_it.then(|| BlobHeader {
+        is_live.then(|| BlobHeader {
             reader: &self.blobs,
             address,
             bytes: block.split_off(before as usize),
@@ -203,12 +209,13 @@ impl BlobHeader<'_> {
         self.range(&self.reader.code)
     }
 
-    /// `None` once the method's class is unloaded, when the metadata can no longer be trusted.
+    /// Returns the `Method*`, or `None` once its class is unloaded, after which the metadata can no
+    /// longer be trusted.
     pub fn method(&self) -> Option<u64> {
         self.locate(&self.reader.method).filter(|method| *method != 0)
     }
 
-    /// 0 for a native wrapper, 1 to 3 for C1, and 4 for C2.
+    /// Returns the compilation tier: 0 for a native wrapper, 1 to 3 for C1, and 4 for C2.
     pub fn tier(&self) -> Option<i64> {
         self.reader.tier.of(&self.bytes)
     }
@@ -231,8 +238,8 @@ impl BlobHeader<'_> {
         self.locate(&self.reader.trampolines)
     }
 
-    /// Whether it records its inlining at more places than its calls and polls, which are those
-    /// that have oop maps.
+    /// Whether the nmethod records its inlining at more places than its safepoints. The safepoints
+    /// are its calls and polls, and each has an oop map.
     pub fn has_scopes_between_safepoints(&self, memory: &Remote) -> Option<bool> {
         let safepoints = match self.locate(&self.reader.oop_maps)? {
             0 => 0,

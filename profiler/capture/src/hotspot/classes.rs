@@ -9,16 +9,17 @@ const MAX_SUBCLASSES: usize = 200_000;
 const MAX_NAME_BYTES: u16 = 160;
 const MAX_FOUND: usize = 256;
 
-/// Follows the classes that extend `Object` directly, and keeps those that are wanted.
+/// Watches for new classes that extend `Object` directly, and keeps the wanted ones.
 #[derive(Default)]
 pub struct ClassWatch {
     newest: u64,
-    /// Oldest first.
+    /// The name and the `Klass*` of each wanted class, oldest first.
     found: Vec<(String, u64)>,
 }
 
 impl ClassWatch {
-    /// Takes one read if no class has been loaded. Returns whether a wanted one has come or gone.
+    /// Looks at the classes that were loaded since the last call, and returns whether a wanted
+    /// class has been loaded or unloaded. If there is no new class, this takes one read.
     pub fn catch_up(&mut self, objects: &Objects<'_>, is_wanted: impl Fn(&str) -> bool) -> bool {
         let new = subclasses(objects, objects.jvm.object_class).take_while(|it| *it != self.newest);
         let named = Vec::from_iter(
@@ -27,7 +28,7 @@ impl ClassWatch {
         let Some((_, newest)) = named.first() else { return false };
         self.newest = *newest;
         let before = self.found.clone();
-        // An unloaded class leaves its place to another.
+        // Another class can have taken the address of an unloaded one.
         self.found.retain(|(name, class)| objects.short_name(*class).as_ref() == Some(name));
         for (name, class) in named.into_iter().rev() {
             let entry = name.map(|name| (name, class));
@@ -37,7 +38,7 @@ impl ClassWatch {
         self.found != before
     }
 
-    /// One for each loader that has it, newest first.
+    /// Returns each loader's class of this name, newest first.
     pub fn all(&self, name: &str) -> Vec<u64> {
         self.found.iter().rev().filter(|it| it.0 == name).map(|it| it.1).collect()
     }
@@ -58,7 +59,7 @@ impl Objects<'_> {
         self.jvm.methods.short_class_name(&self.memory, class, MAX_NAME_BYTES)
     }
 
-    /// Those of this name that extend `class` directly, newest first.
+    /// Returns the classes of this name that extend `class` directly, newest first.
     pub fn subclasses_named(&self, class: u64, name: &str) -> Vec<u64> {
         subclasses(self, class).filter(|it| self.short_name(*it).as_deref() == Some(name)).collect()
     }

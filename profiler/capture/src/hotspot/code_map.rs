@@ -1,4 +1,4 @@
-//! All that is in the code cache.
+//! Lists the contents of the code cache.
 
 use std::ops::Range;
 
@@ -12,7 +12,7 @@ use super::{
     vm_structs::IntField,
 };
 
-/// HotSpot's own limit.
+/// HotSpot limits its code cache to this size.
 const MAX_HEAP_BYTES: u64 = 2 << 30;
 const SEGMENTS_PER_READ: u64 = 1 << 20;
 
@@ -20,7 +20,7 @@ pub struct HeapMap {
     pub reserved: Range<u64>,
     pub committed: u64,
     pub used: u64,
-    /// In order of address.
+    /// The heap's blobs, in order of address.
     pub blobs: Vec<BlobEntry>,
 }
 
@@ -32,7 +32,7 @@ pub struct BlobEntry {
 
 pub enum Content {
     Nmethod(Nmethod),
-    /// With the parts that have names of their own.
+    /// Any other blob. `stubs` are the parts of it that have names of their own.
     Other {
         name: String,
         stubs: Vec<NamedCode>,
@@ -40,7 +40,7 @@ pub enum Content {
 }
 
 pub struct Nmethod {
-    /// With its signature. `None` once it is unloaded.
+    /// The method and its signature, or `None` once its class is unloaded.
     pub method: Option<(JavaMethod, String)>,
     pub tier: i64,
     pub is_osr: bool,
@@ -63,7 +63,7 @@ impl<'a> CodeMap<'a> {
         Ok(Self {
             attached,
             stubs,
-            // Its type has had several names. The low byte is enough in all.
+            // This field's type has had several names, and its low byte is enough in all JDKs.
             state: IntField {
                 offset: structs.offset(&["nmethod::_state"])?,
                 bytes: 1,
@@ -73,7 +73,8 @@ impl<'a> CodeMap<'a> {
         })
     }
 
-    /// In order of address. The JVM runs on meanwhile, so blobs that come or go may be missed.
+    /// Returns the code heaps in order of address. The JVM keeps running meanwhile, so blobs that
+    /// are added or freed may be missed.
     pub fn heaps(&self) -> Result<Vec<HeapMap>, LayoutError> {
         let Attached { jvm, structs, .. } = self.attached;
         let space = structs.offset(&["CodeHeap::_memory"])?;
@@ -97,11 +98,13 @@ impl<'a> CodeMap<'a> {
         Ok(heaps.collect())
     }
 
-    /// A zero in the segment map begins a block.
+    /// Finds the blobs of one heap. Each block begins at a zero in the segment map.
     fn blobs(&self, start: u64, length: u64, segment_map: u64) -> Vec<BlobEntry> {
         let Jvm { memory, layout, .. } = &self.attached.jvm;
         let (shift, header) = (layout.blob.segment_shift, layout.blob.block_header_size);
-        let (segments, mut entries, mut taken_to) = (length >> shift, Vec::new(), 0);
+        let segments = length >> shift;
+        let mut entries = Vec::new();
+        let mut taken_to = 0;
         for first in (0..segments).step_by(SEGMENTS_PER_READ as usize) {
             let map = memory
                 .bytes(segment_map.wrapping_add(first), SEGMENTS_PER_READ.min(segments - first));

@@ -1,11 +1,12 @@
 //! HotSpot's UNSIGNED5 encoding, used for scopes, line tables and fields.
 
-/// What is added to every byte. From JDK 20 it is one, so that no byte is zero.
+/// Holds the excess that is added to every byte. From JDK 20 the excess is one, so that no byte is
+/// zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Encoding(u8);
 
 impl Encoding {
-    /// Nothing that the JVM exports changed along with the encoding.
+    /// Chooses by version, since nothing that the JVM exports changed along with the encoding.
     pub fn of_version(version: u32) -> Self {
         Self((version >= 20).into())
     }
@@ -50,7 +51,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_excess_applies_from_jdk_20() {
+    fn each_byte_is_stored_plus_one_from_jdk_20() {
         assert_eq!(Encoding::of_version(17).stream(&[200, 3]).unsigned(), Some(200 + (3 << 6)));
         assert_eq!(Encoding::of_version(20).stream(&[200, 3]).unsigned(), Some(199 + (2 << 6)));
         assert_eq!(Encoding::of_version(20).stream(&[0]).unsigned(), None);
@@ -64,7 +65,7 @@ mod tests {
     }
 
     #[test]
-    fn signs_alternate() {
+    fn signed_numbers_alternate_between_positive_and_negative() {
         let mut stream = Encoding::of_version(8).stream(&[0, 1, 2, 3]);
         assert_eq!([(); 4].map(|()| stream.signed().unwrap()), [0, -1, 1, -2]);
     }

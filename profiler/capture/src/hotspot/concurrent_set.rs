@@ -5,9 +5,9 @@ use std::iter::successors;
 use super::objects::Objects;
 
 const MAX_COUNTER_CELLS: u32 = 1024;
-/// A draw visits at most so many nodes for each member that it wants, and for one more.
-const NODES_A_MEMBER: usize = 16;
-/// So many slots come with one read.
+/// Sampling visits at most this many nodes for each member that it wants, plus this many again.
+const NODES_PER_MEMBER: usize = 16;
+/// A block has at most this many slots, so that one read fetches it.
 const MAX_BLOCK_SLOTS: u32 = 256;
 
 pub struct ConcurrentSet {
@@ -17,7 +17,7 @@ pub struct ConcurrentSet {
 }
 
 impl ConcurrentSet {
-    /// `None` for an empty one, too.
+    /// Returns `None` if the set is empty or cannot be read.
     pub fn read(objects: &Objects<'_>, set: u64) -> Option<Self> {
         let map = objects.reference(set, "map")?;
         let table = objects.reference(map, "table")?;
@@ -36,18 +36,25 @@ impl ConcurrentSet {
         })
     }
 
-    /// About `count` members, and how many each stands for. A virtual thread's hash is its id, so
-    /// neighbours are alike, and each member is drawn from a place of its own.
-    pub fn draw(&self, objects: &Objects<'_>, count: usize, max_blocks: usize) -> (Vec<u64>, f64) {
+    /// Returns a random sample of about `count` members, and the number of members that each stands
+    /// for. A virtual thread's hash is its id, so neighbours in the table are alike. Each member is
+    /// therefore taken from a different block of the table.
+    pub fn sample(
+        &self,
+        objects: &Objects<'_>,
+        count: usize,
+        max_blocks: usize,
+    ) -> (Vec<u64>, f64) {
         // A table never shrinks. A block has about one member, however empty the table is.
         let block_slots = (u64::from(self.slots) / self.size)
             .clamp(1, MAX_BLOCK_SLOTS.into())
             .next_power_of_two() as u32;
         let blocks = self.slots / block_slots;
-        // An odd step comes to each block once.
+        // The number of blocks is a power of two, so an odd step visits each block once.
         let (first, step) = (fastrand::u32(..), fastrand::u32(..) | 1);
-        let (visits, mut members) = (max_blocks.min(blocks as usize) as u32, Vec::new());
-        let mut nodes_left = (count + 1) * NODES_A_MEMBER;
+        let visits = max_blocks.min(blocks as usize) as u32;
+        let mut members = Vec::new();
+        let mut nodes_left = (count + 1) * NODES_PER_MEMBER;
         for visit in 0..visits {
             let start = first.wrapping_add(visit.wrapping_mul(step)) % blocks * block_slots;
             for bin in (start..start + block_slots).filter_map(|it| objects.element(self.table, it))

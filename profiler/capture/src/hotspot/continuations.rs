@@ -15,13 +15,13 @@ use super::{
     vm_structs::VmStructs,
 };
 
-/// In JDKs that do not export its size.
+/// The size of a `ContinuationEntry` in the JDKs that do not export it.
 const ENTRY_BYTES: u32 = 64;
-/// These stubs are generated early, so few blocks come before them.
+/// The stubs for continuations are generated early, so few blocks come before them.
 const MAX_BLOCKS: usize = 4096;
 const MAX_WELL_KNOWN_CLASSES: i32 = 256;
 
-/// `None` in a JVM without virtual threads.
+/// Returns `None` for a JVM without virtual threads.
 pub fn layout(jvm: &Jvm, structs: &VmStructs) -> Option<ContinuationLayout> {
     let virtual_thread = structs.offset(&["JavaThread::_vthread"]).ok()?;
     let stubs = stubs(jvm)?;
@@ -37,12 +37,12 @@ pub fn layout(jvm: &Jvm, structs: &VmStructs) -> Option<ContinuationLayout> {
         thread_entry,
         entry_bytes: entry_bytes.next_multiple_of(16),
         virtual_thread,
-        // Without these, walks mark a gap and go on through the carrier.
+        // Without the fields of chunks, a walk marks a gap and goes on through the carrier.
         ..chunk_fields(jvm, structs).unwrap_or_default()
     })
 }
 
-/// If `code` loads sp from a field of the thread, the offset of that.
+/// If `code` loads sp from a field of the thread, returns that field's offset.
 fn sp_from_thread(code: [u8; 8]) -> Option<u32> {
     let code = u64::from_le_bytes(code);
     match NATIVE.processor {
@@ -74,7 +74,7 @@ fn stubs(jvm: &Jvm) -> Option<Span> {
     })
 }
 
-/// One of the classes that the VM itself needs.
+/// Finds a class by name among the well-known classes, which the VM itself needs.
 pub fn well_known(jvm: &Jvm, structs: &VmStructs, name: &str) -> Option<u64> {
     let (memory, methods) = (&jvm.memory.cached(), &jvm.methods);
     // Only some entries of this array are exported, but `Object` is its first.
@@ -103,7 +103,8 @@ fn chunk_fields(jvm: &Jvm, structs: &VmStructs) -> Option<ContinuationLayout> {
         chunk_sp: chunk.offset("sp")?,
         chunk_bottom,
         chunk_size,
-        // The size of an instance, with flags in its lowest bits.
+        // The frames follow the chunk's fields. The layout helper is the size of an instance, with
+        // flags in its lowest bits.
         chunk_stack: memory.field::<u32>(chunk_class, layout_helper)? & !7,
         ..ContinuationLayout::default()
     })

@@ -5,14 +5,15 @@ use jprof_common::{memory::Memory, unwind::Anchor};
 
 use super::{LayoutError, Scope, scopes::MAX_INLINE_DEPTH, vm_structs::VmStructs};
 
-/// No JDK's `frame` has more.
+/// HotSpot's `frame` has no more words than this in any JDK.
 const MAX_FRAME_WORDS: usize = 12;
 
 /// Offsets in a `vframeArray`, and in its elements.
 #[derive(Clone, Copy, Default)]
 pub struct DeoptimizationReader {
-    /// These two are in a `JavaThread`.
+    /// The offset of the pointer to the list in a `JavaThread`.
     pub(super) in_thread: u32,
+    /// The offset of `JavaThread::_exception_pc`.
     pub(super) exception_pc: u32,
     caller: u32,
     frame_words: usize,
@@ -24,7 +25,7 @@ pub struct DeoptimizationReader {
 }
 
 pub struct Deoptimized {
-    /// Innermost first.
+    /// The methods of the frames that are being rebuilt, innermost first.
     pub scopes: Vec<Scope>,
     pub caller: Anchor,
 }
@@ -51,7 +52,7 @@ impl DeoptimizationReader {
         let count = count.filter(|it: &u32| (1..=MAX_INLINE_DEPTH).contains(&(*it as usize)))?;
         let scope = |index: u32| {
             let element = list.wrapping_add((self.elements + index * self.element_bytes).into());
-            // The method's entry is -1.
+            // An index of -1 stands for the method's entry.
             let bytecode_index = memory.field::<i32>(element, self.bytecode_index)?.max(0) as u32;
             Some(Scope { method: memory.field(element, self.method)?, bytecode_index })
         };

@@ -21,7 +21,7 @@ use crate::target::{
 const EXEC_GRACE: Duration = Duration::from_secs(1);
 /// Touching a large heap at start-up can take this long.
 const STARTUP_LIMIT: Duration = Duration::from_secs(60);
-/// A disk that is merely slow has given up a libjvm by then.
+/// A disk that is merely slow has delivered a libjvm within this time.
 const STALL_LIMIT: Duration = Duration::from_secs(10);
 const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -136,7 +136,8 @@ pub fn has_libjvm(process: &Process) -> Result<bool, ProcessError> {
     Ok(process.executable_regions()?.iter().any(Region::is_libjvm))
 }
 
-/// People often have the pid of a script, or of a container's first process.
+/// Builds the error for a process that is no JVM, naming any JVMs among its descendants. People
+/// often have the pid of a script, or of a container's first process.
 fn suggest_descendants(pid: Pid, command: String) -> AttachError {
     let is_jvm = |it: &Pid| Process::open(*it).and_then(|it| has_libjvm(&it)).unwrap_or(false);
     let descendants =

@@ -60,7 +60,8 @@ impl Flags {
         self.value(memory, name) == Some(true)
     }
 
-    /// Whether the JVM was started with it.
+    /// Whether the flag was set as the JVM started, as opposed to having its default or being
+    /// written by jprof.
     pub fn was_given(&self, memory: &Remote, name: &str) -> bool {
         let attributes = self.0.get(name).and_then(|flag| memory.get::<u32>(flag.attributes));
         attributes.is_some_and(|attributes| attributes & ORIGIN_MASK != 0)

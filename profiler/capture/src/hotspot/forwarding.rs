@@ -5,7 +5,7 @@ use jprof_common::{layout::ForwardingLayout, memory::Memory};
 use super::vm_structs::VmStructs;
 use crate::target::process::Remote;
 
-/// `None` in JDK 11, which keeps them in its pages.
+/// Returns `None` for JDK 11, which keeps the tables inside its pages.
 pub fn layout(
     memory: &Remote,
     structs: &VmStructs,
@@ -42,8 +42,9 @@ pub fn layout(
     })
 }
 
-/// No JDK exports where in the heap they are. Each has its number, then pointers to two other parts
-/// of the heap, then its table.
+/// Returns the forwarding tables of the young and the old generation. No JDK exports where in
+/// `ZHeap` the generations are, so this searches for them. Each has its number, then pointers to
+/// two other parts of `ZHeap`, and then its table.
 fn generations(memory: &Remote, structs: &VmStructs, heap: u64, map: u32) -> Option<[u64; 2]> {
     let part = |name| Some(heap.wrapping_add(structs.offset(&[name]).ok()?.into()));
     let parts = [part("ZHeap::_page_allocator")?, part("ZHeap::_page_table")?];

@@ -9,7 +9,7 @@ use crate::target::{
     process::{Image, Process, Region, Stalled},
 };
 
-/// The two that HotSpot calls when a thread needs memory beyond its TLAB.
+/// The two functions that HotSpot calls when a thread needs memory beyond its TLAB.
 pub const TLAB_FUNCTIONS: [[&str; 2]; 2] = [
     ["AllocTracer", "send_allocation_in_new_tlab"],
     ["AllocTracer", "send_allocation_outside_tlab"],
@@ -30,12 +30,12 @@ pub enum FunctionError {
 pub struct JvmFunctions<const COUNT: usize> {
     pub library: File,
     pub region: Region,
-    /// The address of each in the process, and its whole symbol.
+    /// The address of each function in the process, and its whole mangled name.
     pub found: [(u64, String); COUNT],
 }
 
 impl<const COUNT: usize> JvmFunctions<COUNT> {
-    /// Each is a class and the start of a method's name.
+    /// Finds all of the `wanted` functions, each given as a class and the start of a method's name.
     pub fn find(
         process: &Process,
         version: u32,
@@ -70,9 +70,10 @@ fn look_up<const COUNT: usize>(
     file: &ElfFile,
     wanted: [[&str; 2]; COUNT],
 ) -> Option<[(u64, String); COUNT]> {
-    let (root, bias) = (process.root().ok(), file.headers().load_bias(region)?);
-    let (mut found, is_digit) =
-        ([const { (0, String::new()) }; COUNT], |it: char| it.is_ascii_digit());
+    let root = process.root().ok();
+    let bias = file.headers().load_bias(region)?;
+    let mut found = [const { (0, String::new()) }; COUNT];
+    let is_digit = |it: char| it.is_ascii_digit();
     SymbolSource { file, path: region.path(), root: root.as_ref() }.each_symbol(&mut |symbol| {
         let Some(name) = str::from_utf8(symbol.name).ok().filter(|_| symbol.is_function) else {
             return;
@@ -84,14 +85,14 @@ fn look_up<const COUNT: usize>(
         else {
             return;
         };
-        let is_it = |[class, method]: &[&str; 2]| {
+        let is_match = |[class, method]: &[&str; 2]| {
             parts
                 .strip_prefix(class)
                 .is_some_and(|rest| rest.trim_start_matches(is_digit).starts_with(method))
         };
         let address = symbol.address.wrapping_add(bias);
         // A dot marks a part that the compiler has split off.
-        if let Some(index) = wanted.iter().position(is_it)
+        if let Some(index) = wanted.iter().position(is_match)
             && !name.contains('.')
             && (region.start..region.end).contains(&address)
         {

@@ -8,7 +8,7 @@ use jprof_common::{
 use super::{LayoutError, flags::Flags, vm_structs::VmStructs};
 use crate::target::process::Remote;
 
-/// Each flag, with its collector's name.
+/// The flag and the name of each collector under which objects cannot be followed.
 const OTHER_COLLECTORS: [(&str, &str); 5] = [
     ("UseZGC", "ZGC"),
     ("UseShenandoahGC", "Shenandoah"),
@@ -35,7 +35,8 @@ pub fn reserved(memory: &Remote, structs: &VmStructs) -> Result<Span, LayoutErro
     })
 }
 
-/// The error says why objects cannot be followed, and what to do.
+/// Finds the young generation. The error says why objects cannot be followed through collections,
+/// and what to do.
 pub fn layout(
     memory: &Remote,
     structs: &VmStructs,

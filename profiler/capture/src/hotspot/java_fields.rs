@@ -17,7 +17,7 @@ use crate::target::process::Remote;
 #[derive(Clone, Copy)]
 pub(super) enum Name {
     InPool(u16),
-    /// For a field that the VM has added to the class.
+    /// An index in the VM's own symbols, for a field that the VM has added to the class.
     InVmSymbols(u16),
 }
 
@@ -61,7 +61,7 @@ pub fn heap_layout(
         ]);
         address.unwrap_or(0)
     };
-    // The flag came with the generational mode, and went when that became the only one.
+    // This flag came with ZGC's generational mode, and went when that became the only mode.
     let is_generational = flags.value(memory, "ZGenerational").unwrap_or(version > 21);
     let is_zgc = flags.is_set(memory, "UseZGC");
     let forwarding = is_zgc.then(|| forwarding::layout(memory, structs, is_generational));
@@ -69,7 +69,7 @@ pub fn heap_layout(
     let array_length = if flags.is_set(memory, "UseCompactObjectHeaders") {
         8
     } else if flags.value(memory, "UseCompressedClassPointers") != Some(false) {
-        // The flag went in JDK 27, and they are always compressed since.
+        // This flag went in JDK 27, and class pointers are always compressed from then on.
         12
     } else {
         16
@@ -106,7 +106,8 @@ pub fn heap_layout(
     Ok(layout)
 }
 
-/// After a full class pointer, only some JDKs pad the length. A real array's class knows.
+/// Returns the offset of an array's data where class pointers are not compressed. Only some JDKs
+/// add padding after the length there, so this asks the class of a real array.
 fn wide_array_data(
     memory: &Remote,
     structs: &VmStructs,
@@ -124,7 +125,7 @@ fn wide_array_data(
     size.ok_or(LayoutError::NotReady("main thread"))
 }
 
-/// Those of a class in `java.lang`.
+/// Returns the fields of a well-known class in `java.lang`, given its simple name.
 pub fn class_fields(
     memory: &Remote,
     structs: &VmStructs,
@@ -135,7 +136,7 @@ pub fn class_fields(
     declared_fields(memory, structs, methods, class.ok_or(LayoutError::NotReady("classes"))?)
 }
 
-/// The address of the VM's pointer to such a class.
+/// Returns the address of the VM's pointer to a well-known class, given its simple name.
 pub fn well_known_class(structs: &VmStructs, class: &str) -> Result<u64, LayoutError> {
     structs.address(&[
         &format!("vmClasses::_klasses[static_cast<int>(vmClassID::{class}_klass_knum)]"),
@@ -171,10 +172,11 @@ pub fn declared_fields(
     Ok(Fields(entries.into_iter().take(MAX_FIELDS).filter_map(named).collect()))
 }
 
-/// `Thread` has about thirty.
+/// Only this many fields of a class are read. `Thread` has about thirty.
 const MAX_FIELDS: usize = 256;
 
-/// Before JDK 21: six shorts each. The last two hold the offset, above a tag of two bits.
+/// Decodes the fields of a class before JDK 21. Each field has six shorts, and the last two hold
+/// its offset above a tag of two bits.
 pub(super) fn tabled_fields(table: &[u8]) -> Vec<FieldEntry> {
     let entry = |bytes: &[u8; 12]| {
         let [_, _, name_low, name_high, _, _, _, _, packed @ ..] = *bytes;
@@ -183,7 +185,8 @@ pub(super) fn tabled_fields(table: &[u8]) -> Vec<FieldEntry> {
     table.as_chunks().0.iter().map(entry).collect()
 }
 
-/// JDK 28 moved these flags of a field, and added the last two.
+/// Returns the mask of the flags that each add a number to a field's entry. JDK 28 moved these
+/// flags, and added `flat` and `null_marker`.
 fn flags_with_a_number(structs: &VmStructs) -> Result<u32, LayoutError> {
     let flag = |name: &str| {
         let bit = structs.constant(&[&format!("FieldInfo::FieldFlags::_ff_{name}")])?;
@@ -193,7 +196,8 @@ fn flags_with_a_number(structs: &VmStructs) -> Result<u32, LayoutError> {
     Ok(flag("initialized")? | flag("generic")? | flag("contended")? | later)
 }
 
-/// From JDK 21: two counts, then five numbers for each field, and one more for some of its flags.
+/// Decodes the fields of a class from JDK 21. The stream has two counts, then five numbers for each
+/// field, and one more number for each of its flags that is in `flags_with_a_number`.
 pub(super) fn streamed_fields(bytes: &[u8], flags_with_a_number: u32) -> Vec<FieldEntry> {
     let mut stream = Encoding::of_version(21).stream(bytes);
     let (Some(declared), Some(injected)) = (stream.unsigned(), stream.unsigned()) else {

@@ -1,4 +1,4 @@
-//! What each Java thread is, and what it waits for. The JVM must stand still meanwhile.
+//! Reads each Java thread's state, and what it waits for. The JVM must be stopped meanwhile.
 
 use std::{collections::HashMap, ops::Range};
 
@@ -43,9 +43,9 @@ impl State {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
-    /// To enter a monitor, for the first time or after `Object.wait`.
+    /// The thread waits to enter a monitor, for the first time or after `Object.wait`.
     Enter,
-    /// In `Object.wait`.
+    /// The thread is in `Object.wait`, and has not been notified.
     Notification,
     Park,
 }
@@ -58,7 +58,7 @@ pub struct Awaited {
     pub owner: Option<Owner>,
 }
 
-/// What its `java.lang.Thread` says.
+/// The values in a thread's `java.lang.Thread`.
 #[derive(Clone, Copy, Debug)]
 pub struct Identity {
     pub id: i64,
@@ -75,10 +75,11 @@ pub struct JavaThread {
     pub awaited: Option<Awaited>,
 }
 
-/// Oldest first.
+/// Returns the JVM's platform threads, oldest first.
 pub fn java_threads(attached: &Attached) -> Result<Vec<JavaThread>, LayoutError> {
     let Attached { jvm, structs, .. } = attached;
-    let (objects, addresses) = (Objects::new(jvm), threads::list(&jvm.memory, structs)?);
+    let objects = Objects::new(jvm);
+    let addresses = threads::list(&jvm.memory, structs)?;
     let monitor_fields = [
         threads::offset(structs, "_current_pending_monitor")?,
         threads::offset(structs, "_current_waiting_monitor")?,
@@ -95,7 +96,8 @@ pub fn java_threads(attached: &Attached) -> Result<Vec<JavaThread>, LayoutError>
     Ok(addresses.iter().map(read).collect())
 }
 
-/// Describes what threads wait for. Thousands can wait for one monitor, so its owner is kept.
+/// Describes what threads wait for. Thousands can wait for one monitor, so each monitor's owner is
+/// cached.
 pub struct AwaitedLocks<'a> {
     objects: &'a Objects<'a>,
     threads: &'a [u64],
@@ -103,12 +105,13 @@ pub struct AwaitedLocks<'a> {
 }
 
 impl<'a> AwaitedLocks<'a> {
-    /// `threads` are the addresses of the JVM's.
+    /// `threads` are the addresses of all of the JVM's `JavaThread`s.
     pub fn new(objects: &'a Objects<'a>, threads: &'a [u64]) -> Self {
         Self { objects, threads, owners: HashMap::new() }
     }
 
-    /// `thread` is a `java.lang.Thread`, and `monitor` the one that the VM has noted for it.
+    /// Returns what a `java.lang.Thread` waits for. `monitor` is the one that the VM has noted for
+    /// that thread.
     pub fn of(&mut self, thread: u64, state: State, monitor: Option<u64>) -> Option<Awaited> {
         let objects = self.objects;
         let wait = match state {
@@ -130,7 +133,8 @@ impl<'a> AwaitedLocks<'a> {
     }
 }
 
-/// JDK 19 moved the fields that virtual threads lack into an object of their own.
+/// Returns the object that has a thread's status and priority. JDK 19 moved the fields that virtual
+/// threads lack out of `Thread`, into an object of their own.
 fn field_holder(objects: &Objects<'_>, thread: u64) -> Option<u64> {
     let has_own_fields = objects.value::<u32>(thread, "threadStatus").is_some();
     if has_own_fields { Some(thread) } else { objects.reference(thread, "holder") }

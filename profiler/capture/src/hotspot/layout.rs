@@ -25,7 +25,8 @@ const DEOPT_HANDLERS: [&[&str]; 2] = [
     ],
 ];
 
-/// The fields for the usual handler, and for that of method-handle calls, which JDK 26 merged.
+/// Returns the names of the fields for the usual deoptimization handler, and for the handler of
+/// method-handle calls. JDK 26 merged the two.
 pub fn deopt_handlers(structs: &VmStructs) -> Result<[&'static str; 2], LayoutError> {
     let [usual, other] =
         DEOPT_HANDLERS.map(|names| names.iter().copied().find(|it| structs.has(it)));
@@ -42,7 +43,8 @@ pub fn version(memory: &Remote, structs: &VmStructs) -> Result<u32, LayoutError>
     version.filter(|version| *version != 0).ok_or(LayoutError::NotReady("version"))
 }
 
-/// Leaves out the id, the thread-local slot and the heap, which need running threads.
+/// Reads the layout, except for the id, the thread-local slot and the Java heap, which need running
+/// threads.
 pub fn read(memory: &Remote, structs: &VmStructs, version: u32) -> Result<JvmLayout, LayoutError> {
     let (found, segment_shift) = code_heaps(memory, structs)?;
     let (Some(first), Some(last)) = (found.first(), found.last()) else {
@@ -82,7 +84,7 @@ pub fn heap_addresses(memory: &Remote, structs: &VmStructs) -> Result<Vec<u64>, 
     pointers.ok_or(LayoutError::Implausible("code cache"))
 }
 
-/// The heaps in order of address, and their segment size as a shift.
+/// Returns the code heaps in order of address, and the logarithm of their segment size.
 fn code_heaps(memory: &Remote, structs: &VmStructs) -> Result<(Vec<CodeHeap>, u32), LayoutError> {
     let unreadable = || LayoutError::Implausible("code cache");
     let addresses = heap_addresses(memory, structs)?;
@@ -141,8 +143,9 @@ fn blob(structs: &VmStructs, segment_shift: u32) -> Result<BlobLayout, LayoutErr
 }
 
 fn method(structs: &VmStructs) -> Result<MethodLayout, LayoutError> {
-    // A symbol's hash is a field of its own after the length and reference count, or where the
-    // length does not come first, the half of the first word that is not the count.
+    // If a symbol begins with its length, its hash is a field of its own after the length and the
+    // reference count. Otherwise the hash shares the first word with the count, and is its upper
+    // half.
     let length_is_first = structs.offset(&["Symbol::_length"])? == 0;
     let (symbol_hash, symbol_hash_mask) = if length_is_first { (4, !0) } else { (0, 0xffff_0000) };
     let layout = MethodLayout {

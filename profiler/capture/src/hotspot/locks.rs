@@ -19,7 +19,7 @@ const ANONYMOUS_OWNER: u64 = 1;
 /// From JDK 24 an owner is a thread's id, and the smaller values have other meanings.
 const FIRST_THREAD_ID: u64 = 3;
 const LOCK_STACK_CAPACITY: u32 = 8;
-/// So many of the newest threads in a lock's queue are searched for one that was signalled.
+/// Only this many of the newest threads in a lock's queue are searched for one that was signalled.
 const MAX_QUEUE_SEARCH: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,13 +29,14 @@ pub enum Owner {
     Unmounted(Clue),
 }
 
-/// What a lock says of the virtual thread that owns it.
+/// What a lock records of the unmounted virtual thread that owns it. The thread has to be found
+/// from this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Clue {
-    /// Its `java.lang.Thread`.
+    /// The owner's `java.lang.Thread`.
     Object(u64),
     Id(i64),
-    /// It has this object among those that it has locked.
+    /// The lock records no owner, but the owner has this object on its lock stack.
     HasLocked(u64),
 }
 
@@ -45,7 +46,7 @@ pub fn layout(jvm: &Jvm, structs: &VmStructs) -> Result<LockLayout, LayoutError>
     Ok(LockLayout {
         pending_monitor: threads::offset(structs, "_current_pending_monitor")?,
         monitor_object: structs.offset(&["ObjectMonitor::_object"])?,
-        // No table gives the field's type.
+        // No table gives this field's type, so the version decides.
         monitor_object_is_handle: (jvm.version >= 16).into(),
         park_blocker: park_blocker
             .ok_or_else(|| LayoutError::Missing("the Java field \"parkBlocker\"".into()))?,
@@ -72,8 +73,8 @@ pub fn reentered_lock(objects: &Objects<'_>, thread: u64) -> Option<Lock> {
     signalled_lock(objects, heap::running_thread_object(memory, layout, thread, may_carry)?)
 }
 
-/// The lock in whose queue a signal has put this `java.lang.Thread`, which is still parked for the
-/// lock's condition.
+/// Returns the lock in whose queue a signal has put this `java.lang.Thread`. Such a thread is still
+/// parked with the lock's condition as its blocker.
 pub(super) fn signalled_lock(objects: &Objects<'_>, thread: u64) -> Option<Lock> {
     let condition = objects.reference(thread, "parkBlocker")?;
     objects.offset(objects.class_of(condition)?, "firstWaiter")?;
@@ -88,7 +89,8 @@ pub(super) fn signalled_lock(objects: &Objects<'_>, thread: u64) -> Option<Lock>
     Lock::of_blocker(&objects.memory, &objects.jvm.layout, lock)
 }
 
-/// `threads` are the addresses of the JVM's. Semaphores, stamped locks and read locks have no owner.
+/// Returns a lock's owner. `threads` are the addresses of all of the JVM's `JavaThread`s.
+/// Semaphores, stamped locks and read locks have no owner.
 pub fn owner(objects: &Objects<'_>, lock: &Lock, threads: &[u64]) -> Option<Owner> {
     match lock.is_monitor {
         0 => exclusive_owner(objects, lock.address),
@@ -107,7 +109,9 @@ pub(super) fn exclusive_owner(objects: &Objects<'_>, blocker: u64) -> Option<Own
     }
 }
 
-/// HotSpot has named owners in four ways.
+/// Returns the owner of an `ObjectMonitor`. Depending on the JDK and on how the object was first
+/// locked, HotSpot records the owner's `JavaThread`, an address in its stack, its id, or only that
+/// the owner is anonymous.
 pub(super) fn monitor_owner(objects: &Objects<'_>, monitor: u64, threads: &[u64]) -> Option<Owner> {
     const OWNER_ID: &str = "JavaThread::_monitor_owner_id";
     let Objects { jvm, memory } = objects;
@@ -144,15 +148,16 @@ fn has_on_lock_stack(objects: &Objects<'_>, thread: u64, object: u64) -> Option<
     let offset = |name| jvm.structs.offset(&[name]).ok();
     let stack = offset("JavaThread::_lock_stack")?;
     let base = stack + offset("LockStack::_base[0]")?;
-    // An offset in the thread.
+    // The top of the lock stack is an offset from the start of the `JavaThread`.
     let top: u32 = memory.field(thread, stack + offset("LockStack::_top")?)?;
     let mut entries = 0..(top.checked_sub(base)? / 8).min(LOCK_STACK_CAPACITY) as i32;
     let entry = |index| slot(thread, index).wrapping_add(base.into());
     Some(entries.any(|index| locked_object(objects, entry(index)).contains(&Some(object))))
 }
 
-/// What an entry of a lock stack can mean. Generational ZGC gives it no colour, and the older ZGC
-/// can leave it out of date.
+/// Returns both objects that an entry of a lock stack can mean: the entry as a plain address, and
+/// as a reference. Generational ZGC gives the entry no colour, and the older ZGC can leave it out
+/// of date.
 pub(super) fn locked_object(Objects { jvm, memory }: &Objects<'_>, entry: u64) -> [Option<u64>; 2] {
     [memory.get(entry), heap::wide_reference(memory, &jvm.layout.heap, entry)]
 }

@@ -1,4 +1,4 @@
-//! From a `Method*` to its names and lines.
+//! Reads the names and the line numbers of a `Method*`.
 
 use jprof_common::{
     layout::MethodLayout,
@@ -20,12 +20,12 @@ const MAX_LINE_TABLE_BYTES: u64 = 1 << 19;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct JavaMethod {
-    /// As the JVM spells it: `java/util/HashMap`.
+    /// The class's name as the JVM spells it, such as `java/util/HashMap`.
     pub class: String,
     pub name: String,
     pub source_file: Option<String>,
     pub is_native: bool,
-    /// The first bytecode index of each line, in order of index.
+    /// The first bytecode index of each line, and the line's number, in order of index.
     lines: Vec<(u16, u16)>,
 }
 
@@ -35,12 +35,12 @@ impl JavaMethod {
         Self { class, name, source_file, is_native: true, lines: Vec::new() }
     }
 
-    /// As Java's own stack traces spell it: `java.util.HashMap.get`.
+    /// Returns the name as Java's stack traces spell it, such as `java.util.HashMap.get`.
     pub fn full_name(&self) -> String {
         format!("{}.{}", self.class.replace('/', ".").replace("+0x", "/0x"), self.name)
     }
 
-    /// Roughly the bytes that it holds.
+    /// Estimates how many bytes this holds on the heap.
     pub fn size(&self) -> usize {
         self.class.len()
             + self.name.len()
@@ -48,7 +48,8 @@ impl JavaMethod {
             + size_of_val(&*self.lines)
     }
 
-    /// Zero where the class file has no lines, or none that is in its source file.
+    /// Returns the line of a bytecode, or zero if the class file has no lines or that line is not
+    /// in the method's own source file.
     pub fn line_at(&self, bytecode_index: u32) -> u32 {
         let after = self.lines.partition_point(|(start, _)| u32::from(*start) <= bytecode_index);
         self.lines[..after].last().map_or(0, |(_, line)| u32::from(*line))
@@ -66,7 +67,7 @@ pub struct MethodReader {
     source_index_is_in_pool: bool,
     symbol_length: u32,
     symbol_body: u32,
-    /// Without them, Kotlin has no lines.
+    /// Without source maps, Kotlin methods get no lines.
     source_maps: Option<SourceMaps>,
 }
 
@@ -93,12 +94,14 @@ impl MethodReader {
         })
     }
 
-    /// What is at `method` now, as the unwinder would identify it.
+    /// Returns the identity of the method that is at this address, as the unwinder would compute
+    /// it.
     pub fn identify(&self, memory: &Remote, method: u64) -> Option<MethodIdentity> {
         method::identify(memory, &self.layout, method, &mut bytemuck::Zeroable::zeroed())
     }
 
-    /// The class can unload meanwhile, so check the method's identity afterwards.
+    /// Reads a method. Its class can be unloaded meanwhile, so check the method's identity
+    /// afterwards.
     pub fn read(&self, memory: &Remote, method: u64) -> Option<JavaMethod> {
         let layout = &self.layout;
         let address = memory.field(method, layout.const_method)?;
@@ -128,7 +131,7 @@ impl MethodReader {
         }
         Some(JavaMethod {
             class: name,
-            // An abstract method has no bytecode either, and no frames.
+            // An abstract method has no bytecode either, but it never has a frame.
             is_native: unsigned(layout.code_size, 2)? == 0,
             name: self.pool_text(memory, pool, unsigned(layout.name_index, 2)? as u16)?,
             source_file,
@@ -136,7 +139,7 @@ impl MethodReader {
         })
     }
 
-    /// Its types, such as `(I)V`. Check the method's identity afterwards.
+    /// Returns a method's descriptor, such as `(I)V`. Check the method's identity afterwards.
     pub fn descriptor(&self, memory: &Remote, method: u64) -> Option<String> {
         let constant = memory.field(method, self.layout.const_method)?;
         let pool = memory.field(constant, self.layout.constants)?;
@@ -147,7 +150,7 @@ impl MethodReader {
         self.symbol(memory, memory.field(class, self.layout.class_name)?)
     }
 
-    /// `None` for a name of over `limit` bytes.
+    /// Returns a class's name, or `None` if the name has more than `limit` bytes.
     pub(super) fn short_class_name(
         &self,
         memory: &Remote,
@@ -161,7 +164,7 @@ impl MethodReader {
         self.symbol(memory, self.pool_symbol(memory, pool, index)?)
     }
 
-    /// Reads no more of it than that takes.
+    /// Whether a text in a constant pool begins with `start`. Only that much of the text is read.
     pub(super) fn pool_text_begins_with(
         &self,
         memory: &Remote,
@@ -211,7 +214,7 @@ pub(super) fn line_table(mut stream: Stream<'_>) -> Vec<(u16, u16)> {
         Some((index, line))
     });
     let mut lines: Vec<_> = entries.collect();
-    // Other compilers than javac write them in any order.
+    // Compilers other than javac write the entries in any order.
     lines.sort_by_key(|(index, _)| *index);
     lines
 }

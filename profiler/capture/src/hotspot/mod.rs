@@ -68,16 +68,18 @@ const NEWEST_TESTED: u32 = 28;
 /// From this release on, the collector alone frees code.
 const FIRST_WITHOUT_SWEEPER: u32 = 20;
 const UNKNOWN_HEADERS: &str = "jprof does not understand the headers of this JVM's objects; report this, with the JDK's version";
-/// What is not exported, but in libjvm's symbols: the list of stubs, the number of the latest pause's
-/// operation, the names of all operations, and the mark that all dependencies of code are recorded.
+/// The variables that HotSpot does not export, and that only libjvm's symbols locate: the list of
+/// stubs, the number of the latest pause's operation, the names of all operations, and the mark
+/// that all dependencies of compiled code are recorded.
 const SYMBOLS: [&str; 4] = [
     "_ZN12StubCodeDesc5_listE",
     "_ZN16SafepointTracing13_current_typeE",
     "_ZN12VM_Operation6_namesE",
     "_ZN11JvmtiExport30_all_dependencies_are_recordedE",
 ];
-/// How the exported fields begin that objects and locks are read with.
-const FOR_OBJECTS: [&str; 15] = [
+/// The prefixes of the exported fields that are needed to read objects and locks. A [`Jvm`] keeps
+/// only these.
+const OBJECT_FIELD_PREFIXES: [&str; 15] = [
     "ClassLoaderData::_klasses",
     "FieldInfo::FieldFlags::",
     "InstanceKlass::_constants",
@@ -110,7 +112,7 @@ pub enum LayoutError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Inlining {
     AtSafepoints,
-    /// Everywhere, in what was compiled after the flag was set.
+    /// The code that was compiled after `DebugNonSafepoints` was set records it everywhere.
     InLaterCode,
     Everywhere,
 }
@@ -131,10 +133,11 @@ pub struct Jvm {
     pub deoptimizations: DeoptimizationReader,
     pub codelets: Vec<Codelet>,
     pub stubs: StubList,
-    /// Each field that it does not export, with what is lost by that.
+    /// A message for each thing that jprof cannot read in this JVM, which says what profiles lose
+    /// by that.
     pub lacks: Vec<String>,
     pub pauses: PauseNames,
-    /// Or why its objects cannot be followed through collections.
+    /// Where the young generation is, or why objects cannot be followed through collections.
     pub generations: Result<GenerationLayout, String>,
     pub inline_allocation: InlineAllocation,
     object_class: u64,
@@ -151,7 +154,7 @@ pub struct Pulse {
 }
 
 impl Pulse {
-    /// Reads fail once the program has ended, or another has taken its place.
+    /// Reads of the JVM's memory fail once it has exited, or its process has run another program.
     pub fn is_alive(&self) -> bool {
         self.memory.get::<u8>(self.address).is_some() || self.memory.is_stalled()
     }
@@ -236,7 +239,7 @@ impl Jvm {
                 .and_then(|it| memory.get(it))
                 .unwrap_or(0),
             virtual_thread_class: None,
-            structs: structs.part(&FOR_OBJECTS),
+            structs: structs.part(&OBJECT_FIELD_PREFIXES),
             known_fields: KnownFields::default(),
             lacks,
             methods,
@@ -270,20 +273,22 @@ impl Jvm {
         Ok((jvm, flags))
     }
 
-    /// The `Thread*` of the thread with this thread pointer.
+    /// Returns the `Thread*` of the thread that has this thread pointer.
     pub fn thread_at(&self, thread_pointer: u64) -> Option<u64> {
         let index = Some(self.layout.thread.local_slot).filter(|index| *index != 0)?;
         self.memory.get(slot(thread_pointer, index))
     }
 
-    /// The name of one of the VM's own threads. For any other thread, this is rubbish.
+    /// Returns the name of one of the VM's own threads. For any other thread, the result is
+    /// garbage.
     pub fn vm_thread_name(&self, thread: u64) -> Option<String> {
         let offset = Some(self.layout.thread.vm_name).filter(|offset| *offset != 0)?;
         self.memory.c_string_at(thread.wrapping_add(offset.into()))
     }
 }
 
-/// A JDK that jprof has not seen may lack a field that only one feature needs.
+/// Turns a missing field into a message and a default value. A JDK that jprof has not seen may lack
+/// a field that only one feature needs.
 fn optional<T: Default>(
     read: Result<T, LayoutError>,
     feature: &str,

@@ -19,7 +19,7 @@ use super::{Jvm, java_fields::declared_fields};
 use crate::target::process::Remote;
 
 const MAX_CLASS_DEPTH: usize = 64;
-/// An object that has moved can seem to be of any class.
+/// Bounds the cache of offsets, since an object that has moved can seem to be of any class.
 const MAX_KNOWN_FIELDS: usize = 4096;
 const MAX_BOOT_CLASSES: usize = 100_000;
 
@@ -27,7 +27,8 @@ const MAX_BOOT_CLASSES: usize = 100_000;
 #[derive(Default)]
 pub struct KnownFields(Mutex<HashMap<(u64, &'static str), Option<u32>>>);
 
-/// The heap, with each part as it was at some time since this was made.
+/// A view of the Java heap. It caches pages, so each part is seen as it was at some time since the
+/// view was made.
 pub struct Objects<'a> {
     pub jvm: &'a Jvm,
     pub memory: Remote,
@@ -38,12 +39,13 @@ impl<'a> Objects<'a> {
         Self { jvm, memory: jvm.memory.cached() }
     }
 
-    /// For reads that are far apart.
+    /// Makes a view with no cache, for reads that are far apart.
     pub fn uncached(jvm: &'a Jvm) -> Self {
         Self { jvm, memory: jvm.memory.clone() }
     }
 
-    /// Has `read` look at the heap while no collection can mislead it, if such a time soon comes.
+    /// Calls `read` while no collection can mislead it. Returns `None` if no such time comes within
+    /// a few attempts.
     pub fn between_collections<T>(jvm: &'a Jvm, mut read: impl FnMut(&Self) -> T) -> Option<T> {
         const ATTEMPTS: u32 = 3;
         let stage = || collection_stage(&jvm.memory, &jvm.layout);
@@ -56,7 +58,7 @@ impl<'a> Objects<'a> {
         })
     }
 
-    /// A field of one of the VM's own structures.
+    /// Reads a field of one of the VM's own C++ structures.
     pub(super) fn member<T: Pod>(&self, base: u64, name: &str) -> Option<T> {
         self.memory.field(base, self.jvm.structs.offset(&[name]).ok()?)
     }
@@ -65,7 +67,8 @@ impl<'a> Objects<'a> {
         heap::class_of(&self.memory, &self.jvm.layout.heap, object)
     }
 
-    /// Shenandoah leaves references to an object's old copy for a while, and no write reaches that.
+    /// Follows an object's forwarding pointer. Shenandoah leaves references to the old copy for a
+    /// while, and writes go only to the new one.
     pub(super) fn newest_copy(&self, object: u64) -> u64 {
         const TAG_BITS: u64 = 7;
         let mark: u64 = self.memory.get(object).unwrap_or(0);
@@ -73,7 +76,7 @@ impl<'a> Objects<'a> {
         if is_moved { mark & !TAG_BITS } else { object }
     }
 
-    /// With slashes between packages.
+    /// Returns a class's name, with slashes between its packages.
     pub fn class_name(&self, class: u64) -> Option<String> {
         self.jvm.methods.class_name(&self.memory, class)
     }
@@ -83,7 +86,7 @@ impl<'a> Objects<'a> {
         first == second
     }
 
-    /// As jstack says it: `java.lang.Object`, or `java.lang.Class for a.B`.
+    /// Describes an object as jstack does: `java.lang.Object`, or `java.lang.Class for a.B`.
     pub fn describe(&self, object: u64) -> Option<String> {
         let Self { jvm, memory } = self;
         let name = |class| Some(self.class_name(class)?.replace('/', "."));
@@ -108,8 +111,9 @@ impl<'a> Objects<'a> {
         classes.any(|it| self.class_name(it).as_deref() == Some(class))
     }
 
-    /// The field of the class nearest to `Object` wins, so that no subclass can hide the JDK's.
-    /// A name with a dot before it is one that the class itself declares.
+    /// Returns a field's offset. If several ancestors have a field of this name, the one nearest to
+    /// `Object` wins, so that no subclass can hide a field of the JDK's. A name that begins with a
+    /// dot matches only a field that `class` itself declares.
     pub fn offset(&self, class: u64, name: &'static str) -> Option<u32> {
         let Self { jvm, memory } = self;
         let find = || {
@@ -131,7 +135,7 @@ impl<'a> Objects<'a> {
         self.memory.field(object, self.offset(self.class_of(object)?, field)?)
     }
 
-    /// `None` for null, too.
+    /// Follows a reference field. Returns `None` if it is null, missing or unreadable.
     pub fn reference(&self, object: u64, field: &'static str) -> Option<u64> {
         self.reference_at(object, self.offset(self.class_of(object)?, field)?)
     }
@@ -144,7 +148,7 @@ impl<'a> Objects<'a> {
         self.memory.field(array, self.jvm.layout.heap.array_length)
     }
 
-    /// Of an array of objects.
+    /// Returns an element of an array of references.
     pub fn element(&self, array: u64, index: u32) -> Option<u64> {
         let layout = &self.jvm.layout.heap;
         let bytes = if layout.references == heap::REFERENCES_NARROW { 4 } else { 8 };
@@ -170,7 +174,8 @@ impl<'a> Objects<'a> {
         self.reference_at(self.mirror(class)?, self.offset(class, field)?)
     }
 
-    /// The class of this name that has the same loader as `sibling`. This reads all their names.
+    /// Finds the class of this name that has the same loader as `sibling`. This is slow, since it
+    /// reads the names of all of that loader's classes.
     pub fn class_beside(&self, sibling: u64, name: &str) -> Option<u64> {
         let loader = self.member(sibling, "Klass::_class_loader_data")?;
         let next = |class: &u64| self.member(*class, "Klass::_next_link").filter(|it| *it != 0);

@@ -17,7 +17,7 @@ const FIRST_ENTRY: usize = 24;
 /// Offsets in an entry, which begins with its length.
 const NAME: usize = 4;
 const DATA: usize = 16;
-/// The most that `-XX:PerfDataMemorySize` allows.
+/// The largest size that `-XX:PerfDataMemorySize` allows.
 const MAX_BYTES: usize = 2 << 20;
 const MAX_OPERATIONS: u32 = 256;
 
@@ -29,15 +29,16 @@ pub struct PauseNames {
 }
 
 impl PauseNames {
-    /// As `-Xlog:safepoint` gives it.
+    /// Returns the name of a VM operation, as `-Xlog:safepoint` gives it.
     pub fn operation(&self, memory: &Remote, number: u32) -> Option<String> {
         let names = self.operations.filter(|_| number < MAX_OPERATIONS)?;
         memory.c_string_at(slot(names, number as i32))
     }
 }
 
-/// `None` under `-XX:-UsePerfData`. The last two are the addresses of the latest operation's number
-/// and of the operations' names, which only symbols tell.
+/// Returns `None` under `-XX:-UsePerfData`. `operation` is the address of the latest operation's
+/// number, and `operations` is the address of the table of names. Only libjvm's symbols give those
+/// two addresses.
 pub fn layout(
     memory: &Remote,
     counters: &Counters,
@@ -68,7 +69,7 @@ pub fn collection_layout(
 ) -> CollectionLayout {
     let heap = structs.pointer(memory, &["Universe::_collectedHeap"], "heap").ok();
     let field = |names: &[&str]| Some(heap?.wrapping_add(structs.offset(names).ok()?.into()));
-    // Every collector counts its full collections second.
+    // In every collector, the counters with index 1 are those of full collections.
     let of_full = |name| counters.get(&format!("sun.gc.collector.1.{name}")).copied().unwrap_or(0);
     CollectionLayout {
         is_active: field(&["CollectedHeap::_is_stw_gc_active", "CollectedHeap::_is_gc_active"])
@@ -79,7 +80,7 @@ pub fn collection_layout(
     }
 }
 
-/// The address of each counter's value.
+/// The address of each counter's value, by the counter's name.
 type Counters = HashMap<String, u64>;
 
 pub fn counters(memory: &Remote, structs: &VmStructs) -> Option<Counters> {

@@ -1,11 +1,11 @@
-//! Tries what jprof assumes, and no table states, on things whose truth is known. So a layout that
-//! it does not understand gives a message, and no wrong names.
+//! Checks the assumptions that no table of the JVM's confirms, against values that are known. A
+//! layout that jprof does not understand then gives a message instead of wrong names.
 
 use jprof_common::{context::is_compacting, heap, memory::Memory};
 
 use super::{Jvm, LayoutError, objects::Objects, vm_structs::VmStructs};
 
-/// For the tables that say which method an instruction belongs to.
+/// Checks the layout of `PcDesc`, which says which method an instruction belongs to.
 pub fn check_debug_information(structs: &VmStructs) -> Result<(), LayoutError> {
     let shape = [
         structs.size(&["PcDesc"])?,
@@ -17,9 +17,11 @@ pub fn check_debug_information(structs: &VmStructs) -> Result<(), LayoutError> {
 
 /// Whether the objects of `threads` show that headers are not as the JVM's flags suggest.
 pub fn are_objects_misread(jvm: &Jvm, threads: &[u64]) -> bool {
-    /// One that is read rightly settles it, and the first are the JVM's own.
+    /// One thread that is read correctly settles the question, and the first threads are the JVM's
+    /// own.
     const THREADS: usize = 8;
-    let (Jvm { memory, layout, .. }, objects) = (jvm, Objects::uncached(jvm));
+    let Jvm { memory, layout, .. } = jvm;
+    let objects = Objects::uncached(jvm);
     let is_right = |thread: u64| {
         let name = heap::reference(memory, &layout.heap, thread, layout.heap.thread_name)?;
         let text = heap::reference(memory, &layout.heap, name, layout.heap.string_value)?;

@@ -1,4 +1,4 @@
-//! From a pc in an nmethod to the chain of methods inlined there.
+//! Finds the chain of methods that are inlined at a pc in an nmethod.
 
 use std::ops::Range;
 
@@ -7,9 +7,9 @@ use jprof_common::memory::{Memory, slot};
 use super::compressed::Encoding;
 use crate::target::process::Remote;
 
-/// Four ints: the pc's offset, its scope's offset, and two that do not matter here.
+/// A `PcDesc` has four ints: the pc's offset, its scope's offset, and two that do not matter here.
 type PcDesc = [i32; 4];
-/// Three numbers of at most five bytes.
+/// A scope begins with three numbers, of at most five bytes each.
 const SCOPE_BYTES: u64 = 15;
 /// Forced inlining, as of method handles, stops at a depth of 100.
 pub(super) const MAX_INLINE_DEPTH: usize = 256;
@@ -23,8 +23,8 @@ pub struct Scope {
 /// A range of instructions with the same scopes.
 #[derive(Clone, Copy)]
 pub struct Place {
-    /// A safepoint's call returns to the end of its own range. The call of a leaf, such as an
-    /// intrinsic's stub, may have none.
+    /// The address after the range. A safepoint's call returns to the end of its own range. The
+    /// call of a leaf, such as an intrinsic's stub, may have no range of its own.
     pub end: u64,
     scope: u32,
 }
@@ -51,13 +51,14 @@ impl DebugInfo {
         )
     }
 
-    /// Innermost first. Empty where the nmethod says nothing of this pc.
+    /// Returns the scopes at `pc`, innermost first, or none if the nmethod says nothing of this pc.
     pub fn scopes_at(&self, memory: &Remote, pc: u64, interrupted: bool) -> Option<Vec<Scope>> {
         self.scopes_of(memory, self.place_at(memory, pc, interrupted)?)
     }
 
     pub fn scopes_of(&self, memory: &Remote, place: Place) -> Option<Vec<Scope>> {
-        let (mut next, mut scopes) = (place.scope, Vec::new());
+        let mut next = place.scope;
+        let mut scopes = Vec::new();
         while next != 0 {
             if scopes.len() == MAX_INLINE_DEPTH {
                 return None;
@@ -66,7 +67,7 @@ impl DebugInfo {
             let mut stream = self.encoding.stream(&bytes);
             next = stream.unsigned()?;
             let index = i32::try_from(stream.unsigned()?.checked_sub(1)?).ok()?;
-            // Stored plus one, since -1 stands for the method's entry.
+            // The index is stored plus one, since -1 stands for the method's entry.
             let bytecode_index = stream.unsigned()?.saturating_sub(1);
             scopes.push(Scope { method: memory.get(slot(self.metadata, index))?, bytecode_index });
         }
@@ -83,8 +84,9 @@ impl DebugInfo {
     }
 }
 
-/// A PcDesc marks the end of its range. So a return address has its own, and an instruction
-/// that has yet to run belongs to the first one after it.
+/// Finds the `PcDesc` for a pc by binary search. A `PcDesc` marks the end of its range. So a return
+/// address has an entry of its own, and an interrupted instruction, which has yet to run, belongs
+/// to the first entry after it.
 fn find_pc_desc(
     count: u64,
     entry: impl Fn(u64) -> Option<PcDesc>,
@@ -92,7 +94,8 @@ fn find_pc_desc(
     interrupted: bool,
 ) -> Option<PcDesc> {
     let first_end = pc_offset.saturating_add(interrupted.into());
-    let (mut left, mut found) = (0..count, PcDesc::default());
+    let mut left = 0..count;
+    let mut found = PcDesc::default();
     while !left.is_empty() {
         let middle = left.start.midpoint(left.end);
         match entry(middle)? {

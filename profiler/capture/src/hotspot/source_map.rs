@@ -15,28 +15,30 @@ use crate::target::{budget::cache::bounded, process::Remote};
 const HEADER: &str = "SMAP\n";
 /// The class file's attribute that holds a map.
 const ATTRIBUTE: &str = "SourceDebugExtension";
-/// One constant of a class holds no more. A longer map loses its end, and those lines with it.
+/// A constant of a class holds no more bytes than this. A longer map loses its end, and the lines
+/// that were mapped there.
 const MAX_BYTES: usize = u16::MAX as usize;
 /// A class has 65,536 lines at most, and a map names each once for its body and once for its call.
 const MAX_MAPPED_LINES: usize = 2 << u16::BITS;
-/// Each takes up to 128 KiB.
+/// Each cached map takes up to 128 KiB.
 const CACHED_MAPS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 
 enum SourceMap {
-    /// All lines are the file's own.
-    Needless,
-    /// By the class file's line, the source file's. Zero, or none, where that has no such line.
+    /// The class has no map, so all its lines are those of its source file.
+    Absent,
+    /// The source file's line for each line of the class file. An entry is zero or absent where the
+    /// source file has no such line.
     Lines(Vec<u16>),
 }
 
 pub struct SourceMaps {
     pool_tags: u32,
     debug_extension: u32,
-    /// By the class's pool and name.
+    /// The maps that have been read, by the class's constant pool and name.
     known: Mutex<LruCache<(u64, String), SourceMap>>,
 }
 
-/// A class, as its methods' reader has found it.
+/// A class, as [`MethodReader`] has found it.
 pub struct Class<'a> {
     pub address: u64,
     pub pool: u64,
@@ -44,7 +46,7 @@ pub struct Class<'a> {
     pub file: &'a str,
 }
 
-/// Other compilers write maps too, as Clojure's does, but their lines are true without them.
+/// Other compilers, such as Clojure's, write maps too, but their lines are right without them.
 pub fn is_kotlin(file: &str) -> bool {
     file.ends_with(".kt") || file.ends_with(".kts")
 }
@@ -58,7 +60,7 @@ impl SourceMaps {
         })
     }
 
-    /// Turns the lines of one of its methods into those of its source file.
+    /// Turns the lines of one of the class's methods into lines of its source file.
     pub fn apply(
         &self,
         methods: &MethodReader,
@@ -78,8 +80,9 @@ impl SourceMaps {
         Some(())
     }
 
-    /// The JVM keeps the attribute only for a debugger. Kotlin also puts the map in an annotation,
-    /// whose text stays among the constants, as does the name of the attribute.
+    /// Finds a class's map. The JVM keeps the attribute only for a debugger. Kotlin also puts the
+    /// map in an annotation, whose text stays among the constants, as does the name of the
+    /// attribute.
     fn read(
         &self,
         methods: &MethodReader,
@@ -95,14 +98,14 @@ impl SourceMaps {
         let tags: u64 = memory.field(class.pool, self.pool_tags)?;
         let tags = memory.bytes(tags.wrapping_add(4), memory.get::<u16>(tags)?.into())?;
         let texts = (0..tags.len() as u16).rev().filter(|it| tags[usize::from(*it)] == TEXT_TAG);
-        let mut map = SourceMap::Needless;
+        let mut map = SourceMap::Absent;
         for index in texts {
             let begins_with =
                 |start| methods.pool_text_begins_with(memory, class.pool, index, start);
             if begins_with(HEADER) {
                 return methods.pool_text(memory, class.pool, index).map(parsed);
             } else if begins_with(ATTRIBUTE) {
-                // It had a map. Without that, none of its lines can be trusted.
+                // The class had a map. Unless that is found, none of its lines can be trusted.
                 map = SourceMap::Lines(Vec::new());
             }
         }
@@ -110,7 +113,8 @@ impl SourceMaps {
     }
 }
 
-/// The first stratum leads to the inline function's body, and a second to its call, which wins.
+/// Parses a map. Its first stratum leads to the inline function's body. A second stratum leads to
+/// the call, and takes precedence.
 fn parse(text: &str, own_file: &str) -> Vec<u16> {
     // The last line of a map that has been cut short could be a wrong number.
     let text = text.rsplit_once('\n').unwrap_or_default().0;
@@ -123,7 +127,7 @@ fn parse(text: &str, own_file: &str) -> Vec<u16> {
     lines
 }
 
-/// Lines of the class file, each with the line of `own_file` that it stands for.
+/// Returns lines of the class file, each with the line of `own_file` that it stands for.
 fn pairs_in<'a>(stratum: &'a str, own_file: &str) -> impl Iterator<Item = (u16, u16)> + use<'a> {
     let section = |name| {
         stratum
@@ -134,10 +138,11 @@ fn pairs_in<'a>(stratum: &'a str, own_file: &str) -> impl Iterator<Item = (u16, 
     };
     let mut files = section("*F").filter_map(|line| line.trim_start_matches("+ ").split_once(' '));
     let own = files.find(|(_, name)| *name == own_file).map(|(id, _)| id);
-    // An entry without a file has that of the one before.
+    // An entry that names no file has the file of the entry before it.
     let mut file = "";
     let pairs = move |entry: &'a str| {
-        // `first#file,count:stated,step`, where the count and the step are 1 if left out.
+        // An entry reads `first#file,count:stated,step`, where the count and the step are 1 if left
+        // out.
         let (source, class) = entry.split_once(':')?;
         let [(first, count), (stated, step)] =
             [source, class].map(|it| it.split_once(',').unwrap_or((it, "1")));

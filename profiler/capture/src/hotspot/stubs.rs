@@ -7,7 +7,7 @@ use jprof_common::{arch::NATIVE, layout::Span, memory::Memory};
 use super::{LayoutError, vm_structs::VmStructs};
 use crate::target::process::Remote;
 
-/// Each list has a few hundred.
+/// The lists of codelets and of stubs each have a few hundred entries.
 const MAX_ENTRIES: usize = 4096;
 /// A codelet's code follows its header and some zeroes, which align it to at most this.
 const MAX_CODE_ALIGNMENT: u64 = 64;
@@ -62,7 +62,7 @@ pub fn is_stub_collection(blob_name: &str) -> bool {
 /// HotSpot's `StubCodeDesc` list. Only `.symtab` tells where it is, and no table has its layout.
 pub struct StubList {
     head: Option<u64>,
-    /// Whether an index comes before a stub's bounds.
+    /// Whether an entry has an index before the stub's bounds, as in JDK 8.
     has_index: bool,
 }
 
@@ -75,7 +75,8 @@ impl StubList {
         self.head.is_some()
     }
 
-    /// Walks the list afresh, since some stubs are generated late.
+    /// Finds the stub around `pc`. The list is walked each time, since some stubs are generated
+    /// late.
     pub fn find(&self, memory: &Remote, pc: u64) -> Option<NamedCode> {
         let (name, code) = self.entries(memory).find(|(_, code)| code.contains(&pc))?;
         Some(NamedCode { name: memory.c_string(name)?, code })

@@ -1,4 +1,4 @@
-//! The decoders, on any bytes at all.
+//! The decoders must end, and must not panic, whatever bytes they are given.
 
 use jprof_common::memory::Memory;
 use proptest::prelude::*;
@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use super::{DebugInfo, StubList, compressed::Encoding, java_fields, method};
 use crate::target::process::Remote;
 
-/// The same bytes, over and over, at every address.
+/// A memory that repeats its bytes throughout the address space.
 struct Repeating(Vec<u8>);
 
 impl Memory for Repeating {

@@ -15,7 +15,7 @@ const ATTEMPTS: usize = 3;
 /// glibc's first block of thread-specific data and musl's whole table lie this near the pthread.
 const LOCAL_SEARCH_WORDS: i32 = 288;
 
-/// The `JavaThread*` of each thread, oldest first.
+/// Returns the `JavaThread*` of each thread, oldest first.
 pub fn list(memory: &Remote, structs: &VmStructs) -> Result<Vec<u64>, LayoutError> {
     let threads: Vec<u64> = if structs.has("JavaThread::_next") {
         let first = structs.pointer(memory, &["Threads::_thread_list"], "threads")?;
@@ -35,7 +35,7 @@ pub fn list(memory: &Remote, structs: &VmStructs) -> Result<Vec<u64>, LayoutErro
     if threads.len() < 2 { Err(LayoutError::NotReady("threads")) } else { Ok(threads) }
 }
 
-/// That of a field which some JDKs have in the base class.
+/// Returns the offset of a field that some JDKs have in `JavaThread`, and others in its base class.
 pub fn offset(structs: &VmStructs, field: &str) -> Result<u32, LayoutError> {
     structs.offset(&[&format!("JavaThread::{field}"), &format!("Thread::{field}")])
 }
@@ -46,18 +46,20 @@ pub fn stack(jvm: &Jvm, memory: &Remote, thread: u64) -> Range<u64> {
     base.saturating_sub(size.unwrap_or(0))..base
 }
 
-/// Where HotSpot's pthread key keeps a thread's `Thread*`, in words from the thread pointer.
-/// Zero if the key is stored out of line.
+/// Returns where HotSpot's pthread key keeps a thread's `Thread*`, in words from the thread
+/// pointer, or zero if the key is stored out of line.
 pub fn local_slot(memory: &Remote, structs: &VmStructs) -> Result<i32, LayoutError> {
     let os_thread = structs.offset(&["Thread::_osthread", "JavaThread::_osthread"])?;
     let pthread_id = structs.offset(&["OSThread::_pthread_id"])?;
-    // The first place, because glibc also keeps the start routine's argument further on.
+    // The first match is the key's, because glibc also keeps the start routine's argument further
+    // on.
     let first_place = |thread: &u64| {
         let pthread = memory.field(memory.field(*thread, os_thread)?, pthread_id)?;
         let holds_it = |index: &i32| memory.get(slot(pthread, *index)) == Some(*thread);
         Some((1..LOCAL_SEARCH_WORDS).find(holds_it)? - words_to_thread_pointer(memory, pthread)?)
     };
-    // Threads come and go meanwhile, which can cut a linked list short before the lasting ones.
+    // Threads start and end meanwhile, which can cut a linked list short before it reaches the
+    // long-lived threads.
     for _ in 0..ATTEMPTS {
         if let Some(index) = list(memory, structs)?.iter().take(4).filter_map(first_place).min() {
             return Ok(index);
@@ -66,9 +68,10 @@ pub fn local_slot(memory: &Remote, structs: &VmStructs) -> Result<i32, LayoutErr
     Ok(0)
 }
 
-/// On x86-64 a `pthread_t` is the thread pointer. On aarch64 its structure ends there.
+/// Returns the distance from a `pthread_t` to the thread pointer. On x86-64 they are the same. On
+/// aarch64 the pthread's structure ends at the thread pointer.
 fn words_to_thread_pointer(memory: &Remote, pthread: u64) -> Option<i32> {
-    /// musl's begins with its own address, and has kept its size since 1.2.
+    /// musl's structure begins with its own address, and has had this size since musl 1.2.
     const MUSL_WORDS: i32 = 25;
     const MAX_STATIC_STORAGE_BYTES: u64 = 64 << 10;
     if NATIVE.processor == Processor::X86_64 {
@@ -77,7 +80,8 @@ fn words_to_thread_pointer(memory: &Remote, pthread: u64) -> Option<i32> {
     if memory.get(pthread) == Some(pthread) {
         return Some(MUSL_WORDS);
     }
-    // glibc puts there a table of the modules' storage, and the first one's follows closely.
+    // At the thread pointer, glibc has a pointer to the table of each module's thread-local
+    // storage. The first module's storage follows closely.
     (0..2 * LOCAL_SEARCH_WORDS).step_by(2).find(|index| {
         let address = slot(pthread, *index);
         let first = memory.get(address).and_then(|table| memory.get::<u64>(slot(table, 2)));

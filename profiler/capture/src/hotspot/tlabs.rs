@@ -9,9 +9,10 @@ use crate::target::process::Remote;
 /// From this release on, generated code takes memory only from TLABs. No table tells that.
 const FIRST_WITHOUT_INLINE_EDEN: u32 = 20;
 const WINDOW_BYTES: u64 = 32 << 10;
-/// The header of an array ends with its length within so many bytes.
+/// An array's header, including its length, has at most this many bytes.
 const HEADER_BYTES: u64 = 24;
-/// HotSpot gives a TLAB up when about a 64th of it is left, and ZGC leaves no filler in that.
+/// At most one part in this many of a full TLAB is unused. HotSpot gives a TLAB up when about a
+/// 64th of it is left, and ZGC puts no filler object in that rest.
 const MAX_UNUSED_PART: u64 = 8;
 
 /// Whether generated code takes memory from eden without calling the VM, which no probe sees.
@@ -40,7 +41,7 @@ impl InlineAllocation {
     }
 }
 
-/// The names are those of JDK 8.
+/// Returns the address of the pointer to eden's top. The names of the fields are those of JDK 8.
 fn eden_top(memory: &Remote, structs: &VmStructs, flags: &Flags) -> Option<u64> {
     let offset = |name| structs.offset(&[name]).ok();
     let pointer = |name| structs.pointer(memory, &[name], "heap").ok();
@@ -55,7 +56,8 @@ fn eden_top(memory: &Remote, structs: &VmStructs, flags: &Flags) -> Option<u64> 
     memory.field::<u64>(young, offset(eden)?)?.checked_add(offset(top)?.into())
 }
 
-/// It must not outlive an epoch, since a collection can unload the classes that it has read.
+/// Reads the objects in TLABs. A reader must not outlive an epoch, since a collection can unload
+/// the classes that it has cached.
 pub struct TlabReader<'a> {
     memory: &'a Remote,
     layout: &'a JvmLayout,
@@ -70,15 +72,18 @@ impl<'a> TlabReader<'a> {
         Self { memory, layout, classes: HashMap::default(), window: Vec::new(), window_start: 0 }
     }
 
-    /// Visits the `Symbol*` of each object's class, and its size. Fails if the objects do not fill
-    /// the TLAB, as after a class or a stack chunk, whose sizes their classes do not tell.
+    /// Calls `visit` with the `Symbol*` of each object's class name, and the object's size. Fails
+    /// if the objects do not fill the TLAB. That happens after a `Class` or a stack chunk, whose
+    /// size cannot be told from its class.
     pub fn each_object(
         &mut self,
         start: u64,
         bytes: u64,
         mut visit: impl FnMut(u64, u64),
     ) -> Option<()> {
-        let (end, mut address, mut last_size) = (start.checked_add(bytes)?, start, 0);
+        let end = start.checked_add(bytes)?;
+        let mut address = start;
+        let mut last_size = 0;
         self.window.clear();
         self.window_start = start;
         // The object that reaches the very end is the filler.
@@ -149,7 +154,8 @@ mod tests {
         let mut layout = JvmLayout::default();
         (layout.heap.array_length, layout.method.class_name) = (12, 16);
         (layout.allocation.layout_helper, layout.allocation.object_alignment) = (8, 8);
-        let (memory, mut found) = (Remote::new(Flat(bytes)), Vec::new());
+        let memory = Remote::new(Flat(bytes));
+        let mut found = Vec::new();
         TlabReader::new(&memory, &layout)
             .each_object(START, tlab_bytes, |name, size| found.push((name - 1, size)))?;
         Some(found)

@@ -32,42 +32,43 @@ const STATES: [(&str, State); 10] = [
 ];
 /// A debugger adds this to any state.
 const SUSPENDED: i32 = 1 << 8;
-/// Words of an `ObjectWaiter`, which no JDK exports.
+/// The indices of words in an `ObjectWaiter`, whose layout no JDK exports.
 const WAITER_THREAD: i32 = 3;
 const WAITER_MONITOR: i32 = 4;
 /// How deep structured scopes are followed, within one thread and from thread to thread.
 const MAX_SCOPE_DEPTH: usize = 8;
-/// Of a set's table, so many blocks are read for each thread that may be drawn.
-const BLOCKS_A_THREAD: usize = 16;
+/// At most this many blocks of a set's table are read for each thread that is wanted in a sample.
+const BLOCKS_PER_THREAD: usize = 16;
 
 pub struct VirtualThreads {
     class: u64,
     containers: u64,
     states: Vec<(i32, State)>,
-    /// Why some or all of them cannot be found, with the fix.
+    /// Why some or all virtual threads cannot be found, with the fix.
     pub lack: Option<&'static str>,
 }
 
 pub struct Unmounted {
-    /// Its `java.lang.Thread`.
+    /// The thread's `java.lang.Thread`.
     pub object: u64,
     pub id: i64,
     pub state: State,
-    /// `None` until it has first run.
+    /// The thread's continuation, or `None` until the thread has first run.
     pub continuation: Option<u64>,
-    /// The `ObjectMonitor` that it enters or waits on.
+    /// The `ObjectMonitor` that the thread enters or waits on.
     pub monitor: Option<u64>,
 }
 
 impl Unmounted {
-    /// All that a lock which it owns could say of it.
+    /// Returns every way in which a lock that this thread owns could refer to it.
     pub fn clues(&self, objects: &Objects<'_>) -> Vec<Clue> {
         let layout = &objects.jvm.layout;
         let mut clues = vec![Clue::Object(self.object), Clue::Id(self.id)];
         let Some(chunk) = self.continuation.and_then(|it| objects.reference(it, "tail")) else {
             return clues;
         };
-        // What it has locked lies before its frames. The collector compresses those references.
+        // The objects that the thread has locked lie in the chunk, before its frames. The collector
+        // can compress those references.
         for index in 0..objects.value::<u8>(chunk, "lockStackSize").unwrap_or(0) {
             let offset = layout.continuation.chunk_stack + 8 * u32::from(index);
             let [plain, wide] = locked_object(objects, chunk.wrapping_add(offset.into()));
@@ -92,11 +93,11 @@ impl Unmounted {
     }
 }
 
-/// A `java.lang.Thread` or a set of them, and how many like it it stands for.
-pub type Drawn<T = u64> = (T, f64);
+/// A sampled `java.lang.Thread` or set of threads, and the number of them that it stands for.
+pub type Weighted<T = u64> = (T, f64);
 
 impl VirtualThreads {
-    /// `None` as long as the JVM has made none, which is quickly told.
+    /// Returns `None` as long as the JVM has made no virtual thread, which is cheap to tell.
     pub fn find(jvm: &Jvm) -> Option<Self> {
         let (class, objects) = (jvm.virtual_thread_class?, Objects::new(jvm));
         objects.static_reference(class, "DEFAULT_SCHEDULER")?;
@@ -119,18 +120,19 @@ impl VirtualThreads {
         objects.static_reference(self.containers, "ROOT_CONTAINER").is_some()
     }
 
-    /// That of the threads which no executor or scope has started.
+    /// Returns the set of the threads that no executor or scope has started.
     fn root_set(&self, objects: &Objects<'_>) -> Option<u64> {
         let root = objects.static_reference(self.containers, "ROOT_CONTAINER")?;
         objects.static_reference(objects.class_of(root)?, "VTHREADS")
     }
 
-    /// All threads in those sets, or about `count` of them and as many again for each level of
-    /// structured scopes. `platform` has the addresses of the JVM's own threads.
-    pub fn draw(&self, objects: &Objects<'_>, platform: &[u64], count: usize) -> Vec<Drawn> {
-        let max_blocks = count * BLOCKS_A_THREAD;
+    /// Returns all virtual threads if there are few. Otherwise returns a random sample of about
+    /// `count`, and as many again for each level of structured scopes. `platform` has the addresses
+    /// of the JVM's platform threads.
+    pub fn draw(&self, objects: &Objects<'_>, platform: &[u64], count: usize) -> Vec<Weighted> {
+        let max_blocks = count * BLOCKS_PER_THREAD;
         let read = |set: Option<u64>, weight| Some((ConcurrentSet::read(objects, set?)?, weight));
-        let scopes_of = |&(thread, weight): &Drawn| {
+        let scopes_of = |&(thread, weight): &Weighted| {
             let previous = |scope: &u64| objects.reference(*scope, "previous");
             let scopes = successors(objects.reference(thread, "headStackableScopes"), previous);
             scopes.take(MAX_SCOPE_DEPTH).filter_map(move |it| read(threads_of(objects, it), weight))
@@ -139,7 +141,7 @@ impl VirtualThreads {
         let mut sets = Vec::from_iter(read(self.root_set(objects), 1.0));
         let registry = objects.static_reference(self.containers, "CONTAINER_REGISTRY");
         if let Some((registry, _)) = read(registry, 1.0) {
-            let (references, weight) = registry.draw(objects, 2 * count, max_blocks);
+            let (references, weight) = registry.sample(objects, 2 * count, max_blocks);
             let containers = references.iter().filter_map(|it| objects.reference(*it, "referent"));
             sets.extend(containers.filter_map(|it| read(threads_of(objects, it), weight)));
         }
@@ -151,9 +153,9 @@ impl VirtualThreads {
 
         let mut threads = Vec::new();
         for _ in 0..MAX_SCOPE_DEPTH {
-            let mut level = draw_from_sets(objects, &sets, count, max_blocks);
-            // No honest sets give so many.
-            level.truncate(BLOCKS_A_THREAD * count);
+            let mut level = sample_sets(objects, &sets, count, max_blocks);
+            // Only corrupt sets give more threads than this.
+            level.truncate(BLOCKS_PER_THREAD * count);
             level.retain(|(thread, _)| objects.class_of(*thread) == Some(self.class));
             sets = level.iter().flat_map(scopes_of).collect();
             threads.extend(level);
@@ -161,7 +163,7 @@ impl VirtualThreads {
         threads
     }
 
-    /// `None` for a thread that is mounted or has ended.
+    /// Reads a virtual thread. Returns `None` if it is mounted or has ended.
     pub fn unmounted(&self, objects: &Objects<'_>, object: u64) -> Option<Unmounted> {
         objects.class_of(object).filter(|class| *class == self.class)?;
         let value = objects.value::<i32>(object, "state")? & !SUSPENDED;
@@ -178,26 +180,27 @@ impl VirtualThreads {
     }
 }
 
-/// The set in any kind of container.
+/// Returns the set of threads in any kind of thread container.
 fn threads_of(objects: &Objects<'_>, container: u64) -> Option<u64> {
     let holder = objects.reference(container, "flock").unwrap_or(container);
     objects.reference(holder, "threads").or_else(|| objects.reference(holder, "virtualThreads"))
 }
 
-/// Gives each set a part of `count` in proportion to the threads that it stands for.
-fn draw_from_sets(
+/// Samples about `count` threads, taking from each set in proportion to the number of threads that
+/// it stands for.
+fn sample_sets(
     objects: &Objects<'_>,
-    sets: &[Drawn<ConcurrentSet>],
+    sets: &[Weighted<ConcurrentSet>],
     count: usize,
     max_blocks: usize,
-) -> Vec<Drawn> {
+) -> Vec<Weighted> {
     let total: f64 = sets.iter().map(|(set, weight)| set.size as f64 * weight).sum();
     let mut threads = Vec::new();
     for (set, weight) in sets {
         let part = count as f64 * set.size as f64 * weight / total;
         if fastrand::f64() < part {
             let wanted = (part.ceil() as usize).min(set.size as usize);
-            let (members, stands_for) = set.draw(objects, wanted, max_blocks);
+            let (members, stands_for) = set.sample(objects, wanted, max_blocks);
             threads.extend(members.into_iter().map(|it| (it, weight * stands_for / part.min(1.0))));
         }
     }

@@ -13,7 +13,7 @@ const MAX_OFFSET: u64 = 1 << 16;
 #[derive(Clone)]
 struct Field {
     type_name: String,
-    /// An offset, or the address of a static field.
+    /// The field's offset, or its address if it is static.
     position: u64,
 }
 
@@ -115,15 +115,15 @@ impl VmStructs {
         }
     }
 
-    /// Only the fields and constants whose names begin with one of these. The whole is too large to keep.
-    pub fn part(&self, beginnings: &[&str]) -> Self {
-        fn kept<T: Clone>(all: &HashMap<String, T>, beginnings: &[&str]) -> HashMap<String, T> {
+    /// Returns a copy with only the fields and constants whose names have one of these prefixes.
+    /// The whole tables are too large to keep.
+    pub fn part(&self, prefixes: &[&str]) -> Self {
+        fn kept<T: Clone>(all: &HashMap<String, T>, prefixes: &[&str]) -> HashMap<String, T> {
             let kept =
-                all.iter().filter(|(name, _)| beginnings.iter().any(|it| name.starts_with(it)));
+                all.iter().filter(|(name, _)| prefixes.iter().any(|it| name.starts_with(it)));
             kept.map(|(name, value)| (name.clone(), value.clone())).collect()
         }
-        let (fields, constants) =
-            (kept(&self.fields, beginnings), kept(&self.constants, beginnings));
+        let (fields, constants) = (kept(&self.fields, prefixes), kept(&self.constants, prefixes));
         Self { fields, types: HashMap::default(), constants }
     }
 
@@ -176,7 +176,7 @@ impl VmStructs {
             field.type_name.trim_start_matches("volatile ").trim_start_matches("const ");
         let (bytes, is_unsigned) = match self.types.get(type_name) {
             Some(known) => *known,
-            // The type table leaves this one out.
+            // HotSpot's table of types leaves this type out.
             None if type_name == "int16_t" => (2, false),
             None => return Err(LayoutError::Missing(format!("the type {type_name:?}"))),
         };

@@ -1,10 +1,10 @@
-//! Bounds on what is kept only to save time.
+//! Bounds the memory of caches.
 
 use std::{cmp::Reverse, hash::Hash, num::NonZeroUsize};
 
 use lru::LruCache;
 
-/// Unlike `LruCache::new`, takes memory only as it fills.
+/// Makes a cache that takes memory only as it fills, unlike `LruCache::new`.
 pub fn bounded<K: Hash + Eq, V>(capacity: NonZeroUsize) -> LruCache<K, V> {
     let mut cache = LruCache::unbounded();
     cache.resize(capacity);
@@ -12,7 +12,7 @@ pub fn bounded<K: Hash + Eq, V>(capacity: NonZeroUsize) -> LruCache<K, V> {
 }
 
 pub trait Cache {
-    /// An estimate.
+    /// Estimates the memory that the cache holds.
     fn bytes(&self) -> usize;
     fn empty(&mut self);
 }
@@ -46,7 +46,7 @@ mod tests {
     }
 
     #[test]
-    fn only_the_largest_are_emptied() {
+    fn only_the_largest_caches_are_emptied_to_fit_the_budget() {
         for (budget, left) in [(100, [20, 50, 30]), (99, [20, 0, 30]), (49, [20, 0, 0])] {
             let mut sizes = [20_usize, 50, 30];
             fit(sizes.iter_mut().map(|it| it as &mut dyn Cache).collect(), budget);

@@ -1,16 +1,17 @@
-//! Holds a recurring chore to a share of one CPU.
+//! Limits a recurring task to a share of one CPU.
 
 use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
 
-/// How far ahead of its share a chore may get, so that a few in a row need not wait.
+/// How far ahead of its share a task may get, so that a few runs in a row need not wait.
 const CREDIT: Duration = Duration::from_secs(1);
 
 pub struct CpuBudget {
-    /// The chore gets one part in this many.
+    /// The task gets one part in this many of a CPU.
     parts: u32,
     credit: Duration,
+    /// The time until which the runs so far have used up the task's share.
     paid_until: Instant,
 }
 
@@ -19,14 +20,16 @@ impl CpuBudget {
         Self { parts, credit: CREDIT, paid_until: Instant::now() }
     }
 
-    /// Lets the chore get ahead of its share by this much CPU time.
+    /// Lets the task get ahead of its share by this much CPU time.
     pub fn with_burst(self, burst: Duration) -> Self {
         Self { credit: burst * self.parts, ..self }
     }
 
-    /// Counts CPU time, as a busy machine would make any chore look slow.
-    pub fn spend<T>(&mut self, chore: impl FnOnce() -> T) -> T {
-        let (before, result) = (cpu_time(), chore());
+    /// Runs `task`, and charges its CPU time. By wall-clock time, a busy machine would make any
+    /// task look costly.
+    pub fn spend<T>(&mut self, task: impl FnOnce() -> T) -> T {
+        let before = cpu_time();
+        let result = task();
         self.charge(cpu_time() - before);
         result
     }
@@ -35,12 +38,12 @@ impl CpuBudget {
         self.paid_until = self.paid_until.max(Instant::now()) + cost * self.parts;
     }
 
-    /// How long until the chore may be done again.
+    /// Returns how long the task must wait before it may run again.
     pub fn delay(&self) -> Duration {
         self.paid_until.saturating_duration_since(Instant::now() + self.credit)
     }
 
-    /// The CPU time that the chore may take now.
+    /// The CPU time that the task may take now.
     pub fn available(&self) -> Duration {
         let ahead = self.paid_until.saturating_duration_since(Instant::now());
         self.credit.saturating_sub(ahead) / self.parts

@@ -1,4 +1,4 @@
-//! Bounds on the memory and the time that jprof spends on its own chores.
+//! Bounds the memory and the CPU time that jprof spends on its own background work.
 
 pub mod cache;
 mod cpu;

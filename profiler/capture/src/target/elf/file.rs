@@ -62,7 +62,7 @@ pub struct ElfFile {
 }
 
 pub struct Headers {
-    /// Only those that hold code.
+    /// The segments that hold code.
     segments: Vec<Extent>,
     sections: HashMap<String, Extent>,
     pub entry: u64,
@@ -77,7 +77,8 @@ impl Headers {
         Some(segment.address.wrapping_add(offset - segment.offset))
     }
 
-    /// What the process adds to the file's addresses, given where it has mapped the code.
+    /// Returns what the process adds to the file's addresses, given where it has mapped the file's
+    /// code.
     pub fn load_bias(&self, code: &Region) -> Option<u64> {
         let end = code.end.wrapping_sub(code.bias());
         let is_mapped =
@@ -139,7 +140,7 @@ impl ElfFile {
         Some(Self { file, headers: headers.into() })
     }
 
-    /// For an image that has no file of its own.
+    /// Reads an ELF image that has no file of its own, such as the vDSO.
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         let file =
             File::from(rustix::fs::memfd_create("elf", rustix::fs::MemfdFlags::CLOEXEC).ok()?);
@@ -147,7 +148,7 @@ impl ElfFile {
         Self::new(file)
     }
 
-    /// For a file that has been opened again.
+    /// Joins a file that has been opened again to the headers that were read from it before.
     pub fn with_headers(file: File, headers: Arc<Headers>) -> Self {
         Self { file, headers }
     }
@@ -169,7 +170,7 @@ impl ElfFile {
         Some((section.address, bytes))
     }
 
-    /// Fewer bytes at the end of the file.
+    /// Reads `length` bytes, or fewer at the end of the file.
     pub fn bytes(&self, offset: u64, length: usize) -> Vec<u8> {
         let mut bytes = vec![0; length];
         let read = self.file.read_at(&mut bytes, offset).unwrap_or(0);
@@ -177,9 +178,10 @@ impl ElfFile {
         bytes
     }
 
-    /// The CRC that a debug link gives for its target. `None` at once for a file past the limit.
+    /// Returns the file's CRC, as a debug link gives it for its target. Returns `None` at once if
+    /// the file is too large.
     pub fn checksum(&self) -> Option<u32> {
-        /// It is read for each profile of the agent.
+        /// The size is limited because the agent reads the whole file for each profile.
         const MAX_FILE_BYTES: u64 = 256 << 20;
         self.file.metadata().ok().filter(|file| file.len() <= MAX_FILE_BYTES)?;
         let mut reader = &self.file;

@@ -1,4 +1,5 @@
-//! Names for addresses in a library. The tables are large, so each is read, used and dropped.
+//! Finds names for addresses in a library. Symbol tables are large, so each is read, used and
+//! dropped.
 
 use std::{
     io::Read,
@@ -20,7 +21,7 @@ pub struct SymbolSource<'a> {
 }
 
 impl SymbolSource<'_> {
-    /// The function around each of `addresses`, which are in order.
+    /// Returns the name of the function around each of `addresses`, which must be sorted.
     pub fn names(&self, addresses: &[u64]) -> Vec<Option<String>> {
         let mut found: Vec<Option<Vec<u8>>> = vec![None; addresses.len()];
         self.each_symbol(&mut |symbol| {
@@ -59,7 +60,8 @@ impl SymbolSource<'_> {
         }
     }
 
-    /// Looks where gdb does, but within the target's root.
+    /// Finds the library's separate debug file. This looks where gdb does, but within the target's
+    /// root.
     fn debug_file(&self) -> Option<ElfFile> {
         let own = self.file.headers();
         let id = hex::encode(&own.build_id);
@@ -93,7 +95,8 @@ impl SymbolSource<'_> {
     }
 }
 
-/// Without parameters, and without the suffixes of a compiler's copies, so that those merge.
+/// Demangles a symbol. Parameters are left out, and so are the suffixes of a compiler's copies of a
+/// function, so that the copies get one name.
 fn demangle(symbol: &str) -> String {
     if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
         return format!("{rust:#}");
@@ -111,7 +114,7 @@ mod tests {
     use super::demangle;
 
     #[test]
-    fn names_read_as_in_source() {
+    fn demangled_names_have_no_parameters_or_suffixes() {
         assert_eq!(demangle("_ZN9JavaCalls4callEP9JavaValue.part.0"), "JavaCalls::call");
         assert_eq!(demangle("_ZN4core3fmt5write17h0123456789abcdefE"), "core::fmt::write");
         assert_eq!(demangle("memcpy@@GLIBC_2.14"), "memcpy");

@@ -1,4 +1,4 @@
-//! Work with the rights of another user.
+//! Runs work with the rights of another user.
 
 use std::{io, panic::resume_unwind, thread};
 
@@ -17,7 +17,8 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// Linux keeps rights for each thread, so this takes a new one.
+    /// Runs `work` as this user. Linux keeps rights for each thread, so a new thread takes them on,
+    /// and the rest of jprof keeps its own.
     pub fn run<T: Send>(&self, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
         let (uid, gid) = (Uid::from_raw(self.uid), Gid::from_raw(self.gid));
         if (uid, gid) == (geteuid(), getegid()) {
@@ -25,7 +26,8 @@ impl Identity {
         }
         let as_user = || {
             set_thread_groups(&Vec::from_iter(self.groups.iter().copied().map(Gid::from_raw)))?;
-            // With its real id too, that user could send signals to all of jprof.
+            // Only the effective ids change. If the real id changed too, that user could send
+            // signals to all of jprof.
             set_thread_res_gid(None, gid, None)?;
             set_thread_res_uid(None, uid, None)?;
             set_capabilities(

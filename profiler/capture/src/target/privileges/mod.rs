@@ -1,4 +1,4 @@
-//! What jprof is allowed, and how it can be allowed more.
+//! Tells which privileges jprof has, and how a user can give it more.
 
 mod identity;
 pub mod sudo;
@@ -17,7 +17,8 @@ pub fn held_capabilities() -> CapabilitySet {
     capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective)
 }
 
-/// Capabilities count for little there.
+/// Whether jprof runs in a user namespace other than the host's, where its capabilities allow
+/// little.
 pub fn is_in_user_namespace() -> bool {
     fs::metadata("/proc/self/ns/user").is_ok_and(|link| link.ino() != INITIAL_USER_NAMESPACE)
 }

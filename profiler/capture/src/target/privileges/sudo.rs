@@ -14,7 +14,7 @@ pub struct SudoUser {
     pub home: Option<PathBuf>,
 }
 
-/// `None` unless this thread is root by sudo.
+/// Returns the user who ran sudo, or `None` unless this thread is root through sudo.
 pub fn invoking_user() -> Option<&'static SudoUser> {
     static USER: OnceLock<Option<SudoUser>> = OnceLock::new();
     Uid::effective().is_root().then(|| USER.get_or_init(look_up).as_ref())?

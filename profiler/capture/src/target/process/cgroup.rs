@@ -1,4 +1,4 @@
-//! What the paths of a process's cgroups say of it.
+//! Finds a process's container and pod from the paths of its cgroups.
 
 use std::{
     fs,
@@ -11,7 +11,7 @@ use super::{listing::all_pids, proc_text::read_text};
 
 const MOUNT: &str = "/sys/fs/cgroup";
 const CONTAINER_ID_DIGITS: usize = 64;
-/// A uid, or the hash that stands for it in a static pod.
+/// The lengths of a pod's uid, and of the hash that stands for the uid of a static pod.
 const POD_UID_LENGTHS: [usize; 2] = [36, 32];
 
 /// The lines of `/proc/PID/cgroup`. From within a cgroup namespace the paths begin with `/..`, and
@@ -33,7 +33,8 @@ impl Cgroups {
         self.paths().any(|path| Path::new(path).starts_with(cgroup))
     }
 
-    /// More than one where containers are nested, or there are several hierarchies.
+    /// Returns the ids of containers in the paths. There is more than one where containers are
+    /// nested, or where there are several hierarchies.
     pub fn container_ids(&self) -> Vec<&str> {
         let words = self.paths().flat_map(|path| path.split(|it: char| !it.is_ascii_hexdigit()));
         words.filter(|word| word.len() == CONTAINER_ID_DIGITS).collect()
@@ -43,7 +44,8 @@ impl Cgroups {
         let is_in_uid = |it: char| it.is_ascii_hexdigit() || it == '-' || it == '_';
         let rests = self.paths().flat_map(|path| path.split("pod").skip(1));
         let words = rests.filter_map(|rest| rest.split(|it| !is_in_uid(it)).next());
-        // systemd gives a dash another meaning.
+        // A dash has another meaning in the name of a systemd slice, so the uid has underscores
+        // there.
         words
             .filter(|it| POD_UID_LENGTHS.contains(&it.len()))
             .map(|it| it.replace('_', "-"))
@@ -60,13 +62,14 @@ fn is_unified() -> bool {
     Path::new(MOUNT).join("cgroup.controllers").exists()
 }
 
-/// A cgroup's own name, given that or the path of its folder, in any hierarchy.
+/// Returns a cgroup's name, given either that name or the path of its folder in any hierarchy.
 pub fn name(path: &Path) -> PathBuf {
     let Ok(below) = path.strip_prefix(MOUNT) else { return Path::new("/").join(path) };
     Path::new("/").join(below.components().skip(usize::from(!is_unified())).collect::<PathBuf>())
 }
 
-/// In any hierarchy. One outside jprof's own cgroup namespace shows only by its processes.
+/// Whether a cgroup exists in any hierarchy. A cgroup outside jprof's own cgroup namespace can be
+/// found only through its processes.
 pub fn exists(name: &Path) -> bool {
     let hierarchies: Vec<PathBuf> = match is_unified() {
         true => vec![MOUNT.into()],
@@ -101,7 +104,7 @@ mod tests {
     }
 
     #[test]
-    fn a_cgroup_holds_its_children_and_not_its_namesakes() {
+    fn a_cgroup_includes_its_children_but_not_a_sibling_with_a_longer_name() {
         let cgroups = Cgroups("0::/system.slice/shop.service\n".into());
         assert!(cgroups.is_below(&name(Path::new("system.slice/"))));
         assert!(!cgroups.is_below(&name(Path::new("/system.slice/shop"))));

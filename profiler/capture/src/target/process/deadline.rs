@@ -18,8 +18,9 @@ use jprof_model::Pid;
 use super::{ids::own_thread_id, job_control::spawn_helper, listing::is_running};
 
 const TICK: Duration = Duration::from_millis(50);
-/// One target may keep jprof waiting this long at once, and for one part in `TIME_SHARE` after that.
-/// Only time in which the read is blocked counts, so a busy machine is no stalled one.
+/// One target may keep jprof waiting for this long at a stretch, and after that for one part in
+/// `TIME_SHARE` of the time. Only time in which the read is blocked counts, so a busy machine is
+/// not mistaken for a stalled file system.
 const CREDIT: Duration = Duration::from_secs(2);
 const TIME_SHARE: u32 = 10;
 
@@ -33,43 +34,46 @@ thread_local! {
 )]
 pub struct Stalled(Pid);
 
-/// That of one target.
+/// Bounds how long jprof waits for the files of one target. Clones share their state.
 #[derive(Clone)]
 pub struct Deadline(Arc<State>);
 
 struct State {
     pid: Pid,
     warns: bool,
-    /// Spares each read of memory the lock below.
+    /// Saves each read of memory from locking `left_behind`, as long as no read has stalled.
     has_ever_stalled: AtomicBool,
     /// The id of each thread that was left behind, for as long as it runs.
     left_behind: Mutex<Vec<Weak<OnceLock<Pid>>>>,
+    /// The time until which the waits so far have used up the target's share.
     paid_until: Mutex<Instant>,
 }
 
 impl Deadline {
-    /// Warns the first time that it is missed, as most callers go on without the file.
+    /// Makes a deadline that logs a warning the first time that it is missed, since most callers go
+    /// on without the file.
     pub fn new(pid: Pid) -> Self {
         Self::with_warning(pid, true)
     }
 
-    /// For a caller that tells the user itself what has stalled.
+    /// Makes a deadline that logs nothing, for a caller that itself tells the user what has
+    /// stalled.
     pub fn quiet(pid: Pid) -> Self {
         Self::with_warning(pid, false)
     }
 
     fn with_warning(pid: Pid, warns: bool) -> Self {
-        let (has_ever_stalled, left_behind) = Default::default();
         Self(Arc::new(State {
             pid,
             warns,
-            has_ever_stalled,
-            left_behind,
+            has_ever_stalled: AtomicBool::new(false),
+            left_behind: Mutex::default(),
             paid_until: Instant::now().into(),
         }))
     }
 
-    /// Whether a read still hangs. It can hold a lock that any look at the target's memory needs.
+    /// Whether a read still hangs. Such a read can hold a lock in the kernel that any read of the
+    /// target's memory needs.
     pub fn is_stalled(&self) -> bool {
         self.0.has_ever_stalled.load(Relaxed) && {
             let mut threads = self.0.left_behind.lock().unwrap_or_else(PoisonError::into_inner);
@@ -78,6 +82,7 @@ impl Deadline {
         }
     }
 
+    /// Runs `read` on a thread of its own, and gives up on it if it stays blocked for too long.
     pub fn run<T: Send + 'static>(
         &self,
         read: impl FnOnce() -> T + Send + 'static,
@@ -88,7 +93,8 @@ impl Deadline {
         } else if self.is_stalled() {
             return Err(stalled);
         }
-        let ((report, result), id) = (mpsc::channel(), Arc::new(OnceLock::new()));
+        let (report, result) = mpsc::channel();
+        let id = Arc::new(OnceLock::new());
         let helper = Arc::downgrade(&id);
         let work = move || {
             IS_HELPER.set(true);
@@ -113,8 +119,8 @@ impl Deadline {
     }
 
     fn can_pay_for_tick(&self) -> bool {
-        let (mut paid_until, now) =
-            (self.0.paid_until.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
+        let mut paid_until = self.0.paid_until.lock().unwrap_or_else(PoisonError::into_inner);
+        let now = Instant::now();
         *paid_until = now.max(*paid_until) + TICK * TIME_SHARE;
         *paid_until - now < CREDIT * TIME_SHARE
     }
@@ -126,7 +132,8 @@ mod tests {
 
     #[test]
     fn a_blocked_read_is_left_behind_and_no_other_begins_until_it_ends() {
-        let (deadline, (unblock, blocked)) = (Deadline::new(Pid(1)), mpsc::channel::<()>());
+        let deadline = Deadline::new(Pid(1));
+        let (unblock, blocked) = mpsc::channel::<()>();
         assert!(deadline.run(move || blocked.recv()).is_err());
         assert!(deadline.run(|| unreachable!()).is_err());
         drop(unblock);

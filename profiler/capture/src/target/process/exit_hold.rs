@@ -20,10 +20,11 @@ use nix::{
 
 use super::{ids::nix_pid, job_control::spawn_helper, listing::thread_ids};
 
-/// The launcher's thread and Java's main thread take most signals, which a tracer would slow.
+/// This many of the first threads are never held. The launcher's thread and Java's main thread take
+/// most signals, which a tracer would slow.
 const BUSY_THREADS: usize = 2;
 
-/// Dropping it lets the process go.
+/// Holds one thread of a process as it exits. Dropping this lets the process go.
 pub struct ExitHold {
     exiting: Receiver<()>,
     _release: Sender<()>,
@@ -32,7 +33,8 @@ pub struct ExitHold {
 impl ExitHold {
     /// Does nothing for a process that cannot be traced.
     pub fn new(process: Pid) -> io::Result<Self> {
-        let ((report, exiting), (release, released)) = (mpsc::channel(), mpsc::channel());
+        let (report, exiting) = mpsc::channel();
+        let (release, released) = mpsc::channel();
         spawn_helper("exit hold", move || {
             if let Some(held) = seize_one(process) {
                 run_to_exit(held);
@@ -54,7 +56,7 @@ fn seize_one(process: Pid) -> Option<Pid> {
     others.find(|id| ptrace::seize(nix_pid(*id), ptrace::Options::PTRACE_O_TRACEEXIT).is_ok())
 }
 
-/// Passes on all else that happens to the thread.
+/// Waits until the traced thread exits, and passes on its signals and stops meanwhile.
 fn run_to_exit(id: Pid) {
     let id = nix_pid(id);
     loop {
@@ -69,9 +71,10 @@ fn run_to_exit(id: Pid) {
     }
 }
 
-/// For job control, as after Ctrl-Z.
+/// Leaves a traced thread stopped until job control continues it, as after Ctrl-Z.
 fn stay_stopped(id: nix::unistd::Pid) -> nix::Result<()> {
-    // SAFETY: this request touches no memory of ours.
+    // SAFETY: `PTRACE_LISTEN` ignores its address and data arguments, so it touches no memory of
+    // ours.
     Errno::result(unsafe { libc::ptrace(libc::PTRACE_LISTEN, id.as_raw(), 0usize, 0usize) })
         .map(drop)
 }

@@ -1,4 +1,4 @@
-//! The files that a process has mapped, and others within its root.
+//! Opens a process's files safely: only within its root, and only if they are regular files.
 
 use std::{
     fs::File,
@@ -20,7 +20,7 @@ pub struct Root {
     pub id: RootId,
 }
 
-/// Its mount and its inode.
+/// The mount id and the inode of a root directory.
 pub type RootId = (u64, u64);
 
 impl Root {
@@ -34,14 +34,14 @@ impl Root {
         Located(self.locate(path)?).open()
     }
 
-    /// Gives a hold on a file or folder, which does not open it.
+    /// Returns an `O_PATH` descriptor, which refers to a file or folder without opening it.
     pub fn locate(&self, path: &Path) -> io::Result<OwnedFd> {
         let confined = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
         Ok(openat2(&self.folder, path, LOCATE_ONLY, Mode::empty(), confined)?)
     }
 }
 
-/// A hold on a file, even a deleted one, that does not open it.
+/// An `O_PATH` descriptor, which refers to a file, even a deleted one, without opening it.
 pub struct Located(OwnedFd);
 
 impl Located {
@@ -53,7 +53,8 @@ impl Located {
         Ok(Self(open(path, LOCATE_ONLY, Mode::empty())?))
     }
 
-    /// Opening a pipe could block, and opening a device could do anything, so this looks first.
+    /// Opens the file if it is a regular one. Opening a pipe could block, and opening a device
+    /// could do anything.
     pub fn open(&self) -> io::Result<File> {
         if FileType::from_raw_mode(fstat(&self.0)?.st_mode) != FileType::RegularFile {
             return Err(io::Error::other("not a regular file"));

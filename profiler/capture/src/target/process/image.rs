@@ -10,16 +10,19 @@ use super::{deadline::Deadline, error::ProcessError, files::Root, region::Region
 pub trait Image: Send + Sync {
     fn pid(&self) -> Pid;
 
-    /// The name of its program, as the kernel keeps it.
+    /// Returns the name of the process's program, as the kernel keeps it.
     fn command(&self) -> Result<String, ProcessError>;
 
-    /// In order of address. None once it has exited, or while its files have stalled.
+    /// Returns the regions in order of address. There are none once the process has exited, or
+    /// while its files have stalled.
     fn executable_regions(&self) -> Result<Vec<Region>, ProcessError>;
 
-    /// Far cheaper than listing the regions again.
+    /// Whether the process still maps this region. This is far cheaper than listing the regions
+    /// again.
     fn still_maps(&self, region: &Region) -> bool;
 
-    /// What the next two, and any read of the files that they lead to, must run under.
+    /// Returns the deadline under which [`Image::open_mapped`], [`Image::root`] and any read of the
+    /// files that they lead to must run.
     fn deadline(&self) -> Deadline;
 
     /// Opens the very file that is mapped, and no other that has its name.

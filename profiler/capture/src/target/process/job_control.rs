@@ -1,4 +1,5 @@
-//! Keeps jprof from being suspended, as by Ctrl-Z, while a JVM's threads depend on it.
+//! Handles jprof's own signals. Mainly, it keeps jprof from being suspended, as by Ctrl-Z, while a
+//! JVM's threads depend on it.
 
 use std::{io, thread};
 
@@ -22,13 +23,14 @@ impl Drop for Unsuspendable {
     }
 }
 
-/// Any one thread that takes such a signal suspends all, so a helper never takes one.
+/// Starts a thread that blocks the signals that suspend a program. If any one thread took such a
+/// signal, all threads would be suspended.
 pub fn spawn_helper(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     let _inherited = Unsuspendable::new()?;
     thread::Builder::new().name(name.into()).spawn(work).map(drop)
 }
 
-/// By jprof itself, as after `nohup`.
+/// Whether jprof itself ignores a signal, as it does with `SIGHUP` under `nohup`.
 pub fn is_signal_ignored(signal: i32) -> bool {
     let status = procfs::process::Process::myself().and_then(|it| it.status());
     status.is_ok_and(|status| status.sigign >> (signal - 1) & 1 != 0)

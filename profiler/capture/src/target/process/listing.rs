@@ -1,4 +1,4 @@
-//! Cheap looks at many processes, to find the few that are worth opening.
+//! Cheap checks on many processes, to find the few that are worth opening.
 
 use std::{collections::BTreeSet, fs, os::unix::fs::MetadataExt};
 
@@ -6,16 +6,16 @@ use jprof_model::Pid;
 
 use super::proc_text::read_text;
 
-/// Even the barest JVM has more, and most other processes have fewer.
+/// Even the smallest JVM has more threads than this, and most other processes have fewer.
 const MIN_JVM_THREADS: u64 = 4;
-/// Bounds a climb that the reuse of a pid has turned into a circle.
+/// Bounds the walk up a process's ancestors, which the reuse of a pid can turn into a cycle.
 const MAX_GENERATIONS: usize = 1024;
 
 pub fn all_pids() -> BTreeSet<Pid> {
     ids_in("/proc").collect()
 }
 
-/// Oldest first.
+/// Returns the ids of a process's threads, oldest first.
 pub fn thread_ids(pid: Pid) -> Vec<Pid> {
     ids_in(&format!("/proc/{pid}/task")).collect()
 }
@@ -36,7 +36,7 @@ pub(super) fn is_running(thread: Pid) -> bool {
     task.and_then(|task| task.stat()).is_ok_and(|stat| stat.state == 'R')
 }
 
-/// Changes when the process runs another program, or loads a library.
+/// Returns a text that changes when the process runs another program, or loads a library.
 pub fn code_size(pid: Pid) -> Option<String> {
     let is_wanted = |line: &&str| line.starts_with("VmExe:") || line.starts_with("VmLib:");
     Some(read_text(pid, "status").ok()?.lines().filter(is_wanted).collect())
@@ -57,7 +57,8 @@ pub fn descends_from(pid: Pid, ancestor: Pid) -> bool {
             Some(Pid(0)) => break,
             Some(parent) => parent,
             None if current == pid => break,
-            // One in between has just exited, and its children have a new parent.
+            // An ancestor has just exited, and its children have a new parent, so the walk starts
+            // again.
             None => pid,
         };
     }

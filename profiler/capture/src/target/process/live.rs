@@ -31,7 +31,8 @@ use super::{
     region::Region,
 };
 
-/// Holds on to one process, so that another that takes its pid is never mistaken for it.
+/// A handle on one process. It has a pidfd, so a later process with the same pid is never mistaken
+/// for it.
 #[derive(Clone)]
 pub struct Process {
     pid: Pid,
@@ -72,7 +73,8 @@ impl Process {
         self.strings("cmdline")
     }
 
-    /// As it was at the start, with each entry in the form `NAME=value`.
+    /// Returns the environment that the process started with, with each entry in the form
+    /// `NAME=value`.
     pub fn environment(&self) -> Vec<String> {
         self.strings("environ")
     }
@@ -95,13 +97,14 @@ impl Process {
             .saturating_sub(start))
     }
 
-    /// The address at which the first stack of its program begins. Zero if the kernel hides it.
+    /// Returns the address at which the program's first stack begins, or zero if the kernel hides
+    /// it.
     pub fn stack_start(&self) -> Result<u64, ProcessError> {
         const START_STACK: usize = 28;
         self.stat_field(START_STACK)
     }
 
-    /// `number` counts as `man proc_pid_stat` does.
+    /// Returns a field of `/proc/PID/stat`, numbered as in `man proc_pid_stat`.
     fn stat_field(&self, number: usize) -> Result<u64, ProcessError> {
         /// The command, which can hold any text, is the second field.
         const FIRST_AFTER_COMMAND: usize = 3;
@@ -110,7 +113,7 @@ impl Process {
         Ok(fields.nth(number - FIRST_AFTER_COMMAND).and_then(|it| it.parse().ok()).unwrap_or(0))
     }
 
-    /// The memory of the program that it runs now. After an exec, reads fail.
+    /// Opens the memory of the program that the process is running. After an exec, reads fail.
     pub fn memory(&self) -> Result<Remote, ProcessError> {
         let open = |write| File::options().read(true).write(write).open(self.path("mem"));
         // A JVM that cannot be written to can still be profiled.
@@ -138,7 +141,7 @@ impl Process {
     }
 }
 
-/// Readable once the process has exited.
+/// The descriptor becomes readable once the process has exited.
 impl AsFd for Process {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.handle.as_fd()
@@ -159,7 +162,7 @@ impl Image for Process {
             return Ok(Vec::new());
         }
         let text = read_text(self.pid, "maps")?;
-        // By now its pid may be another's.
+        // If the process has exited, the text may be that of another process with the same pid.
         if self.has_exited() {
             return Ok(Vec::new());
         }
@@ -174,8 +177,8 @@ impl Image for Process {
         Root::at(&self.path("root"))
     }
 
-    /// A file that has since been replaced or deleted needs `CAP_CHECKPOINT_RESTORE`. Without
-    /// that, the path serves while it names the same file.
+    /// Opening a file that has been replaced or deleted needs `CAP_CHECKPOINT_RESTORE`. Without
+    /// that capability, the file's path is used as long as it names the same file.
     fn open_mapped(&self, region: &Region) -> io::Result<File> {
         match Located::at(&self.map_file(region)) {
             Ok(located) => located.open(),
@@ -193,7 +196,7 @@ impl Image for Process {
         let link = self.map_file(region);
         // Following the link needs a capability that reading it does not.
         let by_name = |_| fs::read_link(&link).is_ok_and(|target| target == region.link);
-        // From what the kernel has cached, since the file system may not answer.
+        // Only the kernel's cached attributes are used, since the file system may not answer.
         let cached = statx(CWD, &link, AtFlags::STATX_DONT_SYNC, StatxFlags::INO);
         cached.map_or_else(by_name, |file| file.stx_ino == region.inode)
     }

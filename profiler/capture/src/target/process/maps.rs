@@ -13,11 +13,11 @@ use super::{
     region::{Region, VDSO},
 };
 
-/// The starts of the names of those that a server or a daemon must answer for.
+/// The prefixes of the types of file system that depend on a server or a daemon, and so can stall.
 const REMOTE_FILE_SYSTEMS: [&str; 10] =
     ["9p", "afs", "ceph", "cifs", "fuse", "gpfs", "lustre", "nfs", "smb", "virtiofs"];
 
-/// The lines of `/proc/PID/maps` that pass `is_wanted`.
+/// Parses the lines that pass `is_wanted`.
 fn mappings(text: &str, is_wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = MemoryMap> {
     // The parser panics on a file that is named almost like System V shared memory.
     let lines = text.lines().filter(move |line| is_wanted(line) && !line.contains(" /SYSV"));

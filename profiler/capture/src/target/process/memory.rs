@@ -18,13 +18,14 @@ use super::deadline::Deadline;
 /// No table or method in a healthy JVM comes near this.
 const MAX_READ_BYTES: u64 = 16 << 20;
 const MAX_C_STRING_BYTES: usize = 256;
-/// The system call costs far more than copying a page.
+/// The cache holds whole pages, since the system call costs far more than copying a page.
 const LINE_BYTES: usize = PAGE_BYTES;
 const CACHED_LINES: usize = 256;
 
 struct MemoryFile {
     file: Arc<File>,
-    /// A read here can wait for a file system. A deadline for all reads would cost too much.
+    /// A read in these ranges can wait for a file system, and so runs under the deadline. Running
+    /// all reads under it would cost too much.
     can_stall: Vec<Range<u64>>,
     deadline: Deadline,
 }
@@ -35,7 +36,8 @@ impl Memory for MemoryFile {
         if self.deadline.is_stalled() {
             return None;
         } else if !self.can_stall.iter().any(|it| it.start < end && address < it.end) {
-            // The C library's wrapper costs a tenth as much as the read.
+            // This makes the system call directly, since the C library's wrapper would add a tenth
+            // to its cost.
             return (pread(&self.file, &mut *into, address) == Ok(into.len())).then_some(());
         }
         let (file, mut bytes) = (self.file.clone(), vec![0; into.len()]);
@@ -96,18 +98,19 @@ impl Remote {
         self.live.as_ref().is_some_and(|live| live.deadline.is_stalled())
     }
 
-    /// Saves a system call for each word, and gives memory as it was at some time since this call.
+    /// Returns a view that caches pages, which saves a system call for each word. It gives memory
+    /// as it was at some time since this call.
     pub fn cached(&self) -> Self {
         Self::new(CachedLines { source: self.clone(), lines: Mutex::default() })
     }
 
-    /// Goes through the descriptor that reads do, so it cannot reach a program that the process
-    /// has started since.
+    /// Writes through the same descriptor as reads use, so a write cannot reach a program that the
+    /// process has started since.
     pub fn write_byte(&self, address: u64, value: u8) -> io::Result<()> {
         self.live.as_ref().ok_or(io::ErrorKind::Unsupported)?.file.write_all_at(&[value], address)
     }
 
-    /// Fails without allocating when `length` cannot be honest.
+    /// Reads `length` bytes. Fails without allocating if `length` is implausibly large.
     pub fn bytes(&self, address: u64, length: u64) -> Option<Vec<u8>> {
         if length > MAX_READ_BYTES {
             return None;
@@ -132,7 +135,7 @@ impl Remote {
         Some(String::from_utf8_lossy(&bytes[..end]).into_owned())
     }
 
-    /// Gives the first `limit` bytes of a longer one.
+    /// Reads a C string, and cuts it after `limit` bytes.
     pub fn long_c_string(&self, address: u64, limit: usize) -> Option<String> {
         let mut bytes = Vec::new();
         while bytes.len() < limit && !bytes.contains(&0) {

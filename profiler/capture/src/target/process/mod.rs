@@ -1,4 +1,5 @@
-//! Another process, from outside: its memory, its mappings and its files. None of it is trusted.
+//! Reads another process from outside: its memory, its mappings and its files. None of it is
+//! trusted.
 
 pub mod cgroup;
 mod core;

@@ -1,4 +1,5 @@
-//! Which Java program a command line runs. Nothing else is taken from it: it holds passwords.
+//! Finds which Java program a command line runs. Nothing else is taken from a command line, since
+//! it can hold passwords.
 
 use std::path::Path;
 
@@ -22,7 +23,8 @@ const OPTIONS_WITH_A_VALUE: [&str; 16] = [
     "--describe-module",
 ];
 
-/// The jar, source file or main class. With another launcher than `java`, any argument could be a secret.
+/// Returns the jar, the source file or the main class. For a launcher other than `java`, any
+/// argument could be a secret, so this returns the launcher's name.
 pub fn program(arguments: &[String]) -> Option<&str> {
     let file = |path| Path::new::<str>(path).file_name()?.to_str();
     let mut arguments = arguments.iter().map(String::as_str);
@@ -35,7 +37,8 @@ pub fn program(arguments: &[String]) -> Option<&str> {
             "-jar" => return file(arguments.find(|it| !it.starts_with('-'))?),
             "-m" | "--module" => return arguments.next()?.rsplit('/').next(),
             _ if argument.starts_with("--module=") => return argument.rsplit(['/', '=']).next(),
-            // The file may name the program, and then what follows is the program's own.
+            // An argument file may name the program, and then the arguments that follow are the
+            // program's own.
             _ if argument.starts_with('@') => return jar_among(arguments).and_then(file),
             _ if OPTIONS_WITH_A_VALUE.contains(&argument) => _ = arguments.next(),
             _ if argument.starts_with('-') => {}

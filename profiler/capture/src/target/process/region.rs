@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 const DELETED: &str = " (deleted)";
-/// The C library, the launcher, and what the JDK's own classes load, which are never unloaded.
+/// These files are never unloaded: the C library, the launcher, and the libraries that the JDK's
+/// own classes load.
 const PERMANENT_FILES: [&str; 8] = [
     "libc.so.6",
     "libpthread.so.0",
@@ -23,7 +24,7 @@ pub struct Region {
     pub end: u64,
     pub file_offset: u64,
     pub inode: u64,
-    /// As the kernel spells it, with its mark for a deleted file.
+    /// The file's path as the kernel spells it, with its suffix for a deleted file.
     pub(super) link: PathBuf,
 }
 
@@ -42,12 +43,12 @@ impl Region {
         self.file_name().starts_with("libjvm.so")
     }
 
-    /// Whether it stays mapped for as long as the JVM lives.
+    /// Whether the region stays mapped for as long as the JVM lives.
     pub fn is_permanent(&self) -> bool {
         self.is_vdso() || self.is_libjvm() || PERMANENT_FILES.contains(&self.file_name())
     }
 
-    /// Whether it is one of the permanent ones that nearly all native frames are in.
+    /// Whether the region is one of the few permanent ones that nearly all native frames are in.
     pub fn is_common(&self) -> bool {
         self.is_vdso() || self.is_libjvm() || ["libc.so.6", "libnio.so"].contains(&self.file_name())
     }
@@ -56,7 +57,7 @@ impl Region {
         self.link == Path::new(VDSO)
     }
 
-    /// An address less this is an offset in the file.
+    /// Returns what must be subtracted from an address to get its offset in the file.
     pub fn bias(&self) -> u64 {
         self.start.wrapping_sub(self.file_offset)
     }

@@ -1,8 +1,9 @@
-//! Holds all the threads of a process still.
+//! Stops all threads of a process for a while.
 //!
-//! A thread of jprof's seizes them, and lets go by ending. It never waits on them, so the kernel
-//! keeps any signal that they were about to take, and a stopped process stays stopped. The same
-//! holds if jprof is killed. It cannot be suspended meanwhile, and if it blocks, it lets go.
+//! A thread of jprof's seizes them with ptrace, and releases them by ending. It never waits on
+//! them, so the kernel keeps any signal that they were about to take, and a stopped process stays
+//! stopped. They are released in the same way if jprof is killed. jprof cannot be suspended
+//! meanwhile, and if it blocks, it releases them.
 
 use std::{
     collections::BTreeMap,
@@ -29,28 +30,29 @@ use super::{
     proc_text::read_text,
 };
 
-/// A thread that takes longer is stuck in the kernel, and stands still as it is.
+/// A thread that takes longer than this to stop is stuck in the kernel, where its stack does not
+/// change anyway.
 const STOP_LIMIT: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_micros(100);
-/// The process goes on once the rest of jprof has been found blocked this many times in a row, as
-/// on a full pipe.
-const MAX_BLOCKED_LOOKS: u32 = 20;
-const LOOK_INTERVAL: Duration = Duration::from_millis(50);
-/// The set of registers that has the thread pointer, and its word there.
+/// The process is released once the rest of jprof has been found blocked this many times in a row,
+/// as on a full pipe.
+const MAX_BLOCKED_CHECKS: u32 = 20;
+const CHECK_INTERVAL: Duration = Duration::from_millis(50);
+/// The register set that has the thread pointer, and the index of its word in that set.
 const THREAD_POINTER: (u32, usize) = match NATIVE.processor {
     Processor::X86_64 => (elf::NT_PRSTATUS, 21),
     Processor::Aarch64 => (elf::NT_ARM_TLS, 0),
 };
-/// Room for either of the sets that are read.
+/// This many words are enough for either of the register sets that are read.
 const SET_WORDS: usize = 34;
 
 /// A thread as the kernel knows it.
 #[derive(Clone, Debug, Default)]
 pub struct OsThread {
     pub id: u32,
-    /// The kernel's name for it, which a core dump lacks.
+    /// The kernel's name for the thread, which a core dump lacks.
     pub command: Option<String>,
-    /// Of a thread that could not be stopped, only sp and the pc, or nothing.
+    /// For a thread that could not be stopped, at most sp and the pc are known.
     pub registers: Registers,
     pub thread_pointer: u64,
     pub is_stopped: bool,
@@ -72,7 +74,8 @@ impl OsThread {
         }
     }
 
-    /// A debugger may have it, or it may be stuck. While it is off the CPU, /proc tells where.
+    /// Describes a thread that could not be stopped, because a debugger has it or because it is
+    /// stuck. While it is off the CPU, `/proc` gives its sp and pc.
     fn unstopped(process: Pid, id: Pid) -> Self {
         let text = read_text(process, &format!("task/{id}/syscall")).unwrap_or_default();
         let number = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();
@@ -83,7 +86,7 @@ impl OsThread {
     }
 }
 
-/// The process goes on when this is dropped.
+/// Keeps a process stopped until this is dropped.
 pub struct ThreadHold {
     pub threads: Vec<OsThread>,
     tracer: Pid,
@@ -94,8 +97,9 @@ pub struct ThreadHold {
 impl ThreadHold {
     pub fn new(process: &Process) -> io::Result<Self> {
         let _unsuspendable = Unsuspendable::new()?;
-        let (pid, (report, reported), (release, released)) =
-            (process.pid(), mpsc::channel(), mpsc::channel());
+        let pid = process.pid();
+        let (report, reported) = mpsc::channel();
+        let (release, released) = mpsc::channel();
         spawn_helper("holder", move || {
             let _ = report.send((own_thread_id(), stop_all(pid)));
             hold_while_jprof_works(&released);
@@ -104,7 +108,7 @@ impl ThreadHold {
         Ok(Self { threads, tracer, release, _unsuspendable })
     }
 
-    /// False once the process has been let go, early or not.
+    /// Returns false once the process has been released, which happens early if jprof blocks.
     pub fn is_held(&self) -> bool {
         Path::new(&format!("/proc/self/task/{}", self.tracer)).exists()
     }
@@ -113,7 +117,7 @@ impl ThreadHold {
 impl Drop for ThreadHold {
     fn drop(&mut self) {
         let _ = self.release.send(());
-        // Joining it would return before the kernel has let go of the threads.
+        // Joining the tracer would return before the kernel has released the threads.
         while self.is_held() {
             thread::sleep(POLL_INTERVAL);
         }
@@ -121,19 +125,20 @@ impl Drop for ThreadHold {
 }
 
 fn hold_while_jprof_works(released: &Receiver<()>) {
-    let (own, mut blocked_looks) = (own_thread_id(), 0);
-    while blocked_looks < MAX_BLOCKED_LOOKS
-        && released.recv_timeout(LOOK_INTERVAL) == Err(RecvTimeoutError::Timeout)
+    let own = own_thread_id();
+    let mut blocked_checks = 0;
+    while blocked_checks < MAX_BLOCKED_CHECKS
+        && released.recv_timeout(CHECK_INTERVAL) == Err(RecvTimeoutError::Timeout)
     {
         let is_working = thread_ids(own_pid()).into_iter().any(|id| id != own && is_running(id));
-        blocked_looks = if is_working { 0 } else { blocked_looks + 1 };
+        blocked_checks = if is_working { 0 } else { blocked_checks + 1 };
     }
 }
 
 fn stop_all(process: Pid) -> Vec<OsThread> {
     let deadline = Instant::now() + STOP_LIMIT;
     let mut threads = BTreeMap::new();
-    // Those that still run can start others.
+    // The threads that still run can start others, so this repeats until it finds no new one.
     loop {
         let new = thread_ids(process).into_iter().filter(|id| !threads.contains_key(id));
         let seize = |id: Pid| {
@@ -169,7 +174,7 @@ fn wait_for_stop(process: Pid, id: Pid, deadline: Instant) -> Option<OsThread> {
     }
 }
 
-/// `None` while the thread has not stopped.
+/// Reads one set of a thread's registers. Returns `None` while the thread has not stopped.
 fn register_set(id: Pid, set: u32) -> Option<[u8; 8 * SET_WORDS]> {
     let mut bytes = [0; _];
     let mut place = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };

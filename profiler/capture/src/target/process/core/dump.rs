@@ -27,14 +27,14 @@ pub struct Segment {
     start: u64,
     pub end: u64,
     offset: u64,
-    /// How much of its start the file holds.
+    /// How many of the segment's first bytes the file holds.
     stored: u64,
     pub is_code: bool,
 }
 
 pub struct Dump {
     file: File,
-    /// In order of address.
+    /// The segments of memory, in order of address.
     segments: Vec<Segment>,
     pub notes: Notes,
 }
@@ -58,7 +58,9 @@ impl Dump {
         if header.phnum(LE, data).is_ok_and(|count| count > MAX_SEGMENTS) {
             return Err(not_core());
         }
-        let (mut segments, mut notes, mut note_bytes) = (Vec::new(), Notes::default(), 0);
+        let mut segments = Vec::new();
+        let mut notes = Notes::default();
+        let mut note_bytes = 0;
         for entry in header.program_headers(LE, data).map_err(|_| cut_off())? {
             let (offset, stored) = entry.file_range(LE);
             if stored > 0 && offset.saturating_add(stored) > metadata.len() {
@@ -89,7 +91,7 @@ impl Dump {
         before.last().filter(|segment| address < segment.end)
     }
 
-    /// Fills the start of `into`, and returns how much.
+    /// Fills the start of `into`, and returns the number of bytes read.
     pub fn read_some(&self, address: u64, into: &mut [u8]) -> Option<usize> {
         let segment = self.segment_at(address)?;
         let within = address - segment.start;

@@ -1,4 +1,5 @@
-//! A core dump, as the kernel and gcore write them. Both leave out what files can supply.
+//! Reads a core dump of the kernel's or of gcore's. Both leave out the memory that mapped files can
+//! supply.
 
 mod dump;
 mod error;
@@ -33,9 +34,10 @@ use super::{
 pub struct Core {
     dump: Dump,
     root: Root,
-    /// Where the JDK was, and where it is.
+    /// The JDK's folder when the dump was made, and its folder on this machine.
     moved: Option<(PathBuf, PathBuf)>,
-    /// By the name in the dump. `None` for a file that is gone, or is not the one that was mapped.
+    /// The mapped files, by their names in the dump. An entry is `None` for a file that is gone, or
+    /// is not the one that was mapped.
     files: HashMap<PathBuf, OnceLock<Option<File>>>,
 }
 
@@ -102,7 +104,8 @@ impl Core {
         }
     }
 
-    /// Fills the start of `into`, and returns how much.
+    /// Fills the start of `into` from the dump or from a mapped file, and returns the number of
+    /// bytes read.
     fn read_some(&self, address: u64, into: &mut [u8]) -> Option<usize> {
         self.dump.read_some(address, into).or_else(|| {
             let mappings = &self.dump.notes.mappings;
@@ -118,7 +121,7 @@ impl Core {
     }
 }
 
-/// The folder of the old JDK that `jdk` stands for, and `jdk` in full.
+/// Returns the folder of the original JDK that `jdk` stands for, and the canonical path of `jdk`.
 fn find_move(libjvm: &Path, jdk: &Path) -> Option<(PathBuf, PathBuf)> {
     let jdk = jdk.canonicalize().ok()?;
     let fits = |old: &&Path| libjvm.strip_prefix(old).is_ok_and(|rest| jdk.join(rest).is_file());

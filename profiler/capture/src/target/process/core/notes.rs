@@ -31,7 +31,7 @@ pub struct Notes {
 }
 
 impl Notes {
-    /// `None` if the note is too short for its kind.
+    /// Takes in one note. Returns `None` if the note is too short for its kind.
     pub fn add(&mut self, kind: u32, bytes: &[u8]) -> Option<()> {
         match kind {
             elf::NT_PRSTATUS => {
@@ -56,7 +56,8 @@ impl Notes {
     }
 }
 
-/// A count and a unit, then a start, an end and an offset for each, then their names.
+/// Parses an `NT_FILE` note. It has a count and the unit of offsets, then a start, an end and an
+/// offset for each mapping, and then the mappings' names.
 fn mappings(bytes: &[u8]) -> Option<Vec<Region>> {
     let [count, unit]: [u64; 2] = at(bytes, 0)?;
     let (ranges, names) = bytes[16..].split_at_checked((count as usize).checked_mul(24)?)?;
