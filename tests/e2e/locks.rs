@@ -1,6 +1,11 @@
 //! `--event lock` and `--event lock-holder`.
 
-use jprof_tests::{Desk, Jdk, Planted, Profile, record, record_samples, side_by_side};
+use std::time::Duration;
+
+use jprof_tests::{
+    Desk, Jdk, Planted, Profile, Recording, Timed, Workload, jprof, record, record_samples,
+    side_by_side,
+};
 
 use crate::main_job::reaches_thread_run;
 
@@ -15,9 +20,15 @@ const CLASSES: [(&str, f64); 5] = [
     ("java.util.concurrent.Semaphore$NonfairSync", 7.5),
 ];
 
+/// Describes a share of the lock waits of `Locks kinds`, whose cycle has 200 ms of them. The drift
+/// is for the waiter, which begins each wait only once it has been woken and has a CPU.
+pub fn share_of_kinds(share: f64) -> Timed {
+    Timed::cyclic(share, 2.5, Duration::from_millis(200))
+}
+
 pub fn expect_each_kind(profile: &Profile) {
     for (class, share) in CLASSES {
-        profile.expect_share(share, |sample| sample.leaf() == class);
+        profile.expect_share(share_of_kinds(share), |sample| sample.leaf() == class);
     }
 }
 
@@ -33,9 +44,9 @@ pub fn expect_waiters_and_holders(jdk: &Jdk, options: &str) -> Desk {
         profile
             .expect_weight(95.0..=100.0, |it| it.thread_name == thread && reaches_thread_run(it));
     }
-    waiters.expect_share(40.0, |it| it.names().ends_with(&["Locks.buy", MONITOR]));
-    holders.expect_share(30.0, |it| it.has("Locks.restock"));
-    holders.expect_share(10.0, |it| it.has("Locks.recount"));
+    waiters.expect_share(share_of_kinds(40.0), |it| it.names().ends_with(&["Locks.buy", MONITOR]));
+    holders.expect_share(share_of_kinds(30.0), |it| it.has("Locks.restock"));
+    holders.expect_share(share_of_kinds(10.0), |it| it.has("Locks.recount"));
     assert!(summary.contains("Locks.buy waited for Locks$Inventory\n                    held by Locks.restock (holder)"), "{summary}");
     desk
 }
@@ -69,6 +80,11 @@ fn locks_are_read_under_each_collector_and_shape_of_objects() {
 
 #[test]
 fn taking_a_lock_back_after_a_notification_is_a_wait_for_that_lock() {
+    // Two threads each wait for a lock for 240 ms of every 300. jprof dates the start of such a wait
+    // by polling, to within about 5 ms, and that error is mostly the same for both threads.
+    let half = Timed::cyclic(50.0, 1.5, Duration::from_millis(2 * 240));
+    let notified = Timed::cyclic(80.0, 2.75, Duration::from_millis(300));
+    let never = Timed::steady(0.0, 3.0, Duration::from_millis(1200));
     let cases = Jdk::long_term()
         .into_iter()
         .flat_map(|it| [(it.clone(), "lock"), (it, "wall,lock-holder")]);
@@ -78,18 +94,18 @@ fn taking_a_lock_back_after_a_notification_is_a_wait_for_that_lock() {
         if *events == "lock" {
             let waits = desk.report("app.jfr");
             for (thread, (class, _)) in ["notified", "signalled"].into_iter().zip(CLASSES) {
-                waits.expect_share(50.0, |it| it.thread_name == thread && it.leaf() == class);
+                waits.expect_share(half, |it| it.thread_name == thread && it.leaf() == class);
             }
             let share = waits.weight() / (2.0 * 2.4e9);
             return assert!((0.73..0.87).contains(&share), "{share} of the time:\n{waits}");
         }
         let (wall, holders) =
             (desk.report("app.jfr -e wall"), desk.report("app.jfr -e lock-holder"));
-        for (thread, share) in [("notified", 80.0), ("signalled", 80.0), ("rung", 0.0)] {
+        for (thread, share) in [("notified", notified), ("signalled", notified), ("rung", never)] {
             wall.thread(thread).expect_share(share, |it| it.state == "lock");
         }
-        holders.expect_share(50.0, |it| it.thread_name == "notifier" && it.has("Locks.announce"));
-        holders.expect_share(50.0, |it| it.thread_name == "signaller" && it.has("Locks.slowly"));
+        holders.expect_share(half, |it| it.thread_name == "notifier" && it.has("Locks.announce"));
+        holders.expect_share(half, |it| it.thread_name == "signaller" && it.has("Locks.slowly"));
     });
 }
 
@@ -121,17 +137,35 @@ fn a_lock_that_collections_move_is_never_blamed_on_the_holder_of_another() {
 
 #[test]
 fn a_wait_in_a_queue_is_shared_among_all_that_held_the_lock_meanwhile() {
-    let holders = record(&Jdk::newest().start("Locks queue"), "-e lock-holder -d 3").profile;
-    holders.expect_share(75.0, |it| it.has("Locks.slowly"));
-    holders.expect_share(25.0, |it| it.has("Locks.quickly"));
-    assert!((holders.weight() / 21e9 - 1.0).abs() < 0.05, "{} ns", holders.weight());
+    // Each wait outlasts seven holders, and jprof samples four of them. A JVM has about 100 waits a
+    // second, and mostly sleeps, so four JVMs give the samples that are needed in a short time.
+    const HOLDERS_PER_WAIT: u64 = 4;
+    const WAITING_THREADS: f64 = 4.0 * 7.0;
+    const SECONDS: f64 = 2.6;
+    let mut workloads = [(); 4].map(|()| Workload::spawn(Jdk::newest().command("Locks queue")));
+    for workload in &mut workloads {
+        workload.wait_for("ready");
+    }
+    let pids = String::from_iter(workloads.iter().map(|it| format!("-p {} ", it.pid())));
+    let command = jprof(&format!("{pids} -e lock-holder -d {SECONDS}"));
+    let holders = Recording::start(command).finish().profile;
+    for (method, share) in [("Locks.slowly", 75.0), ("Locks.quickly", 25.0)] {
+        // Handing the lock over adds the same time to a slow turn and to a quick one.
+        let planted = Planted { share, drift: 1.5, resolution: 5.0 };
+        let found = holders.percent_of_weight(|it| it.has(method));
+        planted.expect(found, HOLDERS_PER_WAIT * holders.count(), &holders);
+    }
+    let waited = holders.weight() / 1e9;
+    assert!((waited / (WAITING_THREADS * SECONDS) - 1.0).abs() < 0.05, "{waited} s");
 }
 
 #[test]
 fn waits_that_time_out_go_to_the_holder_and_not_to_others_that_gave_up() {
     Jdk::side_by_side(|jdk| {
         let holders = record(&jdk.start("Locks impatient"), "-e lock-holder -d 2").profile;
-        holders.expect_share(100.0, |it| it.thread_name == "holder" && it.has("Locks.slowly"));
+        // Three threads wait all the time. The drift is for the moments in which they have the lock.
+        let always = Timed::steady(100.0, 4.0, Duration::from_secs(3));
+        holders.expect_share(always, |it| it.thread_name == "holder" && it.has("Locks.slowly"));
     });
 }
 
@@ -161,12 +195,12 @@ fn a_holder_that_never_lets_go_is_shown_whether_it_is_blocked_or_runs() {
             ("monitor-first", 1.0, "Hung.tangle"),
             ("lock-first", 1.0, "Hung.tangle"),
         ] {
-            holders.expect_share(100.0 * waiters / 7.0, |it| {
-                it.thread_name == thread && it.has(method)
-            });
+            let share = Timed::steady(100.0 * waiters / 7.0, 3.0, Duration::from_millis(3500));
+            holders.expect_share(share, |it| it.thread_name == thread && it.has(method));
         }
         let holders = record(&jdk.start("Locks stuck"), "-e lock-holder -d 1").profile;
-        holders.expect_share(100.0, |it| it.has("Locks.hog") && it.leaf() == MONITOR);
+        let always = Timed::steady(100.0, 4.0, Duration::from_millis(500));
+        holders.expect_share(always, |it| it.has("Locks.hog") && it.leaf() == MONITOR);
     });
 }
 

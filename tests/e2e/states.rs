@@ -1,13 +1,17 @@
 //! The state of each wait, the JVM's pauses, and CPU limits.
 
-use std::fs;
+use std::{fs, time::Duration};
 
 use jprof_tests::{
-    Desk, Jdk, Recording, Sample, Workload, classes, jprof, record, rig::Cgroup, wrapped,
+    Desk, Jdk, Recording, Sample, Timed, Workload, classes, jprof, record, rig::Cgroup, wrapped,
 };
 use serde_json::Value;
 
 use crate::bad_input::expect_refusal;
+
+/// The share of a thread that stays in one wait for a whole recording of a second or more. The
+/// drift is for the JVM, which can wake such a thread briefly after a collection.
+const ONE_LONG_WAIT: Timed = Timed::steady(100.0, 3.0, Duration::from_millis(500));
 
 /// From `PT0.012S`.
 pub fn seconds(duration: &Value) -> f64 {
@@ -40,10 +44,15 @@ fn sockets_disks_sleeps_and_idle_pools_are_told_apart() {
             let profile = desk.report(&format!("app.jfr -e {event}"));
             // How long a thread waits for a CPU is up to the machine.
             let blocked = profile.only(|it| !it.state.starts_with("runn"));
-            blocked.thread("client").expect_share(75.0, is_in("io"));
-            blocked.thread("client").expect_share(25.0, is_in("waiting"));
+            for (state, share) in [("io", 75.0), ("waiting", 25.0)] {
+                // The wait for an answer includes the server's own waits for a CPU.
+                let share = Timed::cyclic(share, 4.0, Duration::from_millis(40));
+                blocked.thread("client").expect_share(share, is_in(state));
+            }
+            // The disk decides how long this thread is blocked, and collections stop it too.
+            let always = Timed::steady(100.0, 5.0, Duration::from_millis(10));
             let blocked = blocked.thread("syncer");
-            blocked.expect_share(100.0, |it| it.state == "io" && it.has_part("FileChannelImpl"));
+            blocked.expect_share(always, |it| it.state == "io" && it.has_part("FileChannelImpl"));
             for thread in [
                 "pool-1-thread-7",
                 "acceptor",
@@ -51,7 +60,7 @@ fn sockets_disks_sleeps_and_idle_pools_are_told_apart() {
                 "Reference Handler",
                 "Signal Dispatcher",
             ] {
-                profile.thread(thread).expect_share(100.0, is_in("idle"));
+                profile.thread(thread).expect_share(ONE_LONG_WAIT, is_in("idle"));
             }
         }
         let [idle, _] = desk.run("report app.jfr -e wall --state IDLE");
@@ -82,12 +91,14 @@ fn native_waits_starts_of_threads_and_streams_have_their_true_states() {
         let profile =
             record(&workload, "-e off-cpu -d 1").profile.only(|it| it.state != "runnable");
         for thread in ["at-mutex", "in-usleep", "streamer"] {
-            profile.thread(thread).expect_share(100.0, is_in("waiting"));
+            profile.thread(thread).expect_share(ONE_LONG_WAIT, is_in("waiting"));
         }
         // A real pause can come while a thread is being started.
         profile.only(|it| it.has("java.lang.Thread.start0")).expect(80.0, "wait", is_in("waiting"));
         let syncs = profile.only(|it| it.has_part("fsync") && it.java_names().is_empty());
-        syncs.expect_share(100.0, is_in("io"));
+        // There are over 100 calls, and even the fastest disk takes some microseconds for each.
+        let always = Timed::steady(100.0, 4.0, Duration::from_micros(500));
+        syncs.expect_share(always, is_in("io"));
     }
 }
 
@@ -104,13 +115,15 @@ fn the_threads_of_real_libraries_are_idle_until_they_have_work() {
         profile.only(|it| !it.has("IdleLibraries.hang")),
     );
     assert_eq!(stuck.only(is_in("waiting")).count(), 2, "{stuck}");
+    // The drift is for the libraries' own housekeeping, such as Kafka's attempts to connect.
+    let always = Timed::steady(100.0, 5.0, Duration::from_millis(500));
     for threads in
         ["jetty-", "OkHttp", "kafka-classic", "kafka-consumer", "uring", "disruptor", "quartz_"]
     {
         println!("{threads}");
-        others.only(|it| it.thread_name.starts_with(threads)).expect_share(100.0, is_in("idle"));
+        others.only(|it| it.thread_name.starts_with(threads)).expect_share(always, is_in("idle"));
     }
-    others.only(|it| it.has_part("ReservedThread.waitForTask")).expect_share(100.0, is_in("idle"));
+    others.only(|it| it.has_part("ReservedThread.waitForTask")).expect_share(always, is_in("idle"));
     assert!(desk.events("jprof.LockSample").iter().all(|it| seconds(&it["duration"]) < 0.1));
 }
 
@@ -131,8 +144,11 @@ fn more_busy_threads_than_cpus_are_runnable() {
     let workload =
         Workload::start(wrapped("taskset -c 0", "", &Jdk::newest().command("States busy 4")));
     let busy = record(&workload, "-e wall -d 2 -F 499").profile.only(is_busy);
-    busy.expect_share(25.0, is_in("running"));
-    busy.expect_share(75.0, |it| it.state == "runnable" && it.has("Waits.lambda$repeat$0"));
+    // Every tick of that CPU finds one of the four, so chance has no part in their total. The drift
+    // is for other programs that run on the CPU.
+    let share = |percent| Timed::steady(percent, 4.0, Duration::from_secs(4));
+    busy.expect_share(share(25.0), is_in("running"));
+    busy.expect_share(share(75.0), |it| it.state == "runnable" && it.has("Waits.lambda$repeat$0"));
 }
 
 #[test]
@@ -148,7 +164,10 @@ fn a_cpu_limit_is_named_and_its_time_is_throttled_on_any_kernel() {
         ));
         child.as_ref().unwrap_or(&limited).add(&workload);
         let run = record(&workload, "-e wall -d 3");
-        run.profile.only(is_busy).expect_share(70.0, is_in("throttled"));
+        // A period of the limit has 100 ms for each thread. The kernel enforces the limit only at its
+        // ticks, and other programs on the CPU delay the moment at which the limit is reached.
+        let throttled = Timed::cyclic(70.0, 4.0, Duration::from_millis(3 * 100));
+        run.profile.only(is_busy).expect_share(throttled, is_in("throttled"));
         let limit =
             format!("of {whose} {:?}: 0.300 cores (30.0 ms in each 100 ms)", &limited.name()[1..]);
         assert!(run.summary.contains(&limit), "{}", run.summary);
@@ -193,13 +212,12 @@ fn pauses_agree_with_the_jvms_log_and_stop_its_threads() {
         assert!(agreeing >= 15 && agreeing * 10 >= events.len() * 9, "{events:?}\n{logged:?}");
 
         let paused: f64 = events.iter().map(|it| seconds(&it["duration"])).sum();
-        desk.report("app.jfr -e wall")
-            .thread("victim")
-            .expect_share(100.0 * paused / 2.0, is_in("safepoint"));
+        // The thread stops a little after each pause begins, and the recording can end within a pause.
+        let stopped = Timed::steady(100.0 * paused / 2.0, 5.0, Duration::from_secs(1));
+        desk.report("app.jfr -e wall").thread("victim").expect_share(stopped, is_in("safepoint"));
         let full = events.iter().rfind(|it| it["cause"] == "System.gc()").expect(&summary);
         let (from, to) = (start(full), start(full) + seconds(&full["duration"]));
-        let time =
-            |seconds| jiff::Timestamp::UNIX_EPOCH + std::time::Duration::from_secs_f64(seconds);
+        let time = |seconds| jiff::Timestamp::UNIX_EPOCH + Duration::from_secs_f64(seconds);
         let during = desk.report(&format!(
             "app.jfr -e wall --thread victim --from {} --to {}",
             time(from),
@@ -258,6 +276,8 @@ fn a_kernel_with_no_hook_in_its_scheduler_still_gives_waits_and_says_what_it_lac
     let run = Recording::start(command).finish();
     let desk = Desk::with(&[("app.pb.gz", &fs::read(&run.file).unwrap())]);
     crate::locks::expect_each_kind(&desk.report("app.pb.gz -e lock"));
-    desk.report("app.pb.gz -e wall").thread("holder").expect_share(100.0, is_in("waiting"));
+    // The holder runs briefly between its sleeps, and each tick that finds it weighs 0.4 points.
+    let always = Timed::steady(100.0, 4.5, Duration::from_millis(1200));
+    desk.report("app.pb.gz -e wall").thread("holder").expect_share(always, is_in("waiting"));
     assert!(run.summary.contains("CONFIG_KPROBE_EVENTS"), "{}", run.summary);
 }

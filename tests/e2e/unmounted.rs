@@ -1,6 +1,8 @@
 //! Virtual threads that are on no carrier.
 
-use jprof_tests::{Desk, Jdk, Profile, Sample, jprof, output, record, side_by_side};
+use std::time::Duration;
+
+use jprof_tests::{Desk, Jdk, Profile, Sample, Timed, jprof, output, record, side_by_side};
 use serde_json::Value;
 
 const LOCKS: &str = "-Djdk.virtualThreadScheduler.parallelism=6 Unmounted locks";
@@ -23,9 +25,13 @@ fn expect_parked(jdk: &Jdk, options: &str, count: u32) {
     let is_whole =
         |it: &Sample| it.root().ends_with("Continuation.enterSpecial") && it.state == "waiting";
     let depth = |it: &Sample| it.names().iter().filter(|name| **name == "Unmounted.many").count();
-    parked
-        .expect_share(75.0, |it| is_whole(it) && depth(it) == 5 && it.has_part("LockSupport.park"));
-    parked.expect_share(25.0, |it| {
+    // jprof samples the executor's threads and the others separately, and weighs each group by its
+    // size, so chance has no part in the shares. The drift is for stacks that a collection moves.
+    let share = |percent| Timed::steady(percent, 4.0, Duration::from_secs(count.into()));
+    parked.expect_share(share(75.0), |it| {
+        is_whole(it) && depth(it) == 5 && it.has_part("LockSupport.park")
+    });
+    parked.expect_share(share(25.0), |it| {
         is_whole(it) && it.has("Unmounted.few") && it.thread_name.starts_with("alone-")
     });
     assert!(parked.count() < 3000, "{} were walked", parked.count());
@@ -58,13 +64,20 @@ fn virtual_threads_have_their_locks_and_holders_and_say_when_they_are_pinned() {
         let [wall, waiters, holders] =
             ["wall", "lock", "lock-holder"].map(|it| desk.report(&format!("app.jfr -e {it}")));
         expect_seconds(&waiters, 8.0 * 2.0);
-        waiters.expect_share(75.0, |it| {
+        // There are so few threads that each poll sees them all. A collection can hide one briefly.
+        let share = |percent| Timed::steady(percent, 4.0, Duration::from_secs(8));
+        waiters.expect_share(share(75.0), |it| {
             it.has("Unmounted.read") && it.leaf().contains("ReentrantLock")
         });
-        waiters
-            .expect_share(25.0, |it| it.has("Unmounted.book") && it.leaf() == "Unmounted$Ledger");
-        holders.expect_share(75.0, |it| it.has("Unmounted.load") && it.thread_name == "importer");
-        holders.expect_share(25.0, |it| it.has("Unmounted.audit") && it.thread_name == "auditor");
+        waiters.expect_share(share(25.0), |it| {
+            it.has("Unmounted.book") && it.leaf() == "Unmounted$Ledger"
+        });
+        holders.expect_share(share(75.0), |it| {
+            it.has("Unmounted.load") && it.thread_name == "importer"
+        });
+        holders.expect_share(share(25.0), |it| {
+            it.has("Unmounted.audit") && it.thread_name == "auditor"
+        });
         let pinned = wall.only(|it| it.has("[pinned virtual thread]"));
         expect_seconds(&pinned, if jdk.version < 24 { 4.0 * 2.0 } else { 2.0 });
         assert!(summary.contains("pinned to their carriers"), "{summary}");

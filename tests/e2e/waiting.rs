@@ -1,8 +1,8 @@
 //! `--event off-cpu` and `--event wall`.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
-use jprof_tests::{Jdk, Planted, Profile, Recording, jprof, record, wrapped};
+use jprof_tests::{Jdk, Planted, Profile, Recording, Timed, jprof, record, wrapped};
 use nix::sys::signal::Signal;
 
 use crate::main_job::reaches_thread_run;
@@ -53,7 +53,9 @@ fn wall_time_adds_up_for_each_thread() {
         for thread in THREADS.into_iter().chain(["Finalizer", "VM Thread"]) {
             expect_elapsed(&profile, thread, 2.0);
         }
-        profile.thread("half-asleep").expect_weight(45.0..=55.0, |it| it.has_part("Thread.sleep"));
+        // Sleeps are timed, and a tick dates each end of a spin to within a millisecond.
+        let half = Timed::cyclic(50.0, 4.0, Duration::from_millis(2 * 23));
+        profile.thread("half-asleep").expect_share(half, |it| it.has_part("Thread.sleep"));
     }
 }
 
@@ -100,7 +102,7 @@ fn a_stopped_jvm_has_all_its_threads() {
 fn waits_keep_their_names_when_the_jvm_exits() {
     let mut workload = Jdk::newest().start(WAITS);
     let recording = Recording::start(jprof(&format!("-p {} -e off-cpu", workload.pid())));
-    std::thread::sleep(std::time::Duration::from_millis(700));
+    std::thread::sleep(Duration::from_millis(700));
     assert!(workload.finish());
     let profile = recording.finish().profile;
     profile.thread("never-wakes").expect_weight(95.0..=100.0, |it| it.has_part("LockSupport.park"));

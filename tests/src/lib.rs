@@ -25,7 +25,7 @@ pub use self::{
         Finished, Progress, Recording, jprof, launch, record, record_samples, static_binary,
     },
     shop::{Shop, Trace},
-    statistics::Planted,
+    statistics::{Planted, Timed},
     stored::Desk,
     workload::{Workload, cpu_time, descriptor_values},
 };

@@ -14,6 +14,8 @@ use flate2::read::GzDecoder;
 use jprof_proto::pprof;
 use prost::Message;
 
+use crate::Timed;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Frame {
     pub name: String,
@@ -188,10 +190,11 @@ impl Profile {
         assert!(percent.contains(&found), "{found:.1}% is not in {percent:?}:\n{self}");
     }
 
-    /// Within five points of the share that was planted.
+    /// Checks the share of this profile's time that is in the samples that pass `test`. The weights
+    /// must be nanoseconds.
     #[track_caller]
-    pub fn expect_share(&self, percent: f64, test: impl Fn(&Sample) -> bool) {
-        self.expect_weight(percent - 5.0..=percent + 5.0, test);
+    pub fn expect_share(&self, expected: Timed, test: impl Fn(&Sample) -> bool) {
+        expected.expect(self.percent_of_weight(test), self.weight() / 1e9, self);
     }
 
     pub fn only(&self, keep: impl Fn(&Sample) -> bool) -> Self {

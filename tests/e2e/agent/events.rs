@@ -1,9 +1,14 @@
 //! Several events at once.
 
-use jprof_tests::{Jdk, Profile};
+use std::time::Duration;
+
+use jprof_tests::{Jdk, Profile, Timed, rig::wait_until};
 
 use super::pushing;
-use crate::allocation::{allocate, expect_bytes};
+use crate::{
+    allocation::{allocate, expect_bytes},
+    locks::{expect_each_kind, share_of_kinds},
+};
 
 #[test]
 fn each_event_has_its_own_profile_type_and_windows_leave_no_gaps() {
@@ -59,24 +64,24 @@ fn each_event_has_its_own_profile_type_and_windows_leave_no_gaps() {
 fn locks_use_the_java_sdks_profile_types_and_waits_have_a_state_label() {
     let (cgroup, receiver, agent) = pushing("-e all");
     let _workload = cgroup.start(&Jdk::newest(), "locks", "-Xmx64m Locks kinds");
-    receiver.wait_for("locks", 18);
-    let pushes = receiver.pushes();
-    agent.stop();
     let of_type = |name: &str| {
-        let found = pushes.iter().filter(|it| it.profile_types[1] == name);
-        Profile { samples: found.flat_map(|push| push.profile.samples.clone()).collect() }
+        let found = receiver.pushes().into_iter().filter(|it| it.profile_types[1] == name);
+        Profile { samples: found.flat_map(|push| push.profile.samples).collect() }
     };
+    let holders = || of_type("lock_holder:lock_holder:nanoseconds:lock_holder:nanoseconds");
+    wait_until("ten cycles of lock waits had been pushed", || holders().weight() >= 2e9);
+    // The agent sends all that it has as it stops, so every profile type covers the same time.
+    agent.stop();
     let [monitors, parks] =
         ["mutex", "block"].map(|it| of_type(&format!("{it}:delay:nanoseconds:{it}:count")));
     monitors.expect_weight(100.0..=100.0, |it| !it.leaf().starts_with("java.util.concurrent"));
     parks.expect_weight(100.0..=100.0, |it| it.leaf().starts_with("java.util.concurrent"));
-    crate::locks::expect_each_kind(&Profile {
-        samples: [monitors.samples, parks.samples].concat(),
-    });
-    of_type("lock_holder:lock_holder:nanoseconds:lock_holder:nanoseconds")
-        .expect_share(30.0, |it| it.has("Locks.restock"));
+    expect_each_kind(&Profile { samples: [monitors.samples, parks.samples].concat() });
+    holders().expect_share(share_of_kinds(30.0), |it| it.has("Locks.restock"));
     let wall = of_type("wall:wall:nanoseconds:wall:nanoseconds");
-    wall.only(|it| it.has("Locks.buy")).expect_share(100.0, |it| it.state == "lock");
+    // The waiter also spins at the monitor, and waits for a CPU once it is woken.
+    let always = Timed::steady(100.0, 5.0, Duration::from_millis(400));
+    wall.only(|it| it.has("Locks.buy")).expect_share(always, |it| it.state == "lock");
 }
 
 #[test]
