@@ -1,26 +1,26 @@
 //! `--event alloc`.
 
 use jprof_tests::{
-    Jdk, Planted, Profile, Recording, Sample, Workload, jprof, record, run, side_by_side,
+    Jdk, Planted, Profile, Recording, Sample, Workload, in_parallel, jprof, record, run,
 };
 
 use crate::bad_input::expect_refusal;
 
 /// One stack is walked for about this many bytes.
-const BYTES_A_WALK: f64 = 524_288.0;
+const BYTES_PER_WALK: f64 = 524_288.0;
 
 /// `share` is that of the bytes of `Allocating` that pass `test`. It drifts because the object that
 /// misses a TLAB is a fair sample of it only if it is far smaller.
 #[track_caller]
 pub fn expect_bytes(profile: &Profile, share: f64, test: impl Fn(&Sample) -> bool) {
-    let walks = (profile.weight() / BYTES_A_WALK) as u64;
+    let walks = (profile.weight() / BYTES_PER_WALK) as u64;
     let planted = Planted { share, drift: 1.5, resolution: 5.0 };
     planted.expect(profile.percent_of_weight(test), walks, profile);
 }
 
 /// Returns how many bytes the JVM has counted.
 pub fn allocate(workload: &mut Workload) -> f64 {
-    workload.prod();
+    workload.send_line();
     workload.wait_for("allocated ").parse().unwrap()
 }
 
@@ -57,7 +57,7 @@ fn sites_have_their_classes_on_any_kernel() {
 
 #[test]
 fn a_known_split_and_the_total_bytes_are_measured() {
-    Jdk::side_by_side(|jdk| expect_split_and_total(jdk, "Allocating 1024"));
+    Jdk::each_in_parallel(|jdk| expect_split_and_total(jdk, "Allocating 1024"));
 }
 
 #[test]
@@ -70,12 +70,12 @@ fn the_split_and_the_total_bytes_are_right_outside_tlabs_and_in_each_tier() {
         "-XX:+UseG1GC -Dpieces=100 Allocating 44000",
         "-XX:+UseSerialGC -XX:TieredStopAtLevel=1 Allocating 1024",
     ];
-    side_by_side(cases, |case| expect_split_and_total(&Jdk::newest(), case));
+    in_parallel(cases, |case| expect_split_and_total(&Jdk::newest(), case));
 }
 
 #[test]
 fn sites_that_fall_in_step_with_the_tlabs_get_their_shares() {
-    Jdk::side_by_side(|jdk| {
+    Jdk::each_in_parallel(|jdk| {
         for arguments in ["InStep 1024 262144", "-Dshuffled=true InStep 1024 262144"] {
             let workload = jdk.start(&format!("-Xmx256m {arguments}"));
             let profile = record(&workload, "-e alloc -d 3").profile.thread("allocating");
@@ -90,7 +90,7 @@ fn sites_that_fall_in_step_with_the_tlabs_get_their_shares() {
 #[cfg(target_arch = "x86_64")]
 fn code_that_takes_memory_from_eden_without_the_vm_is_seen() {
     let jdk = &Jdk::long_term()[0];
-    side_by_side(["-XX:+UseParallelGC", "-XX:+UseSerialGC"], |collector| {
+    in_parallel(["-XX:+UseParallelGC", "-XX:+UseSerialGC"], |collector| {
         let c1 = format!("{collector} -XX:TieredStopAtLevel=1");
         expect_split_and_total(jdk, &format!("{c1} Allocating 1024"));
         for (arguments, options) in [
@@ -147,7 +147,7 @@ fn killing_jprof_takes_the_probes_out_of_the_jvm() {
     let original = code();
     let recording = Recording::start(jprof(&format!("-p {pid} -e alloc")));
     assert!(code() != original);
-    workload.prod();
+    workload.send_line();
     recording.kill();
     workload.wait_for("allocated ");
     jprof_tests::rig::wait_until("the code was as before", || code() == original);
@@ -166,15 +166,15 @@ fn huge_tlabs_give_too_few_samples_and_the_summary_names_the_fix() {
         )));
         (allocate(&mut workload), recording.stop())
     };
-    let cure = "-XX:TLABSize=64k -XX:-ResizeTLAB";
-    let ((_, before), (counted, after)) = (record(""), record(cure));
+    let fix = "-XX:TLABSize=64k -XX:-ResizeTLAB";
+    let ((_, before), (counted, after)) = (record(""), record(fix));
     assert!(
-        before.summary.contains("too few samples") && before.summary.contains(cure),
+        before.summary.contains("too few samples") && before.summary.contains(fix),
         "{}",
         before.summary
     );
     assert!(
-        !after.summary.contains("too few") && !after.summary.contains(cure),
+        !after.summary.contains("too few") && !after.summary.contains(fix),
         "{}",
         after.summary
     );

@@ -28,7 +28,7 @@ fn impostor(program: &Path, folder: &Path, library: Option<&str>) -> Workload {
         command.env("LD_PRELOAD", folder.join(name));
     }
     let mut echo = Workload::spawn(command);
-    echo.prod();
+    echo.send_line();
     echo.wait_for("");
     echo
 }

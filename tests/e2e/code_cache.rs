@@ -95,7 +95,7 @@ fn the_listing_agrees_with_jcmd() {
 
 #[test]
 fn an_address_has_its_inline_chain() {
-    Jdk::side_by_side(|jdk| {
+    Jdk::each_in_parallel(|jdk| {
         let workload =
             jdk.start(&format!("-XX:CompileCommand=dontinline,Split::sixty -Dwarmup=1200 {SPLIT}"));
         let command = |options: &str| jprof(&format!("codecache -p {} {options}", workload.pid()));

@@ -117,8 +117,9 @@ fn a_walk_over_a_corrupt_stack_names_only_true_methods_and_says_when_it_is_cut()
         let process = Arc::new(Process::open(Pid(workload.pid())).unwrap());
         let jvm = hotspot::attach(&process, || true).unwrap().jvm;
         let mut tracee = Tracee::attach(workload.worker_id(), jvm.memory.clone());
-        let (mut libraries, mut walker, mut symbols): (Libraries, Walker, JavaSymbols) =
-            Default::default();
+        let mut libraries = Libraries::default();
+        let mut walker = Walker::default();
+        let mut symbols = JavaSymbols::default();
         let mut code = Code::new(process, jvm, &mut libraries);
         // For each Java frame from the leaf, its method if it has a name. Also the reads it took.
         let mut walk = |tracee: &Tracee, reads_before: i32, word| {
@@ -147,9 +148,18 @@ fn a_walk_over_a_corrupt_stack_names_only_true_methods_and_says_when_it_is_cut()
                     let is_true = |(depth, name): (usize, &Option<String>)| {
                         name.is_none() || truth.get(depth) == Some(name)
                     };
-                    assert!(names.iter().enumerate().all(is_true), "invented by {}", report());
+                    assert!(
+                        names.iter().enumerate().all(is_true),
+                        "a wrong method was named after {}",
+                        report()
+                    );
                     if outcome == Some(Outcome::Whole) {
-                        assert_eq!(names.len(), truth.len(), "cut in silence by {}", report());
+                        assert_eq!(
+                            names.len(),
+                            truth.len(),
+                            "a cut stack was called whole after {}",
+                            report()
+                        );
                         whole += 1;
                     } else {
                         cut += 1;

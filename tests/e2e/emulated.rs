@@ -44,8 +44,8 @@ fn a_compiled_virtual_thread_has_its_frozen_frames() {
     for collector in ["-XX:+UseG1GC", zgc] {
         let workload = jdk.start(&format!("{collector} {}", VIRTUAL.replace("=700", "=6000")));
         let mut recording = Recording::start(jprof(&format!("-p {} -F 199", workload.pid())));
-        let taught = recording.wait_for_rules();
-        recording.wait_for_samples(3000 + 10 * taught.walked_again);
-        expect_all_frames_after(taught.walked_again, &recording.stop().profile);
+        let with_rules = recording.wait_for_rules();
+        recording.wait_for_samples(3000 + 10 * with_rules.walked_again);
+        expect_all_frames_after(with_rules.walked_again, &recording.stop().profile);
     }
 }

@@ -5,20 +5,22 @@ use std::{fs, process::Command};
 use jprof_tests::{Jdk, Profile, Recording, Workload, jprof, record, record_samples, run, wrapped};
 
 use crate::main_job::{
-    EXACT, SPLIT_THREAD, WORK_APART, expect_cycle, expect_split, reaches_thread_run,
-    samples_for_split,
+    DEBUG_NON_SAFEPOINTS, DONT_INLINE_WORK, SPLIT_THREAD, expect_cycle, expect_split,
+    reaches_thread_run, samples_for_split,
 };
 
 fn expect_work(profile: &Profile) {
     profile.thread(SPLIT_THREAD).expect(99.0, "reach the root", reaches_thread_run);
-    profile.thread(SPLIT_THREAD).expect(90.0, "are in the work", |sample| sample.has("Split.work"));
+    profile
+        .thread(SPLIT_THREAD)
+        .expect(90.0, "are in Split.work", |sample| sample.has("Split.work"));
 }
 
 #[test]
 fn every_jdk_gives_the_known_cpu_shares() {
     let long_term: Vec<u32> = Jdk::long_term().iter().map(|jdk| jdk.version).collect();
     for jdk in Jdk::all().into_iter().filter(|jdk| !long_term[1..].contains(&jdk.version)) {
-        let workload = jdk.start(&format!("{EXACT} -Dwarmup=1000 Split"));
+        let workload = jdk.start(&format!("{DEBUG_NON_SAFEPOINTS} -Dwarmup=1000 Split"));
         let profile = record_samples(&workload, "-F 4999", samples_for_split()).profile;
         expect_split(&profile);
         profile
@@ -58,8 +60,11 @@ fn the_code_cache_may_be_segmented_or_not() {
         );
         for shape in shapes {
             expect_work(
-                &record(&jdk.start(&format!("{shape} {WORK_APART} Split")), "-d 300ms -F 999")
-                    .profile,
+                &record(
+                    &jdk.start(&format!("{shape} {DONT_INLINE_WORK} Split")),
+                    "-d 300ms -F 999",
+                )
+                .profile,
             );
         }
     }
@@ -81,7 +86,7 @@ fn start_in_container(jdk: &Jdk) -> Workload {
         "mount -t tmpfs none /mnt && mkdir /mnt/jdk && mount --rbind {} /mnt/jdk",
         jdk.prefix().display()
     );
-    let java = jdk.moved_to("/mnt/jdk".as_ref()).command(&format!("{WORK_APART} Split"));
+    let java = jdk.moved_to("/mnt/jdk".as_ref()).command(&format!("{DONT_INLINE_WORK} Split"));
     Workload::start(wrapped(
         "unshare --pid --mount --fork --kill-child --mount-proc",
         &set_up,

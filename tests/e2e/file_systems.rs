@@ -15,7 +15,7 @@ use jprof_tests::{
 use nix::sys::signal::Signal;
 
 use crate::{
-    agent::{expect_work, pushing},
+    agent::{expect_work, start_pushing_agent},
     main_job::SPLIT,
 };
 
@@ -49,7 +49,7 @@ fn each_jvm_has_the_debug_files_of_its_own_root() {
     run(&format!("objcopy --strip-all --remove-section=.gnu_debuglink {place}/libjvm.so"));
     run(&format!("objcopy --add-gnu-debuglink={place}/.debug/libjvm.debug {place}/libjvm.so"));
 
-    let (cgroup, receiver, agent) = pushing("");
+    let (cgroup, receiver, agent) = start_pushing_agent("");
     let java = jdk.command("Hard Hard$Intrinsics");
     let hidden = wrapped("unshare --mount", &format!("mount -t tmpfs none {place}/.debug"), &java);
     let mut first = cgroup.around(&hidden);
@@ -60,7 +60,7 @@ fn each_jvm_has_the_debug_files_of_its_own_root() {
     let count =
         |service, name| receiver.profile_of(service).only(|it: &Sample| it.has(name)).count();
     let (named, unnamed) = ("libjvm.so.os::javaTimeNanos", "libjvm.so");
-    wait_until("both had been in libjvm", || {
+    wait_until("both JVMs had samples in libjvm", || {
         count("with", named) > 0 && count("without", unnamed) > 0
     });
     assert_eq!(count("without", named), 0);
@@ -72,7 +72,7 @@ fn a_stalled_file_system_affects_only_the_jvms_that_use_it() {
     let (mount, server) = Mount::served(jdk.prefix());
     let remote = jdk.moved_to(mount.path());
 
-    let (cgroup, receiver, agent) = pushing("");
+    let (cgroup, receiver, agent) = start_pushing_agent("");
     let _healthy = cgroup.start(&jdk, "healthy", SPLIT);
     let known = cgroup.start(&remote, "known", "Hard Hard$Intrinsics");
     receiver.wait_for("known", 1);
@@ -85,8 +85,10 @@ fn a_stalled_file_system_affects_only_the_jvms_that_use_it() {
 
     let _late = cgroup.start(&jdk, "late", SPLIT);
     for workload in [&known, &unknown] {
-        let complaint = format!("the files of process {} cannot be read in time", workload.pid());
-        wait_until("it had complained", || agent.daemon.log().contains(&complaint));
+        let warning = format!("the files of process {} cannot be read in time", workload.pid());
+        wait_until("the agent had warned of the stalled files", || {
+            agent.daemon.log().contains(&warning)
+        });
     }
     for service in ["healthy", "late"] {
         expect_work(&receiver.wait_for(service, 2).profile);
@@ -96,7 +98,9 @@ fn a_stalled_file_system_affects_only_the_jvms_that_use_it() {
 
     server.signal(Signal::SIGCONT);
     expect_work(&receiver.wait_for("unknown", 2).profile);
-    receiver.forget();
+    receiver.clear_pushes();
     let is_named = |it: &Sample| it.has("libjvm.so.os::javaTimeNanos");
-    wait_until("its names were back", || receiver.profile_of("known").only(is_named).count() > 0);
+    wait_until("native frames had their names again", || {
+        receiver.profile_of("known").only(is_named).count() > 0
+    });
 }

@@ -3,11 +3,11 @@
 use std::{collections::HashSet, thread::sleep, time::Duration};
 
 use jprof_tests::{
-    BytecodeCheck, Jdk, Profile, Recording, Workload, cases, classes, jprof, record, side_by_side,
+    BytecodeCheck, Jdk, Profile, Recording, Workload, cases, classes, in_parallel, jprof, record,
 };
 use nix::sys::signal::Signal;
 
-use crate::main_job::{EXACT, SPLIT, reaches_thread_run};
+use crate::main_job::{DEBUG_NON_SAFEPOINTS, SPLIT, reaches_thread_run};
 
 /// A compiled caller would inline or cache one class, whose code would then truly run for a few
 /// instructions of the next one's turn.
@@ -17,31 +17,31 @@ pub const DEBUGGER: &str =
     "-agentlib:jdwp=transport=dt_socket,server=y,suspend=n,address=127.0.0.1:0";
 
 #[track_caller]
-pub fn expect_whole_and_possible(check: &mut BytecodeCheck, profile: &Profile, thread: &str) {
+pub fn expect_whole_and_valid(check: &mut BytecodeCheck, profile: &Profile, thread: &str) {
     profile.thread(thread).expect(99.9, "reach the root", reaches_thread_run);
     let impossible = check.impossible(profile);
     let percent = 100.0 * impossible.count() as f64 / profile.count() as f64;
     assert!(
         percent <= 0.05,
-        "{percent:.3}% of {} samples are impossible:\n{impossible}",
+        "{percent:.3}% of {} samples have a call that the bytecode cannot make:\n{impossible}",
         profile.count()
     );
 }
 
 #[test]
 fn every_hard_case_gives_whole_stacks_that_match_the_bytecode() {
-    Jdk::side_by_side(expect_every_case);
+    Jdk::each_in_parallel(expect_every_case);
 }
 
 pub fn expect_every_case(jdk: &Jdk) {
     let mut check = jdk.bytecode_check();
     for case in cases::on(jdk) {
         let profile = record(&jdk.start(case.arguments), "-d 1 -F 9973").profile;
-        expect_whole_and_possible(&mut check, &profile, "worker");
+        expect_whole_and_valid(&mut check, &profile, "worker");
         assert!(
-            profile.percent(|sample| sample.has_part(case.proof)) > 0.0,
+            profile.percent(|sample| sample.has_part(case.expected_frame)) > 0.0,
             "no {}:\n{profile}",
-            case.proof
+            case.expected_frame
         );
     }
 }
@@ -53,7 +53,7 @@ fn under_a_debugger_frames_that_are_being_deoptimized_have_their_names() {
         let workload =
             jdk.start(&format!("{DEBUGGER} -Dwarmup=0 {}", jdk.javac_arguments(sources.path())));
         let javac = record(&workload, "-d 6 -F 1999").profile.thread("javac");
-        expect_whole_and_possible(&mut jdk.bytecode_check(), &javac, "javac");
+        expect_whole_and_valid(&mut jdk.bytecode_check(), &javac, "javac");
         javac.expect(99.9, "are whole and named", |it| {
             reaches_thread_run(it) && !it.has("[stale code]")
         });
@@ -74,15 +74,17 @@ fn a_stub_is_under_its_true_caller_or_under_the_method_that_has_inlined_that() {
     let apart = ["both", "apart"]
         .map(|it| format!("-XX:CompileCommand=dontinline,LeafCalls::{it}"))
         .join(" ");
-    Jdk::side_by_side(|jdk| {
+    Jdk::each_in_parallel(|jdk| {
         let known =
             if (9..21).contains(&jdk.version) { "LeafCalls.both" } else { "LeafCalls.copy" };
-        for (flags, caller) in [("", "LeafCalls.both"), (EXACT, known)] {
+        for (flags, caller) in [("", "LeafCalls.both"), (DEBUG_NON_SAFEPOINTS, known)] {
             let arguments =
                 format!("{flags} {apart} -XX:-TieredCompilation -Xbatch -Dwarmup=500 LeafCalls");
             let run = record(&jdk.start(&arguments), "-d 300ms -F 1999");
             let copying = run.profile.thread("worker").only(|it| it.leaf().contains("arraycopy"));
-            copying.expect(100.0, "have that caller", |it| it.java_names().last() == Some(&caller));
+            copying.expect(100.0, "have the expected caller", |it| {
+                it.java_names().last() == Some(&caller)
+            });
             assert_eq!(run.summary.contains("--recompile"), flags.is_empty(), "{}", run.summary);
         }
     });
@@ -92,7 +94,7 @@ fn a_stub_is_under_its_true_caller_or_under_the_method_that_has_inlined_that() {
 fn a_very_deep_stack_keeps_both_ends_and_says_what_it_leaves_out() {
     const LEFT_OUT: &str = "[frames left out]";
     let cases = [("-XX:-Inline", 5000), ("-Xint", 16_000), ("-XX:-Inline", 17_000)];
-    side_by_side(cases, |(mode, depth)| {
+    in_parallel(cases, |(mode, depth)| {
         let workload = Jdk::newest().start(&format!("{mode} Deep {depth}"));
         let run = record(&workload, "-d 700ms");
         let cycle = Vec::from_iter(["Deep.a", "Deep.b", "Deep.c"].into_iter().cycle().take(*depth));
@@ -121,7 +123,7 @@ fn javac_warming_up_is_whole_and_names_its_own_methods() {
         let sources = tempfile::tempdir().unwrap();
         let workload = jdk.start(&format!("-Dwarmup=0 {}", jdk.javac_arguments(sources.path())));
         let run = record(&workload, "-d 6 -F 1999");
-        expect_whole_and_possible(&mut jdk.bytecode_check(), &run.profile, "javac");
+        expect_whole_and_valid(&mut jdk.bytecode_check(), &run.profile, "javac");
         run.profile.expect(99.9, "are whole", |sample| !sample.is_cut());
         assert!(
             run.summary.contains("com.sun.tools.javac.main.JavaCompiler.compile"),
@@ -179,7 +181,7 @@ fn the_top_interpreted_frame_has_its_live_line() {
 fn classes_that_live_100_ms_are_named_and_never_confused() {
     for jdk in Jdk::long_term() {
         for mode in ["-Xint", "-XX:ReservedCodeCacheSize=4m"] {
-            let workload = jdk.start(&format!("{mode} {EXACT} {CHURN}"));
+            let workload = jdk.start(&format!("{mode} {DEBUG_NON_SAFEPOINTS} {CHURN}"));
             let profile = record(&workload, "-d 2 -F 999").profile;
             let living = profile.only(|sample| sample.has("Churn.live"));
             living.expect(95.0, "are named", |sample| !sample.has("[stale code]"));
@@ -246,7 +248,7 @@ fn code_that_is_freed_after_it_was_named_shows_its_inlined_frames_as_stale() {
 fn redefined_and_deoptimized_methods_keep_their_names() {
     for jdk in Jdk::long_term() {
         let profile = record(&redefining(&jdk), "-d 4 -F 4999").profile;
-        expect_whole_and_possible(&mut jdk.bytecode_check(), &profile, "worker");
+        expect_whole_and_valid(&mut jdk.bytecode_check(), &profile, "worker");
         profile.thread("worker").expect(95.0, "are named", |sample| !sample.has("[stale code]"));
     }
 }

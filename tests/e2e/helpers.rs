@@ -44,8 +44,8 @@ fn list_has_each_jvm_and_none_of_its_secrets() {
 fn list_tells_root_what_it_lacks_and_not_to_use_sudo() {
     let _unreadable = Jdk::newest().start("Crowded 0");
     let listing = wrapped("setpriv --bounding-set=-all", "", &jprof("list")).output().unwrap();
-    let said = String::from_utf8(listing.stderr).unwrap();
-    assert!(said.contains("CAP_SYS_PTRACE") && !said.contains("sudo"), "{said}");
+    let messages = String::from_utf8(listing.stderr).unwrap();
+    assert!(messages.contains("CAP_SYS_PTRACE") && !messages.contains("sudo"), "{messages}");
 }
 
 #[test]

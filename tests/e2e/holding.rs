@@ -29,7 +29,7 @@ fn no_signal_that_can_be_handled_leaves_a_jvm_stopped() {
         kill(Pid::from_raw(job.id() as i32), signal).unwrap();
         let state = if suspending.contains(&signal) { "State:\tT" } else { "State:\tZ" };
         wait_until(&format!("{signal} had its usual effect"), || status(job.id()).contains(state));
-        wait_until("the JVM was let go", || !is_held());
+        wait_until("jprof had released the JVM", || !is_held());
         job.kill().and_then(|()| job.wait()).unwrap();
     }
     assert!(workload.finish());

@@ -3,32 +3,32 @@
 use std::{collections::BTreeMap, fs, path::Path, sync::LazyLock};
 
 use jprof_tests::{
-    Desk, Jdk, Planted, Profile, Recording, Sample, Workload, jprof, output,
+    Jdk, Planted, Profile, Recording, Sample, Sandbox, Workload, jprof, output,
     rig::{Mount, wait_until},
 };
 use serde_json::Value;
 
-use crate::main_job::{EXACT, SPLIT_THREAD};
+use crate::main_job::{DEBUG_NON_SAFEPOINTS, SPLIT_THREAD};
 
 /// One recording of every event, in two chunks that have different code. Also its pprof.
-fn recorded() -> Desk {
+fn recorded() -> Sandbox {
     static FILES: LazyLock<[Vec<u8>; 2]> = LazyLock::new(|| {
-        let (desk, mut workload) = (Desk::with(&[]), Jdk::newest().start("Spiking"));
-        let file = desk.path("app.jfr");
+        let (sandbox, mut workload) = (Sandbox::create(), Jdk::newest().start("Spiking"));
+        let file = sandbox.path("app.jfr");
         let mut recording = Recording::start(jprof(&format!(
             "-p {} -e all,off-cpu -o {}",
             workload.pid(),
             file.display()
         )));
-        wait_until("it had stored a chunk", || file.exists());
-        workload.prod();
+        wait_until("jprof had stored a chunk", || file.exists());
+        workload.send_line();
         workload.wait_for("spiked");
         let samples = recording.catch_up().samples;
         recording.wait_for_samples(samples + 100);
         let run = recording.stop();
         [&file, &run.file].map(|path| fs::read(path).unwrap())
     });
-    Desk::with(&[("app.jfr", &FILES[0]), ("app.pb.gz", &FILES[1])])
+    Sandbox::with_files(&[("app.jfr", &FILES[0]), ("app.pb.gz", &FILES[1])])
 }
 
 /// How many samples each thread has with each list of method names and lines, from the leaf.
@@ -56,12 +56,12 @@ pub fn sum_of_collapsed(text: &str) -> f64 {
     text.lines().map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap()).sum()
 }
 
-pub fn jfrconv(desk: &Desk, arguments: &str) -> String {
+pub fn jfrconv(sandbox: &Sandbox, arguments: &str) -> String {
     let mut command =
         Jdk::newest().with_peers(&format!("one.convert.Main {arguments} converted.collapsed"));
-    command.current_dir(desk.path(""));
+    command.current_dir(sandbox.path(""));
     output(command);
-    fs::read_to_string(desk.path("converted.collapsed")).unwrap()
+    fs::read_to_string(sandbox.path("converted.collapsed")).unwrap()
 }
 
 fn count_in_summary(summary: &str, name: &str) -> u64 {
@@ -71,27 +71,28 @@ fn count_in_summary(summary: &str, name: &str) -> u64 {
 
 #[test]
 fn a_jfr_file_and_a_pprof_file_of_one_recording_have_the_same_totals() {
-    let desk = recorded();
+    let sandbox = recorded();
     for event in ["cpu", "wall", "off-cpu", "alloc"] {
         let [stored, direct] =
-            ["jfr", "pb.gz"].map(|ending| desk.report(&format!("app.{ending} -e {event}")));
+            ["jfr", "pb.gz"].map(|ending| sandbox.report(&format!("app.{ending} -e {event}")));
         assert!(
             stored.count() > 100 && stored.totals() == direct.totals(),
             "{event}:\n{stored}\n{direct}"
         );
     }
     assert!(
-        desk.report("app.jfr -e cpu").totals()
-            == Profile::read(&desk.path("app.pb.gz")).only(|it| it.count > 0).totals()
+        sandbox.report("app.jfr -e cpu").totals()
+            == Profile::read(&sandbox.path("app.pb.gz")).only(|it| it.count > 0).totals()
     );
-    desk.run("report app.jfr -o again.jfr");
-    assert_eq!(desk.run("report again.jfr"), desk.run("report app.jfr"));
+    sandbox.run("report app.jfr -o again.jfr");
+    assert_eq!(sandbox.run("report again.jfr"), sandbox.run("report app.jfr"));
 }
 
 #[test]
 fn the_jfr_tool_of_each_jdk_prints_the_same_samples_as_jprof() {
-    let desk = recorded();
-    let (file, cpu) = (desk.path("app.jfr").display().to_string(), desk.report("app.jfr -e cpu"));
+    let sandbox = recorded();
+    let (file, cpu) =
+        (sandbox.path("app.jfr").display().to_string(), sandbox.report("app.jfr -e cpu"));
     for jdk in Jdk::since(11) {
         let summary = jdk.jfr(&format!("summary {file}"));
         assert_eq!(
@@ -128,9 +129,9 @@ fn the_jfr_tool_of_each_jdk_prints_the_same_samples_as_jprof() {
 
 #[test]
 fn mission_control_reads_the_same_samples() {
-    let desk = recorded();
+    let sandbox = recorded();
     let text = output(
-        Jdk::newest().with_peers(&format!("MissionControl {}", desk.path("app.jfr").display())),
+        Jdk::newest().with_peers(&format!("MissionControl {}", sandbox.path("app.jfr").display())),
     );
     let mut counts = Counts::new();
     for (thread, frames) in
@@ -138,50 +139,51 @@ fn mission_control_reads_the_same_samples() {
     {
         *counts.entry((thread.into(), frames.into())).or_default() += 1;
     }
-    assert_eq!(counts, counts_of(&desk.report("app.jfr -e cpu")));
+    assert_eq!(counts, counts_of(&sandbox.report("app.jfr -e cpu")));
     let allocations =
         format!("{} samples in", text.matches("jdk.ObjectAllocationInNewTLAB\t").count());
-    assert!(desk.run("report app.jfr -e alloc")[0].starts_with(&allocations), "{allocations}");
+    assert!(sandbox.run("report app.jfr -e alloc")[0].starts_with(&allocations), "{allocations}");
 }
 
 #[test]
 fn jfrconv_gives_the_same_amounts() {
-    let desk = recorded();
+    let sandbox = recorded();
     let [cpu, wall, alloc] =
-        ["cpu", "wall", "alloc"].map(|event| desk.report(&format!("app.jfr -e {event}")));
-    let stacks = jfrconv(&desk, "--cpu app.jfr");
+        ["cpu", "wall", "alloc"].map(|event| sandbox.report(&format!("app.jfr -e {event}")));
+    let stacks = jfrconv(&sandbox, "--cpu app.jfr");
     assert_eq!(sum_of_collapsed(&stacks), cpu.count() as f64);
     let spike = Vec::from_iter(stacks.lines().filter(|line| line.contains(";Spiking.spike")));
     assert_eq!(
         sum_of_collapsed(&spike.join("\n")),
         cpu.only(|it| it.has("Spiking.spike")).count() as f64
     );
-    assert_eq!(sum_of_collapsed(&jfrconv(&desk, "--alloc --total app.jfr")), alloc.weight());
+    assert_eq!(sum_of_collapsed(&jfrconv(&sandbox, "--alloc --total app.jfr")), alloc.weight());
     // Each thread's time is rounded to a whole period in each chunk.
     let threads = std::collections::BTreeSet::from_iter(
         wall.samples.iter().map(|it| (&it.thread_name, it.thread_id)),
     )
     .len();
-    let periods = sum_of_collapsed(&jfrconv(&desk, "--wall app.jfr"));
+    let periods = sum_of_collapsed(&jfrconv(&sandbox, "--wall app.jfr"));
     assert!(
         (periods - wall.weight() * 99e-9).abs() <= threads as f64,
         "{periods} for {} ns",
         wall.weight()
     );
     // Its heatmap spreads a wait over time by the period, which it takes from the file's settings.
-    assert!(jfrconv(&desk, "--wall -o heatmap app.jfr").contains("<canvas"));
+    assert!(jfrconv(&sandbox, "--wall -o heatmap app.jfr").contains("<canvas"));
 }
 
 #[test]
 fn killing_jprof_leaves_every_whole_chunk() {
-    let (desk, workload) = (Desk::with(&[("app.jfr", b"earlier")]), Jdk::newest().start("Trickle"));
-    let file = desk.path("app.jfr");
+    let (sandbox, workload) =
+        (Sandbox::with_files(&[("app.jfr", b"earlier")]), Jdk::newest().start("Trickle"));
+    let file = sandbox.path("app.jfr");
     let recording =
         Recording::start(jprof(&format!("-p {} -e wall -o {}", workload.pid(), file.display())));
     assert_eq!(fs::read(&file).unwrap(), b"earlier");
-    wait_until("it had stored a chunk", || fs::read(&file).unwrap().starts_with(b"FLR"));
+    wait_until("jprof had stored a chunk", || fs::read(&file).unwrap().starts_with(b"FLR"));
     recording.kill();
-    let [summary, warnings] = desk.run("report app.jfr --thread ^worker$");
+    let [summary, warnings] = sandbox.run("report app.jfr --thread ^worker$");
     let seconds: f64 = summary.split(' ').nth(3).unwrap().parse().unwrap();
     assert!((9.0..=10.0).contains(&seconds) && warnings.is_empty(), "{summary}{warnings}");
     assert_eq!(
@@ -192,21 +194,21 @@ fn killing_jprof_leaves_every_whole_chunk() {
 
 #[test]
 fn a_disk_that_fills_costs_only_the_chunks_that_do_not_fit() {
-    let (desk, disk, workload) =
-        (Desk::with(&[]), Mount::tmpfs("1m"), Jdk::newest().start("Trickle"));
+    let (sandbox, disk, workload) =
+        (Sandbox::create(), Mount::tmpfs("1m"), Jdk::newest().start("Trickle"));
     let file = disk.path().join("app.jfr");
     let mut daemon = jprof_tests::rig::Daemon::start(jprof(&format!(
         "-p {} -e wall -o {}",
         workload.pid(),
         file.display()
     )));
-    wait_until("it had stored a chunk", || file.exists());
+    wait_until("jprof had stored a chunk", || file.exists());
     assert!(fs::write(disk.path().join("filler"), vec![0; 1 << 20]).is_err());
     daemon.signal(nix::sys::signal::SIGINT);
     assert_eq!(daemon.wait().code(), Some(1));
     assert!(daemon.log().contains("s that could not be written: No space"), "{}", daemon.log());
-    fs::copy(file, desk.path("app.jfr")).unwrap();
-    assert_eq!(desk.run("report app.jfr")[1], "");
+    fs::copy(file, sandbox.path("app.jfr")).unwrap();
+    assert_eq!(sandbox.run("report app.jfr")[1], "");
 }
 
 /// These profilers share the CPUs with other tests here, and sample less exactly than jprof.
@@ -239,10 +241,10 @@ fn allocations_of_main(file: &Path) -> (Vec<f64>, bool) {
 
 #[test]
 fn a_flight_recording_that_starts_late_has_no_allocation_from_before() {
-    let (desk, jdk) = (Desk::with(&[]), Jdk::newest());
+    let (sandbox, jdk) = (Sandbox::create(), Jdk::newest());
     // It allocates a quarter of this total before it is ready.
     let mut workload = jdk.start("-Xmx64m -Dtotal=1000000000 Allocating 1024");
-    let (pid, file) = (workload.pid(), desk.path("late.jfr"));
+    let (pid, file) = (workload.pid(), sandbox.path("late.jfr"));
     let jcmd = |arguments: &str| {
         output(jdk.command(&format!("-m jdk.jcmd/sun.tools.jcmd.JCmd {pid} {arguments}")))
     };
@@ -250,23 +252,24 @@ fn a_flight_recording_that_starts_late_has_no_allocation_from_before() {
     let counted = crate::allocation::allocate(&mut workload);
     jcmd(&format!("JFR.stop name=late filename={}", file.display()));
     let stored: f64 = allocations_of_main(&file).0.iter().sum();
-    let read = desk.report("late.jfr -e alloc").thread("main").weight();
+    let read = sandbox.report("late.jfr -e alloc").thread("main").weight();
     assert!(read > 0.0 && read <= 1.01 * counted && stored - read >= 250e6, "{read} of {stored}");
-    assert!(desk.run("report late.jfr -e alloc")[0].contains("first allocation sample"));
+    assert!(sandbox.run("report late.jfr -e alloc")[0].contains("first allocation sample"));
 }
 
 #[test]
 fn async_profilers_native_memory_is_read_with_its_leaks() {
-    let desk = Desk::with(&[]);
-    let options = format!("start,jfr,nativemem,file={}", desk.path("peer.jfr").display());
+    let sandbox = Sandbox::create();
+    let options = format!("start,jfr,nativemem,file={}", sandbox.path("peer.jfr").display());
     let arguments =
         format!("-Dleaks=100 -Dbytes=40000 -DasyncProfiler={options} NativeLeaks malloc");
     let mut workload = Workload::start(Jdk::newest().with_peers(&arguments));
-    workload.prod();
+    workload.send_line();
     workload.wait_for("leaked ");
     assert!(workload.finish());
-    let [all, left] = ["alloc", "leak"].map(|it| desk.report(&format!("peer.jfr -e native-{it}")));
-    assert_eq!(all.weight(), sum_of_collapsed(&jfrconv(&desk, "--nativemem --total peer.jfr")));
+    let [all, left] =
+        ["alloc", "leak"].map(|it| sandbox.report(&format!("peer.jfr -e native-{it}")));
+    assert_eq!(all.weight(), sum_of_collapsed(&jfrconv(&sandbox, "--nativemem --total peer.jfr")));
     // The JVM allocates under that method too, when it links the call.
     let planted = |profile: &Profile| {
         let is_planted = |it: &Sample| it.has_part("Java_NativeLeaks_get");
@@ -278,20 +281,20 @@ fn async_profilers_native_memory_is_read_with_its_leaks() {
 #[test]
 fn the_jdks_own_files_are_read() {
     for jdk in Jdk::long_term() {
-        let desk = Desk::with(&[]);
-        let file = desk.path("jdk.jfr").display().to_string();
+        let sandbox = Sandbox::create();
+        let file = sandbox.path("jdk.jfr").display().to_string();
         let settings = "<configuration version='2.0'><event name='jdk.ActiveSetting'><setting name='enabled'>true</setting></event>\
             <event name='jdk.ExecutionSample'><setting name='enabled'>true</setting><setting name='period'>2 ms</setting></event></configuration>";
-        fs::write(desk.path("fast.jfc"), settings).unwrap();
+        fs::write(sandbox.path("fast.jfc"), settings).unwrap();
         let recording = |name: &str, settings: &str| {
             format!(
                 "-XX:StartFlightRecording=settings={settings},filename={}",
-                desk.path(name).display()
+                sandbox.path(name).display()
             )
         };
         let flags = format!(
-            "{EXACT} -Dwarmup=3000 -DexitNormally=true {}",
-            recording("jdk.jfr", desk.path("fast.jfc").to_str().unwrap())
+            "{DEBUG_NON_SAFEPOINTS} -Dwarmup=3000 -DexitNormally=true {}",
+            recording("jdk.jfr", sandbox.path("fast.jfc").to_str().unwrap())
         );
         let mut split = jdk.start(&format!("{flags} Split"));
         let mut allocating = jdk.start(&format!(
@@ -302,17 +305,17 @@ fn the_jdks_own_files_are_read() {
         crate::allocation::allocate(&mut allocating);
         assert!(split.finish() && allocating.finish());
 
-        let profile = desk.report("jdk.jfr -e cpu");
+        let profile = sandbox.report("jdk.jfr -e cpu");
         assert_eq!(
             profile.count(),
             count_in_summary(&Jdk::newest().jfr(&format!("summary {file}")), "jdk.ExecutionSample")
         );
         assert_eq!(profile.weight(), profile.count() as f64 * 2e6);
         expect_split(&profile);
-        assert!(desk.run("report jdk.jfr")[0].contains("at most five threads"), "{jdk}");
+        assert!(sandbox.run("report jdk.jfr")[0].contains("at most five threads"), "{jdk}");
         // The JDK can drop events, so the truth is what its file has.
-        let (weights, has_weights) = allocations_of_main(&desk.path("alloc.jfr"));
-        let allocated = desk.report("alloc.jfr -e alloc").thread("main");
+        let (weights, has_weights) = allocations_of_main(&sandbox.path("alloc.jfr"));
+        let allocated = sandbox.report("alloc.jfr -e alloc").thread("main");
         // The first of the JDK's own weights counts from the start of the thread.
         assert_eq!(allocated.weight(), weights[has_weights.into()..].iter().sum::<f64>(), "{jdk}");
         assert!(
@@ -324,31 +327,32 @@ fn the_jdks_own_files_are_read() {
 
 #[test]
 fn async_profilers_files_are_read() {
-    let desk = Desk::with(&[]);
+    let sandbox = Sandbox::create();
     let options = format!(
         "start,jfr,event=cpu,interval=2ms,wall=20ms,alloc=1k,chunktime=5s,file={}",
-        desk.path("peer.jfr").display()
+        sandbox.path("peer.jfr").display()
     );
     let mut workload = Workload::start(
-        Jdk::newest().with_peers(&format!("{EXACT} -DasyncProfiler={options} Split")),
+        Jdk::newest()
+            .with_peers(&format!("{DEBUG_NON_SAFEPOINTS} -DasyncProfiler={options} Split")),
     );
-    wait_until("it had begun a second chunk", || {
-        fs::read(desk.path("peer.jfr"))
+    wait_until("async-profiler had begun a second chunk", || {
+        fs::read(sandbox.path("peer.jfr"))
             .unwrap()
             .windows(6)
             .filter(|it| it == b"FLR\0\0\x02")
             .count()
             > 1
     });
-    assert!(desk.run("report peer.jfr")[1].contains("is cut short in chunk 2"));
+    assert!(sandbox.run("report peer.jfr")[1].contains("is cut short in chunk 2"));
     assert!(workload.finish());
     for (event, nanos) in [("cpu", 2e6), ("wall", 20e6)] {
-        let profile = desk.report(&format!("peer.jfr -e {event}"));
+        let profile = sandbox.report(&format!("peer.jfr -e {event}"));
         assert_eq!(
             profile.count() as f64,
-            sum_of_collapsed(&jfrconv(&desk, &format!("--{event} peer.jfr")))
+            sum_of_collapsed(&jfrconv(&sandbox, &format!("--{event} peer.jfr")))
         );
         assert_eq!(profile.weight(), profile.count() as f64 * nanos);
     }
-    expect_split(&desk.report("peer.jfr -e cpu"));
+    expect_split(&sandbox.report("peer.jfr -e cpu"));
 }

@@ -74,7 +74,7 @@ fn the_jvms_of_a_script_are_followed_and_no_other() {
     let working = profile.only(|sample| sample.has("Straight.main"));
     let pids: std::collections::BTreeSet<_> = working.samples.iter().map(|it| it.pid).collect();
     assert_eq!(pids.len(), 3);
-    profile.expect(100.0, "are of its own JVMs", |sample| sample.pid != bystander.pid());
+    profile.expect(100.0, "are from the command's JVMs", |sample| sample.pid != bystander.pid());
 }
 
 #[test]
@@ -92,8 +92,8 @@ fn the_commands_exit_status_is_passed_on() {
     assert_eq!(status(command), Some(7));
     expect_refusal(jprof("-- no-such-program"), 127, &["no-such-program", "full path"]);
     expect_refusal(jprof("-- /etc/passwd"), 126, &["/etc/passwd", "denied"]);
-    let said = shell("true").output().unwrap().stderr;
-    assert!(String::from_utf8(said).unwrap().contains("started no JVM"));
+    let messages = shell("true").output().unwrap().stderr;
+    assert!(String::from_utf8(messages).unwrap().contains("started no JVM"));
 }
 
 #[test]
@@ -145,13 +145,13 @@ fn a_signal_ends_the_wait_for_a_pipes_reader() {
     let mut command = wrapped("env --default-signal", "mkfifo pipe.collapsed", &inner);
     let mut child = command.current_dir(folder.path()).stderr(Stdio::piped()).spawn().unwrap();
     // It says this just before it writes.
-    let mut said = BufReader::new(child.stderr.take().unwrap()).lines();
-    let first = said.next().unwrap().unwrap();
+    let mut messages = BufReader::new(child.stderr.take().unwrap()).lines();
+    let first = messages.next().unwrap().unwrap();
     assert!(first.contains("started no JVM"), "{first}");
     let call = || std::fs::read_to_string(format!("/proc/{}/syscall", child.id())).unwrap();
-    wait_until("it was opening the pipe", || call().starts_with(&format!("{SYS_openat} ")));
+    wait_until("jprof was opening the pipe", || call().starts_with(&format!("{SYS_openat} ")));
     kill(Pid::from_raw(child.id() as i32), Signal::SIGTERM).unwrap();
-    wait_until("it had ended", || child.try_wait().unwrap().is_some());
+    wait_until("jprof had ended", || child.try_wait().unwrap().is_some());
 }
 
 #[test]
@@ -193,15 +193,18 @@ fn approximate(run: &Finished) -> f64 {
 
 #[test]
 fn debug_non_safepoints_puts_time_in_the_inlined_method_that_spent_it() {
-    Jdk::side_by_side(|jdk| {
+    Jdk::each_in_parallel(|jdk| {
         let command = jdk.command("-Dmillis=1500 Straight");
         let [with, without] = ["", "--debug-non-safepoints=false"]
             .map(|it| launch(&format!("-F 9973 {it}"), &command));
-        let [(share, samples), (blurred, _)] = [&with, &without].map(share_of_three_quarters);
-        println!("{jdk}: 75% comes out as {share:.1}% with the flag, and {blurred:.1}% without");
+        let [(share, samples), (share_without_flag, _)] =
+            [&with, &without].map(share_of_three_quarters);
+        println!(
+            "{jdk}: 75% comes out as {share:.1}% with the flag, and {share_without_flag:.1}% without"
+        );
         // The loop around the two, and the time before they are compiled, belong to neither.
         Planted { share: 75.0, drift: 2.0, resolution: 5.0 }.expect(share, samples, &with.profile);
-        assert!((blurred - 75.0).abs() > 15.0, "{}", without.profile);
+        assert!((share_without_flag - 75.0).abs() > 15.0, "{}", without.profile);
         assert!(
             approximate(&with) < 2.0 && approximate(&without) > 70.0,
             "{}{}",
@@ -213,7 +216,7 @@ fn debug_non_safepoints_puts_time_in_the_inlined_method_that_spent_it() {
 
 #[test]
 fn code_that_was_compiled_before_debug_non_safepoints_counts_as_approximate() {
-    Jdk::side_by_side(|jdk| {
+    Jdk::each_in_parallel(|jdk| {
         // Or the outermost loop would be compiled later.
         let workload = jdk.start("-XX:-UseOnStackReplacement -Dwarmup=1500 Split");
         let doctor = || output(jprof(&format!("doctor -p {}", workload.pid())));

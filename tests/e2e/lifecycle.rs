@@ -10,19 +10,19 @@ use crate::{
     programs::held_ids,
 };
 
-const A_WHILE: Duration = Duration::from_millis(500);
+const HALF_A_SECOND: Duration = Duration::from_millis(500);
 
 #[test]
 fn sigint_or_sigterm_ends_the_recording_and_writes_the_profile() {
     let workload = Jdk::newest().start(SPLIT);
     for signal in [Signal::SIGINT, Signal::SIGTERM] {
         let recording = Recording::start(jprof(&format!("-p {}", workload.pid())));
-        sleep(A_WHILE);
+        sleep(HALF_A_SECOND);
         recording.signal(signal);
         recording
             .finish()
             .profile
-            .expect(50.0, "are in the work", |sample| sample.has("Split.work"));
+            .expect(50.0, "are in Split.work", |sample| sample.has("Split.work"));
     }
 }
 
@@ -34,16 +34,17 @@ fn several_jvms_are_recorded_until_the_last_exits() {
     let recording = Recording::start(jprof(&format!(
         "-p {first_pid} --pid {second_pid} -p {first_pid} -F 499"
     )));
-    sleep(A_WHILE);
+    sleep(HALF_A_SECOND);
     assert!(first.finish());
-    sleep(2 * A_WHILE);
+    sleep(2 * HALF_A_SECOND);
     // Killed, with no chance to say goodbye.
     drop(second);
     let profile = recording.finish().profile;
     drop(bystander);
 
-    profile
-        .expect(100.0, "are from the two", |sample| [first_pid, second_pid].contains(&sample.pid));
+    profile.expect(100.0, "are from the two chosen JVMs", |sample| {
+        [first_pid, second_pid].contains(&sample.pid)
+    });
     let [first, second] =
         [first_pid, second_pid].map(|pid| profile.only(|sample| sample.pid == pid));
     first.expect(80.0, "are in Split", |sample| sample.has("Split.work"));
@@ -94,9 +95,11 @@ fn killing_jprof_leaves_no_files_programs_or_maps_behind() {
 
     assert_eq!(recording.kill(), Vec::<std::path::PathBuf>::new());
     // The kernel frees them after a grace period.
-    wait_until("its programs and maps were gone", || !is_loaded());
+    wait_until("jprof's programs and maps were gone", || !is_loaded());
     let before = workload.cpu_time();
-    wait_until("the JVM had worked on", || workload.cpu_time() > before + A_WHILE / 5);
+    wait_until("the JVM had used more CPU time", || {
+        workload.cpu_time() > before + HALF_A_SECOND / 5
+    });
     assert!(workload.finish());
 }
 
@@ -108,7 +111,7 @@ fn a_jvm_that_calls_exec_ends_the_recording_with_the_reason() {
         command.env("SUCCESSOR", successor);
         let mut workload = Workload::start(command);
         let recording = Recording::start(jprof(&format!("-p {}", workload.pid())));
-        workload.prod();
+        workload.send_line();
         let summary = recording.finish().summary;
         assert!(
             summary.contains(&format!("process {} has called exec", workload.pid())),

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use jprof_tests::{
-    Desk, Jdk, Planted, Profile, Recording, Timed, Workload, jprof, record, record_samples,
-    side_by_side,
+    Jdk, Planted, Profile, Recording, Sandbox, Timed, Workload, in_parallel, jprof, record,
+    record_samples,
 };
 
 use crate::main_job::reaches_thread_run;
@@ -32,11 +32,13 @@ pub fn expect_each_kind(profile: &Profile) {
     }
 }
 
-pub fn expect_waiters_and_holders(jdk: &Jdk, options: &str) -> Desk {
-    let (desk, summary) =
-        Desk::recording(&jdk.start(&format!("{options} {KINDS}")), "-e lock,lock-holder -d 2.4");
+pub fn expect_waiters_and_holders(jdk: &Jdk, options: &str) -> Sandbox {
+    let (sandbox, summary) = Sandbox::with_recording(
+        &jdk.start(&format!("{options} {KINDS}")),
+        "-e lock,lock-holder -d 2.4",
+    );
     let [waiters, holders] =
-        ["lock", "lock-holder"].map(|it| desk.report(&format!("app.jfr -e {it}")));
+        ["lock", "lock-holder"].map(|it| sandbox.report(&format!("app.jfr -e {it}")));
     assert_eq!((waiters.weight(), waiters.count()), (holders.weight(), holders.count()));
     for (profile, thread) in [(&waiters, "waiter"), (&holders, "holder")] {
         expect_each_kind(profile);
@@ -48,7 +50,7 @@ pub fn expect_waiters_and_holders(jdk: &Jdk, options: &str) -> Desk {
     holders.expect_share(share_of_kinds(30.0), |it| it.has("Locks.restock"));
     holders.expect_share(share_of_kinds(10.0), |it| it.has("Locks.recount"));
     assert!(summary.contains("Locks.buy waited for Locks$Inventory\n                    held by Locks.restock (holder)"), "{summary}");
-    desk
+    sandbox
 }
 
 #[test]
@@ -62,7 +64,7 @@ fn each_lock_has_its_holder_on_any_kernel() {
 
 #[test]
 fn each_kind_of_lock_has_its_share_for_waiters_and_holders() {
-    Jdk::side_by_side(|jdk| drop(expect_waiters_and_holders(jdk, "")));
+    Jdk::each_in_parallel(|jdk| drop(expect_waiters_and_holders(jdk, "")));
 }
 
 #[test]
@@ -75,7 +77,7 @@ fn locks_are_read_under_each_collector_and_shape_of_objects() {
         shapes.truncate(if (22..=24).contains(&jdk.version) { 1 } else { usize::MAX });
         cases.extend(shapes.into_iter().map(|shape| (jdk.clone(), shape)));
     }
-    side_by_side(cases, |(jdk, shape)| drop(expect_waiters_and_holders(jdk, shape)));
+    in_parallel(cases, |(jdk, shape)| drop(expect_waiters_and_holders(jdk, shape)));
 }
 
 #[test]
@@ -88,11 +90,11 @@ fn taking_a_lock_back_after_a_notification_is_a_wait_for_that_lock() {
     let cases = Jdk::long_term()
         .into_iter()
         .flat_map(|it| [(it.clone(), "lock"), (it, "wall,lock-holder")]);
-    side_by_side(cases, |(jdk, events)| {
-        let (desk, _) =
-            Desk::recording(&jdk.start("Locks notified"), &format!("-e {events} -d 2.4"));
+    in_parallel(cases, |(jdk, events)| {
+        let (sandbox, _) =
+            Sandbox::with_recording(&jdk.start("Locks notified"), &format!("-e {events} -d 2.4"));
         if *events == "lock" {
-            let waits = desk.report("app.jfr");
+            let waits = sandbox.report("app.jfr");
             for (thread, (class, _)) in ["notified", "signalled"].into_iter().zip(CLASSES) {
                 waits.expect_share(half, |it| it.thread_name == thread && it.leaf() == class);
             }
@@ -100,7 +102,7 @@ fn taking_a_lock_back_after_a_notification_is_a_wait_for_that_lock() {
             return assert!((0.73..0.87).contains(&share), "{share} of the time:\n{waits}");
         }
         let (wall, holders) =
-            (desk.report("app.jfr -e wall"), desk.report("app.jfr -e lock-holder"));
+            (sandbox.report("app.jfr -e wall"), sandbox.report("app.jfr -e lock-holder"));
         for (thread, share) in [("notified", notified), ("signalled", notified), ("rung", never)] {
             wall.thread(thread).expect_share(share, |it| it.state == "lock");
         }
@@ -114,10 +116,11 @@ fn a_lock_that_collections_move_is_never_blamed_on_the_holder_of_another() {
     let jdk = Jdk::newest();
     let collectors =
         ["Serial", "Z", "Shenandoah"].map(|it| format!("-XX:+Use{it}GC -Xmx64m Locks moving"));
-    side_by_side(collectors, |arguments| {
-        let (desk, _) = Desk::recording(&jdk.start(arguments), "-e lock,lock-holder -d 2");
+    in_parallel(collectors, |arguments| {
+        let (sandbox, _) =
+            Sandbox::with_recording(&jdk.start(arguments), "-e lock,lock-holder -d 2");
         let (mut right, mut all) = (0.0, 0.0);
-        for event in desk.events("jprof.LockHolderSample") {
+        for event in sandbox.events("jprof.LockHolderSample") {
             let [holder, waiter] =
                 ["eventThread", "peerThread"].map(|it| event[it]["javaName"].as_str().unwrap());
             let is_right = holder.strip_prefix("holder") == waiter.strip_prefix("waiter");
@@ -161,7 +164,7 @@ fn a_wait_in_a_queue_is_shared_among_all_that_held_the_lock_meanwhile() {
 
 #[test]
 fn waits_that_time_out_go_to_the_holder_and_not_to_others_that_gave_up() {
-    Jdk::side_by_side(|jdk| {
+    Jdk::each_in_parallel(|jdk| {
         let holders = record(&jdk.start("Locks impatient"), "-e lock-holder -d 2").profile;
         // Three threads wait all the time. The drift is for the moments in which they have the lock.
         let always = Timed::steady(100.0, 4.0, Duration::from_secs(3));
@@ -185,7 +188,7 @@ fn brief_waits_that_are_too_many_to_walk_keep_their_shares() {
 
 #[test]
 fn a_holder_that_never_lets_go_is_shown_whether_it_is_blocked_or_runs() {
-    Jdk::side_by_side(|jdk| {
+    Jdk::each_in_parallel(|jdk| {
         let holders = record(&jdk.start("Hung"), "-e lock-holder -d 1").profile;
         // Seven threads wait, three of them for the first of these.
         for (thread, waiters, method) in [
@@ -207,8 +210,8 @@ fn a_holder_that_never_lets_go_is_shown_whether_it_is_blocked_or_runs() {
 #[test]
 fn the_jdks_event_types_have_each_wait_whole_with_its_last_holder() {
     // Its monitors wake their waiters by a timer, too.
-    let desk = expect_waiters_and_holders(&Jdk::long_term()[0], "");
-    let entered = desk.events("jdk.JavaMonitorEnter");
+    let sandbox = expect_waiters_and_holders(&Jdk::long_term()[0], "");
+    let entered = sandbox.events("jdk.JavaMonitorEnter");
     let millis =
         Vec::from_iter(entered.iter().map(|it| crate::states::seconds(&it["duration"]) * 1e3));
     let slow = entered.iter().zip(&millis).filter(|(_, millis)| **millis > 50.0).map(|it| it.0);
@@ -217,7 +220,7 @@ fn the_jdks_event_types_have_each_wait_whole_with_its_last_holder() {
         assert_eq!(event["monitorClass"]["name"], MONITOR);
         assert_eq!(event["previousOwner"]["javaName"], "holder");
     }
-    let parks = desk.events("jdk.ThreadPark");
+    let parks = sandbox.events("jdk.ThreadPark");
     assert!(
         parks
             .iter()
@@ -227,17 +230,20 @@ fn the_jdks_event_types_have_each_wait_whole_with_its_last_holder() {
 
 #[test]
 fn a_flight_recording_gives_the_same_lock_shares_and_is_read_only_on_request() {
-    let desk = Desk::with(&[]);
+    let sandbox = Sandbox::create();
     let options = format!(
         "-XX:StartFlightRecording:filename={},locking-threshold=1ms",
-        desk.path("jdk.jfr").display()
+        sandbox.path("jdk.jfr").display()
     );
     assert!(
         Jdk::newest()
             .start(&format!("{options} -DexitNormally=true -Dwarmup=2400 {KINDS}"))
             .finish()
     );
-    expect_each_kind(&desk.report("jdk.jfr -e lock"));
-    let [summary, said] = desk.run("report jdk.jfr");
-    assert!(!summary.contains("== lock") && said.contains("-e lock reads"), "{summary}{said}");
+    expect_each_kind(&sandbox.report("jdk.jfr -e lock"));
+    let [summary, notices] = sandbox.run("report jdk.jfr");
+    assert!(
+        !summary.contains("== lock") && notices.contains("-e lock reads"),
+        "{summary}{notices}"
+    );
 }

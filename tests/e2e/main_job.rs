@@ -4,11 +4,11 @@ use std::{thread::sleep, time::Duration};
 
 use jprof_tests::{Jdk, Planted, Profile, Recording, Sample, jprof, record, record_samples};
 
-pub const EXACT: &str = "-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
+pub const DEBUG_NON_SAFEPOINTS: &str = "-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
 /// For tests that look for its inlined methods, which are approximate without the flags.
 pub const SPLIT: &str = "-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints Split";
 /// Gives `Split.work` a frame of its own, which no compiler's bookkeeping can blur.
-pub const WORK_APART: &str = "-XX:CompileCommand=dontinline,Split::work";
+pub const DONT_INLINE_WORK: &str = "-XX:CompileCommand=dontinline,Split::work";
 pub const SPLIT_THREAD: &str = "split-worker-with-a-long-name";
 
 /// The number of the line of Split.java that ends in this comment.
@@ -43,12 +43,12 @@ pub fn expect_split(profile: &Profile) {
 
 #[test]
 fn a_known_split_comes_out_with_its_inlining_and_lines() {
-    Jdk::side_by_side(|jdk| {
-        let workload = jdk.start(&format!("{EXACT} -Dwarmup=1500 Split"));
+    Jdk::each_in_parallel(|jdk| {
+        let workload = jdk.start(&format!("{DEBUG_NON_SAFEPOINTS} -Dwarmup=1500 Split"));
         let mut recording = Recording::start(jprof(&format!("-p {} -F 1499", workload.pid())));
-        let taught = recording.wait_for_rules();
-        let end = recording.wait_for_samples(taught.samples + samples_for_split());
-        assert!(end.kernel_share_since(taught) > 0.9, "{taught:?}, and then {end:?}");
+        let with_rules = recording.wait_for_rules();
+        let end = recording.wait_for_samples(with_rules.samples + samples_for_split());
+        assert!(end.kernel_share_since(with_rules) > 0.9, "{with_rules:?}, and then {end:?}");
         let run = recording.stop();
         expect_split(&run.profile);
         assert!(!run.summary.contains("approximate"), "{}", run.summary);
@@ -80,7 +80,7 @@ fn a_known_split_comes_out_with_its_inlining_and_lines() {
 
 #[test]
 fn without_debug_non_safepoints_physical_frames_are_right_and_the_summary_warns() {
-    Jdk::side_by_side(|jdk| {
+    Jdk::each_in_parallel(|jdk| {
         let callers = ["sixty", "thirty", "ten"]
             .map(|it| format!("-XX:CompileCommand=dontinline,Split::{it}"));
         let workload = jdk.start(&format!("{} -Dwarmup=1500 Split", callers.join(" ")));
@@ -110,7 +110,7 @@ pub fn expect_cycle(profile: &Profile, depth: usize) {
 
 #[test]
 fn a_deep_cycle_comes_out_frame_for_frame() {
-    Jdk::side_by_side(|jdk| {
+    Jdk::each_in_parallel(|jdk| {
         for mode in ["-XX:CompileCommand=dontinline,Deep::spin -Dwarmup=1500", "-Xint"] {
             let workload = jdk.start(&format!("{mode} Deep 1500"));
             expect_cycle(&record(&workload, "-d 1.5 -F 199").profile, 1500);

@@ -4,7 +4,7 @@ use std::{fs, path::Path, thread::sleep, time::Duration};
 
 use jprof_tests::{Jdk, Profile, Recording, Workload, classes, jprof, record, run};
 
-use crate::main_job::{WORK_APART, reaches_thread_run};
+use crate::main_job::{DONT_INLINE_WORK, reaches_thread_run};
 
 const TWICE_DOWN_AND_UP: [&str; 10] = [
     "Callbacks.down",
@@ -21,10 +21,11 @@ const TWICE_DOWN_AND_UP: [&str; 10] = [
 
 /// Has the library loaded, and deleted, once the recording is under way.
 fn record_callbacks(jdk: &Jdk, options: &str) -> Profile {
-    let mut workload = Workload::spawn(jdk.command(&format!("{options} {WORK_APART} Callbacks")));
+    let mut workload =
+        Workload::spawn(jdk.command(&format!("{options} {DONT_INLINE_WORK} Callbacks")));
     workload.wait_for("waiting");
     let recording = Recording::start(jprof(&format!("-p {} -F 2999", workload.pid())));
-    workload.prod();
+    workload.send_line();
     workload.wait_for("ready");
     sleep(Duration::from_millis(500));
     recording.stop().profile.thread("worker")

@@ -2,7 +2,9 @@
 
 use std::{fs, thread::sleep, time::Duration};
 
-use jprof_tests::{Desk, Finished, Jdk, Profile, Recording, Sample, Workload, jprof, side_by_side};
+use jprof_tests::{
+    Finished, Jdk, Profile, Recording, Sample, Sandbox, Workload, in_parallel, jprof,
+};
 
 use crate::{
     bad_input::expect_refusal,
@@ -12,26 +14,26 @@ use crate::{
 const IN_C: [&str; 5] = ["malloc", "calloc", "realloc", "posix_memalign", "mmap"];
 
 /// The profiles of native-alloc and of native-leak, and the bytes that were leaked.
-fn record_leak(desk: &Desk, workload: &mut Workload) -> ([Profile; 2], f64) {
-    let file = desk.path("app.jfr");
+fn record_leak(sandbox: &Sandbox, workload: &mut Workload) -> ([Profile; 2], f64) {
+    let file = sandbox.path("app.jfr");
     let arguments =
         format!("-p {} -e native-alloc,native-leak -o {}", workload.pid(), file.display());
     let recording = Recording::start(jprof(&arguments));
-    workload.prod();
+    workload.send_line();
     let leaked = workload.wait_for("leaked ").parse().unwrap();
     recording.stop();
-    (["alloc", "leak"].map(|event| desk.report(&format!("app.jfr -e native-{event}"))), leaked)
+    (["alloc", "leak"].map(|event| sandbox.report(&format!("app.jfr -e native-{event}"))), leaked)
 }
 
-pub fn expect_leak(jdk: &Jdk, way: &str, preloaded: &str) -> Desk {
-    let (desk, mut command) =
-        (Desk::with(&[]), jdk.command(&format!("-Xms16m -Xmx1g NativeLeaks {way}")));
+pub fn expect_leak(jdk: &Jdk, way: &str, preloaded: &str) -> Sandbox {
+    let (sandbox, mut command) =
+        (Sandbox::create(), jdk.command(&format!("-Xms16m -Xmx1g NativeLeaks {way}")));
     command.env("LD_PRELOAD", preloaded);
     let mut workload = Workload::start(command);
     assert!(
         fs::read_to_string(format!("/proc/{}/maps", workload.pid())).unwrap().contains(preloaded)
     );
-    let ([all, left], leaked) = record_leak(&desk, &mut workload);
+    let ([all, left], leaked) = record_leak(&sandbox, &mut workload);
     let is_leak = |it: &Sample| it.root() == "NativeLeaks.main" && it.has("NativeLeaks.leak");
     let (share, found) = (left.percent_of_weight(is_leak), left.only(is_leak).weight() / leaked);
     // The workload asks for more than it keeps in these two ways.
@@ -51,48 +53,48 @@ pub fn expect_leak(jdk: &Jdk, way: &str, preloaded: &str) -> Desk {
     left.only(is_leak).expect_weight(99.0..=100.0, |it| {
         !it.has_part("[unknown") && !it.frames.last().unwrap().is_java()
     });
-    desk
+    sandbox
 }
 
 #[test]
 fn unclosed_inflaters_and_kept_direct_buffers_are_found() {
     for way in ["inflater", "direct"] {
-        Jdk::side_by_side(|jdk| drop(expect_leak(jdk, way, "")));
+        Jdk::each_in_parallel(|jdk| drop(expect_leak(jdk, way, "")));
     }
 }
 
 #[test]
 fn a_leak_through_unsafe_is_found_and_jfrconv_reads_the_same_totals() {
-    let desk = expect_leak(&Jdk::newest(), "unsafe", "");
-    let weight = |event: &str| desk.report(&format!("app.jfr -e {event}")).weight();
+    let sandbox = expect_leak(&Jdk::newest(), "unsafe", "");
+    let weight = |event: &str| sandbox.report(&format!("app.jfr -e {event}")).weight();
     assert_eq!(
-        sum_of_collapsed(&jfrconv(&desk, "--nativemem --total app.jfr")),
+        sum_of_collapsed(&jfrconv(&sandbox, "--nativemem --total app.jfr")),
         weight("native-alloc")
     );
-    desk.run("report app.jfr -e native-leak -o leak.jfr");
+    sandbox.run("report app.jfr -e native-leak -o leak.jfr");
     assert_eq!(
-        sum_of_collapsed(&jfrconv(&desk, "--nativemem --total leak.jfr")),
+        sum_of_collapsed(&jfrconv(&sandbox, "--nativemem --total leak.jfr")),
         weight("native-leak")
     );
-    assert!(!desk.events("jprof.NativeLeakSample").is_empty());
+    assert!(!sandbox.events("jprof.NativeLeakSample").is_empty());
 }
 
 #[test]
 fn a_jni_librarys_leaks_are_found_for_each_allocation_function() {
-    side_by_side(IN_C, |way| drop(expect_leak(&Jdk::newest(), way, "")));
+    in_parallel(IN_C, |way| drop(expect_leak(&Jdk::newest(), way, "")));
 }
 
 #[test]
 fn jemalloc_and_tcmalloc_leaks_are_found_for_each_allocation_function() {
     for library in ["libjemalloc.so.2", "libtcmalloc_minimal.so.4"] {
-        side_by_side(IN_C, |way| drop(expect_leak(&Jdk::newest(), way, library)));
+        in_parallel(IN_C, |way| drop(expect_leak(&Jdk::newest(), way, library)));
     }
 }
 
 #[test]
 fn a_leak_is_found_on_any_kernel() {
     let mut workload = Jdk::newest().start("-Dleaks=50 NativeLeaks malloc");
-    let ([_, left], _) = record_leak(&Desk::with(&[]), &mut workload);
+    let ([_, left], _) = record_leak(&Sandbox::create(), &mut workload);
     assert!(left.only(|it| it.has("java.lang.Thread.start")).weight() < 2e6, "{left}");
     let own = left.only(|it| it.has("NativeLeaks.acquire"));
     own.expect_weight(100.0..=100.0, |it| {
@@ -105,7 +107,7 @@ fn a_growing_java_heap_is_no_native_leak() {
     let mut workload =
         Jdk::newest().start("-XX:+UseSerialGC -Xms8m -Xmx1g -Dtotal=3000000000 Leaking 1024");
     let recording = Recording::start(jprof(&format!("-p {} -e native-leak", workload.pid())));
-    workload.prod();
+    workload.send_line();
     let kept: f64 = workload.wait_for("kept ").parse().unwrap();
     let Finished { profile, summary, .. } = recording.stop();
     assert!(profile.weight() < kept / 10.0, "{summary}");
@@ -126,12 +128,12 @@ fn a_storm_of_calls_gets_a_warning_and_breaks_neither_stacks_nor_a_jvm_that_outl
     drop(other);
     recording.kill();
 
-    let (desk, summary) = Desk::recording(&stormy, "-e cpu,native-leak -F 999 -d 3");
+    let (sandbox, summary) = Sandbox::with_recording(&stormy, "-e cpu,native-leak -F 999 -d 3");
     assert!(
         summary.contains("times a second") && summary.contains("keep the recording short"),
         "{summary}"
     );
-    let cpu = desk.report("app.jfr -e cpu").thread("worker");
+    let cpu = sandbox.report("app.jfr -e cpu").thread("worker");
     // The probes take far longer than the calls that they are on.
     cpu.expect_weight(50.0..=95.0, |it| it.names() == ["[jprof]"]);
     let cpu = cpu.only(|it| it.names() != ["[jprof]"]);
@@ -140,7 +142,7 @@ fn a_storm_of_calls_gets_a_warning_and_breaks_neither_stacks_nor_a_jvm_that_outl
         it.has("Java_NativeLeaks_storm") && !it.has_part("[unknown")
     });
     assert!(
-        desk.report("app.jfr -e native-leak").only(|it| it.has("NativeLeaks.storm")).weight()
+        sandbox.report("app.jfr -e native-leak").only(|it| it.has("NativeLeaks.storm")).weight()
             <= 65_536.0
     );
     sleep(Duration::from_millis(200));
@@ -155,7 +157,7 @@ fn more_blocks_than_the_table_holds_are_counted() {
         "-p {} -e native-leak --alloc-interval 1k",
         workload.pid()
     )));
-    workload.prod();
+    workload.send_line();
     workload.wait_for("leaked ");
     let Finished { profile, summary, .. } = recording.stop();
     assert!(

@@ -102,7 +102,7 @@ fn the_charts_pod_profiles_other_pods_under_a_real_kubelet() {
         assert!(process.contains(line), "no {line} in:\n{process}");
     }
     // A bookmark comes shortly before each watch times out.
-    node.wait_until("a watch had run its course", |node| {
+    node.wait_until("a watch of the pods had timed out", |node| {
         node.run("ps -o etimes= -C jprof").trim().parse::<u32>().unwrap() > 75
     });
     assert_eq!(status()["restartCount"], 0);
@@ -142,14 +142,14 @@ fn the_deb_runs_under_real_systemd() {
 
     // Debian's own setting needs the drop-in that the manual gives.
     node.run("sysctl kernel.perf_event_paranoid=3; systemctl start jprof");
-    node.wait_until("it had said what it lacks", |node| {
+    node.wait_until("the agent had named the missing capability", |node| {
         node.run("journalctl -u jprof -o cat").contains("CAP_SYS_ADMIN")
     });
     node.write(
         "/etc/systemd/system/jprof.service.d/admin.conf",
         "[Service]\nCapabilityBoundingSet=CAP_SYS_ADMIN",
     );
-    receiver.forget();
+    receiver.clear_pushes();
     node.run("systemctl daemon-reload; systemctl restart jprof");
     wait_for_work(&mut node, &receiver, "shop");
     node.run("systemctl disable --now jprof; dpkg --remove jprof");

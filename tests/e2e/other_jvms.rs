@@ -3,14 +3,14 @@
 use std::{thread::sleep, time::Duration};
 
 use jprof_tests::{
-    Jdk, Recording, jprof, output, record, record_samples, rig::wait_until, run, side_by_side,
+    Jdk, Recording, in_parallel, jprof, output, record, record_samples, rig::wait_until, run,
 };
 
 use crate::{
     allocation::expect_split_and_total,
-    hard_cases::{expect_every_case, expect_whole_and_possible},
+    hard_cases::{expect_every_case, expect_whole_and_valid},
     locks::expect_waiters_and_holders,
-    main_job::{EXACT, expect_split, samples_for_split},
+    main_job::{DEBUG_NON_SAFEPOINTS, expect_split, samples_for_split},
     native_memory::expect_leak,
     recompile::{WARM, recompile},
     survivors::{COLLECTORS, expect_small_leak},
@@ -33,8 +33,8 @@ fn the_later_jdks_give_every_event_with_both_layouts_of_headers() {
     let jdks = Vec::from_iter(later_jdks().into_iter().flat_map(both));
     // These need the CPUs to themselves.
     jdks.iter().for_each(expect_each_way_to_wait);
-    side_by_side(jdks.into_iter().zip(COLLECTORS.into_iter().cycle()), |(jdk, collector)| {
-        let workload = jdk.start(&format!("{EXACT} -Dwarmup=1000 Split"));
+    in_parallel(jdks.into_iter().zip(COLLECTORS.into_iter().cycle()), |(jdk, collector)| {
+        let workload = jdk.start(&format!("{DEBUG_NON_SAFEPOINTS} -Dwarmup=1000 Split"));
         let run = record_samples(&workload, "-F 4999", samples_for_split());
         assert!(!run.summary.contains("jprof: "), "{}", run.summary);
         expect_split(&run.profile);
@@ -49,7 +49,7 @@ fn the_later_jdks_give_every_event_with_both_layouts_of_headers() {
         let mut workload = jdk.start("-Xmx512m Counting");
         let recording =
             Recording::start(jprof(&format!("-p {} -e perf:page-faults", workload.pid())));
-        workload.prod();
+        workload.send_line();
         workload.wait_for("done ");
         let faults = recording.stop().profile.only(|it| it.has("Counting.work"));
         faults.expect_weight(60.0..=90.0, |it| it.has("Counting.threeQuarters"));
@@ -58,7 +58,7 @@ fn the_later_jdks_give_every_event_with_both_layouts_of_headers() {
 
 #[test]
 fn hard_cases_on_the_later_jdks_give_whole_stacks_that_match_the_bytecode() {
-    side_by_side(later_jdks(), expect_every_case);
+    in_parallel(later_jdks(), expect_every_case);
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn code_from_graal_gives_whole_stacks_that_match_the_bytecode() {
             code.lines().filter(is_graals).count() >= least
         });
         let profile = record(&workload, "-d 2 -F 4999").profile.thread(thread);
-        expect_whole_and_possible(&mut jdk.bytecode_check(), &profile, thread);
+        expect_whole_and_valid(&mut jdk.bytecode_check(), &profile, thread);
     }
 }
 

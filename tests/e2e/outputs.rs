@@ -8,7 +8,7 @@ use std::{
 
 use jprof_tests::{Jdk, Profile, jprof, record, run};
 
-use crate::main_job::{EXACT, SPLIT, SPLIT_THREAD, split_line};
+use crate::main_job::{DEBUG_NON_SAFEPOINTS, SPLIT, SPLIT_THREAD, split_line};
 
 fn collapsed_count(text: &str) -> u64 {
     text.lines().map(|line| line.rsplit_once(' ').unwrap().1.parse::<u64>().unwrap()).sum()
@@ -17,7 +17,7 @@ fn collapsed_count(text: &str) -> u64 {
 #[test]
 fn go_tool_pprof_reads_the_file() {
     for jdk in Jdk::long_term() {
-        let workload = jdk.start(&format!("{EXACT} -Dwarmup=1000 Split"));
+        let workload = jdk.start(&format!("{DEBUG_NON_SAFEPOINTS} -Dwarmup=1000 Split"));
         let recorded = record(&workload, "-d 1 -F 999");
         let pprof =
             |options: &str| run(&format!("go tool pprof {options} {}", recorded.file.display()));
@@ -132,7 +132,8 @@ fn a_terminal_shows_progress_and_the_summary_goes_to_standard_output() {
 #[test]
 fn names_outside_ascii_survive() {
     for jdk in Jdk::long_term() {
-        let profile = record(&jdk.start(&format!("{EXACT} Names")), "-d 500ms -F 499").profile;
+        let profile =
+            record(&jdk.start(&format!("{DEBUG_NON_SAFEPOINTS} Names")), "-d 500ms -F 499").profile;
         profile.thread("线程-😀-with-a-long-name").expect(90.0, "have the names", |sample| {
             sample.has("Names.größe") && sample.has("Names.计算𐐀")
         });

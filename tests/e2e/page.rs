@@ -2,16 +2,16 @@
 
 use std::{fs, process::Command};
 
-use jprof_tests::{Browser, Desk, Jdk, Recording, Workload, YEARS, jprof};
+use jprof_tests::{Browser, Jdk, LIBRARY_YEARS, Recording, Sandbox, Workload, jprof};
 
-use crate::{main_job::EXACT, report::LOSSY_RECORDING};
+use crate::{main_job::DEBUG_NON_SAFEPOINTS, report::LOSSY_RECORDING};
 
 const ORDERS: &str = include_str!("../traced/Orders.java");
 
 /// Each of `outputs` is a file's name. With no `samples`, the options must end it.
-fn record(desk: &Desk, workloads: &[Workload], options: &str, outputs: &str, samples: u64) {
+fn record(sandbox: &Sandbox, workloads: &[Workload], options: &str, outputs: &str, samples: u64) {
     let pids = String::from_iter(workloads.iter().map(|it| format!("-p {} ", it.pid())));
-    let outputs = outputs.split(' ').map(|name| format!(" -o {}", desk.path(name).display()));
+    let outputs = outputs.split(' ').map(|name| format!(" -o {}", sandbox.path(name).display()));
     let mut recording = Recording::start(jprof(&(pids + options + &String::from_iter(outputs))));
     if samples == 0 {
         recording.finish();
@@ -35,19 +35,26 @@ fn expect_success(mut node: Command) {
 }
 
 fn try_in(browser: &Browser) {
-    let (jdk, desk) = (Jdk::newest(), &Desk::with(&[]));
-    let orders =
-        Workload::start(jdk.with_libraries(YEARS[2], "-Xmx128m -Dwarmup=1500 Orders 24 150"));
-    record(desk, &[orders], "-e all --context tenant -F 499 -d 5", "orders.jfr orders.html", 0);
-    record(desk, &[jdk.start("-Xint Markup")], "-F 999", "markup.html", 300);
-    record(desk, &[jdk.start("Trickle")], "-d 1ms -F 1", "idle.html", 0);
+    let (jdk, sandbox) = (Jdk::newest(), &Sandbox::create());
+    let orders = Workload::start(
+        jdk.with_libraries(LIBRARY_YEARS[2], "-Xmx128m -Dwarmup=1500 Orders 24 150"),
+    );
+    record(sandbox, &[orders], "-e all --context tenant -F 499 -d 5", "orders.jfr orders.html", 0);
+    record(sandbox, &[jdk.start("-Xint Markup")], "-F 999", "markup.html", 300);
+    record(sandbox, &[jdk.start("Trickle")], "-d 1ms -F 1", "idle.html", 0);
     for (file, work) in [("usual.jfr", 1), ("regressed.jfr", 6)] {
-        record(desk, &[jdk.start(&format!("{EXACT} Regressing {work}"))], "-F 1999", file, 3000);
+        record(
+            sandbox,
+            &[jdk.start(&format!("{DEBUG_NON_SAFEPOINTS} Regressing {work}"))],
+            "-F 1999",
+            file,
+            3000,
+        );
     }
-    desk.run("diff usual.jfr regressed.jfr -o diff.html");
-    fs::copy(LOSSY_RECORDING, desk.path("lossy.jfr.gz")).unwrap();
+    sandbox.run("diff usual.jfr regressed.jfr -o diff.html");
+    fs::copy(LOSSY_RECORDING, sandbox.path("lossy.jfr.gz")).unwrap();
 
-    let mut node = browser.node(desk);
+    let mut node = browser.node(sandbox);
     let query_in_pay = ORDERS.lines().position(|line| line.contains("query(20)")).unwrap() + 1;
     node.env("JPROF_TEST_LINE", query_in_pay.to_string());
     node.args([
@@ -72,19 +79,19 @@ fn the_page_agrees_with_the_command_line_in_firefox() {
 
 #[test]
 fn the_page_holds_100000_distinct_stacks() {
-    let (jdk, desk) = (Jdk::newest(), &Desk::with(&[]));
+    let (jdk, sandbox) = (Jdk::newest(), &Sandbox::create());
     // The kernel lowers its limit on the frequency when sampling is slow.
     let limit = fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate").unwrap();
     let options = format!("-F {}", limit.trim().parse::<usize>().unwrap().min(10_000));
     // A sample on the way down or up has a short path, which another may share.
     record(
-        desk,
+        sandbox,
         &[jdk.start("Wide"), jdk.start("Wide")],
         &options,
         "wide.html wide.collapsed",
         150_000,
     );
-    let mut node = Browser::Chromium.node(desk);
+    let mut node = Browser::Chromium.node(sandbox);
     node.args(["--test", "--test-reporter=tap", "wide.test.js"]);
     expect_success(node);
 }

@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command};
 
-use jprof_tests::{Desk, Finished, Jdk, Planted, Recording, jprof, rig::Daemon, run, wrapped};
+use jprof_tests::{Finished, Jdk, Planted, Recording, Sandbox, jprof, rig::Daemon, run, wrapped};
 
 use crate::bad_input::expect_refusal;
 
@@ -36,7 +36,7 @@ fn record_beside_perf(event: &str, options: &str) -> (Finished, f64) {
     ]);
     let mut stat = Daemon::start(with_tracefs(&stat));
     let waiting = stat.wait_for("counting ");
-    workload.prod();
+    workload.send_line();
     workload.wait_for("done ");
     run(&format!("kill {waiting}"));
     let finished = recording.stop();
@@ -78,8 +78,8 @@ fn context_switches_and_the_task_clock_agree_with_perf_stat() {
 
 #[test]
 fn a_perf_event_is_sampled_on_any_kernel_and_kept_in_each_format() {
-    let (desk, workload) = (Desk::with(&[]), Jdk::newest().start("Trickle"));
-    let file = desk.path("app.jfr");
+    let (sandbox, workload) = (Sandbox::create(), Jdk::newest().start("Trickle"));
+    let file = sandbox.path("app.jfr");
     let mut recording = Recording::start(jprof(&format!(
         "-p {} -e cpu,PERF:CS -o {}",
         workload.pid(),
@@ -87,16 +87,16 @@ fn a_perf_event_is_sampled_on_any_kernel_and_kept_in_each_format() {
     )));
     recording.wait_for_samples(50);
     assert!(recording.stop().summary.contains("== perf:context-switches: "));
-    let profile = desk.report("app.jfr -e perf:cs");
+    let profile = sandbox.report("app.jfr -e perf:cs");
     assert!(profile.weight() >= 10.0);
-    desk.run("report app.jfr -o both.pb.gz -o app.html");
+    sandbox.run("report app.jfr -o both.pb.gz -o app.html");
     for file in ["both.pb.gz", "app.html"] {
         assert_eq!(
-            desk.report(&format!("{file} -e perf:context-switches")).weight(),
+            sandbox.report(&format!("{file} -e perf:context-switches")).weight(),
             profile.weight()
         );
     }
-    assert!(desk.run("diff app.jfr both.pb.gz")[0].contains("== perf:context-switches"));
+    assert!(sandbox.run("diff app.jfr both.pb.gz")[0].contains("== perf:context-switches"));
 }
 
 #[test]

@@ -19,8 +19,8 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../profiler/capture/bpf/a
 /// The kernel keeps no more of a program's name.
 const NAME_BYTES: usize = 15;
 /// Between them, these need every program. An emulated verifier is too slow for all at once.
-const MOST: [&str; 2] = ["cpu,wall,lock-holder", "survivor,native-leak,perf:page-faults"];
-const OTHERS: &str = "off-cpu,perf:sched:sched_switch";
+const MAIN_EVENTS: [&str; 2] = ["cpu,wall,lock-holder", "survivor,native-leak,perf:page-faults"];
+const REMAINING_EVENTS: &str = "off-cpu,perf:sched:sched_switch";
 
 /// The ids under `key`, such as `prog_id:`, of all that a process has open.
 pub fn held_ids(pid: u32, key: &str) -> Vec<u32> {
@@ -56,8 +56,11 @@ fn loaded_for(events: &str, variables: &[(&str, &str)]) -> Vec<String> {
 
 /// The embedded programs whose names end in one of `others` are not expected.
 fn expect_all_loaded(variables: &[(&str, &str)], others: &[&str]) {
-    let mut loaded = MOST.map(|events| loaded_for(events, variables)).concat();
-    loaded.extend(loaded_for(OTHERS, &[variables, &[("JPROF_TEST_SYSTEM_CALLS", "1")]].concat()));
+    let mut loaded = MAIN_EVENTS.map(|events| loaded_for(events, variables)).concat();
+    loaded.extend(loaded_for(
+        REMAINING_EVENTS,
+        &[variables, &[("JPROF_TEST_SYSTEM_CALLS", "1")]].concat(),
+    ));
     let mut expected = embedded_programs();
     expected.retain(|name| !others.iter().any(|ending| name.ends_with(ending)));
     let (types, tracepoint) =

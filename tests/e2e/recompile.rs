@@ -3,14 +3,15 @@
 use std::{fs, time::Instant};
 
 use jprof_tests::{
-    Finished, Jdk, Planted, Recording, Workload, YEARS, classes, jprof, record,
+    Finished, Jdk, LIBRARY_YEARS, Planted, Recording, Workload, classes, in_parallel, jprof,
+    record,
     rig::{Container, Daemon, Mount, wait_until},
-    run, side_by_side,
+    run,
 };
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::{bad_input::expect_refusal, main_job::EXACT};
+use crate::{bad_input::expect_refusal, main_job::DEBUG_NON_SAFEPOINTS};
 
 /// Its caller is compiled late, and would otherwise bring a new copy of the loop with it.
 pub const WARM: &str = "-XX:CompileCommand=dontinline,Warm::briefly Warm";
@@ -19,9 +20,9 @@ const ENDLESS: &str = "Warm endless";
 pub fn recompile(pid: u32) -> Finished {
     wait_until("the loop was compiled with its inlining", || {
         let before = Recording::start(jprof(&format!("-p {pid} -d 100ms -F 999"))).finish();
-        let is_blind =
+        let lacks_inlining =
             before.profile.thread("worker").percent(|it| it.has("Warm.threeQuarters")) < 10.0;
-        is_blind && before.summary.contains("Record with --recompile")
+        lacks_inlining && before.summary.contains("Record with --recompile")
     });
     record_recompiled(pid)
 }
@@ -57,15 +58,15 @@ fn expect_recompiled(workload: &Workload) {
 
 #[test]
 fn inlined_methods_of_a_warm_jvm_get_their_shares() {
-    Jdk::side_by_side(|jdk| expect_recompiled(&jdk.start(ENDLESS)));
+    Jdk::each_in_parallel(|jdk| expect_recompiled(&jdk.start(ENDLESS)));
 }
 
 #[test]
 fn recompiling_works_on_the_other_jdks_and_beside_a_java_agent() {
     let long_term = Vec::from_iter(Jdk::long_term().iter().map(|jdk| jdk.version));
     let agent = format!("$AGENT -cp {} {WARM}", classes().display());
-    side_by_side(Jdk::all(), |jdk| match long_term.contains(&jdk.version) {
-        true => expect_recompiled(&Workload::start(jdk.with_libraries(YEARS[2], &agent))),
+    in_parallel(Jdk::all(), |jdk| match long_term.contains(&jdk.version) {
+        true => expect_recompiled(&Workload::start(jdk.with_libraries(LIBRARY_YEARS[2], &agent))),
         false => expect_recompiled(&jdk.start(WARM)),
     });
 }
@@ -73,7 +74,7 @@ fn recompiling_works_on_the_other_jdks_and_beside_a_java_agent() {
 #[test]
 fn recompiling_works_in_a_container_of_another_user_with_no_jcmd() {
     let jdks = Jdk::long_term();
-    side_by_side([(&jdks[0], false), (&jdks[jdks.len() - 1], true)], |(jdk, has_own_users)| {
+    in_parallel([(&jdks[0], false), (&jdks[jdks.len() - 1], true)], |(jdk, has_own_users)| {
         let mut container = Container::java("recompiled", jdk, WARM);
         let home = jdk.moved_to("/jdk".as_ref()).home;
         container.mount("/dev/null".as_ref(), &format!("{}/bin/jcmd", home.display()));
@@ -107,7 +108,7 @@ fn recompiling_works_without_symbols_but_is_refused_for_an_endless_loop() {
 
 #[test]
 fn recompiling_works_beside_a_flight_recording_or_says_that_code_was_kept() {
-    side_by_side(Jdk::long_term(), |jdk| {
+    in_parallel(Jdk::long_term(), |jdk| {
         let options =
             "-XX:StartFlightRecording=name=theirs,filename=theirs.jfr -DexitNormally=true";
         let mut workload = jdk.start(&format!("{options} {WARM}"));
@@ -138,18 +139,18 @@ fn when_recompiling_is_impossible_or_needless_the_recording_goes_on_and_says_why
     let jdk = Jdk::since(21).remove(0);
     let cases = [
         ("-XX:+DisableAttachMechanism", "without -XX:+DisableAttachMechanism"),
-        (EXACT, "needs no recompiling"),
+        (DEBUG_NON_SAFEPOINTS, "needs no recompiling"),
     ];
-    side_by_side(cases, |(flags, reason)| {
+    in_parallel(cases, |(flags, reason)| {
         let mut workload = jdk.start(&format!("{flags} {WARM}"));
-        let run_jprof = if *flags == EXACT { record_recompiled } else { recompile };
+        let run_jprof = if *flags == DEBUG_NON_SAFEPOINTS { record_recompiled } else { recompile };
         let summary = run_jprof(workload.pid()).summary;
         assert!(summary.contains(reason) && workload.finish(), "{summary}");
     });
-    let unfit = Jdk::newest().start(&format!("-XX:+UseZGC {WARM}"));
-    expect_refusal(jprof(&format!("-p {} --recompile -e survivor", unfit.pid())), 1, &["ZGC"]);
-    assert!(!fs::exists(format!("/tmp/.java_pid{}", unfit.pid())).unwrap());
-    drop(unfit);
+    let under_zgc = Jdk::newest().start(&format!("-XX:+UseZGC {WARM}"));
+    expect_refusal(jprof(&format!("-p {} --recompile -e survivor", under_zgc.pid())), 1, &["ZGC"]);
+    assert!(!fs::exists(format!("/tmp/.java_pid{}", under_zgc.pid())).unwrap());
+    drop(under_zgc);
     let container = Container::java("read-only", &Jdk::newest(), WARM);
     let workload = Workload::start(container.command());
     let summary = recompile(jvm_of(&workload)).summary;
@@ -173,7 +174,7 @@ fn has_loaded_jfr(workload: &Workload) -> bool {
 
 #[test]
 fn a_jvm_with_little_metaspace_left_is_not_recompiled_and_keeps_running() {
-    Jdk::side_by_side(|jdk| {
+    Jdk::each_in_parallel(|jdk| {
         // This leaves it a few megabytes, which loading JFR exceeds from JDK 11 on.
         let limit = if jdk.version < 17 { "9300k" } else { "2m" };
         let flags = format!("-XX:MaxMetaspaceSize={limit} -XX:+ExitOnOutOfMemoryError");
@@ -183,7 +184,7 @@ fn a_jvm_with_little_metaspace_left_is_not_recompiled_and_keeps_running() {
 
 #[test]
 fn when_recompiling_would_overflow_the_heap_or_code_cache_the_jvm_is_left_alone() {
-    Jdk::side_by_side(|jdk| {
+    Jdk::each_in_parallel(|jdk| {
         let start =
             |flags: &str| jdk.start(&format!("{flags} -XX:+ExitOnOutOfMemoryError Crowded 1"));
         for (_, collector) in jdk.collectors() {

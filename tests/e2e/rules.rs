@@ -20,7 +20,7 @@ use jprof_tests::Jdk;
 /// Samples reach only the code that is hot. This reaches every call and poll of every method.
 #[test]
 fn a_method_has_its_whole_frame_wherever_the_jvm_could_stop_it() {
-    Jdk::side_by_side(|jdk| {
+    Jdk::each_in_parallel(|jdk| {
         let sources = tempfile::tempdir().unwrap();
         let workload = jdk.start(&format!("-Dwarmup=4000 {}", jdk.javac_arguments(sources.path())));
         let process = Arc::new(Process::open(Pid(workload.pid())).unwrap());

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use jprof_tests::{Desk, Jdk, Recording, Shop, Trace, jprof};
+use jprof_tests::{Jdk, Recording, Sandbox, Shop, Trace, jprof};
 
 /// One request waits for the lock that another holds. Returns the times of the holder and the waiter.
 fn contend(shop: &Shop, millis: u32, traces: [Option<Trace>; 2]) -> [f64; 2] {
@@ -19,7 +19,7 @@ fn contend(shop: &Shop, millis: u32, traces: [Option<Trace>; 2]) -> [f64; 2] {
 }
 
 /// Under load, and in the order of their traces' numbers.
-fn plant(shop: &Shop) -> [f64; 5] {
+fn send_slow_requests(shop: &Shop) -> [f64; 5] {
     let is_over = AtomicBool::new(false);
     thread::scope(|scope| {
         for path in ["/price/1", "/stock/10", "/order/20"] {
@@ -54,13 +54,13 @@ fn expect_causes(arguments: &str) {
         }
         contend(shop, 4, [None; 2]);
     }
-    let desk = Desk::with(&[]);
+    let sandbox = Sandbox::create();
     let recording = Recording::start(jprof(&format!(
         "-p {} -e all -o {}",
         shop.workload.pid(),
-        desk.path("app.jfr").display()
+        sandbox.path("app.jfr").display()
     )));
-    let times = plant(shop);
+    let times = send_slow_requests(shop);
     let summary = recording.stop().summary;
     assert!(summary.contains("GET /stock/{millis}"), "{summary}");
 
@@ -72,7 +72,7 @@ fn expect_causes(arguments: &str) {
         ("GET /pay", "lock", holder, &format!("trace {}", Trace::sampled(2).id())),
         ("GET /order/{millis}", "io", "for I/O", "in shop.Shop.stock"),
     ];
-    let [list, _] = desk.run("report app.jfr --slowest 5");
+    let [list, _] = sandbox.run("report app.jfr --slowest 5");
     println!("{times:.0?}\n{list}");
     let lines = Vec::from_iter(list.lines().skip(1));
     for (number, ((route, state, cause, place), rows)) in
@@ -97,11 +97,11 @@ fn expect_causes(arguments: &str) {
     for (number, parts) in
         [(3, ["lock       [", holder]), (4, ["waiting    [", "io         [pool-"])]
     {
-        let [story, _] =
-            desk.run(&format!("report app.jfr --trace {}", Trace::sampled(number).id()));
-        println!("{story}");
-        let rows = story.split_once("at ms").expect(&story).1;
-        assert!(parts.iter().all(|part| rows.contains(part)), "{story}");
+        let [timeline, _] =
+            sandbox.run(&format!("report app.jfr --trace {}", Trace::sampled(number).id()));
+        println!("{timeline}");
+        let rows = timeline.split_once("at ms").expect(&timeline).1;
+        assert!(parts.iter().all(|part| rows.contains(part)), "{timeline}");
     }
 }
 

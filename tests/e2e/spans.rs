@@ -3,8 +3,8 @@
 use std::{collections::HashSet, fs};
 
 use jprof_tests::{
-    Desk, Finished, Jdk, Profile, Recording, Sample, Workload, YEARS, jprof, launch, output,
-    record, side_by_side,
+    Finished, Jdk, LIBRARY_YEARS, Profile, Recording, Sample, Sandbox, Workload, in_parallel,
+    jprof, launch, output, record,
 };
 
 use crate::{
@@ -16,17 +16,17 @@ const NAMES: [&str; 4] = ["computes", "sleeps", "locks", "delegates"];
 /// A small heap has many collections a second.
 pub const SPANS: &str = "-Xmx96m -Xmn8m Spans sdk";
 /// Between two calls, compiled code does not tell which inlined method it is in.
-const APART: &str = "-XX:CompileCommand=quiet -XX:CompileCommand=dontinline,Spans::*";
+const DONT_INLINE: &str = "-XX:CompileCommand=quiet -XX:CompileCommand=dontinline,Spans::*";
 const KEYS: &str = "--context tenant,x-id,absent";
 
 fn start(jdk: &Jdk, year: &str, arguments: &str) -> Workload {
     println!("{jdk}, libraries of {year}: {arguments}");
-    Workload::start(jdk.with_libraries(year, &format!("{APART} {arguments}")))
+    Workload::start(jdk.with_libraries(year, &format!("{DONT_INLINE} {arguments}")))
 }
 
 /// The newest Logback needs JDK 11.
 fn newest_year(jdk: &Jdk) -> &'static str {
-    YEARS[if jdk.version > 8 { 2 } else { 1 }]
+    LIBRARY_YEARS[if jdk.version > 8 { 2 } else { 1 }]
 }
 
 /// The name that its span must have, by the method that it is in.
@@ -69,7 +69,9 @@ fn expect_logging_context(profile: &Profile, case: &str) {
     let outside = profile.only(|it| {
         it.has("Spans.outside") || (it.has("Spans.delegatesOn") && !case.contains("Inheritable"))
     });
-    outside.expect(100.0, &format!("have none ({case})"), |it| it.label("tenant").is_empty());
+    outside.expect(100.0, &format!("have no logging context ({case})"), |it| {
+        it.label("tenant").is_empty()
+    });
     profile.expect(100.0, "have only the named keys", |it| {
         it.labels.values().all(|it| it != "password")
     });
@@ -91,21 +93,21 @@ fn expect_all(jdk: &Jdk, year: &str, arguments: &str) {
 #[test]
 fn each_span_labels_its_own_method() {
     let cases = Jdk::long_term().into_iter().zip(["log4j", "logback"].into_iter().cycle());
-    side_by_side(cases, |(jdk, logging)| {
+    in_parallel(cases, |(jdk, logging)| {
         expect_all(jdk, newest_year(jdk), &format!("{SPANS} {logging}"))
     });
 }
 
 #[test]
 fn spans_label_their_own_methods_on_virtual_threads() {
-    side_by_side(Jdk::since(21), |jdk| {
-        expect_all(jdk, YEARS[2], &format!("-Dvirtual=true {SPANS} log4j"))
+    in_parallel(Jdk::since(21), |jdk| {
+        expect_all(jdk, LIBRARY_YEARS[2], &format!("-Dvirtual=true {SPANS} log4j"))
     });
 }
 
 #[test]
 fn a_span_that_is_renamed_has_its_last_name_throughout() {
-    let workload = start(&Jdk::newest(), YEARS[2], "-Drename=true -Xmn256m Spans sdk");
+    let workload = start(&Jdk::newest(), LIBRARY_YEARS[2], "-Drename=true -Xmn256m Spans sdk");
     let inside = record(&workload, "-F 999 -d 1").profile.only(|it| it.has("Spans.first"));
     // The recording can end in the first half of one.
     inside.expect(95.0, "have the later name", |it| it.label("span_name") == "second");
@@ -116,7 +118,7 @@ fn a_span_that_is_renamed_has_its_last_name_throughout() {
 
 #[test]
 fn spans_are_read_on_any_kernel() {
-    let workload = start(&Jdk::newest(), YEARS[0], SPANS);
+    let workload = start(&Jdk::newest(), LIBRARY_YEARS[0], SPANS);
     let mut command = jprof(&format!("-p {} -e wall -F 199", workload.pid()));
     command.env("JPROF_TEST_TAIL_CALLS", "1");
     let mut recording = Recording::start(command);
@@ -144,11 +146,11 @@ fn each_collector_and_object_layout_gives_the_right_spans() {
         cases.extract_if(.., |(jdk, shape)| jdk.version == 11 && shape.contains("ZGC"))
     {
         let refused =
-            record(&start(&jdk, YEARS[2], &format!("{shape} {SPANS}")), "-e wall -d 500ms");
+            record(&start(&jdk, LIBRARY_YEARS[2], &format!("{shape} {SPANS}")), "-e wall -d 500ms");
         refused.profile.expect(100.0, "have no span", |it| it.label("span_id").is_empty());
         assert!(refused.summary.contains("lack their spans: its early ZGC"), "{}", refused.summary);
     }
-    side_by_side(cases, |(jdk, shape)| {
+    in_parallel(cases, |(jdk, shape)| {
         expect_all(jdk, newest_year(jdk), &format!("{shape} {SPANS} logback"))
     });
 }
@@ -158,7 +160,7 @@ fn each_release_of_opentelemetry_logback_and_log4j_gives_the_right_labels() {
     let jdks = Jdk::long_term();
     let (oldest, middle) = (&jdks[0], &jdks[jdks.len() / 2]);
     let mut cases = Vec::new();
-    for year in YEARS {
+    for year in LIBRARY_YEARS {
         cases.push((middle, year, format!("{SPANS} logback")));
         cases.push((middle, year, "$AGENT -Xmx128m -Xmn16m Spans agent log4j".into()));
         cases.push((
@@ -171,13 +173,15 @@ fn each_release_of_opentelemetry_logback_and_log4j_gives_the_right_labels() {
         "-Dlog4j2.garbagefreeThreadContextMap=true",
         "-Dlog4j2.isThreadContextMapInheritable=true",
     ];
-    cases.extend(others.map(|setting| (middle, YEARS[1], format!("{setting} {SPANS} log4j"))));
-    side_by_side(cases, |(jdk, year, arguments)| expect_all(jdk, year, arguments));
+    cases.extend(
+        others.map(|setting| (middle, LIBRARY_YEARS[1], format!("{setting} {SPANS} log4j"))),
+    );
+    in_parallel(cases, |(jdk, year, arguments)| expect_all(jdk, year, arguments));
 }
 
 #[test]
 fn a_jvm_that_starts_under_jprof_is_read_from_its_first_spans_on() {
-    let java = Jdk::newest().with_libraries(YEARS[2], SPANS);
+    let java = Jdk::newest().with_libraries(LIBRARY_YEARS[2], SPANS);
     let profile = launch(
         "-e wall -F 499",
         &jprof_tests::wrapped("env", "mkfifo input; sleep 6 > input & exec < input", &java),
@@ -189,11 +193,12 @@ fn a_jvm_that_starts_under_jprof_is_read_from_its_first_spans_on() {
 
 #[test]
 fn every_event_has_spans_and_other_tools_count_the_same_samples() {
-    let workload = start(&Jdk::newest(), YEARS[2], &format!("{SPANS} logback"));
-    let (desk, summary) = Desk::recording(&workload, &format!("-e all,off-cpu -F 999 -d 3 {KEYS}"));
+    let workload = start(&Jdk::newest(), LIBRARY_YEARS[2], &format!("{SPANS} logback"));
+    let (sandbox, summary) =
+        Sandbox::with_recording(&workload, &format!("-e all,off-cpu -F 999 -d 3 {KEYS}"));
     let truth = true_spans(&workload);
     for event in ["cpu", "wall", "off-cpu", "alloc", "lock", "lock-holder"] {
-        let mut profile = desk.report(&format!("app.jfr -e {event}"));
+        let mut profile = sandbox.report(&format!("app.jfr -e {event}"));
         // A holder's stack has the time of the request that waited.
         profile.samples.retain(|it| event != "lock-holder" || expected_name(it) == Some("locks"));
         expect_spans(&profile, &truth, event);
@@ -202,38 +207,38 @@ fn every_event_has_spans_and_other_tools_count_the_same_samples() {
         summary.contains("Routes and other spans") && summary.contains("Values of tenant"),
         "{summary}"
     );
-    let cpu = desk.report("app.jfr -e cpu");
-    assert_eq!(desk.events("jdk.ExecutionSample").len() as u64, cpu.count());
-    assert_eq!(sum_of_collapsed(&jfrconv(&desk, "--cpu app.jfr")), cpu.count() as f64);
+    let cpu = sandbox.report("app.jfr -e cpu");
+    assert_eq!(sandbox.events("jdk.ExecutionSample").len() as u64, cpu.count());
+    assert_eq!(sum_of_collapsed(&jfrconv(&sandbox, "--cpu app.jfr")), cpu.count() as f64);
     assert_eq!(
-        sum_of_collapsed(&jfrconv(&desk, "--alloc --total app.jfr")),
-        desk.report("app.jfr -e alloc").weight()
+        sum_of_collapsed(&jfrconv(&sandbox, "--alloc --total app.jfr")),
+        sandbox.report("app.jfr -e alloc").weight()
     );
     let labelled = cpu.only(|it| !it.label("trace_id").is_empty());
-    let stored = desk.events("jprof.CpuSample");
+    let stored = sandbox.events("jprof.CpuSample");
     let has_trace = |it: &&serde_json::Value| {
         it["request"]["traceId"].as_str().is_some_and(|id| id.len() == 32)
     };
     assert_eq!(stored.iter().filter(has_trace).count() as u64, labelled.count());
 
-    desk.run("report app.jfr -e cpu -o first.pb.gz");
-    assert_eq!(desk.report("first.pb.gz").totals(), cpu.totals());
+    sandbox.run("report app.jfr -e cpu -o first.pb.gz");
+    assert_eq!(sandbox.report("first.pb.gz").totals(), cpu.totals());
     let trace = labelled.samples[0].label("trace_id");
     for file in ["app.jfr", "first.pb.gz"] {
-        let own = desk.report(&format!("{file} -e cpu --trace {}", trace.to_uppercase()));
+        let own = sandbox.report(&format!("{file} -e cpu --trace {}", trace.to_uppercase()));
         assert_eq!(own.totals(), cpu.only(|it| it.label("trace_id") == trace).totals());
     }
     assert_eq!(
-        desk.report("app.jfr -e cpu --trace computes").totals(),
+        sandbox.report("app.jfr -e cpu --trace computes").totals(),
         cpu.only(|it| it.label("tenant") == "computes").totals()
     );
     expect_refusal(
-        desk.command("report app.jfr --trace abc"),
+        sandbox.command("report app.jfr --trace abc"),
         1,
         &["no sample has the trace", "--slowest"],
     );
-    expect_refusal(desk.command("report first.pb.gz --slowest 3"), 1, &["no times", ".jfr"]);
-    expect_refusal(desk.command("report app.jfr --slowest 0"), 2, &["from 1 to"]);
+    expect_refusal(sandbox.command("report first.pb.gz --slowest 3"), 1, &["no times", ".jfr"]);
+    expect_refusal(sandbox.command("report app.jfr --slowest 0"), 2, &["from 1 to"]);
     expect_refusal(jprof("-p 1 --context a,b,c,d,e"), 2, &["at most 4"]);
     let doctor = output(jprof(&format!("doctor --pid {}", workload.pid())));
     assert!(
@@ -246,15 +251,16 @@ fn every_event_has_spans_and_other_tools_count_the_same_samples() {
 #[test]
 fn an_unknown_context_storage_gives_no_label_and_is_named() {
     let own_store = "-Dio.opentelemetry.context.contextStorageProvider=Spans$OwnStore";
-    let workload = start(&Jdk::newest(), YEARS[2], &format!("{own_store} {SPANS}"));
-    let (desk, summary) = Desk::recording(&workload, "-e wall -d 500ms --context tenant");
-    desk.report("app.jfr").expect(100.0, "have no request", |it| it.label("span_id").is_empty());
+    let workload = start(&Jdk::newest(), LIBRARY_YEARS[2], &format!("{own_store} {SPANS}"));
+    let (sandbox, summary) =
+        Sandbox::with_recording(&workload, "-e wall -d 500ms --context tenant");
+    sandbox.report("app.jfr").expect(100.0, "have no request", |it| it.label("span_id").is_empty());
     let doctor = output(jprof(&format!("doctor --pid {}", workload.pid())));
     assert!(summary.contains("lack their spans: it keeps them in Spans$OwnStore"), "{summary}");
     assert!(summary.contains("lack their logging context: it has not used"), "{summary}");
     assert!(doctor.contains("Spans$OwnStore"), "{doctor}");
     expect_refusal(
-        desk.command("report app.jfr --slowest 3"),
+        sandbox.command("report app.jfr --slowest 3"),
         1,
         &["no sample knows its request", "doctor"],
     );

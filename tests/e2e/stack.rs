@@ -80,8 +80,8 @@ fn expect_locks_and_deadlocks(dump: &Value) {
         );
     }
     let ids = |names: [&str; 2]| names.map(|name| thread(dump, name)["java_id"].clone());
-    let circles = [ids(["left-first", "right-first"]), ids(["monitor-first", "lock-first"])];
-    assert_eq!(dump["deadlocks"], json!(circles));
+    let cycles = [ids(["left-first", "right-first"]), ids(["monitor-first", "lock-first"])];
+    assert_eq!(dump["deadlocks"], json!(cycles));
     let frames = thread(dump, SPINNING)["frames"].as_array().unwrap();
     assert_eq!(frames.last().unwrap()["name"], "java.lang.Thread.run");
 }
@@ -119,7 +119,7 @@ fn stuck_threads_match_jstack_frame_for_frame() {
 
 #[test]
 fn owners_are_found_whatever_the_locking_and_the_shape_of_objects() {
-    Jdk::side_by_side(|jdk| {
+    Jdk::each_in_parallel(|jdk| {
         let mut shapes: Vec<_> = jdk.collectors().into_iter().map(|it| it.1).collect();
         shapes.retain(|flags| flags.contains("ZGC") || flags.contains("Shenandoah"));
         shapes.push("-XX:-UseCompressedOops -XX:-UseCompressedClassPointers -Xshare:off");
@@ -154,9 +154,9 @@ fn a_jvm_is_left_running_or_stopped_as_it_was() {
 
     workload.signal(Signal::SIGSTOP);
     let is_stopped = || states(&workload).0.chars().all(|letter| letter == 'T');
-    wait_until("it had stopped", is_stopped);
+    wait_until("the JVM had stopped", is_stopped);
     expect_locks_and_deadlocks(&json_of(&target));
-    wait_until("it was stopped as before", is_stopped);
+    wait_until("the JVM was stopped again", is_stopped);
     workload.signal(Signal::SIGCONT);
     assert!(workload.finish());
 }
@@ -210,7 +210,7 @@ fn expect_same_as_live(core: &Path, live: &str) {
 
 #[test]
 fn a_core_from_gcore_gives_what_the_live_jvm_did() {
-    Jdk::side_by_side(|jdk| {
+    Jdk::each_in_parallel(|jdk| {
         let workload = start_dumpable(jdk);
         let (pid, folder) = (workload.pid(), workload.folder().display());
         let live = stack(&format!("--pid {pid}"));
@@ -221,7 +221,7 @@ fn a_core_from_gcore_gives_what_the_live_jvm_did() {
 
 #[test]
 fn a_core_from_the_kernel_gives_what_the_live_jvm_did() {
-    Jdk::side_by_side(|jdk| {
+    Jdk::each_in_parallel(|jdk| {
         let mut workload = start_dumpable(jdk);
         let live = stack(&format!("--pid {}", workload.pid()));
         workload.signal(Signal::SIGABRT);

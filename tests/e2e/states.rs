@@ -3,7 +3,7 @@
 use std::{fs, time::Duration};
 
 use jprof_tests::{
-    Desk, Jdk, Recording, Sample, Timed, Workload, classes, jprof, record, rig::Cgroup, wrapped,
+    Jdk, Recording, Sample, Sandbox, Timed, Workload, classes, jprof, record, rig::Cgroup, wrapped,
 };
 use serde_json::Value;
 
@@ -39,9 +39,9 @@ fn sockets_disks_sleeps_and_idle_pools_are_told_apart() {
         // The folder for temporary files may be in memory.
         let folder = tempfile::tempdir_in(classes()).unwrap();
         let workload = jdk.start(&format!("States io {}/synced", folder.path().display()));
-        let (desk, summary) = Desk::recording(&workload, "-e wall,off-cpu -d 2");
+        let (sandbox, summary) = Sandbox::with_recording(&workload, "-e wall,off-cpu -d 2");
         for event in ["wall", "off-cpu"] {
-            let profile = desk.report(&format!("app.jfr -e {event}"));
+            let profile = sandbox.report(&format!("app.jfr -e {event}"));
             // How long a thread waits for a CPU is up to the machine.
             let blocked = profile.only(|it| !it.state.starts_with("runn"));
             for (state, share) in [("io", 75.0), ("waiting", 25.0)] {
@@ -63,7 +63,7 @@ fn sockets_disks_sleeps_and_idle_pools_are_told_apart() {
                 profile.thread(thread).expect_share(ONE_LONG_WAIT, is_in("idle"));
             }
         }
-        let [idle, _] = desk.run("report app.jfr -e wall --state IDLE");
+        let [idle, _] = sandbox.run("report app.jfr -e wall --state IDLE");
         assert!(
             !summary.contains("Unsafe.park") && idle.contains("Unsafe.park"),
             "{summary}{idle}"
@@ -73,10 +73,11 @@ fn sockets_disks_sleeps_and_idle_pools_are_told_apart() {
                 && idle.contains("pool-1-thread-* (20 threads)"),
             "{summary}{idle}"
         );
-        desk.report("app.jfr -e wall --state io,waiting")
+        sandbox
+            .report("app.jfr -e wall --state io,waiting")
             .expect_weight(100.0..=100.0, |it| ["io", "waiting"].contains(&&*it.state));
         expect_refusal(
-            desk.command("report app.jfr --state throttled"),
+            sandbox.command("report app.jfr --state throttled"),
             1,
             &["throttled", "there is only", "idle"],
         );
@@ -106,9 +107,9 @@ fn native_waits_starts_of_threads_and_streams_have_their_true_states() {
 fn the_threads_of_real_libraries_are_idle_until_they_have_work() {
     let folder = jprof_tests::setting("JPROF_TEST_IDLE");
     let workload = Jdk::newest().start(&format!("-cp {folder}:{folder}/* IdleLibraries"));
-    let (desk, _) = Desk::recording(&workload, "-e off-cpu,lock -d 2");
+    let (sandbox, _) = Sandbox::with_recording(&workload, "-e off-cpu,lock -d 2");
     // How long a thread waits for a CPU or for the collector is up to the machine.
-    let profile = desk.report("app.jfr -e off-cpu");
+    let profile = sandbox.report("app.jfr -e off-cpu");
     let profile = profile.only(|it| !["runnable", "safepoint"].contains(&&*it.state));
     let (stuck, others) = (
         profile.only(|it| it.has("IdleLibraries.hang")),
@@ -124,7 +125,7 @@ fn the_threads_of_real_libraries_are_idle_until_they_have_work() {
         others.only(|it| it.thread_name.starts_with(threads)).expect_share(always, is_in("idle"));
     }
     others.only(|it| it.has_part("ReservedThread.waitForTask")).expect_share(always, is_in("idle"));
-    assert!(desk.events("jprof.LockSample").iter().all(|it| seconds(&it["duration"]) < 0.1));
+    assert!(sandbox.events("jprof.LockSample").iter().all(|it| seconds(&it["duration"]) < 0.1));
 }
 
 #[test]
@@ -197,10 +198,10 @@ fn pauses_agree_with_the_jvms_log_and_stop_its_threads() {
             _ => "-Xlog:safepoint:file=pauses.log",
         };
         let workload = jdk.start(&format!("-XX:+UseG1GC -Xmn32m {logging} States pauses"));
-        let (desk, summary) = Desk::recording(&workload, "-e wall -d 2");
+        let (sandbox, summary) = Sandbox::with_recording(&workload, "-e wall -d 2");
         let logged =
             logged_pauses(&fs::read_to_string(workload.folder().join("pauses.log")).unwrap());
-        let events = desk.events("jprof.Pause");
+        let events = sandbox.events("jprof.Pause");
         // Pauses that came as one are left to the check of the total.
         let single = Vec::from_iter(events.iter().filter(|it| it["count"] == 1));
         let is_logged = |event: &&&Value| {
@@ -214,11 +215,14 @@ fn pauses_agree_with_the_jvms_log_and_stop_its_threads() {
         let paused: f64 = events.iter().map(|it| seconds(&it["duration"])).sum();
         // The thread stops a little after each pause begins, and the recording can end within a pause.
         let stopped = Timed::steady(100.0 * paused / 2.0, 5.0, Duration::from_secs(1));
-        desk.report("app.jfr -e wall").thread("victim").expect_share(stopped, is_in("safepoint"));
+        sandbox
+            .report("app.jfr -e wall")
+            .thread("victim")
+            .expect_share(stopped, is_in("safepoint"));
         let full = events.iter().rfind(|it| it["cause"] == "System.gc()").expect(&summary);
         let (from, to) = (start(full), start(full) + seconds(&full["duration"]));
         let time = |seconds| jiff::Timestamp::UNIX_EPOCH + Duration::from_secs_f64(seconds);
-        let during = desk.report(&format!(
+        let during = sandbox.report(&format!(
             "app.jfr -e wall --thread victim --from {} --to {}",
             time(from),
             time(to)
@@ -229,15 +233,17 @@ fn pauses_agree_with_the_jvms_log_and_stop_its_threads() {
                 && (jdk.version < 17 || summary.contains("ThreadDump")),
             "{summary}"
         );
-        assert!(!desk.events("jdk.GCPhasePause").is_empty());
+        assert!(!sandbox.events("jdk.GCPhasePause").is_empty());
     }
 }
 
 #[test]
 fn a_jvm_without_pause_counters_gets_a_warning() {
-    let (desk, summary) =
-        Desk::recording(&Jdk::newest().start("-XX:-UsePerfData States busy 0"), "-e wall -d 0.2");
-    for text in [&summary, &desk.run("report app.jfr")[0]] {
+    let (sandbox, summary) = Sandbox::with_recording(
+        &Jdk::newest().start("-XX:-UsePerfData States busy 0"),
+        "-e wall -d 0.2",
+    );
+    for text in [&summary, &sandbox.run("report app.jfr")[0]] {
         assert!(text.contains("start it without -XX:-UsePerfData"), "{text}");
     }
 }
@@ -245,11 +251,11 @@ fn a_jvm_without_pause_counters_gets_a_warning() {
 #[test]
 fn every_long_wait_among_thousands_of_short_ones_has_its_start_length_and_stack() {
     let mut workload = Jdk::newest().start("States rare");
-    let (desk, _) = Desk::recording(&workload, "-e off-cpu -d 3");
+    let (sandbox, _) = Sandbox::with_recording(&workload, "-e off-cpu -d 3");
     let has_it = |event: &&Value| {
         event["state"] == "waiting" && event["stackTrace"].to_string().contains("\"rarely\"")
     };
-    let events = desk.events("jprof.OffCpuSample");
+    let events = sandbox.events("jprof.OffCpuSample");
     let found = Vec::from_iter(
         events.iter().filter(has_it).map(|it| (start(it), start(it) + seconds(&it["duration"]))),
     );
@@ -274,10 +280,10 @@ fn a_kernel_with_no_hook_in_its_scheduler_still_gives_waits_and_says_what_it_lac
     let mut command = jprof(&format!("-p {} -e lock,wall -d 2.4", workload.pid()));
     command.env("JPROF_TEST_SYSTEM_CALLS", "1");
     let run = Recording::start(command).finish();
-    let desk = Desk::with(&[("app.pb.gz", &fs::read(&run.file).unwrap())]);
-    crate::locks::expect_each_kind(&desk.report("app.pb.gz -e lock"));
+    let sandbox = Sandbox::with_files(&[("app.pb.gz", &fs::read(&run.file).unwrap())]);
+    crate::locks::expect_each_kind(&sandbox.report("app.pb.gz -e lock"));
     // The holder runs briefly between its sleeps, and each tick that finds it weighs 0.4 points.
     let always = Timed::steady(100.0, 4.5, Duration::from_millis(1200));
-    desk.report("app.pb.gz -e wall").thread("holder").expect_share(always, is_in("waiting"));
+    sandbox.report("app.pb.gz -e wall").thread("holder").expect_share(always, is_in("waiting"));
     assert!(run.summary.contains("CONFIG_KPROBE_EVENTS"), "{}", run.summary);
 }

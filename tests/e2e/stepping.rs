@@ -3,7 +3,7 @@
 use jprof_tests::{Jdk, cases, stepper::step};
 
 fn expect_right_everywhere(instructions: usize) {
-    Jdk::side_by_side(|jdk| {
+    Jdk::each_in_parallel(|jdk| {
         let (mut checked, mut failures) = (0, Vec::new());
         let plain = cases::on(jdk).map(|case| case.arguments.to_owned());
         let barriers = jdk

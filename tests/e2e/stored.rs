@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs, path::Path};
 
-use jprof_tests::{Desk, Profile, run};
+use jprof_tests::{Profile, Sandbox, run};
 
 /// Release 427ead8 recorded three JVMs into the JFR file there, and made the page and a pprof file
 /// for each event from that.
@@ -12,8 +12,8 @@ const ALL_EVENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/stored/all-events
 fn an_earlier_releases_jfr_file_and_page_give_what_that_release_reported() {
     let names = ["events.jfr.gz", "events.html.gz"];
     let [jfr, page] = names.map(|name| fs::read(format!("{ALL_EVENTS}/{name}")).unwrap());
-    let desk = Desk::with(&[(names[0], &jfr), (names[1], &page)]);
-    let [summary, warnings] = desk.run("report events.jfr.gz");
+    let sandbox = Sandbox::with_files(&[(names[0], &jfr), (names[1], &page)]);
+    let [summary, warnings] = sandbox.run("report events.jfr.gz");
     assert_eq!(warnings, "");
     for (event, heading) in [
         ("cpu", "17 samples in 10.0 s at 99 Hz, 0.17 s"),
@@ -31,9 +31,9 @@ fn an_earlier_releases_jfr_file_and_page_give_what_that_release_reported() {
         // These totals are by process, thread, state, request and stack.
         let name = format!("{}.pb.gz", event.trim_start_matches("perf:"));
         let reported = Profile::read(&Path::new(ALL_EVENTS).join(name));
-        let now = desk.report(&format!("events.jfr.gz -e {event}"));
+        let now = sandbox.report(&format!("events.jfr.gz -e {event}"));
         assert!(now.totals() == reported.totals(), "{event}:\n{now}\n{reported}");
-        let of_page = desk.report(&format!("events.html.gz -e {event}"));
+        let of_page = sandbox.report(&format!("events.html.gz -e {event}"));
         let by_stack = |profile: &Profile| {
             let mut weights = BTreeMap::<String, u64>::new();
             for sample in &profile.samples {
@@ -46,7 +46,7 @@ fn an_earlier_releases_jfr_file_and_page_give_what_that_release_reported() {
     let pauses = summary.lines().find(|line| line.ends_with("[all pauses]")).expect(&summary);
     assert_eq!(Vec::from_iter(pauses.split_whitespace().take(3)), ["18", "41.4", "16.6"]);
     assert!(summary.contains("samples of process 27284 lack their logging context"), "{summary}");
-    let [slowest, _] = desk.run("report events.jfr.gz --slowest 1");
+    let [slowest, _] = sandbox.run("report events.jfr.gz --slowest 1");
     for part in ["678", "f61c4626e6cdbd749d6a893a98ddef62", "POST /restock", "Orders.restock"] {
         assert!(slowest.contains(part), "{slowest}");
     }
@@ -54,12 +54,12 @@ fn an_earlier_releases_jfr_file_and_page_give_what_that_release_reported() {
 
 #[test]
 fn a_folder_with_one_recording_in_two_formats_counts_it_once() {
-    let desk = Desk::with(&[]);
-    run(&format!("cp -r {ALL_EVENTS} {}", desk.path("both").display()));
-    run(&format!("chmod -R a+rX {}", desk.path("both").display()));
-    fs::write(desk.path("both/wall.collapsed"), &desk.run("report both/wall.pb.gz -o -")[0])
+    let sandbox = Sandbox::create();
+    run(&format!("cp -r {ALL_EVENTS} {}", sandbox.path("both").display()));
+    run(&format!("chmod -R a+rX {}", sandbox.path("both").display()));
+    fs::write(sandbox.path("both/wall.collapsed"), &sandbox.run("report both/wall.pb.gz -o -")[0])
         .unwrap();
-    let [summary, notice] = desk.run("report both");
-    assert_eq!(summary, desk.run("report both/events.jfr.gz")[0]);
+    let [summary, notice] = sandbox.run("report both");
+    assert_eq!(summary, sandbox.run("report both/events.jfr.gz")[0]);
     assert!(notice.contains("count once, and likewise for 10 more"), "{notice}");
 }

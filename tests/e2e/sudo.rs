@@ -19,28 +19,28 @@ const USER: u32 = 1234;
 const SECRET: &str = "root's own";
 
 /// `home` is the user's, `etc` is root's, and `tmp` is everyone's. The last two hold `a.collapsed`.
-struct Machine(TempDir);
+struct Folders(TempDir);
 
-impl Machine {
+impl Folders {
     fn new() -> Self {
-        let machine = Self(tempfile::tempdir().unwrap());
+        let folders = Self(tempfile::tempdir().unwrap());
         for (folder, mode) in [("", 0o755), ("home", 0o755), ("etc", 0o775), ("tmp", 0o1777)] {
-            fs::create_dir_all(machine.path(folder)).unwrap();
-            fs::set_permissions(machine.path(folder), Permissions::from_mode(mode)).unwrap();
+            fs::create_dir_all(folders.path(folder)).unwrap();
+            fs::set_permissions(folders.path(folder), Permissions::from_mode(mode)).unwrap();
         }
-        chown(machine.path("home"), Some(USER), Some(USER)).unwrap();
+        chown(folders.path("home"), Some(USER), Some(USER)).unwrap();
         for (file, mode) in [("etc/a.collapsed", 0o664), ("tmp/a.collapsed", 0o666)] {
-            fs::write(machine.path(file), SECRET).unwrap();
-            fs::set_permissions(machine.path(file), Permissions::from_mode(mode)).unwrap();
+            fs::write(folders.path(file), SECRET).unwrap();
+            fs::set_permissions(folders.path(file), Permissions::from_mode(mode)).unwrap();
         }
-        machine
+        folders
     }
 
     fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
 
-    fn plant(&self, link: &str, target: &str) {
+    fn create_link(&self, link: &str, target: &str) {
         symlink(self.path(target), self.path(link)).unwrap();
     }
 
@@ -65,74 +65,74 @@ impl Machine {
 
 #[test]
 fn what_the_user_could_not_write_is_refused_before_the_recording() {
-    let (machine, workload) = (Machine::new(), Jdk::newest().start("Crowded 0"));
-    machine.plant("home/file.collapsed", "etc/a.collapsed");
-    machine.plant("home/folder", "etc");
-    symlink("/dev/kmsg", machine.path("home/device.collapsed")).unwrap();
+    let (folders, workload) = (Folders::new(), Jdk::newest().start("Crowded 0"));
+    folders.create_link("home/file.collapsed", "etc/a.collapsed");
+    folders.create_link("home/folder", "etc");
+    symlink("/dev/kmsg", folders.path("home/device.collapsed")).unwrap();
     let paths = ["file", "folder/a", "folder/new", "device", "../etc/new", "../tmp/a"];
     for path in paths.map(|it| format!("{it}.collapsed")) {
         // With no end, a recording that began would never be refused.
         for target in [&*format!("-p {}", workload.pid()), "-- sleep 100"] {
-            let command = machine.sudo(jprof(&format!("-o {path} {target}")));
+            let command = folders.sudo(jprof(&format!("-o {path} {target}")));
             expect_refusal(command, 1, &["cannot write", &path, "under sudo", "user 1234"]);
         }
     }
     for folder in ["folder", "folder/new", "../etc"] {
         let command = jprof(&format!("agent -p {} --output-dir {folder}", workload.pid()));
-        expect_refusal(machine.sudo(command), 1, &["cannot write", "under sudo"]);
+        expect_refusal(folders.sudo(command), 1, &["cannot write", "under sudo"]);
     }
-    machine.expect_untouched();
+    folders.expect_untouched();
 }
 
 #[test]
 fn a_link_that_is_created_during_the_recording_is_not_followed() {
-    let (machine, workload) = (Machine::new(), Jdk::newest().start(SPLIT));
-    let mut command = machine.sudo(jprof(&format!("-p {} -o a.collapsed", workload.pid())));
+    let (folders, workload) = (Folders::new(), Jdk::newest().start(SPLIT));
+    let mut command = folders.sudo(jprof(&format!("-p {} -o a.collapsed", workload.pid())));
     command.args(["-o", "kept.collapsed", "-o", "a.jfr", "-o", "kept.jfr"]);
     let mut recording = jprof_tests::rig::Daemon::start(command);
     recording.wait_for("Profiling");
-    machine.plant("home/a.collapsed", "etc/a.collapsed");
-    machine.plant("home/a.jfr", "etc/a.collapsed");
+    folders.create_link("home/a.collapsed", "etc/a.collapsed");
+    folders.create_link("home/a.jfr", "etc/a.collapsed");
     recording.signal(nix::sys::signal::SIGINT);
     assert_eq!(recording.wait().code(), Some(1));
     for kept in ["home/kept.collapsed", "home/kept.jfr"] {
-        assert_eq!(machine.path(kept).metadata().unwrap().uid(), USER);
+        assert_eq!(folders.path(kept).metadata().unwrap().uid(), USER);
     }
-    machine.expect_untouched();
+    folders.expect_untouched();
 }
 
 #[test]
 fn descriptors_that_root_opened_are_still_written() {
-    let (machine, workload) = (Machine::new(), Jdk::newest().start(SPLIT));
+    let (folders, workload) = (Folders::new(), Jdk::newest().start(SPLIT));
     let command =
         jprof(&format!("-p {} -d 300ms --format collapsed -o /dev/stdout", workload.pid()));
-    assert!(output(machine.sudo(command)).contains("Split.round"));
+    assert!(output(folders.sudo(command)).contains("Split.round"));
 }
 
 #[test]
 fn the_agent_neither_writes_nor_deletes_through_a_link() {
-    let (machine, cgroup) = (Machine::new(), Cgroup::create());
+    let (folders, cgroup) = (Folders::new(), Cgroup::create());
     let _workload = cgroup.start(&Jdk::newest(), "shop", SPLIT);
     let arguments = "--output-dir new/profiles --output-dir-limit 1B";
-    let agent = Agent::start(machine.sudo(Agent::command(&cgroup, arguments)));
-    let folder = machine.path("home/new/profiles");
+    let agent = Agent::start(folders.sudo(Agent::command(&cgroup, arguments)));
+    let folder = folders.path("home/new/profiles");
     let names = || folder.read_dir().unwrap().map(|it| it.unwrap().file_name());
     let mut newest = None;
-    wait_until("it had written", || {
+    wait_until("the agent had written a file", || {
         newest = names().find(|name| name.to_str().unwrap().starts_with("jprof-"));
         newest.is_some()
     });
     // The next file that it would delete, in a folder of root's.
-    let victim = machine.path("etc").join(newest.unwrap());
+    let victim = folders.path("etc").join(newest.unwrap());
     fs::write(&victim, SECRET).unwrap();
     let owner = |path: &Path| path.metadata().unwrap().uid();
-    assert_eq!([owner(&machine.path("home/new")), owner(&folder)], [USER; 2]);
-    machine.plant("home/link", "etc");
+    assert_eq!([owner(&folders.path("home/new")), owner(&folder)], [USER; 2]);
+    folders.create_link("home/link", "etc");
     let exchange = rustix::fs::RenameFlags::EXCHANGE;
-    let (cwd, link) = (rustix::fs::CWD, machine.path("home/link"));
+    let (cwd, link) = (rustix::fs::CWD, folders.path("home/link"));
     rustix::fs::renameat_with(cwd, &link, cwd, &folder, exchange).unwrap();
-    wait_until("it had failed twice", || agent.metric("jprof_file_errors_total") >= 2.0);
+    wait_until("two writes had failed", || agent.metric("jprof_file_errors_total") >= 2.0);
     assert!(agent.stop().contains("under sudo"));
     fs::remove_file(victim).unwrap();
-    machine.expect_untouched();
+    folders.expect_untouched();
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use jprof_tests::{Desk, Finished, Jdk, Recording, Workload, jprof, side_by_side};
+use jprof_tests::{Finished, Jdk, Recording, Sandbox, Workload, in_parallel, jprof};
 
 use crate::bad_input::expect_refusal;
 
@@ -14,7 +14,7 @@ const SMALL_TLABS: &str = "-XX:TLABSize=64k -XX:-ResizeTLAB";
 fn record_leak(workload: &mut Workload, options: &str) -> (Finished, f64) {
     let recording =
         Recording::start(jprof(&format!("-p {} -e survivor {options}", workload.pid())));
-    workload.prod();
+    workload.send_line();
     let kept = workload.wait_for("kept ").parse().unwrap();
     (recording.stop(), kept)
 }
@@ -41,16 +41,16 @@ pub fn expect_small_leak(jdk: &Jdk, flags: &str) {
 
 #[test]
 fn a_leak_of_a_thirtieth_of_all_allocations_is_most_of_the_profile() {
-    Jdk::side_by_side(|jdk| expect_small_leak(jdk, COLLECTORS[0]));
+    Jdk::each_in_parallel(|jdk| expect_small_leak(jdk, COLLECTORS[0]));
 }
 
 #[test]
 fn a_leak_is_found_under_each_collector_and_with_compact_headers() {
     for collector in &COLLECTORS[1..] {
-        Jdk::side_by_side(|jdk| expect_small_leak(jdk, collector));
+        Jdk::each_in_parallel(|jdk| expect_small_leak(jdk, collector));
     }
     for jdk in Jdk::since(25) {
-        side_by_side(COLLECTORS, |it| {
+        in_parallel(COLLECTORS, |it| {
             expect_small_leak(&jdk, &format!("{it} -XX:+UseCompactObjectHeaders"))
         });
     }
@@ -60,14 +60,14 @@ fn a_leak_is_found_under_each_collector_and_with_compact_headers() {
 fn a_leak_of_humongous_objects_is_found_on_each_jdk() {
     let heap =
         "-XX:+UseG1GC -XX:G1HeapRegionSize=1m -Xms1g -Xmx1g -XX:InitiatingHeapOccupancyPercent=10";
-    Jdk::side_by_side(|jdk| {
+    Jdk::each_in_parallel(|jdk| {
         expect_leak(jdk, &format!("{heap} -Drecent=1 -Dtotal=9000000000 Leaking 800000"), "")
     });
 }
 
 #[test]
 fn what_a_failed_evacuation_or_a_full_collection_hides_is_counted_and_not_guessed() {
-    side_by_side(COLLECTORS, |collector| {
+    in_parallel(COLLECTORS, |collector| {
         // G1 can give all of its young regions to the old generation.
         let limit = if collector.contains("G1") { 116_000_000 } else { 100_000_000 };
         let heap = format!("-Xms128m -Xmx128m -Xmn48m -Dlimit={limit} -Xlog:gc*:file=gc.log");
@@ -94,13 +94,13 @@ fn zgc_and_shenandoah_are_refused() {
 
 #[test]
 fn survivors_are_followed_on_any_kernel_and_kept_in_each_format() {
-    let (desk, heap) =
-        (Desk::with(&[]), "-XX:+UseSerialGC -Xmx128m -Xmn8m -Dtotal=200000000 -Drecent=30");
+    let (sandbox, heap) =
+        (Sandbox::create(), "-XX:+UseSerialGC -Xmx128m -Xmn8m -Dtotal=200000000 -Drecent=30");
     let mut workload = Jdk::newest().start(&format!("{heap} {SMALL_TLABS} Leaking 1024"));
-    let options = format!("--alloc-interval 64k -o {}", desk.path("app.jfr").display());
+    let options = format!("--alloc-interval 64k -o {}", sandbox.path("app.jfr").display());
     let (Finished { profile, .. }, _) = record_leak(&mut workload, &options);
     profile.expect_weight(80.0..=100.0, |it| it.has("Leaking.leak"));
-    assert!(desk.report("app.jfr").totals() == profile.totals());
-    desk.run("report app.jfr -o app.html");
-    assert_eq!(desk.report("app.html").weight(), profile.weight());
+    assert!(sandbox.report("app.jfr").totals() == profile.totals());
+    sandbox.run("report app.jfr -o app.html");
+    assert_eq!(sandbox.report("app.html").weight(), profile.weight());
 }

@@ -2,19 +2,19 @@
 
 use std::time::Duration;
 
-use jprof_tests::{Desk, Jdk, Profile, Recording, jprof, record};
+use jprof_tests::{Jdk, Profile, Recording, Sandbox, jprof, record};
 
-use crate::main_job::EXACT;
+use crate::main_job::DEBUG_NON_SAFEPOINTS;
 
 #[test]
 fn a_time_range_isolates_exactly_the_samples_of_a_planted_spike() {
     // The first use of a large heap's pages would make bursts of its own.
-    let (desk, mut workload) = (Desk::with(&[]), Jdk::newest().start("-Xmn16m Spiking"));
-    let file = desk.path("app.jfr");
+    let (sandbox, mut workload) = (Sandbox::create(), Jdk::newest().start("-Xmn16m Spiking"));
+    let file = sandbox.path("app.jfr");
     let mut recording =
         Recording::start(jprof(&format!("-p {} -F 999 -o {}", workload.pid(), file.display())));
     let before = recording.wait_for_samples(300).samples;
-    workload.prod();
+    workload.send_line();
     let times = workload.wait_for("spiked ");
     recording.wait_for_samples(2 * before + 200);
     let run = recording.stop();
@@ -27,14 +27,14 @@ fn a_time_range_isolates_exactly_the_samples_of_a_planted_spike() {
     let spike = |profile: &Profile| profile.only(|sample| sample.has("Spiking.spike")).count();
     let parts =
         [format!("--to {start}"), format!("--from {start} --to {end}"), format!("--from {end}")];
-    let parts = parts.map(|range| desk.report(&format!("app.jfr {range}")));
+    let parts = parts.map(|range| sandbox.report(&format!("app.jfr {range}")));
     assert!((150..=202).contains(&spike(&run.profile)), "{}", run.profile);
     assert_eq!(parts.each_ref().map(spike), [0, spike(&run.profile), 0]);
     assert_eq!(parts.iter().map(Profile::count).sum::<u64>(), run.profile.count());
     // The same, as times of day.
     let [from, to] = [&start, &end].map(|time| &time[11..23]);
     assert_eq!(
-        desk.report(&format!("app.jfr --from {from} --to {to}")).totals(),
+        sandbox.report(&format!("app.jfr --from {from} --to {to}")).totals(),
         parts[1].totals()
     );
 
@@ -43,22 +43,22 @@ fn a_time_range_isolates_exactly_the_samples_of_a_planted_spike() {
         .lines()
         .find_map(|line| Some(&line[line.find("--from ")?..]))
         .expect(&run.summary);
-    let burst = desk.report(&format!("app.jfr {pasted}"));
+    let burst = sandbox.report(&format!("app.jfr {pasted}"));
     assert_eq!(spike(&burst), spike(&run.profile), "{}", run.summary);
     burst.expect(50.0, "are of the spike", |sample| sample.has("Spiking.spike"));
 }
 
 #[test]
 fn several_events_at_once_have_the_totals_of_separate_recordings() {
-    let (desk, workload) = (Desk::with(&[]), Jdk::newest().start("-Xmn16m Spiking"));
+    let (sandbox, workload) = (Sandbox::create(), Jdk::newest().start("-Xmn16m Spiking"));
     let start =
         |options: &str| Recording::start(jprof(&format!("-p {} -F 999 {options}", workload.pid())));
     let together =
-        start(&format!("-e cpu,wall -e ALL,off-cpu -o {}", desk.path("all.jfr").display()));
+        start(&format!("-e cpu,wall -e ALL,off-cpu -o {}", sandbox.path("all.jfr").display()));
     // All run side by side, so that they see the same work.
     let events = ["cpu", "wall", "off-cpu", "alloc"];
     let alone = events.map(|event| {
-        start(&format!("-e {event} -o {}", desk.path(&format!("{event}.jfr")).display()))
+        start(&format!("-e {event} -o {}", sandbox.path(&format!("{event}.jfr")).display()))
     });
     let now = || format!("{:.3}", jiff::Timestamp::now());
     let from = now();
@@ -67,7 +67,7 @@ fn several_events_at_once_have_the_totals_of_separate_recordings() {
     alone.into_iter().chain([together]).for_each(|recording| drop(recording.stop()));
     for event in events {
         let [one, all] =
-            [event, "all"].map(|file| desk.report(&format!("{file}.jfr -e {event} {range}")));
+            [event, "all"].map(|file| sandbox.report(&format!("{file}.jfr -e {event} {range}")));
         let samples = match event {
             "cpu" => one.count() as f64,
             "alloc" => one.weight() / f64::from(512 << 10),
@@ -81,20 +81,20 @@ fn several_events_at_once_have_the_totals_of_separate_recordings() {
             "{event}: {found:.3} for ±{tolerance:.3} with {samples}"
         );
     }
-    let wall = desk.report(&format!("all.jfr -e wall {range}")).weight() / 2e9;
+    let wall = sandbox.report(&format!("all.jfr -e wall {range}")).weight() / 2e9;
     assert!((2.85..3.2).contains(&wall), "each thread has {wall} s of 3");
 }
 
 #[test]
 fn a_planted_regression_tops_the_diff_whatever_the_durations_and_frequencies() {
-    let desk = Desk::with(&[]);
+    let sandbox = Sandbox::create();
     for (factor, options) in
         [(1, "-d 1 -F 1999 -o {}/before.jfr"), (3, "-d 2 -F 499 -o {}/after.pb.gz")]
     {
-        let workload = Jdk::newest().start(&format!("{EXACT} Regressing {factor}"));
-        record(&workload, &options.replace("{}", desk.path("").to_str().unwrap()));
+        let workload = Jdk::newest().start(&format!("{DEBUG_NON_SAFEPOINTS} Regressing {factor}"));
+        record(&workload, &options.replace("{}", sandbox.path("").to_str().unwrap()));
     }
-    let [table, _] = desk.run("diff before.jfr after.pb.gz");
+    let [table, _] = sandbox.run("diff before.jfr after.pb.gz");
     for title in ["changes in self", "changes in total"] {
         let top = table.lines().skip_while(|line| !line.contains(title)).nth(1).expect(&table);
         let change: f64 = top.split_whitespace().next().unwrap().parse().expect(&table);
@@ -105,11 +105,11 @@ fn a_planted_regression_tops_the_diff_whatever_the_durations_and_frequencies() {
         table.lines().filter(|line| line.contains("$$Lambda")).all(|line| line.contains('~')),
         "{table}"
     );
-    assert!(desk.run("diff before.jfr before.jfr")[0].contains("Nothing changed"));
+    assert!(sandbox.run("diff before.jfr before.jfr")[0].contains("Nothing changed"));
 
-    desk.run("diff before.jfr after.pb.gz -o diff.pb.gz");
+    sandbox.run("diff before.jfr after.pb.gz -o diff.pb.gz");
     let top =
-        jprof_tests::run(&format!("go tool pprof -top {}", desk.path("diff.pb.gz").display()));
+        jprof_tests::run(&format!("go tool pprof -top {}", sandbox.path("diff.pb.gz").display()));
     let row = top.lines().find(|line| line.contains("Regressing.parse")).expect(&top);
     let percent: f64 =
         row.split_whitespace().nth(1).unwrap().trim_end_matches('%').parse().unwrap();

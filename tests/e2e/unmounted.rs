@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use jprof_tests::{Desk, Jdk, Profile, Sample, Timed, jprof, output, record, side_by_side};
+use jprof_tests::{Jdk, Profile, Sample, Sandbox, Timed, in_parallel, jprof, output, record};
 use serde_json::Value;
 
 const LOCKS: &str = "-Djdk.virtualThreadScheduler.parallelism=6 Unmounted locks";
@@ -41,7 +41,7 @@ fn expect_parked(jdk: &Jdk, options: &str, count: u32) {
 #[test]
 fn parked_virtual_threads_give_their_number_times_the_recordings_length() {
     let cases = Jdk::since(21).into_iter().flat_map(|jdk| [(jdk.clone(), 12), (jdk, 200_000)]);
-    side_by_side(cases, |(jdk, count)| expect_parked(jdk, "", *count));
+    in_parallel(cases, |(jdk, count)| expect_parked(jdk, "", *count));
 }
 
 #[test]
@@ -54,15 +54,16 @@ fn virtual_threads_are_found_under_each_collector_and_shape_of_objects() {
         shapes.truncate(if (22..=24).contains(&jdk.version) { 1 } else { usize::MAX });
         cases.extend(shapes.into_iter().map(|shape| (jdk.clone(), shape)));
     }
-    side_by_side(cases, |(jdk, shape)| expect_parked(jdk, &format!("-Xmx64m {shape}"), 1000));
+    in_parallel(cases, |(jdk, shape)| expect_parked(jdk, &format!("-Xmx64m {shape}"), 1000));
 }
 
 #[test]
 fn virtual_threads_have_their_locks_and_holders_and_say_when_they_are_pinned() {
-    side_by_side(Jdk::since(21), |jdk| {
-        let (desk, summary) = Desk::recording(&jdk.start(LOCKS), "-e wall,lock,lock-holder -d 2");
+    in_parallel(Jdk::since(21), |jdk| {
+        let (sandbox, summary) =
+            Sandbox::with_recording(&jdk.start(LOCKS), "-e wall,lock,lock-holder -d 2");
         let [wall, waiters, holders] =
-            ["wall", "lock", "lock-holder"].map(|it| desk.report(&format!("app.jfr -e {it}")));
+            ["wall", "lock", "lock-holder"].map(|it| sandbox.report(&format!("app.jfr -e {it}")));
         expect_seconds(&waiters, 8.0 * 2.0);
         // There are so few threads that each poll sees them all. A collection can hide one briefly.
         let share = |percent| Timed::steady(percent, 4.0, Duration::from_secs(8));
@@ -96,7 +97,7 @@ fn a_virtual_threads_time_is_split_between_its_socket_and_its_sleep() {
 
 #[test]
 fn virtual_threads_in_structured_scopes_are_found() {
-    side_by_side(Jdk::since(21), |jdk| {
+    in_parallel(Jdk::since(21), |jdk| {
         let profile =
             record(&jdk.start("--enable-preview Unmounted scopes"), "-e off-cpu -d 1").profile;
         expect_seconds(&profile.only(|it| it.has("Unmounted.few")), 20.0);

@@ -1,6 +1,6 @@
 //! Stacks that go through the heap.
 
-use jprof_tests::{Jdk, Profile, Sample, record, side_by_side};
+use jprof_tests::{Jdk, Profile, Sample, in_parallel, record};
 
 const NAME: &str = "virtual-wörker";
 /// A small heap, so that it is collected many times a second.
@@ -15,8 +15,8 @@ fn expect_all_frames(profile: &Profile) {
 }
 
 /// Before the kernel has its first rules, a wrong guess can keep it from the frozen frames, which
-/// userspace comes too late to read. Up to `unruled` such samples need only say so.
-pub fn expect_all_frames_after(unruled: u64, profile: &Profile) {
+/// userspace comes too late to read. Up to `before_rules` such samples need only say so.
+pub fn expect_all_frames_after(before_rules: u64, profile: &Profile) {
     let cycle = ["Virtual.a", "Virtual.b", "Virtual.c"].into_iter().cycle().take(200);
     let expected: Vec<_> =
         ["Virtual.lambda$main$0"].into_iter().chain(cycle).chain(["Virtual.parkAndSpin"]).collect();
@@ -26,9 +26,13 @@ pub fn expect_all_frames_after(unruled: u64, profile: &Profile) {
     };
     let spinning = profile.only(|sample| sample.has("Virtual.spin"));
     println!("{:.2}% of {} have all frames", spinning.percent(is_exact), spinning.count());
-    let ruled = 1.0 - unruled as f64 / spinning.count() as f64;
-    assert!(ruled > 0.9, "{unruled} of {} samples came before the rules", spinning.count());
-    spinning.expect(99.0 * ruled, "have all frames, in order", |sample| {
+    let share_with_rules = 1.0 - before_rules as f64 / spinning.count() as f64;
+    assert!(
+        share_with_rules > 0.9,
+        "{before_rules} of {} samples came before the rules",
+        spinning.count()
+    );
+    spinning.expect(99.0 * share_with_rules, "have all frames, in order", |sample| {
         let path =
             ["Continuation.run", "Continuation.enterSpecial", "Continuation.enter0", "Virtual.a"];
         is_exact(sample) && reaches_the_carriers_root(sample) && sample.has_in_order(&path)
@@ -66,7 +70,7 @@ fn frozen_frames_are_read_under_each_collector_and_shape_of_objects() {
                 .flat_map(|shape| ["-Xmixed", "-Xint"].map(|mode| (jdk.clone(), shape, mode))),
         );
     }
-    side_by_side(cases, |(jdk, shape, mode)| {
+    in_parallel(cases, |(jdk, shape, mode)| {
         let workload = jdk.start(&format!("{shape} {mode} {VIRTUAL}"));
         expect_all_frames(&record(&workload, "-d 1 -F 1499").profile);
     });
@@ -82,7 +86,7 @@ fn frozen_frames_are_read_when_the_class_archive_is_not_resident() {
 
 #[test]
 fn freezing_and_thawing_invents_no_frames() {
-    side_by_side(Jdk::since(21), |jdk| {
+    in_parallel(Jdk::since(21), |jdk| {
         let mut check = jdk.bytecode_check();
         for mode in ["-XX:-Inline", "-Xint", "-XX:CompileCommand=exclude,Yielding::further"] {
             let workload = jdk.start(&format!("{mode} -Xmx64m -Dwarmup=700 Yielding"));

@@ -43,7 +43,9 @@ fn a_sample_rate_limit_that_falls_during_a_recording_leaves_the_weights_true() {
     let recording = Recording::start(jprof(&format!("-p {} -F 999", workload.pid())));
     let before = workload.cpu_time();
     limit("100");
-    wait_until("it had worked", || workload.cpu_time() - before > Duration::from_secs(8));
+    wait_until("the JVM had used 8 s of CPU time", || {
+        workload.cpu_time() - before > Duration::from_secs(8)
+    });
     let (used, run) = ((workload.cpu_time() - before).as_secs_f64(), recording.stop());
     limit("100000");
     assert!(run.summary.contains("perf_event_max_sample_rate has fallen"), "{}", run.summary);

@@ -1,8 +1,8 @@
-//! Runs the scripts of `tests/browser/` on the pages of a desk.
+//! Runs the scripts of `tests/browser/` on the pages of a sandbox.
 
 use std::process::Command;
 
-use crate::{Desk, setting};
+use crate::{Sandbox, setting};
 
 pub enum Browser {
     Chromium,
@@ -11,14 +11,14 @@ pub enum Browser {
 
 impl Browser {
     /// Node, in the folder of the scripts.
-    pub fn node(&self, desk: &Desk) -> Command {
+    pub fn node(&self, sandbox: &Sandbox) -> Command {
         let program = match self {
             Self::Chromium => crate::run("which chromium").trim().into(),
             Self::Firefox => setting("JPROF_TEST_FIREFOX"),
         };
         let mut node = Command::new("node");
         node.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/browser"));
-        node.env("JPROF_TEST_PAGES", desk.path("")).env("JPROF_TEST_BROWSER", program);
+        node.env("JPROF_TEST_PAGES", sandbox.path("")).env("JPROF_TEST_BROWSER", program);
         node
     }
 }

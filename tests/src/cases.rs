@@ -6,12 +6,12 @@ pub struct Case {
     pub name: &'static str,
     pub arguments: &'static str,
     /// Part of the name of a frame that shows that the case is what it claims to be.
-    pub proof: &'static str,
+    pub expected_frame: &'static str,
     since: u32,
 }
 
-const fn case(name: &'static str, arguments: &'static str, proof: &'static str) -> Case {
-    Case { name, arguments, proof, since: 8 }
+const fn case(name: &'static str, arguments: &'static str, expected_frame: &'static str) -> Case {
+    Case { name, arguments, expected_frame, since: 8 }
 }
 
 const ALL: [Case; 15] = [

@@ -11,7 +11,7 @@ use std::{
 use crate::{BytecodeCheck, Workload, run, setting};
 
 /// Those of the releases of OpenTelemetry, Logback and Log4j that there are.
-pub const YEARS: [&str; 3] = ["2022", "2024", "2026"];
+pub const LIBRARY_YEARS: [&str; 3] = ["2022", "2024", "2026"];
 const LONG_TERM: [u32; 5] = [8, 11, 17, 21, 25];
 
 /// The compiled workloads.
@@ -30,9 +30,9 @@ pub fn tracing_agent(year: &str) -> String {
 }
 
 /// Runs `test` on each case, two at a time.
-pub fn side_by_side<T: Send>(cases: impl IntoIterator<Item = T>, test: impl Fn(&T) + Sync) {
-    let left = Mutex::new(Vec::from_iter(cases));
-    let next = || left.lock().unwrap().pop();
+pub fn in_parallel<T: Send>(cases: impl IntoIterator<Item = T>, test: impl Fn(&T) + Sync) {
+    let remaining = Mutex::new(Vec::from_iter(cases));
+    let next = || remaining.lock().unwrap().pop();
     thread::scope(|scope| {
         for _ in 0..2 {
             scope.spawn(|| std::iter::from_fn(next).for_each(|case| test(&case)));
@@ -66,8 +66,8 @@ impl Jdk {
     }
 
     /// Runs `test` on each long-term JDK, two at a time. Not for a test that needs a quiet machine.
-    pub fn side_by_side(test: impl Fn(&Self) + Sync) {
-        side_by_side(Self::long_term(), test);
+    pub fn each_in_parallel(test: impl Fn(&Self) + Sync) {
+        in_parallel(Self::long_term(), test);
     }
 
     /// The long-term JDKs from `version` on.
@@ -136,7 +136,7 @@ impl Jdk {
     /// arguments stands for OpenTelemetry's Java agent of that year, or the newest.
     pub fn with_libraries(&self, libraries: &str, arguments: &str) -> Command {
         let traced = setting("JPROF_TEST_TRACED");
-        let year = if libraries == "spring" { YEARS[2] } else { libraries };
+        let year = if libraries == "spring" { LIBRARY_YEARS[2] } else { libraries };
         let own_store = if arguments.contains("OwnStore") {
             format!(":{traced}/classes/own-store")
         } else {

@@ -8,25 +8,25 @@ mod profile;
 mod programs;
 mod recording;
 pub mod rig;
+mod sandbox;
 mod shop;
 mod statistics;
 #[cfg(target_arch = "x86_64")]
 pub mod stepper;
-mod stored;
 mod workload;
 
 pub use self::{
     browser::Browser,
     bytecode::BytecodeCheck,
-    jdk::{Jdk, YEARS, classes, side_by_side, tracing_agent},
+    jdk::{Jdk, LIBRARY_YEARS, classes, in_parallel, tracing_agent},
     profile::{Frame, Profile, Sample},
     programs::{output, run, wrapped},
     recording::{
         Finished, Progress, Recording, jprof, launch, record, record_samples, static_binary,
     },
+    sandbox::Sandbox,
     shop::{Shop, Trace},
     statistics::{Planted, Timed},
-    stored::Desk,
     workload::{Workload, cpu_time, descriptor_values},
 };
 

@@ -240,14 +240,14 @@ impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut counts: HashMap<String, u64> = HashMap::new();
         for sample in &self.samples {
-            let spell = |frame: &Frame| {
+            let describe = |frame: &Frame| {
                 if frame.line > 0 {
                     format!("{}:{}", frame.name, frame.line)
                 } else {
                     frame.name.clone()
                 }
             };
-            let mut names: Vec<_> = sample.frames.iter().map(spell).collect();
+            let mut names: Vec<_> = sample.frames.iter().map(describe).collect();
             if names.len() > 14 {
                 let note = format!("({} more)", names.len() - 13);
                 names.splice(4..names.len() - 9, [note]);

@@ -46,7 +46,7 @@ pub fn launch(arguments: &str, command: &Command) -> Finished {
     launcher.arg(command.get_program()).args(command.get_args()).current_dir(&folder);
     let mut child = launcher.stderr(Stdio::piped()).spawn().unwrap();
     let messages = BufReader::new(child.stderr.take().unwrap());
-    Recording { child, messages, said: Vec::new(), folder }.finish()
+    Recording { child, messages, lines_read: Vec::new(), folder }.finish()
 }
 
 /// A run that writes pprof, from the moment at which it begins to sample.
@@ -54,7 +54,7 @@ pub struct Recording {
     child: Child,
     messages: BufReader<ChildStderr>,
     /// The lines that have been read already.
-    said: Vec<String>,
+    lines_read: Vec<String>,
     folder: TempDir,
 }
 
@@ -89,10 +89,10 @@ impl Recording {
         let mut messages = BufReader::new(child.stderr.take().unwrap());
         let mut lines = (&mut messages).lines().map(Result::unwrap);
         let is_recompiling = command.get_args().any(|it| it == "--recompile");
-        let said = Vec::from_iter(lines.by_ref().take(if is_recompiling { 2 } else { 0 }));
+        let lines_read = Vec::from_iter(lines.by_ref().take(if is_recompiling { 2 } else { 0 }));
         let next = lines.next().unwrap_or_default();
-        assert!(next.starts_with("Profiling"), "jprof said: {said:?} {next}");
-        Self { child, messages, said, folder }
+        assert!(next.starts_with("Profiling"), "jprof said: {lines_read:?} {next}");
+        Self { child, messages, lines_read, folder }
     }
 
     pub fn pid(&self) -> u32 {
@@ -106,7 +106,7 @@ impl Recording {
     /// jprof reports five times a second.
     fn next_progress(&mut self) -> Progress {
         let lines = (&mut self.messages).lines().map(Result::unwrap);
-        let mut lines = lines.inspect(|line| self.said.push(line.clone()));
+        let mut lines = lines.inspect(|line| self.lines_read.push(line.clone()));
         let report = lines.find_map(|line| Some(line.split_once(PROGRESS)?.1.to_owned()));
         let report = report.expect("the recording ended early");
         let mut numbers = report.split(' ').filter_map(|word| word.parse().ok());
@@ -159,7 +159,8 @@ impl Recording {
 
     /// Until it has ended, with success. Returns the summary.
     pub fn wait(&mut self) -> String {
-        let lines = self.said.drain(..).chain((&mut self.messages).lines().map(Result::unwrap));
+        let lines =
+            self.lines_read.drain(..).chain((&mut self.messages).lines().map(Result::unwrap));
         let summary: String =
             lines.filter(|line| !line.contains(PROGRESS)).map(|line| line + "\n").collect();
         assert!(self.child.wait().unwrap().success(), "jprof failed: {summary}");

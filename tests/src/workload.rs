@@ -51,18 +51,21 @@ impl Workload {
 
     /// Returns the rest of the first line that begins with `start`.
     pub fn wait_for(&mut self, start: &str) -> String {
-        let mut said = String::new();
+        let mut printed = String::new();
         for line in (&mut self.output).lines().map(Result::unwrap) {
             match line.strip_prefix(start) {
                 Some(rest) => return rest.to_owned(),
-                None => said += &format!("{line}\n"),
+                None => printed += &format!("{line}\n"),
             }
         }
-        panic!("the workload ended without saying {start:?}: {:?}\n{said}", self.exit_status());
+        panic!(
+            "the workload ended without printing {start:?}: {:?}\n{printed}",
+            self.exit_status()
+        );
     }
 
     /// Sends it one byte.
-    pub fn prod(&mut self) {
+    pub fn send_line(&mut self) {
         self.child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
     }
 

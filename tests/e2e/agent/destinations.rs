@@ -4,10 +4,10 @@ use std::{fs, net::TcpListener};
 
 use jprof_tests::{
     Jdk, Profile, jprof,
-    rig::{Agent, Cgroup, Mood, Receiver, make_certificates, wait_until},
+    rig::{Agent, Cgroup, Mode, Receiver, make_certificates, wait_until},
 };
 
-use super::{faults::expect_no_gap, pushing};
+use super::{faults::expect_no_gap, start_pushing_agent};
 use crate::{bad_input::expect_refusal, main_job::SPLIT};
 
 #[test]
@@ -18,9 +18,9 @@ fn tls_needs_a_trusted_certificate_and_a_token_may_be_rotated() {
     let _workload = cgroup.start(&Jdk::newest(), "shop", SPLIT);
     let (url, files) = (format!("https://{}/base/", receiver.address), folder.path().display());
 
-    let mut distrustful = Agent::start(Agent::command(&cgroup, &format!("--pyroscope-url {url}")));
-    assert!(distrustful.daemon.wait_for("cannot push").contains("certificate"));
-    drop(distrustful);
+    let mut without_ca = Agent::start(Agent::command(&cgroup, &format!("--pyroscope-url {url}")));
+    assert!(without_ca.daemon.wait_for("cannot push").contains("certificate"));
+    drop(without_ca);
     assert!(receiver.pushes().is_empty());
 
     fs::write(folder.path().join("token"), "\u{feff}first\r\n").unwrap();
@@ -41,10 +41,10 @@ fn tls_needs_a_trusted_certificate_and_a_token_may_be_rotated() {
 #[test]
 fn each_server_gets_only_its_own_credentials_and_loses_nothing_while_it_rejects_them() {
     let (cgroup, token) = (Cgroup::create(), tempfile::NamedTempFile::new().unwrap());
-    let [pyroscope, otlp, stranger] = [(); 3].map(|()| Receiver::start());
+    let [pyroscope, otlp, redirect_target] = [(); 3].map(|()| Receiver::start());
     let _workload = cgroup.start(&Jdk::newest(), "shop", "Trickle");
     fs::write(&token, "expired").unwrap();
-    otlp.set(Mood::Demand("Bearer fresh"));
+    otlp.set(Mode::RequireAuthorization("Bearer fresh"));
     let arguments = format!(
         "--pyroscope-url {} --username 123 --tenant a --otlp-url {} --otlp-bearer-token-file {}",
         pyroscope.url(),
@@ -55,22 +55,24 @@ fn each_server_gets_only_its_own_credentials_and_loses_nothing_while_it_rejects_
     command.env("JPROF_PASSWORD", "hunter2").env("OTEL_EXPORTER_OTLP_HEADERS", "x-key=b");
     let mut agent = Agent::start(command);
 
-    let complaint = agent.daemon.wait_for("to the OTLP receiver, and will keep trying: 401");
-    assert!(complaint.contains("--otlp-bearer-token-file"), "{complaint}");
+    let warning = agent.daemon.wait_for("to the OTLP receiver, and will keep trying: 401");
+    assert!(warning.contains("--otlp-bearer-token-file"), "{warning}");
     pyroscope.wait_for("shop", 2);
     assert!(otlp.pushes().is_empty());
     fs::write(&token, "fresh").unwrap();
-    for (mood, status) in
-        [(Mood::Fail(403), 403), (Mood::Fail(404), 404), (Mood::Redirect(stranger.address), 307)]
-    {
-        pyroscope.set(mood);
+    for (mode, status) in [
+        (Mode::Fail(403), 403),
+        (Mode::Fail(404), 404),
+        (Mode::Redirect(redirect_target.address), 307),
+    ] {
+        pyroscope.set(mode);
         agent.daemon.wait_for(&format!("to Pyroscope, and will keep trying: {status}"));
     }
-    pyroscope.set(Mood::Accept);
+    pyroscope.set(Mode::Accept);
     assert_eq!(agent.pushes("dropped") + agent.pushes("refused"), 0.0);
     agent.stop();
 
-    assert!(stranger.pushes().is_empty());
+    assert!(redirect_target.pushes().is_empty());
     for (server, expected) in [
         (&pyroscope, [Some("Basic MTIzOmh1bnRlcjI="), Some("a"), None]),
         (&otlp, [Some("Bearer fresh"), None, Some("b")]),
@@ -126,7 +128,7 @@ fn the_folder_keeps_the_newest_of_its_own_files() {
             .filter(|path| path.to_str().unwrap().ends_with("Z-..%2Fa%20b.pb.gz"))
             .collect::<Vec<_>>()
     };
-    wait_until("it had written some", || own().len() >= 2);
+    wait_until("the agent had written two files", || own().len() >= 2);
     agent.stop();
     assert!(foreign.exists() && !old.exists());
     let profile =
@@ -138,7 +140,7 @@ fn the_folder_keeps_the_newest_of_its_own_files() {
 
 #[test]
 fn the_agents_port_serves_health_and_metrics_on_loopback() {
-    let (cgroup, receiver, agent) = pushing("");
+    let (cgroup, receiver, agent) = start_pushing_agent("");
     let _workload = cgroup.start(&Jdk::newest(), "shop", SPLIT);
     receiver.wait_for("shop", 1);
     assert!(agent.daemon.log().contains("listening on 127.0.0.1:"));

@@ -8,12 +8,12 @@ use jprof_tests::{
     run, wrapped,
 };
 
-use super::{expect_work, pushing};
+use super::{expect_work, start_pushing_agent};
 use crate::main_job::SPLIT;
 
 #[test]
 fn a_jvm_of_every_jdk_is_discovered_and_then_detached() {
-    let (cgroup, receiver, agent) = pushing("--label env=test");
+    let (cgroup, receiver, agent) = start_pushing_agent("--label env=test");
     let _outsider = Jdk::newest().start("Trickle");
     let descriptors = || fs::read_dir(format!("/proc/{}/fd", agent.daemon.pid())).unwrap().count();
     let at_rest = descriptors();
@@ -27,13 +27,13 @@ fn a_jvm_of_every_jdk_is_discovered_and_then_detached() {
         assert!(push.profile.samples.iter().all(|sample| sample.thread_name.is_empty()));
     }
     agent.wait_for_jvms(0);
-    wait_until("its descriptors were closed", || descriptors() == at_rest);
+    wait_until("the agent had closed the JVMs' descriptors", || descriptors() == at_rest);
     assert_eq!(agent.stop().matches("profiling process").count(), Jdk::long_term().len());
 }
 
 #[test]
 fn a_renamed_launcher_is_discovered_and_its_secrets_are_not_exposed() {
-    let (cgroup, receiver, agent) = pushing("--thread-labels");
+    let (cgroup, receiver, agent) = start_pushing_agent("--thread-labels");
     let folder = tempfile::tempdir().unwrap();
     let launcher = folder.path().join("shop-server");
     std::os::unix::fs::symlink(Jdk::newest().home.join("bin/java"), &launcher).unwrap();
@@ -48,8 +48,8 @@ fn a_renamed_launcher_is_discovered_and_its_secrets_are_not_exposed() {
     let _workload = Workload::start(command);
     let push = receiver.wait_for("shop-server", 2);
     expect_work(&push.profile.thread("split-worker-with-a-long-name"));
-    let said = format!("{:?}{:?}{}", push.labels, push.profile, agent.get("/metrics").1);
-    assert!(!(said + &agent.stop()).contains("hunter2"));
+    let exposed = format!("{:?}{:?}{}", push.labels, push.profile, agent.get("/metrics").1);
+    assert!(!(exposed + &agent.stop()).contains("hunter2"));
 }
 
 #[test]
@@ -75,9 +75,9 @@ fn a_reused_pid_gets_the_service_name_of_the_new_jvm() {
     deep.expect(50.0, "keep both ends", |it| {
         it.root() == "java/lang/Thread.run" && it.has_in_order(&["[frames left out]", "Deep.spin"])
     });
-    namespace.prod();
+    namespace.send_line();
     expect_work(&receiver.wait_for("second", 2).profile);
-    namespace.prod();
+    namespace.send_line();
     let mut taken =
         std::iter::repeat_with(|| namespace.wait_for("")).take_while(|line| line != "end");
     for name in ["first", "second"] {
@@ -88,14 +88,14 @@ fn a_reused_pid_gets_the_service_name_of_the_new_jvm() {
 
 #[test]
 fn a_jvm_that_calls_exec_is_detached_and_its_successor_is_profiled() {
-    let (cgroup, receiver, agent) = pushing("");
+    let (cgroup, receiver, agent) = start_pushing_agent("");
     let java = Jdk::newest().command(SPLIT);
     let mut command = cgroup.around(&Jdk::long_term()[0].command("Replaced"));
     command.env("OTEL_SERVICE_NAME", "before");
     command.env("SUCCESSOR", format!("OTEL_SERVICE_NAME=after exec {java:?}"));
     let mut workload = Workload::start(command);
     agent.wait_for_jvms(1);
-    workload.prod();
+    workload.send_line();
     expect_work(&receiver.wait_for("after", 2).profile);
     assert_eq!(agent.metric("jprof_jvms"), 1.0);
     let before = receiver.profile_of("before");
@@ -119,7 +119,7 @@ fn debug_non_safepoints_is_set_only_when_asked_for() {
     for (option, finding) in
         [("", "recorded only at calls"), ("--debug-non-safepoints", "since DebugNonSafepoints")]
     {
-        let (cgroup, _receiver, agent) = pushing(option);
+        let (cgroup, _receiver, agent) = start_pushing_agent(option);
         let workload = cgroup.start(&Jdk::newest(), "young", "Trickle");
         agent.wait_for_jvms(1);
         assert!(output(jprof(&format!("doctor -p {}", workload.pid()))).contains(finding));
@@ -128,7 +128,7 @@ fn debug_non_safepoints_is_set_only_when_asked_for() {
 
 #[test]
 fn a_missing_cgroup_gets_a_warning() {
-    let (cgroup, _receiver, agent) = pushing("--cgroup /sytsem.slice");
+    let (cgroup, _receiver, agent) = start_pushing_agent("--cgroup /sytsem.slice");
     let log = agent.stop();
     assert!(
         log.contains("there is no cgroup \"/sytsem.slice\"") && !log.contains(&cgroup.name()),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jprof_tests::{Jdk, Profile, Timed, rig::wait_until};
 
-use super::pushing;
+use super::start_pushing_agent;
 use crate::{
     allocation::{allocate, expect_bytes},
     locks::{expect_each_kind, share_of_kinds},
@@ -13,7 +13,7 @@ use crate::{
 #[test]
 fn each_event_has_its_own_profile_type_and_windows_leave_no_gaps() {
     let folder = tempfile::tempdir().unwrap();
-    let (cgroup, receiver, agent) = pushing(&format!(
+    let (cgroup, receiver, agent) = start_pushing_agent(&format!(
         "-e cpu,wall -e off-cpu -e alloc -e cpu --output-dir {}",
         folder.path().display()
     ));
@@ -22,7 +22,7 @@ fn each_event_has_its_own_profile_type_and_windows_leave_no_gaps() {
             .map(|(name, arguments)| cgroup.start(&Jdk::newest(), name, arguments));
     agent.wait_for_jvms(2);
     receiver.wait_for("waits", 3);
-    receiver.forget();
+    receiver.clear_pushes();
     allocate(&mut allocating);
     receiver.wait_for("waits", 9);
     let pushes = receiver.pushes();
@@ -62,7 +62,7 @@ fn each_event_has_its_own_profile_type_and_windows_leave_no_gaps() {
 
 #[test]
 fn locks_use_the_java_sdks_profile_types_and_waits_have_a_state_label() {
-    let (cgroup, receiver, agent) = pushing("-e all");
+    let (cgroup, receiver, agent) = start_pushing_agent("-e all");
     let _workload = cgroup.start(&Jdk::newest(), "locks", "-Xmx64m Locks kinds");
     let of_type = |name: &str| {
         let found = receiver.pushes().into_iter().filter(|it| it.profile_types[1] == name);
@@ -86,15 +86,16 @@ fn locks_use_the_java_sdks_profile_types_and_waits_have_a_state_label() {
 
 #[test]
 fn survivors_native_memory_and_a_perf_event_have_types_of_their_own() {
-    let (cgroup, receiver, agent) = pushing("-e survivor,native-alloc,perf:page-faults");
+    let (cgroup, receiver, agent) =
+        start_pushing_agent("-e survivor,native-alloc,perf:page-faults");
     let [mut heap, mut native] = [
         ("heap", "-XX:+UseSerialGC -Xmx512m -Xmn16m Leaking 1024"),
         ("native", "NativeLeaks malloc"),
     ]
     .map(|(name, arguments)| cgroup.start(&Jdk::newest(), name, arguments));
     agent.wait_for_jvms(2);
-    heap.prod();
-    native.prod();
+    heap.send_line();
+    native.send_line();
     heap.wait_for("kept ");
     native.wait_for("leaked ");
     agent.stop();

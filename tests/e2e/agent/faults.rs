@@ -4,11 +4,11 @@ use std::{fs, process::Command, time::Duration};
 
 use jprof_tests::{
     Jdk, Workload, classes,
-    rig::{Mood, Push, Receiver, wait_until},
+    rig::{Mode, Push, Receiver, wait_until},
 };
 use nix::sys::signal::Signal;
 
-use super::{expect_work, pushing};
+use super::{expect_work, start_pushing_agent};
 use crate::main_job::SPLIT;
 
 /// Each window begins where the one before it ended.
@@ -22,17 +22,17 @@ pub fn expect_no_gap(pushes: &[Push]) {
 
 #[test]
 fn profiles_are_queued_while_the_server_is_down_and_sent_in_order() {
-    let (cgroup, receiver, agent) = pushing("");
+    let (cgroup, receiver, agent) = start_pushing_agent("");
     let _workload = cgroup.start(&Jdk::newest(), "shop", SPLIT);
     receiver.wait_for("shop", 1);
-    for (mood, tries) in
-        [(Mood::Disconnect, 4.0), (Mood::Fail(503), 2.0), (Mood::Fail(429), 4.0), (Mood::Hang, 1.0)]
+    for (mode, tries) in
+        [(Mode::Disconnect, 4.0), (Mode::Fail(503), 2.0), (Mode::Fail(429), 4.0), (Mode::Hang, 1.0)]
     {
         let before = agent.pushes("retried");
-        receiver.set(mood);
-        wait_until("it had tried again", || agent.pushes("retried") >= before + tries);
+        receiver.set(mode);
+        wait_until("the agent had tried again", || agent.pushes("retried") >= before + tries);
         assert_eq!(agent.get("/healthz").0, 200);
-        receiver.set(Mood::Accept);
+        receiver.set(Mode::Accept);
         wait_until("the queue was empty", || agent.metric("jprof_queue_bytes") == 0.0);
     }
     assert_eq!(agent.pushes("dropped") + agent.pushes("refused"), 0.0);
@@ -43,13 +43,13 @@ fn profiles_are_queued_while_the_server_is_down_and_sent_in_order() {
 
 #[test]
 fn a_full_queue_drops_the_oldest_profiles() {
-    let (cgroup, receiver, agent) = pushing("--queue-limit 1B");
+    let (cgroup, receiver, agent) = start_pushing_agent("--queue-limit 1B");
     let _workload = cgroup.start(&Jdk::newest(), "shop", SPLIT);
     receiver.wait_for("shop", 1);
-    receiver.set(Mood::Fail(503));
-    wait_until("some were dropped", || agent.pushes("dropped") >= 3.0);
+    receiver.set(Mode::Fail(503));
+    wait_until("three profiles had been dropped", || agent.pushes("dropped") >= 3.0);
     let mut before = receiver.pushes();
-    receiver.set(Mood::Accept);
+    receiver.set(Mode::Accept);
     receiver.wait_for("shop", 1);
     let next = receiver.pushes().swap_remove(before.len());
     assert!(next.start - before.pop().unwrap().start > Duration::from_secs(3));
@@ -57,10 +57,10 @@ fn a_full_queue_drops_the_oldest_profiles() {
 
 #[test]
 fn a_refused_push_is_logged_and_blocks_no_other_service() {
-    let (cgroup, receiver, agent) = pushing("");
-    receiver.set(Mood::Refuse("bad"));
+    let (cgroup, receiver, agent) = start_pushing_agent("");
+    receiver.set(Mode::Refuse("bad"));
     let _workloads = ["bad", "good"].map(|name| cgroup.start(&Jdk::newest(), name, SPLIT));
-    wait_until("some were refused", || agent.pushes("refused") >= 2.0);
+    wait_until("two pushes had been refused", || agent.pushes("refused") >= 2.0);
     receiver.wait_for("good", 1);
     assert_eq!(agent.pushes("retried"), 0.0);
     assert!(agent.stop().contains("400 Bad Request: no\u{fffd}[2J such\u{fffd}thing\n"));
@@ -69,11 +69,13 @@ fn a_refused_push_is_logged_and_blocks_no_other_service() {
 
 #[test]
 fn a_jvm_that_is_killed_in_mid_window_is_flushed_on_sigterm() {
-    let (cgroup, receiver, agent) = pushing("--interval 30m");
+    let (cgroup, receiver, agent) = start_pushing_agent("--interval 30m");
     let workload = cgroup.start(&Jdk::newest(), "shop", SPLIT);
     agent.wait_for_jvms(1);
     let before = workload.cpu_time();
-    wait_until("it had worked", || workload.cpu_time() - before > Duration::from_secs(1));
+    wait_until("the JVM had used enough CPU time", || {
+        workload.cpu_time() - before > Duration::from_secs(1)
+    });
     drop(workload);
     agent.wait_for_jvms(0);
     assert!(receiver.pushes().is_empty());
@@ -84,16 +86,16 @@ fn a_jvm_that_is_killed_in_mid_window_is_flushed_on_sigterm() {
 
 #[test]
 fn sigterm_stops_the_agent_even_if_the_server_hangs() {
-    let (cgroup, receiver, agent) = pushing("");
-    receiver.set(Mood::Hang);
+    let (cgroup, receiver, agent) = start_pushing_agent("");
+    receiver.set(Mode::Hang);
     let _workload = cgroup.start(&Jdk::newest(), "shop", SPLIT);
-    wait_until("a profile waited", || agent.metric("jprof_queue_bytes") > 0.0);
+    wait_until("a profile was queued", || agent.metric("jprof_queue_bytes") > 0.0);
     assert!(agent.stop().contains("did not take the last"));
 }
 
 #[test]
 fn stopped_fake_and_corrupt_jvms_do_not_disturb_a_healthy_one() {
-    let (cgroup, receiver, agent) = pushing("");
+    let (cgroup, receiver, agent) = start_pushing_agent("");
     agent.daemon.signal(Signal::SIGSTOP);
     let stopped = cgroup.start(&Jdk::newest(), "stopped", SPLIT);
     stopped.signal(Signal::SIGSTOP);
@@ -120,17 +122,18 @@ fn stopped_fake_and_corrupt_jvms_do_not_disturb_a_healthy_one() {
 #[test]
 fn an_overrun_of_the_ring_buffer_is_counted_and_shows_in_both_servers() {
     let exported = Receiver::start();
-    let (cgroup, receiver, agent) = pushing(&format!("-F 999 --otlp-url {}", exported.url()));
+    let (cgroup, receiver, agent) =
+        start_pushing_agent(&format!("-F 999 --otlp-url {}", exported.url()));
     let workload = cgroup.start(&Jdk::newest(), "deep", "-Xint Deep 2000");
     receiver.wait_for("deep", 1);
     agent.daemon.signal(Signal::SIGSTOP);
     // Each sample takes 32 kB, so this fills the buffer on any machine.
     let (before, cpus) = (workload.cpu_time(), std::thread::available_parallelism().unwrap().get());
     let long_enough = Duration::from_millis(500 + 100 * cpus.min(50) as u64);
-    wait_until("it had worked", || workload.cpu_time() - before > long_enough);
+    wait_until("the JVM had used enough CPU time", || workload.cpu_time() - before > long_enough);
     agent.daemon.signal(Signal::SIGCONT);
     wait_until("losses were counted", || agent.metric("jprof_lost_samples_total") > 100.0);
-    receiver.wait_for("deep", 2).profile.expect(50.0, "are at work", |it| it.has("Deep.spin"));
+    receiver.wait_for("deep", 2).profile.expect(50.0, "are in Deep.spin", |it| it.has("Deep.spin"));
     agent.stop();
     for server in [receiver, exported] {
         let lost = server.profile_of("deep").only(|it| it.has_part(" lost]")).weight();

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use jprof_tests::{
     Jdk, Profile, Workload,
-    rig::{Agent, Cgroup, Mood, Receiver, wait_until},
+    rig::{Agent, Cgroup, Mode, Receiver, wait_until},
 };
 
-use super::{faults::expect_no_gap, pushing};
+use super::{faults::expect_no_gap, start_pushing_agent};
 use crate::main_job::SPLIT;
 
 pub const JVMS: usize = 150;
@@ -29,8 +29,11 @@ pub fn push_a_fleet(url: &str) -> f64 {
     let agent = Agent::start(command);
     agent.wait_for_jvms(JVMS as u32);
     let before = agent.pushes("accepted");
-    wait_until("some rounds had been taken", || {
-        assert!(agent.metric("jprof_queue_profiles") <= 2.0 * JVMS as f64, "a round was left over");
+    wait_until("the server had accepted enough rounds", || {
+        assert!(
+            agent.metric("jprof_queue_profiles") <= 2.0 * JVMS as f64,
+            "more than one round is queued"
+        );
         agent.pushes("accepted") >= before + ROUNDS * 2.0 * JVMS as f64
     });
     let log = agent.stop();
@@ -57,15 +60,17 @@ fn three_hundred_profiles_a_round_all_reach_a_slow_server() {
 
 #[test]
 fn a_throttled_service_waits_as_told_and_holds_up_no_other() {
-    let (cgroup, receiver, agent) = pushing("");
-    receiver.set(Mood::Throttle("loud", 6));
+    let (cgroup, receiver, agent) = start_pushing_agent("");
+    receiver.set(Mode::Throttle("loud", 6));
     let _workloads = ["loud", "quiet"].map(|name| cgroup.start(&Jdk::newest(), name, SPLIT));
-    wait_until("it had tried twice", || receiver.throttled().len() >= 2);
+    wait_until("the agent had tried twice", || receiver.throttled().len() >= 2);
     let tries = receiver.throttled();
     assert!(tries[1] - tries[0] >= Duration::from_secs(6));
     assert!(receiver.pushes_of("quiet").len() >= 4 && agent.metric("jprof_queue_profiles") >= 5.0);
-    receiver.set(Mood::Accept);
-    wait_until("it had caught up", || agent.daemon.log().contains("the backlog has cleared"));
+    receiver.set(Mode::Accept);
+    wait_until("the agent had caught up", || {
+        agent.daemon.log().contains("the backlog has cleared")
+    });
     let log = agent.stop();
     assert!(log.contains("the backlog is growing") && log.contains("4 of \"loud\""), "{log}");
     assert!(receiver.pushes_of("loud").len() > 12);
@@ -74,12 +79,12 @@ fn a_throttled_service_waits_as_told_and_holds_up_no_other() {
 
 #[test]
 fn at_shutdown_the_agent_sends_what_it_can_and_logs_the_rest() {
-    let (cgroup, receiver, agent) = pushing("--interval 30m");
-    receiver.set(Mood::Throttle("loud", 600));
+    let (cgroup, receiver, agent) = start_pushing_agent("--interval 30m");
+    receiver.set(Mode::Throttle("loud", 600));
     let workloads = ["loud", "quiet"].map(|name| cgroup.start(&Jdk::newest(), name, SPLIT));
     agent.wait_for_jvms(2);
     let before = workloads.each_ref().map(|it| it.cpu_time() + Duration::from_millis(100));
-    wait_until("both had worked", || {
+    wait_until("both JVMs had used CPU time", || {
         workloads.iter().zip(before).all(|(it, then)| it.cpu_time() > then)
     });
     let log = agent.stop();

@@ -10,9 +10,9 @@ use std::{
 };
 
 use jprof_tests::{
-    Desk, Jdk,
+    Jdk, Sandbox, in_parallel,
     rig::{Agent, Cgroup, Mount, wait_until},
-    side_by_side, wrapped,
+    wrapped,
 };
 
 use nix::sys::signal::{SIGCONT, SIGSTOP};
@@ -30,7 +30,7 @@ fn profiles(folder: &Path) -> BTreeSet<PathBuf> {
 fn wait_for_new_files(folder: &Path, count: usize) {
     let mut seen = profiles(folder);
     let wanted = seen.len() + count;
-    wait_until("it had written more", || {
+    wait_until("the agent had written more files", || {
         seen.extend(profiles(folder));
         seen.len() >= wanted
     });
@@ -65,7 +65,7 @@ fn on_a_full_disk_the_oldest_files_are_deleted_and_writing_resumes() {
     // With nothing of its own to delete, it waits for room.
     fill();
     let agent = start();
-    wait_until("it had failed", || agent.metric("jprof_file_errors_total") > 0.0);
+    wait_until("a write had failed", || agent.metric("jprof_file_errors_total") > 0.0);
     fs::remove_file(&filler).unwrap();
     wait_for_new_files(folder, 3);
     agent.stop();
@@ -99,7 +99,7 @@ fn a_writer_that_takes_all_free_space_costs_little_history_and_shows_in_the_metr
     let _workload = cgroup.start(&Jdk::newest(), "shop", "Trickle");
     let arguments = format!("--output-dir {} -e cpu,wall", disk.path().display());
     let agent = Agent::start(Agent::command(&cgroup, &arguments));
-    wait_until("it had failed often", || agent.metric("jprof_file_errors_total") >= 4.0);
+    wait_until("four writes had failed", || agent.metric("jprof_file_errors_total") >= 4.0);
     assert_eq!((kept(), agent.metric(DELETED_FOR_DISK)), (56, 8.0));
     assert_eq!(agent.metric("jprof_folder_bytes"), 56.0 * 4096.0);
     fs::remove_dir_all(other).unwrap();
@@ -110,23 +110,23 @@ fn a_writer_that_takes_all_free_space_costs_little_history_and_shows_in_the_metr
 
 #[test]
 fn files_and_folders_are_private_whatever_the_umask() {
-    let (desk, cgroup) = (Desk::with(&[]), Cgroup::create());
+    let (sandbox, cgroup) = (Sandbox::create(), Cgroup::create());
     let _workload = cgroup.start(&Jdk::newest(), "shop", "Trickle");
-    let left_open = desk.path("earlier/jprof-20200101T000000.000Z-a.pb.gz");
-    fs::create_dir(desk.path("earlier")).unwrap();
+    let left_open = sandbox.path("earlier/jprof-20200101T000000.000Z-a.pb.gz");
+    fs::create_dir(sandbox.path("earlier")).unwrap();
     fs::write(&left_open, "").unwrap();
-    for (path, mode) in [(left_open, 0o644), (desk.path("earlier"), 0o755)] {
+    for (path, mode) in [(left_open, 0o644), (sandbox.path("earlier"), 0o755)] {
         fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
     }
     let cases = [("000", "pprof", "a/b"), ("077", "jfr", "strict"), ("000", "jfr", "earlier")];
-    side_by_side(cases, |(umask, format, folder)| {
-        let folder = desk.path(folder);
+    in_parallel(cases, |(umask, format, folder)| {
+        let folder = sandbox.path(folder);
         let arguments =
             format!("--interval 1s --format {format} --output-dir {}", folder.display());
         let command = Agent::command(&cgroup, &arguments);
         let agent = Agent::start(wrapped("env", &format!("umask {umask}"), &command));
         let files = || Vec::from_iter(folder.read_dir().unwrap().map(|it| it.unwrap().path()));
-        wait_until("it had written", || {
+        wait_until("the agent had written a file", || {
             files().iter().any(|it| it.to_str().unwrap().contains("-shop."))
         });
         agent.stop();
@@ -138,14 +138,14 @@ fn files_and_folders_are_private_whatever_the_umask() {
 
 #[test]
 fn jfr_files_hold_what_was_pushed_with_its_times_and_keep_to_the_limit() {
-    let (desk, disk) = (Desk::with(&[]), Mount::tmpfs("4m"));
+    let (sandbox, disk) = (Sandbox::create(), Mount::tmpfs("4m"));
     let files =
         |folder: &Path| Vec::from_iter(folder.read_dir().unwrap().map(|it| it.unwrap().path()));
     let arguments = format!(
         "--format JFR -e cpu,wall --interval 10500ms --output-dir {}",
-        desk.path("all").display()
+        sandbox.path("all").display()
     );
-    let (cgroup, receiver, agent) = super::pushing(&arguments);
+    let (cgroup, receiver, agent) = super::start_pushing_agent(&arguments);
     let limited = format!(
         "--format jfr -e all --output-dir {} --output-dir-limit 64KiB",
         disk.path().display()
@@ -155,13 +155,13 @@ fn jfr_files_hold_what_was_pushed_with_its_times_and_keep_to_the_limit() {
     wait_until("an interval had ended", || !receiver.pushes_of("shop").is_empty());
     [agent, limited].into_iter().for_each(|agent| drop(agent.stop()));
 
-    let first = files(&desk.path("all")).into_iter().min().unwrap();
+    let first = files(&sandbox.path("all")).into_iter().min().unwrap();
     assert!(first.to_str().unwrap().ends_with("Z-shop.jfr"), "{first:?}");
     assert!(Jdk::newest().jfr(&format!("summary {}", first.display())).contains("Chunks: 2"));
     let pushed =
         receiver.pushes_of("shop").into_iter().filter(|it| it.labels["__name__"] == "process_cpu");
     let (count, early) =
-        (desk.report("all -e cpu").count(), desk.report("all -e cpu --to 8s").count());
+        (sandbox.report("all -e cpu").count(), sandbox.report("all -e cpu --to 8s").count());
     assert_eq!(count, pushed.map(|push| push.profile.count()).sum::<u64>());
     assert!((1..count).contains(&early), "{early} of {count}");
 
@@ -172,26 +172,26 @@ fn jfr_files_hold_what_was_pushed_with_its_times_and_keep_to_the_limit() {
 
 #[test]
 fn an_idle_service_gets_no_files_and_yet_its_rates_count_the_quiet_time() {
-    side_by_side(["jfr", "pprof"], |format| {
-        let (desk, cgroup) = (Desk::with(&[]), Cgroup::create());
+    in_parallel(["jfr", "pprof"], |format| {
+        let (sandbox, cgroup) = (Sandbox::create(), Cgroup::create());
         let workload = cgroup.start(&Jdk::newest(), "shop", SPLIT);
         workload.signal(SIGSTOP);
-        let arguments = format!("--format {format} --output-dir {}", desk.path("all").display());
+        let arguments = format!("--format {format} --output-dir {}", sandbox.path("all").display());
         let agent = Agent::start(Agent::command(&cgroup, &arguments));
         agent.wait_for_jvms(1);
         let (began, cpu_before) = (Instant::now(), workload.cpu_time());
         thread::sleep(Duration::from_millis(3100));
-        let files = || desk.path("all").read_dir().unwrap().count();
+        let files = || sandbox.path("all").read_dir().unwrap().count();
         assert_eq!(files(), 0);
         workload.signal(SIGCONT);
-        wait_until("it had written", || files() > 0);
+        wait_until("the agent had written a file", || files() > 0);
         workload.signal(SIGSTOP);
         thread::sleep(Duration::from_millis(3100));
         let (seconds, cpu) = (began.elapsed().as_secs_f64(), workload.cpu_time() - cpu_before);
         agent.stop();
 
         // As in "199 samples in 7.1 s at 199 Hz, 1.00 s of CPU time (0.141 cores)".
-        let [summary, _] = desk.run("report all");
+        let [summary, _] = sandbox.run("report all");
         let covered: f64 = summary.split(' ').nth(3).unwrap().parse().unwrap();
         assert!(covered >= seconds - 0.1, "{format}, in {seconds} s: {summary}");
         let cores = summary.split_once(" cores)").unwrap().0.rsplit('(').next().unwrap();

@@ -244,11 +244,16 @@ fn each_pods_profile_arrives_with_its_labels() {
     cluster.issue_token("jprof", account);
 
     cluster.kubectl(&format!("-n shop annotate --overwrite pod shy-1 {enabled}=true"), "");
-    receiver.wait_for("traced", 2).profile.expect(50.0, "are at work", |it| it.has("Deep.spin"));
+    receiver
+        .wait_for("traced", 2)
+        .profile
+        .expect(50.0, "are in Deep.spin", |it| it.has("Deep.spin"));
     cluster.kubectl("-n shop annotate pod cart-1 pyroscope.io/service_name=basket", "");
     assert_eq!(labels_of("basket"), ["shop", "cart-1", "app", NODE, "test"]);
     cluster.kubectl(&format!("-n shop annotate pod late-1 {enabled}=false"), "");
-    wait_until("it let go", || agent.metric("jprof_jvms") == 2.0);
+    wait_until("the agent had detached from the pod that opted out", || {
+        agent.metric("jprof_jvms") == 2.0
+    });
     agent.stop();
 }
 

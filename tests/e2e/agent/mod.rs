@@ -19,7 +19,7 @@ use jprof_tests::{
 };
 
 /// An agent that pushes to a strict receiver, and the cgroup that it watches.
-pub fn pushing(arguments: &str) -> (Cgroup, Receiver, Agent) {
+pub fn start_pushing_agent(arguments: &str) -> (Cgroup, Receiver, Agent) {
     let (cgroup, receiver) = (Cgroup::create(), Receiver::start());
     let arguments = format!("--pyroscope-url {} {arguments}", receiver.url());
     let agent = Agent::start(Agent::command(&cgroup, &arguments));
@@ -29,7 +29,7 @@ pub fn pushing(arguments: &str) -> (Cgroup, Receiver, Agent) {
 /// Of `Split`, in the Java SDK's spelling.
 #[track_caller]
 pub fn expect_work(profile: &Profile) {
-    profile.expect(50.0, "are in the work", |sample| {
+    profile.expect(50.0, "are in Split.work", |sample| {
         sample.root() == "java/lang/Thread.run" && sample.has("Split.work")
     });
 }

@@ -3,16 +3,16 @@
 use std::{collections::BTreeSet, fs, path::Path, process::Command};
 
 use jprof_tests::{
-    Desk, Jdk, Workload, YEARS, classes, output,
+    Jdk, LIBRARY_YEARS, Sandbox, Workload, classes, output,
     rig::{Agent, Cgroup, Daemon, Receiver, wait_until},
     run, tracing_agent,
 };
 
-use super::pushing;
+use super::start_pushing_agent;
 
 #[test]
 fn opentelemetry_service_names_are_read_from_variables_options_and_files() {
-    let (cgroup, _receiver, mut agent) = pushing("");
+    let (cgroup, _receiver, mut agent) = start_pushing_agent("");
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, "-Dotel.service.name=file").unwrap();
     let in_file = format!("@{}", file.path().display());
@@ -69,7 +69,7 @@ fn start_jar(cgroup: &Cgroup, folder: &Path, class: &str, settings: Option<&str>
 
 #[test]
 fn the_real_tracing_agent_gives_the_same_names() {
-    let (cgroup, _receiver, mut agent) = pushing("");
+    let (cgroup, _receiver, mut agent) = start_pushing_agent("");
     let folder = tempfile::tempdir().unwrap();
     let titled = "Main-Class: Trickle\nImplementation-Title: The shop";
     let attributes = ("OTEL_RESOURCE_ATTRIBUTES", "service.name=variable");
@@ -89,8 +89,11 @@ fn the_real_tracing_agent_gives_the_same_names() {
         make_jar(&jar, manifest, settings);
         // Its metrics have the same resource as its traces, and come without any request.
         let logging = "-Dotel.javaagent.logging=simple -Dotel.metrics.exporter=logging-otlp -Dotel.metric.export.interval=500";
-        let arguments =
-            format!("{} {logging} {option} -jar {}", tracing_agent(YEARS[2]), jar.display());
+        let arguments = format!(
+            "{} {logging} {option} -jar {}",
+            tracing_agent(LIBRARY_YEARS[2]),
+            jar.display()
+        );
         let mut command = cgroup.around(&Jdk::newest().command(&arguments));
         command.envs(variable);
         let mut jvm = Daemon::start(command);
@@ -103,15 +106,15 @@ fn the_real_tracing_agent_gives_the_same_names() {
 
 #[test]
 fn programs_and_services_with_similar_names_are_kept_apart() {
-    let (desk, cgroup) = (Desk::with(&[]), Cgroup::create());
+    let (sandbox, cgroup) = (Sandbox::create(), Cgroup::create());
     let _workloads = [
-        start_jar(&cgroup, &desk.path("a"), "Trickle", None),
-        start_jar(&cgroup, &desk.path("b"), "Deep", None),
-        start_jar(&cgroup, &desk.path("c"), "Trickle", Some(SPRING_SETTINGS)),
+        start_jar(&cgroup, &sandbox.path("a"), "Trickle", None),
+        start_jar(&cgroup, &sandbox.path("b"), "Deep", None),
+        start_jar(&cgroup, &sandbox.path("c"), "Trickle", Some(SPRING_SETTINGS)),
         cgroup.start(&Jdk::newest(), "a/b", "Trickle"),
         cgroup.start(&Jdk::newest(), "a_b", "Trickle"),
     ];
-    let (pyroscope, otlp, folder) = (Receiver::start(), Receiver::start(), desk.path("all"));
+    let (pyroscope, otlp, folder) = (Receiver::start(), Receiver::start(), sandbox.path("all"));
     let arguments = format!(
         "--pyroscope-url {} --otlp-url {} --output-dir {}",
         pyroscope.url(),
@@ -120,33 +123,33 @@ fn programs_and_services_with_similar_names_are_kept_apart() {
     );
     let agent = Agent::start(Agent::command(&cgroup, &arguments));
     let timed =
-        format!("--format jfr --app Workload --output-dir {}", desk.path("timed").display());
+        format!("--format jfr --app Workload --output-dir {}", sandbox.path("timed").display());
     let timed = Agent::start(Agent::command(&cgroup, &timed));
     timed.wait_for_jvms(5);
     let services = ["Deep", "Trickle", "a/b", "a_b", "orders"];
     let has_arrived = |service| !pyroscope.pushes_of(service).is_empty();
-    wait_until("all were pushed", || services.into_iter().all(has_arrived));
+    wait_until("every service had been pushed", || services.into_iter().all(has_arrived));
     agent.stop();
-    let has_all = || desk.path("timed").read_dir().unwrap().count() >= 2 * services.len();
-    wait_until("all were written", has_all);
+    let has_all = || sandbox.path("timed").read_dir().unwrap().count() >= 2 * services.len();
+    wait_until("every service had its files", has_all);
     timed.stop();
 
     for service in services {
-        let stored = desk.report(&format!("all --service {service}"));
+        let stored = sandbox.report(&format!("all --service {service}"));
         assert_eq!(stored.count(), pyroscope.profile_of(service).count(), "{service}");
     }
-    let counts = services.map(|it| desk.report(&format!("timed --service {it}")).count());
-    assert_eq!(counts.iter().sum::<u64>(), desk.report("timed").count());
+    let counts = services.map(|it| sandbox.report(&format!("timed --service {it}")).count());
+    assert_eq!(counts.iter().sum::<u64>(), sandbox.report("timed").count());
     assert!(!counts.contains(&0), "{counts:?}");
     // Without --app, `Split` would be on top, as part of the main class's package.
-    let [summary, _] = desk.run("report timed --service Trickle");
+    let [summary, _] = sandbox.run("report timed --service Trickle");
     let top = summary.split_once("Top application methods").unwrap().1.lines().nth(1).unwrap();
     assert!(top.contains("Workload"), "{summary}");
 
     let is_deep = |service| pyroscope.profile_of(service).percent(|it| it.has_part("Deep.")) > 0.0;
     assert_eq!(services.map(is_deep), [true, false, false, false, false]);
     let [pushed, exported] = [pyroscope, otlp].map(|it| it.pushes_of("Deep").remove(0).labels);
-    assert_eq!(Path::new(&pushed["jar"]), desk.path("b/app.jar"));
+    assert_eq!(Path::new(&pushed["jar"]), sandbox.path("b/app.jar"));
     assert_eq!((pushed.get("host.name"), &*exported["host.name"]), (None, run("uname -n").trim()));
     let names = folder.read_dir().unwrap().map(|it| it.unwrap().file_name().into_string().unwrap());
     assert_eq!(

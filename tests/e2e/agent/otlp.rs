@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fs, process::Command};
 
 use jprof_tests::{
     Profile,
-    rig::{Agent, Cgroup, Daemon, Mood, Receiver, free_port, wait_until},
+    rig::{Agent, Cgroup, Daemon, Mode, Receiver, free_port, wait_until},
 };
 use serde_json::Value;
 
@@ -21,12 +21,12 @@ fn an_export_has_the_samples_and_retries_of_a_push_but_its_own_headers() {
     );
     let mut command = Agent::command(&cgroup, &arguments);
     command.env("OTEL_EXPORTER_OTLP_HEADERS", "Authorization=Basic%20YQ==,x-team=a");
-    exported.set(Mood::Fail(503));
+    exported.set(Mode::Fail(503));
     let (workload, agent) = (start_traced(&cgroup), Agent::start(command));
-    wait_until("some had waited", || {
+    wait_until("exports had been retried and queued", || {
         agent.pushes("retried") >= 2.0 && agent.metric("jprof_queue_profiles") >= 3.0
     });
-    exported.set(Mood::Accept);
+    exported.set(Mode::Accept);
     let last = exported.wait_for("traced", 3);
     let log = agent.stop();
     assert!(log.contains("will keep trying: 503") && !log.contains("YQ"), "{log}");
@@ -62,8 +62,8 @@ fn links_have_the_trace_id_and_a_refused_export_is_not_retried() {
     ));
     wait_for_spans(&receiver);
     assert_eq!(receiver.pushes()[0].profile_types, ["samples:count:cpu:nanoseconds"]);
-    receiver.set(Mood::Fail(500));
-    wait_until("one was refused", || agent.pushes("refused") >= 1.0);
+    receiver.set(Mode::Fail(500));
+    wait_until("an export had been refused", || agent.pushes("refused") >= 1.0);
     assert_eq!(agent.pushes("retried"), 0.0);
     agent.stop();
     expect_labels(&receiver.profile_of("traced"), &workload, &["trace_id", "span_id", "span_name"]);
@@ -96,7 +96,7 @@ fn the_collectors_receiver_takes_every_event() {
         files.display()
     );
     let agent = Agent::start(Agent::command(&cgroup, &arguments));
-    wait_until("some rounds were taken", || agent.pushes("accepted") >= 15.0);
+    wait_until("the Collector had accepted 15 exports", || agent.pushes("accepted") >= 15.0);
     let log = agent.stop();
     assert!(!log.contains("WARN"), "{log}");
     collector.signal(nix::sys::signal::Signal::SIGTERM);

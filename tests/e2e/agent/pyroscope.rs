@@ -32,7 +32,9 @@ fn push_workloads(url: &str) {
     agent.wait_for_jvms(3);
     let before = workloads.each_ref().map(Workload::cpu_time);
     let used = |index: usize| (workloads[index].cpu_time() - before[index]).as_secs();
-    wait_until("they had worked", || used(0) >= 3 && used(1) >= 2 && used(2) >= 5);
+    wait_until("the JVMs had used enough CPU time", || {
+        used(0) >= 3 && used(1) >= 2 && used(2) >= 5
+    });
     let log = agent.stop();
     assert!(!log.contains("refused") && !log.contains("did not take"), "{log}");
 }
@@ -58,7 +60,7 @@ fn push_spans(url: &str) -> [[Profile; 2]; 2] {
         let agent = Agent::start(Agent::command(&cgroup, &arguments));
         agent.wait_for_jvms(1);
         let before = workload.cpu_time();
-        wait_until("it had worked", || (workload.cpu_time() - before).as_secs() >= 2);
+        wait_until("the JVM had used enough CPU time", || (workload.cpu_time() - before).as_secs() >= 2);
         let log = agent.stop();
         assert!(!log.contains("WARN"), "{log}");
         let mut files = folder.path().read_dir().unwrap().map(|it| it.unwrap().path()).collect::<Vec<_>>();

@@ -4,24 +4,24 @@ use std::{collections::BTreeMap, fs, thread::sleep, time::Duration};
 
 use jprof_tests::{
     Jdk, Profile, Workload,
-    rig::{Agent, Cgroup, Mood, Mount, Receiver, wait_until},
+    rig::{Agent, Cgroup, Mode, Mount, Receiver, wait_until},
     run,
 };
 
-use super::pushing;
+use super::start_pushing_agent;
 
 const STEADY: usize = 20;
 const BATCH: usize = 20;
 const SMALL: &str = "-Xmx32m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -Dwarmup=0";
 
 #[derive(Debug)]
-struct Holdings {
+struct Resources {
     megabytes: f64,
     descriptors: usize,
     map_entries: BTreeMap<&'static str, usize>,
 }
 
-fn holdings(agent: &Agent) -> Holdings {
+fn resources(agent: &Agent) -> Resources {
     let folder = format!("/proc/{}/fdinfo", agent.daemon.pid());
     let descriptors: Vec<_> =
         fs::read_dir(folder).unwrap().flat_map(|it| fs::read_to_string(it?.path())).collect();
@@ -34,7 +34,7 @@ fn holdings(agent: &Agent) -> Holdings {
     });
     let map_entries = entries.collect();
     let megabytes = agent.metric("process_resident_memory_bytes") / 1e6;
-    Holdings { megabytes, descriptors: descriptors.len(), map_entries }
+    Resources { megabytes, descriptors: descriptors.len(), map_entries }
 }
 
 fn start_many(cgroup: &Cgroup, count: usize, service: &str, program: &str) -> Vec<Workload> {
@@ -58,7 +58,7 @@ fn start_many_on(
 #[test]
 #[ignore = "long; `cargo xtask soak` runs it"]
 fn a_thousand_jvms_leak_no_memory_descriptors_or_map_entries() {
-    let (cgroup, receiver, agent) = pushing("");
+    let (cgroup, receiver, agent) = start_pushing_agent("");
     let _steady = start_many(&cgroup, STEADY, "steady", "Trickle");
     let churn = |count: usize| {
         for batch in 0..count / BATCH {
@@ -73,10 +73,10 @@ fn a_thousand_jvms_leak_no_memory_descriptors_or_map_entries() {
             receiver.wait_for("steady-0", 1);
             drop(passing);
             agent.wait_for_jvms(STEADY as u32);
-            receiver.forget();
+            receiver.clear_pushes();
         }
         receiver.wait_for("steady-0", 3);
-        holdings(&agent)
+        resources(&agent)
     };
     // The first ones grow the allocator's pools and the steady JVMs' caches.
     let (before, after) = (churn(100), churn(1000));
@@ -106,8 +106,10 @@ fn a_thousand_jvms_leak_no_memory_descriptors_or_map_entries() {
 
     drop((_steady, last));
     agent.wait_for_jvms(0);
-    wait_until("the maps were empty", || holdings(&agent).map_entries.values().sum::<usize>() == 0);
-    println!("at rest: {:?}", holdings(&agent));
+    wait_until("the maps were empty", || {
+        resources(&agent).map_entries.values().sum::<usize>() == 0
+    });
+    println!("at rest: {:?}", resources(&agent));
 }
 
 #[test]
@@ -122,10 +124,10 @@ fn a_ten_minute_outage_loses_nothing_at_default_settings() {
     let agent = Agent::start(command);
     let _steady = start_many(&cgroup, STEADY, "steady", "Trickle");
     receiver.wait_for("steady-0", 1);
-    receiver.set(Mood::Disconnect);
+    receiver.set(Mode::Disconnect);
     sleep(Duration::from_mins(10));
     println!("{} bytes waited", agent.metric("jprof_queue_bytes"));
-    receiver.set(Mood::Accept);
+    receiver.set(Mode::Accept);
     wait_until("the queue was empty", || agent.metric("jprof_queue_bytes") == 0.0);
     assert_eq!(agent.pushes("dropped"), 0.0);
     agent.stop();

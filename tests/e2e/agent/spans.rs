@@ -3,17 +3,17 @@
 use std::collections::HashSet;
 
 use jprof_tests::{
-    Jdk, Profile, Workload, YEARS,
+    Jdk, LIBRARY_YEARS, Profile, Workload,
     rig::{Cgroup, Receiver, wait_until},
 };
 
-use super::pushing;
+use super::start_pushing_agent;
 use crate::spans::{SPANS, expected_name, true_spans};
 
 /// As the service `traced`.
 pub fn start_traced(cgroup: &Cgroup) -> Workload {
     let mut command =
-        cgroup.around(&Jdk::newest().with_libraries(YEARS[2], &format!("{SPANS} logback")));
+        cgroup.around(&Jdk::newest().with_libraries(LIBRARY_YEARS[2], &format!("{SPANS} logback")));
     command.env("OTEL_SERVICE_NAME", "traced");
     Workload::start(command)
 }
@@ -22,7 +22,7 @@ pub fn start_traced(cgroup: &Cgroup) -> Workload {
 /// spans that a few cannot decide a share, however busy the machine is.
 pub fn wait_for_spans(receiver: &Receiver) {
     receiver.wait_for("traced", 1);
-    receiver.forget();
+    receiver.clear_pushes();
     wait_until("spans had samples", || {
         receiver.profile_of("traced").only(|it| expected_name(it).is_some()).count() >= 200
     });
@@ -43,7 +43,7 @@ pub fn expect_labels(profile: &Profile, workload: &Workload, labels: &[&str]) {
 /// The receiver refuses a trace id, and a label that a server would not take.
 #[test]
 fn span_ids_are_pushed_when_asked_for_and_values_are_bounded() {
-    let (cgroup, receiver, agent) = pushing("-e wall --spans --context tenant,x-id");
+    let (cgroup, receiver, agent) = start_pushing_agent("-e wall --spans --context tenant,x-id");
     let workload = start_traced(&cgroup);
     wait_for_spans(&receiver);
     receiver.wait_for("traced", 2);
@@ -63,7 +63,7 @@ fn span_ids_are_pushed_when_asked_for_and_values_are_bounded() {
 fn span_ids_are_written_to_files_but_not_pushed_by_default() {
     let folder = tempfile::tempdir().unwrap();
     let (cgroup, receiver, agent) =
-        pushing(&format!("-e wall --output-dir {}", folder.path().display()));
+        start_pushing_agent(&format!("-e wall --output-dir {}", folder.path().display()));
     let workload = start_traced(&cgroup);
     receiver.wait_for("traced", 3);
     agent.stop();

@@ -11,8 +11,8 @@ use std::{
 use jprof_tests::{BytecodeCheck, Frame, Jdk, Profile, Sample, cases, record};
 
 /// Primes, so that no workload's own rhythm is in step with them.
-const SMALL: Pace = Pace { hertz: 4999, time: Duration::from_millis(500) };
-const REAL: Pace = Pace { hertz: 1999, time: Duration::from_secs(2) };
+const SMALL: Sampling = Sampling { hertz: 4999, time: Duration::from_millis(500) };
+const REAL: Sampling = Sampling { hertz: 1999, time: Duration::from_secs(2) };
 
 const MAX_PARALLEL_RUNS: usize = 4;
 
@@ -25,7 +25,7 @@ const ROOTS: [&str; 2] =
     ["java.lang.Thread.run", "org.apache.tomcat.util.threads.TaskThread$WrappingRunnable.run"];
 
 #[derive(Clone, Copy)]
-struct Pace {
+struct Sampling {
     hertz: u32,
     time: Duration,
 }
@@ -38,12 +38,12 @@ struct Score {
 }
 
 impl Score {
-    fn of(profile: &Profile, check: &mut BytecodeCheck, is_explained: bool) -> Self {
+    fn of(profile: &Profile, check: &mut BytecodeCheck, prints_failures: bool) -> Self {
         let own =
             profile.only(|sample| THREADS.iter().any(|name| sample.thread_name.starts_with(name)));
         let (cut, impossible) =
             (own.only(|sample| !ROOTS.contains(&sample.root())), check.impossible(&own));
-        if is_explained {
+        if prints_failures {
             eprint!("{cut}{impossible}");
         }
         Self {
@@ -104,13 +104,15 @@ fn run_all(jdk: &Jdk, (collector, flags): (&'static str, &str), filters: &[Strin
         ("javac, warming up", format!("-Dwarmup=0 {}", jdk.javac_arguments(sources.path())), REAL);
     let real =
         PROGRAMS.iter().filter(|it| jdk.version >= it.2).map(|it| (it.0, it.1.to_owned(), REAL));
-    let runs = small.chain([javac]).chain(real).filter_map(|(workload, arguments, pace)| {
+    let runs = small.chain([javac]).chain(real).filter_map(|(workload, arguments, sampling)| {
         let title = format!("{jdk}, {collector}, {workload}");
         filters.iter().all(|filter| title.contains(filter)).then(|| {
             let arguments = format!("{flags} {arguments}");
-            let ours = Score::of(&with_jprof(jdk, &arguments, pace), &mut check, true);
-            let scores =
-                [ours, Score::of(&with_async_profiler(jdk, &arguments, pace), &mut check, false)];
+            let ours = Score::of(&with_jprof(jdk, &arguments, sampling), &mut check, true);
+            let scores = [
+                ours,
+                Score::of(&with_async_profiler(jdk, &arguments, sampling), &mut check, false),
+            ];
             row(&title, &scores);
             Run { workload, jdk: jdk.version, collector, scores }
         })
@@ -143,17 +145,17 @@ fn row(title: &str, [ours, theirs]: &[Score; 2]) {
     println!("| {title} | {} | {} | {} |", ours.samples, ours.cells(), theirs.cells());
 }
 
-fn with_jprof(jdk: &Jdk, arguments: &str, pace: Pace) -> Profile {
+fn with_jprof(jdk: &Jdk, arguments: &str, sampling: Sampling) -> Profile {
     let workload = jprof_tests::Workload::start(jdk.command(arguments));
-    record(&workload, &format!("-d {}ms -F {}", pace.time.as_millis(), pace.hertz)).profile
+    record(&workload, &format!("-d {}ms -F {}", sampling.time.as_millis(), sampling.hertz)).profile
 }
 
 /// In a JVM of its own, loaded at the moment at which jprof would attach, with its defaults.
-fn with_async_profiler(jdk: &Jdk, arguments: &str, pace: Pace) -> Profile {
-    let interval = 1_000_000_000 / pace.hertz;
+fn with_async_profiler(jdk: &Jdk, arguments: &str, sampling: Sampling) -> Profile {
+    let interval = 1_000_000_000 / sampling.hertz;
     let options = format!("-DasyncProfiler=start,event=cpu,threads,interval={interval}");
     let mut workload = jprof_tests::Workload::start(jdk.command(&format!("{options} {arguments}")));
-    sleep(pace.time);
+    sleep(sampling.time);
     workload.finish();
     // A JVM that crashes leaves no file, and then no samples.
     let text = fs::read_to_string(workload.folder().join("peer.collapsed")).unwrap_or_default();

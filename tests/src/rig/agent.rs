@@ -51,7 +51,7 @@ impl Agent {
 
     #[track_caller]
     pub fn wait_for_jvms(&self, count: u32) {
-        wait_until(&format!("it had {count} JVMs"), || {
+        wait_until(&format!("the agent had {count} JVMs"), || {
             self.metric("jprof_jvms") == f64::from(count)
         });
     }

@@ -30,10 +30,9 @@ impl Cgroup {
     /// In the hierarchy that has the CPU controller, with this share of a CPU as its limit.
     pub fn with_cpu_limit(percent: u32) -> Self {
         let mounts = fs::read_to_string("/proc/mounts").unwrap();
-        let first_version =
-            mounts.lines().find(|line| line.split([',', ' ']).any(|it| it == "cpu"));
-        let mount = first_version.map_or("/sys/fs/cgroup", |line| line.split(' ').nth(1).unwrap());
-        let limit_file = if first_version.is_some() { "cpu.cfs_quota_us" } else { "cpu.max" };
+        let v1_mount = mounts.lines().find(|line| line.split([',', ' ']).any(|it| it == "cpu"));
+        let mount = v1_mount.map_or("/sys/fs/cgroup", |line| line.split(' ').nth(1).unwrap());
+        let limit_file = if v1_mount.is_some() { "cpu.cfs_quota_us" } else { "cpu.max" };
         let cgroup = Self::below(mount.into(), Path::new(mount));
         fs::write(cgroup.folder.join(limit_file), (1000 * percent).to_string()).unwrap();
         cgroup

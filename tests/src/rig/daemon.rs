@@ -43,11 +43,12 @@ impl Daemon {
     /// Returns the rest of the first line that has `part`.
     #[track_caller]
     pub fn wait_for(&mut self, part: &str) -> String {
-        super::wait_until(&format!("it said {part:?}"), || {
+        super::wait_until(&format!("the process printed {part:?}"), || {
             let status = self.child.try_wait().unwrap();
-            let has_said = self.log().split_once(part).is_some_and(|(_, rest)| rest.contains('\n'));
-            assert!(has_said || status.is_none(), "it ended with {status:?}");
-            has_said
+            let has_printed =
+                self.log().split_once(part).is_some_and(|(_, rest)| rest.contains('\n'));
+            assert!(has_printed || status.is_none(), "the process ended with {status:?}");
+            has_printed
         });
         self.log().split_once(part).unwrap().1.lines().next().unwrap().to_owned()
     }

@@ -14,32 +14,32 @@ type Labels = BTreeMap<String, String>;
 
 /// Also refuses what the server would take and then cut or drop without a word.
 pub fn check(body: &[u8]) -> Result<(Labels, pprof::Profile), &'static str> {
-    let demand = |is_met: bool, complaint| if is_met { Ok(()) } else { Err(complaint) };
+    let require = |is_met: bool, violation| if is_met { Ok(()) } else { Err(violation) };
     let request = push::Request::decode(body).or(Err("not a push request"))?;
     let [series] = &*request.series else { return Err("not one series") };
     let [sample] = &*series.samples else { return Err("not one profile") };
     let labels: Labels =
         series.labels.iter().map(|it| (it.name.clone(), it.value.clone())).collect();
-    demand(
+    require(
         labels.len() == series.labels.len() && labels.len() <= 30,
         "too many or repeated labels",
     )?;
-    demand(
+    require(
         labels.contains_key("__name__") && labels.contains_key("service_name"),
         "a label is missing",
     )?;
     for (name, value) in &labels {
-        demand(is_fit(name, value), "a bad label")?;
+        require(is_valid_label(name, value), "a bad label")?;
     }
 
     let mut bytes = Vec::new();
     GzDecoder::new(&*sample.raw_profile).read_to_end(&mut bytes).or(Err("not gzip"))?;
-    demand(bytes.len() <= 2 << 20, "larger than the rate limiter's burst")?;
+    require(bytes.len() <= 2 << 20, "larger than the rate limiter's burst")?;
     let profile = pprof::Profile::decode(&*bytes).or(Err("not pprof, or not UTF-8"))?;
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() as i64;
-    demand((now - 3600..now + 600).contains(&(profile.time_nanos / 1_000_000_000)), "a bad time")?;
-    demand((1..=16_000).contains(&profile.sample.len()), "no samples, or too many")?;
-    demand(profile.string_table.iter().all(|text| text.len() <= 65_535), "a long string")?;
+    require((now - 3600..now + 600).contains(&(profile.time_nanos / 1_000_000_000)), "a bad time")?;
+    require((1..=16_000).contains(&profile.sample.len()), "no samples, or too many")?;
+    require(profile.string_table.iter().all(|text| text.len() <= 65_535), "a long string")?;
     let functions: HashSet<u64> = profile.function.iter().map(|it| it.id).collect();
     let is_named = |location: &&pprof::Location| {
         !location.line.is_empty()
@@ -47,25 +47,28 @@ pub fn check(body: &[u8]) -> Result<(Labels, pprof::Profile), &'static str> {
     };
     let locations: HashSet<u64> =
         profile.location.iter().filter(is_named).map(|it| it.id).collect();
-    demand(!functions.contains(&0) && !locations.contains(&0), "an id of zero")?;
+    require(!functions.contains(&0) && !locations.contains(&0), "an id of zero")?;
     for sample in &profile.sample {
-        demand(sample.value.len() == profile.sample_type.len(), "a wrong number of values")?;
-        demand(sample.value.iter().all(|value| *value >= 0), "a negative value")?;
-        demand(sample.value.iter().any(|value| *value != 0), "only zeroes")?;
-        demand(sample.location_id.len() <= 1000, "too deep")?;
-        demand(sample.location_id.iter().all(|id| locations.contains(id)), "a dangling location")?;
-        demand(sample.label.iter().all(|label| label.text != 0), "a numeric label")?;
+        require(sample.value.len() == profile.sample_type.len(), "a wrong number of values")?;
+        require(sample.value.iter().all(|value| *value >= 0), "a negative value")?;
+        require(sample.value.iter().any(|value| *value != 0), "only zeroes")?;
+        require(sample.location_id.len() <= 1000, "too deep")?;
+        require(sample.location_id.iter().all(|id| locations.contains(id)), "a dangling location")?;
+        require(sample.label.iter().all(|label| label.text != 0), "a numeric label")?;
         let text = |index: i64| &*profile.string_table[index as usize];
         for (name, value) in sample.label.iter().map(|it| (text(it.key), text(it.text))) {
-            demand(name != "trace_id", "a series for each trace")?;
-            demand(name != "span_id" || value.len() == 16, "a bad span id")?;
-            demand(is_fit(name, value) && !labels.contains_key(name), "a bad label on a sample")?;
+            require(name != "trace_id", "a series for each trace")?;
+            require(name != "span_id" || value.len() == 16, "a bad span id")?;
+            require(
+                is_valid_label(name, value) && !labels.contains_key(name),
+                "a bad label on a sample",
+            )?;
         }
     }
     Ok((labels, profile))
 }
 
-fn is_fit(name: &str, value: &str) -> bool {
+fn is_valid_label(name: &str, value: &str) -> bool {
     let is_portable = name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');
     is_portable && name.len() <= 1024 && (1..=2048).contains(&value.len())
 }

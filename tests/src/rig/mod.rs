@@ -26,15 +26,15 @@ pub use self::{
     daemon::Daemon,
     mount::Mount,
     node::{ADDRESS, HOST, Node},
-    receiver::{Mood, Push, Receiver},
+    receiver::{Mode, Push, Receiver},
 };
 use crate::run;
 
 /// Long enough for any machine: these tests check what happens, and not how soon.
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 /// Emulated, everything takes some twenty times as long. The verifier alone can need minutes.
 /// A guest may also get no CPU for minutes, while tests on the host use it.
-const GUEST_PATIENCE: Duration = Duration::from_mins(15);
+const GUEST_TIMEOUT: Duration = Duration::from_mins(15);
 
 pub fn is_guest() -> bool {
     std::env::var_os("JPROF_TEST_GUEST").is_some()
@@ -42,10 +42,10 @@ pub fn is_guest() -> bool {
 
 #[track_caller]
 pub fn wait_until(what: &str, has_happened: impl FnMut() -> bool) {
-    let patience = if is_guest() { GUEST_PATIENCE } else { PATIENCE };
+    let timeout = if is_guest() { GUEST_TIMEOUT } else { TIMEOUT };
     assert!(
-        happens_within(patience, Duration::from_millis(50), has_happened),
-        "waited in vain until {what}"
+        happens_within(timeout, Duration::from_millis(50), has_happened),
+        "timed out waiting until {what}"
     );
 }
 

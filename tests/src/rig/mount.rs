@@ -37,7 +37,7 @@ impl Mount {
         let mut command = Command::new("bindfs");
         command.arg("-f").arg(folder).arg(mount.path());
         let server = Daemon::start(command);
-        wait_until("it was mounted", || device() != unmounted);
+        wait_until("bindfs had mounted the folder", || device() != unmounted);
         (mount, server)
     }
 

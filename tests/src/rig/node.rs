@@ -87,13 +87,13 @@ impl Node {
     /// On failure, shows what the node and its pods have logged.
     #[track_caller]
     pub fn wait_until(&mut self, what: &str, mut has_happened: impl FnMut(&mut Self) -> bool) {
-        if !super::happens_within(super::GUEST_PATIENCE, Duration::from_secs(1), || {
+        if !super::happens_within(super::GUEST_TIMEOUT, Duration::from_secs(1), || {
             has_happened(self)
         }) {
             let logs = self
                 .try_run("journalctl --no-pager -o cat -n 60; tail -n 30 /var/log/pods/*/*/*")
                 .1;
-            panic!("waited in vain until {what}:\n{logs}");
+            panic!("timed out waiting until {what}:\n{logs}");
         }
         println!("{what}");
     }

@@ -33,13 +33,13 @@ pub fn parse(
     }
     let [profile] = &*resource.scope_profiles[0].profiles else { return Err("not one profile") };
     let text = |index: i32| tables.strings[index as usize].clone();
-    let spell = |it: &Option<otlp::ValueType>| {
+    let type_name = |it: &Option<otlp::ValueType>| {
         it.as_ref().map(|it| format!("{}:{}", text(it.kind), text(it.unit)))
     };
-    let kind = [spell(&profile.sample_type), spell(&profile.period_type)]
+    let kind = [type_name(&profile.sample_type), type_name(&profile.period_type)]
         .map(Option::unwrap_or_default)
         .join(":");
-    let one = if kind.starts_with("samples:count") { profile.period } else { 1 };
+    let unit_weight = if kind.starts_with("samples:count") { profile.period } else { 1 };
     let attributes = resource.resource.iter().flat_map(|it| &it.attributes);
     Ok(Push {
         target: target.into(),
@@ -53,7 +53,7 @@ pub fn parse(
             samples: profile
                 .samples
                 .iter()
-                .map(|it| sample(it, one, &tables))
+                .map(|it| sample(it, unit_weight, &tables))
                 .collect::<Result<_, _>>()?,
         },
         headers,
@@ -78,7 +78,11 @@ fn begins_empty(tables: &Dictionary) -> bool {
         && tables.links.first() == Some(&no_link)
 }
 
-fn sample(sample: &otlp::Sample, one: i64, tables: &Dictionary) -> Result<Sample, &'static str> {
+fn sample(
+    sample: &otlp::Sample,
+    unit_weight: i64,
+    tables: &Dictionary,
+) -> Result<Sample, &'static str> {
     let [amount] = *sample.values else { return Err("not one value") };
     let text = |index: i32| tables.strings[index as usize].clone();
     let attributes = sample.attributes.iter().map(|it| &tables.attributes[*it as usize]);
@@ -102,7 +106,7 @@ fn sample(sample: &otlp::Sample, one: i64, tables: &Dictionary) -> Result<Sample
     Ok(Sample {
         frames: lines.rev().map(frame).collect(),
         count: 1,
-        weight: (amount * one) as u64,
+        weight: (amount * unit_weight) as u64,
         labels,
         ..Sample::default()
     })

@@ -22,7 +22,7 @@ use crate::Profile;
 const LATENCY: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Mood {
+pub enum Mode {
     #[default]
     Accept,
     /// Answers with this status.
@@ -32,7 +32,7 @@ pub enum Mood {
     /// Answers 429 for this service alone, and asks for this many seconds of peace.
     Throttle(&'static str, u32),
     /// Answers 401 unless the request has this `Authorization`.
-    Demand(&'static str),
+    RequireAuthorization(&'static str),
     /// Answers 307, which asks for the same request to be sent to this server.
     Redirect(SocketAddr),
     Hang,
@@ -54,10 +54,10 @@ pub struct Push {
 
 #[derive(Default)]
 struct State {
-    mood: Mood,
+    mode: Mode,
     accepted: Vec<Push>,
     throttled: Vec<Instant>,
-    faults: Vec<&'static str>,
+    violations: Vec<&'static str>,
 }
 
 pub struct Receiver {
@@ -101,18 +101,18 @@ impl Receiver {
         format!("http://{}", self.address)
     }
 
-    pub fn set(&self, mood: Mood) {
-        self.state.lock().unwrap().mood = mood;
+    pub fn set(&self, mode: Mode) {
+        self.state.lock().unwrap().mode = mode;
     }
 
-    pub fn forget(&self) {
+    pub fn clear_pushes(&self) {
         self.state.lock().unwrap().accepted.clear();
     }
 
     /// In the order of their arrival. Fails if any push so far broke a rule.
     pub fn pushes(&self) -> Vec<Push> {
         let state = self.state.lock().unwrap();
-        assert!(state.faults.is_empty(), "{:?}", state.faults);
+        assert!(state.violations.is_empty(), "{:?}", state.violations);
         state.accepted.clone()
     }
 
@@ -158,31 +158,31 @@ fn serve(stream: impl Read + Write, state: &Mutex<State>) -> io::Result<()> {
 
     let push = parse(request, headers, &body);
     let (mut state, mut more_headers) = (state.lock().unwrap(), String::new());
-    let (status, reason) = match (state.mood, push) {
-        (_, Err(fault)) => {
-            state.faults.push(fault);
-            (400, fault)
+    let (status, reason) = match (state.mode, push) {
+        (_, Err(violation)) => {
+            state.violations.push(violation);
+            (400, violation)
         }
-        (Mood::Disconnect, _) => return Ok(()),
-        (Mood::Hang, _) => {
+        (Mode::Disconnect, _) => return Ok(()),
+        (Mode::Hang, _) => {
             drop(state);
             return stream.read_to_end(&mut body).map(drop);
         }
-        (Mood::Fail(status), _) => (status, "not now"),
-        (Mood::Refuse(service), Ok(push)) if push.labels["service_name"] == service => {
+        (Mode::Fail(status), _) => (status, "not now"),
+        (Mode::Refuse(service), Ok(push)) if push.labels["service_name"] == service => {
             (400, "no\u{1b}[2J such\nthing")
         }
-        (Mood::Throttle(service, seconds), Ok(push)) if push.labels["service_name"] == service => {
+        (Mode::Throttle(service, seconds), Ok(push)) if push.labels["service_name"] == service => {
             state.throttled.push(Instant::now());
             more_headers = format!("retry-after: {seconds}\r\n");
             (429, "too much")
         }
-        (Mood::Demand(wanted), Ok(push))
+        (Mode::RequireAuthorization(wanted), Ok(push))
             if push.headers.get("authorization").is_none_or(|it| it != wanted) =>
         {
             (401, "who is it")
         }
-        (Mood::Redirect(address), Ok(push)) => {
+        (Mode::Redirect(address), Ok(push)) => {
             more_headers = format!("location: http://{address}{}\r\n", push.target);
             (307, "moved")
         }
@@ -219,12 +219,14 @@ fn parse(
         .filter(|it| *it == "application/proto")
         .ok_or("a wrong content type")?;
     let (labels, file) = limits::check(body)?;
-    let spell = |it: &jprof_proto::pprof::ValueType| {
+    let type_name = |it: &jprof_proto::pprof::ValueType| {
         format!("{}:{}", file.string_table[it.kind as usize], file.string_table[it.unit as usize])
     };
-    let period = spell(file.period_type.as_ref().ok_or("no period type")?);
-    let types =
-        file.sample_type.iter().map(|it| format!("{}:{}:{period}", labels["__name__"], spell(it)));
+    let period = type_name(file.period_type.as_ref().ok_or("no period type")?);
+    let types = file
+        .sample_type
+        .iter()
+        .map(|it| format!("{}:{}:{period}", labels["__name__"], type_name(it)));
     Ok(Push {
         target: target.into(),
         profile_types: types.collect(),

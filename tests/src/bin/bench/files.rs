@@ -7,15 +7,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jprof_tests::{Desk, Jdk, Recording, Workload, YEARS, jprof, wrapped};
+use jprof_tests::{Jdk, LIBRARY_YEARS, Recording, Sandbox, Workload, jprof, wrapped};
 
 use crate::figures::{header, rounds};
 
 const RECORDING_TIME: Duration = Duration::from_secs(27);
 const HERTZ: u32 = 100;
 
-fn samples(desk: &Desk, file: &str) -> f64 {
-    desk.report(&format!("{file} -e cpu")).count() as f64
+fn samples(sandbox: &Sandbox, file: &str) -> f64 {
+    sandbox.report(&format!("{file} -e cpu")).count() as f64
 }
 
 /// jprof runs beside async-profiler, once with chunks as short as jprof's and once with its default.
@@ -33,11 +33,11 @@ pub fn size(jdk: &Jdk) {
         ("One hot loop", "Split".into()),
     ];
     for (name, program) in programs {
-        let (desk, mut workload) = (
-            Desk::with(&[]),
+        let (sandbox, mut workload) = (
+            Sandbox::create(),
             Workload::start(jdk.command(&format!("-Dwarmup=10000 Controlled {program}"))),
         );
-        let path = |name: &str| desk.path(name).display().to_string();
+        let path = |name: &str| sandbox.path(name).display().to_string();
         for (file, chunks) in [("short.jfr", ",chunktime=9s"), ("long.jfr", "")] {
             let own = Recording::start(jprof(&format!(
                 "-p {} -F {HERTZ} -o {}",
@@ -53,20 +53,21 @@ pub fn size(jdk: &Jdk) {
             workload.ask("async stop");
             own.stop();
         }
-        let [own, short, long] = ["own-short.jfr", "short.jfr", "long.jfr"]
-            .map(|file| desk.path(file).metadata().unwrap().len() as f64 / samples(&desk, file));
+        let [own, short, long] = ["own-short.jfr", "short.jfr", "long.jfr"].map(|file| {
+            sandbox.path(file).metadata().unwrap().len() as f64 / samples(&sandbox, file)
+        });
         println!("| {name} | {own:.0} | {short:.0} | {long:.0} |");
     }
 }
 
 /// A file that is ten times as long should take ten times as long to read, and no more memory.
 pub fn reading(jdk: &Jdk) {
-    let (desk, sources) = (Desk::with(&[]), tempfile::tempdir().unwrap());
+    let (sandbox, sources) = (Sandbox::create(), tempfile::tempdir().unwrap());
     let workload = Workload::start(
         jdk.command(&format!("-Dwarmup=3000 {}", jdk.javac_arguments(sources.path()))),
     );
     let names = ["one.jfr", "one.pb.gz", "one.collapsed"];
-    let outputs = names.map(|name| format!("-o {}", desk.path(name).display())).join(" ");
+    let outputs = names.map(|name| format!("-o {}", sandbox.path(name).display())).join(" ");
     Recording::start(jprof(&format!("-p {} -d 5 -F 1999 {outputs}", workload.pid()))).finish();
     drop(workload);
     header(&[
@@ -80,11 +81,11 @@ pub fn reading(jdk: &Jdk) {
             // A pprof file cannot be joined to another.
             let files =
                 if name.ends_with("gz") { [name].repeat(copies).join(" ") } else { "many".into() };
-            fs::write(desk.path("many"), fs::read(desk.path(name)).unwrap().repeat(copies))
+            fs::write(sandbox.path("many"), fs::read(sandbox.path(name)).unwrap().repeat(copies))
                 .unwrap();
-            seconds_and_megabytes(&desk, &desk.command(&format!("report {files}")))
+            seconds_and_megabytes(&sandbox, &sandbox.command(&format!("report {files}")))
         });
-        let megabytes = desk.path(name).metadata().unwrap().len() as f64 / 1e6;
+        let megabytes = sandbox.path(name).metadata().unwrap().len() as f64 / 1e6;
         println!(
             "| {} | {megabytes:.1} | {:.1} | {:.1} |",
             &name[4..],
@@ -94,12 +95,12 @@ pub fn reading(jdk: &Jdk) {
     }
 }
 
-fn seconds_and_megabytes(desk: &Desk, command: &Command) -> [f64; 2] {
+fn seconds_and_megabytes(sandbox: &Sandbox, command: &Command) -> [f64; 2] {
     let mut command = wrapped("time -f %M -o peak", "", command);
-    command.current_dir(desk.path(""));
+    command.current_dir(sandbox.path(""));
     let began = Instant::now();
     jprof_tests::output(command);
-    let kibibytes: f64 = fs::read_to_string(desk.path("peak")).unwrap().trim().parse().unwrap();
+    let kibibytes: f64 = fs::read_to_string(sandbox.path("peak")).unwrap().trim().parse().unwrap();
     [began.elapsed().as_secs_f64(), kibibytes * 1024.0 / 1e6]
 }
 
@@ -107,11 +108,11 @@ fn seconds_and_megabytes(desk: &Desk, command: &Command) -> [f64; 2] {
 pub fn beside_jfrconv(jdk: &Jdk) {
     const BYTES: usize = 200_000_000;
     let orders = "-Xmx256m -Dwork=200000 Orders 200 2000";
-    let orders = Workload::start(jdk.with_libraries(YEARS[2], orders));
-    let (desk, _) = Desk::recording(&orders, "-e all --context tenant -d 27");
+    let orders = Workload::start(jdk.with_libraries(LIBRARY_YEARS[2], orders));
+    let (sandbox, _) = Sandbox::with_recording(&orders, "-e all --context tenant -d 27");
     drop(orders);
-    let part = fs::read(desk.path("app.jfr")).unwrap();
-    fs::write(desk.path("long.jfr"), part.repeat(BYTES.div_ceil(part.len()))).unwrap();
+    let part = fs::read(sandbox.path("app.jfr")).unwrap();
+    fs::write(sandbox.path("long.jfr"), part.repeat(BYTES.div_ceil(part.len()))).unwrap();
     header(&[
         "200 MB of JFR",
         "jprof, s",
@@ -121,11 +122,11 @@ pub fn beside_jfrconv(jdk: &Jdk) {
         "jfrconv, MB",
     ]);
     for event in ["cpu", "wall", "alloc", "lock"] {
-        let own = desk.command(&format!("report long.jfr -e {event} -o own.collapsed"));
+        let own = sandbox.command(&format!("report long.jfr -e {event} -o own.collapsed"));
         let peer = jdk.with_peers(&format!("one.convert.Main --{event} long.jfr peer.collapsed"));
         let [ours, theirs, ratio, our_peak, their_peak] = rounds(3, || {
             let [[ours, our_peak], [theirs, their_peak]] =
-                [&own, &peer].map(|it| seconds_and_megabytes(&desk, it));
+                [&own, &peer].map(|it| seconds_and_megabytes(&sandbox, it));
             [ours, theirs, theirs / ours, our_peak, their_peak]
         });
         let [our_peak, their_peak] = [our_peak, their_peak].map(|it| it.median());

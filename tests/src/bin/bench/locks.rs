@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, thread::sleep, time::Duration};
 
-use jprof_tests::{Desk, Jdk, Recording, Workload, jprof};
+use jprof_tests::{Jdk, Recording, Sandbox, Workload, jprof};
 
 use crate::figures::header;
 
@@ -13,8 +13,8 @@ const LEAST_SECONDS: f64 = 0.5;
 pub fn compare(jdk: &Jdk) {
     header(&["Seconds of waiting in 20", "jprof", "async-profiler", "JFR"]);
     let service = "-Dwarmup=20000 -Dpath=stock -Dclients=16 Controlled service.Service";
-    let (desk, mut workload) = (Desk::with(&[]), Workload::start(jdk.command(service)));
-    let [own, peer, flight] = FILES.map(|name| desk.path(name).display().to_string());
+    let (sandbox, mut workload) = (Sandbox::create(), Workload::start(jdk.command(service)));
+    let [own, peer, flight] = FILES.map(|name| sandbox.path(name).display().to_string());
     workload.ask("jfr-locks");
     workload.ask(&format!("async start,jfr,lock=0,file={peer}"));
     let recording =
@@ -30,7 +30,7 @@ pub fn compare(jdk: &Jdk) {
 
     let mut seconds: BTreeMap<String, [f64; FILES.len()]> = BTreeMap::new();
     for (column, file) in FILES.into_iter().enumerate() {
-        for sample in desk.report(&format!("{file} -e lock --from {from} --to {to}")).samples {
+        for sample in sandbox.report(&format!("{file} -e lock --from {from} --to {to}")).samples {
             seconds.entry(sample.leaf().into()).or_default()[column] += sample.weight as f64 / 1e9;
         }
     }

@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: what jprof costs, beside async-profiler and JFR.
 
 mod agent;
+mod comparison;
 mod context;
 mod figures;
 mod files;
@@ -11,7 +12,6 @@ mod overhead;
 mod page;
 mod profilers;
 mod service;
-mod stints;
 
 use jprof_tests::Jdk;
 

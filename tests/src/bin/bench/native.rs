@@ -23,7 +23,7 @@ pub fn added_to_a_call(jdk: &Jdk) {
                 let start =
                     |event| format!("-p {} -e native-{event} --alloc-interval 1g", workload.pid());
                 let recording = event.map(|event| Recording::start(jprof(&start(event))));
-                workload.prod();
+                workload.send_line();
                 let nanos: f64 = workload.wait_for("nanos ").parse().unwrap();
                 recording.map(Recording::stop);
                 nanos / 1000.0

@@ -5,12 +5,12 @@ use std::{thread::sleep, time::Duration};
 use jprof_tests::{Jdk, Workload, wrapped};
 
 use crate::{
+    comparison::{Measurement, compare},
     figures::{Runs, columns, header, rounds},
     profilers::{JFR_HERTZ, Profiler},
-    stints::{Stint, compare},
 };
 
-const BRIEF_SETTLING: Duration = Duration::from_millis(400);
+const BRIEF_WARM_UP: Duration = Duration::from_millis(400);
 /// A real program's compilers are busy for about a minute on two cores.
 pub const WARM_MILLIS: u32 = 75_000;
 const DEEP_FLIGHT: &str = "-XX:FlightRecorderOptions:stackdepth=2048";
@@ -31,7 +31,7 @@ pub fn pause(jdk: &Jdk) {
         let mut workload =
             Workload::start(jdk.command(&format!("{DEEP_FLIGHT} {GAPS} {depth} {methods}")));
         let mut gap = |profiler: Profiler, hertz: u32| {
-            profiler.during(&mut workload, BRIEF_SETTLING, |workload, _| {
+            profiler.during(&mut workload, BRIEF_WARM_UP, |workload, _| {
                 workload.ask("report 0");
                 sleep(Duration::from_millis(300));
                 // A few samples fewer than there should have been.
@@ -61,23 +61,23 @@ pub fn cpu_for_a_sample(jdk: &Jdk) {
     ]);
     let sources = tempfile::tempdir().unwrap();
     // javac has so much code that jprof is still meeting it after two seconds.
-    for (name, program, settlings) in [
+    for (name, program, warm_ups) in [
         ("javac", jdk.javac_arguments(sources.path()), &[2, 10][..]),
         ("Spring Boot", "service.Service".into(), &[2]),
     ] {
         let mut workload = Workload::start(
             jdk.command(&format!("{DEEP_FLIGHT} -Dwarmup={WARM_MILLIS} Controlled {program}")),
         );
-        for &settling in settlings {
+        for &warm_up in warm_ups {
             let profilers = [Profiler::jprof("cpu", HERTZ), Profiler::peer("cpu", HERTZ)];
-            let times = [settling, 2].map(Duration::from_secs);
+            let times = [warm_up, 2].map(Duration::from_secs);
             let micros = compare(&mut workload, profilers, (7, times), |it, plain| {
-                let added = it.inside + it.outside - it.work / plain.work * plain.inside;
-                1e6 * added / (it.inside * f64::from(HERTZ))
+                let added = it.jvm_cpu + it.profiler_cpu - it.work / plain.work * plain.jvm_cpu;
+                1e6 * added / (it.jvm_cpu * f64::from(HERTZ))
             });
             let [ours, theirs] = columns(&micros);
             let ratio = Runs::from_iter(micros.iter().map(|[ours, theirs]| ours / theirs));
-            println!("| {name} | {settling} | {ours} | {theirs} | {ratio:.2} |");
+            println!("| {name} | {warm_up} | {ours} | {theirs} | {ratio:.2} |");
         }
     }
 }
@@ -95,14 +95,15 @@ pub fn events(jdk: &Jdk) {
         // On one CPU each turn is a switch, and none waits for a CPU to wake.
         let java = jdk.command(&format!("-XX:+UseG1GC Controlled Paced {pace}"));
         let mut workload = Workload::start(wrapped("taskset -c 0", "", &java));
-        let turns = (15, [BRIEF_SETTLING, Duration::from_millis(400)]);
+        let turns = (15, [BRIEF_WARM_UP, Duration::from_millis(400)]);
         let ours = Profiler::jprof(event, 99);
         if ["wall", "lock", "alloc"].contains(&event) {
             let both = [ours, Profiler::peer(event, 99)];
-            let [ours, theirs] = columns(&compare(&mut workload, both, turns, Stint::percent_lost));
+            let [ours, theirs] =
+                columns(&compare(&mut workload, both, turns, Measurement::percent_lost));
             println!("| {event} | {load} | {ours} | {theirs} |");
         } else {
-            let [ours] = columns(&compare(&mut workload, [ours], turns, Stint::percent_lost));
+            let [ours] = columns(&compare(&mut workload, [ours], turns, Measurement::percent_lost));
             println!("| {event} | {load} | {ours} | no such event |");
         }
     }

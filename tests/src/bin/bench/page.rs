@@ -1,14 +1,15 @@
 //! How quick the page of a long recording of a busy service is.
 
-use jprof_tests::{Browser, Desk, Jdk, Recording, Workload, YEARS, jprof};
+use jprof_tests::{Browser, Jdk, LIBRARY_YEARS, Recording, Sandbox, Workload, jprof};
 
 use crate::figures::header;
 
 pub fn ten_minutes(jdk: &Jdk) {
-    let desk = Desk::with(&[]);
-    let orders =
-        Workload::start(jdk.with_libraries(YEARS[2], "-Xmx256m -Dwork=200000 Orders 200 2000"));
-    let page = desk.path("busy.html");
+    let sandbox = Sandbox::create();
+    let orders = Workload::start(
+        jdk.with_libraries(LIBRARY_YEARS[2], "-Xmx256m -Dwork=200000 Orders 200 2000"),
+    );
+    let page = sandbox.path("busy.html");
     let arguments =
         format!("-p {} -e all --context tenant -d 10m -o {}", orders.pid(), page.display());
     let summary = Recording::start(jprof(&arguments)).finish().summary;
@@ -21,5 +22,5 @@ pub fn ten_minutes(jdk: &Jdk) {
         &format!("A page of {:.1} MB, in Chromium", page.metadata().unwrap().len() as f64 / 1e6),
         "ms",
     ]);
-    assert!(Browser::Chromium.node(&desk).arg("benchmark.js").status().unwrap().success());
+    assert!(Browser::Chromium.node(&sandbox).arg("benchmark.js").status().unwrap().success());
 }

@@ -35,22 +35,22 @@ impl Profiler {
         })
     }
 
-    /// Measures once the profiler has had `settling` to meet the code. `measure` can ask for the CPU
+    /// Measures once the profiler has had `warm_up` to meet the code. `measure` can ask for the CPU
     /// seconds that it has used outside the JVM.
     pub fn during<T>(
         &self,
         workload: &mut Workload,
-        settling: Duration,
+        warm_up: Duration,
         measure: impl FnOnce(&mut Workload, &dyn Fn() -> f64) -> T,
     ) -> T {
-        let settled = |workload: &mut Workload, process: Option<u32>| {
+        let measure_when_warm = |workload: &mut Workload, process: Option<u32>| {
             // With none, only the last may still be tidying up.
-            sleep(if matches!(self, Self::None) { Duration::from_millis(200) } else { settling });
+            sleep(if matches!(self, Self::None) { Duration::from_millis(200) } else { warm_up });
             measure(workload, &|| process.map_or(0.0, |pid| cpu_time(pid).as_secs_f64()))
         };
         let pid = workload.pid();
         let [start, stop] = match self {
-            Self::None => return settled(workload, None),
+            Self::None => return measure_when_warm(workload, None),
             Self::Timer(hertz) => {
                 let arguments = format!("record -q -e cpu-clock -F {hertz} -p {pid} -o /dev/null");
                 let mut perf = Command::new("perf")
@@ -58,7 +58,7 @@ impl Profiler {
                     .stdout(Stdio::null())
                     .spawn()
                     .unwrap();
-                let result = settled(workload, Some(perf.id()));
+                let result = measure_when_warm(workload, Some(perf.id()));
                 assert!(perf.try_wait().unwrap().is_none(), "perf failed");
                 perf.kill().and_then(|()| perf.wait()).unwrap();
                 return result;
@@ -66,7 +66,7 @@ impl Profiler {
             Self::Jprof(options) => {
                 let mut recording = Daemon::start(jprof(&format!("-p {pid} {options}")));
                 recording.wait_for("Profiling");
-                let result = settled(workload, Some(recording.pid()));
+                let result = measure_when_warm(workload, Some(recording.pid()));
                 recording.signal(Signal::SIGINT);
                 assert!(recording.wait().success() && recording.log().contains("% whole"));
                 return result;
@@ -75,7 +75,7 @@ impl Profiler {
             Self::Jfr(command) => [command, "jfr-stop"].map(String::from),
         };
         workload.ask(&start);
-        let result = settled(workload, None);
+        let result = measure_when_warm(workload, None);
         workload.ask(&stop);
         result
     }

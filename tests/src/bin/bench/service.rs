@@ -6,26 +6,27 @@ use std::{
 };
 
 use aya::sys::{Stats, enable_stats};
-use jprof_tests::{Jdk, Recording, Workload, YEARS, cpu_time, jprof, tracing_agent};
+use jprof_tests::{Jdk, LIBRARY_YEARS, Recording, Workload, cpu_time, jprof, tracing_agent};
 
 use crate::{
+    comparison::{Measurement, compare},
     figures::{columns, header, rounds},
     footprint::bpf_time,
     overhead::WARM_MILLIS,
     profilers::Profiler,
-    stints::{Stint, compare},
 };
 
 /// Starting JFR discards compiled code, which takes about this long to come back.
-const SETTLING: Duration = Duration::from_secs(11);
-/// jprof writes a chunk this often, so each stint pays for one.
+const WARM_UP: Duration = Duration::from_secs(11);
+/// jprof writes a chunk this often, so each measurement pays for one.
 const CHUNK_TIME: Duration = Duration::from_secs(9);
 
 pub fn every_event(jdk: &Jdk) {
     let folder = tempfile::tempdir().unwrap();
     let [own, peer] =
         ["own.jfr", "peer.jfr"].map(|it| folder.path().join(it).display().to_string());
-    let (tracing, cores) = (tracing_agent(YEARS[2]), available_parallelism().unwrap().get());
+    let (tracing, cores) =
+        (tracing_agent(LIBRARY_YEARS[2]), available_parallelism().unwrap().get());
     let mut workload = Workload::start(jdk.command(&format!(
         "{tracing} -Dwarmup={WARM_MILLIS} -Dclients={} Controlled service.Service",
         2 * cores
@@ -40,9 +41,9 @@ pub fn every_event(jdk: &Jdk) {
         )),
         Profiler::Jfr("jfr-profile"),
     ];
-    let turns = (5, [SETTLING, CHUNK_TIME]);
+    let turns = (5, [WARM_UP, CHUNK_TIME]);
     let [ours, theirs, flight] =
-        columns(&compare(&mut workload, profilers, turns, Stint::percent_lost));
+        columns(&compare(&mut workload, profilers, turns, Measurement::percent_lost));
     header(&["Lost throughput, %", "jprof", "async-profiler", "JFR"]);
     println!("| Spring Boot, traced, with every event | {ours} | {theirs} | {flight} |");
 }
@@ -54,7 +55,7 @@ fn own_time(workload: &Workload, options: &str, cores: usize) {
     let recording = Recording::start(jprof(&format!("-p {} {options}", workload.pid())));
     let pid = recording.pid();
     let used = || [bpf_time(pid), cpu_time(pid)];
-    sleep(SETTLING);
+    sleep(WARM_UP);
     let [programs, process] = rounds(5, || {
         let before = used();
         sleep(CHUNK_TIME);

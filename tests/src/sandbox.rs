@@ -18,30 +18,36 @@ use crate::{Jdk, Profile, Workload, record, setting};
 const NOBODY: u32 = 65_534;
 
 /// A folder in which anyone can write, with a copy of jprof that anyone can run.
-pub struct Desk(TempDir);
+pub struct Sandbox(TempDir);
 
-impl Desk {
-    pub fn with(files: &[(&str, &[u8])]) -> Self {
-        let desk = Self(tempfile::tempdir().unwrap());
+impl Sandbox {
+    pub fn create() -> Self {
+        Self::with_files(&[])
+    }
+
+    /// Creates a sandbox that holds `files`, each of which is a name and its contents.
+    pub fn with_files(files: &[(&str, &[u8])]) -> Self {
+        let sandbox = Self(tempfile::tempdir().unwrap());
         // What is made in the folder gets the reader's group, as an agent's private files must.
-        chown(desk.path(""), None, Some(NOBODY)).unwrap();
-        fs::set_permissions(desk.path(""), Permissions::from_mode(0o2777)).unwrap();
+        chown(sandbox.path(""), None, Some(NOBODY)).unwrap();
+        fs::set_permissions(sandbox.path(""), Permissions::from_mode(0o2777)).unwrap();
         // By another process, or one that this one forks meanwhile would hold it open for writing.
         crate::run(&format!(
             "cp {} {}",
             setting("JPROF_TEST_BINARY"),
-            desk.path("jprof").display()
+            sandbox.path("jprof").display()
         ));
-        files.iter().for_each(|(name, bytes)| fs::write(desk.path(name), bytes).unwrap());
-        desk
+        files.iter().for_each(|(name, bytes)| fs::write(sandbox.path(name), bytes).unwrap());
+        sandbox
     }
 
     /// With `app.jfr` from a recording. Also returns its summary.
-    pub fn recording(workload: &Workload, arguments: &str) -> (Self, String) {
-        let desk = Self::with(&[]);
+    pub fn with_recording(workload: &Workload, arguments: &str) -> (Self, String) {
+        let sandbox = Self::create();
         let summary =
-            record(workload, &format!("{arguments} -o {}", desk.path("app.jfr").display())).summary;
-        (desk, summary)
+            record(workload, &format!("{arguments} -o {}", sandbox.path("app.jfr").display()))
+                .summary;
+        (sandbox, summary)
     }
 
     /// The events of one type in `app.jfr`, as the JDK reads them.
