@@ -1,4 +1,4 @@
-//! `--event alloc`.
+//! Tests `--event alloc`.
 
 use jprof_tests::{
     Jdk, Planted, Profile, Recording, Sample, Workload, in_parallel, jprof, record, run,
@@ -6,11 +6,12 @@ use jprof_tests::{
 
 use crate::bad_input::expect_refusal;
 
-/// One stack is walked for about this many bytes.
+/// By default, jprof walks one stack for about this many allocated bytes.
 const BYTES_PER_WALK: f64 = 524_288.0;
 
-/// `share` is that of the bytes of `Allocating` that pass `test`. It drifts because the object that
-/// misses a TLAB is a fair sample of it only if it is far smaller.
+/// Checks that `share` percent of the bytes of `Allocating` are in samples that pass `test`. The
+/// drift is for the sampling by TLAB: the object that overflows a TLAB represents it fairly only if
+/// it is far smaller than the TLAB.
 #[track_caller]
 pub fn expect_bytes(profile: &Profile, share: f64, test: impl Fn(&Sample) -> bool) {
     let walks = (profile.weight() / BYTES_PER_WALK) as u64;
@@ -18,7 +19,7 @@ pub fn expect_bytes(profile: &Profile, share: f64, test: impl Fn(&Sample) -> boo
     planted.expect(profile.percent_of_weight(test), walks, profile);
 }
 
-/// Returns how many bytes the JVM has counted.
+/// Has the workload allocate one batch, and returns its size in bytes by the JVM's own count.
 pub fn allocate(workload: &mut Workload) -> f64 {
     workload.send_line();
     workload.wait_for("allocated ").parse().unwrap()
@@ -31,7 +32,8 @@ fn record_allocations(jdk: &Jdk, arguments: &str, options: &str) -> (Profile, f6
     (recording.stop().profile.thread("main"), counted)
 }
 
-/// With enough bytes that the split rests on some thousands of samples.
+/// Checks the shares of the two sites of `Allocating`, and the total bytes. The workload allocates
+/// enough for some thousands of samples.
 pub fn expect_split_and_total(jdk: &Jdk, arguments: &str) {
     let (profile, counted) =
         record_allocations(jdk, &format!("-Dtotal=5000000000 {arguments}"), "");
@@ -85,7 +87,8 @@ fn sites_that_fall_in_step_with_the_tlabs_get_their_shares() {
     });
 }
 
-/// Only JDK 8 has such code, and the others must give the same.
+/// Only JDK 8 has code that allocates from eden directly. If the oldest JDK at hand is a later one,
+/// it must give the same results.
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn code_that_takes_memory_from_eden_without_the_vm_is_seen() {

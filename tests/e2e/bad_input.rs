@@ -1,4 +1,5 @@
-//! Each gets one line with the cause and the fix, before any time is spent recording.
+//! Tests that bad input is refused before any recording, with one line that gives the cause and the
+//! fix.
 
 use std::{
     fs,
@@ -20,7 +21,8 @@ pub fn expect_refusal(mut command: Command, status: i32, parts: &[&str]) {
     assert_eq!(output.stdout, b"");
 }
 
-/// A program that is no JVM, with a library of this name if one is given.
+/// Starts a program that is not a JVM. If `library` is given, the program loads a library of that
+/// name.
 fn impostor(program: &Path, folder: &Path, library: Option<&str>) -> Workload {
     let mut command = Command::new(program);
     if let Some(name) = library {
@@ -94,7 +96,8 @@ fn missing_privileges_are_named_with_the_fix() {
     command.args(["-p", &workload.pid().to_string()]).uid(65534).gid(65534);
     expect_refusal(command, 1, &["not allowed", "sudo", "CAP_BPF"]);
 
-    // Root of a user namespace has every capability, and none that counts.
+    // Root in a user namespace has every capability there, but none on the host, where BPF needs
+    // them.
     let command =
         wrapped("unshare --user --map-root-user", "", &jprof(&format!("-p {}", workload.pid())));
     expect_refusal(command, 1, &["not allowed", "sudo"]);
@@ -117,7 +120,7 @@ fn a_kernel_in_lockdown_is_refused() {
     expect_refusal(command, 1, &["locked down", "lockdown=integrity"]);
 }
 
-/// As the default profile of CRI-O does, with either error.
+/// CRI-O's default seccomp profile blocks this call. A filter can return either of two errors.
 #[test]
 fn a_seccomp_filter_that_blocks_perf_events_is_named_with_the_fix() {
     let workload = Jdk::newest().start("Crowded 0");

@@ -1,4 +1,4 @@
-//! `jprof codecache`, against jcmd and perf.
+//! Tests `jprof codecache` against jcmd and perf.
 
 use std::{collections::BTreeSet, fs, os::unix::fs::symlink};
 
@@ -63,7 +63,7 @@ fn the_listing_agrees_with_jcmd() {
                 "no {name}:\n{ours}"
             );
         }
-        // JDK 8 has no such command. There, perf is the witness.
+        // JDK 8's jcmd has no `Compiler.codelist`, so only the test with perf checks its listing.
         if jdk.version == 8 {
             continue;
         }

@@ -1,4 +1,4 @@
-//! Everything that reads a JVM, on a real one whose memory is corrupted on the way.
+//! Runs the code that reads a JVM on a real one, through a reader that corrupts what it reads.
 
 use std::{
     cell::Cell,
@@ -27,7 +27,8 @@ use jprof_common::{
 use jprof_model::Pid;
 use jprof_tests::{Jdk, stepper::Tracee};
 
-/// Spoils one word in about one of `period` reads. A seed decides which, and how.
+/// A reader that corrupts one word in about one of every `period` reads. The seed in `state`
+/// decides which word, and how.
 struct Corrupting {
     real: Remote,
     state: AtomicU64,
@@ -91,7 +92,8 @@ fn corrupt_reads_cause_no_panic_hang_or_unbounded_growth() {
     }
 }
 
-/// Gives `word` for one read of a stack, or with no word, fails it.
+/// A reader with one fault. After `reads_before` good reads, one read returns `word`, or fails if
+/// there is no word.
 struct OneFault<'a> {
     real: &'a Tracee,
     reads_before: Cell<i32>,
@@ -109,7 +111,8 @@ impl Memory for OneFault<'_> {
     }
 }
 
-/// No word here is a valid address of code, which no unwinder could tell from the truth.
+/// None of the injected words is a valid code address, since no unwinder could tell such an address
+/// from the true one.
 #[test]
 fn a_walk_over_a_corrupt_stack_names_only_true_methods_and_says_when_it_is_cut() {
     for jdk in Jdk::long_term() {
@@ -121,7 +124,8 @@ fn a_walk_over_a_corrupt_stack_names_only_true_methods_and_says_when_it_is_cut()
         let mut walker = Walker::default();
         let mut symbols = JavaSymbols::default();
         let mut code = Code::new(process, jvm, &mut libraries);
-        // For each Java frame from the leaf, its method if it has a name. Also the reads it took.
+        // This returns the method of each Java frame from the leaf, if it has a name; how the walk
+        // ended; and how many reads it made.
         let mut walk = |tracee: &Tracee, reads_before: i32, word| {
             let stack = OneFault { real: tracee, reads_before: reads_before.into(), word };
             let start = Start { registers: tracee.registers, ..Start::default() };

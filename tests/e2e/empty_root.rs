@@ -1,4 +1,4 @@
-//! The static binary, in a root that holds nothing else.
+//! Tests the static binary in a root folder that holds nothing else.
 
 use std::{fs, path::Path, process::Command};
 
@@ -23,7 +23,8 @@ fn inside(root: &Path, outer: &Command) -> Command {
     command
 }
 
-/// With a module that the binary must not ask, and that would end the look-up.
+/// Writes a file in `/etc` of `root`. Also writes an `nsswitch.conf` with a missing module, which
+/// would end every look-up if the binary consulted it.
 fn add_to_etc(root: &Path, name: &str, text: &str) {
     fs::create_dir_all(root.join("etc/ssl/certs")).unwrap();
     let switch = ["hosts", "passwd"].map(|it| format!("{it}: sss [UNAVAIL=return] files\n"));

@@ -1,4 +1,4 @@
-//! The hard workloads, with the time that they need under emulation.
+//! Runs the hard workloads in an emulated guest, with the extra time that they need there.
 
 use jprof_tests::{Jdk, Recording, cases, jprof, record};
 
@@ -18,7 +18,8 @@ fn every_hard_case_gives_whole_stacks_that_match_the_bytecode() {
     let first_tier = [("barriers, C1", "Hard$Barriers"), ("intrinsics, C1", "Hard$Intrinsics")]
         .map(|(name, class)| (name, format!("-XX:TieredStopAtLevel=1 -Xmx256m Hard {class}")));
     for (name, arguments) in plain.chain(barriers).chain(first_tier) {
-        // Any faster, and copies of stacks fill the ring while an emulated jprof works out rules.
+        // At a higher frequency, stack copies fill the ring buffer while the emulated jprof is
+        // still working out unwind rules.
         let profile =
             record(&jdk.start(&format!("-Dwarmup=3000 {arguments}")), "-d 7 -F 199").profile;
         let worker = profile.thread("worker");

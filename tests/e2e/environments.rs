@@ -1,4 +1,4 @@
-//! JDKs, collectors, drivers and containers.
+//! Tests jprof with each JDK, collector and BPF driver, and with containers.
 
 use std::{fs, process::Command};
 
@@ -31,7 +31,8 @@ fn every_jdk_gives_the_known_cpu_shares() {
 
 #[test]
 fn every_collector_gives_whole_stacks() {
-    // One at a time: a collector takes every CPU, and a jprof that starves leaves guesses unchecked.
+    // The cases run one at a time. A collector uses every CPU, and a jprof that gets no CPU time
+    // cannot check the kernel's guesses.
     for jdk in Jdk::long_term() {
         let collectors = jdk.collectors();
         assert!(
@@ -80,7 +81,7 @@ fn the_tail_call_driver_walks_a_stack_of_2000_frames() {
     }
 }
 
-/// In namespaces of its own, with its JDK at a path that exists only there.
+/// Starts a JVM in its own pid and mount namespaces, with its JDK at a path that exists only there.
 fn start_in_container(jdk: &Jdk) -> Workload {
     let set_up = format!(
         "mount -t tmpfs none /mnt && mkdir /mnt/jdk && mount --rbind {} /mnt/jdk",
@@ -112,7 +113,7 @@ fn a_jvm_in_a_container_has_the_hosts_process_and_thread_ids() {
 #[test]
 fn jprof_may_itself_be_in_a_pid_namespace() {
     let container = start_in_container(&Jdk::newest());
-    // Another JVM that is also process 1 where it lives.
+    // This second JVM is also process 1 in its own namespace, and must not be sampled.
     let _bystander = Workload::start(wrapped(
         "unshare --pid --fork --kill-child --mount-proc",
         "",

@@ -1,4 +1,4 @@
-//! JDKs in images, and on file systems that stop answering.
+//! Tests JDKs in container images, and on file systems that stop answering.
 
 use std::{os::unix::fs::MetadataExt, sync::Arc};
 
@@ -78,7 +78,8 @@ fn a_stalled_file_system_affects_only_the_jvms_that_use_it() {
     receiver.wait_for("known", 1);
     agent.daemon.signal(Signal::SIGSTOP);
     let unknown = cgroup.start(&remote, "unknown", SPLIT);
-    // Dropped first, because nothing that uses the file system can end while it is stalled.
+    // Binding the server again makes it drop first. No process that uses the file system can exit
+    // while the server is stopped.
     let server = server;
     server.signal(Signal::SIGSTOP);
     agent.daemon.signal(Signal::SIGCONT);

@@ -1,4 +1,5 @@
-//! Whole and true stacks in awkward code, and in code that comes and goes.
+//! Tests that stacks are whole and correct in code that is hard to unwind, and in code that is
+//! freed or replaced.
 
 use std::{collections::HashSet, thread::sleep, time::Duration};
 
@@ -9,8 +10,8 @@ use nix::sys::signal::Signal;
 
 use crate::main_job::{DEBUG_NON_SAFEPOINTS, SPLIT, reaches_thread_run};
 
-/// A compiled caller would inline or cache one class, whose code would then truly run for a few
-/// instructions of the next one's turn.
+/// `Churn.live` stays interpreted. If compiled, it would inline or cache one class, whose code
+/// would then really run for a few instructions of the next class's turn.
 const CHURN: &str = "-XX:CompileCommand=exclude,Churn::live Churn";
 
 pub const DEBUGGER: &str =
@@ -164,7 +165,8 @@ fn the_bytecode_check_catches_a_dropped_frame_and_a_wrong_line() {
 #[test]
 fn the_top_interpreted_frame_has_its_live_line() {
     for jdk in Jdk::long_term() {
-        // This loop makes no call, so the frame's own record stays at the method's start.
+        // The loop makes no call, so the bytecode pointer that is saved in the frame stays at the
+        // method's start.
         let profile = record(&jdk.start("-Xint Deep 3"), "-d 300ms -F 1999").profile;
         let source = include_str!("../java/Deep.java");
         let body = source.lines().position(|line| line.contains("x = x * 31")).unwrap() as i64 + 1;

@@ -1,4 +1,4 @@
-//! `list`, `doctor`, the help, and what is generated from it.
+//! Tests `list`, `doctor`, the help, the completions and the man page.
 
 use std::{fs, process::Command};
 

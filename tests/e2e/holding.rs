@@ -1,4 +1,5 @@
-//! Whatever happens to jprof while it holds a JVM's threads, the JVM goes on.
+//! Tests that a JVM keeps running, whatever happens to jprof while it has the JVM's threads
+//! stopped.
 
 use std::{fs, io::Write, os::unix::process::CommandExt, process::Stdio};
 
@@ -14,14 +15,16 @@ fn status(pid: u32) -> String {
 
 #[test]
 fn no_signal_that_can_be_handled_leaves_a_jvm_stopped() {
-    // With this many threads, it is held for long enough to be caught at it.
+    // With this many threads, jprof holds the JVM for long enough that the test can signal it
+    // meanwhile.
     let mut workload = Jdk::newest().start("Crowded 3000");
     let is_held = || !status(workload.pid()).contains("TracerPid:\t0\n");
     let suspending = [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU];
     for signal in suspending.into_iter().chain([Signal::SIGINT, Signal::SIGHUP, Signal::SIGUSR1]) {
         let mut command =
             wrapped("env --default-signal", "", &jprof(&format!("stack -p {}", workload.pid())));
-        // The kernel suspends only a job that has a shell to resume it. Its output is never read.
+        // The kernel suspends a process group only if a parent outside it could resume it, so the
+        // job gets its own group. Its output is never read.
         let mut job = command.process_group(0).stdout(Stdio::piped()).spawn().unwrap();
         while !is_held() {
             assert!(job.try_wait().unwrap().is_none());
@@ -42,7 +45,7 @@ fn the_jvm_is_released_even_if_jprof_blocks_on_its_log() {
     writer.write_all(&vec![0; capacity]).unwrap();
     let java = Jdk::newest().command("Split");
     let mut command = jprof("--");
-    // This logs while the young JVM is held.
+    // At this log level, jprof writes to its log while it holds the starting JVM.
     command
         .arg(java.get_program())
         .args(java.get_args())

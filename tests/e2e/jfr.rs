@@ -1,4 +1,4 @@
-//! JFR files, between jprof and the other tools.
+//! Tests that other tools read jprof's JFR files, and that jprof reads theirs.
 
 use std::{collections::BTreeMap, fs, path::Path, sync::LazyLock};
 
@@ -10,7 +10,8 @@ use serde_json::Value;
 
 use crate::main_job::{DEBUG_NON_SAFEPOINTS, SPLIT_THREAD};
 
-/// One recording of every event, in two chunks that have different code. Also its pprof.
+/// Returns a sandbox with `app.jfr` and `app.pb.gz` from one recording of every event. The JFR file
+/// has two chunks, with different code in each.
 fn recorded() -> Sandbox {
     static FILES: LazyLock<[Vec<u8>; 2]> = LazyLock::new(|| {
         let (sandbox, mut workload) = (Sandbox::create(), Jdk::newest().start("Spiking"));
@@ -31,7 +32,7 @@ fn recorded() -> Sandbox {
     Sandbox::with_files(&[("app.jfr", &FILES[0]), ("app.pb.gz", &FILES[1])])
 }
 
-/// How many samples each thread has with each list of method names and lines, from the leaf.
+/// The number of samples for each thread and stack. A stack is its methods and lines, leaf first.
 type Counts = BTreeMap<(String, String), u64>;
 
 fn counts_of(profile: &Profile) -> Counts {
@@ -169,7 +170,8 @@ fn jfrconv_gives_the_same_amounts() {
         "{periods} for {} ns",
         wall.weight()
     );
-    // Its heatmap spreads a wait over time by the period, which it takes from the file's settings.
+    // jfrconv's heatmap spreads a wait over time by the sampling period, which it reads from the
+    // file's settings.
     assert!(jfrconv(&sandbox, "--wall -o heatmap app.jfr").contains("<canvas"));
 }
 
@@ -211,7 +213,8 @@ fn a_disk_that_fills_costs_only_the_chunks_that_do_not_fit() {
     assert_eq!(sandbox.run("report app.jfr")[1], "");
 }
 
-/// These profilers share the CPUs with other tests here, and sample less exactly than jprof.
+/// The share of `Split.sixty` as the other profilers measure it. They sample less exactly than
+/// jprof, and share the CPUs with other tests here.
 const SIXTY: Planted = Planted { share: 60.0, drift: 5.0, resolution: 18.0 };
 
 #[track_caller]
@@ -225,8 +228,9 @@ fn expect_split(profile: &Profile) {
     );
 }
 
-/// The bytes of each allocation event of the main thread, in the order of time, as the JDK reads
-/// them. Also whether they are weights of samples, where older JDKs have the sizes of TLABs.
+/// Returns the bytes of each allocation event of the main thread, in order of time, as the JDK's
+/// `jfr` reads them. The flag is true if they are sample weights, and false if they are TLAB sizes,
+/// as in older JDKs.
 fn allocations_of_main(file: &Path) -> (Vec<f64>, bool) {
     let arguments = "print --json --stack-depth 1 --events jdk.ObjectAllocation*";
     let json = Jdk::newest().jfr(&format!("{arguments} {}", file.display()));
@@ -242,7 +246,7 @@ fn allocations_of_main(file: &Path) -> (Vec<f64>, bool) {
 #[test]
 fn a_flight_recording_that_starts_late_has_no_allocation_from_before() {
     let (sandbox, jdk) = (Sandbox::create(), Jdk::newest());
-    // It allocates a quarter of this total before it is ready.
+    // The workload allocates a quarter of this total before it is ready.
     let mut workload = jdk.start("-Xmx64m -Dtotal=1000000000 Allocating 1024");
     let (pid, file) = (workload.pid(), sandbox.path("late.jfr"));
     let jcmd = |arguments: &str| {
@@ -270,7 +274,8 @@ fn async_profilers_native_memory_is_read_with_its_leaks() {
     let [all, left] =
         ["alloc", "leak"].map(|it| sandbox.report(&format!("peer.jfr -e native-{it}")));
     assert_eq!(all.weight(), sum_of_collapsed(&jfrconv(&sandbox, "--nativemem --total peer.jfr")));
-    // The JVM allocates under that method too, when it links the call.
+    // The JVM also allocates under the Java method when it links the call, so only the C function
+    // counts.
     let planted = |profile: &Profile| {
         let is_planted = |it: &Sample| it.has_part("Java_NativeLeaks_get");
         profile.only(is_planted).weight()
@@ -313,10 +318,10 @@ fn the_jdks_own_files_are_read() {
         assert_eq!(profile.weight(), profile.count() as f64 * 2e6);
         expect_split(&profile);
         assert!(sandbox.run("report jdk.jfr")[0].contains("at most five threads"), "{jdk}");
-        // The JDK can drop events, so the truth is what its file has.
+        // The JDK can drop events, so the reference is the content of its file.
         let (weights, has_weights) = allocations_of_main(&sandbox.path("alloc.jfr"));
         let allocated = sandbox.report("alloc.jfr -e alloc").thread("main");
-        // The first of the JDK's own weights counts from the start of the thread.
+        // The first sample's weight counts from the start of the thread, so jprof leaves it out.
         assert_eq!(allocated.weight(), weights[has_weights.into()..].iter().sum::<f64>(), "{jdk}");
         assert!(
             allocated.percent(|it| it.has_in_order(&["Allocating.threeQuarters", "byte[]"])) > 0.0,

@@ -1,4 +1,5 @@
-//! Kotlin and Scala: their compilers, which are real programs in them, and what those compile.
+//! Profiles the Kotlin and Scala compilers, which are large programs in those languages, and the
+//! code that they compile.
 
 use std::path::Path;
 
@@ -29,7 +30,8 @@ impl Language {
         }
     }
 
-    /// Profiles the compiler meanwhile.
+    /// Compiles the workload, and returns the compiler's own samples that have a frame in
+    /// `package`.
     fn compile(&self, compiler: &str, package: &str) -> Profile {
         let Self { jdk, class_path, source, compiled } = self;
         let into = compiled.path().display();
@@ -49,7 +51,8 @@ impl Language {
         assert!(impossible.count() * 2000 <= profile.count(), "{impossible}");
     }
 
-    /// The lines of the method `work` that its callees are under.
+    /// Runs the workload, and returns the lines of the method `work` from which it was calling
+    /// `spin`.
     fn lines_of_work(&self, arguments: &str) -> Vec<i64> {
         let workload = self.jdk.start(&format!(
             "-cp {} -XX:CompileCommand=dontinline,*::spin {arguments}",
@@ -87,7 +90,8 @@ fn kotlins_inline_functions_have_the_line_of_their_call_or_none() {
     for mode in ["-Xint", "-Xmixed"] {
         assert_eq!(kotlin.lines_of_work(&format!("{mode} InliningKt")), calls);
     }
-    // As before Kotlin 1.8, the map is then only in the attribute.
+    // With this option, as before Kotlin 1.8, the source map is only in the class file's
+    // `SourceDebugExtension` attribute.
     kotlin.compile(&format!("{COMPILER} -Xno-source-debug-extension"), "org.jetbrains.kotlin");
     assert_eq!(kotlin.lines_of_work(&format!("{DEBUGGER} InliningKt")), calls);
     assert_eq!(kotlin.lines_of_work("InliningKt"), [0]);

@@ -1,4 +1,4 @@
-//! `jprof -- COMMAND`, and the flag that it sets.
+//! Tests `jprof -- COMMAND`, and its setting of `DebugNonSafepoints` in the JVMs that it starts.
 
 use std::{
     fs::File,
@@ -52,7 +52,8 @@ fn a_short_javac_run_is_profiled_whole() {
             profile.count()
         );
         profile.expect(99.0, "are named and whole", |sample| !is_unnamed_or_cut(sample));
-        // The first thing that it does, and the last.
+        // These frames show that the profile covers the start of the run, its end, and the JIT
+        // compiler.
         for part in [
             "LauncherHelper.checkAndLoadMain",
             "JavaCompiler.generate",
@@ -68,7 +69,7 @@ fn the_jvms_of_a_script_are_followed_and_no_other() {
     let bystander = Jdk::newest().start("Split");
     let java = java_line(&Jdk::newest(), "-Dmillis=300 Straight");
     let mut script = Command::new("sh");
-    // The second outlives its parent, and the third replaces the shell.
+    // The second JVM outlives its parent, and the third replaces the shell.
     script.arg("-c").arg(format!("{java}; ({java} &); sleep 0.2; exec {java}"));
     let profile = launch("-F 499", &script).profile;
     let working = profile.only(|sample| sample.has("Straight.main"));
@@ -86,7 +87,7 @@ fn the_commands_exit_status_is_passed_on() {
     assert_eq!(status(shell("kill -40 $$")), Some(168), "a real-time signal");
     assert_eq!(status(shell(&java_line(&Jdk::newest(), "NoSuchClass"))), Some(1));
     assert_eq!(status(jprof("-o /dev/full --format pprof -- true")), Some(1));
-    // The recording ends first.
+    // The status is also passed on if the recording ends before the command.
     let mut command = jprof("-d 100ms -- sh -c");
     command.arg("sleep 0.5; exit 7");
     assert_eq!(status(command), Some(7));
@@ -121,7 +122,7 @@ fn the_command_runs_as_the_invoking_user_with_their_limits() {
 #[test]
 fn signals_and_input_reach_the_command() {
     for (signal, status) in [(Signal::SIGTERM, 143), (Signal::SIGINT, 130), (Signal::SIGHUP, 129)] {
-        // A test that runs in the background inherits some as ignored.
+        // Tests that run in the background inherit some signals as ignored, so `env` resets them.
         let inner = jprof(&format!("-o cpu.collapsed -- {}", java_line(&Jdk::newest(), "Split")));
         let mut launched = start_quietly(wrapped("env --default-signal", "", &inner));
         launched.signal(signal);
@@ -144,7 +145,7 @@ fn a_signal_ends_the_wait_for_a_pipes_reader() {
     let inner = jprof("-o pipe.collapsed -- true");
     let mut command = wrapped("env --default-signal", "mkfifo pipe.collapsed", &inner);
     let mut child = command.current_dir(folder.path()).stderr(Stdio::piped()).spawn().unwrap();
-    // It says this just before it writes.
+    // jprof prints this message just before it opens the output.
     let mut messages = BufReader::new(child.stderr.take().unwrap()).lines();
     let first = messages.next().unwrap().unwrap();
     assert!(first.contains("started no JVM"), "{first}");
@@ -173,17 +174,18 @@ fn killing_jprof_leaves_its_jvm_running() {
     let jvm = launched.child_pid();
     launched.signal(Signal::SIGKILL);
     assert!(output(jprof(&format!("-p {jvm} -d 300ms"))).contains("Split.round"));
-    // This closes the JVM's input too.
+    // `finish` closes the input that the JVM shares with jprof, so the JVM exits too.
     assert!(!launched.finish());
 }
 
-/// With the number of samples that it is of.
+/// Returns the percentage of the work that is in `Straight.threeQuarters`, and the number of
+/// samples in the work.
 fn share_of_three_quarters(run: &Finished) -> (f64, u64) {
     let working = run.profile.only(|sample| sample.has("Straight.main"));
     (working.percent(|sample| sample.has("Straight.threeQuarters")), working.count())
 }
 
-/// The share that the summary gives.
+/// Returns the percentage of samples that the summary calls approximate.
 fn approximate(run: &Finished) -> f64 {
     let line = run.summary.lines().find(|line| line.contains("are approximate"));
     line.map_or(0.0, |line| {
@@ -202,7 +204,8 @@ fn debug_non_safepoints_puts_time_in_the_inlined_method_that_spent_it() {
         println!(
             "{jdk}: 75% comes out as {share:.1}% with the flag, and {share_without_flag:.1}% without"
         );
-        // The loop around the two, and the time before they are compiled, belong to neither.
+        // The drift is for the loop around the two methods, and for the time before they are
+        // compiled.
         Planted { share: 75.0, drift: 2.0, resolution: 5.0 }.expect(share, samples, &with.profile);
         assert!((share_without_flag - 75.0).abs() > 15.0, "{}", without.profile);
         assert!(
@@ -217,7 +220,7 @@ fn debug_non_safepoints_puts_time_in_the_inlined_method_that_spent_it() {
 #[test]
 fn code_that_was_compiled_before_debug_non_safepoints_counts_as_approximate() {
     Jdk::each_in_parallel(|jdk| {
-        // Or the outermost loop would be compiled later.
+        // With on-stack replacement, the outermost loop would be compiled after the flag is set.
         let workload = jdk.start("-XX:-UseOnStackReplacement -Dwarmup=1500 Split");
         let doctor = || output(jprof(&format!("doctor -p {}", workload.pid())));
         record(&workload, "-d 100ms");

@@ -1,4 +1,4 @@
-//! How recordings begin and end.
+//! Tests how recordings begin and end.
 
 use std::{process::Command, thread::sleep, time::Duration};
 
@@ -37,7 +37,7 @@ fn several_jvms_are_recorded_until_the_last_exits() {
     sleep(HALF_A_SECOND);
     assert!(first.finish());
     sleep(2 * HALF_A_SECOND);
-    // Killed, with no chance to say goodbye.
+    // Dropping a workload kills it, so this JVM does not shut down in order.
     drop(second);
     let profile = recording.finish().profile;
     drop(bystander);
@@ -55,7 +55,8 @@ fn several_jvms_are_recorded_until_the_last_exits() {
 #[test]
 fn a_jvm_that_is_still_starting_is_waited_for() {
     for jdk in Jdk::long_term() {
-        // First a shell, then the launcher, then a JVM that is slow to set its heap up.
+        // The process is first a shell, then the launcher, and then a JVM that is slow to set up
+        // its heap.
         let java = jdk.command(&format!("-Xms1g -XX:+AlwaysPreTouch {SPLIT}"));
         let workload = Workload::spawn(wrapped("env", "sleep 0.2", &java));
         let profile = record(&workload, "-d 1.5 -F 499").profile;
@@ -94,7 +95,7 @@ fn killing_jprof_leaves_no_files_programs_or_maps_behind() {
     assert!(!programs.is_empty() && is_loaded());
 
     assert_eq!(recording.kill(), Vec::<std::path::PathBuf>::new());
-    // The kernel frees them after a grace period.
+    // The kernel frees programs and maps only after a grace period.
     wait_until("jprof's programs and maps were gone", || !is_loaded());
     let before = workload.cpu_time();
     wait_until("the JVM had used more CPU time", || {
@@ -105,7 +106,7 @@ fn killing_jprof_leaves_no_files_programs_or_maps_behind() {
 
 #[test]
 fn a_jvm_that_calls_exec_ends_the_recording_with_the_reason() {
-    // One successor gives samples, and the other none.
+    // One of the new programs uses the CPU, and the other sleeps.
     for successor in ["while :; do :; done", "exec sleep 100"] {
         let mut command = Jdk::all()[0].command("Replaced");
         command.env("SUCCESSOR", successor);

@@ -1,4 +1,4 @@
-//! `--event lock` and `--event lock-holder`.
+//! Tests `--event lock` and `--event lock-holder`.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use crate::main_job::reaches_thread_run;
 
 const KINDS: &str = "-Xmx64m Locks kinds";
 const MONITOR: &str = "Locks$Inventory";
-/// With the part of all waiting that the workload gives each.
+/// Each lock class of `Locks kinds`, with its percentage of all the lock waits.
 const CLASSES: [(&str, f64); 5] = [
     (MONITOR, 40.0),
     ("java.util.concurrent.locks.ReentrantLock$NonfairSync", 25.0),
@@ -175,7 +175,8 @@ fn waits_that_time_out_go_to_the_holder_and_not_to_others_that_gave_up() {
 #[test]
 fn brief_waits_that_are_too_many_to_walk_keep_their_shares() {
     let planted = Planted { share: 75.0, drift: 2.0, resolution: 5.0 };
-    // The kernel also walks each holder, and the threads that run.
+    // The recording's count of samples also includes a walk of each holder, and of the running
+    // threads.
     let samples = 5 * planted.samples_needed();
     let holders =
         record_samples(&Jdk::newest().start("Locks brief"), "-e lock-holder", samples).profile;
@@ -190,7 +191,7 @@ fn brief_waits_that_are_too_many_to_walk_keep_their_shares() {
 fn a_holder_that_never_lets_go_is_shown_whether_it_is_blocked_or_runs() {
     Jdk::each_in_parallel(|jdk| {
         let holders = record(&jdk.start("Hung"), "-e lock-holder -d 1").profile;
-        // Seven threads wait, three of them for the first of these.
+        // Seven threads wait: three for `holder`, and one for each of the others.
         for (thread, waiters, method) in [
             ("holder", 3.0, "Hung.hold"),
             ("left-first", 1.0, "Hung.tangle"),
@@ -209,7 +210,8 @@ fn a_holder_that_never_lets_go_is_shown_whether_it_is_blocked_or_runs() {
 
 #[test]
 fn the_jdks_event_types_have_each_wait_whole_with_its_last_holder() {
-    // Its monitors wake their waiters by a timer, too.
+    // On the oldest JDK, a timer also wakes a monitor's waiters, and jprof must join those sleeps
+    // into one wait.
     let sandbox = expect_waiters_and_holders(&Jdk::long_term()[0], "");
     let entered = sandbox.events("jdk.JavaMonitorEnter");
     let millis =

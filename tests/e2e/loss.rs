@@ -1,4 +1,4 @@
-//! What a full ring buffer costs.
+//! Tests what is lost, and what is kept, when the ring buffer is full.
 
 use std::{thread::sleep, time::Duration};
 

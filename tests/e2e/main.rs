@@ -1,4 +1,4 @@
-//! Real JVMs, the real kernel and the real binary.
+//! End-to-end tests, which run the real binary on real JVMs through the real kernel.
 
 mod agent;
 mod allocation;

@@ -1,17 +1,20 @@
-//! The tests that also run in a guest, on older kernels.
+//! Tests CPU profiles, which are jprof's main job. These tests also run in guests, on older
+//! kernels.
 
 use std::{thread::sleep, time::Duration};
 
 use jprof_tests::{Jdk, Planted, Profile, Recording, Sample, jprof, record, record_samples};
 
 pub const DEBUG_NON_SAFEPOINTS: &str = "-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
-/// For tests that look for its inlined methods, which are approximate without the flags.
+/// The arguments that run `Split` with exact inlining. Without these flags, its inlined methods are
+/// only approximate.
 pub const SPLIT: &str = "-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints Split";
-/// Gives `Split.work` a frame of its own, which no compiler's bookkeeping can blur.
+/// Gives `Split.work` a physical frame, so that finding it does not depend on the compiler's debug
+/// information.
 pub const DONT_INLINE_WORK: &str = "-XX:CompileCommand=dontinline,Split::work";
 pub const SPLIT_THREAD: &str = "split-worker-with-a-long-name";
 
-/// The number of the line of Split.java that ends in this comment.
+/// Returns the number of the line in Split.java whose comment is `@` and then `mark`.
 pub fn split_line(mark: &str) -> i64 {
     let mut lines = include_str!("../java/Split.java").lines();
     lines.position(|line| line.ends_with(&format!("// @{mark}"))).unwrap() as i64 + 1
@@ -21,14 +24,15 @@ pub fn reaches_thread_run(sample: &Sample) -> bool {
     sample.root() == "java.lang.Thread.run"
 }
 
-/// Calls and stores take a little of each caller's time, whatever the length of its loop.
+/// The shares of the three callers in `Split`. The drift is for calls and stores, which take the
+/// same time in each caller whatever the length of its loop.
 pub const SPLIT_SHARES: [(&str, Planted); 3] = [
     ("Split.sixty", Planted { share: 60.0, drift: 0.5, resolution: 3.0 }),
     ("Split.thirty", Planted { share: 30.0, drift: 0.5, resolution: 3.0 }),
     ("Split.ten", Planted { share: 10.0, drift: 0.5, resolution: 3.0 }),
 ];
 
-/// With room for those of the JVM's own threads.
+/// Returns how many samples `expect_split` needs, with a margin for those of the JVM's own threads.
 pub fn samples_for_split() -> u64 {
     SPLIT_SHARES[0].1.samples_needed() * 9 / 8
 }
@@ -136,7 +140,8 @@ fn threads_in_the_kernel_have_their_java_stack_and_kernel_names() {
     }
 }
 
-/// What a hypervisor has taken from all CPUs. Timers run on then, and a thread's CPU time does not.
+/// Returns the time that a hypervisor has taken from all CPUs. In that time the sampling timers
+/// keep running, but a thread's CPU time does not.
 fn stolen_seconds() -> f64 {
     let totals = std::fs::read_to_string("/proc/stat").unwrap();
     totals.split_whitespace().nth(8).unwrap().parse::<f64>().unwrap() / 100.0
@@ -160,7 +165,7 @@ pub fn expect_count_matches_cpu_time(
     println!(
         "{frequency} Hz: {counted:.3} s in samples, {used:.3} s of CPU time, {stolen:.2} s stolen"
     );
-    // Ticks come at fixed times on a CPU that is always busy, so chance has no part in this.
+    // Ticks come at fixed times on a CPU that is always busy, so the count has no sampling error.
     assert!((0.95 * used..=1.05 * (used + stolen)).contains(&counted));
     assert!((weighed / counted - 1.0).abs() <= 0.001, "the weights add up to {weighed} s");
     profile

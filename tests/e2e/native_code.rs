@@ -1,4 +1,4 @@
-//! Libraries: their unwinding, their symbols, and their place among Java frames.
+//! Tests native libraries: their unwinding, their symbols, and their order among Java frames.
 
 use std::{fs, path::Path, thread::sleep, time::Duration};
 
@@ -19,7 +19,7 @@ const TWICE_DOWN_AND_UP: [&str; 10] = [
     "Split.work",
 ];
 
-/// Has the library loaded, and deleted, once the recording is under way.
+/// Records `Callbacks`, which loads its library and deletes the file after the recording has begun.
 fn record_callbacks(jdk: &Jdk, options: &str) -> Profile {
     let mut workload =
         Workload::spawn(jdk.command(&format!("{options} {DONT_INLINE_WORK} Callbacks")));
@@ -34,7 +34,7 @@ fn record_callbacks(jdk: &Jdk, options: &str) -> Profile {
 #[test]
 fn java_to_native_to_java_is_one_stack_in_order() {
     for jdk in Jdk::long_term() {
-        // The second has no .eh_frame for its functions.
+        // `callbacks-bare` has no .eh_frame for its functions.
         for library in ["callbacks", "callbacks-bare"] {
             let worker = record_callbacks(&jdk, &format!("-Dlibrary={library}"));
             worker.expect(99.9, "reach the root", reaches_thread_run);

@@ -1,4 +1,4 @@
-//! `--event native-alloc` and `--event native-leak`.
+//! Tests `--event native-alloc` and `--event native-leak`.
 
 use std::{fs, thread::sleep, time::Duration};
 
@@ -13,7 +13,8 @@ use crate::{
 
 const IN_C: [&str; 5] = ["malloc", "calloc", "realloc", "posix_memalign", "mmap"];
 
-/// The profiles of native-alloc and of native-leak, and the bytes that were leaked.
+/// Has the workload leak once. Returns the native-alloc and native-leak profiles, and the leaked
+/// bytes.
 fn record_leak(sandbox: &Sandbox, workload: &mut Workload) -> ([Profile; 2], f64) {
     let file = sandbox.path("app.jfr");
     let arguments =
@@ -36,7 +37,7 @@ pub fn expect_leak(jdk: &Jdk, way: &str, preloaded: &str) -> Sandbox {
     let ([all, left], leaked) = record_leak(&sandbox, &mut workload);
     let is_leak = |it: &Sample| it.root() == "NativeLeaks.main" && it.has("NativeLeaks.leak");
     let (share, found) = (left.percent_of_weight(is_leak), left.only(is_leak).weight() / leaked);
-    // The workload asks for more than it keeps in these two ways.
+    // With `realloc` and `mmap`, the workload asks for more memory than it keeps.
     let more = match way {
         "realloc" => 1.5,
         "mmap" => 1.0 + 4.0 * 4096.0 / 40_000.0,
@@ -123,7 +124,7 @@ fn a_storm_of_calls_gets_a_warning_and_breaks_neither_stacks_nor_a_jvm_that_outl
         lines.find_map(|line| line.strip_prefix("Anonymous:")).unwrap().trim().to_owned()
     };
     let recording = Recording::start(jprof(&format!("-p {} -e native-leak", stormy.pid())));
-    // A probe gives a process its own copy of a page.
+    // A uprobe gives its process a private copy of the code page, which counts as anonymous memory.
     assert!(code_of_libc(&stormy) != "0 kB" && code_of_libc(&other) == "0 kB");
     drop(other);
     recording.kill();

@@ -1,4 +1,4 @@
-//! The image under a real kubelet, and the .deb under real systemd, in a guest.
+//! Tests the image under a real kubelet, and the .deb under real systemd, in a guest.
 
 use std::fs;
 
@@ -71,7 +71,7 @@ fn the_charts_pod_profiles_other_pods_under_a_real_kubelet() {
     node.write("/etc/kubernetes/pods/till.json", &java_pod("till", "till"));
     start_kubelet(&mut node, &cluster);
     cluster.kubectl("create -f -", &java_pod("cart-1", "cart"));
-    // There is no kube-proxy to lead the service's address to the API.
+    // There is no kube-proxy to route the API's service address, so the pod is given the real one.
     let variable = |name: &str, value: &str| json!({"name": format!("KUBERNETES_SERVICE_{name}"), "value": value});
     let api = json!([variable("HOST", HOST), variable("PORT", &cluster.port().to_string())]);
     let install = helm(&format!(
@@ -101,7 +101,8 @@ fn the_charts_pod_profiles_other_pods_under_a_real_kubelet() {
     for line in ["CapEff:\t000001c401080004", "Seccomp:\t2", "NoNewPrivs:\t1"] {
         assert!(process.contains(line), "no {line} in:\n{process}");
     }
-    // A bookmark comes shortly before each watch times out.
+    // The API server sends a bookmark event shortly before each watch times out, and the agent must
+    // accept it.
     node.wait_until("a watch of the pods had timed out", |node| {
         node.run("ps -o etimes= -C jprof").trim().parse::<u32>().unwrap() > 75
     });
@@ -140,7 +141,8 @@ fn the_deb_runs_under_real_systemd() {
     let files = node.run("ls /var/lib/jprof");
     assert_eq!(files.matches("-shop.pb.gz").count(), receiver.pushes_of("shop").len(), "{files}");
 
-    // Debian's own setting needs the drop-in that the manual gives.
+    // With Debian's default for this setting, the service needs the drop-in file that the manual
+    // gives.
     node.run("sysctl kernel.perf_event_paranoid=3; systemctl start jprof");
     node.wait_until("the agent had named the missing capability", |node| {
         node.run("journalctl -u jprof -o cat").contains("CAP_SYS_ADMIN")

@@ -1,4 +1,4 @@
-//! The JDKs after the last long-term one, the Graal JIT, and a runtime cut down with jlink.
+//! Tests the JDKs after the last long-term release, the Graal JIT, and a runtime made with jlink.
 
 use std::{thread::sleep, time::Duration};
 
@@ -31,7 +31,7 @@ fn the_later_jdks_give_every_event_with_both_layouts_of_headers() {
     let both =
         |jdk: Jdk| ["", jdk.other_headers().unwrap()].map(|flags| Jdk { flags, ..jdk.clone() });
     let jdks = Vec::from_iter(later_jdks().into_iter().flat_map(both));
-    // These need the CPUs to themselves.
+    // The checks of waits need the CPUs to themselves, so they do not run in parallel.
     jdks.iter().for_each(expect_each_way_to_wait);
     in_parallel(jdks.into_iter().zip(COLLECTORS.into_iter().cycle()), |(jdk, collector)| {
         let workload = jdk.start(&format!("{DEBUG_NON_SAFEPOINTS} -Dwarmup=1000 Split"));
@@ -74,7 +74,7 @@ fn code_from_graal_gives_whole_stacks_that_match_the_bytecode() {
         let (class, least) =
             if thread == "javac" { ("com.sun.tools.javac", 30) } else { ("Hard$", 1) };
         wait_until("Graal had compiled the program", || {
-            // It is itself Java, and needs the CPUs to warm up.
+            // Graal is written in Java, and needs CPU time to warm up, so this polls seldom.
             sleep(Duration::from_secs(1));
             let code = output(jprof(&format!("codecache -p {}", workload.pid())));
             let is_graals =

@@ -1,4 +1,4 @@
-//! Files, streams and the terminal.
+//! Tests output to files, streams and the terminal.
 
 use std::{
     fs::{self, File},

@@ -1,4 +1,4 @@
-//! Records real programs, and has `tests/browser/` try their pages in real browsers.
+//! Records real programs, and runs the tests in `tests/browser/` on their pages, in real browsers.
 
 use std::{fs, process::Command};
 
@@ -8,7 +8,8 @@ use crate::{main_job::DEBUG_NON_SAFEPOINTS, report::LOSSY_RECORDING};
 
 const ORDERS: &str = include_str!("../traced/Orders.java");
 
-/// Each of `outputs` is a file's name. With no `samples`, the options must end it.
+/// Records `workloads` into the files in `outputs`, which are separated by spaces, until there are
+/// `samples` samples. If `samples` is zero, `options` must end the recording.
 fn record(sandbox: &Sandbox, workloads: &[Workload], options: &str, outputs: &str, samples: u64) {
     let pids = String::from_iter(workloads.iter().map(|it| format!("-p {} ", it.pid())));
     let outputs = outputs.split(' ').map(|name| format!(" -o {}", sandbox.path(name).display()));
@@ -24,7 +25,7 @@ fn record(sandbox: &Sandbox, workloads: &[Workload], options: &str, outputs: &st
 fn expect_success(mut node: Command) {
     let result = node.output().unwrap();
     let report = String::from_utf8_lossy(&result.stdout);
-    // The failures alone, so that they are not lost among the others in a long log.
+    // Only the failed subtests are shown, so that they are not lost in a long log.
     let failures = report.split("# Subtest: ").filter(|test| test.contains("\nnot ok "));
     assert!(
         result.status.success() && report.contains("# fail 0") && report.contains("# skipped 0"),
@@ -83,7 +84,8 @@ fn the_page_holds_100000_distinct_stacks() {
     // The kernel lowers its limit on the frequency when sampling is slow.
     let limit = fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate").unwrap();
     let options = format!("-F {}", limit.trim().parse::<usize>().unwrap().min(10_000));
-    // A sample on the way down or up has a short path, which another may share.
+    // This takes more than 100,000 samples, since one near the root of the calls has a short stack,
+    // which other samples may share.
     record(
         sandbox,
         &[jdk.start("Wide"), jdk.start("Wide")],

@@ -1,4 +1,4 @@
-//! `--event perf:NAME`.
+//! Tests `--event perf:NAME`.
 
 use std::{fs, process::Command};
 
@@ -6,7 +6,8 @@ use jprof_tests::{Finished, Jdk, Planted, Recording, Sandbox, jprof, rig::Daemon
 
 use crate::bad_input::expect_refusal;
 
-/// So that the machine's own mounts stay as they are.
+/// Wraps `command` so that it sees tracefs. If tracefs must be mounted, that happens in a new mount
+/// namespace, which leaves the machine's mounts unchanged.
 pub fn with_tracefs(command: &Command) -> Command {
     match fs::exists("/sys/kernel/tracing/events").unwrap() {
         true => wrapped("env", "", command),
@@ -14,7 +15,7 @@ pub fn with_tracefs(command: &Command) -> Command {
     }
 }
 
-/// Also returns what `perf stat` has counted meanwhile.
+/// Records `event` in `Counting`. Also returns the total that `perf stat` counted at the same time.
 fn record_beside_perf(event: &str, options: &str) -> (Finished, f64) {
     let mut workload = Jdk::newest().start("-Xmx512m Counting");
     let pid = workload.pid().to_string();
@@ -61,7 +62,7 @@ fn a_software_event_and_a_tracepoint_agree_with_perf_stat_and_with_a_known_split
     for event in ["page-faults", "syscalls:sys_enter_write"] {
         let profile = expect_total(event, "", 0.01).profile.only(|it| it.has("Counting.work"));
         let share = profile.percent_of_weight(|it| it.has("Counting.threeQuarters"));
-        // Samples weigh unequally, which makes them count for about half as many.
+        // The samples have unequal weights, so they are worth about half as many independent ones.
         Planted { share: 75.0, drift: 1.0, resolution: 12.0 }.expect(
             share,
             profile.count() / 2,

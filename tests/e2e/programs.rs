@@ -1,4 +1,4 @@
-//! The BPF programs, before the verifier of whichever kernel runs this. No JVM is needed.
+//! Loads the BPF programs through the verifier of the running kernel. These tests need no JVM.
 
 use std::{collections::BTreeSet, fs};
 
@@ -16,18 +16,21 @@ use crate::perf_events::with_tracefs;
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../profiler/capture/bpf/x86_64.o");
 #[cfg(target_arch = "aarch64")]
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../profiler/capture/bpf/aarch64.o");
-/// The kernel keeps no more of a program's name.
+/// The kernel keeps only this many bytes of a program's name.
 const NAME_BYTES: usize = 15;
-/// Between them, these need every program. An emulated verifier is too slow for all at once.
+/// These lists of events and `REMAINING_EVENTS` together load every program. They are separate runs
+/// because an emulated verifier is too slow to load all at once.
 const MAIN_EVENTS: [&str; 2] = ["cpu,wall,lock-holder", "survivor,native-leak,perf:page-faults"];
 const REMAINING_EVENTS: &str = "off-cpu,perf:sched:sched_switch";
 
-/// The ids under `key`, such as `prog_id:`, of all that a process has open.
+/// Returns the ids of the BPF objects that a process has open. `key` is their field in fdinfo, such
+/// as `prog_id:`.
 pub fn held_ids(pid: u32, key: &str) -> Vec<u32> {
     descriptor_values(pid, key).into_iter().map(|id| id as u32).collect()
 }
 
-/// Decides whether the tests need a guest, so it must not depend on jprof's own programs.
+/// xtask runs this test to decide whether the others need a guest, so it must not depend on jprof's
+/// own programs.
 #[test]
 fn this_kernel_takes_bpf() {
     assert!(is_map_supported(MapType::RingBuf).unwrap());
@@ -54,7 +57,7 @@ fn loaded_for(events: &str, variables: &[(&str, &str)]) -> Vec<String> {
     held.map(|it| it.name_as_str().unwrap().to_owned()).collect()
 }
 
-/// The embedded programs whose names end in one of `others` are not expected.
+/// Checks that jprof loads every embedded program, except those whose names end in one of `others`.
 fn expect_all_loaded(variables: &[(&str, &str)], others: &[&str]) {
     let mut loaded = MAIN_EVENTS.map(|events| loaded_for(events, variables)).concat();
     loaded.extend(loaded_for(

@@ -1,4 +1,4 @@
-//! `--recompile`.
+//! Tests `--recompile`.
 
 use std::{fs, time::Instant};
 
@@ -13,7 +13,8 @@ use serde_json::json;
 
 use crate::{bad_input::expect_refusal, main_job::DEBUG_NON_SAFEPOINTS};
 
-/// Its caller is compiled late, and would otherwise bring a new copy of the loop with it.
+/// The arguments that run `Warm`. The caller of `briefly` is compiled late, and if it inlined
+/// `briefly` it would bring a new copy of the loop.
 pub const WARM: &str = "-XX:CompileCommand=dontinline,Warm::briefly Warm";
 const ENDLESS: &str = "Warm endless";
 
@@ -40,7 +41,7 @@ fn expect_split(Finished { profile, summary, .. }: &Finished) {
         let found =
             worker.percent(|it| it.frames.iter().any(|it| it.name == method && it.is_inlined));
         println!("{method}: {found:.1}%");
-        // The loop's own instructions take a little.
+        // The drift is for the loop's own instructions.
         Planted { share, drift: 2.5, resolution: 8.0 }.expect(found, worker.count(), &worker);
     }
 }
@@ -86,7 +87,8 @@ fn recompiling_works_in_a_container_of_another_user_with_no_jcmd() {
     });
 }
 
-/// runc starts it from any of its threads.
+/// Returns the pid of the JVM that runc has started. This uses pgrep, because any of runc's threads
+/// can be the JVM's parent.
 fn jvm_of(runc: &Workload) -> u32 {
     run(&format!("pgrep -P {}", runc.pid())).trim().parse().unwrap()
 }
@@ -159,7 +161,8 @@ fn when_recompiling_is_impossible_or_needless_the_recording_goes_on_and_says_why
     expect_refusal(jprof("--recompile --debug-non-safepoints=false -p 1"), 1, &["leave one"]);
 }
 
-/// The JVM must live on, and must not have loaded JFR.
+/// Checks that recompiling is refused for lack of room in `area`, and that the JVM keeps running
+/// and has not loaded JFR.
 fn expect_no_room(mut workload: Workload, area: &str) {
     let summary = record(&workload, "--recompile -d 100ms").summary;
     assert!(summary.contains(&format!("was not recompiled: its {area} has")), "{summary}");
@@ -175,7 +178,7 @@ fn has_loaded_jfr(workload: &Workload) -> bool {
 #[test]
 fn a_jvm_with_little_metaspace_left_is_not_recompiled_and_keeps_running() {
     Jdk::each_in_parallel(|jdk| {
-        // This leaves it a few megabytes, which loading JFR exceeds from JDK 11 on.
+        // The limit leaves the JVM a few megabytes. From JDK 11 on, loading JFR needs more.
         let limit = if jdk.version < 17 { "9300k" } else { "2m" };
         let flags = format!("-XX:MaxMetaspaceSize={limit} -XX:+ExitOnOutOfMemoryError");
         expect_no_room(jdk.start(&format!("{flags} Crowded 1")), "metaspace");
@@ -229,7 +232,8 @@ fn when_recompiling_cannot_reach_tmp_in_time_the_recording_goes_on_with_its_name
     let mut container = Container::java("stalled", &Jdk::newest(), &arguments);
     container.mount(mount.path(), "/tmp");
     let workload = Workload::start(container.command());
-    // Dropped first, because nothing that uses the file system can end while it is stalled.
+    // Binding the server again makes it drop first. No process that uses the file system can exit
+    // while the server is stopped.
     let server = server;
     server.signal(Signal::SIGSTOP);
     let Finished { profile, summary, .. } = recompile(jvm_of(&workload));

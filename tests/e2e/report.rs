@@ -1,4 +1,4 @@
-//! `jprof report`, filters, and the files of earlier releases.
+//! Tests `jprof report`, its filters, and the files of earlier releases.
 
 use std::{fs, path::PathBuf, process::Stdio};
 
@@ -10,11 +10,12 @@ use crate::{
     main_job::{DEBUG_NON_SAFEPOINTS, SPLIT_THREAD},
 };
 
-/// Written by the release that set format version 1, all in one recording for each event.
+/// The folder of files from the release that defined format version 1. The files of each event come
+/// from a single recording.
 const VERSION_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/stored/version-1");
 
-/// Sixteen seconds of `Deep`, by a release that stored one count of lost samples for each chunk. It
-/// was stopped from the tenth second to the fifteenth, and told of "30.5% lost".
+/// A 16-second recording of `Deep`, from a release that stored one count of lost samples for each
+/// chunk. jprof was stopped from the tenth second to the fifteenth, and reported "30.5% lost".
 pub const LOSSY_RECORDING: &str =
     concat!(env!("CARGO_MANIFEST_DIR"), "/stored/version-2/lossy/cpu.jfr.gz");
 
@@ -25,7 +26,8 @@ fn with_version_1() -> Sandbox {
     sandbox
 }
 
-/// The collapsed stacks of a report, without the header that earlier releases did not write.
+/// Returns the collapsed stacks of a report without the header, which earlier releases did not
+/// write.
 fn stacks_of(sandbox: &Sandbox, arguments: &str) -> String {
     let [text, _] = sandbox.run(&format!("report {arguments} -o -"));
     text.split_inclusive('\n').filter(|line| !line.starts_with("# ")).collect()
@@ -196,7 +198,7 @@ fn samples_lost_by_an_earlier_release_are_reported_in_every_format_and_by_time()
 #[test]
 fn a_recording_stores_its_services_and_the_application_that_a_jar_names() {
     let (sandbox, jdk) = (Sandbox::create(), Jdk::newest());
-    // No stack has this class, so only the manifest can tell of it.
+    // No stack has the start class, so jprof can learn its package only from the manifest.
     let manifest = "Main-Class: Split\nStart-Class: com.acme.shop.Main\n";
     let [list, jar] = ["manifest", "app.jar"].map(|name| sandbox.path(name).display().to_string());
     fs::write(&list, manifest).unwrap();

@@ -1,4 +1,5 @@
-//! The rules for all the code that a JVM has compiled, against what the JVM itself knows.
+//! Checks the unwind rules for all the code that a JVM has compiled against the JVM's own debug
+//! information.
 
 use std::sync::Arc;
 
@@ -17,7 +18,8 @@ use jprof_common::{
 use jprof_model::Pid;
 use jprof_tests::Jdk;
 
-/// Samples reach only the code that is hot. This reaches every call and poll of every method.
+/// Samples reach only hot code, whereas this test checks every call and safepoint poll of every
+/// method.
 #[test]
 fn a_method_has_its_whole_frame_wherever_the_jvm_could_stop_it() {
     Jdk::each_in_parallel(|jdk| {
@@ -42,7 +44,8 @@ fn a_method_has_its_whole_frame_wherever_the_jvm_could_stop_it() {
             let Some(header) = code.jvm.live_nmethod(blob.address, blob.identity) else { continue };
             let places =
                 header.debug_info().and_then(|it| it.places(&code.jvm.memory)).unwrap_or_default();
-            // A place is the end of its instruction, or the second byte of one that can fault.
+            // The debug information marks the end of an instruction, or the second byte of one that
+            // can fault.
             let offsets = Vec::from_iter(places.iter().map(|place| place - 1 - blob.address));
             let Some(offset) = offsets.first().copied() else { continue };
             let table =

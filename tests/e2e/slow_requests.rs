@@ -1,4 +1,5 @@
-//! From a slow request to its cause, in a real Spring Boot service under OpenTelemetry's Java agent.
+//! Tests that jprof finds slow requests and their causes, in a real Spring Boot service under
+//! OpenTelemetry's Java agent.
 
 use std::{
     sync::atomic::{AtomicBool, Ordering},
@@ -8,7 +9,8 @@ use std::{
 
 use jprof_tests::{Jdk, Recording, Sandbox, Shop, Trace, jprof};
 
-/// One request waits for the lock that another holds. Returns the times of the holder and the waiter.
+/// Sends one request that holds a lock, and one that waits for it. Returns the milliseconds that
+/// each took.
 fn contend(shop: &Shop, millis: u32, traces: [Option<Trace>; 2]) -> [f64; 2] {
     thread::scope(|scope| {
         let holder = scope.spawn(|| shop.get(&format!("/count/{millis}"), traces[0]));
@@ -18,7 +20,8 @@ fn contend(shop: &Shop, millis: u32, traces: [Option<Trace>; 2]) -> [f64; 2] {
     })
 }
 
-/// Under load, and in the order of their traces' numbers.
+/// Sends five slow requests while the service is under load. Returns the milliseconds that each
+/// took, in the order of their trace numbers.
 fn send_slow_requests(shop: &Shop) -> [f64; 5] {
     let is_over = AtomicBool::new(false);
     thread::scope(|scope| {
@@ -85,7 +88,8 @@ fn expect_causes(arguments: &str) {
         assert!(rows[2].contains(cause) && rows[2].contains(place), "{list}");
         expect_near(rows[0].split_whitespace().next().unwrap(), times[number], &list);
         let (_, split) = rows[1].split_once(&format!(": {state} ")).expect(&list);
-        // What computes also waits for a CPU, beside the load.
+        // Under this load, a request that computes also waits for a CPU, so its runnable time
+        // counts too.
         let parts = split
             .split(", ")
             .enumerate()

@@ -1,4 +1,4 @@
-//! Samples know their span and their logging context.
+//! Tests that samples are labelled with their tracing span and their logging context.
 
 use std::{collections::HashSet, fs};
 
@@ -13,9 +13,11 @@ use crate::{
 };
 
 const NAMES: [&str; 4] = ["computes", "sleeps", "locks", "delegates"];
-/// A small heap has many collections a second.
+/// The arguments that run `Spans` with the SDK. The heap is small, so there are many collections a
+/// second.
 pub const SPANS: &str = "-Xmx96m -Xmn8m Spans sdk";
-/// Between two calls, compiled code does not tell which inlined method it is in.
+/// Keeps the workload's methods from being inlined, because between two calls compiled code does
+/// not record which inlined method it is in.
 const DONT_INLINE: &str = "-XX:CompileCommand=quiet -XX:CompileCommand=dontinline,Spans::*";
 const KEYS: &str = "--context tenant,x-id,absent";
 
@@ -24,22 +26,23 @@ fn start(jdk: &Jdk, year: &str, arguments: &str) -> Workload {
     Workload::start(jdk.with_libraries(year, &format!("{DONT_INLINE} {arguments}")))
 }
 
-/// The newest Logback needs JDK 11.
+/// Returns the year of the newest libraries that `jdk` can run. The newest Logback needs JDK 11.
 fn newest_year(jdk: &Jdk) -> &'static str {
     LIBRARY_YEARS[if jdk.version > 8 { 2 } else { 1 }]
 }
 
-/// The name that its span must have, by the method that it is in.
+/// Returns the name that a sample's span must have. Each span runs a method of its own name.
 pub fn expected_name(sample: &Sample) -> Option<&'static str> {
     NAMES.into_iter().find(|name| sample.has_part(&format!("Spans.{name}")))
 }
 
-/// Each line has a trace id, a span id and a name.
+/// Returns the workload's own log of its spans. Each line has a trace id, a span id and a name.
 pub fn true_spans(workload: &Workload) -> HashSet<String> {
     fs::read_to_string(workload.folder().join("spans")).unwrap().lines().map(Into::into).collect()
 }
 
-/// Returns the samples in spans.
+/// Checks that the samples in spans have the right labels, and that the others have none. Returns
+/// the samples in spans.
 #[track_caller]
 fn expect_spans(profile: &Profile, truth: &HashSet<String>, case: &str) -> Profile {
     let labelled = |it: &Sample| !it.label("trace_id").is_empty();
@@ -57,7 +60,7 @@ fn expect_spans(profile: &Profile, truth: &HashSet<String>, case: &str) -> Profi
 
 #[track_caller]
 fn expect_logging_context(profile: &Profile, case: &str) {
-    // A pool's thread gets the span, and not the logging context.
+    // A pool's thread inherits the span, but not the logging context.
     let inside = profile.only(|it| expected_name(it).is_some() && !it.has("Spans.delegatesOn"));
     let inside = inside.only(|it| !it.label("trace_id").is_empty());
     inside.expect(100.0, &format!("have their logging context ({case})"), |it| {
@@ -109,7 +112,7 @@ fn spans_label_their_own_methods_on_virtual_threads() {
 fn a_span_that_is_renamed_has_its_last_name_throughout() {
     let workload = start(&Jdk::newest(), LIBRARY_YEARS[2], "-Drename=true -Xmn256m Spans sdk");
     let inside = record(&workload, "-F 999 -d 1").profile.only(|it| it.has("Spans.first"));
-    // The recording can end in the first half of one.
+    // The recording can end while a span still has its first name.
     inside.expect(95.0, "have the later name", |it| it.label("span_name") == "second");
     assert!(
         HashSet::<&str>::from_iter(inside.samples.iter().map(|it| it.label("span_id"))).len() >= 14
@@ -199,7 +202,7 @@ fn every_event_has_spans_and_other_tools_count_the_same_samples() {
     let truth = true_spans(&workload);
     for event in ["cpu", "wall", "off-cpu", "alloc", "lock", "lock-holder"] {
         let mut profile = sandbox.report(&format!("app.jfr -e {event}"));
-        // A holder's stack has the time of the request that waited.
+        // A lock-holder sample has the holder's stack, but the span of the request that waited.
         profile.samples.retain(|it| event != "lock-holder" || expected_name(it) == Some("locks"));
         expect_spans(&profile, &truth, event);
     }

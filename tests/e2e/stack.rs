@@ -1,4 +1,4 @@
-//! `jprof stack`, against jstack.
+//! Tests `jprof stack` against jstack.
 
 use std::{collections::BTreeMap, fs, path::Path};
 
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::bad_input::expect_refusal;
 
-/// With little reserved memory, which gcore would write out.
+/// The arguments that run `Hung`. It reserves little memory, since gcore would write all of it out.
 const HUNG: &str = "-Xmx32m -XX:CompressedClassSpaceSize=16m -XX:ReservedCodeCacheSize=16m Hung";
 const SPINNING: &str = "spinning\n\x1b[2J线程";
 const STUCK: [&str; 14] = [
@@ -32,19 +32,22 @@ fn stack(arguments: &str) -> String {
     output(jprof(&format!("stack {arguments}")))
 }
 
-/// The lines below each stuck thread's heading, less what only one of the two tools gives.
+/// Returns the lines below each stuck thread's heading, without the details that only jprof or only
+/// jstack prints.
 fn stuck_threads(dump: &str) -> BTreeMap<&str, Vec<String>> {
     let comparable = |line: &str| match line.trim().split_once(['(', '<']) {
         _ if line.contains("- locked") || line.contains("- held by") => None,
         Some((name, place)) if name.starts_with("at ") => {
-            // JDK 8 ends a generated class's name with a hash, and some others with an address.
+            // JDK 8 ends a generated class's name with a hash, and some other JDKs end it with an
+            // address.
             let name = match name.split_once('/') {
                 Some((class, rest)) => format!("{class}.{}", rest.rsplit('.').next().unwrap()),
                 None => name.into(),
             };
             Some(format!("{name}({}", place.rsplit('/').next().unwrap()))
         }
-        // The object is in a variable that compiled code may have dropped.
+        // The awaited object is in a variable that compiled code may have dropped, so it is not
+        // compared.
         Some((verb, _)) if verb == "- waiting on " => Some(verb.into()),
         // JDK 11 says this in place of "locked".
         Some(("- waiting to re-lock in wait", _)) => None,
@@ -135,7 +138,7 @@ fn owners_are_found_whatever_the_locking_and_the_shape_of_objects() {
     });
 }
 
-/// The letter of each thread's state, and whether any has a tracer.
+/// Returns the letter of each thread's state, and whether any thread is being traced.
 fn states(workload: &Workload) -> (String, bool) {
     let tasks = fs::read_dir(format!("/proc/{}/task", workload.pid())).unwrap();
     let statuses: Vec<_> = tasks.flat_map(|it| fs::read(it?.path().join("status"))).collect();
@@ -179,7 +182,7 @@ fn a_blocked_thread_that_a_debugger_holds_still_has_its_stack() {
     let target = format!("--pid {}", workload.pid());
     let before = json_of(&target);
     let id = thread(&before, "parked")["thread_id"].as_i64().unwrap();
-    // The tracer lets go when its thread ends.
+    // A separate thread is the tracer, because the kernel detaches it when that thread ends.
     let after = std::thread::spawn(move || {
         ptrace::seize(nix::unistd::Pid::from_raw(id as i32), ptrace::Options::empty()).unwrap();
         json_of(&target)

@@ -1,4 +1,4 @@
-//! The state of each wait, the JVM's pauses, and CPU limits.
+//! Tests the state of each wait, the JVM's pauses, and CPU limits.
 
 use std::{fs, time::Duration};
 
@@ -13,12 +13,12 @@ use crate::bad_input::expect_refusal;
 /// drift is for the JVM, which can wake such a thread briefly after a collection.
 const ONE_LONG_WAIT: Timed = Timed::steady(100.0, 3.0, Duration::from_millis(500));
 
-/// From `PT0.012S`.
+/// Parses a duration in the JSON of `jfr print`, such as `PT0.012S`.
 pub fn seconds(duration: &Value) -> f64 {
     duration.as_str().unwrap().trim_start_matches("PT").trim_end_matches('S').parse().unwrap()
 }
 
-/// Seconds since 1970.
+/// Returns the start time of a JFR event, in seconds since 1970.
 fn start(event: &Value) -> f64 {
     let time =
         jprof_tests::run(&format!("date +%s.%N --date {}", event["startTime"].as_str().unwrap()));
@@ -36,13 +36,13 @@ fn is_busy(sample: &Sample) -> bool {
 #[test]
 fn sockets_disks_sleeps_and_idle_pools_are_told_apart() {
     for jdk in Jdk::long_term() {
-        // The folder for temporary files may be in memory.
+        // The file must be on a disk, and the folder for temporary files may be in memory.
         let folder = tempfile::tempdir_in(classes()).unwrap();
         let workload = jdk.start(&format!("States io {}/synced", folder.path().display()));
         let (sandbox, summary) = Sandbox::with_recording(&workload, "-e wall,off-cpu -d 2");
         for event in ["wall", "off-cpu"] {
             let profile = sandbox.report(&format!("app.jfr -e {event}"));
-            // How long a thread waits for a CPU is up to the machine.
+            // The time that a thread waits for a CPU depends on the machine, so it is left out.
             let blocked = profile.only(|it| !it.state.starts_with("runn"));
             for (state, share) in [("io", 75.0), ("waiting", 25.0)] {
                 // The wait for an answer includes the server's own waits for a CPU.
@@ -97,7 +97,8 @@ fn native_waits_starts_of_threads_and_streams_have_their_true_states() {
         // A real pause can come while a thread is being started.
         profile.only(|it| it.has("java.lang.Thread.start0")).expect(80.0, "wait", is_in("waiting"));
         let syncs = profile.only(|it| it.has_part("fsync") && it.java_names().is_empty());
-        // There are over 100 calls, and even the fastest disk takes some microseconds for each.
+        // There are over 100 calls of fsync, and even the fastest disk takes some microseconds for
+        // each.
         let always = Timed::steady(100.0, 4.0, Duration::from_micros(500));
         syncs.expect_share(always, is_in("io"));
     }
@@ -108,7 +109,8 @@ fn the_threads_of_real_libraries_are_idle_until_they_have_work() {
     let folder = jprof_tests::setting("JPROF_TEST_IDLE");
     let workload = Jdk::newest().start(&format!("-cp {folder}:{folder}/* IdleLibraries"));
     let (sandbox, _) = Sandbox::with_recording(&workload, "-e off-cpu,lock -d 2");
-    // How long a thread waits for a CPU or for the collector is up to the machine.
+    // The time that a thread waits for a CPU or for the collector depends on the machine, so it is
+    // left out.
     let profile = sandbox.report("app.jfr -e off-cpu");
     let profile = profile.only(|it| !["runnable", "safepoint"].contains(&&*it.state));
     let (stuck, others) = (
@@ -145,8 +147,8 @@ fn more_busy_threads_than_cpus_are_runnable() {
     let workload =
         Workload::start(wrapped("taskset -c 0", "", &Jdk::newest().command("States busy 4")));
     let busy = record(&workload, "-e wall -d 2 -F 499").profile.only(is_busy);
-    // Every tick of that CPU finds one of the four, so chance has no part in their total. The drift
-    // is for other programs that run on the CPU.
+    // Every tick of the CPU finds one of the four threads, so their total has no sampling error.
+    // The drift is for other programs that run on that CPU.
     let share = |percent| Timed::steady(percent, 4.0, Duration::from_secs(4));
     busy.expect_share(share(25.0), is_in("running"));
     busy.expect_share(share(75.0), |it| it.state == "runnable" && it.has("Waits.lambda$repeat$0"));
@@ -157,7 +159,7 @@ fn a_cpu_limit_is_named_and_its_time_is_throttled_on_any_kernel() {
     let limited = Cgroup::with_cpu_limit(30);
     for (has_child, whose) in [(false, "the cgroup"), (true, "the parent cgroup")] {
         let child = has_child.then(|| limited.child());
-        // All three are held back, although only one at a time runs into the limit.
+        // All three threads are throttled, although only the running one hits the limit.
         let workload = Workload::start(wrapped(
             "taskset -c 0",
             "",
@@ -175,7 +177,7 @@ fn a_cpu_limit_is_named_and_its_time_is_throttled_on_any_kernel() {
     }
 }
 
-/// Each pause's length and time to safepoint, in seconds.
+/// Returns the length and the time to safepoint of each pause in a JVM's log, in seconds.
 fn logged_pauses(log: &str) -> Vec<[f64; 2]> {
     let number = |line: &str, before: &str| {
         line.split_once(before)?.1.split(' ').next()?.parse::<f64>().ok()
@@ -202,7 +204,8 @@ fn pauses_agree_with_the_jvms_log_and_stop_its_threads() {
         let logged =
             logged_pauses(&fs::read_to_string(workload.folder().join("pauses.log")).unwrap());
         let events = sandbox.events("jprof.Pause");
-        // Pauses that came as one are left to the check of the total.
+        // Pauses that jprof merged into one event are covered only by the check of the total,
+        // below.
         let single = Vec::from_iter(events.iter().filter(|it| it["count"] == 1));
         let is_logged = |event: &&&Value| {
             let own = [&event["duration"], &event["timeToSafepoint"]].map(seconds);
@@ -265,7 +268,7 @@ fn every_long_wait_among_thousands_of_short_ones_has_its_start_length_and_stack(
         let (began, ended) = line.split_once(' ').unwrap();
         (began.parse::<f64>().unwrap() / 1e3, ended.parse::<f64>().unwrap() / 1e3 + 0.001)
     };
-    // The first and the last can be cut short by the recording.
+    // The ends of the recording can cut the first and the last wait short.
     let whole = &found[1..found.len() - 1];
     let planted = std::iter::repeat_with(&mut next).skip_while(|it| it.1 < whole[0].1);
     for (found, planted) in whole.iter().zip(planted) {

@@ -1,4 +1,4 @@
-//! The unwinder at every instruction.
+//! Checks the unwinder at every instruction, by single-stepping a JVM thread.
 
 use jprof_tests::{Jdk, cases, stepper::step};
 

@@ -1,11 +1,11 @@
-//! A recording of every event, as an earlier release stored it.
+//! Reads a recording of every event, as an earlier release stored it.
 
 use std::{collections::BTreeMap, fs, path::Path};
 
 use jprof_tests::{Profile, Sandbox, run};
 
-/// Release 427ead8 recorded three JVMs into the JFR file there, and made the page and a pprof file
-/// for each event from that.
+/// Release 427ead8 recorded three JVMs into the JFR file in this folder. From that file it made the
+/// page, and a pprof file for each event.
 const ALL_EVENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/stored/all-events");
 
 #[test]

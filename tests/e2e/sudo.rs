@@ -1,4 +1,4 @@
-//! Under sudo, jprof writes only where the user who ran it could.
+//! Tests that under sudo, jprof writes only where the user who ran it could.
 
 use std::{
     fs::{self, Permissions},
@@ -18,7 +18,8 @@ use crate::{bad_input::expect_refusal, main_job::SPLIT};
 const USER: u32 = 1234;
 const SECRET: &str = "root's own";
 
-/// `home` is the user's, `etc` is root's, and `tmp` is everyone's. The last two hold `a.collapsed`.
+/// Three folders: `home` belongs to the user, `etc` belongs to root, and anyone can write in `tmp`.
+/// Both `etc` and `tmp` hold a file of root's, `a.collapsed`.
 struct Folders(TempDir);
 
 impl Folders {
@@ -71,7 +72,8 @@ fn what_the_user_could_not_write_is_refused_before_the_recording() {
     symlink("/dev/kmsg", folders.path("home/device.collapsed")).unwrap();
     let paths = ["file", "folder/a", "folder/new", "device", "../etc/new", "../tmp/a"];
     for path in paths.map(|it| format!("{it}.collapsed")) {
-        // With no end, a recording that began would never be refused.
+        // Neither recording has a duration, so the command returns only if it is refused before it
+        // begins.
         for target in [&*format!("-p {}", workload.pid()), "-- sleep 100"] {
             let command = folders.sudo(jprof(&format!("-o {path} {target}")));
             expect_refusal(command, 1, &["cannot write", &path, "under sudo", "user 1234"]);
@@ -122,7 +124,7 @@ fn the_agent_neither_writes_nor_deletes_through_a_link() {
         newest = names().find(|name| name.to_str().unwrap().starts_with("jprof-"));
         newest.is_some()
     });
-    // The next file that it would delete, in a folder of root's.
+    // This file of root's has the name of the next file that the agent would delete.
     let victim = folders.path("etc").join(newest.unwrap());
     fs::write(&victim, SECRET).unwrap();
     let owner = |path: &Path| path.metadata().unwrap().uid();

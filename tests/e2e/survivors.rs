@@ -1,4 +1,4 @@
-//! `--event survivor`.
+//! Tests `--event survivor`.
 
 use std::fs;
 
@@ -7,10 +7,10 @@ use jprof_tests::{Finished, Jdk, Recording, Sandbox, Workload, in_parallel, jpro
 use crate::bad_input::expect_refusal;
 
 pub const COLLECTORS: [&str; 3] = ["-XX:+UseG1GC", "-XX:+UseParallelGC", "-XX:+UseSerialGC"];
-/// So that a leak of 130 MB has 2,000 samples, and its bytes are known to 10%.
+/// With TLABs this small, a leak of 130 MB has 2,000 samples, so its size is known to within 10%.
 const SMALL_TLABS: &str = "-XX:TLABSize=64k -XX:-ResizeTLAB";
 
-/// Also returns the bytes that it has kept.
+/// Records while the workload leaks once. Also returns the bytes that the workload has kept.
 fn record_leak(workload: &mut Workload, options: &str) -> (Finished, f64) {
     let recording =
         Recording::start(jprof(&format!("-p {} -e survivor {options}", workload.pid())));
@@ -68,7 +68,8 @@ fn a_leak_of_humongous_objects_is_found_on_each_jdk() {
 #[test]
 fn what_a_failed_evacuation_or_a_full_collection_hides_is_counted_and_not_guessed() {
     in_parallel(COLLECTORS, |collector| {
-        // G1 can give all of its young regions to the old generation.
+        // G1 can give all of its young regions to the old generation, so it takes more to fill its
+        // heap.
         let limit = if collector.contains("G1") { 116_000_000 } else { 100_000_000 };
         let heap = format!("-Xms128m -Xmx128m -Xmn48m -Dlimit={limit} -Xlog:gc*:file=gc.log");
         let mut workload = Jdk::newest().start(&format!("{collector} {heap} Leaking 1024"));

@@ -1,4 +1,4 @@
-//! Every thread is counted, under its own name.
+//! Tests that every thread is sampled, under its own name.
 
 use std::time::Duration;
 

@@ -1,4 +1,5 @@
-//! What needs a quiet machine: planted truths in recordings that keep time, and in differences.
+//! Tests time ranges, simultaneous events and diffs on workloads with known behaviour. These tests
+//! need a quiet machine.
 
 use std::time::Duration;
 
@@ -8,7 +9,8 @@ use crate::main_job::DEBUG_NON_SAFEPOINTS;
 
 #[test]
 fn a_time_range_isolates_exactly_the_samples_of_a_planted_spike() {
-    // The first use of a large heap's pages would make bursts of its own.
+    // The young generation is small, because first touching the pages of a large one would cause
+    // bursts of its own.
     let (sandbox, mut workload) = (Sandbox::create(), Jdk::newest().start("-Xmn16m Spiking"));
     let file = sandbox.path("app.jfr");
     let mut recording =
@@ -31,7 +33,7 @@ fn a_time_range_isolates_exactly_the_samples_of_a_planted_spike() {
     assert!((150..=202).contains(&spike(&run.profile)), "{}", run.profile);
     assert_eq!(parts.each_ref().map(spike), [0, spike(&run.profile), 0]);
     assert_eq!(parts.iter().map(Profile::count).sum::<u64>(), run.profile.count());
-    // The same, as times of day.
+    // The same range can also be given as times of day.
     let [from, to] = [&start, &end].map(|time| &time[11..23]);
     assert_eq!(
         sandbox.report(&format!("app.jfr --from {from} --to {to}")).totals(),
@@ -55,7 +57,7 @@ fn several_events_at_once_have_the_totals_of_separate_recordings() {
         |options: &str| Recording::start(jprof(&format!("-p {} -F 999 {options}", workload.pid())));
     let together =
         start(&format!("-e cpu,wall -e ALL,off-cpu -o {}", sandbox.path("all.jfr").display()));
-    // All run side by side, so that they see the same work.
+    // All the recordings run at the same time, so that they see the same work.
     let events = ["cpu", "wall", "off-cpu", "alloc"];
     let alone = events.map(|event| {
         start(&format!("-e {event} -o {}", sandbox.path(&format!("{event}.jfr")).display()))
@@ -71,7 +73,7 @@ fn several_events_at_once_have_the_totals_of_separate_recordings() {
         let samples = match event {
             "cpu" => one.count() as f64,
             "alloc" => one.weight() / f64::from(512 << 10),
-            // Waits are timed. What is left to chance is the running part, which cpu samples.
+            // Waits are timed, so only the running time has a sampling error, as for `cpu`.
             _ => one.weight() / 1e6,
         };
         let (found, tolerance) =
@@ -98,7 +100,8 @@ fn a_planted_regression_tops_the_diff_whatever_the_durations_and_frequencies() {
     for title in ["changes in self", "changes in total"] {
         let top = table.lines().skip_while(|line| !line.contains(title)).nth(1).expect(&table);
         let change: f64 = top.split_whitespace().next().unwrap().parse().expect(&table);
-        // From a tenth of a core to a quarter. 4.5 standard errors are 0.07.
+        // Parsing grows from a tenth of a core to a quarter. The tolerance of 0.07 is 4.5 standard
+        // errors.
         assert!(top.ends_with("  Regressing.parse") && (change - 0.15).abs() < 0.07, "{table}");
     }
     assert!(

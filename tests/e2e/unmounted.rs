@@ -1,4 +1,4 @@
-//! Virtual threads that are on no carrier.
+//! Tests virtual threads that are not mounted on a carrier.
 
 use std::time::Duration;
 
@@ -26,7 +26,7 @@ fn expect_parked(jdk: &Jdk, options: &str, count: u32) {
         |it: &Sample| it.root().ends_with("Continuation.enterSpecial") && it.state == "waiting";
     let depth = |it: &Sample| it.names().iter().filter(|name| **name == "Unmounted.many").count();
     // jprof samples the executor's threads and the others separately, and weighs each group by its
-    // size, so chance has no part in the shares. The drift is for stacks that a collection moves.
+    // size, so the shares have no sampling error. The drift is for stacks that a collection moves.
     let share = |percent| Timed::steady(percent, 4.0, Duration::from_secs(count.into()));
     parked.expect_share(share(75.0), |it| {
         is_whole(it) && depth(it) == 5 && it.has_part("LockSupport.park")
@@ -90,7 +90,8 @@ fn a_virtual_threads_time_is_split_between_its_socket_and_its_sleep() {
     let client =
         record(&Jdk::newest().start("Unmounted socket"), "-e wall -d 8").profile.thread("client");
     expect_seconds(&client, 8.0);
-    // Only its looks at the thread are independent draws, some 400 of them.
+    // jprof polls the thread about 400 times, and 4.5 standard errors of those samples are ten
+    // points.
     client.expect_weight(65.0..=85.0, |it| it.state == "io");
     client.expect_weight(15.0..=35.0, |it| it.state == "waiting");
 }

@@ -1,4 +1,4 @@
-//! JVMs whose tables are changed while they run, to be as a later JDK's may be.
+//! Changes the tables of a running JVM, to imitate a later JDK that jprof does not know.
 
 use std::{fs, os::unix::fs::FileExt};
 
@@ -9,7 +9,8 @@ use crate::{
     main_job::{SPLIT, SPLIT_THREAD, reaches_thread_run},
 };
 
-/// Gives the first field called `old` the name `new`, which goes in the unused end of a stack.
+/// Renames the first field called `old` in `gHotSpotVMStructs`. The new name is stored in the
+/// unused end of the process's stack.
 fn rename_field(jdk: &Jdk, workload: &Workload, old: &str, new: &str) {
     let pid = workload.pid();
     let memory =
@@ -40,7 +41,7 @@ fn rename_field(jdk: &Jdk, workload: &Workload, old: &str, new: &str) {
     memory.write_all_at(&text.to_le_bytes(), place).unwrap();
 }
 
-/// Changes this string wherever libjvm has it.
+/// Overwrites the first letter of `text` wherever it is in libjvm's read-only memory.
 fn hide_text(workload: &Workload, text: &str) {
     let pid = workload.pid();
     let memory =
@@ -79,7 +80,7 @@ fn headers_that_are_not_as_the_flags_suggest_are_noticed_and_give_no_wrong_names
     hide_text(&workload, flag);
     let run = record(&workload, "-d 500ms -F 999");
     let worker = run.profile.only(|sample| sample.has("Split.work"));
-    // The kernel's name for it is cut short.
+    // jprof falls back on the kernel's name for the thread, which has only 15 bytes.
     worker.expect(100.0, "have a true name", |it| it.thread_name == SPLIT_THREAD[..15]);
     assert!(run.summary.contains("does not understand the headers"), "{}", run.summary);
 }

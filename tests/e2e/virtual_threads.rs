@@ -1,9 +1,9 @@
-//! Stacks that go through the heap.
+//! Tests the stacks of mounted virtual threads, which continue in frozen frames in the heap.
 
 use jprof_tests::{Jdk, Profile, Sample, in_parallel, record};
 
 const NAME: &str = "virtual-wörker";
-/// A small heap, so that it is collected many times a second.
+/// The arguments that run `Virtual`. The heap is small, so there are many collections a second.
 pub const VIRTUAL: &str = "-Xmx64m -Dwarmup=700 -XX:CompileCommand=dontinline,Virtual::* Virtual";
 
 fn reaches_the_carriers_root(sample: &Sample) -> bool {
@@ -14,8 +14,9 @@ fn expect_all_frames(profile: &Profile) {
     expect_all_frames_after(0, profile);
 }
 
-/// Before the kernel has its first rules, a wrong guess can keep it from the frozen frames, which
-/// userspace comes too late to read. Up to `before_rules` such samples need only say so.
+/// Checks that samples have all their frozen frames. Until the kernel has its first unwind rules, a
+/// wrong guess can keep it from those frames, and userspace comes too late to read them. So up to
+/// `before_rules` samples may lack them, as long as they are marked.
 pub fn expect_all_frames_after(before_rules: u64, profile: &Profile) {
     let cycle = ["Virtual.a", "Virtual.b", "Virtual.c"].into_iter().cycle().take(200);
     let expected: Vec<_> =
@@ -76,7 +77,8 @@ fn frozen_frames_are_read_under_each_collector_and_shape_of_objects() {
     });
 }
 
-/// The kernel cannot name the carrier's methods then, so the stack is walked a second time.
+/// With the archive paged out, the kernel cannot identify the carrier's methods, so userspace walks
+/// the stack again.
 #[test]
 fn frozen_frames_are_read_when_the_class_archive_is_not_resident() {
     let workload = Jdk::since(21)[0].start(&format!("-XX:+UseSerialGC -Xint {VIRTUAL}"));

@@ -1,4 +1,4 @@
-//! `--event off-cpu` and `--event wall`.
+//! Tests `--event off-cpu` and `--event wall`.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -61,7 +61,8 @@ fn wall_time_adds_up_for_each_thread() {
 
 #[test]
 fn waits_that_are_too_many_to_walk_keep_their_shares_and_their_total() {
-    // The kernel walks at least 100 waits a second for each depth of the stack, and both have the same.
+    // The kernel walks at least 100 waits a second for each stack depth, and both methods wait at
+    // the same depth.
     let planted = Planted { share: 75.0, drift: 0.0, resolution: 5.0 };
     let seconds = planted.samples_needed().div_ceil(100);
     let profile =

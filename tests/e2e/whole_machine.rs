@@ -1,5 +1,5 @@
-//! Tests that change the kernel for every program, and so run only in a guest. The last cannot be
-//! undone, and its name keeps it last.
+//! These tests change the kernel for every program, so they run only in a guest. Lockdown cannot be
+//! undone, so the name of that test must sort last.
 
 use std::{fs, time::Duration};
 
@@ -24,7 +24,7 @@ fn a_cpu_is_sampled_whenever_it_comes_online() {
     online("0");
     let mut recording = Recording::start(jprof(&format!("-p {} -F 199", workload.pid())));
     for _ in 0..2 {
-        // The second time, it is back before jprof can see it gone.
+        // In the second turn, the CPU is back online before jprof can notice that it was offline.
         online("0");
         online("1");
         run(&format!("taskset -p 2 {}", workload.worker_id()));

@@ -26,7 +26,7 @@ import org.quartz.Scheduler;
 import org.quartz.TriggerBuilder;
 import org.quartz.impl.StdSchedulerFactory;
 
-/** Starts the threads of several libraries, and gives them no work, but for one job and one handler that are stuck. */
+/** Starts the threads of several libraries and gives them no work, except for one job and one handler that never return. */
 public class IdleLibraries {
     static final InetAddress LOOPBACK = InetAddress.getLoopbackAddress();
 

@@ -2,7 +2,7 @@ import com.sun.management.ThreadMXBean;
 import java.lang.management.ManagementFactory;
 import java.util.concurrent.ThreadLocalRandom;
 
-/** For each byte of input, allocates about 2 GB, three quarters at one site, and gives the JVM's count. */
+/** For each byte of input, allocates about 2 GB, three quarters of it at one site, and prints the JVM's count of the bytes. */
 public class Allocating {
     static final ThreadMXBean threads = (ThreadMXBean) ManagementFactory.getThreadMXBean();
     /** The small objects are this many times smaller, and as many times more frequent. */

@@ -1,4 +1,4 @@
-/** The class that {@link Generated} copies. */
+/** This is the template that {@link Generated} copies. */
 public class Copy000000 implements Runnable {
     static long state = scramble(1, 20 * Generated.turns);
 

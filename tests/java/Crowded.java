@@ -1,6 +1,6 @@
 import java.util.concurrent.locks.LockSupport;
 
-/** Does nothing, in as many threads as its argument says. */
+/** Starts as many idle threads as its argument says. */
 public class Crowded {
     public static void main(String[] args) throws Exception {
         for (int i = Integer.parseInt(args[0]); i > 0; i--) {

@@ -1,4 +1,4 @@
-/** Has threads that each sleep over and over, far down a stack. The arguments are how many, how deep, and for how many milliseconds. */
+/** Starts threads that sleep over and over on a deep stack. The arguments are their number, the depth, and the milliseconds of each sleep. */
 public class DeepSleepers {
     public static void main(String[] args) throws Exception {
         int depth = Integer.parseInt(args[1]), millis = Integer.parseInt(args[2]);

@@ -3,7 +3,7 @@ import java.io.IOException;
 import java.io.InputStream;
 import java.nio.charset.StandardCharsets;
 
-/** Copies of one class under different names: alike in every size, so each reuses the last one's memory. */
+/** Defines copies of one class under different names. All have the same sizes, so each reuses the memory of the previous one. */
 public class Generated extends ClassLoader {
     static final String TEMPLATE = "Copy000000";
     static final String TEMPLATE_BYTES = new String(classFile(TEMPLATE), StandardCharsets.ISO_8859_1);
@@ -26,7 +26,7 @@ public class Generated extends ClassLoader {
         }
     }
 
-    /** Empty if there is no such class. */
+    /** Returns an empty array if there is no such class. */
     static byte[] classFile(String name) {
         try (InputStream file = ClassLoader.getSystemResourceAsStream(name.replace('.', '/') + ".class")) {
             byte[] bytes = new byte[file == null ? 0 : file.available()];

@@ -6,7 +6,7 @@ import java.security.MessageDigest;
 import java.util.Arrays;
 import java.util.zip.CRC32;
 
-/** Small loops that keep a thread in the code that is hardest to unwind. The argument names one. */
+/** Runs a small loop that keeps a thread in code that is hard to unwind. The argument names the loop's class. */
 public class Hard {
     static volatile long sink;
 
@@ -20,7 +20,7 @@ public class Hard {
         Workload.run("worker", task);
     }
 
-    /** Nothing but prologues and epilogues. With `odd` never compiled, adapters too. */
+    /** Spends its time in prologues and epilogues. If `odd` is never compiled, it runs adapters too. */
     public static class Calls implements Runnable {
         public void run() {
             sink = even(6, sink);
@@ -36,7 +36,7 @@ public class Hard {
         }
     }
 
-    /** vtable and itable stubs, and the search for a secondary supertype. */
+    /** Runs vtable and itable stubs, and the search for a secondary supertype. */
     public static class Megamorphic implements Runnable {
         interface Sized {
             int size();
@@ -71,7 +71,7 @@ public class Hard {
         }
     }
 
-    /** Method handles that are no constants, and reflection. */
+    /** Makes calls through reflection, and through method handles that are not constants. */
     public static final class Handles implements Runnable {
         final MethodHandle[] handles;
         final Method reflected = Handles.class.getDeclaredMethod("twice", long.class);
@@ -100,7 +100,7 @@ public class Hard {
         long next(long x) { return x + 1; }
     }
 
-    /** Stubs for copies, checksums and mathematics, and leaf calls down to the vDSO. */
+    /** Runs the stubs for copies, checksums and mathematics, and makes leaf calls down to the vDSO. */
     public static class Intrinsics implements Runnable {
         final byte[] from = new byte[700];
         final byte[] to = new byte[700];
@@ -125,7 +125,7 @@ public class Hard {
         }
     }
 
-    /** Allocates, and loads and stores references in an old array, for the collector's barriers. */
+    /** Allocates, and loads and stores references in an old array, which runs the collector's barriers. */
     public static class Barriers implements Runnable {
         static class Node {
             Node next;
@@ -147,7 +147,7 @@ public class Hard {
         }
     }
 
-    /** Exceptions that cross frames, and null checks that fault. */
+    /** Throws exceptions across frames, and runs null checks that fault. */
     public static class Throwing implements Runnable {
         final RuntimeException reused = new IllegalStateException();
         int[] nothing;
@@ -179,7 +179,7 @@ public class Hard {
         }
     }
 
-    /** Is stopped at polls all the time, and fights for a monitor. */
+    /** Keeps its thread stopping at safepoint polls, and contending for a monitor. */
     public static final class Safepoints implements Runnable {
         volatile int runs;
 

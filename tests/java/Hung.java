@@ -5,7 +5,7 @@ import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.locks.LockSupport;
 import java.util.concurrent.locks.ReentrantLock;
 
-/** Has a thread stuck in each way, two deadlocks, and one thread that spins. */
+/** Keeps a thread stuck in each kind of wait, with two deadlocks and one thread that spins. */
 public class Hung {
     static final Object monitor = new Object(), left = new Left(), right = new Right(), bell = new Object(), gate = new Object();
     static final ReentrantLock lock = new ReentrantLock(), crossed = new ReentrantLock();
@@ -82,7 +82,7 @@ public class Hung {
         inner();
     }
 
-    /** Has no branch that it takes for the first time when it parks, so it stays compiled. */
+    /** This method takes no new branch when it finally blocks, so it is not deoptimized and stays compiled. */
     static void inner() {
         rounds++;
         LockSupport.unpark(toWake);

@@ -1,4 +1,4 @@
-/** For each byte of input, allocates instances, half of the bytes at each site, and gives the JVM's count. */
+/** For each byte of input, allocates instances of two classes, half of the bytes for each, and prints the JVM's count of the bytes. */
 public class Instances {
     static class Pair { long first, second; }
     static class Six { long a, b, c, d, e, f; }

@@ -4,12 +4,12 @@ import java.util.concurrent.ThreadLocalRandom;
 
 /**
  * For each byte of input, allocates arrays of the given size and keeps a thirtieth for good. A tenth
- * stays in use for a moment, and the rest is garbage at once. Then it gives the bytes that it has kept.
+ * stays in use for a moment, and the rest is garbage at once. Then it prints the bytes that it has kept.
  */
 public class Leaking {
     static final List<byte[]> leaked = new ArrayList<>(1 << 20);
     static final Object[] RECENT = new Object[Integer.getInteger("recent", 300)];
-    /** A heap that this nearly fills makes evacuations fail, and brings full collections. */
+    /** The most bytes that are kept. If they nearly fill the heap, evacuations fail and full collections follow. */
     static final long LIMIT = Long.getLong("limit", Long.MAX_VALUE);
     static int next;
     static volatile Object sink;

@@ -11,7 +11,7 @@ import java.util.concurrent.locks.ReentrantLock;
 import java.util.concurrent.locks.ReentrantReadWriteLock;
 import java.util.concurrent.locks.StampedLock;
 
-/** Has threads wait for locks for known times, beside others whose waits are no contention. */
+/** Makes threads wait for locks for known times, beside other threads whose waits are not contention. */
 public class Locks {
     static class Inventory {}
 
@@ -32,14 +32,14 @@ public class Locks {
             case "stuck": stuck(); break;
             default: brief();
         }
-        // The collector moves the locks meanwhile.
+        // This thread's garbage makes the collector move the locks.
         Workload.run("litterer", () -> {
             garbage = new byte[200_000];
             LockSupport.parkNanos(10_000_000);
         });
     }
 
-    /** Of 200 ms of waiting, the monitor has 60 and 20, and the others 50, 30, 25 and 15. */
+    /** Each cycle has 200 ms of waiting: 60 and 20 for the monitor, and 50, 30, 25 and 15 for the other locks. */
     static void kinds() {
         ReentrantLock reentrant = new ReentrantLock();
         ReentrantReadWriteLock readWrite = new ReentrantReadWriteLock();
@@ -166,7 +166,7 @@ public class Locks {
         Waits.repeat("collecting", () -> { Thread.sleep(15); System.gc(); return 0; });
     }
 
-    /** The holder runs on, and never lets go. */
+    /** The holder keeps running, and never releases the monitor. */
     static void stuck() throws Exception {
         CountDownLatch held = new CountDownLatch(1);
         Waits.repeat("hog", () -> hog(held));

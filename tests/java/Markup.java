@@ -1,7 +1,7 @@
 import java.io.DataInputStream;
 import java.io.InputStream;
 
-/** Has markup for the name of its thread, of a class, of a method and of a source file. */
+/** Uses HTML markup in the names of its thread, of a class, of a method and of a source file. */
 public class Markup extends ClassLoader {
     public static void main(String[] args) throws Exception {
         byte[] bytes;

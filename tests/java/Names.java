@@ -1,4 +1,4 @@
-/** Has names outside ASCII, and one outside the basic plane, which HotSpot stores as two halves. */
+/** Uses names outside ASCII. One has a character outside the basic plane, which HotSpot stores as a surrogate pair. */
 public class Names {
     public static void main(String[] args) throws Exception {
         Workload.run(args.length > 0 ? "tâche;numéro\nun, assez longue" : "线程-😀-with-a-long-name", Names::größe);

@@ -11,14 +11,14 @@ import java.util.zip.Deflater;
 import java.util.zip.Inflater;
 
 /**
- * For each byte of input, gets native memory in the named way, and leaks a tenth of it. Then it gives
+ * For each byte of input, gets native memory in the named way, and leaks a tenth of it. Then it prints
  * the bytes that it has leaked. With "storm", it calls malloc and free as fast as it can,
- * and with "timed" it gives the nanoseconds for such a pair.
+ * and with "timed" it prints the nanoseconds that one such pair of calls takes.
  */
 public class NativeLeaks {
     static final int BYTES = Integer.getInteger("bytes", 40_000);
     static final boolean HAS_TRAFFIC = !Boolean.getBoolean("onlyLeaks");
-    /** The ways of `leaks.c`. */
+    /** The allocation functions that `leaks.c` can call. */
     static final List<String> IN_C = Arrays.asList("malloc", "calloc", "realloc", "posix_memalign", "mmap");
     static final List<Object> leaked = new ArrayList<>();
     static final BlockingQueue<Long> toFree = new ArrayBlockingQueue<>(16);
@@ -30,7 +30,7 @@ public class NativeLeaks {
 
     static native void release(int way, long address, int bytes);
 
-    /** By glibc's own count. */
+    /** Returns the allocated bytes, by glibc's own count. */
     static native long bytesInUse();
 
     static native void storm(int pairs);
@@ -40,7 +40,7 @@ public class NativeLeaks {
             case "inflater":
                 Inflater inflater = new Inflater();
                 inflater.setInput(packed);
-                // Only then does zlib allocate its window.
+                // zlib allocates its window only once it has inflated something.
                 inflater.inflate(new byte[10]);
                 return inflater;
             case "direct": return ByteBuffer.allocateDirect(BYTES);

@@ -1,4 +1,4 @@
-/** On a line of input, becomes the shell command in SUCCESSOR. */
+/** On a line of input, calls exec to run the shell command in the variable SUCCESSOR. */
 public class Replaced {
     public static void main(String[] args) throws Exception {
         System.loadLibrary("callbacks");

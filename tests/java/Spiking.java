@@ -1,6 +1,6 @@
 import java.util.concurrent.locks.LockSupport;
 
-/** Works, allocates and sleeps steadily. For each byte of input, has a spike of 200 ms, and says when. */
+/** Works, allocates and sleeps steadily. For each byte of input, it has a CPU spike of 200 ms, and prints its start and end. */
 public class Spiking {
     static volatile Object sink;
 

@@ -38,7 +38,7 @@ public class States {
         return 0;
     }
 
-    /** The client waits 30 ms for each answer, and then sleeps for 10. The other writes to a disk. */
+    /** The client waits 30 ms for each answer, and then sleeps for 10 ms. The syncer writes to a disk. */
     static void io(String file) throws Exception {
         ServerSocket server = new ServerSocket(0, 1, InetAddress.getLoopbackAddress());
         Socket client = new Socket(server.getInetAddress(), server.getLocalPort()), served = server.accept();
@@ -76,7 +76,7 @@ public class States {
         });
     }
 
-    /** Among thousands of short waits at the same depth, one of 12 ms. Says when it began and ended. */
+    /** Makes one wait of 12 ms among a thousand short ones at the same depth, and prints when it began and ended. */
     static int rarelyLong() {
         for (int i = 0; i < 1000; i++) often();
         long began = System.currentTimeMillis();

@@ -1,4 +1,4 @@
-/** Works for three hundredths of its time, so that many can run at once. */
+/** Works for only 3% of its time, so that many copies can run at once. */
 public class Trickle {
     public static void main(String[] args) throws Exception {
         Workload.run("worker", new Runnable() {

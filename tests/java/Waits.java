@@ -3,7 +3,7 @@ import java.nio.channels.Pipe;
 import java.util.concurrent.Callable;
 import java.util.concurrent.locks.LockSupport;
 
-/** Has a thread for each way to wait. */
+/** Keeps one thread in each kind of wait. */
 public class Waits {
     static final Object monitor = new Object();
     static volatile long sink;

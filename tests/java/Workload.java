@@ -19,13 +19,13 @@ public class Workload {
         readyUntilInputCloses();
     }
 
-    /** By reflection, since only the benchmarks have it on their class path. */
+    /** Calls async-profiler by reflection, since it is not always on the class path. */
     static void asyncProfiler(String command) throws Exception {
         Class<?> api = Class.forName("one.profiler.AsyncProfiler");
         api.getMethod("execute", String.class).invoke(api.getMethod("getInstance").invoke(null), command);
     }
 
-    /** JDK 8 gives the kernel no thread names, so a test cannot find the thread by its name. */
+    /** Writes the thread's id to a file. JDK 8 gives the kernel no thread names, so a test cannot find the thread by its name. */
     static void tellThread() {
         try {
             if (Boolean.getBoolean("tellThread")) {

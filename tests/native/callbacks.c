@@ -1,4 +1,4 @@
-/* Native code without frame pointers, which calls back into Java. */
+/* This library has no frame pointers, and calls back into Java. */
 #include <jni.h>
 #include <unistd.h>
 

@@ -1,4 +1,4 @@
-// The native side of NativeLeaks.java.
+// This is the native side of NativeLeaks.java.
 
 #include <jni.h>
 #include <malloc.h>

@@ -1,5 +1,5 @@
-// Preloaded on x86-64, it runs through more unwind rules than the kernel has room for, and then
-// stays in code with one more. It begins when a file named "go" appears.
+// When preloaded on x86-64, this library runs through more unwind rules than the kernel has room for, and then
+// stays in code that needs one more rule. It begins when a file named "go" appears.
 #include <pthread.h>
 #include <time.h>
 #include <unistd.h>

@@ -11,10 +11,10 @@ import java.util.function.LongToDoubleFunction;
 import jdk.jfr.Configuration;
 import jdk.jfr.Recording;
 
-/** Runs a workload, and on command starts and stops the peers, and reports its progress. */
+/** Runs a workload. On command, it starts and stops async-profiler and JFR, and reports the workload's progress. */
 public class Controlled {
     static final ThreadMXBean threads = (ThreadMXBean) ManagementFactory.getThreadMXBean();
-    /** For a real program, the bytes that it has allocated are a fine measure of its work. */
+    /** Measures the work done. For a real program, the bytes that it has allocated are a good measure. */
     static volatile LongToDoubleFunction report = argument -> threads.getTotalThreadAllocatedBytes();
 
     public static void main(String[] args) throws Exception {

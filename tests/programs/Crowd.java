@@ -1,6 +1,6 @@
 import java.util.concurrent.Semaphore;
 
-/** A number of threads that work in turn, a millisecond each. */
+/** Starts a number of threads that take turns to work, for a millisecond each. */
 public class Crowd {
     public static void main(String[] args) throws Exception {
         Semaphore turn = new Semaphore(0, true);

@@ -7,7 +7,7 @@ import java.util.Arrays;
 import java.util.concurrent.ThreadLocalRandom;
 import javax.tools.ToolProvider;
 
-/** Polls the clock under a number of frames, drawn from a number of methods, and notes each gap. */
+/** Polls the clock and notes each gap between readings. The arguments are the stack's depth, and the number of distinct methods. */
 public class Gaps {
     static final long[] gaps = new long[1 << 20];
     static volatile int count;
@@ -50,7 +50,7 @@ public class Gaps {
         }
     }
 
-    /** In microseconds, since the last call. Ticks and other interrupts make shorter gaps. */
+    /** Returns the median of the longest gaps since the last call, in microseconds. Ticks and other interrupts make shorter gaps. */
     static double medianOfLongest(long number) {
         long[] sorted = Arrays.copyOf(gaps, Math.min(count, gaps.length));
         count = 0;

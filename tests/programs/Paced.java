@@ -1,8 +1,8 @@
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.locks.LockSupport;
 
-/** Switches threads or allocates a KiB, with as much work in between as gives the asked rate.
- * Or it works, while other threads end so many long waits a second. */
+/** Switches threads or allocates a KiB over and over, with enough work in between to give the rate in the second argument.
+ * With "sleeps" it only works, while other threads end as many long waits a second as the third argument says. */
 public class Paced {
     static volatile int work = 500;
     static volatile long done;

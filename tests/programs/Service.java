@@ -65,7 +65,7 @@ public class Service {
                 while (true) request.run();
             }).start();
         }
-        // A class in a package cannot name one outside any.
+        // This uses reflection, because a class in a package cannot name a class in the default package.
         Class.forName("Workload").getMethod("run", String.class, Runnable.class).invoke(null, "worker", request);
     }
 }

@@ -1,4 +1,4 @@
-//! Runs the scripts of `tests/browser/` on the pages of a sandbox.
+//! Runs the scripts of `tests/browser/` on the pages in a sandbox.
 
 use std::process::Command;
 
@@ -10,7 +10,8 @@ pub enum Browser {
 }
 
 impl Browser {
-    /// Node, in the folder of the scripts.
+    /// Returns a `node` command that runs in the scripts' folder, and tells them the browser and
+    /// the pages.
     pub fn node(&self, sandbox: &Sandbox) -> Command {
         let program = match self {
             Self::Chromium => crate::run("which chromium").trim().into(),

@@ -14,9 +14,10 @@ use cafebabe::{
 
 use crate::{Frame, Profile, Sample};
 
-/// The frames by which the VM or native code enters Java. Whatever called them, no invoke did.
+/// The frames through which the VM or native code enters Java. No invoke instruction made such a
+/// call.
 const UPCALLS: [&str; 3] = ["call_stub", "StubRoutines", "upcall_stub"];
-/// What the VM itself calls in the middle of a bytecode.
+/// The methods that the VM itself calls in the middle of a bytecode.
 const UPCALL_TARGETS: [&str; 7] = [
     ".<clinit>",
     ".loadClass",
@@ -31,32 +32,35 @@ const METHOD_HANDLES: &str = "java.lang.invoke.";
 #[derive(Clone)]
 enum Callee {
     Named(String),
-    /// An `invokedynamic`, or a call of a method handle: it goes to the JDK's linkage code.
+    /// The call is an `invokedynamic` or a call of a method handle, so it goes to the JDK's linkage
+    /// code.
     Linked,
-    /// The last step of that linkage, which can go anywhere.
+    /// The call is the last step of a method handle's linkage, so it can go to any method.
     Any,
     /// The method is native, and calls Java only through native frames.
     FromNative,
 }
 
-/// The invokes of a class, by the name of the method that holds them. Zero stands for no line.
+/// The line and callee of each invoke in a class, by the name of the calling method. The line is
+/// zero if it is unknown.
 type Invokes = HashMap<String, Vec<(i64, Callee)>>;
 
 pub struct BytecodeCheck {
     /// Serves class files from the JDK and class path that were profiled.
     server: Child,
-    /// `None` for a class that was generated at run time.
+    /// The classes that have been read. A class that was generated at run time has `None`.
     classes: HashMap<String, Option<Invokes>>,
 }
 
 impl BytecodeCheck {
-    /// `java` runs `ClassFiles`.
+    /// Starts `java`, which must be a command that runs `ClassFiles`.
     pub fn new(mut java: Command) -> Self {
         let server = java.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         Self { server, classes: HashMap::new() }
     }
 
-    /// The samples that hold a call that the bytecode cannot make, each cut off after that call.
+    /// Returns the samples that have a call which the bytecode cannot make. Each stack is cut off
+    /// after that call.
     pub fn impossible(&mut self, profile: &Profile) -> Profile {
         let cut = |sample: &Sample| {
             let callee = self.first_impossible_callee(&sample.frames)?;
@@ -82,7 +86,7 @@ impl BytecodeCheck {
     fn can_call(&mut self, caller: &Frame, callee: &Frame) -> bool {
         let (class, method) = caller.name.rsplit_once('.').unwrap();
         let callee_method = callee.name.rsplit_once('.').unwrap().1;
-        // The peer leaves out the native frames that would show an upcall for what it is.
+        // async-profiler leaves out the native frames that would show that a call is an upcall.
         let is_peer = caller.line == Frame::NO_LINES;
         if is_peer && UPCALL_TARGETS.iter().any(|target| callee.name.contains(target)) {
             return true;
@@ -129,7 +133,8 @@ fn invokes_of(class: &str, bytes: &[u8]) -> Invokes {
     for method in &file.methods {
         let calls = invokes.entry(method.name.to_string()).or_default();
         let Some(code) = code_of(method) else {
-            // The VM generates this one's code.
+            // The VM generates the code of `enterSpecial`, which calls `enter` with no native frame
+            // between.
             let is_entry = method.name == "enterSpecial";
             calls.push((
                 0,
@@ -140,7 +145,8 @@ fn invokes_of(class: &str, bytes: &[u8]) -> Invokes {
         for (index, opcode) in &code.bytecode.as_ref().unwrap().opcodes {
             let Some(callee) = callee_of(opcode) else { continue };
             let line = line_at(code, *index);
-            // Where the JVM has dropped a class's map, jprof gives no lines.
+            // Line zero is allowed too, because jprof gives no lines if the JVM has dropped a
+            // class's source map.
             let lines = source_map.map_or(vec![line], |map| vec![0, line_of_call(map, line)]);
             calls.extend(lines.into_iter().map(|line| (line, callee.clone())));
         }
@@ -148,7 +154,9 @@ fn invokes_of(class: &str, bytes: &[u8]) -> Invokes {
     invokes
 }
 
-/// Kotlin lists the file's own lines first, as `1#1,COUNT:1`, and last those of calls, as `LINE#1:FIRST,COUNT`.
+/// Maps a line in a Kotlin class file to its source line, which for inlined code is the line of the
+/// call. The map lists the file's own lines first, as `1#1,COUNT:1`, and the lines of calls last,
+/// as `LINE#1:FIRST,COUNT`.
 fn line_of_call(source_map: &str, line: i64) -> i64 {
     let numbers = |entry: &str| {
         Vec::from_iter(entry.split(['#', ',', ':']).map_while(|it| it.parse::<i64>().ok()))

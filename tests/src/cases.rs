@@ -1,11 +1,12 @@
-//! The small workloads that keep a thread named `worker` in code that is hard to unwind.
+//! Lists the small workloads that keep a thread named `worker` in code that is hard to unwind.
 
 use crate::Jdk;
 
 pub struct Case {
     pub name: &'static str,
     pub arguments: &'static str,
-    /// Part of the name of a frame that shows that the case is what it claims to be.
+    /// Some frame's name must contain this text, which shows that the workload reaches the intended
+    /// code.
     pub expected_frame: &'static str,
     since: u32,
 }

@@ -1,4 +1,4 @@
-//! The JDKs under test.
+//! Finds the JDKs under test, and builds commands for them.
 
 use std::{
     fmt,
@@ -10,16 +10,17 @@ use std::{
 
 use crate::{BytecodeCheck, Workload, run, setting};
 
-/// Those of the releases of OpenTelemetry, Logback and Log4j that there are.
+/// The years for which the tests have releases of OpenTelemetry, Logback and Log4j.
 pub const LIBRARY_YEARS: [&str; 3] = ["2022", "2024", "2026"];
 const LONG_TERM: [u32; 5] = [8, 11, 17, 21, 25];
 
-/// The compiled workloads.
+/// Returns the folder of the compiled workloads.
 pub fn classes() -> PathBuf {
     setting("JPROF_TEST_CLASSES").into()
 }
 
-/// The options for OpenTelemetry's Java agent of a year, which then sends nothing.
+/// Returns the JVM options that load OpenTelemetry's Java agent of `year`, set up to export
+/// nothing.
 pub fn tracing_agent(year: &str) -> String {
     let traced = setting("JPROF_TEST_TRACED");
     let silent = ["traces", "metrics", "logs"].map(|it| format!("-Dotel.{it}.exporter=none"));
@@ -44,12 +45,12 @@ pub fn in_parallel<T: Send>(cases: impl IntoIterator<Item = T>, test: impl Fn(&T
 pub struct Jdk {
     pub version: u32,
     pub home: PathBuf,
-    /// For each of its JVMs.
+    /// These flags are given to every JVM that is started from this JDK.
     pub flags: &'static str,
 }
 
 impl Jdk {
-    /// Oldest first. The task that runs the tests has said which it lacks.
+    /// Returns all JDKs, oldest first. xtask has already reported any that are missing.
     pub fn all() -> Vec<Self> {
         let parse = |entry: &str| {
             let (version, home) = entry.split_once('=').unwrap();
@@ -58,19 +59,21 @@ impl Jdk {
         setting("JPROF_TEST_JDKS").split(':').map(parse).collect()
     }
 
-    /// Falls back on the others, so that no test ever runs on none.
+    /// Returns the long-term JDKs. If there are none it returns the others, so that no test passes
+    /// by running on no JDK.
     pub fn long_term() -> Vec<Self> {
         let (long_term, others): (Vec<_>, _) =
             Self::all().into_iter().partition(|jdk| LONG_TERM.contains(&jdk.version));
         if long_term.is_empty() { others } else { long_term }
     }
 
-    /// Runs `test` on each long-term JDK, two at a time. Not for a test that needs a quiet machine.
+    /// Runs `test` on each long-term JDK, two at a time. Do not use this for a test that needs a
+    /// quiet machine.
     pub fn each_in_parallel(test: impl Fn(&Self) + Sync) {
         in_parallel(Self::long_term(), test);
     }
 
-    /// The long-term JDKs from `version` on.
+    /// Returns the long-term JDKs from `version` on, and fails if there are none.
     pub fn since(version: u32) -> Vec<Self> {
         let found: Vec<_> =
             Self::long_term().into_iter().filter(|jdk| jdk.version >= version).collect();
@@ -78,12 +81,13 @@ impl Jdk {
         found
     }
 
-    /// Of the long-term JDKs.
+    /// Returns the newest long-term JDK.
     pub fn newest() -> Self {
         Self::long_term().pop().unwrap()
     }
 
-    /// The flag for the layout of headers that is not its default, if it has two.
+    /// Returns the flag that switches this JDK to its other layout of object headers, if it has
+    /// two.
     pub fn other_headers(&self) -> Option<&'static str> {
         match self.version {
             ..25 => None,
@@ -92,7 +96,7 @@ impl Jdk {
         }
     }
 
-    /// The flags for each collector that this JDK has.
+    /// Returns the name and the flags of each collector that this JDK has.
     pub fn collectors(&self) -> Vec<(&'static str, &'static str)> {
         let all = [
             ("G1", "-XX:+UseG1GC"),
@@ -110,7 +114,8 @@ impl Jdk {
         all.into_iter().filter(|(_, flags)| is_accepted(flags)).collect()
     }
 
-    /// `java`, with the workloads on its class path and arguments separated by spaces.
+    /// Returns a `java` command with the workloads on its class path. Spaces separate the
+    /// `arguments`.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(self.home.join("bin/java"));
         let classes = classes().display().to_string();
@@ -126,14 +131,16 @@ impl Jdk {
         command
     }
 
-    /// `java`, with async-profiler, jfrconv and Mission Control's parser on its class path too.
+    /// Returns a `java` command with the workloads, async-profiler, jfrconv and Mission Control's
+    /// parser on its class path.
     pub fn with_peers(&self, arguments: &str) -> Command {
         let peers = setting("JPROF_TEST_PEERS");
         self.command(&format!("-cp {}:{peers}:{peers}/* {arguments}", classes().display()))
     }
 
-    /// `java`, with the traced workloads and the libraries of a year, or of `spring`. `$AGENT` in the
-    /// arguments stands for OpenTelemetry's Java agent of that year, or the newest.
+    /// Returns a `java` command with the traced workloads on its class path. `libraries` is a year
+    /// or `spring`. `$AGENT` in `arguments` stands for OpenTelemetry's Java agent of that year, or
+    /// for the newest one with `spring`.
     pub fn with_libraries(&self, libraries: &str, arguments: &str) -> Command {
         let traced = setting("JPROF_TEST_TRACED");
         let year = if libraries == "spring" { LIBRARY_YEARS[2] } else { libraries };
@@ -148,12 +155,13 @@ impl Jdk {
         ))
     }
 
-    /// What this JDK's `jfr` prints.
+    /// Runs this JDK's `jfr` tool, and returns its output.
     pub fn jfr(&self, arguments: &str) -> String {
         run(&format!("{}/bin/jfr {arguments}", self.home.display()))
     }
 
-    /// The folder that holds the JDK and all that it links to. conda's has the JDK within it.
+    /// Returns the folder that holds the JDK and all the libraries that it links to. For a JDK from
+    /// conda, that is the environment around it.
     pub fn prefix(&self) -> &Path {
         self.home
             .ancestors()
@@ -161,24 +169,25 @@ impl Jdk {
             .unwrap_or(&self.home)
     }
 
-    /// This JDK where its prefix is seen at another place.
+    /// Returns this JDK as it appears when the folder from `prefix()` is mounted at `prefix`.
     pub fn moved_to(&self, prefix: &Path) -> Self {
         Self { home: prefix.join(self.home.strip_prefix(self.prefix()).unwrap()), ..*self }
     }
 
-    /// One that a test may damage.
+    /// Copies the JDK into `folder`, so that a test may change its files.
     pub fn copy(&self, folder: &Path) -> Self {
         let home = folder.join("jdk");
         run(&format!("cp -r {}/. {}", self.home.display(), home.display()));
         Self { home, ..*self }
     }
 
-    /// For the classes of this JDK and of the workloads.
+    /// Returns a check that knows the classes of this JDK and of the workloads.
     pub fn bytecode_check(&self) -> BytecodeCheck {
         BytecodeCheck::new(self.command("ClassFiles"))
     }
 
-    /// The arguments that make javac compile this JDK's own `java.time`, unpacked into `folder`.
+    /// Unpacks this JDK's sources of `java.time` into `folder`, and returns the arguments of a
+    /// workload that compiles them.
     pub fn javac_arguments(&self, folder: &Path) -> String {
         let (archive, module) =
             if self.version == 8 { ("src.zip", "") } else { ("lib/src.zip", "java.base/") };

@@ -1,4 +1,5 @@
-//! What the end-to-end tests and the benchmarks share. `cargo xtask test` sets it all up.
+//! Holds the code that the end-to-end tests and the benchmarks share. `cargo xtask test` sets up
+//! the JDKs, workloads and variables that it needs.
 
 mod browser;
 mod bytecode;

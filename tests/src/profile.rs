@@ -1,4 +1,4 @@
-//! A pprof file, read back as plain stacks.
+//! Reads a pprof file into plain stacks, and checks their shares.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -24,7 +24,7 @@ pub struct Frame {
     pub is_inlined: bool,
     /// The path of a native frame's library.
     pub library: Option<String>,
-    /// Its build id, and the address in it.
+    /// The build id of a native frame's library, and the frame's address in it.
     pub place: Option<(String, u64)>,
 }
 
@@ -32,7 +32,8 @@ impl Frame {
     /// The line of a frame from a profiler that gives none.
     pub const NO_LINES: i64 = -1;
 
-    /// Markers, kernel functions and all stubs but Graal's have no dot before a method's name.
+    /// Tells a Java frame by the dot before its method's name. Markers, kernel functions and stubs
+    /// have no such dot, except for Graal's stubs.
     pub fn is_java(&self) -> bool {
         self.library.is_none()
             && self.name.contains('.')
@@ -44,21 +45,21 @@ impl Frame {
 
 #[derive(Clone, Debug, Default)]
 pub struct Sample {
-    /// Root first.
+    /// The frames, from the root to the leaf.
     pub frames: Vec<Frame>,
     pub count: u64,
     pub weight: u64,
     pub thread_name: String,
     pub thread_id: u32,
     pub pid: u32,
-    /// Empty for an event without states.
+    /// The thread's state, which is empty for an event that has no states.
     pub state: String,
-    /// All that have text.
+    /// The labels whose values are text.
     pub labels: BTreeMap<String, String>,
 }
 
 impl Sample {
-    /// Empty if it has none.
+    /// Returns the label's value, or an empty string if the sample has no such label.
     pub fn label(&self, name: &str) -> &str {
         self.labels.get(name).map_or("", String::as_str)
     }
@@ -79,7 +80,7 @@ impl Sample {
         self.frames.iter().any(|frame| frame.name.contains(part))
     }
 
-    /// Whether frames whose names contain `parts` come in this order, from the root.
+    /// Returns whether frames whose names contain `parts` come in this order, from the root.
     pub fn has_in_order(&self, parts: &[&str]) -> bool {
         let mut frames = self.frames.iter();
         parts.iter().all(|part| frames.any(|frame| frame.name.contains(part)))
@@ -93,7 +94,7 @@ impl Sample {
         &self.frames[0].name
     }
 
-    /// Whether it begins where the C library starts a thread.
+    /// Returns whether the stack begins in the C library, where a thread starts.
     pub fn starts_natively(&self) -> bool {
         self.frames[0].library.as_ref().is_some_and(|path| path.contains("/libc"))
     }
@@ -172,7 +173,7 @@ impl Profile {
         self.samples.iter().map(|sample| sample.count).sum()
     }
 
-    /// Nanoseconds, or bytes.
+    /// Returns the total weight in the event's unit, such as nanoseconds or bytes.
     pub fn weight(&self) -> f64 {
         self.samples.iter().map(|sample| sample.weight as f64).sum()
     }
@@ -181,7 +182,8 @@ impl Profile {
         100.0 * self.only(test).weight() / self.weight()
     }
 
-    /// On failure, shows the profile.
+    /// Checks that the samples that pass `test` have a percentage of the weight within `percent`. A
+    /// failure prints the profile.
     #[track_caller]
     pub fn expect_weight(&self, percent: RangeInclusive<f64>, test: impl Fn(&Sample) -> bool) {
         let found = self.percent_of_weight(test);
@@ -201,7 +203,8 @@ impl Profile {
         Self { samples: self.samples.iter().filter(|sample| keep(sample)).cloned().collect() }
     }
 
-    /// The count and weight of each stack with its labels, however they were split or ordered.
+    /// Returns the count and weight of each stack with its labels, so that profiles can be compared
+    /// however their samples are split or ordered.
     pub fn totals(&self) -> BTreeMap<String, [u64; 2]> {
         let mut totals: BTreeMap<_, [u64; 2]> = BTreeMap::new();
         for Sample { frames, count, weight, thread_id, pid, labels, .. } in &self.samples {
@@ -216,13 +219,15 @@ impl Profile {
         self.only(|sample| sample.thread_name == name)
     }
 
-    /// Not a number for an empty profile, so that every comparison with it fails.
+    /// Returns the percentage of samples that pass `test`. For an empty profile this is NaN, so
+    /// that every comparison with it fails.
     pub fn percent(&self, test: impl Fn(&Sample) -> bool) -> f64 {
         let passing = self.samples.iter().filter(|sample| test(sample)).map(|sample| sample.count);
         100.0 * passing.sum::<u64>() as f64 / self.count() as f64
     }
 
-    /// On failure, shows the samples that did not pass.
+    /// Checks that `at_least` percent of the samples pass `test`. A failure prints those that did
+    /// not.
     #[track_caller]
     pub fn expect(&self, at_least: f64, what: &str, test: impl Fn(&Sample) -> bool) {
         let (percent, count, place) = (self.percent(&test), self.count(), Location::caller());
@@ -235,7 +240,7 @@ impl Profile {
     }
 }
 
-/// The commonest stacks, with the middle of deep ones left out.
+/// Shows the most frequent stacks, and leaves out the middle of deep ones.
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut counts: HashMap<String, u64> = HashMap::new();

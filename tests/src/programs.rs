@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-/// A command whose words are separated by spaces.
+/// Builds a command from a line whose words are separated by spaces.
 pub fn command(line: &str) -> Command {
     let mut words = line.split_whitespace();
     let mut command = Command::new(words.next().unwrap());
@@ -10,13 +10,13 @@ pub fn command(line: &str) -> Command {
     command
 }
 
-/// Runs such a command, and returns its output.
+/// Runs a line whose words are separated by spaces, and returns its output. It must succeed.
 #[track_caller]
 pub fn run(line: &str) -> String {
     output(command(line))
 }
 
-/// Of a command that must succeed.
+/// Runs a command that must succeed, and returns its output.
 #[track_caller]
 pub fn output(mut command: Command) -> String {
     let output = command.output().unwrap();
@@ -24,7 +24,8 @@ pub fn output(mut command: Command) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-/// `inner`, run by `wrapper` after a line of shell.
+/// Returns a command in which `wrapper` starts a shell, which runs `set_up` and then executes
+/// `inner`.
 pub fn wrapped(wrapper: &str, set_up: &str, inner: &Command) -> Command {
     let mut command = command(wrapper);
     command.args(["sh", "-ec", &format!("{set_up}\nexec \"$@\""), "sh"]);

@@ -17,7 +17,7 @@ use crate::{Profile, Workload, rig::wait_until, setting};
 const LOG: &str = "jprof=info,jprof::commands::record=debug";
 const PROGRESS: &str = "progress: ";
 
-/// The binary under test, with arguments separated by spaces.
+/// Returns a command for the binary under test. Spaces separate the `arguments`.
 pub fn jprof(arguments: &str) -> Command {
     let mut command = Command::new(setting("JPROF_TEST_BINARY"));
     command.args(arguments.split_whitespace()).env_remove("SUDO_UID").env_remove("SUDO_GID");
@@ -32,7 +32,7 @@ pub fn record(workload: &Workload, arguments: &str) -> Finished {
     Recording::start(jprof(&format!("--pid {} {arguments}", workload.pid()))).finish()
 }
 
-/// Records until there are this many samples, however slow the machine.
+/// Records until there are `samples` samples, however slow the machine is.
 pub fn record_samples(workload: &Workload, arguments: &str, samples: u64) -> Finished {
     let mut recording = Recording::start(jprof(&format!("--pid {} {arguments}", workload.pid())));
     recording.wait_for_samples(samples);
@@ -49,25 +49,25 @@ pub fn launch(arguments: &str, command: &Command) -> Finished {
     Recording { child, messages, lines_read: Vec::new(), folder }.finish()
 }
 
-/// A run that writes pprof, from the moment at which it begins to sample.
+/// A running jprof that has begun to sample, and that writes a pprof file at its end.
 pub struct Recording {
     child: Child,
     messages: BufReader<ChildStderr>,
-    /// The lines that have been read already.
+    /// The lines of `messages` that have been read already.
     lines_read: Vec<String>,
     folder: TempDir,
 }
 
-/// What a recording has counted so far.
+/// The counts that a recording has reported so far.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Progress {
     pub samples: u64,
-    /// Those that the kernel lacked a rule for, and handed to userspace.
+    /// The samples for which the kernel lacked an unwind rule, so that userspace walked them again.
     pub walked_again: u64,
 }
 
 impl Progress {
-    /// The share that the kernel walked alone, of the samples since `earlier`.
+    /// Returns the fraction of the samples since `earlier` that the kernel walked without help.
     pub fn kernel_share_since(self, earlier: Self) -> f64 {
         1.0 - (self.walked_again - earlier.walked_again) as f64
             / (self.samples - earlier.samples) as f64
@@ -103,7 +103,7 @@ impl Recording {
         kill(Pid::from_raw(self.pid() as i32), signal).unwrap();
     }
 
-    /// jprof reports five times a second.
+    /// Reads jprof's next progress report. There are five a second.
     fn next_progress(&mut self) -> Progress {
         let lines = (&mut self.messages).lines().map(Result::unwrap);
         let mut lines = lines.inspect(|line| self.lines_read.push(line.clone()));
@@ -113,7 +113,7 @@ impl Recording {
         Progress { samples: numbers.next().unwrap(), walked_again: numbers.next().unwrap() }
     }
 
-    /// Passes over the reports that are already waiting.
+    /// Skips the progress reports that are already buffered, and returns the newest.
     pub fn catch_up(&mut self) -> Progress {
         loop {
             let progress = self.next_progress();
@@ -146,7 +146,7 @@ impl Recording {
         now
     }
 
-    /// As Ctrl-C does.
+    /// Ends the recording with SIGINT, as Ctrl-C does.
     pub fn stop(self) -> Finished {
         self.signal(Signal::SIGINT);
         self.finish()
@@ -157,7 +157,7 @@ impl Recording {
         Finished { profile: Profile::read(&file), summary, file, _folder: self.folder }
     }
 
-    /// Until it has ended, with success. Returns the summary.
+    /// Waits for jprof to exit, which must be with success. Returns the summary.
     pub fn wait(&mut self) -> String {
         let lines =
             self.lines_read.drain(..).chain((&mut self.messages).lines().map(Result::unwrap));
@@ -167,7 +167,7 @@ impl Recording {
         summary
     }
 
-    /// Returns what it left in its output folder.
+    /// Kills jprof, and returns the files that it left in its output folder.
     pub fn kill(mut self) -> Vec<PathBuf> {
         self.child.kill().unwrap();
         self.child.wait().unwrap();

@@ -28,10 +28,12 @@ impl Sandbox {
     /// Creates a sandbox that holds `files`, each of which is a name and its contents.
     pub fn with_files(files: &[(&str, &[u8])]) -> Self {
         let sandbox = Self(tempfile::tempdir().unwrap());
-        // What is made in the folder gets the reader's group, as an agent's private files must.
+        // With the setgid bit, new files get the reader's group, which lets it read an agent's
+        // private files.
         chown(sandbox.path(""), None, Some(NOBODY)).unwrap();
         fs::set_permissions(sandbox.path(""), Permissions::from_mode(0o2777)).unwrap();
-        // By another process, or one that this one forks meanwhile would hold it open for writing.
+        // Another process makes the copy. If this one did, a child that it forked meanwhile would
+        // hold the file open for writing, and the copy could not be executed.
         crate::run(&format!(
             "cp {} {}",
             setting("JPROF_TEST_BINARY"),
@@ -41,7 +43,7 @@ impl Sandbox {
         sandbox
     }
 
-    /// With `app.jfr` from a recording. Also returns its summary.
+    /// Records `workload` into `app.jfr` in a new sandbox. Also returns the recording's summary.
     pub fn with_recording(workload: &Workload, arguments: &str) -> (Self, String) {
         let sandbox = Self::create();
         let summary =
@@ -50,7 +52,7 @@ impl Sandbox {
         (sandbox, summary)
     }
 
-    /// The events of one type in `app.jfr`, as the JDK reads them.
+    /// Returns the events of one type in `app.jfr`, as the JDK's `jfr` reads them.
     pub fn events(&self, name: &str) -> Vec<Value> {
         let arguments = format!(
             "print --json --stack-depth 64 --events {name} {}",
@@ -80,7 +82,7 @@ impl Sandbox {
         command
     }
 
-    /// What it printed, and what it said on standard error. It must succeed.
+    /// Runs jprof, which must succeed. Returns its standard output and its standard error.
     #[track_caller]
     pub fn run(&self, arguments: &str) -> [String; 2] {
         let output = self.command(arguments).output().unwrap();
@@ -89,7 +91,7 @@ impl Sandbox {
         texts
     }
 
-    /// Of one event.
+    /// Runs `jprof report`, and returns the result as a profile. `arguments` must select one event.
     #[track_caller]
     pub fn report(&self, arguments: &str) -> Profile {
         self.run(&format!("report {arguments} -o report.pb.gz"));

@@ -1,4 +1,4 @@
-//! A Spring Boot service under OpenTelemetry's Java agent, and requests to it.
+//! Runs a Spring Boot service under OpenTelemetry's Java agent, and sends requests to it.
 
 use std::{
     io::{Read, Write},
@@ -13,7 +13,7 @@ pub struct Shop {
     port: u16,
 }
 
-/// That of a caller, who can have it left unrecorded.
+/// The trace that a caller sends with its request. A caller can ask for it not to be sampled.
 #[derive(Clone, Copy)]
 pub struct Trace {
     pub number: u32,
@@ -37,7 +37,7 @@ impl Shop {
         Self { port: workload.wait_for("port ").parse().unwrap(), workload }
     }
 
-    /// Returns the milliseconds that it took.
+    /// Sends a request, and returns the milliseconds that it took.
     pub fn get(&self, path: &str, trace: Option<Trace>) -> f64 {
         let parent = trace.map(|it| {
             format!("traceparent: 00-{}-00000000000000ff-0{}\r\n", it.id(), u8::from(it.is_sampled))

@@ -1,4 +1,4 @@
-//! A running Java program, which ends with the test that started it.
+//! Runs a Java program, which ends with the test that started it.
 
 use std::{
     fs,
@@ -20,7 +20,8 @@ pub fn cpu_time(pid: u32) -> Duration {
     clock_gettime(clock_getcpuclockid(Pid::from_raw(pid as i32)).unwrap()).unwrap().into()
 }
 
-/// The numbers under `key`, such as `prog_id:`, of all that a process has open.
+/// Returns the numbers under `key`, such as `prog_id:`, in the fdinfo of all the descriptors of a
+/// process.
 pub fn descriptor_values(pid: u32, key: &str) -> Vec<u64> {
     let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo")).unwrap();
     let details: String =
@@ -64,7 +65,7 @@ impl Workload {
         );
     }
 
-    /// Sends it one byte.
+    /// Sends an empty line, on which many workloads do one batch of work.
     pub fn send_line(&mut self) {
         self.child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
     }
@@ -83,7 +84,7 @@ impl Workload {
         kill(Pid::from_raw(self.pid() as i32), signal).unwrap();
     }
 
-    /// Has the kernel take back the pages of the files that have `name` in their paths.
+    /// Makes the kernel page out the mapped files whose paths contain `name`.
     pub fn page_out(&self, name: &str) {
         let maps = fs::read_to_string(format!("/proc/{}/maps", self.pid())).unwrap();
         let range = |line: &str| {
@@ -108,18 +109,19 @@ impl Workload {
         self.folder.path()
     }
 
-    /// The pid of the process that this one started, as a wrapper does.
+    /// Returns the pid of this process's only child, which is the JVM if the process is a wrapper.
     pub fn child_pid(&self) -> u32 {
         let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.pid()));
         children.unwrap().trim().parse().unwrap()
     }
 
-    /// The id of the thread that runs the task, which must have been started with `-DtellThread`.
+    /// Returns the id of the thread that runs the task. The workload must have been started with
+    /// `-DtellThread=true`.
     pub fn worker_id(&self) -> u32 {
         fs::read_to_string(self.folder().join("thread")).unwrap().parse().unwrap()
     }
 
-    /// Of all its threads, those that have ended too.
+    /// Returns the CPU time of all the workload's threads, including those that have ended.
     pub fn cpu_time(&self) -> Duration {
         cpu_time(self.pid())
     }
@@ -128,12 +130,12 @@ impl Workload {
         self.child.try_wait().unwrap().is_none()
     }
 
-    /// Asks it to exit, and returns whether it did so with success.
+    /// Closes the workload's input, which makes it exit. Returns whether it exited with success.
     pub fn finish(&mut self) -> bool {
         self.child.wait().unwrap().success()
     }
 
-    /// Waits for it to exit, without asking it to.
+    /// Waits for the workload to exit, and keeps its input open meanwhile.
     pub fn exit_status(&mut self) -> Option<i32> {
         let _input = self.child.stdin.take();
         self.child.wait().unwrap().code()

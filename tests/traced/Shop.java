@@ -42,7 +42,7 @@ public class Shop {
         }
     }
 
-    /** The same, on another thread. */
+    /** Does what /stock does, but on a pool's thread. */
     @GetMapping("/order/{millis}")
     public String order(@PathVariable("millis") int millis) throws Exception {
         return POOL.submit(() -> stock(millis)).get();
@@ -57,7 +57,7 @@ public class Shop {
         return "counted";
     }
 
-    /** Waits for a request that counts. */
+    /** Waits for the lock that a request to /count holds. */
     @GetMapping("/pay")
     public String pay() throws InterruptedException {
         taken.await();

@@ -111,7 +111,7 @@ public class Spans {
         if (!IS_VIRTUAL) thread.start();
     }
 
-    /** "sdk" or "agent", then optionally "logback" or "log4j". */
+    /** The arguments are "sdk" or "agent", and then optionally "logback" or "log4j". */
     public static void main(String[] args) throws Exception {
         Thread.setDefaultUncaughtExceptionHandler((thread, error) -> {
             error.printStackTrace();
@@ -127,7 +127,7 @@ public class Spans {
         for (int worker = 0; worker < 3; worker++) {
             start("worker", () -> {
                 try {
-                    // So that the context's own entry is not the first that is tried.
+                    // Other thread locals fill the map, so that the context's entry is not the first that jprof tries.
                     ThreadLocal<?>[] others = new ThreadLocal<?>[40];
                     for (int i = 0; i < others.length; i++) (others[i] = ThreadLocal.withInitial(Context::root)).get();
                     for (int turn = 0; others.length > 0; turn++) serve(turn % NAMES.length);
@@ -142,7 +142,7 @@ public class Spans {
         });
     }
 
-    /** Without one, the SDK makes no real spans. */
+    /** Without a span processor, the SDK makes no real spans. */
     static class Processor implements SpanProcessor {
         public void onStart(Context parent, io.opentelemetry.sdk.trace.ReadWriteSpan span) {}
 
@@ -157,7 +157,7 @@ public class Spans {
         }
     }
 
-    /** A framework's own store, for -Dio.opentelemetry.context.contextStorageProvider. */
+    /** Imitates a framework's own context storage, for -Dio.opentelemetry.context.contextStorageProvider. */
     public static class OwnStore implements ContextStorageProvider, ContextStorage {
         private final ThreadLocal<Context> current = new ThreadLocal<>();
 

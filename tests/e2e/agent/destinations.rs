@@ -1,4 +1,4 @@
-//! TLS, credentials, proxies, the folder and the agent's own port.
+//! Tests the agent's TLS, credentials, proxies, output folder and HTTP port.
 
 use std::{fs, net::TcpListener};
 

@@ -1,4 +1,4 @@
-//! Which processes are profiled, and under which names.
+//! Tests which processes the agent profiles, and under which service names.
 
 use std::{fs, process::Command};
 
@@ -57,7 +57,7 @@ fn a_reused_pid_gets_the_service_name_of_the_new_jvm() {
     let (cgroup, receiver) = (Cgroup::create(), Receiver::start());
     let jdks = Jdk::long_term();
     let line = |command: Command| format!("{command:?}");
-    // In a pid namespace of their own, where the next pid can be chosen.
+    // The agent and the JVMs run in their own pid namespace, where the next pid can be chosen.
     let script = format!(
         "start() {{ echo 499 > /proc/sys/kernel/ns_last_pid; OTEL_SERVICE_NAME=$1 sh -c \"exec $2\" <&4 & }}\n\
          mkfifo never; exec 4<>never\n\

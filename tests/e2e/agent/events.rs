@@ -1,4 +1,4 @@
-//! Several events at once.
+//! Tests an agent that records several events at once.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! Servers and JVMs that misbehave.
+//! Tests the agent against servers and JVMs that misbehave.
 
 use std::{fs, process::Command, time::Duration};
 
@@ -11,7 +11,7 @@ use nix::sys::signal::Signal;
 use super::{expect_work, start_pushing_agent};
 use crate::main_job::SPLIT;
 
-/// Each window begins where the one before it ended.
+/// Checks that each pushed profile begins where the previous one ended.
 #[track_caller]
 pub fn expect_no_gap(pushes: &[Push]) {
     for [earlier, later] in pushes.array_windows() {

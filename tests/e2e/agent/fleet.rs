@@ -1,4 +1,4 @@
-//! Many services, and a server that is slow or throttles some.
+//! Tests the agent with many services, and with a server that is slow or throttles some of them.
 
 use std::time::Duration;
 
@@ -13,8 +13,8 @@ use crate::main_job::SPLIT;
 pub const JVMS: usize = 150;
 const ROUNDS: f64 = 3.0;
 
-/// Pushes 300 profiles a round, at three times the usual pace. Returns the nanoseconds under
-/// `Crowded.main` in all of them, by the agent's own files.
+/// Has an agent push 300 profiles a round to `url`, three times as often as by default. Returns the
+/// nanoseconds under `Crowded.main` in all of them, according to the agent's own files.
 pub fn push_a_fleet(url: &str) -> f64 {
     let (cgroup, jdk, folder) = (Cgroup::create(), Jdk::newest(), tempfile::tempdir().unwrap());
     let idle = "-Xint -Xmx16m -XX:+UseSerialGC -XX:-UsePerfData Crowded 0";

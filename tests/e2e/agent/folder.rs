@@ -1,4 +1,4 @@
-//! `--output-dir`, when the folder goes or the disk fills.
+//! Tests `--output-dir`, including a folder that is deleted and a disk that fills up.
 
 use std::{
     collections::BTreeSet,
@@ -62,7 +62,7 @@ fn on_a_full_disk_the_oldest_files_are_deleted_and_writing_resumes() {
         || Agent::start(Agent::command(&cgroup, &format!("--output-dir {}", folder.display())));
     let fill = || assert!(fs::write(&filler, [0; 65_537]).is_err());
 
-    // With nothing of its own to delete, it waits for room.
+    // The agent has no files of its own to delete yet, so it must wait for free space.
     fill();
     let agent = start();
     wait_until("a write had failed", || agent.metric("jprof_file_errors_total") > 0.0);
@@ -87,8 +87,8 @@ fn a_writer_that_takes_all_free_space_costs_little_history_and_shows_in_the_metr
     let history = Vec::from_iter((0..64).map(name));
     history.iter().for_each(|path| fs::write(path, [0; 4096]).unwrap());
     let kept = || history.iter().filter(|path| path.exists()).count();
-    // A real writer races the agent for each block that it frees. With a second link to each file,
-    // the other writer wins every time.
+    // A real writer would race the agent for each block that the agent frees. A second link to each
+    // file keeps its blocks in use, as if the other writer won every time.
     let other = disk.path().join("other");
     fs::create_dir(&other).unwrap();
     for path in &history {
@@ -190,7 +190,8 @@ fn an_idle_service_gets_no_files_and_yet_its_rates_count_the_quiet_time() {
         let (seconds, cpu) = (began.elapsed().as_secs_f64(), workload.cpu_time() - cpu_before);
         agent.stop();
 
-        // As in "199 samples in 7.1 s at 199 Hz, 1.00 s of CPU time (0.141 cores)".
+        // The summary begins like "199 samples in 7.1 s at 199 Hz, 1.00 s of CPU time (0.141
+        // cores)".
         let [summary, _] = sandbox.run("report all");
         let covered: f64 = summary.split(' ').nth(3).unwrap().parse().unwrap();
         assert!(covered >= seconds - 0.1, "{format}, in {seconds} s: {summary}");

@@ -1,4 +1,4 @@
-//! The chart, a real API server, and containers under runc.
+//! Tests the Helm chart, and the agent with a real API server and containers under runc.
 
 use std::fs;
 
@@ -126,7 +126,7 @@ fn the_chart_suits_older_clusters_cri_o_and_openshift() {
     }
 }
 
-/// Every value at once gives objects that the API takes.
+/// Renders the chart with every value set, and checks that the API server accepts the result.
 fn expect_valid_with_all_values(cluster: &Cluster) {
     let values = "pyroscope.url=https://a,pyroscope.secret.name=b,pyroscope.ca.name=c,sysAdmin=true,optIn=true,\
                   otlp.url=https://j,otlp.secret.name=k,otlp.ca.name=l,\
@@ -147,9 +147,10 @@ fn expect_valid_with_all_values(cluster: &Cluster) {
     cluster.kubectl("apply --dry-run=server --validate=strict -f -", &manifest);
 }
 
-/// Returns the spec of the DaemonSet's pods.
+/// Installs the chart so that the agent profiles only the pods with `pod_uids`. Returns the spec of
+/// the DaemonSet's pods.
 fn install(cluster: &Cluster, [pyroscope, otlp]: [&Receiver; 2], pod_uids: &[&String]) -> Value {
-    // As the agent sees them from its own cgroup namespace.
+    // These paths are relative to the agent's own cgroup namespace.
     let cgroups: Vec<_> = pod_uids.iter().map(|uid| format!("/../../pod{uid}")).collect();
     let narrowing = json!([{"name": "JPROF_CGROUP", "value": cgroups.join(",")}]);
     let arguments = format!(

@@ -1,4 +1,4 @@
-//! `jprof agent`.
+//! Tests `jprof agent`.
 
 mod destinations;
 mod discovery;
@@ -18,7 +18,7 @@ use jprof_tests::{
     rig::{Agent, Cgroup, Receiver},
 };
 
-/// An agent that pushes to a strict receiver, and the cgroup that it watches.
+/// Starts an agent that watches a new cgroup and pushes to a new mock server.
 pub fn start_pushing_agent(arguments: &str) -> (Cgroup, Receiver, Agent) {
     let (cgroup, receiver) = (Cgroup::create(), Receiver::start());
     let arguments = format!("--pyroscope-url {} {arguments}", receiver.url());
@@ -26,7 +26,8 @@ pub fn start_pushing_agent(arguments: &str) -> (Cgroup, Receiver, Agent) {
     (cgroup, receiver, agent)
 }
 
-/// Of `Split`, in the Java SDK's spelling.
+/// Checks that most samples are in `Split.work`. Pushed profiles have slashes in class names, as
+/// those of Pyroscope's Java SDK do.
 #[track_caller]
 pub fn expect_work(profile: &Profile) {
     profile.expect(50.0, "are in Split.work", |sample| {

@@ -1,4 +1,4 @@
-//! The names of services, on real JVMs.
+//! Tests how the agent names services, on real JVMs.
 
 use std::{collections::BTreeSet, fs, path::Path, process::Command};
 
@@ -87,7 +87,8 @@ fn the_real_tracing_agent_gives_the_same_names() {
     ] {
         let jar = folder.path().join("shop-1.0.jar");
         make_jar(&jar, manifest, settings);
-        // Its metrics have the same resource as its traces, and come without any request.
+        // The tracing agent's metrics have the same service name as its traces, and it exports them
+        // without any request.
         let logging = "-Dotel.javaagent.logging=simple -Dotel.metrics.exporter=logging-otlp -Dotel.metric.export.interval=500";
         let arguments = format!(
             "{} {logging} {option} -jar {}",

@@ -1,4 +1,4 @@
-//! Exports over OTLP, into the strict stand-in and into the Collector's own receiver.
+//! Tests exports over OTLP, to the mock server and to a real OpenTelemetry Collector.
 
 use std::{collections::BTreeSet, fs, process::Command};
 
@@ -102,7 +102,7 @@ fn the_collectors_receiver_takes_every_event() {
     collector.signal(nix::sys::signal::Signal::SIGTERM);
     collector.wait();
 
-    // Its JSON leaves out what is zero, and has long numbers as text.
+    // The Collector's JSON leaves out fields that are zero, and writes 64-bit numbers as strings.
     let index = |value: &Value| value.as_u64().unwrap_or(0) as usize;
     let (truth, mut kinds, mut sleeping, mut linked) =
         (true_spans(&workload), BTreeSet::new(), 0.0, 0);

@@ -1,4 +1,4 @@
-//! The same pushes, into a real Pyroscope and into the strict stand-in.
+//! Sends the same pushes to a real Pyroscope server and to the mock server.
 
 use std::{
     collections::HashMap,
@@ -50,7 +50,8 @@ fn push_other_events(url: &str) {
     assert!(!log.contains("refused") && !log.contains("did not take"), "{log}");
 }
 
-/// Under the services `pushed` and `exported`. Returns the wall-clock time and the lock waits that each has, by its files.
+/// Sends a traced workload to `url` twice: as the service `pushed` by Pyroscope's protocol, and as
+/// `exported` by OTLP. Returns the wall and lock profiles of each, from the agent's own files.
 fn push_spans(url: &str) -> [[Profile; 2]; 2] {
     [("pushed", "--pyroscope-url"), ("exported", "--otlp-url")].map(|(service, option)| {
         let (cgroup, folder) = (Cgroup::create(), tempfile::tempdir().unwrap());
@@ -69,7 +70,8 @@ fn push_spans(url: &str) -> [[Profile; 2]; 2] {
     })
 }
 
-/// `time` gives a service's CPU time under a function.
+/// Checks what a server got from `push_workloads`. `time` takes a service and a function, and
+/// returns the CPU nanoseconds under that function.
 fn expect_workloads(time: impl Fn(&str, &str) -> f64) {
     let all = time("split", "Split.round");
     for (name, planted) in SPLIT_SHARES {
@@ -187,7 +189,8 @@ fn a_real_server_takes_the_pushes_and_gives_them_back() {
     assert_eq!(stored, written);
 }
 
-/// Each box of a level is an offset, a total, a self time and the index of a name.
+/// Adds up the boxes called `name` in one of Pyroscope's flame graphs. A box is four numbers: an
+/// offset, a total, a self time and the index of its name.
 fn total_of(name: &str, graph: &Value) -> f64 {
     let number = |value: &Value| value.as_str().unwrap().parse::<f64>().unwrap();
     let levels = graph["levels"].as_array().unwrap().iter();

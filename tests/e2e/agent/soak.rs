@@ -1,4 +1,4 @@
-//! The long runs of `cargo xtask soak`.
+//! Holds the long tests that `cargo xtask soak` runs.
 
 use std::{collections::BTreeMap, fs, thread::sleep, time::Duration};
 
@@ -62,7 +62,7 @@ fn a_thousand_jvms_leak_no_memory_descriptors_or_map_entries() {
     let _steady = start_many(&cgroup, STEADY, "steady", "Trickle");
     let churn = |count: usize| {
         for batch in 0..count / BATCH {
-            // Each batch has files of its own, as new containers do.
+            // Each batch of JVMs has its own copy of the JDK's files, as new containers do.
             let mounts = Vec::from_iter(
                 Jdk::long_term().into_iter().map(|jdk| (Mount::overlay(jdk.prefix()), jdk)),
             );
@@ -78,10 +78,11 @@ fn a_thousand_jvms_leak_no_memory_descriptors_or_map_entries() {
         receiver.wait_for("steady-0", 3);
         resources(&agent)
     };
-    // The first ones grow the allocator's pools and the steady JVMs' caches.
+    // The first 100 JVMs are a warm-up, in which the allocator's pools and the caches for the
+    // steady JVMs grow.
     let (before, after) = (churn(100), churn(1000));
     println!("before: {before:?}\nafter:  {after:?}");
-    // A push may be under way.
+    // A push that is in progress holds descriptors too.
     assert!(after.descriptors.abs_diff(before.descriptors) <= 2);
     assert!(after.megabytes < before.megabytes * 1.1);
     assert_eq!(after.map_entries["JVMS"], STEADY);
@@ -131,8 +132,8 @@ fn a_ten_minute_outage_loses_nothing_at_default_settings() {
     wait_until("the queue was empty", || agent.metric("jprof_queue_bytes") == 0.0);
     assert_eq!(agent.pushes("dropped"), 0.0);
     agent.stop();
-    // By chance an interval can have no sample, so the agent's own files say what there was.
-    // A file that only covers quiet time has no push.
+    // By chance an interval can have no sample, so the agent's own files are the reference. A file
+    // that covers only idle time has no matching push.
     let counts =
         folder.path().read_dir().unwrap().map(|it| Profile::read(&it.unwrap().path()).count());
     let files = Vec::from_iter(counts.filter(|count| *count > 0));

@@ -1,4 +1,4 @@
-//! What a server is told of spans and of the logging context.
+//! Tests which span labels and logging context the agent sends to a server.
 
 use std::collections::HashSet;
 
@@ -10,7 +10,7 @@ use jprof_tests::{
 use super::start_pushing_agent;
 use crate::spans::{SPANS, expected_name, true_spans};
 
-/// As the service `traced`.
+/// Starts the `Spans` workload under the service name `traced`.
 pub fn start_traced(cgroup: &Cgroup) -> Workload {
     let mut command =
         cgroup.around(&Jdk::newest().with_libraries(LIBRARY_YEARS[2], &format!("{SPANS} logback")));
@@ -18,8 +18,8 @@ pub fn start_traced(cgroup: &Cgroup) -> Workload {
     Workload::start(command)
 }
 
-/// Drops the first window, in which the JVM loads its libraries. Then waits for so many samples in
-/// spans that a few cannot decide a share, however busy the machine is.
+/// Discards the first push, in which the JVM is still loading its libraries. Then waits for enough
+/// samples in spans that a few bad ones cannot fail a check, however busy the machine is.
 pub fn wait_for_spans(receiver: &Receiver) {
     receiver.wait_for("traced", 1);
     receiver.clear_pushes();
@@ -28,7 +28,8 @@ pub fn wait_for_spans(receiver: &Receiver) {
     });
 }
 
-/// A line of the truth has the trace's id, the span's and its name, and `labels` are the last of these.
+/// Checks that the samples in spans have the right values for `labels`. The workload logs a trace
+/// id, a span id and a name for each span, and `labels` must name the last of those columns.
 #[track_caller]
 pub fn expect_labels(profile: &Profile, workload: &Workload, labels: &[&str]) {
     let ending =
@@ -40,7 +41,8 @@ pub fn expect_labels(profile: &Profile, workload: &Workload, labels: &[&str]) {
     });
 }
 
-/// The receiver refuses a trace id, and a label that a server would not take.
+/// The mock server also checks the labels: it refuses a trace id, and any label that Pyroscope
+/// would not accept.
 #[test]
 fn span_ids_are_pushed_when_asked_for_and_values_are_bounded() {
     let (cgroup, receiver, agent) = start_pushing_agent("-e wall --spans --context tenant,x-id");

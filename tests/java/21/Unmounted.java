@@ -8,7 +8,7 @@ import java.util.concurrent.Executors;
 import java.util.concurrent.locks.LockSupport;
 import java.util.concurrent.locks.ReentrantLock;
 
-/** Virtual threads that spend their time on no carrier. */
+/** Keeps virtual threads waiting while they are not mounted on a carrier. */
 public class Unmounted {
     static class Ledger {}
 
@@ -30,7 +30,7 @@ public class Unmounted {
         });
     }
 
-    /** An executor has three quarters of them, and the others stand alone. */
+    /** Parks this many threads. An executor starts three quarters of them, and the others are started directly. */
     static void parked(int count) throws Exception {
         CountDownLatch started = new CountDownLatch(count);
         for (int i = 0; i < count; i++) {
@@ -52,7 +52,7 @@ public class Unmounted {
         while (true) LockSupport.park();
     }
 
-    /** Six wait for a lock and two for a monitor, whose holders sleep. Before JDK 24 the monitor pins its three. */
+    /** Six threads wait for a lock and two for a monitor, whose holders sleep. Before JDK 24, the monitor pins its holder and its waiters. */
     static void locks() throws Exception {
         CountDownLatch held = new CountDownLatch(2);
         start("auditor", () -> { synchronized (ledger) { return audit(held); } });
@@ -91,7 +91,7 @@ public class Unmounted {
         }
     }
 
-    /** One platform and one virtual thread have ten each in a structured scope, which is a preview. */
+    /** One platform thread and one virtual thread each fork ten threads in a structured scope, which is a preview API. */
     static void scopes() throws Exception {
         CountDownLatch started = new CountDownLatch(20);
         Callable<?> owner = () -> {

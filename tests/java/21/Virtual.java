@@ -7,7 +7,7 @@ public class Virtual {
     static volatile Object garbage;
 
     public static void main(String[] args) throws Exception {
-        // Brief rounds first, so that the whole cycle gets compiled.
+        // The first rounds are brief, so that the whole cycle gets compiled.
         long warm = System.nanoTime() + 200_000_000;
         Thread.ofVirtual().name("virtual-wörker").start(() -> {
             while (true) sink += a(DEPTH, System.nanoTime() < warm ? 0 : 20_000_000);

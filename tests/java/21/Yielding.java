@@ -1,4 +1,4 @@
-/** Unnamed virtual threads that do little but freeze and thaw, at every depth. */
+/** Runs unnamed virtual threads that do little but freeze and thaw their frames, at every depth. */
 public class Yielding {
     static volatile Object garbage;
 
@@ -19,7 +19,7 @@ public class Yielding {
         garbage = new long[16];
     }
 
-    /** Has arguments on the stack. */
+    /** Takes so many arguments that some are passed on the stack. */
     static void further(int left, long a, long b, long c, long d, long e, long f, long g) {
         down(left - 1);
         if (left % 23 == 0) Thread.yield();

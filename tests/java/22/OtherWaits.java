@@ -16,7 +16,7 @@ import java.net.http.HttpRequest;
 import java.net.http.HttpResponse;
 import java.util.Arrays;
 
-/** Keeps threads in waits that their Java methods alone would misname. Its argument is a file on a disk. */
+/** Keeps threads in waits whose state cannot be told from their Java methods alone. The argument is a file on a disk. */
 public class OtherWaits {
     static final Linker linker = Linker.nativeLinker();
 
@@ -34,7 +34,7 @@ public class OtherWaits {
         });
         long file = call("creat", Arena.global().allocateFrom(args[0]).address(), 0600);
         MemorySegment thread = Arena.global().allocate(ValueLayout.JAVA_LONG);
-        // Each native thread has this one's name, and does nothing but fsync.
+        // Each native thread inherits the name "syncer", and does nothing but call fsync.
         Waits.repeat("syncer", () -> {
             call("write", file, mutex.address(), 64);
             call("pthread_create", thread.address(), 0, linker.defaultLookup().find("fsync").get().address(), file);

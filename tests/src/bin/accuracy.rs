@@ -1,4 +1,5 @@
-//! `cargo xtask accuracy`: the shares of whole and of impossible stacks, beside async-profiler's.
+//! `cargo xtask accuracy` measures the shares of whole stacks, and of stacks that the bytecode
+//! makes impossible, for jprof and for async-profiler.
 
 use std::{
     collections::BTreeMap,
@@ -10,16 +11,16 @@ use std::{
 
 use jprof_tests::{BytecodeCheck, Frame, Jdk, Profile, Sample, cases, record};
 
-/// Primes, so that no workload's own rhythm is in step with them.
+/// The frequencies are primes, so that no workload's own cycle is in step with them.
 const SMALL: Sampling = Sampling { hertz: 4999, time: Duration::from_millis(500) };
 const REAL: Sampling = Sampling { hertz: 1999, time: Duration::from_secs(2) };
 
 const MAX_PARALLEL_RUNS: usize = 4;
 
-/// Each real program, and the oldest JDK that it runs on.
+/// The name and main class of each real program, and the oldest JDK that it runs on.
 const PROGRAMS: [(&str, &str, u32); 3] =
     [("H2", "Database", 8), ("Lucene", "Search", 11), ("Spring Boot", "service.Service", 17)];
-/// The threads that run the program, as opposed to the JVM's own.
+/// These prefixes match the threads that run the program, and not the JVM's own threads.
 const THREADS: [&str; 3] = ["worker", "javac", "http-nio"];
 const ROOTS: [&str; 2] =
     ["java.lang.Thread.run", "org.apache.tomcat.util.threads.TaskThread$WrappingRunnable.run"];
@@ -65,7 +66,7 @@ impl Score {
     }
 }
 
-/// One workload on one JDK and collector.
+/// The scores of jprof and async-profiler for one workload, JDK and collector.
 struct Run {
     workload: &'static str,
     jdk: u32,
@@ -150,7 +151,8 @@ fn with_jprof(jdk: &Jdk, arguments: &str, sampling: Sampling) -> Profile {
     record(&workload, &format!("-d {}ms -F {}", sampling.time.as_millis(), sampling.hertz)).profile
 }
 
-/// In a JVM of its own, loaded at the moment at which jprof would attach, with its defaults.
+/// Profiles a new JVM with async-profiler's defaults. It starts at the moment at which jprof would
+/// attach.
 fn with_async_profiler(jdk: &Jdk, arguments: &str, sampling: Sampling) -> Profile {
     let interval = 1_000_000_000 / sampling.hertz;
     let options = format!("-DasyncProfiler=start,event=cpu,threads,interval={interval}");
@@ -162,7 +164,9 @@ fn with_async_profiler(jdk: &Jdk, arguments: &str, sampling: Sampling) -> Profil
     Profile { samples: text.lines().map(peer_sample).collect() }
 }
 
-/// `[thread tid=1];java/lang/Thread.run_[0];write 7`, where a digit, i or j marks Java.
+/// Parses a line of async-profiler's collapsed stacks, such as
+/// `[thread tid=1];java/lang/Thread.run_[0];write 7`. A suffix with a digit, i or j marks a Java
+/// frame.
 fn peer_sample(line: &str) -> Sample {
     let (stack, count) = line.rsplit_once(' ').unwrap();
     let (thread, stack) = stack.split_once("];").unwrap_or((stack, "[no frames]"));

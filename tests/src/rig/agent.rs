@@ -1,4 +1,4 @@
-//! A running `jprof agent`.
+//! Starts `jprof agent`, and queries it while it runs.
 
 use std::process::Command;
 
@@ -13,7 +13,8 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// Narrowed to `cgroup`, with short windows and many samples unless `arguments` say otherwise.
+    /// Returns a command for an agent that profiles only `cgroup`. Unless `arguments` say
+    /// otherwise, it has a short interval and a high frequency.
     pub fn command(cgroup: &Cgroup, arguments: &str) -> Command {
         let mut command =
             jprof(&format!("agent --listen 0 --cgroup {} {arguments}", cgroup.name()));
@@ -31,7 +32,7 @@ impl Agent {
         Self { daemon, address }
     }
 
-    /// The status and the body.
+    /// Requests `path` from the agent's HTTP port, and returns the status and the body.
     pub fn get(&self, path: &str) -> (u16, String) {
         let text =
             run(&format!("curl -s --noproxy * -w %{{http_code}} http://{}{path}", self.address));
@@ -56,7 +57,7 @@ impl Agent {
         });
     }
 
-    /// Returns its log.
+    /// Stops the agent with SIGTERM, checks that it exits with success, and returns its log.
     pub fn stop(mut self) -> String {
         self.daemon.signal(Signal::SIGTERM);
         assert_eq!(self.daemon.wait().code(), Some(0));

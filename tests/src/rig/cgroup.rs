@@ -1,4 +1,4 @@
-//! A cgroup for the processes of one test, so that its agent sees no others.
+//! Makes a cgroup for the processes of one test, so that the test's agent sees no others.
 
 use std::{
     fs,
@@ -14,7 +14,8 @@ pub struct Cgroup {
 }
 
 impl Cgroup {
-    /// In the v2 hierarchy, or on a machine without one, in v1's for pids.
+    /// Creates a cgroup in the v2 hierarchy. On a machine without one, it uses the v1 hierarchy for
+    /// pids.
     pub fn create() -> Self {
         let mounts = run("findmnt --noheadings --raw --output FSTYPE,TARGET");
         let unified = mounts.lines().find_map(|line| line.strip_prefix("cgroup2 "));
@@ -27,7 +28,8 @@ impl Cgroup {
         Self { folder: folder.unwrap().keep(), mount }
     }
 
-    /// In the hierarchy that has the CPU controller, with this share of a CPU as its limit.
+    /// Creates a cgroup that may use `percent` of one CPU, in whichever hierarchy has the CPU
+    /// controller.
     pub fn with_cpu_limit(percent: u32) -> Self {
         let mounts = fs::read_to_string("/proc/mounts").unwrap();
         let v1_mount = mounts.lines().find(|line| line.split([',', ' ']).any(|it| it == "cpu"));
@@ -38,12 +40,13 @@ impl Cgroup {
         cgroup
     }
 
-    /// It has no limit of its own.
+    /// Creates a cgroup below this one, with no limit of its own.
     pub fn child(&self) -> Self {
         Self::below(self.mount.clone(), &self.folder)
     }
 
-    /// The second version gives a cgroup only the controllers that its parent passes on.
+    /// Creates a cgroup with the CPU controller below `parent`. In v2, the parent must first enable
+    /// that controller for its children.
     fn below(mount: PathBuf, parent: &Path) -> Self {
         let controllers = parent.join("cgroup.subtree_control");
         if controllers.exists() {

@@ -1,4 +1,4 @@
-//! A real kube-apiserver with RBAC. The test plays the kubelet, unless it brings one.
+//! Runs a real kube-apiserver with RBAC. A test either acts as the kubelet, or starts a real one.
 
 use std::{
     fs,
@@ -16,7 +16,7 @@ use crate::{programs::command, run, static_binary};
 pub const NODE: &str = "node-1";
 const ADMIN_TOKEN: &str = "admin-token";
 
-/// Runs helm, with `CHART` standing for jprof's.
+/// Returns a helm command. `CHART` in `arguments` stands for the path of jprof's chart.
 pub fn helm(arguments: &str) -> Command {
     let chart = Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy/chart");
     command(&format!("helm {}", arguments.replace("CHART", chart.to_str().unwrap())))
@@ -25,7 +25,8 @@ pub fn helm(arguments: &str) -> Command {
 pub struct Cluster {
     server: Option<Daemon>,
     _etcd: Daemon,
-    /// Without them, nothing makes a pod's service account, so it must not need one.
+    /// The controller manager and the scheduler, if they run. Without them nothing creates service
+    /// accounts, so the server must admit pods that have none.
     controllers: Option<Vec<Daemon>>,
     ports: [u16; 2],
     folder: TempDir,
@@ -36,7 +37,8 @@ impl Cluster {
         Self::new(None)
     }
 
-    /// With a scheduler, and what turns a DaemonSet into pods that have a token.
+    /// Starts a cluster with a scheduler, and with the controllers that turn a DaemonSet into pods
+    /// that have a token.
     pub fn with_controllers() -> Self {
         let mut cluster = Self::new(Some(Vec::new()));
         let (config, authority) = (cluster.file("config"), cluster.file("ca.crt"));
@@ -151,7 +153,8 @@ impl Cluster {
             .unwrap();
     }
 
-    /// What a runtime would make of a pod's spec, from an image that holds only the static binary.
+    /// Builds the container that a runtime would make from the agent's pod spec. Its image holds
+    /// only the static binary.
     pub fn agent_container(&self, pod: &Value) -> Container {
         let spec = &pod["containers"][0];
         let texts = |list: &Value| -> Vec<String> { serde_json::from_value(list.clone()).unwrap() };

@@ -1,4 +1,4 @@
-//! A container under runc, with a read-only root that holds only its mounts.
+//! Runs a container under runc, with a read-only root that holds only its mounts.
 
 use std::{
     fs,
@@ -20,7 +20,8 @@ pub struct Container {
 }
 
 impl Container {
-    /// In the cgroup that a kubelet would give it, though below the test's own.
+    /// Prepares a container whose cgroup has the path that a kubelet would give it, but below the
+    /// test's own cgroup.
     pub fn new(pod_uid: &str, arguments: Vec<String>) -> Self {
         let id = run("openssl rand -hex 32").trim().to_owned();
         let namespaces = ["pid", "mount", "ipc", "uts", "cgroup"].map(|kind| json!({"type": kind}));
@@ -40,7 +41,7 @@ impl Container {
         Self { id, config, bundle }
     }
 
-    /// Not root, and with no /tmp.
+    /// Prepares a container for a Java workload. It does not run as root, and has no /tmp.
     pub fn java(pod_uid: &str, jdk: &Jdk, arguments: &str) -> Self {
         let home = jdk.moved_to("/jdk".as_ref()).home;
         let line = format!("{}/bin/java -Xmx64m -cp /classes {arguments}", home.display());
@@ -72,7 +73,7 @@ impl Container {
         self.config["mounts"].as_array_mut().unwrap().push(mount);
     }
 
-    /// Runs it in the foreground, and passes signals on.
+    /// Returns a command that runs the container in the foreground, and passes signals on to it.
     pub fn command(&self) -> Command {
         fs::write(self.bundle.path().join("config.json"), self.config.to_string()).unwrap();
         let mut command = self.runc();
@@ -91,7 +92,7 @@ impl Drop for Container {
     fn drop(&mut self) {
         let runc = |arguments: &[&str]| self.runc().args(arguments).arg(&self.id).output();
         let _ = runc(&["delete", "--force"]);
-        // runc leaves the levels above the container's own.
+        // runc deletes only the container's own cgroup, and leaves its parents behind.
         let _ = Command::new("find")
             .args(["/sys/fs/cgroup", "-depth", "-type", "d", "("])
             .args(["-name", "jprof-test", "-o", "-path", "*/jprof-test/*", ")"])

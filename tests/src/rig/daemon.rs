@@ -1,4 +1,4 @@
-//! A server that ends with the test that started it.
+//! Runs a background process, which ends with the test that started it.
 
 use std::{
     fs,
@@ -40,7 +40,7 @@ impl Daemon {
         self.child.wait().unwrap()
     }
 
-    /// Returns the rest of the first line that has `part`.
+    /// Waits for a line of the log that contains `part`, and returns the rest of that line.
     #[track_caller]
     pub fn wait_for(&mut self, part: &str) -> String {
         super::wait_until(&format!("the process printed {part:?}"), || {

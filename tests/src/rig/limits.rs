@@ -1,4 +1,4 @@
-//! What a Pyroscope server with its default settings demands of a push.
+//! Checks a push against the limits of a Pyroscope server with its default settings.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -12,7 +12,8 @@ use prost::Message;
 
 type Labels = BTreeMap<String, String>;
 
-/// Also refuses what the server would take and then cut or drop without a word.
+/// Decodes a push, or returns the limit that it breaks. This also refuses what the real server
+/// would accept and then silently truncate or drop.
 pub fn check(body: &[u8]) -> Result<(Labels, pprof::Profile), &'static str> {
     let require = |is_met: bool, violation| if is_met { Ok(()) } else { Err(violation) };
     let request = push::Request::decode(body).or(Err("not a push request"))?;

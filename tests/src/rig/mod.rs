@@ -1,4 +1,5 @@
-//! What surrounds an agent: servers, cgroups, containers and a cluster, all on loopback.
+//! Provides what an agent's tests need around it: servers, cgroups, containers and a cluster, all
+//! on loopback.
 
 mod agent;
 mod cgroup;
@@ -30,10 +31,11 @@ pub use self::{
 };
 use crate::run;
 
-/// Long enough for any machine: these tests check what happens, and not how soon.
+/// The timeout is long enough for any machine, since these tests check what happens and not how
+/// soon.
 const TIMEOUT: Duration = Duration::from_secs(90);
-/// Emulated, everything takes some twenty times as long. The verifier alone can need minutes.
-/// A guest may also get no CPU for minutes, while tests on the host use it.
+/// In an emulated guest, everything takes some twenty times as long, and the verifier alone can
+/// need minutes. A guest may also get no CPU for minutes, while tests on the host use it.
 const GUEST_TIMEOUT: Duration = Duration::from_mins(15);
 
 pub fn is_guest() -> bool {
@@ -68,8 +70,8 @@ pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
-/// Writes `ca.crt`, and the `server.crt` and `server.key` that it vouches for on loopback, also as a
-/// guest sees it.
+/// Writes `ca.crt`, and a `server.crt` and `server.key` that it has signed. They are valid for
+/// loopback, and for the address at which a guest reaches it.
 pub fn make_certificates(folder: &Path) {
     let folder = folder.display();
     let request = "openssl req -x509 -newkey rsa:2048 -nodes -days 2";

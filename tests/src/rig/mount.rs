@@ -1,4 +1,4 @@
-//! A file system that lasts as long as the test that mounted it.
+//! Mounts a file system for as long as a test needs it.
 
 use std::{os::unix::fs::MetadataExt, path::Path, process::Command};
 
@@ -18,7 +18,8 @@ impl Mount {
         Self::with(&format!("-t tmpfs -o size={size} none"))
     }
 
-    /// The files of `folder` with a device of their own, as each container has those of its image.
+    /// Mounts the files of `folder` under a new device number, as each container does with its
+    /// image.
     pub fn overlay(folder: &Path) -> Self {
         // Layers on two file systems give each mount's files a new device, whatever the kernel's defaults.
         let empty = Self::tmpfs("4k");
@@ -29,7 +30,8 @@ impl Mount {
         ))
     }
 
-    /// The files of `folder`, through a server that a test can stop to stall them.
+    /// Mounts the files of `folder` through a FUSE server. A test can stop that server to stall all
+    /// access to them.
     pub fn served(folder: &Path) -> (Self, Daemon) {
         let mount = Self::point();
         let device = || mount.path().metadata().unwrap().dev();
@@ -55,7 +57,8 @@ impl Mount {
 impl Drop for Mount {
     fn drop(&mut self) {
         let unmounted = Command::new("umount").arg("--lazy").arg(self.path()).output();
-        // Or the files of whatever is still mounted there would be deleted.
+        // If unmounting failed, cleaning up the folder would delete the files that are still
+        // mounted there.
         self.0.disable_cleanup(!unmounted.is_ok_and(|it| it.status.success()));
     }
 }

@@ -1,5 +1,5 @@
-//! A Debian machine in QEMU, with systemd and containerd, and a shell on its second serial port.
-//! `cargo xtask node` makes its disks.
+//! Runs a Debian machine in QEMU, with systemd and containerd, and a shell on its second serial
+//! port. `cargo xtask node` makes its disks.
 
 use std::{
     fs,
@@ -12,7 +12,8 @@ use tempfile::NamedTempFile;
 
 use crate::{programs::command, setting};
 
-/// How the guest reaches this machine's loopback. It has no route to anywhere else.
+/// The address at which the guest reaches this machine's loopback. The guest has no route to
+/// anywhere else.
 pub const HOST: &str = "10.0.2.2";
 pub const ADDRESS: &str = "10.0.2.15";
 const STATUS: &str = "the command's status is ";
@@ -64,7 +65,7 @@ impl Node {
         panic!("the guest has ended:\n{text}");
     }
 
-    /// Whether the script succeeded, and all that it wrote.
+    /// Runs `script` in the guest. Returns whether it succeeded, and all its output.
     pub fn try_run(&mut self, script: &str) -> (bool, String) {
         let line = format!("(set -e\n{script}\n) </dev/null 2>&1; echo \"{STATUS}$?\"");
         writeln!(self.qemu.stdin.as_mut().unwrap(), "{line}").unwrap();
@@ -84,7 +85,7 @@ impl Node {
         ));
     }
 
-    /// On failure, shows what the node and its pods have logged.
+    /// Polls until `has_happened` is true. A timeout prints the logs of the node and its pods.
     #[track_caller]
     pub fn wait_until(&mut self, what: &str, mut has_happened: impl FnMut(&mut Self) -> bool) {
         if !super::happens_within(super::GUEST_TIMEOUT, Duration::from_secs(1), || {
@@ -101,7 +102,7 @@ impl Node {
 
 impl Drop for Node {
     fn drop(&mut self) {
-        // `timeout` passes this on.
+        // The child process is `timeout`, which passes the signal on to QEMU.
         let _ = nix::sys::signal::kill(
             nix::unistd::Pid::from_raw(self.qemu.id() as i32),
             nix::sys::signal::SIGTERM,

@@ -1,4 +1,5 @@
-//! Reads an OTLP export as strictly as the protocol allows, and as Pyroscope would name it.
+//! Decodes an OTLP export as strictly as the protocol allows, and names its parts as Pyroscope
+//! would.
 
 use std::{collections::BTreeMap, io::Read, time::Duration};
 

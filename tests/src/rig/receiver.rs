@@ -1,4 +1,5 @@
-//! A strict stand-in for Pyroscope, by either protocol, which can be made to fail.
+//! A mock server that accepts profiles by Pyroscope's protocol or by OTLP. It checks them strictly,
+//! and can be made to fail.
 
 use std::{
     collections::BTreeMap,
@@ -18,7 +19,7 @@ use rustls::{
 use super::{limits, otlp, wait_until};
 use crate::Profile;
 
-/// Pyroscope answers only once it has written a profile down.
+/// The delay before a successful answer. Pyroscope answers only once it has stored a profile.
 const LATENCY: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -29,7 +30,7 @@ pub enum Mode {
     Fail(u16),
     /// Answers 400 for this service alone.
     Refuse(&'static str),
-    /// Answers 429 for this service alone, and asks for this many seconds of peace.
+    /// Answers 429 for this service alone, with a `Retry-After` of this many seconds.
     Throttle(&'static str, u32),
     /// Answers 401 unless the request has this `Authorization`.
     RequireAuthorization(&'static str),
@@ -41,11 +42,11 @@ pub enum Mode {
 
 #[derive(Clone)]
 pub struct Push {
-    /// A whole URL if the request was meant for a proxy.
+    /// The request's path, or a whole URL if the request was meant for a proxy.
     pub target: String,
     pub headers: BTreeMap<String, String>,
     pub labels: BTreeMap<String, String>,
-    /// As the server spells them.
+    /// The profile types, in the form in which Pyroscope names them.
     pub profile_types: Vec<String>,
     pub start: Duration,
     pub duration: Duration,
@@ -70,7 +71,7 @@ impl Receiver {
         Self::serving(None)
     }
 
-    /// With the files of `make_certificates`.
+    /// Starts a server with TLS. `folder` must hold the files from `make_certificates`.
     pub fn start_with_tls(folder: &Path) -> Self {
         let chain = vec![CertificateDer::from_pem_file(folder.join("server.crt")).unwrap()];
         let key = PrivateKeyDer::from_pem_file(folder.join("server.key")).unwrap();
@@ -109,14 +110,15 @@ impl Receiver {
         self.state.lock().unwrap().accepted.clear();
     }
 
-    /// In the order of their arrival. Fails if any push so far broke a rule.
+    /// Returns the accepted pushes in the order of their arrival. Fails if any push so far was
+    /// invalid.
     pub fn pushes(&self) -> Vec<Push> {
         let state = self.state.lock().unwrap();
         assert!(state.violations.is_empty(), "{:?}", state.violations);
         state.accepted.clone()
     }
 
-    /// When each request came that was throttled.
+    /// Returns the arrival time of each request that was throttled.
     pub fn throttled(&self) -> Vec<Instant> {
         self.state.lock().unwrap().throttled.clone()
     }
@@ -135,7 +137,7 @@ impl Receiver {
         }
     }
 
-    /// Waits for `more` pushes than it has now, and returns the last.
+    /// Waits for `more` further pushes of `service`, and returns the last.
     #[track_caller]
     pub fn wait_for(&self, service: &str, more: usize) -> Push {
         let wanted = self.pushes_of(service).len() + more;
@@ -144,7 +146,7 @@ impl Receiver {
     }
 }
 
-/// One request on each connection.
+/// Answers one request, after which the connection is closed.
 fn serve(stream: impl Read + Write, state: &Mutex<State>) -> io::Result<()> {
     let mut stream = BufReader::new(stream);
     let head: Vec<String> =

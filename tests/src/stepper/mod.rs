@@ -25,15 +25,16 @@ use self::shadow::Shadow;
 pub use self::tracee::Tracee;
 use crate::Jdk;
 
-/// The method that runs the task again and again. It stays in the interpreter.
+/// The method that runs the task in a loop. It is never compiled.
 const LOOP: &str = "Workload$1.run";
-/// Each spin for a monitor can take 300,000.
+/// The limit is high because each spin for a monitor can take 300,000 steps.
 const MAX_STEPS_TO_REACH_THE_LOOP: usize = 5_000_000;
 
 #[derive(Default)]
 pub struct Report {
     pub checked: usize,
-    /// The wrong answers, by where the thread was: how many, and the first.
+    /// The wrong stacks, by their top frame. Each entry has their number, and a description of the
+    /// first.
     pub wrong: BTreeMap<String, (usize, String)>,
 }
 
@@ -53,14 +54,15 @@ impl fmt::Display for Report {
     }
 }
 
-/// Checks `instructions` of a workload. `tamper` may spoil each answer, to show that it matters.
+/// Checks the unwinder at this many `instructions` of a workload. `tamper` may corrupt each stack
+/// first, to show that the check would notice.
 pub fn step(
     jdk: &Jdk,
     arguments: &str,
     instructions: usize,
     tamper: impl Fn(&mut Vec<Frame>),
 ) -> Report {
-    // Compiled in the foreground, the code is final once the workload is warm.
+    // `-Xbatch` compiles in the foreground, so the code is final once the workload is warm.
     let workload = jdk.start(&format!(
         "-Xbatch -XX:CompileCommand=exclude,Workload$1::run -DtellThread=true {arguments}"
     ));
@@ -137,7 +139,8 @@ impl Session {
         location.map_or("?".into(), |it| it.location.lines.last().unwrap().function.name.clone())
     }
 
-    /// Steps until the loop itself is about to dispatch a bytecode. What lies below never changes.
+    /// Steps until the loop itself is about to dispatch a bytecode. The frames below the loop never
+    /// change, so the shadow stack can start there.
     fn reach_the_loop(&mut self) -> Shadow {
         for _ in 0..MAX_STEPS_TO_REACH_THE_LOOP {
             let event = self.tracee.step();

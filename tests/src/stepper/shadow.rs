@@ -1,4 +1,5 @@
-//! The true stack, kept from the instructions that the thread runs. It uses no unwind rule.
+//! Keeps a shadow stack from the instructions that the thread runs. It uses no unwind rule, so it
+//! is an independent reference.
 
 use std::fmt;
 
@@ -20,21 +21,23 @@ use super::tracee::{Event, Tracee};
 /// A call that has not returned.
 #[derive(Clone, Copy, Debug)]
 struct Call {
-    /// Where the caller was. After a call instruction, its return address.
+    /// The caller's program counter. After a call instruction, this is the return address.
     pc: u64,
-    /// The caller's, before the call.
+    /// The caller's stack pointer, before the call.
     sp: u64,
     fp: u64,
     /// The caller's `Method*`, if it is interpreted.
     method: u64,
-    /// The caller did not call: a signal or an exception took it elsewhere.
+    /// Whether a signal or an exception took the caller elsewhere, and not a call.
     is_diverted: bool,
     is_by_instruction: bool,
-    /// It faulted at the poll before its `ret`. The handler will drop it from the stack.
+    /// Whether the caller faulted at the safepoint poll before its `ret`. The handler will then
+    /// drop it from the stack.
     is_returning: bool,
 }
 
-/// Deoptimization replaces frames wholesale, which no call or return shows.
+/// The shadow stack cannot follow a deoptimization, which replaces frames without any call or
+/// return.
 pub struct LostTrack;
 
 pub struct Shadow {
@@ -45,13 +48,15 @@ pub struct Shadow {
     method: u64,
 }
 
-/// A frame, as far as both sides can know it. Stubs are left out, since they jump to each other.
+/// The parts of a frame that both the unwinder and the shadow stack can know. Stubs are left out,
+/// since they jump to each other.
 #[derive(Debug, PartialEq, Eq)]
 enum Seen {
     Interpreted(u64),
-    /// An nmethod, and if it has called Java, the offset of the return address.
+    /// The address of an nmethod and, if it has called Java code, the offset of the return address.
     Compiled(u64, Option<u32>),
-    /// A library, and the offset in it unless a signal handler may have changed that.
+    /// The id of a library, and the offset in it. The offset is unknown if a signal handler may
+    /// have changed it.
     Native(u32, Option<u64>),
 }
 
@@ -105,7 +110,8 @@ impl Shadow {
         if is_deoptimizing { Err(LostTrack) } else { Ok(()) }
     }
 
-    /// The interpreter returns by jumps, and exceptions leave frames by them.
+    /// Follows a jump that changes the stack. The interpreter returns by jumps, and exceptions
+    /// leave frames by jumps too.
     fn follow_jump(&mut self, jvm: &Jvm, event: &Event, now: &Registers) {
         let interpreter = jvm.layout.interpreter;
         let Some(call) = self.calls.last().copied() else { return };
@@ -126,7 +132,7 @@ impl Shadow {
         } else if from.is_some_and(|it| it.kind == BLOB_JAVA_METHOD)
             && stub_name(jvm, now.pc).is_some_and(|name| name == "ExceptionBlob")
         {
-            // The one jump out of an nmethod that leaves its frame in place.
+            // This is the only jump out of an nmethod that leaves its frame in place.
             self.push(&event.before, event.before.pc, true);
         }
     }

@@ -1,4 +1,4 @@
-//! One thread under ptrace.
+//! Single-steps one thread with ptrace.
 
 use std::{cell::RefCell, collections::HashMap};
 
@@ -28,7 +28,7 @@ pub struct Tracee {
     pages: RefCell<HashMap<u64, Option<Vec<u8>>>>,
 }
 
-/// What one step did.
+/// The effect of one step.
 pub struct Event {
     pub before: Registers,
     pub instruction: Instruction,

@@ -1,4 +1,4 @@
-//! What the agent takes, and what that grows with.
+//! Measures the agent's CPU time and memory, and how they grow with JVMs and threads.
 
 use std::{thread::sleep, time::Duration};
 
@@ -12,7 +12,7 @@ use crate::{
     footprint::{megabytes, percent_of_a_core},
 };
 
-/// The agent's default. In the first it meets the code, and two more are measured.
+/// The agent's default interval. The first one is a warm-up, and the next two are measured.
 const INTERVAL: Duration = Duration::from_secs(15);
 const LIGHT_EVENTS: &str = "cpu,wall,off-cpu,alloc";
 const IDLE: &str = "-Xmx32m Crowd 0";

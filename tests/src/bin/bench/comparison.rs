@@ -1,4 +1,4 @@
-//! Compares short stretches of one program's life, with and without a profiler.
+//! Compares short periods of one running program, with and without a profiler.
 
 use std::{
     thread::sleep,
@@ -9,11 +9,11 @@ use jprof_tests::Workload;
 
 use crate::profilers::Profiler;
 
-/// What a program gets done while it is profiled.
+/// The work that a program does in one period, and the time that this takes.
 pub struct Measurement {
     pub work: f64,
     seconds: f64,
-    /// These two are CPU seconds.
+    /// The CPU seconds that the JVM used. `profiler_cpu` has those of the profiler's own process.
     pub jvm_cpu: f64,
     pub profiler_cpu: f64,
 }
@@ -45,8 +45,9 @@ impl Measurement {
     }
 }
 
-/// Gives each profiler a measurement between two with none, so that a drift of the machine cancels out.
-/// `figure` gets that measurement, and the sum of the two.
+/// Measures each profiler between two periods with no profiler, so that slow changes in the
+/// machine's speed cancel out. `figure` gets the profiled measurement, and the sum of the other
+/// two.
 pub fn compare<const N: usize>(
     workload: &mut Workload,
     profilers: [Profiler; N],

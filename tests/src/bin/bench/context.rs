@@ -1,4 +1,5 @@
-//! What reading a thread's span adds to a sample, by the kernel's own count of its programs' time.
+//! Measures what reading a thread's span adds to a sample, by the kernel's own count of the time in
+//! BPF programs.
 
 use std::{
     sync::atomic::{AtomicBool, Ordering},
@@ -32,7 +33,7 @@ pub fn added_to_a_sample(jdk: &Jdk) {
                         shop.get(&format!("/price/{millis}"), None);
                     }
                 });
-                // Under short requests, the compilers are busy for long.
+                // With short requests, the JIT compilers need longer to finish.
                 sleep(Duration::from_secs(if *millis == 1 { 25 } else { 3 }));
                 let [without, added] = rounds(7, || {
                     let without = cost(&shop, "");
@@ -45,7 +46,8 @@ pub fn added_to_a_sample(jdk: &Jdk) {
     }
 }
 
-/// In microseconds. With only a server to push to, the agent reads spans just when it is told to.
+/// Returns the microseconds in BPF for each sample. This uses an agent that only pushes, because
+/// such an agent reads spans only when it is given `--spans`.
 fn cost(shop: &Shop, option: &str) -> f64 {
     let (pid, receiver) = (shop.workload.pid(), Receiver::start());
     let agent = Agent::start(jprof(&format!(

@@ -1,8 +1,8 @@
-//! Repeated measurements, and the tables that show them.
+//! Summarises repeated measurements, and prints the tables that show them.
 
 use std::fmt;
 
-/// In order of size.
+/// The values of one figure in several runs, sorted by size.
 pub struct Runs(Vec<f64>);
 
 impl Runs {
@@ -19,10 +19,12 @@ impl FromIterator<f64> for Runs {
     }
 }
 
-/// The median, and the range that has the true one nine times in ten. For a few runs, that is all.
+/// Shows the median, and its 90% confidence interval. With only a few runs, the interval spans them
+/// all.
 impl fmt::Display for Runs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // How many runs lie below the true median is a matter of tossing coins.
+        // The number of runs below the true median is binomial, with a chance of one half for each
+        // run.
         let count = self.0.len() as f64;
         let outside = (((count - 1.645 * count.sqrt()) / 2.0 + 0.5) as usize).saturating_sub(1);
         let (least, most) = (self.0[outside], self.0[self.0.len() - 1 - outside]);
@@ -31,7 +33,8 @@ impl fmt::Display for Runs {
     }
 }
 
-/// Each round gives several figures, so that a change in the machine's mood touches all alike.
+/// Calls `round` `count` times. Each call measures several figures, so that a change in the
+/// machine's speed affects them all alike.
 pub fn rounds<const N: usize>(count: usize, mut round: impl FnMut() -> [f64; N]) -> [Runs; N] {
     columns(&Vec::from_iter((0..count).map(|_| round())))
 }

@@ -1,4 +1,4 @@
-//! What JFR files take: on disk, in memory while they are written, and to be read.
+//! Measures the size of JFR files, and the time and memory that reading them takes.
 
 use std::{
     fs,
@@ -18,7 +18,8 @@ fn samples(sandbox: &Sandbox, file: &str) -> f64 {
     sandbox.report(&format!("{file} -e cpu")).count() as f64
 }
 
-/// jprof runs beside async-profiler, once with chunks as short as jprof's and once with its default.
+/// Runs jprof beside async-profiler twice: once with async-profiler's chunks as short as jprof's,
+/// and once with its default.
 pub fn size(jdk: &Jdk) {
     header(&[
         "Bytes for each CPU sample",
@@ -104,7 +105,7 @@ fn seconds_and_megabytes(sandbox: &Sandbox, command: &Command) -> [f64; 2] {
     [began.elapsed().as_secs_f64(), kibibytes * 1024.0 / 1e6]
 }
 
-/// Both turn one event of the same file into collapsed stacks.
+/// Compares jprof and jfrconv as they turn one event of the same file into collapsed stacks.
 pub fn beside_jfrconv(jdk: &Jdk) {
     const BYTES: usize = 200_000_000;
     let orders = "-Xmx256m -Dwork=200000 Orders 200 2000";

@@ -1,4 +1,4 @@
-//! What jprof's own process takes.
+//! Measures the CPU time and memory of jprof's own process.
 
 use std::{
     collections::HashMap,
@@ -22,7 +22,7 @@ fn field(text: &str, name: &str) -> Option<f64> {
     text.split_once(name)?.1.split_whitespace().next()?.parse().ok()
 }
 
-/// `line` of its status, and all its BPF maps, in MB.
+/// Returns the memory under `line` in the process's status, plus that of all its BPF maps, in MB.
 pub fn megabytes(pid: u32, line: &str) -> f64 {
     let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo"))
         .unwrap()
@@ -50,7 +50,8 @@ pub fn percent_of_a_core(pid: u32, time: Duration) -> f64 {
     100.0 * (cpu_time(pid) - before).div_duration_f64(time)
 }
 
-/// The time in its BPF programs, which the kernel counts only while its statistics are on.
+/// Returns the time spent in the process's BPF programs. The kernel counts it only while its
+/// statistics are enabled.
 pub fn bpf_time(pid: u32) -> Duration {
     Duration::from_nanos(descriptor_values(pid, "run_time_ns:").iter().sum())
 }
@@ -84,7 +85,7 @@ pub fn recording(jdk: &Jdk) {
         let workload = start();
         let recording = Recording::start(jprof(&format!("-p {}", workload.pid())));
         let pid = recording.pid();
-        // That peak is over before there are any maps.
+        // The peak at start-up is over before any BPF map exists, so maps are not added to it.
         let at_start = status_megabytes(pid, "VmHWM:");
         fs::write(format!("/proc/{pid}/clear_refs"), RESET_PEAK).unwrap();
         let [warming, _, warm] =

@@ -1,4 +1,4 @@
-//! The waits for locks in a loaded service, as three tools see the same seconds.
+//! Compares the lock waits that three tools report for the same seconds of a loaded service.
 
 use std::{collections::BTreeMap, thread::sleep, time::Duration};
 
@@ -7,7 +7,7 @@ use jprof_tests::{Jdk, Recording, Sandbox, Workload, jprof};
 use crate::figures::header;
 
 const FILES: [&str; 3] = ["own.jfr", "async.jfr", "jdk.jfr"];
-/// Classes with less in every tool share a row.
+/// Lock classes with less waiting than this in every tool share one row.
 const LEAST_SECONDS: f64 = 0.5;
 
 pub fn compare(jdk: &Jdk) {

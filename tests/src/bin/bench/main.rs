@@ -1,4 +1,4 @@
-//! `cargo xtask bench`: what jprof costs, beside async-profiler and JFR.
+//! `cargo xtask bench` measures what jprof costs, beside async-profiler and JFR.
 
 mod agent;
 mod comparison;

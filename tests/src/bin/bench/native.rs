@@ -1,4 +1,4 @@
-//! What the probes on native memory add to each call.
+//! Measures the time that the probes on native memory add to each call.
 
 use jprof_tests::{Jdk, Recording, jprof};
 
@@ -19,7 +19,7 @@ pub fn added_to_a_call(jdk: &Jdk) {
         let mut workload = jprof_tests::Workload::start(command);
         let [alone, alloc, leak] = rounds(5, || {
             let [alone, alloc, leak] = [None, Some("alloc"), Some("leak")].map(|event| {
-                // So that walks add next to nothing.
+                // The interval is so large that stack walks add almost nothing.
                 let start =
                     |event| format!("-p {} -e native-{event} --alloc-interval 1g", workload.pid());
                 let recording = event.map(|event| Recording::start(jprof(&start(event))));

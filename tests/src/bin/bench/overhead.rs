@@ -1,4 +1,4 @@
-//! What a profiler takes from the program.
+//! Measures the time and throughput that a profiler takes from the profiled program.
 
 use std::{thread::sleep, time::Duration};
 
@@ -34,7 +34,8 @@ pub fn pause(jdk: &Jdk) {
             profiler.during(&mut workload, BRIEF_WARM_UP, |workload, _| {
                 workload.ask("report 0");
                 sleep(Duration::from_millis(300));
-                // A few samples fewer than there should have been.
+                // The workload takes the median of this many gaps, which is a few less than the
+                // samples in 300 ms.
                 workload.ask(&format!("report {}", hertz / 4))
             })
         };
@@ -49,7 +50,8 @@ pub fn pause(jdk: &Jdk) {
     }
 }
 
-/// The CPU time beyond what the same work takes with no profiler, the timer's included.
+/// Measures the CPU time for each sample, beyond what the same work takes with no profiler. This
+/// includes the cost of the timer.
 pub fn cpu_for_a_sample(jdk: &Jdk) {
     const HERTZ: u32 = 9973;
     header(&[
@@ -60,7 +62,7 @@ pub fn cpu_for_a_sample(jdk: &Jdk) {
         "jprof ÷ async-profiler",
     ]);
     let sources = tempfile::tempdir().unwrap();
-    // javac has so much code that jprof is still meeting it after two seconds.
+    // javac has so much code that jprof is still finding new methods after two seconds.
     for (name, program, warm_ups) in [
         ("javac", jdk.javac_arguments(sources.path()), &[2, 10][..]),
         ("Spring Boot", "service.Service".into(), &[2]),
@@ -92,7 +94,8 @@ pub fn events(jdk: &Jdk) {
         ("alloc", "bytes 976000", "1 GB"),
     ];
     for (event, pace, load) in switching.into_iter().chain(others) {
-        // On one CPU each turn is a switch, and none waits for a CPU to wake.
+        // On one CPU, each turn is a context switch, and no thread waits for an idle CPU to wake
+        // up.
         let java = jdk.command(&format!("-XX:+UseG1GC Controlled Paced {pace}"));
         let mut workload = Workload::start(wrapped("taskset -c 0", "", &java));
         let turns = (15, [BRIEF_WARM_UP, Duration::from_millis(400)]);

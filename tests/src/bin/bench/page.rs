@@ -1,4 +1,4 @@
-//! How quick the page of a long recording of a busy service is.
+//! Measures how fast the page is for a long recording of a busy service.
 
 use jprof_tests::{Browser, Jdk, LIBRARY_YEARS, Recording, Sandbox, Workload, jprof};
 

@@ -9,17 +9,18 @@ use std::{
 use jprof_tests::{Workload, cpu_time, jprof, rig::Daemon};
 use nix::sys::signal::Signal;
 
-/// JFR samples no more often.
+/// The highest frequency at which JFR can sample.
 pub const JFR_HERTZ: u32 = 1000;
 
 pub enum Profiler {
     None,
-    /// `perf record` with no stacks: what any profiler pays for being interrupted.
+    /// Runs `perf record` with no stacks at this frequency, which shows what the interrupts alone
+    /// cost.
     Timer(u32),
-    /// Each of these has its own kind of options.
+    /// Runs jprof with these options. `Async` likewise has async-profiler's options.
     Jprof(String),
     Async(String),
-    /// With a command of the workload's.
+    /// Starts JFR with this command of `Controlled`.
     Jfr(&'static str),
 }
 
@@ -35,8 +36,8 @@ impl Profiler {
         })
     }
 
-    /// Measures once the profiler has had `warm_up` to meet the code. `measure` can ask for the CPU
-    /// seconds that it has used outside the JVM.
+    /// Starts the profiler, lets it run for `warm_up`, and calls `measure`. The second argument of
+    /// `measure` returns the CPU seconds that the profiler has used outside the JVM.
     pub fn during<T>(
         &self,
         workload: &mut Workload,
@@ -44,7 +45,7 @@ impl Profiler {
         measure: impl FnOnce(&mut Workload, &dyn Fn() -> f64) -> T,
     ) -> T {
         let measure_when_warm = |workload: &mut Workload, process: Option<u32>| {
-            // With none, only the last may still be tidying up.
+            // With no profiler, a short wait is enough for the previous one to clean up.
             sleep(if matches!(self, Self::None) { Duration::from_millis(200) } else { warm_up });
             measure(workload, &|| process.map_or(0.0, |pid| cpu_time(pid).as_secs_f64()))
         };

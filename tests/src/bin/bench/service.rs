@@ -1,4 +1,5 @@
-//! What a recording of every event takes from a traced service whose clients keep every core busy.
+//! Measures what a recording of every event costs a traced service whose clients keep every core
+//! busy.
 
 use std::{
     thread::{available_parallelism, sleep},
@@ -48,8 +49,8 @@ pub fn every_event(jdk: &Jdk) {
     println!("| Spring Boot, traced, with every event | {ours} | {theirs} | {flight} |");
 }
 
-/// By the kernel's own count, which is far steadier than throughput, but leaves out interrupts
-/// and the effect on caches.
+/// Prints jprof's CPU time by the kernel's own count. That count varies far less than throughput,
+/// but leaves out interrupts and the effect on caches.
 fn own_time(workload: &Workload, options: &str, cores: usize) {
     let _counting = enable_stats(Stats::RunTime).unwrap();
     let recording = Recording::start(jprof(&format!("-p {} {options}", workload.pid())));
