@@ -1,6 +1,6 @@
-//! The profiles that wait for the server: which goes next, and which is dropped.
+//! The profiles that wait for the server: which one is sent next, and which is dropped.
 //!
-//! Each service has a line and a back-off of its own, so one that is throttled holds up no other.
+//! Each service has its own queue and its own back-off, so a throttled service holds up no other.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -14,17 +14,21 @@ use jprof_model::events::Event;
 
 use super::{Labels, SERVICE_NAME};
 
-/// Pyroscope refuses what is older. This also ends the wait for a request that always fails.
-pub const MAX_AGE: Duration = Duration::from_secs(3600);
+/// A profile that has waited this long is dropped, since Pyroscope would refuse it. The limit also
+/// ends the retries of a push that always fails.
+const MAX_AGE: Duration = Duration::from_secs(3600);
+/// The delay before a service's first retry. It doubles with each failure.
 const FIRST_DELAY: Duration = Duration::from_millis(250);
-/// Jitter can double it.
+/// The longest delay of the back-off before jitter is added, which can double it.
 const MAX_DELAY: Duration = Duration::from_millis(2400);
-/// Between any two retries while none succeeds, so that an outage brings no flood of them.
+/// The least time between any two retries while none succeeds, so that an outage brings no flood of them.
 const RETRY_SPACING: Duration = Duration::from_millis(50);
 
-/// Pyroscope 1 drops a profile that is older than the last of its series, so each goes in order.
+/// The profiles of a series are sent one at a time and in order, because Pyroscope 1 drops a
+/// profile that is older than the last of its series.
 pub type Series = (Arc<Labels>, Event);
 
+/// One encoded push.
 #[derive(Clone)]
 pub struct Entry {
     pub series: Series,
@@ -41,29 +45,31 @@ impl Entry {
 struct Retry {
     due: Instant,
     delays: ExponentialBackoff,
-    /// Whether the server chose `due`.
-    is_demanded: bool,
+    /// Whether the server chose `due`, with a `Retry-After` header.
+    is_set_by_server: bool,
 }
 
 #[derive(Default)]
 struct Service {
-    /// Oldest first.
+    /// The oldest entry is at the front.
     waiting: VecDeque<Entry>,
     sending: Vec<Entry>,
     bytes: u64,
-    /// Set from a failure until the server next answers.
+    /// This is set from a failed push until the server accepts or refuses one of the service's profiles.
     retry: Option<Retry>,
     last_turn: u64,
 }
 
 impl Service {
-    /// While it fails, one request at a time is enough to find out when that ends.
+    /// Returns the index of the first waiting entry that may be sent. While the service's pushes
+    /// fail, only one is sent at a time, which is enough to notice when the server recovers.
     fn next(&self) -> Option<usize> {
         let is_free = |entry: &Entry| self.sending.iter().all(|it| it.series != entry.series);
         (self.retry.is_none() || self.sending.is_empty())
             .then(|| self.waiting.iter().position(is_free))?
     }
 
+    /// Returns the number of bytes that were freed.
     fn drop_oldest(&mut self) -> u64 {
         let bytes = self.waiting.pop_front().map_or(0, |it| it.body.len() as u64);
         self.bytes -= bytes;
@@ -73,7 +79,8 @@ impl Service {
 
 pub enum Next {
     Send(Entry),
-    /// Nothing can go before then, or with no time, before a request ends or a profile comes.
+    /// Nothing can be sent before this time. With `None`, nothing can be sent until a push ends or
+    /// a profile is added.
     Wait(Option<Instant>),
 }
 
@@ -90,7 +97,8 @@ impl Backlog {
         Self { services: BTreeMap::new(), limit, bytes: 0, turns: 0, next_retry: now }
     }
 
-    /// Returns how many were dropped for their age, or to make room.
+    /// Returns how many entries were dropped, for their age or to make room. To make room, the
+    /// service with the most bytes loses its oldest. The last entry stays even if it is over the limit.
     pub fn add(&mut self, series: Series, body: Vec<u8>, now: Instant) -> u64 {
         let entry = Entry { series, body: body.into_boxed_slice().into(), added: now };
         let service = self.services.entry(entry.service().to_owned()).or_default();
@@ -116,7 +124,8 @@ impl Backlog {
         dropped
     }
 
-    /// Services take turns. What is sent must then be concluded or put back.
+    /// Chooses the entry to send, with the services taking turns. The caller must later hand that
+    /// entry to [`Self::conclude`] or [`Self::put_back`].
     pub fn next(&mut self, now: Instant) -> Next {
         let due = |it: &Service| {
             it.retry.as_ref().map_or(now, |retry| retry.due.max(self.next_retry).max(now))
@@ -136,35 +145,37 @@ impl Backlog {
         Next::Send(entry)
     }
 
-    /// The server has taken it, or refused it for good.
+    /// Removes an entry that the server has accepted, or has refused for good.
     pub fn conclude(&mut self, entry: &Entry, now: Instant) {
         let Some(service) = self.services.get_mut(entry.service()) else { return };
         service.sending.retain(|it| it.series != entry.series);
-        // One that was already on its way says nothing of a demand that came since.
-        service.retry.take_if(|retry| !retry.is_demanded || retry.due <= now);
+        // This push may have been sent before the server asked for a delay, so it does not cancel that delay.
+        service.retry.take_if(|retry| !retry.is_set_by_server || retry.due <= now);
         service.bytes -= entry.body.len() as u64;
         self.bytes -= entry.body.len() as u64;
         self.next_retry = now;
         self.forget_idle();
     }
 
-    /// Its service waits for its next delay, or for as long as the server has `demanded`.
-    pub fn put_back(&mut self, entry: Entry, demanded: Option<Duration>, now: Instant) {
+    /// Takes back an entry whose push has failed. Its service then waits for the next delay of its
+    /// back-off, or for `retry_after` if that is longer.
+    pub fn put_back(&mut self, entry: Entry, retry_after: Option<Duration>, now: Instant) {
         let Some(service) = self.services.get_mut(entry.service()) else { return };
         service.sending.retain(|it| it.series != entry.series);
-        let place = service.waiting.partition_point(|it| it.added < entry.added);
-        service.waiting.insert(place, entry);
+        let index = service.waiting.partition_point(|it| it.added < entry.added);
+        service.waiting.insert(index, entry);
         let delays =
             ExponentialBuilder::new().with_min_delay(FIRST_DELAY).with_max_delay(MAX_DELAY);
         let delays = delays.with_jitter().without_max_times().build();
-        let retry = service.retry.get_or_insert(Retry { due: now, delays, is_demanded: false });
+        let retry = service.retry.get_or_insert(Retry { due: now, delays, is_set_by_server: false });
         // Requests that fail together count as one failure.
         if retry.due <= now {
-            (retry.due, retry.is_demanded) =
-                (now + retry.delays.next().unwrap_or(MAX_DELAY), false);
+            retry.due = now + retry.delays.next().unwrap_or(MAX_DELAY);
+            retry.is_set_by_server = false;
         }
-        if let Some(delay) = demanded {
-            (retry.due, retry.is_demanded) = (retry.due.max(now + delay.min(MAX_AGE)), true);
+        if let Some(delay) = retry_after {
+            retry.due = retry.due.max(now + delay.min(MAX_AGE));
+            retry.is_set_by_server = true;
         }
     }
 
@@ -184,7 +195,7 @@ impl Backlog {
         self.services.values().any(|service| !service.sending.is_empty())
     }
 
-    /// How many each service has, those on their way included.
+    /// Returns each service's number of entries, including those that are being sent.
     pub fn counts(&self) -> impl Iterator<Item = (&str, usize)> {
         self.services.iter().map(|(name, it)| (&**name, it.waiting.len() + it.sending.len()))
     }
@@ -198,7 +209,8 @@ mod tests {
         (Arc::new([(SERVICE_NAME.to_owned(), service.to_owned())].into()), event)
     }
 
-    /// With profiles of 100 bytes, each byte of which is the profile's number.
+    /// Adds a profile for each word of `services`, and also returns how many were dropped. Each
+    /// profile is 100 copies of a byte that holds its number.
     fn backlog(limit: u64, services: &str, now: Instant) -> (Backlog, u64) {
         let mut backlog = Backlog::new(limit, now);
         let add = |(name, number)| backlog.add(series(name, Event::CPU), vec![number; 100], now);
@@ -229,7 +241,7 @@ mod tests {
     }
 
     #[test]
-    fn past_the_bound_the_service_with_the_most_loses_its_oldest() {
+    fn past_the_limit_the_service_with_the_most_bytes_loses_its_oldest_profile() {
         let now = Instant::now();
         let (mut backlog, dropped) = backlog(350, "quiet loud loud loud loud", now);
         assert_eq!((dropped, drain(&mut backlog, now), backlog.bytes()), (2, vec![3, 0, 4], 0));
@@ -237,7 +249,8 @@ mod tests {
 
     #[test]
     fn a_throttled_service_waits_as_told_keeps_its_order_and_holds_up_no_other() {
-        let (now, minute) = (Instant::now(), Duration::from_secs(60));
+        let now = Instant::now();
+        let minute = Duration::from_secs(60);
         let (mut backlog, _) = backlog(u64::MAX, "a a b", now);
         let first = take(&mut backlog, now).unwrap();
         backlog.put_back(first, Some(minute), now);
@@ -248,7 +261,8 @@ mod tests {
 
     #[test]
     fn retries_are_spaced_until_one_succeeds() {
-        let (now, later) = (Instant::now(), Instant::now() + 2 * MAX_DELAY);
+        let now = Instant::now();
+        let later = now + 2 * MAX_DELAY;
         let (mut backlog, _) = backlog(u64::MAX, "a b c", now);
         while let Some(entry) = take(&mut backlog, now) {
             backlog.put_back(entry, None, now);
@@ -260,10 +274,10 @@ mod tests {
     }
 
     #[test]
-    fn nothing_waits_for_over_an_hour() {
+    fn a_profile_that_has_waited_for_over_an_hour_is_dropped() {
         let start = Instant::now();
-        let (mut backlog, at) =
-            (Backlog::new(250, start), |it: u8| start + Duration::from_mins(it.into()));
+        let mut backlog = Backlog::new(250, start);
+        let at = |minutes: u8| start + Duration::from_mins(minutes.into());
         let dropped = [0, 30, 61].map(|it| backlog.add(series("a", Event::CPU), vec![it], at(it)));
         assert_eq!((dropped, drain(&mut backlog, at(61))), ([0, 0, 1], vec![30, 61]));
     }

@@ -1,4 +1,5 @@
-//! Takes samples in, and ends a round at each interval, or sooner if it is due.
+//! The thread that takes samples in. It ends a round at the end of each interval, and in between
+//! whenever the recorder says that one is due.
 
 use std::{
     collections::HashMap,
@@ -34,6 +35,7 @@ impl Collector {
         Self { recorder, changes, running: HashMap::new(), metrics }
     }
 
+    /// Samples until `stop` is readable, and then sends the last round.
     pub fn run(
         mut self,
         interval: Duration,
@@ -51,7 +53,7 @@ impl Collector {
         while !is_stopping {
             let began = Instant::now();
             while let Some(left) = interval.checked_sub(began.elapsed()).filter(|_| !is_stopping) {
-                self.metrics.note_progress();
+                self.metrics.record_heartbeat();
                 if self.recorder.is_round_due() {
                     send(self.recorder.end_round(), false)?;
                 }
@@ -92,10 +94,11 @@ impl Collector {
     }
 
     fn add(&mut self, process: Arc<Process>, jvm: Jvm, labels: Labels) {
-        let (pid, version) = (process.pid(), jvm.version);
+        let pid = process.pid();
+        let version = jvm.version;
         jvm.lacks.iter().for_each(|lack| log::warn!("process {pid}: {lack}"));
         let service = labels[SERVICE_NAME].clone();
-        // JVMs with the same labels share a profile: a server could take two for copies of one.
+        // JVMs with the same labels share a profile, since a server could mistake two such profiles for duplicates.
         match self.recorder.add(process, jvm, labels) {
             Ok(id) => {
                 log::info!("profiling process {pid} (JDK {version}) as {service:?}");

@@ -1,4 +1,5 @@
-//! Finds JVMs as they start, by what they have mapped and not by what they are called.
+//! The thread that finds JVMs as they start. It goes by the libraries that a process has mapped,
+//! and not by its name.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -21,13 +22,16 @@ use super::{
 };
 
 const SCAN_INTERVAL: Duration = Duration::from_secs(1);
-/// A JVM's cgroup and labels take a file each to check, and rarely change.
+/// A JVM's cgroup and labels are checked only once in this many scans, since that takes reads of
+/// files, and they rarely change.
 const SCANS_PER_REVIEW: u64 = 4;
-/// A program can load libjvm and never start it. If it does later, it loads more libraries.
+/// How many scans a JVM gets to finish starting. A program can load libjvm and never start it. If it
+/// starts it later, it loads more libraries, and is examined again for that reason.
 const MAX_STARTING_SCANS: u32 = 60;
-/// So that a mistyped filter does not go unnoticed.
+/// If no JVM is profiled after this many scans, the log says so, in case `--pid` or `--cgroup` was mistyped.
 const SCANS_BEFORE_HINT: u64 = 10;
 
+/// What discovery tells the collector.
 pub enum Change {
     Found {
         process: Arc<Process>,
@@ -35,26 +39,29 @@ pub enum Change {
         labels: Labels,
     },
     Relabelled(Pid, Labels),
-    /// It has exited, runs another program, or has opted out.
+    /// The JVM has exited, runs another program, or has opted out.
     Gone(Pid),
 }
 
-struct Found {
+/// A JVM that has been handed to the collector.
+struct KnownJvm {
     process: Arc<Process>,
     pulse: Pulse,
     service: Service,
     labels: Labels,
 }
 
-enum Other {
-    /// Worth another look only when the size of its code changes, by an exec or a new library.
-    Settled {
+/// What is remembered of a process that is not profiled.
+enum Unprofiled {
+    /// The process is examined again only when the size of its code changes, by an exec or a new library.
+    Skipped {
         code_size: String,
     },
+    /// The process has loaded a JVM that has not finished starting.
     Starting {
         scans: u32,
     },
-    /// Kept, because it knows when the read that hangs has ended.
+    /// A read of the process's files hangs. The `Process` is kept, because it knows when that read ends.
     Stalled(Arc<Process>),
 }
 
@@ -62,8 +69,8 @@ pub struct Discovery {
     pids: BTreeSet<Pid>,
     debug_non_safepoints: bool,
     labeller: Labeller,
-    jvms: HashMap<Pid, Found>,
-    others: HashMap<Pid, Other>,
+    jvms: HashMap<Pid, KnownJvm>,
+    unprofiled: HashMap<Pid, Unprofiled>,
     changes: Sender<Change>,
     metrics: Arc<Metrics>,
 }
@@ -80,7 +87,7 @@ impl Discovery {
             debug_non_safepoints: settings.debug_non_safepoints,
             labeller,
             jvms: HashMap::new(),
-            others: HashMap::new(),
+            unprofiled: HashMap::new(),
             changes,
             metrics,
         }
@@ -99,6 +106,7 @@ impl Discovery {
         }
     }
 
+    /// Reports the known JVMs that are gone and, if `with_labels` is set, those whose labels have changed.
     fn review(&mut self, with_labels: bool) {
         for (pid, mut found) in std::mem::take(&mut self.jvms) {
             let alive = found.pulse.is_alive();
@@ -119,23 +127,24 @@ impl Discovery {
         }
     }
 
+    /// Examines each process that is new, or that may have become a JVM since the last scan.
     fn search(&mut self) {
-        let mut earlier = std::mem::take(&mut self.others);
+        let mut earlier = std::mem::take(&mut self.unprofiled);
         for pid in self.candidates() {
             let Some(code_size) = code_size(pid) else { continue };
-            let other = match earlier.remove(&pid) {
-                Some(Other::Settled { code_size: before }) if before == code_size => {
-                    Some(Other::Settled { code_size })
+            let state = match earlier.remove(&pid) {
+                Some(Unprofiled::Skipped { code_size: before }) if before == code_size => {
+                    Some(Unprofiled::Skipped { code_size })
                 }
-                Some(Other::Stalled(process)) if !process.has_exited() => {
+                Some(Unprofiled::Stalled(process)) if !process.has_exited() => {
                     self.examine(process, code_size, 1)
                 }
-                Some(Other::Starting { scans }) => {
+                Some(Unprofiled::Starting { scans }) => {
                     self.open(pid).and_then(|it| self.examine(it, code_size, scans + 1))
                 }
                 _ => self.open(pid).and_then(|it| self.examine(it, code_size, 1)),
             };
-            self.others.extend(other.map(|other| (pid, other)));
+            self.unprofiled.extend(state.map(|state| (pid, state)));
         }
     }
 
@@ -148,9 +157,11 @@ impl Discovery {
         Some(Arc::new(Process::open(pid).ok()?.writable(self.debug_non_safepoints)))
     }
 
-    /// Returns what to remember of a process that is not profiled.
-    fn examine(&mut self, process: Arc<Process>, code_size: String, scans: u32) -> Option<Other> {
-        let (pid, placement) = (process.pid(), self.labeller.admit(&process)?);
+    /// Hands the process to the collector if it is a JVM to profile. Otherwise returns what to
+    /// remember of it, or `None` if the next scan should treat it as new.
+    fn examine(&mut self, process: Arc<Process>, code_size: String, scans: u32) -> Option<Unprofiled> {
+        let pid = process.pid();
+        let placement = self.labeller.admit(&process)?;
         match attach_now(&process) {
             Ok(mut attached) => {
                 if self.debug_non_safepoints
@@ -158,9 +169,10 @@ impl Discovery {
                 {
                     log::warn!("{error}");
                 }
-                let (service, jvm) = (Service::of(&process, &attached), attached.jvm);
+                let service = Service::of(&process, &attached);
+                let jvm = attached.jvm;
                 let labels = self.labeller.labels(&process, &service, placement);
-                let found = Found {
+                let found = KnownJvm {
                     process: process.clone(),
                     pulse: jvm.pulse(),
                     service,
@@ -171,9 +183,9 @@ impl Discovery {
                 return None;
             }
             Err(AttachError::Starting(..)) if scans < MAX_STARTING_SCANS => {
-                return Some(Other::Starting { scans });
+                return Some(Unprofiled::Starting { scans });
             }
-            Err(AttachError::Stalled(_)) => return Some(Other::Stalled(process)),
+            Err(AttachError::Stalled(_)) => return Some(Unprofiled::Stalled(process)),
             Err(AttachError::Process(ProcessError::Missing(_))) => return None,
             Err(AttachError::NotJvm(..) | AttachError::NativeImage(_)) => {}
             Err(_) if process.has_exited() => return None,
@@ -182,11 +194,11 @@ impl Discovery {
                 log::warn!("{error}");
             }
         }
-        Some(Other::Settled { code_size })
+        Some(Unprofiled::Skipped { code_size })
     }
 
     fn report(&self, change: Change) {
-        // Nobody listens any more only when the agent is about to exit.
+        // Sending fails only after the collector has stopped, when the agent is about to exit.
         let _ = self.changes.send(change);
     }
 }

@@ -1,4 +1,4 @@
-//! Health and metrics over HTTP. No profile data is served.
+//! Serves the health checks and the metrics over HTTP. No profile data is served.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -14,19 +14,20 @@ use tokio::{
 
 use super::metrics::Metrics;
 
-/// With these two, clients can take neither all the descriptors nor the port for ever.
+/// This limit keeps clients from using up the agent's file descriptors.
 const MAX_CONNECTIONS: usize = 64;
-const CONNECTION_TIME: Duration = Duration::from_secs(5);
-/// The collector comes round many times a second.
-const MAX_SILENCE: Duration = Duration::from_secs(60);
+/// This limit keeps idle clients from holding all connections for ever.
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
+/// The collector has a heartbeat many times a second, so this long without one means that it is stuck.
+const MAX_HEARTBEAT_AGE: Duration = Duration::from_secs(60);
 const PLAIN: &str = "text/plain; charset=utf-8";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub async fn serve(listener: TcpListener, metrics: Arc<Metrics>) {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(place) = places.clone().acquire_owned().await {
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(permit) = permits.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
-            sleep(CONNECTION_TIME / 50).await;
+            sleep(CONNECTION_TIMEOUT / 50).await;
             continue;
         };
         let metrics = metrics.clone();
@@ -37,22 +38,22 @@ pub async fn serve(listener: TcpListener, metrics: Arc<Metrics>) {
             let connection = http1::Builder::new()
                 .keep_alive(false)
                 .serve_connection(TokioIo::new(stream), service);
-            let _ = timeout(CONNECTION_TIME, connection).await;
-            drop(place);
+            let _ = timeout(CONNECTION_TIMEOUT, connection).await;
+            drop(permit);
         });
     }
 }
 
 fn respond<B>(request: &Request<B>, metrics: &Metrics) -> Response<String> {
-    let verdict = |is_well: bool, otherwise: &str| match is_well {
+    let check = |is_ok: bool, otherwise: &str| match is_ok {
         true => (StatusCode::OK, PLAIN, "ok\n".to_owned()),
         false => (StatusCode::SERVICE_UNAVAILABLE, PLAIN, format!("{otherwise}\n")),
     };
     let (status, content_type, body) = match request.uri().path().trim_end_matches('/') {
         "/healthz" => {
-            verdict(metrics.silence().is_none_or(|time| time < MAX_SILENCE), "sampling has stalled")
+            check(metrics.since_heartbeat().is_none_or(|time| time < MAX_HEARTBEAT_AGE), "sampling has stalled")
         }
-        "/readyz" => verdict(metrics.silence().is_some(), "not sampling yet"),
+        "/readyz" => check(metrics.since_heartbeat().is_some(), "not sampling yet"),
         "/metrics" => (StatusCode::OK, OPEN_METRICS, metrics.text()),
         _ => (StatusCode::NOT_FOUND, PLAIN, "try /healthz, /readyz or /metrics\n".to_owned()),
     };

@@ -1,4 +1,4 @@
-//! What the agent's two HTTP clients share.
+//! What the HTTP clients for pushes and for the Kubernetes API share.
 
 use std::{env, fs, path::Path};
 
@@ -30,7 +30,7 @@ pub fn certificates(path: &Path) -> Result<Vec<Certificate>> {
     Ok(certificates)
 }
 
-/// Why the server said no, in its own words.
+/// Returns the status of a failed request, with the start of the server's own message.
 pub async fn reason(response: Response) -> String {
     explain(response.status(), &start_of_body(response).await)
 }
@@ -39,12 +39,13 @@ pub async fn start_of_body(mut response: Response) -> Bytes {
     response.chunk().await.ok().flatten().unwrap_or_default()
 }
 
-pub fn explain(status: StatusCode, words: &[u8]) -> String {
-    let text = String::from_utf8_lossy(&words[..words.len().min(MAX_REASON_BYTES)]);
+/// Returns the status and the start of `message`, in a form that is safe to log.
+pub fn explain(status: StatusCode, message: &[u8]) -> String {
+    let text = String::from_utf8_lossy(&message[..message.len().min(MAX_REASON_BYTES)]);
     format!("{status}: {}", printable(text.trim()))
 }
 
-/// The secret's value as it is now.
+/// Returns the secret's current value.
 pub fn read_secret(secret: &Secret) -> Result<String> {
     let (text, source) = match secret {
         Secret::File(path) => (read(path)?, format!("{path:?}")),
@@ -58,7 +59,7 @@ pub fn read_secret(secret: &Secret) -> Result<String> {
     Ok(value.to_owned())
 }
 
-/// In UTF-8, or in whatever its byte order mark says.
+/// Reads a text file in UTF-8, or in the encoding that its byte order mark names.
 fn read(path: &Path) -> Result<String> {
     let unreadable = |error| anyhow!("cannot read {path:?}: {error}; check the path");
     let file = fs::metadata(path).map_err(unreadable)?;

@@ -1,7 +1,7 @@
 //! Decides which processes the agent may look at, and under which labels.
 //!
 //! A label with a dot in its name is one of OpenTelemetry's resource attributes. Only an OTLP
-//! receiver gets those, and no option can give one.
+//! receiver gets such labels, and `--label` cannot give one.
 
 use std::path::PathBuf;
 
@@ -24,9 +24,10 @@ pub fn is_resource_attribute(label: &str) -> bool {
 pub struct Labeller {
     cgroups: Vec<PathBuf>,
     pods: Option<Pods>,
-    /// These win over any other.
-    fixed: Labels,
-    /// Without them, containers of one service share a profile.
+    /// The labels of the host and those from the settings, which win over all others.
+    fixed_labels: Labels,
+    /// Whether any server takes resource attributes. If none does, they are left out, so that the
+    /// containers of one service share a profile.
     wants_resource_attributes: bool,
 }
 
@@ -40,20 +41,20 @@ impl Labeller {
         // In a pod, the agent's own host name is that of the pod.
         let own_host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
         let host = node.clone().unwrap_or_else(own_host);
-        let mut fixed = Labels::from([("node".into(), host.clone()), ("host.name".into(), host)]);
-        fixed.extend(node.map(|node| ("k8s.node.name".into(), node)));
-        fixed.extend(settings.labels.clone());
+        let mut fixed_labels = Labels::from([("node".into(), host.clone()), ("host.name".into(), host)]);
+        fixed_labels.extend(node.map(|node| ("k8s.node.name".into(), node)));
+        fixed_labels.extend(settings.labels.clone());
         let cgroups: Vec<_> = settings.cgroups.iter().map(|path| cgroup::name(path)).collect();
-        // No error, since a service that has yet to start has no cgroup.
+        // A missing cgroup is no error, since a service that has yet to start has none.
         for missing in cgroups.iter().filter(|it| !cgroup::exists(it)) {
             log::warn!(
                 "there is no cgroup {missing:?}, so it is profiled only if it comes; compare --cgroup with /proc/PID/cgroup"
             );
         }
-        Self { cgroups, pods, fixed, wants_resource_attributes }
+        Self { cgroups, pods, fixed_labels, wants_resource_attributes }
     }
 
-    /// `None` for a process that must be left alone, at least for now.
+    /// Returns where a new process runs, or `None` if it must not be profiled, at least for now.
     pub fn admit(&self, process: &Process) -> Option<Placement> {
         match self.place(process)? {
             Placement::Outside if self.pods.as_ref().is_some_and(Pods::is_opt_in) => None,
@@ -70,12 +71,12 @@ impl Labeller {
             let container = cgroups.as_ref().and_then(|it| it.container_ids().pop());
             labels.extend(container.map(|id| ("container.id".into(), id.into())));
         }
-        labels.extend(self.fixed.clone());
+        labels.extend(self.fixed_labels.clone());
         labels.retain(|name, _| self.wants_resource_attributes || !is_resource_attribute(name));
         labels
     }
 
-    /// The labels that a profiled JVM has now, or `None` if it must be let go.
+    /// Returns the current labels of a profiled JVM, or `None` if it must no longer be profiled.
     pub fn review(&self, process: &Process, service: &Service, earlier: &Labels) -> Option<Labels> {
         match self.place(process)? {
             Placement::OptedOut => None,
@@ -85,6 +86,7 @@ impl Labeller {
         }
     }
 
+    /// Returns `None` if the process is outside the chosen cgroups, or if it cannot be read.
     fn place(&self, process: &Process) -> Option<Placement> {
         if self.cgroups.is_empty() && self.pods.is_none() {
             return Some(Placement::Outside);
@@ -100,6 +102,8 @@ impl Labeller {
     }
 }
 
+/// In a pod, the pod names the service. The exception is a JVM whose traces have a name of their
+/// own, in a pod that has chosen no name for its profiles.
 fn service_labels(service: &Service, placement: Placement) -> Labels {
     let mut labels = match placement {
         Placement::Pod { labels, names_profiles }
@@ -119,7 +123,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn in_a_pod_the_name_of_the_traces_yields_only_to_one_that_was_chosen_for_profiles() {
+    fn in_a_pod_the_name_of_the_traces_wins_unless_the_pod_names_its_profiles() {
         let name = |is_name_of_traces, names_profiles| {
             let service = Service { name: "jvm".into(), is_name_of_traces, labels: Labels::new() };
             let labels = Labels::from([(SERVICE_NAME.into(), "pod".into())]);

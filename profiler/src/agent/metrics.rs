@@ -1,4 +1,4 @@
-//! What the agent says of itself.
+//! The agent's own metrics, and the heartbeat that the health checks go by.
 
 use std::{
     sync::{Mutex, PoisonError, atomic::AtomicU64},
@@ -51,100 +51,100 @@ pub struct Metrics {
     pub map_errors: Counter,
     cpu_seconds: Counter<f64, AtomicU64>,
     resident_bytes: Gauge,
-    last_progress: Mutex<Option<Instant>>,
+    last_heartbeat: Mutex<Option<Instant>>,
 }
 
 impl Metrics {
     pub fn new() -> Self {
-        let mut it = Self::default();
-        let registry = &mut it.registry;
-        registry.register("jprof_samples", "Samples, by how their walk ended", it.samples.clone());
+        let mut metrics = Self::default();
+        let registry = &mut metrics.registry;
+        registry.register("jprof_samples", "Samples, by how their walk ended", metrics.samples.clone());
         registry.register(
             "jprof_stale_samples",
             "Samples with a frame that was freed before it had a name",
-            it.stale.clone(),
+            metrics.stale.clone(),
         );
         registry.register(
             "jprof_guessed_samples",
-            "Samples that are whole by a guess",
-            it.guessed.clone(),
+            "Samples whose stack was walked with a guessed step, and may lack a frame",
+            metrics.guessed.clone(),
         );
         registry.register(
             "jprof_missed_contexts",
             "Samples whose span or logging context could not be read",
-            it.missed_contexts.clone(),
+            metrics.missed_contexts.clone(),
         );
         registry.register(
             "jprof_lost_samples",
             "Samples that did not fit in the ring buffer",
-            it.lost.clone(),
+            metrics.lost.clone(),
         );
-        registry.register("jprof_jvms", "JVMs that are being profiled", it.jvms.clone());
+        registry.register("jprof_jvms", "JVMs that are being profiled", metrics.jvms.clone());
         registry.register(
             "jprof_attach_errors",
             "Processes that may be JVMs, and could not be read",
-            it.attach_errors.clone(),
+            metrics.attach_errors.clone(),
         );
-        registry.register("jprof_pushes", "Pushes, by their result", it.pushes.clone());
+        registry.register("jprof_pushes", "Pushes, by their result", metrics.pushes.clone());
         registry.register(
             "jprof_queue_bytes",
             "Bytes that wait for the server",
-            it.queue_bytes.clone(),
+            metrics.queue_bytes.clone(),
         );
         registry.register(
             "jprof_queue_profiles",
             "Profiles that wait for the server",
-            it.queue_profiles.clone(),
+            metrics.queue_profiles.clone(),
         );
         registry.register(
             "jprof_map_errors",
             "Updates of BPF maps that the kernel refused",
-            it.map_errors.clone(),
+            metrics.map_errors.clone(),
         );
         registry.register(
             "jprof_file_errors",
             "Profiles that could not be written to the folder",
-            it.file_errors.clone(),
+            metrics.file_errors.clone(),
         );
         registry.register(
             "jprof_deleted_files",
             "Files that were deleted from the folder to make room, by the reason",
-            it.deleted_files.clone(),
+            metrics.deleted_files.clone(),
         );
         registry.register(
             "jprof_folder_bytes",
             "Disk space that the agent's files take",
-            it.folder_bytes.clone(),
+            metrics.folder_bytes.clone(),
         );
         registry.register(
             "jprof_kubernetes_errors",
             "Failures to list this node's pods",
-            it.kubernetes_errors.clone(),
+            metrics.kubernetes_errors.clone(),
         );
         registry.register(
             "process_cpu_seconds",
             "CPU time of the agent's process",
-            it.cpu_seconds.clone(),
+            metrics.cpu_seconds.clone(),
         );
         registry.register(
             "process_resident_memory_bytes",
             "Resident memory, without BPF maps",
-            it.resident_bytes.clone(),
+            metrics.resident_bytes.clone(),
         );
-        // Every series is there from the start, so that its first increase shows.
-        it.add_samples(&Quality {
+        // Every series starts at zero, since Prometheus would not see its first increase otherwise.
+        metrics.add_samples(&Quality {
             outcomes: Outcome::ALL.map(|outcome| (outcome, 0)).into(),
             ..Quality::default()
         });
         for result in
             [PushResult::Accepted, PushResult::Retried, PushResult::Refused, PushResult::Dropped]
         {
-            it.add_pushes(result, 0);
+            metrics.add_pushes(result, 0);
         }
         for reason in [Deletion::Limit, Deletion::FullDisk] {
-            it.add_deleted_files(reason, 0);
+            metrics.add_deleted_files(reason, 0);
         }
-        it
+        metrics
     }
 
     pub fn add_samples(&self, quality: &Quality) {
@@ -172,15 +172,16 @@ impl Metrics {
         self.deleted_files.get_or_create(&[("reason", reason.into())]).inc_by(count);
     }
 
-    pub fn note_progress(&self) {
-        *self.last_progress.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
+    pub fn record_heartbeat(&self) {
+        *self.last_heartbeat.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
     }
 
-    /// How long ago the collector last came round. `None` until it samples.
-    pub fn silence(&self) -> Option<Duration> {
-        self.last_progress.lock().unwrap_or_else(PoisonError::into_inner).map(|last| last.elapsed())
+    /// Returns the time since the collector's loop last ran, or `None` before sampling has started.
+    pub fn since_heartbeat(&self) -> Option<Duration> {
+        self.last_heartbeat.lock().unwrap_or_else(PoisonError::into_inner).map(|last| last.elapsed())
     }
 
+    /// Returns all metrics in the OpenMetrics text format.
     pub fn text(&self) -> String {
         let cpu = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
         self.cpu_seconds.inc_by(cpu.as_secs_f64() - self.cpu_seconds.get());

@@ -1,4 +1,4 @@
-//! What differs between the two ways to push.
+//! What differs between pushing to Pyroscope and exporting over OTLP.
 
 use std::env;
 
@@ -14,12 +14,12 @@ use reqwest::{
 
 use super::{Labels, labeller::is_resource_attribute, settings::Protocol};
 
-/// The first that is set has all the headers.
+/// All headers come from the first of these variables that is set. The two are not merged.
 const HEADER_VARIABLES: [&str; 2] =
     ["OTEL_EXPORTER_OTLP_PROFILES_HEADERS", "OTEL_EXPORTER_OTLP_HEADERS"];
 
 impl Protocol {
-    /// What the log calls the server.
+    /// Returns what the log calls the server.
     pub fn server_name(self) -> &'static str {
         match self {
             Self::Pyroscope => "Pyroscope",
@@ -27,7 +27,7 @@ impl Protocol {
         }
     }
 
-    /// What to do about a status that the agent's settings may have caused.
+    /// Returns advice for a status that the agent's settings may have caused.
     pub fn remedy(self, status: StatusCode) -> Option<&'static str> {
         Some(match (status.as_u16(), self) {
             (300..=399, _) => "jprof follows no redirect, so give the URL that it leads to",
@@ -49,26 +49,28 @@ impl Protocol {
         }
     }
 
-    /// Those of a service's labels that the server gets.
+    /// Returns the labels that the server gets. Only an OTLP receiver gets resource attributes.
     pub fn labels(self, all: &Labels) -> Labels {
         let mut labels = all.clone();
         labels.retain(|name, _| self == Self::Otlp || !is_resource_attribute(name));
         labels
     }
 
-    /// Any other path is a prefix, as behind a gateway.
+    /// Returns the path to post to. The `given` path is kept as a prefix, as is needed behind a
+    /// gateway, and may already end in the protocol's own path.
     pub fn path(self, given: &str) -> String {
         let own = match self {
             Self::Pyroscope => "/push.v1.PusherService/Push",
             Self::Otlp => "/v1development/profiles",
         };
         let given = given.trim_end_matches('/');
-        let is_whole = given.to_ascii_lowercase().ends_with(&own.to_ascii_lowercase());
-        format!("{}{own}", &given[..given.len() - if is_whole { own.len() } else { 0 }])
+        let has_own_path = given.to_ascii_lowercase().ends_with(&own.to_ascii_lowercase());
+        format!("{}{own}", &given[..given.len() - if has_own_path { own.len() } else { 0 }])
     }
 
     pub fn headers(self) -> Result<HeaderMap> {
-        let (mut headers, text) = (HeaderMap::new(), HeaderValue::from_static);
+        let mut headers = HeaderMap::new();
+        let text = HeaderValue::from_static;
         if self == Self::Pyroscope {
             headers.insert(CONTENT_TYPE, text("application/proto"));
             headers.insert("connect-protocol-version", text("1"));
@@ -77,40 +79,40 @@ impl Protocol {
         let list = |name| Some((name, env::var(name).ok().filter(|it| !it.trim().is_empty())?));
         if let Some((name, list)) = HEADER_VARIABLES.into_iter().find_map(list) {
             // The list holds secrets, so the error does not repeat it.
-            let unfit = || {
+            let invalid = || {
                 anyhow!(
                     "{name} is no list of headers; give NAME=VALUE pairs with commas between them, and percent-encode other commas"
                 )
             };
-            headers = parse_headers(&list).ok_or_else(unfit)?;
+            headers = parse_headers(&list).ok_or_else(invalid)?;
         }
         headers.insert(CONTENT_TYPE, text("application/x-protobuf"));
         headers.insert(CONTENT_ENCODING, text("gzip"));
         Ok(headers)
     }
 
-    /// Whether the status says nothing against the profile itself.
+    /// Returns whether a later push of the same profile could succeed.
     pub fn is_worth_retrying(self, status: StatusCode) -> bool {
         match status.as_u16() {
-            // A token in rotation or an ingress in a rollout gives these. OTLP would have them
-            // dropped, but the profile has not reached a receiver, so a retry cannot count twice.
+            // These statuses occur while a token is rotated or an ingress is rolled out. OTLP says not
+            // to retry them, but the profile has reached no receiver, so it cannot be counted twice.
             300..=399 | 401 | 403..=405 | 407 | 408 => true,
             429 | 502..=504 => true,
-            // Over OTLP, Pyroscope answers 500 for what it will never take.
+            // Over OTLP, Pyroscope answers 500 to a profile that it will never take.
             500.. => self == Self::Pyroscope,
             _ => false,
         }
     }
 
-    /// Why a server has refused a profile, if it says so in the body of a success.
+    /// Returns why the server has refused a profile, if it says so in the body of a successful answer.
     pub fn rejection(self, body: &[u8]) -> Option<String> {
         let partial =
             ExportResponse::decode(body).ok().filter(|_| self == Self::Otlp)?.partial_success?;
         (partial.rejected_profiles > 0).then_some(partial.error_message)
     }
 
-    /// The words in the body of a failure.
-    pub fn complaint(self, body: &[u8]) -> Vec<u8> {
+    /// Returns the message in the body of a failed answer. OTLP wraps it in a `Status`.
+    pub fn error_text(self, body: &[u8]) -> Vec<u8> {
         let status =
             Status::decode(body).ok().filter(|it| self == Self::Otlp && !it.message.is_empty());
         status.map_or_else(|| body.to_vec(), |it| it.message.into())
@@ -133,7 +135,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_path_is_there_once() {
+    fn the_protocols_path_is_appended_unless_the_url_ends_in_it() {
         for protocol in [Protocol::Pyroscope, Protocol::Otlp] {
             let own = protocol.path("");
             for given in ["/", &own, &format!("{own}/"), &own.to_uppercase()] {

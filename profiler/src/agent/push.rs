@@ -22,9 +22,9 @@ use super::{
 };
 use crate::access::{Access, Credentials, Secret};
 
-const REQUEST_TIME: Duration = Duration::from_secs(10);
-/// Pyroscope answers only once it has stored a profile, after about half a second. So this many
-/// carry some 1,900 profiles in a round of 15 seconds.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// The most pushes at once. Pyroscope answers only when it has stored a profile, after about half a
+/// second, so this many carry some 1,900 profiles in an interval of 15 seconds.
 const MAX_REQUESTS: usize = 64;
 
 pub struct Pusher {
@@ -46,10 +46,10 @@ impl Pusher {
         {
             http::read_secret(secret)?;
         }
-        let client = http::client().default_headers(headers).timeout(REQUEST_TIME);
+        let client = http::client().default_headers(headers).timeout(REQUEST_TIMEOUT);
         let client = match &access.ca_file {
             Some(path) => client.tls_certs_only(http::certificates(path)?),
-            // So that a system with no certificates will do.
+            // Plain HTTP needs no certificates, and must work on a system that has none.
             None if url.scheme() == "http" => client.tls_certs_only([]),
             None => client,
         };
@@ -61,14 +61,16 @@ impl Pusher {
 
     /// Returns once the queue is closed, and has nothing more to send.
     pub async fn send_all(self, queue: Arc<Queue>) {
-        let (pusher, places) = (Arc::new(self), Arc::new(Semaphore::new(MAX_REQUESTS)));
-        while let Ok(place) = places.clone().acquire_owned().await
+        let pusher = Arc::new(self);
+        let permits = Arc::new(Semaphore::new(MAX_REQUESTS));
+        while let Ok(permit) = permits.clone().acquire_owned().await
             && let Some(entry) = queue.next().await
         {
-            let (pusher, queue) = (pusher.clone(), queue.clone());
+            let pusher = pusher.clone();
+            let queue = queue.clone();
             tokio::spawn(async move {
                 pusher.deliver(entry, &queue).await;
-                drop(place);
+                drop(permit);
             });
         }
     }
@@ -80,9 +82,9 @@ impl Pusher {
         };
         let status = response.status();
         let header = response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok());
-        let demanded = header.and_then(|text| retry_after(text, SystemTime::now()));
+        let retry_after = header.and_then(|text| parse_retry_after(text, SystemTime::now()));
         let body = http::start_of_body(response).await;
-        settle(self.protocol, entry, &Answer { status, retry_after: demanded, body }, queue);
+        handle_answer(self.protocol, entry, &Answer { status, retry_after, body }, queue);
     }
 
     async fn send(&self, body: Bytes) -> Result<Response> {
@@ -122,10 +124,10 @@ struct Answer {
 }
 
 /// Tells the queue whether the profile was accepted, must be retried, or was refused for good.
-fn settle(protocol: Protocol, entry: Entry, answer: &Answer, queue: &Queue) {
+fn handle_answer(protocol: Protocol, entry: Entry, answer: &Answer, queue: &Queue) {
     let status = answer.status;
     let message = match protocol.rejection(&answer.body) {
-        _ if !status.is_success() => protocol.complaint(&answer.body),
+        _ if !status.is_success() => protocol.error_text(&answer.body),
         Some(rejection) => rejection.into(),
         None => return queue.conclude(&entry, PushResult::Accepted),
     };
@@ -143,22 +145,23 @@ fn settle(protocol: Protocol, entry: Entry, answer: &Answer, queue: &Queue) {
     }
 }
 
-/// All servers share one thread, which a secret's file must not hold up if its disk hangs.
+/// Reads a secret on a thread of its own. The pushes to all servers share one thread, which a
+/// hanging disk must not hold up.
 async fn current_value(secret: &Secret) -> Result<String> {
     let secret = secret.clone();
     spawn_blocking(move || http::read_secret(&secret)).await?
 }
 
-/// People copy the header's value, or the whole header.
+/// Strips `Authorization:` and `Bearer` from a token, since people often paste the whole header.
 fn bare_token(text: &str) -> &str {
-    ["authorization:", "bearer "].into_iter().fold(text, |text, lead| {
-        let parts = text.split_at_checked(lead.len());
-        parts.filter(|it| it.0.eq_ignore_ascii_case(lead)).map_or(text, |it| it.1.trim_start())
+    ["authorization:", "bearer "].into_iter().fold(text, |text, prefix| {
+        let parts = text.split_at_checked(prefix.len());
+        parts.filter(|it| it.0.eq_ignore_ascii_case(prefix)).map_or(text, |it| it.1.trim_start())
     })
 }
 
-/// The header has a number of seconds, or a date.
-fn retry_after(text: &str, now: SystemTime) -> Option<Duration> {
+/// Parses a `Retry-After` header, which holds a number of seconds or a date.
+fn parse_retry_after(text: &str, now: SystemTime) -> Option<Duration> {
     let until_date = || httpdate::parse_http_date(text).ok()?.duration_since(now).ok();
     text.trim().parse().ok().map(Duration::from_secs).or_else(until_date)
 }
@@ -185,7 +188,7 @@ mod tests {
         queue.add((labels("shop"), Event::CPU), vec![0; 100]);
         let status = StatusCode::from_u16(status).unwrap();
         let answer = Answer { status, retry_after: None, body: body.into() };
-        settle(protocol, block_on(queue.next()).unwrap(), &answer, &queue);
+        handle_answer(protocol, block_on(queue.next()).unwrap(), &answer, &queue);
 
         let results = ["accepted", "retried", "refused", "dropped"];
         let counts =
@@ -225,7 +228,7 @@ mod tests {
             retry_after: Some(Duration::from_secs(60)),
             body: Bytes::new(),
         };
-        settle(Protocol::Pyroscope, block_on(queue.next()).unwrap(), &answer, &queue);
+        handle_answer(Protocol::Pyroscope, block_on(queue.next()).unwrap(), &answer, &queue);
         queue.close(Instant::now() + Duration::from_secs(20));
         assert!(block_on(queue.next()).is_none());
     }
@@ -272,14 +275,14 @@ mod tests {
     }
 
     #[test]
-    fn a_token_loses_what_the_header_adds() {
+    fn a_token_that_was_pasted_with_its_header_is_stripped_of_it() {
         let tokens = ["a", "Bearer a", "BEARER  a", "Authorization: Bearer a", "Bearera"];
         assert_eq!(tokens.map(bare_token), ["a", "a", "a", "a", "Bearera"]);
     }
 
     #[test]
     fn retry_after_takes_seconds_or_a_date() {
-        let delay = |text| retry_after(text, SystemTime::UNIX_EPOCH).map(|it| it.as_secs());
+        let delay = |text| parse_retry_after(text, SystemTime::UNIX_EPOCH).map(|it| it.as_secs());
         let texts = ["7", "Thu, 01 Jan 1970 00:01:30 GMT", "-1", "soon"];
         assert_eq!(texts.map(delay), [Some(7), Some(90), None, None]);
     }

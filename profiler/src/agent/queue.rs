@@ -1,5 +1,5 @@
-//! The backlog, shared between the thread that makes profiles and the tasks that push them. All
-//! that happens to it is counted, and what matters is logged.
+//! The backlog, shared between the thread that makes profiles and the tasks that push them. The
+//! queue counts every change in the metrics, and logs failures and drops without flooding the log.
 
 use std::{
     cmp::Reverse,
@@ -14,20 +14,22 @@ use super::{
     metrics::{Metrics, PushResult},
 };
 
+/// A message about the backlog names at most this many services.
 const NAMED_SERVICES: usize = 5;
-/// A service that is throttled now and then must not fill the log.
+/// Each kind of failure is logged at most this often, so that a throttled service does not fill the log.
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 struct State {
     backlog: Backlog,
-    /// Once it is closed, the time after which nothing is sent.
-    end: Option<Instant>,
-    /// These two are reset when the backlog has cleared.
+    /// This is set when the queue is closed. No retry that is due after it is waited for.
+    deadline: Option<Instant>,
+    /// The number of profiles in the last warning about the backlog, or zero once that has cleared.
     reported_size: usize,
-    has_dropped: bool,
-    /// Since the server last answered for every service.
+    /// Whether a drop has been logged since the backlog was last clear.
+    has_reported_drop: bool,
+    /// Whether a failure has been logged since the server last answered for every service.
     has_reported_failure: bool,
-    /// When each kind of failure was last logged.
+    /// When a failure with each HTTP status, or with none, was last logged.
     warned: Vec<(Option<u16>, Instant)>,
 }
 
@@ -43,9 +45,9 @@ impl Queue {
     pub fn new(server: &'static str, limit: u64, metrics: Arc<Metrics>) -> Self {
         let state = State {
             backlog: Backlog::new(limit, Instant::now()),
-            end: None,
+            deadline: None,
             reported_size: 0,
-            has_dropped: false,
+            has_reported_drop: false,
             has_reported_failure: false,
             warned: Vec::new(),
         };
@@ -56,7 +58,7 @@ impl Queue {
         self.change(|state| {
             let dropped = state.backlog.add(series, body, Instant::now());
             self.metrics.add_pushes(PushResult::Dropped, dropped);
-            if dropped > 0 && !std::mem::replace(&mut state.has_dropped, true) {
+            if dropped > 0 && !std::mem::replace(&mut state.has_reported_drop, true) {
                 log::warn!(
                     "dropping the oldest profiles for {}, which are past --queue-limit or an hour old",
                     self.server
@@ -65,8 +67,8 @@ impl Queue {
         });
     }
 
-    /// Call this before each round of profiles. It logs what earlier ones have left, each time
-    /// that this has doubled.
+    /// Logs how many profiles are left from earlier intervals, each time that their number has
+    /// doubled. Call this before adding the profiles of an interval.
     pub fn report_backlog(&self) {
         self.change(|state| {
             let size = size(&state.backlog);
@@ -80,21 +82,22 @@ impl Queue {
             } else if size == 0 && std::mem::take(&mut state.reported_size) > 0 {
                 log::info!("the backlog has cleared for {}", self.server);
             }
-            state.has_dropped &= size > 0;
+            state.has_reported_drop &= size > 0;
         });
     }
 
-    /// `None` once the queue is closed, and nothing more can be sent in time.
+    /// Waits for an entry to send. Returns `None` once the queue is closed and nothing more can be
+    /// sent before the deadline.
     pub async fn next(&self) -> Option<Entry> {
         loop {
-            let (next, end, is_sending) = {
+            let (next, deadline, is_sending) = {
                 let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-                (state.backlog.next(Instant::now()), state.end, state.backlog.is_sending())
+                (state.backlog.next(Instant::now()), state.deadline, state.backlog.is_sending())
             };
             match next {
                 Next::Send(entry) => return Some(entry),
                 Next::Wait(due)
-                    if !is_sending && end.is_some_and(|end| due.is_none_or(|it| it > end)) =>
+                    if !is_sending && deadline.is_some_and(|deadline| due.is_none_or(|it| it > deadline)) =>
                 {
                     return None;
                 }
@@ -106,6 +109,7 @@ impl Queue {
         }
     }
 
+    /// Removes an entry that the server has accepted, or has refused for good.
     pub fn conclude(&self, entry: &Entry, result: PushResult) {
         self.metrics.add_pushes(result, 1);
         self.change(|state| {
@@ -117,29 +121,30 @@ impl Queue {
         });
     }
 
-    /// `status` is `None` if the server gave none.
+    /// Takes back an entry whose push has failed. `status` is `None` if the server did not answer.
     pub fn retry(
         &self,
         entry: Entry,
         status: Option<u16>,
         reason: &str,
-        demanded: Option<Duration>,
+        retry_after: Option<Duration>,
     ) {
         self.metrics.add_pushes(PushResult::Retried, 1);
         self.change(|state| {
             state.warned.retain(|(_, when)| when.elapsed() < WARNING_INTERVAL);
             if state.warned.iter().all(|(kind, _)| *kind != status) {
-                let (server, service) = (self.server, entry.service());
+                let server = self.server;
+                let service = entry.service();
                 log::warn!("cannot push {service:?} to {server}, and will keep trying: {reason}");
                 state.warned.push((status, Instant::now()));
                 state.has_reported_failure = true;
             }
-            state.backlog.put_back(entry, demanded, Instant::now());
+            state.backlog.put_back(entry, retry_after, Instant::now());
         });
     }
 
-    pub fn close(&self, end: Instant) {
-        self.change(|state| state.end = Some(end));
+    pub fn close(&self, deadline: Instant) {
+        self.change(|state| state.deadline = Some(deadline));
     }
 
     pub fn report_unsent(&self) {
@@ -159,7 +164,7 @@ impl Queue {
         let measure = |backlog: &Backlog| (backlog.bytes() as i64, size(backlog) as i64);
         let before = measure(&state.backlog);
         change(&mut state);
-        // The queues of all servers add up.
+        // The queues of all servers share these gauges, so each adds only its own change.
         let after = measure(&state.backlog);
         self.metrics.queue_bytes.inc_by(after.0 - before.0);
         self.metrics.queue_profiles.inc_by(after.1 - before.1);
@@ -171,7 +176,7 @@ fn size(backlog: &Backlog) -> usize {
     backlog.counts().map(|(_, count)| count).sum()
 }
 
-/// Such as `7 profiles (5 of "cart", 2 of "shop")`.
+/// Returns text such as `7 profiles (5 of "cart", 2 of "shop")`.
 fn describe(backlog: &Backlog) -> String {
     let mut counts: Vec<_> = backlog.counts().collect();
     counts.sort_by_key(|(_, count)| Reverse(*count));

@@ -1,5 +1,5 @@
-//! What a server is told of requests. It makes a series of every label but the span's id, so each
-//! service gets only so many values.
+//! Limits the labels that a server gets for requests. A server makes a series for each value of
+//! every label but the span's id, so each service may use only a fixed number of values.
 
 use std::{cmp::Reverse, sync::Arc};
 
@@ -10,24 +10,27 @@ use jprof_report::{formats::context_label, profile::Profile};
 use super::{Labels, label_value};
 
 const MAX_NAMES: usize = 100;
-const MAX_VALUES_A_KEY: usize = 50;
-/// Of a name and values together.
+const MAX_VALUES_PER_KEY: usize = 50;
+/// The most distinct combinations of a span's name and its context values.
 const MAX_COMBINATIONS: usize = 500;
+/// This text replaces every value that is over a limit.
 const OTHER: &str = "[other]";
 
-/// For one service. A value that has been admitted stays so, or series would come and go without end.
+/// The values that one service has used. An admitted value is never evicted, since series would
+/// otherwise come and go without end.
 #[derive(Default)]
 pub struct RequestLabels {
     names: HashSet<Arc<str>>,
     values: HashMap<Arc<str>, HashSet<Arc<str>>>,
     combinations: HashSet<(Arc<str>, ContextValues)>,
-    /// Whether anything has been turned away.
+    /// Whether any value has been replaced with `[other]`.
     pub has_overflowed: bool,
 }
 
 impl RequestLabels {
-    /// Rewrites a profile's requests. The heaviest are the first to be admitted.
-    pub fn limit(&mut self, profile: &mut Profile, labels: &Labels, has_spans: bool) {
+    /// Rewrites a profile's requests to keep within the limits, and admits the heaviest first.
+    /// Without `keeps_spans`, each request keeps only its logging context.
+    pub fn limit(&mut self, profile: &mut Profile, labels: &Labels, keeps_spans: bool) {
         let mut weights = vec![0_u64; profile.requests.len()];
         for (request, sum) in profile.stacks.iter().flat_map(|stack| &stack.parts) {
             weights[*request as usize] = weights[*request as usize].saturating_add(sum.weight);
@@ -35,7 +38,7 @@ impl RequestLabels {
         let mut requests = Vec::from_iter(profile.requests.iter_mut().zip(weights));
         requests.sort_by_key(|(_, weight)| Reverse(*weight));
         for (request, _) in requests {
-            if !has_spans {
+            if !keeps_spans {
                 *request =
                     Request { context: std::mem::take(&mut request.context), ..Request::default() };
             }
@@ -55,10 +58,10 @@ impl RequestLabels {
         };
         request.name = admit(&mut self.names, MAX_NAMES, &request.name).unwrap_or_default();
         let mut context: Vec<(Arc<str>, _)> = Vec::new();
-        for (key, value) in request.context.iter().filter(|(key, _)| !is_of_trace(key)) {
+        for (key, value) in request.context.iter().filter(|(key, _)| !is_tracing_id(key)) {
             let name = label_name(key, labels).into();
-            let value = admit(self.values.entry(key.clone()).or_default(), MAX_VALUES_A_KEY, value);
-            // Two keys can differ only in what was replaced.
+            let value = admit(self.values.entry(key.clone()).or_default(), MAX_VALUES_PER_KEY, value);
+            // Two keys, such as `a.b` and `a-b`, can give the same label name. The first one wins.
             context.extend(
                 value.filter(|_| context.iter().all(|it| it.0 != name)).map(|it| (name, it)),
             );
@@ -75,12 +78,13 @@ impl RequestLabels {
 }
 
 /// Tracing libraries copy their ids into the logging context, under names such as `trace_id` and `traceId`.
-fn is_of_trace(key: &str) -> bool {
+fn is_tracing_id(key: &str) -> bool {
     let letters = key.replace(|it: char| !it.is_ascii_alphabetic(), "").to_ascii_lowercase();
     letters.ends_with("traceid") || letters.ends_with("spanid")
 }
 
-/// One that every server takes, and that has no other meaning.
+/// Returns a label name for a key of the logging context. Every server takes the name, and it
+/// cannot be mistaken for one of the service's labels or for one with a special meaning.
 fn label_name(key: &str, labels: &Labels) -> String {
     let name = key.replace(|it: char| !it.is_ascii_alphanumeric(), "_");
     let is_taken = labels.contains_key(&name) || name == "profile_id";
@@ -95,8 +99,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn endless_values_make_few_series() {
-        let (mut bounds, labels) = (RequestLabels::default(), Labels::new());
+    fn any_number_of_distinct_values_makes_a_bounded_number_of_series() {
+        let mut limits = RequestLabels::default();
+        let labels = Labels::new();
         let mut series = HashSet::default();
         for number in 0..100_000 {
             let context = [
@@ -108,11 +113,11 @@ mod tests {
                 context: context.into(),
                 ..Request::default()
             };
-            bounds.admit(&mut request, &labels);
+            limits.admit(&mut request, &labels);
             series.insert(request);
         }
         assert!(
-            bounds.has_overflowed && series.len() <= MAX_COMBINATIONS + MAX_NAMES + 1,
+            limits.has_overflowed && series.len() <= MAX_COMBINATIONS + MAX_NAMES + 1,
             "{}",
             series.len()
         );
@@ -128,7 +133,7 @@ mod tests {
     }
 
     #[test]
-    fn a_key_cannot_pass_for_another_label() {
+    fn a_context_key_that_would_clash_with_another_label_gets_a_prefix() {
         let labels = Labels::from([("pod".into(), "a".into())]);
         let keys =
             ["tenant", "x-request.id", "pod", "trace.id", "span_id", "profile_id", "__name__", "1"];

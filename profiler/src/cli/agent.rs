@@ -50,11 +50,11 @@ pub struct AgentArguments {
     #[arg(long, env = "JPROF_OUTPUT_DIR", value_name = "DIR", group = "destination")]
     pub output_dir: Option<PathBuf>,
 
-    /// The format of those files
+    /// The format of the files in --output-dir
     #[arg(long, env = "JPROF_FORMAT", ignore_case = true, value_parser = format_parser(&Format::FOR_AGENT), default_value = "pprof")]
     pub format: &'static Format,
 
-    /// The most disk space that jprof's files in that folder may take. The oldest are deleted
+    /// The most disk space that jprof's files in --output-dir may take. The oldest are deleted
     #[arg(long, env = "JPROF_OUTPUT_DIR_LIMIT", value_name = "SIZE", default_value = "1GiB", value_parser = size)]
     pub output_dir_limit: u64,
 
@@ -104,7 +104,7 @@ pub struct AgentArguments {
     #[arg(long, env = "JPROF_SPANS", value_parser = Trimmed(BoolishValueParser::new()))]
     pub spans: bool,
 
-    /// The same, and over OTLP the trace id too, as a link. Pyroscope before 2.1 would make a series of each trace
+    /// Like --spans, and over OTLP also send the trace id, as a link. Pyroscope before 2.1 would make a series of each trace
     #[arg(long, env = "JPROF_OTLP_LINKS", value_parser = Trimmed(BoolishValueParser::new()))]
     pub otlp_links: bool,
 
@@ -131,7 +131,7 @@ pub struct AgentArguments {
     #[arg(long, env = "JPROF_OPT_IN", value_parser = Trimmed(BoolishValueParser::new()))]
     pub opt_in: bool,
 
-    /// The most that may wait for each server while it is away. The service with the most loses its oldest
+    /// The most bytes of profiles to keep for each server that is unreachable. Past that, the service with the most loses its oldest
     #[arg(long, env = "JPROF_QUEUE_LIMIT", value_name = "SIZE", default_value = "64MiB", value_parser = size)]
     pub queue_limit: u64,
 

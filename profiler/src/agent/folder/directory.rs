@@ -23,22 +23,23 @@ use crate::{
     output::{Output, OutputError, Stream},
 };
 
-/// A file that still grows cannot be deleted, so at this part of the limit the next begins.
-const LARGEST_PART: u64 = 8;
-/// On a full disk, deleting ends once other writers have taken this part of the files' space.
-const EXPENDABLE_PART: u64 = 8;
+/// A file that still grows cannot be deleted, so a new one begins when it reaches an eighth of the limit.
+const MAX_FILE_DIVISOR: u64 = 8;
+/// On a full disk, no more files are deleted once other writers have taken an eighth of their space.
+const MAX_LOSS_DIVISOR: u64 = 8;
 /// The unit of `st_blocks`.
 const BLOCK_BYTES: u64 = 512;
 
 pub struct Directory {
     path: PathBuf,
     limit: u64,
-    /// jprof's own files and the space that they take, oldest first. No other is ever deleted.
+    /// The agent's own files, oldest first, with the space that each takes. No other file is ever deleted.
     files: VecDeque<(PathBuf, u64)>,
     bytes: u64,
-    /// The most space that those files have taken, less what others have collected of them.
+    /// The most space that the agent's files have taken, less that of files which others have removed.
     peak_bytes: u64,
-    has_been_full: bool,
+    /// Whether the log has said that files are deleted for a full disk.
+    has_reported_full_disk: bool,
     metrics: Arc<Metrics>,
 }
 
@@ -51,24 +52,24 @@ impl Directory {
             files: VecDeque::new(),
             bytes: 0,
             peak_bytes: 0,
-            has_been_full: false,
+            has_reported_full_disk: false,
             metrics,
         };
-        match directory.list().and_then(|()| trial.check()) {
-            // Room may come, and pushes need none.
+        match directory.scan().and_then(|()| trial.check()) {
+            // A full disk is no reason not to start: it may get room later, and pushes need none.
             Err(error) if is_full(&error) => log::warn!("the disk of {:?} is full", directory.path),
             other => other?,
         }
         Ok(directory)
     }
 
-    /// Makes the folder if it is not there.
-    fn list(&mut self) -> Result<(), OutputError> {
+    /// Finds the agent's files in the folder, and makes the folder if it is not there.
+    fn scan(&mut self) -> Result<(), OutputError> {
         let mut files = self.as_user(|path| {
             privacy::prepare(path)?;
             let entries = fs::read_dir(path)?.flatten();
             let own = entries.filter(|entry| entry.file_name().to_str().is_some_and(names::is_own));
-            Ok(Vec::from_iter(own.filter_map(|it| Some((it.path(), space(&it.metadata().ok()?))))))
+            Ok(Vec::from_iter(own.filter_map(|it| Some((it.path(), disk_usage(&it.metadata().ok()?))))))
         })?;
         files.sort_unstable();
         self.bytes = files.iter().map(|(_, size)| size).sum();
@@ -78,6 +79,7 @@ impl Directory {
         Ok(())
     }
 
+    /// Writes `profile` to a new file.
     pub fn write(
         &mut self,
         service: &str,
@@ -87,12 +89,13 @@ impl Directory {
         profile: &Profile,
     ) -> Result<(), OutputError> {
         let output = self.new_output(service, start, ending)?;
-        self.making_room(|| output.write(|into| write(std::slice::from_ref(profile), into)))?;
-        self.account_for(output.path);
+        self.write_making_room(|| output.write(|into| write(std::slice::from_ref(profile), into)))?;
+        self.track_new_file(output.path);
         Ok(())
     }
 
-    /// Adds to `file`, or begins one if there is none that can take more.
+    /// Appends `batch` to `file`. Begins a new file instead if there is none, if it is too large or
+    /// has been deleted, or if the disk is full.
     pub fn append(
         &mut self,
         service: &str,
@@ -102,20 +105,20 @@ impl Directory {
         batch: &Batch,
         file: &mut Option<Stream>,
     ) -> Result<(), OutputError> {
-        let largest = self.limit / LARGEST_PART;
+        let largest = self.limit / MAX_FILE_DIVISOR;
         let can_grow = |stream: &Stream| {
             stream.metadata().is_some_and(|it| it.nlink() != 0 && it.len() < largest)
         };
         if let Some(stream) = file.as_mut().filter(|it| can_grow(it)) {
-            // Room is made below, where that cannot cost this very file.
+            // Making room could delete this very file, so on a full disk the batch goes to a new one.
             match stream.append(batch) {
                 Err(error) if is_full(&error) => {}
-                other => return other.map(|()| self.account_again(stream.output.path.clone())),
+                other => return other.map(|()| self.track_growth(stream.output.path.clone())),
             }
         }
         let stream = file.insert(Stream::live(self.new_output(service, start, ending)?, encode)?);
-        self.making_room(|| stream.append(batch))?;
-        self.account_for(stream.output.path.clone());
+        self.write_making_room(|| stream.append(batch))?;
+        self.track_new_file(stream.output.path.clone());
         Ok(())
     }
 
@@ -127,20 +130,21 @@ impl Directory {
     ) -> Result<Output, OutputError> {
         if !self.as_user(|path| fs::exists(path))? {
             log::warn!("{:?} is gone, and is made again", self.path);
-            self.list()?;
+            self.scan()?;
         }
         private_output(self.as_user(|folder| Ok(names::unused(folder, service, start, ending)))?)
     }
 
-    /// A file that has grown counts as the newest.
-    fn account_again(&mut self, path: PathBuf) {
-        let place = self.files.iter().rposition(|(known, _)| *known == path);
-        self.bytes -= place.and_then(|place| self.files.remove(place)).map_or(0, |(_, size)| size);
-        self.account_for(path);
+    /// Updates the size of a file that has grown, which then counts as the newest.
+    fn track_growth(&mut self, path: PathBuf) {
+        let index = self.files.iter().rposition(|(known, _)| *known == path);
+        self.bytes -= index.and_then(|index| self.files.remove(index)).map_or(0, |(_, size)| size);
+        self.track_new_file(path);
     }
 
-    fn account_for(&mut self, path: PathBuf) {
-        let size = self.as_user(|_| fs::symlink_metadata(&path)).map_or(0, |file| space(&file));
+    /// Adds a file as the newest, and deletes the oldest ones while the folder is over its limit.
+    fn track_new_file(&mut self, path: PathBuf) {
+        let size = self.as_user(|_| fs::symlink_metadata(&path)).map_or(0, |file| disk_usage(&file));
         self.files.push_back((path, size));
         self.bytes += size;
         while self.bytes > self.limit && self.files.len() > 1 {
@@ -151,7 +155,7 @@ impl Directory {
     }
 
     /// Deletes the oldest files while `write` finds the disk full, as far as they can be spared.
-    fn making_room(
+    fn write_making_room(
         &mut self,
         mut write: impl FnMut() -> Result<(), OutputError>,
     ) -> Result<(), OutputError> {
@@ -162,14 +166,16 @@ impl Directory {
                 }
                 other => return other,
             }
-            if !std::mem::replace(&mut self.has_been_full, true) {
+            if !std::mem::replace(&mut self.has_reported_full_disk, true) {
                 log::warn!("the disk of {:?} is full, so the oldest profiles make room", self.path);
             }
         }
     }
 
-    /// While the space that is freed goes to new profiles, or stays free for them, the folder can
-    /// turn over for ever. Another writer that takes that space would take it all, file by file.
+    /// Returns whether the oldest file may be deleted for a full disk. As long as the freed space goes
+    /// to new profiles, or stays free for them, new files can replace old ones for ever. But another
+    /// writer that takes each freed block would empty the folder, so deleting stops once it has taken
+    /// an eighth. In any case the folder keeps over half of its peak size.
     fn can_spare_oldest(&self, error: &OutputError) -> bool {
         let Some((_, oldest)) = self.files.front() else { return false };
         let free = match error.kind() {
@@ -177,7 +183,7 @@ impl Directory {
             _ => 0,
         };
         let taken_by_others = self.peak_bytes.saturating_sub(self.bytes.saturating_add(free));
-        taken_by_others < self.peak_bytes / EXPENDABLE_PART
+        taken_by_others < self.peak_bytes / MAX_LOSS_DIVISOR
             && self.bytes - oldest > self.peak_bytes / 2
     }
 
@@ -190,13 +196,14 @@ impl Directory {
         let Some((oldest, size)) = self.files.pop_front() else { return };
         match self.as_user(|_| fs::remove_file(oldest)) {
             Ok(()) => self.metrics.add_deleted_files(reason, 1),
-            // Someone has collected it already, so it is no loss of history.
+            // Someone has moved or deleted the file already, so its space does not count as taken by other writers.
             Err(_) => self.peak_bytes = self.peak_bytes.saturating_sub(size),
         }
         self.bytes -= size;
         self.metrics.folder_bytes.set(self.bytes as i64);
     }
 
+    /// Runs `work` on the folder's path. Under sudo, it has only the rights of the invoking user.
     fn as_user<T: Send>(
         &self,
         work: impl FnOnce(&Path) -> io::Result<T> + Send,
@@ -214,8 +221,9 @@ fn is_full(error: &OutputError) -> bool {
     matches!(error.kind(), Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
 }
 
-/// A small file takes a whole block, and some file systems count none for it.
-fn space(file: &fs::Metadata) -> u64 {
+/// Returns the disk space that a file takes. A small file takes a whole block, but some file systems
+/// report no blocks for it, so its length is the least that counts.
+fn disk_usage(file: &fs::Metadata) -> u64 {
     (file.blocks() * BLOCK_BYTES).max(file.len())
 }
 
@@ -239,8 +247,8 @@ mod tests {
                 fs::write(path(number), "profile").unwrap();
                 Ok(())
             };
-            directory.making_room(write).unwrap();
-            directory.account_for(path(number));
+            directory.write_making_room(write).unwrap();
+            directory.track_new_file(path(number));
         }
         assert_eq!(Vec::from_iter((0..20).filter(|it| path(*it).exists())), [16, 17, 18, 19]);
     }

@@ -1,8 +1,9 @@
-//! What the agent stores in `--output-dir`.
+//! The destination that stores profiles in `--output-dir`.
 //!
-//! A rate is a total divided by the time that the files cover, so they must cover a service's quiet
-//! time too. A file for each quiet interval would crowd real profiles out of the folder. So quiet
-//! time is added to the service's next file, and gets an empty one only if none comes for long.
+//! A rate is a total divided by the time that the files cover, so they must also cover a service's
+//! quiet time, in which it had no samples. A file for each quiet interval would crowd real profiles
+//! out of the folder. So quiet time is added to the service's next file, and gets an empty file of
+//! its own only if no samples come for a long time.
 
 mod directory;
 mod names;
@@ -16,7 +17,7 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use jprof_model::{events::Event, samples::Batch};
+use jprof_model::{events::{Event, Unit}, samples::Batch};
 use jprof_report::{
     formats::{Format, Writer},
     profile::Profile,
@@ -38,10 +39,11 @@ pub struct Folder {
     max_quiet_time: Duration,
     /// The services that have been recorded in the current interval.
     running: HashSet<Arc<Labels>>,
-    /// For a format that keeps time, the files that grow through the current interval.
+    /// The file of each service that grows through the current interval, if the format takes batches.
     growing: HashMap<Arc<Labels>, Option<Stream>>,
-    /// Quiet time that no file covers yet, as the empty batch or profile that would be written.
+    /// Quiet time that no file covers yet, as the empty batch that would be written for it.
     quiet_batches: HashMap<Arc<Labels>, Batch>,
+    /// Quiet time that no file covers yet, if the format takes profiles instead of batches.
     quiet_profiles: HashMap<(Arc<Labels>, Event), Profile>,
     /// Whether the last write failed. Only the first failure in a row is logged.
     is_failing: bool,
@@ -67,33 +69,37 @@ impl Folder {
         })
     }
 
-    /// Whether its format is written from an interval's totals, and not batch by batch.
+    /// Returns whether the format is written from an interval's totals, and not batch by batch.
     fn takes_profiles(&self) -> bool {
         !self.format.keeps_time()
     }
 
     fn write_batch(&mut self, labels: &Arc<Labels>, batch: &Batch) {
         let Writer::Batches(encode) = self.format.writer else { return };
-        // The batch itself can begin long before, and the oldest names are deleted first.
+        // A file is named after its first sample. With quiet time the batch can begin long before
+        // that, and a later run deletes the files with the oldest names first.
         let first = batch.samples.iter().map(|sample| sample.time).min().unwrap_or(0);
         let start = UNIX_EPOCH + Duration::from_nanos(first.max(batch.range.start));
-        let (service, ending) = (&labels[SERVICE_NAME], self.format.endings[0]);
+        let service = &labels[SERVICE_NAME];
+        let ending = self.format.endings[0];
         let file = self.growing.entry(labels.clone()).or_default();
         let written = self.directory.append(service, start, ending, encode, batch, file);
-        self.count(written);
+        self.record_result(written);
     }
 
     fn write_profile(&mut self, labels: &Labels, profile: &Profile, start: SystemTime) {
         let Writer::Profiles(write) = self.format.writer else { return };
-        let ending = match profile.event == Event::CPU {
+        // A profile is usually taken to be of CPU time, so only the other kinds name their event.
+        let ending = match profile.event.unit == Unit::CpuTime {
             true => self.format.endings[0].to_owned(),
             false => format!(".{}{}", profile.event.name, self.format.endings[0]),
         };
         let written = self.directory.write(&labels[SERVICE_NAME], start, &ending, write, profile);
-        self.count(written);
+        self.record_result(written);
     }
 
-    fn count(&mut self, written: Result<(), OutputError>) {
+    /// Counts a failed write, and logs when writes begin to fail and when they work again.
+    fn record_result(&mut self, written: Result<(), OutputError>) {
         self.metrics.file_errors.inc_by(written.is_err().into());
         match (std::mem::replace(&mut self.is_failing, written.is_err()), written) {
             (false, Err(error)) => log::warn!("{error}"),
@@ -134,7 +140,8 @@ impl Destination for Folder {
             return;
         }
         let key = (labels.clone(), profile.event);
-        let (start, own_coverage) = (profile.start(), profile.coverage.clone());
+        let start = profile.start();
+        let own_coverage = profile.coverage.clone();
         if let Some(quiet) = self.quiet_profiles.remove(&key) {
             profile.coverage.include(&quiet.coverage);
         }
@@ -144,11 +151,11 @@ impl Destination for Folder {
         } else {
             self.write_profile(labels, profile, start);
         }
-        // A server puts a profile at its start, so a push covers only its own interval.
+        // The servers get the profile next. They show it at its start, so it must cover only its own interval.
         profile.coverage = own_coverage;
     }
 
-    /// Writes the quiet time of the services that have ended.
+    /// Writes the quiet time of the services that have ended, and closes the growing files.
     fn end_interval(&mut self) {
         let running = std::mem::take(&mut self.running);
         let batches = Vec::from_iter(self.quiet_batches.extract_if(|it, _| !running.contains(it)));

@@ -11,14 +11,15 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use ring::digest::{SHA256, digest};
 
 pub const PREFIX: &str = "jprof-";
-/// As in `20261225T101500.000Z`.
+/// The length of a time such as `20261225T101500.000Z`.
 const TIME_CHARACTERS: usize = 20;
-/// With the time and the longest ending, this stays within the 255 bytes of a file's name.
+/// A service's name of this length, with the time and the longest ending, fits in the 255 bytes of a file's name.
 const MAX_SERVICE_BYTES: usize = 120;
 const HASH_BYTES: usize = 8;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b'-');
 
-/// A path that no file has yet. Replicas of one service have files with the same start, which are numbered.
+/// Returns a path that no file has yet. The replicas of one service have files with the same start,
+/// so all but the first get a number, as in `checkout~2`.
 pub fn unused(folder: &Path, service: &str, start: SystemTime, ending: &str) -> PathBuf {
     let time = Timestamp::try_from(start).unwrap_or_default().strftime("%Y%m%dT%H%M%S%.3fZ");
     let service = escaped(service);
@@ -32,7 +33,8 @@ pub fn unused(folder: &Path, service: &str, start: SystemTime, ending: &str) -> 
     path
 }
 
-/// A form of the service's name that is safe in a path, and that no other service has.
+/// Returns a form of the service's name that is safe in a path, and that no other service has. A long
+/// name is cut short, and ends in a hash of the whole.
 fn escaped(service: &str) -> String {
     let escaped = utf8_percent_encode(service, ESCAPED).to_string();
     if escaped.len() <= MAX_SERVICE_BYTES {
@@ -42,7 +44,7 @@ fn escaped(service: &str) -> String {
     format!("{}+{hash}", &escaped[..MAX_SERVICE_BYTES - hash.len() - 1])
 }
 
-/// Whether an agent gave a file this name.
+/// Returns whether this is the name of a file that an agent has written.
 pub fn is_own(name: &str) -> bool {
     let has_ending = Format::FOR_AGENT.iter().any(|format| name.ends_with(format.endings[0]));
     let time =

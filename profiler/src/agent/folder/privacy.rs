@@ -1,4 +1,4 @@
-//! Keeps the agent's files from other users. They hold span names, trace ids and context values.
+//! Keeps the agent's files from other users, since the files hold span names, trace ids and context values.
 
 use std::{
     fs::{self, DirBuilder, File, Permissions},
@@ -15,30 +15,33 @@ use crate::output::TEMPORARY_PREFIX;
 pub const FILE_MODE: u32 = 0o640;
 const FOLDER_MODE: u32 = 0o750;
 const FOR_OTHERS: u32 = 0o007;
-/// The root of a file system has this folder, whatever it is used for.
+/// The root of a file system has this folder, so it does not show that others use the agent's folder.
 const LOST_AND_FOUND: &str = "lost+found";
 
-/// Makes the folder if it is not there, and closes what an earlier run has left open in it.
+/// Makes the folder if it is not there. Takes other users' permissions away from the files of earlier
+/// runs, and from the folder too unless it is shared.
 pub fn prepare(folder: &Path) -> io::Result<()> {
     if !fs::exists(folder)? {
         DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(folder)?;
-        // The umask may have shut the group out. A folder can also inherit the set-group-id bit.
+        // The mode is set again because the umask may have narrowed it. An inherited set-group-id bit is kept.
         let inherited = fs::metadata(folder)?.mode() & Mode::SGID.bits();
         let _ = fs::set_permissions(folder, Permissions::from_mode(FOLDER_MODE | inherited));
     }
-    let (mut has_other_files, mut failure) = (false, None);
+    let mut has_other_files = false;
+    let mut failure = None;
     for entry in fs::read_dir(folder)?.flatten() {
         let name = entry.file_name();
         let name = name.to_string_lossy();
         if !names::is_own(&name) && !name.starts_with(TEMPORARY_PREFIX) {
             has_other_files |= name != LOST_AND_FOUND;
         } else if entry.metadata().is_ok_and(|it| it.is_file() && it.mode() & FOR_OTHERS != 0) {
-            // Whoever can write to the folder could put a link or a pipe there meanwhile.
+            // Whoever can write to the folder could replace the file with a link or a pipe meanwhile,
+            // so opening it must neither follow a link nor block.
             let closed = shut_others_out(&entry.path(), OFlags::NOFOLLOW | OFlags::NONBLOCK);
             failure = failure.or(closed.err().map(|error| (entry.path(), error)));
         }
     }
-    // Others need a folder such as /tmp, or a home, to stay as it is.
+    // A shared folder, such as /tmp or a home, keeps its mode, since others depend on it.
     let mode = fs::metadata(folder)?.mode();
     if !has_other_files && mode & Mode::SVTX.bits() == 0 && mode & FOR_OTHERS != 0 {
         let closed = shut_others_out(folder, OFlags::DIRECTORY);
@@ -76,7 +79,7 @@ mod tests {
     }
 
     #[test]
-    fn what_an_earlier_run_left_open_is_closed() {
+    fn the_folder_and_files_of_an_earlier_run_are_closed_to_other_users() {
         let files = [OWN, ".jprof-a1B2c3"];
         let folder = open_folder(0o755, &files);
         prepare(folder.path()).unwrap();

@@ -15,9 +15,11 @@ use self::pod::Pod;
 pub use self::watch::Watch;
 use super::Labels;
 
-/// The kubelet reports a container's id a moment after it has started it.
+/// The kubelet reports a container's id only a moment after starting it. A process whose container
+/// is not known waits this long for that report, and is then labelled by its pod alone.
 const STATUS_DELAY: Duration = Duration::from_secs(10);
 
+/// Where a process runs, as far as Kubernetes is concerned.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Placement {
     Pod {
@@ -25,13 +27,15 @@ pub enum Placement {
         /// Whether the service's name in `labels` was chosen for its profiles, and so wins over any other.
         names_profiles: bool,
     },
+    /// The process is in a pod that has opted out, or that has not opted in where it must.
     OptedOut,
-    /// In a pod that the API has not described yet or has deleted, and that may have opted out.
+    /// The process is in a pod that the API has not described yet or has deleted, and that may have opted out.
     Unknown,
+    /// The process is in no pod.
     Outside,
 }
 
-/// This node's pods, as they were last heard of.
+/// This node's pods, as the API last described them.
 #[derive(Clone, Default)]
 pub struct Pods {
     by_uid: Arc<Mutex<HashMap<String, Pod>>>,
@@ -43,10 +47,11 @@ impl Pods {
         Self { by_uid: Arc::default(), is_opt_in }
     }
 
-    /// Places a process that has lived for `age`.
+    /// Finds the pod of a process, given its cgroups and how long it has run.
     pub fn place(&self, cgroups: &Cgroups, age: Duration) -> Placement {
         let by_uid = self.lock();
-        let (ids, uids) = (cgroups.container_ids(), cgroups.pod_uids());
+        let ids = cgroups.container_ids();
+        let uids = cgroups.pod_uids();
         let by_container = by_uid.values().find_map(|pod| {
             Some((pod, Some(ids.iter().find_map(|id| pod.container_with_id(id))?)))
         });
@@ -56,7 +61,7 @@ impl Pods {
             Some((pod, pod.sole_container()))
         };
         match by_container.or_else(by_pod) {
-            Some((pod, _)) if !pod.wish().unwrap_or(!self.is_opt_in) => Placement::OptedOut,
+            Some((pod, _)) if !pod.wants_profiling().unwrap_or(!self.is_opt_in) => Placement::OptedOut,
             Some((_, None)) if age < STATUS_DELAY => Placement::Unknown,
             Some((pod, container)) => Placement::Pod {
                 labels: pod.labels(container),
@@ -128,7 +133,7 @@ mod tests {
     }
 
     #[test]
-    fn a_pod_has_the_attributes_that_the_collector_looks_it_up_by() {
+    fn a_pod_has_the_attributes_that_opentelemetrys_collector_looks_it_up_by() {
         let pods = pods(false, json!({}), json!({}));
         let attribute = |name| label(pods.place(&cgroups(UID, "a"), OLD), name).unwrap();
         assert_eq!(
@@ -150,8 +155,8 @@ mod tests {
             pods(is_opt_in, annotations, json!({})).place(&cgroups(UID, "a"), OLD)
                 != Placement::OptedOut
         };
-        let (java, ebpf) =
-            ("profiles.grafana.com/java.enabled", "profiles.grafana.com/cpu.ebpf.enabled");
+        let java = "profiles.grafana.com/java.enabled";
+        let ebpf = "profiles.grafana.com/cpu.ebpf.enabled";
         assert!(is_profiled(false, json!({})) && !is_profiled(true, json!({})));
         assert!(
             !is_profiled(false, json!({java: "False"})) && !is_profiled(false, json!({ebpf: "no"}))
@@ -163,15 +168,16 @@ mod tests {
     }
 
     #[test]
-    fn a_container_that_the_api_has_not_reported_goes_by_its_pod() {
-        let (pods, restarted) = (pods(false, json!({}), json!({})), cgroups(UID, "b"));
+    fn a_container_that_the_api_has_not_reported_is_labelled_by_its_pod_after_a_delay() {
+        let pods = pods(false, json!({}), json!({}));
+        let restarted = cgroups(UID, "b");
         assert_eq!(pods.place(&restarted, Duration::ZERO), Placement::Unknown);
         assert_eq!(label(pods.place(&restarted, OLD), "pod").unwrap(), "cart-1");
         assert_eq!(label(pods.place(&restarted, OLD), "container"), None);
     }
 
     #[test]
-    fn a_static_pod_goes_by_its_mirror() {
+    fn a_static_pod_gets_the_labels_of_its_mirror_pod() {
         let hash = "5e".repeat(16);
         let pods = pods(false, json!({"kubernetes.io/config.mirror": hash}), json!({}));
         assert_eq!(label(pods.place(&cgroups(&hash, "b"), OLD), "pod").unwrap(), "cart-1");
@@ -179,8 +185,8 @@ mod tests {
 
     #[test]
     fn a_pod_that_may_have_opted_out_waits_for_the_api() {
-        let (pods, stranger) =
-            (pods(false, json!({}), json!({})), cgroups(&UID.replace('0', "9"), "b"));
+        let pods = pods(false, json!({}), json!({}));
+        let stranger = cgroups(&UID.replace('0', "9"), "b");
         assert_eq!(pods.place(&stranger, OLD), Placement::Unknown);
         assert_eq!(
             pods.place(&Cgroups::from("0::/system.slice/a.service".to_owned()), OLD),

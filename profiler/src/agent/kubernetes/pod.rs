@@ -73,18 +73,20 @@ struct Status {
 #[serde(default)]
 struct Container {
     name: String,
-    /// Such as `containerd://1a2b…`.
+    /// The id has the runtime as a prefix, as in `containerd://1a2b…`.
     #[serde(rename = "containerID")]
     id: String,
 }
 
-/// The API gives `null` for an empty list that it cannot leave out, as in a bookmark.
+/// Reads a list that may be `null`. The API gives that for an empty list that it cannot leave out,
+/// as in a bookmark event.
 pub fn list<'a, D: Deserializer<'a>, T: Deserialize<'a>>(from: D) -> Result<Vec<T>, D::Error> {
     Option::deserialize(from).map(Option::unwrap_or_default)
 }
 
 impl Pod {
-    /// The API has only a mirror of a static pod, with a uid of its own. Cgroups have the pod's.
+    /// Returns whether this is the mirror of the static pod `uid`. The API knows a static pod only
+    /// by its mirror, which has a uid of its own, whereas cgroups have the static pod's uid.
     pub fn mirrors(&self, uid: &str) -> bool {
         self.metadata.annotations.mirror_of.as_deref() == Some(uid)
     }
@@ -110,14 +112,15 @@ impl Pod {
         }
     }
 
-    /// Whether it has asked to be profiled, or not to be. Anything but a yes is a no.
-    pub fn wish(&self) -> Option<bool> {
+    /// Returns whether the pod's annotation asks for profiling, or `None` if it has no such
+    /// annotation. Any value that is not a clear yes counts as a no.
+    pub fn wants_profiling(&self) -> Option<bool> {
         let Annotations { java_enabled, ebpf_enabled, .. } = &self.metadata.annotations;
         let answer = java_enabled.as_ref().or(ebpf_enabled.as_ref())?.trim().to_lowercase();
         Some(["true", "yes", "on", "1"].contains(&&*answer))
     }
 
-    /// Whether it has a name for its profiles in particular.
+    /// Returns whether the pod has an annotation that names the service for its profiles in particular.
     pub fn names_profiles(&self) -> bool {
         self.metadata.annotations.pyroscope_name.as_deref().and_then(label_value).is_some()
     }
@@ -137,7 +140,8 @@ impl Pod {
             ("k8s.namespace.name", label_value(namespace)),
             ("k8s.pod.name", label_value(name)),
             ("k8s.pod.uid", label_value(uid)),
-            // By default the Collector goes by this, or else takes the sender's pod for the JVM's.
+            // By default, OpenTelemetry's Collector finds a pod by this address. Without it, the
+            // Collector would take the agent's own pod for the JVM's.
             ("k8s.pod.ip", label_value(&self.status.address)),
             ("k8s.container.name", container.and_then(label_value)),
         ];

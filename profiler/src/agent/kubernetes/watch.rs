@@ -16,14 +16,16 @@ use crate::{
     agent::{http, metrics::Metrics},
 };
 
-const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
-/// The server ends each watch after this long, so a longer silence is a dead connection.
+const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+/// The API server is asked to end each watch after this long.
 const WATCH_SECONDS: u64 = 60;
-const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS + 15);
-const CONNECT_TIME: Duration = Duration::from_secs(10);
+/// A connection that is silent for longer than a whole watch is dead.
+const READ_TIMEOUT: Duration = Duration::from_secs(WATCH_SECONDS + 15);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The wait after a watch has ended, before the next request.
 const PAUSE: Duration = Duration::from_secs(1);
 const MAX_DELAY: Duration = Duration::from_secs(8);
-/// Several times what etcd stores for one object.
+/// This limit is several times the most that etcd stores for one object.
 const MAX_EVENT_BYTES: usize = 16 << 20;
 
 #[derive(Deserialize)]
@@ -58,22 +60,23 @@ impl Watch {
                 anyhow!("{name} is not set, so this is not a pod; leave out --kubernetes-node")
             })
         };
-        let (host, port) =
-            (variable("KUBERNETES_SERVICE_HOST")?, variable("KUBERNETES_SERVICE_PORT")?);
+        let host = variable("KUBERNETES_SERVICE_HOST")?;
+        let port = variable("KUBERNETES_SERVICE_PORT")?;
         let host = if host.contains(':') { format!("[{host}]") } else { host };
         let selector = [("fieldSelector", format!("spec.nodeName={node}"))];
         let url = Url::parse_with_params(&format!("https://{host}:{port}/api/v1/pods"), selector)?;
         let unmounted = |error| anyhow!("{error} (a pod needs automountServiceAccountToken)");
-        let token = Secret::File(Path::new(ACCOUNT).join("token"));
+        let token = Secret::File(Path::new(SERVICE_ACCOUNT).join("token"));
         http::read_secret(&token).map_err(unmounted)?;
         let authorities =
-            http::certificates(&Path::new(ACCOUNT).join("ca.crt")).map_err(unmounted)?;
-        // A proxy is for the way out of the cluster.
+            http::certificates(&Path::new(SERVICE_ACCOUNT).join("ca.crt")).map_err(unmounted)?;
+        // A proxy is meant for traffic that leaves the cluster, and the API server is inside it.
         let client = http::client().no_proxy().tls_certs_only(authorities);
-        let client = client.connect_timeout(CONNECT_TIME).read_timeout(SILENCE).build()?;
+        let client = client.connect_timeout(CONNECT_TIMEOUT).read_timeout(READ_TIMEOUT).build()?;
         Ok(Self { client, url, token, pods, metrics })
     }
 
+    /// Lists the pods and follows their changes, for ever. After a watch fails, it lists them again.
     pub async fn run(self) {
         loop {
             let delays = ExponentialBuilder::new().with_max_delay(MAX_DELAY).with_jitter();
@@ -96,9 +99,9 @@ impl Watch {
         }
     }
 
-    /// Returns the version to watch from.
+    /// Replaces all pods with the API's current list, and returns the version to watch from.
     async fn list(&self) -> Result<String> {
-        // From the server's cache: every node reading etcd at once would hurt a large cluster.
+        // Version 0 is served from the API server's cache. Every node reading etcd at once would hurt a large cluster.
         let body = self.get(&[("resourceVersion", "0")]).await?.bytes().await?;
         let list: List = serde_json::from_slice(&body).context("the answer is no list of pods")?;
         log::info!("this node has {} pods", list.items.len());
@@ -107,6 +110,7 @@ impl Watch {
         Ok(list.metadata.resource_version)
     }
 
+    /// Applies the events of one watch until the server ends it, and keeps `version` up to date.
     async fn follow(&self, version: &mut String) -> Result<()> {
         let query = [
             ("watch", "true"),
@@ -129,7 +133,7 @@ impl Watch {
         Ok(())
     }
 
-    /// Returns the event's version.
+    /// Updates the pods, and returns the event's version.
     fn apply(&self, event: Event) -> Result<String> {
         let mut by_uid = self.pods.lock();
         Ok(match event {
@@ -165,7 +169,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn lists_may_be_null() {
+    fn a_null_list_from_the_api_is_read_as_empty() {
         let bookmark = r#"{"type":"BOOKMARK","object":{"kind":"Pod","apiVersion":"v1",
             "metadata":{"resourceVersion":"217","creationTimestamp":null},"spec":{"containers":null},"status":{}}}"#;
         let Ok(Event::Bookmark(pod)) = serde_json::from_str(bookmark) else { panic!() };

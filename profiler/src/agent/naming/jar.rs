@@ -1,4 +1,4 @@
-//! What a program's jar says of the program. The jar is not trusted, so every read is bounded.
+//! Reads a program's names from its jar. The jar is not trusted, so every read is bounded.
 
 use std::{
     collections::HashMap,
@@ -21,9 +21,9 @@ const MAX_TEXT_BYTES: u64 = 256 << 10;
 
 #[derive(Clone, Debug, Default)]
 pub struct Jar {
-    /// As the process sees it.
+    /// The absolute path, as the process sees it.
     pub path: PathBuf,
-    /// The program's own, and not that of Spring Boot's launcher.
+    /// The program's own main class. For a Spring Boot jar, this is not the launcher but the class that it starts.
     pub main_class: Option<String>,
     /// The class that starts a Java agent, if the jar is one.
     pub agent_class: Option<String>,
@@ -32,7 +32,7 @@ pub struct Jar {
 }
 
 impl Jar {
-    /// Has only the path if the jar cannot be read.
+    /// Reads a jar of the process. If that fails, only `path` is filled in.
     pub fn of(process: &Process, path: &Path) -> Self {
         let folder = fs::read_link(format!("/proc/{}/cwd", process.pid())).unwrap_or_default();
         let path = PathBuf::from_iter(folder.join(path).components());
@@ -64,29 +64,30 @@ impl Jar {
     }
 }
 
-/// The texts of the manifest and of Spring's files.
+/// Returns the texts of the manifest and of Spring's configuration files, by their names.
 fn wanted_entries(file: File) -> Option<HashMap<&'static str, String>> {
     let mut buffer = vec![0; RECOMMENDED_BUFFER_SIZE];
     let archive = ZipArchive::from_file(file, &mut buffer).ok()?;
-    let (mut entries, mut places) = (archive.entries(&mut buffer), HashMap::new());
+    let mut entries = archive.entries(&mut buffer);
+    let mut locations = HashMap::new();
     for _ in 0..MAX_ENTRIES {
         let Ok(Some(entry)) = entries.next_entry() else { break };
         if let Some(name) = str::from_utf8(entry.file_path().as_bytes()).ok().and_then(wanted) {
-            places.insert(name, (entry.wayfinder(), entry.compression_method()));
+            locations.insert(name, (entry.wayfinder(), entry.compression_method()));
         }
     }
-    let read = |(name, (place, method))| {
-        let packed = archive.get_entry(place).ok()?.reader();
+    let read = |(name, (location, method))| {
+        let packed = archive.get_entry(location).ok()?.reader();
         let is_deflated = method == CompressionMethod::DEFLATE;
         Some((name, if is_deflated { text(DeflateDecoder::new(packed)) } else { text(packed) }?))
     };
-    Some(places.into_iter().filter_map(read).collect())
+    Some(locations.into_iter().filter_map(read).collect())
 }
 
 fn wanted(path: &str) -> Option<&'static str> {
     let resource = RESOURCE_FOLDERS.iter().find_map(|folder| path.strip_prefix(folder));
-    let of_spring = spring::FILES.into_iter().find(|name| resource == Some(name));
-    of_spring.or((path == MANIFEST).then_some(MANIFEST))
+    let spring_file = spring::FILES.into_iter().find(|name| resource == Some(name));
+    spring_file.or((path == MANIFEST).then_some(MANIFEST))
 }
 
 fn text(source: impl Read) -> Option<String> {
@@ -95,7 +96,8 @@ fn text(source: impl Read) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes).into())
 }
 
-/// A long value goes on in lines that begin with a space. An empty line ends the main attributes.
+/// Returns one of a manifest's main attributes, which end at the first empty line. A long value
+/// continues in lines that begin with a space.
 fn manifest_attribute(manifest: &str, name: &str) -> Option<String> {
     let manifest = manifest.replace("\r\n", "\n").replace("\n ", "");
     let mut attributes = manifest.lines().map_while(|line| line.split_once(':'));
@@ -107,7 +109,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_manifests_lines_are_joined_and_its_sections_are_passed_over() {
+    fn a_manifests_lines_are_joined_and_its_sections_are_skipped() {
         let manifest =
             "Main-Class: com.sh\r\n op.Main\r\n\r\nName: a\r\nImplementation-Title: b\r\n";
         assert_eq!(manifest_attribute(manifest, "Main-Class").unwrap(), "com.shop.Main");

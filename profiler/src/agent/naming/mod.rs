@@ -1,5 +1,5 @@
 //! Names a JVM's service as OpenTelemetry would, so that its profiles are found beside its traces.
-//! Nothing else leaves its options or its environment: they hold passwords.
+//! Nothing else from the JVM's options or environment is logged or sent, since they hold passwords.
 
 mod jar;
 mod spring;
@@ -37,7 +37,8 @@ pub struct Service {
     pub name: String,
     /// Whether the JVM's traces have this name, so that it wins over a name from a pod's labels.
     pub is_name_of_traces: bool,
-    /// For a service that nobody has named, what keeps it apart from others with the same jar's name.
+    /// Labels for a service that is named after its jar. They keep it apart from other services
+    /// whose jars have the same name.
     pub labels: Labels,
 }
 
@@ -50,7 +51,7 @@ impl Service {
     }
 }
 
-/// The class that a program's jar starts. `None` for a program that runs no jar.
+/// Returns the class that a program's jar starts, or `None` for a program that runs no jar.
 pub fn main_class_of_jar(process: &Process) -> Option<String> {
     let launch =
         Launch { arguments: process.arguments(), options: Vec::new(), environment: Vec::new() };
@@ -60,7 +61,8 @@ pub fn main_class_of_jar(process: &Process) -> Option<String> {
 /// What a JVM was started with.
 struct Launch {
     arguments: Vec<String>,
-    /// As the JVM has them, with those of `JAVA_TOOL_OPTIONS` and its relatives in their order.
+    /// The JVM's own list of its options, in its order. It includes those from `JAVA_TOOL_OPTIONS`
+    /// and similar variables.
     options: Vec<String>,
     environment: Vec<String>,
 }
@@ -100,7 +102,8 @@ impl Launch {
         }
     }
 
-    /// The name wins over the attributes, whether each is a property or a variable.
+    /// Returns `otel.service.name`, or else the `service.name` in `otel.resource.attributes`. That
+    /// order holds whichever of them is a system property and whichever is a variable.
     fn opentelemetry_name(&self) -> Option<String> {
         let from_attributes = || {
             let pairs = self.setting("otel.resource.attributes")?.split(',');
@@ -117,16 +120,17 @@ impl Launch {
         argument.into_iter().chain(self.setting(spring::NAME)).find_map(label_value)
     }
 
-    /// A system property, or else the variable that is named after it. A blank one counts as unset.
+    /// Returns a system property, or else the variable that is named after it. A blank value counts as unset.
     fn setting(&self, property: &str) -> Option<&str> {
-        let (option, variable) =
-            (format!("-D{property}="), property.to_uppercase().replace('.', "_") + "=");
+        let option = format!("-D{property}=");
+        let variable = property.to_uppercase().replace('.', "_") + "=";
         let property = self.options.iter().rev().find_map(|it| it.strip_prefix(&option));
         let variable = self.environment.iter().find_map(|it| it.strip_prefix(&variable));
         [property, variable].into_iter().flatten().find(|it| !it.trim().is_empty())
     }
 
-    /// The agent's jar can have any name, and vendors' builds of it keep its packages.
+    /// Returns whether the JVM runs OpenTelemetry's Java agent. That agent's jar can have any name,
+    /// so this goes by its class, whose package vendors' builds keep.
     fn has_tracing_agent(&self, read_jar: impl Fn(&Path) -> Jar) -> bool {
         let agents = self.options.iter().filter_map(|it| it.strip_prefix("-javaagent:"));
         let paths = agents.filter_map(|agent| agent.split('=').next()).take(MAX_AGENTS);
@@ -134,7 +138,7 @@ impl Launch {
         classes.any(|class| class.contains("opentelemetry"))
     }
 
-    /// The path after `-jar`.
+    /// Returns the path after `-jar`.
     fn jar(&self) -> Option<&Path> {
         let name = program(&self.arguments)?;
         let mut rest = self.arguments.iter().skip_while(|it| *it != "-jar").map(Path::new);
@@ -146,7 +150,7 @@ fn is_generic(name: &str) -> bool {
     GENERIC_NAMES.split(' ').any(|generic| generic.eq_ignore_ascii_case(name))
 }
 
-/// A name for a program whose jar is called something like `app.jar`.
+/// Returns a name for a program whose jar is called something like `app.jar`.
 fn distinctive_name(jar: &Jar, stem: &str) -> String {
     let is_own = |class: &&str| !LAUNCHERS.iter().any(|package| class.starts_with(package));
     let main_class = jar.main_class.as_deref().filter(is_own);
@@ -164,7 +168,7 @@ mod tests {
 
     const AGENT: &str = "-javaagent:/agent.jar=options";
 
-    /// The JVM's options are the arguments before the program.
+    /// Names a service, taking the arguments before the program as the JVM's options.
     fn service(arguments: &str, environment: &str, jar: Jar) -> Service {
         let arguments = Vec::from_iter(arguments.split_whitespace().map(String::from));
         let options = arguments[1..].iter().take_while(|it| it.starts_with('-')).cloned().collect();
@@ -188,9 +192,9 @@ mod tests {
     }
 
     #[test]
-    fn opentelemetrys_settings_have_its_own_precedence() {
-        let (property, attributes) =
-            ("-Dotel.service.name=a", "-Dotel.resource.attributes=x=y,service.name=c");
+    fn opentelemetrys_settings_are_tried_in_the_order_that_it_uses() {
+        let property = "-Dotel.service.name=a";
+        let attributes = "-Dotel.resource.attributes=x=y,service.name=c";
         let variables = "OTEL_SERVICE_NAME=b;OTEL_RESOURCE_ATTRIBUTES=x=y, service.name = d%2C+e";
         let last = variables.split_once(';').unwrap().1;
         for (options, environment, expected) in [
@@ -209,7 +213,7 @@ mod tests {
     }
 
     #[test]
-    fn springs_name_comes_next() {
+    fn without_opentelemetrys_settings_springs_name_is_used() {
         let spring = "java -Dspring.application.name=orders -jar /opt/app-1.2.jar";
         assert_eq!(name(spring, "OTEL_SERVICE_NAME= ;SPRING_APPLICATION_NAME=other"), "orders");
         assert_eq!(name(&format!("{spring} --spring.application.name=cart"), ""), "cart");
@@ -219,7 +223,7 @@ mod tests {
     }
 
     #[test]
-    fn otherwise_the_program_names_it() {
+    fn without_any_setting_the_jar_or_the_main_class_names_the_service() {
         assert_eq!(name("/usr/bin/java -Xmx1g -jar /opt/shop-1.2.jar x", ""), "shop-1.2");
         assert_eq!(name("java -cp lib/* --add-opens a/b=c com.shop.Main x", ""), "com.shop.Main");
         assert_eq!(name("java -p mods -m shop/com.shop.Main", ""), "com.shop.Main");
@@ -243,7 +247,7 @@ mod tests {
     }
 
     #[test]
-    fn programs_whose_jars_have_one_name_keep_apart() {
+    fn programs_whose_jars_have_a_generic_name_get_distinctive_names() {
         let quarkus = "io.quarkus.bootstrap.runner.QuarkusEntryPoint";
         for (path, jar, expected) in [
             ("/app.jar", jar("com.shop.Main", Some("app")), "com.shop.Main"),
@@ -258,7 +262,7 @@ mod tests {
     }
 
     #[test]
-    fn no_other_argument_is_taken_for_a_name() {
+    fn an_argument_that_may_be_a_secret_is_never_taken_for_the_name() {
         assert_eq!(name("java @options hunter2", ""), "unknown_service");
         assert_eq!(name("/opt/server --password hunter2", ""), "server");
         assert_eq!(name("java -Dpassword=hunter2", "SECRET=hunter2"), "unknown_service");

@@ -1,9 +1,9 @@
-//! Finds a Spring Boot program's name in its files of settings.
+//! Finds a Spring Boot program's name in its configuration files.
 
 use saphyr_parser::{Event, Parser};
 
 pub const NAME: &str = "spring.application.name";
-/// In the order in which OpenTelemetry's Java agent tries them.
+/// The configuration files, in the order in which OpenTelemetry's Java agent tries them.
 pub const FILES: [&str; 6] = [
     "application.properties",
     "application.yml",
@@ -13,7 +13,8 @@ pub const FILES: [&str; 6] = [
     "bootstrap.yaml",
 ];
 
-/// `None` also for a name with a placeholder, which only Spring can fill in.
+/// Returns the name that one file gives. A name with a placeholder counts as none, since only Spring
+/// can fill that in.
 pub fn name_in(file_name: &str, text: &str) -> Option<String> {
     let name = if file_name.ends_with(".properties") { in_properties(text) } else { in_yaml(text) };
     name.filter(|name| !name.contains("${"))
@@ -24,11 +25,11 @@ fn in_properties(text: &str) -> Option<String> {
     settings.rfind(|(key, _)| key.trim() == NAME).map(|(_, value)| value.trim().into())
 }
 
-/// This goes by the parser's events, since a tree of an untrusted file can grow without bound.
+/// Follows the parser's events and builds no tree, since the tree of an untrusted file can grow without bound.
 fn in_yaml(text: &str) -> Option<String> {
     enum Level {
         Sequence,
-        /// With the key whose value comes next, or `None` if a key does.
+        /// Holds the key whose value comes next, or `None` if a key comes next.
         Mapping(Option<String>),
     }
     let is_at_name = |levels: &[Level]| {
