@@ -167,7 +167,8 @@ impl Backlog {
         let delays =
             ExponentialBuilder::new().with_min_delay(FIRST_DELAY).with_max_delay(MAX_DELAY);
         let delays = delays.with_jitter().without_max_times().build();
-        let retry = service.retry.get_or_insert(Retry { due: now, delays, is_set_by_server: false });
+        let retry =
+            service.retry.get_or_insert(Retry { due: now, delays, is_set_by_server: false });
         // Requests that fail together count as one failure.
         if retry.due <= now {
             retry.due = now + retry.delays.next().unwrap_or(MAX_DELAY);

@@ -54,13 +54,9 @@ struct KnownJvm {
 /// What is remembered of a process that is not profiled.
 enum Unprofiled {
     /// The process is examined again only when the size of its code changes, by an exec or a new library.
-    Skipped {
-        code_size: String,
-    },
+    Skipped { code_size: String },
     /// The process has loaded a JVM that has not finished starting.
-    Starting {
-        scans: u32,
-    },
+    Starting { scans: u32 },
     /// A read of the process's files hangs. The `Process` is kept, because it knows when that read ends.
     Stalled(Arc<Process>),
 }
@@ -159,7 +155,12 @@ impl Discovery {
 
     /// Hands the process to the collector if it is a JVM to profile. Otherwise returns what to
     /// remember of it, or `None` if the next scan should treat it as new.
-    fn examine(&mut self, process: Arc<Process>, code_size: String, scans: u32) -> Option<Unprofiled> {
+    fn examine(
+        &mut self,
+        process: Arc<Process>,
+        code_size: String,
+        scans: u32,
+    ) -> Option<Unprofiled> {
         let pid = process.pid();
         let placement = self.labeller.admit(&process)?;
         match attach_now(&process) {

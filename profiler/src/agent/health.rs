@@ -50,9 +50,10 @@ fn respond<B>(request: &Request<B>, metrics: &Metrics) -> Response<String> {
         false => (StatusCode::SERVICE_UNAVAILABLE, PLAIN, format!("{otherwise}\n")),
     };
     let (status, content_type, body) = match request.uri().path().trim_end_matches('/') {
-        "/healthz" => {
-            check(metrics.since_heartbeat().is_none_or(|time| time < MAX_HEARTBEAT_AGE), "sampling has stalled")
-        }
+        "/healthz" => check(
+            metrics.since_heartbeat().is_none_or(|time| time < MAX_HEARTBEAT_AGE),
+            "sampling has stalled",
+        ),
         "/readyz" => check(metrics.since_heartbeat().is_some(), "not sampling yet"),
         "/metrics" => (StatusCode::OK, OPEN_METRICS, metrics.text()),
         _ => (StatusCode::NOT_FOUND, PLAIN, "try /healthz, /readyz or /metrics\n".to_owned()),

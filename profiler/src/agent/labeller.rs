@@ -41,7 +41,8 @@ impl Labeller {
         // In a pod, the agent's own host name is that of the pod.
         let own_host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
         let host = node.clone().unwrap_or_else(own_host);
-        let mut fixed_labels = Labels::from([("node".into(), host.clone()), ("host.name".into(), host)]);
+        let mut fixed_labels =
+            Labels::from([("node".into(), host.clone()), ("host.name".into(), host)]);
         fixed_labels.extend(node.map(|node| ("k8s.node.name".into(), node)));
         fixed_labels.extend(settings.labels.clone());
         let cgroups: Vec<_> = settings.cgroups.iter().map(|path| cgroup::name(path)).collect();

@@ -58,7 +58,11 @@ impl Metrics {
     pub fn new() -> Self {
         let mut metrics = Self::default();
         let registry = &mut metrics.registry;
-        registry.register("jprof_samples", "Samples, by how their walk ended", metrics.samples.clone());
+        registry.register(
+            "jprof_samples",
+            "Samples, by how their walk ended",
+            metrics.samples.clone(),
+        );
         registry.register(
             "jprof_stale_samples",
             "Samples with a frame that was freed before it had a name",
@@ -178,7 +182,10 @@ impl Metrics {
 
     /// Returns the time since the collector's loop last ran, or `None` before sampling has started.
     pub fn since_heartbeat(&self) -> Option<Duration> {
-        self.last_heartbeat.lock().unwrap_or_else(PoisonError::into_inner).map(|last| last.elapsed())
+        self.last_heartbeat
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .map(|last| last.elapsed())
     }
 
     /// Returns all metrics in the OpenMetrics text format.

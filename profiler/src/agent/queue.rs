@@ -97,7 +97,8 @@ impl Queue {
             match next {
                 Next::Send(entry) => return Some(entry),
                 Next::Wait(due)
-                    if !is_sending && deadline.is_some_and(|deadline| due.is_none_or(|it| it > deadline)) =>
+                    if !is_sending
+                        && deadline.is_some_and(|deadline| due.is_none_or(|it| it > deadline)) =>
                 {
                     return None;
                 }

@@ -60,7 +60,8 @@ impl RequestLabels {
         let mut context: Vec<(Arc<str>, _)> = Vec::new();
         for (key, value) in request.context.iter().filter(|(key, _)| !is_tracing_id(key)) {
             let name = label_name(key, labels).into();
-            let value = admit(self.values.entry(key.clone()).or_default(), MAX_VALUES_PER_KEY, value);
+            let value =
+                admit(self.values.entry(key.clone()).or_default(), MAX_VALUES_PER_KEY, value);
             // Two keys, such as `a.b` and `a-b`, can give the same label name. The first one wins.
             context.extend(
                 value.filter(|_| context.iter().all(|it| it.0 != name)).map(|it| (name, it)),

@@ -79,10 +79,13 @@ impl AgentArguments {
 
     /// Checks what the parser of a single option cannot.
     fn check(&self) -> Result<(), String> {
+        let needs_end = |event: Event| Some((event.name, event.continuous_substitute?));
         if self.labels.len() > MAX_LABELS {
             Err(format!("there are too many labels; give at most {MAX_LABELS}"))
-        } else if self.events.contains(&EventChoice::One(Event::NATIVE_LEAK)) {
-            Err("native-leak is what is not freed by the end, and the agent has none; record with `jprof --pid PID -e native-leak`, or give the agent native-alloc".into())
+        } else if let Some((name, substitute)) = self.events.all().into_iter().find_map(needs_end) {
+            Err(format!(
+                "{name} is known only when a recording ends, and the agent never ends; record with `jprof --pid PID -e {name}`, or give the agent {substitute}"
+            ))
         } else if self.opt_in && self.kubernetes_node.is_none() {
             Err("--opt-in goes by pods' annotations; add --kubernetes-node".into())
         } else if self.format.keeps_time() && self.output_dir.is_none() {
@@ -180,6 +183,16 @@ mod tests {
         };
         assert_eq!(with_trace_ids("--spans"), []);
         assert_eq!(with_trace_ids("--otlp-links"), [Protocol::Otlp]);
+    }
+
+    #[test]
+    fn an_event_that_needs_the_end_of_a_recording_is_refused_with_its_substitute() {
+        let problem = settings("--output-dir a -e cpu,native-leak").err().unwrap();
+        assert!(
+            problem.starts_with("native-leak ") && problem.ends_with(" native-alloc"),
+            "{problem}"
+        );
+        assert!(settings("--output-dir a -e all,native-alloc").is_ok());
     }
 
     #[test]

@@ -12,6 +12,7 @@ pub static EVENT: Definition = Definition {
     unit: Unit::CpuTime,
     has_class_leaf: false,
     instants: Some(Instants::Periodic),
+    continuous_substitute: None,
     waits: Waits::None,
     words: Words {
         total: "of CPU time",

@@ -10,6 +10,7 @@ pub static EVENT: Definition = Definition {
     unit: Unit::ThreadTime,
     has_class_leaf: true,
     instants: None,
+    continuous_substitute: None,
     waits: Waits::Locks,
     words: Words {
         total: "of waiting for locks",

@@ -110,6 +110,9 @@ pub struct Definition {
     /// Whether its stacks end in a class.
     pub has_class_leaf: bool,
     pub instants: Option<Instants>,
+    /// Some events are known only when a recording ends, so the agent, which never ends, cannot
+    /// record them. For such an event, this names the nearest one that it can record.
+    pub continuous_substitute: Option<&'static str>,
     pub waits: Waits,
     pub words: Words,
     pub pprof: PprofNames,

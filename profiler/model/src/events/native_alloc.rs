@@ -12,6 +12,7 @@ pub static EVENT: Definition = Definition {
     unit: Unit::Bytes,
     has_class_leaf: false,
     instants: Some(Instants::Occurrences),
+    continuous_substitute: None,
     waits: Waits::None,
     words: Words {
         total: "of native memory allocated",

@@ -12,6 +12,7 @@ pub static EVENT: Definition = Definition {
     unit: Unit::Bytes,
     has_class_leaf: false,
     instants: Some(Instants::Occurrences),
+    continuous_substitute: Some("native-alloc"),
     waits: Waits::None,
     words: Words {
         total: "of native memory not freed",

@@ -11,6 +11,7 @@ pub static EVENT: Definition = Definition {
     unit: Unit::ThreadTime,
     has_class_leaf: false,
     instants: None,
+    continuous_substitute: None,
     waits: Waits::Blocked,
     words: Words {
         total: "blocked over all threads",

@@ -64,6 +64,7 @@ fn define(name: &'static str) -> Definition {
         unit: Unit::Count,
         has_class_leaf: false,
         instants: Some(Instants::Occurrences),
+        continuous_substitute: None,
         waits: Waits::None,
         words: Words {
             total: own,

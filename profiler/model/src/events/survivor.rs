@@ -12,6 +12,7 @@ pub static EVENT: Definition = Definition {
     unit: Unit::Bytes,
     has_class_leaf: true,
     instants: Some(Instants::Occurrences),
+    continuous_substitute: None,
     waits: Waits::None,
     words: Words {
         total: "outlived young collections",

@@ -10,6 +10,7 @@ pub static EVENT: Definition = Definition {
     unit: Unit::Count,
     has_class_leaf: false,
     instants: None,
+    continuous_substitute: None,
     waits: Waits::None,
     words: Words {
         total: "samples, or amounts in another unit",

@@ -12,6 +12,7 @@ pub static EVENT: Definition = Definition {
     unit: Unit::ThreadTime,
     has_class_leaf: false,
     instants: Some(Instants::Periodic),
+    continuous_substitute: None,
     waits: Waits::All,
     words: Words {
         total: "of wall-clock time over all threads",

@@ -69,7 +69,9 @@ impl Directory {
             privacy::prepare(path)?;
             let entries = fs::read_dir(path)?.flatten();
             let own = entries.filter(|entry| entry.file_name().to_str().is_some_and(names::is_own));
-            Ok(Vec::from_iter(own.filter_map(|it| Some((it.path(), disk_usage(&it.metadata().ok()?))))))
+            Ok(Vec::from_iter(
+                own.filter_map(|it| Some((it.path(), disk_usage(&it.metadata().ok()?)))),
+            ))
         })?;
         files.sort_unstable();
         self.bytes = files.iter().map(|(_, size)| size).sum();
@@ -144,7 +146,8 @@ impl Directory {
 
     /// Adds a file as the newest, and deletes the oldest ones while the folder is over its limit.
     fn track_new_file(&mut self, path: PathBuf) {
-        let size = self.as_user(|_| fs::symlink_metadata(&path)).map_or(0, |file| disk_usage(&file));
+        let size =
+            self.as_user(|_| fs::symlink_metadata(&path)).map_or(0, |file| disk_usage(&file));
         self.files.push_back((path, size));
         self.bytes += size;
         while self.bytes > self.limit && self.files.len() > 1 {

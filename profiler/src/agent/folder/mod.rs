@@ -17,7 +17,10 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use jprof_model::{events::{Event, Unit}, samples::Batch};
+use jprof_model::{
+    events::{Event, Unit},
+    samples::Batch,
+};
 use jprof_report::{
     formats::{Format, Writer},
     profile::Profile,

@@ -61,7 +61,9 @@ impl Pods {
             Some((pod, pod.sole_container()))
         };
         match by_container.or_else(by_pod) {
-            Some((pod, _)) if !pod.wants_profiling().unwrap_or(!self.is_opt_in) => Placement::OptedOut,
+            Some((pod, _)) if !pod.wants_profiling().unwrap_or(!self.is_opt_in) => {
+                Placement::OptedOut
+            }
             Some((_, None)) if age < STATUS_DELAY => Placement::Unknown,
             Some((pod, container)) => Placement::Pod {
                 labels: pod.labels(container),
