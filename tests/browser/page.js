@@ -116,8 +116,8 @@ export class Page {
         name: cells[4].firstChild.title,
         shown: cells[4].textContent,
         figures: [...cells].slice(0, 4).map((it) => it.textContent),
-        self: Number.parseFloat(cells[1].textContent) || 0,
-        total: Number.parseFloat(cells[3].textContent) || 0,
+        self: Number.parseFloat(cells[1].textContent.replace(">", "")) || 0,
+        total: Number.parseFloat(cells[3].textContent.replace(">", "")) || 0,
       })),
     );
   }

@@ -215,7 +215,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         providing.join().unwrap_or_else(|panic| resume_unwind(panic))
     })?;
     checkpoints
-        .quiet_stage(&Stage::new("Biome, tsc and clippy for BPF"), || checks::lint_others(sh))?;
+        .quiet_stage(&Stage::new("Page scripts, and clippy for BPF"), || checks::lint_others(sh))?;
     let suite = build_suite(sh, options)?;
     let kernels = [Kernel::Linux5_10, Kernel::Linux6_1];
     let verifiers = (!options.full).then(|| Verifiers::build(sh, kernels)).transpose()?;

@@ -1,6 +1,6 @@
 //! What a page holds, as `assets/data.js` reads it. Times are nanoseconds from [`Data::origin`].
 
-use jprof_model::{events::Unit, loss::Loss, samples::TimeRange, state::State};
+use jprof_model::{events::{Unit, Waits}, loss::Loss, samples::TimeRange, state::State};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -74,6 +74,12 @@ pub struct EventData {
     /// The unit of a weight for each second, and the weight of one.
     pub rate: (String, f64),
     pub has_states: bool,
+    /// Whether each sample weighs one period, so that a weight tells the number of samples.
+    pub has_equal_weights: bool,
+    /// Whether the event accounts for all of each thread's time. The lanes show such an event.
+    pub has_all_thread_time: bool,
+    /// Whether a row is the wait of one thread, on the stack of the thread that held the lock.
+    pub is_of_lock_holders: bool,
     pub period: u64,
     pub has_mixed_periods: bool,
     /// Zero if unknown.
@@ -102,6 +108,9 @@ impl EventData {
             total_words: event.words.total.into(),
             rate: (rate.unit.into(), 1.0 / rate.of(1.0)),
             has_states: event.has_states(),
+            has_equal_weights: event.unit == Unit::CpuTime,
+            has_all_thread_time: event.waits == Waits::All,
+            is_of_lock_holders: event.waits == Waits::LockHolders,
             period: profile.period.as_nanos() as u64,
             has_mixed_periods: profile.has_mixed_periods,
             length: profile.coverage.duration().as_nanos() as u64,

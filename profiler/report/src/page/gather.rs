@@ -9,7 +9,7 @@ use foldhash::{HashMap, fast::RandomState};
 use indexmap::IndexSet;
 use jprof_model::{
     Pid,
-    events::Event,
+    events::{Event, Waits},
     frames::{FRAMES_LEFT_OUT, intern},
     samples::{Batch, Sink, StallCause},
     text::{printable, share},
@@ -166,7 +166,7 @@ impl Page {
                 ..Key::default()
             };
             if let Some(counterpart) =
-                sample.counterpart.filter(|_| sample.event == Event::LOCK_HOLDER)
+                sample.counterpart.filter(|_| sample.event.waits == Waits::LockHolders)
             {
                 let (thread, node) =
                     locate(&mut self.tables, counterpart.thread, counterpart.stack);

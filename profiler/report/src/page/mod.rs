@@ -3,6 +3,8 @@
 mod data;
 mod difference;
 mod gather;
+#[cfg(test)]
+mod parity;
 mod read;
 mod read_early;
 mod rows;

@@ -10,7 +10,7 @@ use jprof_model::{
 };
 
 use super::{
-    data::{Columns, Data},
+    data::{Columns, Data, EventData},
     gather::{MAX_ROWS, Page},
     tree::Tree,
 };
@@ -152,4 +152,15 @@ fn past_its_room_a_new_stack_keeps_its_known_start_and_its_end_and_says_so() {
     let abridged = format!("a.M.f1 {FRAMES_LEFT_OUT} a.M.last schedule");
     assert_eq!(found, [whole, whole, &abridged, FRAMES_LEFT_OUT].map(|it| (it, PERIOD)));
     assert!(data.events[0].quality.contains("50.0% of it has ["), "{}", data.events[0].quality);
+}
+
+#[test]
+fn the_data_marks_the_events_that_the_scripts_treat_specially() {
+    let data = data(Page::with_room(MAX_ROWS), &[empty(&Event::ALL)]);
+    let names = |has: fn(&EventData) -> bool| {
+        Vec::from_iter(data.events.iter().filter(|event| has(event)).map(|event| &*event.name))
+    };
+    assert_eq!(names(|event| event.has_equal_weights), ["cpu"]);
+    assert_eq!(names(|event| event.has_all_thread_time), ["wall"]);
+    assert_eq!(names(|event| event.is_of_lock_holders), ["lock-holder"]);
 }

@@ -20,7 +20,7 @@ const GUARD: &str = include_str!("assets/guard.js");
 /// Each comes after those that it imports. The page has them in one scope.
 const MODULES: [&str; 25] = [
     include_str!("assets/data.js"),
-    include_str!("assets/words.js"),
+    include_str!("assets/text.js"),
     include_str!("assets/dom.js"),
     include_str!("assets/palette.js"),
     include_str!("assets/stacks.js"),

@@ -4,7 +4,7 @@ import { nextMatch } from "./boxes.js";
 import { measureWords } from "./details.js";
 import { byId, element, fieldById, press } from "./dom.js";
 import { NO_FILTERS } from "./state.js";
-import { clock, counted, lengthWords } from "./words.js";
+import { formatClock, formatCount, formatLongDuration } from "./text.js";
 
 /**
  * @import { Recording } from "./recording.js"
@@ -48,7 +48,7 @@ function fillMenus(recording) {
     "Pools",
     pools.map(([pool, size]) => [
       pool,
-      `${pool.slice("pool:".length)} (${counted(size, "thread")})`,
+      `${pool.slice("pool:".length)} (${formatCount(size, "thread")})`,
     ]),
   );
   addChoices(
@@ -87,11 +87,16 @@ export class ControlsView {
     const isDated = origin > 0 && Number.isFinite(start);
     /** @type {string} */
     this.date = isDated
-      ? clock(start, { day: "numeric", month: "short", year: "numeric", timeZoneName: "short" })
+      ? formatClock(start, {
+          day: "numeric",
+          month: "short",
+          year: "numeric",
+          timeZoneName: "short",
+        })
       : "";
     byId("title").textContent = title;
     const isOneRecording = length > 0 && !scene.event.data.difference;
-    byId("when").textContent = [this.date, isOneRecording && `for ${lengthWords(length)}`]
+    byId("when").textContent = [this.date, isOneRecording && `for ${formatLongDuration(length)}`]
       .filter(Boolean)
       .join(", ");
     fillMenus(recording);

@@ -31,6 +31,9 @@
  * @property {string} totalWords
  * @property {[unit: string, weightOfOne: number]} rate
  * @property {boolean} hasStates
+ * @property {boolean} hasEqualWeights
+ * @property {boolean} hasAllThreadTime
+ * @property {boolean} isOfLockHolders
  * @property {number} period
  * @property {number} length
  * @property {[start: number, end: number][]} covered

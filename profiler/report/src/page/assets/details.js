@@ -1,7 +1,7 @@
 // What is said of a box: in it, and in its tooltip.
 
 import { CHANGE_LOOKS, KIND_LOOKS } from "./palette.js";
-import { counted, percent, threeDigits } from "./words.js";
+import { formatCount, formatNumber, formatShare } from "./text.js";
 
 /**
  * @import { Box } from "./boxes.js"
@@ -27,7 +27,7 @@ export function lookOf(box, event, all) {
   }
   const [[kind]] = box.breakdown(([, , , kind]) => kind);
   const [colour, tag] = KIND_LOOKS[kind];
-  const [amount, share] = [event.words(box.amount), percent(box.amount, all)];
+  const [amount, share] = [event.words(box.amount), formatShare(box.amount, all)];
   return {
     colour,
     sign: "",
@@ -43,12 +43,12 @@ export function lookOf(box, event, all) {
  */
 export function measureWords(measure, event, all) {
   if (!event.data.difference)
-    return `${event.words(measure.amount)}, ${percent(measure.amount, all)}`;
+    return `${event.words(measure.amount)}, ${formatShare(measure.amount, all)}`;
   const { before, after, signed, relative, direction, mayBeLost } = event.compare(measure);
   const verdict = mayBeLost
     ? "what was lost can explain the difference"
     : `${signed} (${relative}), ${direction}`;
-  return `${threeDigits(before)} → ${event.words(after)}: ${verdict}`;
+  return `${formatNumber(before)} → ${event.words(after)}: ${verdict}`;
 }
 
 /**
@@ -64,15 +64,15 @@ export function describeBox(box, event, amount) {
     /** @type {[string, number]} */ [text, part],
     /** @type {number} */ _index,
     /** @type {unknown[]} */ parts,
-  ) => (parts.length === 1 ? text : `${text} (${percent(part, box.amount)})`);
+  ) => (parts.length === 1 ? text : `${text} (${formatShare(part, box.amount)})`);
   let figures = measureWords(box.measure, event, all);
   if (!event.data.difference) {
     const self = box.nodes.reduce((sum, node) => sum + amount.own[node], 0);
     if (!box.tree.goesToCallers && self > 0)
-      figures += `; self ${event.words(self)}, ${percent(self, all)}`;
+      figures += `; self ${event.words(self)}, ${formatShare(self, all)}`;
     // Few samples are a reason for doubt.
-    if (event.data.name === "cpu")
-      figures += `; ${counted(Math.round(box.amount / event.data.period), "sample")}`;
+    if (event.data.hasEqualWeights)
+      figures += `; ${formatCount(Math.round(box.amount / event.data.period), "sample")}`;
   }
   const lines = [
     box.title,

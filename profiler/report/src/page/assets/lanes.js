@@ -1,6 +1,6 @@
 // The numbers of the timeline: which rows each lane has, and what they come to in each column of pixels.
 
-import { counted } from "./words.js";
+import { formatCount } from "./text.js";
 
 /** @import { Range, RecordedEvent, Recording } from "./recording.js" */
 
@@ -73,7 +73,7 @@ function poolLane(recording, members) {
   const first = recording.data.threads[members[0].threads[0]];
   const { pool, process } = first;
   return {
-    title: `${pool}${recording.ofProcess(process)} (${counted(members.length, "thread")})`,
+    title: `${pool}${recording.ofProcess(process)} (${formatCount(members.length, "thread")})`,
     choice: recording.choiceOf("pool", first),
     threads: members.flatMap((it) => it.threads),
     rows: members.flatMap((it) => it.rows),

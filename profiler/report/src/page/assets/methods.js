@@ -7,6 +7,11 @@ import { measureOf } from "./stacks.js";
  * @typedef {{key: number, self: Measure, total: Measure}} Times
  */
 
+/** @param {Profile} profile */
+export function hasJavaStacks({ stacks, amount }) {
+  return amount.own.some((own, node) => own > 0 && stacks.lastJavaOf[node]);
+}
+
 /**
  * Every wait ends in the scheduler, which tells nobody anything. So for self time, its stack ends
  * at the last Java frame.
@@ -44,7 +49,10 @@ export function timesOf(profile, keyOfFrame, keyCount) {
       const key = keyOfFrame[stacks.frameOf[node]];
       if (key < 0) continue;
       self[key] += weights.own[node];
-      if (node >= countedUntil[key]) {
+      if (stacks.isNoteFrame[stacks.frameOf[node]]) {
+        // A note calls nothing, so the frames below it are not part of its total.
+        total[key] += weights.own[node];
+      } else if (node >= countedUntil[key]) {
         countedUntil[key] = stacks.endOf[node];
         total[key] += weights.total[node];
       }

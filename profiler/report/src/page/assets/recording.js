@@ -2,7 +2,7 @@
 
 import { Rows } from "./data.js";
 import { Stacks } from "./stacks.js";
-import { byteWords, counted, threeDigits, timeWords, whole } from "./words.js";
+import { formatBytes, formatCount, formatDuration, formatInteger, formatNumber } from "./text.js";
 
 /**
  * @import { Data, Difference, EventData, RequestData } from "./data.js"
@@ -50,6 +50,11 @@ export class Recording {
     return this.events.find((event) => event.data.name === name);
   }
 
+  /** The event that puts each wait for a lock on the stack of the lock's holder, if it was recorded. */
+  get holderEvent() {
+    return this.events.find((event) => event.data.isOfLockHolders);
+  }
+
   /**
    * What the filter of threads calls a thread, or its pool.
    * @param {"thread" | "pool"} kind
@@ -89,13 +94,13 @@ export class RecordedEvent {
   /** @param {number} weight */
   words(weight) {
     const { difference, unit } = this.data;
-    if (difference) return `${threeDigits(weight)} ${difference.unit}`;
-    return { time: timeWords, bytes: byteWords, count: whole }[unit](weight);
+    if (difference) return `${formatNumber(weight)} ${difference.unit}`;
+    return { time: formatDuration, bytes: formatBytes, count: formatInteger }[unit](weight);
   }
 
   /** @param {number} weight */
   exactWords(weight) {
-    return whole(weight) + { time: " ns", bytes: " bytes", count: "" }[this.data.unit];
+    return formatInteger(weight) + { time: " ns", bytes: " bytes", count: "" }[this.data.unit];
   }
 
   /**
@@ -104,7 +109,7 @@ export class RecordedEvent {
    */
   rateWords(weight, nanos) {
     const [unit, one] = this.data.rate;
-    return `${threeDigits(weight / one / (nanos / 1e9))} ${unit}`;
+    return `${formatNumber(weight / one / (nanos / 1e9))} ${unit}`;
   }
 
   /**
@@ -120,23 +125,33 @@ export class RecordedEvent {
   }
 
   /**
-   * A clause for each kind of loss in a range. A loss that crosses its end counts for its part.
+   * Counts the samples and the stacks that were lost in a range. A loss that lies partly in the range
+   * counts in proportion, rounded up so that it is never hidden.
    * @param {Range} range
    */
-  lossWords(range) {
-    if (range === ALL_TIME) return this.data.lossNotes;
+  lostIn(range) {
     const lost = { samples: 0, stacks: 0 };
     for (const { start, end, samples, kind } of this.data.losses) {
       const length = Math.max(end - start, 1);
       const inside = Math.min(start + length, range.to) - Math.max(start, range.from);
       if (inside > 0) lost[kind] += Math.ceil((samples * inside) / length);
     }
+    return lost;
+  }
+
+  /**
+   * Returns a clause for each kind of loss in a range.
+   * @param {Range} range
+   */
+  lossWords(range) {
+    if (range === ALL_TIME) return this.data.lossNotes;
+    const lost = this.lostIn(range);
     return [
       lost.samples > 0
-        ? `${counted(lost.samples, "sample")} got lost here, so the amounts are too low`
+        ? `${formatCount(lost.samples, "sample")} got lost here, so the amounts are too low`
         : "",
       lost.stacks > 0
-        ? `${counted(lost.stacks, "stack")} got lost here, and [stack lost] stands in`
+        ? `${formatCount(lost.stacks, "stack")} got lost here, and [stack lost] stands in`
         : "",
     ].filter(Boolean);
   }
@@ -168,12 +183,12 @@ export class RecordedEvent {
       isChange,
       mayBeLost,
       direction: !isChange ? doubt : change > 0 ? "more" : "less",
-      signed: mayBeLost ? "" : `${sign}${threeDigits(Math.abs(change))}`,
+      signed: mayBeLost ? "" : `${sign}${formatNumber(Math.abs(change))}`,
       relative: !before
         ? "new"
         : !after
           ? "gone"
-          : `${sign}${whole((100 * Math.abs(change)) / before)}%`,
+          : `${sign}${formatInteger((100 * Math.abs(change)) / before)}%`,
     };
   }
 }

@@ -4,7 +4,7 @@ import { byId, element, link } from "./dom.js";
 import { changeDetector } from "./memo.js";
 import { NO_FILTERS } from "./state.js";
 import { fillTable } from "./table.js";
-import { clock, seconds, timeWords } from "./words.js";
+import { formatClock, formatDuration, formatOffset } from "./text.js";
 
 /**
  * @import { Recording, Request } from "./recording.js"
@@ -94,13 +94,13 @@ export class RequestsView {
           onclick: () => this.choose(request),
           className: request === this.scene.request ? "chosen" : "",
         },
-        element("td", { className: "took" }, timeWords(end - start)),
+        element("td", { className: "took" }, formatDuration(end - start)),
         element(
           "td",
           { className: "split" },
           this.bar(request, Math.max(Math.round((BAR_WIDTH * (end - start)) / longest), 2)),
         ),
-        element("td", { className: "start" }, `${seconds(start, 1e7)} s`),
+        element("td", { className: "start" }, `${formatOffset(start, 1e7)} s`),
         element(
           "td",
           { className: "text" },
@@ -115,11 +115,13 @@ export class RequestsView {
   /** @param {Request} request */
   fillPanel(request) {
     const { start, end, label, trace, context, split, cause } = request;
-    const time = clock(this.scene.recording.data.origin + start, { fractionalSecondDigits: 3 });
+    const time = formatClock(this.scene.recording.data.origin + start, {
+      fractionalSecondDigits: 3,
+    });
     byId("request-title").replaceChildren(
       element("strong", {}, label.route || "A request"),
       " took ",
-      element("strong", { id: "took" }, timeWords(end - start)),
+      element("strong", { id: "took" }, formatDuration(end - start)),
       ` from ${time} `,
       element("small", {}, [trace, context].filter(Boolean).join("  ")),
     );
@@ -133,10 +135,12 @@ export class RequestsView {
   /** @param {Request} request */
   holderLines(request) {
     const { recording, store } = this.scene;
-    const rows = recording.event("lock-holder")?.rows;
+    const event = recording.holderEvent;
+    if (!event) return [];
+    const { rows } = event;
     /** @type {Map<string, {thread: Recording["data"]["threads"][number], holder: Request | undefined, weight: number}>} */
     const holders = new Map();
-    rows?.requests.forEach((number, row) => {
+    rows.requests.forEach((number, row) => {
       if (number !== request.number) return;
       const key = `${rows.threads[row]} ${rows.holderRequests[row]}`;
       const thread = recording.data.threads[rows.threads[row]];
@@ -156,7 +160,7 @@ export class RequestsView {
           store.change({
             ...this.filtersOfList,
             request: request.id,
-            event: "lock-holder",
+            event: event.data.name,
             threads: recording.choiceOf("thread", thread),
             view: "",
             zoom: "",
@@ -164,7 +168,7 @@ export class RequestsView {
         return element(
           "p",
           { className: "holder" },
-          `Held up for ${timeWords(weight)} by ${thread.name}: `,
+          `Held up for ${formatDuration(weight)} by ${thread.name}: `,
           link("its stack", showStack),
           ...(holder
             ? [

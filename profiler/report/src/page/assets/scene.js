@@ -3,14 +3,14 @@
 import { Box } from "./boxes.js";
 import { lanesOf } from "./lanes.js";
 import { memo } from "./memo.js";
-import { endsOfWaits, lineTimes, methodTimes } from "./methods.js";
+import { endsOfWaits, hasJavaStacks, lineTimes, methodTimes } from "./methods.js";
 import { Palette } from "./palette.js";
 import { ALL_TIME } from "./recording.js";
 import { Searcher } from "./search.js";
 import { filterRows, Selection, stateMask } from "./selection.js";
 import { measureOf } from "./stacks.js";
 import { NO_FILTERS } from "./state.js";
-import { nanosOf } from "./words.js";
+import { parseOffset } from "./text.js";
 
 /**
  * @import { Range, RecordedEvent, Recording } from "./recording.js"
@@ -41,9 +41,7 @@ const STEPS = {
   keptOfRequests: memo(filterRows),
   selectionOfRequests: selector(),
   keptOfHolders: memo(filterRows),
-  hasJava: memo((/** @type {Profile} */ { stacks, amount }) =>
-    amount.own.some((own, node) => own > 0 && stacks.lastJavaOf[node]),
-  ),
+  hasJava: memo(hasJavaStacks),
   endsOfWaits: memo(endsOfWaits),
   ended: memo((/** @type {Profile} */ profile, /** @type {Uint32Array | undefined} */ ends) =>
     profile.map((it) => it.endingAt(ends)),
@@ -105,7 +103,7 @@ export class Scene {
 
   /** The event that tells most of what threads did. */
   get eventOfThreads() {
-    return this.recording.event("wall") ?? this.event;
+    return this.recording.events.find((event) => event.data.hasAllThreadTime) ?? this.event;
   }
 
   get view() {
@@ -123,7 +121,7 @@ export class Scene {
 
   /** What was dragged, or else the time of the chosen request. @returns {Range} */
   get range() {
-    const [from, to] = [this.state.from, this.state.to].map(nanosOf);
+    const [from, to] = [this.state.from, this.state.to].map(parseOffset);
     const { request } = this;
     if (!this.recording.hasTime || (Number.isNaN(from) && Number.isNaN(to) && !request))
       return ALL_TIME;
@@ -135,7 +133,7 @@ export class Scene {
 
   /** The part that the timeline shows. @returns {Range} */
   get window() {
-    const [from, to] = this.state.window.split(",").map(nanosOf);
+    const [from, to] = this.state.window.split(",").map(parseOffset);
     if (Number.isFinite(to - from) && from < to) return STEPS.window(from, to);
     const { request } = this;
     if (!request) return this.recording.range;
@@ -148,7 +146,7 @@ export class Scene {
   }
 
   get showsHolders() {
-    return this.event.data.name === "lock-holder";
+    return this.event.data.isOfLockHolders;
   }
 
   /**
@@ -199,7 +197,7 @@ export class Scene {
    * @param {string} waitingIn
    */
   holders(waitingIn) {
-    const event = this.recording.event("lock-holder");
+    const event = this.recording.holderEvent;
     const waiters = this.showsHolders ? this.state.waiters : this.state.threads;
     return (
       event && {

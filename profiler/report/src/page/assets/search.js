@@ -9,6 +9,15 @@ const PATTERN_MILLIS = 1500;
  */
 
 /**
+ * Compiles a regular expression that ignores letter case, and throws if it is invalid. As on the
+ * command line, `[]` stands for the brackets of an array, since an empty class could match nothing.
+ * @param {string} query
+ */
+export function compilePattern(query) {
+  return new RegExp(query.replaceAll("[]", "\\[\\]"), "i");
+}
+
+/**
  * Runs in the worker, and so can use nothing around it.
  * @param {MessageEvent<[RegExp, string[]]>} message
  */
@@ -60,7 +69,7 @@ export class Searcher {
   startPattern(query) {
     let pattern;
     try {
-      pattern = new RegExp(query, "i");
+      pattern = compilePattern(query);
     } catch {
       return {
         status:

@@ -104,8 +104,9 @@ export class Selection {
       if (!isState[rows.states[row]]) continue;
       amount[rows.stacks[row]] += weight;
       hasRequest[rows.requests[row]] = 1;
-      // One wait counts where it began, so that ranges add up. What was merged is shared out.
-      const isMerged = rows.resolution > 0 || rows.counts[row] > 1;
+      // A wait counts in the range where it began, so that the counts of ranges add up. Rows that
+      // the page has merged have no exact start, so they count in proportion.
+      const isMerged = rows.resolution > 0;
       count += rows.counts[row] * (isMerged ? part : Number(rows.starts[row] >= from));
       if (difference) {
         const { amounts, variances } = difference;

@@ -1,10 +1,10 @@
 // All stacks as one tree in flat arrays. A node's descendants follow it, so one pass adds up anything.
 
-import { withoutPackage } from "./words.js";
+import { withoutPackage } from "./text.js";
 
 /** @import { Data } from "./data.js" */
 
-const JAVA_KINDS = ["interpreted", "C1", "C2", "inlined", "Java", "native method"];
+export const JAVA_KINDS = ["interpreted", "C1", "C2", "inlined", "Java", "native method"];
 
 export class Stacks {
   /** @param {Data} data */
@@ -29,6 +29,8 @@ export class Stacks {
     this.nameOfFrame = Uint32Array.from(this.frames, (frame) => frame[0]);
     this.nameOf = this.frameOf.map((frame) => this.nameOfFrame[frame]);
     this.isJavaFrame = this.frames.map((frame) => JAVA_KINDS.includes(frame[3]));
+    /** Whether each frame is jprof's own note, such as `[truncated]` or a thread's name, and no code. */
+    this.isNoteFrame = this.frames.map((frame) => ["marker", "thread"].includes(frame[3]));
     this.numberOfName = new Map(
       [...this.names.entries()].reverse().map(([number, name]) => [name, number]),
     );

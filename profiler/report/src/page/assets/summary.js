@@ -4,7 +4,7 @@ import { measureWords } from "./details.js";
 import { byId, element, link } from "./dom.js";
 import { ALL_TIME } from "./recording.js";
 import { NO_FILTERS } from "./state.js";
-import { counted, nanosOf, seconds, timeWords } from "./words.js";
+import { formatCount, formatDuration, formatOffset, parseOffset } from "./text.js";
 
 /**
  * @import { Content } from "./dom.js"
@@ -34,7 +34,7 @@ function filterWords(scene) {
     !scene.request && state.route && `for ${state.route}`,
     !scene.request && state.context && `with ${state.context}`,
     scene.request && "in this request",
-    range !== ALL_TIME && `from ${seconds(from, step)} s to ${seconds(to, step)} s`,
+    range !== ALL_TIME && `from ${formatOffset(from, step)} s to ${formatOffset(to, step)} s`,
   ].filter(Boolean);
 }
 
@@ -55,7 +55,10 @@ function headline(scene) {
   const more = [
     length > 0 && event.rateWords(selection.weight, length),
     selection.count > 0 &&
-      counted(Math.round(selection.count), event.data.unit === "bytes" ? "allocation" : "sample"),
+      formatCount(
+        Math.round(selection.count),
+        event.data.unit === "bytes" ? "allocation" : "sample",
+      ),
   ].filter(Boolean);
   const isEstimate = event.rows.resolution > 0 && range !== ALL_TIME && !scene.request;
   return [
@@ -76,7 +79,7 @@ function headline(scene) {
 function idleNotice({ state, store, selection, recording, event }) {
   const idle = selection.byState[recording.states.indexOf("idle")];
   if (state.state !== "" || idle === 0) return [];
-  const amount = event.data.difference ? "" : ` (${timeWords(idle)})`;
+  const amount = event.data.difference ? "" : ` (${formatDuration(idle)})`;
   return [`Idle time${amount} is hidden. `, link("Show it", () => store.change({ state: "all" }))];
 }
 
@@ -110,7 +113,7 @@ function lockNotice(scene) {
   if (weight === 0) return [];
   const show = () =>
     store.change({
-      event: "lock-holder",
+      event: holders.event.data.name,
       view: "",
       zoom: "",
       threads: "",
@@ -118,7 +121,10 @@ function lockNotice(scene) {
       waitingIn: box?.title ?? "",
     });
   const where = box ? ` in ${stacks.shortName(box.name)}` : "";
-  return [`Waits for locks${where} took ${timeWords(weight)}. `, link("Show who held them", show)];
+  return [
+    `Waits for locks${where} took ${formatDuration(weight)}. `,
+    link("Show who held them", show),
+  ];
 }
 
 /**
@@ -156,8 +162,8 @@ function coarseNotice({ event, eventOfThreads, recording }) {
   );
   if (coarse.length === 0) return [];
   const steps = coarse.map(({ name, rows }) => {
-    const limit = rows.exactAbove > 0 ? ` of up to ${timeWords(rows.exactAbove)}` : "";
-    return `${name}${limit} are spread over steps of ${timeWords(rows.resolution)}`;
+    const limit = rows.exactAbove > 0 ? ` of up to ${formatDuration(rows.exactAbove)}` : "";
+    return `${name}${limit} are spread over steps of ${formatDuration(rows.resolution)}`;
   });
   return [
     `This recording is large, so ${steps.join(", and ")}. Totals of all its time are exact. For those of a range, write a page with --from and --to.`,
@@ -169,7 +175,9 @@ function coarseNotice({ event, eventOfThreads, recording }) {
  * @returns {Content[]}
  */
 function mistakeNotice({ state, request, recording }) {
-  const wrong = [state.from, state.to].find((text) => text !== "" && Number.isNaN(nanosOf(text)));
+  const wrong = [state.from, state.to].find(
+    (text) => text !== "" && Number.isNaN(parseOffset(text)),
+  );
   if (wrong && recording.hasTime) {
     return [
       element(

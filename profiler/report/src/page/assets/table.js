@@ -3,7 +3,7 @@
 import { byId, element, link, press } from "./dom.js";
 import { changeDetector } from "./memo.js";
 import { CHANGE_LOOKS } from "./palette.js";
-import { counted, percent, threeDigits, whole } from "./words.js";
+import { formatCount, formatInteger, formatNumber, formatShare } from "./text.js";
 
 /**
  * @import { Content } from "./dom.js"
@@ -31,11 +31,11 @@ export function fillTable(table, items, noun, rowOf) {
     const shown = body.childElementCount;
     body.append(...items.slice(shown, shown + Math.max(ROWS_AT_ONCE, shown)).map(rowOf));
     const isAll = body.childElementCount === items.length;
-    const all = counted(items.length, noun);
+    const all = formatCount(items.length, noun);
     foot.replaceChildren(
       ...(isAll
         ? [all]
-        : [`${whole(body.childElementCount)} of ${all}. `, link("Show more", showMore)]),
+        : [`${formatInteger(body.childElementCount)} of ${all}. `, link("Show more", showMore)]),
     );
   };
   body.replaceChildren();
@@ -134,14 +134,18 @@ export class TableView {
     if (measure.amount === 0) return [element("td", {}), element("td", {})];
     if (event.data.difference) {
       const { before, after, signed, relative, direction, isChange } = event.compare(measure);
-      const title = `${threeDigits(before)} → ${event.words(after)}, ${direction}`;
+      const title = `${formatNumber(before)} → ${event.words(after)}, ${direction}`;
       const [, sign] = CHANGE_LOOKS[direction];
       const className = isChange ? direction : "no-change";
       return [signed, isChange ? `${sign} ${relative}` : sign].map((text) =>
         element("td", { title, className }, text),
       );
     }
-    const share = element("td", { className: "share" }, percent(measure.amount, selection.weight));
+    const share = element(
+      "td",
+      { className: "share" },
+      formatShare(measure.amount, selection.weight),
+    );
     share.style.setProperty("--share", `${(100 * measure.amount) / selection.weight}%`);
     return [
       element("td", { title: event.exactWords(measure.amount) }, event.words(measure.amount)),

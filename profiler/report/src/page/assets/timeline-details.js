@@ -1,7 +1,7 @@
 // What is said of a place in the timeline.
 
 import { reachOf } from "./lanes.js";
-import { clock, counted, seconds, timeWords } from "./words.js";
+import { formatClock, formatCount, formatDuration, formatOffset } from "./text.js";
 
 /**
  * @import { Lane } from "./lanes.js"
@@ -44,7 +44,7 @@ export function lookAt({ isState }, event, lists, { from, to }) {
  */
 export function momentWords({ recording }, { from, to }) {
   const middle = (from + to) / 2;
-  return `${seconds(middle, to - from)} s, at ${clock(recording.data.origin + middle, { fractionalSecondDigits: 3 })}`;
+  return `${formatOffset(middle, to - from)} s, at ${formatClock(recording.data.origin + middle, { fractionalSecondDigits: 3 })}`;
 }
 
 /**
@@ -80,7 +80,7 @@ export function describeLane(scene, lane, range) {
   const isOneWait = rows.durations[row] > rows.exactAbove && rows.counts[row] <= 1;
   const { route } = recording.data.labels[rows.labels[row]];
   return [
-    `${lane.title}: ${state}${isOneWait ? ` for ${timeWords(rows.durations[row])}` : ""}${route && `, in ${route}`}`,
+    `${lane.title}: ${state}${isOneWait ? ` for ${formatDuration(rows.durations[row])}` : ""}${route && `, in ${route}`}`,
     ...recording.stacks.lastMethods(rows.stacks[row], METHODS_SHOWN).map((name) => `at ${name}`),
     ...(state === "lock" ? holderWords(scene, rows.threads[row], range) : []),
   ];
@@ -92,7 +92,7 @@ export function describeLane(scene, lane, range) {
  * @param {Range} range
  */
 function holderWords({ recording }, waiter, { from, to }) {
-  const rows = recording.event("lock-holder")?.rows;
+  const rows = recording.holderEvent?.rows;
   const row =
     rows?.waiterThreads.findIndex((it, row) => it === waiter && rows.partIn(row, from, to) > 0) ??
     -1;
@@ -128,9 +128,9 @@ export function describeStall(scene, range) {
   const row = stallAt(scene, range);
   if (row < 0) return [];
   const what = recording.states[stalls.states[row]] === "throttled" ? "Throttled" : "Paused";
-  const times = stalls.counts[row] > 1 ? `, in ${counted(stalls.counts[row], "part")}` : "";
+  const times = stalls.counts[row] > 1 ? `, in ${formatCount(stalls.counts[row], "part")}` : "";
   return [
-    `${what} for ${timeWords(stalls.weights[row])}${times}`,
+    `${what} for ${formatDuration(stalls.weights[row])}${times}`,
     recording.data.stallTitles[stalls.stacks[row]],
     ...(recording.processes.length > 1 ? [recording.processTitle(stalls.threads[row])] : []),
   ];

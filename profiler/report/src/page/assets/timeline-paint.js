@@ -1,7 +1,7 @@
 // Paints the canvases of the timeline.
 
 import { penFor } from "./dom.js";
-import { seconds } from "./words.js";
+import { formatOffset } from "./text.js";
 
 /**
  * @import { Steps } from "./lanes.js"
@@ -31,7 +31,7 @@ export function paintAxis(canvas, { window: { from, to }, palette }) {
   for (let tick = 0; tick <= width / TICK_DISTANCE; tick++) {
     const time = (Math.ceil(from / step) + tick) * step;
     const x = Math.round(((time - from) / (to - from)) * width);
-    const text = `${seconds(time + 0, step)} s`;
+    const text = `${formatOffset(time + 0, step)} s`;
     pen.fillRect(x, height / 2, 1, height / 2);
     if (x + 4 + pen.measureText(text).width < width) pen.fillText(text, x + 4, height / 2);
   }

@@ -5,6 +5,7 @@ import { byId, element, fieldById, hideTooltip, press, showTooltip } from "./dom
 import { Steps } from "./lanes.js";
 import { changeDetector } from "./memo.js";
 import { threadMask } from "./selection.js";
+import { formatOffset } from "./text.js";
 import {
   describeActivity,
   describeLane,
@@ -21,7 +22,6 @@ import {
   paintStalls,
   paintSteps,
 } from "./timeline-paint.js";
-import { seconds } from "./words.js";
 
 /**
  * @import { Lane } from "./lanes.js"
@@ -62,7 +62,7 @@ export class TimelineView {
     }
     byId("zoom-in").onclick = () => {
       const { from, to } = this.shownRange;
-      store.change({ window: [from, to].map((it) => seconds(it, (to - from) / 1000)).join() });
+      store.change({ window: [from, to].map((it) => formatOffset(it, (to - from) / 1000)).join() });
     };
     byId("zoom-out").onclick = () => store.change({ window: "" });
     this.listenToPointer();
@@ -306,7 +306,9 @@ export class TimelineView {
       down = undefined;
       if (range) {
         const pixel = this.timeAt(0, 1);
-        const [from, to] = [range.from, range.to].map((it) => seconds(it, pixel.to - pixel.from));
+        const [from, to] = [range.from, range.to].map((it) =>
+          formatOffset(it, pixel.to - pixel.from),
+        );
         this.scene.store.change({ from, to });
       } else if (wasDown) {
         this.click(pointer);
@@ -344,7 +346,9 @@ export class TimelineView {
     else if (target === byId("stalls"))
       row = stallAt(scene, this.timeAt(clientX, ACTIVITY_STEP_WIDTH));
     if (row < 0 || rows.durations[row] === 0) return store.change({ from: "", to: "" });
-    const [from, to] = [0, rows.durations[row]].map((it) => seconds(rows.starts[row] + it, 1e3));
+    const [from, to] = [0, rows.durations[row]].map((it) =>
+      formatOffset(rows.starts[row] + it, 1e3),
+    );
     const ofThread = isThread && {
       threads: lane.choice,
       event: event.data.name,
