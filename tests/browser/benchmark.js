@@ -6,8 +6,13 @@ const RUNS = 5;
 const CHANGES = {
   "A range of a tenth, `wall`": { event: "wall", from: "200", to: "260" },
   "A range of nearly all, `wall`": { event: "wall", from: "1", to: "599" },
-  "The same, `alloc`": { event: "alloc", from: "1", to: "599" },
-  "The same, bottom-up": { event: "alloc", view: "bottom-up", from: "1", to: "599" },
+  "A range of nearly all, `alloc`": { event: "alloc", from: "1", to: "599" },
+  "A range of nearly all, `alloc`, bottom-up": {
+    event: "alloc",
+    view: "bottom-up",
+    from: "1",
+    to: "599",
+  },
   "A pool": { event: "wall", threads: "pool:http-exec-*" },
   "A route": { event: "wall", route: "GET /browse" },
   "A state": { event: "wall", state: "all" },
@@ -22,7 +27,10 @@ function print(title, runs) {
   console.log(`| ${title} | ${median} (${least} to ${most}) |`);
 }
 
-/** Until the second frame after it, since lanes are painted once they are known to be in sight. */
+/**
+ * Returns the milliseconds from a change of state to the second animation frame after it. Lanes are
+ * painted a frame late, once the browser has reported that they are in sight.
+ */
 function timeChange(page, state) {
   return page.tab.evaluate(
     async (fragment) => {

@@ -1,4 +1,4 @@
-// Keys, the URL, themes and narrow windows, on a recording of `Orders`.
+// Tests the keys, the URL, the themes and narrow windows, on a recording of `Orders`.
 
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
@@ -49,7 +49,7 @@ test("a reload, Back and a link all give the same view", async (t) => {
   }
 });
 
-test("a URL that makes no sense gives a page that works", async (t) => {
+test("the page still works when every value in its URL is invalid", async (t) => {
   const keys =
     "event view threads state route context request waiters waitingIn from to window lanes zoom method order theme";
   for (const [value, view] of [
@@ -73,7 +73,7 @@ test("the pointer and the keys zoom, and a reset goes back to the top", async (t
   assert.notEqual((await page.hover(row, 0.995))[0], "Orders.browse");
   await page.tab.mouse.click(...(await page.placeInGraph(row, 0.1)));
   assert.equal((await page.hover(row, 0.99))[0], "Orders.browse");
-  // So that the graph has more rows than fit, however deep this recording's stacks are.
+  // A low window makes the graph scroll, however shallow this recording's stacks are.
   await page.tab.setViewport({ width: 1400, height: 650 });
   await page.tab.evaluate(
     () => new Promise((done) => requestAnimationFrame(() => setTimeout(done))),
@@ -97,7 +97,7 @@ test("Esc in the search box clears it, and keeps the zoom", async (t) => {
   assert.equal(await page.tab.evaluate(() => document.activeElement.id), "graph");
 });
 
-test("a match under a pixel wide is marked, and Enter goes round all matches", async (t) => {
+test("a match under a pixel wide is marked, and Enter cycles through all matches", async (t) => {
   const page = await open(t, { event: "wall", state: "all", search: "Orders.format" });
   await page.type("#search", "Integer.toString");
   const isMarked = await page.tab.$eval("#graph canvas", (canvas) => {
@@ -118,7 +118,7 @@ test("a match under a pixel wide is marked, and Enter goes round all matches", a
   assert.equal((await page.state()).zoom, visited[3]);
 });
 
-test("a pattern that would never end is given up, and the page answers meanwhile", async (t) => {
+test("a pattern that backtracks without end times out, and the page responds meanwhile", async (t) => {
   const page = await open(t, { regex: "on", search: "^(.*)*(.*)*(.*)*\\1\\2\\3!!$" });
   await page.click("wall", "#events");
   assert.match(await page.text("#heading"), /wall-clock/);
@@ -127,7 +127,7 @@ test("a pattern that would never end is given up, and the page answers meanwhile
   assert.match(await page.text("#matched"), /no regular expression/);
 });
 
-test("classes lose their packages and nothing else, and the table goes on to its end", async (t) => {
+test("the table drops only the package from a name, and Show more reaches every row", async (t) => {
   const page = await open(t, { event: "alloc" });
   const shown = Object.fromEntries((await page.table()).map((it) => [it.name, it.shown]));
   assert.deepEqual(

@@ -1,4 +1,4 @@
-// Pages with odd names, with less in them, or that are broken.
+// Tests pages whose names look like markup, pages that lack times or samples, and broken files.
 
 import assert from "node:assert/strict";
 import { readFileSync, writeFileSync } from "node:fs";
@@ -15,7 +15,8 @@ async function expectNoMarkup(page) {
 }
 
 test("names that are markup stay text, in the URL too", async (t) => {
-  const [method, thread] = ["<img src=x onerror=alert(1)>.run", "</option><b onclick=alert(4)>"];
+  const method = "<img src=x onerror=alert(1)>.run";
+  const thread = "</option><b onclick=alert(4)>";
   const first = await Page.open(browser, t, "markup");
   const row = await first.descendTo(method);
   assert.match((await first.hover(row))[3], /^<\/script><script>alert\(2\)<\/script>/);
@@ -28,11 +29,9 @@ test("names that are markup stay text, in the URL too", async (t) => {
   await expectNoMarkup(page);
 });
 
-test("so do routes and values of the logging context", async (t) => {
-  const [route, context] = [
-    "<img src=x onerror=alert(5)>&view=#%41+'\"",
-    "tenant=<b onclick=alert(6)>=&#%",
-  ];
+test("routes and context values that are markup stay text", async (t) => {
+  const route = "<img src=x onerror=alert(5)>&view=#%41+'\"";
+  const context = "tenant=<b onclick=alert(6)>=&#%";
   const page = await Page.open(browser, t, "orders", { event: "wall", view: "requests" });
   await page.tab.select("#route", route);
   await page.tab.select("#context", context);
@@ -103,14 +102,15 @@ test("a file that is cut short or damaged says so", async (t) => {
     const page = await Page.load(browser, t, "damaged");
     await page.waitFor("#status", /This file is damaged/);
     // Firefox reports such a stream itself, although the page has caught the error.
-    if (/ReadableStream/.test(page.surprises[0])) page.surprises.shift();
+    if (/ReadableStream/.test(page.problems[0])) page.problems.shift();
   }
 });
 
 test("threads of one name in two processes are told apart", async (t) => {
   jprof("report", "usual.jfr", "regressed.jfr", "-o", "two.html");
   const page = await Page.open(browser, t, "two");
-  const [all, [first, second]] = [await page.total(), await page.texts(".lane-name")];
+  const all = await page.total();
+  const [first, second] = await page.texts(".lane-name");
   assert.equal(first.split(",")[0], second.split(",")[0]);
   await page.click(first, "#lanes");
   const one = await page.total();
@@ -118,7 +118,7 @@ test("threads of one name in two processes are told apart", async (t) => {
   assert.ok(one < 0.9 * all && one + (await page.total()) <= all);
 });
 
-test("lost samples are told for the chosen range, and marked in the timeline", async (t) => {
+test("lost samples are reported for the selected range, and marked in the timeline", async (t) => {
   jprof("report", "lossy.jfr.gz", "-o", "lossy.html");
   const page = await Page.open(browser, t, "lossy");
   assert.match(await page.text("#notices"), /30\.5% of the samples \(\d+\) were lost/);

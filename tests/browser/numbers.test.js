@@ -1,4 +1,4 @@
-// The page's figures against those of the command line, on a recording of `Orders`.
+// Compares the page's figures with those of the command line, on a recording of `Orders`.
 
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
@@ -221,7 +221,7 @@ test("a wait in a lane is coloured by its state, and leads to its holder", async
     [0, 1, 2, 3, 4, 5].map((it) => page.colourAt([place[0] + it, place[1]])),
   );
   assert.ok(colours.includes(await page.colour("--lock")), `${colours}`);
-  assert.ok(new Set(colours).size > 1, "it has no hatching");
+  assert.ok(new Set(colours).size > 1, "the wait has no hatching");
   const lines = (await page.tooltipAt(place)).join("\n");
   assert.match(
     lines,
@@ -236,7 +236,7 @@ test("a wait in a lane is coloured by its state, and leads to its holder", async
   assert.equal((await page.state()).route, "POST /pay");
 });
 
-test("the longest pause is where the summary has it", async (t) => {
+test("the timeline shows the longest pause at the time that the summary gives", async (t) => {
   const [[, , longest, from]] = rowsUnder(
     "Pauses of the JVM",
     jprof("report", "orders.jfr", "-e", "wall"),
@@ -253,7 +253,7 @@ test("the longest pause is where the summary has it", async (t) => {
   expectNear(Math.max(...millis), Number(longest), longest / 100);
 });
 
-/** Each printed row of changes in self has the same figure and verdict in the page's table. */
+/** Checks that each printed change in self has the same figure and verdict in the page's table. */
 function expectSameChanges(table, rows) {
   for (const [printed, ...others] of rows) {
     const [change, sign] = rowNamed(table, others.slice(others.indexOf("→") + 2)).figures;
@@ -271,12 +271,12 @@ test("a difference of waits agrees with `jprof diff`, with idle time and without
     ["-e", "wall", "--state", "idle,waiting"],
     ["-e", "lock"],
   ]) {
-    const words = ["diff", "early.jfr", "late.jfr", ...options];
+    const args = ["diff", "early.jfr", "late.jfr", ...options];
     const name = `waits${options.join("")}`;
-    jprof(...words, "-o", `${name}.html`);
+    jprof(...args, "-o", `${name}.html`);
     const page = await Page.open(browser, t, name);
     await page.showAllMethods();
-    expectSameChanges(await page.table(), rowsUnder("changes in self", jprof(...words)));
+    expectSameChanges(await page.table(), rowsUnder("changes in self", jprof(...args)));
   }
   const text = jprof("diff", "early.jfr", "late.jfr", "-e", "wall");
   const [first] = rowsUnder("changes in application methods", text);

@@ -1,4 +1,4 @@
-// Opens a page in a real browser, and does to it what a person would.
+// Opens a page in a real browser, and operates it as a person would.
 
 import assert from "node:assert/strict";
 import puppeteer from "puppeteer-core";
@@ -16,32 +16,33 @@ export function launch() {
 }
 
 export class Page {
-  /** Fails the test `t` on any error, dialog or request to the network. */
+  /** Loads a page. The test `t` fails on any error, console message, dialog or network request. */
   static async load(browser, t, name, state = {}, width = 1400) {
     const tab = await browser.newPage();
     await tab.setViewport({ width, height: 1000 });
-    const surprises = [];
-    tab.on("pageerror", (error) => surprises.push(error));
-    tab.on("console", (message) => surprises.push(message.text()));
-    tab.on("dialog", (dialog) => surprises.push(dialog.message()) && dialog.dismiss());
-    tab.on("request", (it) => /^(file|data|blob):/.test(it.url()) || surprises.push(it.url()));
+    const problems = [];
+    tab.on("pageerror", (error) => problems.push(error));
+    tab.on("console", (message) => problems.push(message.text()));
+    tab.on("dialog", (dialog) => problems.push(dialog.message()) && dialog.dismiss());
+    tab.on("request", (it) => /^(file|data|blob):/.test(it.url()) || problems.push(it.url()));
     t.after(async () => {
       await tab.close();
-      assert.deepEqual(surprises, []);
+      assert.deepEqual(problems, []);
     });
     await tab.goto(`file://${FOLDER}/${name}.html#${new URLSearchParams(state)}`);
-    return new Page(tab, surprises);
+    return new Page(tab, problems);
   }
 
-  static async open(...given) {
-    const page = await Page.load(...given);
+  /** Loads a page, and waits until it has unpacked its data and is shown. */
+  static async open(...openArguments) {
+    const page = await Page.load(...openArguments);
     await page.waitFor("#page");
     return page;
   }
 
-  constructor(tab, surprises) {
+  constructor(tab, problems) {
     this.tab = tab;
-    this.surprises = surprises;
+    this.problems = problems;
   }
 
   async waitFor(selector, pattern = /(?:)/) {
@@ -76,7 +77,7 @@ export class Page {
     );
   }
 
-  /** The first button in sight whose text begins so. */
+  /** Clicks the first visible button whose text begins with `text`. */
   async click(text, within = "body") {
     const button = await this.tab.evaluateHandle(
       (text, within) =>
@@ -99,7 +100,7 @@ export class Page {
     for (const key of keys) await this.tab.keyboard.press(key);
   }
 
-  /** In nanoseconds or bytes. */
+  /** Returns the exact total of the selection, in nanoseconds or bytes. */
   total() {
     return this.tab.$eval("#total", (it) => Number(it.title.replace(/\D/g, "")));
   }
@@ -109,7 +110,9 @@ export class Page {
       await this.click("Show more");
   }
 
-  /** Each row's whole name, and its four figures. */
+  /**
+   * Returns each row of a table, with its full name, the name that is shown, and its four figures.
+   */
   table(id = "methods") {
     return this.tab.$$eval(`#${id} tbody tr`, (rows) =>
       rows.map(({ cells }) => ({
@@ -122,7 +125,10 @@ export class Page {
     );
   }
 
-  /** A place in an element, in parts of its width and height. */
+  /**
+   * Returns the screen position of a point in an element, given as fractions of its width and
+   * height.
+   */
   async place(selector, across, down = 0.5) {
     const { x, y, width, height } = await (await this.tab.$(selector)).boundingBox();
     return [x + across * width, y + down * height];
@@ -143,13 +149,13 @@ export class Page {
     return this.tooltipAt(await this.placeInGraph(row, across));
   }
 
-  /** The name and the figures of the box that the keys are on. */
+  /** Returns the name and the figures of the box that has the keyboard's focus. */
   async cursor() {
     const [name, figures] = await this.texts("#cursor span");
     return { name, figures, share: Number(figures.match(/([\d.]+)%/)[1]) };
   }
 
-  /** Moves the keys along the next row, above or below, until they are on `name`. */
+  /** Moves the focus to the row below or above, and then along that row until it is on `name`. */
   async stepTo(name, key = "ArrowDown") {
     await this.tab.focus("#graph");
     await this.press(key);
@@ -160,7 +166,10 @@ export class Page {
     return this.cursor();
   }
 
-  /** Moves the keys down the widest boxes. Returns the row. */
+  /**
+   * Moves the focus down through the widest boxes until it is on `name`, and returns how many rows
+   * that took.
+   */
   async descendTo(name) {
     await this.tab.focus("#graph");
     for (let row = 0; row < 60; row++) {
@@ -170,13 +179,13 @@ export class Page {
     assert.fail(`no ${name}`);
   }
 
-  /** Of a canvas, at a place on the screen. */
+  /** Returns the colour that a canvas has at a position on the screen. */
   colourAt([x, y]) {
     return this.tab.evaluate(
       (x, y) => {
         const canvas = document.elementFromPoint(x, y);
         const { left, top } = canvas.getBoundingClientRect();
-        // Chromium warns of repeated reads from one canvas.
+        // Chromium warns about repeated reads from one canvas, so the pixel is read from a copy.
         const copy = new OffscreenCanvas(1, 1).getContext("2d");
         copy.drawImage(canvas, Math.round(left - x), Math.round(top - y));
         return `rgb(${copy.getImageData(0, 0, 1, 1).data.slice(0, 3).join(", ")})`;
@@ -186,7 +195,7 @@ export class Page {
     );
   }
 
-  /** That of a CSS variable, spelt as `colourAt` does. */
+  /** Returns the colour of a CSS variable, in the same notation as `colourAt`. */
   colour(variable) {
     return this.tab.evaluate((variable) => {
       const probe = document.body.appendChild(document.createElement("i"));

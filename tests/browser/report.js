@@ -1,10 +1,10 @@
-// What the command line says of the same recordings.
+// Runs the command line on the recordings of the pages, to get the figures that a page must show.
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { FOLDER } from "./page.js";
 
-const MOST_THREADS = 24;
+const MAX_THREADS = 24;
 export const NOT_IDLE = [
   "running",
   "runnable",
@@ -15,11 +15,12 @@ export const NOT_IDLE = [
   "waiting",
 ].flatMap((it) => ["--state", it]);
 
-export function jprof(...words) {
+export function jprof(...args) {
   const options = { cwd: FOLDER, encoding: "utf8", stdio: "pipe", maxBuffer: 1 << 30 };
-  return execFileSync(process.env.JPROF_TEST_BINARY, words, options);
+  return execFileSync(process.env.JPROF_TEST_BINARY, args, options);
 }
 
+/** Holds the collapsed stacks that `jprof report` writes for a file and some options. */
 export class Report {
   constructor(file, ...options) {
     const lines = jprof("report", file, ...options, "-o", "-")
@@ -30,7 +31,7 @@ export class Report {
       const space = line.lastIndexOf(" ");
       return { frames: line.slice(0, space).split(";"), amount: Number(line.slice(space + 1)) };
     });
-    /** Samples, microseconds or bytes. */
+    /** The total is in samples, microseconds or bytes, depending on the event. */
     this.total = this.sum(() => true);
     assert.ok(this.total > 0);
   }
@@ -39,18 +40,21 @@ export class Report {
     return this.stacks.reduce((sum, { frames, amount }) => sum + (passes(frames) ? amount : 0), 0);
   }
 
-  /** In percent. */
+  /** Returns the share of the stacks that pass a test, in percent. */
   share(passes) {
     return (100 * this.sum(passes)) / this.total;
   }
 
-  /** For an event of waits. Collapsed stacks round each thread's part of a line to a microsecond. */
+  /**
+   * Checks the page's total of an event of waits. Collapsed stacks round each thread's part of a
+   * line to a microsecond, so each part can be off by half of one.
+   */
   expectTotal(nanos) {
-    expectNear(nanos / 1000, this.total, (MOST_THREADS * this.stacks.length) / 2);
+    expectNear(nanos / 1000, this.total, (MAX_THREADS * this.stacks.length) / 2);
   }
 }
 
-/** The rows of a table of the summary, as their words. */
+/** Returns the rows of a table in the summary, each split into its words. */
 export function rowsUnder(title, text) {
   const lines = text.split("\n");
   const first = lines.findIndex((line) => line.includes(title));
@@ -59,12 +63,12 @@ export function rowsUnder(title, text) {
   return rows.map((row) => row.trim().split(/ +/));
 }
 
-/** A number as the command line prints it, which may be a bound such as `<0.1%`. */
+/** Parses a number as the command line prints it, which may be a bound such as `<0.1%`. */
 export function figure(text) {
   return Number.parseFloat(text.replace(/[<>]/, ""));
 }
 
-/** The page's row for a printed name, which may have spaces and lack its middle. */
+/** Finds the page's row for a printed name, which may have spaces and may lack its middle. */
 export function rowNamed(table, words) {
   const [start, end] = words.join(" ").split("…");
   const matches = ({ name }) =>
@@ -72,7 +76,7 @@ export function rowNamed(table, words) {
   return table.find(matches) ?? assert.fail(`the page has no ${words.join(" ")}`);
 }
 
-/** The default suits a share with two decimals. */
+/** Checks that two numbers are close. The default tolerance suits a share with two decimals. */
 export function expectNear(found, expected, tolerance = 0.011) {
   assert.ok(Math.abs(found - expected) <= tolerance, `${found} for ${expected}`);
 }

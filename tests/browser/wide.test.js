@@ -1,4 +1,4 @@
-// A recording in which nearly every sample has a stack of its own.
+// Tests the page of a recording in which nearly every sample has a stack of its own.
 
 import assert from "node:assert/strict";
 import { after, test } from "node:test";

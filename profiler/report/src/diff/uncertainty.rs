@@ -1,5 +1,5 @@
-//! Tells a change from what chance or lost samples can explain. `page/recording.js` applies the
-//! same figures in the same way.
+//! Tells a change from what chance or lost samples can explain. `page/assets/recording.js`
+//! applies the same figures in the same way.
 //!
 //! Each sample counts as one random event, so a sum varies by the squares of its samples' weights.
 //! A sum of a few long waits is therefore as uncertain as it is large, however exactly each wait

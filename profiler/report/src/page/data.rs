@@ -1,6 +1,12 @@
-//! What a page holds, as `assets/data.js` reads it. Times are nanoseconds from [`Data::origin`].
+//! The data that is embedded in a page, as `assets/data.js` reads it. Times are nanoseconds from
+//! [`Data::origin`]. Stored pages are read back, so the names of the fields must not change.
 
-use jprof_model::{events::{Unit, Waits}, loss::Loss, samples::TimeRange, state::State};
+use jprof_model::{
+    events::{Unit, Waits},
+    loss::Loss,
+    samples::TimeRange,
+    state::State,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -17,33 +23,35 @@ pub struct Data {
     pub title: String,
     pub programs: Vec<(u32, String)>,
     pub notes: Vec<String>,
-    /// The lines of [`crate::formats::remarks`], which only jprof reads. Earlier releases wrote none.
+    /// The lines that [`crate::formats::remarks`] defines. Only jprof reads them, and not the
+    /// scripts. Pages of earlier releases have none.
     pub remarks: Option<Vec<String>>,
-    /// In nanoseconds since 1970. Zero if unknown.
+    /// The time from which all others count, in nanoseconds since 1970. It is zero if unknown.
     pub origin: u64,
     pub is_timed: bool,
-    /// Each with what it means.
+    /// The name of each thread state, and its explanation.
     pub states: Vec<(String, String)>,
     pub names: Vec<String>,
     pub files: Vec<String>,
-    /// The index of a name, that of a file, a line and a kind.
+    /// Each frame has an index in `names`, an index in `files`, a line number and a kind.
     pub frames: Vec<(u32, u32, u32, String)>,
     pub tree: TreeColumns,
     pub threads: Vec<ThreadData>,
     pub labels: Vec<Label>,
     pub events: Vec<EventData>,
-    /// In their columns, `threads` has process ids, and `stacks` has indices in `stall_titles`.
+    /// The JVM's pauses and the times when it was throttled. In these columns, `threads` has
+    /// process ids, and `stacks` has indices in `stall_titles`.
     pub stalls: Columns,
     pub stall_titles: Vec<String>,
     pub requests: Vec<RequestData>,
     pub request_note: String,
 }
 
-/// All stacks as one tree, depth first. A stack is the number of its last node. The root is node 0,
-/// and is not listed.
+/// Holds all stacks as one tree, in depth-first order. A stack is the number of its last node. The
+/// root is node 0, and is not listed.
 #[derive(Default, Serialize, Deserialize)]
 pub struct TreeColumns {
-    /// How many levels the node's parent is above the node before.
+    /// For each node, how many levels its parent is above the previous node.
     pub rises: Vec<u32>,
     pub frames: Vec<u32>,
 }
@@ -55,7 +63,7 @@ pub struct ThreadData {
     pub process: u32,
 }
 
-/// What a sample's request can be filtered by.
+/// The route and the logging context of a sample's request, by which the page can filter.
 #[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Label {
     pub route: String,
@@ -67,11 +75,11 @@ pub struct Label {
 pub struct EventData {
     pub name: String,
     pub help: String,
-    /// "time", "bytes" or "count".
+    /// The unit of the weights is "time", "bytes" or "count".
     pub unit: String,
-    /// Follows the total, as in "8.82 s of CPU time".
+    /// The words that follow the total, as in "8.82 s of CPU time".
     pub total_words: String,
-    /// The unit of a weight for each second, and the weight of one.
+    /// The unit of a rate, such as "cores", and the weight per second that makes one such unit.
     pub rate: (String, f64),
     pub has_states: bool,
     /// Whether each sample weighs one period, so that a weight tells the number of samples.
@@ -82,12 +90,13 @@ pub struct EventData {
     pub is_of_lock_holders: bool,
     pub period: u64,
     pub has_mixed_periods: bool,
-    /// Zero if unknown.
+    /// The nanoseconds for which the event was recorded, or zero if that is unknown.
     pub length: u64,
+    /// The start and the end of each range that was recorded.
     pub covered: Vec<(i64, i64)>,
     pub quality: String,
     pub losses: Vec<LossData>,
-    /// What the losses come to, as clauses.
+    /// One clause for each kind of loss, which sums it up over the whole recording.
     pub loss_notes: Vec<String>,
     pub rows: Columns,
     pub difference: Option<Difference>,
@@ -95,7 +104,8 @@ pub struct EventData {
 
 impl EventData {
     pub fn without_rows(profile: &Profile, origin: u64) -> Self {
-        let (event, rate) = (profile.event, Scale::over(profile.event.unit, 1.0));
+        let event = profile.event;
+        let rate = Scale::over(event.unit, 1.0);
         let offsets = |TimeRange { start, end }| (offset(start, origin), offset(end, origin));
         Self {
             name: event.name.into(),
@@ -125,7 +135,7 @@ pub struct LossData {
     start: i64,
     end: i64,
     samples: u64,
-    /// "samples" or "stacks".
+    /// The kind is "samples" or "stacks", for what was lost.
     kind: String,
 }
 
@@ -136,37 +146,43 @@ impl LossData {
     }
 }
 
-/// Samples in order of their starts. A column leaves out the zeroes at its end.
+/// Holds rows of samples in order of their starts, with one column for each field. A column leaves
+/// out the zeroes at its end.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Columns {
     pub length: usize,
-    /// The steps to which rows were moved, unless they are longer than `exact_above`. Zero if none was.
+    /// The length of the steps to which the rows' times were rounded, or zero if all times are
+    /// exact.
     pub resolution: u64,
+    /// Rows that are longer than this have kept their exact times.
     pub exact_above: u64,
-    /// From the start of the row before.
+    /// The time from the previous row's start to this row's start.
     pub gaps: Vec<i64>,
     pub durations: Vec<u64>,
-    /// The weight less the duration, which for most waits is nothing.
+    /// The weight less the duration. For most waits that is zero, which packs well.
     pub surpluses: Vec<i64>,
     pub counts: Vec<u64>,
     pub threads: Vec<u32>,
     pub stacks: Vec<u32>,
-    /// These three count from one. Zero is none.
+    /// States, requests and holders' requests are numbered from one. Zero means that a row has
+    /// none.
     pub states: Vec<u8>,
     pub requests: Vec<u32>,
     pub holder_requests: Vec<u32>,
     pub labels: Vec<u32>,
+    /// For a sample of a lock's holder, these two columns have the thread that waited and its
+    /// stack.
     pub waiter_threads: Vec<u32>,
     pub waiter_stacks: Vec<u32>,
 }
 
-/// Has an amount for each row, in place of its weight.
+/// The figures of one event in a comparison. Its rows have these amounts in place of weights.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Difference {
     pub unit: String,
-    /// Each of these is before, and after.
+    /// `amounts` and `variances` each have one column for before and one for after.
     pub amounts: [Vec<f32>; 2],
     pub variances: [Vec<f32>; 2],
     pub uncertainty: Uncertainty,
@@ -177,21 +193,24 @@ pub struct Difference {
 
 #[derive(Serialize, Deserialize)]
 pub struct RequestData {
-    /// Empty if there are no traces.
+    /// The id of the trace. It is empty if the recording has no traces.
     pub trace: String,
     pub label: Label,
     pub start: i64,
     pub end: i64,
-    /// Nanoseconds, by the number of the state.
+    /// The number of each state that the request was in, and the nanoseconds that it spent there.
     pub states: Vec<(u8, u64)>,
+    /// Says in words how the request's time is split among the states.
     pub split: String,
     pub cause: String,
 }
 
+/// Returns the nanoseconds from `origin` to `time`, which are negative for an earlier time.
 pub fn offset(time: u64, origin: u64) -> i64 {
     time.wrapping_sub(origin) as i64
 }
 
+/// Returns the number that [`Columns::states`] has for a state.
 pub fn state_number(state: Option<State>) -> u8 {
     state.map_or(0, |state| state as u8 + 1)
 }

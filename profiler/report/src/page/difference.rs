@@ -1,4 +1,4 @@
-//! The page that `jprof diff` writes.
+//! Writes the page of `jprof diff`.
 
 use std::{
     collections::BTreeMap,
@@ -18,7 +18,7 @@ use crate::{
     summary::heading,
 };
 
-/// The sums before and after, by the stack, the thread and the state.
+/// The sums before and after, keyed by the numbers of the stack, the thread and the state.
 type Sums = BTreeMap<(u32, u32, u8), [Sum; 2]>;
 
 pub fn write(comparisons: &[Comparison], into: &mut dyn Write) -> io::Result<()> {
@@ -34,7 +34,7 @@ fn side_by_side(Comparison { before, after, .. }: &Comparison, tables: &mut Tabl
     let mut sums = Sums::new();
     for (side, profile) in [before, after].into_iter().enumerate() {
         let frames = tables.frames(&profile.locations);
-        // The processes differ, and the names of their threads do not.
+        // The two sides are usually different processes, so threads are matched by name alone.
         let threads = Vec::from_iter(
             profile.threads.iter().map(|it| tables.thread(&Thread::named(&it.name))),
         );
@@ -48,6 +48,7 @@ fn side_by_side(Comparison { before, after, .. }: &Comparison, tables: &mut Tabl
     sums
 }
 
+/// `places` has the number that each node has in the page's data.
 fn event_data(comparison: &Comparison, sums: &Sums, places: &[u32]) -> EventData {
     let Comparison { before, after, scales, .. } = comparison;
     let column =

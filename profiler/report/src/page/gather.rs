@@ -1,4 +1,4 @@
-//! The sink that keeps what a page shows of a recording.
+//! Gathers what a page shows of a recording, batch by batch, in bounded memory.
 
 use std::{
     collections::BTreeMap,
@@ -18,7 +18,7 @@ use jprof_model::{
 use super::{
     data::{Data, EventData, LossData, RequestData, offset, state_number},
     rows::{Key, Row, Rows},
-    tables::{Node, Tables, spelled_label},
+    tables::{Node, Tables, printable_label},
     write::write_page,
 };
 use crate::{
@@ -28,7 +28,8 @@ use crate::{
     summary::{self, request_words},
 };
 
-/// Of all events together. A browser passes over them for each selection.
+/// The most rows that a page should have, over all events. The browser passes over the rows for
+/// each selection, so more would make the page slow.
 pub const MAX_ROWS: usize = 1_000_000;
 const SLOWEST_REQUESTS: usize = 1000;
 const SLOWEST_OF_A_ROUTE: usize = 10;
@@ -37,26 +38,28 @@ const NAMED_PROGRAMS: usize = 3;
 pub struct Page {
     pub(super) tables: Tables,
     events: BTreeMap<Event, Gathered>,
-    room: usize,
-    /// It is above `room` where merging could not make enough.
+    max_rows: usize,
+    /// The number of rows past which they are merged next. It is above `max_rows` if the last merge
+    /// could not free enough, so that not every batch merges again in vain.
     next_merge: usize,
     is_timed: bool,
     stalls: Rows,
     stall_titles: IndexSet<String, RandomState>,
     requests: Slowest,
-    /// What rows call a request, until it is known which are listed.
+    /// The provisional number of each request. Rows use it until the end, when it is known which
+    /// requests the page lists.
     request_numbers: HashMap<RequestKey, u32>,
     last_request_number: u32,
     programs: BTreeMap<Pid, String>,
     notes: Notes,
 }
 
-/// Of one event.
+/// What has been gathered of one event.
 struct Gathered {
-    /// It has no stacks.
+    /// The event's totals, losses and coverage, without any stacks.
     overview: Profile,
     rows: Rows,
-    /// The weight of the stacks that lack frames for want of room.
+    /// The weight of the stacks that lack frames because the tree was full.
     abridged: u64,
 }
 
@@ -83,13 +86,14 @@ impl Sink for Page {
         self.add_samples(batch);
         self.add_stalls(batch);
         let is_full = self.row_count() > self.next_merge;
-        // A filter can leave many requests that have no rows.
-        if is_full || self.request_numbers.len() > self.requests.candidate_count() + self.room {
+        // A filter can leave many requests that have no rows, so their numbers need a limit of
+        // their own.
+        if is_full || self.request_numbers.len() > self.requests.candidate_count() + self.max_rows {
             self.request_numbers.retain(|key, _| self.is_timed && self.requests.is_candidate(key));
             self.renumber_requests(&self.request_numbers.values().map(|it| (*it, *it)).collect());
         }
         if is_full {
-            self.make_room();
+            self.merge_rows();
         }
     }
 }
@@ -101,22 +105,20 @@ impl Gatherer for Page {
 }
 
 impl Page {
-    pub fn with_room(room: usize) -> Self {
-        let (tables, events, stalls, stall_titles, request_numbers, programs, notes) =
-            Default::default();
+    pub fn with_max_rows(max_rows: usize) -> Self {
         Self {
-            tables,
-            events,
-            room,
-            next_merge: room,
+            tables: Tables::default(),
+            events: BTreeMap::new(),
+            max_rows,
+            next_merge: max_rows,
             is_timed: true,
-            stalls,
-            stall_titles,
+            stalls: Rows::default(),
+            stall_titles: IndexSet::default(),
             requests: Slowest::new(SLOWEST_REQUESTS, SLOWEST_OF_A_ROUTE),
-            request_numbers,
+            request_numbers: HashMap::default(),
             last_request_number: 0,
-            programs,
-            notes,
+            programs: BTreeMap::new(),
+            notes: Notes::default(),
         }
     }
 
@@ -133,8 +135,10 @@ impl Page {
             number.unwrap_or(0)
         }));
         let number = |request: Option<u32>| request.map_or(0, |it| numbers[it as usize]);
-        // A filter leaves in the table what no sample has any more.
-        let (mut threads, mut labels) = (HashMap::default(), HashMap::default());
+        // The batch's table still has the entries of samples that a filter dropped. Entries are
+        // therefore copied only when a sample refers to them.
+        let mut threads = HashMap::default();
+        let mut labels = HashMap::default();
         let mut nodes = HashMap::<_, Node>::default();
         let mut locate = |tables: &mut Tables, thread: u32, stack: u32| {
             let thread = *threads
@@ -207,26 +211,29 @@ impl Page {
         all
     }
 
-    /// Each event gets an equal part of it, and leaves to the others what it does not need.
-    fn make_room(&mut self) {
-        let (length, mut room) = (self.coverage().duration().as_nanos() as u64, self.room * 3 / 4);
+    /// Merges rows until about three quarters of `max_rows` are left. Each event gets an equal
+    /// share of that, and leaves to the others what it does not need.
+    fn merge_rows(&mut self) {
+        let length = self.coverage().duration().as_nanos() as u64;
+        let mut rows_left = self.max_rows * 3 / 4;
         let mut all = Vec::from_iter(
             self.events.values_mut().map(|it| &mut it.rows).chain([&mut self.stalls]),
         );
         all.sort_by_key(|rows| rows.all.len());
         for (sharing, rows) in (1..=all.len()).rev().zip(all) {
-            let part = room / sharing;
+            let part = rows_left / sharing;
             if self.is_timed {
                 rows.coarsen(part, length)
             } else {
-                rows.forget_time()
+                rows.drop_times()
             }
-            room -= part.min(rows.all.len());
+            rows_left -= part.min(rows.all.len());
         }
-        self.next_merge = self.room.max(self.row_count() * 4 / 3);
+        self.next_merge = self.max_rows.max(self.row_count() * 4 / 3);
     }
 
-    /// Rows lose any request that has no new number.
+    /// Replaces the number of each row's requests. A request that is not in `numbers` is removed
+    /// from its rows.
     fn renumber_requests(&mut self, numbers: &HashMap<u32, u32>) {
         for key in self.keys() {
             for request in [&mut key.request, &mut key.holder_request] {
@@ -253,7 +260,7 @@ impl Page {
             .filter_map(|(request, place)| Some((*self.request_numbers.get(&request.key)?, place)));
         self.renumber_requests(&listed.collect());
         if !self.is_timed || self.events.values().any(|it| it.rows.resolution != 0) {
-            self.make_room();
+            self.merge_rows();
         }
 
         let (mut data, places) = std::mem::take(&mut self.tables).finish();
@@ -304,7 +311,7 @@ fn quality(overview: &Profile, abridged: u64, is_filtered: bool) -> String {
     text
 }
 
-/// The programs, or else the files that were read.
+/// Returns the page's title, which names the programs, or else the files that were read.
 fn title(programs: &BTreeMap<Pid, String>, sources: &[String]) -> String {
     let mut names =
         Vec::from_iter(programs.iter().map(|(pid, name)| format!("{name} (pid {pid})")));
@@ -333,7 +340,7 @@ fn request_data(explanation: &Explanation, recorded: &Recorded, origin: u64) -> 
     let Explanation { request, range, .. } = explanation;
     RequestData {
         trace: request.trace.text(),
-        label: spelled_label(&request.name, &request.context),
+        label: printable_label(&request.name, &request.context),
         start: offset(range.start, origin),
         end: offset(range.end, origin),
         states: explanation.states().map(|(it, nanos)| (state_number(Some(it)), nanos)).collect(),

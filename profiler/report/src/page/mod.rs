@@ -1,4 +1,7 @@
-//! The page on which a recording is explored: one offline file, with its scripts in `assets/`.
+//! The page: one HTML file in which a recording is explored, with no network.
+//!
+//! `gather` collects the samples, `data` defines what is embedded, and `write` joins the data with
+//! the scripts and styles in `assets/`. `read` takes the totals back out of a stored page.
 
 mod data;
 mod difference;
@@ -6,7 +9,7 @@ mod gather;
 #[cfg(test)]
 mod parity;
 mod read;
-mod read_early;
+mod read_legacy;
 mod rows;
 mod tables;
 #[cfg(test)]
@@ -24,7 +27,7 @@ pub static FORMAT: Format = Format {
     holds_several_events: true,
     holds_requests: true,
     is_for_people: true,
-    writer: Writer::Gathered(|| Box::new(gather::Page::with_room(gather::MAX_ROWS))),
+    writer: Writer::Gathered(|| Box::new(gather::Page::with_max_rows(gather::MAX_ROWS))),
     write_difference: Some(difference::write),
     recognises: |head| {
         head.starts_with(b"<!doctype html>")

@@ -1,4 +1,4 @@
-//! Takes the totals back out of a page. Its times may have been made coarser, so they are not read.
+//! Reads the totals back out of a page. A page's times may have been rounded, so they are not read.
 
 use std::{
     io::{BufRead, Read},
@@ -21,7 +21,7 @@ use serde::de::DeserializeOwned;
 
 use super::{
     data::{Data, EventData, Label, THREAD_KIND},
-    read_early,
+    read_legacy,
 };
 use crate::formats::{
     Limited, ReadError, Reading,
@@ -30,16 +30,17 @@ use crate::formats::{
 };
 
 const DATA_START: &str = r#"<script id="recording" type="text/plain">"#;
-/// For the page, and again for all that it unpacks to.
+/// Limits the size of the page, and separately the size of all the data that it unpacks to.
 pub const MAX_BYTES: u64 = 256 << 20;
 
 pub fn read(source: &mut dyn BufRead, reading: &mut Reading<'_>) -> Result<(), ReadError> {
-    let (mut page, mut room) = (String::new(), MAX_BYTES);
+    let mut page = String::new();
+    let mut bytes_left = MAX_BYTES;
     Limited::new(source, MAX_BYTES, too_large).read_to_string(&mut page)?;
     let Some((_, rest)) = page.split_once(DATA_START) else {
-        return read_early::read(&page, reading);
+        return read_legacy::read(&page, reading);
     };
-    let data: Data = unpack(rest.split_once('<').ok_or(ReadError::Cut)?.0, &mut room)?;
+    let data: Data = unpack(rest.split_once('<').ok_or(ReadError::Cut)?.0, &mut bytes_left)?;
     let parents = parents(&data.tree.rises)?;
     data.events.iter().try_for_each(|event| reading.deliver(batch(&data, event, &parents)?))
 }
@@ -48,19 +49,21 @@ fn too_large() -> ReadError {
     ReadError::PastLimit("it has over 256 MiB of page")
 }
 
+/// Returns the error for an index that points past the end of its table.
 pub fn dangling() -> ReadError {
     ReadError::damaged("it refers to something that it lacks")
 }
 
-/// Takes the bytes that it unpacks to from `room`.
-pub fn unpack<T: DeserializeOwned>(packed: &str, room: &mut u64) -> Result<T, ReadError> {
+/// Decodes a page's data. The unpacked size is subtracted from `bytes_left`, and must not exceed
+/// it.
+pub fn unpack<T: DeserializeOwned>(packed: &str, bytes_left: &mut u64) -> Result<T, ReadError> {
     let mut json = Vec::new();
     let unpacked = GzDecoder::new(DecoderReader::new(packed.trim().as_bytes(), &STANDARD));
-    *room -= Limited::new(unpacked, *room, too_large).read_to_end(&mut json)? as u64;
+    *bytes_left -= Limited::new(unpacked, *bytes_left, too_large).read_to_end(&mut json)? as u64;
     serde_json::from_slice(&json).map_err(|error| ReadError::Damaged(error.to_string()))
 }
 
-/// That of each node.
+/// Returns the parent of each node.
 fn parents(rises: &[u32]) -> Result<Vec<u32>, ReadError> {
     let (mut parents, mut path) = (vec![0], vec![0]);
     for (node, rise) in (1..).zip(rises) {
@@ -77,12 +80,15 @@ fn batch(data: &Data, stored: &EventData, parents: &[u32]) -> Result<Batch, Read
     }
     let event =
         Event::stored(&stored.name).ok_or_else(|| ReadError::damaged("it names no event"))?;
-    let (rows, period) = (&stored.rows, stored.period.max(1));
+    let rows = &stored.rows;
+    let period = stored.period.max(1);
     let mut stacks = StackReader::new(&data.names, &data.files, &data.frames)?;
-    let (mut known_stacks, mut known_threads, mut known_labels) =
-        (HashMap::default(), HashMap::default(), HashMap::default());
+    let mut known_stacks = HashMap::default();
+    let mut known_threads = HashMap::default();
+    let mut known_labels = HashMap::default();
     let mut samples = Vec::new();
-    // A row with no weight is no sample, however many the page says that it has.
+    // The stored length is not trusted. Rows past the end of these three columns have no weight and
+    // no count, so they are no samples.
     for row in
         0..rows.length.min(rows.durations.len().max(rows.surpluses.len()).max(rows.counts.len()))
     {
@@ -100,7 +106,8 @@ fn batch(data: &Data, stored: &EventData, parents: &[u32]) -> Result<Batch, Read
         })?;
         let thread = cached(&mut known_threads, cell(&rows.threads, row), |thread| {
             let stored = data.threads.get(thread as usize).ok_or_else(dangling)?;
-            // With a process and no id, it would be taken for an unmounted virtual thread.
+            // The page has no thread ids. A thread with a process and no id would be taken for an
+            // unmounted virtual thread, so the process is dropped.
             stacks.table.thread(Thread::named(&stored.name))
         })?;
         let request = cached(&mut known_labels, cell(&rows.labels, row), |label| {
@@ -139,11 +146,12 @@ fn batch(data: &Data, stored: &EventData, parents: &[u32]) -> Result<Batch, Read
     } else {
         let kept =
             batch.samples.iter().map(|it| it.samples_taken(true)).fold(0, u64::saturating_add);
-        read_early::add_losses(&mut batch, &stored.quality, kept);
+        read_legacy::add_losses(&mut batch, &stored.quality, kept);
     }
     Ok(batch)
 }
 
+/// Returns a row's value in a column, which leaves out the zeroes at its end.
 fn cell<T: Copy + Default>(column: &[T], row: usize) -> T {
     column.get(row).copied().unwrap_or_default()
 }
@@ -159,10 +167,10 @@ fn cached<T: Copy>(
     read(key).inspect(|value| _ = known.insert(key, *value))
 }
 
-/// Makes locations of a page's frames.
+/// Turns a page's frames into locations, and joins inlined frames to the frame that owns them.
 pub struct StackReader {
     pub table: TableBuilder,
-    /// `None` for one that only names a thread.
+    /// An entry is `None` for a frame that only names a thread.
     frames: Vec<Option<(Line, Option<Arc<Module>>)>>,
     locations: HashMap<Box<[u64]>, u32>,
 }
@@ -193,7 +201,7 @@ impl StackReader {
         Ok(Self { table, frames, locations: HashMap::default() })
     }
 
-    /// Leaf first, for frames that are from the root.
+    /// Returns the locations of a stack, leaf first. The frames in `path` run from the root.
     pub fn locations(&mut self, path: &[u64]) -> Result<Vec<u32>, ReadError> {
         check_depth(path.len())?;
         self.table.charge(path.len())?;

@@ -14,10 +14,12 @@ use super::{
     tree::Tree,
 };
 
-/// Past this, a new thread is known by its pool alone, and past twice as many, not at all.
+/// Past this many threads, a new thread is named after its pool. Past twice as many, it counts
+/// under [`OTHER_THREADS`].
 const MAX_THREADS: usize = 5000;
 const OTHER_THREADS: &str = "[other threads]";
-/// For the route, and for each key of the logging context. A request id has no end of values.
+/// Limits the distinct routes, and the distinct values of each key of the logging context. A key
+/// such as a request id has no end of values.
 const MAX_VALUES: usize = 200;
 const MAX_LABELS: usize = 50_000;
 const OTHER_VALUES: &str = "[others]";
@@ -33,7 +35,7 @@ pub struct Tables {
     has_abridged: bool,
     threads: Set<ThreadData>,
     labels: Set<Label>,
-    /// By the key. That of routes is empty.
+    /// The values that each key of the logging context has had. The routes are under the empty key.
     values: HashMap<String, HashSet<String>>,
 }
 
@@ -52,7 +54,7 @@ impl Tables {
         intern(&mut self.frames, &(name, file, line, kind))
     }
 
-    /// For each location, its frames from the outermost.
+    /// Returns the frames of each location, the outermost first.
     pub fn frames(&mut self, locations: &[Location]) -> Vec<Vec<(u32, Kind)>> {
         let frames = |Location { lines, native }: &Location| {
             let library = native.as_ref().map(|(module, _)| &*module.path);
@@ -65,13 +67,15 @@ impl Tables {
         locations.iter().map(frames).collect()
     }
 
-    /// `locations` are leaf first, and `frames` are those of their table.
+    /// Adds a stack to the tree. `locations` are leaf first, and `frames` is what [`Self::frames`]
+    /// returned for their table.
     pub fn stack(&mut self, locations: &[u32], frames: &[Vec<(u32, Kind)>], thread: u32) -> Node {
         let lines = locations.iter().rev().flat_map(|it| &frames[*it as usize]);
         let mut path = Vec::from_iter(lines.clone().map(|(frame, _)| *frame));
         let last_java = lines.clone().rev().find(|(_, kind)| kind.is_java()).map(|it| it.0);
         let thread = &self.threads[thread as usize].name;
-        // Only its name tells one of the VM's threads from another.
+        // The JVM's own threads can be told apart only by their names, so a stack without Java gets
+        // a frame that names its thread.
         let name_of = |frame: &u32| &self.names[self.frames[*frame as usize].0 as usize];
         if last_java.is_none()
             && !thread.is_empty()
@@ -85,7 +89,7 @@ impl Tables {
             Ok(number) => Node { number, is_abridged: false },
             Err(known) => {
                 self.has_abridged = true;
-                // These two are what self time goes to.
+                // Self time goes to the last Java frame or to the leaf, so those two are kept.
                 let mut end = vec![self.frame(FRAMES_LEFT_OUT, "", 0, Kind::Marker.name())];
                 end.extend(last_java.iter().chain(path.last()));
                 end.dedup();
@@ -107,10 +111,10 @@ impl Tables {
         intern(&mut self.threads, &data)
     }
 
-    /// Zero is the label of samples that have none.
+    /// Returns the number of a label. Number zero is the empty label, for samples that have none.
     pub fn label(&mut self, route: &str, context: &ContextValues) -> u32 {
         self.labels.insert(Label::default());
-        let mut label = spelled_label(route, context);
+        let mut label = printable_label(route, context);
         let context = label.context.iter_mut().map(|(key, value)| (&**key, value));
         for (key, value) in context.chain([("", &mut label.route)]) {
             let known = self.values.entry(key.into()).or_default();
@@ -126,7 +130,7 @@ impl Tables {
         intern(&mut self.labels, &label)
     }
 
-    /// Also returns the number that each node has in the data.
+    /// Returns the page's data with its tables filled in, and the number that each node has there.
     pub fn finish(mut self) -> (Data, Vec<u32>) {
         self.labels.insert(Label::default());
         let notes = [
@@ -162,7 +166,8 @@ impl Tables {
     }
 }
 
-pub fn spelled_label(route: &str, context: &ContextValues) -> Label {
+/// Returns a label whose texts are safe to print.
+pub fn printable_label(route: &str, context: &ContextValues) -> Label {
     let pairs = context.iter().map(|(key, value)| (printable(key).into(), printable(value).into()));
     Label { route: printable(route).into(), context: pairs.collect() }
 }

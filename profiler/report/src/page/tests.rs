@@ -23,7 +23,7 @@ fn data(mut page: Page, batches: &[Batch]) -> Data {
     page.finish(&Provenance { origin: START, ..Provenance::default() })
 }
 
-/// A row's start, duration and weight, and then its thread, stack and request.
+/// Holds a row's start, duration and weight, and then its thread, stack and request.
 type Cells = ([u64; 3], [u32; 3]);
 
 fn rows(columns: &Columns) -> Vec<Cells> {
@@ -38,7 +38,7 @@ fn rows(columns: &Columns) -> Vec<Cells> {
     (0..columns.length).map(row).collect()
 }
 
-/// Each node's stack, from the root.
+/// Returns each node's stack as text, from the root.
 fn stacks(data: &Data) -> Vec<String> {
     let mut path = Vec::new();
     let nodes = data.tree.rises.iter().zip(&data.tree.frames).map(|(rise, frame)| {
@@ -49,7 +49,7 @@ fn stacks(data: &Data) -> Vec<String> {
     [String::new()].into_iter().chain(nodes).collect()
 }
 
-/// 200 s of quick requests on four threads, with one slow request and one long wait.
+/// Returns 200 s of quick requests on four threads, with one slow request and one long wait.
 fn busy() -> Vec<Batch> {
     let batch = |number: u64| {
         let start = START + 2 * number * SECOND;
@@ -90,9 +90,10 @@ fn busy() -> Vec<Batch> {
 }
 
 #[test]
-fn past_its_room_time_gets_coarser_and_every_total_stays_exact() {
+fn past_the_row_limit_times_are_rounded_and_totals_stay_exact() {
     let batches = busy();
-    let [exact, coarse] = [MAX_ROWS, 4000].map(|room| data(Page::with_room(room), &batches));
+    let [exact, coarse] =
+        [MAX_ROWS, 4000].map(|max_rows| data(Page::with_max_rows(max_rows), &batches));
     let [exact_rows, coarse_rows] = [&exact, &coarse].map(|it| rows(&it.events[0].rows));
     let step = coarse.events[0].rows.resolution;
     assert_eq!((exact_rows.len(), exact.events[0].rows.resolution), (40_003, 0));
@@ -119,8 +120,9 @@ fn past_its_room_time_gets_coarser_and_every_total_stays_exact() {
 
 #[test]
 fn long_waits_slow_requests_and_rare_events_keep_their_times() {
-    let data = data(Page::with_room(4000), &busy());
-    let (wall, start) = (rows(&data.events[0].rows), 6 * SECOND);
+    let data = data(Page::with_max_rows(4000), &busy());
+    let wall = rows(&data.events[0].rows);
+    let start = 6 * SECOND;
     let slowest = Vec::from_iter(wall.iter().filter(|row| row.1[2] == 1).map(|row| row.0));
     assert_eq!(slowest, [[start + 7, 900 * MILLI, 900 * MILLI + 1], [start + 950 * MILLI, 5, 6]]);
     assert!(wall.iter().any(|row| row.0[..2] == [start + 11, 300 * MILLI]));
@@ -133,21 +135,22 @@ fn long_waits_slow_requests_and_rare_events_keep_their_times() {
 fn a_quick_route_is_listed_beside_slower_ones() {
     let mut batches = busy();
     batches[0].table.requests[0].name = "GET /quick".into();
-    let data = data(Page::with_room(MAX_ROWS), &batches);
+    let data = data(Page::with_max_rows(MAX_ROWS), &batches);
     assert_eq!((data.requests.len(), &*data.requests[1000].label.route), (1001, "GET /quick"));
 }
 
 #[test]
-fn past_its_room_a_new_stack_keeps_its_known_start_and_its_end_and_says_so() {
+fn past_the_node_limit_a_new_stack_loses_its_middle_and_the_page_says_so() {
     let mut batch = empty(&[Event::CPU]);
     let whole = "a.M.f1 a.M.f2 a.M.f3 a.M.f4 a.M.f5";
     for frames in [whole, "a.M.f1 a.M.new a.M.last vfs_read schedule", whole, "a.M.other a.M.f2"] {
         add(&mut batch, Event::CPU, "main", frames, 0);
     }
-    let mut page = Page::with_room(MAX_ROWS);
-    page.tables.tree = Tree::with_room(5);
+    let mut page = Page::with_max_rows(MAX_ROWS);
+    page.tables.tree = Tree::with_max_nodes(5);
     let data = data(page, &[batch]);
-    let (stacks, rows) = (stacks(&data), rows(&data.events[0].rows));
+    let stacks = stacks(&data);
+    let rows = rows(&data.events[0].rows);
     let found = Vec::from_iter(rows.iter().map(|row| (&*stacks[row.1[1] as usize], row.0[2])));
     let abridged = format!("a.M.f1 {FRAMES_LEFT_OUT} a.M.last schedule");
     assert_eq!(found, [whole, whole, &abridged, FRAMES_LEFT_OUT].map(|it| (it, PERIOD)));
@@ -156,7 +159,7 @@ fn past_its_room_a_new_stack_keeps_its_known_start_and_its_end_and_says_so() {
 
 #[test]
 fn the_data_marks_the_events_that_the_scripts_treat_specially() {
-    let data = data(Page::with_room(MAX_ROWS), &[empty(&Event::ALL)]);
+    let data = data(Page::with_max_rows(MAX_ROWS), &[empty(&Event::ALL)]);
     let names = |has: fn(&EventData) -> bool| {
         Vec::from_iter(data.events.iter().filter(|event| has(event)).map(|event| &*event.name))
     };

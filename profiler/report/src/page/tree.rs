@@ -1,38 +1,40 @@
-//! All stacks of a page as one tree, so that what they share is stored once.
+//! Holds all stacks of a page as one tree, so that their common beginnings are stored once.
 
 use foldhash::HashMap;
 
 use super::data::TreeColumns;
 
-/// About 110 MB here. A browser passes over them for each selection.
+/// New stacks are kept whole until the tree has this many nodes, which take about 110 MB in jprof.
+/// The browser passes over all nodes for each selection.
 pub const MAX_WHOLE_NODES: usize = 6_000_000;
 const ROOT: u32 = 0;
 
 pub struct Tree {
-    /// By its parent and its frame. A parent has a lower number than its children.
+    /// The number of each node, keyed by its parent and its frame. A parent has a lower number than
+    /// its children.
     nodes: HashMap<(u32, u32), u32>,
-    room: usize,
+    max_nodes: usize,
 }
 
 impl Default for Tree {
     fn default() -> Self {
-        Self::with_room(MAX_WHOLE_NODES)
+        Self::with_max_nodes(MAX_WHOLE_NODES)
     }
 }
 
 impl Tree {
-    pub fn with_room(room: usize) -> Self {
-        Self { nodes: HashMap::default(), room }
+    pub fn with_max_nodes(max_nodes: usize) -> Self {
+        Self { nodes: HashMap::default(), max_nodes }
     }
 
-    /// The node of a stack whose frames are from the root. If there is no room for it, the error
-    /// has the node of as much of it as is known.
+    /// Adds a stack whose frames run from the root, and returns its node. If the tree is full, the
+    /// error has the node of the longest beginning of the stack that the tree already has.
     pub fn add(&mut self, frames: &[u32]) -> Result<u32, u32> {
         let mut node = ROOT;
         for (depth, frame) in frames.iter().enumerate() {
             match self.nodes.get(&(node, *frame)) {
                 Some(known) => node = *known,
-                None if self.nodes.len() < self.room => {
+                None if self.nodes.len() < self.max_nodes => {
                     return Ok(self.extend(node, &frames[depth..]));
                 }
                 None => return Err(node),
@@ -41,13 +43,16 @@ impl Tree {
         Ok(node)
     }
 
-    /// Puts a stack's last frames below the part that [`Self::add`] knew. A fifth more room is kept
-    /// for that, and after it only the first of `frames` is kept, below the root.
+    /// Puts a stack's last frames below the node that [`Self::add`] returned as its error. The tree
+    /// may grow by another fifth for such stacks. After that, only the first of `frames` is kept,
+    /// directly below the root.
     pub fn add_abridged(&mut self, known: u32, frames: &[u32]) -> u32 {
         let found = frames.iter().try_fold(known, |node, it| self.nodes.get(&(node, *it)).copied());
         match found {
             Some(node) => node,
-            None if self.nodes.len() < self.room + self.room / 5 => self.extend(known, frames),
+            None if self.nodes.len() < self.max_nodes + self.max_nodes / 5 => {
+                self.extend(known, frames)
+            }
             None => self.extend(ROOT, &frames[..1]),
         }
     }
@@ -59,7 +64,7 @@ impl Tree {
         })
     }
 
-    /// Also returns each node's number in the columns.
+    /// Puts the nodes in depth-first order. Returns the columns, and each node's number in them.
     pub fn finish(self) -> (TreeColumns, Vec<u32>) {
         let count = self.nodes.len() + 1;
         let mut nodes = vec![(ROOT, 0); count];
@@ -67,13 +72,17 @@ impl Tree {
         let mut sizes = vec![1; count];
         (1..count).rev().for_each(|node| sizes[nodes[node].0 as usize] += sizes[node]);
 
-        // `free` has the place of each node's next child.
-        let (mut places, mut free) = (vec![0; count], vec![1; count]);
-        let (mut depths, mut frames) = (vec![0; count], vec![0; count]);
+        // `places` has each node's number in depth-first order, and `next_child` has the number
+        // that its next child gets.
+        let mut places = vec![0; count];
+        let mut next_child = vec![1; count];
+        let mut depths = vec![0; count];
+        let mut frames = vec![0; count];
         for (node, &(parent, frame)) in nodes.iter().enumerate().skip(1) {
-            let place = free[parent as usize];
-            free[parent as usize] += sizes[node];
-            (places[node], free[node]) = (place, place + 1);
+            let place = next_child[parent as usize];
+            next_child[parent as usize] += sizes[node];
+            places[node] = place;
+            next_child[node] = place + 1;
             depths[place as usize] = depths[places[parent as usize] as usize] + 1;
             frames[place as usize] = frame;
         }

@@ -17,7 +17,8 @@ const STYLES: [&str; 6] = [
     include_str!("assets/narrow.css"),
 ];
 const GUARD: &str = include_str!("assets/guard.js");
-/// Each comes after those that it imports. The page has them in one scope.
+/// The page joins these modules into one script, without their imports. Each must therefore come
+/// after the modules that it imports, and no two may declare the same top-level name.
 const MODULES: [&str; 25] = [
     include_str!("assets/data.js"),
     include_str!("assets/text.js"),
@@ -46,7 +47,8 @@ const MODULES: [&str; 25] = [
     include_str!("assets/main.js"),
 ];
 
-/// The data is gzipped and then in base64, in which no name can be taken for markup.
+/// Writes the whole page. The data is gzipped and then encoded in base64, so that the browser
+/// cannot take a name in it for markup.
 pub fn write_page(data: &Data, into: &mut dyn Write) -> io::Result<()> {
     let scripts = MODULES.map(without_imports).join("\n");
     let page = PAGE

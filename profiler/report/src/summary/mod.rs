@@ -8,7 +8,7 @@ mod comparison;
 #[cfg(test)]
 mod comparison_tests;
 mod contention;
-mod functions;
+pub(crate) mod functions;
 mod longest;
 mod pools;
 mod quality;

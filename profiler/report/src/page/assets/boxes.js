@@ -1,5 +1,5 @@
-// The trees that flame graphs show. A box's children are worked out only once they are asked for,
-// so the work follows the size of the screen, and not that of the profile.
+// The trees of boxes that flame graphs show. A box's children are computed only when they are asked
+// for, so the work depends on the size of the screen, and not on that of the profile.
 
 /** @import { Profile, Weights } from "./stacks.js" */
 
@@ -7,10 +7,13 @@
  * @typedef {object} Tree
  * @property {Profile} profile
  * @property {boolean} goesToCallers
- * @property {"own" | "total"} counts Which weight of its origins a box has.
+ * @property {"own" | "total"} counts Says which weight of its origins a box adds up.
  */
 
-/** All frames of one name that are reached by the same names. */
+/**
+ * A box merges all nodes that have one name and are reached through the same names, whatever their
+ * lines and kinds.
+ */
 export class Box {
   /**
    * @param {Tree} tree
@@ -24,10 +27,13 @@ export class Box {
     this.amount = 0;
     /** @type {number[]} */
     this.nodes = [];
-    /** For each node, the one that has its weight. Among callers, that is where the path began. */
+    /**
+     * For each of `nodes`, the node whose weight it contributes. In a tree of callers, that is the
+     * callee at which the path began. Otherwise it is the node itself.
+     */
     this.origins = tree.goesToCallers ? [] : this.nodes;
     /** @type {Box[] | undefined} */
-    this.knownChildren = undefined;
+    this.cachedChildren = undefined;
   }
 
   /** @param {Profile} profile */
@@ -56,12 +62,13 @@ export class Box {
       root.add(0, node);
       if (node !== 0) root.addToChild(leaves, node, node);
     }
-    root.knownChildren = widestFirst(leaves);
+    root.cachedChildren = widestFirst(leaves);
     return root;
   }
 
   /**
-   * A method's callers or its callees. Where it calls itself, its outermost frame stands for it.
+   * Returns the root of the tree of a method's callers, or of its callees. Where the method is
+   * recursive, only its outermost frame counts.
    * @param {Profile} profile
    * @param {number} name
    * @param {boolean} goesToCallers
@@ -103,9 +110,9 @@ export class Box {
     child.add(node, origin);
   }
 
-  /** @returns {Box[]} The widest first. */
+  /** @returns {Box[]} The widest child comes first. */
   get children() {
-    if (this.knownChildren) return this.knownChildren;
+    if (this.cachedChildren) return this.cachedChildren;
     const { parentOf, endOf } = this.tree.profile.stacks;
     const { total } = this.tree.profile.amount;
     /** @type {Map<number, Box>} */
@@ -119,8 +126,8 @@ export class Box {
         if (total[child] > 0) this.addToChild(children, child, child);
       }
     });
-    this.knownChildren = widestFirst(children);
-    return this.knownChildren;
+    this.cachedChildren = widestFirst(children);
+    return this.cachedChildren;
   }
 
   get title() {
@@ -138,7 +145,8 @@ export class Box {
   }
 
   /**
-   * Its amount, by what `describe` says of each of its frames, the most first.
+   * Splits the box's amount by the text that `describe` gives each frame. The largest part comes
+   * first, and frames with an empty text are left out.
    * @param {(frame: import("./data.js").Data["frames"][number]) => string} describe
    */
   breakdown(describe) {
@@ -159,7 +167,7 @@ export class Box {
     return [...byText].sort((a, b) => b[1] - a[1]);
   }
 
-  /** Whether each stack of its tree's profile is in it. */
+  /** For each stack of the profile, whether its weight is part of this box. */
   get stackMask() {
     const { stacks } = this.tree.profile;
     const mask = new Uint8Array(stacks.length);
@@ -169,26 +177,30 @@ export class Box {
     return mask;
   }
 
-  /** From below the root to itself. */
+  /** The boxes on the way from the root to this box. The root is not among them. */
   get path() {
     const path = [];
     for (let box = /** @type {Box} */ (this); box.parent; box = box.parent) path.push(box);
     return path.reverse();
   }
 
-  /** For the URL. It is made of the names, so it fits other events and other pages too. */
+  /**
+   * Identifies the box in the URL. The address is made of hashes of the names on its path, so it
+   * also fits other events and other pages.
+   */
   get address() {
-    return this.path.map((box) => keyOf(box.title)).join(".");
+    return this.path.map((box) => hashName(box.title)).join(".");
   }
 
   /**
-   * The box at an address, or the last that there is on the way to it.
+   * Returns the box at an address. If there is none, returns the last box that exists on the way to
+   * it.
    * @param {string} address
    */
   find(address) {
     let box = /** @type {Box} */ (this);
     for (const key of address.split(".")) {
-      const child = box.children.find((child) => keyOf(child.title) === key);
+      const child = box.children.find((child) => hashName(child.title) === key);
       if (!child) break;
       box = child;
     }
@@ -202,36 +214,37 @@ function widestFirst(boxes) {
 }
 
 /**
- * A short hash, by FNV-1a.
+ * Returns a short FNV-1a hash of a name.
  * @param {string} name
  */
-function keyOf(name) {
+function hashName(name) {
   let hash = 0x811c9dc5;
   for (let at = 0; at < name.length; at++) hash = Math.imul(hash ^ name.charCodeAt(at), 0x01000193);
   return (hash >>> 2).toString(36);
 }
 
 /**
- * The match after `from` or before it, going round at the ends. One within another is passed over.
+ * Returns the match after `from`, or the one before it, and wraps around at the ends. A match
+ * within another match is skipped.
  * @param {Box} from
  * @param {1 | -1} direction
- * @param {Uint8Array} marks For each name.
+ * @param {Uint8Array} matchMask Says for each name whether it matches.
  * @param {Weights} matched The weights of the stacks that have a match.
  */
-export function nextMatch(from, direction, marks, matched) {
+export function nextMatch(from, direction, matchMask, matched) {
   const inOrder = (/** @type {Box} */ box) =>
     direction > 0 ? box.children : [...box.children].reverse();
   const firstAmong = (/** @type {Box[]} */ boxes) => {
-    for (const waiting = [...boxes].reverse(); waiting.length > 0; ) {
-      const box = /** @type {Box} */ (waiting.pop());
-      if (marks[box.name]) return box;
+    for (const pending = [...boxes].reverse(); pending.length > 0; ) {
+      const box = /** @type {Box} */ (pending.pop());
+      if (matchMask[box.name]) return box;
       if (box.sum(matched) === 0) continue;
-      for (const child of [...inOrder(box)].reverse()) waiting.push(child);
+      for (const child of [...inOrder(box)].reverse()) pending.push(child);
     }
     return undefined;
   };
-  let box = from.path.find((it) => marks[it.name]) ?? from;
-  let found = marks[box.name] ? undefined : firstAmong(inOrder(box));
+  let box = from.path.find((it) => matchMask[it.name]) ?? from;
+  let found = matchMask[box.name] ? undefined : firstAmong(inOrder(box));
   for (; !found && box.parent; box = box.parent) {
     const siblings = inOrder(box.parent);
     found = firstAmong(siblings.slice(siblings.indexOf(box) + 1));

@@ -1,8 +1,9 @@
-// The controls above the views. They show the state and change it, and keep none of their own.
+// Handles the menus, the buttons, the search box and the keys. The controls show the state and
+// change it, and keep no state of their own.
 
 import { nextMatch } from "./boxes.js";
-import { measureWords } from "./details.js";
-import { byId, element, fieldById, press } from "./dom.js";
+import { describeMeasure } from "./details.js";
+import { byId, element, fieldById, setPressed } from "./dom.js";
 import { NO_FILTERS } from "./state.js";
 import { formatClock, formatCount, formatLongDuration } from "./text.js";
 
@@ -12,9 +13,9 @@ import { formatClock, formatCount, formatLongDuration } from "./text.js";
  * @typedef {[value: string, text: string]} Choice
  */
 
-/** Each is the id of a menu, and a key of the state. */
+/** Each of these names is both the id of a menu and a key of the state. */
 const MENUS = /** @type {const} */ (["threads", "state", "route", "context"]);
-const IN_ORDER = new Intl.Collator("en", { numeric: true });
+const MENU_ORDER = new Intl.Collator("en", { numeric: true });
 
 /**
  * @param {string} id
@@ -22,7 +23,7 @@ const IN_ORDER = new Intl.Collator("en", { numeric: true });
  * @param {Choice[]} choices
  */
 function addChoices(id, label, choices) {
-  const distinct = [...new Map(choices)].sort((a, b) => IN_ORDER.compare(a[1], b[1]));
+  const distinct = [...new Map(choices)].sort((a, b) => MENU_ORDER.compare(a[1], b[1]));
   const group = element("optgroup", { label });
   for (const [value, text] of distinct) group.append(new Option(text, value));
   if (distinct.length > 0) byId(id).append(group);
@@ -34,7 +35,7 @@ function fillMenus(recording) {
   const named = threads.filter((thread) => thread.name !== "");
   /** @type {Map<string, number>} */
   const sizes = new Map();
-  for (const pool of named.map((it) => recording.choiceOf("pool", it)))
+  for (const pool of named.map((it) => recording.threadFilter("pool", it)))
     sizes.set(pool, (sizes.get(pool) ?? 0) + 1);
   const processes = recording.processes.length > 1 ? recording.processes : [];
   addChoices(
@@ -55,8 +56,8 @@ function fillMenus(recording) {
     "threads",
     "Threads",
     named.map((it) => [
-      recording.choiceOf("thread", it),
-      it.name + recording.ofProcess(it.process),
+      recording.threadFilter("thread", it),
+      it.name + recording.processSuffix(it.process),
     ]),
   );
   addChoices(
@@ -131,9 +132,9 @@ export class ControlsView {
       .filter(Boolean)
       .join(" · ");
     for (const button of byId("events").querySelectorAll("button"))
-      press(button, button.value === event.data.name);
+      setPressed(button, button.value === event.data.name);
     for (const button of byId("views").querySelectorAll("button"))
-      press(button, button.value === view);
+      setPressed(button, button.value === view);
     for (const id of MENUS) {
       fieldById(id).value = state[id];
       const isOverruled = this.scene.request && (id === "route" || id === "context");
@@ -146,16 +147,16 @@ export class ControlsView {
     byId("reset").hidden = state.zoom === "" || view === "requests";
     byId("show-table").hidden = view === "requests";
     byId("stacks").hidden = view === "requests";
-    press(byId("show-table"), state.table !== "hidden");
-    press(byId("show-timeline"), state.timeline !== "hidden");
-    press(byId("dark"), isDark);
+    setPressed(byId("show-table"), state.table !== "hidden");
+    setPressed(byId("show-timeline"), state.timeline !== "hidden");
+    setPressed(byId("dark"), isDark);
     this.renderSearch();
   }
 
   renderSearch() {
     const { state, found, view, event, selection, matchingStacks } = this.scene;
     if (fieldById("search").value !== state.search) fieldById("search").value = state.search;
-    press(byId("regex"), state.regex !== "");
+    setPressed(byId("regex"), state.regex !== "");
     const matched =
       view === "requests"
         ? undefined
@@ -163,10 +164,10 @@ export class ControlsView {
           selection.profile.measure(({ own }) =>
             own.reduce((sum, weight, node) => (matchingStacks[node] ? sum + weight : sum), 0),
           );
-    const words = matched?.amount
-      ? `Matched: ${measureWords(matched, event, selection.weight)}`
+    const description = matched?.amount
+      ? `Matched: ${describeMeasure(matched, event, selection.weight)}`
       : "No match";
-    byId("matched").textContent = found.status ?? (matched ? words : "");
+    byId("matched").textContent = found.status ?? (matched ? description : "");
     for (const id of ["next", "previous"])
       byId(id).hidden = !matched || view === "method" || !this.scene.matched?.amount.total[0];
   }
@@ -185,9 +186,9 @@ export class ControlsView {
   /** @param {1 | -1} direction */
   goToMatch(direction) {
     const { found, matched, focus, store } = this.scene;
-    if (!found.marks || !matched || byId("next").hidden) return;
+    if (!found.matchMask || !matched || byId("next").hidden) return;
     store.change({
-      zoom: (nextMatch(focus, direction, found.marks, matched.amount) ?? focus).address,
+      zoom: (nextMatch(focus, direction, found.matchMask, matched.amount) ?? focus).address,
     });
   }
 
@@ -196,7 +197,7 @@ export class ControlsView {
     if (event.key === "Enter") {
       this.goToMatch(event.shiftKey ? -1 : 1);
     } else if (event.key === "Escape") {
-      // Browsers differ in what they would do with it.
+      // Browsers differ in what Escape does in a text field.
       event.preventDefault();
       this.scene.store.change({ search: "" });
       byId("graph").focus();

@@ -1,4 +1,5 @@
-// The data in the page, as `data.rs` writes and describes it. Times are nanoseconds from its origin.
+// Unpacks the data that is embedded in the page. `../data.rs` writes it, and describes each field.
+// Times are nanoseconds from the data's origin.
 
 /**
  * @typedef {object} Data
@@ -63,6 +64,7 @@
  */
 
 /**
+ * Decodes the data, which is JSON that was gzipped and then encoded in base64.
  * @param {string} packed
  * @returns {Promise<Data>}
  */
@@ -74,7 +76,11 @@ export async function unpack(packed) {
   return new Response(stream).json();
 }
 
-/** Samples in order of their starts, as an array for each of their parts. */
+/**
+ * Holds samples in order of their starts, with one typed array for each field. The stored columns
+ * have gaps between starts, and weights less durations. These arrays have the starts and the
+ * weights themselves.
+ */
 export class Rows {
   /** @param {Columns} columns */
   constructor(columns) {
@@ -85,9 +91,9 @@ export class Rows {
      * @param {number[]} cells
      */
     const column = (Kind, cells) => {
-      const whole = new Kind(length);
-      whole.set(cells);
-      return whole;
+      const padded = new Kind(length);
+      padded.set(cells);
+      return padded;
     };
     this.length = length;
     this.resolution = columns.resolution;
@@ -111,12 +117,12 @@ export class Rows {
   }
 
   /**
-   * The part of a row that lies in a range, from 0 to 1.
+   * Returns the fraction of a row that lies in a range, from 0 to 1.
    * @param {number} row
    * @param {number} from
    * @param {number} to
    */
-  partIn(row, from, to) {
+  fractionIn(row, from, to) {
     const start = this.starts[row];
     const duration = this.durations[row];
     if (duration === 0) return from <= start && start < to ? 1 : 0;

@@ -1,13 +1,13 @@
-// What is said of a box: in it, and in its tooltip.
+// The colour and the texts of a box in the flame graph, and the lines of its tooltip.
 
-import { CHANGE_LOOKS, KIND_LOOKS } from "./palette.js";
+import { CHANGE_STYLES, KIND_STYLES } from "./palette.js";
 import { formatCount, formatNumber, formatShare } from "./text.js";
 
 /**
  * @import { Box } from "./boxes.js"
  * @import { RecordedEvent } from "./recording.js"
  * @import { Measure, Weights } from "./stacks.js"
- * @typedef {{colour: string, sign: string, figures: string[]}} Look
+ * @typedef {{colour: string, sign: string, figures: string[]}} BoxStyle
  */
 
 const MAX_PLACES = 4;
@@ -16,18 +16,18 @@ const MAX_PLACES = 4;
  * @param {Box} box
  * @param {RecordedEvent} event
  * @param {number} all
- * @returns {Look} Its figures are ever shorter, for ever narrower boxes.
+ * @returns {BoxStyle} Its figures are alternatives, longest first. The first that fits is shown.
  */
-export function lookOf(box, event, all) {
+export function styleOf(box, event, all) {
   if (event.data.difference) {
     const { direction, signed, relative, isChange } = event.compare(box.measure);
-    const [colour, sign] = CHANGE_LOOKS[direction];
+    const [colour, sign] = CHANGE_STYLES[direction];
     const figures = [`${signed} ${event.data.difference.unit}   ${relative}`, relative];
     return { colour, sign: `${sign} `, figures: isChange ? figures : [] };
   }
   const [[kind]] = box.breakdown(([, , , kind]) => kind);
-  const [colour, tag] = KIND_LOOKS[kind];
-  const [amount, share] = [event.words(box.amount), formatShare(box.amount, all)];
+  const [colour, tag] = KIND_STYLES[kind];
+  const [amount, share] = [event.format(box.amount), formatShare(box.amount, all)];
   return {
     colour,
     sign: "",
@@ -36,28 +36,31 @@ export function lookOf(box, event, all) {
 }
 
 /**
- * Such as "1.32 s, 12.40%", or for a difference, "0.280 → 0.580 cores: +0.300 (+107%), more".
+ * Returns a text such as "1.32 s, 12.40%", or for a difference, "0.280 → 0.580 cores: +0.300
+ * (+107%), more".
  * @param {Measure} measure
  * @param {RecordedEvent} event
  * @param {number} all
  */
-export function measureWords(measure, event, all) {
+export function describeMeasure(measure, event, all) {
   if (!event.data.difference)
-    return `${event.words(measure.amount)}, ${formatShare(measure.amount, all)}`;
+    return `${event.format(measure.amount)}, ${formatShare(measure.amount, all)}`;
   const { before, after, signed, relative, direction, mayBeLost } = event.compare(measure);
   const verdict = mayBeLost
     ? "what was lost can explain the difference"
     : `${signed} (${relative}), ${direction}`;
-  return `${formatNumber(before)} → ${event.words(after)}: ${verdict}`;
+  return `${formatNumber(before)} → ${event.format(after)}: ${verdict}`;
 }
 
 /**
+ * Returns the lines of a box's tooltip.
  * @param {Box} box
  * @param {RecordedEvent} event
- * @param {Weights} amount With its stacks ending where self time goes.
+ * @param {Weights} amount Its stacks must end at the nodes that get their self time.
  */
 export function describeBox(box, event, amount) {
-  const [{ stacks }, all] = [amount, amount.total[0]];
+  const { stacks } = amount;
+  const all = amount.total[0];
   const places = box.breakdown(([, file, line]) => stacks.files[file] + (line ? `:${line}` : ""));
   const kinds = box.breakdown(([, , , kind]) => (kind === "marker" ? "" : kind));
   const share = (
@@ -65,12 +68,12 @@ export function describeBox(box, event, amount) {
     /** @type {number} */ _index,
     /** @type {unknown[]} */ parts,
   ) => (parts.length === 1 ? text : `${text} (${formatShare(part, box.amount)})`);
-  let figures = measureWords(box.measure, event, all);
+  let figures = describeMeasure(box.measure, event, all);
   if (!event.data.difference) {
     const self = box.nodes.reduce((sum, node) => sum + amount.own[node], 0);
     if (!box.tree.goesToCallers && self > 0)
-      figures += `; self ${event.words(self)}, ${formatShare(self, all)}`;
-    // Few samples are a reason for doubt.
+      figures += `; self ${event.format(self)}, ${formatShare(self, all)}`;
+    // The number of samples tells the reader how far to trust a small box.
     if (event.data.hasEqualWeights)
       figures += `; ${formatCount(Math.round(box.amount / event.data.period), "sample")}`;
   }

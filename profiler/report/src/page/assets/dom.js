@@ -1,4 +1,5 @@
-// What the views need of the document. Text only ever becomes a text node or an attribute's value.
+// Helpers for building the document. Names come from untrusted files, so text only ever becomes a
+// text node or an attribute's value, and is never parsed as markup.
 
 /** @typedef {Node | string} Content */
 
@@ -13,19 +14,21 @@ export function fieldById(id) {
 }
 
 /**
+ * Creates an element. Content that is `false` is left out, so a caller can write `condition &&
+ * child`.
  * @template {keyof HTMLElementTagNameMap} Tag
  * @param {Tag} tag
  * @param {Partial<HTMLElementTagNameMap[Tag]>} properties
  * @param {(Content | false)[]} content
  */
 export function element(tag, properties, ...content) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...content.filter((it) => it !== false));
-  return made;
+  const created = Object.assign(document.createElement(tag), properties);
+  created.append(...content.filter((it) => it !== false));
+  return created;
 }
 
 /**
- * A button that reads as part of a sentence.
+ * Creates a button that looks like a link, for use within a sentence.
  * @param {string} text
  * @param {() => void} onclick
  */
@@ -37,29 +40,30 @@ export function link(text, onclick) {
  * @param {HTMLElement} button
  * @param {boolean} isPressed
  */
-export function press(button, isPressed) {
+export function setPressed(button, isPressed) {
   button.setAttribute("aria-pressed", String(isPressed));
 }
 
 /**
- * Clears a canvas, and makes it sharp at this size.
+ * Clears a canvas, gives it this size in CSS pixels at the screen's full resolution, and returns
+ * its drawing context.
  * @param {HTMLCanvasElement} canvas
  * @param {number} width
  * @param {number} height
  */
-export function penFor(canvas, width, height) {
+export function resetCanvas(canvas, width, height) {
   canvas.width = Math.round(width * devicePixelRatio);
   canvas.height = Math.round(height * devicePixelRatio);
-  const pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
-  pen.scale(devicePixelRatio, devicePixelRatio);
-  pen.font = "11px system-ui, sans-serif";
-  pen.textBaseline = "middle";
-  return pen;
+  const ctx = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
+  ctx.scale(devicePixelRatio, devicePixelRatio);
+  ctx.font = "11px system-ui, sans-serif";
+  ctx.textBaseline = "middle";
+  return ctx;
 }
 
 /**
  * @param {MouseEvent} pointer
- * @param {string[]} lines With none, it is hidden.
+ * @param {string[]} lines If there are no lines, the tooltip is hidden.
  */
 export function showTooltip({ clientX, clientY }, lines) {
   const tooltip = byId("tooltip");

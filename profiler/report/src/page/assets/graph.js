@@ -1,14 +1,14 @@
-// The flame graph: paints the rows that are on the screen, and follows the pointer and the keys.
+// Paints the visible rows of the flame graph, and handles the pointer and the keys in it.
 
-import { describeBox, lookOf } from "./details.js";
-import { byId, element, hideTooltip, penFor, showTooltip } from "./dom.js";
+import { describeBox, styleOf } from "./details.js";
+import { byId, element, hideTooltip, resetCanvas, showTooltip } from "./dom.js";
 import { Layout } from "./layout.js";
 import { changeDetector } from "./memo.js";
-import { CHANGE_LOOKS, KIND_LOOKS } from "./palette.js";
+import { CHANGE_STYLES, KIND_STYLES } from "./palette.js";
 
 /**
  * @import { Box } from "./boxes.js"
- * @import { Look } from "./details.js"
+ * @import { BoxStyle } from "./details.js"
  * @import { Placed } from "./layout.js"
  * @import { Scene } from "./scene.js"
  */
@@ -17,7 +17,9 @@ const ROW_HEIGHT = 18;
 const MIN_TEXT_WIDTH = 22;
 const TEXT_MARGIN = 4;
 const MIN_MATCH_WIDTH = 3;
-/** The strip at the top that shows where matches are, however far down. */
+/**
+ * The height of the strip at the top, which marks matches even if they are scrolled out of sight.
+ */
 const STRIP_HEIGHT = 6;
 /** @type {Record<string, [across: number, down: number]>} */
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
@@ -32,10 +34,13 @@ export class GraphView {
     this.layout = new Layout(scene.focus, undefined, 0);
     /** @type {ReturnType<Layout["matches"]>} */
     this.matches = [];
-    /** Where the keys are. @type {Placed | undefined} */
+    /**
+     * The box that has the keyboard's focus.
+     * @type {Placed | undefined}
+     */
     this.cursor = undefined;
-    /** @type {WeakMap<Box, Look>} */
-    this.looks = new WeakMap();
+    /** @type {WeakMap<Box, BoxStyle>} */
+    this.styles = new WeakMap();
     this.hasNewLayout = changeDetector();
     this.hasNewPlace = changeDetector();
     this.hasNewMatches = changeDetector();
@@ -60,9 +65,11 @@ export class GraphView {
     }
     if (this.hasNewPlace(scene.view, scene.event, focus.address, focus.name, callers))
       this.scrollToFocus();
-    const [{ marks }, { matched }] = [scene.found, scene];
+    const { matchMask } = scene.found;
+    const { matched } = scene;
     if (this.hasNewMatches(this.layout, matched)) {
-      this.matches = marks && matched && !callers ? this.layout.matches(marks, matched.amount) : [];
+      this.matches =
+        matchMask && matched && !callers ? this.layout.matches(matchMask, matched.amount) : [];
     }
     this.paint();
     this.renderLegend();
@@ -77,10 +84,11 @@ export class GraphView {
   }
 
   /** @param {Box} box */
-  look(box) {
-    const look = this.looks.get(box) ?? lookOf(box, this.scene.event, this.scene.selection.weight);
-    this.looks.set(box, look);
-    return look;
+  style(box) {
+    const style =
+      this.styles.get(box) ?? styleOf(box, this.scene.event, this.scene.selection.weight);
+    this.styles.set(box, style);
+    return style;
   }
 
   renderLegend() {
@@ -88,16 +96,16 @@ export class GraphView {
     const kinds = new Set(stacks.frames.map((frame) => frame[3]));
     const { difference } = this.scene.event.data;
     const hasLoss = difference?.uncertainty.lostFall || difference?.uncertainty.lostRise;
-    const looks = difference
-      ? Object.entries(CHANGE_LOOKS)
+    const styles = difference
+      ? Object.entries(CHANGE_STYLES)
           .filter(([, [, sign]]) => hasLoss || sign !== "?")
           .map(([direction, [colour, sign]]) => [`${sign} ${direction}`, colour])
-      : Object.entries(KIND_LOOKS)
+      : Object.entries(KIND_STYLES)
           .filter(
             ([kind]) => kinds.has(kind) && !["marker", "thread", "native method"].includes(kind),
           )
           .map(([kind, [colour]]) => [kind, colour]);
-    const entries = looks.map(([title, colour]) => {
+    const entries = styles.map(([title, colour]) => {
       const entry = element("li", {}, title);
       entry.style.background = `var(${colour})`;
       return entry;
@@ -108,7 +116,7 @@ export class GraphView {
   paint() {
     const { clientWidth, clientHeight, scrollTop } = this.frame;
     const { palette, found, view } = this.scene;
-    const pen = penFor(this.canvas, clientWidth, clientHeight);
+    const ctx = resetCanvas(this.canvas, clientWidth, clientHeight);
     const first = Math.floor(scrollTop / ROW_HEIGHT);
     const visible = this.layout.rows.slice(first, first + clientHeight / ROW_HEIGHT + 2).flat();
     /** @type {(place: {row: number, left: number, width: number}, least?: number) => [number, number, number, number]} */
@@ -119,66 +127,66 @@ export class GraphView {
       ROW_HEIGHT - 1,
     ];
     for (const placed of visible) {
-      const isMatch = found.marks?.[placed.box.name];
-      pen.globalAlpha = isMatch || !(found.marks || placed.isAboveFocus) ? 1 : 0.45;
-      pen.fillStyle = palette.colour(isMatch ? "--match" : this.look(placed.box).colour);
-      pen.fillRect(...area(placed));
+      const isMatch = found.matchMask?.[placed.box.name];
+      ctx.globalAlpha = isMatch || !(found.matchMask || placed.isAboveFocus) ? 1 : 0.45;
+      ctx.fillStyle = palette.colour(isMatch ? "--match" : this.style(placed.box).colour);
+      ctx.fillRect(...area(placed));
     }
-    pen.globalAlpha = 1;
-    pen.fillStyle = palette.colour("--match-edge");
+    ctx.globalAlpha = 1;
+    ctx.fillStyle = palette.colour("--match-edge");
     for (const match of this.matches) {
       const [left, top, width, height] = area(match, MIN_MATCH_WIDTH);
-      if (match.width < MIN_MATCH_WIDTH) pen.fillRect(left, top, width, height);
-      else pen.fillRect(left, top + height - 2, width, 2);
+      if (match.width < MIN_MATCH_WIDTH) ctx.fillRect(left, top, width, height);
+      else ctx.fillRect(left, top + height - 2, width, 2);
     }
-    pen.fillStyle = pen.strokeStyle = palette.colour("--text");
+    ctx.fillStyle = ctx.strokeStyle = palette.colour("--text");
     for (const placed of visible) {
-      if (placed.width >= MIN_TEXT_WIDTH) this.label(pen, placed.box, area(placed));
+      if (placed.width >= MIN_TEXT_WIDTH) this.label(ctx, placed.box, area(placed));
     }
     const isOutlined = view === "method" || this.frame.matches(":focus-visible");
     if (this.cursor && isOutlined) {
       const [left, top, width, height] = area(this.cursor, MIN_MATCH_WIDTH);
-      pen.lineWidth = 2;
-      pen.strokeRect(left + 1, top + 1, width - 2, height - 2);
+      ctx.lineWidth = 2;
+      ctx.strokeRect(left + 1, top + 1, width - 2, height - 2);
     }
-    pen.clearRect(0, 0, clientWidth, STRIP_HEIGHT);
-    pen.fillStyle = palette.colour("--match-edge");
+    ctx.clearRect(0, 0, clientWidth, STRIP_HEIGHT);
+    ctx.fillStyle = palette.colour("--match-edge");
     for (const [left, , width] of this.matches.map((match) => area(match, MIN_MATCH_WIDTH))) {
-      pen.fillRect(left, 1, width, STRIP_HEIGHT - 2);
+      ctx.fillRect(left, 1, width, STRIP_HEIGHT - 2);
     }
   }
 
   /**
-   * Where room is short, the package goes first, since it says the least, then the figures, and
-   * then the class.
-   * @param {CanvasRenderingContext2D} pen
+   * Writes a box's name and figures in it. Where room is short, the package is dropped first, since
+   * it says the least. The figures go next, and then the class.
+   * @param {CanvasRenderingContext2D} ctx
    * @param {Box} box
    * @param {number[]} area
    */
-  label(pen, box, [left, top, width, height]) {
-    const widthOf = (/** @type {string} */ text) => pen.measureText(text).width;
-    const { sign } = this.look(box);
+  label(ctx, box, [left, top, width, height]) {
+    const widthOf = (/** @type {string} */ text) => ctx.measureText(text).width;
+    const { sign } = this.style(box);
     const room = Math.max(width - 2 * TEXT_MARGIN - widthOf(sign), 1);
     const short = this.scene.recording.stacks.shortName(box.name);
     const shortWidth = widthOf(short);
     const figures =
-      this.look(box).figures.find((it) => shortWidth + widthOf(it) + 12 <= room) ?? "";
+      this.style(box).figures.find((it) => shortWidth + widthOf(it) + 12 <= room) ?? "";
     let name = widthOf(box.title) + widthOf(figures) + 12 <= room ? box.title : short;
     if (shortWidth > room) name = this.scene.recording.stacks.shortestName(box.name);
     const tooWide = widthOf(name) / room;
     if (tooWide > 1) name = `${name.slice(0, Math.max(name.length / tooWide - 2, 1))}…`;
     const middle = top + height / 2 + 0.5;
-    pen.textAlign = "left";
-    pen.fillText(sign + name, left + TEXT_MARGIN, middle, width - 2 * TEXT_MARGIN);
-    pen.textAlign = "right";
-    pen.globalAlpha = 0.8;
-    pen.fillText(figures, left + width - TEXT_MARGIN, middle);
-    pen.globalAlpha = 1;
+    ctx.textAlign = "left";
+    ctx.fillText(sign + name, left + TEXT_MARGIN, middle, width - 2 * TEXT_MARGIN);
+    ctx.textAlign = "right";
+    ctx.globalAlpha = 0.8;
+    ctx.fillText(figures, left + width - TEXT_MARGIN, middle);
+    ctx.globalAlpha = 1;
   }
 
   /** @param {Box} box */
   describe(box) {
-    return describeBox(box, this.scene.event, this.scene.endedProfile.amount);
+    return describeBox(box, this.scene.event, this.scene.selfProfile.amount);
   }
 
   describeCursor() {
@@ -201,6 +209,7 @@ export class GraphView {
   }
 
   /**
+   * Zooms to a box, or shows the callers and callees of its method.
    * @param {Box} box
    * @param {boolean} wantsMethod
    */

@@ -1,4 +1,5 @@
-// Comes first in the page, so that it runs even if the rest never arrives.
+// Tells the reader if the file is cut short. This script comes first in the page, so that it runs
+// even if the rest is missing.
 
 document.addEventListener("DOMContentLoaded", () => {
   if (!document.getElementById("end")) {

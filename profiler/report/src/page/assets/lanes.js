@@ -1,57 +1,61 @@
-// The numbers of the timeline: which rows each lane has, and what they come to in each column of pixels.
+// Computes the timeline: which rows each lane has, and their weight in each column of pixels.
 
 import { formatCount } from "./text.js";
 
 /** @import { Range, RecordedEvent, Recording } from "./recording.js" */
 
+/** A sample is drawn no longer than this, or than the sampling period, however much it weighs. */
 const MAX_STRETCH_NANOS = 100e6;
 
 /**
  * @typedef {object} Lane
  * @property {string} title
- * @property {string} choice What the filter of threads calls it.
+ * @property {string} choice The value of the `threads` filter that selects the lane.
  * @property {number[]} threads
  * @property {Uint32Array[]} rows
  * @property {number} busy The weight that is not idle.
- * @property {Lane[]} members Those of a pool's threads.
+ * @property {Lane[]} members For a pool, the lanes of its threads.
  */
 
 /**
- * The busiest first. Threads that have nothing to show get none.
+ * Returns a lane for each thread or pool, the busiest first. A thread that has no rows to show gets
+ * no lane.
  * @param {Recording} recording
  * @param {RecordedEvent} event
  * @param {Uint32Array} kept
- * @param {Uint8Array} isState
+ * @param {Uint8Array} selectedStates
  * @param {boolean} joinsPools
  */
-export function lanesOf(recording, { rows }, kept, isState, joinsPools) {
+export function lanesOf(recording, { rows }, kept, selectedStates, joinsPools) {
   const { threads } = recording.data;
   const idle = recording.states.indexOf("idle");
-  const [counts, busy] = [new Uint32Array(threads.length), new Float64Array(threads.length)];
+  const counts = new Uint32Array(threads.length);
+  const busy = new Float64Array(threads.length);
   for (let index = 0; index < kept.length; index++) {
     const row = kept[index];
-    counts[rows.threads[row]] += isState[rows.states[row]];
+    counts[rows.threads[row]] += selectedStates[rows.states[row]];
     if (rows.states[row] !== idle) busy[rows.threads[row]] += rows.weights[row];
   }
-  const ofThreads = Array.from(counts, (count) => new Uint32Array(count));
+  const rowsByThread = Array.from(counts, (count) => new Uint32Array(count));
   for (let index = kept.length - 1; index >= 0; index--) {
     const row = kept[index];
-    if (isState[rows.states[row]]) ofThreads[rows.threads[row]][--counts[rows.threads[row]]] = row;
+    if (selectedStates[rows.states[row]])
+      rowsByThread[rows.threads[row]][--counts[rows.threads[row]]] = row;
   }
 
   /** @type {Map<string, Lane[]>} */
   const pools = new Map();
   threads.forEach(({ name, pool, process }, thread) => {
-    if (ofThreads[thread].length === 0) return;
-    const title = (name || "[unnamed]") + recording.ofProcess(process);
+    if (rowsByThread[thread].length === 0) return;
+    const title = (name || "[unnamed]") + recording.processSuffix(process);
     const key = joinsPools ? `${process} ${pool}` : `${thread}`;
     const members = pools.get(key) ?? [];
     pools.set(key, members);
     members.push({
       title,
-      choice: recording.choiceOf("thread", threads[thread]),
+      choice: recording.threadFilter("thread", threads[thread]),
       threads: [thread],
-      rows: [ofThreads[thread]],
+      rows: [rowsByThread[thread]],
       busy: busy[thread],
       members: [],
     });
@@ -62,7 +66,7 @@ export function lanesOf(recording, { rows }, kept, isState, joinsPools) {
   return lanes.sort((a, b) => b.busy - a.busy);
 }
 
-const BY_NUMBERS = new Intl.Collator("en", { numeric: true });
+const LANE_ORDER = new Intl.Collator("en", { numeric: true });
 
 /**
  * @param {Recording} recording
@@ -73,34 +77,37 @@ function poolLane(recording, members) {
   const first = recording.data.threads[members[0].threads[0]];
   const { pool, process } = first;
   return {
-    title: `${pool}${recording.ofProcess(process)} (${formatCount(members.length, "thread")})`,
-    choice: recording.choiceOf("pool", first),
+    title: `${pool}${recording.processSuffix(process)} (${formatCount(members.length, "thread")})`,
+    choice: recording.threadFilter("pool", first),
     threads: members.flatMap((it) => it.threads),
     rows: members.flatMap((it) => it.rows),
     busy: members.reduce((sum, it) => sum + it.busy, 0),
-    members: members.sort((a, b) => BY_NUMBERS.compare(a.title, b.title)),
+    members: members.sort((a, b) => LANE_ORDER.compare(a.title, b.title)),
   };
 }
 
 /**
- * A sample of one moment stands for this much time on each side of it. So does a short wait that
- * was drawn to stand for others.
+ * Returns the nanoseconds by which a row is widened on each side when it is drawn. A sample of one
+ * instant stands for the time around it. A short wait is widened too, if it was sampled to stand
+ * for other waits and so weighs more than it lasted.
  * @param {RecordedEvent} event
  * @param {number} row
  */
-export function reachOf({ rows, data }, row) {
+export function paddingOf({ rows, data }, row) {
   const duration = rows.durations[row];
   if (data.unit !== "time") return duration > 0 ? 0 : data.period / 2;
   const beyond = Math.min(rows.weights[row], Math.max(MAX_STRETCH_NANOS, data.period)) - duration;
   return Math.max(beyond, duration > 0 ? 0 : 1) / 2;
 }
 
-/** For each state, the weight in each of some equal steps of time. */
-export class Steps {
+/**
+ * Divides a range into buckets of equal length, and holds the weight of each state in each bucket.
+ */
+export class Histogram {
   /**
    * @param {Recording} recording
    * @param {RecordedEvent} event
-   * @param {Uint32Array[]} lists Rows, each list in order of time.
+   * @param {Uint32Array[]} lists Each list has numbers of rows, in order of time.
    * @param {(row: number) => unknown} passes
    * @param {Range} window
    * @param {number} count
@@ -108,16 +115,17 @@ export class Steps {
   constructor(recording, event, lists, passes, { from, to }, count) {
     const { rows } = event;
     this.count = count;
-    this.nanos = (to - from) / count;
+    this.bucketNanos = (to - from) / count;
     this.byState = recording.states.map(() => new Float64Array(count + 1));
-    // A long wait changes the level where it begins and ends, and so costs no more than a short one.
+    // A wait that covers many buckets only raises a level at its start and lowers it at its end. A
+    // later pass adds the levels in, so a long wait costs no more than a short one.
     const levels = recording.states.map(() => new Float64Array(count + 1));
     for (const list of lists) {
       for (let index = 0; index < list.length; index++) {
         const row = list[index];
-        const reach = reachOf(event, row);
-        const start = (rows.starts[row] - reach - from) / this.nanos;
-        const length = (rows.durations[row] + 2 * reach) / this.nanos;
+        const padding = paddingOf(event, row);
+        const start = (rows.starts[row] - padding - from) / this.bucketNanos;
+        const length = (rows.durations[row] + 2 * padding) / this.bucketNanos;
         if (start >= count || start + length <= 0 || !passes(row)) continue;
         const left = Math.max(start, 0);
         const right = Math.min(start + length, count);
@@ -137,11 +145,11 @@ export class Steps {
     }
     this.totals = new Float64Array(count);
     this.byState.forEach((weights, state) => {
-      for (let step = 0, level = 0; step < count; step++) {
-        level += levels[state][step];
-        // Less than a nanosecond or a byte is what rounding has left.
-        weights[step] = weights[step] + level < 0.5 ? 0 : weights[step] + level;
-        this.totals[step] += weights[step];
+      for (let bucket = 0, level = 0; bucket < count; bucket++) {
+        level += levels[state][bucket];
+        // A weight under half a nanosecond or byte is a rounding error.
+        weights[bucket] = weights[bucket] + level < 0.5 ? 0 : weights[bucket] + level;
+        this.totals[bucket] += weights[bucket];
       }
     });
     this.peak = this.totals.reduce((peak, total) => Math.max(peak, total), 0);

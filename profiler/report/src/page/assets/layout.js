@@ -1,4 +1,4 @@
-// Where the boxes of a flame graph go.
+// Places the boxes of a flame graph in rows.
 
 /**
  * @import { Box } from "./boxes.js"
@@ -9,7 +9,8 @@
 const MIN_WIDTH = 0.5;
 
 /**
- * The rows from a box on, without the boxes that are too narrow to see.
+ * Returns the row of a box and the rows of its descendants, without the boxes that are too narrow
+ * to see.
  * @param {Box} first
  * @param {number} width
  */
@@ -34,8 +35,9 @@ function rowsFrom(first, width) {
 
 export class Layout {
   /**
-   * @param {Box} focus Takes the whole width.
-   * @param {Box | undefined} callers Those of the focus, to go above it in place of its own path.
+   * @param {Box} focus The box that takes the whole width.
+   * @param {Box | undefined} callers The tree of the focus's callers. If it is given, it goes above
+   * the focus in place of the path from the root.
    * @param {number} width
    */
   constructor(focus, callers, width) {
@@ -60,7 +62,7 @@ export class Layout {
   }
 
   /**
-   * For the arrow keys.
+   * Returns the box to which an arrow key leads, if there is one.
    * @param {Placed} from
    * @param {number} across
    * @param {number} down
@@ -72,21 +74,21 @@ export class Layout {
   }
 
   /**
-   * The matches from the focus on, each at least wide enough to see. Boxes that are too narrow to
-   * be placed get one mark for all, if any has a match.
-   * @param {Uint8Array} marks For each name.
+   * Returns the places of the matches in the focus and below it. The children of a box that are too
+   * narrow to be placed share one place of no width, if any of them contains a match.
+   * @param {Uint8Array} matchMask Says for each name whether it matches.
    * @param {Weights} matched The weights of the stacks that have a match.
    */
-  matches(marks, matched) {
+  matches(matchMask, matched) {
     /** @type {{row: number, left: number, width: number}[]} */
     const found = [];
     /** @type {Set<Box | undefined>} */
     const withinMatch = new Set(
-      this.focus.path.some((box) => marks[box.name]) ? [this.focus.parent] : [],
+      this.focus.path.some((box) => matchMask[box.name]) ? [this.focus.parent] : [],
     );
     for (const { box, row, left, width } of this.rows.slice(this.focusRow).flat()) {
-      if (marks[box.name]) found.push({ row, left, width });
-      if (marks[box.name] || withinMatch.has(box.parent)) {
+      if (matchMask[box.name]) found.push({ row, left, width });
+      if (matchMask[box.name] || withinMatch.has(box.parent)) {
         withinMatch.add(box);
         continue;
       }

@@ -1,24 +1,28 @@
 // Lets each step from the state to the screen run only when what it depends on has changed.
 
 /**
- * Remembers the result for the last arguments.
+ * Wraps a function so that it runs again only if an argument is not identical to that of the last
+ * call.
  * @template {unknown[]} Arguments
  * @template Result
- * @param {(...given: Arguments) => Result} compute
- * @returns {(...given: Arguments) => Result}
+ * @param {(...args: Arguments) => Result} compute
+ * @returns {(...args: Arguments) => Result}
  */
 export function memo(compute) {
-  /** @type {{given: Arguments, result: Result} | undefined} */
+  /** @type {{args: Arguments, result: Result} | undefined} */
   let last;
-  return (...given) => {
-    if (!last?.given.every((it, index) => Object.is(it, given[index]))) {
-      last = { given, result: compute(...given) };
+  return (...args) => {
+    if (!last?.args.every((it, index) => Object.is(it, args[index]))) {
+      last = { args, result: compute(...args) };
     }
     return last.result;
   };
 }
 
-/** For a view: a function that says whether its arguments differ from those of its last call. */
+/**
+ * Returns a function that tells whether its arguments differ from those of its last call. A view
+ * uses it to skip drawing.
+ */
 export function changeDetector() {
   const stamp = memo((/** @type {unknown[]} */ ..._) => ({ isNew: true }));
   return (/** @type {unknown[]} */ ...inputs) => {

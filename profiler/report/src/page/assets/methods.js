@@ -1,4 +1,5 @@
-// The self and total weight of each method or line, counted as the terminal's summary counts them.
+// Computes the self and total weight of each method or line, in the same way as the terminal's
+// summary.
 
 import { measureOf } from "./stacks.js";
 
@@ -13,12 +14,12 @@ export function hasJavaStacks({ stacks, amount }) {
 }
 
 /**
- * Every wait ends in the scheduler, which tells nobody anything. So for self time, its stack ends
- * at the last Java frame.
+ * Returns for each stack the node that gets its self time. Every wait ends in the kernel's
+ * scheduler, which would say nothing of its cause, so the time goes to the last Java frame.
  * @param {Stacks} stacks
- * @param {boolean} hasJava If so, the threads that run none count as one.
+ * @param {boolean} hasJava If the profile has Java stacks, all threads without Java share one row.
  */
-export function endsOfWaits(stacks, hasJava) {
+export function selfNodesOfWaits(stacks, hasJava) {
   const lastMarker = stacks.lastWhere((frame) => stacks.frames[frame][3] === "marker");
   const lastOutsideKernel = stacks.lastWhere(
     (frame) => !["kernel", "thread"].includes(stacks.frames[frame][3]),
@@ -30,7 +31,8 @@ export function endsOfWaits(stacks, hasJava) {
 }
 
 /**
- * A key that a stack has several times counts once in it.
+ * Adds up the self and total weight of each key. A key that occurs several times in a stack counts
+ * once, so that recursion does not inflate its total.
  * @param {Profile} profile
  * @param {Uint32Array | Int32Array} keyOfFrame A frame with a negative key is left out.
  * @param {number} keyCount
@@ -74,6 +76,7 @@ export function methodTimes(profile) {
 }
 
 /**
+ * Returns the self and total weight of each line of one method.
  * @param {Profile} profile
  * @param {number} name
  */

@@ -1,9 +1,13 @@
-// How kinds of frames and states of threads look. Each has a second sign beside its colour.
+// The styles of frame kinds, changes and thread states. Each has a tag, a sign or a hatching as
+// well as a colour, so that nobody has to tell them apart by colour alone.
 
-import { element, penFor } from "./dom.js";
+import { element, resetCanvas } from "./dom.js";
 
-/** The CSS variable of each kind's colour, and the tag that a wide frame has. @type {Record<string, [colour: string, tag: string]>} */
-export const KIND_LOOKS = {
+/**
+ * For each kind of frame, the CSS variable of its colour, and the tag that a wide box shows.
+ * @type {Record<string, [colour: string, tag: string]>}
+ */
+export const KIND_STYLES = {
   interpreted: ["--interpreted", "interpreted"],
   C1: ["--c1", "C1"],
   C2: ["--c2", "C2"],
@@ -18,8 +22,11 @@ export const KIND_LOOKS = {
   marker: ["--marker", ""],
 };
 
-/** @type {Record<string, [colour: string, sign: string]>} */
-export const CHANGE_LOOKS = {
+/**
+ * For each verdict on a change, the CSS variable of its colour, and its sign.
+ * @type {Record<string, [colour: string, sign: string]>}
+ */
+export const CHANGE_STYLES = {
   more: ["--more", "▲"],
   less: ["--less", "▼"],
   "within noise": ["--marker", "~"],
@@ -27,7 +34,10 @@ export const CHANGE_LOOKS = {
 };
 
 const TILE = 6;
-/** The strokes in each state's tile, as SVG paths. @type {Record<string, string>} */
+/**
+ * The strokes that hatch each state's tile, as SVG paths.
+ * @type {Record<string, string>}
+ */
 const HATCHES = {
   runnable: "M3.5 0v6",
   throttled: "M0 0l6 6",
@@ -38,7 +48,7 @@ const HATCHES = {
   idle: "M0 3.5h2",
 };
 
-/** The colours of the theme that is on now. */
+/** Caches the colours and the hatchings of the current theme, for painting on canvases. */
 export class Palette {
   constructor() {
     this.style = getComputedStyle(document.documentElement);
@@ -55,17 +65,20 @@ export class Palette {
     return colour;
   }
 
-  /** @param {string} state */
+  /**
+   * Returns the hatched pattern with which a state is painted.
+   * @param {string} state
+   */
   fill(state) {
     let pattern = this.patterns.get(state);
     if (!pattern) {
       const tile = element("canvas", {});
-      const pen = penFor(tile, TILE, TILE);
-      pen.fillStyle = this.colour(`--${state}`);
-      pen.fillRect(0, 0, TILE + 1, TILE + 1);
-      pen.strokeStyle = this.colour("--hatch");
-      pen.stroke(new Path2D(HATCHES[state]));
-      pattern = /** @type {CanvasPattern} */ (pen.createPattern(tile, "repeat"));
+      const ctx = resetCanvas(tile, TILE, TILE);
+      ctx.fillStyle = this.colour(`--${state}`);
+      ctx.fillRect(0, 0, TILE + 1, TILE + 1);
+      ctx.strokeStyle = this.colour("--hatch");
+      ctx.stroke(new Path2D(HATCHES[state]));
+      pattern = /** @type {CanvasPattern} */ (ctx.createPattern(tile, "repeat"));
       pattern.setTransform(new DOMMatrix().scale(1 / devicePixelRatio));
       this.patterns.set(state, pattern);
     }
@@ -73,19 +86,20 @@ export class Palette {
   }
 
   /**
-   * A bar of states, each as wide as its amount.
+   * Paints a bar in which each state is as wide as its amount.
    * @param {[state: string, amount: number][]} parts
    * @param {number} width
    */
   bar(parts, width) {
-    const [canvas, height] = [element("canvas", { className: "bar" }), 2 * TILE];
-    const pen = penFor(canvas, width, height);
+    const canvas = element("canvas", { className: "bar" });
+    const height = 2 * TILE;
+    const ctx = resetCanvas(canvas, width, height);
     canvas.style.width = `${width}px`;
     const all = parts.reduce((sum, [, amount]) => sum + amount, 0);
     let left = 0;
     for (const [state, amount] of parts) {
-      pen.fillStyle = this.fill(state);
-      pen.fillRect(left, 0, (width * amount) / all, height);
+      ctx.fillStyle = this.fill(state);
+      ctx.fillRect(left, 0, (width * amount) / all, height);
       left += (width * amount) / all;
     }
     return canvas;

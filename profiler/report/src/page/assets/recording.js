@@ -1,4 +1,4 @@
-// The data, ready to be asked.
+// Wraps the page's data in classes that the views can query.
 
 import { Rows } from "./data.js";
 import { Stacks } from "./stacks.js";
@@ -18,12 +18,12 @@ export class Recording {
   /** @param {Data} data */
   constructor(data) {
     const { tree, events, stalls, ...rest } = data;
-    /** Without the large arrays, which are not needed twice. */
+    /** The data without its large arrays, which would otherwise be in memory twice. */
     this.data = rest;
     this.stacks = new Stacks(data);
     this.events = events.map((event) => new RecordedEvent(event));
     this.stalls = new Rows(stalls);
-    /** By the numbers that rows have. */
+    /** The name of each state, indexed by the number that rows have for it. */
     this.states = ["unknown", ...data.states.map(([name]) => name)];
     this.processes = [...new Set(data.threads.map((thread) => thread.process))].filter(Boolean);
     /** @type {Request[]} */
@@ -38,7 +38,9 @@ export class Recording {
       to: covered.reduce((last, [, end]) => Math.max(last, end), -Infinity),
     };
     this.hasTime = data.isTimed && this.range.from < this.range.to;
-    /** What a search looks in: the names of frames, and then requests. */
+    /**
+     * The texts that a search looks in: the name of each frame, and then one text for each request.
+     */
     this.texts = [
       ...this.stacks.names,
       ...this.requests.map((it) => `${it.trace} ${it.label.route} ${it.context} ${it.cause}`),
@@ -50,25 +52,26 @@ export class Recording {
     return this.events.find((event) => event.data.name === name);
   }
 
-  /** The event that puts each wait for a lock on the stack of the lock's holder, if it was recorded. */
+  /** The event that puts each wait for a lock on the holder's stack, if it was recorded. */
   get holderEvent() {
     return this.events.find((event) => event.data.isOfLockHolders);
   }
 
   /**
-   * What the filter of threads calls a thread, or its pool.
+   * Returns the value of the `threads` filter that selects this thread, or its pool.
    * @param {"thread" | "pool"} kind
    * @param {Data["threads"][number]} thread
    */
-  choiceOf(kind, { name, pool, process }) {
-    return `${kind}:${kind === "pool" ? pool : name}${this.ofProcess(process)}`;
+  threadFilter(kind, { name, pool, process }) {
+    return `${kind}:${kind === "pool" ? pool : name}${this.processSuffix(process)}`;
   }
 
   /**
-   * Follows a thread's name, where several processes could have it.
+   * Returns the text that follows a thread's name. It is empty unless there are several processes,
+   * whose threads could share a name.
    * @param {number} process
    */
-  ofProcess(process) {
+  processSuffix(process) {
     return this.processes.length > 1 ? `, pid ${process}` : "";
   }
 
@@ -79,7 +82,7 @@ export class Recording {
   }
 }
 
-/** The samples of one event, and the words for their weights. */
+/** Holds the samples of one event, and formats their weights in the event's unit. */
 export class RecordedEvent {
   /** @param {EventData} data */
   constructor({ rows, ...data }) {
@@ -92,14 +95,14 @@ export class RecordedEvent {
   }
 
   /** @param {number} weight */
-  words(weight) {
+  format(weight) {
     const { difference, unit } = this.data;
     if (difference) return `${formatNumber(weight)} ${difference.unit}`;
     return { time: formatDuration, bytes: formatBytes, count: formatInteger }[unit](weight);
   }
 
   /** @param {number} weight */
-  exactWords(weight) {
+  formatExact(weight) {
     return formatInteger(weight) + { time: " ns", bytes: " bytes", count: "" }[this.data.unit];
   }
 
@@ -107,13 +110,13 @@ export class RecordedEvent {
    * @param {number} weight
    * @param {number} nanos
    */
-  rateWords(weight, nanos) {
+  formatRate(weight, nanos) {
     const [unit, one] = this.data.rate;
     return `${formatNumber(weight / one / (nanos / 1e9))} ${unit}`;
   }
 
   /**
-   * How much of a range was recorded. Zero if unknown.
+   * Returns how many nanoseconds of a range were recorded, or zero if that is unknown.
    * @param {Range} range
    */
   lengthIn(range) {
@@ -143,7 +146,7 @@ export class RecordedEvent {
    * Returns a clause for each kind of loss in a range.
    * @param {Range} range
    */
-  lossWords(range) {
+  describeLosses(range) {
     if (range === ALL_TIME) return this.data.lossNotes;
     const lost = this.lostIn(range);
     return [
@@ -157,15 +160,17 @@ export class RecordedEvent {
   }
 
   /**
-   * For a difference.
+   * Splits a measure of a difference into before and after, and judges whether the change is more
+   * than noise or lost samples can explain.
    * @param {Measure} measure
    */
   compare({ amount, change, variances }) {
-    // Sums of fractions can leave a speck where there should be nothing.
+    // Rounding errors can leave a tiny amount on a side that has none.
     const [before, after] = [amount - change, amount + change].map((it) =>
       it > amount * 1e-6 ? it / 2 : 0,
     );
-    // These lines are `Uncertainty::margin` and `Uncertainty::verdict`, which explain them.
+    // These lines repeat `Uncertainty::margin` and `Uncertainty::verdict` of the Rust code, whose
+    // comments explain the statistics.
     const { uncertainty } = /** @type {Difference} */ (this.data.difference);
     const estimates = uncertainty.ratios.map(
       (ratio) => variances[0] * ratio + variances[1] / ratio,
@@ -175,14 +180,14 @@ export class RecordedEvent {
     const isChange = excess > (change < 0 ? uncertainty.lostFall : uncertainty.lostRise);
     const mayBeLost = excess > 0 && !isChange;
     const sign = change < 0 ? "−" : "+";
-    const doubt = mayBeLost ? "may be lost samples" : "within noise";
+    const explanation = mayBeLost ? "may be lost samples" : "within noise";
     return {
       before,
       after,
       margin,
       isChange,
       mayBeLost,
-      direction: !isChange ? doubt : change > 0 ? "more" : "less",
+      direction: !isChange ? explanation : change > 0 ? "more" : "less",
       signed: mayBeLost ? "" : `${sign}${formatNumber(Math.abs(change))}`,
       relative: !before
         ? "new"

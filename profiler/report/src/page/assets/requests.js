@@ -1,4 +1,4 @@
-// The list of the slowest requests, and the panel of the one that is chosen.
+// Fills the list of the slowest requests, and the panel of the selected request.
 
 import { byId, element, link } from "./dom.js";
 import { changeDetector } from "./memo.js";
@@ -40,14 +40,17 @@ export class RequestsView {
     byId("request").hidden = !request;
     if (
       view === "requests" &&
-      this.hasNewList(this.scene.hasRequest, found.marks, palette, request)
+      this.hasNewList(this.scene.hasRequest, found.matchMask, palette, request)
     )
       this.fillList();
     if (this.hasNewRequest(request, palette) && request) this.fillPanel(request);
   }
 
-  /** These have no effect on a request, and wait for the way back to the list. */
-  get filtersOfList() {
+  /**
+   * The filters to keep when a request is opened. Route and context have no effect on one request,
+   * and are kept so that the list is the same when the user returns to it.
+   */
+  get listFilters() {
     const { route, context } = this.scene.state;
     return { ...NO_FILTERS, route, context };
   }
@@ -56,7 +59,7 @@ export class RequestsView {
   choose({ id }) {
     const { store, eventOfThreads } = this.scene;
     store.change({
-      ...this.filtersOfList,
+      ...this.listFilters,
       request: id,
       event: eventOfThreads.data.name,
       view: "",
@@ -80,7 +83,7 @@ export class RequestsView {
   fillList() {
     const { recording, hasRequest, found } = this.scene;
     const isFound = (/** @type {Request} */ { number }) =>
-      found.marks?.[recording.stacks.names.length + number - 1] ?? true;
+      found.matchMask?.[recording.stacks.names.length + number - 1] ?? true;
     const listed = recording.requests.filter(
       (request) => hasRequest[request.number] && isFound(request),
     );
@@ -132,7 +135,10 @@ export class RequestsView {
     );
   }
 
-  /** @param {Request} request */
+  /**
+   * Returns a line for each of the threads whose locks held a request up longest.
+   * @param {Request} request
+   */
   holderLines(request) {
     const { recording, store } = this.scene;
     const event = recording.holderEvent;
@@ -149,7 +155,7 @@ export class RequestsView {
         holder: recording.requests[rows.holderRequests[row] - 1],
         weight: 0,
       };
-      entry.weight += rows.weights[row] * rows.partIn(row, request.start, request.end);
+      entry.weight += rows.weights[row] * rows.fractionIn(row, request.start, request.end);
       holders.set(key, entry);
     });
     const longest = [...holders.values()].sort((a, b) => b.weight - a.weight).slice(0, MAX_HOLDERS);
@@ -158,10 +164,10 @@ export class RequestsView {
       .map(({ thread, holder, weight }) => {
         const showStack = () =>
           store.change({
-            ...this.filtersOfList,
+            ...this.listFilters,
             request: request.id,
             event: event.data.name,
-            threads: recording.choiceOf("thread", thread),
+            threads: recording.threadFilter("thread", thread),
             view: "",
             zoom: "",
           });

@@ -1,9 +1,10 @@
-// What the state means. Each step is worked out when a view asks, and kept until its inputs change.
+// Derives everything that the views show from the state. Each step is computed when a view asks for
+// it, and is cached until its inputs change.
 
 import { Box } from "./boxes.js";
 import { lanesOf } from "./lanes.js";
 import { memo } from "./memo.js";
-import { endsOfWaits, hasJavaStacks, lineTimes, methodTimes } from "./methods.js";
+import { hasJavaStacks, lineTimes, methodTimes, selfNodesOfWaits } from "./methods.js";
 import { Palette } from "./palette.js";
 import { ALL_TIME } from "./recording.js";
 import { Searcher } from "./search.js";
@@ -18,32 +19,32 @@ import { parseOffset } from "./text.js";
  * @import { Store } from "./state.js"
  */
 
-/** Of a request's length, shown on each side of it. */
+/** The timeline shows this part of a request's length on each side of the request. */
 const REQUEST_MARGIN = 0.04;
 
-const selector = () =>
-  memo(
-    (/** @type {ConstructorParameters<typeof Selection>} */ ...given) => new Selection(...given),
-  );
-const ranger = () => memo((/** @type {number} */ from, /** @type {number} */ to) => ({ from, to }));
+const memoSelection = () =>
+  memo((/** @type {ConstructorParameters<typeof Selection>} */ ...args) => new Selection(...args));
+const memoRange = () =>
+  memo((/** @type {number} */ from, /** @type {number} */ to) => ({ from, to }));
 
-const STEPS = {
+/** Each memo remembers only its last call, so a function has one memo for each of its uses. */
+const MEMOS = {
   palette: memo(
     (/** @type {boolean} */ _isDark, /** @type {number} */ _pixelRatio) => new Palette(),
   ),
-  range: ranger(),
-  window: ranger(),
-  isState: memo(stateMask),
+  range: memoRange(),
+  window: memoRange(),
+  selectedStates: memo(stateMask),
   kept: memo(filterRows),
-  selection: selector(),
+  selection: memoSelection(),
   keptInLanes: memo(filterRows),
   lanes: memo(lanesOf),
   keptOfRequests: memo(filterRows),
-  selectionOfRequests: selector(),
+  selectionOfRequests: memoSelection(),
   keptOfHolders: memo(filterRows),
   hasJava: memo(hasJavaStacks),
-  endsOfWaits: memo(endsOfWaits),
-  ended: memo((/** @type {Profile} */ profile, /** @type {Uint32Array | undefined} */ ends) =>
+  selfNodesOfWaits: memo(selfNodesOfWaits),
+  selfProfile: memo((/** @type {Profile} */ profile, /** @type {Uint32Array | undefined} */ ends) =>
     profile.map((it) => it.endingAt(ends)),
   ),
   topDown: memo(Box.topDown),
@@ -53,11 +54,11 @@ const STEPS = {
   focus: memo((/** @type {Box} */ root, /** @type {string} */ address) => root.find(address)),
   zoomed: memo(zoomed),
   methods: memo(methodTimes),
-  zoomedWhole: memo(zoomed),
-  wholeMethods: memo(methodTimes),
+  zoomedUncut: memo(zoomed),
+  uncutMethods: memo(methodTimes),
   lines: memo(lineTimes),
-  matchingStacks: memo((/** @type {Stacks} */ stacks, /** @type {Uint8Array} */ marks) =>
-    stacks.lastWhere((frame) => marks[stacks.nameOfFrame[frame]] > 0),
+  matchingStacks: memo((/** @type {Stacks} */ stacks, /** @type {Uint8Array} */ matchMask) =>
+    stacks.lastWhere((frame) => matchMask[stacks.nameOfFrame[frame]] > 0),
   ),
   matched: memo((/** @type {Profile} */ profile, /** @type {Uint32Array} */ mask) =>
     profile.map((it) => it.only(mask)),
@@ -65,6 +66,7 @@ const STEPS = {
 };
 
 /**
+ * Returns the part of the profile that is in a box, with its stacks cut short at `ends`.
  * @param {Box} focus
  * @param {Uint32Array | undefined} ends
  */
@@ -94,14 +96,14 @@ export class Scene {
   }
 
   get palette() {
-    return STEPS.palette(this.isDark, devicePixelRatio);
+    return MEMOS.palette(this.isDark, devicePixelRatio);
   }
 
   get event() {
     return this.recording.event(this.state.event) ?? this.recording.events[0];
   }
 
-  /** The event that tells most of what threads did. */
+  /** The event that says most about what the threads did. The lanes and the requests use it. */
   get eventOfThreads() {
     return this.recording.events.find((event) => event.data.hasAllThreadTime) ?? this.event;
   }
@@ -119,30 +121,36 @@ export class Scene {
     return this.recording.requests.find((request) => request.id === this.state.request);
   }
 
-  /** What was dragged, or else the time of the chosen request. @returns {Range} */
+  /**
+   * The range that the user has dragged or typed, or else that of the selected request.
+   * @returns {Range}
+   */
   get range() {
     const [from, to] = [this.state.from, this.state.to].map(parseOffset);
     const { request } = this;
     if (!this.recording.hasTime || (Number.isNaN(from) && Number.isNaN(to) && !request))
       return ALL_TIME;
-    return STEPS.range(
+    return MEMOS.range(
       Number.isNaN(from) ? (request?.start ?? -Infinity) : from,
       Number.isNaN(to) ? (request?.end ?? Infinity) : to,
     );
   }
 
-  /** The part that the timeline shows. @returns {Range} */
+  /**
+   * The range that the timeline shows.
+   * @returns {Range}
+   */
   get window() {
     const [from, to] = this.state.window.split(",").map(parseOffset);
-    if (Number.isFinite(to - from) && from < to) return STEPS.window(from, to);
+    if (Number.isFinite(to - from) && from < to) return MEMOS.window(from, to);
     const { request } = this;
     if (!request) return this.recording.range;
     const margin = (request.end - request.start) * REQUEST_MARGIN + 1;
-    return STEPS.window(request.start - margin, request.end + margin);
+    return MEMOS.window(request.start - margin, request.end + margin);
   }
 
-  get isState() {
-    return STEPS.isState(this.recording, this.state.state);
+  get selectedStates() {
+    return MEMOS.selectedStates(this.recording, this.state.state);
   }
 
   get showsHolders() {
@@ -150,40 +158,49 @@ export class Scene {
   }
 
   /**
-   * @param {typeof filterRows} step
+   * Returns the rows of an event that pass the state's filters, some of which the caller can
+   * override. A selected request takes the place of the filters of route and context.
+   * @param {typeof filterRows} memoized
    * @param {RecordedEvent} event
-   * @param {{threads?: string, request?: number, waiters?: string, waitingIn?: string}} instead
+   * @param {{threads?: string, request?: number, waiters?: string, waitingIn?: string}} overrides
    */
-  filter(step, event, instead) {
-    const { route, context } = (instead.request ?? this.request) ? NO_FILTERS : this.state;
+  filter(memoized, event, overrides) {
+    const { route, context } = (overrides.request ?? this.request) ? NO_FILTERS : this.state;
     const {
       threads = this.state.threads,
       request = this.request?.number ?? 0,
       waiters = "",
       waitingIn = "",
-    } = instead;
-    return step(this.recording, event, threads, route, context, request, waiters, waitingIn);
+    } = overrides;
+    return memoized(this.recording, event, threads, route, context, request, waiters, waitingIn);
   }
 
+  /** The rows of the selected event that pass all filters but the thread state and the range. */
   get kept() {
     const { waiters, waitingIn } = this.state;
-    return this.filter(STEPS.kept, this.event, this.showsHolders ? { waiters, waitingIn } : {});
+    return this.filter(MEMOS.kept, this.event, this.showsHolders ? { waiters, waitingIn } : {});
   }
 
   get selection() {
-    return STEPS.selection(this.recording, this.event, this.kept, this.state.state, this.range);
+    return MEMOS.selection(this.recording, this.event, this.kept, this.state.state, this.range);
   }
 
-  /** Threads that are not chosen keep their lanes, so that they can be. */
+  /** The lanes ignore the filter of threads, so that another thread can still be clicked. */
   get lanes() {
-    const kept = this.filter(STEPS.keptInLanes, this.eventOfThreads, { threads: "" });
-    return STEPS.lanes(this.recording, this.eventOfThreads, kept, this.isState, !this.request);
+    const kept = this.filter(MEMOS.keptInLanes, this.eventOfThreads, { threads: "" });
+    return MEMOS.lanes(
+      this.recording,
+      this.eventOfThreads,
+      kept,
+      this.selectedStates,
+      !this.request,
+    );
   }
 
-  /** Whether each request has a sample that passes the filters, by its number. */
+  /** Whether each request has a sample that passes the filters, indexed by the request's number. */
   get hasRequest() {
-    const kept = this.filter(STEPS.keptOfRequests, this.eventOfThreads, { request: 0 });
-    return STEPS.selectionOfRequests(
+    const kept = this.filter(MEMOS.keptOfRequests, this.eventOfThreads, { request: 0 });
+    return MEMOS.selectionOfRequests(
       this.recording,
       this.eventOfThreads,
       kept,
@@ -193,7 +210,8 @@ export class Scene {
   }
 
   /**
-   * The samples of those who held up the chosen threads.
+   * Returns the samples of the lock holders that held up the selected threads, if holders were
+   * recorded.
    * @param {string} waitingIn
    */
   holders(waitingIn) {
@@ -202,50 +220,56 @@ export class Scene {
     return (
       event && {
         event,
-        kept: this.filter(STEPS.keptOfHolders, event, { threads: "", waiters, waitingIn }),
+        kept: this.filter(MEMOS.keptOfHolders, event, { threads: "", waiters, waitingIn }),
       }
     );
   }
 
-  /** Where each stack ends for self time, if not at its last frame. */
+  /**
+   * For each stack, the node that gets its self time. It is undefined if that is always the leaf.
+   */
   get ends() {
     if (!this.event.data.hasStates) return undefined;
-    return STEPS.endsOfWaits(this.recording.stacks, STEPS.hasJava(this.selection.profile));
+    return MEMOS.selfNodesOfWaits(this.recording.stacks, MEMOS.hasJava(this.selection.profile));
   }
 
-  get endedProfile() {
-    return STEPS.ended(this.selection.profile, this.ends);
+  /** The selected profile, with each stack cut short at the node that gets its self time. */
+  get selfProfile() {
+    return MEMOS.selfProfile(this.selection.profile, this.ends);
   }
 
   get root() {
     return this.view === "bottom-up"
-      ? STEPS.bottomUp(this.endedProfile)
-      : STEPS.topDown(this.selection.profile);
+      ? MEMOS.bottomUp(this.selfProfile)
+      : MEMOS.topDown(this.selection.profile);
   }
 
   /** The box that takes the whole width. */
   get focus() {
-    return STEPS.focus(this.root, this.view === "method" ? "" : this.state.zoom);
+    return MEMOS.focus(this.root, this.view === "method" ? "" : this.state.zoom);
   }
 
   get methods() {
     const { focus } = this;
     const ends = this.view === "bottom-up" ? undefined : this.ends;
-    return STEPS.methods(focus.parent ? STEPS.zoomed(focus, ends) : this.endedProfile);
+    return MEMOS.methods(focus.parent ? MEMOS.zoomed(focus, ends) : this.selfProfile);
   }
 
-  /** Those that match the search, with any that the waits' stacks have past their last Java frames. */
+  /**
+   * The methods that match the search. The table leaves out what a wait's stack has below its last
+   * Java frame, so matches among those frames are added, with no self time.
+   */
   get matchingMethods() {
-    const isMatch = (/** @type {{key: number}} */ { key }) => this.found.marks?.[key];
+    const isMatch = (/** @type {{key: number}} */ { key }) => this.found.matchMask?.[key];
     const methods = this.methods.filter(isMatch);
     if (!this.ends || this.view === "bottom-up") return methods;
     const listed = new Set(methods.map((it) => it.key));
-    const all = STEPS.wholeMethods(STEPS.zoomedWhole(this.focus, undefined));
+    const all = MEMOS.uncutMethods(MEMOS.zoomedUncut(this.focus, undefined));
     const more = all.filter((it) => isMatch(it) && !listed.has(it.key));
     return [...methods, ...more.map((it) => ({ ...it, self: measureOf([0]) }))];
   }
 
-  /** The one that is chosen, or else the one with most self time. */
+  /** The name number of the selected method, or else of the method with the most self time. */
   get method() {
     const { stacks } = this.recording;
     const chosen = stacks.numberOfName.get(this.state.method);
@@ -256,28 +280,28 @@ export class Scene {
 
   get callersAndCallees() {
     const { method, recording, selection } = this;
-    const isMadeUp = method === recording.stacks.nameOf[recording.stacks.withoutJava];
-    const profile = isMadeUp ? this.endedProfile : selection.profile;
-    return [STEPS.callers(profile, method, true), STEPS.callees(profile, method, false)];
+    const isSynthetic = method === recording.stacks.nameOf[recording.stacks.withoutJava];
+    const profile = isSynthetic ? this.selfProfile : selection.profile;
+    return [MEMOS.callers(profile, method, true), MEMOS.callees(profile, method, false)];
   }
 
   get lines() {
-    return STEPS.lines(this.endedProfile, this.method);
+    return MEMOS.lines(this.selfProfile, this.method);
   }
 
   get found() {
     return this.searcher.find(this.state.search.trim(), this.state.regex !== "");
   }
 
-  /** For each stack, whether it has a match. */
+  /** Whether each stack has a frame that matches the search. */
   get matchingStacks() {
-    const { marks } = this.found;
-    return marks && STEPS.matchingStacks(this.recording.stacks, marks);
+    const { matchMask } = this.found;
+    return matchMask && MEMOS.matchingStacks(this.recording.stacks, matchMask);
   }
 
-  /** Those stacks of the graph. */
+  /** The part of the graph's profile whose stacks have a match. */
   get matched() {
     const mask = this.matchingStacks;
-    return mask && STEPS.matched(this.root.tree.profile, mask);
+    return mask && MEMOS.matched(this.root.tree.profile, mask);
   }
 }

@@ -1,11 +1,12 @@
-// Finds the texts that match. A pattern can take for ever, so it runs in a worker that can be ended.
+// Finds the texts that match a search. A regular expression can backtrack without end, so it runs
+// in a worker, which can be terminated.
 
-const PATTERN_MILLIS = 1500;
+const PATTERN_TIMEOUT_MILLIS = 1500;
 
 /**
  * @typedef {object} Found
- * @property {Uint8Array} [marks] For each text, if there is a search and it is done.
- * @property {string} [status] Why there are none.
+ * @property {Uint8Array} [matchMask] Whether each text matches. Only a finished search has it.
+ * @property {string} [status] Tells the user why a search has no result.
  */
 
 /**
@@ -18,7 +19,8 @@ export function compilePattern(query) {
 }
 
 /**
- * Runs in the worker, and so can use nothing around it.
+ * Matches the texts in the worker. Only this function's source is sent there, so it can use nothing
+ * else from the scripts.
  * @param {MessageEvent<[RegExp, string[]]>} message
  */
 function matchPattern({ data: [pattern, texts] }) {
@@ -29,25 +31,26 @@ function matchPattern({ data: [pattern, texts] }) {
 export class Searcher {
   /**
    * @param {string[]} texts
-   * @param {() => void} onFound Called when a pattern's result has come.
+   * @param {() => void} onFound Is called when the worker has finished, or has been given up.
    */
   constructor(texts, onFound) {
     this.texts = texts;
     this.onFound = onFound;
-    this.asked = { query: "", isPattern: false };
+    this.lastQuery = { query: "", isPattern: false };
     /** @type {Found} */
     this.found = {};
     this.stop = () => {};
   }
 
   /**
-   * Letter case does not matter.
+   * Returns the result of a search that ignores letter case. A regular expression first gives a
+   * status, and has its result once `onFound` is called.
    * @param {string} query
    * @param {boolean} isPattern
    */
   find(query, isPattern) {
-    if (query !== this.asked.query || isPattern !== this.asked.isPattern) {
-      this.asked = { query, isPattern };
+    if (query !== this.lastQuery.query || isPattern !== this.lastQuery.isPattern) {
+      this.lastQuery = { query, isPattern };
       this.stop();
       this.found = query === "" ? {} : isPattern ? this.startPattern(query) : this.findText(query);
     }
@@ -58,7 +61,7 @@ export class Searcher {
   findText(query) {
     const wanted = query.toLowerCase();
     return {
-      marks: Uint8Array.from(this.texts, (text) => Number(text.toLowerCase().includes(wanted))),
+      matchMask: Uint8Array.from(this.texts, (text) => Number(text.toLowerCase().includes(wanted))),
     };
   }
 
@@ -95,8 +98,8 @@ export class Searcher {
     const giveUp = () => finish({ status: "This pattern takes too long. Make it simpler." });
     worker.onerror = giveUp;
     worker.onmessage = ({ data }) => {
-      if (data === "begun") timer = setTimeout(giveUp, PATTERN_MILLIS);
-      else finish({ marks: data });
+      if (data === "begun") timer = setTimeout(giveUp, PATTERN_TIMEOUT_MILLIS);
+      else finish({ matchMask: data });
     };
     worker.postMessage([pattern, this.texts]);
     return { status: "Searching…" };

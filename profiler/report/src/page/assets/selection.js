@@ -1,24 +1,28 @@
-// From the filters to the rows that pass them, and from those to a profile.
+// Finds the rows that pass the filters, and adds them up to a profile.
 
 import { Profile, Weights } from "./stacks.js";
 
 /** @import { Range, RecordedEvent, Recording } from "./recording.js" */
 
 /**
- * Whether each thread is among those chosen.
+ * Returns for each thread whether it is selected.
  * @param {Recording} recording
- * @param {string} choice As the state has it.
+ * @param {string} choice Is a value of `threads` in the state.
  */
 export function threadMask(recording, choice) {
   return Uint8Array.from(recording.data.threads, (thread) => {
-    const choices = [recording.choiceOf("thread", thread), recording.choiceOf("pool", thread)];
+    const choices = [
+      recording.threadFilter("thread", thread),
+      recording.threadFilter("pool", thread),
+    ];
     return Number(["", `process:${thread.process}`, ...choices].includes(choice));
   });
 }
 
 /**
+ * Returns for each thread state whether it is selected.
  * @param {Recording} recording
- * @param {string} choice As the state has it.
+ * @param {string} choice Is a value of `state` in the state.
  */
 export function stateMask({ states }, choice) {
   const isChosen = (/** @type {string} */ state) =>
@@ -27,13 +31,14 @@ export function stateMask({ states }, choice) {
 }
 
 /**
- * The rows that pass all filters but those of states and of time, which change most often.
+ * Returns the numbers of the rows that pass the filters. The thread state and the range change most
+ * often, so `Selection` applies those two afterwards.
  * @param {Recording} recording
  * @param {RecordedEvent} event
  * @param {string} threads
  * @param {string} route
  * @param {string} context
- * @param {number} request Zero for all.
+ * @param {number} request Is the number of a request, or zero to keep all rows.
  * @param {string} waiters
  * @param {string} waitingIn
  */
@@ -73,7 +78,7 @@ export function filterRows(
   return kept.subarray(0, count);
 }
 
-/** What is left of some rows in a range, and in some states. */
+/** Adds up the parts of some rows that lie in a range and have one of the selected states. */
 export class Selection {
   /**
    * @param {Recording} recording
@@ -86,22 +91,22 @@ export class Selection {
     const { stacks } = recording;
     const { rows, data } = event;
     const { difference } = data;
-    const isState = stateMask(recording, state);
-    const [amount, ...ofDifference] = Array.from(
+    const selectedStates = stateMask(recording, state);
+    const [amount, ...differenceColumns] = Array.from(
       { length: difference ? 4 : 1 },
       () => new Float64Array(stacks.length),
     );
-    const byState = new Float64Array(isState.length);
+    const byState = new Float64Array(selectedStates.length);
     const hasRequest = new Uint8Array(recording.requests.length + 1);
     let count = 0;
     for (let index = 0; index < kept.length; index++) {
       const row = kept[index];
       if (rows.starts[row] >= to) break;
-      const part = rows.partIn(row, from, to);
+      const part = rows.fractionIn(row, from, to);
       if (part === 0) continue;
       const weight = rows.weights[row] * part;
       byState[rows.states[row]] += weight;
-      if (!isState[rows.states[row]]) continue;
+      if (!selectedStates[rows.states[row]]) continue;
       amount[rows.stacks[row]] += weight;
       hasRequest[rows.requests[row]] = 1;
       // A wait counts in the range where it began, so that the counts of ranges add up. Rows that
@@ -112,16 +117,19 @@ export class Selection {
         const { amounts, variances } = difference;
         [amounts[1][row] - amounts[0][row], variances[0][row], variances[1][row]].forEach(
           (value, column) => {
-            ofDifference[column][rows.stacks[row]] += value;
+            differenceColumns[column][rows.stacks[row]] += value;
           },
         );
       }
     }
-    /** Also those that are not chosen. */
+    /** The weight of each state in the range, including the states that are not selected. */
     this.byState = byState;
+    /** Whether each request has a selected sample, indexed by the request's number. */
     this.hasRequest = hasRequest;
     this.count = count;
-    this.profile = new Profile([amount, ...ofDifference].map((own) => new Weights(stacks, own)));
+    this.profile = new Profile(
+      [amount, ...differenceColumns].map((own) => new Weights(stacks, own)),
+    );
     this.weight = this.profile.amount.total[0];
   }
 }

@@ -1,4 +1,5 @@
-// All stacks as one tree in flat arrays. A node's descendants follow it, so one pass adds up anything.
+// Holds all stacks as one tree in flat arrays. A stack is the number of its last node. The nodes
+// are in depth-first order, so one pass over an array adds up every subtree.
 
 import { withoutPackage } from "./text.js";
 
@@ -9,7 +10,8 @@ export const JAVA_KINDS = ["interpreted", "C1", "C2", "inlined", "Java", "native
 export class Stacks {
   /** @param {Data} data */
   constructor({ names, files, frames, tree }) {
-    // The root and the last node have frames that no sample has.
+    // Two nodes are synthetic, and need frames that no sample has: the root, and a last node for
+    // the threads that run no Java.
     this.names = [...names, "all", "[threads that run no Java]"];
     this.files = [...files, ""];
     /** @type {Data["frames"]} */
@@ -19,7 +21,7 @@ export class Stacks {
       [names.length + 1, files.length, 0, "marker"],
     ];
     this.length = tree.frames.length + 2;
-    /** Where waits of threads without Java are counted. */
+    /** The synthetic node at which the waits of threads that run no Java are counted. */
     this.withoutJava = this.length - 1;
 
     this.frameOf = new Uint32Array(this.length);
@@ -29,15 +31,18 @@ export class Stacks {
     this.nameOfFrame = Uint32Array.from(this.frames, (frame) => frame[0]);
     this.nameOf = this.frameOf.map((frame) => this.nameOfFrame[frame]);
     this.isJavaFrame = this.frames.map((frame) => JAVA_KINDS.includes(frame[3]));
-    /** Whether each frame is jprof's own note, such as `[truncated]` or a thread's name, and no code. */
+    /** Whether each frame is a note from jprof, such as `[truncated]` or a thread's name. */
     this.isNoteFrame = this.frames.map((frame) => ["marker", "thread"].includes(frame[3]));
     this.numberOfName = new Map(
       [...this.names.entries()].reverse().map(([number, name]) => [name, number]),
     );
-    /** For each name, how many of its last parts are no package. Zero for native code. */
-    this.ownParts = new Uint8Array(this.names.length);
+    /**
+     * For each name, how many of its last parts follow the package: two for a method, one for a
+     * class, and zero for native code, which has no package.
+     */
+    this.unqualifiedParts = new Uint8Array(this.names.length);
     this.frames.forEach(([name, , , kind], frame) => {
-      this.ownParts[name] ||= this.isJavaFrame[frame] ? 2 : Number(kind === "class");
+      this.unqualifiedParts[name] ||= this.isJavaFrame[frame] ? 2 : Number(kind === "class");
     });
 
     this.parentOf = new Uint32Array(this.length);
@@ -46,28 +51,34 @@ export class Stacks {
       for (let rise = tree.rises[node - 1]; rise > 0; rise--) parent = this.parentOf[parent];
       this.parentOf[node] = parent;
     }
-    /** The node after each one's last descendant. */
+    /** For each node, the number that follows its last descendant. */
     this.endOf = new Uint32Array(this.length).map((_, node) => node + 1);
     for (let node = this.length - 1; node > 0; node--) {
       const parent = this.parentOf[node];
       this.endOf[parent] = Math.max(this.endOf[parent], this.endOf[node]);
     }
-    /** The last Java frame of each stack, or else the root. */
+    /** For each stack, the node of its last Java frame, or the root if it has none. */
     this.lastJavaOf = this.lastWhere((frame) => this.isJavaFrame[frame]);
   }
 
-  /** @param {number} name */
+  /**
+   * Returns a name without its package.
+   * @param {number} name
+   */
   shortName(name) {
-    return withoutPackage(this.names[name], this.ownParts[name]);
-  }
-
-  /** @param {number} name */
-  shortestName(name) {
-    return withoutPackage(this.names[name], Math.min(this.ownParts[name], 1));
+    return withoutPackage(this.names[name], this.unqualifiedParts[name]);
   }
 
   /**
-   * For each stack, the last node whose frame passes, or else the root.
+   * Returns a name without its package and, for a method, without its class.
+   * @param {number} name
+   */
+  shortestName(name) {
+    return withoutPackage(this.names[name], Math.min(this.unqualifiedParts[name], 1));
+  }
+
+  /**
+   * Returns for each stack the last node whose frame passes the test, or the root if none does.
    * @param {(frame: number) => boolean} passes
    */
   lastWhere(passes) {
@@ -80,7 +91,8 @@ export class Stacks {
   }
 
   /**
-   * The names of a stack's last Java methods, or else of its last frame.
+   * Returns the names of a stack's last Java methods, leaf first. A stack without Java gives the
+   * name of its last frame.
    * @param {number} stack
    * @param {number} count
    */
@@ -94,30 +106,36 @@ export class Stacks {
   }
 }
 
-/** An amount for each stack. */
+/** Holds an amount for each stack, and the totals of the subtrees. */
 export class Weights {
   /**
    * @param {Stacks} stacks
-   * @param {Float64Array} own Of the stacks that end at each node.
+   * @param {Float64Array} own For each node, the weight of the stacks that end there.
    */
   constructor(stacks, own) {
     this.stacks = stacks;
     this.own = own;
-    /** Of the stacks that pass through each node. */
+    /** For each node, the weight of the stacks that end there or pass through it. */
     this.total = own.slice();
     const { total } = this;
     const { parentOf } = stacks;
     for (let node = own.length - 1; node > 0; node--) total[parentOf[node]] += total[node];
   }
 
-  /** @param {Uint8Array | Uint32Array} isKept For each stack. */
+  /**
+   * Returns a copy in which only some stacks have weight.
+   * @param {Uint8Array | Uint32Array} isKept Is nonzero for each stack that keeps its weight.
+   */
   only(isKept) {
     const own = new Float64Array(this.own.length);
     for (let node = 0; node < own.length; node++) if (isKept[node]) own[node] = this.own[node];
     return new Weights(this.stacks, own);
   }
 
-  /** @param {Uint32Array | undefined} ends The node at which each stack is to end. */
+  /**
+   * Returns weights in which each stack is cut short, or these weights if `ends` is undefined.
+   * @param {Uint32Array | undefined} ends The node at which each stack is to end.
+   */
   endingAt(ends) {
     if (!ends) return this;
     const own = new Float64Array(this.own.length);
@@ -127,19 +145,19 @@ export class Weights {
 }
 
 /**
- * What some stacks come to. In a difference, `amount` is both sides together, and each side has
- * the variance of its own amount.
+ * A measure is the sum over some stacks. In a difference, `amount` is before plus after, `change`
+ * is after less before, and `variances` has the variance of each side.
  * @typedef {{amount: number, change: number, variances: number[]}} Measure
- * @param {number[]} sums In the order of a profile's columns.
+ * @param {number[]} sums Has one sum for each of a profile's columns.
  * @returns {Measure}
  */
 export function measureOf([amount, change = 0, ...variances]) {
   return { amount, change, variances };
 }
 
-/** What every view of stacks is drawn from. */
+/** Holds the weights of the selected stacks, from which the graphs and the tables are drawn. */
 export class Profile {
-  /** @param {Weights[]} columns The amount, and in a difference the rest of a measure. */
+  /** @param {Weights[]} columns Has the amount. A difference adds the change and two variances. */
   constructor(columns) {
     this.columns = columns;
     this.amount = columns[0];

@@ -1,40 +1,50 @@
-// The one object from which every view is drawn. It lives in the URL's fragment, as text.
+// The state from which every view is drawn. It is kept in the URL's fragment, so reloading, Back
+// and shared links all restore the view. Users keep such links, so the keys must not change.
 
-/** An empty text is the default, and is left out of the URL. */
+/** Every value is a text. An empty text is the default, and is left out of the URL. */
 const DEFAULTS = {
   event: "",
-  /** "bottom-up", "method" or "requests". */
+  /** The view is "bottom-up", "method" or "requests". The default is the flame graph. */
   view: "",
-  /** "thread:", "pool:" or "process:", and then its name or id, as `Recording.choiceOf` has it. */
+  /**
+   * The selected threads: "thread:" or "pool:" and a name, as `Recording.threadFilter` gives them,
+   * or "process:" and a pid.
+   */
   threads: "",
-  /** The name of a state, or "all". The default is all but idle. */
+  /** The name of a thread state, or "all". The default is every state but idle. */
   state: "",
   route: "",
-  /** A key of the logging context, "=", and its value. */
+  /** An entry of the logging context, as "key=value". */
   context: "",
-  /** The id of a trace, or without traces, the logging context. */
+  /** The id of the selected request's trace, or its logging context if there are no traces. */
   request: "",
-  /** For holders of locks: the threads that waited, as in `threads`, and a frame of their stacks. */
+  /**
+   * When lock holders are shown, this selects the threads that waited. It is spelled like
+   * `threads`.
+   */
   waiters: "",
+  /** When lock holders are shown, this names a frame that the waiters' stacks must have. */
   waitingIn: "",
-  /** Times from the start, in seconds unless they have units. */
+  /**
+   * The ends of the selected range are offsets from the start, in seconds unless they have units.
+   */
   from: "",
   to: "",
-  /** Two more of those, with a comma between: the part that the timeline shows. */
+  /** The range that the timeline shows, as two offsets with a comma between them. */
   window: "",
-  /** The pool whose threads have a lane each. */
+  /** The pool that is expanded, so that each of its threads has a lane. */
   lanes: "",
   search: "",
   regex: "",
-  /** The keys of the frames that lead to the one that takes the whole width. */
+  /** The address of the box that is zoomed to the whole width, as `Box.address` gives it. */
   zoom: "",
   method: "",
-  /** "total", for the table. */
+  /** The table is sorted by total if this is "total", and otherwise by self. */
   order: "",
-  /** These two can be "hidden". */
+  /** The timeline and the table are each hidden by the value "hidden". */
   timeline: "",
   table: "",
-  /** "light" or "dark". The default is the system's. */
+  /** The theme is "light" or "dark". The default is the system's theme. */
   theme: "",
 };
 
@@ -65,6 +75,7 @@ function fragmentOf(state) {
   return `#${new URLSearchParams(Object.entries(state).filter(([, value]) => value !== ""))}`;
 }
 
+/** Holds the state, and keeps it in step with the URL and the browser's history. */
 export class Store {
   /** @param {() => void} onChange */
   constructor(onChange) {
@@ -80,20 +91,21 @@ export class Store {
 
   /**
    * @param {Partial<State>} changes
-   * @param {boolean} isTyping A run of such changes is one step for Back.
+   * @param {boolean} isTyping Consecutive keystrokes share one entry in the history.
    */
   change(changes, isTyping = false) {
     const state = { ...this.state, ...changes };
     const fragment = fragmentOf(state);
     if (fragment === fragmentOf(this.state)) return;
-    const goesOn = isTyping && this.wasTyping;
+    const replacesEntry = isTyping && this.wasTyping;
     this.state = state;
     this.wasTyping = isTyping;
     this.onChange();
-    history[goesOn ? "replaceState" : "pushState"](null, "", fragment);
+    history[replacesEntry ? "replaceState" : "pushState"](null, "", fragment);
   }
 
   /**
+   * Sets a key to a value, or back to its default if it has that value already.
    * @param {keyof State} key
    * @param {string} value
    */

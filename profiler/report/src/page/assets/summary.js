@@ -1,6 +1,6 @@
 // Says in words what is selected, what is left out, and where to look next.
 
-import { measureWords } from "./details.js";
+import { describeMeasure } from "./details.js";
 import { byId, element, link } from "./dom.js";
 import { ALL_TIME } from "./recording.js";
 import { NO_FILTERS } from "./state.js";
@@ -13,22 +13,25 @@ import { formatCount, formatDuration, formatOffset, parseOffset } from "./text.j
 
 /**
  * @param {Scene} scene
- * @param {string} choice As the state has it.
+ * @param {string} choice Is a value of `threads` in the state.
  */
-function threadWords({ recording }, choice) {
+function describeThreads({ recording }, choice) {
   const name = choice.slice(choice.indexOf(":") + 1);
   return choice.startsWith("process:") ? recording.processTitle(Number(name)) : name;
 }
 
-/** @param {Scene} scene */
-function filterWords(scene) {
+/**
+ * Returns a phrase for each filter that applies.
+ * @param {Scene} scene
+ */
+function describeFilters(scene) {
   const { state, range, recording, showsHolders } = scene;
   const from = Number.isFinite(range.from) ? range.from : Math.min(recording.range.from, range.to);
   const to = Number.isFinite(range.to) ? range.to : Math.max(recording.range.to, from);
   const step = Math.abs(to - from) / 100 || 1e9;
   return [
-    state.threads && `on ${threadWords(scene, state.threads)}`,
-    showsHolders && state.waiters && `while ${threadWords(scene, state.waiters)} waited`,
+    state.threads && `on ${describeThreads(scene, state.threads)}`,
+    showsHolders && state.waiters && `while ${describeThreads(scene, state.waiters)} waited`,
     showsHolders && state.waitingIn && `for waits in ${state.waitingIn}`,
     state.state && state.state !== "all" && `in the state ${state.state}`,
     !scene.request && state.route && `for ${state.route}`,
@@ -44,16 +47,16 @@ function filterWords(scene) {
  */
 function headline(scene) {
   const { event, selection, range } = scene;
-  const filters = filterWords(scene)
-    .map((words) => `, ${words}`)
+  const filters = describeFilters(scene)
+    .map((phrase) => `, ${phrase}`)
     .join("");
   if (event.data.difference) {
     const all = selection.profile.measure((weights) => weights.total[0]);
-    return [element("strong", {}, measureWords(all, event, 0)), `${filters}.`];
+    return [element("strong", {}, describeMeasure(all, event, 0)), `${filters}.`];
   }
   const length = event.lengthIn(range);
   const more = [
-    length > 0 && event.rateWords(selection.weight, length),
+    length > 0 && event.formatRate(selection.weight, length),
     selection.count > 0 &&
       formatCount(
         Math.round(selection.count),
@@ -65,8 +68,8 @@ function headline(scene) {
     isEstimate ? "An estimated " : "",
     element(
       "strong",
-      { id: "total", title: event.exactWords(selection.weight) },
-      event.words(selection.weight),
+      { id: "total", title: event.formatExact(selection.weight) },
+      event.format(selection.weight),
     ),
     ` ${event.data.totalWords}${more.length > 0 ? ` (${more.join(", ")})` : ""}${filters}.`,
   ];
@@ -84,7 +87,7 @@ function idleNotice({ state, store, selection, recording, event }) {
 }
 
 /**
- * Leads from waits for locks to the stacks of their holders.
+ * Says how long the selected waits for locks took, with a link to the stacks of their holders.
  * @param {Scene} scene
  * @returns {Content[]}
  */
@@ -96,18 +99,19 @@ function lockNotice(scene) {
     scene.showsHolders ||
     event.data.difference ||
     (scene.view === "bottom-up" && scene.focus.parent) ||
-    !scene.isState[lock] ||
+    !scene.selectedStates[lock] ||
     scene.selection.byState[lock] === 0
   )
     return [];
-  // A waiter's stack ends at its last Java frame, and the lock's class.
+  // A holder's row has the waiter's stack only as far as its last Java frame, and then the lock's
+  // class. So the filter must name a method or a class, and no native frame.
   const boxes = scene.view === "method" ? scene.callersAndCallees : scene.focus.path;
-  const box = boxes.filter(({ name }) => stacks.ownParts[name] > 0).pop();
+  const box = boxes.filter(({ name }) => stacks.unqualifiedParts[name] > 0).pop();
   const holders = scene.holders(box?.title ?? "");
   if (!holders) return [];
   const { rows } = holders.event;
   const weight = holders.kept.reduce(
-    (sum, row) => sum + rows.weights[row] * rows.partIn(row, range.from, range.to),
+    (sum, row) => sum + rows.weights[row] * rows.fractionIn(row, range.from, range.to),
     0,
   );
   if (weight === 0) return [];
@@ -128,6 +132,7 @@ function lockNotice(scene) {
 }
 
 /**
+ * Explains why the graph is empty, if it is.
  * @param {Scene} scene
  * @returns {Content[]}
  */
@@ -142,13 +147,14 @@ function emptyNotice(scene) {
       : [];
   }
   if (event.rows.length === 0) return [event.data.quality];
-  const isAllIdle = filterWords(scene).length === 0;
+  const isAllIdle = describeFilters(scene).length === 0;
   return isAllIdle
     ? ["All of it is idle time."]
     : ["No sample passes the filters. ", link("Clear them", () => store.change(NO_FILTERS))];
 }
 
 /**
+ * Warns that times are approximate, if the page had to merge rows to fit them in.
  * @param {Scene} scene
  * @returns {Content[]}
  */
@@ -171,10 +177,11 @@ function coarseNotice({ event, eventOfThreads, recording }) {
 }
 
 /**
+ * Points out a time that cannot be parsed, or a request that the page does not have.
  * @param {Scene} scene
  * @returns {Content[]}
  */
-function mistakeNotice({ state, request, recording }) {
+function invalidInputNotice({ state, request, recording }) {
   const wrong = [state.from, state.to].find(
     (text) => text !== "" && Number.isNaN(parseOffset(text)),
   );
@@ -202,16 +209,16 @@ export class SummaryView {
     const { scene } = this;
     const caveats =
       scene.event.data.difference?.caveats ??
-      scene.event.lossWords(scene.range).map((loss) => `Warning: ${loss}.`);
+      scene.event.describeLosses(scene.range).map((loss) => `Warning: ${loss}.`);
     const notices = [
       ...caveats.map((text) => [element("strong", {}, text)]),
       idleNotice(scene),
       lockNotice(scene),
       coarseNotice(scene),
-      mistakeNotice(scene),
+      invalidInputNotice(scene),
     ];
     byId("heading").replaceChildren(...headline(scene));
-    // The link that was followed goes, and the keys would have nowhere to be.
+    // Replacing the notices removes a link that has the keyboard's focus, so the graph takes it.
     if (byId("notices").contains(document.activeElement)) byId("graph").focus();
     byId("notices").replaceChildren(
       ...notices.filter((it) => it.length > 0).map((it) => element("span", {}, ...it)),

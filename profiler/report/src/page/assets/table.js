@@ -1,8 +1,8 @@
-// The tables beside the graph: the top methods, and the lines of one.
+// Fills the tables beside the graph, which list the top methods and the hot lines of one method.
 
-import { byId, element, link, press } from "./dom.js";
+import { byId, element, link, setPressed } from "./dom.js";
 import { changeDetector } from "./memo.js";
-import { CHANGE_LOOKS } from "./palette.js";
+import { CHANGE_STYLES } from "./palette.js";
 import { formatCount, formatInteger, formatNumber, formatShare } from "./text.js";
 
 /**
@@ -12,10 +12,10 @@ import { formatCount, formatInteger, formatNumber, formatShare } from "./text.js
  * @import { Measure } from "./stacks.js"
  */
 
-const ROWS_AT_ONCE = 100;
+const FIRST_ROWS = 100;
 
 /**
- * Fills a table with its first rows, and offers the others.
+ * Fills a table with its first rows, and adds a link that shows more.
  * @template Item
  * @param {HTMLElement} table
  * @param {Item[]} items
@@ -29,7 +29,7 @@ export function fillTable(table, items, noun, rowOf) {
   ]);
   const showMore = () => {
     const shown = body.childElementCount;
-    body.append(...items.slice(shown, shown + Math.max(ROWS_AT_ONCE, shown)).map(rowOf));
+    body.append(...items.slice(shown, shown + Math.max(FIRST_ROWS, shown)).map(rowOf));
     const isAll = body.childElementCount === items.length;
     const all = formatCount(items.length, noun);
     foot.replaceChildren(
@@ -57,9 +57,9 @@ export class TableView {
     const order = state.order === "total" ? "total" : "self";
     byId("tables").hidden = view === "requests" || state.table === "hidden";
     if (byId("tables").hidden) return;
-    press(byId("by-self"), order === "self");
-    press(byId("by-total"), order === "total");
-    if (this.hasNewMethods(this.scene.methods, order, found.marks)) this.fillMethods(order);
+    setPressed(byId("by-self"), order === "self");
+    setPressed(byId("by-total"), order === "total");
+    if (this.hasNewMethods(this.scene.methods, order, found.matchMask)) this.fillMethods(order);
     const lines = view === "method" ? this.scene.lines : undefined;
     byId("lines").hidden = !lines?.times.length;
     if (this.hasNewLines(lines) && lines) {
@@ -75,9 +75,9 @@ export class TableView {
   fillMethods(order) {
     const { recording, found, store, focus } = this.scene;
     const { stacks } = recording;
-    const methods = found.marks ? this.scene.matchingMethods : this.scene.methods;
+    const methods = found.matchMask ? this.scene.matchingMethods : this.scene.methods;
     const scope = [
-      found.marks && " that match",
+      found.matchMask && " that match",
       focus.parent && ` in ${stacks.shortName(focus.name)}`,
     ];
     byId("scope").textContent = `Methods${scope.filter(Boolean).join("")}`;
@@ -93,7 +93,8 @@ export class TableView {
   }
 
   /**
-   * In a difference, what noise or lost samples can explain comes last.
+   * Sorts the rows, the largest first. In a difference, changes that noise or lost samples can
+   * explain come last.
    * @param {Times[]} all
    * @param {"self" | "total"} order
    */
@@ -101,8 +102,10 @@ export class TableView {
     const { event } = this.scene;
     const rank = (/** @type {Measure} */ measure) => {
       if (!event.data.difference) return measure.amount;
-      const [size, { margin, isChange }] = [Math.abs(measure.change), event.compare(measure)];
-      // On a busy CPU, what one method gains the others lose. So a rise goes before a like fall.
+      const size = Math.abs(measure.change);
+      const { margin, isChange } = event.compare(measure);
+      // On a busy CPU, the other methods lose what one method gains, so the rise is the likelier
+      // cause. It therefore ranks above any fall that is not clearly larger.
       return isChange ? size + (measure.change > 0 ? margin : 0) : -1 / size;
     };
     const other = order === "self" ? "total" : "self";
@@ -134,8 +137,8 @@ export class TableView {
     if (measure.amount === 0) return [element("td", {}), element("td", {})];
     if (event.data.difference) {
       const { before, after, signed, relative, direction, isChange } = event.compare(measure);
-      const title = `${formatNumber(before)} → ${event.words(after)}, ${direction}`;
-      const [, sign] = CHANGE_LOOKS[direction];
+      const title = `${formatNumber(before)} → ${event.format(after)}, ${direction}`;
+      const [, sign] = CHANGE_STYLES[direction];
       const className = isChange ? direction : "no-change";
       return [signed, isChange ? `${sign} ${relative}` : sign].map((text) =>
         element("td", { title, className }, text),
@@ -148,7 +151,7 @@ export class TableView {
     );
     share.style.setProperty("--share", `${(100 * measure.amount) / selection.weight}%`);
     return [
-      element("td", { title: event.exactWords(measure.amount) }, event.words(measure.amount)),
+      element("td", { title: event.formatExact(measure.amount) }, event.format(measure.amount)),
       share,
     ];
   }

@@ -1,6 +1,6 @@
-// What is said of a place in the timeline.
+// Finds what is under the pointer in the timeline, and words its tooltip.
 
-import { reachOf } from "./lanes.js";
+import { paddingOf } from "./lanes.js";
 import { formatClock, formatCount, formatDuration, formatOffset } from "./text.js";
 
 /**
@@ -12,24 +12,25 @@ import { formatClock, formatCount, formatDuration, formatOffset } from "./text.j
 const METHODS_SHOWN = 4;
 
 /**
- * What some rows come to in a short range: by state, and the heaviest.
+ * Adds up some rows in a short range. Returns the weight of each state, and the row that weighs
+ * most there, or -1 if there is none.
  * @param {Scene} scene
  * @param {RecordedEvent} event
  * @param {Uint32Array[]} lists
  * @param {Range} range
  */
-export function lookAt({ isState }, event, lists, { from, to }) {
+export function sumInRange({ selectedStates }, event, lists, { from, to }) {
   const { rows } = event;
-  const byState = new Float64Array(isState.length);
+  const byState = new Float64Array(selectedStates.length);
   let heaviest = { row: -1, weight: 0 };
   for (const list of lists) {
     for (let index = 0; index < list.length; index++) {
       const row = list[index];
-      const reach = reachOf(event, row);
-      const start = rows.starts[row] - reach;
-      const length = rows.durations[row] + 2 * reach;
+      const padding = paddingOf(event, row);
+      const start = rows.starts[row] - padding;
+      const length = rows.durations[row] + 2 * padding;
       const overlap = Math.min(start + length, to) - Math.max(start, from);
-      if (overlap <= 0 || !isState[rows.states[row]]) continue;
+      if (overlap <= 0 || !selectedStates[rows.states[row]]) continue;
       const weight = (rows.weights[row] * overlap) / length;
       byState[rows.states[row]] += weight;
       if (weight > heaviest.weight) heaviest = { row, weight };
@@ -42,7 +43,7 @@ export function lookAt({ isState }, event, lists, { from, to }) {
  * @param {Scene} scene
  * @param {Range} range
  */
-export function momentWords({ recording }, { from, to }) {
+export function describeMoment({ recording }, { from, to }) {
   const middle = (from + to) / 2;
   return `${formatOffset(middle, to - from)} s, at ${formatClock(recording.data.origin + middle, { fractionalSecondDigits: 3 })}`;
 }
@@ -54,13 +55,13 @@ export function momentWords({ recording }, { from, to }) {
  * @param {Range} range
  */
 export function describeActivity(scene, event, lists, range) {
-  const { byState } = lookAt(scene, event, lists, range);
+  const { byState } = sumInRange(scene, event, lists, range);
   const present = [...byState.entries()]
     .filter(([, weight]) => weight > 0)
     .sort((a, b) => b[1] - a[1]);
   return present.map(([state, weight]) => {
     const what = event.data.hasStates ? scene.recording.states[state] : event.data.name;
-    return `${what}: ${event.rateWords(weight, range.to - range.from)}`;
+    return `${what}: ${event.formatRate(weight, range.to - range.from)}`;
   });
 }
 
@@ -74,7 +75,7 @@ export function describeLane(scene, lane, range) {
   if (lane.members.length > 0)
     return [lane.title, ...describeActivity(scene, event, lane.rows, range)];
   const { rows } = event;
-  const { row } = lookAt(scene, event, lane.rows, range);
+  const { row } = sumInRange(scene, event, lane.rows, range);
   if (row < 0) return [lane.title];
   const state = recording.states[rows.states[row]];
   const isOneWait = rows.durations[row] > rows.exactAbove && rows.counts[row] <= 1;
@@ -82,20 +83,22 @@ export function describeLane(scene, lane, range) {
   return [
     `${lane.title}: ${state}${isOneWait ? ` for ${formatDuration(rows.durations[row])}` : ""}${route && `, in ${route}`}`,
     ...recording.stacks.lastMethods(rows.stacks[row], METHODS_SHOWN).map((name) => `at ${name}`),
-    ...(state === "lock" ? holderWords(scene, rows.threads[row], range) : []),
+    ...(state === "lock" ? describeHolder(scene, rows.threads[row], range) : []),
   ];
 }
 
 /**
+ * Returns the name and the last methods of a thread that held up `waiter` in a range.
  * @param {Scene} scene
  * @param {number} waiter
  * @param {Range} range
  */
-function holderWords({ recording }, waiter, { from, to }) {
+function describeHolder({ recording }, waiter, { from, to }) {
   const rows = recording.holderEvent?.rows;
   const row =
-    rows?.waiterThreads.findIndex((it, row) => it === waiter && rows.partIn(row, from, to) > 0) ??
-    -1;
+    rows?.waiterThreads.findIndex(
+      (it, row) => it === waiter && rows.fractionIn(row, from, to) > 0,
+    ) ?? -1;
   if (!rows || row < 0) return [];
   const methods = recording.stacks.lastMethods(rows.stacks[row], METHODS_SHOWN);
   return [
@@ -105,7 +108,7 @@ function holderWords({ recording }, waiter, { from, to }) {
 }
 
 /**
- * The longest that overlaps the range, or -1.
+ * Returns the row of the longest stall that overlaps a range, or -1 if there is none.
  * @param {Scene} scene
  * @param {Range} range
  */
@@ -113,7 +116,7 @@ export function stallAt({ recording: { stalls } }, { from, to }) {
   const isLonger = (/** @type {number} */ row, /** @type {number} */ other) =>
     other < 0 || stalls.weights[row] > stalls.weights[other];
   return stalls.starts.reduce(
-    (best, _, row) => (stalls.partIn(row, from, to) > 0 && isLonger(row, best) ? row : best),
+    (best, _, row) => (stalls.fractionIn(row, from, to) > 0 && isLonger(row, best) ? row : best),
     -1,
   );
 }

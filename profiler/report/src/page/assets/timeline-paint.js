@@ -1,10 +1,10 @@
 // Paints the canvases of the timeline.
 
-import { penFor } from "./dom.js";
+import { resetCanvas } from "./dom.js";
 import { formatOffset } from "./text.js";
 
 /**
- * @import { Steps } from "./lanes.js"
+ * @import { Histogram } from "./lanes.js"
  * @import { Scene } from "./scene.js"
  */
 
@@ -13,9 +13,9 @@ const MIN_STALL_WIDTH = 1.5;
 const LOSS_HEIGHT = 5;
 
 /** @param {HTMLCanvasElement} canvas */
-function prepare(canvas) {
+function resetAtCssSize(canvas) {
   const { clientWidth: width, clientHeight: height } = canvas;
-  return { pen: penFor(canvas, width, height), width, height };
+  return { ctx: resetCanvas(canvas, width, height), width, height };
 }
 
 /**
@@ -23,106 +23,107 @@ function prepare(canvas) {
  * @param {Scene} scene
  */
 export function paintAxis(canvas, { window: { from, to }, palette }) {
-  const { pen, width, height } = prepare(canvas);
+  const { ctx, width, height } = resetAtCssSize(canvas);
   const least = Math.max(((to - from) * TICK_DISTANCE) / width, 1);
   const power = 10 ** Math.floor(Math.log10(least));
   const step = power * ([1, 2, 5].find((factor) => factor * power >= least) ?? 10);
-  pen.fillStyle = palette.colour("--faint");
+  ctx.fillStyle = palette.colour("--faint");
   for (let tick = 0; tick <= width / TICK_DISTANCE; tick++) {
     const time = (Math.ceil(from / step) + tick) * step;
     const x = Math.round(((time - from) / (to - from)) * width);
     const text = `${formatOffset(time + 0, step)} s`;
-    pen.fillRect(x, height / 2, 1, height / 2);
-    if (x + 4 + pen.measureText(text).width < width) pen.fillText(text, x + 4, height / 2);
+    ctx.fillRect(x, height / 2, 1, height / 2);
+    if (x + 4 + ctx.measureText(text).width < width) ctx.fillText(text, x + 4, height / 2);
   }
 }
 
 /**
- * Stacks the states up in each step.
+ * Paints a histogram as bars, with the states stacked on each other.
  * @param {HTMLCanvasElement} canvas
  * @param {Scene} scene
- * @param {Steps} steps
- * @param {number} full The weight that fills the height. A step that has more is squeezed.
- * @param {string} [only] The CSS variable of one colour for all.
+ * @param {Histogram} histogram
+ * @param {number} full The weight that fills the height. A heavier bar is scaled down to fit.
+ * @param {string} [colour] The CSS variable of one colour to use for all states.
  */
-export function paintSteps(canvas, { recording, palette }, steps, full, only) {
-  const { pen, width, height } = prepare(canvas);
-  const tops = new Float64Array(steps.count).fill(height);
-  const edge = (/** @type {number} */ step) =>
-    Math.round((step * width * devicePixelRatio) / steps.count) / devicePixelRatio;
-  steps.byState.forEach((weights, state) => {
-    pen.fillStyle = only ? palette.colour(only) : palette.fill(recording.states[state]);
-    pen.beginPath();
-    for (let step = 0; step < steps.count; step++) {
-      if (weights[step] === 0) continue;
-      const size = (weights[step] / Math.max(full, steps.totals[step])) * height;
-      tops[step] -= size;
-      pen.rect(edge(step), tops[step], edge(step + 1) - edge(step), size);
+export function paintHistogram(canvas, { recording, palette }, histogram, full, colour) {
+  const { ctx, width, height } = resetAtCssSize(canvas);
+  const tops = new Float64Array(histogram.count).fill(height);
+  const edge = (/** @type {number} */ bucket) =>
+    Math.round((bucket * width * devicePixelRatio) / histogram.count) / devicePixelRatio;
+  histogram.byState.forEach((weights, state) => {
+    ctx.fillStyle = colour ? palette.colour(colour) : palette.fill(recording.states[state]);
+    ctx.beginPath();
+    for (let bucket = 0; bucket < histogram.count; bucket++) {
+      if (weights[bucket] === 0) continue;
+      const size = (weights[bucket] / Math.max(full, histogram.totals[bucket])) * height;
+      tops[bucket] -= size;
+      ctx.rect(edge(bucket), tops[bucket], edge(bucket + 1) - edge(bucket), size);
     }
-    pen.fill();
+    ctx.fill();
   });
-  return pen;
+  return ctx;
 }
 
 /**
- * A line over the activity, at the height of what matches the search.
- * @param {CanvasRenderingContext2D} pen
+ * Paints a line over the activity, at the height of the weight that matches the search.
+ * @param {CanvasRenderingContext2D} ctx
  * @param {Scene} scene
- * @param {Steps} matched
+ * @param {Histogram} matched
  * @param {number} full
  */
-export function paintMatched(pen, { palette }, matched, full) {
-  const { clientWidth: width, clientHeight: height } = pen.canvas;
-  pen.beginPath();
-  matched.totals.forEach((weight, step) => {
+export function paintMatched(ctx, { palette }, matched, full) {
+  const { clientWidth: width, clientHeight: height } = ctx.canvas;
+  ctx.beginPath();
+  matched.totals.forEach((weight, bucket) => {
     const y = height - 1 - (weight / full) * (height - 2);
-    pen.lineTo((step * width) / matched.count, y);
-    pen.lineTo(((step + 1) * width) / matched.count, y);
+    ctx.lineTo((bucket * width) / matched.count, y);
+    ctx.lineTo(((bucket + 1) * width) / matched.count, y);
   });
-  pen.lineWidth = 1.5;
-  pen.strokeStyle = palette.colour("--match-edge");
-  pen.stroke();
+  ctx.lineWidth = 1.5;
+  ctx.strokeStyle = palette.colour("--match-edge");
+  ctx.stroke();
 }
 
 /**
- * Names the stretches between files that were merged.
- * @param {CanvasRenderingContext2D} pen
+ * Marks the gaps between merged files as not recorded.
+ * @param {CanvasRenderingContext2D} ctx
  * @param {Scene} scene
  */
-export function paintGaps(pen, { event, window: { from, to }, palette }) {
-  const { clientWidth: width, clientHeight: height } = pen.canvas;
+export function paintGaps(ctx, { event, window: { from, to }, palette }) {
+  const { clientWidth: width, clientHeight: height } = ctx.canvas;
   const { covered } = event.data;
   for (let index = 1; index < covered.length; index++) {
     const [left, right] = [covered[index - 1][1], covered[index][0]].map(
       (it) => ((it - from) / (to - from)) * width,
     );
-    pen.fillStyle = palette.colour("--line");
-    pen.fillRect(left, 0, right - left, height);
-    pen.fillStyle = palette.colour("--faint");
-    if (right - left > 80) pen.fillText("not recorded", Math.max(left, 0) + 6, height / 2);
+    ctx.fillStyle = palette.colour("--line");
+    ctx.fillRect(left, 0, right - left, height);
+    ctx.fillStyle = palette.colour("--faint");
+    if (right - left > 80) ctx.fillText("not recorded", Math.max(left, 0) + 6, height / 2);
   }
 }
 
 /**
  * Marks the times in which samples or stacks were lost, with a bar along the top.
- * @param {CanvasRenderingContext2D} pen
+ * @param {CanvasRenderingContext2D} ctx
  * @param {Scene} scene
  */
-export function paintLosses(pen, { event, window: { from, to }, palette }) {
-  const scale = pen.canvas.clientWidth / (to - from);
+export function paintLosses(ctx, { event, window: { from, to }, palette }) {
+  const scale = ctx.canvas.clientWidth / (to - from);
   const shown = event.data.losses.filter(({ start, end }) => start < to && end >= from);
-  pen.fillStyle = palette.colour("--lost");
+  ctx.fillStyle = palette.colour("--lost");
   for (const { start, end } of shown) {
     const width = Math.max((end - start) * scale, MIN_STALL_WIDTH);
-    pen.fillRect((start - from) * scale, 0, width, LOSS_HEIGHT);
+    ctx.fillRect((start - from) * scale, 0, width, LOSS_HEIGHT);
   }
   if (shown.length === 0) return;
   const first = Math.max(Math.min(...shown.map((it) => it.start)) - from, 0);
-  pen.fillText("lost", first * scale + 2, 3 * LOSS_HEIGHT);
+  ctx.fillText("lost", first * scale + 2, 3 * LOSS_HEIGHT);
 }
 
 /**
- * However short, each is wide enough to see. Where several share a pixel, the longest is on top.
+ * Paints the JVM's pauses and the times when it was throttled. Each is wide enough to see, however
+ * short it was. Where several share a pixel, the longest is the tallest.
  * @param {HTMLCanvasElement} canvas
  * @param {Scene} scene
  */
@@ -130,7 +131,7 @@ export function paintStalls(
   canvas,
   { recording: { stalls, states }, window: { from, to }, palette },
 ) {
-  const { pen, width, height } = prepare(canvas);
+  const { ctx, width, height } = resetAtCssSize(canvas);
   const shown = [...stalls.starts.keys()].filter(
     (row) => stalls.starts[row] < to && stalls.starts[row] + stalls.durations[row] > from,
   );
@@ -138,9 +139,9 @@ export function paintStalls(
   const scale = width / (to - from);
   for (const row of shown) {
     const size = Math.max(stalls.durations[row] * scale, MIN_STALL_WIDTH);
-    // Its height tells its length, where its width cannot.
+    // Most stalls are under a pixel wide, so their height shows their length.
     const tall = height * (0.25 + (0.75 * stalls.weights[row]) / longest);
-    pen.fillStyle = palette.fill(states[stalls.states[row]]);
-    pen.fillRect((stalls.starts[row] - from) * scale, height - tall, size, tall);
+    ctx.fillStyle = palette.fill(states[stalls.states[row]]);
+    ctx.fillRect((stalls.starts[row] - from) * scale, height - tall, size, tall);
   }
 }

@@ -1,26 +1,26 @@
-// The timeline: the activity, the JVM's pauses and a lane for each pool or thread, and the range
-// that is dragged over them.
+// Builds the timeline, which has the activity, the JVM's pauses and a lane for each pool or thread.
+// Dragging over it selects a range.
 
-import { byId, element, fieldById, hideTooltip, press, showTooltip } from "./dom.js";
-import { Steps } from "./lanes.js";
+import { byId, element, fieldById, hideTooltip, setPressed, showTooltip } from "./dom.js";
+import { Histogram } from "./lanes.js";
 import { changeDetector } from "./memo.js";
 import { threadMask } from "./selection.js";
 import { formatOffset } from "./text.js";
 import {
   describeActivity,
   describeLane,
+  describeMoment,
   describeStall,
-  lookAt,
-  momentWords,
   stallAt,
+  sumInRange,
 } from "./timeline-details.js";
 import {
   paintAxis,
   paintGaps,
+  paintHistogram,
   paintLosses,
   paintMatched,
   paintStalls,
-  paintSteps,
 } from "./timeline-paint.js";
 
 /**
@@ -29,8 +29,8 @@ import {
  * @import { Scene } from "./scene.js"
  */
 
-const ACTIVITY_STEP_WIDTH = 3;
-/** A pointer that moves fewer pixels has clicked. */
+const ACTIVITY_BUCKET_WIDTH = 3;
+/** A pointer that moves fewer pixels than this has clicked, and not dragged. */
 const DRAG_DISTANCE = 4;
 
 /** @param {string} id */
@@ -44,9 +44,13 @@ export class TimelineView {
     this.scene = scene;
     /** @type {Map<EventTarget | null, Lane>} */
     this.lanes = new Map();
-    /** A pool can have thousands of threads, so a lane is painted only while it is in sight. @type {Set<HTMLCanvasElement>} */
+    /**
+     * The canvases of the lanes that are in sight. A pool can have thousands of threads, so only
+     * these are painted.
+     * @type {Set<HTMLCanvasElement>}
+     */
     this.inSight = new Set();
-    this.watcher = new IntersectionObserver((entries) => this.follow(entries), {
+    this.observer = new IntersectionObserver((entries) => this.trackVisibility(entries), {
       root: byId("lanes"),
       rootMargin: "40px",
     });
@@ -96,7 +100,14 @@ export class TimelineView {
       paintStalls(canvasById("stalls"), scene);
     }
     if (
-      this.hasNewActivity(window, width, palette, scene.kept, scene.isState, scene.matchingStacks)
+      this.hasNewActivity(
+        window,
+        width,
+        palette,
+        scene.kept,
+        scene.selectedStates,
+        scene.matchingStacks,
+      )
     )
       this.paintActivity(width);
     if (this.hasNewLanes(scene.lanes, state.lanes, palette)) this.buildLanes();
@@ -105,7 +116,10 @@ export class TimelineView {
     this.markChosenLanes();
   }
 
-  /** @param {Range | undefined} range */
+  /**
+   * Shades the timeline outside a range, or removes the shading.
+   * @param {Range | undefined} range
+   */
   showRange(range) {
     const { from, to } = this.scene.window;
     byId("shades").hidden = !range;
@@ -118,31 +132,32 @@ export class TimelineView {
   /** @param {number} width */
   paintActivity(width) {
     const { scene } = this;
-    const { recording, event, isState, matchingStacks } = scene;
+    const { recording, event, selectedStates, matchingStacks } = scene;
     const { states, stacks } = event.rows;
-    const count = Math.ceil(width / ACTIVITY_STEP_WIDTH);
-    const stepsOf = (/** @type {(row: number) => unknown} */ passes) =>
-      new Steps(recording, event, [scene.kept], passes, scene.window, count);
-    const steps = stepsOf((row) => isState[states[row]]);
-    const pen = paintSteps(
+    const count = Math.ceil(width / ACTIVITY_BUCKET_WIDTH);
+    const histogramOf = (/** @type {(row: number) => unknown} */ passes) =>
+      new Histogram(recording, event, [scene.kept], passes, scene.window, count);
+    const histogram = histogramOf((row) => selectedStates[states[row]]);
+    const ctx = paintHistogram(
       canvasById("activity"),
       scene,
-      steps,
-      steps.peak,
+      histogram,
+      histogram.peak,
       event.data.unit === "time" ? undefined : "--amount",
     );
-    paintGaps(pen, scene);
-    paintLosses(pen, scene);
+    paintGaps(ctx, scene);
+    paintLosses(ctx, scene);
     if (matchingStacks) {
       paintMatched(
-        pen,
+        ctx,
         scene,
-        stepsOf((row) => isState[states[row]] && matchingStacks[stacks[row]]),
-        steps.peak,
+        histogramOf((row) => selectedStates[states[row]] && matchingStacks[stacks[row]]),
+        histogram.peak,
       );
     }
     byId("activity-name").textContent = event.data.name;
-    byId("activity-peak").textContent = `up to ${event.rateWords(steps.peak, steps.nanos)}`;
+    byId("activity-peak").textContent =
+      `up to ${event.formatRate(histogram.peak, histogram.bucketNanos)}`;
   }
 
   buildLanes() {
@@ -150,7 +165,7 @@ export class TimelineView {
     const hadFocus =
       document.activeElement?.matches("#lanes .opener") &&
       document.activeElement.getAttribute("value");
-    this.watcher.disconnect();
+    this.observer.disconnect();
     this.lanes.clear();
     this.inSight.clear();
     const rows = document.createDocumentFragment();
@@ -193,7 +208,7 @@ export class TimelineView {
     const { store } = this.scene;
     const canvas = element("canvas", {});
     this.lanes.set(canvas, lane);
-    this.watcher.observe(canvas);
+    this.observer.observe(canvas);
     const opener =
       kind === "pool" &&
       element(
@@ -230,11 +245,11 @@ export class TimelineView {
       track.classList.toggle("chosen", lane.choice === state.threads);
     }
     for (const button of byId("states").querySelectorAll("button"))
-      press(button, button.value === state.state);
+      setPressed(button, button.value === state.state);
   }
 
   /** @param {IntersectionObserverEntry[]} entries */
-  follow(entries) {
+  trackVisibility(entries) {
     for (const { target, isIntersecting } of entries) {
       const canvas = /** @type {HTMLCanvasElement} */ (target);
       if (isIntersecting) {
@@ -251,17 +266,25 @@ export class TimelineView {
     const { recording, eventOfThreads: event, window } = this.scene;
     const lane = this.lanes.get(canvas);
     if (!lane) return;
-    const steps = new Steps(recording, event, lane.rows, () => true, window, canvas.clientWidth);
+    const histogram = new Histogram(
+      recording,
+      event,
+      lane.rows,
+      () => true,
+      window,
+      canvas.clientWidth,
+    );
     const isAmount = event.data.unit !== "time";
-    // One thread fills a lane, and so does a pool at its busiest.
+    // A thread's lane is full when the thread is active throughout a bucket. A pool's lane is full
+    // in the pool's busiest bucket.
     const full = isAmount
-      ? steps.peak
-      : Math.max(lane.members.length > 0 ? steps.peak : 0, steps.nanos);
-    paintSteps(canvas, this.scene, steps, full, isAmount ? "--amount" : undefined);
+      ? histogram.peak
+      : Math.max(lane.members.length > 0 ? histogram.peak : 0, histogram.bucketNanos);
+    paintHistogram(canvas, this.scene, histogram, full, isAmount ? "--amount" : undefined);
   }
 
   /**
-   * The time under some pixels around a place.
+   * Returns the range of time that lies under some pixels around a position on the screen.
    * @param {number} clientX
    * @param {number} pixels
    * @returns {Range}
@@ -302,7 +325,8 @@ export class TimelineView {
       this.render();
     };
     tracks.onpointerup = (pointer) => {
-      const [range, wasDown] = [dragged(pointer), down];
+      const range = dragged(pointer);
+      const wasDown = down !== undefined;
       down = undefined;
       if (range) {
         const pixel = this.timeAt(0, 1);
@@ -322,16 +346,17 @@ export class TimelineView {
     const { scene } = this;
     if (!(target instanceof HTMLCanvasElement)) return [];
     const lane = this.lanes.get(target);
-    const range = this.timeAt(clientX, lane ? 1 : ACTIVITY_STEP_WIDTH);
-    const moment = momentWords(scene, range);
+    const range = this.timeAt(clientX, lane ? 1 : ACTIVITY_BUCKET_WIDTH);
+    const moment = describeMoment(scene, range);
     if (lane) return [...describeLane(scene, lane, range), moment];
     if (target.id === "stalls") return [...describeStall(scene, range), moment];
     const activity = describeActivity(scene, scene.event, [scene.kept], range);
-    return [moment, ...activity, ...scene.event.lossWords(range)];
+    return [moment, ...activity, ...scene.event.describeLosses(range)];
   }
 
   /**
-   * Selects the wait or the pause under the pointer, or else nothing. A pool opens to show its waits.
+   * Selects the wait or the pause under the pointer, or clears the range if there is none. A click
+   * on a pool expands it, since only a thread's lane shows single waits.
    * @param {PointerEvent} pointer
    */
   click({ target, clientX }) {
@@ -342,9 +367,9 @@ export class TimelineView {
     const isThread = lane !== undefined;
     const rows = isThread ? event.rows : scene.recording.stalls;
     let row = -1;
-    if (isThread) row = lookAt(scene, event, lane.rows, this.timeAt(clientX, 1)).row;
+    if (isThread) row = sumInRange(scene, event, lane.rows, this.timeAt(clientX, 1)).row;
     else if (target === byId("stalls"))
-      row = stallAt(scene, this.timeAt(clientX, ACTIVITY_STEP_WIDTH));
+      row = stallAt(scene, this.timeAt(clientX, ACTIVITY_BUCKET_WIDTH));
     if (row < 0 || rows.durations[row] === 0) return store.change({ from: "", to: "" });
     const [from, to] = [0, rows.durations[row]].map((it) =>
       formatOffset(rows.starts[row] + it, 1e3),

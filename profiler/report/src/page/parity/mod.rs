@@ -21,7 +21,7 @@ use crate::{
     diff::Uncertainty,
     examples::profiles,
     filter::{Moment, Pattern},
-    summary::{heading, times},
+    summary::{functions::times, heading},
 };
 
 #[derive(Deserialize)]

@@ -4,7 +4,7 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
-import { endsOfWaits, hasJavaStacks, methodTimes } from "../assets/methods.js";
+import { hasJavaStacks, methodTimes, selfNodesOfWaits } from "../assets/methods.js";
 import { RecordedEvent } from "../assets/recording.js";
 import { compilePattern } from "../assets/search.js";
 import { Selection } from "../assets/selection.js";
@@ -74,7 +74,7 @@ test("self and total weights are those of the summary", () => {
   assert.deepEqual(JAVA_KINDS, vectors.javaKinds);
   for (const { checks, hasStates, stacks, selfAndTotal } of vectors.methodTimes) {
     const profile = profileOf(stacks);
-    const ends = hasStates ? endsOfWaits(profile.stacks, hasJavaStacks(profile)) : undefined;
+    const ends = hasStates ? selfNodesOfWaits(profile.stacks, hasJavaStacks(profile)) : undefined;
     const found = methodTimes(profile.map((weights) => weights.endingAt(ends))).map(
       ({ key, self, total }) => [profile.stacks.names[key], [self.amount, total.amount]],
     );

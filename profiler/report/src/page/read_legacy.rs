@@ -19,7 +19,8 @@ use crate::formats::{
 
 const DATA_START: &str = r#"<script id="data" type="text/plain">"#;
 
-/// One event. The page has a line for each, which may begin with the event's name and a colon.
+/// The data of one event. The page has a line for each event, which may begin with the event's name
+/// and a colon.
 #[derive(Deserialize)]
 struct Data {
     heading: String,
@@ -29,8 +30,9 @@ struct Data {
     files: Vec<String>,
     threads: Vec<String>,
     frames: Vec<(u32, u32, u32, String)>,
-    /// For each stack: its thread, its amount, how many frames from the root it shares with the one
-    /// before, how many more it has, and those.
+    /// The stacks, one after another. Each has its thread, its amount, the number of frames from
+    /// the root that it shares with the previous stack, the number of further frames, and then
+    /// those frames.
     stacks: Vec<u64>,
     difference: Option<IgnoredAny>,
 }
@@ -38,10 +40,10 @@ struct Data {
 pub fn read(page: &str, reading: &mut Reading<'_>) -> Result<(), ReadError> {
     let (_, rest) = page.split_once(DATA_START).ok_or(ReadError::Cut)?;
     let (lines, _) = rest.split_once('<').ok_or(ReadError::Cut)?;
-    let mut room = MAX_BYTES;
+    let mut bytes_left = MAX_BYTES;
     for line in lines.split_ascii_whitespace() {
         let (name, packed) = line.split_once(':').unwrap_or(("", line));
-        let data: Data = unpack(packed, &mut room)?;
+        let data: Data = unpack(packed, &mut bytes_left)?;
         if data.difference.is_some() {
             return Err(ReadError::Difference);
         }
@@ -55,7 +57,8 @@ pub fn read(page: &str, reading: &mut Reading<'_>) -> Result<(), ReadError> {
     Ok(())
 }
 
-/// From "873 samples in 5.0 s at 99 Hz, 8.82 s of CPU time, from 2026-03-01T14:03:20Z".
+/// Parses a heading such as "873 samples in 5.0 s at 99 Hz, 8.82 s of CPU time, from
+/// 2026-03-01T14:03:20Z".
 fn range_and_period(heading: &str) -> (TimeRange, Duration) {
     let after = |word: &str| heading.split(' ').skip_while(|it| *it != word).nth(1);
     let seconds = after("in").and_then(|it| it.parse::<f64>().ok());
@@ -77,7 +80,9 @@ fn batch(data: &Data, event: Event) -> Result<Batch, ReadError> {
     let mut stacks = StackReader::new(&data.names, &data.files, &data.frames)?;
     let threads = data.threads.iter().map(|name| stacks.table.thread(Thread::named(name)));
     let threads = threads.collect::<Result<Vec<_>, _>>()?;
-    let (mut rest, mut path, mut samples) = (&data.stacks[..], Vec::<u64>::new(), Vec::new());
+    let mut rest = &data.stacks[..];
+    let mut path = Vec::<u64>::new();
+    let mut samples = Vec::new();
     while let Some((&[thread, amount, shared, more], after)) = rest.split_first_chunk() {
         let (more, after) = after.split_at_checked(more as usize).ok_or_else(dangling)?;
         path.truncate(shared as usize);
@@ -100,8 +105,9 @@ fn batch(data: &Data, event: Event) -> Result<Batch, ReadError> {
     Ok(batch)
 }
 
-/// From "Stacks: 80.0% whole, 10.0% cut (truncated 10.0%), 10.0% lost", for a batch of one event
-/// that has about `kept` samples. The shares are kept, and the counts are estimates.
+/// Adds the losses that a sentence such as "Stacks: 80.0% whole, 10.0% cut (truncated 10.0%), 10.0%
+/// lost" describes. The batch must have one event, with about `kept` samples. The shares come out
+/// as they were stored, and the counts are estimates.
 pub fn add_losses(batch: &mut Batch, sentence: &str, kept: u64) {
     let part = |percent: &str| match percent.trim_start_matches('(') {
         "<0.1" => Some(0.0005),
