@@ -1,6 +1,7 @@
 //! Tells why a thread is blocked: first by its system call, and then by its stack.
 //!
-//! No rule needs the symbols of libjvm or of the kernel, though some know more with them.
+//! No rule needs the symbols of libjvm or of the kernel, though some rules are more exact with
+//! them.
 
 use foldhash::HashMap;
 use jprof_model::{
@@ -22,10 +23,11 @@ const FROZEN: [&str; 2] = ["refrigerator", "do_freezer_trap"];
 pub struct Circumstances {
     pub kernel: KernelWait,
     pub has_lock: bool,
-    /// Whether its JVM had a pause while it lasted.
+    /// Whether the thread's JVM had a pause during the wait.
     pub meets_pause: bool,
 }
 
+/// Caches the state for each stack and its circumstances.
 #[derive(Default)]
 pub struct Classifier(HashMap<(u32, Circumstances), State>);
 
@@ -35,7 +37,7 @@ impl Classifier {
     }
 }
 
-/// Whether a thread that wakes a lock's waiter with this stack is letting go of the lock.
+/// Returns whether a thread that wakes a lock's waiter with this stack is releasing the lock.
 pub fn is_release(table: &StackTable, stack: u32) -> bool {
     const DEPTH: usize = 6;
     let frames = Frames::of(table, stack);
@@ -45,13 +47,14 @@ pub fn is_release(table: &StackTable, stack: u32) -> bool {
         && !has_any(&frames.java[..frames.java.len().min(DEPTH)], &jdk::WAKERS_WITHOUT_RELEASE)
 }
 
-/// Each list is leaf first.
+/// The names of one stack's frames, by their kind. Each list is leaf first.
 #[derive(Default)]
 struct Frames<'a> {
     kernel: Vec<&'a str>,
-    /// Those past the last Java frame.
+    /// The native frames on the leaf side of all Java frames.
     native: Vec<&'a str>,
     java: Vec<&'a str>,
+    /// Whether a frame of libjvm is on the leaf side of all Java frames.
     is_in_vm: bool,
     /// Whether the first of `java` is a native method.
     is_in_native_method: bool,
@@ -124,7 +127,8 @@ impl<'a> Frames<'a> {
         caller.is_some_and(|caller| is_awaiting_work(&[caller]))
     }
 
-    /// The thread is one of the VM's own or of a native library, or its stack was cut or lost.
+    /// Returns the state for a stack with no Java frame. Its thread belongs to the VM or to a
+    /// native library, or the stack was cut or lost.
     fn state_without_java(&self, kernel: KernelWait, has_lock: bool) -> State {
         match kernel {
             _ if has_lock => State::Lock,
