@@ -11,7 +11,7 @@ mod continuations;
 mod deoptimization;
 mod discover;
 #[cfg(test)]
-mod fake;
+pub(crate) mod fake;
 mod flags;
 mod forwarding;
 mod functions;

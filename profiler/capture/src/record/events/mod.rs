@@ -16,6 +16,8 @@ use jprof_common::record::SampleHeader;
 use jprof_model::events::{Event, Measure, PERF_PREFIX, Waits};
 
 pub use self::set_up::{Installer, PendingSample, SetUp, Tracker, Verdicts};
+#[cfg(test)]
+pub use self::{native_leak::tracker as leak_tracker, survivor::tracker as survivor_tracker};
 use crate::{
     bpf::{Interest, Trigger},
     unwind::symbolize::WalkedStack,

@@ -16,6 +16,8 @@ mod recorded_jvm;
 mod round;
 mod stacks;
 mod stalls;
+#[cfg(test)]
+mod tests;
 mod ticks;
 mod unsent;
 mod waits;
