@@ -9,7 +9,7 @@ use std::{
 };
 
 use jprof_capture::{
-    hotspot::{AttachError, Jvm, Pulse, attach_now},
+    hotspot::{AttachError, Jvm, Liveness, attach_now},
     target::process::{
         Process, ProcessError,
         listing::{all_pids, code_size, could_be_jvm},
@@ -46,7 +46,7 @@ pub enum Change {
 /// A JVM that has been handed to the collector.
 struct KnownJvm {
     process: Arc<Process>,
-    pulse: Pulse,
+    liveness: Liveness,
     service: Service,
     labels: Labels,
 }
@@ -105,7 +105,7 @@ impl Discovery {
     /// Reports the known JVMs that are gone and, if `with_labels` is set, those whose labels have changed.
     fn review(&mut self, with_labels: bool) {
         for (pid, mut found) in std::mem::take(&mut self.jvms) {
-            let alive = found.pulse.is_alive();
+            let alive = found.liveness.is_alive();
             if alive && !with_labels {
                 self.jvms.insert(pid, found);
                 continue;
@@ -175,7 +175,7 @@ impl Discovery {
                 let labels = self.labeller.labels(&process, &service, placement);
                 let found = KnownJvm {
                     process: process.clone(),
-                    pulse: jvm.pulse(),
+                    liveness: jvm.liveness(),
                     service,
                     labels: labels.clone(),
                 };

@@ -26,13 +26,13 @@ const MAX_QUEUE_SEARCH: usize = 256;
 pub enum Owner {
     /// The address of a `JavaThread`, which may be carrying the virtual thread that owns it.
     Platform(u64),
-    Unmounted(Clue),
+    Unmounted(OwnerHint),
 }
 
 /// What a lock records of the unmounted virtual thread that owns it. The thread has to be found
 /// from this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Clue {
+pub enum OwnerHint {
     /// The owner's `java.lang.Thread`.
     Object(u64),
     Id(i64),
@@ -105,7 +105,7 @@ pub(super) fn exclusive_owner(objects: &Objects<'_>, blocker: u64) -> Option<Own
         Some(platform) => {
             objects.value(platform, "eetop").filter(|it| *it != 0).map(Owner::Platform)
         }
-        None => Some(Owner::Unmounted(Clue::Object(thread))),
+        None => Some(Owner::Unmounted(OwnerHint::Object(thread))),
     }
 }
 
@@ -125,7 +125,7 @@ pub(super) fn monitor_owner(objects: &Objects<'_>, monitor: u64, threads: &[u64]
                 let found =
                     find(&|thread| has_on_lock_stack(objects, thread, object) == Some(true));
                 if found.is_none() && jvm.structs.has(OWNER_ID) {
-                    return Some(Owner::Unmounted(Clue::HasLocked(object)));
+                    return Some(Owner::Unmounted(OwnerHint::HasLocked(object)));
                 }
                 found
             }
@@ -134,7 +134,7 @@ pub(super) fn monitor_owner(objects: &Objects<'_>, monitor: u64, threads: &[u64]
         id if jvm.structs.has(OWNER_ID) => {
             let carrier = find(&|thread| objects.member(thread, OWNER_ID) == Some(id));
             if carrier.is_none() && id >= FIRST_THREAD_ID {
-                return Some(Owner::Unmounted(Clue::Id(id as i64)));
+                return Some(Owner::Unmounted(OwnerHint::Id(id as i64)));
             }
             carrier
         }

@@ -49,7 +49,7 @@ pub use self::{
     discover::{AttachError, attach, attach_now, has_libjvm, try_attach},
     functions::{JvmFunctions, TLAB_FUNCTIONS},
     java_threads::{Awaited, AwaitedLocks, JavaThread, State, Wait, java_threads},
-    locks::{Clue, Owner, owner, reentered_lock},
+    locks::{Owner, OwnerHint, owner, reentered_lock},
     method::{JavaMethod, MethodReader},
     objects::Objects,
     scopes::{DebugInfo, Scope},
@@ -148,12 +148,12 @@ pub struct Jvm {
 }
 
 /// Tells whether a JVM still runs, whatever has become of its pid.
-pub struct Pulse {
+pub struct Liveness {
     memory: Remote,
     address: u64,
 }
 
-impl Pulse {
+impl Liveness {
     /// Reads of the JVM's memory fail once it has exited, or its process has run another program.
     pub fn is_alive(&self) -> bool {
         self.memory.get::<u8>(self.address).is_some() || self.memory.is_stalled()
@@ -161,8 +161,8 @@ impl Pulse {
 }
 
 impl Jvm {
-    pub fn pulse(&self) -> Pulse {
-        Pulse { memory: self.memory.clone(), address: self.layout.interpreter.start }
+    pub fn liveness(&self) -> Liveness {
+        Liveness { memory: self.memory.clone(), address: self.layout.interpreter.start }
     }
 
     fn read(

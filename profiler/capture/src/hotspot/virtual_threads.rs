@@ -10,7 +10,7 @@ use jprof_common::{
 };
 
 use super::{
-    Clue, Jvm, State,
+    Jvm, OwnerHint, State,
     concurrent_set::ConcurrentSet,
     locks::{locked_object, signalled_lock},
     objects::Objects,
@@ -45,7 +45,7 @@ pub struct VirtualThreads {
     containers: u64,
     states: Vec<(i32, State)>,
     /// Why some or all virtual threads cannot be found, with the fix.
-    pub lack: Option<&'static str>,
+    pub limitation: Option<&'static str>,
 }
 
 pub struct Unmounted {
@@ -61,25 +61,25 @@ pub struct Unmounted {
 
 impl Unmounted {
     /// Returns every way in which a lock that this thread owns could refer to it.
-    pub fn clues(&self, objects: &Objects<'_>) -> Vec<Clue> {
+    pub fn owner_hints(&self, objects: &Objects<'_>) -> Vec<OwnerHint> {
         let layout = &objects.jvm.layout;
-        let mut clues = vec![Clue::Object(self.object), Clue::Id(self.id)];
+        let mut owner_hints = vec![OwnerHint::Object(self.object), OwnerHint::Id(self.id)];
         let Some(chunk) = self.continuation.and_then(|it| objects.reference(it, "tail")) else {
-            return clues;
+            return owner_hints;
         };
         // The objects that the thread has locked lie in the chunk, before its frames. The collector
         // can compress those references.
         for index in 0..objects.value::<u8>(chunk, "lockStackSize").unwrap_or(0) {
             let offset = layout.continuation.chunk_stack + 8 * u32::from(index);
             let [plain, wide] = locked_object(objects, chunk.wrapping_add(offset.into()));
-            clues.extend(
+            owner_hints.extend(
                 [plain, wide, objects.reference_at(chunk, offset)]
                     .into_iter()
                     .flatten()
-                    .map(Clue::HasLocked),
+                    .map(OwnerHint::HasLocked),
             );
         }
-        clues
+        owner_hints
     }
 
     pub fn lock(&self, objects: &Objects<'_>) -> Option<Lock> {
@@ -104,12 +104,13 @@ impl VirtualThreads {
         let value = |(name, state)| Some((objects.static_value(class, name)?, state));
         let states = Vec::from_iter(STATES.into_iter().filter_map(value));
         let containers = objects.class_beside(class, CONTAINERS).unwrap_or(0);
-        let mut found = Self { class, containers, states, lack: None };
+        let mut found = Self { class, containers, states, limitation: None };
         if found.states.is_empty() || jvm.layout.continuation.tail == 0 || !found.has_root(&objects)
         {
-            found.lack = Some("jprof cannot find them in this JDK; report this, with its version");
+            found.limitation =
+                Some("jprof cannot find them in this JDK; report this, with its version");
         } else if found.root_set(&objects).is_none() {
-            found.lack = Some(
+            found.limitation = Some(
                 "the JVM keeps track only of those that an executor has started; start it without -Djdk.trackAllThreads=false",
             );
         }
@@ -129,7 +130,7 @@ impl VirtualThreads {
     /// Returns all virtual threads if there are few. Otherwise returns a random sample of about
     /// `count`, and as many again for each level of structured scopes. `platform` has the addresses
     /// of the JVM's platform threads.
-    pub fn draw(&self, objects: &Objects<'_>, platform: &[u64], count: usize) -> Vec<Weighted> {
+    pub fn sample(&self, objects: &Objects<'_>, platform: &[u64], count: usize) -> Vec<Weighted> {
         let max_blocks = count * BLOCKS_PER_THREAD;
         let read = |set: Option<u64>, weight| Some((ConcurrentSet::read(objects, set?)?, weight));
         let scopes_of = |&(thread, weight): &Weighted| {

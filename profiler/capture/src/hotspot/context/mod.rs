@@ -197,7 +197,7 @@ impl Contexts {
     }
 
     /// Returns the name of each wanted subject that cannot be read, with the reason.
-    pub fn lacks(&self) -> Vec<(&'static str, String)> {
+    pub fn limitations(&self) -> Vec<(&'static str, String)> {
         let spans = match self.spans() {
             Finding::Unreadable(reason) => Some(reason),
             Finding::Readable { doubt, .. } if !self.has_seen_span => doubt.as_ref(),

@@ -34,7 +34,7 @@ pub fn recompile(process: &Arc<Process>, attached: &Attached, stop: &impl AsFd) 
     }
     let outcome = replace_code(process, attached, stop);
     ensure!(
-        attached.jvm.pulse().is_alive() && !process.has_exited(),
+        attached.jvm.liveness().is_alive() && !process.has_exited(),
         "process {pid} ended during --recompile, which may be the cause; look for an OutOfMemoryError or a crash in its output, and for a kill in the kernel's log"
     );
     Ok(match outcome {

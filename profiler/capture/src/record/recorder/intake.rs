@@ -85,7 +85,7 @@ impl<S: RecordSource, M: KernelMaps> Intake<S, M> {
         // JVM is checked for life after the value is read.
         let stack_start = process.stack_start().unwrap_or(0);
         code.jvm.layout.stack_start =
-            if code.jvm.pulse().is_alive() { stack_start } else { IMPOSSIBLE_STACK_START };
+            if code.jvm.liveness().is_alive() { stack_start } else { IMPOSSIBLE_STACK_START };
         let id = JvmId(code.jvm.layout.id);
         self.maps.change_mappings(id.0, code.space.take_changes());
         let added = self.maps.add_jvm(process.pid(), &code.jvm.layout);

@@ -54,7 +54,10 @@ impl Capture {
         let mut continuations = Vec::new();
         for found in unmounted {
             owners.extend(
-                found.clues.into_iter().map(|it| (hotspot::Owner::Unmounted(it), threads.len())),
+                found
+                    .owner_hints
+                    .into_iter()
+                    .map(|it| (hotspot::Owner::Unmounted(it), threads.len())),
             );
             threads.push(found.thread);
             awaited.push(found.awaited);

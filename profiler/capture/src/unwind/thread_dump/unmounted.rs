@@ -2,7 +2,7 @@
 
 use super::Thread;
 use crate::{
-    hotspot::{Awaited, AwaitedLocks, Clue, JavaThread, Jvm, Objects, VirtualThreads},
+    hotspot::{Awaited, AwaitedLocks, JavaThread, Jvm, Objects, OwnerHint, VirtualThreads},
     unwind::symbolize::virtual_thread_name,
 };
 
@@ -12,7 +12,7 @@ const MAX_THREADS: usize = 20_000;
 pub struct Found {
     pub thread: Thread,
     pub awaited: Option<Awaited>,
-    pub clues: Vec<Clue>,
+    pub owner_hints: Vec<OwnerHint>,
     /// The address of the thread's continuation, or `None` if the thread has not run yet.
     pub continuation: Option<u64>,
 }
@@ -22,15 +22,17 @@ pub fn threads(jvm: &Jvm, java_threads: &[JavaThread]) -> (Vec<Found>, Vec<Strin
     let Some(all) = VirtualThreads::find(jvm) else { return Default::default() };
     let (objects, addresses) =
         (Objects::new(jvm), Vec::from_iter(java_threads.iter().map(|it| it.address)));
-    let drawn = all.draw(&objects, &addresses, MAX_THREADS);
-    let (listed, total) = (drawn.len(), drawn.iter().map(|it| it.1).sum::<f64>().round() as usize);
+    let sampled = all.sample(&objects, &addresses, MAX_THREADS);
+    let (listed, total) =
+        (sampled.len(), sampled.iter().map(|it| it.1).sum::<f64>().round() as usize);
     let notes = [
-        all.lack.map(|lack| format!("unmounted virtual threads are left out: {lack}")),
+        all.limitation.map(|reason| format!("unmounted virtual threads are left out: {reason}")),
         (listed < total).then(|| {
             format!("only {listed} of {total} virtual threads are listed, drawn at random")
         }),
     ];
-    let mut unmounted = Vec::from_iter(drawn.iter().filter_map(|it| all.unmounted(&objects, it.0)));
+    let mut unmounted =
+        Vec::from_iter(sampled.iter().filter_map(|it| all.unmounted(&objects, it.0)));
     unmounted.sort_by_key(|thread| thread.id);
     let mut locks = AwaitedLocks::new(&objects, &addresses);
     let found = unmounted.into_iter().map(|it| Found {
@@ -42,7 +44,7 @@ pub fn threads(jvm: &Jvm, java_threads: &[JavaThread]) -> (Vec<Found>, Vec<Strin
             ..Thread::default()
         },
         awaited: locks.of(it.object, it.state, it.monitor),
-        clues: it.clues(&objects),
+        owner_hints: it.owner_hints(&objects),
         continuation: it.continuation,
     });
     (found.collect(), notes.into_iter().flatten().collect())

@@ -52,7 +52,7 @@ fn describe(report: &mut Report, process: &Process, attached: &Attached) {
         let id = id.as_deref().unwrap_or("none");
         report.ok("libjvm", format_args!("{path}, build id {id}"));
     }
-    attached.jvm.lacks.iter().for_each(|lack| report.warn("fields", lack));
+    attached.jvm.lacks.iter().for_each(|it| report.warn("fields", it));
     if attached.jvm.stubs.is_known() {
         report.ok("symbols", "libjvm's functions and stubs have names");
     } else {
@@ -73,7 +73,7 @@ fn describe(report: &mut Report, process: &Process, attached: &Attached) {
         ),
         _ => report.ok("virtual threads", "their frozen frames can be read"),
     }
-    if let Some(lack) = VirtualThreads::find(&attached.jvm).and_then(|it| it.lack) {
+    if let Some(lack) = VirtualThreads::find(&attached.jvm).and_then(|it| it.limitation) {
         report.warn("virtual threads", format_args!("unmounted ones are left out: {lack}"));
     }
     match attached.jvm.layout.pause.pauses {

@@ -138,7 +138,7 @@ fn only_the_named_keys_are_read_from_every_release_in_every_heap_mode() {
         let thread = Mdc::load(&jvm, release).thread(&values);
         let mut sampler = Sampler::new(&jvm, &["user", "absent", "correlationId"]);
         assert_eq!(*sampler.contexts.logging(), readable(release.library));
-        assert_eq!(sampler.contexts.lacks(), []);
+        assert_eq!(sampler.contexts.limitations(), []);
         let expected = labelled(logged(&[("user", "Zoë 李"), ("correlationId", "7")]));
         assert_eq!(sampler.sample(thread), expected, "{mode:?}, {release:?}");
     }
@@ -221,7 +221,7 @@ fn a_store_of_an_unknown_class_is_unreadable_and_named() {
     Mdc::load(&jvm, LOGBACK).use_store(jvm.object("vendor/Adapter", &[]));
     let sampler = Sampler::new(&jvm, &["user"]);
     assert_unreadable(sampler.contexts.logging(), "vendor.Adapter");
-    assert!(matches!(&sampler.contexts.lacks()[..], [("logging context", _)]));
+    assert!(matches!(&sampler.contexts.limitations()[..], [("logging context", _)]));
     assert!(!sampler.has_recipe());
 }
 
@@ -233,7 +233,7 @@ fn a_library_that_is_a_bridge_to_the_other_counts_as_absent() {
     Mdc::load(&jvm, LOGBACK).use_store(jvm.object(BRIDGE, &[]));
     let mut sampler = Sampler::new(&jvm, &["user"]);
     assert_eq!(*sampler.contexts.logging(), Finding::Absent);
-    assert!(matches!(&sampler.contexts.lacks()[..], [("logging context", _)]));
+    assert!(matches!(&sampler.contexts.limitations()[..], [("logging context", _)]));
 
     Mdc::load(&jvm, LOG4J);
     assert!(sampler.review());
@@ -273,6 +273,6 @@ fn the_logging_context_is_not_read_unless_a_key_is_named() {
     let jvm = FakeJvm::new(Mode::USUAL);
     Mdc::load(&jvm, LOGBACK);
     let sampler = Sampler::new(&jvm, &[]);
-    assert_eq!(sampler.contexts.lacks(), []);
+    assert_eq!(sampler.contexts.limitations(), []);
     assert!(!sampler.has_recipe());
 }

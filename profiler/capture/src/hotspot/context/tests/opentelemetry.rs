@@ -157,7 +157,7 @@ fn a_span_of_the_sdk_or_the_agent_is_read_in_every_heap_mode() {
             let otel = Otel::load_in(&jvm, package);
             let mut sampler = Sampler::new(&jvm, &[]);
             assert_eq!(*sampler.contexts.spans(), readable(source), "{mode:?}");
-            assert_eq!(sampler.contexts.lacks(), []);
+            assert_eq!(sampler.contexts.limitations(), []);
             for name in ["GET /pay", "GET /café", "GET /支付"] {
                 let context = sampler.sample(otel.thread_in_span(name));
                 assert_eq!(context, labelled(request(SPAN, name)), "{mode:?}");
@@ -354,11 +354,11 @@ fn a_store_that_may_wrap_the_default_one_is_doubted_until_a_span_is_seen() {
     otel.use_storage(jvm.object("vendor/Storage", &[]));
     let mut sampler = Sampler::new(&jvm, &[]);
     assert_eq!(sampler.sample(jvm.thread()), NO_CONTEXT);
-    let reasons = sampler.contexts.lacks();
+    let reasons = sampler.contexts.limitations();
     assert!(matches!(&reasons[..], [("spans", reason)] if reason.contains("vendor.Storage")));
 
     assert_eq!(sampler.sample(otel.thread_in_span("job")), labelled(request(SPAN, "job")));
-    assert_eq!(sampler.contexts.lacks(), []);
+    assert_eq!(sampler.contexts.limitations(), []);
 }
 
 #[test]
@@ -368,7 +368,7 @@ fn only_the_newest_of_several_copies_is_read() {
     jvm.use_new_loader();
     let in_new_copy = Otel::load(&jvm).thread_in_span("new");
     let mut sampler = Sampler::new(&jvm, &[]);
-    let reasons = sampler.contexts.lacks();
+    let reasons = sampler.contexts.limitations();
     assert!(matches!(&reasons[..], [("spans", reason)] if reason.contains("several times")));
     assert_eq!(sampler.sample(in_old_copy), NO_CONTEXT);
     assert_eq!(sampler.sample(in_new_copy), labelled(request(SPAN, "new")));

@@ -77,7 +77,7 @@ impl JvmReader {
     /// Finds out whether the process has called `exec`. A process that is exiting has lost the
     /// JVM's memory too, but it has no new code mapped.
     pub fn check_for_exec(&mut self) {
-        self.is_replaced |= !self.code.jvm.pulse().is_alive()
+        self.is_replaced |= !self.code.jvm.liveness().is_alive()
             && self.process.executable_regions().is_ok_and(|regions| !regions.is_empty());
     }
 
@@ -86,7 +86,7 @@ impl JvmReader {
         let changes = self.code.space.take_changes();
         if !changes.is_empty() {
             // Memory is read from the JVM itself, but mappings from whatever program has its pid.
-            self.is_replaced |= !self.code.jvm.pulse().is_alive();
+            self.is_replaced |= !self.code.jvm.liveness().is_alive();
             maps.change_mappings(self.code.jvm.layout.id, changes);
         }
     }
@@ -133,8 +133,9 @@ impl JvmReader {
     /// Returns a note for each part of the threads' contexts that cannot be read.
     pub fn context_notes(&self) -> impl Iterator<Item = String> {
         let pid = self.pid();
-        let lacks = self.contexts.lacks().into_iter();
-        lacks.map(move |(what, why)| format!("samples of process {pid} lack their {what}: {why}"))
+        let limitations = self.contexts.limitations().into_iter();
+        limitations
+            .map(move |(what, why)| format!("samples of process {pid} lack their {what}: {why}"))
     }
 }
 

@@ -124,8 +124,8 @@ pub(super) fn log_owners(
                 let tracked = threads.by_id.values().find(|it| it.address == thread);
                 tracked.map(|it| Holder::Thread(batch.namer.thread(&it.thread)))
             }
-            Owner::Unmounted(clue) => {
-                let walked = search.as_mut().and_then(|it| it.walk(clue, reader, unwinder, batch));
+            Owner::Unmounted(hint) => {
+                let walked = search.as_mut().and_then(|it| it.walk(hint, reader, unwinder, batch));
                 walked.map(Holder::Walked)
             }
         };

@@ -6,7 +6,7 @@ use jprof_model::frames::{NOT_STARTED, Thread, UNNAMED_VIRTUAL_THREAD};
 
 use super::threads::ThreadTracker;
 use crate::{
-    hotspot::{Clue, Objects, Unmounted, VirtualThreads, context::Context},
+    hotspot::{Objects, OwnerHint, Unmounted, VirtualThreads, context::Context},
     record::recorder::{
         clock::monotonic_nanos,
         round::BatchBuilder,
@@ -62,7 +62,7 @@ pub struct OwnerSearch<'a> {
     platform_threads: &'a ThreadTracker,
     /// The object of each searched thread, by what a lock could say of it. It is filled when the
     /// first lock needs it.
-    found: Option<HashMap<Clue, u64>>,
+    found: Option<HashMap<OwnerHint, u64>>,
 }
 
 impl<'a> OwnerSearch<'a> {
@@ -70,10 +70,10 @@ impl<'a> OwnerSearch<'a> {
         Self { threads, platform_threads, found: None }
     }
 
-    /// Returns the stack of the thread that `clue` describes, if it is found and still unmounted.
+    /// Returns the stack of the thread that `hint` describes, if it is found and still unmounted.
     pub fn walk(
         &mut self,
-        clue: Clue,
+        hint: OwnerHint,
         reader: &mut JvmReader,
         unwinder: &mut Unwinder,
         batch: &mut BatchBuilder,
@@ -82,16 +82,18 @@ impl<'a> OwnerSearch<'a> {
         let objects = Objects::new(reader.jvm());
         let search = || {
             let addresses = platform_threads.addresses();
-            let sampled = threads.draw(&objects, &addresses, MAX_SEARCHED_THREADS).into_iter();
+            let sampled = threads.sample(&objects, &addresses, MAX_SEARCHED_THREADS).into_iter();
             let unmounted = sampled.filter_map(|(object, _)| threads.unmounted(&objects, object));
             unmounted
-                .flat_map(|it| it.clues(&objects).into_iter().map(move |clue| (clue, it.object)))
+                .flat_map(|it| {
+                    it.owner_hints(&objects).into_iter().map(move |hint| (hint, it.object))
+                })
                 .collect()
         };
-        let object = match clue {
-            Clue::Object(object) => object,
-            Clue::Id(_) | Clue::HasLocked(_) => {
-                *self.found.get_or_insert_with(search).get(&clue)?
+        let object = match hint {
+            OwnerHint::Object(object) => object,
+            OwnerHint::Id(_) | OwnerHint::HasLocked(_) => {
+                *self.found.get_or_insert_with(search).get(&hint)?
             }
         };
         let owner = threads.unmounted(&objects, object)?;

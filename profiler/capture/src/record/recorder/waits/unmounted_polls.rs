@@ -55,7 +55,7 @@ impl UnmountedPolls {
 
     /// Returns a note for the user if the unmounted threads cannot be found.
     pub fn note(&self, pid: Pid) -> Option<String> {
-        let reason = self.threads.as_ref()?.lack?;
+        let reason = self.threads.as_ref()?.limitation?;
         Some(format!("unmounted virtual threads of process {pid} are left out: {reason}"))
     }
 
@@ -89,7 +89,7 @@ impl UnmountedPolls {
         let mut since = self.last_poll.replace(now).unwrap_or(now);
         if self.threads.is_none() {
             self.threads = VirtualThreads::find(jvm);
-            self.needs_retry = self.threads.as_ref().is_some_and(|it| it.lack.is_some());
+            self.needs_retry = self.threads.as_ref().is_some_and(|it| it.limitation.is_some());
             // The first virtual thread was made at some time between the two polls.
             since = since.midpoint(now);
         } else if std::mem::take(&mut self.needs_retry) {
@@ -101,7 +101,7 @@ impl UnmountedPolls {
             return;
         };
         let sampled =
-            threads.draw(&Objects::new(jvm), &platform_threads.addresses(), THREADS_PER_POLL);
+            threads.sample(&Objects::new(jvm), &platform_threads.addresses(), THREADS_PER_POLL);
         let mut locks = Vec::new();
         for (object, stands_for) in sampled.iter().copied().filter(|_| since < now) {
             let weight = ((now - since) as f64 * stands_for) as u64;
