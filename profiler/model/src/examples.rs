@@ -119,6 +119,7 @@ pub fn varied() -> Batch {
                 ..Request::default()
             },
         ],
+        ..StackTable::default()
     };
     let mut batch = Batch { table, ..empty(&Event::ALL) };
     let sample = |event, thread, stack, duration, count, weight| Sample {

@@ -4,6 +4,7 @@
 //! This crate is internal to jprof: nothing here is an API, and all of it may change in any release.
 
 pub mod application;
+pub mod attributes;
 pub mod events;
 pub mod examples;
 pub mod frames;
@@ -14,5 +15,6 @@ pub mod request;
 pub mod samples;
 pub mod state;
 pub mod text;
+mod time;
 
 pub use self::pid::Pid;

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use crate::{events::Event, samples::TimeRange, text::share};
+use crate::{events::Event, text::share, time::TimeRange};
 
 /// The marker frame that a sample has in place of a stack that was lost.
 pub const STACK_LOST: &str = "[stack lost]";

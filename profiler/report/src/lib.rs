@@ -14,3 +14,5 @@ mod page;
 pub mod profile;
 pub mod registry;
 pub mod summary;
+#[cfg(test)]
+mod test_corrupt_files;

@@ -31,9 +31,14 @@ impl RequestLabels {
     /// Rewrites a profile's requests to keep within the limits, and admits the heaviest first.
     /// Without `keeps_spans`, each request keeps only its logging context.
     pub fn limit(&mut self, profile: &mut Profile, labels: &Labels, keeps_spans: bool) {
+        // Each value of an attribute would be a series too, even over OTLP, which can lead to Pyroscope.
+        profile.drop_attributes();
         let mut weights = vec![0_u64; profile.requests.len()];
-        for (request, sum) in profile.stacks.iter().flat_map(|stack| &stack.parts) {
-            weights[*request as usize] = weights[*request as usize].saturating_add(sum.weight);
+        for part in profile.stacks.iter().flat_map(|stack| &stack.parts) {
+            if let Some(request) = part.request {
+                let weight = &mut weights[request as usize];
+                *weight = weight.saturating_add(part.sum.weight);
+            }
         }
         let mut requests = Vec::from_iter(profile.requests.iter_mut().zip(weights));
         requests.sort_by_key(|(_, weight)| Reverse(*weight));
@@ -131,6 +136,22 @@ mod tests {
         let mut request = Request { context: context.into(), ..Request::default() };
         RequestLabels::default().admit(&mut request, &Labels::new());
         assert_eq!(*request.context, [("tenant".into(), "1".into())]);
+    }
+
+    #[test]
+    fn attributes_are_not_pushed() {
+        use jprof_model::{attributes::Attributes, examples::varied, samples::Sink};
+
+        let mut batch = varied();
+        let id = batch.table.attributes.intern(&Attributes::new([("peer", "10.0.0.1:80")]));
+        batch.samples.iter_mut().for_each(|sample| sample.attributes = id);
+        let mut totals = jprof_report::profile::Totals::with_requests();
+        totals.add(&batch);
+        let mut profile = totals.finish().remove(0);
+        RequestLabels::default().limit(&mut profile, &Labels::new(), true);
+        let parts = profile.stacks.iter().flat_map(|stack| &stack.parts);
+        let labels = Vec::from_iter(parts.map(|part| (part.request, part.attributes)));
+        assert_eq!(labels, [(Some(0), None), (Some(1), None)]);
     }
 
     #[test]

@@ -63,6 +63,11 @@ impl Event {
         if name == Self::UNKNOWN.name { Some(Self::UNKNOWN) } else { Self::named(name) }
     }
 
+    /// Whether the amounts are from a file that does not say what they measure.
+    pub fn is_unknown(self) -> bool {
+        self == Self::UNKNOWN
+    }
+
     pub fn has_waits(self) -> bool {
         self.waits != Waits::None
     }

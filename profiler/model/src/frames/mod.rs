@@ -8,7 +8,7 @@ use std::{hash::Hash, sync::Arc};
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
-use crate::{Pid, loss::STACK_LOST, request::Request};
+use crate::{Pid, attributes::AttributeTable, loss::STACK_LOST, request::Request};
 
 pub const TRUNCATED: &str = "[truncated]";
 pub const FRAMES_LEFT_OUT: &str = "[frames left out]";
@@ -177,6 +177,7 @@ pub struct StackTable {
     /// Each has indices of locations, leaf first.
     pub stacks: Vec<Box<[u32]>>,
     pub requests: Vec<Request>,
+    pub attributes: AttributeTable,
 }
 
 impl StackTable {

@@ -9,6 +9,8 @@ pub mod pyroscope;
 pub(crate) mod reading;
 pub(crate) mod remarks;
 #[cfg(test)]
+pub(crate) mod test_attributes;
+#[cfg(test)]
 mod test_remarks;
 #[cfg(test)]
 pub(crate) mod tests;

@@ -5,7 +5,7 @@ use std::hash::Hash;
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use jprof_model::{
-    events::Event,
+    events::{Unit, Waits},
     frames,
     request::{Request, SPAN_ID, TRACE_ID},
     samples::SERVICE_NAME,
@@ -20,18 +20,21 @@ use super::{
     pprof::write::{gzipped, signed, text_labels, unit_name},
     pyroscope::Piece,
 };
+use crate::profile::Part;
 
 pub fn encode(
     &Piece { profile, name, stacks, labels, labelling, shift }: &Piece<'_>,
 ) -> (usize, Vec<u8>) {
-    let (event, period, mut tables) =
-        (profile.event, profile.period.as_nanos() as u64, Tables::default());
-    let (weight, unit) = (event.pyroscope.types[1], unit_name(event.unit));
+    let event = profile.event;
+    let period = profile.period.as_nanos() as u64;
+    let mut tables = Tables::default();
+    let weight = event.pyroscope.types[1];
+    let unit = unit_name(event.unit);
     // A profile has one value. The convention for CPU time is a count, and Pyroscope names any
     // other profile after its period.
-    let (sample_type, period_type, one) = match event {
-        _ if event == Event::CPU => (["samples", "count"], [weight, unit], period),
-        _ if event == Event::LOCK => ([weight, unit], [name, "count"], 1),
+    let (sample_type, period_type, one) = match (event.unit, event.waits) {
+        (Unit::CpuTime, _) => (["samples", "count"], [weight, unit], period),
+        (_, Waits::Locks) => ([weight, unit], [name, "count"], 1),
         _ => ([weight, unit], [name, unit], 1),
     };
     let mut locations = vec![0; profile.locations.len()];
@@ -46,10 +49,11 @@ pub fn encode(
         };
         let frames = Stack { locations: stack.locations.iter().map(location).collect() };
         let frames = tables.stacks.index(frames);
-        for (request, sum) in stack.by_request() {
+        for Part { request, attributes, sum } in stack.all_parts() {
             let request = request.map(|index| &profile.requests[index as usize]);
             let linked = request.filter(|it| it.trace.is_known());
-            let mut texts = Vec::from_iter(text_labels(profile, stack, request, labelling));
+            let attributes = profile.attributes.get(attributes);
+            let mut texts = Vec::from_iter(text_labels(profile, stack, request, attributes, labelling));
             texts.retain(|(key, _)| linked.is_none() || ![TRACE_ID, SPAN_ID].contains(&&**key));
             samples.push(Sample {
                 stack: frames,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 use jprof_model::{
-    events::Event,
+    events::Waits,
     frames::{FRAMES_LEFT_OUT, Function, Kind, Line, Location, Thread, ends, intern, names},
     loss::LossKind,
     samples::Labels,
@@ -14,7 +14,7 @@ use jprof_proto::push::{Label, Request, Sample as RawSample, Series};
 use prost::Message;
 
 use super::pprof::{write as pprof, write::Labelling};
-use crate::profile::{Profile, Stack, Sum, usual_weight};
+use crate::profile::{Part, Profile, Stack, Sum, usual_weight};
 
 /// The server's default limits. Past the depth it would cut the leaf end, which matters most.
 const MAX_DEPTH: usize = 1000;
@@ -68,7 +68,7 @@ pub fn push_requests(
     add_lost_samples(&mut profile);
     let stacks = std::mem::take(&mut profile.stacks);
     let is_park = |stack: &Stack| {
-        let leaf = profile.lines(stack).next().filter(|_| profile.event == Event::LOCK);
+        let leaf = profile.lines(stack).next().filter(|_| profile.event.waits == Waits::Locks);
         leaf.is_some_and(|leaf| names::is_concurrent_lock(&leaf.function.name))
     };
     let (parks, others): (Vec<_>, Vec<_>) = stacks.into_iter().partition(is_park);
@@ -94,7 +94,7 @@ pub fn push_requests(
 pub fn encode(
     &Piece { profile, name, stacks, labels, labelling, shift }: &Piece<'_>,
 ) -> (usize, Vec<u8>) {
-    let period_type = (profile.event == Event::LOCK).then_some([name, "count"]);
+    let period_type = (profile.event.waits == Waits::Locks).then_some([name, "count"]);
     let mut message =
         pprof::message(profile, profile.event.pyroscope.types, period_type, stacks, labelling);
     message.time_nanos += shift as i64;
@@ -153,20 +153,24 @@ fn respelled(profile: &Profile, by_thread: bool) -> Profile {
             locations.iter().flat_map(|it| &frames[*it as usize]).copied().collect();
         ends::keep(&mut stack, left_out, [LEAF_END, MAX_DEPTH - LEAF_END - 1], MAX_DEPTH);
         let name = by_thread.then(|| &*profile.threads[*thread as usize].name);
-        for (request, sum) in whole.by_request() {
+        for Part { request, attributes, sum } in whole.all_parts() {
             let request = request.map(|it| intern(&mut requests, &profile.requests[it as usize]));
-            let key = (name, *state, request, Box::<[u32]>::from(&*stack));
+            let key = (name, *state, request, attributes, Box::<[u32]>::from(&*stack));
             merged.entry(key).or_insert((*thread, Sum::default())).1 += sum;
         }
     }
-    let stack = |((_, state, request, locations), (thread, sum)): ((_, _, Option<u32>, _), _)| {
-        Stack { thread, locations, state, sum, parts: Vec::from_iter(request.map(|it| (it, sum))) }
-    };
+    let stacks = merged.into_iter().map(|(key, (thread, sum))| {
+        let (_, state, request, attributes, locations) = key;
+        let has_part = request.is_some() || attributes.is_some();
+        let parts = Vec::from_iter(has_part.then_some(Part { request, attributes, sum }));
+        Stack { thread, locations, state, sum, parts }
+    });
     Profile {
         threads: profile.threads.clone(),
         locations: locations.into_iter().collect(),
-        stacks: merged.into_iter().map(stack).collect(),
+        stacks: stacks.collect(),
         requests: requests.into_iter().collect(),
+        attributes: profile.attributes.clone(),
         ..profile.overview()
     }
 }
@@ -198,7 +202,7 @@ fn name(location: &Location, line: &Line) -> String {
 mod tests {
     use std::{io::Read, time::Duration};
 
-    use jprof_model::{frames::Module, loss::Loss};
+    use jprof_model::{events::Event, frames::Module, loss::Loss};
 
     use super::*;
     use crate::formats::otlp;

@@ -12,6 +12,7 @@ use std::{
 use foldhash::{HashSet, fast::RandomState};
 use indexmap::IndexSet;
 use jprof_model::{
+    attributes::{AttributeTable, Attributes, AttributesId},
     events::Event,
     frames::{Location, StackTable, Thread},
     request::Request,
@@ -147,6 +148,7 @@ pub struct TableBuilder {
     locations: IndexSet<Location, RandomState>,
     stacks: IndexSet<Box<[u32]>, RandomState>,
     requests: IndexSet<Request, RandomState>,
+    attributes: AttributeTable,
     pub cost: usize,
 }
 
@@ -170,6 +172,12 @@ impl TableBuilder {
             request.context.iter().map(|(key, value)| key.len() + value.len() + ENTRY_COST);
         self.charge(request.name.len() + context.sum::<usize>())?;
         Ok((request != Request::default()).then(|| self.requests.insert_full(request).0 as u32))
+    }
+
+    /// Returns `None` for the empty set.
+    pub fn attributes(&mut self, attributes: &Attributes) -> Result<Option<AttributesId>, ReadError> {
+        self.charge(attributes.bytes())?;
+        Ok(self.attributes.intern(attributes))
     }
 
     pub fn location(&mut self, location: Location) -> Result<u32, ReadError> {
@@ -202,12 +210,13 @@ impl TableBuilder {
     }
 
     pub fn finish(self) -> StackTable {
-        let Self { threads, locations, stacks, requests, .. } = self;
+        let Self { threads, locations, stacks, requests, attributes, .. } = self;
         StackTable {
             threads: Vec::from_iter(threads),
             locations: Vec::from_iter(locations),
             stacks: Vec::from_iter(stacks),
             requests: Vec::from_iter(requests),
+            attributes,
         }
     }
 }

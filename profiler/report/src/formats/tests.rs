@@ -1,21 +1,19 @@
 use std::{collections::BTreeMap, io::Write};
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use flate2::{Compression, write::GzEncoder};
 use jprof_model::{
     events::Event,
     examples::{PERIOD, SECOND, START, varied},
     frames::Kind,
-    samples::{Batch, Sample, Sink},
+    samples::{Batch, Sample},
 };
 use jprof_proto::pprof;
-use proptest::prelude::*;
 use prost::Message;
 
 use super::{Position, Provenance, Writer, jfr::tests::nested_types};
 use crate::{
     diff::Comparison, examples::profiles, filter::Criteria, input::Input, profile::Profile,
-    registry, summary::Summary,
+    registry, 
 };
 
 pub fn written(format: &str, batches: &[Batch]) -> Vec<u8> {
@@ -345,82 +343,6 @@ fn a_difference_is_scaled_to_the_length_after_and_is_no_input() {
     let file = pprof::Profile::decode(&*gunzipped(&pprof)).unwrap();
     assert_eq!(file.sample.iter().map(|it| it.value[1]).sum::<i64>(), 9 * PERIOD as i64 / 2);
     assert!([pprof, html, collapsed].iter().all(|bytes| error(bytes).contains("difference")));
-}
-
-/// Spoils a file, and takes whatever can still be read through every sink.
-fn survives(mut bytes: Vec<u8>, changes: Vec<(prop::sample::Index, u8, usize)>) {
-    for (place, byte, length) in changes {
-        let place = place.index(bytes.len());
-        bytes[place..].iter_mut().take(length).for_each(|it| *it = byte);
-    }
-    let Ok((batches, _)) = read_as(&[], &bytes) else { return };
-    let mut summary = Summary::default();
-    batches.iter().for_each(|batch| summary.add(batch));
-    summary.text(START, false);
-    let is_small = batches
-        .iter()
-        .flat_map(|it| &it.samples)
-        .all(|it| !(10_000..=20_000_000).contains(&it.count));
-    for format in registry::ALL.into_iter().filter(|it| is_small || !it.keeps_time()) {
-        written(format.name, &batches);
-    }
-}
-
-fn changes() -> impl Strategy<Value = Vec<(prop::sample::Index, u8, usize)>> {
-    let byte = prop_oneof![any::<u8>(), 0..8_u8, Just(0x7f), Just(0xff)];
-    prop::collection::vec(
-        (any::<prop::sample::Index>(), byte, prop_oneof![4 => Just(1), 1 => 2..10_usize]),
-        1..4,
-    )
-}
-
-/// `PROPTEST_CASES` makes it a long run.
-fn fuzzing() -> ProptestConfig {
-    ProptestConfig {
-        cases: std::env::var("PROPTEST_CASES").map_or(500, |cases| cases.parse().unwrap()),
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    }
-}
-
-proptest! {
-    #![proptest_config(fuzzing())]
-
-    #[test]
-    fn spoilt_jfr_is_read_or_refused(changes in changes()) {
-        survives(written("jfr", &[varied()]), changes);
-    }
-
-    #[test]
-    fn spoilt_pprof_is_read_or_refused(changes in changes()) {
-        survives(gunzipped(&written("pprof", &[varied()])), changes);
-    }
-
-    #[test]
-    fn spoilt_collapsed_text_is_read_or_refused(changes in changes()) {
-        survives(written("collapsed", &[only(Event::CPU)]), changes);
-    }
-
-    #[test]
-    fn a_spoilt_page_is_read_or_refused(changes in prop::collection::vec((any::<prop::sample::Index>(), b'0'..=b'9'), 1..4)) {
-        let page = String::from_utf8(written("html", &[varied()])).unwrap();
-        let packed = page.split_once("text/plain\">").unwrap().1.split_once('<').unwrap().0;
-        let mut json = gunzipped(&STANDARD.decode(packed).unwrap());
-        let digits = Vec::from_iter((0..json.len()).filter(|it| json[*it].is_ascii_digit()));
-        changes.into_iter().for_each(|(place, digit)| json[*place.get(&digits)] = digit);
-        survives(page.replace(packed, &STANDARD.encode(gzipped(&json))).into(), Vec::new());
-    }
-
-    #[test]
-    fn a_spoilt_page_of_version_1_is_read_or_refused(numbers in prop::collection::vec(prop_oneof![9 => 0..3_u64, 1 => any::<u64>()], 0..24)) {
-        let data = serde_json::json!({
-            "heading": "1 samples in 1e30 s at 0.5 Hz, 1 s of CPU time", "quality": "", "unit": "", "stacks": numbers,
-            "names": ["a.B.c", "[t]"], "files": [""], "threads": ["t", ""], "frames": [[0, 0, 1, "inlined"], [1, 0, 0, "marker"]],
-        });
-        let packed = STANDARD.encode(gzipped(data.to_string().as_bytes()));
-        survives(format!(r#"<!doctype html><title>jprof<script id="data" type="text/plain">{packed}</script>"#).into(), Vec::new());
-    }
 }
 
 #[test]

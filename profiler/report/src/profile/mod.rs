@@ -2,7 +2,7 @@
 
 mod coverage;
 mod notes;
-mod requests;
+mod parts;
 mod scale;
 mod stacks;
 mod totals;
@@ -14,6 +14,7 @@ use std::{
 
 use jprof_model::{
     application::Application,
+    attributes::{AttributeTable, AttributesId},
     events::{Event, Unit},
     frames::{Kind, Line, Location, Thread, replaces_stack},
     loss::{LossKind, Losses},
@@ -33,20 +34,31 @@ pub struct Stack {
     pub locations: Box<[u32]>,
     pub state: Option<State>,
     pub sum: Sum,
-    /// What requests have of the sum, by their indices in [`Profile::requests`].
-    pub parts: Vec<(u32, Sum)>,
+    /// The parts of the sum that have a request or attributes. They need not add up to all of it.
+    pub parts: Vec<Part>,
+}
+
+/// The samples of one stack that have the same request and the same attributes.
+#[derive(Clone, Copy, Debug)]
+pub struct Part {
+    /// An index into [`Profile::requests`].
+    pub request: Option<u32>,
+    /// An id in [`Profile::attributes`].
+    pub attributes: Option<AttributesId>,
+    pub sum: Sum,
 }
 
 impl Stack {
-    /// The parts, and then what is left for no request.
-    pub fn by_request(&self) -> impl Iterator<Item = (Option<u32>, Sum)> {
-        let rest = self.parts.iter().fold(self.sum, |rest, (_, part)| Sum {
+    /// Returns parts that add up to the whole sum. The last is for the samples that have neither a
+    /// request nor attributes, if there are any.
+    pub fn all_parts(&self) -> impl Iterator<Item = Part> {
+        let rest = self.parts.iter().fold(self.sum, |rest, Part { sum: part, .. }| Sum {
             count: rest.count.saturating_sub(part.count),
             weight: rest.weight.saturating_sub(part.weight),
             variance: (rest.variance - part.variance).max(0.0),
         });
-        let parts = self.parts.iter().map(|(request, sum)| (Some(*request), *sum));
-        parts.chain([(None, rest)]).filter(|(_, sum)| !sum.is_zero())
+        let rest = Part { request: None, attributes: None, sum: rest };
+        self.parts.iter().copied().chain([rest]).filter(|part| !part.sum.is_zero())
     }
 }
 
@@ -94,6 +106,7 @@ pub struct Profile {
     pub locations: Vec<Location>,
     pub stacks: Vec<Stack>,
     pub requests: Vec<Request>,
+    pub attributes: AttributeTable,
     /// The weight whose requests have only their names, or not even those, for want of room.
     pub without_ids: u64,
     /// Of all samples, and so exact even where stacks have been thinned.
@@ -120,6 +133,7 @@ impl Profile {
             locations: Vec::new(),
             stacks: Vec::new(),
             requests: Vec::new(),
+            attributes: AttributeTable::default(),
             without_ids: 0,
             total: Sum::default(),
             samples: 0,
@@ -136,6 +150,17 @@ impl Profile {
         let mut overview = Self::empty(self.event, self.period);
         overview.add_overview(self);
         Self { without_ids: self.without_ids, ..overview }
+    }
+
+    /// Removes all attributes, for a destination that must not get them. Requests stay.
+    pub fn drop_attributes(&mut self) {
+        if std::mem::take(&mut self.attributes).is_empty() {
+            return;
+        }
+        for stack in &mut self.stacks {
+            stack.parts.retain(|part| part.request.is_some());
+            stack.parts.iter_mut().for_each(|part| part.attributes = None);
+        }
     }
 
     /// How many samples were taken, before any filter and with those that were lost.

@@ -14,14 +14,15 @@ use jprof_model::{
 };
 
 use super::{
-    Coverage, Notes, Profile, Stack, Sum, assumed_effective_count, requests::RequestParts,
+    Coverage, Notes, Profile, Stack, Sum, assumed_effective_count, parts::Parts,
     stacks::Stacks, usual_weight,
 };
 
 #[derive(Default)]
 pub struct Totals {
     events: BTreeMap<Event, EventTotals>,
-    keeps_requests: bool,
+    /// Whether each stack is split by request and by attributes.
+    keeps_parts: bool,
 }
 
 #[derive(Default)]
@@ -33,7 +34,7 @@ struct EventTotals {
     locations: IndexSet<Location, RandomState>,
     /// Each is the thread, the state, then the locations.
     stacks: Stacks,
-    requests: RequestParts,
+    parts: Parts,
     total: Sum,
     samples: u64,
     quality: Quality,
@@ -50,15 +51,17 @@ impl Sink for Totals {
                 batch,
                 *event,
                 sampling,
-                self.keeps_requests,
+                self.keeps_parts,
             );
         }
     }
 }
 
 impl Totals {
+    /// Makes totals that keep samples apart by their request and by their attributes, for the formats
+    /// that hold those. The default totals merge such samples.
     pub fn with_requests() -> Self {
-        Self { keeps_requests: true, ..Self::default() }
+        Self { keeps_parts: true, ..Self::default() }
     }
 
     pub fn finish(self) -> Vec<Profile> {
@@ -67,7 +70,7 @@ impl Totals {
 }
 
 impl EventTotals {
-    fn add(&mut self, batch: &Batch, event: Event, sampling: &Sampling, keeps_requests: bool) {
+    fn add(&mut self, batch: &Batch, event: Event, sampling: &Sampling, keeps_parts: bool) {
         self.coverage.add(batch.range.clone());
         self.quality.add(&sampling.quality);
         self.losses.extend(batch.losses.iter().filter(|loss| loss.concerns(event)));
@@ -82,14 +85,16 @@ impl EventTotals {
         for sample in batch.samples.iter().filter(|sample| sample.event == event) {
             self.samples = self.samples.saturating_add(sample.samples_taken(batch.is_timed));
             let variance = variance(sample, batch.is_timed, usual);
-            let request = sample.request.filter(|_| keeps_requests);
-            *sums.entry((sample.thread, sample.state, sample.stack, request)).or_default() +=
+            let request = sample.request.filter(|_| keeps_parts);
+            let attributes = sample.attributes.filter(|_| keeps_parts);
+            *sums.entry((sample.thread, sample.state, sample.stack, request, attributes)).or_default() +=
                 Sum { count: sample.count, weight: sample.weight, variance };
         }
 
-        let (table, mut key) = (&batch.table, Vec::new());
+        let table = &batch.table;
+        let mut key = Vec::new();
         let mut own_locations = vec![None; table.locations.len()];
-        for ((thread, state, stack, request), sum) in sums {
+        for ((thread, state, stack, request, attributes), sum) in sums {
             self.total += sum;
             let known_threads = self.threads.len();
             key.clear();
@@ -100,10 +105,12 @@ impl EventTotals {
                 *own_locations[*index as usize]
                     .get_or_insert_with(|| intern(&mut self.locations, location))
             }));
-            match (self.stacks.add(&key, sum), table.request(request)) {
-                (Some((index, added)), Some(request)) => self.requests.add(index, request, added),
-                (Some(_), None) => {}
-                (None, _) => self.threads.truncate(known_threads),
+            match self.stacks.add(&key, sum) {
+                Some((index, added)) => {
+                    let attributes = table.attributes.get(attributes);
+                    self.parts.add(index, table.request(request), attributes, added);
+                }
+                None => self.threads.truncate(known_threads),
             }
         }
     }
@@ -120,19 +127,12 @@ impl EventTotals {
             sum,
             parts: Vec::new(),
         };
-        let mut stacks = Vec::from_iter(self.stacks.into_sums().map(stack));
-        let (without_ids, requests) = (self.requests.reduced, self.requests.finish(&mut stacks));
-        stacks.retain(|stack| !stack.sum.is_zero());
-        Profile {
-            event,
+        let mut profile = Profile {
             coverage: self.coverage,
-            period: self.period.unwrap_or_default(),
             has_mixed_periods: self.has_mixed_periods,
             threads: self.threads.into_iter().collect(),
             locations: self.locations.into_iter().collect(),
-            stacks,
-            requests,
-            without_ids,
+            stacks: self.stacks.into_sums().map(stack).collect(),
             total: self.total,
             samples: self.samples,
             quality,
@@ -140,7 +140,11 @@ impl EventTotals {
             notes: self.notes,
             services: self.services,
             application: self.application,
-        }
+            ..Profile::empty(event, self.period.unwrap_or_default())
+        };
+        self.parts.finish(&mut profile);
+        profile.stacks.retain(|stack| !stack.sum.is_zero());
+        profile
     }
 }
 

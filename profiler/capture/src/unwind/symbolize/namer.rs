@@ -372,7 +372,8 @@ impl StackNamer {
         }
         let mut requests = Vec::from_iter(self.requests);
         use_last_names(&mut requests);
-        StackTable { threads: self.threads.into_iter().collect(), locations, stacks, requests }
+        let threads = self.threads.into_iter().collect();
+        StackTable { threads, locations, stacks, requests, ..StackTable::default() }
     }
 }
 

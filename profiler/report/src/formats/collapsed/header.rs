@@ -57,7 +57,7 @@ impl Header {
 /// Leaves out what is not known, which for a profile of an unknown event is the whole line.
 pub fn write(profile: &Profile, into: &mut dyn Write) -> io::Result<()> {
     let event = profile.event;
-    if event == Event::UNKNOWN {
+    if event.is_unknown() {
         return Ok(());
     }
     write!(into, "{PREFIX}event={} unit={}", event.name, unit_name(event.unit))?;

@@ -12,7 +12,7 @@ use std::{
 
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
-use jprof_model::{events::Event, frames::Thread, text::printable};
+use jprof_model::{frames::Thread, text::printable};
 
 pub use self::read::sample_of_amount;
 use super::{Format, Writer, remarks};
@@ -40,7 +40,7 @@ fn write(profiles: &[Profile], into: &mut dyn Write) -> io::Result<()> {
     profiles.iter().try_for_each(|profile| {
         header::write(profile, into)?;
         // Like the header, each is both a comment and a stack with no amount.
-        for line in remarks::lines([profile]).iter().filter(|_| profile.event != Event::UNKNOWN) {
+        for line in remarks::lines([profile]).iter().filter(|_| !profile.event.is_unknown()) {
             writeln!(into, "# {line} 0")?;
         }
         write_lines([profile], into, |sum| profile.amount(sum), |[amount]| amount.to_string())

@@ -155,7 +155,7 @@ impl File {
             .then_some("has fractions, which are rounded; multiply its amounts to keep them");
         let of_content = match self.assumed_event {
             _ if !self.has_stacks => Some("is empty"),
-            Some(event) if event == Event::UNKNOWN => Some(
+            Some(event) if event.is_unknown() => Some(
                 "does not say what it measures, so its amounts have no unit; name its event, as with -e cpu",
             ),
             Some(event) if event.unit == Unit::CpuTime => {

@@ -61,8 +61,10 @@ impl Leaks {
         for (address, sample) in new_blocks {
             let thread = copies.thread(sample.thread, &batch.table, &mut self.table)?;
             let stack = copies.stack(sample.stack, &batch.table, &mut self.table)?;
-            self.live
-                .insert(address, Sample { event: Event::NATIVE_LEAK, thread, stack, ..*sample });
+            // async-profiler stores none of the last three. If a corrupt file does, they refer to
+            // the chunk's table, and would be out of range in this one.
+            let leak = Sample { event: Event::NATIVE_LEAK, thread, stack, counterpart: None, request: None, attributes: None, ..*sample };
+            self.live.insert(address, leak);
         }
         Ok(())
     }

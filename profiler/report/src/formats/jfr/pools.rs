@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 use jprof_model::{
+    attributes::{Attributes, AttributesId},
     frames::{Kind, Line, Location, TRUNCATED, Thread, names},
     request::Request,
     samples::Batch,
@@ -14,7 +15,7 @@ use jprof_model::{
 use super::{
     NATIVE_MODIFIER, NOT_JAVA,
     encoding::{Encoder, POOLS_EVENT},
-    schema::{CONTEXT_FIELDS, FRAME_TYPES, THREAD_STATES, Type},
+    schema::{ATTRIBUTE_FIELDS, CONTEXT_FIELDS, FRAME_TYPES, THREAD_STATES, Type},
     usual_source,
 };
 
@@ -40,6 +41,7 @@ pub struct Pools<'a> {
     parity: u64,
     threads: IndexSet<&'a Thread, RandomState>,
     requests: IndexSet<&'a Request, RandomState>,
+    attributes: IndexSet<&'a Attributes, RandomState>,
     stacks: IndexSet<Encoder, RandomState>,
     methods: IndexSet<[u64; 4], RandomState>,
     classes: IndexSet<Class, RandomState>,
@@ -58,18 +60,18 @@ fn key(parity: u64, index: usize) -> u64 {
 
 impl<'a> Pools<'a> {
     pub fn new(batch: &'a Batch, chunk_number: u64) -> Self {
-        let (threads, stacks, methods, classes, symbols, bases) = Default::default();
         let table = &batch.table;
         let mut pools = Self {
             batch,
             parity: chunk_number % 2,
-            threads,
+            threads: IndexSet::default(),
             requests: IndexSet::default(),
-            stacks,
-            methods,
-            classes,
-            symbols,
-            bases,
+            attributes: IndexSet::default(),
+            stacks: IndexSet::default(),
+            methods: IndexSet::default(),
+            classes: IndexSet::default(),
+            symbols: IndexSet::default(),
+            bases: IndexMap::default(),
             frames: vec![Encoder::default(); table.locations.len()],
             thread_keys: vec![0; table.threads.len()],
             stack_keys: vec![None; table.stacks.len()],
@@ -118,6 +120,11 @@ impl<'a> Pools<'a> {
             .table
             .request(index)
             .map_or(0, |it| key(self.parity, self.requests.insert_full(it).0))
+    }
+
+    pub fn attributes(&mut self, id: Option<AttributesId>) -> u64 {
+        let attributes = self.batch.table.attributes.get(id);
+        attributes.map_or(0, |it| key(self.parity, self.attributes.insert_full(it).0))
     }
 
     pub fn is_under_concurrent_lock(&self, stack: u32) -> bool {
@@ -222,8 +229,16 @@ impl<'a> Pools<'a> {
                 fields.numbers(&texts.map_or([0; 2], |texts| texts.map(|text| self.symbol(text))));
             }
         });
-        let (classes, mut packages) =
-            (std::mem::take(&mut self.classes), IndexSet::<_, RandomState>::default());
+        let attributes = std::mem::take(&mut self.attributes);
+        pools.add(Type::Attributes, keys().zip(attributes), |fields, attributes| {
+            let mut pairs = attributes.iter().map(<[&str; 2]>::from);
+            for _ in ATTRIBUTE_FIELDS {
+                let texts = pairs.next();
+                fields.numbers(&texts.map_or([0; 2], |texts| texts.map(|text| self.symbol(text))));
+            }
+        });
+        let classes = std::mem::take(&mut self.classes);
+        let mut packages = IndexSet::<_, RandomState>::default();
         pools.add(Type::Class, keys().zip(&classes), |fields, (name, _)| {
             let package =
                 name.rsplit_once('/').filter(|_| !name.starts_with('[')).map_or("", |it| it.0);

@@ -66,6 +66,7 @@ pub struct Layout {
     class: Column,
     state: Column,
     request: Column,
+    attributes: Column,
     counterpart_thread: Column,
     counterpart_stack: Column,
     holder_request: Column,
@@ -89,6 +90,7 @@ impl Layout {
             class: column(if let Source::Lock(field) = source { field } else { "objectClass" }),
             state: column("state"),
             request: column("request"),
+            attributes: column("attributes"),
             counterpart_thread: column("peerThread"),
             counterpart_stack: column("peerStackTrace"),
             holder_request: column("holderRequest"),
@@ -167,6 +169,7 @@ impl<'s> SampleReader<'s> {
             state: state.own.filter(|_| self.is_own_file),
             counterpart,
             request: stacks.request(stored.reference(layout.request))?,
+            attributes: stacks.attributes(stored.reference(layout.attributes))?,
         }))
     }
 

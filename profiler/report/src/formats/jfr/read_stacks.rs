@@ -5,6 +5,7 @@ use std::{borrow::Cow, sync::Arc};
 use foldhash::HashMap;
 use jprof_model::{
     Pid,
+    attributes::{Attributes, AttributesId},
     frames::{
         Function, Kind, Line, Location, Module, StackTable, TRUNCATED, Thread, UNKNOWN_CODE, names,
     },
@@ -17,7 +18,7 @@ use super::{
     chunk::{Chunk, Column, FieldKey, Object, Reference},
     encoding::Decoder,
     metadata::Type,
-    schema::{CODE, CONTEXT_FIELDS, PROCESS, SOURCE},
+    schema::{ATTRIBUTE_FIELDS, CODE, CONTEXT_FIELDS, PROCESS, SOURCE},
     usual_source,
 };
 use crate::formats::{
@@ -81,6 +82,7 @@ pub struct StackReader<'a> {
     table: TableBuilder,
     threads: HashMap<Option<Reference>, u32>,
     requests: HashMap<Reference, Option<u32>>,
+    attributes: HashMap<Reference, Option<AttributesId>>,
     stacks: HashMap<[Option<Reference>; 2], u32>,
     classes: HashMap<Reference, Option<u32>>,
     /// By the type and the bytes of the frames that make up one physical frame.
@@ -100,22 +102,20 @@ impl<'a> StackReader<'a> {
             [Some(source), Some(process), Some(code)] => Some(OwnPools { source, process, code }),
             _ => None,
         };
-        let (table, threads, requests, stacks, locations, methods, frame_kinds) =
-            Default::default();
-        let (classes, texts) = Default::default();
         Self {
             chunk,
             own_pools,
-            table,
-            threads,
-            requests,
-            stacks,
-            classes,
-            locations,
+            table: TableBuilder::default(),
+            threads: HashMap::default(),
+            requests: HashMap::default(),
+            attributes: HashMap::default(),
+            stacks: HashMap::default(),
+            classes: HashMap::default(),
+            locations: HashMap::default(),
             request_columns: None,
-            texts,
-            methods,
-            frame_kinds,
+            texts: HashMap::default(),
+            methods: HashMap::default(),
+            frame_kinds: HashMap::default(),
         }
     }
 
@@ -206,6 +206,23 @@ impl<'a> StackReader<'a> {
             context: context.into_iter().collect(),
         };
         Ok(*self.requests.entry(reference).or_insert(self.table.request(request)?))
+    }
+
+    #[inline]
+    pub fn attributes(&mut self, reference: Option<Reference>) -> Result<Option<AttributesId>, ReadError> {
+        let Some(reference) = reference.filter(|(_, key)| *key != 0) else { return Ok(None) };
+        if let Some(known) = self.attributes.get(&reference) {
+            return Ok(*known);
+        }
+        let Some(stored) = self.constant(Some(reference))? else { return Ok(None) };
+        let mut pairs = Vec::new();
+        for [key, value] in ATTRIBUTE_FIELDS {
+            if let Some(key) = self.borrowed_text(&stored, key)? {
+                pairs.push((key, self.borrowed_text(&stored, value)?.unwrap_or_default()));
+            }
+        }
+        let attributes = Attributes::new(pairs.iter().map(|(key, value)| (&**key, &**value)));
+        Ok(*self.attributes.entry(reference).or_insert(self.table.attributes(&attributes)?))
     }
 
     /// `class` becomes the leaf.

@@ -6,6 +6,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use jprof_model::{
+    attributes::MAX_ATTRIBUTES,
     events::{Event, Unit},
     request::MAX_CONTEXT_KEYS,
 };
@@ -34,6 +35,7 @@ pub enum Type {
     Code,
     State,
     Request,
+    Attributes,
     Label = 40,
     Category,
     Content,
@@ -96,6 +98,17 @@ pub const QUALITY_FIELDS: [&str; 11] = [
 /// The fields of a request for the logging context. jfrconv cannot pass over an array in a pool.
 pub const CONTEXT_FIELDS: [[&str; 2]; MAX_CONTEXT_KEYS] =
     [["key1", "value1"], ["key2", "value2"], ["key3", "value3"], ["key4", "value4"]];
+/// The fields of a set of attributes, which for jfrconv's sake are no array either.
+pub const ATTRIBUTE_FIELDS: [[&str; 2]; MAX_ATTRIBUTES] = [
+    ["key1", "value1"],
+    ["key2", "value2"],
+    ["key3", "value3"],
+    ["key4", "value4"],
+    ["key5", "value5"],
+    ["key6", "value6"],
+    ["key7", "value7"],
+    ["key8", "value8"],
+];
 /// Their keys are their places, which jfrconv relies on.
 pub const FRAME_TYPES: [&str; 7] =
     ["Interpreted", "JIT compiled", "Inlined", "Native", "C++", "Kernel", "C1 compiled"];
@@ -411,7 +424,13 @@ fn request_type() -> Node {
     )
 }
 
-fn own_event(event: Event, has_requests: bool) -> Node {
+fn attributes_type() -> Node {
+    let fields = ATTRIBUTE_FIELDS.into_iter().flatten().map(|name| (name, SYMBOL));
+    Node::class(Type::Attributes as u64, "jprof.types.Attributes", &[], &Vec::from_iter(fields))
+}
+
+/// Declares an event's own type. It has fields for requests and attributes only if those are `used`.
+fn own_event(event: Event, used: &[Type]) -> Node {
     let weight = match event.unit {
         Unit::Bytes => BYTES,
         Unit::Count => LONG,
@@ -423,9 +442,12 @@ fn own_event(event: Event, has_requests: bool) -> Node {
     if event.is_of_locks() {
         fields.extend([("peerThread", THREAD.1), ("peerStackTrace", STACK.1)]);
     }
-    if has_requests {
+    if used.contains(&Type::Request) {
         fields.push(("request", Pooled(Type::Request)));
         fields.extend(event.is_of_locks().then_some(("holderRequest", Pooled(Type::Request))));
+    }
+    if used.contains(&Type::Attributes) {
+        fields.push(("attributes", Pooled(Type::Attributes)));
     }
     Node::event(own_type_id(event), event.jfr.own, &format!("jprof {} sample", event.name), &fields)
 }
@@ -447,20 +469,21 @@ pub fn write_metadata(into: &mut Encoder, ticks: u64, used: &[Type], own: &[Even
         class.children.extend(is_content.then(|| Node::annotation(Type::Content, &[])));
         classes.push(class);
     }
-    let has_requests = used.contains(&Type::Request);
-    classes.extend(has_requests.then(request_type));
-    let used = OPTIONAL_EVENTS.into_iter().filter(|(kind, ..)| used.contains(kind));
+    classes.extend(used.contains(&Type::Request).then(request_type));
+    classes.extend(used.contains(&Type::Attributes).then(attributes_type));
+    let events = OPTIONAL_EVENTS.into_iter().filter(|(kind, ..)| used.contains(kind));
     classes.extend(
-        used.map(|(kind, name, label, fields)| Node::event(kind as u64, name, label, fields)),
+        events.map(|(kind, name, label, fields)| Node::event(kind as u64, name, label, fields)),
     );
     let sampling = [START, ("event", TEXT), ("period", NANOS), ("timed", Plain(Type::Boolean))];
     let sampling = [&sampling[..], &QUALITY_FIELDS.map(|name| (name, LONG))].concat();
     classes.push(Node::event(Type::Sampling as u64, SAMPLING, "jprof sampling", &sampling));
-    classes.extend(own.iter().map(|event| own_event(*event, has_requests)));
+    classes.extend(own.iter().map(|event| own_event(*event, used)));
     let region = Node::new("region", &[("locale", "en_US"), ("gmtOffset", "0")], Vec::new());
     let root = Node::new("root", &[], vec![Node::new("metadata", &[], classes), region]);
 
-    let (mut strings, mut tree) = Default::default();
+    let mut strings = IndexSet::default();
+    let mut tree = Encoder::default();
     root.encode(&mut strings, &mut tree);
     // The JDK keeps the types of the chunk before if this is the same.
     let id = BuildHasherDefault::<DefaultHasher>::new().hash_one((&tree, Vec::from_iter(&strings)))

@@ -35,11 +35,14 @@ pub fn chunk(batch: &Batch, position: Position) -> io::Result<Vec<u8>> {
         first_start: position.first_start,
         unspent: HashMap::default(),
         has_requests: !batch.table.requests.is_empty(),
+        has_attributes: !batch.table.attributes.is_empty() && batch.samples.iter().any(|sample| sample.attributes.is_some()),
     };
     let start_ticks = writer.ticks(batch.range.start);
     let ticks = |time: u64| time.wrapping_sub(position.first_start);
-    let (mut used, mut own) = (stalls::write(batch, ticks, &mut writer.bytes), Vec::new());
+    let mut used = stalls::write(batch, ticks, &mut writer.bytes);
+    let mut own = Vec::new();
     used.extend(writer.has_requests.then_some(Type::Request));
+    used.extend(writer.has_attributes.then_some(Type::Attributes));
     for (event, sampling) in &batch.events {
         let samples = || batch.samples.iter().filter(|sample| sample.event == *event);
         let period = sampling.period.as_nanos() as u64;
@@ -95,6 +98,7 @@ fn types_of(standard: StandardType) -> &'static [Type] {
 fn is_exact(sample: &Sample, period: u64) -> bool {
     sample.duration == 0
         && sample.request.is_none()
+        && sample.attributes.is_none()
         && match sample.event.jfr.standard {
             Some(StandardType::Execution) => (sample.count, sample.weight) == (1, period),
             Some(StandardType::Allocation) => {
@@ -111,6 +115,7 @@ struct ChunkWriter<'a> {
     /// For each thread, the time that has not yet filled a period of wall-clock samples.
     unspent: HashMap<u32, u64>,
     has_requests: bool,
+    has_attributes: bool,
 }
 
 impl ChunkWriter<'_> {
@@ -240,6 +245,9 @@ impl ChunkWriter<'_> {
             }
             if self.has_requests {
                 fields.numbers(&requests[..1 + usize::from(event.is_of_locks())]);
+            }
+            if self.has_attributes {
+                fields.number(self.pools.attributes(sample.attributes));
             }
         });
     }

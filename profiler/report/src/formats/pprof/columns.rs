@@ -134,8 +134,8 @@ fn factor(name: &str, unit: Unit) -> Option<u64> {
 /// Collapsed stacks and JFR count CPU time in samples, so a file that has only the time needs those
 /// worked out. Returns a notice if the file's own period does not give them.
 pub fn derive_cpu_counts(batch: &mut Batch, columns: &[Column]) -> Option<String> {
-    let column = columns.iter().find(|it| it.event == Event::CPU && it.count.is_none())?;
-    let of_cpu = batch.samples.iter().filter(|sample| sample.event == Event::CPU);
+    let column = columns.iter().find(|it| it.event.unit == Unit::CpuTime && it.count.is_none())?;
+    let of_cpu = batch.samples.iter().filter(|sample| sample.event == column.event);
     let weights = of_cpu.map(|sample| sample.weight);
     let divisor = weights.clone().reduce(greatest_common_divisor)?;
     let divides = |period: &Duration| u128::from(divisor) % period.as_nanos() == 0;
@@ -144,10 +144,10 @@ pub fn derive_cpu_counts(batch: &mut Batch, columns: &[Column]) -> Option<String
         .find(|period| *period >= SHORTEST_PERIOD && divides(period))
         // The times were measured, so the smallest must still come to a sample.
         .unwrap_or(Duration::from_nanos(weights.min()?).clamp(SHORTEST_PERIOD, COMMON_PERIOD));
-    for sample in batch.samples.iter_mut().filter(|sample| sample.event == Event::CPU) {
+    for sample in batch.samples.iter_mut().filter(|sample| sample.event == column.event) {
         sample.count = ((sample.weight as f64 / period.as_nanos() as f64).round() as u64).max(1);
     }
-    batch.events.get_mut(&Event::CPU)?.period = period;
+    batch.events.get_mut(&column.event)?.period = period;
     (period != column.period).then(|| {
         let hertz = 1.0 / period.as_secs_f64();
         format!("has CPU time but no count of samples, so those are worked out at {hertz:.0} Hz")

@@ -35,6 +35,9 @@ const PROCESS_ID: &str = "pid";
 const STATE: &str = "state";
 /// A number, which a total of very unequal waits has. See [`jprof_model::samples::Sample::effective_count`].
 const EFFECTIVE_COUNT: &str = "effective_count";
+/// The label of an attribute is its key after this prefix. The prefix keeps any key apart from the
+/// labels above, and tells attributes from the labels of other tools, which jprof leaves out.
+const ATTRIBUTE_PREFIX: &str = "jprof.";
 /// A comment with this beginning names a key of the logging context.
 const CONTEXT_COMMENT: &str = "jprof: logging context key ";
 

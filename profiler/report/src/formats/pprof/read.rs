@@ -11,6 +11,7 @@ use foldhash::{HashMap, fast::RandomState};
 use indexmap::IndexMap;
 use jprof_model::{
     Pid,
+    attributes::{Attributes, AttributesId},
     events::Event,
     frames::{Function, Kind, Line, Location, Module, Thread, UNKNOWN_CODE},
     request::{MAX_CONTEXT_KEYS, Request, SPAN_ID, SPAN_NAME, SpanId, TRACE_ID, TraceId},
@@ -25,7 +26,7 @@ use prost::{
 };
 
 use super::{
-    CONTEXT_COMMENT, EFFECTIVE_COUNT, JVM_MAPPING, PROCESS_ID, STATE, THREAD_ID, THREAD_NAME,
+    ATTRIBUTE_PREFIX, CONTEXT_COMMENT, EFFECTIVE_COUNT, JVM_MAPPING, PROCESS_ID, STATE, THREAD_ID, THREAD_NAME,
     columns::{self, Column},
     context_label,
 };
@@ -116,8 +117,17 @@ pub fn read(source: &mut dyn BufRead, reading: &mut Reading<'_>) -> Result<(), R
 }
 
 type NamedFunction = (Arc<Function>, Kind);
-/// With the thread, the stack and the request.
-type SampleKey = (Event, u32, u32, Option<u32>, Option<State>);
+
+/// Samples that agree in all of these are added up.
+#[derive(PartialEq, Eq, Hash)]
+struct SampleKey {
+    event: Event,
+    thread: u32,
+    stack: u32,
+    request: Option<u32>,
+    attributes: Option<AttributesId>,
+    state: Option<State>,
+}
 
 /// Each table has what the file stores under an id, and what has been made of that.
 struct Reader<'a> {
@@ -142,7 +152,6 @@ pub(super) fn text(file: &pprof::Profile, index: i64) -> Result<&str, ReadError>
 
 impl<'a> Reader<'a> {
     fn new(file: &'a pprof::Profile, table: TableBuilder) -> Self {
-        let (threads, sums, label_keys, other_labels) = Default::default();
         let keys = file
             .comment
             .iter()
@@ -157,10 +166,10 @@ impl<'a> Reader<'a> {
             mappings: file.mapping.iter().map(|it| (it.id, (it, None))).collect(),
             file,
             table,
-            threads,
-            sums,
-            label_keys,
-            other_labels,
+            threads: HashMap::default(),
+            sums: IndexMap::default(),
+            label_keys: BTreeSet::new(),
+            other_labels: Vec::new(),
         }
     }
 
@@ -181,6 +190,7 @@ impl<'a> Reader<'a> {
         };
         let state = sample.label.iter().find_map(|label| self.state(label));
         let request = self.request(&sample.label)?;
+        let attributes = self.attributes(&sample.label)?;
         let is_effective_count = |label: &&pprof::Label| {
             label.number > 0 && text(self.file, label.key).is_ok_and(|key| key == EFFECTIVE_COUNT)
         };
@@ -195,7 +205,8 @@ impl<'a> Reader<'a> {
             if (count, weight) != (0, 0) {
                 let variance =
                     effective_count.map_or(0.0, |it| (weight as f64).powi(2) / it as f64);
-                *self.sums.entry((column.event, thread, stack, request, state)).or_default() +=
+                let key = SampleKey { event: column.event, thread, stack, request, attributes, state };
+                *self.sums.entry(key).or_default() +=
                     Sum { count, weight, variance };
             }
         }
@@ -207,6 +218,26 @@ impl<'a> Reader<'a> {
         let [key, value] =
             [label.key, label.text].map(|it| text(self.file, it).unwrap_or_default());
         State::ALL.into_iter().find(|state| (key, value) == (STATE, state.name()))
+    }
+
+    /// Returns the key and the value of the attribute that a label holds, if it holds one.
+    fn attribute(&self, label: &pprof::Label) -> Option<(&'a str, &'a str)> {
+        let name = text(self.file, label.key).ok()?;
+        let key = name.strip_prefix(ATTRIBUTE_PREFIX)?;
+        // Users choose the keys of the logging context, so one of those can have the prefix too.
+        if label.text == 0 || name.len() > MAX_KEY_BYTES || self.context_keys.contains_key(name) {
+            return None;
+        }
+        Some((key, text(self.file, label.text).ok()?))
+    }
+
+    fn attributes(&mut self, labels: &[pprof::Label]) -> Result<Option<AttributesId>, ReadError> {
+        let attributes = Attributes::new(labels.iter().filter_map(|label| self.attribute(label)));
+        // A sample without attributes must not count towards the table's limit.
+        if attributes == Attributes::default() {
+            return Ok(None);
+        }
+        self.table.attributes(&attributes)
     }
 
     fn request(&mut self, labels: &[pprof::Label]) -> Result<Option<u32>, ReadError> {
@@ -243,7 +274,7 @@ impl<'a> Reader<'a> {
                 PROCESS_ID => process = label.number,
                 TRACE_ID | SPAN_ID | SPAN_NAME | EFFECTIVE_COUNT => {}
                 key if key.len() <= MAX_KEY_BYTES && self.context_keys.contains_key(key) => {}
-                _ if self.state(label).is_some() => {}
+                _ if self.state(label).is_some() || self.attribute(label).is_some() => {}
                 other => {
                     self.other_labels.extend(self.label_keys.insert(label.key).then_some(other))
                 }
@@ -330,14 +361,15 @@ impl<'a> Reader<'a> {
     fn finish(self, columns: &[Column]) -> Batch {
         let [time, length] =
             [self.file.time_nanos, self.file.duration_nanos].map(|it| it.max(0) as u64);
-        let sample = |((event, thread, stack, request, state), sum): (_, Sum)| Sample {
+        let sample = |(key, sum): (SampleKey, Sum)| Sample {
             time,
             count: sum.count,
             effective_count: sum.effective_count().unwrap_or(0),
             weight: sum.weight,
-            state,
-            request,
-            ..Sample::new(event, thread, stack)
+            state: key.state,
+            request: key.request,
+            attributes: key.attributes,
+            ..Sample::new(key.event, key.thread, key.stack)
         };
         let mut batch = Batch {
             range: time..time + length,

@@ -9,6 +9,7 @@ use flate2::{Compression, write::GzEncoder};
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use jprof_model::{
+    attributes::Attributes,
     events::Unit,
     frames::{Location, Module},
     request::Request,
@@ -18,13 +19,13 @@ use jprof_proto::pprof;
 use prost::Message;
 
 use super::{
-    CONTEXT_COMMENT, EFFECTIVE_COUNT, JVM_MAPPING, PROCESS_ID, STATE, THREAD_ID, THREAD_NAME,
+    ATTRIBUTE_PREFIX, CONTEXT_COMMENT, EFFECTIVE_COUNT, JVM_MAPPING, PROCESS_ID, STATE, THREAD_ID, THREAD_NAME,
     context_label,
 };
 use crate::{
     diff::Comparison,
     formats::remarks,
-    profile::{Coverage, Profile, Stack, Sum},
+    profile::{Coverage, Part, Profile, Stack},
 };
 
 const SAMPLES_AT_ONCE: usize = 1024;
@@ -38,30 +39,31 @@ pub enum Labelling {
 }
 
 pub fn profiles(profiles: &[Profile], into: &mut dyn Write) -> io::Result<()> {
-    let parts =
-        profiles.iter().enumerate().map(|(column, profile)| Part { profile, column, factor: None });
-    write(&Vec::from_iter(profiles), parts.collect(), remarks::lines(profiles), into)
+    let sections =
+        profiles.iter().enumerate().map(|(column, profile)| Section { profile, column, factor: None });
+    write(&Vec::from_iter(profiles), sections.collect(), remarks::lines(profiles), into)
 }
 
 /// As `pprof -diff_base` makes it: what was before is negative, and has a label.
 pub fn difference(comparisons: &[Comparison], into: &mut dyn Write) -> io::Result<()> {
-    let parts = comparisons.iter().enumerate().flat_map(|(column, it)| {
+    let sections = comparisons.iter().enumerate().flat_map(|(column, it)| {
         let rates = it.before.period.as_secs_f64() / it.after.period.as_secs_f64();
         let for_count = if it.after.event.unit == Unit::CpuTime { rates } else { 1.0 };
         let factor = Some([-it.factor() * for_count, -it.factor()]);
         [
-            Part { profile: &it.before, column, factor },
-            Part { profile: &it.after, column, factor: None },
+            Section { profile: &it.before, column, factor },
+            Section { profile: &it.after, column, factor: None },
         ]
     });
     let caveats = comparisons.iter().flat_map(|it| {
         it.caveats().into_iter().map(|caveat| format!("{}: {caveat}", it.after.event.name))
     });
     let columns = Vec::from_iter(comparisons.iter().map(|it| &it.after));
-    write(&columns, parts.collect(), caveats.collect(), into)
+    write(&columns, sections.collect(), caveats.collect(), into)
 }
 
-struct Part<'a> {
+/// The samples that one profile contributes to a file.
+struct Section<'a> {
     profile: &'a Profile,
     /// Which event's pair of values it fills.
     column: usize,
@@ -72,12 +74,12 @@ struct Part<'a> {
 /// Protobuf messages in a row read as one, so the samples need not all be in memory twice.
 fn write<'a>(
     columns: &[&'a Profile],
-    parts: Vec<Part<'a>>,
+    sections: Vec<Section<'a>>,
     comments: Vec<String>,
     into: &mut dyn Write,
 ) -> io::Result<()> {
     let (mut gzip, mut tables) = (GzEncoder::new(into, Compression::default()), Tables::new());
-    for Part { profile, column, factor } in parts {
+    for Section { profile, column, factor } in sections {
         tables.begin(profile);
         for stacks in profile.stacks.chunks(SAMPLES_AT_ONCE) {
             let sample = |(stack, part)| {
@@ -108,10 +110,8 @@ fn write<'a>(
     gzip.finish().map(drop)
 }
 
-type RequestPart = (Option<u32>, Sum);
-
-fn parts_of(stacks: &[Stack]) -> impl Iterator<Item = (&Stack, RequestPart)> {
-    stacks.iter().flat_map(|stack| stack.by_request().map(move |part| (stack, part)))
+fn parts_of(stacks: &[Stack]) -> impl Iterator<Item = (&Stack, Part)> {
+    stacks.iter().flat_map(|stack| stack.all_parts().map(move |part| (stack, part)))
 }
 
 pub fn unit_name(unit: Unit) -> &'static str {
@@ -232,6 +232,7 @@ pub fn text_labels<'a>(
     profile: &'a Profile,
     stack: &Stack,
     request: Option<&'a Request>,
+    attributes: Option<&'a Attributes>,
     labelling: Labelling,
 ) -> impl Iterator<Item = (Cow<'a, str>, Cow<'a, str>)> + use<'a> {
     let thread = Some(&*profile.threads[stack.thread as usize].name)
@@ -239,9 +240,11 @@ pub fn text_labels<'a>(
     let own = [(THREAD_NAME, thread), (STATE, stack.state.map(State::name))];
     let own = own.into_iter().filter_map(|(key, text)| Some((key, text?.into())));
     let context = request.into_iter().flat_map(|it| &it.context);
+    let attributes = attributes.into_iter().flat_map(Attributes::iter);
     own.chain(request.into_iter().flat_map(Request::span_labels))
         .map(|(key, text)| (key.into(), text))
         .chain(context.map(|(key, value)| (context_label(key), Cow::from(&**value))))
+        .chain(attributes.map(|(key, value)| (format!("{ATTRIBUTE_PREFIX}{key}").into(), value.into())))
 }
 
 pub fn signed(value: u64) -> i64 {
@@ -274,13 +277,14 @@ impl<'a> Tables<'a> {
         &mut self,
         profile: &'a Profile,
         stack: &Stack,
-        (request, sum): RequestPart,
+        Part { request, attributes, sum }: Part,
         labelling: Labelling,
     ) -> pprof::Sample {
         let thread = &profile.threads[stack.thread as usize];
         let request = request.map(|index| &profile.requests[index as usize]);
         self.context_keys.extend(request.iter().flat_map(|it| &it.context).map(|(key, _)| &**key));
-        let texts = text_labels(profile, stack, request, labelling);
+        let attributes = profile.attributes.get(attributes);
+        let texts = text_labels(profile, stack, request, attributes, labelling);
         let mut label = Vec::from_iter(texts.map(|(key, text)| pprof::Label {
             key: self.text(key),
             text: self.text(text),
