@@ -140,7 +140,7 @@ fn impossible_reports_are_refused_with_alternatives_and_nothing_is_overwritten()
         ("report old/cpu.pb.gz missing.jfr -o kept.jfr", 1, &["missing.jfr", "No such file"]),
         ("report kept.jfr --thread pool -o ./kept.jfr", 1, &["both read and written"]),
         ("report empty", 1, &["holds no profile"]),
-        ("report jprof", 1, &["it is no JFR"]),
+        ("report jprof", 1, &["it is not a JFR file"]),
         ("report kept.jfr --from yesterday", 2, &["--from", "2.5s"]),
         ("report kept.jfr --include byte[", 2, &["--include", "regular expression"]),
         ("report old/agent -o -", 2, &["holds one event", "cpu, wall", "-e"]),

@@ -19,7 +19,7 @@ pub const START: u64 = 1_772_000_000 * SECOND;
 pub const SECOND: u64 = 1_000_000_000;
 pub const PERIOD: u64 = SECOND / 100;
 
-/// Of two seconds, with no samples.
+/// Returns a batch of two seconds with no samples.
 pub fn empty(events: &[Event]) -> Batch {
     let sampling = |event: &Event| (*event, Sampling::every(Duration::from_nanos(PERIOD)));
     Batch {
@@ -30,8 +30,8 @@ pub fn empty(events: &[Event]) -> Batch {
     }
 }
 
-/// Adds one sample, whose `frames` are from the root and parted by spaces. Names with a dot are Java.
-/// In brackets, they are one marker.
+/// Adds one sample. `frames` lists names from the root, separated by spaces, and a name with a dot
+/// is a Java method. If all of `frames` is in brackets, it is one marker frame.
 pub fn add<'a>(
     batch: &'a mut Batch,
     event: Event,
@@ -68,7 +68,7 @@ pub fn add<'a>(
     batch.samples.last_mut().unwrap()
 }
 
-/// With every event, every kind of frame, and awkward names.
+/// Returns a batch with every event, every kind of frame, and awkward names.
 pub fn varied() -> Batch {
     let line = |name: &str, file: &str, number, kind| {
         let descriptor = if file.is_empty() { "" } else { "(I)V" }.into();

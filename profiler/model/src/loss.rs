@@ -1,4 +1,5 @@
-//! What a recording failed to keep, and when. It travels with the samples into every output.
+//! Records of which samples a recording failed to keep, and when. They travel with the samples into
+//! every output.
 
 use std::ops::Deref;
 
@@ -20,7 +21,7 @@ pub enum LossKind {
 impl LossKind {
     pub const ALL: [Self; 2] = [Self::Samples, Self::Stacks];
 
-    /// As files store it.
+    /// Returns the name under which files store the kind.
     pub fn name(self) -> &'static str {
         match self {
             Self::Samples => "samples",
@@ -33,14 +34,15 @@ impl LossKind {
     }
 }
 
-/// Samples that were taken in one stretch of time, and could not be kept whole.
+/// Samples from one range of time that were lost, or that lost their stacks.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Loss {
-    /// On the same clock as the range of its batch.
+    /// The range is on the same clock as that of its batch.
     pub range: TimeRange,
-    /// `None` if the samples can have been of any event that was recorded.
+    /// This is `None` if the samples may have been of any event that was recorded.
     pub event: Option<Event>,
-    /// None of these is counted in [`crate::samples::Quality::outcomes`], whatever the kind.
+    /// The number of samples. They are not counted in [`crate::samples::Quality::outcomes`],
+    /// whatever the kind of loss.
     pub samples: u64,
     pub kind: LossKind,
 }
@@ -72,14 +74,14 @@ impl Loss {
 pub struct Losses(Vec<Loss>);
 
 impl Losses {
-    /// How many samples were lost in this way.
+    /// Returns how many samples had this kind of loss.
     pub fn count(&self, kind: LossKind) -> u64 {
         let of_kind = self.iter().filter(|loss| loss.kind == kind);
         of_kind.map(|loss| loss.samples).fold(0, u64::saturating_add)
     }
 
-    /// A clause for each kind of loss, which says what it does to the figures. `taken` counts all
-    /// samples, lost or not.
+    /// Returns a clause for each kind of loss, which tells the user what it does to the figures.
+    /// `taken` counts all samples, lost or not.
     pub fn describe(&self, taken: u64) -> impl Iterator<Item = String> {
         LossKind::ALL.into_iter().filter_map(move |kind| {
             let lost = Some(self.count(kind)).filter(|count| *count != 0)?;
@@ -103,7 +105,8 @@ impl Losses {
         }
     }
 
-    /// Joins the half of all neighbours that gives the shortest ranges.
+    /// Joins about half of all pairs of neighbouring losses, choosing those that give the shortest
+    /// ranges.
     fn join_neighbours(&mut self) {
         let joined_length = |first: &Loss, next: &Loss| {
             let is_alike = (first.event, first.kind) == (next.event, next.kind);

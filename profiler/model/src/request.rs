@@ -4,7 +4,7 @@ use std::{borrow::Cow, fmt, sync::Arc};
 
 use foldhash::HashMap;
 
-/// Of a span's name, and of a value of the logging context.
+/// The longest span name, and the longest value of the logging context, that a recording keeps.
 pub const MAX_TEXT_CHARACTERS: usize = 128;
 pub const MAX_CONTEXT_KEYS: usize = 4;
 pub const NO_REQUESTS: &str = "no sample knows its request; record a JVM that uses OpenTelemetry, or give --context KEY, and ask `jprof doctor --pid PID` what can be read";
@@ -12,7 +12,7 @@ pub const TRACE_ID: &str = "trace_id";
 pub const SPAN_ID: &str = "span_id";
 pub const SPAN_NAME: &str = "span_name";
 
-/// All zeroes is unknown.
+/// The id of a trace or a span. An id of all zeroes means unknown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Id<const BYTES: usize>(pub [u8; BYTES]);
 
@@ -29,7 +29,7 @@ impl<const BYTES: usize> Id<BYTES> {
         self != Self::default()
     }
 
-    /// Empty if unknown.
+    /// Returns the id in hexadecimal, or an empty text if it is unknown.
     pub fn text(self) -> String {
         if self.is_known() { self.to_string() } else { String::new() }
     }
@@ -49,23 +49,24 @@ impl<const BYTES: usize> fmt::Display for Id<BYTES> {
 
 pub type ContextValues = Box<[(Arc<str>, Arc<str>)]>;
 
-/// Whatever is zero or empty is unknown.
+/// What is known of a sample's request. A field that is zero or empty is unknown.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Request {
     pub trace: TraceId,
-    /// Its first span in this JVM where that is known, and otherwise the current one.
+    /// The request's first span in this JVM if that is known, and otherwise the current span.
     pub span: SpanId,
     pub name: Arc<str>,
-    /// The span's, in nanoseconds since 1970.
+    /// When the span started, in nanoseconds since 1970.
     pub start: u64,
-    /// Known only for a thread that still has the span after it has ended.
+    /// When the span ended. This is known only if a thread still has the span after its end.
     pub end: u64,
-    /// The named keys of the logging context, with their values.
+    /// The keys of the logging context that the user asked for, with their values.
     pub context: ContextValues,
 }
 
 impl Request {
-    /// Those of its span, that are known.
+    /// Returns the trace id, the span id and the span's name as labels, leaving out any that are
+    /// unknown.
     pub fn span_labels(&self) -> impl Iterator<Item = (&'static str, Cow<'_, str>)> {
         let all = [
             (TRACE_ID, self.trace.text().into()),
@@ -76,8 +77,9 @@ impl Request {
     }
 }
 
-/// A server learns the route only some way into a request, and then renames its span. `requests`
-/// are in the order in which they were first seen.
+/// Gives all requests of one span the last name that the span had. A server learns the route only
+/// some way into a request, and then renames its span. `requests` must be in the order in which
+/// they were first seen.
 pub fn use_last_names(requests: &mut [Request]) {
     let named = requests.iter().filter(|it| !it.name.is_empty());
     let last = HashMap::from_iter(named.map(|it| ((it.trace, it.span), it.name.clone())));

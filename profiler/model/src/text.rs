@@ -1,10 +1,10 @@
-//! Text for people, made of names that come from a JVM or a file.
+//! Formats text for people to read. The names in it come from a JVM or a file, and are not trusted.
 
 use std::{borrow::Cow, fmt::Write};
 
 const MAX_NAME_CHARACTERS: usize = 200;
 
-/// Text from a JVM, with nothing left that could end a line, move a cursor or reorder a row.
+/// Replaces every character that could end a line, move the cursor or reorder a row.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let is_unsafe = |it: char| {
         it.is_control() || matches!(it, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -12,15 +12,17 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     if text.contains(is_unsafe) { text.replace(is_unsafe, "\u{fffd}").into() } else { text.into() }
 }
 
-/// Cells may come from a JVM. The last column is not padded, so it can be of any width.
+/// Lays out rows in aligned columns, and makes every cell printable. The last column is not padded,
+/// so it can have any width.
 pub fn table<const COLUMNS: usize>(rows: &[[String; COLUMNS]]) -> String {
-    /// So that one absurd cell does not widen every row.
+    /// Padding stops at this width, so that one absurdly long cell does not widen every row.
     const MAX_WIDTH: usize = 40;
     let width = |column: usize| {
         let widest = rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
         if column + 1 == COLUMNS { 0 } else { widest.min(MAX_WIDTH) + 1 }
     };
-    let (widths, mut text): ([usize; COLUMNS], _) = (std::array::from_fn(width), String::new());
+    let widths: [usize; COLUMNS] = std::array::from_fn(width);
+    let mut text = String::new();
     for row in rows {
         for (cell, width) in row.iter().zip(widths) {
             let end = if width == 0 { '\n' } else { ' ' };
@@ -30,17 +32,19 @@ pub fn table<const COLUMNS: usize>(rows: &[[String; COLUMNS]]) -> String {
     text
 }
 
-/// Printable, and at most a few lines long. Keeps both ends, which have the package and the method.
+/// Makes a name printable and at most a few lines long. A long name keeps both its ends, which have
+/// the package and the method.
 pub fn short_name(name: &str) -> String {
     let name = printable(name);
-    let (length, kept) = (name.chars().count(), MAX_NAME_CHARACTERS / 2);
+    let length = name.chars().count();
+    let kept = MAX_NAME_CHARACTERS / 2;
     if length <= MAX_NAME_CHARACTERS {
         return name.into();
     }
     name.chars().take(kept - 1).chain(['…']).chain(name.chars().skip(length - kept)).collect()
 }
 
-/// Never rounds a few to none, or nearly all to all.
+/// Formats a percentage. A small part is never rounded to 0%, nor nearly all to 100%.
 pub fn share(part: u64, whole: u64) -> String {
     match 100.0 * part as f64 / whole.max(1) as f64 {
         ..0.1 if part != 0 => "<0.1%".into(),
@@ -49,7 +53,7 @@ pub fn share(part: u64, whole: u64) -> String {
     }
 }
 
-/// With about three digits.
+/// Formats a number with about three significant digits.
 pub fn number(value: f64) -> String {
     match value {
         0.0 => "0".into(),

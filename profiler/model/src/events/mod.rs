@@ -1,4 +1,5 @@
-//! What jprof can measure. An event is one file here, and one line in [`Event::ALL`].
+//! The events that jprof can measure. Each has one file here with its [`Definition`], and a
+//! constant that is listed in [`Event::ALL`].
 
 mod alloc;
 mod cpu;
@@ -22,11 +23,13 @@ use std::{
 pub use self::perf::{HELP as PERF_HELP, PREFIX as PERF_PREFIX};
 use crate::state::State;
 
+/// A handle to a [`Definition`]. Two events are equal if they point to the same one.
 #[derive(Clone, Copy)]
 pub struct Event(&'static Definition);
 
 impl Event {
-    /// All but perf events.
+    /// Every event that can be recorded, except perf events, which are defined when they are first
+    /// named.
     pub const ALL: [Self; 9] = [
         Self::CPU,
         Self::WALL,
@@ -47,18 +50,20 @@ impl Event {
     pub const SURVIVOR: Self = Self(&survivor::EVENT);
     pub const NATIVE_ALLOC: Self = Self(&native_alloc::EVENT);
     pub const NATIVE_LEAK: Self = Self(&native_leak::EVENT);
-    /// Only stored profiles have it, so it is not in [`Self::ALL`].
+    /// The event of a file that does not say what it measures. It cannot be recorded, so it is not
+    /// in [`Self::ALL`].
     pub const UNKNOWN: Self = Self(&unknown::EVENT);
 
     pub fn named(name: &str) -> Option<Self> {
-        let is_it = |own: &&str| own.eq_ignore_ascii_case(name);
+        let is_match = |own: &&str| own.eq_ignore_ascii_case(name);
         let fixed = Self::ALL
             .into_iter()
-            .find(|event| is_it(&event.name) || event.aliases.iter().any(is_it));
+            .find(|event| is_match(&event.name) || event.aliases.iter().any(is_match));
         fixed.or_else(|| perf::named(name))
     }
 
-    /// The event that a file names, which may be one that cannot be recorded.
+    /// Returns the event that a file names. Unlike [`Self::named`], this also accepts
+    /// [`Self::UNKNOWN`].
     pub fn stored(name: &str) -> Option<Self> {
         if name == Self::UNKNOWN.name { Some(Self::UNKNOWN) } else { Self::named(name) }
     }
@@ -72,7 +77,7 @@ impl Event {
         self.waits != Waits::None
     }
 
-    /// Whether its samples say what the thread was doing.
+    /// Whether the event's samples say what the thread was doing.
     pub fn has_states(self) -> bool {
         matches!(self.waits, Waits::Blocked | Waits::All)
     }
@@ -81,12 +86,12 @@ impl Event {
         matches!(self.waits, Waits::Locks | Waits::LockHolders)
     }
 
-    /// Whether `--frequency` applies to it.
+    /// Whether `--frequency` applies to the event.
     pub fn is_periodic(self) -> bool {
         self.instants == Some(Instants::Periodic)
     }
 
-    /// Events without states have just one each.
+    /// Returns the one state that all samples are in, for an event whose samples store none.
     pub fn implied_state(self) -> Option<State> {
         (!self.has_states()).then_some(if self.is_of_locks() {
             State::Lock
@@ -95,24 +100,26 @@ impl Event {
         })
     }
 
-    /// No other has the same, for as long as jprof runs.
+    /// Returns a small number that no other event has for as long as jprof runs.
     pub fn number(self) -> usize {
-        self.place().unwrap_or_else(|| Self::ALL.len() + 1 + perf::number(self))
+        self.position().unwrap_or_else(|| Self::ALL.len() + 1 + perf::number(self))
     }
 
-    fn place(self) -> Option<usize> {
+    fn position(self) -> Option<usize> {
         Self::ALL.into_iter().chain([Self::UNKNOWN]).position(|event| event == self)
     }
 }
 
+/// Everything that the formats and the summary need to know about an event.
 pub struct Definition {
+    /// The name on the command line and in stored files.
     pub name: &'static str,
     pub aliases: &'static [&'static str],
     pub help: &'static str,
-    /// Whether `--event all` has it.
+    /// Whether `--event all` includes the event.
     pub is_in_all: bool,
     pub unit: Unit,
-    /// Whether its stacks end in a class.
+    /// Whether the leaf of each stack is a class: that of an allocated object, or of a lock.
     pub has_class_leaf: bool,
     pub instants: Option<Instants>,
     /// Some events are known only when a recording ends, so the agent, which never ends, cannot
@@ -125,24 +132,24 @@ pub struct Definition {
     pub jfr: JfrTypes,
 }
 
-/// What a weight is.
+/// The unit of a sample's weight.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
-    /// Nanoseconds, of which each sample has about as many.
+    /// Nanoseconds on a CPU. Each sample weighs about one period of the timer.
     CpuTime,
-    /// Nanoseconds.
+    /// Nanoseconds of a thread's time. Samples can differ widely in weight.
     ThreadTime,
     Bytes,
-    /// How often something has happened.
+    /// The number of times that something has happened.
     Count,
 }
 
-/// When an event has samples of one moment, as against samples of a wait.
+/// When an event takes samples of an instant, as opposed to samples of a wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Instants {
-    /// At the ticks of a timer.
+    /// A sample is taken at each tick of a timer.
     Periodic,
-    /// When something happens, such as an allocation.
+    /// A sample is taken when something happens, such as an allocation.
     Occurrences,
 }
 
@@ -155,42 +162,45 @@ pub struct Measure {
 }
 
 impl Measure {
-    /// For `bytes` in objects like one that was seen.
+    /// Returns the measure of a sample that stands for `bytes`, assuming that all those bytes were
+    /// in objects of the sampled object's size.
     pub fn of_objects(bytes: u64, object_bytes: u32) -> Self {
         let count = bytes.checked_div(object_bytes.into()).unwrap_or(1).max(1);
         Self { count, weight: bytes, object_bytes }
     }
 }
 
-/// Which of a thread's times away from a CPU are samples.
+/// Which of a thread's waits, its times off a CPU, become samples of an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Waits {
     None,
+    /// Only waits in which the thread was blocked count.
     Blocked,
-    /// Also those for which it was preempted.
+    /// Every wait counts, whether the thread was blocked or preempted.
     All,
-    /// Those for which another thread had its lock.
+    /// Only waits for a lock that another thread held count.
     Locks,
-    /// The same, put down to that other thread.
+    /// Waits for locks count, but each is charged to the thread that held the lock.
     LockHolders,
 }
 
-/// For the summary.
+/// The wording that the summary uses for an event.
 pub struct Words {
-    /// Follows the total, as in "8.82 s of CPU time".
+    /// The words that follow the total, as in "8.82 s of CPU time".
     pub total: &'static str,
     /// The title of the table of leaves.
     pub leaves: &'static str,
-    /// What a reader could take it for, and it is not.
+    /// A warning against a likely misreading of the event.
     pub caveat: Option<&'static str>,
     pub why_empty: &'static str,
-    /// What to do about too few samples. `None` where a few are as good as many.
+    /// Advice for a profile with too few samples. It is `None` if a few are as good as many.
     pub more_samples: Option<&'static str>,
 }
 
+/// The names of an event's sample types and period type in pprof.
 pub struct PprofNames {
     pub count: &'static str,
-    /// In a file with several events, where each needs a name of its own.
+    /// The name of the count in a file with several events, where each needs a name of its own.
     pub own_count: &'static str,
     pub weight: &'static str,
     pub period: &'static str,
@@ -198,16 +208,18 @@ pub struct PprofNames {
     pub foreign: &'static [&'static str],
 }
 
+/// The names under which the agent pushes an event.
 pub struct PyroscopeNames {
     pub profile: &'static str,
-    /// Those of the count and of the weight.
+    /// The sample types of the count and of the weight.
     pub types: [&'static str; 2],
 }
 
+/// The types in which a JFR file stores an event's samples.
 pub struct JfrTypes {
-    /// Holds any sample exactly.
+    /// The name of jprof's own type for the event, which holds any sample exactly.
     pub own: &'static str,
-    /// What other tools read.
+    /// The type that other tools understand, if there is one.
     pub standard: Option<StandardType>,
 }
 
@@ -218,7 +230,7 @@ pub enum StandardType {
     Allocation,
     LiveObject,
     Malloc,
-    /// One type for monitors, and one for parks.
+    /// This stands for two JFR types: one for monitors, and one for parks.
     Lock,
 }
 
@@ -246,7 +258,7 @@ impl Hash for Event {
 
 impl Ord for Event {
     fn cmp(&self, other: &Self) -> Ordering {
-        let key = |event: &Self| (event.place().unwrap_or(usize::MAX), event.0.name);
+        let key = |event: &Self| (event.position().unwrap_or(usize::MAX), event.0.name);
         if self == other { Ordering::Equal } else { key(self).cmp(&key(other)) }
     }
 }
@@ -263,7 +275,7 @@ impl fmt::Debug for Event {
     }
 }
 
-/// Such as "cpu, wall".
+/// Joins the names of events, as in "cpu, wall".
 pub fn listed(events: impl IntoIterator<Item = Event>) -> String {
     Vec::from_iter(events.into_iter().map(|event| event.name)).join(", ")
 }

@@ -6,7 +6,7 @@ pub static EVENT: Definition = Definition {
     name: "off-cpu",
     aliases: &["offcpu", "off_cpu"],
     help: "Time that threads spend blocked",
-    // `wall` has every one of its samples.
+    // `--event all` leaves this event out, because `wall` already has every one of its samples.
     is_in_all: false,
     unit: Unit::ThreadTime,
     has_class_leaf: false,

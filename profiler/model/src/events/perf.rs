@@ -9,11 +9,11 @@ use super::{
 pub const PREFIX: &str = "perf:";
 pub const HELP: &str = "A count of a software or hardware event or a tracepoint, spelt as `perf list` does, such as perf:page-faults";
 const MAX_NAME_BYTES: usize = 128;
-/// Files can name any number, and none is ever freed.
+/// A file can name any number of events, and a definition is never freed, so there is a limit.
 const MAX_EVENTS: usize = 256;
 
-/// The other names that `perf list` gives, each with the usual one, so that an event has one name
-/// in every file.
+/// Pairs of an alias from `perf list` and the usual name, so that an event has the same name in
+/// every file.
 const ALIASES: [(&str, &str); 7] = [
     ("faults", "page-faults"),
     ("cs", "context-switches"),
@@ -26,7 +26,8 @@ const ALIASES: [(&str, &str); 7] = [
 
 static KNOWN: Mutex<Vec<Event>> = Mutex::new(Vec::new());
 
-/// Whether or not this kernel has it, since a file can come from another.
+/// Returns the perf event with this name, and defines it on first use. The running kernel need not
+/// support it, since a file can come from another machine.
 pub fn named(name: &str) -> Option<Event> {
     let name = name.to_ascii_lowercase();
     let own = name.strip_prefix(PREFIX).filter(|it| (1..=MAX_NAME_BYTES).contains(&it.len()))?;
@@ -42,7 +43,7 @@ pub fn named(name: &str) -> Option<Event> {
     known.iter().copied().find(|event| event.name == name)
 }
 
-/// Among those that have been named.
+/// Returns the event's position among the perf events that have been defined.
 pub fn number(event: Event) -> usize {
     KNOWN
         .lock()
@@ -54,7 +55,7 @@ pub fn number(event: Event) -> usize {
 
 fn define(name: &'static str) -> Definition {
     let own = &name[PREFIX.len()..];
-    // Neither JFR's names nor Pyroscope's can have the other signs.
+    // Neither JFR nor Pyroscope allows a hyphen or a colon in the name of a type.
     let plain: &str = own.replace(['-', ':'], "_").leak();
     Definition {
         name,

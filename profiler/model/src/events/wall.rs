@@ -1,4 +1,4 @@
-//! All of each thread's time.
+//! Wall-clock time: all of each thread's time, whether it runs or waits.
 
 use super::{
     Definition, Instants, JfrTypes, PprofNames, PyroscopeNames, StandardType, Unit, Waits, Words,

@@ -1,7 +1,8 @@
 //! Shortens a stack that is too deep for its destination.
 
-/// Of over `most` frames, keeps so many at each end, with one `mark` between them. That takes
-/// in any marks that there were.
+/// If there are more than `most` frames, keeps `leaf` of them at the leaf end and `root` at the
+/// root end, with one `mark` in between. The gap is widened to cover any marks that the stack
+/// already had.
 pub fn keep<T: Copy + PartialEq>(
     frames: &mut Vec<T>,
     mark: T,

@@ -38,7 +38,7 @@ pub enum Kind {
     C1,
     C2,
     Inlined,
-    /// From a file that does not say how the method ran.
+    /// A Java method from a file that does not say whether it was interpreted or compiled.
     Java,
     /// The Java side of a native method.
     NativeMethod,
@@ -66,7 +66,7 @@ impl Kind {
         Self::Marker,
     ];
 
-    /// As flame graphs and thread dumps give it.
+    /// Returns the name that flame graphs and thread dumps show.
     pub fn name(self) -> &'static str {
         match self {
             Self::Interpreted => "interpreted",
@@ -98,15 +98,16 @@ impl Kind {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Function {
-    /// For a Java method, its class and its name, with a dot between all parts.
+    /// A Java method is named by its package, class and name, with dots between all parts.
     pub name: String,
-    /// Empty if unknown.
+    /// The source file, or empty if it is unknown.
     pub file: String,
-    /// A Java method's types, such as `(I)V`. Empty if unknown.
+    /// A Java method's parameter and return types, such as `(I)V`, or empty if they are unknown.
     pub descriptor: String,
 }
 
-/// Few functions share a name, and the other texts would double the cost.
+/// Few functions share a name, so hashing the other texts too would double the cost for little
+/// gain.
 impl std::hash::Hash for Function {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
         self.name.hash(state);
@@ -117,7 +118,7 @@ impl std::hash::Hash for Function {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Line {
     pub function: Arc<Function>,
-    /// Zero if unknown.
+    /// The line number, or zero if it is unknown.
     pub number: u32,
     pub kind: Kind,
 }
@@ -137,7 +138,8 @@ impl Module {
 /// One physical frame.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Location {
-    /// Innermost first. The last is the method that owns the frame.
+    /// The methods in the frame, innermost first. The last owns the frame, and the others are
+    /// inlined.
     pub lines: Vec<Line>,
     /// The library and the address in it, for native code.
     pub native: Option<(Arc<Module>, u64)>,
@@ -150,7 +152,7 @@ impl Location {
     }
 }
 
-/// Zero, or an empty name, is unknown.
+/// A thread. An id of zero or an empty name means unknown.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Thread {
     pub process: Pid,
@@ -163,18 +165,18 @@ impl Thread {
         Self { process: Pid(0), id: Pid(0), name: name.into() }
     }
 
-    /// For a sample of a wait: whether it is a virtual thread with no OS thread under it.
+    /// Whether the thread of a sampled wait is a virtual thread that has no OS thread under it.
     pub fn is_unmounted(&self) -> bool {
         self.id.0 == 0 && self.process.0 != 0
     }
 }
 
-/// Samples hold indices into this.
+/// The threads, stacks, requests and attributes that the samples of a batch refer to by index.
 #[derive(Clone, Debug, Default)]
 pub struct StackTable {
     pub threads: Vec<Thread>,
     pub locations: Vec<Location>,
-    /// Each has indices of locations, leaf first.
+    /// Each stack lists indices into `locations`, leaf first.
     pub stacks: Vec<Box<[u32]>>,
     pub requests: Vec<Request>,
     pub attributes: AttributeTable,
@@ -185,13 +187,13 @@ impl StackTable {
         index.map(|index| &self.requests[index as usize])
     }
 
-    /// A stack's frames, inlined ones too, leaf first.
+    /// Returns a stack's frames, leaf first, including inlined ones.
     pub fn lines(&self, stack: u32) -> impl DoubleEndedIterator<Item = &Line> {
         self.stacks[stack as usize].iter().flat_map(|it| &self.locations[*it as usize].lines)
     }
 }
 
-/// The index of an item, which is copied in only if it is new.
+/// Returns the index of an item in a set. The item is cloned into the set only if it is new.
 pub fn intern<T: Clone + Eq + Hash>(set: &mut IndexSet<T, RandomState>, item: &T) -> u32 {
     set.get_index_of(item).unwrap_or_else(|| set.insert_full(item.clone()).0) as u32
 }

@@ -1,14 +1,15 @@
 //! How Java classes, methods and threads are spelled in a profile.
 
-/// Generators that end a class's name with a counter.
-const COUNTED: [&str; 4] = [
+/// The simple names of generated classes that end in a counter.
+const NUMBERED_CLASSES: [&str; 4] = [
     "$Proxy",
     "GeneratedMethodAccessor",
     "GeneratedConstructorAccessor",
     "GeneratedSerializationConstructorAccessor",
 ];
-/// Generators that follow their mark with a counter, a hash or random letters.
-const MARKED: [&str; 9] = [
+/// Marks in the names of generated classes, which are followed by a counter, a hash or random
+/// letters.
+const GENERATOR_MARKS: [&str; 9] = [
     "$$Lambda",
     "$$EnhancerBySpringCGLIB",
     "$$FastClassBySpringCGLIB",
@@ -20,12 +21,13 @@ const MARKED: [&str; 9] = [
     "$ByteBuddy",
 ];
 
-/// `class` is as the JVM spells it: `java/util/HashMap`.
+/// Returns a method's name in a profile. `class` is spelled as in the JVM: `java/util/HashMap`.
 pub fn method(class: &str, name: &str) -> String {
     format!("{}.{name}", stable_class_name(class).replace('/', "."))
 }
 
-/// Other tools put an address or a number after a hidden class, as if it were a package.
+/// Removes the address or number that other tools put after a hidden class, as if the class were a
+/// package.
 pub fn without_hidden_suffix(mut class: &str) -> &str {
     let is_number = |text: &str| match text.strip_prefix("0x") {
         Some(digits) => digits.bytes().all(|byte| byte.is_ascii_hexdigit()),
@@ -37,7 +39,7 @@ pub fn without_hidden_suffix(mut class: &str) -> &str {
     class
 }
 
-/// As jprof would spell a Java method, whichever tool has spelled it.
+/// Converts another tool's spelling of a Java method to jprof's.
 pub fn respelled(method_name: &str) -> String {
     let Some((class, name)) = method_name.rsplit_once('.') else { return method_name.into() };
     // async-profiler can add the kind of frame, and Pyroscope marks what it has removed.
@@ -46,17 +48,19 @@ pub fn respelled(method_name: &str) -> String {
     method(&class, name)
 }
 
-/// The name that the numbered threads of a pool share: `exec-7` is in `exec-*`.
+/// Returns the name that the numbered threads of a pool share: `exec-7` is in `exec-*`.
 pub fn pool(thread: &str) -> String {
     let end = thread.trim_end_matches(|it: char| !it.is_ascii_digit()).len();
     let start = thread[..end].trim_end_matches(|it: char| it.is_ascii_digit()).len();
     let (before, after) = (&thread[..start], &thread[end..]);
-    // As in `C2 CompilerThread` or `G1 Service`.
+    // The digits in `C2 CompilerThread` or `G1 Service` are part of a word, and do not number the
+    // thread.
     let is_in_a_word = before.ends_with(char::is_alphabetic) && after.contains(char::is_alphabetic);
     if start == end || is_in_a_word { thread.into() } else { format!("{before}*{after}") }
 }
 
-/// Whether a class, as in Java source, is that of a `java.util.concurrent` lock, and no monitor's.
+/// Whether a class, spelled as in Java source, belongs to a `java.util.concurrent` lock. Any other
+/// class of a lock is that of a monitor.
 pub fn is_concurrent_lock(class: &str) -> bool {
     class_in_jvm(class).as_bytes().first_chunk().is_some_and(jprof_common::lock::is_lock_class)
 }
@@ -72,7 +76,7 @@ const PRIMITIVES: [(&str, &str); 8] = [
     ("Z", "boolean"),
 ];
 
-/// The reverse of [`class`].
+/// Spells a class as the JVM does. This is the reverse of [`class`].
 pub fn class_in_jvm(name: &str) -> String {
     let element = name.trim_end_matches("[]");
     let (brackets, path) =
@@ -84,7 +88,7 @@ pub fn class_in_jvm(name: &str) -> String {
     }
 }
 
-/// As in Java source: `[[Ljava/lang/String;` is `java.lang.String[][]`.
+/// Spells a class as in Java source: `[[Ljava/lang/String;` becomes `java.lang.String[][]`.
 pub fn class(name: &str) -> String {
     let element = name.trim_start_matches('[');
     let dimensions = name.len() - element.len();
@@ -105,7 +109,7 @@ fn stable_class_name(class: &str) -> String {
         .filter(|(_, rest)| is_address(rest))
         .map_or(class, |(name, _)| name);
     let through_mark = |(start, _): (usize, &str)| {
-        let rest = MARKED.iter().find_map(|mark| class[start..].strip_prefix(mark))?;
+        let rest = GENERATOR_MARKS.iter().find_map(|mark| class[start..].strip_prefix(mark))?;
         rest.starts_with('$').then(|| &class[..class.len() - rest.len()])
     };
     if let Some(name) = class.match_indices('$').find_map(through_mark) {
@@ -114,8 +118,8 @@ fn stable_class_name(class: &str) -> String {
     let uncounted = class.trim_end_matches(|it: char| it.is_ascii_digit());
     let (package, simple) = uncounted.rsplit_once('/').unwrap_or(("", uncounted));
     match package.strip_prefix("jdk/proxy") {
-        _ if !COUNTED.contains(&simple) => class.to_owned(),
-        // The modules that hold proxies are counted too.
+        _ if !NUMBERED_CLASSES.contains(&simple) => class.to_owned(),
+        // The modules that hold proxy classes are numbered too.
         Some(number) if number.parse::<u32>().is_ok() => format!("jdk/proxy/{simple}"),
         _ => uncounted.to_owned(),
     }
@@ -161,7 +165,7 @@ mod tests {
     }
 
     #[test]
-    fn classes_read_as_in_source() {
+    fn classes_are_spelled_as_in_java_source() {
         assert_eq!(
             ["[B", "[[LLink;", "B", "a/B$$Lambda$7", "[Ljava/lang/String;"].map(class),
             ["byte[]", "Link[][]", "B", "a.B$$Lambda", "java.lang.String[]"]
@@ -185,7 +189,7 @@ mod tests {
     }
 
     #[test]
-    fn other_names_stay() {
+    fn ordinary_class_names_are_not_changed() {
         for name in ["a/B$1", "a/Sha256", "a/My$Proxy2", "a/B$$LambdaUtil", "a/B+0xyz", "a/Größe2"]
         {
             assert_eq!(stable_class_name(name), name);

@@ -1,4 +1,4 @@
-//! Tells the kinds of frames, and threads, from the names in formats that store neither.
+//! Guesses threads and the kinds of frames from names, for the formats that do not store them.
 
 use jprof_model::{
     Pid,
@@ -9,7 +9,8 @@ use jprof_model::{
 
 use super::reading::TableBuilder;
 
-/// Where a thread enters the kernel, on x86-64 and aarch64.
+/// The names of the functions through which a thread enters the kernel begin like this, on x86-64
+/// and aarch64.
 const KERNEL_ENTRIES: [&str; 6] =
     ["entry_SYSCALL", "entry_SYSENTER", "asm_", "el0t_", "el0_", "ret_from_fork"];
 /// What compilers add to the name of a part or a copy of a C function.
@@ -36,7 +37,8 @@ pub fn name_and_kind(frame: &str) -> (&str, Kind) {
     (name, kind)
 }
 
-/// The thread of a frame such as `[main tid=42]` or `[tid=42]`, as async-profiler writes them.
+/// Returns the thread that a frame such as `[main tid=42]` or `[tid=42]` names, as async-profiler
+/// writes them.
 pub fn marked_thread(frame: &str) -> Option<Thread> {
     let mark = frame.strip_prefix('[')?.strip_suffix(']')?;
     let (name, id) = mark.rsplit_once("tid=")?;
@@ -67,7 +69,8 @@ fn kind(name: &str) -> Kind {
     }
 }
 
-/// Goes by where frames stand in their stacks.
+/// Corrects kinds by the position of frames in their stacks. Frames from a kernel entry to the leaf
+/// are the kernel's, and the leaf of an allocation or a lock is a class.
 pub fn refine_kinds(batch: &mut Batch) {
     let (locations, stacks) = (&mut batch.table.locations, &batch.table.stacks);
     let is_entry = |name: &str| KERNEL_ENTRIES.iter().any(|entry| name.starts_with(entry));
@@ -93,8 +96,8 @@ pub fn refine_kinds(batch: &mut Batch) {
     }
 }
 
-/// Undoes [`Profile::frames_from_root`](crate::profile::Profile::frames_from_root), on a stack
-/// that is leaf first.
+/// Removes the frame that [`Profile::frames_from_root`](crate::profile::Profile::frames_from_root)
+/// added for a thread, and returns that thread. The stack is leaf first.
 pub fn take_thread(stack: &mut Vec<u32>, table: &TableBuilder) -> Option<Thread> {
     let lines = |location: &u32| &table.known(*location).lines;
     if stack.iter().flat_map(lines).any(|line| line.kind.is_java()) {
@@ -111,7 +114,8 @@ pub fn take_thread(stack: &mut Vec<u32>, table: &TableBuilder) -> Option<Thread>
     };
     let root = stack.len().checked_sub(1)?;
     let place = if is_note(marker(root)?) { root.checked_sub(1)? } else { root };
-    // It would be put back below the marker that follows it.
+    // A root frame that is followed by a marker, or by nothing, stays a frame. As a thread it would
+    // be written back in another place, or leave an empty stack.
     let would_move = place == root && root.checked_sub(1).is_none_or(|next| marker(next).is_some());
     let name = marker(place).filter(|name| !is_note(name) && !would_move)?;
     let name = name.strip_prefix('[')?.strip_suffix(']').filter(|name| !name.is_empty())?;
@@ -125,7 +129,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_dot_alone_makes_no_java_method() {
+    fn a_native_name_with_a_dot_is_not_taken_for_a_java_method() {
         for name in [
             "a.B.run",
             "Main.main",

@@ -28,22 +28,25 @@ pub use self::{
 };
 use crate::{diff::Comparison, profile::Profile};
 
-/// How much of a file tells its format.
+/// How many bytes at the start of a file are needed to recognise its format.
 pub const HEAD_BYTES: u64 = 512;
 
 pub struct Format {
     pub name: &'static str,
     pub aliases: &'static [&'static str],
     pub help: &'static str,
-    /// The first is the usual one.
+    /// The endings of file names. The first is the usual one.
     pub endings: &'static [&'static str],
     pub holds_several_events: bool,
+    /// Whether the format keeps samples apart by their request. For totals, this also keeps them apart
+    /// by their attributes.
     pub holds_requests: bool,
-    /// If so, it is read only when it is named, and not as part of a folder.
+    /// A file for people is read only if the user names it, and not as part of a folder.
     pub is_for_people: bool,
     pub writer: Writer,
     pub write_difference: Option<WriteDifference>,
-    /// Goes by a file's first bytes, as `start` does.
+    /// Tells from a file's first [`HEAD_BYTES`] whether it has this format. `start` gets the same
+    /// bytes.
     pub recognises: fn(&[u8]) -> bool,
     pub start: Option<ReadStart>,
     pub read: fn(&mut dyn BufRead, &mut Reading<'_>) -> Result<(), ReadError>,
@@ -51,11 +54,11 @@ pub struct Format {
 
 #[derive(Clone, Copy)]
 pub enum Writer {
-    /// All at once, from the totals.
+    /// Writes the whole file at the end, from the totals.
     Profiles(WriteProfiles),
-    /// A piece for each batch. A file is whole after every piece.
+    /// Writes a piece for each batch. The file is valid after every piece.
     Batches(WriteBatch),
-    /// All at once, from what a sink of its own has kept.
+    /// Writes the whole file at the end, from what the format's own sink has kept.
     Gathered(fn() -> Box<dyn Gatherer>),
 }
 
@@ -66,7 +69,7 @@ pub trait Gatherer: Sink + Send {
 /// Where samples came from.
 #[derive(Default)]
 pub struct Provenance {
-    /// What offsets count from, in nanoseconds since 1970.
+    /// The time that offsets count from, in nanoseconds since 1970.
     pub origin: u64,
     pub is_filtered: bool,
     /// The names of the files and folders that were read, or of the processes that were recorded.
@@ -81,7 +84,7 @@ pub type ReadStart = fn(&[u8]) -> Option<u64>;
 /// Where in its file a batch goes.
 #[derive(Clone, Copy)]
 pub struct Position {
-    /// How many are before it.
+    /// How many batches come before this one.
     pub number: u64,
     pub first_start: u64,
 }

@@ -1,4 +1,4 @@
-//! OTLP's export requests, gzipped.
+//! Encodes profiles as gzipped OTLP export requests.
 
 use std::hash::Hash;
 
@@ -30,9 +30,9 @@ pub fn encode(
     let mut tables = Tables::default();
     let weight = event.pyroscope.types[1];
     let unit = unit_name(event.unit);
-    // A profile has one value. The convention for CPU time is a count, and Pyroscope names any
-    // other profile after its period.
-    let (sample_type, period_type, one) = match (event.unit, event.waits) {
+    // An OTLP profile has one value for each sample. By convention CPU time is a count of samples.
+    // Pyroscope names any other profile after the type of its period.
+    let (sample_type, period_type, weight_of_one) = match (event.unit, event.waits) {
         (Unit::CpuTime, _) => (["samples", "count"], [weight, unit], period),
         (_, Waits::Locks) => ([weight, unit], [name, "count"], 1),
         _ => ([weight, unit], [name, unit], 1),
@@ -59,7 +59,7 @@ pub fn encode(
                 stack: frames,
                 attributes: texts.iter().map(|(key, text)| tables.attribute(key, text)).collect(),
                 link: linked.map_or(0, |it| tables.links.index(link(it))),
-                values: vec![signed(sum.weight.saturating_add(one / 2) / one)],
+                values: vec![signed(sum.weight.saturating_add(weight_of_one / 2) / weight_of_one)],
             });
         }
     }
@@ -94,7 +94,7 @@ fn link(request: &Request) -> Link {
     Link { trace_id: request.trace.0.into(), span_id: request.span.0.into() }
 }
 
-/// Begins with an empty entry.
+/// One table of OTLP's dictionary. The protocol requires its first entry to be empty.
 struct Table<T>(IndexSet<T, RandomState>);
 
 impl<T: Default + Eq + Hash> Default for Table<T> {
@@ -140,7 +140,7 @@ impl Tables {
 
     fn finish(self) -> Dictionary {
         let mut links = self.links.entries();
-        // Receivers demand ids of the full length even here.
+        // Receivers demand ids of the full length even in the empty first link.
         links[0] = link(&Request::default());
         Dictionary {
             mappings: vec![Mapping {}],

@@ -1,4 +1,4 @@
-//! Pyroscope's push requests, with frames spelled as its Java SDK spells them.
+//! Encodes profiles as Pyroscope's push requests, with frames spelled as its Java SDK spells them.
 
 use std::sync::Arc;
 
@@ -16,47 +16,52 @@ use prost::Message;
 use super::pprof::{write as pprof, write::Labelling};
 use crate::profile::{Part, Profile, Stack, Sum, usual_weight};
 
-/// The server's default limits. Past the depth it would cut the leaf end, which matters most.
+/// The depth and the number of samples are the server's default limits. The server would cut a
+/// deeper stack at the leaf end, which matters most, so jprof cuts out the middle first.
 const MAX_DEPTH: usize = 1000;
 const LEAF_END: usize = MAX_DEPTH / 2;
 const MAX_SAMPLES: usize = 16_000;
 /// The longest value of a label that Pyroscope takes.
 pub const MAX_LABEL_VALUE_BYTES: usize = 2048;
-/// Half of the rate limiter's burst: a profile above the burst would never pass.
+/// This is half the burst size of the server's rate limiter, which never lets a larger profile
+/// pass.
 const MAX_BYTES: usize = 1 << 20;
-/// The server keeps times in milliseconds.
+/// The server keeps times in milliseconds, so this is the smallest shift that it notices.
 const SHIFT_NANOS: u64 = 1_000_000;
 
 /// The SDK leaves a mark where it removes the variable part of a class's name.
 const MASKS: [(&str, &str); 3] =
     [("$$Lambda", "_"), ("/GeneratedMethodAccessor", "_"), ("$$EnhancerBySpringCGLIB", "$$_")];
-/// The same for the libraries that it knows to be unpacked under a random name.
+/// The SDK also masks the names of these libraries, which are unpacked under a random name.
 const UNPACKED: [&str; 3] =
     ["libzstd-jni-", "libamazonCorrettoCryptoProvider", "libasyncProfiler-"];
 
 /// The one frame of the stack that stands for all samples that were lost.
 const SAMPLES_LOST: &str = "[samples lost]";
 
-/// The SDK has waits for `java.util.concurrent` locks under this name, apart from those for monitors.
+/// The SDK reports waits for `java.util.concurrent` locks under this name, apart from waits for
+/// monitors.
 const PARKS: &str = "block";
 
 /// What one request holds. OTLP may lead to Pyroscope too, so it has the same frames and limits.
 pub struct Piece<'a> {
     pub profile: &'a Profile,
-    /// That of its kind of profile.
+    /// The name of the kind of profile, such as `process_cpu`.
     pub name: &'static str,
     pub stacks: &'a [Stack],
     pub labels: &'a Labels,
     pub labelling: Labelling,
-    /// To add to its start. The server could take pieces with the same labels and time for copies of one.
+    /// Nanoseconds to add to the profile's start. Otherwise the server could take pieces with the
+    /// same labels and time for copies of each other.
     pub shift: u64,
 }
 
-/// Returns the size before compression, and the body of a request.
+/// Encodes a piece. Returns its size before compression, and the body of the request.
 pub type EncodePiece = fn(&Piece<'_>) -> (usize, Vec<u8>);
 
-/// One profile in each request, since a batch that fails may have been stored in part.
-/// `earlier_requests` counts those that have had the same labels and interval.
+/// Returns the bodies of the requests for a profile. Each request holds one piece, because a failed
+/// request with several may have been stored in part. `earlier_requests` counts the requests that
+/// have already had the same labels and interval.
 pub fn push_requests(
     profile: &Profile,
     labels: &Labels,
@@ -109,8 +114,8 @@ pub fn encode(
     (message.encoded_len(), Request { series: vec![series] }.encode_to_vec())
 }
 
-/// A server shows nothing but stacks, so samples that were lost become one. It weighs what they
-/// would have on average, which for CPU time is exact.
+/// Adds one stack for the samples that were lost, since a server shows nothing but stacks. It gets
+/// the average weight for each lost sample, which for CPU time is exact.
 fn add_lost_samples(profile: &mut Profile) {
     let count = profile.losses.count(LossKind::Samples);
     if count == 0 {
@@ -129,14 +134,15 @@ fn add_lost_samples(profile: &mut Profile) {
     profile.locations.push(Location::named(SAMPLES_LOST, Kind::Marker));
 }
 
-/// With a location for each frame, inlined or not. Equal stacks are merged, and each has at most one request.
+/// Returns the profile with the SDK's names, and with a location for each frame, inlined or not.
+/// Stacks that have become equal are merged, and each has at most one part.
 fn respelled(profile: &Profile, by_thread: bool) -> Profile {
     let mut locations: IndexSet<Location, RandomState> = IndexSet::default();
     let left_out = locations.insert_full(Location::named(FRAMES_LEFT_OUT, Kind::Marker)).0 as u32;
     let mut frames_of = |location: &Location| -> Vec<u32> {
         let frames = location.lines.iter().map(|line| {
             let function = Arc::new(Function { name: name(location, line), ..Function::default() });
-            // The kind would only keep equal frames apart.
+            // All frames get the same kind, since the real one would only keep equal frames apart.
             Location {
                 lines: vec![Line { function, number: line.number, kind: Kind::Marker }],
                 native: None,
@@ -175,7 +181,8 @@ fn respelled(profile: &Profile, by_thread: bool) -> Profile {
     }
 }
 
-/// The SDK joins a class and a method with a dot. A library is a native function's class.
+/// Spells a frame as the SDK does, with a dot between the class and the method. For a native
+/// function, the library takes the place of the class.
 fn name(location: &Location, line: &Line) -> String {
     let name = &line.function.name;
     match (line.kind, &location.native) {
@@ -191,7 +198,8 @@ fn name(location: &Location, line: &Line) -> String {
             let file = module.file_name();
             let stem = UNPACKED.iter().find(|stem| file.starts_with(*stem));
             let library = stem.map_or_else(|| file.to_owned(), |stem| format!("{stem}_.so"));
-            // Every offset in a library without symbols would be a function of its own.
+            // The offset is left out for a library without symbols, or each would be a function of
+            // its own.
             if name.starts_with(file) { library } else { format!("{library}.{name}") }
         }
         _ => format!(".{name}"),
@@ -242,7 +250,7 @@ mod tests {
     }
 
     #[test]
-    fn names_are_the_java_sdks() {
+    fn frames_are_spelled_as_in_the_java_sdk() {
         let native = |path: &str, function: &str| {
             let module = Arc::new(Module { path: path.into(), build_id: String::new() });
             Location { native: Some((module, 1)), ..Location::named(function, Kind::Native) }

@@ -19,14 +19,14 @@ use jprof_model::{
     samples::Batch,
 };
 
-/// Where a file does not say. It is jprof's own default.
+/// The sampling period of a file that does not state one. It is jprof's own default.
 pub const ASSUMED_PERIOD: Duration = Duration::from_nanos(1_000_000_000 / 99);
 const MAX_UNPACKED_BYTES: u64 = 256 << 20;
 const MAX_STACK_FRAMES: usize = 1 << 17;
 const MAX_BATCH_FRAMES: usize = 250_000_000;
-/// In one table: bytes of names, and frames of stacks.
+/// The limit for one table, which counts the bytes of names and the frames of stacks.
 const MAX_TABLE_COST: usize = 512 << 20;
-/// What an entry takes, beside its names or frames.
+/// The cost of any entry, in addition to its names or frames.
 const ENTRY_COST: usize = 64;
 
 #[derive(Debug, thiserror::Error)]
@@ -34,7 +34,7 @@ pub enum ReadError {
     #[error("{0}; give a file or folder that exists, and that you may read")]
     Unreadable(io::Error),
     #[error(
-        "it is no JFR, pprof, collapsed text or jprof flame graph; give a file of one of those kinds"
+        "it is not a JFR file, a pprof file, collapsed text or a jprof flame graph; give a file of one of those kinds"
     )]
     UnknownFormat,
     #[error("it is cut short; copy it again, or wait until it has been written")]
@@ -74,7 +74,7 @@ impl ReadError {
     }
 }
 
-/// Fails past a size, where `take` would end in silence.
+/// A reader that fails once it has passed a size. `Read::take` would silently end there instead.
 pub struct Limited<R> {
     source: R,
     left: u64,
@@ -100,15 +100,15 @@ impl<R: Read> Read for Limited<R> {
     }
 }
 
-/// The reading of one file.
+/// The options for reading one file, and the place where its batches and notices go.
 pub struct Reading<'a> {
-    /// For a file that does not say what it holds.
+    /// The event to assume if the file does not say what it holds.
     pub assumed_event: Event,
     /// The events that were asked for by name. If there are any, a reader may skip the samples of
     /// others. Another tool's waits for locks are read only when asked for, so that its file stays
     /// one of CPU time.
     pub wanted: BTreeSet<Event>,
-    /// Each follows the file's name.
+    /// Warnings for the user. Each is printed after the file's name, as in "is cut short".
     pub notices: Vec<String>,
     needs_time: bool,
     take: &'a mut dyn FnMut(Batch),
@@ -123,7 +123,8 @@ impl<'a> Reading<'a> {
         if self.needs_time && !batch.is_timed {
             return Err(ReadError::NoTime);
         }
-        // Each thread's stacks are added up on their own, however few bytes refer to them.
+        // Totals keep a copy of a stack for each thread that has it, so a small file could fill the
+        // memory by using one deep stack in many threads.
         let depths = Vec::from_iter(
             (0..batch.table.stacks.len() as u32).map(|it| batch.table.lines(it).count()),
         );
@@ -166,7 +167,7 @@ impl TableBuilder {
         Ok(self.threads.insert_full(thread).0 as u32)
     }
 
-    /// `None` for one of which nothing is known.
+    /// Returns `None` for a request of which nothing is known.
     pub fn request(&mut self, request: Request) -> Result<Option<u32>, ReadError> {
         let context =
             request.context.iter().map(|(key, value)| key.len() + value.len() + ENTRY_COST);
@@ -198,7 +199,7 @@ impl TableBuilder {
         &self.stacks[stack as usize]
     }
 
-    /// Leaf first.
+    /// Returns the index of a stack, whose `locations` are leaf first.
     pub fn stack(&mut self, locations: &[u32]) -> Result<u32, ReadError> {
         if let Some(known) = self.stacks.get_index_of(locations) {
             return Ok(known as u32);

@@ -27,18 +27,19 @@ use crate::profile::{Notes, Profile};
 
 const PREFIX: &str = "jprof ";
 const MAX_LINE_BYTES: usize = 8 << 10;
-/// A space parts fields, and a semicolon would part frames in collapsed stacks.
+/// A space separates fields, and a semicolon would separate frames in collapsed stacks.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b';');
 /// A note keeps its spaces, so that a person can read it, and has quotes around it instead.
 const ESCAPED_IN_NOTES: &AsciiSet = &CONTROLS.add(b'"').add(b'%').add(b';');
 
-/// The profiles are of one recording, each of another event.
+/// Returns the remarks for the profiles of one recording, each of which has a different event.
 pub fn lines<'a>(profiles: impl IntoIterator<Item = &'a Profile>) -> Vec<String> {
-    let (mut lines, mut application, mut services) =
-        (Vec::new(), Application::default(), Services::default());
+    let mut lines = Vec::new();
+    let mut application = Application::default();
+    let mut services = Services::default();
     let mut notes = Notes::default();
     for (number, profile) in profiles.into_iter().enumerate() {
-        // Each profile has the losses whose event is unknown.
+        // Every profile has the losses whose event is unknown, so only the first writes them.
         for loss in profile.losses.iter().filter(|loss| loss.event.is_some() || number == 0) {
             let Loss { range, event, samples, kind } = loss;
             let event = event.map(|it| format!(" event={}", it.name)).unwrap_or_default();
@@ -49,7 +50,8 @@ pub fn lines<'a>(profiles: impl IntoIterator<Item = &'a Profile>) -> Vec<String>
                 range.end.saturating_sub(range.start)
             ));
         }
-        // A loss says little without the number that were kept, which filters have since changed.
+        // A reader needs the number of samples that were kept to judge a loss. It cannot count them
+        // itself, since a filter may have removed some.
         for (outcome, count) in
             profile.quality.outcomes.iter().filter(|_| !profile.losses.is_empty())
         {
@@ -77,7 +79,7 @@ fn escaped(text: &str) -> PercentEncode<'_> {
     utf8_percent_encode(text, ESCAPED)
 }
 
-/// What has been read of such lines.
+/// The remarks that have been read from a file.
 #[derive(Default)]
 pub struct Remarks {
     losses: Losses,
@@ -88,7 +90,8 @@ pub struct Remarks {
 }
 
 impl Remarks {
-    /// Passes over any line that is no remark, or one that only a later release knows.
+    /// Reads one line. It is ignored if it is not a remark, or if only a later release knows its
+    /// kind.
     pub fn read(&mut self, line: &str) {
         let fields = line.strip_prefix(PREFIX).filter(|_| line.len() <= MAX_LINE_BYTES);
         fields.and_then(|fields| self.read_fields(fields));
@@ -134,7 +137,7 @@ impl Remarks {
         Some(())
     }
 
-    /// Gives a batch what concerns its events.
+    /// Copies into a batch the remarks that concern its events.
     pub fn apply(&self, batch: &mut Batch) {
         let is_concerned = |loss: &&Loss| batch.events.keys().any(|event| loss.concerns(*event));
         batch.losses.extend(self.losses.iter().filter(is_concerned).cloned());
@@ -148,7 +151,8 @@ impl Remarks {
         batch.services.extend(&self.services);
     }
 
-    /// For a file that is delivered in several batches, of which only the first may have its counts.
+    /// Forgets the counts of lost and kept samples. If a file is delivered in several batches, only
+    /// the first may have them, or they would be counted more than once.
     pub fn forget_counts(&mut self) {
         (self.losses, self.kept) = (Losses::default(), BTreeMap::new());
     }

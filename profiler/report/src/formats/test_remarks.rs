@@ -1,4 +1,4 @@
-//! Each format gives back what a recording knows beside its stacks.
+//! Checks that every format preserves a recording's losses, services and application.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jprof_model::{

@@ -1,3 +1,5 @@
+//! Tests that write a batch in each format and read it back, and the helpers for such tests.
+
 use std::{collections::BTreeMap, io::Write};
 
 use flate2::{Compression, write::GzEncoder};
@@ -28,7 +30,7 @@ pub fn written(format: &str, batches: &[Batch]) -> Vec<u8> {
         }
         Writer::Batches(encode) => {
             for (number, batch) in (0..).zip(batches) {
-                // Counts can be too large for it.
+                // The writer refuses counts that are too large, which a corrupt file can have.
                 bytes.extend(
                     encode(batch, Position { number, first_start: START }).unwrap_or_default(),
                 );
@@ -38,13 +40,13 @@ pub fn written(format: &str, batches: &[Batch]) -> Vec<u8> {
     bytes
 }
 
-/// The lines of collapsed stacks, without their header and comments.
+/// Returns the lines of collapsed stacks, without their header and comments.
 pub fn collapsed(batches: &[Batch]) -> String {
     let text = String::from_utf8(written("collapsed", batches)).unwrap();
     text.split_inclusive('\n').filter(|line| !line.starts_with("# ")).collect()
 }
 
-/// The batches and the notices, or the error.
+/// Reads `bytes` as a file. Returns the batches and the notices, or the error.
 pub fn read_as(events: &[Event], bytes: &[u8]) -> Result<(Vec<Batch>, String), String> {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     file.write_all(bytes).unwrap();
@@ -86,7 +88,7 @@ pub fn gunzipped(bytes: &[u8]) -> Vec<u8> {
     unpacked
 }
 
-/// Each sample with all that it refers to, in a fixed order.
+/// Describes each sample with everything that it refers to, in a fixed order.
 fn spelled_out(batch: &Batch) -> Vec<String> {
     let spell = |it: &Sample| {
         let stack = batch.table.stacks[it.stack as usize]
@@ -141,7 +143,7 @@ fn jfr_gives_back_every_sample_and_frame_as_it_was() {
 }
 
 #[test]
-fn each_format_gives_back_what_it_holds_through_any_other_that_holds_as_much() {
+fn converting_through_an_equal_or_richer_format_and_back_gives_the_same_bytes() {
     for event in Event::ALL {
         let batches = [only(event)];
         for (format, through) in [("pprof", "pprof jfr"), ("collapsed", "collapsed pprof jfr")] {
@@ -209,7 +211,7 @@ fn time_is_collapsed_in_microseconds_and_allocation_in_bytes() {
 }
 
 #[test]
-fn kinds_that_pprof_lacks_are_told_from_the_stack() {
+fn frame_kinds_that_pprof_lacks_are_guessed_from_the_stack() {
     let back = &read(&written("pprof", &[varied()]))[0];
     let kinds = BTreeMap::from_iter(
         back.table
@@ -254,8 +256,8 @@ fn ordinary_variations_of_collapsed_text_read_the_same() {
             .contains("line 2 does not end in a space and an amount: a;c many")
     );
     assert!(
-        error(b"Dear reader,\n").contains("it is no JFR")
-            && error(&[0; 99]).contains("it is no JFR")
+        error(b"Dear reader,\n").contains("it is not a JFR file")
+            && error(&[0; 99]).contains("it is not a JFR file")
     );
 }
 
@@ -299,7 +301,7 @@ fn input_past_a_limit_is_refused() {
     );
     assert!(error(&nested_types()).contains("nest over 16 deep"));
 
-    // One deep stack, in many threads.
+    // This file uses one deep stack in many threads.
     let mut batch = only(Event::CPU);
     batch.table.stacks[0] = [1].repeat(50_000).into();
     batch.table.threads =
@@ -307,7 +309,7 @@ fn input_past_a_limit_is_refused() {
     batch.samples = (0..3000).map(|thread| Sample { thread, ..batch.samples[0] }).collect();
     assert!(error(&written("jfr", &[batch])).contains("over 250 million frames"));
 
-    // One long name, used by many locations.
+    // This file uses one long name in many locations.
     let location = |id| pprof::Location {
         id,
         line: vec![pprof::Line { function_id: 1, line: id as i64 }],
@@ -329,7 +331,7 @@ fn input_past_a_limit_is_refused() {
 }
 
 #[test]
-fn a_difference_is_scaled_to_the_length_after_and_is_no_input() {
+fn a_difference_is_scaled_to_the_later_length_and_is_refused_as_input() {
     let before = Batch { range: START..START + 4 * SECOND, ..only(Event::CPU) };
     let comparisons =
         [Comparison::new(profiles(&[before]).remove(0), profiles(&[only(Event::CPU)]).remove(0))];

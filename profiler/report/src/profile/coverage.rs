@@ -6,9 +6,9 @@ use jprof_model::samples::TimeRange;
 
 #[derive(Clone, Debug, Default)]
 pub struct Coverage {
-    /// The end of each range, by its start. None touches another.
+    /// Maps the start of each range to its end. No range touches another.
     ranges: BTreeMap<u64, u64>,
-    /// Nanoseconds of which it is not known when they were.
+    /// The total length, in nanoseconds, of the ranges whose start is unknown.
     undated: u64,
     has_unknown_length: bool,
 }
@@ -36,7 +36,8 @@ impl Coverage {
         self.undated = undated;
     }
 
-    /// For a profile of the same time, such as that of another event.
+    /// Adds the coverage of a profile of the same time, such as that of another event. Unlike in
+    /// [`Self::append`], undated time is taken to overlap, and does not add up.
     pub fn include(&mut self, other: &Self) {
         other.ranges().for_each(|range| self.add(range));
         self.undated = self.undated.max(other.undated);
@@ -58,7 +59,7 @@ impl Coverage {
         self.ranges().next().map(|first| first.start)
     }
 
-    /// Zero if unknown.
+    /// Returns the time that is covered, or zero if the length of any part is unknown.
     pub fn duration(&self) -> Duration {
         let nanos = self
             .ranges()

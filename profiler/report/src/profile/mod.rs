@@ -28,9 +28,9 @@ pub use self::{coverage::Coverage, notes::Notes, scale::Scale, totals::Totals};
 /// All the samples of one thread that had one stack, in one state.
 #[derive(Clone, Debug)]
 pub struct Stack {
-    /// An index in [`Profile::threads`].
+    /// An index into [`Profile::threads`].
     pub thread: u32,
-    /// Indices in [`Profile::locations`], leaf first.
+    /// Indices into [`Profile::locations`], leaf first.
     pub locations: Box<[u32]>,
     pub state: Option<State>,
     pub sum: Sum,
@@ -64,9 +64,9 @@ impl Stack {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Sum {
-    /// Samples, or allocated objects.
+    /// The number of samples, or of allocated objects.
     pub count: u64,
-    /// In the event's unit.
+    /// The total weight, in the event's unit.
     pub weight: u64,
     /// The variance of the weight: the sum of the squares of its samples' weights.
     pub variance: f64,
@@ -77,8 +77,8 @@ impl Sum {
         (self.count, self.weight) == (0, 0)
     }
 
-    /// As [`Sample::effective_count`](jprof_model::samples::Sample) has it. `None` unless the weights
-    /// are so unequal that a reader's assumption would be far off.
+    /// Returns the value for [`Sample::effective_count`](jprof_model::samples::Sample). It is
+    /// `None` unless the weights are so unequal that the count a reader would assume is far off.
     pub fn effective_count(&self) -> Option<u32> {
         let count = ((self.weight as f64).powi(2) / self.variance).round().max(1.0);
         let is_unequal =
@@ -99,7 +99,7 @@ impl AddAssign for Sum {
 pub struct Profile {
     pub event: Event,
     pub coverage: Coverage,
-    /// The shortest, if there were several.
+    /// The sampling period. If the batches had different periods, this is the shortest.
     pub period: Duration,
     pub has_mixed_periods: bool,
     pub threads: Vec<Thread>,
@@ -107,13 +107,14 @@ pub struct Profile {
     pub stacks: Vec<Stack>,
     pub requests: Vec<Request>,
     pub attributes: AttributeTable,
-    /// The weight whose requests have only their names, or not even those, for want of room.
+    /// The weight of the samples whose requests kept only their names, or nothing, for lack of
+    /// memory.
     pub without_ids: u64,
-    /// Of all samples, and so exact even where stacks have been thinned.
+    /// The sum of all samples, which is exact even if stacks have been thinned.
     pub total: Sum,
-    /// How many samples went into it. Zero if a file does not say.
+    /// How many samples went into the profile, or zero if a file does not say.
     pub samples: u64,
-    /// Of all samples, also those that a filter has left out.
+    /// The quality of all samples, including those that a filter has left out.
     pub quality: Quality,
     /// The losses of this event, and those whose event is unknown.
     pub losses: Losses,
@@ -145,7 +146,7 @@ impl Profile {
         }
     }
 
-    /// A copy of all that the profile says of itself as a whole, with no stacks.
+    /// Returns a copy of the profile's totals and other overall facts, without its stacks.
     pub fn overview(&self) -> Self {
         let mut overview = Self::empty(self.event, self.period);
         overview.add_overview(self);
@@ -163,19 +164,19 @@ impl Profile {
         }
     }
 
-    /// How many samples were taken, before any filter and with those that were lost.
+    /// Returns how many samples were taken, before any filter and including those that were lost.
     pub fn taken(&self) -> u64 {
         let [gone, without_stacks] = LossKind::ALL.map(|kind| self.losses.count(kind));
         let kept = self.quality.samples().saturating_add(without_stacks).max(self.samples);
         kept.saturating_add(gone)
     }
 
-    /// 1970 if unknown.
+    /// Returns when the profile begins, or the start of 1970 if that is unknown.
     pub fn start(&self) -> SystemTime {
         UNIX_EPOCH + Duration::from_nanos(self.coverage.start().unwrap_or(0))
     }
 
-    /// Adds all that another profile says of itself as a whole, and none of its stacks.
+    /// Adds another profile's totals and other overall facts, but none of its stacks.
     pub fn add_overview(&mut self, other: &Self) {
         self.coverage.append(&other.coverage);
         self.has_mixed_periods |= other.has_mixed_periods || other.period != self.period;
@@ -189,7 +190,8 @@ impl Profile {
         self.application.merge(&other.application);
     }
 
-    /// For outputs with one number for each stack: samples, microseconds, bytes or a count.
+    /// Converts a sum for the outputs that have one number for each stack. By the event's unit,
+    /// that number is samples, microseconds, bytes or a count.
     pub fn amount(&self, sum: Sum) -> u64 {
         match self.event.unit {
             Unit::CpuTime if self.has_mixed_periods => {
@@ -201,8 +203,9 @@ impl Profile {
         }
     }
 
-    /// A stack's frames from the root, given those of each location. Only its name tells one of
-    /// the VM's threads from another, so it gets `thread` as a frame. Java threads get none.
+    /// Returns a stack's frames from the root, given the frames of each location. The VM's own
+    /// threads can be told apart only by name, so a stack with no Java frame also gets `thread` as
+    /// a frame.
     pub fn frames_from_root(
         &self,
         stack: &Stack,
@@ -221,13 +224,13 @@ impl Profile {
         frames
     }
 
-    /// A stack's frames, inlined ones too, leaf first.
+    /// Returns a stack's frames, leaf first, including inlined ones.
     pub fn lines<'a>(&'a self, stack: &'a Stack) -> impl DoubleEndedIterator<Item = &'a Line> {
         stack.locations.iter().flat_map(|location| &self.locations[*location as usize].lines)
     }
 }
 
-/// The weight of one in [`Profile::amount`].
+/// Returns the weight that an amount of 1 stands for in [`Profile::amount`].
 pub fn weight_of_one(unit: Unit, period: Duration) -> u64 {
     match unit {
         Unit::CpuTime => period.as_nanos() as u64,
@@ -236,7 +239,7 @@ pub fn weight_of_one(unit: Unit, period: Duration) -> u64 {
     }
 }
 
-/// What one sample usually weighs.
+/// Returns what one sample usually weighs.
 pub fn usual_weight(unit: Unit, period: Duration) -> u64 {
     match unit {
         Unit::CpuTime | Unit::ThreadTime => period.as_nanos() as u64,
@@ -246,8 +249,9 @@ pub fn usual_weight(unit: Unit, period: Duration) -> u64 {
     }
 }
 
-/// For a total of waits whose [`Sample::effective_count`](jprof_model::samples::Sample) is not known.
-/// It is right for lengths that are distributed exponentially.
+/// Estimates [`Sample::effective_count`](jprof_model::samples::Sample) for a total of waits that
+/// does not store it. The estimate is right if the lengths of the waits are distributed
+/// exponentially.
 fn assumed_effective_count(count: u64) -> u64 {
     (count / 2).max(1)
 }

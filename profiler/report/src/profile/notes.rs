@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-/// A file can have any number, and a reader has no use for more.
+/// A file can have any number of notes, and nobody would read more than this.
 const MAX_NOTES: usize = 16;
 
 #[derive(Clone, Debug, Default)]

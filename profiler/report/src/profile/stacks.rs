@@ -1,7 +1,8 @@
 //! The distinct stacks of a profile, in bounded memory.
 //!
-//! Once they fill their room, a new stack gets in only by chance, and then counts for those that
-//! did not. So every share stays unbiased, and stacks that are in stay exact.
+//! Once the memory is full, stacks are thinned: a new stack is admitted only by chance, and its sum
+//! is scaled up to stand for those that were not. So every share stays unbiased, and the stacks
+//! that were admitted earlier stay exact.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
@@ -11,34 +12,36 @@ use indexmap::IndexMap;
 use super::Sum;
 
 const EXACT_BYTES: usize = 48 << 20;
-/// Each further part of this size quarters the chance.
+/// Each time the stacks grow by another `1 / THINNING_PARTS` of [`EXACT_BYTES`], the chance that a
+/// new stack is admitted drops to a quarter.
 const THINNING_PARTS: usize = 8;
 const MAX_THINNINGS: usize = 12;
-/// An entry in the map, and the allocator's share.
+/// The memory for an entry in the map, with the allocator's overhead.
 const ENTRY_BYTES: usize = 64;
 
 pub struct Stacks {
     sums: IndexMap<Box<[u32]>, Sum, RandomState>,
     exact_bytes: usize,
     bytes: usize,
-    /// How many new stacks have had to draw.
-    pub draws: u64,
+    /// How many new stacks came after the memory was full, whether or not they were admitted.
+    pub thinned: u64,
 }
 
 impl Default for Stacks {
     fn default() -> Self {
-        Self { sums: IndexMap::default(), exact_bytes: EXACT_BYTES, bytes: 0, draws: 0 }
+        Self { sums: IndexMap::default(), exact_bytes: EXACT_BYTES, bytes: 0, thinned: 0 }
     }
 }
 
 impl Stacks {
-    /// If the stack is in, returns its index and what has been added to it.
+    /// Adds to a stack's sum. Returns the stack's index and the sum that was added, which may have
+    /// been scaled up, or `None` if the stack was not admitted.
     pub fn add(&mut self, key: &[u32], sum: Sum) -> Option<(usize, Sum)> {
         if let Some((index, _, known)) = self.sums.get_full_mut(key) {
             *known += sum;
             return Some((index, sum));
         }
-        let factor = self.draw()?;
+        let factor = self.admit()?;
         self.bytes += size_of_val(key) + ENTRY_BYTES;
         let [count, weight] = [sum.count, sum.weight].map(|it| it.saturating_mul(factor));
         let variance = sum.variance * (factor as f64).powi(2);
@@ -46,19 +49,20 @@ impl Stacks {
         Some((self.sums.insert_full(key.into(), sum).0, sum))
     }
 
-    /// In the order of their indices.
+    /// Returns the stacks with their sums, in the order of their indices.
     pub fn into_sums(self) -> impl Iterator<Item = (Box<[u32]>, Sum)> {
         self.sums.into_iter()
     }
 
-    /// If a new stack may come in, how many it stands for.
-    fn draw(&mut self) -> Option<u64> {
+    /// Decides whether to admit a new stack. If so, returns how many stacks it stands for.
+    fn admit(&mut self) -> Option<u64> {
         let Some(excess) = self.bytes.checked_sub(self.exact_bytes) else { return Some(1) };
         let thinnings = (1 + excess * THINNING_PARTS / self.exact_bytes).min(MAX_THINNINGS);
-        self.draws += 1;
-        let (factor, lot) =
-            (1 << (2 * thinnings), BuildHasherDefault::<DefaultHasher>::new().hash_one(self.draws));
-        (lot % factor == 0).then_some(factor)
+        self.thinned += 1;
+        let factor = 1 << (2 * thinnings);
+        // A hash of a counter serves as the random number, so that the same input gives the same result.
+        let random = BuildHasherDefault::<DefaultHasher>::new().hash_one(self.thinned);
+        (random % factor == 0).then_some(factor)
     }
 }
 
@@ -75,7 +79,8 @@ mod tests {
             stacks.add(&[u32::from(index % 4 == 0), index], one);
             stacks.add(&[2, 0], one);
         }
-        // Four further eighths take 850,000 stacks, and the rest fill under half of a fifth.
+        // The first four extra eighths of the memory take 850,000 stacks. The remaining stacks fill
+        // less than half of the fifth.
         assert!(stacks.bytes < ROOM * 13 / 8);
         let mut counts = [0; 3];
         stacks.into_sums().for_each(|(key, sum)| counts[key[0] as usize] += sum.count);

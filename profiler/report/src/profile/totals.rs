@@ -32,7 +32,8 @@ struct EventTotals {
     has_mixed_periods: bool,
     threads: IndexSet<Thread, RandomState>,
     locations: IndexSet<Location, RandomState>,
-    /// Each is the thread, the state, then the locations.
+    /// The key of a stack is the index of its thread, its state, and then the indices of its
+    /// locations.
     stacks: Stacks,
     parts: Parts,
     total: Sum,
@@ -117,7 +118,7 @@ impl EventTotals {
 
     fn finish(self, event: Event) -> Profile {
         let quality = Quality {
-            thinned: self.quality.thinned.saturating_add(self.stacks.draws),
+            thinned: self.quality.thinned.saturating_add(self.stacks.thinned),
             ..self.quality
         };
         let stack = |(key, sum): (Box<[u32]>, Sum)| Stack {
@@ -148,8 +149,8 @@ impl EventTotals {
     }
 }
 
-/// The sum of the squares of the weights of the samples that this one adds up. Where a file has
-/// only their total, it is an estimate.
+/// Returns the sum of the squared weights of the samples that `sample` stands for. If a file has
+/// only their total, the result is an estimate.
 fn variance(sample: &Sample, is_timed: bool, usual_weight: u64) -> f64 {
     let Sample { weight, count, .. } = *sample;
     let is_wait = sample.event.unit == Unit::ThreadTime && sample.state != Some(State::Running);

@@ -30,12 +30,13 @@ pub struct Header {
 }
 
 impl Header {
-    /// For stacks that have no header.
+    /// Returns the header to assume for stacks that have none.
     pub fn assumed(event: Event) -> Self {
         Self { event, period: ASSUMED_PERIOD, range: 0..0 }
     }
 
-    /// `None` for any other line. An event or a unit that only a later release knows is unknown.
+    /// Returns `None` if the line is not a header. An event or a unit that only a later release
+    /// knows gives the unknown event.
     pub fn parse(line: &str) -> Option<Self> {
         let fields = line.strip_prefix(PREFIX).filter(|it| it.starts_with("event="))?;
         let field = |key: &str| {
@@ -54,7 +55,8 @@ impl Header {
     }
 }
 
-/// Leaves out what is not known, which for a profile of an unknown event is the whole line.
+/// Writes the header without the fields that are unknown. A profile of the unknown event gets no
+/// header.
 pub fn write(profile: &Profile, into: &mut dyn Write) -> io::Result<()> {
     let event = profile.event;
     if event.is_unknown() {
@@ -73,7 +75,7 @@ pub fn write(profile: &Profile, into: &mut dyn Write) -> io::Result<()> {
     writeln!(into, " 0")
 }
 
-/// The unit of [`Profile::amount`].
+/// Returns the name of the unit of [`Profile::amount`].
 fn unit_name(unit: Unit) -> &'static str {
     match unit {
         Unit::CpuTime => "samples",

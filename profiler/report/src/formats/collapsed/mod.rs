@@ -39,7 +39,7 @@ pub static FORMAT: Format = Format {
 fn write(profiles: &[Profile], into: &mut dyn Write) -> io::Result<()> {
     profiles.iter().try_for_each(|profile| {
         header::write(profile, into)?;
-        // Like the header, each is both a comment and a stack with no amount.
+        // Like the header, each remark is both a comment and a stack with the amount zero.
         for line in remarks::lines([profile]).iter().filter(|_| !profile.event.is_unknown()) {
             writeln!(into, "# {line} 0")?;
         }
@@ -47,7 +47,7 @@ fn write(profiles: &[Profile], into: &mut dyn Write) -> io::Result<()> {
     })
 }
 
-/// Two amounts on each line, from which `flamegraph.pl` draws a difference.
+/// Writes two amounts on each line, from which `flamegraph.pl` draws a difference.
 fn write_difference(comparisons: &[Comparison], into: &mut dyn Write) -> io::Result<()> {
     comparisons.iter().try_for_each(|comparison| {
         comparison.caveats().iter().try_for_each(|caveat| writeln!(into, "# {caveat} 0 0"))?;

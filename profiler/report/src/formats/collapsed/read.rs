@@ -26,12 +26,13 @@ use crate::{
 };
 
 const MAX_LINE_BYTES: u64 = 64 << 20;
-/// A table is handed over at this cost, so that a file of any size can be read.
+/// A batch is delivered once its table has this cost, so that a file of any size can be read.
 const BATCH_COST: usize = 32 << 20;
 
 pub fn read(source: &mut dyn BufRead, reading: &mut Reading<'_>) -> Result<(), ReadError> {
     let mut text = BufReader::new(DecodeReaderBytesBuilder::new().strip_bom(true).build(source));
-    let (mut file, mut bytes) = (File::default(), Vec::new());
+    let mut file = File::default();
+    let mut bytes = Vec::new();
     for number in 1_u64.. {
         bytes.clear();
         let is_cut = match text
@@ -75,11 +76,11 @@ pub fn read(source: &mut dyn BufRead, reading: &mut Reading<'_>) -> Result<(), R
 
 #[derive(Default)]
 struct File {
-    /// The last one that was read. Files that were joined have several.
+    /// The last header that was read. Files that were concatenated have several.
     header: Option<Header>,
-    /// Those that have followed that header.
+    /// The remarks since the last header.
     remarks: Remarks,
-    /// Those that have not been delivered yet.
+    /// The stacks that have not been delivered yet.
     stacks: Stacks,
     /// The event of stacks that had no header, if there were any.
     assumed_event: Option<Event>,
@@ -90,7 +91,8 @@ struct File {
 }
 
 impl File {
-    /// Returns the first line that is no stack, if any.
+    /// Adds the stacks in `text`. Stops at the first line that is neither a stack nor a comment,
+    /// and returns that line.
     fn add_lines(
         &mut self,
         text: &str,
@@ -132,7 +134,8 @@ impl File {
     }
 
     fn deliver(&mut self, reading: &mut Reading<'_>) -> Result<(), ReadError> {
-        // A frame's name can end in a number too, but not on every line.
+        // One line can seem to have two amounts, since a frame's name can end in a number. A file
+        // is a difference only if every line does.
         if self.has_line_with_two_amounts && !self.has_line_with_one_amount {
             return Err(ReadError::Unsuitable(
                 "every line has two amounts, so it is a difference, as difffolded.pl and jprof diff write; give the profiles that it was made from".into(),
@@ -172,7 +175,7 @@ struct Stacks {
     table: TableBuilder,
     locations: HashMap<Box<str>, u32>,
     threads: HashMap<Thread, u32>,
-    /// By the thread and the stack.
+    /// The key holds the indices of the thread and of the stack.
     amounts: IndexMap<(u32, u32), u64, RandomState>,
     stack: Vec<u32>,
 }
@@ -182,7 +185,7 @@ impl Stacks {
         self.stack.clear();
         let mut marked_thread = None;
         for name in frames.rsplit(';') {
-            // The mark stays as a frame where the stack would otherwise have none.
+            // A thread's mark stays as a frame if the stack would otherwise have none.
             if let Some(thread) = guess::marked_thread(name) {
                 marked_thread = Some(thread);
                 if !self.stack.is_empty() {
@@ -236,7 +239,7 @@ struct Amount {
     is_rounded: bool,
 }
 
-/// Parts a line into its frames and the amount at its end.
+/// Splits a line into its frames and the amount at its end.
 fn split_amount(line: &str) -> Option<(&str, Amount)> {
     let (frames, text) = line.rsplit_once(char::is_whitespace)?;
     let amount = match text.parse() {
@@ -250,7 +253,8 @@ fn split_amount(line: &str) -> Option<(&str, Amount)> {
     Some((frames.trim_end(), amount))
 }
 
-/// From a format with one number for each stack.
+/// Makes a sample from a format that has one number for each stack. This reverses
+/// [`Profile::amount`](crate::profile::Profile::amount).
 pub fn sample_of_amount(
     event: Event,
     period: Duration,

@@ -1,3 +1,5 @@
+//! Tests the header of collapsed stacks, and the reading of other tools' files.
+
 use std::time::Duration;
 
 use jprof_model::{
@@ -78,7 +80,7 @@ fn lines_with_two_amounts_are_refused_as_a_difference() {
 }
 
 #[test]
-fn marks_give_a_frame_its_kind_and_split_no_method() {
+fn kind_suffixes_set_the_frame_kind_and_are_removed_from_the_name() {
     let back = read(
         b"a/B.run_[0];a/B.price_[j] 30\na/B.run_[1];a/B.price_[i] 30\na/B.run;vfs_read_[k] 5\n\
           a/B.run;vfs_read 5\na/B.run;byte[]_[k] 1\na/B.run;odd_[x] 1\n",

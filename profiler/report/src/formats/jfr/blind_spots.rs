@@ -1,4 +1,5 @@
-//! What the JDK's recorder does not see or has lost, which a profile of its file must say.
+//! Works out what the JDK's recorder cannot see or has lost, so that a profile of its file can say
+//! so.
 
 use std::collections::BTreeSet;
 
@@ -16,7 +17,7 @@ use crate::formats::ReadError;
 
 const DATA_LOSS: &str = "jdk.DataLoss";
 
-/// The notes for one chunk. `wanted` is as in [`Reading`](crate::formats::Reading).
+/// Returns the notes for one chunk. `wanted` is as in [`Reading`](crate::formats::Reading).
 pub fn notes(
     chunk: &Chunk<'_>,
     settings: &Settings,
@@ -54,7 +55,7 @@ pub fn notes(
     notes
 }
 
-/// The samples of CPU time for which the JDK had no room.
+/// Returns the losses of CPU time samples for which the JDK had no room.
 pub fn losses(chunk: &Chunk<'_>) -> Result<Vec<Loss>, ReadError> {
     let mut losses = Vec::new();
     chunk.each_event_named("jdk.CPUTimeSamplesLost", |lost| {

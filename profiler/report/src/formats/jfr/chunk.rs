@@ -18,7 +18,8 @@ const MAX_FIELDS: usize = 1024;
 pub struct Chunk<'a> {
     pub header: Header,
     body: &'a [u8],
-    /// For each type of event, how many there are and what part of the body has them all.
+    /// Maps the id of each event type to its number of events, and to the part of the body that
+    /// contains them all.
     events: HashMap<u64, (u64, Range<usize>)>,
     types: HashMap<u64, Type>,
     text_type: u64,
@@ -30,12 +31,12 @@ pub struct Chunk<'a> {
 pub struct Object<'a> {
     pub kind: &'a Type,
     bytes: &'a [u8],
-    /// Where in those each field begins.
+    /// The offset in `bytes` at which each field begins.
     starts: SmallVec<[u32; 16]>,
 }
 
 impl<'a> Chunk<'a> {
-    /// `body` is all that follows the header.
+    /// Indexes a chunk's types, events and constants. `body` is everything after the header.
     pub fn parse(header: Header, body: &'a [u8]) -> Result<Self, ReadError> {
         let metadata =
             header.metadata.checked_sub(HEADER_BYTES as u64).and_then(|it| body.get(it as usize..));
@@ -47,8 +48,7 @@ impl<'a> Chunk<'a> {
         }
         let text_type =
             types.values().find(|kind| kind.shape == Shape::Text).map_or(0, |kind| kind.id);
-        let (events, constants) = Default::default();
-        let mut chunk = Self { header, body, events, types, text_type, constants };
+        let mut chunk = Self { header, body, events: HashMap::default(), types, text_type, constants: HashMap::default() };
         let mut rest = Decoder(body);
         while !rest.0.is_empty() {
             let start = body.len() - rest.0.len();
@@ -65,9 +65,10 @@ impl<'a> Chunk<'a> {
         Ok(chunk)
     }
 
-    /// `end` is where in the body the pools end.
+    /// Notes the position of each constant in one event of pools. `end` is the offset in the body
+    /// at which that event ends.
     fn note_constants(&mut self, mut pools: Decoder<'a>, end: usize) -> Result<(), ReadError> {
-        // Its time, duration, distance to the one before, and purpose.
+        // Skip the event's time, its duration, the distance to the previous pools, and its purpose.
         pools.skip_numbers(3)?;
         pools.byte()?;
         let mut constants = std::mem::take(&mut self.constants);
@@ -95,7 +96,7 @@ impl<'a> Chunk<'a> {
         Some(Decoder(&self.body[start as usize..end as usize]))
     }
 
-    /// How many events it has of a type.
+    /// Returns how many events of a type the chunk has.
     pub fn count(&self, kind: &Type) -> u64 {
         self.events.get(&kind.id).map_or(0, |(count, _)| *count)
     }
@@ -114,12 +115,13 @@ impl<'a> Chunk<'a> {
         self.types().find(|kind| kind.name == name)
     }
 
-    /// The type of this name, if the chunk has events of it.
+    /// Returns the type with this name, if the chunk has events of it.
     pub fn used_type(&self, name: &str) -> Option<&Type> {
         self.type_named(name).filter(|kind| self.count(kind) != 0)
     }
 
-    /// Every value takes at least a byte, so the time for this follows the size of the chunk.
+    /// Skips one value. Every value takes at least a byte, so the time for this is bounded by the
+    /// size of the chunk.
     fn skip(&self, kind: &Type, bytes: &mut Decoder<'_>, depth: u32) -> Result<(), ReadError> {
         match kind.shape {
             Shape::Bytes(length) => bytes.take(length.into()).map(drop),
@@ -163,7 +165,8 @@ impl<'a> Chunk<'a> {
         (0..count).try_for_each(|_| self.skip(kind, bytes, depth))
     }
 
-    /// Visits the events of some types in their order, each with what its type is paired with.
+    /// Visits the events of the `wanted` types in the order of the file. Each comes with the value
+    /// that its type is paired with.
     pub fn each_event<'s, T>(
         &'s self,
         wanted: &[(&'s Type, T)],
@@ -205,14 +208,15 @@ impl<'a> Chunk<'a> {
         Ok(object)
     }
 
-    /// Also returns how many bytes it has, since a file can have one constant read many times.
+    /// Returns a constant and its size in bytes. The caller charges for the size, since a file can
+    /// make it read one constant many times.
     pub fn constant(&self, constant: Reference) -> Result<Option<(Object<'_>, usize)>, ReadError> {
         let Some(mut bytes) = self.bytes_of(constant) else { return Ok(None) };
         let length = bytes.0.len();
         Ok(Some((self.object(self.kind(constant.0)?, &mut bytes)?, length)))
     }
 
-    /// The type of an array's elements, their number, and their bytes.
+    /// Returns the type of an array's elements, their number, and their bytes.
     pub fn array<'s>(
         &'s self,
         object: &Object<'s>,
@@ -226,7 +230,8 @@ impl<'a> Chunk<'a> {
         Ok(Some((self.kind(field.type_id)?, bytes.count()?, bytes)))
     }
 
-    /// A string, or a constant that stands for one. `cost` grows by the bytes that were read.
+    /// Returns the text in a field, which holds a string or a constant that wraps one. Adds the
+    /// text's length to `cost`.
     pub fn text<'s>(
         &'s self,
         object: &Object<'s>,
@@ -268,7 +273,8 @@ pub trait FieldKey: Copy {
     fn index_in(self, kind: &Type) -> Option<usize>;
 }
 
-/// Once this is inlined, a name is compared in a few instructions.
+/// A field can be picked by its name. Once this is inlined, comparing a name takes a few
+/// instructions.
 impl FieldKey for &str {
     #[inline(always)]
     fn index_in(self, kind: &Type) -> Option<usize> {
@@ -281,7 +287,7 @@ impl FieldKey for &str {
 pub struct Column(Option<usize>);
 
 impl Column {
-    /// The first of `names` that the type has.
+    /// Finds the first of `names` that the type has as a field.
     pub fn of(kind: &Type, names: &[&str]) -> Self {
         Self(names.iter().find_map(|name| name.index_in(kind)))
     }
@@ -302,13 +308,13 @@ impl<'a> Object<'a> {
         Some((&self.kind.fields[index], Decoder(&self.bytes[start..])))
     }
 
-    /// An integer or a boolean.
+    /// Returns the value of a field that holds an integer or a boolean.
     #[inline(always)]
     pub fn number(&self, key: impl FieldKey) -> Option<u64> {
         self.field(key)?.1.try_number()
     }
 
-    /// The type and the key of the constant that a field refers to.
+    /// Returns the type and the key of the constant that a field refers to.
     #[inline(always)]
     pub fn reference(&self, key: impl FieldKey) -> Option<Reference> {
         let (field, mut bytes) = self.field(key).filter(|(field, _)| field.is_pooled)?;
@@ -316,4 +322,5 @@ impl<'a> Object<'a> {
     }
 }
 
+/// Names a constant by the id of its type and its key.
 pub type Reference = (u64, u64);

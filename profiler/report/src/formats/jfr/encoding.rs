@@ -14,7 +14,7 @@ pub const NANOS_A_SECOND: u64 = 1_000_000_000;
 const MAJOR_VERSION: u8 = 2;
 const HAS_SHORT_NUMBERS: u8 = 1;
 
-/// How a string is stored.
+/// A string begins with one of these bytes, which says how it is stored.
 const NULL: u8 = 0;
 const EMPTY: u8 = 1;
 const POOLED: u8 = 2;
@@ -22,13 +22,13 @@ const UTF8: u8 = 3;
 const UTF16: u8 = 4;
 const LATIN1: u8 = 5;
 
-/// Offsets count from the chunk's start.
+/// The header of a chunk. `pools` and `metadata` are offsets from the chunk's start.
 #[derive(Clone, Copy)]
 pub struct Header {
     pub size: u64,
     pub pools: u64,
     pub metadata: u64,
-    /// Nanoseconds since 1970.
+    /// When the chunk begins, in nanoseconds since 1970.
     pub start: u64,
     pub duration: u64,
     pub start_ticks: u64,
@@ -92,7 +92,7 @@ impl Header {
 pub struct Encoder(pub Vec<u8>);
 
 impl Encoder {
-    /// Seven bits to a byte, and eight in the ninth.
+    /// Writes a number with seven bits in each byte, except that a ninth byte has eight.
     pub fn number(&mut self, mut value: u64) -> &mut Self {
         for _ in 0..8 {
             if value < 0x80 {
@@ -119,7 +119,7 @@ impl Encoder {
         self
     }
 
-    /// An event begins with its size, which includes itself.
+    /// Writes an event. It begins with its size, which includes the bytes of the size itself.
     pub fn event(&mut self, kind: u64, fields: impl FnOnce(&mut Self)) {
         let start = self.0.len();
         fields(self.number(kind));
@@ -161,7 +161,8 @@ impl<'a> Decoder<'a> {
         self.try_number().ok_or_else(past_the_end)
     }
 
-    /// A byte has seven bits, and its top bit is set if another follows. The ninth has eight.
+    /// Reads a number. Each byte holds seven bits, and has its top bit set if another follows. A
+    /// ninth byte holds eight bits.
     #[inline(always)]
     pub fn try_number(&mut self) -> Option<u64> {
         let mut value = 0;
@@ -175,7 +176,8 @@ impl<'a> Decoder<'a> {
         Some(value | u64::from(*self.0.split_off_first()?) << 56)
     }
 
-    /// Most of a file is stacks, which are nothing else. So this takes eight bytes at a time.
+    /// Skips `count` numbers, eight bytes at a time. Speed matters here, because most of a file is
+    /// stacks, and those consist only of numbers.
     pub fn skip_numbers(&mut self, mut count: u64) -> Result<(), ReadError> {
         while count >= 8
             && let Some(word) = self.0.first_chunk()
@@ -187,7 +189,8 @@ impl<'a> Decoder<'a> {
         (0..count).try_for_each(|_| self.number().map(drop))
     }
 
-    /// Of things that take at least a byte each.
+    /// Reads the number of items that follow. Each takes at least a byte, so a count above the
+    /// remaining bytes is an error.
     #[inline]
     pub fn count(&mut self) -> Result<u64, ReadError> {
         let count = self.number()?;
@@ -199,7 +202,7 @@ impl<'a> Decoder<'a> {
             NULL => Text::Null,
             EMPTY => Text::Here("".into()),
             POOLED => Text::Pooled(self.number()?),
-            // The JVM writes its own variant, which differs beyond the basic plane.
+            // The JVM writes modified UTF-8, which differs from UTF-8 beyond the basic plane.
             UTF8 => {
                 let bytes = self.counted_bytes()?;
                 let of_jvm = |_| simd_cesu8::mutf8::decode_lossy(bytes);
@@ -229,7 +232,7 @@ impl<'a> Decoder<'a> {
         self.number().and_then(|length| self.take(length))
     }
 
-    /// The next event's type and fields.
+    /// Returns the next event's type and the bytes of its fields.
     #[inline(always)]
     pub fn event(&mut self) -> Result<(u64, Self), ReadError> {
         let size = self.clone().number()?;

@@ -17,12 +17,12 @@ use crate::formats::ReadError;
 
 /// No thread can fill memory this fast.
 const MAX_BYTES_A_NANOSECOND: u64 = 20;
-/// A chunk that begins this long after the one before is of another recording.
+/// A chunk that begins this far from the end of the previous one belongs to another recording.
 const MAX_GAP_NANOS: u64 = 1_000_000_000;
 
 #[derive(Default)]
 pub struct FirstAllocations {
-    /// That of the chunks that have been read.
+    /// The time that the recording's chunks have covered so far.
     recording: TimeRange,
     /// The threads that have had a sample in the recording, or were started in it.
     known_threads: HashSet<Reference>,
@@ -49,7 +49,8 @@ impl Overweight {
 }
 
 impl FirstAllocations {
-    /// Takes each chunk of a file in turn.
+    /// Returns the samples to leave out of a chunk. It must be called for each chunk of a file in
+    /// turn.
     pub fn find(&mut self, chunk: &Chunk<'_>) -> Result<Overweight, ReadError> {
         let range = chunk.header.range();
         if self.recording.end.abs_diff(range.start) > MAX_GAP_NANOS {
@@ -77,7 +78,8 @@ impl FirstAllocations {
                 }
             };
             if is_virtual {
-                // The JDK counts by carrier and does not name that, so only the weight can tell.
+                // The JDK counts allocation by carrier thread and does not name the carrier. So
+                // only an impossible weight shows that a virtual thread's sample is a first one.
                 let elapsed = chunk.header.time(ticks).saturating_sub(self.recording.start);
                 let most = elapsed.saturating_mul(MAX_BYTES_A_NANOSECOND);
                 overweight.extend((sample.number("weight") > Some(most)).then_some(key));

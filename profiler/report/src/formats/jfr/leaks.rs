@@ -20,25 +20,30 @@ const MAX_LIVE_BLOCKS: usize = 4_000_000;
 /// How long a thread may be kept off its CPU between a free and the record of it.
 const MAX_FREE_DELAY_NANOS: u64 = 1_000_000_000;
 
-/// A block can be freed many chunks after its allocation, so this keeps a table of its own.
+/// The blocks that are in use. A block can be freed many chunks after its allocation, so this keeps
+/// a table of its own.
 #[derive(Default)]
 pub struct Leaks {
     table: TableBuilder,
-    /// By their addresses.
+    /// The sample of each block that has not been freed, by the block's address.
     live: HashMap<u64, Sample>,
     range: Option<TimeRange>,
-    /// With its option `nofree`, async-profiler records none, and every block would seem to leak.
+    /// Whether the file has any call of `free`. With its option `nofree` async-profiler records
+    /// none, and every block would seem to leak.
     has_frees: bool,
 }
 
 impl Leaks {
-    /// `batch` was read from `chunk`, and has a sample for each of its calls of `malloc`, in order.
+    /// Applies the calls in a chunk. `batch` was read from `chunk`, and has a sample for each of
+    /// its calls of `malloc`, in order.
     pub fn add(&mut self, chunk: &Chunk<'_>, batch: &Batch) -> Result<(), ReadError> {
         let range = self.range.get_or_insert(batch.range.clone());
         *range = range.start.min(batch.range.start)..range.end.max(batch.range.end);
         let calls = calls(chunk, batch)?;
         self.has_frees |= calls.iter().any(|call| call.sample.is_none());
-        let (mut new_blocks, mut early_reuses) = (HashMap::default(), HashMap::default());
+        let mut new_blocks = HashMap::default();
+        // The calls of `malloc` that returned an address whose free had not been recorded yet.
+        let mut early_reuses = HashMap::default();
         for call in &calls {
             let address = call.address;
             let reuse = early_reuses.remove(&address);
@@ -69,7 +74,8 @@ impl Leaks {
         Ok(())
     }
 
-    /// The blocks that are left at the end of the file, if it tells.
+    /// Returns the blocks that are still in use at the end of the file, or `None` if the file
+    /// records no frees.
     pub fn finish(self) -> Option<Batch> {
         let range = self.range.filter(|_| self.has_frees)?;
         let mut blocks = Vec::from_iter(self.live);
@@ -89,7 +95,7 @@ struct Call<'a> {
     time: u64,
     thread: Option<Reference>,
     address: u64,
-    /// `None` for a call of `free`.
+    /// The sample of a call of `malloc`, or `None` for a call of `free`.
     sample: Option<&'a Sample>,
 }
 
@@ -103,7 +109,8 @@ impl Call<'_> {
     }
 }
 
-/// In the order of time. Threads write to separate buffers, so a chunk's own order is not that.
+/// Returns a chunk's calls, sorted by time. Threads write to separate buffers, so the chunk has
+/// them in another order.
 fn calls<'a>(chunk: &Chunk<'_>, batch: &'a Batch) -> Result<Vec<Call<'a>>, ReadError> {
     let types = [(MALLOC, true), (FREE, false)]
         .map(|(name, is_malloc)| Some((chunk.used_type(name)?, is_malloc)));
@@ -122,7 +129,7 @@ fn calls<'a>(chunk: &Chunk<'_>, batch: &'a Batch) -> Result<Vec<Call<'a>>, ReadE
     Ok(calls)
 }
 
-/// For the entries of one chunk's table, their indices in the lasting one.
+/// Maps indices in one chunk's table to indices in the table that [`Leaks`] keeps.
 #[derive(Default)]
 struct Copies {
     threads: HashMap<u32, u32>,
@@ -137,7 +144,7 @@ impl Copies {
         from: &StackTable,
         into: &mut TableBuilder,
     ) -> Result<u32, ReadError> {
-        once(&mut self.threads, index, || into.thread(from.threads[index as usize].clone()))
+        copy_once(&mut self.threads, index, || into.thread(from.threads[index as usize].clone()))
     }
 
     fn stack(
@@ -146,9 +153,9 @@ impl Copies {
         from: &StackTable,
         into: &mut TableBuilder,
     ) -> Result<u32, ReadError> {
-        once(&mut self.stacks, index, || {
+        copy_once(&mut self.stacks, index, || {
             let locations = from.stacks[index as usize].iter().map(|&location| {
-                once(&mut self.locations, location, || {
+                copy_once(&mut self.locations, location, || {
                     into.location(from.locations[location as usize].clone())
                 })
             });
@@ -158,7 +165,7 @@ impl Copies {
     }
 }
 
-fn once(
+fn copy_once(
     copies: &mut HashMap<u32, u32>,
     index: u32,
     copy: impl FnOnce() -> Result<u32, ReadError>,

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use super::encoding::{Decoder, METADATA_EVENT, Text};
 use crate::formats::ReadError;
 
-/// The JDK's takes about 100 KiB.
+/// The limit for a chunk's metadata. The JDK's own takes about 100 KiB.
 const MAX_BYTES: usize = 16 << 20;
 const MAX_NAME_BYTES: usize = 1024;
 pub const MAX_DEPTH: u32 = 16;
@@ -35,7 +35,8 @@ pub struct Field {
     pub storage: Storage,
 }
 
-/// What one value of a field comes to, where that spares a look at its type.
+/// How one value of a field is stored. For the simple cases, this lets a reader skip the value
+/// without looking up its type.
 #[derive(Clone, Copy)]
 pub enum Storage {
     Numbers(u32),
@@ -69,7 +70,7 @@ pub fn read(mut bytes: Decoder<'_>) -> Result<HashMap<u64, Type>, ReadError> {
     if event.0.len() > MAX_BYTES {
         return Err(ReadError::PastLimit("its metadata has over 16 MiB"));
     }
-    // Its time, duration and id.
+    // Skip the event's time, duration and id.
     (0..3).try_for_each(|_| event.number().map(drop))?;
     let mut reader = Reader { strings: Vec::new(), types: HashMap::default(), bytes_of_names: 0 };
     for _ in 0..event.count()? {
@@ -100,18 +101,21 @@ impl Reader {
         let text = self.strings.get(bytes.number()? as usize);
         let text =
             text.ok_or_else(|| ReadError::damaged("its metadata refers to a text that it lacks"))?;
-        // Only descriptions are longer.
+        // Only descriptions are longer than a name may be, and those are not used.
         Ok(&text[..text.floor_char_boundary(MAX_NAME_BYTES)])
     }
 
-    /// Returns the field that this node is, if it is one.
+    /// Reads a node and its children. If the node declares a field, returns that field.
     fn node(&mut self, bytes: &mut Decoder<'_>, depth: u32) -> Result<Option<Field>, ReadError> {
         if depth > MAX_DEPTH {
             return Err(TOO_DEEP);
         }
         let kind = self.string(bytes)?;
         let (is_class, is_field) = (kind == "class", kind == "field");
-        let (mut name, mut id, mut is_pooled, mut is_array) = ("", None, false, false);
+        let mut name = "";
+        let mut id = None;
+        let mut is_pooled = false;
+        let mut is_array = false;
         for _ in 0..bytes.count()? {
             match (self.string(bytes)?, self.string(bytes)?) {
                 ("name", value) => name = value,

@@ -1,4 +1,4 @@
-//! Java Flight Recorder files: a chunk for each batch, each of which stands alone.
+//! Java Flight Recorder files. Each batch becomes one chunk, which can be read without the others.
 
 mod blind_spots;
 mod chunk;
@@ -6,13 +6,13 @@ mod encoding;
 mod first_allocations;
 mod leaks;
 mod metadata;
+mod other_events;
 mod pools;
 mod read;
 mod read_samples;
 mod read_stacks;
 mod schema;
 mod settings;
-mod stalls;
 #[cfg(test)]
 mod test_other_tools;
 #[cfg(test)]
@@ -36,11 +36,12 @@ pub static FORMAT: Format = Format {
     read: read::read,
 };
 
-/// A method that is no Java method has this descriptor, as in async-profiler's files.
+/// A frame that is not a Java method has this descriptor, as in async-profiler's files.
 const NOT_JAVA: &str = "()L;";
 const NATIVE_MODIFIER: u64 = 0x100;
 
-/// The source file that a class most likely has. A file stores only those that differ.
+/// Returns the source file that a class most likely has. A recording stores only the source files
+/// that differ from this.
 fn usual_source(class: &str) -> String {
     let name_start = class.rfind('/').map_or(0, |slash| slash + 1);
     let end = class[name_start..].find('$').map_or(class.len(), |dollar| name_start + dollar);

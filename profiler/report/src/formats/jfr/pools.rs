@@ -19,25 +19,26 @@ use super::{
     usual_source,
 };
 
-/// Every method needs one, and only jprof's own recordings know it.
+/// JFR requires a descriptor for every method, but the other formats do not store one.
 const UNKNOWN_DESCRIPTOR: &str = "()V";
 /// jfrconv misreads a longer number where it expects an int.
 const ADDRESS_MASK: u64 = (1 << 56) - 1;
 
-/// The keys of a sample's stack, and of the class that was its leaf. Zero is none.
+/// The keys of a sample's stack, and of the class that was its leaf. A key of zero means none.
 #[derive(Clone, Copy)]
 pub struct StackKeys {
     pub stack: u64,
     pub class: u64,
 }
 
-/// A class's name, with its file and build id unless the usual file goes without saying.
+/// A class's name, with its file and build id. Those are `None` if the class has its usual source
+/// file.
 type Class = (String, Option<(String, String)>);
 
 pub struct Pools<'a> {
     batch: &'a Batch,
-    /// The JDK keeps the meaning that a key had in the chunk before, so chunks take turns at odd
-    /// and even keys.
+    /// The JDK's parser keeps the meaning that a key had in the previous chunk, so chunks alternate
+    /// between odd and even keys.
     parity: u64,
     threads: IndexSet<&'a Thread, RandomState>,
     requests: IndexSet<&'a Request, RandomState>,
@@ -46,9 +47,10 @@ pub struct Pools<'a> {
     methods: IndexSet<[u64; 4], RandomState>,
     classes: IndexSet<Class, RandomState>,
     symbols: IndexSet<String, RandomState>,
-    /// For each native method's key, the lowest of its addresses. Frames count from that, in fewer bytes.
+    /// Maps the key of each native function to the lowest of its addresses. Frames store an offset
+    /// from there, which takes fewer bytes.
     bases: IndexMap<u64, u64, RandomState>,
-    /// The frames of each location that is used.
+    /// The encoded frames of each location, or nothing until the location is first used.
     frames: Vec<Encoder>,
     thread_keys: Vec<u64>,
     stack_keys: Vec<Option<StackKeys>>,
@@ -76,8 +78,8 @@ impl<'a> Pools<'a> {
             thread_keys: vec![0; table.threads.len()],
             stack_keys: vec![None; table.stacks.len()],
         };
-        let (mut is_used, mut uses) =
-            (vec![false; table.stacks.len()], vec![0_u64; table.locations.len()]);
+        let mut is_used = vec![false; table.stacks.len()];
+        let mut uses = vec![0_u64; table.locations.len()];
         for sample in &batch.samples {
             let stacks = sample
                 .counterpart
@@ -132,7 +134,8 @@ impl<'a> Pools<'a> {
         leaf.is_some_and(|leaf| names::is_concurrent_lock(&leaf.function.name))
     }
 
-    /// A class at the leaf becomes a field of the event, if that has one.
+    /// Returns the keys for a stack. A class at its leaf is moved to a field of the event, if the
+    /// event has such a field.
     pub fn stack(&mut self, index: u32, has_class_field: bool) -> StackKeys {
         let table = &self.batch.table;
         let mut stack = &table.stacks[index as usize][..];
@@ -216,7 +219,8 @@ impl<'a> Pools<'a> {
     }
 
     pub fn write(mut self, into: &mut Encoder, ticks: u64) {
-        let (parity, mut pools) = (self.parity, Written::default());
+        let parity = self.parity;
+        let mut pools = EncodedPools::default();
         let keys = || (0..).map(move |index| key(parity, index));
         pools.add(Type::Request, keys().zip(std::mem::take(&mut self.requests)), |fields, it| {
             fields.text(&it.trace.text()).text(&it.span.text()).numbers(&[
@@ -272,7 +276,8 @@ impl<'a> Pools<'a> {
         let states =
             State::ALL.into_iter().filter(|_| has_states).map(|it| (state_key(Some(it)), it));
         pools.add(Type::State, states, |fields, state| _ = fields.text(state.name()));
-        // After the time and duration: there are no earlier pools, and these are complete.
+        // The two numbers after the time and the duration say that there are no earlier pools, and
+        // that these are complete.
         into.event(POOLS_EVENT, |fields| {
             _ = fields.numbers(&[ticks, 0, 0, 1, pools.count]).append(&pools.bytes.0)
         });
@@ -293,12 +298,12 @@ fn class_of(location: &Location) -> Option<&str> {
 }
 
 #[derive(Default)]
-struct Written {
+struct EncodedPools {
     count: u64,
     bytes: Encoder,
 }
 
-impl Written {
+impl EncodedPools {
     fn add<T>(
         &mut self,
         kind: Type,

@@ -28,7 +28,7 @@ use super::{
         SAMPLING, THREAD_PARK,
     },
     settings::Settings,
-    stalls,
+    other_events,
 };
 use crate::formats::{ReadError, Reading};
 
@@ -37,7 +37,8 @@ const MAX_RESERVED_SAMPLES: usize = 1 << 20;
 const WALL_CLOCK: &str = "profiler.WallClockSample";
 const NEW_TLAB: &str = "jdk.ObjectAllocationInNewTLAB";
 const OUTSIDE_TLAB: &str = "jdk.ObjectAllocationOutsideTLAB";
-/// Other events with stacks are no samples, so nobody misses them.
+/// The types of other tools' samples that the user is told of if they are left out. Other events
+/// with stacks are not samples, so nobody misses them.
 const UNREAD_SAMPLES: [&str; 9] = [
     "jdk.NativeMethodSample",
     MONITOR_ENTER,
@@ -51,9 +52,10 @@ const UNREAD_SAMPLES: [&str; 9] = [
 ];
 
 pub fn read(source: &mut dyn BufRead, reading: &mut Reading<'_>) -> Result<(), ReadError> {
-    let (mut file, mut body) =
-        (File { wanted: reading.wanted.clone(), ..File::default() }, Vec::new());
-    let (mut damaged, mut first_damage) = (0, None);
+    let mut file = File { wanted: reading.wanted.clone(), ..File::default() };
+    let mut body = Vec::new();
+    let mut damaged = 0;
+    let mut first_damage = None;
     for number in 0_u64.. {
         let header = match next_chunk(source, &mut body) {
             Ok(None) => break,
@@ -70,9 +72,10 @@ pub fn read(source: &mut dyn BufRead, reading: &mut Reading<'_>) -> Result<(), R
         };
         match Chunk::parse(header, &body).and_then(|chunk| file.batch(&chunk)) {
             Ok(batch) => reading.deliver(batch)?,
-            // Its header says where the next begins.
+            // A damaged chunk can be skipped, since its header says where the next one begins.
             Err(error @ ReadError::Damaged(_)) => {
-                (damaged, first_damage) = (damaged + 1, first_damage.or(Some(error)))
+                damaged += 1;
+                first_damage.get_or_insert(error);
             }
             Err(error) => return Err(error),
         }
@@ -108,7 +111,7 @@ pub fn read(source: &mut dyn BufRead, reading: &mut Reading<'_>) -> Result<(), R
     Ok(())
 }
 
-/// Reads all that follows the header into `body`.
+/// Reads the next chunk. Returns its header, and puts the rest into `body`.
 fn next_chunk(source: &mut dyn BufRead, body: &mut Vec<u8>) -> Result<Option<Header>, ReadError> {
     if source.fill_buf()?.is_empty() {
         return Ok(None);
@@ -116,7 +119,7 @@ fn next_chunk(source: &mut dyn BufRead, body: &mut Vec<u8>) -> Result<Option<Hea
     let mut bytes = [0; HEADER_BYTES];
     source.read_exact(&mut bytes)?;
     let header = Header::parse(&bytes)?;
-    // A recorder fills these in last.
+    // A recorder fills in these offsets last, so zero means that the chunk is unfinished.
     if header.metadata == 0 || header.pools == 0 {
         return Err(ReadError::Cut);
     }
@@ -132,7 +135,7 @@ fn next_chunk(source: &mut dyn BufRead, body: &mut Vec<u8>) -> Result<Option<Hea
     }
 }
 
-/// What lasts from one chunk to the next.
+/// The state that lasts from one chunk of a file to the next.
 #[derive(Default)]
 struct File {
     /// See [`Reading::wanted`].
@@ -141,14 +144,14 @@ struct File {
     first_allocations: FirstAllocations,
     leaks: Leaks,
     unread: BTreeMap<String, u64>,
-    /// Those that it has had so far, with their periods.
+    /// The events that the file has had so far, with their periods.
     events: BTreeMap<Event, Duration>,
 }
 
 /// What a first pass over a chunk finds.
 #[derive(Default)]
 struct Survey {
-    /// In jprof's files.
+    /// The events that the chunk lists. Only jprof's own files list them.
     events: BTreeMap<Event, Sampling>,
     has_only_totals: bool,
     /// Earlier releases stored one count for each event and chunk, in place of `jprof.Loss` events.
@@ -165,7 +168,8 @@ impl File {
         self.settings.read(chunk, stacks)?;
         chunk.each_event_named(SAMPLING, |stored| {
             survey.has_only_totals |= stored.number("timed") == Some(0);
-            // An event of a later release is reported by its type.
+            // An event that only a later release knows is skipped here. A notice names its type
+            // later.
             let event = stacks.text(stored, "event")?.and_then(|name| Event::stored(&name));
             survey.events.extend(event.map(|event| (event, sampling(stored))));
             if let Some(samples) = stored.number("lost").filter(|it| *it != 0 && event.is_some()) {
@@ -178,13 +182,14 @@ impl File {
     }
 
     fn batch(&mut self, chunk: &Chunk<'_>) -> Result<Batch, ReadError> {
-        let (mut stacks, header) = (StackReader::new(chunk), chunk.header);
+        let mut stacks = StackReader::new(chunk);
+        let header = chunk.header;
         let survey = self.survey(chunk, &mut stacks)?;
         let mut sources =
             sources(chunk, &survey, &self.settings, self.wanted.contains(&Event::LOCK));
         let is_own_file = chunk.type_named(SAMPLING).is_some();
         for kind in chunk.types().filter(|kind| sources.iter().all(|it| it.0.id != kind.id)) {
-            let is_known = kind.name == SAMPLING || stalls::TYPES.contains(&&*kind.name);
+            let is_known = kind.name == SAMPLING || other_events::TYPES.contains(&&*kind.name);
             let is_later = kind.name.starts_with("jprof.") && !is_known && self.unread.len() < 16;
             let is_missed = is_later || (!is_own_file && UNREAD_SAMPLES.contains(&&*kind.name));
             if is_missed && chunk.count(kind) != 0 {
@@ -197,9 +202,9 @@ impl File {
                 .retain(|(_, source)| source.event().is_some_and(|it| self.wanted.contains(&it)));
         }
         let mut batch = Batch { losses: survey.losses, ..Batch::default() };
-        let of_stalls = stalls::TYPES.iter().filter_map(|name| Some((chunk.type_named(name)?, ())));
-        chunk.each_event(&Vec::from_iter(of_stalls.filter(|_| is_own_file)), |stored, ()| {
-            stalls::read(stored, &header, &mut stacks, &mut batch)
+        let other_types = other_events::TYPES.iter().filter_map(|name| Some((chunk.type_named(name)?, ())));
+        chunk.each_event(&Vec::from_iter(other_types.filter(|_| is_own_file)), |stored, ()| {
+            other_events::read(stored, &header, &mut stacks, &mut batch)
         })?;
         batch.samples.reserve_exact(
             sources
@@ -267,7 +272,8 @@ fn sampling(stored: &Object<'_>) -> Sampling {
     }
 }
 
-/// The types to read samples from. Where two hold the same samples, the better.
+/// Returns the types to read samples from. If two types hold the same samples, the more exact one
+/// is chosen.
 fn sources<'a>(
     chunk: &'a Chunk<'_>,
     survey: &Survey,

@@ -26,14 +26,14 @@ use crate::formats::ReadError;
 /// What the events of a type stand for.
 #[derive(Clone, Copy)]
 pub enum Source {
-    /// In jprof's own type.
+    /// Samples in jprof's own type for the event.
     Own(Event),
     /// Either CPU or wall-clock time, which async-profiler tells apart by the thread's state.
     ByState,
     Timer(Event),
-    /// With the field that has the weight.
+    /// Allocation samples. The text names the field that has the weight.
     Allocation(&'static str),
-    /// With the field that has the lock's class.
+    /// Waits for locks. The text names the field that has the lock's class.
     Lock(&'static str),
     /// One of async-profiler's calls of `malloc`.
     Malloc,
@@ -98,23 +98,23 @@ impl Layout {
     }
 }
 
-/// A thread's state, as either kind of file gives it.
+/// The two meanings that the `state` field of a sample can have.
 #[derive(Clone, Copy)]
 struct StoredState {
-    /// For async-profiler.
+    /// Whether async-profiler would mean by this state that the sample is of CPU time.
     is_of_cpu_time: bool,
-    /// For jprof.
+    /// The state, if it has the name of one of jprof's.
     own: Option<State>,
 }
 
 pub struct SampleReader<'s> {
-    /// Those that the chunk lists, and those that its samples have had.
+    /// The events that the chunk lists, and those that its samples have had so far.
     pub events: BTreeMap<Event, Sampling>,
     header: Header,
     is_own_file: bool,
     settings: &'s Settings,
     states: HashMap<Option<Reference>, StoredState>,
-    /// That of the last sample's event, in nanoseconds.
+    /// Caches the last sample's event with its period, in nanoseconds.
     period: Option<(Event, u64)>,
 }
 
@@ -128,7 +128,7 @@ impl<'s> SampleReader<'s> {
         Self { events, header, is_own_file, settings, states: HashMap::default(), period: None }
     }
 
-    /// `None` for an event that is no sample after all.
+    /// Returns `None` for an event that turns out not to be a sample.
     pub fn read<'a>(
         &mut self,
         stored: &Object<'a>,
@@ -143,7 +143,7 @@ impl<'s> SampleReader<'s> {
         let thread = stacks.thread(stored.reference(layout.thread))?;
         let class = stored.reference(layout.class);
         let stack = stacks.stack(stored.reference(layout.stack), class)?;
-        // Idle pools and conditions park too.
+        // A park counts only if it is for a lock, since idle pools and conditions park too.
         if layout.is_park && !stacks.leaf(stack).is_some_and(names::is_concurrent_lock) {
             return Ok(None);
         }
@@ -191,9 +191,10 @@ impl<'s> SampleReader<'s> {
         })
     }
 
-    /// Also returns the duration.
+    /// Returns what a sample stands for, and its duration.
     fn measure(&mut self, stored: &Object<'_>, layout: &Layout, event: Event) -> (Measure, u64) {
-        let (header, number) = (self.header, |column| stored.number(column).unwrap_or(0));
+        let header = self.header;
+        let number = |column| stored.number(column).unwrap_or(0);
         let nanos = |column| header.nanos(number(column) as i64).max(0) as u64;
         let (own_period, duration) = (nanos(layout.period), nanos(layout.duration));
         let period = self.period(event, own_period);
@@ -224,7 +225,8 @@ impl<'s> SampleReader<'s> {
         (Measure { count, weight, object_bytes: 0 }, duration)
     }
 
-    /// An event's first sample settles it, with the period that it has itself if that is not zero.
+    /// Returns an event's period. Unless the chunk lists the event, its first sample decides: the
+    /// period is that sample's `own_period`, or the file's setting if that is zero.
     fn period(&mut self, event: Event, own_period: u64) -> u64 {
         self.period.take_if(|(last, _)| *last != event);
         let look_up = || {

@@ -36,11 +36,11 @@ struct Method {
     module: Option<Arc<Module>>,
     is_java: bool,
     is_native: bool,
-    /// What the offsets of its frames count from.
+    /// The address that the offsets in this function's frames count from.
     address: u64,
 }
 
-/// The ids of their types.
+/// The type ids of the pools with which jprof adds to the standard constants.
 #[derive(Clone, Copy)]
 struct OwnPools {
     source: u64,
@@ -74,10 +74,10 @@ impl RequestColumns {
     }
 }
 
-/// Each map has what has been made of a constant already.
+/// Converts the constants of one chunk. Each map caches what a constant has been converted to.
 pub struct StackReader<'a> {
     chunk: &'a Chunk<'a>,
-    /// In jprof's files.
+    /// Only jprof's own files have these pools.
     own_pools: Option<OwnPools>,
     table: TableBuilder,
     threads: HashMap<Option<Reference>, u32>,
@@ -85,10 +85,10 @@ pub struct StackReader<'a> {
     attributes: HashMap<Reference, Option<AttributesId>>,
     stacks: HashMap<[Option<Reference>; 2], u32>,
     classes: HashMap<Reference, Option<u32>>,
-    /// By the type and the bytes of the frames that make up one physical frame.
+    /// The key is the type and the bytes of the JFR frames that make up one physical frame.
     locations: HashMap<(u64, &'a [u8]), u32>,
     request_columns: Option<RequestColumns>,
-    /// Few names and values serve many requests.
+    /// Many requests have the same few names and values, so they share the texts.
     texts: HashMap<Reference, Arc<str>>,
     methods: HashMap<Option<Reference>, Method>,
     frame_kinds: HashMap<Option<Reference>, Kind>,
@@ -129,7 +129,8 @@ impl<'a> StackReader<'a> {
         self.table.charge(bytes).map(|()| Some(object))
     }
 
-    /// What one of jprof's own pools adds to a constant, under the same key.
+    /// Returns what one of jprof's own pools adds to the constant `to`. It is stored under the same
+    /// key.
     fn addition(
         &mut self,
         pool: Option<u64>,
@@ -225,7 +226,7 @@ impl<'a> StackReader<'a> {
         Ok(*self.attributes.entry(reference).or_insert(self.table.attributes(&attributes)?))
     }
 
-    /// `class` becomes the leaf.
+    /// Returns the index of a stack that has the frames of `trace`, and `class` as its leaf.
     pub fn stack(
         &mut self,
         trace: Option<Reference>,
@@ -315,7 +316,8 @@ impl<'a> StackReader<'a> {
         if let Some(known) = self.locations.get(&(frame_type.id, frames)) {
             return Ok(*known);
         }
-        let (mut location, mut rest) = (Location::default(), Decoder(frames));
+        let mut location = Location::default();
+        let mut rest = Decoder(frames);
         while !rest.0.is_empty() {
             let frame = self.chunk.object(frame_type, &mut rest)?;
             let number = (frame.number("lineNumber").unwrap_or(0) as i32).max(0) as u32;
@@ -345,7 +347,9 @@ impl<'a> StackReader<'a> {
             return Ok(known.clone());
         }
         let mut function = Function { name: UNKNOWN_CODE.into(), ..Function::default() };
-        let (mut module, mut is_java, mut is_native) = (None, false, false);
+        let mut module = None;
+        let mut is_java = false;
+        let mut is_native = false;
         if let Some(stored) = self.constant(reference)? {
             let (name, descriptor) =
                 (self.text(&stored, "name")?, self.text(&stored, "descriptor")?);
@@ -375,7 +379,7 @@ impl<'a> StackReader<'a> {
         Ok(self.methods.entry(reference).or_insert(method).clone())
     }
 
-    /// Its name, and the file that jprof has stored for it.
+    /// Returns a class's name, and the file that jprof has stored for it.
     fn class(
         &mut self,
         reference: Option<Reference>,

@@ -1,5 +1,6 @@
-//! The types that jprof writes. Those of the JDK and of async-profiler are exactly as they have
-//! them, since some tools read their fields by position. `docs/jfr.md` describes jprof's own.
+//! The types that jprof writes. The JDK's and async-profiler's types are declared exactly as those
+//! tools declare them, since some readers take fields by position. `docs/jfr.md` describes jprof's
+//! own types.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
@@ -13,7 +14,7 @@ use jprof_model::{
 
 use super::encoding::{Encoder, METADATA_EVENT};
 
-/// Its value is its id.
+/// A type that jprof declares. The discriminant is the type's id in the file.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Type {
     Boolean = 4,
@@ -81,7 +82,8 @@ pub const MALLOC: &str = "profiler.Malloc";
 pub const FREE: &str = "profiler.Free";
 pub const MONITOR_ENTER: &str = "jdk.JavaMonitorEnter";
 pub const THREAD_PARK: &str = "jdk.ThreadPark";
-/// The fields of `jprof.Sampling` that count samples, after those for each outcome of a walk.
+/// The fields of `jprof.Sampling` that count samples. The first five are for the outcomes of a
+/// walk.
 pub const QUALITY_FIELDS: [&str; 11] = [
     "whole",
     "truncated",
@@ -95,10 +97,12 @@ pub const QUALITY_FIELDS: [&str; 11] = [
     "missedContexts",
     "untracked",
 ];
-/// The fields of a request for the logging context. jfrconv cannot pass over an array in a pool.
+/// The fields of a request that hold the logging context. They are not an array, because jfrconv
+/// cannot skip an array in a pool.
 pub const CONTEXT_FIELDS: [[&str; 2]; MAX_CONTEXT_KEYS] =
     [["key1", "value1"], ["key2", "value2"], ["key3", "value3"], ["key4", "value4"]];
-/// The fields of a set of attributes, which for jfrconv's sake are no array either.
+/// The fields of a set of attributes. They are not an array, because jfrconv cannot skip an array
+/// in a pool.
 pub const ATTRIBUTE_FIELDS: [[&str; 2]; MAX_ATTRIBUTES] = [
     ["key1", "value1"],
     ["key2", "value2"],
@@ -109,10 +113,11 @@ pub const ATTRIBUTE_FIELDS: [[&str; 2]; MAX_ATTRIBUTES] = [
     ["key7", "value7"],
     ["key8", "value8"],
 ];
-/// Their keys are their places, which jfrconv relies on.
+/// The key of a frame type is its index here, which jfrconv relies on.
 pub const FRAME_TYPES: [&str; 7] =
     ["Interpreted", "JIT compiled", "Inlined", "Native", "C++", "Kernel", "C1 compiled"];
-/// jfrconv takes the first for CPU time, and the others for wall-clock time.
+/// jfrconv takes a sample in the first state for CPU time, and one in the others for wall-clock
+/// time.
 pub const THREAD_STATES: [&str; 3] = ["STATE_DEFAULT", "STATE_RUNNABLE", "STATE_SLEEPING"];
 
 pub fn own_type_id(event: Event) -> u64 {
@@ -207,10 +212,10 @@ const VALUES: [(Type, &str, Fields<'static>); 18] = [
     (Type::Code, CODE, &[("address", LONG)]),
     (Type::State, "jprof.types.State", &[("name", TEXT)]),
 ];
-/// These stand for their one field.
+/// JFR calls these types simple: tools show such a value as its only field.
 const SIMPLE: [Type; 4] = [Type::State, Type::FrameKind, Type::ThreadState, Type::Symbol];
 
-/// Each with whether it says what a value is.
+/// The annotation types. The flag marks a content type, which says what a value measures.
 const ANNOTATIONS: [(Type, &str, Fields<'static>, bool); 6] = [
     (Type::Label, "jdk.jfr.Label", &[("value", TEXT)], false),
     (Type::Category, "jdk.jfr.Category", &[("value", Array(Type::String))], false),
@@ -220,7 +225,7 @@ const ANNOTATIONS: [(Type, &str, Fields<'static>, bool); 6] = [
     (Type::DataAmount, "jdk.jfr.DataAmount", &[("value", TEXT)], true),
 ];
 
-/// Those that a chunk declares only if it has a use for them.
+/// The event types that a chunk declares only if it uses them.
 const OPTIONAL_EVENTS: [(Type, &str, &str, Fields<'static>); 16] = [
     (
         Type::ActiveSetting,
@@ -452,7 +457,8 @@ fn own_event(event: Event, used: &[Type]) -> Node {
     Node::event(own_type_id(event), event.jfr.own, &format!("jprof {} sample", event.name), &fields)
 }
 
-/// Of the event types and that of requests, declares those that are `used`, and the own types of `own`.
+/// Writes the metadata event. Of the optional types, it declares those that are `used`, and the own
+/// type of each event in `own`.
 pub fn write_metadata(into: &mut Encoder, ticks: u64, used: &[Type], own: &[Event]) {
     let mut classes = Vec::new();
     for (kind, name, fields) in VALUES {
@@ -485,7 +491,8 @@ pub fn write_metadata(into: &mut Encoder, ticks: u64, used: &[Type], own: &[Even
     let mut strings = IndexSet::default();
     let mut tree = Encoder::default();
     root.encode(&mut strings, &mut tree);
-    // The JDK keeps the types of the chunk before if this is the same.
+    // The id is a hash of the metadata, because the JDK keeps the previous chunk's types if the id
+    // is the same.
     let id = BuildHasherDefault::<DefaultHasher>::new().hash_one((&tree, Vec::from_iter(&strings)))
         >> 33;
     into.event(METADATA_EVENT, |fields| {

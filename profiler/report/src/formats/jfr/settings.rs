@@ -1,4 +1,4 @@
-//! What another tool's file says of how it sampled.
+//! The settings with which another tool recorded a file.
 
 use std::time::Duration;
 
@@ -14,14 +14,14 @@ use super::{
 };
 use crate::formats::ReadError;
 
-/// They last from chunk to chunk, since async-profiler writes them only in its first.
+/// Settings last from chunk to chunk, since async-profiler writes them only in its first.
 #[derive(Default)]
 pub struct Settings {
     /// The JDK's time between two execution samples.
     period: Option<Duration>,
     /// The shortest wait that the JDK records, for a monitor and in a park.
     lock_thresholds: [Duration; 2],
-    /// async-profiler's, in nanoseconds, where zero is its default.
+    /// async-profiler's sampling interval in nanoseconds. Zero stands for its default.
     interval: Option<u64>,
     wall: Option<u64>,
     event: Option<String>,
@@ -82,12 +82,13 @@ impl Settings {
         if self.wall.is_some() { Some(true) } else { self.event.as_ref().map(|it| it == "wall") }
     }
 
-    /// The JDK's file has every wait for a lock that took this long.
+    /// Returns the length from which the JDK has recorded every wait for a lock.
     pub fn lock_threshold(&self) -> Duration {
         self.lock_thresholds[0].max(self.lock_thresholds[1])
     }
 
-    /// async-profiler puts samples of any perf event in the type for CPU time.
+    /// Returns the name of the event that async-profiler sampled, unless it measures time.
+    /// async-profiler stores the samples of any perf event in the type for CPU time.
     pub fn other_event(&self) -> Option<String> {
         let of_time = ["", "cpu", "cpu-clock", "ctimer", "itimer", "wall"];
         self.event.as_deref().filter(|name| !of_time.contains(name)).map(short_name)

@@ -17,8 +17,8 @@ use crate::{
     registry,
 };
 
-/// Each has a name, and then its fields. A field is a `long` unless it names a type after a colon,
-/// or the type of a constant after an `@`.
+/// Each declaration has the type's name and then its fields. A field is a `long` unless it names a
+/// type after a colon, or the type of a constant after an `@`.
 const VALUES: [&str; 4] = [
     "long",
     "java.lang.String",
@@ -131,7 +131,7 @@ fn notes(batches: &[Batch]) -> String {
 
 #[test]
 fn async_profiler_2_gives_the_event_that_its_settings_name() {
-    // Its first releases declare no types of their own.
+    // The first releases of async-profiler 2 declare no types of their own.
     for types in [ASYNC_PROFILER, &[]] {
         for (name, expected) in [
             ("cpu", (Event::CPU, SECOND)),
@@ -166,7 +166,7 @@ fn the_jdks_allocation_from_before_the_recording_is_left_out() {
 }
 
 #[test]
-fn the_jdks_limits_for_an_event_are_said_in_every_format_and_in_a_difference() {
+fn the_jdks_limits_for_an_event_are_noted_in_every_format_and_in_a_difference() {
     let file = TestChunk::of(JDK)
         .setting("jdk.JavaMonitorEnter", "threshold", "20 ms")
         .events("jdk.ExecutionSample", &[[0, RUNNABLE]])
@@ -223,7 +223,7 @@ fn native_memory_leaks_unless_a_later_free_has_its_address() {
     let threads = leaks.samples.iter().map(|it| leaks.table.threads[it.thread as usize].id.0);
     assert_eq!(Vec::from_iter(threads), [2, 3]);
 
-    // Without frees there is no telling, and a small block stands for the whole interval.
+    // A file without frees gives no leaks, and a small block stands for the whole interval.
     let sampled = first().setting("profiler.Malloc", "nativemem", "100");
     assert_eq!(totals(&read(&sampled.bytes(0))), [(Event::NATIVE_ALLOC, 500)]);
 }

@@ -1,6 +1,6 @@
 use super::encoding::{Encoder, HEADER_BYTES, Header, METADATA_EVENT};
 
-/// A chunk whose metadata is one node inside another, 100,000 times.
+/// Returns a chunk whose metadata nests 100,000 nodes inside each other.
 pub fn nested_types() -> Vec<u8> {
     let mut body = Encoder::default();
     body.event(METADATA_EVENT, |fields| {

@@ -1,7 +1,8 @@
-//! Makes a chunk of a batch.
+//! Encodes a batch as a chunk.
 //!
-//! Each event is written in the standard type that other tools read. Where that cannot hold its
-//! samples exactly, they are also written in the event's own type, which jprof then reads instead.
+//! Each event is written in the standard type that other tools read. Where that type cannot hold
+//! its samples exactly, they are also written in the event's own type, which jprof then reads
+//! instead.
 
 use std::io;
 
@@ -17,13 +18,14 @@ use super::{
     encoding::{Encoder, HEADER_BYTES, Header, NANOS_A_SECOND},
     pools::{Pools, StackKeys, state_key},
     schema::{self, Type, own_type_id},
-    stalls,
+    other_events,
 };
 use crate::formats::Position;
 
-/// A total from another format becomes an event for each of its samples.
+/// A total from another format becomes one JFR event for each of its samples, so a small file could
+/// become a huge one.
 const MAX_EXECUTION_SAMPLES: u64 = 20_000_000;
-/// Keys in the pool of thread states.
+/// These three are keys in the pool of thread states.
 const CPU_STATE: u64 = 1;
 const RUNNING_STATE: u64 = 2;
 const WAITING_STATE: u64 = 3;
@@ -39,7 +41,7 @@ pub fn chunk(batch: &Batch, position: Position) -> io::Result<Vec<u8>> {
     };
     let start_ticks = writer.ticks(batch.range.start);
     let ticks = |time: u64| time.wrapping_sub(position.first_start);
-    let mut used = stalls::write(batch, ticks, &mut writer.bytes);
+    let mut used = other_events::write(batch, ticks, &mut writer.bytes);
     let mut own = Vec::new();
     used.extend(writer.has_requests.then_some(Type::Request));
     used.extend(writer.has_attributes.then_some(Type::Attributes));
@@ -47,7 +49,8 @@ pub fn chunk(batch: &Batch, position: Position) -> io::Result<Vec<u8>> {
         let samples = || batch.samples.iter().filter(|sample| sample.event == *event);
         let period = sampling.period.as_nanos() as u64;
         writer.sampling(start_ticks, *event, sampling, batch.is_timed);
-        // Other tools would add up two events of one type.
+        // Only the first event that wants a standard type gets it, since other tools would add up
+        // two events of one type.
         let standard = event.jfr.standard.filter(|it| !used.contains(&types_of(*it)[0]));
         if let Some(standard) = standard {
             let count = samples().map(|sample| sample.count).fold(0, u64::saturating_add);
@@ -94,7 +97,7 @@ fn types_of(standard: StandardType) -> &'static [Type] {
     }
 }
 
-/// Whether the standard type gives this very sample back.
+/// Whether reading the standard type gives exactly this sample back.
 fn is_exact(sample: &Sample, period: u64) -> bool {
     sample.duration == 0
         && sample.request.is_none()
@@ -119,7 +122,8 @@ struct ChunkWriter<'a> {
 }
 
 impl ChunkWriter<'_> {
-    /// The JDK converts the ticks of later chunks as those of the first, so all count from there.
+    /// Converts a time to ticks. The JDK interprets the ticks of later chunks by the header of the
+    /// first, so all ticks count from the first chunk's start.
     fn ticks(&self, time: u64) -> u64 {
         time.wrapping_sub(self.first_start)
     }
@@ -170,7 +174,7 @@ impl ChunkWriter<'_> {
         }
     }
 
-    /// The time, the thread, the stack and the class.
+    /// Returns a sample's time in ticks, and the keys of its thread, its stack and its class.
     fn keys(&mut self, sample: &Sample) -> [u64; 4] {
         let StackKeys { stack, class } =
             self.pools.stack(sample.stack, sample.event.has_class_leaf);
@@ -178,8 +182,8 @@ impl ChunkWriter<'_> {
     }
 
     fn standard(&mut self, standard: StandardType, sample: &Sample, period: u64) {
-        let ([time, thread, stack, class], kind) =
-            (self.keys(sample), types_of(standard)[0] as u64);
+        let [time, thread, stack, class] = self.keys(sample);
+        let kind = types_of(standard)[0] as u64;
         match standard {
             StandardType::Execution => {
                 (0..sample.count).for_each(|_| self.write(kind, &[time, thread, stack, CPU_STATE]))
@@ -188,15 +192,17 @@ impl ChunkWriter<'_> {
                 kind,
                 &[time, thread, stack, class, sample.object_bytes.into(), sample.weight],
             ),
-            // Tools add up the sizes of these two, so the weight takes their place. Only the same
-            // address would make them take one block for another.
+            // Tools add up the sizes of live objects and of mallocs, so the weight is written as
+            // the size. A malloc's time serves as its address, since tools take equal addresses for
+            // one block.
             StandardType::LiveObject => {
                 self.write(kind, &[time, thread, stack, class, sample.weight, time])
             }
             StandardType::Malloc => {
                 self.write(kind, &[time, thread, stack, sample.time, sample.weight])
             }
-            // These have no weight either. Tools add up their durations, so those take its place.
+            // The types for locks have no weight. Tools add up their durations, so the weight is
+            // written as the duration.
             StandardType::Lock if self.pools.is_under_concurrent_lock(sample.stack) => {
                 self.write(
                     Type::ThreadPark as u64,
@@ -209,7 +215,7 @@ impl ChunkWriter<'_> {
                     .map_or(0, |counterpart| self.pools.thread(counterpart.thread));
                 self.write(kind, &[time, sample.weight, thread, stack, class, owner, 0]);
             }
-            // That type has no weight, so time is counted in periods.
+            // The wall-clock type has no weight, so time is counted in periods of the timer.
             StandardType::WallClock => {
                 let unspent = self.unspent.entry(sample.thread).or_insert(period / 2);
                 let nanos = unspent.saturating_add(sample.weight);
@@ -226,7 +232,7 @@ impl ChunkWriter<'_> {
 
     fn own(&mut self, sample: &Sample) {
         let [time, thread, stack, class] = self.keys(sample);
-        let (event, counterpart) = (sample.event, sample.counterpart);
+        let Sample { event, counterpart, .. } = *sample;
         let requests = [sample.request, counterpart.and_then(|it| it.request)]
             .map(|it| self.pools.request(it));
         let counterpart = counterpart.map(|Counterpart { thread, stack, .. }| {

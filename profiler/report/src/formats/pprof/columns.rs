@@ -13,8 +13,8 @@ use super::{read::text, write::unit_name};
 use crate::formats::{ReadError, reading::ASSUMED_PERIOD};
 
 const MAX_SAMPLE_TYPES: usize = 256;
-/// Pyroscope's names for a count and a weight, beside those under which jprof sends it profiles.
-/// Allocation outside TLABs adds to that inside them.
+/// More of Pyroscope's names for a count and a weight, besides those under which jprof pushes.
+/// Allocation outside TLABs is added to allocation inside them.
 const PYROSCOPE_TYPES: [(Event, [&str; 2]); 4] = [
     (Event::ALLOC, ["alloc_outside_tlab_objects", "alloc_outside_tlab_bytes"]),
     (Event::ALLOC, ["alloc_sample_objects", "alloc_sample_bytes"]),
@@ -23,16 +23,17 @@ const PYROSCOPE_TYPES: [(Event, [&str; 2]); 4] = [
 ];
 /// Pyroscope gives every profile of time this period, whatever the rate at which it was sampled.
 const PLACEHOLDER_PERIOD: Duration = Duration::from_secs(1);
-/// That of async-profiler, and so of Pyroscope's Java agent.
+/// The default period of async-profiler, and so of Pyroscope's Java agent.
 const COMMON_PERIOD: Duration = Duration::from_millis(10);
 /// No profiler samples faster, so a smaller divisor of a profile's times is no period.
 const SHORTEST_PERIOD: Duration = Duration::from_micros(10);
 
-/// Where one event's values are. An event can have several, whose values add up.
+/// The positions of one event's values in each sample. An event can have several columns, whose
+/// values add up.
 pub struct Column {
     pub event: Event,
     pub count: Option<usize>,
-    /// With what makes it nanoseconds or bytes.
+    /// The position of the weight, and the factor that converts it to nanoseconds or bytes.
     pub weight: Option<(usize, u64)>,
     pub period: Duration,
 }
@@ -94,7 +95,8 @@ pub fn find(file: &pprof::Profile, notices: &mut Vec<String>) -> Result<Vec<Colu
     Ok(columns)
 }
 
-/// `types` are the names and the units of the file's sample types.
+/// Finds the columns whose names jprof knows. `types` has the name and the unit of each of the
+/// file's sample types.
 fn known_columns(types: &[(&str, &str)], period: Duration) -> Vec<Column> {
     let column = |event: Event, counts: &[&str], weights: &[&str]| {
         let place = types.iter().position(|(name, _)| weights.contains(name))?;
@@ -109,7 +111,8 @@ fn known_columns(types: &[(&str, &str)], period: Duration) -> Vec<Column> {
     let perf = perf.filter_map(|(name, _)| Event::named(name));
     let events = BTreeSet::from_iter(perf.chain(Event::ALL).chain([Event::UNKNOWN]));
     let own = events.into_iter().filter_map(|event| {
-        let (names, [pushed_count, pushed_weight]) = (&event.pprof, event.pyroscope.types);
+        let names = &event.pprof;
+        let [pushed_count, pushed_weight] = event.pyroscope.types;
         let weights = [&[names.weight, pushed_weight], names.foreign].concat();
         column(event, &[names.own_count, names.count, pushed_count], &weights)
     });
@@ -119,7 +122,7 @@ fn known_columns(types: &[(&str, &str)], period: Duration) -> Vec<Column> {
     own.chain(of_pyroscope).collect()
 }
 
-/// What makes a value in this unit one in jprof's.
+/// Returns the factor that converts a value from the unit called `name` to `unit`, if there is one.
 fn factor(name: &str, unit: Unit) -> Option<u64> {
     match name {
         _ if name == unit_name(unit) => Some(1),
@@ -142,7 +145,8 @@ pub fn derive_cpu_counts(batch: &mut Batch, columns: &[Column]) -> Option<String
     let period = [column.period, COMMON_PERIOD, Duration::from_nanos(divisor)]
         .into_iter()
         .find(|period| *period >= SHORTEST_PERIOD && divides(period))
-        // The times were measured, so the smallest must still come to a sample.
+        // If no period divides the times, they were measured. The period is then chosen so that the
+        // smallest time still comes to one sample.
         .unwrap_or(Duration::from_nanos(weights.min()?).clamp(SHORTEST_PERIOD, COMMON_PERIOD));
     for sample in batch.samples.iter_mut().filter(|sample| sample.event == column.event) {
         sample.count = ((sample.weight as f64 / period.as_nanos() as f64).round() as u64).max(1);

@@ -1,4 +1,4 @@
-//! pprof, gzipped or not.
+//! The pprof format. jprof writes it gzipped, and reads it gzipped or not.
 
 mod columns;
 mod read;
@@ -27,13 +27,15 @@ pub static FORMAT: Format = Format {
     read: read::read,
 };
 
-/// The mapping of everything that is in no library. pprof shows the first as the program.
+/// The name of the mapping for all code that is in no library. It comes first, so pprof shows it as
+/// the program.
 const JVM_MAPPING: &str = "java";
 const THREAD_NAME: &str = "thread_name";
 const THREAD_ID: &str = "thread_id";
 const PROCESS_ID: &str = "pid";
 const STATE: &str = "state";
-/// A number, which a total of very unequal waits has. See [`jprof_model::samples::Sample::effective_count`].
+/// A numeric label on a total of very unequal waits. See
+/// [`jprof_model::samples::Sample::effective_count`].
 const EFFECTIVE_COUNT: &str = "effective_count";
 /// The label of an attribute is its key after this prefix. The prefix keeps any key apart from the
 /// labels above, and tells attributes from the labels of other tools, which jprof leaves out.
@@ -41,7 +43,8 @@ const ATTRIBUTE_PREFIX: &str = "jprof.";
 /// A comment with this beginning names a key of the logging context.
 const CONTEXT_COMMENT: &str = "jprof: logging context key ";
 
-/// The label for a key of the logging context, which must not pass for one of jprof's own.
+/// Returns the label for a key of the logging context. It gets a prefix if it could be mistaken for
+/// one of jprof's own labels.
 pub fn context_label(key: &str) -> Cow<'_, str> {
     let own = [
         THREAD_NAME,

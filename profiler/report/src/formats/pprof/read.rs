@@ -1,4 +1,5 @@
-//! Reads pprof. Samples are decoded one at a time: all at once, they could take forty times the file.
+//! Reads pprof. Samples are decoded one at a time, because all of them together could take forty
+//! times the file's size in memory.
 
 use std::{
     borrow::Cow,
@@ -43,19 +44,21 @@ const MAX_FILE_BYTES: u64 = 512 << 20;
 const MAX_FIELD_BYTES: usize = 4 << 20;
 const MAX_REMARKS: usize = 1 << 16;
 const MAX_CONTEXT_COMMENTS: usize = 64;
-/// No label of the logging context has a longer name.
+/// No label of the logging context or of an attribute has a longer name.
 const MAX_KEY_BYTES: usize = 128;
 const SAMPLE_FIELD: u32 = 2;
 const STRING_FIELD: u32 = 6;
 const LAST_FIELD: u32 = 15;
-/// At most so many bytes are decoded from one of the file's.
+/// One byte of the file decodes to at most this many bytes in memory.
 const DECODED_SIZE: usize = 8;
 
-/// The number of the next field, all its bytes, and the content of one that has a length.
+/// Splits off the next protobuf field. Returns its number, all its bytes, and its content if it is
+/// length-delimited.
 fn next_field<'a>(bytes: &mut &'a [u8]) -> Result<(u32, &'a [u8], &'a [u8]), ReadError> {
-    let (all, unfit) = (*bytes, || ReadError::damaged("it has a field that pprof has not"));
+    let all = *bytes;
+    let unknown_field = || ReadError::damaged("it has a field that pprof does not define");
     let (number, wire_type) =
-        decode_key(bytes).ok().filter(|it| it.0 <= LAST_FIELD).ok_or_else(unfit)?;
+        decode_key(bytes).ok().filter(|it| it.0 <= LAST_FIELD).ok_or_else(unknown_field)?;
     let length = match (wire_type, decode_varint(bytes)) {
         (WireType::Varint | WireType::LengthDelimited, Err(_)) => return Err(ReadError::Cut),
         (WireType::Varint, _) => 0,
@@ -65,13 +68,14 @@ fn next_field<'a>(bytes: &mut &'a [u8]) -> Result<(u32, &'a [u8], &'a [u8]), Rea
         (WireType::LengthDelimited, _) => {
             return Err(ReadError::PastLimit("a sample or a name has over 4 MiB"));
         }
-        _ => return Err(unfit()),
+        _ => return Err(unknown_field()),
     };
     let content = bytes.split_off(..length).ok_or(ReadError::Cut)?;
     Ok((number, &all[..all.len() - bytes.len()], content))
 }
 
-/// Protobuf has no magic number. Text can pass for a few fields, but has no such small bytes.
+/// Protobuf has no magic number, so this checks that the first bytes parse as pprof's fields. Text
+/// can pass for a few fields too, but it has no bytes below a tab.
 pub fn recognises(mut head: &[u8]) -> bool {
     let is_binary = head.iter().any(|byte| *byte < b'\t');
     while !head.is_empty() {
@@ -83,11 +87,14 @@ pub fn recognises(mut head: &[u8]) -> bool {
 }
 
 pub fn read(source: &mut dyn BufRead, reading: &mut Reading<'_>) -> Result<(), ReadError> {
-    let (mut bytes, mut table) = (Vec::new(), TableBuilder::default());
+    let mut bytes = Vec::new();
+    let mut table = TableBuilder::default();
     let too_large = || ReadError::PastLimit("it has over 512 MiB of pprof");
     Limited::new(source, MAX_FILE_BYTES, too_large).read_to_end(&mut bytes)?;
     let damaged = |error: prost::DecodeError| ReadError::Damaged(error.to_string());
-    let (mut file, mut rest, mut samples) = (pprof::Profile::default(), &bytes[..], Vec::new());
+    let mut file = pprof::Profile::default();
+    let mut samples = Vec::new();
+    let mut rest = &bytes[..];
     while !rest.is_empty() {
         let (number, all, content) = next_field(&mut rest)?;
         if number == SAMPLE_FIELD {
@@ -129,17 +136,18 @@ struct SampleKey {
     state: Option<State>,
 }
 
-/// Each table has what the file stores under an id, and what has been made of that.
+/// The first three maps hold what the file stores under each id, and its converted form once it has
+/// been used.
 struct Reader<'a> {
     file: &'a pprof::Profile,
     locations: HashMap<u64, (&'a pprof::Location, Option<u32>)>,
     functions: HashMap<u64, (&'a pprof::Function, Option<NamedFunction>)>,
     mappings: HashMap<u64, (&'a pprof::Mapping, Option<Arc<Module>>)>,
-    /// By the index of the name, and the ids.
+    /// The key is the index of the thread's name, the thread id and the process id.
     threads: HashMap<[i64; 3], u32>,
     table: TableBuilder,
     sums: IndexMap<SampleKey, Sum, RandomState>,
-    /// Those of the logging context, by the names of their labels.
+    /// The keys of the logging context, by the names of their labels.
     context_keys: HashMap<Cow<'a, str>, Arc<str>>,
     label_keys: BTreeSet<i64>,
     other_labels: Vec<&'a str>,
@@ -213,7 +221,8 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// Other tools have labels of this name too, with other values.
+    /// Returns the state that a label holds. Other tools have a label called `state` too, with
+    /// other values.
     fn state(&self, label: &pprof::Label) -> Option<State> {
         let [key, value] =
             [label.key, label.text].map(|it| text(self.file, it).unwrap_or_default());
@@ -241,7 +250,8 @@ impl<'a> Reader<'a> {
     }
 
     fn request(&mut self, labels: &[pprof::Label]) -> Result<Option<u32>, ReadError> {
-        let ([mut trace, mut span, mut name], mut context) = ([""; 3], Vec::new());
+        let [mut trace, mut span, mut name] = [""; 3];
+        let mut context = Vec::new();
         for label in labels.iter().filter(|label| label.text != 0) {
             let (key, value) = (text(self.file, label.key)?, text(self.file, label.text)?);
             match key {

@@ -1,4 +1,4 @@
-//! Profiles as Pyroscope exports them.
+//! Tests the reading of profiles as Pyroscope exports them.
 
 use jprof_model::{events::Event, examples::SECOND};
 use jprof_proto::pprof;
@@ -9,7 +9,8 @@ use crate::{
     formats::tests::{collapsed, read, read_as, written},
 };
 
-/// `types` are names and units. The two samples are of `a.B.price` and `a.B.render`.
+/// Builds a file with two samples, of `a.B.price` and `a.B.render`. Each of `types` is a name and a
+/// unit.
 fn exported(types: &[[&str; 2]], values: [&[i64]; 2]) -> Vec<u8> {
     let texts = ["", "a.B.price", "a.B.render", "cpu", "nanoseconds"];
     let value_type = |kind: usize| pprof::ValueType { kind: kind as i64, unit: kind as i64 + 1 };
@@ -38,7 +39,7 @@ fn exported(types: &[[&str; 2]], values: [&[i64]; 2]) -> Vec<u8> {
 
 #[test]
 fn cpu_time_without_counts_converts_to_samples() {
-    // At 100 Hz, at 19 Hz, and with times that were measured.
+    // The cases are sampled at 100 Hz, sampled at 19 Hz, and measured.
     for (times, counts) in [
         ([300_000_000, 100_000_000], [30, 10]),
         ([3 * 52_631_578, 2 * 52_631_578], [3, 2]),

@@ -30,7 +30,8 @@ use crate::{
 
 const SAMPLES_AT_ONCE: usize = 1024;
 
-/// Which labels a sample gets, beside its state and its request.
+/// Which labels a sample gets for its thread. It always gets those for its state, request and
+/// attributes.
 #[derive(Clone, Copy)]
 pub enum Labelling {
     None,
@@ -44,7 +45,8 @@ pub fn profiles(profiles: &[Profile], into: &mut dyn Write) -> io::Result<()> {
     write(&Vec::from_iter(profiles), sections.collect(), remarks::lines(profiles), into)
 }
 
-/// As `pprof -diff_base` makes it: what was before is negative, and has a label.
+/// Writes a difference as `pprof -diff_base` does: the samples from before are negative, and have a
+/// label.
 pub fn difference(comparisons: &[Comparison], into: &mut dyn Write) -> io::Result<()> {
     let sections = comparisons.iter().enumerate().flat_map(|(column, it)| {
         let rates = it.before.period.as_secs_f64() / it.after.period.as_secs_f64();
@@ -65,20 +67,22 @@ pub fn difference(comparisons: &[Comparison], into: &mut dyn Write) -> io::Resul
 /// The samples that one profile contributes to a file.
 struct Section<'a> {
     profile: &'a Profile,
-    /// Which event's pair of values it fills.
+    /// The index of the pair of values, a count and a weight, that its samples fill.
     column: usize,
-    /// For the count and the weight of a base.
+    /// For the base of a difference, the factors that scale its counts and its weights.
     factor: Option<[f64; 2]>,
 }
 
-/// Protobuf messages in a row read as one, so the samples need not all be in memory twice.
+/// Writes the samples in several messages. Concatenated protobuf messages read as one, so the
+/// samples need not all be in memory twice.
 fn write<'a>(
     columns: &[&'a Profile],
     sections: Vec<Section<'a>>,
     comments: Vec<String>,
     into: &mut dyn Write,
 ) -> io::Result<()> {
-    let (mut gzip, mut tables) = (GzEncoder::new(into, Compression::default()), Tables::new());
+    let mut gzip = GzEncoder::new(into, Compression::default());
+    let mut tables = Tables::new();
     for Section { profile, column, factor } in sections {
         tables.begin(profile);
         for stacks in profile.stacks.chunks(SAMPLES_AT_ONCE) {
@@ -134,14 +138,15 @@ struct Tables<'a> {
     strings: IndexSet<Cow<'a, str>, RandomState>,
     context_keys: IndexSet<&'a str, RandomState>,
     locations: Vec<&'a Location>,
-    /// For the locations of the current profile. Zero until one is used.
+    /// The id of each location of the current profile, or zero until it is first used.
     location_ids: Vec<u64>,
-    /// Their names and files. Overloads are one function.
+    /// The name and the file of each function. Overloads are one function.
     functions: IndexSet<(&'a str, &'a str), RandomState>,
     modules: IndexSet<&'a Module, RandomState>,
 }
 
-/// Holds only what `stacks` refer to. `period_type` replaces the event's own name and unit.
+/// Builds a message with only `stacks` and what they refer to. `period_type` replaces the event's
+/// own name and unit for the period.
 pub fn message(
     profile: &Profile,
     types: [&'static str; 2],
@@ -160,7 +165,8 @@ pub fn message(
     pprof::Profile { sample, period_type: period_type.or(message.period_type), ..message }
 }
 
-/// Each profile comes with the names of its count and its weight.
+/// Builds all of a message except its samples. Each profile comes with the names of its count and
+/// its weight.
 fn without_samples<'a>(
     columns: &[(&'a Profile, [&'static str; 2])],
     mut tables: Tables<'a>,
@@ -169,7 +175,8 @@ fn without_samples<'a>(
         kind: tables.text(kind),
         unit: tables.text(unit),
     };
-    let (mut sample_type, mut coverage) = (Vec::new(), Coverage::default());
+    let mut sample_type = Vec::new();
+    let mut coverage = Coverage::default();
     for (profile, [count, weight]) in columns {
         sample_type.extend([
             value_type(count, "count"),
@@ -181,7 +188,7 @@ fn without_samples<'a>(
     let period_type = first.map(|it| value_type(it.event.pprof.period, unit_name(it.event.unit)));
     let period =
         first.filter(|it| it.event.is_periodic()).map_or(1, |it| it.period.as_nanos() as i64);
-    // Otherwise pprof would begin with the last.
+    // Without a default, pprof would show the last sample type.
     let default_sample_type = if columns.len() > 1 { sample_type[1].kind } else { 0 };
     let used = std::mem::take(&mut tables.locations);
     let location = used.into_iter().zip(1..).map(|(it, id)| tables.location(it, id)).collect();
@@ -227,7 +234,7 @@ fn without_samples<'a>(
     }
 }
 
-/// Names and values.
+/// Returns the name and the value of each text label of a sample.
 pub fn text_labels<'a>(
     profile: &'a Profile,
     stack: &Stack,

@@ -1,5 +1,5 @@
-//! What a chunk has beside its samples: pauses, throttling, losses, notes, and the names of
-//! programs, services and the application.
+//! Writes and reads the events that are not samples: pauses, throttling, losses, notes, and the
+//! names of programs, services and the application.
 
 use jprof_model::{
     Pid,
@@ -19,7 +19,7 @@ use crate::formats::ReadError;
 
 pub const TYPES: [&str; 7] = [PAUSE, THROTTLE, LOSS, NOTE, PROGRAM, SERVICE, APPLICATION];
 
-/// `ticks` converts a time. Returns the types that it has used.
+/// Writes the events, and returns the types that it has used. `ticks` converts a time to ticks.
 pub fn write(batch: &Batch, ticks: impl Fn(u64) -> u64, into: &mut Encoder) -> Vec<Type> {
     let mut used = Vec::new();
     let mut event = |kind: Type, numbers: &[u64], texts: &[&str]| {
@@ -63,7 +63,7 @@ pub fn write(batch: &Batch, ticks: impl Fn(u64) -> u64, into: &mut Encoder) -> V
     used
 }
 
-/// For an event of one of [`TYPES`].
+/// Adds an event to a batch. Its type must be one of [`TYPES`].
 pub fn read<'a>(
     stored: &Object<'a>,
     header: &Header,
