@@ -8,6 +8,7 @@ pub mod attributes;
 pub mod events;
 pub mod examples;
 pub mod frames;
+pub mod inference;
 pub mod libraries;
 pub mod loss;
 mod pid;

@@ -1,11 +1,18 @@
 //! Checks that a corrupt file of any format is either read or refused, and never causes a panic.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use jprof_model::{events::Event, examples::{START, varied}, samples::Sink};
+use jprof_model::{
+    events::Event,
+    examples::{START, varied},
+    samples::Sink,
+};
 use proptest::prelude::*;
 
 use crate::{
-    formats::{test_attributes::with_attributes, tests::{gunzipped, gzipped, only, read_as, written}},
+    formats::{
+        test_attributes::with_attributes,
+        tests::{gunzipped, gzipped, only, read_as, written},
+    },
     registry,
     summary::Summary,
 };

@@ -14,8 +14,9 @@ use std::collections::BTreeSet;
 
 use jiff::tz::TimeZone;
 use jprof_model::{
-    application::{Application, Inference},
+    application::Application,
     events::{self, Event},
+    inference::Inference,
     loss::LossKind,
     request::NO_REQUESTS,
     samples::{Batch, Sink, TimeRange},

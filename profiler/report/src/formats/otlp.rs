@@ -53,7 +53,8 @@ pub fn encode(
             let request = request.map(|index| &profile.requests[index as usize]);
             let linked = request.filter(|it| it.trace.is_known());
             let attributes = profile.attributes.get(attributes);
-            let mut texts = Vec::from_iter(text_labels(profile, stack, request, attributes, labelling));
+            let mut texts =
+                Vec::from_iter(text_labels(profile, stack, request, attributes, labelling));
             texts.retain(|(key, _)| linked.is_none() || ![TRACE_ID, SPAN_ID].contains(&&**key));
             samples.push(Sample {
                 stack: frames,

@@ -176,7 +176,10 @@ impl TableBuilder {
     }
 
     /// Returns `None` for the empty set.
-    pub fn attributes(&mut self, attributes: &Attributes) -> Result<Option<AttributesId>, ReadError> {
+    pub fn attributes(
+        &mut self,
+        attributes: &Attributes,
+    ) -> Result<Option<AttributesId>, ReadError> {
         self.charge(attributes.bytes())?;
         Ok(self.attributes.intern(attributes))
     }

@@ -145,7 +145,11 @@ fn otlp_has_the_attributes_of_a_profile_unless_they_were_dropped() {
         };
         let samples = &request.resource_profiles[0].scope_profiles[0].profiles[0].samples;
         Vec::from_iter(samples.iter().map(|sample| {
-            format!("{}{}", String::from_iter(sample.attributes.iter().map(spell)), sample.values[0])
+            format!(
+                "{}{}",
+                String::from_iter(sample.attributes.iter().map(spell)),
+                sample.values[0]
+            )
         }))
     };
     assert_eq!(exported(&profile), ["jprof.peer=a\n😀 1", "jprof.peer=b 2", "1"]);

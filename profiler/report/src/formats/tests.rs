@@ -15,7 +15,7 @@ use prost::Message;
 use super::{Position, Provenance, Writer, jfr::tests::nested_types};
 use crate::{
     diff::Comparison, examples::profiles, filter::Criteria, input::Input, profile::Profile,
-    registry, 
+    registry,
 };
 
 pub fn written(format: &str, batches: &[Batch]) -> Vec<u8> {

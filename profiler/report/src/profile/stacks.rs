@@ -62,7 +62,7 @@ impl Stacks {
         let factor = 1 << (2 * thinnings);
         // A hash of a counter serves as the random number, so that the same input gives the same result.
         let random = BuildHasherDefault::<DefaultHasher>::new().hash_one(self.thinned);
-        (random % factor == 0).then_some(factor)
+        random.is_multiple_of(factor).then_some(factor)
     }
 }
 

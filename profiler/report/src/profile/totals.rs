@@ -14,8 +14,8 @@ use jprof_model::{
 };
 
 use super::{
-    Coverage, Notes, Profile, Stack, Sum, assumed_effective_count, parts::Parts,
-    stacks::Stacks, usual_weight,
+    Coverage, Notes, Profile, Stack, Sum, assumed_effective_count, parts::Parts, stacks::Stacks,
+    usual_weight,
 };
 
 #[derive(Default)]
@@ -48,12 +48,7 @@ struct EventTotals {
 impl Sink for Totals {
     fn add(&mut self, batch: &Batch) {
         for (event, sampling) in &batch.events {
-            self.events.entry(*event).or_default().add(
-                batch,
-                *event,
-                sampling,
-                self.keeps_parts,
-            );
+            self.events.entry(*event).or_default().add(batch, *event, sampling, self.keeps_parts);
         }
     }
 }
@@ -88,8 +83,9 @@ impl EventTotals {
             let variance = variance(sample, batch.is_timed, usual);
             let request = sample.request.filter(|_| keeps_parts);
             let attributes = sample.attributes.filter(|_| keeps_parts);
-            *sums.entry((sample.thread, sample.state, sample.stack, request, attributes)).or_default() +=
-                Sum { count: sample.count, weight: sample.weight, variance };
+            *sums
+                .entry((sample.thread, sample.state, sample.stack, request, attributes))
+                .or_default() += Sum { count: sample.count, weight: sample.weight, variance };
         }
 
         let table = &batch.table;

@@ -1,8 +1,9 @@
 use jprof_model::{
     Pid,
-    application::{Application, Basis, Inference, parse_prefix},
+    application::{Application, Basis, parse_prefix},
     events::Event,
     examples::{START, add, empty},
+    inference::Inference,
     samples::{Batch, Sink},
 };
 

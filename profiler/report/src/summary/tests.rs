@@ -1,9 +1,9 @@
 use jprof_common::record::Outcome;
 use jprof_model::{
-    application::Inference,
     events::Event,
     examples::{PERIOD, SECOND, START, add, empty, varied},
     frames::{Kind, Location},
+    inference::Inference,
     samples::{Batch, Sink},
     state::State,
 };

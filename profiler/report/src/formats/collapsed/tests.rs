@@ -50,7 +50,10 @@ fn stacks_without_a_header_have_no_unit_unless_their_event_is_named() {
     let text = "a.B.run;a.B.sleep 2000000\n";
     let (back, notices) = read_as(&[], text.as_bytes()).unwrap();
     let Profile { event, total, coverage, .. } = profiles(&back).remove(0);
-    assert_eq!((event.words.total, total.weight), ("samples, or amounts in another unit", 2_000_000));
+    assert_eq!(
+        (event.words.total, total.weight),
+        ("samples, or amounts in another unit", 2_000_000)
+    );
     assert_eq!(coverage.duration(), Duration::ZERO);
     assert!(notices.contains("does not say what it measures"), "{notices}");
     for format in ["collapsed", "pprof", "jfr", "html"] {

@@ -48,7 +48,14 @@ impl<'a> Chunk<'a> {
         }
         let text_type =
             types.values().find(|kind| kind.shape == Shape::Text).map_or(0, |kind| kind.id);
-        let mut chunk = Self { header, body, events: HashMap::default(), types, text_type, constants: HashMap::default() };
+        let mut chunk = Self {
+            header,
+            body,
+            events: HashMap::default(),
+            types,
+            text_type,
+            constants: HashMap::default(),
+        };
         let mut rest = Decoder(body);
         while !rest.0.is_empty() {
             let start = body.len() - rest.0.len();

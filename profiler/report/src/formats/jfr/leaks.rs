@@ -68,7 +68,15 @@ impl Leaks {
             let stack = copies.stack(sample.stack, &batch.table, &mut self.table)?;
             // async-profiler stores none of the last three. If a corrupt file does, they refer to
             // the chunk's table, and would be out of range in this one.
-            let leak = Sample { event: Event::NATIVE_LEAK, thread, stack, counterpart: None, request: None, attributes: None, ..*sample };
+            let leak = Sample {
+                event: Event::NATIVE_LEAK,
+                thread,
+                stack,
+                counterpart: None,
+                request: None,
+                attributes: None,
+                ..*sample
+            };
             self.live.insert(address, leak);
         }
         Ok(())

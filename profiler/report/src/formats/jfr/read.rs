@@ -21,6 +21,7 @@ use super::{
     first_allocations::FirstAllocations,
     leaks::Leaks,
     metadata::Type,
+    other_events,
     read_samples::{Layout, SampleReader, Source},
     read_stacks::StackReader,
     schema::{
@@ -28,7 +29,6 @@ use super::{
         SAMPLING, THREAD_PARK,
     },
     settings::Settings,
-    other_events,
 };
 use crate::formats::{ReadError, Reading};
 
@@ -202,7 +202,8 @@ impl File {
                 .retain(|(_, source)| source.event().is_some_and(|it| self.wanted.contains(&it)));
         }
         let mut batch = Batch { losses: survey.losses, ..Batch::default() };
-        let other_types = other_events::TYPES.iter().filter_map(|name| Some((chunk.type_named(name)?, ())));
+        let other_types =
+            other_events::TYPES.iter().filter_map(|name| Some((chunk.type_named(name)?, ())));
         chunk.each_event(&Vec::from_iter(other_types.filter(|_| is_own_file)), |stored, ()| {
             other_events::read(stored, &header, &mut stacks, &mut batch)
         })?;

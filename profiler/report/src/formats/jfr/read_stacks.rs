@@ -210,7 +210,10 @@ impl<'a> StackReader<'a> {
     }
 
     #[inline]
-    pub fn attributes(&mut self, reference: Option<Reference>) -> Result<Option<AttributesId>, ReadError> {
+    pub fn attributes(
+        &mut self,
+        reference: Option<Reference>,
+    ) -> Result<Option<AttributesId>, ReadError> {
         let Some(reference) = reference.filter(|(_, key)| *key != 0) else { return Ok(None) };
         if let Some(known) = self.attributes.get(&reference) {
             return Ok(*known);

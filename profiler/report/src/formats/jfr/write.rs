@@ -16,9 +16,9 @@ use jprof_model::{
 
 use super::{
     encoding::{Encoder, HEADER_BYTES, Header, NANOS_A_SECOND},
+    other_events,
     pools::{Pools, StackKeys, state_key},
     schema::{self, Type, own_type_id},
-    other_events,
 };
 use crate::formats::Position;
 
@@ -37,7 +37,8 @@ pub fn chunk(batch: &Batch, position: Position) -> io::Result<Vec<u8>> {
         first_start: position.first_start,
         unspent: HashMap::default(),
         has_requests: !batch.table.requests.is_empty(),
-        has_attributes: !batch.table.attributes.is_empty() && batch.samples.iter().any(|sample| sample.attributes.is_some()),
+        has_attributes: !batch.table.attributes.is_empty()
+            && batch.samples.iter().any(|sample| sample.attributes.is_some()),
     };
     let start_ticks = writer.ticks(batch.range.start);
     let ticks = |time: u64| time.wrapping_sub(position.first_start);

@@ -27,7 +27,8 @@ use prost::{
 };
 
 use super::{
-    ATTRIBUTE_PREFIX, CONTEXT_COMMENT, EFFECTIVE_COUNT, JVM_MAPPING, PROCESS_ID, STATE, THREAD_ID, THREAD_NAME,
+    ATTRIBUTE_PREFIX, CONTEXT_COMMENT, EFFECTIVE_COUNT, JVM_MAPPING, PROCESS_ID, STATE, THREAD_ID,
+    THREAD_NAME,
     columns::{self, Column},
     context_label,
 };
@@ -213,9 +214,9 @@ impl<'a> Reader<'a> {
             if (count, weight) != (0, 0) {
                 let variance =
                     effective_count.map_or(0.0, |it| (weight as f64).powi(2) / it as f64);
-                let key = SampleKey { event: column.event, thread, stack, request, attributes, state };
-                *self.sums.entry(key).or_default() +=
-                    Sum { count, weight, variance };
+                let key =
+                    SampleKey { event: column.event, thread, stack, request, attributes, state };
+                *self.sums.entry(key).or_default() += Sum { count, weight, variance };
             }
         }
         Ok(())

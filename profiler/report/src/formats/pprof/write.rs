@@ -19,8 +19,8 @@ use jprof_proto::pprof;
 use prost::Message;
 
 use super::{
-    ATTRIBUTE_PREFIX, CONTEXT_COMMENT, EFFECTIVE_COUNT, JVM_MAPPING, PROCESS_ID, STATE, THREAD_ID, THREAD_NAME,
-    context_label,
+    ATTRIBUTE_PREFIX, CONTEXT_COMMENT, EFFECTIVE_COUNT, JVM_MAPPING, PROCESS_ID, STATE, THREAD_ID,
+    THREAD_NAME, context_label,
 };
 use crate::{
     diff::Comparison,
@@ -40,8 +40,11 @@ pub enum Labelling {
 }
 
 pub fn profiles(profiles: &[Profile], into: &mut dyn Write) -> io::Result<()> {
-    let sections =
-        profiles.iter().enumerate().map(|(column, profile)| Section { profile, column, factor: None });
+    let sections = profiles.iter().enumerate().map(|(column, profile)| Section {
+        profile,
+        column,
+        factor: None,
+    });
     write(&Vec::from_iter(profiles), sections.collect(), remarks::lines(profiles), into)
 }
 
@@ -251,7 +254,10 @@ pub fn text_labels<'a>(
     own.chain(request.into_iter().flat_map(Request::span_labels))
         .map(|(key, text)| (key.into(), text))
         .chain(context.map(|(key, value)| (context_label(key), Cow::from(&**value))))
-        .chain(attributes.map(|(key, value)| (format!("{ATTRIBUTE_PREFIX}{key}").into(), value.into())))
+        .chain(
+            attributes
+                .map(|(key, value)| (format!("{ATTRIBUTE_PREFIX}{key}").into(), value.into())),
+        )
 }
 
 pub fn signed(value: u64) -> i64 {

@@ -10,8 +10,8 @@ use std::collections::BTreeSet;
 use foldhash::{HashMap, fast::RandomState};
 use indexmap::IndexSet;
 
-use super::{Application, Basis};
 use crate::{
+    application::{Application, Basis},
     frames::{Location, StackTable, intern},
     libraries::{
         calls,
@@ -42,7 +42,7 @@ impl Inference {
         if !self.given.is_empty() {
             batch.application = self.given.clone();
         }
-        if batch.application.basis == Basis::Given {
+        if batch.application.basis() == Basis::Given {
             return;
         }
         if self.evidence.len() > MAX_SERVICES {

@@ -1,10 +1,7 @@
 //! Which packages are the application's own code, as opposed to its libraries' and the JDK's.
 
-mod inference;
-
 use std::collections::BTreeSet;
 
-pub use self::inference::Inference;
 use crate::libraries::origin::{self, DEFAULT_PACKAGE, Origin};
 
 /// Every [`library_row`] ends with this text.
