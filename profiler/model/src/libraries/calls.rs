@@ -1,6 +1,11 @@
-//! Tells from a method's name what kind of code it calls: the application, or a driver.
+//! Tells from the name of a method or a class what kind of code it calls: the application, or a driver.
 
 use super::{INDEX, origin::is_in};
+
+/// Whether this main class is a framework's, and only starts the application.
+pub fn is_launcher(class: &str) -> bool {
+    INDEX.launchers.iter().any(|package| class.starts_with(package))
+}
 
 /// Whether a framework calls the application's handlers through this method.
 pub fn is_dispatcher(method: &str) -> bool {

@@ -27,6 +27,8 @@ struct Library {
     packages: &'static [&'static str],
     /// Packages within [`Self::packages`] that hold applications, such as a compiler or a demo.
     programs: &'static [&'static str],
+    /// The packages of its main classes, which start any application and so do not name one.
+    launchers: &'static [&'static str],
     /// The full names of the methods through which it calls the application's handlers.
     dispatchers: &'static [&'static str],
     /// The ends of the names of the methods that a request passes on its way to its handler, and
@@ -63,6 +65,7 @@ struct Index {
     /// These are sorted, for a binary search.
     library_packages: Vec<&'static str>,
     programs: Vec<&'static str>,
+    launchers: Vec<&'static str>,
     dispatchers: Vec<&'static str>,
     filters: Vec<&'static str>,
     /// Proxies and pools call drivers too, so this list includes them.
@@ -79,6 +82,7 @@ static INDEX: LazyLock<Index> = LazyLock::new(|| {
         runtime_packages: column(|it| if it.is_runtime { it.packages } else { &[] }),
         library_packages,
         programs: column(|it| it.programs),
+        launchers: column(|it| it.launchers),
         dispatchers: column(|it| it.dispatchers),
         filters: column(|it| it.filters),
         driver_callers: [

@@ -7,6 +7,7 @@ const LIBRARY: Library = Library {
     is_runtime: false,
     packages: &[],
     programs: &[],
+    launchers: &[],
     dispatchers: &[],
     filters: &[],
     proxies: &[],
@@ -41,7 +42,7 @@ pub(super) static LIBRARIES: &[Library] = &[
     Library { packages: &["kotlin."], ..RUNTIME },
     Library { packages: &["scala."], ..RUNTIME },
     Library { packages: &["groovy.", "org.codehaus.groovy."], ..RUNTIME },
-    Library { packages: &["clojure."], ..RUNTIME },
+    Library { packages: &["clojure."], launchers: &["clojure."], ..RUNTIME },
     //
     // Servers and web frameworks.
     //
@@ -57,7 +58,7 @@ pub(super) static LIBRARIES: &[Library] = &[
     },
     Library {
         packages: &["org.springframework."],
-        programs: &["org.springframework.samples."],
+        programs: &["org.springframework.samples."], launchers: &["org.springframework.boot."],
         driver_callers: &["org.springframework.jdbc.", "org.springframework.orm."],
         ..LIBRARY
     },
@@ -74,7 +75,7 @@ pub(super) static LIBRARIES: &[Library] = &[
         ..LIBRARY
     },
     Library {
-        packages: &["org.eclipse.jetty."],
+        packages: &["org.eclipse.jetty."], launchers: &["org.eclipse.jetty."],
         idle_places: &[
             "org.eclipse.jetty.util.thread.QueuedThreadPool$Runner.idleJobPoll",
             "ReservedThread.reservedWait",
@@ -90,14 +91,14 @@ pub(super) static LIBRARIES: &[Library] = &[
     Library { packages: &["com.ibm.ws."], ..LIBRARY },
     Library { packages: &["weblogic."], ..LIBRARY },
     Library { packages: &["io.dropwizard."], ..LIBRARY },
-    Library { packages: &["io.helidon."], ..LIBRARY },
+    Library { packages: &["io.helidon."], launchers: &["io.helidon."], ..LIBRARY },
     Library { packages: &["io.javalin."], ..LIBRARY },
-    Library { packages: &["io.ktor."], ..LIBRARY },
+    Library { packages: &["io.ktor."], launchers: &["io.ktor."], ..LIBRARY },
     Library { packages: &["io.micronaut."], ..LIBRARY },
-    Library { packages: &["io.quarkus."], ..LIBRARY },
+    Library { packages: &["io.quarkus."], launchers: &["io.quarkus."], ..LIBRARY },
     Library { packages: &["io.smallrye."], ..LIBRARY },
-    Library { packages: &["io.vertx."], ..LIBRARY },
-    Library { packages: &["play."], ..LIBRARY },
+    Library { packages: &["io.vertx."], launchers: &["io.vertx."], ..LIBRARY },
+    Library { packages: &["play."], launchers: &["play.core."], ..LIBRARY },
     Library { packages: &["org.apache.camel."], ..LIBRARY },
     Library { packages: &["org.apache.cxf."], ..LIBRARY },
     Library { packages: &["org.apache.felix."], ..LIBRARY },

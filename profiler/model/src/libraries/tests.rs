@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{
     INDEX, LIBRARIES,
-    calls::{calls_drivers, is_dispatcher, is_filter},
+    calls::{calls_drivers, is_dispatcher, is_filter, is_launcher},
     column,
     idle::{is_awaiting_work, is_idle_loop},
     origin::{Origin, known_prefix, library_of, origin},
@@ -39,9 +39,9 @@ fn every_package_is_found_with_dots_or_slashes_and_a_longer_name_is_not() {
 }
 
 #[test]
-fn an_entrys_programs_proxies_and_pools_lie_within_its_own_packages() {
+fn an_entrys_programs_launchers_proxies_and_pools_lie_within_its_own_packages() {
     for library in LIBRARIES {
-        let parts = [library.programs, library.proxies, library.pools, library.driver_callers];
+        let parts = [library.programs, library.launchers, library.proxies, library.pools, library.driver_callers];
         for part in parts.concat() {
             assert!(library.packages.iter().any(|package| part.starts_with(package)), "{part}");
         }
@@ -53,6 +53,7 @@ fn no_name_is_empty_or_listed_twice() {
     let work_loops = Vec::from_iter(INDEX.work_loops.iter().map(|it| it.method));
     for names in [
         &INDEX.programs,
+        &INDEX.launchers,
         &INDEX.dispatchers,
         &INDEX.filters,
         &INDEX.driver_callers,
@@ -102,7 +103,9 @@ fn a_loop_over_a_queue_is_idle_unless_it_is_the_task_of_a_pool() {
 }
 
 #[test]
-fn dispatchers_filters_and_callers_of_drivers_are_told_from_other_methods() {
+fn launchers_dispatchers_filters_and_callers_of_drivers_are_told_from_other_code() {
+    assert!(is_launcher("org.springframework.boot.loader.JarLauncher"));
+    assert!(!is_launcher("org.springframework.samples.petclinic.PetClinic"));
     assert!(is_dispatcher("java/lang/reflect/Method.invoke"));
     assert!(!is_dispatcher("java.lang.reflect.Method.invokeAll"));
     assert!(is_filter("shop.Audit.doFilter") && !is_filter("shop.Audit.doFilterInternal"));

@@ -1,4 +1,5 @@
-//! Compares two profiles of one event.
+//! Compares two profiles of one event. This is only the data, which the terminal, the page and the
+//! formats each present in their own way.
 
 mod uncertainty;
 
@@ -15,9 +16,10 @@ use crate::profile::{Profile, Scale, Sum, weight_of_one};
 pub struct Comparison {
     pub before: Profile,
     pub after: Profile,
-    /// Of each. They make the two alike in length, or where a length is unknown, in total.
+    /// The scales of `before` and of `after`. They give rates, so that recordings of different
+    /// lengths can be compared. Where a length is unknown, they give percentages.
     pub scales: [Scale; 2],
-    /// The name of the file or folder of each.
+    /// The names of the files or folders that `before` and `after` were read from.
     pub sources: [String; 2],
     /// Unless this is set, the table leaves idle time out, and the page hides it at first.
     pub shows_idle: bool,
@@ -34,7 +36,7 @@ impl Comparison {
         }
         before.application.merge(&after.application);
         after.application.clone_from(&before.application);
-        uncertainty::settle_steady_waits([&mut before, &mut after]);
+        uncertainty::cap_variance_of_steady_waits([&mut before, &mut after]);
         let scales = match [&before, &after].map(Scale::per_second) {
             [Some(before), Some(after)] => [before, after],
             _ => [&before, &after].map(Scale::percent),
@@ -42,17 +44,18 @@ impl Comparison {
         Self { before, after, scales, sources: Default::default(), shows_idle: false }
     }
 
-    /// What a weight from before is multiplied by, to stand beside one from after.
+    /// Returns the factor that makes a weight from before comparable with one from after.
     pub fn factor(&self) -> f64 {
         self.scales[0].of(1.0) / self.scales[1].of(1.0)
     }
 
-    /// The variance of a sum from one side, in the square of the unit of the scales.
+    /// Returns the variance of a sum from before (side 0) or after (side 1), in the square of the
+    /// scales' unit.
     pub fn variance(&self, side: usize, sum: Sum) -> f64 {
         self.scales[side].of(self.scales[side].of(sum.variance))
     }
 
-    /// Sentences that a reader needs before trusting the figures.
+    /// Returns the sentences that a reader needs before trusting the figures.
     pub fn caveats(&self) -> Vec<String> {
         let mut caveats = Vec::new();
         for (side, profile) in [("Before", &self.before), ("After", &self.after)] {
@@ -76,7 +79,7 @@ impl Comparison {
         caveats
     }
 
-    /// A sum from before and one from after, in the unit of the amounts after.
+    /// Converts a sum from before and one from after to the unit of [`Profile::amount`] in `after`.
     pub fn amounts(&self, [before, after]: [Sum; 2]) -> [f64; 2] {
         let one = weight_of_one(self.after.event.unit, self.after.period) as f64;
         [before.weight as f64 * self.factor() / one, after.weight as f64 / one]

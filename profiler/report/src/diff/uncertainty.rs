@@ -19,8 +19,8 @@ use serde::{Deserialize, Serialize};
 use super::Comparison;
 use crate::profile::{Profile, Sum, usual_weight};
 
-/// Standard errors. Chance goes beyond this for one unchanged function in 2,000, and a profile has
-/// about that many.
+/// A change of up to this many standard errors is noise. Chance goes beyond it for one unchanged
+/// function in 2,000, and a profile has about that many functions.
 const NOISE: f64 = 3.5;
 /// A thread is in a wait throughout a recording if it misses no more than this part of it.
 const STEADY_TOLERANCE: f64 = 0.01;
@@ -32,20 +32,21 @@ const MAX_ESTIMATED_LOSS: f64 = 0.1;
 pub enum Verdict {
     Changed,
     Noise,
-    /// It is beyond noise, and samples that were lost can account for it.
+    /// The change is beyond noise, but samples that were lost can account for it.
     MaybeLost,
 }
 
-/// Amounts are in the unit of the comparison's scales.
+/// What is needed to judge the changes of one comparison. Amounts are in the unit of its scales.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Uncertainty {
-    /// The standard errors within which a change is noise.
+    /// The number of standard errors within which a change is noise.
     noise: f64,
-    /// Estimates of how much more a sample would weigh in the amounts after than before.
+    /// Each is an estimate of how many times more one sample adds to an amount after than before.
     ratios: Vec<f64>,
-    /// The largest fall and the largest rise that lost samples can explain.
+    /// The largest fall that lost samples can explain.
     lost_fall: f64,
+    /// The largest rise that lost samples can explain.
     lost_rise: f64,
 }
 
@@ -75,7 +76,7 @@ impl Uncertainty {
         Self { noise: NOISE, ratios, lost_fall, lost_rise }
     }
 
-    /// How far two amounts with these variances can differ by chance.
+    /// Returns how far two amounts with these variances can differ by chance.
     ///
     /// If nothing has changed, the samples of one side could as well have been on the other, where
     /// they would have weighed more or less. That matters when a short profile has missed a rare
@@ -100,7 +101,7 @@ fn mean_weight(profile: &Profile) -> f64 {
     mean.unwrap_or_else(|| usual_weight(profile.event.unit, profile.period)).max(1) as f64
 }
 
-/// An estimate of the weight that a profile has lost in this way.
+/// Estimates the weight that a profile has lost in this way.
 fn lost_weight(profile: &Profile, kind: LossKind) -> f64 {
     let lost = profile.losses.count(kind) as f64;
     if lost == 0.0 {
@@ -118,9 +119,10 @@ fn lost_weight(profile: &Profile, kind: LossKind) -> f64 {
     }
 }
 
-/// A thread that stays in one wait throughout both recordings, as `main` often does, is no random
-/// event. Its variance would hide the changes of all other threads that wait in the same method.
-pub fn settle_steady_waits(mut profiles: [&mut Profile; 2]) {
+/// Lowers the variance of each wait that lasts throughout both recordings, as that of `main` often
+/// does. Such a wait is no random event, and its variance would hide the changes of all other
+/// threads that wait in the same method.
+pub fn cap_variance_of_steady_waits(mut profiles: [&mut Profile; 2]) {
     let [before, after] = profiles.each_ref().map(|profile| steady_waits(profile));
     let mut pairs = Vec::new();
     for (key, stacks) in &before {
@@ -135,9 +137,11 @@ pub fn settle_steady_waits(mut profiles: [&mut Profile; 2]) {
     }
 }
 
-/// The indices of such stacks, by the thread's pool and the Java methods.
+/// Returns the indices of the stacks that wait throughout the recording, by the thread's pool and
+/// the Java methods.
 fn steady_waits(profile: &Profile) -> HashMap<(String, Vec<&str>), Vec<usize>> {
-    let (length, mut steady) = (profile.coverage.duration(), HashMap::<_, Vec<_>>::default());
+    let length = profile.coverage.duration();
+    let mut steady = HashMap::<_, Vec<_>>::default();
     if !profile.event.has_waits() || length.is_zero() {
         return steady;
     }

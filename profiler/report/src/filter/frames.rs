@@ -1,4 +1,4 @@
-//! Which samples have a frame that matches.
+//! Finds the samples that have a frame which matches a pattern.
 
 use jprof_model::{
     application::{LIBRARY_ROW_END, library_row},
@@ -14,14 +14,16 @@ use super::Pattern;
 pub const THREADS_WITHOUT_JAVA: &str = "[threads that run no Java]";
 
 pub struct FrameMatches {
+    /// Whether each stack has a matching frame.
     stacks: Vec<bool>,
-    /// A stack with no Java frame is shown with its thread's name as a frame.
+    /// Whether each stack has no Java frame. Such a stack is shown with its thread's name as a frame.
     lacks_java: Vec<bool>,
+    /// Whether the frame with each thread's name matches.
     threads: Vec<bool>,
 }
 
 impl FrameMatches {
-    /// Tries each location and each thread once.
+    /// Tries the patterns once on each location and each thread, so that a sample costs only a lookup.
     pub fn new(batch: &Batch, patterns: &[Pattern]) -> Self {
         let table = &batch.table;
         let any = |test: &dyn Fn(&Pattern) -> bool| patterns.iter().any(test);
@@ -30,7 +32,8 @@ impl FrameMatches {
         }));
         let wants_threads_without_java = any(&|it| it.text() == THREADS_WITHOUT_JAVA);
         let wants_library_row = any(&|it| it.text().ends_with(LIBRARY_ROW_END));
-        let (mut stacks, mut lacks_java) = (Vec::new(), Vec::new());
+        let mut stacks = Vec::new();
+        let mut lacks_java = Vec::new();
         for (number, stack) in (0..).zip(&table.stacks) {
             let has = |test: fn(Kind) -> bool| table.lines(number).any(|line| test(line.kind));
             let is_in_row = (wants_threads_without_java
@@ -52,7 +55,8 @@ impl FrameMatches {
     }
 }
 
-/// The summary's row for a stack that has a library's methods, and none of the application's.
+/// Returns the title of the summary's row for a stack that has a library's methods, and none of the
+/// application's.
 fn row_of_library(batch: &Batch, stack: u32) -> Option<String> {
     let lines = batch.table.lines(stack).rev().filter(|line| line.kind.is_java());
     let origins = lines.map(|line| (batch.application.origin(&line.function.name), line));

@@ -1,4 +1,4 @@
-//! What there is, for a user whose filter has matched none of it.
+//! Notes what the samples contain, to tell a user whose filter has matched none of them.
 
 use std::{
     cmp::Reverse,
@@ -28,12 +28,12 @@ pub struct Inventory {
     pub has_unnamed_threads: bool,
     coverage: Coverage,
     states: BTreeSet<Option<State>>,
-    /// Only those within the range.
+    /// The losses within the range of time that was asked for.
     pub losses: Losses,
-    pub services: Tally,
-    pub threads: Tally,
-    /// The innermost Java method of each stack, or else its leaf.
-    pub frames: Tally,
+    pub services: NameCounts,
+    pub threads: NameCounts,
+    /// This counts the innermost Java method of each stack, or else its leaf.
+    pub frames: NameCounts,
 }
 
 impl Sink for Inventory {
@@ -43,7 +43,8 @@ impl Sink for Inventory {
         self.coverage.add(batch.range.clone());
         let table = &batch.table;
         self.has_unnamed_threads |= table.threads.contains(&Thread::named(""));
-        let (mut threads, mut stacks) = (vec![0; table.threads.len()], vec![0; table.stacks.len()]);
+        let mut threads = vec![0; table.threads.len()];
+        let mut stacks = vec![0; table.stacks.len()];
         for sample in &batch.samples {
             self.states.insert(sample.state_or_implied());
             threads[sample.thread as usize] += 1;
@@ -61,6 +62,7 @@ impl Sink for Inventory {
 }
 
 impl Inventory {
+    /// Says which states the samples have.
     pub fn states(&self) -> String {
         if self.states.contains(&None) {
             return "the file does not say what threads were doing, so record to a .jfr or .pb.gz file with this release".into();
@@ -69,6 +71,7 @@ impl Inventory {
         format!("there is only {}, and -e wall records all states", names.join(", "))
     }
 
+    /// Says which time the samples cover.
     pub fn time(&self) -> String {
         let start = self.coverage.start().unwrap_or(0);
         let end = self.coverage.ranges().next_back().map_or(start, |last| last.end);
@@ -80,10 +83,11 @@ impl Inventory {
     }
 }
 
+/// How often each name occurs, for a bounded number of names.
 #[derive(Default)]
-pub struct Tally(HashMap<String, u64>);
+pub struct NameCounts(HashMap<String, u64>);
 
-impl Tally {
+impl NameCounts {
     pub fn add(&mut self, name: &str, count: u64) {
         if let Some(known) = self.0.get_mut(name) {
             *known += count;
@@ -92,7 +96,7 @@ impl Tally {
         }
     }
 
-    /// `what` is in the plural.
+    /// Lists the commonest names. `what` is a plural, such as "threads".
     pub fn describe(&self, what: &str) -> String {
         let mut all = Vec::from_iter(&self.0);
         all.sort_by_key(|(name, count)| (Reverse(**count), *name));

@@ -31,20 +31,21 @@ pub use self::{
     time::{Moment, local_with_millis},
 };
 
-/// Whatever is empty keeps all.
+/// Which samples the user asked for. A field that is empty keeps all samples.
 #[derive(Clone, Debug, Default)]
 pub struct Criteria {
     pub events: BTreeSet<Event>,
     pub from: Option<Moment>,
     pub to: Option<Moment>,
-    /// In each of these lists, one match is enough.
+    /// In `threads`, `include` and `exclude`, it is enough that one of the patterns matches.
     pub threads: Vec<Pattern>,
     pub include: Vec<Pattern>,
     pub exclude: Vec<Pattern>,
     pub states: BTreeSet<State>,
     pub request: Option<RequestId>,
     pub services: BTreeSet<String>,
-    /// From `--app`. It drops no sample, and decides which code counts as a library's.
+    /// The packages that `--app` gave. This drops no sample, and only decides which code counts as a
+    /// library's.
     pub application: Application,
 }
 
@@ -53,7 +54,7 @@ impl Criteria {
         self.from.is_some() || self.to.is_some()
     }
 
-    /// One for each pattern that is no regular expression, with the option that gave it.
+    /// Returns a message for each pattern that is not a valid regular expression, naming its option.
     pub fn syntax_errors(&self) -> Vec<String> {
         let options =
             [("thread", &self.threads), ("include", &self.include), ("exclude", &self.exclude)];
@@ -71,12 +72,13 @@ impl Criteria {
     }
 }
 
-/// Nothing matched, and a pattern is neither a name that is there nor a regular expression.
+/// The error when nothing matched, and a pattern is neither a name in the samples nor a valid
+/// regular expression.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct BadPattern(String);
 
-/// Which criteria any sample has met, each on its own.
+/// Which of the criteria, each taken on its own, at least one sample has met.
 #[derive(Default)]
 struct Matches {
     /// Whether the range overlaps the recording, even with no sample there.
@@ -89,14 +91,15 @@ struct Matches {
     states: bool,
     request: bool,
     service: bool,
+    /// Whether any sample has met all the criteria together.
     all: bool,
 }
 
 #[derive(Default)]
 pub struct Filter {
     criteria: Criteria,
-    /// From the start of the earliest file to that of the latest. Offsets count from the first.
-    /// Unless it is set, the first batch gives both.
+    /// The range from the start of the earliest file to the start of the latest. Offsets count from
+    /// its beginning. Unless the caller sets it, both ends are the start of the first batch.
     pub starts: Option<TimeRange>,
     matches: Matches,
     inventory: Inventory,
@@ -121,8 +124,9 @@ impl Filter {
         Some(time::range(self.criteria.from, self.criteria.to, starts, &TimeZone::system()))
     }
 
-    /// Returns whether any of the batch is left, if only a time with no samples. What is left has
-    /// its application, which is worked out before any stack is dropped.
+    /// Drops from the batch what was not asked for. Returns whether anything is left, even if that
+    /// is only a range of time with no samples. It also sets the batch's application, which is
+    /// worked out before any stack is dropped.
     pub fn apply(&mut self, batch: &mut Batch) -> bool {
         self.starts.get_or_insert(batch.range.start..batch.range.start);
         if !self.criteria.services.is_empty() {
@@ -133,7 +137,8 @@ impl Filter {
             self.matches.service = true;
         }
         self.inference.apply(batch);
-        let (range, criteria, matches) = (self.range(), &self.criteria, &mut self.matches);
+        let range = self.range();
+        let Self { criteria, matches, .. } = self;
         if criteria.events.is_empty() && !criteria.drops_samples() {
             return true;
         }
@@ -185,7 +190,7 @@ impl Filter {
             && (has_time || !batch.samples.is_empty() || !batch.losses.is_empty())
     }
 
-    /// Why no sample was kept, unless one was or there were none.
+    /// Says why no sample was kept. Returns `None` if one was kept, or if there were none to keep.
     pub fn why_nothing(&self) -> Option<String> {
         let lost = LossKind::ALL.map(|kind| self.inventory.losses.count(kind));
         let reason = self.unmet_criterion()?;
@@ -266,7 +271,7 @@ impl Filter {
         })
     }
 
-    /// The error for a command that cannot go on without samples, given [`Self::why_nothing`].
+    /// Returns the error for a command that cannot go on without samples, given [`Self::why_nothing`].
     pub fn refusal(&self, reason: String) -> anyhow::Error {
         let errors = self.criteria.syntax_errors();
         if errors.is_empty() || (self.matches.threads && self.matches.include) {
@@ -275,7 +280,7 @@ impl Filter {
         BadPattern(format!("{}, and {reason}", errors.join("; "))).into()
     }
 
-    /// Of criteria that had no effect, although samples were kept.
+    /// Returns a notice for each criterion that had no effect, although samples were kept.
     pub fn notices(&self) -> Vec<String> {
         let Self { criteria, matches, inventory, .. } = self;
         let excludes_none = !criteria.exclude.is_empty() && !matches.exclude && matches.all;

@@ -13,7 +13,7 @@ use regex_lite::Regex;
 #[derive(Clone, Debug)]
 pub struct Pattern {
     text: String,
-    /// `Ok(None)` for a name that would match far too much as a regular expression.
+    /// This is `Ok(None)` for a name that would match far too much as a regular expression.
     regex: Result<Option<Regex>, regex_lite::Error>,
 }
 
@@ -24,7 +24,7 @@ impl FromStr for Pattern {
         let regex = if is_name_in_brackets(text) || is_operator(text) {
             Ok(None)
         } else {
-            // An empty class is no regular expression, so `^byte[]$` can only mean an array.
+            // An empty character class is not valid, so `^byte[]$` can only mean an array.
             Regex::new(&text.replace("[]", r"\[\]")).map(Some)
         };
         Ok(Self { text: text.into(), regex })
@@ -38,8 +38,8 @@ impl Pattern {
             || matches!(&self.regex, Ok(Some(regex)) if regex.is_match(name))
     }
 
-    /// A thread also goes by its frame, such as `[GC Thread#0]`, and by the summary's row for its
-    /// pool, such as `worker-*-io (3 threads)`.
+    /// Whether the pattern matches a thread: by its name, by its frame, such as `[GC Thread#0]`, or
+    /// by the summary's row for its pool, such as `worker-*-io (3 threads)`.
     pub fn is_in_thread(&self, name: &str) -> bool {
         let is_its_row = || {
             let title = without_thread_count(&self.text);
@@ -58,16 +58,17 @@ impl Pattern {
         &self.text
     }
 
-    /// Why the pattern can match only as text, if its author may have meant a regular expression.
+    /// Says why the pattern can match only as text, if its author may have meant a regular expression.
     pub fn syntax_error(&self) -> Option<String> {
         let error = self.regex.as_ref().err()?;
         Some(format!("{self} is no regular expression ({error}), so it matches only as text"))
     }
 
-    /// Outputs replace control characters, tables leave out the middle of a long name, and
-    /// collapsed stacks have colons for semicolons.
+    /// Whether the text is in the name as an output prints it. Outputs replace control characters,
+    /// tables leave out the middle of a long name, and collapsed stacks have colons for semicolons.
     fn is_in_printed(&self, name: &str) -> bool {
-        let (text, printed) = (&*self.text, printable(name));
+        let text = &*self.text;
+        let printed = printable(name);
         printed.contains(text)
             || (text.contains('…') && short_name(name).contains(text))
             || (name.contains(';') && printed.replace(';', ":").contains(text))
@@ -80,8 +81,8 @@ impl fmt::Display for Pattern {
     }
 }
 
-/// As a class of characters, `[truncated]` would match nearly every name. A class that is meant
-/// as one has its letters in ranges, as `[a-z_]` does.
+/// Whether the text is a name such as `[truncated]`, which as a character class would match nearly
+/// everything. A real character class has its letters in ranges, as `[a-z_]` does.
 fn is_name_in_brackets(text: &str) -> bool {
     let Some(inner) = text.strip_prefix('[').and_then(|it| it.strip_suffix(']')) else {
         return false;
@@ -92,8 +93,8 @@ fn is_name_in_brackets(text: &str) -> bool {
     !closes_early && !inner.starts_with('^') && inner.as_bytes().windows(3).any(is_word)
 }
 
-/// As regular expressions, `Set::operator|` would match every name, and `Set::operator()` every
-/// operator of its class.
+/// Whether the text names a C++ operator. As regular expressions, `Set::operator|` would match every
+/// name, and `Set::operator()` every operator of its class.
 fn is_operator(text: &str) -> bool {
     text.split("operator").skip(1).any(|after| {
         let rest = after.trim_start_matches(|it| "+-*/%^&|~!=<>()[],".contains(it));
@@ -171,7 +172,7 @@ mod tests {
     }
 
     #[test]
-    fn regular_expressions_match_as_such() {
+    fn a_pattern_also_matches_as_a_regular_expression() {
         for (text, name, other) in [
             ("^http-exec-2$", "http-exec-2", "http-exec-21"),
             (r"\.(pay|restock)$", "Orders.pay", "Orders.payer"),

@@ -1,11 +1,13 @@
-//! Narrows what a batch has beside its samples to a range of time.
+//! Narrows a batch's losses, stalls and counts of quality to a range of time.
 
 use jprof_model::samples::{Batch, TimeRange};
 
-/// Must come before any sample is dropped, since the samples tell how busy the range was.
+/// This must be called before any sample is dropped, since the counts of quality are scaled by the
+/// share of the samples that lies in the range.
 pub fn narrow(batch: &mut Batch, range: &TimeRange) {
     for (event, sampling) in &mut batch.events {
-        let (mut all, mut inside) = (0.0, 0.0);
+        let mut all = 0.0;
+        let mut inside = 0.0;
         for sample in batch.samples.iter().filter(|sample| sample.event == *event) {
             let taken = sample.samples_taken(batch.is_timed) as f64;
             all += taken;

@@ -1,4 +1,4 @@
-//! A request, as people name it.
+//! Parses the value of `--trace`.
 
 use std::{fmt, str::FromStr};
 
@@ -22,7 +22,8 @@ impl FromStr for RequestId {
         if text.is_empty() {
             return Err("give a trace id of 32 hex digits, or a value of the logging context");
         }
-        // A traceparent header has it second. Some tools drop leading zeroes, or write it as a UUID.
+        // A traceparent header has the trace id as its second part. Some tools drop its leading
+        // zeroes, or write it as a UUID.
         let digits = text
             .split('-')
             .find(|part| part.len() == 32)
@@ -50,7 +51,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_id_takes_its_usual_forms() {
+    fn a_request_id_is_accepted_in_each_of_its_usual_spellings() {
         const ID: &str = "0bf92f3577b34da6a3ce929d0e0e4736";
         let context = [("id".into(), "r-17".into())].into();
         let request = Request { trace: TraceId::parse(ID).unwrap(), context, ..Request::default() };

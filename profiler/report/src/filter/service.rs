@@ -1,12 +1,12 @@
-//! Which processes of a batch belong to the services that were asked for.
+//! Keeps the processes of a batch that belong to the services that were asked for.
 
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 use jprof_model::{Pid, samples::Batch};
 
-/// The service of each process. Files of earlier releases have only the names of programs, from
-/// which the agent would have named their services.
+/// Returns the service of each process. Files of earlier releases have only the names of programs,
+/// so there the service gets the name that the agent would have made from its program.
 pub fn services(batch: &Batch) -> HashMap<Pid, &str> {
     let programs = batch.programs.iter().map(|(process, program)| {
         let stem = [".jar", ".war", ".java"].into_iter().find_map(|it| program.strip_suffix(it));
@@ -20,7 +20,8 @@ pub fn keep_services(batch: &mut Batch, wanted: &BTreeSet<String>) -> bool {
     let all = services(batch);
     let kept = all.iter().filter(|(_, name)| wanted.contains(**name));
     let kept = BTreeSet::from_iter(kept.map(|(process, _)| *process));
-    // Some formats do not say which process a sample is of, which matters only if some must go.
+    // Some formats do not store a sample's process, so samples are dropped by their process only if
+    // the batch has a service that is not wanted.
     if !kept.is_empty() && kept.len() < all.len() {
         let threads = &batch.table.threads;
         batch.samples.retain(|sample| kept.contains(&threads[sample.thread as usize].process));

@@ -31,7 +31,7 @@ fn range(from: &str, to: &str) -> Criteria {
 }
 
 #[test]
-fn a_range_keeps_its_start_and_not_its_end_and_its_part_of_a_wait() {
+fn a_time_range_includes_its_start_excludes_its_end_and_clips_waits() {
     let (batch, _) = filtered(range("0.5", "1"));
     assert_eq!(batch.range, START + SECOND / 2..START + SECOND);
     let kept = batch.samples.iter().map(|it| (it.stack, it.time - START, it.duration, it.count));
@@ -119,7 +119,7 @@ fn a_service_keeps_the_samples_of_its_processes() {
 }
 
 #[test]
-fn a_filter_that_matches_nothing_says_what_there_is() {
+fn a_filter_that_matches_nothing_says_what_the_samples_contain() {
     let all = Criteria::default;
     for (criteria, expected) in [
         (range("5s", ""), "there is no sample from 2026-02-2"),

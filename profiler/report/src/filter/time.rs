@@ -1,4 +1,4 @@
-//! Points in time as people give them.
+//! Parses the values of `--from` and `--to`, and prints times in the local time zone.
 
 use std::{str::FromStr, time::Duration};
 
@@ -7,9 +7,9 @@ use jprof_model::samples::TimeRange;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Moment {
-    /// From the start of the recording.
+    /// An offset from the start of the recording.
     Offset(Duration),
-    /// In the local time zone.
+    /// A time of day in the local time zone, with no date.
     Clock(civil::Time),
     Exact(Timestamp),
 }
@@ -31,7 +31,7 @@ impl FromStr for Moment {
 }
 
 impl Moment {
-    /// `choose` picks the day for a time of day.
+    /// Returns the moment in nanoseconds since 1970. `choose` picks the day for a time of day.
     fn resolve(self, origin: u64, choose: impl FnOnce(civil::Time) -> u64) -> u64 {
         match self {
             Self::Offset(offset) => {
@@ -47,7 +47,8 @@ fn nanos(time: Timestamp) -> u64 {
     time.as_nanosecond().clamp(0, u64::MAX.into()) as u64
 }
 
-/// The last time that the clock showed this up to `limit`, and the first after.
+/// Returns the last time up to `limit` at which the clock showed this time of day, and the first
+/// such time after `limit`.
 fn around(clock: civil::Time, limit: u64, zone: &TimeZone) -> [u64; 2] {
     let day = zone.to_datetime(timestamp(limit)).date();
     let days = [day.yesterday(), Ok(day), day.tomorrow()].into_iter().flatten();
@@ -60,14 +61,15 @@ fn timestamp(nanos: u64) -> Timestamp {
     Timestamp::from_nanosecond(nanos.into()).unwrap_or(Timestamp::MAX)
 }
 
-/// `starts` runs from the start of the earliest file to that of the latest.
+/// Resolves `--from` and `--to`. `starts` runs from the start of the earliest file to the start of
+/// the latest.
 pub fn range(
     from: Option<Moment>,
     to: Option<Moment>,
     starts: &TimeRange,
     zone: &TimeZone,
 ) -> TimeRange {
-    // The latest day on which there are files for it, or else the nearest.
+    // A time of day means the latest day on which the files have that time, or else the nearest day.
     let nearest = |clock| {
         let [earlier, later] = around(clock, starts.end, zone);
         if starts.start.saturating_sub(earlier) <= later - starts.end { earlier } else { later }
@@ -79,14 +81,14 @@ pub fn range(
 }
 
 pub fn local(nanos: u64) -> String {
-    spelled(nanos, "%FT%T%:z")
+    format_local(nanos, "%FT%T%:z")
 }
 
 pub fn local_with_millis(nanos: u64) -> String {
-    spelled(nanos, "%FT%T%.3f%:z")
+    format_local(nanos, "%FT%T%.3f%:z")
 }
 
-fn spelled(nanos: u64, pattern: &str) -> String {
+fn format_local(nanos: u64, pattern: &str) -> String {
     timestamp(nanos).to_zoned(TimeZone::system()).strftime(pattern).to_string()
 }
 
@@ -95,7 +97,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_form_names_the_moment_that_a_person_would_mean() {
+    fn offsets_times_of_day_and_dates_resolve_to_the_intended_moment() {
         let origin = "2026-03-01T21:50:00Z".parse::<Timestamp>().unwrap().as_nanosecond() as u64;
         let zone = TimeZone::fixed(jiff::tz::offset(2));
         let seconds = |from: &str, to: &str| {

@@ -1,4 +1,4 @@
-//! Charges each stack to the last method of the application on it.
+//! Charges each stack to the innermost method of the application on it.
 
 use foldhash::HashMap;
 use jprof_model::{
@@ -10,25 +10,32 @@ use jprof_model::{
 
 use crate::profile::{Profile, Sum};
 
-/// The sum of the stacks on which each method is the last of the application's. Then the same
-/// for libraries' methods, of the stacks that have none of the application's.
-pub fn charge(profile: &Profile) -> [HashMap<&str, Sum>; 2] {
-    let mut methods = Vec::new();
+/// The sums of the stacks that are charged to each method.
+#[derive(Default)]
+pub struct Charges<'a> {
+    /// A stack is charged to the innermost of the application's methods on it.
+    pub application: HashMap<&'a str, Sum>,
+    /// A stack with no method of the application is charged to its innermost method of a library.
+    pub libraries: HashMap<&'a str, Sum>,
+}
+
+pub fn charge(profile: &Profile) -> Charges<'_> {
+    let mut own_methods = Vec::new();
+    let mut library_methods = Vec::new();
     for Location { lines, .. } in &profile.locations {
         let names = lines.iter().filter(|it| it.kind.is_java()).map(|it| &*it.function.name);
         let origins = Vec::from_iter(names.map(|name| (name, profile.application.origin(name))));
-        methods.push(
-            [Origin::Application, Origin::Library]
-                .map(|wanted| origins.iter().find(|it| it.1 == wanted).map(|it| it.0)),
-        );
+        let innermost = |wanted: Origin| origins.iter().find(|it| it.1 == wanted).map(|it| it.0);
+        own_methods.push(innermost(Origin::Application));
+        library_methods.push(innermost(Origin::Library));
     }
-    let mut charges: [HashMap<&str, Sum>; 2] = Default::default();
+    let mut charges = Charges::default();
     for stack in &profile.stacks {
-        let last = |side: usize| {
-            Some((side, stack.locations.iter().find_map(|it| methods[*it as usize][side])?))
-        };
-        if let Some((side, method)) = last(0).or_else(|| last(1)) {
-            *charges[side].entry(method).or_default() += stack.sum;
+        let locations = || stack.locations.iter().map(|it| *it as usize);
+        if let Some(method) = locations().find_map(|it| own_methods[it]) {
+            *charges.application.entry(method).or_default() += stack.sum;
+        } else if let Some(method) = locations().find_map(|it| library_methods[it]) {
+            *charges.libraries.entry(method).or_default() += stack.sum;
         }
     }
     charges
@@ -44,5 +51,5 @@ pub fn describe_application(application: &Application) -> String {
         _ => short_name(package),
     };
     let packages = Vec::from_iter(application.packages().map(spell)).join(", ");
-    format!("\nThe application is taken to be {packages}; --app names other packages.\n")
+    format!("\nThe application is taken to be {packages}; use --app to name other packages.\n")
 }

@@ -27,7 +27,7 @@ fn batch(program: &str, stacks: &[&str]) -> Batch {
     batch
 }
 
-/// The packages, and the names in the table of the application's methods.
+/// Returns the inferred packages, and the names in the table of the application's methods.
 fn inferred(inference: &mut Inference, mut batch: Batch) -> (String, Vec<String>) {
     inference.apply(&mut batch);
     let mut summary = Summary::default();
@@ -38,7 +38,7 @@ fn inferred(inference: &mut Inference, mut batch: Batch) -> (String, Vec<String>
     (Vec::from_iter(batch.application.packages()).join(" "), rows.collect())
 }
 
-fn of(program: &str, stacks: &[&str]) -> (String, Vec<String>) {
+fn infer(program: &str, stacks: &[&str]) -> (String, Vec<String>) {
     inferred(&mut Inference::default(), batch(program, stacks))
 }
 
@@ -75,19 +75,19 @@ fn a_quiet_batch_keeps_the_application_of_its_service_and_of_no_other() {
 }
 
 #[test]
-fn a_main_class_of_a_framework_leaves_the_application_to_the_stacks() {
+fn under_a_frameworks_main_class_the_application_is_inferred_from_the_stacks() {
     let servlet = format!("{TOMCAT} {SERVLET} uk.co.bank.Statement.doGet {DRIVER}");
-    let (packages, rows) = of("org.apache.catalina.startup.Bootstrap", &[&servlet]);
+    let (packages, rows) = infer("org.apache.catalina.startup.Bootstrap", &[&servlet]);
     assert_eq!((&*packages, &*rows[0]), ("uk.co.bank", "uk.co.bank.Statement.doGet"));
 
     let plain_call =
         format!("java.lang.Thread.run io.vertx.core.Context.emit shop.Cart.handle {DRIVER}");
-    assert_eq!(of("io.vertx.core.Launcher", &[&plain_call, DRIVERS_THREAD]).0, "shop");
+    assert_eq!(infer("io.vertx.core.Launcher", &[&plain_call, DRIVERS_THREAD]).0, "shop");
 
     let unlisted = format!(
         "java.lang.Thread.run net.server.Worker.run java.lang.reflect.Method.invoke org.shop.Cart.load {DRIVER}"
     );
-    assert_eq!(of("net.server.Main", &[&unlisted]).1, ["org.shop.Cart.load"]);
+    assert_eq!(infer("net.server.Main", &[&unlisted]).1, ["org.shop.Cart.load"]);
 }
 
 #[test]
@@ -95,7 +95,7 @@ fn the_main_class_names_the_application_although_a_library_calls_it() {
     let callback = format!(
         "java.lang.Thread.run io.nats.client.Dispatcher.run org.shop.Cart.onMessage {DRIVER}"
     );
-    let (packages, rows) = of("org.shop.server.Main", &[&callback]);
+    let (packages, rows) = infer("org.shop.server.Main", &[&callback]);
     assert_eq!((&*packages, &*rows[0]), ("org.shop", "org.shop.Cart.onMessage"));
 }
 
@@ -107,7 +107,7 @@ fn the_default_package_and_programs_within_known_packages_are_applications() {
         "org.springframework.samples.petclinic.owner.OwnerController.show",
     ] {
         let stack = format!("java.lang.Thread.run {method} {DRIVER}");
-        assert_eq!(of("app.jar", &[&stack, &stack, DRIVERS_THREAD]).1[0], method);
+        assert_eq!(infer("app.jar", &[&stack, &stack, DRIVERS_THREAD]).1[0], method);
     }
 }
 

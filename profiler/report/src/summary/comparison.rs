@@ -1,4 +1,4 @@
-//! Ranks the functions that changed most.
+//! The table that `jprof diff` prints: the functions that changed most.
 
 use std::{collections::BTreeSet, fmt::Write};
 
@@ -15,11 +15,12 @@ use crate::{
 
 const ROWS: usize = 12;
 
+/// The change of one row. Each array has the value before, and then the value after.
 #[derive(Clone, Copy)]
 struct Change {
     weights: [u64; 2],
     amounts: [f64; 2],
-    /// How large it can be by chance.
+    /// How large the change can be by chance alone.
     margin: f64,
     verdict: Verdict,
 }
@@ -36,8 +37,8 @@ impl Change {
         self.amounts[1] - self.amounts[0]
     }
 
-    /// The highest comes first. On a busy CPU, what one function gains the others lose. So a rise
-    /// comes before any fall that is not clearly larger.
+    /// Returns a key for sorting, where the highest comes first. On a busy CPU, what one function
+    /// gains the others lose, so a rise comes before any fall that is not clearly larger.
     fn rank(&self) -> f64 {
         match self.verdict {
             Verdict::Changed if self.size() > 0.0 => self.size() + self.margin,
@@ -58,7 +59,8 @@ impl Change {
 
 pub fn table(comparison: &Comparison) -> String {
     let Comparison { before, after, scales, .. } = comparison;
-    let (unit, uncertainty) = (scales[1].unit, Uncertainty::new(comparison));
+    let unit = scales[1].unit;
+    let uncertainty = Uncertainty::new(comparison);
     let change = |sums| Change::new(comparison, &uncertainty, sums);
     let shown = [before, after].map(|profile| shown_part(profile, comparison.shows_idle));
     let total = change(shown.each_ref().map(|it| it.total));
@@ -73,7 +75,7 @@ pub fn table(comparison: &Comparison) -> String {
         text += "Idle time is left out from here on; --state idle shows it.\n";
     }
     let _ = if [before, after].iter().any(|it| it.coverage.duration().is_zero()) {
-        writeln!(text, "A length is unknown, so shares are compared, in percent.")
+        writeln!(text, "A recording's length is unknown, so shares are compared, in percent.")
     } else if total.verdict == Verdict::MaybeLost {
         writeln!(text, "Change: unknown, since what was lost can explain the difference")
     } else {
@@ -87,15 +89,13 @@ pub fn table(comparison: &Comparison) -> String {
         (name, [times.map(|it| it.own), times.map(|it| it.total)].map(change))
     }));
     for (column, title) in ["self", "total"].into_iter().enumerate() {
-        // The sort is stable, so of callers and callees that changed alike, the cause stays first.
+        // The sort is stable, and the first one is by self time. So where a caller and its callee
+        // changed by the same total, the callee that caused the change stays first.
         changes.sort_by(|a, b| b.1[column].rank().total_cmp(&a.1[column].rank()));
         let rows = changes.iter().map(|(name, changes)| (*name, changes[column]));
         write_rows(&mut text, &format!("{title}, in {unit}"), rows, total.weights);
     }
-    let charges = shown.each_ref().map(|profile| {
-        let [own, _] = charge(profile);
-        own
-    });
+    let charges = shown.each_ref().map(|profile| charge(profile).application);
     let methods = BTreeSet::from_iter(charges.iter().flat_map(|side| side.keys().copied()));
     let mut own = Vec::from_iter(methods.into_iter().map(|name| {
         (name, change(charges.each_ref().map(|side| side.get(name).copied().unwrap_or_default())))
@@ -116,7 +116,8 @@ pub fn table(comparison: &Comparison) -> String {
     text
 }
 
-/// The stacks that the page shows at first, and their total.
+/// Returns the profile without its idle stacks, unless those are asked for. The page starts with
+/// the same stacks.
 fn shown_part(profile: &Profile, shows_idle: bool) -> Profile {
     let mut shown = profile.clone();
     shown.stacks.retain(|stack| shows_idle || stack.state != Some(State::Idle));

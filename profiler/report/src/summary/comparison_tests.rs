@@ -17,7 +17,7 @@ use crate::{
     profile::Profile,
 };
 
-/// Each stack comes with the cores that it takes, in percent.
+/// Returns a CPU profile. Each stack comes with the percentage of a core that it takes.
 fn profile(seconds: u64, hertz: u64, stacks: &[(&str, u64)]) -> Profile {
     let mut batch = empty(&[Event::CPU]);
     batch.range = START..START + seconds * SECOND;
@@ -41,7 +41,7 @@ fn rows(text: &str, title: &str) -> Vec<String> {
 }
 
 #[test]
-fn other_lengths_rates_and_lambda_names_are_no_change() {
+fn different_lengths_sampling_rates_and_lambda_names_do_not_count_as_changes() {
     let before = profile(10, 100, &[("a.M$$Lambda$7/0x0800.run a.M.one", 60), ("a.M.two", 40)]);
     let after = profile(3, 1000, &[("a.M$$Lambda.0x7f00.run a.M.one", 59), ("a.M.two", 41)]);
     let text = table(&Comparison::new(before, after));
@@ -54,7 +54,7 @@ fn other_lengths_rates_and_lambda_names_are_no_change() {
 }
 
 #[test]
-fn a_regression_leads_although_a_busy_cpu_makes_another_fall_as_far() {
+fn a_rise_is_listed_before_an_equal_fall() {
     let before = profile(
         10,
         100,
@@ -99,7 +99,7 @@ fn a_change_within_a_library_is_charged_to_the_application_that_calls_it() {
 
 const MILLI: u64 = SECOND / 1000;
 
-/// Each wait has its thread, its frames, its state and its length.
+/// Returns a batch of waits, each given by its thread, its frames, its state and its nanoseconds.
 fn waits(event: Event, seconds: u64, waits: &[(&str, &str, State, u64)]) -> Batch {
     let mut batch = Batch { range: START..START + seconds * SECOND, ..empty(&[event]) };
     for (thread, frames, state, nanos) in waits {
@@ -127,16 +127,16 @@ fn a_few_waits_are_noise_however_long_and_whatever_the_lengths_of_the_recordings
     }
 }
 
-/// A service with 40 methods that wait at random, from a microsecond to seconds, with a heavy tail.
-/// Those of `a.M.m0` last `slowdown` times as long.
+/// Returns a batch in which 40 methods wait at random, from a millisecond to seconds, with a heavy
+/// tail. The waits of `a.M.m0` last `slowdown` times as long.
 fn random_waits(random: &mut fastrand::Rng, seconds: u64, slowdown: u64) -> Batch {
     let names = Vec::from_iter((0..40).map(|number| format!("a.M.m{number}")));
     let mut all = Vec::new();
     for (number, name) in names.iter().enumerate() {
-        let a_second = 60.0 * 0.8_f64.powi(number as i32);
+        let per_second = 60.0 * 0.8_f64.powi(number as i32);
         let mut time = 0.0;
         while {
-            time -= (1.0 - random.f64()).ln() / a_second;
+            time -= (1.0 - random.f64()).ln() / per_second;
             time < seconds as f64
         } {
             let nanos = (1e6 / (1.0 - random.f64()).powf(0.7)).min(2e9) as u64;
@@ -149,7 +149,9 @@ fn random_waits(random: &mut fastrand::Rng, seconds: u64, slowdown: u64) -> Batc
 
 #[test]
 fn waits_of_very_unequal_lengths_show_a_planted_change_and_no_other() {
-    let (mut random, mut false_alarms, mut found) = (fastrand::Rng::with_seed(1), 0, 0);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut false_alarms = 0;
+    let mut found = 0;
     for seconds in [[10, 10], [40, 5], [5, 40]].repeat(10) {
         let mut diff = |slowdown| {
             let before = random_waits(&mut random, seconds[0], 1);
@@ -177,7 +179,7 @@ fn idle_time_is_left_out_unless_it_is_asked_for() {
     let text = table(&Comparison { shows_idle: true, ..comparison });
     assert!(rows(&text, "in self")[0].starts_with("+190 "), "{text}");
 
-    // Collapsed stacks have idle time, and do not say which it is.
+    // Collapsed stacks include idle time, and do not say which stacks are idle.
     let mut without_states = service(200, 50);
     without_states.samples.iter_mut().for_each(|sample| sample.state = None);
     let text = table(&compared(service(200, 50), without_states));
@@ -197,7 +199,7 @@ fn a_thread_that_sleeps_throughout_both_recordings_hides_no_change() {
 }
 
 #[test]
-fn what_was_lost_is_told_and_is_no_change() {
+fn lost_samples_are_reported_and_do_not_count_as_a_change() {
     let wait = |frames| ("exec-1", frames, State::Waiting, 200 * MILLI);
     let whole = || waits(Event::WALL, 2, &[wait("a.M.sleep"); 2000]);
     let lossy = |kind| {

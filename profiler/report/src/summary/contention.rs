@@ -1,4 +1,4 @@
-//! Which code waited for which lock, and which code held it.
+//! Adds up which code waited for which lock, and which code held it.
 
 use std::{cmp::Reverse, fmt::Write};
 
@@ -20,7 +20,7 @@ struct Pair {
     waiter: String,
     lock: String,
     holder: String,
-    /// That of the holder.
+    /// The pool of the holder's thread.
     pool: String,
 }
 
@@ -28,12 +28,14 @@ struct Pair {
 pub struct Contention {
     pairs: HashMap<Pair, u64>,
     total: u64,
+    /// The part of `total` whose holder is unknown.
     unknown: u64,
 }
 
 impl Sink for Contention {
     fn add(&mut self, batch: &Batch) {
-        let (table, mut sums) = (&batch.table, HashMap::<_, u64>::default());
+        let table = &batch.table;
+        let mut sums = HashMap::<_, u64>::default();
         for sample in batch.samples.iter().filter(|it| it.event.waits == Waits::LockHolders) {
             let sum = sums
                 .entry((sample.counterpart.map(|it| it.stack), sample.stack, sample.thread))
@@ -63,13 +65,15 @@ impl Sink for Contention {
 
 impl Contention {
     pub fn text(&self) -> String {
-        let (mut pairs, mut text) = (Vec::from_iter(&self.pairs), String::new());
+        let mut text = String::new();
+        let mut pairs = Vec::from_iter(&self.pairs);
         pairs.sort_by_key(|(pair, weight)| (Reverse(**weight), *pair));
         if !pairs.is_empty() {
             text += "\n seconds   share  Who waited, and who held the lock\n";
         }
         for (Pair { waiter, lock, holder, pool }, weight) in pairs.into_iter().take(SHOWN) {
-            let (seconds, share) = (number(*weight as f64 / 1e9), share(*weight, self.total));
+            let seconds = number(*weight as f64 / 1e9);
+            let share = share(*weight, self.total);
             let _ = writeln!(text, "{seconds:>8}{share:>8}  {waiter} waited for {lock}");
             let _ = writeln!(text, "{:20}held by {holder} ({pool})", "");
         }

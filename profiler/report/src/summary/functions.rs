@@ -1,4 +1,4 @@
-//! The self and total weight of each function.
+//! Adds up the self and total weight of each function.
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
@@ -11,7 +11,9 @@ use crate::{
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Times {
+    /// The sum of the stacks that end in the function.
     pub own: Sum,
+    /// The sum of the stacks that have the function anywhere.
     pub total: Sum,
     pub is_java: bool,
 }
@@ -27,11 +29,11 @@ pub fn times(profile: &Profile) -> IndexMap<&str, Times, RandomState> {
             (index, line.kind)
         })));
     }
-    let (has_java, mut without_java) = (times.values().any(|it| it.is_java), Sum::default());
+    let has_java = times.values().any(|it| it.is_java);
+    let mut without_java = Sum::default();
     let mut counted_in = vec![usize::MAX; times.len()];
     for (number, stack) in profile.stacks.iter().enumerate() {
         let frames = stack.locations.iter().flat_map(|it| &frames[*it as usize]);
-        // Every wait ends in the scheduler, which tells nobody anything.
         let find = |test: fn(Kind) -> bool| frames.clone().position(|(_, kind)| test(*kind));
         if profile.event.has_states()
             && has_java
@@ -40,6 +42,8 @@ pub fn times(profile: &Profile) -> IndexMap<&str, Times, RandomState> {
             without_java += stack.sum;
             continue;
         }
+        // Every wait ends in the scheduler, which tells a reader nothing. So for events with waits,
+        // the innermost Java frame counts as the leaf, or else the innermost outside the kernel.
         let leaf = || find(Kind::is_java).or_else(|| find(|kind| kind != Kind::Kernel));
         let leaf = profile.event.has_states().then(leaf).flatten().unwrap_or(0);
         for (depth, (function, kind)) in frames.skip(leaf).enumerate() {

@@ -1,4 +1,4 @@
-//! The longest single waits, and what virtual threads add to all waits.
+//! Finds the longest single waits, and adds up the waits of pinned and unmounted virtual threads.
 
 use std::{cmp::Reverse, fmt::Write};
 
@@ -15,7 +15,7 @@ use super::offset;
 use crate::explain::place_of;
 
 const SHOWN: usize = 6;
-/// Like waits share a row, so that one pool does not fill the table.
+/// At most this many waits are remembered, and this many places of pinned threads.
 const KEPT: usize = 64;
 /// The parts of a wait follow each other at least this closely.
 const MAX_GAP_NANOS: u64 = 1_000_000;
@@ -28,29 +28,31 @@ struct Wait {
     place: String,
 }
 
-/// Of one event.
+/// The longest waits of one event.
 #[derive(Default)]
 pub struct LongestWaits {
-    /// The longest for each state and place.
+    /// Only the longest wait is kept for each state and place, so that one pool cannot fill the table.
     longest: Vec<Wait>,
-    /// Those that reached the end of their batch, and so may go on.
+    /// The waits that reached the end of their batch, and so may go on in the next.
     unfinished: HashMap<Thread, Wait>,
+    /// The nanoseconds of all waits of unmounted virtual threads.
     unmounted: u64,
-    /// By place.
+    /// The nanoseconds for which virtual threads waited while pinned, by place.
     pinned: HashMap<String, u64>,
 }
 
 impl LongestWaits {
     pub fn add<'a>(&mut self, batch: &Batch, samples: impl Iterator<Item = &'a Sample>) {
-        let (table, mut places) = (&batch.table, HashMap::default());
+        let table = &batch.table;
+        let mut places = HashMap::default();
         let mut unfinished = HashMap::default();
-        // Of each stack and state, only the longest so far can come to be shown.
-        let mut records: HashMap<(u32, State), u64> = HashMap::default();
+        // A wait can be shown only if it is the longest so far with its stack and state.
+        let mut longest_so_far: HashMap<(u32, State), u64> = HashMap::default();
         for sample in samples
             .filter(|it| it.state.is_some_and(|it| ![State::Running, State::Idle].contains(&it)))
         {
-            let (thread, state) =
-                (&table.threads[sample.thread as usize], sample.state.unwrap_or(State::Waiting));
+            let thread = &table.threads[sample.thread as usize];
+            let state = sample.state.unwrap_or(State::Waiting);
             let (place, is_pinned, has_java) = places.entry(sample.stack).or_insert_with(|| {
                 let is_pinned = table
                     .lines(sample.stack)
@@ -65,7 +67,7 @@ impl LongestWaits {
                 let sum = self.pinned.entry(place.clone()).or_default();
                 *sum = sum.saturating_add(sample.weight);
             }
-            // Nothing says when the wait of one of those began.
+            // Samples do not show when the wait of an unmounted virtual thread began.
             if thread.is_unmounted() {
                 self.unmounted = self.unmounted.saturating_add(sample.weight);
                 continue;
@@ -79,17 +81,17 @@ impl LongestWaits {
             {
                 range.start = earlier.range.start.min(range.start);
             }
-            let record = records.entry((sample.stack, state)).or_insert(LONG_WAIT_NANOS);
-            let (is_long, may_go_on) =
-                (range.end - range.start >= *record, range.end >= batch.range.end);
-            *record = (range.end - range.start).max(*record);
+            let longest = longest_so_far.entry((sample.stack, state)).or_insert(LONG_WAIT_NANOS);
+            let is_long = range.end - range.start >= *longest;
+            let may_go_on = range.end >= batch.range.end;
+            *longest = (range.end - range.start).max(*longest);
             if batch.is_timed && *has_java && (is_long || may_go_on) {
                 let wait = Wait { range, state, thread: thread.clone(), place: place.clone() };
                 unfinished.extend(may_go_on.then(|| (thread.clone(), wait.clone())));
                 self.longest.extend(is_long.then_some(wait));
             }
         }
-        // Batches of other JVMs can come in between.
+        // Batches of other JVMs can come between the two parts of a wait, so their waits are kept.
         let processes = HashSet::from_iter(table.threads.iter().map(|it| it.process));
         self.unfinished.retain(|thread, it| {
             !processes.contains(&thread.process) && it.range.end >= batch.range.start
@@ -106,8 +108,8 @@ impl LongestWaits {
             text += "\n seconds    from  state      Longest waits, one for each place\n";
         }
         for Wait { range, state, thread, place } in self.longest.iter().take(SHOWN) {
-            let (seconds, from) =
-                (number((range.end - range.start) as f64 / 1e9), offset(range.start, origin));
+            let seconds = number((range.end - range.start) as f64 / 1e9);
+            let from = offset(range.start, origin);
             let _ = writeln!(
                 text,
                 "{seconds:>8}{from:>8}  {:10} {place} ({})",
@@ -121,14 +123,14 @@ impl LongestWaits {
             let seconds = number(self.pinned.values().map(|it| *it as f64 / 1e9).sum());
             let _ = writeln!(
                 text,
-                "\nVirtual threads waited {seconds} s pinned to their carriers, most in {place}."
+                "\nVirtual threads waited {seconds} s pinned to their carriers (the platform threads that run them), mainly in {place}."
             );
         }
         if self.unmounted != 0 {
             let seconds = number(self.unmounted as f64 / 1e9);
             let _ = writeln!(
                 text,
-                "\nUnmounted virtual threads have {seconds} s of this. They are sampled, so their single waits are not listed."
+                "\nUnmounted virtual threads have {seconds} s of this time. They are only sampled, so their single waits are not listed."
             );
         }
         text

@@ -1,4 +1,4 @@
-//! What a person reads at the end of a recording or a report.
+//! The texts that the terminal shows at the end of a recording, a report or a comparison.
 
 mod application;
 #[cfg(test)]
@@ -43,7 +43,8 @@ use self::{
 };
 use crate::profile::{Notes, Profile, Scale, Totals};
 
-/// Keeps no stacks, so its memory does not grow with the length of a recording.
+/// The sink that gathers the tables of each event. It keeps no stacks, so
+/// its memory does not grow with the length of a recording.
 #[derive(Default)]
 pub struct Summary {
     tallies: BTreeMap<Event, Tally>,
@@ -77,12 +78,12 @@ impl Sink for Summary {
 }
 
 impl Summary {
-    /// Without `shows_idle`, idle time is in the table of threads alone.
+    /// Unless `shows_idle` is set, idle time appears only in the table of threads.
     pub fn new(shows_idle: bool) -> Self {
         Self { shows_idle, ..Self::default() }
     }
 
-    /// Has the summary say what an output's totals have left to chance.
+    /// Notes how many stacks and request ids an output had no room for, so that the summary says so.
     pub fn note_thinning(&mut self, profile: &Profile) {
         if let Some(tally) = self.tallies.get_mut(&profile.event) {
             tally.overview.quality.thinned = profile.quality.thinned;
@@ -90,7 +91,7 @@ impl Summary {
         }
     }
 
-    /// Times are given as offsets from `origin`.
+    /// Returns the whole summary. Times are given as offsets from `origin`.
     pub fn text(&self, origin: u64, is_filtered: bool) -> String {
         let part = |tally: &Tally| {
             let overview = &tally.overview;
@@ -102,13 +103,13 @@ impl Summary {
             let pairs =
                 (overview.event.waits == Waits::LockHolders).then(|| self.contention.text());
             let parts = [
-                quality::of_losses(overview, origin),
+                quality::describe_losses(overview, origin),
                 pairs.unwrap_or_default(),
                 tables::write(tally),
                 self.waits.get(&overview.event).map(|it| it.text(origin)).unwrap_or_default(),
                 bursts::describe(overview, &self.timelines, origin),
                 quality(overview, is_filtered),
-                quality::of_depth(tally),
+                quality::describe_depth(tally),
             ];
             format!("{name}{}\n{}", heading(overview), parts.concat())
         };
@@ -119,10 +120,10 @@ impl Summary {
         events + &packages + &self.stalls.text(origin) + &self.notes()
     }
 
-    /// What each event has lost, for a text that takes the summary's place.
+    /// Returns the warnings of lost samples alone, for a text that takes the summary's place.
     pub fn losses(&self, origin: u64) -> String {
         let of_event = |(event, tally): (&Event, &Tally)| {
-            let losses = quality::of_losses(&tally.overview, origin);
+            let losses = quality::describe_losses(&tally.overview, origin);
             (!losses.is_empty()).then(|| format!("\n== {}\n{losses}", event.name))
         };
         self.tallies.iter().filter_map(of_event).collect()
@@ -133,7 +134,7 @@ impl Summary {
     }
 }
 
-/// As `--from` takes it.
+/// Formats a time as an offset from `origin`, in the form that `--from` takes.
 fn offset(time: u64, origin: u64) -> String {
     format!("{:.2}s", time.saturating_sub(origin) as f64 / 1e9)
 }
@@ -142,8 +143,10 @@ fn millis(nanos: u64) -> String {
     number(nanos as f64 / 1e6)
 }
 
+/// Returns the first line of an event, such as "928 samples in 5.0 s at 99 Hz, 9.37 s of CPU time".
 pub fn heading(profile: &Profile) -> String {
-    let (weight, duration) = (profile.total.weight, profile.coverage.duration().as_secs_f64());
+    let weight = profile.total.weight;
+    let duration = profile.coverage.duration().as_secs_f64();
     if profile.event == Event::UNKNOWN {
         return format!("{weight} {}", profile.event.words.total);
     }

@@ -11,12 +11,13 @@ use jprof_model::{
 
 use crate::profile::Profile;
 
-/// Threads can come and go without end, each with a name of its own.
+/// Pools are limited, since threads can come and go without end, each with a name of its own.
 const MAX_POOLS: usize = 2000;
 const MAX_MEMBERS: usize = 1000;
 const OTHER_THREADS: &str = "[other threads]";
 const STATE_ROWS: usize = 8;
 
+/// A total weight, and the part of it that is in each state.
 #[derive(Clone, Copy, Default)]
 pub struct StateSums {
     pub weight: u64,
@@ -46,7 +47,8 @@ impl StateSums {
 #[derive(Default)]
 pub struct Pools {
     pools: HashMap<String, Pool>,
-    /// A collapsed file names only the threads that run no Java.
+    /// Whether some threads have no name, in which case no pool is listed. A collapsed file names
+    /// only the threads that run no Java.
     has_unknown_threads: bool,
 }
 
@@ -84,13 +86,13 @@ impl Pools {
         }
     }
 
-    /// A pool's threads share a row.
+    /// Returns the title and the weight of each pool.
     pub fn rows(&self) -> Vec<(String, u64)> {
         let pools = self.pools.iter().filter(|_| !self.has_unknown_threads);
         pools.map(|(pattern, pool)| (pool.title(pattern), pool.sums.weight)).collect()
     }
 
-    /// `None` if no sample has a state.
+    /// Returns the table of pools by state, or `None` if no sample has a state.
     pub fn by_state(&self) -> Option<String> {
         let mut all = StateSums::default();
         for (pool, state) in self.pools.values().flat_map(|pool| State::ALL.map(|it| (pool, it))) {
@@ -102,7 +104,8 @@ impl Pools {
     }
 }
 
-/// The busiest rows and then `last`, with a column for each state that there is. `None` if there is none.
+/// Returns a table of the busiest rows and then `last`, with a column for each state that occurs.
+/// Returns `None` if no state occurs.
 pub fn state_table(
     title: &str,
     mut rows: Vec<(String, StateSums)>,

@@ -8,7 +8,8 @@ use jprof_model::{events::Event, frames::FRAMES_LEFT_OUT, loss::LossKind, text::
 use super::{offset, tally::Tally};
 use crate::profile::Profile;
 
-/// With fewer, chance alone moves a share by over ten points in one recording of twenty.
+/// With fewer samples than this, chance alone moves a share by over ten percentage points in one
+/// recording of twenty.
 const ENOUGH_SAMPLES: u64 = 100;
 
 fn too_few(profile: &Profile) -> Option<String> {
@@ -18,9 +19,10 @@ fn too_few(profile: &Profile) -> Option<String> {
         .then(|| format!("These are too few samples to trust. {advice}\n"))
 }
 
-/// Walks are counted before any filter.
+/// Says how far an event's samples can be trusted. The counts are from before any filter.
 pub fn quality(profile: &Profile, is_filtered: bool) -> String {
-    let (quality, mut text) = (&profile.quality, of_stacks(profile, is_filtered));
+    let quality = &profile.quality;
+    let mut text = describe_stacks(profile, is_filtered);
     if quality.untracked > 0 {
         let why = match profile.event == Event::NATIVE_LEAK {
             true => "the table of blocks was full. Raise --alloc-interval",
@@ -38,8 +40,8 @@ pub fn quality(profile: &Profile, is_filtered: bool) -> String {
     text
 }
 
-/// Lines for what was lost and when. Times are given as offsets from `origin`.
-pub(super) fn of_losses(profile: &Profile, origin: u64) -> String {
+/// Says what was lost, and when. Times are given as offsets from `origin`.
+pub(super) fn describe_losses(profile: &Profile, origin: u64) -> String {
     let losses = profile.losses.describe(profile.taken());
     let mut text = String::from_iter(losses.map(|loss| format!("Warning: {loss}.\n")));
     let ranges = || profile.losses.iter().map(|loss| &loss.range).filter(|range| range.start != 0);
@@ -52,7 +54,8 @@ pub(super) fn of_losses(profile: &Profile, origin: u64) -> String {
     text
 }
 
-pub(super) fn of_depth(tally: &Tally) -> String {
+/// Says how much of the event is in stacks that lack their middle frames, if any is.
+pub(super) fn describe_depth(tally: &Tally) -> String {
     if tally.too_deep == 0 {
         return String::new();
     }
@@ -60,7 +63,7 @@ pub(super) fn of_depth(tally: &Tally) -> String {
     format!("{share} is in stacks so deep that they have {FRAMES_LEFT_OUT} in their middle.\n")
 }
 
-fn of_stacks(profile: &Profile, is_filtered: bool) -> String {
+fn describe_stacks(profile: &Profile, is_filtered: bool) -> String {
     let quality = &profile.quality;
     let [gone, without_stacks] = LossKind::ALL.map(|kind| profile.losses.count(kind));
     let lost = gone.saturating_add(without_stacks);
@@ -75,7 +78,7 @@ fn of_stacks(profile: &Profile, is_filtered: bool) -> String {
             profile.event.words.why_empty
         );
     }
-    // Other tools count what they have lost, and not how their walks ended.
+    // Other tools' files can count lost samples, but do not say how their stack walks ended.
     if quality.samples() == 0 && (lost == 0 || profile.samples > without_stacks) {
         return too_few(profile).map(|text| format!("\n{text}")).unwrap_or_default();
     }
@@ -96,42 +99,42 @@ fn of_stacks(profile: &Profile, is_filtered: bool) -> String {
     if quality.stale > 0 {
         let _ = writeln!(
             text,
-            "{} have a frame whose code was freed before it could be named.",
+            "{} of the stacks have a frame whose code was freed before it could be named.",
             share(quality.stale, taken)
         );
     }
     if quality.guessed > 0 {
         let _ = writeln!(
             text,
-            "{} are whole by a guess, and may lack a frame.",
+            "{} of the stacks needed a guess to find a caller, and may lack a frame.",
             share(quality.guessed, taken)
         );
     }
     if quality.thinned > 0 {
         let _ = writeln!(
             text,
-            "{} had a new stack after the room for stacks was full. A random part of those stands for all.",
+            "{} of the samples had a new stack after the memory for stacks was full. Some of those were kept at random, and weighted to stand for all.",
             share(quality.thinned.min(taken), taken)
         );
     }
     if quality.missed_contexts > 0 {
         let _ = writeln!(
             text,
-            "{} may lack their request: a collection was moving it, or it was of a kind that jprof does not know.",
+            "{} of the samples may lack their request: the garbage collector was moving it, or it was of a kind that jprof does not know.",
             share(quality.missed_contexts.min(taken), taken)
         );
     }
     if profile.without_ids > 0 {
         let _ = writeln!(
             text,
-            "{} have no trace id or context in a pprof file, whose room for those was full. A .jfr file keeps all.",
+            "{} of the samples have no trace id or context in a pprof file, which holds only a limited number. A .jfr file keeps all.",
             share(profile.without_ids, profile.total.weight)
         );
     }
     if quality.approximate > 0 {
         let _ = writeln!(
             text,
-            "In {} the top frame's inlining and line are approximate or left out: its code was compiled\n\
+            "In {} of the samples the top frame's inlining and line are approximate or left out: its code was compiled\n\
              without DebugNonSafepoints. Record with --recompile, or start the JVM with that flag.",
             share(quality.approximate, taken),
         );

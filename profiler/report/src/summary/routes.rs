@@ -7,12 +7,13 @@ use jprof_model::samples::{Batch, Sample};
 
 use super::pools::StateSums;
 
-/// A request id has no end of values.
+/// Rows are limited, since a key such as a request id has a new value for every request.
 const MAX_ROWS: usize = 2000;
 const MAX_KEYS: usize = 8;
 const OTHERS: &str = "[others]";
 
-/// By the key of the logging context. `None` stands for the span's name.
+/// One table of sums by value for each key of the logging context. The key `None` has the table of
+/// span names.
 #[derive(Default)]
 pub struct Routes(BTreeMap<Option<Arc<str>>, HashMap<Arc<str>, StateSums>>);
 
@@ -38,7 +39,7 @@ impl Routes {
         }
     }
 
-    /// Each with its title.
+    /// Returns the title and the rows of each table.
     pub fn tables(&self) -> impl Iterator<Item = (String, Vec<(String, StateSums)>)> {
         self.0.iter().map(|(key, rows)| {
             let title = key

@@ -1,4 +1,4 @@
-//! What held up whole JVMs: their pauses, and their CPU limits.
+//! Adds up what held up whole JVMs: their pauses, and their CPU limits.
 
 use std::{cmp::Reverse, collections::BTreeMap, fmt::Write};
 
@@ -100,15 +100,15 @@ impl Stalls {
             );
         }
         if !self.pauses.is_empty() {
-            text += "\n   count   total longest    from to stop  Pauses of the JVM, in ms\n";
+            text += "\n   count   total longest    from  time to safepoint  Pauses of the JVM, in ms\n";
         }
         let all = (self.pauses.len() > 1).then_some(("[all pauses]", &self.all_pauses));
         for (title, total) in heaviest(&self.pauses).map(|(title, it)| (&**title, it)).chain(all) {
             let Total { count, nanos, longest, longest_time_to_safepoint } = total;
-            let [nanos, length, stop] =
+            let [nanos, length, to_safepoint] =
                 [*nanos, longest.end - longest.start, *longest_time_to_safepoint].map(millis);
             let from = offset(longest.start, origin);
-            let _ = writeln!(text, "{count:>8}{nanos:>8}{length:>8}{from:>8}{stop:>8}  {title}");
+            let _ = writeln!(text, "{count:>8}{nanos:>8}{length:>8}{from:>8}{to_safepoint:>19}  {title}");
         }
         text
     }

@@ -1,4 +1,4 @@
-//! The tables of one event.
+//! Writes the tables of one event: its threads, routes and methods.
 
 use std::{cmp::Reverse, fmt::Write};
 
@@ -10,7 +10,7 @@ use jprof_model::{
 use super::{functions::Times, pools::state_table, tally::Tally};
 use crate::profile::Scale;
 
-/// Together with the bursts, these fill about a screen.
+// Together with the bursts, tables of these lengths fill about one screen.
 const APPLICATION_ROWS: usize = 7;
 const SELF_ROWS: usize = 6;
 const TOTAL_ROWS: usize = 6;
@@ -58,6 +58,7 @@ pub fn write(tally: &Tally) -> String {
 struct Tables {
     text: String,
     scale: Scale,
+    /// The weight that is 100% in the tables.
     all: u64,
 }
 
@@ -79,11 +80,12 @@ impl Tables {
         let by_self = by_self.map(|(name, times)| (times.own.weight, shares(times), *name));
         self.write(["self", "total"], tally.overview.event.words.leaves, by_self);
 
-        // Otherwise the frames that start every thread would lead.
+        // Only the application's methods are listed, since the frames that start every thread would
+        // otherwise lead.
         let application = &tally.overview.application;
         let has_own_code = rows.iter().any(|(name, times)| times.is_java && application.owns(name));
         rows.retain(|(name, times)| times.is_java && (!has_own_code || application.owns(name)));
-        let passing = tally.only_passing_on();
+        let passing = tally.pass_through_methods();
         rows.sort_by_key(|(name, times)| (passing.contains(name), Reverse(times.total.weight)));
         rows.truncate(TOTAL_ROWS);
         rows.sort_by_key(|(_, times)| Reverse(times.total.weight));
@@ -91,7 +93,8 @@ impl Tables {
         self.write(["self", "total"], total_title, by_total);
     }
 
-    /// Each row has the weight that it is ranked by, those to show as shares, and a name.
+    /// Writes one table, unless it has no rows. Each row has the weight to show as an amount, the
+    /// weights to show as shares, and a name.
     fn write<'a, const SHARES: usize>(
         &mut self,
         columns: [&str; SHARES],
@@ -104,10 +107,8 @@ impl Tables {
                 let _ = writeln!(self.text, "\n{:>8}{}  {title}", self.scale.unit, cells(columns));
             }
             let shares = shares.map(|part| share(part, self.all));
-            let (amount, shares) = (
-                number(self.scale.of(weight as f64)),
-                cells(shares.each_ref().map(String::as_str)),
-            );
+            let shares = cells(shares.each_ref().map(String::as_str));
+            let amount = number(self.scale.of(weight as f64));
             let _ = writeln!(self.text, "{amount:>8}{shares}  {}", short_name(name));
         }
     }

@@ -19,21 +19,25 @@ use super::{
 };
 use crate::profile::Profile;
 
+/// A method that spends this share of its time in one other method only passes the call on.
 const NEARLY_ALL: f64 = 0.95;
 
 pub struct Tally {
-    /// It has no stacks.
+    /// The totals of the whole event, in a profile that has no stacks.
     pub overview: Profile,
     pub functions: IndexMap<String, Times, RandomState>,
-    /// The stacks that are charged to each of the application's methods, and to each of a library's.
-    charges: [HashMap<String, u64>; 2],
-    /// Between the application's methods, by their places in `functions`.
+    /// The weight that is charged to each of the application's methods.
+    application_charges: HashMap<String, u64>,
+    /// The weight that is charged to each method of a library, for want of one of the application.
+    library_charges: HashMap<String, u64>,
+    /// The weight of the calls between the application's methods, by the indices in `functions` of
+    /// the caller and the callee.
     calls: HashMap<[usize; 2], f64>,
     pub pools: Pools,
     pub routes: Routes,
-    /// The idle time that is in the overview and the pools, and in nothing else.
+    /// The idle time. The overview and the pools include it, and the other fields leave it out.
     pub idle: u64,
-    /// The weight of the stacks that lack their middle.
+    /// The weight of the stacks that were too deep to keep their middle frames.
     pub too_deep: u64,
 }
 
@@ -42,7 +46,8 @@ impl Tally {
         Self {
             overview: Profile::empty(event, period),
             functions: IndexMap::default(),
-            charges: Default::default(),
+            application_charges: HashMap::default(),
+            library_charges: HashMap::default(),
             calls: HashMap::default(),
             pools: Pools::default(),
             routes: Routes::default(),
@@ -54,10 +59,10 @@ impl Tally {
     pub fn add(&mut self, mut profile: Profile, shows_idle: bool) {
         self.overview.add_overview(&profile);
         self.pools.add(&profile);
-        let is_mark =
+        let is_marker =
             |it: &Location| it.lines.iter().any(|line| line.function.name == FRAMES_LEFT_OUT);
-        if let Some(mark) = profile.locations.iter().position(is_mark) {
-            let stacks = profile.stacks.iter().filter(|it| it.locations.contains(&(mark as u32)));
+        if let Some(marker) = profile.locations.iter().position(is_marker) {
+            let stacks = profile.stacks.iter().filter(|it| it.locations.contains(&(marker as u32)));
             self.too_deep = stacks.fold(self.too_deep, |sum, it| sum.saturating_add(it.sum.weight));
         }
         for idle in profile.stacks.extract_if(.., |it| !shows_idle && it.state == Some(State::Idle))
@@ -71,7 +76,8 @@ impl Tally {
             times.total += more.total;
             times.is_java |= more.is_java;
         }
-        for (charges, more) in self.charges.iter_mut().zip(application::charge(profile)) {
+        let charged = application::charge(profile);
+        for (charges, more) in [(&mut self.application_charges, charged.application), (&mut self.library_charges, charged.libraries)] {
             for (name, more) in more {
                 let weight = charges.entry(name.into()).or_default();
                 *weight = weight.saturating_add(more.weight);
@@ -90,6 +96,7 @@ impl Tally {
             Vec::from_iter(own.filter_map(|line| self.functions.get_index_of(&line.function.name)))
         };
         let of_locations = Vec::from_iter(profile.locations.iter().map(from_outermost));
+        // A caller counts once for each stack, even if it recurses.
         let mut counted_in = HashMap::default();
         for (number, stack) in profile.stacks.iter().enumerate() {
             let path = stack.locations.iter().rev().flat_map(|it| &of_locations[*it as usize]);
@@ -101,16 +108,16 @@ impl Tally {
         }
     }
 
-    /// Where no application is known, the libraries are the application.
+    /// Returns the rows of the table of the application's methods. Where no application is known,
+    /// the libraries' methods take their place.
     pub fn application_methods(&self) -> Vec<(String, u64)> {
-        let [own, of_libraries] = &self.charges;
         if self.overview.application.is_empty() {
-            return of_libraries.clone().into_iter().collect();
+            return self.library_charges.clone().into_iter().collect();
         }
-        let mut rows = own.clone();
-        // What a library waits for on its own is more work, and that is of no interest.
-        if own.is_empty() || !self.overview.event.has_states() {
-            for (method, more) in of_libraries {
+        let mut rows = self.application_charges.clone();
+        // A library's own thread mostly waits for more work, so its waits get no rows.
+        if rows.is_empty() || !self.overview.event.has_states() {
+            for (method, more) in &self.library_charges {
                 let weight = rows.entry(library_row(method)).or_default();
                 *weight = weight.saturating_add(*more);
             }
@@ -118,9 +125,9 @@ impl Tally {
         rows.into_iter().collect()
     }
 
-    /// The methods that spend nearly all their time in one other. A chain of such calls would fill
-    /// a table with one number.
-    pub fn only_passing_on(&self) -> HashSet<&str> {
+    /// Returns the methods that spend nearly all their time in one other method. A chain of such
+    /// calls would fill a table with the same number.
+    pub fn pass_through_methods(&self) -> HashSet<&str> {
         let callers = self.calls.iter().filter_map(|([caller, _], weight)| {
             self.functions
                 .get_index(*caller)

@@ -148,9 +148,9 @@ fn batches_add_up_and_methods_that_only_pass_a_call_on_come_last() {
 }
 
 #[test]
-fn a_little_work_at_a_steady_pace_is_no_burst() {
+fn light_periodic_work_is_not_reported_as_a_burst() {
     let mut batch = Batch { range: START..START + 20 * SECOND, ..empty(&[Event::CPU]) };
-    // It comes ten times a second, and for a while the timer hits it twice.
+    // The work comes ten times a second, and for a while the timer samples it twice each time.
     for tenth in (0..200).chain(50..80) {
         add(&mut batch, Event::CPU, "main", "a.B.run", tenth * SECOND / 10);
     }
@@ -200,12 +200,12 @@ fn idle_time_is_set_apart_and_a_wait_that_spans_batches_is_listed_whole() {
 }
 
 #[test]
-fn pauses_limits_and_notes_come_once_at_the_end() {
+fn the_summary_ends_with_cpu_limits_pauses_and_notes() {
     let expected = "
 Throttled for 0.010 s, in 1 of its periods, by the CPU limit of the parent cgroup \"pod\u{fffd}[2J\": 0.500 cores (50.0 ms in each 100 ms).
 
-   count   total longest    from to stop  Pauses of the JVM, in ms
-       1    10.0    10.0   1.00s   0.070  G1CollectFull (System.gc())
+   count   total longest    from  time to safepoint  Pauses of the JVM, in ms
+       1    10.0    10.0   1.00s              0.070  G1CollectFull (System.gc())
 
 Note: something is left out.
 ";

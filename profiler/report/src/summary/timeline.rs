@@ -39,31 +39,34 @@ impl Sink for Timelines {
 
 #[derive(Clone)]
 pub struct Timeline {
-    /// Of each bin, in nanoseconds.
+    /// The width of each bin, in nanoseconds.
     pub width: u64,
     bins: BTreeMap<u64, Bin>,
-    /// The number and the weight of the samples of one instant.
-    instants: (u64, f64),
+    /// The number of the samples that show one instant, as opposed to a wait.
+    instant_count: u64,
+    /// The weight of the samples that show one instant.
+    instant_weight: f64,
 }
 
-/// A wait touches only the bins in which it begins and ends, however many lie between.
+/// A wait is added only to the bins in which it begins and ends, however many lie between. The bins
+/// between get their part of it through `step`.
 #[derive(Clone, Copy, Default)]
 struct Bin {
     weight: f64,
-    /// The change in weight for each nanosecond, for all later bins.
+    /// How much the weight per nanosecond changes from this bin to all later ones.
     step: f64,
 }
 
 impl Timeline {
     fn new() -> Self {
-        Self { width: NARROWEST_NANOS, bins: BTreeMap::new(), instants: (0, 0.0) }
+        Self { width: NARROWEST_NANOS, bins: BTreeMap::new(), instant_count: 0, instant_weight: 0.0 }
     }
 
     fn add(&mut self, &Sample { time, duration, weight, count, .. }: &Sample) {
         if duration == 0 {
             self.bins.entry(time / self.width).or_default().weight += weight as f64;
-            self.instants =
-                (self.instants.0 + u64::from(count != 0), self.instants.1 + weight as f64);
+            self.instant_count += u64::from(count != 0);
+            self.instant_weight += weight as f64;
         } else {
             let rate = weight as f64 / duration as f64;
             for (time, step) in [(time, rate), (time.saturating_add(duration), -rate)] {
@@ -77,6 +80,7 @@ impl Timeline {
         }
     }
 
+    /// Doubles the width of the bins, by merging each pair.
     pub fn widen(&mut self) {
         for (index, Bin { weight, step }) in std::mem::take(&mut self.bins) {
             let wider = self.bins.entry(index / 2).or_default();
@@ -86,18 +90,20 @@ impl Timeline {
         self.width *= 2;
     }
 
+    /// Returns the mean weight of the samples that show one instant, if there are any.
     pub fn mean_instant(&self) -> Option<f64> {
-        (self.instants.0 != 0).then(|| self.instants.1 / self.instants.0 as f64)
+        (self.instant_count != 0).then(|| self.instant_weight / self.instant_count as f64)
     }
 
-    /// The number and the weight of each bin that is covered in full.
+    /// Returns the index and the weight of each bin that the recording covers in full.
     pub fn weights(&mut self, coverage: &Coverage) -> Vec<(u64, f64)> {
         while coverage.ranges().map(|range| (range.end - range.start) / self.width).sum::<u64>()
             > MAX_BINS
         {
             self.widen();
         }
-        let (mut bins, mut rate) = (self.bins.iter().peekable(), 0.0);
+        let mut bins = self.bins.iter().peekable();
+        let mut rate = 0.0;
         let covered =
             coverage.ranges().flat_map(|it| it.start.div_ceil(self.width)..it.end / self.width);
         let weight_of = |index: u64| {

@@ -22,7 +22,7 @@ fn expect_in_order(text: &str, parts: &[&str]) {
 }
 
 #[test]
-fn the_slowest_come_first_each_with_its_cause() {
+fn the_slowest_requests_are_listed_first_each_with_its_cause() {
     let held = format!("shop.Till, held by shop.Shop.price (a, trace {})", "01".repeat(16));
     let parts = [
         "910    0.20s  0202",
@@ -40,7 +40,7 @@ fn the_slowest_come_first_each_with_its_cause() {
 }
 
 #[test]
-fn a_request_that_spans_batches_is_one_and_outlasts_later_quick_ones() {
+fn a_request_in_two_batches_is_joined_and_is_kept_while_quicker_ones_follow() {
     let mut batches = Vec::new();
     for number in 0..40 {
         let mut batch = examples::empty(&[Event::WALL]);
@@ -91,10 +91,11 @@ fn a_start_before_the_recording_or_after_the_first_sample_is_not_counted() {
 }
 
 #[test]
-fn a_context_that_a_thread_was_left_with_makes_no_request_slow() {
+fn a_stale_context_on_a_thread_does_not_make_a_request_slow() {
     let mut batch = three_requests();
     let [unrecorded, ended] = [4, 5].map(|number| request(&mut batch, number, 0));
-    (batch.table.requests[3].start, batch.table.requests[4].end) = (0, START + MILLI);
+    batch.table.requests[3].start = 0;
+    batch.table.requests[4].end = START + MILLI;
     run(&mut batch, unrecorded, ("poller", "sun.nio.ch.Poller.subPollerLoop a.B.poll"), 0..2000);
     wait(&mut batch, Event::WALL, unrecorded, ("timer", "a.B.run"), 0..2000, State::Idle);
     wait(&mut batch, Event::WALL, ended, ("mailer", "a.B.send"), 1..2000, State::Io);
@@ -114,9 +115,9 @@ fn a_wait_that_outlasts_its_span_counts_up_to_the_spans_end() {
 }
 
 #[test]
-fn like_named_threads_of_two_jvms_each_keep_their_time() {
-    let (mut caller, mut callee) =
-        (examples::empty(&[Event::WALL]), examples::empty(&[Event::WALL]));
+fn threads_with_the_same_name_in_two_jvms_each_keep_their_time() {
+    let mut caller = examples::empty(&[Event::WALL]);
+    let mut callee = examples::empty(&[Event::WALL]);
     let requests = [request(&mut caller, 1, 100), request(&mut callee, 1, 100)];
     wait(&mut caller, Event::WALL, requests[0], ("exec-1", "a.B.call"), 100..800, State::Io);
     run(&mut callee, requests[1], ("exec-1", "a.C.serve"), 100..800);
