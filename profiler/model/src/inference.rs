@@ -58,8 +58,8 @@ impl Inference {
     }
 }
 
-/// What a frame tells about where the application begins. Most of the runtime's frames tell nothing,
-/// and have no role.
+/// What a frame tells about where the application begins. Most of the runtime's frames tell
+/// nothing, and have no role.
 #[derive(Clone, Copy)]
 enum Role {
     /// A framework calls the application through this frame.

@@ -22,6 +22,7 @@ pub static EVENT: Definition = Definition {
         more_samples: Some(
             "There is at most one for each TLAB: record\nfor longer, or start the JVM with -XX:TLABSize=512k -XX:-ResizeTLAB.",
         ),
+        why_untracked: None,
     },
     pprof: PprofNames {
         count: "alloc_objects",

@@ -20,6 +20,7 @@ pub static EVENT: Definition = Definition {
         caveat: None,
         why_empty: "No thread was running at any sample",
         more_samples: Some("Record for longer, or raise --frequency."),
+        why_untracked: None,
     },
     pprof: PprofNames {
         count: "samples",

@@ -18,6 +18,7 @@ pub static EVENT: Definition = Definition {
         caveat: None,
         why_empty: "No thread had to wait for a lock",
         more_samples: None,
+        why_untracked: None,
     },
     pprof: PprofNames {
         count: "samples",

@@ -195,6 +195,8 @@ pub struct Words {
     pub why_empty: &'static str,
     /// Advice for a profile with too few samples. It is `None` if a few are as good as many.
     pub more_samples: Option<&'static str>,
+    /// Why some sampled memory could not be followed, for an event that follows it.
+    pub why_untracked: Option<&'static str>,
 }
 
 /// The names of an event's sample types and period type in pprof.

@@ -20,6 +20,7 @@ pub static EVENT: Definition = Definition {
         caveat: None,
         why_empty: "No thread asked for enough native memory to be sampled",
         more_samples: Some("Record for longer, or lower --alloc-interval."),
+        why_untracked: None,
     },
     pprof: PprofNames {
         count: "native_alloc_objects",

@@ -22,6 +22,7 @@ pub static EVENT: Definition = Definition {
         ),
         why_empty: "All native memory that was sampled has been freed",
         more_samples: Some("Record for longer, or lower --alloc-interval."),
+        why_untracked: Some("the table of blocks was full. Raise --alloc-interval"),
     },
     pprof: PprofNames {
         count: "native_leak_objects",

@@ -19,6 +19,7 @@ pub static EVENT: Definition = Definition {
         caveat: None,
         why_empty: "No thread was blocked",
         more_samples: None,
+        why_untracked: None,
     },
     pprof: PprofNames {
         count: "samples",

@@ -73,6 +73,7 @@ fn define(name: &'static str) -> Definition {
             caveat: None,
             why_empty: "It never happened in the JVM",
             more_samples: None,
+            why_untracked: None,
         },
         pprof: PprofNames {
             count: "samples",

@@ -22,6 +22,9 @@ pub static EVENT: Definition = Definition {
         ),
         why_empty: "No sampled object outlived two young collections, or reached the old generation",
         more_samples: Some("Record for longer, or lower --alloc-interval."),
+        why_untracked: Some(
+            "it met a full collection or a failed evacuation, was born old or locked, or found the table full",
+        ),
     },
     pprof: PprofNames {
         count: "survivor_objects",

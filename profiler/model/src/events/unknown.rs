@@ -18,6 +18,7 @@ pub static EVENT: Definition = Definition {
         caveat: None,
         why_empty: "The file has no stacks",
         more_samples: None,
+        why_untracked: None,
     },
     pprof: PprofNames {
         count: "unknown_samples",

@@ -20,6 +20,7 @@ pub static EVENT: Definition = Definition {
         caveat: None,
         why_empty: "No thread was running at any sample",
         more_samples: None,
+        why_untracked: None,
     },
     pprof: PprofNames {
         count: "samples",

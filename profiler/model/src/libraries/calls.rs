@@ -1,4 +1,4 @@
-//! Tells from the name of a method or a class what kind of code it calls: the application, or a driver.
+//! Tells from the name of a method or a class whether it calls the application or a driver.
 
 use super::{INDEX, origin::is_in};
 

@@ -58,7 +58,8 @@ pub(super) static LIBRARIES: &[Library] = &[
     },
     Library {
         packages: &["org.springframework."],
-        programs: &["org.springframework.samples."], launchers: &["org.springframework.boot."],
+        programs: &["org.springframework.samples."],
+        launchers: &["org.springframework.boot."],
         driver_callers: &["org.springframework.jdbc.", "org.springframework.orm."],
         ..LIBRARY
     },
@@ -75,7 +76,8 @@ pub(super) static LIBRARIES: &[Library] = &[
         ..LIBRARY
     },
     Library {
-        packages: &["org.eclipse.jetty."], launchers: &["org.eclipse.jetty."],
+        packages: &["org.eclipse.jetty."],
+        launchers: &["org.eclipse.jetty."],
         idle_places: &[
             "org.eclipse.jetty.util.thread.QueuedThreadPool$Runner.idleJobPoll",
             "ReservedThread.reservedWait",

@@ -41,7 +41,13 @@ fn every_package_is_found_with_dots_or_slashes_and_a_longer_name_is_not() {
 #[test]
 fn an_entrys_programs_launchers_proxies_and_pools_lie_within_its_own_packages() {
     for library in LIBRARIES {
-        let parts = [library.programs, library.launchers, library.proxies, library.pools, library.driver_callers];
+        let parts = [
+            library.programs,
+            library.launchers,
+            library.proxies,
+            library.pools,
+            library.driver_callers,
+        ];
         for part in parts.concat() {
             assert!(library.packages.iter().any(|package| part.starts_with(package)), "{part}");
         }

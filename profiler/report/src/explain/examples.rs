@@ -13,8 +13,8 @@ use jprof_model::{
 
 pub const MILLI: u64 = SECOND / 1000;
 
-/// Adds a request whose span starts `start_millis` after [`START`], and returns its index. Its route
-/// has an escape sequence, which no text may pass on.
+/// Adds a request whose span starts `start_millis` after [`START`], and returns its index. Its
+/// route has an escape sequence, which no text may pass on.
 pub fn request(batch: &mut Batch, number: u8, start_millis: u64) -> Option<u32> {
     batch.table.requests.push(Request {
         trace: Id([number; 16]),
@@ -57,8 +57,8 @@ pub fn run(
     }
 }
 
-/// Request 1 computes for 700 ms. Request 2 takes 910 ms, and has a pool's thread wait for a socket.
-/// Request 3 waits 500 ms for a lock that request 1 holds.
+/// Request 1 computes for 700 ms. Request 2 takes 910 ms, and has a pool's thread wait for a
+/// socket. Request 3 waits 500 ms for a lock that request 1 holds.
 pub fn three_requests() -> Batch {
     let mut batch = examples::empty(&[Event::WALL, Event::LOCK_HOLDER]);
     let computing = request(&mut batch, 1, 100);

@@ -93,8 +93,8 @@ fn is_name_in_brackets(text: &str) -> bool {
     !closes_early && !inner.starts_with('^') && inner.as_bytes().windows(3).any(is_word)
 }
 
-/// Whether the text names a C++ operator. As regular expressions, `Set::operator|` would match every
-/// name, and `Set::operator()` every operator of its class.
+/// Whether the text names a C++ operator. As regular expressions, `Set::operator|` would match
+/// every name, and `Set::operator()` every operator of its class.
 fn is_operator(text: &str) -> bool {
     text.split("operator").skip(1).any(|after| {
         let rest = after.trim_start_matches(|it| "+-*/%^&|~!=<>()[],".contains(it));

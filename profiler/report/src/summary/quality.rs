@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use jprof_common::record::Outcome;
-use jprof_model::{events::Event, frames::FRAMES_LEFT_OUT, loss::LossKind, text::share};
+use jprof_model::{frames::FRAMES_LEFT_OUT, loss::LossKind, text::share};
 
 use super::{offset, tally::Tally};
 use crate::profile::Profile;
@@ -24,16 +24,12 @@ pub fn quality(profile: &Profile, is_filtered: bool) -> String {
     let quality = &profile.quality;
     let mut text = describe_stacks(profile, is_filtered);
     if quality.untracked > 0 {
-        let why = match profile.event == Event::NATIVE_LEAK {
-            true => "the table of blocks was full. Raise --alloc-interval",
-            false => {
-                "it met a full collection or a failed evacuation, was born old or locked, or found the table full"
-            }
-        };
+        let why =
+            profile.event.words.why_untracked.map(|why| format!(": {why}")).unwrap_or_default();
         let share = share(quality.untracked.min(quality.samples()), quality.samples());
         let _ = writeln!(
             text,
-            "{share} of what was sampled could not be followed, and is left out: {why}."
+            "{share} of what was sampled could not be followed, and is left out{why}."
         );
     }
     text.extend(profile.event.words.caveat.map(|caveat| format!("{caveat}\n")));

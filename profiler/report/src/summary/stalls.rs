@@ -100,7 +100,8 @@ impl Stalls {
             );
         }
         if !self.pauses.is_empty() {
-            text += "\n   count   total longest    from  time to safepoint  Pauses of the JVM, in ms\n";
+            text +=
+                "\n   count   total longest    from  time to safepoint  Pauses of the JVM, in ms\n";
         }
         let all = (self.pauses.len() > 1).then_some(("[all pauses]", &self.all_pauses));
         for (title, total) in heaviest(&self.pauses).map(|(title, it)| (&**title, it)).chain(all) {
@@ -108,7 +109,10 @@ impl Stalls {
             let [nanos, length, to_safepoint] =
                 [*nanos, longest.end - longest.start, *longest_time_to_safepoint].map(millis);
             let from = offset(longest.start, origin);
-            let _ = writeln!(text, "{count:>8}{nanos:>8}{length:>8}{from:>8}{to_safepoint:>19}  {title}");
+            let _ = writeln!(
+                text,
+                "{count:>8}{nanos:>8}{length:>8}{from:>8}{to_safepoint:>19}  {title}"
+            );
         }
         text
     }

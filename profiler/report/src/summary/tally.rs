@@ -77,7 +77,10 @@ impl Tally {
             times.is_java |= more.is_java;
         }
         let charged = application::charge(profile);
-        for (charges, more) in [(&mut self.application_charges, charged.application), (&mut self.library_charges, charged.libraries)] {
+        for (charges, more) in [
+            (&mut self.application_charges, charged.application),
+            (&mut self.library_charges, charged.libraries),
+        ] {
             for (name, more) in more {
                 let weight = charges.entry(name.into()).or_default();
                 *weight = weight.saturating_add(more.weight);

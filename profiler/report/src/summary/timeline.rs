@@ -59,7 +59,12 @@ struct Bin {
 
 impl Timeline {
     fn new() -> Self {
-        Self { width: NARROWEST_NANOS, bins: BTreeMap::new(), instant_count: 0, instant_weight: 0.0 }
+        Self {
+            width: NARROWEST_NANOS,
+            bins: BTreeMap::new(),
+            instant_count: 0,
+            instant_weight: 0.0,
+        }
     }
 
     fn add(&mut self, &Sample { time, duration, weight, count, .. }: &Sample) {

@@ -10,6 +10,7 @@ use jprof_capture::{
     hotspot::Attached,
     target::process::{Process, program},
 };
+use jprof_model::libraries::calls::is_launcher;
 use percent_encoding::percent_decode_str;
 
 use self::jar::Jar;
@@ -20,17 +21,6 @@ const UNKNOWN: &str = "unknown_service";
 /// Names that countless programs give to their jar, their main class or their folder.
 const GENERIC_NAMES: &str = "app application bin build current deployments dist home lib libs local \
     main opt quarkus-app quarkus-run root run runner server service srv start target usr var";
-/// The packages of frameworks' main classes, which many programs share.
-const LAUNCHERS: [&str; 8] = [
-    "clojure.",
-    "io.helidon.",
-    "io.ktor.",
-    "io.quarkus.",
-    "io.vertx.",
-    "org.eclipse.jetty.",
-    "org.springframework.boot.",
-    "play.core.",
-];
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Service {
@@ -152,7 +142,7 @@ fn is_generic(name: &str) -> bool {
 
 /// Returns a name for a program whose jar is called something like `app.jar`.
 fn distinctive_name(jar: &Jar, stem: &str) -> String {
-    let is_own = |class: &&str| !LAUNCHERS.iter().any(|package| class.starts_with(package));
+    let is_own = |class: &&str| !is_launcher(class);
     let main_class = jar.main_class.as_deref().filter(is_own);
     let mut folders = jar.path.ancestors().skip(1).filter_map(|it| it.file_name()?.to_str());
     let described = main_class.into_iter().chain(jar.title.as_deref()).find(|it| !is_generic(it));
