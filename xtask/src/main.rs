@@ -16,6 +16,8 @@ mod idle;
 mod image;
 mod jdk;
 mod languages;
+#[cfg(test)]
+mod layers;
 mod node;
 mod other_systems;
 mod peers;

@@ -1,7 +1,6 @@
 //! Where profiles go: files, pipes and the standard streams.
 
 mod file;
-#[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "not_linux.rs")]
 mod platform;
 mod stream;

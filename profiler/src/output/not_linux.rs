@@ -1,4 +1,4 @@
-//! The functions of `linux.rs` for macOS and Windows. No command needs root there, so files are
+//! The functions of `platform.rs` for macOS and Windows. No command needs root there, so files are
 //! written with the rights of whoever runs jprof.
 
 use std::{

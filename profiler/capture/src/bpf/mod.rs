@@ -47,7 +47,7 @@ pub use self::{
     error::SamplerError,
     host::{BTF_PATH, LIFTED_LIMITS, check_privileges, highest_frequency, lockdown_mode},
     programs::{Handler, Trigger},
-    records::{RawSample, Record, Snapshot},
+    records::Record,
     switches::Interest,
     tables::Tables,
 };

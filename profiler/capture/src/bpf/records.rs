@@ -1,23 +1,26 @@
 //! Puts the ring buffer's records back together into samples.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::collections::BTreeMap;
 
 use bytemuck::{try_cast_slice, try_from_bytes};
 use foldhash::HashMap;
 use jprof_common::{
     probe::FateRecord,
     record::{
-        Frame, MAX_FRAMES, PAGE_BYTES, RECORD_FATE, RECORD_FULL_TLAB, RECORD_PAUSE, RECORD_SAMPLE,
+        Frame, MAX_FRAMES, RECORD_FATE, RECORD_FULL_TLAB, RECORD_PAUSE, RECORD_SAMPLE,
         RECORD_STACK_PAGE, RECORD_START, RECORD_THROTTLE, RECORD_UNWALKED_WAIT, SampleHeader,
         StackPage, StartRecord, Tag,
     },
     stall::{PauseRecord, ThrottleRecord},
     switch::UnwalkedWait,
     tlab::FullTlab,
-    unwind::{Rejoin, Start},
+    unwind::Start,
 };
 
-use crate::unwind::ends::in_order;
+use crate::unwind::{
+    ends::in_order,
+    raw_sample::{RawSample, Snapshot},
+};
 
 pub enum Record<'a> {
     Sample(RawSample<'a>),
@@ -39,27 +42,6 @@ impl Record<'_> {
             Self::FullTlab(tlab) => (tlab.jvm, tlab.time),
         }
     }
-}
-
-pub struct RawSample<'a> {
-    pub header: &'a SampleHeader,
-    /// The frames that the kernel found, leaf first.
-    pub frames: Cow<'a, [Frame]>,
-    pub kernel_frames: &'a [u64],
-    /// The thread's Java name, in Latin-1 or UTF-16 as the header's flags say.
-    pub thread_name: &'a [u8],
-    /// What the kernel has read of the thread's span and logging context.
-    pub context: &'a [u8],
-    /// A copy of the stack, which the kernel sends when it had to guess or could not finish.
-    pub snapshot: Option<Box<Snapshot>>,
-}
-
-/// A thread's registers and the top of its stack, at the moment of a sample.
-pub struct Snapshot {
-    pub start: Start,
-    pub rejoin: Rejoin,
-    pub thawed: u64,
-    pub pages: BTreeMap<u64, Box<[u8; PAGE_BYTES]>>,
 }
 
 /// Holds each snapshot until its sample arrives. The records of different CPUs and events are

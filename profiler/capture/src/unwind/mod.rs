@@ -2,6 +2,7 @@
 
 pub mod ends;
 pub mod native;
+pub mod raw_sample;
 pub mod rules;
 pub mod symbolize;
 pub mod thread_dump;

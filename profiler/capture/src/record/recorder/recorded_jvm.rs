@@ -21,10 +21,10 @@ use super::{
     waits::{PlatformWaits, PollBudget, UnmountedPolls, holders, reentry_budget},
 };
 use crate::{
-    bpf::{RawSample, Record, Trigger},
+    bpf::{Record, Trigger},
     record::kernel::{KernelMaps, RecordSource, ScannedThread},
     target::budget::CpuBudget,
-    unwind::symbolize::WalkedStack,
+    unwind::{raw_sample::RawSample, symbolize::WalkedStack},
 };
 
 /// The state that all JVMs have in common. Each part is given only the fields that it needs.

@@ -8,9 +8,12 @@ use jprof_common::{
 
 use super::{Code, UsedRule, Walker};
 use crate::{
-    bpf::{RawSample, Snapshot},
     target::process::Remote,
-    unwind::{ends, native::Libraries},
+    unwind::{
+        ends,
+        native::Libraries,
+        raw_sample::{RawSample, Snapshot},
+    },
 };
 
 /// An upper bound on the size of HotSpot's `JavaThread`.

@@ -8,10 +8,10 @@ use jprof_common::record::{
 
 use super::JvmReader;
 use crate::{
-    bpf::RawSample,
     record::{kernel::KernelMaps, recorder::clock::monotonic_nanos},
     unwind::{
         native::Libraries,
+        raw_sample::RawSample,
         symbolize::WalkedStack,
         walker::{Walker, walk_again},
     },

@@ -28,7 +28,7 @@ use jprof_model::{
 };
 
 use crate::{
-    bpf::{RawSample, Record, SamplerError, Trigger},
+    bpf::{Record, SamplerError, Trigger},
     hotspot::{
         Jvm,
         context::Wanted,
@@ -40,6 +40,7 @@ use crate::{
         recorder::{JvmId, Plan, Round, intake::Intake},
     },
     target::process::Process,
+    unwind::raw_sample::RawSample,
     unwind::{native::Change, rules::RuleTable, symbolize::KernelNames},
 };
 
