@@ -197,10 +197,17 @@ impl Directory {
 
     fn delete_oldest(&mut self, reason: Deletion) {
         let Some((oldest, size)) = self.files.pop_front() else { return };
-        match self.as_user(|_| fs::remove_file(oldest)) {
+        match as_invoking_user(|| fs::remove_file(&oldest)) {
             Ok(()) => self.metrics.add_deleted_files(reason, 1),
-            // Someone has moved or deleted the file already, so its space does not count as taken by other writers.
-            Err(_) => self.peak_bytes = self.peak_bytes.saturating_sub(size),
+            Err(error) => {
+                if error.kind() != ErrorKind::NotFound {
+                    log::warn!(
+                        "cannot delete {oldest:?}: {error}; it no longer counts towards --output-dir-limit, so delete it by hand"
+                    );
+                }
+                // The file is no longer the agent's, so its space does not count as taken by other writers.
+                self.peak_bytes = self.peak_bytes.saturating_sub(size);
+            }
         }
         self.bytes -= size;
         self.metrics.folder_bytes.set(self.bytes as i64);
