@@ -69,8 +69,8 @@ impl Stalls {
     }
 
     /// Logs the latest throttle again if it lasts into the round that begins at `start`.
-    pub fn carry_throttle_over(&mut self, start: u64, output: &mut Output<'_>) {
-        if let Some(throttle) = self.last_throttle.take().filter(|it| it.range.end > start) {
+    pub fn carry_throttle_over(&self, start: u64, output: &mut Output<'_>) {
+        if let Some(throttle) = self.last_throttle.clone().filter(|it| it.range.end > start) {
             output.batch().waits.throttles.push(throttle);
         }
     }

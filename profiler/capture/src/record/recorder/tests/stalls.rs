@@ -53,7 +53,9 @@ fn throttling_that_crosses_the_end_of_a_round_goes_on_in_the_next() {
         ..ThrottleRecord::zeroed()
     }));
     let first = recording.end_round();
-    let second = recording.end_round();
     assert_eq!(Vec::from_iter(first.stalls.iter().map(|it| it.range.end)), [first.range.end]);
-    assert_eq!(Vec::from_iter(second.stalls.iter().map(|it| &it.range)), [&second.range]);
+    for _ in 0..2 {
+        let later = recording.end_round();
+        assert_eq!(Vec::from_iter(later.stalls.iter().map(|it| &it.range)), [&later.range]);
+    }
 }
