@@ -172,7 +172,7 @@ impl<S: RecordSource, M: KernelMaps> Intake<S, M> {
     }
 
     /// Runs the scans and polls that are due. These find the waits that send no record while they
-    /// last. Returns the time until the next poll is due.
+    /// last. Returns the time until the next one is due.
     pub fn look_for_waits(&mut self) -> Duration {
         if !self.source.has(Trigger::Switch) {
             return Duration::MAX;
@@ -184,7 +184,8 @@ impl<S: RecordSource, M: KernelMaps> Intake<S, M> {
             jvm.poll_unmounted_if_due(&mut self.shared);
         }
         let next = self.jvms.values().map(RecordedJvm::next_unmounted_poll).min();
-        next.map_or(Duration::MAX, time_until).min(self.look_for_reentries())
+        let next_poll = next.map_or(Duration::MAX, time_until).min(self.look_for_reentries());
+        next_poll.min(self.scans.time_until_urgent())
     }
 
     /// Returns the time until the next poll for reentries is due.
