@@ -82,9 +82,18 @@ fn attributes_survive_jfr_and_pprof_and_conversion_between_them() {
 }
 
 #[test]
+fn attributes_survive_the_page() {
+    let mut batch = with_attributes();
+    // The page does not give back the ids of requests.
+    batch.samples.iter_mut().for_each(|sample| sample.request = None);
+    let batches = [batch];
+    assert_eq!(weights(&read(&written("html", &batches))), weights(&batches));
+}
+
+#[test]
 fn batches_that_give_the_same_attributes_different_ids_merge_correctly() {
     let batches = [with_peers(&["a", "b", ""]), with_peers(&[""]), with_peers(&["b", "b", "c"])];
-    for format in ["jfr", "pprof"] {
+    for format in ["jfr", "pprof", "html"] {
         assert_eq!(weights(&read(&written(format, &batches))), weights(&batches), "{format}");
     }
 }

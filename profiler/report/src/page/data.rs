@@ -68,6 +68,9 @@ pub struct ThreadData {
 pub struct Label {
     pub route: String,
     pub context: Vec<(String, String)>,
+    /// The sample's attributes. They are stored exactly as they are, and are not made printable.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attributes: Vec<(String, String)>,
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -139,6 +139,7 @@ impl Page {
         // therefore copied only when a sample refers to them.
         let mut threads = HashMap::default();
         let mut labels = HashMap::default();
+        let mut labels_with_attributes = HashMap::default();
         let mut nodes = HashMap::<_, Node>::default();
         let mut locate = |tables: &mut Tables, thread: u32, stack: u32| {
             let thread = *threads
@@ -161,11 +162,16 @@ impl Page {
                 let new = || self.tables.label(&request.name, &request.context);
                 *labels.entry(sample.request).or_insert_with(new)
             });
+            let mut label = label.unwrap_or(0);
+            if let Some(attributes) = table.attributes.get(sample.attributes) {
+                let known = labels_with_attributes.entry((label, sample.attributes));
+                label = *known.or_insert_with(|| self.tables.add_attributes(label, attributes));
+            }
             let mut key = Key {
                 state: state_number(sample.state_or_implied()),
                 thread,
                 stack: node.number,
-                label: label.unwrap_or(0),
+                label,
                 request: number(sample.request),
                 ..Key::default()
             };

@@ -11,6 +11,7 @@ use flate2::read::GzDecoder;
 use foldhash::HashMap;
 use jprof_model::{
     Pid,
+    attributes::Attributes,
     events::{Event, Unit},
     frames::{Function, Kind, Line, Location, Module, Thread},
     request::Request,
@@ -110,15 +111,18 @@ fn batch(data: &Data, stored: &EventData, parents: &[u32]) -> Result<Batch, Read
             // unmounted virtual thread, so the process is dropped.
             stacks.table.thread(Thread::named(&stored.name))
         })?;
-        let request = cached(&mut known_labels, cell(&rows.labels, row), |label| {
-            let Label { route, context } = data.labels.get(label as usize).ok_or_else(dangling)?;
+        let (request, attributes) = cached(&mut known_labels, cell(&rows.labels, row), |label| {
+            let Label { route, context, attributes } =
+                data.labels.get(label as usize).ok_or_else(dangling)?;
             let context =
                 context.iter().map(|(key, value)| (Arc::from(&**key), Arc::from(&**value)));
-            stacks.table.request(Request {
+            let request = stacks.table.request(Request {
                 name: Arc::from(&**route),
                 context: context.collect(),
                 ..Request::default()
-            })
+            })?;
+            let pairs = attributes.iter().map(|(key, value)| (&**key, &**value));
+            Ok((request, stacks.table.attributes(&Attributes::new(pairs))?))
         })?;
         let state =
             usize::from(cell(&rows.states, row)).checked_sub(1).and_then(|it| data.states.get(it));
@@ -128,7 +132,14 @@ fn batch(data: &Data, stored: &EventData, parents: &[u32]) -> Result<Batch, Read
             Unit::CpuTime if stored.has_mixed_periods => weight.saturating_add(period / 2) / period,
             _ => cell(&rows.counts, row),
         };
-        samples.push(Sample { count, weight, state, request, ..Sample::new(event, thread, stack) });
+        samples.push(Sample {
+            count,
+            weight,
+            state,
+            request,
+            attributes,
+            ..Sample::new(event, thread, stack)
+        });
     }
     let start = stored.covered.first().map_or(0, |it| data.origin.saturating_add_signed(it.0));
     let mut batch = Batch {

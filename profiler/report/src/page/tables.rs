@@ -3,6 +3,7 @@
 use foldhash::{HashMap, HashSet, fast::RandomState};
 use indexmap::IndexSet;
 use jprof_model::{
+    attributes::Attributes,
     frames::{FRAMES_LEFT_OUT, Kind, Location, Thread, intern, names, replaces_stack},
     request::ContextValues,
     state::State,
@@ -22,6 +23,7 @@ const OTHER_THREADS: &str = "[other threads]";
 /// such as a request id has no end of values.
 const MAX_VALUES: usize = 200;
 const MAX_LABELS: usize = 50_000;
+const MAX_LABELS_WITH_ATTRIBUTES: usize = 10_000;
 const OTHER_VALUES: &str = "[others]";
 
 type Set<T> = IndexSet<T, RandomState>;
@@ -35,6 +37,7 @@ pub struct Tables {
     has_abridged: bool,
     threads: Set<ThreadData>,
     labels: Set<Label>,
+    labels_with_attributes: usize,
     /// The values that each key of the logging context has had. The routes are under the empty key.
     values: HashMap<String, HashSet<String>>,
 }
@@ -130,6 +133,21 @@ impl Tables {
         intern(&mut self.labels, &label)
     }
 
+    /// Returns the number of the label that adds `attributes` to the label with this `number`. If
+    /// there is no room for another, returns `number`.
+    pub fn add_attributes(&mut self, number: u32, attributes: &Attributes) -> u32 {
+        self.labels.insert(Label::default());
+        let attributes = attributes.iter().map(|(key, value)| (key.into(), value.into())).collect();
+        let label = Label { attributes, ..self.labels[number as usize].clone() };
+        if !self.labels.contains(&label) {
+            if self.labels_with_attributes == MAX_LABELS_WITH_ATTRIBUTES {
+                return number;
+            }
+            self.labels_with_attributes += 1;
+        }
+        intern(&mut self.labels, &label)
+    }
+
     /// Returns the page's data with its tables filled in, and the number that each node has there.
     pub fn finish(mut self) -> (Data, Vec<u32>) {
         self.labels.insert(Label::default());
@@ -142,6 +160,9 @@ impl Tables {
             }),
             (self.threads.len() > MAX_THREADS).then(|| {
                 format!("Threads past the first {MAX_THREADS} are known by their pools alone.")
+            }),
+            (self.labels_with_attributes == MAX_LABELS_WITH_ATTRIBUTES).then(|| {
+                format!("Past {MAX_LABELS_WITH_ATTRIBUTES} combinations, samples lose their attributes.")
             }),
             (self.labels.len() >= MAX_LABELS).then(|| {
                 format!("Past {MAX_LABELS} combinations, samples keep their route and lose their logging context.")
@@ -169,5 +190,5 @@ impl Tables {
 /// Returns a label whose texts are safe to print.
 pub fn printable_label(route: &str, context: &ContextValues) -> Label {
     let pairs = context.iter().map(|(key, value)| (printable(key).into(), printable(value).into()));
-    Label { route: printable(route).into(), context: pairs.collect() }
+    Label { route: printable(route).into(), context: pairs.collect(), attributes: Vec::new() }
 }

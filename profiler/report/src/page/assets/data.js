@@ -22,7 +22,7 @@
  * @property {string} requestNote
  */
 
-/** @typedef {{route: string, context: [key: string, value: string][]}} Label */
+/** @typedef {{route: string, context: [key: string, value: string][], attributes?: [key: string, value: string][]}} Label */
 
 /**
  * @typedef {object} EventData
