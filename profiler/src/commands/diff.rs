@@ -72,7 +72,7 @@ pub fn run(arguments: &DiffArguments) -> Result<()> {
 /// If `one` does not say what it measures, turns the CPU profile in `other` into a plain count, so that
 /// the two can be compared by their shares. Such a file most often counts samples of CPU time.
 fn match_unknown_event(one: &[Profile], other: &mut Vec<Profile>, other_path: &Path) {
-    let is_unknown = matches!(one, [only] if only.event == Event::UNKNOWN);
+    let is_unknown = matches!(one, [only] if only.event.is_unknown());
     let cpu = other.iter().position(|profile| profile.event == Event::CPU);
     let Some(mut cpu) = cpu.filter(|_| is_unknown).map(|place| other.remove(place)) else { return };
     say(format_args!(

@@ -70,7 +70,7 @@ impl Fingerprint {
         let scale = match events {
             [own, other] if own == other => 1,
             // A copy with an unknown event has amounts in the unit that collapsed stacks are written in.
-            [own, _] if own == Event::UNKNOWN => step,
+            [own, _] if own.is_unknown() => step,
             _ => return false,
         };
         let tolerance = if may_be_rounded { (step - 1) * u128::from(original.samples) } else { 0 };

@@ -147,7 +147,7 @@ fn millis(nanos: u64) -> String {
 pub fn heading(profile: &Profile) -> String {
     let weight = profile.total.weight;
     let duration = profile.coverage.duration().as_secs_f64();
-    if profile.event == Event::UNKNOWN {
+    if profile.event.is_unknown() {
         return format!("{weight} {}", profile.event.words.total);
     }
     let mut text = match profile.samples {
