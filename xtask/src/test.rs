@@ -116,7 +116,8 @@ const GUEST_TESTS: [&str; 6] = [
     "on_any_kernel",
     "whole_machine::",
 ];
-/// Linux 5.17 to 6.15 has a program of its own for the end of a wait, which no other guest runs.
+/// On Linux 5.17 to 6.15, jprof uses another BPF program for the end of a wait, which no other
+/// guest runs.
 const WAIT_TESTS: [&str; 4] = [
     "programs::",
     "ways_to_wait_are_told_apart",
@@ -284,7 +285,7 @@ fn run_guests(sh: &Shell, checkpoints: &Checkpoints, guests: &[(Machine, &[&str]
     })
 }
 
-/// Runs tests that take too long to be run for every change.
+/// Runs the ignored tests whose names contain `part`. They take too long even for `--full`.
 pub fn run_long(sh: &Shell, part: &str) -> Result<()> {
     system::need(sh, &PROGRAMS)?;
     let tests = selection::only(&Catalog::read(sh)?.special, &[part])?;
@@ -376,7 +377,8 @@ fn run_end_to_end(
         let stage = Stage::new(name).depending_on(&tests).depending_on(&jdks);
         checkpoints.stage(&stage, || suite.run(sh, &tests, at_once, &options.harness))
     };
-    // The browser needs one core for a minute, and the last guest then has the other.
+    // The browser keeps only one core busy for a minute, so it runs while the slower guest
+    // finishes.
     let (in_browser, alone) = alone
         .into_iter()
         .partition(|it| it.starts_with("page::the_page_agrees_with_the_command_line_in_chromium"));

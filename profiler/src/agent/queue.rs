@@ -21,13 +21,15 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 struct State {
     backlog: Backlog,
-    /// This is set when the queue is closed. No retry that is due after it is waited for.
+    /// Once the queue is closed, this is the time at which it gives up. Retries that would come
+    /// later are abandoned.
     deadline: Option<Instant>,
     /// The number of profiles in the last warning about the backlog, or zero once that has cleared.
     reported_size: usize,
     /// Whether a drop has been logged since the backlog was last clear.
     has_reported_drop: bool,
-    /// Whether a failure has been logged since the server last answered for every service.
+    /// Whether a failure has been logged since the last time at which no service's pushes were
+    /// failing.
     has_reported_failure: bool,
     /// When a failure with each HTTP status, or with none, was last logged.
     warned: Vec<(Option<u16>, Instant)>,

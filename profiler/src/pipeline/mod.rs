@@ -6,7 +6,9 @@
 //! stored files ───────┘            └─> totals of each service ─> profiles
 //! ```
 //!
-//! This file works on any operating system. `rounds` adds what only live sampling needs.
+//! A round is what the recorder has gathered from all JVMs over a few seconds, and `identify` says
+//! which service each of its batches belongs to. This file works on any operating system. `rounds`
+//! adds what only live sampling needs.
 
 #[cfg(target_os = "linux")]
 mod rounds;
@@ -51,8 +53,9 @@ pub trait Destination {
     /// Follows the last batch of each round. If the round ends an interval, profiles come next.
     fn end_round(&mut self, _ends_interval: bool) {}
 
-    /// Takes one service's total of one event for an interval. Profiles come in the order of their
-    /// starts. Only the last destination in a list may leave the profile changed.
+    /// Takes one service's profile of one kind of event, such as `cpu`, for an interval. Profiles
+    /// come in the order of their starts. Only the last destination in a list may leave the profile
+    /// changed.
     fn add_profile(&mut self, _labels: &Arc<Labels>, _profile: &mut Profile) {}
 
     /// Follows the last profile of each interval.
@@ -64,7 +67,8 @@ pub trait Destination {
 
 pub struct Pipeline<D> {
     /// Without a filter, batches go on as they are. Even a filter that keeps every sample reads all
-    /// stacks to work out the application, which the agent leaves to whoever reads its files.
+    /// stacks, to work out which packages are the application's own. The agent leaves that to
+    /// whoever reads its files.
     pub filter: Option<Filter>,
     pub destination: D,
     aggregation: Aggregation,

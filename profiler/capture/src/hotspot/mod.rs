@@ -23,9 +23,9 @@ mod locks;
 mod method;
 mod objects;
 mod pauses;
-mod proof;
 pub mod recompile;
 mod scopes;
+mod self_check;
 mod source_map;
 mod strings;
 mod stubs;
@@ -175,7 +175,7 @@ impl Jvm {
         let threads = threads::list(&memory, structs)?;
         let flags = Flags::read(&memory, structs)?;
         let mut layout = layout::read(&memory, structs, version)?;
-        proof::check_debug_information(structs)?;
+        self_check::check_debug_information(structs)?;
         let mut lacks = Vec::from_iter((version > NEWEST_TESTED).then(|| {
             format!("JDK {version} is newer than any that this jprof was tested on, so it goes by the JVM's own tables; upgrade jprof if stacks are cut")
         }));
@@ -257,7 +257,7 @@ impl Jvm {
                 && !jvm.moves_concurrently
                 && jvm.layout.pause.pauses != 0,
         );
-        if proof::are_objects_misread(&jvm, &threads) {
+        if self_check::are_objects_misread(&jvm, &threads) {
             jvm.layout.heap = HeapLayout::default();
             jvm.generations = Err(UNKNOWN_HEADERS.into());
             jvm.lacks.push(format!("profiles lack full thread names, locks, spans and the frozen frames of virtual threads, since {UNKNOWN_HEADERS}"));

@@ -12,7 +12,8 @@ use crate::frames::StackTable;
 
 /// While a library's own thread has no work, it has at most this many frames outside the runtime.
 const MAX_IDLE_LIBRARY_FRAMES: usize = 8;
-/// A hand-written loop has at most this many frames of its own above its queue or selector.
+/// In a hand-written loop, at most this many methods outside the runtime lead to the call of the
+/// queue or selector.
 const MAX_LOOP_FRAMES: usize = 2;
 
 /// Whether any of the names contains any of the fragments.
@@ -55,7 +56,8 @@ pub fn is_idle_loop(methods: &[&str], is_io: bool) -> bool {
         && callers.len() <= MAX_LOOP_FRAMES;
     let is_housekeeping =
         !callers.contains(&Origin::Application) && callers.len() <= MAX_IDLE_LIBRARY_FRAMES;
-    // A pool's task that waits for a queue may want a connection from it, and not more work.
+    // A task in a thread pool is never an idle loop. If it waits for a queue, that may be a pool of
+    // database connections, and not a queue of work.
     let is_task = has_any(methods, &INDEX.task_runners);
     (is_housekeeping && is_listening) || (!is_task && (is_housekeeping || is_loop))
 }

@@ -1,9 +1,9 @@
 //! Tells a change from what chance or lost samples can explain. `page/assets/recording.js`
 //! applies the same figures in the same way.
 //!
-//! Each sample counts as one random event, so a sum varies by the squares of its samples' weights.
-//! A sum of a few long waits is therefore as uncertain as it is large, however exactly each wait
-//! was timed, and it takes about a dozen samples to show any change.
+//! Each sample counts as one random event, so the variance of a sum is the sum of the squares of
+//! its samples' weights. A sum of a few long waits is therefore as uncertain as it is large,
+//! however exactly each wait was timed, and it takes about a dozen samples to show any change.
 
 use std::time::Duration;
 
@@ -36,13 +36,15 @@ pub enum Verdict {
     MaybeLost,
 }
 
-/// What is needed to judge the changes of one comparison. Amounts are in the unit of its scales.
+/// What is needed to judge the changes of one comparison. Amounts are in the unit that the
+/// comparison shows, such as cores or threads.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Uncertainty {
     /// The number of standard errors within which a change is noise.
     noise: f64,
-    /// Each is an estimate of how many times more one sample adds to an amount after than before.
+    /// Estimates of one ratio: the amount that a single sample adds in the profile after, divided
+    /// by the amount that it adds in the profile before.
     ratios: Vec<f64>,
     /// The largest fall that lost samples can explain.
     lost_fall: f64,
@@ -52,24 +54,25 @@ pub struct Uncertainty {
 
 impl Uncertainty {
     pub fn new(Comparison { before, after, scales, .. }: &Comparison) -> Self {
-        let by_length = scales[1].of(1.0) / scales[0].of(1.0);
+        let by_duration = scales[1].of(1.0) / scales[0].of(1.0);
         let mut ratios = vec![1.0];
         match after.event.unit {
             Unit::ThreadTime => {
                 // A wait weighs the same at any sampling rate, and a running thread's sample does not.
                 let by_rate = after.period.div_duration_f64(before.period);
-                ratios.push(by_length);
-                ratios.extend(after.event.is_periodic().then_some(by_length * by_rate));
+                ratios.push(by_duration);
+                ratios.extend(after.event.is_periodic().then_some(by_duration * by_rate));
             }
             Unit::CpuTime | Unit::Bytes | Unit::Count => {
-                ratios.push(by_length * mean_weight(after) / mean_weight(before));
+                ratios.push(by_duration * mean_weight(after) / mean_weight(before));
             }
         }
         let lost = |kind| {
             [(0, before), (1, after)].map(|(side, it)| scales[side].of(lost_weight(it, kind)))
         };
         let [lost_before, lost_after] = lost(LossKind::Samples);
-        // Weight that has lost its stack leaves one function, and turns up under the marker.
+        // The weight of a sample whose stack was lost is missing from its function, and turns up
+        // under `[stack lost]`, so it can explain a change in either direction.
         let moved: f64 = lost(LossKind::Stacks).iter().sum();
         // JSON has no infinity.
         let [lost_fall, lost_rise] = [lost_after, lost_before].map(|it| (it + moved).min(f64::MAX));
@@ -80,7 +83,8 @@ impl Uncertainty {
     ///
     /// If nothing has changed, the samples of one side could as well have been on the other, where
     /// they would have weighed more or less. That matters when a short profile has missed a rare
-    /// function, and so shows no variance of its own. The most cautious estimate counts.
+    /// function, and so shows no variance of its own. The ratio that gives the widest margin is
+    /// used.
     pub fn margin(&self, [before, after]: [f64; 2]) -> f64 {
         let variances = self.ratios.iter().map(|ratio| before * ratio + after / ratio);
         self.noise * variances.fold(0.0, f64::max).sqrt()

@@ -52,7 +52,8 @@ pub enum RequestKey {
     All,
 }
 
-/// What the batches so far were able to show of any request.
+/// The limits of the recording so far, such as its sampling period, which bound how well any
+/// request can be explained.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Recorded {
     /// The longest sampling period, in nanoseconds.
@@ -75,7 +76,8 @@ pub struct Explainer {
 
 impl Explainer {
     /// Returns an explainer for batches in which a filter has left the samples of only one request.
-    /// That request never ends, and includes what its threads did after its span had ended.
+    /// It keeps that request open until the last batch, and includes samples that still carry the
+    /// request's ids after its span has ended.
     pub fn of_one_request() -> Self {
         Self { is_one_request: true, ..Self::default() }
     }

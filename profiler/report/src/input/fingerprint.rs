@@ -1,4 +1,5 @@
 //! A summary of one event's samples that stays the same when they are converted to another format.
+//! It shows when two files hold the same recording, which must then count only once.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,7 +14,7 @@ use jprof_model::{
     samples::Batch,
 };
 
-/// Collapsed stacks give the time of threads in microseconds.
+/// Collapsed stacks round durations to whole microseconds.
 const MICROSECOND: u128 = 1000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -27,7 +28,8 @@ pub struct Fingerprint {
     /// keeps exactly. For other events it is a weight.
     total: u128,
     /// The sum of each amount times the hash of its stack. It is the same however the samples are
-    /// grouped, and rounding an amount moves it only a little.
+    /// grouped. Rounding an amount changes it by a bounded step, so a rounded copy can still be
+    /// matched.
     total_by_stack: u128,
 }
 
@@ -63,8 +65,9 @@ impl Fingerprint {
         self.total == 0
     }
 
-    /// Returns whether these are the samples of `original`, ignoring their times. `events` has this
-    /// fingerprint's event and then the original's. A copy in another format may have rounded amounts.
+    /// Returns whether these are the samples of `original`, ignoring their times. `events[0]` is
+    /// this fingerprint's event, and `events[1]` is the original's. A copy in another format may
+    /// have rounded amounts.
     pub fn is_copy_of(&self, original: &Self, events: [Event; 2], may_be_rounded: bool) -> bool {
         let step = if events[1].unit == Unit::ThreadTime { MICROSECOND } else { 1 };
         let scale = match events {

@@ -4,21 +4,23 @@ use super::{recipe::Writer, view::Collecting};
 
 /// A library whose objects tell which request a thread is working for.
 ///
-/// A source adds steps to the JVM's recipe, which lead from a thread to the library's data. It sees
-/// the JVM only through [`Writer::jvm`], and keeps no state: the whole recipe is written again
-/// whenever a class that some source needs has been loaded.
+/// For each JVM, jprof writes a recipe: a short list of reads that the BPF program follows at each
+/// sample, from the thread to its request. A source adds the steps that lead to its library's data.
+/// It sees the JVM only through [`Writer::jvm`], and keeps no state: the whole recipe is written
+/// again whenever a class that some source needs has been loaded.
 pub trait Source {
     /// The part of a request that this source supplies.
     fn subject(&self) -> Subject;
 
     /// Whether [`Source::write`] looks up this class by name. The name has slashes between its
-    /// packages. Only classes that extend `Object` directly are offered, so to reach any other
-    /// class, ask for its topmost ancestor and go down from there.
+    /// packages. jprof asks this only about classes that extend `Object` directly. To reach any
+    /// other class, name its topmost ancestor here, and search that one's subclasses in `write`.
     fn needs_class(&self, name: &str) -> bool;
 
     /// Adds this source's steps to the recipe, and reports what it has found in the JVM. Unless the
     /// finding is [`Finding::Readable`], it must add no step. `keys` are the keys of the logging
-    /// context that the user has named.
+    /// context that the user has named. It fails if a garbage collection kept it from reading the
+    /// heap.
     fn write(&self, writer: &mut Writer<'_>, keys: &[String]) -> Result<Finding, Collecting>;
 }
 

@@ -29,7 +29,8 @@ use crate::{
 /// One drain of the ring buffer ends after this long, so that its caller can attend to signals
 /// and deadlines even while samples pour in.
 const DRAIN_TIME: Duration = Duration::from_millis(20);
-/// No task has its first stack at this address, so the kernel samples no process that claims it.
+/// The BPF program samples a process only while its `mm->start_stack` equals the value in the JVM's
+/// layout, which is how it notices an `exec`. No process has this value, so it turns sampling off.
 const IMPOSSIBLE_STACK_START: u64 = 1;
 
 /// Identifies a JVM for as long as jprof runs. A pid does not, since pids are reused.
@@ -42,10 +43,13 @@ pub struct Intake<S, M> {
     pub shared: Shared,
     pub jvms: HashMap<JvmId, RecordedJvm>,
     scans: ScanSchedule,
+    /// Counts the records that the kernel dropped because the ring buffer was full.
     unsent: UnsentCounts,
+    /// How the names of Java methods are written.
     spelling: Spelling,
+    /// Which parts of a request should be read from each JVM.
     context: Wanted,
-    /// The bytes between two samples of memory, if the user has chosen them.
+    /// How many allocated bytes each sample of memory stands for, if the user has chosen that.
     interval: Option<u32>,
     /// Whether the kernel may still have unwind rules of a JVM that is gone.
     has_orphaned_rules: bool,
@@ -188,7 +192,8 @@ impl<S: RecordSource, M: KernelMaps> Intake<S, M> {
         next_poll.min(self.scans.time_until_urgent())
     }
 
-    /// Returns the time until the next poll for reentries is due.
+    /// Polls for threads that have been notified and now wait to take their lock back. Returns the
+    /// time until the next such poll is due.
     fn look_for_reentries(&mut self) -> Duration {
         let now = monotonic_nanos();
         if self.shared.reentry_budget.delay().is_zero() {

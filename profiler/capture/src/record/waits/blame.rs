@@ -6,15 +6,15 @@ use jprof_model::{Pid, frames::Thread, samples::TimeRange};
 use super::{LockId, WaitSegment};
 use crate::unwind::symbolize::NamedStack;
 
-/// A wait that a timeout has ended goes to the next holder that is seen, if some thread was still
-/// waiting at most this long before that.
+/// A wait that times out sees no release of its own. It is blamed on the next holder that is seen,
+/// if the lock still had a waiter at most this long before that holder was seen.
 const REACH_NANOS: u64 = 10_000_000;
-/// A holder that was not walked gets the stack of one of its ticks or waits, if that is at most
-/// this far away in time.
+/// If a holder's stack was not captured, it borrows the stack of one of that thread's timer samples
+/// or waits, at most this far away in time.
 const NEARNESS_NANOS: u64 = 100_000_000;
 /// A wait at the end of a long queue outlasts many holders. This many are chosen at random to stand
 /// for them all.
-const MAX_SHARES: u64 = 4;
+const MAX_BLAMED_HOLDERS: u64 = 4;
 
 /// A moment at which a thread is known to have held a lock.
 pub struct LockHold {
@@ -44,8 +44,8 @@ impl Holder {
 #[derive(Default)]
 struct LockHistory {
     holds: Vec<(u64, Holder)>,
-    /// The times at which any thread was waiting. In those, the lock cannot have changed hands
-    /// unseen.
+    /// The times at which any thread was waiting. A release in those times wakes a waiter, which
+    /// jprof records, so the lock cannot have changed hands unseen.
     contended: Vec<TimeRange>,
 }
 
@@ -123,13 +123,14 @@ impl HolderHistory {
         let after = |time: u64| holds.partition_point(|hold| hold.0 <= time);
         let within = &holds[after(start)..after(end - 1)];
         // Each cut has the end of a part, and the moment whose holder stands for it.
-        let cuts: Vec<(u64, u64)> = if (within.len() as u64) < MAX_SHARES {
+        let cuts: Vec<(u64, u64)> = if (within.len() as u64) < MAX_BLAMED_HOLDERS {
             within.iter().map(|hold| hold.0).chain([end]).map(|cut| (cut, cut - 1)).collect()
         } else {
-            let length = (end - start) / MAX_SHARES;
-            let cut =
-                |index| if index + 1 == MAX_SHARES { end } else { start + (index + 1) * length };
-            (0..MAX_SHARES)
+            let length = (end - start) / MAX_BLAMED_HOLDERS;
+            let cut = |index| {
+                if index + 1 == MAX_BLAMED_HOLDERS { end } else { start + (index + 1) * length }
+            };
+            (0..MAX_BLAMED_HOLDERS)
                 .map(|it| (cut(it), start + it * length + fastrand::u64(..=length)))
                 .collect()
         };

@@ -1,4 +1,6 @@
-//! Walks a stack again from the copy that the kernel sent because it had to guess.
+//! Walks a stack again in userspace. When the kernel lacks the unwind rule for a frame, it guesses
+//! where the caller is, and sends a copy of the stack with the sample so that the guess can be
+//! checked.
 
 use foldhash::HashMap;
 use jprof_common::{
@@ -23,12 +25,14 @@ pub struct SecondWalk {
     pub frames: Vec<Frame>,
     pub outcome: Outcome,
     pub has_guessed: bool,
+    /// The rules that this walk used, which the kernel should be given.
     pub used: Vec<UsedRule>,
 }
 
-/// Walks the copy of a sample's stack. Code can be freed, and other code take its place, before
-/// this walk reads it, so each frame keeps the identity that the kernel saw. A frame that the
-/// kernel missed must pass `is_trusted`.
+/// Walks the copy of a sample's stack, up to the frame at which it agrees with the kernel's walk
+/// again. Code can be freed, and other code take its place, before this walk reads it, so each
+/// frame keeps the compile id or method hash that the kernel saw. A frame that the kernel missed
+/// must pass `is_trusted`.
 pub fn walk_again(
     walker: &mut Walker,
     code: &mut Code,
@@ -62,14 +66,14 @@ pub fn walk_again(
         }
     }
 
-    let first_from = |start: u64| {
+    let first_walk_from = |start: u64| {
         ends::from_depth(
             &sample.frames,
             sample.header.depth.into(),
             start.min(u32::MAX.into()) as usize,
         )
     };
-    restore_frozen(&mut walked.frames, first_from(snapshot.thawed));
+    restore_frozen(&mut walked.frames, first_walk_from(snapshot.thawed));
 
     let keeps_guess = has_failed && first_outcome <= Outcome::Truncated;
     let (mut frames, outcome) = match walked.outcome {
@@ -77,7 +81,7 @@ pub fn walk_again(
         Some(outcome) => (walked.frames, outcome),
         None => {
             let mut frames = walked.frames;
-            frames.extend(first_from(snapshot.rejoin.depth));
+            frames.extend(first_walk_from(snapshot.rejoin.depth));
             (frames, first_outcome)
         }
     };
@@ -90,9 +94,9 @@ pub fn walk_again(
     }
 }
 
-/// Fills the second walk's gap with the frozen frames from the first, which are `beyond` its thawed
-/// frames. The second walk comes too late to read them from the heap, and the first needed no guess
-/// for them.
+/// A virtual thread has older frames frozen in the heap. The second walk comes too late to read
+/// them, and leaves a gap. This fills the gap from the kernel's walk, which needed no guess for
+/// them. `beyond` is that walk's frames past those on the carrier's stack.
 fn restore_frozen(second: &mut Vec<Frame>, beyond: &[Frame]) {
     let find = |frames: &[Frame], kind| frames.iter().position(|frame| frame.kind() == kind);
     if let Some(gap) = find(second, FrameKind::FrozenGap)
@@ -110,7 +114,8 @@ struct SavedStack<'a> {
 
 impl Memory for SavedStack<'_> {
     fn read(&self, mut address: u64, mut into: &mut [u8]) -> Option<()> {
-        // A safepoint's stub finds its return address in the thread, where it stays for a while.
+        // A safepoint's stub finds its return address in the `JavaThread` structure, where it stays
+        // for a while, so that is read from the live process.
         let is_copied = self.snapshot.pages.contains_key(&(address & !(PAGE_BYTES as u64 - 1)));
         if !is_copied && address.wrapping_sub(self.thread) < THREAD_BYTES {
             return self.live.read(address, into);

@@ -19,7 +19,7 @@ import { parseOffset } from "./text.js";
  * @import { Store } from "./state.js"
  */
 
-/** The timeline shows this part of a request's length on each side of the request. */
+/** The timeline shows this fraction of a request's length on each side of the request. */
 const REQUEST_MARGIN = 0.04;
 
 const memoSelection = () =>
@@ -103,7 +103,7 @@ export class Scene {
     return this.recording.event(this.state.event) ?? this.recording.events[0];
   }
 
-  /** The event that says most about what the threads did. The lanes and the requests use it. */
+  /** The event that says most about what the threads did. The timeline and the requests use it. */
   get eventOfThreads() {
     return this.recording.events.find((event) => event.data.hasAllThreadTime) ?? this.event;
   }
@@ -256,8 +256,8 @@ export class Scene {
   }
 
   /**
-   * The methods that match the search. The table leaves out what a wait's stack has below its last
-   * Java frame, so matches among those frames are added, with no self time.
+   * The methods that match the search. The table leaves out the native and kernel frames in which
+   * a wait ends, so matches among those frames are added, with no self time.
    */
   get matchingMethods() {
     const isMatch = (/** @type {{key: number}} */ { key }) => this.found.matchMask?.[key];
@@ -269,7 +269,7 @@ export class Scene {
     return [...methods, ...more.map((it) => ({ ...it, self: measureOf([0]) }))];
   }
 
-  /** The name number of the selected method, or else of the method with the most self time. */
+  /** The index of the selected method's name, or else that of the one with the most self time. */
   get method() {
     const { stacks } = this.recording;
     const chosen = stacks.numberOfName.get(this.state.method);

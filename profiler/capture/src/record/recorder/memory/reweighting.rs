@@ -1,9 +1,10 @@
 //! Corrects the weights of allocation samples where a census of TLABs shows that they are biased.
 //!
-//! An object in a TLAB has no stack. So objects are grouped into kinds by class and size, the
-//! census says how many bytes each kind has, and the samples of a kind say where those were
-//! allocated. A census has noise of its own, so only a kind that is off by more than the noise is
-//! corrected.
+//! A sample is the object that makes a thread take a new TLAB. That is biased when allocations
+//! repeat in step with the TLAB's size, so a census also counts every object in some full TLABs.
+//! Those objects have no stacks. So objects are grouped into kinds by class and size, the census
+//! says how many bytes each kind has, and the samples of a kind say where those were allocated. A
+//! census has noise of its own, so only a kind that is off by more than the noise is corrected.
 
 use foldhash::HashMap;
 
@@ -23,7 +24,7 @@ const FEWEST_TLABS: u32 = 32;
 const ENOUGH_TLABS: u32 = 1000;
 /// The TLABs that were read are no fair sample if there is more than one unreadable TLAB for this
 /// many of them.
-const UNREADABLE_PART: u32 = 10;
+const READ_TLABS_PER_UNREADABLE: u32 = 10;
 
 /// A least distance between a kind's share of the samples and its share of the census.
 struct Gap {
@@ -160,7 +161,7 @@ impl Tally {
     }
 
     fn shares_off_by(&self, gaps: &[Gap]) -> Vec<Share> {
-        let is_usable = self.read > 0 && self.unreadable * UNREADABLE_PART <= self.read;
+        let is_usable = self.read > 0 && self.unreadable * READ_TLABS_PER_UNREADABLE <= self.read;
         if !is_usable || self.covered.sum == 0.0 {
             return Vec::new();
         }
@@ -176,7 +177,8 @@ impl Tally {
             // A few TLABs can be alike by chance, so the spread includes one imagined TLAB that
             // differs as much as possible.
             let spread = tally.counted_squares / self.tlabs.sum - in_tlabs.powi(2) + 0.25 / tlabs;
-            // If the samples are right, the TLABs vary about the samples' share, and not their own.
+            // If the samples are right, the true share is theirs, so the variance of the TLABs is
+            // measured around the samples' share and not around their own mean.
             let variance = mean * (1.0 - mean) / samples + (spread + distance.powi(2)) / tlabs;
             let is_off = gaps.iter().any(|gap| {
                 distance > gap.share.max(gap.standard_errors * variance.sqrt())

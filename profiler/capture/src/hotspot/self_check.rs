@@ -1,5 +1,6 @@
-//! Checks the assumptions that no table of the JVM's confirms, against values that are known. A
-//! layout that jprof does not understand then gives a message instead of wrong names.
+//! Some of what jprof assumes about HotSpot's layouts is in none of the tables that the JVM
+//! exports. This module checks those assumptions against values that are known, so that a layout
+//! which jprof does not understand gives a message instead of wrong names.
 
 use jprof_common::{context::is_compacting, heap, memory::Memory};
 
@@ -17,8 +18,7 @@ pub fn check_debug_information(structs: &VmStructs) -> Result<(), LayoutError> {
 
 /// Whether the objects of `threads` show that headers are not as the JVM's flags suggest.
 pub fn are_objects_misread(jvm: &Jvm, threads: &[u64]) -> bool {
-    /// One thread that is read correctly settles the question, and the first threads are the JVM's
-    /// own.
+    /// Only this many threads are checked, since one that is read correctly settles the question.
     const THREADS: usize = 8;
     let Jvm { memory, layout, .. } = jvm;
     let objects = Objects::uncached(jvm);
@@ -32,6 +32,7 @@ pub fn are_objects_misread(jvm: &Jvm, threads: &[u64]) -> bool {
                 && header_bytes == layout.heap.array_data,
         )
     };
+    // Under a collector that updates references lazily, a failed read proves nothing.
     if jvm.remaps_lazily {
         return false;
     }
