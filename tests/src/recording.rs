@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use crate::{Profile, Workload, rig::wait_until, setting};
 
-const LOG: &str = "jprof=info,jprof::commands::record=debug";
+const LOG: &str = "jprof=info,jprof::progress=debug";
 const PROGRESS: &str = "progress: ";
 
 /// Returns a command for the binary under test. Spaces separate the `arguments`.

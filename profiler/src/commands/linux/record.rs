@@ -107,7 +107,8 @@ fn record(recording: &mut Recording, duration: Duration, stop: &StopRequest) {
         if elapsed >= next_progress {
             let Counts { samples, walked_again, .. } = recording.recorder.counts();
             progress.set_message(format!("{:.1} s, {samples} samples", elapsed.as_secs_f64()));
-            log::debug!("progress: {samples} samples, {walked_again} walked again");
+            // The tests turn this line on by its target, which must not change with the module's path.
+            log::debug!(target: "jprof::progress", "progress: {samples} samples, {walked_again} walked again");
             next_progress = elapsed + PROGRESS_INTERVAL;
         }
         if recording.recorder.wait(stop, left) {
