@@ -184,7 +184,12 @@ test("the requests are those of --slowest, and one leads to its lock's holder", 
     new Set(["POST /restock"]),
   );
 
-  await page.click("POST /pay", "#request-list");
+  // The ends of the five seconds can cut a restock short, so the payment must lie well within them.
+  const routes = await page.texts("#request-list td .link");
+  const starts = (await page.texts("#request-list td.start")).map(Number.parseFloat);
+  assert.equal(routes.length, starts.length);
+  const row = starts.findIndex((it, row) => routes[row] === "POST /pay" && it > 0.5 && it < 4.2);
+  await page.click("POST /pay", `#request-list tbody tr:nth-child(${row + 1})`);
   const { request } = await page.state();
   report("-e", "wall", "--trace", request, ...NOT_IDLE).expectTotal(await page.total());
   expectNear(Number.parseFloat(await page.text("#took")), (await page.total()) / 1e6, 20);
