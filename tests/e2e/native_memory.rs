@@ -97,7 +97,8 @@ fn a_leak_is_found_on_any_kernel() {
     let mut workload = Jdk::newest().start("-Dleaks=50 NativeLeaks malloc");
     let ([_, left], _) = record_leak(&Sandbox::create(), &mut workload);
     assert!(left.only(|it| it.has("java.lang.Thread.start")).weight() < 2e6, "{left}");
-    let own = left.only(|it| it.has("NativeLeaks.acquire"));
+    // The JVM also takes memory for itself under this method, as when it queues it for a compiler.
+    let own = left.only(|it| it.has("NativeLeaks.acquire") && !it.has("os::malloc"));
     own.expect_weight(100.0..=100.0, |it| {
         it.has_in_order(&["NativeLeaks.main", "NativeLeaks.leak", "Java_NativeLeaks_get", "malloc"])
     });
