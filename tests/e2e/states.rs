@@ -120,11 +120,14 @@ fn the_threads_of_real_libraries_are_idle_until_they_have_work() {
     assert_eq!(stuck.only(is_in("waiting")).count(), 2, "{stuck}");
     // The drift is for the libraries' own housekeeping, such as Kafka's attempts to connect.
     let always = Timed::steady(100.0, 5.0, Duration::from_millis(500));
+    // With no broker, Kafka's newer consumer polls in a tight loop, and is seldom blocked.
+    let while_blocked = Timed::steady(100.0, 5.0, Duration::from_millis(100));
     for threads in
         ["jetty-", "OkHttp", "kafka-classic", "kafka-consumer", "uring", "disruptor", "quartz_"]
     {
         println!("{threads}");
-        others.only(|it| it.thread_name.starts_with(threads)).expect_share(always, is_in("idle"));
+        let share = if threads == "kafka-consumer" { while_blocked } else { always };
+        others.only(|it| it.thread_name.starts_with(threads)).expect_share(share, is_in("idle"));
     }
     others.only(|it| it.has_part("ReservedThread.waitForTask")).expect_share(always, is_in("idle"));
     assert!(sandbox.events("jprof.LockSample").iter().all(|it| seconds(&it["duration"]) < 0.1));
