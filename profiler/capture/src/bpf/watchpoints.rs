@@ -13,6 +13,8 @@ use jprof_model::Pid;
 use perf_event_open_sys::{bindings, ioctls, perf_event_open};
 use rustix::io::Errno;
 
+use crate::target::process::listing::thread_ids;
+
 /// Runs `program` after each write to the word at `address`, until the descriptors are closed.
 pub fn watch(program: BorrowedFd<'_>, pid: Pid, address: u64) -> io::Result<Vec<OwnedFd>> {
     let (mut watchpoints, mut watched) = (Vec::new(), BTreeSet::new());
@@ -29,7 +31,7 @@ pub fn watch(program: BorrowedFd<'_>, pid: Pid, address: u64) -> io::Result<Vec<
     Ok(watchpoints)
 }
 
-fn watch_thread(program: BorrowedFd<'_>, thread: i32, address: u64) -> io::Result<OwnedFd> {
+fn watch_thread(program: BorrowedFd<'_>, thread: Pid, address: u64) -> io::Result<OwnedFd> {
     const NONE: i32 = -1;
     let checked =
         |result: i32| if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) };
@@ -41,6 +43,7 @@ fn watch_thread(program: BorrowedFd<'_>, thread: i32, address: u64) -> io::Resul
     settings.set_exclude_kernel(1);
     settings.set_inherit(1);
     let flags = bindings::PERF_FLAG_FD_CLOEXEC.into();
+    let thread = thread.0 as i32;
     // SAFETY: the settings are whole and outlive the call, and nothing else owns the new descriptor.
     let watchpoint = unsafe {
         OwnedFd::from_raw_fd(checked(perf_event_open(&mut settings, thread, NONE, NONE, flags))?)
@@ -48,10 +51,4 @@ fn watch_thread(program: BorrowedFd<'_>, thread: i32, address: u64) -> io::Resul
     // SAFETY: both descriptors are open, and this request takes no pointer.
     checked(unsafe { ioctls::SET_BPF(watchpoint.as_raw_fd(), program.as_raw_fd() as u32) })?;
     Ok(watchpoint)
-}
-
-/// Lists the threads of a process, or none if it has ended.
-fn thread_ids(pid: Pid) -> Vec<i32> {
-    let entries = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
