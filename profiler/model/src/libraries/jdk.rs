@@ -43,3 +43,18 @@ pub(super) const GETTING_WORK: [&str; 7] = [
     "Socket.accept",
     "ServerSocketChannelImpl.accept",
 ];
+
+/// The packages that implement the JDK's waits, and its queues, futures and other users of them.
+const CORE_PACKAGES: [&str; 3] = ["java.", "jdk.", "sun."];
+
+/// Fragments of the methods that release a lock, wait for a notification, and take the lock back.
+const NOTIFICATION_WAITS: [&str; 3] =
+    ["java.lang.Object.wait", "$ConditionObject.await", "TimeUnit.timedWait"];
+
+/// Whether these methods, leaf first, show code outside the JDK that waits for a notification. A
+/// wait that the JDK makes for its caller, as in a queue or in `Thread.join`, does not count.
+pub fn is_awaiting_notification(methods: &[&str]) -> bool {
+    let is_in_jdk = |name: &&str| CORE_PACKAGES.iter().any(|package| name.starts_with(package));
+    let called = methods.iter().copied().take_while(is_in_jdk).last();
+    called.is_some_and(|called| NOTIFICATION_WAITS.iter().any(|wait| called.contains(wait)))
+}

@@ -7,7 +7,7 @@
 
 use foldhash::HashMap;
 use jprof_common::lock::{Lock, Reentry};
-use jprof_model::{Pid, libraries::idle::is_awaiting_work, samples::TimeRange};
+use jprof_model::{Pid, libraries::{idle::is_awaiting_work, jdk::is_awaiting_notification}, samples::TimeRange};
 
 use super::threads::ThreadTracker;
 use crate::{
@@ -65,13 +65,8 @@ struct Observation {
 pub fn is_worth_watching<'a>(methods: impl Iterator<Item = &'a str>) -> bool {
     /// A pool's wait for work is within this many frames of the leaf.
     const DEPTH: usize = 12;
-    const WAITS: [&str; 3] =
-        ["java.lang.Object.wait", "$ConditionObject.await", "TimeUnit.timedWait"];
-    let is_of_jdk = |name: &&str| ["java.", "jdk.", "sun."].iter().any(|it| name.starts_with(it));
     let methods = Vec::from_iter(methods.take(DEPTH));
-    let called = methods.iter().copied().take_while(is_of_jdk).last();
-    called.is_some_and(|called| WAITS.iter().any(|wait| called.contains(wait)))
-        && !is_awaiting_work(&methods)
+    is_awaiting_notification(&methods) && !is_awaiting_work(&methods)
 }
 
 impl Reentries {
