@@ -3,7 +3,7 @@
 use std::{
     fs,
     panic::resume_unwind,
-    path::{Path, PathBuf},
+    path::PathBuf,
     thread::{self, ScopedJoinHandle},
 };
 
@@ -128,32 +128,6 @@ impl Machine {
         fs::rename(built.initramfs, &initramfs)?;
         Ok(PreparedGuest { machine: self, image, guest: Guest { initramfs, ..built } })
     }
-
-    /// Boots the guest, and fails unless exactly `tests` tests pass in it.
-    pub fn boot(self, sh: &Shell, image: &Path, initramfs: &Path, tests: usize) -> Result<()> {
-        let (board, console) = match self.arch {
-            // With a thread for each CPU, QEMU 7.2 can run code that the other has since patched.
-            Arch::X86_64 => ("-cpu max -smp 2 -accel tcg,thread=single", "ttyS0"),
-            // Signatures by the architecture's own cipher, and SVE, are very slow to emulate.
-            Arch::Aarch64 => {
-                ("-machine virt -cpu max,pauth-impdef=on,sve=off -smp 2 -accel tcg", "ttyAMA0")
-            }
-        };
-        let machine = format!("{board} -m 4G -nodefaults -display none -no-reboot");
-        let (machine, name) = (machine.split(' '), self.arch.name());
-        let boot = format!("console={console} quiet loglevel=3 panic=-1 {WITHOUT_DEADLINES}");
-        let log = initramfs.with_extension(format!("{}.log", self.kernel.source().0));
-        cmd!(sh, "nice -n 19 timeout {TIME_LIMIT} qemu-system-{name} {machine...} -chardev stdio,id=console,logfile={log} -serial chardev:console -kernel {image} -initrd {initramfs} -append {boot}")
-            .stdin("")
-            .quiet()
-            .run()?;
-        let log = sh.read_file(log)?;
-        let end =
-            Vec::from_iter(log.lines().skip(log.lines().count().saturating_sub(QUOTED_LINES)));
-        let (name, end) = (self.name(), end.join("\n"));
-        ensure!(has_passed(&log, tests), "the tests failed on {name}, whose console ended:\n{end}");
-        Ok(())
-    }
 }
 
 pub struct PreparedGuest {
@@ -163,15 +137,39 @@ pub struct PreparedGuest {
 }
 
 impl PreparedGuest {
+    /// Boots the guest, and fails unless all of its tests pass.
     pub fn boot(&self, sh: &Shell) -> Result<()> {
-        self.machine.boot(sh, &self.image, &self.guest.initramfs, self.guest.tests.len())
+        let Self { machine, image, guest: Guest { initramfs, tests } } = self;
+        let (board, console) = match machine.arch {
+            // With a thread for each CPU, QEMU 7.2 can run code that the other has since patched.
+            Arch::X86_64 => ("-cpu max -smp 2 -accel tcg,thread=single", "ttyS0"),
+            // Signatures by the architecture's own cipher, and SVE, are very slow to emulate.
+            Arch::Aarch64 => {
+                ("-machine virt -cpu max,pauth-impdef=on,sve=off -smp 2 -accel tcg", "ttyAMA0")
+            }
+        };
+        let hardware = format!("{board} -m 4G -nodefaults -display none -no-reboot");
+        let hardware = hardware.split(' ');
+        let arch = machine.arch.name();
+        let boot = format!("console={console} quiet loglevel=3 panic=-1 {WITHOUT_DEADLINES}");
+        let log = initramfs.with_extension(format!("{}.log", machine.kernel.source().0));
+        cmd!(sh, "nice -n 19 timeout {TIME_LIMIT} qemu-system-{arch} {hardware...} -chardev stdio,id=console,logfile={log} -serial chardev:console -kernel {image} -initrd {initramfs} -append {boot}")
+            .stdin("")
+            .quiet()
+            .run()?;
+        let log = sh.read_file(log)?;
+        let end =
+            Vec::from_iter(log.lines().skip(log.lines().count().saturating_sub(QUOTED_LINES)));
+        let end = end.join("\n");
+        let name = machine.name();
+        ensure!(has_passed(&log, tests.len()), "the tests failed on {name}, whose console ended:\n{end}");
+        Ok(())
     }
 }
 
 /// Guests in which the verifiers of two kernels load every program, which needs no JVM.
 pub struct Verifiers {
-    machines: [(Machine, PathBuf); 2],
-    guest: Guest,
+    guests: [PreparedGuest; 2],
 }
 
 impl Verifiers {
@@ -179,16 +177,18 @@ impl Verifiers {
         let [first, second] = kernels.map(|kernel| Machine::new(kernel, Arch::native()));
         let machines = [(first, first.provide(sh)?), (second, second.provide(sh)?)];
         let tests = selection::only(&Catalog::read(sh)?.all(), &[EVERY_PROGRAM])?;
-        Ok(Self { machines, guest: guest::build(sh, Arch::native(), None, tests)? })
+        // Both kernels boot the same initramfs, which they only read.
+        let guest = guest::build(sh, Arch::native(), None, tests)?;
+        let guests = machines.map(|(machine, image)| PreparedGuest { machine, image, guest: guest.clone() });
+        Ok(Self { guests })
     }
 
     /// Runs both guests with the CPU time that `work` leaves, and waits for them.
     pub fn run_beside(&self, sh: &Shell, work: impl FnOnce() -> Result<()>) -> Result<()> {
-        let Guest { initramfs, tests } = &self.guest;
         thread::scope(|scope| {
-            let running = self.machines.each_ref().map(|(machine, image)| {
+            let running = self.guests.each_ref().map(|guest| {
                 let sh = sh.clone();
-                scope.spawn(move || machine.boot(&sh, image, initramfs, tests.len()))
+                scope.spawn(move || guest.boot(&sh))
             });
             let join = |guest: ScopedJoinHandle<'_, _>| {
                 guest.join().unwrap_or_else(|it| resume_unwind(it))
