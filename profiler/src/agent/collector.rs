@@ -96,7 +96,7 @@ impl Collector {
     fn add(&mut self, process: Arc<Process>, jvm: Jvm, labels: Labels) {
         let pid = process.pid();
         let version = jvm.version;
-        jvm.lacks.iter().for_each(|lack| log::warn!("process {pid}: {lack}"));
+        jvm.limitations.iter().for_each(|limitation| log::warn!("process {pid}: {limitation}"));
         let service = labels[SERVICE_NAME].clone();
         // JVMs with the same labels share a profile, since a server could mistake two such profiles for duplicates.
         match self.recorder.add(process, jvm, labels) {

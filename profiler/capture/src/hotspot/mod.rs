@@ -135,7 +135,7 @@ pub struct Jvm {
     pub stubs: StubList,
     /// A message for each thing that jprof cannot read in this JVM, which says what profiles lose
     /// by that.
-    pub lacks: Vec<String>,
+    pub limitations: Vec<String>,
     pub pauses: PauseNames,
     /// Where the young generation is, or why objects cannot be followed through collections.
     pub generations: Result<GenerationLayout, String>,
@@ -176,34 +176,34 @@ impl Jvm {
         let flags = Flags::read(&memory, structs)?;
         let mut layout = layout::read(&memory, structs, version)?;
         self_check::check_debug_information(structs)?;
-        let mut lacks = Vec::from_iter((version > NEWEST_TESTED).then(|| {
+        let mut limitations = Vec::from_iter((version > NEWEST_TESTED).then(|| {
             format!("JDK {version} is newer than any that this jprof was tested on, so it goes by the JVM's own tables; upgrade jprof if stacks are cut")
         }));
-        lacks.extend(flags.is_set(&memory, "ValueTypePassFieldsAsArgs").then(|| {
+        limitations.extend(flags.is_set(&memory, "ValueTypePassFieldsAsArgs").then(|| {
             "the JVM extends frames to pass value objects, which jprof cannot follow, so a stack can be cut or wrong below one; start it with -XX:+UnlockDiagnosticVMOptions -XX:-ValueTypePassFieldsAsArgs".into()
         }));
         let source_maps =
-            optional(SourceMaps::new(structs).map(Some), "Kotlin's lines", &mut lacks)?;
+            optional(SourceMaps::new(structs).map(Some), "Kotlin's lines", &mut limitations)?;
         let methods = MethodReader::new(structs, layout.method, encoding, source_maps)?;
         let local_slot = threads::local_slot(&memory, structs);
         layout.thread.local_slot = optional(
             local_slot,
             "thread names, and some stacks of threads in native code",
-            &mut lacks,
+            &mut limitations,
         )?;
         let heap = java_fields::heap_layout(&memory, structs, &flags, &methods, &threads, version);
         layout.heap = optional(
             heap,
             "full thread names, and the frozen frames of virtual threads",
-            &mut lacks,
+            &mut limitations,
         )?;
         let codelets = stubs::codelets(&memory, structs, layout.interpreter);
         let vm_name = structs.offset(&["NamedThread::_name"]);
         layout.thread.vm_name =
-            optional(vm_name, "pauses, and the full names of the VM's threads", &mut lacks)?;
+            optional(vm_name, "pauses, and the full names of the VM's threads", &mut limitations)?;
         let deoptimizations = DeoptimizationReader::new(structs);
         let deoptimizations =
-            optional(deoptimizations, "the frames that are being deoptimized", &mut lacks)?;
+            optional(deoptimizations, "the frames that are being deoptimized", &mut limitations)?;
         layout.thread.deoptimized = deoptimizations.in_thread;
         layout.thread.exception_pc = deoptimizations.exception_pc;
         let [stub_list, operation, operations, dependencies_mark] = symbols();
@@ -231,7 +231,7 @@ impl Jvm {
                 .iter()
                 .any(|it| flags.is_set(&memory, it)),
             blobs: BlobReader::new(structs, &layout, encoding)?,
-            codelets: optional(codelets, "certainty about the top interpreted frame", &mut lacks)?,
+            codelets: optional(codelets, "certainty about the top interpreted frame", &mut limitations)?,
             stubs: StubList::new(stub_list, version),
             pauses,
             object_class: java_fields::well_known_class(structs, "Object")
@@ -241,7 +241,7 @@ impl Jvm {
             virtual_thread_class: None,
             structs: structs.part(&OBJECT_FIELD_PREFIXES),
             known_fields: KnownFields::default(),
-            lacks,
+            limitations,
             methods,
             deoptimizations,
             dependencies_mark,
@@ -260,7 +260,7 @@ impl Jvm {
         if self_check::are_objects_misread(&jvm, &threads) {
             jvm.layout.heap = HeapLayout::default();
             jvm.generations = Err(UNKNOWN_HEADERS.into());
-            jvm.lacks.push(format!("profiles lack full thread names, locks, spans and the frozen frames of virtual threads, since {UNKNOWN_HEADERS}"));
+            jvm.limitations.push(format!("profiles lack full thread names, locks, spans and the frozen frames of virtual threads, since {UNKNOWN_HEADERS}"));
         }
         jvm.layout.continuation = continuations::layout(&jvm, structs).unwrap_or_default();
         if jvm.layout.continuation.virtual_thread != 0 {
@@ -268,7 +268,7 @@ impl Jvm {
                 continuations::well_known(&jvm, structs, "java/lang/VirtualThread");
         }
         if jvm.layout.heap.thread_object != 0 {
-            jvm.layout.lock = optional(locks::layout(&jvm, structs), "locks", &mut jvm.lacks)?;
+            jvm.layout.lock = optional(locks::layout(&jvm, structs), "locks", &mut jvm.limitations)?;
         }
         Ok((jvm, flags))
     }
@@ -292,9 +292,9 @@ impl Jvm {
 fn optional<T: Default>(
     read: Result<T, LayoutError>,
     feature: &str,
-    lacks: &mut Vec<String>,
+    limitations: &mut Vec<String>,
 ) -> Result<T, LayoutError> {
     let Err(LayoutError::Missing(field)) = &read else { return read };
-    lacks.push(format!("the JVM does not export {field}, so profiles lack {feature}; report this, with the JDK's version"));
+    limitations.push(format!("the JVM does not export {field}, so profiles lack {feature}; report this, with the JDK's version"));
     Ok(T::default())
 }

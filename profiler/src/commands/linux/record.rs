@@ -66,9 +66,9 @@ pub fn run(arguments: &RecordArguments) -> Result<()> {
         }
     }
     let pids: Vec<String> = processes.iter().map(|process| process.pid().to_string()).collect();
-    let mut lacks = BTreeSet::new();
+    let mut limitations = BTreeSet::new();
     for (process, mut attached) in processes.into_iter().zip(jvms) {
-        lacks.extend(std::mem::take(&mut attached.jvm.lacks));
+        limitations.extend(std::mem::take(&mut attached.jvm.limitations));
         let _ = recording.identities.send(Identity::of(&process, &attached));
         add(&mut recording.recorder, process, attached.jvm)?;
     }
@@ -76,7 +76,7 @@ pub fn run(arguments: &RecordArguments) -> Result<()> {
     say(format_args!("Profiling {}. Press Ctrl-C to stop.", pids.join(", ")));
     record(&mut recording, arguments.duration.unwrap_or(Duration::MAX), &stop);
     let pipeline = recording.stop()?;
-    lacks.iter().for_each(|lack| say(format_args!("jprof: {lack}")));
+    limitations.iter().for_each(|limitation| say(format_args!("jprof: {limitation}")));
     pipeline.finish(|| stop.release())
 }
 

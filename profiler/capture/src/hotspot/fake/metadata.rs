@@ -208,7 +208,7 @@ impl Metadata {
             deoptimizations: DeoptimizationReader::default(),
             codelets: Vec::new(),
             stubs: StubList::new(None, VERSION),
-            lacks: Vec::new(),
+            limitations: Vec::new(),
             pauses: PauseNames::default(),
             generations: Err("a fake JVM has no generations".into()),
             inline_allocation: InlineAllocation::None,

@@ -52,7 +52,7 @@ fn describe(report: &mut Report, process: &Process, attached: &Attached) {
         let id = id.as_deref().unwrap_or("none");
         report.ok("libjvm", format_args!("{path}, build id {id}"));
     }
-    attached.jvm.lacks.iter().for_each(|it| report.warn("fields", it));
+    attached.jvm.limitations.iter().for_each(|it| report.warn("fields", it));
     if attached.jvm.stubs.is_known() {
         report.ok("symbols", "libjvm's functions and stubs have names");
     } else {
