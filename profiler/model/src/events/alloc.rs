@@ -11,6 +11,7 @@ pub static EVENT: Definition = Definition {
     is_in_all: true,
     unit: Unit::Bytes,
     has_class_leaf: true,
+    is_heap_allocation: true,
     instants: Some(Instants::Occurrences),
     continuous_substitute: None,
     waits: Waits::None,

@@ -11,6 +11,7 @@ pub static EVENT: Definition = Definition {
     is_in_all: true,
     unit: Unit::CpuTime,
     has_class_leaf: false,
+    is_heap_allocation: false,
     instants: Some(Instants::Periodic),
     continuous_substitute: None,
     waits: Waits::None,

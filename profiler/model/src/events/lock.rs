@@ -9,6 +9,7 @@ pub static EVENT: Definition = Definition {
     is_in_all: true,
     unit: Unit::ThreadTime,
     has_class_leaf: true,
+    is_heap_allocation: false,
     instants: None,
     continuous_substitute: None,
     waits: Waits::Locks,

@@ -121,6 +121,9 @@ pub struct Definition {
     pub unit: Unit,
     /// Whether the leaf of each stack is a class: that of an allocated object, or of a lock.
     pub has_class_leaf: bool,
+    /// Whether the weights add up to all the bytes that were allocated in the heap, and not only to
+    /// a part of them, such as those that survived.
+    pub is_heap_allocation: bool,
     pub instants: Option<Instants>,
     /// Some events are known only when a recording ends, so the agent, which never ends, cannot
     /// record them. For such an event, this names the nearest one that it can record.

@@ -11,6 +11,7 @@ pub static EVENT: Definition = Definition {
     is_in_all: false,
     unit: Unit::Bytes,
     has_class_leaf: false,
+    is_heap_allocation: false,
     instants: Some(Instants::Occurrences),
     continuous_substitute: None,
     waits: Waits::None,

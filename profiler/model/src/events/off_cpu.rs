@@ -10,6 +10,7 @@ pub static EVENT: Definition = Definition {
     is_in_all: false,
     unit: Unit::ThreadTime,
     has_class_leaf: false,
+    is_heap_allocation: false,
     instants: None,
     continuous_substitute: None,
     waits: Waits::Blocked,

@@ -64,6 +64,7 @@ fn define(name: &'static str) -> Definition {
         is_in_all: false,
         unit: Unit::Count,
         has_class_leaf: false,
+        is_heap_allocation: false,
         instants: Some(Instants::Occurrences),
         continuous_substitute: None,
         waits: Waits::None,

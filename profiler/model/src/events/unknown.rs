@@ -9,6 +9,7 @@ pub static EVENT: Definition = Definition {
     is_in_all: false,
     unit: Unit::Count,
     has_class_leaf: false,
+    is_heap_allocation: false,
     instants: None,
     continuous_substitute: None,
     waits: Waits::None,

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use jprof_model::{
-    events::Event,
     frames::Thread,
     request::{ContextValues, Request, TraceId},
     samples::{Sample, TimeRange},
@@ -87,7 +86,7 @@ impl TrackedRequest {
 
     pub(super) fn add(&mut self, sample: &Sample, request: &Request, reader: &mut BatchReader<'_>) {
         self.update_names(request);
-        if sample.event == Event::ALLOC {
+        if sample.event.is_heap_allocation {
             self.allocated_bytes = self.allocated_bytes.saturating_add(sample.weight);
         }
         if reader.is_lock_wait(sample) && self.lock_waits.len() < MAX_LOCK_WAITS {
