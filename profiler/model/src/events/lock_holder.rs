@@ -5,7 +5,7 @@ use super::{Definition, JfrTypes, PprofNames, PyroscopeNames, Unit, Waits, Words
 pub static EVENT: Definition = Definition {
     name: "lock-holder",
     aliases: &["lock_holder", "lockholder"],
-    help: "The same time, on the stack of the thread that held the lock",
+    help: "Time that threads wait for locks, on the stack of the thread that held the lock",
     is_in_all: true,
     unit: Unit::ThreadTime,
     has_class_leaf: true,

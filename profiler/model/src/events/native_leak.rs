@@ -7,7 +7,7 @@ use super::{
 pub static EVENT: Definition = Definition {
     name: "native-leak",
     aliases: &["native_leak"],
-    help: "Those of them that are not freed by the end. Each free costs about 1.5 µs more too",
+    help: "Bytes from malloc, its relatives and anonymous mmap that are not freed by the end. Each allocation costs the JVM about 3 µs more, and each free about 1.5 µs",
     is_in_all: false,
     unit: Unit::Bytes,
     has_class_leaf: false,
