@@ -53,12 +53,15 @@ pub fn share(part: u64, whole: u64) -> String {
     }
 }
 
-/// Formats a number with about three significant digits.
+/// Formats a number with two or three significant digits. A large number keeps all its whole
+/// digits, and one below 0.0001 gets only one digit, so that it fits a column.
 pub fn number(value: f64) -> String {
     match value {
         0.0 => "0".into(),
         ..0.00001 => "<1e-5".into(),
         ..0.001 => format!("{value:.5}"),
+        // From this bound on, a value rounds to 0.010, which has two digits already.
+        ..0.00995 => format!("{value:.4}"),
         ..1.0 => format!("{value:.3}"),
         ..10.0 => format!("{value:.2}"),
         ..100.0 => format!("{value:.1}"),

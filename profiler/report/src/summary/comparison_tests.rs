@@ -195,7 +195,7 @@ fn a_thread_that_sleeps_throughout_both_recordings_hides_no_change() {
     };
     let text = table(&compared(service(20), service(80)));
     assert!(rows(&text, "in self")[0].starts_with("+0.597 "), "{text}");
-    assert!(rows(&text, "in total")[2].starts_with("-0.003~ "), "{text}");
+    assert!(rows(&text, "in total")[2].starts_with("-0.0030~ "), "{text}");
 }
 
 #[test]

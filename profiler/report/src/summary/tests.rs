@@ -31,28 +31,28 @@ Warning: 10.0% of the samples (1) were lost, so the amounts are too low.
 The losses are between 1.00s and 1.50s.
 
    cores   share  Routes and other spans
-   0.005   11.1%  GET /größe�[2J
+  0.0050   11.1%  GET /größe�[2J
 
    cores   share  Values of pid
-   0.005   11.1%  a�b
+  0.0050   11.1%  a�b
 
    cores   share  Values of tenant
-   0.005   11.1%  😀
+  0.0050   11.1%  😀
 
    cores   share  Top application methods, with the library and kernel time under them
    0.030   66.7%  a.B$1.odd;name��[2J
-   0.005   11.1%  a.B.old
+  0.0050   11.1%  a.B.old
 
    cores    self   total  Top by self time
    0.030   66.7%   66.7%  a.B$1.odd;name��[2J
    0.010   22.2%   22.2%  G1CMTask::do_marking_step
-   0.005   11.1%   11.1%  call_stub
+  0.0050   11.1%   11.1%  call_stub
 
    cores    self   total  Top Java methods by total time
    0.030   66.7%   66.7%  a.B$1.odd;name��[2J
    0.030    0.0%   66.7%  Main.main
    0.030    0.0%   66.7%  a.Größe😀.run
-   0.005    0.0%   11.1%  a.B.old
+  0.0050    0.0%   11.1%  a.B.old
 
    cores   share  Threads
    0.035   77.8%  main
@@ -167,7 +167,7 @@ fn work_that_a_library_does_on_its_own_is_charged_to_that_library() {
     ] {
         add(&mut batch, Event::CPU, "exec-1", &format!("org.apache.tomcat.Task.run {last}"), 0);
     }
-    let rows = "66.7%  [com.fasterxml.*, not called by the application]\n   0.005   33.3%  shop.Cart.load\n\n";
+    let rows = "66.7%  [com.fasterxml.*, not called by the application]\n  0.0050   33.3%  shop.Cart.load\n\n";
     assert!(summary_of(batch.clone()).contains(rows), "{}", summary_of(batch));
 }
 

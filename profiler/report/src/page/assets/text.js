@@ -42,13 +42,14 @@ export function formatInteger(value) {
 }
 
 /**
- * Formats an amount with about three digits.
+ * Formats an amount with two or three significant digits, as `text::number` does in Rust.
  * @param {number} value Must not be negative.
  */
 export function formatNumber(value) {
   if (value === 0) return "0";
   if (value < 0.00001) return "<1e-5";
-  const decimals = value < 0.001 ? 5 : value < 1 ? 3 : value < 10 ? 2 : value < 100 ? 1 : 0;
+  const decimals =
+    value < 0.001 ? 5 : value < 0.00995 ? 4 : value < 1 ? 3 : value < 10 ? 2 : value < 100 ? 1 : 0;
   return toFixedHalfEven(value, decimals);
 }
 
