@@ -29,7 +29,8 @@ fn target_dir() -> PathBuf {
 }
 
 fn cargo<'a>(sh: &'a Shell, subcommand: &str) -> Result<Cmd<'a>> {
-    let command = cmd!(sh, "cargo {subcommand} --locked -p jprof")
+    // No package is named, so that this covers all that a plain `cargo build` builds.
+    let command = cmd!(sh, "cargo {subcommand} --locked")
         .env("CARGO_TARGET_DIR", target_dir())
         .env("CARGO_PROFILE_DEV_DEBUG", "false");
     build::with_library_from_source(sh, command, "std")

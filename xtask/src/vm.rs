@@ -162,7 +162,10 @@ impl PreparedGuest {
             Vec::from_iter(log.lines().skip(log.lines().count().saturating_sub(QUOTED_LINES)));
         let end = end.join("\n");
         let name = machine.name();
-        ensure!(has_passed(&log, tests.len()), "the tests failed on {name}, whose console ended:\n{end}");
+        ensure!(
+            has_passed(&log, tests.len()),
+            "the tests failed on {name}, whose console ended:\n{end}"
+        );
         Ok(())
     }
 }
@@ -179,7 +182,8 @@ impl Verifiers {
         let tests = selection::only(&Catalog::read(sh)?.all(), &[EVERY_PROGRAM])?;
         // Both kernels boot the same initramfs, which they only read.
         let guest = guest::build(sh, Arch::native(), None, tests)?;
-        let guests = machines.map(|(machine, image)| PreparedGuest { machine, image, guest: guest.clone() });
+        let guests =
+            machines.map(|(machine, image)| PreparedGuest { machine, image, guest: guest.clone() });
         Ok(Self { guests })
     }
 

@@ -3,6 +3,8 @@
 //!
 //! This crate is internal to jprof: nothing here is an API, and all of it may change in any release.
 
+#![cfg(target_os = "linux")]
+
 pub mod bpf;
 pub mod hotspot;
 pub mod record;

@@ -39,7 +39,10 @@ impl State {
     fn words(self) -> (&'static str, &'static str) {
         match self {
             Self::Running => ("running", "On a CPU"),
-            Self::Runnable => ("runnable", "Waiting for a CPU. A virtual thread can also be waiting for a platform thread to run on"),
+            Self::Runnable => (
+                "runnable",
+                "Waiting for a CPU. A virtual thread can also be waiting for a platform thread to run on",
+            ),
             Self::Throttled => ("throttled", "Held back by a cgroup's CPU limit"),
             Self::Safepoint => ("safepoint", "Stopped by the JVM, as for a GC pause"),
             Self::Lock => ("lock", "Waiting for a monitor or a java.util.concurrent lock"),

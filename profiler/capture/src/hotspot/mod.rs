@@ -231,7 +231,11 @@ impl Jvm {
                 .iter()
                 .any(|it| flags.is_set(&memory, it)),
             blobs: BlobReader::new(structs, &layout, encoding)?,
-            codelets: optional(codelets, "certainty about the top interpreted frame", &mut limitations)?,
+            codelets: optional(
+                codelets,
+                "certainty about the top interpreted frame",
+                &mut limitations,
+            )?,
             stubs: StubList::new(stub_list, version),
             pauses,
             object_class: java_fields::well_known_class(structs, "Object")
@@ -268,7 +272,8 @@ impl Jvm {
                 continuations::well_known(&jvm, structs, "java/lang/VirtualThread");
         }
         if jvm.layout.heap.thread_object != 0 {
-            jvm.layout.lock = optional(locks::layout(&jvm, structs), "locks", &mut jvm.limitations)?;
+            jvm.layout.lock =
+                optional(locks::layout(&jvm, structs), "locks", &mut jvm.limitations)?;
         }
         Ok((jvm, flags))
     }

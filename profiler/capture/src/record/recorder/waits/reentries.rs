@@ -7,7 +7,11 @@
 
 use foldhash::HashMap;
 use jprof_common::lock::{Lock, Reentry};
-use jprof_model::{Pid, libraries::{idle::is_awaiting_work, jdk::is_awaiting_notification}, samples::TimeRange};
+use jprof_model::{
+    Pid,
+    libraries::{idle::is_awaiting_work, jdk::is_awaiting_notification},
+    samples::TimeRange,
+};
 
 use super::threads::ThreadTracker;
 use crate::{
