@@ -73,8 +73,3 @@ pub struct Settings {
 pub const LOST_SAMPLES: u32 = 0;
 /// The index of the probed calls that give or free native memory.
 pub const NATIVE_CALLS_SEEN: u32 = 1;
-
-/// The programs of the tail-call driver, by their index in the program array.
-pub const TAIL_WALK: u32 = 0;
-pub const TAIL_FINISH: u32 = 1;
-pub const TAIL_CONTEXT: u32 = 2;

@@ -24,7 +24,6 @@ pub mod probe;
 pub mod record;
 pub mod rule;
 pub mod seen_code;
-pub mod short_waits;
 pub mod stall;
 pub mod stamps;
 pub mod survivor;
@@ -32,6 +31,7 @@ pub mod switch;
 pub mod thinning;
 pub mod tlab;
 pub mod unwind;
+pub mod wait;
 
 /// Hides a value from the optimiser, which would otherwise drop a bounds check that it can prove
 /// but the BPF verifier cannot.
@@ -56,7 +56,7 @@ pub fn wrap<const LENGTH: usize>(index: usize) -> usize {
 
 #[cfg(feature = "user")]
 mod map_types {
-    use crate::{context, kernel, layout, lock, loss, probe, rule, survivor, switch};
+    use crate::{context, kernel, layout, lock, loss, probe, rule, survivor, switch, wait};
 
     macro_rules! plain_data {
         ($($name:ty),*) => {$(
@@ -79,6 +79,6 @@ mod map_types {
         rule::Rule,
         survivor::FollowedObjects,
         switch::ThreadSlot,
-        switch::ThreadState
+        wait::ThreadState
     );
 }

@@ -5,8 +5,9 @@ use bytemuck::{Pod, Zeroable};
 use crate::{
     lock::Lock,
     opaque,
-    switch::{Blocking, WaitTimes},
+    switch::Blocking,
     unwind::{Rejoin, Start},
+    wait::WaitTimes,
     wrap,
 };
 
@@ -219,7 +220,9 @@ pub struct SampleHeader {
     pub wait: WaitTimes,
     pub blocking: Blocking,
     /// Non-zero if a scan has caught the wait, so that userspace has its stack and its start.
-    pub is_followed: u32,
+    pub is_followed: u16,
+    /// Non-zero if a tick was taken at a switch, because the scheduler had held it back.
+    pub is_held_tick: u16,
     /// The lock that was awaited before a switch, or that a release hands on.
     pub lock: Lock,
     /// The id of the thread that a release has woken.

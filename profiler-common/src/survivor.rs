@@ -24,9 +24,8 @@ const CLASS_OR_LENGTH: u32 = 8;
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct FollowedObjects {
     pub taken: u64,
-    /// These are of the collection that is under way: the next slot, and how many before it stay taken.
-    pub next: u32,
-    pub next_taken: u32,
+    /// How many objects have survived in the part of the table that is being followed.
+    pub survivors_in_part: u64,
     pub has_failed: u64,
     pub slots: [Followed; SLOTS],
 }

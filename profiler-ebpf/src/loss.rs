@@ -4,7 +4,7 @@ use aya_ebpf::bindings::BPF_NOEXIST;
 use jprof_common::{
     loss::{SLICE_SHIFT, Unsent, UnsentKey},
     record::{EVENT_SWITCH, FLAG_PREEMPTED, SampleHeader},
-    switch::{ThreadState, WaitTimes},
+    wait::{ThreadState, WaitTimes},
 };
 
 use crate::maps::{UNSENT, add_atomically};

@@ -4,7 +4,7 @@ use aya_ebpf::{
     Global,
     bindings::{BPF_F_NO_PREALLOC, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
     macros::map,
-    maps::{Array, HashMap, LpmTrie, LruHashMap, PerCpuArray, ProgramArray, RingBuf},
+    maps::{Array, HashMap, LpmTrie, LruHashMap, PerCpuArray, RingBuf},
 };
 use jprof_common::{
     context::{MAX_RECIPES, Recipe},
@@ -15,10 +15,10 @@ use jprof_common::{
     own_work::OwnWork,
     probe::{BlockKey, NativeCall},
     rule::{Chunk, ChunkKey, MAX_RULES, Mapping, MappingKey, Rule},
-    short_waits::Budget,
     survivor::FollowedObjects,
-    switch::{ThreadSlot, ThreadState},
+    switch::ThreadSlot,
     thinning::Thinning,
+    wait::{Budget, ThreadState},
 };
 
 use crate::{allocation::ThreadTlab, scratch::Scratch, thread_scan::ScanScratch};
@@ -115,31 +115,6 @@ pub static SCAN_CUTOFF: Array<u64> = Array::with_max_entries(1, 0);
 
 #[map]
 pub static CPU_BUDGET: PerCpuArray<Budget> = PerCpuArray::with_max_entries(1, 0);
-
-#[map]
-pub static TIMER_PARTS: ProgramArray = ProgramArray::with_max_entries(3, 0);
-
-#[map]
-pub static SWITCH_PARTS: ProgramArray = ProgramArray::with_max_entries(3, 0);
-
-#[map]
-pub static KPROBE_PARTS: ProgramArray = ProgramArray::with_max_entries(3, 0);
-
-#[map]
-pub static RELEASE_PARTS: ProgramArray = ProgramArray::with_max_entries(3, 0);
-
-#[map]
-pub static ALLOCATION_PARTS: ProgramArray = ProgramArray::with_max_entries(3, 0);
-
-#[map]
-pub static PERF_PARTS: ProgramArray = ProgramArray::with_max_entries(3, 0);
-
-#[map]
-pub static TRACED_PARTS: ProgramArray = ProgramArray::with_max_entries(3, 0);
-
-/// Holds the program that follows objects, which calls itself for further slots.
-#[map]
-pub static COLLECTION_PARTS: ProgramArray = ProgramArray::with_max_entries(1, 0);
 
 #[inline(always)]
 pub fn layout_of(process_id: u32) -> Option<&'static JvmLayout> {

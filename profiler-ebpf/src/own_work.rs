@@ -3,7 +3,7 @@
 use aya_ebpf::{EbpfContext, programs::PerfEventContext};
 use jprof_common::{
     memory::Memory,
-    own_work::{LONGEST_HOOK_NANOS, LONGEST_WALK_NANOS, OwnWork},
+    own_work::{LONGEST_HOOK_NANOS, LONGEST_WALK_NANOS, OwnWork, TickOwner},
 };
 
 use crate::{
@@ -48,13 +48,20 @@ fn end(began: u64, longest: u64) -> Option<&'static mut OwnWork> {
     Some(own)
 }
 
-/// Returns whether the timer's tick is jprof's. The timer must call this for every task.
+/// Returns whose time the tick stands for. The timer must call this for every task.
 #[inline(always)]
-pub fn take_tick(context: &PerfEventContext, now: u64, period: u64) -> Option<bool> {
+pub fn take_tick(context: &PerfEventContext, now: u64, period: u64) -> Option<TickOwner> {
     let (own, pointer) = (on_this_cpu()?, context.as_ptr());
     // The verifier allows no sums with the context, but takes a copy of its address for a number.
     let address: u64 = KernelMemory.get(&raw const pointer as u64)?;
     let event = KernelMemory.field(address, setting!(context_event))?;
     let due: u64 = KernelMemory.field(event, setting!(event_due))?;
-    Some(own.take_tick(task::current(), now, due.wrapping_add(period)))
+    Some(own.take_tick(task::current(), now, due, period))
+}
+
+/// Takes the next tick for the current task, if that tick is overdue.
+#[inline(always)]
+pub fn take_held_tick(now: u64) -> Option<TickOwner> {
+    let own = on_this_cpu()?;
+    own.is_tick_held(now).then(|| own.take_held_tick(task::current(), now))
 }

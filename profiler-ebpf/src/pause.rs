@@ -5,7 +5,7 @@ use jprof_common::{
     memory::Memory,
     record::{RECORD_PAUSE, Tag},
     stall::{PauseCounters, PauseRecord},
-    switch::{ROLE_OTHER, ROLE_UNKNOWN, ROLE_VM_THREAD, ThreadState},
+    wait::{ROLE_OTHER, ROLE_UNKNOWN, ROLE_VM_THREAD, ThreadState},
 };
 
 use crate::{

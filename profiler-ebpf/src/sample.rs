@@ -1,10 +1,10 @@
 //! One sample, from its event to its records in the ring buffer.
 
+use core::ffi::c_void;
+
 use aya_ebpf::{
-    EbpfContext,
     bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
     helpers::generated::{bpf_get_current_comm, bpf_get_stack, bpf_probe_read_kernel},
-    programs::PerfEventContext,
 };
 use aya_log_ebpf::debug;
 use jprof_common::{
@@ -60,7 +60,7 @@ impl Sample {
             count(LOST_SAMPLES);
             return None;
         }
-        (scratch.process_id, scratch.tail_calls) = (process_id, 0);
+        scratch.process_id = process_id;
         // The end of a system call no longer shows where in the kernel it waited.
         let is_late = event == EVENT_SWITCH && setting!(returns_at_system_call) != 0;
         scratch.omits_kernel = (is_uprobe(event) || event == EVENT_RELEASE || is_late).into();
@@ -90,20 +90,23 @@ impl Sample {
         (header.event, header.time, header.jvm) = (event, time, layout.id);
         header.flags = u8::from(start.continuation_entry != 0) * FLAG_CARRIER;
         header.thread_id = task::thread_id().unwrap_or(0);
+        header.is_held_tick = 0;
         // This stands if the driver runs out of steps.
         header.outcome = Outcome::Truncated as u8;
         Some(Self { scratch, layout })
     }
 
-    /// Takes the sample up again after a tail call.
+    /// Looks up the sample that is under way in the scratch entry with this index.
     #[inline(always)]
-    pub fn resume(event: u8) -> Option<Self> {
-        let scratch = Scratch::at(Scratch::index(event))?;
-        let Some(layout) = layout_of(scratch.process_id) else {
-            scratch.release();
-            return None;
-        };
-        Some(Self { layout, scratch })
+    pub fn resume(index: u32) -> Option<Self> {
+        let scratch = Scratch::at(index)?;
+        Some(Self { layout: layout_of(scratch.process_id)?, scratch })
+    }
+
+    /// Returns the index of the sample's scratch entry.
+    #[inline(always)]
+    pub fn index(&self) -> u32 {
+        self.scratch.record.header.tag.source.into()
     }
 
     #[inline(always)]
@@ -123,21 +126,21 @@ impl Sample {
     }
 
     #[inline(always)]
-    pub fn count_tail_call(&mut self) -> u32 {
-        self.scratch.tail_calls += 1;
-        self.scratch.tail_calls
+    fn has_recipe(&self) -> bool {
+        self.layout.has_recipe != 0
     }
 
     #[inline(always)]
     pub fn recipe(&self) -> Option<&'static Recipe> {
         // SAFETY: the map is preallocated, so the memory stays valid, and any bytes are a recipe.
-        (self.layout.has_recipe != 0).then(|| unsafe { RECIPES.get(self.layout.id) })?
+        self.has_recipe().then(|| unsafe { RECIPES.get(self.layout.id) })?
     }
 
-    /// Returns the recipe, if the thread has a context to look for.
+    /// Prepares to read the thread's context. Returns `None` if there is none to look for.
     #[inline(always)]
-    pub fn begin_context(&mut self) -> Option<&'static Recipe> {
-        let (recipe, is_beside_collections) = (self.recipe()?, self.is_beside_collections());
+    pub fn begin_context(&mut self) -> Option<()> {
+        self.recipe()?;
+        let is_beside_collections = self.is_beside_collections();
         let Scratch { context, collection_stage, start, record, .. } = &mut *self.scratch;
         if is_beside_collections {
             *collection_stage = context::collection_stage(&UserMemory, self.layout);
@@ -148,7 +151,7 @@ impl Sample {
         }
         let (thread, is_carrier) = (record.header.thread, start.start.continuation_entry != 0);
         context.begin(heap::running_thread_object(&UserMemory, self.layout, thread, is_carrier)?);
-        Some(recipe)
+        Some(())
     }
 
     /// Returns whether the reading is over.
@@ -161,7 +164,7 @@ impl Sample {
     /// That takes a sample which was held up, as by a hypervisor.
     #[inline(always)]
     fn is_context_overtaken(&self) -> bool {
-        self.layout.has_recipe != 0
+        self.has_recipe()
             && self.is_beside_collections()
             && task::now().wrapping_sub(self.scratch.record.header.time) > REUSE_NANOS
             && context::collection_stage(&UserMemory, self.layout) != self.scratch.collection_stage
@@ -171,18 +174,6 @@ impl Sample {
     #[inline(always)]
     fn is_beside_collections(&self) -> bool {
         self.scratch.start.start.anchor.sp != 0
-    }
-
-    /// The same, for up to `count` steps.
-    #[inline(always)]
-    pub fn context_steps(&mut self, count: u32) -> bool {
-        let Some(recipe) = self.recipe() else { return true };
-        for _ in 0..count {
-            if self.context_step(recipe) {
-                return true;
-            }
-        }
-        false
     }
 
     #[inline(always)]
@@ -200,20 +191,8 @@ impl Sample {
         true
     }
 
-    /// The same, for up to `count` steps. A closure might not be inlined.
     #[inline(always)]
-    pub fn steps(&mut self, count: u32) -> bool {
-        for _ in 0..count {
-            if self.step() {
-                return true;
-            }
-        }
-        false
-    }
-
-    /// Called from one place only, so that it is inlined: tail calls forbid function calls.
-    #[inline(always)]
-    pub fn log_failure(&self, context: &PerfEventContext) {
+    fn log_failure(&self, context: *mut c_void) {
         let (outcome, walk) = (self.scratch.record.header.outcome, &self.scratch.walk);
         if outcome > Outcome::Truncated as u8 {
             debug!(
@@ -227,7 +206,8 @@ impl Sample {
     }
 
     #[inline(always)]
-    pub fn finish(mut self, context: &impl EbpfContext) {
+    pub fn finish(mut self, context: *mut c_void) {
+        self.log_failure(context);
         self.describe();
         let backlog = RECORDS.query(BPF_RB_AVAIL_DATA.into());
         if self.scratch.is_own_work != 0 {
@@ -251,7 +231,6 @@ impl Sample {
         if event != EVENT_TIMER {
             own_work::end_walk(time);
         }
-        self.scratch.release();
     }
 
     #[inline(always)]
@@ -340,7 +319,7 @@ impl Sample {
     }
 
     #[inline(always)]
-    fn send_sample(&mut self, context: &impl EbpfContext, wakeup: u32) -> Option<()> {
+    fn send_sample(&mut self, context: *mut c_void, wakeup: u32) -> Option<()> {
         let record = &mut self.scratch.record;
         let body = bytemuck::bytes_of_mut(&mut record.body);
         let mut length = opaque(record.header.depth.into()).min(MAX_FRAMES) * size_of::<Frame>();
@@ -349,7 +328,7 @@ impl Sample {
         let written = match self.scratch.omits_kernel {
             // SAFETY: the helper writes no more than the slice holds.
             0 => unsafe {
-                bpf_get_stack(context.as_ptr(), kernel.as_mut_ptr().cast(), kernel.len() as u32, 0)
+                bpf_get_stack(context, kernel.as_mut_ptr().cast(), kernel.len() as u32, 0)
             },
             _ => 0,
         };

@@ -37,7 +37,6 @@ impl Record {
 pub struct Scratch {
     users: u64,
     pub process_id: u32,
-    pub tail_calls: u32,
     /// Non-zero if the sample has no kernel frames, or none that tell anything.
     pub omits_kernel: u32,
     /// Non-zero if the timer's tick fell in another of jprof's programs.

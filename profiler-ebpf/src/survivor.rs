@@ -15,8 +15,8 @@ use crate::{
     task,
 };
 
-/// Few enough for Linux 5.10's verifier, and enough for the tail calls that it allows.
-const SLOTS_AT_ONCE: usize = 1024;
+/// The table is followed in parts, each by one call of a global function, to spare the verifier.
+const SLOTS_PER_PART: usize = 64;
 /// With fewer, an object that found one would stand for too many that did not.
 const FEWEST_FREE_SLOTS: u64 = SLOTS as u64 / 16;
 
@@ -44,38 +44,50 @@ pub fn start_following(layout: &JvmLayout, header: &mut SampleHeader) -> Option<
     Some(())
 }
 
-/// Returns whether it must run again, for further slots.
 #[inline(always)]
-pub fn note_collection(call: &Call<'_>) -> Option<bool> {
-    let layout = layout_of(task::process_id()?)?;
+pub fn note_collection(call: &Call<'_>) -> Option<()> {
+    let process_id = task::process_id()?;
+    let layout = layout_of(process_id)?;
     let (table, role) = (table_of(layout)?, layout.probes.role_at(call.pc()));
     if role == Role::EVACUATION_FAILURE {
         table.has_failed = 1;
         return None;
     }
-    for offset in 0..SLOTS_AT_ONCE {
-        let index = wrap::<SLOTS>(table.next as usize + offset);
+    let is_young = u32::from(role == Role::YOUNG_COLLECTION_END);
+    let mut survivors = 0;
+    for part in 0..(SLOTS / SLOTS_PER_PART) as u32 {
+        survivors += follow_part(process_id, part, is_young);
+    }
+    wake_if_filling();
+    (table.taken, table.has_failed) = (survivors.into(), 0);
+    Some(())
+}
+
+/// Follows the objects in one part of the table, and returns how many are still followed. This is a
+/// global function, as those of the [driver](crate::driver) are.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn follow_part(process_id: u32, part: u32, is_young: u32) -> u32 {
+    let Some(layout) = layout_of(process_id) else { return 0 };
+    let Some(table) = table_of(layout) else { return 0 };
+    // The count is kept in the map, since the verifier would follow each value of a variable.
+    table.survivors_in_part = 0;
+    for offset in 0..SLOTS_PER_PART {
+        let index = wrap::<SLOTS>(part as usize * SLOTS_PER_PART + offset);
         let object = &mut table.slots[index];
         if object.0 == 0 {
             continue;
         }
         // A full collection leaves no trace of where objects have gone.
-        let fate = match role {
-            Role::YOUNG_COLLECTION_END => {
-                object.follow(&UserMemory, &layout.generations, table.has_failed != 0)
-            }
-            _ => Fate::LOST_TRACK,
+        let fate = match is_young {
+            0 => Fate::LOST_TRACK,
+            _ => object.follow(&UserMemory, &layout.generations, table.has_failed != 0),
         };
         if fate != Fate::SURVIVED {
             object.0 = 0;
         }
-        table.next_taken += u32::from(fate == Fate::SURVIVED);
+        add_atomically(&mut table.survivors_in_part, (fate == Fate::SURVIVED).into());
         tell(layout.id, fate, index as u64 + 1, [0; 2]);
     }
-    table.next = wrap::<SLOTS>(table.next as usize + SLOTS_AT_ONCE) as u32;
-    if table.next == 0 {
-        wake_if_filling();
-        (table.taken, table.has_failed) = (core::mem::take(&mut table.next_taken).into(), 0);
-    }
-    Some(table.next != 0)
+    table.survivors_in_part as u32
 }

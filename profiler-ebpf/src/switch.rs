@@ -4,12 +4,9 @@ use aya_ebpf::programs::RawTracePointContext;
 use jprof_common::{
     context::is_compacting,
     lock::Lock,
-    record::{EVENT_SWITCH, FLAG_PREEMPTED, FLAG_WOKEN_EARLY, RECORD_UNWALKED_WAIT, Tag},
-    short_waits::{Budget, Lots, THREAD_WALK_NANOS},
-    switch::{
-        LONG_WAIT_NANOS, ROLE_OTHER, TASK_DEAD, TASK_RUNNING, ThreadState, UnwalkedWait, WaitTimes,
-        is_spot_check,
-    },
+    record::{EVENT_SWITCH, RECORD_UNWALKED_WAIT, Tag},
+    switch::UnwalkedWait,
+    wait::{Budget, Cpu, ROLE_OTHER, TASK_DEAD, TASK_RUNNING, ThreadState, WaitTimes},
 };
 
 use crate::{
@@ -20,26 +17,25 @@ use crate::{
     target::{UserMemory, java_thread},
     task,
     threads::{self, first_state, state_of},
-    throttle,
+    throttle, timer,
 };
 
-/// A thread can be woken while it is on its way into the scheduler, which takes at most this.
-const FALLING_ASLEEP_NANOS: u64 = 20_000;
-
+/// Notes a switch between two tasks. Returns a sample of the leaving task if a tick is due in it.
 #[inline(always)]
-pub fn note(context: &RawTracePointContext) {
+pub fn note(context: &RawTracePointContext) -> Option<Sample> {
     let (leaving, arriving) = (own_state(context.arg(1)), state_of(context.arg(2)));
     if leaving.is_none() && arriving.is_none() {
-        return;
+        return None;
     }
     let now = task::now();
     if let Some(state) = arriving {
-        state.back = now;
+        state.arrive(now);
     }
     if let Some(state) = leaving {
         leave(context.arg(1), state, now, context.arg::<u64>(0) as u8 != 0);
     }
     own_work::end_hook(now);
+    timer::begin_held_tick(now)
 }
 
 /// `task` is the current one.
@@ -54,10 +50,10 @@ fn own_state(task: u64) -> Option<&'static mut ThreadState> {
 #[inline(always)]
 fn leave(task: u64, state: &mut ThreadState, now: u64, is_forced: bool) -> Option<()> {
     let run_state = task::own_run_state()?;
-    if state.away_since != 0 {
-        // On some kernels the tracepoints miss a few switches.
-        let unseen = state.unseen_arrival(now, task::nanos_since_arrival(task)?);
-        if let Some(times) = end_wait(state, if state.back == 0 { unseen } else { state.back }) {
+    // The hook at the return has missed the last wait, or sees only the ends of system calls.
+    if state.is_away() {
+        state.infer_arrival(now, task::nanos_since_arrival(task)?);
+        if let Some(times) = state.end_wait(&mut ThisCpu) {
             report_unwalked(state, &times);
         }
     }
@@ -80,16 +76,8 @@ fn leave(task: u64, state: &mut ThreadState, now: u64, is_forced: bool) -> Optio
     if setting!(returns_at_system_call) != 0 {
         state.place = task::user_place()?;
     }
-    begin_wait(state, now, run_state);
+    state.leave(now, run_state);
     Some(())
-}
-
-#[inline(always)]
-pub fn begin_wait(state: &mut ThreadState, now: u64, run_state: u32) {
-    let is_preempted = run_state == TASK_RUNNING;
-    let early = u8::from(now.abs_diff(state.woken) < FALLING_ASLEEP_NANOS) * FLAG_WOKEN_EARLY;
-    (state.flags, state.woken) = if is_preempted { (FLAG_PREEMPTED, now) } else { (early, 0) };
-    (state.back, state.away_since, state.run_state) = (0, now, run_state.into());
 }
 
 /// The lock that a thread has been seen to take back, within its wait that began at `since`.
@@ -102,12 +90,14 @@ pub fn reentered_lock(thread_id: u32, since: u64) -> Option<Lock> {
 
 /// The current task is back from the scheduler. Returns a sample if its wait is to be walked.
 #[inline(always)]
-pub fn begin<Context>(_: &Context) -> Option<Sample> {
+pub fn begin() -> Option<Sample> {
     let task = task::current();
-    let state = state_of(task).filter(|state| state.away_since != 0)?;
-    let (now, is_followed) =
-        (if state.back == 0 { task::now() } else { state.back }, state.is_followed());
-    let times = end_wait(state, now)?;
+    let state = state_of(task).filter(|state| state.is_away())?;
+    if state.back == 0 {
+        state.arrive(task::now());
+    }
+    let (now, is_followed) = (state.back, state.is_followed());
+    let times = state.end_wait(&mut ThisCpu)?;
     if setting!(returns_at_system_call) != 0 && task::user_place()? != state.place {
         // It waited outside a system call, and has run on since.
         return report_unwalked(state, &times).and(None);
@@ -125,7 +115,7 @@ pub fn begin<Context>(_: &Context) -> Option<Sample> {
     let is_unwanted = setting!(walks_only_locks) != 0
         && lock.is_none()
         && !is_followed
-        && !is_spot_check(&times, state.thread_id)
+        && !times.is_spot_check(state.thread_id)
         && reentered_lock(state.thread_id, times.since).is_none();
     if is_unwanted {
         return None;
@@ -140,47 +130,23 @@ pub fn begin<Context>(_: &Context) -> Option<Sample> {
     Some(sample)
 }
 
-/// Returns the wait if it has any weight.
-#[inline(always)]
-fn end_wait(state: &mut ThreadState, now: u64) -> Option<WaitTimes> {
-    if state.woken == 0 && state.flags & FLAG_WOKEN_EARLY != 0 {
-        state.woken = state.away_since;
-    }
-    let mut times = state.wait_until(now);
-    if state.is_followed() {
-        state.caught_end = times.end;
-    }
-    let is_needed = state.is_followed() || state.owes_context != 0;
-    let is_certain = is_needed || times.end - times.since >= LONG_WAIT_NANOS;
-    (state.away_since, state.woken, state.owes_context) = (0, 0, 0);
-    if is_certain {
-        return Some(times);
-    }
-    let lots = Budgets { thread: state.budget, now };
-    let blocked = state.short_waits.weigh(times.weights[0] as u32, &lots);
-    let ready = state.short_waits.weigh(times.weights[1] as u32, &lots);
-    if blocked | ready == 0 {
-        return None;
-    }
-    times.weights = [blocked, ready];
-    state.budget.pay(now, THREAD_WALK_NANOS);
-    cpu_budget()?.pay(now, setting!(switch_walk_nanos).into());
-    Some(times)
-}
+struct ThisCpu;
 
-struct Budgets {
-    thread: Budget,
-    now: u64,
-}
-
-impl Lots for Budgets {
+impl Cpu for ThisCpu {
     #[inline(always)]
-    fn period(&self) -> u32 {
-        self.thread.period(cpu_budget().copied().unwrap_or_default(), self.now)
+    fn budget(&self) -> Budget {
+        cpu_budget().copied().unwrap_or_default()
     }
 
     #[inline(always)]
-    fn random(&self) -> u32 {
+    fn pay_for_walk(&mut self, now: u64) {
+        if let Some(budget) = cpu_budget() {
+            budget.pay(now, setting!(switch_walk_nanos).into());
+        }
+    }
+
+    #[inline(always)]
+    fn random(&mut self) -> u32 {
         task::random()
     }
 }

@@ -3,12 +3,14 @@
 use core::ffi::c_void;
 
 use aya_ebpf::helpers::generated::{bpf_get_task_stack, bpf_seq_write};
-use jprof_common::switch::{Sighting, TASK_DEAD, TASK_RUNNING, ThreadState, Whereabouts};
+use jprof_common::{
+    switch::{Sighting, Whereabouts},
+    wait::{TASK_DEAD, TASK_RUNNING, ThreadState},
+};
 
 use crate::{
     maps::{SCAN_CUTOFF, SCAN_SCRATCH, setting},
     native,
-    switch::begin_wait,
     task::{self, SavedRegisters},
     threads::{self, first_state, state_of},
     throttle,
@@ -44,9 +46,7 @@ pub fn visit(context: &TaskContext) -> Option<()> {
     state.is_limited = throttle::find_limit(task).is_some().into();
     let ScanScratch { sighting, whereabouts, saved_registers } = scratch;
     sighting.state = *state;
-    let is_old =
-        (1..*SCAN_CUTOFF.get(0)?).contains(&sighting.state.away_since) && sighting.state.back == 0;
-    sighting.is_caught = (is_old && !sighting.state.is_followed()).into();
+    sighting.is_caught = sighting.state.is_due_for_scan(*SCAN_CUTOFF.get(0)?).into();
     let mut length = size_of::<Sighting>();
     if sighting.is_caught != 0 {
         let registers = task::saved_registers_of(typed_task, task)?;
@@ -94,6 +94,6 @@ fn current_state(task: u64) -> Option<&'static mut ThreadState> {
     if task::is_on_cpu(task) || (is_preempted && setting!(times_preemption) == 0) {
         return None;
     }
-    begin_wait(&mut first, task::now(), run_state);
+    first.leave(task::now(), run_state);
     threads::add(task, &first)
 }

@@ -1,10 +1,7 @@
 //! The state of each thread of the profiled JVMs, by the address of its task.
 
 use aya_ebpf::bindings::BPF_NOEXIST;
-use jprof_common::{
-    kernel::LOST_SAMPLES,
-    switch::{ThreadSlot, ThreadState},
-};
+use jprof_common::{kernel::LOST_SAMPLES, switch::ThreadSlot, wait::ThreadState};
 
 use crate::{
     maps::{THREAD_SLOTS, THREADS, add_atomically, claim, count, layout_of},

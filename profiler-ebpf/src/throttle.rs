@@ -6,7 +6,7 @@ use jprof_common::{
     memory::Memory,
     record::{RECORD_THROTTLE, Tag},
     stall::{CGROUP_NAME_BYTES, ThrottleRecord},
-    switch::ThreadState,
+    wait::ThreadState,
 };
 
 use crate::{

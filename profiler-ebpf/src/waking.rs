@@ -4,7 +4,7 @@ use aya_ebpf::programs::RawTracePointContext;
 use jprof_common::{
     lock::Lock,
     record::{EVENT_RELEASE, FLAG_SIGNALLED},
-    switch::{LONG_WAIT_NANOS, ThreadState},
+    wait::ThreadState,
 };
 
 use crate::{
@@ -22,7 +22,7 @@ use crate::{
 #[inline(always)]
 pub fn note(context: &RawTracePointContext) -> Option<&'static ThreadState> {
     let sleeper: u64 = context.arg(0);
-    let state = state_of(sleeper).filter(|state| state.away_since == 0 || state.woken == 0)?;
+    let state = state_of(sleeper).filter(|state| state.can_be_woken())?;
     let now = task::now();
     let is_signalled = wake(sleeper, state, now).is_some();
     own_work::end_hook(now);
@@ -31,15 +31,14 @@ pub fn note(context: &RawTracePointContext) -> Option<&'static ThreadState> {
 
 #[inline(always)]
 fn wake(sleeper: u64, state: &mut ThreadState, now: u64) -> Option<()> {
-    state.woken = now;
-    if state.away_since == 0 {
+    state.wake(now);
+    if !state.is_away() {
         return None;
     }
     if state.is_limited != 0 {
         throttle::check(sleeper, state, now);
     }
-    let nanos = now.wrapping_sub(state.away_since);
-    if nanos < LONG_WAIT_NANOS && !state.short_waits.may_choose(nanos) {
+    if !state.may_be_walked() {
         return None;
     }
     // An interrupt wakes threads too, on whichever stack it finds. Only a true waker is in a system

@@ -1,12 +1,12 @@
-//! Tests jprof with each JDK, collector and BPF driver, and with containers.
+//! Tests jprof with each JDK and collector, and with containers.
 
 use std::{fs, process::Command};
 
 use jprof_tests::{Jdk, Profile, Recording, Workload, jprof, record, record_samples, run, wrapped};
 
 use crate::main_job::{
-    DEBUG_NON_SAFEPOINTS, DONT_INLINE_WORK, SPLIT_THREAD, expect_cycle, expect_split,
-    reaches_thread_run, samples_for_split,
+    DEBUG_NON_SAFEPOINTS, DONT_INLINE_WORK, SPLIT_THREAD, expect_split, reaches_thread_run,
+    samples_for_split,
 };
 
 fn expect_work(profile: &Profile) {
@@ -68,16 +68,6 @@ fn the_code_cache_may_be_segmented_or_not() {
                 .profile,
             );
         }
-    }
-}
-
-#[test]
-fn the_tail_call_driver_walks_a_stack_of_2000_frames() {
-    for mode in ["-XX:CompileCommand=dontinline,Deep::spin", "-Xint"] {
-        let workload = Jdk::newest().start(&format!("{mode} Deep 2000"));
-        let mut command = jprof(&format!("-p {} -d 500ms", workload.pid()));
-        command.env("JPROF_TEST_TAIL_CALLS", "1");
-        expect_cycle(&Recording::start(command).finish().profile, 2000);
     }
 }
 

@@ -98,7 +98,7 @@ fn without_debug_non_safepoints_physical_frames_are_right_and_the_summary_warns(
     });
 }
 
-pub fn expect_cycle(profile: &Profile, depth: usize) {
+fn expect_cycle(profile: &Profile, depth: usize) {
     let cycle = ["Deep.a", "Deep.b", "Deep.c"].into_iter().cycle().take(depth);
     let expected: Vec<&str> =
         ["Deep$1.run"].into_iter().chain(cycle).chain(["Deep.spin"]).collect();

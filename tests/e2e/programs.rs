@@ -1,14 +1,21 @@
 //! Loads the BPF programs through the verifier of the running kernel. These tests need no JVM.
 
-use std::{collections::BTreeSet, fs};
+use std::{
+    collections::BTreeSet,
+    fs,
+    io::{self, Write},
+};
 
 use aya::{
+    Btf,
     maps::MapType,
-    programs::{ProgramType, loaded_programs},
-    sys::{BpfHelper, is_helper_supported, is_map_supported},
+    programs::{Program, ProgramError, loaded_programs},
+    sys::is_map_supported,
 };
+use jprof_capture::bpf::{Interest, OpenObject, SamplerOptions, Trigger};
 use jprof_tests::{descriptor_values, jprof, rig::Daemon};
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::perf_events::with_tracefs;
 
@@ -18,10 +25,8 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../profiler/capture/bpf/x
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../profiler/capture/bpf/aarch64.o");
 /// The kernel keeps only this many bytes of a program's name.
 const NAME_BYTES: usize = 15;
-/// These lists of events and `REMAINING_EVENTS` together load every program. They are separate runs
-/// because an emulated verifier is too slow to load all at once.
-const MAIN_EVENTS: [&str; 2] = ["cpu,wall,lock-holder", "survivor,native-leak,perf:page-faults"];
-const REMAINING_EVENTS: &str = "off-cpu,perf:sched:sched_switch";
+/// The verifier refuses a program once it has followed this many instructions.
+const VERIFIER_LIMIT: u32 = 1_000_000;
 
 /// Returns the ids of the BPF objects that a process has open. `key` is their field in fdinfo, such
 /// as `prog_id:`.
@@ -57,34 +62,64 @@ fn loaded_for(events: &str, variables: &[(&str, &str)]) -> Vec<String> {
     held.map(|it| it.name_as_str().unwrap().to_owned()).collect()
 }
 
-/// Checks that jprof loads every embedded program, except those whose names end in one of `others`.
-fn expect_all_loaded(variables: &[(&str, &str)], others: &[&str]) {
-    let mut loaded = MAIN_EVENTS.map(|events| loaded_for(events, variables)).concat();
-    loaded.extend(loaded_for(
-        REMAINING_EVENTS,
-        &[variables, &[("JPROF_TEST_SYSTEM_CALLS", "1")]].concat(),
-    ));
+#[test]
+fn the_verifier_accepts_every_program_for_this_kernel() {
+    let mut loaded = loaded_for("cpu,wall,lock-holder,survivor,native-leak,perf:page-faults", &[]);
+    // The debug log adds code to every walk.
+    let variables = [("JPROF_TEST_SYSTEM_CALLS", "1"), ("JPROF_LOG", "debug")];
+    loaded.extend(loaded_for("wall,perf:sched:sched_switch", &variables));
     let mut expected = embedded_programs();
-    expected.retain(|name| !others.iter().any(|ending| name.ends_with(ending)));
     let (types, tracepoint) =
         (fs::read("/sys/kernel/btf/vmlinux").unwrap(), b"btf_trace_sched_exit_tp");
     let has_tracepoint = types.windows(tracepoint.len()).any(|it| it == tracepoint);
     if has_tracepoint || !fs::exists("/sys/bus/event_source/devices/kprobe").unwrap() {
-        expected.retain(|name| !name.starts_with("kprobe_"));
+        expected.remove("sample_kprobe");
     }
     let expected = expected.iter().map(|name| &name[..name.len().min(NAME_BYTES)]);
     assert_eq!(BTreeSet::from_iter(loaded.iter().map(String::as_str)), expected.collect());
 }
 
-#[test]
-fn the_verifier_accepts_every_program_for_this_kernel() {
-    match is_helper_supported(ProgramType::PerfEvent, BpfHelper::BPF_FUNC_loop).unwrap() {
-        true => expect_all_loaded(&[], &["_first", "_context", "_walk", "_finish"]),
-        false => expect_all_loaded(&[], &["_loop"]),
-    }
+/// Returns how many instructions the verifier follows in a program.
+///
+/// Before Linux 5.16 only the verifier's log tells that, and aya gives the log only if a load
+/// fails. So this leaves no descriptor free, which fails the load just after it has been verified.
+fn verified_instructions(program: &mut Program, types: &Btf) -> u32 {
+    let usual = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: Some(0), ..usual }).unwrap();
+    let loaded = match program {
+        Program::PerfEvent(it) => it.load(),
+        Program::RawTracePoint(it) => it.load(),
+        Program::KProbe(it) => it.load(),
+        Program::TracePoint(it) => it.load(),
+        Program::UProbe(it) => it.load(),
+        Program::Iter(it) => it.load("task", types),
+        other => panic!("jprof has no program of the type {:?}", other.prog_type()),
+    };
+    setrlimit(Resource::Nofile, usual).unwrap();
+    let Err(ProgramError::LoadError { io_error, verifier_log }) = loaded else {
+        panic!("the load ended with {loaded:?}");
+    };
+    let log = verifier_log.to_string();
+    assert_eq!(io_error.raw_os_error(), Some(rustix::io::Errno::MFILE.raw_os_error()), "{log}");
+    log.split_once("processed ").unwrap().1.split(' ').next().unwrap().parse().unwrap()
 }
 
 #[test]
-fn the_verifier_accepts_the_tail_call_programs_of_older_kernels() {
-    expect_all_loaded(&[("JPROF_TEST_TAIL_CALLS", "1")], &["_loop"]);
+fn the_verifier_accepts_every_program_with_a_fifth_of_its_limit_to_spare() {
+    use Trigger::*;
+    // With every trigger, no setting lets the verifier skip a branch.
+    let triggers = vec![Timer, Switch, Release, Allocation, Native, Free, Collection];
+    let options =
+        SamplerOptions { triggers, interest: Interest::All, ..SamplerOptions::only(&[], 99) };
+    let mut object = OpenObject::new(options).unwrap().object;
+    let types = Btf::from_sys_fs().unwrap();
+    let counts = embedded_programs()
+        .into_iter()
+        .map(|name| (name, verified_instructions(object.program_mut(name).unwrap(), &types)));
+    let counts = Vec::from_iter(counts);
+    // The harness hides what `println!` prints in a test that passes.
+    for (name, count) in &counts {
+        writeln!(io::stdout(), "{count:>9} instructions verified in {name}").unwrap();
+    }
+    assert!(counts.iter().all(|(_, count)| *count < VERIFIER_LIMIT / 5 * 4));
 }

@@ -122,11 +122,10 @@ fn a_span_that_is_renamed_has_its_last_name_throughout() {
 #[test]
 fn spans_are_read_on_any_kernel() {
     let workload = start(&Jdk::newest(), LIBRARY_YEARS[0], SPANS);
-    let mut command = jprof(&format!("-p {} -e wall -F 199", workload.pid()));
-    command.env("JPROF_TEST_TAIL_CALLS", "1");
+    let command = jprof(&format!("-p {} -e wall -F 199", workload.pid()));
     let mut recording = Recording::start(command);
     recording.wait_for_samples(2000);
-    expect_spans(&recording.stop().profile, &true_spans(&workload), "tail calls");
+    expect_spans(&recording.stop().profile, &true_spans(&workload), "wall");
 }
 
 #[test]

@@ -59,6 +59,14 @@ fn wall_time_adds_up_for_each_thread() {
     }
 }
 
+/// Such a thread spends much of its running time in the scheduler, where no tick can interrupt it.
+#[test]
+fn wall_time_adds_up_for_a_thread_that_switches_all_the_time() {
+    let profile = record(&Jdk::newest().start("Handoffs"), "-e wall -d 2 -F 1999").profile;
+    expect_elapsed(&profile, "parker", 2.0);
+    profile.expect(100.0, "have none of jprof's own frames", |it| !it.has_part("bpf_"));
+}
+
 #[test]
 fn waits_that_are_too_many_to_walk_keep_their_shares_and_their_total() {
     // The kernel walks at least 100 waits a second for each stack depth, and both methods wait at

@@ -23,7 +23,7 @@ const FLAGS: [&str; 4] = [
     "-Ctarget-cpu=v3",
     "-Cdebuginfo=2",
     "-Clink-arg=--btf",
-    // Otherwise small copies and fills become function calls, which tail calls forbid.
+    // Otherwise small copies and fills become calls of functions that go byte by byte.
     "-Clink-arg=--disable-expand-memcpy-in-order",
 ];
 

@@ -1,5 +1,5 @@
 //! A short cut through the commonest frames. It gives what single steps would, in fewer
-//! instructions, but is too much for an older verifier to follow at each step.
+//! instructions.
 
 use super::{Arrival, Target, Walk};
 use crate::{

@@ -1,4 +1,4 @@
-//! The one unwinder. A driver calls [`Walk::step`] until it returns an outcome.
+//! The one unwinder. Its caller repeats [`Walk::step`] until it returns an outcome.
 //!
 //! A frame that has called Java code is complete, and its size is all that is needed. Any other
 //! frame needs a [`Rule`]. Where the target has none, the walk guesses and says so.

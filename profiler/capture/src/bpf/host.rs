@@ -29,20 +29,6 @@ const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
 /// never less than a page.
 const KERNEL_STACK_BYTES: u32 = 16 << 10;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Driver {
-    Loop,
-    TailCalls,
-}
-
-impl Driver {
-    /// Returns the name of the program that is attached, among those whose names begin with
-    /// `family`.
-    pub fn entry(self, family: &str) -> String {
-        format!("{family}_{}", if self == Self::Loop { "loop" } else { "first" })
-    }
-}
-
 pub fn check_privileges() -> Result<(), SamplerError> {
     let held = held_capabilities();
     if held.contains(CapabilitySet::SYS_ADMIN)
@@ -114,17 +100,11 @@ pub fn lift_limits() {
     }
 }
 
-pub fn driver() -> Result<Driver, SamplerError> {
-    if !is_map_supported(MapType::RingBuf).map_err(SamplerError::from_aya)? {
-        return Err(SamplerError::KernelLacks("BPF ring buffers".into()));
+pub fn check_ring_buffers() -> Result<(), SamplerError> {
+    match is_map_supported(MapType::RingBuf).map_err(SamplerError::from_aya)? {
+        true => Ok(()),
+        false => Err(SamplerError::KernelLacks("BPF ring buffers".into())),
     }
-    // This variable lets the tests run the older driver on a new kernel.
-    let is_forced = std::env::var_os("JPROF_TEST_TAIL_CALLS").is_some();
-    Ok(if !is_forced && has_helper(BpfHelper::BPF_FUNC_loop)? {
-        Driver::Loop
-    } else {
-        Driver::TailCalls
-    })
 }
 
 fn has_helper(helper: BpfHelper) -> Result<bool, SamplerError> {

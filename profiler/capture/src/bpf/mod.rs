@@ -3,6 +3,7 @@
 mod btf;
 mod error;
 mod host;
+mod object;
 mod perf;
 mod programs;
 mod records;
@@ -21,7 +22,7 @@ use std::{
 };
 
 use aya::{
-    Ebpf, EbpfLoader, VerifierLogLevel, include_bytes_aligned,
+    Ebpf,
     maps::{Map, MapData, PerCpuArray, RingBuf},
     programs::{
         PerfEvent, ProgramError, TracePoint, UProbe,
@@ -29,16 +30,12 @@ use aya::{
         trace_point::TracePointLink,
         uprobe::{UProbeLink, UProbeScope},
     },
-    util::{nr_cpus, online_cpus},
 };
 use aya_log::EbpfLogger;
 use jprof_common::{
     arch::{NATIVE, Processor},
-    context::MAX_RECIPES,
-    kernel::{LOST_SAMPLES, NATIVE_CALLS_SEEN, Settings},
-    probe::MAX_BLOCKS,
-    survivor::MAX_TABLES,
-    switch::{MAX_THREADS, Sighting, THREAD_SLOTS},
+    kernel::{LOST_SAMPLES, NATIVE_CALLS_SEEN},
+    switch::Sighting,
 };
 use jprof_model::Pid;
 use rustix::io::Errno;
@@ -46,36 +43,20 @@ use rustix::io::Errno;
 pub use self::{
     error::SamplerError,
     host::{BTF_PATH, LIFTED_LIMITS, check_privileges, highest_frequency, lockdown_mode},
+    object::OpenObject,
     programs::{Handler, Trigger},
     records::Record,
     switches::Interest,
     tables::Tables,
 };
 use self::{
-    host::Driver,
-    perf::{COUNTER_FAMILY, PerfSource},
-    programs::{load_family, program},
+    perf::PerfSource,
+    programs::{SAMPLE_COUNTER, SAMPLE_TIMER, program},
     records::Assembler,
-    sizes::Sizes,
     switches::{ReturnHook, Switches},
     thread_scan::{Sightings, ThreadScanner},
     timers::Timers,
 };
-
-#[cfg(target_arch = "x86_64")]
-static OBJECT: &[u8] = include_bytes_aligned!("../../bpf/x86_64.o");
-#[cfg(target_arch = "aarch64")]
-static OBJECT: &[u8] = include_bytes_aligned!("../../bpf/aarch64.o");
-/// The long-run limit on walks of short waits, over all CPUs. One thread in userspace must keep up
-/// with their records.
-const SWITCH_WALKS_A_SECOND: u32 = 4000;
-/// The usual number of bytes for each sample of the Java heap, and of native memory. The second is
-/// smaller, since native leaks grow far more slowly than the heap churns.
-const HEAP_INTERVAL: u32 = 512 << 10;
-const NATIVE_INTERVAL: u32 = 64 << 10;
-/// How many threads can be known at once to be taking a lock back after a notification. One
-/// `notifyAll` can wake many.
-const MAX_REENTRIES: u32 = 4096;
 
 /// On aarch64 a watchpoint fires before its instruction, and the kernel does not step over that
 /// for a BPF program.
@@ -103,12 +84,11 @@ impl SamplerOptions {
 /// when jprof ends, however it ends.
 pub struct Sampler {
     object: Ebpf,
-    driver: Driver,
     triggers: Vec<Trigger>,
     frequency: u32,
     perf: Option<PerfSource>,
-    /// Whether the programs for perf counters are loaded. Watchpoints use the same programs.
-    has_counter_programs: bool,
+    /// Whether the program for perf counters is loaded. Watchpoints use the same program.
+    has_counter_program: bool,
     timers: Option<Timers>,
     perf_counters: Option<Timers>,
     tracepoint: Option<TracePointLink>,
@@ -122,97 +102,14 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn load(
-        SamplerOptions { mut triggers, interest, frequency, interval, jvms }: SamplerOptions,
-    ) -> Result<(Self, Tables), SamplerError> {
-        check_privileges()?;
-        host::lift_limits();
-        triggers.sort_unstable();
-        triggers.dedup();
-        let perf = match Vec::from_iter(triggers.iter().filter_map(|it| it.perf_name()))[..] {
-            [] => None,
-            [name] => Some(PerfSource::named(name)?),
-            _ => return Err(SamplerError::SeveralPerfEvents),
-        };
-        if triggers.contains(&Trigger::Timer) || matches!(perf, Some(PerfSource::Counter(_))) {
-            host::check_frequency(frequency)?;
-        }
-        triggers.iter().try_for_each(|trigger| trigger.check())?;
-        let room = |trigger, entries| if triggers.contains(&trigger) { entries } else { 1 };
+    pub fn load(options: SamplerOptions) -> Result<(Self, Tables), SamplerError> {
+        let frequency = options.frequency;
+        let opened = OpenObject::new(options)?;
+        let names = opened.programs();
+        let OpenObject { mut object, triggers, perf, hook } = opened;
+        names.iter().try_for_each(|name| programs::load(&mut object, name))?;
         let has_switches = triggers.contains(&Trigger::Switch);
-        let cpus = nr_cpus().map_err(|(_, error)| SamplerError::from_aya(error))? as u32;
-        // A virtual machine can have far more possible CPUs than online ones, so the maps are sized
-        // by the online ones.
-        let online =
-            online_cpus().map_err(|(_, error)| SamplerError::from_aya(error))?.len() as u32;
-        let mut walking =
-            Vec::from_iter(triggers.iter().copied().filter(|it| it.family().is_some()));
-        // A watchpoint's walk uses the scratch entries of perf events, so those must exist.
-        let may_watch = HAS_WATCHPOINTS && triggers.contains(&Trigger::Allocation);
-        walking.extend((may_watch && perf.is_none()).then_some(Trigger::Perf("")));
-        let first_scratch = |trigger| cpus * walking.partition_point(|it| *it < trigger) as u32;
-        let driver = host::driver()?;
-        host::check_lockdown()?;
-        let (kernel_settings, hook) = host::settings(&triggers)?;
-        let sizes = Sizes::new(online, frequency, jvms, triggers == [Trigger::Timer]);
-        let settings = Settings {
-            ring_size: sizes.ring_bytes,
-            first_switch_scratch: first_scratch(Trigger::Switch),
-            first_release_scratch: first_scratch(Trigger::Release),
-            first_allocation_scratch: first_scratch(Trigger::Allocation),
-            first_perf_scratch: first_scratch(Trigger::Perf("")),
-            heap_interval: interval.unwrap_or(HEAP_INTERVAL),
-            native_interval: if triggers.contains(&Trigger::Native) {
-                interval.unwrap_or(NATIVE_INTERVAL)
-            } else {
-                0
-            },
-            follows_blocks: triggers.contains(&Trigger::Free).into(),
-            times_preemption: (interest == Interest::All).into(),
-            walks_only_locks: (interest == Interest::Locks).into(),
-            switch_walk_nanos: (1_000_000_000 / SWITCH_WALKS_A_SECOND * online).max(1_000_000),
-            ..kernel_settings
-        };
         let is_logging = log::log_enabled!(log::Level::Debug);
-        let log_level = if is_logging { aya_log::Level::Debug as u8 } else { 0 };
-        let mut object = EbpfLoader::new()
-            .btf(None)
-            .verifier_log_level(if is_logging {
-                VerifierLogLevel::default()
-            } else {
-                VerifierLogLevel::STATS
-            })
-            .override_global("SETTINGS", &settings, true)
-            .override_global(aya_log::LEVEL, &log_level, false)
-            .map_max_entries("SCRATCH", cpus * walking.len() as u32)
-            .map_max_entries("JVMS", sizes.jvms)
-            .map_max_entries("RECIPES", sizes.jvms.min(MAX_RECIPES))
-            .map_max_entries("CHUNKS", sizes.chunks)
-            .map_max_entries("THREAD_SLOTS", room(Trigger::Switch, THREAD_SLOTS as u32))
-            .map_max_entries("THREADS", room(Trigger::Switch, MAX_THREADS))
-            .map_max_entries("REENTRIES", room(Trigger::Switch, MAX_REENTRIES))
-            .map_max_entries("TLABS", room(Trigger::Allocation, MAX_THREADS))
-            .map_max_entries("NATIVE_CALLS", room(Trigger::Native, MAX_THREADS))
-            .map_max_entries("BLOCKS", room(Trigger::Free, MAX_BLOCKS))
-            .map_max_entries("FOLLOWED", room(Trigger::Collection, MAX_TABLES))
-            .map_max_entries("RECORDS", settings.ring_size)
-            .load(OBJECT)
-            .map_err(SamplerError::from_aya)?;
-
-        for trigger in &triggers {
-            let family = match trigger {
-                Trigger::Switch => hook.as_ref().map(ReturnHook::family),
-                Trigger::Perf(_) => perf.as_ref().map(PerfSource::family),
-                _ => trigger.family(),
-            };
-            match family {
-                Some(family) => load_family(&mut object, family, driver)?,
-                None => programs::load_helper(&mut object, *trigger)?,
-            }
-        }
-        if has_switches {
-            switches::load(&mut object, triggers.contains(&Trigger::Release))?;
-        }
         let tables = Tables::new(&mut object)?;
         let sampler = Self {
             scanner: has_switches.then(|| ThreadScanner::load(&mut object)).transpose()?,
@@ -220,7 +117,7 @@ impl Sampler {
             counters: take_map(&mut object, "COUNTERS")?,
             logger: is_logging.then(|| EbpfLogger::init(&mut object).ok()).flatten(),
             frequency,
-            has_counter_programs: perf.as_ref().is_some_and(|it| it.family() == COUNTER_FAMILY),
+            has_counter_program: names.contains(&SAMPLE_COUNTER),
             perf,
             timers: None,
             perf_counters: None,
@@ -229,7 +126,6 @@ impl Sampler {
             switches: None,
             assembler: Assembler::default(),
             object,
-            driver,
             triggers,
         };
         Ok((sampler, tables))
@@ -237,16 +133,6 @@ impl Sampler {
 
     pub fn has(&self, trigger: Trigger) -> bool {
         self.triggers.contains(&trigger)
-    }
-
-    /// Describes how this kernel repeats the step of a walk, and the depth that this allows.
-    pub fn driver_name(&self) -> &'static str {
-        match self.driver {
-            Driver::Loop => "bpf_loop, to a depth of 16,384 frames",
-            Driver::TailCalls => {
-                "tail calls, to a depth of about 2,200 frames, or about 700 in code that it has not seen"
-            }
-        }
     }
 
     /// Says what this kernel cannot show of waits, and how to change that.
@@ -257,33 +143,30 @@ impl Sampler {
     pub fn start(&mut self) -> Result<(), SamplerError> {
         if let Some(hook) = &self.hook {
             let has_releases = self.has(Trigger::Release);
-            self.switches =
-                Some(Switches::attach(&mut self.object, self.driver, hook, has_releases)?);
+            self.switches = Some(Switches::attach(&mut self.object, hook, has_releases)?);
         }
         let clock = PerfEventConfig::Software(SoftwareEvent::CpuClock);
         let period = SamplePolicy::Period(1_000_000_000 / u64::from(self.frequency));
-        self.timers = self
-            .has(Trigger::Timer)
-            .then(|| Timers::new(self.driver.entry("timer"), clock, period));
+        self.timers = self.has(Trigger::Timer).then(|| Timers::new(SAMPLE_TIMER, clock, period));
         self.start_perf()?;
         self.cover_new_cpus().map(drop)
     }
 
     fn start_perf(&mut self) -> Result<(), SamplerError> {
         let Some(source) = &self.perf else { return Ok(()) };
-        let entry = self.driver.entry(source.family());
+        let entry = source.program();
         let (config, policy) = match source {
             PerfSource::Software(config) => (config, SamplePolicy::Period(1)),
             PerfSource::Counter(config) => (config, SamplePolicy::Frequency(self.frequency.into())),
             PerfSource::Tracepoint { category, name } => {
-                let program: &mut TracePoint = program(&mut self.object, &entry)?;
+                let program: &mut TracePoint = program(&mut self.object, entry)?;
                 let link = program.attach(category, name).and_then(|link| program.take_link(link));
                 self.tracepoint = Some(link.map_err(SamplerError::from_aya)?);
                 return Ok(());
             }
         };
-        let mut counters = Timers::new(entry.clone(), *config, policy);
-        counters.cover(program(&mut self.object, &entry)?).map_err(|error| match &error {
+        let mut counters = Timers::new(entry, *config, policy);
+        counters.cover(program(&mut self.object, entry)?).map_err(|error| match &error {
             ProgramError::SyscallError(it)
                 if matches!(
                     Errno::from_io_error(&it.io_error),
@@ -303,7 +186,7 @@ impl Sampler {
     pub fn cover_new_cpus(&mut self) -> Result<bool, SamplerError> {
         let mut has_started = false;
         for timers in self.timers.iter_mut().chain(&mut self.perf_counters) {
-            let program = program(&mut self.object, &timers.program)?;
+            let program = program(&mut self.object, timers.program)?;
             has_started |= timers.cover(program).map_err(SamplerError::from_aya)?;
         }
         Ok(has_started)
@@ -317,7 +200,7 @@ impl Sampler {
         library: &File,
         offset: u64,
     ) -> Result<Probe, SamplerError> {
-        let program: &mut UProbe = program(&mut self.object, &handler.program(self.driver))?;
+        let program: &mut UProbe = program(&mut self.object, handler.program())?;
         // No other path is sure to name the very file that the process has mapped.
         let path = format!("/proc/self/fd/{}", library.as_raw_fd());
         let scope = UProbeScope::OneProcess(NonZeroU32::new(pid.0).unwrap_or(NonZeroU32::MAX));
@@ -335,12 +218,11 @@ impl Sampler {
         if !HAS_WATCHPOINTS {
             return Ok(None);
         }
-        if !self.has_counter_programs {
-            load_family(&mut self.object, COUNTER_FAMILY, self.driver)?;
-            self.has_counter_programs = true;
+        if !self.has_counter_program {
+            programs::load(&mut self.object, SAMPLE_COUNTER)?;
+            self.has_counter_program = true;
         }
-        let program: &mut PerfEvent =
-            program(&mut self.object, &self.driver.entry(COUNTER_FAMILY))?;
+        let program: &mut PerfEvent = program(&mut self.object, SAMPLE_COUNTER)?;
         let program = program.fd().map_err(SamplerError::from_aya)?.as_fd();
         let watchpoints =
             watchpoints::watch(program, pid, address).map_err(SamplerError::Watchpoint)?;

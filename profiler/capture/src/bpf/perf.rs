@@ -6,10 +6,11 @@ use aya::programs::perf_event::{
     HardwareEvent, HwCacheEvent, HwCacheOp, HwCacheResult, PerfEventConfig, SoftwareEvent,
 };
 
-use super::SamplerError;
+use super::{
+    SamplerError,
+    programs::{SAMPLE_COUNTER, SAMPLE_TRACED},
+};
 
-/// The prefix of the names of the programs for counters and watchpoints.
-pub const COUNTER_FAMILY: &str = "perf";
 const TRACING_FOLDERS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
 const SUGGESTIONS: usize = 4;
 
@@ -96,9 +97,9 @@ impl PerfSource {
         }
     }
 
-    /// Returns the prefix of the names of the programs for this event.
-    pub fn family(&self) -> &'static str {
-        if matches!(self, Self::Tracepoint { .. }) { "traced" } else { COUNTER_FAMILY }
+    /// Returns the name of the BPF program for this event.
+    pub fn program(&self) -> &'static str {
+        if matches!(self, Self::Tracepoint { .. }) { SAMPLE_TRACED } else { SAMPLE_COUNTER }
     }
 }
 

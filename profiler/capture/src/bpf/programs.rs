@@ -2,24 +2,26 @@
 
 use aya::{
     Ebpf,
-    maps::ProgramArray,
     programs::{Program, ProgramError},
 };
-use jprof_common::{
-    kernel::{TAIL_CONTEXT, TAIL_FINISH, TAIL_WALK},
-    record::{
-        EVENT_ALLOCATION, EVENT_NATIVE, EVENT_PERF, EVENT_RELEASE, EVENT_SWITCH, EVENT_TIMER,
-    },
+use jprof_common::record::{
+    EVENT_ALLOCATION, EVENT_NATIVE, EVENT_PERF, EVENT_RELEASE, EVENT_SWITCH, EVENT_TIMER,
 };
 
-use super::{
-    SamplerError,
-    host::{self, Driver},
-    missing,
-};
+use super::{SamplerError, host, missing};
 
-const NOTE_RETURN: &str = "note_return";
-const NOTE_COLLECTION: &str = "note_collection";
+pub const SAMPLE_TIMER: &str = "sample_timer";
+/// This program serves perf counters and watchpoints.
+pub const SAMPLE_COUNTER: &str = "sample_counter";
+pub const SAMPLE_TRACED: &str = "sample_traced";
+pub const SAMPLE_RETURN: &str = "sample_return";
+pub const SAMPLE_KPROBE: &str = "sample_kprobe";
+pub const SAMPLE_RELEASE: &str = "sample_release";
+pub const SAMPLE_UPROBE: &str = "sample_uprobe";
+pub const NOTE_SWITCH: &str = "note_switch";
+pub const NOTE_WAKING: &str = "note_waking";
+pub const NOTE_RETURN: &str = "note_return";
+pub const NOTE_COLLECTION: &str = "note_collection";
 
 /// What makes the kernel take a sample, or note what becomes of one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,17 +63,9 @@ impl Trigger {
         if let Self::Perf(name) = self { Some(name) } else { None }
     }
 
-    /// Returns the usual prefix of the names of the programs that walk a stack for this trigger, or
-    /// `None` if it has none of its own.
-    pub(super) fn family(self) -> Option<&'static str> {
-        match self {
-            Self::Timer => Some("timer"),
-            Self::Switch => Some("switch"),
-            Self::Release => Some("release"),
-            Self::Allocation => Some("allocation"),
-            Self::Perf(_) => Some("perf"),
-            Self::Native | Self::Free | Self::Collection => None,
-        }
+    /// Whether this trigger's walks need scratch entries of their own.
+    pub(super) fn has_scratch(self) -> bool {
+        !matches!(self, Self::Native | Self::Free | Self::Collection)
     }
 }
 
@@ -84,52 +78,16 @@ pub enum Handler {
 }
 
 impl Handler {
-    pub(super) fn program(self, driver: Driver) -> String {
+    pub(super) fn program(self) -> &'static str {
         match self {
-            Self::Call => driver.entry("allocation"),
-            Self::Return => NOTE_RETURN.into(),
-            Self::Collection => NOTE_COLLECTION.into(),
+            Self::Call => SAMPLE_UPROBE,
+            Self::Return => NOTE_RETURN,
+            Self::Collection => NOTE_COLLECTION,
         }
     }
 }
 
-/// Loads the program that a trigger without its own walk needs, if there is one.
-pub fn load_helper(object: &mut Ebpf, trigger: Trigger) -> Result<(), SamplerError> {
-    match trigger {
-        Trigger::Native => load(object, NOTE_RETURN).map(drop),
-        Trigger::Collection => load_part(object, NOTE_COLLECTION, "COLLECTION_PARTS", 0),
-        _ => Ok(()),
-    }
-}
-
-/// Loads the programs that walk a stack for one trigger.
-pub fn load_family(object: &mut Ebpf, family: &str, driver: Driver) -> Result<(), SamplerError> {
-    load(object, &driver.entry(family))?;
-    if driver == Driver::Loop {
-        return Ok(());
-    }
-    for (index, part) in [(TAIL_CONTEXT, "context"), (TAIL_WALK, "walk"), (TAIL_FINISH, "finish")] {
-        load_part(
-            object,
-            &format!("{family}_{part}"),
-            &format!("{}_PARTS", family.to_uppercase()),
-            index,
-        )?;
-    }
-    Ok(())
-}
-
-/// Loads a program that tail calls reach through an array.
-fn load_part(object: &mut Ebpf, name: &str, array: &str, index: u32) -> Result<(), SamplerError> {
-    let fd = load(object, name)?.fd().map_err(SamplerError::from_aya)?;
-    let fd = fd.try_clone().map_err(SamplerError::from_aya)?;
-    // The kernel empties the array when its last descriptor closes, so it stays in `object`.
-    let map = object.map_mut(array).ok_or_else(|| missing(array))?;
-    let set = ProgramArray::try_from(map).and_then(|mut array| array.set(index, &fd, 0));
-    set.map_err(SamplerError::from_aya)
-}
-
-pub fn load<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a Program, SamplerError> {
+pub fn load(object: &mut Ebpf, name: &str) -> Result<(), SamplerError> {
     let program = object.program_mut(name).ok_or_else(|| missing(name))?;
     let loaded = match program {
         Program::PerfEvent(it) => it.load(),
@@ -139,7 +97,7 @@ pub fn load<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a Program, Sampler
         Program::UProbe(it) => it.load(),
         _ => Err(ProgramError::UnexpectedProgramType),
     };
-    loaded.map(|()| &*program).map_err(SamplerError::from_aya)
+    loaded.map_err(SamplerError::from_aya)
 }
 
 pub fn program<'a, T>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut T, SamplerError>
@@ -151,32 +109,4 @@ where
         .ok_or_else(|| missing(name))?
         .try_into()
         .map_err(SamplerError::from_aya)
-}
-
-#[cfg(test)]
-mod tests {
-    use object::{Object, ObjectSection, ObjectSymbol};
-
-    /// Before Linux 6.0, aarch64 refuses a program with both tail calls and function calls.
-    #[test]
-    fn the_tail_call_programs_call_no_functions() {
-        let object = aya::include_bytes_aligned!("../../bpf/aarch64.o");
-        let file = object::read::elf::ElfFile64::<object::Endianness>::parse(object).unwrap();
-        let calls_in = |name: &str, source: u8| {
-            let symbol = file.symbol_by_name(name).unwrap();
-            let section = file.section_by_index(symbol.section_index().unwrap()).unwrap();
-            let code = section.data_range(symbol.address(), symbol.size()).unwrap().unwrap();
-            code.chunks(8).filter(|instruction| instruction[..2] == [0x85, source << 4]).count()
-        };
-        let (helper, function) = (0, 1);
-        assert_eq!(calls_in(super::NOTE_COLLECTION, function), 0);
-        for family in ["timer", "switch", "kprobe", "release", "allocation", "perf", "traced"] {
-            for program in
-                ["first", "context", "walk", "finish"].map(|part| format!("{family}_{part}"))
-            {
-                assert_ne!(calls_in(&program, helper), 0);
-                assert_eq!(calls_in(&program, function), 0, "{program}");
-            }
-        }
-    }
 }

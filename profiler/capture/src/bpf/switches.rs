@@ -13,12 +13,9 @@ use aya::{
 use super::{
     SamplerError,
     btf::KernelTypes,
-    host::Driver,
-    programs::{self, program},
+    programs::{NOTE_SWITCH, NOTE_WAKING, SAMPLE_KPROBE, SAMPLE_RELEASE, SAMPLE_RETURN, program},
 };
 
-const NOTE_SWITCH: &str = "note_switch";
-const NOTE_WAKING: &str = "note_waking";
 const RETURN_FUNCTION: &str = "finish_task_switch";
 
 /// The waits whose stacks the kernel should walk.
@@ -69,9 +66,9 @@ impl ReturnHook {
             .map(Self::Kprobe)
     }
 
-    /// Returns the prefix of the names of this hook's programs.
-    pub fn family(&self) -> &'static str {
-        if matches!(self, Self::Kprobe(_)) { "kprobe" } else { "switch" }
+    /// Returns the name of this hook's BPF program.
+    pub fn program(&self) -> &'static str {
+        if matches!(self, Self::Kprobe(_)) { SAMPLE_KPROBE } else { SAMPLE_RETURN }
     }
 
     /// Says what profiles lack because of this hook, and how to change that.
@@ -82,10 +79,9 @@ impl ReturnHook {
     }
 }
 
-/// Loads the programs that walk no stack.
-pub fn load(object: &mut Ebpf, has_releases: bool) -> Result<(), SamplerError> {
-    let names = [NOTE_SWITCH].into_iter().chain((!has_releases).then_some(NOTE_WAKING));
-    names.into_iter().try_for_each(|name| programs::load(object, name).map(drop))
+/// Returns the name of the BPF program that notes wake-ups.
+pub fn waking_program(has_releases: bool) -> &'static str {
+    if has_releases { SAMPLE_RELEASE } else { NOTE_WAKING }
 }
 
 /// The attached hooks in the scheduler. Dropping this detaches them.
@@ -97,26 +93,27 @@ pub struct Switches {
 impl Switches {
     pub fn attach(
         object: &mut Ebpf,
-        driver: Driver,
         hook: &ReturnHook,
         has_releases: bool,
     ) -> Result<Self, SamplerError> {
-        let returning = driver.entry(hook.family());
+        let returning = hook.program();
         let (mut wanted, mut kprobe) = (Vec::new(), None);
         match hook {
             ReturnHook::Tracepoint => wanted.push((returning, "sched_exit_tp")),
             ReturnHook::SystemCall => wanted.push((returning, "sys_exit")),
             ReturnHook::Kprobe(function) => {
-                let program: &mut KProbe = program(object, &returning)?;
+                let program: &mut KProbe = program(object, returning)?;
                 let link = program.attach(function, 0).and_then(|link| program.take_link(link));
                 kprobe = Some(link.map_err(SamplerError::from_aya)?);
             }
         }
-        let waking = if has_releases { driver.entry("release") } else { NOTE_WAKING.into() };
         // The hook that begins a wait is attached last, so that no wait can end unseen.
-        wanted.extend([(waking, "sched_waking"), (NOTE_SWITCH.into(), "sched_switch")]);
-        let attach = |(name, tracepoint): (String, &str)| {
-            let program: &mut RawTracePoint = program(object, &name)?;
+        wanted.extend([
+            (waking_program(has_releases), "sched_waking"),
+            (NOTE_SWITCH, "sched_switch"),
+        ]);
+        let attach = |(name, tracepoint): (&str, &str)| {
+            let program: &mut RawTracePoint = program(object, name)?;
             let link = program.attach(tracepoint).and_then(|link| program.take_link(link));
             link.map_err(SamplerError::from_aya)
         };

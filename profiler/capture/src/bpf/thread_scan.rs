@@ -8,7 +8,10 @@ use aya::{
     programs::Iter,
 };
 use bytemuck::{Pod, try_pod_read_unaligned};
-use jprof_common::switch::{Sighting, ThreadSlot, ThreadState, Whereabouts};
+use jprof_common::{
+    switch::{Sighting, ThreadSlot, Whereabouts},
+    wait::ThreadState,
+};
 
 use super::{SamplerError, programs::program, take_map};
 

@@ -13,7 +13,7 @@ use aya::{
 
 pub struct Timers {
     /// The name of the BPF program that the timers run.
-    pub program: String,
+    pub program: &'static str,
     source: PerfEventConfig,
     policy: SamplePolicy,
     /// The running timers, by their CPU and its [`incarnation`].
@@ -21,7 +21,7 @@ pub struct Timers {
 }
 
 impl Timers {
-    pub fn new(program: String, source: PerfEventConfig, policy: SamplePolicy) -> Self {
+    pub fn new(program: &'static str, source: PerfEventConfig, policy: SamplePolicy) -> Self {
         Self { program, source, policy, running: HashMap::new() }
     }
 

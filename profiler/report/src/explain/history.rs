@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use jprof_common::switch::LONG_WAIT_NANOS;
+use jprof_common::wait::LONG_WAIT_NANOS;
 use jprof_model::{samples::TimeRange, state::State};
 
 use super::{

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, fmt::Write};
 
 use foldhash::{HashMap, HashSet};
-use jprof_common::switch::LONG_WAIT_NANOS;
+use jprof_common::wait::LONG_WAIT_NANOS;
 use jprof_model::{
     frames::{Kind, PINNED, Thread},
     samples::{Batch, Sample, TimeRange},

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jprof_common::{
     loss::{Unsent, UnsentKey},
-    record::{EVENT_ALLOCATION, EVENT_RELEASE, EVENT_TIMER, Outcome},
+    record::{EVENT_ALLOCATION, EVENT_RELEASE, EVENT_SWITCH, EVENT_TIMER, Outcome},
 };
 use jprof_model::samples::Labels;
 
@@ -120,7 +120,7 @@ impl RecordedJvm {
             return;
         }
         let output = &mut shared.round.output(&self.labels);
-        if stack.is_at_switch {
+        if header.event == EVENT_SWITCH {
             return self.waits.take_walked(header, stack, reader, output);
         }
         if stack.is_lost() {

@@ -1,6 +1,9 @@
 //! What a blocked thread waits for, as far as its system call and the scheduler's state tell.
 
-use jprof_common::switch::{Blocking, TASK_STOPPED_OR_TRACED, TASK_UNINTERRUPTIBLE};
+use jprof_common::{
+    switch::Blocking,
+    wait::{TASK_STOPPED_OR_TRACED, TASK_UNINTERRUPTIBLE},
+};
 use nix::libc;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

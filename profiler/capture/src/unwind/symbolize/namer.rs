@@ -33,7 +33,7 @@ const ENTRY_BYTES: usize = 64;
 const RECENT_STACKS: usize = 8;
 const REQUEST_BYTES: usize = 192;
 /// The most frames that lie between the scheduler and the helper that takes the kernel's stack.
-const MAX_TRACING_FRAMES: usize = 6;
+const MAX_TRACING_FRAMES: usize = 8;
 /// The prefixes of the names of those frames.
 const TRACING_FRAMES: [&str; 4] = ["bpf_", "__bpf_", "__traceiter_", "finish_task_switch"];
 

@@ -55,12 +55,9 @@ pub fn check(report: &mut Report) {
     settings(report);
     // With no JVM in its maps, the program drops every sample.
     match Sampler::load(SamplerOptions::only(&[Trigger::Timer], DEFAULT_FREQUENCY))
-        .and_then(|(mut it, _)| it.start().map(|()| it.driver_name()))
+        .and_then(|(mut it, _)| it.start())
     {
-        Ok(driver) => report.ok(
-            "sampling",
-            format_args!("the program loads and its timers start; it walks with {driver}"),
-        ),
+        Ok(()) => report.ok("sampling", "the program loads and its timers start"),
         Err(error) => return report.fail("sampling", error),
     }
     other_events(report);

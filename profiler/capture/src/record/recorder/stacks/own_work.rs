@@ -26,10 +26,12 @@ use crate::{
 
 /// The prefixes of the names of jprof's hooks in the scheduler, and of the kernel's functions that
 /// run them. Both are listed, since the kernel cannot always unwind past a BPF program.
-const SWITCH_PREFIXES: [&str; 11] = [
-    "bpf_prog_switch_",
-    "bpf_prog_kprobe_",
-    "bpf_prog_release_",
+const SWITCH_PREFIXES: [&str; 13] = [
+    "bpf_prog_begin_sample",
+    "bpf_prog_finish_sample",
+    "bpf_prog_sample_return",
+    "bpf_prog_sample_kprobe",
+    "bpf_prog_sample_release",
     "bpf_prog_note_",
     "__traceiter_sched_",
     "__bpf_trace_sched_",
@@ -41,8 +43,11 @@ const SWITCH_PREFIXES: [&str; 11] = [
 ];
 /// The prefixes of the names that belong to jprof's uprobes: the breakpoint, the step over the
 /// probed instruction, and the return.
-const PROBE_PREFIXES: [&str; 11] = [
-    "bpf_prog_allocation_",
+const PROBE_PREFIXES: [&str; 14] = [
+    "bpf_prog_begin_sample",
+    "bpf_prog_finish_sample",
+    "bpf_prog_follow_part",
+    "bpf_prog_sample_uprobe",
     "bpf_prog_note_",
     "uprobe_",
     "arch_uprobe_",
@@ -122,7 +127,7 @@ fn has_kernel_frame(table: &StackTable, stack: u32, names: &[&str]) -> bool {
     })
 }
 
-/// The kernel puts a hash of a BPF program's code in its name, as in `bpf_prog_7d32…_switch_loop`.
+/// The kernel puts a hash of a BPF program's code in its name, as in `bpf_prog_7d32…_sample_timer`.
 fn without_tag(name: &str) -> Cow<'_, str> {
     match name.strip_prefix("bpf_prog_").and_then(|rest| rest.split_once('_')) {
         Some((_, program)) => format!("bpf_prog_{program}").into(),
@@ -157,7 +162,7 @@ mod tests {
 
     #[test]
     fn a_bpf_program_is_recognised_whatever_its_tag() {
-        assert_eq!(without_tag("bpf_prog_7d324fd26e62d3a6_switch_loop"), "bpf_prog_switch_loop");
+        assert_eq!(without_tag("bpf_prog_7d324fd26e62d3a6_sample_timer"), "bpf_prog_sample_timer");
     }
 
     #[test]

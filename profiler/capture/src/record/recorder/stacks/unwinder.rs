@@ -56,7 +56,7 @@ impl Unwinder {
             frames: sample.frames.clone(),
             outcome: Outcome::from_code(header.outcome),
             has_guessed: header.flags & FLAG_GUESSED != 0,
-            is_at_switch: header.event == EVENT_SWITCH,
+            is_at_switch: header.event == EVENT_SWITCH || header.is_held_tick != 0,
             context: reader
                 .contexts
                 .decode(sample.context, header.flags & FLAG_CONTEXT_MISSED != 0),

@@ -10,7 +10,7 @@ mod waits;
 
 use jprof_common::{
     record::{EVENT_SWITCH, EVENT_TIMER, SampleHeader},
-    switch::{ThreadState, WaitTimes},
+    wait::{ThreadState, WaitTimes},
 };
 use jprof_model::{
     events::Event,

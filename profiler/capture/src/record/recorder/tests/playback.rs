@@ -19,7 +19,8 @@ use jprof_common::{
     record::{Frame, FrameKind, SampleHeader},
     rule::{CodeId, Rule},
     stall::{PauseRecord, ThrottleRecord},
-    switch::{Sighting, ThreadState, UnwalkedWait, Whereabouts},
+    switch::{Sighting, UnwalkedWait, Whereabouts},
+    wait::ThreadState,
 };
 use jprof_model::{
     Pid,

@@ -10,8 +10,9 @@ use jprof_common::{
         EVENT_SWITCH, FLAG_CARRIER, FLAG_PREEMPTED, FLAG_SIGNALLED, FLAG_UTF16_NAME,
         FLAG_VIRTUAL_NAME, MAX_THREAD_NAME_BYTES, SampleHeader,
     },
-    switch::{LONG_WAIT_NANOS, ThreadState, UnwalkedWait, WaitTimes, Whereabouts},
+    switch::{UnwalkedWait, Whereabouts},
     unwind::Start,
+    wait::{LONG_WAIT_NANOS, ThreadState, WaitTimes},
 };
 use jprof_model::{
     Pid,

@@ -4,7 +4,8 @@
 use foldhash::{HashMap, HashSet};
 use jprof_common::{
     lock::Lock,
-    switch::{Blocking, ThreadState, WaitTimes},
+    switch::Blocking,
+    wait::{ThreadState, WaitTimes},
 };
 use jprof_model::frames::Thread;
 

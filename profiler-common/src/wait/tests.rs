@@ -1,0 +1,187 @@
+use super::*;
+use crate::method::mix;
+
+const MILLI: u64 = 1_000_000;
+const START: u64 = 1000 * MILLI;
+/// The kernel's `TASK_INTERRUPTIBLE`.
+const ASLEEP: u32 = 1;
+
+#[derive(Default)]
+struct TestCpu {
+    budget: Budget,
+    nanos_per_walk: u64,
+    seed: u64,
+}
+
+impl Cpu for TestCpu {
+    fn budget(&self) -> Budget {
+        self.budget
+    }
+
+    fn pay_for_walk(&mut self, now: u64) {
+        self.budget.pay(now, self.nanos_per_walk);
+    }
+
+    fn random(&mut self) -> u32 {
+        self.seed = mix(self.seed ^ self.seed >> 29).wrapping_add(1);
+        (self.seed >> 32) as u32
+    }
+}
+
+fn blocked_at(time: u64) -> ThreadState {
+    let mut thread = ThreadState::default();
+    thread.leave(time, ASLEEP);
+    thread
+}
+
+/// Returns a thread that is so deep in debt that chance picks next to none of its short waits.
+fn in_debt() -> ThreadState {
+    let mut thread = ThreadState::default();
+    thread.budget.pay(START, 1000 * START);
+    thread
+}
+
+fn return_at(thread: &mut ThreadState, time: u64) -> Option<WaitTimes> {
+    thread.arrive(time);
+    thread.end_wait(&mut TestCpu::default())
+}
+
+#[test]
+fn a_wait_is_blocked_until_its_first_wake_up_and_then_ready() {
+    let mut thread = blocked_at(START);
+    assert!(thread.is_away() && thread.can_be_woken());
+    thread.wake(START + 30 * MILLI);
+    assert!(thread.may_be_walked() && !thread.can_be_woken());
+    let times = return_at(&mut thread, START + 32 * MILLI).unwrap();
+    assert_eq!((times.since, times.weights), (START, [30 * MILLI, 2 * MILLI]));
+    assert!(!thread.is_away() && thread.can_be_woken());
+}
+
+#[test]
+fn a_preempted_thread_is_ready_throughout() {
+    let mut thread = ThreadState::default();
+    thread.leave(START, TASK_RUNNING);
+    assert!(!thread.can_be_woken());
+    assert_eq!(return_at(&mut thread, START + 20 * MILLI).unwrap().weights, [0, 20 * MILLI]);
+    assert_eq!(thread.flags, FLAG_PREEMPTED);
+}
+
+#[test]
+fn a_wake_up_just_before_the_switch_ends_the_wait_unless_another_follows() {
+    let weights = |first_wake_up, second: Option<u64>| {
+        let mut thread = ThreadState::default();
+        thread.wake(first_wake_up);
+        thread.leave(START, ASLEEP);
+        second.into_iter().for_each(|time| thread.wake(time));
+        return_at(&mut thread, START + 10 * MILLI).unwrap().weights
+    };
+    assert_eq!(weights(START - 1000, None), [0, 10 * MILLI]);
+    assert_eq!(weights(START - 1000, Some(START + 4 * MILLI)), [4 * MILLI, 6 * MILLI]);
+    assert_eq!(weights(START - MILLI, None), [10 * MILLI, 0]);
+}
+
+#[test]
+fn a_missed_arrival_is_inferred_but_never_lies_before_the_departure() {
+    let arrival = |mut thread: ThreadState, nanos| {
+        thread.infer_arrival(START + 400, nanos);
+        thread.back - START
+    };
+    assert_eq!([30, 450, u64::MAX].map(|nanos| arrival(blocked_at(START), nanos)), [370, 0, 0]);
+    assert_eq!(arrival(ThreadState { back: START + 7, ..blocked_at(START) }, 30), 7);
+}
+
+#[test]
+fn the_parts_of_a_wait_add_up_whenever_it_was_woken() {
+    let parts = |woken| ThreadState { woken, ..blocked_at(100) }.wait_until(500).weights;
+    assert_eq!([0, 90, 130, 600].map(parts), [[400, 0], [0, 400], [30, 370], [400, 0]]);
+}
+
+#[test]
+fn a_scan_catches_an_old_wait_once_and_then_hears_of_its_end() {
+    let mut thread = in_debt();
+    assert!(!thread.is_due_for_scan(START));
+    thread.leave(START, ASLEEP);
+    assert_eq!([START, START + 1].map(|cutoff| thread.is_due_for_scan(cutoff)), [false, true]);
+    assert!(!ThreadState { back: START + 1, ..thread }.is_due_for_scan(START + 2));
+
+    thread.caught = thread.away_since;
+    assert!(!thread.is_due_for_scan(START + 1));
+    assert_eq!(return_at(&mut thread, START + 500).unwrap().weights, [500, 0]);
+    assert_eq!(thread.caught_end, START + 500);
+
+    thread.leave(START + MILLI, ASLEEP);
+    assert!(thread.is_due_for_scan(2 * START));
+}
+
+#[test]
+fn without_budget_only_long_waits_and_those_that_owe_a_context_are_reported() {
+    let mut thread = in_debt();
+    let mut now = START;
+    let mut wait = |thread: &mut ThreadState, nanos| {
+        thread.leave(now, ASLEEP);
+        now += nanos;
+        return_at(thread, now).map(|times| times.weights[0])
+    };
+    assert_eq!(wait(&mut thread, 10), None);
+    assert_eq!(wait(&mut thread, LONG_WAIT_NANOS), Some(LONG_WAIT_NANOS));
+    thread.owes_context = 1;
+    assert_eq!([10, 10].map(|nanos| wait(&mut thread, nanos)), [Some(10), None]);
+}
+
+#[test]
+fn a_thread_that_always_waits_has_about_one_spot_check_a_second() {
+    const WAIT: u64 = 20 * MILLI;
+    let waits = (1..=5000).map(|index| blocked_at(index * WAIT).wait_until((index + 1) * WAIT));
+    assert_eq!(waits.filter(|times| times.is_spot_check(7)).count(), 93);
+}
+
+/// Blocks a thread for these lengths in turn, for a minute, with `work` before each wait. Returns
+/// the relative error in the total of each length, and the number of walks.
+fn minute_of<const KINDS: usize>(
+    lengths: [u64; KINDS],
+    work: u64,
+    mut cpu: TestCpu,
+) -> ([f64; KINDS], u64) {
+    let mut thread = ThreadState::default();
+    let mut now = START;
+    let mut walks = 0;
+    let mut sums = [(0, 0); KINDS];
+    while now < START + 60_000 * MILLI {
+        for (nanos, (truth, found)) in lengths.into_iter().zip(&mut sums) {
+            thread.leave(now + work, ASLEEP);
+            now += work + nanos;
+            thread.wake(now);
+            let may_be_walked = thread.may_be_walked();
+            thread.arrive(now);
+            *truth += nanos;
+            if let Some(times) = thread.end_wait(&mut cpu) {
+                assert!(may_be_walked);
+                *found += times.weights[0] + times.weights[1];
+                walks += 1;
+            }
+        }
+    }
+    (sums.map(|(truth, found)| (found as f64 / truth as f64 - 1.0).abs()), walks)
+}
+
+#[test]
+fn a_few_short_waits_each_stand_for_themselves() {
+    assert_eq!(minute_of([1_000, 4_999_000], 10 * MILLI, TestCpu::default()), ([0.0; 2], 4800));
+}
+
+#[test]
+fn many_short_waits_keep_their_shares_within_the_threads_budget() {
+    for (lengths, work) in [([5_000, 15_000], 0), ([1 << 20, 3 << 20], 0), ([900, 300], 50_000)] {
+        let (errors, walks) = minute_of(lengths, work, TestCpu::default());
+        assert!(errors.iter().all(|error| *error < 0.07), "{lengths:?}: {errors:?}");
+        assert!((5000..6400).contains(&walks), "{lengths:?}: {walks}");
+    }
+    assert!(minute_of([10_000], 0, TestCpu::default()).0[0] < 0.001);
+}
+
+#[test]
+fn the_budget_of_the_cpu_limits_walks_too_and_keeps_the_total() {
+    let cpu = TestCpu { nanos_per_walk: 100 * MILLI, ..TestCpu::default() };
+    let ([error], walks) = minute_of([10_000], 0, cpu);
+    assert!(error < 0.005 && (500..660).contains(&walks), "{error}, {walks}");
+}

@@ -1,0 +1,142 @@
+//! Opens the embedded BPF object: checks the host, fills in the settings, and creates the maps.
+
+use aya::{
+    Ebpf, EbpfLoader, VerifierLogLevel, include_bytes_aligned,
+    util::{nr_cpus, online_cpus},
+};
+use jprof_common::{
+    context::MAX_RECIPES,
+    kernel::Settings,
+    probe::MAX_BLOCKS,
+    survivor::MAX_TABLES,
+    switch::{MAX_THREADS, THREAD_SLOTS},
+};
+
+use super::{
+    HAS_WATCHPOINTS, Interest, SamplerError, SamplerOptions, Trigger, host,
+    perf::PerfSource,
+    programs::{NOTE_COLLECTION, NOTE_RETURN, NOTE_SWITCH, SAMPLE_TIMER, SAMPLE_UPROBE},
+    sizes::Sizes,
+    switches::{ReturnHook, waking_program},
+};
+
+#[cfg(target_arch = "x86_64")]
+static OBJECT: &[u8] = include_bytes_aligned!("../../bpf/x86_64.o");
+#[cfg(target_arch = "aarch64")]
+static OBJECT: &[u8] = include_bytes_aligned!("../../bpf/aarch64.o");
+/// The long-run limit on walks of short waits, over all CPUs. One thread in userspace must keep up
+/// with their records.
+const SWITCH_WALKS_A_SECOND: u32 = 4000;
+/// The usual number of bytes for each sample of the Java heap, and of native memory. The second is
+/// smaller, since native leaks grow far more slowly than the heap churns.
+const HEAP_INTERVAL: u32 = 512 << 10;
+const NATIVE_INTERVAL: u32 = 64 << 10;
+/// How many threads can be known at once to be taking a lock back after a notification. One
+/// `notifyAll` can wake many.
+const MAX_REENTRIES: u32 = 4096;
+
+/// An object whose maps exist, and whose programs have not been through the verifier yet.
+pub struct OpenObject {
+    pub object: Ebpf,
+    pub(super) triggers: Vec<Trigger>,
+    pub(super) perf: Option<PerfSource>,
+    pub(super) hook: Option<ReturnHook>,
+}
+
+impl OpenObject {
+    pub fn new(
+        SamplerOptions { mut triggers, interest, frequency, interval, jvms }: SamplerOptions,
+    ) -> Result<Self, SamplerError> {
+        host::check_privileges()?;
+        host::lift_limits();
+        triggers.sort_unstable();
+        triggers.dedup();
+        let perf = match Vec::from_iter(triggers.iter().filter_map(|it| it.perf_name()))[..] {
+            [] => None,
+            [name] => Some(PerfSource::named(name)?),
+            _ => return Err(SamplerError::SeveralPerfEvents),
+        };
+        if triggers.contains(&Trigger::Timer) || matches!(perf, Some(PerfSource::Counter(_))) {
+            host::check_frequency(frequency)?;
+        }
+        triggers.iter().try_for_each(|trigger| trigger.check())?;
+        let room = |trigger, entries| if triggers.contains(&trigger) { entries } else { 1 };
+        let cpus = nr_cpus().map_err(|(_, error)| SamplerError::from_aya(error))? as u32;
+        // A virtual machine can have far more possible CPUs than online ones, so the maps are sized
+        // by the online ones.
+        let online =
+            online_cpus().map_err(|(_, error)| SamplerError::from_aya(error))?.len() as u32;
+        let mut walking = Vec::from_iter(triggers.iter().copied().filter(|it| it.has_scratch()));
+        // A watchpoint's walk uses the scratch entries of perf events, so those must exist.
+        let may_watch = HAS_WATCHPOINTS && triggers.contains(&Trigger::Allocation);
+        walking.extend((may_watch && perf.is_none()).then_some(Trigger::Perf("")));
+        let first_scratch = |trigger| cpus * walking.partition_point(|it| *it < trigger) as u32;
+        host::check_ring_buffers()?;
+        host::check_lockdown()?;
+        let (kernel_settings, hook) = host::settings(&triggers)?;
+        let sizes = Sizes::new(online, frequency, jvms, triggers == [Trigger::Timer]);
+        let settings = Settings {
+            ring_size: sizes.ring_bytes,
+            first_switch_scratch: first_scratch(Trigger::Switch),
+            first_release_scratch: first_scratch(Trigger::Release),
+            first_allocation_scratch: first_scratch(Trigger::Allocation),
+            first_perf_scratch: first_scratch(Trigger::Perf("")),
+            heap_interval: interval.unwrap_or(HEAP_INTERVAL),
+            native_interval: if triggers.contains(&Trigger::Native) {
+                interval.unwrap_or(NATIVE_INTERVAL)
+            } else {
+                0
+            },
+            follows_blocks: triggers.contains(&Trigger::Free).into(),
+            times_preemption: (interest == Interest::All).into(),
+            walks_only_locks: (interest == Interest::Locks).into(),
+            switch_walk_nanos: (1_000_000_000 / SWITCH_WALKS_A_SECOND * online).max(1_000_000),
+            ..kernel_settings
+        };
+        let is_logging = log::log_enabled!(log::Level::Debug);
+        let log_level = if is_logging { aya_log::Level::Debug as u8 } else { 0 };
+        let object = EbpfLoader::new()
+            .btf(None)
+            .verifier_log_level(if is_logging {
+                VerifierLogLevel::default()
+            } else {
+                VerifierLogLevel::STATS
+            })
+            .override_global("SETTINGS", &settings, true)
+            .override_global(aya_log::LEVEL, &log_level, false)
+            .map_max_entries("SCRATCH", cpus * walking.len() as u32)
+            .map_max_entries("JVMS", sizes.jvms)
+            .map_max_entries("RECIPES", sizes.jvms.min(MAX_RECIPES))
+            .map_max_entries("CHUNKS", sizes.chunks)
+            .map_max_entries("THREAD_SLOTS", room(Trigger::Switch, THREAD_SLOTS as u32))
+            .map_max_entries("THREADS", room(Trigger::Switch, MAX_THREADS))
+            .map_max_entries("REENTRIES", room(Trigger::Switch, MAX_REENTRIES))
+            .map_max_entries("TLABS", room(Trigger::Allocation, MAX_THREADS))
+            .map_max_entries("NATIVE_CALLS", room(Trigger::Native, MAX_THREADS))
+            .map_max_entries("BLOCKS", room(Trigger::Free, MAX_BLOCKS))
+            .map_max_entries("FOLLOWED", room(Trigger::Collection, MAX_TABLES))
+            .map_max_entries("RECORDS", settings.ring_size)
+            .load(OBJECT)
+            .map_err(SamplerError::from_aya)?;
+        Ok(Self { object, triggers, perf, hook })
+    }
+
+    /// Returns the names of the programs that the triggers need.
+    pub(super) fn programs(&self) -> Vec<&'static str> {
+        let own_program = |trigger: &Trigger| match trigger {
+            Trigger::Timer => Some(SAMPLE_TIMER),
+            Trigger::Switch => Some(NOTE_SWITCH),
+            Trigger::Allocation => Some(SAMPLE_UPROBE),
+            Trigger::Native => Some(NOTE_RETURN),
+            Trigger::Collection => Some(NOTE_COLLECTION),
+            Trigger::Perf(_) => self.perf.as_ref().map(PerfSource::program),
+            Trigger::Release | Trigger::Free => None,
+        };
+        let mut names = Vec::from_iter(self.triggers.iter().filter_map(own_program));
+        if let Some(hook) = &self.hook {
+            let has_releases = self.triggers.contains(&Trigger::Release);
+            names.extend([hook.program(), waking_program(has_releases)]);
+        }
+        names
+    }
+}
