@@ -10,11 +10,3 @@ pub mod hotspot;
 pub mod record;
 pub mod target;
 pub mod unwind;
-
-/// Makes property tests draw the same cases in every run.
-#[cfg(test)]
-fn seeded(cases: u32) -> proptest::prelude::ProptestConfig {
-    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
-    let usual = proptest::prelude::ProptestConfig::with_cases(cases);
-    proptest::prelude::ProptestConfig { rng_seed, failure_persistence: None, ..usual }
-}

@@ -45,18 +45,8 @@ fn changes() -> impl Strategy<Value = Vec<(prop::sample::Index, u8, usize)>> {
     )
 }
 
-/// Set `PROPTEST_CASES` for a longer run.
-fn fuzzing() -> ProptestConfig {
-    ProptestConfig {
-        cases: std::env::var("PROPTEST_CASES").map_or(500, |cases| cases.parse().unwrap()),
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    }
-}
-
 proptest! {
-    #![proptest_config(fuzzing())]
+    #![proptest_config(ProptestConfig::with_cases(500))]
 
     #[test]
     fn corrupt_jfr_is_read_or_refused(changes in changes()) {

@@ -283,7 +283,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(50))]
+        #![proptest_config(ProptestConfig::with_cases(50))]
 
         #[test]
         fn a_chunk_gives_the_right_rule_or_none(starts in prop::collection::btree_set(1..2048u16, 0..200)) {

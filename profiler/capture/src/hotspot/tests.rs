@@ -23,7 +23,7 @@ fn an_absurd_length_is_refused_before_it_is_allocated() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(300))]
+    #![proptest_config(ProptestConfig::with_cases(300))]
 
     #[test]
     fn decoders_end_and_make_no_more_than_they_read(

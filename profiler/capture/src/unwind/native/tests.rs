@@ -148,7 +148,7 @@ fn the_vdso_has_rules() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(500))]
+    #![proptest_config(ProptestConfig::with_cases(500))]
 
     #[test]
     fn a_damaged_file_is_read_or_refused(damage in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 1..100)) {

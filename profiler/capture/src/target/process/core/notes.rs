@@ -88,7 +88,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded(512))]
+        #![proptest_config(ProptestConfig::with_cases(512))]
 
         #[test]
         fn corrupt_notes_give_at_most_what_they_have_room_for(

@@ -113,7 +113,7 @@ fn check_interpreter(arch: &'static Arch, listing: &Listing, codelets: &[(usize,
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(600))]
+    #![proptest_config(ProptestConfig::with_cases(600))]
 
     #[test]
     fn any_bytes_can_be_analysed(
