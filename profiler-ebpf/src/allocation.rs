@@ -1,4 +1,5 @@
-//! A thread takes a new TLAB, or memory for an object that fits in none.
+//! Samples allocations on the Java heap. HotSpot shows an allocation only if the object does not
+//! fit in its thread's TLAB, so that the thread takes a new TLAB or puts the object outside any.
 
 use aya_ebpf::bindings::{BPF_ANY, BPF_RB_NO_WAKEUP};
 use jprof_common::{
@@ -13,7 +14,7 @@ use jprof_common::{
 
 use crate::{
     maps::{RECORDS, TLABS, is_ring_filling, setting},
-    probe::{Call, weight_by_chance},
+    probe::{Call, sample_bytes},
     survivor,
     target::UserMemory,
     task,
@@ -25,31 +26,33 @@ pub struct ThreadTlab {
     weights: Tlab,
     start: u64,
     bytes: u64,
-    /// The epoch in which it was taken, or `UNCOUNTABLE`.
+    /// The epoch in which the thread took the TLAB, or `UNCOUNTABLE`.
     epoch: u64,
-    /// The latest allocation that a watchpoint has shown. A thread can have two watchpoints.
+    /// Identifies the latest allocation that a watchpoint has reported. A thread can have two
+    /// watchpoints, and the second report of an allocation must be dropped.
     pub last_watched: u64,
 }
 
 /// An object that did not fit in its thread's TLAB.
 pub struct Allocation {
     pub class: u64,
-    /// Zero on the builds of JDK 8 that do not tell.
+    /// The object's address, or zero on the builds of JDK 8 that do not pass it.
     pub address: u64,
     pub object_bytes: u64,
     /// The size of the new TLAB that begins at `address`, or zero if the object is outside any.
     pub tlab_bytes: u64,
 }
 
-/// An allocation that has been chosen for a sample.
-pub struct Chosen {
+/// The values that [`Allocation::try_sample`] has worked out for the header of a sample.
+pub struct SampledAllocation {
     weight: u64,
     outside_bytes: u64,
     tlab_epoch: u64,
 }
 
 impl Allocation {
-    /// Reads the arguments of HotSpot's function for this role.
+    /// Reads the allocation from the arguments of the probed HotSpot function, which has this
+    /// `role`.
     #[inline(always)]
     pub fn of_call(layout: &JvmLayout, call: &Call<'_>, role: Role) -> Self {
         let [class, arguments @ ..] = call.arguments();
@@ -62,8 +65,10 @@ impl Allocation {
         Self { class, address, object_bytes, tlab_bytes }
     }
 
+    /// Updates what is known of the thread's TLAB, and decides at random whether this allocation
+    /// gets a sample.
     #[inline(always)]
-    pub fn choose(&self, layout: &JvmLayout) -> Option<Chosen> {
+    pub fn try_sample(&self, layout: &JvmLayout) -> Option<SampledAllocation> {
         let epoch = heap::epoch(&UserMemory, layout).into();
         let (stands_for, tlab_epoch) = match current_tlab() {
             Some(known) => {
@@ -72,34 +77,37 @@ impl Allocation {
             }
             None => (self.weigh_first(epoch), UNCOUNTABLE),
         };
-        let weight = weight_by_chance(stands_for, setting!(heap_interval))?;
+        let weight = sample_bytes(stands_for, setting!(heap_interval))?;
         let outside_bytes = match self.tlab_bytes {
             0 if weight == stands_for => self.object_bytes,
             0 => self.object_bytes.wrapping_mul(weight).checked_div(stands_for)?,
             _ => 0,
         };
-        Some(Chosen { weight, outside_bytes, tlab_epoch })
+        Some(SampledAllocation { weight, outside_bytes, tlab_epoch })
     }
 
+    /// Returns the bytes that this allocation stands for, and notes any new TLAB in `known`.
     #[inline(always)]
     fn weigh(&self, layout: &JvmLayout, known: &mut ThreadTlab, epoch: u64) -> u64 {
         if self.tlab_bytes == 0 {
             return known.weights.pass_over(self.object_bytes);
         }
         if known.epoch == epoch {
-            report_full(layout, known);
+            report_full_tlab(layout, known);
         }
         (known.start, known.bytes, known.epoch) =
             (self.address, self.tlab_bytes, self.countable_in(epoch));
         if self.object_bytes > self.tlab_bytes {
-            // C1's stub puts the object outside next, which is seen by itself.
+            // The new TLAB is too small for the object. C1's stub goes on to put the object outside
+            // it, which is reported as an allocation of its own.
             known.weights.renew(self.tlab_bytes);
             return 0;
         }
         known.weights.replace(self.tlab_bytes, self.object_bytes)
     }
 
-    /// A thread's first TLAB stands in for the one before it, of which nothing is known.
+    /// Weighs an allocation by a thread that has no entry in `TLABS` yet. The size of its previous
+    /// TLAB is unknown, so the size of the new one is used in its place.
     #[inline(always)]
     fn weigh_first(&self, epoch: u64) -> u64 {
         let first = ThreadTlab {
@@ -116,15 +124,22 @@ impl Allocation {
         self.tlab_bytes
     }
 
+    /// Returns `epoch` if userspace can count the objects in the new TLAB, and otherwise
+    /// `UNCOUNTABLE`.
     #[inline(always)]
     fn countable_in(&self, epoch: u64) -> u64 {
         if self.address != 0 && self.tlab_bytes <= MAX_COUNTED_BYTES { epoch } else { UNCOUNTABLE }
     }
 
     #[inline(always)]
-    pub fn describe(&self, layout: &JvmLayout, chosen: &Chosen, header: &mut SampleHeader) {
-        (header.weight, header.outside_bytes) = (chosen.weight, chosen.outside_bytes);
-        (header.object, header.tlab_epoch) = (self.address, chosen.tlab_epoch);
+    pub fn fill_header(
+        &self,
+        layout: &JvmLayout,
+        sampled: &SampledAllocation,
+        header: &mut SampleHeader,
+    ) {
+        (header.weight, header.outside_bytes) = (sampled.weight, sampled.outside_bytes);
+        (header.object, header.tlab_epoch) = (self.address, sampled.tlab_epoch);
         header.object_bytes = self.object_bytes.min(u32::MAX.into()) as u32;
         header.class_name = UserMemory.field(self.class, layout.method.class_name).unwrap_or(0);
         header.class_hash =
@@ -133,10 +148,11 @@ impl Allocation {
     }
 }
 
-/// The record is no sample, so it is no loss if there is no room for it.
+/// Offers a full TLAB to userspace, which counts its objects to correct the weights. The record is
+/// not a sample, so nothing counts as lost if the ring buffer has no room for it.
 #[inline(always)]
-fn report_full(layout: &JvmLayout, full: &ThreadTlab) -> Option<()> {
-    let weight = weight_by_chance(full.bytes, setting!(heap_interval))?;
+fn report_full_tlab(layout: &JvmLayout, full: &ThreadTlab) -> Option<()> {
+    let weight = sample_bytes(full.bytes, setting!(heap_interval))?;
     let thread_id = task::thread_id().filter(|_| !is_ring_filling())?;
     let mut entry = RECORDS.reserve::<FullTlab>(0)?;
     entry.write(FullTlab {

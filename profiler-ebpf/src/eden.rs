@@ -1,4 +1,5 @@
-//! A watchpoint has seen a thread move the top of its JVM's eden.
+//! Samples the allocations that generated code makes directly in eden on JDK 8. No probed function
+//! sees them, so a watchpoint on the top of eden reports them.
 
 use aya_ebpf::programs::PerfEventContext;
 use jprof_common::{
@@ -22,7 +23,8 @@ use crate::{
 
 #[inline(always)]
 pub fn begin(context: &PerfEventContext, process_id: u32, layout: &JvmLayout) -> Option<Sample> {
-    // The VM's own code goes on to a function that has a probe.
+    // The VM's own code also moves the top, but it then calls a probed function, which reports the
+    // allocation.
     if !layout.code_cache.contains(register::<PC>(context)) {
         return None;
     }
@@ -35,8 +37,8 @@ pub fn begin(context: &PerfEventContext, process_id: u32, layout: &JvmLayout) ->
     };
     let (taken, address) = (registers.taken()?, registers.rax);
     if let Some(known) = current_tlab() {
-        let this = address ^ u64::from(heap::epoch(&UserMemory, layout)) << 48;
-        if core::mem::replace(&mut known.last_watched, this) == this {
+        let allocation_id = address ^ u64::from(heap::epoch(&UserMemory, layout)) << 48;
+        if core::mem::replace(&mut known.last_watched, allocation_id) == allocation_id {
             return None;
         }
     }
@@ -46,16 +48,17 @@ pub fn begin(context: &PerfEventContext, process_id: u32, layout: &JvmLayout) ->
     let (object_bytes, tlab_bytes) =
         if taken.is_tlab { (needed, taken.bytes) } else { (taken.bytes, 0) };
     let allocation = Allocation { class: taken.class, address, object_bytes, tlab_bytes };
-    let chosen = allocation.choose(layout)?;
-    // The walk has the programs and the scratch of perf events.
+    let sampled = allocation.try_sample(layout)?;
+    // A watchpoint is a perf event, so the walk uses the scratch entry of perf events.
     let mut sample = Sample::begin(EVENT_PERF, process_id, task::now())?;
     sample.header().event = EVENT_ALLOCATION;
-    allocation.describe(layout, &chosen, sample.header());
+    allocation.fill_header(layout, &sampled, sample.header());
     Some(sample)
 }
 
 #[inline(always)]
 fn register<const REGISTER: u8>(context: &PerfEventContext) -> u64 {
-    // SAFETY: the context begins with the registers. The verifier wants each read at a fixed place.
+    // SAFETY: the context begins with the registers. The read is volatile, because the verifier
+    // requires each read of the context to have a constant offset.
     unsafe { context.ctx.cast::<u64>().add(const { ARCH.saved_word(REGISTER) }).read_volatile() }
 }

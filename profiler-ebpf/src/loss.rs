@@ -1,4 +1,4 @@
-//! Adds up what the ring buffer had no room for.
+//! Adds up the weights of the samples and waits for which the ring buffer had no room.
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use jprof_common::{
@@ -22,7 +22,8 @@ pub fn add_sample(header: &SampleHeader) -> Option<()> {
     let (start, weights) = match (is_wait, header.is_followed) {
         (false, _) => (header.time, [header.weight, 0]),
         (true, 0) => (header.wait.since, header.wait.weights),
-        // The next scan ends this wait, of which userspace may have logged a part.
+        // Userspace may have logged a part of this wait already, and learns of its end from the
+        // next scan. So the wait adds no weight here.
         (true, _) => (header.time, [0; 2]),
     };
     add(&key, &Unsent { count: 1, weights, start, end: header.time })
@@ -46,8 +47,8 @@ fn add(key: &UnsentKey, more: &Unsent) -> Option<()> {
     let Some(total) = UNSENT.get_ptr_mut(key) else {
         return UNSENT.insert(key, more, BPF_NOEXIST.into()).ok();
     };
-    // SAFETY: the map is preallocated, so the memory stays valid. Two CPUs that write the times at
-    // once can only leave them a little short.
+    // SAFETY: the map is preallocated, so the memory stays valid. If two CPUs write the times at
+    // once, the range of time can only come out a little too short.
     let total = unsafe { &mut *total };
     add_atomically(&mut total.count, 1);
     add_atomically(&mut total.weights[0], more.weights[0] as i64);

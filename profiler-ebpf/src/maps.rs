@@ -1,4 +1,5 @@
-//! The maps. The loader sets the sizes that depend on the machine.
+//! The BPF maps, and small functions that use them. The loader sets the sizes that depend on the
+//! machine or on the events.
 
 use aya_ebpf::{
     Global,
@@ -26,7 +27,8 @@ use crate::{allocation::ThreadTlab, scratch::Scratch, thread_scan::ScanScratch};
 #[unsafe(no_mangle)]
 static SETTINGS: Global<[u32; size_of::<Settings>() / 4]> = Global::new([0; _]);
 
-/// One of the [`Settings`]. Each is loaded where it is used, so that the verifier sees a constant.
+/// Reads one field of the [`Settings`]. Each field is loaded where it is used, so that the verifier
+/// sees a constant.
 macro_rules! setting {
     ($field:ident) => {
         $crate::maps::setting_at(core::mem::offset_of!(jprof_common::kernel::Settings, $field))
@@ -40,26 +42,30 @@ pub fn setting_at(offset: usize) -> u32 {
     unsafe { (&raw const SETTINGS).cast::<u32>().byte_add(offset).read_volatile() }
 }
 
-/// The profiled JVMs, by their pid in jprof's namespace.
+/// The layouts of the profiled JVMs, by their pid in jprof's namespace.
 #[map]
 pub static JVMS: HashMap<u32, JvmLayout> = HashMap::with_max_entries(1024, 0);
 
-/// For those of them whose threads have a context, by the JVM's id.
+/// The recipes for reading a thread's context, by the JVM's id. A JVM whose threads have no context
+/// has no entry.
 #[map]
 pub static RECIPES: HashMap<u32, Recipe> = HashMap::with_max_entries(MAX_RECIPES, 0);
 
+/// The mappings of native code, by the JVM's id and an address.
 #[map]
 pub static MAPPINGS: LpmTrie<MappingKey, Mapping> =
     LpmTrie::with_max_entries(1 << 20, BPF_F_NO_PREALLOC);
 
-/// An entry that is pushed out costs one walk in userspace, which puts it back.
+/// Says which entry of [`RULES`] applies at each offset in a chunk of code. An evicted entry costs
+/// one walk in userspace, which inserts it again.
 #[map]
 pub static CHUNKS: LruHashMap<ChunkKey, Chunk> = LruHashMap::with_max_entries(1, 0);
 
 #[map]
 pub static RULES: Array<Rule> = Array::with_max_entries(MAX_RULES, 0);
 
-/// One for each CPU and event. Too large for a per-CPU map.
+/// The working memory of walks, with one entry for each CPU and trigger. An entry is too large for
+/// a per-CPU map.
 #[map]
 pub static SCRATCH: Array<Scratch> = Array::with_max_entries(1, 0);
 
@@ -69,40 +75,43 @@ pub static RECORDS: RingBuf = RingBuf::with_byte_size(0, 0);
 #[map]
 pub static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(2, 0);
 
+/// The totals of the samples for which [`RECORDS`] had no room.
 #[map]
 pub static UNSENT: HashMap<UnsentKey, Unsent> = HashMap::with_max_entries(MAX_TOTALS, 0);
 
 #[map]
 pub static OWN_WORK: PerCpuArray<OwnWork> = PerCpuArray::with_max_entries(1, 0);
 
-/// Userspace writes these, by the id of the thread.
+/// The locks that threads are taking back after a notification, by the id of the thread. Userspace
+/// writes the entries.
 #[map]
 pub static REENTRIES: LruHashMap<u32, Reentry> = LruHashMap::with_max_entries(1, 0);
 
-/// The threads of the profiled JVMs.
+/// The states of the threads of the profiled JVMs, in slots chosen by the address of the task.
 #[map]
 pub static THREAD_SLOTS: Array<ThreadSlot> = Array::with_max_entries(1, 0);
 
-/// Those whose slot was taken, by the address of their task.
+/// The states of the threads whose slot in [`THREAD_SLOTS`] was taken, by the address of the task.
 #[map]
 pub static THREADS: HashMap<u64, ThreadState> = HashMap::with_max_entries(1, 0);
 
 #[map]
 pub static SCAN_SCRATCH: Array<ScanScratch> = Array::with_max_entries(1, 0);
 
-/// By the address of a task.
+/// The current TLAB of each thread, by the address of its task.
 #[map]
 pub static TLABS: LruHashMap<u64, ThreadTlab> = LruHashMap::with_max_entries(1, 0);
 
-/// By the address of a task.
+/// Each thread's latest call that allocates native memory, by the address of its task.
 #[map]
 pub static NATIVE_CALLS: LruHashMap<u64, NativeCall> = LruHashMap::with_max_entries(1, 0);
 
-/// The time of the sample of each block of native memory that has one, until it is freed.
+/// The sampled blocks of native memory that have not been freed. The value is the time of the
+/// block's sample, which identifies that sample.
 #[map]
 pub static BLOCKS: HashMap<BlockKey, u64> = HashMap::with_max_entries(1, 0);
 
-/// One for each JVM whose objects are followed.
+/// The tables of sampled objects that are followed through collections, one for each JVM.
 #[map]
 pub static FOLLOWED: Array<FollowedObjects> = Array::with_max_entries(1, 0);
 
@@ -113,6 +122,7 @@ pub static THINNING: PerCpuArray<Thinning> = PerCpuArray::with_max_entries(1, 0)
 #[map]
 pub static SCAN_CUTOFF: Array<u64> = Array::with_max_entries(1, 0);
 
+/// Each CPU's budget for walks of short waits.
 #[map]
 pub static CPU_BUDGET: PerCpuArray<Budget> = PerCpuArray::with_max_entries(1, 0);
 
@@ -130,7 +140,7 @@ pub fn count(counter: u32) {
     }
 }
 
-/// Sends a record that is no sample, and can wait.
+/// Sends a record other than a sample, without waking userspace. `fill` writes the record in place.
 #[inline(always)]
 pub fn send<T: bytemuck::Pod>(fill: impl FnOnce(&mut T)) -> Option<()> {
     let Some(mut entry) = RECORDS.reserve::<T>(0) else {
@@ -143,12 +153,14 @@ pub fn send<T: bytemuck::Pod>(fill: impl FnOnce(&mut T)) -> Option<()> {
     Some(())
 }
 
+/// Whether the ring buffer is more than a quarter full.
 #[inline(always)]
 pub fn is_ring_filling() -> bool {
     RECORDS.query(BPF_RB_AVAIL_DATA.into()) > u64::from(setting!(ring_size)) / 4
 }
 
-/// Follows many records that can wait, which could otherwise fill the buffer while userspace sleeps.
+/// Wakes userspace if the ring buffer is filling. Call this after many calls of [`send`], whose
+/// records could otherwise fill the buffer while userspace sleeps.
 #[inline(always)]
 pub fn wake_if_filling() {
     if is_ring_filling()
@@ -166,11 +178,13 @@ pub fn add_atomically(counter: &mut u64, amount: i64) {
     }
 }
 
-/// Counts the caller among the `users` of something, unless it has one already.
+/// Tries to take exclusive use of something that has this count of `users`, and returns whether
+/// that succeeded. The caller gives it up again by subtracting one.
 #[inline(always)]
 pub fn claim(users: &mut u64) -> bool {
     add_atomically(users, 1);
-    // SAFETY: the field is valid. The read must not be taken from before the addition.
+    // SAFETY: the field is valid. The read is volatile, so that the compiler cannot reuse a value
+    // from before the addition.
     let is_alone = unsafe { (&raw const *users).read_volatile() } == 1;
     if !is_alone {
         add_atomically(users, -1);

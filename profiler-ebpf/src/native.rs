@@ -1,4 +1,5 @@
-//! A thread calls `malloc`, `mmap` or one of their relatives, or returns from that.
+//! Handles the probes on `malloc`, `mmap`, `free` and their relatives, and on the returns of those
+//! that allocate.
 
 use aya_ebpf::bindings::BPF_ANY;
 use jprof_common::{
@@ -11,17 +12,19 @@ use jprof_common::{
 
 use crate::{
     maps::{BLOCKS, NATIVE_CALLS, count, layout_of, setting, wake_if_filling},
-    probe::{Call, Drawn, tell, weight_by_chance},
+    probe::{Call, SampledCall, sample_bytes, send_fate},
     target::UserMemory,
     task,
 };
 
-/// A call that has not returned after this long never will, as when its thread has ended.
+/// A call that has not returned after this long is taken to be abandoned, as when its thread has
+/// ended.
 const LONGEST_CALL_NANOS: u64 = 1_000_000_000;
-/// The kernel's own code for a return can go on for this long after the probe's program.
+/// The kernel's handling of a return probe can go on for this long after the probe's program ends.
 const RETURNING_NANOS: u64 = 20_000;
-/// A sample is taken before its call can fail. One for more than this would bury all others.
-const MOST_BYTES: u64 = 64 << 30;
+/// A call for more bytes is not sampled. A sample is taken before its call can fail, and one absurd
+/// size would outweigh all other samples.
+const MAX_SAMPLED_BYTES: u64 = 64 << 30;
 const PROT_NONE: u32 = 0;
 const MAP_FIXED: u64 = 0x10;
 const MAP_ANONYMOUS: u64 = 0x20;
@@ -39,7 +42,8 @@ fn is_under_way(call: &NativeCall, now: u64) -> bool {
     call.ended == 0 && now.wrapping_sub(call.began) < LONGEST_CALL_NANOS
 }
 
-/// Where a task will return to, if a return probe has hidden that from a walk.
+/// Writes where the task's probed call will return to, since a return probe hides that address from
+/// a walk. Sets `into.sp` to zero if the task is in no such call.
 #[inline(always)]
 pub fn probed_caller(task: u64, now: u64, into: &mut Anchor) {
     into.sp = 0;
@@ -52,28 +56,31 @@ pub fn probed_caller(task: u64, now: u64, into: &mut Anchor) {
     }
 }
 
+/// Notes the start of a call that allocates, and decides at random whether the call gets a sample.
 #[inline(always)]
-pub fn enter(layout: &JvmLayout, call: &Call<'_>, role: Role, now: u64) -> Option<Drawn> {
+pub fn enter(layout: &JvmLayout, call: &Call<'_>, role: Role, now: u64) -> Option<SampledCall> {
     if setting!(native_interval) == 0 || !role.gives_native_memory() {
         return None;
     }
     count(NATIVE_CALLS_SEEN);
     let caller = call.caller();
-    // As when `realloc` calls `malloc`, or that calls `mmap`. The outer call stands for it.
+    // A nested call is ignored, as when `realloc` calls `malloc`, or `malloc` calls `mmap`. The
+    // outer call already accounts for the memory.
     if latest_call_of(task::current())
         .is_some_and(|outer| is_under_way(outer, now) && caller.sp <= outer.caller.sp)
     {
         return None;
     }
-    let bytes =
-        Some(bytes_asked_for(layout, call, role)).filter(|it| *it <= MOST_BYTES).unwrap_or(0);
-    let drawn =
-        weight_by_chance(bytes, setting!(native_interval)).map(|weight| Drawn { weight, bytes });
+    let bytes = Some(requested_bytes(layout, call, role))
+        .filter(|it| *it <= MAX_SAMPLED_BYTES)
+        .unwrap_or(0);
+    let sampled =
+        sample_bytes(bytes, setting!(native_interval)).map(|weight| SampledCall { weight, bytes });
     let state = NativeCall {
         caller,
         began: now,
         ended: 0,
-        bytes: if drawn.is_some() { bytes } else { 0 },
+        bytes: if sampled.is_some() { bytes } else { 0 },
         first_argument: call.arguments()[0],
         role: role.0.into(),
     };
@@ -81,12 +88,13 @@ pub fn enter(layout: &JvmLayout, call: &Call<'_>, role: Role, now: u64) -> Optio
         Some(known) => *known = state,
         None => NATIVE_CALLS.insert(task::current(), state, BPF_ANY.into()).ok()?,
     }
-    drawn
+    sampled
 }
 
-/// Also lets go of any memory that the call replaces.
+/// Returns the bytes of native memory that the call requests. Also stops tracking any memory that
+/// the call replaces.
 #[inline(always)]
-fn bytes_asked_for(layout: &JvmLayout, call: &Call<'_>, role: Role) -> u64 {
+fn requested_bytes(layout: &JvmLayout, call: &Call<'_>, role: Role) -> u64 {
     let [first, second, third, fourth] = call.arguments();
     match role {
         Role::CALLOC => first.wrapping_mul(second),
@@ -105,7 +113,8 @@ fn bytes_asked_for(layout: &JvmLayout, call: &Call<'_>, role: Role) -> u64 {
             if fourth & MAP_FIXED != 0 {
                 forget_range(layout, first, second);
             }
-            // What cannot be touched is only a reservation, and so is most of a stack.
+            // A mapping that cannot be accessed only reserves addresses, and so does most of a
+            // stack. Neither counts, and nor does a mapping of a file.
             if fourth & (MAP_ANONYMOUS | MAP_STACK) == MAP_ANONYMOUS && third as u32 != PROT_NONE {
                 second
             } else {
@@ -116,6 +125,8 @@ fn bytes_asked_for(layout: &JvmLayout, call: &Call<'_>, role: Role) -> u64 {
     }
 }
 
+/// Notes the return of a call that allocates. If the call was sampled and leaks are wanted, starts
+/// tracking the memory that it returns.
 #[inline(always)]
 pub fn leave(call: &Call<'_>) -> Option<()> {
     let state =
@@ -128,7 +139,7 @@ pub fn leave(call: &Call<'_>) -> Option<()> {
         (layout_of(task::process_id()?)?.id, Role(state.role as u8), call.result());
     if role == Role::MMAP || role == Role::MREMAP {
         return (result != MAP_FAILED)
-            .then(|| tell(jvm, Fate::MAPPED, state.began, [result, state.bytes]));
+            .then(|| send_fate(jvm, Fate::MAPPED, state.began, [result, state.bytes]));
     }
     let address = match role {
         Role::POSIX_MEMALIGN if result as u32 != 0 => 0,
@@ -137,12 +148,13 @@ pub fn leave(call: &Call<'_>) -> Option<()> {
     };
     let key = BlockKey { jvm: jvm.into(), address };
     if address != 0 && BLOCKS.insert(key, state.began, BPF_ANY.into()).is_err() {
-        tell(jvm, Fate::NO_ROOM, state.began, [0; 2]);
+        send_fate(jvm, Fate::NO_ROOM, state.began, [0; 2]);
     }
     Some(())
 }
 
-/// It is seen before the call, after which another thread could be given the same address.
+/// Stops tracking the memory that a call of `free` or `munmap` releases. This runs before the call,
+/// because afterwards another thread could be given the same address.
 #[inline(always)]
 pub fn release(layout: &JvmLayout, call: &Call<'_>, role: Role) {
     count(NATIVE_CALLS_SEEN);
@@ -157,17 +169,18 @@ pub fn release(layout: &JvmLayout, call: &Call<'_>, role: Role) {
 #[inline(always)]
 fn forget_block(layout: &JvmLayout, address: u64) {
     let key = BlockKey { jvm: layout.id.into(), address };
-    // Most were never sampled, and looking takes no lock.
+    // Most blocks were never sampled, and a lookup takes no lock, unlike a removal.
     if setting!(follows_blocks) != 0 && BLOCKS.get_ptr(key).is_some() {
         let _ = BLOCKS.remove(key);
     }
 }
 
-/// A part of a mapping can go on its own, so userspace keeps those.
+/// Reports an unmapped range. Userspace tracks the sampled mappings, because a part of a mapping
+/// can be unmapped on its own.
 #[inline(always)]
 fn forget_range(layout: &JvmLayout, address: u64, length: u64) {
     if setting!(follows_blocks) != 0 {
-        tell(layout.id, Fate::UNMAPPED, 0, [address, length]);
+        send_fate(layout.id, Fate::UNMAPPED, 0, [address, length]);
         wake_if_filling();
     }
 }

@@ -1,4 +1,5 @@
-//! Keeps each CPU's note of when jprof's own programs run, for the timer to see.
+//! Notes on each CPU when jprof's own programs run, so that the timer can tell which ticks belong
+//! to jprof and not to the profiled thread.
 
 use aya_ebpf::{EbpfContext, programs::PerfEventContext};
 use jprof_common::{
@@ -11,6 +12,8 @@ use crate::{
     task::{self, KernelMemory},
 };
 
+/// Returns `None` if the timer has no other program of jprof's to sample, or if the loader could
+/// not find where the kernel keeps a tick's due time.
 #[inline(always)]
 fn on_this_cpu() -> Option<&'static mut OwnWork> {
     if setting!(event_due) == 0 {
@@ -39,6 +42,7 @@ pub fn end_hook(began: u64) {
     end(began, LONGEST_HOOK_NANOS);
 }
 
+/// Notes whether a tick came due during work that started at `began` and takes at most `longest`.
 #[inline(always)]
 fn end(began: u64, longest: u64) -> Option<&'static mut OwnWork> {
     let own = on_this_cpu()?;
@@ -52,7 +56,8 @@ fn end(began: u64, longest: u64) -> Option<&'static mut OwnWork> {
 #[inline(always)]
 pub fn take_tick(context: &PerfEventContext, now: u64, period: u64) -> Option<TickOwner> {
     let (own, pointer) = (on_this_cpu()?, context.as_ptr());
-    // The verifier allows no sums with the context, but takes a copy of its address for a number.
+    // The verifier allows no arithmetic on the context pointer, but treats a copy that a helper has
+    // made as a plain number.
     let address: u64 = KernelMemory.get(&raw const pointer as u64)?;
     let event = KernelMemory.field(address, setting!(context_event))?;
     let due: u64 = KernelMemory.field(event, setting!(event_due))?;

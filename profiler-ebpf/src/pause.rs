@@ -1,4 +1,5 @@
-//! Reads the JVM's counters of pauses whenever the thread that runs them leaves its CPU.
+//! Reads the JVM's counters of pauses whenever the VM thread, which runs the pauses, leaves its
+//! CPU.
 
 use jprof_common::{
     layout::JvmLayout,
@@ -14,7 +15,8 @@ use crate::{
     task,
 };
 
-/// `state` is that of the current task.
+/// Sends the counters if the current task is the VM thread and they have changed. `state` must be
+/// the current task's. The first call for a thread finds out whether it is the VM thread.
 #[inline(always)]
 pub fn observe(state: &mut ThreadState, now: u64) -> Option<()> {
     let is_new = state.role == ROLE_UNKNOWN;

@@ -37,7 +37,8 @@ pub fn begin_tracepoint() -> Option<Sample> {
     begin(process_id, 1)
 }
 
-/// `count` is how many times the event has happened, in the profiled JVM with this `process_id`.
+/// Begins a sample, unless thinning skips this event. `count` is how many times the event has
+/// happened in the profiled JVM with this `process_id`.
 #[inline(always)]
 fn begin(process_id: u32, count: u64) -> Option<Sample> {
     // SAFETY: the entry is this CPU's, and the kernel runs one such program at a time on it.

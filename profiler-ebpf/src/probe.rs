@@ -1,4 +1,5 @@
-//! A thread is in a function that gives or frees memory. Its role says what that means.
+//! Handles the uprobes on functions that allocate or free memory. The [`Role`] of the probed
+//! address says what the function does and what its arguments mean.
 
 use aya_ebpf::{helpers::generated::bpf_get_smp_processor_id, programs::ProbeContext};
 use jprof_common::{
@@ -23,7 +24,8 @@ use crate::{
 pub struct Call<'a>(pub &'a ProbeContext);
 
 impl Call<'_> {
-    /// The verifier wants each read at a fixed place.
+    /// Reads one register. The verifier requires each read of the context to have a constant
+    /// offset.
     #[inline(always)]
     fn register<const REGISTER: u8>(&self) -> u64 {
         // SAFETY: the kernel passes valid registers.
@@ -57,7 +59,7 @@ impl Call<'_> {
         ]
     }
 
-    /// For a function that has not yet touched its stack.
+    /// Returns the caller's registers. The probed function must not have changed its stack yet.
     #[inline(always)]
     pub fn caller(&self) -> Anchor {
         const LINK: u8 = match NATIVE.link_register {
@@ -72,15 +74,17 @@ impl Call<'_> {
     }
 }
 
-/// Native memory that has been chosen for a sample.
-pub struct Drawn {
+/// A call that allocates native memory, and gets a sample.
+pub struct SampledCall {
     pub weight: u64,
     pub bytes: u64,
 }
 
-/// Less than `interval` is chosen with a chance in proportion, and then weighs that much.
+/// Decides at random whether `bytes` get a sample, and returns its weight if so. An amount under
+/// `interval` is sampled with a probability of `bytes / interval`, and weighs `interval`. A larger
+/// amount is always sampled, and weighs its own size.
 #[inline(always)]
-pub fn weight_by_chance(bytes: u64, interval: u32) -> Option<u64> {
+pub fn sample_bytes(bytes: u64, interval: u32) -> Option<u64> {
     let threshold = (u64::from(task::random()) * u64::from(interval)) >> u32::BITS;
     (threshold < bytes).then_some(bytes.max(interval.into()))
 }
@@ -94,25 +98,28 @@ pub fn begin(context: &ProbeContext) -> Option<Sample> {
         native::release(layout, &call, role);
         return None;
     }
-    // It also names the sample, so no other CPU may have the same.
+    // The time also identifies the sample, so its low byte is replaced with the CPU's number to
+    // keep two CPUs from using the same time.
     // SAFETY: the helper takes no arguments.
     let now = task::now() & !0xff | u64::from(unsafe { bpf_get_smp_processor_id() } as u8);
     if role == Role::NEW_TLAB || role == Role::OUTSIDE_TLAB {
         let allocation = Allocation::of_call(layout, &call, role);
-        let chosen = allocation.choose(layout)?;
+        let sampled = allocation.try_sample(layout)?;
         let mut sample = Sample::begin(EVENT_ALLOCATION, process_id, now)?;
-        allocation.describe(layout, &chosen, sample.header());
+        allocation.fill_header(layout, &sampled, sample.header());
         return Some(sample);
     }
-    let drawn = native::enter(layout, &call, role, now)?;
+    let sampled = native::enter(layout, &call, role, now)?;
     let mut sample = Sample::begin(EVENT_NATIVE, process_id, now)?;
     let header = sample.header();
-    (header.weight, header.object_bytes) = (drawn.weight, drawn.bytes.min(u32::MAX.into()) as u32);
+    (header.weight, header.object_bytes) =
+        (sampled.weight, sampled.bytes.min(u32::MAX.into()) as u32);
     Some(sample)
 }
 
+/// Tells userspace what has become of sampled memory. [`Fate`] says what `subject` means.
 #[inline(always)]
-pub fn tell(jvm: u32, fate: Fate, subject: u64, [address, length]: [u64; 2]) {
+pub fn send_fate(jvm: u32, fate: Fate, subject: u64, [address, length]: [u64; 2]) {
     send(|record: &mut FateRecord| {
         let tag = Tag { kind: RECORD_FATE, ..Tag::default() };
         *record = FateRecord { tag, time: task::now(), jvm, fate, subject, address, length };

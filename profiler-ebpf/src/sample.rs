@@ -1,4 +1,4 @@
-//! One sample, from its event to its records in the ring buffer.
+//! Builds one sample, from the event that triggers it to its records in the ring buffer.
 
 use core::ffi::c_void;
 
@@ -34,11 +34,12 @@ use crate::{
     task,
 };
 
-/// From the end of a pause, a JVM needs longer than this to wake its threads and reuse memory.
+/// After a pause ends, a JVM needs longer than this to wake its threads and reuse freed memory.
 const REUSE_NANOS: u64 = 50_000;
-/// A wake-up costs an interrupt, so a CPU sends at most one in this time.
+/// Waking userspace costs an interrupt, so each scratch entry does so at most once in this time.
 const WAKEUP_INTERVAL_NANOS: u64 = 2_000_000;
-/// The JVM's list of deoptimized frames has a header of up to 6 KiB, and 100 bytes for each frame.
+/// How many pages of the JVM's list of deoptimized frames are sent. The list has a header of up to
+/// 6 KiB, and 100 bytes for each frame.
 const DEOPTIMIZED_PAGES: usize = 4;
 
 pub struct Sample {
@@ -61,9 +62,10 @@ impl Sample {
             return None;
         }
         scratch.process_id = process_id;
-        // The end of a system call no longer shows where in the kernel it waited.
-        let is_late = event == EVENT_SWITCH && setting!(returns_at_system_call) != 0;
-        scratch.omits_kernel = (is_uprobe(event) || event == EVENT_RELEASE || is_late).into();
+        // At the end of a system call, the kernel stack no longer shows where the thread waited.
+        let is_at_system_call_end = event == EVENT_SWITCH && setting!(returns_at_system_call) != 0;
+        scratch.omits_kernel =
+            (is_uprobe(event) || event == EVENT_RELEASE || is_at_system_call_end).into();
 
         let start = &mut scratch.start.start;
         if task::user_registers(&mut scratch.saved_registers, &mut start.registers).is_none() {
@@ -91,7 +93,7 @@ impl Sample {
         header.flags = u8::from(start.continuation_entry != 0) * FLAG_CARRIER;
         header.thread_id = task::thread_id().unwrap_or(0);
         header.is_held_tick = 0;
-        // This stands if the driver runs out of steps.
+        // This outcome remains if the driver runs out of steps before the walk ends.
         header.outcome = Outcome::Truncated as u8;
         Some(Self { scratch, layout })
     }
@@ -114,7 +116,8 @@ impl Sample {
         &mut self.scratch.record.header
     }
 
-    /// Takes the pc at which the timer or a counter fired.
+    /// Notes the pc at which the timer or a counter fired. If it is the thread's user pc, the
+    /// thread was not in the kernel, and the sample gets no kernel frames.
     #[inline(always)]
     pub fn note_interrupted_pc(&mut self, pc: u64) {
         self.scratch.omits_kernel = (pc == self.scratch.start.start.registers.pc).into();
@@ -140,9 +143,9 @@ impl Sample {
     #[inline(always)]
     pub fn begin_context(&mut self) -> Option<()> {
         self.recipe()?;
-        let is_beside_collections = self.is_beside_collections();
+        let can_run_during_pause = self.can_run_during_pause();
         let Scratch { context, collection_stage, start, record, .. } = &mut *self.scratch;
-        if is_beside_collections {
+        if can_run_during_pause {
             *collection_stage = context::collection_stage(&UserMemory, self.layout);
             if context::is_compacting(&UserMemory, self.layout) {
                 context.give_up();
@@ -154,25 +157,26 @@ impl Sample {
         Some(())
     }
 
-    /// Returns whether the reading is over.
+    /// Takes one step of the recipe. Returns whether the reading of the context is over.
     #[inline(always)]
     pub fn context_step(&mut self, recipe: &Recipe) -> bool {
         self.scratch.context.step(&UserMemory, self.layout, recipe)
     }
 
-    /// Whether the context may have been read from memory that a collector had handed out again.
-    /// That takes a sample which was held up, as by a hypervisor.
+    /// Whether the context may have been read from memory that the JVM had reused after a
+    /// collection. This can happen only if the sample was delayed, for example by a hypervisor.
     #[inline(always)]
-    fn is_context_overtaken(&self) -> bool {
+    fn may_have_stale_context(&self) -> bool {
         self.has_recipe()
-            && self.is_beside_collections()
+            && self.can_run_during_pause()
             && task::now().wrapping_sub(self.scratch.record.header.time) > REUSE_NANOS
             && context::collection_stage(&UserMemory, self.layout) != self.scratch.collection_stage
     }
 
-    /// Only a thread that has left Java code can run during a pause.
+    /// Whether the thread can run while the JVM is paused for a collection. Only a thread that has
+    /// left Java code can, and such a thread has an anchor.
     #[inline(always)]
-    fn is_beside_collections(&self) -> bool {
+    fn can_run_during_pause(&self) -> bool {
         self.scratch.start.start.anchor.sp != 0
     }
 
@@ -182,7 +186,7 @@ impl Sample {
         walk.fast_forward(window, self.layout, record.frames());
     }
 
-    /// Returns whether the walk is over.
+    /// Takes one step of the walk. Returns whether the walk is over.
     #[inline(always)]
     pub fn step(&mut self) -> bool {
         let Scratch { walk, window, record, .. } = &mut *self.scratch;
@@ -205,24 +209,28 @@ impl Sample {
         }
     }
 
+    /// Sends the sample, after a copy of its stack if userspace should walk that again.
     #[inline(always)]
     pub fn finish(mut self, context: *mut c_void) {
         self.log_failure(context);
-        self.describe();
+        self.fill_header();
         let backlog = RECORDS.query(BPF_RB_AVAIL_DATA.into());
         if self.scratch.is_own_work != 0 {
             self.replace_stack(Frame::OWN_WORK);
         } else if backlog > u64::from(setting!(ring_size)) / 4 * 3 {
-            // The last of the room goes to samples without frames, which keep all else.
+            // The last quarter of the ring buffer is kept for samples without frames, which still
+            // have their weight, thread and context.
             self.replace_stack(Frame::LOST);
         }
-        let is_in_doubt = self.is_in_doubt();
-        // Stacks must never crowd samples out.
-        if is_in_doubt && backlog < u64::from(setting!(ring_size)) / 2 {
+        let needs_second_walk = self.needs_second_walk();
+        // Copies of stacks are large, and must never take the room that samples need.
+        if needs_second_walk && backlog < u64::from(setting!(ring_size)) / 2 {
             self.send_stack();
         }
-        let wakeup = self.wakeup(is_in_doubt || backlog > u64::from(setting!(ring_size)) / 4);
-        // The optimiser would make a copy of all that follows for each value.
+        let wakeup =
+            self.wakeup_flag(needs_second_walk || backlog > u64::from(setting!(ring_size)) / 4);
+        // Without `opaque`, the optimiser would duplicate the code that follows for each value of
+        // the flag.
         if self.send_sample(context, opaque(wakeup as usize) as u32).is_none() {
             count(LOST_SAMPLES);
             loss::add_sample(&self.scratch.record.header);
@@ -242,12 +250,13 @@ impl Sample {
     }
 
     #[inline(always)]
-    fn describe(&mut self) {
-        if self.is_context_overtaken() {
+    fn fill_header(&mut self) {
+        if self.may_have_stale_context() {
             self.scratch.context.give_up();
         }
         let Scratch { walk, start: StartRecord { start, .. }, .. } = &mut *self.scratch;
-        // Frames that are half rebuilt hold whatever was on the stack before.
+        // While a thread deoptimizes, its half-built frames hold whatever was on the stack before.
+        // So the whole walk counts as a guess.
         if start.deoptimized != 0 {
             (walk.guessed_at, walk.rejoin.sp) = (start.registers.sp(), 0);
         }
@@ -259,9 +268,10 @@ impl Sample {
         unsafe { bpf_get_current_comm(header.command.as_mut_ptr().cast(), 16) };
     }
 
-    /// Whether userspace should walk this stack again.
+    /// Whether userspace should walk this stack again, because the walk guessed or failed. A thread
+    /// at the end of its exit has no user stack, so its failed walk becomes a whole, empty stack.
     #[inline(always)]
-    fn is_in_doubt(&mut self) -> bool {
+    fn needs_second_walk(&mut self) -> bool {
         let Scratch { record: Record { header, .. }, walk, .. } = &mut *self.scratch;
         if header.outcome <= Outcome::Truncated as u8 {
             return walk.guessed_at != 0;
@@ -274,7 +284,8 @@ impl Sample {
         true
     }
 
-    /// Sends what a second walk needs: the stack up to where it could rejoin this one.
+    /// Sends what a second walk needs: its starting state, and the stack up to where it could
+    /// rejoin the kernel's walk.
     #[inline(always)]
     fn send_stack(&mut self) {
         let Scratch { record: Record { header, .. }, walk, start, .. } = &mut *self.scratch;
@@ -287,7 +298,8 @@ impl Sample {
             // The thread pointer is at the top of any stack that the C library made.
             task::thread_pointer().filter(|top| *top > start.start.registers.sp()).unwrap_or(!0)
         } else if walk.rejoin.sp != 0 {
-            // An entry frame's wrapper lies in the frame above it.
+            // The margin is needed because an entry frame's call wrapper lies in the frame above
+            // it.
             walk.rejoin.sp.wrapping_add(GUESS_MARGIN)
         } else {
             walk.registers().sp().max(walk.registers().fp()).wrapping_add(GUESS_MARGIN)
@@ -303,9 +315,10 @@ impl Sample {
         send_pages::<MAX_STACK_PAGES>(tag, sp.wrapping_sub(arch::RED_ZONE as u64), end);
     }
 
-    /// Userspace is woken only for what cannot wait, such as code that may be gone before long.
+    /// Returns the ring buffer's flag for whether to wake userspace. Userspace is woken only for
+    /// what cannot wait, such as new code, which must be named before the JVM frees it.
     #[inline(always)]
-    fn wakeup(&mut self, is_urgent: bool) -> u32 {
+    fn wakeup_flag(&mut self, is_urgent: bool) -> u32 {
         let scratch = &mut *self.scratch;
         let saw_new_code = scratch.walk.seen_code.take_news();
         let now = scratch.record.header.time;
@@ -318,6 +331,8 @@ impl Sample {
         BPF_RB_NO_WAKEUP
     }
 
+    /// Appends the kernel frames, the thread's name and the context to the frames, and sends the
+    /// record.
     #[inline(always)]
     fn send_sample(&mut self, context: *mut c_void, wakeup: u32) -> Option<()> {
         let record = &mut self.scratch.record;
@@ -352,7 +367,8 @@ impl Sample {
 
         let context = self.scratch.context.output();
         let copy = body.get_mut(length..)?.get_mut(..context.len())?;
-        // SAFETY: both slices have this length. BPF has no other copy of a length that varies.
+        // SAFETY: both slices have this length. The helper is used because BPF has no other way to
+        // copy a variable number of bytes.
         unsafe {
             bpf_probe_read_kernel(
                 copy.as_mut_ptr().cast(),
@@ -373,15 +389,17 @@ impl Sample {
     }
 }
 
+/// Sends the pages of user memory from `start` to `end`, but no more than `MAX_PAGES` of them.
 #[inline(always)]
-fn send_pages<const MOST: usize>(tag: Tag, start: u64, end: u64) {
+fn send_pages<const MAX_PAGES: usize>(tag: Tag, start: u64, end: u64) {
     let mut address = start & !(PAGE_BYTES as u64 - 1);
-    for _ in 0..MOST {
+    for _ in 0..MAX_PAGES {
         let Some(mut entry) = RECORDS.reserve::<StackPage>(0) else { return };
         // SAFETY: any bytes are a valid page, and all are written before it is submitted.
         let page = unsafe { entry.assume_init_mut() };
         (page.tag, page.address) = (tag, address);
-        // A large native frame can hold pages that were never touched.
+        // An unreadable page is skipped, since a large native frame can span pages that were never
+        // touched.
         match UserMemory.read(address, &mut page.bytes) {
             Some(()) => entry.submit(BPF_RB_NO_WAKEUP.into()),
             None => entry.discard(BPF_RB_NO_WAKEUP.into()),

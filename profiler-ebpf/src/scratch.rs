@@ -1,4 +1,4 @@
-//! All that a walk needs and the 512-byte BPF stack cannot hold.
+//! The working memory of a sample. It lives in a map, because the BPF stack has only 512 bytes.
 
 use aya_ebpf::helpers::generated::bpf_get_smp_processor_id;
 use jprof_common::{
@@ -16,7 +16,8 @@ use crate::{
     task::SavedRegisters,
 };
 
-/// The verifier sees every count as the largest that its mask allows, so these are generous.
+/// The size of a record's body. The verifier assumes that every length is the largest that its mask
+/// allows, so the body is larger than any real record needs.
 const BODY_BYTES: usize = MAX_FRAMES * size_of::<Frame>() + 2048 + MAX_OUTPUT_BYTES;
 
 #[repr(C)]
@@ -28,7 +29,8 @@ pub struct Record {
 impl Record {
     #[inline(always)]
     pub fn frames(&mut self) -> &mut [Frame; MAX_FRAMES] {
-        // SAFETY: the body is larger than the frames, as aligned, and any bytes are a valid frame.
+        // SAFETY: the body is large enough and aligned for the frames, and any bytes are a valid
+        // frame.
         unsafe { &mut *self.body.as_mut_ptr().cast() }
     }
 }
@@ -37,25 +39,26 @@ impl Record {
 pub struct Scratch {
     users: u64,
     pub process_id: u32,
-    /// Non-zero if the sample has no kernel frames, or none that tell anything.
+    /// Non-zero if the sample has no kernel frames, or only ones that would tell the user nothing.
     pub omits_kernel: u32,
     /// Non-zero if the timer's tick fell in another of jprof's programs.
     pub is_own_work: u32,
     pub last_wakeup: u64,
-    /// When the timer last fired, in whatever task.
+    /// When this CPU's last tick was taken, whichever task was running.
     pub last_tick: u64,
     pub saved_registers: SavedRegisters,
     pub start: StartRecord,
     pub window: StackWindow,
     pub walk: Walk,
     pub context: Reader,
-    /// When the reading of the context began.
+    /// The JVM's stage of collection at the time when the reading of the context began.
     pub collection_stage: u64,
     pub record: Record,
 }
 
 impl Scratch {
-    /// One event can interrupt another's walk, so each has its own entry on each CPU.
+    /// Returns the index of this CPU's entry for `event`. One event can interrupt another's walk,
+    /// so they have separate entries. The two kinds of uprobe share one.
     #[inline(always)]
     pub fn index(event: u8) -> u32 {
         let first = match event {
@@ -75,7 +78,8 @@ impl Scratch {
         unsafe { SCRATCH.get_ptr_mut(index)?.as_mut() }
     }
 
-    /// A uprobe's program can be preempted by another thread's. Then the later one must give up.
+    /// Returns whether the caller may use this entry. A uprobe's program can be preempted by
+    /// another thread's on the same CPU, and the later one must then give up its sample.
     #[inline(always)]
     pub fn claim(&mut self, event: u8) -> bool {
         !is_uprobe(event) || maps::claim(&mut self.users)

@@ -1,4 +1,5 @@
-//! Keeps the table of a JVM's sampled objects up to date, within each of its collections.
+//! Follows a JVM's sampled objects through its collections. The table of objects is updated during
+//! each collection's pause.
 
 use jprof_common::{
     layout::JvmLayout,
@@ -10,31 +11,33 @@ use jprof_common::{
 
 use crate::{
     maps::{FOLLOWED, add_atomically, layout_of, wake_if_filling},
-    probe::{Call, tell},
+    probe::{Call, send_fate},
     target::UserMemory,
     task,
 };
 
-/// The table is followed in parts, each by one call of a global function, to spare the verifier.
+/// The table is processed in parts of this size, each by one call of a global function. The
+/// verifier then checks the loop over only one part.
 const SLOTS_PER_PART: usize = 64;
-/// With fewer, an object that found one would stand for too many that did not.
-const FEWEST_FREE_SLOTS: u64 = SLOTS as u64 / 16;
+/// No new object is followed while fewer slots than this are free. An object that found a free slot
+/// would otherwise stand for too many that did not.
+const MIN_FREE_SLOTS: u64 = SLOTS as u64 / 16;
 
 #[inline(always)]
 fn table_of(layout: &JvmLayout) -> Option<&'static mut FollowedObjects> {
-    // SAFETY: the map is preallocated. No thread allocates during a collection, and two that draw
-    // one slot at once can only cost each other a sample.
+    // SAFETY: the map is preallocated. No thread allocates during a collection, and two threads
+    // that pick the same slot at once can only cost each other a sample.
     unsafe { FOLLOWED.get_ptr_mut(layout.generations.table.checked_sub(1)?)?.as_mut() }
 }
 
-/// Draws one slot, so that the chance of finding it free is known.
+/// Starts following the sample's object if one slot, picked at random, is free. No second slot is
+/// tried, so that userspace knows the probability of success and can correct the weight.
 #[inline(always)]
 pub fn start_following(layout: &JvmLayout, header: &mut SampleHeader) -> Option<()> {
     header.slot = NO_SLOT;
     let table = table_of(layout)?;
     let object = Followed::new(&layout.generations, header.object, header.object_bytes.into())?;
-    let free_slots =
-        (SLOTS as u64).checked_sub(table.taken).filter(|it| *it >= FEWEST_FREE_SLOTS)?;
+    let free_slots = (SLOTS as u64).checked_sub(table.taken).filter(|it| *it >= MIN_FREE_SLOTS)?;
     let index = wrap::<SLOTS>(task::random() as usize);
     (header.slot, header.free_slots) = (0, free_slots as u32);
     if table.slots[index].0 == 0 {
@@ -44,6 +47,8 @@ pub fn start_following(layout: &JvmLayout, header: &mut SampleHeader) -> Option<
     Some(())
 }
 
+/// Handles the probes at a young collection's end, a full collection's start and a failed
+/// evacuation.
 #[inline(always)]
 pub fn note_collection(call: &Call<'_>) -> Option<()> {
     let process_id = task::process_id()?;
@@ -70,7 +75,8 @@ pub fn note_collection(call: &Call<'_>) -> Option<()> {
 extern "C" fn follow_part(process_id: u32, part: u32, is_young: u32) -> u32 {
     let Some(layout) = layout_of(process_id) else { return 0 };
     let Some(table) = table_of(layout) else { return 0 };
-    // The count is kept in the map, since the verifier would follow each value of a variable.
+    // The count is kept in the map, because the verifier would explore the loop again for each
+    // value of a local variable.
     table.survivors_in_part = 0;
     for offset in 0..SLOTS_PER_PART {
         let index = wrap::<SLOTS>(part as usize * SLOTS_PER_PART + offset);
@@ -87,7 +93,7 @@ extern "C" fn follow_part(process_id: u32, part: u32, is_young: u32) -> u32 {
             object.0 = 0;
         }
         add_atomically(&mut table.survivors_in_part, (fate == Fate::SURVIVED).into());
-        tell(layout.id, fate, index as u64 + 1, [0; 2]);
+        send_fate(layout.id, fate, index as u64 + 1, [0; 2]);
     }
     table.survivors_in_part as u32
 }

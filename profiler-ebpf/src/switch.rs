@@ -1,4 +1,5 @@
-//! A thread leaves its CPU, and comes back. This runs for every switch on the host.
+//! Times the waits of threads, from when they leave a CPU until they return. These hooks run for
+//! every context switch on the host.
 
 use aya_ebpf::programs::RawTracePointContext;
 use jprof_common::{
@@ -16,14 +17,14 @@ use crate::{
     sample::Sample,
     target::{UserMemory, java_thread},
     task,
-    threads::{self, first_state, state_of},
+    threads::{self, initial_state, state_of},
     throttle, timer,
 };
 
 /// Notes a switch between two tasks. Returns a sample of the leaving task if a tick is due in it.
 #[inline(always)]
 pub fn note(context: &RawTracePointContext) -> Option<Sample> {
-    let (leaving, arriving) = (own_state(context.arg(1)), state_of(context.arg(2)));
+    let (leaving, arriving) = (current_task_state(context.arg(1)), state_of(context.arg(2)));
     if leaving.is_none() && arriving.is_none() {
         return None;
     }
@@ -38,19 +39,21 @@ pub fn note(context: &RawTracePointContext) -> Option<Sample> {
     timer::begin_held_tick(now)
 }
 
-/// `task` is the current one.
+/// Returns the state of `task`, which must be the current task. Adds a state if the task is a new
+/// thread of a profiled JVM.
 #[inline(always)]
-fn own_state(task: u64) -> Option<&'static mut ThreadState> {
+fn current_task_state(task: u64) -> Option<&'static mut ThreadState> {
     match state_of(task) {
         Some(known) => Some(known),
-        None => threads::add(task, &first_state(task, task::process_id()?)?),
+        None => threads::add(task, &initial_state(task, task::process_id()?)?),
     }
 }
 
 #[inline(always)]
-fn leave(task: u64, state: &mut ThreadState, now: u64, is_forced: bool) -> Option<()> {
+fn leave(task: u64, state: &mut ThreadState, now: u64, is_preemption: bool) -> Option<()> {
     let run_state = task::own_run_state()?;
-    // The hook at the return has missed the last wait, or sees only the ends of system calls.
+    // The previous wait is still open if the hook at the return missed it, or if that hook sees
+    // only the ends of system calls.
     if state.is_away() {
         state.infer_arrival(now, task::nanos_since_arrival(task)?);
         if let Some(times) = state.end_wait(&mut ThisCpu) {
@@ -64,23 +67,24 @@ fn leave(task: u64, state: &mut ThreadState, now: u64, is_forced: bool) -> Optio
     if state.role != ROLE_OTHER {
         pause::observe(state, now);
     }
-    let run_state = if is_forced { TASK_RUNNING } else { run_state };
+    let run_state = if is_preemption { TASK_RUNNING } else { run_state };
     if run_state == TASK_RUNNING {
-        if throttle::may_hold_current() {
-            throttle::check(task, state, now);
+        if throttle::may_be_throttled() {
+            throttle::report_if_throttled(task, state, now);
         }
         if setting!(times_preemption) == 0 {
             return None;
         }
     }
     if setting!(returns_at_system_call) != 0 {
-        state.place = task::user_place()?;
+        state.place = task::user_position_hash()?;
     }
     state.leave(now, run_state);
     Some(())
 }
 
-/// The lock that a thread has been seen to take back, within its wait that began at `since`.
+/// Returns the lock that userspace has seen the thread taking back after a notification, during the
+/// wait that began at `since`.
 #[inline(always)]
 pub fn reentered_lock(thread_id: u32, since: u64) -> Option<Lock> {
     // SAFETY: the map is preallocated, so the memory stays valid, and any bytes are an entry.
@@ -88,7 +92,8 @@ pub fn reentered_lock(thread_id: u32, since: u64) -> Option<Lock> {
     (reentry.seen_at >= since).then_some(reentry.lock)
 }
 
-/// The current task is back from the scheduler. Returns a sample if its wait is to be walked.
+/// Ends the wait of the current task, which is back from the scheduler. Returns a sample if the
+/// wait is to be walked.
 #[inline(always)]
 pub fn begin() -> Option<Sample> {
     let task = task::current();
@@ -98,13 +103,15 @@ pub fn begin() -> Option<Sample> {
     }
     let (now, is_followed) = (state.back, state.is_followed());
     let times = state.end_wait(&mut ThisCpu)?;
-    if setting!(returns_at_system_call) != 0 && task::user_place()? != state.place {
-        // It waited outside a system call, and has run on since.
+    if setting!(returns_at_system_call) != 0 && task::user_position_hash()? != state.place {
+        // The thread waited outside a system call and has run on since, so its stack is no longer
+        // that of the wait.
         return report_unwalked(state, &times).and(None);
     }
     let is_same_process = task::process_id() == Some(state.process_id);
     let Some(layout) = layout_of(state.process_id).filter(|_| is_same_process) else {
-        // The JVM is no longer profiled, or another task has the address of one that ended unseen.
+        // Either the JVM is no longer profiled, or a thread ended unnoticed and another task has
+        // its address.
         threads::remove(task);
         return None;
     };
@@ -157,6 +164,7 @@ fn cpu_budget() -> Option<&'static mut Budget> {
     unsafe { CPU_BUDGET.get_ptr_mut(0)?.as_mut() }
 }
 
+/// Reports a wait for which there is no stack.
 #[inline(always)]
 fn report_unwalked(state: &ThreadState, times: &WaitTimes) -> Option<()> {
     let sent = send(|record: &mut UnwalkedWait| {

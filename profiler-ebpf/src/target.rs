@@ -1,4 +1,4 @@
-//! The interrupted process, as the unwinder sees it from the kernel.
+//! Gives the unwinder access to the current process: its memory, its mappings and its unwind rules.
 
 use aya_ebpf::{helpers::generated::bpf_probe_read_user, maps::lpm_trie::Key};
 use jprof_common::{
@@ -30,7 +30,7 @@ impl Memory for UserMemory {
     }
 }
 
-/// HotSpot's `Thread*` for a task of the current process, or zero.
+/// Returns HotSpot's `Thread*` for a task of the current process, or zero if it has none.
 #[inline(always)]
 pub fn java_thread(layout: &JvmLayout, task: u64) -> u64 {
     match (layout.thread.local_slot, task::thread_pointer_of(task)) {
@@ -39,7 +39,8 @@ pub fn java_thread(layout: &JvmLayout, task: u64) -> u64 {
     }
 }
 
-/// A copy of the stack from one word to the end of its page: so much is readable if the word is.
+/// A cached copy of the stack, from one word to the end of that word's page. If the word is
+/// readable, so is the rest of its page.
 #[repr(C)]
 pub struct StackWindow {
     start: u64,

@@ -15,7 +15,7 @@ use jprof_common::{
 
 use crate::maps::setting;
 
-/// How deep jprof's pid namespace may be nested.
+/// The deepest level of nesting that jprof's pid namespace may have.
 const MAX_PID_LEVEL: u32 = 8;
 /// A `struct upid` is a number, then a pointer to its namespace.
 const UPID_BYTES: u32 = 16;
@@ -54,13 +54,15 @@ pub fn random() -> u32 {
     unsafe { bpf_get_prandom_u32() }
 }
 
+/// Returns the current process id and thread id in one word, if jprof is in the initial pid
+/// namespace.
 #[inline(always)]
 fn initial_namespace_ids() -> Option<u64> {
     // SAFETY: the helper takes no arguments.
     (setting!(pid_namespace) == 0).then(|| unsafe { bpf_get_current_pid_tgid() })
 }
 
-/// The process id as jprof sees it.
+/// Returns the current process's id in jprof's pid namespace.
 #[inline(always)]
 pub fn process_id() -> Option<u32> {
     match initial_namespace_ids() {
@@ -69,12 +71,12 @@ pub fn process_id() -> Option<u32> {
     }
 }
 
-/// The thread id as jprof sees it.
+/// Returns the current thread's id in jprof's pid namespace.
 #[inline(always)]
 pub fn thread_id() -> Option<u32> {
     match initial_namespace_ids() {
         Some(ids) => Some(ids as u32),
-        None => visible_id(current()),
+        None => id_in_namespace(current()),
     }
 }
 
@@ -82,7 +84,7 @@ pub fn thread_id() -> Option<u32> {
 pub fn process_id_of(task: u64) -> Option<u32> {
     match setting!(pid_namespace) {
         0 => KernelMemory.field(task, setting!(task_process_id)),
-        _ => visible_id(KernelMemory.field(task, setting!(task_group_leader))?),
+        _ => id_in_namespace(KernelMemory.field(task, setting!(task_group_leader))?),
     }
 }
 
@@ -90,7 +92,7 @@ pub fn process_id_of(task: u64) -> Option<u32> {
 pub fn thread_id_of(task: u64) -> Option<u32> {
     match setting!(pid_namespace) {
         0 => KernelMemory.field(task, setting!(task_thread_id)),
-        _ => visible_id(task),
+        _ => id_in_namespace(task),
     }
 }
 
@@ -99,8 +101,8 @@ pub fn run_state(task: u64) -> Option<u32> {
     KernelMemory.field(task, setting!(task_state))
 }
 
-/// The current task with a type that the verifier knows, through which a load is far quicker than
-/// the helper's. `None` before Linux 5.15.
+/// Returns the current task as a pointer whose type the verifier knows. A load through it is far
+/// quicker than `bpf_probe_read_kernel`. Returns `None` before Linux 5.15.
 #[inline(always)]
 pub fn typed_current() -> Option<*const u8> {
     // SAFETY: the loader has seen that the helper exists.
@@ -114,22 +116,25 @@ pub fn own_run_state() -> Option<u32> {
     Some(unsafe { task.add(setting!(task_state) as usize).cast::<u32>().read_volatile() })
 }
 
-/// A kernel for one CPU does not keep this, and there only the caller is on it.
+/// Whether the task is running. A kernel that is built for one CPU has no `on_cpu` field, but there
+/// no task other than the caller can be running.
 #[inline(always)]
 pub fn is_on_cpu(task: u64) -> bool {
     setting!(task_on_cpu) != 0 && KernelMemory.field::<u8>(task, setting!(task_on_cpu)) != Some(0)
 }
 
-/// How long the task has had its CPU. For a real-time task this is far too much.
+/// Returns how long the task has run since it last got a CPU. For a real-time task the result is
+/// far too large.
 #[inline(always)]
 pub fn nanos_since_arrival(task: u64) -> Option<u64> {
     let total: u64 = KernelMemory.field(task, setting!(task_run_time))?;
     Some(total.wrapping_sub(KernelMemory.field(task, setting!(task_run_time_at_arrival))?))
 }
 
-/// `bpf_get_ns_current_pid_tgid` would not do: it fails for tasks in namespaces below jprof's.
+/// Returns the task's id in jprof's pid namespace. `bpf_get_ns_current_pid_tgid` cannot be used,
+/// because it fails for tasks in namespaces below jprof's.
 #[inline(always)]
-fn visible_id(task: u64) -> Option<u32> {
+fn id_in_namespace(task: u64) -> Option<u32> {
     let pid: u64 = KernelMemory.field(task, setting!(task_pid))?;
     let deepest: u32 = KernelMemory.field(pid, setting!(pid_level))?;
     for level in (1..=MAX_PID_LEVEL).take_while(|level| *level <= deepest) {
@@ -144,14 +149,15 @@ fn visible_id(task: u64) -> Option<u32> {
     None
 }
 
-/// False at the end of a thread's exit, when it has no user stack any more.
+/// Whether the current task has user memory. It has none at the end of its exit, and so no user
+/// stack either.
 #[inline(always)]
 pub fn has_memory() -> bool {
     KernelMemory.field::<u64>(current(), setting!(task_memory)).is_some_and(|memory| memory != 0)
 }
 
-/// Whether the task's process has called `exec` since it was this JVM. Userspace learns of that
-/// only later, and until then the layout would be applied to another program's memory.
+/// Whether the task's process has called `exec`, and so is no longer this JVM. Userspace learns of
+/// an `exec` only later, and until then the layout would be applied to another program's memory.
 #[inline(always)]
 pub fn has_left_jvm(task: u64, layout: &JvmLayout) -> bool {
     // A thread at the end of its exit has no memory, and then the second read fails.
@@ -160,7 +166,7 @@ pub fn has_left_jvm(task: u64, layout: &JvmLayout) -> bool {
     layout.stack_start != 0 && stack_start.is_some_and(|start| start != layout.stack_start)
 }
 
-/// The base of the thread's local storage.
+/// Returns the base address of the current thread's thread-local storage.
 #[inline(always)]
 pub fn thread_pointer() -> Option<u64> {
     thread_pointer_of(current())
@@ -176,7 +182,8 @@ pub fn command_of(task: u64, into: &mut [u8; 16]) -> Option<()> {
     KernelMemory.read(task.wrapping_add(setting!(task_command).into()), into)
 }
 
-/// Where the task left its user registers, whether the sample came there or in the kernel.
+/// Returns the address at which the kernel has saved the current task's user registers. They are
+/// there whether the sample interrupted user code or the kernel.
 #[inline(always)]
 pub fn saved_registers() -> Option<u64> {
     if setting!(has_task_registers) != 0 {
@@ -192,9 +199,9 @@ fn registers_in_stack(task: u64) -> Option<u64> {
     Some(stack + u64::from(setting!(registers_in_stack)))
 }
 
-/// A hash of where in its program the current task has entered the kernel.
+/// Returns a hash of the user sp and pc with which the current task entered the kernel.
 #[inline(always)]
-pub fn user_place() -> Option<u32> {
+pub fn user_position_hash() -> Option<u32> {
     let registers = saved_registers()?;
     let sp: u64 = KernelMemory.get(slot(registers, const { NATIVE.saved_word(SP) as i32 }))?;
     let pc: u64 = KernelMemory.get(slot(registers, const { NATIVE.saved_word(PC) as i32 }))?;
@@ -205,7 +212,8 @@ pub fn user_place() -> Option<u32> {
 #[inline(always)]
 pub fn has_same_first_argument(other: u64) -> Option<bool> {
     let own = slot(saved_registers()?, const { NATIVE.saved_word(NATIVE.arguments[0]) as i32 });
-    // The verifier allows no sums with a pointer, but takes a copy of one for a number.
+    // The verifier restricts arithmetic on a pointer, but treats a copy that a helper has made as a
+    // plain number.
     let own: u64 = KernelMemory.get(&raw const own as u64)?;
     // Every task has its registers at the same place in its kernel stack.
     let place = own.wrapping_sub(KernelMemory.field(current(), setting!(task_stack))?);
@@ -218,8 +226,8 @@ pub fn user_registers(saved: &mut SavedRegisters, into: &mut Registers) -> Optio
     copy_registers(saved_registers()?, saved, into)
 }
 
-/// Where any task has left its user registers. `typed` is the same task, as a pointer whose type
-/// the verifier knows.
+/// Returns the address at which the kernel has saved the user registers of any `task`. `typed` is
+/// the same task, as a pointer whose type the verifier knows.
 #[inline(always)]
 pub fn saved_registers_of(typed: *mut core::ffi::c_void, task: u64) -> Option<u64> {
     match setting!(has_task_registers) {

@@ -1,4 +1,5 @@
-//! Looks at every task, for threads that are away from their CPU and have not been walked.
+//! The task iterator, which reports the state of each profiled thread. For a long wait that no scan
+//! has caught yet, it adds what userspace needs to walk the thread.
 
 use core::ffi::c_void;
 
@@ -12,7 +13,7 @@ use crate::{
     maps::{SCAN_CUTOFF, SCAN_SCRATCH, setting},
     native,
     task::{self, SavedRegisters},
-    threads::{self, first_state, state_of},
+    threads::{self, initial_state, state_of},
     throttle,
 };
 
@@ -34,15 +35,15 @@ pub struct ScanScratch {
 #[inline(always)]
 pub fn visit(context: &TaskContext) -> Option<()> {
     let typed_task = Some(context.task).filter(|task| !task.is_null())?;
-    // SAFETY: userspace runs one scan at a time. The address comes back from the map as a plain
-    // number, which the verifier allows to be used as one.
+    // SAFETY: userspace runs one scan at a time. The task's address is written to the map and read
+    // back, so that the verifier treats it as a plain number and not as a pointer.
     let (scratch, task) = unsafe {
         let scratch = SCAN_SCRATCH.get_ptr_mut(0)?.as_mut()?;
         scratch.sighting.task = typed_task as u64;
         let task = (&raw const scratch.sighting.task).read_volatile();
         (scratch, task)
     };
-    let state = current_state(task)?;
+    let state = find_or_add_state(task)?;
     state.is_limited = throttle::find_limit(task).is_some().into();
     let ScanScratch { sighting, whereabouts, saved_registers } = scratch;
     sighting.state = *state;
@@ -72,20 +73,22 @@ pub fn visit(context: &TaskContext) -> Option<()> {
     let status = unsafe {
         bpf_seq_write((*context.meta).cast(), (&raw const *scratch).cast(), length as u32)
     };
-    // When the file's buffer is full, the kernel comes back to this task.
+    // The wait counts as caught only if the write succeeded. If the file's buffer was full, the
+    // kernel visits this task again.
     if status == 0 && scratch.sighting.is_caught != 0 {
         state.caught = scratch.sighting.state.away_since;
     }
     Some(())
 }
 
-/// A thread that is off its CPU at its first scan counts as away from then on.
+/// Returns the task's state, and adds one for a thread that is already waiting when a scan first
+/// sees it. The wait of such a thread is taken to begin at this scan.
 #[inline(always)]
-fn current_state(task: u64) -> Option<&'static mut ThreadState> {
-    let mut first = first_state(task, task::process_id_of(task)?)?;
+fn find_or_add_state(task: u64) -> Option<&'static mut ThreadState> {
+    let mut first = initial_state(task, task::process_id_of(task)?)?;
     match state_of(task) {
         Some(known) if known.jvm == first.jvm => return Some(known),
-        // Its process has been profiled before.
+        // The state is left over from an earlier time when this process was profiled.
         Some(_) => threads::remove(task),
         None => {}
     }

@@ -1,4 +1,5 @@
-//! The state of each thread of the profiled JVMs, by the address of its task.
+//! Keeps the state of each thread of the profiled JVMs, by the address of its task. A state lives
+//! in a slot of an array, or in a hash map if another thread has that slot.
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use jprof_common::{kernel::LOST_SAMPLES, switch::ThreadSlot, wait::ThreadState};
@@ -24,9 +25,10 @@ pub fn state_of(task: u64) -> Option<&'static mut ThreadState> {
     (slot.displaced != 0).then(|| unsafe { THREADS.get_ptr_mut(task)?.as_mut() })?
 }
 
-/// `None` for a task that is in no profiled JVM.
+/// Returns the state that a newly seen thread starts with, or `None` if the task is in no profiled
+/// JVM.
 #[inline(always)]
-pub fn first_state(task: u64, process_id: u32) -> Option<ThreadState> {
+pub fn initial_state(task: u64, process_id: u32) -> Option<ThreadState> {
     let layout = layout_of(process_id)?;
     if task::has_left_jvm(task, layout) {
         return None;
@@ -35,7 +37,7 @@ pub fn first_state(task: u64, process_id: u32) -> Option<ThreadState> {
     Some(ThreadState { jvm, process_id, thread_id, ..ThreadState::default() })
 }
 
-/// For a task that has none.
+/// Stores the state of a task that has none yet, and returns the stored copy.
 #[inline(always)]
 pub fn add(task: u64, state: &ThreadState) -> Option<&'static mut ThreadState> {
     let slot = slot_of(task)?;
@@ -52,7 +54,8 @@ pub fn add(task: u64, state: &ThreadState) -> Option<&'static mut ThreadState> {
     })
 }
 
-/// A scan and a switch that add a task at once can leave it in both places.
+/// Removes the task's state from both the array and the hash map. It can be in both if a scan and a
+/// switch added it at the same time.
 #[inline(always)]
 pub fn remove(task: u64) {
     let Some(slot) = slot_of(task) else { return };

@@ -1,5 +1,5 @@
-//! Notices a thread that is held back by a CPU limit. The scheduler keeps these alike for both
-//! versions of cgroups.
+//! Detects that a thread is throttled by a cgroup's CPU limit. It reads the scheduler's own
+//! structures, which are the same for both versions of cgroups.
 
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use jprof_common::{
@@ -14,12 +14,13 @@ use crate::{
     task::{self, KernelMemory},
 };
 
-/// How far above a thread's own cgroup a limit is looked for.
+/// How many levels above a thread's own cgroup are searched for a limit.
 const MAX_LEVELS: u64 = 12;
 
-/// False if a quick look shows that the current task is not throttled.
+/// Whether the current task may be throttled. This quick check spares most switches the slower
+/// reads of [`report_if_throttled`].
 #[inline(always)]
-pub fn may_hold_current() -> bool {
+pub fn may_be_throttled() -> bool {
     if setting!(queue_throttle_count) == 0 {
         return false;
     }
@@ -32,7 +33,7 @@ pub fn may_hold_current() -> bool {
     }
 }
 
-/// `None` unless a cgroup above the task has a limit.
+/// Returns `Some` if the task's cgroup, or one above it, has a CPU limit.
 #[inline(always)]
 pub fn find_limit(task: u64) -> Option<()> {
     const NO_QUOTA: u64 = u64::MAX;
@@ -49,12 +50,14 @@ pub fn find_limit(task: u64) -> Option<()> {
     None
 }
 
-/// For a task that could run from `now` on.
+/// Sends a record of the cgroup that throttles the task, if one does. The task is ready to run from
+/// `now` on.
 #[inline(always)]
-pub fn check(task: u64, state: &ThreadState, now: u64) -> Option<()> {
+pub fn report_if_throttled(task: u64, state: &ThreadState, now: u64) -> Option<()> {
     let mut entity = task.wrapping_add(setting!(task_entity).into());
     let mut queue: u64 = KernelMemory.field(entity, setting!(entity_queue))?;
-    // This counts the throttled cgroups from here up.
+    // The kernel's `throttle_count` is the number of throttled cgroups from this one up to the
+    // root.
     if KernelMemory.field::<u32>(queue, setting!(queue_throttle_count))? == 0 {
         return None;
     }

@@ -1,4 +1,5 @@
-//! A blocked thread is woken. This runs for every wake-up on the host, on the waker's stack.
+//! Notes when a blocked thread is woken, and samples a waker that hands it a lock. This hook runs
+//! for every wake-up on the host, on the waker's stack.
 
 use aya_ebpf::programs::RawTracePointContext;
 use jprof_common::{
@@ -18,7 +19,8 @@ use crate::{
     throttle,
 };
 
-/// Returns the thread's state, if its wait may be walked and the current thread has ended it.
+/// Notes the wake-up. Returns the woken thread's state if its wait may be walked and the current
+/// thread is its true waker.
 #[inline(always)]
 pub fn note(context: &RawTracePointContext) -> Option<&'static ThreadState> {
     let sleeper: u64 = context.arg(0);
@@ -36,7 +38,7 @@ fn wake(sleeper: u64, state: &mut ThreadState, now: u64) -> Option<()> {
         return None;
     }
     if state.is_limited != 0 {
-        throttle::check(sleeper, state, now);
+        throttle::report_if_throttled(sleeper, state, now);
     }
     if !state.may_be_walked() {
         return None;
