@@ -74,7 +74,9 @@ impl Scratch {
 
     #[inline(always)]
     pub fn at(index: u32) -> Option<&'static mut Self> {
-        // SAFETY: timers and tracepoints run one at a time on a CPU, and uprobes take turns by `claim`.
+        // SAFETY: timers and tracepoints run one at a time on a CPU, and uprobes take turns by
+        // `claim`. A tick that is taken at a switch uses the timer's entry, but interrupts are off
+        // there, so the timer cannot fire.
         unsafe { SCRATCH.get_ptr_mut(index)?.as_mut() }
     }
 
