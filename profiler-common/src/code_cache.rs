@@ -12,18 +12,21 @@ use crate::{
     wrap,
 };
 
-/// The most of a heap block that is read at once. The loader checks that its fields lie within.
+/// The most bytes of a heap block that are read at once. The loader checks that the needed fields
+/// lie within them.
 pub const BLOCK_BYTES: usize = 512;
 const CACHE_ENTRIES: usize = 1024;
-/// No JDK has smaller segments, so no two blobs share a line of this size.
+/// The cache's key is a line, which is a pc shifted by this much. No JDK has segments smaller than
+/// a line, so no two blobs share one.
 const LINE_SHIFT: u32 = 6;
-/// A hop covers up to 254 segments. Longer chains go on in the next step.
+/// One hop in the segment map covers up to 254 segments. A longer chain of hops goes on in the
+/// walk's next step.
 const HOPS_PER_STEP: usize = 2;
 const FREE_SEGMENT: u8 = 0xff;
 
 pub const BLOB_STUB: u32 = 0;
 pub const BLOB_JAVA_METHOD: u32 = 1;
-/// The wrapper of a JNI method or a method-handle intrinsic.
+/// The blob is the wrapper of a JNI method, or a method-handle intrinsic.
 pub const BLOB_NATIVE_METHOD: u32 = 2;
 
 #[repr(C)]
@@ -31,15 +34,17 @@ pub const BLOB_NATIVE_METHOD: u32 = 2;
 pub struct Blob {
     pub address: u64,
     pub size: u32,
-    /// An nmethod's compile id. For other blobs, a hash of the header.
+    /// For an nmethod, this is its compile id. For other blobs, it is a hash of the header.
     pub identity: u32,
-    /// With the return address. Zero where the blob has no one frame.
+    /// The size of the blob's frame, including the return address. It is zero if the blob has no
+    /// fixed frame size.
     pub frame_bytes: u32,
+    /// One of the `BLOB_*` values.
     pub kind: u32,
-    /// Offsets from `address`, of an nmethod only.
+    /// This field and the next are offsets from `address`, and are valid only for an nmethod.
     pub deopt_handler: u32,
     pub method_handle_deopt_handler: u32,
-    /// Where, from its sp, a deoptimized frame keeps its real pc.
+    /// Where a deoptimized frame keeps its real pc, in bytes from its sp.
     pub original_pc_offset: i32,
     /// Non-zero if the name could not be read, which leaves `kind` in doubt. The kernel cannot
     /// read a page that is not resident.
@@ -59,7 +64,7 @@ impl Blob {
 struct Entry {
     line: u64,
     jvm: u32,
-    /// That of the last check that the blob is alive.
+    /// The stamp of the last check that the blob is still alive.
     stamp: u32,
     block_length: u64,
     blob: Blob,
@@ -87,8 +92,9 @@ impl Entry {
         if self.stamp != stamp {
             core::hint::cold_path();
             let address = self.blob.address.wrapping_sub(layout.blob.block_header_size.into());
-            // A buffer that takes an nmethod's place has a shorter header, and leaves its id there.
-            // A blob that ends on a freed header can make it look used, and leave all that follows.
+            // The compile id alone proves too little. A buffer that takes an nmethod's place has a
+            // shorter header, and so leaves the old id in memory. And a blob that ends on a freed
+            // header can make that header look used, while the rest of it stays intact.
             if block.load(memory, &layout.blob, address).is_none()
                 || block.length() != self.block_length
                 || block.int(layout.blob.size) != self.blob.size
@@ -117,7 +123,7 @@ struct Block([u64; BLOCK_BYTES / 8]);
 
 pub enum Search<T> {
     Found(T),
-    /// Call again with the same pc.
+    /// The search has done its share of work for one step. Call again with the same pc.
     Unfinished,
     Missing,
 }
@@ -129,7 +135,7 @@ impl BlobCache {
         self.resume_at = 0;
     }
 
-    /// The nmethod of a Java method that holds `pc`, if that takes no search.
+    /// Returns the nmethod of a Java method that holds `pc`, but only if it is in the cache.
     #[inline(always)]
     pub fn remembered_method(
         &mut self,
@@ -183,7 +189,8 @@ impl BlobCache {
     }
 }
 
-/// `name` is the first eight bytes of a blob's name, if they could be read.
+/// Returns one of the `BLOB_*` values. `name` is the first eight bytes of the blob's name, if they
+/// could be read.
 #[inline(always)]
 pub fn kind_by_name(name: Option<u64>) -> u32 {
     const JAVA_METHOD: u64 = u64::from_le_bytes(*b"nmethod\0");
@@ -226,7 +233,8 @@ fn find_block(
     Search::Unfinished
 }
 
-/// Whether a block begins here. What looks like a header may be the remains of one.
+/// Whether a block begins at `address`. This asks the segment map, because what looks like a header
+/// may be the remains of a freed one.
 pub fn is_block_start(memory: &impl Memory, layout: &JvmLayout, address: u64) -> bool {
     matches!(find_block(memory, layout, address, &mut 0), Search::Found(block) if block == address)
 }
@@ -253,7 +261,8 @@ pub fn blob_containing(memory: &impl Memory, layout: &JvmLayout, pc: u64) -> Opt
 }
 
 impl Block {
-    /// Fails for a freed block, which keeps its contents and its place in the segment map.
+    /// Copies the start of the block at `address`. Fails for a freed block, which keeps its
+    /// contents and its place in the segment map.
     #[inline(always)]
     fn load(&mut self, memory: &impl Memory, layout: &BlobLayout, address: u64) -> Option<()> {
         let bytes = bytemuck::bytes_of_mut(self);
@@ -262,7 +271,8 @@ impl Block {
         (bytes[wrap::<BLOCK_BYTES>(layout.used as usize)] == 1).then_some(())
     }
 
-    /// The word that holds the block's length. It is only ever compared.
+    /// Returns the word that holds the block's length. It is only ever compared, so it needs no
+    /// decoding.
     #[inline(always)]
     fn length(&self) -> u64 {
         self.0[0]
@@ -285,7 +295,7 @@ impl Block {
             return self.int(layout.compile_id);
         }
         let shape = u64::from(self.int(layout.size)) << 32 | u64::from(self.int(layout.frame_size));
-        // Compile ids are positive.
+        // Compile ids are positive, so the top bit keeps this hash apart from them.
         (mix(mix(self.name(layout)) ^ shape) >> 32) as u32 | 1 << 31
     }
 

@@ -1,9 +1,10 @@
-//! Reads what generated code has just taken from eden, out of the registers at a watchpoint.
+//! Works out, from the registers at a watchpoint, what generated code has just allocated in eden.
 //!
 //! On JDK 8, under Parallel, Serial and CMS, C1's stubs refill a TLAB without calling the VM, and
-//! both they and the interpreter put single objects in eden. Each does so by a compare-and-swap on
-//! eden's top, with the old top in rax. Which registers add up to the new top tells them apart, and
-//! none do if the swap has failed.
+//! both those stubs and the interpreter put single objects in eden. Each allocates by a
+//! compare-and-swap on eden's top, with the old top in rax. Each keeps the size and the new top in
+//! different registers, so the registers that add up show which code it was. If the swap has
+//! failed, none add up.
 
 /// The registers of x86-64 just after the swap.
 #[derive(Clone, Copy, Default)]
@@ -15,29 +16,31 @@ pub struct SwapRegisters {
     pub rsi: u64,
 }
 
-/// The memory begins at rax. If it is a TLAB and the class an array's, rbx has the length.
+/// Memory that was allocated in eden, starting at rax. If it is a TLAB and `class` is an array
+/// class, rbx holds the array's length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Taken {
     pub bytes: u64,
-    /// The `Klass*` of the object that needed it.
+    /// The `Klass*` of the object that the memory was needed for.
     pub class: u64,
     pub is_tlab: bool,
 }
 
 impl SwapRegisters {
+    /// Returns what was allocated, or `None` if the swap has failed.
     #[inline(always)]
     pub fn taken(&self) -> Option<Taken> {
         let Self { rax, rbx, rcx, rdx, rsi } = *self;
         let (bytes, class, is_tlab) = if rsi == rax.wrapping_add(rcx) {
             (rcx, rdx, true)
         } else if rbx == rax.wrapping_add(rcx) {
-            // C1's stub for instances.
+            // This is C1's stub for instances.
             (rcx, rdx, false)
         } else if rcx == rax.wrapping_add(rsi) {
-            // C1's stub for arrays.
+            // This is C1's stub for arrays.
             (rsi, rdx, false)
         } else if rbx == rax.wrapping_add(rdx) {
-            // The interpreter's `new`.
+            // This is the interpreter's `new`.
             (rdx, rsi, false)
         } else {
             return None;

@@ -1,5 +1,8 @@
-//! ZGC leaves a reference to where an object was until the program next loads it. The reference's
-//! colour tells that it may be such, and a table of the old page tells where the object is now.
+//! Finds objects that ZGC has moved.
+//!
+//! ZGC lets a reference point to an object's old address until the program next loads that
+//! reference. The reference's colour shows that it may be out of date, and the forwarding table of
+//! the old page gives the object's new address.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -11,19 +14,24 @@ use crate::{
 
 /// A table has an entry for each 2 MiB of the heap.
 const GRANULE_SHIFT: u32 = 21;
-/// A page's entries are at most half full.
+/// A page's hash table is at most half full, so this many probes nearly always find an entry.
 const MAX_PROBES: usize = 12;
 /// Nothing can be read at an address with these bits, even where its top byte is ignored.
 const UNREADABLE: u64 = u64::MAX << 55;
-/// An entry has a bit for being in use, then the new offset, then the object's index in the page.
+/// From its lowest bit up, an entry holds a bit for being in use, the object's new offset, and the
+/// object's index in the old page.
 const INDEX_SHIFT: u32 = 46;
-/// With generations, the colour has a bit for each pair of parities of their collections.
+/// With generations, the colour has one bit for each combination of an odd or even count of young
+/// collections and of old ones.
 const PARITY_SHIFT: u32 = 12;
-/// Both are set in a reference from one old object to another.
+/// Both of these bits are set in a reference from one old object to another.
 const REMEMBERED: u64 = 0x30;
 
-/// Without generations, each of three colours has its own view of the heap. The kernel can read a
-/// page only through the views in which the JVM has touched it, so a failed read tries the others.
+/// Counts the views of the heap that a read has yet to try.
+///
+/// Without generations, ZGC maps the heap three times, with one view for each colour. The kernel
+/// can read a page only through the views in which the JVM has touched it, so a failed read tries
+/// the others.
 #[repr(transparent)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct UntriedViews(u16);
@@ -38,7 +46,8 @@ impl UntriedViews {
         Self(if has_views && address.wrapping_sub(first) < first << 2 { 2 } else { 0 })
     }
 
-    /// The same place as `address`, in the next view.
+    /// Returns the address that matches `address` in the next view, or `None` if all have been
+    /// tried.
     #[inline(always)]
     pub fn after(&mut self, layout: &ForwardingLayout, address: u64) -> Option<u64> {
         self.0 = self.0.checked_sub(1)?;
@@ -47,8 +56,8 @@ impl UntriedViews {
     }
 }
 
-/// Reads an object through whichever view has its page. A reference gets a new colour before
-/// anything has touched its object that way.
+/// Reads an object through whichever view has its page. This is needed because a reference can get
+/// a new colour before anything has touched its object through that colour's view.
 pub struct AnyView<'a, M>(pub &'a M, pub &'a ForwardingLayout);
 
 impl<M: Memory> Memory for AnyView<'_, M> {
@@ -67,7 +76,8 @@ impl<M: Memory> Memory for AnyView<'_, M> {
     }
 }
 
-/// `address` is `reference` without its colour. `None` if nothing says that the object has moved.
+/// Returns the address that ZGC has moved an object to, or `None` if nothing says that it has
+/// moved. `address` is `reference` without its colour.
 #[inline(always)]
 pub fn new_address(
     memory: &impl Memory,
@@ -97,7 +107,8 @@ pub fn new_address(
     // Where the heap has views, the object was written through the third.
     let base = if old == 0 { layout.offset_mask.wrapping_add(1) << 2 } else { address - offset };
     let mut entry: u64 = 0;
-    // Unrolled at each reference, this would be a fifth of all that the kernel must load.
+    // `opaque` keeps this loop from being unrolled. Unrolled for each reference, it would be a
+    // fifth of all the code that the kernel must load.
     for probe in 0..opaque(MAX_PROBES) as u64 {
         entry = memory.get(slot(entries, ((u64::from(first) + probe) & last) as i32))?;
         if entry & 1 == 0 {
@@ -107,13 +118,14 @@ pub fn new_address(
             break;
         }
     }
-    // If the probes ran out, it may be anywhere, and its old place may hold another object. One
-    // more branch here would be too much for Linux 5.10's verifier.
+    // If the probes ran out, the object may be anywhere, and its old address may hold another
+    // object. So the result is then made unreadable. That is done without a branch, because one
+    // more would be too much for Linux 5.10's verifier.
     let if_not_found = (entry >> INDEX_SHIFT ^ index).wrapping_neg() & UNREADABLE;
     Some(if_not_found | base | ((entry & ((1 << INDEX_SHIFT) - 1)) >> 1))
 }
 
-/// Thomas Wang's, as ZGC places its entries by it.
+/// Thomas Wang's integer hash, which ZGC uses to place its entries.
 #[inline(always)]
 fn hash(key: u32) -> u32 {
     let key = (!key).wrapping_add(key << 15);

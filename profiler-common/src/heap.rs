@@ -14,10 +14,11 @@ pub const REFERENCES_PLAIN: u32 = 0;
 pub const REFERENCES_NARROW: u32 = 1;
 /// Generational ZGC keeps a colour below the address.
 pub const REFERENCES_COLOURED: u32 = 2;
-/// The same on aarch64, where the colour always has 16 bits.
+/// Generational ZGC on aarch64 also keeps a colour below the address, but always in 16 bits.
 pub const REFERENCES_SHIFTED: u32 = 3;
 
-/// The mark word of an object that the collector has moved holds its new address, and these bits.
+/// When the collector has moved an object, the old copy's mark word holds the new address with
+/// these bits set.
 pub const MOVED: u64 = 3;
 
 /// The length and encoding of a Java string's bytes.
@@ -27,17 +28,20 @@ pub struct Text {
     pub is_utf16: bool,
 }
 
-/// Changes with each collection. An address names one object only within one epoch.
+/// Returns a number that changes with each collection. An address identifies an object only within
+/// one epoch.
 #[inline(always)]
 pub fn epoch(memory: &impl Memory, layout: &JvmLayout) -> u16 {
     let count = memory.get::<u16>(layout.collection.epoch_count).unwrap_or(0);
     count << 1 | u16::from(memory.get::<u8>(layout.collection.is_active).unwrap_or(0) & 1)
 }
 
-/// The size of an object whose class has this `Klass::_layout_helper`. Only an array has a `length`.
+/// Returns the size of an object whose class has this `Klass::_layout_helper`. `length` is used
+/// only for an array.
 #[inline(always)]
 pub fn object_bytes(layout_helper: i32, length: u32, alignment: u32) -> u64 {
-    // An array's helper is negative, and has the size of its header and the logarithm of an element's.
+    // An array's helper is negative, and holds the size of the array's header and the logarithm of
+    // an element's size.
     let bytes = match layout_helper {
         0.. => u64::from(layout_helper as u32 & !7),
         _ => u64::from((layout_helper >> 16) as u8) + (u64::from(length) << (layout_helper & 7)),
@@ -46,7 +50,8 @@ pub fn object_bytes(layout_helper: i32, length: u32, alignment: u32) -> u64 {
     (bytes + mask) & !mask
 }
 
-/// Follows a full-width reference, as the VM's own structures hold them.
+/// Follows the full-width reference at `address`. The VM's own structures hold references in this
+/// form.
 #[inline(always)]
 pub fn wide_reference(memory: &impl Memory, heap: &HeapLayout, address: u64) -> Option<u64> {
     Some(object_of_wide(memory, heap, AnyView(memory, &heap.forwarding).get(address)?))
@@ -63,7 +68,8 @@ fn object_of_narrow(heap: &HeapLayout, reference: u64) -> u64 {
     heap.narrow_base.wrapping_add(reference << (heap.narrow_shift & 7))
 }
 
-/// For the value of a reference field. Zero for null.
+/// Returns the address of the object that the value of a reference field refers to, or zero for
+/// null.
 #[inline(always)]
 pub fn object_of(memory: &impl Memory, heap: &HeapLayout, reference: u64) -> u64 {
     match heap.references {
@@ -93,7 +99,8 @@ pub fn reference(memory: &impl Memory, heap: &HeapLayout, object: u64, offset: u
     wide_reference(memory, heap, object.wrapping_add(u64::from(offset)))
 }
 
-/// The same, but to where the object was, if ZGC has moved it since. It is far less code.
+/// Follows a reference field as [`reference()`] does, but ignores ZGC's forwarding, and so may
+/// return an object's old address. It compiles to far less code.
 #[inline(always)]
 pub fn stored_reference(
     memory: &impl Memory,
@@ -111,7 +118,7 @@ pub fn stored_reference(
     (narrow != 0).then_some(object_of_narrow(heap, narrow.into()))
 }
 
-/// The `Klass*` of an object.
+/// Returns the `Klass*` of an object.
 #[inline(always)]
 pub fn class_of(memory: &impl Memory, heap: &HeapLayout, object: u64) -> Option<u64> {
     class_in(
@@ -120,7 +127,8 @@ pub fn class_of(memory: &impl Memory, heap: &HeapLayout, object: u64) -> Option<
     )
 }
 
-/// `word` is the part of an object's header that ends where an array's length begins.
+/// Decodes the `Klass*` from `word`, which is the eight bytes of an object's header that end where
+/// an array's length begins.
 #[inline(always)]
 pub fn class_in(heap: &HeapLayout, word: u64) -> Option<u64> {
     /// A compact header keeps the class in the mark word's top bits.
@@ -134,8 +142,8 @@ pub fn class_in(heap: &HeapLayout, word: u64) -> Option<u64> {
     (narrow != 0).then_some(heap.class_base.wrapping_add(narrow << (heap.class_shift & 63)))
 }
 
-/// The `java.lang.Thread` of a `JavaThread`. Fails for the VM's own threads, and for an object
-/// that the collector has moved and overwritten.
+/// Returns the `java.lang.Thread` of a `JavaThread`. Fails for the VM's own threads, and for an
+/// object that the collector has moved and overwritten.
 #[inline(always)]
 pub fn thread_object(memory: &impl Memory, heap: &HeapLayout, thread: u64) -> Option<u64> {
     if heap.thread_object == 0 {
@@ -149,7 +157,8 @@ pub fn thread_object(memory: &impl Memory, heap: &HeapLayout, thread: u64) -> Op
     (thread_of(memory, heap, object)? == thread).then_some(object)
 }
 
-/// The same, or that of the virtual thread that it carries.
+/// Returns the `java.lang.Thread` that is running on a `JavaThread`. For a carrier, that is the
+/// mounted virtual thread.
 #[inline(always)]
 pub fn running_thread_object(
     memory: &impl Memory,
@@ -163,13 +172,13 @@ pub fn running_thread_object(
     wide_reference(memory, &layout.heap, memory.field(thread, layout.continuation.virtual_thread)?)
 }
 
-/// The `JavaThread` of a `java.lang.Thread`, or zero for a virtual one.
+/// Returns the `JavaThread` of a `java.lang.Thread`, or zero for a virtual thread.
 #[inline(always)]
 fn thread_of(memory: &impl Memory, heap: &HeapLayout, object: u64) -> Option<u64> {
     AnyView(memory, &heap.forwarding).field(object, heap.thread_back_pointer)
 }
 
-/// Copies as much of a Java thread's name as fits.
+/// Copies as much of a `JavaThread`'s name as fits.
 #[inline(always)]
 pub fn thread_name(
     memory: &impl Memory,
@@ -180,7 +189,7 @@ pub fn thread_name(
     name_of(memory, heap, thread_object(memory, heap, thread)?, into)
 }
 
-/// The same for the virtual thread that `thread` carries, if it has a name.
+/// Copies the name of the virtual thread that `thread` carries. Fails if it has no name.
 #[inline(always)]
 pub fn virtual_thread_name(
     memory: &impl Memory,
@@ -189,14 +198,14 @@ pub fn virtual_thread_name(
     into: &mut [u8; MAX_THREAD_NAME_BYTES],
 ) -> Option<Text> {
     let object = running_thread_object(memory, layout, thread, true)?;
-    // While one is being mounted, the handle still holds the carrier.
+    // While a virtual thread is being mounted, the handle still holds the carrier.
     if thread_of(memory, &layout.heap, object)? != 0 {
         return None;
     }
     name_of(memory, &layout.heap, object, into).filter(|text| text.bytes != 0)
 }
 
-/// The same for any `java.lang.Thread`.
+/// Copies as much as fits of the name of `object`, which is any `java.lang.Thread`.
 #[inline(always)]
 pub fn name_of(
     memory: &impl Memory,

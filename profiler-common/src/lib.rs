@@ -2,8 +2,10 @@
 //!
 //! This crate is internal to jprof and has no stable API.
 //!
-//! Everything here also compiles to BPF, which explains its habits: state lives in large plain
-//! structs that the caller owns, every function is inlined, and nothing can panic.
+//! Everything here also compiles to BPF, which explains its style. State lives in large plain
+//! structs that the caller owns, because a BPF stack has only 512 bytes. Functions are inlined, and
+//! nothing can panic. Some code uses arithmetic in place of a branch, because the kernel's verifier
+//! follows both sides of every branch, and refuses a program that costs it too much work.
 #![no_std]
 #![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch))]
 
@@ -40,14 +42,16 @@ pub fn opaque(value: usize) -> usize {
     #[cfg(target_arch = "bpf")]
     let value = {
         let mut value = value;
-        // SAFETY: the instruction changes nothing. With none, the kernel refuses the line table.
+        // SAFETY: adding zero changes nothing. The block cannot be empty, because the kernel would
+        // then refuse the program's line table.
         unsafe { core::arch::asm!("{0} += 0", inout(reg) value, options(nomem, nostack)) };
         value
     };
     value
 }
 
-/// An index below `LENGTH`, a power of two, in a form that the verifier can follow.
+/// Wraps `index` to below `LENGTH`, which is a power of two, in a way that lets the verifier see
+/// the bound.
 #[inline(always)]
 pub fn wrap<const LENGTH: usize>(index: usize) -> usize {
     const { assert!(LENGTH.is_power_of_two()) };

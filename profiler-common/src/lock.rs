@@ -1,25 +1,27 @@
-//! The lock that a blocked thread waits for.
+//! Finds the lock that a blocked thread waits for.
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::{heap, layout::JvmLayout, memory::Memory, method::symbol_hash};
 
-/// All zeroes is no lock.
+/// Identifies a monitor, or a lock of `java.util.concurrent`. A value of all zeroes means no lock.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct Lock {
-    /// That of the `ObjectMonitor`, or of the object that the thread parks for.
+    /// The address of the `ObjectMonitor`, or of the object that the thread parks for.
     pub address: u64,
-    /// These two are as in a frame of a class. The name is zero if it could not be read.
+    /// The `Symbol*` of the name of the object's class, or zero if it could not be read.
     pub class_name: u64,
+    /// The [`symbol_hash`] of that name.
     pub class_hash: u32,
     pub is_monitor: u16,
-    /// The [`heap::epoch`] in which the object had this address. It is zero for a monitor, which never moves.
+    /// The [`heap::epoch`] in which the object had this address. It is zero for a monitor, which
+    /// never moves.
     pub epoch: u16,
 }
 
-/// Userspace has seen that a thread was notified or signalled, and now waits to get its lock back.
-/// The thread sleeps through that change, so the kernel cannot see it.
+/// Tells the kernel that a thread was notified or signalled, and now waits to get its lock back.
+/// The thread sleeps through that change, so only userspace can see it.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Reentry {
@@ -28,13 +30,14 @@ pub struct Reentry {
 }
 
 impl Lock {
-    /// `thread` is a `JavaThread*`. Its lock stays noted until it runs Java code again.
+    /// Returns the lock that `thread`, a `JavaThread*`, waits for. The JVM keeps its note of the
+    /// lock until the thread runs Java code again, so this also works just after the wait.
     #[inline(always)]
     pub fn awaited_by(memory: &impl Memory, layout: &JvmLayout, thread: u64) -> Option<Self> {
         if layout.lock.pending_monitor == 0 {
             return None;
         }
-        // This also proves that it is a Java thread.
+        // Reading the thread's object also proves that this is a Java thread.
         let mut object = heap::thread_object(memory, &layout.heap, thread)?;
         let monitor: u64 = memory.field(thread, layout.lock.pending_monitor)?;
         if monitor != 0 {
@@ -53,20 +56,21 @@ impl Lock {
         Self { address: monitor, is_monitor: 1, ..Self::of_object(memory, layout, object) }
     }
 
-    /// `thread` is a `java.lang.Thread`.
+    /// Returns the lock that `thread`, a `java.lang.Thread`, has as its `parkBlocker`.
     #[inline(always)]
     pub fn parked_for(memory: &impl Memory, layout: &JvmLayout, thread: u64) -> Option<Self> {
         let blocker = heap::reference(memory, &layout.heap, thread, layout.lock.park_blocker)?;
         Self::of_blocker(memory, layout, blocker)
     }
 
-    /// Returns `None` if threads that park for this object wait for no lock.
+    /// Returns the lock that a `parkBlocker` stands for, or `None` if that object is no lock.
     #[inline(always)]
     pub fn of_blocker(memory: &impl Memory, layout: &JvmLayout, blocker: u64) -> Option<Self> {
         let lock = Self::of_object(memory, layout, blocker);
         let mut name = [0; 32];
         let text = lock.class_name.wrapping_add(layout.lock.symbol_text.into());
-        // The kernel cannot read a name that is not resident, and leaves that one to userspace.
+        // The kernel cannot read a name whose page is not resident. It then takes the object for a
+        // lock, and leaves the decision to userspace.
         let is_other = memory.read(text, &mut name).is_some() && !is_lock_class(&name);
         if lock.class_name == 0 || is_other {
             return None;
@@ -83,7 +87,7 @@ impl Lock {
     }
 }
 
-/// The object that an `ObjectMonitor` stands for.
+/// Returns the Java object that an `ObjectMonitor` belongs to.
 #[inline(always)]
 pub fn monitor_object(memory: &impl Memory, layout: &JvmLayout, monitor: u64) -> Option<u64> {
     let mut reference = monitor.wrapping_add(layout.lock.monitor_object.into());
@@ -93,8 +97,8 @@ pub fn monitor_object(memory: &impl Memory, layout: &JvmLayout, monitor: u64) ->
     heap::wide_reference(memory, &layout.heap, reference)
 }
 
-/// Whether a thread that parks for a class whose name begins so waits for a lock, and not for work
-/// or a result.
+/// Whether a thread that parks for an object of this class waits for a lock, and not for work or a
+/// result. `name` is the first 32 bytes of the class's name.
 #[inline(always)]
 pub fn is_lock_class(name: &[u8; 32]) -> bool {
     const fn words(text: &[u8; 32]) -> [u64; 4] {

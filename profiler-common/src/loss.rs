@@ -1,5 +1,6 @@
-//! Totals of the samples for which the ring buffer had no room at all. Userspace reads them from a
-//! map, so that a full ring costs stacks and threads, but neither time nor bytes.
+//! Totals of the samples for which the ring buffer had no room at all. Userspace reads the totals
+//! from a map, so a full ring buffer loses the samples' stacks and threads, but not the time or the
+//! bytes that they stand for.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -15,8 +16,9 @@ pub struct UnsentKey {
     pub jvm: u32,
     /// One of the `EVENT_*` values.
     pub event: u16,
-    /// These two are non-zero for waits after a preemption, and for waits for a lock.
+    /// Non-zero for waits that began with a preemption.
     pub is_preempted: u8,
+    /// Non-zero for waits for a lock.
     pub has_lock: u8,
 }
 
@@ -24,9 +26,11 @@ pub struct UnsentKey {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Unsent {
     pub count: u64,
-    /// The weights of the two parts of waits. Other samples have only the first.
+    /// The weights of the two parts of waits: blocked, and ready to run. Other samples use only the
+    /// first.
     pub weights: [u64; 2],
-    /// The start of the earliest sample, and the end of the latest.
+    /// The start of the earliest sample.
     pub start: u64,
+    /// The end of the latest sample.
     pub end: u64,
 }

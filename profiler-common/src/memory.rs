@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 
-/// The memory of a JVM: seen from the kernel, from outside, or recorded.
+/// The memory of a JVM, as the kernel reads it, as another process reads it, or as it was recorded.
 pub trait Memory {
     /// Fills all of `into`, or fails.
     fn read(&self, address: u64, into: &mut [u8]) -> Option<()>;
@@ -27,7 +27,7 @@ pub trait Memory {
     }
 }
 
-/// The address `words` machine words away from `base`.
+/// Returns the address that is `words` machine words away from `base`.
 #[inline(always)]
 pub fn slot(base: u64, words: i32) -> u64 {
     base.wrapping_add_signed(i64::from(words) * 8)

@@ -1,31 +1,38 @@
-//! A `Method*` outlives its method when the class unloads, so each comes with a cookie.
+//! Identifies interpreted methods. When a class unloads, another method can get the address of one
+//! of its methods. So each `Method*` in a sample comes with a cookie, which is a hash that
+//! userspace can check later.
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::{layout::MethodLayout, memory::Memory, wrap};
 
-/// How much of a `ConstMethod` is read at once. The loader checks that its fields lie within.
+/// How many bytes of a `ConstMethod` are read at once. The loader checks that the needed fields lie
+/// within them.
 pub const CONST_METHOD_BYTES: usize = 64;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct MethodIdentity {
+    /// The address of the method's first bytecode.
     pub bytecode: u64,
     pub code_size: u32,
-    /// Never zero. Differs between methods that had the same address, even those of classes
-    /// that are alike but for their names, which metaspace lays out alike.
+    /// A hash that is never zero for a method that could be read. It differs between methods that
+    /// had the same address. That holds even for classes that differ only in their names, which
+    /// metaspace lays out alike.
     pub cookie: u32,
 }
 
 impl MethodIdentity {
-    /// The bytecode index of a bytecode pointer, if it points into this method.
+    /// Returns the bytecode index of a bytecode pointer, if that points into this method.
     #[inline(always)]
     pub fn index_of(&self, pointer: u64) -> Option<u32> {
         let index = pointer.wrapping_sub(self.bytecode);
         (index < u64::from(self.code_size)).then_some(index as u32)
     }
 
-    /// The same for a frame's own record, which JDK 8 turns into an index during a full collection.
+    /// Returns the bytecode index for the value that a frame has saved, or zero if it is out of
+    /// range. The value is normally a pointer, but JDK 8 turns it into an index during a full
+    /// collection.
     #[inline(always)]
     pub fn saved_index(&self, saved: u64) -> u32 {
         let pointer =
@@ -34,7 +41,7 @@ impl MethodIdentity {
     }
 }
 
-/// Room for a `ConstMethod`, off the small BPF stack.
+/// A buffer for a `ConstMethod`, which would take too much of the small BPF stack.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct ConstMethodBuffer([u64; CONST_METHOD_BYTES / 8]);
@@ -69,7 +76,7 @@ pub fn identify(
     })
 }
 
-/// Tells a `Symbol` from others that had its address.
+/// Returns the hash that distinguishes a `Symbol` from others that had its address.
 #[inline(always)]
 pub fn symbol_hash(memory: &impl Memory, layout: &MethodLayout, symbol: u64) -> Option<u32> {
     Some(memory.field::<u32>(symbol, layout.symbol_hash)? & layout.symbol_hash_mask)
@@ -81,7 +88,8 @@ pub fn mix(value: u64) -> u64 {
     value.wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
-/// A place for `key` in a table of `LENGTH`. The top bits keep evenly spaced keys apart.
+/// Returns the index for `key` in a hash table of `LENGTH` entries. It uses the top bits of the
+/// hash, which keep evenly spaced keys apart.
 #[inline(always)]
 pub fn slot_for<const LENGTH: usize>(key: u64) -> usize {
     wrap::<LENGTH>((mix(key) >> (u64::BITS - LENGTH.ilog2())) as usize)

@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::{record::Tag, unwind::Anchor};
 
 pub const MAX_PROBES: usize = 48;
-/// Sampled blocks that are not yet freed, of all JVMs together.
+/// The most sampled blocks of native memory that can be followed at once, for all JVMs together.
 pub const MAX_BLOCKS: u32 = 65_536;
 
 /// What a probed function does, and so what its arguments mean.
@@ -36,7 +36,8 @@ impl Role {
     }
 }
 
-/// Each entry is an address, with its role in the top byte. The first zero ends them.
+/// A JVM's probed functions. Each entry is an address, with the function's role in the top byte.
+/// The first zero ends the list.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Probes([u64; MAX_PROBES]);
@@ -60,7 +61,7 @@ impl Probes {
         Role::NONE
     }
 
-    /// Fails if there is no room.
+    /// Adds a probed function. Fails if the list is full.
     pub fn add(&mut self, address: u64, role: Role) -> Option<()> {
         let free = self.0.iter_mut().find(|entry| **entry == 0)?;
         *free = address | u64::from(role.0) << Self::ROLE_SHIFT;
@@ -68,16 +69,18 @@ impl Probes {
     }
 }
 
-/// A thread's latest call of a function that gives native memory, not counting those within one.
+/// A thread's latest call of a function that allocates native memory. Calls that such a function
+/// makes itself do not count.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct NativeCall {
-    /// Where it returns to. Until then the kernel has put its own address in the stack.
+    /// The frame that the call returns to. The return probe replaces the return address in the
+    /// stack with an address of the kernel's, so a walk needs this copy.
     pub caller: Anchor,
     pub began: u64,
-    /// Zero until it has.
+    /// When the call returned, or zero until then.
     pub ended: u64,
-    /// Zero unless it was sampled.
+    /// The number of bytes that were asked for, or zero if the call was not sampled.
     pub bytes: u64,
     pub first_argument: u64,
     pub role: u64,
@@ -96,17 +99,19 @@ pub struct BlockKey {
 pub struct Fate(u32);
 
 impl Fate {
-    /// These are of an object in a collection, and their subject is its slot.
+    /// This status and the next three say what a collection did with an object.
     pub const DIED: Self = Self(0);
     pub const SURVIVED: Self = Self(1);
     pub const TENURED: Self = Self(2);
     pub const LOST_TRACK: Self = Self(3);
-    /// These are of native memory, and their subject is the time of its sample, if any.
+    /// This status and the next two are about native memory.
     pub const MAPPED: Self = Self(4);
     pub const UNMAPPED: Self = Self(5);
+    /// The table of blocks was full, so the sampled block cannot be followed.
     pub const NO_ROOM: Self = Self(6);
 }
 
+/// Tells userspace what has become of sampled memory.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct FateRecord {
@@ -114,8 +119,10 @@ pub struct FateRecord {
     pub time: u64,
     pub jvm: u32,
     pub fate: Fate,
+    /// Identifies the sample. For an object, this is its slot. For native memory, it is the time of
+    /// the sample, or zero if the record is about no particular sample.
     pub subject: u64,
-    /// Of what is mapped or unmapped.
+    /// This field and the next give the range that was mapped or unmapped.
     pub address: u64,
     pub length: u64,
 }

@@ -1,4 +1,5 @@
-//! Unwind rules: userspace derives them from machine code or `.eh_frame`, the kernel looks them up.
+//! Unwind rules. Userspace derives them from machine code or `.eh_frame`, and the kernel looks them
+//! up.
 
 use core::hash::{Hash, Hasher};
 
@@ -18,7 +19,7 @@ pub struct Place {
 }
 
 impl Place {
-    /// As a base: the value of the rule's own `sp`.
+    /// This base is no register, but stands for the caller's sp, as the rule's own `sp` gives it.
     pub const CALLER_SP: u8 = arch::REGISTER_COUNT as u8;
     pub const SAME_FP: Self = Self::value(arch::FP, 0);
 
@@ -38,25 +39,29 @@ impl Place {
 pub struct RuleKind(pub u64);
 
 impl RuleKind {
-    /// Nobody has worked this instruction out.
+    /// No rule has been derived for this instruction.
     pub const UNKNOWN: Self = Self(0);
     /// The places give the caller's registers.
     pub const PLACES: Self = Self(1);
-    /// The same, in code that is no frame of its own: a trampoline inside the caller's nmethod.
+    /// The places give the caller's registers, and the code gets no frame of its own, because it is
+    /// a trampoline inside the caller's nmethod.
     pub const TRAMPOLINE: Self = Self(2);
-    /// The same, while the interpreter builds the frame of the method in `method`.
+    /// The places give the caller's registers, while the interpreter builds the frame of the method
+    /// that the rule's `method` gives.
     pub const ENTERING: Self = Self(3);
-    /// The frame pointer holds a complete interpreted frame.
+    /// The frame pointer points to a complete interpreted frame.
     pub const INTERPRETED: Self = Self(4);
     /// The whole of the nmethod's frame is on the stack.
     pub const COMPILED: Self = Self(5);
     /// A signal's saved context is on the stack.
     pub const SIGNAL: Self = Self(6);
-    /// As `PLACES`, but one word further up in the second half of a PLT entry.
+    /// The code is a PLT entry. The places give the caller's registers, but in the second half of
+    /// the entry the caller's sp is one word further up.
     pub const PLT: Self = Self(7);
     /// The thread began here.
     pub const ROOT: Self = Self(8);
-    /// Just after `clone`: `ROOT` in the new thread, and `PLACES` in the old.
+    /// The instruction comes just after `clone`. The rule acts as `ROOT` in the new thread, and as
+    /// `PLACES` in its parent.
     pub const CLONING: Self = Self(9);
 }
 
@@ -71,7 +76,7 @@ pub struct Rule {
     pub method: Place,
 }
 
-/// In one piece, which is many times faster than field by field.
+/// A rule is hashed as one run of bytes, which is many times faster than hashing each field.
 impl Hash for Rule {
     fn hash<H: Hasher>(&self, state: &mut H) {
         state.write(bytemuck::bytes_of(self));
@@ -81,7 +86,8 @@ impl Hash for Rule {
 impl Rule {
     pub const UNKNOWN: Self = Self::of_kind(RuleKind::UNKNOWN);
 
-    /// sp' = fp + 16, pc' = [fp + 8], fp' = [fp].
+    /// The rule for a frame that keeps a frame pointer: `sp' = fp + 16`, `pc' = [fp + 8]` and
+    /// `fp' = [fp]`.
     pub const FRAME_POINTER: Self = Self::frame(Place::value(arch::FP, 16));
 
     #[inline(always)]
@@ -95,7 +101,8 @@ impl Rule {
         Self { sp, pc, fp, ..Self::of_kind(RuleKind::PLACES) }
     }
 
-    /// A frame that ends at `sp` with the saved frame pointer and the return address.
+    /// Returns the rule for a frame that ends at `sp`, and whose last two words are the saved frame
+    /// pointer and the return address.
     #[inline(always)]
     pub const fn frame(sp: Place) -> Self {
         Self::places(sp, Place::stored(Place::CALLER_SP, -8), Place::stored(Place::CALLER_SP, -16))
@@ -108,9 +115,11 @@ impl Rule {
 pub struct CodeId {
     /// The id of a JVM or of a library.
     pub owner: u32,
-    /// Tells this blob from others that had its address. Zero for the interpreter and libraries.
+    /// Distinguishes a blob from others that had its address. It is zero for the interpreter and
+    /// for libraries.
     pub identity: u32,
-    /// Zero for a library, whose offsets are those of its file.
+    /// The address that offsets in the code count from. It is zero for a library, whose offsets are
+    /// those of its file.
     pub address: u64,
 }
 
@@ -119,7 +128,7 @@ pub const CHUNK_ROWS: usize = 128;
 /// How many different rules the kernel can hold. Number zero is [`Rule::UNKNOWN`].
 pub const MAX_RULES: u32 = 16_384;
 
-/// Names the rules for `CHUNK_BYTES` of code.
+/// The key of the [`Chunk`] that has the rules for [`CHUNK_BYTES`] of code.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct ChunkKey(CodeId);
@@ -140,14 +149,15 @@ pub struct Row {
     pub rule: u16,
 }
 
-/// Rows in order. The first starts at zero, and unused ones start past the end.
+/// The rules for [`CHUNK_BYTES`] of code, as rows in order of their start. The first row starts at
+/// zero, and unused rows start past the end of the chunk.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Chunk(pub [Row; CHUNK_ROWS]);
 
 impl Chunk {
-    /// The number of the rule at `offset`. A binary search without branches, each of which would
-    /// double the verifier's work.
+    /// Returns the number of the rule at `offset`. This is a binary search without branches,
+    /// because each branch would double the verifier's work.
     #[inline(always)]
     pub fn rule_at(&self, offset: u64) -> u16 {
         let offset = (offset & (CHUNK_BYTES - 1)) as usize;
@@ -161,7 +171,8 @@ impl Chunk {
     }
 }
 
-/// The key of a prefix trie, hence big-endian.
+/// The key of the trie of mappings: a JVM's id, and then an address. The trie matches prefixes, so
+/// both are big-endian.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct MappingKey([u32; 3]);
@@ -179,7 +190,7 @@ impl MappingKey {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct Mapping {
-    /// The address less this is an offset in the library's file.
+    /// Subtracting this from an address gives the offset in the library's file.
     pub bias: u64,
     pub library: u32,
     pub padding: u32,

@@ -1,4 +1,5 @@
-//! What one CPU has sampled before. Userspace must hear of other code at once, while it is there.
+//! Remembers which code one CPU has sampled before. A sample with new code wakes userspace at once,
+//! so that it can read the code's name before the JVM frees it.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -9,8 +10,9 @@ const ENTRIES: usize = 8192;
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct SeenCode {
+    /// A hash table that holds a short hash of each piece of code. A new entry replaces an old one.
     marks: [u16; ENTRIES],
-    /// Non-zero once something new has been noted.
+    /// Non-zero once new code has been noted.
     news: u64,
 }
 
@@ -23,7 +25,7 @@ impl SeenCode {
         self.news |= u64::from(old ^ mark);
     }
 
-    /// Whether anything since the last call was new.
+    /// Returns whether any new code has been noted since the last call.
     #[inline(always)]
     pub fn take_news(&mut self) -> bool {
         core::mem::take(&mut self.news) != 0

@@ -1,4 +1,4 @@
-//! What holds up all of a JVM's threads at once: its own pauses, and its CPU limit.
+//! The records of what stalls all of a JVM's threads at once: its own pauses, and its CPU limit.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -15,12 +15,13 @@ pub const CGROUP_NAME_BYTES: usize = 128;
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct PauseCounters {
-    /// These two grow as a pause begins.
+    /// The number of pauses. It grows as a pause begins.
     pub pauses: u64,
+    /// The time between pauses. It grows as a pause begins.
     pub between_pauses: u64,
-    /// Grows once all threads have stopped.
+    /// The time spent waiting for threads to stop. It grows once all of them have stopped.
     pub stopping: u64,
-    /// Grows as a pause ends.
+    /// The time spent in pauses. It grows as a pause ends.
     pub paused: u64,
 }
 
@@ -36,7 +37,8 @@ impl PauseCounters {
     }
 }
 
-/// The VM thread leaves its CPU, and a pause has begun or ended since it last did.
+/// This record is sent when the VM thread leaves its CPU, if a pause has begun or ended since it
+/// last left.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct PauseRecord {
@@ -48,12 +50,12 @@ pub struct PauseRecord {
     pub counters: PauseCounters,
     /// How often each collector has run.
     pub collections: [u64; COLLECTORS],
-    /// Those of the collection that is under way, and of the last.
+    /// The cause of the collection that is under way, and the cause of the last one.
     pub causes: [[u8; CAUSE_BYTES]; 2],
 }
 
 impl PauseRecord {
-    /// Fills in all that comes from the JVM, beside the counters.
+    /// Fills in all that comes from the JVM's memory, except the counters.
     #[inline(always)]
     pub fn read_details(&mut self, memory: &impl Memory, layout: &PauseLayout) {
         self.operation = memory.get(layout.operation).unwrap_or(u32::MAX);
@@ -68,7 +70,7 @@ impl PauseRecord {
     }
 }
 
-/// A thread could run, but a cgroup above it has used up its CPU time.
+/// Reports that a thread could run, but a cgroup above it has used up its CPU time.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct ThrottleRecord {
@@ -80,7 +82,7 @@ pub struct ThrottleRecord {
     pub refill: u64,
     pub quota: u64,
     pub period: u64,
-    /// How far that cgroup is above the thread's own.
+    /// How many levels the throttled cgroup is above the thread's own.
     pub levels_up: u64,
     pub cgroup: [u8; CGROUP_NAME_BYTES],
 }

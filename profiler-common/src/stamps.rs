@@ -1,20 +1,22 @@
-//! For how long a check holds that code is still what it was.
+//! Decides how long a cached method or blob stays valid once it has been checked.
 //!
-//! Nothing on a thread's stack can be freed, so any check lasts for its walk. Where only a pause can
-//! free methods and their code, a check of those lasts until the JVM next pauses.
+//! No code can be freed while it is on a thread's stack, so every check lasts until the end of its
+//! walk. In a JVM that frees methods and their code only in pauses, a check of those lasts until
+//! the next pause.
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::{layout::JvmLayout, memory::Memory, method::mix};
 
-/// A cache keeps the stamp of each entry's last check. That of a walk is even, and that of a time
-/// between pauses is odd.
+/// The current stamps. A cache entry keeps the stamp of its last check, and needs no new check
+/// while that stamp is current. The stamp of a walk is even, and the stamp of a time between pauses
+/// is odd, so the two kinds never match.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Stamps {
-    /// For stubs, which can be freed at any time.
+    /// The stamp for stubs, which can be freed at any time. It changes with each walk.
     pub walk: u32,
-    /// For methods and nmethods.
+    /// The stamp for methods and nmethods.
     pub java: u32,
 }
 
@@ -25,14 +27,17 @@ impl Stamps {
         self.last_for_this_walk();
     }
 
+    /// Makes the checks of methods and nmethods last only for the current walk.
     #[inline(always)]
     pub fn last_for_this_walk(&mut self) {
         self.java = self.walk;
     }
 
+    /// Makes the checks of methods and nmethods last until the next pause, if the JVM allows that.
     #[inline(always)]
     pub fn last_until_pause(&mut self, memory: &impl Memory, layout: &JvmLayout) {
-        // The count rises as a pause begins, and the time as it ends.
+        // The count rises as a pause begins and the time rises as it ends, so both moments change
+        // the stamp.
         if layout.frees_only_in_pauses != 0
             && let Some(count) = memory.get::<u64>(layout.pause.pauses)
             && let Some(time) = memory.get::<u64>(layout.pause.paused)

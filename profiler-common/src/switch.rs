@@ -12,16 +12,16 @@ use crate::{
 pub const MAX_THREADS: u32 = 65_536;
 pub const THREAD_SLOTS: usize = 16_384;
 
-/// The place of a thread's state, unless another thread has it. It is far quicker to reach than an
-/// entry in a hash map.
+/// An array entry that holds a thread's state. It is far quicker to reach than an entry in a hash
+/// map, which a thread uses only if another thread has its slot.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct ThreadSlot {
-    /// The address of the task that has it, or zero.
+    /// The address of the task that owns the slot, or zero.
     pub task: u64,
-    /// How many have it or are trying to get it.
+    /// How many tasks own the slot or are trying to claim it.
     pub takers: u64,
-    /// How many threads belong here, and are in the hash map instead.
+    /// How many threads hash to this slot, but are in the hash map because it was taken.
     pub displaced: u64,
     pub state: ThreadState,
 }
@@ -33,7 +33,8 @@ impl ThreadSlot {
     }
 }
 
-/// What the kernel knows of why a thread is blocked. Unlike its stack, this needs no symbols.
+/// What the kernel knows of why a thread is blocked. Unlike the thread's stack, this can be
+/// understood without symbols.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct Blocking {
@@ -43,7 +44,7 @@ pub struct Blocking {
     pub run_state: u16,
 }
 
-/// A thread is back from a wait, and the chance to walk it has passed.
+/// Reports a wait whose thread came back before it could be walked.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct UnwalkedWait {
@@ -54,16 +55,18 @@ pub struct UnwalkedWait {
     pub flags: u64,
 }
 
-/// What a scan says of each thread. A [`Whereabouts`] follows if it has caught a wait.
+/// What a scan reports of each thread. A [`WaitSnapshot`] follows if `is_caught` is non-zero.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Sighting {
-    /// The address of its task.
+    /// The address of the thread's task.
     pub task: u64,
     pub state: ThreadState,
+    /// Non-zero if this scan has caught the thread in a wait.
     pub is_caught: u64,
 }
 
+/// What userspace needs to walk a thread that a scan has caught in a wait.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Whereabouts {

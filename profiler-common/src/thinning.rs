@@ -1,25 +1,28 @@
 //! Chooses which of a CPU's perf events are walked, so that totals stay exact at any rate.
 //!
-//! Events come in blocks. One of each, at a random place, stands for the whole block. A block's
-//! length is settled before it begins, so no stack is favoured.
+//! Events are grouped into blocks. One event of each block, chosen at random, is walked and stands
+//! for the whole block. A block's length is fixed before the block begins, so no stack is favoured.
 
 use bytemuck::{Pod, Zeroable};
 
-/// A CPU walks about one stack in this time, at most.
+/// Blocks are sized to last about this long, which limits a CPU to about one walk in this time.
 const BLOCK_NANOS: u64 = 1_000_000;
 
-/// All zeroes is a valid start.
+/// One CPU's current block. A value of all zeroes is a valid start.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Thinning {
     began: u64,
+    /// The number of events in the block.
     length: u64,
     left: u64,
+    /// The event that brings `left` down to this value is the one that is walked.
     chosen: u64,
 }
 
 impl Thinning {
-    /// How many events the next one stands for. Zero if it is not to be walked.
+    /// Counts one event, and returns how many events it stands for, or zero if it is not to be
+    /// walked.
     #[inline(always)]
     pub fn next(&mut self, now: impl FnOnce() -> u64, random: impl FnOnce() -> u32) -> u64 {
         if self.left == 0 {

@@ -1,14 +1,17 @@
-//! How many bytes an object stands for. HotSpot shows only those that do not fit in their
-//! thread's TLAB, and either puts them outside it or starts a new one with them.
+//! Works out how many allocated bytes a sampled object stands for.
 //!
-//! The first that does not fit lies across the TLAB's end, so it was drawn in proportion to its
-//! size, and stands for the whole. Its weight must not also grow with its size, so what it has
-//! beyond the end is carried over to the next TLAB. If it goes outside, smaller objects go on to
-//! fill the gap, and one of those stands for that in turn. An object too large to have fitted is
-//! always seen, and stands for itself.
+//! HotSpot reports only the objects that do not fit in their thread's TLAB (thread-local allocation
+//! buffer). It either puts such an object outside the TLAB, or starts a new TLAB with it.
 //!
-//! A program that repeats itself can fall in step with its TLABs, and then the same object misses
-//! each one. So userspace also counts the objects in some full TLABs, and corrects the weights.
+//! The first object that does not fit lies across the TLAB's end. So it was sampled with a chance
+//! in proportion to its size, and it stands for the whole TLAB. Its weight must not also grow with
+//! its size, so its bytes beyond the end are carried over to the next TLAB. If the object goes
+//! outside, smaller objects go on to fill the gap, and one of those later stands for the gap. An
+//! object too large to have fitted is always reported, and stands only for itself.
+//!
+//! A program that repeats itself can fall in step with its TLABs, and then the same allocation
+//! overflows each one. So userspace also counts the objects in some full TLABs, and corrects the
+//! weights.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -16,10 +19,11 @@ use crate::record::Tag;
 
 /// Counting the objects in a larger TLAB would keep userspace from its samples for too long.
 pub const MAX_COUNTED_BYTES: u64 = 8 << 20;
-/// Stands for the epoch of a TLAB that is too large, or that a collection has ended.
+/// This value replaces the epoch of a TLAB whose objects cannot be counted, because it is too large
+/// or because a collection has ended it.
 pub const UNCOUNTABLE: u64 = u64::MAX;
 
-/// A thread has filled a TLAB, whose objects stay in place until the epoch ends.
+/// Reports that a thread has filled a TLAB. Its objects stay in place until the epoch ends.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct FullTlab {
@@ -27,7 +31,8 @@ pub struct FullTlab {
     pub time: u64,
     pub start: u64,
     pub bytes: u64,
-    /// The bytes that it stands for, since a small one is sent only by chance.
+    /// The bytes that the TLAB stands for. A small TLAB is only sampled, and then stands for more
+    /// than its size.
     pub weight: u64,
     pub epoch: u64,
     pub jvm: u32,
@@ -38,11 +43,12 @@ pub struct FullTlab {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tlab {
-    /// The largest object that may still fit.
+    /// The size of the largest object that may still fit.
     room: u64,
-    /// Bytes from earlier TLABs that nothing has stood for.
+    /// The bytes from earlier TLABs that no object has stood for yet.
     carried: u64,
-    /// Non-zero once only a gap is left. That is on average half of `room`.
+    /// Non-zero once an object has overflowed the TLAB, so that only a gap is left. On average,
+    /// that gap is half of `room`.
     has_only_a_gap: u64,
 }
 
@@ -52,7 +58,7 @@ impl Tlab {
         Self { room: bytes.saturating_sub(first_object), ..Self::default() }
     }
 
-    /// Returns the weight of an object that was put outside.
+    /// Returns the weight of an object of `object` bytes that was put outside the TLAB.
     #[inline(always)]
     pub fn pass_over(&mut self, object: u64) -> u64 {
         if object > self.room {
@@ -63,11 +69,12 @@ impl Tlab {
         weight
     }
 
-    /// Returns the weight of an object that starts a new TLAB of `bytes`.
+    /// Returns the weight of an object of `object` bytes that starts a new TLAB of `bytes`.
     #[inline(always)]
     pub fn replace(&mut self, bytes: u64, object: u64) -> u64 {
         let weight = if object > self.room {
-            // A collection may have ended the old one unused, so this must not pile up.
+            // A collection may have ended the old TLAB unused, so the carried bytes are capped to
+            // keep them from piling up.
             self.carried = (self.carried + self.rest()).min(bytes);
             object
         } else {
@@ -77,7 +84,8 @@ impl Tlab {
         weight
     }
 
-    /// Takes a new TLAB that is too small for the object that asked for it.
+    /// Notes a new TLAB that is too small for the object that caused the refill, and so starts
+    /// empty.
     #[inline(always)]
     pub fn renew(&mut self, bytes: u64) {
         *self = Self { carried: (self.carried + self.rest()).min(bytes), ..Self::new(bytes, 0) };
@@ -103,8 +111,8 @@ mod tests {
 
     const TLAB: u64 = 512 * 1024;
 
-    /// A thread under HotSpot's policy. It keeps a TLAB whose end is worth keeping, and is a
-    /// little less strict about that each time.
+    /// Simulates HotSpot's policy. A thread keeps its TLAB while that has more free space than may
+    /// be wasted, and the limit rises a little with each object that goes outside.
     #[derive(Default)]
     struct Thread {
         free: u64,
@@ -127,7 +135,8 @@ mod tests {
         }
     }
 
-    /// Returns by how many points the large objects' share is off, and the total by how many percent.
+    /// Allocates objects of two sizes, of which the large ones have `share` of the bytes. Returns
+    /// the error of that share in percentage points, and the error of the total in percent.
     fn errors(large: u64, share: f64, small: u64) -> (f64, f64) {
         let chance = 1.0 / (1.0 + (1.0 - share) / share * large as f64 / small as f64);
         let (mut thread, mut random) = (Thread::default(), fastrand::Rng::with_seed(1));

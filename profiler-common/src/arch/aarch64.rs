@@ -1,11 +1,15 @@
-//! Registers are numbered as instructions encode them, but that sp and x29 trade with x4 and x5.
+//! The facts about aarch64.
+//!
+//! Registers are numbered as instructions encode them, except that sp and x29 swap numbers with x4
+//! and x5. That gives [`SP`] and [`FP`] the same numbers as on x86-64.
 
 use super::{Arch, FP, PC, Processor, SP};
 use crate::rule::{Place, Rule};
 
 pub const LINK: u8 = 30;
 
-/// Of the register that instructions and DWARF call `encoded`, where 31 is sp.
+/// Returns jprof's number for the register that instructions and DWARF call `encoded`, where 31 is
+/// sp.
 pub const fn number(encoded: u8) -> u8 {
     match encoded {
         31 => SP,
@@ -30,7 +34,7 @@ pub const ARCH: Arch = Arch {
     processor: Processor::Aarch64,
     frameless: Rule::places(Place::value(SP, 0), Place::value(LINK, 0), Place::SAME_FP),
     link_register: Some(LINK),
-    // Linux maps nothing higher unless a program asks it to.
+    // Linux maps nothing above 48 bits unless a program asks it to.
     address_mask: (1 << 48) - 1,
     instruction_alignment: 4,
     arguments: [0, 1, 2, 3],
@@ -42,7 +46,8 @@ pub const ARCH: Arch = Arch {
     bytecode_pointer_slot: -9,
     call_wrapper_slot: -8,
     has_loose_interpreter_sp: true,
-    // A `siginfo_t`, the start of a `ucontext_t`, and the address of the fault.
+    // The registers come after a `siginfo_t`, the start of a `ucontext_t`, and the address of the
+    // fault.
     signal_context_offset: 128 + 176 + 8,
     signal_order: &ORDER,
     saved_order: &ORDER,

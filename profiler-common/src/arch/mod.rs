@@ -5,7 +5,7 @@ pub mod x86_64;
 
 use crate::rule::Rule;
 
-/// The one that this program runs on, or for BPF, that it is built for.
+/// The architecture that this program runs on or, for BPF, that it is built for.
 pub const NATIVE: &Arch = if cfg!(any(target_arch = "aarch64", bpf_target_arch = "aarch64")) {
     &aarch64::ARCH
 } else {
@@ -13,23 +13,26 @@ pub const NATIVE: &Arch = if cfg!(any(target_arch = "aarch64", bpf_target_arch =
 };
 
 pub const REGISTER_COUNT: usize = 32;
-/// Each processor's registers are numbered so that these three are the same on all.
+/// Each processor's registers are numbered so that `SP`, `FP` and `RESULT` have the same numbers on
+/// all of them.
 pub const SP: u8 = 4;
 pub const FP: u8 = 5;
-/// Holds the result of a system call.
+/// The register that holds the result of a system call.
 pub const RESULT: u8 = 0;
 
-/// The register that each word of a structure holds, or one of the two values below.
+/// Lists the register that each word of a structure holds. An entry can also be [`PC`], or
+/// [`OTHER`] for a word that the unwinder does not need.
 pub type Order = &'static [u8];
 pub const PC: u8 = REGISTER_COUNT as u8;
 pub const OTHER: u8 = PC + 1;
-/// No order is longer.
+/// The length of the longest [`Order`].
 pub const MAX_ORDER_WORDS: usize = 33;
 
-/// So many bytes below sp are safe from signal handlers on x86-64, and nearly so elsewhere.
+/// This many bytes below sp are safe from signal handlers on x86-64, and nearly safe elsewhere.
 pub const RED_ZONE: i32 = 128;
 
-/// Slots of an interpreted or entry frame, in words from the frame pointer.
+/// The `*_SLOT` values are positions in an interpreted or entry frame, in words from the frame
+/// pointer.
 pub const RETURN_ADDRESS_SLOT: i32 = 1;
 pub const SAVED_FP_SLOT: i32 = 0;
 pub const SENDER_SP_SLOT: i32 = -1;
@@ -44,41 +47,47 @@ pub enum Processor {
 #[derive(Debug)]
 pub struct Arch {
     pub processor: Processor,
-    /// The rule just after a call.
+    /// The rule that holds just after a call, before the callee has built a frame.
     pub frameless: Rule,
-    /// Where a call leaves its return address, unless that is on the stack.
+    /// The register in which a call leaves its return address, or `None` if calls push it on the
+    /// stack.
     pub link_register: Option<u8>,
-    /// Takes the signature off a return address.
+    /// A mask that removes the pointer authentication signature from a return address.
     pub address_mask: u64,
     pub instruction_alignment: u64,
+    /// The registers that hold the first four arguments of a C function.
     pub arguments: [u8; 4],
 
-    /// Holds the `JavaThread*` in generated code.
+    /// The register that holds the `JavaThread*` in generated code.
     pub thread: u8,
-    /// Holds the `Method*` on entry to the interpreter.
+    /// The register that holds the `Method*` on entry to the interpreter.
     pub method: u8,
-    /// Holds the caller's sp there: before JDK 20, and since.
+    /// The register that holds the caller's sp on entry to the interpreter. The first entry is for
+    /// JDKs before 20, and the second for the others.
     pub sender_sp: [u8; 2],
-    /// Holds the bytecode pointer while the interpreter runs.
+    /// The register that holds the bytecode pointer while the interpreter runs.
     pub bytecode_pointer: u8,
-    /// Holds the pc that threw, in the jump to an exception handler.
+    /// The register that holds the pc that threw, during the jump to an exception handler.
     pub exception_pc: u8,
-    /// From JDK 9. No JDK exports it.
+    /// Where an interpreted frame saves its bytecode pointer from JDK 9 on, in words from the frame
+    /// pointer. No JDK exports this.
     pub bytecode_pointer_slot: i32,
+    /// Where an entry frame points to its `JavaCallWrapper`, in words from the frame pointer.
     pub call_wrapper_slot: i32,
     /// Whether the interpreter keeps sp below the top of its stack, so that a callee's frame can
     /// begin above its caller's sp.
     pub has_loose_interpreter_sp: bool,
 
-    /// Where the registers of a signal's context are, from sp in the sigreturn trampoline.
+    /// Where the registers of a signal's context are, in bytes from sp in the sigreturn trampoline.
     pub signal_context_offset: u64,
     pub signal_order: Order,
-    /// That of the kernel's `pt_regs`, with which those of ptrace and of core dumps begin.
+    /// The order of the kernel's `pt_regs`. The registers from ptrace and in core dumps begin in
+    /// the same order.
     pub saved_order: Order,
 }
 
 impl Arch {
-    /// The word of a `pt_regs` that holds `register`.
+    /// Returns the index of the word in a `pt_regs` that holds `register`.
     pub const fn saved_word(&self, register: u8) -> usize {
         let mut index = 0;
         while self.saved_order[index] != register {

@@ -1,4 +1,4 @@
-//! Registers are numbered as instructions encode them.
+//! The facts about x86-64. Registers are numbered as instructions encode them.
 
 use super::{Arch, FP, OTHER, PC, Processor, SP};
 use crate::rule::{Place, Rule};
@@ -42,8 +42,8 @@ pub fn plt_has_pushed(pc: u64) -> bool {
     pc & 15 >= 11
 }
 
-/// Whether a compiled method that goes on with `code` has pushed rbp and no more: the instruction
-/// is `pop rbp`, `mov rbp, rsp` or one of the two forms of `sub rsp`.
+/// Whether a compiled method has nothing but rbp in its frame, judged by `code`, the first bytes of
+/// its next instruction. That is so before `pop rbp`, `mov rbp, rsp` and both forms of `sub rsp`.
 #[inline(always)]
 pub fn has_only_saved_fp(code: u32) -> bool {
     code & 0xff == 0x5d || code & 0xff_ffff == 0xec_8b48 || code & 0xff_fdff == 0xec_8148

@@ -1,5 +1,5 @@
-//! What was last read of a thread's span. It holds for as long as no collection has run, and the few
-//! fields that can change have not.
+//! A memo caches what was last read of a thread's span. It stays valid for as long as no collection
+//! has run, and the few fields that can change have kept their values.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -8,19 +8,21 @@ use crate::{memory::Memory, wrap};
 const MAX_WATCHED: usize = 4;
 pub const MEMO_WORDS: usize = 32;
 
+/// A field that must keep its value for the memo to stay valid.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Watched {
     address: u64,
-    /// The bits of the word there that are the field's.
+    /// The bits of the word at `address` that belong to the field.
     mask: u64,
     value: u64,
 }
 
+/// The thread that a memo belongs to, and the count of collections at which it was made.
 #[repr(C)]
 #[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 pub struct Owner {
-    /// A `java.lang.Thread`, or zero while the memo is not whole.
+    /// A `java.lang.Thread`, or zero while the memo is incomplete.
     pub thread: u64,
     pub jvm: u32,
     pub collections: u32,
@@ -30,9 +32,10 @@ pub struct Owner {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Memo {
     pub owner: Owner,
-    /// These two are a reader's output.
+    /// This field and the next are a copy of the reader's output.
     pub length: u64,
     pub output: [u64; MEMO_WORDS],
+    /// How many fields were to be watched, which can be more than `watched` holds.
     count: u64,
     watched: [Watched; MAX_WATCHED],
 }
@@ -49,7 +52,8 @@ impl Memo {
         self.count += 1;
     }
 
-    /// With no field to watch, nothing would tell of a change.
+    /// Whether a change would be noticed. That needs at least one watched field, and room for all
+    /// of them.
     #[inline(always)]
     pub fn can_be_checked(&self) -> bool {
         (1..=MAX_WATCHED as u64).contains(&self.count)

@@ -1,7 +1,8 @@
-//! Reads what a thread is working for out of the heap: its span, and values of its logging context.
+//! Reads a thread's context from the heap: its span, and values of its logging context.
 //!
-//! Libraries and their releases keep those in different places. So userspace, which finds fields by
-//! name, writes a [`Recipe`] of simple steps, and this follows it from the thread's object.
+//! Each library, and each release of one, keeps those in different places. So userspace, which can
+//! find fields by name, writes a [`Recipe`] of simple steps, and a [`Reader`] follows the recipe,
+//! starting from the thread's object.
 
 mod memo;
 
@@ -19,54 +20,65 @@ use crate::{
 
 pub const MAX_RECIPES: u32 = 256;
 pub const MAX_RECIPE_STEPS: usize = 256;
-/// A recipe has loops.
+/// A recipe has loops, so a reading can take more steps than the recipe has.
 pub const MAX_STEPS_TAKEN: u32 = 320;
 pub const REGISTERS: usize = 16;
 pub const MAX_TEXT_BYTES: usize = 256;
 pub const MAX_OUTPUT_BYTES: usize = 2048;
-/// Each item of the output has its slot, whether it is UTF-16, and two bytes for its length.
+/// Each item of the output begins with a byte for its slot, a byte that says whether it is UTF-16,
+/// and two bytes for its length.
 const ITEM_HEADER_BYTES: usize = 4;
-/// So much of an object comes with one read.
+/// This many bytes of an object are copied with one read.
 const COPIED_BYTES: usize = 64;
 /// No object with a field is smaller.
 const LEAST_BYTES: usize = 16;
 const MEMOS: usize = 32;
 
-/// Each step goes on to the next if it succeeds, and to `otherwise` if not.
+/// The actions of a recipe's steps. The names in these comments are fields of [`Step`]. After a
+/// step that succeeds, the reader goes on to the next one. After one that fails, it goes to the
+/// step `otherwise`.
 pub mod action {
+    /// Ends the reading.
     pub const END: u8 = 0;
-    /// Always fails.
+    /// Always fails, and so jumps to `otherwise`.
     pub const JUMP: u8 = 1;
     /// Notes that there is a context which cannot be read, and fails.
     pub const MISS: u8 = 2;
-    /// Loads the object at `offset` in `from` into `to`, and fails for null. Unless `value` is zero,
-    /// the object must be of that class. If it is not, it has moved, and all is given up.
+    /// Loads the object that the field at `offset` of `from` refers to into `to`, and fails for
+    /// null. Unless `value` is zero, the object must be of that class. If it is not, it has moved,
+    /// and the whole reading is given up.
     pub const FIELD: u8 = 3;
-    /// The same for the element of an array that lies `offset` places after the index.
+    /// Loads an element of the array in `from`, as [`FIELD`] loads a field. The element is `offset`
+    /// places after the reader's index.
     pub const ELEMENT: u8 = 4;
-    /// Sets the index to `value`, wrapped to the length of a hash table.
+    /// Sets the index to `value`, wrapped to the length of the hash table in `from`.
     pub const SEEK: u8 = 5;
-    /// Adds `value` to the index, and succeeds once that is past the array's end.
+    /// Adds `value` to the index, and succeeds once the index is past the end of the array in
+    /// `from`.
     pub const ADVANCE: u8 = 6;
+    /// Succeeds if the object in `from` is of the class `value`.
     pub const IS_CLASS: u8 = 7;
-    /// Compares the `size` bytes at `offset` with `value`.
+    /// Succeeds if the `size` bytes at `offset` of `from` equal `value`.
     pub const EQUALS: u8 = 8;
-    /// Whether `from` and `to` are one object.
+    /// Succeeds if `from` and `to` hold the same object.
     pub const SAME: u8 = 9;
+    /// Puts the object in `from` into `to` as well.
     pub const COPY: u8 = 10;
-    /// Puts out the string in `from`, whose array is in `to`, for the slot `value`.
+    /// Outputs the string in `from`, whose array is in `to`, for the slot `value`.
     pub const PUT_TEXT: u8 = 11;
-    /// Puts out the eight bytes at `offset`, for the slot `value`.
+    /// Outputs the eight bytes at `offset` of `from`, for the slot `value`.
     pub const PUT_LONG: u8 = 12;
     /// Loads the thread's object into `to`.
     pub const THREAD: u8 = 13;
-    /// Fails if the thread's memo still holds, and then puts that out. It must be the first step.
+    /// Succeeds if the thread has no valid memo. Otherwise it copies the memo to the output, and
+    /// fails. It must be the first step.
     pub const READ_ANEW: u8 = 14;
-    /// Notes that the memo holds only while the `size` bytes at `offset` stay as they are.
+    /// Notes that the memo is valid only while the `size` bytes at `offset` of `from` stay as they
+    /// are.
     pub const WATCH: u8 = 15;
-    /// Makes a memo of the output so far.
+    /// Saves the output so far as the thread's memo.
     pub const REMEMBER: u8 = 16;
-    /// Keeps it from doing that.
+    /// Keeps [`REMEMBER`] from saving a valid memo in this reading.
     pub const FORGET: u8 = 17;
 }
 
@@ -74,7 +86,7 @@ pub mod action {
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Step {
     pub action: u8,
-    /// These two are registers.
+    /// This field and the next are numbers of the reader's registers.
     pub from: u8,
     pub to: u8,
     pub size: u8,
@@ -87,19 +99,20 @@ pub struct Step {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Recipe(pub [Step; MAX_RECIPE_STEPS]);
 
+/// One of the reader's registers, which holds an object and a copy of its first bytes.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Register {
     address: u64,
     class: u64,
-    /// How many of `bytes` are the object's first.
+    /// How many bytes from the start of the object have been copied into `bytes`.
     copied: u64,
-    /// With room for a word at any offset that the verifier can think of.
+    /// The eight spare bytes let the verifier see that a word at any offset is within bounds.
     bytes: [u8; COPIED_BYTES + 8],
 }
 
 impl Register {
-    /// The eight bytes at `offset`, or fewer of them and zeroes.
+    /// Returns the `size` bytes at `offset` in the object, extended with zeroes to a word.
     #[inline(always)]
     fn word(&self, memory: &impl Memory, heap: &HeapLayout, offset: u64, size: u64) -> Option<u64> {
         let mut word = [0; 8];
@@ -112,7 +125,7 @@ impl Register {
         Some(u64::from_le_bytes(word) & mask_of(size))
     }
 
-    /// Of an array. Its header is always copied.
+    /// Returns the length of an array. An array's header is always among the copied bytes.
     #[inline(always)]
     fn length(&self, heap: &HeapLayout) -> u64 {
         u64::from(self.header_word(heap.array_length) as u32)
@@ -128,7 +141,8 @@ impl Register {
     fn load(&mut self, memory: &impl Memory, heap: &HeapLayout, address: u64) -> Option<()> {
         self.address = address;
         self.copy(&AnyView(memory, &heap.forwarding), heap)?;
-        // Shenandoah lets the program write to the new copy while the old is still referred to.
+        // Shenandoah lets the program write to an object's new copy while references to the old
+        // copy remain, so the new copy is the one to read.
         if self.header_word(0) & MOVED == MOVED {
             self.address = self.header_word(0) & !7;
             self.copy(memory, heap)?;
@@ -144,7 +158,8 @@ impl Register {
         if memory.read(self.address, &mut self.bytes[..COPIED_BYTES]).is_some() {
             return Some(());
         }
-        // The page after a small object may never have been touched.
+        // The page after a small object may never have been touched, so the second try reads only
+        // to the end of the object's page.
         let to_page_end = (!self.address as usize & 4095) + 1;
         let length =
             wrap::<COPIED_BYTES>(to_page_end.max(LEAST_BYTES).max(heap.array_length as usize));
@@ -158,21 +173,25 @@ fn mask_of(bytes: u64) -> u64 {
     u64::MAX >> (64_u64.wrapping_sub(bytes * 8) & 63)
 }
 
+/// The state of one reading of a context, and the memos that outlast it.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Reader {
     thread: u64,
-    /// That of the memo which is being made. Its thread is zero if none may be.
+    /// The owner of the memo that is being made. Its thread is zero if no memo may be made.
     owner: Owner,
+    /// The number of the next step.
     place: u64,
+    /// The current index in an array or a hash table.
     index: u64,
+    /// The length of the output, in bytes.
     length: u64,
     /// Non-zero until the recipe has come to its end.
     is_unfinished: u32,
     has_missed: u32,
     registers: [Register; REGISTERS],
     memos: [Memo; MEMOS],
-    /// With room for an item at any place that the verifier can think of.
+    /// The spare room lets the verifier see that an item at any position is within bounds.
     output: [u64; (MAX_OUTPUT_BYTES + 2 * MAX_TEXT_BYTES) / 8 + 1],
 }
 
@@ -182,7 +201,7 @@ impl Reader {
         (self.place, self.length, self.is_unfinished, self.has_missed) = (0, 0, 0, 0);
     }
 
-    /// `thread` is a `java.lang.Thread`.
+    /// Begins to read the context of `thread`, which is a `java.lang.Thread`.
     #[inline(always)]
     pub fn begin(&mut self, thread: u64) {
         self.clear();
@@ -205,7 +224,7 @@ impl Reader {
         &bytemuck::bytes_of(&self.output)[..wrap::<MAX_OUTPUT_BYTES>(self.length as usize)]
     }
 
-    /// Returns whether the reading is over.
+    /// Takes one step of the recipe, and returns whether the reading is over.
     #[inline(always)]
     pub fn step(&mut self, memory: &impl Memory, layout: &JvmLayout, recipe: &Recipe) -> bool {
         let step = &recipe.0[wrap::<MAX_RECIPE_STEPS>(self.place as usize)];
@@ -224,7 +243,7 @@ impl Reader {
         false
     }
 
-    /// Returns whether the step succeeds.
+    /// Returns whether the step succeeds, or `None` if the reading must be given up.
     #[inline(always)]
     fn take(&mut self, memory: &impl Memory, layout: &JvmLayout, step: &Step) -> Option<bool> {
         let heap = &layout.heap;
@@ -294,7 +313,8 @@ impl Reader {
         slot_for::<MEMOS>(self.thread)
     }
 
-    /// Returns whether the memo holds, and otherwise begins a new one.
+    /// Copies the thread's memo to the output if it is still valid, and returns whether it was.
+    /// Otherwise, this begins a new memo.
     #[inline(always)]
     fn recall(&mut self, memory: &impl Memory, layout: &JvmLayout) -> Option<bool> {
         let collections = memory.get(layout.collection.count)?;
@@ -305,7 +325,8 @@ impl Reader {
             return Some(true);
         }
         memo.clear();
-        // A collection is counted as it begins, and moves objects after that.
+        // A collection is counted as it begins, and moves objects after that. So a memo that was
+        // made during one would look valid although its objects have moved.
         if memory.get::<u8>(layout.collection.is_active)? == 0 {
             self.owner = owner;
         }
@@ -321,7 +342,8 @@ impl Reader {
         }
     }
 
-    /// Zero for null, and past the end of an array.
+    /// Returns the object that a step's field or element refers to. The result is zero for null,
+    /// and for an index past the end of the array.
     #[inline(always)]
     fn referred_to(&self, memory: &impl Memory, heap: &HeapLayout, step: &Step) -> Option<u64> {
         let source = &self.registers[wrap::<REGISTERS>(step.from.into())];
@@ -337,7 +359,7 @@ impl Reader {
         Some(heap::object_of(memory, heap, source.word(memory, heap, offset, size)?))
     }
 
-    /// Adds an item, and returns the place for its content.
+    /// Adds an item to the output, and returns the space for its content.
     #[inline(always)]
     fn put(&mut self, step: &Step, is_utf16: bool, bytes: usize) -> Option<&mut [u8]> {
         let start = wrap::<MAX_OUTPUT_BYTES>(self.length as usize);
@@ -357,7 +379,7 @@ pub struct Item<'a> {
     pub bytes: &'a [u8],
 }
 
-/// Those of a reader's output.
+/// Returns the items in a reader's output.
 pub fn items(mut output: &[u8]) -> impl Iterator<Item = Item<'_>> {
     core::iter::from_fn(move || {
         let &[slot, is_utf16, low, high] = output.split_off(..ITEM_HEADER_BYTES)? else {
@@ -368,8 +390,9 @@ pub fn items(mut output: &[u8]) -> impl Iterator<Item = Item<'_>> {
     })
 }
 
-/// Whether a full collection may be under way. It changes references before it moves their objects,
-/// so one can lead to another object of the right class. Other collections leave the old copies be.
+/// Whether a full collection may be under way. Such a collection changes references before it moves
+/// their objects, so a reference can lead to another object of the right class. Other collections
+/// leave the old copies intact.
 #[inline(always)]
 pub fn is_compacting(memory: &impl Memory, layout: &JvmLayout) -> bool {
     let [began, ended] = layout.collection.full_times;
@@ -380,8 +403,9 @@ pub fn is_compacting(memory: &impl Memory, layout: &JvmLayout) -> bool {
             .is_none_or(|(began, ended)| began > ended)
 }
 
-/// Changes when a collection begins, and when its pause ends. After that the old copies of objects
-/// are overwritten, so what was read across a change is void.
+/// Returns a number that changes when a collection begins, and when its pause ends. After that the
+/// old copies of objects are overwritten, so anything that was read across a change must be
+/// discarded.
 #[inline(always)]
 pub fn collection_stage(memory: &impl Memory, layout: &JvmLayout) -> u64 {
     let count = memory.get::<u32>(layout.collection.count).unwrap_or(0);

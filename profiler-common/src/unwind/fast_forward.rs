@@ -1,5 +1,5 @@
-//! A short cut through the commonest frames. It gives what single steps would, in fewer
-//! instructions.
+//! A fast path through the commonest frames. It gives the same result as single steps would, in
+//! fewer instructions.
 
 use super::{Arrival, Target, Walk};
 use crate::{
@@ -12,7 +12,8 @@ use crate::{
 const FRAMES_AT_ONCE: usize = 16;
 
 impl Walk {
-    /// Passes complete compiled frames whose nmethods are remembered. Call it before a step.
+    /// Walks a run of complete compiled frames whose nmethods are in the cache. Call it before a
+    /// step.
     #[inline(always)]
     pub fn fast_forward<T: Target>(
         &mut self,
@@ -24,7 +25,8 @@ impl Walk {
             return;
         }
         let first = Frame::place(self.depth);
-        // The frames go side by side, so they must not reach the place where the ring turns.
+        // The frames are written to one contiguous slice, so they must not reach the index at which
+        // the ring of frames wraps around.
         let is_near_turn = first % END_FRAMES > END_FRAMES - FRAMES_AT_ONCE;
         if is_near_turn || self.depth() > MAX_DEPTH - FRAMES_AT_ONCE {
             return;
@@ -33,7 +35,7 @@ impl Walk {
         let Some(places) = places.and_then(<[Frame]>::first_chunk_mut::<FRAMES_AT_ONCE>) else {
             return;
         };
-        // These stay in registers, which the walk's own fields cannot.
+        // Local variables can stay in registers, which the walk's own fields cannot.
         let (mut sp, mut pc, mut passed) = (self.registers.sp(), self.registers.pc, 0);
         for place in places {
             let Some(blob) = self.blobs.remembered_method(target, layout, pc, &self.stamps) else {

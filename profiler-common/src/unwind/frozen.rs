@@ -1,8 +1,9 @@
-//! The frames of a virtual thread that are still in the heap.
+//! Walks the frozen frames of a virtual thread, which are those that are still in the heap.
 //!
-//! A thread that resumes gets back only its newest frames. The oldest of those returns to a
-//! barrier. The others lie in a list of chunks, laid out as on a stack, and beyond them is the entry
-//! frame that the carrier called.
+//! When a virtual thread resumes, only its newest frames are thawed, which means copied back to the
+//! stack. The oldest of those returns to a barrier. The other frames lie in a list of chunks, where
+//! they are laid out as on a stack. After the last chunk comes the entry frame that the carrier
+//! called.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -17,20 +18,29 @@ use crate::{
     record::{END_FRAMES, Frame, FrameKind, MAX_FRAMES, Outcome},
 };
 
-/// Words of a `ContinuationEntry`, after an empty member that takes the first. No JDK exports them.
+/// The positions of two fields of a `ContinuationEntry`, in words. An empty member takes the first
+/// word. No JDK exports these.
 const ENTRY_PARENT: i32 = 1;
 const ENTRY_CONTINUATION: i32 = 2;
-/// The oldest frame of a chunk ends this near to its bottom.
+/// The oldest frame of a chunk ends within this many bytes of the chunk's bottom.
 const BOTTOM_SLACK: u64 = 16;
-/// ZGC without generations maps the heap several times, and keeps the view in the bits above.
+/// ZGC without generations maps the heap several times, and keeps the view in the bits above these.
+/// Addresses are compared without those bits.
 const ADDRESS_BITS: u32 = 42;
 
+/// The phases of a walk follow, and code relies on their order. In this one, it is on the stack.
 const ON_STACK: u32 = 0;
+/// The walk is at a frame in a chunk.
 const IN_CHUNK: u32 = 1;
+/// The walk is about to follow the reference to the next chunk.
 const AT_LINK: u32 = 2;
+/// The walk is about to check a chunk, and to enter it.
 const BEFORE_CHUNK: u32 = 3;
+/// The walk has passed a chunk's last frame, and is about to check the chunk again.
 const AFTER_CHUNK: u32 = 4;
+/// A chunk could not be read. The walk tries another view of the heap, or else adds a gap.
 const AT_GAP: u32 = 5;
+/// The walk is about to add the entry frame, and to go on in the carrier's frames.
 const AT_ENTRY: u32 = 6;
 
 #[repr(C)]
@@ -38,16 +48,17 @@ const AT_ENTRY: u32 = 6;
 pub(super) struct FrozenFrames {
     entry: u64,
     continuation: u64,
-    /// At a link, the address of the reference to it.
+    /// The address of the current chunk or, in the phase `AT_LINK`, of the reference to it.
     chunk: u64,
     bottom: u64,
     phase: u32,
-    /// How many frames there were before this chunk's.
+    /// How many frames the walk had before it entered this chunk.
     depth_before: u32,
     is_late: u16,
-    /// A chunk is read as a stack is, so it is tried as a whole through each view of the heap.
+    /// A chunk is read in the same way as a stack, which knows nothing of ZGC's views. So the whole
+    /// chunk is tried again through each view.
     views: UntriedViews,
-    /// The depth of the frame that has asked to be frozen, or zero.
+    /// The depth of the frame that has called `Continuation.doYield` to be frozen, or zero.
     yielding: u32,
 }
 
@@ -58,7 +69,8 @@ impl FrozenFrames {
         (self.is_late, self.yielding) = (start.is_late as u16, 0);
     }
 
-    /// `Continuation.doYield` is the only native method with a frame of just two words.
+    /// Notes whether the frame at `depth` is that of `Continuation.doYield`, which is the only
+    /// native method with a frame of just two words.
     #[inline(always)]
     pub fn note_blob(&mut self, blob: &Blob, depth: u32) {
         if blob.kind == BLOB_NATIVE_METHOD && blob.frame_bytes == 16 {
@@ -76,14 +88,16 @@ impl FrozenFrames {
         self.phase > IN_CHUNK
     }
 
-    /// In a chunk, which can move, links are counted in words from `base`.
+    /// Turns a saved frame pointer or sp into an address. A chunk can move, so its frames store
+    /// such values as a number of words from `base`.
     #[inline(always)]
     pub fn link(&self, base: u64, stored: u64) -> u64 {
         if self.is_on_stack() { stored } else { base.wrapping_add(stored.wrapping_mul(8)) }
     }
 
-    /// The collector may have given the chunk's place to another thread's. An old copy of the
-    /// chunk has an old copy of the continuation, with the same task.
+    /// Checks that the chunk belongs to this continuation, since the collector may have given its
+    /// address to another thread's chunk. An old copy of the chunk refers to an old copy of the
+    /// continuation, which is recognised by having the same task.
     #[inline(always)]
     fn check_owner(&self, memory: &impl Memory, layout: &JvmLayout) -> Option<()> {
         let is_same = |a: u64, b: u64| (a ^ b) << (u64::BITS - ADDRESS_BITS) == 0;
@@ -99,7 +113,7 @@ impl FrozenFrames {
 }
 
 impl Walk {
-    /// Begins at the newest frame of a continuation that is on no thread.
+    /// Begins a walk at the newest frame of a continuation that is mounted on no thread.
     pub fn begin_unmounted(&mut self, layout: &JvmLayout, continuation: u64) {
         self.begin(&Start::default());
         let frozen = &mut self.frozen;
@@ -108,7 +122,7 @@ impl Walk {
         (frozen.views, frozen.phase) = (UntriedViews::NONE, AT_LINK);
     }
 
-    /// The pc is in a stub that thaws frames, or at the barrier that leads there.
+    /// Leaves a frame whose pc is in a stub that thaws frames, or at the barrier that leads there.
     #[inline(always)]
     pub(super) fn leave_thawed(
         &mut self,
@@ -120,7 +134,7 @@ impl Walk {
         if frozen.entry == 0 {
             return Err(Outcome::BadFrame);
         }
-        // That of a nested continuation, which the walk has passed.
+        // This entry belongs to a nested continuation, which the walk has already passed.
         if frozen.entry < self.registers.sp() {
             frozen.entry = word(target, frozen.entry, ENTRY_PARENT)?;
             return Ok(());
@@ -139,14 +153,15 @@ impl Walk {
         Ok(())
     }
 
-    /// Sees whether the last step has used up the chunk, or has gone astray in it.
+    /// Checks whether the last step has reached the end of the chunk, or has gone wrong in it.
     #[inline(always)]
     pub(super) fn check_place_in_chunk(&mut self, frames: &[Frame; MAX_FRAMES]) {
         let (frozen, sp) = (&mut self.frozen, self.registers.sp());
         if frozen.phase != IN_CHUNK {
             return;
         }
-        // Late in a freeze, the frames on the stack are in the chunk too.
+        // Late in a freeze, the frames on the stack are in the chunk too, and must not be given
+        // twice.
         let yielding = &frames[Frame::place(frozen.yielding)];
         if frozen.yielding != 0 && self.depth > frozen.depth_before && self.frame == *yielding {
             self.abandon_chunk();
@@ -157,11 +172,12 @@ impl Walk {
         }
     }
 
-    /// Its frames are in doubt now, so they go.
+    /// Drops the frames that came from the current chunk, because they cannot be trusted.
     #[inline(always)]
     pub(super) fn abandon_chunk(&mut self) {
         let frozen = &mut self.frozen;
-        // They have overwritten earlier ones in the ring, which the gap must then stand for too.
+        // The chunk's frames have overwritten earlier ones in the ring of frames, so the gap must
+        // stand for those too.
         if self.depth > frozen.depth_before.max(MAX_FRAMES as u32) {
             frozen.depth_before = frozen.depth_before.min(END_FRAMES as u32);
             frozen.views = UntriedViews::NONE;
@@ -207,7 +223,8 @@ impl Walk {
         self.push(frames)
     }
 
-    /// Goes into a chunk or out of it. The check both times catches one that moved in between.
+    /// Enters a chunk or leaves it. The owner is checked both times, which catches a chunk that
+    /// moved in between.
     #[inline(always)]
     fn pass_edge_of_chunk<T: Target>(&mut self, target: &mut T, layout: &JvmLayout) -> Option<()> {
         let (frozen, fields) = (&mut self.frozen, &layout.continuation);

@@ -1,6 +1,7 @@
-//! The likeliest rule for code that has none yet.
+//! Guesses the likeliest rule for code that has none yet.
 //!
-//! Userspace checks each guess, but code that is freed before it looks leaves only this.
+//! Userspace checks each guess. But if the code is freed before userspace looks at it, the guess
+//! stands.
 
 use super::{Arrival, Target, Walk, word};
 use crate::{
@@ -11,7 +12,7 @@ use crate::{
 };
 
 impl Walk {
-    /// Leaves no rule where the anchor is the better way on.
+    /// Sets `self.rule` to a guess, or leaves it unknown where following the anchor is safer.
     #[inline(always)]
     pub(super) fn guess_rule<T: Target>(&mut self, target: &mut T, layout: &JvmLayout) {
         if layout.interpreter.contains(self.registers.pc) {
@@ -47,13 +48,16 @@ impl Walk {
         }
     }
 
-    /// A call has pushed one word, and a frame keeps sp on a 16-byte boundary.
+    /// Whether only a return address seems to have been pushed. A call pushes one word, whereas a
+    /// complete frame keeps sp on a 16-byte boundary.
     #[inline(always)]
     fn has_one_odd_word(&self) -> bool {
         self.registers.sp() & 15 == 8
     }
 
-    /// Within its frame, a method's link is in the frame too, or comes from a call that it made.
+    /// Whether the link register holds a return address that the method has not saved, which means
+    /// that it has no frame. Once it has one, the register either matches the address saved in the
+    /// frame, or is left over from a call that the method made.
     #[inline(always)]
     fn has_unsaved_link<T: Target>(&self, target: &mut T, layout: &JvmLayout, link: u8) -> bool {
         let link = self.registers.general[link as usize] & T::ARCH.address_mask;

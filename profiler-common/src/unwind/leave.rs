@@ -1,4 +1,4 @@
-//! The second half of a step: from each kind of frame to its caller's registers.
+//! The second half of a step, which goes from each kind of frame to its caller's registers.
 
 use super::{Anchor, Arrival, METHOD_MEMO_ENTRIES, MethodMemo, Step, Target, Walk, word};
 use crate::{
@@ -12,7 +12,7 @@ use crate::{
 };
 
 impl Walk {
-    /// The fast step: a complete frame of a blob that states its size.
+    /// Leaves a complete frame of a blob that states its frame size. This is the fast path.
     #[inline(always)]
     pub(super) fn leave_sized<T: Target>(
         &mut self,
@@ -47,7 +47,8 @@ impl Walk {
         let method = word(target, fp, arch::METHOD_SLOT)?;
         let identity = self.prepare_interpreted(target, layout, method);
         if identity.cookie != 0 {
-            // The slot is brought up to date only at calls. The register is not always in use.
+            // The frame's slot is brought up to date only at calls, so the register is newer. But
+            // the register does not always hold the bytecode pointer.
             let live = self.registers.general[T::ARCH.bytecode_pointer as usize];
             let live = identity.index_of(live).filter(|_| self.arrival == Arrival::INTERRUPTED);
             let index = live.unwrap_or(identity.saved_index(saved_pointer));
@@ -81,20 +82,23 @@ impl Walk {
             let identity = method::identify(target, &layout.method, method, &mut self.const_method);
             let identity = identity.unwrap_or_default();
             self.seen_code.note(layout.id, method, identity.cookie);
-            // A page that is not resident may be so for the next walk.
+            // A page that is not resident now may be resident for the next walk, so a failure is
+            // cached only for this one.
             let stamp = if identity.cookie == 0 { self.stamps.walk } else { self.stamps.java };
             *memo = MethodMemo { method, stamp: stamp.into(), identity };
         }
         let identity = memo.identity;
         self.frame = Frame::new(FrameKind::Interpreted, method, identity.cookie, 0);
         if identity.cookie == 0 {
-            // Userspace can read pages that are not resident.
+            // Noting a guess asks for a second walk in userspace, which can read pages that are not
+            // resident.
             self.note_guess();
         }
         identity
     }
 
-    /// Where the VM called Java. The call's wrapper holds the anchor of any older Java frames.
+    /// Leaves an entry frame, which is where the VM called Java. The call's wrapper holds the
+    /// anchor of any older Java frames.
     #[inline(always)]
     pub(super) fn leave_entry<T: Target>(
         &mut self,
@@ -174,8 +178,11 @@ impl Walk {
         Ok(())
     }
 
+    /// Computes the value that `place` describes.
+    ///
     /// Beyond the first frame, registers other than sp and fp are right only if no callee has
-    /// changed them. Rules fall back on those last, and later steps catch a wrong value.
+    /// changed them. Rules use such registers only as a last resort, and later steps catch a wrong
+    /// value.
     #[inline(always)]
     pub(super) fn evaluate(
         &self,

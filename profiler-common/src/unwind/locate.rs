@@ -1,4 +1,5 @@
-//! The first half of a step: which code the pc is in, and so how its frame is to be left.
+//! The first half of a step, which finds the code that the pc is in, and so decides how to get to
+//! the frame's caller.
 
 use super::{Anchor, Arrival, Next, Target, Walk};
 use crate::{
@@ -92,7 +93,8 @@ impl Walk {
         let pc = self.registers.pc.wrapping_sub(u64::from(!interrupted));
         let mapping = match target.mapping(layout, pc) {
             Some(mapping) => mapping,
-            // A return probe has put the address of the kernel's own code in place of the caller's.
+            // A return probe has replaced the return address with an address in the kernel's own
+            // code, so the walk goes on from the caller that the entry probe noted.
             None if self.probed_caller.sp >= self.registers.sp().max(1) => {
                 let Anchor { sp, pc, fp } = self.probed_caller;
                 self.arrive::<T>(sp, pc, fp, Arrival::FROM_NATIVE);
@@ -107,6 +109,7 @@ impl Walk {
         Ok(Next::LookUp(CodeId { owner: mapping.library, identity: 0, address: 0 }, offset))
     }
 
+    /// Acts on the rule that has just been looked up, or on a guess if there was none.
     #[inline(always)]
     pub(super) fn interpret_rule<T: Target>(
         &mut self,
@@ -118,8 +121,8 @@ impl Walk {
             self.note_guess();
             self.guess_rule(target, layout);
         }
-        // A method that has called has a frame. If the call never returns, what follows it may
-        // be code that runs without one.
+        // A method that has made a call has a frame, whatever the rule says. If the call never
+        // returns, the code after it may run without a frame, and the rule describes that code.
         if self.frame.kind() == FrameKind::Compiled
             && self.arrival != Arrival::INTERRUPTED
             && self.rule.sp == T::ARCH.frameless.sp
@@ -148,7 +151,8 @@ impl Walk {
         };
         match left {
             Ok(()) => Ok(Next::Nothing),
-            // However this code ends, the anchor shows that there are Java frames beneath it.
+            // Even if this code cannot be unwound, or seems to be the root, the anchor shows that
+            // older Java frames exist.
             Err(_) if self.has_anchor() => {
                 self.note_guess();
                 if self.frame.kind() == FrameKind::Native {

@@ -1,7 +1,9 @@
-//! The one unwinder. Its caller repeats [`Walk::step`] until it returns an outcome.
+//! The unwinder, which both the kernel and userspace use. Its caller repeats [`Walk::step`] until
+//! that returns an outcome.
 //!
-//! A frame that has called Java code is complete, and its size is all that is needed. Any other
-//! frame needs a [`Rule`]. Where the target has none, the walk guesses and says so.
+//! A frame that has called Java code is complete, so its size is enough to find its caller. Any
+//! other frame needs a [`Rule`]. Where the target has no rule, the walk guesses, and notes that it
+//! did.
 
 mod fast_forward;
 mod frozen;
@@ -26,27 +28,28 @@ use crate::{
     stamps::Stamps,
 };
 
-/// Enough for the deepest stack, with a long search for the blobs of as many frames as are kept.
+/// This many steps are enough for the deepest stack, even with a long search for the blob of each
+/// frame that is kept.
 pub const MAX_STEPS: u32 = (MAX_DEPTH + 4 * MAX_FRAMES) as u32;
-/// How far above a guess a wrong walk and the right one may still differ.
+/// How many bytes above a guessed frame a wrong walk may still differ from the right one.
 pub const GUESS_MARGIN: u64 = 1024;
 const METHOD_MEMO_ENTRIES: usize = 512;
 
-/// The process under the walk.
+/// The process whose stack is being walked.
 pub trait Target: Memory {
     const ARCH: &Arch = arch::NATIVE;
 
     /// Reads a word of the stack as it was at the moment of the sample.
     fn stack_word(&mut self, address: u64) -> Option<u64>;
-    /// The same, but it may fail where that would be slow.
+    /// Reads a word as [`Self::stack_word`] does, but may fail if the word has not been copied yet.
     #[inline(always)]
     fn stack_word_at_hand(&mut self, address: u64) -> Option<u64> {
         self.stack_word(address)
     }
     fn stack_bytes(&self, address: u64, into: &mut [u8]) -> Option<()>;
     fn mapping(&mut self, layout: &JvmLayout, pc: u64) -> Option<Mapping>;
-    /// Leaves [`Rule::UNKNOWN`] in `into` when it knows no rule. `interrupted` is false for a
-    /// return address.
+    /// Writes the rule for `offset` in `code` to `into`, or [`Rule::UNKNOWN`] if there is none.
+    /// `interrupted` is false for a return address.
     fn rule(&mut self, code: CodeId, offset: u64, interrupted: bool, into: &mut Rule);
 }
 
@@ -58,7 +61,7 @@ struct MethodMemo {
     identity: MethodIdentity,
 }
 
-/// The state of one walk, and the caches that outlast it. All zeroes is a valid start.
+/// The state of one walk, and the caches that outlast it. A value of all zeroes is a valid start.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Walk {
@@ -67,20 +70,20 @@ pub struct Walk {
     probed_caller: Anchor,
     frozen: FrozenFrames,
     rule: Rule,
-    /// The frame that the rule is for.
+    /// The current frame, which `rule` applies to.
     frame: Frame,
-    /// The frame size of its blob.
+    /// The frame size that the current frame's blob states.
     frame_bytes: u64,
     arrival: Arrival,
     stamps: Stamps,
     padding: u32,
     depth: u32,
-    /// The size of the frame's blob.
+    /// The size of the current frame's blob.
     blob_bytes: u32,
-    /// The sp of the last frame that was guessed at, or zero.
+    /// The sp of the last frame whose rule was guessed, or zero.
     pub guessed_at: u64,
     pub rejoin: Rejoin,
-    /// How many frames lie below the first return barrier, or more than any stack has.
+    /// How many frames lie below the first return barrier, or `u64::MAX` if the walk met none.
     pub thawed: u64,
     const_method: ConstMethodBuffer,
     signal_context: [u64; arch::MAX_ORDER_WORDS],
@@ -89,7 +92,7 @@ pub struct Walk {
     pub seen_code: SeenCode,
 }
 
-/// `Err` ends the walk, for better or worse.
+/// The result of a part of a step. `Err` ends the walk, and its outcome can also be a success.
 type Step = Result<(), Outcome>;
 
 /// What is left to do for a frame once its code is known.
@@ -119,8 +122,8 @@ impl Walk {
         self.blobs.begin_walk();
     }
 
-    /// Spares this walk the checks that others have made since the JVM last paused. Only for a
-    /// walk at the moment of its sample.
+    /// Lets this walk rely on the checks of cached code that other walks have made since the JVM
+    /// last paused. This is valid only for a walk at the moment of its sample.
     #[inline(always)]
     pub fn share_checks(&mut self, memory: &impl Memory, layout: &JvmLayout) {
         self.stamps.last_until_pause(memory, layout);
@@ -131,6 +134,7 @@ impl Walk {
         self.depth as usize
     }
 
+    /// Returns a number that changes with each walk.
     #[inline(always)]
     pub fn serial(&self) -> u32 {
         self.stamps.walk
@@ -173,7 +177,8 @@ impl Walk {
         self.guessed_at != 0 && self.rejoin.sp == 0
     }
 
-    /// A second walk cannot read frozen frames, so it rejoins at the barrier at the latest.
+    /// Notes the first point at which a second walk could rejoin this one. A second walk cannot
+    /// read frozen frames, so that point is the return barrier at the latest.
     #[inline(always)]
     fn note_rejoin(&mut self, layout: &JvmLayout) {
         let registers = &self.registers;
@@ -188,7 +193,8 @@ impl Walk {
 
     #[inline(always)]
     fn note_guess(&mut self) {
-        // What a wrong walk takes for a method may be free memory, and any method may come there.
+        // After a wrong guess, what the walk takes for a method may be free memory, which the JVM
+        // can give to any method without a pause. So this walk's checks must not outlast it.
         self.stamps.last_for_this_walk();
         if self.frozen.is_on_stack() {
             (self.guessed_at, self.rejoin.sp) = (self.registers.sp(), 0);
@@ -232,12 +238,13 @@ impl Walk {
         Ok(())
     }
 
+    /// Moves the walk to the frame that has these registers.
     #[inline(always)]
     fn arrive<T: Target>(&mut self, sp: u64, pc: u64, fp: u64, arrival: Arrival) {
         self.registers.general[arch::SP as usize] = sp;
         self.registers.general[arch::FP as usize] = fp;
         self.registers.pc = pc & T::ARCH.address_mask;
-        // A frame that has called has lost it.
+        // A frame that has made a call has overwritten its link register.
         if let Some(link) = T::ARCH.link_register {
             self.registers.general[link as usize] = 0;
         }
@@ -245,6 +252,7 @@ impl Walk {
     }
 }
 
+/// Reads the stack word that is `words` words away from `base`.
 #[inline(always)]
 fn word(target: &mut impl Target, base: u64, words: i32) -> Result<u64, Outcome> {
     target.stack_word(slot(base, words)).ok_or(Outcome::UnreadableStack)

@@ -1,4 +1,4 @@
-//! Where a walk stands.
+//! The types that describe where a walk starts, and how far it has come.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -38,12 +38,12 @@ impl Registers {
     }
 }
 
-/// The newest Java frame of a thread that has left Java code. Unset while `sp` is zero.
+/// The newest Java frame of a thread that has left Java code. It is unset while `sp` is zero.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct Anchor {
     pub sp: u64,
-    /// If zero, the word below `sp`.
+    /// If this is zero, the pc is in the word below `sp`.
     pub pc: u64,
     pub fp: u64,
 }
@@ -60,16 +60,19 @@ pub struct Start {
     pub continuation_entry: u64,
     /// The JVM's list of the frames that the thread is rebuilding to deoptimize them, or zero.
     pub deoptimized: u64,
-    /// The kernel reads this from the thread only after a walk has failed.
+    /// The pc at which an exception has reached compiled code. The kernel reads it from the thread
+    /// only after a walk has failed.
     pub exception_pc: u64,
     pub arrival: Arrival,
-    /// Non-zero for a walk after the sample, when frozen frames may have given way to others.
+    /// Non-zero for a walk that happens after the sample. The frozen frames in the heap may have
+    /// been replaced by then.
     pub is_late: u32,
 }
 
 impl Start {
-    /// Takes what it needs from `thread`, which may be null, or a VM thread that has none of it:
-    /// what is read counts only if it points into the thread's own stack.
+    /// Reads the anchor and the other state that HotSpot keeps in `thread`. That pointer may be
+    /// null, or one of the VM's own threads, which has no such fields. So the anchor and the
+    /// continuation entry count only if they point into the thread's own stack.
     #[inline(always)]
     pub fn read_thread(&mut self, memory: &impl Memory, layout: &JvmLayout, thread: u64) {
         let (offsets, entry) = (&layout.thread, layout.continuation.thread_entry);
@@ -88,7 +91,8 @@ impl Start {
             0 => 0,
             list => memory.field(thread, list).unwrap_or(0),
         };
-        // The JVM clears the anchor's sp for part of that work, but leaves its pc.
+        // The list counts only if the thread is in generated code, or was called from there. The
+        // JVM clears the anchor's sp for part of a deoptimization, but leaves its pc.
         if self.deoptimized != 0
             && !layout.code_cache.contains(self.registers.pc)
             && !layout.code_cache.contains(memory.field(anchor, offsets.anchor_pc).unwrap_or(0))
@@ -97,7 +101,8 @@ impl Start {
         }
     }
 
-    /// Leaves out the frames of the VM above the newest Java frame, if there is one.
+    /// Moves the start to the newest Java frame, if there is one, which leaves out the VM's frames
+    /// that it has called.
     #[inline(always)]
     pub fn move_to_anchor(&mut self, memory: &impl Memory) {
         let Anchor { sp, pc, fp } = self.anchor;
@@ -110,8 +115,8 @@ impl Start {
     }
 }
 
-/// A point above the last guess of a walk. A second walk that arrives here would go on as the
-/// first did, so it needs no more of the stack. Unset while `sp` is zero.
+/// A point above the last guess of a walk. A second walk that arrives here would go on as the first
+/// did, so it needs no more of the stack. It is unset while `sp` is zero.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct Rejoin {
@@ -128,12 +133,13 @@ pub struct Rejoin {
 pub struct Arrival(u32);
 
 impl Arrival {
-    /// By the sample or a signal, at any instruction.
+    /// The sample or a signal has interrupted the frame, which can happen at any instruction.
     pub const INTERRUPTED: Self = Self(0);
-    /// From a stub. Leaf calls are made with anything on the stack.
+    /// The frame has called a stub. That may be a leaf call, which can be made with anything on the
+    /// stack.
     pub const FROM_STUB: Self = Self(1);
-    /// From a library, by a leaf call or with the anchor set.
+    /// The frame has called a library, either by a leaf call or with the anchor set.
     pub const FROM_NATIVE: Self = Self(2);
-    /// From a Java frame or an anchor: this frame is complete.
+    /// The walk came from a Java frame or through an anchor, so this frame is complete.
     pub const COMPLETE: Self = Self(3);
 }

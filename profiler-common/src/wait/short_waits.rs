@@ -1,8 +1,9 @@
 //! Chooses which of a thread's short waits are walked.
 //!
-//! They are laid end to end and cut into periods. Each period has one point at a random place, and
-//! the wait that holds the point stands for the whole period. So every wait has a chance in
-//! proportion to its length, and the thread's total is right to within a period.
+//! The waits are laid end to end, and that line is cut into periods. Each period has one sampling
+//! point at a random position, and the wait that contains the point stands for the whole period. So
+//! every wait is sampled with a chance in proportion to its length, and the thread's total is right
+//! to within one period.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -11,17 +12,18 @@ use super::Cpu;
 /// In the long run, a thread's short waits are walked at most once in this time.
 pub const THREAD_WALK_NANOS: u64 = 10_000_000;
 
+/// One thread's position in its current period. All three fields are nanoseconds of waiting.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct ShortWaits {
     period: u32,
     left_of_period: u32,
-    /// Zero once the point has been passed.
+    /// The distance to the period's sampling point, or zero once that has been passed.
     to_point: u32,
 }
 
 impl ShortWaits {
-    /// Whether [`Self::weigh`] can give the next wait any weight.
+    /// Whether [`Self::weigh`] can give any weight to the next wait, if that lasts `nanos`.
     #[inline(always)]
     pub fn may_choose(&self, nanos: u64) -> bool {
         self.reaches_point(nanos) || nanos >= self.left_of_period.into()
@@ -32,7 +34,8 @@ impl ShortWaits {
         self.to_point != 0 && nanos >= self.to_point.into()
     }
 
-    /// Returns the nanoseconds that the next wait stands for. `budget` is that of the thread.
+    /// Returns the nanoseconds that the next wait stands for, or zero if it is not sampled. The
+    /// wait lasted `nanos`, and `budget` is the thread's own budget.
     #[inline(always)]
     pub fn weigh(&mut self, nanos: u32, budget: Budget, now: u64, cpu: &mut impl Cpu) -> u64 {
         let weight = if self.reaches_point(nanos.into()) { u64::from(self.period) } else { 0 };
@@ -51,7 +54,8 @@ impl ShortWaits {
     }
 }
 
-/// The time until which past walks are paid for. The further ahead it is, the rarer walks get.
+/// Limits the rate of walks. It holds the time at which all past walks will be paid for. The
+/// further that lies in the future, the greater the debt, and the rarer walks get.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Budget(u64);
@@ -62,8 +66,9 @@ impl Budget {
     const MAX_DOUBLINGS: u64 = 15;
     const BASE_PERIOD: u32 = 1 << 15;
 
-    /// Returns the period, a power of two of nanoseconds, for a thread that spends from both
-    /// budgets. With no debt the period is one, so each wait stands for itself.
+    /// Returns the sampling period for a thread that spends from both budgets. It is in
+    /// nanoseconds, and is a power of two. With no debt the period is one, so each wait stands for
+    /// itself.
     #[inline(always)]
     fn period(self, other: Self, now: u64) -> u32 {
         let debt = self.0.max(other.0).saturating_sub(now);

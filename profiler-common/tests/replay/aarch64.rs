@@ -1,4 +1,4 @@
-//! Where aarch64 differs.
+//! Tests of the cases in which aarch64 differs from x86-64.
 
 use jprof_common::{
     arch::{

@@ -1,4 +1,4 @@
-//! A virtual thread whose callers are in the heap.
+//! Tests of a virtual thread whose older frames are frozen in the heap.
 
 use jprof_common::{
     layout::{ContinuationLayout, ForwardingLayout, Span},
@@ -17,7 +17,8 @@ const CHUNKS: [u64; 2] = [0x5001_0000, 0x5002_0000];
 const ENTRY_AND_CARRIER: [(FrameKind, u64, u32); 2] =
     [(ContinuationEntry, 0, 0), (Compiled, G, 0x70)];
 
-/// `F` is thawed. Each of two chunks holds a frame of `G` that a frame of `F` called.
+/// Returns a resumed virtual thread, whose only thawed frame is of `F`. Each of its two chunks
+/// holds a frame of `G`, and a frame of `F` that called it.
 fn resumed() -> World {
     let mut world = world_at(F + 0x80, COMPILED);
     world.layout.continuation = ContinuationLayout {

@@ -1,4 +1,4 @@
-//! The unwinder on hand-built memory: one awkward case in each test.
+//! Tests of the unwinder on the memory of a fake JVM. Each test covers one awkward case.
 
 mod aarch64;
 mod frozen;
@@ -31,7 +31,8 @@ const JUNK: u64 = 0x5555;
 const FRAMELESS: Rule = ARCH.frameless;
 const COMPILED: Rule = Rule::of_kind(RuleKind::COMPILED);
 
-/// With two methods whose frames have four words, and a stub that claims a size of -1.
+/// Returns a JVM that is interrupted at `pc`, where `rule` applies. It has the methods `F` and `G`,
+/// whose frames have four words, and a stub that claims a frame size of -1.
 fn world_at(pc: u64, rule: Rule) -> World {
     any_world_at(pc, rule)
 }
@@ -45,7 +46,7 @@ fn any_world_at<const IS_AARCH64: bool>(pc: u64, rule: Rule) -> World<IS_AARCH64
     world
 }
 
-/// The rest of the stack is `G`, which the VM called.
+/// Completes the stack with a frame of `G`, which the VM called.
 fn end_in_g<const IS_AARCH64: bool>(world: &mut World<IS_AARCH64>) {
     world.push(&[JUNK, JUNK]);
     world.root();
@@ -116,7 +117,8 @@ fn the_cache_never_outlives_the_code() {
     assert_eq!(world.whole()[1], (Compiled, G - 0x100, 0x190));
 }
 
-/// Its pauses are counted at `PAUSES`, and their time in the next word.
+/// Makes the JVM one that frees code only in pauses. It counts them at `PAUSES`, and adds up their
+/// time in the next word.
 fn freeing_only_in_pauses(mut world: World) -> World {
     (world.layout.pause.pauses, world.layout.pause.paused) = (PAUSES, PAUSES + 8);
     world.layout.frees_only_in_pauses = 1;
@@ -162,7 +164,8 @@ fn the_end_of_a_blob_over_the_header_of_freed_code_does_not_revive_it() {
     let mut world = f_called_by_g();
     world.whole();
     world.free(G);
-    // Its last bytes fall on the old length and the old flag that says that the block is used.
+    // The new blob's last bytes overwrite the old block's length, and the flag that marks that
+    // block as used.
     world.blob(G - 0x80, b"nmethod\0", 0x80, 4, 8);
     world.put(G - 16, &[0, 0x0201_0101]);
     world.blob(G + 0x80, b"nmethod\0", 0x60, 4, 9);
@@ -237,7 +240,7 @@ fn a_leaf_call_returns_into_a_frame_that_its_size_does_not_describe() {
     let mut world = world_at(LIBRARY + 0x10, FRAMELESS);
     world.rules.insert(STUB + 0x20, FRAMELESS);
     world.rules.insert(F + 0x80, Rule::frame(Place::value(SP, 48)));
-    // Where the frame's size points, an old return address is left.
+    // A stale return address lies where the frame's size would lead.
     world.push(&[STUB + 0x20, F + 0x80, JUNK, JUNK, JUNK, F + 0x88, JUNK, G + 0x90]);
     world.rules.insert(G + 0x90, COMPILED);
     end_in_g(&mut world);

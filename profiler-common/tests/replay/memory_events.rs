@@ -1,4 +1,4 @@
-//! Following objects through collections, and thinning perf events.
+//! Tests of following objects through collections, and of thinning perf events.
 
 use std::collections::BTreeMap;
 

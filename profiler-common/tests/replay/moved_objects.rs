@@ -1,4 +1,4 @@
-//! Reading the heap beside a collector.
+//! Tests of reading the heap while a collector moves objects.
 
 use jprof_common::{
     context::collection_stage,
@@ -16,7 +16,8 @@ const COLLECTOR: u64 = 0x6000_0000;
 const TABLE: u64 = 0x6001_0000;
 const PAGE: u64 = 0x6002_0000;
 
-/// Where a stale reference leads, if each entry of its page's table is `entry`.
+/// Returns a JVM in which every entry of a page's forwarding table is `entry`, and the address that
+/// a stale reference into that page leads to.
 fn object_with(entry: u64) -> (World, u64) {
     let mut world = world_at(F, COMPILED);
     world.layout.heap.references = REFERENCES_PLAIN;

@@ -1,4 +1,4 @@
-//! A hand-built JVM: just enough memory for the unwinder.
+//! A fake JVM, which has just enough memory for the unwinder.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -24,7 +24,7 @@ const BLOCK_HEADER: u64 = 16;
 #[derive(Clone)]
 pub struct World<const IS_AARCH64: bool = false> {
     pub bytes: BTreeMap<u64, u8>,
-    /// By the address at which they are asked for.
+    /// The rules, keyed by the address at which the unwinder asks for them.
     pub rules: HashMap<u64, Rule>,
     pub start: Start,
     pub layout: JvmLayout,
@@ -100,7 +100,7 @@ impl<const IS_AARCH64: bool> World<IS_AARCH64> {
         self.top - 8 * words.len() as u64
     }
 
-    /// A blob at `address`, which is a segment's start plus the block's header.
+    /// Adds a blob at `address`, which must be the start of a segment plus the block's header.
     pub fn blob(
         &mut self,
         address: u64,
@@ -133,7 +133,8 @@ impl<const IS_AARCH64: bool> World<IS_AARCH64> {
         self.put(blob - 8, &[0]);
     }
 
-    /// A method with 100 bytes of code, in a class whose name has this hash. Returns its bytecode.
+    /// Adds a method with 100 bytes of code, in a class whose name has this hash. Returns the
+    /// address of its bytecode.
     pub fn method(&mut self, address: u64, name_hash: u64) -> u64 {
         let [const_method, pool, class, name] = [0x100, 0x200, 0x300, 0x400].map(|it| address + it);
         for (at, words) in [
@@ -148,7 +149,8 @@ impl<const IS_AARCH64: bool> World<IS_AARCH64> {
         const_method + 16
     }
 
-    /// An interpreted frame whose caller's frame pointer is `caller_fp` words above its end.
+    /// Pushes an interpreted frame, and returns its frame pointer. The caller's frame pointer is
+    /// `caller_fp` words above the frame's end.
     pub fn interpreted(&mut self, method: u64, index: u64, caller_pc: u64, caller_fp: u64) -> u64 {
         let pointer = self.method(method, 7) + index;
         self.push(&[pointer, 0][..1 + usize::from(IS_AARCH64)]);
@@ -156,7 +158,7 @@ impl<const IS_AARCH64: bool> World<IS_AARCH64> {
         self.push(&[0, 0, 0, 0, method, 0, end, end + 8 * caller_fp, caller_pc]) + 56
     }
 
-    /// The frame of the call stub, whose frame pointer is `ENTRY_WORDS` up, and then its wrapper.
+    /// Pushes the call stub's frame, whose frame pointer is `ENTRY_WORDS` up, and then its wrapper.
     pub fn entry(&mut self, caller_pc: u64, anchor: [u64; 3]) {
         self.push(&[self.top + 8 * Self::ENTRY_WORDS + 16]);
         self.push(&vec![0; Self::ENTRY_WORDS as usize]);
@@ -164,13 +166,15 @@ impl<const IS_AARCH64: bool> World<IS_AARCH64> {
         self.push(&anchor);
     }
 
-    /// What is saved at the end of the first Java frame, and all that lies above it.
+    /// Pushes the last two words of the thread's first Java frame, and the entry frame that called
+    /// it.
     pub fn root(&mut self) {
         self.push(&[self.top + 16 + 8 * Self::ENTRY_WORDS, CALL_STUB]);
         self.entry(0, [0; 3]);
     }
 
-    /// The frames, the outcome, and whether the walk had to guess. Strides must change nothing.
+    /// Returns the frames, the outcome, and whether the walk had to guess. It also asserts that
+    /// fast-forwarding changes nothing, both before and after the walk has filled the caches.
     pub fn walk(&mut self) -> (Vec<Frame>, Outcome, bool) {
         let (_, striding) = self.walk_from(self.walk.clone(), true);
         let (walk, result) = self.walk_from(self.walk.clone(), false);
@@ -195,13 +199,14 @@ impl<const IS_AARCH64: bool> World<IS_AARCH64> {
             }
             walk.step(self, &layout, &mut frames)
         });
-        // Those that the ring has lost come out as later ones.
+        // A frame that was overwritten in the ring comes out as the frame that replaced it.
         let frames = (0..walk.depth() as u32).map(|depth| frames[Frame::place(depth)]).collect();
         let has_guessed = walk.guessed_at != 0;
         (walk, (frames, outcome.unwrap_or(Outcome::Truncated), has_guessed))
     }
 
-    /// Each frame's kind, address and position, for a walk that must be whole and certain.
+    /// Returns each frame's kind, address and position. It asserts that the walk is whole, and made
+    /// no guess.
     #[track_caller]
     pub fn whole(&mut self) -> Vec<(FrameKind, u64, u32)> {
         let (frames, outcome, has_guessed) = self.walk();
