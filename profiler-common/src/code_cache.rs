@@ -77,7 +77,7 @@ impl Entry {
     }
 
     #[inline(always)]
-    fn stamp_now(&self, stamps: &Stamps) -> u32 {
+    fn current_stamp(&self, stamps: &Stamps) -> u32 {
         if self.blob.kind == BLOB_STUB { stamps.walk } else { stamps.java }
     }
 
@@ -97,7 +97,7 @@ impl Entry {
             // header can make that header look used, while the rest of it stays intact.
             if block.load(memory, &layout.blob, address).is_none()
                 || block.length() != self.block_length
-                || block.int(layout.blob.size) != self.blob.size
+                || block.u32_at(layout.blob.size) != self.blob.size
                 || block.identity(&layout.blob, self.blob.kind) != self.blob.identity
             {
                 return false;
@@ -137,7 +137,7 @@ impl BlobCache {
 
     /// Returns the nmethod of a Java method that holds `pc`, but only if it is in the cache.
     #[inline(always)]
-    pub fn remembered_method(
+    pub fn cached_method(
         &mut self,
         memory: &impl Memory,
         layout: &JvmLayout,
@@ -163,7 +163,7 @@ impl BlobCache {
         let line = pc >> LINE_SHIFT;
         let entry = &mut self.entries[slot_for::<CACHE_ENTRIES>(line)];
         if entry.holds(layout, line) {
-            if !entry.is_alive(&mut self.block, memory, layout, entry.stamp_now(stamps)) {
+            if !entry.is_alive(&mut self.block, memory, layout, entry.current_stamp(stamps)) {
                 entry.jvm = 0;
                 return Search::Unfinished;
             }
@@ -181,7 +181,7 @@ impl BlobCache {
             return Search::Missing;
         }
         if entry.blob.is_unnamed == 0 {
-            (entry.line, entry.jvm, entry.stamp) = (line, layout.id, entry.stamp_now(stamps));
+            (entry.line, entry.jvm, entry.stamp) = (line, layout.id, entry.current_stamp(stamps));
             entry.block_length = self.block.length();
         }
         seen_code.note(layout.id, line, entry.blob.identity);
@@ -279,7 +279,7 @@ impl Block {
     }
 
     #[inline(always)]
-    fn int(&self, offset: u32) -> u32 {
+    fn u32_at(&self, offset: u32) -> u32 {
         let ints: &[u32; BLOCK_BYTES / 4] = bytemuck::cast_ref(&self.0);
         ints[wrap::<{ BLOCK_BYTES / 4 }>(offset as usize / 4)]
     }
@@ -292,9 +292,10 @@ impl Block {
     #[inline(always)]
     fn identity(&self, layout: &BlobLayout, kind: u32) -> u32 {
         if kind != BLOB_STUB {
-            return self.int(layout.compile_id);
+            return self.u32_at(layout.compile_id);
         }
-        let shape = u64::from(self.int(layout.size)) << 32 | u64::from(self.int(layout.frame_size));
+        let shape =
+            u64::from(self.u32_at(layout.size)) << 32 | u64::from(self.u32_at(layout.frame_size));
         // Compile ids are positive, so the top bit keeps this hash apart from them.
         (mix(mix(self.name(layout)) ^ shape) >> 32) as u32 | 1 << 31
     }
@@ -309,16 +310,16 @@ impl Block {
     ) -> Option<()> {
         self.load(memory, layout, block)?;
         blob.address = block.wrapping_add(u64::from(layout.block_header_size));
-        blob.size = self.int(layout.size);
+        blob.size = self.u32_at(layout.size);
         // The size is -1 for some stubs.
-        let words = self.int(layout.frame_size) as i32;
+        let words = self.u32_at(layout.frame_size) as i32;
         blob.frame_bytes = ((words & !(words >> 31)) as u32).wrapping_mul(8);
         // Blobs are far smaller than 4 GiB, so the low half of a pointer is enough.
         let base = (blob.address as u32).wrapping_mul(layout.handlers_are_pointers);
-        blob.deopt_handler = self.int(layout.deopt_handler).wrapping_sub(base);
+        blob.deopt_handler = self.u32_at(layout.deopt_handler).wrapping_sub(base);
         blob.method_handle_deopt_handler =
-            self.int(layout.method_handle_deopt_handler).wrapping_sub(base);
-        blob.original_pc_offset = self.int(layout.original_pc_offset) as i32;
+            self.u32_at(layout.method_handle_deopt_handler).wrapping_sub(base);
+        blob.original_pc_offset = self.u32_at(layout.original_pc_offset) as i32;
         let name = memory.get::<u64>(self.name(layout));
         blob.is_unnamed = name.is_none().into();
         blob.kind = kind_by_name(name);

@@ -19,7 +19,7 @@ pub struct SwapRegisters {
 /// Memory that was allocated in eden, starting at rax. If it is a TLAB and `class` is an array
 /// class, rbx holds the array's length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Taken {
+pub struct EdenAllocation {
     pub bytes: u64,
     /// The `Klass*` of the object that the memory was needed for.
     pub class: u64,
@@ -29,7 +29,7 @@ pub struct Taken {
 impl SwapRegisters {
     /// Returns what was allocated, or `None` if the swap has failed.
     #[inline(always)]
-    pub fn taken(&self) -> Option<Taken> {
+    pub fn allocation(&self) -> Option<EdenAllocation> {
         let Self { rax, rbx, rcx, rdx, rsi } = *self;
         let (bytes, class, is_tlab) = if rsi == rax.wrapping_add(rcx) {
             (rcx, rdx, true)
@@ -45,7 +45,7 @@ impl SwapRegisters {
         } else {
             return None;
         };
-        Some(Taken { bytes, class, is_tlab })
+        Some(EdenAllocation { bytes, class, is_tlab })
     }
 }
 
@@ -54,10 +54,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_swap_that_has_failed_takes_nothing() {
+    fn a_failed_swap_on_the_top_of_eden_is_not_an_allocation() {
         const CLASS: u64 = 0x7_c000_0798;
         let refill = SwapRegisters { rax: 0x8000, rbx: 9, rcx: 0x400, rdx: CLASS, rsi: 0x8400 };
-        assert_eq!(refill.taken(), Some(Taken { bytes: 0x400, class: CLASS, is_tlab: true }));
-        assert_eq!(SwapRegisters { rax: 0x9000, ..refill }.taken(), None);
+        assert_eq!(
+            refill.allocation(),
+            Some(EdenAllocation { bytes: 0x400, class: CLASS, is_tlab: true })
+        );
+        assert_eq!(SwapRegisters { rax: 0x9000, ..refill }.allocation(), None);
     }
 }

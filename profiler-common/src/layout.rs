@@ -22,11 +22,11 @@ pub struct JvmLayout {
     /// The kernel's note of where the process's first stack begins, or zero if that is unknown. An
     /// `exec` changes it, which shows that the process is no longer this JVM.
     pub stack_start: u64,
-    pub interpreter: Span,
+    pub interpreter: AddressRange,
     /// The return address of every call from the VM into Java.
     pub call_stub_return: u64,
     /// A range that encloses all of `heaps`.
-    pub code_cache: Span,
+    pub code_cache: AddressRange,
     pub heaps: [CodeHeap; MAX_CODE_HEAPS],
     pub blob: BlobLayout,
     pub method: MethodLayout,
@@ -52,18 +52,18 @@ pub struct JvmLayout {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct PermanentMapping {
-    pub span: Span,
+    pub range: AddressRange,
     pub mapping: Mapping,
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-pub struct Span {
+pub struct AddressRange {
     pub start: u64,
     pub length: u64,
 }
 
-impl Span {
+impl AddressRange {
     #[inline(always)]
     pub fn contains(&self, address: u64) -> bool {
         address.wrapping_sub(self.start) < self.length
@@ -78,7 +78,7 @@ impl Span {
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct CodeHeap {
     /// The reserved range, which never changes as the heap grows.
-    pub memory: Span,
+    pub memory: AddressRange,
     /// The address of HotSpot's segment map. It has a byte for each segment of the heap, which says
     /// how many segments to go back towards the start of the block.
     pub segment_map: u64,
@@ -197,7 +197,7 @@ pub struct ForwardingLayout {
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct ContinuationLayout {
     /// The stubs that thaw frames.
-    pub stubs: Span,
+    pub stubs: AddressRange,
     /// The return address of the oldest thawed frame, while its callers are frozen.
     pub return_barrier: u64,
     /// Where a `JavaThread` points to its innermost `ContinuationEntry`.
@@ -228,7 +228,7 @@ pub struct ContinuationLayout {
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct AllocationLayout {
     /// The whole range that is reserved for the Java heap.
-    pub java_heap: Span,
+    pub java_heap: AddressRange,
     /// Non-zero where HotSpot's probed functions take the object as an argument, between the class
     /// and the sizes.
     pub has_object_argument: u64,
@@ -246,7 +246,7 @@ pub struct AllocationLayout {
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct GenerationLayout {
     /// The young generation or, under G1, the whole heap.
-    pub young: Span,
+    pub young: AddressRange,
     /// The address of G1's table of regions, or zero under other collectors. An object's address,
     /// shifted by `region_shift`, is an index in that table.
     pub regions: u64,

@@ -122,7 +122,7 @@ pub fn is_lock_class(name: &[u8; 32]) -> bool {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn conditions_latches_and_queues_are_no_locks() {
+    fn conditions_latches_and_queues_are_not_lock_classes() {
         for (name, expected) in [
             ("java/util/concurrent/locks/ReentrantLock$NonfairSync", true),
             ("java/util/concurrent/locks/ReentrantReadWriteLock$FairSync", true),

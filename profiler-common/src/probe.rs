@@ -96,9 +96,9 @@ pub struct BlockKey {
 /// What has become of sampled memory.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-pub struct Fate(u32);
+pub struct MemoryStatus(u32);
 
-impl Fate {
+impl MemoryStatus {
     /// This status and the next three say what a collection did with an object.
     pub const DIED: Self = Self(0);
     pub const SURVIVED: Self = Self(1);
@@ -114,11 +114,11 @@ impl Fate {
 /// Tells userspace what has become of sampled memory.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct FateRecord {
+pub struct MemoryStatusRecord {
     pub tag: Tag,
     pub time: u64,
     pub jvm: u32,
-    pub fate: Fate,
+    pub status: MemoryStatus,
     /// Identifies the sample. For an object, this is its slot. For native memory, it is the time of
     /// the sample, or zero if the record is about no particular sample.
     pub subject: u64,

@@ -76,7 +76,7 @@ impl Frame {
     /// frames are stored in order. Deeper ones overwrite each other in a ring in the second half of
     /// the array, which thus ends up with the root end of the stack.
     #[inline(always)]
-    pub fn place(depth: u32) -> usize {
+    pub fn index(depth: u32) -> usize {
         const END: u32 = END_FRAMES as u32;
         // `ring` is `END` once `depth` reaches `END`, because the subtraction then wraps, and is
         // zero before that. A branch would double the verifier's work.
@@ -160,7 +160,7 @@ pub const RECORD_START: u16 = 2;
 pub const RECORD_UNWALKED_WAIT: u16 = 3;
 pub const RECORD_PAUSE: u16 = 4;
 pub const RECORD_THROTTLE: u16 = 5;
-pub const RECORD_FATE: u16 = 6;
+pub const RECORD_MEMORY_STATUS: u16 = 6;
 pub const RECORD_FULL_TLAB: u16 = 7;
 
 /// Every record begins with a tag. The records that belong to one sample share `source` and
@@ -253,7 +253,7 @@ pub struct SampleHeader {
     /// The kernel's name for the thread.
     pub command: [u8; 16],
     /// How many frames were walked. At most [`MAX_FRAMES`] follow the header, each at the index
-    /// that [`Frame::place`] gives.
+    /// that [`Frame::index`] gives.
     pub depth: u16,
     pub name_bytes: u16,
     /// Any of the `FLAG_*` bits.

@@ -11,24 +11,24 @@ const ENTRIES: usize = 8192;
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct SeenCode {
     /// A hash table that holds a short hash of each piece of code. A new entry replaces an old one.
-    marks: [u16; ENTRIES],
+    hashes: [u16; ENTRIES],
     /// Non-zero once new code has been noted.
-    news: u64,
+    saw_new_code: u64,
 }
 
 impl SeenCode {
     #[inline(always)]
     pub fn note(&mut self, jvm: u32, address: u64, identity: u32) {
         let key = mix(address) ^ (u64::from(jvm) << 32 | u64::from(identity));
-        let mark = (mix(key) >> 32) as u16;
-        let old = core::mem::replace(&mut self.marks[slot_for::<ENTRIES>(key)], mark);
-        self.news |= u64::from(old ^ mark);
+        let hash = (mix(key) >> 32) as u16;
+        let old = core::mem::replace(&mut self.hashes[slot_for::<ENTRIES>(key)], hash);
+        self.saw_new_code |= u64::from(old ^ hash);
     }
 
     /// Returns whether any new code has been noted since the last call.
     #[inline(always)]
-    pub fn take_news(&mut self) -> bool {
-        core::mem::take(&mut self.news) != 0
+    pub fn take_saw_new_code(&mut self) -> bool {
+        core::mem::take(&mut self.saw_new_code) != 0
     }
 }
 
@@ -37,13 +37,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn code_is_news_once_in_each_jvm_and_again_when_other_code_takes_its_place() {
+    fn code_is_new_once_in_each_jvm_and_again_when_other_code_takes_its_address() {
         let mut seen_code = SeenCode::zeroed();
         let code = [(1, 64, 1), (1, 64, 1), (1, 128, 1), (1, 64, 1), (1, 64, 2), (2, 64, 2)];
-        let news = code.map(|(jvm, address, identity)| {
+        let is_new = code.map(|(jvm, address, identity)| {
             seen_code.note(jvm, address, identity);
-            seen_code.take_news()
+            seen_code.take_saw_new_code()
         });
-        assert_eq!(news, [true, false, true, false, true, true]);
+        assert_eq!(is_new, [true, false, true, false, true, true]);
     }
 }

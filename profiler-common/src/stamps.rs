@@ -24,18 +24,18 @@ impl Stamps {
     #[inline(always)]
     pub fn begin_walk(&mut self) {
         self.walk = self.walk.wrapping_add(2);
-        self.last_for_this_walk();
+        self.expire_with_walk();
     }
 
     /// Makes the checks of methods and nmethods last only for the current walk.
     #[inline(always)]
-    pub fn last_for_this_walk(&mut self) {
+    pub fn expire_with_walk(&mut self) {
         self.java = self.walk;
     }
 
     /// Makes the checks of methods and nmethods last until the next pause, if the JVM allows that.
     #[inline(always)]
-    pub fn last_until_pause(&mut self, memory: &impl Memory, layout: &JvmLayout) {
+    pub fn expire_at_pause(&mut self, memory: &impl Memory, layout: &JvmLayout) {
         // The count rises as a pause begins and the time rises as it ends, so both moments change
         // the stamp.
         if layout.frees_only_in_pauses != 0

@@ -6,7 +6,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{layout::GenerationLayout, memory::Memory, method::mix, probe::Fate};
+use crate::{layout::GenerationLayout, memory::Memory, method::mix, probe::MemoryStatus};
 
 pub const SLOTS: usize = 16_384;
 /// The most JVMs whose objects can be followed at once. Each has its own table.
@@ -26,7 +26,7 @@ const CLASS_OR_LENGTH: u32 = 8;
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct FollowedObjects {
-    pub taken: u64,
+    pub used_slots: u64,
     /// How many objects have survived in the part of the table that is being followed.
     pub survivors_in_part: u64,
     /// Non-zero if the current collection has had an evacuation failure.
@@ -52,7 +52,7 @@ pub struct Followed(pub u64);
 impl Followed {
     const AGE_SHIFT: u32 = 60;
     const HUMONGOUS: u64 = 1 << 59;
-    const PRINT: u64 = Self::HUMONGOUS - (1 << 48);
+    const FINGERPRINT: u64 = Self::HUMONGOUS - (1 << 48);
 
     /// Returns `None` for an object that is allocated in the old generation, where its death would
     /// not show.
@@ -71,8 +71,8 @@ impl Followed {
         memory: &impl Memory,
         layout: &GenerationLayout,
         has_failed: bool,
-    ) -> Fate {
-        self.try_to_follow(memory, layout, has_failed).unwrap_or(Fate::LOST_TRACK)
+    ) -> MemoryStatus {
+        self.try_to_follow(memory, layout, has_failed).unwrap_or(MemoryStatus::LOST_TRACK)
     }
 
     #[inline(always)]
@@ -81,33 +81,38 @@ impl Followed {
         memory: &impl Memory,
         layout: &GenerationLayout,
         has_failed: bool,
-    ) -> Option<Fate> {
+    ) -> Option<MemoryStatus> {
         let (address, age) =
-            (self.0 & (Self::HUMONGOUS - 1) & !Self::PRINT, self.0 >> Self::AGE_SHIFT);
+            (self.0 & (Self::HUMONGOUS - 1) & !Self::FINGERPRINT, self.0 >> Self::AGE_SHIFT);
         if self.0 & Self::HUMONGOUS != 0 {
             // A humongous object never moves, and its region is emptied when the object is freed.
             let entry = layout.regions.wrapping_add((address >> (layout.region_shift & 63)) << 3);
             if memory.field::<u64>(memory.get(entry)?, layout.region_top)? == address {
-                return Some(Fate::DIED);
+                return Some(MemoryStatus::DIED);
             }
             // After the object's first collection, concurrent marking can free it, and another
             // object can take its region. The fingerprint detects that.
-            let print = mix(memory.field::<u32>(address, CLASS_OR_LENGTH)?.into()) & Self::PRINT;
-            if age != 0 && print != self.0 & Self::PRINT {
-                return Some(Fate::DIED);
+            let fingerprint =
+                mix(memory.field::<u32>(address, CLASS_OR_LENGTH)?.into()) & Self::FINGERPRINT;
+            if age != 0 && fingerprint != self.0 & Self::FINGERPRINT {
+                return Some(MemoryStatus::DIED);
             }
-            self.0 = (self.0 | print).wrapping_add(1 << Self::AGE_SHIFT);
-            return Some(if age == MAX_AGE { Fate::TENURED } else { Fate::SURVIVED });
+            self.0 = (self.0 | fingerprint).wrapping_add(1 << Self::AGE_SHIFT);
+            return Some(if age == MAX_AGE {
+                MemoryStatus::TENURED
+            } else {
+                MemoryStatus::SURVIVED
+            });
         }
         let mark: u64 = memory.get(address)?;
         if mark & LOCK_BITS != FORWARDED {
-            return (!has_failed).then_some(Fate::DIED);
+            return (!has_failed).then_some(MemoryStatus::DIED);
         }
         let copy = mark & !LOCK_BITS;
         // A locked object can keep its age outside its mark word, so it cannot be followed.
         let new_mark = memory.get::<u64>(copy).filter(|it| it & LOCK_BITS == UNLOCKED)?;
         let new_age = new_mark >> (layout.age_shift & 63) & MAX_AGE;
         self.0 = copy | new_age << Self::AGE_SHIFT;
-        Some(if new_age == age { Fate::TENURED } else { Fate::SURVIVED })
+        Some(if new_age == age { MemoryStatus::TENURED } else { MemoryStatus::SURVIVED })
     }
 }

@@ -20,7 +20,7 @@ pub struct ThreadSlot {
     /// The address of the task that owns the slot, or zero.
     pub task: u64,
     /// How many tasks own the slot or are trying to claim it.
-    pub takers: u64,
+    pub claims: u64,
     /// How many threads hash to this slot, but are in the hash map because it was taken.
     pub displaced: u64,
     pub state: ThreadState,
@@ -58,7 +58,7 @@ pub struct UnwalkedWait {
 /// What a scan reports of each thread. A [`WaitSnapshot`] follows if `is_caught` is non-zero.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Sighting {
+pub struct ScanEntry {
     /// The address of the thread's task.
     pub task: u64,
     pub state: ThreadState,
@@ -69,7 +69,7 @@ pub struct Sighting {
 /// What userspace needs to walk a thread that a scan has caught in a wait.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Whereabouts {
+pub struct WaitSnapshot {
     pub registers: Registers,
     pub probed_caller: Anchor,
     pub thread_pointer: u64,

@@ -60,25 +60,25 @@ impl Tlab {
 
     /// Returns the weight of an object of `object` bytes that was put outside the TLAB.
     #[inline(always)]
-    pub fn pass_over(&mut self, object: u64) -> u64 {
+    pub fn weigh_outside(&mut self, object: u64) -> u64 {
         if object > self.room {
             return object;
         }
-        let weight = self.stand_for_the_rest(object / 2);
+        let weight = self.weigh_overflow(object / 2);
         (self.room, self.has_only_a_gap) = (object.saturating_sub(1), 1);
         weight
     }
 
     /// Returns the weight of an object of `object` bytes that starts a new TLAB of `bytes`.
     #[inline(always)]
-    pub fn replace(&mut self, bytes: u64, object: u64) -> u64 {
+    pub fn weigh_refill(&mut self, bytes: u64, object: u64) -> u64 {
         let weight = if object > self.room {
             // A collection may have ended the old TLAB unused, so the carried bytes are capped to
             // keep them from piling up.
-            self.carried = (self.carried + self.rest()).min(bytes);
+            self.carried = (self.carried + self.expected_room()).min(bytes);
             object
         } else {
-            self.stand_for_the_rest(object)
+            self.weigh_overflow(object)
         };
         *self = Self { carried: self.carried, ..Self::new(bytes, object) };
         weight
@@ -87,20 +87,23 @@ impl Tlab {
     /// Notes a new TLAB that is too small for the object that caused the refill, and so starts
     /// empty.
     #[inline(always)]
-    pub fn renew(&mut self, bytes: u64) {
-        *self = Self { carried: (self.carried + self.rest()).min(bytes), ..Self::new(bytes, 0) };
+    pub fn note_empty_refill(&mut self, bytes: u64) {
+        *self = Self {
+            carried: (self.carried + self.expected_room()).min(bytes),
+            ..Self::new(bytes, 0)
+        };
     }
 
     #[inline(always)]
-    fn rest(&self) -> u64 {
+    fn expected_room(&self) -> u64 {
         if self.has_only_a_gap == 0 { self.room } else { self.room / 2 }
     }
 
     #[inline(always)]
-    fn stand_for_the_rest(&mut self, beyond_the_end: u64) -> u64 {
+    fn weigh_overflow(&mut self, beyond_the_end: u64) -> u64 {
         match self.has_only_a_gap {
-            0 => self.rest() + core::mem::replace(&mut self.carried, beyond_the_end),
-            _ => self.rest() + beyond_the_end,
+            0 => self.expected_room() + core::mem::replace(&mut self.carried, beyond_the_end),
+            _ => self.expected_room() + beyond_the_end,
         }
     }
 }
@@ -127,10 +130,10 @@ mod tests {
                 0
             } else if self.free > self.may_waste {
                 self.may_waste += 32;
-                self.known.pass_over(object)
+                self.known.weigh_outside(object)
             } else {
                 (self.free, self.may_waste) = (TLAB, TLAB / 64);
-                self.known.replace(TLAB + object, object)
+                self.known.weigh_refill(TLAB + object, object)
             }
         }
     }
@@ -152,7 +155,7 @@ mod tests {
     }
 
     #[test]
-    fn shares_and_totals_come_out_for_like_sizes_and_for_buffers_among_small_objects() {
+    fn shares_and_totals_are_accurate_for_similar_sizes_and_for_buffers_among_small_objects() {
         let alike = [3_000, 8_000, 20_000, 50_000, 100_000, 400_000].map(|it| (3 * it, 0.75, it));
         let buffers = [64_000, 130_000, 200_000, 1_000_000]
             .into_iter()
@@ -177,8 +180,8 @@ mod tests {
     fn tlabs_that_were_never_filled_do_not_pile_up_on_a_later_object() {
         let mut known = Tlab::default();
         for _ in 0..1000 {
-            assert_eq!(known.replace(TLAB, 300_000), 300_000);
+            assert_eq!(known.weigh_refill(TLAB, 300_000), 300_000);
         }
-        assert!(known.replace(TLAB, 16) <= 2 * TLAB);
+        assert!(known.weigh_refill(TLAB, 16) <= 2 * TLAB);
     }
 }

@@ -90,7 +90,7 @@ impl Allocation {
     #[inline(always)]
     fn weigh(&self, layout: &JvmLayout, known: &mut ThreadTlab, epoch: u64) -> u64 {
         if self.tlab_bytes == 0 {
-            return known.weights.pass_over(self.object_bytes);
+            return known.weights.weigh_outside(self.object_bytes);
         }
         if known.epoch == epoch {
             report_full_tlab(layout, known);
@@ -100,10 +100,10 @@ impl Allocation {
         if self.object_bytes > self.tlab_bytes {
             // The new TLAB is too small for the object. C1's stub goes on to put the object outside
             // it, which is reported as an allocation of its own.
-            known.weights.renew(self.tlab_bytes);
+            known.weights.note_empty_refill(self.tlab_bytes);
             return 0;
         }
-        known.weights.replace(self.tlab_bytes, self.object_bytes)
+        known.weights.weigh_refill(self.tlab_bytes, self.object_bytes)
     }
 
     /// Weighs an allocation by a thread that has no entry in `TLABS` yet. The size of its previous

@@ -35,19 +35,19 @@ pub fn begin(context: &PerfEventContext, process_id: u32, layout: &JvmLayout) ->
         rdx: register::<RDX>(context),
         rsi: register::<RSI>(context),
     };
-    let (taken, address) = (registers.taken()?, registers.rax);
+    let (in_eden, address) = (registers.allocation()?, registers.rax);
     if let Some(known) = current_tlab() {
         let allocation_id = address ^ u64::from(heap::epoch(&UserMemory, layout)) << 48;
         if core::mem::replace(&mut known.last_watched, allocation_id) == allocation_id {
             return None;
         }
     }
-    let helper = UserMemory.field(taken.class, layout.allocation.layout_helper)?;
+    let helper = UserMemory.field(in_eden.class, layout.allocation.layout_helper)?;
     let needed =
         heap::object_bytes(helper, registers.rbx as u32, layout.allocation.object_alignment);
     let (object_bytes, tlab_bytes) =
-        if taken.is_tlab { (needed, taken.bytes) } else { (taken.bytes, 0) };
-    let allocation = Allocation { class: taken.class, address, object_bytes, tlab_bytes };
+        if in_eden.is_tlab { (needed, in_eden.bytes) } else { (in_eden.bytes, 0) };
+    let allocation = Allocation { class: in_eden.class, address, object_bytes, tlab_bytes };
     let sampled = allocation.try_sample(layout)?;
     // A watchpoint is a perf event, so the walk uses the scratch entry of perf events.
     let mut sample = Sample::begin(EVENT_PERF, process_id, task::now())?;

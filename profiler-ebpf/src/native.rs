@@ -6,13 +6,13 @@ use jprof_common::{
     kernel::NATIVE_CALLS_SEEN,
     layout::JvmLayout,
     memory::Memory,
-    probe::{BlockKey, Fate, NativeCall, Role},
+    probe::{BlockKey, MemoryStatus, NativeCall, Role},
     unwind::Anchor,
 };
 
 use crate::{
     maps::{BLOCKS, NATIVE_CALLS, count, layout_of, setting, wake_if_filling},
-    probe::{Call, SampledCall, sample_bytes, send_fate},
+    probe::{Call, SampledCall, sample_bytes, send_status},
     target::UserMemory,
     task,
 };
@@ -139,7 +139,7 @@ pub fn leave(call: &Call<'_>) -> Option<()> {
         (layout_of(task::process_id()?)?.id, Role(state.role as u8), call.result());
     if role == Role::MMAP || role == Role::MREMAP {
         return (result != MAP_FAILED)
-            .then(|| send_fate(jvm, Fate::MAPPED, state.began, [result, state.bytes]));
+            .then(|| send_status(jvm, MemoryStatus::MAPPED, state.began, [result, state.bytes]));
     }
     let address = match role {
         Role::POSIX_MEMALIGN if result as u32 != 0 => 0,
@@ -148,7 +148,7 @@ pub fn leave(call: &Call<'_>) -> Option<()> {
     };
     let key = BlockKey { jvm: jvm.into(), address };
     if address != 0 && BLOCKS.insert(key, state.began, BPF_ANY.into()).is_err() {
-        send_fate(jvm, Fate::NO_ROOM, state.began, [0; 2]);
+        send_status(jvm, MemoryStatus::NO_ROOM, state.began, [0; 2]);
     }
     Some(())
 }
@@ -180,7 +180,7 @@ fn forget_block(layout: &JvmLayout, address: u64) {
 #[inline(always)]
 fn forget_range(layout: &JvmLayout, address: u64, length: u64) {
     if setting!(follows_blocks) != 0 {
-        send_fate(layout.id, Fate::UNMAPPED, 0, [address, length]);
+        send_status(layout.id, MemoryStatus::UNMAPPED, 0, [address, length]);
         wake_if_filling();
     }
 }

@@ -6,8 +6,8 @@ use jprof_common::{
     arch::{FP, NATIVE, PC, RESULT, SP},
     memory::Memory,
     probe::Role,
-    probe::{Fate, FateRecord},
-    record::{EVENT_ALLOCATION, EVENT_NATIVE, RECORD_FATE, Tag},
+    probe::{MemoryStatus, MemoryStatusRecord},
+    record::{EVENT_ALLOCATION, EVENT_NATIVE, RECORD_MEMORY_STATUS, Tag},
     unwind::Anchor,
 };
 
@@ -117,11 +117,12 @@ pub fn begin(context: &ProbeContext) -> Option<Sample> {
     Some(sample)
 }
 
-/// Tells userspace what has become of sampled memory. [`Fate`] says what `subject` means.
+/// Tells userspace what has become of sampled memory. [`MemoryStatusRecord`] explains `subject`.
 #[inline(always)]
-pub fn send_fate(jvm: u32, fate: Fate, subject: u64, [address, length]: [u64; 2]) {
-    send(|record: &mut FateRecord| {
-        let tag = Tag { kind: RECORD_FATE, ..Tag::default() };
-        *record = FateRecord { tag, time: task::now(), jvm, fate, subject, address, length };
+pub fn send_status(jvm: u32, status: MemoryStatus, subject: u64, [address, length]: [u64; 2]) {
+    send(|record: &mut MemoryStatusRecord| {
+        let tag = Tag { kind: RECORD_MEMORY_STATUS, ..Tag::default() };
+        *record =
+            MemoryStatusRecord { tag, time: task::now(), jvm, status, subject, address, length };
     });
 }

@@ -320,7 +320,7 @@ impl Sample {
     #[inline(always)]
     fn wakeup_flag(&mut self, is_urgent: bool) -> u32 {
         let scratch = &mut *self.scratch;
-        let saw_new_code = scratch.walk.seen_code.take_news();
+        let saw_new_code = scratch.walk.seen_code.take_saw_new_code();
         let now = scratch.record.header.time;
         if (is_urgent || saw_new_code)
             && now.wrapping_sub(scratch.last_wakeup) > WAKEUP_INTERVAL_NANOS

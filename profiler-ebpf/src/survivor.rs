@@ -3,7 +3,7 @@
 
 use jprof_common::{
     layout::JvmLayout,
-    probe::{Fate, Role},
+    probe::{MemoryStatus, Role},
     record::SampleHeader,
     survivor::{Followed, FollowedObjects, NO_SLOT, SLOTS},
     wrap,
@@ -11,7 +11,7 @@ use jprof_common::{
 
 use crate::{
     maps::{FOLLOWED, add_atomically, layout_of, wake_if_filling},
-    probe::{Call, send_fate},
+    probe::{Call, send_status},
     target::UserMemory,
     task,
 };
@@ -37,12 +37,13 @@ pub fn start_following(layout: &JvmLayout, header: &mut SampleHeader) -> Option<
     header.slot = NO_SLOT;
     let table = table_of(layout)?;
     let object = Followed::new(&layout.generations, header.object, header.object_bytes.into())?;
-    let free_slots = (SLOTS as u64).checked_sub(table.taken).filter(|it| *it >= MIN_FREE_SLOTS)?;
+    let free_slots =
+        (SLOTS as u64).checked_sub(table.used_slots).filter(|it| *it >= MIN_FREE_SLOTS)?;
     let index = wrap::<SLOTS>(task::random() as usize);
     (header.slot, header.free_slots) = (0, free_slots as u32);
     if table.slots[index].0 == 0 {
         (table.slots[index], header.slot) = (object, index as u32 + 1);
-        add_atomically(&mut table.taken, 1);
+        add_atomically(&mut table.used_slots, 1);
     }
     Some(())
 }
@@ -64,7 +65,7 @@ pub fn note_collection(call: &Call<'_>) -> Option<()> {
         survivors += follow_part(process_id, part, is_young);
     }
     wake_if_filling();
-    (table.taken, table.has_failed) = (survivors.into(), 0);
+    (table.used_slots, table.has_failed) = (survivors.into(), 0);
     Some(())
 }
 
@@ -85,15 +86,15 @@ extern "C" fn follow_part(process_id: u32, part: u32, is_young: u32) -> u32 {
             continue;
         }
         // A full collection leaves no trace of where objects have gone.
-        let fate = match is_young {
-            0 => Fate::LOST_TRACK,
+        let status = match is_young {
+            0 => MemoryStatus::LOST_TRACK,
             _ => object.follow(&UserMemory, &layout.generations, table.has_failed != 0),
         };
-        if fate != Fate::SURVIVED {
+        if status != MemoryStatus::SURVIVED {
             object.0 = 0;
         }
-        add_atomically(&mut table.survivors_in_part, (fate == Fate::SURVIVED).into());
-        send_fate(layout.id, fate, index as u64 + 1, [0; 2]);
+        add_atomically(&mut table.survivors_in_part, (status == MemoryStatus::SURVIVED).into());
+        send_status(layout.id, status, index as u64 + 1, [0; 2]);
     }
     table.survivors_in_part as u32
 }

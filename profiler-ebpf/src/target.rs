@@ -75,7 +75,7 @@ impl Target for StackWindow {
     }
 
     #[inline(always)]
-    fn stack_word_at_hand(&mut self, address: u64) -> Option<u64> {
+    fn cached_stack_word(&mut self, address: u64) -> Option<u64> {
         let offset = address.wrapping_sub(self.start);
         (offset < self.length).then(|| self.words[wrap::<PAGE_WORDS>(offset as usize / 8)])
     }
@@ -88,7 +88,7 @@ impl Target for StackWindow {
     #[inline(always)]
     fn mapping(&mut self, layout: &JvmLayout, pc: u64) -> Option<Mapping> {
         for common in &layout.common_libraries {
-            if common.span.contains(pc) {
+            if common.range.contains(pc) {
                 return Some(common.mapping);
             }
         }

@@ -5,7 +5,7 @@ use core::ffi::c_void;
 
 use aya_ebpf::helpers::generated::{bpf_get_task_stack, bpf_seq_write};
 use jprof_common::{
-    switch::{Sighting, Whereabouts},
+    switch::{ScanEntry, WaitSnapshot},
     wait::{TASK_DEAD, TASK_RUNNING, ThreadState},
 };
 
@@ -27,8 +27,8 @@ pub struct TaskContext {
 
 #[repr(C)]
 pub struct ScanScratch {
-    sighting: Sighting,
-    whereabouts: Whereabouts,
+    entry: ScanEntry,
+    snapshot: WaitSnapshot,
     saved_registers: SavedRegisters,
 }
 
@@ -39,24 +39,24 @@ pub fn visit(context: &TaskContext) -> Option<()> {
     // back, so that the verifier treats it as a plain number and not as a pointer.
     let (scratch, task) = unsafe {
         let scratch = SCAN_SCRATCH.get_ptr_mut(0)?.as_mut()?;
-        scratch.sighting.task = typed_task as u64;
-        let task = (&raw const scratch.sighting.task).read_volatile();
+        scratch.entry.task = typed_task as u64;
+        let task = (&raw const scratch.entry.task).read_volatile();
         (scratch, task)
     };
     let state = find_or_add_state(task)?;
     state.is_limited = throttle::find_limit(task).is_some().into();
-    let ScanScratch { sighting, whereabouts, saved_registers } = scratch;
-    sighting.state = *state;
-    sighting.is_caught = sighting.state.is_due_for_scan(*SCAN_CUTOFF.get(0)?).into();
-    let mut length = size_of::<Sighting>();
-    if sighting.is_caught != 0 {
+    let ScanScratch { entry, snapshot, saved_registers } = scratch;
+    entry.state = *state;
+    entry.is_caught = entry.state.is_due_for_scan(*SCAN_CUTOFF.get(0)?).into();
+    let mut length = size_of::<ScanEntry>();
+    if entry.is_caught != 0 {
         let registers = task::saved_registers_of(typed_task, task)?;
-        task::copy_registers(registers, saved_registers, &mut whereabouts.registers)?;
-        whereabouts.blocking = task::blocking(registers, sighting.state.run_state);
-        whereabouts.thread_pointer = task::thread_pointer_of(task)?;
-        native::probed_caller(task, task::now(), &mut whereabouts.probed_caller);
-        task::command_of(task, &mut whereabouts.command)?;
-        let frames = &mut whereabouts.kernel_frames;
+        task::copy_registers(registers, saved_registers, &mut snapshot.registers)?;
+        snapshot.blocking = task::blocking(registers, entry.state.run_state);
+        snapshot.thread_pointer = task::thread_pointer_of(task)?;
+        native::probed_caller(task, task::now(), &mut snapshot.probed_caller);
+        task::command_of(task, &mut snapshot.command)?;
+        let frames = &mut snapshot.kernel_frames;
         // SAFETY: the helper writes no more than the array holds.
         let bytes = unsafe {
             bpf_get_task_stack(
@@ -66,8 +66,8 @@ pub fn visit(context: &TaskContext) -> Option<()> {
                 0,
             )
         };
-        whereabouts.kernel_depth = bytes.max(0) as u32 / 8;
-        length += size_of::<Whereabouts>();
+        snapshot.kernel_depth = bytes.max(0) as u32 / 8;
+        length += size_of::<WaitSnapshot>();
     }
     // SAFETY: the kernel passes a valid file, and both structures lie in the scratch without a gap.
     let status = unsafe {
@@ -75,8 +75,8 @@ pub fn visit(context: &TaskContext) -> Option<()> {
     };
     // The wait counts as caught only if the write succeeded. If the file's buffer was full, the
     // kernel visits this task again.
-    if status == 0 && scratch.sighting.is_caught != 0 {
-        state.caught = scratch.sighting.state.away_since;
+    if status == 0 && scratch.entry.is_caught != 0 {
+        state.caught = scratch.entry.state.away_since;
     }
     Some(())
 }

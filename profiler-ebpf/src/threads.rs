@@ -41,7 +41,7 @@ pub fn initial_state(task: u64, process_id: u32) -> Option<ThreadState> {
 #[inline(always)]
 pub fn add(task: u64, state: &ThreadState) -> Option<&'static mut ThreadState> {
     let slot = slot_of(task)?;
-    if claim(&mut slot.takers) {
+    if claim(&mut slot.claims) {
         slot.state = *state;
         // SAFETY: the field is valid. Other CPUs may use the state from this write on.
         unsafe { (&raw mut slot.task).write_volatile(task) };
@@ -61,7 +61,7 @@ pub fn remove(task: u64) {
     let Some(slot) = slot_of(task) else { return };
     if slot.task == task {
         slot.task = 0;
-        add_atomically(&mut slot.takers, -1);
+        add_atomically(&mut slot.claims, -1);
     }
     if slot.displaced != 0 && THREADS.remove(task).is_ok() {
         add_atomically(&mut slot.displaced, -1);

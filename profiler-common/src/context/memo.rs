@@ -60,7 +60,7 @@ impl Memo {
     }
 
     #[inline(always)]
-    pub fn holds_for(&self, memory: &impl Memory, owner: Owner) -> bool {
+    pub fn is_valid_for(&self, memory: &impl Memory, owner: Owner) -> bool {
         if self.owner != owner {
             return false;
         }

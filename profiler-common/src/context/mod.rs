@@ -31,7 +31,7 @@ const ITEM_HEADER_BYTES: usize = 4;
 /// This many bytes of an object are copied with one read.
 const COPIED_BYTES: usize = 64;
 /// No object with a field is smaller.
-const LEAST_BYTES: usize = 16;
+const MIN_OBJECT_BYTES: usize = 16;
 const MEMOS: usize = 32;
 
 /// The actions of a recipe's steps. The names in these comments are fields of [`Step`]. After a
@@ -72,14 +72,14 @@ pub mod action {
     pub const THREAD: u8 = 13;
     /// Succeeds if the thread has no valid memo. Otherwise it copies the memo to the output, and
     /// fails. It must be the first step.
-    pub const READ_ANEW: u8 = 14;
+    pub const IS_MEMO_STALE: u8 = 14;
     /// Notes that the memo is valid only while the `size` bytes at `offset` of `from` stay as they
     /// are.
     pub const WATCH: u8 = 15;
     /// Saves the output so far as the thread's memo.
-    pub const REMEMBER: u8 = 16;
-    /// Keeps [`REMEMBER`] from saving a valid memo in this reading.
-    pub const FORGET: u8 = 17;
+    pub const SAVE_MEMO: u8 = 16;
+    /// Keeps [`SAVE_MEMO`] from saving a valid memo in this reading.
+    pub const DISABLE_MEMO: u8 = 17;
 }
 
 #[repr(C)]
@@ -162,7 +162,7 @@ impl Register {
         // to the end of the object's page.
         let to_page_end = (!self.address as usize & 4095) + 1;
         let length =
-            wrap::<COPIED_BYTES>(to_page_end.max(LEAST_BYTES).max(heap.array_length as usize));
+            wrap::<COPIED_BYTES>(to_page_end.max(MIN_OBJECT_BYTES).max(heap.array_length as usize));
         self.copied = length as u64;
         memory.read(self.address, self.bytes.get_mut(..length)?)
     }
@@ -181,7 +181,7 @@ pub struct Reader {
     /// The owner of the memo that is being made. Its thread is zero if no memo may be made.
     owner: Owner,
     /// The number of the next step.
-    place: u64,
+    next_step: u64,
     /// The current index in an array or a hash table.
     index: u64,
     /// The length of the output, in bytes.
@@ -198,7 +198,7 @@ pub struct Reader {
 impl Reader {
     #[inline(always)]
     pub fn clear(&mut self) {
-        (self.place, self.length, self.is_unfinished, self.has_missed) = (0, 0, 0, 0);
+        (self.next_step, self.length, self.is_unfinished, self.has_missed) = (0, 0, 0, 0);
     }
 
     /// Begins to read the context of `thread`, which is a `java.lang.Thread`.
@@ -227,14 +227,14 @@ impl Reader {
     /// Takes one step of the recipe, and returns whether the reading is over.
     #[inline(always)]
     pub fn step(&mut self, memory: &impl Memory, layout: &JvmLayout, recipe: &Recipe) -> bool {
-        let step = &recipe.0[wrap::<MAX_RECIPE_STEPS>(self.place as usize)];
+        let step = &recipe.0[wrap::<MAX_RECIPE_STEPS>(self.next_step as usize)];
         if step.action == action::END {
             self.is_unfinished = 0;
             return true;
         }
-        match self.take(memory, layout, step) {
-            Some(true) => self.place += 1,
-            Some(false) => self.place = step.otherwise.into(),
+        match self.execute(memory, layout, step) {
+            Some(true) => self.next_step += 1,
+            Some(false) => self.next_step = step.otherwise.into(),
             None => {
                 self.give_up();
                 return true;
@@ -245,7 +245,7 @@ impl Reader {
 
     /// Returns whether the step succeeds, or `None` if the reading must be given up.
     #[inline(always)]
-    fn take(&mut self, memory: &impl Memory, layout: &JvmLayout, step: &Step) -> Option<bool> {
+    fn execute(&mut self, memory: &impl Memory, layout: &JvmLayout, step: &Step) -> Option<bool> {
         let heap = &layout.heap;
         let (from, to) = (wrap::<REGISTERS>(step.from.into()), wrap::<REGISTERS>(step.to.into()));
         let (source, offset) = (&self.registers[from], u64::from(step.offset));
@@ -280,9 +280,9 @@ impl Reader {
                     self.put(step, false, 8)?.copy_from_slice(&word.to_le_bytes());
                 }
             }
-            action::READ_ANEW => return Some(!self.recall(memory, layout)?),
-            action::REMEMBER => self.remember(),
-            action::FORGET => self.owner.thread = 0,
+            action::IS_MEMO_STALE => return Some(!self.restore_memo(memory, layout)?),
+            action::SAVE_MEMO => self.save_memo(),
+            action::DISABLE_MEMO => self.owner.thread = 0,
             action::SAME => return Some(source.address == self.registers[to].address),
             action::COPY => {
                 let Register { address, class, .. } = *source;
@@ -316,11 +316,11 @@ impl Reader {
     /// Copies the thread's memo to the output if it is still valid, and returns whether it was.
     /// Otherwise, this begins a new memo.
     #[inline(always)]
-    fn recall(&mut self, memory: &impl Memory, layout: &JvmLayout) -> Option<bool> {
+    fn restore_memo(&mut self, memory: &impl Memory, layout: &JvmLayout) -> Option<bool> {
         let collections = memory.get(layout.collection.count)?;
         let owner = Owner { thread: self.thread, jvm: layout.id, collections };
         let memo = &mut self.memos[self.memo_index()];
-        if memo.holds_for(memory, owner) {
+        if memo.is_valid_for(memory, owner) {
             (self.length, *self.output.first_chunk_mut()?) = (memo.length, memo.output);
             return Some(true);
         }
@@ -334,7 +334,7 @@ impl Reader {
     }
 
     #[inline(always)]
-    fn remember(&mut self) {
+    fn save_memo(&mut self) {
         let memo = &mut self.memos[self.memo_index()];
         let fits = self.length <= 8 * MEMO_WORDS as u64 && memo.can_be_checked();
         if let Some(output) = self.output.first_chunk().filter(|_| fits && self.has_missed == 0) {

@@ -24,21 +24,21 @@ impl Walk {
         if self.arrival != Arrival::COMPLETE || !self.frozen.is_on_stack() || self.lacks_rejoin() {
             return;
         }
-        let first = Frame::place(self.depth);
+        let first = Frame::index(self.depth);
         // The frames are written to one contiguous slice, so they must not reach the index at which
         // the ring of frames wraps around.
-        let is_near_turn = first % END_FRAMES > END_FRAMES - FRAMES_AT_ONCE;
-        if is_near_turn || self.depth() > MAX_DEPTH - FRAMES_AT_ONCE {
+        let is_near_wrap = first % END_FRAMES > END_FRAMES - FRAMES_AT_ONCE;
+        if is_near_wrap || self.depth() > MAX_DEPTH - FRAMES_AT_ONCE {
             return;
         }
-        let places = frames.get_mut(opaque(first)..);
-        let Some(places) = places.and_then(<[Frame]>::first_chunk_mut::<FRAMES_AT_ONCE>) else {
+        let run = frames.get_mut(opaque(first)..);
+        let Some(run) = run.and_then(<[Frame]>::first_chunk_mut::<FRAMES_AT_ONCE>) else {
             return;
         };
         // Local variables can stay in registers, which the walk's own fields cannot.
         let (mut sp, mut pc, mut passed) = (self.registers.sp(), self.registers.pc, 0);
-        for place in places {
-            let Some(blob) = self.blobs.remembered_method(target, layout, pc, &self.stamps) else {
+        for frame in run {
+            let Some(blob) = self.blobs.cached_method(target, layout, pc, &self.stamps) else {
                 break;
             };
             let offset = pc.wrapping_sub(blob.address) as u32;
@@ -46,12 +46,12 @@ impl Walk {
                 break;
             }
             let above = sp.wrapping_add(blob.frame_bytes.into());
-            let Some(caller) = target.stack_word_at_hand(slot(above, -1)) else { break };
-            *place = Frame::new(FrameKind::Compiled, blob.address, blob.identity, offset);
+            let Some(caller) = target.cached_stack_word(slot(above, -1)) else { break };
+            *frame = Frame::new(FrameKind::Compiled, blob.address, blob.identity, offset);
             (sp, pc, passed) = (above, caller & T::ARCH.address_mask, passed + 1);
         }
         if passed != 0
-            && let Some(fp) = target.stack_word_at_hand(slot(sp, -2))
+            && let Some(fp) = target.cached_stack_word(slot(sp, -2))
         {
             self.depth += opaque(passed) as u32;
             self.arrive::<T>(sp, pc, fp, Arrival::COMPLETE);

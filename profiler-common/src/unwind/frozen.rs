@@ -155,14 +155,14 @@ impl Walk {
 
     /// Checks whether the last step has reached the end of the chunk, or has gone wrong in it.
     #[inline(always)]
-    pub(super) fn check_place_in_chunk(&mut self, frames: &[Frame; MAX_FRAMES]) {
+    pub(super) fn check_position_in_chunk(&mut self, frames: &[Frame; MAX_FRAMES]) {
         let (frozen, sp) = (&mut self.frozen, self.registers.sp());
         if frozen.phase != IN_CHUNK {
             return;
         }
         // Late in a freeze, the frames on the stack are in the chunk too, and must not be given
         // twice.
-        let yielding = &frames[Frame::place(frozen.yielding)];
+        let yielding = &frames[Frame::index(frozen.yielding)];
         if frozen.yielding != 0 && self.depth > frozen.depth_before && self.frame == *yielding {
             self.abandon_chunk();
         } else if sp.wrapping_add(BOTTOM_SLACK).wrapping_sub(frozen.bottom) <= 2 * BOTTOM_SLACK {

@@ -21,7 +21,7 @@ impl Walk {
             self.guess_compiled(target, layout);
         } else if !self.has_anchor() {
             let just_called = match T::ARCH.link_register {
-                None => self.has_one_odd_word(),
+                None => self.has_only_return_address(),
                 Some(_) => self.arrival == Arrival::INTERRUPTED,
             };
             self.rule = if just_called { T::ARCH.frameless } else { Rule::FRAME_POINTER };
@@ -32,7 +32,7 @@ impl Walk {
     fn guess_compiled<T: Target>(&mut self, target: &mut T, layout: &JvmLayout) {
         self.rule = T::ARCH.frameless;
         let is_frameless = match T::ARCH.link_register {
-            None => self.has_one_odd_word(),
+            None => self.has_only_return_address(),
             Some(link) => self.has_unsaved_link(target, layout, link),
         };
         if is_frameless {
@@ -51,7 +51,7 @@ impl Walk {
     /// Whether only a return address seems to have been pushed. A call pushes one word, whereas a
     /// complete frame keeps sp on a 16-byte boundary.
     #[inline(always)]
-    fn has_one_odd_word(&self) -> bool {
+    fn has_only_return_address(&self) -> bool {
         self.registers.sp() & 15 == 8
     }
 

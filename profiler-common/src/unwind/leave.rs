@@ -164,8 +164,8 @@ impl Walk {
         let fp = self.evaluate(target, self.rule.fp, sp).ok_or(Outcome::UnreadableStack)?;
         let pc = self.evaluate(target, self.rule.pc, sp).ok_or(Outcome::UnreadableStack)?;
         // A method-handle linker pops its last argument after the caller's sp has been noted.
-        let may_sink = T::ARCH.has_loose_interpreter_sp && layout.interpreter.contains(here);
-        if slot(sp, 1) < self.registers.sp() && !may_sink {
+        let may_sp_fall = T::ARCH.has_loose_interpreter_sp && layout.interpreter.contains(here);
+        if slot(sp, 1) < self.registers.sp() && !may_sp_fall {
             return Err(Outcome::BadFrame);
         }
         let is_generated = layout.code_cache.contains(here);

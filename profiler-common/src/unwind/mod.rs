@@ -43,7 +43,7 @@ pub trait Target: Memory {
     fn stack_word(&mut self, address: u64) -> Option<u64>;
     /// Reads a word as [`Self::stack_word`] does, but may fail if the word has not been copied yet.
     #[inline(always)]
-    fn stack_word_at_hand(&mut self, address: u64) -> Option<u64> {
+    fn cached_stack_word(&mut self, address: u64) -> Option<u64> {
         self.stack_word(address)
     }
     fn stack_bytes(&self, address: u64, into: &mut [u8]) -> Option<()>;
@@ -126,7 +126,7 @@ impl Walk {
     /// last paused. This is valid only for a walk at the moment of its sample.
     #[inline(always)]
     pub fn share_checks(&mut self, memory: &impl Memory, layout: &JvmLayout) {
-        self.stamps.last_until_pause(memory, layout);
+        self.stamps.expire_at_pause(memory, layout);
     }
 
     #[inline(always)]
@@ -159,7 +159,7 @@ impl Walk {
         layout: &JvmLayout,
         frames: &mut [Frame; MAX_FRAMES],
     ) -> Option<Outcome> {
-        self.check_place_in_chunk(frames);
+        self.check_position_in_chunk(frames);
         if self.frozen.is_between_frames() {
             return self.step_between_frames(target, layout, frames).err();
         }
@@ -195,7 +195,7 @@ impl Walk {
     fn note_guess(&mut self) {
         // After a wrong guess, what the walk takes for a method may be free memory, which the JVM
         // can give to any method without a pause. So this walk's checks must not outlast it.
-        self.stamps.last_for_this_walk();
+        self.stamps.expire_with_walk();
         if self.frozen.is_on_stack() {
             (self.guessed_at, self.rejoin.sp) = (self.registers.sp(), 0);
         }
@@ -233,7 +233,7 @@ impl Walk {
         if self.depth() >= MAX_DEPTH {
             return Err(Outcome::Truncated);
         }
-        frames[Frame::place(self.depth)] = self.frame;
+        frames[Frame::index(self.depth)] = self.frame;
         self.depth += 1;
         Ok(())
     }

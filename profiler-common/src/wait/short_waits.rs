@@ -46,11 +46,11 @@ impl ShortWaits {
         };
         self.period = budget.period(cpu.budget(), now);
         let mask = self.period.wrapping_sub(1);
-        let in_last = beyond & mask;
-        self.left_of_period = self.period.wrapping_sub(in_last);
-        self.to_point = ((cpu.random() & mask) + 1).saturating_sub(in_last);
+        let in_new_period = beyond & mask;
+        self.left_of_period = self.period.wrapping_sub(in_new_period);
+        self.to_point = ((cpu.random() & mask) + 1).saturating_sub(in_new_period);
         let last = if self.to_point == 0 { self.period } else { 0 };
-        weight + u64::from(beyond - in_last) + u64::from(last)
+        weight + u64::from(beyond - in_new_period) + u64::from(last)
     }
 }
 

@@ -1,11 +1,12 @@
 //! Tests of the unwinder on the memory of a fake JVM. Each test covers one awkward case.
 
 mod aarch64;
+mod fake_jvm;
 mod frozen;
 mod memory_events;
 mod moved_objects;
-mod world;
 
+use fake_jvm::{CALL_STUB, CODE, DEOPT_HANDLER, FakeJvm, INTERPRETER, LIBRARY, STACK};
 use jprof_common::{
     arch::{
         self, SP,
@@ -20,7 +21,6 @@ use jprof_common::{
     unwind::Anchor,
 };
 use proptest::{prelude::*, test_runner::RngSeed};
-use world::{CALL_STUB, CODE, DEOPT_HANDLER, INTERPRETER, LIBRARY, STACK, World};
 
 const F: u64 = CODE + 0x1010;
 const G: u64 = CODE + 0x2010;
@@ -33,37 +33,37 @@ const COMPILED: Rule = Rule::of_kind(RuleKind::COMPILED);
 
 /// Returns a JVM that is interrupted at `pc`, where `rule` applies. It has the methods `F` and `G`,
 /// whose frames have four words, and a stub that claims a frame size of -1.
-fn world_at(pc: u64, rule: Rule) -> World {
-    any_world_at(pc, rule)
+fn jvm_at(pc: u64, rule: Rule) -> FakeJvm {
+    any_jvm_at(pc, rule)
 }
 
-fn any_world_at<const IS_AARCH64: bool>(pc: u64, rule: Rule) -> World<IS_AARCH64> {
-    let mut world = World::interrupted_at(pc);
-    world.blob(F, b"nmethod\0", 0x100, 4, 1);
-    world.blob(G, b"nmethod\0", 0x100, 4, 2);
-    world.blob(STUB, b"C1 stub\0", 0x100, -1, 0);
-    world.rules.insert(pc, rule);
-    world
+fn any_jvm_at<const IS_AARCH64: bool>(pc: u64, rule: Rule) -> FakeJvm<IS_AARCH64> {
+    let mut jvm = FakeJvm::interrupted_at(pc);
+    jvm.blob(F, b"nmethod\0", 0x100, 4, 1);
+    jvm.blob(G, b"nmethod\0", 0x100, 4, 2);
+    jvm.blob(STUB, b"C1 stub\0", 0x100, -1, 0);
+    jvm.rules.insert(pc, rule);
+    jvm
 }
 
 /// Completes the stack with a frame of `G`, which the VM called.
-fn end_in_g<const IS_AARCH64: bool>(world: &mut World<IS_AARCH64>) {
-    world.push(&[JUNK, JUNK]);
-    world.root();
+fn end_in_g<const IS_AARCH64: bool>(jvm: &mut FakeJvm<IS_AARCH64>) {
+    jvm.push(&[JUNK, JUNK]);
+    jvm.root();
 }
 
-fn f_called_by_g() -> World {
-    let mut world = world_at(F + 0x80, COMPILED);
-    world.push(&[JUNK, JUNK, JUNK, G + 0x90]);
-    end_in_g(&mut world);
-    world
+fn f_called_by_g() -> FakeJvm {
+    let mut jvm = jvm_at(F + 0x80, COMPILED);
+    jvm.push(&[JUNK, JUNK, JUNK, G + 0x90]);
+    end_in_g(&mut jvm);
+    jvm
 }
 
 #[test]
-fn compiled_frames_go_by_their_size_whatever_the_frame_pointer_holds() {
-    let mut world = f_called_by_g();
-    assert_eq!(world.whole(), [(Compiled, F, 0x80), (Compiled, G, 0x90)]);
-    let frames = world.walk().0;
+fn compiled_frames_are_unwound_by_their_size_whatever_the_frame_pointer_holds() {
+    let mut jvm = f_called_by_g();
+    assert_eq!(jvm.whole(), [(Compiled, F, 0x80), (Compiled, G, 0x90)]);
+    let frames = jvm.walk().0;
     assert_eq!(
         frames.iter().map(|it| (it.identity, it.is_interrupted())).collect::<Vec<_>>(),
         [(1, true), (2, false)]
@@ -72,205 +72,205 @@ fn compiled_frames_go_by_their_size_whatever_the_frame_pointer_holds() {
 
 #[test]
 fn without_a_rule_the_alignment_of_sp_guides_a_guess() {
-    let mut world = f_called_by_g();
-    world.rules.clear();
-    assert!(matches!(world.walk(), (frames, Outcome::Whole, true) if frames.len() == 2));
-    world.start.registers.general[SP as usize] += 24;
-    assert!(matches!(world.walk(), (frames, Outcome::Whole, true) if frames.len() == 2));
+    let mut jvm = f_called_by_g();
+    jvm.rules.clear();
+    assert!(matches!(jvm.walk(), (frames, Outcome::Whole, true) if frames.len() == 2));
+    jvm.start.registers.general[SP as usize] += 24;
+    assert!(matches!(jvm.walk(), (frames, Outcome::Whole, true) if frames.len() == 2));
 }
 
 #[test]
 fn without_a_rule_the_instruction_tells_that_only_the_frame_pointer_is_pushed() {
     let (pop_rbp, mov_rbp_rsp, short_sub, long_sub) = (0xc35d, 0xec_8b48, 0x10ec_8348, 0xec_8148);
     for code in [pop_rbp, mov_rbp_rsp, short_sub, long_sub] {
-        let mut world = f_called_by_g();
-        world.rules.clear();
-        world.put(F + 0x80, &[code]);
-        world.start.registers.general[SP as usize] += 16;
-        assert!(matches!(world.walk(), (frames, Outcome::Whole, true) if frames.len() == 2));
+        let mut jvm = f_called_by_g();
+        jvm.rules.clear();
+        jvm.put(F + 0x80, &[code]);
+        jvm.start.registers.general[SP as usize] += 16;
+        assert!(matches!(jvm.walk(), (frames, Outcome::Whole, true) if frames.len() == 2));
     }
 }
 
 #[test]
-fn a_large_blob_takes_many_hops() {
+fn a_large_blob_is_found_through_many_hops_of_the_segment_map() {
     const LARGE: u64 = CODE + 0x10_0010;
-    let mut world = world_at(LARGE + 500_000, COMPILED);
-    world.blob(LARGE, b"nmethod\0", 512 << 10, 4, 3);
-    end_in_g(&mut world);
-    assert_eq!(world.whole(), [(Compiled, LARGE, 500_000)]);
+    let mut jvm = jvm_at(LARGE + 500_000, COMPILED);
+    jvm.blob(LARGE, b"nmethod\0", 512 << 10, 4, 3);
+    end_in_g(&mut jvm);
+    assert_eq!(jvm.whole(), [(Compiled, LARGE, 500_000)]);
 }
 
 #[test]
-fn the_cache_never_outlives_the_code() {
-    let mut world = f_called_by_g();
-    world.whole();
-    world.free(G);
-    assert_eq!(world.walk().1, Outcome::UnknownCode);
+fn the_blob_cache_never_returns_freed_or_replaced_code() {
+    let mut jvm = f_called_by_g();
+    jvm.whole();
+    jvm.free(G);
+    assert_eq!(jvm.walk().1, Outcome::UnknownCode);
 
     for compile_id in [2, 8] {
-        world.blob(G, b"nmethod\0", 0x100, 4, compile_id);
-        assert_eq!(u64::from(world.walk().0[1].identity), compile_id);
+        jvm.blob(G, b"nmethod\0", 0x100, 4, compile_id);
+        assert_eq!(u64::from(jvm.walk().0[1].identity), compile_id);
     }
     // The new blob begins lower, and the old header is still in memory.
-    world.free(G);
-    world.blob(G - 0x100, b"nmethod\0", 0x200, 4, 9);
-    assert_eq!(world.whole()[1], (Compiled, G - 0x100, 0x190));
+    jvm.free(G);
+    jvm.blob(G - 0x100, b"nmethod\0", 0x200, 4, 9);
+    assert_eq!(jvm.whole()[1], (Compiled, G - 0x100, 0x190));
 }
 
 /// Makes the JVM one that frees code only in pauses. It counts them at `PAUSES`, and adds up their
 /// time in the next word.
-fn freeing_only_in_pauses(mut world: World) -> World {
-    (world.layout.pause.pauses, world.layout.pause.paused) = (PAUSES, PAUSES + 8);
-    world.layout.frees_only_in_pauses = 1;
-    world.put(PAUSES, &[7, 7000]);
-    world
+fn freeing_only_in_pauses(mut jvm: FakeJvm) -> FakeJvm {
+    (jvm.layout.pause.pauses, jvm.layout.pause.paused) = (PAUSES, PAUSES + 8);
+    jvm.layout.frees_only_in_pauses = 1;
+    jvm.put(PAUSES, &[7, 7000]);
+    jvm
 }
 
 #[test]
 fn a_check_of_an_nmethod_lasts_until_a_pause_begins_or_ends() {
     for counters in [[8, 7000], [7, 7001]] {
-        let mut world = freeing_only_in_pauses(f_called_by_g());
-        world.whole();
-        world.blob(G, b"nmethod\0", 0x100, 4, 8);
-        assert_eq!(world.walk().0[1].identity, 2, "it is not read again");
-        world.put(PAUSES, &counters);
-        assert_eq!(world.walk().0[1].identity, 8);
+        let mut jvm = freeing_only_in_pauses(f_called_by_g());
+        jvm.whole();
+        jvm.blob(G, b"nmethod\0", 0x100, 4, 8);
+        assert_eq!(jvm.walk().0[1].identity, 2, "it is not read again");
+        jvm.put(PAUSES, &counters);
+        assert_eq!(jvm.walk().0[1].identity, 8);
     }
 }
 
 #[test]
 fn a_stub_is_checked_in_every_walk_since_it_can_be_freed_at_any_time() {
-    let mut world = freeing_only_in_pauses(world_at(STUB + 0x40, FRAMELESS));
-    world.rules.insert(G + 0x90, COMPILED);
-    world.push(&[G + 0x90]);
-    end_in_g(&mut world);
-    world.whole();
-    world.free(STUB);
-    assert_eq!(world.walk().1, Outcome::UnknownCode);
+    let mut jvm = freeing_only_in_pauses(jvm_at(STUB + 0x40, FRAMELESS));
+    jvm.rules.insert(G + 0x90, COMPILED);
+    jvm.push(&[G + 0x90]);
+    end_in_g(&mut jvm);
+    jvm.whole();
+    jvm.free(STUB);
+    assert_eq!(jvm.walk().1, Outcome::UnknownCode);
 }
 
 #[test]
 fn a_buffer_over_the_header_of_freed_code_does_not_revive_it() {
-    let mut world = f_called_by_g();
-    world.whole();
+    let mut jvm = f_called_by_g();
+    jvm.whole();
     // The old block is split: a buffer keeps the old compile id, and new code has the rest.
-    world.blob(G, b"C2 temp\0", 0x60, 0, 2);
-    world.blob(G + 0x80, b"nmethod\0", 0x60, 4, 9);
-    assert_eq!(world.whole()[1], (Compiled, G + 0x80, 0x10));
+    jvm.blob(G, b"C2 temp\0", 0x60, 0, 2);
+    jvm.blob(G + 0x80, b"nmethod\0", 0x60, 4, 9);
+    assert_eq!(jvm.whole()[1], (Compiled, G + 0x80, 0x10));
 }
 
 #[test]
 fn the_end_of_a_blob_over_the_header_of_freed_code_does_not_revive_it() {
-    let mut world = f_called_by_g();
-    world.whole();
-    world.free(G);
+    let mut jvm = f_called_by_g();
+    jvm.whole();
+    jvm.free(G);
     // The new blob's last bytes overwrite the old block's length, and the flag that marks that
     // block as used.
-    world.blob(G - 0x80, b"nmethod\0", 0x80, 4, 8);
-    world.put(G - 16, &[0, 0x0201_0101]);
-    world.blob(G + 0x80, b"nmethod\0", 0x60, 4, 9);
-    assert_eq!(world.whole()[1], (Compiled, G + 0x80, 0x10));
-    let starts = [G - 0x80, G, G + 0x80].map(|it| is_block_start(&world, &world.layout, it - 16));
+    jvm.blob(G - 0x80, b"nmethod\0", 0x80, 4, 8);
+    jvm.put(G - 16, &[0, 0x0201_0101]);
+    jvm.blob(G + 0x80, b"nmethod\0", 0x60, 4, 9);
+    assert_eq!(jvm.whole()[1], (Compiled, G + 0x80, 0x10));
+    let starts = [G - 0x80, G, G + 0x80].map(|it| is_block_start(&jvm, &jvm.layout, it - 16));
     assert_eq!(starts, [true, false, true]);
 }
 
 #[test]
 fn a_frame_keeps_its_bytecode_index_during_a_full_collection_in_jdk_8() {
-    let mut world = world_at(INTERPRETER + 8, Rule::of_kind(RuleKind::INTERPRETED));
-    let fp = world.interpreted(METHOD, 12, CALL_STUB, 6);
-    world.set_fp(fp);
-    world.entry(0, [0; 3]);
+    let mut jvm = jvm_at(INTERPRETER + 8, Rule::of_kind(RuleKind::INTERPRETED));
+    let fp = jvm.interpreted(METHOD, 12, CALL_STUB, 6);
+    jvm.set_fp(fp);
+    jvm.entry(0, [0; 3]);
     for (saved, index) in [(12, 12), (99, 99), (100, 0), (JUNK, 0)] {
-        world.put(fp - 64, &[saved]);
-        assert_eq!(world.whole(), [(Interpreted, METHOD, index)]);
+        jvm.put(fp - 64, &[saved]);
+        assert_eq!(jvm.whole(), [(Interpreted, METHOD, index)]);
     }
 }
 
 #[test]
 fn a_deoptimized_caller_has_its_real_pc_in_its_frame() {
     for handler in [DEOPT_HANDLER, DEOPT_HANDLER + 8] {
-        let mut world = world_at(F + 0x80, COMPILED);
-        world.push(&[JUNK, JUNK, JUNK, G + handler]);
-        let saved_pc = world.push(&[G + 0x94, JUNK]);
-        world.root();
-        assert_eq!(world.whole()[1], (Compiled, G, 0x94));
-        world.put(saved_pc, &[JUNK]);
-        assert_eq!(world.walk().1, Outcome::BadFrame);
+        let mut jvm = jvm_at(F + 0x80, COMPILED);
+        jvm.push(&[JUNK, JUNK, JUNK, G + handler]);
+        let saved_pc = jvm.push(&[G + 0x94, JUNK]);
+        jvm.root();
+        assert_eq!(jvm.whole()[1], (Compiled, G, 0x94));
+        jvm.put(saved_pc, &[JUNK]);
+        assert_eq!(jvm.walk().1, Outcome::BadFrame);
     }
 }
 
 #[test]
 fn an_interpreted_frame_gives_a_compiled_caller_its_own_sp() {
-    let mut world = world_at(INTERPRETER + 8, Rule::of_kind(RuleKind::INTERPRETED));
-    let fp = world.interpreted(METHOD, 12, G + 0x90, 0);
-    world.set_fp(fp);
-    world.push(&[JUNK; 600]);
-    world.put(fp - 8, &[world.top]);
-    end_in_g(&mut world);
-    assert_eq!(world.whole(), [(Interpreted, METHOD, 12), (Compiled, G, 0x90)]);
+    let mut jvm = jvm_at(INTERPRETER + 8, Rule::of_kind(RuleKind::INTERPRETED));
+    let fp = jvm.interpreted(METHOD, 12, G + 0x90, 0);
+    jvm.set_fp(fp);
+    jvm.push(&[JUNK; 600]);
+    jvm.put(fp - 8, &[jvm.top]);
+    end_in_g(&mut jvm);
+    assert_eq!(jvm.whole(), [(Interpreted, METHOD, 12), (Compiled, G, 0x90)]);
 
-    world.start.registers.general[ARCH.bytecode_pointer as usize] = world.method(METHOD, 7) + 40;
-    assert_eq!(world.whole()[0], (Interpreted, METHOD, 40), "the register is newer than the slot");
+    jvm.start.registers.general[ARCH.bytecode_pointer as usize] = jvm.method(METHOD, 7) + 40;
+    assert_eq!(jvm.whole()[0], (Interpreted, METHOD, 40), "the register is newer than the slot");
 }
 
 #[test]
-fn a_method_that_takes_anothers_place_has_another_cookie() {
+fn a_method_that_reuses_an_address_gets_a_different_cookie() {
     let entering =
         Rule { kind: RuleKind::ENTERING, method: Place::value(ARCH.method, 0), ..FRAMELESS };
-    let mut world = freeing_only_in_pauses(world_at(INTERPRETER, entering));
-    world.start.registers.general[ARCH.method as usize] = METHOD;
-    world.rules.insert(G + 0x90, COMPILED);
-    world.push(&[G + 0x90]);
-    end_in_g(&mut world);
+    let mut jvm = freeing_only_in_pauses(jvm_at(INTERPRETER, entering));
+    jvm.start.registers.general[ARCH.method as usize] = METHOD;
+    jvm.rules.insert(G + 0x90, COMPILED);
+    jvm.push(&[G + 0x90]);
+    end_in_g(&mut jvm);
     assert!(
-        matches!(world.walk(), (frames, Outcome::Whole, true) if frames[0].identity == 0),
+        matches!(jvm.walk(), (frames, Outcome::Whole, true) if frames[0].identity == 0),
         "unreadable"
     );
 
-    world.method(METHOD, 1);
-    assert_eq!(world.whole(), [(Interpreted, METHOD, 0), (Compiled, G, 0x90)]);
-    let first = world.walk().0[0].identity;
-    world.method(METHOD, 2);
-    world.put(PAUSES, &[8]);
-    assert_ne!(world.walk().0[0].identity, first);
+    jvm.method(METHOD, 1);
+    assert_eq!(jvm.whole(), [(Interpreted, METHOD, 0), (Compiled, G, 0x90)]);
+    let first = jvm.walk().0[0].identity;
+    jvm.method(METHOD, 2);
+    jvm.put(PAUSES, &[8]);
+    assert_ne!(jvm.walk().0[0].identity, first);
 }
 
 #[test]
 fn a_leaf_call_returns_into_a_frame_that_its_size_does_not_describe() {
-    let mut world = world_at(LIBRARY + 0x10, FRAMELESS);
-    world.rules.insert(STUB + 0x20, FRAMELESS);
-    world.rules.insert(F + 0x80, Rule::frame(Place::value(SP, 48)));
+    let mut jvm = jvm_at(LIBRARY + 0x10, FRAMELESS);
+    jvm.rules.insert(STUB + 0x20, FRAMELESS);
+    jvm.rules.insert(F + 0x80, Rule::frame(Place::value(SP, 48)));
     // A stale return address lies where the frame's size would lead.
-    world.push(&[STUB + 0x20, F + 0x80, JUNK, JUNK, JUNK, F + 0x88, JUNK, G + 0x90]);
-    world.rules.insert(G + 0x90, COMPILED);
-    end_in_g(&mut world);
+    jvm.push(&[STUB + 0x20, F + 0x80, JUNK, JUNK, JUNK, F + 0x88, JUNK, G + 0x90]);
+    jvm.rules.insert(G + 0x90, COMPILED);
+    end_in_g(&mut jvm);
     let expected = [
         (Native, LIBRARY + 0x10, 0),
         (Stub, STUB + 0x20, 0),
         (Compiled, F, 0x80),
         (Compiled, G, 0x90),
     ];
-    assert_eq!(world.whole(), expected);
+    assert_eq!(jvm.whole(), expected);
 }
 
 #[test]
 fn a_call_that_never_returns_may_be_followed_by_code_with_no_frame() {
-    let mut world = world_at(STUB + 0x20, FRAMELESS);
-    world.rules.insert(G + 0x90, FRAMELESS);
-    world.push(&[G + 0x90]);
-    end_in_g(&mut world);
-    assert_eq!(world.whole(), [(Stub, STUB + 0x20, 0), (Compiled, G, 0x90)]);
+    let mut jvm = jvm_at(STUB + 0x20, FRAMELESS);
+    jvm.rules.insert(G + 0x90, FRAMELESS);
+    jvm.push(&[G + 0x90]);
+    end_in_g(&mut jvm);
+    assert_eq!(jvm.whole(), [(Stub, STUB + 0x20, 0), (Compiled, G, 0x90)]);
 }
 
 #[test]
 fn the_anchor_leads_past_native_code_that_cannot_be_unwound() {
     let wrong = Rule::frame(Place::value(RBX, 64));
     for rule in [Rule::UNKNOWN, wrong, Rule::of_kind(RuleKind::ROOT)] {
-        let mut world = world_at(LIBRARY + 0x10, rule);
-        world.push(&[JUNK, JUNK, G + 0x90]);
-        world.start.anchor = Anchor { sp: world.top, pc: 0, fp: 0 };
-        end_in_g(&mut world);
-        let (frames, outcome, _) = world.walk();
+        let mut jvm = jvm_at(LIBRARY + 0x10, rule);
+        jvm.push(&[JUNK, JUNK, G + 0x90]);
+        jvm.start.anchor = Anchor { sp: jvm.top, pc: 0, fp: 0 };
+        end_in_g(&mut jvm);
+        let (frames, outcome, _) = jvm.walk();
         assert_eq!(
             frames.iter().map(|frame| frame.kind()).collect::<Vec<_>>(),
             [Native, Gap, Compiled]
@@ -281,98 +281,98 @@ fn the_anchor_leads_past_native_code_that_cannot_be_unwound() {
 
 #[test]
 fn an_upcall_stub_and_its_native_caller_come_before_the_anchor() {
-    let mut world = world_at(LIBRARY + 0x10, FRAMELESS);
-    world.rules.extend([(STUB + 0x20, FRAMELESS), (LIBRARY + 0x30, FRAMELESS)]);
-    world.push(&[STUB + 0x20, LIBRARY + 0x31, G + 0x90]);
-    world.start.anchor = Anchor { sp: world.top, pc: G + 0x94, fp: 0 };
-    end_in_g(&mut world);
+    let mut jvm = jvm_at(LIBRARY + 0x10, FRAMELESS);
+    jvm.rules.extend([(STUB + 0x20, FRAMELESS), (LIBRARY + 0x30, FRAMELESS)]);
+    jvm.push(&[STUB + 0x20, LIBRARY + 0x31, G + 0x90]);
+    jvm.start.anchor = Anchor { sp: jvm.top, pc: G + 0x94, fp: 0 };
+    end_in_g(&mut jvm);
     assert_eq!(
-        world.whole()[1..],
+        jvm.whole()[1..],
         [(Stub, STUB + 0x20, 0), (Native, LIBRARY + 0x30, 0), (Compiled, G, 0x94)]
     );
 }
 
 #[test]
 fn only_an_anchor_in_the_threads_own_stack_counts() {
-    let mut world = f_called_by_g();
-    let (mut start, layout) = (world.start, world.layout);
+    let mut jvm = f_called_by_g();
+    let (mut start, layout) = (jvm.start, jvm.layout);
     for (sp, expected) in [(STACK + 32, STACK + 32), (STACK - 8, 0), (STACK + 0x2000, 0)] {
-        world.put(METHOD, &[sp, 0, 0, STACK + 0x1000]);
-        start.read_thread(&world, &layout, METHOD);
+        jvm.put(METHOD, &[sp, 0, 0, STACK + 0x1000]);
+        start.read_thread(&jvm, &layout, METHOD);
         assert_eq!(start.anchor.sp, expected);
     }
 }
 
 #[test]
 fn an_entry_frame_leads_through_the_vm_to_older_java_frames() {
-    let mut world = world_at(F + 0x80, COMPILED);
-    world.push(&[JUNK, JUNK, STACK + 32 + 48, CALL_STUB]);
-    world.entry(LIBRARY + 0x21, [STACK + 128, G + 0x90, 0]);
-    world.rules.insert(LIBRARY + 0x20, Rule { sp: Place::value(SP, 32), ..FRAMELESS });
-    world.push(&[G + 0x70]);
-    end_in_g(&mut world);
+    let mut jvm = jvm_at(F + 0x80, COMPILED);
+    jvm.push(&[JUNK, JUNK, STACK + 32 + 48, CALL_STUB]);
+    jvm.entry(LIBRARY + 0x21, [STACK + 128, G + 0x90, 0]);
+    jvm.rules.insert(LIBRARY + 0x20, Rule { sp: Place::value(SP, 32), ..FRAMELESS });
+    jvm.push(&[G + 0x70]);
+    end_in_g(&mut jvm);
     let expected = [
         (Compiled, F, 0x80),
         (Stub, CALL_STUB, 0),
         (Native, LIBRARY + 0x20, 0),
         (Compiled, G, 0x90),
     ];
-    assert_eq!(world.whole(), expected);
+    assert_eq!(jvm.whole(), expected);
 }
 
 #[test]
 fn a_signal_frame_restores_an_interrupted_frame() {
-    let mut world = world_at(LIBRARY + 0x10, Rule::of_kind(RuleKind::SIGNAL));
-    world.rules.insert(F + 4, FRAMELESS);
-    world.rules.insert(G + 0x90, COMPILED);
-    world.push(&[JUNK; 5 + 15]);
-    world.push(&[world.top + 16, F + 4, G + 0x90]);
-    end_in_g(&mut world);
-    assert_eq!(world.whole(), [(Native, LIBRARY + 0x10, 0), (Compiled, F, 4), (Compiled, G, 0x90)]);
-    assert!(world.walk().0[1].is_interrupted());
+    let mut jvm = jvm_at(LIBRARY + 0x10, Rule::of_kind(RuleKind::SIGNAL));
+    jvm.rules.insert(F + 4, FRAMELESS);
+    jvm.rules.insert(G + 0x90, COMPILED);
+    jvm.push(&[JUNK; 5 + 15]);
+    jvm.push(&[jvm.top + 16, F + 4, G + 0x90]);
+    end_in_g(&mut jvm);
+    assert_eq!(jvm.whole(), [(Native, LIBRARY + 0x10, 0), (Compiled, F, 4), (Compiled, G, 0x90)]);
+    assert!(jvm.walk().0[1].is_interrupted());
 }
 
 #[test]
 fn a_new_thread_is_at_its_root_and_its_parent_is_not() {
-    let mut world = world_at(LIBRARY + 0x10, Rule { kind: RuleKind::CLONING, ..FRAMELESS });
-    world.rules.insert(LIBRARY + 0x20, Rule::of_kind(RuleKind::ROOT));
-    world.push(&[LIBRARY + 0x21]);
-    assert_eq!(world.whole().len(), 1);
-    world.start.registers.general[arch::RESULT as usize] = 1234;
-    assert_eq!(world.whole().len(), 2);
+    let mut jvm = jvm_at(LIBRARY + 0x10, Rule { kind: RuleKind::CLONING, ..FRAMELESS });
+    jvm.rules.insert(LIBRARY + 0x20, Rule::of_kind(RuleKind::ROOT));
+    jvm.push(&[LIBRARY + 0x21]);
+    assert_eq!(jvm.whole().len(), 1);
+    jvm.start.registers.general[arch::RESULT as usize] = 1234;
+    assert_eq!(jvm.whole().len(), 2);
 }
 
 #[test]
-fn a_plt_entry_pushes_in_its_second_half() {
-    let mut world = world_at(LIBRARY + 11, Rule { kind: RuleKind::PLT, ..FRAMELESS });
-    world.rules.insert(LIBRARY + 0x20, Rule::of_kind(RuleKind::ROOT));
-    world.push(&[JUNK, LIBRARY + 0x21]);
-    assert_eq!(world.whole()[1], (Native, LIBRARY + 0x20, 0));
+fn the_second_half_of_a_plt_entry_has_one_more_word_on_the_stack() {
+    let mut jvm = jvm_at(LIBRARY + 11, Rule { kind: RuleKind::PLT, ..FRAMELESS });
+    jvm.rules.insert(LIBRARY + 0x20, Rule::of_kind(RuleKind::ROOT));
+    jvm.push(&[JUNK, LIBRARY + 0x21]);
+    assert_eq!(jvm.whole()[1], (Native, LIBRARY + 0x20, 0));
 }
 
 #[test]
-fn the_limit_is_exact() {
+fn a_stack_is_truncated_only_beyond_the_maximum_depth() {
     for (depth, outcome) in [(MAX_DEPTH, Outcome::Whole), (MAX_DEPTH + 1, Outcome::Truncated)] {
-        let mut world = world_at(F + 0x80, COMPILED);
-        (1..depth).for_each(|_| _ = world.push(&[JUNK, JUNK, JUNK, G + 0x90]));
-        end_in_g(&mut world);
-        let (frames, found, _) = world.walk();
+        let mut jvm = jvm_at(F + 0x80, COMPILED);
+        (1..depth).for_each(|_| _ = jvm.push(&[JUNK, JUNK, JUNK, G + 0x90]));
+        end_in_g(&mut jvm);
+        let (frames, found, _) = jvm.walk();
         assert_eq!((frames.len(), found), (MAX_DEPTH, outcome));
     }
 }
 
 #[test]
-fn a_stack_that_cannot_be_read_keeps_its_frames() {
-    let mut world = f_called_by_g();
-    world.bytes.retain(|address, _| *address < STACK + 32);
-    assert!(matches!(world.walk(), (frames, Outcome::UnreadableStack, _) if frames.len() == 2));
+fn a_walk_that_meets_an_unreadable_stack_keeps_the_frames_it_has_found() {
+    let mut jvm = f_called_by_g();
+    jvm.bytes.retain(|address, _| *address < STACK + 32);
+    assert!(matches!(jvm.walk(), (frames, Outcome::UnreadableStack, _) if frames.len() == 2));
 }
 
 proptest! {
     #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn corrupt_memory_and_rules_end_a_walk_and_nothing_worse(
+    fn corrupt_memory_and_rules_never_make_a_walk_panic_or_loop(
         damage in prop::collection::vec((any::<prop::sample::Index>(), prop_oneof![
             any::<u64>(), Just(0), Just(u64::MAX), STACK..STACK + 256, CODE..CODE + 0x3200, Just(CALL_STUB),
         ]), 1..8),
@@ -380,20 +380,20 @@ proptest! {
         places in any::<[u64; 4]>(),
         keeps_rule in any::<bool>(),
     ) {
-        let mut world = world_at(F + 0x80, COMPILED);
-        world.push(&[JUNK, JUNK, STACK + 32 + 64, INTERPRETER + 8]);
-        world.interpreted(METHOD, 3, CALL_STUB, 6);
-        world.entry(0, [0; 3]);
-        prop_assert_eq!(world.whole().len(), 2);
+        let mut jvm = jvm_at(F + 0x80, COMPILED);
+        jvm.push(&[JUNK, JUNK, STACK + 32 + 64, INTERPRETER + 8]);
+        jvm.interpreted(METHOD, 3, CALL_STUB, 6);
+        jvm.entry(0, [0; 3]);
+        prop_assert_eq!(jvm.whole().len(), 2);
 
-        let words: Vec<u64> = world.bytes.keys().copied().filter(|address| address % 8 == 0).collect();
-        damage.iter().for_each(|(index, word)| world.put(*index.get(&words), &[*word]));
+        let words: Vec<u64> = jvm.bytes.keys().copied().filter(|address| address % 8 == 0).collect();
+        damage.iter().for_each(|(index, word)| jvm.put(*index.get(&words), &[*word]));
         if !keeps_rule {
             let [sp, pc, fp, method] = places.map(bytemuck::cast);
-            world.rules.insert(F + 0x80, Rule { kind: RuleKind(kind), sp, pc, fp, method });
+            jvm.rules.insert(F + 0x80, Rule { kind: RuleKind(kind), sp, pc, fp, method });
         }
         // The stack has room for few frames, so only a walk that goes in circles meets the limit.
-        let (frames, outcome, _) = world.walk();
+        let (frames, outcome, _) = jvm.walk();
         prop_assert!(outcome != Outcome::Truncated && frames.len() <= words.len(), "{frames:x?}");
     }
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use jprof_common::{
-    layout::{GenerationLayout, Span},
+    layout::{AddressRange, GenerationLayout},
     memory::Memory,
-    probe::Fate,
+    probe::MemoryStatus,
     survivor::Followed,
     thinning::Thinning,
 };
@@ -13,7 +13,7 @@ use jprof_common::{
 const EDEN: u64 = 0x10_0000;
 const REGIONS: u64 = 0x1000;
 const LAYOUT: GenerationLayout = GenerationLayout {
-    young: Span { start: EDEN, length: 8 << 20 },
+    young: AddressRange { start: EDEN, length: 8 << 20 },
     regions: REGIONS,
     region_shift: 20,
     region_top: 16,
@@ -37,48 +37,50 @@ fn unlocked(age: u64) -> u64 {
 fn an_object_is_followed_for_as_long_as_its_age_grows() {
     let copies = [EDEN + 0x100, EDEN + 0x200, EDEN + 0x300];
     let (mut object, mut last) = (Followed::new(&LAYOUT, EDEN, 24).unwrap(), EDEN);
-    for (copy, (age, fate)) in
-        copies.into_iter().zip([(1, Fate::SURVIVED), (2, Fate::SURVIVED), (2, Fate::TENURED)])
-    {
+    for (copy, (age, status)) in copies.into_iter().zip([
+        (1, MemoryStatus::SURVIVED),
+        (2, MemoryStatus::SURVIVED),
+        (2, MemoryStatus::TENURED),
+    ]) {
         let memory = Words([(last, copy | 3), (copy, unlocked(age))].into());
-        assert_eq!(object.follow(&memory, &LAYOUT, false), fate);
+        assert_eq!(object.follow(&memory, &LAYOUT, false), status);
         last = copy;
     }
     assert_eq!(Followed::new(&LAYOUT, EDEN - 8, 24), None);
 }
 
 #[test]
-fn it_is_dead_only_if_nothing_else_explains_what_is_left() {
-    let fate = |words: &[(u64, u64)], has_failed| {
+fn an_object_is_dead_only_if_it_is_not_forwarded_and_no_evacuation_failed() {
+    let status = |words: &[(u64, u64)], has_failed| {
         let memory = Words(words.iter().copied().collect());
         Followed::new(&LAYOUT, EDEN, 24).unwrap().follow(&memory, &LAYOUT, has_failed)
     };
     let copy = EDEN + 0x100;
-    assert_eq!(fate(&[(EDEN, unlocked(0))], false), Fate::DIED);
-    assert_eq!(fate(&[(EDEN, unlocked(0))], true), Fate::LOST_TRACK);
-    assert_eq!(fate(&[(EDEN, copy | 3), (copy, unlocked(1))], true), Fate::SURVIVED);
-    assert_eq!(fate(&[(EDEN, copy | 3), (copy, 0x7000 | 2)], false), Fate::LOST_TRACK);
-    assert_eq!(fate(&[], false), Fate::LOST_TRACK);
+    assert_eq!(status(&[(EDEN, unlocked(0))], false), MemoryStatus::DIED);
+    assert_eq!(status(&[(EDEN, unlocked(0))], true), MemoryStatus::LOST_TRACK);
+    assert_eq!(status(&[(EDEN, copy | 3), (copy, unlocked(1))], true), MemoryStatus::SURVIVED);
+    assert_eq!(status(&[(EDEN, copy | 3), (copy, 0x7000 | 2)], false), MemoryStatus::LOST_TRACK);
+    assert_eq!(status(&[], false), MemoryStatus::LOST_TRACK);
 }
 
 #[test]
-fn a_humongous_one_lives_until_its_region_is_emptied() {
+fn a_humongous_object_lives_until_its_region_is_emptied_or_reused() {
     let region = 0x5000;
     let with_top =
         |top| Words([(REGIONS + 8, region), (region + 16, top), (EDEN + 8, 0x1234)].into());
     let mut object = Followed::new(&LAYOUT, EDEN, 600_000).unwrap();
-    assert_eq!({ object }.follow(&with_top(EDEN), &LAYOUT, false), Fate::DIED);
+    assert_eq!({ object }.follow(&with_top(EDEN), &LAYOUT, false), MemoryStatus::DIED);
     let (mut replaced, mut refilled) = (object, with_top(EDEN + 900_000));
     refilled.0.insert(EDEN + 8, 0x5678);
     replaced.follow(&with_top(EDEN + 600_000), &LAYOUT, false);
-    assert_eq!(replaced.follow(&refilled, &LAYOUT, false), Fate::DIED);
-    let fates =
+    assert_eq!(replaced.follow(&refilled, &LAYOUT, false), MemoryStatus::DIED);
+    let statuses =
         Vec::from_iter((0..16).map(|_| object.follow(&with_top(EDEN + 600_000), &LAYOUT, true)));
-    assert_eq!(fates, [&[Fate::SURVIVED; 15][..], &[Fate::TENURED]].concat());
+    assert_eq!(statuses, [&[MemoryStatus::SURVIVED; 15][..], &[MemoryStatus::TENURED]].concat());
 }
 
 #[test]
-fn thinned_events_keep_their_total_and_a_rare_kind_its_share_although_it_follows_each_burst() {
+fn thinning_keeps_the_total_and_the_share_of_rare_events_that_follow_each_burst() {
     let (mut thinning, mut seed, mut now) = (Thinning::default(), 1_u64, 0);
     let (mut weights, mut walks) = ([0; 2], 0);
     for _ in 0..4000 {

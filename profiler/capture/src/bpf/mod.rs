@@ -35,7 +35,7 @@ use aya_log::EbpfLogger;
 use jprof_common::{
     arch::{NATIVE, Processor},
     kernel::{LOST_SAMPLES, NATIVE_CALLS_SEEN},
-    switch::Sighting,
+    switch::ScanEntry,
 };
 use jprof_model::Pid;
 use rustix::io::Errno;
@@ -54,7 +54,7 @@ use self::{
     programs::{SAMPLE_COUNTER, SAMPLE_TIMER, program},
     records::Assembler,
     switches::{ReturnHook, Switches},
-    thread_scan::{Sightings, ThreadScanner},
+    thread_scan::{ScanEntries, ThreadScanner},
     timers::Timers,
 };
 
@@ -253,14 +253,14 @@ impl Sampler {
 
     /// Looks at every thread for waits that began before `cutoff` and still go on. Returns `None`
     /// if the scheduler's hooks are not attached, or the scan fails.
-    pub fn scan_threads(&mut self, cutoff: u64) -> Option<Sightings> {
+    pub fn scan_threads(&mut self, cutoff: u64) -> Option<ScanEntries> {
         let scanned =
             self.switches.as_ref().and(self.scanner.as_mut())?.scan(&mut self.object, cutoff);
         scanned.inspect_err(|error| log::warn!("cannot look for blocked threads: {error}")).ok()
     }
 
-    pub fn is_still_away(&self, sighting: &Sighting) -> bool {
-        self.scanner.as_ref().is_some_and(|scanner| scanner.is_still_away(sighting))
+    pub fn is_still_away(&self, entry: &ScanEntry) -> bool {
+        self.scanner.as_ref().is_some_and(|scanner| scanner.is_still_away(entry))
     }
 
     /// Returns how many records have found the ring buffer full since the programs were loaded.

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use bytemuck::{try_cast_slice, try_from_bytes};
 use foldhash::HashMap;
 use jprof_common::{
-    probe::FateRecord,
+    probe::MemoryStatusRecord,
     record::{
-        Frame, MAX_FRAMES, RECORD_FATE, RECORD_FULL_TLAB, RECORD_PAUSE, RECORD_SAMPLE,
+        Frame, MAX_FRAMES, RECORD_FULL_TLAB, RECORD_MEMORY_STATUS, RECORD_PAUSE, RECORD_SAMPLE,
         RECORD_STACK_PAGE, RECORD_START, RECORD_THROTTLE, RECORD_UNWALKED_WAIT, SampleHeader,
         StackPage, StartRecord, Tag,
     },
@@ -27,7 +27,7 @@ pub enum Record<'a> {
     UnwalkedWait(&'a UnwalkedWait),
     Pause(&'a PauseRecord),
     Throttle(&'a ThrottleRecord),
-    Fate(&'a FateRecord),
+    MemoryStatus(&'a MemoryStatusRecord),
     FullTlab(&'a FullTlab),
 }
 
@@ -38,7 +38,7 @@ impl Record<'_> {
             Self::UnwalkedWait(wait) => (wait.jvm, wait.times.end),
             Self::Pause(pause) => (pause.jvm, pause.time),
             Self::Throttle(throttle) => (throttle.jvm, throttle.time),
-            Self::Fate(fate) => (fate.jvm, fate.time),
+            Self::MemoryStatus(status) => (status.jvm, status.time),
             Self::FullTlab(tlab) => (tlab.jvm, tlab.time),
         }
     }
@@ -78,7 +78,7 @@ impl Assembler {
             RECORD_UNWALKED_WAIT => return try_from_bytes(record).ok().map(Record::UnwalkedWait),
             RECORD_PAUSE => return try_from_bytes(record).ok().map(Record::Pause),
             RECORD_THROTTLE => return try_from_bytes(record).ok().map(Record::Throttle),
-            RECORD_FATE => return try_from_bytes(record).ok().map(Record::Fate),
+            RECORD_MEMORY_STATUS => return try_from_bytes(record).ok().map(Record::MemoryStatus),
             RECORD_FULL_TLAB => return try_from_bytes(record).ok().map(Record::FullTlab),
             _ => {}
         }

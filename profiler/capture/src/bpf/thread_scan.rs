@@ -9,7 +9,7 @@ use aya::{
 };
 use bytemuck::{Pod, try_pod_read_unaligned};
 use jprof_common::{
-    switch::{Sighting, ThreadSlot, Whereabouts},
+    switch::{ScanEntry, ThreadSlot, WaitSnapshot},
     wait::ThreadState,
 };
 
@@ -24,7 +24,7 @@ pub struct ThreadScanner {
 }
 
 /// Every thread that a scan saw, with where it stands if the scan caught it in a wait.
-pub type Sightings = Vec<(Sighting, Option<Box<Whereabouts>>)>;
+pub type ScanEntries = Vec<(ScanEntry, Option<Box<WaitSnapshot>>)>;
 
 impl ThreadScanner {
     pub fn load(object: &mut Ebpf) -> Result<Self, SamplerError> {
@@ -38,7 +38,7 @@ impl ThreadScanner {
     }
 
     /// Catches each wait that began before `cutoff`, unless an earlier scan has.
-    pub fn scan(&mut self, object: &mut Ebpf, cutoff: u64) -> Result<Sightings, SamplerError> {
+    pub fn scan(&mut self, object: &mut Ebpf, cutoff: u64) -> Result<ScanEntries, SamplerError> {
         self.cutoff.set(0, cutoff, 0).map_err(SamplerError::from_aya)?;
         let iterator = program::<Iter>(object, PROGRAM)?;
         let link = iterator.attach().and_then(|link| iterator.take_link(link));
@@ -48,23 +48,23 @@ impl ThreadScanner {
             .read_to_end(&mut bytes)
             .map_err(SamplerError::from_aya)?;
         let mut rest = &bytes[..];
-        let sightings = std::iter::from_fn(|| {
-            let sighting: Sighting = next(&mut rest)?;
-            let whereabouts = if sighting.is_caught == 0 { None } else { Some(next(&mut rest)?) };
-            Some((sighting, whereabouts.map(Box::new)))
+        let entries = std::iter::from_fn(|| {
+            let entry: ScanEntry = next(&mut rest)?;
+            let snapshot = if entry.is_caught == 0 { None } else { Some(next(&mut rest)?) };
+            Some((entry, snapshot.map(Box::new)))
         });
-        Ok(sightings.collect())
+        Ok(entries.collect())
     }
 
     /// Returns whether the thread has not run since the scan, so that its stack is unchanged.
-    pub fn is_still_away(&self, sighting: &Sighting) -> bool {
+    pub fn is_still_away(&self, entry: &ScanEntry) -> bool {
         let slot = self
             .slots
-            .get(&ThreadSlot::index(sighting.task), 0)
+            .get(&ThreadSlot::index(entry.task), 0)
             .ok()
-            .filter(|it| it.task == sighting.task);
-        let now = slot.map_or_else(|| self.states.get(&sighting.task, 0), |slot| Ok(slot.state));
-        now.is_ok_and(|now| now.away_since == sighting.state.away_since && now.back == 0)
+            .filter(|it| it.task == entry.task);
+        let now = slot.map_or_else(|| self.states.get(&entry.task, 0), |slot| Ok(slot.state));
+        now.is_ok_and(|now| now.away_since == entry.state.away_since && now.back == 0)
     }
 }
 

@@ -5,7 +5,7 @@ use std::iter::successors;
 use jprof_common::{
     arch::{NATIVE, Processor},
     code_cache::blob_containing,
-    layout::{ContinuationLayout, Span},
+    layout::{AddressRange, ContinuationLayout},
     memory::{Memory, slot},
 };
 
@@ -55,7 +55,7 @@ fn sp_from_thread(code: [u8; 8]) -> Option<u32> {
     }
 }
 
-fn stubs(jvm: &Jvm) -> Option<Span> {
+fn stubs(jvm: &Jvm) -> Option<AddressRange> {
     let Jvm { memory, layout, .. } = jvm;
     let heap = layout.heaps.iter().find(|heap| heap.memory.contains(layout.interpreter.start))?;
     let blob_in = |block: u64| {
@@ -70,7 +70,7 @@ fn stubs(jvm: &Jvm) -> Option<Span> {
         let header = jvm.blobs.header(memory, &blob_in(block)?)?;
         let code = header.code()?;
         let is_wanted = header.name(memory)?.starts_with("StubRoutines (continuation");
-        is_wanted.then_some(Span { start: code.start, length: code.end - code.start })
+        is_wanted.then_some(AddressRange { start: code.start, length: code.end - code.start })
     })
 }
 

@@ -1,7 +1,7 @@
 //! Where the Java heap and its young generation are.
 
 use jprof_common::{
-    layout::{GenerationLayout, Span},
+    layout::{AddressRange, GenerationLayout},
     memory::Memory,
 };
 
@@ -25,11 +25,11 @@ fn word(memory: &Remote, base: u64, offset: u32) -> Result<u64, LayoutError> {
     memory.field(base, offset).ok_or(LayoutError::Implausible("heap"))
 }
 
-pub fn reserved(memory: &Remote, structs: &VmStructs) -> Result<Span, LayoutError> {
+pub fn reserved(memory: &Remote, structs: &VmStructs) -> Result<AddressRange, LayoutError> {
     let region =
         heap(memory, structs)?.wrapping_add(structs.offset(&["CollectedHeap::_reserved"])?.into());
     let field = |name| word(memory, region, structs.offset(&[name])?);
-    Ok(Span {
+    Ok(AddressRange {
         start: field("MemRegion::_start")?,
         length: field("MemRegion::_word_size")?.wrapping_mul(8),
     })
@@ -66,7 +66,7 @@ fn read(
         flags.size(memory, "MaxNewSize").ok_or(LayoutError::Missing("MaxNewSize".into()))?;
     let is_last = flags.is_set(memory, "UseParallelGC");
     let start = if is_last { whole.end().saturating_sub(length) } else { whole.start };
-    Ok(GenerationLayout { young: Span { start, length }, ..layout })
+    Ok(GenerationLayout { young: AddressRange { start, length }, ..layout })
 }
 
 fn with_regions(

@@ -3,7 +3,9 @@
 use jprof_common::{
     arch::NATIVE,
     code_cache::BLOCK_BYTES,
-    layout::{BlobLayout, CodeHeap, JvmLayout, MAX_CODE_HEAPS, MethodLayout, Span, ThreadLayout},
+    layout::{
+        AddressRange, BlobLayout, CodeHeap, JvmLayout, MAX_CODE_HEAPS, MethodLayout, ThreadLayout,
+    },
     memory::{Memory, slot},
     method::CONST_METHOD_BYTES,
 };
@@ -51,7 +53,8 @@ pub fn read(memory: &Remote, structs: &VmStructs, version: u32) -> Result<JvmLay
         return Err(LayoutError::NotReady("code cache"));
     };
     let start = first.memory.start;
-    let unused = CodeHeap { memory: Span { start: i64::MAX as u64, length: 0 }, segment_map: 0 };
+    let unused =
+        CodeHeap { memory: AddressRange { start: i64::MAX as u64, length: 0 }, segment_map: 0 };
     Ok(JvmLayout {
         // JDK 9 put the class's mirror in the frame.
         bytecode_pointer_slot: if version <= 8 { -7 } else { NATIVE.bytecode_pointer_slot },
@@ -61,7 +64,7 @@ pub fn read(memory: &Remote, structs: &VmStructs, version: u32) -> Result<JvmLay
             &["StubRoutines::_call_stub_return_address"],
             "stubs",
         )?,
-        code_cache: Span { start, length: last.memory.end().saturating_sub(start) },
+        code_cache: AddressRange { start, length: last.memory.end().saturating_sub(start) },
         heaps: std::array::from_fn(|index| found.get(index).copied().unwrap_or(unused)),
         blob: blob(structs, segment_shift)?,
         method: method(structs)?,
@@ -97,7 +100,7 @@ fn code_heaps(memory: &Remote, structs: &VmStructs) -> Result<(Vec<CodeHeap>, u3
         let start = memory.field(*heap, code + low)?;
         let length = memory.field::<u64>(*heap, code + high)?.checked_sub(start)?;
         Some(CodeHeap {
-            memory: Span { start, length },
+            memory: AddressRange { start, length },
             segment_map: memory.field(*heap, map + low)?,
         })
     };
@@ -108,12 +111,12 @@ fn code_heaps(memory: &Remote, structs: &VmStructs) -> Result<(Vec<CodeHeap>, u3
     Ok((heaps, shift.filter(|shift| (6..16).contains(shift)).ok_or_else(unreadable)?))
 }
 
-fn interpreter(memory: &Remote, structs: &VmStructs) -> Result<Span, LayoutError> {
+fn interpreter(memory: &Remote, structs: &VmStructs) -> Result<AddressRange, LayoutError> {
     let queue = structs.pointer(memory, &["AbstractInterpreter::_code"], "interpreter")?;
     let start = memory.field(queue, structs.offset(&["StubQueue::_stub_buffer"])?);
     let length = memory.field::<u32>(queue, structs.offset(&["StubQueue::_queue_end"])?);
     let (start, length) = start.zip(length).ok_or(LayoutError::Implausible("interpreter"))?;
-    Ok(Span { start, length: length.into() })
+    Ok(AddressRange { start, length: length.into() })
 }
 
 fn blob(structs: &VmStructs, segment_shift: u32) -> Result<BlobLayout, LayoutError> {

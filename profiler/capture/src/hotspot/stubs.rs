@@ -2,7 +2,7 @@
 
 use std::{iter::successors, ops::Range};
 
-use jprof_common::{arch::NATIVE, layout::Span, memory::Memory};
+use jprof_common::{arch::NATIVE, layout::AddressRange, memory::Memory};
 
 use super::{LayoutError, vm_structs::VmStructs};
 use crate::target::process::Remote;
@@ -29,7 +29,7 @@ pub struct Codelet {
 pub fn codelets(
     memory: &Remote,
     structs: &VmStructs,
-    interpreter: Span,
+    interpreter: AddressRange,
 ) -> Result<Vec<Codelet>, LayoutError> {
     let memory = memory.cached();
     let size = structs.offset(&["InterpreterCodelet::_size"])?;

@@ -11,7 +11,7 @@ use jprof_common::{
     lock::Reentry,
     loss::{Unsent, UnsentKey},
     rule::{CodeId, Rule},
-    switch::{Sighting, Whereabouts},
+    switch::{ScanEntry, WaitSnapshot},
 };
 use jprof_model::Pid;
 
@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// One thread as a scan found it, with its registers if the scan caught it in a wait.
-pub type ScannedThread = (Sighting, Option<Box<Whereabouts>>);
+pub type ScannedThread = (ScanEntry, Option<Box<WaitSnapshot>>);
 
 /// The side of the kernel that produces records.
 pub trait RecordSource {
@@ -32,7 +32,7 @@ pub trait RecordSource {
     /// has caught it. Returns `None` if waits are not being timed.
     fn scan_threads(&mut self, cutoff: u64) -> Option<Vec<ScannedThread>>;
     /// Returns whether a thread has stayed off its CPU since the scan that saw it.
-    fn is_still_away(&self, sighting: &Sighting) -> bool;
+    fn is_still_away(&self, entry: &ScanEntry) -> bool;
     /// Returns how many records in all have found the ring buffer full.
     fn lost(&self) -> u64;
     /// Returns a note for the user if this kernel cannot show everything about waits.
@@ -81,8 +81,8 @@ impl RecordSource for Sampler {
         Sampler::scan_threads(self, cutoff)
     }
 
-    fn is_still_away(&self, sighting: &Sighting) -> bool {
-        Sampler::is_still_away(self, sighting)
+    fn is_still_away(&self, entry: &ScanEntry) -> bool {
+        Sampler::is_still_away(self, entry)
     }
 
     fn lost(&self) -> u64 {

@@ -12,7 +12,7 @@ pub fn in_order(places: &[Frame], depth: usize) -> Cow<'_, [Frame]> {
     if depth <= MAX_FRAMES {
         return places[..depth].into();
     }
-    let root_end = (depth - END_FRAMES..depth).map(|depth| places[Frame::place(depth as u32)]);
+    let root_end = (depth - END_FRAMES..depth).map(|depth| places[Frame::index(depth as u32)]);
     places[..END_FRAMES].iter().copied().chain([Frame::LEFT_OUT]).chain(root_end).collect()
 }
 
@@ -43,7 +43,7 @@ mod tests {
 
     fn walked(depth: usize) -> Vec<Frame> {
         let mut places = vec![Frame::default(); MAX_FRAMES];
-        (0..depth).for_each(|it| places[Frame::place(it as u32)] = frame(it));
+        (0..depth).for_each(|it| places[Frame::index(it as u32)] = frame(it));
         in_order(&places, depth).into()
     }
 

@@ -114,7 +114,7 @@ impl Writer<'_> {
             writer.load_field([Thread, Entry], (thread?, "cont"), end)?;
             writer.load_field([Entry, Entry], (continuation, "target"), end)?;
             writer.check_class(Entry, task, end);
-            writer.add_infallible(action::FORGET, [Entry; 2], 0);
+            writer.add_infallible(action::DISABLE_MEMO, [Entry; 2], 0);
             writer.load_field([Entry, Thread], (task, "val$vthread"), end).map(drop)
         });
         self.load_field_of_class(locals?, [Thread, Table], (thread?, map), if_unset)?;

@@ -87,11 +87,11 @@ impl<'a> Writer<'a> {
             return self.all_or_nothing(write);
         }
         self.all_or_nothing(|writer, end| {
-            writer.add(action::READ_ANEW, [Register::Store; 2], 0, end);
+            writer.add(action::IS_MEMO_STALE, [Register::Store; 2], 0, end);
             writer.is_memoizing = true;
             let is_whole = writer.all_or_nothing(write);
             writer.is_memoizing = false;
-            writer.add_infallible(action::REMEMBER, [Register::Store; 2], 0);
+            writer.add_infallible(action::SAVE_MEMO, [Register::Store; 2], 0);
             is_whole.then_some(())
         })
     }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::Range};
 
 use foldhash::HashMap;
 use jprof_common::{
-    probe::{Fate, FateRecord, MAX_BLOCKS},
+    probe::{MAX_BLOCKS, MemoryStatus, MemoryStatusRecord},
     record::SampleHeader,
 };
 
@@ -77,23 +77,23 @@ impl Tracker for Leaks {
         self.samples.insert(header.time, sample);
     }
 
-    fn take_fate(
+    fn take_status(
         &mut self,
-        &FateRecord { fate, subject, address, length, .. }: &FateRecord,
+        &MemoryStatusRecord { status, subject, address, length, .. }: &MemoryStatusRecord,
         verdicts: &mut Verdicts,
     ) {
         let pages = address
             ..address
                 .saturating_add(length.div_ceil(self.page_bytes).saturating_mul(self.page_bytes));
-        if [Fate::MAPPED, Fate::UNMAPPED].contains(&fate) && !pages.is_empty() {
+        if [MemoryStatus::MAPPED, MemoryStatus::UNMAPPED].contains(&status) && !pages.is_empty() {
             self.unmap(pages);
         }
-        match fate {
-            Fate::MAPPED if self.pieces.len() < MAX_BLOCKS as usize => {
+        match status {
+            MemoryStatus::MAPPED if self.pieces.len() < MAX_BLOCKS as usize => {
                 self.pieces.insert(address, (address.saturating_add(length), subject));
                 self.lengths.insert(subject, length);
             }
-            Fate::MAPPED | Fate::NO_ROOM => {
+            MemoryStatus::MAPPED | MemoryStatus::NO_ROOM => {
                 verdicts.untracked += u64::from(self.samples.remove(&subject).is_some())
             }
             _ => {}

@@ -5,7 +5,7 @@ use std::{fs::File, sync::Arc};
 
 use anyhow::{Context, Result};
 use jprof_common::{
-    probe::{FateRecord, Role},
+    probe::{MemoryStatusRecord, Role},
     record::{Frame, SampleHeader},
 };
 use jprof_model::events::Measure;
@@ -96,7 +96,7 @@ pub trait Tracker {
     /// Takes a new sample.
     fn hold(&mut self, header: &SampleHeader, sample: PendingSample, verdicts: &mut Verdicts);
     /// Takes a record of what has become of some memory. Every tracker of the JVM gets each record.
-    fn take_fate(&mut self, record: &FateRecord, verdicts: &mut Verdicts);
+    fn take_status(&mut self, record: &MemoryStatusRecord, verdicts: &mut Verdicts);
     /// Drops the samples that can no longer count. This is called about twice a second.
     fn prune(&mut self, _maps: &mut dyn KernelMaps) {}
     /// Decides on all remaining samples, when the recording or the JVM has ended.

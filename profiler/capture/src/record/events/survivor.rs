@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow, ensure};
 use foldhash::HashMap;
 use jprof_common::{
     memory::Memory,
-    probe::{Fate, FateRecord, Role},
+    probe::{MemoryStatus, MemoryStatusRecord, Role},
     record::SampleHeader,
     survivor::{NO_SLOT, SLOTS},
 };
@@ -121,18 +121,20 @@ impl Tracker for Survivors {
         }
     }
 
-    fn take_fate(&mut self, record: &FateRecord, verdicts: &mut Verdicts) {
-        self.collections_at_start
-            .take_if(|_| [Fate::DIED, Fate::SURVIVED, Fate::TENURED].contains(&record.fate));
-        match record.fate {
-            Fate::SURVIVED => {
+    fn take_status(&mut self, record: &MemoryStatusRecord, verdicts: &mut Verdicts) {
+        self.collections_at_start.take_if(|_| {
+            [MemoryStatus::DIED, MemoryStatus::SURVIVED, MemoryStatus::TENURED]
+                .contains(&record.status)
+        });
+        match record.status {
+            MemoryStatus::SURVIVED => {
                 self.by_slot.get_mut(&record.subject).into_iter().for_each(|it| it.collections += 1)
             }
-            Fate::DIED => drop(self.by_slot.remove(&record.subject)),
-            Fate::TENURED => {
+            MemoryStatus::DIED => drop(self.by_slot.remove(&record.subject)),
+            MemoryStatus::TENURED => {
                 verdicts.kept.extend(self.by_slot.remove(&record.subject).map(|it| it.sample))
             }
-            Fate::LOST_TRACK => match self.by_slot.remove(&record.subject) {
+            MemoryStatus::LOST_TRACK => match self.by_slot.remove(&record.subject) {
                 Some(object) if object.collections >= ENOUGH_COLLECTIONS => {
                     verdicts.kept.push(object.sample)
                 }

@@ -102,7 +102,9 @@ impl RecordedJvm {
             Record::UnwalkedWait(wait) => self.waits.take_unwalked(wait, reader, output),
             Record::Pause(pause) => self.stalls.take_pause(pause, reader, output),
             Record::Throttle(throttle) => self.stalls.take_throttle(throttle, reader.pid(), output),
-            Record::Fate(fate) => self.events.trackers.take_fate(fate, reader, output),
+            Record::MemoryStatus(status) => {
+                self.events.trackers.take_status(status, reader, output)
+            }
             Record::FullTlab(tlab) => output.batch().allocations.add_tlab(reader.pid(), tlab),
         }
     }

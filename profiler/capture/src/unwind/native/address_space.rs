@@ -7,7 +7,7 @@ use std::{
 };
 
 use jprof_common::{
-    layout::{PermanentMapping, Span},
+    layout::{AddressRange, PermanentMapping},
     rule::Mapping,
 };
 
@@ -105,7 +105,7 @@ impl AddressSpace {
 
     pub fn common_mappings(&self) -> impl Iterator<Item = PermanentMapping> {
         self.mapped.iter().filter(|it| it.region.is_common()).map(|it| PermanentMapping {
-            span: Span { start: it.region.start, length: it.region.end - it.region.start },
+            range: AddressRange { start: it.region.start, length: it.region.end - it.region.start },
             mapping: it.mapping(),
         })
     }

@@ -6,7 +6,7 @@ use std::{borrow::Cow, sync::Arc};
 
 use foldhash::HashSet;
 use jprof_common::{
-    probe::FateRecord,
+    probe::MemoryStatusRecord,
     record::{Frame, SampleHeader},
 };
 use jprof_model::events::{Event, Measure};
@@ -61,15 +61,15 @@ impl Trackers {
         add_verdicts(event, verdicts, reader, output);
     }
 
-    pub fn take_fate(
+    pub fn take_status(
         &mut self,
-        fate: &FateRecord,
+        status: &MemoryStatusRecord,
         reader: &mut JvmReader,
         output: &mut Output<'_>,
     ) {
         for (event, tracker) in &mut self.all {
             let mut verdicts = Verdicts::default();
-            tracker.take_fate(fate, &mut verdicts);
+            tracker.take_status(status, &mut verdicts);
             add_verdicts(*event, verdicts, reader, output);
         }
     }

@@ -1,6 +1,6 @@
 use bytemuck::Zeroable;
 use jprof_common::{
-    probe::{Fate, FateRecord},
+    probe::{MemoryStatus, MemoryStatusRecord},
     record::{EVENT_ALLOCATION, EVENT_NATIVE, SampleHeader},
     survivor::{NO_SLOT, SLOTS},
 };
@@ -23,8 +23,8 @@ fn kept(batch: &Batch) -> Vec<(u32, u64)> {
     kept
 }
 
-fn fate(recording: &Recording, fate: Fate, subject: u64) -> FateRecord {
-    FateRecord { jvm: recording.jvm.0, fate, subject, ..FateRecord::zeroed() }
+fn status(recording: &Recording, status: MemoryStatus, subject: u64) -> MemoryStatusRecord {
+    MemoryStatusRecord { jvm: recording.jvm.0, status, subject, ..MemoryStatusRecord::zeroed() }
 }
 
 fn recording_of_survivors() -> Recording {
@@ -33,8 +33,13 @@ fn recording_of_survivors() -> Recording {
     recording
 }
 
-/// Sends a sample of 1,000 bytes from the thread whose id is `slot`, and then its object's fates.
-fn allocate_object(recording: &mut Recording, slot: u32, free_slots: usize, fates: &[Fate]) {
+/// Sends a sample of 1,000 bytes from the thread whose id is `slot`, and then its object's statuses.
+fn allocate_object(
+    recording: &mut Recording,
+    slot: u32,
+    free_slots: usize,
+    statuses: &[MemoryStatus],
+) {
     let header = recording.header(EVENT_ALLOCATION, slot, a_second_ago());
     let free_slots = free_slots as u32;
     recording.send_sample(SampleHeader {
@@ -44,18 +49,23 @@ fn allocate_object(recording: &mut Recording, slot: u32, free_slots: usize, fate
         free_slots,
         ..header
     });
-    for it in fates {
-        recording.send(Stored::Fate(fate(recording, *it, slot.into())));
+    for it in statuses {
+        recording.send(Stored::MemoryStatus(status(recording, *it, slot.into())));
     }
 }
 
 #[test]
 fn an_object_counts_as_a_survivor_once_it_is_tenured_or_has_outlived_two_collections() {
     let mut recording = recording_of_survivors();
-    allocate_object(&mut recording, 1, SLOTS, &[Fate::TENURED]);
-    allocate_object(&mut recording, 2, SLOTS, &[Fate::SURVIVED, Fate::SURVIVED, Fate::DIED]);
-    allocate_object(&mut recording, 3, SLOTS, &[Fate::SURVIVED, Fate::SURVIVED]);
-    allocate_object(&mut recording, 4, SLOTS, &[Fate::SURVIVED]);
+    allocate_object(&mut recording, 1, SLOTS, &[MemoryStatus::TENURED]);
+    allocate_object(
+        &mut recording,
+        2,
+        SLOTS,
+        &[MemoryStatus::SURVIVED, MemoryStatus::SURVIVED, MemoryStatus::DIED],
+    );
+    allocate_object(&mut recording, 3, SLOTS, &[MemoryStatus::SURVIVED, MemoryStatus::SURVIVED]);
+    allocate_object(&mut recording, 4, SLOTS, &[MemoryStatus::SURVIVED]);
     assert_eq!(kept(&recording.end_round()), [(1, 1000)]);
     assert_eq!(kept(&recording.stop()), [(3, 1000)]);
     assert_eq!(recording.intake.maps.returned_tables, 1);
@@ -64,7 +74,7 @@ fn an_object_counts_as_a_survivor_once_it_is_tenured_or_has_outlived_two_collect
 #[test]
 fn a_survivor_weighs_more_when_few_slots_were_free() {
     let mut recording = recording_of_survivors();
-    allocate_object(&mut recording, 1, SLOTS / 4, &[Fate::TENURED]);
+    allocate_object(&mut recording, 1, SLOTS / 4, &[MemoryStatus::TENURED]);
     assert_eq!(kept(&recording.stop()), [(1, 4000)]);
 }
 
@@ -72,8 +82,13 @@ fn a_survivor_weighs_more_when_few_slots_were_free() {
 fn a_young_object_that_cannot_be_followed_is_counted_as_untracked() {
     let mut recording = recording_of_survivors();
     allocate_object(&mut recording, NO_SLOT, SLOTS, &[]);
-    allocate_object(&mut recording, 1, SLOTS, &[Fate::SURVIVED, Fate::LOST_TRACK]);
-    allocate_object(&mut recording, 2, SLOTS, &[Fate::SURVIVED, Fate::SURVIVED, Fate::LOST_TRACK]);
+    allocate_object(&mut recording, 1, SLOTS, &[MemoryStatus::SURVIVED, MemoryStatus::LOST_TRACK]);
+    allocate_object(
+        &mut recording,
+        2,
+        SLOTS,
+        &[MemoryStatus::SURVIVED, MemoryStatus::SURVIVED, MemoryStatus::LOST_TRACK],
+    );
     let batch = recording.stop();
     assert_eq!(kept(&batch), [(2, 1000)]);
     assert_eq!(batch.events[&Event::SURVIVOR].quality.untracked, 2);
@@ -95,7 +110,7 @@ fn allocate_block(recording: &mut Recording, time: u32) {
 fn only_blocks_that_are_live_at_the_end_of_the_recording_have_leaked() {
     let mut recording = recording_of_leaks();
     (1..=3).for_each(|time| allocate_block(&mut recording, time));
-    recording.send(Stored::Fate(fate(&recording, Fate::NO_ROOM, 3)));
+    recording.send(Stored::MemoryStatus(status(&recording, MemoryStatus::NO_ROOM, 3)));
     recording.intake.maps.live_blocks = [2].into();
     let first = recording.end_round();
     assert_eq!(kept(&first), []);
@@ -109,9 +124,12 @@ fn a_mapping_leaks_in_proportion_to_what_is_left_of_it() {
     for (time, unmapped) in [(1, MEBIBYTE), (2, 4 * MEBIBYTE)] {
         allocate_block(&mut recording, time);
         let address = u64::from(time) << 32;
-        for (kind, length) in [(Fate::MAPPED, 4 * MEBIBYTE), (Fate::UNMAPPED, unmapped)] {
-            let record = FateRecord { address, length, ..fate(&recording, kind, time.into()) };
-            recording.send(Stored::Fate(record));
+        for (kind, length) in
+            [(MemoryStatus::MAPPED, 4 * MEBIBYTE), (MemoryStatus::UNMAPPED, unmapped)]
+        {
+            let record =
+                MemoryStatusRecord { address, length, ..status(&recording, kind, time.into()) };
+            recording.send(Stored::MemoryStatus(record));
         }
     }
     assert_eq!(kept(&recording.stop()), [(1, 750)]);

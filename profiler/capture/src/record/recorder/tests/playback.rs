@@ -15,11 +15,11 @@ use jprof_common::{
     layout::JvmLayout,
     lock::Reentry,
     loss::{Unsent, UnsentKey},
-    probe::FateRecord,
+    probe::MemoryStatusRecord,
     record::{Frame, FrameKind, SampleHeader},
     rule::{CodeId, Rule},
     stall::{PauseRecord, ThrottleRecord},
-    switch::{Sighting, UnwalkedWait, Whereabouts},
+    switch::{ScanEntry, UnwalkedWait, WaitSnapshot},
     wait::ThreadState,
 };
 use jprof_model::{
@@ -55,7 +55,7 @@ pub enum Stored {
     UnwalkedWait(UnwalkedWait),
     Pause(PauseRecord),
     Throttle(ThrottleRecord),
-    Fate(FateRecord),
+    MemoryStatus(MemoryStatusRecord),
 }
 
 #[derive(Default)]
@@ -88,7 +88,7 @@ impl RecordSource for Playback {
                 Stored::UnwalkedWait(record) => Record::UnwalkedWait(record),
                 Stored::Pause(record) => Record::Pause(record),
                 Stored::Throttle(record) => Record::Throttle(record),
-                Stored::Fate(record) => Record::Fate(record),
+                Stored::MemoryStatus(record) => Record::MemoryStatus(record),
             });
         }
     }
@@ -100,13 +100,13 @@ impl RecordSource for Playback {
             if is_caught {
                 state.caught = state.away_since;
             }
-            let sighting = Sighting { task: 0, state: *state, is_caught: is_caught.into() };
-            (sighting, is_caught.then(|| Box::new(Whereabouts::zeroed())))
+            let entry = ScanEntry { task: 0, state: *state, is_caught: is_caught.into() };
+            (entry, is_caught.then(|| Box::new(WaitSnapshot::zeroed())))
         };
         is_timing_waits.then(|| self.threads.iter_mut().map(scan).collect())
     }
 
-    fn is_still_away(&self, _: &Sighting) -> bool {
+    fn is_still_away(&self, _: &ScanEntry) -> bool {
         !self.threads_return_at_once
     }
 

@@ -10,7 +10,7 @@ use jprof_common::{
         EVENT_SWITCH, FLAG_CARRIER, FLAG_PREEMPTED, FLAG_SIGNALLED, FLAG_UTF16_NAME,
         FLAG_VIRTUAL_NAME, MAX_THREAD_NAME_BYTES, SampleHeader,
     },
-    switch::{UnwalkedWait, Whereabouts},
+    switch::{UnwalkedWait, WaitSnapshot},
     unwind::Start,
     wait::{LONG_WAIT_NANOS, ThreadState, WaitTimes},
 };
@@ -107,16 +107,16 @@ impl PlatformWaits {
         unwinder: &mut Unwinder,
         output: &mut Output<'_>,
     ) {
-        let states = threads.iter().map(|(sighting, _)| &sighting.state);
+        let states = threads.iter().map(|(entry, _)| &entry.state);
         for (wait, unlogged) in self.threads.reconcile(states, time) {
             log_wait(&wait, unlogged, &mut self.reentries, reader, output);
         }
         let caught = threads.iter().filter_map(|(it, place)| Some((it, place.as_ref()?)));
-        for (sighting, place) in caught.filter(|(it, _)| source.is_still_away(it)) {
-            let (wait, address) = walk_in_place(&sighting.state, place, reader, unwinder);
+        for (entry, place) in caught.filter(|(it, _)| source.is_still_away(it)) {
+            let (wait, address) = walk_in_place(&entry.state, place, reader, unwinder);
             // A thread that has run meanwhile may have changed its stack during the walk.
-            if source.is_still_away(sighting) {
-                self.open(wait, address, &sighting.state, reader, output.batch());
+            if source.is_still_away(entry) {
+                self.open(wait, address, &entry.state, reader, output.batch());
             }
         }
     }
@@ -155,7 +155,7 @@ impl PlatformWaits {
 /// valid only if the thread has not run meanwhile.
 fn walk_in_place(
     state: &ThreadState,
-    place: &Whereabouts,
+    place: &WaitSnapshot,
     reader: &mut JvmReader,
     unwinder: &mut Unwinder,
 ) -> (Wait<'static>, u64) {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use jprof_common::{
     arch::{Arch, FP, SP, aarch64, x86_64},
-    layout::{BlobLayout, CodeHeap, JvmLayout, MethodLayout, Span, ThreadLayout},
+    layout::{AddressRange, BlobLayout, CodeHeap, JvmLayout, MethodLayout, ThreadLayout},
     memory::Memory,
     record::{Frame, FrameKind, MAX_FRAMES, Outcome},
     rule::{CodeId, Mapping, Rule},
@@ -22,7 +22,7 @@ const NAMES: u64 = 0x3000_0000;
 const BLOCK_HEADER: u64 = 16;
 
 #[derive(Clone)]
-pub struct World<const IS_AARCH64: bool = false> {
+pub struct FakeJvm<const IS_AARCH64: bool = false> {
     pub bytes: BTreeMap<u64, u8>,
     /// The rules, keyed by the address at which the unwinder asks for them.
     pub rules: HashMap<u64, Rule>,
@@ -33,13 +33,15 @@ pub struct World<const IS_AARCH64: bool = false> {
     pub top: u64,
 }
 
-impl<const IS_AARCH64: bool> World<IS_AARCH64> {
+impl<const IS_AARCH64: bool> FakeJvm<IS_AARCH64> {
     const ENTRY_WORDS: u64 = if IS_AARCH64 { 8 } else { 6 };
 
     pub fn interrupted_at(pc: u64) -> Self {
-        let code_cache = Span { start: CODE, length: 1 << 24 };
-        let mut heaps =
-            [CodeHeap { memory: Span { start: i64::MAX as u64, length: 0 }, segment_map: 0 }; 4];
+        let code_cache = AddressRange { start: CODE, length: 1 << 24 };
+        let mut heaps = [CodeHeap {
+            memory: AddressRange { start: i64::MAX as u64, length: 0 },
+            segment_map: 0,
+        }; 4];
         heaps[0] = CodeHeap { memory: code_cache, segment_map: SEGMENT_MAP };
         let blob = BlobLayout {
             segment_shift: 7,
@@ -65,7 +67,7 @@ impl<const IS_AARCH64: bool> World<IS_AARCH64> {
         let layout = JvmLayout {
             id: 1,
             bytecode_pointer_slot: if IS_AARCH64 { -9 } else { -8 },
-            interpreter: Span { start: INTERPRETER, length: 0x100 },
+            interpreter: AddressRange { start: INTERPRETER, length: 0x100 },
             call_stub_return: CALL_STUB,
             thread: ThreadLayout {
                 anchor_pc: 8,
@@ -176,11 +178,11 @@ impl<const IS_AARCH64: bool> World<IS_AARCH64> {
     /// Returns the frames, the outcome, and whether the walk had to guess. It also asserts that
     /// fast-forwarding changes nothing, both before and after the walk has filled the caches.
     pub fn walk(&mut self) -> (Vec<Frame>, Outcome, bool) {
-        let (_, striding) = self.walk_from(self.walk.clone(), true);
+        let (_, fast_forwarded) = self.walk_from(self.walk.clone(), true);
         let (walk, result) = self.walk_from(self.walk.clone(), false);
-        let (_, with_all_remembered) = self.walk_from(walk.clone(), true);
-        assert_eq!(striding, result);
-        assert_eq!(with_all_remembered, self.walk_from(walk.clone(), false).1);
+        let (_, with_warm_caches) = self.walk_from(walk.clone(), true);
+        assert_eq!(fast_forwarded, result);
+        assert_eq!(with_warm_caches, self.walk_from(walk.clone(), false).1);
         self.walk = walk;
         result
     }
@@ -188,19 +190,19 @@ impl<const IS_AARCH64: bool> World<IS_AARCH64> {
     fn walk_from(
         &mut self,
         mut walk: Box<Walk>,
-        strides: bool,
+        fast_forwards: bool,
     ) -> (Box<Walk>, (Vec<Frame>, Outcome, bool)) {
         let (layout, mut frames) = (self.layout, [Frame::default(); MAX_FRAMES]);
         walk.begin(&self.start);
         walk.share_checks(self, &layout);
         let outcome = (0..MAX_STEPS).find_map(|_| {
-            if strides {
+            if fast_forwards {
                 walk.fast_forward(self, &layout, &mut frames);
             }
             walk.step(self, &layout, &mut frames)
         });
         // A frame that was overwritten in the ring comes out as the frame that replaced it.
-        let frames = (0..walk.depth() as u32).map(|depth| frames[Frame::place(depth)]).collect();
+        let frames = (0..walk.depth() as u32).map(|depth| frames[Frame::index(depth)]).collect();
         let has_guessed = walk.guessed_at != 0;
         (walk, (frames, outcome.unwrap_or(Outcome::Truncated), has_guessed))
     }
@@ -215,7 +217,7 @@ impl<const IS_AARCH64: bool> World<IS_AARCH64> {
     }
 }
 
-impl<const IS_AARCH64: bool> Memory for World<IS_AARCH64> {
+impl<const IS_AARCH64: bool> Memory for FakeJvm<IS_AARCH64> {
     fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
         for (offset, byte) in (0..).zip(into) {
             *byte = *self.bytes.get(&address.checked_add(offset)?)?;
@@ -224,7 +226,7 @@ impl<const IS_AARCH64: bool> Memory for World<IS_AARCH64> {
     }
 }
 
-impl<const IS_AARCH64: bool> Target for World<IS_AARCH64> {
+impl<const IS_AARCH64: bool> Target for FakeJvm<IS_AARCH64> {
     const ARCH: &Arch = if IS_AARCH64 { &aarch64::ARCH } else { &x86_64::ARCH };
 
     fn stack_word(&mut self, address: u64) -> Option<u64> {
