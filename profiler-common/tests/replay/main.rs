@@ -20,7 +20,7 @@ use jprof_common::{
     rule::{Place, Rule, RuleKind},
     unwind::Anchor,
 };
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 
 const F: u64 = CODE + 0x1010;
 const G: u64 = CODE + 0x2010;
@@ -369,7 +369,7 @@ fn a_walk_that_meets_an_unreadable_stack_keeps_the_frames_it_has_found() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig::with_cases(2000))]
 
     #[test]
     fn corrupt_memory_and_rules_never_make_a_walk_panic_or_loop(

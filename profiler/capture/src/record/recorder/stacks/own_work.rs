@@ -24,11 +24,17 @@ use crate::{
     unwind::symbolize::WalkedStack,
 };
 
+/// The prefixes of the names of the BPF functions that every walk runs.
+const DRIVER_PREFIXES: [&str; 5] = [
+    "bpf_prog_begin_sample",
+    "bpf_prog_read_context",
+    "bpf_prog_context_steps",
+    "bpf_prog_walk_",
+    "bpf_prog_finish_sample",
+];
 /// The prefixes of the names of jprof's hooks in the scheduler, and of the kernel's functions that
 /// run them. Both are listed, since the kernel cannot always unwind past a BPF program.
-const SWITCH_PREFIXES: [&str; 13] = [
-    "bpf_prog_begin_sample",
-    "bpf_prog_finish_sample",
+const SWITCH_PREFIXES: [&str; 11] = [
     "bpf_prog_sample_return",
     "bpf_prog_sample_kprobe",
     "bpf_prog_sample_release",
@@ -43,9 +49,7 @@ const SWITCH_PREFIXES: [&str; 13] = [
 ];
 /// The prefixes of the names that belong to jprof's uprobes: the breakpoint, the step over the
 /// probed instruction, and the return.
-const PROBE_PREFIXES: [&str; 14] = [
-    "bpf_prog_begin_sample",
-    "bpf_prog_finish_sample",
+const PROBE_PREFIXES: [&str; 12] = [
     "bpf_prog_follow_part",
     "bpf_prog_sample_uprobe",
     "bpf_prog_note_",
@@ -105,6 +109,7 @@ pub fn set_apart(batch: &mut Batch) {
     if names.is_empty() {
         return;
     }
+    names.extend(DRIVER_PREFIXES);
     let Batch { table, samples, .. } = batch;
     let mut is_own_work = HashMap::default();
     let mut marker = None;

@@ -96,7 +96,7 @@ impl RecordSource for Playback {
     fn scan_threads(&mut self, cutoff: u64) -> Option<Vec<ScannedThread>> {
         let is_timing_waits = self.has(Trigger::Switch);
         let scan = |state: &mut ThreadState| {
-            let is_caught = (1..cutoff).contains(&state.away_since) && !state.is_followed();
+            let is_caught = state.is_due_for_scan(cutoff);
             if is_caught {
                 state.caught = state.away_since;
             }
