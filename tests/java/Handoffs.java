@@ -1,6 +1,7 @@
+import java.util.concurrent.ThreadLocalRandom;
 import java.util.concurrent.locks.LockSupport;
 
-/** Wakes a thread as soon as it has parked, so that it switches as often as the kernel can. */
+/** Wakes a thread at random intervals of about 10 microseconds, so that it switches all the time. */
 public class Handoffs {
     public static void main(String[] args) throws Exception {
         Thread parker = new Thread(() -> {
@@ -8,8 +9,7 @@ public class Handoffs {
         }, "parker");
         parker.start();
         Workload.run("waker", () -> {
-            long end = System.nanoTime() + 10_000;
-            Waits.spinUntil(end);
+            Waits.spinUntil(System.nanoTime() + ThreadLocalRandom.current().nextInt(5_000, 15_000));
             LockSupport.unpark(parker);
         });
     }

@@ -1,7 +1,13 @@
 //! One timer or counter on each CPU. Unlike a timer for each thread, this sees every thread,
 //! however short its life.
 
-use std::{collections::HashMap, fs, os::unix::fs::MetadataExt};
+use std::{
+    collections::HashMap,
+    fs,
+    hint::spin_loop,
+    os::unix::fs::MetadataExt,
+    time::{Duration, Instant},
+};
 
 use aya::{
     programs::{
@@ -10,6 +16,9 @@ use aya::{
     },
     util::online_cpus,
 };
+
+/// A program has recovered from the pause of one sample after this long.
+const LONGEST_STAGGER: Duration = Duration::from_micros(200);
 
 pub struct Timers {
     /// The name of the BPF program that the timers run.
@@ -30,9 +39,16 @@ impl Timers {
         let online = online_cpus().map_err(|(_, error)| error)?;
         let mut earlier = std::mem::take(&mut self.running);
         let (mut has_started, mut failure) = (false, None);
+        let stagger = stagger(self.policy, online.len() as u32);
+        let mut next_start = Instant::now();
         for key @ (cpu, _) in online.into_iter().map(|cpu| (cpu, incarnation(cpu))) {
             let start = || {
                 has_started = true;
+                // A sleep would be too inexact for so short a time.
+                while Instant::now() < next_start {
+                    spin_loop();
+                }
+                next_start = Instant::now() + stagger;
                 let scope = PerfEventScope::AllProcessesOneCpu { cpu };
                 let link = program.attach(self.source, scope, self.policy, false);
                 link.and_then(|link| program.take_link(link))
@@ -43,6 +59,17 @@ impl Timers {
             }
         }
         failure.map_or(Ok(has_started), Err)
+    }
+}
+
+/// Returns the time to leave between the starts of two CPUs' timers, and so between their ticks.
+///
+/// A sample pauses its thread. If the next CPU ticked just then, it would always find that thread's
+/// partners waiting for it, and would misjudge how much they run.
+fn stagger(policy: SamplePolicy, cpus: u32) -> Duration {
+    match policy {
+        SamplePolicy::Period(nanos) => (Duration::from_nanos(nanos) / cpus).min(LONGEST_STAGGER),
+        SamplePolicy::Frequency(_) => Duration::ZERO,
     }
 }
 
