@@ -123,7 +123,8 @@ fn source_hash() -> Result<String> {
     let mut hash = Sha256::new_with_prefix(FLAGS.concat());
     for path in system::files_in(&SOURCES)? {
         let is_source = path.extension().is_some_and(|it| it == "rs" || it == "toml");
-        if is_source && !path.strip_prefix(workspace())?.iter().any(|part| part == "tests") {
+        let mut parts = path.strip_prefix(workspace())?.iter();
+        if is_source && !parts.any(|part| part == "tests" || part == "tests.rs") {
             hash.update(fs::read(path)?);
         }
     }

@@ -43,7 +43,7 @@ fn in_debt() -> ThreadState {
 
 fn return_at(thread: &mut ThreadState, time: u64) -> Option<WaitTimes> {
     thread.arrive(time);
-    thread.end_wait(&mut TestCpu::default())
+    thread.end_wait(&mut TestCpu { seed: 7, ..TestCpu::default() })
 }
 
 #[test]
