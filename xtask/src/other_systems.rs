@@ -13,6 +13,8 @@ pub const WINDOWS_C_COMPILER: &str = "x86_64-w64-mingw32-gcc";
 
 /// Runs clippy for both systems. Clippy links nothing, so it needs neither system's SDK.
 pub fn lint(sh: &Shell) -> Result<()> {
+    // Windows's standard library makes its import libraries with this tool.
+    system::need(sh, &[("x86_64-w64-mingw32-dlltool", "binutils-mingw-w64-x86-64")])?;
     let targets = ["--target", MACOS, "--target", WINDOWS];
     Ok(cargo(sh, "clippy")?.args(targets).args(["--", "-D", "warnings"]).run()?)
 }
