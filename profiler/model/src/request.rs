@@ -11,6 +11,7 @@ pub const NO_REQUESTS: &str = "no sample knows its request; record a JVM that us
 pub const TRACE_ID: &str = "trace_id";
 pub const SPAN_ID: &str = "span_id";
 pub const SPAN_NAME: &str = "span_name";
+pub const ROUTE: &str = "route";
 
 /// The id of a trace or a span. An id of all zeroes means unknown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -55,8 +56,14 @@ pub struct Request {
     pub trace: TraceId,
     /// The request's first span in this JVM if that is known, and otherwise the current span.
     pub span: SpanId,
+    /// The span's name.
     pub name: Arc<str>,
-    /// When the span started, in nanoseconds since 1970.
+    /// The HTTP method and the pattern of the path, as in `GET /orders/{id}`. It is only the method
+    /// until the server has chosen a handler. It never holds the path itself, which can be personal.
+    pub route: Arc<str>,
+    /// The server's own number for this call, which no other call into the same JVM has.
+    pub call: u64,
+    /// When the server or the span began the request, in nanoseconds since 1970.
     pub start: u64,
     /// When the span ended. This is known only if a thread still has the span after its end.
     pub end: u64,

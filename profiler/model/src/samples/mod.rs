@@ -1,6 +1,7 @@
 //! Batches of samples. Recordings and files produce them, and filters and sinks consume them.
 
 mod quality;
+mod response;
 mod sample;
 mod services;
 mod stall;
@@ -9,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::{
     quality::{Quality, Sampling},
+    response::Response,
     sample::{Counterpart, Sample},
     services::{Labels, SERVICE_NAME, Services},
     stall::{CpuLimit, Pause, Stall, StallCause},
@@ -27,6 +29,7 @@ pub struct Batch {
     pub table: StackTable,
     pub samples: Vec<Sample>,
     pub stalls: Vec<Stall>,
+    pub responses: Vec<Response>,
     pub losses: Vec<Loss>,
     /// Each note tells the user of something that the recording could not see, and how to fix that.
     pub notes: BTreeSet<String>,

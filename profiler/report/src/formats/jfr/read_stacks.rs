@@ -199,6 +199,8 @@ impl<'a> StackReader<'a> {
         }
         let mut text = |column| self.borrowed_text(&stored, column).map(Option::unwrap_or_default);
         let request = Request {
+            route: Default::default(),
+            call: 0,
             trace: TraceId::parse(&text(columns.trace)?).unwrap_or_default(),
             span: SpanId::parse(&text(columns.span)?).unwrap_or_default(),
             name: self.shared_text(&stored, columns.name)?,
