@@ -21,6 +21,7 @@ pub struct Settings {
     pub first_switch_scratch: u32,
     pub first_release_scratch: u32,
     pub first_allocation_scratch: u32,
+    pub first_response_scratch: u32,
     pub first_perf_scratch: u32,
     /// The number of bytes allocated in the Java heap for each sample.
     pub heap_interval: u32,
@@ -73,6 +74,23 @@ pub struct Settings {
     pub group_cgroup: u32,
     pub cgroup_node: u32,
     pub node_name: u32,
+    pub sockets: SocketSettings,
+}
+
+/// What the programs need to time responses. All but the first are offsets in a TCP socket.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct SocketSettings {
+    /// The length of a jiffy, which is the kernel's own tick.
+    pub tick_nanos: u32,
+    /// The length of a listener's queue. Accepted sockets inherit it, and others have zero.
+    pub backlog: u32,
+    /// The jiffy in which data last arrived.
+    pub last_arrival: u32,
+    /// The sequence number that the socket expects next.
+    pub next_sequence: u32,
+    pub peer_port: u32,
+    pub local_port: u32,
 }
 
 /// The index of the per-CPU counter of records that could not be made or sent.

@@ -11,6 +11,7 @@
 
 pub mod arch;
 pub mod code_cache;
+pub mod connection;
 pub mod context;
 pub mod eden;
 pub mod forwarding;

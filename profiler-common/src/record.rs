@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::{
+    connection::WriteDetails,
     lock::Lock,
     opaque,
     switch::Blocking,
@@ -189,6 +190,9 @@ pub const EVENT_RELEASE: u8 = 3;
 pub const EVENT_NATIVE: u8 = 4;
 /// A perf event has fired. The weight is a count of that event.
 pub const EVENT_PERF: u8 = 5;
+/// A thread has written a slow response. The sample has no frames. Its `wait` has the times at which
+/// the request arrived, was read and was answered.
+pub const EVENT_RESPONSE: u8 = 6;
 
 /// The thread's name is in UTF-16, and not in Latin-1.
 pub const FLAG_UTF16_NAME: u8 = 1;
@@ -250,6 +254,7 @@ pub struct SampleHeader {
     pub lock: Lock,
     /// The id of the thread that a release has woken.
     pub woken_thread: u64,
+    pub write: WriteDetails,
     /// The kernel's name for the thread.
     pub command: [u8; 16],
     /// How many frames were walked. At most [`MAX_FRAMES`] follow the header, each at the index

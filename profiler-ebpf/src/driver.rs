@@ -42,6 +42,16 @@ pub fn sample<C: EbpfContext>(context: &C, begin: impl FnOnce(&C) -> Option<Samp
     }
 }
 
+/// Takes a sample as [`sample`] does, but reads only the thread's context and not its stack.
+#[inline(always)]
+pub fn sample_context<C: EbpfContext>(context: &C, begin: impl FnOnce(&C) -> Option<Sample>) {
+    let index = begin_sample(context, begin);
+    if index != NO_SAMPLE {
+        read_context(index);
+        finish_sample(context.as_ptr(), index);
+    }
+}
+
 #[inline(never)]
 fn begin_sample<C>(context: &C, begin: impl FnOnce(&C) -> Option<Sample>) -> u32 {
     begin(context).map_or(NO_SAMPLE, |sample| sample.index())

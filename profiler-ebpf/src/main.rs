@@ -16,6 +16,7 @@ mod perf;
 mod probe;
 mod sample;
 mod scratch;
+mod socket;
 mod survivor;
 mod switch;
 mod target;
@@ -79,6 +80,28 @@ pub fn sample_release(context: RawTracePointContext) -> u32 {
 #[uprobe]
 pub fn sample_uprobe(context: ProbeContext) -> u32 {
     driver::sample(&context, probe::begin);
+    0
+}
+
+#[raw_tracepoint]
+pub fn sample_write(context: RawTracePointContext) -> u32 {
+    driver::sample_context(&context, |context| {
+        // The second argument is the number of bytes written, or an error.
+        (context.arg::<u64>(1) as i32 > 0).then(|| socket::begin_write(context.arg(0)))?
+    });
+    0
+}
+
+/// This program stands in for [`sample_write`] on kernels that have no tracepoint for writes.
+#[kprobe]
+pub fn sample_sendmsg(context: ProbeContext) -> u32 {
+    driver::sample_context(&context, |context| socket::begin_write(Call(context).arguments()[0]));
+    0
+}
+
+#[raw_tracepoint]
+pub fn note_read(context: RawTracePointContext) -> u32 {
+    socket::note_read(context.arg(0));
     0
 }
 

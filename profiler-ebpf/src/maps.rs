@@ -8,6 +8,7 @@ use aya_ebpf::{
     maps::{Array, HashMap, LpmTrie, LruHashMap, PerCpuArray, RingBuf},
 };
 use jprof_common::{
+    connection::{Connection, ReportBudget},
     context::{MAX_RECIPES, Recipe},
     kernel::{LOST_SAMPLES, Settings},
     layout::JvmLayout,
@@ -30,8 +31,8 @@ static SETTINGS: Global<[u32; size_of::<Settings>() / 4]> = Global::new([0; _]);
 /// Reads one field of the [`Settings`]. Each field is loaded where it is used, so that the verifier
 /// sees a constant.
 macro_rules! setting {
-    ($field:ident) => {
-        $crate::maps::setting_at(core::mem::offset_of!(jprof_common::kernel::Settings, $field))
+    ($($field:ident).+) => {
+        $crate::maps::setting_at(core::mem::offset_of!(jprof_common::kernel::Settings, $($field).+))
     };
 }
 pub(crate) use setting;
@@ -125,6 +126,13 @@ pub static SCAN_CUTOFF: Array<u64> = Array::with_max_entries(1, 0);
 /// Each CPU's budget for walks of short waits.
 #[map]
 pub static CPU_BUDGET: PerCpuArray<Budget> = PerCpuArray::with_max_entries(1, 0);
+
+/// The accepted TCP connections of the profiled JVMs, by the address of their socket.
+#[map]
+pub static CONNECTIONS: LruHashMap<u64, Connection> = LruHashMap::with_max_entries(1, 0);
+
+#[map]
+pub static REPORT_BUDGET: PerCpuArray<ReportBudget> = PerCpuArray::with_max_entries(1, 0);
 
 #[inline(always)]
 pub fn layout_of(process_id: u32) -> Option<&'static JvmLayout> {

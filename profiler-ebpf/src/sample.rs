@@ -116,6 +116,14 @@ impl Sample {
         &mut self.scratch.record.header
     }
 
+    /// Makes this a sample of the thread's name and context alone.
+    #[inline(always)]
+    pub fn omit_stack(&mut self) {
+        self.scratch.record.header.outcome = Outcome::Whole as u8;
+        self.scratch.omits_kernel = 1;
+        self.scratch.start.start.deoptimized = 0;
+    }
+
     /// Notes the pc at which the timer or a counter fired. If it is the thread's user pc, the
     /// thread was not in the kernel, and the sample gets no kernel frames.
     #[inline(always)]

@@ -4,8 +4,8 @@ use aya_ebpf::helpers::generated::bpf_get_smp_processor_id;
 use jprof_common::{
     context::{MAX_OUTPUT_BYTES, Reader},
     record::{
-        EVENT_ALLOCATION, EVENT_NATIVE, EVENT_PERF, EVENT_RELEASE, EVENT_SWITCH, Frame, MAX_FRAMES,
-        SampleHeader, StartRecord,
+        EVENT_ALLOCATION, EVENT_NATIVE, EVENT_PERF, EVENT_RELEASE, EVENT_RESPONSE, EVENT_SWITCH,
+        Frame, MAX_FRAMES, SampleHeader, StartRecord,
     },
     unwind::Walk,
 };
@@ -65,6 +65,7 @@ impl Scratch {
             EVENT_SWITCH => setting!(first_switch_scratch),
             EVENT_RELEASE => setting!(first_release_scratch),
             EVENT_ALLOCATION | EVENT_NATIVE => setting!(first_allocation_scratch),
+            EVENT_RESPONSE => setting!(first_response_scratch),
             EVENT_PERF => setting!(first_perf_scratch),
             _ => 0,
         };
@@ -74,22 +75,22 @@ impl Scratch {
 
     #[inline(always)]
     pub fn at(index: u32) -> Option<&'static mut Self> {
-        // SAFETY: timers and tracepoints run one at a time on a CPU, and uprobes take turns by
+        // SAFETY: most programs run one at a time on a CPU, and the others take turns by
         // `claim`. A tick that is taken at a switch uses the timer's entry, but interrupts are off
         // there, so the timer cannot fire.
         unsafe { SCRATCH.get_ptr_mut(index)?.as_mut() }
     }
 
-    /// Returns whether the caller may use this entry. A uprobe's program can be preempted by
-    /// another thread's on the same CPU, and the later one must then give up its sample.
+    /// Returns whether the caller may use this entry. The program of a uprobe or of a socket's write
+    /// can be preempted by another thread's on the same CPU, which must then give up its sample.
     #[inline(always)]
     pub fn claim(&mut self, event: u8) -> bool {
-        !is_uprobe(event) || maps::claim(&mut self.users)
+        !(is_uprobe(event) || event == EVENT_RESPONSE) || maps::claim(&mut self.users)
     }
 
     #[inline(always)]
     pub fn release(&mut self) {
-        // Only uprobes count themselves as users.
+        // Only programs that can be preempted count themselves as users.
         if self.users != 0 {
             maps::add_atomically(&mut self.users, -1);
         }

@@ -69,12 +69,21 @@ fn the_verifier_accepts_every_program_for_this_kernel() {
     let variables = [("JPROF_TEST_SYSTEM_CALLS", "1"), ("JPROF_LOG", "debug")];
     loaded.extend(loaded_for("wall,perf:sched:sched_switch", &variables));
     let mut expected = embedded_programs();
-    let (types, tracepoint) =
-        (fs::read("/sys/kernel/btf/vmlinux").unwrap(), b"btf_trace_sched_exit_tp");
-    let has_tracepoint = types.windows(tracepoint.len()).any(|it| it == tracepoint);
-    if has_tracepoint || !fs::exists("/sys/bus/event_source/devices/kprobe").unwrap() {
+    let types = fs::read("/sys/kernel/btf/vmlinux").unwrap();
+    let has_tracepoint = |name: &str| {
+        let name = format!("btf_trace_{name}");
+        types.windows(name.len()).any(|it| it == name.as_bytes())
+    };
+    let has_kprobes = fs::exists("/sys/bus/event_source/devices/kprobe").unwrap();
+    if has_tracepoint("sched_exit_tp") || !has_kprobes {
         expected.remove("sample_kprobe");
     }
+    let unused: &[&str] = match (has_tracepoint("sock_send_length"), has_kprobes) {
+        (true, _) => &["sample_sendmsg"],
+        (false, true) => &["sample_write"],
+        (false, false) => &["sample_sendmsg", "sample_write", "note_read"],
+    };
+    expected.retain(|name| !unused.contains(name));
     let expected = expected.iter().map(|name| &name[..name.len().min(NAME_BYTES)]);
     assert_eq!(BTreeSet::from_iter(loaded.iter().map(String::as_str)), expected.collect());
 }
@@ -108,7 +117,7 @@ fn verified_instructions(program: &mut Program, types: &Btf) -> u32 {
 fn the_verifier_accepts_every_program_with_a_fifth_of_its_limit_to_spare() {
     use Trigger::*;
     // With every trigger, no setting lets the verifier skip a branch.
-    let triggers = vec![Timer, Switch, Release, Allocation, Native, Free, Collection];
+    let triggers = vec![Timer, Switch, Release, Allocation, Native, Free, Collection, Response];
     let options =
         SamplerOptions { triggers, interest: Interest::All, ..SamplerOptions::only(&[], 99) };
     let mut object = OpenObject::new(options).unwrap().object;

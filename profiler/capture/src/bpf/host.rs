@@ -16,7 +16,7 @@ use rustix::{
     thread::CapabilitySet,
 };
 
-use super::{ReturnHook, SamplerError, Trigger, btf::KernelTypes};
+use super::{ReturnHook, SamplerError, Trigger, btf::KernelTypes, sockets::WriteHook};
 use crate::target::privileges::{has_seccomp_filter, held_capabilities, is_in_user_namespace};
 
 pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
@@ -46,6 +46,10 @@ pub fn check_probes() -> Result<(), SamplerError> {
     fs::metadata("/sys/bus/event_source/devices/uprobe/type")
         .map(drop)
         .or(Err(SamplerError::NoProbes))
+}
+
+pub fn has_kprobes() -> bool {
+    fs::metadata("/sys/bus/event_source/devices/kprobe/type").is_ok()
 }
 
 /// Works out whether missing privileges or a seccomp filter made the kernel refuse a system call.
@@ -111,8 +115,16 @@ fn has_helper(helper: BpfHelper) -> Result<bool, SamplerError> {
     is_helper_supported(ProgramType::PerfEvent, helper).map_err(SamplerError::from_aya)
 }
 
-/// Returns the settings that describe the kernel, with the hook for switches if those are wanted.
-pub fn settings(triggers: &[Trigger]) -> Result<(Settings, Option<ReturnHook>), SamplerError> {
+/// The hooks that depend on the kernel. Each is `None` unless a trigger needs it.
+#[derive(Clone)]
+pub struct Hooks {
+    pub returning: Option<ReturnHook>,
+    /// This is also `None` if the kernel has no such hook.
+    pub writing: Option<WriteHook>,
+}
+
+/// Returns the settings that describe the kernel, and its best hooks for these triggers.
+pub fn settings(triggers: &[Trigger]) -> Result<(Settings, Hooks), SamplerError> {
     let has_switches = triggers.contains(&Trigger::Switch);
     let lacks_btf = || SamplerError::KernelLacks(format!("BTF (a readable {BTF_PATH})"));
     let bytes = fs::read(BTF_PATH).map_err(|_| lacks_btf())?;
@@ -135,7 +147,10 @@ pub fn settings(triggers: &[Trigger]) -> Result<(Settings, Option<ReturnHook>), 
     let (context_event, event_due) =
         can_sample_itself.then(|| tick_offsets(&types)).flatten().unwrap_or_default();
     let hook = has_switches.then(|| ReturnHook::best(&types));
+    let has_responses = triggers.contains(&Trigger::Response);
+    let (writing, sockets) = has_responses.then(|| WriteHook::best(&types)).flatten().unzip();
     let settings = Settings {
+        sockets: sockets.unwrap_or_default(),
         returns_at_system_call: (hook == Some(ReturnHook::SystemCall)).into(),
         task_on_cpu: offset("task_struct", &["on_cpu"]).unwrap_or(0),
         has_task_registers: has_helper(BpfHelper::BPF_FUNC_task_pt_regs)?.into(),
@@ -163,7 +178,7 @@ pub fn settings(triggers: &[Trigger]) -> Result<(Settings, Option<ReturnHook>), 
         namespace_inode: offset("pid_namespace", &["ns", "inum"])?,
         ..has_switches.then(|| cpu_limit_settings(&types)).flatten().unwrap_or_default()
     };
-    Ok((settings, hook))
+    Ok((settings, Hooks { returning: hook, writing }))
 }
 
 /// Returns the two offsets that lead from a timer program's context to the time at which its tick

@@ -8,6 +8,7 @@ mod perf;
 mod programs;
 mod records;
 mod sizes;
+mod sockets;
 mod switches;
 mod tables;
 mod thread_scan;
@@ -50,9 +51,11 @@ pub use self::{
     tables::Tables,
 };
 use self::{
+    host::Hooks,
     perf::PerfSource,
     programs::{SAMPLE_COUNTER, SAMPLE_TIMER, program},
     records::Assembler,
+    sockets::{NO_SOCKET_HOOKS, SocketHooks},
     switches::{ReturnHook, Switches},
     thread_scan::{ScanEntries, ThreadScanner},
     timers::Timers,
@@ -92,7 +95,8 @@ pub struct Sampler {
     timers: Option<Timers>,
     perf_counters: Option<Timers>,
     tracepoint: Option<TracePointLink>,
-    hook: Option<ReturnHook>,
+    hooks: Hooks,
+    sockets: Option<SocketHooks>,
     switches: Option<Switches>,
     scanner: Option<ThreadScanner>,
     ring: RingBuf<MapData>,
@@ -106,7 +110,7 @@ impl Sampler {
         let frequency = options.frequency;
         let opened = OpenObject::new(options)?;
         let names = opened.programs();
-        let OpenObject { mut object, triggers, perf, hook } = opened;
+        let OpenObject { mut object, triggers, perf, hooks } = opened;
         names.iter().try_for_each(|name| programs::load(&mut object, name))?;
         let has_switches = triggers.contains(&Trigger::Switch);
         let is_logging = log::log_enabled!(log::Level::Debug);
@@ -122,7 +126,8 @@ impl Sampler {
             timers: None,
             perf_counters: None,
             tracepoint: None,
-            hook,
+            hooks,
+            sockets: None,
             switches: None,
             assembler: Assembler::default(),
             object,
@@ -136,14 +141,22 @@ impl Sampler {
     }
 
     /// Says what this kernel cannot show of waits, and how to change that.
-    pub fn lack(&self) -> Option<&'static str> {
-        self.hook.as_ref()?.lack()
+    pub fn wait_limitation(&self) -> Option<&'static str> {
+        self.hooks.returning.as_ref()?.lack()
+    }
+
+    /// Says what this kernel cannot show of responses, and how to change that.
+    pub fn response_limitation(&self) -> Option<&'static str> {
+        (self.has(Trigger::Response) && self.hooks.writing.is_none()).then_some(NO_SOCKET_HOOKS)
     }
 
     pub fn start(&mut self) -> Result<(), SamplerError> {
-        if let Some(hook) = &self.hook {
+        if let Some(hook) = &self.hooks.returning {
             let has_releases = self.has(Trigger::Release);
             self.switches = Some(Switches::attach(&mut self.object, hook, has_releases)?);
+        }
+        if let Some(hook) = self.hooks.writing {
+            self.sockets = Some(SocketHooks::attach(&mut self.object, hook)?);
         }
         let clock = PerfEventConfig::Software(SoftwareEvent::CpuClock);
         let period = SamplePolicy::Period(1_000_000_000 / u64::from(self.frequency));
@@ -234,6 +247,7 @@ impl Sampler {
         self.perf_counters = None;
         self.tracepoint = None;
         self.switches = None;
+        self.sockets = None;
     }
 
     /// Visits the waiting records, until there are none or `deadline` has passed.

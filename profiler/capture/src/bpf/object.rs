@@ -5,6 +5,7 @@ use aya::{
     util::{nr_cpus, online_cpus},
 };
 use jprof_common::{
+    connection::MAX_CONNECTIONS,
     context::MAX_RECIPES,
     kernel::Settings,
     probe::MAX_BLOCKS,
@@ -13,11 +14,12 @@ use jprof_common::{
 };
 
 use super::{
-    HAS_WATCHPOINTS, Interest, SamplerError, SamplerOptions, Trigger, host,
+    HAS_WATCHPOINTS, Interest, SamplerError, SamplerOptions, Trigger,
+    host::{self, Hooks},
     perf::PerfSource,
-    programs::{NOTE_COLLECTION, NOTE_RETURN, NOTE_SWITCH, SAMPLE_TIMER, SAMPLE_UPROBE},
+    programs::{NOTE_COLLECTION, NOTE_READ, NOTE_RETURN, NOTE_SWITCH, SAMPLE_TIMER, SAMPLE_UPROBE},
     sizes::Sizes,
-    switches::{ReturnHook, waking_program},
+    switches::waking_program,
 };
 
 #[cfg(target_arch = "x86_64")]
@@ -40,7 +42,7 @@ pub struct OpenObject {
     pub object: Ebpf,
     pub(super) triggers: Vec<Trigger>,
     pub(super) perf: Option<PerfSource>,
-    pub(super) hook: Option<ReturnHook>,
+    pub(super) hooks: Hooks,
 }
 
 impl OpenObject {
@@ -73,13 +75,14 @@ impl OpenObject {
         let first_scratch = |trigger| cpus * walking.partition_point(|it| *it < trigger) as u32;
         host::check_ring_buffers()?;
         host::check_lockdown()?;
-        let (kernel_settings, hook) = host::settings(&triggers)?;
+        let (kernel_settings, hooks) = host::settings(&triggers)?;
         let sizes = Sizes::new(online, frequency, jvms, triggers == [Trigger::Timer]);
         let settings = Settings {
             ring_size: sizes.ring_bytes,
             first_switch_scratch: first_scratch(Trigger::Switch),
             first_release_scratch: first_scratch(Trigger::Release),
             first_allocation_scratch: first_scratch(Trigger::Allocation),
+            first_response_scratch: first_scratch(Trigger::Response),
             first_perf_scratch: first_scratch(Trigger::Perf("")),
             heap_interval: interval.unwrap_or(HEAP_INTERVAL),
             native_interval: if triggers.contains(&Trigger::Native) {
@@ -111,6 +114,7 @@ impl OpenObject {
             .map_max_entries("THREAD_SLOTS", room(Trigger::Switch, THREAD_SLOTS as u32))
             .map_max_entries("THREADS", room(Trigger::Switch, MAX_THREADS))
             .map_max_entries("REENTRIES", room(Trigger::Switch, MAX_REENTRIES))
+            .map_max_entries("CONNECTIONS", room(Trigger::Response, MAX_CONNECTIONS))
             .map_max_entries("TLABS", room(Trigger::Allocation, MAX_THREADS))
             .map_max_entries("NATIVE_CALLS", room(Trigger::Native, MAX_THREADS))
             .map_max_entries("BLOCKS", room(Trigger::Free, MAX_BLOCKS))
@@ -118,7 +122,7 @@ impl OpenObject {
             .map_max_entries("RECORDS", settings.ring_size)
             .load(OBJECT)
             .map_err(SamplerError::from_aya)?;
-        Ok(Self { object, triggers, perf, hook })
+        Ok(Self { object, triggers, perf, hooks })
     }
 
     /// Returns the names of the programs that the triggers need.
@@ -130,13 +134,14 @@ impl OpenObject {
             Trigger::Native => Some(NOTE_RETURN),
             Trigger::Collection => Some(NOTE_COLLECTION),
             Trigger::Perf(_) => self.perf.as_ref().map(PerfSource::program),
-            Trigger::Release | Trigger::Free => None,
+            Trigger::Release | Trigger::Free | Trigger::Response => None,
         };
         let mut names = Vec::from_iter(self.triggers.iter().filter_map(own_program));
-        if let Some(hook) = &self.hook {
+        if let Some(hook) = &self.hooks.returning {
             let has_releases = self.triggers.contains(&Trigger::Release);
             names.extend([hook.program(), waking_program(has_releases)]);
         }
+        names.extend(self.hooks.writing.into_iter().flat_map(|it| [it.program(), NOTE_READ]));
         names
     }
 }

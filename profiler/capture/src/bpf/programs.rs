@@ -2,10 +2,14 @@
 
 use aya::{
     Ebpf,
-    programs::{Program, ProgramError},
+    programs::{
+        KProbe, Program, ProgramError, RawTracePoint, kprobe::KProbeLink,
+        raw_trace_point::RawTracePointLink,
+    },
 };
 use jprof_common::record::{
-    EVENT_ALLOCATION, EVENT_NATIVE, EVENT_PERF, EVENT_RELEASE, EVENT_SWITCH, EVENT_TIMER,
+    EVENT_ALLOCATION, EVENT_NATIVE, EVENT_PERF, EVENT_RELEASE, EVENT_RESPONSE, EVENT_SWITCH,
+    EVENT_TIMER,
 };
 
 use super::{SamplerError, host, missing};
@@ -18,6 +22,9 @@ pub const SAMPLE_RETURN: &str = "sample_return";
 pub const SAMPLE_KPROBE: &str = "sample_kprobe";
 pub const SAMPLE_RELEASE: &str = "sample_release";
 pub const SAMPLE_UPROBE: &str = "sample_uprobe";
+pub const SAMPLE_WRITE: &str = "sample_write";
+pub const SAMPLE_SENDMSG: &str = "sample_sendmsg";
+pub const NOTE_READ: &str = "note_read";
 pub const NOTE_SWITCH: &str = "note_switch";
 pub const NOTE_WAKING: &str = "note_waking";
 pub const NOTE_RETURN: &str = "note_return";
@@ -36,6 +43,9 @@ pub enum Trigger {
     Native,
     Free,
     Collection,
+    /// A thread writes a slow response to a client. A kernel without the hooks for this only lacks
+    /// those samples.
+    Response,
     /// A perf event or a tracepoint, by its name.
     Perf(&'static str),
 }
@@ -49,6 +59,7 @@ impl Trigger {
             Self::Release => Some(EVENT_RELEASE),
             Self::Allocation => Some(EVENT_ALLOCATION),
             Self::Native => Some(EVENT_NATIVE),
+            Self::Response => Some(EVENT_RESPONSE),
             Self::Perf(_) => Some(EVENT_PERF),
             Self::Free | Self::Collection => None,
         }
@@ -109,4 +120,24 @@ where
         .ok_or_else(|| missing(name))?
         .try_into()
         .map_err(SamplerError::from_aya)
+}
+
+pub fn attach_tracepoint(
+    object: &mut Ebpf,
+    name: &str,
+    tracepoint: &str,
+) -> Result<RawTracePointLink, SamplerError> {
+    let program: &mut RawTracePoint = program(object, name)?;
+    let link = program.attach(tracepoint).and_then(|link| program.take_link(link));
+    link.map_err(SamplerError::from_aya)
+}
+
+pub fn attach_kprobe(
+    object: &mut Ebpf,
+    name: &str,
+    function: &str,
+) -> Result<KProbeLink, SamplerError> {
+    let program: &mut KProbe = program(object, name)?;
+    let link = program.attach(function, 0).and_then(|link| program.take_link(link));
+    link.map_err(SamplerError::from_aya)
 }

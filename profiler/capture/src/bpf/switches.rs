@@ -1,19 +1,23 @@
 //! The hooks in the scheduler: where a thread leaves its CPU, is woken, and returns.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io::{BufRead, BufReader},
 };
 
 use aya::{
     Ebpf,
-    programs::{KProbe, RawTracePoint, kprobe::KProbeLink, raw_trace_point::RawTracePointLink},
+    programs::{kprobe::KProbeLink, raw_trace_point::RawTracePointLink},
 };
 
 use super::{
     SamplerError,
     btf::KernelTypes,
-    programs::{NOTE_SWITCH, NOTE_WAKING, SAMPLE_KPROBE, SAMPLE_RELEASE, SAMPLE_RETURN, program},
+    host,
+    programs::{
+        NOTE_SWITCH, NOTE_WAKING, SAMPLE_KPROBE, SAMPLE_RELEASE, SAMPLE_RETURN, attach_kprobe,
+        attach_tracepoint,
+    },
 };
 
 const RETURN_FUNCTION: &str = "finish_task_switch";
@@ -54,7 +58,7 @@ impl ReturnHook {
     }
 
     fn kprobe() -> Option<Self> {
-        fs::metadata("/sys/bus/event_source/devices/kprobe/type").ok()?;
+        host::has_kprobes().then_some(())?;
         let lines =
             BufReader::new(File::open("/proc/kallsyms").ok()?).lines().map_while(Result::ok);
         let is_it = |name: &String| {
@@ -102,9 +106,7 @@ impl Switches {
             ReturnHook::Tracepoint => wanted.push((returning, "sched_exit_tp")),
             ReturnHook::SystemCall => wanted.push((returning, "sys_exit")),
             ReturnHook::Kprobe(function) => {
-                let program: &mut KProbe = program(object, returning)?;
-                let link = program.attach(function, 0).and_then(|link| program.take_link(link));
-                kprobe = Some(link.map_err(SamplerError::from_aya)?);
+                kprobe = Some(attach_kprobe(object, returning, function)?)
             }
         }
         // The hook that begins a wait is attached last, so that no wait can end unseen.
@@ -112,11 +114,7 @@ impl Switches {
             (waking_program(has_releases), "sched_waking"),
             (NOTE_SWITCH, "sched_switch"),
         ]);
-        let attach = |(name, tracepoint): (&str, &str)| {
-            let program: &mut RawTracePoint = program(object, name)?;
-            let link = program.attach(tracepoint).and_then(|link| program.take_link(link));
-            link.map_err(SamplerError::from_aya)
-        };
+        let attach = |(name, tracepoint)| attach_tracepoint(object, name, tracepoint);
         let tracepoints = wanted.into_iter().map(attach).collect::<Result<_, _>>()?;
         Ok(Self { _tracepoints: tracepoints, _kprobe: kprobe })
     }

@@ -35,8 +35,8 @@ pub trait RecordSource {
     fn is_still_away(&self, entry: &ScanEntry) -> bool;
     /// Returns how many records in all have found the ring buffer full.
     fn lost(&self) -> u64;
-    /// Returns a note for the user if this kernel cannot show everything about waits.
-    fn wait_limitation(&self) -> Option<&'static str>;
+    /// Returns a note for each thing about waits and responses that this kernel cannot show.
+    fn limitations(&self) -> Vec<&'static str>;
     fn stop(&mut self);
 }
 
@@ -89,8 +89,8 @@ impl RecordSource for Sampler {
         Sampler::lost(self)
     }
 
-    fn wait_limitation(&self) -> Option<&'static str> {
-        Sampler::lack(self)
+    fn limitations(&self) -> Vec<&'static str> {
+        self.wait_limitation().into_iter().chain(self.response_limitation()).collect()
     }
 
     fn stop(&mut self) {

@@ -1,5 +1,5 @@
 //! Records `wall`: all of each thread's time. The timer gives the running time, and waits give the
-//! rest.
+//! rest. Slow responses give the time that a request spends on no thread.
 
 use jprof_model::events::Measure;
 
@@ -11,5 +11,6 @@ pub const SOURCE: Source = Source {
         trigger: Trigger::Timer,
         measure: |_, tick, _| Measure { count: 1, weight: tick.elapsed, ..Measure::default() },
     }),
+    other_triggers: &[Trigger::Response],
     ..Source::NONE
 };

@@ -2,7 +2,7 @@
 //!
 //! [`Recorder`] loads the BPF programs and waits for their records. `intake` decides when records
 //! are read and rounds are closed, and gives each record to its `recorded_jvm`. That routes it to
-//! the part that deals with it, in `stacks`, `jvm_events`, `waits`, `memory` or `stalls`. The parts
+//! the part that deals with it, in `stacks`, `jvm_events`, `waits`, `memory`, `responses` or `stalls`. The parts
 //! read the JVM through a `JvmReader`, and write to the open round through an `Output`.
 
 mod clock;
@@ -13,6 +13,7 @@ mod memory;
 mod notices;
 mod plan;
 mod recorded_jvm;
+mod responses;
 mod round;
 mod stacks;
 mod stalls;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jprof_common::{
     loss::{Unsent, UnsentKey},
-    record::{EVENT_ALLOCATION, EVENT_RELEASE, EVENT_SWITCH, EVENT_TIMER, Outcome},
+    record::{EVENT_ALLOCATION, EVENT_RELEASE, EVENT_RESPONSE, EVENT_SWITCH, EVENT_TIMER, Outcome},
 };
 use jprof_model::samples::Labels;
 
@@ -13,6 +13,7 @@ use super::{
     clock::monotonic_nanos,
     jvm_events::JvmEvents,
     memory::{Census, TlabSizes, add_heap_sample},
+    responses,
     round::{OpenRound, RecordKind},
     stacks::{JvmReader, ProbePages, RecipeUpdater, SharedReads, Unwinder},
     stalls::Stalls,
@@ -94,6 +95,9 @@ impl RecordedJvm {
         let reader = &mut self.reader;
         let output = &mut shared.round.output(&self.labels);
         match record {
+            Record::Sample(sample) if sample.header.event == EVENT_RESPONSE => {
+                responses::take(&sample, reader, output.batch());
+            }
             Record::Sample(sample) => {
                 reader.code.shared_reads = Some(reads.after(sample.header.time, reader.jvm()));
                 self.take_sample(&sample, shared, maps);
@@ -270,7 +274,7 @@ impl RecordedJvm {
         if source.has(Trigger::Switch) {
             batch.notes.extend(Stalls::note(&self.reader));
             batch.notes.extend(self.unmounted.note(pid));
-            batch.notes.extend(source.wait_limitation().map(String::from));
+            batch.notes.extend(source.limitations().into_iter().map(String::from));
         }
     }
 }

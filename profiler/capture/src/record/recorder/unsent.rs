@@ -6,7 +6,7 @@
 
 use jprof_common::{
     loss::{Unsent, UnsentKey},
-    record::{EVENT_SWITCH, SampleHeader},
+    record::{EVENT_RESPONSE, EVENT_SWITCH, SampleHeader},
 };
 use jprof_model::{
     Pid,
@@ -19,6 +19,7 @@ use jprof_model::{
 use super::{
     clock::monotonic_nanos,
     memory::Trackers,
+    responses,
     round::{Output, RecordKind, add_loss},
     ticks::Ticks,
 };
@@ -77,6 +78,10 @@ pub fn restore(
         is_preempted: key.is_preempted != 0,
         has_lock: key.has_lock != 0,
     };
+    if kind.code == EVENT_RESPONSE {
+        output.batch().notes.insert(responses::loss_note(process));
+        return;
+    }
     let range = total.start..total.end.max(total.start) + 1;
     let thread = Thread { process, ..Thread::named(UNKNOWN_THREAD) };
     let events = output.events;

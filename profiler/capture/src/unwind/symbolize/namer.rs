@@ -297,6 +297,10 @@ impl StackNamer {
         intern(&mut self.threads, thread)
     }
 
+    pub fn request(&mut self, request: &Request) -> u32 {
+        intern(&mut self.requests, request)
+    }
+
     fn intern(
         &mut self,
         code: &Code,

@@ -67,11 +67,17 @@ fn other_events(report: &mut Report) {
     let load = |triggers: &[Trigger]| {
         Sampler::load(SamplerOptions::only(triggers, DEFAULT_FREQUENCY)).map(|(sampler, _)| sampler)
     };
-    let start = |mut sampler: Sampler| sampler.start().map(|()| sampler.lack());
+    let start = |mut sampler: Sampler| sampler.start().map(|()| sampler.wait_limitation());
     match load(&[Trigger::Switch, Trigger::Release]).and_then(start) {
         Ok(None) => report.ok("waits", "the scheduler's switches can be traced"),
         Ok(Some(lack)) => report.warn("waits", lack),
         Err(error) => report.warn("waits", error),
+    }
+    let start = |mut sampler: Sampler| sampler.start().map(|()| sampler.response_limitation());
+    match load(&[Trigger::Response]).and_then(start) {
+        Ok(None) => report.ok("responses", "slow responses can be timed at the server's sockets"),
+        Ok(Some(limitation)) => report.warn("responses", limitation),
+        Err(error) => report.warn("responses", error),
     }
     // The trial probe goes on jprof's own ELF header, which is never executed.
     let try_probe = |mut sampler: Sampler| -> Result<(), SamplerError> {

@@ -9,7 +9,7 @@ use jprof_model::{
     Pid,
     events::{Event, Measure},
     loss::Loss,
-    samples::{Batch, Quality, Sample, Sampling, Stall, TimeRange},
+    samples::{Batch, Quality, Response, Sample, Sampling, Stall, TimeRange},
     state::State,
 };
 
@@ -28,6 +28,7 @@ pub struct BatchBuilder {
     pub waits: WaitLog,
     pub allocations: Allocations,
     pub stalls: Vec<Stall>,
+    pub responses: Vec<Response>,
     pub losses: Vec<Loss>,
     pub notes: BTreeSet<String>,
     pub programs: BTreeMap<Pid, String>,
@@ -56,7 +57,10 @@ impl BatchBuilder {
 
     /// Returns an estimate of the memory that the batch takes.
     pub fn bytes(&self) -> usize {
-        self.namer.bytes() + self.waits.bytes() + size_of_val(&*self.samples)
+        self.namer.bytes()
+            + self.waits.bytes()
+            + size_of_val(&*self.samples)
+            + size_of_val(&*self.responses)
     }
 
     /// Finishes the batch, and moves its times to the wall clock. `names` must have been read for
@@ -80,6 +84,7 @@ impl BatchBuilder {
             table: self.namer.finish(names),
             samples: self.samples,
             stalls: self.stalls,
+            responses: self.responses,
             losses: self.losses,
             notes: self.notes,
             programs: self.programs,
@@ -91,6 +96,9 @@ impl BatchBuilder {
         let ranges = batch.stalls.iter_mut().map(|it| &mut it.range).chain([&mut batch.range]);
         let ranges = ranges.chain(batch.losses.iter_mut().map(|it| &mut it.range));
         let times = ranges.flat_map(|range| [&mut range.start, &mut range.end]);
+        let responses = batch.responses.iter_mut();
+        let times =
+            times.chain(responses.flat_map(|it| [&mut it.arrived, &mut it.read, &mut it.written]));
         for time in times.chain(batch.samples.iter_mut().map(|it| &mut it.time)) {
             *time = time.wrapping_add(clock_origin);
         }

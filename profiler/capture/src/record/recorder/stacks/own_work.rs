@@ -32,9 +32,11 @@ const DRIVER_PREFIXES: [&str; 5] = [
     "bpf_prog_walk_",
     "bpf_prog_finish_sample",
 ];
-/// The prefixes of the names of jprof's hooks in the scheduler, and of the kernel's functions that
+/// The prefixes of the names of jprof's hooks in the scheduler and on sockets, and of the kernel's functions that
 /// run them. Both are listed, since the kernel cannot always unwind past a BPF program.
-const SWITCH_PREFIXES: [&str; 11] = [
+const SWITCH_PREFIXES: [&str; 13] = [
+    "bpf_prog_sample_write",
+    "bpf_prog_sample_sendmsg",
     "bpf_prog_sample_return",
     "bpf_prog_sample_kprobe",
     "bpf_prog_sample_release",

@@ -4,6 +4,7 @@ mod jvms;
 mod losses;
 mod memory;
 mod playback;
+mod responses;
 mod stalls;
 mod ticks;
 mod waits;

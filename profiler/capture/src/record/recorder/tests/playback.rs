@@ -114,8 +114,8 @@ impl RecordSource for Playback {
         self.lost
     }
 
-    fn wait_limitation(&self) -> Option<&'static str> {
-        None
+    fn limitations(&self) -> Vec<&'static str> {
+        Vec::new()
     }
 
     fn stop(&mut self) {

@@ -1,0 +1,36 @@
+//! Takes the slow responses that the kernel has seen on a server's sockets.
+
+use jprof_common::record::FLAG_CONTEXT_MISSED;
+use jprof_model::{Pid, samples::Response};
+
+use super::{round::BatchBuilder, stacks::JvmReader};
+use crate::unwind::raw_sample::RawSample;
+
+/// Adds the response that a sample of `EVENT_RESPONSE` reports. Its header's `write` has the
+/// connection's ports.
+pub fn take(sample: &RawSample<'_>, reader: &mut JvmReader, batch: &mut BatchBuilder) {
+    let header = sample.header;
+    let is_missed = header.flags & FLAG_CONTEXT_MISSED != 0;
+    let request = reader.contexts.decode(sample.context, is_missed).request;
+    let is_first = header.write.is_first != 0;
+    // A later write that no request claims is most likely a push, or the end of an idle connection.
+    if !is_first && request.is_none() {
+        return;
+    }
+    let thread = reader.thread(header, sample.thread_name);
+    batch.responses.push(Response {
+        thread: batch.namer.thread(&thread),
+        request: request.map(|it| batch.namer.request(&it)),
+        arrived: header.wait.since,
+        read: header.wait.woken,
+        written: header.wait.end,
+        is_first,
+    });
+}
+
+/// Returns the note for a JVM of which the kernel has dropped slow responses.
+pub fn loss_note(pid: Pid) -> String {
+    format!(
+        "process {pid} wrote slow responses faster than jprof could record them, so some requests are missing, or lack their time in the server's queue"
+    )
+}
