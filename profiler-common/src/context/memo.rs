@@ -1,11 +1,11 @@
-//! A memo caches what was last read of a thread's span. It stays valid for as long as no collection
-//! has run, and the few fields that can change have kept their values.
+//! A memo caches what one section of a recipe last output for a thread. It stays valid for as long as
+//! no collection has run, and the few fields that can change have kept their values.
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::{memory::Memory, wrap};
 
-const MAX_WATCHED: usize = 4;
+const MAX_WATCHED: usize = 8;
 pub const MEMO_WORDS: usize = 32;
 
 /// A field that must keep its value for the memo to stay valid.
@@ -18,12 +18,14 @@ struct Watched {
     value: u64,
 }
 
-/// The thread that a memo belongs to, and the count of collections at which it was made.
+/// The thread and the section that a memo belongs to, and the count of collections at which it was made.
 #[repr(C)]
 #[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 pub struct Owner {
     /// A `java.lang.Thread`, or zero while the memo is incomplete.
     pub thread: u64,
+    /// A hash of the section's steps, so that no memo outlives a change of the recipe.
+    pub section: u64,
     pub jvm: u32,
     pub collections: u32,
 }
@@ -32,7 +34,7 @@ pub struct Owner {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Memo {
     pub owner: Owner,
-    /// This field and the next are a copy of the reader's output.
+    /// This field and the next are a copy of the section's output.
     pub length: u64,
     pub output: [u64; MEMO_WORDS],
     /// How many fields were to be watched, which can be more than `watched` holds.

@@ -1,9 +1,10 @@
-//! Reads a thread's context from the heap: its span, and values of its logging context.
+//! Reads a thread's context from the heap: its request, its span, and values of its logging context.
 //!
 //! Each library, and each release of one, keeps those in different places. So userspace, which can
 //! find fields by name, writes a [`Recipe`] of simple steps, and a [`Reader`] follows the recipe,
 //! starting from the thread's object.
 
+pub mod action;
 mod memo;
 
 use bytemuck::{Pod, Zeroable};
@@ -19,68 +20,22 @@ use crate::{
 };
 
 pub const MAX_RECIPES: u32 = 256;
-pub const MAX_RECIPE_STEPS: usize = 256;
-/// A recipe has loops, so a reading can take more steps than the recipe has.
-pub const MAX_STEPS_TAKEN: u32 = 320;
+pub const MAX_RECIPE_STEPS: usize = 1024;
+/// This limit ends a reading that a cycle in the heap would keep going.
+pub const MAX_STEPS_TAKEN: u32 = 1024;
 pub const REGISTERS: usize = 16;
 pub const MAX_TEXT_BYTES: usize = 256;
-pub const MAX_OUTPUT_BYTES: usize = 2048;
-/// Each item of the output begins with a byte for its slot, a byte that says whether it is UTF-16,
-/// and two bytes for its length.
+pub const MAX_OUTPUT_BYTES: usize = 4096;
+const OUTPUT_WORDS: usize = MAX_OUTPUT_BYTES / 8;
+/// Each item of the output begins with a byte for its slot, a byte that has its source's number
+/// above a bit for UTF-16, and two bytes for its length. Items are padded to whole words, so that a
+/// memo can be copied word by word.
 const ITEM_HEADER_BYTES: usize = 4;
 /// This many bytes of an object are copied with one read.
 const COPIED_BYTES: usize = 64;
 /// No object with a field is smaller.
 const MIN_OBJECT_BYTES: usize = 16;
-const MEMOS: usize = 32;
-
-/// The actions of a recipe's steps. The names in these comments are fields of [`Step`]. After a
-/// step that succeeds, the reader goes on to the next one. After one that fails, it goes to the
-/// step `otherwise`.
-pub mod action {
-    /// Ends the reading.
-    pub const END: u8 = 0;
-    /// Always fails, and so jumps to `otherwise`.
-    pub const JUMP: u8 = 1;
-    /// Notes that there is a context which cannot be read, and fails.
-    pub const MISS: u8 = 2;
-    /// Loads the object that the field at `offset` of `from` refers to into `to`, and fails for
-    /// null. Unless `value` is zero, the object must be of that class. If it is not, it has moved,
-    /// and the whole reading is given up.
-    pub const FIELD: u8 = 3;
-    /// Loads an element of the array in `from`, as [`FIELD`] loads a field. The element is `offset`
-    /// places after the reader's index.
-    pub const ELEMENT: u8 = 4;
-    /// Sets the index to `value`, wrapped to the length of the hash table in `from`.
-    pub const SEEK: u8 = 5;
-    /// Adds `value` to the index, and succeeds once the index is past the end of the array in
-    /// `from`.
-    pub const ADVANCE: u8 = 6;
-    /// Succeeds if the object in `from` is of the class `value`.
-    pub const IS_CLASS: u8 = 7;
-    /// Succeeds if the `size` bytes at `offset` of `from` equal `value`.
-    pub const EQUALS: u8 = 8;
-    /// Succeeds if `from` and `to` hold the same object.
-    pub const SAME: u8 = 9;
-    /// Puts the object in `from` into `to` as well.
-    pub const COPY: u8 = 10;
-    /// Outputs the string in `from`, whose array is in `to`, for the slot `value`.
-    pub const PUT_TEXT: u8 = 11;
-    /// Outputs the eight bytes at `offset` of `from`, for the slot `value`.
-    pub const PUT_LONG: u8 = 12;
-    /// Loads the thread's object into `to`.
-    pub const THREAD: u8 = 13;
-    /// Succeeds if the thread has no valid memo. Otherwise it copies the memo to the output, and
-    /// fails. It must be the first step.
-    pub const IS_MEMO_STALE: u8 = 14;
-    /// Notes that the memo is valid only while the `size` bytes at `offset` of `from` stay as they
-    /// are.
-    pub const WATCH: u8 = 15;
-    /// Saves the output so far as the thread's memo.
-    pub const SAVE_MEMO: u8 = 16;
-    /// Keeps [`SAVE_MEMO`] from saving a valid memo in this reading.
-    pub const DISABLE_MEMO: u8 = 17;
-}
+const MEMOS: usize = 64;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -184,6 +139,12 @@ pub struct Reader {
     next_step: u64,
     /// The current index in an array or a hash table.
     index: u64,
+    /// The value that [`action::LOAD_NUMBER`] has read.
+    number: u64,
+    /// How many more times [`action::REPEAT`] jumps.
+    rounds: u64,
+    /// The length that the output had when the current section began.
+    section_start: u64,
     /// The length of the output, in bytes.
     length: u64,
     /// Non-zero until the recipe has come to its end.
@@ -268,19 +229,37 @@ impl Reader {
                 return Some(self.index >= source.length(heap));
             }
             action::IS_CLASS => return Some(source.class == step.value),
-            action::EQUALS | action::WATCH | action::PUT_LONG => {
+            action::IS_KIND_OF => {
+                return Some(
+                    source.class == step.value
+                        || memory.get::<u64>(source.class.wrapping_add(offset))? == step.value,
+                );
+            }
+            action::EQUALS
+            | action::IS_NUMBER
+            | action::LOAD_NUMBER
+            | action::WATCH
+            | action::PUT_NUMBER => {
                 let word = source.word(memory, heap, offset, step.size.into())?;
-                if step.action == action::EQUALS {
-                    return Some(word == step.value);
-                }
-                if step.action == action::WATCH {
-                    let address = source.address.wrapping_add(offset);
-                    self.memos[self.memo_index()].watch(address, mask_of(step.size.into()), word);
-                } else {
-                    self.put(step, false, 8)?.copy_from_slice(&word.to_le_bytes());
+                match step.action {
+                    action::EQUALS => return Some(word == step.value),
+                    action::IS_NUMBER => return Some(word == self.number),
+                    action::LOAD_NUMBER => self.number = word,
+                    action::WATCH => {
+                        let address = source.address.wrapping_add(offset);
+                        let mask = mask_of(step.size.into());
+                        self.memos[self.memo_index()].watch(address, mask, word);
+                    }
+                    _ => self.put(step, false, 8)?.copy_from_slice(&word.to_le_bytes()),
                 }
             }
-            action::IS_MEMO_STALE => return Some(!self.restore_memo(memory, layout)?),
+            action::BEGIN_LOOP => self.rounds = step.value,
+            action::REPEAT => {
+                let is_over = self.rounds == 0;
+                self.rounds = self.rounds.wrapping_sub(1);
+                return Some(is_over);
+            }
+            action::IS_MEMO_STALE => return Some(!self.restore_memo(memory, layout, step.value)?),
             action::SAVE_MEMO => self.save_memo(),
             action::DISABLE_MEMO => self.owner.thread = 0,
             action::SAME => return Some(source.address == self.registers[to].address),
@@ -300,7 +279,8 @@ impl Reader {
                     .read(start.wrapping_add(heap.array_data.into()), into)?;
             }
             action::MISS => {
-                self.has_missed = 1;
+                // A memo would not repeat the miss.
+                (self.has_missed, self.owner.thread) = (1, 0);
                 return Some(false);
             }
             _ => return Some(false),
@@ -310,25 +290,33 @@ impl Reader {
 
     #[inline(always)]
     fn memo_index(&self) -> usize {
-        slot_for::<MEMOS>(self.thread)
+        slot_for::<MEMOS>(self.thread ^ self.owner.section)
     }
 
-    /// Copies the thread's memo to the output if it is still valid, and returns whether it was.
-    /// Otherwise, this begins a new memo.
+    /// Adds the thread's memo of a section to the output if it is still valid, and returns whether
+    /// it was. Otherwise, this begins a new memo.
     #[inline(always)]
-    fn restore_memo(&mut self, memory: &impl Memory, layout: &JvmLayout) -> Option<bool> {
+    fn restore_memo(
+        &mut self,
+        memory: &impl Memory,
+        layout: &JvmLayout,
+        section: u64,
+    ) -> Option<bool> {
         let collections = memory.get(layout.collection.count)?;
-        let owner = Owner { thread: self.thread, jvm: layout.id, collections };
+        self.owner = Owner { thread: self.thread, section, jvm: layout.id, collections };
+        self.section_start = self.length;
         let memo = &mut self.memos[self.memo_index()];
-        if memo.is_valid_for(memory, owner) {
-            (self.length, *self.output.first_chunk_mut()?) = (memo.length, memo.output);
-            return Some(true);
+        if memo.is_valid_for(memory, self.owner) {
+            let start = wrap::<OUTPUT_WORDS>(self.length as usize / 8);
+            *self.output.get_mut(start..)?.first_chunk_mut()? = memo.output;
+            self.length = self.length.wrapping_add(memo.length);
+            return (self.length < MAX_OUTPUT_BYTES as u64).then_some(true);
         }
         memo.clear();
         // A collection is counted as it begins, and moves objects after that. So a memo that was
         // made during one would look valid although its objects have moved.
-        if memory.get::<u8>(layout.collection.is_active)? == 0 {
-            self.owner = owner;
+        if memory.get::<u8>(layout.collection.is_active)? != 0 {
+            self.owner.thread = 0;
         }
         Some(false)
     }
@@ -336,9 +324,13 @@ impl Reader {
     #[inline(always)]
     fn save_memo(&mut self) {
         let memo = &mut self.memos[self.memo_index()];
-        let fits = self.length <= 8 * MEMO_WORDS as u64 && memo.can_be_checked();
-        if let Some(output) = self.output.first_chunk().filter(|_| fits && self.has_missed == 0) {
-            (memo.owner, memo.length, memo.output) = (self.owner, self.length, *output);
+        let length = self.length.wrapping_sub(self.section_start);
+        let start = wrap::<OUTPUT_WORDS>(self.section_start as usize / 8);
+        let output = self.output.get(start..).and_then(<[u64]>::first_chunk);
+        let fits = length <= 8 * MEMO_WORDS as u64 && memo.can_be_checked();
+        if let Some(output) = output.filter(|_| fits && self.owner.thread != 0) {
+            memo.output = *output;
+            (memo.owner, memo.length) = (self.owner, length);
         }
     }
 
@@ -363,17 +355,22 @@ impl Reader {
     #[inline(always)]
     fn put(&mut self, step: &Step, is_utf16: bool, bytes: usize) -> Option<&mut [u8]> {
         let start = wrap::<MAX_OUTPUT_BYTES>(self.length as usize);
-        self.length = (start + ITEM_HEADER_BYTES + bytes) as u64;
+        self.length = ((start + ITEM_HEADER_BYTES + bytes + 7) & !7) as u64;
         let item = bytemuck::bytes_of_mut(&mut self.output)
             .get_mut(start..)
             .filter(|_| self.length < MAX_OUTPUT_BYTES as u64)?;
         let (header, content) = item.split_first_chunk_mut::<ITEM_HEADER_BYTES>()?;
-        *header = [step.value as u8, is_utf16.into(), bytes as u8, (bytes >> 8) as u8];
+        let source = (step.value >> 8) as u8;
+        *header =
+            [step.value as u8, source << 1 | u8::from(is_utf16), bytes as u8, (bytes >> 8) as u8];
         content.get_mut(..bytes)
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct Item<'a> {
+    /// The number of the source whose steps have output this item.
+    pub source: u8,
     pub slot: u8,
     pub is_utf16: bool,
     pub bytes: &'a [u8],
@@ -382,11 +379,13 @@ pub struct Item<'a> {
 /// Returns the items in a reader's output.
 pub fn items(mut output: &[u8]) -> impl Iterator<Item = Item<'_>> {
     core::iter::from_fn(move || {
-        let &[slot, is_utf16, low, high] = output.split_off(..ITEM_HEADER_BYTES)? else {
+        let &[slot, flags, low, high] = output.split_off(..ITEM_HEADER_BYTES)? else {
             return None;
         };
-        let bytes = output.split_off(..u16::from_le_bytes([low, high]).into())?;
-        Some(Item { slot, is_utf16: is_utf16 != 0, bytes })
+        let length = usize::from(u16::from_le_bytes([low, high]));
+        let padded = (ITEM_HEADER_BYTES + length).next_multiple_of(8) - ITEM_HEADER_BYTES;
+        let bytes = &output.split_off(..padded)?[..length];
+        Some(Item { source: flags >> 1, slot, is_utf16: flags & 1 != 0, bytes })
     })
 }
 

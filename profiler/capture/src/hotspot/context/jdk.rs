@@ -4,12 +4,13 @@ use jprof_common::context::action;
 
 use super::{
     recipe::{Field, Label, Register, Writer},
-    view::HeapView,
+    view::{Collecting, HeapView, JvmView},
 };
 
 /// The classes of the JDK that recipes need, or their ancestors that extend `Object` directly.
-pub const JDK_CLASSES: [&str; 12] = [
+pub const JDK_CLASSES: [&str; 14] = [
     ABSTRACT_MAP,
+    CONCURRENT_NODE,
     CONTINUATION,
     VIRTUAL_TASK,
     ENUM,
@@ -17,12 +18,14 @@ pub const JDK_CLASSES: [&str; 12] = [
     LOCALS,
     REFERENCE,
     STRING,
+    SYSTEM,
     THREAD,
     THREAD_LOCAL,
     WRAPPED_MAPS[0],
     WRAPPED_MAPS[1],
 ];
 pub const ABSTRACT_MAP: &str = "java/util/AbstractMap";
+pub const CONCURRENT_NODE: &str = "java/util/concurrent/ConcurrentHashMap$Node";
 pub const ENUM: &str = "java/lang/Enum";
 pub const HASH_NODE: &str = "java/util/HashMap$Node";
 pub const WRAPPED_MAPS: [&str; 2] =
@@ -32,7 +35,8 @@ const VIRTUAL_TASK: &str = "java/lang/VirtualThread$VThreadContinuation$1";
 const LOCALS: &str = "java/lang/ThreadLocal$ThreadLocalMap";
 const REFERENCE: &str = "java/lang/ref/Reference";
 const STRING: &str = "java/lang/String";
-const THREAD: &str = "java/lang/Thread";
+const SYSTEM: &str = "java/lang/System";
+pub const THREAD: &str = "java/lang/Thread";
 const THREAD_LOCAL: &str = "java/lang/ThreadLocal";
 
 /// Identifies a `ThreadLocal` in any thread's table. Its hash, unlike its address, never changes.
@@ -48,6 +52,16 @@ impl ThreadLocal {
         let is_inheritable = heap.is_kind_of(object, "java/lang/InheritableThreadLocal");
         Some(Self { hash: heap.value(object, "threadLocalHashCode")?, is_inheritable })
     }
+}
+
+/// Returns the class of the array in a string, or zero if it cannot be found. Array classes cannot
+/// be looked up by name, so this takes it from a string that every JVM has.
+pub fn string_array_class(jvm: &JvmView<'_>) -> Result<u64, Collecting> {
+    let read = |heap: &HeapView<'_>| {
+        let string = heap.static_reference(jvm.class(SYSTEM)?, "lineSeparator")?;
+        heap.class_of(heap.reference(string, "value")?)
+    };
+    Ok(jvm.read_heap(read)?.unwrap_or(0))
 }
 
 impl Writer<'_> {
@@ -70,10 +84,16 @@ impl Writer<'_> {
             false => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         };
         let length = if heap.string_coder == 0 { text.len() } else { bytes.len() } as u32;
-        self.load_field([Register::Text, Register::Bytes], (string, "value"), otherwise)?;
+        self.load_characters(Register::Text, otherwise)?;
         self.check_bytes(Register::Bytes, heap.array_length, &length.to_le_bytes(), otherwise);
         self.check_bytes(Register::Bytes, heap.array_data, &bytes, otherwise);
         Some(())
+    }
+
+    /// Loads the array of the string in a register into `Bytes`.
+    fn load_characters(&mut self, string: Register, if_null: Label) -> Option<()> {
+        let field = (self.jvm.class(STRING)?, "value");
+        self.load_field_of_class(self.string_array, [string, Register::Bytes], field, if_null)
     }
 
     pub fn check_string(&mut self, object: Register, otherwise: Label) -> Option<()> {
@@ -82,8 +102,8 @@ impl Writer<'_> {
 
     /// Outputs the string in a register. The caller must have checked that it is a string.
     pub fn put_text(&mut self, string: Register, slot: u8, otherwise: Label) -> Option<()> {
-        self.load_field([string, Register::Bytes], (self.jvm.class(STRING)?, "value"), otherwise)?;
-        self.add_infallible(action::PUT_TEXT, [string, Register::Bytes], slot.into());
+        self.load_characters(string, otherwise)?;
+        self.add_output(action::PUT_TEXT, [string, Register::Bytes], slot);
         Some(())
     }
 
@@ -96,8 +116,27 @@ impl Writer<'_> {
         Some(())
     }
 
-    /// Loads the thread's value of `local` into `Store`. A table can have a thousand slots, so the
-    /// steps probe from the hash on, as the JDK does.
+    /// Loads the `java.lang.Thread` into `Thread`.
+    pub fn load_thread(&mut self, if_none: Label) -> Option<()> {
+        use Register::{Entry, Thread};
+        let thread = self.jvm.class(THREAD)?;
+        self.add(action::THREAD, [Thread; 2], 0, if_none);
+        // While JDK 21 freezes or thaws a virtual thread, the current thread is its carrier.
+        self.all_or_nothing(|writer, end| {
+            let (continuation, task) =
+                (writer.jvm.class(CONTINUATION)?, writer.jvm.class(VIRTUAL_TASK)?);
+            writer.load_field([Thread, Entry], (thread, "cont"), end)?;
+            writer.load_field([Entry, Entry], (continuation, "target"), end)?;
+            writer.check_class(Entry, task, end);
+            writer.disable_memo();
+            writer.load_field([Entry, Thread], (task, "val$vthread"), end).map(drop)
+        });
+        Some(())
+    }
+
+    /// Loads the thread's value of `local` into `Store`, and leaves the thread in `Thread`. A table
+    /// can have a thousand slots, so the steps probe from the hash on, as the JDK does. This watches
+    /// two fields.
     pub fn load_thread_local(&mut self, local: ThreadLocal, if_unset: Label) -> Option<()> {
         use Register::{Entry, Store, Table, Text, Thread};
         let [thread, locals, key, reference] =
@@ -105,33 +144,28 @@ impl Writer<'_> {
         let weak = self.jvm.subclass(reference?, "java/lang/ref/WeakReference")?;
         let entry = self.jvm.subclass(weak, &format!("{LOCALS}$Entry"))?;
         let map = if local.is_inheritable { "inheritableThreadLocals" } else { "threadLocals" };
-        let (probe, next) = (self.label(), self.label());
-        self.add(action::THREAD, [Thread; 2], 0, if_unset);
-        // While JDK 21 freezes or thaws a virtual thread, the current thread is its carrier.
-        self.all_or_nothing(|writer, end| {
-            let (continuation, task) =
-                (writer.jvm.class(CONTINUATION)?, writer.jvm.class(VIRTUAL_TASK)?);
-            writer.load_field([Thread, Entry], (thread?, "cont"), end)?;
-            writer.load_field([Entry, Entry], (continuation, "target"), end)?;
-            writer.check_class(Entry, task, end);
-            writer.add_infallible(action::DISABLE_MEMO, [Entry; 2], 0);
-            writer.load_field([Entry, Thread], (task, "val$vthread"), end).map(drop)
-        });
-        self.load_field_of_class(locals?, [Thread, Table], (thread?, map), if_unset)?;
-        self.load_field([Table, Table], (locals?, "table"), if_unset)?;
+        let (probe, next, absent) = (self.label(), self.label(), self.label());
+        self.load_thread(absent)?;
+        self.load_field_of_class(locals?, [Thread, Table], (thread?, map), absent)?;
+        self.load_field([Table, Table], (locals?, "table"), absent)?;
         self.seek(Table, local.hash);
         self.jump(probe);
+        // No watched field would show that an entry has been added.
+        self.place(absent);
+        self.disable_memo();
+        self.jump(if_unset);
         self.place(next);
         self.advance(Table, 1, probe);
         self.rewind(Table);
         self.place(probe);
-        self.load_element([Table, Entry], 0, if_unset).value = entry;
+        self.load_element([Table, Entry], 0, absent).value = entry;
         self.load_field([Entry, Text], (entry, "referent"), next)?;
-        let hash = self.offset(key?, "threadLocalHashCode")?;
-        self.check_bytes(Text, hash.into(), &local.hash.to_le_bytes(), next);
+        self.check_value(Text, (key?, "threadLocalHashCode"), 4, local.hash.into(), next)?;
         // Some pools drop a thread's whole map between tasks.
         self.watch(Thread, (thread?, map), None)?;
         self.watch(Entry, (entry, "value"), None)?;
-        self.load_field([Entry, Store], (entry, "value"), if_unset).map(drop)
+        // `ThreadLocal.remove` sets the value to null too, and the next `set` makes a new entry. So
+        // a null value that stays null proves nothing.
+        self.load_field([Entry, Store], (entry, "value"), absent).map(drop)
     }
 }

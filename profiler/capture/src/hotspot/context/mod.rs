@@ -5,6 +5,7 @@
 //! sample, and userspace follows it for the threads that it walks itself.
 
 mod jdk;
+mod maps;
 mod output;
 mod recipe;
 mod source;
@@ -18,13 +19,16 @@ use std::{sync::Arc, thread::sleep, time::Duration};
 use jprof_common::context::{MAX_STEPS_TAKEN, Reader, Recipe};
 
 use self::{
-    jdk::JDK_CLASSES,
+    jdk::{JDK_CLASSES, string_array_class},
     recipe::Writer,
-    source::{Source, Subject},
+    source::Source,
     sources::SOURCES,
     view::{Collecting, JvmView},
 };
-pub use self::{output::Context, source::Finding};
+pub use self::{
+    output::{Context, Origin},
+    source::{Finding, SourceStatus, Subject},
+};
 use crate::hotspot::{Jvm, classes::ClassWatch, objects::Objects};
 
 /// How often the first review tries to write the recipe while collections get in its way.
@@ -38,6 +42,7 @@ const LAZY_REVIEW_PERIOD: u64 = 20;
 /// The parts of a request that the user wants to have read.
 #[derive(Clone, Default)]
 pub struct Wanted {
+    /// Whether spans and routes are read.
     pub spans: bool,
     /// The keys of the logging context whose values are read.
     pub keys: Vec<String>,
@@ -46,7 +51,7 @@ pub struct Wanted {
 impl Wanted {
     fn includes(&self, source: &dyn Source) -> bool {
         match source.subject() {
-            Subject::Spans => self.spans,
+            Subject::Routes | Subject::Spans => self.spans,
             Subject::LoggingContext => !self.keys.is_empty(),
         }
     }
@@ -60,11 +65,12 @@ impl Wanted {
 #[derive(Default)]
 pub struct Contexts {
     wanted: Wanted,
+    origin: Origin,
     /// The wanted keys, in a form that all requests can share.
     keys: Vec<Arc<str>>,
     classes: ClassWatch,
     /// What each wanted source found when the recipe was last written.
-    findings: Vec<(Subject, Finding)>,
+    statuses: Vec<SourceStatus>,
     recipe: Option<Box<Recipe>>,
     has_seen_span: bool,
     has_reviewed: bool,
@@ -75,12 +81,30 @@ pub struct Contexts {
 }
 
 impl Contexts {
-    pub fn new(wanted: Wanted) -> Self {
+    pub fn new(wanted: Wanted, origin: Origin) -> Self {
         Self {
             keys: wanted.keys.iter().map(|key| (**key).into()).collect(),
             wanted,
+            origin,
             ..Self::default()
         }
+    }
+
+    pub fn origin(&self) -> Origin {
+        self.origin
+    }
+
+    pub fn recipe(&self) -> Option<&Recipe> {
+        self.recipe.as_deref()
+    }
+
+    pub fn statuses(&self) -> &[SourceStatus] {
+        &self.statuses
+    }
+
+    /// Returns the best finding among the servers.
+    pub fn routes(&self) -> &Finding {
+        self.best_finding(Subject::Routes)
     }
 
     /// Returns the best finding among the sources of spans.
@@ -94,50 +118,43 @@ impl Contexts {
     }
 
     fn best_finding(&self, subject: Subject) -> &Finding {
-        let findings = self.findings.iter().filter(|(own, _)| *own == subject);
-        findings.map(|(_, finding)| finding).max().unwrap_or(&Finding::Absent)
+        let statuses = self.statuses.iter().filter(|it| it.subject == subject);
+        statuses.map(|it| &it.finding).max().unwrap_or(&Finding::Absent)
     }
 
     /// Whether a library may become readable even if no further class is loaded.
     pub fn is_pending(&self) -> bool {
-        self.was_interrupted || self.findings.iter().any(|(_, it)| *it == Finding::NotReady)
+        self.was_interrupted || self.statuses.iter().any(|it| it.finding == Finding::NotReady)
     }
 
-    /// Looks for newly loaded classes, and returns the recipe if it has changed.
-    pub fn review(&mut self, jvm: &Jvm) -> Option<&Recipe> {
+    /// Looks for newly loaded classes, and returns whether the recipe has changed or is gone.
+    pub fn review(&mut self, jvm: &Jvm) -> bool {
         if self.wanted.sources().next().is_none() || jvm.layout.heap.thread_object == 0 {
-            return None;
+            return false;
         }
         let is_first = !std::mem::replace(&mut self.has_reviewed, true);
         if !self.needs_new_recipe(jvm) {
-            return None;
+            return false;
         }
         let view = JvmView::new(jvm, &self.classes);
         // A later review does not retry, since samples are waiting and the old recipe still serves.
         let attempts = if is_first { FIRST_REVIEW_ATTEMPTS } else { 1 };
         let written = (0..attempts).find_map(|attempt| {
             sleep(if attempt == 0 { Duration::ZERO } else { RETRY_INTERVAL });
-            let mut writer = Writer::new(&view);
-            let findings = self.write_sources(&mut writer).ok()?;
-            Some((writer, findings))
+            self.write_sources(&view).ok()
         });
         self.was_interrupted = written.is_none();
-        let (writer, findings) = written?;
-        self.findings = findings;
-        if writer.is_empty() {
-            return None;
-        }
-        let recipe = writer.finish();
+        let Some((writer, statuses)) = written else { return false };
+        let is_empty = writer.is_empty();
+        let new = writer.finish().filter(|_| !is_empty);
+        self.statuses = statuses;
+        let old = std::mem::replace(&mut self.recipe, new);
         if jvm.remaps_lazily {
             self.fail("its early ZGC moves objects where jprof cannot follow, so a label could be wrong; use another collector, or JDK 17 or later");
-            return None;
-        }
-        let Some(recipe) = recipe else {
+        } else if self.recipe.is_none() {
             self.fail("there is too much to read; give fewer or shorter keys to --context");
-            return None;
-        };
-        let is_same = |old: &Recipe| bytemuck::bytes_of(old) == bytemuck::bytes_of(&*recipe);
-        (!self.recipe.as_deref().is_some_and(is_same)).then(|| &**self.recipe.insert(recipe))
+        }
+        old.as_deref().map(bytemuck::bytes_of) != self.recipe().map(bytemuck::bytes_of)
     }
 
     /// Catches up with the JVM's classes, and returns whether the recipe should be written again.
@@ -153,17 +170,32 @@ impl Contexts {
         have_classes_changed || (self.is_pending() && is_retry_due)
     }
 
-    fn write_sources(
+    fn write_sources<'a>(
         &self,
-        writer: &mut Writer<'_>,
-    ) -> Result<Vec<(Subject, Finding)>, Collecting> {
-        let sources = self.wanted.sources();
-        sources.map(|it| Ok((it.subject(), it.write(writer, &self.wanted.keys)?))).collect()
+        view: &'a JvmView<'a>,
+    ) -> Result<(Writer<'a>, Vec<SourceStatus>), Collecting> {
+        let string_array = string_array_class(view);
+        let mut writer = Writer::new(view, *string_array.as_ref().unwrap_or(&0));
+        let mut statuses = Vec::new();
+        for (source, number) in self.wanted.sources().zip(0..) {
+            writer.source = number;
+            statuses.push(SourceStatus {
+                subject: source.subject(),
+                library: source.library(),
+                gives: source.gives(),
+                finding: source.write(&mut writer, &self.wanted.keys)?,
+            });
+        }
+        // A JVM with nothing to read need not wait for the end of a collection.
+        if !writer.is_empty() {
+            string_array?;
+        }
+        Ok((writer, statuses))
     }
 
     /// Drops the recipe, and marks each readable source as unreadable for this reason.
     pub fn fail(&mut self, reason: &str) {
-        for (_, finding) in &mut self.findings {
+        for SourceStatus { finding, .. } in &mut self.statuses {
             if matches!(finding, Finding::Readable { .. }) {
                 *finding = Finding::Unreadable(reason.into());
             }
@@ -191,7 +223,7 @@ impl Contexts {
 
     /// Decodes the output of the recipe, whether the kernel or userspace has followed it.
     pub fn decode(&mut self, output: &[u8], is_missed: bool) -> Context {
-        let context = Context::decode(output, &self.keys, is_missed);
+        let context = Context::decode(output, &self.keys, self.origin, is_missed);
         self.has_seen_span |= context.request.as_ref().is_some_and(|it| it.trace.is_known());
         context
     }
@@ -209,7 +241,12 @@ impl Contexts {
             Finding::Unreadable(reason) => Some(&**reason),
             _ => Some("it has not used that of Logback or Log4j 2"),
         };
-        let reasons = [("spans", spans.map(|it| &**it)), ("logging context", logging)];
+        let routes = match self.routes() {
+            Finding::Unreadable(reason) => Some(&**reason),
+            _ => None,
+        };
+        let reasons =
+            [("routes", routes), ("spans", spans.map(|it| &**it)), ("logging context", logging)];
         reasons.into_iter().filter_map(|(what, reason)| Some((what, reason?.to_owned()))).collect()
     }
 }

@@ -1,5 +1,7 @@
 //! Assembles a recipe, step by step.
 
+use std::hash::{DefaultHasher, Hasher};
+
 use jprof_common::{
     context::{MAX_RECIPE_STEPS, Recipe, Step, action},
     heap::REFERENCES_NARROW,
@@ -11,19 +13,24 @@ use super::view::JvmView;
 /// A class, and the name of a field that it declares or inherits.
 pub type Field = (u64, &'static str);
 
-/// A register holds one object while a recipe runs. The steps for strings and thread-locals
-/// overwrite the last five registers, so a source cannot keep an object in them.
+/// A register holds one object while a recipe runs. The lettered ones are for a source's own use,
+/// and it may import them under names of its own. The steps for strings, thread-locals and maps
+/// overwrite the last five, so a source cannot keep an object in those.
 #[derive(Clone, Copy)]
+#[allow(dead_code, reason = "which registers are in use depends on the sources")]
 pub enum Register {
+    /// Receives the value of a thread-local.
     Store,
-    Array,
-    Values,
-    Item,
-    Span,
-    Ids,
-    TraceId,
-    Root,
-    RootIds,
+    A,
+    B,
+    C,
+    D,
+    E,
+    F,
+    G,
+    H,
+    I,
+    J,
     Thread,
     Table,
     Entry,
@@ -45,11 +52,23 @@ pub struct Writer<'a> {
     /// The index of the step that each label stands before.
     labels: Vec<usize>,
     is_memoizing: bool,
+    /// The number of the source that is being written, which each item of its output carries.
+    pub(super) source: u8,
+    /// The class of the array in a string, or zero if that is not known.
+    pub(super) string_array: u64,
 }
 
+#[allow(dead_code, reason = "which steps are in use depends on the sources")]
 impl<'a> Writer<'a> {
-    pub fn new(jvm: &'a JvmView<'a>) -> Self {
-        Self { jvm, steps: Vec::new(), labels: vec![0], is_memoizing: false }
+    pub fn new(jvm: &'a JvmView<'a>, string_array: u64) -> Self {
+        Self {
+            jvm,
+            steps: Vec::new(),
+            labels: vec![0],
+            is_memoizing: false,
+            source: 0,
+            string_array,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -79,19 +98,25 @@ impl<'a> Writer<'a> {
     }
 
     /// Works like [`Self::all_or_nothing`], but the kernel keeps the output of these steps for the
-    /// thread's next samples, until a collection begins or a watched field changes. These must be
-    /// the recipe's first steps, and `write` must [`Self::watch`] each field that can change.
+    /// thread's next samples, until a collection begins or a watched field changes. `write` must
+    /// [`Self::watch`] each field that can change, or call [`Self::disable_memo`] on the way. An
+    /// object's address stands for a request only if the library never reuses the object. With over
+    /// eight watched fields no memo is kept. These sections cannot be nested.
     pub fn memoized(&mut self, write: impl FnOnce(&mut Self, Label) -> Option<()>) -> bool {
         let CollectionLayout { is_active, count, .. } = self.jvm.layout().collection;
         if self.jvm.moves_concurrently() || is_active == 0 || count == 0 {
             return self.all_or_nothing(write);
         }
         self.all_or_nothing(|writer, end| {
+            let first = writer.steps.len();
             writer.add(action::IS_MEMO_STALE, [Register::Store; 2], 0, end);
             writer.is_memoizing = true;
             let is_whole = writer.all_or_nothing(write);
             writer.is_memoizing = false;
             writer.add_infallible(action::SAVE_MEMO, [Register::Store; 2], 0);
+            let mut hasher = DefaultHasher::new();
+            hasher.write(bytemuck::cast_slice(&writer.steps[first..]));
+            writer.steps[first].value = hasher.finish();
             is_whole.then_some(())
         })
     }
@@ -106,6 +131,13 @@ impl<'a> Writer<'a> {
             (step.offset, step.size) = (offset, size.unwrap_or(if is_narrow { 4 } else { 8 }));
         }
         Some(())
+    }
+
+    /// Keeps the kernel from memoizing the output of a reading that comes this way.
+    pub fn disable_memo(&mut self) {
+        if self.is_memoizing {
+            self.add_infallible(action::DISABLE_MEMO, [Register::Store; 2], 0);
+        }
     }
 
     /// Makes a label, which must be placed before the recipe is finished.
@@ -218,11 +250,62 @@ impl<'a> Writer<'a> {
         self.add(action::IS_CLASS, [object; 2], class, otherwise);
     }
 
+    /// Checks that an object is of this class or of any subclass, even one that is loaded later.
+    /// `class` must not be an interface, or lie more than seven levels below `Object`.
+    pub fn check_kind(&mut self, object: Register, class: u64, otherwise: Label) -> Option<()> {
+        let offset = self.jvm.ancestor_offset(class)?.try_into().ok()?;
+        self.add(action::IS_KIND_OF, [object; 2], class, otherwise).offset = offset;
+        Some(())
+    }
+
+    /// Checks that a primitive field of `size` bytes has this value. A `boolean` has one byte, and
+    /// is 0 or 1.
+    pub fn check_value(
+        &mut self,
+        object: Register,
+        field: Field,
+        size: usize,
+        value: u64,
+        otherwise: Label,
+    ) -> Option<()> {
+        let offset = self.offset(field.0, field.1)?;
+        self.check_bytes(object, offset.into(), &value.to_le_bytes()[..size], otherwise);
+        Some(())
+    }
+
+    /// Checks that fields of type `long` in two objects have the same value.
+    pub fn check_equal_longs(
+        &mut self,
+        fields: [(Register, Field); 2],
+        otherwise: Label,
+    ) -> Option<()> {
+        let actions = [action::LOAD_NUMBER, action::IS_NUMBER];
+        for (action, (object, field)) in actions.into_iter().zip(fields) {
+            let offset = self.offset(field.0, field.1)?;
+            let step = self.add(action, [object; 2], 0, otherwise);
+            (step.offset, step.size) = (offset, 8);
+        }
+        Some(())
+    }
+
+    /// Begins a loop whose body runs at most `rounds` times, and returns the label for
+    /// [`Self::repeat`]. These loops cannot be nested.
+    pub fn begin_loop(&mut self, rounds: u64) -> Label {
+        self.add_infallible(action::BEGIN_LOOP, [Register::Store; 2], rounds - 1);
+        self.here()
+    }
+
+    /// Goes back to the start of a loop, unless that has used up its rounds.
+    pub fn repeat(&mut self, start: Label) {
+        self.add(action::REPEAT, [Register::Store; 2], 0, start);
+    }
+
     /// Checks that two registers hold the same object.
     pub fn check_same(&mut self, registers: [Register; 2], otherwise: Label) {
         self.add(action::SAME, registers, 0, otherwise);
     }
 
+    /// Copies a register. The object must be no array or string, since their headers are not copied.
     pub fn copy(&mut self, registers: [Register; 2]) {
         self.add_infallible(action::COPY, registers, 0);
     }
@@ -243,9 +326,23 @@ impl<'a> Writer<'a> {
 
     /// Outputs a field of type `long`.
     pub fn put_long(&mut self, object: Register, field: Field, slot: u8) -> Option<()> {
+        self.put_number(object, field, 8, slot)
+    }
+
+    /// Outputs a primitive field of `size` bytes, extended with zeroes.
+    pub fn put_number(&mut self, object: Register, field: Field, size: u8, slot: u8) -> Option<()> {
         let offset = self.offset(field.0, field.1)?;
-        let step = self.add_infallible(action::PUT_LONG, [object; 2], slot.into());
-        (step.offset, step.size) = (offset, 8);
+        let step = self.add_output(action::PUT_NUMBER, [object; 2], slot);
+        (step.offset, step.size) = (offset, size);
         Some(())
+    }
+
+    pub(super) fn add_output(
+        &mut self,
+        action: u8,
+        registers: [Register; 2],
+        slot: u8,
+    ) -> &mut Step {
+        self.add_infallible(action, registers, u16::from_le_bytes([slot, self.source]).into())
     }
 }

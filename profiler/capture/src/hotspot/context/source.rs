@@ -12,6 +12,12 @@ pub trait Source {
     /// The part of a request that this source supplies.
     fn subject(&self) -> Subject;
 
+    /// The library's name, as users see it.
+    fn library(&self) -> &'static str;
+
+    /// What the source tells of a request, in words that `doctor` prints after "which gives".
+    fn gives(&self) -> &'static str;
+
     /// Whether [`Source::write`] looks up this class by name. The name has slashes between its
     /// packages. jprof asks this only about classes that extend `Object` directly. To reach any
     /// other class, name its topmost ancestor here, and search that one's subclasses in `write`.
@@ -25,12 +31,22 @@ pub trait Source {
 }
 
 /// A part of a request that the user can turn on, and that `doctor` reports on.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Subject {
+    /// The method, route, call number and start that a server has for the request.
+    Routes,
     /// The ids, name and times of the request's span.
     Spans,
     /// The values of the named keys in the logging context (MDC).
     LoggingContext,
+}
+
+/// One source, and what it has found in a JVM.
+pub struct SourceStatus {
+    pub subject: Subject,
+    pub library: &'static str,
+    pub gives: &'static str,
+    pub finding: Finding,
 }
 
 /// What a source has found in a JVM. The variants are in order of how much they offer.

@@ -2,7 +2,7 @@
 //! they lead to. A class is the address of its `Klass`, and an object is its address in the heap.
 
 use bytemuck::Pod;
-use jprof_common::layout::JvmLayout;
+use jprof_common::{layout::JvmLayout, memory::Memory};
 
 use crate::hotspot::{Jvm, classes::ClassWatch, objects::Objects};
 
@@ -58,6 +58,13 @@ impl<'a> JvmView<'a> {
         self.objects.offset(class, field)
     }
 
+    /// Returns the offset at which the `Klass` of `class`, and that of each subclass, lists `class`
+    /// among its ancestors. HotSpot has no such place for an interface or a very deep class.
+    pub(super) fn ancestor_offset(&self, class: u64) -> Option<u32> {
+        let offset = self.objects.member(class, "Klass::_super_check_offset")?;
+        (self.objects.memory.field::<u64>(class, offset)? == class).then_some(offset)
+    }
+
     /// Reads a static field of a primitive type.
     pub fn static_value<T: Pod>(&self, class: u64, field: &'static str) -> Option<T> {
         self.objects.static_value(class, field)
@@ -86,6 +93,10 @@ impl HeapView<'_> {
     /// Reads a field of a primitive type.
     pub fn value<T: Pod>(&self, object: u64, field: &'static str) -> Option<T> {
         self.0.value(object, field)
+    }
+
+    pub fn class_of(&self, object: u64) -> Option<u64> {
+        self.0.class_of(object)
     }
 
     pub fn class_name_of(&self, object: u64) -> Option<String> {

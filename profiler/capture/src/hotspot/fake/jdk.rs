@@ -16,6 +16,8 @@ const LOCAL_MAP: &str = "java/lang/ThreadLocal$ThreadLocalMap";
 const LOCAL_ENTRY: &str = "java/lang/ThreadLocal$ThreadLocalMap$Entry";
 const HASH_MAP: &str = "java/util/HashMap";
 const HASH_NODE: &str = "java/util/HashMap$Node";
+const CONCURRENT_MAP: &str = "java/util/concurrent/ConcurrentHashMap";
+const CONCURRENT_NODE: &str = "java/util/concurrent/ConcurrentHashMap$Node";
 const CONTINUATION: &str = "jdk/internal/vm/Continuation";
 const VIRTUAL_TASK: &str = "java/lang/VirtualThread$VThreadContinuation$1";
 /// The tables of thread-locals and of hash maps have the JDK's initial size, and never grow.
@@ -34,6 +36,8 @@ impl FakeJvm {
             let is_compact = self.mode.strings == Strings::Compact;
             self.set_static(STRING, "COMPACT_STRINGS", is_compact.into());
         }
+        self.class("java/lang/System", &["static lineSeparator"]);
+        self.set_static("java/lang/System", "lineSeparator", self.string("\n"));
         self.class("java/lang/Enum", &["name", "int ordinal"]);
 
         // As in a real JDK, the maps lie past the bytes that a recipe copies as it loads an object.
@@ -54,6 +58,8 @@ impl FakeJvm {
         self.class("java/util/AbstractMap", &["keySet"]);
         self.subclass("java/util/AbstractMap", HASH_MAP, &["int size", "table"]);
         self.class(HASH_NODE, &["int hash", "key", "value", "next"]);
+        self.subclass("java/util/AbstractMap", CONCURRENT_MAP, &["table"]);
+        self.class(CONCURRENT_NODE, &["int hash", "key", "val", "next"]);
         self.class("java/util/Collections$SynchronizedMap", &["m", "mutex"]);
         self.class("java/util/Collections$UnmodifiableMap", &["m"]);
     }
@@ -129,15 +135,31 @@ impl FakeJvm {
 
     /// Makes a `HashMap` whose keys are strings. Within a bucket, later entries come first.
     pub fn hash_map(&self, entries: &[(&str, u64)]) -> u64 {
+        self.object(HASH_MAP, &[("table", self.table(entries, HASH_NODE, "value", u32::MAX))])
+    }
+
+    /// Makes a `ConcurrentHashMap` whose keys are strings. Its hashes are never negative.
+    #[allow(dead_code, reason = "which maps are in use depends on the sources")]
+    pub fn concurrent_map(&self, entries: &[(&str, u64)]) -> u64 {
+        let table = self.table(entries, CONCURRENT_NODE, "val", u32::MAX >> 1);
+        self.object(CONCURRENT_MAP, &[("table", table)])
+    }
+
+    fn table(&self, entries: &[(&str, u64)], node: &str, value_field: &str, mask: u32) -> u64 {
         let table = self.array(&[NULL; TABLE_SLOTS]);
         for (key, value) in entries {
             let add = |hash: u32, unit: u16| hash.wrapping_mul(31).wrapping_add(unit.into());
-            let hash = key.encode_utf16().fold(0, add);
-            let index = (hash ^ hash >> 16) as usize % TABLE_SLOTS;
-            let next = self.element(table, index);
-            let fields = [("key", self.string(key)), ("value", *value), ("next", next)];
-            self.set_element(table, index, self.object(HASH_NODE, &fields));
+            let code = key.encode_utf16().fold(0, add);
+            let hash = (code ^ code >> 16) & mask;
+            let index = hash as usize % TABLE_SLOTS;
+            let fields = [
+                ("hash", hash.into()),
+                ("key", self.string(key)),
+                (value_field, *value),
+                ("next", self.element(table, index)),
+            ];
+            self.set_element(table, index, self.object(node, &fields));
         }
-        self.object(HASH_MAP, &[("table", table)])
+        table
     }
 }

@@ -6,7 +6,7 @@ use jprof_common::memory::Memory;
 
 /// The lowest address that can be read. Compressed pointers are relative to it.
 pub const BASE: u64 = 1 << 32;
-const SIZE: usize = 256 << 10;
+const SIZE: usize = 512 << 10;
 
 /// All clones share their bytes, so a test can change what jprof is reading.
 #[derive(Clone)]

@@ -22,8 +22,12 @@ pub const OBJECT: &str = "java/lang/Object";
 pub const STRING: &str = "java/lang/String";
 const VERSION: u32 = 17;
 const SUBCLASS: u64 = 16;
+const OWN_PLACE: u64 = 64;
+/// The offset of a class's list of its ancestors, which begins with `Object` and ends with itself.
+const ANCESTORS: u64 = 72;
+const MAX_ANCESTORS: usize = 8;
 const SYMBOL_BODY: u64 = 2;
-const OFFSETS: [(&str, u64); 10] = [
+const OFFSETS: [(&str, u64); 11] = [
     ("Klass::_name", 0),
     ("Klass::_super", 8),
     ("Klass::_subklass", SUBCLASS),
@@ -32,6 +36,7 @@ const OFFSETS: [(&str, u64); 10] = [
     ("Klass::_java_mirror", 40),
     ("InstanceKlass::_constants", 48),
     ("InstanceKlass::_fields", 56),
+    ("Klass::_super_check_offset", OWN_PLACE),
     ("Symbol::_length", 0),
     ("Symbol::_body", SYMBOL_BODY),
 ];
@@ -127,6 +132,7 @@ impl Metadata {
         }
         let mirror = memory.allocate(mirror_size);
         let parent = parent.map(|it| it.address);
+        let own_place = parent.map_or(ANCESTORS, |it| memory.word(it + OWN_PLACE) + 8);
         // These words are in the order of `OFFSETS`.
         let address = memory.add(bytemuck::bytes_of(&[
             self.symbol(name),
@@ -137,7 +143,13 @@ impl Metadata {
             mirror,
             memory.add(bytemuck::cast_slice::<u64, u8>(&pool)),
             memory.add(&table),
+            own_place,
         ]));
+        let ancestors = memory.allocate(8 * MAX_ANCESTORS as u64);
+        if let Some(parent) = parent {
+            memory.write(ancestors, &memory.bytes(parent + ANCESTORS, own_place - ANCESTORS));
+        }
+        memory.write_word(address + own_place, address);
         if let Some(parent) = parent {
             memory.write_word(parent + SUBCLASS, address);
         }

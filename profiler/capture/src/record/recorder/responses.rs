@@ -11,16 +11,16 @@ use crate::unwind::raw_sample::RawSample;
 pub fn take(sample: &RawSample<'_>, reader: &mut JvmReader, batch: &mut BatchBuilder) {
     let header = sample.header;
     let is_missed = header.flags & FLAG_CONTEXT_MISSED != 0;
-    let request = reader.contexts.decode(sample.context, is_missed).request;
+    let context = reader.contexts.decode(sample.context, is_missed);
     let is_first = header.write.is_first != 0;
     // A later write that no request claims is most likely a push, or the end of an idle connection.
-    if !is_first && request.is_none() {
+    if !is_first && context.request.is_none() {
         return;
     }
     let thread = reader.thread(header, sample.thread_name);
     batch.responses.push(Response {
         thread: batch.namer.thread(&thread),
-        request: request.map(|it| batch.namer.request(&it)),
+        request: batch.namer.request(&context),
         arrived: header.wait.since,
         read: header.wait.woken,
         written: header.wait.end,

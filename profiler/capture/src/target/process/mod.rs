@@ -18,6 +18,7 @@ mod proc_text;
 mod program;
 mod region;
 mod thread_hold;
+mod time_namespace;
 
 pub use self::{
     core::Core,
@@ -34,4 +35,5 @@ pub use self::{
     program::program,
     region::Region,
     thread_hold::{OsThread, ThreadHold},
+    time_namespace::monotonic_shift,
 };

@@ -181,7 +181,8 @@ impl NamedStack {
 #[derive(Default)]
 pub struct StackNamer {
     threads: IndexSet<Thread, RandomState>,
-    requests: IndexSet<Request, RandomState>,
+    /// Each request, with its start on the monotonic clock.
+    requests: IndexSet<(Request, u64), RandomState>,
     entries: IndexSet<Entry, RandomState>,
     /// The frames that have been named, by the JVM's id and the frame.
     interned: HashMap<(u32, Frame), Interned>,
@@ -249,9 +250,15 @@ impl StackNamer {
             is_stale,
             is_approximate,
             is_guessed: (stack.has_guessed || has_gap) && outcome == Outcome::Whole,
-            request: stack.context.request.as_ref().map(|it| intern(&mut self.requests, it)),
+            request: self.request(&stack.context),
             is_context_missed: stack.context.is_missed,
         }
+    }
+
+    /// Returns the index of a context's request.
+    pub fn request(&mut self, context: &Context) -> Option<u32> {
+        let entry = (context.request.clone()?, context.monotonic_start);
+        Some(self.requests.insert_full(entry).0 as u32)
     }
 
     /// Returns a stack that has only this marker.
@@ -295,10 +302,6 @@ impl StackNamer {
 
     pub fn thread(&mut self, thread: &Thread) -> u32 {
         intern(&mut self.threads, thread)
-    }
-
-    pub fn request(&mut self, request: &Request) -> u32 {
-        intern(&mut self.requests, request)
     }
 
     fn intern(
@@ -361,7 +364,8 @@ impl StackNamer {
     }
 
     /// Returns the finished table. `names` must have been read for this namer.
-    pub fn finish(self, names: &NativeNames) -> StackTable {
+    /// `clock_origin` is when the monotonic clock was at zero, in nanoseconds since 1970.
+    pub fn finish(self, names: &NativeNames, clock_origin: u64) -> StackTable {
         let locations = self.entries.into_iter().map(|entry| match entry {
             Entry::Named(location) => location,
             Entry::Native(address) => names.0[&address].clone(),
@@ -374,7 +378,12 @@ impl StackNamer {
                 *stack = stack[last + 1..].into();
             }
         }
-        let mut requests = Vec::from_iter(self.requests);
+        let mut requests = Vec::from_iter(self.requests.into_iter().map(|(mut request, start)| {
+            if start != 0 {
+                request.start_by(start.wrapping_add(clock_origin));
+            }
+            request
+        }));
         use_last_names(&mut requests);
         let threads = self.threads.into_iter().collect();
         StackTable { threads, locations, stacks, requests, ..StackTable::default() }

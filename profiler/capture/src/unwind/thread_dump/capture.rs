@@ -99,7 +99,7 @@ impl Capture {
     pub fn finish(self, is_mixed: bool) -> ThreadDump {
         let Self { pid, jdk, mut threads, namer, stacks, notes } = self;
         let names = NativeNames::read([&namer], &mut KernelNames::default());
-        let table = namer.finish(&names);
+        let table = namer.finish(&names, 0);
         let is_java = |frame: &Frame| match frame.kind {
             Kind::Marker => ![UNKNOWN_CODE, UNKNOWN_NATIVE_FRAMES].contains(&&*frame.name),
             kind => kind.is_java(),

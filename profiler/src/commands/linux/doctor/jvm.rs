@@ -4,7 +4,7 @@
 use jprof_capture::{
     hotspot::{
         AttachError, Attached, Inlining, Jvm, JvmFunctions, TLAB_FUNCTIONS, VirtualThreads, attach,
-        context::{Contexts, Finding, Wanted},
+        context::{Contexts, Finding, Origin, SourceStatus, Subject, Wanted},
     },
     target::{
         elf::ElfFile,
@@ -108,29 +108,45 @@ fn check_contexts(report: &mut Report, jvm: &Jvm) {
             .warn("spans", "no context can be read, since jprof cannot read this JVM's heap");
     }
     // A logging context is looked for only if some key is wanted, and any key will do.
-    let mut contexts = Contexts::new(Wanted { spans: true, keys: vec!["key".into()] });
+    let mut contexts =
+        Contexts::new(Wanted { spans: true, keys: vec!["key".into()] }, Origin::default());
     contexts.review(jvm);
     let subjects = [
-        ("spans", "OpenTelemetry", contexts.spans()),
-        ("context", "the MDC of Logback or Log4j 2", contexts.logging()),
+        (Subject::Routes, "routes"),
+        (Subject::Spans, "spans"),
+        (Subject::LoggingContext, "context"),
     ];
-    for (subject, library, finding) in subjects {
-        match finding {
-            Finding::Absent => report
-                .ok(subject, format_args!("none to read, since the JVM has not used {library}")),
-            Finding::NotReady => report.ok(
-                subject,
-                format_args!("none yet: {library} is loaded, and is read from its first use"),
-            ),
-            Finding::Readable { source, doubt: None } => {
-                report.ok(subject, format_args!("can be read from {source}"))
-            }
-            Finding::Readable { source, doubt: Some(doubt) } => {
-                report.warn(subject, format_args!("can be read from {source}, but {doubt}"))
-            }
-            Finding::Unreadable(reason) => {
-                report.warn(subject, format_args!("cannot be read: {reason}"))
-            }
+    for (subject, heading) in subjects {
+        let statuses =
+            Vec::from_iter(contexts.statuses().iter().filter(|it| it.subject == subject));
+        statuses.iter().for_each(|status| describe_source(report, heading, status));
+        if !statuses.is_empty() && statuses.iter().all(|it| it.finding == Finding::Absent) {
+            let libraries = Vec::from_iter(statuses.iter().map(|it| it.library)).join(", ");
+            report.ok(
+                heading,
+                format_args!("none to read, since the JVM has used none of these: {libraries}"),
+            );
+        }
+    }
+}
+
+fn describe_source(report: &mut Report, heading: &str, status: &SourceStatus) {
+    let SourceStatus { library, gives, finding, .. } = status;
+    match finding {
+        Finding::Absent => {}
+        Finding::NotReady => report.ok(
+            heading,
+            format_args!("none yet: {library} is loaded, and is read from its first use"),
+        ),
+        Finding::Readable { source, doubt: None } => {
+            report.ok(heading, format_args!("can be read from {source}, which gives {gives}"))
+        }
+        Finding::Readable { source, doubt: Some(doubt) } => report.warn(
+            heading,
+            format_args!("can be read from {source}, which gives {gives}; but {doubt}"),
+        ),
+        Finding::Unreadable(reason) => {
+            report.warn(heading, format_args!("cannot be read from {library}: {reason}"))
         }
     }
 }

@@ -4,11 +4,12 @@
 use jprof_model::text::short_name;
 
 use crate::hotspot::context::{
-    jdk::{ABSTRACT_MAP, HASH_NODE, ThreadLocal, WRAPPED_MAPS},
+    jdk::{ThreadLocal, WRAPPED_MAPS},
+    maps::MapKind,
     output::slot,
     recipe::{
         Label,
-        Register::{self, Array, Item, Store, Text, Values},
+        Register::{self, A as Array, B as Values, Store, Text},
         Writer,
     },
     source::{Finding, Source, Subject},
@@ -49,6 +50,14 @@ const SORTED_MAP: &str = "org/apache/logging/log4j/util/SortedArrayStringMap";
 impl Source for LoggingLibrary {
     fn subject(&self) -> Subject {
         Subject::LoggingContext
+    }
+
+    fn library(&self) -> &'static str {
+        self.name
+    }
+
+    fn gives(&self) -> &'static str {
+        "the values of the keys that --context names"
     }
 
     fn needs_class(&self, name: &str) -> bool {
@@ -98,12 +107,14 @@ fn search_map(writer: &mut Writer<'_>, keys: &[String], end: Label) -> Option<()
         writer.load_field([Store, Store], (wrapper, "m"), end)?;
         writer.place(unwrapped);
     }
-    let map = jvm.subclass(jvm.class(ABSTRACT_MAP)?, "java/util/HashMap")?;
     let other = writer.label();
-    writer.check_class(Store, map, other);
-    writer.load_field([Store, Array], (map, "table"), end)?;
+    writer.check_map(Store, MapKind::Hash, other)?;
     for (key, slot) in keys.iter().zip(slot::FIRST_KEY..) {
-        search_hash_table(writer, key, slot)?;
+        let next = writer.label();
+        writer.load_map_value(MapKind::Hash, [Store, Text], key, next)?;
+        writer.check_string(Text, next)?;
+        writer.put_text(Text, slot, next)?;
+        writer.place(next);
     }
     writer.jump(end);
     writer.place(other);
@@ -117,27 +128,6 @@ fn search_map(writer: &mut Writer<'_>, keys: &[String], end: Label) -> Option<()
         writer.place(other);
     }
     writer.miss(end);
-    Some(())
-}
-
-/// Outputs the value of `key` in the `HashMap` whose table is in `Array`.
-fn search_hash_table(writer: &mut Writer<'_>, key: &str, slot: u8) -> Option<()> {
-    let node = writer.jvm.class(HASH_NODE)?;
-    // The JDK picks the bucket by `String.hashCode`, with its high half folded into its low half.
-    let hash =
-        key.bytes().fold(0_u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
-    let (next, end) = (writer.label(), writer.label());
-    writer.seek(Array, hash ^ hash >> 16);
-    writer.load_element([Array, Item], 0, end);
-    let compare = writer.here();
-    writer.load_string([Item, Text], (node, "key"), next)?;
-    writer.check_text(key, next)?;
-    writer.put_string(Item, (node, "value"), slot)?;
-    writer.jump(end);
-    writer.place(next);
-    writer.load_field([Item, Item], (node, "next"), end)?;
-    writer.jump(compare);
-    writer.place(end);
     Some(())
 }
 

@@ -5,7 +5,7 @@ mod opentelemetry;
 
 use super::source::Source;
 
-/// The recipe has the sources' steps in this order. Only the first source may memoize its output.
-/// If two sources have a value for one logging key, the earlier one wins.
+/// The recipe has the sources' steps in this order. Where two sources know a thread's trace, its
+/// route, its call or the value of a logging key, the earlier one wins.
 pub const SOURCES: &[&dyn Source] =
     &[&opentelemetry::OpenTelemetry, &logging::LOGBACK, &logging::LOG4J];

@@ -10,7 +10,10 @@ use crate::hotspot::context::{
     output::slot,
     recipe::{
         Label,
-        Register::{self, Array, Ids, Item, Root, RootIds, Span, Store, Text, TraceId},
+        Register::{
+            self, A as Array, B as Item, C as Span, D as Ids, E as TraceId, F as Root,
+            G as RootIds, Store, Text,
+        },
         Writer,
     },
     source::{Finding, Source, Subject},
@@ -45,6 +48,14 @@ pub struct OpenTelemetry;
 impl Source for OpenTelemetry {
     fn subject(&self) -> Subject {
         Subject::Spans
+    }
+
+    fn library(&self) -> &'static str {
+        "OpenTelemetry"
+    }
+
+    fn gives(&self) -> &'static str {
+        "trace and span ids, and the span's name and start"
     }
 
     fn needs_class(&self, name: &str) -> bool {
@@ -228,7 +239,7 @@ impl Classes {
             writer.all_or_nothing(|writer, _| {
                 writer.put_string(Item, (route, "method"), slot::METHOD)
             });
-            writer.put_string(Item, (route, "route"), slot::NAME)?;
+            writer.put_string(Item, (route, "route"), slot::ROUTE)?;
             writer.jump(end);
             writer.place(next);
             writer.advance(Array, 2, search);

@@ -86,6 +86,18 @@ fn a_field_that_leads_to_the_wrong_class_or_to_no_memory_discards_all_output() {
 }
 
 #[test]
+fn a_string_whose_array_has_been_replaced_by_another_object_is_not_output() {
+    for mode in Mode::all() {
+        let jvm = FakeJvm::new(mode);
+        let otel = Otel::load(&jvm);
+        let span = otel.span(SPAN, "GET /pay");
+        jvm.set(jvm.get(span, "name"), "value", jvm.array(&[span; 8]));
+        let thread = otel.thread(&[(SPAN_KEY, span)]);
+        assert_eq!(Sampler::new(&jvm, &[]).sample(thread), MISSED, "{mode:?}");
+    }
+}
+
+#[test]
 fn userspace_reads_no_context_during_a_full_collection() {
     let jvm = FakeJvm::new(Mode::USUAL);
     let (thread, request) = busy_thread(&jvm);

@@ -27,7 +27,7 @@ fn long_names_and_values_are_cut_at_the_same_character_in_every_encoding() {
 }
 
 #[test]
-fn output_that_does_not_fit_is_missed_as_a_whole() {
+fn the_longest_values_fit_even_if_both_logging_libraries_have_them() {
     let jvm = FakeJvm::new(Mode::USUAL);
     let keys = ["a", "b", "c", "d"];
     let long = "x".repeat(1000);
@@ -35,9 +35,9 @@ fn output_that_does_not_fit_is_missed_as_a_whole() {
     let thread = Mdc::load(&jvm, LOGBACK).thread(&values);
     let log4j = Mdc::load(&jvm, LOG4J);
     let mut sampler = Sampler::new(&jvm, &keys);
-    assert_eq!(sampler.sample(thread).request.unwrap().context.len(), keys.len());
     log4j.put(thread, &values);
-    assert_eq!(sampler.sample(thread), MISSED);
+    let cut = keys.map(|key| (key, &long[..MAX_TEXT_CHARACTERS]));
+    assert_eq!(sampler.sample(thread), labelled(logged(&cut)));
 }
 
 #[test]
@@ -51,7 +51,7 @@ fn a_span_that_takes_too_many_steps_to_find_is_missed() {
     };
     let mut sampler = Sampler::new(&jvm, &[]);
     assert_eq!(sampler.sample(thread_with_entries(20)), labelled(request(SPAN, "job")));
-    assert_eq!(sampler.sample(thread_with_entries(100)), MISSED);
+    assert_eq!(sampler.sample(thread_with_entries(300)), MISSED);
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn a_cycle_in_a_logging_map_costs_its_values_and_keeps_the_span() {
     let table = jvm.get(Mdc::load(&jvm, LOGBACK).put(thread, &[("BB", "other")]), "table");
     let node = (0..16).map(|index| jvm.element(table, index)).find(|it| *it != NULL).unwrap();
     jvm.set(node, "next", node);
-    let expected = Context { request: Some(request(SPAN, "job")), is_missed: true };
+    let expected = Context { request: Some(request(SPAN, "job")), ..MISSED };
     assert_eq!(Sampler::new(&jvm, &["Aa"]).sample(thread), expected);
 }
 
@@ -70,9 +70,11 @@ fn a_cycle_in_a_logging_map_costs_its_values_and_keeps_the_span() {
 fn keys_that_make_the_recipe_too_long_are_refused_with_the_fix() {
     let jvm = FakeJvm::new(Mode::USUAL);
     Otel::load(&jvm);
+    let keys = ["a", "b", "c", "d"].map(|letter| letter.repeat(2000));
+    let mut sampler = Sampler::new(&jvm, &keys.each_ref().map(String::as_str));
+    assert!(sampler.has_recipe());
     Mdc::load(&jvm, LOGBACK);
-    let keys = ["a", "b", "c", "d"].map(|letter| letter.repeat(400));
-    let sampler = Sampler::new(&jvm, &keys.each_ref().map(String::as_str));
+    assert!(sampler.review(), "the kernel is not told to drop its recipe");
     assert_unreadable(sampler.contexts.spans(), "fewer or shorter keys");
     assert_unreadable(sampler.contexts.logging(), "fewer or shorter keys");
     assert!(!sampler.has_recipe());

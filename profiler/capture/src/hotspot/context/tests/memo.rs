@@ -70,6 +70,20 @@ fn leaving_the_context_invalidates_the_memo() {
 }
 
 #[test]
+fn a_span_is_seen_although_it_comes_in_a_new_entry_of_the_thread_locals() {
+    let jvm = FakeJvm::new(Mode::USUAL);
+    let otel = Otel::load(&jvm);
+    let thread = jvm.thread();
+    jvm.set_local(thread, otel.local, NULL);
+    let mut sampler = Sampler::new(&jvm, &[]);
+    assert_eq!(sampler.sample(thread), NO_CONTEXT);
+    // `ThreadLocal.remove` takes the entry out of the table.
+    jvm.set(jvm.get(thread, "threadLocals"), "table", jvm.array(&[NULL; 16]));
+    otel.make_current(thread, &[(SPAN_KEY, otel.span(SPAN, "job"))]);
+    assert_eq!(sampler.sample(thread), labelled(request(SPAN, "job")));
+}
+
+#[test]
 fn dropping_all_thread_locals_invalidates_the_memo() {
     assert_noticed(|it| it.jvm.set(it.thread, "threadLocals", NULL), NO_CONTEXT);
 }

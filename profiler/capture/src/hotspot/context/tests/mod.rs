@@ -1,6 +1,7 @@
 //! Writes each source's recipe for a fake JVM, and follows it with the interpreter that the kernel
 //! runs. Each source has a file here, which also builds that library's classes and objects.
 
+mod combining;
 mod damage;
 mod limits;
 mod logging;
@@ -8,16 +9,15 @@ mod memo;
 mod opentelemetry;
 mod thread_locals;
 
-use jprof_common::context::{MAX_STEPS_TAKEN, Reader};
+use jprof_common::context::{MAX_STEPS_TAKEN, Reader, action};
 use jprof_model::request::Request;
 
-use super::{Context, Contexts, Finding, Wanted};
+use super::{Context, Contexts, Finding, Origin, Wanted};
 use crate::hotspot::{Jvm, fake::FakeJvm};
 
 /// The context of a thread that is known to work for no request.
-const NO_CONTEXT: Context = Context { request: None, is_missed: false };
-/// The context of a thread whose request, if it has one, could not be read.
-const MISSED: Context = Context { request: None, is_missed: true };
+const NO_CONTEXT: Context = Context { request: None, monotonic_start: 0, is_missed: false };
+const MISSED: Context = Context::MISSED;
 
 /// Stands in for the recorder and the kernel together.
 struct Sampler {
@@ -25,7 +25,7 @@ struct Sampler {
     contexts: Contexts,
     /// Like the kernel's reader, this one keeps its memos from one sample to the next.
     reader: Box<Reader>,
-    /// Whether the last sample was answered from a memo.
+    /// Whether the last sample was answered from memos alone.
     used_memo: bool,
 }
 
@@ -37,7 +37,7 @@ impl Sampler {
     }
 
     fn wanting(jvm: Jvm, wanted: Wanted) -> Self {
-        let contexts = Contexts::new(wanted);
+        let contexts = Contexts::new(wanted, Origin::default());
         let mut sampler = Self { jvm, contexts, reader: bytemuck::zeroed_box(), used_memo: false };
         sampler.review();
         sampler
@@ -45,7 +45,7 @@ impl Sampler {
 
     /// Returns whether the recipe has changed.
     fn review(&mut self) -> bool {
-        self.contexts.review(&self.jvm).is_some()
+        self.contexts.review(&self.jvm)
     }
 
     fn has_recipe(&self) -> bool {
@@ -59,8 +59,9 @@ impl Sampler {
         self.reader.begin(thread);
         let last_step = (0..MAX_STEPS_TAKEN)
             .find(|_| self.reader.step(&self.jvm.memory, &self.jvm.layout, recipe));
-        // With no logging keys, a recipe whose memo holds goes from its first step to its end.
-        self.used_memo = last_step == Some(1) && !self.reader.has_missed();
+        // With no logging keys, a recipe whose memos hold takes one step for each of them.
+        let memos = recipe.0.iter().filter(|it| it.action == action::IS_MEMO_STALE).count();
+        self.used_memo = last_step == Some(memos as u32) && !self.reader.has_missed();
         let context = self.contexts.decode(self.reader.output(), self.reader.has_missed());
         assert_eq!(self.read(thread), context, "userspace and the kernel disagree");
         context
@@ -74,7 +75,7 @@ impl Sampler {
 
 /// The context of a thread whose request was read in full.
 fn labelled(request: Request) -> Context {
-    Context { request: Some(request), is_missed: false }
+    Context { request: Some(request), ..NO_CONTEXT }
 }
 
 /// A request of which only these values of the logging context are known.

@@ -135,14 +135,16 @@ impl<'a> Otel<'a> {
 
 /// The request that [`Otel::span`] stands for.
 pub fn request(span_id: &str, name: &str) -> Request {
-    Request { start: START, ..unsampled_request(span_id, name) }
+    Request { start: START, route: "".into(), ..unsampled_request(span_id, name) }
 }
 
-pub fn unsampled_request(span_id: &str, name: &str) -> Request {
+/// The request of a span that is not recorded, and so is named after its route.
+pub fn unsampled_request(span_id: &str, route: &str) -> Request {
     Request {
         trace: TraceId::parse(TRACE).unwrap(),
         span: SpanId::parse(span_id).unwrap(),
-        name: name.into(),
+        name: route.into(),
+        route: route.into(),
         ..Request::default()
     }
 }

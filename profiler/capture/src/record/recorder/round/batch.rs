@@ -81,7 +81,7 @@ impl BatchBuilder {
             range: range.clone(),
             is_timed: true,
             events: events.iter().map(sampling).collect(),
-            table: self.namer.finish(names),
+            table: self.namer.finish(names, clock_origin),
             samples: self.samples,
             stalls: self.stalls,
             responses: self.responses,

@@ -12,7 +12,7 @@ use jprof_model::{Pid, frames::Thread};
 use crate::{
     hotspot::{
         Jvm,
-        context::{Contexts, Wanted},
+        context::{Contexts, Origin, Wanted},
     },
     record::{
         kernel::KernelMaps,
@@ -44,9 +44,9 @@ impl JvmReader {
     pub fn new(process: Arc<Process>, code: Code, spelling: Spelling, context: Wanted) -> Self {
         Self {
             program: program(&process.arguments()).map(String::from),
+            contexts: Contexts::new(context, Origin::of(&process)),
             process,
             code,
-            contexts: Contexts::new(context),
             symbols: JavaSymbols::new(spelling),
             thread_names: ThreadNames::default(),
             is_replaced: false,

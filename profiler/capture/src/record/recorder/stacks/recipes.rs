@@ -36,14 +36,26 @@ impl RecipeUpdater {
         self.last_review = Some(Instant::now());
         self.has_missed = false;
         let jvm = &mut reader.code.jvm;
-        let Some(recipe) = reader.contexts.review(jvm) else { return };
+        if !reader.contexts.review(jvm) {
+            return;
+        }
         self.early_reviews = 0;
-        let is_set = maps.set_recipe(jvm.layout.id, recipe);
-        let is_first = is_set && std::mem::replace(&mut jvm.layout.has_recipe, 1) == 0;
-        if !is_set || (is_first && maps.add_jvm(reader.process.pid(), &jvm.layout).is_err()) {
+        let (pid, layout) = (reader.process.pid(), &mut jvm.layout);
+        if let Some(recipe) = reader.contexts.recipe() {
+            let is_set = maps.set_recipe(layout.id, recipe);
+            let is_first = is_set && std::mem::replace(&mut layout.has_recipe, 1) == 0;
+            if is_set && (!is_first || maps.add_jvm(pid, layout).is_ok()) {
+                return;
+            }
             reader.contexts.fail(&format!(
                 "jprof reads those of at most {MAX_RECIPES} JVMs; narrow it with --pid or --cgroup"
             ));
+        }
+        // The kernel must not go on with an earlier recipe, whose classes may have been unloaded.
+        maps.remove_recipe(layout.id);
+        if std::mem::take(&mut layout.has_recipe) != 0 {
+            // If this fails, the kernel looks for the recipe at each sample, and finds none.
+            _ = maps.add_jvm(pid, layout);
         }
     }
 }

@@ -51,7 +51,7 @@ pub fn walk(
     if context.request.is_some()
         && reader.contexts.read(&reader.code.jvm, |_| Some(unmounted.object)) != context
     {
-        context = Context { request: None, is_missed: true };
+        context = Context::MISSED;
     }
     reader.name_stack(&WalkedStack { context, ..WalkedStack::of(thread, time, walked) }, batch)
 }
