@@ -31,6 +31,7 @@ mod perf_events;
 mod programs;
 mod recompile;
 mod report;
+mod requests;
 mod rules;
 mod slow_requests;
 mod spans;

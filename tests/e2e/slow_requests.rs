@@ -1,5 +1,5 @@
-//! Tests that jprof finds slow requests and their causes, in a real Spring Boot service under
-//! OpenTelemetry's Java agent.
+//! Tests that jprof finds slow requests and their causes, in a real Spring Boot service, both
+//! under OpenTelemetry's Java agent and with no tracing. `requests` tests all other set-ups.
 
 use std::{
     sync::atomic::{AtomicBool, Ordering},
@@ -7,7 +7,13 @@ use std::{
     time::Duration,
 };
 
-use jprof_tests::{Jdk, Recording, Sandbox, Shop, Trace, jprof};
+use jprof_tests::{Jdk, Recording, Sandbox, Shop, Trace, jprof, services::setups::Patterns};
+
+use crate::requests::{
+    comparison::Comparison,
+    listing::record,
+    traffic::{Sent, side_by_side},
+};
 
 /// Sends one request that holds a lock, and one that waits for it. Returns the milliseconds that
 /// each took.
@@ -117,4 +123,24 @@ fn on_platform_threads_the_slowest_requests_are_listed_with_their_causes() {
 #[test]
 fn on_virtual_threads_the_slowest_requests_are_listed_with_their_causes() {
     expect_causes("-Dspring.threads.virtual.enabled=true");
+}
+
+#[test]
+fn without_tracing_slow_requests_are_listed_by_their_routes() {
+    let shop = &Shop::without_tracing(&Jdk::newest(), "-XX:TieredStopAtLevel=1");
+    let send = |paths: &[&str]| {
+        side_by_side(paths, Duration::from_millis(40), |path| shop.client().get(path, None))
+    };
+    send(&["/price/1", "/stock/0", "/order/0"]);
+    let (sent, listed) = record(&shop.workload, || Sent {
+        planted: send(&["/order/900", "/stock/700", "/price/600", "/stock/400"]),
+        others: send(&["/stock/30"; 8]),
+    });
+    let comparison = Comparison::new(&sent, &listed, Patterns::Braces, false);
+    comparison.expect_found(100);
+    comparison.expect_no_false_claim(|_| false);
+    for (call, listed) in comparison.found().filter(|it| it.0.path.starts_with("/stock")) {
+        let cause = [listed.main_cause("kind"), listed.main_cause("method")];
+        assert_eq!(cause, ["network", "shop.Shop.stock"], "{call:?}: {}", listed.json);
+    }
 }

@@ -10,6 +10,7 @@ mod programs;
 mod recording;
 pub mod rig;
 mod sandbox;
+pub mod services;
 mod shop;
 mod statistics;
 #[cfg(target_arch = "x86_64")]
@@ -26,7 +27,8 @@ pub use self::{
         Finished, Progress, Recording, jprof, launch, record, record_samples, static_binary,
     },
     sandbox::Sandbox,
-    shop::{Shop, Trace},
+    services::Trace,
+    shop::Shop,
     statistics::{Planted, Timed},
     workload::{Workload, cpu_time, descriptor_values},
 };

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 use crate::{Jdk, Profile, Workload, record, setting};
 
-const NOBODY: u32 = 65_534;
+pub const NOBODY: u32 = 65_534;
 
 /// A folder in which anyone can write, with a copy of jprof that anyone can run.
 pub struct Sandbox(TempDir);

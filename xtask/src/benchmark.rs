@@ -3,7 +3,7 @@
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::{checks, jdk, peers, suite::Suite, system, test, traced};
+use crate::{checks, jdk, peers, services, suite::Suite, system, test, traced};
 
 /// The programs to profile, grouped by the oldest JDK that they run on.
 const PROGRAMS: [(&str, &[&str]); 4] = [
@@ -35,5 +35,9 @@ pub fn run(sh: &Shell, name: &str, versions: &[u32], filters: &[String]) -> Resu
     }
     cmd!(sh, "cargo build --release --locked -p jprof-tests --bin {name}").run()?;
     let benchmark = system::target_dir().join("release").join(name);
-    Ok(system::as_root(sh, benchmark, &suite.variables()).args(filters).run()?)
+    let mut variables = suite.variables();
+    if name == "bench" && (filters.is_empty() || filters.iter().any(|it| it == "context")) {
+        variables.push(("JPROF_TEST_SERVICES", services::provide(sh, home)?.display().to_string()));
+    }
+    Ok(system::as_root(sh, benchmark, &variables).args(filters).run()?)
 }

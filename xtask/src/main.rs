@@ -23,6 +23,7 @@ mod other_systems;
 mod peers;
 mod progress;
 mod selection;
+mod services;
 mod suite;
 mod system;
 mod test;

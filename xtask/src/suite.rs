@@ -77,6 +77,7 @@ impl Suite {
             "JPROF_TEST_IDLE",
             "JPROF_TEST_LANGUAGES",
             "JPROF_TEST_NODE",
+            "JPROF_TEST_SERVICES",
             "JPROF_TEST_STATIC_BINARY",
         ];
         variables.extend(inherited.into_iter().filter_map(|name| Some((name, sh.var(name).ok()?))));

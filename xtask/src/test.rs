@@ -11,7 +11,7 @@ use crate::{
     checkpoints::{Checkpoints, Stage},
     checks, deploy, dist, idle, jdk, languages, node, other_systems, peers,
     progress::{leave_out, quiet_stage},
-    selection,
+    selection, services,
     suite::{Catalog, Suite},
     system, traced,
     vm::{EVERY_PROGRAM, Kernel, Machine, Verifiers},
@@ -82,6 +82,11 @@ const SLOW: &[&str] = &[
     "perf_events::context_switches",
     "recompile::recompiling_works",
     "recompile::when_recompiling",
+    "requests::crowd::",
+    "requests::reactive::",
+    "requests::servlets::",
+    "requests::spring::",
+    "requests::tracers::",
     "slow_requests::on_virtual_threads",
     "spans::a_jvm_that_starts",
     "spans::each_collector",
@@ -364,6 +369,11 @@ fn run_end_to_end(
     }
     if tests.iter().any(|test| test.contains("real_libraries_are_idle")) {
         sh.set_var("JPROF_TEST_IDLE", idle::provide(sh, jdk::for_building(&suite.jdks)?.1)?);
+    }
+    if tests.iter().any(|test| test.starts_with("requests::")) {
+        let (_, home) = jdk::for_building(&suite.jdks)?;
+        let folder = quiet_stage("Building the services", || services::provide(sh, home))?;
+        sh.set_var("JPROF_TEST_SERVICES", folder);
     }
     if tests.iter().any(|test| test.contains("firefox")) {
         sh.set_var("JPROF_TEST_FIREFOX", checks::provide_firefox(sh)?);

@@ -1,0 +1,61 @@
+//! Records a service, and reads what `report --slowest --json` says of that recording.
+
+use jiff::Timestamp;
+use jprof_tests::{Recording, Sandbox, Workload, jprof};
+use serde_json::Value;
+
+/// The most requests that `--slowest` takes.
+const ALL: u32 = 10_000;
+
+/// A request or a task, as jprof lists it.
+pub struct Listed {
+    /// In milliseconds since 1970.
+    pub start: f64,
+    pub millis: f64,
+    /// The method and the pattern. It is unknown if the entry has the name of a task or a span, or
+    /// only the method.
+    pub route: Option<String>,
+    pub trace_id: Option<String>,
+    pub json: Value,
+}
+
+impl Listed {
+    /// Fails unless the causes are in order of size, and add up to the length.
+    fn new(json: &Value) -> Self {
+        let text = |name: &str| json[name].as_str().map(String::from);
+        let start: Timestamp = json["start"].as_str().unwrap().parse().unwrap();
+        let millis = json["duration_ms"].as_f64().unwrap();
+        let causes = json["causes"].as_array().unwrap();
+        let parts = Vec::from_iter(causes.iter().map(|it| it["ms"].as_f64().unwrap()));
+        assert!(parts.is_sorted_by(|a, b| a >= b), "the largest cause must be first: {json}");
+        let sum: f64 = parts.iter().sum();
+        assert!((sum - millis).abs() < 0.01, "the causes add up to {sum} ms: {json}");
+        Self {
+            start: start.as_microsecond() as f64 / 1e3,
+            millis,
+            route: text("route").filter(|it| it.starts_with("GET /")),
+            trace_id: text("trace_id"),
+            json: json.clone(),
+        }
+    }
+
+    /// Returns a field of the largest cause, or an empty text if that is unknown.
+    pub fn main_cause(&self, field: &str) -> &str {
+        self.json["causes"][0][field].as_str().unwrap_or_default()
+    }
+}
+
+/// Records every event while `work` runs. Returns its result, and all that jprof lists.
+pub fn record<T>(workload: &Workload, work: impl FnOnce() -> T) -> (T, Vec<Listed>) {
+    let sandbox = Sandbox::create();
+    let file = sandbox.path("app.jfr");
+    let mut recording =
+        Recording::start(jprof(&format!("-p {} -e all -o {}", workload.pid(), file.display())));
+    recording.catch_up();
+    let result = work();
+    recording.stop();
+    let [text, notes] = sandbox.run(&format!("report app.jfr --slowest {ALL} --json"));
+    print!("{notes}");
+    let json: Value = serde_json::from_str(&text).expect(&text);
+    (result, json["requests"].as_array().expect(&text).iter().map(Listed::new).collect())
+}

@@ -1,0 +1,78 @@
+//! Plants slow requests in real services, times them at the client, and compares those times with
+//! what `report --slowest` says. There is one test for each set-up.
+
+pub mod comparison;
+mod crowd;
+pub mod listing;
+mod scenarios;
+pub mod traffic;
+
+/// Makes a test of each row, which has the test's name and the call that is its body.
+macro_rules! table {
+    ($($name:ident: $body:expr;)*) => {
+        use jprof_tests::services::setups::*;
+
+        use super::scenarios::*;
+
+        $(#[test]
+        fn $name() {
+            $body
+        })*
+    };
+}
+
+mod spring {
+    const VIRTUAL_THREADS: &str = "-Dspring.threads.virtual.enabled=true";
+    const SMALL_POOL: &str = "-Dserver.tomcat.threads.max=3 -Dserver.tomcat.threads.min-spare=3";
+
+    table! {
+        boot_3_without_tracing: expect_requests_and_job(&BOOT_3);
+        boot_4_without_tracing: expect_requests_and_job(&BOOT_4);
+        boot_3_on_jetty: expect_requests_and_job(&BOOT_3_JETTY);
+        boot_4_on_jetty: expect_requests_and_job(&BOOT_4_JETTY);
+        boot_3_on_undertow: expect_requests_and_job(&BOOT_3_UNDERTOW);
+        boot_3_on_virtual_threads: expect_requests(&BOOT_3.with_flags(VIRTUAL_THREADS));
+        boot_4_on_virtual_threads: expect_requests(&BOOT_4.with_flags(VIRTUAL_THREADS));
+        boot_3_with_a_full_pool: expect_queue(&BOOT_3.with_flags(SMALL_POOL), 3);
+        boot_4_with_a_full_pool: expect_queue(&BOOT_4.with_flags(SMALL_POOL), 3);
+    }
+}
+
+mod tracers {
+    table! {
+        boot_3_under_opentelemetrys_agent: expect_requests_and_job(&BOOT_3_AGENT);
+        boot_4_under_opentelemetrys_agent: expect_requests_and_job(&BOOT_4_AGENT);
+        boot_3_with_micrometer_over_opentelemetry: expect_requests_and_job(&BOOT_3_MICROMETER);
+        boot_4_with_micrometer_over_opentelemetry: expect_requests_and_job(&BOOT_4_MICROMETER);
+        boot_3_with_micrometer_over_brave: expect_requests_and_job(&BOOT_3_BRAVE);
+        boot_4_with_micrometer_over_brave: expect_requests_and_job(&BOOT_4_BRAVE);
+        boot_3_under_datadogs_agent: expect_requests_and_job(&BOOT_3_DATADOG);
+        boot_4_under_datadogs_agent: expect_requests_and_job(&BOOT_4_DATADOG);
+    }
+}
+
+mod servlets {
+    table! {
+        plain_tomcat_10: expect_requests(&TOMCAT_10);
+        plain_tomcat_11: expect_requests(&TOMCAT_11);
+        plain_jetty_12_0: expect_requests(&JETTY_12_0);
+        plain_jetty_12_1: expect_requests(&JETTY_12_1);
+        plain_undertow_of_2023: expect_requests(&OLD_UNDERTOW);
+        plain_undertow_of_2026: expect_requests(&NEW_UNDERTOW);
+    }
+}
+
+mod reactive {
+    const ONE_LOOP: &str = "-Dreactor.netty.ioWorkerCount=1";
+
+    table! {
+        webflux_3_without_tracing: expect_requests(&WEBFLUX_3);
+        webflux_4_without_tracing: expect_requests(&WEBFLUX_4);
+        webflux_4_under_opentelemetrys_agent: expect_requests(&WEBFLUX_4_AGENT);
+        webflux_3_with_a_blocked_event_loop: expect_queue(&WEBFLUX_3.with_flags(ONE_LOOP), 1);
+        webflux_4_with_a_blocked_event_loop: expect_queue(&WEBFLUX_4.with_flags(ONE_LOOP), 1);
+        vertx_4_with_opentelemetry: expect_requests(&VERTX_4);
+        vertx_5_with_opentelemetry: expect_requests(&VERTX_5);
+        quarkus_with_opentelemetry: expect_requests(&QUARKUS);
+    }
+}

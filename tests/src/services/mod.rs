@@ -1,0 +1,96 @@
+//! Runs the real services in `tests/services/`, each with the database and the downstream server
+//! that it needs, all on loopback.
+
+mod client;
+mod http;
+mod postgres;
+pub mod setups;
+mod supplier;
+
+use std::thread;
+
+use tempfile::TempDir;
+
+pub use self::client::{Call, Client, Trace};
+use self::{
+    postgres::Postgres,
+    setups::{Agent, Program, Setup},
+};
+use crate::{Jdk, LIBRARY_YEARS, Workload, setting, tracing_agent};
+
+/// Every service answers this path within a few milliseconds.
+pub const QUICK_PATH: &str = "/products/1";
+
+/// These parts of Datadog's agent would send data elsewhere than its traces go.
+const DATADOG_SENDERS: [&str; 5] = [
+    "crashtracking",
+    "instrumentation.telemetry",
+    "jmxfetch",
+    "remote_config",
+    "trace.health.metrics",
+];
+
+/// A running service. The JVM comes first here, so that it ends before what it depends on.
+pub struct Service {
+    pub workload: Workload,
+    port: u16,
+    _database: Option<Postgres>,
+    _temporary_files: TempDir,
+}
+
+impl Service {
+    /// Starts the service, and requests each of its routes until their classes have been loaded.
+    pub fn start(jdk: &Jdk, setup: &Setup) -> Self {
+        let Setup { libraries, program, flags, .. } = setup;
+        println!("{jdk}: {libraries} {flags}");
+        let (folder, supplier) = (setting("JPROF_TEST_SERVICES"), supplier::start());
+        let database = program.has_database.then(Postgres::start);
+        let database_flag =
+            database.as_ref().map(|it| format!("-Dspring.datasource.url={}", it.url()));
+        let temporary_files = tempfile::tempdir().unwrap();
+        let agent = match setup.agent {
+            None => String::new(),
+            Some(Agent::OpenTelemetry) => tracing_agent(LIBRARY_YEARS[2]),
+            Some(Agent::Datadog) => {
+                let silent = DATADOG_SENDERS.map(|it| format!("-Ddd.{it}.enabled=false")).join(" ");
+                format!(
+                    "-javaagent:{folder}/datadog.jar -Ddd.trace.agent.url={supplier} \
+                     -Ddd.trace.startup.logs=false {silent}"
+                )
+            }
+        };
+        // With only the first compiler, a service starts sooner and leaves the CPUs to its requests.
+        let mut workload = Workload::spawn(jdk.command(&format!(
+            "-XX:TieredStopAtLevel=1 -Djava.io.tmpdir={} -Dsupplier={supplier} {} {agent} {flags} \
+             -cp {folder}/classes/{}:{folder}/{libraries}/* {}",
+            temporary_files.path().display(),
+            database_flag.unwrap_or_default(),
+            program.classes,
+            program.main.replace("$SERVICES", &folder),
+        )));
+        let port = workload.wait_for("port ").parse().unwrap();
+        let service =
+            Self { workload, port, _database: database, _temporary_files: temporary_files };
+        service.warm_up(program);
+        service
+    }
+
+    pub fn client(&self) -> Client {
+        Client::new(self.port)
+    }
+
+    fn warm_up(&self, program: &Program) {
+        let paths = program.slow_routes.iter().map(|it| format!("/{it}/1"));
+        thread::scope(|scope| {
+            for path in paths.chain([QUICK_PATH.into(), "/sleep/1".into()]) {
+                scope.spawn(move || {
+                    let mut client = self.client();
+                    for turn in 0..30 {
+                        let trace = Trace { number: 0, is_sampled: turn % 2 == 0 };
+                        client.get(&path, (turn % 3 > 0).then_some(trace));
+                    }
+                });
+            }
+        });
+    }
+}

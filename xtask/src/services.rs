@@ -1,0 +1,138 @@
+//! The real services in which the tests plant slow requests, and all that they need.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+use crate::{languages, peers, system};
+
+const SOURCES: &str = "tests/services";
+const BOOT_3: &str = "-Drelease=3.5.16";
+const BOOT_4: &str = "-Drelease=4.2.0";
+const DATADOG: &str = "1.68.1";
+const QUARKUS: &str = "-Drelease=3.33.2";
+
+/// Each set of jars has a name, the folder of its pom, and the settings for that pom.
+const FRAMEWORKS: [(&str, &str, &[&str]); 14] = [
+    ("boot3-tomcat", "spring", &[BOOT_3, "-Pmvc,tomcat"]),
+    ("boot3-jetty", "spring", &[BOOT_3, "-Pmvc,jetty"]),
+    ("boot3-undertow", "spring", &[BOOT_3, "-Pmvc,undertow"]),
+    ("boot3-otel", "spring", &[BOOT_3, "-Pmvc,tomcat,otel"]),
+    ("boot3-brave", "spring", &[BOOT_3, "-Pmvc,tomcat,brave"]),
+    ("boot3-webflux", "spring", &[BOOT_3, "-Pwebflux"]),
+    ("boot4-tomcat", "spring", &[BOOT_4, "-Pmvc,restclient-module,tomcat"]),
+    ("boot4-jetty", "spring", &[BOOT_4, "-Pmvc,restclient-module,jetty"]),
+    ("boot4-otel", "spring", &[BOOT_4, "-Pmvc,restclient-module,tomcat,otel,otel-module"]),
+    ("boot4-brave", "spring", &[BOOT_4, "-Pmvc,restclient-module,tomcat,brave,brave-module"]),
+    ("boot4-webflux", "spring", &[BOOT_4, "-Pwebflux,webclient-module"]),
+    ("vertx4", "vertx", &["-Drelease=4.5.27", "-Dsdk=1.45.0"]),
+    ("vertx5", "vertx", &["-Drelease=5.2.3", "-Dsdk=1.68.0"]),
+    ("quarkus-jars", "quarkus", &[QUARKUS]),
+];
+
+/// Each of these sets is one artifact with what it needs: its name, group, artifact and release.
+const ARTIFACTS: [[&str; 4]; 7] = [
+    ["tomcat10", "org.apache.tomcat.embed", "tomcat-embed-core", "10.1.16"],
+    ["tomcat11", "org.apache.tomcat.embed", "tomcat-embed-core", "11.0.29"],
+    ["jetty12.0", "org.eclipse.jetty.ee10", "jetty-ee10-servlet", "12.0.16"],
+    ["jetty12.1", "org.eclipse.jetty.ee10", "jetty-ee10-servlet", "12.1.15"],
+    ["undertow-old", "io.undertow", "undertow-servlet", "2.3.10.Final"],
+    ["undertow-new", "io.undertow", "undertow-servlet", "2.3.24.Final"],
+    ["datadog", "com.datadoghq", "dd-java-agent", DATADOG],
+];
+
+/// Each program has a name, the set of jars that it is compiled against, and its files or folders.
+/// A program also runs on later releases of those jars, unless it is listed for them too.
+const PROGRAMS: [(&str, &str, &[&str]); 8] = [
+    ("store", "boot3-tomcat", &["spring/store"]),
+    ("feed", "boot3-webflux", &["spring/feed"]),
+    ("tomcat", "tomcat10", &["servlets/Routes.java", "servlets/OnTomcat.java"]),
+    ("jetty", "jetty12.0", &["servlets/Routes.java", "servlets/OnJetty.java"]),
+    ("undertow", "undertow-old", &["servlets/Routes.java", "servlets/OnUndertow.java"]),
+    ("vertx4", "vertx4", &["vertx"]),
+    ("vertx5", "vertx5", &["vertx"]),
+    ("quarkus", "quarkus-jars", &["quarkus"]),
+];
+
+/// Returns a folder that has each set of jars, the programs in `classes`, and a link to PostgreSQL's
+/// programs. `home` must be the home of JDK 17 or later.
+pub fn provide(sh: &Shell, home: &Path) -> Result<PathBuf> {
+    let folder = system::target_dir().join("services");
+    for (name, pom, settings) in FRAMEWORKS {
+        let settings = Vec::from_iter(settings.iter().map(ToString::to_string));
+        fetch(sh, &format!("{SOURCES}/{pom}/pom.xml"), &settings, &folder.join(name))?;
+    }
+    for [name, group, artifact, release] in ARTIFACTS {
+        let settings = [("group", group), ("artifact", artifact), ("release", release)];
+        let settings = settings.map(|(name, value)| format!("-D{name}={value}"));
+        fetch(sh, &format!("{SOURCES}/pom.xml"), &settings, &folder.join(name))?;
+    }
+    let agent = folder.join(format!("datadog/dd-java-agent-{DATADOG}.jar"));
+    sh.copy_file(agent, folder.join("datadog.jar"))?;
+    let classes = folder.join("classes");
+    system::when_changed(sh, &[SOURCES, file!()], &classes.join("sources.sha256"), || {
+        sh.remove_path(&classes)?;
+        PROGRAMS.iter().try_for_each(|program| compile_java(sh, home, &folder, program))?;
+        compile_kotlin(sh, home, &folder)?;
+        build_quarkus(sh, &folder)
+    })?;
+    let (programs, link) = (postgres(sh)?, folder.join("postgres"));
+    cmd!(sh, "ln -sfn {programs} {link}").quiet().run()?;
+    Ok(folder)
+}
+
+/// Each set has a stamp of its own, so that a failed download costs only that set.
+fn fetch(sh: &Shell, pom: &str, settings: &[String], jars: &Path) -> Result<()> {
+    system::when_changed(sh, &[pom, file!()], &jars.join("pom.sha256"), || {
+        sh.remove_path(jars)?;
+        peers::fetch(sh, pom, settings, jars)
+    })
+}
+
+fn compile_java(
+    sh: &Shell,
+    home: &Path,
+    folder: &Path,
+    (name, jars, paths): &(&str, &str, &[&str]),
+) -> Result<()> {
+    let mut sources = Vec::new();
+    for path in paths.iter().chain(&["Work.java"]) {
+        sources.extend(system::files_in(&[&format!("{SOURCES}/{path}")])?);
+    }
+    sources.retain(|it| it.extension().is_some_and(|extension| extension == "java"));
+    Ok(cmd!(sh, "{home}/bin/javac --release 17 -parameters -proc:none -Xlint:all,-options,-path,-classfile -Werror -cp {folder}/{jars}/'*' -d {folder}/classes/{name} {sources...}").quiet().run()?)
+}
+
+/// Adds the route that is a coroutine to the WebFlux service.
+fn compile_kotlin(sh: &Shell, home: &Path, folder: &Path) -> Result<()> {
+    let (compilers, classes) = (languages::provide(sh)?, folder.join("classes/feed"));
+    let mut libraries = sh.read_dir(folder.join("boot3-webflux"))?;
+    libraries.retain(|it| it.extension().is_some_and(|extension| extension == "jar"));
+    let class_path = std::env::join_paths(libraries.iter().chain([&classes]))?;
+    Ok(cmd!(sh, "{home}/bin/java -XX:TieredStopAtLevel=1 -cp {compilers}/kotlin/'*' org.jetbrains.kotlin.cli.jvm.K2JVMCompiler -no-stdlib -Werror -jvm-target 17 -cp {class_path} -d {classes} {SOURCES}/spring/feed/Coroutines.kt").quiet().run()?)
+}
+
+/// Has Quarkus's plugin turn the compiled classes into an application.
+fn build_quarkus(sh: &Shell, folder: &Path) -> Result<()> {
+    let built = folder.join("quarkus");
+    sh.remove_path(&built)?;
+    sh.create_dir(&built)?;
+    cmd!(sh, "cp -r {folder}/classes/quarkus {built}/classes").quiet().run()?;
+    Ok(cmd!(sh, "mvn --quiet --batch-mode -f {SOURCES}/quarkus/pom.xml {QUARKUS} -Dfolder={built} quarkus:build").run()?)
+}
+
+/// Returns the folder of PostgreSQL's programs, and installs them if there is none.
+fn postgres(sh: &Shell) -> Result<PathBuf> {
+    let find = || {
+        // Debian keeps the server's programs off the path, in a folder for each release.
+        let releases = sh.read_dir("/usr/lib/postgresql").unwrap_or_default();
+        let in_debian = releases.into_iter().map(|it| it.join("bin/initdb"));
+        let mut programs = which::which("initdb").into_iter().chain(in_debian);
+        programs.find_map(|it| Some(it.canonicalize().ok()?.parent()?.to_owned()))
+    };
+    if find().is_none() {
+        system::install(sh, &["postgresql"])?;
+    }
+    find().context("put PostgreSQL's initdb on the path")
+}
