@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use jprof_tests::services::{Call, Trace, setups::Patterns};
+use jprof_tests::services::{Call, QUICK_PATH, Trace, setups::Patterns};
 
 use super::{listing::Listed, traffic::Sent};
 
@@ -15,6 +15,7 @@ const TOLERANCE: f64 = 0.1;
 struct Truth<'a> {
     call: &'a Call,
     route: Option<String>,
+    may_lack_route: bool,
     /// The trace that the client sent, if the service takes notice of it.
     trace_id: Option<String>,
 }
@@ -24,7 +25,7 @@ impl Truth<'_> {
     fn error_of(&self, listed: &Listed) -> Option<f64> {
         let errors = [listed.millis - self.call.millis, listed.start - self.call.start];
         let is_right = errors.iter().all(|it| it.abs() <= TOLERANCE * self.call.millis)
-            && listed.route == self.route
+            && (listed.route == self.route || self.may_lack_route && listed.route.is_none())
             && (self.trace_id.is_none() || listed.trace_id == self.trace_id);
         is_right.then(|| errors[0].abs() + errors[1].abs())
     }
@@ -62,6 +63,7 @@ impl<'a> Comparison<'a> {
         let truths = Vec::from_iter(sent.planted.iter().chain(held_up).map(|call| Truth {
             call,
             route: patterns.route(&call.path),
+            may_lack_route: matches!(patterns, Patterns::Polled) && call.path == QUICK_PATH,
             trace_id: call.trace.filter(|_| is_traced).map(|it| it.id()),
         }));
         let candidates = Vec::from_iter(truths.iter().map(|truth| {

@@ -5,6 +5,7 @@
   <artifactId>quarkus</artifactId>
   <version>0</version>
   <properties>
+    <folder>target</folder>
     <quarkus.analytics.disabled>true</quarkus.analytics.disabled>
     <quarkus.otel.traces.exporter>none</quarkus.otel.traces.exporter>
   </properties>

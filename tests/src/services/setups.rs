@@ -18,6 +18,8 @@ pub struct Program {
 #[derive(Clone, Copy)]
 pub enum Patterns {
     Braces,
+    /// These have braces too, but jprof finds them only by polls, which miss a request that runs briefly.
+    Polled,
     Wildcard,
     /// Vert.x keeps its routes where jprof cannot read them, so its requests have only their traces.
     Unreadable,
@@ -33,7 +35,7 @@ impl Patterns {
             _ => "millis",
         };
         match self {
-            Self::Braces => Some(format!("GET {word}/{{{name}}}")),
+            Self::Braces | Self::Polled => Some(format!("GET {word}/{{{name}}}")),
             Self::Wildcard => Some(format!("GET {word}/*")),
             Self::Unreadable => None,
         }
@@ -52,7 +54,7 @@ const FEED: Program = Program {
     main: "example.feed.Feed",
     has_database: false,
     slow_routes: &["call", "compute", "suspend"],
-    patterns: Patterns::Braces,
+    patterns: Patterns::Polled,
 };
 
 const fn small(classes: &'static str, main: &'static str, patterns: Patterns) -> Program {
@@ -101,7 +103,7 @@ impl Setup {
 }
 
 const SPRING: &str = "Spring MVC";
-const SDK: &str = "OpenTelemetry's SDK";
+const MICROMETER: &str = "OpenTelemetry's SDK under Micrometer Tracing";
 const JAVA_AGENT: &str = "OpenTelemetry's Java agent";
 
 pub const BOOT_3: Setup = Setup::new("boot3-tomcat", STORE, &[SPRING]);
@@ -109,8 +111,8 @@ pub const BOOT_4: Setup = Setup::new("boot4-tomcat", STORE, &[SPRING]);
 pub const BOOT_3_JETTY: Setup = Setup::new("boot3-jetty", STORE, &[SPRING]);
 pub const BOOT_4_JETTY: Setup = Setup::new("boot4-jetty", STORE, &[SPRING]);
 pub const BOOT_3_UNDERTOW: Setup = Setup::new("boot3-undertow", STORE, &[SPRING]);
-pub const BOOT_3_MICROMETER: Setup = Setup::new("boot3-otel", STORE, &[SPRING, SDK]).traced();
-pub const BOOT_4_MICROMETER: Setup = Setup::new("boot4-otel", STORE, &[SPRING, SDK]).traced();
+pub const BOOT_3_MICROMETER: Setup = Setup::new("boot3-otel", STORE, &[SPRING, MICROMETER]).traced();
+pub const BOOT_4_MICROMETER: Setup = Setup::new("boot4-otel", STORE, &[SPRING, MICROMETER]).traced();
 pub const BOOT_3_BRAVE: Setup = Setup::new("boot3-brave", STORE, &[SPRING, "Brave"]).traced();
 pub const BOOT_4_BRAVE: Setup = Setup::new("boot4-brave", STORE, &[SPRING, "Brave"]).traced();
 pub const BOOT_3_AGENT: Setup =
@@ -141,8 +143,8 @@ const ON_VERTX: &str = "example.vertx.OnVertx";
 const ON_QUARKUS: &str = "-Dquarkus.http.host=127.0.0.1 -Dquarkus.http.port=0 \
     -jar $SERVICES/quarkus/quarkus-app/quarkus-run.jar";
 pub const VERTX_4: Setup =
-    Setup::new("vertx4", small("vertx4", ON_VERTX, Patterns::Unreadable), &[SDK]).traced();
+    Setup::new("vertx4", small("vertx4", ON_VERTX, Patterns::Unreadable), &["under Vert.x"]).traced();
 pub const VERTX_5: Setup =
-    Setup::new("vertx5", small("vertx5", ON_VERTX, Patterns::Unreadable), &[SDK]).traced();
+    Setup::new("vertx5", small("vertx5", ON_VERTX, Patterns::Unreadable), &["under Vert.x"]).traced();
 pub const QUARKUS: Setup =
-    Setup::new("quarkus-jars", small("quarkus", ON_QUARKUS, Patterns::Braces), &[SDK]).traced();
+    Setup::new("quarkus-jars", small("quarkus", ON_QUARKUS, Patterns::Braces), &["under Quarkus"]).traced();

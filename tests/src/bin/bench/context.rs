@@ -1,15 +1,15 @@
 //! Measures what reading a thread's request adds to a sample, by the kernel's own count of the time in
-//! BPF programs.
+//! BPF programs, and what the polls of requests in flight add to jprof's own CPU time.
 
 use std::{
     sync::atomic::{AtomicBool, Ordering},
     thread::{self, sleep},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use aya::sys::{Stats, enable_stats};
 use jprof_tests::{
-    Jdk, Shop, Workload, jprof,
+    Jdk, Shop, Workload, cpu_time, jprof,
     rig::{Agent, Receiver},
     services::{Client, Service, Trace, setups::*},
 };
@@ -23,24 +23,26 @@ const HERTZ: f64 = 997.0;
 
 /// Each source of requests is read in one of these set-ups. Sources combine, so a tracer's cost is
 /// the difference between its row and the first.
-const SOURCES: [(&str, Setup); 11] = [
+const SOURCES: [(&str, Setup); 9] = [
     ("Spring MVC", BOOT_4),
     ("Spring MVC and Brave", BOOT_4_BRAVE),
     ("Spring MVC and Micrometer over OpenTelemetry", BOOT_4_MICROMETER),
     ("Spring MVC and OpenTelemetry's agent", BOOT_4_AGENT),
     ("Spring MVC and Datadog's agent", BOOT_4_DATADOG),
-    ("Tomcat", TOMCAT_11),
     ("Jetty", JETTY_12_1),
     ("Undertow", NEW_UNDERTOW),
-    ("WebFlux", WEBFLUX_4),
     ("Vert.x", VERTX_5),
     ("Quarkus", QUARKUS),
 ];
+/// The kernel reads nothing of these servers. jprof's own process polls them.
+const POLLED: [(&str, Setup); 2] = [("Tomcat", TOMCAT_11), ("Reactor Netty", WEBFLUX_4)];
+const IN_FLIGHT: usize = 40;
 
 pub fn added_to_a_sample(jdk: &Jdk) {
     let _counting = enable_stats(Stats::RunTime).unwrap();
     by_collector(jdk);
     by_source(jdk);
+    by_polled_server(jdk);
 }
 
 fn by_collector(jdk: &Jdk) {
@@ -51,7 +53,7 @@ fn by_collector(jdk: &Jdk) {
             // With short requests, the JIT compilers need longer to finish.
             let warm_up = Duration::from_secs(if *millis == 1 { 25 } else { 3 });
             let path = format!("/price/{millis}");
-            let [without, added] = under_load(&shop.workload, shop.client(), &path, warm_up);
+            let [without, added] = under_load(vec![shop.client()], &path, warm_up, |option| kernel_cost(&shop.workload, option));
             println!("| {collector}GC, {millis} | {without:.2} | {added:.2} |");
         }
     }
@@ -62,7 +64,7 @@ fn by_source(jdk: &Jdk) {
         let service = Service::start(jdk, &setup);
         let [long, short] = ["/compute/100", "/compute/1"].map(|path| {
             let warm_up = Duration::from_secs(3);
-            let [_, added] = under_load(&service.workload, service.client(), path, warm_up);
+            let [_, added] = under_load(vec![service.client()], path, warm_up, |option| kernel_cost(&service.workload, option));
             added
         });
         format!("| {name} | {long:.2} | {short:.2} |")
@@ -71,21 +73,42 @@ fn by_source(jdk: &Jdk) {
     println!("{}", rows.join("\n"));
 }
 
-/// Requests `path` again and again. Returns the microseconds for a sample whose request is not read,
-/// and those that the reading adds.
-fn under_load(workload: &Workload, mut client: Client, path: &str, warm_up: Duration) -> [Runs; 2] {
-    let is_over = AtomicBool::new(false);
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            while !is_over.load(Ordering::Relaxed) {
-                client.get(path, Some(Trace::sampled(0)));
-            }
+fn by_polled_server(jdk: &Jdk) {
+    let rows = POLLED.map(|(name, setup)| {
+        let service = Service::start(jdk, &setup);
+        let clients = Vec::from_iter((0..IN_FLIGHT).map(|_| service.client()));
+        let [without, added] = under_load(clients, "/call/500", Duration::from_secs(3), |option| {
+            process_cost(&service.workload, option)
         });
+        format!("| {name} | {without:.2} | {added:.2} |")
+    });
+    let title = format!("% of a core in jprof, with {IN_FLIGHT} requests in flight");
+    header(&[&title, "Without polls", "Polls add"]);
+    println!("{}", rows.join("\n"));
+}
+
+/// Has each client request `path` again and again. Returns the cost of an agent that reads no
+/// requests, and what the reading adds. `cost` is given the agent's option.
+fn under_load(
+    clients: Vec<Client>,
+    path: &str,
+    warm_up: Duration,
+    cost: impl Fn(&str) -> f64 + Sync,
+) -> [Runs; 2] {
+    let is_over = &AtomicBool::new(false);
+    thread::scope(|scope| {
+        for mut client in clients {
+            scope.spawn(move || {
+                while !is_over.load(Ordering::Relaxed) {
+                    client.get(path, Some(Trace::sampled(0)));
+                }
+            });
+        }
         let measuring = scope.spawn(|| {
             sleep(warm_up);
             rounds(7, || {
-                let without = cost(workload, "");
-                [without, cost(workload, "--spans") - without]
+                let without = cost("");
+                [without, cost("--spans") - without]
             })
         });
         // A failure must end the load too.
@@ -95,19 +118,33 @@ fn under_load(workload: &Workload, mut client: Client, path: &str, warm_up: Dura
     })
 }
 
-/// Returns the microseconds in BPF for each sample. This uses an agent that only pushes, because
-/// such an agent reads spans only when it is given `--spans`.
-fn cost(workload: &Workload, option: &str) -> f64 {
+/// Returns the microseconds in BPF for each sample.
+fn kernel_cost(workload: &Workload, option: &str) -> f64 {
+    ratio_of_growth(workload, &format!("-F {HERTZ} {option}"), |agent| {
+        [bpf_time(agent).as_secs_f64() * 1e6, workload.cpu_time().as_secs_f64() * HERTZ]
+    })
+}
+
+/// Returns the percentage of a core that the agent's process takes while it records waits.
+fn process_cost(workload: &Workload, option: &str) -> f64 {
+    let began = Instant::now();
+    ratio_of_growth(workload, &format!("-e wall {option}"), |agent| {
+        [cpu_time(agent).as_secs_f64() * 100.0, began.elapsed().as_secs_f64()]
+    })
+}
+
+/// Runs an agent, and returns how much the first of two counters grows for each unit of the second.
+/// The agent only pushes, because such an agent reads requests only when it is given `--spans`.
+fn ratio_of_growth(workload: &Workload, options: &str, read: impl Fn(u32) -> [f64; 2]) -> f64 {
     let (pid, receiver) = (workload.pid(), Receiver::start());
     let agent = Agent::start(jprof(&format!(
-        "agent --listen 0 -p {pid} -F {HERTZ} --pyroscope-url {} {option}",
+        "agent --listen 0 -p {pid} --pyroscope-url {} {options}",
         receiver.url()
     )));
     agent.wait_for_jvms(1);
     let [before, after] = [400, 1200].map(|millis| {
         sleep(Duration::from_millis(millis));
-        let nanos = bpf_time(agent.daemon.pid()).as_nanos();
-        [nanos as f64 / 1e3, workload.cpu_time().as_secs_f64() * HERTZ]
+        read(agent.daemon.pid())
     });
     (after[0] - before[0]) / (after[1] - before[1])
 }
