@@ -57,3 +57,5 @@ pub const IS_NUMBER: u8 = 20;
 pub const BEGIN_LOOP: u8 = 21;
 /// Fails, and so jumps back, until the loop has used up its rounds.
 pub const REPEAT: u8 = 22;
+/// Succeeds if the `size` bytes at `offset` of `from` have none of the bits of `value` set.
+pub const LACKS_BITS: u8 = 23;

@@ -236,6 +236,7 @@ impl Reader {
                 );
             }
             action::EQUALS
+            | action::LACKS_BITS
             | action::IS_NUMBER
             | action::LOAD_NUMBER
             | action::WATCH
@@ -243,6 +244,7 @@ impl Reader {
                 let word = source.word(memory, heap, offset, step.size.into())?;
                 match step.action {
                     action::EQUALS => return Some(word == step.value),
+                    action::LACKS_BITS => return Some(word & step.value == 0),
                     action::IS_NUMBER => return Some(word == self.number),
                     action::LOAD_NUMBER => self.number = word,
                     action::WATCH => {

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 /// The longest span name, and the longest value of the logging context, that a recording keeps.
 pub const MAX_TEXT_CHARACTERS: usize = 128;
 pub const MAX_CONTEXT_KEYS: usize = 4;
-pub const NO_REQUESTS: &str = "no sample knows its request; record a JVM that uses OpenTelemetry, or give --context KEY, and ask `jprof doctor --pid PID` what can be read";
+pub const NO_REQUESTS: &str = "no sample knows its request; `jprof doctor --pid PID` says which servers and tracers can be read in a JVM, and --context KEY reads a logging context";
 pub const TRACE_ID: &str = "trace_id";
 pub const SPAN_ID: &str = "span_id";
 pub const SPAN_NAME: &str = "span_name";

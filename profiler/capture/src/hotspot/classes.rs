@@ -43,6 +43,11 @@ impl ClassWatch {
         self.found.iter().rev().filter(|it| it.0 == name).map(|it| it.1).collect()
     }
 
+    /// Returns the classes whose names begin with `prefix`, newest first.
+    pub fn starting_with(&self, prefix: &str) -> Vec<u64> {
+        self.found.iter().rev().filter(|it| it.0.starts_with(prefix)).map(|it| it.1).collect()
+    }
+
     pub fn get(&self, name: &str) -> Option<u64> {
         self.all(name).first().copied()
     }

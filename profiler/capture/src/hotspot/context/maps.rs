@@ -10,7 +10,6 @@ use super::{
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-#[allow(dead_code, reason = "which maps are in use depends on the sources")]
 pub enum MapKind {
     /// A `HashMap`, or a subclass such as `LinkedHashMap`.
     Hash,

@@ -17,6 +17,7 @@ mod view;
 use std::{sync::Arc, thread::sleep, time::Duration};
 
 use jprof_common::context::{MAX_STEPS_TAKEN, Reader, Recipe};
+use jprof_model::request::has_pattern;
 
 use self::{
     jdk::{JDK_CLASSES, string_array_class},
@@ -73,6 +74,7 @@ pub struct Contexts {
     statuses: Vec<SourceStatus>,
     recipe: Option<Box<Recipe>>,
     has_seen_span: bool,
+    has_seen_route: bool,
     has_reviewed: bool,
     /// Whether a collection kept the last review from reading the heap.
     was_interrupted: bool,
@@ -225,6 +227,7 @@ impl Contexts {
     pub fn decode(&mut self, output: &[u8], is_missed: bool) -> Context {
         let context = Context::decode(output, &self.keys, self.origin, is_missed);
         self.has_seen_span |= context.request.as_ref().is_some_and(|it| it.trace.is_known());
+        self.has_seen_route |= context.request.as_ref().is_some_and(|it| has_pattern(&it.route));
         context
     }
 
@@ -242,7 +245,10 @@ impl Contexts {
             _ => Some("it has not used that of Logback or Log4j 2"),
         };
         let routes = match self.routes() {
+            // A tracer can give the routes that no server does.
+            _ if self.has_seen_route => None,
             Finding::Unreadable(reason) => Some(&**reason),
+            Finding::Readable { doubt, .. } => doubt.as_deref(),
             _ => None,
         };
         let reasons =

@@ -58,7 +58,6 @@ pub struct Writer<'a> {
     pub(super) string_array: u64,
 }
 
-#[allow(dead_code, reason = "which steps are in use depends on the sources")]
 impl<'a> Writer<'a> {
     pub fn new(jvm: &'a JvmView<'a>, string_array: u64) -> Self {
         Self {
@@ -271,6 +270,33 @@ impl<'a> Writer<'a> {
         let offset = self.offset(field.0, field.1)?;
         self.check_bytes(object, offset.into(), &value.to_le_bytes()[..size], otherwise);
         Some(())
+    }
+
+    /// Checks that none of these flags is set in a field of type `int`.
+    pub fn check_flags_clear(
+        &mut self,
+        object: Register,
+        field: Field,
+        flags: u32,
+        otherwise: Label,
+    ) -> Option<()> {
+        let offset = self.offset(field.0, field.1)?;
+        let step = self.add(action::LACKS_BITS, [object; 2], flags.into(), otherwise);
+        (step.offset, step.size) = (offset, 4);
+        Some(())
+    }
+
+    /// Loads a field whose object should be of `class` or of a subclass, and goes to `otherwise` if
+    /// it is null or something else.
+    pub fn load_field_of_kind(
+        &mut self,
+        class: u64,
+        registers: [Register; 2],
+        field: Field,
+        otherwise: Label,
+    ) -> Option<()> {
+        self.load_field(registers, field, otherwise)?;
+        self.check_kind(registers[1], class, otherwise)
     }
 
     /// Checks that fields of type `long` in two objects have the same value.

@@ -49,6 +49,19 @@ impl<'a> JvmView<'a> {
         self.objects.subclasses_named(parent, name)
     }
 
+    /// Returns the last class of `lineage`, in which each class extends the one before it, and the
+    /// first extends `Object`.
+    pub fn descendant(&self, lineage: &[&str]) -> Option<u64> {
+        let (first, rest) = lineage.split_first()?;
+        rest.iter().try_fold(self.class(first)?, |parent, name| self.subclass(parent, name))
+    }
+
+    /// Returns the needed classes whose names begin with `prefix`, newest first. The JVM makes up
+    /// the end of a lambda's name.
+    pub fn classes_starting_with(&self, prefix: &str) -> Vec<u64> {
+        self.classes.starting_with(prefix)
+    }
+
     pub fn have_same_loader(&self, classes: [u64; 2]) -> bool {
         self.objects.have_same_loader(classes)
     }

@@ -139,7 +139,6 @@ impl FakeJvm {
     }
 
     /// Makes a `ConcurrentHashMap` whose keys are strings. Its hashes are never negative.
-    #[allow(dead_code, reason = "which maps are in use depends on the sources")]
     pub fn concurrent_map(&self, entries: &[(&str, u64)]) -> u64 {
         let table = self.table(entries, CONCURRENT_NODE, "val", u32::MAX >> 1);
         self.object(CONCURRENT_MAP, &[("table", table)])

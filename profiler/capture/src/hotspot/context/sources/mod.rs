@@ -1,11 +1,16 @@
 //! The libraries that jprof reads requests from.
 
+mod jetty;
 mod logging;
 mod opentelemetry;
+mod servlet;
+mod spring;
+mod tomcat;
+mod undertow;
 
 use super::source::Source;
 
 /// The recipe has the sources' steps in this order. Where two sources know a thread's trace, its
 /// route, its call or the value of a logging key, the earlier one wins.
 pub const SOURCES: &[&dyn Source] =
-    &[&opentelemetry::OpenTelemetry, &logging::LOGBACK, &logging::LOG4J];
+    &[&opentelemetry::OpenTelemetry, &spring::SpringMvc, &jetty::Jetty, &undertow::Undertow, &logging::LOGBACK, &logging::LOG4J];

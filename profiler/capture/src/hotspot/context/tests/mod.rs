@@ -3,11 +3,16 @@
 
 mod combining;
 mod damage;
+mod jetty;
 mod limits;
 mod logging;
 mod memo;
 mod opentelemetry;
+mod servlet;
+mod spring;
 mod thread_locals;
+mod tomcat;
+mod undertow;
 
 use jprof_common::context::{MAX_STEPS_TAKEN, Reader, action};
 use jprof_model::request::Request;
