@@ -50,7 +50,7 @@ interval: 15s
 # Labels for every profile, such as {cluster: prod}. A value cannot hold a comma.
 labels: {}
 threadLabels: false
-# Sends each sample's OpenTelemetry span id and name.
+# Sends each sample's route, and its span's id and name.
 spans: false
 # Up to four keys of the logging context (MDC) to label samples with, such as [tenant].
 context: []

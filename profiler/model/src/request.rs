@@ -85,13 +85,14 @@ impl Request {
         }
     }
 
-    /// Returns the trace id, the span id and the span's name as labels, leaving out any that are
-    /// unknown.
-    pub fn span_labels(&self) -> impl Iterator<Item = (&'static str, Cow<'_, str>)> {
+    /// Returns the trace id, the span id, the span's name and the route as labels, leaving out any
+    /// that are unknown.
+    pub fn labels(&self) -> impl Iterator<Item = (&'static str, Cow<'_, str>)> {
         let all = [
             (TRACE_ID, self.trace.text().into()),
             (SPAN_ID, self.span.text().into()),
             (SPAN_NAME, Cow::from(&*self.name)),
+            (ROUTE, Cow::from(&*self.route)),
         ];
         all.into_iter().filter(|(_, value)| !value.is_empty())
     }

@@ -11,6 +11,7 @@ use proptest::prelude::*;
 use crate::{
     formats::{
         test_attributes::with_attributes,
+        test_requests::with_calls,
         tests::{gunzipped, gzipped, only, read_as, written},
     },
     registry,
@@ -61,6 +62,11 @@ proptest! {
     #[test]
     fn corrupt_jfr_with_attributes_is_read_or_refused(changes in changes()) {
         survives(written("jfr", &[with_attributes()]), changes);
+    }
+
+    #[test]
+    fn corrupt_jfr_with_responses_is_read_or_refused(changes in changes()) {
+        survives(written("jfr", &[with_calls()]), changes);
     }
 
     #[test]

@@ -4,14 +4,16 @@
 use std::{cmp::Reverse, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
-use jprof_model::request::{ContextValues, Request};
+use jprof_model::request::{ContextValues, ROUTE, Request};
 use jprof_report::{formats::context_label, profile::Profile};
 
-use super::{Labels, label_value};
+use super::{Labels, label_value, settings::PushSettings};
 
 const MAX_NAMES: usize = 100;
+/// The most distinct pairs of a route and a span's name. A route mostly has one name or none.
+const MAX_ROUTES: usize = 100;
 const MAX_VALUES_PER_KEY: usize = 50;
-/// The most distinct combinations of a span's name and its context values.
+/// The most distinct combinations of a span's name, a route and context values.
 const MAX_COMBINATIONS: usize = 500;
 /// This text replaces every value that is over a limit.
 const OTHER: &str = "[other]";
@@ -21,16 +23,17 @@ const OTHER: &str = "[other]";
 #[derive(Default)]
 pub struct RequestLabels {
     names: HashSet<Arc<str>>,
+    routes: HashSet<[Arc<str>; 2]>,
     values: HashMap<Arc<str>, HashSet<Arc<str>>>,
-    combinations: HashSet<(Arc<str>, ContextValues)>,
+    combinations: HashSet<([Arc<str>; 2], ContextValues)>,
     /// Whether any value has been replaced with `[other]`.
     pub has_overflowed: bool,
 }
 
 impl RequestLabels {
     /// Rewrites a profile's requests to keep within the limits, and admits the heaviest first.
-    /// Without `keeps_spans`, each request keeps only its logging context.
-    pub fn limit(&mut self, profile: &mut Profile, labels: &Labels, keeps_spans: bool) {
+    /// Each request keeps its logging context, and its span and route only if `settings` say so.
+    pub fn limit(&mut self, profile: &mut Profile, labels: &Labels, settings: &PushSettings) {
         // Each value of an attribute would be a series too, even over OTLP, which can lead to Pyroscope.
         profile.drop_attributes();
         let mut weights = vec![0_u64; profile.requests.len()];
@@ -43,9 +46,12 @@ impl RequestLabels {
         let mut requests = Vec::from_iter(profile.requests.iter_mut().zip(weights));
         requests.sort_by_key(|(_, weight)| Reverse(*weight));
         for (request, _) in requests {
-            if !keeps_spans {
+            if !settings.spans {
                 *request =
                     Request { context: std::mem::take(&mut request.context), ..Request::default() };
+            }
+            if settings.has_route_key || labels.contains_key(ROUTE) {
+                request.route = Arc::default();
             }
             self.admit(request, labels);
         }
@@ -72,14 +78,34 @@ impl RequestLabels {
                 value.filter(|_| context.iter().all(|it| it.0 != name)).map(|it| (name, it)),
             );
         }
-        let mut combination = (request.name.clone(), ContextValues::from(context));
+        request.route = self.admit_route(request).unwrap_or_default();
+        let names = [request.name.clone(), request.route.clone()];
+        let mut combination = (names, ContextValues::from(context));
         if self.combinations.len() < MAX_COMBINATIONS {
             self.combinations.insert(combination.clone());
         } else if !self.combinations.contains(&combination) {
             combination.1.iter_mut().for_each(|(_, value)| *value = OTHER.into());
             self.has_overflowed = true;
         }
-        request.context = combination.1;
+        let mut context = combination.1.into_vec();
+        // The encoders would give this key a prefix, which the user's dashboards do not expect.
+        if let Some(place) = context.iter().position(|(name, _)| &**name == ROUTE) {
+            request.route = context.remove(place).1;
+        }
+        request.context = context.into();
+    }
+
+    /// Returns the label for a request's route, once its span's name has been admitted.
+    fn admit_route(&mut self, request: &Request) -> Option<Arc<str>> {
+        let route: Arc<str> = label_value(&request.route)?.into();
+        let pair = [request.name.clone(), route.clone()];
+        if self.routes.len() < MAX_ROUTES {
+            self.routes.insert(pair);
+        } else if !self.routes.contains(&pair) {
+            self.has_overflowed = true;
+            return Some(OTHER.into());
+        }
+        Some(route)
     }
 }
 
@@ -90,19 +116,76 @@ fn is_tracing_id(key: &str) -> bool {
 }
 
 /// Returns a label name for a key of the logging context. Every server takes the name, and it
-/// cannot be mistaken for one of the service's labels or for one with a special meaning.
+/// cannot be mistaken for one of the service's labels or for one with a special meaning. The
+/// key `route` keeps its name, and the route that jprof reads gives way to it.
 fn label_name(key: &str, labels: &Labels) -> String {
     let name = key.replace(|it: char| !it.is_ascii_alphanumeric(), "_");
     let is_taken = labels.contains_key(&name) || name == "profile_id";
     if is_taken || !name.starts_with(|it: char| it.is_ascii_alphabetic()) {
         return format!("context_{name}");
     }
-    context_label(&name).into_owned()
+    if name == ROUTE { name } else { context_label(&name).into_owned() }
 }
 
 #[cfg(test)]
 mod tests {
+    use jprof_model::{attributes::Attributes, examples::varied, samples::Sink};
+    use jprof_report::profile::Totals;
+
     use super::*;
+
+    const WITH_SPANS: PushSettings =
+        PushSettings { thread_labels: false, spans: true, has_route_key: false, queue_limit: 0 };
+
+    /// Returns the labels that a request gets in a push, as in `route=GET /pay`.
+    fn pushed(request: Request, labels: &Labels, settings: PushSettings) -> String {
+        let mut batch = varied();
+        batch.table.requests[0] = request;
+        let mut totals = Totals::with_requests();
+        totals.add(&batch);
+        let mut profile = totals.finish().remove(0);
+        RequestLabels::default().limit(&mut profile, labels, &settings);
+        let request = &profile.requests[0];
+        let own = request.labels().map(|(name, value)| format!("{name}={value}"));
+        let context = request.context.iter().map(|it| format!("{}={}", context_label(&it.0), it.1));
+        Vec::from_iter(own.chain(context)).join(",")
+    }
+
+    #[test]
+    fn a_route_is_pushed_only_with_spans() {
+        let request = || Request { route: "GET /pay".into(), call: 7, ..Request::default() };
+        assert_eq!(pushed(request(), &Labels::new(), WITH_SPANS), "route=GET /pay");
+        let without_spans = PushSettings { spans: false, ..WITH_SPANS };
+        assert_eq!(pushed(request(), &Labels::new(), without_spans), "");
+    }
+
+    #[test]
+    fn a_label_or_context_key_named_route_keeps_its_name_and_is_never_mixed_with_routes() {
+        let routed = Request { route: "GET /pay".into(), ..Request::default() };
+        let keyed = Request { context: [("route".into(), "blue".into())].into(), ..routed.clone() };
+        let with_key = PushSettings { has_route_key: true, ..WITH_SPANS };
+        assert_eq!(pushed(keyed.clone(), &Labels::new(), with_key), "route=blue");
+        assert_eq!(pushed(routed.clone(), &Labels::new(), with_key), "");
+        let labels = Labels::from([("route".into(), "green".into())]);
+        assert_eq!(pushed(routed, &labels, WITH_SPANS), "");
+        assert_eq!(pushed(keyed, &labels, with_key), "context_route=blue");
+    }
+
+    #[test]
+    fn routes_past_the_limit_are_pushed_as_other_and_take_no_room_from_span_names() {
+        let mut limits = RequestLabels::default();
+        let mut admit = |name: &str, route: String| {
+            let mut request =
+                Request { name: name.into(), route: route.into(), ..Request::default() };
+            limits.admit(&mut request, &Labels::new());
+            format!("{},{}", request.name, request.route)
+        };
+        let routes = HashSet::from_iter((0..1000).map(|it| admit("", format!("GET /{it}"))));
+        assert_eq!(routes.len(), MAX_ROUTES + 1);
+        assert_eq!(admit("", "GET /7".into()), ",GET /7");
+        assert_eq!(admit("job", "GET /new".into()), "job,[other]");
+        assert!(limits.has_overflowed);
+    }
 
     #[test]
     fn any_number_of_distinct_values_makes_a_bounded_number_of_series() {
@@ -116,6 +199,7 @@ mod tests {
             ];
             let mut request = Request {
                 name: format!("GET /{}", number % 1009).into(),
+                route: format!("GET /{}", number % 997).into(),
                 context: context.into(),
                 ..Request::default()
             };
@@ -140,15 +224,13 @@ mod tests {
 
     #[test]
     fn attributes_are_not_pushed() {
-        use jprof_model::{attributes::Attributes, examples::varied, samples::Sink};
-
         let mut batch = varied();
         let id = batch.table.attributes.intern(&Attributes::new([("peer", "10.0.0.1:80")]));
         batch.samples.iter_mut().for_each(|sample| sample.attributes = id);
-        let mut totals = jprof_report::profile::Totals::with_requests();
+        let mut totals = Totals::with_requests();
         totals.add(&batch);
         let mut profile = totals.finish().remove(0);
-        RequestLabels::default().limit(&mut profile, &Labels::new(), true);
+        RequestLabels::default().limit(&mut profile, &Labels::new(), &WITH_SPANS);
         let parts = profile.stacks.iter().flat_map(|stack| &stack.parts);
         let labels = Vec::from_iter(parts.map(|part| (part.request, part.attributes)));
         assert_eq!(labels, [(Some(0), None), (Some(1), None)]);

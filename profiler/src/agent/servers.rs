@@ -86,11 +86,11 @@ impl Destination for Servers {
             return;
         }
         let had_overflowed = request_labels.has_overflowed;
-        request_labels.limit(profile, labels, self.settings.spans);
+        request_labels.limit(profile, labels, &self.settings);
         if request_labels.has_overflowed && !had_overflowed {
             let service = &labels[SERVICE_NAME];
             log::warn!(
-                "{service:?} has too many span names or context values for a series each, so further ones are pushed as [other]"
+                "{service:?} has too many routes, span names or context values for a series each, so further ones are pushed as [other]"
             );
         }
         for server in &mut self.servers {

@@ -55,8 +55,10 @@ pub struct FolderSettings {
 #[derive(Clone, Copy)]
 pub struct PushSettings {
     pub thread_labels: bool,
-    /// Whether samples keep the id and the name of their span.
+    /// Whether samples keep their route, and the id and the name of their span.
     pub spans: bool,
+    /// Whether a key of the logging context is named `route`, and so takes that label.
+    pub has_route_key: bool,
     /// The most bytes that may wait for each server.
     pub queue_limit: u64,
 }

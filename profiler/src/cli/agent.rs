@@ -100,7 +100,7 @@ pub struct AgentArguments {
     #[arg(long, env = "JPROF_THREAD_LABELS", value_parser = Trimmed(BoolishValueParser::new()))]
     pub thread_labels: bool,
 
-    /// Push each sample's OpenTelemetry span id and name, so that a trace can lead to its profile
+    /// Push each sample's route, and its span's id and name, so that a route or a trace can lead to its profile
     #[arg(long, env = "JPROF_SPANS", value_parser = Trimmed(BoolishValueParser::new()))]
     pub spans: bool,
 

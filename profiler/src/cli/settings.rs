@@ -1,7 +1,7 @@
 //! Turns options into the plain settings of the recorder and the agent, which exist only on Linux.
 
 use jprof_capture::{hotspot::context::Wanted, record::recorder::Plan};
-use jprof_model::events::Event;
+use jprof_model::{events::Event, request::ROUTE};
 
 use super::{AgentArguments, EventChoices, choices::EventChoice, unused_rates};
 use crate::agent::settings::{
@@ -71,6 +71,7 @@ impl AgentArguments {
             push: PushSettings {
                 thread_labels: self.thread_labels,
                 spans: pushes_spans,
+                has_route_key: self.context.keys().iter().any(|key| key == ROUTE),
                 queue_limit: self.queue_limit,
             },
             listen: self.listen,

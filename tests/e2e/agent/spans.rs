@@ -58,7 +58,7 @@ fn span_ids_are_pushed_when_asked_for_and_values_are_bounded() {
             && values("x_id").contains("[other]")
             && values("span_id").len() > 100
     );
-    assert_eq!(log.matches("too many span names or context values").count(), 1, "{log}");
+    assert_eq!(log.matches("too many routes, span names or context values").count(), 1, "{log}");
 }
 
 #[test]

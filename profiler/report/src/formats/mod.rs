@@ -13,6 +13,8 @@ pub(crate) mod test_attributes;
 #[cfg(test)]
 mod test_remarks;
 #[cfg(test)]
+pub(crate) mod test_requests;
+#[cfg(test)]
 pub(crate) mod tests;
 
 use std::{

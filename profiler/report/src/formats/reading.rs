@@ -171,7 +171,7 @@ impl TableBuilder {
     pub fn request(&mut self, request: Request) -> Result<Option<u32>, ReadError> {
         let context =
             request.context.iter().map(|(key, value)| key.len() + value.len() + ENTRY_COST);
-        self.charge(request.name.len() + context.sum::<usize>())?;
+        self.charge(request.name.len() + request.route.len() + context.sum::<usize>())?;
         Ok((request != Request::default()).then(|| self.requests.insert_full(request).0 as u32))
     }
 

@@ -32,8 +32,8 @@ pub struct Repeats<'a> {
     by_start: HashMap<u64, Vec<usize>>,
     /// The total of each event over all files so far, since one file may be a merge of the others.
     merged: BTreeMap<Event, Original<'a>>,
-    /// The file in which each event of each timed batch was first seen, by a hash. A JFR file may repeat
-    /// just some chunks of another.
+    /// The file in which each event of each timed batch was first seen, and likewise its responses, by a
+    /// hash. A JFR file may repeat just some chunks of another.
     chunks: HashMap<u64, &'a Path>,
     /// The events of the current file so far.
     current: BTreeMap<Event, Fingerprint>,
@@ -63,11 +63,13 @@ impl<'a> Repeats<'a> {
         let mut repeated = BTreeSet::new();
         for (event, fingerprint) in fingerprints.iter().filter(|(_, it)| !it.is_empty()) {
             let hash = FixedState::default().hash_one((event, &batch.range, fingerprint));
-            let original = *self.chunks.entry(hash).or_insert(origin.path);
-            if original != origin.path {
+            if self.is_repeat(origin, hash) {
                 repeated.insert(*event);
-                self.note_copy(origin.path, original);
             }
+        }
+        // Responses belong to no event, and a batch can have them without any sample.
+        if !batch.responses.is_empty() && self.is_repeat(origin, hash_responses(&batch)) {
+            batch.responses.clear();
         }
         fingerprints.retain(|event, _| !repeated.contains(event));
         if leave_out(&repeated, &mut batch) {
@@ -112,6 +114,16 @@ impl<'a> Repeats<'a> {
         Some(format!("{copy:?} repeats samples of {original:?}, so those count once{others}"))
     }
 
+    /// Notes that a file has the part of a timed batch with this hash, and returns whether an earlier
+    /// file has it too.
+    fn is_repeat(&mut self, origin: Origin<'a>, hash: u64) -> bool {
+        let original = *self.chunks.entry(hash).or_insert(origin.path);
+        if original != origin.path {
+            self.note_copy(origin.path, original);
+        }
+        original != origin.path
+    }
+
     fn original_of(
         &self,
         origin: Origin<'_>,
@@ -149,6 +161,13 @@ impl<'a> Repeats<'a> {
     }
 }
 
+fn hash_responses(batch: &Batch) -> u64 {
+    let responses = batch.responses.iter();
+    let keys =
+        responses.map(|it| (&batch.table.threads[it.thread as usize], it.arrived, it.written));
+    FixedState::default().hash_one(Vec::from_iter(keys))
+}
+
 /// Removes these events from the batch, and returns whether the batch is still worth keeping.
 fn leave_out(events: &BTreeSet<Event>, batch: &mut Batch) -> bool {
     if events.is_empty() {
@@ -159,5 +178,5 @@ fn leave_out(events: &BTreeSet<Event>, batch: &mut Batch) -> bool {
     // The original file already has the stalls, and the losses that belong to no event.
     batch.stalls.clear();
     batch.losses.retain(|loss| loss.event.is_some_and(|event| !events.contains(&event)));
-    !batch.samples.is_empty()
+    !batch.samples.is_empty() || !batch.responses.is_empty()
 }

@@ -14,7 +14,10 @@ use super::Input;
 use crate::{
     examples::profiles,
     filter::Criteria,
-    formats::tests::{collapsed, error, gzipped, only, read, read_as, written},
+    formats::{
+        test_requests::with_calls,
+        tests::{collapsed, error, gzipped, only, read, read_as, written},
+    },
 };
 
 fn zipped(files: &[(&str, &[u8])]) -> Vec<u8> {
@@ -129,6 +132,24 @@ fn an_event_that_only_the_less_detailed_file_has_is_kept() {
         ("cpu.jfr", written("jfr", &[only(Event::CPU)])),
     ]);
     assert_eq!(totals(&back), totals(&[varied()]));
+}
+
+#[test]
+fn responses_count_once_whether_or_not_their_samples_are_repeats() {
+    let only_responses = Batch { samples: Vec::new(), ..with_calls() };
+    let only_samples = Batch { responses: Vec::new(), ..with_calls() };
+    let mut of_other_process = only_responses.clone();
+    of_other_process.table.threads.iter_mut().for_each(|thread| thread.process = Pid(50));
+    for (first, second, expected) in [
+        (with_calls(), with_calls(), 3),
+        (only_responses.clone(), only_responses, 3),
+        (only_samples, with_calls(), 3),
+        (with_calls(), of_other_process, 6),
+    ] {
+        let [first, second] = [first, second].map(|batch| written("jfr", &[batch]));
+        let (back, _) = read_folder(&[("a.jfr", first), ("b.jfr", second)]);
+        assert_eq!(back.iter().map(|batch| batch.responses.len()).sum::<usize>(), expected);
+    }
 }
 
 #[test]

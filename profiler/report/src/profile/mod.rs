@@ -107,8 +107,8 @@ pub struct Profile {
     pub stacks: Vec<Stack>,
     pub requests: Vec<Request>,
     pub attributes: AttributeTable,
-    /// The weight of the samples whose requests kept only their names, or nothing, for lack of
-    /// memory.
+    /// The weight of the samples whose requests kept only their names and routes, or nothing, for
+    /// lack of memory.
     pub without_ids: u64,
     /// The sum of all samples, which is exact even if stacks have been thinned.
     pub total: Sum,

@@ -12,7 +12,7 @@ use super::{Part, Profile, Sum};
 
 /// This many parts without attributes take about 50 MB, if each has a request of its own.
 const MAX_FULL_PARTS: usize = 200_000;
-/// Once those are used up, this many more parts can keep the name of their span, and nothing else.
+/// Once those are used up, this many more parts can keep their span's name and their route, and nothing else.
 const MAX_NAMED_PARTS: usize = 100_000;
 /// Parts with attributes have limits of their own, so that they cannot crowd requests out.
 const MAX_PARTS_WITH_ATTRIBUTES: usize = 100_000;
@@ -42,8 +42,9 @@ impl Parts {
         attributes: Option<&Attributes>,
         sum: Sum,
     ) {
+        let request = request.and_then(for_totals);
         if let Some(attributes) = attributes {
-            if let Some(total) = self.part_with_attributes(stack, request, attributes) {
+            if let Some(total) = self.part_with_attributes(stack, request.as_ref(), attributes) {
                 *total += sum;
                 return;
             }
@@ -69,9 +70,9 @@ impl Parts {
             self.attribute_bytes += attributes.bytes();
         }
         let id = self.attributes.intern(attributes)?;
-        let request = match request.map(without_times) {
-            Some(request) if is_full => Some(self.requests.get_index_of(&request)? as u32),
-            Some(request) => Some(intern(&mut self.requests, &request)),
+        let request = match request {
+            Some(request) if is_full => Some(self.requests.get_index_of(request)? as u32),
+            Some(request) => Some(intern(&mut self.requests, request)),
             None => None,
         };
         if is_full {
@@ -81,14 +82,17 @@ impl Parts {
         }
     }
 
-    fn add_without_attributes(&mut self, stack: usize, request: &Request, sum: Sum) {
-        let request = if self.without_attributes.len() < MAX_FULL_PARTS {
-            without_times(request)
-        } else {
-            self.without_ids = self.without_ids.saturating_add(sum.weight);
-            Request { name: request.name.clone(), ..Request::default() }
-        };
-        if self.without_attributes.len() < MAX_FULL_PARTS + MAX_NAMED_PARTS {
+    fn add_without_attributes(&mut self, stack: usize, mut request: Request, sum: Sum) {
+        let has_room = self.without_attributes.len() < MAX_FULL_PARTS + MAX_NAMED_PARTS;
+        if self.without_attributes.len() >= MAX_FULL_PARTS {
+            let (name, route) = (request.name.clone(), request.route.clone());
+            let named = Request { name, route, ..Request::default() };
+            if named != request || !has_room {
+                self.without_ids = self.without_ids.saturating_add(sum.weight);
+            }
+            request = named;
+        }
+        if has_room {
             let request = intern(&mut self.requests, &request);
             *self.without_attributes.entry((stack, request)).or_default() += sum;
         }
@@ -113,9 +117,11 @@ impl Parts {
     }
 }
 
-/// No format of totals stores a span's start or end, so they must not keep parts apart.
-fn without_times(request: &Request) -> Request {
-    Request { start: 0, end: 0, ..request.clone() }
+/// Returns what the formats of totals store of a request, if anything. They have no label for its
+/// call or its times, so those must not keep parts apart.
+fn for_totals(request: &Request) -> Option<Request> {
+    Some(Request { call: 0, start: 0, end: 0, ..request.clone() })
+        .filter(|it| *it != Request::default())
 }
 
 #[cfg(test)]
@@ -137,6 +143,17 @@ mod tests {
         assert_eq!(parts.without_attributes[&(0, 0)].count, 7);
         assert!(parts.has_dropped_attributes);
         assert_eq!(parts.without_ids, 0);
+    }
+
+    #[test]
+    fn past_the_limit_on_requests_routes_are_kept_and_only_lost_ids_are_counted() {
+        let mut parts = Parts::default();
+        let untraced = Request { route: "GET /pay".into(), call: 1, ..Request::default() };
+        let traced = Request { trace: jprof_model::request::Id([1; 16]), ..untraced.clone() };
+        (0..MAX_FULL_PARTS).for_each(|stack| parts.add(stack, Some(&traced), None, ONE));
+        [traced, untraced].iter().for_each(|request| parts.add(0, Some(request), None, ONE));
+        assert_eq!(parts.requests[1], Request { route: "GET /pay".into(), ..Request::default() });
+        assert_eq!((parts.without_attributes[&(0, 1)].count, parts.without_ids), (2, ONE.weight));
     }
 
     #[test]

@@ -27,7 +27,7 @@ use crate::agent::{
 const TRACE: TraceId = Id([0xab; 16]);
 const SPAN_NAME: &str = "GET /pay";
 const WITH_SPANS: PushSettings =
-    PushSettings { thread_labels: false, spans: true, queue_limit: u64::MAX };
+    PushSettings { thread_labels: false, spans: true, has_route_key: false, queue_limit: u64::MAX };
 
 /// The agent's pipeline, with a folder and with queues that nothing sends.
 struct Agent {

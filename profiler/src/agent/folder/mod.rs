@@ -79,9 +79,10 @@ impl Folder {
 
     fn write_batch(&mut self, labels: &Arc<Labels>, batch: &Batch) {
         let Writer::Batches(encode) = self.format.writer else { return };
-        // A file is named after its first sample. With quiet time the batch can begin long before
-        // that, and a later run deletes the files with the oldest names first.
-        let first = batch.samples.iter().map(|sample| sample.time).min().unwrap_or(0);
+        // A file is named after its first sample or response. With quiet time the batch can begin long
+        // before that, and a later run deletes the files with the oldest names first.
+        let times = batch.samples.iter().map(|sample| sample.time);
+        let first = times.chain(batch.responses.iter().map(|it| it.written)).min().unwrap_or(0);
         let start = UNIX_EPOCH + Duration::from_nanos(first.max(batch.range.start));
         let service = &labels[SERVICE_NAME];
         let ending = self.format.endings[0];
@@ -126,8 +127,10 @@ impl Destination for Folder {
         if let Some(quiet) = self.quiet_batches.remove(labels) {
             batch.range.start = quiet.range.start;
         }
-        let is_quiet =
-            batch.samples.is_empty() && batch.stalls.is_empty() && batch.losses.is_empty();
+        let is_quiet = batch.samples.is_empty()
+            && batch.responses.is_empty()
+            && batch.stalls.is_empty()
+            && batch.losses.is_empty();
         let time = Duration::from_nanos(batch.range.end.saturating_sub(batch.range.start));
         if is_quiet && time < self.max_quiet_time {
             self.quiet_batches.insert(labels.clone(), batch.clone());

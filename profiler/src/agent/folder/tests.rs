@@ -5,7 +5,7 @@ use std::{
 
 use jprof_model::{
     examples::{self, SECOND, START},
-    samples::Sampling,
+    samples::{Response, Sampling},
 };
 
 use super::*;
@@ -172,6 +172,24 @@ fn quiet_time_is_added_to_the_next_file() {
         rig.run_intervals(0, &[1, 0, 0, 5]);
         assert_eq!(rig.contents(), ["0-1:1", "1-4:5"]);
     }
+}
+
+#[test]
+fn a_batch_with_only_a_response_is_written_at_once_and_named_after_it() {
+    let mut rig = Rig::new(like_jfr(), 100);
+    rig.run_intervals(0, &[0]);
+    let (labels, mut batch) = batch("shop", 1, 1);
+    let written = batch.samples.remove(0).time;
+    batch.responses.push(Response {
+        thread: 0,
+        request: None,
+        arrived: START,
+        read: START,
+        written,
+        is_first: true,
+    });
+    rig.pipeline.add_round(vec![(labels, batch)], true);
+    assert_eq!(rig.names(), ["jprof-20260225T061321.500Z-shop.jfr"]);
 }
 
 #[test]

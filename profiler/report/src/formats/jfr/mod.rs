@@ -11,6 +11,7 @@ mod pools;
 mod read;
 mod read_samples;
 mod read_stacks;
+mod responses;
 mod schema;
 mod settings;
 #[cfg(test)]

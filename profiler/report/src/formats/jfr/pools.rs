@@ -232,6 +232,7 @@ impl<'a> Pools<'a> {
                 let texts = it.context.get(index).map(|(key, value)| [key, value]);
                 fields.numbers(&texts.map_or([0; 2], |texts| texts.map(|text| self.symbol(text))));
             }
+            fields.numbers(&[self.symbol(&it.route), it.call]);
         });
         let attributes = std::mem::take(&mut self.attributes);
         pools.add(Type::Attributes, keys().zip(attributes), |fields, attributes| {

@@ -24,9 +24,10 @@ use super::{
     other_events,
     read_samples::{Layout, SampleReader, Source},
     read_stacks::StackReader,
+    responses,
     schema::{
         ALLOCATION_SAMPLE, CPU_TIME_SAMPLE, EXECUTION, MALLOC, MONITOR_ENTER, QUALITY_FIELDS,
-        SAMPLING, THREAD_PARK,
+        RESPONSE, SAMPLING, THREAD_PARK,
     },
     settings::Settings,
 };
@@ -189,7 +190,8 @@ impl File {
             sources(chunk, &survey, &self.settings, self.wanted.contains(&Event::LOCK));
         let is_own_file = chunk.type_named(SAMPLING).is_some();
         for kind in chunk.types().filter(|kind| sources.iter().all(|it| it.0.id != kind.id)) {
-            let is_known = kind.name == SAMPLING || other_events::TYPES.contains(&&*kind.name);
+            let is_known = [SAMPLING, RESPONSE].contains(&&*kind.name)
+                || other_events::TYPES.contains(&&*kind.name);
             let is_later = kind.name.starts_with("jprof.") && !is_known && self.unread.len() < 16;
             let is_missed = is_later || (!is_own_file && UNREAD_SAMPLES.contains(&&*kind.name));
             if is_missed && chunk.count(kind) != 0 {
@@ -225,6 +227,9 @@ impl File {
             batch.samples.extend(sample.filter(|_| !overweight.contains(stored)));
             Ok(())
         })?;
+        if is_own_file {
+            batch.responses = responses::read(chunk, &mut stacks)?;
+        }
         let mut events = samples.events;
         // A chunk in which nothing was sampled still counts towards the length.
         self.events.extend(events.iter().map(|(event, it)| (*event, it.period)));

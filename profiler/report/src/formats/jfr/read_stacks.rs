@@ -54,6 +54,8 @@ struct RequestColumns {
     trace: Column,
     span: Column,
     name: Column,
+    route: Column,
+    call: Column,
     start: Column,
     end: Column,
     context: [[Column; 2]; MAX_CONTEXT_KEYS],
@@ -67,6 +69,8 @@ impl RequestColumns {
             trace: column("traceId"),
             span: column("spanId"),
             name: column("spanName"),
+            route: column("route"),
+            call: column("call"),
             start: column("spanStartEpochNanos"),
             end: column("spanEndEpochNanos"),
             context: CONTEXT_FIELDS.map(|pair| pair.map(column)),
@@ -121,6 +125,11 @@ impl<'a> StackReader<'a> {
 
     pub fn finish(self) -> StackTable {
         self.table.finish()
+    }
+
+    /// Counts memory that the batch takes outside its table towards the table's limit.
+    pub fn charge(&mut self, bytes: usize) -> Result<(), ReadError> {
+        self.table.charge(bytes)
     }
 
     fn constant(&mut self, reference: Option<Reference>) -> Result<Option<Object<'a>>, ReadError> {
@@ -199,11 +208,11 @@ impl<'a> StackReader<'a> {
         }
         let mut text = |column| self.borrowed_text(&stored, column).map(Option::unwrap_or_default);
         let request = Request {
-            route: Default::default(),
-            call: 0,
             trace: TraceId::parse(&text(columns.trace)?).unwrap_or_default(),
             span: SpanId::parse(&text(columns.span)?).unwrap_or_default(),
             name: self.shared_text(&stored, columns.name)?,
+            route: self.shared_text(&stored, columns.route)?,
+            call: stored.number(columns.call).unwrap_or(0),
             start: stored.number(columns.start).unwrap_or(0),
             end: stored.number(columns.end).unwrap_or(0),
             context: context.into_iter().collect(),

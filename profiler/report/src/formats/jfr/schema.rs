@@ -60,6 +60,7 @@ pub enum Type {
     Loss,
     Service,
     Application,
+    Response,
     Sampling,
 }
 
@@ -74,6 +75,7 @@ pub const PROGRAM: &str = "jprof.Program";
 pub const LOSS: &str = "jprof.Loss";
 pub const SERVICE: &str = "jprof.Service";
 pub const APPLICATION: &str = "jprof.Application";
+pub const RESPONSE: &str = "jprof.Response";
 pub const ACTIVE_SETTING: &str = "jdk.ActiveSetting";
 pub const EXECUTION: &str = "jdk.ExecutionSample";
 pub const CPU_TIME_SAMPLE: &str = "jdk.CPUTimeSample";
@@ -150,6 +152,7 @@ const THREAD: (&str, Field) = ("eventThread", Pooled(Type::Thread));
 const SAMPLED_THREAD: (&str, Field) = ("sampledThread", Pooled(Type::Thread));
 const STACK: (&str, Field) = ("stackTrace", Pooled(Type::StackTrace));
 const STATE: (&str, Field) = ("state", Pooled(Type::ThreadState));
+const REQUEST: (&str, Field) = ("request", Pooled(Type::Request));
 const OBJECT_CLASS: (&str, Field) = ("objectClass", Pooled(Type::Class));
 
 const VALUES: [(Type, &str, Fields<'static>); 18] = [
@@ -421,12 +424,21 @@ fn request_type() -> Node {
         ("spanEndEpochNanos", LONG),
     ];
     let context = CONTEXT_FIELDS.into_iter().flatten().map(|name| (name, SYMBOL));
+    let call = [("route", SYMBOL), ("call", LONG)];
     Node::class(
         Type::Request as u64,
         "jprof.types.Request",
         &[],
-        &Vec::from_iter(span.into_iter().chain(context)),
+        &Vec::from_iter(span.into_iter().chain(context).chain(call)),
     )
+}
+
+/// Declares the type of a slow response. It has a field for the request only if requests are `used`.
+fn response_event(used: &[Type]) -> Node {
+    let mut fields =
+        vec![START, DURATION, THREAD, ("timeInQueue", TICKS), ("first", Plain(Type::Boolean))];
+    fields.extend(used.contains(&Type::Request).then_some(REQUEST));
+    Node::event(Type::Response as u64, RESPONSE, "jprof slow response", &fields)
 }
 
 fn attributes_type() -> Node {
@@ -448,7 +460,7 @@ fn own_event(event: Event, used: &[Type]) -> Node {
         fields.extend([("peerThread", THREAD.1), ("peerStackTrace", STACK.1)]);
     }
     if used.contains(&Type::Request) {
-        fields.push(("request", Pooled(Type::Request)));
+        fields.push(REQUEST);
         fields.extend(event.is_of_locks().then_some(("holderRequest", Pooled(Type::Request))));
     }
     if used.contains(&Type::Attributes) {
@@ -477,6 +489,7 @@ pub fn write_metadata(into: &mut Encoder, ticks: u64, used: &[Type], own: &[Even
     }
     classes.extend(used.contains(&Type::Request).then(request_type));
     classes.extend(used.contains(&Type::Attributes).then(attributes_type));
+    classes.extend(used.contains(&Type::Response).then(|| response_event(used)));
     let events = OPTIONAL_EVENTS.into_iter().filter(|(kind, ..)| used.contains(kind));
     classes.extend(
         events.map(|(kind, name, label, fields)| Node::event(kind as u64, name, label, fields)),

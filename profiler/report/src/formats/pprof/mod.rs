@@ -8,7 +8,7 @@ pub(super) mod write;
 
 use std::borrow::Cow;
 
-use jprof_model::request::{SPAN_ID, SPAN_NAME, TRACE_ID};
+use jprof_model::request::{ROUTE, SPAN_ID, SPAN_NAME, TRACE_ID};
 
 use super::{Format, Writer};
 
@@ -56,6 +56,7 @@ pub fn context_label(key: &str) -> Cow<'_, str> {
         TRACE_ID,
         SPAN_ID,
         SPAN_NAME,
+        ROUTE,
     ];
     if own.contains(&key) { format!("context_{key}").into() } else { key.into() }
 }

@@ -15,7 +15,7 @@ use jprof_model::{
     attributes::{Attributes, AttributesId},
     events::Event,
     frames::{Function, Kind, Line, Location, Module, Thread, UNKNOWN_CODE},
-    request::{MAX_CONTEXT_KEYS, Request, SPAN_ID, SPAN_NAME, SpanId, TRACE_ID, TraceId},
+    request::{MAX_CONTEXT_KEYS, ROUTE, Request, SPAN_ID, SPAN_NAME, SpanId, TRACE_ID, TraceId},
     samples::{Batch, Sample, Sampling},
     state::State,
     text::short_name,
@@ -165,10 +165,15 @@ impl<'a> Reader<'a> {
             .comment
             .iter()
             .filter_map(|it| text(file, *it).ok()?.strip_prefix(CONTEXT_COMMENT));
+        // Releases without routes gave a key named `route` no prefix, so their files lack that label.
+        let label = |key: &'a str| match context_label(key) {
+            label if key == ROUTE && file.string_table.iter().all(|it| *it != label) => key.into(),
+            label => label,
+        };
         Self {
             context_keys: keys
                 .take(MAX_CONTEXT_COMMENTS)
-                .map(|key| (context_label(key), key.into()))
+                .map(|key| (label(key), key.into()))
                 .collect(),
             locations: file.location.iter().map(|it| (it.id, (it, None))).collect(),
             functions: file.function.iter().map(|it| (it.id, (it, None))).collect(),
@@ -251,7 +256,7 @@ impl<'a> Reader<'a> {
     }
 
     fn request(&mut self, labels: &[pprof::Label]) -> Result<Option<u32>, ReadError> {
-        let [mut trace, mut span, mut name] = [""; 3];
+        let [mut trace, mut span, mut name, mut route] = [""; 4];
         let mut context = Vec::new();
         for label in labels.iter().filter(|label| label.text != 0) {
             let (key, value) = (text(self.file, label.key)?, text(self.file, label.text)?);
@@ -259,18 +264,20 @@ impl<'a> Reader<'a> {
                 TRACE_ID => trace = value,
                 SPAN_ID => span = value,
                 SPAN_NAME => name = value,
+                ROUTE if !self.context_keys.contains_key(ROUTE) => route = value,
                 _ if key.len() > MAX_KEY_BYTES || context.len() == MAX_CONTEXT_KEYS => {}
                 _ => context
                     .extend(self.context_keys.get(key).map(|key| (key.clone(), value.into()))),
             }
         }
-        if [trace, span, name] == [""; 3] && context.is_empty() {
+        if [trace, span, name, route] == [""; 4] && context.is_empty() {
             return Ok(None);
         }
         self.table.request(Request {
             trace: TraceId::parse(trace).unwrap_or_default(),
             span: SpanId::parse(span).unwrap_or_default(),
             name: name.into(),
+            route: route.into(),
             context: context.into(),
             ..Request::default()
         })
@@ -283,7 +290,7 @@ impl<'a> Reader<'a> {
                 THREAD_NAME | "thread" => name = label.text,
                 THREAD_ID => id = label.number,
                 PROCESS_ID => process = label.number,
-                TRACE_ID | SPAN_ID | SPAN_NAME | EFFECTIVE_COUNT => {}
+                TRACE_ID | SPAN_ID | SPAN_NAME | ROUTE | EFFECTIVE_COUNT => {}
                 key if key.len() <= MAX_KEY_BYTES && self.context_keys.contains_key(key) => {}
                 _ if self.state(label).is_some() || self.attribute(label).is_some() => {}
                 other => {

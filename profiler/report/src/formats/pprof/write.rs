@@ -251,7 +251,7 @@ pub fn text_labels<'a>(
     let own = own.into_iter().filter_map(|(key, text)| Some((key, text?.into())));
     let context = request.into_iter().flat_map(|it| &it.context);
     let attributes = attributes.into_iter().flat_map(Attributes::iter);
-    own.chain(request.into_iter().flat_map(Request::span_labels))
+    own.chain(request.into_iter().flat_map(Request::labels))
         .map(|(key, text)| (key.into(), text))
         .chain(context.map(|(key, value)| (context_label(key), Cow::from(&**value))))
         .chain(
