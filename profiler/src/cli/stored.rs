@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use jprof_report::{
-    filter::{Criteria, Moment, RequestId},
+    filter::{Criteria, Moment, Pattern, RequestId},
     formats::Format,
     registry,
 };
@@ -20,11 +20,13 @@ use super::choices::{
 /// Examples:
 ///   jprof report app.jfr
 ///   jprof report app.jfr --slowest 5
+///   jprof report app.jfr --route 'GET /pay' --slowest 5 --json
 ///   jprof report app.jfr --trace 4bf92f3577b34da6a3ce929d0e0e4736
 ///   jprof report app.jfr -e wall --from 12.5s --to 14s --thread http- -o spike.html
 ///   jprof report /var/lib/jprof --service shop --from 14:03 --to 14:05
 #[derive(Debug, clap::Args)]
 #[command(verbatim_doc_comment)]
+#[command(group = clap::ArgGroup::new("requests").multiple(true))]
 pub struct ReportArguments {
     /// Files or folders, which are merged, or - for standard input
     #[arg(required = true, value_name = "FILE")]
@@ -43,13 +45,22 @@ pub struct ReportArguments {
     pub to: Option<Moment>,
 
     /// List the slowest requests, each with its main cause, in place of the summary
-    #[arg(long, value_name = "N", value_parser = request_count, allow_negative_numbers = true)]
+    #[arg(long, value_name = "N", group = "requests", value_parser = request_count, allow_negative_numbers = true)]
     pub slowest: Option<usize>,
 
-    /// Keep only the request with this trace id, or with this value in its logging context. Without
-    /// -o, list what it ran and waited for, in order of time
-    #[arg(long, value_name = "ID")]
+    /// What counts as slow: list only requests that took longer. Without --slowest, list up to 20
+    /// [default: 250ms, for tasks only]
+    #[arg(long, value_name = "TIME", group = "requests", value_parser = slow_nanos, allow_hyphen_values = true)]
+    pub slower_than: Option<u64>,
+
+    /// Keep only the request with this id from --slowest, this trace id, or this value in its
+    /// logging context. Without -o, list what it ran and waited for, in order of time
+    #[arg(long, value_name = "ID", group = "requests")]
     pub trace: Option<RequestId>,
+
+    /// Print the requests of --slowest or --trace as JSON, on standard output
+    #[arg(long, requires = "requests")]
+    pub json: bool,
 
     #[command(flatten)]
     pub choice: ChoiceArguments,
@@ -89,6 +100,11 @@ pub struct ChoiceArguments {
     #[arg(long = "service", value_name = "NAME")]
     services: Vec<String>,
 
+    /// Keep only requests whose route, such as 'GET /orders/{id}', contains a match of this regular
+    /// expression. Repeatable
+    #[arg(long = "route", value_name = "RE")]
+    routes: Vec<Pattern>,
+
     #[command(flatten)]
     patterns: PatternArguments,
 }
@@ -98,13 +114,19 @@ impl ChoiceArguments {
         let events =
             if self.events.contains(&EventChoice::All) { [].into() } else { self.events.named() };
         let services = self.services.iter().map(|name| name.trim().into()).collect();
-        Criteria { events, services, ..self.patterns.criteria() }
+        Criteria { events, services, routes: self.routes.clone(), ..self.patterns.criteria() }
     }
 }
 
 fn request_count(text: &str) -> Result<usize, &'static str> {
     let count = text.trim().parse().ok().filter(|count| (1..=10_000).contains(count));
     count.ok_or("give a number of requests from 1 to 10000, such as 5")
+}
+
+fn slow_nanos(text: &str) -> Result<u64, &'static str> {
+    let nanos =
+        jprof_report::duration::parse_option(text).and_then(|it| it.as_nanos().try_into().ok());
+    nanos.ok_or("give a time, such as 250ms or 2s")
 }
 
 fn formats_for_differences() -> Vec<&'static Format> {

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use jprof_model::{
     samples::{Batch, Labels, Sink},
     state::State,
@@ -13,7 +13,7 @@ use jprof_model::{
 use jprof_report::{
     filter::{Criteria, Filter},
     formats::{Gatherer, Provenance, WriteBatch, WriteProfiles, Writer},
-    summary::{Question, Requests, Summary},
+    summary::{Requests, Summary},
 };
 
 use super::{print, say};
@@ -23,8 +23,12 @@ use crate::{
 };
 
 pub struct Results {
-    /// If this is set, the terminal gets the answer to its question in place of the summary.
+    /// If this is set, it gets the samples of all requests.
     pub requests: Option<Requests>,
+    /// If this is set, the terminal gets it in place of the summary.
+    pub answer: Option<String>,
+    /// If this is set, standard output gets it, and all other text goes to standard error.
+    pub json: Option<String>,
     /// See [`Provenance::sources`].
     pub sources: Vec<String>,
     summary: Summary,
@@ -45,6 +49,8 @@ impl Results {
     ) -> Result<Self, OutputError> {
         let mut results = Self {
             requests: None,
+            answer: None,
+            json: None,
             sources: Vec::new(),
             summary: Summary::new(criteria.states.contains(&State::Idle)),
             streams: Vec::new(),
@@ -68,16 +74,12 @@ impl Results {
     }
 
     /// Returns the text for the terminal. Its times count from `origin`.
-    fn text(&self, origin: u64, is_filtered: bool) -> Result<String> {
-        match self.requests.as_ref().map(|it| (it, it.text(origin))) {
-            Some((_, Some(text))) => {
-                Ok(text + &self.summary.losses(origin) + &self.summary.notes())
+    fn text(&self, origin: u64, is_filtered: bool) -> String {
+        match &self.answer {
+            Some(answer) => {
+                format!("{answer}{}{}", self.summary.losses(origin), self.summary.notes())
             }
-            Some((requests, None)) if requests.question != Question::Story => {
-                bail!(requests.why_none())
-            }
-            // The story of a request needs the times of its samples. A file without them gets the summary.
-            _ => Ok(self.summary.text(origin, is_filtered)),
+            None => self.summary.text(origin, is_filtered),
         }
     }
 }
@@ -94,6 +96,9 @@ impl Destination for Results {
         self.streams.iter_mut().for_each(|stream| stream.add(batch));
         self.gatherers.iter_mut().for_each(|(_, gatherer)| gatherer.add(batch));
         self.summary.add(batch);
+    }
+
+    fn add_all_requests(&mut self, batch: &Batch) {
         self.requests.iter_mut().for_each(|requests| requests.add(batch));
     }
 }
@@ -120,7 +125,7 @@ impl Pipeline<Results> {
             Some(reason) => format!("jprof: {reason}\n"),
             None => {
                 filter.notices().iter().for_each(|notice| say(format_args!("jprof: {notice}")));
-                results.text(origin, is_filtered)?
+                results.text(origin, is_filtered)
             }
         };
 
@@ -138,7 +143,13 @@ impl Pipeline<Results> {
             let complete = move |output: &Output| output.write(|into| write(profiles, into));
             pending.push((output, Box::new(complete)));
         }
-        write_outputs(text, pending, release_signals)
+        let Some(json) = results.json else { return write_outputs(text, pending, release_signals) };
+        if pending.is_empty() {
+            let _ = io::stderr().write_all(text.as_bytes());
+        } else {
+            write_outputs(text, pending, release_signals)?;
+        }
+        print(json)
     }
 }
 

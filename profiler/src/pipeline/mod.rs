@@ -46,6 +46,10 @@ pub trait Destination {
         Aggregation::None
     }
 
+    /// Takes a batch that has passed the filter except for its last step, and so still has the
+    /// samples of every request and route. Without a filter, it is not called.
+    fn add_all_requests(&mut self, _batch: &Batch) {}
+
     /// Takes a batch that has passed the filter. The batch is mutable only to spare a copy: other
     /// destinations and the totals get it next, so every change must be undone before returning.
     fn add_batch(&mut self, _labels: &Arc<Labels>, _batch: &mut Batch) {}
@@ -83,7 +87,8 @@ impl<D: Destination> Pipeline<D> {
 
     /// Batches with equal labels are added up together. Only the agent gives any labels.
     pub fn add(&mut self, labels: Arc<Labels>, mut batch: Batch) {
-        if self.filter.as_mut().is_some_and(|filter| !filter.apply(&mut batch)) {
+        let show = |batch: &Batch| self.destination.add_all_requests(batch);
+        if self.filter.as_mut().is_some_and(|filter| !filter.apply_and_show(&mut batch, show)) {
             return;
         }
         self.destination.add_batch(&labels, &mut batch);

@@ -14,6 +14,49 @@ pub const VOLUNTARY_WAITS: [&str; 5] = [
 /// A virtual thread parks in this method until a socket is ready.
 pub const SOCKET_POLLER: &str = "sun.nio.ch.Poller.poll";
 
+/// The start of the names of the methods in which a thread sleeps for a time of its own choosing.
+pub const SLEEP: &str = "java.lang.Thread.sleep";
+
+/// A virtual thread's own frames begin at a method whose name starts with this.
+pub const VIRTUAL_THREAD_ENTRY: &str = "jdk.internal.vm.Continuation.enter";
+
+/// Fragments of the methods that wait until another thread has finished some work.
+pub const RESULT_WAITS: [&str; 9] = [
+    "Future.get",
+    "Future.join",
+    "FutureTask.get",
+    "ForkJoinTask.get",
+    "ForkJoinTask.join",
+    "ExecutorService.invokeAll",
+    "CountDownLatch.await",
+    "java.lang.Thread.join",
+    "java.util.concurrent.StructuredTaskScope",
+];
+
+/// Fragments of the methods that wait for the network.
+pub const SOCKETS: [&str; 8] = [
+    "sun.nio.ch.Net.",
+    "sun.nio.ch.NioSocketImpl.",
+    "sun.nio.ch.SocketChannelImpl.",
+    "sun.nio.ch.SocketAdaptor",
+    "sun.nio.ch.DatagramChannelImpl.",
+    "java.net.Socket",
+    "java.net.DatagramSocket.",
+    "java.net.InetAddress.",
+];
+
+/// Fragments of the methods that wait for a file or a pipe.
+pub const FILES: [&str; 8] = [
+    "java.io.FileInputStream.",
+    "java.io.FileOutputStream.",
+    "java.io.FileDescriptor.sync",
+    "java.io.RandomAccessFile.",
+    "java.io.UnixFileSystem.",
+    "java.nio.MappedByteBuffer.force",
+    "sun.nio.ch.FileChannelImpl.",
+    "sun.nio.fs.UnixNativeDispatcher.",
+];
+
 /// The start of the names of a semaphore's methods.
 pub const SEMAPHORE: &str = "java.util.concurrent.Semaphore.";
 

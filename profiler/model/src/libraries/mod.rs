@@ -1,13 +1,14 @@
 //! What jprof knows of Java runtimes and libraries, from the names of their methods.
 //!
 //! The knowledge is in `table.rs`, with one entry for each library. To add a library, add its entry
-//! there. [`origin`], [`idle`] and [`calls`] answer questions from that table. [`jdk`] names the
-//! primitives on which every library waits, and which only the JDK has.
+//! there. [`origin`], [`idle`], [`calls`] and [`role`] answer questions from that table. [`jdk`]
+//! names the primitives on which every library waits, and which only the JDK has.
 
 pub mod calls;
 pub mod idle;
 pub mod jdk;
 pub mod origin;
+pub mod role;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -47,6 +48,13 @@ struct Library {
     work_loops: &'static [WorkLoop],
     /// Fragments of the methods from which its thread pools call their tasks.
     task_runners: &'static [&'static str],
+    /// Fragments of the methods under which its server works on a call from a client.
+    servers: &'static [&'static str],
+    /// Fragments of the methods of its event loops, whose threads switch among many requests.
+    event_loops: &'static [&'static str],
+    /// Fragments of the methods that run a job when it is due, or fetch a batch of messages. Such a
+    /// thread does one task each time that it wakes.
+    schedulers: &'static [&'static str],
 }
 
 /// A method that waits for work and also runs it, so that its presence on a stack proves nothing.
@@ -73,6 +81,9 @@ struct Index {
     idle_places: Vec<&'static str>,
     work_loops: Vec<WorkLoop>,
     task_runners: Vec<&'static str>,
+    servers: Vec<&'static str>,
+    event_loops: Vec<&'static str>,
+    schedulers: Vec<&'static str>,
 }
 
 static INDEX: LazyLock<Index> = LazyLock::new(|| {
@@ -94,6 +105,9 @@ static INDEX: LazyLock<Index> = LazyLock::new(|| {
         idle_places: column(|it| it.idle_places),
         work_loops: column(|it| it.work_loops),
         task_runners: column(|it| it.task_runners),
+        servers: column(|it| it.servers),
+        event_loops: column(|it| it.event_loops),
+        schedulers: column(|it| it.schedulers),
     }
 });
 

@@ -16,6 +16,9 @@ const LIBRARY: Library = Library {
     idle_places: &[],
     work_loops: &[],
     task_runners: &[],
+    servers: &[],
+    event_loops: &[],
+    schedulers: &[],
 };
 const RUNTIME: Library = Library { is_runtime: true, ..LIBRARY };
 
@@ -37,6 +40,8 @@ pub(super) static LIBRARIES: &[Library] = &[
             "sun.nio.ch.Poller.subPollerLoop",
         ],
         task_runners: &["ThreadPoolExecutor.runWorker", "ForkJoinTask.doExec", "VirtualThread.run"],
+        servers: &["sun.net.httpserver.ServerImpl$Exchange.run"],
+        schedulers: &["FutureTask.runAndReset", "java.util.TimerThread.mainLoop"],
         ..RUNTIME
     },
     Library { packages: &["kotlin."], ..RUNTIME },
@@ -61,6 +66,7 @@ pub(super) static LIBRARIES: &[Library] = &[
         programs: &["org.springframework.samples."],
         launchers: &["org.springframework.boot."],
         driver_callers: &["org.springframework.jdbc.", "org.springframework.orm."],
+        schedulers: &["ScheduledMethodRunnable.run"],
         ..LIBRARY
     },
     // Tomcat.
@@ -73,6 +79,7 @@ pub(super) static LIBRARIES: &[Library] = &[
             "org.apache.tomcat.",
         ],
         pools: &["org.apache.tomcat.jdbc."],
+        servers: &["org.apache.catalina.connector.CoyoteAdapter."],
         ..LIBRARY
     },
     Library {
@@ -84,9 +91,15 @@ pub(super) static LIBRARIES: &[Library] = &[
             "ReservedThread.waitForTask",
             "org.eclipse.jetty.io.ManagedSelector.select",
         ],
+        servers: &["org.eclipse.jetty.server.Server.handle"],
         ..LIBRARY
     },
-    Library { packages: &["io.undertow.", "org.xnio."], ..LIBRARY },
+    Library {
+        packages: &["io.undertow.", "org.xnio."],
+        servers: &["io.undertow.server.Connectors.executeRootHandler"],
+        event_loops: &["org.xnio.nio.WorkerThread.run"],
+        ..LIBRARY
+    },
     Library { packages: &["org.jboss.", "org.wildfly."], ..LIBRARY },
     Library { packages: &["org.glassfish."], ..LIBRARY },
     // WebSphere and Open Liberty.
@@ -127,6 +140,7 @@ pub(super) static LIBRARIES: &[Library] = &[
                 waits_through: "org.quartz.simpl.",
             },
         ],
+        schedulers: &["org.quartz.core.JobRunShell.run"],
         ..LIBRARY
     },
     //
@@ -141,6 +155,7 @@ pub(super) static LIBRARIES: &[Library] = &[
             "io.netty.channel.epoll.Native.epollWait",
             "channel.uring.Native.ioUringEnter",
         ],
+        event_loops: &["netty.util.concurrent.SingleThreadEventExecutor$"],
         ..LIBRARY
     },
     Library {
@@ -174,6 +189,7 @@ pub(super) static LIBRARIES: &[Library] = &[
             method: "org.apache.kafka.clients.consumer.KafkaConsumer.poll",
             waits_through: "org.apache.kafka.",
         }],
+        schedulers: &["org.apache.kafka.clients.consumer.KafkaConsumer.poll"],
         ..LIBRARY
     },
     Library { packages: &["software.amazon."], ..LIBRARY },

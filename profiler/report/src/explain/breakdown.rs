@@ -1,129 +1,147 @@
 //! Divides a request's time among its causes.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
-use foldhash::HashMap;
-use jprof_model::{
-    frames::UNNAMED_VIRTUAL_THREAD, request::Request, samples::TimeRange, state::State,
-};
+use jprof_model::{samples::TimeRange, state::State};
 
 use super::{
-    Cause, CauseKind, Culprit, Explainer, Explanation, LockTime, Resource, Stall, TrackedRequest,
-    length, overlap, place, ranked,
-    tracked::{LockWait, Step},
+    Cause, CauseKind, Culprit, Explainer, Explanation, Holder, Precision, Resource, Stall,
+    TrackedRequest, length, overlap, part_of, place, ranked, tasks, timeline,
+    work::{Basis, LockWait, Step},
 };
 
-/// A request's steps, fitted to its duration, together with the stalls that hit it.
+/// The class of a lock, and its holder if that was recorded.
+type HeldLock<'a> = (&'a Arc<str>, &'a Option<Holder>);
+
+/// A request's steps in order, together with the stalls that hit it.
 pub(super) struct Breakdown<'a> {
     explainer: &'a Explainer,
     tracked: &'a TrackedRequest,
-    range: TimeRange,
-    /// The steps are in order of their starts, and each weighs what it counts for in the request.
+    pub range: TimeRange,
+    /// These are in order of their starts, as are the waits for locks.
     pub steps: Vec<Step>,
+    lock_waits: Vec<&'a LockWait>,
     pub stalls: Vec<Stall>,
 }
 
 impl<'a> Breakdown<'a> {
     pub fn new(explainer: &'a Explainer, tracked: &'a TrackedRequest) -> Self {
         let range = explainer.range(tracked);
-        let mut steps = tracked.steps.clone();
+        let mut steps = tracked.work.steps.clone();
         steps.sort_by_key(|step| step.range.start);
-        steps.iter_mut().for_each(|step| clip(step, &range));
-        fit_threads(&mut steps, length(&range));
-        let mut processes = Vec::from_iter(steps.iter().map(|step| step.thread.process));
-        processes.sort_unstable();
-        processes.dedup();
-        let stalls = explainer.stalls.within(&range, &processes);
-        Self { explainer, tracked, range, steps, stalls }
+        let mut lock_waits = Vec::from_iter(&tracked.work.lock_waits);
+        lock_waits.sort_by_key(|wait| wait.range.start);
+        let stalls = explainer.stalls.within(tracked.identity().process(), &range);
+        Self { explainer, tracked, range, steps, lock_waits, stalls }
     }
 
     pub fn explanation(&self) -> Explanation {
-        let tracked = self.tracked;
-        let precision = tracked.precision();
-        let start =
-            if precision.has_exact_start { tracked.request.start } else { self.range.start };
-        let last_recorded = self.explainer.coverage.ranges().next_back();
+        let Self { tracked, explainer, range, .. } = self;
+        let recorded = explainer.recorded_range();
+        let answer = tracked.answer.as_ref();
+        let polls = || self.steps.iter().filter(|step| step.basis == Basis::Polled);
+        let first_thread = self.steps.first().map(|step| &step.worker.thread.name);
         Explanation {
-            key: tracked.key.clone(),
-            request: Request { context: tracked.context.clone(), ..tracked.request.clone() },
-            has_several_traces: tracked.has_several_traces,
-            range: self.range.clone(),
-            nanos_before_recording: self.range.start.saturating_sub(start),
-            outlasts_recording: last_recorded.is_some_and(|last| self.range.end >= last.end),
+            identities: tracked.identities.to_vec(),
+            service: tracked.service.clone(),
+            request: tracked.labels.clone(),
+            route: tracked.route(),
+            method: tasks::entry_of(&self.steps),
+            thread: first_thread.or(answer.map(|it| &it.writer_name)).cloned(),
+            is_task: tracked.is_task(),
+            may_be_many: tracked.may_be_many,
+            range: range.clone(),
+            nanos_before_recording: recorded.start.saturating_sub(tracked.range().start),
+            outlasts_recording: range.end >= recorded.end,
+            nanos_after_response: answer.map_or(0, |it| range.end.saturating_sub(it.written)),
             causes: self.causes(),
             allocated_bytes: tracked.allocated_bytes,
             has_lock_wait: self.steps.iter().any(|step| step.state == State::Lock),
-            precision,
+            precision: Precision {
+                is_exact: answer
+                    .map_or(tracked.is_whole_task, |it| it.has_arrival && it.written == range.end),
+                error: polls().map(|step| step.error).max().unwrap_or(0),
+                is_thinly_sampled: polls().any(|step| step.weight / 2 > length(&step.range)),
+                is_abridged: tracked.work.is_abridged(),
+                lacks_stalls: explainer.stalls.has_forgotten(tracked.identity().process(), range),
+            },
         }
     }
 
-    /// Adds up the wanted lock waits by class and holder, and returns the largest first.
-    pub fn lock_times(&self, is_wanted: impl Fn(&LockWait) -> bool) -> Vec<LockTime> {
-        let waits = self.tracked.lock_waits.iter().filter(|wait| is_wanted(wait));
-        ranked(waits.map(|wait| ((&wait.class, &wait.holder), wait.nanos)))
-            .into_iter()
-            .map(|((class, holder), nanos)| LockTime {
-                class: class.clone(),
-                holder: holder.clone(),
-                nanos,
-            })
-            .collect()
+    /// Divides `nanos` of a wait for a lock among the lock's holders. The result has the lock's
+    /// class with each part, and is empty if the lock was not recorded.
+    pub fn lock_parts(
+        &self,
+        step: &Step,
+        nanos: u64,
+    ) -> Vec<(HeldLock<'a>, u64)> {
+        let first = self.lock_waits.partition_point(|wait| wait.range.start < step.range.start);
+        let meanwhile =
+            self.lock_waits[first..].iter().take_while(|it| it.range.start < step.range.end);
+        let own = |wait: &&&LockWait| {
+            wait.waiter == step.worker.key && overlap(&wait.range, &step.range) != 0
+        };
+        let parts =
+            ranked(meanwhile.filter(own).map(|&wait| ((&wait.class, &wait.holder), wait.nanos)));
+        let total = parts.iter().map(|(_, nanos)| *nanos).fold(0, u64::saturating_add);
+        let whole = total.max(step.weight);
+        parts.into_iter().map(|(key, part)| (key, part_of(nanos, part, whole))).collect()
     }
 
     fn causes(&self) -> Vec<Cause> {
-        let charged = self.charged();
-        let totals = ranked(charged.iter().map(|(step, nanos)| (step.state, *nanos)));
+        let Self { range, tracked, .. } = self;
+        let queue_end =
+            tracked.answer.as_ref().map_or(0, |it| it.queue_end).clamp(range.start, range.end);
+        let charges =
+            timeline::charge(&self.steps, &(queue_end..range.end), self.explainer.recorded.period);
+        let mut groups = BTreeMap::<_, Vec<(&Step, u64)>>::new();
+        for (step, nanos) in self.steps.iter().zip(charges).filter(|(_, nanos)| *nanos != 0) {
+            let is_lock = step.state == State::Lock;
+            let class =
+                is_lock.then(|| self.lock_parts(step, nanos).first().map(|((class, _), _)| *class));
+            groups
+                .entry((CauseKind::of(step.state, step.site.io), class.flatten()))
+                .or_default()
+                .push((step, nanos));
+        }
         let mut causes = Vec::from_iter(
-            totals.into_iter().map(|(state, nanos)| self.cause(state, nanos, &charged)),
+            groups.iter().map(|((kind, class), steps)| self.cause(*kind, *class, steps)),
         );
-        let seen = causes.iter().map(|cause| cause.nanos).fold(0, u64::saturating_add);
-        causes.push(Cause {
-            kind: CauseKind::Unknown,
-            nanos: length(&self.range).saturating_sub(seen),
-            places: Vec::new(),
-            resource: None,
-            count: None,
-            culprits: Vec::new(),
-        });
+        causes.push(Cause::without_place(CauseKind::Queue, queue_end - range.start));
+        let known: u64 = causes.iter().map(|cause| cause.nanos).sum();
+        causes.push(Cause::without_place(CauseKind::Unknown, length(range) - known));
         causes.retain(|cause| cause.nanos != 0);
         causes.sort_by_key(|cause| Reverse(cause.nanos));
         causes
     }
 
-    /// Describes the `nanos` that the request spent in `state`.
-    fn cause(&self, state: State, nanos: u64, charged: &[(&Step, u64)]) -> Cause {
-        let steps = || charged.iter().filter(|(step, _)| step.state == state);
-        let has_unmounted = steps().any(|(step, _)| step.thread.is_unmounted());
-        let is_countable = state != State::Running && !has_unmounted;
-        let (resource, culprits) = match state {
-            State::Lock => self.main_lock(),
-            State::Runnable => (has_unmounted.then_some(Resource::CarrierThread), Vec::new()),
-            _ => (self.main_stall(state), Vec::new()),
+    /// Describes the time that these steps are charged. For a lock, `class` is its class.
+    fn cause(&self, kind: CauseKind, class: Option<&Arc<str>>, steps: &[(&Step, u64)]) -> Cause {
+        let has_unmounted = steps.iter().any(|(step, _)| step.basis == Basis::Polled);
+        let is_countable = kind != CauseKind::Cpu && !has_unmounted;
+        let resource = match kind {
+            CauseKind::Lock => class.map(|class| Resource::Lock { class: class.clone() }),
+            CauseKind::CpuWait => has_unmounted.then_some(Resource::CarrierThread),
+            _ => kind.state().and_then(|state| self.main_stall(state)),
         };
         Cause {
-            kind: CauseKind::of(state),
-            nanos,
-            places: place::heaviest(steps().map(|(step, nanos)| (&step.place, *nanos))),
+            kind,
+            nanos: steps.iter().map(|(_, nanos)| nanos).sum(),
+            places: place::heaviest(steps.iter().map(|(step, nanos)| (&step.site.place, *nanos))),
             resource,
-            count: is_countable.then(|| steps().map(|(step, _)| u64::from(step.count)).sum()),
-            culprits,
+            count: is_countable.then(|| steps.iter().map(|(step, _)| u64::from(step.count)).sum()),
+            culprits: if class.is_some() { self.holders(steps) } else { Vec::new() },
         }
     }
 
-    /// Returns the lock at which one holder cost the request most, and that lock's holders.
-    fn main_lock(&self) -> (Option<Resource>, Vec<Culprit>) {
-        let times = self.lock_times(|_| true);
-        let Some(class) = times.first().map(|it| it.class.clone()) else {
-            return (None, Vec::new());
-        };
+    fn holders(&self, steps: &[(&Step, u64)]) -> Vec<Culprit> {
+        let parts = steps.iter().flat_map(|(step, nanos)| self.lock_parts(step, *nanos));
         // If only some files have holders, one that cost less than the time with no recorded holder
         // is not named. It could pass for the main culprit.
-        let culprits = times
+        ranked(parts.map(|((_, holder), nanos)| (holder, nanos)))
             .into_iter()
-            .filter(|time| time.class == class)
-            .map_while(|time| Some(Culprit { holder: time.holder?, nanos: time.nanos }))
-            .collect();
-        (Some(Resource::Lock { class }), culprits)
+            .map_while(|(holder, nanos)| Some(Culprit { holder: holder.clone()?, nanos }))
+            .collect()
     }
 
     /// Of the stalls that put threads in `state`, returns the reason that lasted longest in all.
@@ -131,56 +149,5 @@ impl<'a> Breakdown<'a> {
         let stalls = self.stalls.iter().filter(|stall| stall.reason.state() == state);
         let reasons = ranked(stalls.map(|stall| (&stall.reason, length(&stall.range))));
         reasons.first().map(|(reason, _)| Resource::Stall((*reason).clone()))
-    }
-
-    /// Returns each step with the nanoseconds that it is charged. A thread that waits while another
-    /// thread of the request is busy is taken to wait for that one, so it is not charged that time.
-    fn charged(&self) -> Vec<(&Step, u64)> {
-        let busy_steps = self.steps.iter().filter(|step| step.state != State::Waiting);
-        let mut busy = Vec::from_iter(busy_steps.map(|step| step.range.clone()));
-        busy.dedup_by(|next, last| {
-            let touches = next.start <= last.end;
-            if touches {
-                last.end = last.end.max(next.end);
-            }
-            touches
-        });
-        let charge = |step: &Step| {
-            if step.state != State::Waiting {
-                return step.weight;
-            }
-            let first = busy.partition_point(|it| it.end <= step.range.start);
-            let meanwhile = busy[first..].iter().take_while(|it| it.start < step.range.end);
-            let covered: u64 = meanwhile.map(|it| overlap(it, &step.range)).sum();
-            part_of(step.weight, length(&step.range) - covered, length(&step.range))
-        };
-        self.steps.iter().map(|step| (step, charge(step))).collect()
-    }
-}
-
-/// Returns `weight` times `part / whole`, or all of it if `whole` is zero.
-fn part_of(weight: u64, part: u64, whole: u64) -> u64 {
-    (u128::from(weight) * u128::from(part)).checked_div(whole.into()).map_or(weight, |it| it as u64)
-}
-
-/// Cuts a step to its part within `range`, and its weight in proportion.
-fn clip(step: &mut Step, range: &TimeRange) {
-    step.weight = part_of(step.weight, overlap(&step.range, range), length(&step.range));
-    let clamp = |time: u64| time.clamp(range.start, range.end);
-    step.range = clamp(step.range.start)..clamp(step.range.end);
-}
-
-/// Scales each thread's steps down to at most `duration`. A sample can stand for more time than its
-/// request took, but no thread can have spent more than that on the request.
-fn fit_threads(steps: &mut [Step], duration: u64) {
-    // Virtual threads without names cannot be told apart and may be many, so each of their steps is
-    // fitted on its own.
-    let key = |Step { thread, .. }: &Step| {
-        (*thread.name != *UNNAMED_VIRTUAL_THREAD).then(|| (thread.process, thread.name.clone()))
-    };
-    let totals = HashMap::from_iter(ranked(steps.iter().map(|it| (key(it), it.weight))));
-    for step in steps {
-        let total = key(step).map_or(step.weight, |it| totals[&Some(it)]);
-        step.weight = part_of(step.weight, duration, total.max(duration));
     }
 }

@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use jprof_model::{
+    application::{Application, Basis},
     events::Event,
     examples::{self, PERIOD, SECOND, START},
-    frames::Kind,
+    frames::{Kind, Thread},
     request::{Id, Request},
-    samples::{Batch, Counterpart, Sample},
+    samples::{Batch, Counterpart, Response, Sample},
     state::State,
 };
 
@@ -16,14 +17,58 @@ pub const MILLI: u64 = SECOND / 1000;
 /// Adds a request whose span starts `start_millis` after [`START`], and returns its index. Its
 /// route has an escape sequence, which no text may pass on.
 pub fn request(batch: &mut Batch, number: u8, start_millis: u64) -> Option<u32> {
-    batch.table.requests.push(Request {
+    let request = Request {
         trace: Id([number; 16]),
         span: Id([number; 8]),
         name: format!("GET /{number}\x1b[2J").into(),
         start: START + start_millis * MILLI,
         ..Request::default()
-    });
+    };
+    labels(batch, request)
+}
+
+/// Returns a batch of `wall` with no samples, whose application is the package `shop`.
+pub fn shop() -> Batch {
+    let application = Application::new(Basis::Given, ["shop"]);
+    Batch { application, ..examples::empty(&[Event::WALL]) }
+}
+
+pub fn labels(batch: &mut Batch, request: Request) -> Option<u32> {
+    batch.table.requests.push(request);
     Some(batch.table.requests.len() as u32 - 1)
+}
+
+/// Returns a call with no trace, which the server began `start_millis` after [`START`].
+pub fn call(number: u64, route: &str, start_millis: u64) -> Request {
+    Request {
+        call: number,
+        route: route.into(),
+        start: START + start_millis * MILLI,
+        ..Request::default()
+    }
+}
+
+/// Adds the first write of a response. The times are those of the arrival, the read and the write.
+pub fn respond<'a>(
+    batch: &'a mut Batch,
+    request: Option<u32>,
+    thread: &str,
+    millis: [u64; 3],
+) -> &'a mut Response {
+    let threads = &mut batch.table.threads;
+    let thread = threads.iter().position(|it| *it.name == *thread).unwrap_or_else(|| {
+        threads.push(Thread::named(thread));
+        threads.len() - 1
+    }) as u32;
+    let [arrived, read, written] = millis.map(|it| batch.range.start + it * MILLI);
+    batch.responses.push(Response { thread, request, arrived, read, written, is_first: true });
+    batch.responses.last_mut().unwrap()
+}
+
+/// Adds the wait of a pool's thread for its next task.
+pub fn idle(batch: &mut Batch, thread: &str, millis: Range<u64>) {
+    let frames = "java.util.concurrent.ThreadPoolExecutor.runWorker java.util.concurrent.ThreadPoolExecutor.getTask";
+    wait(batch, Event::WALL, None, (thread, frames), millis, State::Idle);
 }
 
 /// Adds one measured wait.

@@ -4,24 +4,39 @@ use std::sync::Arc;
 
 use jprof_model::{request::Request, samples::TimeRange, state::State};
 
-use super::{Holder, Place, RequestKey, StallReason, length};
+use super::{Holder, Place, StallReason, length, ranked};
+use crate::filter::{Identity, ShortId};
 
 /// Where the time of one request went.
 #[derive(Clone, Debug)]
 pub struct Explanation {
-    pub key: RequestKey,
-    /// The trace and route of its earliest span, with the fullest logging context that was seen.
+    /// The first gives the request its id. There is at least one.
+    pub identities: Vec<Identity>,
+    pub service: Option<Arc<str>>,
+    /// Its trace and earliest span, with the fullest route and logging context that were seen.
     pub request: Request,
-    /// Whether its samples are of several traces, as when a user asks for a tenant's name.
-    pub has_several_traces: bool,
-    /// The part of the request that lies within the recording.
+    /// The name under which it is listed: its route, or else its span's name. For work that has
+    /// neither a call nor a span, this is the `method`.
+    pub route: Option<Arc<str>>,
+    /// The application's outermost method that says what the work was.
+    pub method: Option<Arc<str>>,
+    /// The name of the first thread that was seen with it.
+    pub thread: Option<Arc<str>>,
+    /// Whether it is known only as a thread's work between two idle waits.
+    pub is_task: bool,
+    /// Whether it may be several calls in a row that have the same logging context.
+    pub may_be_many: bool,
+    /// The time that it is known to have taken, including any in the server's queue.
     pub range: TimeRange,
-    /// How long its span had been open when the recording began.
+    /// How long it had been going on when the recording began. `range` includes that time only if a
+    /// response gives it.
     pub nanos_before_recording: u64,
     /// Whether it still went on when the recording ended.
     pub outlasts_recording: bool,
-    /// There is at most one cause of each kind, and the largest comes first. They add up to the
-    /// duration, or to more if several threads worked for the request at once.
+    /// How long the server went on with it after the last write that was seen.
+    pub nanos_after_response: u64,
+    /// The largest comes first, and they add up to the duration exactly. There is at most one cause
+    /// for each class of lock, and one of each other kind.
     pub causes: Vec<Cause>,
     pub allocated_bytes: u64,
     /// Whether any of its samples was a wait for a lock, however short.
@@ -30,27 +45,34 @@ pub struct Explanation {
 }
 
 impl Explanation {
+    pub fn id(&self) -> ShortId {
+        self.identities[0].id()
+    }
+
     pub fn duration(&self) -> u64 {
         length(&self.range)
     }
 
-    /// Returns the nanoseconds that its threads were seen in each state, the largest first.
-    pub fn states(&self) -> impl Iterator<Item = (State, u64)> {
-        self.causes.iter().filter_map(|cause| Some((cause.kind.state()?, cause.nanos)))
+    /// Returns the nanoseconds that are charged to each state of a thread, the largest first. Time in
+    /// a queue and time that was not seen have no state.
+    pub fn states(&self) -> Vec<(State, u64)> {
+        ranked(self.causes.iter().filter_map(|cause| Some((cause.kind.state()?, cause.nanos))))
     }
 }
 
 /// How far the figures of one request can be trusted.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Precision {
-    /// Whether the start is that of its span, and not that of its first sample.
-    pub has_exact_start: bool,
-    /// The most nanoseconds that one sample of an unmounted virtual thread stands for.
-    pub unmounted_period: u64,
+    /// Whether both its arrival and its end are known. Otherwise it took at least its duration.
+    pub is_exact: bool,
+    /// How many nanoseconds the ends of its virtual threads' waits can be off.
+    pub error: u64,
     /// Whether there were so many unmounted virtual threads that only some were sampled each time.
     pub is_thinly_sampled: bool,
     /// Whether it had so many samples that the later ones kept only their weight and state.
     pub is_abridged: bool,
+    /// Whether the JVM had so many stalls since its start that the earlier ones are forgotten.
+    pub lacks_stalls: bool,
 }
 
 /// One part of a request's time.
@@ -69,6 +91,12 @@ pub struct Cause {
     pub culprits: Vec<Culprit>,
 }
 
+impl Cause {
+    pub(super) fn without_place(kind: CauseKind, nanos: u64) -> Self {
+        Self { kind, nanos, places: Vec::new(), resource: None, count: None, culprits: Vec::new() }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum CauseKind {
     Cpu,
@@ -77,8 +105,13 @@ pub enum CauseKind {
     Throttled,
     Pause,
     Lock,
-    /// A wait for the network or for a file. Samples do not tell the two apart.
-    Io,
+    Network,
+    /// A wait for a file or a pipe.
+    File,
+    /// A wait for I/O whose stack does not show whether that is a socket or a file.
+    OtherIo,
+    /// The request had arrived, and no thread of the server had taken it up.
+    Queue,
     /// A sleep, or a wait for a result on which no thread of the request was seen to work.
     Sleep,
     /// Time that no sample covers.
@@ -86,19 +119,20 @@ pub enum CauseKind {
 }
 
 impl CauseKind {
-    pub(super) fn of(state: State) -> Self {
+    /// `io` is the kind that the thread's stack gives a wait for I/O.
+    pub(super) fn of(state: State, io: Self) -> Self {
         match state {
             State::Running => Self::Cpu,
             State::Runnable => Self::CpuWait,
             State::Throttled => Self::Throttled,
             State::Safepoint => Self::Pause,
             State::Lock => Self::Lock,
-            State::Io => Self::Io,
+            State::Io => io,
             State::Waiting | State::Idle => Self::Sleep,
         }
     }
 
-    /// Returns the state that a thread has meanwhile, if that is known.
+    /// Returns the state that a thread has meanwhile, if the request has a thread and that is known.
     pub fn state(self) -> Option<State> {
         match self {
             Self::Cpu => Some(State::Running),
@@ -106,9 +140,9 @@ impl CauseKind {
             Self::Throttled => Some(State::Throttled),
             Self::Pause => Some(State::Safepoint),
             Self::Lock => Some(State::Lock),
-            Self::Io => Some(State::Io),
+            Self::Network | Self::File | Self::OtherIo => Some(State::Io),
             Self::Sleep => Some(State::Waiting),
-            Self::Unknown => None,
+            Self::Queue | Self::Unknown => None,
         }
     }
 }

@@ -7,7 +7,10 @@ use jprof_common::wait::LONG_WAIT_NANOS;
 use jprof_model::{samples::TimeRange, state::State};
 
 use super::{
-    Holder, Place, Stall, breakdown::Breakdown, length, overlap, place, ranked, tracked::Step,
+    Holder, Place, Stall,
+    breakdown::Breakdown,
+    length, overlap, part_of, place, ranked,
+    work::{Basis, Step},
 };
 
 /// Steps of a thread that are further apart than this belong to different activities.
@@ -20,7 +23,7 @@ const LONG_CPU_WAIT_NANOS: u64 = 50_000_000;
 pub struct History {
     /// What the request's threads did, in order of the starts.
     pub activities: Vec<Activity>,
-    /// The stalls of the request's JVMs, each cut to its part within the request.
+    /// The stalls of the request's JVM, each cut to its part within the request.
     pub stalls: Vec<Stall>,
 }
 
@@ -48,7 +51,9 @@ pub struct LockTime {
 
 impl History {
     pub(super) fn new(breakdown: &Breakdown<'_>) -> Self {
-        let groups = group_steps(&breakdown.steps);
+        let steps =
+            Vec::from_iter(breakdown.steps.iter().filter_map(|it| clipped(it, &breakdown.range)));
+        let groups = group_steps(&steps);
         Self {
             activities: groups.iter().map(|steps| activity(steps, breakdown)).collect(),
             stalls: breakdown.stalls.clone(),
@@ -56,18 +61,34 @@ impl History {
     }
 }
 
+/// A step, with the part of it that the history shows.
+struct Shown<'a> {
+    step: &'a Step,
+    range: TimeRange,
+    weight: u64,
+}
+
+/// Cuts off what lies before the request. Work that goes on after the request is kept, but a mere
+/// estimate does not reach past its end.
+fn clipped<'a>(step: &'a Step, request: &TimeRange) -> Option<Shown<'a>> {
+    let end = if step.seen.end <= request.end { request.end } else { u64::MAX };
+    let range = step.range.start.max(request.start)..step.range.end.min(end);
+    let weight = part_of(step.weight, overlap(&step.range, &range), length(&step.range));
+    let weight = if step.basis == Basis::Estimated { weight } else { length(&range) };
+    (!range.is_empty()).then_some(Shown { step, range, weight })
+}
+
 /// Returns the steps of each activity. No group is empty.
-fn group_steps(steps: &[Step]) -> Vec<Vec<&Step>> {
-    let mut groups = Vec::<Vec<&Step>>::new();
+fn group_steps<'a>(steps: &'a [Shown<'a>]) -> Vec<Vec<&'a Shown<'a>>> {
+    let mut groups = Vec::<Vec<&Shown<'_>>>::new();
     let mut latest_of_thread = HashMap::<_, usize>::default();
-    for step in steps {
-        // A virtual thread keeps only its name when it moves to another platform thread.
-        let thread = (step.thread.process, &step.thread.name);
-        match latest_of_thread.get(&thread).filter(|index| continues(&groups[**index], step)) {
-            Some(index) => groups[*index].push(step),
+    for shown in steps {
+        let thread = &shown.step.worker.key;
+        match latest_of_thread.get(thread).filter(|index| continues(&groups[**index], shown.step)) {
+            Some(index) => groups[*index].push(shown),
             None => {
                 latest_of_thread.insert(thread, groups.len());
-                groups.push(vec![step]);
+                groups.push(vec![shown]);
             }
         }
     }
@@ -75,40 +96,43 @@ fn group_steps(steps: &[Step]) -> Vec<Vec<&Step>> {
 }
 
 /// Whether `step` belongs to the same activity as `group`, which has its thread's latest steps.
-fn continues(group: &[&Step], step: &Step) -> bool {
-    let last = group[group.len() - 1];
-    if is_long_wait(group[0]) {
+fn continues(group: &[&Shown<'_>], step: &Step) -> bool {
+    let last = group[group.len() - 1].step;
+    if is_long_wait(group[0].step) {
         // A measured wait is split only where a batch ends, and then its parts touch.
-        let touches = step.thread.is_unmounted() || step.range.start <= last.range.end;
-        touches && (last.state, &last.place) == (step.state, &step.place)
+        let touches =
+            step.basis == Basis::Polled || (step.count == 0 && step.range.start <= last.range.end);
+        touches && (last.state, &last.site.place) == (step.state, &step.site.place)
     } else {
         !is_long_wait(step) && step.range.start <= last.range.end.saturating_add(MAX_GAP_NANOS)
     }
 }
 
 fn is_long_wait(step: &Step) -> bool {
-    match step.state {
-        State::Running => false,
-        State::Runnable => length(&step.range) >= LONG_CPU_WAIT_NANOS,
-        _ => length(&step.range) >= LONG_WAIT_NANOS || step.thread.is_unmounted(),
+    match (step.state, step.basis) {
+        (State::Running, _) | (_, Basis::Estimated) => false,
+        (State::Runnable, _) => length(&step.range) >= LONG_CPU_WAIT_NANOS,
+        (_, basis) => length(&step.range) >= LONG_WAIT_NANOS || basis == Basis::Polled,
     }
 }
 
-fn activity(steps: &[&Step], breakdown: &Breakdown<'_>) -> Activity {
+fn activity(steps: &[&Shown<'_>], breakdown: &Breakdown<'_>) -> Activity {
     let first = steps[0];
-    let end = steps.iter().map(|step| step.range.end).fold(first.range.end, u64::max);
-    let range = first.range.start..end;
-    let thread = first.thread.name.clone();
-    let locks = if steps.iter().any(|step| step.state == State::Lock) {
-        breakdown.lock_times(|wait| wait.waiter == thread && overlap(&wait.range, &range) != 0)
-    } else {
-        Vec::new()
-    };
+    let end = steps.iter().map(|it| it.range.end).fold(first.range.end, u64::max);
+    let lock_steps = steps.iter().filter(|it| it.step.state == State::Lock);
+    let locks = ranked(lock_steps.flat_map(|it| breakdown.lock_parts(it.step, it.weight)));
     Activity {
-        range,
-        thread,
-        states: ranked(steps.iter().map(|step| (step.state, step.weight))),
-        places: place::heaviest(steps.iter().map(|step| (&step.place, step.weight))),
-        locks,
+        range: first.range.start..end,
+        thread: first.step.worker.thread.name.clone(),
+        states: ranked(steps.iter().map(|it| (it.step.state, it.weight))),
+        places: place::heaviest(steps.iter().map(|it| (&it.step.site.place, it.weight))),
+        locks: locks
+            .into_iter()
+            .map(|((class, holder), nanos)| LockTime {
+                class: class.clone(),
+                holder: holder.clone(),
+                nanos,
+            })
+            .collect(),
     }
 }

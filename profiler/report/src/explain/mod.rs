@@ -1,8 +1,16 @@
 //! Rebuilds single requests from their samples, and works out where the time of each one went.
 //!
-//! An [`Explainer`] takes batches, and gives each request back once it has ended. It turns such a
-//! request into an [`Explanation`], which has its causes, or into a [`History`], which has its
-//! threads in order of time. [`Slowest`] keeps only the slowest requests of a stream.
+//! A request is one call into one JVM, or one slow task of a thread. An [`Explainer`] takes batches,
+//! and gives each request back once it has ended. It turns such a request into an [`Explanation`],
+//! which has its causes, or into a [`History`], which has its threads in order of time. [`Slowest`]
+//! keeps only the slowest requests of a stream.
+//!
+//! ```text
+//! batch ─> reader ─> tracker ─> open parts ─> join ─> request ─> timeline ─> causes
+//!                      │ ▲
+//!                      ▼ │ tasks, and work for a response
+//!                    threads
+//! ```
 //!
 //! Everything here is data. The terminal and the page put it into words.
 
@@ -11,46 +19,53 @@ mod breakdown;
 pub(crate) mod examples;
 mod explanation;
 mod history;
+mod join;
 mod place;
 mod reader;
+mod responses;
+mod site;
 mod slowest;
 mod stall;
+mod tasks;
 #[cfg(test)]
 mod tests;
+mod threads;
+mod timeline;
 mod tracked;
+mod tracker;
+mod work;
 
-use std::hash::Hash;
+use std::{collections::BTreeMap, hash::Hash, sync::Arc};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use jprof_model::{
     events::Waits,
-    request::{ContextValues, Request, TraceId},
     samples::{Batch, TimeRange},
 };
 
-use self::{breakdown::Breakdown, reader::BatchReader, stall::Stalls};
+use self::{breakdown::Breakdown, reader::BatchReader, stall::Stalls, tracker::Tracker};
 pub use self::{
     explanation::{Cause, CauseKind, Culprit, Explanation, Precision, Resource},
     history::{Activity, History, LockTime},
     place::{Place, place_of},
-    slowest::{Ranking, Slowest},
+    slowest::{Ranking, Selection, Slowest},
     stall::{Stall, StallReason},
-    tracked::{Holder, TrackedRequest},
+    tracked::TrackedRequest,
+    work::Holder,
 };
-use crate::profile::Coverage;
+use crate::filter::{Identity, RequestId};
 
 /// A request that has had no sample for this long is taken to have ended.
 const QUIET_NANOS: u64 = 30_000_000_000;
-
-/// What the samples of one request have in common.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum RequestKey {
-    Trace(TraceId),
-    /// Where a recording has no traces, samples with the same logging context are one request.
-    Context(ContextValues),
-    /// All samples are one request. See [`Explainer::of_one_request`].
-    All,
-}
+/// The parts of one request end at slightly different times. So when one has ended, any others that
+/// end up to this much later are taken to have ended too.
+const STRAGGLER_NANOS: u64 = 10_000_000_000;
+/// Two times that are no further apart than this can be those of one event. It allows for the
+/// kernel's ticks, and for a thread that waits briefly for a CPU.
+const SLACK_NANOS: u64 = 30_000_000;
+/// Past either limit, the requests that have had no sample for longest are ended early.
+const MAX_OPEN_REQUESTS: usize = 400_000;
+const MAX_OPEN_STEPS: usize = 2_000_000;
 
 /// The limits of the recording so far, such as its sampling period, which bound how well any
 /// request can be explained.
@@ -58,64 +73,86 @@ pub enum RequestKey {
 pub struct Recorded {
     /// The longest sampling period, in nanoseconds.
     pub period: u64,
-    pub has_traces: bool,
+    /// Whether any sample or response has said which request it belongs to.
+    pub has_requests: bool,
+    pub has_responses: bool,
     /// Whether an event covers all of each thread's time, both running and waiting.
     pub has_all_time: bool,
     pub has_lock_holders: bool,
+    /// Whether so much went on at once that some requests were ended early, or tasks forgotten.
+    pub has_overflowed: bool,
+}
+
+/// What may have been slow requests, but is too uncertain to be listed as such.
+#[derive(Clone, Debug, Default)]
+pub struct Unlisted {
+    /// The number of slow responses that fit no request.
+    pub responses: u64,
+    pub longest_response: u64,
+    /// How often a thread was busy for long with what may have been many quick tasks.
+    pub busy_periods: u64,
+    pub longest_busy_period: Option<BusyThread>,
+}
+
+#[derive(Clone, Debug)]
+pub struct BusyThread {
+    pub thread: Arc<str>,
+    /// The application's method in which it spent most of that time.
+    pub method: Arc<str>,
+    pub start: u64,
+    pub nanos: u64,
 }
 
 /// Follows the requests in a stream of batches.
-#[derive(Default)]
 pub struct Explainer {
-    is_one_request: bool,
-    open: HashMap<RequestKey, TrackedRequest>,
+    slow_nanos: u64,
+    wanted: Option<RequestId>,
+    tracker: Tracker,
     stalls: Stalls,
-    coverage: Coverage,
+    /// The time from the start of the earliest batch to the end of the latest.
+    covered: Option<TimeRange>,
     recorded: Recorded,
+    unlisted: Unlisted,
 }
 
 impl Explainer {
-    /// Returns an explainer for batches in which a filter has left the samples of only one request.
-    /// It keeps that request open until the last batch, and includes samples that still carry the
-    /// request's ids after its span has ended.
-    pub fn of_one_request() -> Self {
-        Self { is_one_request: true, ..Self::default() }
+    /// Only what lasts longer than `slow_nanos` is counted in [`Unlisted`]. Work that has the trace
+    /// or the context value `wanted` is returned whole, even if it may be several calls.
+    pub fn new(slow_nanos: u64, wanted: Option<RequestId>) -> Self {
+        Self {
+            slow_nanos,
+            wanted,
+            tracker: Tracker::default(),
+            stalls: Stalls::default(),
+            covered: None,
+            recorded: Recorded::default(),
+            unlisted: Unlisted::default(),
+        }
     }
 
     /// Takes in a batch, and returns the requests that have ended, in no particular order.
     #[must_use]
     pub fn add(&mut self, batch: &Batch) -> Vec<TrackedRequest> {
+        self.tracker.owners.clear();
         if !batch.is_timed {
             return Vec::new();
         }
         self.note_events(batch);
-        if batch.table.requests.is_empty() {
-            return Vec::new();
-        }
         self.stalls.add(batch);
-        if !self.recorded.has_traces && batch.table.requests.iter().any(|it| it.trace.is_known()) {
-            self.recorded.has_traces = true;
-            self.open.retain(|key, _| !matches!(key, RequestKey::Context(_)));
-        }
-        self.add_samples(batch);
-        if self.is_one_request {
-            return Vec::new();
-        }
-        self.open.retain(|_, request| request.has_time());
+        self.tracker.add(&mut BatchReader::new(batch, self.wanted.as_ref()));
+        // One that has only allocations says nothing of its time.
+        self.tracker.open.retain(|_, part| part.last_sample != 0);
         let quiet_since = batch.range.start.saturating_sub(QUIET_NANOS);
-        let ended = self.open.extract_if(|_, request| request.end() < quiet_since);
-        ended.map(|(_, request)| request).collect()
+        self.tracker.threads.end_batch(quiet_since);
+        self.recorded.has_overflowed |= self.tracker.threads.limit_work(MAX_OPEN_STEPS);
+        self.end_before(quiet_since)
     }
 
-    /// Returns the requests that have not ended. After the last batch, these are all the rest.
-    pub fn remaining(&self) -> impl Iterator<Item = &TrackedRequest> {
-        self.open.values().filter(|request| request.has_time())
-    }
-
-    /// Takes back a request that [`Self::add`] has just returned, so that later samples are added to
-    /// it. Files are read one after another, so another JVM's part of a trace can come much later.
-    pub fn reopen(&mut self, request: TrackedRequest) {
-        self.open.insert(request.key.clone(), request);
+    /// Returns all the requests that are left after the last batch.
+    #[must_use]
+    pub fn finish(&mut self) -> Vec<TrackedRequest> {
+        let parts = self.tracker.open.drain().map(|(_, part)| part).collect();
+        self.complete(parts, u64::MAX)
     }
 
     /// Works out the causes of a request. This is a step of its own because it costs far more than
@@ -124,12 +161,13 @@ impl Explainer {
         Breakdown::new(self, request).explanation()
     }
 
-    /// Works out what each thread of a request did, in order of time.
+    /// Works out what each thread of a request did, in order of time. That includes work which goes
+    /// on after the response.
     pub fn history(&self, request: &TrackedRequest) -> History {
         History::new(&Breakdown::new(self, request))
     }
 
-    /// Returns the nanoseconds of a request that lie within the recording.
+    /// Returns the nanoseconds that a request is known to have taken.
     pub fn duration(&self, request: &TrackedRequest) -> u64 {
         length(&self.range(request))
     }
@@ -138,23 +176,34 @@ impl Explainer {
         self.recorded
     }
 
-    /// Returns the key under which the samples of `request` are followed, if they are.
-    pub fn key(&self, request: &Request) -> Option<RequestKey> {
-        if self.is_one_request {
-            Some(RequestKey::All)
-        } else if self.recorded.has_traces {
-            request.trace.is_known().then_some(RequestKey::Trace(request.trace))
-        } else {
-            (!request.context.is_empty()).then(|| RequestKey::Context(request.context.clone()))
-        }
+    /// Returns the identity under which the sample with this index in the last batch is followed.
+    /// If its request is ever listed, [`Explanation::identities`] has that identity.
+    pub fn owner(&self, sample: usize) -> Option<&Identity> {
+        self.tracker.owners.get(sample)?.as_ref()
     }
 
+    fn recorded_range(&self) -> TimeRange {
+        self.covered.clone().unwrap_or(0..u64::MAX)
+    }
+
+    /// Without a response, only the recorded part counts. A span that has been open for a day would
+    /// otherwise be the slowest request of every recording.
     fn range(&self, request: &TrackedRequest) -> TimeRange {
-        request.range_from(self.coverage.start().unwrap_or(0))
+        let range = request.range();
+        if request.answer.as_ref().is_some_and(|answer| answer.has_arrival) {
+            return range;
+        }
+        range.start.max(self.recorded_range().start).min(range.end)..range.end
     }
 
     fn note_events(&mut self, batch: &Batch) {
-        self.coverage.add(batch.range.clone());
+        // A filter leaves a batch with no time if only a response in it reaches into the range.
+        if !batch.range.is_empty() {
+            let all = self.covered.get_or_insert(batch.range.clone());
+            *all = all.start.min(batch.range.start)..all.end.max(batch.range.end);
+        }
+        self.recorded.has_requests |= !batch.table.requests.is_empty();
+        self.recorded.has_responses |= !batch.responses.is_empty();
         for (event, sampling) in &batch.events {
             self.recorded.period = self.recorded.period.max(sampling.period.as_nanos() as u64);
             self.recorded.has_all_time |= event.waits == Waits::All;
@@ -162,29 +211,98 @@ impl Explainer {
         }
     }
 
-    fn add_samples(&mut self, batch: &Batch) {
-        let mut reader = BatchReader::new(batch);
-        for mut sample in batch.samples.iter().copied() {
-            let Some(request) = batch.table.request(sample.request) else { continue };
-            // What goes on after a span has ended does not make its request slower.
-            let ends_with_span = request.end != 0 && !self.is_one_request;
-            if (!ends_with_span || sample.clip(&(0..request.end)))
-                && !reader.has_stale_context(&sample, request)
-                && let Some(key) = self.key(request)
-            {
-                let tracked = self.open.entry(key).or_insert_with_key(TrackedRequest::new);
-                tracked.add(&sample, request, &mut reader);
+    /// Ends the requests that have had no sample since `time`.
+    fn end_before(&mut self, time: u64) -> Vec<TrackedRequest> {
+        let open = &mut self.tracker.open;
+        let first_kept_batch = first_batch_that_fits(open.values());
+        self.recorded.has_overflowed |= first_kept_batch != 0;
+        let is_straggler = |part: &&TrackedRequest| {
+            (time..time.saturating_add(STRAGGLER_NANOS)).contains(&part.last_sample)
+        };
+        let trace = |part: &TrackedRequest| {
+            part.labels.trace.is_known().then_some((part.identity().process(), part.labels.trace))
+        };
+        let is_quiet =
+            |part: &TrackedRequest| part.last_sample < time || part.last_batch < first_kept_batch;
+        let ending = HashSet::from_iter(open.values().filter(|it| is_quiet(it)).filter_map(trace));
+        let ends = |part: &TrackedRequest| {
+            is_quiet(part)
+                || (is_straggler(&part) && trace(part).is_some_and(|it| ending.contains(&it)))
+        };
+        let parts = open.extract_if(|_, part| ends(part)).map(|(_, part)| part).collect();
+        self.complete(parts, time.saturating_sub(STRAGGLER_NANOS))
+    }
+
+    /// Turns parts that have ended into requests, and gives up on the responses from before `time`.
+    fn complete(&mut self, parts: Vec<TrackedRequest>, time: u64) -> Vec<TrackedRequest> {
+        let mut requests = Vec::new();
+        for mut request in join::join(parts) {
+            self.tracker.unclaimed.offer_to(&mut request);
+            // A span that has a name shows when it ends. Otherwise, or where a slow response would
+            // have been seen, work that goes on after the server's own is work in the background.
+            request.ends_with_server =
+                self.recorded.has_responses || request.labels.name.is_empty();
+            if request.may_be_many && !request.is_wanted {
+                requests.extend(tasks::take_certain_parts(&mut request));
+                self.note_busy_period(&request);
+            } else if !request.is_task() || request.route().is_some() {
+                requests.push(request);
             }
+        }
+        for response in self.tracker.unclaimed.take_before(time) {
+            match response.into_request() {
+                Ok(request) => requests.push(request),
+                Err(nanos) if nanos > self.slow_nanos => {
+                    self.unlisted.responses += 1;
+                    self.unlisted.longest_response = self.unlisted.longest_response.max(nanos);
+                }
+                Err(_) => {}
+            }
+        }
+        requests
+    }
+
+    fn note_busy_period(&mut self, rest: &TrackedRequest) {
+        let nanos = rest.work.weight().min(length(&rest.extent()));
+        let Some(first) = rest.work.steps.first().filter(|_| nanos > self.slow_nanos) else {
+            return;
+        };
+        let Some(method) = tasks::entry_of(&rest.work.steps) else { return };
+        self.unlisted.busy_periods += 1;
+        let longest = &mut self.unlisted.longest_busy_period;
+        if longest.as_ref().is_none_or(|it| nanos > it.nanos) {
+            let thread = first.worker.thread.name.clone();
+            *longest = Some(BusyThread { thread, method, start: first.seen.start, nanos });
         }
     }
 }
 
+/// Returns the number of the earliest batch whose parts can stay open within the limits, or zero if all can.
+fn first_batch_that_fits<'a>(parts: impl Iterator<Item = &'a TrackedRequest>) -> u64 {
+    let mut by_batch = BTreeMap::<u64, (usize, usize)>::new();
+    for part in parts {
+        let (count, steps) = by_batch.entry(part.last_batch).or_default();
+        (*count, *steps) = (*count + 1, *steps + part.work.len());
+    }
+    let (mut count, mut steps) = (0, 0);
+    let too_many = by_batch.into_iter().rev().find(|(_, more)| {
+        (count, steps) = (count + more.0, steps + more.1);
+        count > MAX_OPEN_REQUESTS || steps > MAX_OPEN_STEPS
+    });
+    too_many.map_or(0, |(batch, _)| batch + 1)
+}
+
 fn length(range: &TimeRange) -> u64 {
-    range.end - range.start
+    range.end.saturating_sub(range.start)
 }
 
 fn overlap(a: &TimeRange, b: &TimeRange) -> u64 {
     a.end.min(b.end).saturating_sub(a.start.max(b.start))
+}
+
+/// Returns `amount` times `part / whole`, or all of it if `whole` is zero.
+fn part_of(amount: u64, part: u64, whole: u64) -> u64 {
+    (u128::from(amount) * u128::from(part)).checked_div(whole.into()).map_or(amount, |it| it as u64)
 }
 
 /// Adds up the amounts of equal keys, and returns the sums with the largest first.

@@ -1,81 +1,163 @@
 //! The sink that keeps the slowest requests, and forgets the others once they have ended.
 
-use std::{borrow::Borrow, cmp::Reverse, sync::Arc};
+use std::{cmp::Reverse, sync::Arc};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use jprof_model::samples::{Batch, Sink};
 
-use super::{Explainer, Explanation, RequestKey, TrackedRequest};
+use super::{Explainer, Explanation, TrackedRequest, Unlisted};
+use crate::filter::{Identity, Pattern, RequestId};
 
 /// Only this many routes have requests kept for their own sake.
 const MAX_ROUTES: usize = 200;
+/// What counts as slow unless the user says otherwise.
+const DEFAULT_SLOW_NANOS: u64 = 250_000_000;
+
+/// Which requests are of interest. A field that is empty keeps all.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    /// Without this, only tasks must be slow to be kept, since most of them are no requests.
+    pub slower_than: Option<u64>,
+    pub routes: Vec<Pattern>,
+    pub request: Option<RequestId>,
+}
+
+impl Selection {
+    fn slow_nanos(&self) -> u64 {
+        self.slower_than.unwrap_or(DEFAULT_SLOW_NANOS)
+    }
+
+    fn keeps(&self, request: &TrackedRequest, duration: u64) -> bool {
+        let has_route = |route: Arc<str>| self.routes.iter().any(|pattern| pattern.is_in(&route));
+        let is_of_interest = match &self.request {
+            Some(id) => request.is_wanted || id.short_id().is_some_and(|id| request.has_id(id)),
+            None if request.is_task() => duration > self.slow_nanos(),
+            None => duration != 0 && request.seen.is_some(),
+        };
+        is_of_interest
+            && self.slower_than.is_none_or(|limit| duration > limit)
+            && (self.routes.is_empty() || request.route().is_some_and(has_route))
+    }
+}
 
 pub struct Slowest {
     explainer: Explainer,
+    selection: Selection,
     count: usize,
     per_route: usize,
-    has_forgotten: bool,
+    /// The slowest comes first.
+    kept: Vec<Kept>,
+    kept_identities: HashSet<Identity>,
+    ended: u64,
+    matching: u64,
 }
 
-#[derive(Default)]
+struct Kept {
+    duration: u64,
+    route: Option<Arc<str>>,
+    identity: Identity,
+    /// The samples are kept only until they have been explained, unless the user asked for this request.
+    tracked: Option<TrackedRequest>,
+    explanation: Option<Explanation>,
+}
+
 pub struct Ranking {
     /// The slowest comes first.
     pub requests: Vec<Explanation>,
+    /// How many requests there were in all.
+    pub ended: u64,
+    /// How many of them the [`Selection`] matched, including those too quick to be listed.
+    pub matching: u64,
+    pub unlisted: Unlisted,
+}
+
+impl Ranking {
     /// Whether there were more requests than these.
-    pub is_partial: bool,
+    pub fn is_partial(&self) -> bool {
+        self.matching > self.requests.len() as u64
+    }
 }
 
 impl Sink for Slowest {
     fn add(&mut self, batch: &Batch) {
-        let mut ended = self.explainer.add(batch);
-        let count = ended.len();
-        ended.sort_by_cached_key(|request| Reverse(self.explainer.duration(request)));
-        self.keep_slowest(&mut ended);
-        self.has_forgotten |= ended.len() < count;
-        // These end again with the next batch, and then compete with the others that end.
-        ended.into_iter().for_each(|request| self.explainer.reopen(request));
+        let ended = self.explainer.add(batch);
+        self.keep_slowest(ended);
     }
 }
 
 impl Slowest {
     /// Keeps the `count` slowest requests, and also the `per_route` slowest of each route, however
     /// quick those are beside the requests of other routes.
-    pub fn new(count: usize, per_route: usize) -> Self {
-        Self { explainer: Explainer::default(), count, per_route, has_forgotten: false }
+    pub fn new(count: usize, per_route: usize, selection: Selection) -> Self {
+        Self {
+            explainer: Explainer::new(selection.slow_nanos(), selection.request.clone()),
+            selection,
+            count,
+            per_route,
+            kept: Vec::new(),
+            kept_identities: HashSet::default(),
+            ended: 0,
+            matching: 0,
+        }
     }
 
     pub fn explainer(&self) -> &Explainer {
         &self.explainer
     }
 
-    /// Returns how many requests may yet be among the slowest.
+    /// Returns how many identities may yet be among those of the slowest requests.
     pub fn candidate_count(&self) -> usize {
-        self.explainer.open.len()
+        self.explainer.tracker.open.len() + self.kept_identities.len()
     }
 
-    /// Whether this request may yet be among the slowest.
-    pub fn is_candidate(&self, key: &RequestKey) -> bool {
-        self.explainer.open.contains_key(key)
+    /// Whether the samples with this identity may yet be among those of the slowest requests.
+    pub fn is_candidate(&self, identity: &Identity) -> bool {
+        self.explainer.tracker.open.contains_key(identity)
+            || self.kept_identities.contains(identity)
     }
 
-    /// Explains the slowest requests of the batches so far.
-    pub fn ranking(&self) -> Ranking {
-        let mut requests = Vec::from_iter(self.explainer.remaining());
-        let count = requests.len();
-        requests.sort_by_cached_key(|&it| (Reverse(self.explainer.duration(it)), &it.key));
-        self.keep_slowest(&mut requests);
+    /// Ends all requests, and returns the slowest. It follows the last batch.
+    pub fn finish(&mut self) -> Ranking {
+        let ended = self.explainer.finish();
+        self.keep_slowest(ended);
         Ranking {
-            is_partial: self.has_forgotten || requests.len() < count,
-            requests: requests.into_iter().map(|it| self.explainer.explain(it)).collect(),
+            requests: self.kept.iter().filter_map(|it| it.explanation.clone()).collect(),
+            ended: self.ended,
+            matching: self.matching,
+            unlisted: self.explainer.unlisted.clone(),
         }
     }
 
-    /// Drops the requests that are too quick to be kept. The slowest must come first.
-    fn keep_slowest<T: Borrow<TrackedRequest>>(&self, requests: &mut Vec<T>) {
+    /// Returns the samples of the kept requests, slowest first, if the selection names a request.
+    pub fn tracked(&self) -> impl Iterator<Item = &TrackedRequest> {
+        self.kept.iter().filter_map(|it| it.tracked.as_ref())
+    }
+
+    fn keep_slowest(&mut self, ended: Vec<TrackedRequest>) {
+        if ended.is_empty() {
+            return;
+        }
+        for request in ended {
+            let duration = self.explainer.duration(&request);
+            self.ended += u64::from(!request.is_task() && request.seen.is_some());
+            if self.selection.keeps(&request, duration) {
+                self.matching += 1;
+                let (route, identity) = (request.route(), request.identity().clone());
+                self.kept.push(Kept {
+                    duration,
+                    route,
+                    identity,
+                    tracked: Some(request),
+                    explanation: None,
+                });
+            }
+        }
+        self.kept.sort_by(|a, b| {
+            (Reverse(a.duration), &a.identity).cmp(&(Reverse(b.duration), &b.identity))
+        });
         let mut rank = 0;
-        let mut ranks_in_routes = HashMap::<Arc<str>, usize>::default();
-        requests.retain(|tracked| {
-            let route = &tracked.borrow().request.name;
+        let mut ranks_in_routes = HashMap::<Option<Arc<str>>, usize>::default();
+        self.kept.retain(|Kept { route, .. }| {
             let has_room =
                 ranks_in_routes.len() < MAX_ROUTES || ranks_in_routes.contains_key(route);
             let rank_in_route = has_room.then(|| {
@@ -84,5 +166,11 @@ impl Slowest {
             rank += 1;
             rank <= self.count || rank_in_route.is_some_and(|it| it < self.per_route)
         });
+        for kept in self.kept.iter_mut().filter(|it| it.explanation.is_none()) {
+            kept.explanation = kept.tracked.as_ref().map(|it| self.explainer.explain(it));
+            kept.tracked.take_if(|_| self.selection.request.is_none());
+        }
+        let explanations = self.kept.iter().filter_map(|it| it.explanation.as_ref());
+        self.kept_identities = explanations.flat_map(|it| it.identities.iter().cloned()).collect();
     }
 }

@@ -1,8 +1,11 @@
 //! The pauses and CPU limits that held up whole JVMs, kept for the requests that they hit.
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use jprof_model::{
     Pid,
     samples::{Batch, CpuLimit, Pause, StallCause, TimeRange},
@@ -10,9 +13,10 @@ use jprof_model::{
     text::short_name,
 };
 
-use super::overlap;
+use super::{length, overlap};
 
-const MAX_STALLS: usize = 1_000_000;
+/// A request is explained soon after it has ended, so only the latest stalls are kept.
+pub(super) const MAX_STALLS: usize = 100_000;
 
 /// A time for which all threads of a JVM were held up.
 #[derive(Clone, Debug)]
@@ -60,29 +64,53 @@ impl StallReason {
     }
 }
 
-/// The stalls of all batches so far, up to a limit.
+/// The latest stalls of all JVMs.
 #[derive(Default)]
-pub(super) struct Stalls(Vec<Stall>);
+pub(super) struct Stalls {
+    by_start: BTreeMap<StallKey, Stall>,
+    /// The keys in the order in which they were added.
+    order: VecDeque<StallKey>,
+    longest: u64,
+    /// For each process, the end of the last stall that has made room for others.
+    forgotten_until: HashMap<Pid, u64>,
+}
+
+/// A process cannot begin two stalls in the same state at once.
+type StallKey = (Pid, u64, State);
 
 impl Stalls {
     pub fn add(&mut self, batch: &Batch) {
         let mut shared = HashSet::<Arc<StallReason>>::default();
-        for stall in batch.stalls.iter().take(MAX_STALLS - self.0.len()) {
+        for stall in &batch.stalls {
             let reason = StallReason::of(&stall.cause);
             let reason = shared.get(&reason).cloned().unwrap_or_else(|| reason.into());
             shared.insert(reason.clone());
-            self.0.push(Stall { process: stall.process, range: stall.range.clone(), reason });
+            self.longest = self.longest.max(length(&stall.range));
+            let key = (stall.process, stall.range.start, reason.state());
+            self.by_start
+                .insert(key, Stall { process: stall.process, range: stall.range.clone(), reason });
+            self.order.push_back(key);
+        }
+        let excess = self.order.len().saturating_sub(MAX_STALLS);
+        for stall in self.order.drain(..excess).filter_map(|key| self.by_start.remove(&key)) {
+            let until = self.forgotten_until.entry(stall.process).or_default();
+            *until = stall.range.end.max(*until);
         }
     }
 
-    /// Returns the stalls of these processes, each cut to its part within `range`.
-    pub fn within(&self, range: &TimeRange, processes: &[Pid]) -> Vec<Stall> {
-        let is_hit =
-            |it: &&Stall| overlap(&it.range, range) != 0 && processes.contains(&it.process);
+    /// Returns the stalls of a process, each cut to its part within `range`.
+    pub fn within(&self, process: Pid, range: &TimeRange) -> Vec<Stall> {
+        let first = (process, range.start.saturating_sub(self.longest), State::Running);
+        let near = self.by_start.range(first..=(process, range.end, State::Idle));
         let cut = |stall: &Stall| Stall {
             range: stall.range.start.max(range.start)..stall.range.end.min(range.end),
             ..stall.clone()
         };
-        self.0.iter().filter(is_hit).map(cut).collect()
+        near.map(|(_, stall)| stall).filter(|it| overlap(&it.range, range) != 0).map(cut).collect()
+    }
+
+    /// Whether [`Self::within`] may lack some stalls of this range.
+    pub fn has_forgotten(&self, process: Pid, range: &TimeRange) -> bool {
+        self.forgotten_until.get(&process).is_some_and(|until| range.start < *until)
     }
 }

@@ -2,172 +2,273 @@
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use jprof_model::{
-    frames::Thread,
-    request::{ContextValues, Request, TraceId},
-    samples::{Sample, TimeRange},
-    state::State,
+    request::{Request, SpanId},
+    samples::TimeRange,
 };
+use smallvec::{SmallVec, smallvec};
 
-use super::{Place, Precision, RequestKey, reader::BatchReader};
+use super::{
+    SLACK_NANOS, length,
+    responses::{Answer, Exchange, Meanwhile},
+    tasks::entry_of,
+    work::{Step, ThreadKey, Work},
+};
+use crate::filter::{Footprint, Identity, ShortId, is_route, route_or_name};
 
-/// Past this many steps, a sample only adds its weight to an earlier step in the same state.
-const MAX_STEPS: usize = 20_000;
-const MAX_LOCK_WAITS: usize = 20_000;
-
-/// One sample of a request's time.
-#[derive(Clone)]
-pub(super) struct Step {
-    pub range: TimeRange,
-    /// The nanoseconds that it stands for. A short wait can weigh more than its length, since only
-    /// some short waits are recorded.
-    pub weight: u64,
-    /// How many samples it is. It is zero for the later parts of a wait.
-    pub count: u32,
-    pub state: State,
-    pub thread: Thread,
-    pub place: Place,
-}
-
-/// A thread that held a lock.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Holder {
-    /// The application's method that it was in, if its stack is known.
-    pub method: Option<Arc<str>>,
-    pub thread: Arc<str>,
-    /// The trace that it was working for.
-    pub trace: Option<TraceId>,
-}
-
-/// A part of a wait for a lock, during which the lock had one holder.
-#[derive(Clone, Debug)]
-pub(super) struct LockWait {
-    pub range: TimeRange,
-    pub nanos: u64,
-    /// The name of the thread that waited.
-    pub waiter: Arc<str>,
-    pub class: Arc<str>,
-    /// It is `None` if holders were not recorded.
-    pub holder: Option<Holder>,
-}
+const MAX_IDENTITIES: usize = 1024;
+const MAX_SPANS: usize = 64;
 
 /// The samples of one request. The [`Explainer`](super::Explainer) that returned it can explain it.
 pub struct TrackedRequest {
-    pub(super) key: RequestKey,
-    /// The request's earliest span, under the name that it had last.
-    pub(super) request: Request,
-    /// The fullest logging context that any sample had.
-    pub(super) context: ContextValues,
-    pub(super) steps: Vec<Step>,
-    pub(super) lock_waits: Vec<LockWait>,
+    /// The first gives the request its id. The others are of the parts that have been joined to it.
+    pub(super) identities: SmallVec<[Identity; 1]>,
+    pub(super) service: Option<Arc<str>>,
+    /// The earliest start and span that any sample had, with the fullest route and logging context.
+    pub(super) labels: Request,
+    /// The spans of its trace that samples had together with the call.
+    pub(super) spans: SmallVec<[SpanId; 2]>,
+    pub(super) work: Work,
     pub(super) allocated_bytes: u64,
-    pub(super) has_several_traces: bool,
-    unmounted_period: u64,
-    is_thinly_sampled: bool,
-    /// The time from the start of the first step to the end of the last.
-    seen: Option<TimeRange>,
+    pub(super) answer: Option<Answer>,
+    /// The request that its first thread worked for just before, with no idle wait in between.
+    pub(super) follows: Option<Identity>,
+    /// Whether it may be several tasks or calls, which one thread took without waiting in between.
+    pub(super) may_be_many: bool,
+    /// Whether its first thread had not been seen before its first sample.
+    pub(super) has_unseen_start: bool,
+    /// Whether it is all that a thread did between two idle waits.
+    pub(super) is_whole_task: bool,
+    /// Whether a sample had the trace or the context value that the user asked for.
+    pub(super) is_wanted: bool,
+    /// The time from its first evidence to its last, leaving out all after the end of its span.
+    pub(super) seen: Option<TimeRange>,
+    /// The time by which the request had certainly begun.
+    first_end: u64,
+    /// When a server's own thread was last seen in the call, or zero if none was.
+    pub(super) served_until: u64,
+    /// When any thread was last seen with the request.
+    pub(super) last_sample: u64,
+    /// The number of the last batch that had a sample of it.
+    pub(super) last_batch: u64,
+    /// Whether only the server's own threads can make it last longer, unless it has an answer.
+    pub(super) ends_with_server: bool,
 }
 
 impl TrackedRequest {
-    pub(super) fn new(key: &RequestKey) -> Self {
+    pub(super) fn new(identity: Identity, service: Option<Arc<str>>) -> Self {
         Self {
-            key: key.clone(),
-            request: Request::default(),
-            context: ContextValues::default(),
-            steps: Vec::new(),
-            lock_waits: Vec::new(),
+            identities: smallvec![identity],
+            service,
+            labels: Request::default(),
+            spans: SmallVec::new(),
+            work: Work::default(),
             allocated_bytes: 0,
-            has_several_traces: false,
-            unmounted_period: 0,
-            is_thinly_sampled: false,
+            answer: None,
+            follows: None,
+            may_be_many: false,
+            has_unseen_start: false,
+            is_whole_task: false,
+            is_wanted: false,
             seen: None,
+            first_end: u64::MAX,
+            served_until: 0,
+            last_sample: 0,
+            last_batch: 0,
+            ends_with_server: false,
         }
     }
 
-    pub(super) fn add(&mut self, sample: &Sample, request: &Request, reader: &mut BatchReader<'_>) {
-        self.update_names(request);
-        if sample.event.is_heap_allocation {
-            self.allocated_bytes = self.allocated_bytes.saturating_add(sample.weight);
-        }
-        if reader.is_lock_wait(sample) && self.lock_waits.len() < MAX_LOCK_WAITS {
-            self.lock_waits.push(reader.lock_wait(sample));
-        }
-        if reader.is_step(sample) {
-            let step = reader.step(sample);
-            if step.thread.is_unmounted() {
-                self.unmounted_period = self.unmounted_period.max(sample.duration);
-                self.is_thinly_sampled |= sample.weight / 2 > sample.duration;
+    pub(super) fn identity(&self) -> &Identity {
+        &self.identities[0]
+    }
+
+    pub(super) fn has_id(&self, id: ShortId) -> bool {
+        self.identities.iter().any(|identity| identity.id() == id)
+    }
+
+    /// Whether no sample of it has a call or a span.
+    pub(super) fn is_unidentified(&self) -> bool {
+        matches!(self.identity(), Identity::Work(..))
+    }
+
+    /// Whether nothing but its thread's idle waits shows that it is one piece of work.
+    pub(super) fn is_task(&self) -> bool {
+        self.is_unidentified() && self.answer.is_none() && self.labels == Request::default()
+    }
+
+    /// Returns the name under which it is listed. Work with no call or span has the application's
+    /// method for that.
+    pub(super) fn route(&self) -> Option<Arc<str>> {
+        let route = Some(route_or_name(&self.labels)).filter(|it| !it.is_empty()).cloned();
+        route.or_else(|| entry_of(&self.work.steps).filter(|_| self.is_unidentified()))
+    }
+
+    pub(super) fn add_labels(&mut self, request: &Request) {
+        let own = &mut self.labels;
+        let is_earlier = request.start != 0 && (own.start == 0 || request.start < own.start);
+        if request.trace.is_known() && (!own.trace.is_known() || own.trace == request.trace) {
+            // A server renames its span once it knows the route.
+            if !own.trace.is_known() || own.span == request.span || is_earlier {
+                (own.trace, own.span) = (request.trace, request.span);
+                own.name = if request.name.is_empty() { &own.name } else { &request.name }.clone();
+                own.end = own.end.max(request.end);
             }
-            self.add_step(step);
+            if request.call != 0
+                && self.spans.len() < MAX_SPANS
+                && !self.spans.contains(&request.span)
+            {
+                self.spans.push(request.span);
+            }
         }
-    }
-
-    fn update_names(&mut self, request: &Request) {
-        let traces = [self.request.trace, request.trace];
-        self.has_several_traces |= traces[0] != traces[1] && traces.iter().all(|it| it.is_known());
-        let is_same_span = (request.span, request.start) == (self.request.span, self.request.start);
-        let is_earlier =
-            request.start != 0 && (self.request.start == 0 || request.start < self.request.start);
-        // A server renames its span once it knows the route.
-        let is_renamed = is_same_span && request.name != self.request.name;
-        if !self.request.trace.is_known() || is_earlier || is_renamed {
-            self.request = request.clone();
+        if is_earlier {
+            own.start = request.start;
         }
-        if request.context.len() > self.context.len() {
-            self.context = request.context.clone();
+        if own.route.is_empty() || (is_route(&request.route) && !is_route(&own.route)) {
+            own.route = request.route.clone();
         }
-    }
-
-    fn add_step(&mut self, step: Step) {
-        let seen = self.seen.get_or_insert(step.range.clone());
-        *seen = seen.start.min(step.range.start)..seen.end.max(step.range.end);
-        if self.is_abridged()
-            && let Some(earlier) = self.steps.iter_mut().rfind(|it| it.state == step.state)
-        {
-            earlier.weight = earlier.weight.saturating_add(step.weight);
-            earlier.count = earlier.count.saturating_add(step.count);
-        } else {
-            self.steps.push(step);
+        if request.context.len() > own.context.len() {
+            own.context = request.context.clone();
         }
+        own.call = own.call.max(request.call);
     }
 
-    /// Whether any sample says something of its time. One that has only allocations has none.
-    pub(super) fn has_time(&self) -> bool {
-        self.seen.is_some()
-    }
-
-    /// Returns the end of its last step.
-    pub(super) fn end(&self) -> u64 {
-        self.seen.as_ref().map_or(0, |seen| seen.end)
-    }
-
-    /// Returns the part of the request from `recording_start` on.
-    pub(super) fn range_from(&self, recording_start: u64) -> TimeRange {
-        let seen = self.seen.clone().unwrap_or_default();
-        let start = if self.has_exact_start() { self.request.start } else { seen.start };
-        start.max(recording_start).min(seen.end)..seen.end
-    }
-
-    pub(super) fn precision(&self) -> Precision {
-        Precision {
-            has_exact_start: self.has_exact_start(),
-            unmounted_period: self.unmounted_period,
-            is_thinly_sampled: self.is_thinly_sampled,
-            is_abridged: self.is_abridged(),
+    /// Adds a step. What lies after `span_end`, unless that is zero, does not make the request slower.
+    pub(super) fn add_step(&mut self, step: Step, span_end: u64) {
+        let limit = if span_end == 0 || step.site.is_serving { u64::MAX } else { span_end };
+        if step.seen.start < limit {
+            self.note_seen(step.seen.start..step.seen.end.min(limit));
         }
+        if step.site.is_serving {
+            self.served_until = self.served_until.max(step.seen.end);
+        }
+        self.last_sample = self.last_sample.max(step.seen.end);
+        self.work.add_step(step);
     }
 
-    fn is_abridged(&self) -> bool {
-        self.steps.len() >= MAX_STEPS
+    pub(super) fn add_work(&mut self, work: Work) {
+        work.steps.into_iter().for_each(|step| self.add_step(step, 0));
+        work.lock_waits.into_iter().for_each(|wait| self.work.add_lock_wait(wait));
     }
 
-    /// An application can give a span any start, so a start after the first sample is not believed.
-    fn has_exact_start(&self) -> bool {
-        let first_end = || self.steps.iter().map(|step| step.range.end).min();
-        self.request.start != 0
-            && self.seen.as_ref().is_some_and(|seen| {
-                self.request.start <= seen.start
-                    || first_end().is_some_and(|end| self.request.start <= end)
-            })
+    pub(super) fn note_seen(&mut self, time: TimeRange) {
+        self.first_end = self.first_end.min(time.end);
+        self.last_sample = self.last_sample.max(time.end);
+        let seen = self.seen.get_or_insert(time.clone());
+        *seen = seen.start.min(time.start)..seen.end.max(time.end);
+    }
+
+    /// Forgets the work before `time`, which has turned out to be that of earlier calls.
+    pub(super) fn restart_at(&mut self, time: u64) {
+        let kept = self.work.split_off(time);
+        (self.work, self.seen, self.first_end) = (Work::default(), None, u64::MAX);
+        self.add_work(kept);
+    }
+
+    /// Joins another part of the same request to this one.
+    pub(super) fn absorb(&mut self, part: Self) {
+        let room = MAX_IDENTITIES.saturating_sub(self.identities.len());
+        self.identities.extend(part.identities.into_iter().take(room));
+        self.add_labels(&part.labels);
+        if let Some(seen) = part.seen {
+            self.note_seen(seen);
+        }
+        self.first_end = self.first_end.min(part.first_end);
+        self.served_until = self.served_until.max(part.served_until);
+        self.last_sample = self.last_sample.max(part.last_sample);
+        self.allocated_bytes = self.allocated_bytes.saturating_add(part.allocated_bytes);
+        self.answer = self.answer.take().or(part.answer);
+        self.is_wanted |= part.is_wanted;
+        self.work.append(part.work);
+    }
+
+    /// Takes the first write of a response as this request's, if its times fit. Returns whether they do.
+    pub(super) fn try_answer(&mut self, exchange: &Exchange, meanwhile: Meanwhile) -> bool {
+        if self.answer.is_some() {
+            return false;
+        }
+        let begin = if self.seen.is_some() { self.begin() } else { exchange.written };
+        self.answer = exchange.answer(begin, self.own_start().is_some(), meanwhile);
+        if self.answer.is_some() {
+            self.may_be_many = false;
+            self.note_seen(exchange.written..exchange.written);
+        }
+        self.answer.is_some()
+    }
+
+    /// Returns the start that the server or the span gives. An application can give a span any
+    /// start, so one after the first sample is not believed.
+    pub(super) fn own_start(&self) -> Option<u64> {
+        let latest = self.first_end.saturating_add(SLACK_NANOS);
+        Some(self.labels.start).filter(|start| *start != 0 && *start <= latest)
+    }
+
+    /// Returns when the work on it began, as far as is known. Its time in a queue comes before that.
+    pub(super) fn begin(&self) -> u64 {
+        let seen = self.seen.clone().unwrap_or(self.last_sample..self.last_sample);
+        self.own_start().unwrap_or(seen.start).min(seen.end)
+    }
+
+    /// Returns the time from its [`Self::begin`] to its last evidence.
+    pub(super) fn extent(&self) -> TimeRange {
+        self.begin()..self.seen.as_ref().map_or(self.last_sample, |it| it.end)
+    }
+
+    /// Returns the time from its arrival to its end. Threads that only helped with it can go on
+    /// after the response, and the client does not wait for those.
+    pub(super) fn range(&self) -> TimeRange {
+        let extent = self.extent();
+        let (start, end) = match &self.answer {
+            Some(answer) => {
+                let is_own = |step: &&Step| {
+                    step.site.is_serving || Some(&step.worker.key) == answer.writer.as_ref()
+                };
+                let own = self.work.steps.iter().filter(is_own);
+                let busy_until = own.map(|it| it.seen.end.saturating_sub(it.error)).max();
+                let busy_until = busy_until.unwrap_or(0).min(extent.end);
+                let goes_on = busy_until > answer.written.saturating_add(answer.slack);
+                (
+                    answer.arrived.min(extent.start),
+                    if goes_on { busy_until } else { answer.written },
+                )
+            }
+            None if self.ends_with_server && self.served_until != 0 => {
+                (extent.start, self.served_until)
+            }
+            None => (extent.start, extent.end),
+        };
+        start.min(end)..end
+    }
+
+    pub(super) fn has_thread(&self, key: &ThreadKey) -> bool {
+        self.work.steps.iter().any(|step| step.worker.key == *key)
+    }
+
+    /// Whether its threads waited for others during most of `range`.
+    pub(super) fn awaits_during(&self, range: &TimeRange) -> bool {
+        let around = range.start..range.end.max(range.start.saturating_add(1));
+        self.work.awaiting_within(&around) > length(&around) / 2
+    }
+
+    /// Says which samples are this request's, so that a filter can keep them.
+    pub fn footprint(&self) -> Footprint {
+        let mut threads = HashMap::<_, TimeRange>::default();
+        for step in self.work.steps.iter().filter(|step| !step.has_identity) {
+            let all = threads.entry(step.worker.thread.name.clone()).or_insert(step.range.clone());
+            *all = all.start.min(step.range.start)..all.end.max(step.range.end);
+        }
+        // An estimate reaches into the idle waits around it, which are no part of the request.
+        let extent = self.extent();
+        let clamp = |time: u64| time.clamp(extent.start, extent.end);
+        Footprint {
+            process: self.identity().process(),
+            identities: self.identities.iter().cloned().collect(),
+            threads: threads
+                .into_iter()
+                .map(|(name, it)| (name, clamp(it.start)..clamp(it.end)))
+                .collect(),
+            context: self.labels.context.clone(),
+        }
     }
 }

@@ -14,7 +14,7 @@ use jprof_model::{
     text::short_name,
 };
 
-use super::time::local;
+use super::{route_or_name, time::local};
 use crate::profile::Coverage;
 
 const SHOWN: usize = 8;
@@ -25,6 +25,8 @@ pub struct Inventory {
     pub events: BTreeSet<Event>,
     pub has_samples: bool,
     pub has_requests: bool,
+    pub has_traces: bool,
+    pub has_contexts: bool,
     pub has_unnamed_threads: bool,
     coverage: Coverage,
     states: BTreeSet<Option<State>>,
@@ -32,6 +34,7 @@ pub struct Inventory {
     pub losses: Losses,
     pub services: NameCounts,
     pub threads: NameCounts,
+    pub routes: NameCounts,
     /// This counts the innermost Java method of each stack, or else its leaf.
     pub frames: NameCounts,
 }
@@ -42,6 +45,11 @@ impl Sink for Inventory {
         self.has_requests |= !batch.table.requests.is_empty();
         self.coverage.add(batch.range.clone());
         let table = &batch.table;
+        for request in &table.requests {
+            self.has_traces |= request.trace.is_known();
+            self.has_contexts |= !request.context.is_empty();
+            self.routes.add(route_or_name(request), 1);
+        }
         self.has_unnamed_threads |= table.threads.contains(&Thread::named(""));
         let mut threads = vec![0; table.threads.len()];
         let mut stacks = vec![0; table.stacks.len()];

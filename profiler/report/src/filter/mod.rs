@@ -1,10 +1,12 @@
 //! Keeps the samples that were asked for, and says why if there are none.
 
 mod frames;
+mod identity;
 mod inventory;
 mod pattern;
 mod range;
 mod request_id;
+mod requests;
 mod service;
 #[cfg(test)]
 mod tests;
@@ -15,19 +17,21 @@ use std::collections::BTreeSet;
 use jiff::tz::TimeZone;
 use jprof_model::{
     application::Application,
-    events::{self, Event},
+    events::{self, Event, Waits},
     inference::Inference,
     loss::LossKind,
-    request::NO_REQUESTS,
     samples::{Batch, Sink, TimeRange},
     state::State,
 };
 
-use self::{frames::FrameMatches, inventory::Inventory};
+use self::{frames::FrameMatches, inventory::Inventory, requests::Sightings};
 pub use self::{
     frames::THREADS_WITHOUT_JAVA,
+    identity::{Footprint, Identity, ShortId, worker_of},
     pattern::Pattern,
     request_id::RequestId,
+    requests::{is_route, route_or_name},
+    service::services,
     time::{Moment, local_with_millis},
 };
 
@@ -37,8 +41,9 @@ pub struct Criteria {
     pub events: BTreeSet<Event>,
     pub from: Option<Moment>,
     pub to: Option<Moment>,
-    /// In `threads`, `include` and `exclude`, it is enough that one of the patterns matches.
+    /// In `threads`, `routes`, `include` and `exclude`, it is enough that one of the patterns matches.
     pub threads: Vec<Pattern>,
+    pub routes: Vec<Pattern>,
     pub include: Vec<Pattern>,
     pub exclude: Vec<Pattern>,
     pub states: BTreeSet<State>,
@@ -56,8 +61,12 @@ impl Criteria {
 
     /// Returns a message for each pattern that is not a valid regular expression, naming its option.
     pub fn syntax_errors(&self) -> Vec<String> {
-        let options =
-            [("thread", &self.threads), ("include", &self.include), ("exclude", &self.exclude)];
+        let options = [
+            ("thread", &self.threads),
+            ("route", &self.routes),
+            ("include", &self.include),
+            ("exclude", &self.exclude),
+        ];
         let errors = options.into_iter().flat_map(|(option, patterns)| {
             let errors = patterns.iter().filter_map(Pattern::syntax_error);
             errors.map(move |error| format!("--{option} {error}"))
@@ -65,10 +74,17 @@ impl Criteria {
         errors.collect()
     }
 
+    fn has_patterns_or_states(&self) -> bool {
+        let patterns = [&self.threads, &self.routes, &self.include, &self.exclude];
+        patterns.iter().any(|it| !it.is_empty()) || !self.states.is_empty()
+    }
+
+    fn has_filters_beside_request(&self) -> bool {
+        self.has_patterns_or_states() || self.has_range() || !self.events.is_empty()
+    }
+
     fn drops_samples(&self) -> bool {
-        let has_patterns =
-            [&self.threads, &self.include, &self.exclude].iter().any(|it| !it.is_empty());
-        self.has_range() || has_patterns || !self.states.is_empty() || self.request.is_some()
+        self.has_patterns_or_states() || self.has_range() || self.request.is_some()
     }
 }
 
@@ -89,7 +105,7 @@ struct Matches {
     exclude: bool,
     not_excluded: bool,
     states: bool,
-    request: bool,
+    route: bool,
     service: bool,
     /// Whether any sample has met all the criteria together.
     all: bool,
@@ -103,6 +119,7 @@ pub struct Filter {
     pub starts: Option<TimeRange>,
     matches: Matches,
     inventory: Inventory,
+    sightings: Sightings,
     inference: Inference,
 }
 
@@ -128,7 +145,35 @@ impl Filter {
     /// is only a range of time with no samples. It also sets the batch's application, which is
     /// worked out before any stack is dropped.
     pub fn apply(&mut self, batch: &mut Batch) -> bool {
+        self.apply_and_show(batch, |_| {})
+    }
+
+    /// Does what [`Self::apply`] does, and calls `show` before the last step, which drops the
+    /// samples of other requests and routes. Whoever rebuilds requests needs those, since only some
+    /// of a request's samples know its route or its trace.
+    pub fn apply_and_show(&mut self, batch: &mut Batch, show: impl FnOnce(&Batch)) -> bool {
         self.starts.get_or_insert(batch.range.start..batch.range.start);
+        let range = self.range();
+        if let Some(id) = &self.criteria.request {
+            self.sightings.add(batch, id, &self.criteria.services, range.as_ref());
+        }
+        if !self.keep_all_but_requests(batch, range) {
+            return false;
+        }
+        show(batch);
+        if self.criteria.drops_samples() {
+            requests::keep(batch, &self.criteria);
+            self.matches.all |= !batch.samples.is_empty();
+        }
+        true
+    }
+
+    /// Notes that the criteria have matched a whole request, even if no single sample has met them.
+    pub fn note_match(&mut self) {
+        self.matches.all = true;
+    }
+
+    fn keep_all_but_requests(&mut self, batch: &mut Batch, range: Option<TimeRange>) -> bool {
         if !self.criteria.services.is_empty() {
             service::services(batch).values().for_each(|name| self.inventory.services.add(name, 1));
             if !service::keep_services(batch, &self.criteria.services) {
@@ -137,7 +182,6 @@ impl Filter {
             self.matches.service = true;
         }
         self.inference.apply(batch);
-        let range = self.range();
         let Self { criteria, matches, .. } = self;
         if criteria.events.is_empty() && !criteria.drops_samples() {
             return true;
@@ -147,6 +191,11 @@ impl Filter {
         let is_wanted = |event: &Event| wanted.is_empty() || wanted.contains(event);
         batch.events.retain(|event, _| is_wanted(event));
         batch.losses.retain(|loss| loss.event.as_ref().is_none_or(is_wanted));
+        // Responses are recorded with `wall`. They have no stack and no state that could match.
+        let has_wall = wanted.is_empty() || wanted.iter().any(|event| event.waits == Waits::All);
+        if !has_wall || !criteria.include.is_empty() || !criteria.states.is_empty() {
+            batch.responses.clear();
+        }
         if !criteria.drops_samples() {
             batch.samples.retain(|sample| is_wanted(&sample.event));
             return !batch.events.is_empty();
@@ -160,8 +209,9 @@ impl Filter {
         let threads = Vec::from_iter(batch.table.threads.iter().map(|it| is_in(&it.name)));
         let [included, excluded] =
             [&criteria.include, &criteria.exclude].map(|it| FrameMatches::new(batch, it));
-        let is_request = |it| criteria.request.as_ref().is_some_and(|id| id.is_of(it));
-        let requests = Vec::from_iter(batch.table.requests.iter().map(is_request));
+        matches.route |= criteria.routes.is_empty()
+            || batch.table.requests.iter().any(|it| requests::has_route(it, &criteria.routes));
+        batch.responses.retain(|it| criteria.threads.is_empty() || threads[it.thread as usize]);
         batch.samples.retain_mut(|sample| {
             if !is_wanted(&sample.event) {
                 return false;
@@ -172,22 +222,19 @@ impl Filter {
             let is_excluded = excluded.has(sample);
             let in_state = criteria.states.is_empty()
                 || sample.state_or_implied().is_some_and(|it| criteria.states.contains(&it));
-            let in_request = criteria.request.is_none()
-                || sample.request.is_some_and(|it| requests[it as usize]);
-            matches.request |= in_request;
             matches.states |= in_state;
             matches.range |= in_range;
             matches.threads |= in_thread;
             matches.include |= is_included;
             matches.exclude |= is_excluded;
             matches.not_excluded |= !is_excluded;
-            in_range && in_thread && in_state && in_request && is_included && !is_excluded
+            in_range && in_thread && in_state && is_included && !is_excluded
         });
-        matches.all |= !batch.samples.is_empty();
         let has_time = !criteria.has_range() || !batch.range.is_empty();
         matches.has_time |= has_time;
-        !batch.events.is_empty()
-            && (has_time || !batch.samples.is_empty() || !batch.losses.is_empty())
+        let has_records =
+            !batch.samples.is_empty() || !batch.responses.is_empty() || !batch.losses.is_empty();
+        !batch.events.is_empty() && (has_time || has_records)
     }
 
     /// Says why no sample was kept. Returns `None` if one was kept, or if there were none to keep.
@@ -228,14 +275,14 @@ impl Filter {
                 "--from is not before --to".into()
             };
             format!("{problem}; {}", inventory.time())
-        } else if let Some(id) = criteria.request.as_ref().filter(|_| !matches.request) {
-            let advice = match inventory.has_requests {
-                true => {
-                    "a request that is shorter than the sampling period may have none, and --slowest lists those that have"
-                }
-                false => NO_REQUESTS,
-            };
-            format!("no sample has the trace or context value {id}; {advice}")
+        } else if let Some(id) = &criteria.request {
+            self.sightings.why_missing(id, criteria, inventory)
+        } else if !criteria.routes.is_empty() && !matches.route {
+            format!(
+                "no route matches {}; {}",
+                listed(&criteria.routes),
+                inventory.routes.describe("routes")
+            )
         } else if !matches.states {
             let names = Vec::from_iter(criteria.states.iter().map(|it| it.name())).join(" or ");
             format!("no sample has the state {names}; {}", inventory.states())
@@ -274,7 +321,8 @@ impl Filter {
     /// Returns the error for a command that cannot go on without samples, given [`Self::why_nothing`].
     pub fn refusal(&self, reason: String) -> anyhow::Error {
         let errors = self.criteria.syntax_errors();
-        if errors.is_empty() || (self.matches.threads && self.matches.include) {
+        if errors.is_empty() || (self.matches.threads && self.matches.route && self.matches.include)
+        {
             return anyhow::anyhow!(reason);
         }
         BadPattern(format!("{}, and {reason}", errors.join("; "))).into()

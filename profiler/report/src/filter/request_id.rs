@@ -7,11 +7,15 @@ use jprof_model::{
     text::short_name,
 };
 
-/// A trace's id, or any value of the logging context.
+use super::{Footprint, ShortId};
+
+/// A request's own id, a trace's id, or any value of the logging context.
 #[derive(Clone, Debug)]
 pub struct RequestId {
     text: String,
     trace: Option<TraceId>,
+    /// The samples of the request that has this as its own id, once that has been looked up.
+    pub footprint: Option<Footprint>,
 }
 
 impl FromStr for RequestId {
@@ -20,7 +24,9 @@ impl FromStr for RequestId {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = String::from_iter(text.trim().chars().take(MAX_TEXT_CHARACTERS));
         if text.is_empty() {
-            return Err("give a trace id of 32 hex digits, or a value of the logging context");
+            return Err(
+                "give an id that --slowest has listed, a trace id of 32 hex digits, or a value of the logging context",
+            );
         }
         // A traceparent header has the trace id as its second part. Some tools drop its leading
         // zeroes, or write it as a UUID.
@@ -29,11 +35,21 @@ impl FromStr for RequestId {
             .find(|part| part.len() == 32)
             .map_or_else(|| text.replace('-', ""), Into::into);
         let trace = TraceId::parse(&format!("{digits:0>32}")).filter(|id| id.is_known());
-        Ok(Self { text, trace })
+        Ok(Self { text, trace, footprint: None })
     }
 }
 
 impl RequestId {
+    /// Returns the text as a request's own id, if it has that form.
+    pub fn short_id(&self) -> Option<ShortId> {
+        ShortId::parse(&self.text)
+    }
+
+    pub(super) fn may_be_trace(&self) -> bool {
+        self.trace.is_some()
+    }
+
+    /// Whether the request has this trace, or this value in its logging context.
     pub fn is_of(&self, request: &Request) -> bool {
         let is_it = |value: &str| value == self.text || short_name(value).trim() == self.text;
         self.trace == Some(request.trace) || request.context.iter().any(|(_, value)| is_it(value))

@@ -7,8 +7,11 @@ use jprof_model::{
     samples::Batch,
 };
 
-use super::{Criteria, Filter, Pattern};
-use crate::examples::profiles;
+use super::{Criteria, Filter, Identity, Pattern};
+use crate::{
+    examples::profiles,
+    explain::examples::{call, labels, request, respond, run, shop},
+};
 
 fn patterns(texts: &[&str]) -> Vec<Pattern> {
     texts.iter().map(|text| text.parse().unwrap()).collect()
@@ -153,4 +156,73 @@ fn a_filter_that_matches_nothing_says_what_the_samples_contain() {
     }
     let (_, filter) = filtered(Criteria { exclude: patterns(&["x"]), ..all() });
     assert!(filter.why_nothing().is_none() && filter.notices()[0].contains("nothing is excluded"));
+}
+
+/// Has a traced request on the thread `a`, and a call to `GET /pay` on `b`. Each has a response.
+fn two_requests() -> Batch {
+    let mut batch = shop();
+    let traced = request(&mut batch, 1, 100);
+    run(&mut batch, traced, ("a", "shop.Shop.price"), 100..300);
+    respond(&mut batch, traced, "a", [100, 100, 300]);
+    let paying = labels(&mut batch, call(7, "GET /pay", 1400));
+    run(&mut batch, paying, ("b", "shop.Shop.pay"), 1400..1500);
+    respond(&mut batch, paying, "b", [900, 1400, 1500]);
+    batch
+}
+
+#[test]
+fn each_filter_keeps_the_responses_that_go_with_its_samples() {
+    let all = Criteria::default;
+    let id = Identity::Call(Pid(0), 7).id().to_string();
+    for (criteria, threads, samples) in [
+        (Criteria { routes: patterns(&["/pay$"]), ..all() }, &[1][..], 10),
+        (Criteria { routes: patterns(&["GET /1"]), ..all() }, &[0], 20),
+        (Criteria { threads: patterns(&["a"]), ..all() }, &[0], 20),
+        (Criteria { request: "01".repeat(16).parse().ok(), ..all() }, &[0], 20),
+        (Criteria { request: id.parse().ok(), ..all() }, &[1], 10),
+        (Criteria { include: patterns(&["pay"]), ..all() }, &[], 10),
+        (range("1", "1.2"), &[1], 0),
+    ] {
+        let mut batch = two_requests();
+        assert!(Filter::new(criteria.clone()).apply(&mut batch));
+        let writers = Vec::from_iter(batch.responses.iter().map(|it| it.thread));
+        assert_eq!((&writers[..], batch.samples.len()), (threads, samples), "{criteria:?}");
+    }
+}
+
+#[test]
+fn a_missing_request_gets_its_true_reason() {
+    let why = |id: &str, criteria: Criteria, mut batch: Batch| {
+        let mut filter = Filter::new(Criteria { request: id.parse().ok(), ..criteria });
+        filter.apply(&mut batch);
+        filter.why_nothing().unwrap()
+    };
+    let all = Criteria::default;
+    let [known, other] = ["01", "02"].map(|it| it.repeat(16));
+    let mut untraced = two_requests();
+    untraced.table.requests[0] = call(8, "GET /", 100);
+    let mut unlabelled = shop();
+    run(&mut unlabelled, None, ("a", "shop.Shop.price"), 0..100);
+    let mut two_services = two_requests();
+    two_services.table.threads[1].process = Pid(1);
+    two_services.services.insert(Pid(0), "stock");
+    two_services.services.insert(Pid(1), "till");
+    for (reason, expected) in [
+        (why(&known, range("1", "2"), two_requests()), "which --from and --to leave out"),
+        (
+            why(&known, Criteria { threads: patterns(&["b"]), ..all() }, two_requests()),
+            "the other filters",
+        ),
+        (
+            why(&known, Criteria { services: ["till".into()].into(), ..all() }, two_services),
+            "is in the service \"stock\"",
+        ),
+        (why(&other, all(), two_requests()), "too quick to be sampled"),
+        (why(&other, all(), untraced), "no tracing that jprof can read"),
+        (why(&other, all(), unlabelled), "no sample knows its request"),
+        (why("r-17", all(), two_requests()), "record with --context"),
+        (why("0123456789ab", all(), two_requests()), "no request has the id"),
+    ] {
+        assert!(reason.contains(expected), "{reason}");
+    }
 }

@@ -196,6 +196,9 @@ pub struct Difference {
 
 #[derive(Serialize, Deserialize)]
 pub struct RequestData {
+    /// The id that `--trace` takes. Pages of earlier releases have none.
+    #[serde(default)]
+    pub id: String,
     /// The id of the trace. It is empty if the recording has no traces.
     pub trace: String,
     pub label: Label,

@@ -22,7 +22,8 @@ use super::{
     write::write_page,
 };
 use crate::{
-    explain::{Explanation, Recorded, RequestKey, Slowest, StallReason},
+    explain::{Explanation, Selection, Slowest, StallReason},
+    filter::Identity,
     formats::{Gatherer, Provenance, remarks},
     profile::{Coverage, Notes, Profile, Sum},
     summary::{self, request_words},
@@ -48,7 +49,7 @@ pub struct Page {
     requests: Slowest,
     /// The provisional number of each request. Rows use it until the end, when it is known which
     /// requests the page lists.
-    request_numbers: HashMap<RequestKey, u32>,
+    request_numbers: HashMap<Identity, u32>,
     last_request_number: u32,
     programs: BTreeMap<Pid, String>,
     notes: Notes,
@@ -114,7 +115,7 @@ impl Page {
             is_timed: true,
             stalls: Rows::default(),
             stall_titles: IndexSet::default(),
-            requests: Slowest::new(SLOWEST_REQUESTS, SLOWEST_OF_A_ROUTE),
+            requests: Slowest::new(SLOWEST_REQUESTS, SLOWEST_OF_A_ROUTE, Selection::default()),
             request_numbers: HashMap::default(),
             last_request_number: 0,
             programs: BTreeMap::new(),
@@ -125,16 +126,13 @@ impl Page {
     fn add_samples(&mut self, batch: &Batch) {
         let table = &batch.table;
         let frames = self.tables.frames(&table.locations);
-        let numbers = Vec::from_iter(table.requests.iter().map(|request| {
-            let number = self.requests.explainer().key(request).map(|key| {
-                *self.request_numbers.entry(key).or_insert_with(|| {
-                    self.last_request_number += 1;
-                    self.last_request_number
-                })
-            });
-            number.unwrap_or(0)
-        }));
-        let number = |request: Option<u32>| request.map_or(0, |it| numbers[it as usize]);
+        let mut number = |identity: Option<&Identity>| {
+            let new = || {
+                self.last_request_number = self.last_request_number.wrapping_add(1).max(1);
+                self.last_request_number
+            };
+            identity.map_or(0, |it| *self.request_numbers.entry(it.clone()).or_insert_with(new))
+        };
         // The batch's table still has the entries of samples that a filter dropped. Entries are
         // therefore copied only when a sample refers to them.
         let mut threads = HashMap::default();
@@ -148,7 +146,7 @@ impl Page {
             let new = || tables.stack(&table.stacks[stack as usize], &frames, thread);
             (thread, *nodes.entry((thread, stack)).or_insert_with(new))
         };
-        for sample in &batch.samples {
+        for (index, sample) in batch.samples.iter().enumerate() {
             let Some(Gathered { overview, rows, abridged }) = self.events.get_mut(&sample.event)
             else {
                 continue;
@@ -172,7 +170,7 @@ impl Page {
                 thread,
                 stack: node.number,
                 label,
-                request: number(sample.request),
+                request: number(self.requests.explainer().owner(index)),
                 ..Key::default()
             };
             if let Some(counterpart) =
@@ -181,7 +179,10 @@ impl Page {
                 let (thread, node) =
                     locate(&mut self.tables, counterpart.thread, counterpart.stack);
                 (key.waiter_thread, key.waiter_stack) = (thread, node.number);
-                key.holder_request = number(counterpart.request);
+                let process = table.threads[counterpart.thread as usize].process;
+                let holder = table.request(counterpart.request);
+                key.holder_request =
+                    number(holder.and_then(|it| Identity::of(process, it)).as_ref());
             }
             let range = sample.time..sample.time.saturating_add(sample.duration);
             rows.add(key, range, sample.count, sample.weight);
@@ -256,14 +257,15 @@ impl Page {
             recorded.first().map_or(0, |it| it.start)
         };
         let (slowest, request_note) = if self.is_timed {
-            slowest_requests(&self.requests)
+            slowest_requests(&mut self.requests)
         } else {
             (Vec::new(), String::new())
         };
-        let listed = slowest
-            .iter()
-            .zip(1..)
-            .filter_map(|(request, place)| Some((*self.request_numbers.get(&request.key)?, place)));
+        let identities = slowest.iter().zip(1..).flat_map(|(request, place)| {
+            request.identities.iter().map(move |identity| (identity, place))
+        });
+        let listed =
+            identities.filter_map(|(it, place)| Some((*self.request_numbers.get(it)?, place)));
         self.renumber_requests(&listed.collect());
         if !self.is_timed || self.events.values().any(|it| it.rows.resolution != 0) {
             self.merge_rows();
@@ -297,10 +299,7 @@ impl Page {
             events: self.events.into_values().map(event).collect(),
             stalls: columns(self.stalls),
             stall_titles: self.stall_titles.into_iter().collect(),
-            requests: slowest
-                .iter()
-                .map(|it| request_data(it, &self.requests.explainer().recorded(), origin))
-                .collect(),
+            requests: slowest.iter().map(|it| request_data(it, origin)).collect(),
             request_note,
             ..data
         }
@@ -330,27 +329,33 @@ fn title(programs: &BTreeMap<Pid, String>, sources: &[String]) -> String {
 }
 
 /// Returns the requests that the page lists, slowest first, and what a reader should know of them.
-fn slowest_requests(slowest: &Slowest) -> (Vec<Explanation>, String) {
-    let ranking = slowest.ranking();
+fn slowest_requests(slowest: &mut Slowest) -> (Vec<Explanation>, String) {
+    let ranking = slowest.finish();
     let mut sentences = Vec::new();
-    if ranking.is_partial {
+    if ranking.is_partial() {
         sentences.push(format!(
             "This page has the {SLOWEST_REQUESTS} slowest, and the {SLOWEST_OF_A_ROUTE} slowest of each route."
         ));
     }
     sentences.extend(request_words::caveats(&ranking.requests, &slowest.explainer().recorded()));
+    sentences.extend(request_words::unlisted(&ranking.unlisted));
     (ranking.requests, sentences.join(" "))
 }
 
-fn request_data(explanation: &Explanation, recorded: &Recorded, origin: u64) -> RequestData {
+fn request_data(explanation: &Explanation, origin: u64) -> RequestData {
     let Explanation { request, range, .. } = explanation;
     RequestData {
+        id: explanation.id().to_string(),
         trace: request.trace.text(),
-        label: printable_label(&request.name, &request.context),
+        label: printable_label(explanation.route.as_deref().unwrap_or_default(), &request.context),
         start: offset(range.start, origin),
         end: offset(range.end, origin),
-        states: explanation.states().map(|(it, nanos)| (state_number(Some(it)), nanos)).collect(),
-        split: request_words::split(explanation, recorded),
+        states: explanation
+            .states()
+            .into_iter()
+            .map(|(it, nanos)| (state_number(Some(it)), nanos))
+            .collect(),
+        split: request_words::split(explanation),
         cause: request_words::main_cause(explanation),
     }
 }

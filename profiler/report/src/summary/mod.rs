@@ -34,7 +34,7 @@ use jprof_model::{
 pub use self::{
     comparison::table as comparison_table,
     quality::quality,
-    requests::{Question, Requests},
+    requests::{Answer, Question, Requests},
     stalls::title as stall_title,
 };
 use self::{

@@ -1,40 +1,56 @@
 //! Puts an [`Explanation`] into English. The terminal and the page share these sentences.
 
-use std::fmt::Write;
+use std::{cmp::Reverse, fmt::Write};
 
 use jprof_model::{state::State, text::short_name};
 
 use super::{millis, stalls};
-use crate::explain::{CauseKind, Explanation, Holder, Place, Recorded, RequestKey, Resource};
+use crate::{
+    explain::{CauseKind, Explanation, Holder, Place, Recorded, Resource, Unlisted},
+    filter::local_with_millis,
+};
 
-/// A difference between a request's duration and the time that was seen of it is mentioned only if
-/// it is more than the duration divided by this.
-const NOTICEABLE_PART: u64 = 10;
-
-/// Names a request by its trace, its route and its logging context.
-pub(super) fn title(explanation: &Explanation) -> String {
-    if explanation.has_several_traces {
-        return "Several traces together".into();
-    }
-    let request = &explanation.request;
-    let context = request.context.iter().map(|(key, value)| short_name(&format!("{key}={value}")));
-    let parts = [request.trace.text(), short_name(&request.name)].into_iter().chain(context);
+/// Names a request by its id, its trace, its route and its logging context.
+pub(super) fn title(request: &Explanation) -> String {
+    let thread = short_name(request.thread.as_deref().unwrap_or_default());
+    let name = match (&request.route, &request.method) {
+        (Some(route), method) if Some(route) != method.as_ref() => short_name(route),
+        (_, Some(method)) if request.is_task => format!("{method}, a task of [{thread}]"),
+        (_, Some(method)) => format!("{method} on [{thread}]"),
+        (_, None) => format!("a request on [{thread}], whose route was not seen"),
+    };
+    let context =
+        request.request.context.iter().map(|(key, value)| short_name(&format!("{key}={value}")));
+    let parts =
+        [request.id().to_string(), request.request.trace.text(), name].into_iter().chain(context);
     Vec::from_iter(parts.filter(|part| !part.is_empty())).join("  ")
 }
 
-/// Splits a request's time by state, as in "io 950 ms, running 48.2 ms.", and says whether some of
-/// the request lies outside the recording.
-pub fn split(request: &Explanation, recorded: &Recorded) -> String {
-    let by_state = Vec::from_iter(request.states());
-    let seen = by_state.iter().map(|(_, nanos)| *nanos).fold(0, u64::saturating_add);
-    let duration = request.duration();
-    let mut text = states(&by_state);
-    if duration.saturating_sub(seen) > (duration / NOTICEABLE_PART).max(recorded.period) {
-        let _ = write!(text, ", not seen {} ms", millis(duration - seen));
-    } else if seen.saturating_sub(duration) > duration / NOTICEABLE_PART {
-        text += ", on several threads at once";
-    }
+/// Splits a request's time by state, as in "io 950 ms, running 48.2 ms.", and says whether the
+/// request may have taken longer.
+pub fn split(request: &Explanation) -> String {
+    let mut parts =
+        Vec::from_iter(request.states().into_iter().map(|(it, nanos)| (it.name(), nanos)));
+    parts.extend(request.causes.iter().filter_map(|cause| match cause.kind {
+        CauseKind::Queue => Some(("queue", cause.nanos)),
+        CauseKind::Unknown => Some(("not seen", cause.nanos)),
+        _ => None,
+    }));
+    parts.sort_by_key(|(_, nanos)| Reverse(*nanos));
+    let mut text = if parts.is_empty() { "seen only for a moment".into() } else { times(&parts) };
     text += ".";
+    if request.may_be_many {
+        text += " It may be several calls in a row.";
+    } else if !request.precision.is_exact && request.nanos_after_response == 0 {
+        text += " It took at least this long.";
+    }
+    if request.nanos_after_response != 0 {
+        let late = millis(request.nanos_after_response);
+        let _ = write!(
+            text,
+            " Its last {late} ms came after the last write to the client that was seen."
+        );
+    }
     if request.nanos_before_recording != 0 {
         let early = millis(request.nanos_before_recording);
         let _ = write!(text, " It began {early} ms before the samples do.");
@@ -45,11 +61,12 @@ pub fn split(request: &Explanation, recorded: &Recorded) -> String {
     text
 }
 
-/// Describes the largest cause that was seen, in one sentence.
+/// Describes the largest cause in one sentence. If most of the request was not seen, it says that.
 pub fn main_cause(request: &Explanation) -> String {
-    const NOTHING_SEEN: &str = "Nothing was seen of it.";
-    let Some(cause) = request.causes.iter().find(|cause| cause.kind != CauseKind::Unknown) else {
-        return NOTHING_SEEN.into();
+    let is_main =
+        |kind: CauseKind, nanos: u64| kind != CauseKind::Unknown || nanos >= request.duration() / 2;
+    let Some(cause) = request.causes.iter().find(|cause| is_main(cause.kind, cause.nanos)) else {
+        return "It was too quick for its cause to be seen.".into();
     };
     let time = millis(cause.nanos);
     let mainly = if cause.places.len() > 1 { "mainly " } else { "" };
@@ -70,47 +87,101 @@ pub fn main_cause(request: &Explanation) -> String {
         CauseKind::Throttled => format!("Was throttled for {time} ms{resource}."),
         CauseKind::Pause => format!("Was stopped by the JVM for {time} ms{resource}."),
         CauseKind::Lock => format!("Waited {time} ms for a lock, {at}{resource}."),
-        CauseKind::Io => format!("Waited {time} ms for I/O, {at}."),
+        CauseKind::Network => format!("Waited {time} ms for I/O on the network, {at}."),
+        CauseKind::File => format!("Waited {time} ms for I/O on a file or a pipe, {at}."),
+        CauseKind::OtherIo => format!("Waited {time} ms for I/O, {at}."),
+        CauseKind::Queue => format!(
+            "Waited {time} ms in the server's queue for a thread to take it up, as when the pool is full or the event loop is blocked."
+        ),
         CauseKind::Sleep => format!("Slept or waited for a result for {time} ms, {at}."),
-        CauseKind::Unknown => NOTHING_SEEN.into(),
+        CauseKind::Unknown => format!(
+            "The cause is unknown. No thread was seen with the request for {time} ms, as when asynchronous code waits for a reply."
+        ),
     }
 }
 
 /// Returns sentences that say how far the figures of these requests can be trusted.
 pub fn caveats(requests: &[Explanation], recorded: &Recorded) -> Vec<String> {
-    let precisions = || requests.iter().map(|request| request.precision);
-    let error = millis(precisions().map(|it| it.unmounted_period).fold(recorded.period, u64::max));
-    let mut caveats = vec![if precisions().all(|it| it.has_exact_start) {
+    let any = |test: fn(&Explanation) -> bool| requests.iter().any(test);
+    let error = requests.iter().map(|it| it.precision.error).max().unwrap_or(0);
+    let of_polls = format!(
+        "The waits of virtual threads are found by looking at intervals, so each can be off by {} ms at either end, and so can a duration that is given as \"at least\".",
+        millis(error)
+    );
+    let sentences = [
+        (
+            any(|it| it.precision.is_exact && !it.is_task),
+            "A request's duration runs from its arrival at the server to the last write of its response that was seen, and can be off by about 10 ms.",
+        ),
+        (
+            any(|it| it.is_task),
+            "A task is what a thread did between two idle waits, for no request that jprof knows of.",
+        ),
+        (
+            any(|it| !it.precision.is_exact && !it.is_task),
+            "Where it says \"at least\", the arrival or the response was not seen. The duration then runs from the request's own start, or else its first sample, to its last sample, and has no time in a queue.",
+        ),
+        (error != 0, &of_polls),
+        (
+            !recorded.has_all_time,
+            "These samples have only a part of each request's time, so it can be far longer; -e all records all of it.",
+        ),
+        (
+            recorded.has_all_time && !recorded.has_lock_holders && any(|it| it.has_lock_wait),
+            "The holders of locks are not in these samples; -e all records them.",
+        ),
+        (
+            any(|it| it.precision.is_thinly_sampled),
+            "There were too many unmounted virtual threads to look at each, so some of their time is not seen, and some requests are missed.",
+        ),
+        (
+            any(|it| it.precision.lacks_stalls),
+            "There were too many pauses to keep them all, so a long request lacks its earlier ones; narrow the time with --from and --to.",
+        ),
+        (
+            recorded.has_overflowed,
+            "Too much went on at once to follow it all, so some requests are cut short or missing; narrow the search with --service or --thread.",
+        ),
+    ];
+    sentences.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.into()).collect()
+}
+
+/// Returns sentences about what may have been slow requests, and is not listed.
+pub fn unlisted(unlisted: &Unlisted) -> Vec<String> {
+    let responses = (unlisted.responses != 0).then(|| {
+        let count = match unlisted.responses {
+            1 => "1 write to a client".into(),
+            count => format!("{count} writes to clients"),
+        };
         format!(
-            "A duration runs from its span's own start to its last sample or wait, and can be off by about {error} ms."
+            "Not listed: {count} came up to {} ms after the client's last data, and fit no request. Such a write is a slow response, or a push on a connection such as a WebSocket.",
+            millis(unlisted.longest_response)
         )
-    } else {
+    });
+    let busy = unlisted.longest_busy_period.as_ref().map(|busy| {
+        let others = match unlisted.busy_periods - 1 {
+            0 => String::new(),
+            more => format!(" There were {more} more such times."),
+        };
         format!(
-            "A duration runs from its span's own start, or else its first sample, to its last sample or wait. Each end that comes from a sample can be off by about {error} ms."
+            "Not listed: [{}] was busy for {} ms from {}, mainly in {}. That can be one slow task, or many quick ones in a row.{others}",
+            short_name(&busy.thread),
+            millis(busy.nanos),
+            local_with_millis(busy.start),
+            busy.method,
         )
-    }];
-    if !recorded.has_all_time {
-        caveats.push("These samples have only a part of each request's time, so it can be far longer; -e all records all of it.".into());
-    } else if !recorded.has_lock_holders && requests.iter().any(|it| it.has_lock_wait) {
-        caveats.push("The holders of locks are not in these samples; -e all records them.".into());
-    }
-    if precisions().any(|it| it.is_thinly_sampled) {
-        caveats.push("There were too many unmounted virtual threads to look at each, so their waits are rough, and some requests are missed.".into());
-    }
-    if !recorded.has_traces && requests.iter().all(|it| it.key != RequestKey::All) {
-        caveats.push(
-            "There are no traces, so samples with the same logging context count as one request."
-                .into(),
-        );
-    }
-    caveats
+    });
+    responses.into_iter().chain(busy).collect()
 }
 
 /// Lists states with their times, leaving out the negligible ones. The largest must come first.
 pub(super) fn states(states: &[(State, u64)]) -> String {
-    let shown = states.iter().filter(|(_, nanos)| !is_negligible(*nanos, states[0].1));
-    Vec::from_iter(shown.map(|(state, nanos)| format!("{} {} ms", state.name(), millis(*nanos))))
-        .join(", ")
+    times(&Vec::from_iter(states.iter().map(|(state, nanos)| (state.name(), *nanos))))
+}
+
+fn times(parts: &[(&str, u64)]) -> String {
+    let shown = parts.iter().filter(|(_, nanos)| !is_negligible(*nanos, parts[0].1));
+    Vec::from_iter(shown.map(|(name, nanos)| format!("{name} {} ms", millis(*nanos)))).join(", ")
 }
 
 pub(super) fn place(Place { method, callee }: &Place) -> String {
@@ -122,15 +193,20 @@ pub(super) fn place(Place { method, callee }: &Place) -> String {
 
 /// Names a lock by its class, with as much as is known of its holder.
 pub(super) fn lock(class: &str, holder: Option<&Holder>) -> String {
-    let Some(Holder { method, thread, trace }) = holder else { return class.into() };
+    let Some(Holder { method, thread, request, trace, route }) = holder else {
+        return class.into();
+    };
     let thread = short_name(thread);
-    match (method, trace) {
-        (Some(method), Some(trace)) => {
-            format!("{class}, held by {method} ({thread}, trace {trace})")
-        }
-        (Some(method), None) => format!("{class}, held by {method} ({thread})"),
-        (None, _) => format!("{class}, held by {thread}"),
-    }
+    let Some(method) = method else { return format!("{class}, held by {thread}") };
+    let id = match trace {
+        Some(trace) => Some(format!("trace {trace}")),
+        None => request.as_ref().map(|it| format!("request {}", it.id())),
+    };
+    let details = [Some(thread), route.as_deref().map(short_name), id];
+    format!(
+        "{class}, held by {method} ({})",
+        Vec::from_iter(details.into_iter().flatten()).join(", ")
+    )
 }
 
 /// Whether a time is both under a millisecond and under a hundredth of `whole`.

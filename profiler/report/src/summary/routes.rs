@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use jprof_model::samples::{Batch, Sample};
 
 use super::pools::StateSums;
+use crate::filter::route_or_name;
 
 /// Rows are limited, since a key such as a request id has a new value for every request.
 const MAX_ROWS: usize = 2000;
@@ -13,7 +14,7 @@ const MAX_KEYS: usize = 8;
 const OTHERS: &str = "[others]";
 
 /// One table of sums by value for each key of the logging context. The key `None` has the table of
-/// span names.
+/// routes.
 #[derive(Default)]
 pub struct Routes(BTreeMap<Option<Arc<str>>, HashMap<Arc<str>, StateSums>>);
 
@@ -25,7 +26,8 @@ impl Routes {
         }
         for (request, sums) in batch.table.requests.iter().zip(by_request) {
             let Some(sums) = sums else { continue };
-            let route = (!request.name.is_empty()).then_some((None, &request.name));
+            let route =
+                Some(route_or_name(request)).filter(|it| !it.is_empty()).map(|it| (None, it));
             let values = request.context.iter().map(|(key, value)| (Some(key.clone()), value));
             for (key, value) in route.into_iter().chain(values) {
                 if self.0.len() < MAX_KEYS || self.0.contains_key(&key) {

@@ -54,6 +54,7 @@
 
 /**
  * @typedef {object} RequestData
+ * @property {string} id
  * @property {string} trace
  * @property {Label} label
  * @property {number} start

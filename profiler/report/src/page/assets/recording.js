@@ -8,7 +8,7 @@ import { formatBytes, formatCount, formatDuration, formatInteger, formatNumber }
  * @import { Data, Difference, EventData, RequestData } from "./data.js"
  * @import { Measure } from "./stacks.js"
  * @typedef {{from: number, to: number}} Range
- * @typedef {RequestData & {number: number, id: string, context: string}} Request
+ * @typedef {RequestData & {number: number, context: string}} Request
  */
 
 /** @type {Range} */
@@ -29,7 +29,7 @@ export class Recording {
     /** @type {Request[]} */
     this.requests = data.requests.map((request, index) => {
       const context = request.label.context.map((pair) => pair.join("=")).join(" ");
-      return { ...request, number: index + 1, id: request.trace || context, context };
+      return { ...request, number: index + 1, context };
     });
     const covered = events.flatMap((event) => event.covered);
     /** @type {Range} */

@@ -1,5 +1,6 @@
-//! The terminal's texts for single requests: `--slowest` and `--trace`.
+//! The terminal's texts for single requests: `--slowest`, `--trace` and `--json`.
 
+mod json;
 mod list;
 mod story;
 #[cfg(test)]
@@ -10,79 +11,109 @@ use jprof_model::{
     samples::{Batch, Sink},
 };
 
-use super::request_words;
-use crate::explain::{Explainer, Slowest};
+use super::{millis, request_words};
+use crate::explain::{Ranking, Selection, Slowest};
+
+/// A story has at most this many calls. A value such as a tenant can have any number.
+const MAX_CALLS: usize = 1000;
 
 /// What the user wants to know of the requests.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Question {
     /// List this many of the slowest.
     Slowest(usize),
-    /// Tell in order of time what one request did. A filter must have left only its samples.
+    /// Tell in order of time what the request of the [`Selection`] did.
     Story,
 }
 
 /// The sink that answers a [`Question`].
 pub struct Requests {
-    pub question: Question,
-    source: Source,
+    question: Question,
+    slower_than: Option<u64>,
+    slowest: Slowest,
 }
 
-enum Source {
-    Slowest(Slowest),
-    Story(Explainer),
+/// The requests that were found, ready to be put into words.
+pub struct Answer {
+    requests: Requests,
+    ranking: Ranking,
 }
 
 impl Sink for Requests {
     fn add(&mut self, batch: &Batch) {
-        match &mut self.source {
-            Source::Slowest(slowest) => slowest.add(batch),
-            // The one request of a story never ends, so nothing is returned.
-            Source::Story(explainer) => drop(explainer.add(batch)),
-        }
+        self.slowest.add(batch);
     }
 }
 
 impl Requests {
-    pub fn new(question: Question) -> Self {
-        let source = match question {
-            Question::Slowest(count) => Source::Slowest(Slowest::new(count, 0)),
-            Question::Story => Source::Story(Explainer::of_one_request()),
-        };
-        Self { question, source }
+    pub fn new(question: Question, selection: Selection) -> Self {
+        let count = if let Question::Slowest(count) = question { count } else { MAX_CALLS };
+        Self {
+            question,
+            slower_than: selection.slower_than,
+            slowest: Slowest::new(count, 0, selection),
+        }
     }
 
-    /// Returns the answer, or `None` if no request has any time. Times are offsets from `origin`.
-    pub fn text(&self, origin: u64) -> Option<String> {
-        let recorded = self.explainer().recorded();
-        let (text, shown) = match &self.source {
-            Source::Slowest(slowest) => {
-                let requests = Some(slowest.ranking().requests).filter(|it| !it.is_empty())?;
-                (list::write(&requests, &recorded, origin), requests)
-            }
-            Source::Story(explainer) => {
-                let request = explainer.remaining().next()?;
-                let explanation = explainer.explain(request);
-                let history = explainer.history(request);
-                (story::write(&explanation, &history, &recorded, origin), vec![explanation])
-            }
-        };
-        Some(format!("{text}\n{}\n", request_words::caveats(&shown, &recorded).join("\n")))
+    pub fn finish(mut self) -> Answer {
+        Answer { ranking: self.slowest.finish(), requests: self }
+    }
+}
+
+impl Answer {
+    pub fn is_empty(&self) -> bool {
+        self.ranking.requests.is_empty()
     }
 
-    /// Says why [`Self::text`] has no answer, and what to do about it.
-    pub fn why_none(&self) -> &'static str {
-        if self.explainer().recorded().has_traces {
-            "the samples that know their request say nothing of its time; record, and keep, -e wall or -e all"
+    /// Returns the text for the terminal, or else why there is none. Times are offsets from `origin`.
+    pub fn text(&self, origin: u64) -> Result<String, String> {
+        let Requests { question, slowest, .. } = &self.requests;
+        let found = &self.ranking.requests;
+        let text = match question {
+            _ if self.is_empty() => {
+                let notes = self.notes().join("\n");
+                return if self.are_all_quick() { Ok(notes + "\n") } else { Err(notes) };
+            }
+            Question::Slowest(_) => list::write("Slowest requests", found, origin),
+            Question::Story => {
+                let histories =
+                    Vec::from_iter(slowest.tracked().map(|it| slowest.explainer().history(it)));
+                story::write(found, self.ranking.matching, &histories, origin)
+            }
+        };
+        let mut notes = self.notes();
+        if let (Question::Slowest(_), Some(first)) = (question, found.first()) {
+            notes.push(format!("For the story of one, give its id, as in --trace {}.", first.id()));
+        }
+        Ok(format!("{text}\n{}\n", notes.join("\n")))
+    }
+
+    pub fn json(&self) -> String {
+        json::write(&self.ranking.requests, &self.notes())
+    }
+
+    /// Whether there were requests, and `--slower-than` may have left all of them out.
+    fn are_all_quick(&self) -> bool {
+        self.requests.slower_than.is_some() && self.ranking.ended != 0
+    }
+
+    /// Returns what a reader should know of the requests, or why there are none.
+    fn notes(&self) -> Vec<String> {
+        let recorded = self.requests.slowest.explainer().recorded();
+        let mut notes = if !self.is_empty() {
+            request_words::caveats(&self.ranking.requests, &recorded)
+        } else if let Some(limit) = self.requests.slower_than.filter(|_| self.are_all_quick()) {
+            vec![format!("No request is known to have taken longer than {} ms.", millis(limit))]
+        } else if self.ranking.ended != 0 && recorded.has_all_time {
+            vec!["no request that matches was seen for long enough to have a duration".into()]
+        } else if recorded.has_requests {
+            vec!["the samples that know their request say nothing of its time; record, and keep, -e wall or -e all".into()]
         } else {
-            NO_REQUESTS
+            vec![NO_REQUESTS.into()]
+        };
+        if self.requests.question != Question::Story {
+            notes.extend(request_words::unlisted(&self.ranking.unlisted));
         }
-    }
-
-    fn explainer(&self) -> &Explainer {
-        match &self.source {
-            Source::Slowest(slowest) => slowest.explainer(),
-            Source::Story(explainer) => explainer,
-        }
+        notes
     }
 }

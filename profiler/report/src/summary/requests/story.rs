@@ -1,11 +1,12 @@
-//! One request as a table in order of time, across its threads.
+//! One request, or all calls of one trace, as a table in order of time across their threads.
 
 use std::{cmp::Reverse, fmt::Write};
 
-use jprof_model::{samples::TimeRange, state::State, text::short_name};
+use jprof_model::{samples::TimeRange, text::short_name};
 
+use super::list;
 use crate::{
-    explain::{Activity, Explanation, History, Recorded, Stall},
+    explain::{Activity, CauseKind, Explanation, History, Stall},
     filter::local_with_millis,
     summary::{
         millis, offset,
@@ -16,51 +17,86 @@ use crate::{
 
 const MAX_ROWS: usize = 60;
 const MAX_HOLDERS: usize = 3;
+const MAX_LISTED_CALLS: usize = 20;
 
+#[derive(PartialEq, Eq)]
 struct Row {
     range: TimeRange,
-    state: State,
+    state: &'static str,
     text: String,
 }
 
-pub fn write(request: &Explanation, history: &History, recorded: &Recorded, origin: u64) -> String {
-    let start = request.range.start;
-    let mut text = format!(
-        "{}\nTook {} ms from {}, at {}: {}\n{}\n",
-        request_words::title(request),
-        millis(request.duration()),
-        offset(start, origin),
-        local_with_millis(start),
-        request_words::split(request, recorded),
-        request_words::main_cause(request),
-    );
-    if request.allocated_bytes != 0 {
-        let bytes = bytesize::ByteSize(request.allocated_bytes).display().si();
+/// `calls` are the slowest of `count` calls, in order of their durations. Each has one history.
+pub fn write(calls: &[Explanation], count: u64, histories: &[History], origin: u64) -> String {
+    let start = calls.iter().map(|it| it.range.start).min().unwrap_or(0);
+    let mut text = match calls {
+        [request] => describe(request, origin),
+        _ => describe_calls(calls, count, origin),
+    };
+    let allocated = calls.iter().map(|it| it.allocated_bytes).fold(0, u64::saturating_add);
+    if allocated != 0 {
+        let bytes = bytesize::ByteSize(allocated).display().si();
         let _ = writeln!(text, "Allocated about {bytes}.");
     }
 
-    let activities = history.activities.iter().map(Row::of_activity);
-    let mut rows = Vec::from_iter(activities.chain(history.stalls.iter().map(Row::of_stall)));
-    rows.retain(|row| !is_negligible(row.nanos(), request.duration()));
-    rows.sort_by_key(|row| Reverse(row.nanos()));
+    let mut rows = Vec::new();
+    for (call, history) in calls.iter().zip(histories) {
+        rows.extend(Row::of_queue(call));
+        rows.extend(history.activities.iter().map(Row::of_activity));
+        rows.extend(history.stalls.iter().map(Row::of_stall));
+    }
+    let longest = calls.first().map_or(0, Explanation::duration);
+    rows.retain(|row| !is_negligible(row.nanos(), longest));
+    rows.sort_by_key(|row| (Reverse(row.nanos()), row.range.start));
+    // A pause that has hit several calls has a row from each.
+    rows.dedup();
     let left_out = rows.split_off(rows.len().min(MAX_ROWS));
     rows.sort_by_key(|row| row.range.start);
     let _ =
         writeln!(text, "\n{:>8}{:>8}  {:10} Thread, and what it did", "at ms", "for ms", "state");
     for row in rows {
-        let [at, length] = [row.range.start - start, row.nanos()].map(millis);
-        let _ = writeln!(text, "{at:>8}{length:>8}  {:10} {}", row.state.name(), row.text);
+        let [at, length] = [row.range.start.saturating_sub(start), row.nanos()].map(millis);
+        let _ = writeln!(text, "{at:>8}{length:>8}  {:10} {}", row.state, row.text);
     }
     if let Some(longest) = left_out.first().map(|row| millis(row.nanos())) {
         let _ = writeln!(text, "{} rows of up to {longest} ms are left out.", left_out.len());
     }
-    if request.precision.is_abridged {
+    if calls.iter().any(|it| it.precision.is_abridged) {
         text += "The request has too many samples to list them all; use --from and --to to see a part of it.\n";
     }
     text
 }
 
+fn describe(request: &Explanation, origin: u64) -> String {
+    format!(
+        "{}\nTook {} ms from {}, at {}: {}\n{}\n",
+        request_words::title(request),
+        millis(request.duration()),
+        offset(request.range.start, origin),
+        local_with_millis(request.range.start),
+        request_words::split(request),
+        request_words::main_cause(request),
+    )
+}
+
+fn describe_calls(calls: &[Explanation], count: u64, origin: u64) -> String {
+    let mut listed = calls[..calls.len().min(MAX_LISTED_CALLS)].to_vec();
+    listed.sort_by_key(|call| call.range.start);
+    let heading = if listed.len() as u64 == count {
+        format!("{count} calls, in order of time")
+    } else {
+        format!("The {} slowest of {count} calls, in order of time", listed.len())
+    };
+    list::write(&heading, &listed, origin)
+}
+
 impl Row {
+    fn of_queue(call: &Explanation) -> Option<Self> {
+        let queue = call.causes.iter().find(|cause| cause.kind == CauseKind::Queue)?;
+        let range = call.range.start..call.range.start + queue.nanos;
+        Some(Self { range, state: "queue", text: "[no thread] in the server's queue".into() })
+    }
+
     fn of_activity(Activity { range, thread, states, places, locks }: &Activity) -> Self {
         let places = Vec::from_iter(places.iter().map(request_words::place));
         let mut text =
@@ -73,12 +109,12 @@ impl Row {
             let lock = request_words::lock(&time.class, time.holder.as_ref());
             let _ = write!(text, "\n{:31}{} ms for {lock}", "", millis(time.nanos));
         }
-        Self { range: range.clone(), state, text }
+        Self { range: range.clone(), state: state.name(), text }
     }
 
     fn of_stall(Stall { range, reason, .. }: &Stall) -> Self {
         let text = format!("[all threads] {}", stalls::title(reason));
-        Self { range: range.clone(), state: reason.state(), text }
+        Self { range: range.clone(), state: reason.state().name(), text }
     }
 
     fn nanos(&self) -> u64 {

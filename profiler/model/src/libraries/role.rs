@@ -1,0 +1,23 @@
+//! Tells from a thread's Java methods what kind of work the thread does.
+
+use super::{INDEX, idle::has_any};
+
+/// Whether a server is working on a client's call here. A pool's thread that only helps with the
+/// call is not.
+pub fn is_serving(methods: &[&str]) -> bool {
+    has_any(methods, &INDEX.servers)
+}
+
+pub fn is_event_loop(methods: &[&str]) -> bool {
+    has_any(methods, &INDEX.event_loops)
+}
+
+/// Whether the thread does one task each time that it wakes, as a timer or a consumer of batches does.
+pub fn is_scheduled(methods: &[&str]) -> bool {
+    has_any(methods, &INDEX.schedulers)
+}
+
+/// Whether a thread pool has called these methods as a task.
+pub fn is_in_task(methods: &[&str]) -> bool {
+    has_any(methods, &INDEX.task_runners)
+}

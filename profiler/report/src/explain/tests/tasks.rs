@@ -1,0 +1,117 @@
+//! Tests which work between two idle waits is listed as a slow task.
+
+use super::*;
+
+const JOB: &str = "shop.Jobs.lambda$start$0 shop.Jobs.export shop.Jobs.sum";
+
+/// Returns a batch in which the thread is idle, except from 100 to 1100 ms.
+fn between_idle_waits(thread: &str, work: impl Fn(&mut Batch)) -> Batch {
+    let mut batch = shop();
+    idle(&mut batch, thread, 0..100);
+    work(&mut batch);
+    idle(&mut batch, thread, 1100..2000);
+    batch
+}
+
+#[test]
+fn a_scheduled_job_is_listed_under_its_method() {
+    let frames = format!("java.util.concurrent.FutureTask.runAndReset {JOB}");
+    let batch = between_idle_waits("timer", |it| run(it, None, ("timer", &frames), 100..1100));
+    let [task] = &explained(batch)[..] else { panic!() };
+    assert_eq!(kinds_and_millis(task), [(CauseKind::Cpu, 1000)]);
+    assert_eq!(task.route.as_deref(), Some("shop.Jobs.export"));
+    assert!(task.is_task && task.precision.is_exact);
+}
+
+#[test]
+fn work_in_a_pool_is_one_task_only_if_another_thread_was_free_for_the_next() {
+    for (other_idle, expected, busy_periods) in [(0..2000, &[1000][..], 0), (0..500, &[], 1)] {
+        let mut batch =
+            between_idle_waits("pool-1", |it| run(it, None, ("pool-1", JOB), 100..1100));
+        idle(&mut batch, "pool-2", other_idle);
+        let ranking = ranking(Selection::default(), &[batch]);
+        assert_eq!(
+            (&*durations(&ranking.requests), ranking.unlisted.busy_periods),
+            (expected, busy_periods)
+        );
+    }
+}
+
+#[test]
+fn a_run_of_tasks_is_listed_by_its_long_waits_alone() {
+    let listed = |millis: usize| {
+        let work = |batch: &mut Batch| {
+            for start in (100..1100).step_by(millis) {
+                fetch(batch, None, ("single", FETCH), start..start + millis as u64);
+            }
+        };
+        durations(&explained(between_idle_waits("single", work)))
+    };
+    assert_eq!([20, 200, 500, 1000].map(listed), [vec![], vec![], vec![500, 500], vec![1000]]);
+}
+
+#[test]
+fn different_long_waits_under_one_method_are_one_task() {
+    let work = |batch: &mut Batch| {
+        fetch(batch, None, ("single", "shop.Jobs.export shop.Jobs.load"), 100..600);
+        fetch(batch, None, ("single", "shop.Jobs.export shop.Jobs.store"), 600..1100);
+    };
+    assert_eq!(durations(&explained(between_idle_waits("single", work))), [1000]);
+}
+
+#[test]
+fn main_the_jvm_libraries_and_threads_that_never_idle_have_no_tasks() {
+    for (thread, frames) in
+        [("main", FETCH), ("GC Thread#0", "work"), ("pool-1", "org.vendor.Pool.fill")]
+    {
+        let batch = between_idle_waits(thread, |it| fetch(it, None, (thread, frames), 100..1100));
+        assert!(explained(batch).is_empty(), "{thread}");
+    }
+    let mut batch = shop();
+    fetch(&mut batch, None, ("poller", FETCH), 0..2000);
+    assert!(explained(batch).is_empty());
+}
+
+#[test]
+fn a_busy_event_loop_is_no_task() {
+    let frames = format!("io.netty.util.concurrent.SingleThreadEventExecutor$4.run {JOB}");
+    let mut batch =
+        between_idle_waits("loop-1", |it| run(it, None, ("loop-1", &frames), 100..1100));
+    idle(&mut batch, "loop-2", 0..2000);
+    assert!(explained(batch).is_empty());
+}
+
+#[test]
+fn a_task_that_a_request_waits_for_is_a_part_of_that_request() {
+    for (wait_end, expected) in [(1100, &[1000][..]), (1500, &[1400, 1000])] {
+        let mut batch =
+            between_idle_waits("task-1", |it| fetch(it, None, ("task-1", FETCH), 100..1100));
+        let request = labels(&mut batch, call(1, "GET /order", 100));
+        wait(
+            &mut batch,
+            Event::WALL,
+            request,
+            ("exec-1", SERVED_JOIN),
+            100..wait_end,
+            State::Waiting,
+        );
+        let requests = explained(batch);
+        assert_eq!(durations(&requests), expected);
+        assert_eq!(requests[0].causes[0].kind == CauseKind::Network, expected.len() == 1);
+    }
+}
+
+#[test]
+fn the_id_of_a_task_selects_its_samples_and_not_the_idle_waits_around_it() {
+    let batch = || between_idle_waits("single", |it| fetch(it, None, ("single", FETCH), 100..1100));
+    let mut id: crate::filter::RequestId = explained(batch())[0].id().to_string().parse().unwrap();
+    let mut slowest =
+        Slowest::new(1, 0, Selection { request: Some(id.clone()), ..Selection::default() });
+    slowest.add(&batch());
+    slowest.finish();
+    id.footprint = slowest.tracked().next().map(|it| it.footprint());
+    let mut filtered = batch();
+    let criteria = crate::filter::Criteria { request: Some(id), ..Default::default() };
+    crate::filter::Filter::new(criteria).apply(&mut filtered);
+    assert_eq!(filtered.samples, batch().samples[1..2]);
+}

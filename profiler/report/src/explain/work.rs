@@ -1,0 +1,198 @@
+//! The samples of a request or a task, with names in place of a batch's indices.
+
+use std::sync::Arc;
+
+use jprof_model::{Pid, frames::Thread, request::TraceId, samples::TimeRange, state::State};
+
+use super::{
+    length,
+    site::{Site, WaitKind},
+};
+use crate::filter::Identity;
+
+/// Past this many steps, a sample only adds its weight to a step in the same state.
+const MAX_STEPS: usize = 20_000;
+/// Past [`MAX_STEPS`], this many more steps take the weights of all further samples.
+const MAX_SUMMED_STEPS: usize = 64;
+const MAX_LOCK_WAITS: usize = 20_000;
+/// The steps of other threads can come between two parts of one wait. The earlier part is looked
+/// for among this many of the latest steps.
+const MAX_STEPS_BETWEEN_PARTS: usize = 16;
+/// Each batch converts the kernel's times anew, so the parts of a wait need not touch exactly.
+const CLOCK_JITTER_NANOS: u64 = 1_000_000;
+
+/// Tells the threads of all JVMs apart.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum ThreadKey {
+    Id(Pid, Pid),
+    /// A virtual thread keeps only its name when it moves to another platform thread.
+    Name(Pid, Arc<str>),
+}
+
+/// The thread of a step.
+#[derive(Debug)]
+pub(super) struct Worker {
+    pub thread: Thread,
+    pub key: ThreadKey,
+    pub is_virtual: bool,
+    /// Whether it is a virtual thread with no name. All those of a JVM share one key.
+    pub is_anonymous: bool,
+}
+
+/// How a step's time is known. The surest way comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Basis {
+    /// The kernel has timed the wait.
+    Measured,
+    /// An unmounted virtual thread was found waiting at the end of the range.
+    Polled,
+    /// The step is a tick or a short wait, and stands for others around it that were not recorded.
+    Estimated,
+}
+
+/// One sample of a thread's time, or the joined parts of one wait.
+#[derive(Clone, Debug)]
+pub(super) struct Step {
+    /// The time that it stands for.
+    pub range: TimeRange,
+    /// The part of that time in which the thread was certainly seen. It is empty for an instant.
+    pub seen: TimeRange,
+    /// How far either end of a polled wait can be off, in nanoseconds.
+    pub error: u64,
+    pub weight: u64,
+    /// How many samples it is. It is zero for the later parts of a wait.
+    pub count: u32,
+    pub state: State,
+    pub basis: Basis,
+    /// Whether the sample itself had a call or a span.
+    pub has_identity: bool,
+    pub worker: Arc<Worker>,
+    pub site: Arc<Site>,
+}
+
+impl Step {
+    /// Whether the thread may be waiting for another thread of its request.
+    pub fn may_await_thread(&self) -> bool {
+        self.state == State::Waiting && self.site.wait != WaitKind::Time
+    }
+
+    pub fn awaits_result(&self) -> bool {
+        self.state == State::Waiting && self.site.wait == WaitKind::Result
+    }
+
+    /// Whether `next` is a later part of the same wait.
+    fn is_continued_by(&self, next: &Self) -> bool {
+        let is_part =
+            next.basis == Basis::Polled || (next.basis == Basis::Measured && next.count == 0);
+        is_part
+            && (self.basis, self.state, self.site.path) == (next.basis, next.state, next.site.path)
+            && self.range.end.abs_diff(next.range.start) <= CLOCK_JITTER_NANOS
+            && self.worker.key == next.worker.key
+    }
+
+    fn extend(&mut self, next: &Self) {
+        self.range = self.range.start.min(next.range.start)..self.range.end.max(next.range.end);
+        self.seen = self.seen.start.min(next.seen.start)..self.seen.end.max(next.seen.end);
+        self.error = self.error.max(next.error);
+        self.weight = self.weight.saturating_add(next.weight);
+        self.count = self.count.saturating_add(next.count);
+    }
+}
+
+/// A thread that held a lock.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Holder {
+    /// The application's method that it was in, if its stack is known.
+    pub method: Option<Arc<str>>,
+    pub thread: Arc<str>,
+    /// The request that it was working for. The trace and the route are that request's.
+    pub request: Option<Identity>,
+    pub trace: Option<TraceId>,
+    pub route: Option<Arc<str>>,
+}
+
+/// A part of a wait for a lock, during which the lock had one holder.
+#[derive(Clone, Debug)]
+pub(super) struct LockWait {
+    pub range: TimeRange,
+    pub nanos: u64,
+    pub waiter: ThreadKey,
+    pub class: Arc<str>,
+    /// It is `None` if holders were not recorded.
+    pub holder: Option<Holder>,
+}
+
+/// A bounded number of steps, with the waits for locks that lie among them.
+#[derive(Clone, Default)]
+pub(super) struct Work {
+    pub steps: Vec<Step>,
+    pub lock_waits: Vec<LockWait>,
+}
+
+impl Work {
+    pub fn add_step(&mut self, mut step: Step) {
+        let mut latest = self.steps.iter_mut().rev().take(MAX_STEPS_BETWEEN_PARTS);
+        if let Some(earlier) = latest.find(|it| it.is_continued_by(&step)) {
+            return earlier.extend(&step);
+        }
+        if self.steps.len() >= MAX_STEPS {
+            let summed = &mut self.steps[MAX_STEPS..];
+            let is_alike =
+                |it: &&mut Step| it.state == step.state && it.worker.key == step.worker.key;
+            if let Some(earlier) = summed.iter_mut().find(is_alike) {
+                return earlier.extend(&step);
+            } else if summed.len() >= MAX_SUMMED_STEPS {
+                return;
+            }
+            step.basis = Basis::Estimated;
+        }
+        // Most requests have one or two steps, and very many of them are kept at a time.
+        if self.steps.is_empty() {
+            self.steps.reserve_exact(1);
+        }
+        self.steps.push(step);
+    }
+
+    pub fn add_lock_wait(&mut self, wait: LockWait) {
+        if self.lock_waits.len() < MAX_LOCK_WAITS {
+            self.lock_waits.push(wait);
+        }
+    }
+
+    pub fn append(&mut self, other: Self) {
+        other.steps.into_iter().for_each(|step| self.add_step(step));
+        other.lock_waits.into_iter().for_each(|wait| self.add_lock_wait(wait));
+    }
+
+    /// Takes out all that lies mostly after `time`. The work must be in order of time, as that of
+    /// one thread is.
+    pub fn split_off(&mut self, time: u64) -> Self {
+        let is_before = |range: &TimeRange| range.start.midpoint(range.end) < time;
+        let steps = self.steps.partition_point(|it| is_before(&it.seen));
+        let lock_waits = self.lock_waits.partition_point(|it| is_before(&it.range));
+        Self {
+            steps: self.steps.split_off(steps),
+            lock_waits: self.lock_waits.split_off(lock_waits),
+        }
+    }
+
+    /// Returns the nanoseconds that the steps stand for.
+    pub fn weight(&self) -> u64 {
+        self.steps.iter().map(|step| step.weight).fold(0, u64::saturating_add)
+    }
+
+    pub fn len(&self) -> usize {
+        self.steps.len() + self.lock_waits.len()
+    }
+
+    /// Returns how much of `range` the threads spent waiting for other threads.
+    pub fn awaiting_within(&self, range: &TimeRange) -> u64 {
+        let waits = self.steps.iter().filter(|step| step.may_await_thread());
+        let parts = waits.map(|step| super::overlap(&step.range, range));
+        parts.fold(0, u64::saturating_add).min(length(range))
+    }
+
+    pub fn is_abridged(&self) -> bool {
+        self.steps.len() > MAX_STEPS
+    }
+}
