@@ -15,12 +15,25 @@ pub struct ClassWatch {
     newest: u64,
     /// The name and the `Klass*` of each wanted class, oldest first.
     found: Vec<(String, u64)>,
+    /// The newest direct subclass of each found class that is not the JDK's.
+    newest_subclasses: Vec<Option<u64>>,
 }
 
 impl ClassWatch {
-    /// Looks at the classes that were loaded since the last call, and returns whether a wanted
-    /// class has been loaded or unloaded. If there is no new class, this takes one read.
+    /// Looks at the classes that were loaded since the last call. Returns whether a wanted class has
+    /// been loaded or unloaded, or a library's wanted class has got a direct subclass. If there is no
+    /// new class, this takes one read, and one for each wanted class of a library.
     pub fn catch_up(&mut self, objects: &Objects<'_>, is_wanted: impl Fn(&str) -> bool) -> bool {
+        let has_changed = self.find_new(objects, is_wanted);
+        // The JDK's classes, such as `Enum` and `Thread`, get new subclasses all the time.
+        let is_jdk = |name: &str| name.starts_with("java/") || name.starts_with("jdk/");
+        let of_libraries = self.found.iter().filter(|(name, _)| !is_jdk(name));
+        let newest = Vec::from_iter(of_libraries.map(|it| subclasses(objects, it.1).next()));
+        let before = std::mem::replace(&mut self.newest_subclasses, newest);
+        has_changed || before != self.newest_subclasses
+    }
+
+    fn find_new(&mut self, objects: &Objects<'_>, is_wanted: impl Fn(&str) -> bool) -> bool {
         let new = subclasses(objects, objects.jvm.object_class).take_while(|it| *it != self.newest);
         let named = Vec::from_iter(
             new.map(|class| (objects.short_name(class).filter(|it| is_wanted(it)), class)),

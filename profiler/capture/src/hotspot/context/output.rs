@@ -48,8 +48,10 @@ pub mod slot {
     /// A number or a string. All of a source's items in this slot together tell one call from all
     /// others into the JVM.
     pub const CALL: u8 = 12;
+    /// How long the span lasted from [`START`], in nanoseconds, or zero until it has ended.
+    pub const DURATION: u8 = 13;
     /// The value of the first logging key. The other keys have the following slots, in order.
-    pub const FIRST_KEY: u8 = 13;
+    pub const FIRST_KEY: u8 = 14;
 }
 
 /// Makes one JVM's call numbers and times comparable with those of other JVMs.
@@ -128,7 +130,7 @@ impl Context {
                 let name = part.text(slot::NAME);
                 let name = name.as_deref().or(Some(&*route).filter(|it| has_pattern(it)));
                 request.name = name.unwrap_or_default().into();
-                request.end = part.time(slot::END);
+                request.end = part.end();
             }
             if request.route.is_empty() || (!has_pattern(&request.route) && has_pattern(&route)) {
                 request.route = route.into();
@@ -184,6 +186,13 @@ impl Part<'_> {
     /// Returns zero for a time that is absent or negative.
     fn time(&self, slot: u8) -> u64 {
         (self.number(slot).unwrap_or(0) as i64).max(0) as u64
+    }
+
+    fn end(&self) -> u64 {
+        match self.time(slot::DURATION) {
+            0 => self.time(slot::END),
+            duration => self.time(slot::START) + duration,
+        }
     }
 
     fn ids(&self) -> Ids {

@@ -2,9 +2,11 @@
 //!
 //! A thread-local holds a context, which is an array of keys and values. One value is the current
 //! span. Instrumented servers add the request's first span in this JVM, which is its local root.
+//! [`micrometer`] finds the root in another way, and [`vertx`] the context.
 
 use jprof_model::text::short_name;
 
+use super::{micrometer::{self, Observations}, vertx::{self, Vertx}};
 use crate::hotspot::context::{
     jdk::{ENUM, ThreadLocal},
     output::slot,
@@ -27,6 +29,8 @@ const CONTEXT: &str = "context/ArrayBasedContext";
 const KEY: &str = "context/DefaultContextKey";
 const STORAGE: &str = "context/LazyStorage";
 const DEFAULT_STORAGE: &str = "context/ThreadLocalContextStorage";
+/// This class is loaded when the default store is first used, which under Vert.x can be late.
+const DEFAULT_SCOPE: &str = "context/ThreadLocalContextStorage$ScopeImpl";
 const IDS: &str = "api/internal/ImmutableSpanContext";
 const IDS_CLASS: &str = "api/internal/AutoValue_ImmutableSpanContext";
 /// The class of the spans of a request that is not sampled.
@@ -40,6 +44,8 @@ const ROUTES: [&str; 2] = [
 ];
 const SPAN_KEY: &str = "opentelemetry-trace-span-key";
 const ROOT_KEY: &str = "opentelemetry-traces-local-root-span";
+/// The SDK gives this name to a span that has none yet. Micrometer names a span only as it ends.
+const NO_NAME: &str = "<unspecified span name>";
 /// Under the agent, the application can have an SDK of its own too.
 const MAX_SDKS: usize = 2;
 
@@ -60,8 +66,8 @@ impl Source for OpenTelemetry {
 
     fn needs_class(&self, name: &str) -> bool {
         let endings =
-            [CONTEXT, KEY, STORAGE, IDS, UNRECORDED_SPAN, RECORDED_SPAN, ROUTES[0], ROUTES[1]];
-        name.starts_with(PACKAGE) && endings.iter().any(|it| name.ends_with(it))
+            [CONTEXT, KEY, STORAGE, DEFAULT_SCOPE, IDS, UNRECORDED_SPAN, RECORDED_SPAN, ROUTES[0], ROUTES[1]];
+        (name.starts_with(PACKAGE) && endings.iter().any(|it| name.ends_with(it))) || micrometer::needs_class(name) || vertx::needs_class(name)
     }
 
     fn write(&self, writer: &mut Writer<'_>, _keys: &[String]) -> Result<Finding, Collecting> {
@@ -80,21 +86,33 @@ impl Source for OpenTelemetry {
         let default =
             jvm.class(ENUM).and_then(|it| in_newest_copy(jvm.subclasses(it, &default_name)));
         let read_storage = |heap: &HeapView<'_>| {
-            let in_use = heap.class_name_of(heap.static_reference(storages[0], "storage")?)?;
+            let in_use = micrometer::unwrap_store(heap, heap.static_reference(storages[0], "storage")?);
             let local = default.and_then(|it| heap.static_reference(it, "THREAD_LOCAL_STORAGE"));
-            Some((in_use, local.and_then(|it| ThreadLocal::read(heap, it))))
+            let local = local.and_then(|it| ThreadLocal::read(heap, it));
+            Some((heap.class_name_of(in_use)?, heap.class_of(in_use)?, local))
         };
-        let Some((in_use, local)) = jvm.read_heap(read_storage)? else {
+        let Some((in_use, store_class, local)) = jvm.read_heap(read_storage)? else {
             return Ok(Finding::NotReady);
         };
+        let vertx = Vertx::find(jvm, &in_use, store_class)?;
         let name = short_name(&in_use.replace('/', "."));
         let other_store = format!(
             "it keeps them in {name}, which may not pass them on to OpenTelemetry's own store; use that store, or name a logging key with --context"
         );
-        let Some(local) = local else { return Ok(Finding::Unreadable(other_store)) };
+        if local.is_none() && vertx.is_none() {
+            return Ok(match vertx::is_store(&in_use) {
+                true => Finding::NotReady,
+                false => Finding::Unreadable(other_store),
+            });
+        }
 
         let Some(context) = in_newest_copy(all(CONTEXT)) else { return Ok(Finding::NotReady) };
+        // Under the agent, Micrometer has only proxies of the spans, and the agent marks the root.
+        let has_micrometer = package == PACKAGE && micrometer::is_used(jvm);
         let classes = Classes {
+            local,
+            vertx,
+            observations: if has_micrometer { Observations::find(jvm)? } else { None },
             context,
             key: in_newest_copy(all(KEY)),
             ids: in_newest_copy(all(IDS))
@@ -106,22 +124,37 @@ impl Source for OpenTelemetry {
         if classes.key.and(classes.ids).is_none() {
             return Ok(Finding::NotReady);
         }
-        if !writer.memoized(|writer, end| classes.write(writer, local, end)) {
-            return Ok(Finding::unknown_release("OpenTelemetry"));
+        let mut reads_observations = false;
+        let write = |writer: &mut Writer<'_>, end| {
+            classes.write(writer, end).map(|it| reads_observations = it)
+        };
+        // A memo would not notice that a key has been added to a Vert.x context's locals.
+        let framework = classes.vertx.as_ref().map(Vertx::name);
+        if !if framework.is_some() { writer.all_or_nothing(write) } else { writer.memoized(write) } {
+            return Ok(Finding::unknown_release(framework.unwrap_or(self.library())));
         }
-        let source =
-            if package == PACKAGE { "OpenTelemetry's SDK" } else { "OpenTelemetry's Java agent" };
+        let source = framework.unwrap_or(match package {
+            AGENT_PACKAGE => "OpenTelemetry's Java agent",
+            _ if has_micrometer => micrometer::NAME,
+            _ => "OpenTelemetry's SDK",
+        });
         let doubt = if storages.len() > 1 {
             Some("it has loaded OpenTelemetry several times, and only the newest copy is read; use the Java agent, which serves all".into())
+        } else if in_use != default_name && framework.is_none() {
+            Some(other_store)
         } else {
-            (in_use != default_name).then_some(other_store)
+            (has_micrometer && !reads_observations).then(|| micrometer::UNKNOWN_RELEASE.into())
         };
         Ok(Finding::Readable { source, doubt })
     }
 }
 
-/// The classes of one copy of OpenTelemetry. Most are loaded only with its first span.
+/// The stores and classes of one copy of OpenTelemetry. Most are loaded only with its first span.
 struct Classes {
+    /// The thread-local of the default store.
+    local: Option<ThreadLocal>,
+    vertx: Option<Vertx>,
+    observations: Option<Observations>,
     context: u64,
     key: Option<u64>,
     ids: Option<u64>,
@@ -131,35 +164,31 @@ struct Classes {
 }
 
 impl Classes {
-    fn write(&self, writer: &mut Writer<'_>, local: ThreadLocal, end: Label) -> Option<()> {
-        let (unknown, describe) = (writer.label(), writer.label());
-        writer.load_thread_local(local, end)?;
+    /// Returns whether the steps look for the root among Micrometer's observations.
+    fn write(&self, writer: &mut Writer<'_>, end: Label) -> Option<bool> {
+        let [unknown, from_here, unmarked, describe] = [(); 4].map(|()| writer.label());
+        self.load_context(writer, end)?;
         writer.check_class(Store, self.context, unknown);
         writer.load_field([Store, Array], (self.context, "entries"), end)?;
         writer.rewind(Array);
         self.find_value(writer, SPAN_KEY, Span, end)?;
+        micrometer::unwrap_span(writer, Span);
         self.load_ids(writer, [Span, Ids], unknown)?;
         writer.load_string([Ids, TraceId], (self.ids?, "traceId"), unknown)?;
 
-        // The root's key is added later than the span's, so the search goes on from here. Code that
-        // starts a new trace leaves the old root in its context. Spans of one trace share the very
-        // string of the trace's id, so comparing those strings' addresses shows whether the root is
-        // stale.
-        let (from_here, compare) = (writer.label(), writer.label());
-        // Until a root is found, `Root` holds the array, which can never be the same as `Span`.
-        writer.copy([Array, Root]);
+        // The root's key is added later than the span's, so the search goes on from here.
         writer.advance(Array, 2, from_here);
-        writer.jump(describe);
+        writer.jump(unmarked);
         writer.place(from_here);
-        self.find_value(writer, ROOT_KEY, Root, describe)?;
-        writer.check_same([Root, Span], compare);
+        self.find_value(writer, ROOT_KEY, Root, unmarked)?;
+        self.adopt_root(writer, describe)?;
+        self.put_route(writer, describe)?;
         writer.jump(describe);
-        writer.place(compare);
-        self.load_ids(writer, [Root, RootIds], describe)?;
-        writer.load_string([RootIds, Text], (self.ids?, "traceId"), describe)?;
-        writer.check_same([Text, TraceId], describe);
-        writer.copy([Root, Span]);
-        writer.copy([RootIds, Ids]);
+        writer.place(unmarked);
+        let reads_observations = writer.all_or_nothing(|writer, _| {
+            self.observations?.load_root(writer, Root, describe)?;
+            self.adopt_root(writer, describe)
+        });
 
         writer.place(describe);
         writer.put_text(TraceId, slot::TRACE_ID, unknown)?;
@@ -167,6 +196,39 @@ impl Classes {
         self.put_name(writer, end)?;
         writer.place(unknown);
         writer.miss(end);
+        Some(reads_observations)
+    }
+
+    /// Loads the thread's current context into `Store`.
+    fn load_context(&self, writer: &mut Writer<'_>, if_none: Label) -> Option<()> {
+        let (outside, loaded) = (writer.label(), writer.label());
+        if let Some(vertx) = &self.vertx {
+            vertx.load_context(writer, self.context, outside, if_none)?;
+            writer.jump(loaded);
+        }
+        writer.place(outside);
+        match self.local {
+            Some(local) => writer.load_thread_local(local, if_none)?,
+            None => writer.jump(if_none),
+        }
+        writer.place(loaded);
+        Some(())
+    }
+
+    /// Replaces the span in `Span` and its ids with those of the span in `Root`. Code that starts a
+    /// new trace leaves the old root in its context. The spans of one request share the very string
+    /// of the trace's id, so comparing those strings' addresses shows whether the root is stale.
+    fn adopt_root(&self, writer: &mut Writer<'_>, if_stale: Label) -> Option<()> {
+        let (compare, done) = (writer.label(), writer.label());
+        writer.check_same([Root, Span], compare);
+        writer.jump(done);
+        writer.place(compare);
+        self.load_ids(writer, [Root, RootIds], if_stale)?;
+        writer.load_string([RootIds, Text], (self.ids?, "traceId"), if_stale)?;
+        writer.check_same([Text, TraceId], if_stale);
+        writer.copy([Root, Span]);
+        writer.copy([RootIds, Ids]);
+        writer.place(done);
         Some(())
     }
 
@@ -214,35 +276,49 @@ impl Classes {
         Some(())
     }
 
-    /// Outputs the span's name and times. A server's span is named after its route. A span that is
-    /// not recorded has no name, but its context has the route.
+    /// Outputs the method and the route, if the root in `Root` is the span of an HTTP server.
+    fn put_route(&self, writer: &mut Writer<'_>, if_none: Label) -> Option<()> {
+        let Some(state) = self.route else { return Some(()) };
+        let (next, found) = (writer.label(), writer.label());
+        writer.rewind(Array);
+        let search = writer.here();
+        writer.load_element([Array, Item], 1, next);
+        writer.check_class(Item, state, next);
+        writer.jump(found);
+        writer.place(next);
+        writer.advance(Array, 2, search);
+        writer.jump(if_none);
+        writer.place(found);
+        // A consumer's root can begin within a request, and leaves that one's route in the context.
+        // Later releases show this, since the route knows its span.
+        writer.all_or_nothing(|writer, end| {
+            writer.load_field([Item, Text], (state, "span"), end)?;
+            writer.check_same([Text, Root], if_none);
+            Some(())
+        });
+        // Early releases do not keep the HTTP method.
+        writer.all_or_nothing(|writer, _| writer.put_string(Item, (state, "method"), slot::METHOD));
+        writer.watch(Item, (state, "route"), None)?;
+        writer.put_string(Item, (state, "route"), slot::ROUTE)?;
+        self.vertx.as_ref().map_or(Some(()), |vertx| vertx.put_route(writer))
+    }
+
+    /// Outputs the name and the times of a recorded span, and goes to `end`. Others have neither.
     fn put_name(&self, writer: &mut Writer<'_>, end: Label) -> Option<()> {
         for class in self.recorded.iter().copied() {
-            let other = writer.label();
+            let (other, named) = (writer.label(), writer.label());
             writer.check_class(Span, class, other);
             writer.watch(Span, (class, "name"), None)?;
             writer.watch(Span, (class, "endEpochNanos"), Some(8))?;
             writer.put_long(Span, (class, "startEpochNanos"), slot::START)?;
             writer.put_long(Span, (class, "endEpochNanos"), slot::END)?;
-            writer.put_string(Span, (class, "name"), slot::NAME)?;
+            writer.load_string([Span, Text], (class, "name"), end)?;
+            writer.check_text(NO_NAME, named)?;
+            writer.jump(end);
+            writer.place(named);
+            writer.put_text(Text, slot::NAME, end)?;
             writer.jump(end);
             writer.place(other);
-        }
-        if let Some(route) = self.route {
-            writer.check_same([Span, Root], end);
-            writer.rewind(Array);
-            let (search, next) = (writer.here(), writer.label());
-            writer.load_element([Array, Item], 1, next);
-            writer.check_class(Item, route, next);
-            writer.watch(Item, (route, "route"), None)?;
-            // Early releases do not keep the HTTP method.
-            writer.all_or_nothing(|writer, _| {
-                writer.put_string(Item, (route, "method"), slot::METHOD)
-            });
-            writer.put_string(Item, (route, "route"), slot::ROUTE)?;
-            writer.jump(end);
-            writer.place(next);
-            writer.advance(Array, 2, search);
         }
         writer.jump(end);
         Some(())

@@ -1,7 +1,11 @@
 //! Writes each source's recipe for a fake JVM, and follows it with the interpreter that the kernel
 //! runs. Each source has a file here, which also builds that library's classes and objects.
 
+mod brave;
 mod combining;
+mod datadog;
+mod micrometer;
+mod vertx;
 mod damage;
 mod jetty;
 mod limits;

@@ -23,7 +23,7 @@ pub const ROUTE_KEY: &str = "opentelemetry-http-server-route-key";
 
 pub const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
 pub const SPAN: &str = "00f067aa0ba902b7";
-const OTHER_TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
+pub const OTHER_TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
 pub const OTHER_SPAN: &str = "b7ad6b7169203331";
 pub const START: u64 = 1_700_000_000_000_000_000;
 
@@ -32,6 +32,7 @@ pub struct Otel<'a> {
     jvm: &'a FakeJvm,
     package: &'static str,
     pub local: u64,
+    pub default_storage: u64,
     /// The string of [`TRACE`], which all spans of that trace share.
     trace_id: u64,
 }
@@ -50,12 +51,13 @@ impl<'a> Otel<'a> {
 
     /// Loads only the classes that come before the first span.
     fn load_storage(jvm: &'a FakeJvm, package: &'static str) -> Self {
-        let otel = Self { jvm, package, local: jvm.thread_local(), trace_id: jvm.string(TRACE) };
-        let default = otel.name(DEFAULT_STORAGE);
-        jvm.class(&otel.name(STORAGE), &["static storage"]);
+        let (default, local) = (format!("{package}{DEFAULT_STORAGE}"), jvm.thread_local());
+        jvm.class(&format!("{package}{STORAGE}"), &["static storage"]);
         jvm.subclass("java/lang/Enum", &default, &["static THREAD_LOCAL_STORAGE"]);
-        jvm.set_static(&default, "THREAD_LOCAL_STORAGE", otel.local);
-        otel.use_storage(jvm.object(&default, &[]));
+        jvm.set_static(&default, "THREAD_LOCAL_STORAGE", local);
+        let default_storage = jvm.object(&default, &[]);
+        let otel = Self { jvm, package, local, default_storage, trace_id: jvm.string(TRACE) };
+        otel.use_storage(default_storage);
         otel
     }
 
@@ -68,7 +70,7 @@ impl<'a> Otel<'a> {
         jvm.subclass(&abstract_ids, &self.name(IDS), &["traceId", "spanId", "traceFlags"]);
         jvm.class(&self.name(PROPAGATED_SPAN), &["spanContext"]);
         jvm.class(SDK_SPAN, &["long startEpochNanos", "long endEpochNanos", "context", "name"]);
-        jvm.class(self.route_class(), &["method", "route"]);
+        jvm.class(self.route_class(), &["method", "route", "span"]);
     }
 
     fn name(&self, class: &str) -> String {
@@ -82,7 +84,7 @@ impl<'a> Otel<'a> {
         }
     }
 
-    fn use_storage(&self, storage: u64) {
+    pub fn use_storage(&self, storage: u64) {
         self.jvm.set_static(&self.name(STORAGE), "storage", storage);
     }
 
@@ -102,7 +104,7 @@ impl<'a> Otel<'a> {
         self.jvm.object(&self.name(PROPAGATED_SPAN), &[("spanContext", self.ids(id))])
     }
 
-    fn set_trace(&self, recorded_span: u64, id: &str) {
+    pub fn set_trace(&self, recorded_span: u64, id: &str) {
         self.jvm.set(self.jvm.get(recorded_span, "context"), "traceId", self.jvm.string(id));
     }
 
@@ -111,13 +113,16 @@ impl<'a> Otel<'a> {
         self.jvm.object(self.route_class(), &fields)
     }
 
-    /// Makes a context with these entries current in `thread`.
-    pub fn make_current(&self, thread: u64, entries: &[(&str, u64)]) {
+    pub fn context(&self, entries: &[(&str, u64)]) -> u64 {
         let jvm = self.jvm;
         let key = |name| jvm.object(&self.name(KEY), &[("name", jvm.string(name))]);
         let entries: Vec<_> = entries.iter().flat_map(|&(name, it)| [key(name), it]).collect();
-        let context = jvm.object(&self.name(CONTEXT), &[("entries", jvm.array(&entries))]);
-        jvm.set_local(thread, self.local, context);
+        jvm.object(&self.name(CONTEXT), &[("entries", jvm.array(&entries))])
+    }
+
+    /// Makes a context with these entries current in `thread`.
+    pub fn make_current(&self, thread: u64, entries: &[(&str, u64)]) {
+        self.jvm.set_local(thread, self.local, self.context(entries));
     }
 
     /// Makes a thread whose current context has these entries.
@@ -147,6 +152,16 @@ pub fn unsampled_request(span_id: &str, route: &str) -> Request {
         route: route.into(),
         ..Request::default()
     }
+}
+
+/// A request of which only the ids are known.
+pub fn traced(span_id: &str) -> Request {
+    unsampled_request(span_id, "")
+}
+
+/// Returns an id as the number by which some tracers know it.
+pub fn number(id: &str) -> u64 {
+    u64::from_str_radix(id, 16).unwrap()
 }
 
 #[test]
@@ -202,6 +217,31 @@ fn a_root_that_is_left_over_from_another_trace_is_ignored() {
     otel.set_trace(old_root, OTHER_TRACE);
     let thread = otel.thread(&[(SPAN_KEY, otel.span(SPAN, "job")), (ROOT_KEY, old_root)]);
     assert_eq!(Sampler::new(&jvm, &[]).sample(thread), labelled(request(SPAN, "job")));
+}
+
+#[test]
+fn a_recorded_root_has_its_route_whatever_its_name() {
+    let jvm = FakeJvm::new(Mode::USUAL);
+    let otel = Otel::load(&jvm);
+    let (root, route) = (otel.span(SPAN, "checkout"), otel.route("GET", "/pay"));
+    jvm.set(route, "span", root);
+    let child = otel.span(OTHER_SPAN, "SELECT orders");
+    let thread = otel.thread(&[(ROUTE_KEY, route), (SPAN_KEY, child), (ROOT_KEY, root)]);
+    let mut sampler = Sampler::new(&jvm, &[]);
+    let routed = |route: &str| Request { route: route.into(), ..request(SPAN, "checkout") };
+    assert_eq!(sampler.sample(thread), labelled(routed("GET /pay")));
+    jvm.set(route, "route", NULL);
+    assert_eq!(sampler.sample(thread), labelled(routed("GET")));
+}
+
+#[test]
+fn a_root_that_begins_within_a_request_does_not_take_its_route() {
+    let jvm = FakeJvm::new(Mode::USUAL);
+    let otel = Otel::load(&jvm);
+    let (root, route) = (otel.span(SPAN, "orders process"), otel.route("GET", "/pay"));
+    jvm.set(route, "span", otel.span(OTHER_SPAN, "GET /pay"));
+    let thread = otel.thread(&[(ROUTE_KEY, route), (SPAN_KEY, root), (ROOT_KEY, root)]);
+    assert_eq!(Sampler::new(&jvm, &[]).sample(thread), labelled(request(SPAN, "orders process")));
 }
 
 #[test]
