@@ -16,6 +16,7 @@ mod flags;
 mod forwarding;
 mod functions;
 mod generations;
+pub mod in_flight;
 mod java_fields;
 mod java_threads;
 mod layout;
@@ -77,9 +78,9 @@ const SYMBOLS: [&str; 4] = [
     "_ZN12VM_Operation6_namesE",
     "_ZN11JvmtiExport30_all_dependencies_are_recordedE",
 ];
-/// The prefixes of the exported fields that are needed to read objects and locks. A [`Jvm`] keeps
+/// The prefixes of the exported fields that are needed to read objects, locks and the list of threads. A [`Jvm`] keeps
 /// only these.
-const OBJECT_FIELD_PREFIXES: [&str; 15] = [
+const OBJECT_FIELD_PREFIXES: [&str; 19] = [
     "ClassLoaderData::_klasses",
     "FieldInfo::FieldFlags::",
     "InstanceKlass::_constants",
@@ -87,6 +88,7 @@ const OBJECT_FIELD_PREFIXES: [&str; 15] = [
     "JavaThread::_current_waiting_monitor",
     "JavaThread::_lock_stack",
     "JavaThread::_monitor_owner_id",
+    "JavaThread::_next",
     "JavaThread::_stack_size",
     "Klass::",
     "LockStack::",
@@ -94,6 +96,9 @@ const OBJECT_FIELD_PREFIXES: [&str; 15] = [
     "Symbol::",
     "Thread::_current_waiting_monitor",
     "Thread::_stack_size",
+    "Threads::_thread_list",
+    "ThreadsList::",
+    "ThreadsSMRSupport::_java_thread_list",
     "java_lang_Class::_klass_offset",
 ];
 

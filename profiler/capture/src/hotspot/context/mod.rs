@@ -30,7 +30,7 @@ pub use self::{
     output::{Context, Origin},
     source::{Finding, SourceStatus, Subject},
 };
-use crate::hotspot::{Jvm, classes::ClassWatch, objects::Objects};
+use crate::hotspot::{Jvm, classes::ClassWatch, in_flight::is_marker_class, objects::Objects};
 
 /// How often the first review tries to write the recipe while collections get in its way.
 const FIRST_REVIEW_ATTEMPTS: u32 = 100;
@@ -104,6 +104,11 @@ impl Contexts {
         &self.statuses
     }
 
+    /// Whether a review has found the class that marks a server with requests to poll.
+    pub fn has_loaded(&self, marker_class: &str) -> bool {
+        self.classes.get(marker_class).is_some()
+    }
+
     /// Returns the best finding among the servers.
     pub fn routes(&self) -> &Finding {
         self.best_finding(Subject::Routes)
@@ -162,7 +167,9 @@ impl Contexts {
     /// Catches up with the JVM's classes, and returns whether the recipe should be written again.
     fn needs_new_recipe(&mut self, jvm: &Jvm) -> bool {
         let is_needed = |class: &str| {
-            JDK_CLASSES.contains(&class) || self.wanted.sources().any(|it| it.needs_class(class))
+            JDK_CLASSES.contains(&class)
+                || (self.wanted.spans && is_marker_class(class))
+                || self.wanted.sources().any(|it| it.needs_class(class))
         };
         let have_classes_changed = self.classes.catch_up(&Objects::new(jvm), is_needed);
         self.quiet_reviews =

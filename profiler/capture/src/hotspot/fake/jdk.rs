@@ -89,6 +89,21 @@ impl FakeJvm {
         self.object(THREAD, &[])
     }
 
+    /// Gives a `java.lang.Thread` the VM's structure of a platform thread, and returns its address.
+    pub fn java_thread(&self, thread: u64) -> u64 {
+        let reference = self.mode.wide_reference_to(thread);
+        let address = self.memory.add(bytemuck::bytes_of(&[0, reference]));
+        self.set(thread, "eetop", address);
+        address
+    }
+
+    pub fn byte_array(&self, bytes: &[u8]) -> u64 {
+        let size = self.mode.array_data() + bytes.len() as u64;
+        let array = self.allocate_array(BYTE_ARRAY, bytes.len(), size);
+        self.memory.write(array + self.mode.array_data(), bytes);
+        array
+    }
+
     /// Makes `carrier` point to a virtual thread, as it does while JDK 21 freezes or thaws one.
     pub fn mount(&self, carrier: u64, virtual_thread: u64) {
         let task = self.object(VIRTUAL_TASK, &[("val$vthread", virtual_thread)]);

@@ -209,6 +209,8 @@ impl Metadata {
         layout.heap.string_coder = coder.unwrap_or(0) as u32;
         // Zero would mean that the heap cannot be read.
         layout.heap.thread_object = 8;
+        layout.heap.thread_back_pointer =
+            self.class("java/lang/Thread").field("eetop").offset as u32;
         Jvm {
             memory: Remote::new(self.memory.clone()),
             version: VERSION,

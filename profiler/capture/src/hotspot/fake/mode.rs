@@ -86,6 +86,11 @@ impl Mode {
         }
     }
 
+    /// Encodes an address as the VM's own structures hold it.
+    pub(super) fn wide_reference_to(self, object: u64) -> u64 {
+        if self.references == REFERENCES_NARROW { object } else { self.reference_to(object) }
+    }
+
     /// Returns the header of an unlocked object of `class`.
     pub(super) fn header(self, class: u64) -> Vec<u8> {
         const UNLOCKED: u64 = 1;

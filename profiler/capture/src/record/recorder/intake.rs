@@ -189,7 +189,27 @@ impl<S: RecordSource, M: KernelMaps> Intake<S, M> {
         }
         let next = self.jvms.values().map(RecordedJvm::next_unmounted_poll).min();
         let next_poll = next.map_or(Duration::MAX, time_until).min(self.look_for_reentries());
-        next_poll.min(self.scans.time_until_urgent())
+        next_poll.min(self.look_for_requests(false)).min(self.scans.time_until_urgent())
+    }
+
+    /// Polls servers for their requests in flight, as far as the budget allows: those that are due,
+    /// or all if the round `is_ending`. Returns the time until the next such poll is due.
+    fn look_for_requests(&mut self, is_ending: bool) -> Duration {
+        if !self.shared.round.events().contains(&Event::WALL) {
+            return Duration::MAX;
+        }
+        let now = monotonic_nanos();
+        let polled = self.jvms.values_mut().filter_map(|jvm| Some((jvm.next_request_poll()?, jvm)));
+        let mut due = Vec::from_iter(polled.filter(|(time, _)| is_ending || *time <= now));
+        // The JVM that has waited longest comes first, so that none can take all of the budget.
+        due.sort_unstable_by_key(|(time, _)| *time);
+        for (_, jvm) in due {
+            if self.shared.in_flight_budget.delay().is_zero() {
+                jvm.poll_requests(&mut self.shared);
+            }
+        }
+        let next = self.jvms.values_mut().filter_map(RecordedJvm::next_request_poll).min();
+        next.map_or(Duration::MAX, time_until).max(self.shared.in_flight_budget.delay())
     }
 
     /// Polls for threads that have been notified and now wait to take their lock back. Returns the
@@ -234,6 +254,7 @@ impl<S: RecordSource, M: KernelMaps> Intake<S, M> {
     fn flush(&mut self) {
         let Some(time) = self.scan_threads(u64::MAX) else { return self.drain_up_to_now() };
         self.jvms.values_mut().for_each(|jvm| jvm.flush_waits(time, &mut self.shared));
+        self.look_for_requests(true);
     }
 
     /// Ends the round, and begins the next. Its batches do not list the `unavailable` events.

@@ -2,10 +2,11 @@
 //!
 //! [`Recorder`] loads the BPF programs and waits for their records. `intake` decides when records
 //! are read and rounds are closed, and gives each record to its `recorded_jvm`. That routes it to
-//! the part that deals with it, in `stacks`, `jvm_events`, `waits`, `memory`, `responses` or `stalls`. The parts
+//! the part that deals with it, in `stacks`, `jvm_events`, `waits`, `memory`, `responses`, `in_flight` or `stalls`. The parts
 //! read the JVM through a `JvmReader`, and write to the open round through an `Output`.
 
 mod clock;
+mod in_flight;
 mod intake;
 mod jvm_events;
 mod maintenance;

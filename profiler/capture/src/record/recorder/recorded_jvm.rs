@@ -11,6 +11,7 @@ use jprof_model::samples::Labels;
 use super::{
     Plan,
     clock::monotonic_nanos,
+    in_flight::{InFlightPolls, delay_note, in_flight_budget},
     jvm_events::JvmEvents,
     memory::{Census, TlabSizes, add_heap_sample},
     responses,
@@ -38,6 +39,7 @@ pub struct Shared {
     /// Whether the next samples should be read soon, because what they refer to may not last.
     pub polls_soon: bool,
     pub reentry_budget: CpuBudget,
+    pub in_flight_budget: CpuBudget,
     unmounted_budget: PollBudget,
     census: Census,
 }
@@ -51,6 +53,7 @@ impl Shared {
             samples: 0,
             polls_soon: true,
             reentry_budget: reentry_budget(),
+            in_flight_budget: in_flight_budget(),
             unmounted_budget: PollBudget::default(),
             census: Census::new(),
         }
@@ -67,6 +70,7 @@ pub struct RecordedJvm {
     tlab_sizes: TlabSizes,
     waits: PlatformWaits,
     unmounted: UnmountedPolls,
+    in_flight: InFlightPolls,
     stalls: Stalls,
 }
 
@@ -81,6 +85,7 @@ impl RecordedJvm {
             tlab_sizes: TlabSizes::default(),
             waits: PlatformWaits::default(),
             unmounted: UnmountedPolls::default(),
+            in_flight: InFlightPolls::default(),
             stalls: Stalls::default(),
         }
     }
@@ -96,7 +101,7 @@ impl RecordedJvm {
         let output = &mut shared.round.output(&self.labels);
         match record {
             Record::Sample(sample) if sample.header.event == EVENT_RESPONSE => {
-                responses::take(&sample, reader, output.batch());
+                responses::take(&sample, &mut self.in_flight.tracker, reader, output.batch());
             }
             Record::Sample(sample) => {
                 reader.code.shared_reads = Some(reads.after(sample.header.time, reader.jvm()));
@@ -241,6 +246,21 @@ impl RecordedJvm {
         shared.reentry_budget.spend(|| reentries.poll(threads, self.reader.jvm(), maps));
     }
 
+    /// Returns `None` as long as the JVM has no server whose requests in flight can be listed.
+    pub fn next_request_poll(&mut self) -> Option<u64> {
+        self.in_flight.next_poll(&self.reader)
+    }
+
+    pub fn poll_requests(&mut self, shared: &mut Shared) {
+        let Self { in_flight, reader, waits, labels, .. } = self;
+        let ended = shared
+            .in_flight_budget
+            .spend(|| in_flight.poll(reader, &waits.threads, shared.round.clock_origin()));
+        let batch = shared.round.output(labels).into_batch();
+        batch.assignments.extend(ended);
+        batch.notes.extend(delay_note(reader.pid(), &shared.in_flight_budget));
+    }
+
     pub fn take_census(&mut self, shared: &mut Shared) {
         let batch = shared.round.output(&self.labels).into_batch();
         shared.census.take(&mut self.reader, batch, &mut shared.polls_soon);
@@ -263,14 +283,15 @@ impl RecordedJvm {
         self.stalls.carry_throttle_over(start, &mut shared.round.output(&self.labels));
     }
 
-    /// Gives the JVM a batch in this round, with the name of its program and notes on what cannot
-    /// be seen of it. `interval` is the user's choice of bytes between two samples of memory.
+    /// Gives the JVM a batch in this round, with the name of its program, its requests in flight,
+    /// and notes on what cannot be seen of it. `interval` is the user's choice of bytes between two samples of memory.
     pub fn describe(&self, interval: Option<u32>, source: &impl RecordSource, shared: &mut Shared) {
         let pid = self.reader.pid();
         let batch = shared.round.output(&self.labels).into_batch();
         batch.programs.extend(self.reader.program.clone().map(|name| (pid, name)));
         batch.notes.extend(self.reader.context_notes().chain(self.events.notes().iter().cloned()));
         batch.notes.extend(interval.and_then(|interval| self.tlab_sizes.note(pid, interval)));
+        self.in_flight.describe(pid, &self.waits.threads, batch);
         if source.has(Trigger::Switch) {
             batch.notes.extend(Stalls::note(&self.reader));
             batch.notes.extend(self.unmounted.note(pid));

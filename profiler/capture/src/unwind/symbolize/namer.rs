@@ -261,6 +261,14 @@ impl StackNamer {
         Some(self.requests.insert_full(entry).0 as u32)
     }
 
+    /// Returns the context that [`Self::request`] has given this index.
+    pub fn context(&self, request: Option<u32>) -> Context {
+        request.map_or_else(Context::default, |index| {
+            let (request, monotonic_start) = self.requests[index as usize].clone();
+            Context { request: Some(request), monotonic_start, is_missed: false }
+        })
+    }
+
     /// Returns a stack that has only this marker.
     pub fn marker_stack(&mut self, thread: &Thread, name: &str) -> NamedStack {
         let marker = self.marker(name);
@@ -302,6 +310,11 @@ impl StackNamer {
 
     pub fn thread(&mut self, thread: &Thread) -> u32 {
         intern(&mut self.threads, thread)
+    }
+
+    /// Returns the threads in the order of their indices.
+    pub fn threads(&self) -> impl Iterator<Item = &Thread> {
+        self.threads.iter()
     }
 
     fn intern(

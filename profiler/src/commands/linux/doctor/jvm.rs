@@ -5,6 +5,7 @@ use jprof_capture::{
     hotspot::{
         AttachError, Attached, Inlining, Jvm, JvmFunctions, TLAB_FUNCTIONS, VirtualThreads, attach,
         context::{Contexts, Finding, Origin, SourceStatus, Subject, Wanted},
+        in_flight::{Readiness, Servers, UNKNOWN_LAYOUT},
     },
     target::{
         elf::ElfFile,
@@ -111,14 +112,16 @@ fn check_contexts(report: &mut Report, jvm: &Jvm) {
     let mut contexts =
         Contexts::new(Wanted { spans: true, keys: vec!["key".into()] }, Origin::default());
     contexts.review(jvm);
+    let polled = polled_servers(jvm, &contexts);
     let subjects = [
         (Subject::Routes, "routes"),
         (Subject::Spans, "spans"),
         (Subject::LoggingContext, "context"),
     ];
     for (subject, heading) in subjects {
-        let statuses =
-            Vec::from_iter(contexts.statuses().iter().filter(|it| it.subject == subject));
+        let statuses = Vec::from_iter(
+            contexts.statuses().iter().chain(&polled).filter(|it| it.subject == subject),
+        );
         statuses.iter().for_each(|status| describe_source(report, heading, status));
         if !statuses.is_empty() && statuses.iter().all(|it| it.finding == Finding::Absent) {
             let libraries = Vec::from_iter(statuses.iter().map(|it| it.library)).join(", ");
@@ -128,6 +131,24 @@ fn check_contexts(report: &mut Report, jvm: &Jvm) {
             );
         }
     }
+}
+
+/// Polls each server that can list its requests in flight once, and returns what that has found.
+fn polled_servers(jvm: &Jvm, contexts: &Contexts) -> Vec<SourceStatus> {
+    let mut servers = Servers::default();
+    servers.notice(jvm, |class| contexts.has_loaded(class));
+    servers.poll(jvm, |_| false, |_| false);
+    let status = |(library, readiness)| SourceStatus {
+        subject: Subject::Routes,
+        library,
+        gives: "the route and start of each slow request, by polls while wall is recorded",
+        finding: match readiness {
+            Readiness::NotStarted => Finding::NotReady,
+            Readiness::Unknown => Finding::Unreadable(UNKNOWN_LAYOUT.into()),
+            Readiness::Readable => Finding::Readable { source: library, doubt: None },
+        },
+    };
+    servers.readiness().map(status).collect()
 }
 
 fn describe_source(report: &mut Report, heading: &str, status: &SourceStatus) {

@@ -15,7 +15,11 @@ use jprof_model::{
 
 use crate::{
     record::{
-        recorder::{memory::Allocations, stacks::own_work},
+        recorder::{
+            in_flight::{Assignment, label_samples},
+            memory::Allocations,
+            stacks::own_work,
+        },
         waits::WaitLog,
     },
     unwind::symbolize::{NamedStack, NativeNames, StackNamer},
@@ -29,6 +33,8 @@ pub struct BatchBuilder {
     pub allocations: Allocations,
     pub stalls: Vec<Stall>,
     pub responses: Vec<Response>,
+    /// Which threads have served the requests that polls have found.
+    pub assignments: Vec<Assignment>,
     pub losses: Vec<Loss>,
     pub notes: BTreeSet<String>,
     pub programs: BTreeMap<Pid, String>,
@@ -61,6 +67,7 @@ impl BatchBuilder {
             + self.waits.bytes()
             + size_of_val(&*self.samples)
             + size_of_val(&*self.responses)
+            + size_of_val(&*self.assignments)
     }
 
     /// Finishes the batch, and moves its times to the wall clock. `names` must have been read for
@@ -74,6 +81,7 @@ impl BatchBuilder {
         clock_origin: u64,
         period: Duration,
     ) -> Batch {
+        label_samples(self.assignments, &mut self.samples, &mut self.waits, &mut self.namer);
         let sampling = |event: &Event| {
             (*event, Sampling { period, quality: self.quality.remove(event).unwrap_or_default() })
         };

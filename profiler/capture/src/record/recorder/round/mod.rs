@@ -69,6 +69,11 @@ impl OpenRound {
         &self.events
     }
 
+    /// Returns when the monotonic clock was at zero, in nanoseconds since 1970.
+    pub fn clock_origin(&self) -> u64 {
+        self.clock_origin
+    }
+
     /// Returns how many samples, in all rounds so far, came without their frames.
     pub fn lost_stacks(&self) -> u64 {
         self.lost_stacks

@@ -13,5 +13,6 @@ pub use self::{
     platform::PlatformWaits,
     reentries::reentry_budget,
     scan_schedule::ScanSchedule,
+    threads::ThreadTracker,
     unmounted_polls::{PollBudget, UnmountedPolls},
 };

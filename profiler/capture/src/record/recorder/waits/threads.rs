@@ -7,7 +7,7 @@ use jprof_common::{
     switch::Blocking,
     wait::{ThreadState, WaitTimes},
 };
-use jprof_model::frames::Thread;
+use jprof_model::{Pid, frames::Thread};
 
 use crate::unwind::symbolize::WalkedStack;
 
@@ -90,6 +90,11 @@ impl ThreadTracker {
     /// Returns the `Thread*` of each thread for which that is known.
     pub fn addresses(&self) -> Vec<u64> {
         self.by_id.values().map(|it| it.address).filter(|address| *address != 0).collect()
+    }
+
+    /// Returns the id of the thread that has this `Thread*`, and of any that had it until lately.
+    pub fn ids_at(&self, address: u64) -> Vec<Pid> {
+        self.by_id.values().filter(|it| it.address == address).map(|it| it.thread.id).collect()
     }
 
     /// Takes the states of all threads from a scan that began at `time`. All records from before

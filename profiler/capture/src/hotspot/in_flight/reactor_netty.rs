@@ -1,0 +1,157 @@
+//! Lists the requests in flight in Reactor Netty, and finds their routes in Spring WebFlux.
+//!
+//! Each event loop has a table of its channels. While a channel serves a request, one of its
+//! attributes is the request's `HttpServerOperations`. That object subscribes to the response, so it
+//! is the last in a chain of subscribers, some of which hold WebFlux's exchange.
+
+use std::iter::successors;
+
+use super::{
+    heap::Heap,
+    server::{Description, Listed, Ports, Server, Start},
+    spans,
+};
+
+const HANDLER: &str = "reactor/netty/http/server/HttpServer$HttpServerHandle";
+/// A WebSocket has a subclass of this, and is no request.
+const OPERATIONS: &str = "reactor/netty/http/server/HttpServerOperations";
+const EXCHANGE: &str = "org/springframework/web/server/adapter/DefaultServerWebExchange";
+const PATTERN: &str = "org.springframework.web.reactive.HandlerMapping.bestMatchingPattern";
+/// The fields in which Reactor's operators keep the subscription that they wait for.
+const UPSTREAM: [&str; 4] = ["s", "subscription", "activeSubscription", "qs"];
+/// The fields in which a lambda keeps what it has captured.
+const CAPTURED: [&str; 3] = ["arg$1", "arg$2", "arg$3"];
+/// The exchange is five subscribers away, and tracers add a few.
+const MAX_SUBSCRIBERS: usize = 64;
+const MAX_DECORATORS: usize = 4;
+const MAX_ATTRIBUTES: usize = 32;
+
+pub struct ReactorNetty;
+
+impl Server for ReactorNetty {
+    fn name(&self) -> &'static str {
+        "Reactor Netty"
+    }
+
+    fn marker_class(&self) -> &'static str {
+        HANDLER
+    }
+
+    fn root(&self, heap: &Heap<'_>, task: u64) -> Option<u64> {
+        let executor = heap.get(heap.get(task, "runnable").unwrap_or(task), "val$eventExecutor")?;
+        // Netty's other executors have no channels. Another library's copy of Netty has another
+        // package.
+        let is_event_loop = heap.has_field(executor, "tailTasks")
+            && heap.class_name(executor)?.starts_with("io/netty/");
+        is_event_loop.then_some(executor)
+    }
+
+    fn list(&self, heap: &Heap<'_>, event_loop: u64) -> Option<Vec<Listed>> {
+        let listed = |holder| {
+            let request = attributes(heap, holder).find(|it| heap.is(*it, OPERATIONS))?;
+            Some(Listed { request, holder })
+        };
+        let all = Vec::from_iter(channels(heap, event_loop)?.into_iter().filter_map(listed));
+        all.first().is_none_or(|it| heap.has_field(it.request, "timestamp")).then_some(all)
+    }
+
+    fn start(&self, heap: &Heap<'_>, Listed { request, .. }: Listed) -> Option<Start> {
+        epoch_nanos(heap, heap.get(request, "timestamp")?).map(Start::Wall)
+    }
+
+    fn ports(&self, heap: &Heap<'_>, Listed { holder: channel, .. }: Listed) -> Option<Ports> {
+        Ports::of_channel(heap, channel)
+    }
+
+    fn thread(&self, _: &Heap<'_>, _: Listed) -> Option<i64> {
+        None
+    }
+
+    fn describe(
+        &self,
+        heap: &Heap<'_>,
+        Listed { request, holder: channel }: Listed,
+    ) -> Description {
+        let of_exchange = exchange(heap, request).and_then(|it| heap.get(it, "attributes"));
+        let pattern = of_exchange.and_then(|it| heap.look_up(it, PATTERN));
+        Description {
+            method: method(heap, request),
+            pattern: pattern.and_then(|it| heap.text_of(it, "patternString")),
+            span: attributes(heap, channel)
+                .find_map(|it| spans::of_agent(heap, it))
+                .or_else(|| spans::of_micrometer(heap, of_exchange?)),
+            ..Description::default()
+        }
+    }
+}
+
+/// Returns an event loop's channels, or `None` if its transport is neither NIO nor epoll.
+fn channels(heap: &Heap<'_>, event_loop: u64) -> Option<Vec<u64>> {
+    // Netty 4.2 has moved the table to a handler, and has put a registration before each channel.
+    let owner = heap.get(event_loop, "ioHandler").unwrap_or(event_loop);
+    let entries = match heap.get(owner, "unwrappedSelector") {
+        Some(selector) => {
+            let keys = heap.nodes(heap.follow(selector, &["keys", "map"])?);
+            keys.filter_map(|node| heap.follow(node, &["key", "attachment"])).collect()
+        }
+        None => {
+            let table = heap.any_of(owner, &["channels", "registrations"])?;
+            match heap.value::<i32>(table, "size")? {
+                0 => Vec::new(),
+                _ => heap.elements(heap.get(table, "values")?)?,
+            }
+        }
+    };
+    let channel = |entry| heap.follow(entry, &["handle", "this$0"]).unwrap_or(entry);
+    Some(entries.into_iter().map(channel).collect())
+}
+
+/// Returns the values of a channel's attributes.
+fn attributes(heap: &Heap<'_>, channel: u64) -> impl Iterator<Item = u64> {
+    let attributes = heap.get(channel, "attributes").and_then(|it| heap.elements(it));
+    attributes.into_iter().flatten().take(MAX_ATTRIBUTES).filter_map(|it| heap.get(it, "value"))
+}
+
+/// Finds the exchange of a request, in the lambdas with which WebFlux handles its errors.
+fn exchange(heap: &Heap<'_>, operations: u64) -> Option<u64> {
+    let last = heap.get(operations, "outboundSubscription");
+    let chain = successors(last, |it| heap.any_of(*it, &UPSTREAM)).take(MAX_SUBSCRIBERS);
+    let lambdas = chain.filter_map(|it| heap.get(it, "nextFactory"));
+    let mut captured = lambdas.flat_map(|it| CAPTURED.map(|field| heap.get(it, field))).flatten();
+    // A cached or shared publisher leads on to the subscribers of another request.
+    captured.find(|it| heap.is(*it, EXCHANGE) && is_exchange_of(heap, *it, operations))
+}
+
+fn is_exchange_of(heap: &Heap<'_>, exchange: u64, operations: u64) -> bool {
+    let responses = successors(heap.get(exchange, "response"), |it| heap.get(*it, "delegate"));
+    responses.take(MAX_DECORATORS).any(|it| heap.get(it, "response") == Some(operations))
+}
+
+fn method(heap: &Heap<'_>, operations: u64) -> Option<String> {
+    heap.text_of(heap.follow(operations, &["nettyRequest", "method", "name"])?, "string")
+}
+
+/// Converts a `ZonedDateTime` to nanoseconds since 1970.
+fn epoch_nanos(heap: &Heap<'_>, zoned: u64) -> Option<u64> {
+    let local = heap.get(zoned, "dateTime")?;
+    let (date, time) = (heap.get(local, "date")?, heap.get(local, "time")?);
+    // The month and the day are shorts in some JDKs and bytes in others, and both fit the low byte.
+    let small = |object, field| heap.value::<u8>(object, field).map(i64::from);
+    let int = |object, field| heap.value::<i32>(object, field).map(i64::from);
+    let days = epoch_day(int(date, "year")?, small(date, "month")?, small(date, "day")?);
+    let minutes = (days * 24 + small(time, "hour")?) * 60 + small(time, "minute")?;
+    let offset = int(heap.get(zoned, "offset")?, "totalSeconds")?;
+    let seconds = minutes * 60 + small(time, "second")? - offset;
+    seconds.checked_mul(1_000_000_000)?.checked_add(int(time, "nano")?)?.try_into().ok()
+}
+
+/// Returns the number of days since 1970. Years are counted from March, so that a leap day is the
+/// last of its year.
+fn epoch_day(year: i64, month: i64, day: i64) -> i64 {
+    /// The days from March of the year 0 to 1970.
+    const DAYS_BEFORE_1970: i64 = 719_468;
+    let (year, month) = if month < 3 { (year - 1, month + 9) } else { (year, month - 3) };
+    // Each five months from March on have 153 days.
+    let day_of_year = (153 * month + 2) / 5 + day - 1;
+    365 * year + year / 4 - year / 100 + year / 400 + day_of_year - DAYS_BEFORE_1970
+}

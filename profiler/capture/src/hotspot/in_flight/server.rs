@@ -1,0 +1,85 @@
+//! The interface between jprof and a server that can list its requests in flight.
+
+use jprof_model::request::{SpanId, TraceId};
+
+use super::heap::Heap;
+
+/// A server whose own structures lead from one of its threads to its requests in flight.
+///
+/// The methods are in the order of their cost, and each is called for fewer requests than the one
+/// before it. A server keeps no state. All numbers that stand for objects are their addresses.
+pub trait Server: Sync {
+    /// The server's name, as users see it.
+    fn name(&self) -> &'static str;
+
+    /// A class that only a JVM with this server has loaded. It must extend `Object` directly.
+    fn marker_class(&self) -> &'static str;
+
+    /// Returns the object from which [`Server::list`] starts, if `task` is the `Runnable` of one of
+    /// the server's threads. No two threads may lead to the same request.
+    fn root(&self, heap: &Heap<'_>, task: u64) -> Option<u64>;
+
+    /// Returns the requests in flight, or `None` if this release has other fields.
+    fn list(&self, heap: &Heap<'_>, root: u64) -> Option<Vec<Listed>>;
+
+    /// Returns when a request began, or `None` if it has ended.
+    fn start(&self, heap: &Heap<'_>, request: Listed) -> Option<Start>;
+
+    /// Returns the connection of a request that is old.
+    fn ports(&self, heap: &Heap<'_>, request: Listed) -> Option<Ports>;
+
+    /// Returns the `Thread.tid` of the thread that serves a request, if the server gives each
+    /// request to one thread from its start to its end.
+    fn thread(&self, heap: &Heap<'_>, request: Listed) -> Option<i64>;
+
+    /// Reads the rest of what is known of a request that is old. This is called only a few times for
+    /// one request.
+    fn describe(&self, heap: &Heap<'_>, request: Listed) -> Description;
+}
+
+/// A request, as a server has listed it.
+#[derive(Clone, Copy)]
+pub struct Listed {
+    pub request: u64,
+    /// The object in which the server has found the request.
+    pub holder: u64,
+}
+
+/// When a request began, by the clock that its server has read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Start {
+    /// A value of `System.nanoTime`.
+    NanoTime(i64),
+    /// Nanoseconds since 1970.
+    Wall(u64),
+}
+
+/// The TCP ports of a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Ports {
+    pub peer: u16,
+    pub local: u16,
+}
+
+impl Ports {
+    /// Reads the ports of a channel of the JDK or of Netty.
+    pub(super) fn of_channel(heap: &Heap<'_>, channel: u64) -> Option<Self> {
+        let (peer, local) =
+            (heap.port(channel, "remoteAddress"), heap.port(channel, "localAddress"));
+        Some(Self { peer: peer?, local: local? })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Description {
+    pub method: Option<String>,
+    /// The pattern that the request's path has matched. It must never be the path itself.
+    pub pattern: Option<String>,
+    /// The bytes from which the recipe makes the number of this call, if it can see the request
+    /// too.
+    pub identity: Option<Vec<u8>>,
+    /// The ids of the server's span.
+    pub span: Option<(TraceId, SpanId)>,
+    /// The name of the thread that serves the request.
+    pub thread_name: Option<String>,
+}

@@ -1,0 +1,93 @@
+//! Polls a JVM's servers for their requests in flight, and labels what no thread-local can.
+//!
+//! `tracker` remembers each old request, and gives it to the slow responses on its connection.
+//! `labels` gives it to the samples of its thread, once the round has ended.
+
+mod labels;
+#[cfg(test)]
+mod tests;
+mod tracker;
+
+use std::time::Duration;
+
+use jprof_model::Pid;
+
+use self::tracker::Clocks;
+pub use self::{
+    labels::{Assignment, combine, label_samples},
+    tracker::{SlowWrite, Tracker},
+};
+use super::{clock::monotonic_nanos, round::BatchBuilder, stacks::JvmReader, waits::ThreadTracker};
+use crate::{
+    hotspot::in_flight::{Readiness, Servers, UNKNOWN_LAYOUT},
+    target::budget::CpuBudget,
+};
+
+const INTERVAL_NANOS: u64 = 100_000_000;
+/// A request is old from this age on. So a poll finds each that lasts for 150 ms.
+const OLD_NANOS: u64 = 50_000_000;
+/// The polls of all JVMs together take at most one part in this many of a CPU.
+const CPU_SHARE: u32 = 20;
+/// The first polls read the metadata of many classes, and may take this much CPU time at once.
+const BURST: Duration = Duration::from_millis(100);
+/// If the budget holds the next poll back for longer than this, the batch gets a note.
+const NOTABLE_DELAY: Duration = Duration::from_millis(200);
+
+pub fn in_flight_budget() -> CpuBudget {
+    CpuBudget::one_in(CPU_SHARE).with_burst(BURST)
+}
+
+/// Returns a note for a JVM that has just been polled, if its next poll will come too late.
+pub fn delay_note(pid: Pid, budget: &CpuBudget) -> Option<String> {
+    (budget.delay() > NOTABLE_DELAY).then(|| format!(
+        "process {pid} has too many connections for jprof to list its requests ten times a second, so the shorter of its slow requests can lack their routes"
+    ))
+}
+
+#[derive(Default)]
+pub struct InFlightPolls {
+    servers: Servers,
+    pub tracker: Tracker,
+    /// When the next poll is due, on the monotonic clock.
+    next_poll: u64,
+}
+
+impl InFlightPolls {
+    /// Returns `None` as long as the JVM has loaded no server to poll. This reads nothing of the JVM.
+    pub fn next_poll(&mut self, reader: &JvmReader) -> Option<u64> {
+        self.servers.notice(reader.jvm(), |class| reader.contexts.has_loaded(class));
+        (!self.servers.is_empty()).then_some(self.next_poll)
+    }
+
+    /// Polls the servers, and returns the assignments of the requests that are no longer tracked.
+    /// `wall_origin` is when the monotonic clock was at zero, in nanoseconds since 1970.
+    pub fn poll(
+        &mut self,
+        reader: &JvmReader,
+        threads: &ThreadTracker,
+        wall_origin: u64,
+    ) -> Vec<Assignment> {
+        let clocks = Clocks { jvm: reader.contexts.origin(), wall_origin };
+        let began = monotonic_nanos();
+        let is_old =
+            |start| clocks.monotonic(start).is_some_and(|it| it.saturating_add(OLD_NANOS) <= began);
+        let poll = self
+            .servers
+            .poll(reader.jvm(), is_old, |key| self.tracker.wants_description(key, began));
+        self.tracker.take(poll, began..monotonic_nanos(), clocks);
+        // All JVMs are polled at the same times, so that jprof wakes up once for them.
+        self.next_poll = (began + 1).next_multiple_of(INTERVAL_NANOS);
+        self.tracker.retire(began, reader.pid(), |address| threads.ids_at(address))
+    }
+
+    /// Gives a batch that is about to end the assignments of the requests that are still tracked,
+    /// and a note for each server that cannot be read.
+    pub fn describe(&self, pid: Pid, threads: &ThreadTracker, batch: &mut BatchBuilder) {
+        batch.assignments.extend(self.tracker.assignments(pid, |address| threads.ids_at(address)));
+        for (server, _) in self.servers.readiness().filter(|it| it.1 == Readiness::Unknown) {
+            batch.notes.insert(format!(
+                "the requests in flight in {server} of process {pid} cannot be listed: {UNKNOWN_LAYOUT}"
+            ));
+        }
+    }
+}

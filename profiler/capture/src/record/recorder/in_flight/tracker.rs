@@ -1,0 +1,257 @@
+//! Remembers the old requests that polls have seen, until nothing more can come that is theirs.
+
+use foldhash::HashMap;
+use jprof_model::{
+    Pid,
+    request::{Request, has_pattern, route_of},
+    samples::TimeRange,
+};
+
+use super::labels::{Assignment, ThreadMatch};
+use crate::hotspot::{
+    context::{Context, Origin},
+    in_flight::{Description, Poll, Ports, RequestKey, Sighting, Start, Worker},
+};
+
+/// Bounds the memory for one JVM. Further requests get no label.
+const MAX_CONNECTIONS: usize = 1 << 15;
+const MAX_REQUESTS_OF_CONNECTION: usize = 32;
+/// A request is kept for this long after its end, since the record of its response comes later.
+const KEEP_NANOS: u64 = 2_000_000_000;
+/// The header of a request can come in several packets, up to this long after the first.
+const HEADER_NANOS: u64 = 50_000_000;
+
+/// Converts a server's times to the monotonic clock.
+#[derive(Clone, Copy)]
+pub struct Clocks {
+    pub jvm: Origin,
+    /// When the monotonic clock was at zero, in nanoseconds since 1970.
+    pub wall_origin: u64,
+}
+
+impl Clocks {
+    pub fn monotonic(self, start: Start) -> Option<u64> {
+        match start {
+            Start::NanoTime(time) => Some(self.jvm.host_time(time)).filter(|it| *it != 0),
+            Start::Wall(time) => time.checked_sub(self.wall_origin),
+        }
+    }
+}
+
+/// A slow response, as the kernel has reported it.
+#[derive(Clone, Copy)]
+pub struct SlowWrite {
+    pub ports: Ports,
+    /// When the server first read the client's last data.
+    pub read: u64,
+    pub written: u64,
+}
+
+/// The time for which one thread is known to have served a request.
+struct Service {
+    worker: Worker,
+    name: Option<String>,
+    range: TimeRange,
+    seen_at: u64,
+    /// Whether the thread had not let go of the request at the last poll that saw the request.
+    goes_on: bool,
+}
+
+/// All times are on the monotonic clock.
+struct Tracked {
+    key: RequestKey,
+    context: Context,
+    start: u64,
+    /// The request was still in flight at this time.
+    last_seen: u64,
+    /// The request had ended by this time.
+    gone_at: Option<u64>,
+    described_at: u64,
+    service: Option<Service>,
+}
+
+impl Tracked {
+    fn route(&self) -> &str {
+        self.context.request.as_ref().map_or("", |it| &it.route)
+    }
+
+    /// Whether a write on a connection with the request's ports can be its response. Clients on
+    /// two hosts can have the same port.
+    fn fits(&self, write: SlowWrite) -> bool {
+        let has_body = !self.route().starts_with("GET");
+        let last_data = if has_body { u64::MAX } else { self.start + HEADER_NANOS };
+        // Data that the server has read after it last had this request can be the next request.
+        write.read <= self.last_seen.min(last_data)
+            && (self.start..=self.gone_at.unwrap_or(u64::MAX)).contains(&write.written)
+    }
+
+    /// Notes the thread that had the request at `time`. `from` is when it is taken to have begun,
+    /// if no thread had the request before.
+    fn note_worker(&mut self, worker: Option<Worker>, from: u64, time: u64) {
+        match (&mut self.service, worker) {
+            (None, Some(worker)) => {
+                self.service = Some(Service {
+                    worker,
+                    name: None,
+                    range: from..time,
+                    seen_at: time,
+                    goes_on: true,
+                });
+            }
+            (Some(service), Some(worker)) if service.goes_on && service.worker.id == worker.id => {
+                service.range.end = time;
+            }
+            (Some(service), _) => service.goes_on = false,
+            (None, None) => {}
+        }
+    }
+
+    fn describe(&mut self, description: Description, time: u64, jvm: Origin) {
+        let RequestKey { ports, start } = self.key;
+        let (monotonic_start, wall_start) = match start {
+            Start::NanoTime(_) => (self.start, 0),
+            Start::Wall(time) => (0, time),
+        };
+        let own_identity = || {
+            let time = match start {
+                Start::NanoTime(time) => time as u64,
+                Start::Wall(time) => time,
+            };
+            bytemuck::bytes_of(&[time, ports.peer.into(), ports.local.into()]).to_vec()
+        };
+        let [method, pattern] =
+            [description.method, description.pattern].map(Option::unwrap_or_default);
+        let request = self.context.request.get_or_insert_with(|| Request {
+            call: jvm.call(&description.identity.unwrap_or_else(own_identity)),
+            start: wall_start,
+            ..Request::default()
+        });
+        // A server clears a request's fields as it ends, so a later look can find less.
+        if !method.is_empty() {
+            request.route = route_of(&method, &pattern).into();
+        }
+        if let Some(ids) = description.span {
+            (request.trace, request.span) = ids;
+        }
+        self.context.monotonic_start = monotonic_start;
+        self.described_at = time;
+        if let Some(service) = self.service.as_mut().filter(|it| it.goes_on && it.name.is_none()) {
+            service.name = description.thread_name;
+        }
+    }
+
+    fn assignments(&self, process: Pid, ids_of: &impl Fn(u64) -> Vec<Pid>) -> Vec<Assignment> {
+        let Some(Service { worker, name, range, seen_at, .. }) = &self.service else {
+            return Vec::new();
+        };
+        let threads = match worker.address {
+            Some(address) => ids_of(address).into_iter().map(ThreadMatch::Id).collect(),
+            // The samples of a virtual thread have only its name. Tomcat numbers its threads, but a
+            // name without a number can be that of many.
+            None => {
+                let name =
+                    name.as_deref().filter(|it| it.ends_with(|it: char| it.is_ascii_digit()));
+                Vec::from_iter(name.map(|it| ThreadMatch::Name(it.into())))
+            }
+        };
+        let assign = |thread| Assignment {
+            process,
+            thread,
+            range: range.clone(),
+            seen_at: *seen_at,
+            context: self.context.clone(),
+        };
+        threads.into_iter().map(assign).collect()
+    }
+}
+
+/// The old requests of one JVM, by the ports of their connections.
+#[derive(Default)]
+pub struct Tracker(HashMap<Ports, Vec<Tracked>>);
+
+impl Tracker {
+    /// Whether a poll at `time` should describe a request. One that has no pattern yet is described
+    /// again each time that its age has doubled, since it may never get one.
+    pub fn wants_description(&self, key: &RequestKey, time: u64) -> bool {
+        let known = self.0.get(&key.ports).and_then(|all| all.iter().find(|it| it.key == *key));
+        known.is_none_or(|it| {
+            !has_pattern(it.route())
+                && time.saturating_sub(it.described_at) >= it.described_at - it.start
+        })
+    }
+
+    /// Takes a poll that has read the JVM within `during`.
+    pub fn take(&mut self, poll: Poll, during: TimeRange, clocks: Clocks) {
+        for sighting in poll.sightings {
+            self.see(sighting, during.start, clocks);
+        }
+        let unseen = self.0.values_mut().flatten().filter(|it| it.last_seen < during.start);
+        for request in unseen.filter(|_| !poll.is_partial) {
+            request.gone_at.get_or_insert(during.end);
+        }
+    }
+
+    fn see(&mut self, Sighting { key, worker, description }: Sighting, time: u64, clocks: Clocks) {
+        let Some(start) = clocks.monotonic(key.start).filter(|it| *it <= time) else { return };
+        if self.0.len() >= MAX_CONNECTIONS && !self.0.contains_key(&key.ports) {
+            return;
+        }
+        let all = self.0.entry(key.ports).or_default();
+        // A request that had no thread at an earlier poll has got it some time after its start.
+        let (request, served_from) = match all.iter().position(|it| it.key == key) {
+            Some(index) => (&mut all[index], time),
+            None if description.is_none() || all.len() == MAX_REQUESTS_OF_CONNECTION => return,
+            None => {
+                let new = Tracked {
+                    key,
+                    context: Context::default(),
+                    start,
+                    last_seen: time,
+                    gone_at: None,
+                    described_at: time,
+                    service: None,
+                };
+                (all.push_mut(new), start)
+            }
+        };
+        (request.last_seen, request.gone_at) = (time, None);
+        request.note_worker(worker, served_from, time);
+        if let Some(description) = description {
+            request.describe(description, time, clocks.jvm);
+        }
+    }
+
+    /// Returns the request that a write answers. `writer` is the name of the thread that wrote.
+    pub fn claim(&mut self, write: SlowWrite, writer: &str) -> Option<&Context> {
+        let fitting = self.0.get_mut(&write.ports)?.iter_mut().filter(|it| it.fits(write));
+        let request = fitting.min_by_key(|it| it.start.abs_diff(write.read))?;
+        // The write shows that the thread has served the request beyond the last poll.
+        if let Some(service) = &mut request.service
+            && service.goes_on
+            && service.name.as_deref() == Some(writer)
+        {
+            service.range.end = service.range.end.max(write.written);
+        }
+        Some(&request.context)
+    }
+
+    /// Forgets the requests that had ended long before `time`, and returns which threads served
+    /// them. `ids_of` gives the ids of the threads that have had a `JavaThread*`.
+    pub fn retire(
+        &mut self,
+        time: u64,
+        process: Pid,
+        ids_of: impl Fn(u64) -> Vec<Pid>,
+    ) -> Vec<Assignment> {
+        let is_over = |it: &mut Tracked| it.gone_at.is_some_and(|end| end + KEEP_NANOS < time);
+        let over = self.0.values_mut().flat_map(|all| all.extract_if(.., is_over));
+        let assignments = over.flat_map(|it| it.assignments(process, &ids_of)).collect();
+        self.0.retain(|_, all| !all.is_empty());
+        assignments
+    }
+
+    /// Returns which threads have served the requests that are still remembered.
+    pub fn assignments(&self, process: Pid, ids_of: impl Fn(u64) -> Vec<Pid>) -> Vec<Assignment> {
+        self.0.values().flatten().flat_map(|it| it.assignments(process, &ids_of)).collect()
+    }
+}
