@@ -21,9 +21,13 @@ pub const NOT_SAMPLED: &str = "[not sampled]";
 pub const OWN_WORK: &str = "[jprof]";
 pub const NOT_STARTED: &str = "[not started]";
 pub const PINNED: &str = "[pinned virtual thread]";
+/// The whole stack of a request that has no thread while it waits for another server.
+pub const ASYNCHRONOUS_CALL: &str = "[asynchronous HTTP call]";
 pub const UNKNOWN_LOCK: &str = "[unknown lock]";
 pub const UNKNOWN_HOLDER: &str = "[unknown holder]";
 pub const UNKNOWN_THREAD: &str = "unknown thread";
+/// The name of the thread of each [`ASYNCHRONOUS_CALL`].
+pub const ASYNCHRONOUS_REQUEST: &str = "asynchronous request";
 pub const UNNAMED_VIRTUAL_THREAD: &str = "virtual thread";
 
 /// Whether this marker takes the place of a whole stack. Unlike the stacks of the VM's own threads,

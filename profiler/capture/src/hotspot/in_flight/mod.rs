@@ -24,6 +24,8 @@ use super::{Jvm, Objects, threads};
 static SERVERS: [&dyn Server; 2] = [&tomcat::Tomcat, &reactor_netty::ReactorNetty];
 /// A poll describes at most this many requests of one thread, and leaves the rest to the next.
 const MAX_DESCRIPTIONS: usize = 512;
+/// Likewise, a poll searches for what at most this many requests of one thread are waiting for.
+const MAX_SEARCHES: usize = 16;
 /// What is known of threads and classes is forgotten after this many polls, since another can have
 /// taken the address of one that is gone.
 const POLLS_PER_REFRESH: u32 = 100;
@@ -56,6 +58,16 @@ pub struct Sighting {
     pub worker: Option<Worker>,
     /// This is read only if the caller has asked for it.
     pub description: Option<Description>,
+    /// Whether the request has no thread, and waits for another server. This too is read only if
+    /// the caller has asked for it.
+    pub is_calling: Option<bool>,
+}
+
+/// Which of the costly reads a poll should make for a request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reads {
+    pub description: bool,
+    pub call: bool,
 }
 
 #[derive(Default)]
@@ -129,16 +141,16 @@ impl Servers {
         self.loaded.iter().map(|it| (it.server.name(), it.readiness))
     }
 
-    /// Returns the requests in flight that are old, and describes those that `is_wanted` accepts.
+    /// Returns the requests in flight that are old, with what `wanted` asks of each.
     /// `is_old` must accept only times from before this call.
     pub fn poll(
         &mut self,
         jvm: &Jvm,
         is_old: impl Fn(Start) -> bool,
-        is_wanted: impl Fn(&RequestKey) -> bool,
+        wanted: impl Fn(&RequestKey) -> Reads,
     ) -> Poll {
         match threads::list(&jvm.memory.cached(), &jvm.structs) {
-            Ok(addresses) => self.poll_threads(jvm, addresses, &is_old, &is_wanted),
+            Ok(addresses) => self.poll_threads(jvm, addresses, &is_old, &wanted),
             Err(_) => Poll { is_partial: true, ..Poll::default() },
         }
     }
@@ -148,7 +160,7 @@ impl Servers {
         jvm: &Jvm,
         addresses: Vec<u64>,
         is_old: &dyn Fn(Start) -> bool,
-        is_wanted: &dyn Fn(&RequestKey) -> bool,
+        wanted: &dyn Fn(&RequestKey) -> Reads,
     ) -> Poll {
         self.polls += 1;
         if self.polls > POLLS_PER_REFRESH {
@@ -158,7 +170,7 @@ impl Servers {
         for &(thread, index) in &self.roots {
             let server = self.loaded[index].server;
             let read =
-                |objects: &Objects<'_>| self.read(objects, server, thread, is_old, is_wanted);
+                |objects: &Objects<'_>| self.read(objects, server, thread, is_old, wanted);
             let Some((readiness, sightings)) = Objects::between_collections(jvm, read) else {
                 poll.is_partial = true;
                 continue;
@@ -209,7 +221,7 @@ impl Servers {
         server: &dyn Server,
         thread: u64,
         is_old: &dyn Fn(Start) -> bool,
-        is_wanted: &dyn Fn(&RequestKey) -> bool,
+        wanted: &dyn Fn(&RequestKey) -> Reads,
     ) -> (Readiness, Vec<Sighting>) {
         let heap = Heap::new(objects, &self.names);
         let task = heap.thread(thread).and_then(|it| heap.task_of(it));
@@ -219,16 +231,20 @@ impl Servers {
         let Some(requests) = server.list(&heap, root) else {
             return (Readiness::Unknown, Vec::new());
         };
-        let mut descriptions = 0;
+        let (mut descriptions, mut searches) = (0, 0);
         let sight = |request| {
             let start = server.start(&heap, request).filter(|it| is_old(*it))?;
             let key = RequestKey { ports: server.ports(&heap, request)?, start };
             let id = server.thread(&heap, request);
             let worker = id.map(|id| Worker { id, address: self.by_id.get(&id).copied() });
-            let describes = descriptions < MAX_DESCRIPTIONS && is_wanted(&key);
+            let reads = wanted(&key);
+            let describes = descriptions < MAX_DESCRIPTIONS && reads.description;
             descriptions += usize::from(describes);
             let description = describes.then(|| server.describe(&heap, request));
-            Some((request, Sighting { key, worker, description }))
+            let is_searched = reads.call && worker.is_none() && searches < MAX_SEARCHES;
+            searches += usize::from(is_searched);
+            let is_calling = is_searched.then(|| server.is_calling(&heap, request));
+            Some((request, Sighting { key, worker, description, is_calling }))
         };
         let mut sighted = Vec::from_iter(requests.into_iter().filter_map(sight));
         // A request's objects can have gone on to another request while they were read. Its start
@@ -236,7 +252,7 @@ impl Servers {
         // could be wrong, and its key is checked against those that were.
         let afresh = Objects::new(objects.jvm);
         let afresh = Heap::new(&afresh, &self.names);
-        sighted.retain(|(request, Sighting { key, worker, description })| {
+        sighted.retain(|(request, Sighting { key, worker, description, .. })| {
             (description.is_none() && worker.is_none())
                 || server.start(&afresh, *request) == Some(key.start)
         });

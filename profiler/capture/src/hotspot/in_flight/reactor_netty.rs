@@ -2,7 +2,8 @@
 //!
 //! Each event loop has a table of its channels. While a channel serves a request, one of its
 //! attributes is the request's `HttpServerOperations`. That object subscribes to the response, so it
-//! is the last in a chain of subscribers, some of which hold WebFlux's exchange.
+//! is the last in a chain of subscribers, some of which hold WebFlux's exchange. The other end of
+//! that chain is what the request waits for.
 
 use std::iter::successors;
 
@@ -15,14 +16,21 @@ use super::{
 const HANDLER: &str = "reactor/netty/http/server/HttpServer$HttpServerHandle";
 /// A WebSocket has a subclass of this, and is no request.
 const OPERATIONS: &str = "reactor/netty/http/server/HttpServerOperations";
+const CLIENT_OPERATIONS: &str = "reactor/netty/http/client/HttpClientOperations";
 const EXCHANGE: &str = "org/springframework/web/server/adapter/DefaultServerWebExchange";
 const PATTERN: &str = "org.springframework.web.reactive.HandlerMapping.bestMatchingPattern";
 /// The fields in which Reactor's operators keep the subscription that they wait for.
-const UPSTREAM: [&str; 4] = ["s", "subscription", "activeSubscription", "qs"];
+const UPSTREAM: [&str; 5] = ["s", "subscription", "activeSubscription", "qs", "main"];
+/// An operator such as `flatMap` sets one of these once its first stage has given a value.
+const LATER_STAGE: [&str; 2] = ["second", "inner"];
 /// The fields in which a lambda keeps what it has captured.
 const CAPTURED: [&str; 3] = ["arg$1", "arg$2", "arg$3"];
 /// The exchange is five subscribers away, and tracers add a few.
 const MAX_SUBSCRIBERS: usize = 64;
+/// The source of a controller's call is about 50 subscribers away, and each filter adds some.
+const MAX_WHOLE_CHAIN: usize = 256;
+/// The state of the sink of `Mono.create` while its subscriber waits for the value.
+const AWAITS_VALUE: i32 = 2;
 const MAX_DECORATORS: usize = 4;
 const MAX_ATTRIBUTES: usize = 32;
 
@@ -83,6 +91,15 @@ impl Server for ReactorNetty {
             ..Description::default()
         }
     }
+
+    fn is_calling(&self, heap: &Heap<'_>, Listed { request, .. }: Listed) -> bool {
+        let last = heap.get(request, "outboundSubscription");
+        let upstream = |it: &u64| heap.any_of(*it, &LATER_STAGE).or_else(|| heap.any_of(*it, &UPSTREAM));
+        let source = successors(last, upstream).take(MAX_WHOLE_CHAIN).last();
+        source.and_then(|it| awaited_channel(heap, it)).is_some_and(|channel| {
+            attributes(heap, channel).any(|it| heap.is(it, CLIENT_OPERATIONS))
+        })
+    }
 }
 
 /// Returns an event loop's channels, or `None` if its transport is neither NIO nor epoll.
@@ -125,6 +142,20 @@ fn exchange(heap: &Heap<'_>, operations: u64) -> Option<u64> {
 fn is_exchange_of(heap: &Heap<'_>, exchange: u64, operations: u64) -> bool {
     let responses = successors(heap.get(exchange, "response"), |it| heap.get(*it, "delegate"));
     responses.take(MAX_DECORATORS).any(|it| heap.get(it, "response") == Some(operations))
+}
+
+/// Returns the channel on which the source of a chain waits for the header or the body of a response.
+/// A source that is done still has its channel, which another call may have taken from the pool.
+fn awaited_channel(heap: &Heap<'_>, source: u64) -> Option<u64> {
+    let connection = match heap.value::<u8>(source, "inboundDone") {
+        // A body that nobody asks for is waiting for its reader, and not for its sender.
+        Some(0) if heap.value::<i64>(source, "receiverDemand")? > 0 => heap.get(source, "parent")?,
+        None if heap.value::<i32>(source, "state")? == AWAITS_VALUE => {
+            heap.follow(source, &["disposable", "onCancel"])?
+        }
+        _ => return None,
+    };
+    heap.get(heap.get(connection, "connection").unwrap_or(connection), "channel")
 }
 
 fn method(heap: &Heap<'_>, operations: u64) -> Option<String> {

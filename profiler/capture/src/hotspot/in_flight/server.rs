@@ -35,6 +35,9 @@ pub trait Server: Sync {
     /// Reads the rest of what is known of a request that is old. This is called only a few times for
     /// one request.
     fn describe(&self, heap: &Heap<'_>, request: Listed) -> Description;
+
+    /// Whether a request that is old and has no thread is waiting for another server to answer.
+    fn is_calling(&self, heap: &Heap<'_>, request: Listed) -> bool;
 }
 
 /// A request, as a server has listed it.

@@ -89,6 +89,11 @@ impl Server for Tomcat {
             thread_name: heap.text_of(holder, "workerThreadName"),
         }
     }
+
+    /// Nothing leads from an asynchronous servlet's request to what it waits for.
+    fn is_calling(&self, _: &Heap<'_>, _: Listed) -> bool {
+        false
+    }
 }
 
 /// Returns the same bytes as the recipe's steps for Tomcat put out, so that a call has one number

@@ -253,11 +253,9 @@ impl RecordedJvm {
 
     pub fn poll_requests(&mut self, shared: &mut Shared) {
         let Self { in_flight, reader, waits, labels, .. } = self;
-        let ended = shared
-            .in_flight_budget
-            .spend(|| in_flight.poll(reader, &waits.threads, shared.round.clock_origin()));
+        let origin = shared.round.clock_origin();
         let batch = shared.round.output(labels).into_batch();
-        batch.assignments.extend(ended);
+        shared.in_flight_budget.spend(|| in_flight.poll(reader, &waits.threads, origin, batch));
         batch.notes.extend(delay_note(reader.pid(), &shared.in_flight_budget));
     }
 

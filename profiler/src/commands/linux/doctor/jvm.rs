@@ -5,7 +5,7 @@ use jprof_capture::{
     hotspot::{
         AttachError, Attached, Inlining, Jvm, JvmFunctions, TLAB_FUNCTIONS, VirtualThreads, attach,
         context::{Contexts, Finding, Origin, SourceStatus, Subject, Wanted},
-        in_flight::{Readiness, Servers, UNKNOWN_LAYOUT},
+        in_flight::{Readiness, Reads, Servers, UNKNOWN_LAYOUT},
     },
     target::{
         elf::ElfFile,
@@ -137,7 +137,7 @@ fn check_contexts(report: &mut Report, jvm: &Jvm) {
 fn polled_servers(jvm: &Jvm, contexts: &Contexts) -> Vec<SourceStatus> {
     let mut servers = Servers::default();
     servers.notice(jvm, |class| contexts.has_loaded(class));
-    servers.poll(jvm, |_| false, |_| false);
+    servers.poll(jvm, |_| false, |_| Reads::default());
     let status = |(library, readiness)| SourceStatus {
         subject: Subject::Routes,
         library,

@@ -3,7 +3,7 @@
 mod reactor_netty;
 mod tomcat;
 
-use super::{Poll, Ports, Readiness, Servers, Sighting};
+use super::{Poll, Ports, Readiness, Reads, Servers, Sighting};
 use crate::hotspot::fake::{FakeJvm, Mode};
 
 const LOCAL_PORT: u16 = 8080;
@@ -52,7 +52,7 @@ impl Polled {
         self.servers.notice(&jvm, |_| true);
         let is_wanted = |_: &_| {
             before_describing(&self.jvm);
-            true
+            Reads { description: true, call: true }
         };
         self.servers.poll_threads(&jvm, self.threads.clone(), &|_| true, &is_wanted)
     }

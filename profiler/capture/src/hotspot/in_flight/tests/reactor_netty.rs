@@ -7,6 +7,7 @@ use crate::hotspot::{
 };
 
 const OPERATIONS: &str = "reactor/netty/http/server/HttpServerOperations";
+const CLIENT: &str = "reactor/netty/http/client/HttpClientOperations";
 const EXCHANGE: &str = "org/springframework/web/server/adapter/DefaultServerWebExchange";
 const PATTERN: &str = "org.springframework.web.reactive.HandlerMapping.bestMatchingPattern";
 const OBSERVATION: &str =
@@ -19,7 +20,12 @@ const EVENT_LOOP: &str = "io/netty/channel/EventLoop";
 const STARTED: u64 = 1_709_247_598_000_000_007;
 const IDS: (TraceId, SpanId) = (Id([0x11; 16]), Id([0x22; 8]));
 /// The classes that are not known by their names have short ones.
-const CLASSES: [(&str, &[&str]); 30] = [
+const CLASSES: [(&str, &[&str]); 35] = [
+    (CLIENT, &["connection"]),
+    ("FlatMap", &["s", "second"]),
+    ("Sink", &["int state", "disposable"]),
+    ("Receive", &["byte inboundDone", "long receiverDemand", "parent"]),
+    ("Link", &["onCancel", "channel"]),
     ("Task", &["runnable", "val$eventExecutor"]),
     (EVENT_LOOP, &["tailTasks", "ioHandler", "unwrappedSelector", "channels"]),
     ("IoHandler", &["unwrappedSelector", "registrations"]),
@@ -172,6 +178,7 @@ fn a_request_has_its_start_connection_and_route_on_each_transport_and_layout_of_
         let expected = Sighting {
             key: RequestKey { ports: ports(2), start: Start::Wall(STARTED) },
             worker: None,
+            is_calling: Some(false),
             description: Some(Description {
                 method: Some("PUT".into()),
                 pattern: Some("/orders/{id}".into()),
@@ -291,4 +298,39 @@ fn the_agents_span_is_read_unless_the_client_has_pipelined_requests() {
     });
     polled.start_event_loop(EPOLL, &channels);
     assert_eq!(polled.spans(), [Some(IDS), None]);
+}
+
+#[test]
+fn a_request_is_calling_only_while_the_source_of_its_chain_waits_for_a_clients_channel() {
+    let mut polled = netty(Mode::USUAL);
+    let jvm = &polled.jvm;
+    let [busy, pooled] = [1, 2].map(|port| polled.channel("Channel", port));
+    let client = polled.chain(&[(CLIENT, "connection"), ("Link", "channel")], busy);
+    polled.set_attributes(busy, &[client]);
+    let sink = |state, channel| {
+        let disposable = polled.chain(&[("Link", "onCancel"), ("Link", "channel")], channel);
+        jvm.object("Sink", &[("state", state), ("disposable", disposable)])
+    };
+    let body = |is_done, demand| {
+        jvm.object("Receive", &[("inboundDone", is_done), ("receiverDemand", demand), ("parent", client)])
+    };
+    let sources = [
+        (sink(2, busy), true),
+        (sink(3, busy), false),
+        (sink(2, pooled), false),
+        (body(0, 1), true),
+        (body(0, 0), false),
+        (body(1, 1), false),
+    ];
+    let serve = |((source, _), port): (&(u64, bool), u16)| {
+        let parts = polled.serve(port, "/a");
+        // The first stage is over, whatever its source says.
+        let stages = [("s", sink(2, busy)), ("second", jvm.object("Peek", &[("s", *source)]))];
+        jvm.set(parts.operations, "outboundSubscription", jvm.object("FlatMap", &stages));
+        parts.channel
+    };
+    let channels = Vec::from_iter(sources.iter().zip(10..).map(serve));
+    polled.start_event_loop(EPOLL, &channels);
+    let found = Vec::from_iter(polled.sightings().iter().map(|it| it.is_calling));
+    assert_eq!(found, sources.map(|it| Some(it.1)));
 }

@@ -120,6 +120,7 @@ fn a_request_has_its_start_connection_thread_and_route_in_each_layout_of_the_hea
         let expected = Sighting {
             key: RequestKey { ports: ports(50_001), start: Start::NanoTime(STARTED as i64) },
             worker: Some(Worker { id: 31, address }),
+            is_calling: None,
             description: Some(Description {
                 method: Some("GET".into()),
                 pattern: Some("/orders/*".into()),

@@ -10,9 +10,9 @@ mod tracker;
 
 use std::time::Duration;
 
-use jprof_model::Pid;
+use jprof_model::{Pid, events::Event, frames::{ASYNCHRONOUS_CALL, ASYNCHRONOUS_REQUEST, Thread}, samples::Sample, state::State};
 
-use self::tracker::Clocks;
+use self::tracker::{Call, Clocks};
 pub use self::{
     labels::{Assignment, combine, label_samples},
     tracker::{SlowWrite, Tracker},
@@ -59,25 +59,24 @@ impl InFlightPolls {
         (!self.servers.is_empty()).then_some(self.next_poll)
     }
 
-    /// Polls the servers, and returns the assignments of the requests that are no longer tracked.
-    /// `wall_origin` is when the monotonic clock was at zero, in nanoseconds since 1970.
-    pub fn poll(
-        &mut self,
-        reader: &JvmReader,
-        threads: &ThreadTracker,
-        wall_origin: u64,
-    ) -> Vec<Assignment> {
+    /// Polls the servers. The batch gets the calls that were found, and the assignments of the
+    /// requests that are no longer tracked. `wall_origin` is when the monotonic clock was at zero, in
+    /// nanoseconds since 1970.
+    pub fn poll(&mut self, reader: &JvmReader, threads: &ThreadTracker, wall_origin: u64, batch: &mut BatchBuilder) {
         let clocks = Clocks { jvm: reader.contexts.origin(), wall_origin };
         let began = monotonic_nanos();
         let is_old =
             |start| clocks.monotonic(start).is_some_and(|it| it.saturating_add(OLD_NANOS) <= began);
         let poll = self
             .servers
-            .poll(reader.jvm(), is_old, |key| self.tracker.wants_description(key, began));
-        self.tracker.take(poll, began..monotonic_nanos(), clocks);
+            .poll(reader.jvm(), is_old, |key| self.tracker.wanted_reads(key, began));
+        for call in self.tracker.take(poll, began..monotonic_nanos(), clocks) {
+            add_call(reader.pid(), call, batch);
+        }
         // All JVMs are polled at the same times, so that jprof wakes up once for them.
         self.next_poll = (began + 1).next_multiple_of(INTERVAL_NANOS);
-        self.tracker.retire(began, reader.pid(), |address| threads.ids_at(address))
+        let ended = self.tracker.retire(began, reader.pid(), |address| threads.ids_at(address));
+        batch.assignments.extend(ended);
     }
 
     /// Gives a batch that is about to end the assignments of the requests that are still tracked,
@@ -90,4 +89,20 @@ impl InFlightPolls {
             ));
         }
     }
+}
+
+/// Adds a call as a wait of a thread that stands for all requests that have none.
+fn add_call(process: Pid, Call { range, context, is_first }: Call, batch: &mut BatchBuilder) {
+    let thread = Thread { process, ..Thread::named(ASYNCHRONOUS_REQUEST) };
+    let named = batch.namer.marker_stack(&thread, ASYNCHRONOUS_CALL);
+    let duration = range.end - range.start;
+    batch.calls.push(Sample {
+        time: range.start,
+        duration,
+        count: is_first.into(),
+        weight: duration,
+        state: Some(State::Io),
+        request: batch.namer.request(&context),
+        ..Sample::new(Event::WALL, named.thread, named.stack)
+    });
 }

@@ -10,7 +10,7 @@ use jprof_model::{
 use super::labels::{Assignment, ThreadMatch};
 use crate::hotspot::{
     context::{Context, Origin},
-    in_flight::{Description, Poll, Ports, RequestKey, Sighting, Start, Worker},
+    in_flight::{Description, Poll, Ports, Reads, RequestKey, Sighting, Start, Worker},
 };
 
 /// Bounds the memory for one JVM. Further requests get no label.
@@ -20,6 +20,21 @@ const MAX_REQUESTS_OF_CONNECTION: usize = 32;
 const KEEP_NANOS: u64 = 2_000_000_000;
 /// The header of a request can come in several packets, up to this long after the first.
 const HEADER_NANOS: u64 = 50_000_000;
+
+/// What a request waits for is looked up again after this fraction of its age, or at the next poll.
+const SEARCHES_PER_AGE: u64 = 16;
+const MAX_SEARCH_INTERVAL_NANOS: u64 = 300_000_000;
+/// A call that is found stands for the time since the last search, but for no more than this.
+const MAX_CALL_NANOS: u64 = 450_000_000;
+
+/// A time at whose end a request had no thread, and was waiting for another server.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Call {
+    pub range: TimeRange,
+    pub context: Context,
+    /// Whether the search before has found no call.
+    pub is_first: bool,
+}
 
 /// Converts a server's times to the monotonic clock.
 #[derive(Clone, Copy)]
@@ -67,6 +82,8 @@ struct Tracked {
     /// The request had ended by this time.
     gone_at: Option<u64>,
     described_at: u64,
+    /// When a poll last looked whether the request was calling, and what it found.
+    searched: (u64, bool),
     service: Option<Service>,
 }
 
@@ -170,37 +187,41 @@ impl Tracked {
 pub struct Tracker(HashMap<Ports, Vec<Tracked>>);
 
 impl Tracker {
-    /// Whether a poll at `time` should describe a request. One that has no pattern yet is described
-    /// again each time that its age has doubled, since it may never get one.
-    pub fn wants_description(&self, key: &RequestKey, time: u64) -> bool {
+    /// Returns what a poll at `time` should read of a request. One that has no pattern yet is
+    /// described again each time that its age has doubled, since it may never get one.
+    pub fn wanted_reads(&self, key: &RequestKey, time: u64) -> Reads {
         let known = self.0.get(&key.ports).and_then(|all| all.iter().find(|it| it.key == *key));
-        known.is_none_or(|it| {
-            !has_pattern(it.route())
-                && time.saturating_sub(it.described_at) >= it.described_at - it.start
-        })
+        let Some(known) = known else { return Reads { description: true, call: true } };
+        let age = time.saturating_sub(known.start);
+        let interval = (age / SEARCHES_PER_AGE).min(MAX_SEARCH_INTERVAL_NANOS);
+        Reads {
+            description: !has_pattern(known.route()) && age / 2 >= known.described_at - known.start,
+            call: time.saturating_sub(known.searched.0) >= interval,
+        }
     }
 
-    /// Takes a poll that has read the JVM within `during`.
-    pub fn take(&mut self, poll: Poll, during: TimeRange, clocks: Clocks) {
-        for sighting in poll.sightings {
-            self.see(sighting, during.start, clocks);
-        }
+    /// Takes a poll that has read the JVM within `during`, and returns the calls that it has found.
+    pub fn take(&mut self, poll: Poll, during: TimeRange, clocks: Clocks) -> Vec<Call> {
+        let sightings = poll.sightings.into_iter();
+        let calls = sightings.filter_map(|it| self.see(it, during.start, clocks)).collect();
         let unseen = self.0.values_mut().flatten().filter(|it| it.last_seen < during.start);
         for request in unseen.filter(|_| !poll.is_partial) {
             request.gone_at.get_or_insert(during.end);
         }
+        calls
     }
 
-    fn see(&mut self, Sighting { key, worker, description }: Sighting, time: u64, clocks: Clocks) {
-        let Some(start) = clocks.monotonic(key.start).filter(|it| *it <= time) else { return };
+    fn see(&mut self, sighting: Sighting, time: u64, clocks: Clocks) -> Option<Call> {
+        let Sighting { key, worker, description, is_calling } = sighting;
+        let start = clocks.monotonic(key.start).filter(|it| *it <= time)?;
         if self.0.len() >= MAX_CONNECTIONS && !self.0.contains_key(&key.ports) {
-            return;
+            return None;
         }
         let all = self.0.entry(key.ports).or_default();
         // A request that had no thread at an earlier poll has got it some time after its start.
         let (request, served_from) = match all.iter().position(|it| it.key == key) {
             Some(index) => (&mut all[index], time),
-            None if description.is_none() || all.len() == MAX_REQUESTS_OF_CONNECTION => return,
+            None if description.is_none() || all.len() == MAX_REQUESTS_OF_CONNECTION => return None,
             None => {
                 let new = Tracked {
                     key,
@@ -209,6 +230,7 @@ impl Tracker {
                     last_seen: time,
                     gone_at: None,
                     described_at: time,
+ searched: (start, false),
                     service: None,
                 };
                 (all.push_mut(new), start)
@@ -219,6 +241,9 @@ impl Tracker {
         if let Some(description) = description {
             request.describe(description, time, clocks.jvm);
         }
+        let (since, was_calling) = std::mem::replace(&mut request.searched, (time, is_calling?));
+        let range = since.max(time.saturating_sub(MAX_CALL_NANOS))..time;
+        is_calling?.then(|| Call { range, context: request.context.clone(), is_first: !was_calling })
     }
 
     /// Returns the request that a write answers. `writer` is the name of the thread that wrote.

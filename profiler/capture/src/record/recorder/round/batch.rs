@@ -35,6 +35,8 @@ pub struct BatchBuilder {
     pub responses: Vec<Response>,
     /// Which threads have served the requests that polls have found.
     pub assignments: Vec<Assignment>,
+    /// The waits of requests that have no thread. They can begin before the round does.
+    pub calls: Vec<Sample>,
     pub losses: Vec<Loss>,
     pub notes: BTreeSet<String>,
     pub programs: BTreeMap<Pid, String>,
@@ -68,6 +70,7 @@ impl BatchBuilder {
             + size_of_val(&*self.samples)
             + size_of_val(&*self.responses)
             + size_of_val(&*self.assignments)
+            + size_of_val(&*self.calls)
     }
 
     /// Finishes the batch, and moves its times to the wall clock. `names` must have been read for
@@ -82,6 +85,8 @@ impl BatchBuilder {
         period: Duration,
     ) -> Batch {
         label_samples(self.assignments, &mut self.samples, &mut self.waits, &mut self.namer);
+        self.calls.retain_mut(|call| call.clip(&(range.start..u64::MAX)));
+        self.samples.append(&mut self.calls);
         let sampling = |event: &Event| {
             (*event, Sampling { period, quality: self.quality.remove(event).unwrap_or_default() })
         };
