@@ -9,6 +9,12 @@ const MAX_COUNTER_CELLS: u32 = 1024;
 const NODES_PER_MEMBER: usize = 16;
 /// A block has at most this many slots, so that one read fetches it.
 const MAX_BLOCK_SLOTS: u32 = 256;
+/// No bucket of a sound table comes near this.
+const MAX_NODES_IN_BUCKET: usize = 64;
+/// The hash of the node that stands in for a bucket which has moved to a larger table.
+const FORWARDING_HASH: i32 = -1;
+/// The hash of the node at the root of a bucket that has become a tree.
+const TREE_HASH: i32 = -2;
 
 pub struct ConcurrentSet {
     table: u64,
@@ -78,5 +84,52 @@ impl ConcurrentSet {
             (self.size as f64 / members.len().max(1) as f64).max(1.0)
         };
         (members, stands_for)
+    }
+}
+
+/// The hash table of a set, for finding members by their hash.
+#[derive(Clone, Copy)]
+pub struct Buckets {
+    table: u64,
+    pub count: u32,
+}
+
+impl Buckets {
+    /// Returns `None` if the set has never had a member, or cannot be read.
+    pub fn read(objects: &Objects<'_>, set: u64) -> Option<Self> {
+        let map = objects.newest_copy(objects.reference(set, "map")?);
+        Self::of_table(objects, objects.reference(map, "table")?)
+    }
+
+    fn of_table(objects: &Objects<'_>, table: u64) -> Option<Self> {
+        let table = objects.newest_copy(table);
+        Some(Self { table, count: objects.length(table).filter(|it| it.is_power_of_two())? })
+    }
+
+    /// Returns the first node of the bucket for `hash`, or `None` if the bucket is empty.
+    pub fn first_node(&self, objects: &Objects<'_>, hash: u32) -> Option<u64> {
+        objects.element(self.table, hash & (self.count - 1))
+    }
+
+    /// Returns the hash and the object of each member in the bucket for `hash`, in order. Returns
+    /// `None` if the bucket cannot be read.
+    pub fn members(&self, objects: &Objects<'_>, hash: u32) -> Option<Vec<(u32, u64)>> {
+        let mut members = Vec::new();
+        let mut next = self.first_node(objects, hash);
+        for _ in 0..MAX_NODES_IN_BUCKET {
+            let Some(node) = next.map(|it| objects.newest_copy(it)) else { return Some(members) };
+            next = match objects.value(node, "hash")? {
+                FORWARDING_HASH => {
+                    let larger = Self::of_table(objects, objects.reference(node, "nextTable")?)?;
+                    larger.first_node(objects, hash)
+                }
+                TREE_HASH => objects.reference(node, "first"),
+                own => {
+                    members.push((own as u32, objects.reference(node, "key")?));
+                    objects.reference(node, "next")
+                }
+            };
+        }
+        None
     }
 }

@@ -12,6 +12,7 @@ mod deoptimization;
 mod discover;
 #[cfg(test)]
 pub(crate) mod fake;
+mod fingerprint;
 mod flags;
 mod forwarding;
 mod functions;
@@ -32,6 +33,7 @@ mod strings;
 mod stubs;
 #[cfg(test)]
 mod tests;
+mod thread_index;
 mod threads;
 mod tlabs;
 mod virtual_threads;
@@ -48,6 +50,7 @@ pub use self::{
     code_map::{BlobEntry, CodeMap, Content, HeapMap},
     deoptimization::DeoptimizationReader,
     discover::{AttachError, attach, attach_now, has_libjvm, try_attach},
+    fingerprint::{Change, Fingerprint},
     functions::{JvmFunctions, TLAB_FUNCTIONS},
     java_threads::{Awaited, AwaitedLocks, JavaThread, State, Wait, java_threads},
     locks::{Owner, OwnerHint, owner, reentered_lock},
@@ -56,6 +59,7 @@ pub use self::{
     scopes::{DebugInfo, Scope},
     strings::decode_string,
     stubs::{Codelet, NamedCode, StubList, is_stub_collection},
+    thread_index::{Membership, SetId, ThreadIndex, ThreadSet},
     tlabs::{InlineAllocation, TlabReader},
     virtual_threads::{Unmounted, VirtualThreads},
 };

@@ -122,9 +122,14 @@ impl VirtualThreads {
     }
 
     /// Returns the set of the threads that no executor or scope has started.
-    fn root_set(&self, objects: &Objects<'_>) -> Option<u64> {
+    pub(super) fn root_set(&self, objects: &Objects<'_>) -> Option<u64> {
         let root = objects.static_reference(self.containers, "ROOT_CONTAINER")?;
         objects.static_reference(objects.class_of(root)?, "VTHREADS")
+    }
+
+    /// Returns the set of weak references to the containers of all executors.
+    pub(super) fn registry(&self, objects: &Objects<'_>) -> Option<u64> {
+        objects.static_reference(self.containers, "CONTAINER_REGISTRY")
     }
 
     /// Returns all virtual threads if there are few. Otherwise returns a random sample of about
@@ -140,8 +145,7 @@ impl VirtualThreads {
         };
 
         let mut sets = Vec::from_iter(read(self.root_set(objects), 1.0));
-        let registry = objects.static_reference(self.containers, "CONTAINER_REGISTRY");
-        if let Some((registry, _)) = read(registry, 1.0) {
+        if let Some((registry, _)) = read(self.registry(objects), 1.0) {
             let (references, weight) = registry.sample(objects, 2 * count, max_blocks);
             let containers = references.iter().filter_map(|it| objects.reference(*it, "referent"));
             sets.extend(containers.filter_map(|it| read(threads_of(objects, it), weight)));
@@ -182,7 +186,7 @@ impl VirtualThreads {
 }
 
 /// Returns the set of threads in any kind of thread container.
-fn threads_of(objects: &Objects<'_>, container: u64) -> Option<u64> {
+pub(super) fn threads_of(objects: &Objects<'_>, container: u64) -> Option<u64> {
     let holder = objects.reference(container, "flock").unwrap_or(container);
     objects.reference(holder, "threads").or_else(|| objects.reference(holder, "virtualThreads"))
 }

@@ -230,6 +230,16 @@ impl Contexts {
         self.decode(reader.output(), reader.has_missed())
     }
 
+    /// Follows the recipe for `thread`, a `java.lang.Thread`, in a view that other reads share. The
+    /// caller must discard the result if a collection has begun since it made the view.
+    pub fn read_from(&mut self, objects: &Objects<'_>, thread: u64) -> Context {
+        let Some(recipe) = &self.recipe else { return Context::default() };
+        let mut reader: Box<Reader> = bytemuck::zeroed_box();
+        reader.begin(thread);
+        _ = (0..MAX_STEPS_TAKEN).any(|_| reader.step(&objects.memory, &objects.jvm.layout, recipe));
+        self.decode(reader.output(), reader.has_missed())
+    }
+
     /// Decodes the output of the recipe, whether the kernel or userspace has followed it.
     pub fn decode(&mut self, output: &[u8], is_missed: bool) -> Context {
         let context = Context::decode(output, &self.keys, self.origin, is_missed);

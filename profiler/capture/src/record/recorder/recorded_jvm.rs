@@ -212,7 +212,13 @@ impl RecordedJvm {
     /// Logs the waits that still go on, up to `time`, which must be the time of the last scan.
     pub fn flush_waits(&mut self, time: u64, shared: &mut Shared) {
         self.waits.flush(time, &mut self.reader, &mut shared.round.output(&self.labels));
-        self.poll_unmounted(shared);
+        self.unmounted.flush(
+            &self.waits.threads,
+            &mut shared.unmounted_budget,
+            &mut self.reader,
+            &mut shared.unwinder,
+            &mut shared.round.output(&self.labels),
+        );
     }
 
     pub fn next_unmounted_poll(&self) -> u64 {
@@ -220,15 +226,7 @@ impl RecordedJvm {
     }
 
     pub fn poll_unmounted_if_due(&mut self, shared: &mut Shared) {
-        if self.unmounted.next_poll() <= monotonic_nanos()
-            && !self.unmounted.postpone_if_compacting(self.reader.jvm())
-        {
-            self.poll_unmounted(shared);
-        }
-    }
-
-    fn poll_unmounted(&mut self, shared: &mut Shared) {
-        self.unmounted.poll(
+        self.unmounted.poll_if_due(
             &self.waits.threads,
             &mut shared.unmounted_budget,
             &mut self.reader,
@@ -278,6 +276,7 @@ impl RecordedJvm {
 
     /// Carries over what lasts into the round that begins at `start`.
     pub fn begin_round(&mut self, start: u64, shared: &mut Shared) {
+        self.unmounted.begin_round();
         self.stalls.carry_throttle_over(start, &mut shared.round.output(&self.labels));
     }
 
@@ -292,7 +291,7 @@ impl RecordedJvm {
         self.in_flight.describe(pid, &self.waits.threads, batch);
         if source.has(Trigger::Switch) {
             batch.notes.extend(Stalls::note(&self.reader));
-            batch.notes.extend(self.unmounted.note(pid));
+            batch.notes.extend(self.unmounted.notes(pid));
             batch.notes.extend(source.limitations().into_iter().map(String::from));
         }
     }

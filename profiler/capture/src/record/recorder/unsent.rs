@@ -129,6 +129,7 @@ fn wait_segments(
     parts.enumerate().map(move |(index, (phase, weight))| WaitSegment {
         named,
         range: range.clone(),
+        attributes: None,
         weight,
         is_first: index == 0,
         phase,

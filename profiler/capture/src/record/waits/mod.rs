@@ -9,6 +9,7 @@ mod classify;
 mod identity;
 mod kernel_wait;
 mod missed_contexts;
+mod polled;
 mod rechecks;
 mod stacks;
 #[cfg(test)]
@@ -18,6 +19,7 @@ mod throttling;
 use foldhash::HashMap;
 use jprof_model::{
     Pid,
+    attributes::AttributesId,
     events::{Event, Waits},
     frames::names,
     samples::{Batch, Counterpart, Sample, StallCause, TimeRange},
@@ -34,6 +36,7 @@ pub use self::{
     blame::{Holder, LockHold},
     identity::{LockId, LockSighting},
     kernel_wait::KernelWait,
+    polled::PolledWait,
     throttling::Throttle,
 };
 use crate::unwind::symbolize::NamedStack;
@@ -50,6 +53,8 @@ pub struct WaitSegment {
     /// counted once.
     pub is_first: bool,
     pub phase: Phase,
+    /// An id in the attributes of the batch's table.
+    pub attributes: Option<AttributesId>,
 }
 
 #[derive(Clone, Copy)]
@@ -84,6 +89,8 @@ pub struct AwaitedLock {
 #[derive(Default)]
 pub struct WaitLog {
     pub segments: Vec<WaitSegment>,
+    /// The waits of unmounted virtual threads, which are not among the segments.
+    pub polled: Vec<PolledWait>,
     /// The owners of locks, as they were read from the JVM.
     pub holds: Vec<LockHold>,
     /// The threads that have woken a lock's waiter. Most held the lock, but their stacks can show
@@ -98,7 +105,7 @@ pub struct WaitLog {
 impl WaitLog {
     pub fn bytes(&self) -> usize {
         // A segment becomes a sample for each of several events.
-        3 * size_of_val(&*self.segments)
+        3 * (size_of_val(&*self.segments) + size_of_val(&*self.polled))
             + size_of_val(&*self.holds)
             + size_of_val(&*self.wakers)
             + size_of_val(&*self.sightings)
@@ -109,7 +116,9 @@ impl WaitLog {
     /// the holders of later waits.
     pub fn cut_off_at(&mut self, end: u64) {
         self.segments.retain(|it| it.range.start < end);
-        for segment in self.segments.iter_mut().filter(|it| it.range.end > end) {
+        self.polled.retain(|it| it.segment.range.start < end);
+        let polled = self.polled.iter_mut().map(|it| &mut it.segment);
+        for segment in self.segments.iter_mut().chain(polled).filter(|it| it.range.end > end) {
             *segment = segment.part(segment.range.start..end);
         }
     }
@@ -117,7 +126,8 @@ impl WaitLog {
     /// Adds samples for the batch's events. The indices in the log must be those of the batch's
     /// table.
     pub fn explain(self, batch: &mut Batch) {
-        let Self { mut segments, mut holds, wakers, sightings, ticks, throttles } = self;
+        let Self { mut segments, polled, mut holds, wakers, sightings, ticks, throttles } = self;
+        segments.extend(polled::combine(polled, &mut batch.table.attributes));
         let mut releases = HashMap::default();
         holds.extend(wakers.into_iter().filter(|hold| {
             let Holder::Walked(named) = hold.holder else { return true };
@@ -249,7 +259,7 @@ impl SampleWriter<'_> {
     }
 
     fn add(&mut self, event: Event, segment: &WaitSegment) -> &mut Sample {
-        let WaitSegment { named, range, weight, is_first, .. } = segment;
+        let WaitSegment { named, range, weight, is_first, attributes, .. } = segment;
         if let Some(sampling) =
             self.batch.events.get_mut(&event).filter(|_| *is_first && !named.is_lost)
         {
@@ -261,6 +271,7 @@ impl SampleWriter<'_> {
             count: (*is_first).into(),
             weight: *weight,
             request: named.request,
+            attributes: *attributes,
             ..Sample::new(event, named.thread, named.stack)
         })
     }

@@ -52,6 +52,7 @@ impl Fixture {
             range,
             is_first,
             phase,
+            attributes: None,
         });
     }
 
@@ -195,7 +196,14 @@ fn a_holder_that_waits_has_the_stack_of_that_wait_though_a_tick_fell_within_it()
     let range = START..START + 1000 * MILLI;
     let time = range.end;
     let phase = Phase::Blocked(Blocked::default());
-    fixture.log.segments.push(WaitSegment { named, range, weight: 1, is_first: true, phase });
+    fixture.log.segments.push(WaitSegment {
+        named,
+        range,
+        weight: 1,
+        is_first: true,
+        phase,
+        attributes: None,
+    });
     fixture.log.ticks.push((START + 300 * MILLI, named));
     fixture.log.holds.push(LockHold { lock: LOCK, time, holder: Holder::Thread(named.thread) });
     assert_eq!(totals(&fixture.explained(), Event::LOCK_HOLDER), [("a.Stuck.run", 1000)].into());

@@ -1,6 +1,7 @@
 //! Logs the waits of one JVM's threads, and who holds the locks that they wait for.
 //! [`crate::record::waits`] turns the log into samples once the round has ended.
 
+mod followed;
 pub mod holders;
 mod platform;
 mod reentries;

@@ -270,5 +270,6 @@ fn segments(
         weight,
         is_first: is_first && index == 0,
         phase,
+        attributes: None,
     })
 }

@@ -1,16 +1,22 @@
 //! Walks and names virtual threads that are on no carrier. Their frames lie in the heap.
 
 use foldhash::HashMap;
-use jprof_common::record::{Frame, FrameKind};
+use jprof_common::{
+    lock::Lock,
+    record::{Frame, FrameKind},
+};
 use jprof_model::frames::{NOT_STARTED, Thread, UNNAMED_VIRTUAL_THREAD};
 
 use super::threads::ThreadTracker;
 use crate::{
     hotspot::{Objects, OwnerHint, Unmounted, VirtualThreads, context::Context},
-    record::recorder::{
-        clock::monotonic_nanos,
-        round::BatchBuilder,
-        stacks::{JvmReader, Unwinder},
+    record::{
+        recorder::{
+            clock::monotonic_nanos,
+            round::BatchBuilder,
+            stacks::{JvmReader, Unwinder},
+        },
+        waits::{Blocked, Phase},
     },
     unwind::symbolize::{NamedStack, WalkedStack, virtual_thread_name},
 };
@@ -54,6 +60,24 @@ pub fn walk(
         context = Context::MISSED;
     }
     reader.name_stack(&WalkedStack { context, ..WalkedStack::of(thread, time, walked) }, batch)
+}
+
+/// Returns the phase of an unmounted thread's wait, and adds its lock's class to the batch's table.
+pub fn phase(
+    is_runnable: bool,
+    lock: Option<Lock>,
+    reader: &mut JvmReader,
+    batch: &mut BatchBuilder,
+) -> Phase {
+    if is_runnable {
+        return Phase::Preempted;
+    }
+    Phase::Blocked(Blocked {
+        lock: lock.map(|it| reader.name_lock(&it, batch)),
+        // This keeps the segment from being taken for a timed recheck of a monitor.
+        is_signalled: true,
+        ..Blocked::default()
+    })
 }
 
 /// Finds the unmounted threads that own locks. One search serves all locks of the same moment.

@@ -1,10 +1,16 @@
 //! Samples the virtual threads that are on no carrier. The kernel knows nothing of their waits, so
-//! jprof polls a few of them many times a second, and each stands for its share of them all.
+//! jprof polls a few of them many times a second, and each stands for its share of them all. The
+//! threads that work for slow requests are also [followed](super::followed) one by one.
 
 use jprof_common::{context::is_compacting, lock::Lock};
 use jprof_model::{Pid, samples::TimeRange};
 
-use super::{holders, threads::ThreadTracker, unmounted};
+use super::{
+    followed::{self, Follower},
+    holders,
+    threads::ThreadTracker,
+    unmounted,
+};
 use crate::{
     hotspot::{Jvm, Objects, State, VirtualThreads},
     record::{
@@ -13,8 +19,9 @@ use crate::{
             round::Output,
             stacks::{JvmReader, Unwinder},
         },
-        waits::{Blocked, Phase, WaitSegment},
+        waits::{PolledWait, WaitSegment},
     },
+    target::budget::CpuBudget,
 };
 
 const THREADS_PER_POLL: usize = 32;
@@ -27,10 +34,16 @@ const TIME_SHARE: u64 = 20;
 const UNUSED_INTERVAL_NANOS: u64 = 250_000_000;
 
 /// Holds the polls of all JVMs to one share of time, so that many JVMs cost no more than one.
-#[derive(Default)]
 pub struct PollBudget {
-    /// No poll is scheduled before this time, on the monotonic clock.
+    /// No random sample is scheduled before this time, on the monotonic clock.
     paid_until: u64,
+    following: CpuBudget,
+}
+
+impl Default for PollBudget {
+    fn default() -> Self {
+        Self { paid_until: 0, following: followed::budget() }
+    }
 }
 
 #[derive(Default)]
@@ -42,6 +55,8 @@ pub struct UnmountedPolls {
     last_poll: Option<u64>,
     /// Whether the first search for the threads was incomplete, and is to be repeated once.
     needs_retry: bool,
+    /// `None` until the JVM has virtual threads, and requests that jprof can read.
+    follower: Option<Follower>,
 }
 
 impl UnmountedPolls {
@@ -49,19 +64,61 @@ impl UnmountedPolls {
         self.threads.as_ref()
     }
 
+    /// Returns when the next random sample or the next poll of the followed threads is due.
     pub fn next_poll(&self) -> u64 {
-        self.next_poll
+        self.next_poll.min(self.follower.as_ref().map_or(u64::MAX, |it| it.next_poll))
     }
 
-    /// Returns a note for the user if the unmounted threads cannot be found.
-    pub fn note(&self, pid: Pid) -> Option<String> {
-        let reason = self.threads.as_ref()?.limitation?;
-        Some(format!("unmounted virtual threads of process {pid} are left out: {reason}"))
+    /// Returns notes for the user on the unmounted threads that cannot be found or followed.
+    pub fn notes(&self, pid: Pid) -> impl Iterator<Item = String> {
+        let reason = self.threads.as_ref().and_then(|it| it.limitation);
+        let left_out = reason
+            .map(|it| format!("unmounted virtual threads of process {pid} are left out: {it}"));
+        left_out.into_iter().chain(self.follower.as_ref().and_then(|it| it.note(pid)))
+    }
+
+    pub fn begin_round(&mut self) {
+        self.follower.iter_mut().for_each(Follower::begin_round);
+    }
+
+    /// Runs the polls that are due.
+    pub fn poll_if_due(
+        &mut self,
+        platform_threads: &ThreadTracker,
+        budget: &mut PollBudget,
+        reader: &mut JvmReader,
+        unwinder: &mut Unwinder,
+        output: &mut Output<'_>,
+    ) {
+        let now = monotonic_nanos();
+        if self.next_poll <= now && !self.postpone_if_compacting(reader.jvm()) {
+            self.sample(platform_threads, budget, reader, unwinder, output);
+        }
+        if let Some((follower, threads)) = self.follower.as_mut().zip(self.threads.as_ref())
+            && follower.next_poll <= now
+        {
+            follower.poll(threads, &mut budget.following, reader, unwinder, output);
+        }
+    }
+
+    /// Logs all waits up to now.
+    pub fn flush(
+        &mut self,
+        platform_threads: &ThreadTracker,
+        budget: &mut PollBudget,
+        reader: &mut JvmReader,
+        unwinder: &mut Unwinder,
+        output: &mut Output<'_>,
+    ) {
+        self.sample(platform_threads, budget, reader, unwinder, output);
+        if let Self { follower: Some(follower), threads: Some(threads), last_poll: Some(time), .. } = self {
+            follower.flush(*time, threads, reader, output);
+        }
     }
 
     /// Puts the next poll off if a full collection is under way, and returns whether it did.
     /// Contexts cannot be read during a full collection, and no thread changes its state in one.
-    pub fn postpone_if_compacting(&mut self, jvm: &Jvm) -> bool {
+    fn postpone_if_compacting(&mut self, jvm: &Jvm) -> bool {
         let postpones = jvm.layout.has_recipe != 0
             && self.threads.is_some()
             && is_compacting(&jvm.memory, &jvm.layout);
@@ -72,7 +129,7 @@ impl UnmountedPolls {
     }
 
     /// Logs a random choice of threads as waiting since the last poll, and schedules the next.
-    pub fn poll(
+    fn sample(
         &mut self,
         platform_threads: &ThreadTracker,
         budget: &mut PollBudget,
@@ -100,12 +157,24 @@ impl UnmountedPolls {
             self.next_poll = (now + 1).next_multiple_of(UNUSED_INTERVAL_NANOS);
             return;
         };
+        let has_requests = jvm.layout.has_recipe != 0;
+        if self.follower.is_none() && has_requests && output.events.iter().any(|it| it.has_states())
+        {
+            self.follower = Some(Follower::new(jvm));
+        }
+        // Setting up is done once, so it does not count against the budget.
+        let began = monotonic_nanos();
         let sampled =
             threads.sample(&Objects::new(jvm), &platform_threads.addresses(), THREADS_PER_POLL);
-        let mut locks = Vec::new();
+        let mut locks = self.follower.as_mut().map_or_else(Vec::new, Follower::take_locks);
         for (object, stands_for) in sampled.iter().copied().filter(|_| since < now) {
             let weight = ((now - since) as f64 * stands_for) as u64;
-            locks.extend(log_thread(object, since..now, weight, threads, reader, unwinder, output));
+            let logged = log_thread(object, since..now, weight, threads, reader, unwinder, output);
+            let Some(Sampled { id, lock, has_request }) = logged else { continue };
+            locks.extend(lock);
+            if let Some(follower) = self.follower.as_mut().filter(|_| has_request) {
+                follower.hurry(id);
+            }
         }
         if output.wants_holders && !locks.is_empty() {
             let owners = holders::read_owners(&Objects::new(reader.jvm()), locks, platform_threads);
@@ -114,15 +183,21 @@ impl UnmountedPolls {
         }
         let interval = (sampled.len() as u64 * NANOS_PER_THREAD).max(MIN_INTERVAL_NANOS);
         let end = monotonic_nanos();
-        budget.paid_until = budget.paid_until.max(now) + (end - now) * TIME_SHARE;
+        budget.paid_until = budget.paid_until.max(now) + (end - began) * TIME_SHARE;
         // The interval is random, since polls at an even pace could keep step with the program.
         self.next_poll =
             (now + fastrand::u64(interval / 2..interval * 3 / 2)).max(budget.paid_until);
     }
 }
 
-/// Logs a wait for the virtual thread `object` if it is unmounted. Returns the lock that it waits
-/// for, if any.
+/// A thread that a random sample has found unmounted.
+struct Sampled {
+    id: i64,
+    lock: Option<Lock>,
+    has_request: bool,
+}
+
+/// Logs a wait for the virtual thread `object` if it is unmounted.
 fn log_thread(
     object: u64,
     range: TimeRange,
@@ -131,7 +206,7 @@ fn log_thread(
     reader: &mut JvmReader,
     unwinder: &mut Unwinder,
     output: &mut Output<'_>,
-) -> Option<Lock> {
+) -> Option<Sampled> {
     let objects = Objects::new(reader.jvm());
     let thread = threads.unmounted(&objects, object)?;
     let lock = thread.lock(&objects);
@@ -140,15 +215,8 @@ fn log_thread(
     }
     let batch = output.batch();
     let named = unmounted::walk(&thread, threads, reader, unwinder, batch);
-    let phase = match thread.state {
-        State::Runnable => Phase::Preempted,
-        _ => Phase::Blocked(Blocked {
-            lock: lock.map(|it| reader.name_lock(&it, batch)),
-            // This keeps the segment from being taken for a timed recheck of a monitor.
-            is_signalled: true,
-            ..Blocked::default()
-        }),
-    };
-    batch.waits.segments.push(WaitSegment { named, range, weight, is_first: true, phase });
-    lock
+    let phase = unmounted::phase(thread.state == State::Runnable, lock, reader, batch);
+    let segment = WaitSegment { named, range, weight, is_first: true, phase, attributes: None };
+    batch.waits.polled.push(PolledWait { thread: (reader.pid(), thread.id), segment, error: None });
+    Some(Sampled { id: thread.id, lock, has_request: named.request.is_some() })
 }
