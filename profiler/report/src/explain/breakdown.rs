@@ -39,7 +39,8 @@ impl<'a> Breakdown<'a> {
         let Self { tracked, explainer, range, .. } = self;
         let recorded = explainer.recorded_range();
         let answer = tracked.answer.as_ref();
-        let polls = || self.steps.iter().filter(|step| step.basis == Basis::Polled);
+        let polls = || self.steps.iter().filter(|step| step.basis.is_unmounted());
+        let is_followed = polls().any(|step| step.basis == Basis::Followed);
         let first_thread = self.steps.first().map(|step| &step.worker.thread.name);
         Explanation {
             identities: tracked.identities.to_vec(),
@@ -61,7 +62,7 @@ impl<'a> Breakdown<'a> {
                 is_exact: answer
                     .map_or(tracked.is_whole_task, |it| it.has_arrival && it.written == range.end),
                 error: polls().map(|step| step.error).max().unwrap_or(0),
-                is_thinly_sampled: polls().any(|step| step.weight / 2 > length(&step.range)),
+                is_thinly_sampled: !is_followed && polls().any(|step| step.weight / 2 > length(&step.range)),
                 is_abridged: tracked.work.is_abridged(),
                 lacks_stalls: explainer.stalls.has_forgotten(tracked.identity().process(), range),
             },
@@ -117,7 +118,7 @@ impl<'a> Breakdown<'a> {
 
     /// Describes the time that these steps are charged. For a lock, `class` is its class.
     fn cause(&self, kind: CauseKind, class: Option<&Arc<str>>, steps: &[(&Step, u64)]) -> Cause {
-        let has_unmounted = steps.iter().any(|(step, _)| step.basis == Basis::Polled);
+        let has_unmounted = steps.iter().any(|(step, _)| step.basis.is_unmounted());
         let is_countable = kind != CauseKind::Cpu && !has_unmounted;
         let resource = match kind {
             CauseKind::Lock => class.map(|class| Resource::Lock { class: class.clone() }),

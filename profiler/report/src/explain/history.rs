@@ -101,7 +101,7 @@ fn continues(group: &[&Shown<'_>], step: &Step) -> bool {
     if is_long_wait(group[0].step) {
         // A measured wait is split only where a batch ends, and then its parts touch.
         let touches =
-            step.basis == Basis::Polled || (step.count == 0 && step.range.start <= last.range.end);
+            step.basis.is_unmounted() || (step.count == 0 && step.range.start <= last.range.end);
         touches && (last.state, &last.site.place) == (step.state, &step.site.place)
     } else {
         !is_long_wait(step) && step.range.start <= last.range.end.saturating_add(MAX_GAP_NANOS)
@@ -112,7 +112,7 @@ fn is_long_wait(step: &Step) -> bool {
     match (step.state, step.basis) {
         (State::Running, _) | (_, Basis::Estimated) => false,
         (State::Runnable, _) => length(&step.range) >= LONG_CPU_WAIT_NANOS,
-        (_, basis) => length(&step.range) >= LONG_WAIT_NANOS || basis == Basis::Polled,
+        (_, basis) => length(&step.range) >= LONG_WAIT_NANOS || basis.is_unmounted(),
     }
 }
 

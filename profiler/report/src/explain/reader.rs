@@ -82,7 +82,11 @@ impl<'a> BatchReader<'a> {
     pub fn step(&mut self, sample: &Sample) -> Step {
         let worker = self.worker(sample);
         let (start, end) = (sample.time, sample.time.saturating_add(sample.duration));
-        let (basis, seen) = if worker.thread.is_unmounted() {
+        let attributes = self.batch.table.attributes.get(sample.attributes);
+        let followed_error = attributes.and_then(|it| it.followed_error());
+        let (basis, seen) = if followed_error.is_some() {
+            (Basis::Followed, start..end)
+        } else if worker.thread.is_unmounted() {
             (Basis::Polled, end..end)
         } else if sample.duration >= LONG_WAIT_NANOS.min(sample.weight.max(1)) {
             (Basis::Measured, start..end)
@@ -95,7 +99,7 @@ impl<'a> BatchReader<'a> {
         Step {
             range: start.saturating_sub(margin)..end.saturating_add(margin),
             seen,
-            error: if basis == Basis::Polled { sample.duration } else { 0 },
+            error: if basis == Basis::Polled { sample.duration } else { followed_error.unwrap_or(0) },
             weight: sample.weight,
             count: sample.count.try_into().unwrap_or(u32::MAX),
             state: state_of(sample),

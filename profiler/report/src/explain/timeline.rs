@@ -62,7 +62,7 @@ pub(super) fn charge(steps: &[Step], range: &TimeRange, period: u64) -> Vec<u64>
     let mut free = FreeTime([(range.start, range.end)].into());
     let mut charges = vec![0; steps.len()];
     for indices in &threads {
-        for basis in [Basis::Measured, Basis::Polled] {
+        for basis in [Basis::Measured, Basis::Followed, Basis::Polled] {
             for &index in indices
                 .iter()
                 .filter(|it| steps[**it].basis == basis && !steps[**it].may_await_thread())

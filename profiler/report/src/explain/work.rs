@@ -44,10 +44,18 @@ pub(super) struct Worker {
 pub(super) enum Basis {
     /// The kernel has timed the wait.
     Measured,
+    /// An unmounted virtual thread was found in this wait at each of a series of looks.
+    Followed,
     /// An unmounted virtual thread was found waiting at the end of the range.
     Polled,
     /// The step is a tick or a short wait, and stands for others around it that were not recorded.
     Estimated,
+}
+
+impl Basis {
+    pub fn is_unmounted(self) -> bool {
+        matches!(self, Self::Followed | Self::Polled)
+    }
 }
 
 /// One sample of a thread's time, or the joined parts of one wait.
@@ -57,7 +65,7 @@ pub(super) struct Step {
     pub range: TimeRange,
     /// The part of that time in which the thread was certainly seen. It is empty for an instant.
     pub seen: TimeRange,
-    /// How far either end of a polled wait can be off, in nanoseconds.
+    /// How far either end of an unmounted thread's wait can be off, in nanoseconds.
     pub error: u64,
     pub weight: u64,
     /// How many samples it is. It is zero for the later parts of a wait.
@@ -83,7 +91,7 @@ impl Step {
     /// Whether `next` is a later part of the same wait.
     fn is_continued_by(&self, next: &Self) -> bool {
         let is_part =
-            next.basis == Basis::Polled || (next.basis == Basis::Measured && next.count == 0);
+            next.basis == Basis::Polled || (next.basis != Basis::Estimated && next.count == 0);
         is_part
             && (self.basis, self.state, self.site.path) == (next.basis, next.state, next.site.path)
             && self.range.end.abs_diff(next.range.start) <= CLOCK_JITTER_NANOS

@@ -10,7 +10,6 @@ use jprof_model::samples::Labels;
 
 use super::{
     Plan,
-    clock::monotonic_nanos,
     in_flight::{InFlightPolls, delay_note, in_flight_budget},
     jvm_events::JvmEvents,
     memory::{Census, TlabSizes, add_heap_sample},
@@ -254,6 +253,8 @@ impl RecordedJvm {
         let origin = shared.round.clock_origin();
         let batch = shared.round.output(labels).into_batch();
         shared.in_flight_budget.spend(|| in_flight.poll(reader, &waits.threads, origin, batch));
+        let served = shared.in_flight_budget.spend(|| in_flight.tracker.on_virtual_threads());
+        self.unmounted.take_served(served);
         batch.notes.extend(delay_note(reader.pid(), &shared.in_flight_budget));
     }
 

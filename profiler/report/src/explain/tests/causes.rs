@@ -1,8 +1,9 @@
 //! Tests how a request's time is divided among its causes.
 
 use jprof_model::{
+    attributes::Attributes,
     examples::{SECOND, empty, varied},
-    frames::Kind,
+    frames::{Kind, Thread},
     samples::{Counterpart, Stall},
 };
 
@@ -223,4 +224,23 @@ proptest::proptest! {
             proptest::prop_assert_eq!(sum, explanation.duration());
         }
     }
+}
+
+#[test]
+fn a_followed_wait_has_its_own_error_and_a_random_sample_is_only_as_exact_as_its_interval() {
+    let precision = |followed_error: Option<u64>| {
+        let mut batch = shop();
+        let request = labels(&mut batch, call(1, "GET /pay", 100));
+        let thread = ("virtual thread", FETCH);
+        wait(&mut batch, Event::WALL, request, thread, 100..130, State::Io).weight *= 150;
+        let attributes = followed_error.map(|it| Attributes::of_followed_wait(it * MILLI));
+        let id = batch.table.attributes.intern(&attributes.unwrap_or_default());
+        wait(&mut batch, Event::WALL, request, thread, 130..1300, State::Io).attributes = id;
+        batch.table.threads[0] = Thread { process: Pid(1), ..Thread::named(thread.0) };
+        let explanation = &explained(batch)[0];
+        assert_eq!(kinds_and_millis(explanation), [(CauseKind::Network, 1200)]);
+        (explanation.precision.error / MILLI, explanation.precision.is_thinly_sampled)
+    };
+    assert_eq!(precision(Some(60)), (60, false));
+    assert_eq!(precision(None), (1170, true));
 }

@@ -124,6 +124,17 @@ fn a_virtual_thread_is_found_by_its_name_unless_others_have_that_name_too() {
 }
 
 #[test]
+fn the_request_of_a_virtual_thread_is_listed_by_the_threads_id_while_it_is_in_flight() {
+    let mut tracker = Tracker::default();
+    let worker = Worker { id: 70, address: None };
+    poll(&mut tracker, 1100, &[sighting(1000, "GET /a", Some(worker))]);
+    let request = tracker.on_virtual_threads()[&70].request.clone().unwrap();
+    assert_eq!(&*request.route, "GET /a");
+    poll(&mut tracker, 1200, &[sighting(1150, "GET /b", Some(WORKER))]);
+    assert!(tracker.on_virtual_threads().is_empty());
+}
+
+#[test]
 fn an_idle_wait_cuts_off_the_part_of_an_assignment_that_no_poll_has_seen() {
     let mut tracker = Tracker::default();
     poll(&mut tracker, 1100, &[sighting(1000, "GET /a", Some(WORKER))]);

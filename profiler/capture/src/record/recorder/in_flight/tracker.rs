@@ -260,6 +260,16 @@ impl Tracker {
         Some(&request.context)
     }
 
+    /// Returns the request of each virtual thread that served one at the last poll, by its id.
+    pub fn on_virtual_threads(&self) -> HashMap<i64, Context> {
+        let in_flight = self.0.values().flatten().filter(|it| it.gone_at.is_none());
+        let served = in_flight.filter_map(|request| {
+            let Service { worker, goes_on, .. } = request.service.as_ref()?;
+            (*goes_on && worker.address.is_none()).then(|| (worker.id, request.context.clone()))
+        });
+        served.collect()
+    }
+
     /// Forgets the requests that had ended long before `time`, and returns which threads served
     /// them. `ids_of` gives the ids of the threads that have had a `JavaThread*`.
     pub fn retire(

@@ -2,6 +2,7 @@
 //! jprof polls a few of them many times a second, and each stands for its share of them all. The
 //! threads that work for slow requests are also [followed](super::followed) one by one.
 
+use foldhash::HashMap;
 use jprof_common::{context::is_compacting, lock::Lock};
 use jprof_model::{Pid, samples::TimeRange};
 
@@ -12,7 +13,7 @@ use super::{
     unmounted,
 };
 use crate::{
-    hotspot::{Jvm, Objects, State, VirtualThreads},
+    hotspot::{Jvm, Objects, State, VirtualThreads, context::Context},
     record::{
         recorder::{
             clock::monotonic_nanos,
@@ -57,6 +58,8 @@ pub struct UnmountedPolls {
     needs_retry: bool,
     /// `None` until the JVM has virtual threads, and requests that jprof can read.
     follower: Option<Follower>,
+    /// Whether a server has listed a request on a virtual thread.
+    has_served: bool,
 }
 
 impl UnmountedPolls {
@@ -75,6 +78,14 @@ impl UnmountedPolls {
         let left_out = reason
             .map(|it| format!("unmounted virtual threads of process {pid} are left out: {it}"));
         left_out.into_iter().chain(self.follower.as_ref().and_then(|it| it.note(pid)))
+    }
+
+    /// Takes the requests that a server lists as being on virtual threads, by the threads' ids.
+    pub fn take_served(&mut self, served: HashMap<i64, Context>) {
+        self.has_served |= !served.is_empty();
+        if let Some(follower) = &mut self.follower {
+            follower.take_served(served);
+        }
     }
 
     pub fn begin_round(&mut self) {
@@ -157,7 +168,7 @@ impl UnmountedPolls {
             self.next_poll = (now + 1).next_multiple_of(UNUSED_INTERVAL_NANOS);
             return;
         };
-        let has_requests = jvm.layout.has_recipe != 0;
+        let has_requests = jvm.layout.has_recipe != 0 || self.has_served;
         if self.follower.is_none() && has_requests && output.events.iter().any(|it| it.has_states())
         {
             self.follower = Some(Follower::new(jvm));

@@ -8,7 +8,7 @@ use jprof_model::frames::{Thread, UNNAMED_VIRTUAL_THREAD};
 
 use super::track::{Call, Inspector, Wait, WaitStack};
 use crate::{
-    hotspot::{Fingerprint, Objects, State, Unmounted, VirtualThreads},
+    hotspot::{Fingerprint, Objects, State, Unmounted, VirtualThreads, context::Context},
     record::recorder::{
         clock::monotonic_nanos,
         round::BatchBuilder,
@@ -25,6 +25,8 @@ pub struct LiveInspector<'a> {
     pub stage: u64,
     /// A cache of the heap, of which no page was read before the thread began its wait.
     pub heap: Remote,
+    /// The request that a server lists for the thread.
+    pub served: Option<&'a Context>,
     pub threads: &'a VirtualThreads,
     /// The frames of the waits so far, for sharing.
     pub known_frames: &'a mut HashSet<Arc<[Frame]>>,
@@ -37,6 +39,7 @@ impl Inspector for LiveInspector<'_> {
     fn call(&mut self) -> Option<Call> {
         let objects = Objects { jvm: &self.reader.code.jvm, memory: self.heap.clone() };
         let context = self.reader.contexts.read_from(&objects, self.thread.object);
+        let context = if context.request.is_some() { context } else { self.served?.clone() };
         let start = context.request.as_ref()?.start;
         let age =
             (UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64).saturating_sub(start);

@@ -12,7 +12,7 @@ mod track;
 
 use std::{sync::Arc, time::Duration};
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use jprof_common::{context::collection_stage, lock::Lock, record::Frame};
 use jprof_model::Pid;
 
@@ -24,7 +24,7 @@ use self::{
 use super::unmounted;
 use crate::{
     hotspot::{
-        Change, Fingerprint, Jvm, Membership, Objects, ThreadIndex, ThreadSet, VirtualThreads,
+        Change, Fingerprint, Jvm, Membership, Objects, ThreadIndex, ThreadSet, VirtualThreads, context::Context,
     },
     record::{
         recorder::{
@@ -65,6 +65,8 @@ pub struct Follower {
     roster: Roster,
     journal: Journal,
     known_frames: HashSet<Arc<[Frame]>>,
+    /// The requests that a server lists, by the ids of their threads.
+    served: HashMap<i64, Context>,
     /// The locks that followed threads were seen to wait for, and whose owners are yet to be read.
     locks: Vec<Lock>,
     /// When the next poll is due, on the monotonic clock.
@@ -91,6 +93,7 @@ impl Follower {
             roster: Roster::default(),
             journal: Journal::default(),
             known_frames: HashSet::default(),
+            served: HashMap::default(),
             locks: Vec::new(),
             next_executor_search: 0,
         }
@@ -117,6 +120,16 @@ impl Follower {
     /// Returns the locks that followed threads have been seen to wait for since the last call.
     pub fn take_locks(&mut self) -> Vec<Lock> {
         std::mem::take(&mut self.locks)
+    }
+
+    /// Takes the requests that a server lists, for the threads that do not know their own.
+    pub fn take_served(&mut self, served: HashMap<i64, Context>) {
+        for id in served.keys() {
+            if self.roster.by_id.get(id).is_none_or(|it| it.track.is_idle()) {
+                self.hurry(*id);
+            }
+        }
+        self.served = served;
     }
 
     /// Takes a thread that a random sample has found in a request.
@@ -249,6 +262,7 @@ impl Follower {
                 } else {
                     poll.reader.jvm().memory.cached()
                 },
+                served: self.served.get(&id),
                 threads: poll.threads,
                 known_frames: &mut self.known_frames,
                 reader: poll.reader,
