@@ -111,8 +111,10 @@ pub const BOOT_4: Setup = Setup::new("boot4-tomcat", STORE, &[SPRING]);
 pub const BOOT_3_JETTY: Setup = Setup::new("boot3-jetty", STORE, &[SPRING]);
 pub const BOOT_4_JETTY: Setup = Setup::new("boot4-jetty", STORE, &[SPRING]);
 pub const BOOT_3_UNDERTOW: Setup = Setup::new("boot3-undertow", STORE, &[SPRING]);
-pub const BOOT_3_MICROMETER: Setup = Setup::new("boot3-otel", STORE, &[SPRING, MICROMETER]).traced();
-pub const BOOT_4_MICROMETER: Setup = Setup::new("boot4-otel", STORE, &[SPRING, MICROMETER]).traced();
+pub const BOOT_3_MICROMETER: Setup =
+    Setup::new("boot3-otel", STORE, &[SPRING, MICROMETER]).traced();
+pub const BOOT_4_MICROMETER: Setup =
+    Setup::new("boot4-otel", STORE, &[SPRING, MICROMETER]).traced();
 pub const BOOT_3_BRAVE: Setup = Setup::new("boot3-brave", STORE, &[SPRING, "Brave"]).traced();
 pub const BOOT_4_BRAVE: Setup = Setup::new("boot4-brave", STORE, &[SPRING, "Brave"]).traced();
 pub const BOOT_3_AGENT: Setup =
@@ -143,8 +145,11 @@ const ON_VERTX: &str = "example.vertx.OnVertx";
 const ON_QUARKUS: &str = "-Dquarkus.http.host=127.0.0.1 -Dquarkus.http.port=0 \
     -jar $SERVICES/quarkus/quarkus-app/quarkus-run.jar";
 pub const VERTX_4: Setup =
-    Setup::new("vertx4", small("vertx4", ON_VERTX, Patterns::Unreadable), &["under Vert.x"]).traced();
+    Setup::new("vertx4", small("vertx4", ON_VERTX, Patterns::Unreadable), &["under Vert.x"])
+        .traced();
 pub const VERTX_5: Setup =
-    Setup::new("vertx5", small("vertx5", ON_VERTX, Patterns::Unreadable), &["under Vert.x"]).traced();
+    Setup::new("vertx5", small("vertx5", ON_VERTX, Patterns::Unreadable), &["under Vert.x"])
+        .traced();
 pub const QUARKUS: Setup =
-    Setup::new("quarkus-jars", small("quarkus", ON_QUARKUS, Patterns::Braces), &["under Quarkus"]).traced();
+    Setup::new("quarkus-jars", small("quarkus", ON_QUARKUS, Patterns::Braces), &["under Quarkus"])
+        .traced();

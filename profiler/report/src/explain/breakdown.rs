@@ -62,7 +62,8 @@ impl<'a> Breakdown<'a> {
                 is_exact: answer
                     .map_or(tracked.is_whole_task, |it| it.has_arrival && it.written == range.end),
                 error: polls().map(|step| step.error).max().unwrap_or(0),
-                is_thinly_sampled: !is_followed && polls().any(|step| step.weight / 2 > length(&step.range)),
+                is_thinly_sampled: !is_followed
+                    && polls().any(|step| step.weight / 2 > length(&step.range)),
                 is_abridged: tracked.work.is_abridged(),
                 lacks_stalls: explainer.stalls.has_forgotten(tracked.identity().process(), range),
             },
@@ -71,11 +72,7 @@ impl<'a> Breakdown<'a> {
 
     /// Divides `nanos` of a wait for a lock among the lock's holders. The result has the lock's
     /// class with each part, and is empty if the lock was not recorded.
-    pub fn lock_parts(
-        &self,
-        step: &Step,
-        nanos: u64,
-    ) -> Vec<(HeldLock<'a>, u64)> {
+    pub fn lock_parts(&self, step: &Step, nanos: u64) -> Vec<(HeldLock<'a>, u64)> {
         let first = self.lock_waits.partition_point(|wait| wait.range.start < step.range.start);
         let meanwhile =
             self.lock_waits[first..].iter().take_while(|it| it.range.start < step.range.end);

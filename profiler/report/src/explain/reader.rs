@@ -99,7 +99,11 @@ impl<'a> BatchReader<'a> {
         Step {
             range: start.saturating_sub(margin)..end.saturating_add(margin),
             seen,
-            error: if basis == Basis::Polled { sample.duration } else { followed_error.unwrap_or(0) },
+            error: if basis == Basis::Polled {
+                sample.duration
+            } else {
+                followed_error.unwrap_or(0)
+            },
             weight: sample.weight,
             count: sample.count.try_into().unwrap_or(u32::MAX),
             state: state_of(sample),

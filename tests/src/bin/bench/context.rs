@@ -53,7 +53,9 @@ fn by_collector(jdk: &Jdk) {
             // With short requests, the JIT compilers need longer to finish.
             let warm_up = Duration::from_secs(if *millis == 1 { 25 } else { 3 });
             let path = format!("/price/{millis}");
-            let [without, added] = under_load(vec![shop.client()], &path, warm_up, |option| kernel_cost(&shop.workload, option));
+            let [without, added] = under_load(vec![shop.client()], &path, warm_up, |option| {
+                kernel_cost(&shop.workload, option)
+            });
             println!("| {collector}GC, {millis} | {without:.2} | {added:.2} |");
         }
     }
@@ -64,7 +66,9 @@ fn by_source(jdk: &Jdk) {
         let service = Service::start(jdk, &setup);
         let [long, short] = ["/compute/100", "/compute/1"].map(|path| {
             let warm_up = Duration::from_secs(3);
-            let [_, added] = under_load(vec![service.client()], path, warm_up, |option| kernel_cost(&service.workload, option));
+            let [_, added] = under_load(vec![service.client()], path, warm_up, |option| {
+                kernel_cost(&service.workload, option)
+            });
             added
         });
         format!("| {name} | {long:.2} | {short:.2} |")

@@ -169,8 +169,7 @@ impl Servers {
         let mut poll = Poll { is_partial: !self.examine(jvm, addresses), ..Poll::default() };
         for &(thread, index) in &self.roots {
             let server = self.loaded[index].server;
-            let read =
-                |objects: &Objects<'_>| self.read(objects, server, thread, is_old, wanted);
+            let read = |objects: &Objects<'_>| self.read(objects, server, thread, is_old, wanted);
             let Some((readiness, sightings)) = Objects::between_collections(jvm, read) else {
                 poll.is_partial = true;
                 continue;

@@ -94,7 +94,8 @@ impl Server for ReactorNetty {
 
     fn is_calling(&self, heap: &Heap<'_>, Listed { request, .. }: Listed) -> bool {
         let last = heap.get(request, "outboundSubscription");
-        let upstream = |it: &u64| heap.any_of(*it, &LATER_STAGE).or_else(|| heap.any_of(*it, &UPSTREAM));
+        let upstream =
+            |it: &u64| heap.any_of(*it, &LATER_STAGE).or_else(|| heap.any_of(*it, &UPSTREAM));
         let source = successors(last, upstream).take(MAX_WHOLE_CHAIN).last();
         source.and_then(|it| awaited_channel(heap, it)).is_some_and(|channel| {
             attributes(heap, channel).any(|it| heap.is(it, CLIENT_OPERATIONS))
@@ -149,7 +150,9 @@ fn is_exchange_of(heap: &Heap<'_>, exchange: u64, operations: u64) -> bool {
 fn awaited_channel(heap: &Heap<'_>, source: u64) -> Option<u64> {
     let connection = match heap.value::<u8>(source, "inboundDone") {
         // A body that nobody asks for is waiting for its reader, and not for its sender.
-        Some(0) if heap.value::<i64>(source, "receiverDemand")? > 0 => heap.get(source, "parent")?,
+        Some(0) if heap.value::<i64>(source, "receiverDemand")? > 0 => {
+            heap.get(source, "parent")?
+        }
         None if heap.value::<i32>(source, "state")? == AWAITS_VALUE => {
             heap.follow(source, &["disposable", "onCancel"])?
         }

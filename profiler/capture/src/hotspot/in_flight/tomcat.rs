@@ -15,7 +15,8 @@ const ACCEPTOR: &str = "org/apache/tomcat/util/net/Acceptor";
 const CONTAINER_NOTE: u32 = 1;
 const SPRING_PATTERN: &str = "org.springframework.web.servlet.HandlerMapping.bestMatchingPattern";
 /// A request that has either attribute has failed, and Spring's pattern is that of the error page.
-const ERROR_KEYS: [&str; 2] = ["jakarta.servlet.error.status_code", "javax.servlet.error.status_code"];
+const ERROR_KEYS: [&str; 2] =
+    ["jakarta.servlet.error.status_code", "javax.servlet.error.status_code"];
 /// Among all servlets, only Spring's dispatcher and its subclasses have this field.
 const SPRING_DISPATCHER_FIELD: &str = "handlerMappings";
 /// The values of `MessageBytes.type`.

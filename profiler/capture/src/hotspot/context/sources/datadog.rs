@@ -167,7 +167,12 @@ fn span_index(jvm: &JvmView<'_>, heap: &HeapView<'_>) -> Option<u16> {
 }
 
 /// Replaces the context in `Span` with its span.
-fn load_span(writer: &mut Writer<'_>, index: Option<u16>, unknown: Label, end: Label) -> Option<()> {
+fn load_span(
+    writer: &mut Writer<'_>,
+    index: Option<u16>,
+    unknown: Label,
+    end: Label,
+) -> Option<()> {
     let jvm = writer.jvm;
     if let Some((class, index)) = jvm.class(INDEXED_CONTEXT).zip(index) {
         let other = writer.label();

@@ -33,7 +33,8 @@ const CHANNEL: &str = "org/eclipse/jetty/server/internal/HttpChannelState";
 const REQUEST: [&str; 2] =
     [LAZY_ATTRIBUTES, "org/eclipse/jetty/server/internal/HttpChannelState$ChannelRequest"];
 /// The class of a request's first line and headers.
-const HEAD: [&str; 2] = ["org/eclipse/jetty/http/MetaData", "org/eclipse/jetty/http/MetaData$Request"];
+const HEAD: [&str; 2] =
+    ["org/eclipse/jetty/http/MetaData", "org/eclipse/jetty/http/MetaData$Request"];
 const WRAPPER: &str = "org/eclipse/jetty/server/Request$Wrapper";
 const CONTEXT_REQUEST: &str = "org/eclipse/jetty/server/handler/ContextRequest";
 const MATCH: &str = "org/eclipse/jetty/http/pathmap/MatchedResource";
@@ -98,7 +99,8 @@ impl Source for Jetty {
                 "jprof knows only the requests of Jetty 12 and later; upgrade Jetty, or add OpenTelemetry's Java agent".into(),
             ));
         }
-        let Some((classes, connection)) = Classes::find(jvm).zip(jvm.descendant(&CONNECTION)) else {
+        let Some((classes, connection)) = Classes::find(jvm).zip(jvm.descendant(&CONNECTION))
+        else {
             return Ok(Finding::NotReady);
         };
         let field = (connection, "__currentConnection");
@@ -160,13 +162,23 @@ impl Classes {
     ) -> Option<()> {
         writer.load_thread_local(local, end)?;
         writer.check_kind(Store, connection, end)?;
-        writer.load_field_of_kind(self.channel, [Store, Channel], (connection, "_httpChannel"), end)?;
+        writer.load_field_of_kind(
+            self.channel,
+            [Store, Channel],
+            (connection, "_httpChannel"),
+            end,
+        )?;
         // Between two requests, the thread has the connection but is in no handler.
         writer.watch(Channel, (self.channel, "_handling"), None)?;
         writer.watch(Channel, (self.channel, "_request"), None)?;
         writer.load_field([Channel, Part], (self.channel, "_handling"), end)?;
         writer.check_same([Part, Thread], end);
-        writer.load_field_of_kind(self.request, [Channel, Request], (self.channel, "_request"), end)?;
+        writer.load_field_of_kind(
+            self.request,
+            [Channel, Request],
+            (self.channel, "_request"),
+            end,
+        )?;
         self.put_call(writer, end)?;
         servlet::put_route(writer, self, end)?;
         if self.has_servlets() {
@@ -201,7 +213,12 @@ impl Classes {
         for Container { request, .. } in &self.containers {
             let next = writer.label();
             writer.check_kind(Part, *request, next)?;
-            writer.load_field_of_kind(matched, [Part, Part], (*request, "_matchedResource"), none)?;
+            writer.load_field_of_kind(
+                matched,
+                [Part, Part],
+                (*request, "_matchedResource"),
+                none,
+            )?;
             writer.jump(matching);
             writer.place(next);
         }
@@ -216,7 +233,12 @@ impl Classes {
 
     /// Outputs what Jetty knows of the servlet request in `request` unless that has ended, and goes
     /// to `end`. If the request is not Jetty's, the steps go on.
-    pub fn put_request(&self, writer: &mut Writer<'_>, request: Register, end: Label) -> Option<()> {
+    pub fn put_request(
+        &self,
+        writer: &mut Writer<'_>,
+        request: Register,
+        end: Label,
+    ) -> Option<()> {
         let (found, other, unknown) = (writer.label(), writer.label(), writer.label());
         for Container { api_request, .. } in &self.containers {
             let next = writer.label();

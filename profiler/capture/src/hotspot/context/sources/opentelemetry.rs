@@ -6,7 +6,10 @@
 
 use jprof_model::text::short_name;
 
-use super::{micrometer::{self, Observations}, vertx::{self, Vertx}};
+use super::{
+    micrometer::{self, Observations},
+    vertx::{self, Vertx},
+};
 use crate::hotspot::context::{
     jdk::{ENUM, ThreadLocal},
     output::slot,
@@ -65,9 +68,20 @@ impl Source for OpenTelemetry {
     }
 
     fn needs_class(&self, name: &str) -> bool {
-        let endings =
-            [CONTEXT, KEY, STORAGE, DEFAULT_SCOPE, IDS, UNRECORDED_SPAN, RECORDED_SPAN, ROUTES[0], ROUTES[1]];
-        (name.starts_with(PACKAGE) && endings.iter().any(|it| name.ends_with(it))) || micrometer::needs_class(name) || vertx::needs_class(name)
+        let endings = [
+            CONTEXT,
+            KEY,
+            STORAGE,
+            DEFAULT_SCOPE,
+            IDS,
+            UNRECORDED_SPAN,
+            RECORDED_SPAN,
+            ROUTES[0],
+            ROUTES[1],
+        ];
+        (name.starts_with(PACKAGE) && endings.iter().any(|it| name.ends_with(it)))
+            || micrometer::needs_class(name)
+            || vertx::needs_class(name)
     }
 
     fn write(&self, writer: &mut Writer<'_>, _keys: &[String]) -> Result<Finding, Collecting> {
@@ -86,7 +100,8 @@ impl Source for OpenTelemetry {
         let default =
             jvm.class(ENUM).and_then(|it| in_newest_copy(jvm.subclasses(it, &default_name)));
         let read_storage = |heap: &HeapView<'_>| {
-            let in_use = micrometer::unwrap_store(heap, heap.static_reference(storages[0], "storage")?);
+            let in_use =
+                micrometer::unwrap_store(heap, heap.static_reference(storages[0], "storage")?);
             let local = default.and_then(|it| heap.static_reference(it, "THREAD_LOCAL_STORAGE"));
             let local = local.and_then(|it| ThreadLocal::read(heap, it));
             Some((heap.class_name_of(in_use)?, heap.class_of(in_use)?, local))
@@ -130,7 +145,8 @@ impl Source for OpenTelemetry {
         };
         // A memo would not notice that a key has been added to a Vert.x context's locals.
         let framework = classes.vertx.as_ref().map(Vertx::name);
-        if !if framework.is_some() { writer.all_or_nothing(write) } else { writer.memoized(write) } {
+        if !if framework.is_some() { writer.all_or_nothing(write) } else { writer.memoized(write) }
+        {
             return Ok(Finding::unknown_release(framework.unwrap_or(self.library())));
         }
         let source = framework.unwrap_or(match package {

@@ -16,8 +16,7 @@ use crate::hotspot::context::{
 /// The register in which a container leaves a request's map of attributes.
 pub const ATTRIBUTES: Register = Register::J;
 pub const SPRING_HOLDER: &str = "org/springframework/web/context/request/RequestContextHolder";
-const SPRING_PATTERN: &str =
-    "org.springframework.web.servlet.HandlerMapping.bestMatchingPattern";
+const SPRING_PATTERN: &str = "org.springframework.web.servlet.HandlerMapping.bestMatchingPattern";
 /// Spring Security alone puts about five wrappers around a request.
 const MAX_WRAPPERS: u64 = 24;
 

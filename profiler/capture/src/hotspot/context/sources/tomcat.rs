@@ -77,7 +77,12 @@ impl Tomcat {
         let other = writer.label();
         writer.check_kind(facade, self.facade, other)?;
         writer.watch(facade, (self.facade, "request"), None)?;
-        writer.load_field_of_kind(self.request, [facade, Request], (self.facade, "request"), end)?;
+        writer.load_field_of_kind(
+            self.request,
+            [facade, Request],
+            (self.facade, "request"),
+            end,
+        )?;
         let field = (self.request, "coyoteRequest");
         writer.load_field_of_class(self.coyote, [Request, Coyote], field, end)?;
         self.check_holder(writer, holders, end)?;

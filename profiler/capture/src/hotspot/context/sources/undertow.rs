@@ -101,13 +101,23 @@ impl Classes {
         // The match itself has the client's path. Only its chain has the pattern.
         let field = (self.context, "originalServletPathMatch");
         writer.load_field_of_kind(self.path_match, [Store, Part], field, end)?;
-        writer.load_field_of_kind(self.chain, [Part, Part], (self.path_match, "servletChain"), end)?;
+        writer.load_field_of_kind(
+            self.chain,
+            [Part, Part],
+            (self.path_match, "servletChain"),
+            end,
+        )?;
         servlet::put_mapping(writer, Part, (self.chain, "pattern"), end)
     }
 
     /// Outputs what Undertow knows of the servlet request in `request` unless that has been
     /// answered, and goes to `end`. If the request is not Undertow's, the steps go on.
-    pub fn put_request(&self, writer: &mut Writer<'_>, request: Register, end: Label) -> Option<()> {
+    pub fn put_request(
+        &self,
+        writer: &mut Writer<'_>,
+        request: Register,
+        end: Label,
+    ) -> Option<()> {
         let other = writer.label();
         writer.check_class(request, self.request, other);
         writer.copy([request, Request]);

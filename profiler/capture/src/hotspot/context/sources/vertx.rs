@@ -107,7 +107,11 @@ impl Vertx {
 
     /// Returns the name of the source, as users see it.
     pub fn name(&self) -> &'static str {
-        if self.is_quarkus { "OpenTelemetry's SDK under Quarkus" } else { "OpenTelemetry's SDK under Vert.x" }
+        if self.is_quarkus {
+            "OpenTelemetry's SDK under Quarkus"
+        } else {
+            "OpenTelemetry's SDK under Vert.x"
+        }
     }
 
     /// Loads OpenTelemetry's context, which is of `class`, into `Store`. The steps go to `outside` if

@@ -84,7 +84,8 @@ impl<'a> Agent<'a> {
         let manager = jvm.object(SCOPE_MANAGER, &[("tlsScopeStack", local)]);
         jvm.set_static(AGENT_TRACER, "provider", jvm.object(TRACER, &[("scopeManager", manager)]));
 
-        let halves = [("highOrderBits", number(&TRACE[..16])), ("lowOrderBits", number(&TRACE[16..]))];
+        let halves =
+            [("highOrderBits", number(&TRACE[..16])), ("lowOrderBits", number(&TRACE[16..]))];
         let collector = jvm.object(PENDING_TRACE, &[]);
         let ids = [
             ("spanId", number(SPAN)),

@@ -107,7 +107,8 @@ impl Container for Jetty<'_> {
             ("_httpChannelState", jvm.object(CHANNEL, &[])),
         ];
         let wrap = |request, class| jvm.object(class, &[("_request", request)]);
-        let wrapped = [WRAPPER, SERVLET_REQUEST].into_iter().fold(jvm.object(REQUEST, &fields), wrap);
+        let wrapped =
+            [WRAPPER, SERVLET_REQUEST].into_iter().fold(jvm.object(REQUEST, &fields), wrap);
         jvm.object(API_REQUEST, &[("_servletContextRequest", wrapped)])
     }
 

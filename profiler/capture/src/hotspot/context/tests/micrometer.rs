@@ -5,7 +5,10 @@ use super::{
     opentelemetry::{OTHER_SPAN, OTHER_TRACE, Otel, SPAN, SPAN_KEY, request, traced},
     readable,
 };
-use crate::hotspot::{context::Finding, fake::{FakeJvm, Mode, NULL}};
+use crate::hotspot::{
+    context::Finding,
+    fake::{FakeJvm, Mode, NULL},
+};
 
 const REGISTRY: &str = "io/micrometer/observation/SimpleObservationRegistry";
 const SCOPE: &str = "io/micrometer/observation/SimpleObservation$SimpleScope";
@@ -50,7 +53,8 @@ impl<'a> Micrometer<'a> {
     /// Returns the entries of the map of an observation that has this span, among those of meters.
     fn entries(&self, span: u64) -> [(&'static str, u64); 3] {
         let jvm = self.jvm;
-        let tracing = jvm.object(TRACING, &[("span", jvm.object(OTEL_SPAN, &[("delegate", span)]))]);
+        let tracing =
+            jvm.object(TRACING, &[("span", jvm.object(OTEL_SPAN, &[("delegate", span)]))]);
         // The last two keys have the same hash, so the search must follow a bucket's chain.
         [("a", jvm.string("a timer")), ("Aa", tracing), ("BB", jvm.string("a long task timer"))]
     }
@@ -89,7 +93,10 @@ fn a_request_is_known_by_the_span_of_its_outermost_observation_in_every_heap_mod
         let jvm = FakeJvm::new(mode);
         let micrometer = Micrometer::load(&jvm);
         let mut sampler = Sampler::new(&jvm, &[]);
-        assert_eq!(*sampler.contexts.spans(), readable("OpenTelemetry's SDK under Micrometer Tracing"));
+        assert_eq!(
+            *sampler.contexts.spans(),
+            readable("OpenTelemetry's SDK under Micrometer Tracing")
+        );
         for (root, expected) in [
             (micrometer.otel.span(SPAN, UNNAMED), request(SPAN, "")),
             (micrometer.otel.unsampled_span(SPAN), traced(SPAN)),
@@ -194,6 +201,10 @@ fn a_release_of_micrometer_that_lacks_a_needed_field_gives_the_current_span() {
             panic!("there is no doubt without {class}.{field}");
         };
         assert!(doubt.contains("release of Micrometer has other fields"), "{doubt}");
-        assert_eq!(sampler.sample(thread), labelled(request(OTHER_SPAN, "child")), "{class}.{field}");
+        assert_eq!(
+            sampler.sample(thread),
+            labelled(request(OTHER_SPAN, "child")),
+            "{class}.{field}"
+        );
     }
 }

@@ -3,20 +3,20 @@
 
 mod brave;
 mod combining;
-mod datadog;
-mod micrometer;
-mod vertx;
 mod damage;
+mod datadog;
 mod jetty;
 mod limits;
 mod logging;
 mod memo;
+mod micrometer;
 mod opentelemetry;
 mod servlet;
 mod spring;
 mod thread_locals;
 mod tomcat;
 mod undertow;
+mod vertx;
 
 use jprof_common::context::{MAX_STEPS_TAKEN, Reader, action};
 use jprof_model::request::Request;

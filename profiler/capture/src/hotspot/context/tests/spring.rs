@@ -27,7 +27,8 @@ pub struct Spring<'a> {
 impl<'a> Spring<'a> {
     pub fn load(jvm: &'a FakeJvm) -> Self {
         const PARENT: &str = "org/springframework/web/context/request/AbstractRequestAttributes";
-        let fields = ["static requestAttributesHolder", "static inheritableRequestAttributesHolder"];
+        let fields =
+            ["static requestAttributesHolder", "static inheritableRequestAttributesHolder"];
         jvm.class(HOLDER, &fields);
         jvm.class(PARENT, &["byte requestActive"]);
         jvm.subclass(PARENT, DISPATCH, &["request"]);

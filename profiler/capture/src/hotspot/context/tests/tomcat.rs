@@ -38,8 +38,12 @@ impl<'a> Tomcat<'a> {
         jvm.subclass(MANAGED, CONNECTOR, &["byte discardFacades"]);
         jvm.class(FACADE, &["request"]);
         jvm.class(REQUEST, &["connector", "coyoteRequest", "attributes"]);
-        let own: &[&str] = if is_old { &["long startTime"] } else { &["long startTimeNanos", "requestId"] };
-        jvm.class(COYOTE_REQUEST, &[own, &["long threadId", "methodMB", "reqProcessorMX"]].concat());
+        let own: &[&str] =
+            if is_old { &["long startTime"] } else { &["long startTimeNanos", "requestId"] };
+        jvm.class(
+            COYOTE_REQUEST,
+            &[own, &["long threadId", "methodMB", "reqProcessorMX"]].concat(),
+        );
         jvm.class(MESSAGE, &["strValue"]);
         jvm.class(STATISTICS, &["int requestCount"]);
         Self { jvm, is_old }

@@ -94,7 +94,8 @@ impl<'a> Vertx<'a> {
         let jvm = self.jvm;
         let key = if self.release == Release::Quarkus { QUARKUS_KEY } else { VERTX_KEY };
         let is_in_map = context != NULL && self.release != Release::Vertx5;
-        let map = jvm.concurrent_map(&[others, is_in_map.then_some((key, context)).as_slice()].concat());
+        let map =
+            jvm.concurrent_map(&[others, is_in_map.then_some((key, context)).as_slice()].concat());
         if is_in_map && self.release == Release::Vertx45 {
             let mut buckets = (0..16).map(|it| jvm.element(jvm.get(map, "table"), it));
             let node = buckets.find(|it| *it != NULL && jvm.get(*it, "val") == context).unwrap();
@@ -191,7 +192,8 @@ fn quarkus_gives_the_pattern_of_the_resource_or_else_of_the_vertx_route() {
     let child = otel.span(OTHER_SPAN, "SELECT");
     let context = otel.context(&[(ROUTE_KEY, state), (SPAN_KEY, child), (ROOT_KEY, root)]);
     let routed = |route: &str| labelled(Request { route: route.into(), ..request(SPAN, "GET") });
-    let locals = [("VertxRoute", jvm.string("/api/*")), ("UrlPathTemplate", jvm.string("/api/{id}"))];
+    let locals =
+        [("VertxRoute", jvm.string("/api/*")), ("UrlPathTemplate", jvm.string("/api/{id}"))];
     let mut sampler = Sampler::new(&jvm, &[]);
     for (count, route) in ["GET", "GET /api/*", "GET /api/{id}"].into_iter().enumerate() {
         let thread = vertx.event_loop(vertx.context(context, &locals[..count]));

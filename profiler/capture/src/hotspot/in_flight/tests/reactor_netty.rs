@@ -312,7 +312,10 @@ fn a_request_is_calling_only_while_the_source_of_its_chain_waits_for_a_clients_c
         jvm.object("Sink", &[("state", state), ("disposable", disposable)])
     };
     let body = |is_done, demand| {
-        jvm.object("Receive", &[("inboundDone", is_done), ("receiverDemand", demand), ("parent", client)])
+        jvm.object(
+            "Receive",
+            &[("inboundDone", is_done), ("receiverDemand", demand), ("parent", client)],
+        )
     };
     let sources = [
         (sink(2, busy), true),

@@ -171,7 +171,11 @@ fn under_springs_dispatcher_the_pattern_is_only_ever_that_of_the_requests_own_ha
     assert_eq!(tomcat.polled.patterns(), ["/orders/{id}"]);
     let jvm = &tomcat.polled.jvm;
     let failed = [(SPRING_PATTERN, "/error"), ("jakarta.servlet.error.status_code", "500")];
-    jvm.set(container, "attributes", jvm.concurrent_map(&failed.map(|(key, it)| (key, jvm.string(it)))));
+    jvm.set(
+        container,
+        "attributes",
+        jvm.concurrent_map(&failed.map(|(key, it)| (key, jvm.string(it)))),
+    );
     assert_eq!(tomcat.polled.patterns(), [""]);
 }
 

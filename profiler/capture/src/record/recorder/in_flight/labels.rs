@@ -117,7 +117,8 @@ pub fn label_samples(
     let mut index = Index::new(assignments, namer);
     index.cut_at_idle_waits(waits, namer);
     let polled = waits.polled.iter_mut().map(|it| &mut it.segment);
-    let segments = waits.segments.iter_mut().chain(polled).map(|it| (it.range.start, &mut it.named));
+    let segments =
+        waits.segments.iter_mut().chain(polled).map(|it| (it.range.start, &mut it.named));
     let ticks = waits.ticks.iter_mut().map(|(time, named)| (*time, named));
     let holds =
         waits.holds.iter_mut().chain(&mut waits.wakers).filter_map(|it| match &mut it.holder {

@@ -10,7 +10,13 @@ mod tracker;
 
 use std::time::Duration;
 
-use jprof_model::{Pid, events::Event, frames::{ASYNCHRONOUS_CALL, ASYNCHRONOUS_REQUEST, Thread}, samples::Sample, state::State};
+use jprof_model::{
+    Pid,
+    events::Event,
+    frames::{ASYNCHRONOUS_CALL, ASYNCHRONOUS_REQUEST, Thread},
+    samples::Sample,
+    state::State,
+};
 
 use self::tracker::{Call, Clocks};
 pub use self::{
@@ -62,14 +68,19 @@ impl InFlightPolls {
     /// Polls the servers. The batch gets the calls that were found, and the assignments of the
     /// requests that are no longer tracked. `wall_origin` is when the monotonic clock was at zero, in
     /// nanoseconds since 1970.
-    pub fn poll(&mut self, reader: &JvmReader, threads: &ThreadTracker, wall_origin: u64, batch: &mut BatchBuilder) {
+    pub fn poll(
+        &mut self,
+        reader: &JvmReader,
+        threads: &ThreadTracker,
+        wall_origin: u64,
+        batch: &mut BatchBuilder,
+    ) {
         let clocks = Clocks { jvm: reader.contexts.origin(), wall_origin };
         let began = monotonic_nanos();
         let is_old =
             |start| clocks.monotonic(start).is_some_and(|it| it.saturating_add(OLD_NANOS) <= began);
-        let poll = self
-            .servers
-            .poll(reader.jvm(), is_old, |key| self.tracker.wanted_reads(key, began));
+        let poll =
+            self.servers.poll(reader.jvm(), is_old, |key| self.tracker.wanted_reads(key, began));
         for call in self.tracker.take(poll, began..monotonic_nanos(), clocks) {
             add_call(reader.pid(), call, batch);
         }

@@ -174,7 +174,8 @@ fn a_client_on_another_host_with_the_same_port_does_not_get_the_request() {
 #[test]
 fn a_request_is_described_again_at_twice_its_age_until_it_has_a_pattern() {
     let mut tracker = Tracker::default();
-    let wants = |tracker: &Tracker, time| tracker.wanted_reads(&key(1000), time * MILLI).description;
+    let wants =
+        |tracker: &Tracker, time| tracker.wanted_reads(&key(1000), time * MILLI).description;
     assert!(wants(&tracker, 1400));
     poll(&mut tracker, 1400, &[sighting(1000, "GET", None)]);
     assert_eq!([1700, 1800].map(|time| wants(&tracker, time)), [false, true]);
@@ -235,13 +236,19 @@ fn a_threads_own_context_is_kept_unless_it_is_that_of_another_request() {
 #[test]
 fn a_call_stands_for_the_time_since_the_last_search_unless_that_was_long_ago() {
     let mut tracker = Tracker::default();
-    let searches =
-        [(1100, Some(true)), (1200, None), (1300, Some(true)), (1400, Some(false)), (3000, Some(true))];
+    let searches = [
+        (1100, Some(true)),
+        (1200, None),
+        (1300, Some(true)),
+        (1400, Some(false)),
+        (3000, Some(true)),
+    ];
     let calls = searches.into_iter().flat_map(|(time, is_calling)| {
         let sightings = vec![Sighting { is_calling, ..sighting(1000, "GET /a", None) }];
         tracker.take(Poll { sightings, is_partial: false }, time * MILLI..time * MILLI, CLOCKS)
     });
-    let found = Vec::from_iter(calls.map(|it| (it.range.start / MILLI, it.range.end / MILLI, it.is_first)));
+    let found =
+        Vec::from_iter(calls.map(|it| (it.range.start / MILLI, it.range.end / MILLI, it.is_first)));
     assert_eq!(found, [(1000, 1100, true), (1100, 1300, false), (2550, 3000, true)]);
     let is_due = [3100, 3200].map(|time| tracker.wanted_reads(&key(1000), time * MILLI).call);
     assert_eq!(is_due, [false, true]);

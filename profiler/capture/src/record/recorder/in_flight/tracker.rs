@@ -221,7 +221,9 @@ impl Tracker {
         // A request that had no thread at an earlier poll has got it some time after its start.
         let (request, served_from) = match all.iter().position(|it| it.key == key) {
             Some(index) => (&mut all[index], time),
-            None if description.is_none() || all.len() == MAX_REQUESTS_OF_CONNECTION => return None,
+            None if description.is_none() || all.len() == MAX_REQUESTS_OF_CONNECTION => {
+                return None;
+            }
             None => {
                 let new = Tracked {
                     key,
@@ -230,7 +232,7 @@ impl Tracker {
                     last_seen: time,
                     gone_at: None,
                     described_at: time,
- searched: (start, false),
+                    searched: (start, false),
                     service: None,
                 };
                 (all.push_mut(new), start)
@@ -243,7 +245,11 @@ impl Tracker {
         }
         let (since, was_calling) = std::mem::replace(&mut request.searched, (time, is_calling?));
         let range = since.max(time.saturating_sub(MAX_CALL_NANOS))..time;
-        is_calling?.then(|| Call { range, context: request.context.clone(), is_first: !was_calling })
+        is_calling?.then(|| Call {
+            range,
+            context: request.context.clone(),
+            is_first: !was_calling,
+        })
     }
 
     /// Returns the request that a write answers. `writer` is the name of the thread that wrote.

@@ -122,7 +122,13 @@ impl UnmountedPolls {
         output: &mut Output<'_>,
     ) {
         self.sample(platform_threads, budget, reader, unwinder, output);
-        if let Self { follower: Some(follower), threads: Some(threads), last_poll: Some(time), .. } = self {
+        if let Self {
+            follower: Some(follower),
+            threads: Some(threads),
+            last_poll: Some(time),
+            ..
+        } = self
+        {
             follower.flush(*time, threads, reader, output);
         }
     }

@@ -43,7 +43,10 @@ impl Inspector for LiveInspector<'_> {
         let start = context.request.as_ref()?.start;
         let age =
             (UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64).saturating_sub(start);
-        let starts = [(start != 0).then(|| monotonic_nanos().saturating_sub(age)), (context.monotonic_start != 0).then_some(context.monotonic_start)];
+        let starts = [
+            (start != 0).then(|| monotonic_nanos().saturating_sub(age)),
+            (context.monotonic_start != 0).then_some(context.monotonic_start),
+        ];
         Some(Call { context, start: starts.into_iter().flatten().min() })
     }
 
@@ -54,7 +57,10 @@ impl Inspector for LiveInspector<'_> {
         let continuation = self.thread.continuation.unwrap_or(0);
         let walked =
             walker.walk_unmounted(&mut self.reader.code, libraries, &self.heap, continuation);
-        let thread = Thread { process: self.reader.pid(), ..Thread::named(name.as_deref().unwrap_or(UNNAMED_VIRTUAL_THREAD)) };
+        let thread = Thread {
+            process: self.reader.pid(),
+            ..Thread::named(name.as_deref().unwrap_or(UNNAMED_VIRTUAL_THREAD))
+        };
         let walked = WalkedStack::of(thread, monotonic_nanos(), walked);
         let frames = self.known_frames.get(&*walked.frames).cloned().unwrap_or_else(|| {
             // Naming the frames caches their names, which may be unreadable once the wait is over.

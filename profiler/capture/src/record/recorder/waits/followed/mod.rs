@@ -24,7 +24,8 @@ use self::{
 use super::unmounted;
 use crate::{
     hotspot::{
-        Change, Fingerprint, Jvm, Membership, Objects, ThreadIndex, ThreadSet, VirtualThreads, context::Context,
+        Change, Fingerprint, Jvm, Membership, Objects, ThreadIndex, ThreadSet, VirtualThreads,
+        context::Context,
     },
     record::{
         recorder::{
