@@ -118,7 +118,10 @@ export class Scene {
   }
 
   get request() {
-    return this.recording.requests.find((request) => request.id === this.state.request);
+    const wanted = this.state.request;
+    if (!wanted) return undefined;
+    // Several calls can share a trace or a context, and the first of them is the slowest.
+    return this.recording.requests.find((it) => [it.id, it.trace, it.context].includes(wanted));
   }
 
   /**

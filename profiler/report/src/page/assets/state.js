@@ -16,7 +16,7 @@ const DEFAULTS = {
   route: "",
   /** An entry of the logging context, as "key=value". */
   context: "",
-  /** The id of the selected request's trace, or its logging context if there are no traces. */
+  /** The id of the selected request. A link can also give its trace or its logging context. */
   request: "",
   /**
    * When lock holders are shown, this selects the threads that waited. It is spelled like
