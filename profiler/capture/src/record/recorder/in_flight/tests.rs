@@ -69,7 +69,14 @@ fn routes_at<const COUNT: usize>(
     let mut samples = times.map(|time| Sample { time: time * MILLI, ..sample });
     let wait = |time| {
         let range = time * MILLI..(time + 500) * MILLI;
-        WaitSegment { named, range, weight: 1, is_first: true, phase: Phase::Preempted }
+        WaitSegment {
+            named,
+            range,
+            weight: 1,
+            is_first: true,
+            phase: Phase::Preempted,
+            attributes: None,
+        }
     };
     let mut waits = WaitLog::default();
     waits.segments.extend(times.map(wait));
