@@ -29,7 +29,8 @@ impl Thinning {
             let now = now();
             let took = now.wrapping_sub(core::mem::replace(&mut self.began, now));
             self.length = (self.length * BLOCK_NANOS / took.max(1)).min(2 * self.length).max(1);
-            (self.left, self.chosen) = (self.length, u64::from(random()) % self.length);
+            self.left = self.length;
+            self.chosen = u64::from(random()).checked_rem(self.length).unwrap_or(0);
         }
         self.left -= 1;
         if self.left == self.chosen { self.length } else { 0 }

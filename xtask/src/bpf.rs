@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use object::{
     build::elf::{Builder, SectionData},
     elf::SHT_STRTAB,
@@ -90,6 +90,10 @@ pub fn rust_source(sh: &Shell) -> Result<PathBuf> {
 /// must parse at each start.
 fn stripped(linked: &[u8]) -> Result<Vec<u8>> {
     let mut file = Builder::read(linked)?;
+    ensure!(
+        !file.symbols.iter().any(|it| String::from_utf8_lossy(&it.name).contains("panicking")),
+        "the BPF code can panic, which the kernel refuses; look for a division or an index that is not checked"
+    );
     for section in &mut file.sections {
         let unused = [".debug_", ".rel.debug_", ".rel.BTF.ext"];
         section.delete = unused.iter().any(|it| section.name.starts_with(it.as_bytes()));

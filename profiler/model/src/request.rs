@@ -111,6 +111,17 @@ pub fn has_pattern(route: &str) -> bool {
     !route.is_empty() && route != OTHER_METHOD && !HTTP_METHODS.contains(&route)
 }
 
+/// Says how closely a route or a span's name describes its request. A server learns the method
+/// first, then the mapping of a filter or a servlet, such as `/*`, and last the handler's pattern.
+pub fn precision(route: &str) -> u8 {
+    match route {
+        "" => 0,
+        _ if !has_pattern(route) => 1,
+        _ if route.ends_with("/*") => 2,
+        _ => 3,
+    }
+}
+
 /// Gives all requests of one span or one call what any of them knows. A server learns the route
 /// only some way into a request, and then renames its span. And a thread can have the span without
 /// the server's request, or the other way round. `requests` must be in the order in which they were
@@ -149,9 +160,10 @@ impl<T: Copy + Default + PartialEq> Agreed<T> {
     }
 }
 
-/// Replaces a route with a later one, unless that would lose the pattern.
+/// Replaces a route or a name with a later one, unless that is less precise. Samples from several
+/// CPUs and from polls do not come in order of time.
 fn update_route(route: &mut Arc<str>, later: &Arc<str>) {
-    if route.is_empty() || has_pattern(later) {
+    if precision(later) >= precision(route) {
         *route = later.clone();
     }
 }
@@ -166,9 +178,7 @@ fn share_within_spans(requests: &mut [Request]) {
     let mut spans: HashMap<_, Span> = HashMap::default();
     for request in requests.iter().filter(|it| it.span.is_known()) {
         let span = spans.entry((request.trace, request.span)).or_default();
-        if !request.name.is_empty() {
-            span.name = request.name.clone();
-        }
+        update_route(&mut span.name, &request.name);
         update_route(&mut span.route, &request.route);
         span.call.add(request.call);
     }
@@ -235,6 +245,12 @@ mod tests {
         let requests = shared(routes.map(|(call, route)| seen(call, route, 0, "")));
         let expected = ["GET /pay", "GET /pay", "PUT", "GET /pay", "GET /pay"];
         assert_eq!(requests.each_ref().map(|it| &*it.route), expected);
+    }
+
+    #[test]
+    fn a_filters_mapping_does_not_replace_the_handlers_pattern_although_it_comes_in_later() {
+        let requests = shared(["GET /pay", "GET /*"].map(|it| seen(1, it, 7, it)));
+        assert_eq!(requests, [(); 2].map(|()| seen(1, "GET /pay", 7, "GET /pay")));
     }
 
     #[test]

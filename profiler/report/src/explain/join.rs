@@ -15,6 +15,8 @@ const MAX_HOSTS: usize = 64;
 const LINK_NANOS: u64 = 10_000_000_000;
 /// A thread is woken by the end of the task that it waits for, within this time.
 const WAKING_NANOS: u64 = 10_000_000;
+/// An asynchronous request passes from one thread to the next within this time.
+const HANDOVER_NANOS: u64 = 20_000_000;
 
 /// Splits `parts` by their keys, and has `join` work on each group in order of the starts.
 fn in_groups<K: Eq + Hash>(
@@ -45,7 +47,10 @@ pub(super) fn join(parts: Vec<TrackedRequest>) -> Vec<TrackedRequest> {
         (it.is_unidentified() && !it.labels.context.is_empty()).then(|| it.labels.context.clone())
     };
     let mut requests = in_groups(in_groups(parts, trace, join_trace), context, join_context);
-    join_awaited_tasks(&mut requests);
+    let awaited = awaited_tasks(&requests);
+    absorb_pairs(&mut requests, awaited);
+    let handed_on = work_of_asynchronous_requests(&requests);
+    absorb_pairs(&mut requests, handed_on);
     requests
 }
 
@@ -157,11 +162,11 @@ fn join_context(mut parts: Vec<TrackedRequest>) -> Vec<TrackedRequest> {
     requests.into_iter().map(|(request, _)| request).collect()
 }
 
-/// Joins each task to the request that waited for its result. No context says so, but that wait
-/// ends when the task does.
-fn join_awaited_tasks(requests: &mut Vec<TrackedRequest>) {
+/// Pairs the index of each task with that of the request that waited for its result. No context
+/// says so, but that wait ends when the task does.
+fn awaited_tasks(requests: &[TrackedRequest]) -> Vec<(usize, usize)> {
     if !requests.iter().any(TrackedRequest::is_task) {
-        return;
+        return Vec::new();
     }
     let mut waits = Vec::<(TimeRange, usize)>::new();
     for (index, request) in requests.iter().enumerate() {
@@ -192,7 +197,45 @@ fn join_awaited_tasks(requests: &mut Vec<TrackedRequest>) {
         found.map(|(_, waiter)| (index, *waiter))
     };
     let tasks = requests.iter().enumerate().filter(|(_, it)| it.is_task());
-    let mut pairs = Vec::from_iter(tasks.filter_map(waiter_of));
+    tasks.filter_map(waiter_of).collect()
+}
+
+/// Pairs work that has no call with the request that handed it on and gave its own thread back. The
+/// work must begin at the request's read and end at its response, and neither may fit another.
+fn work_of_asynchronous_requests(requests: &[TrackedRequest]) -> Vec<(usize, usize)> {
+    let gap_of = |(index, it): (usize, &TrackedRequest)| Some((it.time_without_thread()?, index));
+    let mut gaps = Vec::from_iter(requests.iter().enumerate().filter_map(gap_of));
+    gaps.retain(|(gap, _)| length(gap) >= MIN_TASK_NANOS);
+    gaps.sort_by_key(|(gap, _)| gap.end);
+    let is_soon_after = |earlier: u64, later: u64| {
+        (earlier.saturating_sub(WAKING_NANOS)..=earlier.saturating_add(HANDOVER_NANOS))
+            .contains(&later)
+    };
+    let request_of = |(index, work): (usize, &TrackedRequest)| {
+        let extent = work.extent();
+        let first =
+            gaps.partition_point(|(it, _)| it.end.saturating_add(WAKING_NANOS) < extent.end);
+        let near = gaps[first..].iter().take_while(|(gap, _)| is_soon_after(extent.end, gap.end));
+        let fitting = near.take(MAX_HOSTS).filter(|(gap, host)| {
+            let host = &requests[*host];
+            is_soon_after(gap.start, extent.start)
+                && host.identity().process() == work.identity().process()
+                && !(host.labels.trace.is_known() && work.labels.trace.is_known())
+        });
+        only(fitting).map(|(_, host)| (index, *host))
+    };
+    let is_loose = |(_, it): &(usize, &TrackedRequest)| it.labels.call == 0 && it.answer.is_none();
+    let mut pairs =
+        Vec::from_iter(requests.iter().enumerate().filter(is_loose).filter_map(request_of));
+    pairs.sort_by_key(|(_, host)| *host);
+    pairs.chunk_by(|a, b| a.1 == b.1).filter_map(|same| only(same.iter().copied())).collect()
+}
+
+/// Joins the first request of each pair of indices to the second.
+fn absorb_pairs(requests: &mut Vec<TrackedRequest>, mut pairs: Vec<(usize, usize)>) {
+    if pairs.is_empty() {
+        return;
+    }
     // A task can itself wait for a shorter one, which must be joined to it first.
     pairs.sort_by_key(|(task, _)| length(&requests[*task].extent()));
     let mut slots = Vec::from_iter(requests.drain(..).map(Some));

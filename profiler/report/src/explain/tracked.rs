@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use jprof_model::{
-    request::{Request, SpanId},
+    request::{Request, SpanId, precision},
     samples::TimeRange,
 };
 use smallvec::{SmallVec, smallvec};
@@ -15,7 +15,7 @@ use super::{
     tasks::entry_of,
     work::{Step, ThreadKey, Work},
 };
-use crate::filter::{Footprint, Identity, ShortId, is_route, route_or_name};
+use crate::filter::{Footprint, Identity, ShortId, route_or_name};
 
 const MAX_IDENTITIES: usize = 1024;
 const MAX_SPANS: usize = 64;
@@ -112,7 +112,9 @@ impl TrackedRequest {
             // A server renames its span once it knows the route.
             if !own.trace.is_known() || own.span == request.span || is_earlier {
                 (own.trace, own.span) = (request.trace, request.span);
-                own.name = if request.name.is_empty() { &own.name } else { &request.name }.clone();
+                if precision(&request.name) >= precision(&own.name) {
+                    own.name = request.name.clone();
+                }
                 own.end = own.end.max(request.end);
             }
             if request.call != 0
@@ -125,7 +127,7 @@ impl TrackedRequest {
         if is_earlier {
             own.start = request.start;
         }
-        if own.route.is_empty() || (is_route(&request.route) && !is_route(&own.route)) {
+        if precision(&request.route) > precision(&own.route) {
             own.route = request.route.clone();
         }
         if request.context.len() > own.context.len() {
@@ -198,10 +200,11 @@ impl TrackedRequest {
     }
 
     /// Returns the start that the server or the span gives. An application can give a span any
-    /// start, so one after the first sample is not believed.
+    /// start, so without a call, one after the first sample is not believed.
     pub(super) fn own_start(&self) -> Option<u64> {
-        let latest = self.first_end.saturating_add(SLACK_NANOS);
-        Some(self.labels.start).filter(|start| *start != 0 && *start <= latest)
+        let Request { start, call, .. } = self.labels;
+        let is_believed = call != 0 || start <= self.first_end.saturating_add(SLACK_NANOS);
+        (start != 0 && is_believed).then_some(start)
     }
 
     /// Returns when the work on it began, as far as is known. Its time in a queue comes before that.
@@ -243,6 +246,12 @@ impl TrackedRequest {
 
     pub(super) fn has_thread(&self, key: &ThreadKey) -> bool {
         self.work.steps.iter().any(|step| step.worker.key == *key)
+    }
+
+    /// Returns the time from its read to its response, if no thread was seen with it for most of that.
+    pub(super) fn time_without_thread(&self) -> Option<TimeRange> {
+        let range = self.answer.as_ref().map(|it| it.queue_end..it.written)?;
+        (self.work.weight() < length(&range) / 2).then_some(range)
     }
 
     /// Whether its threads waited for others during most of `range`.

@@ -29,6 +29,7 @@ use self::{
 pub use self::{
     output::{Context, Origin},
     source::{Finding, SourceStatus, Subject},
+    sources::QUARKUS_ROUTE_KEYS,
 };
 use crate::hotspot::{Jvm, classes::ClassWatch, in_flight::is_marker_class, objects::Objects};
 

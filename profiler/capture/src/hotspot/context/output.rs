@@ -9,7 +9,8 @@ use jprof_common::context::{Item, items};
 use jprof_model::{
     Pid,
     request::{
-        ContextValues, Id, MAX_TEXT_CHARACTERS, Request, SpanId, TraceId, has_pattern, route_of,
+        ContextValues, Id, MAX_TEXT_CHARACTERS, Request, SpanId, TraceId, has_pattern, precision,
+        route_of,
     },
 };
 
@@ -132,7 +133,7 @@ impl Context {
                 request.name = name.unwrap_or_default().into();
                 request.end = part.end();
             }
-            if request.route.is_empty() || (!has_pattern(&request.route) && has_pattern(&route)) {
+            if precision(&route) > precision(&request.route) {
                 request.route = route.into();
             }
             if request.call == 0 {

@@ -1,10 +1,10 @@
 //! Follows fields by name through live objects, and reads the JDK's strings, lists and maps.
 
-use std::{cell::RefCell, iter::successors, sync::Arc};
+use std::{cell::RefCell, hash::BuildHasher, iter::successors, sync::Arc};
 
 use bytemuck::Pod;
-use foldhash::HashMap;
-use jprof_common::{heap, memory::Memory};
+use foldhash::{HashMap, fast::FixedState};
+use jprof_common::{context::collection_stage, heap, memory::Memory};
 use jprof_model::request::MAX_TEXT_CHARACTERS;
 
 use crate::hotspot::{Objects, decode_string};
@@ -38,9 +38,17 @@ impl<'a> Heap<'a> {
         Some(self.objects.newest_copy(heap::thread_object(memory, &jvm.layout.heap, address)?))
     }
 
-    /// Returns the `Runnable` that a platform thread was made with. JDK 19 moved it.
-    pub fn task_of(&self, thread: u64) -> Option<u64> {
-        self.follow(thread, &["holder", "task"]).or_else(|| self.get(thread, "target"))
+    /// Returns the `Runnable` that a platform thread was made with, or else the thread itself.
+    pub fn task_of(&self, thread: u64) -> u64 {
+        // JDK 19 moved the field.
+        let task = self.follow(thread, &["holder", "task"]).or_else(|| self.get(thread, "target"));
+        task.unwrap_or(thread)
+    }
+
+    /// Returns a number that no other object has, and that this one keeps until the next collection.
+    pub fn number_in_epoch(&self, object: u64) -> u64 {
+        let Objects { jvm, memory } = self.objects;
+        FixedState::default().hash_one((object, collection_stage(memory, &jvm.layout)))
     }
 
     pub fn get(&self, object: u64, field: &'static str) -> Option<u64> {
@@ -159,6 +167,12 @@ impl<'a> Heap<'a> {
         let index = (hash ^ hash >> 16) & self.objects.length(table)?.checked_sub(1)?;
         let has_key = |node: &u64| self.text_of(*node, "key").as_deref() == Some(key);
         self.node_value(self.bin(self.element(table, index)?).find(has_key)?)
+    }
+
+    /// Returns the objects that are attached to the keys of one of the JDK's selectors.
+    pub fn attachments(&self, selector: u64) -> Option<Vec<u64>> {
+        let keys = self.nodes(self.follow(selector, &["keys", "map"])?);
+        Some(keys.filter_map(|node| self.follow(node, &["key", "attachment"])).collect())
     }
 
     /// Returns the port of the `InetSocketAddress` in a field.

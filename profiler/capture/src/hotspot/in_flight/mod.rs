@@ -5,12 +5,17 @@
 //! next, since objects move and servers recycle them.
 
 mod heap;
+mod jetty;
+mod netty;
 mod reactor_netty;
 mod server;
+mod servlet;
 mod spans;
 #[cfg(test)]
 mod tests;
 mod tomcat;
+mod undertow;
+mod vertx;
 
 use foldhash::HashMap;
 
@@ -21,7 +26,13 @@ use self::{
 };
 use super::{Jvm, Objects, threads};
 
-static SERVERS: [&dyn Server; 2] = [&tomcat::Tomcat, &reactor_netty::ReactorNetty];
+static SERVERS: [&dyn Server; 5] = [
+    &tomcat::Tomcat,
+    &jetty::Jetty,
+    &undertow::Undertow,
+    &reactor_netty::ReactorNetty,
+    &vertx::Vertx,
+];
 /// A poll describes at most this many requests of one thread, and leaves the rest to the next.
 const MAX_DESCRIPTIONS: usize = 512;
 /// Likewise, a poll searches for what at most this many requests of one thread are waiting for.
@@ -32,7 +43,7 @@ const POLLS_PER_REFRESH: u32 = 100;
 
 /// Whether a class of this name shows that the JVM has a server that can be polled.
 pub fn is_marker_class(name: &str) -> bool {
-    SERVERS.iter().any(|it| it.marker_class() == name)
+    SERVERS.iter().any(|it| it.marker_classes().contains(&name))
 }
 
 /// Tells one request from all others that a JVM serves.
@@ -101,8 +112,8 @@ struct LoadedServer {
 struct KnownThread {
     /// Its `Thread.tid`.
     id: i64,
-    /// The index of the loaded server whose requests the thread leads to.
-    server: Option<usize>,
+    /// Whether the thread leads to the requests of a loaded server.
+    has_root: bool,
 }
 
 /// The servers of one JVM that can be polled, and their threads.
@@ -114,7 +125,7 @@ pub struct Servers {
     threads: HashMap<u64, KnownThread>,
     /// The `JavaThread*` for each `Thread.tid`.
     by_id: HashMap<i64, u64>,
-    /// The `JavaThread*` and the server's index of each thread that leads to requests.
+    /// The `JavaThread*` and the server's index of one thread for each root.
     roots: Vec<(u64, usize)>,
     names: ClassNames,
     polls: u32,
@@ -125,7 +136,7 @@ impl Servers {
     pub fn notice(&mut self, jvm: &Jvm, is_loaded: impl Fn(&str) -> bool) {
         for server in SERVERS.into_iter().filter(|_| !jvm.remaps_lazily) {
             let is_new = self.loaded.iter().all(|it| it.server.name() != server.name());
-            if is_new && is_loaded(server.marker_class()) {
+            if is_new && server.marker_classes().iter().any(|it| is_loaded(it)) {
                 self.loaded.push(LoadedServer { server, readiness: Readiness::NotStarted });
                 self.forget_threads();
             }
@@ -142,7 +153,7 @@ impl Servers {
     }
 
     /// Returns the requests in flight that are old, with what `wanted` asks of each.
-    /// `is_old` must accept only times from before this call.
+    /// `is_old` must accept no time from after this call.
     pub fn poll(
         &mut self,
         jvm: &Jvm,
@@ -194,23 +205,43 @@ impl Servers {
             let examine = |address: u64| {
                 let thread = heap.thread(address)?;
                 let task = heap.task_of(thread);
-                let has_root =
-                    |it: &LoadedServer| task.and_then(|task| it.server.root(&heap, task)).is_some();
-                let server = self.loaded.iter().position(has_root);
-                Some(KnownThread { id: heap.value(thread, "tid")?, server })
+                let has_root = self.loaded.iter().any(|it| it.server.root(&heap, task).is_some());
+                Some(KnownThread { id: heap.value(thread, "tid")?, has_root })
             };
             let known =
                 |it: &u64| Some((*it, self.threads.get(it).copied().or_else(|| examine(*it))?));
-            HashMap::from_iter(addresses.iter().filter_map(known))
+            let threads = HashMap::from_iter(addresses.iter().filter_map(known));
+            let has_root = |it: &u64| threads.get(it).is_some_and(|it| it.has_root);
+            let roots = self.distinct_roots(&heap, addresses.iter().copied().filter(has_root));
+            (threads, roots)
         };
-        let Some(threads) = Objects::between_collections(jvm, examine_all) else { return false };
+        let Some((threads, roots)) = Objects::between_collections(jvm, examine_all) else {
+            return false;
+        };
         self.by_id = threads.iter().map(|(address, it)| (it.id, *address)).collect();
-        self.roots =
-            threads.iter().filter_map(|(address, it)| Some((*address, it.server?))).collect();
+        self.roots = roots;
         // A thread that has no object yet is looked at again.
         self.addresses = if threads.len() == addresses.len() { addresses } else { Vec::new() };
         self.threads = threads;
         true
+    }
+
+    /// Chooses one of `threads` for each root of each server, since all threads of a pool can lead
+    /// to the same root.
+    fn distinct_roots(
+        &self,
+        heap: &Heap<'_>,
+        threads: impl Iterator<Item = u64>,
+    ) -> Vec<(u64, usize)> {
+        let mut chosen = HashMap::default();
+        for (address, thread) in threads.filter_map(|it| Some((it, heap.thread(it)?))) {
+            for (index, LoadedServer { server, .. }) in self.loaded.iter().enumerate() {
+                if let Some(root) = server.root(heap, heap.task_of(thread)) {
+                    chosen.insert((root, index), (address, index));
+                }
+            }
+        }
+        chosen.into_values().collect()
     }
 
     /// Reads the old requests that one of a server's threads leads to.
@@ -223,7 +254,7 @@ impl Servers {
         wanted: &dyn Fn(&RequestKey) -> Reads,
     ) -> (Readiness, Vec<Sighting>) {
         let heap = Heap::new(objects, &self.names);
-        let task = heap.thread(thread).and_then(|it| heap.task_of(it));
+        let task = heap.thread(thread).map(|it| heap.task_of(it));
         let Some(root) = task.and_then(|it| server.root(&heap, it)) else {
             return (Readiness::NotStarted, Vec::new());
         };

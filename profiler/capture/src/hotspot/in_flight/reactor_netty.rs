@@ -9,6 +9,7 @@ use std::iter::successors;
 
 use super::{
     heap::Heap,
+    netty,
     server::{Description, Listed, Ports, Server, Start},
     spans,
 };
@@ -41,17 +42,12 @@ impl Server for ReactorNetty {
         "Reactor Netty"
     }
 
-    fn marker_class(&self) -> &'static str {
-        HANDLER
+    fn marker_classes(&self) -> &'static [&'static str] {
+        &[HANDLER]
     }
 
     fn root(&self, heap: &Heap<'_>, task: u64) -> Option<u64> {
-        let executor = heap.get(heap.get(task, "runnable").unwrap_or(task), "val$eventExecutor")?;
-        // Netty's other executors have no channels. Another library's copy of Netty has another
-        // package.
-        let is_event_loop = heap.has_field(executor, "tailTasks")
-            && heap.class_name(executor)?.starts_with("io/netty/");
-        is_event_loop.then_some(executor)
+        netty::event_loop(heap, task)
     }
 
     fn list(&self, heap: &Heap<'_>, event_loop: u64) -> Option<Vec<Listed>> {
@@ -59,8 +55,8 @@ impl Server for ReactorNetty {
             let request = attributes(heap, holder).find(|it| heap.is(*it, OPERATIONS))?;
             Some(Listed { request, holder })
         };
-        let all = Vec::from_iter(channels(heap, event_loop)?.into_iter().filter_map(listed));
-        all.first().is_none_or(|it| heap.has_field(it.request, "timestamp")).then_some(all)
+        let all = Vec::from_iter(netty::channels(heap, event_loop)?.into_iter().filter_map(listed));
+        all.first().is_none_or(|it| self.start(heap, *it).is_some()).then_some(all)
     }
 
     fn start(&self, heap: &Heap<'_>, Listed { request, .. }: Listed) -> Option<Start> {
@@ -69,10 +65,6 @@ impl Server for ReactorNetty {
 
     fn ports(&self, heap: &Heap<'_>, Listed { holder: channel, .. }: Listed) -> Option<Ports> {
         Ports::of_channel(heap, channel)
-    }
-
-    fn thread(&self, _: &Heap<'_>, _: Listed) -> Option<i64> {
-        None
     }
 
     fn describe(
@@ -101,27 +93,6 @@ impl Server for ReactorNetty {
             attributes(heap, channel).any(|it| heap.is(it, CLIENT_OPERATIONS))
         })
     }
-}
-
-/// Returns an event loop's channels, or `None` if its transport is neither NIO nor epoll.
-fn channels(heap: &Heap<'_>, event_loop: u64) -> Option<Vec<u64>> {
-    // Netty 4.2 has moved the table to a handler, and has put a registration before each channel.
-    let owner = heap.get(event_loop, "ioHandler").unwrap_or(event_loop);
-    let entries = match heap.get(owner, "unwrappedSelector") {
-        Some(selector) => {
-            let keys = heap.nodes(heap.follow(selector, &["keys", "map"])?);
-            keys.filter_map(|node| heap.follow(node, &["key", "attachment"])).collect()
-        }
-        None => {
-            let table = heap.any_of(owner, &["channels", "registrations"])?;
-            match heap.value::<i32>(table, "size")? {
-                0 => Vec::new(),
-                _ => heap.elements(heap.get(table, "values")?)?,
-            }
-        }
-    };
-    let channel = |entry| heap.follow(entry, &["handle", "this$0"]).unwrap_or(entry);
-    Some(entries.into_iter().map(channel).collect())
 }
 
 /// Returns the values of a channel's attributes.
@@ -165,8 +136,17 @@ fn method(heap: &Heap<'_>, operations: u64) -> Option<String> {
     heap.text_of(heap.follow(operations, &["nettyRequest", "method", "name"])?, "string")
 }
 
-/// Converts a `ZonedDateTime` to nanoseconds since 1970.
-fn epoch_nanos(heap: &Heap<'_>, zoned: u64) -> Option<u64> {
+/// Converts a request's timestamp to nanoseconds since 1970. From Reactor Netty 1.4 on it is an
+/// `Instant`, and before that a `ZonedDateTime`.
+fn epoch_nanos(heap: &Heap<'_>, timestamp: u64) -> Option<u64> {
+    let (seconds, nanos): (i64, i32) = match heap.is(timestamp, "java/time/Instant") {
+        true => heap.value(timestamp, "seconds").zip(heap.value(timestamp, "nanos"))?,
+        false => seconds_and_nanos(heap, timestamp)?,
+    };
+    seconds.checked_mul(1_000_000_000)?.checked_add(nanos.into())?.try_into().ok()
+}
+
+fn seconds_and_nanos(heap: &Heap<'_>, zoned: u64) -> Option<(i64, i32)> {
     let local = heap.get(zoned, "dateTime")?;
     let (date, time) = (heap.get(local, "date")?, heap.get(local, "time")?);
     // The month and the day are shorts in some JDKs and bytes in others, and both fit the low byte.
@@ -175,8 +155,7 @@ fn epoch_nanos(heap: &Heap<'_>, zoned: u64) -> Option<u64> {
     let days = epoch_day(int(date, "year")?, small(date, "month")?, small(date, "day")?);
     let minutes = (days * 24 + small(time, "hour")?) * 60 + small(time, "minute")?;
     let offset = int(heap.get(zoned, "offset")?, "totalSeconds")?;
-    let seconds = minutes * 60 + small(time, "second")? - offset;
-    seconds.checked_mul(1_000_000_000)?.checked_add(int(time, "nano")?)?.try_into().ok()
+    Some((minutes * 60 + small(time, "second")? - offset, heap.value(time, "nano")?))
 }
 
 /// Returns the number of days since 1970. Years are counted from March, so that a leap day is the

@@ -12,11 +12,12 @@ pub trait Server: Sync {
     /// The server's name, as users see it.
     fn name(&self) -> &'static str;
 
-    /// A class that only a JVM with this server has loaded. It must extend `Object` directly.
-    fn marker_class(&self) -> &'static str;
+    /// A JVM with this server has loaded one of these classes. Each must extend `Object` directly.
+    fn marker_classes(&self) -> &'static [&'static str];
 
     /// Returns the object from which [`Server::list`] starts, if `task` is the `Runnable` of one of
-    /// the server's threads. No two threads may lead to the same request.
+    /// the server's threads. A thread that has none is its own task. No two roots may lead to the same
+    /// request.
     fn root(&self, heap: &Heap<'_>, task: u64) -> Option<u64>;
 
     /// Returns the requests in flight, or `None` if this release has other fields.
@@ -30,14 +31,19 @@ pub trait Server: Sync {
 
     /// Returns the `Thread.tid` of the thread that serves a request, if the server gives each
     /// request to one thread from its start to its end.
-    fn thread(&self, heap: &Heap<'_>, request: Listed) -> Option<i64>;
+    fn thread(&self, _heap: &Heap<'_>, _request: Listed) -> Option<i64> {
+        None
+    }
 
     /// Reads the rest of what is known of a request that is old. This is called only a few times for
     /// one request.
     fn describe(&self, heap: &Heap<'_>, request: Listed) -> Description;
 
     /// Whether a request that is old and has no thread is waiting for another server to answer.
-    fn is_calling(&self, heap: &Heap<'_>, request: Listed) -> bool;
+    /// In most servers, nothing leads from a request to what it waits for.
+    fn is_calling(&self, _heap: &Heap<'_>, _request: Listed) -> bool {
+        false
+    }
 }
 
 /// A request, as a server has listed it.
@@ -55,6 +61,8 @@ pub enum Start {
     NanoTime(i64),
     /// Nanoseconds since 1970.
     Wall(u64),
+    /// The server takes no time. The number tells the request from the others on its connection.
+    Unknown(u64),
 }
 
 /// The TCP ports of a connection.
@@ -67,9 +75,14 @@ pub struct Ports {
 impl Ports {
     /// Reads the ports of a channel of the JDK or of Netty.
     pub(super) fn of_channel(heap: &Heap<'_>, channel: u64) -> Option<Self> {
-        let (peer, local) =
-            (heap.port(channel, "remoteAddress"), heap.port(channel, "localAddress"));
-        Some(Self { peer: peer?, local: local? })
+        let read = |object, [peer, local]: [&'static str; 2]| {
+            Some(Self { peer: heap.port(object, peer)?, local: heap.port(object, local)? })
+        };
+        // Netty fills its first pair of fields only on demand. Each of its transports has another.
+        let usual = ["remoteAddress", "localAddress"];
+        read(channel, usual)
+            .or_else(|| read(channel, ["remote", "local"]))
+            .or_else(|| read(heap.get(channel, "ch")?, usual))
     }
 }
 

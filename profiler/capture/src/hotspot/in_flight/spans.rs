@@ -25,7 +25,20 @@ pub fn of_agent(heap: &Heap<'_>, attribute: u64) -> Option<(TraceId, SpanId)> {
     let queued = heap.elements(heap.follow(attribute, &["serverContexts", "elements"])?)?;
     // A client that pipelines its requests has several, and any could be the one in flight.
     let [only] = queued[..] else { return None };
-    let entries = heap.follow(only, &["context", "entries"])?;
+    of_context(heap, heap.get(only, "context")?)
+}
+
+/// Returns the span of the object that Vert.x's or Quarkus's tracer has given to a request.
+pub fn of_vertx(heap: &Heap<'_>, operation: u64) -> Option<(TraceId, SpanId)> {
+    match heap.get(operation, "span") {
+        Some(span) => ids(heap, span),
+        None => of_context(heap, heap.get(operation, "spanContext")?),
+    }
+}
+
+/// Returns the span in one of OpenTelemetry's contexts.
+fn of_context(heap: &Heap<'_>, context: u64) -> Option<(TraceId, SpanId)> {
+    let entries = heap.get(context, "entries")?;
     let is_span_key = |index: &u32| {
         let name = heap.element(entries, *index).and_then(|key| heap.text_of(key, "name"));
         name.as_deref() == Some(SPAN_KEY)

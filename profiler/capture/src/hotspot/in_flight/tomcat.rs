@@ -7,16 +7,13 @@
 use super::{
     heap::Heap,
     server::{Description, Listed, Ports, Server, Start},
+    servlet,
 };
 use crate::hotspot::decode_string;
 
 const ACCEPTOR: &str = "org/apache/tomcat/util/net/Acceptor";
 /// The index of the servlet container's request among the notes of the connector's request.
 const CONTAINER_NOTE: u32 = 1;
-const SPRING_PATTERN: &str = "org.springframework.web.servlet.HandlerMapping.bestMatchingPattern";
-/// A request that has either attribute has failed, and Spring's pattern is that of the error page.
-const ERROR_KEYS: [&str; 2] =
-    ["jakarta.servlet.error.status_code", "javax.servlet.error.status_code"];
 /// Among all servlets, only Spring's dispatcher and its subclasses have this field.
 const SPRING_DISPATCHER_FIELD: &str = "handlerMappings";
 /// The values of `MessageBytes.type`.
@@ -33,8 +30,8 @@ impl Server for Tomcat {
         "Tomcat"
     }
 
-    fn marker_class(&self) -> &'static str {
-        ACCEPTOR
+    fn marker_classes(&self) -> &'static [&'static str] {
+        &[ACCEPTOR]
     }
 
     fn root(&self, heap: &Heap<'_>, task: u64) -> Option<u64> {
@@ -90,11 +87,6 @@ impl Server for Tomcat {
             thread_name: heap.text_of(holder, "workerThreadName"),
         }
     }
-
-    /// Nothing leads from an asynchronous servlet's request to what it waits for.
-    fn is_calling(&self, _: &Heap<'_>, _: Listed) -> bool {
-        false
-    }
 }
 
 /// Returns the same bytes as the recipe's steps for Tomcat put out, so that a call has one number
@@ -115,9 +107,7 @@ fn pattern(heap: &Heap<'_>, request: u64) -> Option<String> {
     let mapping = heap.get(request, "mappingData")?;
     let wrapper = heap.get(mapping, "wrapper")?;
     if heap.has_field(heap.get(wrapper, "instance")?, SPRING_DISPATCHER_FIELD) {
-        let attributes = heap.get(request, "attributes")?;
-        let has_failed = ERROR_KEYS.iter().any(|key| heap.look_up(attributes, key).is_some());
-        return heap.text(heap.look_up(attributes, SPRING_PATTERN).filter(|_| !has_failed)?);
+        return servlet::spring_pattern(heap, heap.get(request, "attributes")?);
     }
     let servlet_path = || message(heap, mapping, "wrapperPath");
     let pattern = match &*heap.text_of(heap.get(mapping, "matchType")?, "name")? {

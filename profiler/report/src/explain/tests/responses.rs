@@ -133,3 +133,36 @@ fn the_work_of_a_server_before_and_after_it_has_the_context_counts_for_the_call(
     let [request] = &explained(batch)[..] else { panic!() };
     assert_eq!(kinds_and_millis(request), [(CauseKind::Network, 900)]);
 }
+
+#[test]
+fn a_task_that_begins_and_ends_with_an_asynchronous_request_is_its_cause() {
+    let causes = |tasks: &[(&str, std::ops::Range<u64>)]| {
+        let mut batch = shop();
+        let request = labels(&mut batch, call(1, "GET /async", 300));
+        for (thread, millis) in tasks {
+            idle(&mut batch, thread, 0..millis.start);
+            fetch(&mut batch, None, (thread, FETCH), millis.clone());
+            idle(&mut batch, thread, millis.end..2000);
+        }
+        respond(&mut batch, request, "exec-2", [300, 300, 1000]);
+        kinds_and_millis(explained(batch).iter().find(|it| !it.is_task).unwrap())
+    };
+    let unknown = [(CauseKind::Unknown, 700)];
+    assert_eq!(
+        causes(&[("task-1", 304..998)]),
+        [(CauseKind::Network, 694), (CauseKind::Unknown, 6)]
+    );
+    assert_eq!(causes(&[("task-1", 250..998)]), unknown);
+    assert_eq!(causes(&[("task-1", 304..950)]), unknown);
+    assert_eq!(causes(&[("task-1", 304..998), ("task-2", 302..996)]), unknown);
+}
+
+#[test]
+fn a_servers_own_start_wins_over_a_sample_that_a_late_poll_has_dated_too_early() {
+    let mut batch = shop();
+    let request = labels(&mut batch, call(1, "GET /pay", 500));
+    fetch(&mut batch, request, ("exec-1", SERVED_FETCH), 430..440);
+    fetch(&mut batch, request, ("exec-1", SERVED_FETCH), 500..900);
+    respond(&mut batch, request, "exec-1", [500, 500, 900]);
+    assert_eq!(durations(&explained(batch)), [400]);
+}

@@ -12,6 +12,7 @@ mod tomcat;
 mod undertow;
 mod vertx;
 
+pub use self::vertx::QUARKUS_ROUTE_KEYS;
 use super::source::Source;
 
 /// The recipe has the sources' steps in this order. Where two sources know a thread's trace, its

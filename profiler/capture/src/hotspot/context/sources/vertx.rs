@@ -39,7 +39,7 @@ const OPERATIONS: [&str; 2] = [
 const VERTX_KEY: &str = "tracing.context";
 const QUARKUS_KEY: &str = "io.quarkus.opentelemetry.runtime.QuarkusContextStorage.otelContext";
 /// Quarkus keeps the pattern of a REST resource, or else that of a Vert.x route, under these keys.
-const QUARKUS_ROUTE_KEYS: [&str; 2] = ["UrlPathTemplate", "VertxRoute"];
+pub const QUARKUS_ROUTE_KEYS: [&str; 2] = ["UrlPathTemplate", "VertxRoute"];
 
 pub fn needs_class(name: &str) -> bool {
     [VERTX, DISPATCH, CONTEXT, DUPLICATED_CONTEXT, ATOMIC_ARRAY, PROVIDER, FACTORY].contains(&name)

@@ -1,5 +1,6 @@
 //! Tests of the polls, on heaps that are built by hand.
 
+mod asynchronous;
 mod reactor_netty;
 mod tomcat;
 

@@ -214,6 +214,20 @@ fn dates_are_converted_across_leap_days_and_the_ends_of_years() {
 }
 
 #[test]
+fn a_start_can_be_an_instant_and_any_other_class_is_reported() {
+    let mut polled = netty(Mode::USUAL);
+    let Parts { channel, operations, .. } = polled.serve(1, "/pay");
+    polled.start_event_loop(EPOLL, &[channel]);
+    polled.jvm.set(operations, "timestamp", polled.jvm.string("noon"));
+    assert!(polled.sightings().is_empty());
+    assert_eq!(polled.readiness("Reactor Netty"), Readiness::Unknown);
+    polled.jvm.class("java/time/Instant", &["long seconds", "int nanos"]);
+    let instant = polled.jvm.object("java/time/Instant", &[("seconds", 3), ("nanos", 7)]);
+    polled.jvm.set(operations, "timestamp", instant);
+    assert_eq!(polled.sightings()[0].key.start, Start::Wall(3_000_000_007));
+}
+
+#[test]
 fn a_chain_that_leads_to_another_requests_exchange_or_in_a_circle_gives_no_pattern() {
     let mut polled = netty(Mode::USUAL);
     let [first, second, third] = [1, 2, 3].map(|port| polled.serve(port, "/a"));

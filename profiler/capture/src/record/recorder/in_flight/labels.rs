@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use jprof_model::{
     Pid,
     libraries::idle::is_awaiting_work,
-    request::{Request, has_pattern},
+    request::{Request, precision},
     samples::{Sample, TimeRange},
 };
 
@@ -156,7 +156,7 @@ pub fn combine(own: Context, polled: &Context) -> Context {
         return Context { request: Some(Request { context, ..known.clone() }), ..polled.clone() };
     }
     request.call = known.call;
-    if !has_pattern(&request.route) && !known.route.is_empty() {
+    if precision(&known.route) > precision(&request.route) {
         request.route = known.route.clone();
     }
     request.start_by(known.start);

@@ -25,7 +25,7 @@ pub use self::{
 };
 use super::{clock::monotonic_nanos, round::BatchBuilder, stacks::JvmReader, waits::ThreadTracker};
 use crate::{
-    hotspot::in_flight::{Readiness, Servers, UNKNOWN_LAYOUT},
+    hotspot::in_flight::{Readiness, Servers, Start, UNKNOWN_LAYOUT},
     target::budget::CpuBudget,
 };
 
@@ -77,8 +77,10 @@ impl InFlightPolls {
     ) {
         let clocks = Clocks { jvm: reader.contexts.origin(), wall_origin };
         let began = monotonic_nanos();
-        let is_old =
-            |start| clocks.monotonic(start).is_some_and(|it| it.saturating_add(OLD_NANOS) <= began);
+        let is_old = |start| {
+            matches!(start, Start::Unknown(_))
+                || clocks.monotonic(start).is_some_and(|it| it.saturating_add(OLD_NANOS) <= began)
+        };
         let poll =
             self.servers.poll(reader.jvm(), is_old, |key| self.tracker.wanted_reads(key, began));
         for call in self.tracker.take(poll, began..monotonic_nanos(), clocks) {

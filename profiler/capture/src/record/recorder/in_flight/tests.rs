@@ -260,3 +260,15 @@ fn a_call_stands_for_the_time_since_the_last_search_unless_that_was_long_ago() {
     let is_due = [3100, 3200].map(|time| tracker.wanted_reads(&key(1000), time * MILLI).call);
     assert_eq!(is_due, [false, true]);
 }
+
+#[test]
+fn a_request_whose_server_takes_no_time_begins_at_its_read_and_claims_no_other_write() {
+    let mut tracker = Tracker::default();
+    let key = RequestKey { ports: PORTS, start: Start::Unknown(7) };
+    poll(&mut tracker, 1100, &[Sighting { key, ..sighting(0, "GET /pay", None) }]);
+    poll(&mut tracker, 1200, &[]);
+    assert_eq!(claimed_route(&mut tracker, [800, 1050]), "");
+    assert_eq!(claimed_route(&mut tracker, [1110, 1190]), "");
+    let write = SlowWrite { ports: PORTS, read: 1060 * MILLI, written: 1190 * MILLI };
+    assert_eq!(tracker.claim(write, "").unwrap().monotonic_start, 1060 * MILLI);
+}

@@ -49,6 +49,7 @@ impl Clocks {
         match start {
             Start::NanoTime(time) => Some(self.jvm.host_time(time)).filter(|it| *it != 0),
             Start::Wall(time) => time.checked_sub(self.wall_origin),
+            Start::Unknown(_) => None,
         }
     }
 }
@@ -76,6 +77,7 @@ struct Service {
 struct Tracked {
     key: RequestKey,
     context: Context,
+    /// For a request whose server takes no time, this is when a poll first saw it.
     start: u64,
     /// The request was still in flight at this time.
     last_seen: u64,
@@ -126,13 +128,13 @@ impl Tracked {
     fn describe(&mut self, description: Description, time: u64, jvm: Origin) {
         let RequestKey { ports, start } = self.key;
         let (monotonic_start, wall_start) = match start {
-            Start::NanoTime(_) => (self.start, 0),
+            Start::NanoTime(_) | Start::Unknown(_) => (self.start, 0),
             Start::Wall(time) => (0, time),
         };
         let own_identity = || {
             let time = match start {
                 Start::NanoTime(time) => time as u64,
-                Start::Wall(time) => time,
+                Start::Wall(number) | Start::Unknown(number) => number,
             };
             bytemuck::bytes_of(&[time, ports.peer.into(), ports.local.into()]).to_vec()
         };
@@ -213,7 +215,10 @@ impl Tracker {
 
     fn see(&mut self, sighting: Sighting, time: u64, clocks: Clocks) -> Option<Call> {
         let Sighting { key, worker, description, is_calling } = sighting;
-        let start = clocks.monotonic(key.start).filter(|it| *it <= time)?;
+        let start = match key.start {
+            Start::Unknown(_) => time,
+            known => clocks.monotonic(known).filter(|it| *it <= time)?,
+        };
         if self.0.len() >= MAX_CONNECTIONS && !self.0.contains_key(&key.ports) {
             return None;
         }
@@ -256,6 +261,10 @@ impl Tracker {
     pub fn claim(&mut self, write: SlowWrite, writer: &str) -> Option<&Context> {
         let fitting = self.0.get_mut(&write.ports)?.iter_mut().filter(|it| it.fits(write));
         let request = fitting.min_by_key(|it| it.start.abs_diff(write.read))?;
+        // The poll has shown that the write answers this data, so the request had begun by its read.
+        if matches!(request.key.start, Start::Unknown(_)) {
+            request.context.monotonic_start = request.context.monotonic_start.min(write.read);
+        }
         // The write shows that the thread has served the request beyond the last poll.
         if let Some(service) = &mut request.service
             && service.goes_on
