@@ -7,11 +7,14 @@ use std::{
     time::Duration,
 };
 
-use jprof_tests::{Jdk, Recording, Sandbox, Shop, Trace, jprof, services::setups::Patterns};
+use jprof_tests::{
+    Jdk, Recording, Sandbox, Shop, Trace, Workload, jprof,
+    services::{Client, setups::Patterns},
+};
 
 use crate::requests::{
     comparison::Comparison,
-    listing::record,
+    listing::{record, record_events},
     traffic::{Sent, side_by_side},
 };
 
@@ -143,4 +146,21 @@ fn without_tracing_slow_requests_are_listed_by_their_routes() {
         let cause = [listed.main_cause("kind"), listed.main_cause("method")];
         assert_eq!(cause, ["network", "shop.Shop.stock"], "{call:?}: {}", listed.json);
     }
+}
+
+#[test]
+fn in_a_server_that_jprof_does_not_know_the_accept_queue_counts_on_any_kernel() {
+    let mut kiosk = Workload::spawn(Jdk::newest().command("Kiosk"));
+    let port = kiosk.wait_for("port ").parse().unwrap();
+    let get = |path| Client::new(port).get(path, None);
+    get("/sleep/1");
+    let (sent, listed) = record_events(&kiosk, "wall", || Sent {
+        planted: side_by_side(["/sleep/2500", "/sleep/0"], Duration::from_millis(300), get),
+        others: Vec::new(),
+    });
+    let comparison = Comparison::new(&sent, &listed, Patterns::Unreadable, false);
+    comparison.expect_found(100);
+    comparison.expect_no_false_claim(|_| false);
+    let causes = Vec::from_iter(listed.iter().map(|it| it.main_cause("kind")));
+    assert_eq!(causes, ["sleep", "queue"]);
 }

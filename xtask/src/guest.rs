@@ -75,6 +75,7 @@ pub fn build(sh: &Shell, arch: Arch, jdk: Option<u32>, tests: Vec<String>) -> Re
          /bin/busybox --install -s /bin\n\
          mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs dev /dev\n\
          mount -t cgroup2 cgroup /sys/fs/cgroup; mount -t tracefs nodev /sys/kernel/tracing\n\
+         ifconfig lo up\n\
          uname -srm\n\
          {variables} JPROF_TEST_GUEST=1 tests --color=never {arguments}\n\
          poweroff -f\n"

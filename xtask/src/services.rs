@@ -10,11 +10,13 @@ use crate::{languages, peers, system};
 const SOURCES: &str = "tests/services";
 const BOOT_3: &str = "-Drelease=3.5.16";
 const BOOT_4: &str = "-Drelease=4.2.0";
-const DATADOG: &str = "1.68.1";
-const QUARKUS: &str = "-Drelease=3.33.2";
+/// Each of these has the name of a set of jars, and the release in it.
+const DATADOG: [[&str; 2]; 2] = [["datadog-old", "1.45.2"], ["datadog-new", "1.68.1"]];
+const QUARKUS: [[&str; 2]; 2] =
+    [["quarkus-old", "-Drelease=3.20.0"], ["quarkus-new", "-Drelease=3.33.2"]];
 
 /// Each set of jars has a name, the folder of its pom, and the settings for that pom.
-const FRAMEWORKS: [(&str, &str, &[&str]); 14] = [
+const FRAMEWORKS: [(&str, &str, &[&str]); 15] = [
     ("boot3-tomcat", "spring", &[BOOT_3, "-Pmvc,tomcat"]),
     ("boot3-jetty", "spring", &[BOOT_3, "-Pmvc,jetty"]),
     ("boot3-undertow", "spring", &[BOOT_3, "-Pmvc,undertow"]),
@@ -28,23 +30,27 @@ const FRAMEWORKS: [(&str, &str, &[&str]); 14] = [
     ("boot4-webflux", "spring", &[BOOT_4, "-Pwebflux,webclient-module"]),
     ("vertx4", "vertx", &["-Drelease=4.5.27", "-Dsdk=1.45.0"]),
     ("vertx5", "vertx", &["-Drelease=5.2.3", "-Dsdk=1.68.0"]),
-    ("quarkus-jars", "quarkus", &[QUARKUS]),
+    (QUARKUS[0][0], "quarkus", &[QUARKUS[0][1]]),
+    (QUARKUS[1][0], "quarkus", &[QUARKUS[1][1]]),
 ];
 
 /// Each of these sets is one artifact with what it needs: its name, group, artifact and release.
-const ARTIFACTS: [[&str; 4]; 7] = [
+const ARTIFACTS: [[&str; 4]; 9] = [
+    ["kafka", "org.apache.kafka", "kafka_2.13", "4.4.0"],
     ["tomcat10", "org.apache.tomcat.embed", "tomcat-embed-core", "10.1.16"],
     ["tomcat11", "org.apache.tomcat.embed", "tomcat-embed-core", "11.0.29"],
     ["jetty12.0", "org.eclipse.jetty.ee10", "jetty-ee10-servlet", "12.0.16"],
     ["jetty12.1", "org.eclipse.jetty.ee10", "jetty-ee10-servlet", "12.1.15"],
     ["undertow-old", "io.undertow", "undertow-servlet", "2.3.10.Final"],
     ["undertow-new", "io.undertow", "undertow-servlet", "2.3.24.Final"],
-    ["datadog", "com.datadoghq", "dd-java-agent", DATADOG],
+    [DATADOG[0][0], "com.datadoghq", "dd-java-agent", DATADOG[0][1]],
+    [DATADOG[1][0], "com.datadoghq", "dd-java-agent", DATADOG[1][1]],
 ];
 
 /// Each program has a name, the set of jars that it is compiled against, and its files or folders.
 /// A program also runs on later releases of those jars, unless it is listed for them too.
-const PROGRAMS: [(&str, &str, &[&str]); 8] = [
+const PROGRAMS: [(&str, &str, &[&str]); 9] = [
+    ("orders", "kafka", &["kafka"]),
     ("store", "boot3-tomcat", &["spring/store"]),
     ("feed", "boot3-webflux", &["spring/feed"]),
     ("tomcat", "tomcat10", &["servlets/Routes.java", "servlets/OnTomcat.java"]),
@@ -52,7 +58,7 @@ const PROGRAMS: [(&str, &str, &[&str]); 8] = [
     ("undertow", "undertow-old", &["servlets/Routes.java", "servlets/OnUndertow.java"]),
     ("vertx4", "vertx4", &["vertx"]),
     ("vertx5", "vertx5", &["vertx"]),
-    ("quarkus", "quarkus-jars", &["quarkus"]),
+    ("quarkus", QUARKUS[0][0], &["quarkus"]),
 ];
 
 /// Returns a folder that has each set of jars, the programs in `classes`, and a link to PostgreSQL's
@@ -68,23 +74,26 @@ pub fn provide(sh: &Shell, home: &Path) -> Result<PathBuf> {
         let settings = settings.map(|(name, value)| format!("-D{name}={value}"));
         fetch(sh, &format!("{SOURCES}/pom.xml"), &settings, &folder.join(name))?;
     }
-    let agent = folder.join(format!("datadog/dd-java-agent-{DATADOG}.jar"));
-    sh.copy_file(agent, folder.join("datadog.jar"))?;
+    for [name, release] in DATADOG {
+        let agent = folder.join(format!("{name}/dd-java-agent-{release}.jar"));
+        sh.copy_file(agent, folder.join(format!("{name}.jar")))?;
+    }
     let classes = folder.join("classes");
     system::when_changed(sh, &[SOURCES, file!()], &classes.join("sources.sha256"), || {
         sh.remove_path(&classes)?;
         PROGRAMS.iter().try_for_each(|program| compile_java(sh, home, &folder, program))?;
         compile_kotlin(sh, home, &folder)?;
-        build_quarkus(sh, &folder)
+        QUARKUS.into_iter().try_for_each(|release| build_quarkus(sh, &folder, release))
     })?;
     let (programs, link) = (postgres(sh)?, folder.join("postgres"));
     cmd!(sh, "ln -sfn {programs} {link}").quiet().run()?;
     Ok(folder)
 }
 
-/// Each set has a stamp of its own, so that a failed download costs only that set.
+/// Each set has a stamp of its own, named after its settings, so that a failed download or a new
+/// release costs only that set.
 fn fetch(sh: &Shell, pom: &str, settings: &[String], jars: &Path) -> Result<()> {
-    system::when_changed(sh, &[pom, file!()], &jars.join("pom.sha256"), || {
+    system::when_changed(sh, &[pom], &jars.join(format!("pom{}.sha256", settings.concat())), || {
         sh.remove_path(jars)?;
         peers::fetch(sh, pom, settings, jars)
     })
@@ -114,12 +123,12 @@ fn compile_kotlin(sh: &Shell, home: &Path, folder: &Path) -> Result<()> {
 }
 
 /// Has Quarkus's plugin turn the compiled classes into an application.
-fn build_quarkus(sh: &Shell, folder: &Path) -> Result<()> {
-    let built = folder.join("quarkus");
+fn build_quarkus(sh: &Shell, folder: &Path, [name, release]: [&str; 2]) -> Result<()> {
+    let built = folder.join(format!("{name}-built"));
     sh.remove_path(&built)?;
     sh.create_dir(&built)?;
     cmd!(sh, "cp -r {folder}/classes/quarkus {built}/classes").quiet().run()?;
-    Ok(cmd!(sh, "mvn --quiet --batch-mode -f {SOURCES}/quarkus/pom.xml {QUARKUS} -Dfolder={built} quarkus:build").run()?)
+    Ok(cmd!(sh, "mvn --quiet --batch-mode -f {SOURCES}/quarkus/pom.xml {release} -Dfolder={built} quarkus:build").run()?)
 }
 
 /// Returns the folder of PostgreSQL's programs, and installs them if there is none.

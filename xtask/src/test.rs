@@ -82,6 +82,7 @@ const SLOW: &[&str] = &[
     "perf_events::context_switches",
     "recompile::recompiling_works",
     "recompile::when_recompiling",
+    "requests::consumer::",
     "requests::crowd::",
     "requests::reactive::",
     "requests::servlets::",
@@ -123,7 +124,8 @@ const GUEST_TESTS: [&str; 6] = [
 ];
 /// On Linux 5.17 to 6.15, jprof uses another BPF program for the end of a wait, which no other
 /// guest runs.
-const WAIT_TESTS: [&str; 4] = [
+const WAIT_TESTS: [&str; 5] = [
+    "the_accept_queue_counts",
     "programs::",
     "ways_to_wait_are_told_apart",
     "each_lock_has_its_holder",

@@ -41,6 +41,7 @@ pub fn run(arguments: &ReportArguments) -> Result<()> {
         slower_than: *slower_than,
         routes: criteria.routes.clone(),
         request: trace.clone(),
+        range: None,
     };
     results.requests = question.map(|question| Requests::new(question, selection));
     results.sources = files.iter().map(|path| input::name(path)).collect();
@@ -93,9 +94,7 @@ fn find_footprint(files: &[PathBuf], criteria: &Criteria) -> Result<Option<Footp
     filter.starts = input.starts();
     let mut slowest = Slowest::new(1, 0, Selection { request, ..Selection::default() });
     let mut add = |mut batch: Batch| {
-        if filter.apply(&mut batch) {
-            slowest.add(&batch);
-        }
+        filter.apply_and_show(&mut batch, |batch, _| slowest.add(batch));
     };
     // The second reading gives the same notices.
     input.read(&mut add, |_| {})?;

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Result, anyhow};
 use jprof_model::{
-    samples::{Batch, Labels, Sink},
+    samples::{Batch, Labels, Sink, TimeRange},
     state::State,
 };
 use jprof_report::{
@@ -98,8 +98,11 @@ impl Destination for Results {
         self.summary.add(batch);
     }
 
-    fn add_all_requests(&mut self, batch: &Batch) {
-        self.requests.iter_mut().for_each(|requests| requests.add(batch));
+    fn add_all_requests(&mut self, batch: &Batch, range: Option<TimeRange>) {
+        if let Some(requests) = &mut self.requests {
+            requests.set_range(range);
+            requests.add(batch);
+        }
     }
 }
 

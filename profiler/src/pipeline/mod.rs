@@ -17,7 +17,7 @@ mod tests;
 
 use std::{collections::HashMap, sync::Arc};
 
-use jprof_model::samples::{Batch, Labels, Sink};
+use jprof_model::samples::{Batch, Labels, Sink, TimeRange};
 use jprof_report::{
     filter::Filter,
     profile::{Profile, Totals},
@@ -46,9 +46,10 @@ pub trait Destination {
         Aggregation::None
     }
 
-    /// Takes a batch that has passed the filter except for its last step, and so still has the
-    /// samples of every request and route. Without a filter, it is not called.
-    fn add_all_requests(&mut self, _batch: &Batch) {}
+    /// Takes a batch that has passed the filter except for its last steps, and so still has the
+    /// samples of every request and route, also outside the filter's range. Without a filter, it is
+    /// not called.
+    fn add_all_requests(&mut self, _batch: &Batch, _range: Option<TimeRange>) {}
 
     /// Takes a batch that has passed the filter. The batch is mutable only to spare a copy: other
     /// destinations and the totals get it next, so every change must be undone before returning.
@@ -87,7 +88,7 @@ impl<D: Destination> Pipeline<D> {
 
     /// Batches with equal labels are added up together. Only the agent gives any labels.
     pub fn add(&mut self, labels: Arc<Labels>, mut batch: Batch) {
-        let show = |batch: &Batch| self.destination.add_all_requests(batch);
+        let show = |batch: &Batch, range| self.destination.add_all_requests(batch, range);
         if self.filter.as_mut().is_some_and(|filter| !filter.apply_and_show(&mut batch, show)) {
             return;
         }

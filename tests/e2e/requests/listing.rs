@@ -47,10 +47,21 @@ impl Listed {
 
 /// Records every event while `work` runs. Returns its result, and all that jprof lists.
 pub fn record<T>(workload: &Workload, work: impl FnOnce() -> T) -> (T, Vec<Listed>) {
+    record_events(workload, "all", work)
+}
+
+pub fn record_events<T>(
+    workload: &Workload,
+    events: &str,
+    work: impl FnOnce() -> T,
+) -> (T, Vec<Listed>) {
     let sandbox = Sandbox::create();
     let file = sandbox.path("app.jfr");
-    let mut recording =
-        Recording::start(jprof(&format!("-p {} -e all -o {}", workload.pid(), file.display())));
+    let mut recording = Recording::start(jprof(&format!(
+        "-p {} -e {events} -o {}",
+        workload.pid(),
+        file.display()
+    )));
     recording.catch_up();
     let result = work();
     recording.stop();

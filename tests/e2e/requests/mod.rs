@@ -2,6 +2,7 @@
 //! what `report --slowest` says. There is one test for each set-up.
 
 pub mod comparison;
+mod consumer;
 mod crowd;
 pub mod listing;
 mod scenarios;
@@ -55,6 +56,8 @@ mod servlets {
     table! {
         plain_tomcat_10: expect_requests(&TOMCAT_10);
         plain_tomcat_11: expect_requests(&TOMCAT_11);
+        tomcat_with_a_request_that_hangs: expect_hanging_request(&TOMCAT_11);
+        undertow_with_a_request_that_hangs: expect_hanging_request(&NEW_UNDERTOW);
         plain_jetty_12_0: expect_requests(&JETTY_12_0);
         plain_jetty_12_1: expect_requests(&JETTY_12_1);
         plain_undertow_of_2023: expect_requests(&OLD_UNDERTOW);
@@ -73,6 +76,7 @@ mod reactive {
         webflux_4_with_a_blocked_event_loop: expect_queue(&WEBFLUX_4.with_flags(ONE_LOOP), 1);
         vertx_4_with_opentelemetry: expect_requests(&VERTX_4);
         vertx_5_with_opentelemetry: expect_requests(&VERTX_5);
-        quarkus_with_opentelemetry: expect_requests(&QUARKUS);
+        quarkus_of_2025_with_opentelemetry: expect_requests(&OLD_QUARKUS);
+        quarkus_of_2026_with_opentelemetry: expect_requests(&NEW_QUARKUS);
     }
 }

@@ -93,6 +93,21 @@ pub fn expect_requests_and_job(setup: &Setup) {
     assert!(matches!(lengths[..], [millis] if (millis / JOB_MILLIS - 1.0).abs() <= 0.1));
 }
 
+/// Ends a recording while a request that has given its thread back is still waiting.
+pub fn expect_hanging_request(setup: &Setup) {
+    let service = &Service::start(&Jdk::newest(), setup);
+    let listed = thread::scope(|scope| {
+        let plant = || {
+            scope.spawn(|| service.client().get("/deferred/6000", None));
+            thread::sleep(Duration::from_millis(1500));
+        };
+        record(&service.workload, plant).1
+    });
+    let Listed { route, millis, json, .. } = &listed[0];
+    assert_eq!(*route, setup.program.patterns.route("/deferred/6000"), "{json}");
+    assert!((1300.0..6000.0).contains(millis) && json["outlasts_recording"] == true, "{json}");
+}
+
 /// Keeps all `threads` of the server busy, again and again, while quick requests arrive.
 pub fn expect_queue(setup: &Setup, threads: usize) {
     let service = &Service::start(&Jdk::newest(), setup);

@@ -3,6 +3,7 @@
 
 mod client;
 mod http;
+mod kafka;
 mod postgres;
 pub mod setups;
 mod supplier;
@@ -11,7 +12,10 @@ use std::thread;
 
 use tempfile::TempDir;
 
-pub use self::client::{Call, Client, Trace};
+pub use self::{
+    client::{Call, Client, Trace},
+    kafka::Kafka,
+};
 use self::{
     postgres::Postgres,
     setups::{Agent, Program, Setup},
@@ -51,10 +55,10 @@ impl Service {
         let agent = match setup.agent {
             None => String::new(),
             Some(Agent::OpenTelemetry) => tracing_agent(LIBRARY_YEARS[2]),
-            Some(Agent::Datadog) => {
+            Some(Agent::Datadog(jar)) => {
                 let silent = DATADOG_SENDERS.map(|it| format!("-Ddd.{it}.enabled=false")).join(" ");
                 format!(
-                    "-javaagent:{folder}/datadog.jar -Ddd.trace.agent.url={supplier} \
+                    "-javaagent:{folder}/{jar}.jar -Ddd.trace.agent.url={supplier} \
                      -Ddd.trace.startup.logs=false {silent}"
                 )
             }
@@ -66,7 +70,7 @@ impl Service {
             temporary_files.path().display(),
             database_flag.unwrap_or_default(),
             program.classes,
-            program.main.replace("$SERVICES", &folder),
+            program.main.replace("$JARS", &format!("{folder}/{libraries}")),
         )));
         let port = workload.wait_for("port ").parse().unwrap();
         let service =

@@ -6,7 +6,7 @@
 pub struct Program {
     /// The folder of its classes.
     pub(super) classes: &'static str,
-    /// The JVM's last arguments, in which `$SERVICES` stands for the folder of all services.
+    /// The JVM's last arguments, in which `$JARS` stands for the folder of its jars.
     pub(super) main: &'static str,
     pub(super) has_database: bool,
     /// For each of these words, `/WORD/N` takes N milliseconds, and holds up no other request.
@@ -65,7 +65,8 @@ const fn small(classes: &'static str, main: &'static str, patterns: Patterns) ->
 #[derive(Clone, Copy)]
 pub(super) enum Agent {
     OpenTelemetry,
-    Datadog,
+    /// It has the name of the agent's jar.
+    Datadog(&'static str),
 }
 
 pub struct Setup {
@@ -122,9 +123,9 @@ pub const BOOT_3_AGENT: Setup =
 pub const BOOT_4_AGENT: Setup =
     Setup { sources: &[SPRING, JAVA_AGENT], ..BOOT_4.under(Agent::OpenTelemetry) };
 pub const BOOT_3_DATADOG: Setup =
-    Setup { sources: &[SPRING, "Datadog"], ..BOOT_3.under(Agent::Datadog) };
+    Setup { sources: &[SPRING, "Datadog"], ..BOOT_3.under(Agent::Datadog("datadog-old")) };
 pub const BOOT_4_DATADOG: Setup =
-    Setup { sources: &[SPRING, "Datadog"], ..BOOT_4.under(Agent::Datadog) };
+    Setup { sources: &[SPRING, "Datadog"], ..BOOT_4.under(Agent::Datadog("datadog-new")) };
 
 pub const WEBFLUX_3: Setup = Setup::new("boot3-webflux", FEED, &["Reactor Netty"]);
 pub const WEBFLUX_4: Setup = Setup::new("boot4-webflux", FEED, &["Reactor Netty"]);
@@ -143,13 +144,13 @@ pub const NEW_UNDERTOW: Setup = Setup::new("undertow-new", UNDERTOW, &["Undertow
 
 const ON_VERTX: &str = "example.vertx.OnVertx";
 const ON_QUARKUS: &str = "-Dquarkus.http.host=127.0.0.1 -Dquarkus.http.port=0 \
-    -jar $SERVICES/quarkus/quarkus-app/quarkus-run.jar";
+    -jar $JARS-built/quarkus-app/quarkus-run.jar";
 pub const VERTX_4: Setup =
     Setup::new("vertx4", small("vertx4", ON_VERTX, Patterns::Unreadable), &["under Vert.x"])
         .traced();
 pub const VERTX_5: Setup =
     Setup::new("vertx5", small("vertx5", ON_VERTX, Patterns::Unreadable), &["under Vert.x"])
         .traced();
-pub const QUARKUS: Setup =
-    Setup::new("quarkus-jars", small("quarkus", ON_QUARKUS, Patterns::Braces), &["under Quarkus"])
-        .traced();
+const QUARKUS: Program = small("quarkus", ON_QUARKUS, Patterns::Braces);
+pub const OLD_QUARKUS: Setup = Setup::new("quarkus-old", QUARKUS, &["under Quarkus"]).traced();
+pub const NEW_QUARKUS: Setup = Setup::new("quarkus-new", QUARKUS, &["under Quarkus"]).traced();

@@ -23,10 +23,12 @@ pub const NOT_STARTED: &str = "[not started]";
 pub const PINNED: &str = "[pinned virtual thread]";
 /// The whole stack of a request that has no thread while it waits for another server.
 pub const ASYNCHRONOUS_CALL: &str = "[asynchronous HTTP call]";
+/// The whole stack of a sample without weight, which notes that a request with no thread goes on.
+pub const IN_FLIGHT: &str = "[request in flight]";
 pub const UNKNOWN_LOCK: &str = "[unknown lock]";
 pub const UNKNOWN_HOLDER: &str = "[unknown holder]";
 pub const UNKNOWN_THREAD: &str = "unknown thread";
-/// The name of the thread of each [`ASYNCHRONOUS_CALL`].
+/// The name of the thread of each [`ASYNCHRONOUS_CALL`] and [`IN_FLIGHT`].
 pub const ASYNCHRONOUS_REQUEST: &str = "asynchronous request";
 pub const UNNAMED_VIRTUAL_THREAD: &str = "virtual thread";
 

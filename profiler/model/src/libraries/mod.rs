@@ -52,9 +52,13 @@ struct Library {
     servers: &'static [&'static str],
     /// Fragments of the methods of its event loops, whose threads switch among many requests.
     event_loops: &'static [&'static str],
-    /// Fragments of the methods that run a job when it is due, or fetch a batch of messages. Such a
-    /// thread does one task each time that it wakes.
+    /// Fragments of the methods that run a job when it is due. Such a thread does one task each time
+    /// that it wakes.
     schedulers: &'static [&'static str],
+    /// Fragments of the methods that fetch a batch of messages, from a queue that is the thread's own.
+    consumers: &'static [&'static str],
+    /// Fragments of the methods that wait on a monitor or a latch until a socket is ready.
+    socket_waits: &'static [&'static str],
 }
 
 /// A method that waits for work and also runs it, so that its presence on a stack proves nothing.
@@ -84,6 +88,8 @@ struct Index {
     servers: Vec<&'static str>,
     event_loops: Vec<&'static str>,
     schedulers: Vec<&'static str>,
+    consumers: Vec<&'static str>,
+    socket_waits: Vec<&'static str>,
 }
 
 static INDEX: LazyLock<Index> = LazyLock::new(|| {
@@ -108,6 +114,8 @@ static INDEX: LazyLock<Index> = LazyLock::new(|| {
         servers: column(|it| it.servers),
         event_loops: column(|it| it.event_loops),
         schedulers: column(|it| it.schedulers),
+        consumers: column(|it| it.consumers),
+        socket_waits: column(|it| it.socket_waits),
     }
 });
 

@@ -12,9 +12,19 @@ pub fn is_event_loop(methods: &[&str]) -> bool {
     has_any(methods, &INDEX.event_loops)
 }
 
-/// Whether the thread does one task each time that it wakes, as a timer or a consumer of batches does.
+/// Whether the thread does one task each time that it wakes, as a timer does.
 pub fn is_scheduled(methods: &[&str]) -> bool {
     has_any(methods, &INDEX.schedulers)
+}
+
+/// Whether the thread fetches a batch of messages here.
+pub fn is_consumer(methods: &[&str]) -> bool {
+    has_any(methods, &INDEX.consumers)
+}
+
+/// Whether a wait here is one for a socket, although another thread watches that socket.
+pub fn awaits_socket(methods: &[&str]) -> bool {
+    has_any(methods, &INDEX.socket_waits)
 }
 
 /// Whether a thread pool has called these methods as a task.

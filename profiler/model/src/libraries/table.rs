@@ -19,6 +19,8 @@ const LIBRARY: Library = Library {
     servers: &[],
     event_loops: &[],
     schedulers: &[],
+    consumers: &[],
+    socket_waits: &[],
 };
 const RUNTIME: Library = Library { is_runtime: true, ..LIBRARY };
 
@@ -80,6 +82,7 @@ pub(super) static LIBRARIES: &[Library] = &[
         ],
         pools: &["org.apache.tomcat.jdbc."],
         servers: &["org.apache.catalina.connector.CoyoteAdapter."],
+        socket_waits: &["NioSocketWrapper.fillReadBuffer", "NioSocketWrapper.doWrite"],
         ..LIBRARY
     },
     Library {
@@ -92,6 +95,10 @@ pub(super) static LIBRARIES: &[Library] = &[
             "org.eclipse.jetty.io.ManagedSelector.select",
         ],
         servers: &["org.eclipse.jetty.server.Server.handle"],
+        socket_waits: &[
+            "servlet.BlockingContentProducer.nextChunk",
+            "servlet.HttpOutput.channelWrite",
+        ],
         ..LIBRARY
     },
     Library {
@@ -189,7 +196,7 @@ pub(super) static LIBRARIES: &[Library] = &[
             method: "org.apache.kafka.clients.consumer.KafkaConsumer.poll",
             waits_through: "org.apache.kafka.",
         }],
-        schedulers: &["org.apache.kafka.clients.consumer.KafkaConsumer.poll"],
+        consumers: &["org.apache.kafka.clients.consumer.KafkaConsumer.poll"],
         ..LIBRARY
     },
     Library { packages: &["software.amazon."], ..LIBRARY },

@@ -10,6 +10,9 @@ use super::{
     work::{Basis, LockWait, Step},
 };
 
+/// The last poll of a recording's requests in flight comes at most this long before its end.
+const POLL_GAP_NANOS: u64 = 500_000_000;
+
 /// The class of a lock, and its holder if that was recorded.
 type HeldLock<'a> = (&'a Arc<str>, &'a Option<Holder>);
 
@@ -53,7 +56,8 @@ impl<'a> Breakdown<'a> {
             may_be_many: tracked.may_be_many,
             range: range.clone(),
             nanos_before_recording: recorded.start.saturating_sub(tracked.range().start),
-            outlasts_recording: range.end >= recorded.end,
+            outlasts_recording: range.end.saturating_add(self.time_since_last_poll())
+                >= recorded.end,
             nanos_after_response: answer.map_or(0, |it| range.end.saturating_sub(it.written)),
             causes: self.causes(),
             allocated_bytes: tracked.allocated_bytes,
@@ -67,6 +71,16 @@ impl<'a> Breakdown<'a> {
                 is_abridged: tracked.work.is_abridged(),
                 lacks_stalls: explainer.stalls.has_forgotten(tracked.identity().process(), range),
             },
+        }
+    }
+
+    /// Returns how long the request can have gone on unseen, if a poll was the last to see it.
+    fn time_since_last_poll(&self) -> u64 {
+        let is_last_poll = |step: &Step| step.site.is_in_flight && step.seen.end >= self.range.end;
+        if self.tracked.answer.is_none() && self.steps.iter().any(is_last_poll) {
+            POLL_GAP_NANOS
+        } else {
+            0
         }
     }
 

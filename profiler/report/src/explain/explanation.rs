@@ -24,12 +24,12 @@ pub struct Explanation {
     pub thread: Option<Arc<str>>,
     /// Whether it is known only as a thread's work between two idle waits.
     pub is_task: bool,
-    /// Whether it may be several calls in a row that have the same logging context.
+    /// Whether it may be several calls or tasks in a row, which one thread took without a break.
     pub may_be_many: bool,
     /// The time that it is known to have taken, including any in the server's queue.
     pub range: TimeRange,
     /// How long it had been going on when the recording began. `range` includes that time only if a
-    /// response gives it.
+    /// response or the server gives it.
     pub nanos_before_recording: u64,
     /// Whether it still went on when the recording ended.
     pub outlasts_recording: bool,

@@ -121,10 +121,13 @@ fn activity(steps: &[&Shown<'_>], breakdown: &Breakdown<'_>) -> Activity {
     let end = steps.iter().map(|it| it.range.end).fold(first.range.end, u64::max);
     let lock_steps = steps.iter().filter(|it| it.step.state == State::Lock);
     let locks = ranked(lock_steps.flat_map(|it| breakdown.lock_parts(it.step, it.weight)));
+    // Estimates can add up to more than the time that they lie in.
+    let total = steps.iter().map(|it| it.weight).fold(0, u64::saturating_add);
+    let fitted = |weight| part_of(weight, total.min(end - first.range.start), total);
     Activity {
         range: first.range.start..end,
         thread: first.step.worker.thread.name.clone(),
-        states: ranked(steps.iter().map(|it| (it.step.state, it.weight))),
+        states: ranked(steps.iter().map(|it| (it.step.state, fitted(it.weight)))),
         places: place::heaviest(steps.iter().map(|it| (&it.step.site.place, it.weight))),
         locks: locks
             .into_iter()

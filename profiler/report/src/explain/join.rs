@@ -69,7 +69,7 @@ fn join_trace(parts: Vec<TrackedRequest>) -> Vec<TrackedRequest> {
     }
     let mut unlinked = Vec::new();
     for part in spans {
-        match call_of_span.get(&part.labels.span) {
+        match call_of_span.get(&part.labels.span).filter(|_| part.labels.span.is_known()) {
             Some(Some(index))
                 if part.begin().saturating_add(LINK_NANOS) >= calls[*index].begin() =>
             {

@@ -53,7 +53,7 @@ pub use self::{
     tracked::TrackedRequest,
     work::Holder,
 };
-use crate::filter::{Identity, RequestId};
+use crate::filter::Identity;
 
 /// A request that has had no sample for this long is taken to have ended.
 const QUIET_NANOS: u64 = 30_000_000_000;
@@ -105,8 +105,7 @@ pub struct BusyThread {
 
 /// Follows the requests in a stream of batches.
 pub struct Explainer {
-    slow_nanos: u64,
-    wanted: Option<RequestId>,
+    selection: Selection,
     tracker: Tracker,
     stalls: Stalls,
     /// The time from the start of the earliest batch to the end of the latest.
@@ -116,12 +115,11 @@ pub struct Explainer {
 }
 
 impl Explainer {
-    /// Only what lasts longer than `slow_nanos` is counted in [`Unlisted`]. Work that has the trace
-    /// or the context value `wanted` is returned whole, even if it may be several calls.
-    pub fn new(slow_nanos: u64, wanted: Option<RequestId>) -> Self {
+    /// Only what fits `selection` is counted in [`Unlisted`]. Work that has the trace or the context
+    /// value that it names is returned whole, even if it may be several calls.
+    pub fn new(selection: Selection) -> Self {
         Self {
-            slow_nanos,
-            wanted,
+            selection,
             tracker: Tracker::default(),
             stalls: Stalls::default(),
             covered: None,
@@ -139,7 +137,7 @@ impl Explainer {
         }
         self.note_events(batch);
         self.stalls.add(batch);
-        self.tracker.add(&mut BatchReader::new(batch, self.wanted.as_ref()));
+        self.tracker.add(&mut BatchReader::new(batch, self.selection.request.as_ref()));
         // One that has only allocations says nothing of its time.
         self.tracker.open.retain(|_, part| part.last_sample != 0);
         let quiet_since = batch.range.start.saturating_sub(QUIET_NANOS);
@@ -186,18 +184,18 @@ impl Explainer {
         self.covered.clone().unwrap_or(0..u64::MAX)
     }
 
-    /// Without a response, only the recorded part counts. A span that has been open for a day would
-    /// otherwise be the slowest request of every recording.
+    /// Without a response or a server's own start, only the recorded part counts. A span that has
+    /// been open for a day would otherwise be the slowest request of every recording.
     fn range(&self, request: &TrackedRequest) -> TimeRange {
         let range = request.range();
-        if request.answer.as_ref().is_some_and(|answer| answer.has_arrival) {
+        if request.labels.call != 0 || request.answer.as_ref().is_some_and(|it| it.has_arrival) {
             return range;
         }
         range.start.max(self.recorded_range().start).min(range.end)..range.end
     }
 
     fn note_events(&mut self, batch: &Batch) {
-        // A filter leaves a batch with no time if only a response in it reaches into the range.
+        // On its way to a page, a batch has no time if only a response in it reaches into the range.
         if !batch.range.is_empty() {
             let all = self.covered.get_or_insert(batch.range.clone());
             *all = all.start.min(batch.range.start)..all.end.max(batch.range.end);
@@ -242,17 +240,21 @@ impl Explainer {
             // have been seen, work that goes on after the server's own is work in the background.
             request.ends_with_server =
                 self.recorded.has_responses || request.labels.name.is_empty();
-            if request.may_be_many && !request.is_wanted {
-                requests.extend(tasks::take_certain_parts(&mut request));
+            let is_split = request.may_be_many && !request.is_wanted;
+            let ranges = is_split.then(|| tasks::certain_ranges(&request));
+            if let Some(ranges) = ranges.filter(|it| !request.is_whole_task || it.len() > 1) {
+                requests.extend(tasks::take_parts(&mut request, ranges));
                 self.note_busy_period(&request);
             } else if !request.is_task() || request.route().is_some() {
                 requests.push(request);
             }
         }
         for response in self.tracker.unclaimed.take_before(time) {
+            let is_selected =
+                self.selection.overlaps(&(response.exchange.arrived..response.exchange.written));
             match response.into_request() {
                 Ok(request) => requests.push(request),
-                Err(nanos) if nanos > self.slow_nanos => {
+                Err(nanos) if is_selected && nanos > self.selection.slow_nanos() => {
                     self.unlisted.responses += 1;
                     self.unlisted.longest_response = self.unlisted.longest_response.max(nanos);
                 }
@@ -264,10 +266,11 @@ impl Explainer {
 
     fn note_busy_period(&mut self, rest: &TrackedRequest) {
         let nanos = rest.work.weight().min(length(&rest.extent()));
-        let Some(first) = rest.work.steps.first().filter(|_| nanos > self.slow_nanos) else {
-            return;
-        };
-        let Some(method) = tasks::entry_of(&rest.work.steps) else { return };
+        let is_selected =
+            nanos > self.selection.slow_nanos() && self.selection.overlaps(&rest.extent());
+        let Some(first) = rest.work.steps.first().filter(|_| is_selected) else { return };
+        let method = tasks::entry_of(&rest.work.steps).filter(|it| self.selection.has_route(it));
+        let Some(method) = method else { return };
         self.unlisted.busy_periods += 1;
         let longest = &mut self.unlisted.longest_busy_period;
         if longest.as_ref().is_none_or(|it| nanos > it.nanos) {

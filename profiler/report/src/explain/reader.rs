@@ -16,7 +16,7 @@ use jprof_model::{
 
 use super::{
     Holder,
-    site::Site,
+    site::{Site, WaitKind},
     work::{Basis, LockWait, Step, ThreadKey, Worker},
 };
 use crate::filter::{Identity, RequestId, route_or_name, services, worker_of};
@@ -96,6 +96,11 @@ impl<'a> BatchReader<'a> {
         // An estimate stands for the time around it.
         let is_estimate = basis == Basis::Estimated;
         let margin = u64::from(is_estimate) * sample.weight.saturating_sub(sample.duration) / 2;
+        let site = self.site(sample.stack).clone();
+        let state = match state_of(sample) {
+            State::Waiting if site.wait == WaitKind::Socket => State::Io,
+            state => state,
+        };
         Step {
             range: start.saturating_sub(margin)..end.saturating_add(margin),
             seen,
@@ -106,11 +111,11 @@ impl<'a> BatchReader<'a> {
             },
             weight: sample.weight,
             count: sample.count.try_into().unwrap_or(u32::MAX),
-            state: state_of(sample),
+            state,
             basis,
             has_identity: false,
             worker,
-            site: self.site(sample.stack).clone(),
+            site,
         }
     }
 

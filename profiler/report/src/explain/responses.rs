@@ -15,7 +15,7 @@ const MAX_UNCLAIMED: usize = 200_000;
 /// A request is compared with at most this many of the responses that were written at about its end.
 const MAX_COMPARED: usize = 1000;
 
-/// The first write of a response, with its times in order.
+/// A write of a response, with its times in order.
 #[derive(Clone)]
 pub(super) struct Exchange {
     pub arrived: u64,
@@ -149,6 +149,16 @@ impl UnclaimedResponses {
             && exchange.read.abs_diff(start) <= slack
             && request.try_answer(exchange, Meanwhile::Unknown)
         {
+            self.by_time.remove(&key);
+        }
+    }
+
+    /// Forgets the first write for the same data as `later`, which a request has taken.
+    pub fn forget_earlier_write(&mut self, process: Pid, later: &Exchange) {
+        let mut since_read = self.by_time.range((later.read, 0)..).take(MAX_COMPARED);
+        let found =
+            since_read.find(|(_, it)| (it.process, it.exchange.read) == (process, later.read));
+        if let Some((&key, _)) = found {
             self.by_time.remove(&key);
         }
     }

@@ -4,6 +4,7 @@ use std::{hash::BuildHasher, sync::Arc};
 
 use foldhash::fast::FixedState;
 use jprof_model::{
+    frames::IN_FLIGHT,
     libraries::{
         idle::{has_any, is_awaiting_work},
         jdk,
@@ -32,7 +33,10 @@ pub(super) struct Site {
     pub is_serving: bool,
     pub is_event_loop: bool,
     pub is_scheduled: bool,
+    pub is_consumer: bool,
     pub is_in_task: bool,
+    /// Whether it only notes that a server still has the request, which has no thread.
+    pub is_in_flight: bool,
 }
 
 /// What a thread in the state `waiting` waits for.
@@ -42,6 +46,8 @@ pub(super) enum WaitKind {
     Time,
     /// The thread waits for a future, a latch or the like.
     Result,
+    /// The thread waits for a socket, which another thread watches for it.
+    Socket,
     Unknown,
 }
 
@@ -52,12 +58,18 @@ impl Site {
             lines.map(|line| (&*line.function.name, line.number)).unzip();
         let depth = methods.iter().take_while(|name| origin(name) == Origin::Runtime).count();
         let in_runtime = &methods[..depth];
+        let awaits_socket = role::awaits_socket(&methods);
+        let is_in_flight =
+            batch.table.lines(stack).next().is_some_and(|it| *it.function.name == *IN_FLIGHT);
         let io = match [&jdk::SOCKETS, &jdk::FILES].map(|it| has_any(in_runtime, it)) {
+            _ if awaits_socket => CauseKind::Network,
             [true, false] => CauseKind::Network,
             [false, true] => CauseKind::File,
             _ => CauseKind::OtherIo,
         };
-        let wait = if has_any(in_runtime, &[jdk::SLEEP]) {
+        let wait = if awaits_socket {
+            WaitKind::Socket
+        } else if has_any(in_runtime, &[jdk::SLEEP]) {
             WaitKind::Time
         } else if has_any(in_runtime, &jdk::RESULT_WAITS) {
             WaitKind::Result
@@ -72,10 +84,12 @@ impl Site {
             wait,
             is_between_tasks: is_awaiting_work(&methods),
             is_virtual: methods.iter().any(|it| it.starts_with(jdk::VIRTUAL_THREAD_ENTRY)),
-            is_serving: role::is_serving(&methods),
+            is_serving: is_in_flight || role::is_serving(&methods),
             is_event_loop: role::is_event_loop(&methods),
             is_scheduled: role::is_scheduled(&methods),
+            is_consumer: role::is_consumer(&methods),
             is_in_task: role::is_in_task(&methods),
+            is_in_flight,
         }
     }
 }

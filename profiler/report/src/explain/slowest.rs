@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
-use jprof_model::samples::{Batch, Sink};
+use jprof_model::samples::{Batch, Sink, TimeRange};
 
 use super::{Explainer, Explanation, TrackedRequest, Unlisted};
 use crate::filter::{Identity, Pattern, RequestId};
@@ -20,15 +20,24 @@ pub struct Selection {
     pub slower_than: Option<u64>,
     pub routes: Vec<Pattern>,
     pub request: Option<RequestId>,
+    /// A request that reaches into this range is kept whole.
+    pub range: Option<TimeRange>,
 }
 
 impl Selection {
-    fn slow_nanos(&self) -> u64 {
+    pub(super) fn slow_nanos(&self) -> u64 {
         self.slower_than.unwrap_or(DEFAULT_SLOW_NANOS)
     }
 
+    pub(super) fn overlaps(&self, time: &TimeRange) -> bool {
+        self.range.as_ref().is_none_or(|range| time.start < range.end && time.end > range.start)
+    }
+
+    pub(super) fn has_route(&self, route: &str) -> bool {
+        self.routes.is_empty() || self.routes.iter().any(|pattern| pattern.is_in(route))
+    }
+
     fn keeps(&self, request: &TrackedRequest, duration: u64) -> bool {
-        let has_route = |route: Arc<str>| self.routes.iter().any(|pattern| pattern.is_in(&route));
         let is_of_interest = match &self.request {
             Some(id) => request.is_wanted || id.short_id().is_some_and(|id| request.has_id(id)),
             None if request.is_task() => duration > self.slow_nanos(),
@@ -36,13 +45,12 @@ impl Selection {
         };
         is_of_interest
             && self.slower_than.is_none_or(|limit| duration > limit)
-            && (self.routes.is_empty() || request.route().is_some_and(has_route))
+            && (self.routes.is_empty() || request.route().is_some_and(|it| self.has_route(&it)))
     }
 }
 
 pub struct Slowest {
     explainer: Explainer,
-    selection: Selection,
     count: usize,
     per_route: usize,
     /// The slowest comes first.
@@ -64,7 +72,7 @@ struct Kept {
 pub struct Ranking {
     /// The slowest comes first.
     pub requests: Vec<Explanation>,
-    /// How many requests there were in all.
+    /// How many requests and tasks there were in all.
     pub ended: u64,
     /// How many of them the [`Selection`] matched, including those too quick to be listed.
     pub matching: u64,
@@ -90,8 +98,7 @@ impl Slowest {
     /// quick those are beside the requests of other routes.
     pub fn new(count: usize, per_route: usize, selection: Selection) -> Self {
         Self {
-            explainer: Explainer::new(selection.slow_nanos(), selection.request.clone()),
-            selection,
+            explainer: Explainer::new(selection),
             count,
             per_route,
             kept: Vec::new(),
@@ -99,6 +106,11 @@ impl Slowest {
             ended: 0,
             matching: 0,
         }
+    }
+
+    /// Sets the selection's range, which can be known only once the first batch has been read.
+    pub fn set_range(&mut self, range: Option<TimeRange>) {
+        self.explainer.selection.range = range;
     }
 
     pub fn explainer(&self) -> &Explainer {
@@ -138,9 +150,12 @@ impl Slowest {
             return;
         }
         for request in ended {
+            if !self.explainer.selection.overlaps(&request.range()) {
+                continue;
+            }
             let duration = self.explainer.duration(&request);
-            self.ended += u64::from(!request.is_task() && request.seen.is_some());
-            if self.selection.keeps(&request, duration) {
+            self.ended += u64::from(request.seen.is_some());
+            if self.explainer.selection.keeps(&request, duration) {
                 self.matching += 1;
                 let (route, identity) = (request.route(), request.identity().clone());
                 self.kept.push(Kept {
@@ -168,7 +183,7 @@ impl Slowest {
         });
         for kept in self.kept.iter_mut().filter(|it| it.explanation.is_none()) {
             kept.explanation = kept.tracked.as_ref().map(|it| self.explainer.explain(it));
-            kept.tracked.take_if(|_| self.selection.request.is_none());
+            kept.tracked.take_if(|_| self.explainer.selection.request.is_none());
         }
         let explanations = self.kept.iter().filter_map(|it| it.explanation.as_ref());
         self.kept_identities = explanations.flat_map(|it| it.identities.iter().cloned()).collect();

@@ -47,11 +47,11 @@ pub(super) fn has_one_entry(steps: &[Step]) -> bool {
     (0..2).any(|level| heaviest_entry(steps, level).is_some_and(|(_, is_only)| is_only))
 }
 
-/// Takes out of work that may be many tasks the parts that are each one task, and leaves the rest.
+/// Returns the parts of work that may be many tasks which are each one task.
 ///
 /// One wait always lies within one task. Long waits that follow each other closely, under one of
 /// the application's methods, are taken to be one task until the same call comes again.
-pub(super) fn take_certain_parts(many: &mut TrackedRequest) -> Vec<TrackedRequest> {
+pub(super) fn certain_ranges(many: &TrackedRequest) -> Vec<TimeRange> {
     let mut ranges = Vec::<TimeRange>::new();
     let mut paths = HashSet::default();
     let mut last: Option<&Step> = None;
@@ -73,6 +73,11 @@ pub(super) fn take_certain_parts(many: &mut TrackedRequest) -> Vec<TrackedReques
         paths.insert(wait.site.path);
         last = Some(wait);
     }
+    ranges
+}
+
+/// Takes the work in each of `ranges` out as a task, and leaves the rest.
+pub(super) fn take_parts(many: &mut TrackedRequest, ranges: Vec<TimeRange>) -> Vec<TrackedRequest> {
     let mut parts = Vec::new();
     let mut rest = Vec::new();
     for range in ranges.into_iter().rev() {

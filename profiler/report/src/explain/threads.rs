@@ -46,6 +46,8 @@ pub(super) struct BusyPeriod {
     follows_rest: bool,
     /// Whether that wait was a scheduler's.
     follows_scheduler: bool,
+    /// Whether that wait was for a batch of messages.
+    follows_poll: bool,
     /// Whether at some point no other thread of the pool was idle, so that tasks could queue up.
     had_full_pool: bool,
     has_steps: bool,
@@ -116,8 +118,8 @@ impl ThreadLog {
     }
 
     /// Notes an idle wait, or a moment in the loop that looks for work. Returns the busy period
-    /// before it, if that may be a slow task.
-    fn end_period(&mut self, idle: &Step) -> Option<TrackedRequest> {
+    /// before it, if that may be a slow task. `is_alone` tells whether its pool has no other thread.
+    fn end_period(&mut self, idle: &Step, is_alone: bool) -> Option<TrackedRequest> {
         let identity = self.task_identity();
         let is_long = idle.basis == Basis::Measured && length(&idle.range) >= LONG_WAIT_NANOS;
         let next = BusyPeriod {
@@ -125,6 +127,7 @@ impl ThreadLog {
             // A thread waits for a CPU between its idle wait and its work.
             follows_rest: is_long || (self.period.follows_rest && !self.period.has_steps),
             follows_scheduler: idle.site.is_scheduled,
+            follows_poll: idle.site.is_consumer,
             ..BusyPeriod::default()
         };
         let period = mem::replace(&mut self.period, next);
@@ -132,22 +135,28 @@ impl ThreadLog {
         self.free_since = self.free_since.max(idle.seen.end);
         let range = period.start?..idle.seen.start.max(period.start?);
         let weight = period.work.weight();
-        if weight < MIN_TASK_NANOS || idle.worker.is_virtual || !tasks::can_have_tasks(&self.name) {
+        let can_have_tasks = period.follows_poll || tasks::can_have_tasks(&self.name);
+        if weight < MIN_TASK_NANOS || idle.worker.is_virtual || !can_have_tasks {
             return None;
         }
         let steps = &period.work.steps;
         let is_scheduled = period.follows_scheduler || steps.iter().any(|it| it.site.is_scheduled);
-        let is_one_task = period.follows_rest
+        let is_one_job = period.follows_rest
             && !self.is_event_loop
-            && (is_scheduled || !period.had_full_pool)
             && weight >= length(&range) / 5 * 4
             && tasks::has_one_entry(steps);
+        let is_one_task =
+            is_one_job && !period.follows_poll && (is_scheduled || !period.had_full_pool);
+        // A backlog is a rare thing for a lone worker or a consumer, but the rule in a full pool.
+        let is_listed_whole = is_one_job
+            && (period.follows_poll || is_alone)
+            && !steps.iter().any(|it| it.site.is_serving);
         let mut task = TrackedRequest::new(identity?, None);
         task.add_work(period.work);
         if weight >= length(&range) / 5 * 4 {
             task.note_seen(range);
         }
-        (task.is_whole_task, task.may_be_many) = (is_one_task, !is_one_task);
+        (task.is_whole_task, task.may_be_many) = (is_one_task || is_listed_whole, !is_one_task);
         Some(task)
     }
 }
@@ -159,6 +168,8 @@ pub(super) struct Threads {
     /// For each pool, the latest range in which it always had an idle thread. A new task goes to
     /// that thread, so meanwhile no task waits in the queue for a busy thread to finish.
     spare: HashMap<(Pid, Arc<str>), TimeRange>,
+    /// The number of threads in `logs` for each pool.
+    sizes: HashMap<(Pid, Arc<str>), usize>,
     /// When each process was first seen in the current batch.
     batch_starts: HashMap<Pid, u64>,
 }
@@ -193,6 +204,7 @@ impl Threads {
                 is_in_task: false,
                 period: BusyPeriod { start, follows_rest: is_new, ..BusyPeriod::default() },
             };
+            *self.sizes.entry((log.process, log.pool.clone())).or_default() += 1;
             self.logs.insert(key.clone(), log);
         }
         let Some(log) = self.logs.get_mut(key) else { return false };
@@ -211,7 +223,7 @@ impl Threads {
             let start = if step.range.start <= spare.end { spare.start } else { step.range.start };
             *spare = start..spare.end.max(step.range.end);
         }
-        log.end_period(step)
+        log.end_period(step, self.sizes.get(&(log.process, log.pool.clone())) == Some(&1))
     }
 
     /// Notes that the thread was at work. Returns whether its pool had an idle thread meanwhile.
@@ -228,7 +240,10 @@ impl Threads {
     pub fn end_batch(&mut self, time: u64) {
         self.batch_starts.clear();
         self.spare.retain(|_, range| range.end >= time);
-        self.logs.retain(|_, log| log.last_seen >= time);
+        for (_, log) in self.logs.extract_if(|_, log| log.last_seen < time) {
+            self.sizes.entry((log.process, log.pool)).and_modify(|size| *size -= 1);
+        }
+        self.sizes.retain(|_, size| *size != 0);
         for log in self.logs.values_mut().filter(|log| log.period.start.is_none()) {
             let work = &mut log.period.work;
             work.steps.retain(|step| step.range.end >= time);

@@ -38,7 +38,7 @@ pub struct TrackedRequest {
     pub(super) may_be_many: bool,
     /// Whether its first thread had not been seen before its first sample.
     pub(super) has_unseen_start: bool,
-    /// Whether it is all that a thread did between two idle waits.
+    /// Whether it is all that a thread did between two idle waits, and is listed as one task.
     pub(super) is_whole_task: bool,
     /// Whether a sample had the trace or the context value that the user asked for.
     pub(super) is_wanted: bool,

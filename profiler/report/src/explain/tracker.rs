@@ -119,6 +119,7 @@ impl Tracker {
         let has_other_work = log.period.work.steps.last().is_some_and(|it| it.seen.end > *end);
         let [old, new] = [&tracked.labels.context, &request.context];
         let agrees = old.iter().all(|it| new.contains(it)) || new.iter().all(|it| old.contains(it));
+        let agrees = agrees && tracked.labels.trace == request.trace;
         let goes_on = tracked.answer.is_none() && *end >= since && !has_other_work;
         (tracked.is_unidentified() && goes_on && agrees).then(|| identity.clone())
     }
@@ -175,10 +176,12 @@ impl Tracker {
                 let tracked =
                     part(&mut self.open, &identity, response.request, reader, self.batch_number);
                 tracked.note_seen(exchange.written..exchange.written);
-                tracked
-                    .answer
-                    .iter_mut()
-                    .for_each(|it| it.written = it.written.max(exchange.written));
+                if let Some(answer) = &mut tracked.answer {
+                    answer.written = answer.written.max(exchange.written);
+                } else if self.answer(&identity, &exchange, Meanwhile::Unknown, true) {
+                    // The first write was quick, as the head of a stream is, or it was a part of TLS.
+                    self.unclaimed.forget_earlier_write(writer.process, &exchange);
+                }
             }
             return;
         }
@@ -238,7 +241,7 @@ impl Tracker {
         fits.then(|| identity.clone())
     }
 
-    /// Gives a first response to an open request. Returns whether its times fit that request.
+    /// Gives a response to an open request. Returns whether its times fit that request.
     fn answer(
         &mut self,
         identity: &Identity,
@@ -291,7 +294,7 @@ fn followed_thread(worker: &Worker, request: Option<&Request>) -> Option<ThreadK
     }
     let process = worker.thread.process;
     let request = request.filter(|it| Identity::of(process, it).is_none())?;
-    Some(ThreadKey::Name(process, format!("{:?}", request.context).into()))
+    Some(ThreadKey::Name(process, format!("{}{:?}", request.trace.text(), request.context).into()))
 }
 
 /// Returns the identity of a request that has only a logging context, and begins with `step`.

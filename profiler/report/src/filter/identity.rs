@@ -27,11 +27,11 @@ pub enum Identity {
 }
 
 impl Identity {
-    /// Returns `None` for a request that is known only by its logging context.
+    /// Returns `None` for a request that is known only by its logging context or its trace.
     pub fn of(process: Pid, request: &Request) -> Option<Self> {
         match request.call {
             0 => {
-                request.trace.is_known().then_some(Self::Span(process, request.trace, request.span))
+                request.span.is_known().then_some(Self::Span(process, request.trace, request.span))
             }
             call => Some(Self::Call(process, call)),
         }

@@ -20,7 +20,7 @@ use jprof_model::{
     events::{self, Event, Waits},
     inference::Inference,
     loss::LossKind,
-    samples::{Batch, Sink, TimeRange},
+    samples::{Batch, Sample, Sink, TimeRange},
     state::State,
 };
 
@@ -145,27 +145,42 @@ impl Filter {
     /// is only a range of time with no samples. It also sets the batch's application, which is
     /// worked out before any stack is dropped.
     pub fn apply(&mut self, batch: &mut Batch) -> bool {
-        self.apply_and_show(batch, |_| {})
+        self.apply_and_show(batch, |_, _| {})
     }
 
-    /// Does what [`Self::apply`] does, and calls `show` before the last step, which drops the
-    /// samples of other requests and routes. Whoever rebuilds requests needs those, since only some
-    /// of a request's samples know its route or its trace.
-    pub fn apply_and_show(&mut self, batch: &mut Batch, show: impl FnOnce(&Batch)) -> bool {
+    /// Does what [`Self::apply`] does, and calls `show` with the range before the last steps, which
+    /// drop the samples of other times, requests and routes. Whoever rebuilds requests needs those,
+    /// since a request can cross the range's ends, and only some of its samples know its route or its trace.
+    pub fn apply_and_show(
+        &mut self,
+        batch: &mut Batch,
+        show: impl FnOnce(&Batch, Option<TimeRange>),
+    ) -> bool {
         self.starts.get_or_insert(batch.range.start..batch.range.start);
         let range = self.range();
         if let Some(id) = &self.criteria.request {
             self.sightings.add(batch, id, &self.criteria.services, range.as_ref());
         }
-        if !self.keep_all_but_requests(batch, range) {
+        if !self.keep_all_times_and_requests(batch, range.as_ref()) {
             return false;
         }
-        show(batch);
-        if self.criteria.drops_samples() {
-            requests::keep(batch, &self.criteria);
-            self.matches.all |= !batch.samples.is_empty();
+        if range.as_ref().is_none_or(|range| range::is_near(batch, range)) {
+            show(batch, range.clone());
         }
-        true
+        if !self.criteria.drops_samples() {
+            return true;
+        }
+        if let Some(range) = &range {
+            range::narrow(batch, range);
+        }
+        self.inventory.losses.extend(&batch.losses);
+        let has_time = !self.criteria.has_range() || !batch.range.is_empty();
+        self.matches.has_time |= has_time;
+        let has_records =
+            !batch.samples.is_empty() || !batch.responses.is_empty() || !batch.losses.is_empty();
+        requests::keep(batch, &self.criteria);
+        self.matches.all |= !batch.samples.is_empty();
+        !batch.events.is_empty() && (has_time || has_records)
     }
 
     /// Notes that the criteria have matched a whole request, even if no single sample has met them.
@@ -173,7 +188,11 @@ impl Filter {
         self.matches.all = true;
     }
 
-    fn keep_all_but_requests(&mut self, batch: &mut Batch, range: Option<TimeRange>) -> bool {
+    fn keep_all_times_and_requests(
+        &mut self,
+        batch: &mut Batch,
+        range: Option<&TimeRange>,
+    ) -> bool {
         if !self.criteria.services.is_empty() {
             service::services(batch).values().for_each(|name| self.inventory.services.add(name, 1));
             if !service::keep_services(batch, &self.criteria.services) {
@@ -201,10 +220,9 @@ impl Filter {
             return !batch.events.is_empty();
         }
         self.inventory.add(batch);
-        if let Some(range) = &range {
-            range::narrow(batch, range);
+        if let Some(range) = range {
+            range::scale_quality(batch, range);
         }
-        self.inventory.losses.extend(&batch.losses);
         let is_in = |name: &str| criteria.threads.iter().any(|pattern| pattern.is_in_thread(name));
         let threads = Vec::from_iter(batch.table.threads.iter().map(|it| is_in(&it.name)));
         let [included, excluded] =
@@ -212,11 +230,11 @@ impl Filter {
         matches.route |= criteria.routes.is_empty()
             || batch.table.requests.iter().any(|it| requests::has_route(it, &criteria.routes));
         batch.responses.retain(|it| criteria.threads.is_empty() || threads[it.thread as usize]);
-        batch.samples.retain_mut(|sample| {
+        batch.samples.retain(|sample| {
             if !is_wanted(&sample.event) {
                 return false;
             }
-            let in_range = range.as_ref().is_none_or(|range| sample.clip(range));
+            let in_range = range.is_none_or(|range| Sample::clone(sample).clip(range));
             let in_thread = criteria.threads.is_empty() || threads[sample.thread as usize];
             let is_included = criteria.include.is_empty() || included.has(sample);
             let is_excluded = excluded.has(sample);
@@ -228,13 +246,9 @@ impl Filter {
             matches.include |= is_included;
             matches.exclude |= is_excluded;
             matches.not_excluded |= !is_excluded;
-            in_range && in_thread && in_state && is_included && !is_excluded
+            in_thread && in_state && is_included && !is_excluded
         });
-        let has_time = !criteria.has_range() || !batch.range.is_empty();
-        matches.has_time |= has_time;
-        let has_records =
-            !batch.samples.is_empty() || !batch.responses.is_empty() || !batch.losses.is_empty();
-        !batch.events.is_empty() && (has_time || has_records)
+        true
     }
 
     /// Says why no sample was kept. Returns `None` if one was kept, or if there were none to keep.
@@ -279,7 +293,7 @@ impl Filter {
             self.sightings.why_missing(id, criteria, inventory)
         } else if !criteria.routes.is_empty() && !matches.route {
             format!(
-                "no route matches {}; {}",
+                "no route matches {}; {}; a task's method matches only with --slowest",
                 listed(&criteria.routes),
                 inventory.routes.describe("routes")
             )

@@ -1,10 +1,13 @@
-//! Narrows a batch's losses, stalls, responses and counts of quality to a range of time.
+//! Narrows a batch's samples, losses, stalls, responses and counts of quality to a range of time.
 
 use jprof_model::samples::{Batch, TimeRange};
 
+/// A request is followed for this long on either side of the range.
+const MARGIN_NANOS: u64 = 60_000_000_000;
+
 /// This must be called before any sample is dropped, since the counts of quality are scaled by the
 /// share of the samples that lies in the range.
-pub fn narrow(batch: &mut Batch, range: &TimeRange) {
+pub fn scale_quality(batch: &mut Batch, range: &TimeRange) {
     for (event, sampling) in &mut batch.events {
         let mut all = 0.0;
         let mut inside = 0.0;
@@ -17,6 +20,16 @@ pub fn narrow(batch: &mut Batch, range: &TimeRange) {
             sampling.quality.scale(inside / all);
         }
     }
+}
+
+/// Whether the batch can have a part of a request that reaches into the range.
+pub fn is_near(batch: &Batch, range: &TimeRange) -> bool {
+    batch.range.start < range.end.saturating_add(MARGIN_NANOS)
+        && batch.range.end.saturating_add(MARGIN_NANOS) > range.start
+}
+
+pub fn narrow(batch: &mut Batch, range: &TimeRange) {
+    batch.samples.retain_mut(|sample| sample.clip(range));
     batch.losses.retain_mut(|loss| loss.clip(range));
     // A response is kept whole, since a part of it would give its request a false length.
     batch.responses.retain(|it| it.arrived < range.end && it.written >= range.start);

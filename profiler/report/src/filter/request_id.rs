@@ -1,6 +1,6 @@
 //! Parses the value of `--trace`.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, sync::Arc};
 
 use jprof_model::{
     request::{MAX_TEXT_CHARACTERS, Request, TraceId},
@@ -52,7 +52,10 @@ impl RequestId {
     /// Whether the request has this trace, or this value in its logging context.
     pub fn is_of(&self, request: &Request) -> bool {
         let is_it = |value: &str| value == self.text || short_name(value).trim() == self.text;
-        self.trace == Some(request.trace) || request.context.iter().any(|(_, value)| is_it(value))
+        // The list of requests prints each value with its key.
+        let has_value =
+            |(key, value): &(Arc<str>, Arc<str>)| is_it(value) || is_it(&format!("{key}={value}"));
+        self.trace == Some(request.trace) || request.context.iter().any(has_value)
     }
 }
 
@@ -80,6 +83,7 @@ mod tests {
             &header,
             "0bf92f35-77b3-4da6-a3ce-929d0e0e4736",
             "r-17",
+            "id=r-17",
         ] {
             assert!(is_it(text), "{text}");
         }

@@ -169,6 +169,11 @@ fn why_unseen(id: &RequestId, criteria: &Criteria, inventory: &Inventory) -> Str
         "it is no trace id, and no sample has a logging context; record with --context KEY".into()
     } else if !inventory.has_traces && !inventory.has_contexts {
         "no sample has any trace, so the JVM has no tracing that jprof can read; ask `jprof doctor --pid PID`, or take an id from --slowest".into()
+    } else if !id.may_be_trace() || !inventory.has_traces {
+        format!(
+            "a value or an id must be whole and in its exact letter case; {}, and a quick request can have no sample; --slowest lists those that have one",
+            inventory.time()
+        )
     } else {
         format!(
             "{}, so the request came at another time, went to another JVM, or was too quick to be sampled; --slowest lists those that were",

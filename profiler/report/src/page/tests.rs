@@ -59,6 +59,7 @@ fn busy() -> Vec<Batch> {
             let trace = Id(u128::from(trace).to_be_bytes());
             batch.table.requests.push(Request {
                 trace,
+                span: Id([1; 8]),
                 name: "GET /".into(),
                 ..Request::default()
             });

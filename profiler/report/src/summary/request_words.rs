@@ -17,7 +17,9 @@ pub(super) fn title(request: &Explanation) -> String {
         (Some(route), method) if Some(route) != method.as_ref() => short_name(route),
         (_, Some(method)) if request.is_task => format!("{method}, a task of [{thread}]"),
         (_, Some(method)) => format!("{method} on [{thread}]"),
-        (_, None) => format!("a request on [{thread}], whose route was not seen"),
+        (_, None) => {
+            format!("a request or a TLS handshake on [{thread}], whose route was not seen")
+        }
     };
     let context =
         request.request.context.iter().map(|(key, value)| short_name(&format!("{key}={value}")));
@@ -39,7 +41,9 @@ pub fn split(request: &Explanation) -> String {
     parts.sort_by_key(|(_, nanos)| Reverse(*nanos));
     let mut text = if parts.is_empty() { "seen only for a moment".into() } else { times(&parts) };
     text += ".";
-    if request.may_be_many {
+    if request.may_be_many && request.is_task {
+        text += " It can be one slow task, or many quick ones in a row.";
+    } else if request.may_be_many {
         text += " It may be several calls in a row.";
     } else if !request.precision.is_exact && request.nanos_after_response == 0 {
         text += " It took at least this long.";
@@ -73,7 +77,11 @@ pub fn main_cause(request: &Explanation) -> String {
     let at = format!("{mainly}in {}", cause.places.first().map(place).unwrap_or_default());
     let resource = match &cause.resource {
         Some(Resource::Lock { class }) => {
-            format!(": {}", lock(class, cause.culprits.first().map(|it| &it.holder)))
+            let first = cause.culprits.first();
+            // Another holder's share is worth a mention from a tenth of the wait on.
+            let share = first.filter(|it| it.nanos < cause.nanos / 10 * 9);
+            let share = share.map(|it| format!(" for {} ms of that", millis(it.nanos)));
+            format!(": {}{}", lock(class, first.map(|it| &it.holder)), share.unwrap_or_default())
         }
         Some(Resource::Stall(reason)) => format!(": {}", stalls::title(reason)),
         Some(Resource::CarrierThread) => {
@@ -118,7 +126,7 @@ pub fn caveats(requests: &[Explanation], recorded: &Recorded) -> Vec<String> {
             "A task is what a thread did between two idle waits, for no request that jprof knows of.",
         ),
         (
-            any(|it| !it.precision.is_exact && !it.is_task),
+            any(|it| !it.precision.is_exact && !it.is_task && !it.may_be_many),
             "Where it says \"at least\", the arrival or the response was not seen. The duration then runs from the request's own start, or else its first sample, to its last sample, and has no time in a queue.",
         ),
         (error != 0, &of_polls),
@@ -161,6 +169,7 @@ pub fn unlisted(unlisted: &Unlisted) -> Vec<String> {
     let busy = unlisted.longest_busy_period.as_ref().map(|busy| {
         let others = match unlisted.busy_periods - 1 {
             0 => String::new(),
+            1 => " There was one more such time.".into(),
             more => format!(" There were {more} more such times."),
         };
         format!(

@@ -32,7 +32,7 @@ const SOURCES: [(&str, Setup); 9] = [
     ("Jetty", JETTY_12_1),
     ("Undertow", NEW_UNDERTOW),
     ("Vert.x", VERTX_5),
-    ("Quarkus", QUARKUS),
+    ("Quarkus", NEW_QUARKUS),
 ];
 /// The kernel reads nothing of these servers. jprof's own process polls them.
 const POLLED: [(&str, Setup); 2] = [("Tomcat", TOMCAT_11), ("Reactor Netty", WEBFLUX_4)];

@@ -24,7 +24,7 @@ use crate::{
 pub mod slot {
     /// The trace's id, as a string of hexadecimal digits.
     pub const TRACE_ID: u8 = 0;
-    /// The span's id, as a string of hexadecimal digits.
+    /// The span's id, as a string of hexadecimal digits. A trace can come without one.
     pub const SPAN_ID: u8 = 1;
     /// The upper half of the trace's id, as a number. It is zero unless it is output.
     pub const TRACE_ID_HIGH: u8 = 2;
@@ -209,6 +209,12 @@ impl Part<'_> {
             Some(text) => SpanId::parse(&text),
             None => self.number(slot::SPAN_ID_NUMBER).map(|it| Id(it.to_be_bytes())),
         };
+        let has_span = [slot::SPAN_ID, slot::SPAN_ID_NUMBER]
+            .iter()
+            .any(|slot| self.0.iter().any(|it| it.slot == *slot));
+        if let Some(trace) = trace.filter(|it| it.is_known() && !has_span) {
+            return Ids::Known(trace, SpanId::default());
+        }
         match trace.zip(span) {
             Some((trace, span)) if trace.is_known() && span.is_known() => Ids::Known(trace, span),
             Some(_) => Ids::Zeroes,

@@ -68,5 +68,7 @@ fn ids(heap: &Heap<'_>, span: u64) -> Option<(TraceId, SpanId)> {
         let text = |field| heap.text_of(ids, field);
         (TraceId::parse(&text("traceId")?)?, SpanId::parse(&text("spanId")?)?)
     };
-    (trace.is_known() && span.is_known()).then_some((trace, span))
+    // The caller's span is left out, as in the recipe.
+    let span = if heap.value::<u8>(ids, "remote") == Some(1) { SpanId::default() } else { span };
+    trace.is_known().then_some((trace, span))
 }

@@ -12,9 +12,9 @@ use super::{
 use crate::hotspot::context::QUARKUS_ROUTE_KEYS;
 
 /// Vert.x has moved this class in release 5.
-const REQUEST_HANDLERS: [&str; 2] = [
-    "io/vertx/core/http/impl/Http1xServerRequestHandler",
-    "io/vertx/core/http/impl/http1/Http1ServerRequestHandler",
+const RESPONSES: [&str; 2] = [
+    "io/vertx/core/http/impl/Http1xServerResponse",
+    "io/vertx/core/http/impl/http1/Http1ServerResponse",
 ];
 
 pub struct Vertx;
@@ -25,7 +25,7 @@ impl Server for Vertx {
     }
 
     fn marker_classes(&self) -> &'static [&'static str] {
-        &REQUEST_HANDLERS
+        &RESPONSES
     }
 
     fn root(&self, heap: &Heap<'_>, task: u64) -> Option<u64> {

@@ -136,3 +136,16 @@ fn a_route_selects_whole_requests_although_only_some_samples_know_it() {
         [[(CauseKind::Network, 300)]]
     );
 }
+
+#[test]
+fn calls_that_have_only_their_callers_trace_are_not_merged() {
+    let mut batch = shop();
+    let request = labels(&mut batch, Request { trace: Id([1; 16]), ..Request::default() });
+    for number in 0..20 {
+        let (thread, start) = (format!("worker-{}", number % 2), 100 + number * 32);
+        idle(&mut batch, &thread, start - 34..start);
+        fetch(&mut batch, request, (&thread, FETCH), start..start + 30);
+    }
+    let durations = durations(&explained(batch));
+    assert!(durations.len() >= 19 && durations.iter().all(|it| *it == 30), "{durations:?}");
+}

@@ -194,7 +194,7 @@ fn a_history_has_one_activity_for_each_long_wait_and_one_for_the_work_after_it()
     let mut batch = three_requests();
     batch.samples.retain(|sample| sample.request == Some(2));
     run(&mut batch, Some(2), ("c", "shop.Shop.render"), 800..1100);
-    let mut explainer = Explainer::new(0, None);
+    let mut explainer = Explainer::new(Selection::default());
     assert!(explainer.add(&batch).is_empty());
     let request = explainer.finish().remove(0);
     let history = explainer.history(&request);

@@ -166,3 +166,34 @@ fn a_servers_own_start_wins_over_a_sample_that_a_late_poll_has_dated_too_early()
     respond(&mut batch, request, "exec-1", [500, 500, 900]);
     assert_eq!(durations(&explained(batch)), [400]);
 }
+
+#[test]
+fn a_later_write_answers_a_request_whose_first_write_was_a_part_of_tls() {
+    let mut batch = shop();
+    let request = labels(&mut batch, call(1, "GET /pay", 880));
+    respond(&mut batch, None, "exec-1", [100, 880, 881]);
+    respond(&mut batch, request, "task-1", [100, 880, 1100]).is_first = false;
+    let [request] = &explained(batch)[..] else { panic!() };
+    assert_eq!(kinds_and_millis(request), [(CauseKind::Queue, 780), (CauseKind::Unknown, 220)]);
+}
+
+#[test]
+fn a_request_without_a_thread_that_outlasts_the_recording_is_listed_as_going_on() {
+    let mut batch = shop();
+    let request = labels(&mut batch, call(1, "GET /hang", 100));
+    fetch(&mut batch, request, ("exec-1", SERVED_FETCH), 100..110);
+    let poll = ("asynchronous request", jprof_model::frames::IN_FLIGHT);
+    wait(&mut batch, Event::WALL, request, poll, 1950..1950, State::Waiting);
+    let [request] = &explained(batch)[..] else { panic!() };
+    assert_eq!(kinds_and_millis(request), [(CauseKind::Unknown, 1840), (CauseKind::Network, 10)]);
+    assert!(request.outlasts_recording && !request.precision.is_exact);
+}
+
+#[test]
+fn a_servers_wait_for_the_body_of_a_request_is_one_for_the_network() {
+    let mut batch = shop();
+    let request = labels(&mut batch, call(1, "POST /upload", 100));
+    let frames = "shop.Shop.upload org.apache.tomcat.util.net.NioEndpoint$NioSocketWrapper.fillReadBuffer java.lang.Object.wait";
+    wait(&mut batch, Event::WALL, request, ("exec-1", frames), 100..900, State::Waiting);
+    assert_eq!(kinds_and_millis(&explained(batch)[0]), [(CauseKind::Network, 800)]);
+}

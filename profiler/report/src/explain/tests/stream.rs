@@ -20,7 +20,7 @@ fn one_wait(second: u64, number: u8, millis: u64) -> Batch {
 
 #[test]
 fn each_request_is_given_once_when_it_has_been_quiet_for_long_or_else_at_the_end() {
-    let mut explainer = Explainer::new(0, None);
+    let mut explainer = Explainer::new(Selection::default());
     assert!(explainer.add(&one_wait(0, 1, 400)).is_empty());
     assert!(explainer.add(&one_wait(20, 2, 500)).is_empty());
     for (ended, expected) in [(explainer.add(&empty_at(40)), [400]), (explainer.finish(), [500])] {
@@ -47,7 +47,7 @@ fn the_slowest_of_each_route_are_kept_however_quick_they_are() {
 
 #[test]
 fn the_oldest_requests_are_ended_early_if_too_many_are_open() {
-    let mut explainer = Explainer::new(0, None);
+    let mut explainer = Explainer::new(Selection::default());
     let mut batch = one_wait(0, 1, 10);
     let sample = batch.samples.remove(0);
     let count = MAX_OPEN_REQUESTS / 2 + 1;

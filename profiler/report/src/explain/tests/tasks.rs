@@ -38,14 +38,15 @@ fn work_in_a_pool_is_one_task_only_if_another_thread_was_free_for_the_next() {
 }
 
 #[test]
-fn a_run_of_tasks_is_listed_by_its_long_waits_alone() {
+fn a_run_of_tasks_in_a_full_pool_is_listed_by_its_long_waits_alone() {
     let listed = |millis: usize| {
         let work = |batch: &mut Batch| {
             for start in (100..1100).step_by(millis) {
-                fetch(batch, None, ("single", FETCH), start..start + millis as u64);
+                fetch(batch, None, ("pool-1", FETCH), start..start + millis as u64);
             }
+            run(batch, None, ("pool-2", JOB), 0..2000);
         };
-        durations(&explained(between_idle_waits("single", work)))
+        durations(&explained(between_idle_waits("pool-1", work)))
     };
     assert_eq!([20, 200, 500, 1000].map(listed), [vec![], vec![], vec![500, 500], vec![1000]]);
 }
@@ -114,4 +115,48 @@ fn the_id_of_a_task_selects_its_samples_and_not_the_idle_waits_around_it() {
     let criteria = crate::filter::Criteria { request: Some(id), ..Default::default() };
     crate::filter::Filter::new(criteria).apply(&mut filtered);
     assert_eq!(filtered.samples, batch().samples[1..2]);
+}
+
+#[test]
+fn the_work_of_a_lone_thread_is_listed_as_possibly_many_tasks_unless_its_waits_divide_it() {
+    let batch = between_idle_waits("single", |it| run(it, None, ("single", JOB), 100..1100));
+    let [task] = &explained(batch)[..] else { panic!() };
+    assert!(task.duration() == 1000 * MILLI && task.is_task && task.may_be_many);
+    let twice = |batch: &mut Batch| {
+        fetch(batch, None, ("single", FETCH), 100..600);
+        fetch(batch, None, ("single", FETCH), 600..1100);
+    };
+    assert_eq!(durations(&explained(between_idle_waits("single", twice))), [500, 500]);
+}
+
+#[test]
+fn the_records_of_one_poll_are_possibly_many_tasks_even_on_main_or_beside_an_idle_consumer() {
+    const POLL: &str = "shop.Jobs.consume org.apache.kafka.clients.consumer.KafkaConsumer.poll org.apache.kafka.common.network.Selector.select";
+    for thread in ["main", "consumer-1"] {
+        let mut batch = shop();
+        for (thread, millis) in [(thread, 0..100), ("consumer-2", 0..2000), (thread, 1100..2000)] {
+            wait(&mut batch, Event::WALL, None, (thread, POLL), millis, State::Idle);
+        }
+        run(&mut batch, None, (thread, "shop.Jobs.consume shop.Jobs.sum"), 100..1100);
+        let [task] = &explained(batch)[..] else { panic!("{thread}") };
+        assert_eq!((task.route.as_deref(), task.may_be_many), (Some("shop.Jobs.consume"), true));
+    }
+}
+
+#[test]
+fn a_task_that_crosses_the_ends_of_a_range_is_listed_whole() {
+    let listed = |[from, to]: [&str; 2]| {
+        let mut batch =
+            between_idle_waits("single", |it| fetch(it, None, ("single", FETCH), 100..1100));
+        let (from, to) = (from.parse().ok(), to.parse().ok());
+        let mut filter =
+            crate::filter::Filter::new(crate::filter::Criteria { from, to, ..Default::default() });
+        let mut slowest = Slowest::new(1, 0, Selection::default());
+        filter.apply_and_show(&mut batch, |batch, range| {
+            slowest.set_range(range);
+            slowest.add(batch);
+        });
+        durations(&slowest.finish().requests)
+    };
+    assert_eq!([["0.5s", "0.6s"], ["1.2s", "1.5s"]].map(listed), [vec![1000], vec![]]);
 }

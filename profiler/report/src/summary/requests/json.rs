@@ -24,7 +24,9 @@ struct RequestJson<'a> {
     start: Option<String>,
     duration_ms: f64,
     is_exact: bool,
+    outlasts_recording: bool,
     is_task: bool,
+    may_be_many: bool,
     method: Option<&'a str>,
     thread: Option<&'a str>,
     context: serde_json::Map<String, serde_json::Value>,
@@ -69,7 +71,9 @@ fn request(request: &Explanation) -> RequestJson<'_> {
         start: start.ok().map(|it| format!("{it:.6}")),
         duration_ms: millis(request.duration()),
         is_exact: request.precision.is_exact,
+        outlasts_recording: request.outlasts_recording,
         is_task: request.is_task,
+        may_be_many: request.may_be_many,
         method: request.method.as_deref(),
         thread: request.thread.as_deref(),
         context: labels
@@ -97,7 +101,12 @@ fn cause(cause: &Cause) -> CauseJson<'_> {
     CauseJson {
         kind,
         ms: millis(cause.nanos),
-        method: cause.places.first().map(|it| &*it.method).filter(|it| !it.is_empty()),
+        // A marker, which is in brackets, is no method.
+        method: cause
+            .places
+            .iter()
+            .map(|it| &*it.method)
+            .find(|it| !it.is_empty() && !it.starts_with('[')),
         resource: match &cause.resource {
             Some(Resource::Lock { class }) => Some(short_name(class)),
             Some(Resource::Stall(reason)) => Some(stalls::title(reason)),

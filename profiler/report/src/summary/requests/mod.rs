@@ -8,7 +8,7 @@ mod tests;
 
 use jprof_model::{
     request::NO_REQUESTS,
-    samples::{Batch, Sink},
+    samples::{Batch, Sink, TimeRange},
 };
 
 use super::{millis, request_words};
@@ -53,6 +53,11 @@ impl Requests {
             slower_than: selection.slower_than,
             slowest: Slowest::new(count, 0, selection),
         }
+    }
+
+    /// Keeps only the requests that reach into this range.
+    pub fn set_range(&mut self, range: Option<TimeRange>) {
+        self.slowest.set_range(range);
     }
 
     pub fn finish(mut self) -> Answer {
@@ -105,7 +110,7 @@ impl Answer {
         } else if let Some(limit) = self.requests.slower_than.filter(|_| self.are_all_quick()) {
             vec![format!("No request is known to have taken longer than {} ms.", millis(limit))]
         } else if self.ranking.ended != 0 && recorded.has_all_time {
-            vec!["no request that matches was seen for long enough to have a duration".into()]
+            vec!["no request that matches was seen for long enough to have a duration, and no task was slow; --slower-than 100ms lists shorter tasks".into()]
         } else if recorded.has_requests {
             vec!["the samples that know their request say nothing of its time; record, and keep, -e wall or -e all".into()]
         } else {

@@ -47,7 +47,7 @@ pub fn write(calls: &[Explanation], count: u64, histories: &[History], origin: u
     }
     let longest = calls.first().map_or(0, Explanation::duration);
     rows.retain(|row| !is_negligible(row.nanos(), longest));
-    rows.sort_by_key(|row| (Reverse(row.nanos()), row.range.start));
+    rows.sort_by_key(|row| (Reverse(row.nanos()), row.range.start, row.state));
     // A pause that has hit several calls has a row from each.
     rows.dedup();
     let left_out = rows.split_off(rows.len().min(MAX_ROWS));
@@ -62,7 +62,7 @@ pub fn write(calls: &[Explanation], count: u64, histories: &[History], origin: u
         let _ = writeln!(text, "{} rows of up to {longest} ms are left out.", left_out.len());
     }
     if calls.iter().any(|it| it.precision.is_abridged) {
-        text += "The request has too many samples to list them all; use --from and --to to see a part of it.\n";
+        text += "The request has too many samples to list them all; add -o with a page to see them all.\n";
     }
     text
 }
@@ -82,10 +82,14 @@ fn describe(request: &Explanation, origin: u64) -> String {
 fn describe_calls(calls: &[Explanation], count: u64, origin: u64) -> String {
     let mut listed = calls[..calls.len().min(MAX_LISTED_CALLS)].to_vec();
     listed.sort_by_key(|call| call.range.start);
+    let what = match calls.iter().any(|it| it.may_be_many) {
+        true => "stretches of one call or more",
+        false => "calls",
+    };
     let heading = if listed.len() as u64 == count {
-        format!("{count} calls, in order of time")
+        format!("{count} {what}, in order of time")
     } else {
-        format!("The {} slowest of {count} calls, in order of time", listed.len())
+        format!("The {} slowest of {count} {what}, in order of time", listed.len())
     };
     list::write(&heading, &listed, origin)
 }

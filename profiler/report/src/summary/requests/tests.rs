@@ -210,7 +210,8 @@ fn json_has_each_request_with_its_causes_and_null_for_what_is_unknown() {
         "id": crate::filter::Identity::Call(Pid(0), 1).id().to_string(),
         "service": "shop", "route": "GET /pay", "trace_id": null,
         "start": "2026-02-25T06:13:20.100000Z", "duration_ms": 1000.0,
-        "is_exact": true, "is_task": false, "method": "shop.Shop.pay", "thread": "exec-1", "context": {},
+        "is_exact": true, "outlasts_recording": false, "is_task": false, "may_be_many": false,
+        "method": "shop.Shop.pay", "thread": "exec-1", "context": {},
         "causes": [
             {"kind": "queue", "ms": 900.0, "method": null, "resource": null, "count": null, "culprits": []},
             {"kind": "network", "ms": 100.0, "method": "shop.Shop.pay", "resource": null, "count": 1, "culprits": []},
@@ -231,10 +232,12 @@ fn what_is_too_uncertain_to_list_is_named_below_the_list() {
     let mut batch = three_requests();
     batch.application = shop().application;
     respond(&mut batch, None, "pusher", [0, 0, 1500]);
-    idle(&mut batch, "single", 0..100);
-    run(&mut batch, None, ("single", "shop.Jobs.sum"), 100..900);
-    idle(&mut batch, "single", 900..2000);
+    for (thread, end) in [("pool-1", 900), ("pool-2", 300)] {
+        idle(&mut batch, thread, 0..100);
+        run(&mut batch, None, (thread, "shop.Jobs.sum"), 100..end);
+        idle(&mut batch, thread, end..2000);
+    }
     let parts =
-        ["1 write to a client came up to 1500 ms", "[single] was busy for 800 ms", "shop.Jobs.sum"];
+        ["1 write to a client came up to 1500 ms", "[pool-1] was busy for 800 ms", "shop.Jobs.sum"];
     expect_in_order(&list(5, &[batch]), &parts);
 }

@@ -208,6 +208,8 @@ impl Classes {
 
         writer.place(describe);
         writer.put_text(TraceId, slot::TRACE_ID, unknown)?;
+        // A JVM that makes no spans passes its caller's on, and many calls can share that one.
+        writer.check_value(Ids, (self.ids?, "remote"), 1, 0, end)?;
         writer.put_string(Ids, (self.ids?, "spanId"), slot::SPAN_ID)?;
         self.put_name(writer, end)?;
         writer.place(unknown);

@@ -67,7 +67,11 @@ impl<'a> Otel<'a> {
         jvm.class(&self.name(CONTEXT), &["entries"]);
         jvm.class(&self.name(KEY), &["name"]);
         jvm.class(&abstract_ids, &[]);
-        jvm.subclass(&abstract_ids, &self.name(IDS), &["traceId", "spanId", "traceFlags"]);
+        jvm.subclass(
+            &abstract_ids,
+            &self.name(IDS),
+            &["traceId", "spanId", "traceFlags", "byte remote"],
+        );
         jvm.class(&self.name(PROPAGATED_SPAN), &["spanContext"]);
         jvm.class(SDK_SPAN, &["long startEpochNanos", "long endEpochNanos", "context", "name"]);
         jvm.class(self.route_class(), &["method", "route", "span"]);
@@ -414,4 +418,15 @@ fn only_the_newest_of_several_copies_is_read() {
     assert!(matches!(&reasons[..], [("spans", reason)] if reason.contains("several times")));
     assert_eq!(sampler.sample(in_old_copy), NO_CONTEXT);
     assert_eq!(sampler.sample(in_new_copy), labelled(request(SPAN, "new")));
+}
+
+#[test]
+fn a_span_of_the_caller_gives_only_its_trace() {
+    let jvm = FakeJvm::new(Mode::USUAL);
+    let otel = Otel::load(&jvm);
+    let span = otel.unsampled_span(SPAN);
+    jvm.set(jvm.get(span, "spanContext"), "remote", 1);
+    let thread = otel.thread(&[(SPAN_KEY, span)]);
+    let expected = Request { span: SpanId::default(), ..traced(SPAN) };
+    assert_eq!(Sampler::new(&jvm, &[]).sample(thread), labelled(expected));
 }

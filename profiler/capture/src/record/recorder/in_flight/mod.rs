@@ -13,7 +13,7 @@ use std::time::Duration;
 use jprof_model::{
     Pid,
     events::Event,
-    frames::{ASYNCHRONOUS_CALL, ASYNCHRONOUS_REQUEST, Thread},
+    frames::{ASYNCHRONOUS_CALL, ASYNCHRONOUS_REQUEST, IN_FLIGHT, Thread},
     samples::Sample,
     state::State,
 };
@@ -25,7 +25,10 @@ pub use self::{
 };
 use super::{clock::monotonic_nanos, round::BatchBuilder, stacks::JvmReader, waits::ThreadTracker};
 use crate::{
-    hotspot::in_flight::{Readiness, Servers, Start, UNKNOWN_LAYOUT},
+    hotspot::{
+        context::Context,
+        in_flight::{Readiness, Servers, Start, UNKNOWN_LAYOUT},
+    },
     target::budget::CpuBudget,
 };
 
@@ -93,9 +96,19 @@ impl InFlightPolls {
     }
 
     /// Gives a batch that is about to end the assignments of the requests that are still tracked,
-    /// and a note for each server that cannot be read.
+    /// a sample for each that hangs without a thread, and a note for each server that cannot be read.
     pub fn describe(&self, pid: Pid, threads: &ThreadTracker, batch: &mut BatchBuilder) {
         batch.assignments.extend(self.tracker.assignments(pid, |address| threads.ids_at(address)));
+        for (time, context) in self.tracker.hanging() {
+            let sample = without_thread(pid, IN_FLIGHT, context, batch);
+            batch.calls.push(Sample {
+                time,
+                count: 0,
+                weight: 0,
+                state: Some(State::Waiting),
+                ..sample
+            });
+        }
         for (server, _) in self.servers.readiness().filter(|it| it.1 == Readiness::Unknown) {
             batch.notes.insert(format!(
                 "the requests in flight in {server} of process {pid} cannot be listed: {UNKNOWN_LAYOUT}"
@@ -104,10 +117,21 @@ impl InFlightPolls {
     }
 }
 
-/// Adds a call as a wait of a thread that stands for all requests that have none.
-fn add_call(process: Pid, Call { range, context, is_first }: Call, batch: &mut BatchBuilder) {
+/// Returns a sample of the thread that stands for all requests that have none.
+fn without_thread(
+    process: Pid,
+    marker: &'static str,
+    context: &Context,
+    batch: &mut BatchBuilder,
+) -> Sample {
     let thread = Thread { process, ..Thread::named(ASYNCHRONOUS_REQUEST) };
-    let named = batch.namer.marker_stack(&thread, ASYNCHRONOUS_CALL);
+    let named = batch.namer.marker_stack(&thread, marker);
+    let request = batch.namer.request(context);
+    Sample { request, ..Sample::new(Event::WALL, named.thread, named.stack) }
+}
+
+fn add_call(process: Pid, Call { range, context, is_first }: Call, batch: &mut BatchBuilder) {
+    let sample = without_thread(process, ASYNCHRONOUS_CALL, &context, batch);
     let duration = range.end - range.start;
     batch.calls.push(Sample {
         time: range.start,
@@ -115,7 +139,6 @@ fn add_call(process: Pid, Call { range, context, is_first }: Call, batch: &mut B
         count: is_first.into(),
         weight: duration,
         state: Some(State::Io),
-        request: batch.namer.request(&context),
-        ..Sample::new(Event::WALL, named.thread, named.stack)
+        ..sample
     });
 }

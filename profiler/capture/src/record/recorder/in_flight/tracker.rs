@@ -1,6 +1,7 @@
 //! Remembers the old requests that polls have seen, until nothing more can come that is theirs.
 
 use foldhash::HashMap;
+use jprof_common::connection::SLOW_RESPONSE_NANOS;
 use jprof_model::{
     Pid,
     request::{Request, has_pattern, route_of},
@@ -87,6 +88,8 @@ struct Tracked {
     /// When a poll last looked whether the request was calling, and what it found.
     searched: (u64, bool),
     service: Option<Service>,
+    /// Whether its call keeps its number from poll to poll, and no slow write has answered it yet.
+    is_unanswered_call: bool,
 }
 
 impl Tracked {
@@ -138,6 +141,10 @@ impl Tracked {
             };
             bytemuck::bytes_of(&[time, ports.peer.into(), ports.local.into()]).to_vec()
         };
+        if self.context.request.is_none() {
+            self.is_unanswered_call =
+                description.identity.is_some() || !matches!(start, Start::Unknown(_));
+        }
         let [method, pattern] =
             [description.method, description.pattern].map(Option::unwrap_or_default);
         let request = self.context.request.get_or_insert_with(|| Request {
@@ -239,6 +246,7 @@ impl Tracker {
                     described_at: time,
                     searched: (start, false),
                     service: None,
+                    is_unanswered_call: false,
                 };
                 (all.push_mut(new), start)
             }
@@ -261,6 +269,7 @@ impl Tracker {
     pub fn claim(&mut self, write: SlowWrite, writer: &str) -> Option<&Context> {
         let fitting = self.0.get_mut(&write.ports)?.iter_mut().filter(|it| it.fits(write));
         let request = fitting.min_by_key(|it| it.start.abs_diff(write.read))?;
+        request.is_unanswered_call = false;
         // The poll has shown that the write answers this data, so the request had begun by its read.
         if matches!(request.key.start, Start::Unknown(_)) {
             request.context.monotonic_start = request.context.monotonic_start.min(write.read);
@@ -273,6 +282,17 @@ impl Tracker {
             service.range.end = service.range.end.max(write.written);
         }
         Some(&request.context)
+    }
+
+    /// Returns each slow request that had no thread at the last poll and has had no response, with
+    /// the time of that poll.
+    pub fn hanging(&self) -> impl Iterator<Item = (u64, &Context)> {
+        let is_hanging = |it: &&Tracked| {
+            let has_thread = it.service.as_ref().is_some_and(|it| it.goes_on);
+            let is_slow = it.last_seen - it.start >= SLOW_RESPONSE_NANOS;
+            it.gone_at.is_none() && it.is_unanswered_call && is_slow && !has_thread
+        };
+        self.0.values().flatten().filter(is_hanging).map(|it| (it.last_seen, &it.context))
     }
 
     /// Returns the request of each virtual thread that served one at the last poll, by its id.
