@@ -84,7 +84,8 @@ fn expect_causes(arguments: &str) {
         ("GET /pay", "lock", holder, &format!("trace {}", Trace::sampled(2).id())),
         ("GET /order/{millis}", "io", "for I/O", "in shop.Shop.stock"),
     ];
-    let [list, _] = sandbox.run("report app.jfr --slowest 5");
+    // The shop's supplier runs in the same JVM, and its slow calls are requests too.
+    let [list, _] = sandbox.run("report app.jfr --slowest 5 --route GET");
     println!("{times:.0?}\n{list}");
     let lines = Vec::from_iter(list.lines().skip(1));
     for (number, ((route, state, cause, place), rows)) in

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::{languages, peers, system};
+use crate::{jdk, languages, peers, system};
 
 const SOURCES: &str = "tests/services";
 const BOOT_3: &str = "-Drelease=3.5.16";
@@ -61,8 +61,8 @@ const PROGRAMS: [(&str, &str, &[&str]); 9] = [
     ("quarkus", QUARKUS[0][0], &["quarkus"]),
 ];
 
-/// Returns a folder that has each set of jars, the programs in `classes`, and a link to PostgreSQL's
-/// programs. `home` must be the home of JDK 17 or later.
+/// Returns a folder that has each set of jars, the programs in `classes`, and links to JDK 21 and
+/// PostgreSQL's programs. `home` must be the home of JDK 17 or later.
 pub fn provide(sh: &Shell, home: &Path) -> Result<PathBuf> {
     let folder = system::target_dir().join("services");
     for (name, pom, settings) in FRAMEWORKS {
@@ -85,8 +85,10 @@ pub fn provide(sh: &Shell, home: &Path) -> Result<PathBuf> {
         compile_kotlin(sh, home, &folder)?;
         QUARKUS.into_iter().try_for_each(|release| build_quarkus(sh, &folder, release))
     })?;
-    let (programs, link) = (postgres(sh)?, folder.join("postgres"));
-    cmd!(sh, "ln -sfn {programs} {link}").quiet().run()?;
+    let older_jdk = jdk::provide(sh, &[21])?.remove(&21).context("the services need JDK 21")?;
+    for (target, link) in [(postgres(sh)?, "postgres"), (older_jdk, "jdk21")] {
+        cmd!(sh, "ln -sfn {target} {folder}/{link}").quiet().run()?;
+    }
     Ok(folder)
 }
 

@@ -3,7 +3,7 @@
 use std::{thread, time::Duration};
 
 use jprof_tests::{
-    Jdk, jprof, output,
+    jprof, output,
     services::{Call, QUICK_PATH, Service, Trace, setups::Setup},
 };
 
@@ -52,7 +52,7 @@ pub fn is_job(listed: &Listed) -> bool {
 /// Plants slow requests of every kind, and checks them. `also` sends more requests meanwhile.
 /// Returns all that jprof has listed.
 fn plant_and_check(setup: &Setup, also: impl Fn(&Service) -> Vec<Call> + Sync) -> Vec<Listed> {
-    let service = &Service::start(&Jdk::newest(), setup);
+    let service = &Service::start(&setup.jdk(), setup);
     let plant = || {
         thread::scope(|scope| {
             let others =
@@ -95,7 +95,7 @@ pub fn expect_requests_and_job(setup: &Setup) {
 
 /// Ends a recording while a request that has given its thread back is still waiting.
 pub fn expect_hanging_request(setup: &Setup) {
-    let service = &Service::start(&Jdk::newest(), setup);
+    let service = &Service::start(&setup.jdk(), setup);
     let listed = thread::scope(|scope| {
         let plant = || {
             scope.spawn(|| service.client().get("/deferred/6000", None));
@@ -110,7 +110,7 @@ pub fn expect_hanging_request(setup: &Setup) {
 
 /// Keeps all `threads` of the server busy, again and again, while quick requests arrive.
 pub fn expect_queue(setup: &Setup, threads: usize) {
-    let service = &Service::start(&Jdk::newest(), setup);
+    let service = &Service::start(&setup.jdk(), setup);
     let block = |millis: u32| {
         let blocker = format!("/sleep/{}", millis + 100);
         let paths = [vec![blocker.as_str(); threads], vec![QUICK_PATH; 3]].concat();

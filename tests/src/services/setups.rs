@@ -1,6 +1,10 @@
 //! Lists the services' programs, and the set-ups in which they run. `xtask/src/services.rs` has the
 //! releases of their libraries.
 
+use std::path::Path;
+
+use crate::{Jdk, setting};
+
 /// One of the programs in `tests/services/`. Each has the quick route `/products/N`, and the route
 /// `/sleep/N`, which keeps a thread of its server for N milliseconds.
 pub struct Program {
@@ -82,6 +86,17 @@ pub struct Setup {
 }
 
 impl Setup {
+    /// Returns the newest JDK on which the set-up runs.
+    pub fn jdk(&self) -> Jdk {
+        match self.agent {
+            Some(Agent::Datadog(OLD_DATADOG)) => {
+                let home = Path::new(&setting("JPROF_TEST_SERVICES")).join("jdk21");
+                Jdk { version: 21, home, flags: "" }
+            }
+            _ => Jdk::newest(),
+        }
+    }
+
     const fn new(
         libraries: &'static str,
         program: Program,
@@ -103,6 +118,7 @@ impl Setup {
     }
 }
 
+const OLD_DATADOG: &str = "datadog-old";
 const SPRING: &str = "Spring MVC";
 const MICROMETER: &str = "OpenTelemetry's SDK under Micrometer Tracing";
 const JAVA_AGENT: &str = "OpenTelemetry's Java agent";
@@ -123,7 +139,7 @@ pub const BOOT_3_AGENT: Setup =
 pub const BOOT_4_AGENT: Setup =
     Setup { sources: &[SPRING, JAVA_AGENT], ..BOOT_4.under(Agent::OpenTelemetry) };
 pub const BOOT_3_DATADOG: Setup =
-    Setup { sources: &[SPRING, "Datadog"], ..BOOT_3.under(Agent::Datadog("datadog-old")) };
+    Setup { sources: &[SPRING, "Datadog"], ..BOOT_3.under(Agent::Datadog(OLD_DATADOG)) };
 pub const BOOT_4_DATADOG: Setup =
     Setup { sources: &[SPRING, "Datadog"], ..BOOT_4.under(Agent::Datadog("datadog-new")) };
 
