@@ -13,6 +13,8 @@ const PROGRAMS: [(&str, &[&str]); 4] = [
     ("21", &["Controlled", "Crowd", "Gaps", "Paced"]),
 ];
 
+const PARTS_WITH_SERVICES: [&str; 4] = ["sources", "polls", "sockets", "crowd"];
+
 pub fn run(sh: &Shell, name: &str, versions: &[u32], filters: &[String]) -> Result<()> {
     system::need(
         sh,
@@ -36,7 +38,8 @@ pub fn run(sh: &Shell, name: &str, versions: &[u32], filters: &[String]) -> Resu
     cmd!(sh, "cargo build --release --locked -p jprof-tests --bin {name}").run()?;
     let benchmark = system::target_dir().join("release").join(name);
     let mut variables = suite.variables();
-    if name == "bench" && (filters.is_empty() || filters.iter().any(|it| it == "context")) {
+    let needs_services = filters.iter().any(|it| PARTS_WITH_SERVICES.contains(&&**it));
+    if name == "bench" && (filters.is_empty() || needs_services) {
         variables.push(("JPROF_TEST_SERVICES", services::provide(sh, home)?.display().to_string()));
     }
     Ok(system::as_root(sh, benchmark, &variables).args(filters).run()?)

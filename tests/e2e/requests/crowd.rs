@@ -7,9 +7,8 @@ use std::{
 
 use jprof_tests::{
     Jdk,
-    services::{Call, Service, setups::BOOT_4},
+    services::{Call, Service, allow_many_connections, setups::BOOT_4_CROWDED},
 };
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{
     comparison::Comparison,
@@ -18,8 +17,6 @@ use super::{
     traffic::{Sent, side_by_side, with_background},
 };
 
-/// If the accept queue overflowed, a client would wait for TCP to try again, which no server can see.
-const FLAGS: &str = "-Dspring.threads.virtual.enabled=true -Dserver.tomcat.accept-count=4096";
 const CROWD: u32 = 5_000;
 /// The crowd's requests arrive evenly over this time, which a service on two cores can keep up with.
 const ARRIVAL: Duration = Duration::from_secs(5);
@@ -43,10 +40,9 @@ fn send_latecomers(service: &Service) -> Vec<Call> {
 
 #[test]
 fn among_5000_requests_on_virtual_threads_each_one_over_a_second_is_listed() {
-    let most = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
+    allow_many_connections();
     for jdk in Jdk::since(21) {
-        let setup = BOOT_4.with_flags(FLAGS);
+        let setup = BOOT_4_CROWDED;
         let service = &Service::start(&jdk, &setup);
         let plant = || {
             thread::scope(|scope| {

@@ -10,6 +10,7 @@ mod supplier;
 
 use std::thread;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tempfile::TempDir;
 
 pub use self::{
@@ -33,6 +34,12 @@ const DATADOG_SENDERS: [&str; 5] = [
     "remote_config",
     "trace.health.metrics",
 ];
+
+/// Lifts this process's limit of open files, which is too low for thousands of clients.
+pub fn allow_many_connections() {
+    let most = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
+}
 
 /// A running service. The JVM comes first here, so that it ends before what it depends on.
 pub struct Service {

@@ -125,6 +125,9 @@ const JAVA_AGENT: &str = "OpenTelemetry's Java agent";
 
 pub const BOOT_3: Setup = Setup::new("boot3-tomcat", STORE, &[SPRING]);
 pub const BOOT_4: Setup = Setup::new("boot4-tomcat", STORE, &[SPRING]);
+/// If the accept queue overflowed, a client would wait for TCP to try again, which no server can see.
+pub const BOOT_4_CROWDED: Setup =
+    BOOT_4.with_flags("-Dspring.threads.virtual.enabled=true -Dserver.tomcat.accept-count=4096");
 pub const BOOT_3_JETTY: Setup = Setup::new("boot3-jetty", STORE, &[SPRING]);
 pub const BOOT_4_JETTY: Setup = Setup::new("boot4-jetty", STORE, &[SPRING]);
 pub const BOOT_3_UNDERTOW: Setup = Setup::new("boot3-undertow", STORE, &[SPRING]);

@@ -34,18 +34,18 @@ const SOURCES: [(&str, Setup); 9] = [
     ("Vert.x", VERTX_5),
     ("Quarkus", NEW_QUARKUS),
 ];
-/// The kernel reads nothing of these servers. jprof's own process polls them.
-const POLLED: [(&str, Setup); 2] = [("Tomcat", TOMCAT_11), ("Reactor Netty", WEBFLUX_4)];
+/// jprof's own process polls these servers. Each has a path whose request no thread-local shows.
+const POLLED: [(&str, Setup, &str); 5] = [
+    ("Tomcat", TOMCAT_11, "/call/500"),
+    ("Jetty", JETTY_12_1, "/deferred/500"),
+    ("Undertow", NEW_UNDERTOW, "/deferred/500"),
+    ("Reactor Netty", WEBFLUX_4, "/call/500"),
+    ("Vert.x", VERTX_5, "/deferred/500"),
+];
 const IN_FLIGHT: usize = 40;
 
 pub fn added_to_a_sample(jdk: &Jdk) {
     let _counting = enable_stats(Stats::RunTime).unwrap();
-    by_collector(jdk);
-    by_source(jdk);
-    by_polled_server(jdk);
-}
-
-fn by_collector(jdk: &Jdk) {
     header(&["Collector, and samples in a span", "µs in the kernel, without spans", "Spans add"]);
     for (collector, lengths) in [("G1", &[100, 1][..]), ("Z", &[100])] {
         let shop = Shop::start(jdk, &format!("-XX:+Use{collector}GC"));
@@ -61,7 +61,8 @@ fn by_collector(jdk: &Jdk) {
     }
 }
 
-fn by_source(jdk: &Jdk) {
+pub fn by_source(jdk: &Jdk) {
+    let _counting = enable_stats(Stats::RunTime).unwrap();
     let rows = SOURCES.map(|(name, setup)| {
         let service = Service::start(jdk, &setup);
         let [long, short] = ["/compute/100", "/compute/1"].map(|path| {
@@ -77,11 +78,11 @@ fn by_source(jdk: &Jdk) {
     println!("{}", rows.join("\n"));
 }
 
-fn by_polled_server(jdk: &Jdk) {
-    let rows = POLLED.map(|(name, setup)| {
+pub fn by_polled_server(jdk: &Jdk) {
+    let rows = POLLED.map(|(name, setup, path)| {
         let service = Service::start(jdk, &setup);
         let clients = Vec::from_iter((0..IN_FLIGHT).map(|_| service.client()));
-        let [without, added] = under_load(clients, "/call/500", Duration::from_secs(3), |option| {
+        let [without, added] = under_load(clients, path, Duration::from_secs(3), |option| {
             process_cost(&service.workload, option)
         });
         format!("| {name} | {without:.2} | {added:.2} |")
@@ -110,7 +111,7 @@ fn under_load(
         }
         let measuring = scope.spawn(|| {
             sleep(warm_up);
-            rounds(7, || {
+            rounds(5, || {
                 let without = cost("");
                 [without, cost("--spans") - without]
             })

@@ -3,6 +3,7 @@
 mod agent;
 mod comparison;
 mod context;
+mod crowd;
 mod figures;
 mod files;
 mod footprint;
@@ -12,17 +13,22 @@ mod overhead;
 mod page;
 mod profilers;
 mod service;
+mod sockets;
 
 use jprof_tests::Jdk;
 
 type Part = (&'static str, fn(&Jdk));
 
-const PARTS: [Part; 14] = [
+const PARTS: [Part; 18] = [
     ("pause", overhead::pause),
     ("sample", overhead::cpu_for_a_sample),
     ("service", service::every_event),
     ("events", overhead::events),
     ("context", context::added_to_a_sample),
+    ("sources", context::by_source),
+    ("polls", context::by_polled_server),
+    ("sockets", sockets::added_to_a_call),
+    ("crowd", crowd::on_virtual_threads),
     ("locks", locks::compare),
     ("native", native::added_to_a_call),
     ("footprint", footprint::recording),
