@@ -45,6 +45,24 @@ fn expect_sources(service: &Service, setup: &Setup) {
     }
 }
 
+/// Checks that most requests of each route have the cause that was planted. The work of an
+/// asynchronous request can stay unknown, but may not get another cause.
+fn expect_causes(comparison: &Comparison<'_>, setup: &Setup) {
+    for route in setup.program.slow_routes {
+        let found = comparison.found().filter(|it| it.0.path[1..].starts_with(route));
+        let kinds = Vec::from_iter(found.map(|it| it.1.main_cause("kind")));
+        println!("The causes of /{route} are {}", kinds.join(", "));
+        // The JDK's HTTP client waits for a result, while a thread of its own has the socket.
+        let planted: &[_] = match *route {
+            "compute" => &["cpu", "cpu-wait"],
+            "query" => &["network"],
+            "deferred" | "suspend" => &["network", "sleep", "unknown"],
+            _ => &["network", "sleep"],
+        };
+        assert!(kinds.iter().filter(|it| planted.contains(it)).count() * 4 >= kinds.len() * 3);
+    }
+}
+
 pub fn is_job(listed: &Listed) -> bool {
     listed.route.is_none() && listed.json["method"] == JOB
 }
@@ -64,6 +82,7 @@ fn plant_and_check(setup: &Setup, also: impl Fn(&Service) -> Vec<Call> + Sync) -
     let comparison = Comparison::new(&sent, &listed, setup.program.patterns, setup.is_traced);
     comparison.expect_found(PERCENT_FOUND);
     comparison.expect_no_false_claim(is_job);
+    expect_causes(&comparison, setup);
     if !setup.is_traced {
         let traced = listed.iter().find(|it| it.trace_id.is_some()).map(|it| &it.json);
         assert_eq!(traced, None, "the service has no tracing");

@@ -86,13 +86,19 @@ impl Server for ReactorNetty {
 
     fn is_calling(&self, heap: &Heap<'_>, Listed { request, .. }: Listed) -> bool {
         let last = heap.get(request, "outboundSubscription");
-        let upstream =
-            |it: &u64| heap.any_of(*it, &LATER_STAGE).or_else(|| heap.any_of(*it, &UPSTREAM));
+        let upstream = |it: &u64| later_stage(heap, *it).or_else(|| heap.any_of(*it, &UPSTREAM));
         let source = successors(last, upstream).take(MAX_WHOLE_CHAIN).last();
         source.and_then(|it| awaited_channel(heap, it)).is_some_and(|channel| {
             attributes(heap, channel).any(|it| heap.is(it, CLIENT_OPERATIONS))
         })
     }
+}
+
+/// Returns the stage that an operator has gone on to. In other operators `second` is a boolean.
+fn later_stage(heap: &Heap<'_>, operator: u64) -> Option<u64> {
+    let class = heap.class_name(operator)?;
+    let has_stages = ["FlatMap", "ConcatMap"].iter().any(|it| class.contains(it));
+    heap.any_of(operator, &LATER_STAGE).filter(|_| has_stages)
 }
 
 /// Returns the values of a channel's attributes.

@@ -44,7 +44,7 @@ const CLASSES: [(&str, &[&str]); 35] = [
     ("Time", &["int nano", "byte hour", "byte minute", "byte second"]),
     ("Offset", &["int totalSeconds"]),
     ("Peek", &["s"]),
-    ("Resume", &["subscription", "nextFactory"]),
+    ("Resume", &["subscription", "nextFactory", "int second"]),
     ("Lambda", &["arg$1", "arg$2"]),
     (EXCHANGE, &["response", "attributes"]),
     ("Response", &["response", "delegate"]),
@@ -342,7 +342,8 @@ fn a_request_is_calling_only_while_the_source_of_its_chain_waits_for_a_clients_c
     let serve = |((source, _), port): (&(u64, bool), u16)| {
         let parts = polled.serve(port, "/a");
         // The first stage is over, whatever its source says.
-        let stages = [("s", sink(2, busy)), ("second", jvm.object("Peek", &[("s", *source)]))];
+        let later = jvm.object("Resume", &[("subscription", *source), ("second", 0x100)]);
+        let stages = [("s", sink(2, busy)), ("second", later)];
         jvm.set(parts.operations, "outboundSubscription", jvm.object("FlatMap", &stages));
         parts.channel
     };
