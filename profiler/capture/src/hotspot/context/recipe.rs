@@ -17,7 +17,6 @@ pub type Field = (u64, &'static str);
 /// and it may import them under names of its own. The steps for strings, thread-locals and maps
 /// overwrite the last five, so a source cannot keep an object in those.
 #[derive(Clone, Copy)]
-#[allow(dead_code, reason = "which registers are in use depends on the sources")]
 pub enum Register {
     /// Receives the value of a thread-local.
     Store,
