@@ -4,7 +4,7 @@ use std::{hash::BuildHasher, sync::Arc};
 
 use foldhash::fast::FixedState;
 use jprof_model::{
-    frames::IN_FLIGHT,
+    frames::{ASYNCHRONOUS_CALL, IN_FLIGHT},
     libraries::{
         idle::{has_any, is_awaiting_work},
         jdk,
@@ -59,10 +59,10 @@ impl Site {
         let depth = methods.iter().take_while(|name| origin(name) == Origin::Runtime).count();
         let in_runtime = &methods[..depth];
         let awaits_socket = role::awaits_socket(&methods);
-        let is_in_flight =
-            batch.table.lines(stack).next().is_some_and(|it| *it.function.name == *IN_FLIGHT);
+        let leaf = batch.table.lines(stack).next().map_or("", |it| &it.function.name);
+        let is_in_flight = leaf == IN_FLIGHT;
         let io = match [&jdk::SOCKETS, &jdk::FILES].map(|it| has_any(in_runtime, it)) {
-            _ if awaits_socket => CauseKind::Network,
+            _ if awaits_socket || leaf == ASYNCHRONOUS_CALL => CauseKind::Network,
             [true, false] => CauseKind::Network,
             [false, true] => CauseKind::File,
             _ => CauseKind::OtherIo,

@@ -3,7 +3,7 @@
 use jprof_model::{
     attributes::Attributes,
     examples::{SECOND, empty, varied},
-    frames::{Kind, Thread},
+    frames::{ASYNCHRONOUS_CALL, Kind, Thread},
     samples::{Counterpart, Stall},
 };
 
@@ -142,6 +142,7 @@ fn ticks_stand_for_the_short_runs_between_waits_and_take_nothing_from_those() {
 fn a_wait_for_io_is_for_the_network_or_a_file_only_where_its_stack_shows_that() {
     for (frames, kind) in [
         ("shop.A.b sun.nio.ch.NioSocketImpl.read sun.nio.ch.Net.poll", CauseKind::Network),
+        (ASYNCHRONOUS_CALL, CauseKind::Network),
         ("shop.A.b java.io.FileOutputStream.write", CauseKind::File),
         ("java.io.FileInputStream.read shop.A.b org.vendor.Native.call", CauseKind::OtherIo),
     ] {
