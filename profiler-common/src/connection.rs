@@ -74,20 +74,18 @@ impl Connection {
     }
 }
 
-/// Limits how many writes one CPU reports. It holds the time until which past reports are paid for.
+/// Limits how many writes and replies one CPU reports. It holds the time until which past reports are paid for.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ReportBudget(u64);
 
 impl ReportBudget {
-    /// Charges for a report, unless that would overdraw the budget. A CPU can report 10,000 first
-    /// writes a second. Later writes cost more and give way first, since streams have so many.
+    /// Charges for a report, unless that would overdraw the budget. A CPU can make 10,000 reports a
+    /// second. The minor ones, of which there can be very many, cost more and give way first.
     #[inline(always)]
-    pub fn try_pay(&mut self, write: SlowWrite, now: u64) -> bool {
-        let (cost, most_debt) = match write {
-            SlowWrite::First => (100_000, 1_000_000_000),
-            SlowWrite::Later => (1_000_000, 250_000_000),
-        };
+    pub fn try_pay(&mut self, is_minor: bool, now: u64) -> bool {
+        let (cost, most_debt) =
+            if is_minor { (1_000_000, 250_000_000) } else { (100_000, 1_000_000_000) };
         let can_pay = self.0.saturating_sub(now) < most_debt;
         if can_pay {
             self.0 = self.0.max(now).wrapping_add(cost);
@@ -152,8 +150,8 @@ mod tests {
     #[test]
     fn streams_cannot_use_up_the_budget_for_first_writes() {
         let mut budget = ReportBudget::default();
-        let mut paid = |write| (0..20_000).filter(|_| budget.try_pay(write, NOW)).count();
+        let mut paid = |write| (0..20_000).filter(|_| budget.try_pay(write == Later, NOW)).count();
         assert_eq!([Later, First, Later].map(&mut paid), [250, 7500, 0]);
-        assert!(budget.try_pay(First, NOW + MILLI));
+        assert!(budget.try_pay(false, NOW + MILLI));
     }
 }

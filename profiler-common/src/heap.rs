@@ -197,12 +197,16 @@ pub fn virtual_thread_name(
     thread: u64,
     into: &mut [u8; MAX_THREAD_NAME_BYTES],
 ) -> Option<Text> {
-    let object = running_thread_object(memory, layout, thread, true)?;
-    // While a virtual thread is being mounted, the handle still holds the carrier.
-    if thread_of(memory, &layout.heap, object)? != 0 {
-        return None;
-    }
+    let object = mounted_thread(memory, layout, thread)?;
     name_of(memory, &layout.heap, object, into).filter(|text| text.bytes != 0)
+}
+
+/// Returns the virtual thread that `thread` carries, if it has one.
+#[inline(always)]
+pub fn mounted_thread(memory: &impl Memory, layout: &JvmLayout, thread: u64) -> Option<u64> {
+    let object = running_thread_object(memory, layout, thread, true)?;
+    // Until a virtual thread has been mounted, the handle holds the carrier.
+    (thread_of(memory, &layout.heap, object)? == 0).then_some(object)
 }
 
 /// Copies as much as fits of the name of `object`, which is any `java.lang.Thread`.

@@ -41,6 +41,7 @@ pub struct Settings {
     /// its name stands for the structure, such as `task` for `task_struct`.
     pub task_on_cpu: u32,
     pub task_state: u32,
+    pub task_flags: u32,
     pub task_run_time: u32,
     pub task_run_time_at_arrival: u32,
     pub task_command: u32,
@@ -75,9 +76,42 @@ pub struct Settings {
     pub cgroup_node: u32,
     pub node_name: u32,
     pub sockets: SocketSettings,
+    pub descriptors: DescriptorSettings,
 }
 
-/// What the programs need to time responses. All but the first are offsets in a TCP socket.
+/// The offsets that lead from a task's descriptor to its file or its peer. They are all zero in a
+/// kernel whose structures are not known.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct DescriptorSettings {
+    pub task_files: u32,
+    /// A system call's first argument stays here, although its register gets the call's result.
+    pub registers_first_argument: u32,
+    pub files_table: u32,
+    pub table_size: u32,
+    pub table_files: u32,
+    pub file_inode: u32,
+    pub file_socket: u32,
+    pub file_mount: u32,
+    pub file_entry: u32,
+    pub inode_mode: u32,
+    pub inode_number: u32,
+    pub entry_parent: u32,
+    pub entry_name: u32,
+    /// A file points to this part of its `struct mount`.
+    pub mount_public_part: u32,
+    pub mount_root: u32,
+    pub mount_parent: u32,
+    pub mount_point: u32,
+    /// This leads from the `struct socket` to the `struct sock`, in which the other offsets are.
+    pub socket_state: u32,
+    pub socket_family: u32,
+    pub socket_address: u32,
+    /// This is zero in a kernel without IPv6.
+    pub socket_long_address: u32,
+}
+
+/// What the programs need to time responses and replies. All but the first are offsets in a TCP socket.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct SocketSettings {
@@ -87,6 +121,8 @@ pub struct SocketSettings {
     pub backlog: u32,
     /// The jiffy in which data last arrived.
     pub last_arrival: u32,
+    /// The jiffy in which data was last sent.
+    pub last_send: u32,
     /// The sequence number that the socket expects next.
     pub next_sequence: u32,
     pub peer_port: u32,

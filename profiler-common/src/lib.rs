@@ -13,6 +13,7 @@ pub mod arch;
 pub mod code_cache;
 pub mod connection;
 pub mod context;
+pub mod details;
 pub mod eden;
 pub mod forwarding;
 pub mod heap;
@@ -25,12 +26,14 @@ pub mod method;
 pub mod own_work;
 pub mod probe;
 pub mod record;
+pub mod reply;
 pub mod rule;
 pub mod seen_code;
 pub mod stall;
 pub mod stamps;
 pub mod survivor;
 pub mod switch;
+pub mod system_call;
 pub mod thinning;
 pub mod tlab;
 pub mod unwind;
@@ -61,7 +64,9 @@ pub fn wrap<const LENGTH: usize>(index: usize) -> usize {
 
 #[cfg(feature = "user")]
 mod map_types {
-    use crate::{context, kernel, layout, lock, loss, probe, rule, survivor, switch, wait};
+    use crate::{
+        context, details, kernel, layout, lock, loss, probe, rule, survivor, switch, wait,
+    };
 
     macro_rules! plain_data {
         ($($name:ty),*) => {$(
@@ -71,6 +76,7 @@ mod map_types {
     }
     plain_data!(
         context::Recipe,
+        details::Endpoint,
         kernel::Settings,
         layout::JvmLayout,
         lock::Reentry,

@@ -87,6 +87,13 @@ impl Lock {
     }
 }
 
+/// Returns the `parkBlocker` of the platform thread with this `JavaThread*`.
+#[inline(always)]
+pub fn blocker_of(memory: &impl Memory, layout: &JvmLayout, thread: u64) -> Option<u64> {
+    let object = heap::thread_object(memory, &layout.heap, thread)?;
+    heap::reference(memory, &layout.heap, object, layout.lock.park_blocker)
+}
+
 /// Returns the Java object that an `ObjectMonitor` belongs to.
 #[inline(always)]
 pub fn monitor_object(memory: &impl Memory, layout: &JvmLayout, monitor: u64) -> Option<u64> {

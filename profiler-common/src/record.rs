@@ -163,6 +163,7 @@ pub const RECORD_PAUSE: u16 = 4;
 pub const RECORD_THROTTLE: u16 = 5;
 pub const RECORD_MEMORY_STATUS: u16 = 6;
 pub const RECORD_FULL_TLAB: u16 = 7;
+pub const RECORD_DETAILS: u16 = 8;
 
 /// Every record begins with a tag. The records that belong to one sample share `source` and
 /// `serial`, and the sample's own record comes last.
@@ -193,6 +194,10 @@ pub const EVENT_PERF: u8 = 5;
 /// A thread has written a slow response. The sample has no frames. Its `wait` has the times at which
 /// the request arrived, was read and was answered.
 pub const EVENT_RESPONSE: u8 = 6;
+/// A thread has read another server's reply, or has given up on it. The sample has no frames. Its
+/// `wait` has the times at which the call was sent, and its reply arrived and was read. The weight
+/// is the number of replies that it stands for. It shares its scratch entries with [`EVENT_RESPONSE`].
+pub const EVENT_REPLY: u8 = 7;
 
 /// The thread's name is in UTF-16, and not in Latin-1.
 pub const FLAG_UTF16_NAME: u8 = 1;

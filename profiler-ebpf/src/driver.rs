@@ -12,7 +12,7 @@ use core::ffi::c_void;
 use aya_ebpf::EbpfContext;
 use jprof_common::{context::MAX_STEPS_TAKEN, unwind::MAX_STEPS};
 
-use crate::{sample::Sample, scratch::Scratch};
+use crate::{sample::Sample, scratch::Scratch, switch, wait_details};
 
 /// Several steps share a call, since each call looks up the JVM in a hash map.
 const WALK_STEPS_PER_CALL: u32 = 3;
@@ -36,6 +36,18 @@ const NO_SAMPLE: u32 = u32::MAX;
 pub fn sample<C: EbpfContext>(context: &C, begin: impl FnOnce(&C) -> Option<Sample>) {
     let index = begin_sample(context, begin);
     if index != NO_SAMPLE {
+        read_context(index);
+        walk_stack(index);
+        finish_sample(context.as_ptr(), index);
+    }
+}
+
+/// Takes a sample as [`sample`] does, and sends the details of the wait that has just ended.
+#[inline(always)]
+pub fn sample_wait<C: EbpfContext>(context: &C) {
+    let index = begin_sample(context, |_| switch::begin());
+    if index != NO_SAMPLE {
+        describe_wait(index);
         read_context(index);
         walk_stack(index);
         finish_sample(context.as_ptr(), index);
@@ -66,6 +78,14 @@ fn finish_sample(context: *mut c_void, index: u32) {
     if let Some(scratch) = Scratch::at(index) {
         scratch.release();
     }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn describe_wait(index: u32) -> i32 {
+    let Some(mut sample) = Sample::resume(index) else { return UNFINISHED };
+    sample.send_details(wait_details::read);
+    OVER
 }
 
 #[unsafe(no_mangle)]

@@ -3,16 +3,16 @@
 use aya_ebpf::bindings::BPF_NOEXIST;
 use jprof_common::{
     loss::{SLICE_SHIFT, Unsent, UnsentKey},
-    record::{EVENT_RESPONSE, EVENT_SWITCH, FLAG_PREEMPTED, SampleHeader},
+    record::{EVENT_SWITCH, FLAG_PREEMPTED, SampleHeader},
     wait::{ThreadState, WaitTimes},
 };
 
 use crate::maps::{UNSENT, add_atomically};
 
-/// Counts a slow response that was not reported.
+/// Counts a slow response or reply that was not reported.
 #[inline(always)]
-pub fn add_response(jvm: u32, now: u64) -> Option<()> {
-    let event = EVENT_RESPONSE.into();
+pub fn add_report(event: u8, jvm: u32, now: u64) -> Option<()> {
+    let event = event.into();
     let key = UnsentKey { slice: now >> SLICE_SHIFT, jvm, event, is_preempted: 0, has_lock: 0 };
     add(&key, &Unsent { count: 1, weights: [0; 2], start: now, end: now })
 }

@@ -7,6 +7,7 @@
 mod allocation;
 mod driver;
 mod eden;
+mod endpoint;
 mod loss;
 mod maps;
 mod native;
@@ -14,6 +15,7 @@ mod own_work;
 mod pause;
 mod perf;
 mod probe;
+mod reply;
 mod sample;
 mod scratch;
 mod socket;
@@ -25,6 +27,7 @@ mod thread_scan;
 mod threads;
 mod throttle;
 mod timer;
+mod wait_details;
 mod waking;
 
 use aya_ebpf::{
@@ -34,6 +37,8 @@ use aya_ebpf::{
         PerfEventContext, ProbeContext, RawTracePointContext, RetProbeContext, TracePointContext,
     },
 };
+
+use jprof_common::details::ENDPOINT_NONE;
 
 use crate::probe::Call;
 
@@ -60,14 +65,14 @@ pub fn sample_traced(context: TracePointContext) -> u32 {
 
 #[raw_tracepoint]
 pub fn sample_return(context: RawTracePointContext) -> u32 {
-    driver::sample(&context, |_| switch::begin());
+    driver::sample_wait(&context);
     0
 }
 
 /// This program stands in for [`sample_return`] on kernels that have no tracepoint at the return.
 #[kprobe]
 pub fn sample_kprobe(context: ProbeContext) -> u32 {
-    driver::sample(&context, |_| switch::begin());
+    driver::sample_wait(&context);
     0
 }
 
@@ -100,8 +105,28 @@ pub fn sample_sendmsg(context: ProbeContext) -> u32 {
 }
 
 #[raw_tracepoint]
-pub fn note_read(context: RawTracePointContext) -> u32 {
-    socket::note_read(context.arg(0));
+pub fn sample_read(context: RawTracePointContext) -> u32 {
+    driver::sample_context(&context, |context| socket::begin_read(context.arg(0)));
+    0
+}
+
+#[raw_tracepoint]
+pub fn sample_close(context: RawTracePointContext) -> u32 {
+    // The arguments are the socket, its old state and its new one.
+    driver::sample_context(&context, |context| {
+        reply::begin_close(context.arg(0), context.arg::<u64>(2) as u32)
+    });
+    0
+}
+
+/// This program is never attached. Userspace runs it with a task and a descriptor as its arguments.
+#[raw_tracepoint]
+pub fn look_up(context: RawTracePointContext) -> u32 {
+    // SAFETY: an array's memory stays valid, and userspace asks one question at a time.
+    if let Some(answer) = maps::LOOKED_UP.get_ptr_mut(0).and_then(|it| unsafe { it.as_mut() }) {
+        (answer.kind, answer.path_bytes) = (ENDPOINT_NONE, 0);
+        endpoint::describe_descriptor(context.arg(0), context.arg::<u64>(1) as u32, answer);
+    }
     0
 }
 

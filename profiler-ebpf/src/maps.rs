@@ -10,12 +10,14 @@ use aya_ebpf::{
 use jprof_common::{
     connection::{Connection, ReportBudget},
     context::{MAX_RECIPES, Recipe},
+    details::Endpoint,
     kernel::{LOST_SAMPLES, Settings},
     layout::JvmLayout,
     lock::Reentry,
     loss::{MAX_TOTALS, Unsent, UnsentKey},
     own_work::OwnWork,
     probe::{BlockKey, NativeCall},
+    reply::{Exchange, READER_SLOTS},
     rule::{Chunk, ChunkKey, MAX_RULES, Mapping, MappingKey, Rule},
     survivor::FollowedObjects,
     switch::ThreadSlot,
@@ -130,6 +132,18 @@ pub static CPU_BUDGET: PerCpuArray<Budget> = PerCpuArray::with_max_entries(1, 0)
 /// The accepted TCP connections of the profiled JVMs, by the address of their socket.
 #[map]
 pub static CONNECTIONS: LruHashMap<u64, Connection> = LruHashMap::with_max_entries(1, 0);
+
+/// The last slow reply that was reported on each connection to another server.
+#[map]
+pub static SLOW_REPLIES: LruHashMap<u64, Exchange> = LruHashMap::with_max_entries(1, 0);
+
+/// The virtual threads that have been met at a quick read, in slots chosen by their addresses.
+#[map]
+pub static QUICK_READERS: Array<u64> = Array::with_max_entries(READER_SLOTS as u32, 0);
+
+/// The answer to userspace's last question about a descriptor.
+#[map]
+pub static LOOKED_UP: Array<Endpoint> = Array::with_max_entries(1, 0);
 
 #[map]
 pub static REPORT_BUDGET: PerCpuArray<ReportBudget> = PerCpuArray::with_max_entries(1, 0);

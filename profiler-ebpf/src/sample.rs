@@ -10,6 +10,7 @@ use aya_log_ebpf::debug;
 use jprof_common::{
     arch,
     context::{self, Recipe},
+    details::{Details, MAX_PATH_BYTES},
     heap,
     kernel::LOST_SAMPLES,
     layout::JvmLayout,
@@ -19,7 +20,8 @@ use jprof_common::{
         EVENT_ALLOCATION, EVENT_RELEASE, EVENT_SWITCH, EVENT_TIMER, FLAG_CARRIER,
         FLAG_CONTEXT_MISSED, FLAG_GUESSED, FLAG_UTF16_NAME, FLAG_VIRTUAL_NAME, Frame, MAX_FRAMES,
         MAX_KERNEL_FRAMES, MAX_STACK_PAGES, MAX_THREAD_NAME_BYTES, Outcome, PAGE_BYTES,
-        RECORD_SAMPLE, RECORD_STACK_PAGE, RECORD_START, SampleHeader, StackPage, StartRecord, Tag,
+        RECORD_DETAILS, RECORD_SAMPLE, RECORD_STACK_PAGE, RECORD_START, SampleHeader, StackPage,
+        StartRecord, Tag,
     },
     unwind::GUESS_MARGIN,
     wrap,
@@ -114,6 +116,25 @@ impl Sample {
     #[inline(always)]
     pub fn header(&mut self) -> &mut SampleHeader {
         &mut self.scratch.record.header
+    }
+
+    /// Has `read` find the sample's details, and sends them if there are any.
+    #[inline(always)]
+    pub fn send_details(
+        &mut self,
+        read: impl FnOnce(&SampleHeader, &JvmLayout, &mut Details) -> Option<()>,
+    ) {
+        let Scratch { details, record: Record { header, .. }, .. } = &mut *self.scratch;
+        details.clear();
+        read(header, self.layout, details);
+        if details.is_empty() {
+            return;
+        }
+        details.tag = Tag { kind: RECORD_DETAILS, ..header.tag };
+        let path_bytes = wrap::<{ 2 * MAX_PATH_BYTES }>(details.endpoint.path_bytes.into());
+        if let Some(bytes) = bytemuck::bytes_of(details).get(..Details::FIXED_BYTES + path_bytes) {
+            let _ = RECORDS.output::<[u8]>(bytes, BPF_RB_NO_WAKEUP.into());
+        }
     }
 
     /// Makes this a sample of the thread's name and context alone.

@@ -3,9 +3,10 @@
 use aya_ebpf::helpers::generated::bpf_get_smp_processor_id;
 use jprof_common::{
     context::{MAX_OUTPUT_BYTES, Reader},
+    details::Details,
     record::{
-        EVENT_ALLOCATION, EVENT_NATIVE, EVENT_PERF, EVENT_RELEASE, EVENT_RESPONSE, EVENT_SWITCH,
-        Frame, MAX_FRAMES, SampleHeader, StartRecord,
+        EVENT_ALLOCATION, EVENT_NATIVE, EVENT_PERF, EVENT_RELEASE, EVENT_REPLY, EVENT_RESPONSE,
+        EVENT_SWITCH, Frame, MAX_FRAMES, SampleHeader, StartRecord,
     },
     unwind::Walk,
 };
@@ -46,6 +47,9 @@ pub struct Scratch {
     pub last_wakeup: u64,
     /// When this CPU's last tick was taken, whichever task was running.
     pub last_tick: u64,
+    /// The task that was running then.
+    pub last_tick_task: u64,
+    pub details: Details,
     pub saved_registers: SavedRegisters,
     pub start: StartRecord,
     pub window: StackWindow,
@@ -65,7 +69,7 @@ impl Scratch {
             EVENT_SWITCH => setting!(first_switch_scratch),
             EVENT_RELEASE => setting!(first_release_scratch),
             EVENT_ALLOCATION | EVENT_NATIVE => setting!(first_allocation_scratch),
-            EVENT_RESPONSE => setting!(first_response_scratch),
+            EVENT_RESPONSE | EVENT_REPLY => setting!(first_response_scratch),
             EVENT_PERF => setting!(first_perf_scratch),
             _ => 0,
         };
@@ -81,11 +85,12 @@ impl Scratch {
         unsafe { SCRATCH.get_ptr_mut(index)?.as_mut() }
     }
 
-    /// Returns whether the caller may use this entry. The program of a uprobe or of a socket's write
+    /// Returns whether the caller may use this entry. The program of a uprobe or of a socket
     /// can be preempted by another thread's on the same CPU, which must then give up its sample.
     #[inline(always)]
     pub fn claim(&mut self, event: u8) -> bool {
-        !(is_uprobe(event) || event == EVENT_RESPONSE) || maps::claim(&mut self.users)
+        let is_on_socket = event == EVENT_RESPONSE || event == EVENT_REPLY;
+        !(is_uprobe(event) || is_on_socket) || maps::claim(&mut self.users)
     }
 
     #[inline(always)]

@@ -13,24 +13,36 @@ use jprof_common::{
 use crate::{
     loss,
     maps::{CONNECTIONS, REPORT_BUDGET, count, layout_of, setting},
+    reply,
     sample::Sample,
     task::{self, KernelMemory},
+    threads::state_of,
 };
 
-/// Notes that the current task is reading from a TCP socket.
+/// Notes that the current task is reading from a TCP socket. Returns a sample if that is another
+/// server's reply, and is to be reported.
 #[inline(always)]
-pub fn note_read(socket: u64) -> Option<()> {
-    layout_of(task::process_id()?)?;
-    if !is_accepted(socket) {
-        return None;
+pub fn begin_read(socket: u64) -> Option<Sample> {
+    let process_id = task::process_id()?;
+    let layout = layout_of(process_id)?;
+    let is_from_client = is_accepted(socket);
+    if let Some(state) = state_of(task::current()) {
+        state.last_read = if is_from_client { 0 } else { socket };
     }
+    if is_from_client {
+        return note_request(socket).and(None);
+    }
+    reply::begin_read(socket, process_id, layout)
+}
+
+#[inline(always)]
+fn note_request(socket: u64) -> Option<()> {
     let (known, sequence) = (connection_of(socket), next_sequence(socket)?);
     if known.as_ref().is_some_and(|it| it.has_seen(sequence)) {
         return None;
     }
     let arrival: u32 = KernelMemory.field(socket, setting!(sockets.last_arrival))?;
-    // SAFETY: the helper takes no arguments.
-    let age = (unsafe { bpf_jiffies64() } as u32).wrapping_sub(arrival);
+    let age = jiffies().wrapping_sub(arrival);
     let fresh = Connection::new(sequence, task::now(), age, setting!(sockets.tick_nanos));
     match known {
         Some(known) => *known = fresh,
@@ -51,15 +63,7 @@ pub fn begin_write(socket: u64) -> Option<Sample> {
         return None;
     }
     let process_id = task::process_id()?;
-    let jvm = layout_of(process_id)?.id;
-    // SAFETY: the entry belongs to this CPU, and any number is a budget.
-    if !unsafe { REPORT_BUDGET.get_ptr_mut(0)?.as_mut() }?.try_pay(write, now) {
-        if write == SlowWrite::First {
-            count(LOST_SAMPLES);
-            loss::add_response(jvm, now);
-        }
-        return None;
-    }
+    pay_for_report(EVENT_RESPONSE, process_id, write == SlowWrite::Later, now)?;
     let details = WriteDetails {
         peer_port: u16::from_be(KernelMemory.field(socket, setting!(sockets.peer_port))?),
         local_port: KernelMemory.field(socket, setting!(sockets.local_port))?,
@@ -74,6 +78,26 @@ pub fn begin_write(socket: u64) -> Option<Sample> {
     Some(sample)
 }
 
+/// Returns `Some` if the process is profiled, and this CPU's budget allows one more report. Counts
+/// a report as lost if it is no minor one.
+#[inline(always)]
+pub fn pay_for_report(event: u8, process_id: u32, is_minor: bool, now: u64) -> Option<()> {
+    let jvm = layout_of(process_id)?.id;
+    // SAFETY: the entry belongs to this CPU, and any number is a budget.
+    let is_paid = unsafe { REPORT_BUDGET.get_ptr_mut(0)?.as_mut() }?.try_pay(is_minor, now);
+    if !is_paid && !is_minor {
+        count(LOST_SAMPLES);
+        loss::add_report(event, jvm, now);
+    }
+    is_paid.then_some(())
+}
+
+#[inline(always)]
+pub fn jiffies() -> u32 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { bpf_jiffies64() as u32 }
+}
+
 #[inline(always)]
 fn connection_of(socket: u64) -> Option<&'static mut Connection> {
     // SAFETY: the map is preallocated, so the memory stays valid, and any bytes are a connection.
@@ -82,7 +106,7 @@ fn connection_of(socket: u64) -> Option<&'static mut Connection> {
 }
 
 #[inline(always)]
-fn is_accepted(socket: u64) -> bool {
+pub fn is_accepted(socket: u64) -> bool {
     KernelMemory.field::<u32>(socket, setting!(sockets.backlog)).is_some_and(|it| it != 0)
 }
 

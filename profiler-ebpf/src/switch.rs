@@ -31,6 +31,7 @@ pub fn note(context: &RawTracePointContext) -> Option<Sample> {
     let now = task::now();
     if let Some(state) = arriving {
         state.arrive(now);
+        state.predecessor = context.arg(1);
     }
     if let Some(state) = leaving {
         leave(context.arg(1), state, now, context.arg::<u64>(0) as u8 != 0);

@@ -156,6 +156,12 @@ pub fn has_memory() -> bool {
     KernelMemory.field::<u64>(current(), setting!(task_memory)).is_some_and(|memory| memory != 0)
 }
 
+#[inline(always)]
+pub fn is_kernel_thread(task: u64) -> Option<bool> {
+    const PF_KTHREAD: u32 = 0x0020_0000;
+    Some(KernelMemory.field::<u32>(task, setting!(task_flags))? & PF_KTHREAD != 0)
+}
+
 /// Whether the task's process has called `exec`, and so is no longer this JVM. Userspace learns of
 /// an `exec` only later, and until then the layout would be applied to another program's memory.
 #[inline(always)]

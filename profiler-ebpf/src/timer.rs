@@ -1,6 +1,6 @@
 //! Begins the sample for a tick of a CPU's timer.
 
-use core::mem::replace;
+use core::{mem::replace, ops::Range};
 
 use aya_ebpf::programs::PerfEventContext;
 use jprof_common::{own_work::TickOwner, record::EVENT_TIMER};
@@ -41,5 +41,15 @@ pub fn begin_held_tick(now: u64) -> Option<Sample> {
 
 #[inline(always)]
 fn replace_last_tick(now: u64) -> Option<u64> {
-    Some(replace(&mut Scratch::at(Scratch::index(EVENT_TIMER))?.last_tick, now))
+    let scratch = Scratch::at(Scratch::index(EVENT_TIMER))?;
+    scratch.last_tick_task = task::current();
+    Some(replace(&mut scratch.last_tick, now))
+}
+
+/// Returns the task that this CPU's last tick has found, if that tick lies in `range`.
+#[inline(always)]
+pub fn task_at_last_tick(range: Range<u64>) -> Option<u64> {
+    let scratch = Scratch::at(Scratch::index(EVENT_TIMER))?;
+    let task = scratch.last_tick_task;
+    (range.contains(&scratch.last_tick) && task != task::current()).then_some(task)
 }

@@ -49,6 +49,8 @@ fn wake(sleeper: u64, state: &mut ThreadState, now: u64) -> Option<()> {
         return None;
     }
     state.flags |= FLAG_SIGNALLED;
+    state.waker = task::thread_id().unwrap_or(0).into();
+    state.last_read_of_waker = state_of(task::current()).map_or(0, |waker| waker.last_read);
     Some(())
 }
 

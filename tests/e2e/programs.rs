@@ -81,7 +81,7 @@ fn the_verifier_accepts_every_program_for_this_kernel() {
     let unused: &[&str] = match (has_tracepoint("sock_send_length"), has_kprobes) {
         (true, _) => &["sample_sendmsg"],
         (false, true) => &["sample_write"],
-        (false, false) => &["sample_sendmsg", "sample_write", "note_read"],
+        (false, false) => &["sample_sendmsg", "sample_write", "sample_read", "sample_close"],
     };
     expected.retain(|name| !unused.contains(name));
     let expected = expected.iter().map(|name| &name[..name.len().min(NAME_BYTES)]);

@@ -82,6 +82,14 @@ pub struct ThreadState {
     pub budget: Budget,
     /// For the VM thread, the sum of the counters of pauses that it last reported.
     pub counters: u64,
+    /// The socket to another server that the thread has last read since it was blocked, or zero.
+    pub last_read: u64,
+    /// The id of the thread that has ended the current wait, and its `last_read`. They are valid only
+    /// with `FLAG_SIGNALLED`.
+    pub waker: u64,
+    pub last_read_of_waker: u64,
+    /// The task that had the CPU just before this thread arrived.
+    pub predecessor: u64,
 }
 
 impl ThreadState {
@@ -92,6 +100,8 @@ impl ThreadState {
         let is_preempted = run_state == TASK_RUNNING;
         (self.flags, self.woken) = if is_preempted { (FLAG_PREEMPTED, now) } else { (early, 0) };
         (self.back, self.away_since, self.run_state) = (0, now, run_state.into());
+        self.last_read *= u64::from(is_preempted);
+        self.predecessor = 0;
     }
 
     /// Whether a wake-up would tell anything new. Only the first one of a wait does.

@@ -12,10 +12,6 @@ use indexmap::IndexSet;
 pub const MAX_ATTRIBUTES: usize = 8;
 pub const MAX_KEY_BYTES: usize = 64;
 pub const MAX_VALUE_BYTES: usize = 512;
-/// Marks a wait of an unmounted virtual thread that jprof has followed from its start to its end,
-/// and says by how many milliseconds either can be off. Without it, such a wait is a random sample.
-const ERROR_MS: &str = "error_ms";
-const NANOS_PER_MILLI: u64 = 1_000_000;
 
 /// The attributes of one sample, sorted by key. Each key occurs once.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -35,21 +31,6 @@ impl Attributes {
         }
         kept.sort_unstable();
         Self(kept.into())
-    }
-
-    /// Describes a followed wait whose ends can be off by `error` nanoseconds. The error is rounded
-    /// up to one digit, so that a file has few different sets.
-    pub fn of_followed_wait(error: u64) -> Self {
-        let millis = error.div_ceil(NANOS_PER_MILLI).max(10);
-        let rounded = millis.next_multiple_of(10_u64.pow(millis.ilog10()));
-        Self::new([(ERROR_MS, &*rounded.to_string())])
-    }
-
-    /// Returns the nanoseconds by which the ends of a followed wait can be off, or `None` for any
-    /// other sample.
-    pub fn followed_error(&self) -> Option<u64> {
-        let (_, millis) = self.iter().find(|(key, _)| *key == ERROR_MS)?;
-        Some(millis.parse::<u64>().ok()?.saturating_mul(NANOS_PER_MILLI))
     }
 
     /// Returns each key with its value.
@@ -122,15 +103,6 @@ mod tests {
         let pairs = [("", "1"), ("empty", ""), (&*long, "1"), ("file", &*long), ("file", "again")];
         let expected = "€".repeat(MAX_VALUE_BYTES / "€".len());
         assert_eq!(Vec::from_iter(Attributes::new(pairs).iter()), [("file", &*expected)]);
-    }
-
-    #[test]
-    fn the_error_of_a_followed_wait_is_rounded_up() {
-        for (nanos, millis) in [(0, 10), (20_000_001, 30), (100_000_000, 100), (1 << 30, 2000)] {
-            let error = Attributes::of_followed_wait(nanos).followed_error();
-            assert_eq!(error, Some(millis * NANOS_PER_MILLI));
-        }
-        assert_eq!(Attributes::new([("peer", "20")]).followed_error(), None);
     }
 
     #[test]

@@ -17,5 +17,6 @@ pub mod samples;
 pub mod state;
 pub mod text;
 mod time;
+pub mod wait_facts;
 
 pub use self::pid::Pid;

@@ -33,7 +33,10 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
-use jprof_capture::{record::recorder::Recorder, target::process::Process};
+use jprof_capture::{
+    record::recorder::Recorder,
+    target::process::{Process, cgroup::Cgroups},
+};
 use jprof_model::samples::{Labels, SERVICE_NAME};
 use jprof_report::formats::pyroscope::MAX_LABEL_VALUE_BYTES;
 use rustix::event::{PollFd, PollFlags, poll};
@@ -77,6 +80,10 @@ pub fn run(settings: Settings, stop: &impl AsFd) -> Result<()> {
     }
     let mut recorder = Recorder::new(settings.plan)?;
     recorder.notices.add_once(settings.notice);
+    if let Some(pods) = pods.clone() {
+        recorder
+            .set_disclosure_policy(Box::new(move |it| pods.disclosure(Cgroups::of(it).as_ref())));
+    }
 
     let new_server = |server| Server::new(server, settings.push.queue_limit, metrics.clone());
     let servers = Vec::from_iter(settings.servers.iter().map(new_server));

@@ -19,11 +19,12 @@ use super::choices::{
 ///
 /// Examples:
 ///   jprof report app.jfr
+///   jprof report app.jfr --causes
 ///   jprof report app.jfr --slowest 5
 ///   jprof report app.jfr --route 'GET /pay' --slowest 5 --json
 ///   jprof report app.jfr --trace 4bf92f3577b34da6a3ce929d0e0e4736
 ///   jprof report app.jfr -e wall --from 12.5s --to 14s --thread http- -o spike.html
-///   jprof report /var/lib/jprof --service shop --from 14:03 --to 14:05
+///   jprof report /var/lib/jprof --service shop --from 14:03 --to 14:05 --causes
 #[derive(Debug, clap::Args)]
 #[command(verbatim_doc_comment)]
 #[command(group = clap::ArgGroup::new("requests").multiple(true))]
@@ -44,12 +45,16 @@ pub struct ReportArguments {
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     pub to: Option<Moment>,
 
+    /// Group the slow requests by cause and culprit, in place of the summary
+    #[arg(long, group = "requests", conflicts_with_all = ["slowest", "trace"])]
+    pub causes: bool,
+
     /// List the slowest requests, each with its main cause, in place of the summary
     #[arg(long, value_name = "N", group = "requests", value_parser = request_count, allow_negative_numbers = true)]
     pub slowest: Option<usize>,
 
-    /// What counts as slow: list only requests that took longer. Without --slowest, list up to 20
-    /// [default: 250ms, for tasks only]
+    /// What counts as slow: list only requests that took longer. By itself, list up to 20
+    /// [default: 250ms for --causes and for tasks]
     #[arg(long, value_name = "TIME", group = "requests", value_parser = slow_nanos, allow_hyphen_values = true)]
     pub slower_than: Option<u64>,
 
@@ -58,7 +63,7 @@ pub struct ReportArguments {
     #[arg(long, value_name = "ID", group = "requests")]
     pub trace: Option<RequestId>,
 
-    /// Print the requests of --slowest or --trace as JSON, on standard output
+    /// Print the requests of --causes, --slowest or --trace as JSON, on standard output
     #[arg(long, requires = "requests")]
     pub json: bool,
 

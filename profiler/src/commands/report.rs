@@ -18,8 +18,18 @@ use crate::{cli::ReportArguments, output::Stream, pipeline::Pipeline};
 const DEFAULT_COUNT: usize = 20;
 
 pub fn run(arguments: &ReportArguments) -> Result<()> {
-    let ReportArguments { files, from, to, slowest, slower_than, trace, json, choice, outputs } =
-        arguments;
+    let ReportArguments {
+        files,
+        from,
+        to,
+        causes,
+        slowest,
+        slower_than,
+        trace,
+        json,
+        choice,
+        outputs,
+    } = arguments;
     let mut criteria =
         Criteria { from: *from, to: *to, request: trace.clone(), ..choice.criteria() };
     let outputs = outputs.open()?;
@@ -29,9 +39,9 @@ pub fn run(arguments: &ReportArguments) -> Result<()> {
     }
     let count = slowest.or(slower_than.filter(|_| trace.is_none()).map(|_| DEFAULT_COUNT));
     let story = (trace.is_some() && (*json || !has_outputs)).then_some(Question::Story);
-    let question = count.map(Question::Slowest).or(story);
+    let question = causes.then_some(Question::Causes).or(count.map(Question::Slowest)).or(story);
     let mut input = Input::find(files, &criteria)?;
-    input.needs_time |= count.is_some() || *json;
+    input.needs_time |= count.is_some() || *causes || *json;
     outputs
         .iter()
         .filter_map(|output| output.file())
@@ -41,9 +51,11 @@ pub fn run(arguments: &ReportArguments) -> Result<()> {
         slower_than: *slower_than,
         routes: criteria.routes.clone(),
         request: trace.clone(),
-        range: None,
+        ..Selection::default()
     };
-    results.requests = question.map(|question| Requests::new(question, selection));
+    if let Some(question) = question {
+        results.ask(Requests::new(question, selection));
+    }
     results.sources = files.iter().map(|path| input::name(path)).collect();
     if has_outputs && trace.as_ref().is_some_and(|id| id.short_id().is_some()) {
         let footprint = find_footprint(files, &criteria)?;

@@ -7,13 +7,15 @@ use std::{
 
 use anyhow::{Result, anyhow};
 use jprof_model::{
+    events::Waits,
     samples::{Batch, Labels, Sink, TimeRange},
     state::State,
 };
 use jprof_report::{
+    explain::Selection,
     filter::{Criteria, Filter},
     formats::{Gatherer, Provenance, WriteBatch, WriteProfiles, Writer},
-    summary::{Requests, Summary},
+    summary::{Question, Requests, Summary},
 };
 
 use super::{print, say};
@@ -32,6 +34,8 @@ pub struct Results {
     /// See [`Provenance::sources`].
     pub sources: Vec<String>,
     summary: Summary,
+    /// It finds the first few causes of slow requests for the summary, unless the user asks for more.
+    causes: Option<Requests>,
     streams: Vec<Stream>,
     profile_outputs: Vec<(Output, WriteProfiles)>,
     gatherers: Vec<(Output, Box<dyn Gatherer>)>,
@@ -53,6 +57,13 @@ impl Results {
             json: None,
             sources: Vec::new(),
             summary: Summary::new(criteria.states.contains(&State::Idle)),
+            causes: criteria.request.is_none().then(|| {
+                let routes = criteria.routes.clone();
+                Requests::new(
+                    Question::Causes,
+                    Selection { routes, omits_tasks: true, ..Selection::default() },
+                )
+            }),
             streams: Vec::new(),
             profile_outputs: Vec::new(),
             gatherers: Vec::new(),
@@ -68,18 +79,25 @@ impl Results {
         Ok(results)
     }
 
+    pub fn ask(&mut self, requests: Requests) {
+        (self.requests, self.causes) = (Some(requests), None);
+    }
+
     /// Returns whether some output stores each sample as it comes.
     pub fn stores_batches(&self) -> bool {
         !self.streams.is_empty()
     }
 
     /// Returns the text for the terminal. Its times count from `origin`.
-    fn text(&self, origin: u64, is_filtered: bool) -> String {
+    fn text(&mut self, origin: u64, is_filtered: bool) -> String {
         match &self.answer {
             Some(answer) => {
                 format!("{answer}{}{}", self.summary.losses(origin), self.summary.notes())
             }
-            None => self.summary.text(origin, is_filtered),
+            None => {
+                let causes = self.causes.take().map(|it| it.finish().first_causes(origin));
+                self.summary.text(origin, is_filtered) + &causes.unwrap_or_default()
+            }
         }
     }
 }
@@ -99,7 +117,10 @@ impl Destination for Results {
     }
 
     fn add_all_requests(&mut self, batch: &Batch, range: Option<TimeRange>) {
-        if let Some(requests) = &mut self.requests {
+        let has_all_time = batch.events.keys().any(|event| event.waits == Waits::All);
+        if let Some(requests) =
+            self.requests.as_mut().or(self.causes.as_mut().filter(|_| has_all_time))
+        {
             requests.set_range(range);
             requests.add(batch);
         }

@@ -16,7 +16,12 @@ use rustix::{
     thread::CapabilitySet,
 };
 
-use super::{ReturnHook, SamplerError, Trigger, btf::KernelTypes, sockets::WriteHook};
+use super::{
+    ReturnHook, SamplerError, Trigger,
+    btf::KernelTypes,
+    descriptors,
+    sockets::{self, WriteHook},
+};
 use crate::target::privileges::{has_seccomp_filter, held_capabilities, is_in_user_namespace};
 
 pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
@@ -121,6 +126,8 @@ pub struct Hooks {
     pub returning: Option<ReturnHook>,
     /// This is also `None` if the kernel has no such hook.
     pub writing: Option<WriteHook>,
+    /// Whether waits can be given their peers and files.
+    pub knows_descriptors: bool,
 }
 
 /// Returns the settings that describe the kernel, and its best hooks for these triggers.
@@ -148,9 +155,12 @@ pub fn settings(triggers: &[Trigger]) -> Result<(Settings, Hooks), SamplerError>
         can_sample_itself.then(|| tick_offsets(&types)).flatten().unwrap_or_default();
     let hook = has_switches.then(|| ReturnHook::best(&types));
     let has_responses = triggers.contains(&Trigger::Response);
-    let (writing, sockets) = has_responses.then(|| WriteHook::best(&types)).flatten().unzip();
+    let sockets = has_switches.then(|| sockets::settings(&types)).flatten();
+    let writing = sockets.filter(|_| has_responses).and_then(|_| WriteHook::best(&types));
+    let descriptors = sockets.and_then(|_| descriptors::settings(&types));
     let settings = Settings {
         sockets: sockets.unwrap_or_default(),
+        descriptors: descriptors.unwrap_or_default(),
         returns_at_system_call: (hook == Some(ReturnHook::SystemCall)).into(),
         task_on_cpu: offset("task_struct", &["on_cpu"]).unwrap_or(0),
         has_task_registers: has_helper(BpfHelper::BPF_FUNC_task_pt_regs)?.into(),
@@ -162,6 +172,7 @@ pub fn settings(triggers: &[Trigger]) -> Result<(Settings, Hooks), SamplerError>
         // Linux 5.14 renamed `state` to `__state`.
         task_state: offset("task_struct", &["__state"])
             .or_else(|_| offset("task_struct", &["state"]))?,
+        task_flags: offset("task_struct", &["flags"])?,
         task_run_time: offset("task_struct", &["se", "sum_exec_runtime"])?,
         task_run_time_at_arrival: offset("task_struct", &["se", "prev_sum_exec_runtime"])?,
         task_command: offset("task_struct", &["comm"])?,
@@ -178,7 +189,7 @@ pub fn settings(triggers: &[Trigger]) -> Result<(Settings, Hooks), SamplerError>
         namespace_inode: offset("pid_namespace", &["ns", "inum"])?,
         ..has_switches.then(|| cpu_limit_settings(&types)).flatten().unwrap_or_default()
     };
-    Ok((settings, Hooks { returning: hook, writing }))
+    Ok((settings, Hooks { returning: hook, writing, knows_descriptors: descriptors.is_some() }))
 }
 
 /// Returns the two offsets that lead from a timer program's context to the time at which its tick

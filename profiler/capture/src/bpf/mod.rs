@@ -1,6 +1,7 @@
 //! Loads the BPF programs, attaches them, and hands over what they record.
 
 mod btf;
+mod descriptors;
 mod error;
 mod host;
 mod object;
@@ -35,22 +36,15 @@ use aya::{
 use aya_log::EbpfLogger;
 use jprof_common::{
     arch::{NATIVE, Processor},
+    details::Endpoint,
     kernel::{LOST_SAMPLES, NATIVE_CALLS_SEEN},
     switch::ScanEntry,
 };
 use jprof_model::Pid;
 use rustix::io::Errno;
 
-pub use self::{
-    error::SamplerError,
-    host::{BTF_PATH, LIFTED_LIMITS, check_privileges, highest_frequency, lockdown_mode},
-    object::OpenObject,
-    programs::{Handler, Trigger},
-    records::Record,
-    switches::Interest,
-    tables::Tables,
-};
 use self::{
+    descriptors::{DescriptorLookup, UNKNOWN_DESCRIPTORS},
     host::Hooks,
     perf::PerfSource,
     programs::{SAMPLE_COUNTER, SAMPLE_TIMER, program},
@@ -59,6 +53,15 @@ use self::{
     switches::{ReturnHook, Switches},
     thread_scan::{ScanEntries, ThreadScanner},
     timers::Timers,
+};
+pub use self::{
+    error::SamplerError,
+    host::{BTF_PATH, LIFTED_LIMITS, check_privileges, highest_frequency, lockdown_mode},
+    object::OpenObject,
+    programs::{Handler, Trigger},
+    records::Record,
+    switches::Interest,
+    tables::Tables,
 };
 
 /// On aarch64 a watchpoint fires before its instruction, and the kernel does not step over that
@@ -99,6 +102,7 @@ pub struct Sampler {
     sockets: Option<SocketHooks>,
     switches: Option<Switches>,
     scanner: Option<ThreadScanner>,
+    descriptors: Option<DescriptorLookup>,
     ring: RingBuf<MapData>,
     assembler: Assembler,
     counters: PerCpuArray<MapData, u64>,
@@ -117,6 +121,10 @@ impl Sampler {
         let tables = Tables::new(&mut object)?;
         let sampler = Self {
             scanner: has_switches.then(|| ThreadScanner::load(&mut object)).transpose()?,
+            descriptors: hooks
+                .knows_descriptors
+                .then(|| DescriptorLookup::new(&mut object))
+                .transpose()?,
             ring: take_map(&mut object, "RECORDS")?,
             counters: take_map(&mut object, "COUNTERS")?,
             logger: is_logging.then(|| EbpfLogger::init(&mut object).ok()).flatten(),
@@ -148,6 +156,11 @@ impl Sampler {
     /// Says what this kernel cannot show of responses, and how to change that.
     pub fn response_limitation(&self) -> Option<&'static str> {
         (self.has(Trigger::Response) && self.hooks.writing.is_none()).then_some(NO_SOCKET_HOOKS)
+    }
+
+    /// Says why waits have no peers and files, if that is so.
+    pub fn descriptor_limitation(&self) -> Option<&'static str> {
+        (self.has(Trigger::Switch) && self.descriptors.is_none()).then_some(UNKNOWN_DESCRIPTORS)
     }
 
     pub fn start(&mut self) -> Result<(), SamplerError> {
@@ -275,6 +288,10 @@ impl Sampler {
 
     pub fn is_still_away(&self, entry: &ScanEntry) -> bool {
         self.scanner.as_ref().is_some_and(|scanner| scanner.is_still_away(entry))
+    }
+
+    pub fn endpoint(&self, task: u64, descriptor: u32) -> Option<Endpoint> {
+        self.descriptors.as_ref()?.endpoint(&self.object, task, descriptor)
     }
 
     /// Returns how many records have found the ring buffer full since the programs were loaded.

@@ -9,6 +9,7 @@ use jprof_common::{
     context::MAX_RECIPES,
     kernel::Settings,
     probe::MAX_BLOCKS,
+    reply::MAX_SLOW_CONNECTIONS,
     survivor::MAX_TABLES,
     switch::{MAX_THREADS, THREAD_SLOTS},
 };
@@ -17,7 +18,10 @@ use super::{
     HAS_WATCHPOINTS, Interest, SamplerError, SamplerOptions, Trigger,
     host::{self, Hooks},
     perf::PerfSource,
-    programs::{NOTE_COLLECTION, NOTE_READ, NOTE_RETURN, NOTE_SWITCH, SAMPLE_TIMER, SAMPLE_UPROBE},
+    programs::{
+        LOOK_UP, NOTE_COLLECTION, NOTE_RETURN, NOTE_SWITCH, SAMPLE_CLOSE, SAMPLE_READ,
+        SAMPLE_TIMER, SAMPLE_UPROBE,
+    },
     sizes::Sizes,
     switches::waking_program,
 };
@@ -115,6 +119,7 @@ impl OpenObject {
             .map_max_entries("THREADS", room(Trigger::Switch, MAX_THREADS))
             .map_max_entries("REENTRIES", room(Trigger::Switch, MAX_REENTRIES))
             .map_max_entries("CONNECTIONS", room(Trigger::Response, MAX_CONNECTIONS))
+            .map_max_entries("SLOW_REPLIES", room(Trigger::Response, MAX_SLOW_CONNECTIONS))
             .map_max_entries("TLABS", room(Trigger::Allocation, MAX_THREADS))
             .map_max_entries("NATIVE_CALLS", room(Trigger::Native, MAX_THREADS))
             .map_max_entries("BLOCKS", room(Trigger::Free, MAX_BLOCKS))
@@ -141,7 +146,10 @@ impl OpenObject {
             let has_releases = self.triggers.contains(&Trigger::Release);
             names.extend([hook.program(), waking_program(has_releases)]);
         }
-        names.extend(self.hooks.writing.into_iter().flat_map(|it| [it.program(), NOTE_READ]));
+        names.extend(
+            self.hooks.writing.into_iter().flat_map(|it| [it.program(), SAMPLE_READ, SAMPLE_CLOSE]),
+        );
+        names.extend(self.hooks.knows_descriptors.then_some(LOOK_UP));
         names
     }
 }

@@ -24,7 +24,9 @@ pub const SAMPLE_RELEASE: &str = "sample_release";
 pub const SAMPLE_UPROBE: &str = "sample_uprobe";
 pub const SAMPLE_WRITE: &str = "sample_write";
 pub const SAMPLE_SENDMSG: &str = "sample_sendmsg";
-pub const NOTE_READ: &str = "note_read";
+pub const SAMPLE_READ: &str = "sample_read";
+pub const SAMPLE_CLOSE: &str = "sample_close";
+pub const LOOK_UP: &str = "look_up";
 pub const NOTE_SWITCH: &str = "note_switch";
 pub const NOTE_WAKING: &str = "note_waking";
 pub const NOTE_RETURN: &str = "note_return";
@@ -43,7 +45,7 @@ pub enum Trigger {
     Native,
     Free,
     Collection,
-    /// A thread writes a slow response to a client. A kernel without the hooks for this only lacks
+    /// A thread writes a slow response to a client, or reads another server's slow reply. A kernel without the hooks for this only lacks
     /// those samples.
     Response,
     /// A perf event or a tracepoint, by its name.

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use bytemuck::{try_cast_slice, try_from_bytes};
+use bytemuck::{bytes_of_mut, try_cast_slice, try_from_bytes};
 use foldhash::HashMap;
 use jprof_common::{
+    details::Details,
     probe::MemoryStatusRecord,
     record::{
-        Frame, MAX_FRAMES, RECORD_FULL_TLAB, RECORD_MEMORY_STATUS, RECORD_PAUSE, RECORD_SAMPLE,
-        RECORD_STACK_PAGE, RECORD_START, RECORD_THROTTLE, RECORD_UNWALKED_WAIT, SampleHeader,
-        StackPage, StartRecord, Tag,
+        Frame, MAX_FRAMES, RECORD_DETAILS, RECORD_FULL_TLAB, RECORD_MEMORY_STATUS, RECORD_PAUSE,
+        RECORD_SAMPLE, RECORD_STACK_PAGE, RECORD_START, RECORD_THROTTLE, RECORD_UNWALKED_WAIT,
+        SampleHeader, StackPage, StartRecord, Tag,
     },
     stall::{PauseRecord, ThrottleRecord},
     switch::UnwalkedWait,
@@ -44,11 +45,12 @@ impl Record<'_> {
     }
 }
 
-/// Holds each snapshot until its sample arrives. The records of different CPUs and events are
+/// Holds each snapshot and all details until their sample arrives. The records of different CPUs and events are
 /// interleaved, so it keeps one for each such source.
 #[derive(Default)]
 pub struct Assembler {
     unfinished: HashMap<u16, (u32, Box<Snapshot>)>,
+    details: HashMap<u16, Box<Details>>,
 }
 
 impl Assembler {
@@ -69,10 +71,17 @@ impl Assembler {
                     .pages
                     .insert(page.address, Box::new(page.bytes));
             }
+            RECORD_DETAILS => {
+                let mut details: Box<Details> = bytemuck::zeroed_box();
+                bytes_of_mut(&mut *details).get_mut(..record.len())?.copy_from_slice(record);
+                self.details.insert(tag.source, details);
+            }
             RECORD_SAMPLE => {
+                let details =
+                    self.details.remove(&tag.source).filter(|it| it.tag.serial == tag.serial);
                 let unfinished =
                     self.unfinished.remove(&tag.source).filter(|(serial, _)| *serial == tag.serial);
-                return sample(record, unfinished.map(|(_, snapshot)| snapshot))
+                return sample(record, unfinished.map(|(_, snapshot)| snapshot), details)
                     .map(Record::Sample);
             }
             RECORD_UNWALKED_WAIT => return try_from_bytes(record).ok().map(Record::UnwalkedWait),
@@ -86,7 +95,11 @@ impl Assembler {
     }
 }
 
-fn sample(mut record: &[u8], snapshot: Option<Box<Snapshot>>) -> Option<RawSample<'_>> {
+fn sample(
+    mut record: &[u8],
+    snapshot: Option<Box<Snapshot>>,
+    details: Option<Box<Details>>,
+) -> Option<RawSample<'_>> {
     let header: &SampleHeader =
         try_from_bytes(record.split_off(..size_of::<SampleHeader>())?).ok()?;
     let depth = usize::from(header.depth);
@@ -99,5 +112,6 @@ fn sample(mut record: &[u8], snapshot: Option<Box<Snapshot>>) -> Option<RawSampl
         thread_name: record.split_off(..header.name_bytes.into())?,
         context: record,
         snapshot,
+        details,
     })
 }

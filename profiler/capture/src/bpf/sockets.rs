@@ -1,4 +1,4 @@
-//! The hooks on reads and writes of TCP sockets, which time a server's slow responses.
+//! The hooks on reads and writes of TCP sockets, which time slow responses and replies.
 
 use aya::{
     Ebpf,
@@ -11,13 +11,30 @@ use super::{
     SamplerError,
     btf::KernelTypes,
     host,
-    programs::{NOTE_READ, SAMPLE_SENDMSG, SAMPLE_WRITE, attach_kprobe, attach_tracepoint},
+    programs::{
+        SAMPLE_CLOSE, SAMPLE_READ, SAMPLE_SENDMSG, SAMPLE_WRITE, attach_kprobe, attach_tracepoint,
+    },
 };
 
 /// This tracepoint runs whenever a task takes data from a TCP socket.
 const READ_TRACEPOINT: &str = "tcp_rcv_space_adjust";
+const STATE_TRACEPOINT: &str = "inet_sock_set_state";
 const WRITE_TRACEPOINT: &str = "sock_send_length";
 pub const NO_SOCKET_HOOKS: &str = "requests lack their time in the server's queue, and asynchronous ones their end; use Linux 6.3 or later, or a kernel that is built with CONFIG_KPROBE_EVENTS";
+
+/// Returns `None` if the kernel's sockets are not as jprof knows them.
+pub fn settings(types: &KernelTypes<'_>) -> Option<SocketSettings> {
+    Some(SocketSettings {
+        // The coarse clocks advance once in each jiffy.
+        tick_nanos: clock_getres(ClockId::MonotonicCoarse).tv_nsec as u32,
+        backlog: types.offset("sock", &["sk_max_ack_backlog"])?,
+        last_arrival: types.offset("inet_connection_sock", &["icsk_ack", "lrcvtime"])?,
+        last_send: types.offset("tcp_sock", &["lsndtime"])?,
+        next_sequence: types.offset("tcp_sock", &["rcv_nxt"])?,
+        peer_port: types.offset("sock_common", &["skc_dport"])?,
+        local_port: types.offset("sock_common", &["skc_num"])?,
+    })
+}
 
 /// The place where writes are seen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,23 +46,14 @@ pub enum WriteHook {
 }
 
 impl WriteHook {
-    /// Returns the best hook of this kernel with the settings for it, or `None` if it has none.
-    pub fn best(types: &KernelTypes<'_>) -> Option<(Self, SocketSettings)> {
+    /// Returns the best hook of this kernel, or `None` if it has none.
+    pub fn best(types: &KernelTypes<'_>) -> Option<Self> {
         let has_tracepoint = |name| types.has(&format!("btf_trace_{name}"));
         let hook = match has_tracepoint(WRITE_TRACEPOINT) {
             true => Self::Tracepoint,
             false => host::has_kprobes().then_some(Self::Kprobe)?,
         };
-        let settings = SocketSettings {
-            // The coarse clocks advance once in each jiffy.
-            tick_nanos: clock_getres(ClockId::MonotonicCoarse).tv_nsec as u32,
-            backlog: types.offset("sock", &["sk_max_ack_backlog"])?,
-            last_arrival: types.offset("inet_connection_sock", &["icsk_ack", "lrcvtime"])?,
-            next_sequence: types.offset("tcp_sock", &["rcv_nxt"])?,
-            peer_port: types.offset("sock_common", &["skc_dport"])?,
-            local_port: types.offset("sock_common", &["skc_num"])?,
-        };
-        has_tracepoint(READ_TRACEPOINT).then_some((hook, settings))
+        [READ_TRACEPOINT, STATE_TRACEPOINT].into_iter().all(has_tracepoint).then_some(hook)
     }
 
     /// Returns the name of this hook's BPF program.
@@ -73,7 +81,8 @@ impl SocketHooks {
                 kprobe = Some(attach_kprobe(object, SAMPLE_SENDMSG, "tcp_sendmsg")?)
             }
         }
-        tracepoints.push(attach_tracepoint(object, NOTE_READ, READ_TRACEPOINT)?);
+        tracepoints.push(attach_tracepoint(object, SAMPLE_READ, READ_TRACEPOINT)?);
+        tracepoints.push(attach_tracepoint(object, SAMPLE_CLOSE, STATE_TRACEPOINT)?);
         Ok(Self { _tracepoints: tracepoints, _kprobe: kprobe })
     }
 }

@@ -6,6 +6,7 @@ mod classes;
 mod code_map;
 mod compressed;
 mod concurrent_set;
+mod connection_pools;
 pub mod context;
 mod continuations;
 mod deoptimization;
@@ -17,6 +18,7 @@ mod flags;
 mod forwarding;
 mod functions;
 mod generations;
+mod heap;
 pub mod in_flight;
 mod java_fields;
 mod java_threads;
@@ -48,6 +50,7 @@ pub use self::{
     attached::Attached,
     blob::{BlobHeader, BlobReader},
     code_map::{BlobEntry, CodeMap, Content, HeapMap},
+    connection_pools::{ConnectionPool, connection_pools},
     deoptimization::DeoptimizationReader,
     discover::{AttachError, attach, attach_now, has_libjvm, try_attach},
     fingerprint::{Change, Fingerprint},

@@ -7,6 +7,7 @@ use std::{collections::HashSet, ops::Range, time::Instant};
 
 use jprof_common::{
     context::Recipe,
+    details::Endpoint,
     layout::JvmLayout,
     lock::Reentry,
     loss::{Unsent, UnsentKey},
@@ -33,6 +34,8 @@ pub trait RecordSource {
     fn scan_threads(&mut self, cutoff: u64) -> Option<Vec<ScannedThread>>;
     /// Returns whether a thread has stayed off its CPU since the scan that saw it.
     fn is_still_away(&self, entry: &ScanEntry) -> bool;
+    /// Says what is at the other end of a descriptor of the task at this address.
+    fn endpoint(&self, task: u64, descriptor: u32) -> Option<Endpoint>;
     /// Returns how many records in all have found the ring buffer full.
     fn lost(&self) -> u64;
     /// Returns a note for each thing about waits and responses that this kernel cannot show.
@@ -85,12 +88,18 @@ impl RecordSource for Sampler {
         Sampler::is_still_away(self, entry)
     }
 
+    fn endpoint(&self, task: u64, descriptor: u32) -> Option<Endpoint> {
+        Sampler::endpoint(self, task, descriptor)
+    }
+
     fn lost(&self) -> u64 {
         Sampler::lost(self)
     }
 
     fn limitations(&self) -> Vec<&'static str> {
-        self.wait_limitation().into_iter().chain(self.response_limitation()).collect()
+        let all =
+            [self.wait_limitation(), self.response_limitation(), self.descriptor_limitation()];
+        all.into_iter().flatten().collect()
     }
 
     fn stop(&mut self) {

@@ -3,6 +3,7 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use jprof_common::{
+    details::Details,
     record::{Frame, PAGE_BYTES, SampleHeader},
     unwind::{Rejoin, Start},
 };
@@ -18,6 +19,8 @@ pub struct RawSample<'a> {
     pub context: &'a [u8],
     /// A copy of the stack, which the kernel sends when it had to guess or could not finish.
     pub snapshot: Option<Box<Snapshot>>,
+    /// Only a wait or a reply can have these.
+    pub details: Option<Box<Details>>,
 }
 
 /// A thread's registers and the top of its stack, at the moment of a sample.

@@ -57,6 +57,14 @@ pub const FILES: [&str; 8] = [
     "sun.nio.fs.UnixNativeDispatcher.",
 ];
 
+/// Fragments of the methods that ask the JVM to stop all its threads.
+pub const PAUSE_REQUESTS: [&str; 4] = [
+    "java.lang.Runtime.gc",
+    "java.lang.Thread.dumpThreads",
+    "ThreadImpl.dumpThreads",
+    ".dumpHeap0",
+];
+
 /// The start of the names of a semaphore's methods.
 pub const SEMAPHORE: &str = "java.util.concurrent.Semaphore.";
 
@@ -66,7 +74,7 @@ pub const WAKERS_WITHOUT_RELEASE: [&str; 4] =
     ["Synchronizer.cancelAcquire", "StampedLock.cancel", ".cleanQueue", "Thread.interrupt"];
 
 /// Fragments of the methods that wait for a new connection or for an event.
-pub(super) const LISTENING: [&str; 7] = [
+pub const LISTENING: [&str; 7] = [
     "Net.accept",
     "Impl.socketAccept",
     "Impl.accept0",

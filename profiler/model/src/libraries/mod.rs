@@ -1,13 +1,15 @@
 //! What jprof knows of Java runtimes and libraries, from the names of their methods.
 //!
 //! The knowledge is in `table.rs`, with one entry for each library. To add a library, add its entry
-//! there. [`origin`], [`idle`], [`calls`] and [`role`] answer questions from that table. [`jdk`]
+//! there. The other modules answer questions from that table, except [`jdk`]. That one
 //! names the primitives on which every library waits, and which only the JDK has.
 
 pub mod calls;
+pub mod generated;
 pub mod idle;
 pub mod jdk;
 pub mod origin;
+pub mod pools;
 pub mod role;
 mod table;
 #[cfg(test)]
@@ -15,7 +17,7 @@ mod tests;
 
 use std::sync::LazyLock;
 
-use self::table::LIBRARIES;
+use self::{pools::PoolKind, table::LIBRARIES};
 
 /// All that jprof knows of one runtime or library.
 ///
@@ -57,8 +59,19 @@ struct Library {
     schedulers: &'static [&'static str],
     /// Fragments of the methods that fetch a batch of messages, from a queue that is the thread's own.
     consumers: &'static [&'static str],
-    /// Fragments of the methods that wait on a monitor or a latch until a socket is ready.
+    /// Fragments of the methods in which its server waits on a monitor or a latch for a client's socket.
     socket_waits: &'static [&'static str],
+    /// Fragments of the methods in which its client waits for another server, while a thread of
+    /// its own has the socket.
+    reply_waits: &'static [&'static str],
+    /// Its pools whose borrowers can have to wait.
+    pool_kinds: &'static [PoolKind],
+    /// Fragments of the methods under which a thread keeps a connection to a database.
+    transactions: &'static [&'static str],
+    /// What it appends to the name of an application's class, for a generated subclass of that.
+    subclass_marks: &'static [&'static str],
+    /// Marks in the names of its other generated classes, which can be in the application's packages.
+    helper_classes: &'static [&'static str],
 }
 
 /// A method that waits for work and also runs it, so that its presence on a stack proves nothing.
@@ -90,6 +103,11 @@ struct Index {
     schedulers: Vec<&'static str>,
     consumers: Vec<&'static str>,
     socket_waits: Vec<&'static str>,
+    reply_waits: Vec<&'static str>,
+    pool_kinds: Vec<&'static PoolKind>,
+    transactions: Vec<&'static str>,
+    subclass_marks: Vec<&'static str>,
+    helper_classes: Vec<&'static str>,
 }
 
 static INDEX: LazyLock<Index> = LazyLock::new(|| {
@@ -116,6 +134,11 @@ static INDEX: LazyLock<Index> = LazyLock::new(|| {
         schedulers: column(|it| it.schedulers),
         consumers: column(|it| it.consumers),
         socket_waits: column(|it| it.socket_waits),
+        reply_waits: column(|it| it.reply_waits),
+        pool_kinds: LIBRARIES.iter().flat_map(|it| it.pool_kinds).collect(),
+        transactions: column(|it| it.transactions),
+        subclass_marks: column(|it| it.subclass_marks),
+        helper_classes: column(|it| it.helper_classes),
     }
 });
 

@@ -22,7 +22,12 @@ pub fn is_consumer(methods: &[&str]) -> bool {
     has_any(methods, &INDEX.consumers)
 }
 
-/// Whether a wait here is one for a socket, although another thread watches that socket.
+/// Whether a wait here is one for another server, although another thread watches the socket.
+pub fn awaits_reply(methods: &[&str]) -> bool {
+    has_any(methods, &INDEX.reply_waits)
+}
+
+/// Whether a wait here is one for a client's socket, although another thread watches that socket.
 pub fn awaits_socket(methods: &[&str]) -> bool {
     has_any(methods, &INDEX.socket_waits)
 }

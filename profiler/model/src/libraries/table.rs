@@ -1,6 +1,9 @@
 //! One entry for each runtime and library that jprof knows. [`Library`] explains the fields.
 
-use super::{Library, WorkLoop};
+use super::{
+    Library, WorkLoop, jdk,
+    pools::{HIKARI, PoolKind},
+};
 
 /// An entry takes from here the fields for which it has nothing to say.
 const LIBRARY: Library = Library {
@@ -21,6 +24,11 @@ const LIBRARY: Library = Library {
     schedulers: &[],
     consumers: &[],
     socket_waits: &[],
+    reply_waits: &[],
+    pool_kinds: &[],
+    transactions: &[],
+    subclass_marks: &[],
+    helper_classes: &[],
 };
 const RUNTIME: Library = Library { is_runtime: true, ..LIBRARY };
 
@@ -44,6 +52,18 @@ pub(super) static LIBRARIES: &[Library] = &[
         task_runners: &["ThreadPoolExecutor.runWorker", "ForkJoinTask.doExec", "VirtualThread.run"],
         servers: &["sun.net.httpserver.ServerImpl$Exchange.run"],
         schedulers: &["FutureTask.runAndReset", "java.util.TimerThread.mainLoop"],
+        reply_waits: &[
+            "jdk.internal.net.http.HttpClientImpl.send",
+            "HttpResponseInputStream.current",
+        ],
+        pool_kinds: &[PoolKind {
+            name: "a semaphore",
+            member: "permit",
+            waits: &[jdk::SEMAPHORE],
+            uses: &[],
+            is_for_database: false,
+        }],
+        helper_classes: &["$$Lambda", ".$Proxy"],
         ..RUNTIME
     },
     Library { packages: &["kotlin."], ..RUNTIME },
@@ -69,6 +89,18 @@ pub(super) static LIBRARIES: &[Library] = &[
         launchers: &["org.springframework.boot."],
         driver_callers: &["org.springframework.jdbc.", "org.springframework.orm."],
         schedulers: &["ScheduledMethodRunnable.run"],
+        reply_waits: &[
+            "JdkClientHttpRequest.executeInternal",
+            "JettyClientHttpRequest.executeInternal",
+            "ReactorClientHttpRequest.executeInternal",
+        ],
+        transactions: &[
+            "TransactionAspectSupport.invokeWithinTransaction",
+            "TransactionTemplate.execute",
+            "JdbcTemplate.execute",
+        ],
+        subclass_marks: &["$$SpringCGLIB", "$$EnhancerBySpringCGLIB"],
+        helper_classes: &["$$FastClass"],
         ..LIBRARY
     },
     // Tomcat.
@@ -81,6 +113,13 @@ pub(super) static LIBRARIES: &[Library] = &[
             "org.apache.tomcat.",
         ],
         pools: &["org.apache.tomcat.jdbc."],
+        pool_kinds: &[PoolKind {
+            name: "a Tomcat JDBC pool",
+            member: "connection",
+            waits: &["tomcat.jdbc.pool.ConnectionPool.borrowConnection"],
+            uses: &[],
+            is_for_database: true,
+        }],
         servers: &["org.apache.catalina.connector.CoyoteAdapter."],
         socket_waits: &["NioSocketWrapper.fillReadBuffer", "NioSocketWrapper.doWrite"],
         ..LIBRARY
@@ -117,7 +156,13 @@ pub(super) static LIBRARIES: &[Library] = &[
     Library { packages: &["io.javalin."], ..LIBRARY },
     Library { packages: &["io.ktor."], launchers: &["io.ktor."], ..LIBRARY },
     Library { packages: &["io.micronaut."], ..LIBRARY },
-    Library { packages: &["io.quarkus."], launchers: &["io.quarkus."], ..LIBRARY },
+    Library {
+        packages: &["io.quarkus."],
+        launchers: &["io.quarkus."],
+        subclass_marks: &["_Subclass", "_ClientProxy"],
+        helper_classes: &["$quarkusrestinvoker"],
+        ..LIBRARY
+    },
     Library { packages: &["io.smallrye."], ..LIBRARY },
     Library { packages: &["io.vertx."], launchers: &["io.vertx."], ..LIBRARY },
     Library { packages: &["play."], launchers: &["play.core."], ..LIBRARY },
@@ -187,8 +232,21 @@ pub(super) static LIBRARIES: &[Library] = &[
         ..LIBRARY
     },
     // Apache HttpClient 5 and 4.
-    Library { packages: &["org.apache.hc.", "org.apache.http."], ..LIBRARY },
-    Library { packages: &["io.grpc."], ..LIBRARY },
+    Library {
+        packages: &["org.apache.hc.", "org.apache.http."],
+        pool_kinds: &[PoolKind {
+            name: "an Apache HttpClient pool",
+            member: "connection",
+            waits: &[
+                "InternalExecRuntime.acquireEndpoint",
+                "AbstractConnPool.getPoolEntryBlocking",
+            ],
+            uses: &["HttpRequestExecutor.execute", "EofSensorInputStream.read"],
+            is_for_database: false,
+        }],
+        ..LIBRARY
+    },
+    Library { packages: &["io.grpc."], reply_waits: &["ClientCalls.blockingUnaryCall"], ..LIBRARY },
     // Only Kafka's client is listed, since its broker is an application.
     Library {
         packages: &["org.apache.kafka.clients.", "org.apache.kafka.common."],
@@ -197,6 +255,7 @@ pub(super) static LIBRARIES: &[Library] = &[
             waits_through: "org.apache.kafka.",
         }],
         consumers: &["org.apache.kafka.clients.consumer.KafkaConsumer.poll"],
+        reply_waits: &["FutureRecordMetadata.get"],
         ..LIBRARY
     },
     Library { packages: &["software.amazon."], ..LIBRARY },
@@ -204,9 +263,19 @@ pub(super) static LIBRARIES: &[Library] = &[
     // Databases.
     //
     // HikariCP.
-    Library { packages: &["com.zaxxer."], pools: &["com.zaxxer."], ..LIBRARY },
+    Library {
+        packages: &["com.zaxxer."],
+        pools: &["com.zaxxer."],
+        pool_kinds: &[HIKARI],
+        ..LIBRARY
+    },
     Library { packages: &["io.agroal."], pools: &["io.agroal."], ..LIBRARY },
-    Library { packages: &["org.hibernate."], driver_callers: &["org.hibernate."], ..LIBRARY },
+    Library {
+        packages: &["org.hibernate."],
+        driver_callers: &["org.hibernate."],
+        helper_classes: &["$HibernateProxy"],
+        ..LIBRARY
+    },
     Library { packages: &["com.mongodb."], ..LIBRARY },
     Library { packages: &["com.mysql."], ..LIBRARY },
     Library { packages: &["org.mariadb."], ..LIBRARY },
@@ -238,11 +307,22 @@ pub(super) static LIBRARIES: &[Library] = &[
     Library { packages: &["com.google.protobuf."], ..LIBRARY },
     // Guava.
     Library { packages: &["com.google.common."], ..LIBRARY },
-    Library { packages: &["com.google.inject."], ..LIBRARY },
-    Library { packages: &["net.bytebuddy."], ..LIBRARY },
+    Library {
+        packages: &["com.google.inject."],
+        subclass_marks: &["$$EnhancerByGuice"],
+        ..LIBRARY
+    },
+    Library { packages: &["net.bytebuddy."], subclass_marks: &["$ByteBuddy"], ..LIBRARY },
     Library {
         packages: &["org.apache.commons."],
         driver_callers: &["org.apache.commons."],
+        pool_kinds: &[PoolKind {
+            name: "an Apache Commons pool",
+            member: "member",
+            waits: &["GenericObjectPool.borrowObject"],
+            uses: &[],
+            is_for_database: false,
+        }],
         ..LIBRARY
     },
 ];

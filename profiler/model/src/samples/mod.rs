@@ -1,6 +1,7 @@
 //! Batches of samples. Recordings and files produce them, and filters and sinks consume them.
 
 mod quality;
+mod reply;
 mod response;
 mod sample;
 mod services;
@@ -10,6 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::{
     quality::{Quality, Sampling},
+    reply::Reply,
     response::Response,
     sample::{Counterpart, Sample},
     services::{Labels, SERVICE_NAME, Services},
@@ -30,6 +32,7 @@ pub struct Batch {
     pub samples: Vec<Sample>,
     pub stalls: Vec<Stall>,
     pub responses: Vec<Response>,
+    pub replies: Vec<Reply>,
     pub losses: Vec<Loss>,
     /// Each note tells the user of something that the recording could not see, and how to fix that.
     pub notes: BTreeSet<String>,

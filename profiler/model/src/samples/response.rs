@@ -18,6 +18,8 @@ pub struct Response {
     /// When the server first read that data. Until then the request was in the server's queue.
     pub read: u64,
     pub written: u64,
+    /// The port of the client's end of the connection, or zero if that is unknown.
+    pub client_port: u16,
     /// Whether this is the first write since the data arrived. A later one continues a response.
     pub is_first: bool,
 }

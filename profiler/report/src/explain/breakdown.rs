@@ -2,44 +2,60 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
+use foldhash::{HashMap, HashSet};
+use jprof_common::reply::QUICK_READS_PER_REPORT;
 use jprof_model::{samples::TimeRange, state::State};
 
 use super::{
-    Cause, CauseKind, Culprit, Explainer, Explanation, Holder, Precision, Resource, Stall,
-    TrackedRequest, length, overlap, part_of, place, ranked, tasks, timeline,
-    work::{Basis, LockWait, Step},
+    Cause, CauseKind, Explainer, Explanation, Precision, Resource, Stall, TrackedRequest,
+    culprits::{self, LockWaits},
+    inquiry::Inquiry,
+    length, place, ranked,
+    slice::Slice,
+    tasks, timeline,
+    work::{Basis, Step},
 };
 
 /// The last poll of a recording's requests in flight comes at most this long before its end.
 const POLL_GAP_NANOS: u64 = 500_000_000;
-
-/// The class of a lock, and its holder if that was recorded.
-type HeldLock<'a> = (&'a Arc<str>, &'a Option<Holder>);
+/// Finding culprits takes searches, so a cause that is under one part in this many gets none.
+const CULPRIT_DIVISOR: u64 = 50;
 
 /// A request's steps in order, together with the stalls that hit it.
 pub(super) struct Breakdown<'a> {
-    explainer: &'a Explainer,
+    inquiry: Inquiry<'a>,
     tracked: &'a TrackedRequest,
     pub range: TimeRange,
-    /// These are in order of their starts, as are the waits for locks.
+    /// These are in order of their starts.
     pub steps: Vec<Step>,
-    lock_waits: Vec<&'a LockWait>,
+    pub locks: LockWaits<'a>,
     pub stalls: Vec<Stall>,
 }
 
 impl<'a> Breakdown<'a> {
     pub fn new(explainer: &'a Explainer, tracked: &'a TrackedRequest) -> Self {
-        let range = explainer.range(tracked);
+        let (range, process) = (explainer.range(tracked), tracked.identity().process());
         let mut steps = tracked.work.steps.clone();
         steps.sort_by_key(|step| step.range.start);
-        let mut lock_waits = Vec::from_iter(&tracked.work.lock_waits);
-        lock_waits.sort_by_key(|wait| wait.range.start);
-        let stalls = explainer.stalls.within(tracked.identity().process(), &range);
-        Self { explainer, tracked, range, steps, lock_waits, stalls }
+        let queue_end =
+            tracked.answer.as_ref().map_or(0, |it| it.queue_end).clamp(range.start, range.end);
+        Self {
+            inquiry: Inquiry {
+                explainer,
+                process,
+                identities: &tracked.identities,
+                range: queue_end..range.end,
+            },
+            locks: LockWaits::new(&tracked.work.lock_waits, &explainer.surroundings),
+            stalls: explainer.stalls.within(process, &range),
+            tracked,
+            range,
+            steps,
+        }
     }
 
     pub fn explanation(&self) -> Explanation {
-        let Self { tracked, explainer, range, .. } = self;
+        let Self { tracked, inquiry: Inquiry { explainer, process, .. }, range, .. } = self;
         let recorded = explainer.recorded_range();
         let answer = tracked.answer.as_ref();
         let polls = || self.steps.iter().filter(|step| step.basis.is_unmounted());
@@ -55,6 +71,7 @@ impl<'a> Breakdown<'a> {
             is_task: tracked.is_task(),
             may_be_many: tracked.may_be_many,
             range: range.clone(),
+            nanos_in_server_queue: self.inquiry.range.start - range.start,
             nanos_before_recording: recorded.start.saturating_sub(tracked.range().start),
             outlasts_recording: range.end.saturating_add(self.time_since_last_poll())
                 >= recorded.end,
@@ -69,7 +86,8 @@ impl<'a> Breakdown<'a> {
                 is_thinly_sampled: !is_followed
                     && polls().any(|step| step.weight / 2 > length(&step.range)),
                 is_abridged: tracked.work.is_abridged(),
-                lacks_stalls: explainer.stalls.has_forgotten(tracked.identity().process(), range),
+                lacks_stalls: explainer.stalls.has_forgotten(*process, range),
+                lacks_surroundings: explainer.surroundings.has_forgotten(range),
             },
         }
     }
@@ -84,82 +102,166 @@ impl<'a> Breakdown<'a> {
         }
     }
 
-    /// Divides `nanos` of a wait for a lock among the lock's holders. The result has the lock's
-    /// class with each part, and is empty if the lock was not recorded.
-    pub fn lock_parts(&self, step: &Step, nanos: u64) -> Vec<(HeldLock<'a>, u64)> {
-        let first = self.lock_waits.partition_point(|wait| wait.range.start < step.range.start);
-        let meanwhile =
-            self.lock_waits[first..].iter().take_while(|it| it.range.start < step.range.end);
-        let own = |wait: &&&LockWait| {
-            wait.waiter == step.worker.key && overlap(&wait.range, &step.range) != 0
-        };
-        let parts =
-            ranked(meanwhile.filter(own).map(|&wait| ((&wait.class, &wait.holder), wait.nanos)));
-        let total = parts.iter().map(|(_, nanos)| *nanos).fold(0, u64::saturating_add);
-        let whole = total.max(step.weight);
-        parts.into_iter().map(|(key, part)| (key, part_of(nanos, part, whole))).collect()
+    /// Cuts the request's time into slices that add up to its duration.
+    pub fn slices(&self) -> Vec<Slice> {
+        let Self { inquiry, steps, .. } = self;
+        let division = timeline::divide(steps, &inquiry.range, inquiry.explainer.recorded.period);
+        let charged = division
+            .charges
+            .into_iter()
+            .map(|it| Slice::of_step(&steps[it.step], it.range, it.nanos));
+        let unseen = |range| Slice::without_step(CauseKind::Unknown, range);
+        let rest = [self.time_in_queue(), Slice { nanos: division.unplaced, ..unseen(0..0) }];
+        let all = charged.chain(division.gaps.into_iter().map(unseen)).chain(rest);
+        let mut slices = inquiry.resolve(all.filter(|it| it.nanos != 0).collect());
+        slices
+            .iter_mut()
+            .filter(|it| it.resource.is_none())
+            .for_each(|it| it.resource = self.resource_of(it));
+        share_names(&mut slices);
+        slices
+    }
+
+    fn time_in_queue(&self) -> Slice {
+        let range = self.range.start..self.inquiry.range.start;
+        let is_at_start = |step: &&Step| step.site.is_serving || step.site.is_event_loop;
+        let first = self.steps.iter().find(is_at_start).filter(|it| !it.site.is_in_flight);
+        let writer = self.tracked.answer.as_ref().and_then(|it| it.writer.as_ref());
+        let thread = first.map(|it| &it.worker.key).or(writer);
+        let is_long = length(&range) > length(&self.range) / CULPRIT_DIVISOR;
+        let resource =
+            is_long.then(|| culprits::server_queue(&self.inquiry, thread, &range)).flatten();
+        Slice { resource, ..Slice::without_step(CauseKind::Queue, range) }
+    }
+
+    /// Returns the class of a lock, or the limit that throttled the JVM most.
+    fn resource_of(&self, slice: &Slice) -> Option<Resource> {
+        match slice.kind {
+            CauseKind::Lock => {
+                let ((class, _), _) =
+                    *self.locks.parts(slice.step.as_ref()?, slice.nanos).first()?;
+                Some(Resource::Lock { class: class.clone() })
+            }
+            CauseKind::Throttled => {
+                let limits = self.stalls.iter().filter(|it| it.reason.state() == State::Throttled);
+                limits
+                    .max_by_key(|it| length(&it.range))
+                    .map(|it| Resource::Stall(it.reason.clone()))
+            }
+            _ => None,
+        }
     }
 
     fn causes(&self) -> Vec<Cause> {
-        let Self { range, tracked, .. } = self;
-        let queue_end =
-            tracked.answer.as_ref().map_or(0, |it| it.queue_end).clamp(range.start, range.end);
-        let charges =
-            timeline::charge(&self.steps, &(queue_end..range.end), self.explainer.recorded.period);
-        let mut groups = BTreeMap::<_, Vec<(&Step, u64)>>::new();
-        for (step, nanos) in self.steps.iter().zip(charges).filter(|(_, nanos)| *nanos != 0) {
-            let is_lock = step.state == State::Lock;
-            let class =
-                is_lock.then(|| self.lock_parts(step, nanos).first().map(|((class, _), _)| *class));
-            groups
-                .entry((CauseKind::of(step.state, step.site.io), class.flatten()))
-                .or_default()
-                .push((step, nanos));
+        let slices = self.slices();
+        let mut groups = BTreeMap::<_, Vec<&Slice>>::new();
+        for slice in &slices {
+            groups.entry((slice.kind, &slice.resource)).or_default().push(slice);
         }
-        let mut causes = Vec::from_iter(
-            groups.iter().map(|((kind, class), steps)| self.cause(*kind, *class, steps)),
-        );
-        causes.push(Cause::without_place(CauseKind::Queue, queue_end - range.start));
-        let known: u64 = causes.iter().map(|cause| cause.nanos).sum();
-        causes.push(Cause::without_place(CauseKind::Unknown, length(range) - known));
-        causes.retain(|cause| cause.nanos != 0);
+        let mut causes = Vec::from_iter(groups.values().map(|slices| self.cause(slices)));
         causes.sort_by_key(|cause| Reverse(cause.nanos));
         causes
     }
 
-    /// Describes the time that these steps are charged. For a lock, `class` is its class.
-    fn cause(&self, kind: CauseKind, class: Option<&Arc<str>>, steps: &[(&Step, u64)]) -> Cause {
-        let has_unmounted = steps.iter().any(|(step, _)| step.basis.is_unmounted());
-        let is_countable = kind != CauseKind::Cpu && !has_unmounted;
-        let resource = match kind {
-            CauseKind::Lock => class.map(|class| Resource::Lock { class: class.clone() }),
-            CauseKind::CpuWait => has_unmounted.then_some(Resource::CarrierThread),
-            _ => kind.state().and_then(|state| self.main_stall(state)),
+    /// Describes slices that have the same kind and resource. There is at least one.
+    fn cause(&self, slices: &[&Slice]) -> Cause {
+        let Slice { kind, resource, .. } = slices[0];
+        let steps = || slices.iter().filter_map(|it| Some((it.step.as_ref()?, it.nanos)));
+        let nanos = slices.iter().map(|it| it.nanos).sum();
+        // Where a thread stood during a pause says nothing of the pause.
+        let has_place = *kind != CauseKind::Pause || resource.is_none();
+        let places = steps().filter(|_| has_place).map(|(step, nanos)| (&step.site.place, nanos));
+        let spans =
+            steps().filter_map(|(step, nanos)| Some((step.facts().client_span.as_ref()?, nanos)));
+        let helpers =
+            slices.iter().filter_map(|it| Some((it.helper.as_ref()?.thread.as_ref()?, it.nanos)));
+        let of_most = |parts: Vec<(&Arc<str>, u64)>| {
+            parts.first().filter(|it| it.1 > nanos / 2).map(|it| it.0.clone())
         };
-        Cause {
-            kind,
-            nanos: steps.iter().map(|(_, nanos)| nanos).sum(),
-            places: place::heaviest(steps.iter().map(|(step, nanos)| (&step.site.place, *nanos))),
+        let mut cause = Cause {
+            places: place::heaviest(places),
+            resource: resource.clone(),
+            client_span: of_most(ranked(spans)).filter(|_| *kind == CauseKind::Network),
+            pool_size: steps().filter_map(|(step, _)| step.facts().pool_size).max(),
+            helper: of_most(ranked(helpers)),
+            count: self.count(slices),
+            ..Cause::new(*kind, nanos)
+        };
+        if nanos >= length(&self.range) / CULPRIT_DIVISOR {
+            culprits::find(&self.inquiry, &self.locks, slices, &mut cause);
+        }
+        cause
+    }
+
+    /// Returns about how many waits the slices stand for, if their samples show that.
+    fn count(&self, slices: &[&Slice]) -> Option<u64> {
+        let Slice { kind, resource, .. } = slices[0];
+        if matches!(kind, CauseKind::Cpu | CauseKind::Pause | CauseKind::Queue | CauseKind::Unknown)
+        {
+            return None;
+        }
+        if slices.iter().any(|it| it.step.as_ref().is_none_or(|it| it.basis.is_unmounted())) {
+            let Some(Resource::Peer(peer)) = resource else { return None };
+            return self.round_trips(peer, slices);
+        }
+        let mut seen = HashSet::default();
+        let steps = slices.iter().filter_map(|it| it.step.as_ref());
+        // A short wait is sampled with a chance in proportion to its length.
+        let waits =
+            steps.filter(|it| seen.insert((&it.worker.key, it.range.start))).map(|step| match step
+                .basis
+            {
+                Basis::Estimated if step.count == 1 => {
+                    step.weight as f64 / length(&step.seen).max(1) as f64
+                }
+                _ => step.count.into(),
+            });
+        Some(waits.sum::<f64>().round() as u64)
+    }
+
+    /// Counts the replies of a peer, for a request whose waits the kernel has not seen.
+    fn round_trips(&self, peer: &str, slices: &[&Slice]) -> Option<u64> {
+        let all = self.inquiry.around().replies(self.inquiry.process, &self.range);
+        let own = all.filter(|it| *it.peer == *peer && self.inquiry.is_own(it.request.as_ref()));
+        let matched = slices.iter().filter_map(|it| it.reply.as_ref());
+        let counts = HashMap::from_iter(
+            own.chain(matched).map(|it| ((it.local_port, it.range.end), it.count)),
+        );
+        // The first quick read that the kernel chooses only tells it of the thread.
+        let unreported = u32::from(counts.values().any(|it| *it > 1)) * QUICK_READS_PER_REPORT;
+        Some(counts.into_values().chain([unreported]).map(u64::from).sum()).filter(|it| *it != 0)
+    }
+}
+
+/// Gives a slice that lacks its peer, file or pool the one that all others in the same method have.
+fn share_names(slices: &mut [Slice]) {
+    let place = |slice: &Slice| Some((slice.kind, slice.step.as_ref()?.site.place.method.clone()));
+    let is_named = |resource: &&Resource| {
+        matches!(
             resource,
-            count: is_countable.then(|| steps.iter().map(|(step, _)| u64::from(step.count)).sum()),
-            culprits: if class.is_some() { self.holders(steps) } else { Vec::new() },
+            Resource::Peer(_) | Resource::File(_) | Resource::Pool { name: Some(_), .. }
+        )
+    };
+    let mut names = HashMap::<_, Option<Resource>>::default();
+    for slice in slices.iter() {
+        if let Some((place, name)) = place(slice).zip(slice.resource.as_ref().filter(is_named)) {
+            let known = names.entry(place).or_insert_with(|| Some(name.clone()));
+            known.take_if(|it| it != name);
         }
     }
-
-    fn holders(&self, steps: &[(&Step, u64)]) -> Vec<Culprit> {
-        let parts = steps.iter().flat_map(|(step, nanos)| self.lock_parts(step, *nanos));
-        // If only some files have holders, one that cost less than the time with no recorded holder
-        // is not named. It could pass for the main culprit.
-        ranked(parts.map(|((_, holder), nanos)| (holder, nanos)))
-            .into_iter()
-            .map_while(|(holder, nanos)| Some(Culprit { holder: holder.clone()?, nanos }))
-            .collect()
-    }
-
-    /// Of the stalls that put threads in `state`, returns the reason that lasted longest in all.
-    fn main_stall(&self, state: State) -> Option<Resource> {
-        let stalls = self.stalls.iter().filter(|stall| stall.reason.state() == state);
-        let reasons = ranked(stalls.map(|stall| (&stall.reason, length(&stall.range))));
-        reasons.first().map(|(reason, _)| Resource::Stall((*reason).clone()))
+    // A long wait that has no name may well be for something else than the short ones beside it.
+    let is_sampled = |slice: &Slice| {
+        slice
+            .step
+            .as_ref()
+            .is_some_and(|it| it.basis != Basis::Measured || !tasks::is_long_wait(it))
+    };
+    for slice in slices
+        .iter_mut()
+        .filter(|it| it.resource.as_ref().filter(is_named).is_none() && is_sampled(it))
+    {
+        if let Some(Some(name)) = place(slice).and_then(|it| names.get(&it)) {
+            slice.resource = Some(name.clone());
+        }
     }
 }

@@ -61,7 +61,15 @@ pub fn respond<'a>(
         threads.len() - 1
     }) as u32;
     let [arrived, read, written] = millis.map(|it| batch.range.start + it * MILLI);
-    batch.responses.push(Response { thread, request, arrived, read, written, is_first: true });
+    batch.responses.push(Response {
+        thread,
+        request,
+        arrived,
+        read,
+        written,
+        client_port: 0,
+        is_first: true,
+    });
     batch.responses.last_mut().unwrap()
 }
 

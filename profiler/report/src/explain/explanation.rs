@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use jprof_model::{request::Request, samples::TimeRange, state::State};
+use jprof_model::{libraries::pools::PoolKind, request::Request, samples::TimeRange, state::State};
 
-use super::{Holder, Place, StallReason, length, ranked};
+use super::{Actor, Place, StallReason, length, ranked};
 use crate::filter::{Identity, ShortId};
 
 /// Where the time of one request went.
@@ -28,6 +28,8 @@ pub struct Explanation {
     pub may_be_many: bool,
     /// The time that it is known to have taken, including any in the server's queue.
     pub range: TimeRange,
+    /// How much of its start it spent before a thread of the server took it up.
+    pub nanos_in_server_queue: u64,
     /// How long it had been going on when the recording began. `range` includes that time only if a
     /// response or the server gives it.
     pub nanos_before_recording: u64,
@@ -36,7 +38,7 @@ pub struct Explanation {
     /// How long the server went on with it after the last write that was seen.
     pub nanos_after_response: u64,
     /// The largest comes first, and they add up to the duration exactly. There is at most one cause
-    /// for each class of lock, and one of each other kind.
+    /// for each kind and resource.
     pub causes: Vec<Cause>,
     pub allocated_bytes: u64,
     /// Whether any of its samples was a wait for a lock, however short.
@@ -51,6 +53,13 @@ impl Explanation {
 
     pub fn duration(&self) -> u64 {
         length(&self.range)
+    }
+
+    /// Returns the largest cause. Time that was not seen counts only if it is most of the request.
+    pub fn main_cause(&self) -> Option<&Cause> {
+        self.causes
+            .iter()
+            .find(|it| it.kind != CauseKind::Unknown || it.nanos >= self.duration() / 2)
     }
 
     /// Returns the nanoseconds that are charged to each state of a thread, the largest first. Time in
@@ -73,6 +82,8 @@ pub struct Precision {
     pub is_abridged: bool,
     /// Whether the JVM had so many stalls since its start that the earlier ones are forgotten.
     pub lacks_stalls: bool,
+    /// Whether so much went on that what other threads did meanwhile is forgotten.
+    pub lacks_surroundings: bool,
 }
 
 /// One part of a request's time.
@@ -82,22 +93,41 @@ pub struct Cause {
     pub nanos: u64,
     /// The application's methods in which most of this time was spent, the largest first.
     pub places: Vec<Place>,
-    /// What the request waited for. If there were several, this is the one that cost most.
+    /// What the request waited for.
     pub resource: Option<Resource>,
-    /// How many of the recorded waits began in this cause. It is `None` for time that is no wait,
-    /// and for unmounted virtual threads, whose samples do not show where a wait begins.
+    /// The name of the span for the call to a peer.
+    pub client_span: Option<Arc<str>>,
+    /// How many members a pool had.
+    pub pool_size: Option<u32>,
+    /// What the culprits of a pause did.
+    pub pause_blame: Option<PauseBlame>,
+    /// The thread whose result the request waited for, if this is what that thread did meanwhile.
+    pub helper: Option<Arc<str>>,
+    /// About how many waits or round trips it was. It is `None` for time that is no wait, and
+    /// where the samples do not show where a wait begins.
     pub count: Option<u64>,
     /// Who had the resource meanwhile, the largest first.
     pub culprits: Vec<Culprit>,
 }
 
 impl Cause {
-    pub(super) fn without_place(kind: CauseKind, nanos: u64) -> Self {
-        Self { kind, nanos, places: Vec::new(), resource: None, count: None, culprits: Vec::new() }
+    pub(super) fn new(kind: CauseKind, nanos: u64) -> Self {
+        Self {
+            kind,
+            nanos,
+            places: Vec::new(),
+            resource: None,
+            client_span: None,
+            pool_size: None,
+            pause_blame: None,
+            helper: None,
+            count: None,
+            culprits: Vec::new(),
+        }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
 pub enum CauseKind {
     Cpu,
     /// A wait for a CPU, or a virtual thread's wait for a platform thread to run on.
@@ -105,33 +135,23 @@ pub enum CauseKind {
     Throttled,
     Pause,
     Lock,
+    /// A wait for a member of a pool, such as a connection.
+    Pool,
     Network,
     /// A wait for a file or a pipe.
     File,
     /// A wait for I/O whose stack does not show whether that is a socket or a file.
     OtherIo,
-    /// The request had arrived, and no thread of the server had taken it up.
+    /// No thread of the server had taken the request up, or none of an executor its task.
     Queue,
     /// A sleep, or a wait for a result on which no thread of the request was seen to work.
     Sleep,
     /// Time that no sample covers.
+    #[default]
     Unknown,
 }
 
 impl CauseKind {
-    /// `io` is the kind that the thread's stack gives a wait for I/O.
-    pub(super) fn of(state: State, io: Self) -> Self {
-        match state {
-            State::Running => Self::Cpu,
-            State::Runnable => Self::CpuWait,
-            State::Throttled => Self::Throttled,
-            State::Safepoint => Self::Pause,
-            State::Lock => Self::Lock,
-            State::Io => io,
-            State::Waiting | State::Idle => Self::Sleep,
-        }
-    }
-
     /// Returns the state that a thread has meanwhile, if the request has a thread and that is known.
     pub fn state(self) -> Option<State> {
         match self {
@@ -141,28 +161,78 @@ impl CauseKind {
             Self::Pause => Some(State::Safepoint),
             Self::Lock => Some(State::Lock),
             Self::Network | Self::File | Self::OtherIo => Some(State::Io),
-            Self::Sleep => Some(State::Waiting),
+            Self::Sleep | Self::Pool => Some(State::Waiting),
             Self::Queue | Self::Unknown => None,
         }
     }
 }
 
 /// What a request waited for.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Resource {
     Lock {
         class: Arc<str>,
+    },
+    /// Another thread is running the static initialiser of a class.
+    Initializer {
+        class: Option<Arc<str>>,
+    },
+    /// A server as `address:port`, or the request's own client.
+    Peer(Arc<str>),
+    /// A path or a pipe.
+    File(Arc<str>),
+    Pool {
+        kind: &'static PoolKind,
+        name: Option<Arc<str>>,
+    },
+    /// `name` is that of the event loop's thread, or the one that the pool's threads share.
+    Queue {
+        kind: QueueKind,
+        name: Arc<str>,
     },
     /// A pause of the JVM, or a CPU limit.
     Stall(Arc<StallReason>),
     /// A platform thread for a virtual thread to run on.
     CarrierThread,
+    /// The end of a sleep.
+    Time,
 }
 
-/// A thread that had what a request was waiting for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum QueueKind {
+    Server,
+    EventLoop,
+    Executor,
+}
+
+/// How a culprit has brought a pause about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum PauseBlame {
+    Allocation,
+    /// It has asked for the pause, as `System.gc()` does.
+    Request,
+    /// All other threads have stood still while the JVM waited for it to stop.
+    SlowToStop,
+}
+
+/// Those that had what a request was waiting for, and that share a route and a method.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Culprit {
-    pub holder: Holder,
-    /// How long the request waited because of it.
+    /// The one among them that cost most.
+    pub actor: Actor,
+    /// How long the request waited because of them.
     pub nanos: u64,
+    /// The first few of their requests, the largest first, and the number of them all.
+    pub requests: Vec<Identity>,
+    pub request_count: usize,
+    /// Whether it is the very request that was held up.
+    pub is_self: bool,
+    /// What took most of `actor`'s own time meanwhile. Only the largest culprit has this.
+    pub doing: Option<Doing>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Doing {
+    pub kind: CauseKind,
+    pub resource: Option<Resource>,
 }

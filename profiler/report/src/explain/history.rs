@@ -1,16 +1,16 @@
 //! One request in order of time, across its threads.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use jprof_common::wait::LONG_WAIT_NANOS;
 use jprof_model::{samples::TimeRange, state::State};
 
 use super::{
-    Holder, Place, Stall,
+    Actor, Place, Resource, Stall,
     breakdown::Breakdown,
     length, overlap, part_of, place, ranked,
-    work::{Basis, Step},
+    work::{Basis, Step, ThreadKey},
 };
 
 /// Steps of a thread that are further apart than this belong to different activities.
@@ -36,6 +36,8 @@ pub struct Activity {
     pub states: Vec<(State, u64)>,
     /// The application's methods in which most of the time was spent, the largest first.
     pub places: Vec<Place>,
+    /// The peer, file or pool that most of the time was for.
+    pub resource: Option<Resource>,
     /// The locks that the thread waited for, the largest first.
     pub locks: Vec<LockTime>,
 }
@@ -45,14 +47,24 @@ pub struct Activity {
 pub struct LockTime {
     pub class: Arc<str>,
     /// It is `None` if holders were not recorded.
-    pub holder: Option<Holder>,
+    pub holder: Option<Actor>,
     pub nanos: u64,
 }
 
 impl History {
     pub(super) fn new(breakdown: &Breakdown<'_>) -> Self {
-        let steps =
-            Vec::from_iter(breakdown.steps.iter().filter_map(|it| clipped(it, &breakdown.range)));
+        let slices = breakdown.slices();
+        let own = HashSet::from_iter(breakdown.steps.iter().map(key));
+        let mut resources = HashMap::default();
+        let mut of_helpers = BTreeMap::new();
+        for (slice, step) in slices.iter().filter_map(|it| Some((it, it.step.as_ref()?))) {
+            resources.extend(slice.resource.as_ref().map(|it| (key(step), it)));
+            of_helpers.extend((!own.contains(&key(step))).then_some((key(step), step)));
+        }
+        let steps = breakdown.steps.iter().chain(of_helpers.into_values());
+        let mut steps = Vec::from_iter(steps.filter_map(|it| clipped(it, &breakdown.range)));
+        steps.sort_by_key(|it| it.step.range.start);
+        steps.iter_mut().for_each(|it| it.resource = resources.get(&key(it.step)).copied());
         let groups = group_steps(&steps);
         Self {
             activities: groups.iter().map(|steps| activity(steps, breakdown)).collect(),
@@ -61,11 +73,17 @@ impl History {
     }
 }
 
+/// Tells the steps of a request apart.
+fn key(step: &Step) -> (&ThreadKey, u64) {
+    (&step.worker.key, step.range.start)
+}
+
 /// A step, with the part of it that the history shows.
 struct Shown<'a> {
     step: &'a Step,
     range: TimeRange,
     weight: u64,
+    resource: Option<&'a Resource>,
 }
 
 /// Cuts off what lies before the request. Work that goes on after the request is kept, but a mere
@@ -75,7 +93,7 @@ fn clipped<'a>(step: &'a Step, request: &TimeRange) -> Option<Shown<'a>> {
     let range = step.range.start.max(request.start)..step.range.end.min(end);
     let weight = part_of(step.weight, overlap(&step.range, &range), length(&step.range));
     let weight = if step.basis == Basis::Estimated { weight } else { length(&range) };
-    (!range.is_empty()).then_some(Shown { step, range, weight })
+    (!range.is_empty()).then_some(Shown { step, range, weight, resource: None })
 }
 
 /// Returns the steps of each activity. No group is empty.
@@ -120,11 +138,13 @@ fn activity(steps: &[&Shown<'_>], breakdown: &Breakdown<'_>) -> Activity {
     let first = steps[0];
     let end = steps.iter().map(|it| it.range.end).fold(first.range.end, u64::max);
     let lock_steps = steps.iter().filter(|it| it.step.state == State::Lock);
-    let locks = ranked(lock_steps.flat_map(|it| breakdown.lock_parts(it.step, it.weight)));
+    let locks = ranked(lock_steps.flat_map(|it| breakdown.locks.parts(it.step, it.weight)));
     // Estimates can add up to more than the time that they lie in.
     let total = steps.iter().map(|it| it.weight).fold(0, u64::saturating_add);
     let fitted = |weight| part_of(weight, total.min(end - first.range.start), total);
+    let resources = ranked(steps.iter().map(|it| (it.resource, it.weight)));
     Activity {
+        resource: resources.first().and_then(|(resource, _)| resource.cloned()),
         range: first.range.start..end,
         thread: first.step.worker.thread.name.clone(),
         states: ranked(steps.iter().map(|it| (it.step.state, fitted(it.weight)))),

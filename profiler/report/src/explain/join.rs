@@ -6,7 +6,7 @@ use std::{cmp::Reverse, hash::Hash};
 use foldhash::HashMap;
 use jprof_model::{frames::names, samples::TimeRange};
 
-use super::{SLACK_NANOS, TrackedRequest, length, tasks::MIN_TASK_NANOS};
+use super::{SLACK_NANOS, TrackedRequest, length, only, tasks::MIN_TASK_NANOS};
 use crate::filter::{is_route, route_or_name};
 
 /// A part is compared with at most this many of those that began before it.
@@ -248,9 +248,4 @@ fn absorb_pairs(requests: &mut Vec<TrackedRequest>, mut pairs: Vec<(usize, usize
         }
     }
     requests.extend(slots.into_iter().flatten());
-}
-
-/// Returns the item if there is exactly one.
-fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
-    items.next().filter(|_| items.next().is_none())
 }

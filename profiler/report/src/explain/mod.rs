@@ -6,26 +6,34 @@
 //! keeps only the slowest requests of a stream.
 //!
 //! ```text
-//! batch ─> reader ─> tracker ─> open parts ─> join ─> request ─> timeline ─> causes
-//!                      │ ▲
-//!                      ▼ │ tasks, and work for a response
-//!                    threads
+//!                    threads (tasks, and work for a response)
+//!                      ▲ │
+//!                      │ ▼
+//! batch ─> reader ─> tracker ─> join ─> request ─> timeline ─> inquiry ─> culprits ─> causes
+//!             └────> surroundings (what all threads did) ─────────┴──────────┘
 //! ```
 //!
 //! Everything here is data. The terminal and the page put it into words.
 
+mod actor;
 mod breakdown;
+mod culprits;
 #[cfg(test)]
 pub(crate) mod examples;
 mod explanation;
 mod history;
+mod incidents;
+mod inquiry;
 mod join;
+mod log;
 mod place;
 mod reader;
 mod responses;
 mod site;
+mod slice;
 mod slowest;
 mod stall;
+mod surroundings;
 mod tasks;
 #[cfg(test)]
 mod tests;
@@ -43,15 +51,21 @@ use jprof_model::{
     samples::{Batch, TimeRange},
 };
 
-use self::{breakdown::Breakdown, reader::BatchReader, stall::Stalls, tracker::Tracker};
 pub use self::{
-    explanation::{Cause, CauseKind, Culprit, Explanation, Precision, Resource},
+    actor::Actor,
+    explanation::{
+        Cause, CauseKind, Culprit, Doing, Explanation, PauseBlame, Precision, QueueKind, Resource,
+    },
     history::{Activity, History, LockTime},
+    incidents::Incident,
     place::{Place, place_of},
-    slowest::{Ranking, Selection, Slowest},
+    slowest::{DEFAULT_SLOW_NANOS, Ranking, Selection, Slowest},
     stall::{Stall, StallReason},
     tracked::TrackedRequest,
-    work::Holder,
+};
+use self::{
+    breakdown::Breakdown, reader::BatchReader, stall::Stalls, surroundings::Surroundings,
+    tracker::Tracker,
 };
 use crate::filter::Identity;
 
@@ -108,6 +122,7 @@ pub struct Explainer {
     selection: Selection,
     tracker: Tracker,
     stalls: Stalls,
+    surroundings: Surroundings,
     /// The time from the start of the earliest batch to the end of the latest.
     covered: Option<TimeRange>,
     recorded: Recorded,
@@ -122,6 +137,7 @@ impl Explainer {
             selection,
             tracker: Tracker::default(),
             stalls: Stalls::default(),
+            surroundings: Surroundings::default(),
             covered: None,
             recorded: Recorded::default(),
             unlisted: Unlisted::default(),
@@ -137,7 +153,9 @@ impl Explainer {
         }
         self.note_events(batch);
         self.stalls.add(batch);
-        self.tracker.add(&mut BatchReader::new(batch, self.selection.request.as_ref()));
+        let mut reader = BatchReader::new(batch, self.selection.request.as_ref());
+        self.tracker.add(&mut reader);
+        self.surroundings.add(&mut reader);
         // One that has only allocations says nothing of its time.
         self.tracker.open.retain(|_, part| part.last_sample != 0);
         let quiet_since = batch.range.start.saturating_sub(QUIET_NANOS);
@@ -301,6 +319,18 @@ fn length(range: &TimeRange) -> u64 {
 
 fn overlap(a: &TimeRange, b: &TimeRange) -> u64 {
     a.end.min(b.end).saturating_sub(a.start.max(b.start))
+}
+
+/// Returns the part of `a` that lies in `b`. If there is none, it is an empty range within `a`.
+fn intersection(a: &TimeRange, b: &TimeRange) -> TimeRange {
+    let end = a.end.max(a.start);
+    let start = b.start.clamp(a.start, end);
+    start..b.end.clamp(start, end)
+}
+
+/// Returns the item if there is exactly one.
+fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
+    items.next().filter(|_| items.next().is_none())
 }
 
 /// Returns `amount` times `part / whole`, or all of it if `whole` is zero.

@@ -1,8 +1,17 @@
 //! Sums a stack up in one method, preferably the application's own.
 
-use std::sync::Arc;
+use std::{borrow::Cow, cmp::Reverse, sync::Arc};
 
-use jprof_model::{frames::Kind, libraries::origin::origin, samples::Batch, text::short_name};
+use jprof_model::{
+    frames::Kind,
+    libraries::{
+        calls::is_filter,
+        generated::{is_handing_on, written_method},
+        origin::origin,
+    },
+    samples::Batch,
+    text::short_name,
+};
 
 use super::ranked;
 
@@ -10,45 +19,88 @@ use super::ranked;
 const MAX_PLACES: usize = 2;
 
 /// Where some time was spent.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Place {
     /// The method that [`place_of`] gives.
     pub method: Arc<str>,
     /// The Java method that `method` was calling for over half of the time, if there is one.
     pub callee: Option<Arc<str>>,
+    /// The application's method that had called `method` for over half of the time.
+    pub caller: Option<Arc<str>>,
 }
 
 impl Place {
     pub(super) fn of_stack(batch: &Batch, stack: u32) -> Self {
-        let method = place_of(batch, stack);
-        let java = batch.table.lines(stack).filter(|line| line.kind.is_java());
-        let callee = java.map(|line| &*line.function.name).take_while(|it| *it != method).last();
+        let java = java_methods(batch, stack);
+        let text = |name: &str| Arc::from(short_name(name));
+        let Some((index, method)) = best_method(batch, &java) else {
+            return Self { method: text(native_place(batch, stack)), ..Self::default() };
+        };
+        // What a proxy calls is only its framework's plumbing.
+        let is_proxy =
+            java[index].rsplit_once('.').is_some_and(|(class, _)| !method.starts_with(class));
+        let callee = java[..index].last().filter(|it| !is_proxy && !it.is_empty());
+        let mut callers =
+            candidates(&java).filter(|(at, _)| *at > index && batch.application.owns(java[*at]));
         Self {
-            method: short_name(method).into(),
-            callee: callee.filter(|it| !it.is_empty()).map(|it| short_name(it).into()),
+            callee: callee.and_then(|it| written_method(it)).map(|it| text(&it)),
+            caller: callers.find(|(_, it)| *it != method).map(|(_, it)| text(&it)),
+            method: text(&method),
         }
     }
 }
 
 /// Returns the frame that says best where a stack is. That is the innermost method of the
 /// application, or else of a library, or else of the JDK, or else the innermost native frame.
-pub fn place_of(batch: &Batch, stack: u32) -> &str {
-    let lines = || batch.table.lines(stack);
-    let java = lines().rev().filter(|line| line.kind.is_java()).map(|line| &*line.function.name);
+pub fn place_of(batch: &Batch, stack: u32) -> Cow<'_, str> {
+    let best = best_method(batch, &java_methods(batch, stack));
+    best.map_or_else(|| native_place(batch, stack).into(), |(_, method)| method)
+}
+
+fn java_methods(batch: &Batch, stack: u32) -> Vec<&str> {
+    let lines = batch.table.lines(stack).filter(|line| line.kind.is_java());
+    lines.map(|line| &*line.function.name).collect()
+}
+
+fn native_place(batch: &Batch, stack: u32) -> &str {
+    let mut lines = batch.table.lines(stack);
+    let line = lines.find(|line| ![Kind::Kernel, Kind::Class].contains(&line.kind));
+    line.map_or("", |line| &line.function.name)
+}
+
+/// Returns the methods that can be a place, leaf first, each with its index and its name in the
+/// source. Filters and interceptors that have handed the call on are none.
+fn candidates<'a>(java: &[&'a str]) -> impl Iterator<Item = (usize, Cow<'a, str>)> {
+    let end = java.iter().position(|it| is_filter(it)).map_or(java.len(), |last| last + 1);
+    let own_work =
+        (0..end).filter(|index| !java[..*index].last().is_some_and(|it| is_handing_on(it)));
+    own_work.filter_map(|index| Some((index, written_method(java[index])?)))
+}
+
+fn best_method<'a>(batch: &Batch, java: &[&'a str]) -> Option<(usize, Cow<'a, str>)> {
     // Among libraries, one that jprof does not know is preferred, since it may be the application.
-    let best = java.max_by_key(|name| (batch.application.origin(name), origin(name)));
-    let other = || lines().find(|line| ![Kind::Kernel, Kind::Class].contains(&line.kind));
-    best.or_else(|| Some(&other()?.function.name)).unwrap_or_default()
+    let rank = |name| Reverse((batch.application.origin(name), origin(name)));
+    candidates(java).min_by_key(|(index, _)| rank(java[*index]))
 }
 
 /// Adds up weights by method, and returns the heaviest methods, the largest first.
 pub(super) fn heaviest<'a>(weights: impl Iterator<Item = (&'a Place, u64)>) -> Vec<Place> {
     let places = ranked(weights);
     let methods = ranked(places.iter().map(|(place, weight)| (&place.method, *weight)));
-    let with_callee = |(method, total): (&Arc<str>, u64)| {
-        let largest = places.iter().find(|(place, _)| place.method == *method);
-        let dominant = largest.filter(|(_, weight)| *weight > total / 2);
-        Place { method: method.clone(), callee: dominant.and_then(|(it, _)| it.callee.clone()) }
+    let describe = |(method, total): (&Arc<str>, u64)| {
+        let dominant = |field: fn(&Place) -> &Option<Arc<str>>| {
+            let own = places.iter().filter(|(place, _)| place.method == *method);
+            let values = ranked(own.map(|(place, weight)| (field(place), *weight)));
+            values
+                .first()
+                .filter(|(_, weight)| *weight > total / 2)
+                .and_then(|(it, _)| (*it).clone())
+        };
+        Place {
+            method: method.clone(),
+            callee: dominant(|it| &it.callee),
+            caller: dominant(|it| &it.caller),
+        }
     };
-    methods.into_iter().take(MAX_PLACES).map(with_callee).collect()
+    methods.into_iter().take(MAX_PLACES).map(describe).collect()
 }

@@ -7,19 +7,21 @@ use foldhash::HashMap;
 use jprof_common::wait::LONG_WAIT_NANOS;
 use jprof_model::{
     Pid,
+    attributes::AttributesId,
     events::{Event, Unit, Waits},
-    frames::{UNKNOWN_HOLDER, UNNAMED_VIRTUAL_THREAD},
+    frames::{UNKNOWN_HOLDER, UNNAMED_VIRTUAL_THREAD, names},
     samples::{Batch, Sample},
     state::State,
     text::short_name,
+    wait_facts::WaitFacts,
 };
 
 use super::{
-    Holder,
+    Actor, Place,
     site::{Site, WaitKind},
     work::{Basis, LockWait, Step, ThreadKey, Worker},
 };
-use crate::filter::{Identity, RequestId, route_or_name, services, worker_of};
+use crate::filter::{RequestId, services, worker_of};
 
 /// A mounted virtual thread with no name has that of its carrier, which begins with this.
 const CARRIER_PREFIX: &str = "ForkJoinPool-";
@@ -31,6 +33,10 @@ pub(super) struct BatchReader<'a> {
     /// The event that says most about waits for locks.
     lock_event: Option<Event>,
     sites: Vec<Option<Arc<Site>>>,
+    /// The sites of allocations, which have only their places.
+    places: HashMap<u32, Arc<Site>>,
+    facts: HashMap<AttributesId, Arc<WaitFacts>>,
+    requesters: HashMap<(Pid, u32), Arc<Actor>>,
     /// The key is an index of a thread, and whether a virtual thread ran on it.
     workers: HashMap<(u32, bool), Arc<Worker>>,
     services: HashMap<Pid, Arc<str>>,
@@ -56,6 +62,9 @@ impl<'a> BatchReader<'a> {
             time_events,
             lock_event: with(Waits::LockHolders).or_else(|| with(Waits::Locks)),
             sites: vec![None; batch.table.stacks.len()],
+            places: HashMap::default(),
+            facts: HashMap::default(),
+            requesters: HashMap::default(),
             workers: HashMap::default(),
             services: services(batch).into_iter().map(|(pid, name)| (pid, name.into())).collect(),
             are_wanted: batch.table.requests.iter().map(is_wanted).collect(),
@@ -79,11 +88,55 @@ impl<'a> BatchReader<'a> {
         self.services.get(&process).cloned()
     }
 
+    /// Whether the sample's thread had no work. `step` must be that sample's.
+    pub fn is_idle(&self, sample: &Sample, step: &Step) -> bool {
+        // A thread can keep the context of its last task, or of the request that happened to start it.
+        let request = self.batch.table.request(sample.request);
+        let is_surely_open =
+            request.is_some_and(|it| (it.start != 0 || it.call != 0) && it.end == 0);
+        step.site.is_between_tasks || (sample.state == Some(State::Idle) && !is_surely_open)
+    }
+
+    /// Returns what is known of the request with this index.
+    pub fn requester(&mut self, process: Pid, index: Option<u32>) -> Option<Arc<Actor>> {
+        let request = self.batch.table.request(index)?;
+        let new = || Actor::of_request(process, request).into();
+        Some(self.requesters.entry((process, index?)).or_insert_with(new).clone())
+    }
+
+    /// Returns a step of an instant, whose weight is in bytes.
+    pub fn allocation(&mut self, sample: &Sample) -> Step {
+        let new = || {
+            Site {
+                place: Place::of_stack(self.batch, sample.stack),
+                has_java: true,
+                ..Site::default()
+            }
+            .into()
+        };
+        Step {
+            range: sample.time..sample.time,
+            seen: sample.time..sample.time,
+            error: 0,
+            weight: sample.weight,
+            count: 1,
+            state: State::Running,
+            basis: Basis::Estimated,
+            has_identity: false,
+            site: self.places.entry(sample.stack).or_insert_with(new).clone(),
+            worker: self.worker_at(sample.thread, false),
+            facts: None,
+        }
+    }
+
     pub fn step(&mut self, sample: &Sample) -> Step {
         let worker = self.worker(sample);
         let (start, end) = (sample.time, sample.time.saturating_add(sample.duration));
         let attributes = self.batch.table.attributes.get(sample.attributes);
-        let followed_error = attributes.and_then(|it| it.followed_error());
+        let facts = sample.attributes.zip(attributes).map(|(id, attributes)| {
+            self.facts.entry(id).or_insert_with(|| WaitFacts::of(attributes).into()).clone()
+        });
+        let followed_error = facts.as_ref().and_then(|it| it.error);
         let (basis, seen) = if followed_error.is_some() {
             (Basis::Followed, start..end)
         } else if worker.thread.is_unmounted() {
@@ -98,7 +151,7 @@ impl<'a> BatchReader<'a> {
         let margin = u64::from(is_estimate) * sample.weight.saturating_sub(sample.duration) / 2;
         let site = self.site(sample.stack).clone();
         let state = match state_of(sample) {
-            State::Waiting if site.wait == WaitKind::Socket => State::Io,
+            State::Waiting if matches!(site.wait, WaitKind::Client | WaitKind::Reply) => State::Io,
             state => state,
         };
         Step {
@@ -116,6 +169,7 @@ impl<'a> BatchReader<'a> {
             has_identity: false,
             worker,
             site,
+            facts,
         }
     }
 
@@ -125,15 +179,17 @@ impl<'a> BatchReader<'a> {
         // A holder's sample has the holder's thread and stack, and the waiter as its counterpart.
         let holder = (sample.event.waits == Waits::LockHolders).then(|| {
             let request = table.request(sample.counterpart.and_then(|it| it.request));
-            Holder {
+            Actor {
                 method: Some(self.site(sample.stack).place.method.clone())
                     .filter(|method| &**method != UNKNOWN_HOLDER),
-                thread: table.threads[sample.thread as usize].name.clone(),
-                request: request.and_then(|it| Identity::of(waiter.thread.process, it)),
-                trace: request.map(|it| it.trace).filter(|trace| trace.is_known()),
-                route: request.map(route_or_name).filter(|it| !it.is_empty()).cloned(),
+                thread: Some(table.threads[sample.thread as usize].name.clone()),
+                ..request.map(|it| Actor::of_request(waiter.thread.process, it)).unwrap_or_default()
             }
         });
+        // Where the holder was not seen, its thread is a placeholder with no id.
+        let holder = holder
+            .filter(|it| it.method.is_some() || table.threads[sample.thread as usize].id.0 != 0);
+        let holding = holder.as_ref().map(|_| self.worker_in(sample.thread, sample.stack));
         let class = table.lines(sample.stack).next().map_or("", |leaf| &leaf.function.name);
         LockWait {
             range: sample.time..sample.time.saturating_add(sample.duration),
@@ -141,14 +197,24 @@ impl<'a> BatchReader<'a> {
             waiter: waiter.key.clone(),
             class: short_name(class).into(),
             holder,
+            holding_thread: holding.filter(|it| !it.is_anonymous).map(|it| it.key.clone()),
         }
     }
 
     /// Returns the thread whose time the sample measures.
     pub fn worker(&mut self, sample: &Sample) -> Arc<Worker> {
         let (index, stack) = worker_of(sample);
+        self.worker_in(index, stack)
+    }
+
+    fn worker_in(&mut self, index: u32, stack: u32) -> Arc<Worker> {
+        let is_unmounted = self.batch.table.threads[index as usize].is_unmounted();
+        let is_virtual = is_unmounted || self.site(stack).is_virtual;
+        self.worker_at(index, is_virtual)
+    }
+
+    fn worker_at(&mut self, index: u32, is_virtual: bool) -> Arc<Worker> {
         let thread = &self.batch.table.threads[index as usize];
-        let is_virtual = thread.is_unmounted() || self.site(stack).is_virtual;
         let new = || {
             let is_anonymous = is_virtual
                 && (*thread.name == *UNNAMED_VIRTUAL_THREAD
@@ -160,7 +226,8 @@ impl<'a> BatchReader<'a> {
             } else {
                 ThreadKey::Id(thread.process, thread.id)
             };
-            Arc::new(Worker { thread: thread.clone(), key, is_virtual, is_anonymous })
+            let pool = names::pool(&thread.name).into();
+            Arc::new(Worker { thread: thread.clone(), key, pool, is_virtual, is_anonymous })
         };
         self.workers.entry((index, is_virtual)).or_insert_with(new).clone()
     }

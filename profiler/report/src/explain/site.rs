@@ -4,11 +4,13 @@ use std::{hash::BuildHasher, sync::Arc};
 
 use foldhash::fast::FixedState;
 use jprof_model::{
-    frames::{ASYNCHRONOUS_CALL, IN_FLIGHT},
+    frames::{ASYNCHRONOUS_CALL, IN_FLIGHT, Kind},
     libraries::{
+        generated::written_method,
         idle::{has_any, is_awaiting_work},
         jdk,
         origin::{Origin, origin},
+        pools::{self, PoolKind},
         role,
     },
     samples::Batch,
@@ -17,7 +19,10 @@ use jprof_model::{
 
 use super::{CauseKind, Place};
 
-#[derive(Debug)]
+/// A site keeps only this many of the application's innermost methods.
+const MAX_OWN_METHODS: usize = 8;
+
+#[derive(Debug, Default)]
 pub(super) struct Site {
     pub place: Place,
     /// The application's methods under which a task can be listed. The first is the outermost one
@@ -28,6 +33,18 @@ pub(super) struct Site {
     /// The kind of a wait for I/O with this stack.
     pub io: CauseKind,
     pub wait: WaitKind,
+    pub own_methods: Box<[Arc<str>]>,
+    pub awaited_pool: Option<&'static PoolKind>,
+    /// The kinds of pool of which the thread has a member.
+    pub used_pools: Vec<&'static PoolKind>,
+    /// The class whose static initialiser the thread is running.
+    pub initialized_class: Option<Arc<str>>,
+    pub has_java: bool,
+    /// Whether the innermost Java method is no native one, so that a pause has to wait for the thread.
+    pub is_in_java: bool,
+    pub asks_for_pause: bool,
+    /// Whether the thread waits for its pool's next task.
+    pub is_spare: bool,
     pub is_between_tasks: bool,
     pub is_virtual: bool,
     pub is_serving: bool,
@@ -40,14 +57,19 @@ pub(super) struct Site {
 }
 
 /// What a thread in the state `waiting` waits for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum WaitKind {
     /// The thread sleeps, and no other thread can be the reason.
     Time,
     /// The thread waits for a future, a latch or the like.
     Result,
-    /// The thread waits for a socket, which another thread watches for it.
-    Socket,
+    /// The thread waits for its client's socket, which another thread watches for it.
+    Client,
+    /// The thread waits for another server, whose reply another thread reads.
+    Reply,
+    /// The thread waits for a class that another thread is initialising.
+    Initializer,
+    #[default]
     Unknown,
 }
 
@@ -58,31 +80,50 @@ impl Site {
             lines.map(|line| (&*line.function.name, line.number)).unzip();
         let depth = methods.iter().take_while(|name| origin(name) == Origin::Runtime).count();
         let in_runtime = &methods[..depth];
-        let awaits_socket = role::awaits_socket(&methods);
         let leaf = batch.table.lines(stack).next().map_or("", |it| &it.function.name);
         let is_in_flight = leaf == IN_FLIGHT;
-        let io = match [&jdk::SOCKETS, &jdk::FILES].map(|it| has_any(in_runtime, it)) {
-            _ if awaits_socket || leaf == ASYNCHRONOUS_CALL => CauseKind::Network,
-            [true, false] => CauseKind::Network,
-            [false, true] => CauseKind::File,
-            _ => CauseKind::OtherIo,
-        };
-        let wait = if awaits_socket {
-            WaitKind::Socket
+        let mut in_vm = batch.table.lines(stack).take_while(|line| !line.kind.is_java());
+        let wait = if in_vm.any(|line| line.function.name.contains("::initialize_impl")) {
+            WaitKind::Initializer
         } else if has_any(in_runtime, &[jdk::SLEEP]) {
             WaitKind::Time
+        } else if role::awaits_socket(&methods) {
+            WaitKind::Client
+        } else if leaf == ASYNCHRONOUS_CALL || role::awaits_reply(&methods) {
+            WaitKind::Reply
         } else if has_any(in_runtime, &jdk::RESULT_WAITS) {
             WaitKind::Result
         } else {
             WaitKind::Unknown
         };
+        let io = match [&jdk::SOCKETS, &jdk::FILES].map(|it| has_any(in_runtime, it)) {
+            _ if matches!(wait, WaitKind::Client | WaitKind::Reply) => CauseKind::Network,
+            [true, false] => CauseKind::Network,
+            [false, true] => CauseKind::File,
+            _ => CauseKind::OtherIo,
+        };
+        let own = methods.iter().filter(|name| batch.application.owns(name));
+        let own = own.filter_map(|name| Some(short_name(&written_method(name)?).into()));
+        let innermost = batch.table.lines(stack).find(|line| line.kind.is_java());
+        let is_between_tasks = is_awaiting_work(&methods);
         Self {
             place: Place::of_stack(batch, stack),
             entries: entries(batch, &methods),
             path: FixedState::default().hash_one((&methods, numbers)),
             io,
             wait,
-            is_between_tasks: is_awaiting_work(&methods),
+            own_methods: own.take(MAX_OWN_METHODS).collect(),
+            awaited_pool: pools::awaited(&methods),
+            used_pools: pools::used(&methods),
+            initialized_class: methods
+                .iter()
+                .find_map(|it| it.strip_suffix(".<clinit>"))
+                .map(|it| short_name(it).into()),
+            has_java: innermost.is_some(),
+            is_in_java: innermost.is_some_and(|line| line.kind != Kind::NativeMethod),
+            asks_for_pause: has_any(in_runtime, &jdk::PAUSE_REQUESTS),
+            is_spare: is_between_tasks && !has_any(in_runtime, &jdk::LISTENING),
+            is_between_tasks,
             is_virtual: methods.iter().any(|it| it.starts_with(jdk::VIRTUAL_THREAD_ENTRY)),
             is_serving: is_in_flight || role::is_serving(&methods),
             is_event_loop: role::is_event_loop(&methods),

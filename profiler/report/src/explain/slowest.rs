@@ -5,13 +5,13 @@ use std::{cmp::Reverse, sync::Arc};
 use foldhash::{HashMap, HashSet};
 use jprof_model::samples::{Batch, Sink, TimeRange};
 
-use super::{Explainer, Explanation, TrackedRequest, Unlisted};
+use super::{Explainer, Explanation, Incident, TrackedRequest, Unlisted, incidents::Incidents};
 use crate::filter::{Identity, Pattern, RequestId};
 
 /// Only this many routes have requests kept for their own sake.
 const MAX_ROUTES: usize = 200;
 /// What counts as slow unless the user says otherwise.
-const DEFAULT_SLOW_NANOS: u64 = 250_000_000;
+pub const DEFAULT_SLOW_NANOS: u64 = 250_000_000;
 
 /// Which requests are of interest. A field that is empty keeps all.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +22,7 @@ pub struct Selection {
     pub request: Option<RequestId>,
     /// A request that reaches into this range is kept whole.
     pub range: Option<TimeRange>,
+    pub omits_tasks: bool,
 }
 
 impl Selection {
@@ -44,6 +45,7 @@ impl Selection {
             None => duration != 0 && request.seen.is_some(),
         };
         is_of_interest
+            && !(self.omits_tasks && request.is_task())
             && self.slower_than.is_none_or(|limit| duration > limit)
             && (self.routes.is_empty() || request.route().is_some_and(|it| self.has_route(&it)))
     }
@@ -56,6 +58,8 @@ pub struct Slowest {
     /// The slowest comes first.
     kept: Vec<Kept>,
     kept_identities: HashSet<Identity>,
+    /// If this is set, it gets every request that the selection keeps.
+    incidents: Option<Incidents>,
     ended: u64,
     matching: u64,
 }
@@ -72,6 +76,8 @@ struct Kept {
 pub struct Ranking {
     /// The slowest comes first.
     pub requests: Vec<Explanation>,
+    /// The most time lost comes first. It is empty unless [`Slowest::by_cause`] has asked for it.
+    pub incidents: Vec<Incident>,
     /// How many requests and tasks there were in all.
     pub ended: u64,
     /// How many of them the [`Selection`] matched, including those too quick to be listed.
@@ -103,9 +109,15 @@ impl Slowest {
             per_route,
             kept: Vec::new(),
             kept_identities: HashSet::default(),
+            incidents: None,
             ended: 0,
             matching: 0,
         }
+    }
+
+    /// Keeps no single request, but groups all that the selection keeps by their causes.
+    pub fn by_cause(selection: Selection) -> Self {
+        Self { incidents: Some(Incidents::default()), ..Self::new(0, 0, selection) }
     }
 
     /// Sets the selection's range, which can be known only once the first batch has been read.
@@ -134,6 +146,7 @@ impl Slowest {
         self.keep_slowest(ended);
         Ranking {
             requests: self.kept.iter().filter_map(|it| it.explanation.clone()).collect(),
+            incidents: self.incidents.as_ref().map_or_else(Vec::new, Incidents::ranked),
             ended: self.ended,
             matching: self.matching,
             unlisted: self.explainer.unlisted.clone(),
@@ -157,6 +170,9 @@ impl Slowest {
             self.ended += u64::from(request.seen.is_some());
             if self.explainer.selection.keeps(&request, duration) {
                 self.matching += 1;
+                if let Some(incidents) = &mut self.incidents {
+                    incidents.add(&self.explainer.explain(&request));
+                }
                 let (route, identity) = (request.route(), request.identity().clone());
                 self.kept.push(Kept {
                     duration,

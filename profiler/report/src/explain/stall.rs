@@ -23,6 +23,9 @@ pub(super) const MAX_STALLS: usize = 100_000;
 pub struct Stall {
     pub process: Pid,
     pub range: TimeRange,
+    /// This has all of the stall, even where `range` has been cut.
+    pub whole: TimeRange,
+    pub time_to_safepoint: u64,
     pub reason: Arc<StallReason>,
 }
 
@@ -87,8 +90,15 @@ impl Stalls {
             shared.insert(reason.clone());
             self.longest = self.longest.max(length(&stall.range));
             let key = (stall.process, stall.range.start, reason.state());
-            self.by_start
-                .insert(key, Stall { process: stall.process, range: stall.range.clone(), reason });
+            let time_to_safepoint = match &stall.cause {
+                StallCause::Pause(pause) => pause.time_to_safepoint,
+                StallCause::Throttle(_) => 0,
+            };
+            let (range, whole) = (stall.range.clone(), stall.range.clone());
+            self.by_start.insert(
+                key,
+                Stall { process: stall.process, range, whole, time_to_safepoint, reason },
+            );
             self.order.push_back(key);
         }
         let excess = self.order.len().saturating_sub(MAX_STALLS);

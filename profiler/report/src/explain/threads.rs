@@ -4,7 +4,7 @@ use std::{mem, sync::Arc};
 
 use foldhash::HashMap;
 use jprof_common::wait::LONG_WAIT_NANOS;
-use jprof_model::{Pid, frames::names, samples::TimeRange};
+use jprof_model::{Pid, samples::TimeRange};
 
 use super::{
     SLACK_NANOS, TrackedRequest, length,
@@ -194,7 +194,7 @@ impl Threads {
             let log = ThreadLog {
                 process: thread.process,
                 name: thread.name.clone(),
-                pool: names::pool(&thread.name).into(),
+                pool: step.worker.pool.clone(),
                 first_seen: step.range.start,
                 last_seen: 0,
                 idle_end: 0,

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use jprof_model::samples::TimeRange;
 
 use super::{
-    part_of,
+    length, part_of,
     work::{Basis, Step},
 };
 
@@ -22,9 +22,9 @@ impl FreeTime {
         self.0.range(..=time).next_back().is_some_and(|(_, end)| time <= *end)
     }
 
-    /// Takes what is still free of `range`, and returns how much that is.
-    fn claim(&mut self, range: &TimeRange) -> u64 {
-        let mut claimed = 0;
+    /// Takes what is still free of `range`, and returns those parts.
+    fn claim(&mut self, range: &TimeRange) -> Vec<TimeRange> {
+        let mut claimed = Vec::new();
         while let Some((&start, &end)) = self
             .0
             .range(..range.end)
@@ -34,18 +34,45 @@ impl FreeTime {
             self.0.remove(&start);
             let rests = [(start, range.start), (range.end, end)];
             self.0.extend(rests.into_iter().filter(|(start, end)| start < end));
-            claimed += end.min(range.end) - start.max(range.start);
+            claimed.push(start.max(range.start)..end.min(range.end));
         }
         claimed
     }
 }
 
-/// Returns the nanoseconds of `range` that each step is charged, which together are at most its
-/// length. The steps must be in order of their starts.
+/// How a range of time is divided among steps. All three parts together have its length.
+#[derive(Default)]
+pub(super) struct Division {
+    pub charges: Vec<Charge>,
+    /// The times that no step covers.
+    pub gaps: Vec<TimeRange>,
+    /// The nanoseconds between estimates that their weights do not account for.
+    pub unplaced: u64,
+}
+
+pub(super) struct Charge {
+    /// An index into the steps.
+    pub step: usize,
+    /// It is empty for an estimate, which has no exact place.
+    pub range: TimeRange,
+    pub nanos: u64,
+}
+
+impl Division {
+    fn charge(&mut self, step: usize, ranges: Vec<TimeRange>) {
+        self.charges.extend(ranges.into_iter().map(|range| Charge {
+            step,
+            nanos: length(&range),
+            range,
+        }));
+    }
+}
+
+/// Divides `range` among the steps, which must be in order of their starts.
 ///
 /// Where threads work at once, the time goes to the one that finishes last, since the request would
 /// have been no quicker without the others. A wait for another thread gets only what is left.
-pub(super) fn charge(steps: &[Step], range: &TimeRange, period: u64) -> Vec<u64> {
+pub(super) fn divide(steps: &[Step], range: &TimeRange, period: u64) -> Division {
     let mut by_thread = HashMap::<_, Vec<usize>>::default();
     for (index, step) in steps.iter().enumerate() {
         by_thread.entry(&step.worker.key).or_default().push(index);
@@ -60,17 +87,17 @@ pub(super) fn charge(steps: &[Step], range: &TimeRange, period: u64) -> Vec<u64>
     });
 
     let mut free = FreeTime([(range.start, range.end)].into());
-    let mut charges = vec![0; steps.len()];
+    let mut division = Division::default();
     for indices in &threads {
         for basis in [Basis::Measured, Basis::Followed, Basis::Polled] {
             for &index in indices
                 .iter()
                 .filter(|it| steps[**it].basis == basis && !steps[**it].may_await_thread())
             {
-                charges[index] = free.claim(&steps[index].range);
+                division.charge(index, free.claim(&steps[index].range));
             }
         }
-        charge_estimates(steps, indices, period, &mut free, &mut charges);
+        charge_estimates(steps, indices, period, &mut free, &mut division);
     }
     for awaits_result in [false, true] {
         for &index in threads.iter().rev().flatten() {
@@ -79,11 +106,12 @@ pub(super) fn charge(steps: &[Step], range: &TimeRange, period: u64) -> Vec<u64>
                 && step.may_await_thread()
                 && step.awaits_result() == awaits_result
             {
-                charges[index] = free.claim(&step.range);
+                division.charge(index, free.claim(&step.range));
             }
         }
     }
-    charges
+    division.gaps = free.0.into_iter().map(|(start, end)| start..end).collect();
+    division
 }
 
 /// Shares the time between one thread's waits among its estimates, by their weights. A tick is not
@@ -93,7 +121,7 @@ fn charge_estimates(
     indices: &[usize],
     period: u64,
     free: &mut FreeTime,
-    charges: &mut [u64],
+    division: &mut Division,
 ) {
     let is_estimate = |index: &&usize| steps[**index].basis == Basis::Estimated;
     let is_free =
@@ -114,12 +142,15 @@ fn charge_estimates(
     for index in indices.iter().filter(|index| !is_estimate(index)) {
         between_waits.claim(&steps[*index].range);
     }
-    let room: u64 = between_waits.0.into_iter().map(|(start, end)| free.claim(&(start..end))).sum();
+    let room = between_waits.0.into_iter().flat_map(|(start, end)| free.claim(&(start..end)));
+    let room: u64 = room.map(|it| length(&it)).sum();
     let total = estimates.iter().map(|index| steps[*index].weight).fold(0, u64::saturating_add);
     let (mut weight_left, mut room_left) = (total, room.min(total));
     for index in estimates {
         let weight = steps[index].weight.min(weight_left);
-        charges[index] = part_of(room_left, weight, weight_left);
-        (weight_left, room_left) = (weight_left - weight, room_left - charges[index]);
+        let (nanos, time) = (part_of(room_left, weight, weight_left), steps[index].seen.start);
+        division.charges.push(Charge { step: index, range: time..time, nanos });
+        (weight_left, room_left) = (weight_left - weight, room_left - nanos);
     }
+    division.unplaced += room.saturating_sub(total);
 }

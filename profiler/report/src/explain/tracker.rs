@@ -4,7 +4,6 @@ use foldhash::HashMap;
 use jprof_model::{
     request::Request,
     samples::{Response, Sample},
-    state::State,
 };
 
 use super::{
@@ -61,11 +60,7 @@ impl Tracker {
     fn add_step(&mut self, sample: &Sample, reader: &mut BatchReader<'_>) -> Option<Identity> {
         let mut step = reader.step(sample);
         let request = reader.batch.table.request(sample.request);
-        // A thread can keep the context of its last task, or of the request that happened to start it.
-        let is_surely_open =
-            request.is_some_and(|it| (it.start != 0 || it.call != 0) && it.end == 0);
-        let is_idle =
-            step.site.is_between_tasks || (sample.state == Some(State::Idle) && !is_surely_open);
+        let is_idle = reader.is_idle(sample, &step);
         let thread =
             followed_thread(&step.worker, request).filter(|it| self.threads.note_step(it, &step));
         if is_idle {

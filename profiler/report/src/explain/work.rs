@@ -1,14 +1,13 @@
 //! The samples of a request or a task, with names in place of a batch's indices.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use jprof_model::{Pid, frames::Thread, request::TraceId, samples::TimeRange, state::State};
+use jprof_model::{Pid, frames::Thread, samples::TimeRange, state::State, wait_facts::WaitFacts};
 
 use super::{
-    length,
+    Actor, length,
     site::{Site, WaitKind},
 };
-use crate::filter::Identity;
 
 /// Past this many steps, a sample only adds its weight to a step in the same state.
 const MAX_STEPS: usize = 20_000;
@@ -34,6 +33,8 @@ pub(super) enum ThreadKey {
 pub(super) struct Worker {
     pub thread: Thread,
     pub key: ThreadKey,
+    /// The name that the thread shares with the others of its pool.
+    pub pool: Arc<str>,
     pub is_virtual: bool,
     /// Whether it is a virtual thread with no name. All those of a JVM share one key.
     pub is_anonymous: bool,
@@ -76,12 +77,20 @@ pub(super) struct Step {
     pub has_identity: bool,
     pub worker: Arc<Worker>,
     pub site: Arc<Site>,
+    pub facts: Option<Arc<WaitFacts>>,
 }
 
 impl Step {
+    pub fn facts(&self) -> &WaitFacts {
+        static NONE: LazyLock<WaitFacts> = LazyLock::new(WaitFacts::default);
+        self.facts.as_deref().unwrap_or(&NONE)
+    }
+
     /// Whether the thread may be waiting for another thread of its request.
     pub fn may_await_thread(&self) -> bool {
-        self.state == State::Waiting && self.site.wait != WaitKind::Time
+        self.state == State::Waiting
+            && self.site.wait != WaitKind::Time
+            && self.site.awaited_pool.is_none()
     }
 
     pub fn awaits_result(&self) -> bool {
@@ -89,7 +98,7 @@ impl Step {
     }
 
     /// Whether `next` is a later part of the same wait.
-    fn is_continued_by(&self, next: &Self) -> bool {
+    pub fn is_continued_by(&self, next: &Self) -> bool {
         let is_part =
             next.basis == Basis::Polled || (next.basis != Basis::Estimated && next.count == 0);
         is_part
@@ -98,25 +107,15 @@ impl Step {
             && self.worker.key == next.worker.key
     }
 
-    fn extend(&mut self, next: &Self) {
+    pub fn extend(&mut self, next: &Self) {
         self.range = self.range.start.min(next.range.start)..self.range.end.max(next.range.end);
         self.seen = self.seen.start.min(next.seen.start)..self.seen.end.max(next.seen.end);
         self.error = self.error.max(next.error);
         self.weight = self.weight.saturating_add(next.weight);
         self.count = self.count.saturating_add(next.count);
+        // Only the last part of a wait knows who has ended it.
+        self.facts = next.facts.clone().or(self.facts.take());
     }
-}
-
-/// A thread that held a lock.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Holder {
-    /// The application's method that it was in, if its stack is known.
-    pub method: Option<Arc<str>>,
-    pub thread: Arc<str>,
-    /// The request that it was working for. The trace and the route are that request's.
-    pub request: Option<Identity>,
-    pub trace: Option<TraceId>,
-    pub route: Option<Arc<str>>,
 }
 
 /// A part of a wait for a lock, during which the lock had one holder.
@@ -127,7 +126,8 @@ pub(super) struct LockWait {
     pub waiter: ThreadKey,
     pub class: Arc<str>,
     /// It is `None` if holders were not recorded.
-    pub holder: Option<Holder>,
+    pub holder: Option<Actor>,
+    pub holding_thread: Option<ThreadKey>,
 }
 
 /// A bounded number of steps, with the waits for locks that lie among them.

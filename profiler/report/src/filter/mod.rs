@@ -210,10 +210,11 @@ impl Filter {
         let is_wanted = |event: &Event| wanted.is_empty() || wanted.contains(event);
         batch.events.retain(|event, _| is_wanted(event));
         batch.losses.retain(|loss| loss.event.as_ref().is_none_or(is_wanted));
-        // Responses are recorded with `wall`. They have no stack and no state that could match.
+        // Responses and replies are recorded with `wall`. They have no stack and no state that could match.
         let has_wall = wanted.is_empty() || wanted.iter().any(|event| event.waits == Waits::All);
         if !has_wall || !criteria.include.is_empty() || !criteria.states.is_empty() {
             batch.responses.clear();
+            batch.replies.clear();
         }
         if !criteria.drops_samples() {
             batch.samples.retain(|sample| is_wanted(&sample.event));
@@ -230,6 +231,7 @@ impl Filter {
         matches.route |= criteria.routes.is_empty()
             || batch.table.requests.iter().any(|it| requests::has_route(it, &criteria.routes));
         batch.responses.retain(|it| criteria.threads.is_empty() || threads[it.thread as usize]);
+        batch.replies.retain(|it| criteria.threads.is_empty() || threads[it.thread as usize]);
         batch.samples.retain(|sample| {
             if !is_wanted(&sample.event) {
                 return false;

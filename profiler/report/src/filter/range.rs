@@ -1,4 +1,4 @@
-//! Narrows a batch's samples, losses, stalls, responses and counts of quality to a range of time.
+//! Narrows a batch's samples, losses, stalls, responses, replies and counts of quality to a range of time.
 
 use jprof_model::samples::{Batch, TimeRange};
 
@@ -33,6 +33,7 @@ pub fn narrow(batch: &mut Batch, range: &TimeRange) {
     batch.losses.retain_mut(|loss| loss.clip(range));
     // A response is kept whole, since a part of it would give its request a false length.
     batch.responses.retain(|it| it.arrived < range.end && it.written >= range.start);
+    batch.replies.retain(|it| it.sent < range.end && it.read >= range.start);
     batch.stalls.retain_mut(|stall| {
         stall.range = stall.range.start.max(range.start)..stall.range.end.min(range.end);
         !stall.range.is_empty()

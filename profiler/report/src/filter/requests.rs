@@ -38,19 +38,23 @@ pub(super) fn keep(batch: &mut Batch, criteria: &Criteria) {
         let is_kept = |request: Option<u32>| request.is_some_and(|it| matches[it as usize]);
         batch.samples.retain(|sample| is_kept(sample.request));
         batch.responses.retain(|response| is_kept(response.request));
+        batch.replies.retain(|reply| is_kept(reply.request));
     }
     if let Some(id) = &criteria.request {
         let is_wanted = matcher(batch, id);
         let samples = Vec::from_iter(samples(batch).map(|it| is_wanted(&it)));
         let responses = Vec::from_iter(responses(batch).map(|it| is_wanted(&it)));
+        let replies = Vec::from_iter(replies(batch).map(|it| is_wanted(&it)));
         drop(is_wanted);
-        let [mut samples, mut responses] = [samples, responses].map(Vec::into_iter);
+        let [mut samples, mut responses, mut replies] =
+            [samples, responses, replies].map(Vec::into_iter);
+        batch.replies.retain(|_| replies.next() == Some(true));
         batch.samples.retain(|_| samples.next() == Some(true));
         batch.responses.retain(|_| responses.next() == Some(true));
     }
 }
 
-/// What a sample and a response have in common. The indices are into the batch's table.
+/// What a sample, a response and a reply have in common. The indices are into the batch's table.
 struct Evidence {
     thread: u32,
     request: Option<u32>,
@@ -68,6 +72,11 @@ fn samples(batch: &Batch) -> impl Iterator<Item = Evidence> {
 fn responses(batch: &Batch) -> impl Iterator<Item = Evidence> {
     let all = batch.responses.iter();
     all.map(|it| Evidence { thread: it.thread, request: it.request, time: it.written..it.written })
+}
+
+fn replies(batch: &Batch) -> impl Iterator<Item = Evidence> {
+    let all = batch.replies.iter();
+    all.map(|it| Evidence { thread: it.thread, request: it.request, time: it.read..it.read })
 }
 
 /// Returns the test of whether a sample or a response of this batch belongs to `id`.

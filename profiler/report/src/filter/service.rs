@@ -26,6 +26,7 @@ pub fn keep_services(batch: &mut Batch, wanted: &BTreeSet<String>) -> bool {
         let threads = &batch.table.threads;
         batch.samples.retain(|sample| kept.contains(&threads[sample.thread as usize].process));
         batch.responses.retain(|it| kept.contains(&threads[it.thread as usize].process));
+        batch.replies.retain(|it| kept.contains(&threads[it.thread as usize].process));
         batch.stalls.retain(|stall| kept.contains(&stall.process));
         batch.programs.retain(|process, _| kept.contains(process));
         batch.services.retain(|process| kept.contains(&process));

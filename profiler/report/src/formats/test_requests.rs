@@ -38,8 +38,20 @@ pub fn with_calls() -> Batch {
         arrived,
         read: arrived + SECOND / 4,
         written: START + SECOND,
+        client_port: 50_000,
         is_first,
     };
+    let reply = |thread, request, peer: &str, count| Reply {
+        thread,
+        request,
+        peer: peer.parse().unwrap(),
+        local_port: 40_000,
+        sent: START - SECOND,
+        arrived: START + 7,
+        read: START + SECOND,
+        count,
+    };
+    batch.replies = vec![reply(0, Some(1), "10.0.3.7:8080", 1), reply(1, None, "[::1]:5432", 8)];
     batch.responses = vec![
         response(0, Some(1), START - 5 * SECOND, true),
         response(0, None, START, false),
@@ -67,22 +79,36 @@ fn responses(batch: &Batch) -> Vec<(Response, &Thread, Option<&Request>)> {
     batch.responses.iter().map(resolve).collect()
 }
 
+fn replies(batch: &Batch) -> Vec<(Reply, &Thread, Option<&Request>)> {
+    let table = &batch.table;
+    let resolve = |it: &Reply| {
+        (
+            Reply { thread: 0, request: None, ..*it },
+            &table.threads[it.thread as usize],
+            table.request(it.request),
+        )
+    };
+    batch.replies.iter().map(resolve).collect()
+}
+
 /// Returns the request and the count of each sample.
 fn counts(batch: &Batch) -> Vec<(Option<&Request>, u64)> {
     batch.samples.iter().map(|it| (batch.table.request(it.request), it.count)).collect()
 }
 
 #[test]
-fn jfr_gives_back_routes_calls_and_responses() {
+fn jfr_gives_back_routes_calls_responses_and_replies() {
     let mut without_requests = Batch { samples: Vec::new(), ..with_calls() };
     without_requests.table.requests.clear();
     without_requests.responses.iter_mut().for_each(|response| response.request = None);
+    without_requests.replies.iter_mut().for_each(|reply| reply.request = None);
     let batches = [with_calls(), without_requests, empty(&[Event::CPU])];
     let (back, notices) = read_as(&[], &written("jfr", &batches)).unwrap();
     assert_eq!((back.len(), &*notices), (3, ""));
     for (batch, back) in batches.iter().zip(&back) {
         assert_eq!(counts(back), counts(batch));
         assert_eq!(responses(back), responses(batch));
+        assert_eq!(replies(back), replies(batch));
     }
 }
 

@@ -67,9 +67,12 @@ impl<'a> Repeats<'a> {
                 repeated.insert(*event);
             }
         }
-        // Responses belong to no event, and a batch can have them without any sample.
+        // Responses and replies belong to no event, and a batch can have them without any sample.
         if !batch.responses.is_empty() && self.is_repeat(origin, hash_responses(&batch)) {
             batch.responses.clear();
+        }
+        if !batch.replies.is_empty() && self.is_repeat(origin, hash_replies(&batch)) {
+            batch.replies.clear();
         }
         fingerprints.retain(|event, _| !repeated.contains(event));
         if leave_out(&repeated, &mut batch) {
@@ -166,6 +169,11 @@ fn hash_responses(batch: &Batch) -> u64 {
     let keys =
         responses.map(|it| (&batch.table.threads[it.thread as usize], it.arrived, it.written));
     FixedState::default().hash_one(Vec::from_iter(keys))
+}
+
+fn hash_replies(batch: &Batch) -> u64 {
+    FixedState::default()
+        .hash_one(Vec::from_iter(batch.replies.iter().map(|it| (it.peer, it.local_port, it.read))))
 }
 
 /// Removes these events from the batch, and returns whether the batch is still worth keeping.

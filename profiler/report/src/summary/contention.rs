@@ -44,7 +44,7 @@ impl Sink for Contention {
         }
         let mut places = HashMap::default();
         let mut place = |stack| {
-            places.entry(stack).or_insert_with(|| short_name(place_of(batch, stack))).clone()
+            places.entry(stack).or_insert_with(|| short_name(&place_of(batch, stack))).clone()
         };
         for ((waiter, stack, thread), weight) in sums {
             let holder = place(stack);

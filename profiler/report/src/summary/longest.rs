@@ -58,7 +58,7 @@ impl LongestWaits {
                     .lines(sample.stack)
                     .any(|it| it.kind == Kind::Marker && it.function.name == PINNED);
                 (
-                    short_name(place_of(batch, sample.stack)),
+                    short_name(&place_of(batch, sample.stack)),
                     is_pinned,
                     table.lines(sample.stack).any(|it| it.kind.is_java()),
                 )

@@ -4,6 +4,7 @@ mod application;
 #[cfg(test)]
 mod application_tests;
 mod bursts;
+mod cause_words;
 mod comparison;
 #[cfg(test)]
 mod comparison_tests;
@@ -14,6 +15,7 @@ mod pools;
 mod quality;
 pub(crate) mod request_words;
 mod requests;
+mod resources;
 mod routes;
 mod stalls;
 mod tables;
@@ -38,8 +40,8 @@ pub use self::{
     stalls::title as stall_title,
 };
 use self::{
-    contention::Contention, longest::LongestWaits, stalls::Stalls, tally::Tally,
-    timeline::Timelines,
+    contention::Contention, longest::LongestWaits, resources::Resources, stalls::Stalls,
+    tally::Tally, timeline::Timelines,
 };
 use crate::profile::{Notes, Profile, Scale, Totals};
 
@@ -50,6 +52,7 @@ pub struct Summary {
     tallies: BTreeMap<Event, Tally>,
     timelines: Timelines,
     waits: BTreeMap<Event, LongestWaits>,
+    resources: BTreeMap<Event, Resources>,
     contention: Contention,
     stalls: Stalls,
     notes: Notes,
@@ -68,7 +71,8 @@ impl Sink for Summary {
         }
         for event in batch.events.keys().filter(|event| event.has_states()) {
             let samples = batch.samples.iter().filter(|sample| sample.event == *event);
-            self.waits.entry(*event).or_default().add(batch, samples);
+            self.waits.entry(*event).or_default().add(batch, samples.clone());
+            self.resources.entry(*event).or_default().add(batch, samples);
         }
         self.timelines.add(batch);
         self.contention.add(batch);
@@ -107,6 +111,7 @@ impl Summary {
                 pairs.unwrap_or_default(),
                 tables::write(tally),
                 self.waits.get(&overview.event).map(|it| it.text(origin)).unwrap_or_default(),
+                self.resources.get(&overview.event).map(Resources::text).unwrap_or_default(),
                 bursts::describe(overview, &self.timelines, origin),
                 quality(overview, is_filtered),
                 quality::describe_depth(tally),

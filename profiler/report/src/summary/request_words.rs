@@ -4,9 +4,9 @@ use std::{cmp::Reverse, fmt::Write};
 
 use jprof_model::{state::State, text::short_name};
 
-use super::{millis, stalls};
+use super::{cause_words, millis};
 use crate::{
-    explain::{CauseKind, Explanation, Holder, Place, Recorded, Resource, Unlisted},
+    explain::{CauseKind, Explanation, Recorded, Unlisted},
     filter::local_with_millis,
 };
 
@@ -31,13 +31,18 @@ pub(super) fn title(request: &Explanation) -> String {
 /// Splits a request's time by state, as in "io 950 ms, running 48.2 ms.", and says whether the
 /// request may have taken longer.
 pub fn split(request: &Explanation) -> String {
-    let mut parts =
-        Vec::from_iter(request.states().into_iter().map(|(it, nanos)| (it.name(), nanos)));
-    parts.extend(request.causes.iter().filter_map(|cause| match cause.kind {
-        CauseKind::Queue => Some(("queue", cause.nanos)),
-        CauseKind::Unknown => Some(("not seen", cause.nanos)),
-        _ => None,
-    }));
+    let mut parts = Vec::<(&str, u64)>::new();
+    for cause in &request.causes {
+        let name = match cause.kind {
+            CauseKind::Queue => "queue",
+            CauseKind::Pool => "pool",
+            kind => kind.state().map_or("not seen", State::name),
+        };
+        match parts.iter_mut().find(|(known, _)| *known == name) {
+            Some((_, nanos)) => *nanos += cause.nanos,
+            None => parts.push((name, cause.nanos)),
+        }
+    }
     parts.sort_by_key(|(_, nanos)| Reverse(*nanos));
     let mut text = if parts.is_empty() { "seen only for a moment".into() } else { times(&parts) };
     text += ".";
@@ -65,47 +70,11 @@ pub fn split(request: &Explanation) -> String {
     text
 }
 
-/// Describes the largest cause in one sentence. If most of the request was not seen, it says that.
+/// Describes the largest cause and its culprit. If most of the request was not seen, it says that.
 pub fn main_cause(request: &Explanation) -> String {
-    let is_main =
-        |kind: CauseKind, nanos: u64| kind != CauseKind::Unknown || nanos >= request.duration() / 2;
-    let Some(cause) = request.causes.iter().find(|cause| is_main(cause.kind, cause.nanos)) else {
-        return "It was too quick for its cause to be seen.".into();
-    };
-    let time = millis(cause.nanos);
-    let mainly = if cause.places.len() > 1 { "mainly " } else { "" };
-    let at = format!("{mainly}in {}", cause.places.first().map(place).unwrap_or_default());
-    let resource = match &cause.resource {
-        Some(Resource::Lock { class }) => {
-            let first = cause.culprits.first();
-            // Another holder's share is worth a mention from a tenth of the wait on.
-            let share = first.filter(|it| it.nanos < cause.nanos / 10 * 9);
-            let share = share.map(|it| format!(" for {} ms of that", millis(it.nanos)));
-            format!(": {}{}", lock(class, first.map(|it| &it.holder)), share.unwrap_or_default())
-        }
-        Some(Resource::Stall(reason)) => format!(": {}", stalls::title(reason)),
-        Some(Resource::CarrierThread) => {
-            " or for a platform thread to run its virtual thread".into()
-        }
-        None => String::new(),
-    };
-    match cause.kind {
-        CauseKind::Cpu => format!("Ran for {time} ms, {at}."),
-        CauseKind::CpuWait => format!("Waited {time} ms for a CPU{resource}, {at}."),
-        CauseKind::Throttled => format!("Was throttled for {time} ms{resource}."),
-        CauseKind::Pause => format!("Was stopped by the JVM for {time} ms{resource}."),
-        CauseKind::Lock => format!("Waited {time} ms for a lock, {at}{resource}."),
-        CauseKind::Network => format!("Waited {time} ms for I/O on the network, {at}."),
-        CauseKind::File => format!("Waited {time} ms for I/O on a file or a pipe, {at}."),
-        CauseKind::OtherIo => format!("Waited {time} ms for I/O, {at}."),
-        CauseKind::Queue => format!(
-            "Waited {time} ms in the server's queue for a thread to take it up, as when the pool is full or the event loop is blocked."
-        ),
-        CauseKind::Sleep => format!("Slept or waited for a result for {time} ms, {at}."),
-        CauseKind::Unknown => format!(
-            "The cause is unknown. No thread was seen with the request for {time} ms, as when asynchronous code waits for a reply."
-        ),
-    }
+    request
+        .main_cause()
+        .map_or_else(|| "It was too quick for its cause to be seen.".into(), cause_words::sentences)
 }
 
 /// Returns sentences that say how far the figures of these requests can be trusted.
@@ -145,6 +114,10 @@ pub fn caveats(requests: &[Explanation], recorded: &Recorded) -> Vec<String> {
         (
             any(|it| it.precision.lacks_stalls),
             "There were too many pauses to keep them all, so a long request lacks its earlier ones; narrow the time with --from and --to.",
+        ),
+        (
+            any(|it| it.precision.lacks_surroundings),
+            "Too much went on at once to keep what every thread did, so some waits lack their culprits; narrow the search with --service.",
         ),
         (
             recorded.has_overflowed,
@@ -191,31 +164,6 @@ pub(super) fn states(states: &[(State, u64)]) -> String {
 fn times(parts: &[(&str, u64)]) -> String {
     let shown = parts.iter().filter(|(_, nanos)| !is_negligible(*nanos, parts[0].1));
     Vec::from_iter(shown.map(|(name, nanos)| format!("{name} {} ms", millis(*nanos)))).join(", ")
-}
-
-pub(super) fn place(Place { method, callee }: &Place) -> String {
-    match callee {
-        Some(callee) => format!("{method} > {callee}"),
-        None => method.to_string(),
-    }
-}
-
-/// Names a lock by its class, with as much as is known of its holder.
-pub(super) fn lock(class: &str, holder: Option<&Holder>) -> String {
-    let Some(Holder { method, thread, request, trace, route }) = holder else {
-        return class.into();
-    };
-    let thread = short_name(thread);
-    let Some(method) = method else { return format!("{class}, held by {thread}") };
-    let id = match trace {
-        Some(trace) => Some(format!("trace {trace}")),
-        None => request.as_ref().map(|it| format!("request {}", it.id())),
-    };
-    let details = [Some(thread), route.as_deref().map(short_name), id];
-    format!(
-        "{class}, held by {method} ({})",
-        Vec::from_iter(details.into_iter().flatten()).join(", ")
-    )
 }
 
 /// Whether a time is both under a millisecond and under a hundredth of `whole`.

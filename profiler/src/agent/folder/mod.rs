@@ -129,6 +129,7 @@ impl Destination for Folder {
         }
         let is_quiet = batch.samples.is_empty()
             && batch.responses.is_empty()
+            && batch.replies.is_empty()
             && batch.stalls.is_empty()
             && batch.losses.is_empty();
         let time = Duration::from_nanos(batch.range.end.saturating_sub(batch.range.start));

@@ -181,6 +181,7 @@ fn a_batch_with_only_a_response_is_written_at_once_and_named_after_it() {
     let (labels, mut batch) = batch("shop", 1, 1);
     let written = batch.samples.remove(0).time;
     batch.responses.push(Response {
+        client_port: 0,
         thread: 0,
         request: None,
         arrived: START,

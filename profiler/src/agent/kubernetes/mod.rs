@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use jprof_capture::target::process::cgroup::Cgroups;
+use jprof_capture::{record::recorder::Disclosure, target::process::cgroup::Cgroups};
 
 use self::pod::Pod;
 pub use self::watch::Watch;
@@ -71,6 +71,19 @@ impl Pods {
             },
             None if !uids.is_empty() => Placement::Unknown,
             None => Placement::Outside,
+        }
+    }
+
+    /// Says what may be recorded of a process with these cgroups, when it keeps a JVM from its CPUs.
+    pub fn disclosure(&self, cgroups: Option<&Cgroups>) -> Disclosure {
+        match cgroups.map(|it| self.place(it, STATUS_DELAY)) {
+            Some(Placement::Pod { labels, .. }) => {
+                let [namespace, pod] =
+                    ["namespace", "pod"].map(|it| labels.get(it).map_or("", String::as_str));
+                Disclosure::NameAndPod(format!("{namespace}/{pod}").into())
+            }
+            Some(Placement::Outside) => Disclosure::Name,
+            Some(Placement::OptedOut | Placement::Unknown) | None => Disclosure::Nothing,
         }
     }
 
@@ -176,6 +189,18 @@ mod tests {
         assert_eq!(pods.place(&restarted, Duration::ZERO), Placement::Unknown);
         assert_eq!(label(pods.place(&restarted, OLD), "pod").unwrap(), "cart-1");
         assert_eq!(label(pods.place(&restarted, OLD), "container"), None);
+    }
+
+    #[test]
+    fn nothing_is_disclosed_of_a_pod_that_has_opted_out_or_may_have() {
+        let disclosure = |annotations, uid: &str| {
+            pods(false, annotations, json!({})).disclosure(Some(&cgroups(uid, "b")))
+        };
+        assert_eq!(disclosure(json!({}), UID), Disclosure::NameAndPod("shop/cart-1".into()));
+        let opted_out = json!({"profiles.grafana.com/java.enabled": "false"});
+        assert_eq!(disclosure(opted_out, UID), Disclosure::Nothing);
+        assert_eq!(disclosure(json!({}), &UID.replace('0', "9")), Disclosure::Nothing);
+        assert_eq!(Pods::new(false).disclosure(None), Disclosure::Nothing);
     }
 
     #[test]

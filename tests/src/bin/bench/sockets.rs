@@ -14,7 +14,7 @@ use crate::figures::{header, rounds};
 
 const REQUESTS: u32 = 5_000;
 /// A kernel has one of the two programs for writes.
-const PROGRAMS: [&[&str]; 2] = [&["note_read"], &["sample_write", "sample_sendmsg"]];
+const PROGRAMS: [&[&str]; 2] = [&["sample_read"], &["sample_write", "sample_sendmsg"]];
 
 /// Half of the calls are the server's, and half are those of its client, which is not profiled.
 pub fn added_to_a_call(jdk: &Jdk) {

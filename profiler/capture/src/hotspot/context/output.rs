@@ -51,8 +51,10 @@ pub mod slot {
     pub const CALL: u8 = 12;
     /// How long the span lasted from [`START`], in nanoseconds, or zero until it has ended.
     pub const DURATION: u8 = 13;
+    /// The name of the current span, if that is one for an outgoing call.
+    pub const CLIENT_SPAN: u8 = 14;
     /// The value of the first logging key. The other keys have the following slots, in order.
-    pub const FIRST_KEY: u8 = 14;
+    pub const FIRST_KEY: u8 = 15;
 }
 
 /// Makes one JVM's call numbers and times comparable with those of other JVMs.
@@ -92,13 +94,16 @@ pub struct Context {
     /// When the request began on the host's monotonic clock, or zero if no source has told that. It
     /// becomes the request's `start` when the batch's times are moved to the wall clock.
     pub monotonic_start: u64,
+    /// The name of the span for the outgoing call that the thread is making.
+    pub client_span: Option<Arc<str>>,
     /// Whether the thread may have more context than `request` shows.
     pub is_missed: bool,
 }
 
 impl Context {
     /// The context of a thread whose request, if it has one, could not be read.
-    pub const MISSED: Self = Self { request: None, monotonic_start: 0, is_missed: true };
+    pub const MISSED: Self =
+        Self { request: None, monotonic_start: 0, client_span: None, is_missed: true };
 
     /// Decodes the output of a recipe that was written for these logging `keys`.
     pub(super) fn decode(
@@ -132,6 +137,7 @@ impl Context {
                 let name = name.as_deref().or(Some(&*route).filter(|it| has_pattern(it)));
                 request.name = name.unwrap_or_default().into();
                 request.end = part.end();
+                context.client_span = part.text(slot::CLIENT_SPAN).map(Arc::from);
             }
             if precision(&route) > precision(&request.route) {
                 request.route = route.into();

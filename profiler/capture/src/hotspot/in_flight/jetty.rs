@@ -4,10 +4,10 @@
 //! connectors, and from there to their connections.
 
 use super::{
-    heap::Heap,
     server::{Description, Listed, Ports, Server, Start},
     servlet,
 };
+use crate::hotspot::heap::Heap;
 
 const POOL_TASK: &str = "org/eclipse/jetty/util/thread/QueuedThreadPool$Runner";
 const CHANNEL: &str = "org/eclipse/jetty/server/internal/HttpChannelState";

@@ -4,7 +4,6 @@
 //! most of them, and the rest only of those that are old. No address is kept from one poll to the
 //! next, since objects move and servers recycle them.
 
-mod heap;
 mod jetty;
 mod netty;
 mod reactor_netty;
@@ -19,12 +18,13 @@ mod vertx;
 
 use foldhash::HashMap;
 
+use self::server::Server;
 pub use self::server::{Description, Ports, Start};
-use self::{
+use super::{
+    Jvm, Objects,
     heap::{ClassNames, Heap},
-    server::Server,
+    threads,
 };
-use super::{Jvm, Objects, threads};
 
 static SERVERS: [&dyn Server; 5] = [
     &tomcat::Tomcat,

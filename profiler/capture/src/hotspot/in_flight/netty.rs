@@ -1,6 +1,6 @@
 //! Finds the channels of Netty's event loops, for the servers that are built on Netty.
 
-use super::heap::Heap;
+use crate::hotspot::heap::Heap;
 
 /// Returns the event loop that a thread with this task runs, if it runs one.
 pub fn event_loop(heap: &Heap<'_>, task: u64) -> Option<u64> {

@@ -8,11 +8,11 @@
 use std::iter::successors;
 
 use super::{
-    heap::Heap,
     netty,
     server::{Description, Listed, Ports, Server, Start},
     spans,
 };
+use crate::hotspot::heap::Heap;
 
 const HANDLER: &str = "reactor/netty/http/server/HttpServer$HttpServerHandle";
 /// A WebSocket has a subclass of this, and is no request.

@@ -2,7 +2,7 @@
 
 use jprof_model::request::{SpanId, TraceId};
 
-use super::heap::Heap;
+use crate::hotspot::heap::Heap;
 
 /// A server whose own structures lead from one of its threads to its requests in flight.
 ///

@@ -1,6 +1,6 @@
 //! Finds the pattern of a request in any servlet container.
 
-use super::heap::Heap;
+use crate::hotspot::heap::Heap;
 
 const SPRING_PATTERN: &str = "org.springframework.web.servlet.HandlerMapping.bestMatchingPattern";
 /// A request that has one of these attributes has failed, and Spring's pattern is that of the error page.

@@ -4,7 +4,7 @@ use std::iter::successors;
 
 use jprof_model::request::{Id, SpanId, TraceId};
 
-use super::heap::Heap;
+use crate::hotspot::heap::Heap;
 
 /// The end of the name of the agent's queue of contexts. Its package differs between releases.
 const AGENT_CONTEXTS: &str = "/internal/ServerContexts";

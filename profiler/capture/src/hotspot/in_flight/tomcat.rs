@@ -5,11 +5,11 @@
 //! again. It keeps an asynchronous request until that is complete.
 
 use super::{
-    heap::Heap,
     server::{Description, Listed, Ports, Server, Start},
     servlet,
 };
 use crate::hotspot::decode_string;
+use crate::hotspot::heap::Heap;
 
 const ACCEPTOR: &str = "org/apache/tomcat/util/net/Acceptor";
 /// The index of the servlet container's request among the notes of the connector's request.

@@ -8,10 +8,10 @@ use std::hash::BuildHasher;
 use foldhash::fast::FixedState;
 
 use super::{
-    heap::Heap,
     server::{Description, Listed, Ports, Server, Start},
     servlet,
 };
+use crate::hotspot::heap::Heap;
 
 const IO_THREAD: &str = "org/xnio/nio/WorkerThread";
 const CONTEXT: &str = "io/undertow/servlet/handlers/ServletRequestContext";

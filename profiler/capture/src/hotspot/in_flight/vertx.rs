@@ -4,12 +4,12 @@
 //! whose response is due. A request has neither a start nor an id.
 
 use super::{
-    heap::Heap,
     netty,
     server::{Description, Listed, Ports, Server, Start},
     spans,
 };
 use crate::hotspot::context::QUARKUS_ROUTE_KEYS;
+use crate::hotspot::heap::Heap;
 
 /// Vert.x has moved this class in release 5.
 const RESPONSES: [&str; 2] = [

@@ -2,10 +2,11 @@
 //!
 //! [`Recorder`] loads the BPF programs and waits for their records. `intake` decides when records
 //! are read and rounds are closed, and gives each record to its `recorded_jvm`. That routes it to
-//! the part that deals with it, in `stacks`, `jvm_events`, `waits`, `memory`, `responses`, `in_flight` or `stalls`. The parts
+//! the part that deals with it, in `stacks`, `jvm_events`, `waits`, `memory`, `responses`, `replies`, `in_flight` or `stalls`. The parts
 //! read the JVM through a `JvmReader`, and write to the open round through an `Output`.
 
 mod clock;
+mod endpoints;
 mod in_flight;
 mod intake;
 mod jvm_events;
@@ -14,6 +15,7 @@ mod memory;
 mod notices;
 mod plan;
 mod recorded_jvm;
+mod replies;
 mod responses;
 mod round;
 mod stacks;
@@ -35,7 +37,12 @@ use jprof_model::{events::Event, samples::Labels};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use self::{intake::Intake, maintenance::Maintenance, notices::Notices};
-pub use self::{intake::JvmId, plan::Plan, round::Round};
+pub use self::{
+    intake::JvmId,
+    plan::Plan,
+    round::Round,
+    waits::{Disclosure, DisclosurePolicy},
+};
 use crate::{
     bpf::{Sampler, SamplerError, Tables},
     hotspot::Jvm,
@@ -86,6 +93,11 @@ impl Recorder {
             unavailable: needing_set_up.copied().collect(),
             optional: plan.optional,
         })
+    }
+
+    /// Limits what is recorded of the processes that keep a JVM from its CPUs.
+    pub fn set_disclosure_policy(&mut self, policy: DisclosurePolicy) {
+        self.intake.shared.rivals.policy = Some(policy);
     }
 
     pub fn start(&mut self) -> Result<(), SamplerError> {

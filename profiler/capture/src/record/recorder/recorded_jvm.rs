@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use jprof_common::{
     loss::{Unsent, UnsentKey},
-    record::{EVENT_ALLOCATION, EVENT_RELEASE, EVENT_RESPONSE, EVENT_SWITCH, EVENT_TIMER, Outcome},
+    record::{
+        EVENT_ALLOCATION, EVENT_RELEASE, EVENT_REPLY, EVENT_RESPONSE, EVENT_SWITCH, EVENT_TIMER,
+        Outcome,
+    },
 };
 use jprof_model::samples::Labels;
 
@@ -13,13 +16,13 @@ use super::{
     in_flight::{InFlightPolls, delay_note, in_flight_budget},
     jvm_events::JvmEvents,
     memory::{Census, TlabSizes, add_heap_sample},
-    responses,
+    replies, responses,
     round::{OpenRound, RecordKind},
     stacks::{JvmReader, ProbePages, RecipeUpdater, SharedReads, Unwinder},
     stalls::Stalls,
     ticks::Ticks,
     unsent,
-    waits::{PlatformWaits, PollBudget, UnmountedPolls, holders, reentry_budget},
+    waits::{PlatformWaits, PollBudget, Rivals, UnmountedPolls, holders, reentry_budget},
 };
 use crate::{
     bpf::{Record, Trigger},
@@ -39,6 +42,7 @@ pub struct Shared {
     pub polls_soon: bool,
     pub reentry_budget: CpuBudget,
     pub in_flight_budget: CpuBudget,
+    pub rivals: Rivals,
     unmounted_budget: PollBudget,
     census: Census,
 }
@@ -53,6 +57,7 @@ impl Shared {
             polls_soon: true,
             reentry_budget: reentry_budget(),
             in_flight_budget: in_flight_budget(),
+            rivals: Rivals::default(),
             unmounted_budget: PollBudget::default(),
             census: Census::new(),
         }
@@ -102,6 +107,9 @@ impl RecordedJvm {
             Record::Sample(sample) if sample.header.event == EVENT_RESPONSE => {
                 responses::take(&sample, &mut self.in_flight.tracker, reader, output.batch());
             }
+            Record::Sample(sample) if sample.header.event == EVENT_REPLY => {
+                replies::take(&sample, reader, output.batch());
+            }
             Record::Sample(sample) => {
                 reader.code.shared_reads = Some(reads.after(sample.header.time, reader.jvm()));
                 self.take_sample(&sample, shared, maps);
@@ -131,7 +139,7 @@ impl RecordedJvm {
         }
         let output = &mut shared.round.output(&self.labels);
         if header.event == EVENT_SWITCH {
-            return self.waits.take_walked(header, stack, reader, output);
+            return self.waits.take_walked(sample, stack, &mut shared.rivals, reader, output);
         }
         if stack.is_lost() {
             let kind = RecordKind { code: header.event, is_preempted: false, has_lock: false };

@@ -38,6 +38,7 @@ pub fn take(
         arrived: header.wait.since,
         read: header.wait.woken,
         written: header.wait.end,
+        client_port: ports.peer,
         is_first,
     });
 }

@@ -6,7 +6,7 @@
 
 use jprof_common::{
     loss::{Unsent, UnsentKey},
-    record::{EVENT_RESPONSE, EVENT_SWITCH, SampleHeader},
+    record::{EVENT_REPLY, EVENT_RESPONSE, EVENT_SWITCH, SampleHeader},
 };
 use jprof_model::{
     Pid,
@@ -19,7 +19,7 @@ use jprof_model::{
 use super::{
     clock::monotonic_nanos,
     memory::Trackers,
-    responses,
+    replies, responses,
     round::{Output, RecordKind, add_loss},
     ticks::Ticks,
 };
@@ -82,6 +82,10 @@ pub fn restore(
         output.batch().notes.insert(responses::loss_note(process));
         return;
     }
+    if kind.code == EVENT_REPLY {
+        output.batch().notes.insert(replies::loss_note(process));
+        return;
+    }
     let range = total.start..total.end.max(total.start) + 1;
     let thread = Thread { process, ..Thread::named(UNKNOWN_THREAD) };
     let events = output.events;
@@ -129,7 +133,7 @@ fn wait_segments(
     parts.enumerate().map(move |(index, (phase, weight))| WaitSegment {
         named,
         range: range.clone(),
-        attributes: None,
+        facts: None,
         weight,
         is_first: index == 0,
         phase,

@@ -16,7 +16,8 @@ mod stacks;
 mod tests;
 mod throttling;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, fast::RandomState};
+use indexmap::IndexSet;
 use jprof_model::{
     Pid,
     attributes::AttributesId,
@@ -24,6 +25,7 @@ use jprof_model::{
     frames::names,
     samples::{Batch, Counterpart, Sample, StallCause, TimeRange},
     state::State,
+    wait_facts::WaitFacts,
 };
 
 use self::{
@@ -53,8 +55,8 @@ pub struct WaitSegment {
     /// counted once.
     pub is_first: bool,
     pub phase: Phase,
-    /// An id in the attributes of the batch's table.
-    pub attributes: Option<AttributesId>,
+    /// The index that [`WaitLog::add_facts`] has given.
+    pub facts: Option<u32>,
 }
 
 #[derive(Clone, Copy)]
@@ -100,9 +102,15 @@ pub struct WaitLog {
     /// The timer's samples, with their times.
     pub ticks: Vec<(u64, NamedStack)>,
     pub throttles: Vec<Throttle>,
+    pub facts: IndexSet<WaitFacts, RandomState>,
 }
 
 impl WaitLog {
+    /// Returns the index of these facts, unless they are empty.
+    pub fn add_facts(&mut self, facts: WaitFacts) -> Option<u32> {
+        (facts != WaitFacts::default()).then(|| self.facts.insert_full(facts).0 as u32)
+    }
+
     pub fn bytes(&self) -> usize {
         // A segment becomes a sample for each of several events.
         3 * (size_of_val(&*self.segments) + size_of_val(&*self.polled))
@@ -110,6 +118,7 @@ impl WaitLog {
             + size_of_val(&*self.wakers)
             + size_of_val(&*self.sightings)
             + size_of_val(&*self.ticks)
+            + 2 * self.facts.len() * size_of::<WaitFacts>()
     }
 
     /// Drops all waiting after `end`. This is for the end of a recording, since nobody looks for
@@ -126,8 +135,9 @@ impl WaitLog {
     /// Adds samples for the batch's events. The indices in the log must be those of the batch's
     /// table.
     pub fn explain(self, batch: &mut Batch) {
-        let Self { mut segments, polled, mut holds, wakers, sightings, ticks, throttles } = self;
-        segments.extend(polled::combine(polled, &mut batch.table.attributes));
+        let Self { mut segments, polled, mut holds, wakers, sightings, ticks, throttles, facts } =
+            self;
+        segments.extend(polled::combine(polled));
         let mut releases = HashMap::default();
         holds.extend(wakers.into_iter().filter(|hold| {
             let Holder::Walked(named) = hold.holder else { return true };
@@ -147,6 +157,8 @@ impl WaitLog {
             classifier: Classifier::default(),
             pauses: pauses_by_process(batch),
             stacks: Stacks::default(),
+            facts,
+            attributes: HashMap::default(),
             batch,
         };
         for segment in &segments {
@@ -188,6 +200,9 @@ struct SampleWriter<'a> {
     classifier: Classifier,
     pauses: HashMap<Pid, Vec<TimeRange>>,
     stacks: Stacks,
+    facts: IndexSet<WaitFacts, RandomState>,
+    /// Caches the attributes for each index of facts in each state.
+    attributes: HashMap<(u32, State), Option<AttributesId>>,
 }
 
 impl SampleWriter<'_> {
@@ -224,7 +239,7 @@ impl SampleWriter<'_> {
             let event = self.events[index];
             let is_preempted = matches!(segment.phase, Phase::Preempted);
             if event.has_states() && (event.waits == Waits::All || !is_preempted) {
-                self.add(event, segment).state = Some(state);
+                self.add(event, segment, state).state = Some(state);
             }
         }
     }
@@ -246,11 +261,12 @@ impl SampleWriter<'_> {
                 part.named = self.stacks.of_holder(table, holder, lock);
                 let request = std::mem::replace(&mut part.named.request, waiter.named.request);
                 last_holder = holder.and(counterpart(part.named, request));
-                self.add(event, &part).counterpart = counterpart(waiter.named, request);
+                self.add(event, &part, State::Lock).counterpart =
+                    counterpart(waiter.named, request);
             }
         }
         if let Some(event) = self.event_with(Waits::Locks) {
-            self.add(event, &waiter).counterpart = last_holder;
+            self.add(event, &waiter, State::Lock).counterpart = last_holder;
         }
     }
 
@@ -258,8 +274,14 @@ impl SampleWriter<'_> {
         self.events.iter().copied().find(|event| event.waits == waits)
     }
 
-    fn add(&mut self, event: Event, segment: &WaitSegment) -> &mut Sample {
-        let WaitSegment { named, range, weight, is_first, attributes, .. } = segment;
+    fn add(&mut self, event: Event, segment: &WaitSegment, state: State) -> &mut Sample {
+        let WaitSegment { named, range, weight, is_first, facts, .. } = segment;
+        let attributes = facts.and_then(|index| {
+            *self.attributes.entry((index, state)).or_insert_with(|| {
+                let facts = self.facts[index as usize].in_state(state);
+                self.batch.table.attributes.intern(&facts.attributes())
+            })
+        });
         if let Some(sampling) =
             self.batch.events.get_mut(&event).filter(|_| *is_first && !named.is_lost)
         {
@@ -271,7 +293,7 @@ impl SampleWriter<'_> {
             count: (*is_first).into(),
             weight: *weight,
             request: named.request,
-            attributes: *attributes,
+            attributes,
             ..Sample::new(event, named.thread, named.stack)
         })
     }

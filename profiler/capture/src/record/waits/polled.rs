@@ -5,11 +5,7 @@
 //! counts twice, and totals stay unbiased however many threads could be followed.
 
 use foldhash::HashMap;
-use jprof_model::{
-    Pid,
-    attributes::{AttributeTable, Attributes},
-    samples::TimeRange,
-};
+use jprof_model::{Pid, samples::TimeRange};
 
 use super::WaitSegment;
 
@@ -18,23 +14,21 @@ pub struct PolledWait {
     /// The thread's process, and its Java id.
     pub thread: (Pid, i64),
     pub segment: WaitSegment,
-    /// For a followed wait, the most nanoseconds by which its start or end can be off. It is `None`
-    /// for a random sample.
-    pub error: Option<u64>,
+    /// Whether it is a followed wait, and not a random sample.
+    pub is_followed: bool,
 }
 
 /// Returns the followed waits, and the parts of the random samples that those do not cover. The
 /// followed waits of each thread must be in order of time.
-pub fn combine(waits: Vec<PolledWait>, attributes: &mut AttributeTable) -> Vec<WaitSegment> {
+pub fn combine(waits: Vec<PolledWait>) -> Vec<WaitSegment> {
     let mut followed: HashMap<(Pid, i64), Vec<TimeRange>> = HashMap::default();
-    for wait in waits.iter().filter(|it| it.error.is_some()) {
+    for wait in waits.iter().filter(|it| it.is_followed) {
         followed.entry(wait.thread).or_default().push(wait.segment.range.clone());
     }
     let mut segments = Vec::with_capacity(waits.len());
-    for PolledWait { thread, segment, error } in waits {
-        if let Some(error) = error {
-            let attributes = attributes.intern(&Attributes::of_followed_wait(error));
-            segments.push(WaitSegment { attributes, ..segment });
+    for PolledWait { thread, segment, is_followed } in waits {
+        if is_followed {
+            segments.push(segment);
             continue;
         }
         let TimeRange { mut start, end } = segment.range;
@@ -54,16 +48,16 @@ mod tests {
     use super::*;
     use crate::{record::waits::Phase, unwind::symbolize::NamedStack};
 
-    fn wait(id: i64, range: TimeRange, stands_for: u64, error: Option<u64>) -> PolledWait {
+    fn wait(id: i64, range: TimeRange, stands_for: u64, facts: Option<u32>) -> PolledWait {
         let segment = WaitSegment {
             named: NamedStack::plain(0, 0),
             weight: (range.end - range.start) * stands_for,
             range,
             is_first: true,
             phase: Phase::Preempted,
-            attributes: None,
+            facts,
         };
-        PolledWait { thread: (Pid(1), id), segment, error }
+        PolledWait { thread: (Pid(1), id), segment, is_followed: facts.is_some() }
     }
 
     #[test]
@@ -75,8 +69,8 @@ mod tests {
             wait(7, 20..30, 1, Some(5)),
             wait(7, 60..300, 1, Some(5)),
         ];
-        let segments = combine(waits, &mut AttributeTable::default());
-        let parts = segments.into_iter().map(|it| (it.range, it.weight, it.attributes.is_some()));
+        let segments = combine(waits);
+        let parts = segments.into_iter().map(|it| (it.range, it.weight, it.facts.is_some()));
         let expected = [
             (0..20, 1000, false),
             (30..60, 1500, false),

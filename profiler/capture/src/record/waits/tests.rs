@@ -52,7 +52,7 @@ impl Fixture {
             range,
             is_first,
             phase,
-            attributes: None,
+            facts: None,
         });
     }
 
@@ -202,7 +202,7 @@ fn a_holder_that_waits_has_the_stack_of_that_wait_though_a_tick_fell_within_it()
         weight: 1,
         is_first: true,
         phase,
-        attributes: None,
+        facts: None,
     });
     fixture.log.ticks.push((START + 300 * MILLI, named));
     fixture.log.holds.push(LockHold { lock: LOCK, time, holder: Holder::Thread(named.thread) });

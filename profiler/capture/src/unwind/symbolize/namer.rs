@@ -265,7 +265,7 @@ impl StackNamer {
     pub fn context(&self, request: Option<u32>) -> Context {
         request.map_or_else(Context::default, |index| {
             let (request, monotonic_start) = self.requests[index as usize].clone();
-            Context { request: Some(request), monotonic_start, is_missed: false }
+            Context { request: Some(request), monotonic_start, ..Context::default() }
         })
     }
 

@@ -24,10 +24,10 @@ use super::{
     other_events,
     read_samples::{Layout, SampleReader, Source},
     read_stacks::StackReader,
-    responses,
+    replies, responses,
     schema::{
         ALLOCATION_SAMPLE, CPU_TIME_SAMPLE, EXECUTION, MALLOC, MONITOR_ENTER, QUALITY_FIELDS,
-        RESPONSE, SAMPLING, THREAD_PARK,
+        REPLY, RESPONSE, SAMPLING, THREAD_PARK,
     },
     settings::Settings,
 };
@@ -190,7 +190,7 @@ impl File {
             sources(chunk, &survey, &self.settings, self.wanted.contains(&Event::LOCK));
         let is_own_file = chunk.type_named(SAMPLING).is_some();
         for kind in chunk.types().filter(|kind| sources.iter().all(|it| it.0.id != kind.id)) {
-            let is_known = [SAMPLING, RESPONSE].contains(&&*kind.name)
+            let is_known = [SAMPLING, RESPONSE, REPLY].contains(&&*kind.name)
                 || other_events::TYPES.contains(&&*kind.name);
             let is_later = kind.name.starts_with("jprof.") && !is_known && self.unread.len() < 16;
             let is_missed = is_later || (!is_own_file && UNREAD_SAMPLES.contains(&&*kind.name));
@@ -229,6 +229,7 @@ impl File {
         })?;
         if is_own_file {
             batch.responses = responses::read(chunk, &mut stacks)?;
+            batch.replies = replies::read(chunk, &mut stacks)?;
         }
         let mut events = samples.events;
         // A chunk in which nothing was sampled still counts towards the length.

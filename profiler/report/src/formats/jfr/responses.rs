@@ -14,11 +14,20 @@ use crate::formats::ReadError;
 
 /// `ticks` converts a time to ticks.
 pub fn write(batch: &Batch, ticks: impl Fn(u64) -> u64, pools: &mut Pools<'_>, into: &mut Encoder) {
-    for &Response { thread, request, arrived, read, written, is_first } in &batch.responses {
+    for &Response { thread, request, arrived, read, written, client_port, is_first } in
+        &batch.responses
+    {
         let [duration, in_queue] = [written, read].map(|time| time.saturating_sub(arrived));
         let thread = pools.thread(thread);
         into.event(Type::Response as u64, |fields| {
-            fields.numbers(&[ticks(arrived), duration, thread, in_queue, is_first.into()]);
+            fields.numbers(&[
+                ticks(arrived),
+                duration,
+                thread,
+                in_queue,
+                is_first.into(),
+                client_port.into(),
+            ]);
             if !batch.table.requests.is_empty() {
                 fields.number(pools.request(request));
             }
@@ -45,6 +54,7 @@ pub fn read<'a>(
             arrived,
             read: read.min(written),
             written,
+            client_port: number("clientPort") as u16,
             is_first: number("first") != 0,
         });
         Ok(())

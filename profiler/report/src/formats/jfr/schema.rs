@@ -61,6 +61,12 @@ pub enum Type {
     Service,
     Application,
     Response,
+    Reply,
+    SocketRead,
+    SocketWrite,
+    FileRead,
+    FileWrite,
+    FileForce,
     Sampling,
 }
 
@@ -76,6 +82,7 @@ pub const LOSS: &str = "jprof.Loss";
 pub const SERVICE: &str = "jprof.Service";
 pub const APPLICATION: &str = "jprof.Application";
 pub const RESPONSE: &str = "jprof.Response";
+pub const REPLY: &str = "jprof.Reply";
 pub const ACTIVE_SETTING: &str = "jdk.ActiveSetting";
 pub const EXECUTION: &str = "jdk.ExecutionSample";
 pub const CPU_TIME_SAMPLE: &str = "jdk.CPUTimeSample";
@@ -229,7 +236,65 @@ const ANNOTATIONS: [(Type, &str, Fields<'static>, bool); 6] = [
 ];
 
 /// The event types that a chunk declares only if it uses them.
-const OPTIONAL_EVENTS: [(Type, &str, &str, Fields<'static>); 16] = [
+const OPTIONAL_EVENTS: [(Type, &str, &str, Fields<'static>); 21] = [
+    (
+        Type::SocketRead,
+        "jdk.SocketRead",
+        "Socket Read",
+        &[
+            START,
+            DURATION,
+            THREAD,
+            STACK,
+            ("host", TEXT),
+            ("address", TEXT),
+            ("port", INT),
+            ("timeout", Measured(Type::Timespan, "MILLISECONDS")),
+            ("bytesRead", BYTES),
+            ("endOfStream", Plain(Type::Boolean)),
+        ],
+    ),
+    (
+        Type::SocketWrite,
+        "jdk.SocketWrite",
+        "Socket Write",
+        &[
+            START,
+            DURATION,
+            THREAD,
+            STACK,
+            ("host", TEXT),
+            ("address", TEXT),
+            ("port", INT),
+            ("bytesWritten", BYTES),
+        ],
+    ),
+    (
+        Type::FileRead,
+        "jdk.FileRead",
+        "File Read",
+        &[
+            START,
+            DURATION,
+            THREAD,
+            STACK,
+            ("path", TEXT),
+            ("bytesRead", BYTES),
+            ("endOfFile", Plain(Type::Boolean)),
+        ],
+    ),
+    (
+        Type::FileWrite,
+        "jdk.FileWrite",
+        "File Write",
+        &[START, DURATION, THREAD, STACK, ("path", TEXT), ("bytesWritten", BYTES)],
+    ),
+    (
+        Type::FileForce,
+        "jdk.FileForce",
+        "File Force",
+        &[START, DURATION, THREAD, STACK, ("path", TEXT), ("metaData", Plain(Type::Boolean))],
+    ),
     (
         Type::ActiveSetting,
         ACTIVE_SETTING,
@@ -435,10 +500,31 @@ fn request_type() -> Node {
 
 /// Declares the type of a slow response. It has a field for the request only if requests are `used`.
 fn response_event(used: &[Type]) -> Node {
-    let mut fields =
-        vec![START, DURATION, THREAD, ("timeInQueue", TICKS), ("first", Plain(Type::Boolean))];
+    let mut fields = vec![
+        START,
+        DURATION,
+        THREAD,
+        ("timeInQueue", TICKS),
+        ("first", Plain(Type::Boolean)),
+        ("clientPort", INT),
+    ];
     fields.extend(used.contains(&Type::Request).then_some(REQUEST));
     Node::event(Type::Response as u64, RESPONSE, "jprof slow response", &fields)
+}
+
+/// Declares the type of another server's reply, likewise.
+fn reply_event(used: &[Type]) -> Node {
+    let mut fields = vec![
+        START,
+        DURATION,
+        THREAD,
+        ("timeToArrival", TICKS),
+        ("localPort", INT),
+        ("count", INT),
+        ("peer", TEXT),
+    ];
+    fields.extend(used.contains(&Type::Request).then_some(REQUEST));
+    Node::event(Type::Reply as u64, REPLY, "jprof reply", &fields)
 }
 
 fn attributes_type() -> Node {
@@ -490,6 +576,7 @@ pub fn write_metadata(into: &mut Encoder, ticks: u64, used: &[Type], own: &[Even
     classes.extend(used.contains(&Type::Request).then(request_type));
     classes.extend(used.contains(&Type::Attributes).then(attributes_type));
     classes.extend(used.contains(&Type::Response).then(|| response_event(used)));
+    classes.extend(used.contains(&Type::Reply).then(|| reply_event(used)));
     let events = OPTIONAL_EVENTS.into_iter().filter(|(kind, ..)| used.contains(kind));
     classes.extend(
         events.map(|(kind, name, label, fields)| Node::event(kind as u64, name, label, fields)),

@@ -16,9 +16,9 @@ use jprof_model::{
 
 use super::{
     encoding::{Encoder, HEADER_BYTES, Header, NANOS_A_SECOND},
-    other_events,
+    io_events, other_events,
     pools::{Pools, StackKeys, state_key},
-    responses,
+    replies, responses,
     schema::{self, Type, own_type_id},
 };
 use crate::formats::Position;
@@ -45,7 +45,10 @@ pub fn chunk(batch: &Batch, position: Position) -> io::Result<Vec<u8>> {
     let ticks = |time: u64| time.wrapping_sub(position.first_start);
     let mut used = other_events::write(batch, ticks, &mut writer.bytes);
     responses::write(batch, ticks, &mut writer.pools, &mut writer.bytes);
+    replies::write(batch, ticks, &mut writer.pools, &mut writer.bytes);
+    used.extend(io_events::write(batch, ticks, &mut writer.pools, &mut writer.bytes));
     let mut own = Vec::new();
+    used.extend((!batch.replies.is_empty()).then_some(Type::Reply));
     used.extend((!batch.responses.is_empty()).then_some(Type::Response));
     used.extend(writer.has_requests.then_some(Type::Request));
     used.extend(writer.has_attributes.then_some(Type::Attributes));

@@ -5,8 +5,8 @@ use jprof_model::text::short_name;
 use serde::Serialize;
 
 use crate::{
-    explain::{Cause, CauseKind, Culprit, Explanation, Resource},
-    summary::stalls,
+    explain::{Cause, CauseKind, Culprit, Explanation, Incident, Resource},
+    summary::cause_words,
 };
 
 #[derive(Serialize)]
@@ -38,21 +38,83 @@ struct CauseJson<'a> {
     kind: &'static str,
     ms: f64,
     method: Option<&'a str>,
+    caller: Option<&'a str>,
     resource: Option<String>,
     count: Option<u64>,
     culprits: Vec<CulpritJson<'a>>,
+    text: String,
 }
 
 #[derive(Serialize)]
 struct CulpritJson<'a> {
     method: Option<&'a str>,
-    thread: &'a str,
+    thread: Option<&'a str>,
     route: Option<&'a str>,
     request: Option<String>,
     trace_id: Option<String>,
-    /// This names a culprit outside the request's JVM. The holder of a lock is never one.
     process: Option<&'a str>,
+    pod: Option<&'a str>,
     ms: f64,
+    requests: Vec<String>,
+    doing: Option<DoingJson>,
+}
+
+#[derive(Serialize)]
+struct DoingJson {
+    kind: &'static str,
+    resource: Option<String>,
+}
+
+#[derive(Serialize)]
+struct CausesDocument<'a> {
+    causes: Vec<IncidentJson<'a>>,
+    notes: &'a [String],
+}
+
+/// A group has the fields of a cause, with the time and the count of all its requests.
+#[derive(Serialize)]
+struct IncidentJson<'a> {
+    #[serde(flatten)]
+    cause: CauseJson<'a>,
+    service: Option<&'a str>,
+    routes: Vec<RouteJson<'a>>,
+    start: Option<String>,
+    end: Option<String>,
+    example: RequestJson<'a>,
+}
+
+#[derive(Serialize)]
+struct RouteJson<'a> {
+    route: Option<&'a str>,
+    count: u64,
+}
+
+pub fn write_causes(incidents: &[Incident], notes: &[String]) -> String {
+    let document =
+        CausesDocument { causes: incidents.iter().filter_map(incident).collect(), notes };
+    serde_json::to_string_pretty(&document).expect("all keys are strings") + "\n"
+}
+
+fn incident(incident: &Incident) -> Option<IncidentJson<'_>> {
+    let Incident { example, nanos, count, range, .. } = incident;
+    let main = example.main_cause()?;
+    let text = cause_words::without_times(main);
+    Some(IncidentJson {
+        cause: CauseJson { ms: millis(*nanos), count: Some(*count), text, ..cause(main) },
+        service: example.service.as_deref(),
+        routes: incident
+            .routes()
+            .into_iter()
+            .map(|(route, count)| RouteJson { route, count })
+            .collect(),
+        start: timestamp(range.start),
+        end: timestamp(range.end),
+        example: request(example),
+    })
+}
+
+fn timestamp(nanos: u64) -> Option<String> {
+    Timestamp::from_nanosecond(nanos.into()).ok().map(|it| format!("{it:.6}"))
 }
 
 pub fn write(requests: &[Explanation], notes: &[String]) -> String {
@@ -62,13 +124,12 @@ pub fn write(requests: &[Explanation], notes: &[String]) -> String {
 
 fn request(request: &Explanation) -> RequestJson<'_> {
     let labels = &request.request;
-    let start = Timestamp::from_nanosecond(request.range.start.into());
     RequestJson {
         id: request.id().to_string(),
         service: request.service.as_deref(),
         route: request.route.as_deref(),
         trace_id: labels.trace.is_known().then(|| labels.trace.to_string()),
-        start: start.ok().map(|it| format!("{it:.6}")),
+        start: timestamp(request.range.start),
         duration_ms: millis(request.duration()),
         is_exact: request.precision.is_exact,
         outlasts_recording: request.outlasts_recording,
@@ -85,47 +146,59 @@ fn request(request: &Explanation) -> RequestJson<'_> {
     }
 }
 
-fn cause(cause: &Cause) -> CauseJson<'_> {
-    let kind = match cause.kind {
+fn kind_name(kind: CauseKind) -> &'static str {
+    match kind {
         CauseKind::Cpu => "cpu",
         CauseKind::CpuWait => "cpu-wait",
         CauseKind::Throttled => "throttled",
         CauseKind::Pause => "pause",
         CauseKind::Lock => "lock",
+        CauseKind::Pool => "pool",
         CauseKind::Network => "network",
         CauseKind::File => "file",
         CauseKind::Queue => "queue",
         CauseKind::Sleep => "sleep",
         CauseKind::OtherIo | CauseKind::Unknown => "unknown",
-    };
-    CauseJson {
-        kind,
-        ms: millis(cause.nanos),
-        // A marker, which is in brackets, is no method.
-        method: cause
-            .places
-            .iter()
-            .map(|it| &*it.method)
-            .find(|it| !it.is_empty() && !it.starts_with('[')),
-        resource: match &cause.resource {
-            Some(Resource::Lock { class }) => Some(short_name(class)),
-            Some(Resource::Stall(reason)) => Some(stalls::title(reason)),
-            Some(Resource::CarrierThread) | None => None,
-        },
-        count: cause.count,
-        culprits: cause.culprits.iter().map(culprit).collect(),
     }
 }
 
-fn culprit(Culprit { holder, nanos }: &Culprit) -> CulpritJson<'_> {
+fn resource_name(resource: Option<&Resource>) -> Option<String> {
+    resource.filter(|it| **it != Resource::Time).map(cause_words::name)
+}
+
+fn cause(cause: &Cause) -> CauseJson<'_> {
+    let place = cause.places.iter().find(|it| cause_words::is_method(&it.method));
+    let resource = match (resource_name(cause.resource.as_ref()), &cause.client_span) {
+        (Some(peer), Some(span)) => Some(format!("{peer} ({})", short_name(span))),
+        (peer, span) => peer.or_else(|| span.as_deref().map(short_name)),
+    };
+    CauseJson {
+        kind: kind_name(cause.kind),
+        ms: millis(cause.nanos),
+        method: place.map(|it| &*it.method),
+        caller: place.and_then(|it| it.caller.as_deref()),
+        resource,
+        count: cause.count,
+        culprits: cause.culprits.iter().map(culprit).collect(),
+        text: cause_words::sentences(cause),
+    }
+}
+
+fn culprit(Culprit { actor, nanos, requests, doing, .. }: &Culprit) -> CulpritJson<'_> {
     CulpritJson {
-        method: holder.method.as_deref(),
-        thread: &holder.thread,
-        route: holder.route.as_deref(),
-        request: holder.request.as_ref().map(|it| it.id().to_string()),
-        trace_id: holder.trace.map(|it| it.to_string()),
-        process: None,
+        method: actor.method.as_deref(),
+        thread: actor.thread.as_deref(),
+        route: actor.route.as_deref(),
+        request: actor.request.as_ref().map(|it| it.id().to_string()),
+        trace_id: actor.trace.map(|it| it.to_string()),
+        process: actor.process.as_deref(),
+        pod: actor.pod.as_deref(),
         ms: millis(*nanos),
+        requests: requests.iter().map(|it| it.id().to_string()).collect(),
+        doing: doing.as_ref().map(|it| DoingJson {
+            kind: kind_name(it.kind),
+            resource: resource_name(it.resource.as_ref()),
+        }),
     }
 }
 

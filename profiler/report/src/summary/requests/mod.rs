@@ -1,5 +1,6 @@
-//! The terminal's texts for single requests: `--slowest`, `--trace` and `--json`.
+//! The terminal's texts for single requests: `--slowest`, `--causes`, `--trace` and `--json`.
 
+mod causes;
 mod json;
 mod list;
 mod story;
@@ -12,10 +13,13 @@ use jprof_model::{
 };
 
 use super::{millis, request_words};
-use crate::explain::{Ranking, Selection, Slowest};
+use crate::explain::{DEFAULT_SLOW_NANOS, Explanation, Ranking, Selection, Slowest};
 
 /// A story has at most this many calls. A value such as a tenant can have any number.
 const MAX_CALLS: usize = 1000;
+/// A list of causes has at most this many groups, and a summary this many.
+const MAX_CAUSES: usize = 20;
+const CAUSES_IN_SUMMARY: usize = 3;
 
 /// What the user wants to know of the requests.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,6 +28,8 @@ pub enum Question {
     Slowest(usize),
     /// Tell in order of time what the request of the [`Selection`] did.
     Story,
+    /// Group the slow ones by their causes.
+    Causes,
 }
 
 /// The sink that answers a [`Question`].
@@ -46,13 +52,17 @@ impl Sink for Requests {
 }
 
 impl Requests {
-    pub fn new(question: Question, selection: Selection) -> Self {
-        let count = if let Question::Slowest(count) = question { count } else { MAX_CALLS };
-        Self {
-            question,
-            slower_than: selection.slower_than,
-            slowest: Slowest::new(count, 0, selection),
+    pub fn new(question: Question, mut selection: Selection) -> Self {
+        if question == Question::Causes {
+            selection.slower_than.get_or_insert(DEFAULT_SLOW_NANOS);
         }
+        let slower_than = selection.slower_than;
+        let slowest = match question {
+            Question::Slowest(count) => Slowest::new(count, 0, selection),
+            Question::Story => Slowest::new(MAX_CALLS, 0, selection),
+            Question::Causes => Slowest::by_cause(selection),
+        };
+        Self { question, slower_than, slowest }
     }
 
     /// Keeps only the requests that reach into this range.
@@ -67,7 +77,20 @@ impl Requests {
 
 impl Answer {
     pub fn is_empty(&self) -> bool {
-        self.ranking.requests.is_empty()
+        self.ranking.requests.is_empty() && self.ranking.incidents.is_empty()
+    }
+
+    /// Returns the first few groups of [`Question::Causes`] for the end of a summary, if there are any.
+    pub fn first_causes(&self, origin: u64) -> String {
+        let all = &self.ranking.incidents;
+        if all.is_empty() {
+            return String::new();
+        }
+        let more = match all.len().saturating_sub(CAUSES_IN_SUMMARY) {
+            0 => String::new(),
+            more => format!("`jprof report --causes` lists {more} more, given a JFR file.\n"),
+        };
+        format!("\n{}{more}", causes::write(all, CAUSES_IN_SUMMARY, origin))
     }
 
     /// Returns the text for the terminal, or else why there is none. Times are offsets from `origin`.
@@ -80,6 +103,7 @@ impl Answer {
                 return if self.are_all_quick() { Ok(notes + "\n") } else { Err(notes) };
             }
             Question::Slowest(_) => list::write("Slowest requests", found, origin),
+            Question::Causes => causes::write(&self.ranking.incidents, MAX_CAUSES, origin),
             Question::Story => {
                 let histories =
                     Vec::from_iter(slowest.tracked().map(|it| slowest.explainer().history(it)));
@@ -90,11 +114,25 @@ impl Answer {
         if let (Question::Slowest(_), Some(first)) = (question, found.first()) {
             notes.push(format!("For the story of one, give its id, as in --trace {}.", first.id()));
         }
+        let hidden = self.ranking.incidents.get(MAX_CAUSES..).unwrap_or_default();
+        if !hidden.is_empty() {
+            let count: u64 = hidden.iter().map(|it| it.count).sum();
+            notes.insert(
+                0,
+                format!(
+                    "{count} more slow requests have {} other causes; --json lists them all.",
+                    hidden.len()
+                ),
+            );
+        }
         Ok(format!("{text}\n{}\n", notes.join("\n")))
     }
 
     pub fn json(&self) -> String {
-        json::write(&self.ranking.requests, &self.notes())
+        match self.requests.question {
+            Question::Causes => json::write_causes(&self.ranking.incidents, &self.notes()),
+            _ => json::write(&self.ranking.requests, &self.notes()),
+        }
     }
 
     /// Whether there were requests, and `--slower-than` may have left all of them out.
@@ -106,7 +144,10 @@ impl Answer {
     fn notes(&self) -> Vec<String> {
         let recorded = self.requests.slowest.explainer().recorded();
         let mut notes = if !self.is_empty() {
-            request_words::caveats(&self.ranking.requests, &recorded)
+            let examples = self.ranking.incidents.iter().map(|it| &it.example);
+            let shown: Vec<Explanation> =
+                self.ranking.requests.iter().chain(examples).cloned().collect();
+            request_words::caveats(&shown, &recorded)
         } else if let Some(limit) = self.requests.slower_than.filter(|_| self.are_all_quick()) {
             vec![format!("No request is known to have taken longer than {} ms.", millis(limit))]
         } else if self.ranking.ended != 0 && recorded.has_all_time {

@@ -6,10 +6,10 @@ use jprof_model::{samples::TimeRange, text::short_name};
 
 use super::list;
 use crate::{
-    explain::{Activity, CauseKind, Explanation, History, Stall},
+    explain::{Activity, CauseKind, Explanation, History, Resource, Stall},
     filter::local_with_millis,
     summary::{
-        millis, offset,
+        cause_words, millis, offset,
         request_words::{self, is_negligible},
         stalls,
     },
@@ -67,15 +67,20 @@ pub fn write(calls: &[Explanation], count: u64, histories: &[History], origin: u
     text
 }
 
+/// Describes the main cause, and each other that has a tenth of the time.
 fn describe(request: &Explanation, origin: u64) -> String {
+    let others = request.causes.iter().filter(|it| Some(*it) != request.main_cause());
+    let others =
+        others.filter(|it| it.kind != CauseKind::Unknown && it.nanos >= request.duration() / 10);
     format!(
-        "{}\nTook {} ms from {}, at {}: {}\n{}\n",
+        "{}\nTook {} ms from {}, at {}: {}\n{}\n{}",
         request_words::title(request),
         millis(request.duration()),
         offset(request.range.start, origin),
         local_with_millis(request.range.start),
         request_words::split(request),
         request_words::main_cause(request),
+        String::from_iter(others.map(|it| cause_words::sentences(it) + "\n")),
     )
 }
 
@@ -96,22 +101,29 @@ fn describe_calls(calls: &[Explanation], count: u64, origin: u64) -> String {
 
 impl Row {
     fn of_queue(call: &Explanation) -> Option<Self> {
-        let queue = call.causes.iter().find(|cause| cause.kind == CauseKind::Queue)?;
-        let range = call.range.start..call.range.start + queue.nanos;
-        Some(Self { range, state: "queue", text: "[no thread] in the server's queue".into() })
+        let range = call.range.start..call.range.start + call.nanos_in_server_queue;
+        let text = "[no thread] in the server's queue".into();
+        (!range.is_empty()).then_some(Self { range, state: "queue", text })
     }
 
-    fn of_activity(Activity { range, thread, states, places, locks }: &Activity) -> Self {
-        let places = Vec::from_iter(places.iter().map(request_words::place));
+    fn of_activity(Activity { range, thread, states, places, resource, locks }: &Activity) -> Self {
+        let places = Vec::from_iter(places.iter().map(cause_words::place));
         let mut text =
             format!("[{}] {}", short_name(thread), places.join(", and for a shorter time "));
+        if let Some(resource @ (Resource::Peer(_) | Resource::File(_) | Resource::Pool { .. })) =
+            resource
+        {
+            let _ = write!(text, ", for {}", cause_words::name(resource));
+        }
         let (state, nanos) = states[0];
         if states.get(1).is_some_and(|(_, second)| !is_negligible(*second, nanos)) {
             let _ = write!(text, " ({})", request_words::states(states));
         }
         for time in locks.iter().take(MAX_HOLDERS) {
-            let lock = request_words::lock(&time.class, time.holder.as_ref());
-            let _ = write!(text, "\n{:31}{} ms for {lock}", "", millis(time.nanos));
+            let _ = write!(text, "\n{:31}{} ms for {}", "", millis(time.nanos), time.class);
+            text.extend(
+                time.holder.as_ref().map(|it| format!(", held by {}", cause_words::actor(it))),
+            );
         }
         Self { range: range.clone(), state: state.name(), text }
     }

@@ -49,6 +49,8 @@ const SPAN_KEY: &str = "opentelemetry-trace-span-key";
 const ROOT_KEY: &str = "opentelemetry-traces-local-root-span";
 /// The SDK gives this name to a span that has none yet. Micrometer names a span only as it ends.
 const NO_NAME: &str = "<unspecified span name>";
+/// The position of `CLIENT` in the enum `SpanKind`.
+const CLIENT_KIND: u64 = 2;
 /// Under the agent, the application can have an SDK of its own too.
 const MAX_SDKS: usize = 2;
 
@@ -192,6 +194,8 @@ impl Classes {
         self.load_ids(writer, [Span, Ids], unknown)?;
         writer.load_string([Ids, TraceId], (self.ids?, "traceId"), unknown)?;
 
+        writer.all_or_nothing(|writer, end| self.put_client_span(writer, end));
+
         // The root's key is added later than the span's, so the search goes on from here.
         writer.advance(Array, 2, from_here);
         writer.jump(unmarked);
@@ -215,6 +219,24 @@ impl Classes {
         writer.place(unknown);
         writer.miss(end);
         Some(reads_observations)
+    }
+
+    /// Outputs the name of the span in `Span`, if that is a recorded span of an outgoing call.
+    fn put_client_span(&self, writer: &mut Writer<'_>, end: Label) -> Option<()> {
+        let kinds = writer.jvm.class(ENUM)?;
+        for class in self.recorded.iter().copied() {
+            let (other, named) = (writer.label(), writer.label());
+            writer.check_class(Span, class, other);
+            writer.load_field([Span, Item], (class, "kind"), end)?;
+            writer.check_value(Item, (kinds, "ordinal"), 4, CLIENT_KIND, end)?;
+            writer.load_string([Span, Text], (class, "name"), end)?;
+            writer.check_text(NO_NAME, named)?;
+            writer.jump(end);
+            writer.place(named);
+            writer.put_text(Text, slot::CLIENT_SPAN, end)?;
+            writer.place(other);
+        }
+        Some(())
     }
 
     /// Loads the thread's current context into `Store`.

@@ -25,7 +25,8 @@ use super::{Context, Contexts, Finding, Origin, Wanted};
 use crate::hotspot::{Jvm, fake::FakeJvm};
 
 /// The context of a thread that is known to work for no request.
-const NO_CONTEXT: Context = Context { request: None, monotonic_start: 0, is_missed: false };
+const NO_CONTEXT: Context =
+    Context { request: None, monotonic_start: 0, client_span: None, is_missed: false };
 const MISSED: Context = Context::MISSED;
 
 /// Stands in for the recorder and the kernel together.

@@ -75,7 +75,7 @@ fn routes_at<const COUNT: usize>(
             weight: 1,
             is_first: true,
             phase: Phase::Preempted,
-            attributes: None,
+            facts: None,
         }
     };
     let mut waits = WaitLog::default();

@@ -9,7 +9,7 @@ use jprof_model::{
     Pid,
     events::{Event, Measure},
     loss::Loss,
-    samples::{Batch, Quality, Response, Sample, Sampling, Stall, TimeRange},
+    samples::{Batch, Quality, Reply, Response, Sample, Sampling, Stall, TimeRange},
     state::State,
 };
 
@@ -33,6 +33,7 @@ pub struct BatchBuilder {
     pub allocations: Allocations,
     pub stalls: Vec<Stall>,
     pub responses: Vec<Response>,
+    pub replies: Vec<Reply>,
     /// Which threads have served the requests that polls have found.
     pub assignments: Vec<Assignment>,
     /// The waits of requests that have no thread. They can begin before the round does.
@@ -69,6 +70,7 @@ impl BatchBuilder {
             + self.waits.bytes()
             + size_of_val(&*self.samples)
             + size_of_val(&*self.responses)
+            + size_of_val(&*self.replies)
             + size_of_val(&*self.assignments)
             + size_of_val(&*self.calls)
     }
@@ -98,6 +100,7 @@ impl BatchBuilder {
             samples: self.samples,
             stalls: self.stalls,
             responses: self.responses,
+            replies: self.replies,
             losses: self.losses,
             notes: self.notes,
             programs: self.programs,
@@ -112,6 +115,9 @@ impl BatchBuilder {
         let responses = batch.responses.iter_mut();
         let times =
             times.chain(responses.flat_map(|it| [&mut it.arrived, &mut it.read, &mut it.written]));
+        let replies = batch.replies.iter_mut();
+        let times =
+            times.chain(replies.flat_map(|it| [&mut it.sent, &mut it.arrived, &mut it.read]));
         for time in times.chain(batch.samples.iter_mut().map(|it| &mut it.time)) {
             *time = time.wrapping_add(clock_origin);
         }

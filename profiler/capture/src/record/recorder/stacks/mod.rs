@@ -1,6 +1,7 @@
 //! Turns the frames that the kernel has walked into checked and named stacks.
 
 pub mod own_work;
+mod pools;
 mod reader;
 mod recipes;
 mod unwinder;

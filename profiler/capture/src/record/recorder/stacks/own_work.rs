@@ -34,7 +34,9 @@ const DRIVER_PREFIXES: [&str; 5] = [
 ];
 /// The prefixes of the names of jprof's hooks in the scheduler and on sockets, and of the kernel's functions that
 /// run them. Both are listed, since the kernel cannot always unwind past a BPF program.
-const SWITCH_PREFIXES: [&str; 13] = [
+const SWITCH_PREFIXES: [&str; 15] = [
+    "bpf_prog_sample_read",
+    "bpf_prog_sample_close",
     "bpf_prog_sample_write",
     "bpf_prog_sample_sendmsg",
     "bpf_prog_sample_return",

@@ -7,8 +7,9 @@ use jprof_common::{
     method::symbol_hash,
     record::{Frame, FrameKind, SampleHeader},
 };
-use jprof_model::{Pid, frames::Thread};
+use jprof_model::{Pid, frames::Thread, wait_facts::WaitFacts};
 
+use super::pools::PoolNames;
 use crate::{
     hotspot::{
         Jvm,
@@ -37,6 +38,7 @@ pub struct JvmReader {
     pub contexts: Contexts,
     pub(super) symbols: JavaSymbols,
     thread_names: ThreadNames,
+    pool_names: PoolNames,
     is_replaced: bool,
 }
 
@@ -49,6 +51,7 @@ impl JvmReader {
             code,
             symbols: JavaSymbols::new(spelling),
             thread_names: ThreadNames::default(),
+            pool_names: PoolNames::default(),
             is_replaced: false,
         }
     }
@@ -128,6 +131,17 @@ impl JvmReader {
             class: self.name_class(lock.class_name, hash, batch),
             is_monitor: lock.is_monitor != 0,
         }
+    }
+
+    /// Adds to `facts` the pool of connections that a thread with this stack waits for, if any.
+    pub fn name_pool(
+        &mut self,
+        stack: u32,
+        blocker: Option<u64>,
+        batch: &BatchBuilder,
+        facts: &mut WaitFacts,
+    ) {
+        self.pool_names.name(&self.code.jvm, batch.namer.java_names(stack), blocker, facts);
     }
 
     /// Returns a note for each part of the threads' contexts that cannot be read.

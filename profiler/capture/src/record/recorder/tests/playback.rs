@@ -12,6 +12,7 @@ use std::{
 use bytemuck::Zeroable;
 use jprof_common::{
     context::Recipe,
+    details::{Details, Endpoint},
     layout::JvmLayout,
     lock::Reentry,
     loss::{Unsent, UnsentKey},
@@ -52,6 +53,8 @@ const FREQUENCY: u32 = 1000;
 pub enum Stored {
     /// A sample with the one frame of its stack.
     Sample(SampleHeader, Frame),
+    /// The details of the next sample.
+    Details(Box<Details>),
     UnwalkedWait(UnwalkedWait),
     Pause(PauseRecord),
     Throttle(ThrottleRecord),
@@ -66,6 +69,8 @@ pub struct Playback {
     pub threads: Vec<ThreadState>,
     /// Whether those threads run again as soon as a scan has seen them.
     pub threads_return_at_once: bool,
+    /// What every descriptor leads to.
+    pub endpoint: Option<Endpoint>,
     pub lost: u64,
 }
 
@@ -75,6 +80,7 @@ impl RecordSource for Playback {
     }
 
     fn drain(&mut self, _: Instant, mut visit: impl FnMut(Record<'_>)) {
+        let mut details = None;
         for stored in self.ring.drain(..) {
             visit(match &stored {
                 Stored::Sample(header, frame) => Record::Sample(RawSample {
@@ -84,7 +90,12 @@ impl RecordSource for Playback {
                     thread_name: b"worker",
                     context: &[],
                     snapshot: None,
+                    details: details.take(),
                 }),
+                Stored::Details(it) => {
+                    details = Some(it.clone());
+                    continue;
+                }
                 Stored::UnwalkedWait(record) => Record::UnwalkedWait(record),
                 Stored::Pause(record) => Record::Pause(record),
                 Stored::Throttle(record) => Record::Throttle(record),
@@ -108,6 +119,10 @@ impl RecordSource for Playback {
 
     fn is_still_away(&self, _: &ScanEntry) -> bool {
         !self.threads_return_at_once
+    }
+
+    fn endpoint(&self, _: u64, _: u32) -> Option<Endpoint> {
+        self.endpoint
     }
 
     fn lost(&self) -> u64 {

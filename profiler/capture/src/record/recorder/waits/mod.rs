@@ -5,6 +5,7 @@ mod followed;
 pub mod holders;
 mod platform;
 mod reentries;
+mod rivals;
 mod scan_schedule;
 mod threads;
 mod unmounted;
@@ -13,6 +14,7 @@ mod unmounted_polls;
 pub use self::{
     platform::PlatformWaits,
     reentries::reentry_budget,
+    rivals::{Disclosure, DisclosurePolicy, Rivals},
     scan_schedule::ScanSchedule,
     threads::ThreadTracker,
     unmounted_polls::{PollBudget, UnmountedPolls},

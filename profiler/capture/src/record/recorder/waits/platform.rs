@@ -4,23 +4,29 @@
 //! wait is then *open*: its thread is walked in place, and each round logs its part of the time.
 
 use jprof_common::{
+    arch::NATIVE,
+    details::{Details, MAX_PATH_BYTES},
     heap,
-    lock::Lock,
+    lock::{Lock, blocker_of},
+    memory::Memory,
     record::{
         EVENT_SWITCH, FLAG_CARRIER, FLAG_PREEMPTED, FLAG_SIGNALLED, FLAG_UTF16_NAME,
         FLAG_VIRTUAL_NAME, MAX_THREAD_NAME_BYTES, SampleHeader,
     },
-    switch::{UnwalkedWait, WaitSnapshot},
+    switch::{ScanEntry, UnwalkedWait, WaitSnapshot},
+    system_call::Subject,
     unwind::Start,
     wait::{LONG_WAIT_NANOS, ThreadState, WaitTimes},
 };
 use jprof_model::{
     Pid,
     frames::{NOT_SAMPLED, Thread, UNKNOWN_THREAD},
+    wait_facts::WaitFacts,
 };
 
 use super::{
     reentries::{Reentries, is_worth_watching},
+    rivals::Rivals,
     threads::{ThreadTracker, Unlogged, Wait},
 };
 use crate::{
@@ -29,12 +35,16 @@ use crate::{
         kernel::{RecordSource, ScannedThread},
         recorder::{
             clock::monotonic_nanos,
+            endpoints,
             round::{BatchBuilder, Output, RecordKind},
             stacks::{JvmReader, Unwinder},
         },
         waits::{Blocked, KernelWait, Phase, WaitSegment},
     },
-    unwind::symbolize::{NamedStack, WalkedStack},
+    unwind::{
+        raw_sample::RawSample,
+        symbolize::{NamedStack, WalkedStack},
+    },
 };
 
 #[derive(Default)]
@@ -47,12 +57,15 @@ impl PlatformWaits {
     /// Takes the sample of a thread that is back from a wait.
     pub fn take_walked(
         &mut self,
-        header: &SampleHeader,
+        RawSample { header, details, .. }: &RawSample<'_>,
         stack: WalkedStack<'_>,
+        rivals: &mut Rivals,
         reader: &mut JvmReader,
         output: &mut Output<'_>,
     ) {
         let lock = Some(header.lock).filter(|lock| lock.address != 0);
+        let facts = details.as_ref().map(|it| self.facts_of(it, rivals)).unwrap_or_default();
+        let blocker = details.as_ref().map(|it| it.blocker);
         let tracked = self.threads.see(&stack, header.thread);
         // The frames of an open wait are preferred. They have been named already, which may no
         // longer be possible if the JVM is exiting.
@@ -62,8 +75,26 @@ impl PlatformWaits {
             None => stack,
         };
         let unlogged = tracked.take_unlogged(header.wait);
-        let wait = Wait { stack, lock, flags: header.flags, blocking: Some(header.blocking) };
+        let wait = Wait {
+            stack,
+            lock,
+            flags: header.flags,
+            blocking: Some(header.blocking),
+            facts,
+            blocker,
+        };
         log_wait(&wait, unlogged, &mut self.reentries, reader, output);
+    }
+
+    fn facts_of(&self, details: &Details, rivals: &mut Rivals) -> WaitFacts {
+        let waker = details.waker as u32;
+        let mut facts = WaitFacts {
+            waker: self.threads.by_id.get(&waker).map(|it| it.thread.name.clone()),
+            waker_id: (waker != 0).then_some(Pid(waker)),
+            ..endpoints::facts(&details.endpoint)
+        };
+        rivals.name(details, &mut facts);
+        facts
     }
 
     /// Takes the record of a wait that has ended where the kernel could not walk the thread.
@@ -113,7 +144,8 @@ impl PlatformWaits {
         }
         let caught = threads.iter().filter_map(|(it, place)| Some((it, place.as_ref()?)));
         for (entry, place) in caught.filter(|(it, _)| source.is_still_away(it)) {
-            let (wait, address) = walk_in_place(&entry.state, place, reader, unwinder);
+            let (mut wait, address) = walk_in_place(&entry.state, place, reader, unwinder);
+            wait.facts = subject_of(entry, place, source, reader).unwrap_or_default();
             // A thread that has run meanwhile may have changed its stack during the walk.
             if source.is_still_away(entry) {
                 self.open(wait, address, &entry.state, reader, output.batch());
@@ -170,6 +202,7 @@ fn walk_in_place(
     };
     start.read_thread(&memory, &jvm.layout, thread);
     let lock = Lock::awaited_by(&memory, &jvm.layout, thread);
+    let blocker = blocker_of(&memory, &jvm.layout, thread);
     let is_carrier = start.continuation_entry != 0;
     let mut name = [0; MAX_THREAD_NAME_BYTES];
     let text = is_carrier
@@ -197,7 +230,28 @@ fn walk_in_place(
         ..WalkedStack::of(named_thread, time, walked)
     };
     let flags = state.flags | (u8::from(is_carrier) * FLAG_CARRIER);
-    (Wait { stack, lock, flags, blocking: Some(place.blocking) }, thread)
+    let (blocking, facts) = (Some(place.blocking), WaitFacts::default());
+    (Wait { stack, lock, flags, blocking, facts, blocker }, thread)
+}
+
+/// Returns the peer or the file of the system call in which a scan has caught a thread.
+fn subject_of(
+    entry: &ScanEntry,
+    place: &WaitSnapshot,
+    source: &impl RecordSource,
+    reader: &JvmReader,
+) -> Option<WaitFacts> {
+    let memory = reader.jvm().memory.cached();
+    let arguments = [0, 1].map(|it| place.registers.general[usize::from(NATIVE.arguments[it])]);
+    match Subject::of(NATIVE.processor, place.blocking.system_call, arguments, &memory)? {
+        Subject::Descriptor(it) => source.endpoint(entry.task, it).map(|it| endpoints::facts(&it)),
+        Subject::Path(address) => {
+            let bytes = (0..MAX_PATH_BYTES as u32).map_while(|it| memory.field(address, it));
+            let path = Vec::from_iter(bytes.take_while(|byte: &u8| *byte != 0));
+            let file = Some(String::from_utf8_lossy(&path).into());
+            Some(WaitFacts { file, ..WaitFacts::default() })
+        }
+    }
 }
 
 fn log_wait(
@@ -214,8 +268,11 @@ fn log_wait(
         kernel: wait.blocking.map(KernelWait::of).unwrap_or_default(),
         ..Blocked::default()
     };
+    let client_span = wait.stack.context.client_span.clone();
+    let mut facts = WaitFacts { client_span, ..wait.facts.clone() };
     if times.woken - wait_start >= LONG_WAIT_NANOS {
         watch_for_reentry(wait, named, reentries, batch);
+        reader.name_pool(named.stack, wait.blocker, batch, &mut facts);
     }
     let reentry = reentries.within(wait.stack.thread.id.0, wait_start..times.woken);
     let reentry = reentry.map(|(start, lock)| (start, reader.name_lock(&lock, batch)));
@@ -228,7 +285,9 @@ fn log_wait(
         output.note_lost_stack(kind, times.since..times.end);
     }
     let log = &mut output.batch().waits;
+    let facts = log.add_facts(facts);
     for segment in segments(named, times, times.since == wait_start, wait.flags, blocked) {
+        let segment = WaitSegment { facts, ..segment };
         match reentry {
             Some((start, lock)) => log.segments.extend(segment.split_at_reentry(start, lock)),
             None => log.segments.push(segment),
@@ -270,6 +329,6 @@ fn segments(
         weight,
         is_first: is_first && index == 0,
         phase,
-        attributes: None,
+        facts: None,
     })
 }

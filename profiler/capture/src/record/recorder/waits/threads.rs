@@ -7,7 +7,7 @@ use jprof_common::{
     switch::Blocking,
     wait::{ThreadState, WaitTimes},
 };
-use jprof_model::{Pid, frames::Thread};
+use jprof_model::{Pid, frames::Thread, wait_facts::WaitFacts};
 
 use crate::unwind::symbolize::WalkedStack;
 
@@ -18,6 +18,9 @@ pub struct Wait<'a> {
     /// Any of the `FLAG_*` bits of a sample's header.
     pub flags: u8,
     pub blocking: Option<Blocking>,
+    pub facts: WaitFacts,
+    /// The address of the thread's `parkBlocker`.
+    pub blocker: Option<u64>,
 }
 
 /// A part of a wait that has yet to be logged.
@@ -147,7 +150,14 @@ mod tests {
     fn waiting_since_100() -> ThreadTracker {
         let mut tracker = ThreadTracker::default();
         let stack = WalkedStack::empty();
-        let wait = Wait { stack: stack.clone(), lock: None, flags: 0, blocking: None };
+        let wait = Wait {
+            stack: stack.clone(),
+            lock: None,
+            flags: 0,
+            blocking: None,
+            facts: WaitFacts::default(),
+            blocker: None,
+        };
         tracker.see(&stack, 0).open = Some((wait, away(100, 0)));
         assert!(tracker.reconcile([&away(100, 0)].into_iter(), 400).is_empty());
         tracker

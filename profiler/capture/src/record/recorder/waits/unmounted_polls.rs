@@ -233,7 +233,11 @@ fn log_thread(
     let batch = output.batch();
     let named = unmounted::walk(&thread, threads, reader, unwinder, batch);
     let phase = unmounted::phase(thread.state == State::Runnable, lock, reader, batch);
-    let segment = WaitSegment { named, range, weight, is_first: true, phase, attributes: None };
-    batch.waits.polled.push(PolledWait { thread: (reader.pid(), thread.id), segment, error: None });
+    let segment = WaitSegment { named, range, weight, is_first: true, phase, facts: None };
+    batch.waits.polled.push(PolledWait {
+        thread: (reader.pid(), thread.id),
+        segment,
+        is_followed: false,
+    });
     Some(Sampled { id: thread.id, lock, has_request: named.request.is_some() })
 }

@@ -14,7 +14,7 @@ use std::{sync::Arc, time::Duration};
 
 use foldhash::{HashMap, HashSet};
 use jprof_common::{context::collection_stage, lock::Lock, record::Frame};
-use jprof_model::Pid;
+use jprof_model::{Pid, wait_facts::WaitFacts};
 
 use self::{
     inspector::LiveInspector,
@@ -298,16 +298,21 @@ impl Follower {
     fn log_waits(&mut self, reader: &mut JvmReader, output: &mut Output<'_>) {
         for (id, wait) in self.journal.waits.drain(..) {
             let batch = output.batch();
+            let named = inspector::name(&wait, reader, batch);
+            let client_span = wait.context.client_span;
+            let mut facts =
+                WaitFacts { client_span, ..WaitFacts::default() }.with_error(wait.error);
+            reader.name_pool(named.stack, None, batch, &mut facts);
             let segment = WaitSegment {
-                named: inspector::name(&wait, reader, batch),
+                named,
                 weight: wait.range.end - wait.range.start,
                 range: wait.range,
                 is_first: wait.is_first,
                 phase: unmounted::phase(wait.stack.is_runnable, wait.lock, reader, batch),
-                attributes: None,
+                facts: batch.waits.add_facts(facts),
             };
             let thread = (reader.pid(), id);
-            batch.waits.polled.push(PolledWait { thread, segment, error: Some(wait.error) });
+            batch.waits.polled.push(PolledWait { thread, segment, is_followed: true });
         }
     }
 }

@@ -1,0 +1,36 @@
+//! Names whoever held a request up: another request, a thread, or a process.
+
+use std::sync::Arc;
+
+use jprof_model::{
+    Pid,
+    request::{Request, TraceId},
+};
+
+use crate::filter::{Identity, route_or_name};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Actor {
+    /// The application's method that it was in, if its stack is known and has Java frames.
+    pub method: Option<Arc<str>>,
+    pub thread: Option<Arc<str>>,
+    /// The request that it was working for. The trace and the route are that request's.
+    pub request: Option<Identity>,
+    pub trace: Option<TraceId>,
+    pub route: Option<Arc<str>>,
+    /// The name of its process, if that is not the JVM of the request that it held up.
+    pub process: Option<Arc<str>>,
+    pub pod: Option<Arc<str>>,
+}
+
+impl Actor {
+    /// Returns an actor of which only the request is known.
+    pub(super) fn of_request(process: Pid, request: &Request) -> Self {
+        Self {
+            request: Identity::of(process, request),
+            trace: Some(request.trace).filter(|trace| trace.is_known()),
+            route: Some(route_or_name(request)).filter(|it| !it.is_empty()).cloned(),
+            ..Self::default()
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Finds who had the CPU that a request waited for, or used up its cgroup's quota.
+
+use jprof_model::wait_facts::SAME_JVM;
+
+use super::{Share, Windows, scaled, total, without_evidence};
+use crate::explain::{
+    Actor, StallReason,
+    inquiry::Inquiry,
+    length, part_of,
+    slice::Slice,
+    surroundings::{Sighting, Topic},
+};
+
+/// Each wait names one rival at most, which stands for all who ran meanwhile. The JVM's own part
+/// goes to the threads that its ticks show.
+pub(super) fn rivals(inquiry: &Inquiry<'_>, slices: &[&Slice]) -> Vec<Share> {
+    let mut shares = Vec::new();
+    let mut at_home = Vec::new();
+    for (slice, step) in slices.iter().filter_map(|it| Some((*it, it.step.as_ref()?))) {
+        let facts = step.facts();
+        match facts.rival.as_deref() {
+            Some(SAME_JVM) => at_home.push(slice),
+            Some(_) => {
+                let actor = Actor {
+                    process: facts.rival.clone(),
+                    pod: facts.rival_pod.clone(),
+                    ..Actor::default()
+                };
+                shares.push(Share { actor, nanos: slice.nanos, evidence: None });
+            }
+            None => {}
+        }
+    }
+    let windows = Windows::of_slices(&at_home);
+    let is_waiter = |it: &Sighting| {
+        let worker = &it.step.worker;
+        let has_waited =
+            |slice: &&Slice| slice.step.as_ref().is_some_and(|it| it.worker.key == worker.key);
+        !worker.is_anonymous && at_home.iter().take(8).any(has_waited)
+    };
+    let ticks = inquiry.around().sightings(&Topic::Running(inquiry.process), &windows.span());
+    let own = windows.shares(ticks.filter(|it| !inquiry.is_own(it.request()) && !is_waiter(it)));
+    shares.extend(scaled(without_evidence(own), total(&at_home), 0));
+    let known = shares.iter().map(|it| it.nanos).fold(0, u64::saturating_add);
+    // Too few waits with a rival would be no fair sample of them all.
+    if known >= total(slices) / 4 { scaled(shares, total(slices), 0) } else { Vec::new() }
+}
+
+/// Returns those that ran in the periods in which the request was throttled. If the JVM has used
+/// little of the quota, other processes in the cgroup have, and those are not known.
+pub(super) fn quota_users(
+    inquiry: &Inquiry<'_>,
+    reason: &StallReason,
+    slices: &[&Slice],
+) -> Vec<Share> {
+    let StallReason::Throttle(limit) = reason else { return Vec::new() };
+    let span = Windows::of_slices(slices).span();
+    let periods = span.start.saturating_sub(limit.period)..span.end;
+    let ticks = inquiry.around().sightings(&Topic::Running(inquiry.process), &periods);
+    let shares = without_evidence(Windows::of([&periods]).shares(ticks));
+    let used = shares.iter().map(|it| it.nanos).fold(0, u64::saturating_add);
+    let quota = part_of(limit.quota, length(&span), limit.period);
+    if used >= quota / 2 { scaled(shares, total(slices), quota) } else { Vec::new() }
+}

@@ -1,0 +1,228 @@
+//! Finds who is behind each cause. Each kind has a module that says who had the resource, as
+//! [`Share`]s of the wait. This one groups those, and tells what the largest was doing.
+
+mod cpu;
+mod lock;
+mod pause;
+mod pool;
+mod queue;
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use foldhash::HashMap;
+use jprof_model::{frames::names, samples::TimeRange};
+
+pub(super) use self::{lock::LockWaits, queue::server_queue};
+use super::{
+    Actor, Cause, CauseKind, Culprit, Doing, Resource, SLACK_NANOS,
+    inquiry::Inquiry,
+    intersection, length, overlap, part_of, ranked,
+    slice::Slice,
+    surroundings::{Sighting, Topic},
+    timeline,
+    work::Step,
+};
+
+const MAX_CULPRITS: usize = 5;
+const MAX_LISTED_REQUESTS: usize = 10;
+/// A culprit's own wait can have begun this long before the time in question, or end as late.
+const MARGIN_NANOS: u64 = 30_000_000_000;
+
+/// The part of a wait that one thread or request is to blame for.
+#[derive(Clone)]
+struct Share {
+    actor: Actor,
+    nanos: u64,
+    /// Where to look up what it was doing, if that adds anything.
+    evidence: Option<(Topic, TimeRange)>,
+}
+
+/// Gives a cause its culprits. `slices` are the cause's time.
+pub(super) fn find(
+    inquiry: &Inquiry<'_>,
+    locks: &LockWaits<'_>,
+    slices: &[&Slice],
+    cause: &mut Cause,
+) {
+    let shares = match (cause.kind, &cause.resource) {
+        (_, Some(Resource::Initializer { .. })) => lock::initializer(inquiry, slices, cause),
+        (CauseKind::Lock, _) => locks.holders(inquiry, slices),
+        (_, Some(Resource::Pool { kind, .. })) => {
+            pool::holders(inquiry, locks, kind, slices, cause)
+        }
+        (_, Some(Resource::Queue { kind, name })) => queue::occupants(inquiry, *kind, name, slices),
+        (_, Some(Resource::CarrierThread)) => queue::carrier_users(inquiry, slices),
+        (CauseKind::CpuWait, _) => cpu::rivals(inquiry, slices),
+        (CauseKind::Throttled, Some(Resource::Stall(limit))) => {
+            cpu::quota_users(inquiry, limit, slices)
+        }
+        (CauseKind::Pause, Some(_)) => pause::causers(inquiry, slices, cause),
+        (CauseKind::Network, _) => callees(inquiry, slices),
+        _ => Vec::new(),
+    };
+    let shares = if shares.is_empty() { other_requests(inquiry, slices) } else { shares };
+    let mut groups = BTreeMap::<_, Vec<Share>>::new();
+    for share in shares.into_iter().filter(|it| it.nanos != 0) {
+        let Actor { method, thread, route, process, pod, .. } = share.actor.clone();
+        let pool = thread.filter(|_| route.is_none()).map(|it| names::pool(&it));
+        groups.entry((route, method, pool, process, pod)).or_default().push(share);
+    }
+    let mut culprits = Vec::from_iter(groups.values().filter_map(|it| merge(inquiry, it)));
+    culprits.sort_by_key(|(culprit, _)| Reverse(culprit.nanos));
+    culprits.truncate(MAX_CULPRITS);
+    if let Some((culprit, share)) = culprits.first_mut() {
+        culprit.doing = doing(inquiry, share);
+    }
+    cause.culprits = culprits.into_iter().map(|(culprit, _)| culprit).collect();
+}
+
+/// Makes one culprit of shares that are alike, and returns it with the share that stands for them.
+fn merge<'a>(inquiry: &Inquiry<'_>, shares: &'a [Share]) -> Option<(Culprit, &'a Share)> {
+    let actors = ranked(shares.iter().map(|it| (&it.actor, it.nanos)));
+    let (actor, _) = *actors.first()?;
+    let largest = shares.iter().filter(|it| it.actor == *actor).max_by_key(|it| it.nanos)?;
+    let requests =
+        ranked(actors.iter().filter_map(|(it, nanos)| Some((it.request.as_ref()?, *nanos))));
+    let culprit = Culprit {
+        actor: actor.clone(),
+        nanos: actors.iter().map(|(_, nanos)| *nanos).fold(0, u64::saturating_add),
+        requests: requests.iter().take(MAX_LISTED_REQUESTS).map(|(it, _)| (*it).clone()).collect(),
+        request_count: requests.len(),
+        is_self: requests.len() == 1 && inquiry.is_own(actor.request.as_ref()),
+        doing: None,
+    };
+    Some((culprit, largest))
+}
+
+/// Returns what took most of a culprit's own time while it held the request up.
+fn doing(inquiry: &Inquiry<'_>, share: &Share) -> Option<Doing> {
+    let (topic, range) = share.evidence.as_ref()?;
+    let identities = Vec::from_iter(share.actor.request.clone());
+    let process = identities.first().map_or(inquiry.process, |it| it.process());
+    let wide = range.start.saturating_sub(MARGIN_NANOS)..range.end.saturating_add(MARGIN_NANOS);
+    let margin = if matches!(topic, Topic::Request(_)) { &wide } else { range };
+    let trail = inquiry.around().trail(topic, margin);
+    let steps = Vec::from_iter(trail.into_iter().filter(|it| !it.is_idle).map(|it| it.step));
+    let division = timeline::divide(&steps, range, inquiry.explainer.recorded.period);
+    let slices =
+        division.charges.into_iter().map(|it| Slice::of_step(&steps[it.step], it.range, it.nanos));
+    let own = Inquiry { process, identities: &identities, range: 0..0, ..*inquiry };
+    let slices = own.resolve(slices.collect());
+    let kinds = ranked(slices.iter().map(|it| ((it.kind, it.resource.as_ref()), it.nanos)));
+    let ((kind, resource), nanos) = *kinds.first()?;
+    (nanos >= length(range) / 2).then(|| Doing { kind, resource: resource.cloned() })
+}
+
+/// Returns the requests in other recorded JVMs that answered the slices' calls.
+fn callees(inquiry: &Inquiry<'_>, slices: &[&Slice]) -> Vec<Share> {
+    let callee = |slice: &&Slice| {
+        let reply = slice.reply.as_ref()?;
+        let call = inquiry.around().calls(&reply.range).find(|it| {
+            it.client_port == reply.local_port
+                && it.range.end.abs_diff(reply.arrived) <= SLACK_NANOS
+        })?;
+        let evidence =
+            call.actor.request.clone().map(|it| (Topic::Request(it), call.range.clone()));
+        Some(Share {
+            actor: call.actor.clone(),
+            nanos: slice.nanos.min(length(&call.range)),
+            evidence,
+        })
+    };
+    slices.iter().filter_map(callee).collect()
+}
+
+/// Returns the other requests whose work this one has waited for, as when both need one result.
+fn other_requests(inquiry: &Inquiry<'_>, slices: &[&Slice]) -> Vec<Share> {
+    let share = |slice: &&Slice| {
+        let helper = slice.helper.as_deref()?;
+        let is_other = helper.request.is_some() && !inquiry.is_own(helper.request.as_ref());
+        is_other.then(|| Share { actor: helper.clone(), nanos: slice.nanos, evidence: None })
+    };
+    slices.iter().filter_map(share).collect()
+}
+
+fn total(slices: &[&Slice]) -> u64 {
+    slices.iter().map(|it| it.nanos).fold(0, u64::saturating_add)
+}
+
+/// The times in which slices lie, in order and without overlaps.
+struct Windows(Vec<TimeRange>);
+
+impl Windows {
+    fn of<'a>(ranges: impl IntoIterator<Item = &'a TimeRange>) -> Self {
+        let mut ranges = Vec::from_iter(ranges.into_iter().cloned());
+        ranges.sort_by_key(|it| it.start);
+        ranges.dedup_by(|next, last| {
+            let touches = next.start <= last.end;
+            last.end = if touches { last.end.max(next.end) } else { last.end };
+            touches
+        });
+        Self(ranges)
+    }
+
+    fn of_slices(slices: &[&Slice]) -> Self {
+        Self::of(slices.iter().map(|it| it.window()))
+    }
+
+    fn span(&self) -> TimeRange {
+        self.0.first().zip(self.0.last()).map_or(0..0, |(first, last)| first.start..last.end)
+    }
+
+    fn length(&self) -> u64 {
+        self.0.iter().map(length).sum()
+    }
+
+    /// Returns how much of a step's weight lies in the windows.
+    fn weight_of(&self, step: &Step) -> u64 {
+        let later = &self.0[self.0.partition_point(|it| it.end < step.range.start)..];
+        let near = later.iter().take_while(|it| it.start <= step.range.end);
+        let inside = near.map(|it| overlap(it, &step.range)).sum();
+        part_of(step.weight, inside, length(&step.range).max(1))
+    }
+
+    /// Returns a share for each sighting, of the time that it has in the windows. The sightings of
+    /// one route all get the method in which that route spent most, so that they make one culprit.
+    fn shares<'a>(&self, sightings: impl IntoIterator<Item = &'a Sighting>) -> Vec<Share> {
+        let share = |sighting: &Sighting| {
+            let topic = match sighting.request() {
+                Some(request) => Topic::Request(request.clone()),
+                None => Topic::Thread(sighting.step.worker.key.clone()),
+            };
+            let range = intersection(&sighting.step.range, &self.span());
+            let nanos = self.weight_of(&sighting.step);
+            (nanos != 0).then(|| Share {
+                actor: sighting.actor(),
+                nanos,
+                evidence: Some((topic, range)),
+            })
+        };
+        with_main_methods(sightings.into_iter().filter_map(share).collect())
+    }
+}
+
+fn with_main_methods(mut shares: Vec<Share>) -> Vec<Share> {
+    let routed = shares
+        .iter()
+        .filter_map(|it| Some(((it.actor.route.clone()?, it.actor.method.clone()), it.nanos)));
+    let main = HashMap::from_iter(ranked(routed).into_iter().rev().map(|(pair, _)| pair));
+    for Share { actor, .. } in &mut shares {
+        if let Some(method) = actor.route.as_ref().and_then(|it| main.get(it)) {
+            actor.method.clone_from(method);
+        }
+    }
+    shares
+}
+
+/// Turns amounts of any unit into parts of `nanos`. They stand for all of that only if they reach `whole`.
+fn scaled(mut shares: Vec<Share>, nanos: u64, whole: u64) -> Vec<Share> {
+    let whole = shares.iter().map(|it| it.nanos).fold(0, u64::saturating_add).max(whole);
+    shares.iter_mut().for_each(|it| it.nanos = part_of(nanos, it.nanos, whole));
+    shares
+}
+
+/// Removes what would be looked up of shares for which it is plain what they did.
+fn without_evidence(mut shares: Vec<Share>) -> Vec<Share> {
+    shares.iter_mut().for_each(|it| it.evidence = None);
+    shares
+}

@@ -1,0 +1,84 @@
+//! Finds what kept the threads of a pool or an event loop busy while a request waited for one.
+
+use std::sync::Arc;
+
+use jprof_model::samples::TimeRange;
+
+use super::{Share, Windows, scaled, total};
+use crate::explain::{
+    QueueKind, Resource,
+    inquiry::Inquiry,
+    slice::Slice,
+    surroundings::{Sighting, Topic},
+    work::{ThreadKey, Worker},
+};
+
+/// Names the queue that a request was in during `range`, given the thread that then took it up.
+/// Returns `None` if that thread's pool was not the reason, as when it had a thread to spare.
+pub fn server_queue(
+    inquiry: &Inquiry<'_>,
+    thread: Option<&ThreadKey>,
+    range: &TimeRange,
+) -> Option<Resource> {
+    let near = range.start..inquiry.range.end;
+    let of_thread = thread.map(|it| inquiry.around().sightings(&Topic::Thread(it.clone()), &near));
+    let sightings = Vec::from_iter(of_thread.into_iter().flatten());
+    let Some(Worker { thread, pool, is_virtual: false, .. }) =
+        sightings.first().map(|it| &*it.step.worker)
+    else {
+        return Some(Resource::CarrierThread).filter(|_| are_carriers_busy(inquiry, range));
+    };
+    let (kind, name) = match sightings.iter().any(|it| it.step.site.is_event_loop) {
+        true => (QueueKind::EventLoop, thread.name.clone()),
+        false => (QueueKind::Server, pool.clone()),
+    };
+    let windows = Windows::of([range]);
+    let busy = sightings.iter().filter(|it| !it.is_idle).map(|it| windows.weight_of(&it.step));
+    let is_busy = busy.fold(0, u64::saturating_add) >= windows.length() / 2;
+    let is_full =
+        kind == QueueKind::EventLoop || inquiry.around().is_pool_full(inquiry.process, pool, range);
+    (is_busy && is_full).then_some(Resource::Queue { kind, name })
+}
+
+pub(super) fn occupants(
+    inquiry: &Inquiry<'_>,
+    kind: QueueKind,
+    name: &Arc<str>,
+    slices: &[&Slice],
+) -> Vec<Share> {
+    let is_member = |worker: &Worker| match kind {
+        QueueKind::EventLoop => worker.thread.name == *name,
+        QueueKind::Server | QueueKind::Executor => worker.pool == *name,
+    };
+    let windows = Windows::of_slices(slices);
+    scaled(
+        shares(inquiry, &windows, |it| is_member(&it.step.worker)),
+        total(slices),
+        windows.length(),
+    )
+}
+
+/// Returns the virtual threads that were on the platform threads which all of them share.
+pub(super) fn carrier_users(inquiry: &Inquiry<'_>, slices: &[&Slice]) -> Vec<Share> {
+    let windows = Windows::of_slices(slices);
+    scaled(shares(inquiry, &windows, is_mounted), total(slices), windows.length())
+}
+
+fn are_carriers_busy(inquiry: &Inquiry<'_>, range: &TimeRange) -> bool {
+    let windows = Windows::of([range]);
+    let nanos = shares(inquiry, &windows, is_mounted).into_iter().map(|it| it.nanos);
+    nanos.fold(0, u64::saturating_add) >= windows.length() / 5 * 4
+}
+
+fn is_mounted(Sighting { step, .. }: &Sighting) -> bool {
+    step.worker.is_virtual && !step.basis.is_unmounted()
+}
+
+fn shares(
+    inquiry: &Inquiry<'_>,
+    windows: &Windows,
+    is_wanted: impl Fn(&Sighting) -> bool,
+) -> Vec<Share> {
+    let all = inquiry.around().sightings(&Topic::Working(inquiry.process), &windows.span());
+    windows.shares(all.filter(|it| is_wanted(it) && !inquiry.is_own(it.request())))
+}

@@ -1,0 +1,65 @@
+//! Gives a pause all the time that it cost a request, whichever state the request was in.
+
+use jprof_model::state::State;
+
+use super::Inquiry;
+use crate::explain::{CauseKind, Resource, SLACK_NANOS, Stall, site::WaitKind, slice::Slice};
+
+pub fn take_out(inquiry: &Inquiry<'_>, slices: Vec<Slice>) -> Vec<Slice> {
+    let mut parts = Vec::new();
+    for mut slice in slices {
+        let window = slice.step.as_ref().map_or(&slice.range, |it| &it.range);
+        let mut pauses = inquiry.explainer.stalls.within(inquiry.process, window);
+        pauses.retain(|it| it.reason.state() == State::Safepoint);
+        // A thread also waits in the JVM just before a pause and just after it.
+        if let Some(pause) = pauses.last().filter(|_| slice.kind == CauseKind::Pause) {
+            slice.resource = Some(Resource::Stall(pause.reason.clone()));
+        }
+        let since = held_up_since(&slice, &pauses).filter(|_| !slice.range.is_empty());
+        for pause in pauses.iter().filter(|it| since.is_some_and(|since| it.range.end > since)) {
+            let [before, during, after] =
+                slice.split(&(pause.range.start.max(since.unwrap_or(0))..pause.range.end));
+            let resource = Some(Resource::Stall(pause.reason.clone()));
+            parts.extend([
+                before,
+                Slice { resource, ..Slice::without_step(CauseKind::Pause, during.range) },
+            ]);
+            slice = after;
+        }
+        parts.push(slice);
+    }
+    parts
+}
+
+/// Returns the time from which the slice needed the JVM to run. A pause costs nothing while the
+/// request waits for a server, a disk or the clock.
+fn held_up_since(slice: &Slice, pauses: &[Stall]) -> Option<u64> {
+    let is_outside =
+        matches!(slice.kind, CauseKind::Network | CauseKind::File | CauseKind::OtherIo)
+            || slice.resource == Some(Resource::Time);
+    if !is_outside {
+        return Some(0);
+    }
+    // The kernel has seen the true end of such a wait, and a pause after that is a step of its own.
+    let is_woken_by_kernel = slice.step.as_ref().is_some_and(|step| {
+        !step.basis.is_unmounted() && !matches!(step.site.wait, WaitKind::Reply | WaitKind::Client)
+    });
+    if is_woken_by_kernel {
+        return None;
+    }
+    if let Some(reply) = slice.reply.as_ref().filter(|it| it.count <= 1) {
+        return Some(reply.arrived);
+    }
+    // Any other wait that ends just after a pause was most likely over long before that.
+    let step = slice.step.as_ref()?;
+    let mut end = step.range.end.saturating_sub(step.error.min(2 * SLACK_NANOS));
+    let mut since = None;
+    for pause in pauses.iter().rev() {
+        if pause.range.end.saturating_add(SLACK_NANOS) < end {
+            break;
+        }
+        end = pause.range.start;
+        since = Some(end);
+    }
+    since
+}

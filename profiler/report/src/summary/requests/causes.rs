@@ -1,0 +1,57 @@
+//! The slow requests grouped by cause, in three lines for each group.
+
+use std::fmt::Write;
+
+use jprof_model::text::{number, short_name};
+
+use crate::{
+    explain::Incident,
+    filter::local_with_millis,
+    summary::{cause_words, millis, offset},
+};
+
+const MAX_ROUTES: usize = 3;
+
+/// Lists the first `count` groups.
+pub fn write(incidents: &[Incident], count: usize, origin: u64) -> String {
+    let has_several_services =
+        incidents.windows(2).any(|pair| pair[0].example.service != pair[1].example.service);
+    let mut text = format!(
+        "{:>8}{:>7}{:>9}  Slow requests by cause, the most time lost first\n",
+        "seconds", "count", "from"
+    );
+    for incident in incidents.iter().take(count) {
+        let Incident { example, nanos, count, range, .. } = incident;
+        let seconds = number(*nanos as f64 / 1e9);
+        let cause = example.main_cause().map(cause_words::without_times).unwrap_or_default();
+        let _ = writeln!(text, "{seconds:>8}{count:>7}{:>9}  {cause}", offset(range.start, origin));
+        let service = example.service.as_deref().filter(|_| has_several_services);
+        let service = service.map(|it| format!(" in {}", short_name(it))).unwrap_or_default();
+        let _ = writeln!(
+            text,
+            "{:26}It hit {}{service}, from {}.",
+            "",
+            routes(incident),
+            local_with_millis(range.start)
+        );
+        let _ = writeln!(
+            text,
+            "{:26}The worst took {} ms: --trace {}",
+            "",
+            millis(example.duration()),
+            example.id()
+        );
+    }
+    text
+}
+
+fn routes(incident: &Incident) -> String {
+    let routes = incident.routes();
+    let named = routes.iter().take(MAX_ROUTES).map(|(route, count)| {
+        let name = route.map_or_else(|| "requests whose route was not seen".into(), short_name);
+        if routes.len() > 1 { format!("{name} ({count})") } else { name }
+    });
+    let more =
+        (routes.len() > MAX_ROUTES).then(|| format!("and {} more", routes.len() - MAX_ROUTES));
+    Vec::from_iter(named.chain(more)).join(", ")
+}
