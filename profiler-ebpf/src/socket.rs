@@ -107,7 +107,7 @@ fn connection_of(socket: u64) -> Option<&'static mut Connection> {
 
 #[inline(always)]
 pub fn is_accepted(socket: u64) -> bool {
-    KernelMemory.field::<u32>(socket, setting!(sockets.backlog)).is_some_and(|it| it != 0)
+    KernelMemory.field::<u32>(socket, setting!(sockets.backlog)).unwrap_or(0) != 0
 }
 
 #[inline(always)]

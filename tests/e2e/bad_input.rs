@@ -1,14 +1,9 @@
 //! Tests that bad input is refused before any recording, with one line that gives the cause and the
 //! fix.
 
-use std::{
-    fs,
-    os::unix::{fs::PermissionsExt, process::CommandExt},
-    path::Path,
-    process::Command,
-};
+use std::{fs, os::unix::process::CommandExt, path::Path, process::Command};
 
-use jprof_tests::{Jdk, Workload, classes, jprof, run, wrapped};
+use jprof_tests::{Jdk, Sandbox, Workload, classes, jprof, run, wrapped};
 use nix::libc;
 
 #[track_caller]
@@ -89,11 +84,8 @@ fn unwritable_outputs_are_refused() {
 #[test]
 fn missing_privileges_are_named_with_the_fix() {
     let workload = Jdk::newest().start("Split");
-    let copy = workload.folder().join("jprof");
-    fs::copy(jprof("").get_program(), &copy).unwrap();
-    fs::set_permissions(workload.folder(), fs::Permissions::from_mode(0o755)).unwrap();
-    let mut command = Command::new(copy);
-    command.args(["-p", &workload.pid().to_string()]).uid(65534).gid(65534);
+    let sandbox = Sandbox::create();
+    let command = sandbox.command(&format!("-p {}", workload.pid()));
     expect_refusal(command, 1, &["not allowed", "sudo", "CAP_BPF"]);
 
     // Root in a user namespace has every capability there, but none on the host, where BPF needs

@@ -3,7 +3,7 @@
 use std::{fs, path::Path, process::Command};
 
 use jprof_tests::{
-    Jdk, jprof, output,
+    Jdk, copy_program, jprof, output,
     rig::{Agent, Cgroup, Receiver, make_certificates},
     run, static_binary, wrapped,
 };
@@ -11,7 +11,7 @@ use jprof_tests::{
 use crate::{bad_input::expect_refusal, main_job::SPLIT};
 
 fn inside(root: &Path, outer: &Command) -> Command {
-    fs::copy(static_binary(), root.join("jprof")).unwrap();
+    copy_program(&static_binary(), &root.join("jprof"));
     let mut inner = Command::new("chroot");
     inner.arg(root).arg("/jprof").args(outer.get_args());
     let set_up = format!(

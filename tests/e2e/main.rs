@@ -32,6 +32,7 @@ mod programs;
 mod recompile;
 mod report;
 mod requests;
+mod resources;
 mod rules;
 mod slow_requests;
 mod spans;

@@ -76,13 +76,16 @@ fn expect_causes(arguments: &str) {
     let summary = recording.stop().summary;
     assert!(summary.contains("GET /stock/{millis}"), "{summary}");
 
-    let holder = "ReentrantLock$NonfairSync, held by shop.Shop.count (";
+    let holder = &*format!(
+        "held by GET /count/{{millis}} (trace {}) in shop.Shop.count",
+        Trace::sampled(2).id()
+    );
     let causes = [
         ("GET /price/{millis}", "running", "Ran for ", "in shop.Shop.price"),
-        ("GET /stock/{millis}", "io", "for I/O", "in shop.Shop.stock"),
-        ("GET /count/{millis}", "waiting", "Slept", "in shop.Shop.count > java.lang.Thread.sleep"),
-        ("GET /pay", "lock", holder, &format!("trace {}", Trace::sampled(2).id())),
-        ("GET /order/{millis}", "io", "for I/O", "in shop.Shop.stock"),
+        ("GET /stock/{millis}", "io", "for 127.0.0.1:", "in shop.Shop.stock"),
+        ("GET /count/{millis}", "waiting", "Slept", "in shop.Shop.count"),
+        ("GET /pay", "lock", holder, "ReentrantLock$NonfairSync), in shop.Shop.pay"),
+        ("GET /order/{millis}", "io", "for 127.0.0.1:", "in shop.Shop.stock"),
     ];
     // The shop's supplier runs in the same JVM, and its slow calls are requests too.
     let [list, _] = sandbox.run("report app.jfr --slowest 5 --route GET");
@@ -108,6 +111,8 @@ fn expect_causes(arguments: &str) {
             parts.map(|(_, part)| part.split(' ').find_map(|it| it.parse::<f64>().ok()).unwrap());
         expect_near(&millis.sum::<f64>().to_string(), times[number], &list);
     }
+    let [groups, _] = sandbox.run("report app.jfr --causes --route GET./pay");
+    assert!(groups.contains(holder) && groups.contains("It hit GET /pay, from"), "{groups}");
     for (number, parts) in
         [(3, ["lock       [", holder]), (4, ["waiting    [", "io         [pool-"])]
     {

@@ -69,7 +69,7 @@ fn sockets_disks_sleeps_and_idle_pools_are_told_apart() {
             "{summary}{idle}"
         );
         assert!(
-            summary.contains("io         States.lambda$io")
+            summary.contains("io         States.io")
                 && idle.contains("pool-1-thread-* (20 threads)"),
             "{summary}{idle}"
         );

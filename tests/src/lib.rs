@@ -22,7 +22,7 @@ pub use self::{
     bytecode::BytecodeCheck,
     jdk::{Jdk, LIBRARY_YEARS, classes, in_parallel, tracing_agent},
     profile::{Frame, Profile, Sample},
-    programs::{output, run, wrapped},
+    programs::{copy_program, output, run, wrapped},
     recording::{
         Finished, Progress, Recording, jprof, launch, record, record_samples, static_binary,
     },

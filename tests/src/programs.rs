@@ -1,6 +1,6 @@
 //! Runs other programs.
 
-use std::process::Command;
+use std::{path::Path, process::Command};
 
 /// Builds a command from a line whose words are separated by spaces.
 pub fn command(line: &str) -> Command {
@@ -22,6 +22,12 @@ pub fn output(mut command: Command) -> String {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
+}
+
+/// Has another process make the copy. If this one did, a child that it forked meanwhile would hold
+/// the file open for writing, and the copy could not be executed.
+pub fn copy_program(from: &Path, to: &Path) {
+    run(&format!("cp {} {}", from.display(), to.display()));
 }
 
 /// Returns a command in which `wrapper` starts a shell, which runs `set_up` and then executes

@@ -32,13 +32,7 @@ impl Sandbox {
         // private files.
         chown(sandbox.path(""), None, Some(NOBODY)).unwrap();
         fs::set_permissions(sandbox.path(""), Permissions::from_mode(0o2777)).unwrap();
-        // Another process makes the copy. If this one did, a child that it forked meanwhile would
-        // hold the file open for writing, and the copy could not be executed.
-        crate::run(&format!(
-            "cp {} {}",
-            setting("JPROF_TEST_BINARY"),
-            sandbox.path("jprof").display()
-        ));
+        crate::copy_program(setting("JPROF_TEST_BINARY").as_ref(), &sandbox.path("jprof"));
         files.iter().for_each(|(name, bytes)| fs::write(sandbox.path(name), bytes).unwrap());
         sandbox
     }

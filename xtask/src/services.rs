@@ -16,7 +16,8 @@ const QUARKUS: [[&str; 2]; 2] =
     [["quarkus-old", "-Drelease=3.20.0"], ["quarkus-new", "-Drelease=3.33.2"]];
 
 /// Each set of jars has a name, the folder of its pom, and the settings for that pom.
-const FRAMEWORKS: [(&str, &str, &[&str]); 15] = [
+const FRAMEWORKS: [(&str, &str, &[&str]); 16] = [
+    ("incidents", "incidents", &[]),
     ("boot3-tomcat", "spring", &[BOOT_3, "-Pmvc,tomcat"]),
     ("boot3-jetty", "spring", &[BOOT_3, "-Pmvc,jetty"]),
     ("boot3-undertow", "spring", &[BOOT_3, "-Pmvc,undertow"]),
@@ -108,11 +109,11 @@ fn compile_java(
     (name, jars, paths): &(&str, &str, &[&str]),
 ) -> Result<()> {
     let mut sources = Vec::new();
-    for path in paths.iter().chain(&["Work.java"]) {
+    for path in paths.iter().chain(&["Work.java", "incidents"]) {
         sources.extend(system::files_in(&[&format!("{SOURCES}/{path}")])?);
     }
     sources.retain(|it| it.extension().is_some_and(|extension| extension == "java"));
-    Ok(cmd!(sh, "{home}/bin/javac --release 17 -parameters -proc:none -Xlint:all,-options,-path,-classfile -Werror -cp {folder}/{jars}/'*' -d {folder}/classes/{name} {sources...}").quiet().run()?)
+    Ok(cmd!(sh, "{home}/bin/javac --release 17 -parameters -proc:none -Xlint:all,-options,-path,-classfile -Werror -cp {folder}/{jars}/'*':{folder}/incidents/'*' -d {folder}/classes/{name} {sources...}").quiet().run()?)
 }
 
 /// Adds the route that is a coroutine to the WebFlux service.

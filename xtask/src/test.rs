@@ -19,7 +19,7 @@ use crate::{
 
 /// These tests check behaviour and mostly wait, so several run at once. Every other test measures
 /// something, and has the CPUs to itself.
-const SHARING: [&str; 16] = [
+const SHARING: [&str; 17] = [
     "agent::destinations::",
     "agent::discovery::",
     "agent::faults::",
@@ -34,6 +34,7 @@ const SHARING: [&str; 16] = [
     "jfr::",
     "outputs::",
     "report::",
+    "resources::",
     "rules::",
     "sudo::",
 ];
@@ -84,6 +85,7 @@ const SLOW: &[&str] = &[
     "recompile::when_recompiling",
     "requests::consumer::",
     "requests::crowd::",
+    "requests::culprits::",
     "requests::reactive::",
     "requests::servlets::",
     "requests::spring::",
@@ -124,7 +126,8 @@ const GUEST_TESTS: [&str; 6] = [
 ];
 /// On Linux 5.17 to 6.15, jprof uses another BPF program for the end of a wait, which no other
 /// guest runs.
-const WAIT_TESTS: [&str; 5] = [
+const WAIT_TESTS: [&str; 6] = [
+    "waits_have_their_peer",
     "the_accept_queue_counts",
     "programs::",
     "ways_to_wait_are_told_apart",

@@ -4,6 +4,7 @@
 pub mod comparison;
 mod consumer;
 mod crowd;
+mod incidents;
 pub mod listing;
 mod scenarios;
 pub mod traffic;
@@ -13,8 +14,6 @@ macro_rules! table {
     ($($name:ident: $body:expr;)*) => {
         use jprof_tests::services::setups::*;
 
-        use super::scenarios::*;
-
         $(#[test]
         fn $name() {
             $body
@@ -22,8 +21,12 @@ macro_rules! table {
     };
 }
 
+const VIRTUAL_THREADS: &str = "-Dspring.threads.virtual.enabled=true";
+const ONE_LOOP: &str = "-Dreactor.netty.ioWorkerCount=1";
+
 mod spring {
-    const VIRTUAL_THREADS: &str = "-Dspring.threads.virtual.enabled=true";
+    use super::{VIRTUAL_THREADS, scenarios::*};
+
     const SMALL_POOL: &str = "-Dserver.tomcat.threads.max=3 -Dserver.tomcat.threads.min-spare=3";
 
     table! {
@@ -40,6 +43,8 @@ mod spring {
 }
 
 mod tracers {
+    use super::scenarios::*;
+
     table! {
         boot_3_under_opentelemetrys_agent: expect_requests_and_job(&BOOT_3_AGENT);
         boot_4_under_opentelemetrys_agent: expect_requests_and_job(&BOOT_4_AGENT);
@@ -53,6 +58,8 @@ mod tracers {
 }
 
 mod servlets {
+    use super::scenarios::*;
+
     table! {
         plain_tomcat_10: expect_requests(&TOMCAT_10);
         plain_tomcat_11: expect_requests(&TOMCAT_11);
@@ -66,7 +73,7 @@ mod servlets {
 }
 
 mod reactive {
-    const ONE_LOOP: &str = "-Dreactor.netty.ioWorkerCount=1";
+    use super::{ONE_LOOP, scenarios::*};
 
     table! {
         webflux_3_without_tracing: expect_requests(&WEBFLUX_3);
@@ -78,5 +85,39 @@ mod reactive {
         vertx_5_with_opentelemetry: expect_requests(&VERTX_5);
         quarkus_of_2025_with_opentelemetry: expect_requests(&OLD_QUARKUS);
         quarkus_of_2026_with_opentelemetry: expect_requests(&NEW_QUARKUS);
+    }
+}
+
+/// The servers have their default pools, except that WebFlux has one event loop.
+mod culprits {
+    use super::{
+        ONE_LOOP, VIRTUAL_THREADS,
+        incidents::{Threads, cpus, expect_culprits},
+    };
+
+    const TOMCAT: Threads = Threads::Limited(200);
+    const JETTY: Threads = Threads::Limited(200);
+    const LOOP: Threads = Threads::Limited(1);
+
+    fn undertow() -> Threads {
+        Threads::Limited(8 * cpus().max(2))
+    }
+
+    table! {
+        boot_without_tracing: expect_culprits(&BOOT_4, TOMCAT);
+        boot_on_jetty: expect_culprits(&BOOT_4_JETTY, JETTY);
+        boot_on_undertow: expect_culprits(&BOOT_3_UNDERTOW, undertow());
+        boot_on_virtual_threads: expect_culprits(&BOOT_4.with_flags(VIRTUAL_THREADS), Threads::Virtual);
+        boot_under_opentelemetrys_agent: expect_culprits(&BOOT_3_AGENT, TOMCAT);
+        boot_with_micrometer_over_opentelemetry: expect_culprits(&BOOT_4_MICROMETER, TOMCAT);
+        boot_with_micrometer_over_brave: expect_culprits(&BOOT_3_BRAVE, TOMCAT);
+        boot_under_datadogs_agent: expect_culprits(&BOOT_4_DATADOG, TOMCAT);
+        plain_tomcat: expect_culprits(&TOMCAT_11, TOMCAT);
+        plain_jetty: expect_culprits(&JETTY_12_0, JETTY);
+        plain_undertow: expect_culprits(&NEW_UNDERTOW, undertow());
+        webflux_without_tracing: expect_culprits(&WEBFLUX_3.with_flags(ONE_LOOP), LOOP);
+        webflux_under_opentelemetrys_agent: expect_culprits(&WEBFLUX_4_AGENT.with_flags(ONE_LOOP), LOOP);
+        vertx: expect_culprits(&VERTX_4, LOOP);
+        quarkus: expect_culprits(&NEW_QUARKUS, Threads::Limited(200.max(8 * cpus())));
     }
 }

@@ -1,6 +1,7 @@
 package example.quarkus;
 
 import example.Work;
+import example.incidents.Incidents;
 import io.smallrye.common.annotation.NonBlocking;
 import jakarta.ws.rs.GET;
 import jakarta.ws.rs.Path;
@@ -38,6 +39,18 @@ public class Routes {
     @Path("sleep/{millis}")
     public String sleep(@PathParam("millis") int millis) {
         return Work.sleep(millis);
+    }
+
+    @GET
+    @Path("order/{incident}")
+    public String order(@PathParam("incident") String incident) {
+        return Incidents.order(incident);
+    }
+
+    @GET
+    @Path("export/{incident}")
+    public String export(@PathParam("incident") String incident) {
+        return Incidents.export(incident);
     }
 
     /** Calls the downstream server, and has no thread while it waits. */

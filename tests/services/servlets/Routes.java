@@ -1,6 +1,7 @@
 package example.servlets;
 
 import example.Work;
+import example.incidents.Incidents;
 import jakarta.servlet.AsyncContext;
 import jakarta.servlet.ServletResponse;
 import jakarta.servlet.http.HttpServlet;
@@ -14,19 +15,21 @@ import java.util.concurrent.Executors;
 /** A servlet with no framework around it. The number at the end of a path is the milliseconds that the request takes. */
 @SuppressWarnings("serial")
 public class Routes extends HttpServlet {
-    static final String[] PATTERNS = {"/products/*", "/call/*", "/compute/*", "/sleep/*", "/deferred/*"};
+    static final String[] PATTERNS = {"/products/*", "/call/*", "/compute/*", "/sleep/*", "/deferred/*", "/order/*", "/export/*"};
 
     private static final ExecutorService POOL = Executors.newCachedThreadPool();
 
     @Override
     protected void doGet(HttpServletRequest request, HttpServletResponse response) {
-        int number = Integer.parseInt(request.getPathInfo().substring(1));
+        String rest = request.getPathInfo().substring(1);
         switch (request.getServletPath()) {
-            case "/call" -> answer(response, Work.call(number));
-            case "/compute" -> answer(response, Work.compute(number));
-            case "/sleep" -> answer(response, Work.sleep(number));
-            case "/deferred" -> defer(request.startAsync(), number);
-            default -> answer(response, "product " + number);
+            case "/call" -> answer(response, Work.call(Integer.parseInt(rest)));
+            case "/compute" -> answer(response, Work.compute(Integer.parseInt(rest)));
+            case "/sleep" -> answer(response, Work.sleep(Integer.parseInt(rest)));
+            case "/deferred" -> defer(request.startAsync(), Integer.parseInt(rest));
+            case "/order" -> answer(response, Incidents.order(rest));
+            case "/export" -> answer(response, Incidents.export(rest));
+            default -> answer(response, "product " + rest);
         }
     }
 

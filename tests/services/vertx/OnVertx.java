@@ -1,6 +1,7 @@
 package example.vertx;
 
 import example.Work;
+import example.incidents.Incidents;
 import io.opentelemetry.api.trace.propagation.W3CTraceContextPropagator;
 import io.opentelemetry.context.propagation.ContextPropagators;
 import io.opentelemetry.sdk.OpenTelemetrySdk;
@@ -39,6 +40,8 @@ public class OnVertx {
         router.get("/compute/:millis").blockingHandler(context -> context.end(Work.compute(millis(context))), false);
         router.get("/sleep/:millis").handler(context -> context.end(Work.sleep(millis(context))));
         router.get("/deferred/:millis").handler(context -> defer(client, context));
+        router.get("/order/:incident").blockingHandler(context -> context.end(Incidents.order(context.pathParam("incident"))), false);
+        router.get("/export/:incident").blockingHandler(context -> context.end(Incidents.export(context.pathParam("incident"))), false);
         vertx.createHttpServer().requestHandler(router).listen(0, "127.0.0.1").onSuccess(server -> System.out.println("port " + server.actualPort()));
     }
 }

@@ -34,10 +34,16 @@ impl Cgroup {
         let mounts = fs::read_to_string("/proc/mounts").unwrap();
         let v1_mount = mounts.lines().find(|line| line.split([',', ' ']).any(|it| it == "cpu"));
         let mount = v1_mount.map_or("/sys/fs/cgroup", |line| line.split(' ').nth(1).unwrap());
-        let limit_file = if v1_mount.is_some() { "cpu.cfs_quota_us" } else { "cpu.max" };
         let cgroup = Self::below(mount.into(), Path::new(mount));
-        fs::write(cgroup.folder.join(limit_file), (1000 * percent).to_string()).unwrap();
+        cgroup.set_cpu_limit(percent);
         cgroup
+    }
+
+    /// Changes the limit of a cgroup that was created with one.
+    pub fn set_cpu_limit(&self, percent: u32) {
+        let files = ["cpu.max", "cpu.cfs_quota_us"].map(|it| self.folder.join(it));
+        let file = files.iter().find(|it| it.exists()).unwrap();
+        fs::write(file, (1000 * percent).to_string()).unwrap();
     }
 
     /// Creates a cgroup below this one, with no limit of its own.

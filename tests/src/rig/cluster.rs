@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{Container, Daemon, free_port, make_certificates, wait_until};
-use crate::{programs::command, run, static_binary};
+use crate::{copy_program, programs::command, run, static_binary};
 
 pub const NODE: &str = "node-1";
 const ADMIN_TOKEN: &str = "admin-token";
@@ -161,7 +161,7 @@ impl Cluster {
         let uid = run("cat /proc/sys/kernel/random/uuid");
         let mut container =
             Container::new(uid.trim(), [vec!["/jprof".into()], texts(&spec["args"])].concat());
-        fs::copy(static_binary(), container.root().join("jprof")).unwrap();
+        copy_program(&static_binary(), &container.root().join("jprof"));
         container.mount(
             &self.folder.path().join("account"),
             "/var/run/secrets/kubernetes.io/serviceaccount",

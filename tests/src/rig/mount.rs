@@ -33,11 +33,20 @@ impl Mount {
     /// Mounts the files of `folder` through a FUSE server. A test can stop that server to stall all
     /// access to them.
     pub fn served(folder: &Path) -> (Self, Daemon) {
+        Self::through_bindfs(folder, &[])
+    }
+
+    /// Mounts the files of `folder` so that they take only this many bytes in a second.
+    pub fn slow(folder: &Path, rate: u32) -> (Self, Daemon) {
+        Self::through_bindfs(folder, &[&format!("--write-rate={rate}")])
+    }
+
+    fn through_bindfs(folder: &Path, options: &[&str]) -> (Self, Daemon) {
         let mount = Self::point();
         let device = || mount.path().metadata().unwrap().dev();
         let unmounted = device();
         let mut command = Command::new("bindfs");
-        command.arg("-f").arg(folder).arg(mount.path());
+        command.args(options).arg("-f").arg(folder).arg(mount.path());
         let server = Daemon::start(command);
         wait_until("bindfs had mounted the folder", || device() != unmounted);
         (mount, server)

@@ -8,7 +8,7 @@ mod postgres;
 pub mod setups;
 mod supplier;
 
-use std::thread;
+use std::{path::Path, thread};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tempfile::TempDir;
@@ -45,17 +45,32 @@ pub fn allow_many_connections() {
 pub struct Service {
     pub workload: Workload,
     port: u16,
-    _database: Option<Postgres>,
+    supplier: String,
+    database: Option<Postgres>,
     _temporary_files: TempDir,
 }
 
 impl Service {
     /// Starts the service, and requests each of its routes until their classes have been loaded.
     pub fn start(jdk: &Jdk, setup: &Setup) -> Self {
+        Self::launch(jdk, setup, None)
+    }
+
+    /// Also gives the service what the incidents in `tests/services/incidents/` need. `archive` is
+    /// the path of their slow file.
+    pub fn with_incidents(jdk: &Jdk, setup: &Setup, archive: &Path) -> Self {
+        Self::launch(jdk, setup, Some(archive))
+    }
+
+    fn launch(jdk: &Jdk, setup: &Setup, archive: Option<&Path>) -> Self {
         let Setup { libraries, program, flags, .. } = setup;
         println!("{jdk}: {libraries} {flags}");
         let (folder, supplier) = (setting("JPROF_TEST_SERVICES"), supplier::start());
-        let database = program.has_database.then(Postgres::start);
+        let database = (program.has_database || archive.is_some()).then(Postgres::start);
+        // Spring Boot chooses its HTTP client by what it finds, so these jars are there only on demand.
+        let [incident_flag, incident_jars] = archive
+            .map(|it| [format!("-Darchive={}", it.display()), format!(":{folder}/incidents/*")])
+            .unwrap_or_default();
         let database_flag =
             database.as_ref().map(|it| format!("-Dspring.datasource.url={}", it.url()));
         let temporary_files = tempfile::tempdir().unwrap();
@@ -73,7 +88,7 @@ impl Service {
         // With only the first compiler, a service starts sooner and leaves the CPUs to its requests.
         let mut workload = Workload::spawn(jdk.command(&format!(
             "-XX:TieredStopAtLevel=1 -Djava.io.tmpdir={} -Dsupplier={supplier} {} {agent} {flags} \
-             -cp {folder}/classes/{}:{folder}/{libraries}/* {}",
+             {incident_flag} -cp {folder}/classes/{}:{folder}/{libraries}/*{incident_jars} {}",
             temporary_files.path().display(),
             database_flag.unwrap_or_default(),
             program.classes,
@@ -81,13 +96,22 @@ impl Service {
         )));
         let port = workload.wait_for("port ").parse().unwrap();
         let service =
-            Self { workload, port, _database: database, _temporary_files: temporary_files };
+            Self { workload, port, supplier, database, _temporary_files: temporary_files };
         service.warm_up(program);
         service
     }
 
     pub fn client(&self) -> Client {
         Client::new(self.port)
+    }
+
+    /// Returns the downstream server's address and port.
+    pub fn supplier(&self) -> &str {
+        self.supplier.trim_start_matches("http://")
+    }
+
+    pub fn database(&self) -> String {
+        self.database.as_ref().expect("the service has a database").address()
     }
 
     fn warm_up(&self, program: &Program) {

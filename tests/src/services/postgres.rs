@@ -42,8 +42,12 @@ impl Postgres {
         Self { server, port, _data: data }
     }
 
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
     pub fn url(&self) -> String {
-        format!("jdbc:postgresql://127.0.0.1:{}/postgres", self.port)
+        format!("jdbc:postgresql://{}/postgres", self.address())
     }
 }
 

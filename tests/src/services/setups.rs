@@ -36,6 +36,7 @@ impl Patterns {
         let name = match word {
             "/products" => "id",
             "/audit" => "delay",
+            "/order" | "/export" => "incident",
             _ => "millis",
         };
         match self {

@@ -48,6 +48,7 @@ impl Incident {
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Key {
     service: Option<Arc<str>>,
+    is_task: bool,
     kind: CauseKind,
     resource: Option<Resource>,
     /// The culprit, or where there is none, the place.
@@ -67,6 +68,7 @@ impl Key {
         };
         Self {
             service: request.service.clone(),
+            is_task: request.is_task,
             kind: cause.kind,
             resource: cause.resource.clone(),
             blamed,

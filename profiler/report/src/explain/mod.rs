@@ -64,7 +64,10 @@ pub use self::{
     tracked::TrackedRequest,
 };
 use self::{
-    breakdown::Breakdown, reader::BatchReader, stall::Stalls, surroundings::Surroundings,
+    breakdown::Breakdown,
+    reader::BatchReader,
+    stall::Stalls,
+    surroundings::{Sighting, Surroundings, Topic},
     tracker::Tracker,
 };
 use crate::filter::Identity;
@@ -196,6 +199,20 @@ impl Explainer {
     /// If its request is ever listed, [`Explanation::identities`] has that identity.
     pub fn owner(&self, sample: usize) -> Option<&Identity> {
         self.tracker.owners.get(sample)?.as_ref()
+    }
+
+    /// Whether it is a task for which another thread has waited. Its time is then a part of that
+    /// thread's request or task.
+    fn is_awaited_task(&self, task: &TrackedRequest) -> bool {
+        let Some(first) = task.work.steps.first().filter(|_| task.is_task()) else { return false };
+        let (thread, range) = (&first.worker.thread, task.range());
+        let end = range.end.saturating_sub(SLACK_NANOS)..range.end.saturating_add(SLACK_NANOS);
+        let mut waits = self.surroundings.sightings(&Topic::Working(thread.process), &end);
+        waits.any(|Sighting { step, .. }| {
+            step.may_await_thread()
+                && step.facts().waker_id == Some(thread.id)
+                && end.contains(&step.range.end)
+        })
     }
 
     fn recorded_range(&self) -> TimeRange {

@@ -40,8 +40,8 @@ pub(super) struct Site {
     /// The class whose static initialiser the thread is running.
     pub initialized_class: Option<Arc<str>>,
     pub has_java: bool,
-    /// Whether the innermost Java method is no native one, so that a pause has to wait for the thread.
-    pub is_in_java: bool,
+    /// Whether the thread is in Java code or in the JVM's own, so that a pause has to wait for it.
+    pub delays_pause: bool,
     pub asks_for_pause: bool,
     /// Whether the thread waits for its pool's next task.
     pub is_spare: bool,
@@ -82,8 +82,8 @@ impl Site {
         let in_runtime = &methods[..depth];
         let leaf = batch.table.lines(stack).next().map_or("", |it| &it.function.name);
         let is_in_flight = leaf == IN_FLIGHT;
-        let mut in_vm = batch.table.lines(stack).take_while(|line| !line.kind.is_java());
-        let wait = if in_vm.any(|line| line.function.name.contains("::initialize_impl")) {
+        let below_java = || batch.table.lines(stack).take_while(|line| !line.kind.is_java());
+        let wait = if below_java().any(|line| line.function.name.contains("::initialize_impl")) {
             WaitKind::Initializer
         } else if has_any(in_runtime, &[jdk::SLEEP]) {
             WaitKind::Time
@@ -120,7 +120,8 @@ impl Site {
                 .find_map(|it| it.strip_suffix(".<clinit>"))
                 .map(|it| short_name(it).into()),
             has_java: innermost.is_some(),
-            is_in_java: innermost.is_some_and(|line| line.kind != Kind::NativeMethod),
+            delays_pause: innermost.is_some_and(|line| line.kind != Kind::NativeMethod)
+                || below_java().any(|line| line.function.name.starts_with("JVM_")),
             asks_for_pause: has_any(in_runtime, &jdk::PAUSE_REQUESTS),
             is_spare: is_between_tasks && !has_any(in_runtime, &jdk::LISTENING),
             is_between_tasks,

@@ -170,7 +170,9 @@ impl Slowest {
             self.ended += u64::from(request.seen.is_some());
             if self.explainer.selection.keeps(&request, duration) {
                 self.matching += 1;
-                if let Some(incidents) = &mut self.incidents {
+                if let Some(incidents) = &mut self.incidents
+                    && !self.explainer.is_awaited_task(&request)
+                {
                     incidents.add(&self.explainer.explain(&request));
                 }
                 let (route, identity) = (request.route(), request.identity().clone());

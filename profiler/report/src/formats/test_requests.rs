@@ -5,7 +5,7 @@ use jprof_model::{
     examples::{SECOND, START, add, empty},
     frames::Thread,
     request::{Id, Request},
-    samples::{Batch, Labels, Response, Sink},
+    samples::{Batch, Labels, Reply, Response, Sink},
 };
 use jprof_proto::{otlp::ExportRequest, pprof};
 use prost::Message;

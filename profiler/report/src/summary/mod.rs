@@ -4,7 +4,7 @@ mod application;
 #[cfg(test)]
 mod application_tests;
 mod bursts;
-mod cause_words;
+pub(crate) mod cause_words;
 mod comparison;
 #[cfg(test)]
 mod comparison_tests;

@@ -1,6 +1,7 @@
 package example.feed;
 
 import example.Work;
+import example.incidents.Incidents;
 import org.springframework.boot.SpringApplication;
 import org.springframework.boot.autoconfigure.SpringBootApplication;
 import org.springframework.web.bind.annotation.GetMapping;
@@ -33,6 +34,16 @@ public class Feed {
     @GetMapping("/compute/{millis}")
     public Mono<String> compute(@PathVariable int millis) {
         return Mono.fromCallable(() -> Work.compute(millis)).subscribeOn(Schedulers.boundedElastic());
+    }
+
+    @GetMapping("/order/{incident}")
+    public Mono<String> order(@PathVariable String incident) {
+        return Mono.fromCallable(() -> Incidents.order(incident)).subscribeOn(Schedulers.boundedElastic());
+    }
+
+    @GetMapping("/export/{incident}")
+    public Mono<String> export(@PathVariable String incident) {
+        return Mono.fromCallable(() -> Incidents.export(incident)).subscribeOn(Schedulers.boundedElastic());
     }
 
     /** Blocks the event loop, so that the loop's other requests wait. */

@@ -1,6 +1,7 @@
 package example.store;
 
 import example.Work;
+import example.incidents.Incidents;
 import org.springframework.web.bind.annotation.GetMapping;
 import org.springframework.web.bind.annotation.PathVariable;
 import org.springframework.web.bind.annotation.RestController;
@@ -47,6 +48,16 @@ public class Routes {
     @GetMapping("/join/{millis}")
     public String join(@PathVariable int millis) {
         return supplier.askLater(millis).join();
+    }
+
+    @GetMapping("/order/{incident}")
+    public String order(@PathVariable String incident) {
+        return Incidents.order(incident);
+    }
+
+    @GetMapping("/export/{incident}")
+    public String export(@PathVariable String incident) {
+        return Incidents.export(incident);
     }
 
     /** Gives the server's thread back while the request waits. */

@@ -49,10 +49,10 @@ fn causers_of(inquiry: &Inquiry<'_>, pause: &Stall) -> Option<(PauseBlame, Vec<S
         // By the second half, every thread that was quick to stop has done so. A thread in native
         // code runs on, and delays nothing.
         let is_late = |Sighting { step, .. }: &Sighting| {
-            step.state.can_run() && step.site.is_in_java && !step.basis.is_unmounted()
+            step.state.can_run() && step.site.delays_pause && !step.basis.is_unmounted()
         };
         let ticks = working(&(start.midpoint(stopped)..stopped), |it| {
-            it.step.state == State::Running && it.step.site.is_in_java
+            it.step.state == State::Running && it.step.site.delays_pause
         });
         let late = if ticks.is_empty() {
             working(&(start.midpoint(stopped)..stopped), is_late)

@@ -1,31 +1,42 @@
 //! Tests how a request's time is divided among its causes.
 
 use jprof_model::{
-    attributes::Attributes,
     examples::{SECOND, empty, varied},
     frames::{ASYNCHRONOUS_CALL, Kind, Thread},
     samples::{Counterpart, Stall},
+    wait_facts::WaitFacts,
 };
 
 use super::*;
-use crate::explain::{Cause, Culprit, Holder, Place, Resource, StallReason, stall::MAX_STALLS};
+use crate::explain::{
+    Actor, Cause, Culprit, Doing, Place, Resource, StallReason, stall::MAX_STALLS,
+};
 
 #[test]
 fn a_lock_wait_has_its_method_class_count_and_holder() {
-    let holder = Holder {
+    let holding = Identity::Span(Pid(0), Id([1; 16]), Id([1; 8]));
+    let actor = Actor {
         method: Some("shop.Shop.price".into()),
-        thread: "a".into(),
-        request: Some(Identity::Span(Pid(0), Id([1; 16]), Id([1; 8]))),
+        thread: Some("a".into()),
+        request: Some(holding.clone()),
         trace: Some(Id([1; 16])),
         route: Some("GET /1\x1b[2J".into()),
+        ..Actor::default()
+    };
+    let culprit = Culprit {
+        actor,
+        nanos: 500 * MILLI,
+        requests: vec![holding],
+        request_count: 1,
+        is_self: false,
+        doing: Some(Doing { kind: CauseKind::Cpu, resource: None }),
     };
     let expected = Cause {
-        kind: CauseKind::Lock,
-        nanos: 500 * MILLI,
-        places: vec![Place { method: "shop.Shop.pay".into(), callee: None }],
+        places: vec![Place { method: "shop.Shop.pay".into(), ..Place::default() }],
         resource: Some(Resource::Lock { class: "shop.Till".into() }),
         count: Some(1),
-        culprits: vec![Culprit { holder, nanos: 500 * MILLI }],
+        culprits: vec![culprit],
+        ..Cause::new(CauseKind::Lock, 500 * MILLI)
     };
     assert_eq!(explained(three_requests())[2].causes, [expected]);
 }
@@ -35,7 +46,8 @@ fn a_wait_for_another_thread_of_the_request_counts_as_what_that_thread_did() {
     let calling = &explained(three_requests())[0];
     assert_eq!(kinds_and_millis(calling), [(CauseKind::Network, 900), (CauseKind::Sleep, 10)]);
     let callee = Some("java.net.Socket.read".into());
-    assert_eq!(calling.causes[0].places, [Place { method: "shop.Shop.fetch".into(), callee }]);
+    let place = Place { method: "shop.Shop.fetch".into(), callee, caller: None };
+    assert_eq!(calling.causes[0].places, [place]);
 }
 
 #[test]
@@ -101,7 +113,7 @@ fn threads_that_wait_at_once_count_once() {
         wait(&mut batch, Event::WALL, request, sleeping, millis, State::Waiting);
     }
     let explanation = &explained(batch)[0];
-    assert_eq!(kinds_and_millis(explanation), [(CauseKind::Sleep, 1211)]);
+    assert_eq!(kinds_and_millis(explanation), [(CauseKind::Sleep, 1200), (CauseKind::Sleep, 11)]);
     assert_eq!(&*explanation.causes[0].places[0].method, "shop.Shop.nap");
 }
 
@@ -234,7 +246,8 @@ fn a_followed_wait_has_its_own_error_and_a_random_sample_is_only_as_exact_as_its
         let request = labels(&mut batch, call(1, "GET /pay", 100));
         let thread = ("virtual thread", FETCH);
         wait(&mut batch, Event::WALL, request, thread, 100..130, State::Io).weight *= 150;
-        let attributes = followed_error.map(|it| Attributes::of_followed_wait(it * MILLI));
+        let attributes =
+            followed_error.map(|it| WaitFacts::default().with_error(it * MILLI).attributes());
         let id = batch.table.attributes.intern(&attributes.unwrap_or_default());
         wait(&mut batch, Event::WALL, request, thread, 130..1300, State::Io).attributes = id;
         batch.table.threads[0] = Thread { process: Pid(1), ..Thread::named(thread.0) };

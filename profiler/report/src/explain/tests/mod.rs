@@ -1,6 +1,8 @@
 mod calls;
 mod causes;
+mod culprits;
 mod responses;
+mod scene;
 mod stream;
 mod tasks;
 

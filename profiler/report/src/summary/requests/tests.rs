@@ -39,19 +39,21 @@ fn expect_in_order(text: &str, parts: &[&str]) {
 
 #[test]
 fn the_slowest_requests_are_listed_first_each_with_its_cause() {
-    let held =
-        format!("shop.Till, held by shop.Shop.price (a, GET /1\u{fffd}[2J, trace {})", trace(1));
+    let held = format!(
+        "held by GET /1\u{fffd}[2J (trace {}) in shop.Shop.price, which was running.",
+        trace(1)
+    );
     let parts = [
         "910    0.20s",
         "  0202",
         "io 900 ms, waiting 10.0 ms.",
-        "for I/O on the network, in shop.Shop.fetch > java.net.Socket.read",
+        "for another server, in shop.Shop.fetch > java.net.Socket.read",
         "695    0.10s",
         "  0101",
         "Ran for 695 ms, in shop.Shop.price > java.util.HashMap.get",
         "500    0.30s",
         "  0303",
-        "Waited 500 ms for a lock, in shop.Shop.pay",
+        "Waited 500 ms for a lock (shop.Till), in shop.Shop.pay",
         &held,
         "at least",
     ];
@@ -91,7 +93,7 @@ fn a_story_has_its_threads_holders_and_pauses_in_order() {
     let parts = [
         "Took 795 ms",
         "0     500  lock       [c] shop.Shop.pay",
-        "500 ms for shop.Till, held by shop.Shop.price",
+        "500 ms for shop.Till, held by GET /1",
         "500     295  running    [c] shop.Shop.render",
         "700    10.0  safepoint  [all threads] G1CollectFull (System.gc())",
         "throttled  [all threads] the CPU limit of",
@@ -153,9 +155,10 @@ fn the_story_of_a_trace_has_its_calls_into_each_jvm() {
 
 #[test]
 fn only_a_virtual_thread_is_said_to_wait_for_a_platform_thread() {
-    for (id, expected) in
-        [(41, "for a CPU, in a.B.run."), (0, "for a CPU or for a platform thread")]
-    {
+    for (id, expected) in [
+        (41, "for a CPU, in a.B.run."),
+        (0, "for one of the platform threads that run virtual threads"),
+    ] {
         let mut batch = examples::empty(&[Event::WALL]);
         let queued = request(&mut batch, 1, 100);
         wait(&mut batch, Event::WALL, queued, ("a", "a.B.run"), 100..200, State::Runnable);
@@ -213,11 +216,38 @@ fn json_has_each_request_with_its_causes_and_null_for_what_is_unknown() {
         "is_exact": true, "outlasts_recording": false, "is_task": false, "may_be_many": false,
         "method": "shop.Shop.pay", "thread": "exec-1", "context": {},
         "causes": [
-            {"kind": "queue", "ms": 900.0, "method": null, "resource": null, "count": null, "culprits": []},
-            {"kind": "network", "ms": 100.0, "method": "shop.Shop.pay", "resource": null, "count": 1, "culprits": []},
+            {
+                "kind": "queue", "ms": 900.0, "method": null, "caller": null, "resource": null, "count": null, "culprits": [],
+                "text": "Waited 900 ms in the server's queue for a thread to take it up.",
+            },
+            {
+                "kind": "network", "ms": 100.0, "method": "shop.Shop.pay", "caller": null, "resource": null, "count": 1, "culprits": [],
+                "text": "Waited 100 ms for another server, in shop.Shop.pay > java.net.Socket.read.",
+            },
         ],
     }]);
     assert_eq!(found["requests"], expected);
+}
+
+#[test]
+fn a_group_of_causes_has_an_example_whose_id_leads_to_its_story_and_the_same_as_json() {
+    let batches = [three_requests()];
+    let answer = ask(Question::Causes, Selection::default(), &batches);
+    let text = answer.text(START).unwrap();
+    let parts = [
+        "0.900      1    0.20s  Waited for another server",
+        "It hit GET /2",
+        "The worst took 910 ms",
+        "Ran, in",
+        "Waited for a lock",
+    ];
+    expect_in_order(&text, &parts);
+    let id = text.split_once("--trace ").unwrap().1.lines().next().unwrap();
+    expect_in_order(&story(id, &batches), &["Took 910 ms"]);
+    let json: serde_json::Value = serde_json::from_str(&answer.json()).unwrap();
+    let [first, lock] = [0, 2].map(|it| &json["causes"][it]);
+    assert_eq!((&first["ms"], &first["example"]["id"]), (&900.0.into(), &id.into()));
+    assert_eq!(lock["culprits"][0]["trace_id"], trace(1));
 }
 
 #[test]

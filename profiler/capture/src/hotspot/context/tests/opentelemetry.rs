@@ -73,7 +73,10 @@ impl<'a> Otel<'a> {
             &["traceId", "spanId", "traceFlags", "byte remote"],
         );
         jvm.class(&self.name(PROPAGATED_SPAN), &["spanContext"]);
-        jvm.class(SDK_SPAN, &["long startEpochNanos", "long endEpochNanos", "context", "name"]);
+        jvm.class(
+            SDK_SPAN,
+            &["long startEpochNanos", "long endEpochNanos", "context", "name", "kind"],
+        );
         jvm.class(self.route_class(), &["method", "route", "span"]);
     }
 
@@ -429,4 +432,20 @@ fn a_span_of_the_caller_gives_only_its_trace() {
     let thread = otel.thread(&[(SPAN_KEY, span)]);
     let expected = Request { span: SpanId::default(), ..traced(SPAN) };
     assert_eq!(Sampler::new(&jvm, &[]).sample(thread), labelled(expected));
+}
+
+#[test]
+fn only_the_span_of_an_outgoing_call_gives_its_name_beside_the_roots() {
+    let jvm = FakeJvm::new(Mode::USUAL);
+    let otel = Otel::load(&jvm);
+    let mut sampler = Sampler::new(&jvm, &[]);
+    let names = [0, 2].map(|ordinal| {
+        let child = otel.span(OTHER_SPAN, "SELECT shop");
+        jvm.set(child, "kind", jvm.object("java/lang/Enum", &[("ordinal", ordinal)]));
+        let thread = otel.thread(&[(SPAN_KEY, child), (ROOT_KEY, otel.span(SPAN, "GET /pay"))]);
+        let context = sampler.sample(thread);
+        assert_eq!(context.request, labelled(request(SPAN, "GET /pay")).request);
+        context.client_span
+    });
+    assert_eq!(names, [None, Some("SELECT shop".into())]);
 }

@@ -1,5 +1,6 @@
 //! Tests of the recorder on hand-built records, with no JVM and no BPF.
 
+mod details;
 mod jvms;
 mod losses;
 mod memory;

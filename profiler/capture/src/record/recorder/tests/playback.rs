@@ -69,8 +69,6 @@ pub struct Playback {
     pub threads: Vec<ThreadState>,
     /// Whether those threads run again as soon as a scan has seen them.
     pub threads_return_at_once: bool,
-    /// What every descriptor leads to.
-    pub endpoint: Option<Endpoint>,
     pub lost: u64,
 }
 
@@ -122,7 +120,7 @@ impl RecordSource for Playback {
     }
 
     fn endpoint(&self, _: u64, _: u32) -> Option<Endpoint> {
-        self.endpoint
+        None
     }
 
     fn lost(&self) -> u64 {

@@ -1,0 +1,298 @@
+//! Tests the resource and the culprit of each kind of wait, through the words that a user reads.
+
+use jprof_model::wait_facts::{SAME_JVM, WaitFacts};
+
+use super::{
+    scene::{READ, Scene, from_peer, helper, woken_by},
+    *,
+};
+
+const BORROW: &str =
+    "shop.Orders.find shop.Orders$$SpringCGLIB$$0.find com.zaxxer.hikari.util.ConcurrentBag.borrow";
+const JOIN: &str = "shop.Orders.pay java.util.concurrent.CompletableFuture.join";
+const NAP: &str = "shop.Orders.pay java.lang.Thread.sleep";
+const NONE: fn() -> WaitFacts = WaitFacts::default;
+
+#[test]
+fn a_call_has_its_peer_and_its_span_and_a_file_its_path() {
+    let words = |frames, facts| {
+        let mut scene = Scene::new();
+        let pay = scene.serve("http-1", "GET /pay", 0..400);
+        scene.wait(pay, frames, 0..400, State::Io, facts);
+        scene.words()
+    };
+    assert_eq!(
+        words(READ, WaitFacts { client_span: Some("SELECT shop".into()), ..from_peer() }),
+        "Waited 400 ms for 10.0.3.7:8080 (SELECT shop), in shop.Supplier.ask."
+    );
+    assert_eq!(
+        words(
+            "shop.Log.add java.io.FileOutputStream.write",
+            WaitFacts { file: Some("/mnt/a.log".into()), ..NONE() }
+        ),
+        "Waited 400 ms for the file /mnt/a.log, in shop.Log.add."
+    );
+}
+
+#[test]
+fn a_query_in_a_loop_has_its_round_trips_and_the_loops_method() {
+    let mut scene = Scene::new();
+    let pay = scene.serve("http-1", "GET /pay", 0..600);
+    for start in (0..600).step_by(20) {
+        scene.ask(pay, "shop.Orders.list", start..start + 20);
+    }
+    assert_eq!(
+        scene.words(),
+        "Waited 600 ms for about 30 round trips to 10.0.3.7:8080, in shop.Supplier.ask, called from shop.Orders.list."
+    );
+}
+
+#[test]
+fn a_pool_is_held_by_those_that_give_its_members_back_and_not_by_a_bystander() {
+    let mut scene = Scene::new();
+    let pay = scene.serve("http-1", "GET /pay", 100..900);
+    let exports = ["http-2", "http-3"].map(|it| scene.serve(it, "GET /export", 0..901));
+    let transaction = "org.springframework.transaction.interceptor.TransactionAspectSupport.invokeWithinTransaction";
+    exports.into_iter().for_each(|it| scene.ask(it, transaction, 0..900));
+    let bystander = scene.serve("http-4", "GET /news", 0..1500);
+    scene.ask(bystander, "shop.News.read", 0..1500);
+    let pool =
+        WaitFacts { pool: Some("HikariPool-1".into()), pool_size: Some(2), ..woken_by(exports[0]) };
+    scene.wait(pay, BORROW, 100..900, State::Waiting, pool);
+    assert_eq!(
+        scene.words(),
+        "Waited 800 ms for a connection of HikariPool-1, in shop.Orders.find. All 2 were held by GET /export (2 requests) \
+         in shop.Supplier.ask, which was waiting for 10.0.3.7:8080."
+    );
+}
+
+#[test]
+fn a_pool_whose_holders_are_not_seen_has_no_culprit() {
+    let mut scene = Scene::new();
+    let pay = scene.serve("http-1", "GET /pay", 100..900);
+    let bystander = scene.serve("http-4", "GET /news", 0..1500);
+    scene.ask(bystander, "shop.News.read", 0..1500);
+    scene.wait(pay, BORROW, 100..900, State::Waiting, NONE());
+    assert_eq!(
+        scene.words(),
+        "Waited 800 ms for a connection of a HikariCP pool, in shop.Orders.find."
+    );
+}
+
+#[test]
+fn a_servers_queue_has_culprits_only_if_no_thread_was_spare() {
+    let words = |has_spare| {
+        let mut scene = Scene::new();
+        let export = scene.serve("http-1", "GET /export", 0..700);
+        scene.ask(export, "shop.Reports.export", 0..700);
+        let pay = scene.serve_late("http-1", "GET /pay", [100, 700, 710]);
+        scene.run(pay, "shop.Orders.pay", 700..710);
+        if has_spare {
+            scene.rest(helper("http-2"), 0..1000, NONE());
+        }
+        scene.words()
+    };
+    assert_eq!(
+        words(false),
+        "Waited 600 ms for a free thread of the server's pool http-*. Its threads were taken by GET /export \
+         in shop.Supplier.ask, which was waiting for 10.0.3.7:8080."
+    );
+    assert_eq!(words(true), "Waited 600 ms in the server's queue for a thread to take it up.");
+}
+
+#[test]
+fn a_wait_for_a_result_is_followed_through_two_threads_that_have_no_context() {
+    let mut scene = Scene::new();
+    let pay = scene.serve("http-1", "GET /pay", 100..700);
+    let [first, second] = ["task-2", "task-3"].map(helper);
+    scene.wait(pay, JOIN, 100..700, State::Waiting, woken_by(first));
+    scene.rest(first, 0..100, woken_by(pay));
+    scene.wait(first, JOIN, 100..700, State::Waiting, woken_by(second));
+    scene.rest(second, 0..100, woken_by(first));
+    scene.ask(second, "shop.Quotes.fetch", 100..700);
+    assert_eq!(
+        scene.words(),
+        "Waited 600 ms for 10.0.3.7:8080, in shop.Supplier.ask. That was on [task-3], whose result the request needed."
+    );
+}
+
+#[test]
+fn threads_that_wake_each_other_in_a_circle_end_the_search() {
+    let mut scene = Scene::new();
+    let pay = scene.serve("http-1", "GET /pay", 0..600);
+    let [first, second] = ["task-2", "task-3"].map(helper);
+    for (waiter, waker) in [(pay, first), (first, second), (second, first)] {
+        scene.wait(waiter, JOIN, 0..600, State::Waiting, woken_by(waker));
+    }
+    assert!(scene.words().starts_with("Waited 600 ms for a result or a signal"));
+}
+
+#[test]
+fn a_task_that_waits_behind_another_has_been_in_the_executors_queue() {
+    let mut scene = Scene::new();
+    let (pay, mailer) = (scene.serve("http-1", "GET /pay", 200..810), helper("mailer-2"));
+    scene.ask(mailer, "shop.News.send", 0..800);
+    scene.run(mailer, "shop.Orders.confirm", 800..810);
+    scene.wait(pay, JOIN, 200..810, State::Waiting, woken_by(mailer));
+    assert_eq!(
+        scene.words(),
+        "Waited 600 ms for a free thread of the executor mailer-*, in shop.Orders.pay. Its threads were taken by \
+         the thread [mailer-2] in shop.Supplier.ask, which was waiting for 10.0.3.7:8080."
+    );
+}
+
+#[test]
+fn a_future_gets_the_peer_whose_reply_fits_it_unless_another_fits_too() {
+    let resource = |replies: &[(&str, std::ops::Range<u64>)]| {
+        let mut scene = Scene::new();
+        let pay = scene.serve("http-1", "GET /pay", 100..700);
+        scene.wait(pay, JOIN, 100..700, State::Waiting, NONE());
+        replies.iter().for_each(|(peer, millis)| scene.reply(peer, millis.clone()));
+        let cause = scene.causes().remove(0);
+        (cause.kind, cause.resource)
+    };
+    let fitting = ("10.0.0.1:80", 101..699);
+    let peer = Some(crate::explain::Resource::Peer(fitting.0.into()));
+    assert_eq!(resource(&[fitting.clone(), ("10.0.0.2:80", 400..699)]), (CauseKind::Network, peer));
+    assert_eq!(resource(&[fitting, ("10.0.0.2:80", 102..699)]), (CauseKind::Sleep, None));
+}
+
+#[test]
+fn a_pause_counts_in_any_state_and_is_blamed_on_who_allocated_most() {
+    let mut scene = Scene::new();
+    let pay = scene.serve("http-1", "GET /pay", 1000..1510);
+    scene.wait(pay, JOIN, 1000..1510, State::Waiting, NONE());
+    let export = scene.serve("http-2", "GET /export", 500..1000);
+    scene.allocate(export, "shop.Reports.load", 800, 900_000_000);
+    scene.allocate(helper("task-3"), "shop.News.send", 900, 100_000_000);
+    scene.pause("G1 Compaction Pause", 1005..1505, 0);
+    let words = scene.words();
+    assert!(words.starts_with("Was stopped for 500 ms by a pause of the JVM"), "{words}");
+    assert!(
+        words.ends_with(
+            "Most of the memory had been allocated by GET /export in shop.Reports.load."
+        ),
+        "{words}"
+    );
+}
+
+#[test]
+fn a_pause_costs_nothing_while_the_request_waits_for_a_server_or_the_clock() {
+    for (frames, state, kind) in
+        [(READ, State::Io, CauseKind::Network), (NAP, State::Waiting, CauseKind::Sleep)]
+    {
+        let mut scene = Scene::new();
+        let pay = scene.serve("http-1", "GET /pay", 0..1000);
+        scene.wait(pay, frames, 0..1000, state, NONE());
+        scene.pause("G1 Compaction Pause", 100..800, 0);
+        assert_eq!(Vec::from_iter(scene.causes().iter().map(|it| it.kind)), [kind]);
+    }
+}
+
+#[test]
+fn a_pause_is_blamed_on_who_asked_for_it_or_was_slow_to_stop() {
+    let words = |stopping, plant: fn(&mut Scene)| {
+        let mut scene = Scene::new();
+        let pay = scene.serve("http-1", "GET /pay", 1000..1500);
+        scene.wait(pay, "shop.Orders.pay", 1000..1500, State::Safepoint, NONE());
+        scene.allocate(helper("task-3"), "shop.News.send", 900, 100_000_000);
+        scene.pause("System.gc()", 1000..1500, stopping);
+        plant(&mut scene);
+        scene.words()
+    };
+    let asked = words(0, |scene| {
+        scene.wait(
+            helper("task-2"),
+            "shop.Cache.clear java.lang.Runtime.gc",
+            1000..1500,
+            State::Safepoint,
+            NONE(),
+        );
+    });
+    assert!(
+        asked.ends_with("The pause was asked for by the thread [task-2] in shop.Cache.clear."),
+        "{asked}"
+    );
+    let slow = words(450, |scene| scene.run(helper("task-2"), "shop.Reports.sum", 900..1450));
+    assert!(
+        slow.ends_with("kept from stopping by the thread [task-2] in shop.Reports.sum."),
+        "{slow}"
+    );
+    assert!(!words(0, |_| {}).contains("shop.News.send"));
+}
+
+#[test]
+fn a_cpu_is_taken_by_another_process_or_by_the_jvms_own_threads() {
+    let words = |rival: &str, pod: Option<&str>| {
+        let mut scene = Scene::new();
+        let pay = scene.serve("http-1", "GET /pay", 0..500);
+        let facts =
+            WaitFacts { rival: Some(rival.into()), rival_pod: pod.map(Into::into), ..NONE() };
+        scene.wait(pay, "shop.Orders.pay", 0..500, State::Runnable, facts);
+        let export = scene.serve("http-2", "GET /export", 0..500);
+        scene.run(export, "shop.Reports.zip", 0..500);
+        scene.words()
+    };
+    let waited = "Waited 500 ms for a CPU, in shop.Orders.pay. The CPU was taken by";
+    assert_eq!(
+        words("gzip", Some("ops/backup")),
+        format!("{waited} the process gzip in the pod ops/backup.")
+    );
+    assert_eq!(words(SAME_JVM, None), format!("{waited} GET /export in shop.Reports.zip."));
+}
+
+#[test]
+fn a_wait_for_a_class_has_the_thread_that_runs_its_initializer() {
+    let mut scene = Scene::new();
+    let pay = scene.serve("http-1", "GET /pay", 100..700);
+    scene.wait(
+        pay,
+        "shop.Orders.pay InstanceKlass::initialize_impl",
+        100..700,
+        State::Waiting,
+        NONE(),
+    );
+    scene.wait(
+        helper("task-2"),
+        "shop.Rates.<clinit> java.net.Socket.read",
+        0..700,
+        State::Io,
+        from_peer(),
+    );
+    assert_eq!(
+        scene.words(),
+        "Waited 600 ms for the static initialiser of shop.Rates, in shop.Orders.pay. It was run by the thread [task-2] \
+         in shop.Rates.<clinit>, which was waiting for 10.0.3.7:8080."
+    );
+}
+
+#[test]
+fn slow_requests_are_grouped_by_cause_with_the_most_time_lost_first() {
+    let mut scene = Scene::new();
+    let nap = scene.serve("http-1", "GET /nap", 0..900);
+    scene.wait(nap, NAP, 0..900, State::Waiting, NONE());
+    for (thread, route, start) in
+        [("http-2", "GET /pay", 300), ("http-3", "GET /pay", 200), ("http-4", "GET /cart", 400)]
+    {
+        let who = scene.serve(thread, route, start..800);
+        scene.ask(who, "shop.Orders.pay", start..800);
+    }
+    let quick = scene.serve("http-5", "GET /pay", 0..100);
+    scene.ask(quick, "shop.Orders.pay", 0..100);
+    // The time of a task for which a request has waited is that request's, and counts once.
+    let (joining, task) = (scene.serve("http-6", "GET /cart", 1000..1400), helper("task-7"));
+    scene.wait(joining, JOIN, 1000..1400, State::Waiting, woken_by(task));
+    scene.rest(task, 0..1000, woken_by(joining));
+    scene.ask(task, "shop.Orders.quote", 1000..1400);
+    scene.rest(task, 1400..2000, NONE());
+
+    let mut slowest =
+        Slowest::by_cause(Selection { slower_than: Some(250 * MILLI), ..Selection::default() });
+    slowest.add(&scene.finish());
+    let incidents = slowest.finish().incidents;
+    let groups =
+        incidents.iter().map(|it| (it.nanos / MILLI, it.count, (it.range.start - START) / MILLI));
+    assert_eq!(Vec::from_iter(groups), [(1900, 4, 200), (900, 1, 0)]);
+    assert_eq!(incidents[0].routes(), [(Some("GET /cart"), 2), (Some("GET /pay"), 2)]);
+    assert_eq!(incidents[0].example.duration(), 600 * MILLI);
+}

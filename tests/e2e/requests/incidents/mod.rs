@@ -1,0 +1,116 @@
+//! Plants every kind of incident in a set-up, and checks the cause and the culprit that jprof names.
+
+mod planting;
+mod table;
+
+use std::{thread::sleep, time::Duration};
+
+use jprof_tests::services::{Call, setups::Setup};
+use serde_json::Value;
+
+pub use self::planting::{Threads, cpus};
+use self::{
+    planting::{MILLIS, Scene},
+    table::{INCIDENTS, Incident, Resource, Trouble},
+};
+use super::{
+    listing::{Listed, record},
+    traffic::{Sent, with_background},
+};
+
+/// In each set-up, jprof must be right about this share of the incidents, and wrong about none.
+const PERCENT_RIGHT: usize = 90;
+/// A request that was quicker than this has not suffered its incident.
+const MIN_MILLIS: f64 = 100.0;
+/// The number of round trips is an estimate, which may be off by this share.
+const TRIPS_TOLERANCE: f64 = 0.4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Verdict {
+    Right,
+    /// jprof has left out something that it should have named.
+    Incomplete,
+    /// jprof has blamed a request, a thread or a process that was innocent.
+    Wrong,
+}
+
+pub fn expect_culprits(setup: &Setup, threads: Threads) {
+    let scene = Scene::new(setup, threads);
+    let plant = |incident| {
+        sleep(Duration::from_millis(150));
+        scene.plant(incident)
+    };
+    let plant_all = || Sent { planted: INCIDENTS.iter().map(plant).collect(), others: Vec::new() };
+    let (sent, listed) =
+        record(&scene.service.workload, || with_background(&scene.service, plant_all));
+    let verdicts = Vec::from_iter(INCIDENTS.iter().zip(&sent.planted).map(|(incident, call)| {
+        assert!(call.millis >= MIN_MILLIS, "the request has not suffered: {call:?}");
+        let found = find(&listed, call, setup);
+        let cause = found.map_or(&Value::Null, |it| &it.json["causes"][0]);
+        let verdict = judge(incident, cause, &scene, setup);
+        println!(
+            "{:12}{:11}{:5.0} ms  {}",
+            incident.name,
+            format!("{verdict:?}"),
+            call.millis,
+            cause["text"]
+        );
+        if verdict != Verdict::Right {
+            println!("  {call:?}\n  {}", found.map_or(&Value::Null, |it| &it.json));
+        }
+        verdict
+    }));
+    let count = |verdict| verdicts.iter().filter(|it| **it == verdict).count();
+    let [right, wrong] = [Verdict::Right, Verdict::Wrong].map(count);
+    println!("{right} of {} incidents are right, and {wrong} have a wrong culprit", verdicts.len());
+    assert!(wrong == 0 && right * 100 >= verdicts.len() * PERCENT_RIGHT);
+}
+
+/// Returns the entry whose times are closest to those of the call, if they are close and its labels fit.
+fn find<'a>(listed: &'a [Listed], call: &Call, setup: &Setup) -> Option<&'a Listed> {
+    let route = setup.program.patterns.route(&call.path);
+    let trace = call.trace.map(|it| it.id());
+    let error = |it: &&Listed| (it.start - call.start).abs() + (it.millis - call.millis).abs();
+    let fits = |it: &&Listed| {
+        error(it) <= call.millis / 4.0
+            && (it.route.is_none() || it.route == route)
+            && (it.trace_id.is_none() || it.trace_id == trace)
+    };
+    let rank = |it: &&Listed| (it.json["is_task"] == true, it.route.is_none(), error(it) as u64);
+    listed.iter().filter(fits).min_by_key(rank)
+}
+
+fn judge(incident: &Incident, cause: &Value, scene: &Scene, setup: &Setup) -> Verdict {
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let culprit = &cause["culprits"][0];
+    let is_guilty = incident
+        .culprits
+        .iter()
+        .any(|it| text(&culprit["method"]).ends_with(it) || culprit["process"] == *it);
+    let export = setup.program.patterns.route("/export/0");
+    let has_innocent_route = matches!(incident.trouble, Trouble::Exports(_) | Trouble::CpuLimit)
+        && text(&culprit["route"]).starts_with("GET /")
+        && export.is_some_and(|it| culprit["route"] != it);
+    if !culprit.is_null() && (!is_guilty || has_innocent_route) {
+        return Verdict::Wrong;
+    }
+    let resource = text(&cause["resource"]);
+    let peer = resource.split(' ').next().unwrap_or_default();
+    let has_resource = match incident.resource {
+        Resource::Any => true,
+        Resource::Database => peer == scene.service.database(),
+        Resource::Supplier => peer == scene.service.supplier(),
+        Resource::Archive => resource == scene.archive.to_string_lossy(),
+        Resource::With(parts) => parts.iter().any(|it| resource.contains(it)),
+    };
+    let has_count = incident.trips_per_milli.is_none_or(|rate| {
+        let ratio = cause["count"].as_f64().unwrap_or(0.0) / (rate * f64::from(MILLIS));
+        (ratio - 1.0).abs() <= TRIPS_TOLERANCE
+    });
+    let is_right = incident.kinds.contains(&&*text(&cause["kind"]))
+        && text(&cause["text"]).contains(incident.method)
+        && (is_guilty || incident.culprits.is_empty())
+        && has_resource
+        && has_count;
+    if is_right { Verdict::Right } else { Verdict::Incomplete }
+}
