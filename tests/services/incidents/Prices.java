@@ -16,8 +16,9 @@ final class Prices {
 
     private Prices() {}
 
+    /** A call to another server could deadlock here, once waiting virtual threads have pinned every platform thread. */
     private static final class Taxes {
-        static final String RATES = Work.call(taxMillis);
+        static final String RATES = Work.sleep(taxMillis);
     }
 
     static synchronized String lookUp() {

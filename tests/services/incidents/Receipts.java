@@ -3,6 +3,7 @@ package example.incidents;
 import java.io.FileOutputStream;
 import java.io.IOException;
 import java.io.OutputStream;
+import java.util.logging.Level;
 import java.util.logging.Logger;
 import java.util.logging.SimpleFormatter;
 import java.util.logging.StreamHandler;
@@ -15,6 +16,7 @@ final class Receipts {
 
     static {
         LOG.setUseParentHandlers(false);
+        LOG.setLevel(Level.INFO);
     }
 
     private Receipts() {}
@@ -42,7 +44,6 @@ final class Receipts {
         LOG.addHandler(handler);
         LOG.info("x".repeat(PIPE_BYTES));
         LOG.removeHandler(handler);
-        handler.close();
     }
 
     /** Returns a pipe to a process that begins to read it after `millis`. */

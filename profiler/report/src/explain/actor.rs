@@ -26,10 +26,12 @@ pub struct Actor {
 impl Actor {
     /// Returns an actor of which only the request is known.
     pub(super) fn of_request(process: Pid, request: &Request) -> Self {
+        // An HTTP method alone would make all requests of a service look alike.
+        let is_telling = |name: &&Arc<str>| !name.bytes().all(|it| it.is_ascii_uppercase());
         Self {
             request: Identity::of(process, request),
             trace: Some(request.trace).filter(|trace| trace.is_known()),
-            route: Some(route_or_name(request)).filter(|it| !it.is_empty()).cloned(),
+            route: Some(route_or_name(request)).filter(is_telling).cloned(),
             ..Self::default()
         }
     }

@@ -35,8 +35,6 @@ pub(super) struct Breakdown<'a> {
 impl<'a> Breakdown<'a> {
     pub fn new(explainer: &'a Explainer, tracked: &'a TrackedRequest) -> Self {
         let (range, process) = (explainer.range(tracked), tracked.identity().process());
-        let mut steps = tracked.work.steps.clone();
-        steps.sort_by_key(|step| step.range.start);
         let queue_end =
             tracked.answer.as_ref().map_or(0, |it| it.queue_end).clamp(range.start, range.end);
         Self {
@@ -50,7 +48,7 @@ impl<'a> Breakdown<'a> {
             stalls: explainer.stalls.within(process, &range),
             tracked,
             range,
-            steps,
+            steps: tracked.work.steps_in_order(),
         }
     }
 

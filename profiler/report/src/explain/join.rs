@@ -228,7 +228,20 @@ fn work_of_asynchronous_requests(requests: &[TrackedRequest]) -> Vec<(usize, usi
     let mut pairs =
         Vec::from_iter(requests.iter().enumerate().filter(is_loose).filter_map(request_of));
     pairs.sort_by_key(|(_, host)| *host);
-    pairs.chunk_by(|a, b| a.1 == b.1).filter_map(|same| only(same.iter().copied())).collect()
+    // The work can have helpers that begin and end with it, such as the JDK's thread that waits for
+    // a child process.
+    let without_helpers = |same: &[(usize, usize)]| {
+        let is_helper = |work: &TrackedRequest| {
+            work.route().is_none()
+                || same.iter().any(|it| requests[it.0].work.has_awaited(&work.work))
+        };
+        only(same.iter().copied().filter(|it| same.len() == 1 || !is_helper(&requests[it.0])))
+    };
+    pairs
+        .chunk_by(|a, b| a.1 == b.1)
+        .filter(|it| it.len() <= MAX_HOSTS)
+        .filter_map(without_helpers)
+        .collect()
 }
 
 /// Joins the first request of each pair of indices to the second.

@@ -144,5 +144,8 @@ fn entries(batch: &Batch, methods: &[&str]) -> Option<[Arc<str>; 2]> {
     };
     let outermost = own().next()?;
     let telling = own().find(|name| !only_passes_on(name)).unwrap_or(outermost);
-    Some([telling, outermost].map(|name| short_name(name).into()))
+    Some(
+        [telling, outermost]
+            .map(|name| short_name(&written_method(name).unwrap_or((*name).into())).into()),
+    )
 }

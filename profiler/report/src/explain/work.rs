@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
+use foldhash::HashMap;
 use jprof_model::{Pid, frames::Thread, samples::TimeRange, state::State, wait_facts::WaitFacts};
 
 use super::{
@@ -159,6 +160,34 @@ impl Work {
             self.steps.reserve_exact(1);
         }
         self.steps.push(step);
+    }
+
+    /// Returns the steps in order of their starts, with the parts of each wait joined. Those parts
+    /// can have come under different identities, since each batch reads the thread's request anew.
+    pub fn steps_in_order(&self) -> Vec<Step> {
+        let mut parts = Vec::from_iter(&self.steps);
+        parts.sort_by_key(|step| step.range.start);
+        let mut steps = Vec::<Step>::with_capacity(parts.len());
+        let mut latest = HashMap::<_, usize>::default();
+        for part in parts {
+            let earlier = latest.get(&part.worker.key).map(|index| &mut steps[*index]);
+            match earlier.filter(|it| it.is_continued_by(part)) {
+                Some(earlier) => earlier.extend(part),
+                None => {
+                    latest.insert(&part.worker.key, steps.len());
+                    steps.push(part.clone());
+                }
+            }
+        }
+        steps
+    }
+
+    /// Whether the thread of `other` has ended one of these waits, which took most of its time.
+    pub fn has_awaited(&self, other: &Self) -> bool {
+        let Some(first) = other.steps.first() else { return false };
+        let is_ended_by_it = |it: &&Step| it.facts().waker_id == Some(first.worker.thread.id);
+        let waits = self.steps.iter().filter(|it| it.may_await_thread()).filter(is_ended_by_it);
+        waits.map(|it| it.weight).fold(0, u64::saturating_add) > other.weight() / 2
     }
 
     pub fn add_lock_wait(&mut self, wait: LockWait) {

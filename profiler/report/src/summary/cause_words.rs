@@ -27,9 +27,11 @@ fn describe(cause: &Cause, nanos: Option<u64>) -> String {
     let time =
         |before: &str| nanos.map(|it| format!("{before}{} ms", millis(it))).unwrap_or_default();
     let (waited, for_time, at) = (format!("Waited{}", time(" ")), time(" for "), location(cause));
+    let time_and_place =
+        if nanos.is_some() { format!("{for_time}{at}") } else { at.replacen(',', "", 1) };
     let resource = cause.resource.as_ref();
     let what = match (cause.kind, resource) {
-        (CauseKind::Cpu, _) => format!("Ran{for_time}{at}"),
+        (CauseKind::Cpu, _) => format!("Ran{time_and_place}"),
         (CauseKind::Throttled, Some(Resource::Stall(it))) => {
             format!("Was throttled{for_time} by {}", stalls::title(it))
         }
@@ -38,7 +40,7 @@ fn describe(cause: &Cause, nanos: Option<u64>) -> String {
             format!("Was stopped{for_time} by a pause of the JVM: {}", stalls::title(it))
         }
         (CauseKind::Pause, _) => format!("Was held up{for_time} within the JVM{at}"),
-        (CauseKind::Sleep, Some(Resource::Time)) => format!("Slept{for_time}{at}"),
+        (CauseKind::Sleep, Some(Resource::Time)) => format!("Slept{time_and_place}"),
         (CauseKind::Sleep, _) => {
             format!("{waited} for a result or a signal{at}. No thread was seen to work on that")
         }
@@ -171,6 +173,7 @@ fn blame(cause: &Cause, culprit: &Culprit, has_times: bool) -> String {
                 part.clear();
                 let whole = u128::from(cause.nanos).max(1);
                 match ((size * u128::from(culprit.nanos) + whole / 2) / whole).max(1) {
+                    2.. if size == 2 => "Both were held".into(),
                     held if held >= size => format!("All {size} were held"),
                     1 => format!("One of its {size} was held"),
                     held => format!("About {held} of its {size} were held"),
@@ -200,7 +203,13 @@ fn blame(cause: &Cause, culprit: &Culprit, has_times: bool) -> String {
         _ => "The request needed the result of that work, which was done".into(),
     };
     let doing = culprit.doing.as_ref().map(doing).unwrap_or_default();
-    format!(" {opening}{part} by {}{doing}.", who(culprit))
+    // A group's example can be its own culprit, which the others of the group are not.
+    let who = match (culprit.is_self && has_times, &culprit.actor.method) {
+        (true, Some(method)) => format!("this request itself, in {method}"),
+        (true, None) => "this request itself".into(),
+        (false, _) => actor_among(&culprit.actor, culprit.request_count),
+    };
+    format!(" {opening}{part} by {who}{doing}.")
 }
 
 fn doing(Doing { kind, resource }: &Doing) -> String {
@@ -212,14 +221,6 @@ fn doing(Doing { kind, resource }: &Doing) -> String {
         }
         (CauseKind::Unknown, _) => String::new(),
         _ => format!(", which was waiting for {}", awaited(*kind, resource.as_ref())),
-    }
-}
-
-fn who(Culprit { actor, request_count, is_self, .. }: &Culprit) -> String {
-    match (is_self, &actor.method) {
-        (true, Some(method)) => format!("this request itself, in {method}"),
-        (true, None) => "this request itself".into(),
-        (false, _) => actor_among(actor, *request_count),
     }
 }
 

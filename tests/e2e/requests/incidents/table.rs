@@ -92,7 +92,7 @@ pub const INCIDENTS: [Incident; 25] = {
         alone("log", &["lock"], With(&["StreamHandler", "ReentrantLock"]), "Receipts.logOrder")
             .by(Exports(1), &["Receipts.logEverything"]),
         alone("initializer", &["lock"], With(&["Prices$Taxes"]), "Prices.addTax")
-            .by(Exports(1), &["Taxes.<clinit>", CALL]),
+            .by(Exports(1), &["Taxes.<clinit>", "Work.sleep"]),
         alone("regex", &["cpu"], Any, "Prices.validateCoupon"),
         alone("neighbour", &["cpu-wait"], Any, "Machine.sign").by(Neighbours, &[NEIGHBOUR]),
         alone("threads", &["cpu-wait"], Any, "Machine.sign").by(Exports(1), &["Machine.compress"]),

@@ -10,6 +10,7 @@ use crate::explain::{
     inquiry::Inquiry,
     slice::Slice,
     surroundings::{Sighting, Topic},
+    tasks::is_long_wait,
     work::ThreadKey,
 };
 
@@ -62,7 +63,14 @@ pub(super) fn holders(
     };
     let others =
         || all.iter().copied().filter(|it| !is_waiting(it) && !inquiry.is_own(it.request()));
-    let mut shares = windows.shares(others().filter(|it| has_returned(it) || is_user(it)));
+    // A thread that waits on the very same lines as a proven holder has a member too.
+    let is_long = |it: &&Sighting| is_long_wait(&it.step) && it.step.site.has_java;
+    let paths = HashSet::from_iter(
+        others().filter(|it| has_returned(it)).filter(is_long).map(|it| it.step.site.path),
+    );
+    let is_holder =
+        |it: &&Sighting| has_returned(it) || is_user(it) || paths.contains(&it.step.site.path);
+    let mut shares = windows.shares(others().filter(is_holder));
     let capacity = windows.length().saturating_mul(cause.pool_size.unwrap_or(1).into());
     let held = shares.iter().map(|it| it.nanos).fold(0, u64::saturating_add);
     if cause.pool_size.is_some() && held > capacity.saturating_add(capacity / 2) {

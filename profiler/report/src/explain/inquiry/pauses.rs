@@ -1,4 +1,5 @@
-//! Gives a pause all the time that it cost a request, whichever state the request was in.
+//! Gives a pause all the time that it cost a request, whichever state the request was in, and a CPU
+//! limit the time for which it kept a request from getting a thread.
 
 use jprof_model::state::State;
 
@@ -10,7 +11,9 @@ pub fn take_out(inquiry: &Inquiry<'_>, slices: Vec<Slice>) -> Vec<Slice> {
     for mut slice in slices {
         let window = slice.step.as_ref().map_or(&slice.range, |it| &it.range);
         let mut pauses = inquiry.explainer.stalls.within(inquiry.process, window);
-        pauses.retain(|it| it.reason.state() == State::Safepoint);
+        // A thread's own steps show when it was throttled, which can differ from CPU to CPU.
+        let is_threadless = slice.step.is_none() && slice.kind != CauseKind::Network;
+        pauses.retain(|it| it.reason.state() == State::Safepoint || is_threadless);
         // A thread also waits in the JVM just before a pause and just after it.
         if let Some(pause) = pauses.last().filter(|_| slice.kind == CauseKind::Pause) {
             slice.resource = Some(Resource::Stall(pause.reason.clone()));
@@ -20,10 +23,9 @@ pub fn take_out(inquiry: &Inquiry<'_>, slices: Vec<Slice>) -> Vec<Slice> {
             let [before, during, after] =
                 slice.split(&(pause.range.start.max(since.unwrap_or(0))..pause.range.end));
             let resource = Some(Resource::Stall(pause.reason.clone()));
-            parts.extend([
-                before,
-                Slice { resource, ..Slice::without_step(CauseKind::Pause, during.range) },
-            ]);
+            let is_pause = pause.reason.state() == State::Safepoint;
+            let kind = if is_pause { CauseKind::Pause } else { CauseKind::Throttled };
+            parts.extend([before, Slice { resource, ..Slice::without_step(kind, during.range) }]);
             slice = after;
         }
         parts.push(slice);

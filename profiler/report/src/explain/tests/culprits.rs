@@ -61,9 +61,34 @@ fn a_pool_is_held_by_those_that_give_its_members_back_and_not_by_a_bystander() {
     scene.wait(pay, BORROW, 100..900, State::Waiting, pool);
     assert_eq!(
         scene.words(),
-        "Waited 800 ms for a connection of HikariPool-1, in shop.Orders.find. All 2 were held by GET /export (2 requests) \
+        "Waited 800 ms for a connection of HikariPool-1, in shop.Orders.find. Both were held by GET /export (2 requests) \
          in shop.Supplier.ask, which was waiting for 10.0.3.7:8080."
     );
+}
+
+#[test]
+fn a_request_on_the_same_lines_as_a_proven_holder_is_one_too() {
+    let mut scene = Scene::new();
+    let pay = scene.serve("http-1", "GET /pay", 100..900);
+    let exports = ["http-2", "http-3", "http-4"].map(|it| scene.serve(it, "GET /export", 0..901));
+    exports.into_iter().for_each(|it| scene.ask(it, "shop.Reports.export", 0..900));
+    let pool = WaitFacts { pool: Some("db".into()), pool_size: Some(3), ..woken_by(exports[0]) };
+    scene.wait(pay, BORROW, 100..900, State::Waiting, pool);
+    assert!(scene.words().contains("All 3 were held by GET /export (3 requests)"));
+}
+
+#[test]
+fn a_wait_is_followed_whole_though_its_parts_have_come_under_different_identities() {
+    let mut scene = Scene::new();
+    let (pay, task) = (scene.serve("http-1", "GET /pay", 100..700), helper("task-2"));
+    scene.wait(pay, JOIN, 100..500, State::Waiting, NONE());
+    scene.0.samples[0].request = labels(&mut scene.0, span(1));
+    scene.0.table.requests[0] =
+        Request { trace: span(1).trace, span: span(1).span, ..call(1, "GET /pay", 100) };
+    scene.wait(pay, JOIN, 500..700, State::Waiting, woken_by(task));
+    scene.0.samples[1].count = 0;
+    scene.ask(task, "shop.Quotes.fetch", 100..700);
+    assert!(scene.words().starts_with("Waited 600 ms for 10.0.3.7:8080"));
 }
 
 #[test]

@@ -238,7 +238,7 @@ fn a_group_of_causes_has_an_example_whose_id_leads_to_its_story_and_the_same_as_
         "0.900      1    0.20s  Waited for another server",
         "It hit GET /2",
         "The worst took 910 ms",
-        "Ran, in",
+        "Ran in",
         "Waited for a lock",
     ];
     expect_in_order(&text, &parts);
