@@ -16,6 +16,7 @@ const CLIENT_SPAN: &str = "client_span";
 const FILE: &str = "file";
 const POOL: &str = "pool";
 const POOL_SIZE: &str = "pool_size";
+const POOLS: &str = "pools";
 const WAKER: &str = "waker";
 const WAKER_ID: &str = "waker_id";
 const WAKER_PEER: &str = "waker_peer";
@@ -35,6 +36,8 @@ pub struct WaitFacts {
     /// The name of the pool of connections, and how many it had.
     pub pool: Option<Arc<str>>,
     pub pool_size: Option<u32>,
+    /// How many pools of that kind the JVM has.
+    pub pools: Option<u32>,
     /// The thread that ended the wait.
     pub waker: Option<Arc<str>>,
     pub waker_id: Option<Pid>,
@@ -85,6 +88,7 @@ impl WaitFacts {
         ];
         let numbers = [
             (POOL_SIZE, self.pool_size.map(u64::from)),
+            (POOLS, self.pools.map(u64::from)),
             (WAKER_ID, self.waker_id.map(|it| it.0.into())),
             (ERROR_MS, self.error.map(|it| it / NANOS_PER_MILLI)),
         ];
@@ -105,6 +109,7 @@ impl WaitFacts {
             file: text(FILE),
             pool: text(POOL),
             pool_size: number(POOL_SIZE),
+            pools: number(POOLS),
             waker: text(WAKER),
             waker_id: number(WAKER_ID).map(Pid),
             waker_peer: text(WAKER_PEER),
@@ -127,6 +132,7 @@ mod tests {
             file: text("/tmp/a"),
             pool: text("HikariPool-1"),
             pool_size: Some(5),
+            pools: Some(2),
             waker: text("task-1"),
             waker_id: Some(Pid(7)),
             waker_peer: text("10.0.3.7:80"),

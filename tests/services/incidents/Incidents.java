@@ -54,8 +54,7 @@ public final class Incidents {
                 case "cache" -> Prices.reload(millis);
                 case "initializer" -> Prices.addTax(millis);
                 case "executor" -> Tasks.sendNewsletter(millis);
-                case "threads" -> Machine.compressInParallel(millis);
-                case "limit" -> Machine.compress(millis);
+                case "threads", "limit" -> Machine.compressInParallel(millis);
                 case "allocation" -> Machine.buildIndex(millis);
                 case "collection" -> Machine.freeMemory(millis);
                 case "safepoint" -> Machine.copyTable(millis);

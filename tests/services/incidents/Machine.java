@@ -30,7 +30,7 @@ final class Machine {
         sum = hash;
     }
 
-    static void compress(int millis) {
+    private static void compress(int millis) {
         for (long end = System.nanoTime() + millis * 1_000_000L; System.nanoTime() < end; ) {
             for (int i = 0; i < 10_000; i++) sum += i;
         }

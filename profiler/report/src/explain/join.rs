@@ -6,7 +6,7 @@ use std::{cmp::Reverse, hash::Hash};
 use foldhash::HashMap;
 use jprof_model::{frames::names, samples::TimeRange};
 
-use super::{SLACK_NANOS, TrackedRequest, length, only, tasks::MIN_TASK_NANOS};
+use super::{SLACK_NANOS, TrackedRequest, length, only, tasks::MIN_TASK_NANOS, work::Step};
 use crate::filter::{is_route, route_or_name};
 
 /// A part is compared with at most this many of those that began before it.
@@ -162,17 +162,25 @@ fn join_context(mut parts: Vec<TrackedRequest>) -> Vec<TrackedRequest> {
     requests.into_iter().map(|(request, _)| request).collect()
 }
 
+/// A wait that may be for a task, with the index of its request, and whether it is surely for a result.
+type ResultWait = (TimeRange, (usize, bool));
+
 /// Pairs the index of each task with that of the request that waited for its result. No context
 /// says so, but that wait ends when the task does.
 fn awaited_tasks(requests: &[TrackedRequest]) -> Vec<(usize, usize)> {
     if !requests.iter().any(TrackedRequest::is_task) {
         return Vec::new();
     }
-    let mut waits = Vec::<(TimeRange, usize)>::new();
+    let mut waits = Vec::<ResultWait>::new();
     for (index, request) in requests.iter().enumerate() {
-        let steps = request.work.steps.iter().filter(|it| it.awaits_result());
+        // The kernel names the thread that ends a platform thread's wait for a condition.
+        let is_for_task =
+            |it: &&Step| it.awaits_result() || (it.basis.is_unmounted() && it.may_await_thread());
+        let steps = request.work.steps.iter().filter(is_for_task);
         let long = steps.filter(|it| length(&it.range) >= MIN_TASK_NANOS / 2);
-        waits.extend(long.map(|it| (it.range.clone(), index)));
+        waits.extend(
+            long.map(|it| (request.work.start_of(it)..it.range.end, (index, it.awaits_result()))),
+        );
     }
     waits.sort_by_key(|(range, _)| range.end);
     let waiter_of = |(index, task): (usize, &TrackedRequest)| {
@@ -181,20 +189,23 @@ fn awaited_tasks(requests: &[TrackedRequest]) -> Vec<(usize, usize)> {
         let first =
             waits.partition_point(|(it, _)| it.end.saturating_add(SLACK_NANOS) < extent.end);
         let ends_with_it =
-            |(it, _): &&(TimeRange, usize)| it.end <= extent.end.saturating_add(WAKING_NANOS);
-        let candidates =
-            waits[first..].iter().take_while(ends_with_it).take(MAX_HOSTS).filter(|(_, waiter)| {
+            |(it, _): &&ResultWait| it.end <= extent.end.saturating_add(WAKING_NANOS);
+        let candidates = waits[first..].iter().take_while(ends_with_it).take(MAX_HOSTS).filter(
+            |(_, (waiter, _))| {
                 let host = &requests[*waiter];
                 *waiter != index
                     && host.identity().process() == task.identity().process()
                     && host.begin() <= extent.start.saturating_add(SLACK_NANOS)
-            });
+            },
+        );
         let begins_with_it =
             candidates.clone().filter(|(it, _)| it.start.abs_diff(extent.start) <= SLACK_NANOS);
-        let is_woken = |(it, _): &&(TimeRange, usize)| it.end.abs_diff(extent.end) <= WAKING_NANOS;
+        let is_woken = |(it, (_, is_for_result)): &&ResultWait| {
+            *is_for_result && it.end.abs_diff(extent.end) <= WAKING_NANOS
+        };
         let found = only(begins_with_it)
             .or_else(|| only(candidates).filter(|it| is_woken(it) && !task.may_be_many));
-        found.map(|(_, waiter)| (index, *waiter))
+        found.map(|(_, (waiter, _))| (index, *waiter))
     };
     let tasks = requests.iter().enumerate().filter(|(_, it)| it.is_task());
     tasks.filter_map(waiter_of).collect()

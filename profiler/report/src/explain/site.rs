@@ -46,6 +46,8 @@ pub(super) struct Site {
     /// Whether the thread waits for its pool's next task.
     pub is_spare: bool,
     pub is_between_tasks: bool,
+    /// Whether the thread waits for a new connection, or for any of a selector's.
+    pub is_listening: bool,
     pub is_virtual: bool,
     pub is_serving: bool,
     pub is_event_loop: bool,
@@ -106,6 +108,7 @@ impl Site {
         let own = own.filter_map(|name| Some(short_name(&written_method(name)?).into()));
         let innermost = batch.table.lines(stack).find(|line| line.kind.is_java());
         let is_between_tasks = is_awaiting_work(&methods);
+        let is_listening = has_any(in_runtime, &jdk::LISTENING);
         Self {
             place: Place::of_stack(batch, stack),
             entries: entries(batch, &methods),
@@ -123,7 +126,8 @@ impl Site {
             delays_pause: innermost.is_some_and(|line| line.kind != Kind::NativeMethod)
                 || below_java().any(|line| line.function.name.starts_with("JVM_")),
             asks_for_pause: has_any(in_runtime, &jdk::PAUSE_REQUESTS),
-            is_spare: is_between_tasks && !has_any(in_runtime, &jdk::LISTENING),
+            is_spare: is_between_tasks && !is_listening,
+            is_listening,
             is_between_tasks,
             is_virtual: methods.iter().any(|it| it.starts_with(jdk::VIRTUAL_THREAD_ENTRY)),
             is_serving: is_in_flight || role::is_serving(&methods),

@@ -148,7 +148,9 @@ impl Surroundings {
         }
         let step = if is_allocation { reader.allocation(sample) } else { reader.step(sample) };
         let (worker, process) = (step.worker.clone(), step.worker.thread.process);
-        let is_idle = !is_allocation && reader.is_idle(sample, &step);
+        // A selector that waits holds nobody up, also in a server whose loop jprof does not know.
+        let is_free = step.site.is_listening && step.state == State::Io && sample.request.is_none();
+        let is_idle = !is_allocation && (is_free || reader.is_idle(sample, &step));
         let requester = reader.requester(process, sample.request).filter(|_| !is_idle);
         let sighting = Arc::new(Sighting { step, requester, is_idle });
         let mut add = |topic| self.sightings.entry(topic).or_default().add(sighting.clone());

@@ -182,6 +182,23 @@ impl Work {
         steps
     }
 
+    /// Returns when a wait began. Random polls can have found an unmounted thread in it before it
+    /// was followed.
+    pub fn start_of(&self, wait: &Step) -> u64 {
+        let polls = self
+            .steps
+            .iter()
+            .rev()
+            .filter(|it| it.basis == Basis::Polled && it.site.path == wait.site.path);
+        polls.fold(wait.range.start, |start, poll| {
+            if poll.range.end.abs_diff(start) <= CLOCK_JITTER_NANOS {
+                poll.range.start
+            } else {
+                start
+            }
+        })
+    }
+
     /// Whether the thread of `other` has ended one of these waits, which took most of its time.
     pub fn has_awaited(&self, other: &Self) -> bool {
         let Some(first) = other.steps.first() else { return false };

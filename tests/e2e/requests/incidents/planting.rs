@@ -22,7 +22,7 @@ pub const MILLIS: u32 = 700;
 const HEAD_START: Duration = Duration::from_millis(120);
 const ARCHIVE_BYTES_PER_SECOND: u32 = 1_000_000;
 const NEIGHBOURS_PER_CPU: usize = 6;
-const LIMIT_PERCENT: u32 = 10;
+const LIMIT_PERCENT: u32 = 30;
 
 /// How to keep all threads of a server busy.
 #[derive(Clone, Copy)]

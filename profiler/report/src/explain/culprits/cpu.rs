@@ -6,10 +6,15 @@ use super::{Share, Windows, scaled, total, without_evidence};
 use crate::explain::{
     Actor, StallReason,
     inquiry::Inquiry,
-    length, part_of,
+    part_of,
     slice::Slice,
     surroundings::{Sighting, Topic},
 };
+
+/// A small quota has few ticks in a period. So the periods count that were throttled up to this long
+/// before or after the request, and they must have this many ticks together.
+const EPISODE_NANOS: u64 = 1_000_000_000;
+const MIN_TICKS: usize = 8;
 
 /// Each wait names one rival at most, which stands for all who ran meanwhile. The JVM's own part
 /// goes to the threads that its ticks show.
@@ -46,7 +51,7 @@ pub(super) fn rivals(inquiry: &Inquiry<'_>, slices: &[&Slice]) -> Vec<Share> {
     if known >= total(slices) / 4 { scaled(shares, total(slices), 0) } else { Vec::new() }
 }
 
-/// Returns those that ran in the periods in which the request was throttled. If the JVM has used
+/// Returns those that ran in the periods that ended with throttling. If the JVM has used
 /// little of the quota, other processes in the cgroup have, and those are not known.
 pub(super) fn quota_users(
     inquiry: &Inquiry<'_>,
@@ -55,10 +60,17 @@ pub(super) fn quota_users(
 ) -> Vec<Share> {
     let StallReason::Throttle(limit) = reason else { return Vec::new() };
     let span = Windows::of_slices(slices).span();
-    let periods = span.start.saturating_sub(limit.period)..span.end;
-    let ticks = inquiry.around().sightings(&Topic::Running(inquiry.process), &periods);
-    let shares = without_evidence(Windows::of([&periods]).shares(ticks));
+    let around = span.start.saturating_sub(EPISODE_NANOS)..span.end.saturating_add(EPISODE_NANOS);
+    let mut stalls = inquiry.explainer.stalls.within(inquiry.process, &around);
+    stalls.retain(|it| *it.reason == *reason);
+    let periods = Vec::from_iter(
+        stalls.iter().map(|it| it.whole.end.saturating_sub(limit.period)..it.whole.end),
+    );
+    let periods = Windows::of(&periods);
+    let ticks = inquiry.around().sightings(&Topic::Running(inquiry.process), &periods.span());
+    let shares = without_evidence(periods.shares(ticks));
     let used = shares.iter().map(|it| it.nanos).fold(0, u64::saturating_add);
-    let quota = part_of(limit.quota, length(&span), limit.period);
-    if used >= quota / 2 { scaled(shares, total(slices), quota) } else { Vec::new() }
+    let quota = part_of(limit.quota, periods.length(), limit.period);
+    let has_evidence = used >= quota / 2 && shares.len() >= MIN_TICKS;
+    if has_evidence { scaled(shares, total(slices), quota) } else { Vec::new() }
 }

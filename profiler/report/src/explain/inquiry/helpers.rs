@@ -130,7 +130,10 @@ fn work_of_virtual_thread(inquiry: &Inquiry<'_>, wait: &Step) -> Option<Vec<Sigh
     let fits = |(key, steps): &(&ThreadKey, Vec<&Sighting>)| {
         let first = steps.iter().map(|it| it.step.range.start).min().unwrap_or(0);
         let last = steps.iter().map(|it| it.step.range.end).max().unwrap_or(0);
+        // A periodic job can have a run at each end of the wait, and nothing in between.
+        let weight = steps.iter().map(|it| it.step.weight).fold(0, u64::saturating_add);
         **key != wait.worker.key
+            && weight >= (end - start) / 2
             && first.abs_diff(start) <= tolerance
             && last.abs_diff(end) <= tolerance
     };

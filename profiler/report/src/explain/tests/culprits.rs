@@ -56,8 +56,12 @@ fn a_pool_is_held_by_those_that_give_its_members_back_and_not_by_a_bystander() {
     exports.into_iter().for_each(|it| scene.ask(it, transaction, 0..900));
     let bystander = scene.serve("http-4", "GET /news", 0..1500);
     scene.ask(bystander, "shop.News.read", 0..1500);
-    let pool =
-        WaitFacts { pool: Some("HikariPool-1".into()), pool_size: Some(2), ..woken_by(exports[0]) };
+    let pool = WaitFacts {
+        pools: Some(1),
+        pool: Some("HikariPool-1".into()),
+        pool_size: Some(2),
+        ..woken_by(exports[0])
+    };
     scene.wait(pay, BORROW, 100..900, State::Waiting, pool);
     assert_eq!(
         scene.words(),
@@ -102,6 +106,32 @@ fn a_pool_whose_holders_are_not_seen_has_no_culprit() {
         scene.words(),
         "Waited 800 ms for a connection of a HikariCP pool, in shop.Orders.find."
     );
+}
+
+#[test]
+fn among_several_pools_a_transaction_does_not_show_whose_connection_it_has() {
+    let culprits = [1, 2].map(|pools| {
+        let mut scene = Scene::new();
+        let pay = scene.serve("http-1", "GET /pay", 100..900);
+        let export = scene.serve("http-2", "GET /export", 0..1500);
+        scene.ask(export, "com.zaxxer.hikari.pool.HikariProxyStatement.execute", 0..1500);
+        let pool =
+            WaitFacts { pool: Some("db".into()), pool_size: Some(1), pools: Some(pools), ..NONE() };
+        scene.wait(pay, BORROW, 100..900, State::Waiting, pool);
+        scene.causes()[0].culprits.len()
+    });
+    assert_eq!(culprits, [1, 0]);
+}
+
+#[test]
+fn a_thread_that_waits_in_a_selector_has_kept_no_request_in_the_queue() {
+    let mut scene = Scene::new();
+    let selecting =
+        "shop.Server.poll sun.nio.ch.SelectorImpl.lockAndDoSelect sun.nio.ch.EPoll.wait";
+    scene.wait(helper("network-1"), selecting, 0..700, State::Io, NONE());
+    let pay = scene.serve_late("network-1", "GET /pay", [100, 700, 710]);
+    scene.run(pay, "shop.Orders.pay", 700..710);
+    assert_eq!(scene.words(), "Waited 600 ms in the server's queue for a thread to take it up.");
 }
 
 #[test]
@@ -264,6 +294,42 @@ fn a_cpu_is_taken_by_another_process_or_by_the_jvms_own_threads() {
         format!("{waited} the process gzip in the pod ops/backup.")
     );
     assert_eq!(words(SAME_JVM, None), format!("{waited} GET /export in shop.Reports.zip."));
+}
+
+#[test]
+fn a_virtual_threads_pool_is_held_by_the_wait_that_ends_with_its_own_unless_such_waits_keep_ending()
+{
+    let culprits = |others: &[std::ops::Range<u64>]| {
+        let mut scene = Scene::new();
+        let followed = |facts: WaitFacts| facts.with_error(20 * MILLI);
+        let pay = scene.serve("http-1", "GET /pay", 100..900);
+        scene.wait(pay, BORROW, 100..900, State::Waiting, followed(NONE()));
+        for (thread, millis) in ["http-2", "http-3"].into_iter().zip(others) {
+            let export = scene.serve(thread, "GET /export", millis.clone());
+            scene.wait(export, READ, millis.clone(), State::Io, followed(from_peer()));
+        }
+        scene.causes()[0].culprits.len()
+    };
+    assert_eq!(
+        [&[0..890, 0..895], &[0..1500, 0..1500], &[0..890, 0..400]].map(|it| culprits(it)),
+        [1, 0, 0]
+    );
+}
+
+#[test]
+fn a_quota_has_a_culprit_only_if_enough_ticks_show_who_used_it() {
+    let words = |periods: u64| {
+        let mut scene = Scene::new();
+        let pay = scene.serve("http-1", "GET /pay", 30..100);
+        scene.wait(pay, "shop.Orders.pay", 30..100, State::Throttled, NONE());
+        for start in (0..periods).map(|it| it * 100) {
+            scene.run(helper("task-2"), "shop.Reports.zip", start..start + 30);
+            scene.throttle(30, start + 30..start + 100);
+        }
+        scene.words()
+    };
+    assert!(words(3).ends_with("The quota was used by the thread [task-2] in shop.Reports.zip."));
+    assert!(words(2).ends_with("(30.0 ms in each 100 ms)."));
 }
 
 #[test]

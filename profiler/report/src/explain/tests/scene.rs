@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use jprof_model::{
     frames::Thread,
-    samples::{Pause, Reply, Stall, StallCause},
+    samples::{CpuLimit, Pause, Reply, Stall, StallCause},
     wait_facts::WaitFacts,
 };
 
@@ -124,6 +124,14 @@ impl Scene {
         };
         let range = START + millis.start * MILLI..START + millis.end * MILLI;
         self.0.stalls.push(Stall { process: Pid(0), range, cause: StallCause::Pause(pause) });
+    }
+
+    /// Adds a time for which a limit of `quota` milliseconds in each hundred has stopped the JVM.
+    pub fn throttle(&mut self, quota: u64, millis: Range<u64>) {
+        let (quota, period) = (quota * MILLI, 100 * MILLI);
+        let limit = CpuLimit { cgroup: "pod".into(), is_inherited: false, quota, period };
+        let range = START + millis.start * MILLI..START + millis.end * MILLI;
+        self.0.stalls.push(Stall { process: Pid(0), range, cause: StallCause::Throttle(limit) });
     }
 
     pub fn finish(mut self) -> Batch {

@@ -32,7 +32,9 @@ impl PoolNames {
             let earlier = self.0.take().map(|it| it.1);
             self.0 = connection_pools(jvm).or(earlier).map(|it| (Instant::now(), it));
         }
-        let found = match self.0.as_ref().map_or(&[][..], |it| &it.1) {
+        let pools = self.0.as_ref().map_or(&[][..], |it| &it.1);
+        into.pools = Some(pools.len() as u32).filter(|count| *count != 0);
+        let found = match pools {
             [only] => Some(only),
             pools => pools.iter().find(|it| blocker.is_some() && it.blocker == blocker),
         };

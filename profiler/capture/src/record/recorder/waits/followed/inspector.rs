@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::UNIX_EPOCH};
 
 use foldhash::HashSet;
-use jprof_common::{context::collection_stage, record::Frame};
+use jprof_common::{context::collection_stage, heap, record::Frame};
 use jprof_model::frames::{Thread, UNNAMED_VIRTUAL_THREAD};
 
 use super::track::{Call, Inspector, Wait, WaitStack};
@@ -53,6 +53,9 @@ impl Inspector for LiveInspector<'_> {
     fn stack(&mut self) -> WaitStack {
         let objects = Objects { jvm: self.reader.jvm(), memory: self.heap.clone() };
         let name = virtual_thread_name(&objects, self.thread.object);
+        let layout = &objects.jvm.layout;
+        let blocker =
+            heap::reference(&self.heap, &layout.heap, self.thread.object, layout.lock.park_blocker);
         let Unwinder { walker, libraries, .. } = &mut *self.unwinder;
         let continuation = self.thread.continuation.unwrap_or(0);
         let walked =
@@ -70,7 +73,7 @@ impl Inspector for LiveInspector<'_> {
             frames
         });
         let is_runnable = self.thread.state == State::Runnable;
-        WaitStack { thread: walked.thread, frames, outcome: walked.outcome, is_runnable }
+        WaitStack { thread: walked.thread, frames, outcome: walked.outcome, is_runnable, blocker }
     }
 
     fn is_intact(&mut self) -> bool {

@@ -302,7 +302,7 @@ impl Follower {
             let client_span = wait.context.client_span;
             let mut facts =
                 WaitFacts { client_span, ..WaitFacts::default() }.with_error(wait.error);
-            reader.name_pool(named.stack, None, batch, &mut facts);
+            reader.name_pool(named.stack, wait.stack.blocker, batch, &mut facts);
             let segment = WaitSegment {
                 named,
                 weight: wait.range.end - wait.range.start,

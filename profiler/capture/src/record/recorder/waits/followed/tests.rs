@@ -46,6 +46,7 @@ impl Inspector for Planted {
     fn stack(&mut self) -> WaitStack {
         self.walks += 1;
         WaitStack {
+            blocker: None,
             thread: Thread::named("worker"),
             frames: [Frame::new(FrameKind::Compiled, self.place, 1, 0)].into(),
             outcome: Outcome::Whole,

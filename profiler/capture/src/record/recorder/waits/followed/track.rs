@@ -50,13 +50,23 @@ impl Call {
     }
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub struct WaitStack {
     pub thread: Thread,
     /// Threads that wait in the same place share their frames.
     pub frames: Arc<[Frame]>,
     pub outcome: Outcome,
     pub is_runnable: bool,
+    /// The address of the thread's `parkBlocker`.
+    pub blocker: Option<u64>,
+}
+
+/// The blocker does not count, since a collection can move it.
+impl PartialEq for WaitStack {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.thread, &self.frames, self.outcome, self.is_runnable)
+            == (&other.thread, &other.frames, other.outcome, other.is_runnable)
+    }
 }
 
 /// Reads the thread that is being looked at.
