@@ -145,8 +145,9 @@ pub static QUICK_READERS: Array<u64> = Array::with_max_entries(READER_SLOTS as u
 #[map]
 pub static LOOKED_UP: Array<Endpoint> = Array::with_max_entries(1, 0);
 
+/// Responses and replies have a budget each, so that neither can crowd the other out.
 #[map]
-pub static REPORT_BUDGET: PerCpuArray<ReportBudget> = PerCpuArray::with_max_entries(1, 0);
+pub static REPORT_BUDGET: PerCpuArray<ReportBudget> = PerCpuArray::with_max_entries(2, 0);
 
 #[inline(always)]
 pub fn layout_of(process_id: u32) -> Option<&'static JvmLayout> {

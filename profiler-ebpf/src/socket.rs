@@ -7,7 +7,7 @@ use jprof_common::{
     kernel::LOST_SAMPLES,
     memory::Memory,
     record::EVENT_RESPONSE,
-    wait::WaitTimes,
+    wait::{SeenSocket, WaitTimes},
 };
 
 use crate::{
@@ -25,12 +25,16 @@ use crate::{
 pub fn begin_read(socket: u64) -> Option<Sample> {
     let process_id = task::process_id()?;
     let layout = layout_of(process_id)?;
-    let is_from_client = is_accepted(socket);
-    if let Some(state) = state_of(task::current()) {
-        state.last_read = if is_from_client { 0 } else { socket };
-    }
-    if is_from_client {
+    let state = state_of(task::current());
+    if is_accepted(socket) {
+        if let Some(state) = state {
+            state.last_read.address = 0;
+        }
         return note_request(socket).and(None);
+    }
+    if let Some(state) = state {
+        let port: u16 = KernelMemory.field(socket, setting!(sockets.local_port))?;
+        state.last_read = SeenSocket { address: socket, local_port: port.into() };
     }
     reply::begin_read(socket, process_id, layout)
 }
@@ -83,8 +87,9 @@ pub fn begin_write(socket: u64) -> Option<Sample> {
 #[inline(always)]
 pub fn pay_for_report(event: u8, process_id: u32, is_minor: bool, now: u64) -> Option<()> {
     let jvm = layout_of(process_id)?.id;
+    let index = u32::from(event != EVENT_RESPONSE);
     // SAFETY: the entry belongs to this CPU, and any number is a budget.
-    let is_paid = unsafe { REPORT_BUDGET.get_ptr_mut(0)?.as_mut() }?.try_pay(is_minor, now);
+    let is_paid = unsafe { REPORT_BUDGET.get_ptr_mut(index)?.as_mut() }?.try_pay(is_minor, now);
     if !is_paid && !is_minor {
         count(LOST_SAMPLES);
         loss::add_report(event, jvm, now);

@@ -3,7 +3,7 @@
 use jprof_common::{
     arch::NATIVE,
     details::{
-        Details, ENDPOINT_PEER, ENDPOINT_PEER_OF_WAKER, Endpoint, RIVAL_KERNEL,
+        Details, ENDPOINT_NONE, ENDPOINT_PEER, ENDPOINT_PEER_OF_WAKER, Endpoint, RIVAL_KERNEL,
         RIVAL_OTHER_PROCESS, RIVAL_SAME_PROCESS,
     },
     layout::JvmLayout,
@@ -39,17 +39,17 @@ pub fn read(header: &SampleHeader, layout: &JvmLayout, into: &mut Details) -> Op
     if weights[0] == 0 || header.lock.address != 0 {
         return None;
     }
-    if state.flags & FLAG_SIGNALLED == 0 {
-        describe_subject(header.blocking.system_call, &mut into.endpoint);
-    }
+    describe_subject(header.blocking.system_call, &mut into.endpoint);
     if woken.wrapping_sub(since) < LONG_WAIT_NANOS {
         return None;
     }
-    if state.flags & FLAG_SIGNALLED != 0 {
+    if state.flags & FLAG_SIGNALLED != 0 && into.endpoint.kind == ENDPOINT_NONE {
         into.waker = state.waker;
-        endpoint::describe_socket(state.last_read_of_waker, &mut into.endpoint);
-        into.endpoint.kind =
-            u16::from(into.endpoint.kind == ENDPOINT_PEER) * ENDPOINT_PEER_OF_WAKER;
+        let (socket, found) = (state.last_read_of_waker, &mut into.endpoint);
+        endpoint::describe_socket(socket.address, found);
+        let is_same =
+            found.kind == ENDPOINT_PEER && u64::from(found.local_port) == socket.local_port;
+        found.kind = u16::from(is_same) * ENDPOINT_PEER_OF_WAKER;
     }
     into.blocker = blocker_of(&UserMemory, layout, header.thread)?;
     Some(())

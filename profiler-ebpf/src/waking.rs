@@ -50,7 +50,8 @@ fn wake(sleeper: u64, state: &mut ThreadState, now: u64) -> Option<()> {
     }
     state.flags |= FLAG_SIGNALLED;
     state.waker = task::thread_id().unwrap_or(0).into();
-    state.last_read_of_waker = state_of(task::current()).map_or(0, |waker| waker.last_read);
+    state.last_read_of_waker.address = 0;
+    state.last_read_of_waker = state_of(task::current())?.last_read;
     Some(())
 }
 

@@ -82,14 +82,23 @@ pub struct ThreadState {
     pub budget: Budget,
     /// For the VM thread, the sum of the counters of pauses that it last reported.
     pub counters: u64,
-    /// The socket to another server that the thread has last read since it was blocked, or zero.
-    pub last_read: u64,
+    /// The socket to another server that the thread has last read since it was blocked.
+    pub last_read: SeenSocket,
     /// The id of the thread that has ended the current wait, and its `last_read`. They are valid only
     /// with `FLAG_SIGNALLED`.
     pub waker: u64,
-    pub last_read_of_waker: u64,
+    pub last_read_of_waker: SeenSocket,
     /// The task that had the CPU just before this thread arrived.
     pub predecessor: u64,
+}
+
+/// A socket can be closed and its memory reused, so its port is kept to check that it is the same.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct SeenSocket {
+    /// It is zero if there is no socket.
+    pub address: u64,
+    pub local_port: u64,
 }
 
 impl ThreadState {
@@ -100,7 +109,7 @@ impl ThreadState {
         let is_preempted = run_state == TASK_RUNNING;
         (self.flags, self.woken) = if is_preempted { (FLAG_PREEMPTED, now) } else { (early, 0) };
         (self.back, self.away_since, self.run_state) = (0, now, run_state.into());
-        self.last_read *= u64::from(is_preempted);
+        self.last_read.address *= u64::from(is_preempted);
         self.predecessor = 0;
     }
 

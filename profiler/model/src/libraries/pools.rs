@@ -18,11 +18,6 @@ pub struct PoolKind {
 }
 
 impl PoolKind {
-    /// Whether stacks can show that a thread has one of its members.
-    pub fn shows_use(&self) -> bool {
-        self.is_for_database || !self.uses.is_empty()
-    }
-
     pub fn is_awaited_in(&self, method: &str) -> bool {
         has_any(&[method], self.waits)
     }

@@ -252,7 +252,7 @@ fn share_names(slices: &mut [Slice]) {
         slice
             .step
             .as_ref()
-            .is_some_and(|it| it.basis != Basis::Measured || !tasks::is_long_wait(it))
+            .is_some_and(|it| !it.is_timed() || length(&it.range) < tasks::MIN_TASK_NANOS)
     };
     for slice in slices
         .iter_mut()

@@ -5,11 +5,17 @@ use std::{cmp::Reverse, sync::Arc};
 use foldhash::HashMap;
 use jprof_model::{frames::names, samples::TimeRange};
 
-use super::{Cause, CauseKind, Explanation, Resource, ranked};
+use super::{
+    Cause, CauseKind, Explainer, Explanation, Resource, TrackedRequest, length, part_of, ranked,
+};
 
 /// When there are twice this many groups, those that have lost least are left out.
 const MAX_INCIDENTS: usize = 1000;
 const MAX_ROUTES: usize = 100;
+/// An explanation searches all that went on meanwhile, and an incident can have thousands of slow
+/// requests a second. So of those that look alike and end in one second, only this many are explained.
+const MAX_EXPLAINED_ALIKE: usize = 4;
+const SECOND: u64 = 1_000_000_000;
 
 /// The slow requests that have one cause and one culprit.
 #[derive(Clone, Debug)]
@@ -30,11 +36,11 @@ impl Incident {
         ranked(self.routes.iter().map(|(route, count)| (route.as_deref(), *count)))
     }
 
-    fn add(&mut self, request: &Explanation, nanos: u64) {
+    /// Counts a request that has taken `range`, and has the route and the cause of `request`.
+    fn add(&mut self, request: &Explanation, range: &TimeRange, nanos: u64) {
         self.nanos = self.nanos.saturating_add(nanos);
         self.count += 1;
-        self.range =
-            self.range.start.min(request.range.start)..self.range.end.max(request.range.end);
+        self.range = self.range.start.min(range.start)..self.range.end.max(range.end);
         if self.routes.len() < MAX_ROUTES || self.routes.contains_key(&request.route) {
             *self.routes.entry(request.route.clone()).or_default() += 1;
         }
@@ -80,8 +86,41 @@ impl Key {
 pub(super) struct Incidents(HashMap<Key, Incident>);
 
 impl Incidents {
-    pub fn add(&mut self, request: &Explanation) {
+    pub fn add_all<'a>(
+        &mut self,
+        explainer: &Explainer,
+        requests: impl Iterator<Item = &'a TrackedRequest>,
+    ) {
+        let mut groups = HashMap::<_, Vec<_>>::default();
+        for request in requests.filter(|it| !explainer.is_awaited_task(it)) {
+            let range = explainer.range(request);
+            let queued =
+                request.answer.as_ref().map_or(0, |it| it.queue_end.saturating_sub(range.start));
+            let longest = request
+                .work
+                .steps
+                .iter()
+                .max_by_key(|it| it.weight)
+                .filter(|it| it.weight > queued);
+            let wait = longest.map(|it| {
+                (it.state, it.site.path, &it.facts().peer, &it.facts().file, &it.facts().pool)
+            });
+            let look = (request.identity().process(), request.route(), range.end / SECOND, wait);
+            groups.entry(look).or_default().push((range, request));
+        }
+        for mut alike in groups.into_values() {
+            alike.sort_by_key(|(range, request)| (Reverse(length(range)), request.identity()));
+            for similar in alike.chunks(alike.len().div_ceil(MAX_EXPLAINED_ALIKE)) {
+                let slowest = explainer.explain(similar[0].1);
+                similar.iter().for_each(|(range, _)| self.add(&slowest, range));
+            }
+        }
+    }
+
+    /// Adds a request that has taken `range`, and whose time divides as that of `request` does.
+    fn add(&mut self, request: &Explanation, range: &TimeRange) {
         let Some(cause) = request.main_cause() else { return };
+        let nanos = part_of(length(range), cause.nanos, request.duration());
         let new = || Incident {
             example: request.clone(),
             nanos: 0,
@@ -89,7 +128,7 @@ impl Incidents {
             range: request.range.clone(),
             routes: HashMap::default(),
         };
-        self.0.entry(Key::of(request, cause)).or_insert_with(new).add(request, cause.nanos);
+        self.0.entry(Key::of(request, cause)).or_insert_with(new).add(request, range, nanos);
         if self.0.len() >= 2 * MAX_INCIDENTS {
             let mut all = Vec::from_iter(self.0.drain());
             all.sort_by_key(|(_, incident)| Reverse(incident.nanos));

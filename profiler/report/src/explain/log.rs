@@ -6,15 +6,15 @@ use jprof_model::samples::TimeRange;
 
 use super::length;
 
-/// Longer entries are kept apart, so that they do not widen the search among the many short ones.
-const SHORT_NANOS: u64 = 50_000_000;
+/// Entries are kept apart by these lengths, so that long ones do not widen the search among short ones.
+const CLASS_NANOS: [u64; 3] = [50_000_000, 1_000_000_000, 10_000_000_000];
 
 pub(super) trait Timed {
     fn range(&self) -> &TimeRange;
 }
 
-/// It has the short entries and the long ones.
-pub(super) struct Log<T>([Entries<T>; 2]);
+/// It has the entries of each class of lengths.
+pub(super) struct Log<T>([Entries<T>; CLASS_NANOS.len() + 1]);
 
 struct Entries<T> {
     /// These are in order of their starts.
@@ -24,7 +24,7 @@ struct Entries<T> {
 
 impl<T> Default for Log<T> {
     fn default() -> Self {
-        Self([(); 2].map(|()| Entries { all: VecDeque::new(), longest: 0 }))
+        Self(std::array::from_fn(|_| Entries { all: VecDeque::new(), longest: 0 }))
     }
 }
 
@@ -32,7 +32,8 @@ impl<T: Timed> Log<T> {
     /// This is quick if entries come nearly in order of their starts.
     pub fn add(&mut self, entry: T) {
         let range = entry.range().clone();
-        let Entries { all, longest } = &mut self.0[usize::from(length(&range) > SHORT_NANOS)];
+        let Entries { all, longest } =
+            &mut self.0[CLASS_NANOS.partition_point(|it| *it < length(&range))];
         *longest = length(&range).max(*longest);
         match all.back().is_some_and(|last| last.range().start > range.start) {
             true => all.insert(all.partition_point(|it| it.range().start <= range.start), entry),
@@ -72,7 +73,7 @@ mod tests {
     proptest::proptest! {
         #[test]
         fn a_search_finds_just_the_entries_that_reach_its_range(
-            entries in proptest::collection::vec((0..1000_u64, 0..120_u64), 0..50),
+            entries in proptest::collection::vec((0..1000_u64, 0..1200_u64), 0..50),
             start in 0..1000_u64,
             millis in 0..200_u64,
         ) {

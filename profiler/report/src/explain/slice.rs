@@ -8,7 +8,7 @@ use super::{
     Actor, CauseKind, Resource, intersection, length,
     site::WaitKind,
     surroundings::SeenReply,
-    work::{Basis, Step},
+    work::{Basis, Step, ThreadKey},
 };
 
 #[derive(Clone, Debug)]
@@ -26,6 +26,8 @@ pub(super) struct Slice {
     pub lead: Option<Step>,
     /// The reply that ended a wait for another server.
     pub reply: Option<SeenReply>,
+    /// In an executor's queue, the only thread whose work is certain to have been in the way.
+    pub sole_thread: Option<ThreadKey>,
 }
 
 impl Slice {
@@ -40,6 +42,7 @@ impl Slice {
             helper: None,
             lead: None,
             reply: None,
+            sole_thread: None,
         }
     }
 

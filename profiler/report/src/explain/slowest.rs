@@ -170,11 +170,6 @@ impl Slowest {
             self.ended += u64::from(request.seen.is_some());
             if self.explainer.selection.keeps(&request, duration) {
                 self.matching += 1;
-                if let Some(incidents) = &mut self.incidents
-                    && !self.explainer.is_awaited_task(&request)
-                {
-                    incidents.add(&self.explainer.explain(&request));
-                }
                 let (route, identity) = (request.route(), request.identity().clone());
                 self.kept.push(Kept {
                     duration,
@@ -184,6 +179,10 @@ impl Slowest {
                     explanation: None,
                 });
             }
+        }
+        if let Some(incidents) = &mut self.incidents {
+            incidents
+                .add_all(&self.explainer, self.kept.iter().filter_map(|it| it.tracked.as_ref()));
         }
         self.kept.sort_by(|a, b| {
             (Reverse(a.duration), &a.identity).cmp(&(Reverse(b.duration), &b.identity))

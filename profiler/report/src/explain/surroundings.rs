@@ -40,6 +40,12 @@ impl Sighting {
         self.requester.as_ref()?.request.as_ref()
     }
 
+    /// Returns its request, or its thread if it has none.
+    pub fn topic(&self) -> Topic {
+        let thread = || Topic::Thread(self.step.worker.key.clone());
+        self.request().cloned().map_or_else(thread, Topic::Request)
+    }
+
     pub fn actor(&self) -> Actor {
         Actor {
             method: self.step.site.has_java.then(|| self.step.site.place.method.clone()),
@@ -92,7 +98,7 @@ pub(super) struct Surroundings {
     added: usize,
     /// The time from the earliest start of a batch that is still remembered to the latest end.
     covered: Option<TimeRange>,
-    /// What began before this time has had to make room.
+    /// What began before this time is forgotten.
     forgotten_until: u64,
 }
 
@@ -185,7 +191,10 @@ impl Surroundings {
                 + forget_before(&mut self.lock_waits, time)
                 + forget_before(&mut self.replies, time)
                 + self.calls.forget_before(time);
-            covered.start = covered.start.max(time);
+            if time > covered.start {
+                covered.start = time;
+                self.forgotten_until = self.forgotten_until.max(time.min(covered.end));
+            }
             if left <= MAX_ENTRIES || time == u64::MAX {
                 return;
             }
@@ -194,7 +203,6 @@ impl Surroundings {
             } else {
                 covered.start + length(covered).div_ceil(4)
             };
-            self.forgotten_until = self.forgotten_until.max(time.min(covered.end));
         }
     }
 
@@ -244,7 +252,7 @@ impl Surroundings {
     pub fn is_pool_full(&self, process: Pid, pool: &Arc<str>, range: &TimeRange) -> bool {
         let spare = self.sightings(&Topic::Spare(process, pool.clone()), range);
         let nanos = spare.map(|it| overlap(&it.step.range, range));
-        nanos.fold(0, u64::saturating_add) <= length(range) / 4
+        !self.has_forgotten(range) && nanos.fold(0, u64::saturating_add) <= length(range) / 4
     }
 }
 

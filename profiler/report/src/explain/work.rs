@@ -94,6 +94,11 @@ impl Step {
             && self.site.awaited_pool.is_none()
     }
 
+    /// Whether it is one wait of which both ends were seen, and no random sample.
+    pub fn is_timed(&self) -> bool {
+        matches!(self.basis, Basis::Measured | Basis::Followed)
+    }
+
     pub fn awaits_result(&self) -> bool {
         self.state == State::Waiting && self.site.wait == WaitKind::Result
     }

@@ -98,10 +98,11 @@ pub(super) fn initializer(
     for sighting in all.filter(is_candidate) {
         by_thread.entry(&sighting.step.worker.key).or_default().push(sighting);
     }
-    let slack = SLACK_NANOS + 2 * inquiry.explainer.recorded.period;
+    let slack = inquiry.explainer.recorded.period.saturating_mul(2).saturating_add(SLACK_NANOS);
     let fits = |steps: &Vec<&Sighting>| {
         let end = steps.iter().map(|it| it.step.range.end).max().unwrap_or(0);
-        let weight: u64 = steps.iter().map(|it| windows.weight_of(&it.step)).sum();
+        let weight =
+            steps.iter().map(|it| windows.weight_of(&it.step)).fold(0, u64::saturating_add);
         end.saturating_add(slack) >= windows.span().end && weight >= windows.length() / 2
     };
     let Some(steps) = only(by_thread.into_values().filter(fits)) else { return Vec::new() };

@@ -185,16 +185,12 @@ impl Windows {
     /// one route all get the method in which that route spent most, so that they make one culprit.
     fn shares<'a>(&self, sightings: impl IntoIterator<Item = &'a Sighting>) -> Vec<Share> {
         let share = |sighting: &Sighting| {
-            let topic = match sighting.request() {
-                Some(request) => Topic::Request(request.clone()),
-                None => Topic::Thread(sighting.step.worker.key.clone()),
-            };
             let range = intersection(&sighting.step.range, &self.span());
             let nanos = self.weight_of(&sighting.step);
             (nanos != 0).then(|| Share {
                 actor: sighting.actor(),
                 nanos,
-                evidence: Some((topic, range)),
+                evidence: Some((sighting.topic(), range)),
             })
         };
         with_main_methods(sightings.into_iter().filter_map(share).collect())

@@ -1,7 +1,7 @@
 //! Finds who had the members of a pool. No pool records that, so there are two kinds of evidence: a
 //! thread that wakes a waiting borrower has just given a member back, and some stacks show its use.
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use jprof_model::{libraries::pools::PoolKind, samples::TimeRange};
 
 use super::{LockWaits, Share, Windows, scaled, total};
@@ -37,40 +37,46 @@ pub(super) fn holders(
         inquiry.around().sightings(&topic, &(span.start..span.end.saturating_add(SLACK_NANOS))),
     );
     let is_waiting = |it: &Sighting| it.step.site.awaited_pool == Some(kind);
-    let name = match &cause.resource {
-        Some(Resource::Pool { name, .. }) => name.as_ref(),
-        _ => None,
+    let is_same_way = |it: &Sighting| {
+        cause.places.iter().any(|place| it.step.site.own_methods.contains(&place.method))
     };
-    let borrowers = all.iter().filter(|it| is_waiting(it) && it.step.facts().pool.as_ref() == name);
-    let waits = borrowers
-        .map(|it| &it.step)
-        .filter(|it| it.range.end <= span.end.saturating_add(SLACK_NANOS));
-    let returns = waits.filter_map(|it| Some((it.facts().waker_id?, it.range.end)));
-    let returners = HashSet::from_iter(returns.filter_map(|(waker, time)| {
-        last_work(inquiry, ThreadKey::Id(inquiry.process, waker), time)
-    }));
-    let has_returned = |it: &Sighting| match it.request() {
-        Some(request) => returners.contains(&Topic::Request(request.clone())),
-        None => returners.contains(&Topic::Thread(it.step.worker.key.clone())),
+    // A JVM can have several pools of a kind. One that has no name is known by its borrower's method.
+    let is_borrower = |it: &&Sighting| match &cause.resource {
+        Some(Resource::Pool { name: Some(name), .. }) => {
+            is_waiting(it) && it.step.facts().pool.as_ref() == Some(name)
+        }
+        _ => is_waiting(it) && is_same_way(it),
     };
-    // Unless the JVM is known to have only one pool of the kind, a user of one is taken to be this
-    // pool's only if it came through the same method as the request.
+    let waits = all.iter().copied().filter(is_borrower).map(|it| &it.step);
+    let mut loans = HashMap::<Topic, TimeRange>::default();
+    for wait in waits.filter(|it| it.range.end <= span.end.saturating_add(SLACK_NANOS)) {
+        let waker = wait.facts().waker_id.map(|it| ThreadKey::Id(inquiry.process, it));
+        if let Some(returner) = waker.and_then(|it| last_work(inquiry, it, wait.range.end)) {
+            let loan = loans.entry(returner).or_insert(0..0);
+            loan.end = loan.end.max(wait.range.end);
+        }
+    }
+    // A returner that has itself waited for the pool had no member before that.
+    for waiter in all.iter().filter(|it| is_waiting(it)) {
+        if let Some(loan) =
+            loans.get_mut(&waiter.topic()).filter(|it| waiter.step.range.end <= it.end)
+        {
+            loan.start = loan.start.max(waiter.step.range.end);
+        }
+    }
+    let has_returned = |it: &Sighting| {
+        loans.get(&it.topic()).is_some_and(|loan| loan.contains(&it.step.seen.start))
+    };
     let is_only_pool =
         slices.iter().filter_map(|it| it.step.as_ref()).any(|it| it.facts().pools == Some(1));
-    let is_user = |Sighting { step, .. }: &Sighting| {
-        let is_same_way = cause.places.iter().any(|it| step.site.own_methods.contains(&it.method));
-        let is_in_use = step.site.used_pools.contains(&kind);
-        (is_in_use && is_only_pool) || (is_same_way && (is_in_use || !kind.shows_use()))
+    let is_user = |it: &Sighting| {
+        it.step.site.used_pools.contains(&kind) && (is_only_pool || is_same_way(it))
     };
     let others =
         || all.iter().copied().filter(|it| !is_waiting(it) && !inquiry.is_own(it.request()));
     // A thread that waits on the very same lines as a proven holder has a member too.
-    let paths = HashSet::from_iter(
-        others()
-            .filter(|it| has_returned(it))
-            .filter(|it| is_long_wait(it))
-            .map(|it| it.step.site.path),
-    );
+    let proven = others().filter(|it| has_returned(it) && is_long_wait(it));
+    let paths = HashSet::from_iter(proven.map(|it| it.step.site.path));
     let is_holder =
         |it: &&Sighting| has_returned(it) || is_user(it) || paths.contains(&it.step.site.path);
     let mut shares = windows.shares(others().filter(is_holder));
@@ -119,15 +125,14 @@ fn ending_with_wait<'a>(
 }
 
 fn is_long_wait(Sighting { step, .. }: &Sighting) -> bool {
-    matches!(step.basis, Basis::Measured | Basis::Followed)
-        && length(&step.range) >= MIN_TASK_NANOS
-        && step.site.has_java
+    step.is_timed() && length(&step.range) >= MIN_TASK_NANOS && step.site.has_java
 }
 
 /// Returns the request that a thread was working for at `time`, or the thread if it had none.
 fn last_work(inquiry: &Inquiry<'_>, thread: ThreadKey, time: u64) -> Option<Topic> {
-    let topic = Topic::Thread(thread);
-    let recent = inquiry.around().sightings(&topic, &(time.saturating_sub(RETURN_NANOS)..time));
+    let recent = inquiry
+        .around()
+        .sightings(&Topic::Thread(thread), &(time.saturating_sub(RETURN_NANOS)..time));
     let last = recent.filter(|it| it.step.seen.start < time).max_by_key(|it| it.step.seen.start)?;
-    (!last.is_idle).then(|| last.request().cloned().map_or(topic, Topic::Request))
+    (!last.is_idle).then(|| last.topic())
 }

@@ -46,9 +46,12 @@ pub(super) fn occupants(
     name: &Arc<str>,
     slices: &[&Slice],
 ) -> Vec<Share> {
+    let sole_threads = Vec::from_iter(slices.iter().filter_map(|it| it.sole_thread.as_ref()));
     let is_member = |worker: &Worker| match kind {
         QueueKind::EventLoop => worker.thread.name == *name,
-        QueueKind::Server | QueueKind::Executor => worker.pool == *name,
+        QueueKind::Server | QueueKind::Executor => {
+            worker.pool == *name && (sole_threads.is_empty() || sole_threads.contains(&&worker.key))
+        }
     };
     let windows = Windows::of_slices(slices);
     scaled(

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use jprof_model::samples::TimeRange;
+use jprof_model::{samples::TimeRange, state::State};
 
 use super::Inquiry;
 use crate::explain::{
@@ -48,6 +48,11 @@ pub fn follow(inquiry: &Inquiry<'_>, slice: &Slice, wait: &Step) -> Option<Vec<S
         before.kind = CauseKind::Queue;
         let name = last.step.worker.pool.clone();
         before.resource = Some(Resource::Queue { kind: QueueKind::Executor, name });
+        // If the waker was not seen with a task of the request's own, the request may have shared the
+        // result of the other task. Then the pool's other threads had no part in its wait.
+        let has_own_task =
+            busy.iter().any(|it| it.step.seen.start >= start && it.step.state != State::Runnable);
+        before.sole_thread = (!has_own_task).then(|| last.step.worker.key.clone());
     } else if earlier.last().is_some_and(|it| it.step.seen.end == start) {
         // Whoever gave the thread its task was at work before that.
         let idle = earlier.iter().rev().take_while(|it| it.is_idle);

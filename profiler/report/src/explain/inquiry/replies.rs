@@ -13,6 +13,7 @@ use crate::explain::{
     site::WaitKind,
     slice::Slice,
     surroundings::{SeenReply, Sighting, Topic, joined},
+    tasks::MIN_TASK_NANOS,
     work::{Basis, Step},
 };
 
@@ -89,8 +90,19 @@ fn own_reply<'a>(inquiry: &'a Inquiry<'_>, slice: &Slice) -> Option<&'a SeenRepl
         _ => inquiry.is_own(reply.request.as_ref()),
     };
     let window = slice.window();
-    let own = inquiry.around().replies(inquiry.process, window).filter(is_own);
-    own.max_by_key(|reply| (overlap(&reply.range, window), reply.arrived))
+    let own = Vec::from_iter(inquiry.around().replies(inquiry.process, window).filter(is_own));
+    let best = *own.iter().max_by_key(|reply| (overlap(&reply.range, window), reply.arrived))?;
+    // The reply to the call before can reach into a long wait for something else. Replies that stand
+    // for several quick ones cover little, and must lie well within the wait.
+    let margin = length(window) / 4;
+    let middle = window.start + margin..window.end - margin;
+    let of_peer = || own.iter().filter(|it| it.peer == best.peer);
+    let covered = of_peer().map(|it| overlap(&it.range, window)).fold(0, u64::saturating_add);
+    let is_long =
+        slice.step.as_ref().is_none_or(Step::is_timed) && length(window) >= MIN_TASK_NANOS;
+    let fits =
+        covered >= 2 * margin || of_peer().any(|it| it.count > 1 && middle.contains(&it.arrived));
+    (fits || !is_long).then_some(best)
 }
 
 /// Returns how far a reply's ends are from those of `wait`, if it can be what that was for.

@@ -387,3 +387,57 @@ fn slow_requests_are_grouped_by_cause_with_the_most_time_lost_first() {
     assert_eq!(incidents[0].routes(), [(Some("GET /cart"), 2), (Some("GET /pay"), 2)]);
     assert_eq!(incidents[0].example.duration(), 600 * MILLI);
 }
+
+#[test]
+fn a_crowd_of_like_requests_is_counted_whole_and_one_with_another_peer_stays_apart() {
+    let mut scene = Scene::new();
+    for start in 0..100 {
+        let who = scene.serve(format!("http-{}", start + 2).leak(), "GET /pay", start..900);
+        scene.ask(who, "shop.Orders.pay", start..900);
+    }
+    let odd = scene.serve("http-1", "GET /pay", 50..900);
+    let elsewhere = WaitFacts { peer: Some("10.0.0.9:80".into()), ..NONE() };
+    scene.wait(odd, &format!("shop.Orders.pay {READ}"), 50..900, State::Io, elsewhere);
+    let mut slowest = Slowest::by_cause(Selection::default());
+    slowest.add(&scene.finish());
+    let groups = slowest.finish().incidents.into_iter().map(|it| (it.count, it.nanos / MILLI));
+    assert_eq!(Vec::from_iter(groups), [(100, (801..=900).sum()), (1, 850)]);
+}
+
+#[test]
+fn what_a_request_does_after_it_has_given_its_connection_back_is_no_holding() {
+    let mut scene = Scene::new();
+    let quote = scene.serve("http-2", "GET /quote", 0..1500);
+    scene.ask(quote, "shop.Quotes.store", 95..110);
+    scene.ask(quote, "shop.Quotes.fetch", 111..1500);
+    let pool = WaitFacts { pool: Some("db".into()), pool_size: Some(1), ..NONE() };
+    let lucky = scene.serve("http-3", "GET /cart", 50..112);
+    let handed_over = WaitFacts { waker_id: woken_by(quote).waker_id, ..pool.clone() };
+    scene.wait(lucky, BORROW, 50..110, State::Waiting, handed_over);
+    let pay = scene.serve("http-1", "GET /pay", 100..900);
+    scene.wait(pay, BORROW, 100..900, State::Waiting, pool);
+    assert_eq!(scene.causes()[0].culprits, []);
+}
+
+#[test]
+fn a_request_that_may_share_a_result_blames_only_the_thread_that_has_worked_on_that() {
+    let mut scene = Scene::new();
+    let (pay, loader) = (scene.serve("http-1", "GET /pay", 200..800), helper("loader-2"));
+    scene.ask(loader, "shop.Prices.load", 0..800);
+    scene.run(helper("loader-3"), "shop.News.render", 0..1500);
+    scene.wait(pay, JOIN, 200..800, State::Waiting, woken_by(loader));
+    let threads = scene.causes().remove(0).culprits.into_iter().map(|it| it.actor.thread);
+    assert_eq!(Vec::from_iter(threads), [Some("loader-2".into())]);
+}
+
+#[test]
+fn a_followed_wait_does_not_get_the_peer_of_the_call_before_it() {
+    let mut scene = Scene::new();
+    let pay = scene.serve("http-1", "GET /pay", 0..1000);
+    scene.ask(pay, "shop.Orders.pay", 0..50);
+    scene.reply("10.0.3.7:8080", 0..55);
+    scene.0.replies[0].thread = 0;
+    let connecting = "shop.Orders.pay shop.Supplier.ask java.net.Socket.connect";
+    scene.wait(pay, connecting, 50..1000, State::Io, NONE().with_error(20 * MILLI));
+    assert_eq!(scene.causes()[0].resource, None);
+}
