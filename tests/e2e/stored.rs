@@ -1,4 +1,4 @@
-//! Reads a recording of every event, as an earlier release stored it.
+//! Reads recordings as earlier releases stored them.
 
 use std::{collections::BTreeMap, fs, path::Path};
 
@@ -62,4 +62,27 @@ fn a_folder_with_one_recording_in_two_formats_counts_it_once() {
     let [summary, notice] = sandbox.run("report both");
     assert_eq!(summary, sandbox.run("report both/events.jfr.gz")[0]);
     assert!(notice.contains("count once, and likewise for 10 more"), "{notice}");
+}
+
+/// The file is a recording of Tomcat, and has routes, responses, replies and the attributes of waits.
+/// The client timed the two orders at 698 and 511 ms.
+#[test]
+fn a_stored_recording_of_requests_keeps_its_lengths_peers_and_culprits() {
+    let file = include_bytes!("../stored/requests/requests.jfr.gz");
+    let sandbox = Sandbox::with_files(&[("requests.jfr.gz", file)]);
+    let [text, warnings] = sandbox.run("report requests.jfr.gz --slowest 5 --route order --json");
+    assert_eq!(warnings, "");
+    let json: serde_json::Value = serde_json::from_str(&text).unwrap();
+    let found = json["requests"].as_array().unwrap().iter().map(|request| {
+        let (millis, cause) = (request["duration_ms"].as_f64().unwrap(), &request["causes"][0]);
+        format!(
+            "{millis:.0} {} {} {}",
+            request["route"], cause["resource"], cause["culprits"][0]["route"]
+        )
+    });
+    let expected = [
+        r#"696 "GET /order/*" "an Apache HttpClient pool" "GET /export/*""#,
+        r#"509 "GET /order/*" "127.0.0.1:18099" null"#,
+    ];
+    assert_eq!(Vec::from_iter(found), expected);
 }

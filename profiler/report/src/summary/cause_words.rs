@@ -68,6 +68,7 @@ fn describe(cause: &Cause, nanos: Option<u64>) -> String {
         .as_deref()
         .filter(|_| cause.culprits.is_empty() || cause.kind == CauseKind::Lock);
     let helper = helper
+        .filter(|_| nanos.is_some())
         .map(|it| format!(" That was on [{}], whose result the request needed.", short_name(it)));
     let culprit = cause.culprits.first().map(|it| blame(cause, it, nanos.is_some()));
     format!("{what}.{}{}", helper.unwrap_or_default(), culprit.unwrap_or_default())
