@@ -116,12 +116,13 @@ pub fn begin() -> Option<Sample> {
         threads::remove(task);
         return None;
     };
+    // An `Option` would leave its fields unwritten, and older verifiers refuse to copy those.
     let lock = match times.weights[0] {
-        0 => None,
-        _ => Lock::awaited_by(&UserMemory, layout, java_thread(layout, task)),
+        0 => Lock::default(),
+        _ => Lock::awaited_by(&UserMemory, layout, java_thread(layout, task)).unwrap_or_default(),
     };
     let is_unwanted = setting!(walks_only_locks) != 0
-        && lock.is_none()
+        && lock.address == 0
         && !is_followed
         && !times.is_spot_check(state.thread_id)
         && reentered_lock(state.thread_id, times.since).is_none();
@@ -132,7 +133,7 @@ pub fn begin() -> Option<Sample> {
     state.owes_context = (layout.has_recipe != 0 && is_compacting(&UserMemory, layout)).into();
     let mut sample = Sample::begin(EVENT_SWITCH, state.process_id, now)?;
     let header = sample.header();
-    (header.wait, header.lock) = (times, lock.unwrap_or_default());
+    (header.wait, header.lock) = (times, lock);
     (header.blocking, header.is_followed) = (blocking, is_followed.into());
     header.flags |= state.flags;
     Some(sample)
