@@ -32,11 +32,11 @@ pub enum Patterns {
 impl Patterns {
     /// Returns the route that serves `path`, such as `GET /call/{millis}` for `/call/300`.
     pub fn route(self, path: &str) -> Option<String> {
-        let (word, _) = path.rsplit_once('/').unwrap();
+        let (word, value) = path.rsplit_once('/').unwrap();
         let name = match word {
             "/products" => "id",
             "/audit" => "delay",
-            "/order" | "/export" => "incident",
+            _ if value.contains('-') => "incident",
             _ => "millis",
         };
         match self {

@@ -87,7 +87,7 @@ fn judge(incident: &Incident, cause: &Value, scene: &Scene, setup: &Setup) -> Ve
         .culprits
         .iter()
         .any(|it| text(&culprit["method"]).ends_with(it) || culprit["process"] == *it);
-    let export = setup.program.patterns.route("/export/0");
+    let export = setup.program.patterns.route(&format!("/export/{}-{MILLIS}", incident.name));
     let has_innocent_route = matches!(incident.trouble, Trouble::Exports(_) | Trouble::CpuLimit)
         && text(&culprit["route"]).starts_with("GET /")
         && export.is_some_and(|it| culprit["route"] != it);
