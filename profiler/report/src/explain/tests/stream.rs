@@ -61,3 +61,15 @@ fn the_oldest_requests_are_ended_early_if_too_many_are_open() {
     });
     assert_eq!((ended, explainer.recorded().has_overflowed), ([0, count], true));
 }
+
+#[test]
+fn a_sample_with_no_request_between_two_of_one_request_has_that_owner() {
+    let mut batch = shop();
+    let request = request(&mut batch, 1, 0);
+    for (request, millis) in [(request, 0..10), (None, 10..20), (request, 20..30), (None, 30..40)] {
+        run(&mut batch, request, ("a", "shop.Shop.price"), millis);
+    }
+    let mut explainer = Explainer::new(Selection::default());
+    assert!(explainer.add(&batch).is_empty());
+    assert_eq!([1, 2, 3].map(|it| explainer.owner(it) == explainer.owner(0)), [true, true, false]);
+}
