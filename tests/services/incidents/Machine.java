@@ -9,7 +9,7 @@ import java.util.concurrent.locks.LockSupport;
 /** Incidents around the CPUs and the JVM's pauses. */
 final class Machine {
     private static final int THREADS_PER_CPU = 4;
-    private static final int ENTRIES_PER_MILLI = 12_000;
+    private static final int ENTRIES_PER_MILLI = 30_000;
     private static final int CELLS_PER_MILLI = 40_000;
 
     private static volatile long sum;
@@ -53,7 +53,7 @@ final class Machine {
     }
 
     static boolean freeMemory(int millis) {
-        Entry index = buildIndex(millis / 8);
+        Entry index = buildIndex(millis / 20);
         for (long end = System.nanoTime() + millis * 1_000_000L; System.nanoTime() < end; ) System.gc();
         return index == null;
     }

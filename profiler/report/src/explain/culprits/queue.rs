@@ -13,6 +13,9 @@ use crate::explain::{
     work::{ThreadKey, Worker},
 };
 
+/// With this many busy threads, a pool is one of workers and not of a few selectors.
+const MANY_THREADS: u64 = 8;
+
 /// Names the queue that a request was in during `range`, given the thread that then took it up.
 /// Returns `None` if that thread's pool was not the reason, as when it had a thread to spare.
 pub fn server_queue(
@@ -35,6 +38,14 @@ pub fn server_queue(
     let windows = Windows::of([range]);
     let busy = sightings.iter().filter(|it| !it.is_idle).map(|it| windows.weight_of(&it.step));
     let is_busy = busy.fold(0, u64::saturating_add) >= windows.length() / 2;
+    // In Jetty, the pool's selector can take a request up itself once another thread has come free.
+    let are_others_busy = || {
+        let nanos = shares(inquiry, &windows, |it| it.step.worker.pool == *pool)
+            .into_iter()
+            .map(|it| it.nanos);
+        nanos.fold(0, u64::saturating_add) / MANY_THREADS >= windows.length()
+    };
+    let is_busy = is_busy || (kind == QueueKind::Server && are_others_busy());
     let is_full =
         kind == QueueKind::EventLoop || inquiry.around().is_pool_full(inquiry.process, pool, range);
     (is_busy && is_full).then_some(Resource::Queue { kind, name })

@@ -135,6 +135,22 @@ fn a_thread_that_waits_in_a_selector_has_kept_no_request_in_the_queue() {
 }
 
 #[test]
+fn a_full_pool_is_named_though_its_selector_takes_the_request_up() {
+    let mut scene = Scene::new();
+    let selecting = "sun.nio.ch.SelectorImpl.lockAndDoSelect sun.nio.ch.EPoll.wait";
+    scene.wait(helper("qtp-1"), selecting, 0..700, State::Io, NONE());
+    for number in 2..12 {
+        let export = scene.serve(format!("qtp-{number}").leak(), "GET /export", 0..700);
+        scene.ask(export, "shop.Reports.export", 0..700);
+    }
+    let pay = scene.serve_late("qtp-1", "GET /pay", [100, 700, 710]);
+    scene.run(pay, "shop.Orders.pay", 700..710);
+    assert!(
+        scene.words().contains("pool qtp-*. Its threads were taken by GET /export (10 requests)")
+    );
+}
+
+#[test]
 fn a_servers_queue_has_culprits_only_if_no_thread_was_spare() {
     let words = |has_spare| {
         let mut scene = Scene::new();
