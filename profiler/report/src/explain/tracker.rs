@@ -11,7 +11,7 @@ use super::{
     reader::BatchReader,
     responses::{Exchange, Meanwhile, Unclaimed, UnclaimedResponses},
     threads::{ThreadLog, Threads},
-    work::{Step, ThreadKey, Work, Worker},
+    work::{Step, ThreadKey, Worker},
 };
 use crate::filter::{Identity, worker_of};
 
@@ -26,8 +26,6 @@ pub(super) struct Tracker {
     pub unclaimed: UnclaimedResponses,
     /// The part that each sample of the last batch went to, or may yet go to.
     pub owners: Vec<Option<Identity>>,
-    /// The times and indices of each thread's samples in the last batch that have no request yet.
-    unlabelled: HashMap<ThreadKey, Vec<(u64, usize)>>,
     pub batch_number: u64,
 }
 
@@ -36,7 +34,6 @@ impl Tracker {
         let batch = reader.batch;
         self.batch_number += 1;
         self.owners = vec![None; batch.samples.len()];
-        self.unlabelled.clear();
         let mut order = Vec::from_iter(0..batch.samples.len());
         // A wait for a lock follows the step that has the same time, which decides whose it is.
         order.sort_by_cached_key(|it| {
@@ -51,7 +48,7 @@ impl Tracker {
                 self.add_response(response, reader);
             }
             if reader.is_step(sample) {
-                self.owners[index] = self.add_step(index, reader);
+                self.owners[index] = self.add_step(sample, reader);
             }
             if !reader.is_step(sample) || reader.is_lock_wait(sample) {
                 self.owners[index] = self.add_detail(sample, reader);
@@ -60,8 +57,7 @@ impl Tracker {
         responses.for_each(|response| self.add_response(response, reader));
     }
 
-    fn add_step(&mut self, index: usize, reader: &mut BatchReader<'_>) -> Option<Identity> {
-        let sample = &reader.batch.samples[index];
+    fn add_step(&mut self, sample: &Sample, reader: &mut BatchReader<'_>) -> Option<Identity> {
         let mut step = reader.step(sample);
         let request = reader.batch.table.request(sample.request);
         let is_idle = reader.is_idle(sample, &step);
@@ -76,8 +72,7 @@ impl Tracker {
         }
         let has_spare = thread.as_ref().is_some_and(|it| self.threads.note_busy(it, &step));
         let Some(request) = request else {
-            let log = self.threads.get(thread.as_ref()?)?;
-            self.unlabelled.entry(thread?).or_default().push((step.seen.start, index));
+            let log = self.threads.get(&thread?)?;
             log.period.work.add_step(step);
             return log.task_identity();
         };
@@ -98,15 +93,8 @@ impl Tracker {
         let tracked = part(&mut self.open, &identity, sample.request, reader, self.batch_number);
         let is_one_call = has_spare || (worker.is_virtual && !worker.is_anonymous);
         tracked.may_be_many |= tracked.is_unidentified() && !is_one_call;
-        if let Some((log, thread)) = thread.and_then(|it| Some((self.threads.get(&it)?, it))) {
-            let work = surrounding_work(tracked, log, &step);
-            if let Some((first, samples)) = work.steps.first().zip(self.unlabelled.get_mut(&thread))
-            {
-                while let Some((_, index)) = samples.pop_if(|(time, _)| *time >= first.seen.start) {
-                    self.owners[index] = Some(identity.clone());
-                }
-            }
-            tracked.add_work(work);
+        if let Some(log) = thread.and_then(|it| self.threads.get(&it)) {
+            add_surroundings(tracked, log, &step);
         }
         tracked.add_step(step, request.end);
         Some(identity)
@@ -314,11 +302,14 @@ fn first_identity(thread: Option<&ThreadKey>, step: &Step) -> Identity {
     Identity::Work(step.worker.thread.process, name.clone(), step.seen.start.saturating_add(1))
 }
 
-/// Takes out what a thread did for a request just before `step`, while the thread had no context.
+/// Gives a request what its thread did for it just before `step`, while the thread had no context.
 /// A server sets the context only some way into a call, and a collection can keep it from being read.
-fn surrounding_work(tracked: &mut TrackedRequest, log: &mut ThreadLog, step: &Step) -> Work {
-    let since = match log.current_request() {
-        Some((last, end)) if last == tracked.identity() => Some(*end),
+fn add_surroundings(tracked: &mut TrackedRequest, log: &mut ThreadLog, step: &Step) {
+    match log.current_request() {
+        Some((last, end)) if last == tracked.identity() => {
+            let since = *end;
+            tracked.add_work(log.take_work_since(since));
+        }
         last => {
             let is_close = |end: u64| end.saturating_add(SLACK_NANOS) >= step.range.start;
             if tracked.work.steps.is_empty() {
@@ -326,10 +317,10 @@ fn surrounding_work(tracked: &mut TrackedRequest, log: &mut ThreadLog, step: &St
                 tracked.has_unseen_start =
                     last.is_none() && !step.worker.is_virtual && log.task_identity().is_none();
             }
-            tracked.own_start().filter(|_| step.site.is_serving)
+            if let Some(start) = tracked.own_start().filter(|_| step.site.is_serving) {
+                tracked.add_work(log.take_work_since(start));
+            }
         }
-    };
-    let work = since.map(|it| log.take_work_since(it)).unwrap_or_default();
+    }
     log.note_request(tracked.identity().clone(), step.seen.end);
-    work
 }

@@ -100,9 +100,13 @@ impl Recorder {
         self.intake.shared.rivals.policy = Some(policy);
     }
 
+    /// Begins sampling. All threads of the JVMs that have been added are known when this returns.
     pub fn start(&mut self) -> Result<(), SamplerError> {
         self.intake.restart_clocks();
-        self.intake.source.start()
+        self.intake.source.start()?;
+        // A thread that woke before the first scan would show nothing of the wait that it was in.
+        self.intake.look_for_waits();
+        Ok(())
     }
 
     /// Starts sampling a JVM. The samples of JVMs with the same labels go into one batch.
