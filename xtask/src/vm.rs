@@ -139,7 +139,12 @@ pub struct PreparedGuest {
 impl PreparedGuest {
     /// Boots the guest, and fails unless all of its tests pass.
     pub fn boot(&self, sh: &Shell) -> Result<()> {
-        let Self { machine, image, guest: Guest { initramfs, tests } } = self;
+        self.check(&self.run(sh, true)?)
+    }
+
+    /// Returns all that the guest wrote to its console, which it also prints if it `is_shown`.
+    fn run(&self, sh: &Shell, is_shown: bool) -> Result<String> {
+        let Self { machine, image, guest: Guest { initramfs, .. } } = self;
         let (board, console) = match machine.arch {
             // With a thread for each CPU, QEMU 7.2 can run code that the other has since patched.
             Arch::X86_64 => ("-cpu max -smp 2 -accel tcg,thread=single", "ttyS0"),
@@ -153,17 +158,21 @@ impl PreparedGuest {
         let arch = machine.arch.name();
         let boot = format!("console={console} quiet loglevel=3 panic=-1 {WITHOUT_DEADLINES}");
         let log = initramfs.with_extension(format!("{}.log", machine.kernel.source().0));
-        cmd!(sh, "nice -n 19 timeout {TIME_LIMIT} qemu-system-{arch} {hardware...} -chardev stdio,id=console,logfile={log} -serial chardev:console -kernel {image} -initrd {initramfs} -append {boot}")
+        let mut qemu = cmd!(sh, "nice -n 19 timeout {TIME_LIMIT} qemu-system-{arch} {hardware...} -chardev stdio,id=console,logfile={log} -serial chardev:console -kernel {image} -initrd {initramfs} -append {boot}")
             .stdin("")
-            .quiet()
-            .run()?;
-        let log = sh.read_file(log)?;
+            .quiet();
+        qemu.set_ignore_stdout(!is_shown);
+        qemu.run()?;
+        Ok(sh.read_file(log)?)
+    }
+
+    fn check(&self, log: &str) -> Result<()> {
         let end =
             Vec::from_iter(log.lines().skip(log.lines().count().saturating_sub(QUOTED_LINES)));
         let end = end.join("\n");
-        let name = machine.name();
+        let name = self.machine.name();
         ensure!(
-            has_passed(&log, tests.len()),
+            has_passed(log, self.guest.tests.len()),
             "the tests failed on {name}, whose console ended:\n{end}"
         );
         Ok(())
@@ -187,16 +196,20 @@ impl Verifiers {
         Ok(Self { guests })
     }
 
-    /// Runs both guests with the CPU time that `work` leaves, and waits for them.
+    /// Runs both guests with the CPU time that `work` leaves, and waits for them. Their consoles are
+    /// printed at the end, so that their lines do not mix with the results of other tests.
     pub fn run_beside(&self, sh: &Shell, work: impl FnOnce() -> Result<()>) -> Result<()> {
         thread::scope(|scope| {
             let running = self.guests.each_ref().map(|guest| {
                 let sh = sh.clone();
-                scope.spawn(move || guest.boot(&sh))
+                (guest, scope.spawn(move || guest.run(&sh, false)))
             });
-            let join = |guest: ScopedJoinHandle<'_, _>| {
-                guest.join().unwrap_or_else(|it| resume_unwind(it))
-            };
+            let join =
+                |(guest, running): (&PreparedGuest, ScopedJoinHandle<'_, Result<String>>)| {
+                    let log = running.join().unwrap_or_else(|it| resume_unwind(it))?;
+                    println!("{log}");
+                    guest.check(&log)
+                };
             let name = "The rest of loading every BPF program on Linux 5.10 and 6.1";
             work().and(stage(name, || running.into_iter().try_for_each(join)))
         })
