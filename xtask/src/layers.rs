@@ -13,7 +13,7 @@ const ORDERS: [(&str, &str, &str); 6] = [
     (
         "profiler/model",
         "",
-        "pid text time attributes request state wait_facts events loss frames libraries application samples inference examples",
+        "pid sum text time attributes request state wait_facts events loss frames libraries application samples inference examples",
     ),
     (
         "profiler/report",

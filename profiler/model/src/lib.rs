@@ -15,8 +15,9 @@ mod pid;
 pub mod request;
 pub mod samples;
 pub mod state;
+mod sum;
 pub mod text;
 mod time;
 pub mod wait_facts;
 
-pub use self::pid::Pid;
+pub use self::{pid::Pid, sum::SaturatingSum};

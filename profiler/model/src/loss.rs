@@ -3,7 +3,7 @@
 
 use std::ops::Deref;
 
-use crate::{events::Event, text::share, time::TimeRange};
+use crate::{SaturatingSum, events::Event, text::share, time::TimeRange};
 
 /// The marker frame that a sample has in place of a stack that was lost.
 pub const STACK_LOST: &str = "[stack lost]";
@@ -77,7 +77,7 @@ impl Losses {
     /// Returns how many samples had this kind of loss.
     pub fn count(&self, kind: LossKind) -> u64 {
         let of_kind = self.iter().filter(|loss| loss.kind == kind);
-        of_kind.map(|loss| loss.samples).fold(0, u64::saturating_add)
+        of_kind.map(|loss| loss.samples).saturating_sum()
     }
 
     /// Returns a clause for each kind of loss, which tells the user what it does to the figures.

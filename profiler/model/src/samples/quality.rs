@@ -4,6 +4,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jprof_common::record::Outcome;
 
+use crate::SaturatingSum;
+
 /// How one event was sampled.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Sampling {
@@ -40,7 +42,7 @@ pub struct Quality {
 
 impl Quality {
     pub fn samples(&self) -> u64 {
-        self.outcomes.values().copied().fold(0, u64::saturating_add)
+        self.outcomes.values().copied().saturating_sum()
     }
 
     /// Estimates the counts for a fraction of the samples. `part` is from 0 to 1.

@@ -60,7 +60,8 @@ impl<'a> Breakdown<'a> {
         let is_followed = polls().any(|step| step.basis == Basis::Followed);
         let first_thread = self.steps.first().map(|step| &step.worker.thread.name);
         Explanation {
-            identities: tracked.identities.to_vec(),
+            id: tracked.identity().id(),
+            footprint: tracked.footprint(),
             service: tracked.service.clone(),
             request: tracked.labels.clone(),
             route: tracked.route(),

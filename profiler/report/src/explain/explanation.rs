@@ -5,13 +5,13 @@ use std::sync::Arc;
 use jprof_model::{libraries::pools::PoolKind, request::Request, samples::TimeRange, state::State};
 
 use super::{Actor, Place, StallReason, length, ranked};
-use crate::filter::{Identity, ShortId};
+use crate::filter::{Footprint, Identity, ShortId};
 
 /// Where the time of one request went.
 #[derive(Clone, Debug)]
 pub struct Explanation {
-    /// The first gives the request its id. There is at least one.
-    pub identities: Vec<Identity>,
+    pub id: ShortId,
+    pub footprint: Footprint,
     pub service: Option<Arc<str>>,
     /// Its trace and earliest span, with the fullest route and logging context that were seen.
     pub request: Request,
@@ -47,10 +47,6 @@ pub struct Explanation {
 }
 
 impl Explanation {
-    pub fn id(&self) -> ShortId {
-        self.identities[0].id()
-    }
-
     pub fn duration(&self) -> u64 {
         length(&self.range)
     }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
 use jprof_common::wait::LONG_WAIT_NANOS;
-use jprof_model::{samples::TimeRange, state::State};
+use jprof_model::{SaturatingSum, samples::TimeRange, state::State};
 
 use super::{
     Actor, Place, Resource, Stall,
@@ -140,7 +140,7 @@ fn activity(steps: &[&Shown<'_>], breakdown: &Breakdown<'_>) -> Activity {
     let lock_steps = steps.iter().filter(|it| it.step.state == State::Lock);
     let locks = ranked(lock_steps.flat_map(|it| breakdown.locks.parts(it.step, it.weight)));
     // Estimates can add up to more than the time that they lie in.
-    let total = steps.iter().map(|it| it.weight).fold(0, u64::saturating_add);
+    let total = steps.iter().map(|it| it.weight).saturating_sum();
     let fitted = |weight| part_of(weight, total.min(end - first.range.start), total);
     let resources = ranked(steps.iter().map(|it| (it.resource, it.weight)));
     Activity {

@@ -44,7 +44,7 @@ impl Incident {
         if self.routes.len() < MAX_ROUTES || self.routes.contains_key(&request.route) {
             *self.routes.entry(request.route.clone()).or_default() += 1;
         }
-        let lost = |it: &Explanation| (it.main_cause().map(|it| it.nanos), Reverse(it.id()));
+        let lost = |it: &Explanation| (it.main_cause().map(|it| it.nanos), Reverse(it.id));
         if lost(request) > lost(&self.example) {
             self.example = request.clone();
         }
@@ -139,7 +139,7 @@ impl Incidents {
     /// Returns the groups with the most time lost first.
     pub fn ranked(&self) -> Vec<Incident> {
         let mut all = Vec::from_iter(self.0.values().cloned());
-        all.sort_by_key(|it| (Reverse(it.nanos), it.range.start, it.example.id()));
+        all.sort_by_key(|it| (Reverse(it.nanos), it.range.start, it.example.id));
         all
     }
 }

@@ -150,7 +150,6 @@ impl Explainer {
     /// Takes in a batch, and returns the requests that have ended, in no particular order.
     #[must_use]
     pub fn add(&mut self, batch: &Batch) -> Vec<TrackedRequest> {
-        self.tracker.owners.clear();
         if !batch.is_timed {
             return Vec::new();
         }
@@ -195,10 +194,13 @@ impl Explainer {
         self.recorded
     }
 
-    /// Returns the identity under which the sample with this index in the last batch is followed.
-    /// If its request is ever listed, [`Explanation::identities`] has that identity.
-    pub fn owner(&self, sample: usize) -> Option<&Identity> {
-        self.tracker.owners.get(sample)?.as_ref()
+    /// Returns how many parts of requests have not ended yet.
+    pub fn open_count(&self) -> usize {
+        self.tracker.open.len()
+    }
+
+    pub fn is_open(&self, identity: &Identity) -> bool {
+        self.tracker.open.contains_key(identity)
     }
 
     /// Whether it is a task for which another thread has waited. Its time is then a part of that
@@ -208,11 +210,7 @@ impl Explainer {
         let (thread, range) = (&first.worker.thread, task.range());
         let end = range.end.saturating_sub(SLACK_NANOS)..range.end.saturating_add(SLACK_NANOS);
         let mut waits = self.surroundings.sightings(&Topic::Working(thread.process), &end);
-        waits.any(|Sighting { step, .. }| {
-            step.may_await_thread()
-                && step.facts().waker_id == Some(thread.id)
-                && end.contains(&step.range.end)
-        })
+        waits.any(|Sighting { step, .. }| step.has_awaited(thread) && end.contains(&step.range.end))
     }
 
     fn recorded_range(&self) -> TimeRange {

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, sync::Arc};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use jprof_model::samples::{Batch, Sink, TimeRange};
 
 use super::{Explainer, Explanation, Incident, TrackedRequest, Unlisted, incidents::Incidents};
@@ -57,7 +57,6 @@ pub struct Slowest {
     per_route: usize,
     /// The slowest comes first.
     kept: Vec<Kept>,
-    kept_identities: HashSet<Identity>,
     /// If this is set, it gets every request that the selection keeps.
     incidents: Option<Incidents>,
     ended: u64,
@@ -108,7 +107,6 @@ impl Slowest {
             count,
             per_route,
             kept: Vec::new(),
-            kept_identities: HashSet::default(),
             incidents: None,
             ended: 0,
             matching: 0,
@@ -129,15 +127,9 @@ impl Slowest {
         &self.explainer
     }
 
-    /// Returns how many identities may yet be among those of the slowest requests.
-    pub fn candidate_count(&self) -> usize {
-        self.explainer.tracker.open.len() + self.kept_identities.len()
-    }
-
-    /// Whether the samples with this identity may yet be among those of the slowest requests.
-    pub fn is_candidate(&self, identity: &Identity) -> bool {
-        self.explainer.tracker.open.contains_key(identity)
-            || self.kept_identities.contains(identity)
+    /// Returns the slowest of the requests that have ended, slowest first.
+    pub fn so_far(&self) -> impl Iterator<Item = &Explanation> {
+        self.kept.iter().filter_map(|it| it.explanation.as_ref())
     }
 
     /// Ends all requests, and returns the slowest. It follows the last batch.
@@ -145,7 +137,7 @@ impl Slowest {
         let ended = self.explainer.finish();
         self.keep_slowest(ended);
         Ranking {
-            requests: self.kept.iter().filter_map(|it| it.explanation.clone()).collect(),
+            requests: self.so_far().cloned().collect(),
             incidents: self.incidents.as_ref().map_or_else(Vec::new, Incidents::ranked),
             ended: self.ended,
             matching: self.matching,
@@ -202,7 +194,5 @@ impl Slowest {
             kept.explanation = kept.tracked.as_ref().map(|it| self.explainer.explain(it));
             kept.tracked.take_if(|_| self.explainer.selection.request.is_none());
         }
-        let explanations = self.kept.iter().filter_map(|it| it.explanation.as_ref());
-        self.kept_identities = explanations.flat_map(|it| it.identities.iter().cloned()).collect();
     }
 }

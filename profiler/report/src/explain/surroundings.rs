@@ -1,10 +1,14 @@
 //! Remembers what all threads have done lately, since a request's culprits are among the others.
 
-use std::{hash::Hash, sync::Arc};
+use std::{
+    borrow::{Borrow, BorrowMut},
+    hash::Hash,
+    sync::Arc,
+};
 
 use foldhash::HashMap;
 use jprof_model::{
-    Pid,
+    Pid, SaturatingSum,
     frames::Thread,
     samples::{Sample, TimeRange},
     state::State,
@@ -15,7 +19,7 @@ use super::{
     log::{Log, Timed},
     overlap,
     reader::BatchReader,
-    work::{LockWait, Step, ThreadKey},
+    work::{self, LockWait, Step, ThreadKey},
 };
 use crate::filter::Identity;
 
@@ -52,6 +56,18 @@ impl Sighting {
             thread: Some(self.step.worker.thread.name.clone()),
             ..self.requester.as_deref().cloned().unwrap_or_default()
         }
+    }
+}
+
+impl Borrow<Step> for Sighting {
+    fn borrow(&self) -> &Step {
+        &self.step
+    }
+}
+
+impl BorrowMut<Step> for Sighting {
+    fn borrow_mut(&mut self) -> &mut Step {
+        &mut self.step
     }
 }
 
@@ -252,28 +268,13 @@ impl Surroundings {
     pub fn is_pool_full(&self, process: Pid, pool: &Arc<str>, range: &TimeRange) -> bool {
         let spare = self.sightings(&Topic::Spare(process, pool.clone()), range);
         let nanos = spare.map(|it| overlap(&it.step.range, range));
-        !self.has_forgotten(range) && nanos.fold(0, u64::saturating_add) <= length(range) / 4
+        !self.has_forgotten(range) && nanos.saturating_sum() <= length(range) / 4
     }
 }
 
 /// Puts sightings in order of time, and joins the parts of each wait.
 pub(super) fn joined<'a>(sightings: impl Iterator<Item = &'a Sighting>) -> Vec<Sighting> {
-    let mut parts = Vec::from_iter(sightings);
-    parts.sort_by_key(|it| it.step.range.start);
-    let mut whole = Vec::<Sighting>::new();
-    let mut latest = HashMap::<_, usize>::default();
-    for part in parts {
-        let key = (&part.step.worker.key, part.request());
-        let earlier = latest.get(&key).map(|index| &mut whole[*index].step);
-        match earlier.filter(|it| it.is_continued_by(&part.step)) {
-            Some(earlier) => earlier.extend(&part.step),
-            None => {
-                latest.insert(key, whole.len());
-                whole.push(part.clone());
-            }
-        }
-    }
-    whole
+    work::joined(sightings, Sighting::request)
 }
 
 /// Returns how many entries are left.

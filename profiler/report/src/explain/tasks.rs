@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use jprof_model::samples::TimeRange;
+use jprof_model::{SaturatingSum, samples::TimeRange};
 
 use super::{
     TrackedRequest, length, ranked,
@@ -33,7 +33,7 @@ fn heaviest_entry(steps: &[Step], level: usize) -> Option<(&Arc<str>, bool)> {
     let entries =
         steps.iter().filter_map(|it| Some((&it.site.entries.as_ref()?[level], it.weight)));
     let entries = ranked(entries);
-    let total = entries.iter().map(|(_, weight)| *weight).fold(0, u64::saturating_add);
+    let total = entries.iter().map(|(_, weight)| *weight).saturating_sum();
     entries.first().map(|(entry, weight)| (*entry, *weight >= total / 5 * 4))
 }
 
@@ -92,9 +92,5 @@ pub(super) fn take_parts(many: &mut TrackedRequest, ranges: Vec<TimeRange>) -> V
         parts.push(part);
     }
     rest.into_iter().rev().for_each(|work| many.work.append(work));
-    // The page knows the samples by the identity of the whole.
-    if let Some(longest) = parts.iter_mut().max_by_key(|part| length(&part.extent())) {
-        longest.identities.push(many.identity().clone());
-    }
     parts
 }

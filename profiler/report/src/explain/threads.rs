@@ -101,9 +101,7 @@ impl ThreadLog {
         let Exchange { read, written, .. } = *exchange;
         let is_at_read = |time: u64| time.abs_diff(read) <= SLACK_NANOS;
         // A loop that sleeps and then pushes a message can look like this too, but it never idles.
-        // A thread that was first seen just before the read has had no chance to be seen idle.
-        let is_new = (read.saturating_sub(tasks::MIN_TASK_NANOS)..read).contains(&self.first_seen);
-        let takes_tasks = self.idle_end != 0 || self.is_in_task || is_new;
+        let takes_tasks = self.idle_end != 0 || self.is_in_task;
         if !takes_tasks || self.free_since > read.saturating_add(exchange.slack()) {
             return None;
         }

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use foldhash::HashMap;
-use jprof_model::samples::TimeRange;
+use jprof_model::{SaturatingSum, samples::TimeRange};
 
 use super::{
     length, part_of,
@@ -144,7 +144,7 @@ fn charge_estimates(
     }
     let room = between_waits.0.into_iter().flat_map(|(start, end)| free.claim(&(start..end)));
     let room: u64 = room.map(|it| length(&it)).sum();
-    let total = estimates.iter().map(|index| steps[*index].weight).fold(0, u64::saturating_add);
+    let total = estimates.iter().map(|index| steps[*index].weight).saturating_sum();
     let (mut weight_left, mut room_left) = (total, room.min(total));
     for index in estimates {
         let weight = steps[index].weight.min(weight_left);

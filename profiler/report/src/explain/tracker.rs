@@ -24,8 +24,6 @@ pub(super) struct Tracker {
     pub open: HashMap<Identity, TrackedRequest>,
     pub threads: Threads,
     pub unclaimed: UnclaimedResponses,
-    /// The part that each sample of the last batch went to, or may yet go to.
-    pub owners: Vec<Option<Identity>>,
     pub batch_number: u64,
 }
 
@@ -33,31 +31,27 @@ impl Tracker {
     pub fn add(&mut self, reader: &mut BatchReader<'_>) {
         let batch = reader.batch;
         self.batch_number += 1;
-        self.owners = vec![None; batch.samples.len()];
-        let mut order = Vec::from_iter(0..batch.samples.len());
+        let mut samples = Vec::from_iter(&batch.samples);
         // A wait for a lock follows the step that has the same time, which decides whose it is.
-        order.sort_by_cached_key(|it| {
-            (batch.samples[*it].time, !reader.is_step(&batch.samples[*it]))
-        });
+        samples.sort_by_cached_key(|it| (it.time, !reader.is_step(it)));
         let mut responses = Vec::from_iter(&batch.responses);
         responses.sort_by_key(|response| response.written);
         let mut responses = responses.into_iter().peekable();
-        for index in order {
-            let sample = &batch.samples[index];
+        for sample in samples {
             while let Some(response) = responses.next_if(|it| it.written <= sample.time) {
                 self.add_response(response, reader);
             }
             if reader.is_step(sample) {
-                self.owners[index] = self.add_step(sample, reader);
+                self.add_step(sample, reader);
             }
             if !reader.is_step(sample) || reader.is_lock_wait(sample) {
-                self.owners[index] = self.add_detail(sample, reader);
+                self.add_detail(sample, reader);
             }
         }
         responses.for_each(|response| self.add_response(response, reader));
     }
 
-    fn add_step(&mut self, sample: &Sample, reader: &mut BatchReader<'_>) -> Option<Identity> {
+    fn add_step(&mut self, sample: &Sample, reader: &mut BatchReader<'_>) -> Option<()> {
         let mut step = reader.step(sample);
         let request = reader.batch.table.request(sample.request);
         let is_idle = reader.is_idle(sample, &step);
@@ -68,13 +62,12 @@ impl Tracker {
             task.service = reader.service(step.worker.thread.process);
             task.last_batch = self.batch_number;
             self.open.entry(task.identity().clone()).or_insert(task);
-            return None;
+            return Some(());
         }
         let has_spare = thread.as_ref().is_some_and(|it| self.threads.note_busy(it, &step));
         let Some(request) = request else {
-            let log = self.threads.get(&thread?)?;
-            log.period.work.add_step(step);
-            return log.task_identity();
+            self.threads.get(&thread?)?.period.work.add_step(step);
+            return Some(());
         };
         let worker = step.worker.clone();
         let identity = match Identity::of(worker.thread.process, request) {
@@ -97,7 +90,7 @@ impl Tracker {
             add_surroundings(tracked, log, &step);
         }
         tracked.add_step(step, request.end);
-        Some(identity)
+        Some(())
     }
 
     /// Returns the request with the same logging context that the thread has worked for, without a
@@ -120,7 +113,7 @@ impl Tracker {
     }
 
     /// Adds a sample that tells what a step waited for or allocated, and has no time of its own.
-    fn add_detail(&mut self, sample: &Sample, reader: &mut BatchReader<'_>) -> Option<Identity> {
+    fn add_detail(&mut self, sample: &Sample, reader: &mut BatchReader<'_>) -> Option<()> {
         let table = &reader.batch.table;
         let request = table.request(sample.request);
         let process = table.threads[worker_of(sample).0 as usize].process;
@@ -133,7 +126,7 @@ impl Tracker {
                     if reader.is_lock_wait(sample) {
                         log.period.work.add_lock_wait(reader.lock_wait(sample));
                     }
-                    return log.task_identity();
+                    return Some(());
                 };
                 self.current_by_context(&thread, request, 0)?
             }
@@ -145,7 +138,7 @@ impl Tracker {
         if reader.is_lock_wait(sample) {
             tracked.work.add_lock_wait(reader.lock_wait(sample));
         }
-        Some(identity)
+        Some(())
     }
 
     fn add_response(&mut self, response: &Response, reader: &BatchReader<'_>) {

@@ -1,9 +1,15 @@
 //! The samples of a request or a task, with names in place of a batch's indices.
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    borrow::BorrowMut,
+    hash::Hash,
+    sync::{Arc, LazyLock},
+};
 
 use foldhash::HashMap;
-use jprof_model::{Pid, frames::Thread, samples::TimeRange, state::State, wait_facts::WaitFacts};
+use jprof_model::{
+    Pid, SaturatingSum, frames::Thread, samples::TimeRange, state::State, wait_facts::WaitFacts,
+};
 
 use super::{
     Actor, length,
@@ -94,6 +100,11 @@ impl Step {
             && self.site.awaited_pool.is_none()
     }
 
+    /// Whether the thread has waited for `thread`, which then woke it.
+    pub fn has_awaited(&self, thread: &Thread) -> bool {
+        self.may_await_thread() && self.facts().waker_id == Some(thread.id)
+    }
+
     /// Whether it is one wait of which both ends were seen, and no random sample.
     pub fn is_timed(&self) -> bool {
         matches!(self.basis, Basis::Measured | Basis::Followed)
@@ -122,6 +133,29 @@ impl Step {
         // Only the last part of a wait knows who has ended it.
         self.facts = next.facts.clone().or(self.facts.take());
     }
+}
+
+/// Puts steps in order of their starts, and joins the parts of each wait that have the same `key`.
+pub(super) fn joined<'a, T: BorrowMut<Step> + Clone + 'a, K: Eq + Hash>(
+    parts: impl IntoIterator<Item = &'a T>,
+    key: impl Fn(&'a T) -> K,
+) -> Vec<T> {
+    let mut parts = Vec::from_iter(parts.into_iter().map(|it| (it, it.borrow())));
+    parts.sort_by_key(|(_, step)| step.range.start);
+    let mut whole = Vec::<T>::with_capacity(parts.len());
+    let mut latest = HashMap::<_, usize>::default();
+    for (part, step) in parts {
+        let key = (&step.worker.key, key(part));
+        let earlier = latest.get(&key).map(|index| whole[*index].borrow_mut());
+        match earlier.filter(|it| it.is_continued_by(step)) {
+            Some(earlier) => earlier.extend(step),
+            None => {
+                latest.insert(key, whole.len());
+                whole.push(part.clone());
+            }
+        }
+    }
+    whole
 }
 
 /// A part of a wait for a lock, during which the lock had one holder.
@@ -170,21 +204,7 @@ impl Work {
     /// Returns the steps in order of their starts, with the parts of each wait joined. Those parts
     /// can have come under different identities, since each batch reads the thread's request anew.
     pub fn steps_in_order(&self) -> Vec<Step> {
-        let mut parts = Vec::from_iter(&self.steps);
-        parts.sort_by_key(|step| step.range.start);
-        let mut steps = Vec::<Step>::with_capacity(parts.len());
-        let mut latest = HashMap::<_, usize>::default();
-        for part in parts {
-            let earlier = latest.get(&part.worker.key).map(|index| &mut steps[*index]);
-            match earlier.filter(|it| it.is_continued_by(part)) {
-                Some(earlier) => earlier.extend(part),
-                None => {
-                    latest.insert(&part.worker.key, steps.len());
-                    steps.push(part.clone());
-                }
-            }
-        }
-        steps
+        joined(&self.steps, |_| ())
     }
 
     /// Returns when a wait began. Random polls can have found an unmounted thread in it before it
@@ -207,9 +227,8 @@ impl Work {
     /// Whether the thread of `other` has ended one of these waits, which took most of its time.
     pub fn has_awaited(&self, other: &Self) -> bool {
         let Some(first) = other.steps.first() else { return false };
-        let is_ended_by_it = |it: &&Step| it.facts().waker_id == Some(first.worker.thread.id);
-        let waits = self.steps.iter().filter(|it| it.may_await_thread()).filter(is_ended_by_it);
-        waits.map(|it| it.weight).fold(0, u64::saturating_add) > other.weight() / 2
+        let waits = self.steps.iter().filter(|it| it.has_awaited(&first.worker.thread));
+        waits.map(|it| it.weight).saturating_sum() > other.weight() / 2
     }
 
     pub fn add_lock_wait(&mut self, wait: LockWait) {
@@ -237,7 +256,7 @@ impl Work {
 
     /// Returns the nanoseconds that the steps stand for.
     pub fn weight(&self) -> u64 {
-        self.steps.iter().map(|step| step.weight).fold(0, u64::saturating_add)
+        self.steps.iter().map(|step| step.weight).saturating_sum()
     }
 
     pub fn len(&self) -> usize {
@@ -248,7 +267,7 @@ impl Work {
     pub fn awaiting_within(&self, range: &TimeRange) -> u64 {
         let waits = self.steps.iter().filter(|step| step.may_await_thread());
         let parts = waits.map(|step| super::overlap(&step.range, range));
-        parts.fold(0, u64::saturating_add).min(length(range))
+        parts.saturating_sum().min(length(range))
     }
 
     pub fn is_abridged(&self) -> bool {

@@ -76,10 +76,10 @@ pub struct Footprint {
 impl Footprint {
     /// Whether the request includes what the thread called `name` did during `time`, given that the
     /// samples of that time have no identity.
-    pub(super) fn has_work(&self, name: &str, time: &TimeRange, request: Option<&Request>) -> bool {
+    pub fn has_work(&self, name: &str, time: &TimeRange, context: &ContextValues) -> bool {
         let middle = time.start.midpoint(time.end);
         let is_within = |range: &TimeRange| (range.start..=range.end).contains(&middle);
-        request.is_none_or(|it| it.context.iter().all(|pair| self.context.contains(pair)))
+        context.iter().all(|pair| self.context.contains(pair))
             && self.threads.iter().any(|(thread, range)| **thread == *name && is_within(range))
     }
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use jprof_model::{
     events,
-    request::{NO_REQUESTS, Request},
+    request::{ContextValues, NO_REQUESTS, Request},
     samples::{Batch, Sample, TimeRange},
     text::short_name,
 };
@@ -82,7 +82,7 @@ fn replies(batch: &Batch) -> impl Iterator<Item = Evidence> {
 /// Returns the test of whether a sample or a response of this batch belongs to `id`.
 fn matcher(batch: &Batch, id: &RequestId) -> impl Fn(&Evidence) -> bool {
     let by_label = Vec::from_iter(batch.table.requests.iter().map(|it| id.is_of(it)));
-    let short_id = id.short_id();
+    let (short_id, no_context) = (id.short_id(), ContextValues::default());
     move |evidence| {
         let thread = &batch.table.threads[evidence.thread as usize];
         let request = batch.table.request(evidence.request);
@@ -90,8 +90,9 @@ fn matcher(batch: &Batch, id: &RequestId) -> impl Fn(&Evidence) -> bool {
         let is_by_id = match (&id.footprint, identity) {
             (Some(footprint), Some(identity)) => footprint.identities.contains(&identity),
             (Some(footprint), None) => {
+                let context = request.map_or(&no_context, |it| &it.context);
                 thread.process == footprint.process
-                    && footprint.has_work(&thread.name, &evidence.time, request)
+                    && footprint.has_work(&thread.name, &evidence.time, context)
             }
             (None, identity) => short_id.zip(identity).is_some_and(|(id, it)| it.id() == id),
         };

@@ -17,6 +17,7 @@ use jprof_model::{
 
 use super::{
     data::{Data, EventData, LossData, RequestData, offset, state_number},
+    owners::Owners,
     rows::{Key, Row, Rows},
     tables::{Node, Tables, printable_label},
     write::write_page,
@@ -43,14 +44,13 @@ pub struct Page {
     /// The number of rows past which they are merged next. It is above `max_rows` if the last merge
     /// could not free enough, so that not every batch merges again in vain.
     next_merge: usize,
+    /// The number of owners, beside the open requests, past which they are pruned next.
+    next_pruning: usize,
     is_timed: bool,
     stalls: Rows,
     stall_titles: IndexSet<String, RandomState>,
     requests: Slowest,
-    /// The provisional number of each request. Rows use it until the end, when it is known which
-    /// requests the page lists.
-    request_numbers: HashMap<Identity, u32>,
-    last_request_number: u32,
+    owners: Owners,
     programs: BTreeMap<Pid, String>,
     notes: Notes,
 }
@@ -89,9 +89,11 @@ impl Sink for Page {
         let is_full = self.row_count() > self.next_merge;
         // A filter can leave many requests that have no rows, so their numbers need a limit of
         // their own.
-        if is_full || self.request_numbers.len() > self.requests.candidate_count() + self.max_rows {
-            self.request_numbers.retain(|key, _| self.is_timed && self.requests.is_candidate(key));
-            self.renumber_requests(&self.request_numbers.values().map(|it| (*it, *it)).collect());
+        let explainer = self.requests.explainer();
+        if is_full || self.owners.len() > explainer.open_count() + self.next_pruning {
+            let kept = Vec::from_iter(self.requests.so_far().map(|it| &it.footprint));
+            self.owners.prune(all_rows(&mut self.events), &kept, explainer);
+            self.next_pruning = self.owners.len() + self.max_rows;
         }
         if is_full {
             self.merge_rows();
@@ -112,12 +114,12 @@ impl Page {
             events: BTreeMap::new(),
             max_rows,
             next_merge: max_rows,
+            next_pruning: max_rows,
             is_timed: true,
             stalls: Rows::default(),
             stall_titles: IndexSet::default(),
             requests: Slowest::new(SLOWEST_REQUESTS, SLOWEST_OF_A_ROUTE, Selection::default()),
-            request_numbers: HashMap::default(),
-            last_request_number: 0,
+            owners: Owners::default(),
             programs: BTreeMap::new(),
             notes: Notes::default(),
         }
@@ -126,13 +128,6 @@ impl Page {
     fn add_samples(&mut self, batch: &Batch) {
         let table = &batch.table;
         let frames = self.tables.frames(&table.locations);
-        let mut number = |identity: Option<&Identity>| {
-            let new = || {
-                self.last_request_number = self.last_request_number.wrapping_add(1).max(1);
-                self.last_request_number
-            };
-            identity.map_or(0, |it| *self.request_numbers.entry(it.clone()).or_insert_with(new))
-        };
         // The batch's table still has the entries of samples that a filter dropped. Entries are
         // therefore copied only when a sample refers to them.
         let mut threads = HashMap::default();
@@ -146,7 +141,7 @@ impl Page {
             let new = || tables.stack(&table.stacks[stack as usize], &frames, thread);
             (thread, *nodes.entry((thread, stack)).or_insert_with(new))
         };
-        for (index, sample) in batch.samples.iter().enumerate() {
+        for sample in &batch.samples {
             let Some(Gathered { overview, rows, abridged }) = self.events.get_mut(&sample.event)
             else {
                 continue;
@@ -170,7 +165,7 @@ impl Page {
                 thread,
                 stack: node.number,
                 label,
-                request: number(self.requests.explainer().owner(index)),
+                request: self.owners.number_of_sample(batch, sample),
                 ..Key::default()
             };
             if let Some(counterpart) =
@@ -181,8 +176,8 @@ impl Page {
                 (key.waiter_thread, key.waiter_stack) = (thread, node.number);
                 let process = table.threads[counterpart.thread as usize].process;
                 let holder = table.request(counterpart.request);
-                key.holder_request =
-                    number(holder.and_then(|it| Identity::of(process, it)).as_ref());
+                let holder = holder.and_then(|it| Identity::of(process, it));
+                key.holder_request = holder.map_or(0, |it| self.owners.number_of(it));
             }
             let range = sample.time..sample.time.saturating_add(sample.duration);
             rows.add(key, range, sample.count, sample.weight);
@@ -206,10 +201,6 @@ impl Page {
 
     fn row_count(&self) -> usize {
         self.events.values().map(|it| it.rows.all.len()).sum::<usize>() + self.stalls.all.len()
-    }
-
-    fn keys(&mut self) -> impl Iterator<Item = &mut Key> {
-        self.events.values_mut().flat_map(|it| &mut it.rows.all).map(|Row { key, .. }| key)
     }
 
     fn coverage(&self) -> Coverage {
@@ -239,16 +230,6 @@ impl Page {
         self.next_merge = self.max_rows.max(self.row_count() * 4 / 3);
     }
 
-    /// Replaces the number of each row's requests. A request that is not in `numbers` is removed
-    /// from its rows.
-    fn renumber_requests(&mut self, numbers: &HashMap<u32, u32>) {
-        for key in self.keys() {
-            for request in [&mut key.request, &mut key.holder_request] {
-                *request = numbers.get(request).copied().unwrap_or(0);
-            }
-        }
-    }
-
     pub(super) fn finish(mut self, provenance: &Provenance) -> Data {
         let recorded = Vec::from_iter(self.coverage().ranges());
         let origin = if self.is_timed {
@@ -261,18 +242,14 @@ impl Page {
         } else {
             (Vec::new(), String::new())
         };
-        let identities = slowest.iter().zip(1..).flat_map(|(request, place)| {
-            request.identities.iter().map(move |identity| (identity, place))
-        });
-        let listed =
-            identities.filter_map(|(it, place)| Some((*self.request_numbers.get(it)?, place)));
-        self.renumber_requests(&listed.collect());
+        let listed = Vec::from_iter(slowest.iter().map(|it| &it.footprint));
+        std::mem::take(&mut self.owners).finish(all_rows(&mut self.events), &listed);
         if !self.is_timed || self.events.values().any(|it| it.rows.resolution != 0) {
             self.merge_rows();
         }
 
         let (mut data, places) = std::mem::take(&mut self.tables).finish();
-        for key in self.keys() {
+        for Row { key, .. } in all_rows(&mut self.events) {
             (key.stack, key.waiter_stack) =
                 (places[key.stack as usize], places[key.waiter_stack as usize]);
         }
@@ -304,6 +281,10 @@ impl Page {
             ..data
         }
     }
+}
+
+fn all_rows(events: &mut BTreeMap<Event, Gathered>) -> impl Iterator<Item = &mut Row> {
+    events.values_mut().flat_map(|it| &mut it.rows.all)
 }
 
 fn quality(overview: &Profile, abridged: u64, is_filtered: bool) -> String {
@@ -345,7 +326,7 @@ fn slowest_requests(slowest: &mut Slowest) -> (Vec<Explanation>, String) {
 fn request_data(explanation: &Explanation, origin: u64) -> RequestData {
     let Explanation { request, range, .. } = explanation;
     RequestData {
-        id: explanation.id().to_string(),
+        id: explanation.id.to_string(),
         trace: request.trace.text(),
         label: printable_label(explanation.route.as_deref().unwrap_or_default(), &request.context),
         start: offset(range.start, origin),

@@ -6,6 +6,7 @@
 mod data;
 mod difference;
 mod gather;
+mod owners;
 #[cfg(test)]
 mod parity;
 mod read;

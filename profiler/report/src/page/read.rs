@@ -10,7 +10,7 @@ use base64::{engine::general_purpose::STANDARD, read::DecoderReader};
 use flate2::read::GzDecoder;
 use foldhash::HashMap;
 use jprof_model::{
-    Pid,
+    Pid, SaturatingSum,
     attributes::Attributes,
     events::{Event, Unit},
     frames::{Function, Kind, Line, Location, Module, Thread},
@@ -155,8 +155,7 @@ fn batch(data: &Data, stored: &EventData, parents: &[u32]) -> Result<Batch, Read
         lines.iter().for_each(|line| remarks.read(line));
         remarks.apply(&mut batch);
     } else {
-        let kept =
-            batch.samples.iter().map(|it| it.samples_taken(true)).fold(0, u64::saturating_add);
+        let kept = batch.samples.iter().map(|it| it.samples_taken(true)).saturating_sum();
         read_legacy::add_losses(&mut batch, &stored.quality, kept);
     }
     Ok(batch)

@@ -34,7 +34,7 @@ pub struct Key {
 
 pub struct Row {
     pub key: Key,
-    range: TimeRange,
+    pub range: TimeRange,
     count: u64,
     weight: u64,
     is_rounded: bool,

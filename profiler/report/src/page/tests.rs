@@ -14,7 +14,10 @@ use super::{
     gather::{MAX_ROWS, Page},
     tree::Tree,
 };
-use crate::formats::Provenance;
+use crate::{
+    explain::examples::{idle, request, respond, run, shop},
+    formats::Provenance,
+};
 
 const MILLI: u64 = SECOND / 1000;
 
@@ -167,4 +170,38 @@ fn the_data_marks_the_events_that_the_scripts_treat_specially() {
     assert_eq!(names(|event| event.has_equal_weights), ["cpu"]);
     assert_eq!(names(|event| event.has_all_thread_time), ["wall"]);
     assert_eq!(names(|event| event.is_of_lock_holders), ["lock-holder"]);
+}
+
+/// Returns the nanoseconds that the page gives to the slowest request.
+fn time_of_slowest(max_rows: usize, batches: &[Batch]) -> u64 {
+    let data = data(Page::with_max_rows(max_rows), batches);
+    rows(&data.events[0].rows).iter().filter(|row| row.1[2] == 1).map(|row| row.0[2]).sum()
+}
+
+#[test]
+fn a_request_has_its_unlabelled_samples_even_from_an_earlier_batch() {
+    let at = |second: u64| {
+        let start = START + second * SECOND;
+        Batch { range: start..start + 2 * SECOND, ..shop() }
+    };
+    let work = ("a", "shop.Shop.price");
+    let mut batches = Vec::from_iter((0..60).map(|it| at(2 * it)));
+    let label = request(&mut batches[0], 1, 1980);
+    run(&mut batches[0], None, work, 1900..1980);
+    run(&mut batches[0], label, work, 1980..1990);
+    run(&mut batches[0], None, work, 1990..2000);
+    let label = request(&mut batches[1], 1, 1980);
+    run(&mut batches[1], label, work, 0..300);
+    batches[1..].iter_mut().for_each(|it| run(it, None, work, 300..2000));
+    assert_eq!([MAX_ROWS, 500].map(|it| time_of_slowest(it, &batches)), [320 * MILLI; 2]);
+}
+
+#[test]
+fn a_request_that_only_its_response_shows_has_its_samples() {
+    let mut batch = shop();
+    idle(&mut batch, "a", 0..100);
+    run(&mut batch, None, ("a", "shop.Shop.price"), 100..900);
+    respond(&mut batch, None, "a", [100, 100, 900]);
+    idle(&mut batch, "a", 900..2000);
+    assert_eq!(time_of_slowest(MAX_ROWS, &[batch]), 800 * MILLI);
 }

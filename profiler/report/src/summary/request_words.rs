@@ -24,7 +24,7 @@ pub(super) fn title(request: &Explanation) -> String {
     let context =
         request.request.context.iter().map(|(key, value)| short_name(&format!("{key}={value}")));
     let parts =
-        [request.id().to_string(), request.request.trace.text(), name].into_iter().chain(context);
+        [request.id.to_string(), request.request.trace.text(), name].into_iter().chain(context);
     Vec::from_iter(parts.filter(|part| !part.is_empty())).join("  ")
 }
 

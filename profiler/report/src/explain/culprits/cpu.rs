@@ -1,6 +1,6 @@
 //! Finds who had the CPU that a request waited for, or used up its cgroup's quota.
 
-use jprof_model::wait_facts::SAME_JVM;
+use jprof_model::{SaturatingSum, wait_facts::SAME_JVM};
 
 use super::{Share, Windows, scaled, total, without_evidence};
 use crate::explain::{
@@ -46,7 +46,7 @@ pub(super) fn rivals(inquiry: &Inquiry<'_>, slices: &[&Slice]) -> Vec<Share> {
     let ticks = inquiry.around().sightings(&Topic::Running(inquiry.process), &windows.span());
     let own = windows.shares(ticks.filter(|it| !inquiry.is_own(it.request()) && !is_waiter(it)));
     shares.extend(scaled(without_evidence(own), total(&at_home), 0));
-    let known = shares.iter().map(|it| it.nanos).fold(0, u64::saturating_add);
+    let known = shares.iter().map(|it| it.nanos).saturating_sum();
     // Too few waits with a rival would be no fair sample of them all.
     if known >= total(slices) / 4 { scaled(shares, total(slices), 0) } else { Vec::new() }
 }
@@ -69,7 +69,7 @@ pub(super) fn quota_users(
     let periods = Windows::of(&periods);
     let ticks = inquiry.around().sightings(&Topic::Running(inquiry.process), &periods.span());
     let shares = without_evidence(periods.shares(ticks));
-    let used = shares.iter().map(|it| it.nanos).fold(0, u64::saturating_add);
+    let used = shares.iter().map(|it| it.nanos).saturating_sum();
     let quota = part_of(limit.quota, periods.length(), limit.period);
     let has_evidence = used >= quota / 2 && shares.len() >= MIN_TICKS;
     if has_evidence { scaled(shares, total(slices), quota) } else { Vec::new() }

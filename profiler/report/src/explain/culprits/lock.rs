@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use jprof_model::SaturatingSum;
+
 use super::{Share, Windows, scaled, total};
 use crate::explain::{
     Actor, Cause, Resource, SLACK_NANOS,
@@ -51,7 +53,7 @@ impl<'a> LockWaits<'a> {
     pub fn parts(&self, step: &Step, nanos: u64) -> Vec<(HeldLock<'a>, u64)> {
         let waits = self.of_step(step).into_iter();
         let parts = ranked(waits.map(|wait| ((&wait.class, &wait.holder), wait.nanos)));
-        let total = parts.iter().map(|(_, nanos)| *nanos).fold(0, u64::saturating_add);
+        let total = parts.iter().map(|(_, nanos)| *nanos).saturating_sum();
         let whole = total.max(step.weight);
         parts.into_iter().map(|(key, part)| (key, part_of(nanos, part, whole))).collect()
     }
@@ -74,7 +76,7 @@ impl<'a> LockWaits<'a> {
             let own = self.of_step(step).into_iter().filter_map(share).collect();
             shares.extend(scaled(own, slice.nanos, step.weight));
         }
-        let known = shares.iter().map(|it| it.nanos).fold(0, u64::saturating_add);
+        let known = shares.iter().map(|it| it.nanos).saturating_sum();
         if known >= total(slices) / 3 { shares } else { Vec::new() }
     }
 }
@@ -101,8 +103,7 @@ pub(super) fn initializer(
     let slack = inquiry.explainer.recorded.period.saturating_mul(2).saturating_add(SLACK_NANOS);
     let fits = |steps: &Vec<&Sighting>| {
         let end = steps.iter().map(|it| it.step.range.end).max().unwrap_or(0);
-        let weight =
-            steps.iter().map(|it| windows.weight_of(&it.step)).fold(0, u64::saturating_add);
+        let weight = steps.iter().map(|it| windows.weight_of(&it.step)).saturating_sum();
         end.saturating_add(slack) >= windows.span().end && weight >= windows.length() / 2
     };
     let Some(steps) = only(by_thread.into_values().filter(fits)) else { return Vec::new() };

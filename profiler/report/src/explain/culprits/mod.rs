@@ -10,7 +10,7 @@ mod queue;
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use foldhash::HashMap;
-use jprof_model::{frames::names, samples::TimeRange};
+use jprof_model::{SaturatingSum, frames::names, samples::TimeRange};
 
 pub(super) use self::{lock::LockWaits, queue::server_queue};
 use super::{
@@ -85,7 +85,7 @@ fn merge<'a>(inquiry: &Inquiry<'_>, shares: &'a [Share]) -> Option<(Culprit, &'a
         ranked(actors.iter().filter_map(|(it, nanos)| Some((it.request.as_ref()?, *nanos))));
     let culprit = Culprit {
         actor: actor.clone(),
-        nanos: actors.iter().map(|(_, nanos)| *nanos).fold(0, u64::saturating_add),
+        nanos: actors.iter().map(|(_, nanos)| *nanos).saturating_sum(),
         requests: requests.iter().take(MAX_LISTED_REQUESTS).map(|(it, _)| (*it).clone()).collect(),
         request_count: requests.len(),
         is_self: requests.len() == 1 && inquiry.is_own(actor.request.as_ref()),
@@ -143,7 +143,7 @@ fn other_requests(inquiry: &Inquiry<'_>, slices: &[&Slice]) -> Vec<Share> {
 }
 
 fn total(slices: &[&Slice]) -> u64 {
-    slices.iter().map(|it| it.nanos).fold(0, u64::saturating_add)
+    slices.iter().map(|it| it.nanos).saturating_sum()
 }
 
 /// The times in which slices lie, in order and without overlaps.
@@ -212,7 +212,7 @@ fn with_main_methods(mut shares: Vec<Share>) -> Vec<Share> {
 
 /// Turns amounts of any unit into parts of `nanos`. They stand for all of that only if they reach `whole`.
 fn scaled(mut shares: Vec<Share>, nanos: u64, whole: u64) -> Vec<Share> {
-    let whole = shares.iter().map(|it| it.nanos).fold(0, u64::saturating_add).max(whole);
+    let whole = shares.iter().map(|it| it.nanos).saturating_sum().max(whole);
     shares.iter_mut().for_each(|it| it.nanos = part_of(nanos, it.nanos, whole));
     shares
 }

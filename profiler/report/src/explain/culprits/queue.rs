@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use jprof_model::samples::TimeRange;
+use jprof_model::{SaturatingSum, samples::TimeRange};
 
 use super::{Share, Windows, scaled, total};
 use crate::explain::{
@@ -37,13 +37,11 @@ pub fn server_queue(
     };
     let windows = Windows::of([range]);
     let busy = sightings.iter().filter(|it| !it.is_idle).map(|it| windows.weight_of(&it.step));
-    let is_busy = busy.fold(0, u64::saturating_add) >= windows.length() / 2;
+    let is_busy = busy.saturating_sum() >= windows.length() / 2;
     // In Jetty, the pool's selector can take a request up itself once another thread has come free.
     let are_others_busy = || {
-        let nanos = shares(inquiry, &windows, |it| it.step.worker.pool == *pool)
-            .into_iter()
-            .map(|it| it.nanos);
-        nanos.fold(0, u64::saturating_add) / MANY_THREADS >= windows.length()
+        let nanos = busy_nanos(inquiry, &windows, |it| it.step.worker.pool == *pool);
+        nanos / MANY_THREADS >= windows.length()
     };
     let is_busy = is_busy || (kind == QueueKind::Server && are_others_busy());
     let is_full =
@@ -66,7 +64,7 @@ pub(super) fn occupants(
     };
     let windows = Windows::of_slices(slices);
     scaled(
-        shares(inquiry, &windows, |it| is_member(&it.step.worker)),
+        windows.shares(others(inquiry, &windows).filter(|it| is_member(&it.step.worker))),
         total(slices),
         windows.length(),
     )
@@ -75,24 +73,30 @@ pub(super) fn occupants(
 /// Returns the virtual threads that were on the platform threads which all of them share.
 pub(super) fn carrier_users(inquiry: &Inquiry<'_>, slices: &[&Slice]) -> Vec<Share> {
     let windows = Windows::of_slices(slices);
-    scaled(shares(inquiry, &windows, is_mounted), total(slices), windows.length())
+    let mounted = others(inquiry, &windows).filter(|it| is_mounted(it));
+    scaled(windows.shares(mounted), total(slices), windows.length())
 }
 
 fn are_carriers_busy(inquiry: &Inquiry<'_>, range: &TimeRange) -> bool {
     let windows = Windows::of([range]);
-    let nanos = shares(inquiry, &windows, is_mounted).into_iter().map(|it| it.nanos);
-    nanos.fold(0, u64::saturating_add) >= windows.length() / 5 * 4
+    busy_nanos(inquiry, &windows, is_mounted) >= windows.length() / 5 * 4
 }
 
 fn is_mounted(Sighting { step, .. }: &Sighting) -> bool {
     step.worker.is_virtual && !step.basis.is_unmounted()
 }
 
-fn shares(
+/// Returns what the JVM's threads did for other requests, or for none, during the windows.
+fn others<'a>(inquiry: &'a Inquiry<'_>, windows: &Windows) -> impl Iterator<Item = &'a Sighting> {
+    let all = inquiry.around().sightings(&Topic::Working(inquiry.process), &windows.span());
+    all.filter(|it| !inquiry.is_own(it.request()))
+}
+
+fn busy_nanos(
     inquiry: &Inquiry<'_>,
     windows: &Windows,
     is_wanted: impl Fn(&Sighting) -> bool,
-) -> Vec<Share> {
-    let all = inquiry.around().sightings(&Topic::Working(inquiry.process), &windows.span());
-    windows.shares(all.filter(|it| is_wanted(it) && !inquiry.is_own(it.request())))
+) -> u64 {
+    let wanted = others(inquiry, windows).filter(|it| is_wanted(it));
+    wanted.map(|it| windows.weight_of(&it.step)).saturating_sum()
 }

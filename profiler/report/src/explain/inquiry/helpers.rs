@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use jprof_model::{samples::TimeRange, state::State};
+use jprof_model::{SaturatingSum, samples::TimeRange, state::State};
 
 use super::Inquiry;
 use crate::explain::{
@@ -136,7 +136,7 @@ fn work_of_virtual_thread(inquiry: &Inquiry<'_>, wait: &Step) -> Option<Vec<Sigh
         let first = steps.iter().map(|it| it.step.range.start).min().unwrap_or(0);
         let last = steps.iter().map(|it| it.step.range.end).max().unwrap_or(0);
         // A periodic job can have a run at each end of the wait, and nothing in between.
-        let weight = steps.iter().map(|it| it.step.weight).fold(0, u64::saturating_add);
+        let weight = steps.iter().map(|it| it.step.weight).saturating_sum();
         **key != wait.worker.key
             && weight >= (end - start) / 2
             && first.abs_diff(start) <= tolerance

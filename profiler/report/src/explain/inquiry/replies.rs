@@ -5,7 +5,7 @@
 
 use std::cell::LazyCell;
 
-use jprof_model::{samples::TimeRange, state::State};
+use jprof_model::{SaturatingSum, samples::TimeRange, state::State};
 
 use super::Inquiry;
 use crate::explain::{
@@ -97,7 +97,7 @@ fn own_reply<'a>(inquiry: &'a Inquiry<'_>, slice: &Slice) -> Option<&'a SeenRepl
     let margin = length(window) / 4;
     let middle = window.start + margin..window.end - margin;
     let of_peer = || own.iter().filter(|it| it.peer == best.peer);
-    let covered = of_peer().map(|it| overlap(&it.range, window)).fold(0, u64::saturating_add);
+    let covered = of_peer().map(|it| overlap(&it.range, window)).saturating_sum();
     let is_long =
         slice.step.as_ref().is_none_or(Step::is_timed) && length(window) >= MIN_TASK_NANOS;
     let fits =

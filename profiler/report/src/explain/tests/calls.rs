@@ -61,7 +61,7 @@ fn a_filter_before_the_span_and_a_pool_with_only_a_span_are_parts_of_the_call() 
         assert_eq!(kinds_and_millis(request), [(CauseKind::Network, 900)]);
         assert_eq!(request.route.as_deref(), Some("GET /order"));
         assert_eq!(
-            (request.request.trace, request.id()),
+            (request.request.trace, request.id),
             (Id([1; 16]), Identity::Call(Pid(0), 7).id())
         );
     }

@@ -32,7 +32,7 @@ fn each_request_is_given_once_when_it_has_been_quiet_for_long_or_else_at_the_end
 fn quick_requests_are_forgotten_once_they_have_ended() {
     let mut slowest = Slowest::new(3, 0, Selection::default());
     (1..=100).for_each(|it| slowest.add(&one_wait(it * 60, it as u8, 1000 - it)));
-    assert_eq!(slowest.candidate_count(), 4);
+    assert_eq!((slowest.explainer().open_count(), slowest.so_far().count()), (1, 3));
     let ranking = slowest.finish();
     assert_eq!((durations(&ranking.requests), ranking.is_partial()), (vec![999, 998, 997], true));
 }
@@ -60,16 +60,4 @@ fn the_oldest_requests_are_ended_early_if_too_many_are_open() {
         explainer.add(&batch).len()
     });
     assert_eq!((ended, explainer.recorded().has_overflowed), ([0, count], true));
-}
-
-#[test]
-fn a_sample_with_no_request_between_two_of_one_request_has_that_owner() {
-    let mut batch = shop();
-    let request = request(&mut batch, 1, 0);
-    for (request, millis) in [(request, 0..10), (None, 10..20), (request, 20..30), (None, 30..40)] {
-        run(&mut batch, request, ("a", "shop.Shop.price"), millis);
-    }
-    let mut explainer = Explainer::new(Selection::default());
-    assert!(explainer.add(&batch).is_empty());
-    assert_eq!([1, 2, 3].map(|it| explainer.owner(it) == explainer.owner(0)), [true, true, false]);
 }

@@ -105,7 +105,7 @@ fn a_task_that_a_request_waits_for_is_a_part_of_that_request() {
 #[test]
 fn the_id_of_a_task_selects_its_samples_and_not_the_idle_waits_around_it() {
     let batch = || between_idle_waits("single", |it| fetch(it, None, ("single", FETCH), 100..1100));
-    let mut id: crate::filter::RequestId = explained(batch())[0].id().to_string().parse().unwrap();
+    let mut id: crate::filter::RequestId = explained(batch())[0].id.to_string().parse().unwrap();
     let mut slowest =
         Slowest::new(1, 0, Selection { request: Some(id.clone()), ..Selection::default() });
     slowest.add(&batch());

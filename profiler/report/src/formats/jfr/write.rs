@@ -9,6 +9,7 @@ use std::io;
 use foldhash::HashMap;
 use jprof_common::record::Outcome;
 use jprof_model::{
+    SaturatingSum,
     events::{Event, Measure, StandardType},
     samples::{Batch, Counterpart, Sample, Sampling},
     state::State,
@@ -60,7 +61,7 @@ pub fn chunk(batch: &Batch, position: Position) -> io::Result<Vec<u8>> {
         // two events of one type.
         let standard = event.jfr.standard.filter(|it| !used.contains(&types_of(*it)[0]));
         if let Some(standard) = standard {
-            let count = samples().map(|sample| sample.count).fold(0, u64::saturating_add);
+            let count = samples().map(|sample| sample.count).saturating_sum();
             if standard == StandardType::Execution && count > MAX_EXECUTION_SAMPLES {
                 let cause =
                     "JFR takes an event for each sample, and there are over 20 million at once";

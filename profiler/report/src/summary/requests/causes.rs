@@ -39,7 +39,7 @@ pub fn write(incidents: &[Incident], count: usize, origin: u64) -> String {
             "{:26}The worst took {} ms: --trace {}",
             "",
             millis(example.duration()),
-            example.id()
+            example.id
         );
     }
     text

@@ -125,7 +125,7 @@ pub fn write(requests: &[Explanation], notes: &[String]) -> String {
 fn request(request: &Explanation) -> RequestJson<'_> {
     let labels = &request.request;
     RequestJson {
-        id: request.id().to_string(),
+        id: request.id.to_string(),
         service: request.service.as_deref(),
         route: request.route.as_deref(),
         trace_id: labels.trace.is_known().then(|| labels.trace.to_string()),

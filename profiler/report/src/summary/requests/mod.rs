@@ -112,7 +112,7 @@ impl Answer {
         };
         let mut notes = self.notes();
         if let (Question::Slowest(_), Some(first)) = (question, found.first()) {
-            notes.push(format!("For the story of one, give its id, as in --trace {}.", first.id()));
+            notes.push(format!("For the story of one, give its id, as in --trace {}.", first.id));
         }
         let hidden = self.ranking.incidents.get(MAX_CAUSES..).unwrap_or_default();
         if !hidden.is_empty() {

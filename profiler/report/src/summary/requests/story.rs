@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, fmt::Write};
 
-use jprof_model::{samples::TimeRange, text::short_name};
+use jprof_model::{SaturatingSum, samples::TimeRange, text::short_name};
 
 use super::list;
 use crate::{
@@ -33,7 +33,7 @@ pub fn write(calls: &[Explanation], count: u64, histories: &[History], origin: u
         [request] => describe(request, origin),
         _ => describe_calls(calls, count, origin),
     };
-    let allocated = calls.iter().map(|it| it.allocated_bytes).fold(0, u64::saturating_add);
+    let allocated = calls.iter().map(|it| it.allocated_bytes).saturating_sum();
     if allocated != 0 {
         let bytes = bytesize::ByteSize(allocated).display().si();
         let _ = writeln!(text, "Allocated about {bytes}.");
