@@ -204,6 +204,16 @@ test("the requests are those of --slowest, and one leads to its lock's holder", 
   assert.match(await page.text("#request-title"), /^POST \/restock took [5-7]\d\d ms/);
 });
 
+test("a request that ends while it runs has its last tick", async (t) => {
+  const { requests } = JSON.parse(
+    jprof("report", "orders.jfr", "--route", "POST /pay", "--slowest", "8", "--json"),
+  );
+  for (const { id } of requests) {
+    const page = await open(t, { event: "wall", request: id });
+    report("-e", "wall", "--trace", id, ...NOT_IDLE).expectTotal(await page.total());
+  }
+});
+
 test("a range narrows the list of requests to those that overlap it", async (t) => {
   const page = await open(t, { view: "requests", from: "2", to: "2.2" });
   const [starts, lengths] = await Promise.all(

@@ -133,9 +133,10 @@ export class Scene {
     const { request } = this;
     if (!this.recording.hasTime || (Number.isNaN(from) && Number.isNaN(to) && !request))
       return ALL_TIME;
+    // A range leaves out its end, and a request's last tick can lie exactly at the request's end.
     return MEMOS.range(
       Number.isNaN(from) ? (request?.start ?? -Infinity) : from,
-      Number.isNaN(to) ? (request?.end ?? Infinity) : to,
+      Number.isNaN(to) ? (request?.end ?? Infinity) + 1 : to,
     );
   }
 
