@@ -5,6 +5,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::method::slot_for;
+
 pub const MAX_CONNECTIONS: u32 = 16_384;
 /// A write is reported only if it comes at least this long after the client's data.
 pub const SLOW_RESPONSE_NANOS: u64 = 100_000_000;
@@ -13,6 +15,25 @@ const GROWTH_DIVISOR: u64 = 32;
 /// A client sends less than this while it waits for a response. Sequence numbers that differ by
 /// more are those of another connection, whose socket has got the same address in the kernel.
 const MOST_UNREAD_BYTES: u32 = 1 << 16;
+
+/// An array entry that holds a connection. It is far quicker to reach than an entry in a hash map,
+/// which a connection moves to only when another takes its slot.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ConnectionSlot {
+    /// The address of the connection's socket, or zero.
+    pub socket: u64,
+    /// Non-zero if a connection has ever moved from this slot to the hash map.
+    pub has_displaced: u64,
+    pub connection: Connection,
+}
+
+impl ConnectionSlot {
+    #[inline(always)]
+    pub fn index(socket: u64) -> u32 {
+        slot_for::<{ MAX_CONNECTIONS as usize }>(socket) as u32
+    }
+}
 
 /// What the kernel keeps for one accepted connection.
 #[repr(C)]
@@ -27,6 +48,8 @@ pub struct Connection {
     /// The TCP sequence number just past that data, which tells new data from old.
     sequence: u32,
     has_written: u32,
+    /// The jiffy in which the data arrived.
+    arrival_jiffy: u64,
 }
 
 /// A write that is worth reporting.
@@ -38,12 +61,15 @@ pub enum SlowWrite {
 }
 
 impl Connection {
-    /// Starts timing a response, at the first read of data that is `age` ticks of the kernel old.
+    /// Starts timing a response, at the first read of data. `jiffies` are the kernel's ticks at the
+    /// arrival of that data, and now.
     #[inline(always)]
-    pub fn new(sequence: u32, now: u64, age: u32, tick_nanos: u32) -> Self {
+    pub fn new(sequence: u32, now: u64, jiffies: [u32; 2], tick_nanos: u32) -> Self {
+        let age = jiffies[1].wrapping_sub(jiffies[0]);
         // Data that is one tick old may have come a microsecond ago.
         let queued = if age < 2 { 0 } else { u64::from(age) * u64::from(tick_nanos) };
-        Self { arrived: now.saturating_sub(queued), read: now, sequence, ..Self::default() }
+        let (arrived, arrival_jiffy) = (now.saturating_sub(queued), jiffies[0].into());
+        Self { arrived, read: now, sequence, arrival_jiffy, ..Self::default() }
     }
 
     /// Whether no data has arrived since the response began to be timed. A server can take several
@@ -57,6 +83,16 @@ impl Connection {
     #[inline(always)]
     pub fn is_same(&self, sequence: u32) -> bool {
         sequence.wrapping_sub(self.sequence) < MOST_UNREAD_BYTES
+    }
+
+    /// Notes a write if the kernel's ticks show that it is far from slow, and returns whether they
+    /// do. This spares most writes a look at the clock.
+    #[inline(always)]
+    pub fn write_if_quick(&mut self, jiffy: u32, tick_nanos: u32) -> bool {
+        let age = jiffy.wrapping_sub(self.arrival_jiffy as u32);
+        let is_quick = u64::from(age) * u64::from(tick_nanos) < SLOW_RESPONSE_NANOS / 2;
+        self.has_written |= u32::from(is_quick);
+        is_quick
     }
 
     /// Notes a write, and returns whether it is to be reported.
@@ -114,19 +150,28 @@ mod tests {
 
     #[test]
     fn data_that_lay_unread_for_two_ticks_or_more_was_queued() {
-        let queued = |age| NOW - Connection::new(7, NOW, age, TICK).arrived;
+        let queued = |age| NOW - Connection::new(7, NOW, [0, age], TICK).arrived;
         assert_eq!([0, 1, 2, 300].map(queued), [0, 0, 8 * MILLI, 1200 * MILLI]);
     }
 
     #[test]
     fn a_quick_response_is_reported_only_if_its_request_was_queued() {
-        let report = |age| Connection::new(7, NOW, age, TICK).write(NOW + MILLI);
+        let report = |age| Connection::new(7, NOW, [0, age], TICK).write(NOW + MILLI);
         assert_eq!([0, 24, 25].map(report), [None, None, Some(First)]);
     }
 
     #[test]
+    fn a_write_after_one_that_the_ticks_showed_to_be_quick_is_not_the_first() {
+        let next_write = |jiffy| {
+            let mut connection = Connection::new(7, NOW, [u32::MAX; 2], TICK);
+            (connection.write_if_quick(jiffy, TICK), connection.write(NOW + 200 * MILLI))
+        };
+        assert_eq!([2, 49].map(next_write), [(true, Some(Later)), (false, Some(First))]);
+    }
+
+    #[test]
     fn a_stream_is_reported_seldom_but_its_end_is_known_to_a_few_percent() {
-        let mut connection = Connection::new(7, NOW, 0, TICK);
+        let mut connection = Connection::new(7, NOW, [0, 0], TICK);
         let mut last = 0;
         let mut reports = 0;
         for millis in 1..=10_000 {
@@ -141,7 +186,7 @@ mod tests {
 
     #[test]
     fn a_connection_is_known_by_its_sequence_number_also_when_that_wraps() {
-        let connection = Connection::new(u32::MAX, NOW, 0, TICK);
+        let connection = Connection::new(u32::MAX, NOW, [0, 0], TICK);
         assert_eq!([u32::MAX, 0].map(|it| connection.has_seen(it)), [true, false]);
         let sequences = [u32::MAX, 100, u32::MAX - 1, 1 << 20];
         assert_eq!(sequences.map(|it| connection.is_same(it)), [true, true, false, false]);

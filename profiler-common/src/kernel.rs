@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::wait::Prices;
+
 /// The program can only read its settings, so the verifier removes the branches that they rule out.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -35,8 +37,10 @@ pub struct Settings {
     pub walks_only_locks: u32,
     /// Non-zero where a thread's return is seen only at the end of its system call.
     pub returns_at_system_call: u32,
-    /// In the long run, a CPU walks at most one short wait in this time.
-    pub switch_walk_nanos: u32,
+    pub wait_prices: Prices,
+    /// In the long run, a JVM's heap gets at most one sample in this many nanoseconds. Zero stands
+    /// for no limit.
+    pub allocation_price: u32,
     /// From here on, every field is an offset in one of the kernel's structures. The first word of
     /// its name stands for the structure, such as `task` for `task_struct`.
     pub task_on_cpu: u32,
@@ -127,6 +131,30 @@ pub struct SocketSettings {
     pub next_sequence: u32,
     pub peer_port: u32,
     pub local_port: u32,
+}
+
+/// A quick test of whether a process may be one of the profiled JVMs. It spares most other
+/// processes a search in the hash map of JVMs.
+#[repr(transparent)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct ProcessFilter([u8; 1024]);
+
+impl ProcessFilter {
+    pub fn of(process_ids: impl IntoIterator<Item = u32>) -> Self {
+        let mut filter = Self::zeroed();
+        process_ids.into_iter().for_each(|id| filter.0[Self::byte(id)] |= 1 << (id % 8));
+        filter
+    }
+
+    #[inline(always)]
+    pub fn may_have(&self, process_id: u32) -> bool {
+        self.0[Self::byte(process_id)] >> (process_id % 8) & 1 != 0
+    }
+
+    #[inline(always)]
+    fn byte(process_id: u32) -> usize {
+        crate::wrap::<1024>(process_id as usize / 8)
+    }
 }
 
 /// The index of the per-CPU counter of records that could not be made or sent.

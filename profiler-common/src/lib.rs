@@ -10,6 +10,7 @@
 #![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch))]
 
 pub mod arch;
+pub mod budget;
 pub mod code_cache;
 pub mod connection;
 pub mod context;
@@ -77,6 +78,7 @@ mod map_types {
     plain_data!(
         context::Recipe,
         details::Endpoint,
+        kernel::ProcessFilter,
         kernel::Settings,
         layout::JvmLayout,
         lock::Reentry,

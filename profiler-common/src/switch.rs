@@ -19,11 +19,11 @@ pub const THREAD_SLOTS: usize = 16_384;
 pub struct ThreadSlot {
     /// The address of the task that owns the slot, or zero.
     pub task: u64,
-    /// How many tasks own the slot or are trying to claim it.
-    pub claims: u64,
     /// How many threads hash to this slot, but are in the hash map because it was taken.
     pub displaced: u64,
     pub state: ThreadState,
+    /// How many tasks own the slot or are trying to claim it.
+    pub claims: u64,
 }
 
 impl ThreadSlot {

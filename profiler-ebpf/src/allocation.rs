@@ -3,6 +3,7 @@
 
 use aya_ebpf::bindings::{BPF_ANY, BPF_RB_NO_WAKEUP};
 use jprof_common::{
+    budget::Budget,
     heap,
     layout::JvmLayout,
     memory::Memory,
@@ -13,7 +14,7 @@ use jprof_common::{
 };
 
 use crate::{
-    maps::{RECORDS, TLABS, is_ring_filling, setting},
+    maps::{ALLOCATION_BUDGET_SLOTS, ALLOCATION_BUDGETS, RECORDS, TLABS, is_ring_filling, setting},
     probe::{Call, sample_bytes},
     survivor,
     target::UserMemory,
@@ -68,16 +69,19 @@ impl Allocation {
     /// Updates what is known of the thread's TLAB, and decides at random whether this allocation
     /// gets a sample.
     #[inline(always)]
-    pub fn try_sample(&self, layout: &JvmLayout) -> Option<SampledAllocation> {
+    pub fn try_sample(&self, layout: &JvmLayout, now: u64) -> Option<SampledAllocation> {
         let epoch = heap::epoch(&UserMemory, layout).into();
+        let budget = budget_of(layout)?;
+        let interval = interval_for(*budget, now);
         let (stands_for, tlab_epoch) = match current_tlab() {
             Some(known) => {
                 let tlab_epoch = if known.epoch == epoch { epoch } else { UNCOUNTABLE };
-                (self.weigh(layout, known, epoch), tlab_epoch)
+                (self.weigh(layout, known, epoch, interval), tlab_epoch)
             }
             None => (self.weigh_first(epoch), UNCOUNTABLE),
         };
-        let weight = sample_bytes(stands_for, setting!(heap_interval))?;
+        let weight = sample_bytes(stands_for, interval)?;
+        budget.pay(now, setting!(allocation_price));
         let outside_bytes = match self.tlab_bytes {
             0 if weight == stands_for => self.object_bytes,
             0 => self.object_bytes.wrapping_mul(weight).checked_div(stands_for)?,
@@ -88,12 +92,12 @@ impl Allocation {
 
     /// Returns the bytes that this allocation stands for, and notes any new TLAB in `known`.
     #[inline(always)]
-    fn weigh(&self, layout: &JvmLayout, known: &mut ThreadTlab, epoch: u64) -> u64 {
+    fn weigh(&self, layout: &JvmLayout, known: &mut ThreadTlab, epoch: u64, interval: u32) -> u64 {
         if self.tlab_bytes == 0 {
             return known.weights.weigh_outside(self.object_bytes);
         }
         if known.epoch == epoch {
-            report_full_tlab(layout, known);
+            report_full_tlab(layout, known, interval);
         }
         (known.start, known.bytes, known.epoch) =
             (self.address, self.tlab_bytes, self.countable_in(epoch));
@@ -148,11 +152,23 @@ impl Allocation {
     }
 }
 
+#[inline(always)]
+fn budget_of(layout: &JvmLayout) -> Option<&'static mut Budget> {
+    // SAFETY: an array's memory stays valid. A race can only lose the charge for a sample.
+    unsafe { ALLOCATION_BUDGETS.get_ptr_mut(layout.id % ALLOCATION_BUDGET_SLOTS)?.as_mut() }
+}
+
+/// Returns the number of bytes for each sample, which grows while the JVM is over its budget.
+#[inline(always)]
+fn interval_for(budget: Budget, now: u64) -> u32 {
+    (u64::from(setting!(heap_interval)) << budget.doublings(now)).min(u32::MAX.into()) as u32
+}
+
 /// Offers a full TLAB to userspace, which counts its objects to correct the weights. The record is
 /// not a sample, so nothing counts as lost if the ring buffer has no room for it.
 #[inline(always)]
-fn report_full_tlab(layout: &JvmLayout, full: &ThreadTlab) -> Option<()> {
-    let weight = sample_bytes(full.bytes, setting!(heap_interval))?;
+fn report_full_tlab(layout: &JvmLayout, full: &ThreadTlab, interval: u32) -> Option<()> {
+    let weight = sample_bytes(full.bytes, interval)?;
     let thread_id = task::thread_id().filter(|_| !is_ring_filling())?;
     let mut entry = RECORDS.reserve::<FullTlab>(0)?;
     entry.write(FullTlab {

@@ -45,6 +45,9 @@ pub fn sample<C: EbpfContext>(context: &C, begin: impl FnOnce(&C) -> Option<Samp
 /// Takes a sample as [`sample`] does, and sends the details of the wait that has just ended.
 #[inline(always)]
 pub fn sample_wait<C: EbpfContext>(context: &C) {
+    if !switch::may_have_wait() {
+        return;
+    }
     let index = begin_sample(context, |_| switch::begin());
     if index != NO_SAMPLE {
         describe_wait(index);

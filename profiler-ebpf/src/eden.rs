@@ -48,7 +48,7 @@ pub fn begin(context: &PerfEventContext, process_id: u32, layout: &JvmLayout) ->
     let (object_bytes, tlab_bytes) =
         if in_eden.is_tlab { (needed, in_eden.bytes) } else { (in_eden.bytes, 0) };
     let allocation = Allocation { class: in_eden.class, address, object_bytes, tlab_bytes };
-    let sampled = allocation.try_sample(layout)?;
+    let sampled = allocation.try_sample(layout, task::now())?;
     // A watchpoint is a perf event, so the walk uses the scratch entry of perf events.
     let mut sample = Sample::begin(EVENT_PERF, process_id, task::now())?;
     sample.header().event = EVENT_ALLOCATION;

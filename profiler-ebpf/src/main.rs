@@ -5,6 +5,7 @@
 #![feature(asm_experimental_arch)]
 
 mod allocation;
+mod cpu;
 mod driver;
 mod eden;
 mod endpoint;
@@ -78,7 +79,9 @@ pub fn sample_kprobe(context: ProbeContext) -> u32 {
 
 #[raw_tracepoint]
 pub fn sample_release(context: RawTracePointContext) -> u32 {
-    driver::sample(&context, waking::begin);
+    if let Some(sleeper) = waking::note(&context) {
+        driver::sample(&context, |_| waking::begin_release(sleeper));
+    }
     0
 }
 
@@ -90,23 +93,28 @@ pub fn sample_uprobe(context: ProbeContext) -> u32 {
 
 #[raw_tracepoint]
 pub fn sample_write(context: RawTracePointContext) -> u32 {
-    driver::sample_context(&context, |context| {
-        // The second argument is the number of bytes written, or an error.
-        (context.arg::<u64>(1) as i32 > 0).then(|| socket::begin_write(context.arg(0)))?
-    });
+    // The second argument is the number of bytes written, or an error.
+    if context.arg::<u64>(1) as i32 > 0 && socket::note_write(context.arg(0)) {
+        driver::sample_context(&context, |context| socket::begin_write(context.arg(0)));
+    }
     0
 }
 
 /// This program stands in for [`sample_write`] on kernels that have no tracepoint for writes.
 #[kprobe]
 pub fn sample_sendmsg(context: ProbeContext) -> u32 {
-    driver::sample_context(&context, |context| socket::begin_write(Call(context).arguments()[0]));
+    let socket = Call(&context).arguments()[0];
+    if socket::note_write(socket) {
+        driver::sample_context(&context, |_| socket::begin_write(socket));
+    }
     0
 }
 
 #[raw_tracepoint]
 pub fn sample_read(context: RawTracePointContext) -> u32 {
-    driver::sample_context(&context, |context| socket::begin_read(context.arg(0)));
+    if socket::note_read(context.arg(0)).is_some() && reply::is_worth_a_look(context.arg(0)) {
+        driver::sample_context(&context, |context| reply::begin_read(context.arg(0)));
+    }
     0
 }
 
@@ -132,7 +140,9 @@ pub fn look_up(context: RawTracePointContext) -> u32 {
 
 #[raw_tracepoint]
 pub fn note_switch(context: RawTracePointContext) -> u32 {
-    driver::sample(&context, switch::note);
+    if let Some(now) = switch::note(&context) {
+        driver::sample(&context, |_| timer::begin_held_tick(now));
+    }
     0
 }
 

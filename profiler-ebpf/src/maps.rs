@@ -8,24 +8,24 @@ use aya_ebpf::{
     maps::{Array, HashMap, LpmTrie, LruHashMap, PerCpuArray, RingBuf},
 };
 use jprof_common::{
-    connection::{Connection, ReportBudget},
+    budget::Budget,
+    connection::{Connection, ConnectionSlot, ReportBudget},
     context::{MAX_RECIPES, Recipe},
     details::Endpoint,
-    kernel::{LOST_SAMPLES, Settings},
+    kernel::{LOST_SAMPLES, ProcessFilter, Settings},
     layout::JvmLayout,
     lock::Reentry,
     loss::{MAX_TOTALS, Unsent, UnsentKey},
-    own_work::OwnWork,
     probe::{BlockKey, NativeCall},
     reply::{Exchange, READER_SLOTS},
     rule::{Chunk, ChunkKey, MAX_RULES, Mapping, MappingKey, Rule},
     survivor::FollowedObjects,
     switch::ThreadSlot,
     thinning::Thinning,
-    wait::{Budget, ThreadState},
+    wait::ThreadState,
 };
 
-use crate::{allocation::ThreadTlab, scratch::Scratch, thread_scan::ScanScratch};
+use crate::{allocation::ThreadTlab, cpu::CpuState, scratch::Scratch, thread_scan::ScanScratch};
 
 #[unsafe(no_mangle)]
 static SETTINGS: Global<[u32; size_of::<Settings>() / 4]> = Global::new([0; _]);
@@ -48,6 +48,9 @@ pub fn setting_at(offset: usize) -> u32 {
 /// The layouts of the profiled JVMs, by their pid in jprof's namespace.
 #[map]
 pub static JVMS: HashMap<u32, JvmLayout> = HashMap::with_max_entries(1024, 0);
+
+#[map]
+pub static PROCESS_FILTER: Array<ProcessFilter> = Array::with_max_entries(1, 0);
 
 /// The recipes for reading a thread's context, by the JVM's id. A JVM whose threads have no context
 /// has no entry.
@@ -83,7 +86,7 @@ pub static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(2, 0);
 pub static UNSENT: HashMap<UnsentKey, Unsent> = HashMap::with_max_entries(MAX_TOTALS, 0);
 
 #[map]
-pub static OWN_WORK: PerCpuArray<OwnWork> = PerCpuArray::with_max_entries(1, 0);
+pub static CPUS: PerCpuArray<CpuState> = PerCpuArray::with_max_entries(1, 0);
 
 /// The locks that threads are taking back after a notification, by the id of the thread. Userspace
 /// writes the entries.
@@ -125,11 +128,16 @@ pub static THINNING: PerCpuArray<Thinning> = PerCpuArray::with_max_entries(1, 0)
 #[map]
 pub static SCAN_CUTOFF: Array<u64> = Array::with_max_entries(1, 0);
 
-/// Each CPU's budget for walks of short waits.
+/// The budgets for samples of the Java heap, in slots chosen by the JVM's id.
 #[map]
-pub static CPU_BUDGET: PerCpuArray<Budget> = PerCpuArray::with_max_entries(1, 0);
+pub static ALLOCATION_BUDGETS: Array<Budget> = Array::with_max_entries(ALLOCATION_BUDGET_SLOTS, 0);
+pub const ALLOCATION_BUDGET_SLOTS: u32 = 1024;
 
-/// The accepted TCP connections of the profiled JVMs, by the address of their socket.
+/// The accepted TCP connections of the profiled JVMs, in slots chosen by the address of the socket.
+#[map]
+pub static CONNECTION_SLOTS: Array<ConnectionSlot> = Array::with_max_entries(1, 0);
+
+/// The connections whose slot in [`CONNECTION_SLOTS`] has been taken, by the address of the socket.
 #[map]
 pub static CONNECTIONS: LruHashMap<u64, Connection> = LruHashMap::with_max_entries(1, 0);
 

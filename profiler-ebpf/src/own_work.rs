@@ -8,7 +8,8 @@ use jprof_common::{
 };
 
 use crate::{
-    maps::{OWN_WORK, setting},
+    cpu,
+    maps::setting,
     task::{self, KernelMemory},
 };
 
@@ -19,8 +20,7 @@ fn on_this_cpu() -> Option<&'static mut OwnWork> {
     if setting!(event_due) == 0 {
         return None;
     }
-    // SAFETY: the entry is this CPU's. A program that interrupts another can only misplace a tick.
-    unsafe { OWN_WORK.get_ptr_mut(0)?.as_mut() }
+    Some(&mut cpu::current()?.own_work)
 }
 
 #[inline(always)]
@@ -64,9 +64,20 @@ pub fn take_tick(context: &PerfEventContext, now: u64, period: u64) -> Option<Ti
     Some(own.take_tick(task::current(), now, due, period))
 }
 
-/// Takes the next tick for the current task, if that tick is overdue.
+/// Notes the end of the hook at a switch. Returns whether the CPU's next tick is overdue.
+#[inline(always)]
+pub fn end_switch(own: &mut OwnWork, now: u64) -> bool {
+    if setting!(event_due) == 0 {
+        return false;
+    }
+    if own.is_near_tick(now, LONGEST_HOOK_NANOS) {
+        own.end_near_tick(task::now());
+    }
+    own.is_tick_held(now)
+}
+
+/// Takes the overdue tick for the current task.
 #[inline(always)]
 pub fn take_held_tick(now: u64) -> Option<TickOwner> {
-    let own = on_this_cpu()?;
-    own.is_tick_held(now).then(|| own.take_held_tick(task::current(), now))
+    Some(on_this_cpu()?.take_held_tick(task::current(), now))
 }

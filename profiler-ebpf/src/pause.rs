@@ -17,7 +17,7 @@ use crate::{
 
 /// Sends the counters if the current task is the VM thread and they have changed. `state` must be
 /// the current task's. The first call for a thread finds out whether it is the VM thread.
-#[inline(always)]
+#[inline(never)]
 pub fn observe(state: &mut ThreadState, now: u64) -> Option<()> {
     let is_new = state.role == ROLE_UNKNOWN;
     state.role = ROLE_OTHER;

@@ -104,7 +104,7 @@ pub fn begin(context: &ProbeContext) -> Option<Sample> {
     let now = task::now() & !0xff | u64::from(unsafe { bpf_get_smp_processor_id() } as u8);
     if role == Role::NEW_TLAB || role == Role::OUTSIDE_TLAB {
         let allocation = Allocation::of_call(layout, &call, role);
-        let sampled = allocation.try_sample(layout)?;
+        let sampled = allocation.try_sample(layout, now)?;
         let mut sample = Sample::begin(EVENT_ALLOCATION, process_id, now)?;
         allocation.fill_header(layout, &sampled, sample.header());
         return Some(sample);

@@ -14,7 +14,7 @@ use jprof_common::{
 
 use crate::{
     endpoint,
-    maps::{QUICK_READERS, SLOW_REPLIES, setting},
+    maps::{QUICK_READERS, SLOW_REPLIES, layout_of, setting},
     sample::Sample,
     socket::{self, is_accepted},
     target::{UserMemory, java_thread},
@@ -25,12 +25,24 @@ use crate::{
 const TCP_FIN_WAIT1: u32 = 4;
 const TCP_LAST_ACK: u32 = 9;
 
-/// Returns a sample if the current task's read from another server is to be reported.
+/// Whether a read from another server is slow, or is one of the quick ones that stand for others.
 #[inline(always)]
-pub fn begin_read(socket: u64, process_id: u32, layout: &JvmLayout) -> Option<Sample> {
-    let exchange = exchange_of(socket)?;
-    if exchange.nanos(setting!(sockets.tick_nanos)) < SLOW_REPLY_NANOS {
-        note_quick_read(layout)?;
+pub fn is_worth_a_look(socket: u64) -> bool {
+    exchange_of(socket).is_some_and(is_slow)
+        || task::random().is_multiple_of(QUICK_READS_PER_REPORT)
+}
+
+#[inline(always)]
+fn is_slow(exchange: Exchange) -> bool {
+    exchange.nanos(setting!(sockets.tick_nanos)) >= SLOW_REPLY_NANOS
+}
+
+/// Returns a sample if a read that [`is_worth_a_look`] is to be reported.
+#[inline(always)]
+pub fn begin_read(socket: u64) -> Option<Sample> {
+    let (exchange, process_id) = (exchange_of(socket)?, task::process_id()?);
+    if !is_slow(exchange) {
+        note_quick_read(layout_of(process_id)?)?;
         return begin(socket, process_id, exchange, QUICK_READS_PER_REPORT.into());
     }
     // SAFETY: the map is preallocated, so the memory stays valid, and any bytes are an exchange.
@@ -53,12 +65,10 @@ pub fn begin_close(socket: u64, new_state: u32) -> Option<Sample> {
     begin(socket, task::process_id()?, exchange, 1)
 }
 
-/// Returns `Some` for a random choice of the reads of virtual threads that make many.
+/// Returns `Some` if the reader is a virtual thread that has been met at a quick read before.
 #[inline(always)]
 fn note_quick_read(layout: &JvmLayout) -> Option<()> {
-    if layout.continuation.virtual_thread == 0
-        || !task::random().is_multiple_of(QUICK_READS_PER_REPORT)
-    {
+    if layout.continuation.virtual_thread == 0 {
         return None;
     }
     let reader = heap::mounted_thread(&UserMemory, layout, java_thread(layout, task::current()))?;

@@ -3,7 +3,7 @@
 
 use aya_ebpf::{bindings::BPF_ANY, helpers::generated::bpf_jiffies64};
 use jprof_common::{
-    connection::{Connection, SlowWrite, WriteDetails},
+    connection::{Connection, ConnectionSlot, SlowWrite, WriteDetails},
     kernel::LOST_SAMPLES,
     memory::Memory,
     record::EVENT_RESPONSE,
@@ -12,50 +12,63 @@ use jprof_common::{
 
 use crate::{
     loss,
-    maps::{CONNECTIONS, REPORT_BUDGET, count, layout_of, setting},
-    reply,
+    maps::{CONNECTION_SLOTS, CONNECTIONS, REPORT_BUDGET, count, layout_of, setting},
     sample::Sample,
     task::{self, KernelMemory},
     threads::state_of,
 };
 
-/// Notes that the current task is reading from a TCP socket. Returns a sample if that is another
-/// server's reply, and is to be reported.
+/// Notes that the current task is reading from a TCP socket. Returns `Some` if a profiled JVM reads
+/// another server's reply.
 #[inline(always)]
-pub fn begin_read(socket: u64) -> Option<Sample> {
-    let process_id = task::process_id()?;
-    let layout = layout_of(process_id)?;
+pub fn note_read(socket: u64) -> Option<()> {
+    let process_id = task::possible_jvm()?;
     let state = state_of(task::current());
+    // Only a thread that has never left its CPU has no state.
+    if state.is_none() {
+        layout_of(process_id)?;
+    }
     if is_accepted(socket) {
-        if let Some(state) = state {
-            state.last_read.address = 0;
-        }
-        return note_request(socket).and(None);
+        let began = note_request(socket);
+        let state = state?;
+        state.last_read.address = 0;
+        state.begin_work(began?);
+        return None;
     }
     if let Some(state) = state {
         let port: u16 = KernelMemory.field(socket, setting!(sockets.local_port))?;
         state.last_read = SeenSocket { address: socket, local_port: port.into() };
     }
-    reply::begin_read(socket, process_id, layout)
-}
-
-#[inline(always)]
-fn note_request(socket: u64) -> Option<()> {
-    let (known, sequence) = (connection_of(socket), next_sequence(socket)?);
-    if known.as_ref().is_some_and(|it| it.has_seen(sequence)) {
-        return None;
-    }
-    let arrival: u32 = KernelMemory.field(socket, setting!(sockets.last_arrival))?;
-    let age = jiffies().wrapping_sub(arrival);
-    let fresh = Connection::new(sequence, task::now(), age, setting!(sockets.tick_nanos));
-    match known {
-        Some(known) => *known = fresh,
-        None => CONNECTIONS.insert(socket, fresh, BPF_ANY.into()).ok()?,
-    }
     Some(())
 }
 
-/// Notes that the current task writes to a socket. Returns a sample if that is a slow response.
+/// Returns the time if the socket has data that has not been seen before.
+#[inline(always)]
+fn note_request(socket: u64) -> Option<u64> {
+    let sequence = next_sequence(socket)?;
+    let slot = slot_of(socket)?;
+    if connection_of(socket).is_some_and(|it| it.has_seen(sequence)) {
+        return None;
+    }
+    if slot.socket != socket && slot.socket != 0 {
+        slot.has_displaced = 1;
+        let _ = CONNECTIONS.insert(slot.socket, slot.connection, BPF_ANY.into());
+    }
+    let arrival: u32 = KernelMemory.field(socket, setting!(sockets.last_arrival))?;
+    let (now, tick_nanos) = (task::now(), setting!(sockets.tick_nanos));
+    slot.socket = socket;
+    slot.connection = Connection::new(sequence, now, [arrival, jiffies()], tick_nanos);
+    Some(now)
+}
+
+/// Notes that the current task writes to a socket. Returns whether that may be a slow response.
+#[inline(always)]
+pub fn note_write(socket: u64) -> bool {
+    let tick_nanos = setting!(sockets.tick_nanos);
+    connection_of(socket).is_some_and(|it| !it.write_if_quick(jiffies(), tick_nanos))
+}
+
+/// Returns a sample if the current task's write is a slow response.
 #[inline(always)]
 pub fn begin_write(socket: u64) -> Option<Sample> {
     let connection = connection_of(socket)?;
@@ -64,6 +77,7 @@ pub fn begin_write(socket: u64) -> Option<Sample> {
     // Nothing removes the entry of a closed socket, so another socket can have got its address.
     if !is_accepted(socket) || !connection.is_same(next_sequence(socket)?) {
         let _ = CONNECTIONS.remove(socket);
+        slot_of(socket).filter(|it| it.socket == socket)?.socket = 0;
         return None;
     }
     let process_id = task::process_id()?;
@@ -104,10 +118,20 @@ pub fn jiffies() -> u32 {
 }
 
 #[inline(always)]
+fn slot_of(socket: u64) -> Option<&'static mut ConnectionSlot> {
+    // SAFETY: an array's memory stays valid, and any bytes are a slot. Two threads that use one slot
+    // at once can only spoil the connection in it, which its sequence number then shows.
+    unsafe { CONNECTION_SLOTS.get_ptr_mut(ConnectionSlot::index(socket))?.as_mut() }
+}
+
+#[inline(always)]
 fn connection_of(socket: u64) -> Option<&'static mut Connection> {
+    let slot = slot_of(socket)?;
+    if slot.socket == socket {
+        return Some(&mut slot.connection);
+    }
     // SAFETY: the map is preallocated, so the memory stays valid, and any bytes are a connection.
-    // Two threads that use one socket at once can only misreport that socket.
-    unsafe { CONNECTIONS.get_ptr_mut(socket)?.as_mut() }
+    (slot.has_displaced != 0).then(|| unsafe { CONNECTIONS.get_ptr_mut(socket)?.as_mut() })?
 }
 
 #[inline(always)]

@@ -7,23 +7,27 @@ use jprof_common::{
     lock::Lock,
     record::{EVENT_SWITCH, RECORD_UNWALKED_WAIT, Tag},
     switch::UnwalkedWait,
-    wait::{Budget, Cpu, ROLE_OTHER, TASK_DEAD, TASK_RUNNING, ThreadState, WaitTimes},
+    wait::{Budgets, Prices, ROLE_OTHER, TASK_DEAD, TASK_RUNNING, ThreadState, WaitTimes},
 };
 
 use crate::{
-    loss,
-    maps::{CPU_BUDGET, REENTRIES, layout_of, send, setting},
+    cpu, loss,
+    maps::{REENTRIES, layout_of, send, setting},
     own_work, pause,
     sample::Sample,
     target::{UserMemory, java_thread},
     task,
     threads::{self, initial_state, state_of},
-    throttle, timer,
+    throttle,
 };
 
-/// Notes a switch between two tasks. Returns a sample of the leaving task if a tick is due in it.
+/// Notes a switch between two tasks. Returns its time if a tick is due in the leaving task.
+///
+/// A call costs as much as all that a usual switch needs, so only what is rare lies in functions.
 #[inline(always)]
-pub fn note(context: &RawTracePointContext) -> Option<Sample> {
+pub fn note(context: &RawTracePointContext) -> Option<u64> {
+    let cpu = cpu::current()?;
+    cpu.has_nothing_to_walk = 1;
     let (leaving, arriving) = (current_task_state(context.arg(1)), state_of(context.arg(2)));
     if leaving.is_none() && arriving.is_none() {
         return None;
@@ -32,12 +36,19 @@ pub fn note(context: &RawTracePointContext) -> Option<Sample> {
     if let Some(state) = arriving {
         state.arrive(now);
         state.predecessor = context.arg(1);
+        cpu.has_nothing_to_walk = state.pass_over_wait().into();
     }
     if let Some(state) = leaving {
-        leave(context.arg(1), state, now, context.arg::<u64>(0) as u8 != 0);
+        leave(context.arg(1), state, now, context.arg::<u64>(0) as u8 != 0, &cpu.budgets);
     }
-    own_work::end_hook(now);
-    timer::begin_held_tick(now)
+    own_work::end_switch(&mut cpu.own_work, now).then_some(now)
+}
+
+/// Whether the task that is back from the scheduler can have a wait to report.
+#[inline(always)]
+pub fn may_have_wait() -> bool {
+    // The note is used up, since the next switch may be one that the tracepoint misses.
+    cpu::current().is_some_and(|cpu| core::mem::take(&mut cpu.has_nothing_to_walk) == 0)
 }
 
 /// Returns the state of `task`, which must be the current task. Adds a state if the task is a new
@@ -46,20 +57,50 @@ pub fn note(context: &RawTracePointContext) -> Option<Sample> {
 fn current_task_state(task: u64) -> Option<&'static mut ThreadState> {
     match state_of(task) {
         Some(known) => Some(known),
-        None => threads::add(task, &initial_state(task, task::process_id()?)?),
+        None => {
+            add_state(task, task::possible_jvm()?);
+            state_of(task)
+        }
+    }
+}
+
+#[inline(never)]
+fn add_state(task: u64, process_id: u32) {
+    initial_state(task, process_id).and_then(|state| threads::add(task, &state));
+}
+
+/// Ends a wait that the hook at the return has missed. That is usual if the hook sees only the ends
+/// of system calls.
+#[inline(never)]
+fn end_missed_wait(task: u64, state: &mut ThreadState, now: u64) {
+    let Some(nanos) = task::nanos_since_arrival(task) else { return };
+    state.infer_arrival(now, nanos);
+    if let Some(times) = end_wait(state) {
+        report_unwalked(state, &times);
     }
 }
 
 #[inline(always)]
-fn leave(task: u64, state: &mut ThreadState, now: u64, is_preemption: bool) -> Option<()> {
+fn end_wait(state: &mut ThreadState) -> Option<WaitTimes> {
+    let prices = Prices {
+        short_wait: setting!(wait_prices.short_wait),
+        slow_work: setting!(wait_prices.slow_work),
+        long_wait: setting!(wait_prices.long_wait),
+    };
+    state.end_wait(&mut cpu::current()?.budgets, prices, task::random)
+}
+
+#[inline(always)]
+fn leave(
+    task: u64,
+    state: &mut ThreadState,
+    now: u64,
+    is_preemption: bool,
+    budgets: &Budgets,
+) -> Option<()> {
     let run_state = task::own_run_state()?;
-    // The previous wait is still open if the hook at the return missed it, or if that hook sees
-    // only the ends of system calls.
     if state.is_away() {
-        state.infer_arrival(now, task::nanos_since_arrival(task)?);
-        if let Some(times) = state.end_wait(&mut ThisCpu) {
-            report_unwalked(state, &times);
-        }
+        end_missed_wait(task, state, now);
     }
     if run_state == TASK_DEAD {
         threads::remove(task);
@@ -81,6 +122,10 @@ fn leave(task: u64, state: &mut ThreadState, now: u64, is_preemption: bool) -> O
         state.place = task::user_position_hash()?;
     }
     state.leave(now, run_state);
+    if setting!(wait_prices.slow_work) != 0 {
+        let is_blocked = run_state != TASK_RUNNING;
+        state.plan_wait(if is_blocked { task::user_stack_pointer()? } else { 0 }, budgets);
+    }
     Some(())
 }
 
@@ -103,7 +148,7 @@ pub fn begin() -> Option<Sample> {
         state.arrive(task::now());
     }
     let (now, is_followed) = (state.back, state.is_followed());
-    let times = state.end_wait(&mut ThisCpu)?;
+    let times = end_wait(state)?;
     if setting!(returns_at_system_call) != 0 && task::user_position_hash()? != state.place {
         // The thread waited outside a system call and has run on since, so its stack is no longer
         // that of the wait.
@@ -137,33 +182,6 @@ pub fn begin() -> Option<Sample> {
     (header.blocking, header.is_followed) = (blocking, is_followed.into());
     header.flags |= state.flags;
     Some(sample)
-}
-
-struct ThisCpu;
-
-impl Cpu for ThisCpu {
-    #[inline(always)]
-    fn budget(&self) -> Budget {
-        cpu_budget().copied().unwrap_or_default()
-    }
-
-    #[inline(always)]
-    fn pay_for_walk(&mut self, now: u64) {
-        if let Some(budget) = cpu_budget() {
-            budget.pay(now, setting!(switch_walk_nanos).into());
-        }
-    }
-
-    #[inline(always)]
-    fn random(&mut self) -> u32 {
-        task::random()
-    }
-}
-
-#[inline(always)]
-fn cpu_budget() -> Option<&'static mut Budget> {
-    // SAFETY: the entry belongs to this CPU, and any number is a budget.
-    unsafe { CPU_BUDGET.get_ptr_mut(0)?.as_mut() }
 }
 
 /// Reports a wait for which there is no stack.

@@ -13,7 +13,7 @@ use jprof_common::{
     unwind::Registers,
 };
 
-use crate::maps::setting;
+use crate::maps::{PROCESS_FILTER, setting};
 
 /// The deepest level of nesting that jprof's pid namespace may have.
 const MAX_PID_LEVEL: u32 = 8;
@@ -69,6 +69,19 @@ pub fn process_id() -> Option<u32> {
         Some(ids) => Some((ids >> 32) as u32),
         None => process_id_of(current()),
     }
+}
+
+/// Returns the current process's id, unless a quick test shows that it is no profiled JVM.
+#[inline(always)]
+pub fn possible_jvm() -> Option<u32> {
+    let id = match typed_current().filter(|_| setting!(pid_namespace) == 0) {
+        // SAFETY: the verifier checks the offset against the task's type.
+        Some(task) => unsafe {
+            task.add(setting!(task_process_id) as usize).cast::<u32>().read_volatile()
+        },
+        None => process_id()?,
+    };
+    PROCESS_FILTER.get(0)?.may_have(id).then_some(id)
 }
 
 /// Returns the current thread's id in jprof's pid namespace.
@@ -205,6 +218,17 @@ fn registers_in_stack(task: u64) -> Option<u64> {
     Some(stack + u64::from(setting!(registers_in_stack)))
 }
 
+/// Returns the user sp with which the current task entered the kernel.
+#[inline(always)]
+pub fn user_stack_pointer() -> Option<u64> {
+    let place = slot(saved_registers()?, const { NATIVE.saved_word(SP) as i32 });
+    match setting!(has_task_registers) {
+        0 => KernelMemory.get(place),
+        // SAFETY: the verifier knows the type of the registers, and checks the offset against it.
+        _ => Some(unsafe { (place as *const u64).read_volatile() }),
+    }
+}
+
 /// Returns a hash of the user sp and pc with which the current task entered the kernel.
 #[inline(always)]
 pub fn user_position_hash() -> Option<u32> {
@@ -245,9 +269,9 @@ pub fn saved_registers_of(typed: *mut core::ffi::c_void, task: u64) -> Option<u6
 
 /// Says why the task with these saved registers has left its CPU in `run_state`.
 #[inline(always)]
-pub fn blocking(registers: u64, run_state: u64) -> Blocking {
+pub fn blocking(registers: u64, run_state: u16) -> Blocking {
     let system_call = KernelMemory.field(registers, setting!(registers_system_call));
-    Blocking { system_call: system_call.unwrap_or(-1), run_state: run_state as u16 }
+    Blocking { system_call: system_call.unwrap_or(-1), run_state }
 }
 
 #[inline(always)]

@@ -52,7 +52,7 @@ pub fn find_limit(task: u64) -> Option<()> {
 
 /// Sends a record of the cgroup that throttles the task, if one does. The task is ready to run from
 /// `now` on.
-#[inline(always)]
+#[inline(never)]
 pub fn report_if_throttled(task: u64, state: &ThreadState, now: u64) -> Option<()> {
     let mut entity = task.wrapping_add(setting!(task_entity).into());
     let mut queue: u64 = KernelMemory.field(entity, setting!(entity_queue))?;

@@ -24,7 +24,7 @@ pub fn begin(context: &PerfEventContext) -> Option<Sample> {
     Some(sample)
 }
 
-/// Begins a sample of the task that is leaving the CPU, if a tick is due and has not fired.
+/// Begins a sample of the task that is leaving the CPU, for a tick that is due and has not fired.
 ///
 /// The scheduler runs with interrupts off, so that tick would land in the next task. A thread that
 /// switches very often would lose a tenth of its running time that way.

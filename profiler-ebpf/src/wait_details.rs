@@ -44,7 +44,7 @@ pub fn read(header: &SampleHeader, layout: &JvmLayout, into: &mut Details) -> Op
         return None;
     }
     if state.flags & FLAG_SIGNALLED != 0 && into.endpoint.kind == ENDPOINT_NONE {
-        into.waker = state.waker;
+        into.waker = state.waker.into();
         let (socket, found) = (state.last_read_of_waker, &mut into.endpoint);
         endpoint::describe_socket(socket.address, found);
         let is_same =

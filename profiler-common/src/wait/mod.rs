@@ -8,22 +8,38 @@
 //! Every wait is timed. A thread is walked as it returns, when the length of its wait is known and
 //! its stack is still as it was. A scan over all tasks catches the waits that go on for long, for
 //! userspace to walk.
+//!
+//! Budgets limit the walks. [`short_waits`] chooses among the short waits, and [`work`] lets an
+//! always-on recording spend its walks on slow work.
 
 mod short_waits;
 #[cfg(test)]
 mod tests;
+mod work;
 
 use bytemuck::{Pod, Zeroable};
 
-pub use self::short_waits::Budget;
-use self::short_waits::{ShortWaits, THREAD_WALK_NANOS};
-use crate::record::{FLAG_PREEMPTED, FLAG_WOKEN_EARLY};
+use self::{
+    short_waits::{ShortWaits, period_for},
+    work::Work,
+};
+use crate::{
+    budget::Budget,
+    record::{FLAG_PREEMPTED, FLAG_WOKEN_EARLY},
+};
 
-/// Every wait of this length is walked. It is under 10 ms, since a sleep of 10 ms spends a little
-/// of that time on a CPU.
+/// Every wait of this length is walked, unless there are too many. It is under 10 ms, since a sleep
+/// of 10 ms spends a little of that time on a CPU.
 pub const LONG_WAIT_NANOS: u64 = 9_000_000;
 /// A thread can be woken while it is on its way into the scheduler, which takes at most this long.
 const FALLING_ASLEEP_NANOS: u64 = 20_000;
+/// In the long run, a thread's short waits are walked at most once in this time.
+const THREAD_WALK_NANOS: u32 = 10_000_000;
+
+/// The kinds of wait, which are known before their lengths. Each is sampled in its own way.
+const KIND_USUAL: u8 = 0;
+const KIND_AT_IDLE_PLACE: u8 = 1;
+const KIND_IN_SLOW_WORK: u8 = 2;
 
 /// The `TASK_*` values are bits of the kernel's state of a task. A task with none of them can run.
 pub const TASK_RUNNING: u32 = 0;
@@ -37,22 +53,37 @@ pub const ROLE_UNKNOWN: u8 = 0;
 pub const ROLE_VM_THREAD: u8 = 1;
 pub const ROLE_OTHER: u8 = 2;
 
-/// What the state machine needs from the CPU that it runs on.
-pub trait Cpu {
-    /// Returns the budget that the short waits of all threads on this CPU share.
-    fn budget(&self) -> Budget;
-    /// Charges one walk to that budget.
-    fn pay_for_walk(&mut self, now: u64);
-    fn random(&mut self) -> u32;
+/// In the long run, a CPU makes at most one walk of each kind in this many nanoseconds.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Prices {
+    pub short_wait: u32,
+    /// This is the price for a short wait in slow work. If it is zero, slow work is not looked for.
+    pub slow_work: u32,
+    /// If this is zero, every long wait is walked.
+    pub long_wait: u32,
 }
 
-/// What the kernel keeps for each thread of a profiled JVM.
+/// The budgets that all threads on one CPU share. There is one for each of the [`Prices`].
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Budgets {
+    short_waits: Budget,
+    slow_work: Budget,
+    long_waits: Budget,
+}
+
+/// What the kernel keeps for each thread of a profiled JVM. The fields that every switch uses come
+/// first, so that they lie in few lines of the cache.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct ThreadState {
-    pub jvm: u32,
-    pub process_id: u32,
-    pub thread_id: u32,
+    /// When the thread left its CPU, or zero while it runs.
+    pub away_since: u64,
+    /// From when the thread could run again, or zero while it is blocked.
+    pub woken: u64,
+    /// When the thread got a CPU again, or zero if that has not been seen.
+    pub back: u64,
     /// The flags of the current wait: `FLAG_PREEMPTED`, `FLAG_SIGNALLED` and `FLAG_WOKEN_EARLY`.
     pub flags: u8,
     /// One of the `ROLE_*` values.
@@ -62,34 +93,40 @@ pub struct ThreadState {
     /// Non-zero if the thread's last wait ended while its context could not be read. Its next wait
     /// is then walked, however short, to supply that context.
     pub owes_context: u8,
-    /// When the thread left its CPU, or zero while it runs.
-    pub away_since: u64,
-    /// From when the thread could run again, or zero while it is blocked.
-    pub woken: u64,
+    /// Non-zero if the thread's next wait at its idle place is walked, however short. That shows
+    /// where work ends that was slow, or that followed a long idle wait and so may be a slow task.
+    pub owes_idle_wait: u8,
+    /// One of the `KIND_*` values, for the current wait.
+    pub kind: u8,
+    /// The kernel's state of the task when it left its CPU.
+    pub run_state: u16,
+    /// The current wait is sure to be walked if it lasts this many nanoseconds.
+    pub long_nanos: u32,
+    pub short_waits: ShortWaits,
     /// The start of the last wait that a scan caught.
     pub caught: u64,
+    /// The task that had the CPU just before this thread arrived.
+    pub predecessor: u64,
+    pub work: Work,
+    /// The socket to another server that the thread has last read since it was blocked.
+    pub last_read: SeenSocket,
+    pub waits_in_slow_work: ShortWaits,
+    pub process_id: u32,
+    pub jvm: u32,
+    pub thread_id: u32,
     /// The end of the caught wait, once it is over. The next scan reports it, in case the wait's
     /// own record is lost.
     pub caught_end: u64,
-    /// The kernel's state of the task when it left its CPU.
-    pub run_state: u64,
-    /// When the thread got a CPU again, or zero if that has not been seen.
-    pub back: u64,
-    /// A hash of where in its program the thread waits. It is set only on kernels where returns are
-    /// seen at the end of a system call.
-    pub place: u32,
-    pub short_waits: ShortWaits,
     pub budget: Budget,
     /// For the VM thread, the sum of the counters of pauses that it last reported.
     pub counters: u64,
-    /// The socket to another server that the thread has last read since it was blocked.
-    pub last_read: SeenSocket,
+    /// A hash of where in its program the thread waits. It is set only on kernels where returns are
+    /// seen at the end of a system call.
+    pub place: u32,
     /// The id of the thread that has ended the current wait, and its `last_read`. They are valid only
     /// with `FLAG_SIGNALLED`.
-    pub waker: u64,
+    pub waker: u32,
     pub last_read_of_waker: SeenSocket,
-    /// The task that had the CPU just before this thread arrived.
-    pub predecessor: u64,
 }
 
 /// A socket can be closed and its memory reused, so its port is kept to check that it is the same.
@@ -108,9 +145,41 @@ impl ThreadState {
         let early = u8::from(now.abs_diff(self.woken) < FALLING_ASLEEP_NANOS) * FLAG_WOKEN_EARLY;
         let is_preempted = run_state == TASK_RUNNING;
         (self.flags, self.woken) = if is_preempted { (FLAG_PREEMPTED, now) } else { (early, 0) };
-        (self.back, self.away_since, self.run_state) = (0, now, run_state.into());
+        (self.back, self.away_since, self.run_state) = (0, now, run_state as u16);
+        (self.kind, self.long_nanos) = (KIND_USUAL, LONG_WAIT_NANOS as u32);
         self.last_read.address *= u64::from(is_preempted);
         self.predecessor = 0;
+    }
+
+    /// Decides how the wait that has just begun is sampled in an always-on recording. This must not
+    /// depend on the wait's length, or it would bias the samples. `stack_pointer` is zero if the
+    /// thread was preempted.
+    #[inline(always)]
+    pub fn plan_wait(&mut self, stack_pointer: u64, budgets: &Budgets) {
+        let now = self.away_since;
+        self.long_nanos = self.long_nanos.max(period_for(budgets.long_waits, now));
+        if stack_pointer != 0 && self.work.note_place(stack_pointer, now) {
+            self.kind = KIND_AT_IDLE_PLACE;
+        } else if self.work.wanted_period(now).is_some_and(|it| it < self.short_waits.period.into())
+        {
+            self.kind = KIND_IN_SLOW_WORK;
+        }
+    }
+
+    /// Notes that the thread takes up a new piece of work.
+    #[inline(always)]
+    pub fn begin_work(&mut self, now: u64) {
+        self.work.begin(now);
+        self.waits_in_slow_work = ShortWaits::default();
+    }
+
+    /// Returns the line of short waits that the current wait lies on.
+    #[inline(always)]
+    fn line(&mut self) -> &mut ShortWaits {
+        match self.kind {
+            KIND_IN_SLOW_WORK => &mut self.waits_in_slow_work,
+            _ => &mut self.short_waits,
+        }
     }
 
     /// Whether a wake-up would tell anything new. Only the first one of a wait does.
@@ -128,9 +197,21 @@ impl ThreadState {
     /// Whether the wait that has just been woken can be chosen for a walk. Only then is it worth
     /// looking at the waker.
     #[inline(always)]
-    pub fn may_be_walked(&self) -> bool {
-        let nanos = self.woken.wrapping_sub(self.away_since);
-        nanos >= LONG_WAIT_NANOS || self.short_waits.may_choose(nanos)
+    pub fn may_be_walked(&mut self) -> bool {
+        self.may_choose(self.woken.wrapping_sub(self.away_since))
+    }
+
+    #[inline(always)]
+    fn may_choose(&mut self, nanos: u64) -> bool {
+        nanos >= self.long_nanos.into() || self.line().may_choose(nanos)
+    }
+
+    /// Whether the current wait must be reported, however short it is.
+    #[inline(always)]
+    fn is_needed(&self) -> bool {
+        self.is_followed()
+            || self.owes_context != 0
+            || (self.kind == KIND_AT_IDLE_PLACE && self.owes_idle_wait != 0)
     }
 
     #[inline(always)]
@@ -147,36 +228,79 @@ impl ThreadState {
         }
     }
 
+    /// Ends the wait at the thread's arrival if it cannot be chosen for a walk, as most cannot.
+    /// Returns whether the thread is now in no wait.
+    #[inline(always)]
+    pub fn pass_over_wait(&mut self) -> bool {
+        if !self.is_away() {
+            return true;
+        }
+        let nanos = self.back.saturating_sub(self.away_since);
+        if self.is_needed() || self.may_choose(nanos) {
+            return false;
+        }
+        self.line().pass(nanos as u32);
+        self.close_wait();
+        true
+    }
+
+    #[inline(always)]
+    fn close_wait(&mut self) {
+        (self.away_since, self.woken) = (0, 0);
+        if self.kind == KIND_AT_IDLE_PLACE {
+            self.begin_work(self.back);
+        }
+    }
+
     /// Ends the wait at the thread's arrival. Returns it if it is to be reported, which every long
     /// wait is, and a sample of the short ones.
     #[inline(always)]
-    pub fn end_wait(&mut self, cpu: &mut impl Cpu) -> Option<WaitTimes> {
+    pub fn end_wait(
+        &mut self,
+        budgets: &mut Budgets,
+        prices: Prices,
+        mut random: impl FnMut() -> u32,
+    ) -> Option<WaitTimes> {
         if self.woken == 0 && self.flags & FLAG_WOKEN_EARLY != 0 {
             self.woken = self.away_since;
         }
         let mut times = self.wait_until(self.back);
+        let (now, is_needed) = (times.end, self.is_needed());
         if self.is_followed() {
-            self.caught_end = times.end;
+            self.caught_end = now;
         }
-        let is_needed = self.is_followed() || self.owes_context != 0;
-        (self.away_since, self.woken, self.owes_context) = (0, 0, 0);
-        if is_needed || times.end - times.since >= LONG_WAIT_NANOS {
+        self.close_wait();
+        let is_long = now - times.since >= self.long_nanos.into();
+        match self.kind {
+            KIND_AT_IDLE_PLACE => self.owes_idle_wait = is_long.into(),
+            KIND_IN_SLOW_WORK => self.owes_idle_wait = 1,
+            _ => {}
+        }
+        self.owes_context = 0;
+        if is_long || is_needed {
+            budgets.long_waits.pay(now, prices.long_wait);
             return Some(times);
         }
-        let blocked = self.weigh_short_wait(times.weights[0], cpu);
-        let ready = self.weigh_short_wait(times.weights[1], cpu);
+        let is_in_slow_work = self.kind == KIND_IN_SLOW_WORK;
+        let period = if is_in_slow_work {
+            let wanted = self.work.next_period(self.waits_in_slow_work.period, now);
+            wanted.max(period_for(budgets.slow_work, now))
+        } else {
+            period_for(self.budget.max(budgets.short_waits), now)
+        };
+        let blocked = self.line().weigh(times.weights[0] as u32, period, &mut random);
+        let ready = self.line().weigh(times.weights[1] as u32, period, &mut random);
         if blocked | ready == 0 {
             return None;
         }
         times.weights = [blocked, ready];
-        self.budget.pay(self.back, THREAD_WALK_NANOS);
-        cpu.pay_for_walk(self.back);
+        if is_in_slow_work {
+            budgets.slow_work.pay(now, prices.slow_work);
+        } else {
+            self.budget.pay(now, THREAD_WALK_NANOS);
+            budgets.short_waits.pay(now, prices.short_wait);
+        }
         Some(times)
-    }
-
-    #[inline(always)]
-    fn weigh_short_wait(&mut self, nanos: u64, cpu: &mut impl Cpu) -> u64 {
-        self.short_waits.weigh(nanos as u32, self.budget, self.back, cpu)
     }
 
     #[inline(always)]

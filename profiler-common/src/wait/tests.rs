@@ -8,23 +8,20 @@ const ASLEEP: u32 = 1;
 
 #[derive(Default)]
 struct TestCpu {
-    budget: Budget,
-    nanos_per_walk: u64,
+    budgets: Budgets,
+    prices: Prices,
     seed: u64,
 }
 
-impl Cpu for TestCpu {
-    fn budget(&self) -> Budget {
-        self.budget
-    }
-
-    fn pay_for_walk(&mut self, now: u64) {
-        self.budget.pay(now, self.nanos_per_walk);
-    }
-
-    fn random(&mut self) -> u32 {
-        self.seed = mix(self.seed ^ self.seed >> 29).wrapping_add(1);
-        (self.seed >> 32) as u32
+impl TestCpu {
+    /// Ends a wait as the hooks do: at the switch if possible, and otherwise at the return.
+    fn end_wait(&mut self, thread: &mut ThreadState) -> Option<WaitTimes> {
+        let random = || {
+            self.seed = mix(self.seed ^ self.seed >> 29).wrapping_add(1);
+            (self.seed >> 32) as u32
+        };
+        (!thread.pass_over_wait())
+            .then(|| thread.end_wait(&mut self.budgets, self.prices, random))?
     }
 }
 
@@ -37,13 +34,13 @@ fn blocked_at(time: u64) -> ThreadState {
 /// Returns a thread that is so deep in debt that chance picks next to none of its short waits.
 fn in_debt() -> ThreadState {
     let mut thread = ThreadState::default();
-    thread.budget.pay(START, 1000 * START);
+    (0..1000).for_each(|_| thread.budget.pay(START, START as u32));
     thread
 }
 
 fn return_at(thread: &mut ThreadState, time: u64) -> Option<WaitTimes> {
     thread.arrive(time);
-    thread.end_wait(&mut TestCpu { seed: 7, ..TestCpu::default() })
+    TestCpu { seed: 7, ..TestCpu::default() }.end_wait(thread)
 }
 
 #[test]
@@ -154,7 +151,7 @@ fn minute_of<const KINDS: usize>(
             let may_be_walked = thread.may_be_walked();
             thread.arrive(now);
             *truth += nanos;
-            if let Some(times) = thread.end_wait(&mut cpu) {
+            if let Some(times) = cpu.end_wait(&mut thread) {
                 assert!(may_be_walked);
                 *found += times.weights[0] + times.weights[1];
                 walks += 1;
@@ -181,7 +178,94 @@ fn many_short_waits_keep_their_shares_within_the_threads_budget() {
 
 #[test]
 fn the_budget_of_the_cpu_limits_walks_too_and_keeps_the_total() {
-    let cpu = TestCpu { nanos_per_walk: 100 * MILLI, ..TestCpu::default() };
+    let cpu = TestCpu {
+        prices: Prices { short_wait: 100_000_000, ..Prices::default() },
+        ..TestCpu::default()
+    };
     let ([error], walks) = minute_of([10_000], 0, cpu);
     assert!(error < 0.005 && (500..660).contains(&walks), "{error}, {walks}");
+}
+
+const IDLE_PLACE: u64 = 0x9000;
+const DEEP_PLACE: u64 = 0x1000;
+
+/// One thread of an always-on recording.
+struct Worker {
+    thread: ThreadState,
+    cpu: TestCpu,
+    now: u64,
+}
+
+impl Worker {
+    fn new() -> Self {
+        let prices = Prices { short_wait: 250_000_000, slow_work: 4_000_000, long_wait: 2_000_000 };
+        let cpu = TestCpu { prices, ..TestCpu::default() };
+        Self { thread: ThreadState::default(), cpu, now: 100 * START }
+    }
+
+    /// Returns the weight of the wait's sample, or zero if it has none.
+    fn wait(&mut self, place: u64, nanos: u64) -> u64 {
+        self.thread.leave(self.now + 10_000, ASLEEP);
+        self.thread.plan_wait(place, &self.cpu.budgets);
+        self.now += 10_000 + nanos;
+        self.thread.arrive(self.now);
+        self.cpu.end_wait(&mut self.thread).map_or(0, |it| it.weights[0])
+    }
+
+    /// Returns the weights of the samples of the request's own waits.
+    fn serve(&mut self, queries: u32) -> Vec<u64> {
+        self.wait(IDLE_PLACE, MILLI);
+        let weights = (0..queries).map(|_| self.wait(DEEP_PLACE, 200_000));
+        weights.filter(|it| *it != 0).collect()
+    }
+}
+
+#[test]
+fn quick_work_is_sampled_seldom_and_slow_work_closely() {
+    let mut worker = Worker::new();
+    let quick = Vec::from_iter((0..200_000).flat_map(|_| worker.serve(5)));
+    let share = quick.iter().sum::<u64>() as f64 / (200_000 * MILLI) as f64;
+    assert!(quick.len() < 1000 && (0.9..1.1).contains(&share), "{}, {share}", quick.len());
+
+    let slow = worker.serve(2000);
+    let close = Vec::from_iter(slow.into_iter().filter(|it| *it <= 16 * MILLI));
+    assert!((60..160).contains(&close.len()), "{close:?}");
+    assert!((355..380).contains(&(close.iter().sum::<u64>() / MILLI)), "{close:?}");
+    assert_eq!(worker.wait(IDLE_PLACE, 5), 5);
+}
+
+#[test]
+fn the_first_idle_wait_after_a_long_one_is_walked_so_that_quick_tasks_do_not_seem_one() {
+    let mut worker = Worker::new();
+    (0..20_000).for_each(|_| drop(worker.serve(1)));
+    assert_eq!([50 * MILLI, 5, 5].map(|it| worker.wait(IDLE_PLACE, it)), [50 * MILLI, 5, 0]);
+}
+
+#[test]
+fn a_shallow_wait_at_a_threads_start_is_soon_forgotten() {
+    let mut worker = Worker::new();
+    worker.wait(2 * IDLE_PLACE, MILLI);
+    (0..10_000).for_each(|_| drop(worker.serve(5)));
+    assert!(worker.serve(2000).len() > 60);
+}
+
+#[test]
+fn too_many_long_waits_are_sampled_within_their_budget_and_keep_their_total() {
+    const WAIT: u64 = 20 * MILLI;
+    let mut worker = Worker::new();
+    let mut threads = [ThreadState::default(); 200];
+    let mut weights = Vec::new();
+    for round in 0..3000 {
+        for thread in &mut threads {
+            (worker.thread, worker.now) = (*thread, 100 * START + round * WAIT);
+            weights.extend(Some(worker.wait(IDLE_PLACE, WAIT)).filter(|it| *it != 0));
+            *thread = worker.thread;
+        }
+    }
+    let share = weights.iter().sum::<u64>() as f64 / (200 * 3000 * WAIT) as f64;
+    assert!(
+        weights.len() < 60 * 800 && (0.99..1.01).contains(&share),
+        "{}, {share}",
+        weights.len()
+    );
 }

@@ -1,6 +1,6 @@
 //! Turns options into the plain settings of the recorder and the agent, which exist only on Linux.
 
-use jprof_capture::{hotspot::context::Wanted, record::recorder::Plan};
+use jprof_capture::{bpf::Effort, hotspot::context::Wanted, record::recorder::Plan};
 use jprof_model::{events::Event, request::ROUTE};
 
 use super::{AgentArguments, EventChoices, choices::EventChoice, unused_rates};
@@ -25,6 +25,7 @@ pub fn plan(
     Plan {
         optional: &events.all() - &events.named(),
         events: events.all(),
+        effort: Effort::Detailed,
         frequency,
         interval,
         is_stored,
@@ -48,14 +49,10 @@ impl AgentArguments {
         let kubernetes = |node| KubernetesSettings { node, is_opt_in: self.opt_in };
         let folder =
             |path| FolderSettings { path, format: self.format, limit: self.output_dir_limit };
+        let plan =
+            plan(&self.events, frequency, self.alloc_interval, self.format.keeps_time(), context);
         Ok(Settings {
-            plan: plan(
-                &self.events,
-                frequency,
-                self.alloc_interval,
-                self.format.keeps_time(),
-                context,
-            ),
+            plan: Plan { effort: Effort::AlwaysOn, ..plan },
             notice: unused_rates(self.frequency, self.alloc_interval, &self.events),
             interval: self.interval,
             discovery: DiscoverySettings {

@@ -6,6 +6,7 @@ mod error;
 mod host;
 mod object;
 mod perf;
+mod prices;
 mod programs;
 mod records;
 mod sizes;
@@ -58,6 +59,7 @@ pub use self::{
     error::SamplerError,
     host::{BTF_PATH, LIFTED_LIMITS, check_privileges, highest_frequency, lockdown_mode},
     object::OpenObject,
+    prices::Effort,
     programs::{Handler, Trigger},
     records::Record,
     switches::Interest,
@@ -72,6 +74,7 @@ const HAS_WATCHPOINTS: bool = matches!(NATIVE.processor, Processor::X86_64);
 pub struct SamplerOptions {
     pub triggers: Vec<Trigger>,
     pub interest: Interest,
+    pub effort: Effort,
     pub frequency: u32,
     /// The number of bytes for each sample of memory, in place of the defaults.
     pub interval: Option<u32>,
@@ -82,7 +85,14 @@ pub struct SamplerOptions {
 impl SamplerOptions {
     pub fn only(triggers: &[Trigger], frequency: u32) -> Self {
         let (triggers, interest) = (triggers.into(), Interest::All);
-        Self { triggers, interest, frequency, interval: None, jvms: Some(1) }
+        Self {
+            triggers,
+            interest,
+            effort: Effort::Detailed,
+            frequency,
+            interval: None,
+            jvms: Some(1),
+        }
     }
 }
 

@@ -30,9 +30,6 @@ use super::{
 static OBJECT: &[u8] = include_bytes_aligned!("../../bpf/x86_64.o");
 #[cfg(target_arch = "aarch64")]
 static OBJECT: &[u8] = include_bytes_aligned!("../../bpf/aarch64.o");
-/// The long-run limit on walks of short waits, over all CPUs. One thread in userspace must keep up
-/// with their records.
-const SWITCH_WALKS_A_SECOND: u32 = 4000;
 /// The usual number of bytes for each sample of the Java heap, and of native memory. The second is
 /// smaller, since native leaks grow far more slowly than the heap churns.
 const HEAP_INTERVAL: u32 = 512 << 10;
@@ -51,7 +48,7 @@ pub struct OpenObject {
 
 impl OpenObject {
     pub fn new(
-        SamplerOptions { mut triggers, interest, frequency, interval, jvms }: SamplerOptions,
+        SamplerOptions { mut triggers, interest, effort, frequency, interval, jvms }: SamplerOptions,
     ) -> Result<Self, SamplerError> {
         host::check_privileges()?;
         host::lift_limits();
@@ -81,6 +78,8 @@ impl OpenObject {
         host::check_lockdown()?;
         let (kernel_settings, hooks) = host::settings(&triggers)?;
         let sizes = Sizes::new(online, frequency, jvms, triggers == [Trigger::Timer]);
+        // Few objects survive, so a search for leaks cannot do with few samples.
+        let needs_every_allocation = interval.is_some() || triggers.contains(&Trigger::Collection);
         let settings = Settings {
             ring_size: sizes.ring_bytes,
             first_switch_scratch: first_scratch(Trigger::Switch),
@@ -97,7 +96,12 @@ impl OpenObject {
             follows_blocks: triggers.contains(&Trigger::Free).into(),
             times_preemption: (interest == Interest::All).into(),
             walks_only_locks: (interest == Interest::Locks).into(),
-            switch_walk_nanos: (1_000_000_000 / SWITCH_WALKS_A_SECOND * online).max(1_000_000),
+            wait_prices: effort.wait_prices(online, frequency),
+            allocation_price: if needs_every_allocation {
+                0
+            } else {
+                effort.allocation_price(frequency)
+            },
             ..kernel_settings
         };
         let is_logging = log::log_enabled!(log::Level::Debug);
@@ -118,6 +122,7 @@ impl OpenObject {
             .map_max_entries("THREAD_SLOTS", room(Trigger::Switch, THREAD_SLOTS as u32))
             .map_max_entries("THREADS", room(Trigger::Switch, MAX_THREADS))
             .map_max_entries("REENTRIES", room(Trigger::Switch, MAX_REENTRIES))
+            .map_max_entries("CONNECTION_SLOTS", room(Trigger::Response, MAX_CONNECTIONS))
             .map_max_entries("CONNECTIONS", room(Trigger::Response, MAX_CONNECTIONS))
             .map_max_entries("SLOW_REPLIES", room(Trigger::Response, MAX_SLOW_CONNECTIONS))
             .map_max_entries("TLABS", room(Trigger::Allocation, MAX_THREADS))

@@ -15,6 +15,7 @@ use bytemuck::Zeroable;
 use foldhash::HashMap;
 use jprof_common::{
     context::Recipe,
+    kernel::ProcessFilter,
     layout::JvmLayout,
     lock::Reentry,
     loss::{Unsent, UnsentKey},
@@ -38,6 +39,8 @@ const MIN_RENUMBERING_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Tables {
     jvms: maps::HashMap<MapData, u32, JvmLayout>,
+    process_ids: HashSet<u32>,
+    process_filter: Array<MapData, ProcessFilter>,
     recipes: maps::HashMap<MapData, u32, Recipe>,
     mappings: LpmTrie<MapData, MappingKey, Mapping>,
     chunks: maps::HashMap<MapData, ChunkKey, Chunk>,
@@ -60,6 +63,8 @@ impl Tables {
     pub(super) fn new(program: &mut Ebpf) -> Result<Self, SamplerError> {
         Ok(Self {
             jvms: take_map(program, "JVMS")?,
+            process_ids: HashSet::new(),
+            process_filter: take_map(program, "PROCESS_FILTER")?,
             recipes: take_map(program, "RECIPES")?,
             mappings: take_map(program, "MAPPINGS")?,
             chunks: take_map(program, "CHUNKS")?,
@@ -82,11 +87,18 @@ impl Tables {
                 SamplerError::TooManyJvms
             }
             other => SamplerError::from_aya(other),
-        })
+        })?;
+        self.process_ids.insert(pid.0);
+        self.update_process_filter().map_err(SamplerError::from_aya)
+    }
+
+    fn update_process_filter(&mut self) -> Result<(), MapError> {
+        self.process_filter.set(0, ProcessFilter::of(self.process_ids.iter().copied()), 0)
     }
 
     pub fn remove_jvm(&mut self, pid: Pid) {
-        let removed = self.jvms.remove(&pid.0);
+        self.process_ids.remove(&pid.0);
+        let removed = self.jvms.remove(&pid.0).and(self.update_process_filter());
         self.check(removed);
     }
 

@@ -14,6 +14,7 @@ use jprof_model::{
 };
 
 use crate::{
+    bpf::Effort,
     hotspot::{self, context::Wanted, recompile::HotCode},
     record::recorder::{Plan, Recorder},
     target::process::Process,
@@ -81,6 +82,7 @@ impl Surveyor {
         let mut recorder = Recorder::new(Plan {
             events: [Event::CPU].into(),
             optional: [].into(),
+            effort: Effort::Detailed,
             frequency: FREQUENCY,
             interval: None,
             is_stored: false,

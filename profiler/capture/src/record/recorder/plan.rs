@@ -6,7 +6,7 @@ use jprof_model::events::Event;
 
 use super::notices::Notices;
 use crate::{
-    bpf::{SamplerOptions, Trigger},
+    bpf::{Effort, SamplerOptions, Trigger},
     hotspot::context::Wanted,
     record::events::{interest, triggers},
 };
@@ -15,6 +15,7 @@ pub struct Plan {
     pub events: BTreeSet<Event>,
     /// The members of `events` that are left out, with a notice, where they cannot be recorded.
     pub optional: BTreeSet<Event>,
+    pub effort: Effort,
     /// The timer's ticks in a second, on each CPU.
     pub frequency: u32,
     /// The bytes allocated between two samples of memory. `None` gives each event its default.
@@ -43,6 +44,7 @@ impl Plan {
         SamplerOptions {
             triggers: events.clone().flat_map(triggers).collect(),
             interest: events.filter_map(interest).max().unwrap_or_default(),
+            effort: self.effort,
             frequency: self.frequency,
             interval: self.interval,
             jvms: self.jvms,

@@ -197,6 +197,7 @@ impl Recording {
         let plan = Plan {
             events: events.iter().copied().collect(),
             optional: BTreeSet::new(),
+            effort: crate::bpf::Effort::Detailed,
             frequency: FREQUENCY,
             interval: None,
             is_stored: false,
