@@ -19,6 +19,7 @@ mod work;
 
 use bytemuck::{Pod, Zeroable};
 
+pub use self::work::SLOW_WORK_NANOS;
 use self::{
     short_waits::{ShortWaits, period_for},
     work::Work,

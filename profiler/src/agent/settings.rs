@@ -49,6 +49,8 @@ pub struct FolderSettings {
     pub format: &'static Format,
     /// The most bytes of disk space that the agent's files may take.
     pub limit: u64,
+    /// If the format takes batches, a file grows over whole intervals until it covers this time.
+    pub file_time: Duration,
 }
 
 /// The settings that apply to every server.

@@ -1,5 +1,7 @@
 //! Turns options into the plain settings of the recorder and the agent, which exist only on Linux.
 
+use std::time::Duration;
+
 use jprof_capture::{bpf::Effort, hotspot::context::Wanted, record::recorder::Plan};
 use jprof_model::{events::Event, request::ROUTE};
 
@@ -10,6 +12,9 @@ use crate::agent::settings::{
 };
 
 const DEFAULT_AGENT_FREQUENCY: u32 = 19;
+/// A JFR file names each method and stack once, so longer files take less room. But the requests in
+/// a folder are explained with the two minutes around them, which must hold whole files.
+const FILE_TIME: Duration = Duration::from_secs(60);
 /// Pyroscope takes 30 labels, and jprof needs some of them for its own.
 const MAX_LABELS: usize = 20;
 
@@ -47,8 +52,12 @@ impl AgentArguments {
         let context = Wanted { spans: reads_spans, keys: self.context.keys() };
         let frequency = self.frequency.unwrap_or(DEFAULT_AGENT_FREQUENCY);
         let kubernetes = |node| KubernetesSettings { node, is_opt_in: self.opt_in };
-        let folder =
-            |path| FolderSettings { path, format: self.format, limit: self.output_dir_limit };
+        let folder = |path| FolderSettings {
+            path,
+            format: self.format,
+            limit: self.output_dir_limit,
+            file_time: FILE_TIME,
+        };
         let plan =
             plan(&self.events, frequency, self.alloc_interval, self.format.keeps_time(), context);
         Ok(Settings {

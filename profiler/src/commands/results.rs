@@ -3,6 +3,7 @@
 use std::{
     io::{self, Write},
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::{Result, anyhow};
@@ -14,7 +15,7 @@ use jprof_model::{
 use jprof_report::{
     explain::Selection,
     filter::{Criteria, Filter},
-    formats::{Gatherer, Provenance, WriteBatch, WriteProfiles, Writer},
+    formats::{BatchEncoder, Gatherer, Provenance, WriteProfiles, Writer},
     summary::{Question, Requests, Summary},
 };
 
@@ -49,7 +50,7 @@ impl Results {
     pub fn new(
         criteria: &Criteria,
         outputs: Vec<Output>,
-        open: fn(Output, WriteBatch) -> Result<Stream, OutputError>,
+        open: fn(Output, Box<dyn BatchEncoder>) -> Result<Stream, OutputError>,
     ) -> Result<Self, OutputError> {
         let mut results = Self {
             requests: None,
@@ -71,7 +72,7 @@ impl Results {
         for output in outputs {
             output.check()?;
             match output.format.writer {
-                Writer::Batches(encode) => results.streams.push(open(output, encode)?),
+                Writer::Batches(new) => results.streams.push(open(output, new(Duration::ZERO))?),
                 Writer::Profiles(write) => results.profile_outputs.push((output, write)),
                 Writer::Gathered(new) => results.gatherers.push((output, new())),
             }

@@ -6,19 +6,18 @@ use std::{
 };
 
 use jprof_model::samples::{Batch, Sink};
-use jprof_report::formats::{Position, WriteBatch};
+use jprof_report::formats::{BatchEncoder, Piece};
 
 use super::{Output, OutputError, file, platform, without_temporary_name};
 
 pub struct Stream {
     pub output: Output,
-    encode: WriteBatch,
+    encoder: Box<dyn BatchEncoder>,
     /// Whether batches wait in a nameless file until the end. Otherwise they go straight to the
     /// output, where they survive a crash of jprof.
     is_spooled: bool,
     file: Option<File>,
     length: u64,
-    position: Option<Position>,
     /// The first failure, and the nanoseconds of recording that all failures together have lost.
     failure: Option<(io::Error, u64)>,
 }
@@ -26,34 +25,26 @@ pub struct Stream {
 impl Stream {
     /// Opens a stream for a live recording, whose samples cannot be taken again and so are written at
     /// once. A pipe gets them only at the end, since it could block.
-    pub fn live(output: Output, encode: WriteBatch) -> Result<Self, OutputError> {
+    pub fn live(output: Output, encoder: Box<dyn BatchEncoder>) -> Result<Self, OutputError> {
         if output.may_block() {
-            Self::spooled(output, encode)
+            Self::spooled(output, encoder)
         } else {
-            Ok(Self::new(output, encode, None))
+            Ok(Self::new(output, encoder, None))
         }
     }
 
     /// Opens a stream that leaves an existing file untouched until [`Self::finish`].
-    pub fn spooled(output: Output, encode: WriteBatch) -> Result<Self, OutputError> {
+    pub fn spooled(output: Output, encoder: Box<dyn BatchEncoder>) -> Result<Self, OutputError> {
         let spool = file::nameless(output.file()).map_err(|error| {
             let folder =
                 if output.may_block() { std::env::temp_dir() } else { output.path.clone() };
             OutputError::Unwritable(folder, without_temporary_name(error))
         })?;
-        Ok(Self::new(output, encode, Some(spool)))
+        Ok(Self::new(output, encoder, Some(spool)))
     }
 
-    fn new(output: Output, encode: WriteBatch, spool: Option<File>) -> Self {
-        Self {
-            output,
-            encode,
-            is_spooled: spool.is_some(),
-            file: spool,
-            length: 0,
-            position: None,
-            failure: None,
-        }
+    fn new(output: Output, encoder: Box<dyn BatchEncoder>, spool: Option<File>) -> Self {
+        Self { output, encoder, is_spooled: spool.is_some(), file: spool, length: 0, failure: None }
     }
 
     /// Adds a batch. A failure leaves the file as it was, so it can take the same batch or the next.
@@ -62,9 +53,7 @@ impl Stream {
     }
 
     fn try_append(&mut self, batch: &Batch) -> io::Result<()> {
-        let position =
-            self.position.unwrap_or(Position { number: 0, first_start: batch.range.start });
-        let bytes = (self.encode)(batch, position)?;
+        let Piece { appended: bytes, rewritten } = self.encoder.encode(batch)?;
         let length = self.length;
         match &self.file {
             None => {
@@ -72,12 +61,16 @@ impl Stream {
                 self.file = Some(file::replace(path, *mode, |into| into.write_all(&bytes))?);
             }
             Some(file) => platform::as_invoking_user(|| {
+                let rewrite = |(distance, bytes): &(u64, Vec<u8>)| {
+                    platform::write_all_at(file, bytes, length - distance)
+                };
                 platform::write_all_at(file, &bytes, length)
+                    .and_then(|()| rewritten.iter().try_for_each(rewrite))
                     .inspect_err(|_| drop(file.set_len(length)))
             })?,
         }
         self.length += bytes.len() as u64;
-        self.position = Some(Position { number: position.number + 1, ..position });
+        self.encoder.confirm();
         Ok(())
     }
 

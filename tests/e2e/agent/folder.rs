@@ -157,13 +157,17 @@ fn jfr_files_hold_what_was_pushed_with_its_times_and_keep_to_the_limit() {
 
     let first = files(&sandbox.path("all")).into_iter().min().unwrap();
     assert!(first.to_str().unwrap().ends_with("Z-shop.jfr"), "{first:?}");
-    assert!(Jdk::newest().jfr(&format!("summary {}", first.display())).contains("Chunks: 2"));
+    assert!(Jdk::newest().jfr(&format!("summary {}", first.display())).contains("Chunks: 1"));
     let pushed =
         receiver.pushes_of("shop").into_iter().filter(|it| it.labels["__name__"] == "process_cpu");
     let (count, early) =
         (sandbox.report("all -e cpu").count(), sandbox.report("all -e cpu --to 8s").count());
     assert_eq!(count, pushed.map(|push| push.profile.count()).sum::<u64>());
     assert!((1..count).contains(&early), "{early} of {count}");
+    for jdk in Jdk::all().iter().filter(|it| it.version > 8) {
+        let printed = jdk.jfr(&format!("print --events ExecutionSample {}", first.display()));
+        assert_eq!(printed.matches("stackTrace = [").count() as u64, count);
+    }
 
     let bytes =
         Vec::from_iter(files(disk.path()).iter().map(|it| it.metadata().unwrap().blocks() * 512));

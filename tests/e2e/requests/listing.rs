@@ -1,7 +1,9 @@
 //! Records a service, and reads what `report --slowest --json` says of that recording.
 
+use std::{thread::sleep, time::Duration};
+
 use jiff::Timestamp;
-use jprof_tests::{Recording, Sandbox, Workload, jprof};
+use jprof_tests::{Recording, Sandbox, Workload, jprof, rig::Agent};
 use serde_json::Value;
 
 /// The most requests that `--slowest` takes.
@@ -65,8 +67,23 @@ pub fn record_events<T>(
     recording.catch_up();
     let result = work();
     recording.stop();
-    let [text, notes] = sandbox.run(&format!("report app.jfr --slowest {ALL} --json"));
+    (result, slowest(&sandbox, "app.jfr"))
+}
+
+/// Does as [`record`] does, but with the agent.
+pub fn record_always_on<T>(workload: &Workload, work: impl FnOnce() -> T) -> (T, Vec<Listed>) {
+    let sandbox = Sandbox::create();
+    let agent = Agent::recording_all(workload, &sandbox.path("files"));
+    // At first the agent has budget to spare, and so keeps more detail than it can keep up.
+    sleep(Duration::from_secs(3));
+    let result = work();
+    agent.stop();
+    (result, slowest(&sandbox, "files"))
+}
+
+fn slowest(sandbox: &Sandbox, input: &str) -> Vec<Listed> {
+    let [text, notes] = sandbox.run(&format!("report {input} --slowest {ALL} --json"));
     print!("{notes}");
     let json: Value = serde_json::from_str(&text).expect(&text);
-    (result, json["requests"].as_array().expect(&text).iter().map(Listed::new).collect())
+    json["requests"].as_array().expect(&text).iter().map(Listed::new).collect()
 }

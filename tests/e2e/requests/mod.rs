@@ -92,7 +92,7 @@ mod reactive {
 mod culprits {
     use super::{
         ONE_LOOP, VIRTUAL_THREADS,
-        incidents::{Threads, cpus, expect_culprits},
+        incidents::{Threads, cpus, expect_culprits, expect_culprits_from_agent},
     };
 
     const TOMCAT: Threads = Threads::Limited(200);
@@ -119,5 +119,7 @@ mod culprits {
         webflux_under_opentelemetrys_agent: expect_culprits(&WEBFLUX_4_AGENT.with_flags(ONE_LOOP), LOOP);
         vertx: expect_culprits(&VERTX_4, LOOP);
         quarkus: expect_culprits(&NEW_QUARKUS, Threads::Limited(200.max(8 * cpus())));
+        always_on_under_opentelemetrys_agent: expect_culprits_from_agent(&BOOT_4_AGENT, TOMCAT);
+        always_on_on_undertow: expect_culprits_from_agent(&BOOT_3_UNDERTOW, undertow());
     }
 }

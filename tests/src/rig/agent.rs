@@ -1,11 +1,11 @@
 //! Starts `jprof agent`, and queries it while it runs.
 
-use std::process::Command;
+use std::{path::Path, process::Command};
 
 use nix::sys::signal::Signal;
 
 use super::{Cgroup, Daemon, wait_until};
-use crate::{jprof, run};
+use crate::{Workload, jprof, run};
 
 pub struct Agent {
     pub daemon: Daemon,
@@ -23,6 +23,16 @@ impl Agent {
         }
         command.env("JPROF_INTERVAL", "1s").env("JPROF_FREQUENCY", "199");
         command
+    }
+
+    /// Starts an agent that records every event of one JVM to JFR files, with all its usual rates.
+    pub fn recording_all(workload: &Workload, folder: &Path) -> Self {
+        let (pid, folder) = (workload.pid(), folder.display());
+        let agent = Self::start(jprof(&format!(
+            "agent --listen 0 -p {pid} -e all --format jfr --output-dir {folder}"
+        )));
+        agent.wait_for_jvms(1);
+        agent
     }
 
     pub fn start(command: Command) -> Self {

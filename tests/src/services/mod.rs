@@ -8,7 +8,12 @@ mod postgres;
 pub mod setups;
 mod supplier;
 
-use std::{path::Path, thread};
+use std::{
+    panic::resume_unwind,
+    path::Path,
+    sync::atomic::{AtomicBool, AtomicU64, Ordering},
+    thread::{self, available_parallelism},
+};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tempfile::TempDir;
@@ -103,6 +108,27 @@ impl Service {
 
     pub fn client(&self) -> Client {
         Client::new(self.port)
+    }
+
+    /// Keeps every core busy with quick requests while `work` runs. The argument of `work` returns
+    /// how many have been answered so far.
+    pub fn under_full_load<T: Send>(&self, work: impl FnOnce(&dyn Fn() -> u64) -> T + Send) -> T {
+        let (is_over, answered) = (AtomicBool::new(false), AtomicU64::new(0));
+        thread::scope(|scope| {
+            for _ in 0..2 * available_parallelism().unwrap().get() {
+                scope.spawn(|| {
+                    let mut client = self.client();
+                    while !is_over.load(Ordering::Relaxed) {
+                        client.get(QUICK_PATH, None);
+                        answered.fetch_add(1, Ordering::Relaxed);
+                    }
+                });
+            }
+            // With a thread of its own, a failure of `work` cannot leave the load running.
+            let result = scope.spawn(|| work(&|| answered.load(Ordering::Relaxed))).join();
+            is_over.store(true, Ordering::Relaxed);
+            result.unwrap_or_else(|panic| resume_unwind(panic))
+        })
     }
 
     /// Returns the downstream server's address and port.

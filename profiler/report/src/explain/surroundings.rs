@@ -19,7 +19,7 @@ use super::{
     log::{Log, Timed},
     overlap,
     reader::BatchReader,
-    work::{self, LockWait, Step, ThreadKey},
+    work::{self, Basis, LockWait, Step, ThreadKey},
 };
 use crate::filter::Identity;
 
@@ -267,7 +267,11 @@ impl Surroundings {
     /// Whether a pool had no thread to spare for nearly all of `range`.
     pub fn is_pool_full(&self, process: Pid, pool: &Arc<str>, range: &TimeRange) -> bool {
         let spare = self.sightings(&Topic::Spare(process, pool.clone()), range);
-        let nanos = spare.map(|it| overlap(&it.step.range, range));
+        // An estimate that stands for a long time says nothing of the time beside its own.
+        let nanos = spare.map(|Sighting { step, .. }| match step.basis {
+            Basis::Estimated if range.contains(&step.seen.start) => step.weight,
+            _ => overlap(&step.seen, range),
+        });
         !self.has_forgotten(range) && nanos.saturating_sum() <= length(range) / 4
     }
 }

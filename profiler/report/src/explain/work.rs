@@ -7,6 +7,7 @@ use std::{
 };
 
 use foldhash::HashMap;
+use jprof_common::wait::SLOW_WORK_NANOS;
 use jprof_model::{
     Pid, SaturatingSum, frames::Thread, samples::TimeRange, state::State, wait_facts::WaitFacts,
 };
@@ -135,6 +136,22 @@ impl Step {
     }
 }
 
+/// Until a request is slow, an always-on recording samples its short waits as seldom as those of the
+/// quick requests before it. So one that weighs more than all others stands mostly for those requests.
+fn limit_lone_estimate(steps: &mut [Step]) {
+    let is_short_wait = |it: &&mut Step| it.basis == Basis::Estimated && !it.seen.is_empty();
+    let mut waits = Vec::from_iter(steps.iter_mut().filter(is_short_wait));
+    waits.sort_unstable_by_key(|it| it.weight);
+    let Some(heaviest) = waits.pop() else { return };
+    let most =
+        waits.last().map_or(0, |it| it.weight).max(SLOW_WORK_NANOS).max(length(&heaviest.seen));
+    if heaviest.weight > most {
+        let (seen, margin) = (&heaviest.seen, (most - length(&heaviest.seen)) / 2);
+        heaviest.range = seen.start.saturating_sub(margin)..seen.end.saturating_add(margin);
+        heaviest.weight = most;
+    }
+}
+
 /// Puts steps in order of their starts, and joins the parts of each wait that have the same `key`.
 pub(super) fn joined<'a, T: BorrowMut<Step> + Clone + 'a, K: Eq + Hash>(
     parts: impl IntoIterator<Item = &'a T>,
@@ -204,7 +221,9 @@ impl Work {
     /// Returns the steps in order of their starts, with the parts of each wait joined. Those parts
     /// can have come under different identities, since each batch reads the thread's request anew.
     pub fn steps_in_order(&self) -> Vec<Step> {
-        joined(&self.steps, |_| ())
+        let mut steps = joined(&self.steps, |_| ());
+        limit_lone_estimate(&mut steps);
+        steps
     }
 
     /// Returns when a wait began. Random polls can have found an unmounted thread in it before it

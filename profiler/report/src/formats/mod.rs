@@ -20,6 +20,7 @@ pub(crate) mod tests;
 use std::{
     fmt,
     io::{self, BufRead, Write},
+    time::Duration,
 };
 
 use jprof_model::samples::{Batch, Sink};
@@ -59,7 +60,7 @@ pub enum Writer {
     /// Writes the whole file at the end, from the totals.
     Profiles(WriteProfiles),
     /// Writes a piece for each batch. The file is valid after every piece.
-    Batches(WriteBatch),
+    Batches(NewBatchEncoder),
     /// Writes the whole file at the end, from what the format's own sink has kept.
     Gathered(fn() -> Box<dyn Gatherer>),
 }
@@ -79,16 +80,24 @@ pub struct Provenance {
 }
 
 pub type WriteProfiles = fn(&[Profile], &mut dyn Write) -> io::Result<()>;
-pub type WriteBatch = fn(&Batch, Position) -> io::Result<Vec<u8>>;
+/// Batches that follow each other may share their names for up to the given time. That makes a file
+/// smaller, but a program that follows the file must then read its end again.
+pub type NewBatchEncoder = fn(Duration) -> Box<dyn BatchEncoder>;
 pub type WriteDifference = fn(&[Comparison], &mut dyn Write) -> io::Result<()>;
 pub type ReadStart = fn(&[u8]) -> Option<u64>;
 
-/// Where in its file a batch goes.
-#[derive(Clone, Copy)]
-pub struct Position {
-    /// How many batches come before this one.
-    pub number: u64,
-    pub first_start: u64,
+/// Encodes the batches of one file.
+pub trait BatchEncoder: Send {
+    fn encode(&mut self, batch: &Batch) -> io::Result<Piece>;
+    /// Notes that the last piece is in the file. Otherwise the next does without it.
+    fn confirm(&mut self);
+}
+
+/// What one batch changes in its file.
+pub struct Piece {
+    pub appended: Vec<u8>,
+    /// Bytes that replace earlier ones after that, with how far before `appended` they begin.
+    pub rewritten: Option<(u64, Vec<u8>)>,
 }
 
 impl Format {

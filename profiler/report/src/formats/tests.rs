@@ -1,6 +1,6 @@
 //! Tests that write a batch in each format and read it back, and the helpers for such tests.
 
-use std::{collections::BTreeMap, io::Write};
+use std::{collections::BTreeMap, io::Write, time::Duration};
 
 use flate2::{Compression, write::GzEncoder};
 use jprof_model::{
@@ -12,7 +12,7 @@ use jprof_model::{
 use jprof_proto::pprof;
 use prost::Message;
 
-use super::{Position, Provenance, Writer, jfr::tests::nested_types};
+use super::{BatchEncoder, Piece, Provenance, Writer, jfr::tests::nested_types};
 use crate::{
     diff::Comparison, examples::profiles, filter::Criteria, input::Input, profile::Profile,
     registry,
@@ -28,14 +28,22 @@ pub fn written(format: &str, batches: &[Batch]) -> Vec<u8> {
             let provenance = Provenance { origin: START, ..Provenance::default() };
             gatherer.write(&provenance, &mut bytes).unwrap();
         }
-        Writer::Batches(encode) => {
-            for (number, batch) in (0..).zip(batches) {
-                // The writer refuses counts that are too large, which a corrupt file can have.
-                bytes.extend(
-                    encode(batch, Position { number, first_start: START }).unwrap_or_default(),
-                );
-            }
+        Writer::Batches(new) => bytes = encoded(new(Duration::ZERO), batches),
+    }
+    bytes
+}
+
+pub fn encoded(mut encoder: Box<dyn BatchEncoder>, batches: &[Batch]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for batch in batches {
+        // The writer refuses counts that are too large, which a corrupt file can have.
+        let Ok(Piece { appended, rewritten }) = encoder.encode(batch) else { continue };
+        if let Some((distance, new)) = rewritten {
+            let start = bytes.len() - distance as usize;
+            bytes[start..][..new.len()].copy_from_slice(&new);
         }
+        bytes.extend(appended);
+        encoder.confirm();
     }
     bytes
 }

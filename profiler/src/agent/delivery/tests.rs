@@ -51,7 +51,12 @@ impl Agent {
         let queues = servers.iter().map(|server| server.queue.clone()).collect();
         let folder = tempfile::tempdir().unwrap();
         let format = format_named(format);
-        let settings = FolderSettings { path: folder.path().into(), format, limit: u64::MAX };
+        let settings = FolderSettings {
+            path: folder.path().into(),
+            format,
+            limit: u64::MAX,
+            file_time: Duration::from_secs(1),
+        };
         let opened = Folder::open(settings, Duration::from_secs(1), metrics.clone()).unwrap();
         let pipeline = pipeline(metrics.clone(), Some(opened), Servers::new(servers, push));
         Self { pipeline, queues, folder, metrics }

@@ -13,7 +13,7 @@ use std::{
 use jprof_capture::target::privileges::sudo::as_invoking_user;
 use jprof_model::samples::Batch;
 use jprof_report::{
-    formats::{Format, WriteBatch, WriteProfiles},
+    formats::{BatchEncoder, Format, WriteProfiles},
     profile::Profile,
 };
 
@@ -103,7 +103,7 @@ impl Directory {
         service: &str,
         start: SystemTime,
         ending: &str,
-        encode: WriteBatch,
+        new_encoder: impl FnOnce() -> Box<dyn BatchEncoder>,
         batch: &Batch,
         file: &mut Option<Stream>,
     ) -> Result<(), OutputError> {
@@ -118,7 +118,8 @@ impl Directory {
                 other => return other.map(|()| self.track_growth(stream.output.path.clone())),
             }
         }
-        let stream = file.insert(Stream::live(self.new_output(service, start, ending)?, encode)?);
+        let stream =
+            file.insert(Stream::live(self.new_output(service, start, ending)?, new_encoder())?);
         self.write_making_room(|| stream.append(batch))?;
         self.track_new_file(stream.output.path.clone());
         Ok(())

@@ -42,7 +42,11 @@ pub struct Folder {
     max_quiet_time: Duration,
     /// The services that have been recorded in the current interval.
     running: HashSet<Arc<Labels>>,
-    /// The file of each service that grows through the current interval, if the format takes batches.
+    file_time: Duration,
+    /// How many intervals a file of batches covers, and how many of them the present files have had.
+    intervals_in_file: u32,
+    intervals_so_far: u32,
+    /// The file of each service that still grows, if the format takes batches.
     growing: HashMap<Arc<Labels>, Option<Stream>>,
     /// Quiet time that no file covers yet, as the empty batch that would be written for it.
     quiet_batches: HashMap<Arc<Labels>, Batch>,
@@ -55,7 +59,7 @@ pub struct Folder {
 
 impl Folder {
     pub fn open(
-        FolderSettings { path, format, limit }: FolderSettings,
+        FolderSettings { path, format, limit, file_time }: FolderSettings,
         interval: Duration,
         metrics: Arc<Metrics>,
     ) -> Result<Self, OutputError> {
@@ -63,6 +67,9 @@ impl Folder {
             directory: Directory::open(path, limit, metrics.clone())?,
             format,
             max_quiet_time: interval * MAX_QUIET_INTERVALS,
+            file_time,
+            intervals_in_file: file_time.div_duration_f64(interval).ceil() as u32,
+            intervals_so_far: 0,
             running: HashSet::new(),
             growing: HashMap::new(),
             quiet_batches: HashMap::new(),
@@ -78,7 +85,7 @@ impl Folder {
     }
 
     fn write_batch(&mut self, labels: &Arc<Labels>, batch: &Batch) {
-        let Writer::Batches(encode) = self.format.writer else { return };
+        let Writer::Batches(new_encoder) = self.format.writer else { return };
         // A file is named after its first sample or response. With quiet time the batch can begin long
         // before that, and a later run deletes the files with the oldest names first.
         let times = batch.samples.iter().map(|sample| sample.time);
@@ -87,7 +94,8 @@ impl Folder {
         let service = &labels[SERVICE_NAME];
         let ending = self.format.endings[0];
         let file = self.growing.entry(labels.clone()).or_default();
-        let written = self.directory.append(service, start, ending, encode, batch, file);
+        let new_encoder = || new_encoder(self.file_time);
+        let written = self.directory.append(service, start, ending, new_encoder, batch, file);
         self.record_result(written);
     }
 
@@ -162,7 +170,7 @@ impl Destination for Folder {
         profile.coverage = own_coverage;
     }
 
-    /// Writes the quiet time of the services that have ended, and closes the growing files.
+    /// Writes the quiet time of the services that have ended, and closes the files that are complete.
     fn end_interval(&mut self) {
         let running = std::mem::take(&mut self.running);
         let batches = Vec::from_iter(self.quiet_batches.extract_if(|it, _| !running.contains(it)));
@@ -171,7 +179,8 @@ impl Destination for Folder {
         for ((labels, _), profile) in Vec::from_iter(profiles) {
             self.write_profile(&labels, &profile, profile.start());
         }
-        self.growing.clear();
+        self.intervals_so_far = (self.intervals_so_far + 1) % self.intervals_in_file;
+        self.growing.retain(|labels, _| self.intervals_so_far != 0 && running.contains(labels));
     }
 
     /// Writes the quiet time of all services.

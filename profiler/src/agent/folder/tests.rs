@@ -8,6 +8,8 @@ use jprof_model::{
     samples::{Response, Sampling},
 };
 
+use jprof_report::formats::{BatchEncoder, Piece};
+
 use super::*;
 use crate::{
     agent::examples::{batch, format_named, metric},
@@ -43,9 +45,16 @@ fn like_pprof() -> &'static Format {
 
 /// Returns a format with JFR's ending, which appends one piece for each batch.
 fn like_jfr() -> &'static Format {
-    let writer = Writer::Batches(|batch, _| {
-        piece(batch.range.start, batch.range.end - batch.range.start, batch.samples.len())
-    });
+    struct Lines;
+    impl BatchEncoder for Lines {
+        fn encode(&mut self, Batch { range, samples, .. }: &Batch) -> io::Result<Piece> {
+            let appended = piece(range.start, range.end - range.start, samples.len())?;
+            Ok(Piece { appended, rewritten: None })
+        }
+
+        fn confirm(&mut self) {}
+    }
+    let writer = Writer::Batches(|_| Box::new(Lines));
     Box::leak(Box::new(Format { writer, ..*format_named("jfr") }))
 }
 
@@ -63,7 +72,12 @@ impl Rig {
     fn within(folder: tempfile::TempDir, format: &'static Format, max_pieces: u64) -> Self {
         let metrics = Arc::new(Metrics::new());
         let limit = max_pieces * PIECE_BYTES;
-        let settings = FolderSettings { path: folder.path().into(), format, limit };
+        let settings = FolderSettings {
+            path: folder.path().into(),
+            format,
+            limit,
+            file_time: Duration::from_secs(1),
+        };
         let opened = Folder::open(settings, Duration::from_secs(1), metrics.clone()).unwrap();
         Self { pipeline: Pipeline::new(None, opened), folder, metrics }
     }
@@ -126,6 +140,14 @@ fn a_file_of_batches_grows_until_its_interval_ends() {
     }
     assert_eq!(rig.contents(), ["0-1:1 1-2:1 2-3:1", "3-4:1"]);
     assert_eq!(metric(&rig.metrics, "jprof_folder_bytes"), 4 * PIECE_BYTES);
+}
+
+#[test]
+fn a_file_of_batches_covers_several_short_intervals() {
+    let mut rig = Rig::new(like_jfr(), 100);
+    rig.pipeline.destination.intervals_in_file = 3;
+    rig.run_intervals(0, &[1; 4]);
+    assert_eq!(rig.contents(), ["0-1:1 1-2:1 2-3:1", "3-4:1"]);
 }
 
 #[test]

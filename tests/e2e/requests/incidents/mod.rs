@@ -14,7 +14,7 @@ use self::{
     table::{INCIDENTS, Incident, Resource, Trouble},
 };
 use super::{
-    listing::{Listed, record},
+    listing::{Listed, record, record_always_on},
     traffic::{Sent, with_background},
 };
 
@@ -34,20 +34,37 @@ enum Verdict {
     Wrong,
 }
 
+/// Plants the incidents among a few quick requests, and records them by hand.
 pub fn expect_culprits(setup: &Setup, threads: Threads) {
     let scene = Scene::new(setup, threads);
+    let plant = || Sent { planted: plant_all(&scene), others: Vec::new() };
+    let (sent, listed) = record(&scene.service.workload, || with_background(&scene.service, plant));
+    expect_right(&sent.planted, &listed, &scene, setup);
+}
+
+/// Plants the incidents while quick requests keep every core busy, and has the agent record them.
+pub fn expect_culprits_from_agent(setup: &Setup, threads: Threads) {
+    let scene = Scene::new(setup, threads);
+    let record =
+        |_: &dyn Fn() -> u64| record_always_on(&scene.service.workload, || plant_all(&scene));
+    let (planted, listed) = scene.service.under_full_load(record);
+    expect_right(&planted, &listed, &scene, setup);
+}
+
+fn plant_all(scene: &Scene) -> Vec<Call> {
     let plant = |incident| {
         sleep(Duration::from_millis(150));
         scene.plant(incident)
     };
-    let plant_all = || Sent { planted: INCIDENTS.iter().map(plant).collect(), others: Vec::new() };
-    let (sent, listed) =
-        record(&scene.service.workload, || with_background(&scene.service, plant_all));
-    let verdicts = Vec::from_iter(INCIDENTS.iter().zip(&sent.planted).map(|(incident, call)| {
+    INCIDENTS.iter().map(plant).collect()
+}
+
+fn expect_right(planted: &[Call], listed: &[Listed], scene: &Scene, setup: &Setup) {
+    let verdicts = Vec::from_iter(INCIDENTS.iter().zip(planted).map(|(incident, call)| {
         assert!(call.millis >= MIN_MILLIS, "the request has not suffered: {call:?}");
-        let found = find(&listed, call, setup);
+        let found = find(listed, call, setup);
         let cause = found.map_or(&Value::Null, |it| &it.json["causes"][0]);
-        let verdict = judge(incident, cause, &scene, setup);
+        let verdict = judge(incident, cause, scene, setup);
         println!(
             "{:12}{:11}{:5.0} ms  {}",
             incident.name,

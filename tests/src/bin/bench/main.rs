@@ -1,6 +1,7 @@
 //! `cargo xtask bench` measures what jprof costs, beside async-profiler and JFR.
 
 mod agent;
+mod always_on;
 mod comparison;
 mod context;
 mod crowd;
@@ -19,7 +20,8 @@ use jprof_tests::Jdk;
 
 type Part = (&'static str, fn(&Jdk));
 
-const PARTS: [Part; 18] = [
+const PARTS: [Part; 19] = [
+    ("always-on", always_on::under_full_load),
     ("pause", overhead::pause),
     ("sample", overhead::cpu_for_a_sample),
     ("service", service::every_event),

@@ -1,9 +1,11 @@
-//! Java Flight Recorder files. Each batch becomes one chunk, which can be read without the others.
+//! Java Flight Recorder files. Each chunk can be read without the others, and is read as one batch.
 
 mod blind_spots;
 mod chunk;
+mod constants;
 mod encoding;
 mod first_allocations;
+mod growth;
 mod io_events;
 mod leaks;
 mod metadata;
@@ -32,7 +34,7 @@ pub static FORMAT: Format = Format {
     holds_several_events: true,
     holds_requests: true,
     is_for_people: false,
-    writer: Writer::Batches(write::chunk),
+    writer: Writer::Batches(growth::encoder),
     write_difference: None,
     recognises: |head| head.starts_with(encoding::MAGIC),
     start: Some(|head| Some(encoding::Header::parse(head.first_chunk()?).ok()?.start)),

@@ -1,20 +1,19 @@
-//! The constants of a chunk that is being written: threads, stacks, methods, classes and names.
+//! Turns the threads, stacks, methods, classes and names of a batch into a chunk's constants.
 
 use std::cmp::Reverse;
 
-use foldhash::fast::RandomState;
-use indexmap::{IndexMap, IndexSet};
+use foldhash::HashMap;
 use jprof_model::{
-    attributes::{Attributes, AttributesId},
-    frames::{Kind, Line, Location, TRUNCATED, Thread, names},
-    request::Request,
+    attributes::AttributesId,
+    frames::{Kind, Line, Location, TRUNCATED, names},
     samples::Batch,
     state::State,
 };
 
 use super::{
     NATIVE_MODIFIER, NOT_JAVA,
-    encoding::{Encoder, POOLS_EVENT},
+    constants::Constants,
+    encoding::Encoder,
     schema::{ATTRIBUTE_FIELDS, CONTEXT_FIELDS, FRAME_TYPES, THREAD_STATES, Type},
     usual_source,
 };
@@ -35,45 +34,41 @@ pub struct StackKeys {
 /// file.
 type Class = (String, Option<(String, String)>);
 
+/// The keys of a method's class, name and descriptor, and its modifiers.
+type Signature = [u64; 4];
+
+/// The lowest address that each native function has had in a chunk. Frames store an offset from
+/// there, which takes fewer bytes. If a later batch has a lower one, the function gets a new key.
+pub type Bases = HashMap<Signature, u64>;
+
 pub struct Pools<'a> {
     batch: &'a Batch,
-    /// The JDK's parser keeps the meaning that a key had in the previous chunk, so chunks alternate
-    /// between odd and even keys.
-    parity: u64,
-    threads: IndexSet<&'a Thread, RandomState>,
-    requests: IndexSet<&'a Request, RandomState>,
-    attributes: IndexSet<&'a Attributes, RandomState>,
-    stacks: IndexSet<Encoder, RandomState>,
-    methods: IndexSet<[u64; 4], RandomState>,
-    classes: IndexSet<Class, RandomState>,
-    symbols: IndexSet<String, RandomState>,
-    /// Maps the key of each native function to the lowest of its addresses. Frames store an offset
-    /// from there, which takes fewer bytes.
-    bases: IndexMap<u64, u64, RandomState>,
-    /// The encoded frames of each location, or nothing until the location is first used.
+    constants: &'a mut Constants,
+    bases: &'a mut Bases,
+    /// The encoded frames of each location that a sample has.
     frames: Vec<Encoder>,
     thread_keys: Vec<u64>,
     stack_keys: Vec<Option<StackKeys>>,
 }
 
-fn key(parity: u64, index: usize) -> u64 {
-    2 * index as u64 + 1 + parity
+/// Defines the constants that every chunk has.
+pub fn define_fixed(constants: &mut Constants, has_states: bool) {
+    let frame_types = (0..).zip(FRAME_TYPES).map(|(key, name)| (Type::FrameKind, key, name));
+    let thread_states = (1..).zip(THREAD_STATES).map(|(key, name)| (Type::ThreadState, key, name));
+    let states = State::ALL.into_iter().filter(|_| has_states);
+    let states = states.map(|it| (Type::State, state_key(Some(it)), it.name()));
+    for (kind, key, name) in frame_types.chain(thread_states).chain(states) {
+        constants.define(kind, key).text(name);
+    }
 }
 
 impl<'a> Pools<'a> {
-    pub fn new(batch: &'a Batch, chunk_number: u64) -> Self {
+    pub fn new(batch: &'a Batch, constants: &'a mut Constants, bases: &'a mut Bases) -> Self {
         let table = &batch.table;
         let mut pools = Self {
             batch,
-            parity: chunk_number % 2,
-            threads: IndexSet::default(),
-            requests: IndexSet::default(),
-            attributes: IndexSet::default(),
-            stacks: IndexSet::default(),
-            methods: IndexSet::default(),
-            classes: IndexSet::default(),
-            symbols: IndexSet::default(),
-            bases: IndexMap::default(),
+            constants,
+            bases,
             frames: vec![Encoder::default(); table.locations.len()],
             thread_keys: vec![0; table.threads.len()],
             stack_keys: vec![None; table.stacks.len()],
@@ -91,17 +86,19 @@ impl<'a> Pools<'a> {
         let used = table.stacks.iter().zip(is_used).filter(|(_, is_used)| *is_used);
         used.flat_map(|(stack, _)| stack).for_each(|location| uses[*location as usize] += 1);
         // The commonest methods get the shortest keys.
-        let mut order = Vec::from_iter((0..uses.len()).filter(|index| uses[*index] != 0));
+        let is_frame = |it: &usize| uses[*it] != 0 && class_of(&table.locations[*it]).is_none();
+        let mut order = Vec::from_iter((0..uses.len()).filter(is_frame));
         order.sort_by_key(|index| Reverse(uses[*index]));
-        let locations = order.into_iter().map(|index| &table.locations[index]);
-        for location in locations.filter(|location| class_of(location).is_none()) {
+        for location in order.iter().map(|index| &table.locations[*index]) {
+            let Some(address) = address_of(location) else { continue };
             for line in &location.lines {
-                let method = pools.method(location, line);
-                if let Some(address) = address_of(location) {
-                    let base = pools.bases.entry(method).or_insert(address);
-                    *base = address.min(*base);
-                }
+                let signature = pools.signature(location, line);
+                let base = pools.bases.entry(signature).or_insert(address);
+                *base = address.min(*base);
             }
+        }
+        for index in order {
+            pools.frames[index] = pools.encode_frames(&table.locations[index]);
         }
         pools
     }
@@ -109,24 +106,53 @@ impl<'a> Pools<'a> {
     pub fn thread(&mut self, index: u32) -> u64 {
         let known = &mut self.thread_keys[index as usize];
         if *known == 0 {
-            *known = key(
-                self.parity,
-                self.threads.insert_full(&self.batch.table.threads[index as usize]).0,
-            );
+            let thread = &self.batch.table.threads[index as usize];
+            let (key, is_new) = self.constants.key(Type::Thread, thread);
+            if is_new {
+                let fields = self.constants.define(Type::Thread, key);
+                fields.text(&thread.name).number(thread.id.0.into()).text(&thread.name).number(0);
+                self.constants.define(Type::Process, key).number(thread.process.0.into());
+            }
+            *known = key;
         }
         *known
     }
 
     pub fn request(&mut self, index: Option<u32>) -> u64 {
-        self.batch
-            .table
-            .request(index)
-            .map_or(0, |it| key(self.parity, self.requests.insert_full(it).0))
+        let Some(request) = self.batch.table.request(index) else { return 0 };
+        let (key, is_new) = self.constants.key(Type::Request, request);
+        if is_new {
+            let [name, route] = [&request.name, &request.route].map(|it| self.symbol(it));
+            let context = request.context.iter().map(|(key, value)| (&**key, &**value));
+            let context = self.pairs(context, CONTEXT_FIELDS.len());
+            let fields = self.constants.define(Type::Request, key);
+            fields.text(&request.trace.text()).text(&request.span.text());
+            fields.numbers(&[name, request.start, request.end]).numbers(&context);
+            fields.numbers(&[route, request.call]);
+        }
+        key
     }
 
     pub fn attributes(&mut self, id: Option<AttributesId>) -> u64 {
-        let attributes = self.batch.table.attributes.get(id);
-        attributes.map_or(0, |it| key(self.parity, self.attributes.insert_full(it).0))
+        let Some(attributes) = self.batch.table.attributes.get(id) else { return 0 };
+        let (key, is_new) = self.constants.key(Type::Attributes, attributes);
+        if is_new {
+            let pairs = self.pairs(attributes.iter(), ATTRIBUTE_FIELDS.len());
+            self.constants.define(Type::Attributes, key).numbers(&pairs);
+        }
+        key
+    }
+
+    /// Returns the symbols of exactly `count` keys and their values. Zeroes fill up the end.
+    fn pairs<'t>(
+        &mut self,
+        pairs: impl Iterator<Item = (&'t str, &'t str)>,
+        count: usize,
+    ) -> Vec<u64> {
+        let texts = pairs.take(count).flat_map(<[&str; 2]>::from);
+        let mut symbols = Vec::from_iter(texts.map(|it| self.symbol(it)));
+        symbols.resize(2 * count, 0);
+        symbols
     }
 
     pub fn is_under_concurrent_lock(&self, stack: u32) -> bool {
@@ -158,7 +184,11 @@ impl<'a> Pools<'a> {
             }
             trace.append(&self.frames[location].0);
         }
-        let keys = StackKeys { stack: key(self.parity, self.stacks.insert_full(trace).0), class };
+        let (key, is_new) = self.constants.key(Type::StackTrace, &trace);
+        if is_new {
+            self.constants.define(Type::StackTrace, key).append(&trace.0);
+        }
+        let keys = StackKeys { stack: key, class };
         if is_usual {
             self.stack_keys[index as usize] = Some(keys);
         }
@@ -179,15 +209,16 @@ impl<'a> Pools<'a> {
             };
             let frame_type =
                 FRAME_TYPES.iter().position(|it| *it == description).unwrap_or_default();
-            let method = self.method(location, line);
-            let offset =
-                address_of(location).zip(self.bases.get(&method)).map_or(0, |(it, base)| it - base);
+            let signature = self.signature(location, line);
+            let base = self.bases.get(&signature).copied();
+            let offset = address_of(location).zip(base).map_or(0, |(it, base)| it - base);
+            let method = self.method(signature, base);
             frames.numbers(&[method, line.number.into(), offset, frame_type as u64]);
         }
         frames
     }
 
-    fn method(&mut self, location: &Location, Line { function, kind, .. }: &Line) -> u64 {
+    fn signature(&mut self, location: &Location, Line { function, kind, .. }: &Line) -> Signature {
         let (class, name, descriptor) =
             match function.name.rsplit_once('.').filter(|it| kind.is_java() && !it.0.is_empty()) {
                 Some((class, name)) => {
@@ -205,83 +236,50 @@ impl<'a> Pools<'a> {
                 }
             };
         let modifiers = if *kind == Kind::NativeMethod { NATIVE_MODIFIER } else { 0 };
-        let method = [self.class(class), self.symbol(name), self.symbol(descriptor), modifiers];
-        key(self.parity, self.methods.insert_full(method).0)
+        [self.class(class), self.symbol(name), self.symbol(descriptor), modifiers]
+    }
+
+    fn method(&mut self, signature: Signature, base: Option<u64>) -> u64 {
+        let (key, is_new) = self.constants.key(Type::Method, (signature, base));
+        if is_new {
+            self.constants.define(Type::Method, key).numbers(&signature).number(0);
+            if let Some(base) = base {
+                self.constants.define(Type::Code, key).number(base);
+            }
+        }
+        key
     }
 
     fn class(&mut self, class: Class) -> u64 {
-        key(self.parity, self.classes.insert_full(class).0)
+        let (key, is_new) = self.constants.key(Type::Class, &class);
+        if is_new {
+            let (name, source) = class;
+            let package =
+                name.rsplit_once('/').filter(|_| !name.starts_with('[')).map_or("", |it| it.0);
+            let fields = [0, self.symbol(&name), self.package(package), 0];
+            self.constants.define(Type::Class, key).numbers(&fields);
+            if let Some((file, build_id)) = source {
+                self.constants.define(Type::Source, key).text(&file).text(&build_id);
+            }
+        }
+        key
+    }
+
+    fn package(&mut self, name: &str) -> u64 {
+        let (key, is_new) = self.constants.key(Type::Package, name);
+        if is_new {
+            let name = self.symbol(name);
+            self.constants.define(Type::Package, key).number(name);
+        }
+        key
     }
 
     fn symbol(&mut self, text: &str) -> u64 {
-        let index = self.symbols.get_index_of(text);
-        key(self.parity, index.unwrap_or_else(|| self.symbols.insert_full(text.into()).0))
-    }
-
-    pub fn write(mut self, into: &mut Encoder, ticks: u64) {
-        let parity = self.parity;
-        let mut pools = EncodedPools::default();
-        let keys = || (0..).map(move |index| key(parity, index));
-        pools.add(Type::Request, keys().zip(std::mem::take(&mut self.requests)), |fields, it| {
-            fields.text(&it.trace.text()).text(&it.span.text()).numbers(&[
-                self.symbol(&it.name),
-                it.start,
-                it.end,
-            ]);
-            for index in 0..CONTEXT_FIELDS.len() {
-                let texts = it.context.get(index).map(|(key, value)| [key, value]);
-                fields.numbers(&texts.map_or([0; 2], |texts| texts.map(|text| self.symbol(text))));
-            }
-            fields.numbers(&[self.symbol(&it.route), it.call]);
-        });
-        let attributes = std::mem::take(&mut self.attributes);
-        pools.add(Type::Attributes, keys().zip(attributes), |fields, attributes| {
-            let mut pairs = attributes.iter().map(<[&str; 2]>::from);
-            for _ in ATTRIBUTE_FIELDS {
-                let texts = pairs.next();
-                fields.numbers(&texts.map_or([0; 2], |texts| texts.map(|text| self.symbol(text))));
-            }
-        });
-        let classes = std::mem::take(&mut self.classes);
-        let mut packages = IndexSet::<_, RandomState>::default();
-        pools.add(Type::Class, keys().zip(&classes), |fields, (name, _)| {
-            let package =
-                name.rsplit_once('/').filter(|_| !name.starts_with('[')).map_or("", |it| it.0);
-            let package = key(parity, packages.insert_full(self.symbol(package)).0);
-            fields.numbers(&[0, self.symbol(name), package, 0]);
-        });
-        let sources =
-            keys().zip(&classes).filter_map(|(key, (_, source))| Some((key, source.as_ref()?)));
-        pools.add(Type::Source, sources, |fields, (file, build_id)| {
-            _ = fields.text(file).text(build_id)
-        });
-        pools.add(Type::Package, keys().zip(packages), |fields, name| _ = fields.number(name));
-        pools.add(Type::Symbol, keys().zip(&self.symbols), |fields, text| _ = fields.text(text));
-        pools.add(Type::Method, keys().zip(&self.methods), |fields, method| {
-            _ = fields.numbers(method).number(0)
-        });
-        pools.add(Type::Code, self.bases.into_iter(), |fields, address| _ = fields.number(address));
-        pools.add(Type::StackTrace, keys().zip(&self.stacks), |fields, trace| {
-            _ = fields.append(&trace.0)
-        });
-        pools.add(Type::Thread, keys().zip(&self.threads), |fields, Thread { name, id, .. }| {
-            fields.text(name).number(id.0.into()).text(name).number(0);
-        });
-        pools.add(Type::Process, keys().zip(&self.threads), |fields, it| {
-            _ = fields.number(it.process.0.into())
-        });
-        pools.add(Type::FrameKind, (0..).zip(FRAME_TYPES), |fields, name| _ = fields.text(name));
-        pools
-            .add(Type::ThreadState, (1..).zip(THREAD_STATES), |fields, name| _ = fields.text(name));
-        let has_states = self.batch.events.keys().any(|event| event.has_states());
-        let states =
-            State::ALL.into_iter().filter(|_| has_states).map(|it| (state_key(Some(it)), it));
-        pools.add(Type::State, states, |fields, state| _ = fields.text(state.name()));
-        // The two numbers after the time and the duration say that there are no earlier pools, and
-        // that these are complete.
-        into.event(POOLS_EVENT, |fields| {
-            _ = fields.numbers(&[ticks, 0, 0, 1, pools.count]).append(&pools.bytes.0)
-        });
+        let (key, is_new) = self.constants.key(Type::Symbol, text);
+        if is_new {
+            self.constants.define(Type::Symbol, key).text(text);
+        }
+        key
     }
 }
 
@@ -296,29 +294,4 @@ fn address_of(location: &Location) -> Option<u64> {
 fn class_of(location: &Location) -> Option<&str> {
     let [Line { function, kind: Kind::Class, .. }] = &location.lines[..] else { return None };
     Some(function.name.as_str()).filter(|name| !name.is_empty())
-}
-
-#[derive(Default)]
-struct EncodedPools {
-    count: u64,
-    bytes: Encoder,
-}
-
-impl EncodedPools {
-    fn add<T>(
-        &mut self,
-        kind: Type,
-        constants: impl Iterator<Item = (u64, T)>,
-        mut encode: impl FnMut(&mut Encoder, T),
-    ) {
-        let constants = Vec::from_iter(constants);
-        // The JDK refuses an empty pool.
-        if !constants.is_empty() {
-            self.count += 1;
-            self.bytes.numbers(&[kind as u64, constants.len() as u64]);
-            constants
-                .into_iter()
-                .for_each(|(key, constant)| encode(self.bytes.number(key), constant));
-        }
-    }
 }

@@ -17,7 +17,7 @@ use jprof_model::{
 use super::{
     blind_spots,
     chunk::{Chunk, Object},
-    encoding::{HEADER_BYTES, Header},
+    encoding::{Decoder, HEADER_BYTES, Header, METADATA_EVENT, POOLS_EVENT},
     first_allocations::FirstAllocations,
     leaks::Leaks,
     metadata::Type,
@@ -60,7 +60,14 @@ pub fn read(source: &mut dyn BufRead, reading: &mut Reading<'_>) -> Result<(), R
     for number in 0_u64.. {
         let header = match next_chunk(source, &mut body) {
             Ok(None) => break,
-            Ok(Some(header)) => header,
+            Ok(Some(NextChunk::Whole(header))) => header,
+            Ok(Some(NextChunk::Start(header))) => {
+                reading.notices.push(format!(
+                    "is cut short in chunk {}, so the end of that is left out",
+                    number + 1
+                ));
+                header
+            }
             Err(error @ (ReadError::Cut | ReadError::Damaged(_))) if number > damaged => {
                 let state = if matches!(error, ReadError::Cut) { "cut short" } else { "damaged" };
                 reading.notices.push(format!(
@@ -112,8 +119,17 @@ pub fn read(source: &mut dyn BufRead, reading: &mut Reading<'_>) -> Result<(), R
     Ok(())
 }
 
+enum NextChunk {
+    Whole(Header),
+    /// The file ends within the chunk, and the header is that of the batches before the cut.
+    Start(Header),
+}
+
 /// Reads the next chunk. Returns its header, and puts the rest into `body`.
-fn next_chunk(source: &mut dyn BufRead, body: &mut Vec<u8>) -> Result<Option<Header>, ReadError> {
+fn next_chunk(
+    source: &mut dyn BufRead,
+    body: &mut Vec<u8>,
+) -> Result<Option<NextChunk>, ReadError> {
     if source.fill_buf()?.is_empty() {
         return Ok(None);
     }
@@ -129,10 +145,32 @@ fn next_chunk(source: &mut dyn BufRead, body: &mut Vec<u8>) -> Result<Option<Hea
     }
     let length = header.size.saturating_sub(HEADER_BYTES as u64);
     body.clear();
-    if (source.take(length).read_to_end(body)? as u64) < length {
-        Err(ReadError::Cut)
-    } else {
-        Ok(Some(header))
+    if source.take(length).read_to_end(body)? as u64 == length {
+        return Ok(Some(NextChunk::Whole(header)));
+    }
+    let header = whole_batches(header, body).ok_or(ReadError::Cut)?;
+    body.truncate(header.size as usize - HEADER_BYTES);
+    let is_own = Chunk::parse(header, body).is_ok_and(|it| it.type_named(SAMPLING).is_some());
+    if is_own { Ok(Some(NextChunk::Start(header))) } else { Err(ReadError::Cut) }
+}
+
+/// Returns the header that a chunk had after the last batch that lies whole in `body`. When a machine
+/// loses power, the header of a growing chunk can reach the disk before the batch that it announces.
+fn whole_batches(mut header: Header, body: &[u8]) -> Option<Header> {
+    let (mut rest, mut whole) = (Decoder(body), None);
+    let offset = |rest: Decoder<'_>| (HEADER_BYTES + body.len() - rest.0.len()) as u64;
+    loop {
+        let start = offset(rest);
+        match rest.event() {
+            Ok((METADATA_EVENT, _)) => header.metadata = start,
+            Ok((POOLS_EVENT, mut fields)) => {
+                let end = header.time(fields.try_number()?.wrapping_add(fields.try_number()?));
+                let duration = end.saturating_sub(header.start);
+                whole = Some(Header { size: offset(rest), pools: start, duration, ..header });
+            }
+            Ok(_) => {}
+            Err(_) => return whole,
+        }
     }
 }
 
@@ -172,7 +210,12 @@ impl File {
             // An event that only a later release knows is skipped here. A notice names its type
             // later.
             let event = stacks.text(stored, "event")?.and_then(|name| Event::stored(&name));
-            survey.events.extend(event.map(|event| (event, sampling(stored))));
+            if let Some(event) = event {
+                // A chunk that has grown has one for each of its batches.
+                let more = sampling(stored);
+                let all = survey.events.entry(event).and_modify(|it| it.quality.add(&more.quality));
+                all.or_insert(more);
+            }
             if let Some(samples) = stored.number("lost").filter(|it| *it != 0 && event.is_some()) {
                 let range = chunk.header.range();
                 survey.losses.push(Loss { range, event, samples, kind: LossKind::Samples });

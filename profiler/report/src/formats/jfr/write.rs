@@ -1,10 +1,10 @@
-//! Encodes a batch as a chunk.
+//! Encodes the events of a batch.
 //!
 //! Each event is written in the standard type that other tools read. Where that type cannot hold
 //! its samples exactly, they are also written in the event's own type, which jprof then reads
 //! instead.
 
-use std::io;
+use std::{collections::BTreeSet, io};
 
 use foldhash::HashMap;
 use jprof_common::record::Outcome;
@@ -16,13 +16,12 @@ use jprof_model::{
 };
 
 use super::{
-    encoding::{Encoder, HEADER_BYTES, Header, NANOS_A_SECOND},
+    encoding::Encoder,
     io_events, other_events,
     pools::{Pools, StackKeys, state_key},
     replies, responses,
-    schema::{self, Type, own_type_id},
+    schema::{Type, own_type_id},
 };
-use crate::formats::Position;
 
 /// A total from another format becomes one JFR event for each of its samples, so a small file could
 /// become a huge one.
@@ -32,35 +31,82 @@ const CPU_STATE: u64 = 1;
 const RUNNING_STATE: u64 = 2;
 const WAITING_STATE: u64 = 3;
 
-pub fn chunk(batch: &Batch, position: Position) -> io::Result<Vec<u8>> {
-    let mut writer = ChunkWriter {
-        bytes: Encoder(vec![0; HEADER_BYTES]),
-        pools: Pools::new(batch, position.number),
-        first_start: position.first_start,
-        unspent: HashMap::default(),
-        has_requests: !batch.table.requests.is_empty(),
-        has_attributes: !batch.table.attributes.is_empty()
-            && batch.samples.iter().any(|sample| sample.attributes.is_some()),
-    };
-    let start_ticks = writer.ticks(batch.range.start);
-    let ticks = |time: u64| time.wrapping_sub(position.first_start);
-    let mut used = other_events::write(batch, ticks, &mut writer.bytes);
-    responses::write(batch, ticks, &mut writer.pools, &mut writer.bytes);
-    replies::write(batch, ticks, &mut writer.pools, &mut writer.bytes);
-    used.extend(io_events::write(batch, ticks, &mut writer.pools, &mut writer.bytes));
-    let mut own = Vec::new();
+/// Which fields and types a chunk's events have. All its batches must be written in the same way.
+pub struct Layout {
+    has_requests: bool,
+    has_attributes: bool,
+    /// The events whose samples are written in their own types.
+    pub own: BTreeSet<Event>,
+}
+
+impl Layout {
+    /// Returns the least that holds all of a batch.
+    pub fn of(batch: &Batch) -> Self {
+        let standard = standard_types(batch);
+        let needs_own_type = |(event, sampling): &(&Event, &Sampling)| {
+            let period = sampling.period.as_nanos() as u64;
+            !standard.contains_key(event)
+                || !samples_of(batch, **event).all(|it| is_exact(it, period))
+        };
+        Self {
+            has_requests: !batch.table.requests.is_empty(),
+            has_attributes: batch.samples.iter().any(|sample| sample.attributes.is_some()),
+            own: batch.events.iter().filter(needs_own_type).map(|(event, _)| *event).collect(),
+        }
+    }
+
+    pub fn includes(&self, other: &Self) -> bool {
+        self.has_requests >= other.has_requests
+            && self.has_attributes >= other.has_attributes
+            && self.own.is_superset(&other.own)
+    }
+
+    pub fn include(&mut self, other: Self) {
+        self.has_requests |= other.has_requests;
+        self.has_attributes |= other.has_attributes;
+        self.own.extend(other.own);
+    }
+}
+
+/// Only the first event that wants a standard type gets it, since other tools would add up two
+/// events of one type.
+fn standard_types(batch: &Batch) -> HashMap<Event, StandardType> {
+    let mut types = HashMap::<_, StandardType>::default();
+    for event in batch.events.keys() {
+        let free = event.jfr.standard.filter(|wanted| types.values().all(|it| it != wanted));
+        types.extend(free.map(|it| (*event, it)));
+    }
+    types
+}
+
+fn samples_of(batch: &Batch, event: Event) -> impl Iterator<Item = &Sample> {
+    batch.samples.iter().filter(move |sample| sample.event == event)
+}
+
+/// Writes the events, and returns the optional types that they use. Ticks count from `origin`.
+pub fn write_events<'a>(
+    batch: &Batch,
+    origin: u64,
+    layout: &'a Layout,
+    mut pools: Pools<'a>,
+    bytes: &'a mut Encoder,
+) -> io::Result<Vec<Type>> {
+    let ticks = |time: u64| time.wrapping_sub(origin);
+    let mut used = other_events::write(batch, ticks, bytes);
+    responses::write(batch, ticks, layout.has_requests, &mut pools, bytes);
+    replies::write(batch, ticks, layout.has_requests, &mut pools, bytes);
+    used.extend(io_events::write(batch, ticks, &mut pools, bytes));
     used.extend((!batch.replies.is_empty()).then_some(Type::Reply));
     used.extend((!batch.responses.is_empty()).then_some(Type::Response));
-    used.extend(writer.has_requests.then_some(Type::Request));
-    used.extend(writer.has_attributes.then_some(Type::Attributes));
+    used.extend(layout.has_requests.then_some(Type::Request));
+    used.extend(layout.has_attributes.then_some(Type::Attributes));
+    let mut writer = EventWriter { bytes, pools, origin, layout, unspent: HashMap::default() };
+    let (start_ticks, standard_types) = (ticks(batch.range.start), standard_types(batch));
     for (event, sampling) in &batch.events {
-        let samples = || batch.samples.iter().filter(|sample| sample.event == *event);
+        let samples = || samples_of(batch, *event);
         let period = sampling.period.as_nanos() as u64;
         writer.sampling(start_ticks, *event, sampling, batch.is_timed);
-        // Only the first event that wants a standard type gets it, since other tools would add up
-        // two events of one type.
-        let standard = event.jfr.standard.filter(|it| !used.contains(&types_of(*it)[0]));
-        if let Some(standard) = standard {
+        if let Some(&standard) = standard_types.get(event) {
             let count = samples().map(|sample| sample.count).saturating_sum();
             if standard == StandardType::Execution && count > MAX_EXECUTION_SAMPLES {
                 let cause =
@@ -71,27 +117,11 @@ pub fn chunk(batch: &Batch, position: Position) -> io::Result<Vec<u8>> {
             writer.settings(start_ticks, standard, period);
             samples().for_each(|sample| writer.standard(standard, sample, period));
         }
-        if standard.is_none() || !samples().all(|sample| is_exact(sample, period)) {
-            own.push(*event);
+        if layout.own.contains(event) {
             samples().for_each(|sample| writer.own(sample));
         }
     }
-    let ChunkWriter { mut bytes, pools, .. } = writer;
-    let pools_offset = bytes.0.len() as u64;
-    pools.write(&mut bytes, start_ticks);
-    let metadata = bytes.0.len() as u64;
-    schema::write_metadata(&mut bytes, start_ticks, &used, &own);
-    let header = Header {
-        size: bytes.0.len() as u64,
-        pools: pools_offset,
-        metadata,
-        start: batch.range.start,
-        duration: batch.range.end.saturating_sub(batch.range.start),
-        start_ticks,
-        ticks_a_second: NANOS_A_SECOND,
-    };
-    bytes.0[..HEADER_BYTES].copy_from_slice(&header.bytes());
-    Ok(bytes.0)
+    Ok(used)
 }
 
 fn types_of(standard: StandardType) -> &'static [Type] {
@@ -119,23 +149,16 @@ fn is_exact(sample: &Sample, period: u64) -> bool {
         }
 }
 
-struct ChunkWriter<'a> {
-    bytes: Encoder,
+struct EventWriter<'a> {
+    bytes: &'a mut Encoder,
     pools: Pools<'a>,
-    first_start: u64,
+    origin: u64,
+    layout: &'a Layout,
     /// For each thread, the time that has not yet filled a period of wall-clock samples.
     unspent: HashMap<u32, u64>,
-    has_requests: bool,
-    has_attributes: bool,
 }
 
-impl ChunkWriter<'_> {
-    /// Converts a time to ticks. The JDK interprets the ticks of later chunks by the header of the
-    /// first, so all ticks count from the first chunk's start.
-    fn ticks(&self, time: u64) -> u64 {
-        time.wrapping_sub(self.first_start)
-    }
-
+impl EventWriter<'_> {
     fn write(&mut self, kind: u64, fields: &[u64]) {
         self.bytes.event(kind, |event| _ = event.numbers(fields));
     }
@@ -186,7 +209,7 @@ impl ChunkWriter<'_> {
     fn keys(&mut self, sample: &Sample) -> [u64; 4] {
         let StackKeys { stack, class } =
             self.pools.stack(sample.stack, sample.event.has_class_leaf);
-        [self.ticks(sample.time), self.pools.thread(sample.thread), stack, class]
+        [sample.time.wrapping_sub(self.origin), self.pools.thread(sample.thread), stack, class]
     }
 
     fn standard(&mut self, standard: StandardType, sample: &Sample, period: u64) {
@@ -257,10 +280,10 @@ impl ChunkWriter<'_> {
             if event.is_of_locks() {
                 fields.numbers(&counterpart.unwrap_or_default());
             }
-            if self.has_requests {
+            if self.layout.has_requests {
                 fields.numbers(&requests[..1 + usize::from(event.is_of_locks())]);
             }
-            if self.has_attributes {
+            if self.layout.has_attributes {
                 fields.number(self.pools.attributes(sample.attributes));
             }
         });

@@ -268,6 +268,13 @@ fn log_wait(
         kernel: wait.blocking.map(KernelWait::of).unwrap_or_default(),
         ..Blocked::default()
     };
+    let nanos = times.end - times.since;
+    if nanos >= LONG_WAIT_NANOS && times.weights[0] + times.weights[1] != nanos {
+        batch.notes.insert(format!(
+            "process {} has more long waits than the agent's budget allows, so those of up to a second are sampled; totals hold, but a slow request can lack its wait; record it by hand to keep them all",
+            reader.pid()
+        ));
+    }
     let client_span = wait.stack.context.client_span.clone();
     let mut facts = WaitFacts { client_span, ..wait.facts.clone() };
     if times.woken - wait_start >= LONG_WAIT_NANOS {
