@@ -28,20 +28,22 @@ mod thread_scan;
 mod threads;
 mod throttle;
 mod timer;
+mod typed_socket;
 mod wait_details;
 mod waking;
 
 use aya_ebpf::{
     EbpfContext,
-    macros::{kprobe, perf_event, raw_tracepoint, uprobe, uretprobe},
+    macros::{btf_tracepoint, kprobe, perf_event, raw_tracepoint, uprobe, uretprobe},
     programs::{
-        PerfEventContext, ProbeContext, RawTracePointContext, RetProbeContext, TracePointContext,
+        BtfTracePointContext, PerfEventContext, ProbeContext, RawTracePointContext,
+        RetProbeContext, TracePointContext,
     },
 };
 
 use jprof_common::details::ENDPOINT_NONE;
 
-use crate::probe::Call;
+use crate::{probe::Call, typed_socket::Socket};
 
 #[perf_event]
 pub fn sample_timer(context: PerfEventContext) -> u32 {
@@ -91,11 +93,17 @@ pub fn sample_uprobe(context: ProbeContext) -> u32 {
     0
 }
 
-#[raw_tracepoint]
-pub fn sample_write(context: RawTracePointContext) -> u32 {
+#[btf_tracepoint]
+pub fn sample_write(context: BtfTracePointContext) -> u32 {
     // The second argument is the number of bytes written, or an error.
-    if context.arg::<u64>(1) as i32 > 0 && socket::note_write(context.arg(0)) {
-        driver::sample_context(&context, |context| socket::begin_write(context.arg(0)));
+    if let Some(socket) = Socket::new(context.arg(0))
+        && socket.is_accepted()
+        && context.arg::<u64>(1) as i32 > 0
+        && task::possible_jvm().is_some()
+        && socket::note_write(socket.address())
+    {
+        let address = socket.address();
+        driver::sample_context(&context, |_| socket::begin_write(address));
     }
     0
 }
@@ -110,10 +118,13 @@ pub fn sample_sendmsg(context: ProbeContext) -> u32 {
     0
 }
 
-#[raw_tracepoint]
-pub fn sample_read(context: RawTracePointContext) -> u32 {
-    if socket::note_read(context.arg(0)).is_some() && reply::is_worth_a_look(context.arg(0)) {
-        driver::sample_context(&context, |context| reply::begin_read(context.arg(0)));
+#[btf_tracepoint]
+pub fn sample_read(context: BtfTracePointContext) -> u32 {
+    if let Some(socket) = Socket::new(context.arg(0))
+        && socket::note_read(socket).is_some()
+    {
+        let address = socket.address();
+        driver::sample_context(&context, |_| reply::begin_read(address));
     }
     0
 }

@@ -6,7 +6,7 @@ use jprof_common::{
     heap,
     layout::JvmLayout,
     memory::Memory,
-    method::slot_for,
+    method::{mix, slot_for},
     record::EVENT_REPLY,
     reply::{Exchange, QUICK_READS_PER_REPORT, READER_SLOTS, SLOW_REPLY_NANOS},
     wait::WaitTimes,
@@ -19,6 +19,7 @@ use crate::{
     socket::{self, is_accepted},
     target::{UserMemory, java_thread},
     task::{self, KernelMemory},
+    typed_socket::TcpSocket,
 };
 
 /// A TCP socket gets into one of these states only when its own process closes it.
@@ -27,9 +28,10 @@ const TCP_LAST_ACK: u32 = 9;
 
 /// Whether a read from another server is slow, or is one of the quick ones that stand for others.
 #[inline(always)]
-pub fn is_worth_a_look(socket: u64) -> bool {
-    exchange_of(socket).is_some_and(is_slow)
-        || task::random().is_multiple_of(QUICK_READS_PER_REPORT)
+pub fn is_worth_a_look(socket: TcpSocket) -> bool {
+    // A hash of the sequence number is as good as a random number here, and needs no call.
+    let chance = (mix(mix(socket.next_sequence().into()) >> 29) >> 32) as u32;
+    is_slow(socket.exchange()) || chance.is_multiple_of(QUICK_READS_PER_REPORT)
 }
 
 #[inline(always)]

@@ -13,40 +13,42 @@ use jprof_common::{
 use crate::{
     loss,
     maps::{CONNECTION_SLOTS, CONNECTIONS, REPORT_BUDGET, count, layout_of, setting},
+    reply,
     sample::Sample,
     task::{self, KernelMemory},
     threads::state_of,
+    typed_socket::{Socket, TcpSocket},
 };
 
-/// Notes that the current task is reading from a TCP socket. Returns `Some` if a profiled JVM reads
-/// another server's reply.
+/// Notes that the current task is reading from a TCP socket. Returns `Some` if that is another
+/// server's reply, and may have to be reported.
 #[inline(always)]
-pub fn note_read(socket: u64) -> Option<()> {
+pub fn note_read(socket: Socket) -> Option<()> {
     let process_id = task::possible_jvm()?;
     let state = state_of(task::current());
     // Only a thread that has never left its CPU has no state.
     if state.is_none() {
         layout_of(process_id)?;
     }
-    if is_accepted(socket) {
-        let began = note_request(socket);
+    let tcp = socket.tcp()?;
+    if socket.is_accepted() {
+        let began = note_request(socket.address(), tcp);
         let state = state?;
         state.last_read.address = 0;
         state.begin_work(began?);
         return None;
     }
     if let Some(state) = state {
-        let port: u16 = KernelMemory.field(socket, setting!(sockets.local_port))?;
-        state.last_read = SeenSocket { address: socket, local_port: port.into() };
+        state.last_read =
+            SeenSocket { address: socket.address(), local_port: socket.local_port().into() };
     }
-    Some(())
+    reply::is_worth_a_look(tcp).then_some(())
 }
 
 /// Returns the time if the socket has data that has not been seen before.
 #[inline(always)]
-fn note_request(socket: u64) -> Option<u64> {
-    let sequence = next_sequence(socket)?;
-    let slot = slot_of(socket)?;
+fn note_request(socket: u64, tcp: TcpSocket) -> Option<u64> {
+    let (sequence, slot) = (tcp.next_sequence(), slot_of(socket)?);
     if connection_of(socket).is_some_and(|it| it.has_seen(sequence)) {
         return None;
     }
@@ -54,10 +56,10 @@ fn note_request(socket: u64) -> Option<u64> {
         slot.has_displaced = 1;
         let _ = CONNECTIONS.insert(slot.socket, slot.connection, BPF_ANY.into());
     }
-    let arrival: u32 = KernelMemory.field(socket, setting!(sockets.last_arrival))?;
     let (now, tick_nanos) = (task::now(), setting!(sockets.tick_nanos));
     slot.socket = socket;
-    slot.connection = Connection::new(sequence, now, [arrival, jiffies()], tick_nanos);
+    slot.connection =
+        Connection::new(sequence, now, [tcp.exchange().arrived, jiffies()], tick_nanos);
     Some(now)
 }
 

@@ -98,6 +98,8 @@ fn verified_instructions(program: &mut Program, types: &Btf) -> u32 {
     let loaded = match program {
         Program::PerfEvent(it) => it.load(),
         Program::RawTracePoint(it) => it.load(),
+        // Every kernel has this tracepoint, and its arguments suit the programs for reads and writes.
+        Program::BtfTracePoint(it) => it.load("inet_sock_set_state", types),
         Program::KProbe(it) => it.load(),
         Program::TracePoint(it) => it.load(),
         Program::UProbe(it) => it.load(),

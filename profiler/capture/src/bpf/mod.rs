@@ -25,7 +25,7 @@ use std::{
 };
 
 use aya::{
-    Ebpf,
+    Btf, Ebpf,
     maps::{Map, MapData, PerCpuArray, RingBuf},
     programs::{
         PerfEvent, ProgramError, TracePoint, UProbe,
@@ -126,11 +126,15 @@ impl Sampler {
         let names = opened.programs();
         let OpenObject { mut object, triggers, perf, hooks } = opened;
         names.iter().try_for_each(|name| programs::load(&mut object, name))?;
-        let has_switches = triggers.contains(&Trigger::Switch);
+        let types = triggers.contains(&Trigger::Switch).then(Btf::from_sys_fs);
+        let types = types.transpose().map_err(SamplerError::from_aya)?;
+        if let Some((hook, types)) = hooks.writing.zip(types.as_ref()) {
+            hook.load(&mut object, types)?;
+        }
         let is_logging = log::log_enabled!(log::Level::Debug);
         let tables = Tables::new(&mut object)?;
         let sampler = Self {
-            scanner: has_switches.then(|| ThreadScanner::load(&mut object)).transpose()?,
+            scanner: types.map(|it| ThreadScanner::load(&mut object, &it)).transpose()?,
             descriptors: hooks
                 .knows_descriptors
                 .then(|| DescriptorLookup::new(&mut object))

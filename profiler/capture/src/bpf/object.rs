@@ -18,10 +18,7 @@ use super::{
     HAS_WATCHPOINTS, Interest, SamplerError, SamplerOptions, Trigger,
     host::{self, Hooks},
     perf::PerfSource,
-    programs::{
-        LOOK_UP, NOTE_COLLECTION, NOTE_RETURN, NOTE_SWITCH, SAMPLE_CLOSE, SAMPLE_READ,
-        SAMPLE_TIMER, SAMPLE_UPROBE,
-    },
+    programs::{LOOK_UP, NOTE_COLLECTION, NOTE_RETURN, NOTE_SWITCH, SAMPLE_TIMER, SAMPLE_UPROBE},
     sizes::Sizes,
     switches::waking_program,
 };
@@ -135,7 +132,8 @@ impl OpenObject {
         Ok(Self { object, triggers, perf, hooks })
     }
 
-    /// Returns the names of the programs that the triggers need.
+    /// Returns the names of the programs that the triggers need, except for those that are loaded
+    /// with the kernel's types.
     pub(super) fn programs(&self) -> Vec<&'static str> {
         let own_program = |trigger: &Trigger| match trigger {
             Trigger::Timer => Some(SAMPLE_TIMER),
@@ -151,9 +149,6 @@ impl OpenObject {
             let has_releases = self.triggers.contains(&Trigger::Release);
             names.extend([hook.program(), waking_program(has_releases)]);
         }
-        names.extend(
-            self.hooks.writing.into_iter().flat_map(|it| [it.program(), SAMPLE_READ, SAMPLE_CLOSE]),
-        );
         names.extend(self.hooks.knows_descriptors.then_some(LOOK_UP));
         names
     }

@@ -1,10 +1,10 @@
 //! The programs in the embedded object, and how each is loaded.
 
 use aya::{
-    Ebpf,
+    Btf, Ebpf,
     programs::{
-        KProbe, Program, ProgramError, RawTracePoint, kprobe::KProbeLink,
-        raw_trace_point::RawTracePointLink,
+        BtfTracePoint, KProbe, Program, ProgramError, RawTracePoint, kprobe::KProbeLink,
+        raw_trace_point::RawTracePointLink, tp_btf::BtfTracePointLink,
     },
 };
 use jprof_common::record::{
@@ -111,6 +111,21 @@ pub fn load(object: &mut Ebpf, name: &str) -> Result<(), SamplerError> {
         _ => Err(ProgramError::UnexpectedProgramType),
     };
     loaded.map_err(SamplerError::from_aya)
+}
+
+/// Loads a program whose arguments have the kernel's types, which ties it to one tracepoint.
+pub fn load_typed(
+    object: &mut Ebpf,
+    name: &str,
+    tracepoint: &str,
+    types: &Btf,
+) -> Result<(), SamplerError> {
+    program::<BtfTracePoint>(object, name)?.load(tracepoint, types).map_err(SamplerError::from_aya)
+}
+
+pub fn attach_typed(object: &mut Ebpf, name: &str) -> Result<BtfTracePointLink, SamplerError> {
+    let program: &mut BtfTracePoint = program(object, name)?;
+    program.attach().and_then(|link| program.take_link(link)).map_err(SamplerError::from_aya)
 }
 
 pub fn program<'a, T>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut T, SamplerError>

@@ -1,8 +1,8 @@
 //! The hooks on reads and writes of TCP sockets, which time slow responses and replies.
 
 use aya::{
-    Ebpf,
-    programs::{kprobe::KProbeLink, raw_trace_point::RawTracePointLink},
+    Btf, Ebpf,
+    programs::{kprobe::KProbeLink, raw_trace_point::RawTracePointLink, tp_btf::BtfTracePointLink},
 };
 use jprof_common::kernel::SocketSettings;
 use rustix::time::{ClockId, clock_getres};
@@ -13,6 +13,7 @@ use super::{
     host,
     programs::{
         SAMPLE_CLOSE, SAMPLE_READ, SAMPLE_SENDMSG, SAMPLE_WRITE, attach_kprobe, attach_tracepoint,
+        attach_typed, load, load_typed,
     },
 };
 
@@ -56,33 +57,36 @@ impl WriteHook {
         [READ_TRACEPOINT, STATE_TRACEPOINT].into_iter().all(has_tracepoint).then_some(hook)
     }
 
-    /// Returns the name of this hook's BPF program.
-    pub fn program(self) -> &'static str {
-        if self == Self::Kprobe { SAMPLE_SENDMSG } else { SAMPLE_WRITE }
+    /// Loads the programs of all the hooks on sockets.
+    pub fn load(self, object: &mut Ebpf, types: &Btf) -> Result<(), SamplerError> {
+        match self {
+            Self::Tracepoint => load_typed(object, SAMPLE_WRITE, WRITE_TRACEPOINT, types)?,
+            Self::Kprobe => load(object, SAMPLE_SENDMSG)?,
+        }
+        load_typed(object, SAMPLE_READ, READ_TRACEPOINT, types)?;
+        load(object, SAMPLE_CLOSE)
     }
 }
 
 /// The attached hooks on sockets. Dropping this detaches them.
 pub struct SocketHooks {
-    _tracepoints: Vec<RawTracePointLink>,
-    _kprobe: Option<KProbeLink>,
+    _write: (Option<BtfTracePointLink>, Option<KProbeLink>),
+    _read: BtfTracePointLink,
+    _close: RawTracePointLink,
 }
 
 impl SocketHooks {
     pub fn attach(object: &mut Ebpf, hook: WriteHook) -> Result<Self, SamplerError> {
-        let mut tracepoints = Vec::new();
-        let mut kprobe = None;
-        // Writes are hooked first, so that no response can go unseen and make the next write slow.
-        match hook {
-            WriteHook::Tracepoint => {
-                tracepoints.push(attach_tracepoint(object, SAMPLE_WRITE, WRITE_TRACEPOINT)?);
-            }
-            WriteHook::Kprobe => {
-                kprobe = Some(attach_kprobe(object, SAMPLE_SENDMSG, "tcp_sendmsg")?)
-            }
-        }
-        tracepoints.push(attach_tracepoint(object, SAMPLE_READ, READ_TRACEPOINT)?);
-        tracepoints.push(attach_tracepoint(object, SAMPLE_CLOSE, STATE_TRACEPOINT)?);
-        Ok(Self { _tracepoints: tracepoints, _kprobe: kprobe })
+        Ok(Self {
+            // Writes are hooked first, so that no response can go unseen and make the next write slow.
+            _write: match hook {
+                WriteHook::Tracepoint => (Some(attach_typed(object, SAMPLE_WRITE)?), None),
+                WriteHook::Kprobe => {
+                    (None, Some(attach_kprobe(object, SAMPLE_SENDMSG, "tcp_sendmsg")?))
+                }
+            },
+            _read: attach_typed(object, SAMPLE_READ)?,
+            _close: attach_tracepoint(object, SAMPLE_CLOSE, STATE_TRACEPOINT)?,
+        })
     }
 }

@@ -27,9 +27,8 @@ pub struct ThreadScanner {
 pub type ScanEntries = Vec<(ScanEntry, Option<Box<WaitSnapshot>>)>;
 
 impl ThreadScanner {
-    pub fn load(object: &mut Ebpf) -> Result<Self, SamplerError> {
-        let types = Btf::from_sys_fs().map_err(SamplerError::from_aya)?;
-        program::<Iter>(object, PROGRAM)?.load("task", &types).map_err(SamplerError::from_aya)?;
+    pub fn load(object: &mut Ebpf, types: &Btf) -> Result<Self, SamplerError> {
+        program::<Iter>(object, PROGRAM)?.load("task", types).map_err(SamplerError::from_aya)?;
         Ok(Self {
             slots: take_map(object, "THREAD_SLOTS")?,
             states: take_map(object, "THREADS")?,

@@ -25,7 +25,7 @@ use super::{
     waits::{PlatformWaits, PollBudget, Rivals, UnmountedPolls, holders, reentry_budget},
 };
 use crate::{
-    bpf::{Record, Trigger},
+    bpf::{Effort, Record, Trigger},
     record::kernel::{KernelMaps, RecordSource, ScannedThread},
     target::budget::CpuBudget,
     unwind::{raw_sample::RawSample, symbolize::WalkedStack},
@@ -34,6 +34,7 @@ use crate::{
 /// The state that all JVMs have in common. Each part is given only the fields that it needs.
 pub struct Shared {
     pub round: OpenRound,
+    effort: Effort,
     pub unwinder: Unwinder,
     pub ticks: Ticks,
     /// How many samples the kernel has sent.
@@ -50,6 +51,7 @@ pub struct Shared {
 impl Shared {
     pub fn new(plan: &Plan) -> Self {
         Self {
+            effort: plan.effort,
             unwinder: Unwinder::default(),
             round: OpenRound::new(plan.events.iter().copied().collect(), plan.is_stored),
             ticks: Ticks::new(plan.frequency),
@@ -59,7 +61,7 @@ impl Shared {
             in_flight_budget: in_flight_budget(),
             rivals: Rivals::default(),
             unmounted_budget: PollBudget::default(),
-            census: Census::new(),
+            census: Census::new(plan.effort),
         }
     }
 }
@@ -260,7 +262,9 @@ impl RecordedJvm {
         let Self { in_flight, reader, waits, labels, .. } = self;
         let origin = shared.round.clock_origin();
         let batch = shared.round.output(labels).into_batch();
-        shared.in_flight_budget.spend(|| in_flight.poll(reader, &waits.threads, origin, batch));
+        shared
+            .in_flight_budget
+            .spend(|| in_flight.poll(reader, &waits.threads, origin, shared.effort, batch));
         let served = shared.in_flight_budget.spend(|| in_flight.tracker.on_virtual_threads());
         self.unmounted.take_served(served);
         batch.notes.extend(delay_note(reader.pid(), &shared.in_flight_budget));

@@ -25,6 +25,7 @@ pub use self::{
 };
 use super::{clock::monotonic_nanos, round::BatchBuilder, stacks::JvmReader, waits::ThreadTracker};
 use crate::{
+    bpf::Effort,
     hotspot::{
         context::Context,
         in_flight::{Readiness, Servers, Start, UNKNOWN_LAYOUT},
@@ -33,6 +34,9 @@ use crate::{
 };
 
 const INTERVAL_NANOS: u64 = 100_000_000;
+/// While no request is old, an always-on recording polls this seldom. That still finds each request
+/// that lasts for 250 ms.
+const RELAXED_INTERVAL_NANOS: u64 = 200_000_000;
 /// A request is old from this age on. So a poll finds each that lasts for 150 ms.
 const OLD_NANOS: u64 = 50_000_000;
 /// The polls of all JVMs together take at most one part in this many of a CPU.
@@ -76,6 +80,7 @@ impl InFlightPolls {
         reader: &JvmReader,
         threads: &ThreadTracker,
         wall_origin: u64,
+        effort: Effort,
         batch: &mut BatchBuilder,
     ) {
         let clocks = Clocks { jvm: reader.contexts.origin(), wall_origin };
@@ -90,7 +95,9 @@ impl InFlightPolls {
             add_call(reader.pid(), call, batch);
         }
         // All JVMs are polled at the same times, so that jprof wakes up once for them.
-        self.next_poll = (began + 1).next_multiple_of(INTERVAL_NANOS);
+        let is_relaxed = effort == Effort::AlwaysOn && self.tracker.is_empty();
+        let interval = if is_relaxed { RELAXED_INTERVAL_NANOS } else { INTERVAL_NANOS };
+        self.next_poll = (began + 1).next_multiple_of(interval);
         let ended = self.tracker.retire(began, reader.pid(), |address| threads.ids_at(address));
         batch.assignments.extend(ended);
     }

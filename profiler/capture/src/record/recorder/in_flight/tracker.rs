@@ -196,6 +196,10 @@ impl Tracked {
 pub struct Tracker(HashMap<Ports, Vec<Tracked>>);
 
 impl Tracker {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Returns what a poll at `time` should read of a request. One that has no pattern yet is
     /// described again each time that its age has doubled, since it may never get one.
     pub fn wanted_reads(&self, key: &RequestKey, time: u64) -> Reads {

@@ -9,6 +9,7 @@ use jprof_model::frames::Thread;
 
 use super::{allocations::Window, reweighting::ObjectKind};
 use crate::{
+    bpf::Effort,
     hotspot::{Jvm, TlabReader},
     record::recorder::{
         round::{BatchBuilder, Output},
@@ -19,6 +20,7 @@ use crate::{
 
 /// The census of all JVMs together takes one part in this many of a core.
 const TIME_SHARE: u32 = 400;
+const ALWAYS_ON_TIME_SHARE: u32 = 2000;
 /// No census keeps jprof from reading samples for longer than this.
 const BURST: Duration = Duration::from_millis(10);
 /// While the weights seem biased and the census is still small, it may take this many times its
@@ -44,11 +46,13 @@ pub fn add_heap_sample(
 /// One census serves all JVMs, so that they share its budget.
 pub struct Census {
     budget: CpuBudget,
+    effort: Effort,
 }
 
 impl Census {
-    pub fn new() -> Self {
-        Self { budget: CpuBudget::one_in(TIME_SHARE).with_burst(BURST) }
+    pub fn new(effort: Effort) -> Self {
+        let share = if effort == Effort::AlwaysOn { ALWAYS_ON_TIME_SHARE } else { TIME_SHARE };
+        Self { budget: CpuBudget::one_in(share).with_burst(BURST), effort }
     }
 
     /// Reads as many of a JVM's newly filled TLABs as the budget allows. Sets `polls_soon` if more
@@ -67,8 +71,8 @@ impl Census {
         let factor = if is_urgent { URGENT_FACTOR } else { 1 };
         // Where collections are frequent, each census finds only the few TLABs that were filled
         // since the last collection.
-        *polls_soon |=
-            is_urgent || filled.keys().any(|group| allocations.tally(*group).has_barely_begun());
+        let has_barely_begun = filled.keys().any(|it| allocations.tally(*it).has_barely_begun());
+        *polls_soon |= is_urgent || (has_barely_begun && self.effort == Effort::Detailed);
         // One window gets a third of the available time, so that the census is spread over many.
         let allowance = (self.budget.available() / 3 * factor).min(BURST);
         fastrand::shuffle(&mut window.tlabs);
