@@ -62,7 +62,7 @@ pub fn run(arguments: &ReportArguments) -> Result<()> {
         criteria.request.iter_mut().for_each(|id| id.footprint.clone_from(&footprint));
     }
     let mut filter = Filter::new(criteria);
-    filter.starts = input.starts();
+    filter.starts = input.starts.clone();
     let mut pipeline = Pipeline::new(Some(filter), results);
     let mut add = |batch| pipeline.add(Arc::default(), batch);
     input.read(&mut add, |notice| say(format_args!("jprof: {notice}")))?;
@@ -103,7 +103,7 @@ fn find_footprint(files: &[PathBuf], criteria: &Criteria) -> Result<Option<Footp
     let criteria = Criteria { from, to, services, application, ..Criteria::default() };
     let input = Input::find(files, &criteria)?;
     let mut filter = Filter::new(criteria);
-    filter.starts = input.starts();
+    filter.starts = input.starts.clone();
     let mut slowest = Slowest::new(1, 0, Selection { request, ..Selection::default() });
     let mut add = |mut batch: Batch| {
         filter.apply_and_show(&mut batch, |batch, _| slowest.add(batch));

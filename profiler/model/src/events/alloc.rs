@@ -12,6 +12,7 @@ pub static EVENT: Definition = Definition {
     unit: Unit::Bytes,
     has_class_leaf: true,
     is_heap_allocation: true,
+    is_known_late: false,
     instants: Some(Instants::Occurrences),
     continuous_substitute: None,
     waits: Waits::None,

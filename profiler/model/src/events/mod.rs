@@ -124,6 +124,8 @@ pub struct Definition {
     /// Whether the weights add up to all the bytes that were allocated in the heap, and not only to
     /// a part of them, such as those that survived.
     pub is_heap_allocation: bool,
+    /// Whether a sample can come in a batch that begins long after its own time.
+    pub is_known_late: bool,
     pub instants: Option<Instants>,
     /// Some events are known only when a recording ends, so the agent, which never ends, cannot
     /// record them. For such an event, this names the nearest one that it can record.

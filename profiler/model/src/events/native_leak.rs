@@ -12,6 +12,7 @@ pub static EVENT: Definition = Definition {
     unit: Unit::Bytes,
     has_class_leaf: false,
     is_heap_allocation: false,
+    is_known_late: true,
     instants: Some(Instants::Occurrences),
     continuous_substitute: Some("native-alloc"),
     waits: Waits::None,

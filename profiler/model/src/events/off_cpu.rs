@@ -11,6 +11,7 @@ pub static EVENT: Definition = Definition {
     unit: Unit::ThreadTime,
     has_class_leaf: false,
     is_heap_allocation: false,
+    is_known_late: false,
     instants: None,
     continuous_substitute: None,
     waits: Waits::Blocked,

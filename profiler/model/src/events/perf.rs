@@ -65,6 +65,7 @@ fn define(name: &'static str) -> Definition {
         unit: Unit::Count,
         has_class_leaf: false,
         is_heap_allocation: false,
+        is_known_late: false,
         instants: Some(Instants::Occurrences),
         continuous_substitute: None,
         waits: Waits::None,

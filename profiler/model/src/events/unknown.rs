@@ -10,6 +10,7 @@ pub static EVENT: Definition = Definition {
     unit: Unit::Count,
     has_class_leaf: false,
     is_heap_allocation: false,
+    is_known_late: false,
     instants: None,
     continuous_substitute: None,
     waits: Waits::None,

@@ -12,6 +12,7 @@ pub static EVENT: Definition = Definition {
     unit: Unit::ThreadTime,
     has_class_leaf: false,
     is_heap_allocation: false,
+    is_known_late: false,
     instants: Some(Instants::Periodic),
     continuous_substitute: None,
     waits: Waits::All,

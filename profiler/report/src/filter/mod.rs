@@ -29,6 +29,7 @@ pub use self::{
     frames::THREADS_WITHOUT_JAVA,
     identity::{Footprint, Identity, ShortId, worker_of},
     pattern::Pattern,
+    range::is_near,
     request_id::RequestId,
     requests::{is_route, route_or_name},
     service::services,
@@ -57,6 +58,11 @@ pub struct Criteria {
 impl Criteria {
     pub fn has_range(&self) -> bool {
         self.from.is_some() || self.to.is_some()
+    }
+
+    /// Resolves `from` and `to`, if either is given. [`Filter::starts`] explains the argument.
+    pub fn range(&self, starts: &TimeRange) -> Option<TimeRange> {
+        self.has_range().then(|| time::range(self.from, self.to, starts, &TimeZone::system()))
     }
 
     /// Returns a message for each pattern that is not a valid regular expression, naming its option.
@@ -137,8 +143,7 @@ impl Filter {
     }
 
     fn range(&self) -> Option<TimeRange> {
-        let starts = self.starts.as_ref().filter(|_| self.criteria.has_range())?;
-        Some(time::range(self.criteria.from, self.criteria.to, starts, &TimeZone::system()))
+        self.criteria.range(self.starts.as_ref()?)
     }
 
     /// Drops from the batch what was not asked for. Returns whether anything is left, even if that
@@ -164,7 +169,7 @@ impl Filter {
         if !self.keep_all_times_and_requests(batch, range.as_ref()) {
             return false;
         }
-        if range.as_ref().is_none_or(|range| range::is_near(batch, range)) {
+        if range.as_ref().is_none_or(|range| is_near(&batch.range, range)) {
             show(batch, range.clone());
         }
         if !self.criteria.drops_samples() {

@@ -22,10 +22,10 @@ pub fn scale_quality(batch: &mut Batch, range: &TimeRange) {
     }
 }
 
-/// Whether the batch can have a part of a request that reaches into the range.
-pub fn is_near(batch: &Batch, range: &TimeRange) -> bool {
-    batch.range.start < range.end.saturating_add(MARGIN_NANOS)
-        && batch.range.end.saturating_add(MARGIN_NANOS) > range.start
+/// Whether a batch that covers `time` can have a part of a request that reaches into the range.
+pub fn is_near(time: &TimeRange, range: &TimeRange) -> bool {
+    time.start < range.end.saturating_add(MARGIN_NANOS)
+        && time.end.saturating_add(MARGIN_NANOS) > range.start
 }
 
 pub fn narrow(batch: &mut Batch, range: &TimeRange) {

@@ -23,7 +23,7 @@ use std::{
     time::Duration,
 };
 
-use jprof_model::samples::{Batch, Sink};
+use jprof_model::samples::{Batch, Sink, TimeRange};
 
 pub use self::{
     pprof::context_label,
@@ -84,7 +84,8 @@ pub type WriteProfiles = fn(&[Profile], &mut dyn Write) -> io::Result<()>;
 /// smaller, but a program that follows the file must then read its end again.
 pub type NewBatchEncoder = fn(Duration) -> Box<dyn BatchEncoder>;
 pub type WriteDifference = fn(&[Comparison], &mut dyn Write) -> io::Result<()>;
-pub type ReadStart = fn(&[u8]) -> Option<u64>;
+/// Returns the time that a file's first batch covers, and the bytes that it takes.
+pub type ReadStart = fn(&[u8]) -> Option<(TimeRange, u64)>;
 
 /// Encodes the batches of one file.
 pub trait BatchEncoder: Send {

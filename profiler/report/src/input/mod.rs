@@ -2,6 +2,7 @@
 
 mod agent_name;
 mod fingerprint;
+mod narrowing;
 mod repeats;
 #[cfg(test)]
 mod tests;
@@ -56,6 +57,9 @@ struct Source {
     /// Whether the file was found in a folder. The agent may be writing and deleting files there, so a
     /// failure to read one does not stop the others.
     is_in_folder: bool,
+    /// Whether the file lies after the range of time that was asked for. It is then read only for
+    /// the sake of samples that become known late.
+    is_later: bool,
 }
 
 enum Finding {
@@ -65,6 +69,10 @@ enum Finding {
 
 pub struct Input {
     sources: Vec<Source>,
+    /// These include the files that need not be read.
+    all_files: Vec<PathBuf>,
+    /// The earliest and the latest start among the files whose first bytes give their start.
+    pub starts: Option<TimeRange>,
     /// The event to assume for files that do not say what they hold.
     assumed_event: Event,
     pub needs_time: bool,
@@ -76,26 +84,39 @@ impl Input {
         let mut sources = Vec::new();
         for path in paths {
             if path == Path::new(STANDARD_INPUT) || !path.is_dir() {
-                sources.push(Source { path: path.clone(), is_in_folder: false });
+                sources.push(Source { path: path.clone(), is_in_folder: false, is_later: false });
                 continue;
             }
             let entries =
                 fs::read_dir(path).map_err(|error| InputError::File(path.clone(), error.into()))?;
             let mut files = Vec::from_iter(
-                entries.flatten().map(|it| it.path()).filter(|it| is_stored_profile(it)),
+                entries
+                    .flatten()
+                    .filter(is_file)
+                    .map(|it| it.path())
+                    .filter(|it| is_stored_profile(it)),
             );
             if files.is_empty() {
                 return Err(InputError::EmptyFolder(path.clone()));
             }
             files.sort_unstable();
-            sources.extend(files.into_iter().map(|path| Source { path, is_in_folder: true }));
+            sources.extend(files.into_iter().map(|path| Source {
+                path,
+                is_in_folder: true,
+                is_later: false,
+            }));
         }
+        let starts = narrowing::starts(&sources);
+        let all_files = Vec::from_iter(sources.iter().map(|it| it.path.clone()));
+        narrowing::narrow(&mut sources, criteria, starts.as_ref());
         if sources.len() > 1 {
             sort_by_richness(&mut sources);
         }
         let only_event = criteria.events.first().filter(|_| criteria.events.len() == 1);
         Ok(Self {
             sources,
+            all_files,
+            starts,
             assumed_event: only_event.copied().unwrap_or(Event::UNKNOWN),
             needs_time: criteria.has_range(),
             wanted: criteria.events.clone(),
@@ -105,20 +126,9 @@ impl Input {
     /// Fails if `output` is one of the files to be read.
     pub fn check_output(&self, output: &Path) -> Result<(), InputError> {
         let output_id = file_id(output);
-        let is_read = output_id.is_some()
-            && self.sources.iter().any(|source| file_id(&source.path) == output_id);
+        let is_read =
+            output_id.is_some() && self.all_files.iter().any(|path| file_id(path) == output_id);
         if is_read { Err(InputError::AlsoOutput(output.into())) } else { Ok(()) }
-    }
-
-    /// Returns the earliest and the latest start among the files whose first bytes give their start.
-    pub fn starts(&self) -> Option<TimeRange> {
-        // Only regular files are looked at, since a pipe can be read only once.
-        let files = self.sources.iter().filter(|source| source.path.is_file());
-        let start = |head: &[u8]| registry::by_content(head)?.start?(head);
-        let starts = files.filter_map(|it| open(&it.path, |head, _| Ok(start(head))).ok()?);
-        starts
-            .map(|start| start..start)
-            .reduce(|all, it| all.start.min(it.start)..all.end.max(it.end))
     }
 
     /// Passes each batch to `take`, and each notice for the user to `tell`. Both run on the calling thread,
@@ -145,8 +155,14 @@ impl Input {
         let mut failures = Vec::new();
         let mut overlaps = Overlaps::default();
         let mut repeats = (self.sources.len() > 1).then(Repeats::default);
-        for Source { path, is_in_folder } in &self.sources {
+        let (mut tried, mut has_late_samples) = (0, false);
+        for Source { path, is_in_folder, is_later } in &self.sources {
+            if *is_later && !has_late_samples {
+                continue;
+            }
+            tried += 1;
             let mut take = |batch: Batch| {
+                has_late_samples |= batch.events.keys().any(|it| it.is_known_late);
                 overlaps.note(path, &batch);
                 take(batch);
             };
@@ -162,14 +178,13 @@ impl Input {
                 "{path:?} has further samples of a process, event and time that were already read, so those count twice"
             ));
         }
-        if failures.len() == self.sources.len() {
+        if failures.len() == tried {
             return failures.into_iter().next().map_or(Ok(()), Err);
         }
         if let Some(first) = failures.first() {
             tell(&format!(
-                "{} of {} files are left out, such as this: {first}",
-                failures.len(),
-                self.sources.len()
+                "{} of {tried} files are left out, such as this: {first}",
+                failures.len()
             ));
         }
         Ok(())
@@ -249,13 +264,17 @@ pub fn name(path: &Path) -> String {
     path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into()
 }
 
+/// Most entries tell their type without a further system call. A link must be followed.
+fn is_file(entry: &fs::DirEntry) -> bool {
+    entry.file_type().is_ok_and(|it| it.is_file()) || entry.path().is_file()
+}
+
 /// Returns whether a file in a folder should be read. A flame graph is not, since it was most likely
 /// made from the files beside it.
 fn is_stored_profile(path: &Path) -> bool {
     let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
     let unpacked = || ENDINGS.iter().find_map(|ending| path.to_str()?.strip_suffix(ending));
     !is_hidden
-        && path.is_file()
         && registry::by_ending(path)
             .or_else(|| registry::by_ending(Path::new(unpacked()?)))
             .is_some_and(|format| !format.is_for_people)

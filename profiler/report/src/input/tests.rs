@@ -4,7 +4,7 @@ use flate2::{Compression, write::DeflateEncoder};
 use jprof_model::{
     Pid,
     events::Event,
-    examples::{SECOND, varied},
+    examples::{SECOND, START, varied},
     samples::Batch,
 };
 use lz4_flex::frame::FrameEncoder;
@@ -185,4 +185,35 @@ fn distinct_recordings_of_the_same_time_all_count() {
     }
     let twins = ["a.folded", "b.folded"].map(|name| (name, b"a;b 1\n".to_vec()));
     assert_eq!(collapsed(&read_folder(&twins).0), "a;b 2\n");
+}
+
+#[test]
+fn of_an_agents_folder_only_the_files_of_the_service_and_the_time_are_read() {
+    const TEN_MINUTES: u64 = 600 * SECOND;
+    let read = |event, service: &str, from: &str, to: &str| {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, numbers) in [("a%2Fb", 1..5), ("other", 0..2)] {
+            for number in numbers {
+                let file = format!("jprof-20260225T06{number}000.000Z-{name}.jfr");
+                let bytes = written("jfr", &[later(only(event), number * TEN_MINUTES)]);
+                fs::write(folder.path().join(file), bytes).unwrap();
+            }
+        }
+        let (from, to, services) = (from.parse().ok(), to.parse().ok(), [service.into()].into());
+        let input = Input::find(
+            &[folder.path().into()],
+            &Criteria { from, to, services, ..Criteria::default() },
+        )
+        .unwrap();
+        assert_eq!(input.starts, Some(START..START + 4 * TEN_MINUTES));
+        let mut numbers = Vec::new();
+        input.read(&mut |it| numbers.push((it.range.start - START) / TEN_MINUTES), |_| {}).unwrap();
+        numbers.dedup();
+        numbers
+    };
+    assert_eq!(read(Event::CPU, "a/b", "", ""), [1, 2, 3, 4]);
+    assert_eq!(read(Event::CPU, "a/b", "19m", "21m"), [2]);
+    assert_eq!(read(Event::CPU, "a/b", "20m 30s", "29m 30s"), [2, 3]);
+    assert_eq!(read(Event::SURVIVOR, "a/b", "19m", "21m"), [2, 3, 4]);
+    assert_eq!(read(Event::CPU, "none", "", ""), [0, 1, 4]);
 }

@@ -37,7 +37,9 @@ pub static FORMAT: Format = Format {
     writer: Writer::Batches(growth::encoder),
     write_difference: None,
     recognises: |head| head.starts_with(encoding::MAGIC),
-    start: Some(|head| Some(encoding::Header::parse(head.first_chunk()?).ok()?.start)),
+    start: Some(|head| {
+        encoding::Header::parse(head.first_chunk()?).ok().map(|it| (it.range(), it.size))
+    }),
     read: read::read,
 };
 
