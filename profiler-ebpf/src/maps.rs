@@ -93,6 +93,10 @@ pub static CPUS: PerCpuArray<CpuState> = PerCpuArray::with_max_entries(1, 0);
 #[map]
 pub static REENTRIES: LruHashMap<u32, Reentry> = LruHashMap::with_max_entries(1, 0);
 
+/// The start of each open wait that userspace has found to be idle, by the id of its thread.
+#[map]
+pub static IDLE_WAITS: LruHashMap<u32, u64> = LruHashMap::with_max_entries(1, 0);
+
 /// The states of the threads of the profiled JVMs, in slots chosen by the address of the task.
 #[map]
 pub static THREAD_SLOTS: Array<ThreadSlot> = Array::with_max_entries(1, 0);

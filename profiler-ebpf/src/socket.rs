@@ -36,6 +36,7 @@ pub fn note_read(socket: Socket) -> Option<()> {
         let state = state?;
         state.last_read.address = 0;
         state.begin_work(began?);
+        state.rest.forfeit();
         return None;
     }
     if let Some(state) = state {

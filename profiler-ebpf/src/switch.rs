@@ -12,7 +12,7 @@ use jprof_common::{
 
 use crate::{
     cpu, loss,
-    maps::{REENTRIES, layout_of, send, setting},
+    maps::{IDLE_WAITS, REENTRIES, layout_of, send, setting},
     own_work, pause,
     sample::Sample,
     target::{UserMemory, java_thread},
@@ -80,6 +80,20 @@ fn end_missed_wait(task: u64, state: &mut ThreadState, now: u64) {
     }
 }
 
+#[inline(never)]
+fn end_rest_if_over(state: &mut ThreadState, stack_pointer: u64, now: u64) {
+    if let Some(times) = state.end_rest_if_over(stack_pointer, now) {
+        report_unwalked(state, &times);
+    }
+}
+
+/// Whether userspace has found that the thread is idle in its open wait.
+#[inline(always)]
+fn is_known_idle(state: &ThreadState) -> bool {
+    // SAFETY: the map is preallocated, so the memory stays valid.
+    unsafe { IDLE_WAITS.get(state.thread_id) }.is_some_and(|since| *since == state.away_since)
+}
+
 #[inline(always)]
 fn end_wait(state: &mut ThreadState) -> Option<WaitTimes> {
     let prices = Prices {
@@ -102,14 +116,21 @@ fn leave(
     if state.is_away() {
         end_missed_wait(task, state, now);
     }
-    if run_state == TASK_DEAD {
+    let is_dead = run_state == TASK_DEAD;
+    let run_state = if is_preemption { TASK_RUNNING } else { run_state };
+    let is_always_on = setting!(wait_prices.slow_work) != 0;
+    let is_blocked = run_state != TASK_RUNNING && !is_dead;
+    let stack_pointer = if is_always_on && is_blocked { task::user_stack_pointer()? } else { 0 };
+    if state.rest.is_interrupted() {
+        end_rest_if_over(state, stack_pointer, now);
+    }
+    if is_dead {
         threads::remove(task);
         return None;
     }
     if state.role != ROLE_OTHER {
         pause::observe(state, now);
     }
-    let run_state = if is_preemption { TASK_RUNNING } else { run_state };
     if run_state == TASK_RUNNING {
         if throttle::may_be_throttled() {
             throttle::report_if_throttled(task, state, now);
@@ -122,9 +143,10 @@ fn leave(
         state.place = task::user_position_hash()?;
     }
     state.leave(now, run_state);
-    if setting!(wait_prices.slow_work) != 0 {
-        let is_blocked = run_state != TASK_RUNNING;
-        state.plan_wait(if is_blocked { task::user_stack_pointer()? } else { 0 }, budgets);
+    if state.rest.is_interrupted() {
+        state.resume_rest();
+    } else if is_always_on {
+        state.plan_wait(stack_pointer, budgets);
     }
     Some(())
 }
@@ -146,6 +168,10 @@ pub fn begin() -> Option<Sample> {
     let state = state_of(task).filter(|state| state.is_away())?;
     if state.back == 0 {
         state.arrive(task::now());
+    }
+    if state.may_rest() && is_known_idle(state) {
+        state.interrupt_rest();
+        return None;
     }
     let (now, is_followed) = (state.back, state.is_followed());
     let times = end_wait(state)?;

@@ -10,8 +10,9 @@
 //! userspace to walk.
 //!
 //! Budgets limit the walks. [`short_waits`] chooses among the short waits, and [`work`] lets an
-//! always-on recording spend its walks on slow work.
+//! always-on recording spend its walks on slow work, and [`rest`] spares it those of idle threads.
 
+mod rest;
 mod short_waits;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,7 @@ use bytemuck::{Pod, Zeroable};
 
 pub use self::work::SLOW_WORK_NANOS;
 use self::{
+    rest::Rest,
     short_waits::{ShortWaits, period_for},
     work::Work,
 };
@@ -109,6 +111,7 @@ pub struct ThreadState {
     /// The task that had the CPU just before this thread arrived.
     pub predecessor: u64,
     pub work: Work,
+    pub rest: Rest,
     /// The socket to another server that the thread has last read since it was blocked.
     pub last_read: SeenSocket,
     pub waits_in_slow_work: ShortWaits,
@@ -160,7 +163,7 @@ impl ThreadState {
         let now = self.away_since;
         self.long_nanos = self.long_nanos.max(period_for(budgets.long_waits, now));
         if stack_pointer != 0 && self.work.note_place(stack_pointer, now) {
-            self.kind = KIND_AT_IDLE_PLACE;
+            (self.kind, self.rest.stack_pointer) = (KIND_AT_IDLE_PLACE, stack_pointer);
         } else if self.work.wanted_period(now).is_some_and(|it| it < self.short_waits.period.into())
         {
             self.kind = KIND_IN_SLOW_WORK;
@@ -199,7 +202,7 @@ impl ThreadState {
     /// looking at the waker.
     #[inline(always)]
     pub fn may_be_walked(&mut self) -> bool {
-        self.may_choose(self.woken.wrapping_sub(self.away_since))
+        !self.rest.is_resting() && self.may_choose(self.woken.wrapping_sub(self.away_since))
     }
 
     #[inline(always)]
@@ -234,6 +237,10 @@ impl ThreadState {
     #[inline(always)]
     pub fn pass_over_wait(&mut self) -> bool {
         if !self.is_away() {
+            return true;
+        }
+        if self.rest.is_resting() {
+            self.interrupt_rest();
             return true;
         }
         let nanos = self.back.saturating_sub(self.away_since);
@@ -271,6 +278,7 @@ impl ThreadState {
             self.caught_end = now;
         }
         self.close_wait();
+        self.rest.end();
         let is_long = now - times.since >= self.long_nanos.into();
         match self.kind {
             KIND_AT_IDLE_PLACE => self.owes_idle_wait = is_long.into(),
@@ -313,7 +321,10 @@ impl ThreadState {
     /// no earlier scan has caught it.
     #[inline(always)]
     pub fn is_due_for_scan(&self, cutoff: u64) -> bool {
-        (1..cutoff).contains(&self.away_since) && self.back == 0 && !self.is_followed()
+        (1..cutoff).contains(&self.away_since)
+            && self.back == 0
+            && !self.is_followed()
+            && !self.rest.has_begun()
     }
 
     /// Whether a scan has told userspace of the current wait, so that it must hear of its end.
@@ -327,7 +338,7 @@ impl ThreadState {
     pub fn wait_until(&self, end: u64) -> WaitTimes {
         let (since, end) = (self.away_since, end.max(self.away_since));
         let woken = if self.woken == 0 { end } else { self.woken.max(since).min(end) };
-        WaitTimes { since, woken, end, weights: [woken - since, end - woken] }
+        WaitTimes::whole(since, woken, end)
     }
 }
 
@@ -343,6 +354,12 @@ pub struct WaitTimes {
 }
 
 impl WaitTimes {
+    /// Returns a wait of which each part weighs what it lasted. The times must be in order.
+    #[inline(always)]
+    pub fn whole(since: u64, woken: u64, end: u64) -> Self {
+        Self { since, woken, end, weights: [woken - since, end - woken] }
+    }
+
     /// Whether this wait is walked even if only locks are wanted, as about one a second is for each
     /// thread. These walks show userspace which threads wait in `Object.wait` or on a condition.
     #[inline(always)]

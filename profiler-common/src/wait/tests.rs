@@ -273,3 +273,59 @@ fn too_many_long_waits_are_sampled_within_their_budget_and_keep_their_total() {
         weights.len()
     );
 }
+
+/// Returns a worker that is back from an idle wait of 50 ms, which has become a rest.
+fn interrupted_in_its_rest() -> Worker {
+    let mut worker = Worker::new();
+    let thread = &mut worker.thread;
+    thread.leave(worker.now, ASLEEP);
+    thread.plan_wait(IDLE_PLACE, &worker.cpu.budgets);
+    thread.caught = worker.now;
+    worker.now += 50 * MILLI;
+    thread.arrive(worker.now);
+    assert!(thread.may_rest());
+    thread.interrupt_rest();
+    worker
+}
+
+impl Worker {
+    /// Works, and then sleeps for 50 ms. Returns the rest if that has ended it.
+    fn work_in_rest(&mut self, nanos: u64, place: u64) -> Option<WaitTimes> {
+        self.now += nanos;
+        let ended = self.thread.end_rest_if_over(place, self.now);
+        if ended.is_none() {
+            self.thread.leave(self.now, ASLEEP);
+            self.thread.resume_rest();
+            self.now += 50 * MILLI;
+            self.thread.wake(self.now);
+            assert!(!self.thread.may_be_walked() && !self.thread.is_due_for_scan(u64::MAX));
+            self.thread.arrive(self.now);
+            assert!(self.thread.pass_over_wait());
+        }
+        ended
+    }
+}
+
+#[test]
+fn an_idle_thread_that_wakes_only_for_moments_has_one_wait_until_it_has_work() {
+    let mut worker = interrupted_in_its_rest();
+    assert!((0..1000).all(|_| worker.work_in_rest(MILLI / 10, IDLE_PLACE).is_none()));
+    let whole = WaitTimes::whole(100 * START, worker.now, worker.now);
+    assert_eq!(worker.thread.open_wait_until(u64::MAX), whole);
+    assert_eq!(worker.work_in_rest(LONG_WAIT_NANOS, IDLE_PLACE), Some(whole));
+}
+
+#[test]
+fn a_rest_ends_at_another_place_at_a_request_and_when_the_moments_add_up() {
+    assert!(interrupted_in_its_rest().work_in_rest(1, IDLE_PLACE - 16).is_some());
+    let mut worker = interrupted_in_its_rest();
+    worker.thread.rest.forfeit();
+    assert!(worker.work_in_rest(1, IDLE_PLACE).is_some());
+
+    let mut worker = interrupted_in_its_rest();
+    (0..1000).for_each(|_| drop(worker.work_in_rest(1, IDLE_PLACE)));
+    assert_eq!(
+        (0..1000).position(|_| worker.work_in_rest(2 * MILLI, IDLE_PLACE).is_some()),
+        Some(6)
+    );
+}

@@ -34,6 +34,8 @@ const NATIVE_INTERVAL: u32 = 64 << 10;
 /// How many threads can be known at once to be taking a lock back after a notification. One
 /// `notifyAll` can wake many.
 const MAX_REENTRIES: u32 = 4096;
+/// An entry is needed only until its thread next wakes. If it is evicted first, that costs one walk.
+const MAX_IDLE_WAITS: u32 = 8192;
 
 /// An object whose maps exist, and whose programs have not been through the verifier yet.
 pub struct OpenObject {
@@ -118,6 +120,7 @@ impl OpenObject {
             .map_max_entries("CHUNKS", sizes.chunks)
             .map_max_entries("THREAD_SLOTS", room(Trigger::Switch, THREAD_SLOTS as u32))
             .map_max_entries("THREADS", room(Trigger::Switch, MAX_THREADS))
+            .map_max_entries("IDLE_WAITS", room(Trigger::Switch, MAX_IDLE_WAITS))
             .map_max_entries("REENTRIES", room(Trigger::Switch, MAX_REENTRIES))
             .map_max_entries("CONNECTION_SLOTS", room(Trigger::Response, MAX_CONNECTIONS))
             .map_max_entries("CONNECTIONS", room(Trigger::Response, MAX_CONNECTIONS))

@@ -50,6 +50,7 @@ pub struct Tables {
     /// The numbers of the tables in `followed` that are assigned to a JVM.
     followed_in_use: HashSet<u32>,
     reentries: maps::HashMap<MapData, u32, Reentry>,
+    idle_waits: maps::HashMap<MapData, u32, u64>,
     unsent: maps::HashMap<MapData, UnsentKey, Unsent>,
     rule_numbers: HashMap<Rule, u16>,
     renumbered: Option<Instant>,
@@ -73,6 +74,7 @@ impl Tables {
             followed: take_map(program, "FOLLOWED")?,
             followed_in_use: HashSet::new(),
             reentries: take_map(program, "REENTRIES")?,
+            idle_waits: take_map(program, "IDLE_WAITS")?,
             unsent: take_map(program, "UNSENT")?,
             rule_numbers: HashMap::from_iter([(Rule::UNKNOWN, 0)]),
             renumbered: None,
@@ -144,6 +146,11 @@ impl Tables {
     /// Has the kernel walk the end of this thread's wait, and the release that ends it.
     pub fn note_reentry(&mut self, thread: Pid, reentry: Reentry) {
         let inserted = self.reentries.insert(thread.0, reentry, 0);
+        self.check(inserted);
+    }
+
+    pub fn note_idle_wait(&mut self, thread: Pid, since: u64) {
+        let inserted = self.idle_waits.insert(thread.0, since, 0);
         self.check(inserted);
     }
 

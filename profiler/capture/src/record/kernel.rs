@@ -62,6 +62,9 @@ pub trait KernelMaps {
     );
     /// Has the kernel walk the end of this thread's wait, and the release that ends it.
     fn note_reentry(&mut self, thread: Pid, reentry: Reentry);
+    /// Tells the kernel that the thread is idle in the open wait that began at `since`, so that an
+    /// always-on recording may join its next waits to that one.
+    fn note_idle_wait(&mut self, thread: Pid, since: u64);
     /// Removes and returns the totals of the samples that found the ring buffer full.
     fn take_unsent(&mut self) -> Vec<(UnsentKey, Unsent)>;
     /// Returns the sample times of the blocks of native memory that a JVM has not freed.
@@ -140,6 +143,10 @@ impl KernelMaps for Tables {
 
     fn note_reentry(&mut self, thread: Pid, reentry: Reentry) {
         Tables::note_reentry(self, thread, reentry);
+    }
+
+    fn note_idle_wait(&mut self, thread: Pid, since: u64) {
+        Tables::note_idle_wait(self, thread, since);
     }
 
     fn take_unsent(&mut self) -> Vec<(UnsentKey, Unsent)> {

@@ -3,7 +3,11 @@
 mod planting;
 mod table;
 
-use std::{thread::sleep, time::Duration};
+use std::{
+    io::{self, Write},
+    thread::sleep,
+    time::Duration,
+};
 
 use jprof_tests::services::{Call, setups::Setup};
 use serde_json::Value;
@@ -79,7 +83,13 @@ fn expect_right(planted: &[Call], listed: &[Listed], scene: &Scene, setup: &Setu
     }));
     let count = |verdict| verdicts.iter().filter(|it| **it == verdict).count();
     let [right, wrong] = [Verdict::Right, Verdict::Wrong].map(count);
-    println!("{right} of {} incidents are right, and {wrong} have a wrong culprit", verdicts.len());
+    // The harness hides what `println!` prints in a test that passes.
+    let all = verdicts.len();
+    writeln!(
+        io::stdout(),
+        "{right} of {all} incidents are right, and {wrong} have a wrong culprit"
+    )
+    .unwrap();
     assert!(wrong == 0 && right * 100 >= verdicts.len() * PERCENT_RIGHT);
 }
 

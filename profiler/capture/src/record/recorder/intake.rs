@@ -139,7 +139,10 @@ impl<S: RecordSource, M: KernelMaps> Intake<S, M> {
         if self.source.has(Trigger::Allocation) {
             self.jvms.values_mut().for_each(|jvm| jvm.take_census(&mut self.shared));
         }
-        self.jvms.values_mut().for_each(|jvm| jvm.update_recipe(&mut self.maps));
+        let now = monotonic_nanos();
+        for jvm in self.jvms.values_mut().filter(|jvm| !jvm.is_quiet(now, &self.shared)) {
+            jvm.update_recipe(&mut self.maps);
+        }
     }
 
     /// Reads some of the waiting records. Returns the time of the last, if there were any.
@@ -184,10 +187,11 @@ impl<S: RecordSource, M: KernelMaps> Intake<S, M> {
         if let Some(cutoff) = self.scans.cutoff(monotonic_nanos()) {
             self.scan_threads(cutoff);
         }
+        let now = monotonic_nanos();
         for jvm in self.jvms.values_mut() {
-            jvm.poll_unmounted_if_due(&mut self.shared);
+            jvm.poll_unmounted_if_due(now, &mut self.shared);
         }
-        let next = self.jvms.values().map(RecordedJvm::next_unmounted_poll).min();
+        let next = self.jvms.values().map(|it| it.next_unmounted_poll(now, &self.shared)).min();
         let next_poll = next.map_or(Duration::MAX, time_until).min(self.look_for_reentries());
         next_poll.min(self.look_for_requests(false)).min(self.scans.time_until_urgent())
     }
@@ -243,7 +247,7 @@ impl<S: RecordSource, M: KernelMaps> Intake<S, M> {
         }
         for (id, threads) in by_jvm {
             if let Some(jvm) = self.jvms.get_mut(&id) {
-                jvm.take_scan(&threads, time, &self.source, &mut self.shared);
+                jvm.take_scan(&threads, time, &self.source, &mut self.maps, &mut self.shared);
             }
         }
         self.scans.note_scan(scanning + began.elapsed());
@@ -261,6 +265,10 @@ impl<S: RecordSource, M: KernelMaps> Intake<S, M> {
     pub fn end_round(&mut self, unavailable: &BTreeSet<Event>) -> Round {
         let end = monotonic_nanos();
         self.flush();
+        for jvm in self.jvms.values_mut().filter(|jvm| jvm.is_quiet(end, &self.shared)) {
+            jvm.reader.check_for_exec();
+            jvm.update_recipe(&mut self.maps);
+        }
         self.close_round(end, unavailable)
     }
 

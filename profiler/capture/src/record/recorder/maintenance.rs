@@ -42,7 +42,10 @@ impl Maintenance {
         }
         self.reviewed = Some(Instant::now());
         let Intake { source: sampler, maps, shared, jvms, .. } = intake;
-        jvms.values_mut().for_each(|jvm| jvm.reader.check_for_exec());
+        let now = monotonic_nanos();
+        for jvm in jvms.values_mut().filter(|jvm| !jvm.is_quiet(now, shared)) {
+            jvm.reader.check_for_exec();
+        }
         notices.add_once(maps.last_failure.take().map(|cause| {
             format!("the kernel refused an update of jprof's maps: {cause}, so stacks can be cut or guessed; give jprof more memory")
         }));

@@ -13,6 +13,7 @@ use jprof_model::samples::Labels;
 
 use super::{
     Plan,
+    clock::monotonic_nanos,
     in_flight::{InFlightPolls, delay_note, in_flight_budget},
     jvm_events::JvmEvents,
     memory::{Census, TlabSizes, add_heap_sample},
@@ -30,6 +31,10 @@ use crate::{
     target::budget::CpuBudget,
     unwind::{raw_sample::RawSample, symbolize::WalkedStack},
 };
+
+/// An always-on recording looks into a JVM that has had no sample for this long only when a round ends,
+/// since a JVM that does next to nothing changes next to nothing.
+const QUIET_NANOS: u64 = 2_000_000_000;
 
 /// The state that all JVMs have in common. Each part is given only the fields that it needs.
 pub struct Shared {
@@ -78,6 +83,8 @@ pub struct RecordedJvm {
     unmounted: UnmountedPolls,
     in_flight: InFlightPolls,
     stalls: Stalls,
+    /// When the JVM was added, or last had a sample.
+    active_at: u64,
 }
 
 impl RecordedJvm {
@@ -93,7 +100,13 @@ impl RecordedJvm {
             unmounted: UnmountedPolls::default(),
             in_flight: InFlightPolls::default(),
             stalls: Stalls::default(),
+            active_at: monotonic_nanos(),
         }
+    }
+
+    /// Whether the looks for new libraries, virtual threads and calls of `exec` can wait.
+    pub fn is_quiet(&self, now: u64, shared: &Shared) -> bool {
+        shared.effort == Effort::AlwaysOn && now.saturating_sub(self.active_at) > QUIET_NANOS
     }
 
     pub fn take(
@@ -134,6 +147,7 @@ impl RecordedJvm {
         maps: &mut dyn KernelMaps,
     ) {
         let header = sample.header;
+        self.active_at = self.active_at.max(header.time);
         let stack = self.checked_stack(sample, shared, maps);
         let reader = &mut self.reader;
         if reader.is_replaced() {
@@ -198,6 +212,7 @@ impl RecordedJvm {
         threads: &[&ScannedThread],
         time: u64,
         source: &impl RecordSource,
+        maps: &mut dyn KernelMaps,
         shared: &mut Shared,
     ) {
         let reader = &mut self.reader;
@@ -205,6 +220,10 @@ impl RecordedJvm {
         let output = &mut shared.round.output(&self.labels);
         self.stalls.start_counting_pauses(reader.jvm(), time);
         self.waits.take_scan(threads, time, source, reader, unwinder, output);
+        let idle_waits = self.waits.new_idle_waits.drain(..);
+        for (thread, since) in idle_waits.filter(|_| shared.effort == Effort::AlwaysOn) {
+            maps.note_idle_wait(thread, since);
+        }
         if output.wants_holders {
             let virtual_threads = self.unmounted.virtual_threads();
             holders::log_for_open_waits(
@@ -230,11 +249,15 @@ impl RecordedJvm {
         );
     }
 
-    pub fn next_unmounted_poll(&self) -> u64 {
-        self.unmounted.next_poll()
+    pub fn next_unmounted_poll(&self, now: u64, shared: &Shared) -> u64 {
+        let can_wait = self.unmounted.virtual_threads().is_none() && self.is_quiet(now, shared);
+        if can_wait { u64::MAX } else { self.unmounted.next_poll() }
     }
 
-    pub fn poll_unmounted_if_due(&mut self, shared: &mut Shared) {
+    pub fn poll_unmounted_if_due(&mut self, now: u64, shared: &mut Shared) {
+        if self.next_unmounted_poll(now, shared) > now {
+            return;
+        }
         self.unmounted.poll_if_due(
             &self.waits.threads,
             &mut shared.unmounted_budget,
@@ -249,7 +272,7 @@ impl RecordedJvm {
     }
 
     pub fn poll_reentries(&mut self, shared: &mut Shared, maps: &mut dyn KernelMaps) {
-        let PlatformWaits { threads, reentries } = &mut self.waits;
+        let PlatformWaits { threads, reentries, .. } = &mut self.waits;
         shared.reentry_budget.spend(|| reentries.poll(threads, self.reader.jvm(), maps));
     }
 

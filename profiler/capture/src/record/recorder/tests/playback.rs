@@ -171,6 +171,8 @@ impl KernelMaps for Maps {
 
     fn note_reentry(&mut self, _: Pid, _: Reentry) {}
 
+    fn note_idle_wait(&mut self, _: Pid, _: u64) {}
+
     fn take_unsent(&mut self) -> Vec<(UnsentKey, Unsent)> {
         std::mem::take(&mut self.unsent)
     }

@@ -52,7 +52,7 @@ pub fn take_possible_holder(
 /// show them may never come.
 pub fn log_for_open_waits(
     time: u64,
-    PlatformWaits { threads, reentries }: &mut PlatformWaits,
+    PlatformWaits { threads, reentries, .. }: &mut PlatformWaits,
     virtual_threads: Option<&VirtualThreads>,
     reader: &mut JvmReader,
     unwinder: &mut Unwinder,

@@ -11,7 +11,7 @@ use jprof_common::{
     memory::Memory,
     record::{
         EVENT_SWITCH, FLAG_CARRIER, FLAG_PREEMPTED, FLAG_SIGNALLED, FLAG_UTF16_NAME,
-        FLAG_VIRTUAL_NAME, MAX_THREAD_NAME_BYTES, SampleHeader,
+        FLAG_VIRTUAL_NAME, MAX_THREAD_NAME_BYTES, Outcome, SampleHeader,
     },
     switch::{ScanEntry, UnwalkedWait, WaitSnapshot},
     system_call::Subject,
@@ -21,6 +21,7 @@ use jprof_common::{
 use jprof_model::{
     Pid,
     frames::{NOT_SAMPLED, Thread, UNKNOWN_THREAD},
+    libraries::idle::{is_awaiting_work, is_idle_loop},
     wait_facts::WaitFacts,
 };
 
@@ -51,6 +52,8 @@ use crate::{
 pub struct PlatformWaits {
     pub threads: ThreadTracker,
     pub reentries: Reentries,
+    /// The threads and starts of the open waits that are idle, until the kernel has been told.
+    pub new_idle_waits: Vec<(Pid, u64)>,
 }
 
 impl PlatformWaits {
@@ -167,6 +170,9 @@ impl PlatformWaits {
             reader.name_lock(lock, batch);
         }
         watch_for_reentry(&wait, named, &mut self.reentries, batch);
+        if is_idle(&wait, Vec::from_iter(batch.namer.java_names(named.stack))) {
+            self.new_idle_waits.push((Pid(state.thread_id), state.away_since));
+        }
         let tracked = self.threads.see(&wait.stack, address);
         tracked.open = Some((wait, *state));
     }
@@ -175,12 +181,25 @@ impl PlatformWaits {
     pub fn flush(&mut self, time: u64, reader: &mut JvmReader, output: &mut Output<'_>) {
         for tracked in self.threads.by_id.values_mut() {
             let Some((_, state)) = tracked.open else { continue };
-            let unlogged = tracked.take_unlogged(state.wait_until(time));
+            let unlogged = tracked.take_unlogged(state.open_wait_until(time));
             if let Some((wait, _)) = &tracked.open {
                 log_wait(wait, unlogged, &mut self.reentries, reader, output);
             }
         }
     }
+}
+
+/// Whether a wait is surely idle. `methods` are the Java methods of its stack, leaf first.
+fn is_idle(wait: &Wait<'_>, methods: Vec<&str>) -> bool {
+    let kernel = wait.blocking.map(KernelWait::of).unwrap_or_default();
+    let is_at_socket = matches!(kernel, KernelWait::Event | KernelWait::Input);
+    (is_at_socket || kernel == KernelWait::Sleep)
+        && wait.lock.is_none()
+        && wait.stack.context.request.is_none()
+        && wait.stack.outcome == Outcome::Whole
+        && (methods.is_empty()
+            || is_awaiting_work(&methods)
+            || is_idle_loop(&methods, is_at_socket))
 }
 
 /// Walks a waiting thread in the JVM's live memory. Returns its wait and its `Thread*`, which are

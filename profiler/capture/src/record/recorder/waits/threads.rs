@@ -47,7 +47,7 @@ impl TrackedThread {
     /// Removes the open wait, and returns it if it is the wait that began at `since`.
     pub fn take_open_wait(&mut self, since: u64) -> Option<Wait<'static>> {
         let (wait, state) = self.open.take()?;
-        (state.away_since == since).then_some(wait)
+        (state.open_wait_start() == since).then_some(wait)
     }
 
     /// Returns the part of a wait that is left to log, and counts it as logged. An earlier round
@@ -60,14 +60,14 @@ impl TrackedThread {
             return Unlogged { times, wait_start: since };
         }
         let (woken, end) = (times.woken.max(from), times.end.max(from));
-        let times = WaitTimes { since: from, woken, end, weights: [woken - from, end - woken] };
+        let times = WaitTimes::whole(from, woken, end);
         Unlogged { times, wait_start: since }
     }
 
     /// Ends the open wait at `end`, for when the record of its end has not come.
     fn close(&mut self, end: u64) -> Option<(Wait<'static>, Unlogged)> {
         let (wait, state) = self.open.take()?;
-        Some((wait, self.take_unlogged(state.wait_until(end))))
+        Some((wait, self.take_unlogged(state.open_wait_until(end))))
     }
 }
 
@@ -114,7 +114,7 @@ impl ThreadTracker {
             seen.insert(state.thread_id);
             let Some(tracked) = self.by_id.get_mut(&state.thread_id) else { continue };
             match &mut tracked.open {
-                Some((_, earlier)) if earlier.away_since == state.away_since => {
+                Some((_, earlier)) if earlier.open_wait_start() == state.open_wait_start() => {
                     *earlier = *state;
                     tracked.seen_at = time;
                 }
