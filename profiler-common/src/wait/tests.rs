@@ -323,7 +323,7 @@ fn a_rest_ends_at_another_place_at_a_request_and_when_the_moments_add_up() {
     assert!(worker.work_in_rest(1, IDLE_PLACE).is_some());
 
     let mut worker = interrupted_in_its_rest();
-    (0..1000).for_each(|_| drop(worker.work_in_rest(1, IDLE_PLACE)));
+    (0..1000).for_each(|_| assert_eq!(worker.work_in_rest(1, IDLE_PLACE), None));
     assert_eq!(
         (0..1000).position(|_| worker.work_in_rest(2 * MILLI, IDLE_PLACE).is_some()),
         Some(6)

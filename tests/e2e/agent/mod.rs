@@ -1,5 +1,6 @@
 //! Tests `jprof agent`.
 
+mod always_on;
 mod destinations;
 mod discovery;
 mod events;

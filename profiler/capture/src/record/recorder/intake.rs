@@ -62,7 +62,7 @@ impl<S: RecordSource, M: KernelMaps> Intake<S, M> {
             maps,
             shared: Shared::new(plan),
             jvms: HashMap::new(),
-            scans: ScanSchedule::new(),
+            scans: ScanSchedule::new(plan.effort),
             unsent: UnsentCounts::default(),
             spelling: if plan.is_stored { Spelling::WithDescriptors } else { Spelling::Stable },
             context: plan.context.clone(),

@@ -2,9 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use crate::bpf::Effort;
+
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
 /// A scan visits every task on the host, so scans get only one part in this many of the time.
 const TIME_SHARE: u32 = 100;
+const ALWAYS_ON_TIME_SHARE: u32 = 1500;
 const MAX_INTERVAL: Duration = Duration::from_secs(5);
 /// A scan leaves a younger wait alone. It will most likely end while its JVM is still there, and
 /// can be walked more cheaply then.
@@ -17,13 +20,15 @@ const INTERVAL_FOR_NEW_JVM: Duration = Duration::from_millis(30);
 
 pub struct ScanSchedule {
     next: Instant,
+    time_share: u32,
     /// How many of the next scans must catch every wait, however young.
     whole_scans_left: u32,
 }
 
 impl ScanSchedule {
-    pub fn new() -> Self {
-        Self { next: Instant::now(), whole_scans_left: 0 }
+    pub fn new(effort: Effort) -> Self {
+        let time_share = if effort == Effort::AlwaysOn { ALWAYS_ON_TIME_SHARE } else { TIME_SHARE };
+        Self { next: Instant::now(), time_share, whole_scans_left: 0 }
     }
 
     /// Asks for a scan of all waits at once, since nothing else shows the threads of a new JVM that
@@ -45,7 +50,7 @@ impl ScanSchedule {
     pub fn note_scan(&mut self, took: Duration) {
         self.whole_scans_left = self.whole_scans_left.saturating_sub(1);
         let interval = match self.whole_scans_left {
-            0 => (took * TIME_SHARE).clamp(MIN_INTERVAL, MAX_INTERVAL),
+            0 => (took * self.time_share).clamp(MIN_INTERVAL, MAX_INTERVAL),
             _ => INTERVAL_FOR_NEW_JVM,
         };
         self.next = Instant::now() + interval;
@@ -67,7 +72,7 @@ mod tests {
 
     #[test]
     fn a_new_jvm_gets_a_second_scan_of_all_waits_soon_after_the_first() {
-        let mut schedule = ScanSchedule::new();
+        let mut schedule = ScanSchedule::new(Effort::Detailed);
         schedule.note_new_jvm();
         for _ in 0..2 {
             assert!(schedule.time_until_urgent() <= INTERVAL_FOR_NEW_JVM);
