@@ -47,6 +47,15 @@ pub(super) fn has_one_entry(steps: &[Step]) -> bool {
     (0..2).any(|level| heaviest_entry(steps, level).is_some_and(|(_, is_only)| is_only))
 }
 
+/// Whether the thread was seen to return from the application to its pool, and to enter it again.
+pub(super) fn reenters_application(steps: &[Step]) -> bool {
+    let has_entry = |step: &Step| step.site.entries.is_some();
+    let inner = steps.iter().position(has_entry).zip(steps.iter().rposition(has_entry));
+    inner.is_some_and(|(first, last)| {
+        steps[first..last].iter().any(|it| it.site.is_in_task && !has_entry(it))
+    })
+}
+
 /// Returns the parts of work that may be many tasks which are each one task.
 ///
 /// One wait always lies within one task. Long waits that follow each other closely, under one of

@@ -145,8 +145,10 @@ impl ThreadLog {
             && !self.is_event_loop
             && weight >= length(&range) / 5 * 4
             && tasks::has_one_entry(steps);
+        // A thread that is preempted as it ends a task can take the next before an idle one does.
+        let may_have_taken_next = period.had_full_pool || tasks::reenters_application(steps);
         let is_one_task =
-            is_one_job && !period.follows_poll && (is_scheduled || !period.had_full_pool);
+            is_one_job && !period.follows_poll && (is_scheduled || !may_have_taken_next);
         // A backlog is a rare thing for a lone worker or a consumer, but the rule in a full pool.
         let is_listed_whole = is_one_job
             && (period.follows_poll || is_alone)

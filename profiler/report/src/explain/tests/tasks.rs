@@ -38,6 +38,18 @@ fn work_in_a_pool_is_one_task_only_if_another_thread_was_free_for_the_next() {
 }
 
 #[test]
+fn two_tasks_are_told_apart_if_their_thread_was_seen_in_between_although_another_was_free() {
+    let completing = "java.util.concurrent.ThreadPoolExecutor.runWorker java.util.concurrent.CompletableFuture.postComplete";
+    let mut batch = between_idle_waits("pool-1", |batch| {
+        fetch(batch, None, ("pool-1", FETCH), 100..400);
+        wait(batch, Event::WALL, None, ("pool-1", completing), 400..403, State::Runnable);
+        fetch(batch, None, ("pool-1", FETCH), 403..1100);
+    });
+    idle(&mut batch, "pool-2", 0..2000);
+    assert_eq!(durations(&explained(batch)), [697, 300]);
+}
+
+#[test]
 fn a_run_of_tasks_in_a_full_pool_is_listed_by_its_long_waits_alone() {
     let listed = |millis: usize| {
         let work = |batch: &mut Batch| {
