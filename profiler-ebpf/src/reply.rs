@@ -6,7 +6,7 @@ use jprof_common::{
     heap,
     layout::JvmLayout,
     memory::Memory,
-    method::{mix, slot_for},
+    method::slot_for,
     record::EVENT_REPLY,
     reply::{Exchange, QUICK_READS_PER_REPORT, READER_SLOTS, SLOW_REPLY_NANOS},
     wait::WaitTimes,
@@ -29,9 +29,7 @@ const TCP_LAST_ACK: u32 = 9;
 /// Whether a read from another server is slow, or is one of the quick ones that stand for others.
 #[inline(always)]
 pub fn is_worth_a_look(socket: TcpSocket) -> bool {
-    // A hash of the sequence number is as good as a random number here, and needs no call.
-    let chance = (mix(mix(socket.next_sequence().into()) >> 29) >> 32) as u32;
-    is_slow(socket.exchange()) || chance.is_multiple_of(QUICK_READS_PER_REPORT)
+    is_slow(socket.exchange()) || task::random().is_multiple_of(QUICK_READS_PER_REPORT)
 }
 
 #[inline(always)]

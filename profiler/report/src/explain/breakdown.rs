@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
 use jprof_common::reply::QUICK_READS_PER_REPORT;
-use jprof_model::{samples::TimeRange, state::State};
+use jprof_model::{SaturatingSum, samples::TimeRange, state::State};
 
 use super::{
     Cause, CauseKind, Explainer, Explanation, Precision, Resource, Stall, TrackedRequest,
@@ -13,7 +13,7 @@ use super::{
     length, place, ranked,
     slice::Slice,
     tasks, timeline,
-    work::{Basis, Step},
+    work::{self, Basis, Step},
 };
 
 /// The last poll of a recording's requests in flight comes at most this long before its end.
@@ -37,6 +37,8 @@ impl<'a> Breakdown<'a> {
         let (range, process) = (explainer.range(tracked), tracked.identity().process());
         let queue_end =
             tracked.answer.as_ref().map_or(0, |it| it.queue_end).clamp(range.start, range.end);
+        let mut steps = tracked.work.steps_in_order();
+        work::limit_early_estimate(&mut steps, tracked.begin());
         Self {
             inquiry: Inquiry {
                 explainer,
@@ -48,7 +50,7 @@ impl<'a> Breakdown<'a> {
             stalls: explainer.stalls.within(process, &range),
             tracked,
             range,
-            steps: tracked.work.steps_in_order(),
+            steps,
         }
     }
 
@@ -205,12 +207,19 @@ impl<'a> Breakdown<'a> {
         }
         let mut seen = HashSet::default();
         let steps = slices.iter().filter_map(|it| it.step.as_ref());
-        // A short wait is sampled with a chance in proportion to its length.
+        // A short wait is sampled with a chance in proportion to its length. Where a long wait has
+        // taken the time, though, a short one's weight is mostly that of other requests.
+        let nanos_of = |is_wanted: fn(Basis) -> bool| {
+            let wanted =
+                slices.iter().filter(|it| it.step.as_ref().is_some_and(|it| is_wanted(it.basis)));
+            wanted.map(|it| it.nanos).saturating_sum()
+        };
+        let are_many = nanos_of(|it| it == Basis::Estimated) >= nanos_of(|_| true) / 10;
         let waits =
             steps.filter(|it| seen.insert((&it.worker.key, it.range.start))).map(|step| match step
                 .basis
             {
-                Basis::Estimated if step.count == 1 => {
+                Basis::Estimated if step.count == 1 && are_many => {
                     step.weight as f64 / length(&step.seen).max(1) as f64
                 }
                 _ => step.count.into(),

@@ -137,12 +137,14 @@ impl Step {
 }
 
 /// Until a request is slow, an always-on recording samples its short waits as seldom as those of the
-/// quick requests before it. So one that weighs more than all others stands mostly for those requests.
-fn limit_lone_estimate(steps: &mut [Step]) {
+/// quick requests before it. So one that comes soon after the request's `start`, and weighs more than
+/// all others, stands mostly for those requests.
+pub(super) fn limit_early_estimate(steps: &mut [Step], start: u64) {
     let is_short_wait = |it: &&mut Step| it.basis == Basis::Estimated && !it.seen.is_empty();
     let mut waits = Vec::from_iter(steps.iter_mut().filter(is_short_wait));
     waits.sort_unstable_by_key(|it| it.weight);
-    let Some(heaviest) = waits.pop() else { return };
+    let is_early = |it: &&mut Step| it.seen.start < start.saturating_add(2 * SLOW_WORK_NANOS);
+    let Some(heaviest) = waits.pop().filter(is_early) else { return };
     let most =
         waits.last().map_or(0, |it| it.weight).max(SLOW_WORK_NANOS).max(length(&heaviest.seen));
     if heaviest.weight > most {
@@ -221,9 +223,7 @@ impl Work {
     /// Returns the steps in order of their starts, with the parts of each wait joined. Those parts
     /// can have come under different identities, since each batch reads the thread's request anew.
     pub fn steps_in_order(&self) -> Vec<Step> {
-        let mut steps = joined(&self.steps, |_| ());
-        limit_lone_estimate(&mut steps);
-        steps
+        joined(&self.steps, |_| ())
     }
 
     /// Returns when a wait began. Random polls can have found an unmounted thread in it before it

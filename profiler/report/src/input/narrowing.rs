@@ -13,12 +13,18 @@ use crate::{
 
 /// No file of the agent's goes on for longer than this after its first batch.
 const MAX_INTERVAL_NANOS: u64 = 1_800_000_000_000;
+/// The files at the ends of a series can be empty, or have just been deleted. So this many are tried.
+const TRIES: usize = 16;
 
 /// Returns the earliest and the latest start among the files whose first bytes give their start.
 /// `sources` must have the files of each folder in the order of their names.
 pub fn starts(sources: &[Source]) -> Option<TimeRange> {
-    let starts = ends_of_series(sources).into_iter().filter_map(|it| time_of(&sources[it].path));
+    let time = |index: &usize| time_of(&sources[*index].path);
+    let starts = series(sources).into_iter().flat_map(|all| {
+        [all.iter().take(TRIES).find_map(time), all.iter().rev().take(TRIES).find_map(time)]
+    });
     starts
+        .flatten()
         .map(|it| it.start..it.start)
         .reduce(|all, it| all.start.min(it.start)..all.end.max(it.end))
 }
@@ -28,7 +34,7 @@ pub fn narrow(sources: &mut Vec<Source>, criteria: &Criteria, starts: Option<&Ti
     if criteria.request.is_some() {
         return;
     }
-    let ends = ends_of_series(sources);
+    let ends = series(sources).into_iter().flat_map(|all| [all[0], all[all.len() - 1]]);
     let range = starts.and_then(|it| criteria.range(it));
     let mut is_needed = Vec::new();
     for source in sources.iter_mut() {
@@ -61,20 +67,15 @@ fn stem_of(source: &Source) -> Option<&str> {
     agent_name::stem(source.path.file_name()?.to_str()?).filter(|_| source.is_in_folder)
 }
 
-/// Returns the indices of the first and the last of each series of the agent's files, and of all
-/// other files. A series has one folder, service and format.
-fn ends_of_series(sources: &[Source]) -> Vec<usize> {
-    let (mut series, mut others) = (BTreeMap::new(), Vec::new());
-    for (index, source) in sources.iter().enumerate() {
-        match stem_of(source) {
-            Some(stem) => {
-                let key = (source.path.parent(), stem, source.path.extension());
-                series.entry(key).or_insert([index; 2])[1] = index;
-            }
-            None => others.push(index),
-        }
+/// Returns the indices of the files in each series. A series has the agent's files of one folder,
+/// service and format, or any one other file.
+fn series(sources: &[Source]) -> Vec<Vec<usize>> {
+    let mut series = BTreeMap::<_, Vec<_>>::new();
+    for (index, source @ Source { path, .. }) in sources.iter().enumerate() {
+        let key = stem_of(source).map(|stem| (path.parent(), stem, path.extension())).ok_or(index);
+        series.entry(key).or_default().push(index);
     }
-    series.into_values().flatten().chain(others).collect()
+    series.into_values().collect()
 }
 
 /// Returns a range that begins when the file does. For a file of the agent's, it holds all of that.

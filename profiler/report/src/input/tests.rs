@@ -199,6 +199,7 @@ fn of_an_agents_folder_only_the_files_of_the_service_and_the_time_are_read() {
                 fs::write(folder.path().join(file), bytes).unwrap();
             }
         }
+        fs::write(folder.path().join("jprof-20260225T055000.000Z-other.jfr"), "FLR\0").unwrap();
         let (from, to, services) = (from.parse().ok(), to.parse().ok(), [service.into()].into());
         let input = Input::find(
             &[folder.path().into()],
@@ -215,5 +216,5 @@ fn of_an_agents_folder_only_the_files_of_the_service_and_the_time_are_read() {
     assert_eq!(read(Event::CPU, "a/b", "19m", "21m"), [2]);
     assert_eq!(read(Event::CPU, "a/b", "20m 30s", "29m 30s"), [2, 3]);
     assert_eq!(read(Event::SURVIVOR, "a/b", "19m", "21m"), [2, 3, 4]);
-    assert_eq!(read(Event::CPU, "none", "", ""), [0, 1, 4]);
+    assert_eq!(read(Event::CPU, "none", "", ""), [1, 4]);
 }

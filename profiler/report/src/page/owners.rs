@@ -19,7 +19,8 @@ use crate::{
     filter::{Footprint, Identity, worker_of},
 };
 
-/// A request has been rebuilt this long after its end, so older stretches will not be claimed.
+/// A request has been rebuilt once a batch begins this long after its end, so older stretches will
+/// not be claimed.
 const CLAIM_NANOS: u64 = 60_000_000_000;
 
 /// The samples with no identity that one thread has in one batch.
@@ -37,7 +38,7 @@ pub(super) struct Owners {
     identities: HashMap<Identity, u32>,
     stretches: HashMap<Stretch, u32>,
     last_number: u32,
-    latest_batch_end: u64,
+    latest_batch_start: u64,
 }
 
 impl Owners {
@@ -61,7 +62,7 @@ impl Owners {
         if !batch.is_timed || !may_have_requests {
             return 0;
         }
-        self.latest_batch_end = self.latest_batch_end.max(batch.range.end);
+        self.latest_batch_start = self.latest_batch_start.max(batch.range.start);
         let stretch = Stretch {
             process: thread.process,
             thread: thread.name.clone(),
@@ -91,7 +92,7 @@ impl Owners {
         }
         identities.extend(self.identities.extract_if(|it, _| explainer.is_open(it)));
         self.identities = identities;
-        let oldest = self.latest_batch_end.saturating_sub(CLAIM_NANOS);
+        let oldest = self.latest_batch_start.saturating_sub(CLAIM_NANOS);
         let recent = self.stretches.iter().filter(|(it, _)| it.batch_end >= oldest);
         let numbers = self.identities.values().chain(recent.map(|(_, number)| number));
         self.renumber(rows, &claims, &numbers.map(|it| (*it, *it)).collect());

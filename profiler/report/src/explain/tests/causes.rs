@@ -258,3 +258,14 @@ fn a_followed_wait_has_its_own_error_and_a_random_sample_is_only_as_exact_as_its
     assert_eq!(precision(Some(60)), (60, false));
     assert_eq!(precision(None), (1170, true));
 }
+
+#[test]
+fn a_heavy_sample_from_before_a_request_was_slow_adds_neither_time_nor_round_trips() {
+    let mut batch = shop();
+    let request = request(&mut batch, 1, 0);
+    wait(&mut batch, Event::WALL, request, ("a", FETCH), 2..3, State::Io).weight = 268 * MILLI;
+    run(&mut batch, request, ("a", "shop.Shop.price"), 10..410);
+    wait(&mut batch, Event::WALL, request, ("a", FETCH), 410..1110, State::Io);
+    let [waiting, running] = &explained(batch)[0].causes[..] else { panic!() };
+    assert!(running.nanos > 370 * MILLI && waiting.count == Some(2), "{running:?} {waiting:?}");
+}

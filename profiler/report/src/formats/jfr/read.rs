@@ -17,7 +17,7 @@ use jprof_model::{
 use super::{
     blind_spots,
     chunk::{Chunk, Object},
-    encoding::{Decoder, HEADER_BYTES, Header, METADATA_EVENT, POOLS_EVENT},
+    encoding::{Decoder, HEADER_BYTES, Header, MAGIC, METADATA_EVENT, POOLS_EVENT},
     first_allocations::FirstAllocations,
     leaks::Leaks,
     metadata::Type,
@@ -58,7 +58,7 @@ pub fn read(source: &mut dyn BufRead, reading: &mut Reading<'_>) -> Result<(), R
     let mut damaged = 0;
     let mut first_damage = None;
     for number in 0_u64.. {
-        let header = match next_chunk(source, &mut body) {
+        let header = match next_chunk(source, &mut body, number == 0) {
             Ok(None) => break,
             Ok(Some(NextChunk::Whole(header))) => header,
             Ok(Some(NextChunk::Start(header))) => {
@@ -129,12 +129,21 @@ enum NextChunk {
 fn next_chunk(
     source: &mut dyn BufRead,
     body: &mut Vec<u8>,
+    is_first: bool,
 ) -> Result<Option<NextChunk>, ReadError> {
     if source.fill_buf()?.is_empty() {
         return Ok(None);
     }
     let mut bytes = [0; HEADER_BYTES];
     source.read_exact(&mut bytes)?;
+    if !is_first && !bytes.starts_with(MAGIC) {
+        // The agent has added to the last chunk since its header was read, or was killed as it did.
+        *body = bytes.into();
+        source.take(MAX_CHUNK_BYTES).read_to_end(body)?;
+        if ends_with_pools(body) {
+            return Ok(None);
+        }
+    }
     let header = Header::parse(&bytes)?;
     // A recorder fills in these offsets last, so zero means that the chunk is unfinished.
     if header.metadata == 0 || header.pools == 0 {
@@ -152,6 +161,14 @@ fn next_chunk(
     body.truncate(header.size as usize - HEADER_BYTES);
     let is_own = Chunk::parse(header, body).is_ok_and(|it| it.type_named(SAMPLING).is_some());
     if is_own { Ok(Some(NextChunk::Start(header))) } else { Err(ReadError::Cut) }
+}
+
+/// Whether the bytes are whole events, of which the last has pools, as a batch's are.
+fn ends_with_pools(bytes: &[u8]) -> bool {
+    let mut rest = Decoder(bytes);
+    let last =
+        std::iter::from_fn(|| rest.event().ok().map(|(kind, _)| (kind, rest.0.len()))).last();
+    last == Some((POOLS_EVENT, 0))
 }
 
 /// Returns the header that a chunk had after the last batch that lies whole in `body`. When a machine

@@ -108,3 +108,14 @@ fn a_growing_chunk_that_is_cut_short_gives_the_batches_before_the_cut() {
         assert!(notice.contains("cut short in chunk 1"), "{notice}");
     }
 }
+
+#[test]
+fn a_batch_that_the_header_does_not_announce_yet_is_no_damage() {
+    let [mut file, longer] = [2, 3].map(|it| encoded(encoder(MINUTE), &consecutive(3)[..it]));
+    let expected = samples(&read(&file));
+    file.extend(&longer[file.len()..]);
+    let (batches, notice) = read_as(&[], &file).unwrap();
+    assert_eq!((samples(&batches), &*notice), (expected, ""));
+    file.push(0);
+    assert!(read_as(&[], &file).unwrap().1.contains("damaged in chunk 2"));
+}

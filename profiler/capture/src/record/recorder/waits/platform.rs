@@ -21,7 +21,10 @@ use jprof_common::{
 use jprof_model::{
     Pid,
     frames::{NOT_SAMPLED, Thread, UNKNOWN_THREAD},
-    libraries::idle::{is_awaiting_work, is_idle_loop},
+    libraries::{
+        idle::{is_awaiting_work, is_idle_loop},
+        origin::{Origin, origin},
+    },
     wait_facts::WaitFacts,
 };
 
@@ -192,6 +195,8 @@ impl PlatformWaits {
 /// Whether a wait is surely idle. `methods` are the Java methods of its stack, leaf first.
 fn is_idle(wait: &Wait<'_>, methods: Vec<&str>) -> bool {
     let kernel = wait.blocking.map(KernelWait::of).unwrap_or_default();
+    // An application's own loop can have another wait just as deep, which the kernel would take for this one.
+    let is_foreign = methods.iter().all(|it| origin(it) != Origin::Application);
     let is_at_socket = matches!(kernel, KernelWait::Event | KernelWait::Input);
     (is_at_socket || kernel == KernelWait::Sleep)
         && wait.lock.is_none()
@@ -199,7 +204,7 @@ fn is_idle(wait: &Wait<'_>, methods: Vec<&str>) -> bool {
         && wait.stack.outcome == Outcome::Whole
         && (methods.is_empty()
             || is_awaiting_work(&methods)
-            || is_idle_loop(&methods, is_at_socket))
+            || (is_foreign && is_idle_loop(&methods, is_at_socket)))
 }
 
 /// Walks a waiting thread in the JVM's live memory. Returns its wait and its `Thread*`, which are
