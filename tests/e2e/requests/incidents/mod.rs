@@ -84,12 +84,9 @@ fn expect_right(planted: &[Call], listed: &[Listed], scene: &Scene, setup: &Setu
     let count = |verdict| verdicts.iter().filter(|it| **it == verdict).count();
     let [right, wrong] = [Verdict::Right, Verdict::Wrong].map(count);
     // The harness hides what `println!` prints in a test that passes.
-    let all = verdicts.len();
-    writeln!(
-        io::stdout(),
-        "{right} of {all} incidents are right, and {wrong} have a wrong culprit"
-    )
-    .unwrap();
+    let (all, mut out) = (verdicts.len(), io::stdout().lock());
+    writeln!(out, "{right} of {all} incidents are right, and {wrong} have a wrong culprit")
+        .unwrap();
     assert!(wrong == 0 && right * 100 >= verdicts.len() * PERCENT_RIGHT);
 }
 
