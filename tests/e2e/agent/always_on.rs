@@ -1,9 +1,17 @@
-//! Tests that the agent's sparse samples of waits keep totals, shares and slow work.
+//! Tests that the agent's sparse samples keep totals, shares and slow work.
 
-use std::{thread::sleep, time::Duration};
+use std::{
+    thread::sleep,
+    time::{Duration, Instant},
+};
 
-use jprof_tests::{Jdk, Sandbox, Workload, jprof, rig::Agent};
+use jprof_tests::{
+    Jdk, Planted, Sandbox, Workload, jprof,
+    rig::{Agent, Cgroup},
+};
 use serde_json::Value;
+
+use crate::allocation::allocate;
 
 #[test]
 fn idle_and_short_waits_take_few_samples_and_keep_their_time_on_any_kernel() {
@@ -39,4 +47,34 @@ fn idle_and_short_waits_take_few_samples_and_keep_their_time_on_any_kernel() {
     assert!(job["route"].as_str().unwrap().ends_with("Resting.slowJob"), "{text}");
     assert!((380.0..480.0).contains(&job["duration_ms"].as_f64().unwrap()), "{text}");
     assert_eq!(job["causes"][0]["kind"], "sleep", "{text}");
+}
+
+#[test]
+fn allocations_past_their_budget_keep_their_total_and_their_shares() {
+    const FREQUENCY: f64 = 499.0;
+    let (sandbox, cgroup) = (Sandbox::create(), Cgroup::create());
+    let arguments = "-Xmx64m -Dtotal=30000000000 Allocating 1024";
+    let mut workload = cgroup.start(&Jdk::newest(), "shop", arguments);
+    let folder = sandbox.path("files");
+    let arguments =
+        format!("-e alloc -F {FREQUENCY} --format jfr --output-dir {}", folder.display());
+    let agent = Agent::start(Agent::command(&cgroup, &arguments));
+    agent.wait_for_jvms(1);
+    let began = Instant::now();
+    let (counted, seconds) = (allocate(&mut workload), began.elapsed().as_secs_f64());
+    // The agent counts its samples when an interval ends.
+    sleep(Duration::from_millis(1500));
+    let metrics = agent.get("/metrics").1;
+    agent.stop();
+
+    let lines = metrics.lines().filter(|line| line.starts_with("jprof_samples_total"));
+    let walks: f64 =
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum();
+    // The budget may be overdrawn by a few seconds.
+    assert!((500.0..(seconds + 5.0) * FREQUENCY / 2.0).contains(&walks), "{walks} in {seconds} s");
+    let profile = sandbox.report("files -e alloc").thread("main");
+    let error = profile.weight() / counted - 1.0;
+    assert!(error.abs() < 5.0 / walks.sqrt(), "{error} with {walks} walks");
+    let planted = Planted { share: 75.0, drift: 1.5, resolution: 12.0 };
+    planted.expect(profile.percent_of_weight(|it| it.has("byte[]")), walks as u64 / 2, &profile);
 }

@@ -14,7 +14,7 @@ use crate::{
 fn each_event_has_its_own_profile_type_and_windows_leave_no_gaps() {
     let folder = tempfile::tempdir().unwrap();
     let (cgroup, receiver, agent) = start_pushing_agent(&format!(
-        "-e cpu,wall -e off-cpu -e alloc -e cpu --output-dir {}",
+        "-e cpu,wall -e off-cpu -e alloc -e cpu --alloc-interval 512k --output-dir {}",
         folder.path().display()
     ));
     let [_waiting, mut allocating] =
