@@ -18,11 +18,11 @@ fn idle_and_short_waits_take_few_samples_and_keep_their_time_on_any_kernel() {
     let (sandbox, mut workload) =
         (Sandbox::create(), Workload::start(Jdk::newest().command("Resting")));
     let (pid, folder) = (workload.pid(), sandbox.path("files"));
-    let agent = Agent::start(jprof(&format!(
+    let mut agent = Agent::start(jprof(&format!(
         "agent --listen 0 -p {pid} -e wall --interval 1s --format jfr --output-dir {}",
         folder.display()
     )));
-    agent.wait_for_jvms(1);
+    agent.daemon.wait_for("profiling process");
     sleep(Duration::from_secs(7));
     workload.send_line();
     workload.wait_for("done");
