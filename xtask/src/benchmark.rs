@@ -13,7 +13,7 @@ const PROGRAMS: [(&str, &[&str]); 4] = [
     ("21", &["Controlled", "Crowd", "Gaps", "Paced"]),
 ];
 
-const PARTS_WITH_SERVICES: [&str; 4] = ["sources", "polls", "sockets", "crowd"];
+const PARTS_WITH_SERVICES: [&str; 5] = ["always-on", "sources", "polls", "sockets", "crowd"];
 
 pub fn run(sh: &Shell, name: &str, versions: &[u32], filters: &[String]) -> Result<()> {
     system::need(
