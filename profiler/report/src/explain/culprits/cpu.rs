@@ -1,5 +1,6 @@
 //! Finds who had the CPU that a request waited for, or used up its cgroup's quota.
 
+use foldhash::HashMap;
 use jprof_model::{SaturatingSum, wait_facts::SAME_JVM};
 
 use super::{Share, Windows, scaled, total, without_evidence};
@@ -15,6 +16,10 @@ use crate::explain::{
 /// before or after the request, and they must have this many ticks together.
 const EPISODE_NANOS: u64 = 1_000_000_000;
 const MIN_TICKS: usize = 8;
+/// At the agent's rate a few ticks can fall anywhere, so a culprit needs this many of its own. One that
+/// had the CPU needs fewer, since the waits themselves show that it was in the JVM.
+const MIN_TICKS_OF_QUOTA_USER: usize = 3;
+const MIN_TICKS_OF_RIVAL: usize = 2;
 
 /// Each wait names one rival at most, which stands for all who ran meanwhile. The JVM's own part
 /// goes to the threads that its ticks show.
@@ -48,7 +53,10 @@ pub(super) fn rivals(inquiry: &Inquiry<'_>, slices: &[&Slice]) -> Vec<Share> {
     shares.extend(scaled(without_evidence(own), total(&at_home), 0));
     let known = shares.iter().map(|it| it.nanos).saturating_sum();
     // Too few waits with a rival would be no fair sample of them all.
-    if known >= total(slices) / 4 { scaled(shares, total(slices), 0) } else { Vec::new() }
+    if known < total(slices) / 4 {
+        return Vec::new();
+    }
+    without_chance_ticks(scaled(shares, total(slices), 0), MIN_TICKS_OF_RIVAL)
 }
 
 /// Returns those that ran in the periods that ended with throttling. If the JVM has used
@@ -72,5 +80,16 @@ pub(super) fn quota_users(
     let used = shares.iter().map(|it| it.nanos).saturating_sum();
     let quota = part_of(limit.quota, periods.length(), limit.period);
     let has_evidence = used >= quota / 2 && shares.len() >= MIN_TICKS;
-    if has_evidence { scaled(shares, total(slices), quota) } else { Vec::new() }
+    if !has_evidence {
+        return Vec::new();
+    }
+    without_chance_ticks(scaled(shares, total(slices), quota), MIN_TICKS_OF_QUOTA_USER)
+}
+
+/// Drops the ticks of each culprit that has fewer than `least`. Another process's share is no tick.
+fn without_chance_ticks(mut shares: Vec<Share>, least: usize) -> Vec<Share> {
+    let mut counts = HashMap::<_, usize>::default();
+    shares.iter().for_each(|it| *counts.entry(it.group()).or_default() += 1);
+    shares.retain(|it| it.actor.process.is_some() || counts[&it.group()] >= least);
+    shares
 }

@@ -7,7 +7,7 @@ mod pause;
 mod pool;
 mod queue;
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use foldhash::HashMap;
 use jprof_model::{SaturatingSum, frames::names, samples::TimeRange};
@@ -37,6 +37,15 @@ struct Share {
     evidence: Option<(Topic, TimeRange)>,
 }
 
+impl Share {
+    /// Returns what the shares have in common that make one culprit.
+    fn group(&self) -> [Option<Arc<str>>; 5] {
+        let Actor { method, thread, route, process, pod, .. } = self.actor.clone();
+        let pool = thread.filter(|_| route.is_none()).map(|it| names::pool(&it).into());
+        [route, method, pool, process, pod]
+    }
+}
+
 /// Gives a cause its culprits. `slices` are the cause's time.
 pub(super) fn find(
     inquiry: &Inquiry<'_>,
@@ -63,9 +72,7 @@ pub(super) fn find(
     let shares = if shares.is_empty() { other_requests(inquiry, slices) } else { shares };
     let mut groups = BTreeMap::<_, Vec<Share>>::new();
     for share in shares.into_iter().filter(|it| it.nanos != 0) {
-        let Actor { method, thread, route, process, pod, .. } = share.actor.clone();
-        let pool = thread.filter(|_| route.is_none()).map(|it| names::pool(&it));
-        groups.entry((route, method, pool, process, pod)).or_default().push(share);
+        groups.entry(share.group()).or_default().push(share);
     }
     let mut culprits = Vec::from_iter(groups.values().filter_map(|it| merge(inquiry, it)));
     culprits.sort_by_key(|(culprit, _)| Reverse(culprit.nanos));

@@ -349,6 +349,18 @@ fn a_quota_has_a_culprit_only_if_enough_ticks_show_who_used_it() {
 }
 
 #[test]
+fn nobody_is_blamed_for_a_quota_on_two_ticks() {
+    let mut scene = Scene::new();
+    let pay = scene.serve("http-1", "GET /pay", 30..100);
+    scene.wait(pay, "shop.Orders.pay", 30..100, State::Throttled, NONE());
+    for (start, method) in (0..).step_by(100).zip(["a", "b", "c", "d"]) {
+        scene.run(helper("task-2"), &format!("shop.Reports.{method}"), start..start + 20);
+        scene.throttle(30, start + 30..start + 100);
+    }
+    assert!(scene.words().ends_with("(30.0 ms in each 100 ms)."));
+}
+
+#[test]
 fn a_wait_for_a_class_has_the_thread_that_runs_its_initializer() {
     let mut scene = Scene::new();
     let pay = scene.serve("http-1", "GET /pay", 100..700);
