@@ -4,7 +4,7 @@ import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.LockSupport;
 
 /**
- * A scheduler that wakes every 20 ms to do nothing, and runs one slow job when it reads a line. Beside it, two threads
+ * A scheduler that wakes every 100 ms to do nothing, and runs one slow job when it reads a line. Beside it, two threads
  * each wait in two methods that are equally deep in the stack, and three times as long in the first.
  */
 public class Resting {
@@ -33,7 +33,7 @@ public class Resting {
 
     public static void main(String[] args) throws Exception {
         ScheduledExecutorService scheduler = Executors.newSingleThreadScheduledExecutor(task -> new Thread(task, "scheduler"));
-        scheduler.scheduleWithFixedDelay(() -> {}, 0, 20, TimeUnit.MILLISECONDS);
+        scheduler.scheduleWithFixedDelay(() -> {}, 0, 100, TimeUnit.MILLISECONDS);
         startWaiter("long-waiter", 20_000_000);
         startWaiter("short-waiter", 1_000_000);
         System.out.println("ready");

@@ -43,6 +43,7 @@ const SHARING_AT_ONCE: u32 = 3;
 /// Only `--full` runs these tests. Each takes long, and quicker tests catch most of the same faults.
 const SLOW: &[&str] = &[
     "agent::always_on::allocations",
+    "agent::always_on::sparse_samples",
     "agent::events::locks_use",
     "agent::events::survivors",
     "agent::fleet::three_hundred",

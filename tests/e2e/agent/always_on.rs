@@ -14,7 +14,19 @@ use serde_json::Value;
 use crate::allocation::allocate;
 
 #[test]
-fn idle_and_short_waits_take_few_samples_and_keep_their_time_on_any_kernel() {
+fn sparse_samples_keep_totals_shares_and_slow_work_on_any_kernel() {
+    expect_time_to_be_kept();
+}
+
+/// In an emulated guest a thread takes too long to wake and sleep again, so its waits are not joined.
+#[test]
+fn the_waits_of_an_idle_thread_are_joined_and_keep_their_time() {
+    let idle_waits = expect_time_to_be_kept();
+    assert!(idle_waits < 35, "{idle_waits} of 50");
+}
+
+/// Records `Resting`, and checks all its threads. Returns how many waits its scheduler has in five seconds.
+fn expect_time_to_be_kept() -> u64 {
     let (sandbox, mut workload) =
         (Sandbox::create(), Workload::start(Jdk::newest().command("Resting")));
     let (pid, folder) = (workload.pid(), sandbox.path("files"));
@@ -35,9 +47,9 @@ fn idle_and_short_waits_take_few_samples_and_keep_their_time_on_any_kernel() {
     for thread in [&scheduler, &long, &short] {
         assert!((4.6e9..5.4e9).contains(&thread.weight()), "{}", thread.weight());
     }
-    // The scheduler and the long waiter have up to 250 waits each, and the short waiter up to 5,000.
-    let counts = [&scheduler, &long, &short].map(|it| it.count());
-    assert!(counts[0] < counts[1] * 2 / 3 && counts[1] > 150 && counts[2] < 600, "{counts:?}");
+    // The long waiter has up to 250 waits, and the short waiter up to 5,000.
+    let counts = [&long, &short].map(|it| it.count());
+    assert!(counts[0] > 150 && counts[1] < 600, "{counts:?}");
     long.expect_weight(70.0..=80.0, |sample| sample.has("Resting.first"));
     short.expect_weight(55.0..=92.0, |sample| sample.has("Resting.first"));
 
@@ -47,6 +59,7 @@ fn idle_and_short_waits_take_few_samples_and_keep_their_time_on_any_kernel() {
     assert!(job["route"].as_str().unwrap().ends_with("Resting.slowJob"), "{text}");
     assert!((380.0..480.0).contains(&job["duration_ms"].as_f64().unwrap()), "{text}");
     assert_eq!(job["causes"][0]["kind"], "sleep", "{text}");
+    scheduler.count()
 }
 
 #[test]
