@@ -242,6 +242,7 @@ impl Explainer {
         self.recorded.has_responses |= !batch.responses.is_empty();
         for (event, sampling) in &batch.events {
             self.recorded.period = self.recorded.period.max(sampling.period.as_nanos() as u64);
+            self.tracker.threads.tick = self.recorded.period;
             self.recorded.has_all_time |= event.waits == Waits::All;
             self.recorded.has_lock_holders |= event.waits == Waits::LockHolders;
         }

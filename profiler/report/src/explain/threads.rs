@@ -118,8 +118,9 @@ impl ThreadLog {
     }
 
     /// Notes an idle wait, or a moment in the loop that looks for work. Returns the busy period
-    /// before it, if that may be a slow task. `is_alone` tells whether its pool has no other thread.
-    fn end_period(&mut self, idle: &Step, is_alone: bool) -> Option<TrackedRequest> {
+    /// before it, if that may be a slow task. `is_alone` tells whether its pool has no other thread,
+    /// and `tick` is the sampling period of CPU time.
+    fn end_period(&mut self, idle: &Step, is_alone: bool, tick: u64) -> Option<TrackedRequest> {
         let identity = self.task_identity();
         let is_long = idle.basis == Basis::Measured && length(&idle.range) >= LONG_WAIT_NANOS;
         let next = BusyPeriod {
@@ -141,10 +142,11 @@ impl ThreadLog {
         }
         let steps = &period.work.steps;
         let is_scheduled = period.follows_scheduler || steps.iter().any(|it| it.site.is_scheduled);
-        let is_one_job = period.follows_rest
-            && !self.is_event_loop
-            && weight >= length(&range) / 5 * 4
-            && tasks::has_one_entry(steps);
+        // Time that no sample covers can hide idle waits. But work that runs in short stretches
+        // often misses a tick or two by chance.
+        let is_covered = weight.saturating_add(tick.saturating_mul(2)) >= length(&range) / 5 * 4;
+        let is_one_job =
+            period.follows_rest && !self.is_event_loop && is_covered && tasks::has_one_entry(steps);
         // A thread that is preempted as it ends a task can take the next before an idle one does.
         let may_have_taken_next = period.had_full_pool || tasks::reenters_application(steps);
         let is_one_task =
@@ -155,7 +157,7 @@ impl ThreadLog {
             && !steps.iter().any(|it| it.site.is_serving);
         let mut task = TrackedRequest::new(identity?, None);
         task.add_work(period.work);
-        if weight >= length(&range) / 5 * 4 {
+        if is_covered {
             task.note_seen(range);
         }
         (task.is_whole_task, task.may_be_many) = (is_one_task || is_listed_whole, !is_one_task);
@@ -174,6 +176,8 @@ pub(super) struct Threads {
     sizes: HashMap<(Pid, Arc<str>), usize>,
     /// When each process was first seen in the current batch.
     batch_starts: HashMap<Pid, u64>,
+    /// The sampling period of CPU time, in nanoseconds.
+    pub tick: u64,
 }
 
 impl Threads {
@@ -225,7 +229,8 @@ impl Threads {
             let start = if step.range.start <= spare.end { spare.start } else { step.range.start };
             *spare = start..spare.end.max(step.range.end);
         }
-        log.end_period(step, self.sizes.get(&(log.process, log.pool.clone())) == Some(&1))
+        let is_alone = self.sizes.get(&(log.process, log.pool.clone())) == Some(&1);
+        log.end_period(step, is_alone, self.tick)
     }
 
     /// Notes that the thread was at work. Returns whether its pool had an idle thread meanwhile.

@@ -24,6 +24,17 @@ fn a_scheduled_job_is_listed_under_its_method() {
 }
 
 #[test]
+fn a_job_is_listed_although_chance_has_cost_it_two_ticks() {
+    let listed = |millis: u64| {
+        let work = |it: &mut Batch| run(it, None, ("single", JOB), 100..100 + millis);
+        let mut batch = between_idle_waits("single", work);
+        batch.events.values_mut().for_each(|it| it.period = std::time::Duration::from_millis(50));
+        durations(&explained(batch))
+    };
+    assert_eq!([800, 700, 650].map(listed), [vec![1000], vec![1000], vec![]]);
+}
+
+#[test]
 fn work_in_a_pool_is_one_task_only_if_another_thread_was_free_for_the_next() {
     for (other_idle, expected, busy_periods) in [(0..2000, &[1000][..], 0), (0..500, &[], 1)] {
         let mut batch =
