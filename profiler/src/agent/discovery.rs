@@ -12,7 +12,7 @@ use jprof_capture::{
     hotspot::{AttachError, Jvm, Liveness, attach_now},
     target::process::{
         Process, ProcessError,
-        listing::{all_pids, code_size, could_be_jvm},
+        listing::{all_pids, code_size, could_be_jvm, task_turnover},
     },
 };
 use jprof_model::Pid;
@@ -61,6 +61,12 @@ enum Unprofiled {
     Stalled(Arc<Process>),
 }
 
+impl Unprofiled {
+    fn is_undecided(&self) -> bool {
+        !matches!(self, Self::Skipped { .. })
+    }
+}
+
 pub struct Discovery {
     pids: BTreeSet<Pid>,
     debug_non_safepoints: bool,
@@ -90,9 +96,16 @@ impl Discovery {
     }
 
     pub fn run(mut self) {
+        let mut last_turnover = None;
         for scan in 0.. {
-            self.review(scan % SCANS_PER_REVIEW == 0);
-            self.search();
+            // No JVM starts, exits or calls exec unless a thread starts or ends.
+            let turnover = task_turnover();
+            let has_changed = std::mem::replace(&mut last_turnover, turnover) != turnover;
+            let is_review = scan % SCANS_PER_REVIEW == 0;
+            if is_review || has_changed || self.unprofiled.values().any(Unprofiled::is_undecided) {
+                self.review(is_review);
+                self.search();
+            }
             if scan == SCANS_BEFORE_HINT && self.jvms.is_empty() {
                 log::info!(
                     "no JVM to profile yet; `jprof list` shows those that the agent could see"

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, fs, os::unix::fs::MetadataExt};
 
 use jprof_model::Pid;
+use procfs::{Current, LoadAverage};
 
 use super::proc_text::read_text;
 
@@ -10,6 +11,12 @@ use super::proc_text::read_text;
 const MIN_JVM_THREADS: u64 = 4;
 /// Bounds the walk up a process's ancestors, which the reuse of a pid can turn into a cycle.
 const MAX_GENERATIONS: usize = 1024;
+
+/// Returns a value that changes whenever any thread on the host starts or ends. It is the number of
+/// threads, and the last id that was given out.
+pub fn task_turnover() -> Option<(u32, u32)> {
+    LoadAverage::current().ok().map(|it| (it.max, it.latest_pid))
+}
 
 pub fn all_pids() -> BTreeSet<Pid> {
     ids_in("/proc").collect()

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     ops::Range,
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -73,8 +73,8 @@ impl Cache for Arc<Unwinding> {
 }
 
 /// Libraries with the same key have the same names at the same addresses.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub struct SymbolsKey<'a>(u32, Option<(RootId, &'a Path)>);
+#[derive(PartialEq, Eq, Hash)]
+pub struct SymbolsKey(u32, Option<(RootId, PathBuf)>);
 
 pub struct Library {
     /// A number that no other `Library` has, even one for the same file.
@@ -106,10 +106,10 @@ impl Library {
     /// Returns the key under which libraries share their symbols. A stripped library gets its names
     /// from other files, which one container may have and another lack, so its key includes its
     /// root.
-    pub fn symbols_key(&self) -> SymbolsKey<'_> {
+    pub fn symbols_key(&self) -> SymbolsKey {
         let is_stripped = self.file.as_ref().is_some_and(|it| !it.headers.has_section(".symtab"));
         let root = self.root.as_ref().filter(|_| is_stripped);
-        SymbolsKey(self.id(), root.map(|root| (root.id, &*self.path)))
+        SymbolsKey(self.id(), root.map(|root| (root.id, self.path.clone())))
     }
 
     /// Finds the function around each of `addresses`, which must be sorted. Returns `None` if the

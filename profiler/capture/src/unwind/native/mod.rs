@@ -15,5 +15,5 @@ pub use self::{
     allocators::Allocator,
     kernel::KernelSymbols,
     libraries::Libraries,
-    library::Library,
+    library::{Library, SymbolsKey},
 };
