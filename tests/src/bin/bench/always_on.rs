@@ -58,9 +58,11 @@ pub fn under_full_load(jdk: &Jdk) {
 /// count of jprof's own time leaves out.
 pub fn beside_peers(jdk: &Jdk) {
     const PAIRS: usize = 9;
-    const REQUESTS: u64 = 25_000;
-    /// Starting JFR discards compiled code, which takes about this long to come back.
-    const START: Duration = Duration::from_secs(8);
+    /// These take about as long as one of jprof's rounds, so each measurement pays for one.
+    const REQUESTS: u64 = 50_000;
+    /// Starting JFR discards compiled code, and jprof reads symbol tables in its first round. Neither
+    /// is a cost of a recording that is left on.
+    const START: Duration = Duration::from_secs(15);
     let mut service = Service::controlled(jdk, &BOOT_4_AGENT.with_flags("-XX:TieredStopAtLevel=4"));
     let (folder, load) = (tempfile::tempdir().unwrap(), service.full_load());
     sleep(WARM_UP);
