@@ -26,7 +26,7 @@ const OVER: i32 = 1;
 const UNFINISHED: i32 = 0;
 
 /// Stands for no sample, in place of the index of a scratch entry.
-const NO_SAMPLE: u32 = u32::MAX;
+pub const NO_SAMPLE: u32 = u32::MAX;
 
 /// Takes a sample if `begin` starts one.
 ///

@@ -43,7 +43,7 @@ pub fn note_lock_wait(times: &WaitTimes) {
 }
 
 /// Returns a sum of the `FOUND_*` bits for the JVM that `task` is a thread of. If `catches_up` is
-/// non-zero, the hooks have just been attached, and are told of the requests that are in progress.
+/// non-zero, the hooks have just been attached, and are only told of the requests in progress.
 #[inline(always)]
 pub fn look(task: u64, process_id: u32, catches_up: u32) -> u32 {
     // The thread can have ended since userspace learned its address.
@@ -54,6 +54,9 @@ pub fn look(task: u64, process_id: u32, catches_up: u32) -> u32 {
         0 => 0,
         _ => look_at_files(task, catches_up),
     };
+    if catches_up != 0 {
+        return in_files;
+    }
     // SAFETY: an array's memory stays valid. A race with a writer can only lose one of many flags.
     let in_locks = HAD_LOCK_WAIT.get_ptr_mut(0).map_or(0, |flag| unsafe { flag.replace(0) });
     in_files | in_locks | look_at_threads(task)

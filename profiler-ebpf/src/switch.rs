@@ -16,6 +16,7 @@ use jprof_common::{
 
 use crate::{
     cpu::{self, CpuState},
+    driver::NO_SAMPLE,
     idle::{self, is_known_idle},
     lookout, loss,
     maps::{INTERRUPTS, REENTRIES, layout_of, send, setting},
@@ -282,12 +283,12 @@ pub fn begin() -> Option<Sample> {
     Some(sample)
 }
 
-/// Returns the index of the sample's scratch entry, or a number that is no index. It is global, since
+/// Returns the index of the sample's scratch entry, or `NO_SAMPLE`. It is global, since
 /// many paths lead here, and the verifier would follow it for each.
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn begin_wait_sample(process_id: u32, time: u64) -> u32 {
-    Sample::begin(EVENT_SWITCH, process_id, time).map_or(u32::MAX, |sample| sample.index())
+    Sample::begin(EVENT_SWITCH, process_id, time).map_or(NO_SAMPLE, |sample| sample.index())
 }
 
 /// Does what an always-on recording adds to the return of the current task, which may have waited for

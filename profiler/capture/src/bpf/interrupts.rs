@@ -11,31 +11,31 @@ use aya::{
     maps::{MapData, PerfEventArray, perf::PerfEventArrayBuffer},
 };
 
-use super::{SamplerError, take_map, timers::incarnations};
+use super::{SamplerError, cpus::OnlineCpu, take_map};
 
 /// A write takes 16 bytes, so this has room for several seconds of them at the highest rate.
 const BUFFER_BYTES: usize = 64 << 10;
 
 pub struct Interrupts {
     map: PerfEventArray<MapData>,
-    /// The buffers, by their CPU and its incarnation.
-    buffers: HashMap<(u32, u64), PerfEventArrayBuffer<MapData>>,
+    buffers: HashMap<OnlineCpu, PerfEventArrayBuffer<MapData>>,
 }
 
 impl Interrupts {
     pub fn new(object: &mut Ebpf) -> Result<Self, SamplerError> {
         let mut interrupts = Self { map: take_map(object, "INTERRUPTS")?, buffers: HashMap::new() };
-        interrupts.cover().map(|()| interrupts)
+        interrupts.cover(&OnlineCpu::all()?).map(|()| interrupts)
     }
 
     /// Opens a buffer for each online CPU that has none.
-    pub fn cover(&mut self) -> Result<(), SamplerError> {
-        let online = incarnations().map_err(SamplerError::from_aya)?;
-        self.buffers.retain(|key, _| online.contains(key));
+    pub fn cover(&mut self, online: &[OnlineCpu]) -> Result<(), SamplerError> {
+        self.buffers.retain(|cpu, _| online.contains(cpu));
         let pages = BUFFER_BYTES / rustix::param::page_size();
-        for key @ (cpu, _) in online {
-            if let Entry::Vacant(place) = self.buffers.entry(key) {
-                place.insert(self.map.open(cpu, Some(pages)).map_err(SamplerError::from_aya)?);
+        for cpu in online {
+            if let Entry::Vacant(place) = self.buffers.entry(*cpu) {
+                place.insert(
+                    self.map.open(cpu.number, Some(pages)).map_err(SamplerError::from_aya)?,
+                );
             }
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! Loads the BPF programs, attaches them, and hands over what they record.
 
 mod btf;
+mod cpus;
 mod descriptors;
 mod effort;
 mod error;
@@ -49,6 +50,7 @@ use jprof_model::Pid;
 use rustix::io::Errno;
 
 use self::{
+    cpus::OnlineCpu,
     descriptors::{DescriptorLookup, UNKNOWN_DESCRIPTORS},
     host::Hooks,
     interrupts::Interrupts,
@@ -257,17 +259,19 @@ impl Sampler {
             }
         };
         let mut counters = Timers::new(entry, *config, policy);
-        counters.cover(program(object, entry)?).map_err(|error| match &error {
-            ProgramError::SyscallError(it)
-                if matches!(
-                    Errno::from_io_error(&it.io_error),
-                    Some(Errno::NOENT | Errno::OPNOTSUPP | Errno::NODEV)
-                ) =>
-            {
-                SamplerError::NoCounter
-            }
-            _ => SamplerError::from_aya(error),
-        })?;
+        counters.cover(program(object, entry)?, &OnlineCpu::all()?).map_err(
+            |error| match &error {
+                ProgramError::SyscallError(it)
+                    if matches!(
+                        Errno::from_io_error(&it.io_error),
+                        Some(Errno::NOENT | Errno::OPNOTSUPP | Errno::NODEV)
+                    ) =>
+                {
+                    SamplerError::NoCounter
+                }
+                _ => SamplerError::from_aya(error),
+            },
+        )?;
         self.perf_counters = Some(counters);
         Ok(())
     }
@@ -275,12 +279,13 @@ impl Sampler {
     /// Starts the timers and counters on each online CPU that lacks them. Returns whether there was
     /// such a CPU.
     pub fn cover_new_cpus(&mut self) -> Result<bool, SamplerError> {
+        let online = OnlineCpu::all()?;
         let (mut has_started, object) = (false, &mut self.object.lock());
         for timers in self.timers.iter_mut().chain(&mut self.perf_counters) {
             let program = program(object, timers.program)?;
-            has_started |= timers.cover(program).map_err(SamplerError::from_aya)?;
+            has_started |= timers.cover(program, &online).map_err(SamplerError::from_aya)?;
         }
-        self.interrupts.iter_mut().try_for_each(Interrupts::cover)?;
+        self.interrupts.iter_mut().try_for_each(|it| it.cover(&online))?;
         Ok(has_started)
     }
 

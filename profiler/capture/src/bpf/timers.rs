@@ -3,20 +3,16 @@
 
 use std::{
     collections::HashMap,
-    fs,
     hint::spin_loop,
-    io,
-    os::unix::fs::MetadataExt,
     time::{Duration, Instant},
 };
 
-use aya::{
-    programs::{
-        PerfEvent, ProgramError,
-        perf_event::{PerfEventConfig, PerfEventLink, PerfEventScope, SamplePolicy},
-    },
-    util::online_cpus,
+use aya::programs::{
+    PerfEvent, ProgramError,
+    perf_event::{PerfEventConfig, PerfEventLink, PerfEventScope, SamplePolicy},
 };
+
+use super::cpus::OnlineCpu;
 
 /// A program has recovered from the pause of one sample after this long.
 const LONGEST_STAGGER: Duration = Duration::from_micros(200);
@@ -26,8 +22,7 @@ pub struct Timers {
     pub program: &'static str,
     source: PerfEventConfig,
     policy: SamplePolicy,
-    /// The running timers, by their CPU and its [`incarnation`].
-    running: HashMap<(u32, u64), PerfEventLink>,
+    running: HashMap<OnlineCpu, PerfEventLink>,
 }
 
 impl Timers {
@@ -36,13 +31,16 @@ impl Timers {
     }
 
     /// Starts a timer on each CPU that has none, and returns whether there was such a CPU.
-    pub fn cover(&mut self, program: &mut PerfEvent) -> Result<bool, ProgramError> {
-        let online = incarnations()?;
+    pub fn cover(
+        &mut self,
+        program: &mut PerfEvent,
+        online: &[OnlineCpu],
+    ) -> Result<bool, ProgramError> {
         let mut earlier = std::mem::take(&mut self.running);
         let (mut has_started, mut failure) = (false, None);
         let stagger = stagger(self.policy, online.len() as u32);
         let mut next_start = Instant::now();
-        for key @ (cpu, _) in online {
+        for cpu in online {
             let start = || {
                 has_started = true;
                 // A sleep would be too inexact for so short a time.
@@ -50,12 +48,12 @@ impl Timers {
                     spin_loop();
                 }
                 next_start = Instant::now() + stagger;
-                let scope = PerfEventScope::AllProcessesOneCpu { cpu };
+                let scope = PerfEventScope::AllProcessesOneCpu { cpu: cpu.number };
                 let link = program.attach(self.source, scope, self.policy, false);
                 link.and_then(|link| program.take_link(link))
             };
-            match earlier.remove(&key).map_or_else(start, Ok) {
-                Ok(link) => drop(self.running.insert(key, link)),
+            match earlier.remove(cpu).map_or_else(start, Ok) {
+                Ok(link) => drop(self.running.insert(*cpu, link)),
                 Err(error) => failure = Some(error),
             }
         }
@@ -72,16 +70,4 @@ fn stagger(policy: SamplePolicy, cpus: u32) -> Duration {
         SamplePolicy::Period(nanos) => (Duration::from_nanos(nanos) / cpus).min(LONGEST_STAGGER),
         SamplePolicy::Frequency(_) => Duration::ZERO,
     }
-}
-
-/// Returns each online CPU with its [`incarnation`].
-pub fn incarnations() -> io::Result<Vec<(u32, u64)>> {
-    let online = online_cpus().map_err(|(_, error)| error)?;
-    Ok(online.into_iter().map(|cpu| (cpu, incarnation(cpu))).collect())
-}
-
-/// Returns a number that changes whenever the CPU goes offline, however briefly, which ends its
-/// timers for good. The kernel then makes the CPU's `topology` folder anew, with another inode.
-fn incarnation(cpu: u32) -> u64 {
-    fs::metadata(format!("/sys/devices/system/cpu/cpu{cpu}/topology")).map_or(0, |it| it.ino())
 }

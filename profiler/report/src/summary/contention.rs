@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use jprof_model::{
     events::Waits,
     frames::{UNKNOWN_HOLDER, names},
-    samples::{Batch, Sink},
+    samples::Batch,
     text::{number, share, short_name},
 };
 
@@ -30,11 +30,10 @@ pub struct Contention {
     total: u64,
     /// The part of `total` whose holder is unknown.
     unknown: u64,
-    methods: Methods,
 }
 
-impl Sink for Contention {
-    fn add(&mut self, batch: &Batch) {
+impl Contention {
+    pub fn add(&mut self, batch: &Batch, methods: &mut Methods) {
         let table = &batch.table;
         let mut sums = HashMap::<_, u64>::default();
         for sample in batch.samples.iter().filter(|it| it.event.waits == Waits::LockHolders) {
@@ -43,12 +42,11 @@ impl Sink for Contention {
                 .or_default();
             *sum = sum.saturating_add(sample.weight);
         }
-        self.methods.begin_batch(batch);
         let mut places = HashMap::default();
         let mut place = |stack| {
             places
                 .entry(stack)
-                .or_insert_with(|| short_name(&place_of(batch, stack, &mut self.methods)))
+                .or_insert_with(|| short_name(&place_of(batch, stack, methods)))
                 .clone()
         };
         for ((waiter, stack, thread), weight) in sums {
@@ -66,9 +64,7 @@ impl Sink for Contention {
             }
         }
     }
-}
 
-impl Contention {
     pub fn text(&self) -> String {
         let mut text = String::new();
         let mut pairs = Vec::from_iter(&self.pairs);

@@ -39,13 +39,16 @@ pub struct LongestWaits {
     unmounted: u64,
     /// The nanoseconds for which virtual threads waited while pinned, by place.
     pinned: HashMap<String, u64>,
-    methods: Methods,
 }
 
 impl LongestWaits {
-    pub fn add<'a>(&mut self, batch: &Batch, samples: impl Iterator<Item = &'a Sample>) {
+    pub fn add<'a>(
+        &mut self,
+        batch: &Batch,
+        samples: impl Iterator<Item = &'a Sample>,
+        methods: &mut Methods,
+    ) {
         let table = &batch.table;
-        self.methods.begin_batch(batch);
         let mut places = HashMap::default();
         let mut unfinished = HashMap::default();
         // A wait can be shown only if it is the longest so far with its stack and state.
@@ -60,7 +63,7 @@ impl LongestWaits {
                     .lines(sample.stack)
                     .any(|it| it.kind == Kind::Marker && it.function.name == PINNED);
                 (
-                    short_name(&place_of(batch, sample.stack, &mut self.methods)),
+                    short_name(&place_of(batch, sample.stack, methods)),
                     is_pinned,
                     table.lines(sample.stack).any(|it| it.kind.is_java()),
                 )

@@ -43,7 +43,10 @@ use self::{
     contention::Contention, longest::LongestWaits, resources::Resources, stalls::Stalls,
     tally::Tally, timeline::Timelines,
 };
-use crate::profile::{Notes, Profile, Scale, Totals};
+use crate::{
+    explain::Methods,
+    profile::{Notes, Profile, Scale, Totals},
+};
 
 /// The sink that gathers the tables of each event. It keeps no stacks, so
 /// its memory does not grow with the length of a recording.
@@ -56,6 +59,7 @@ pub struct Summary {
     contention: Contention,
     stalls: Stalls,
     notes: Notes,
+    methods: Methods,
     shows_idle: bool,
 }
 
@@ -69,13 +73,14 @@ impl Sink for Summary {
             tally.routes.add(batch, batch.samples.iter().filter(|it| it.event == profile.event));
             tally.add(profile, self.shows_idle);
         }
+        self.methods.begin_batch(batch);
         for event in batch.events.keys().filter(|event| event.has_states()) {
             let samples = batch.samples.iter().filter(|sample| sample.event == *event);
-            self.waits.entry(*event).or_default().add(batch, samples.clone());
+            self.waits.entry(*event).or_default().add(batch, samples.clone(), &mut self.methods);
             self.resources.entry(*event).or_default().add(batch, samples);
         }
         self.timelines.add(batch);
-        self.contention.add(batch);
+        self.contention.add(batch, &mut self.methods);
         self.stalls.add(batch);
         self.notes.extend(&batch.notes);
     }
