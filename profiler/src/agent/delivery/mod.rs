@@ -8,6 +8,7 @@ use std::{
     sync::{Arc, mpsc::Receiver},
 };
 
+use jprof_capture::bpf::DETACHED_HOOKS;
 use jprof_model::{application::Application, samples::Batch};
 
 use super::{Labels, SERVICE_NAME, folder::Folder, metrics::Metrics, servers::Servers};
@@ -74,7 +75,11 @@ impl Destination for Diagnostics {
     }
 
     fn end_round(&mut self, _: bool) {
-        self.notes.difference(&self.previous_notes).for_each(|note| log::warn!("{note}"));
+        for note in self.notes.difference(&self.previous_notes) {
+            // Detached hooks are how the agent works on any busy host, and nothing to mend.
+            let level = if note == DETACHED_HOOKS { log::Level::Info } else { log::Level::Warn };
+            log::log!(level, "{note}");
+        }
         self.previous_notes = std::mem::take(&mut self.notes);
     }
 }
