@@ -54,13 +54,14 @@ pub(super) fn rivals(inquiry: &Inquiry<'_>, slices: &[&Slice]) -> Vec<Share> {
     };
     let ticks = inquiry.around().sightings(&Topic::Running(inquiry.process), &windows.span());
     let own = windows.shares(ticks.filter(|it| !inquiry.is_own(it.request()) && !is_waiter(it)));
-    shares.extend(scaled(without_evidence(own), total(&at_home), 0));
-    let known = shares.iter().map(|it| it.nanos).saturating_sum();
+    let own = scaled(without_evidence(own), total(&at_home), 0);
+    let known = shares.iter().chain(&own).map(|it| it.nanos).saturating_sum();
     // Too few waits with a rival would be no fair sample of them all.
     if known < total(slices) / 4 {
         return Vec::new();
     }
-    without_chance_ticks(scaled(shares, total(slices), 0), MIN_TICKS_OF_RIVAL)
+    shares.extend(without_chance_lead(inquiry, own, windows.span().start));
+    without_chance_ticks(scaled(shares, total(slices), known), MIN_TICKS_OF_RIVAL)
 }
 
 /// Returns those that ran in the periods that ended with throttling. If the JVM has used
@@ -114,9 +115,13 @@ fn without_chance_lead(inquiry: &Inquiry<'_>, mut shares: Vec<Share>, time: u64)
 }
 
 /// Drops the ticks of each culprit that has fewer than `least`. Another process's share is no tick.
+/// If the largest culprit is dropped, so are all, since a lesser one would seem to be the main one.
 fn without_chance_ticks(mut shares: Vec<Share>, least: usize) -> Vec<Share> {
     let mut counts = HashMap::<_, usize>::default();
     shares.iter().for_each(|it| *counts.entry(it.group()).or_default() += 1);
-    shares.retain(|it| it.actor.process.is_some() || counts[&it.group()] >= least);
+    let is_certain = |it: &Share| it.actor.process.is_some() || counts[&it.group()] >= least;
+    let groups = ranked(shares.iter().map(|it| ((!is_certain(it), it.group()), it.nanos)));
+    let has_certain_lead = groups.first().is_some_and(|((is_doubtful, _), _)| !is_doubtful);
+    shares.retain(|it| has_certain_lead && is_certain(it));
     shares
 }

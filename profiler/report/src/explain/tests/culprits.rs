@@ -394,6 +394,25 @@ fn the_usual_load_is_blamed_for_a_quota_only_if_it_clearly_leads_new_work() {
 }
 
 #[test]
+fn the_usual_load_is_blamed_for_a_cpu_only_if_it_clearly_leads_new_work() {
+    let words = |usual: u64, new: u64| {
+        let mut scene = Scene::new();
+        let pay = scene.serve("http-1", "GET /pay", 1000..1500);
+        for (rival, millis) in [(SAME_JVM, 1000..1450), ("cron", 1450..1500)] {
+            let facts = WaitFacts { rival: Some(rival.into()), ..NONE() };
+            scene.wait(pay, "shop.Orders.pay", millis, State::Runnable, facts);
+        }
+        scene.run(helper("task-2"), "shop.News.send", 0..1000 + 10 * usual);
+        scene.run(helper("zipper-9"), "shop.Reports.zip", 1000..1000 + 10 * new);
+        scene.words()
+    };
+    assert!(words(3, 2).contains("shop.Reports.zip"), "{}", words(3, 2));
+    assert!(words(30, 2).contains("shop.News.send"), "{}", words(30, 2));
+    // One tick is too little for a culprit, and must not leave the blame to a lesser process.
+    assert!(words(2, 1).ends_with("in shop.Orders.pay."), "{}", words(2, 1));
+}
+
+#[test]
 fn nobody_is_blamed_for_a_quota_on_two_ticks() {
     let mut scene = Scene::new();
     let pay = scene.serve("http-1", "GET /pay", 30..100);
