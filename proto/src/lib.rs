@@ -5,3 +5,4 @@
 pub mod otlp;
 pub mod pprof;
 pub mod push;
+pub mod traces;

@@ -19,6 +19,7 @@ pub struct ExportResponse {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct PartialSuccess {
+    /// The answer to an export of traces has the number of rejected spans here.
     #[prost(int64, tag = "1")]
     pub rejected_profiles: i64,
     #[prost(string, tag = "2")]
@@ -54,11 +55,21 @@ pub struct KeyValue {
     pub value: Option<Value>,
 }
 
-/// Of its several kinds, only text is used.
+/// Exactly one of its fields is set.
 #[derive(Clone, PartialEq, Eq, Hash, Message)]
 pub struct Value {
     #[prost(string, optional, tag = "1")]
     pub text: Option<String>,
+    #[prost(bool, optional, tag = "2")]
+    pub flag: Option<bool>,
+    #[prost(int64, optional, tag = "3")]
+    pub integer: Option<i64>,
+}
+
+impl Value {
+    pub fn of_text(text: impl Into<String>) -> Self {
+        Self { text: Some(text.into()), ..Self::default() }
+    }
 }
 
 #[derive(Clone, PartialEq, Message)]

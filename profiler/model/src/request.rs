@@ -7,6 +7,8 @@ use foldhash::HashMap;
 /// The longest span name, and the longest value of the logging context, that a recording keeps.
 pub const MAX_TEXT_CHARACTERS: usize = 128;
 pub const MAX_CONTEXT_KEYS: usize = 4;
+/// While a recording goes on, a request counts as ended once it has not been seen for this long.
+pub const SETTLING_NANOS: u64 = 500_000_000;
 pub const NO_REQUESTS: &str = "no sample knows its request; `jprof doctor --pid PID` says which servers and tracers can be read in a JVM, and --context KEY reads a logging context";
 pub const TRACE_ID: &str = "trace_id";
 pub const SPAN_ID: &str = "span_id";
@@ -75,6 +77,20 @@ pub struct Request {
     pub end: u64,
     /// The keys of the logging context that the user asked for, with their values.
     pub context: ContextValues,
+    pub parent: Parent,
+}
+
+/// What a span of jprof's own needs to join a request's trace. It is read only while the agent sends
+/// traces, and no file keeps it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Parent {
+    /// The thread's current span, which can lie deep below the request's first one.
+    pub span: SpanId,
+    /// Whether the tracer has chosen not to export this trace.
+    pub is_unsampled: bool,
+    /// What the tracer's clock showed when the host's monotonic clock was at zero, in nanoseconds
+    /// since 1970. It is zero if that is unknown.
+    pub clock_origin: u64,
 }
 
 impl Request {

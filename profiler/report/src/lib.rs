@@ -13,6 +13,7 @@ pub mod input;
 mod page;
 pub mod profile;
 pub mod registry;
+pub mod spans;
 pub mod summary;
 #[cfg(test)]
 mod test_corrupt_files;

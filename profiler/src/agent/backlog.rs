@@ -28,11 +28,25 @@ const RETRY_SPACING: Duration = Duration::from_millis(50);
 /// profile that is older than the last of its series.
 pub type Series = (Arc<Labels>, Event);
 
+/// What is to be pushed.
+pub struct Body {
+    pub bytes: Vec<u8>,
+    /// How many slow requests it explains. A profile explains none.
+    pub requests: u64,
+}
+
+impl From<Vec<u8>> for Body {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self { bytes, requests: 0 }
+    }
+}
+
 /// One encoded push.
 #[derive(Clone)]
 pub struct Entry {
     pub series: Series,
     pub body: Bytes,
+    pub requests: u64,
     added: Instant,
 }
 
@@ -69,11 +83,8 @@ impl Service {
             .then(|| self.waiting.iter().position(is_free))?
     }
 
-    /// Returns the number of bytes that were freed.
-    fn drop_oldest(&mut self) -> u64 {
-        let bytes = self.waiting.pop_front().map_or(0, |it| it.body.len() as u64);
-        self.bytes -= bytes;
-        bytes
+    fn drop_oldest(&mut self) -> Option<Entry> {
+        self.waiting.pop_front().inspect(|entry| self.bytes -= entry.body.len() as u64)
     }
 }
 
@@ -97,28 +108,29 @@ impl Backlog {
         Self { services: BTreeMap::new(), limit, bytes: 0, turns: 0, next_retry: now }
     }
 
-    /// Returns how many entries were dropped, for their age or to make room. To make room, the
+    /// Returns the entries that were dropped, for their age or to make room. To make room, the
     /// service with the most bytes loses its oldest. The last entry stays even if it is over the limit.
-    pub fn add(&mut self, series: Series, body: Vec<u8>, now: Instant) -> u64 {
-        let entry = Entry { series, body: body.into_boxed_slice().into(), added: now };
+    pub fn add(&mut self, series: Series, body: impl Into<Body>, now: Instant) -> Vec<Entry> {
+        let Body { bytes, requests } = body.into();
+        let entry = Entry { series, body: bytes.into_boxed_slice().into(), requests, added: now };
         let service = self.services.entry(entry.service().to_owned()).or_default();
         service.bytes += entry.body.len() as u64;
         self.bytes += entry.body.len() as u64;
         service.waiting.push_back(entry);
 
-        let mut dropped = 0;
+        let mut dropped = Vec::new();
         for service in self.services.values_mut() {
             while service.waiting.front().is_some_and(|oldest| now - oldest.added > MAX_AGE) {
-                self.bytes -= service.drop_oldest();
-                dropped += 1;
+                dropped.extend(service.drop_oldest());
             }
         }
+        self.bytes -= dropped.iter().map(|it| it.body.len() as u64).sum::<u64>();
         while self.bytes > self.limit
             && self.services.values().map(|it| it.waiting.len()).sum::<usize>() > 1
         {
             let droppable = self.services.values_mut().filter(|it| !it.waiting.is_empty());
-            self.bytes -= droppable.max_by_key(|it| it.bytes).map_or(0, Service::drop_oldest);
-            dropped += 1;
+            let oldest = droppable.max_by_key(|it| it.bytes).and_then(Service::drop_oldest);
+            dropped.extend(oldest.inspect(|entry| self.bytes -= entry.body.len() as u64));
         }
         self.forget_idle();
         dropped
@@ -214,7 +226,9 @@ mod tests {
     /// profile is 100 copies of a byte that holds its number.
     fn backlog(limit: u64, services: &str, now: Instant) -> (Backlog, u64) {
         let mut backlog = Backlog::new(limit, now);
-        let add = |(name, number)| backlog.add(series(name, Event::CPU), vec![number; 100], now);
+        let add = |(name, number)| {
+            backlog.add(series(name, Event::CPU), vec![number; 100], now).len() as u64
+        };
         let dropped = services.split(' ').zip(0..).map(add).sum();
         (backlog, dropped)
     }
@@ -279,7 +293,8 @@ mod tests {
         let start = Instant::now();
         let mut backlog = Backlog::new(250, start);
         let at = |minutes: u8| start + Duration::from_mins(minutes.into());
-        let dropped = [0, 30, 61].map(|it| backlog.add(series("a", Event::CPU), vec![it], at(it)));
+        let dropped =
+            [0, 30, 61].map(|it| backlog.add(series("a", Event::CPU), vec![it], at(it)).len());
         assert_eq!((dropped, drain(&mut backlog, at(61))), ([0, 0, 1], vec![30, 61]));
     }
 }

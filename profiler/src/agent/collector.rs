@@ -21,7 +21,7 @@ use jprof_capture::{
 use jprof_model::Pid;
 
 use super::{Labels, SERVICE_NAME, discovery::Change, metrics::Metrics};
-use crate::pipeline::EndedRound;
+use crate::pipeline::{EndedRound, Ending};
 
 pub struct Collector {
     recorder: Recorder,
@@ -44,9 +44,9 @@ impl Collector {
     ) -> Result<()> {
         self.recorder.start()?;
         log::info!("sampling, with a profile every {}", interval_text(interval));
-        let send = |round, ends_interval| {
+        let send = |round, ending| {
             rounds
-                .send(EndedRound { round, ends_interval })
+                .send(EndedRound { round, ending })
                 .map_err(|_| anyhow!("delivery has stopped; report this"))
         };
         let mut is_stopping = false;
@@ -55,7 +55,9 @@ impl Collector {
             while let Some(left) = interval.checked_sub(began.elapsed()).filter(|_| !is_stopping) {
                 self.metrics.record_heartbeat();
                 if self.recorder.is_round_due() {
-                    send(self.recorder.end_round(), false)?;
+                    send(self.recorder.end_round(), Ending::Round)?;
+                } else if let Some(batches) = self.recorder.end_early_batches() {
+                    send(batches, Ending::Early)?;
                 }
                 is_stopping = self.recorder.wait(stop, left);
                 self.apply_changes()?;
@@ -72,7 +74,7 @@ impl Collector {
             ] {
                 counter.inc_by(total.saturating_sub(counter.get()));
             }
-            send(round, true)?;
+            send(round, Ending::Interval)?;
             self.recorder.drop_orphaned_rules();
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! Serves the health checks and the metrics over HTTP. No profile data is served.
+//! Serves the health checks and the metrics over HTTP. No recording or profile is served.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 

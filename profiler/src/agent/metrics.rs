@@ -14,6 +14,8 @@ use prometheus_client::{
 };
 use rustix::time::{ClockId, clock_gettime};
 
+use super::slow_requests::SlowRequestMetrics;
+
 type ByLabel = Family<[(&'static str, String); 1], Counter>;
 
 #[derive(Clone, Copy, Debug)]
@@ -36,6 +38,8 @@ pub struct Metrics {
     registry: Registry,
     samples: ByLabel,
     pushes: ByLabel,
+    explanations: ByLabel,
+    pub slow_requests: SlowRequestMetrics,
     deleted_files: ByLabel,
     stale: Counter,
     guessed: Counter,
@@ -92,13 +96,19 @@ impl Metrics {
         );
         registry.register("jprof_pushes", "Pushes, by their result", metrics.pushes.clone());
         registry.register(
+            "jprof_explanations",
+            "Explanations of slow requests for the receiver of traces, by what became of them",
+            metrics.explanations.clone(),
+        );
+        metrics.slow_requests.register(registry);
+        registry.register(
             "jprof_queue_bytes",
             "Bytes that wait for the server",
             metrics.queue_bytes.clone(),
         );
         registry.register(
             "jprof_queue_profiles",
-            "Profiles that wait for the server",
+            "Profiles and exports of spans that wait for the server",
             metrics.queue_profiles.clone(),
         );
         registry.register(
@@ -149,8 +159,9 @@ impl Metrics {
         for result in
             [PushResult::Accepted, PushResult::Retried, PushResult::Refused, PushResult::Dropped]
         {
-            metrics.add_pushes(result, 0);
+            metrics.add_pushes(result, 0, 0);
         }
+        metrics.add_rate_limited(0);
         for reason in [Deletion::Limit, Deletion::FullDisk] {
             metrics.add_deleted_files(reason, 0);
         }
@@ -168,10 +179,23 @@ impl Metrics {
         self.missed_contexts.inc_by(quality.missed_contexts);
     }
 
-    pub fn add_pushes(&self, result: PushResult, count: u64) {
-        self.pushes
-            .get_or_create(&[("result", format!("{result:?}").to_lowercase())])
-            .inc_by(count);
+    /// Counts a push that explains this many slow `requests`.
+    pub fn add_push(&self, result: PushResult, requests: u64) {
+        self.add_pushes(result, 1, requests);
+    }
+
+    fn add_pushes(&self, result: PushResult, count: u64, requests: u64) {
+        let label = [("result", format!("{result:?}").to_lowercase())];
+        self.pushes.get_or_create(&label).inc_by(count);
+        // Each explanation counts once, so that they add up to the slow requests.
+        if !matches!(result, PushResult::Retried) {
+            self.explanations.get_or_create(&label).inc_by(requests);
+        }
+    }
+
+    /// Counts slow requests that get no spans, since their service has too many.
+    pub fn add_rate_limited(&self, requests: u64) {
+        self.explanations.get_or_create(&[("result", "rate_limited".into())]).inc_by(requests);
     }
 
     pub fn add_deleted_files(&self, reason: Deletion, count: u64) {

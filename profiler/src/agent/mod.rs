@@ -23,6 +23,7 @@ mod queue;
 mod request_labels;
 mod servers;
 pub mod settings;
+mod slow_requests;
 
 use std::{
     net::SocketAddr,
@@ -54,6 +55,7 @@ use self::{
     queue::Queue,
     servers::{Server, Servers},
     settings::{KubernetesSettings, Protocol, Settings},
+    slow_requests::{Recordings, SlowRequests, Traces},
 };
 
 /// The longest time from the signal to the exit, whatever hangs. Kubernetes allows 30 seconds by default.
@@ -67,7 +69,10 @@ pub fn run(settings: Settings, stop: &impl AsFd) -> Result<()> {
         Process::open(*pid)?;
     }
     let metrics = Arc::new(Metrics::new());
-    let pushers = settings.servers.iter().map(Pusher::new).collect::<Result<Vec<_>>>()?;
+    let all_servers = settings.servers.iter().chain(&settings.traces);
+    let pushers = all_servers.clone().map(Pusher::new).collect::<Result<Vec<_>>>()?;
+    let has_otlp = all_servers.into_iter().any(|server| server.protocol != Protocol::Pyroscope);
+    let recordings = recordings(&settings);
     let open = |folder| Folder::open(folder, settings.interval, metrics.clone());
     let folder = settings.folder.map(open).transpose()?;
 
@@ -87,22 +92,29 @@ pub fn run(settings: Settings, stop: &impl AsFd) -> Result<()> {
 
     let new_server = |server| Server::new(server, settings.push.queue_limit, metrics.clone());
     let servers = Vec::from_iter(settings.servers.iter().map(new_server));
-    let queues = Vec::from_iter(servers.iter().map(|server| server.queue.clone()));
+    let new_queue =
+        |_| Arc::new(Queue::new(Protocol::Traces, settings.push.queue_limit, metrics.clone()));
+    let traces_queue = settings.traces.as_ref().map(new_queue);
+    let queues = servers.iter().map(|server| server.queue.clone());
+    let queues = Vec::from_iter(queues.chain(traces_queue.clone()));
     let mut push_tasks = Vec::new();
     for (pusher, queue) in pushers.into_iter().zip(&queues) {
         push_tasks.push(runtime.spawn(pusher.send_all(queue.clone())));
     }
 
     let (change_sender, changes) = mpsc::channel();
-    let has_otlp = settings.servers.iter().any(|server| server.protocol == Protocol::Otlp);
     let labeller = Labeller::new(&settings.discovery, pods, has_otlp);
     let discovery = Discovery::new(&settings.discovery, labeller, change_sender, metrics.clone());
     thread::Builder::new().name("discovery".into()).spawn(|| discovery.run())?;
 
     // Only one round can wait. So a disk that hangs stalls the collector too, which the health check shows.
     let (round_sender, rounds) = mpsc::sync_channel(1);
-    let pipeline =
-        delivery::pipeline(metrics.clone(), folder, Servers::new(servers, settings.push));
+    let traces = traces_queue.map(|queue| Traces::new(queue, recordings));
+    let slow_requests =
+        settings.slow_nanos.map(|it| SlowRequests::new(it, traces, metrics.clone()));
+    let servers = Servers::new(servers, settings.push);
+    let mut pipeline = delivery::pipeline(metrics.clone(), slow_requests, folder, servers);
+    pipeline.unasked_events = settings.unasked_events;
     let application = settings.application;
     let delivery = thread::Builder::new()
         .name("delivery".into())
@@ -121,6 +133,14 @@ pub fn run(settings: Settings, stop: &impl AsFd) -> Result<()> {
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
     collected
+}
+
+/// Returns where `report` finds single requests, which only a format with times keeps.
+fn recordings(settings: &Settings) -> Option<Recordings> {
+    let folder = settings.folder.as_ref().filter(|it| it.format.keeps_time())?;
+    let in_pod = settings.discovery.kubernetes.as_ref().and_then(|_| kubernetes::exec_command());
+    let program = in_pod.unwrap_or_else(|| vec!["sudo".into(), "jprof".into()]);
+    Some(Recordings { program, folder: std::path::absolute(&folder.path).ok()? })
 }
 
 /// Starts a thread that ends the process if a hanging disk delays its exit. The thread acts before

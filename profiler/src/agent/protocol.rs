@@ -14,9 +14,8 @@ use reqwest::{
 
 use super::{Labels, labeller::is_resource_attribute, settings::Protocol};
 
-/// All headers come from the first of these variables that is set. The two are not merged.
-const HEADER_VARIABLES: [&str; 2] =
-    ["OTEL_EXPORTER_OTLP_PROFILES_HEADERS", "OTEL_EXPORTER_OTLP_HEADERS"];
+/// The headers for all signals. Those for one signal replace them, and the two are not merged.
+const HEADERS: &str = "OTEL_EXPORTER_OTLP_HEADERS";
 
 impl Protocol {
     /// Returns what the log calls the server.
@@ -24,7 +23,20 @@ impl Protocol {
         match self {
             Self::Pyroscope => "Pyroscope",
             Self::Otlp => "the OTLP receiver",
+            Self::Traces => "the receiver of traces",
         }
+    }
+
+    /// Returns what the log calls one push, and several.
+    pub fn push_names(self) -> [&'static str; 2] {
+        match self {
+            Self::Pyroscope | Self::Otlp => ["a profile", "profiles"],
+            Self::Traces => ["an export of spans", "exports of spans"],
+        }
+    }
+
+    fn is_otlp(self) -> bool {
+        self != Self::Pyroscope
     }
 
     /// Returns advice for a status that the agent's settings may have caused.
@@ -35,6 +47,10 @@ impl Protocol {
             (401 | 403, Self::Otlp) => {
                 "check --otlp-tenant, and --otlp-username or --otlp-bearer-token-file"
             }
+            (401 | 403, Self::Traces) => {
+                "check --traces-tenant, and --traces-username or --traces-bearer-token-file"
+            }
+            (404 | 405, Self::Traces) => "check --traces-url, and that the receiver takes traces",
             (404 | 405, Self::Pyroscope) => "check --pyroscope-url",
             (404 | 405, Self::Otlp) => "check --otlp-url, and that the receiver takes profiles",
             (407, _) => "check the credentials in HTTP_PROXY",
@@ -42,17 +58,15 @@ impl Protocol {
         })
     }
 
+    /// Returns the encoder of profiles.
     pub fn encoder(self) -> pyroscope::EncodePiece {
-        match self {
-            Self::Pyroscope => pyroscope::encode,
-            Self::Otlp => otlp::encode,
-        }
+        if self.is_otlp() { otlp::encode } else { pyroscope::encode }
     }
 
     /// Returns the labels that the server gets. Only an OTLP receiver gets resource attributes.
     pub fn labels(self, all: &Labels) -> Labels {
         let mut labels = all.clone();
-        labels.retain(|name, _| self == Self::Otlp || !is_resource_attribute(name));
+        labels.retain(|name, _| self.is_otlp() || !is_resource_attribute(name));
         labels
     }
 
@@ -62,6 +76,7 @@ impl Protocol {
         let own = match self {
             Self::Pyroscope => "/push.v1.PusherService/Push",
             Self::Otlp => "/v1development/profiles",
+            Self::Traces => "/v1/traces",
         };
         let given = given.trim_end_matches('/');
         let has_own_path = given.to_ascii_lowercase().ends_with(&own.to_ascii_lowercase());
@@ -77,7 +92,11 @@ impl Protocol {
             return Ok(headers);
         }
         let list = |name| Some((name, env::var(name).ok().filter(|it| !it.trim().is_empty())?));
-        if let Some((name, list)) = HEADER_VARIABLES.into_iter().find_map(list) {
+        let own = match self {
+            Self::Traces => "OTEL_EXPORTER_OTLP_TRACES_HEADERS",
+            _ => "OTEL_EXPORTER_OTLP_PROFILES_HEADERS",
+        };
+        if let Some((name, list)) = [own, HEADERS].into_iter().find_map(list) {
             // The list holds secrets, so the error does not repeat it.
             let invalid = || {
                 anyhow!(
@@ -107,14 +126,14 @@ impl Protocol {
     /// Returns why the server has refused a profile, if it says so in the body of a successful answer.
     pub fn rejection(self, body: &[u8]) -> Option<String> {
         let partial =
-            ExportResponse::decode(body).ok().filter(|_| self == Self::Otlp)?.partial_success?;
+            ExportResponse::decode(body).ok().filter(|_| self.is_otlp())?.partial_success?;
         (partial.rejected_profiles > 0).then_some(partial.error_message)
     }
 
     /// Returns the message in the body of a failed answer. OTLP wraps it in a `Status`.
     pub fn error_text(self, body: &[u8]) -> Vec<u8> {
         let status =
-            Status::decode(body).ok().filter(|it| self == Self::Otlp && !it.message.is_empty());
+            Status::decode(body).ok().filter(|it| self.is_otlp() && !it.message.is_empty());
         status.map_or_else(|| body.to_vec(), |it| it.message.into())
     }
 }
@@ -136,7 +155,7 @@ mod tests {
 
     #[test]
     fn the_protocols_path_is_appended_unless_the_url_ends_in_it() {
-        for protocol in [Protocol::Pyroscope, Protocol::Otlp] {
+        for protocol in [Protocol::Pyroscope, Protocol::Otlp, Protocol::Traces] {
             let own = protocol.path("");
             for given in ["/", &own, &format!("{own}/"), &own.to_uppercase()] {
                 assert_eq!(protocol.path(given), own);
@@ -147,7 +166,7 @@ mod tests {
 
     #[test]
     fn only_a_fault_of_the_profile_itself_is_not_retried() {
-        for protocol in [Protocol::Pyroscope, Protocol::Otlp] {
+        for protocol in [Protocol::Pyroscope, Protocol::Otlp, Protocol::Traces] {
             let is_retried = |it| protocol.is_worth_retrying(StatusCode::from_u16(it).unwrap());
             assert_eq!([302, 308, 401, 403, 404, 407, 429, 503].map(is_retried), [true; 8]);
             assert_eq!([400, 413, 415, 422].map(is_retried), [false; 4]);

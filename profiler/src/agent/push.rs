@@ -1,4 +1,4 @@
-//! Sends profiles to a server.
+//! Sends profiles or spans to a server.
 
 use std::{
     sync::Arc,
@@ -140,7 +140,8 @@ fn handle_answer(protocol: Protocol, entry: Entry, answer: &Answer, queue: &Queu
     } else {
         let server = protocol.server_name();
         let service = entry.service();
-        log::warn!("{server} refused a profile of {service:?}, which is dropped: {reason}");
+        let [push, _] = protocol.push_names();
+        log::warn!("{server} refused {push} of {service:?}, which is dropped: {reason}");
         queue.conclude(&entry, PushResult::Refused);
     }
 }
@@ -184,7 +185,7 @@ mod tests {
     /// profiles are still in the queue.
     fn outcome(protocol: Protocol, status: u16, body: Vec<u8>) -> (&'static str, u64) {
         let metrics = Arc::new(Metrics::new());
-        let queue = Queue::new(protocol.server_name(), u64::MAX, metrics.clone());
+        let queue = Queue::new(protocol, u64::MAX, metrics.clone());
         queue.add((labels("shop"), Event::CPU), vec![0; 100]);
         let status = StatusCode::from_u16(status).unwrap();
         let answer = Answer { status, retry_after: None, body: body.into() };
@@ -221,7 +222,7 @@ mod tests {
 
     #[test]
     fn shutdown_does_not_wait_for_a_retry_that_the_server_has_put_off_past_the_deadline() {
-        let queue = Queue::new("Pyroscope", u64::MAX, Arc::new(Metrics::new()));
+        let queue = Queue::new(Protocol::Pyroscope, u64::MAX, Arc::new(Metrics::new()));
         queue.add((labels("shop"), Event::CPU), vec![0; 100]);
         let answer = Answer {
             status: StatusCode::TOO_MANY_REQUESTS,

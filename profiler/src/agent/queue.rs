@@ -10,8 +10,9 @@ use std::{
 use tokio::{sync::Notify, time::timeout_at};
 
 use super::{
-    backlog::{Backlog, Entry, Next, Series},
+    backlog::{Backlog, Body, Entry, Next, Series},
     metrics::{Metrics, PushResult},
+    settings::Protocol,
 };
 
 /// A message about the backlog names at most this many services.
@@ -38,13 +39,15 @@ struct State {
 pub struct Queue {
     /// What the log calls the server.
     server: &'static str,
+    /// What the log calls several pushes.
+    pushes: &'static str,
     state: Mutex<State>,
     changed: Notify,
     metrics: Arc<Metrics>,
 }
 
 impl Queue {
-    pub fn new(server: &'static str, limit: u64, metrics: Arc<Metrics>) -> Self {
+    pub fn new(protocol: Protocol, limit: u64, metrics: Arc<Metrics>) -> Self {
         let state = State {
             backlog: Backlog::new(limit, Instant::now()),
             deadline: None,
@@ -53,16 +56,18 @@ impl Queue {
             has_reported_failure: false,
             warned: Vec::new(),
         };
-        Self { server, state: state.into(), changed: Notify::new(), metrics }
+        let (server, [_, pushes]) = (protocol.server_name(), protocol.push_names());
+        Self { server, pushes, state: state.into(), changed: Notify::new(), metrics }
     }
 
-    pub fn add(&self, series: Series, body: Vec<u8>) {
+    pub fn add(&self, series: Series, body: impl Into<Body>) {
         self.change(|state| {
             let dropped = state.backlog.add(series, body, Instant::now());
-            self.metrics.add_pushes(PushResult::Dropped, dropped);
-            if dropped > 0 && !std::mem::replace(&mut state.has_reported_drop, true) {
+            dropped.iter().for_each(|it| self.metrics.add_push(PushResult::Dropped, it.requests));
+            if !dropped.is_empty() && !std::mem::replace(&mut state.has_reported_drop, true) {
                 log::warn!(
-                    "dropping the oldest profiles for {}, which are past --queue-limit or an hour old",
+                    "dropping the oldest {} for {}, which are past --queue-limit or an hour old",
+                    self.pushes,
                     self.server
                 );
             }
@@ -78,7 +83,7 @@ impl Queue {
                 log::warn!(
                     "the backlog is growing: {} has yet to take {}",
                     self.server,
-                    describe(&state.backlog)
+                    describe(&state.backlog, self.pushes)
                 );
                 state.reported_size = size;
             } else if size == 0 && std::mem::take(&mut state.reported_size) > 0 {
@@ -114,7 +119,7 @@ impl Queue {
 
     /// Removes an entry that the server has accepted, or has refused for good.
     pub fn conclude(&self, entry: &Entry, result: PushResult) {
-        self.metrics.add_pushes(result, 1);
+        self.metrics.add_push(result, entry.requests);
         self.change(|state| {
             state.backlog.conclude(entry, Instant::now());
             if state.has_reported_failure && !state.backlog.is_failing() {
@@ -132,7 +137,7 @@ impl Queue {
         reason: &str,
         retry_after: Option<Duration>,
     ) {
-        self.metrics.add_pushes(PushResult::Retried, 1);
+        self.metrics.add_push(PushResult::Retried, 0);
         self.change(|state| {
             state.warned.retain(|(_, when)| when.elapsed() < WARNING_INTERVAL);
             if state.warned.iter().all(|(kind, _)| *kind != status) {
@@ -156,7 +161,7 @@ impl Queue {
                 log::warn!(
                     "{} did not take the last {} in time, which are lost",
                     self.server,
-                    describe(backlog)
+                    describe(backlog, self.pushes)
                 );
             }
         });
@@ -180,12 +185,12 @@ fn size(backlog: &Backlog) -> usize {
 }
 
 /// Returns text such as `7 profiles (5 of "cart", 2 of "shop")`.
-fn describe(backlog: &Backlog) -> String {
+fn describe(backlog: &Backlog, pushes: &str) -> String {
     let mut counts: Vec<_> = backlog.counts().collect();
     counts.sort_by_key(|(_, count)| Reverse(*count));
     let named =
         counts.iter().take(NAMED_SERVICES).map(|(name, count)| format!("{count} of {name:?}"));
     let others = (counts.len() > NAMED_SERVICES)
         .then(|| format!("the rest of {} other services", counts.len() - NAMED_SERVICES));
-    format!("{} profiles ({})", size(backlog), Vec::from_iter(named.chain(others)).join(", "))
+    format!("{} {pushes} ({})", size(backlog), Vec::from_iter(named.chain(others)).join(", "))
 }

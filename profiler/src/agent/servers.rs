@@ -26,7 +26,7 @@ pub struct Server {
 impl Server {
     pub fn new(settings: &ServerSettings, queue_limit: u64, metrics: Arc<Metrics>) -> Self {
         let ServerSettings { protocol, gets_trace_ids, .. } = *settings;
-        let queue = Arc::new(Queue::new(protocol.server_name(), queue_limit, metrics));
+        let queue = Arc::new(Queue::new(protocol, queue_limit, metrics));
         Self { protocol, gets_trace_ids, queue, pushes: HashMap::new() }
     }
 

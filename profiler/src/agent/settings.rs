@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, net::SocketAddr, path::PathBuf, time::Duration};
 
 use jprof_capture::record::recorder::Plan;
-use jprof_model::{Pid, application::Application, samples::Labels};
+use jprof_model::{Pid, application::Application, events::Event, samples::Labels};
 use jprof_report::formats::Format;
 use url::Url;
 
@@ -19,7 +19,13 @@ pub struct Settings {
     /// The application's packages, or empty to work them out from each JVM's main class.
     pub application: Application,
     pub folder: Option<FolderSettings>,
+    /// The servers that take profiles.
     pub servers: Vec<ServerSettings>,
+    pub traces: Option<ServerSettings>,
+    /// Requests that take longer are explained, and counted in the metrics. With `None`, none are.
+    pub slow_nanos: Option<u64>,
+    /// The events that are recorded only because traces need them.
+    pub unasked_events: BTreeSet<Event>,
     pub push: PushSettings,
     /// Where to serve the health checks and the metrics.
     pub listen: Option<SocketAddr>,
@@ -76,5 +82,8 @@ pub struct ServerSettings {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
     Pyroscope,
+    /// Profiles over OTLP.
     Otlp,
+    /// Spans over OTLP.
+    Traces,
 }

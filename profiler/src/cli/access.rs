@@ -63,6 +63,7 @@ macro_rules! access_arguments {
 
 access_arguments!(PyroscopeAccess, "Access to Pyroscope, or to the only server", "", "JPROF_");
 access_arguments!(OtlpAccess, "Access to the OTLP receiver", "otlp-", "JPROF_OTLP_");
+access_arguments!(TracesAccess, "Access to the receiver of traces", "traces-", "JPROF_TRACES_");
 
 /// Returns where the user has put a secret, if anywhere. A file wins over the variable.
 fn secret(file: &Option<PathBuf>, variable: &'static str) -> Option<Secret> {

@@ -15,7 +15,7 @@ use jprof_report::formats::{Format, pyroscope::MAX_LABEL_VALUE_BYTES};
 use url::Url;
 
 use super::{
-    access::{OtlpAccess, PyroscopeAccess},
+    access::{OtlpAccess, PyroscopeAccess, TracesAccess},
     choices::{
         AppArguments, ContextArguments, EventChoice, alloc_interval, event_parser, format_parser,
     },
@@ -26,9 +26,10 @@ use super::{
 /// The longest name of a label that Pyroscope takes.
 const MAX_LABEL_NAME_BYTES: usize = 1024;
 
-/// Profile every JVM on this host, continuously, into Pyroscope, OTLP or a folder
+/// Profile every JVM on this host, continuously, into traces, Pyroscope, OTLP or a folder
 ///
 /// Examples:
+///   sudo jprof agent --traces-url http://localhost:4318
 ///   sudo jprof agent --pyroscope-url http://localhost:4040
 ///   sudo jprof agent --output-dir profiles --cgroup /system.slice
 #[derive(Debug, clap::Args)]
@@ -36,6 +37,16 @@ const MAX_LABEL_NAME_BYTES: usize = 1024;
 #[command(mut_arg("keys", |it| it.env("JPROF_CONTEXT")))]
 #[command(mut_arg("prefixes", |it| it.env("JPROF_APP")))]
 pub struct AgentArguments {
+    /// The OTLP/HTTP receiver of your traces, such as http://localhost:4318. Each slow request is
+    /// explained in its own trace. This turns on the events that it needs
+    #[arg(long, env = "JPROF_TRACES_URL", hide_env_values = true, value_name = "URL", value_parser = url, group = "destination")]
+    pub traces_url: Option<Url>,
+
+    /// What counts as a slow request, for traces and for /metrics. Without traces, this turns on
+    /// the metrics of slow requests [default: 250ms]
+    #[arg(long, env = "JPROF_SLOWER_THAN", value_name = "TIME", value_parser = slow_time)]
+    pub slower_than: Option<Duration>,
+
     /// The Pyroscope server to push to, such as http://localhost:4040
     #[arg(long, env = "JPROF_PYROSCOPE_URL", hide_env_values = true, value_name = "URL", value_parser = url, group = "destination")]
     pub pyroscope_url: Option<Url>,
@@ -131,7 +142,7 @@ pub struct AgentArguments {
     #[arg(long, env = "JPROF_OPT_IN", value_parser = Trimmed(BoolishValueParser::new()))]
     pub opt_in: bool,
 
-    /// The most bytes of profiles to keep for each server that is unreachable. Past that, the service with the most loses its oldest
+    /// The most bytes to keep for each server that is unreachable. Past that, the service with the most loses its oldest
     #[arg(long, env = "JPROF_QUEUE_LIMIT", value_name = "SIZE", default_value = "64MiB", value_parser = size)]
     pub queue_limit: u64,
 
@@ -140,6 +151,9 @@ pub struct AgentArguments {
 
     #[command(flatten)]
     pub(super) otlp_access: OtlpAccess,
+
+    #[command(flatten)]
+    pub(super) traces_access: TracesAccess,
 }
 
 fn url(text: &str) -> Result<Url, &'static str> {
@@ -166,6 +180,12 @@ fn interval(text: &str) -> Result<Duration, &'static str> {
     // Pyroscope refuses a profile that began over an hour ago.
     let allowed = Duration::from_secs(1)..=Duration::from_secs(30 * 60);
     duration(text).ok().filter(|time| allowed.contains(time)).ok_or("give a time from 1s to 30m")
+}
+
+fn slow_time(text: &str) -> Result<Duration, &'static str> {
+    // The kernel reports no quicker response.
+    let time = duration(text).ok().filter(|time| *time >= Duration::from_millis(100));
+    time.ok_or("give a time of 100ms or more, such as 500ms or 2s")
 }
 
 fn label(text: &str) -> Result<(String, String), &'static str> {

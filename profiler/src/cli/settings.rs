@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jprof_capture::{bpf::Effort, hotspot::context::Wanted, record::recorder::Plan};
 use jprof_model::{events::Event, request::ROUTE};
+use jprof_report::explain::DEFAULT_SLOW_NANOS;
 
 use super::{AgentArguments, EventChoices, choices::EventChoice, unused_rates};
 use crate::agent::settings::{
@@ -34,6 +35,8 @@ pub fn plan(
         frequency,
         interval,
         is_stored,
+        is_explained: false,
+        ends_early_after: None,
         context,
         jvms: None,
     }
@@ -43,13 +46,17 @@ impl AgentArguments {
     /// Fails, with a message for the user, if the options do not go together.
     pub fn settings(&self) -> Result<Settings, String> {
         self.check()?;
-        let servers = self.servers()?;
+        let mut servers = self.servers()?;
+        let traces = servers.pop_if(|server| server.protocol == Protocol::Traces);
+        let slow_nanos = self.slower_than.map_or(DEFAULT_SLOW_NANOS, |it| it.as_nanos() as u64);
+        let slow_nanos = self.explains().then_some(slow_nanos);
         self.context.check()?;
 
         let pushes_spans = self.spans || self.otlp_links;
         // Files always have spans, so they are read for a folder too.
-        let reads_spans = pushes_spans || self.output_dir.is_some();
-        let context = Wanted { spans: reads_spans, keys: self.context.keys() };
+        let reads_spans = pushes_spans || self.output_dir.is_some() || self.explains();
+        let context =
+            Wanted { spans: reads_spans, parents: traces.is_some(), keys: self.context.keys() };
         let frequency = self.frequency.unwrap_or(DEFAULT_AGENT_FREQUENCY);
         let kubernetes = |node| KubernetesSettings { node, is_opt_in: self.opt_in };
         let folder = |path| FolderSettings {
@@ -58,11 +65,19 @@ impl AgentArguments {
             limit: self.output_dir_limit,
             file_time: FILE_TIME,
         };
-        let plan =
-            plan(&self.events, frequency, self.alloc_interval, self.format.keeps_time(), context);
+        let events = self.recorded_events();
+        let plan = plan(&events, frequency, self.alloc_interval, self.format.keeps_time(), context);
         Ok(Settings {
-            plan: Plan { effort: Effort::ALWAYS_ON, ..plan },
-            notice: unused_rates(self.frequency, self.alloc_interval, &self.events),
+            unasked_events: &plan.events - &self.events.all(),
+            plan: Plan {
+                effort: Effort::ALWAYS_ON,
+                is_explained: self.explains(),
+                ends_early_after: slow_nanos.filter(|_| traces.is_some()),
+                ..plan
+            },
+            notice: unused_rates(self.frequency, self.alloc_interval, &events),
+            traces,
+            slow_nanos,
             interval: self.interval,
             discovery: DiscoverySettings {
                 pids: self.pids.iter().copied().collect(),
@@ -84,6 +99,19 @@ impl AgentArguments {
         })
     }
 
+    /// Traces cannot do without `wall`. The other events that name culprits are taken where they can be had.
+    fn recorded_events(&self) -> Vec<EventChoice> {
+        let for_traces =
+            self.traces_url.iter().flat_map(|_| [EventChoice::One(Event::WALL), EventChoice::All]);
+        self.events.iter().cloned().chain(for_traces).collect()
+    }
+
+    /// Whether slow requests are explained. That takes memory, so for metrics alone it must be asked for.
+    fn explains(&self) -> bool {
+        let has_metrics = self.listen.is_some() && self.events.all().contains(&Event::WALL);
+        self.traces_url.is_some() || (has_metrics && self.slower_than.is_some())
+    }
+
     /// Checks what the parser of a single option cannot.
     fn check(&self) -> Result<(), String> {
         let needs_end = |event: Event| Some((event.name, event.continuous_substitute?));
@@ -97,6 +125,8 @@ impl AgentArguments {
             Err("--opt-in goes by pods' annotations; add --kubernetes-node".into())
         } else if self.format.keeps_time() && self.output_dir.is_none() {
             Err("--format is that of the files in a folder; add --output-dir".into())
+        } else if self.slower_than.is_some() && !self.explains() {
+            Err("--slower-than is for traces and metrics; add --traces-url, or --listen with -e all".into())
         } else if self.otlp_links && self.otlp_url.is_none() {
             Err("--otlp-links is for OTLP; add --otlp-url, or for Pyroscope give --spans".into())
         } else {
@@ -111,6 +141,7 @@ impl AgentArguments {
         let candidates = [
             (Protocol::Otlp, &self.otlp_url, self.otlp_access.access()),
             (Protocol::Pyroscope, &self.pyroscope_url, unprefixed.clone()),
+            (Protocol::Traces, &self.traces_url, self.traces_access.access()),
         ];
         let is_only_server = candidates.iter().filter(|(_, url, _)| url.is_some()).count() == 1;
         let mut servers = Vec::new();
@@ -160,7 +191,34 @@ mod tests {
             let certificates = access.ca_file.unwrap_or("-".into());
             format!("{protocol:?} {tenant} {} {}", token.display(), certificates.display())
         };
-        settings(options).unwrap().servers.into_iter().map(describe).collect()
+        let Settings { servers, traces, .. } = settings(options).unwrap();
+        servers.into_iter().chain(traces).map(describe).collect()
+    }
+
+    #[test]
+    fn traces_turn_on_what_they_need_but_add_no_profile() {
+        let Settings { plan, unasked_events, slow_nanos, push, .. } =
+            settings("--traces-url http://a --pyroscope-url http://b --slower-than 1s").unwrap();
+        assert!(
+            [Event::WALL, Event::LOCK_HOLDER, Event::ALLOC]
+                .iter()
+                .all(|it| plan.events.contains(it))
+        );
+        assert!(plan.optional.contains(&Event::ALLOC) && !plan.optional.contains(&Event::WALL));
+        assert_eq!(&plan.events - &unasked_events, [Event::CPU].into());
+        assert_eq!([slow_nanos, plan.ends_early_after], [Some(1_000_000_000); 2]);
+        assert!(plan.context.spans && plan.context.parents && !push.spans);
+    }
+
+    #[test]
+    fn metrics_of_slow_requests_need_a_threshold_a_port_and_all_of_a_threads_time() {
+        let of = |options| settings(&format!("--output-dir a {options}"));
+        assert_eq!(of("--listen 0 -e all").unwrap().slow_nanos, None);
+        let Settings { slow_nanos, plan, .. } = of("--listen 0 -e all --slower-than 1s").unwrap();
+        assert_eq!([slow_nanos, plan.ends_early_after], [Some(1_000_000_000), None]);
+        for options in ["--slower-than 1s -e all", "--slower-than 1s --listen 0"] {
+            assert!(of(options).err().unwrap().contains("add --traces-url"));
+        }
     }
 
     #[test]
@@ -174,6 +232,8 @@ mod tests {
             ([pyroscope, otlp, "", own], &["Otlp b b b", "Pyroscope - - -"]),
             ([pyroscope, otlp, plain, own], &["Otlp b b b", "Pyroscope a a a"]),
             (["", otlp, plain, ""], &["Otlp a a a"]),
+            (["--traces-url http://c", "", plain, ""], &["Traces a a a"]),
+            (["--traces-url http://c", otlp, plain, own], &["Otlp b b b", "Traces - - a"]),
             (["", otlp, plain, own], &["Otlp b b b"]),
             ([pyroscope, "", "", own], &["Pyroscope - - -"]),
         ] {

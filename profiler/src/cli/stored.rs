@@ -105,6 +105,10 @@ pub struct ChoiceArguments {
     #[arg(long = "service", value_name = "NAME")]
     services: Vec<String>,
 
+    /// Keep only this pod, as NAME or NAMESPACE/NAME, of the agent's JFR files. Repeatable
+    #[arg(long = "pod", value_name = "NAME")]
+    pods: Vec<String>,
+
     /// Keep only requests whose route, such as 'GET /orders/{id}', contains a match of this regular
     /// expression. Repeatable
     #[arg(long = "route", value_name = "RE")]
@@ -119,7 +123,10 @@ impl ChoiceArguments {
         let events =
             if self.events.contains(&EventChoice::All) { [].into() } else { self.events.named() };
         let services = self.services.iter().map(|name| name.trim().into()).collect();
-        Criteria { events, services, routes: self.routes.clone(), ..self.patterns.criteria() }
+        // Kubernetes has only names in lower case.
+        let pods =
+            self.pods.iter().map(|name| name.trim().trim_end_matches('/').to_lowercase()).collect();
+        Criteria { events, services, pods, routes: self.routes.clone(), ..self.patterns.criteria() }
     }
 }
 

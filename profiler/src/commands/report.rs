@@ -99,8 +99,8 @@ fn find_footprint(files: &[PathBuf], criteria: &Criteria) -> Result<Option<Footp
         return Ok(None);
     }
     // The request is rebuilt from all events, threads and stacks, whichever of them the outputs keep.
-    let Criteria { from, to, services, application, request, .. } = criteria.clone();
-    let criteria = Criteria { from, to, services, application, ..Criteria::default() };
+    let Criteria { from, to, services, pods, application, request, .. } = criteria.clone();
+    let criteria = Criteria { from, to, services, pods, application, ..Criteria::default() };
     let input = Input::find(files, &criteria)?;
     let mut filter = Filter::new(criteria);
     filter.starts = input.starts.clone();

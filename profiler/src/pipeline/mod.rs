@@ -15,16 +15,22 @@ mod rounds;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
-use jprof_model::samples::{Batch, Labels, Sink, TimeRange};
+use jprof_model::{
+    events::Event,
+    samples::{Batch, Labels, Sink, TimeRange},
+};
 use jprof_report::{
     filter::Filter,
     profile::{Profile, Totals},
 };
 
 #[cfg(target_os = "linux")]
-pub use self::rounds::EndedRound;
+pub use self::rounds::{EndedRound, Ending};
 
 /// How much a destination needs the pipeline to add up. Each level includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,6 +61,9 @@ pub trait Destination {
     /// destinations and the totals get it next, so every change must be undone before returning.
     fn add_batch(&mut self, _labels: &Arc<Labels>, _batch: &mut Batch) {}
 
+    /// Follows the last of the batches that end together, whether early or with their round.
+    fn end_batches(&mut self) {}
+
     /// Follows the last batch of each round. If the round ends an interval, profiles come next.
     fn end_round(&mut self, _ends_interval: bool) {}
 
@@ -76,6 +85,8 @@ pub struct Pipeline<D> {
     /// whoever reads its files.
     pub filter: Option<Filter>,
     pub destination: D,
+    /// The events that are recorded only to explain slow requests. No profile is made of them.
+    pub unasked_events: BTreeSet<Event>,
     aggregation: Aggregation,
     /// The totals of each service since the profiles were last taken.
     totals: HashMap<Arc<Labels>, Totals>,
@@ -83,7 +94,13 @@ pub struct Pipeline<D> {
 
 impl<D: Destination> Pipeline<D> {
     pub fn new(filter: Option<Filter>, destination: D) -> Self {
-        Self { filter, aggregation: destination.aggregation(), destination, totals: HashMap::new() }
+        Self {
+            filter,
+            aggregation: destination.aggregation(),
+            destination,
+            unasked_events: BTreeSet::new(),
+            totals: HashMap::new(),
+        }
     }
 
     /// Batches with equal labels are added up together. Only the agent gives any labels.
@@ -108,6 +125,7 @@ impl<D: Destination> Pipeline<D> {
         for (labels, totals) in std::mem::take(&mut self.totals) {
             profiles.extend(totals.finish().into_iter().map(|profile| (labels.clone(), profile)));
         }
+        profiles.retain(|(_, profile)| !self.unasked_events.contains(&profile.event));
         profiles
     }
 }

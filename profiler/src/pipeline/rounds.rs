@@ -11,9 +11,17 @@ use super::{Aggregation, Destination, Pipeline};
 /// What the thread that samples hands to the thread that runs the pipeline.
 pub struct EndedRound {
     pub round: Round,
-    /// Whether the destinations get profiles after this round. A recording has no intervals, and
-    /// takes its profiles at the end.
-    pub ends_interval: bool,
+    pub ending: Ending,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    /// Only the batches of the services with slow requests have ended, and the round goes on.
+    Early,
+    Round,
+    /// The destinations get profiles after this round. A recording has no intervals, and takes its
+    /// profiles at the end.
+    Interval,
 }
 
 impl<D: Destination> Pipeline<D> {
@@ -27,16 +35,24 @@ impl<D: Destination> Pipeline<D> {
         mut identify: impl FnMut(&Labels, &mut Batch),
     ) {
         let mut symbols = SymbolCache::default();
-        for EndedRound { round, ends_interval } in rounds {
+        for EndedRound { round, ending } in rounds {
             let mut batches = round.into_batches(&mut symbols);
             batches.iter_mut().for_each(|(labels, batch)| identify(labels, batch));
-            self.add_round(batches, ends_interval);
+            match ending {
+                Ending::Early => self.add_batches(batches),
+                _ => self.add_round(batches, ending == Ending::Interval),
+            }
         }
         self.destination.close();
     }
 
-    pub fn add_round(&mut self, batches: Vec<(Arc<Labels>, Batch)>, ends_interval: bool) {
+    fn add_batches(&mut self, batches: Vec<(Arc<Labels>, Batch)>) {
         batches.into_iter().for_each(|(labels, batch)| self.add(labels, batch));
+        self.destination.end_batches();
+    }
+
+    pub fn add_round(&mut self, batches: Vec<(Arc<Labels>, Batch)>, ends_interval: bool) {
+        self.add_batches(batches);
         self.destination.end_round(ends_interval);
         if ends_interval {
             let mut profiles = self.take_profiles();
@@ -57,6 +73,10 @@ impl Destination for Vec<Box<dyn Destination + Send>> {
 
     fn add_batch(&mut self, labels: &Arc<Labels>, batch: &mut Batch) {
         self.iter_mut().for_each(|it| it.add_batch(labels, batch));
+    }
+
+    fn end_batches(&mut self) {
+        self.iter_mut().for_each(|it| it.end_batches());
     }
 
     fn end_round(&mut self, ends_interval: bool) {

@@ -39,7 +39,13 @@ pub struct Batch {
     /// The jar or main class of each process, where that is known.
     pub programs: BTreeMap<Pid, String>,
     pub services: Services,
+    /// The pod of each process that has one, as `NAMESPACE/NAME`. Only JFR files keep it.
+    pub pods: BTreeMap<Pid, String>,
     pub application: Application,
+    /// The `service.name` in the spans of each process, where that has been read. No file keeps it.
+    pub traced_services: BTreeMap<Pid, String>,
+    /// When the host's monotonic clock was at zero, in nanoseconds since 1970. No file keeps it.
+    pub clock_origin: u64,
 }
 
 /// A consumer of batches, which keeps what it needs from each.

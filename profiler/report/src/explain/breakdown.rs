@@ -7,10 +7,11 @@ use jprof_common::reply::QUICK_READS_PER_REPORT;
 use jprof_model::{SaturatingSum, samples::TimeRange, state::State};
 
 use super::{
-    Cause, CauseKind, Explainer, Explanation, Precision, Resource, Stall, TrackedRequest,
+    Cause, CauseKind, Explainer, Explanation, Placement, Precision, Resource, Stall,
+    TrackedRequest,
     culprits::{self, LockWaits},
     inquiry::Inquiry,
-    length, place, ranked,
+    intersection, length, place, ranked,
     slice::Slice,
     tasks, timeline,
     work::{self, Basis, Step},
@@ -34,7 +35,16 @@ pub(super) struct Breakdown<'a> {
 
 impl<'a> Breakdown<'a> {
     pub fn new(explainer: &'a Explainer, tracked: &'a TrackedRequest) -> Self {
-        let (range, process) = (explainer.range(tracked), tracked.identity().process());
+        Self::of_part(explainer, tracked, explainer.range(tracked))
+    }
+
+    /// Takes only the part of the request that lies in `range`.
+    pub fn of_part(
+        explainer: &'a Explainer,
+        tracked: &'a TrackedRequest,
+        range: TimeRange,
+    ) -> Self {
+        let process = tracked.identity().process();
         let queue_end =
             tracked.answer.as_ref().map_or(0, |it| it.queue_end).clamp(range.start, range.end);
         let mut steps = tracked.work.steps_in_order();
@@ -180,6 +190,7 @@ impl<'a> Breakdown<'a> {
             parts.first().filter(|it| it.1 > nanos / 2).map(|it| it.0.clone())
         };
         let mut cause = Cause {
+            placement: Placement::of(slices, &self.bounds_of(slices)),
             places: place::heaviest(places),
             resource: resource.clone(),
             client_span: of_most(ranked(spans)).filter(|_| *kind == CauseKind::Network),
@@ -192,6 +203,14 @@ impl<'a> Breakdown<'a> {
             culprits::find(&self.inquiry, &self.locks, slices, &mut cause);
         }
         cause
+    }
+
+    /// Returns the time in which the slices must lie. An estimate can reach beyond it, but no thread
+    /// works for a request before the request has begun.
+    fn bounds_of(&self, slices: &[&Slice]) -> TimeRange {
+        let has_steps = slices.iter().all(|it| it.step.is_some());
+        let start = self.tracked.own_start().unwrap_or(0).max(self.inquiry.range.start);
+        if has_steps { intersection(&self.range, &(start..u64::MAX)) } else { self.range.clone() }
     }
 
     /// Returns about how many waits the slices stand for, if their samples show that.

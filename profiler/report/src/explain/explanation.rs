@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jprof_model::{libraries::pools::PoolKind, request::Request, samples::TimeRange, state::State};
 
-use super::{Actor, Place, StallReason, length, ranked};
+use super::{Actor, Place, Placement, StallReason, length, ranked};
 use crate::filter::{Footprint, Identity, ShortId};
 
 /// Where the time of one request went.
@@ -87,6 +87,7 @@ pub struct Precision {
 pub struct Cause {
     pub kind: CauseKind,
     pub nanos: u64,
+    pub placement: Placement,
     /// The application's methods in which most of this time was spent, the largest first.
     pub places: Vec<Place>,
     /// What the request waited for.
@@ -111,6 +112,7 @@ impl Cause {
         Self {
             kind,
             nanos,
+            placement: Placement::default(),
             places: Vec::new(),
             resource: None,
             client_span: None,
@@ -148,6 +150,23 @@ pub enum CauseKind {
 }
 
 impl CauseKind {
+    /// Returns the name that JSON, spans and metrics have for it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::CpuWait => "cpu-wait",
+            Self::Throttled => "throttled",
+            Self::Pause => "pause",
+            Self::Lock => "lock",
+            Self::Pool => "pool",
+            Self::Network => "network",
+            Self::File => "file",
+            Self::Queue => "queue",
+            Self::Sleep => "sleep",
+            Self::OtherIo | Self::Unknown => "unknown",
+        }
+    }
+
     /// Returns the state that a thread has meanwhile, if the request has a thread and that is known.
     pub fn state(self) -> Option<State> {
         match self {

@@ -6,16 +6,13 @@ use foldhash::HashMap;
 use jprof_model::{frames::names, samples::TimeRange};
 
 use super::{
-    Cause, CauseKind, Explainer, Explanation, Resource, TrackedRequest, length, part_of, ranked,
+    Cause, CauseKind, Explainer, Explanation, Resource, TrackedRequest, alike, length, part_of,
+    ranked,
 };
 
 /// When there are twice this many groups, those that have lost least are left out.
 const MAX_INCIDENTS: usize = 1000;
 const MAX_ROUTES: usize = 100;
-/// An explanation searches all that went on meanwhile, and an incident can have thousands of slow
-/// requests a second. So of those that look alike and end in one second, only this many are explained.
-const MAX_EXPLAINED_ALIKE: usize = 4;
-const SECOND: u64 = 1_000_000_000;
 
 /// The slow requests that have one cause and one culprit.
 #[derive(Clone, Debug)]
@@ -51,8 +48,9 @@ impl Incident {
     }
 }
 
+/// What the requests of one incident have in common.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Key {
+pub(super) struct Key {
     service: Option<Arc<str>>,
     is_task: bool,
     kind: CauseKind,
@@ -62,7 +60,7 @@ struct Key {
 }
 
 impl Key {
-    fn of(request: &Explanation, cause: &Cause) -> Self {
+    pub fn of(request: &Explanation, cause: &Cause) -> Self {
         let blamed = match cause.culprits.first().map(|it| &it.actor) {
             Some(actor) => {
                 let pool = || actor.thread.as_deref().map(|it| names::pool(it).into());
@@ -91,29 +89,11 @@ impl Incidents {
         explainer: &Explainer,
         requests: impl Iterator<Item = &'a TrackedRequest>,
     ) {
-        let mut groups = HashMap::<_, Vec<_>>::default();
-        for request in requests.filter(|it| !explainer.is_awaited_task(it)) {
-            let range = explainer.range(request);
-            let queued =
-                request.answer.as_ref().map_or(0, |it| it.queue_end.saturating_sub(range.start));
-            let longest = request
-                .work
-                .steps
-                .iter()
-                .max_by_key(|it| it.weight)
-                .filter(|it| it.weight > queued);
-            let wait = longest.map(|it| {
-                (it.state, it.site.path, &it.facts().peer, &it.facts().file, &it.facts().pool)
-            });
-            let look = (request.identity().process(), request.route(), range.end / SECOND, wait);
-            groups.entry(look).or_default().push((range, request));
-        }
-        for mut alike in groups.into_values() {
-            alike.sort_by_key(|(range, request)| (Reverse(length(range)), request.identity()));
-            for similar in alike.chunks(alike.len().div_ceil(MAX_EXPLAINED_ALIKE)) {
-                let slowest = explainer.explain(similar[0].1);
-                similar.iter().for_each(|(range, _)| self.add(&slowest, range));
-            }
+        let requests = requests.filter(|it| !explainer.is_awaited_task(it));
+        let ranged = Vec::from_iter(requests.map(|it| (it, explainer.range(it))));
+        for similar in alike::groups(&ranged, |(request, range)| (request, range)) {
+            let slowest = explainer.explain(similar[0].0);
+            similar.iter().for_each(|(_, range)| self.add(&slowest, range));
         }
     }
 

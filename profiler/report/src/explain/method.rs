@@ -1,7 +1,7 @@
 //! What the name of one Java method says about its thread. Working that out takes a search for a
 //! hundred fragments, and deep stacks have the same methods again and again, so it is kept.
 
-use std::{hash::BuildHasher, sync::Arc};
+use std::{hash::BuildHasher, mem::replace, sync::Arc};
 
 use foldhash::{HashMap, fast::FixedState};
 use jprof_model::{
@@ -83,17 +83,31 @@ impl Method {
     }
 }
 
+type ByName = HashMap<Box<str>, Arc<Method>>;
+
 #[derive(Default)]
 pub struct Methods {
     application: Application,
-    by_name: HashMap<Box<str>, Arc<Method>>,
+    by_name: ByName,
+    /// The methods of other applications. The agent's batches are of many services in turn.
+    others: Vec<(Application, ByName)>,
     /// The Java methods of each of the present batch's locations that has been asked for.
     by_location: Vec<Option<Box<[Arc<Method>]>>>,
 }
 
 impl Methods {
     pub fn begin_batch(&mut self, batch: &Batch) {
-        if self.application != batch.application || self.by_name.len() > MAX_METHODS {
+        if self.application != batch.application {
+            let known = self.others.iter().position(|(it, _)| *it == batch.application);
+            let (application, by_name) = known
+                .map(|it| self.others.swap_remove(it))
+                .unwrap_or_else(|| (batch.application.clone(), ByName::default()));
+            let last =
+                (replace(&mut self.application, application), replace(&mut self.by_name, by_name));
+            self.others.extend(Some(last).filter(|(_, it)| !it.is_empty()));
+        }
+        if self.by_name.len() + self.others.iter().map(|it| it.1.len()).sum::<usize>() > MAX_METHODS
+        {
             *self = Self { application: batch.application.clone(), ..Self::default() };
         }
         self.by_location = vec![None; batch.table.locations.len()];

@@ -3,7 +3,7 @@
 //! A request is one call into one JVM, or one slow task of a thread. An [`Explainer`] takes batches,
 //! and gives each request back once it has ended. It turns such a request into an [`Explanation`],
 //! which has its causes, or into a [`History`], which has its threads in order of time. [`Slowest`]
-//! keeps only the slowest requests of a stream.
+//! keeps only the slowest requests of a stream, and [`Live`] reports slow ones while it goes on.
 //!
 //! ```text
 //!                    threads (tasks, and work for a response)
@@ -16,6 +16,7 @@
 //! Everything here is data. The terminal and the page put it into words.
 
 mod actor;
+mod alike;
 mod breakdown;
 mod culprits;
 #[cfg(test)]
@@ -25,11 +26,15 @@ mod history;
 mod incidents;
 mod inquiry;
 mod join;
+mod live;
 mod log;
 mod method;
 mod place;
+mod placement;
+mod progress;
 mod reader;
 mod responses;
+mod short_stack;
 mod site;
 mod slice;
 mod slowest;
@@ -42,6 +47,7 @@ mod threads;
 mod timeline;
 mod tracked;
 mod tracker;
+mod triage;
 mod work;
 
 use std::{collections::BTreeMap, hash::Hash, sync::Arc};
@@ -59,11 +65,15 @@ pub use self::{
     },
     history::{Activity, History, LockTime},
     incidents::Incident,
+    live::{Live, SlowRequest},
     method::Methods,
     place::{Place, place_of},
+    placement::Placement,
+    short_stack::ShortStack,
     slowest::{DEFAULT_SLOW_NANOS, Ranking, Selection, Slowest},
     stall::{Stall, StallReason},
     tracked::TrackedRequest,
+    triage::Finding,
 };
 use self::{
     breakdown::Breakdown,
@@ -125,6 +135,8 @@ pub struct BusyThread {
 /// Follows the requests in a stream of batches.
 pub struct Explainer {
     selection: Selection,
+    /// Whether each cause gets its stack, which takes time and memory.
+    keeps_stacks: bool,
     methods: Methods,
     tracker: Tracker,
     stalls: Stalls,
@@ -141,6 +153,7 @@ impl Explainer {
     pub fn new(selection: Selection) -> Self {
         Self {
             selection,
+            keeps_stacks: false,
             methods: Methods::default(),
             tracker: Tracker::default(),
             stalls: Stalls::default(),
@@ -157,15 +170,25 @@ impl Explainer {
         if !batch.is_timed {
             return Vec::new();
         }
+        self.take_in(batch);
+        self.end_quiet_requests(batch.range.start)
+    }
+
+    fn take_in(&mut self, batch: &Batch) {
         self.note_events(batch);
         self.stalls.add(batch);
         let mut reader =
             BatchReader::new(batch, self.selection.request.as_ref(), &mut self.methods);
+        reader.keeps_stacks = self.keeps_stacks;
         self.tracker.add(&mut reader);
         self.surroundings.add(&mut reader);
+    }
+
+    /// Returns the requests that have had no sample for long before `time`, and forgets them.
+    fn end_quiet_requests(&mut self, time: u64) -> Vec<TrackedRequest> {
         // One that has only allocations says nothing of its time.
         self.tracker.open.retain(|_, part| part.last_sample != 0);
-        let quiet_since = batch.range.start.saturating_sub(QUIET_NANOS);
+        let quiet_since = time.saturating_sub(QUIET_NANOS);
         self.tracker.threads.end_batch(quiet_since);
         self.recorded.has_overflowed |= self.tracker.threads.limit_work(MAX_OPEN_STEPS);
         self.end_before(quiet_since)
@@ -275,10 +298,7 @@ impl Explainer {
         let mut requests = Vec::new();
         for mut request in join::join(parts) {
             self.tracker.unclaimed.offer_to(&mut request);
-            // A span that has a name shows when it ends. Otherwise, or where a slow response would
-            // have been seen, work that goes on after the server's own is work in the background.
-            request.ends_with_server =
-                self.recorded.has_responses || request.labels.name.is_empty();
+            self.decide_what_ends(&mut request);
             let is_split = request.may_be_many && !request.is_wanted;
             let ranges = is_split.then(|| tasks::certain_ranges(&request));
             if let Some(ranges) = ranges.filter(|it| !request.is_whole_task || it.len() > 1) {
@@ -301,6 +321,12 @@ impl Explainer {
             }
         }
         requests
+    }
+
+    /// A span that has a name shows when it ends. Otherwise, or where a slow response would have been
+    /// seen, work that goes on after the server's own is work in the background.
+    fn decide_what_ends(&self, request: &mut TrackedRequest) {
+        request.ends_with_server = self.recorded.has_responses || request.labels.name.is_empty();
     }
 
     fn note_busy_period(&mut self, rest: &TrackedRequest) {

@@ -10,6 +10,7 @@ use jprof_model::{
     attributes::AttributesId,
     events::{Event, Unit, Waits},
     frames::{UNKNOWN_HOLDER, UNNAMED_VIRTUAL_THREAD, names},
+    request::SpanId,
     samples::{Batch, Sample},
     state::State,
     text::short_name,
@@ -17,7 +18,7 @@ use jprof_model::{
 };
 
 use super::{
-    Actor, Place,
+    Actor, Place, ShortStack,
     method::Methods,
     site::{Site, WaitKind},
     work::{Basis, LockWait, Step, ThreadKey, Worker},
@@ -30,6 +31,8 @@ const CARRIER_PREFIX: &str = "ForkJoinPool-";
 pub(super) struct BatchReader<'a> {
     pub batch: &'a Batch,
     methods: &'a mut Methods,
+    /// Whether each site gets its [`ShortStack`].
+    pub keeps_stacks: bool,
     /// The events that together cover as much of a thread's time as possible, and none of it twice.
     time_events: Vec<Event>,
     /// The event that says most about waits for locks.
@@ -63,6 +66,7 @@ impl<'a> BatchReader<'a> {
         Self {
             batch,
             methods,
+            keeps_stacks: false,
             time_events,
             lock_event: with(Waits::LockHolders).or_else(|| with(Waits::Locks)),
             sites: vec![None; batch.table.stacks.len()],
@@ -131,6 +135,7 @@ impl<'a> BatchReader<'a> {
             state: State::Running,
             basis: Basis::Estimated,
             has_identity: false,
+            span: SpanId::default(),
             site: self.places.entry(sample.stack).or_insert_with(new).clone(),
             worker: self.worker_at(sample.thread, false),
             facts: None,
@@ -138,7 +143,7 @@ impl<'a> BatchReader<'a> {
     }
 
     pub fn step(&mut self, sample: &Sample) -> Step {
-        let worker = self.worker(sample);
+        let (worker, request) = (self.worker(sample), self.batch.table.request(sample.request));
         let (start, end) = (sample.time, sample.time.saturating_add(sample.duration));
         let attributes = self.batch.table.attributes.get(sample.attributes);
         let facts = sample.attributes.zip(attributes).map(|(id, attributes)| {
@@ -175,6 +180,7 @@ impl<'a> BatchReader<'a> {
             state,
             basis,
             has_identity: false,
+            span: request.map(|it| it.parent.span).unwrap_or_default(),
             worker,
             site,
             facts,
@@ -242,7 +248,10 @@ impl<'a> BatchReader<'a> {
 
     fn site(&mut self, stack: u32) -> &Arc<Site> {
         self.sites[stack as usize].get_or_insert_with(|| {
-            Site::of_stack(self.batch, stack, &self.methods.of_stack(self.batch, stack)).into()
+            let methods = self.methods.of_stack(self.batch, stack);
+            let short = self.keeps_stacks.then(|| ShortStack::of(self.batch, stack, &methods));
+            Site { stack: short.unwrap_or_default(), ..Site::of_stack(self.batch, stack, &methods) }
+                .into()
         })
     }
 }

@@ -163,6 +163,10 @@ impl UnclaimedResponses {
         }
     }
 
+    pub fn take_if(&mut self, is_taken: impl Fn(&Unclaimed) -> bool) -> Vec<Unclaimed> {
+        self.by_time.extract_if(.., |_, it| is_taken(it)).map(|(_, it)| it).collect()
+    }
+
     /// Takes out the responses from before `time`, and the oldest others if there are too many.
     pub fn take_before(&mut self, time: u64) -> Vec<Unclaimed> {
         let mut taken = Vec::new();

@@ -14,7 +14,7 @@ use jprof_model::{
     text::short_name,
 };
 
-use super::{CauseKind, Place, method::Method};
+use super::{CauseKind, Place, ShortStack, method::Method};
 
 /// A site keeps only this many of the application's innermost methods.
 const MAX_OWN_METHODS: usize = 8;
@@ -22,6 +22,8 @@ const MAX_OWN_METHODS: usize = 8;
 #[derive(Debug, Default)]
 pub(super) struct Site {
     pub place: Place,
+    /// It is empty unless the explainer has been asked to keep stacks.
+    pub stack: ShortStack,
     /// The application's methods under which a task can be listed. The first is the outermost one
     /// with a telling name, and the second is the outermost of all, which may be just `run`.
     pub entries: Option<[Arc<str>; 2]>,
@@ -114,6 +116,7 @@ impl Site {
         let is_listening = in_runtime(|it| it.listens);
         Self {
             place: Place::of_stack(batch, stack, methods),
+            stack: ShortStack::default(),
             entries: entries(methods),
             path: FixedState::default().hash_one(path),
             io,

@@ -21,6 +21,7 @@ const MAX_IDENTITIES: usize = 1024;
 const MAX_SPANS: usize = 64;
 
 /// The samples of one request. The [`Explainer`](super::Explainer) that returned it can explain it.
+#[derive(Clone)]
 pub struct TrackedRequest {
     /// The first gives the request its id. The others are of the parts that have been joined to it.
     pub(super) identities: SmallVec<[Identity; 1]>,
@@ -54,6 +55,8 @@ pub struct TrackedRequest {
     pub(super) last_batch: u64,
     /// Whether only the server's own threads can make it last longer, unless it has an answer.
     pub(super) ends_with_server: bool,
+    /// Whether [`Live`](super::Live) has found it ended, and no sample has come since.
+    pub(super) is_settled: bool,
 }
 
 impl TrackedRequest {
@@ -77,6 +80,7 @@ impl TrackedRequest {
             last_sample: 0,
             last_batch: 0,
             ends_with_server: false,
+            is_settled: false,
         }
     }
 
@@ -116,6 +120,11 @@ impl TrackedRequest {
                     own.name = request.name.clone();
                 }
                 own.end = own.end.max(request.end);
+            }
+            own.parent.is_unsampled |= request.parent.is_unsampled;
+            own.parent.clock_origin = own.parent.clock_origin.max(request.parent.clock_origin);
+            if !own.parent.span.is_known() {
+                own.parent.span = request.parent.span;
             }
             if request.call != 0
                 && self.spans.len() < MAX_SPANS

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use jprof_model::{
-    request::Request,
+    request::{Request, SpanId},
     samples::{Response, Sample},
 };
 
@@ -84,6 +84,10 @@ impl Tracker {
             }
         };
         let tracked = part(&mut self.open, &identity, sample.request, reader, self.batch_number);
+        // Code can begin a new trace within a call, and the request's own trace lacks those spans.
+        if request.trace != tracked.labels.trace {
+            step.span = SpanId::default();
+        }
         let is_one_call = has_spare || (worker.is_virtual && !worker.is_anonymous);
         tracked.may_be_many |= tracked.is_unidentified() && !is_one_call;
         if let Some(log) = thread.and_then(|it| self.threads.get(&it)) {
@@ -270,7 +274,7 @@ fn part<'a>(
         tracked.add_labels(labels);
     }
     tracked.is_wanted |= reader.is_wanted(request);
-    tracked.last_batch = batch_number;
+    (tracked.last_batch, tracked.is_settled) = (batch_number, false);
     tracked
 }
 

@@ -9,7 +9,8 @@ use std::{
 use foldhash::HashMap;
 use jprof_common::wait::SLOW_WORK_NANOS;
 use jprof_model::{
-    Pid, SaturatingSum, frames::Thread, samples::TimeRange, state::State, wait_facts::WaitFacts,
+    Pid, SaturatingSum, frames::Thread, request::SpanId, samples::TimeRange, state::State,
+    wait_facts::WaitFacts,
 };
 
 use super::{
@@ -83,6 +84,8 @@ pub(super) struct Step {
     pub basis: Basis,
     /// Whether the sample itself had a call or a span.
     pub has_identity: bool,
+    /// The span that was current. It is known only while the agent sends traces.
+    pub span: SpanId,
     pub worker: Arc<Worker>,
     pub site: Arc<Site>,
     pub facts: Option<Arc<WaitFacts>>,
@@ -129,6 +132,7 @@ impl Step {
         self.range = self.range.start.min(next.range.start)..self.range.end.max(next.range.end);
         self.seen = self.seen.start.min(next.seen.start)..self.seen.end.max(next.seen.end);
         self.error = self.error.max(next.error);
+        self.span = self.span.max(next.span);
         self.weight = self.weight.saturating_add(next.weight);
         self.count = self.count.saturating_add(next.count);
         // Only the last part of a wait knows who has ended it.

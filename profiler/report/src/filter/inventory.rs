@@ -33,6 +33,7 @@ pub struct Inventory {
     /// The losses within the range of time that was asked for.
     pub losses: Losses,
     pub services: NameCounts,
+    pub pods: NameCounts,
     pub threads: NameCounts,
     pub routes: NameCounts,
     /// This counts the innermost Java method of each stack, or else its leaf.

@@ -50,6 +50,8 @@ pub struct Criteria {
     pub states: BTreeSet<State>,
     pub request: Option<RequestId>,
     pub services: BTreeSet<String>,
+    /// Each is a pod's name, with or without `NAMESPACE/` before it.
+    pub pods: BTreeSet<String>,
     /// The packages that `--app` gave. This drops no sample, and only decides which code counts as a
     /// library's.
     pub application: Application,
@@ -113,6 +115,7 @@ struct Matches {
     states: bool,
     route: bool,
     service: bool,
+    pod: bool,
     /// Whether any sample has met all the criteria together.
     all: bool,
 }
@@ -205,6 +208,13 @@ impl Filter {
             }
             self.matches.service = true;
         }
+        if !self.criteria.pods.is_empty() {
+            batch.pods.values().for_each(|name| self.inventory.pods.add(name, 1));
+            if !service::keep_pods(batch, &self.criteria.pods) {
+                return false;
+            }
+            self.matches.pod = true;
+        }
         self.inference.apply(batch);
         let Self { criteria, matches, .. } = self;
         if criteria.events.is_empty() && !criteria.drops_samples() {
@@ -276,6 +286,14 @@ impl Filter {
             let names = Vec::from_iter(criteria.services.iter().map(|it| format!("{it:?}")));
             let there = inventory.services.describe("services");
             return Some(format!("there is no service {}; {there}", names.join(" or ")));
+        }
+        if !criteria.pods.is_empty() && !matches.pod {
+            let names = Vec::from_iter(criteria.pods.iter().map(|it| format!("{it:?}")));
+            let there = inventory.pods.describe("pods");
+            return Some(format!(
+                "there is no pod {}; {there}; only the JFR files of an agent on the pod's node have it",
+                names.join(" or ")
+            ));
         }
         let lacks_events =
             !criteria.events.is_empty() && criteria.events.is_disjoint(&inventory.events);

@@ -1,4 +1,4 @@
-//! Keeps the processes of a batch that belong to the services that were asked for.
+//! Keeps the processes of a batch that belong to the services or the pods that were asked for.
 
 use std::collections::BTreeSet;
 
@@ -23,13 +23,29 @@ pub fn keep_services(batch: &mut Batch, wanted: &BTreeSet<String>) -> bool {
     // Some formats do not store a sample's process, so samples are dropped by their process only if
     // the batch has a service that is not wanted.
     if !kept.is_empty() && kept.len() < all.len() {
-        let threads = &batch.table.threads;
-        batch.samples.retain(|sample| kept.contains(&threads[sample.thread as usize].process));
-        batch.responses.retain(|it| kept.contains(&threads[it.thread as usize].process));
-        batch.replies.retain(|it| kept.contains(&threads[it.thread as usize].process));
-        batch.stalls.retain(|stall| kept.contains(&stall.process));
-        batch.programs.retain(|process, _| kept.contains(process));
-        batch.services.retain(|process| kept.contains(&process));
+        keep_processes(batch, &kept);
     }
     !kept.is_empty()
+}
+
+/// Does the same for pods, each of which is given as `NAME` or `NAMESPACE/NAME`.
+pub fn keep_pods(batch: &mut Batch, wanted: &BTreeSet<String>) -> bool {
+    let is_wanted = |pod: &str| {
+        wanted.contains(pod) || pod.split_once('/').is_some_and(|(_, name)| wanted.contains(name))
+    };
+    let kept = batch.pods.iter().filter(|(_, pod)| is_wanted(pod));
+    let kept = BTreeSet::from_iter(kept.map(|(process, _)| *process));
+    keep_processes(batch, &kept);
+    !kept.is_empty()
+}
+
+fn keep_processes(batch: &mut Batch, kept: &BTreeSet<Pid>) {
+    let threads = &batch.table.threads;
+    batch.samples.retain(|sample| kept.contains(&threads[sample.thread as usize].process));
+    batch.responses.retain(|it| kept.contains(&threads[it.thread as usize].process));
+    batch.replies.retain(|it| kept.contains(&threads[it.thread as usize].process));
+    batch.stalls.retain(|stall| kept.contains(&stall.process));
+    batch.programs.retain(|process, _| kept.contains(process));
+    batch.services.retain(|process| kept.contains(&process));
+    batch.pods.retain(|process, _| kept.contains(process));
 }

@@ -99,6 +99,30 @@ fn the_row_of_a_library_keeps_only_what_the_application_has_not_called() {
 }
 
 #[test]
+fn a_pod_keeps_the_samples_of_its_processes_with_or_without_its_namespace() {
+    let threads_of = |name: &str| {
+        let mut batch = empty(&[Event::CPU]);
+        for (process, pod) in [(1, "shop/cart-1"), (2, "shop/cart-2"), (3, "test/cart-1")] {
+            add(&mut batch, Event::CPU, pod, "a.B.run", 0);
+            batch.table.threads[process as usize - 1].process = Pid(process);
+            batch.pods.insert(Pid(process), pod.into());
+        }
+        let mut filter =
+            Filter::new(Criteria { pods: [name.into()].into(), ..Criteria::default() });
+        match filter.apply(&mut batch) {
+            true => Ok(Vec::from_iter(batch.samples.iter().map(|it| it.thread))),
+            false => Err(filter.why_nothing().unwrap()),
+        }
+    };
+    assert_eq!(["shop/cart-1", "cart-1"].map(threads_of), [Ok(vec![0]), Ok(vec![0, 2])]);
+    let problem = threads_of("cart").unwrap_err();
+    assert!(
+        problem.starts_with("there is no pod \"cart\"; the commonest pods are shop/cart-1"),
+        "{problem}"
+    );
+}
+
+#[test]
 fn a_service_keeps_the_samples_of_its_processes() {
     let threads_of = |name: &str| {
         let mut batch = empty(&[Event::CPU]);

@@ -8,7 +8,7 @@ use jprof_model::{
     events::{Unit, Waits},
     frames,
     request::{Request, SPAN_ID, TRACE_ID},
-    samples::SERVICE_NAME,
+    samples::{Labels, SERVICE_NAME},
 };
 use jprof_proto::otlp::{
     Attribute, Dictionary, ExportRequest, Function, KeyValue, Line, Link, Location, Mapping,
@@ -76,19 +76,27 @@ pub fn encode(
         period_type,
         period: if event.is_periodic() { signed(period) } else { 1 },
     }];
-    let attribute = |(key, text): (&String, &String)| KeyValue {
-        key: if key == SERVICE_NAME { "service.name".into() } else { key.clone() },
-        value: Some(Value { text: Some(text.clone()) }),
-    };
-    let scope = Some(Scope { name: "jprof".into(), version: env!("CARGO_PKG_VERSION").into() });
     let request = ExportRequest {
         resource_profiles: vec![ResourceProfiles {
-            resource: Some(Resource { attributes: labels.iter().map(attribute).collect() }),
-            scope_profiles: vec![ScopeProfiles { scope, profiles }],
+            resource: Some(resource(labels)),
+            scope_profiles: vec![ScopeProfiles { scope: Some(scope()), profiles }],
         }],
         dictionary: Some(tables.finish()),
     };
     (request.encoded_len(), gzipped(&request))
+}
+
+/// Describes the service that has these labels.
+pub(crate) fn resource(labels: &Labels) -> Resource {
+    let attribute = |(key, text): (&String, &String)| KeyValue {
+        key: if key == SERVICE_NAME { "service.name".into() } else { key.clone() },
+        value: Some(Value::of_text(text)),
+    };
+    Resource { attributes: labels.iter().map(attribute).collect() }
+}
+
+pub(crate) fn scope() -> Scope {
+    Scope { name: "jprof".into(), version: env!("CARGO_PKG_VERSION").into() }
 }
 
 fn link(request: &Request) -> Link {
@@ -136,7 +144,7 @@ impl Tables {
 
     fn attribute(&mut self, key: &str, text: &str) -> i32 {
         let key = self.strings.index(key.into());
-        self.attributes.index(Attribute { key, value: Some(Value { text: Some(text.into()) }) })
+        self.attributes.index(Attribute { key, value: Some(Value::of_text(text)) })
     }
 
     fn finish(self) -> Dictionary {

@@ -18,6 +18,12 @@ fn through(format: &str, batch: Batch) -> Vec<Profile> {
 }
 
 #[test]
+fn jfr_gives_back_the_pod_of_each_process() {
+    let batch = Batch { pods: [(jprof_model::Pid(40), "shop/cart-1".into())].into(), ..varied() };
+    assert_eq!(read(&written("jfr", std::slice::from_ref(&batch)))[0].pods, batch.pods);
+}
+
+#[test]
 fn every_format_gives_back_losses_services_and_the_application() {
     for format in registry::ALL {
         let mut batch = if format.holds_several_events { varied() } else { only(Event::CPU) };

@@ -107,6 +107,23 @@ pub(super) fn place(Place { method, callee, .. }: &Place) -> String {
     }
 }
 
+/// Returns the heaviest place of a cause that is a method.
+pub fn main_place(cause: &Cause) -> Option<&Place> {
+    cause.places.iter().find(|it| is_method(&it.method))
+}
+
+/// Names what a cause waited for, as data. A peer has the name of the span for the call to it.
+pub fn resource_of(cause: &Cause) -> Option<String> {
+    match (resource_name(cause.resource.as_ref()), &cause.client_span) {
+        (Some(peer), Some(span)) => Some(format!("{peer} ({})", short_name(span))),
+        (peer, span) => peer.or_else(|| span.as_deref().map(short_name)),
+    }
+}
+
+pub(super) fn resource_name(resource: Option<&Resource>) -> Option<String> {
+    resource.filter(|it| **it != Resource::Time).map(name)
+}
+
 /// Returns the bare name of a resource.
 pub(super) fn name(resource: &Resource) -> String {
     match resource {
@@ -229,6 +246,11 @@ fn doing(Doing { kind, resource }: &Doing) -> String {
 /// Names an actor with all that leads to it: its route, an id for `--trace`, and its method.
 pub(super) fn actor(actor: &Actor) -> String {
     actor_among(actor, 1)
+}
+
+/// Names a culprit as [`actor`] does, with the number of its requests.
+pub fn culprit(culprit: &Culprit) -> String {
+    actor_among(&culprit.actor, culprit.request_count)
 }
 
 /// `count` is the number of requests that the actor stands for.

@@ -11,7 +11,10 @@ use std::{
 use jprof_capture::bpf::DETACHED_HOOKS;
 use jprof_model::{application::Application, samples::Batch};
 
-use super::{Labels, SERVICE_NAME, folder::Folder, metrics::Metrics, servers::Servers};
+use super::{
+    Labels, SERVICE_NAME, folder::Folder, metrics::Metrics, servers::Servers,
+    slow_requests::SlowRequests,
+};
 use crate::pipeline::{Destination, EndedRound, Pipeline};
 
 pub type AgentPipeline = Pipeline<Vec<Box<dyn Destination + Send>>>;
@@ -19,11 +22,15 @@ pub type AgentPipeline = Pipeline<Vec<Box<dyn Destination + Send>>>;
 /// Lists all of the agent's destinations. A new one is added here.
 pub fn pipeline(
     metrics: Arc<Metrics>,
+    slow_requests: Option<SlowRequests>,
     folder: Option<Folder>,
     servers: Option<Servers>,
 ) -> AgentPipeline {
     let mut destinations: Vec<Box<dyn Destination + Send>> = Vec::new();
     destinations.push(Box::new(Diagnostics::new(metrics)));
+    if let Some(slow_requests) = slow_requests {
+        destinations.push(Box::new(slow_requests));
+    }
     if let Some(folder) = folder {
         destinations.push(Box::new(folder));
     }
@@ -39,11 +46,14 @@ pub fn run(mut pipeline: AgentPipeline, rounds: Receiver<EndedRound>, applicatio
     pipeline.run(rounds, |labels, batch| identify(batch, labels, application));
 }
 
-/// Stores the service and the application in the batch, so that a file says whose samples it holds.
+/// Stores the service, the pod and the application in the batch, so that a file says whose samples it holds.
 fn identify(batch: &mut Batch, labels: &Labels, given: &Application) {
     let sampled = batch.table.threads.iter().map(|thread| thread.process);
     for process in BTreeSet::from_iter(sampled.chain(batch.programs.keys().copied())) {
         batch.services.insert(process, &labels[SERVICE_NAME]);
+        if let Some((namespace, pod)) = labels.get("namespace").zip(labels.get("pod")) {
+            batch.pods.insert(process, format!("{namespace}/{pod}"));
+        }
     }
     if !given.is_empty() {
         batch.application = given.clone();

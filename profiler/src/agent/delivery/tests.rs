@@ -58,7 +58,7 @@ impl Agent {
             file_time: Duration::from_secs(1),
         };
         let opened = Folder::open(settings, Duration::from_secs(1), metrics.clone()).unwrap();
-        let pipeline = pipeline(metrics.clone(), Some(opened), Servers::new(servers, push));
+        let pipeline = pipeline(metrics.clone(), None, Some(opened), Servers::new(servers, push));
         Self { pipeline, queues, folder, metrics }
     }
 

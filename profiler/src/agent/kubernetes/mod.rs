@@ -5,6 +5,8 @@ mod watch;
 
 use std::{
     collections::HashMap,
+    env, fs,
+    path::Path,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -15,9 +17,22 @@ use self::pod::Pod;
 pub use self::watch::Watch;
 use super::Labels;
 
+const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 /// The kubelet reports a container's id only a moment after starting it. A process whose container
 /// is not known waits this long for that report, and is then labelled by its pod alone.
 const STATUS_DELAY: Duration = Duration::from_secs(10);
+
+/// Returns the words with which a person runs jprof in the agent's own pod.
+pub fn exec_command() -> Option<Vec<String>> {
+    let namespace = fs::read_to_string(Path::new(SERVICE_ACCOUNT).join("namespace")).ok()?;
+    let (host, program) = (rustix::system::uname(), env::current_exe().ok()?);
+    let pod = host.nodename().to_str().ok()?;
+    Some(
+        ["kubectl", "exec", "-n", namespace.trim(), pod, "--", program.to_str()?]
+            .map(String::from)
+            .into(),
+    )
+}
 
 /// Where a process runs, as far as Kubernetes is concerned.
 #[derive(Debug, PartialEq, Eq)]

@@ -8,7 +8,7 @@ use reqwest::{Client, Response, Url};
 use serde::Deserialize;
 
 use super::{
-    Pods,
+    Pods, SERVICE_ACCOUNT,
     pod::{Metadata, Pod, list},
 };
 use crate::{
@@ -16,7 +16,6 @@ use crate::{
     agent::{http, metrics::Metrics},
 };
 
-const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 /// The API server is asked to end each watch after this long.
 const WATCH_SECONDS: u64 = 60;
 /// A connection that is silent for longer than a whole watch is dead.

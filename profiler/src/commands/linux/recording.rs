@@ -16,7 +16,7 @@ use crate::{
     agent::{Service, main_class_of_jar},
     cli::{DEFAULT_FREQUENCY, EventChoices, RecordArguments, plan, unused_rates},
     output::Stream,
-    pipeline::{EndedRound, Pipeline},
+    pipeline::{EndedRound, Ending, Pipeline},
 };
 
 /// Opens and checks the outputs. Call this early, so that a bad path is refused before any JVM is touched.
@@ -61,7 +61,7 @@ pub struct Recording {
 impl Recording {
     pub fn new(arguments: &RecordArguments, mut pipeline: Pipeline<Results>) -> Result<Self> {
         let frequency = arguments.frequency.unwrap_or(DEFAULT_FREQUENCY);
-        let context = Wanted { spans: true, keys: arguments.context.keys() };
+        let context = Wanted { spans: true, parents: false, keys: arguments.context.keys() };
         let is_stored = pipeline.destination.stores_batches();
         let plan = plan(&arguments.events, frequency, arguments.alloc_interval, is_stored, context);
         // A launched command gives no pids, and can start any number of JVMs.
@@ -112,5 +112,5 @@ impl Recording {
 
 /// Sending fails only if the pipeline's thread has panicked, which [`Recording::stop`] reports.
 fn send(rounds: &SyncSender<EndedRound>, round: Round) {
-    let _ = rounds.send(EndedRound { round: round.never_empty(), ends_interval: false });
+    let _ = rounds.send(EndedRound { round: round.never_empty(), ending: Ending::Round });
 }

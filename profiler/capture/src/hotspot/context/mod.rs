@@ -8,6 +8,7 @@ mod jdk;
 mod maps;
 mod output;
 mod recipe;
+mod service_name;
 mod source;
 mod sources;
 #[cfg(test)]
@@ -22,6 +23,7 @@ use jprof_model::request::has_pattern;
 use self::{
     jdk::{JDK_CLASSES, string_array_class},
     recipe::Writer,
+    service_name::ServiceName,
     source::Source,
     sources::SOURCES,
     view::{Collecting, JvmView},
@@ -46,6 +48,8 @@ const LAZY_REVIEW_PERIOD: u64 = 20;
 pub struct Wanted {
     /// Whether spans and routes are read.
     pub spans: bool,
+    /// Whether each span's `Parent` is read too, and the name of the tracer's service.
+    pub parents: bool,
     /// The keys of the logging context whose values are read.
     pub keys: Vec<String>,
 }
@@ -74,6 +78,7 @@ pub struct Contexts {
     /// What each wanted source found when the recipe was last written.
     statuses: Vec<SourceStatus>,
     recipe: Option<Box<Recipe>>,
+    service_name: ServiceName,
     has_seen_span: bool,
     has_seen_route: bool,
     has_reviewed: bool,
@@ -87,6 +92,7 @@ impl Contexts {
     pub fn new(wanted: Wanted, origin: Origin) -> Self {
         Self {
             keys: wanted.keys.iter().map(|key| (**key).into()).collect(),
+            service_name: ServiceName::new(wanted.parents),
             wanted,
             origin,
             ..Self::default()
@@ -99,6 +105,11 @@ impl Contexts {
 
     pub fn recipe(&self) -> Option<&Recipe> {
         self.recipe.as_deref()
+    }
+
+    /// Returns the `service.name` of the JVM's spans, once a sample has shown it.
+    pub fn service_name(&self) -> Option<&str> {
+        self.service_name.get()
     }
 
     pub fn statuses(&self) -> &[SourceStatus] {
@@ -177,7 +188,8 @@ impl Contexts {
             if have_classes_changed || self.was_interrupted { 0 } else { self.quiet_reviews + 1 };
         let is_retry_due = self.quiet_reviews < EAGER_REVIEWS
             || self.quiet_reviews.is_multiple_of(LAZY_REVIEW_PERIOD);
-        have_classes_changed || (self.is_pending() && is_retry_due)
+        let has_service_name = self.service_name.take_end_of_search();
+        have_classes_changed || has_service_name || (self.is_pending() && is_retry_due)
     }
 
     fn write_sources<'a>(
@@ -186,6 +198,8 @@ impl Contexts {
     ) -> Result<(Writer<'a>, Vec<SourceStatus>), Collecting> {
         let string_array = string_array_class(view);
         let mut writer = Writer::new(view, *string_array.as_ref().unwrap_or(&0));
+        writer.wants_parent = self.wanted.parents;
+        writer.wants_service_name = self.service_name.is_sought();
         let mut statuses = Vec::new();
         for (source, number) in self.wanted.sources().zip(0..) {
             writer.source = number;
@@ -244,6 +258,7 @@ impl Contexts {
     /// Decodes the output of the recipe, whether the kernel or userspace has followed it.
     pub fn decode(&mut self, output: &[u8], is_missed: bool) -> Context {
         let context = Context::decode(output, &self.keys, self.origin, is_missed);
+        self.service_name.look_in(output, &context);
         self.has_seen_span |= context.request.as_ref().is_some_and(|it| it.trace.is_known());
         self.has_seen_route |= context.request.as_ref().is_some_and(|it| has_pattern(&it.route));
         context

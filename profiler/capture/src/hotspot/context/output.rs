@@ -9,8 +9,8 @@ use jprof_common::context::{Item, items};
 use jprof_model::{
     Pid,
     request::{
-        ContextValues, Id, MAX_TEXT_CHARACTERS, Request, SpanId, TraceId, has_pattern, precision,
-        route_of,
+        ContextValues, Id, MAX_TEXT_CHARACTERS, Parent, Request, SpanId, TraceId, has_pattern,
+        precision, route_of,
     },
 };
 
@@ -53,8 +53,18 @@ pub mod slot {
     pub const DURATION: u8 = 13;
     /// The name of the current span, if that is one for an outgoing call.
     pub const CLIENT_SPAN: u8 = 14;
+    /// The id of the current span, as a string of hexadecimal digits or as a number.
+    pub const CURRENT_SPAN: u8 = 15;
+    /// A number whose lowest bit is set if the trace is sampled, as in W3C's trace flags.
+    pub const TRACE_FLAGS: u8 = 16;
+    /// One moment by the tracer's clock, in nanoseconds since 1970.
+    pub const CLOCK_TIME: u8 = 17;
+    /// The same moment by `System.nanoTime`.
+    pub const CLOCK_NANO_TIME: u8 = 18;
+    /// The `service.name` with which the span is exported.
+    pub const SERVICE_NAME: u8 = 19;
     /// The value of the first logging key. The other keys have the following slots, in order.
-    pub const FIRST_KEY: u8 = 15;
+    pub const FIRST_KEY: u8 = 20;
 }
 
 /// Makes one JVM's call numbers and times comparable with those of other JVMs.
@@ -137,6 +147,7 @@ impl Context {
                 let name = name.as_deref().or(Some(&*route).filter(|it| has_pattern(it)));
                 request.name = name.unwrap_or_default().into();
                 request.end = part.end();
+                request.parent = part.parent(origin);
                 context.client_span = part.text(slot::CLIENT_SPAN).map(Arc::from);
             }
             if precision(&route) > precision(&request.route) {
@@ -154,6 +165,11 @@ impl Context {
         context.request = Some(request).filter(|it| *it != Request::default());
         context
     }
+}
+
+/// Returns the name of the tracer's service, if the output of a recipe has it.
+pub(super) fn service_name(output: &[u8]) -> Option<String> {
+    items(output).find(|it| it.slot == slot::SERVICE_NAME).map(|it| text(&it))
 }
 
 fn logged_values(items: &[Item<'_>], keys: &[Arc<str>]) -> ContextValues {
@@ -225,6 +241,20 @@ impl Part<'_> {
             Some((trace, span)) if trace.is_known() && span.is_known() => Ids::Known(trace, span),
             Some(_) => Ids::Zeroes,
             None => Ids::Malformed,
+        }
+    }
+
+    fn parent(&self, origin: Origin) -> Parent {
+        let as_number = self.number(slot::CURRENT_SPAN).map(|it| Id(it.to_be_bytes()));
+        let span = as_number.or_else(|| SpanId::parse(&self.text(slot::CURRENT_SPAN)?));
+        let clock_origin = match origin.host_time(self.time(slot::CLOCK_NANO_TIME) as i64) {
+            0 => 0,
+            monotonic => self.time(slot::CLOCK_TIME).saturating_sub(monotonic),
+        };
+        Parent {
+            span: span.unwrap_or_default(),
+            is_unsampled: self.number(slot::TRACE_FLAGS).is_some_and(|flags| flags & 1 == 0),
+            clock_origin,
         }
     }
 

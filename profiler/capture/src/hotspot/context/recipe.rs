@@ -55,6 +55,9 @@ pub struct Writer<'a> {
     pub(super) source: u8,
     /// The class of the array in a string, or zero if that is not known.
     pub(super) string_array: u64,
+    /// Whether a source of spans should output what makes up a `Parent`, and its service's name.
+    pub wants_parent: bool,
+    pub wants_service_name: bool,
 }
 
 impl<'a> Writer<'a> {
@@ -66,6 +69,8 @@ impl<'a> Writer<'a> {
             is_memoizing: false,
             source: 0,
             string_array,
+            wants_parent: false,
+            wants_service_name: false,
         }
     }
 

@@ -19,7 +19,10 @@ mod vertx;
 use foldhash::HashMap;
 
 use self::server::Server;
-pub use self::server::{Description, Ports, Start};
+pub use self::{
+    server::{Description, Ports, Start},
+    spans::PolledSpan,
+};
 use super::{
     Jvm, Objects,
     heap::{ClassNames, Heap},

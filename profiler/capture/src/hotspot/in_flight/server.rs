@@ -1,6 +1,6 @@
 //! The interface between jprof and a server that can list its requests in flight.
 
-use jprof_model::request::{SpanId, TraceId};
+use super::PolledSpan;
 
 use crate::hotspot::heap::Heap;
 
@@ -95,7 +95,7 @@ pub struct Description {
     /// too.
     pub identity: Option<Vec<u8>>,
     /// The ids of the server's span.
-    pub span: Option<(TraceId, SpanId)>,
+    pub span: Option<PolledSpan>,
     /// The name of the thread that serves the request.
     pub thread_name: Option<String>,
 }

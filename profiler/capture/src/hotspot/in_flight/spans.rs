@@ -18,9 +18,17 @@ const BRAVE_IDS: &str = "brave/propagation/TraceContext";
 /// The fields that lead from Micrometer's wrappers to the tracer's span, and from there to its ids.
 const TOWARDS_IDS: [&str; 4] = ["delegate", "span", "context", "spanContext"];
 const MAX_WRAPPERS: usize = 6;
+const BRAVE_SAMPLED: u32 = 1 << 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PolledSpan {
+    pub trace: TraceId,
+    pub span: SpanId,
+    pub is_unsampled: bool,
+}
 
 /// Returns the span that OpenTelemetry's Java agent keeps in this attribute of a channel, if any.
-pub fn of_agent(heap: &Heap<'_>, attribute: u64) -> Option<(TraceId, SpanId)> {
+pub fn of_agent(heap: &Heap<'_>, attribute: u64) -> Option<PolledSpan> {
     heap.class_name(attribute).filter(|it| it.ends_with(AGENT_CONTEXTS))?;
     let queued = heap.elements(heap.follow(attribute, &["serverContexts", "elements"])?)?;
     // A client that pipelines its requests has several, and any could be the one in flight.
@@ -29,7 +37,7 @@ pub fn of_agent(heap: &Heap<'_>, attribute: u64) -> Option<(TraceId, SpanId)> {
 }
 
 /// Returns the span of the object that Vert.x's or Quarkus's tracer has given to a request.
-pub fn of_vertx(heap: &Heap<'_>, operation: u64) -> Option<(TraceId, SpanId)> {
+pub fn of_vertx(heap: &Heap<'_>, operation: u64) -> Option<PolledSpan> {
     match heap.get(operation, "span") {
         Some(span) => ids(heap, span),
         None => of_context(heap, heap.get(operation, "spanContext")?),
@@ -37,7 +45,7 @@ pub fn of_vertx(heap: &Heap<'_>, operation: u64) -> Option<(TraceId, SpanId)> {
 }
 
 /// Returns the span in one of OpenTelemetry's contexts.
-fn of_context(heap: &Heap<'_>, context: u64) -> Option<(TraceId, SpanId)> {
+fn of_context(heap: &Heap<'_>, context: u64) -> Option<PolledSpan> {
     let entries = heap.get(context, "entries")?;
     let is_span_key = |index: &u32| {
         let name = heap.element(entries, *index).and_then(|key| heap.text_of(key, "name"));
@@ -48,7 +56,7 @@ fn of_context(heap: &Heap<'_>, context: u64) -> Option<(TraceId, SpanId)> {
 }
 
 /// Returns the span of Micrometer's observation, which is among the attributes of an exchange.
-pub fn of_micrometer(heap: &Heap<'_>, attributes: u64) -> Option<(TraceId, SpanId)> {
+pub fn of_micrometer(heap: &Heap<'_>, attributes: u64) -> Option<PolledSpan> {
     let map = heap.get(heap.look_up(attributes, OBSERVATION)?, "map")?;
     let values = heap.nodes(map).take(MAX_CONTEXT_ENTRIES as usize);
     let tracing =
@@ -57,7 +65,7 @@ pub fn of_micrometer(heap: &Heap<'_>, attributes: u64) -> Option<(TraceId, SpanI
 }
 
 /// Returns the ids of a span of OpenTelemetry or Brave, whether it is sampled or not.
-fn ids(heap: &Heap<'_>, span: u64) -> Option<(TraceId, SpanId)> {
+fn ids(heap: &Heap<'_>, span: u64) -> Option<PolledSpan> {
     let wrapped = successors(Some(span), |it| heap.any_of(*it, &TOWARDS_IDS));
     let ids = wrapped.take(MAX_WRAPPERS).find(|it| heap.has_field(*it, "traceId"))?;
     let (trace, span) = if heap.is(ids, BRAVE_IDS) {
@@ -70,5 +78,9 @@ fn ids(heap: &Heap<'_>, span: u64) -> Option<(TraceId, SpanId)> {
     };
     // The caller's span is left out, as in the recipe.
     let span = if heap.value::<u8>(ids, "remote") == Some(1) { SpanId::default() } else { span };
-    trace.is_known().then_some((trace, span))
+    let is_sampled = match heap.get(ids, "traceFlags") {
+        Some(flags) => heap.value::<u8>(flags, "byteRep").map(|it| it & 1 != 0),
+        None => heap.value::<u32>(ids, "flags").map(|it| it & BRAVE_SAMPLED != 0),
+    };
+    trace.is_known().then_some(PolledSpan { trace, span, is_unsampled: is_sampled == Some(false) })
 }

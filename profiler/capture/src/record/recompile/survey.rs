@@ -86,6 +86,8 @@ impl Surveyor {
             frequency: FREQUENCY,
             interval: None,
             is_stored: false,
+            is_explained: false,
+            ends_early_after: None,
             context: Wanted::default(),
             jvms: Some(1),
         })?;

@@ -196,18 +196,18 @@ impl<S: RecordSource, M: KernelMaps> Intake<S, M> {
         }
         let next = self.jvms.values().map(|it| it.next_unmounted_poll(now, &self.shared)).min();
         let next_poll = next.map_or(Duration::MAX, time_until).min(self.look_for_reentries());
-        next_poll.min(self.look_for_requests(false)).min(self.scans.time_until_urgent())
+        next_poll.min(self.look_for_requests(|_| false)).min(self.scans.time_until_urgent())
     }
 
     /// Polls servers for their requests in flight, as far as the budget allows: those that are due,
-    /// or all if the round `is_ending`. Returns the time until the next such poll is due.
-    fn look_for_requests(&mut self, is_ending: bool) -> Duration {
+    /// and those whose batch `is_ending`. Returns the time until the next such poll is due.
+    fn look_for_requests(&mut self, is_ending: impl Fn(&RecordedJvm) -> bool) -> Duration {
         if !self.shared.round.events().contains(&Event::WALL) {
             return Duration::MAX;
         }
         let now = monotonic_nanos();
         let polled = self.jvms.values_mut().filter_map(|jvm| Some((jvm.next_request_poll()?, jvm)));
-        let mut due = Vec::from_iter(polled.filter(|(time, _)| is_ending || *time <= now));
+        let mut due = Vec::from_iter(polled.filter(|(time, jvm)| *time <= now || is_ending(jvm)));
         // The JVM that has waited longest comes first, so that none can take all of the budget.
         due.sort_unstable_by_key(|(time, _)| *time);
         for (_, jvm) in due {
@@ -261,7 +261,7 @@ impl<S: RecordSource, M: KernelMaps> Intake<S, M> {
     fn flush(&mut self) {
         let Some(time) = self.scan_threads(u64::MAX) else { return self.drain_up_to_now() };
         self.jvms.values_mut().for_each(|jvm| jvm.flush_waits(time, &mut self.shared));
-        self.look_for_requests(true);
+        self.look_for_requests(|_| true);
     }
 
     /// Ends the round, and begins the next. Its batches do not list the `unavailable` events.
@@ -273,6 +273,27 @@ impl<S: RecordSource, M: KernelMaps> Intake<S, M> {
             jvm.update_recipe(&mut self.maps);
         }
         self.close_round(end, unavailable)
+    }
+
+    /// Once a service's batch is due to end early, ends those of all services with slow requests. One
+    /// of them may have called another, and its explanation then needs both.
+    pub fn end_early_batches(&mut self, unavailable: &BTreeSet<Event>) -> Option<Round> {
+        let end = monotonic_nanos();
+        self.jvms.values().find(|jvm| jvm.early_end.is_due(end))?;
+        let scanned = self.scan_threads(u64::MAX);
+        let pending = self.jvms.values().filter(|jvm| jvm.early_end.is_pending());
+        let services = HashSet::from_iter(pending.map(|jvm| jvm.labels.clone()));
+        self.look_for_requests(|jvm| services.contains(&jvm.labels));
+        let mut jvms =
+            Vec::from_iter(self.jvms.values_mut().filter(|it| services.contains(&it.labels)));
+        for jvm in &mut jvms {
+            scanned.into_iter().for_each(|time| jvm.flush_waits(time, &mut self.shared));
+            jvm.describe(self.interval, &self.source, &mut self.shared);
+        }
+        let round =
+            self.shared.round.close_early(&services, end, unavailable, self.shared.ticks.period());
+        jvms.into_iter().for_each(|jvm| jvm.begin_round(end, &mut self.shared));
+        Some(round)
     }
 
     /// Stops all sampling, and ends the last round.

@@ -6,6 +6,7 @@
 //! read the JVM through a `JvmReader`, and write to the open round through an `Output`.
 
 mod clock;
+mod early_end;
 mod endpoints;
 mod in_flight;
 mod intake;
@@ -239,6 +240,11 @@ impl Recorder {
 
     pub fn end_round(&mut self) -> Round {
         self.intake.end_round(&self.unavailable)
+    }
+
+    /// Takes the batches of the services with slow requests out of the round, if they are due.
+    pub fn end_early_batches(&mut self) -> Option<Round> {
+        self.intake.end_early_batches(&self.unavailable)
     }
 
     /// Stops all sampling, and ends the last round.

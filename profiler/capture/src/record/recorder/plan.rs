@@ -22,6 +22,10 @@ pub struct Plan {
     pub interval: Option<u32>,
     /// Whether each sample is stored as it comes, rather than only totals at the end.
     pub is_stored: bool,
+    /// Whether rounds are short although they are not stored, since their requests are explained.
+    pub is_explained: bool,
+    /// A service's batch ends early if it has a request that is slower than this many nanoseconds.
+    pub ends_early_after: Option<u64>,
     /// The parts of each thread's context that samples are labelled with.
     pub context: Wanted,
     /// How many JVMs will be added, if that is known. The kernel's maps are sized by it.

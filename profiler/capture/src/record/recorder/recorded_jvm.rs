@@ -8,12 +8,14 @@ use jprof_common::{
         EVENT_ALLOCATION, EVENT_RELEASE, EVENT_REPLY, EVENT_RESPONSE, EVENT_SWITCH, EVENT_TIMER,
         Outcome,
     },
+    wait::WaitTimes,
 };
 use jprof_model::{Pid, samples::Labels};
 
 use super::{
     Plan,
     clock::monotonic_nanos,
+    early_end::EarlyEnd,
     in_flight::{InFlightPolls, delay_note, in_flight_budget},
     jvm_events::JvmEvents,
     memory::{Census, TlabSizes, add_heap_sample},
@@ -36,6 +38,7 @@ use crate::{
 pub struct Shared {
     pub round: OpenRound,
     effort: Effort,
+    ends_early_after: Option<u64>,
     pub unwinder: Unwinder,
     pub ticks: Ticks,
     /// How many samples the kernel has sent.
@@ -53,8 +56,12 @@ impl Shared {
     pub fn new(plan: &Plan) -> Self {
         Self {
             effort: plan.effort,
+            ends_early_after: plan.ends_early_after,
             unwinder: Unwinder::default(),
-            round: OpenRound::new(plan.events.iter().copied().collect(), plan.is_stored),
+            round: OpenRound::new(
+                plan.events.iter().copied().collect(),
+                plan.is_stored || plan.is_explained,
+            ),
             ticks: Ticks::new(plan.frequency),
             samples: 0,
             polls_soon: true,
@@ -72,6 +79,7 @@ pub struct RecordedJvm {
     /// The labels choose the batch that the JVM's samples go into.
     pub labels: Arc<Labels>,
     pub events: JvmEvents,
+    pub early_end: EarlyEnd,
     recipe: RecipeUpdater,
     probe_pages: ProbePages,
     tlab_sizes: TlabSizes,
@@ -89,6 +97,7 @@ impl RecordedJvm {
             reader,
             labels,
             events: JvmEvents::default(),
+            early_end: EarlyEnd::new(shared.ends_early_after),
             recipe: RecipeUpdater::default(),
             probe_pages: ProbePages::default(),
             tlab_sizes: TlabSizes::default(),
@@ -119,6 +128,8 @@ impl RecordedJvm {
         let output = &mut shared.round.output(&self.labels);
         match record {
             Record::Sample(sample) if sample.header.event == EVENT_RESPONSE => {
+                let WaitTimes { since, end, .. } = sample.header.wait;
+                self.early_end.note_duration(end.saturating_sub(since), end);
                 responses::take(&sample, &mut self.in_flight.tracker, reader, output.batch());
             }
             Record::Sample(sample) if sample.header.event == EVENT_REPLY => {
@@ -129,7 +140,9 @@ impl RecordedJvm {
                 self.take_sample(&sample, shared, maps);
                 self.reader.code.shared_reads = None;
             }
-            Record::UnwalkedWait(wait) => self.waits.take_unwalked(wait, reader, output),
+            Record::UnwalkedWait(wait) => {
+                self.waits.take_unwalked(wait, reader, output, &mut self.early_end)
+            }
             Record::Pause(pause) => self.stalls.take_pause(pause, reader, output),
             Record::Throttle(throttle) => self.stalls.take_throttle(throttle, reader.pid(), output),
             Record::MemoryStatus(status) => {
@@ -148,12 +161,20 @@ impl RecordedJvm {
         let header = sample.header;
         self.active_at = self.active_at.max(header.time);
         let stack = self.checked_stack(sample, shared, maps);
+        let is_wait = header.event == EVENT_SWITCH;
+        let waited = u64::from(is_wait) * header.wait.end.saturating_sub(header.wait.since);
+        self.early_end.note_sample(
+            &stack.context,
+            waited,
+            header.time,
+            shared.round.clock_origin(),
+        );
         let reader = &mut self.reader;
         if reader.is_replaced() {
             return;
         }
         let output = &mut shared.round.output(&self.labels);
-        if header.event == EVENT_SWITCH {
+        if is_wait {
             let place = self.waits.take_walked(sample, stack, &mut shared.rivals, reader, output);
             return place
                 .into_iter()
@@ -321,6 +342,7 @@ impl RecordedJvm {
     /// Carries over what lasts into the round that begins at `start`.
     pub fn begin_round(&mut self, start: u64, shared: &mut Shared) {
         self.unmounted.begin_round();
+        self.early_end.begin_batch(start);
         self.stalls.carry_throttle_over(start, &mut shared.round.output(&self.labels));
     }
 
@@ -330,6 +352,9 @@ impl RecordedJvm {
         let pid = self.reader.pid();
         let batch = shared.round.output(&self.labels).into_batch();
         batch.programs.extend(self.reader.program.clone().map(|name| (pid, name)));
+        batch
+            .traced_services
+            .extend(self.reader.contexts.service_name().map(|it| (pid, it.into())));
         batch.notes.extend(self.reader.context_notes().chain(self.events.notes().iter().cloned()));
         batch.notes.extend(interval.and_then(|interval| self.tlab_sizes.note(pid, interval)));
         self.in_flight.describe(pid, &self.waits.threads, batch);

@@ -31,7 +31,9 @@ fn a_lock_wait_has_its_method_class_count_and_holder() {
         is_self: false,
         doing: Some(Doing { kind: CauseKind::Cpu, resource: None }),
     };
+    let range = START + 300 * MILLI..START + 800 * MILLI;
     let expected = Cause {
+        placement: crate::explain::Placement { range, ..Default::default() },
         places: vec![Place { method: "shop.Shop.pay".into(), ..Place::default() }],
         resource: Some(Resource::Lock { class: "shop.Till".into() }),
         count: Some(1),

@@ -1,6 +1,7 @@
 mod calls;
 mod causes;
 mod culprits;
+mod live;
 mod responses;
 mod scene;
 mod stream;

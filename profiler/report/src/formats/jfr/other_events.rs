@@ -1,5 +1,5 @@
 //! Writes and reads the events that are not samples: pauses, throttling, losses, notes, and the
-//! names of programs, services and the application.
+//! names of programs, services, pods and the application.
 
 use jprof_model::{
     Pid,
@@ -13,11 +13,11 @@ use super::{
     chunk::Object,
     encoding::{Encoder, Header},
     read_stacks::StackReader,
-    schema::{APPLICATION, LOSS, NOTE, PAUSE, PROGRAM, SERVICE, THROTTLE, Type},
+    schema::{APPLICATION, LOSS, NOTE, PAUSE, POD, PROGRAM, SERVICE, THROTTLE, Type},
 };
 use crate::formats::ReadError;
 
-pub const TYPES: [&str; 7] = [PAUSE, THROTTLE, LOSS, NOTE, PROGRAM, SERVICE, APPLICATION];
+pub const TYPES: [&str; 8] = [PAUSE, THROTTLE, LOSS, NOTE, PROGRAM, SERVICE, POD, APPLICATION];
 
 /// Writes the events, and returns the types that it has used. `ticks` converts a time to ticks.
 pub fn write(batch: &Batch, ticks: impl Fn(u64) -> u64, into: &mut Encoder) -> Vec<Type> {
@@ -55,6 +55,9 @@ pub fn write(batch: &Batch, ticks: impl Fn(u64) -> u64, into: &mut Encoder) -> V
     }
     for (process, name) in batch.services.iter() {
         event(Type::Service, &[ticks(batch.range.start), process.0.into()], &[name]);
+    }
+    for (process, name) in &batch.pods {
+        event(Type::Pod, &[ticks(batch.range.start), process.0.into()], &[name]);
     }
     let basis = batch.application.basis().name();
     for package in batch.application.stored_packages() {
@@ -104,6 +107,7 @@ pub fn read<'a>(
         SERVICE => {
             return text("name").map(|it| into.services.insert(Pid(number("pid") as u32), &it));
         }
+        POD => return text("name").map(|it| _ = into.pods.insert(Pid(number("pid") as u32), it)),
         APPLICATION => {
             let basis = Basis::named(&text("basis")?).unwrap_or_default();
             return text("prefix")

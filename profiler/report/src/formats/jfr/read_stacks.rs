@@ -216,6 +216,7 @@ impl<'a> StackReader<'a> {
             start: stored.number(columns.start).unwrap_or(0),
             end: stored.number(columns.end).unwrap_or(0),
             context: context.into_iter().collect(),
+            ..Request::default()
         };
         Ok(*self.requests.entry(reference).or_insert(self.table.request(request)?))
     }

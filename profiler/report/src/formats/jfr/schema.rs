@@ -60,6 +60,7 @@ pub enum Type {
     Loss,
     Service,
     Application,
+    Pod,
     Response,
     Reply,
     SocketRead,
@@ -80,6 +81,7 @@ pub const NOTE: &str = "jprof.Note";
 pub const PROGRAM: &str = "jprof.Program";
 pub const LOSS: &str = "jprof.Loss";
 pub const SERVICE: &str = "jprof.Service";
+pub const POD: &str = "jprof.Pod";
 pub const APPLICATION: &str = "jprof.Application";
 pub const RESPONSE: &str = "jprof.Response";
 pub const REPLY: &str = "jprof.Reply";
@@ -236,7 +238,7 @@ const ANNOTATIONS: [(Type, &str, Fields<'static>, bool); 6] = [
 ];
 
 /// The event types that a chunk declares only if it uses them.
-const OPTIONAL_EVENTS: [(Type, &str, &str, Fields<'static>); 21] = [
+const OPTIONAL_EVENTS: [(Type, &str, &str, Fields<'static>); 22] = [
     (
         Type::SocketRead,
         "jdk.SocketRead",
@@ -412,6 +414,7 @@ const OPTIONAL_EVENTS: [(Type, &str, &str, Fields<'static>); 21] = [
         "jprof application",
         &[START, ("prefix", TEXT), ("basis", TEXT)],
     ),
+    (Type::Pod, POD, "jprof pod", &[START, ("pid", LONG), ("name", TEXT)]),
 ];
 
 struct Node {

@@ -4,7 +4,7 @@ mod columns;
 mod read;
 #[cfg(test)]
 mod tests;
-pub(super) mod write;
+pub(crate) mod write;
 
 use std::borrow::Cow;
 

@@ -1,11 +1,10 @@
 //! Requests as JSON, for `--json`. What is unknown is `null`.
 
 use jiff::Timestamp;
-use jprof_model::text::short_name;
 use serde::Serialize;
 
 use crate::{
-    explain::{Cause, CauseKind, Culprit, Explanation, Incident, Resource},
+    explain::{Cause, Culprit, Explanation, Incident},
     summary::cause_words,
 };
 
@@ -146,38 +145,14 @@ fn request(request: &Explanation) -> RequestJson<'_> {
     }
 }
 
-fn kind_name(kind: CauseKind) -> &'static str {
-    match kind {
-        CauseKind::Cpu => "cpu",
-        CauseKind::CpuWait => "cpu-wait",
-        CauseKind::Throttled => "throttled",
-        CauseKind::Pause => "pause",
-        CauseKind::Lock => "lock",
-        CauseKind::Pool => "pool",
-        CauseKind::Network => "network",
-        CauseKind::File => "file",
-        CauseKind::Queue => "queue",
-        CauseKind::Sleep => "sleep",
-        CauseKind::OtherIo | CauseKind::Unknown => "unknown",
-    }
-}
-
-fn resource_name(resource: Option<&Resource>) -> Option<String> {
-    resource.filter(|it| **it != Resource::Time).map(cause_words::name)
-}
-
 fn cause(cause: &Cause) -> CauseJson<'_> {
-    let place = cause.places.iter().find(|it| cause_words::is_method(&it.method));
-    let resource = match (resource_name(cause.resource.as_ref()), &cause.client_span) {
-        (Some(peer), Some(span)) => Some(format!("{peer} ({})", short_name(span))),
-        (peer, span) => peer.or_else(|| span.as_deref().map(short_name)),
-    };
+    let place = cause_words::main_place(cause);
     CauseJson {
-        kind: kind_name(cause.kind),
+        kind: cause.kind.name(),
         ms: millis(cause.nanos),
         method: place.map(|it| &*it.method),
         caller: place.and_then(|it| it.caller.as_deref()),
-        resource,
+        resource: cause_words::resource_of(cause),
         count: cause.count,
         culprits: cause.culprits.iter().map(culprit).collect(),
         text: cause_words::sentences(cause),
@@ -196,8 +171,8 @@ fn culprit(Culprit { actor, nanos, requests, doing, .. }: &Culprit) -> CulpritJs
         ms: millis(*nanos),
         requests: requests.iter().map(|it| it.id().to_string()).collect(),
         doing: doing.as_ref().map(|it| DoingJson {
-            kind: kind_name(it.kind),
-            resource: resource_name(it.resource.as_ref()),
+            kind: it.kind.name(),
+            resource: cause_words::resource_name(it.resource.as_ref()),
         }),
     }
 }

@@ -109,8 +109,10 @@ fn check_contexts(report: &mut Report, jvm: &Jvm) {
             .warn("spans", "no context can be read, since jprof cannot read this JVM's heap");
     }
     // A logging context is looked for only if some key is wanted, and any key will do.
-    let mut contexts =
-        Contexts::new(Wanted { spans: true, keys: vec!["key".into()] }, Origin::default());
+    let mut contexts = Contexts::new(
+        Wanted { spans: true, parents: false, keys: vec!["key".into()] },
+        Origin::default(),
+    );
     contexts.review(jvm);
     let polled = polled_servers(jvm, &contexts);
     let subjects = [

@@ -20,6 +20,7 @@ const CONTEXT: &str = "brave/propagation/TraceContext";
 const DEFAULT_STORE: &str = "brave/propagation/ThreadLocalCurrentTraceContext";
 /// This store checks that scopes are closed, and leaves the rest to a default store.
 const STRICT_STORE: &str = "brave/propagation/StrictCurrentTraceContext";
+const FLAG_SAMPLED: u32 = 1 << 1;
 
 pub struct Brave;
 
@@ -94,6 +95,9 @@ fn put_ids(writer: &mut Writer<'_>, local: ThreadLocal, context: u64, end: Label
     writer.check_class(Store, context, unknown);
     writer.put_long(Store, (context, "traceIdHigh"), slot::TRACE_ID_HIGH)?;
     writer.put_long(Store, (context, "traceId"), slot::TRACE_ID_LOW)?;
+    if writer.wants_parent {
+        writer.all_or_nothing(|writer, end| put_parent(writer, context, end));
+    }
     // A context that the application has built itself, and not got from a tracer, has no root.
     writer.check_value(Store, (context, "localRootId"), 8, 0, has_root)?;
     writer.put_long(Store, (context, "spanId"), slot::SPAN_ID_NUMBER)?;
@@ -104,4 +108,11 @@ fn put_ids(writer: &mut Writer<'_>, local: ThreadLocal, context: u64, end: Label
     writer.place(unknown);
     writer.miss(end);
     Some(())
+}
+
+fn put_parent(writer: &mut Writer<'_>, context: u64, end: Label) -> Option<()> {
+    writer.put_long(Store, (context, "spanId"), slot::CURRENT_SPAN)?;
+    // Brave does not use the lowest bit of its flags, so there they say that the trace is not sampled.
+    writer.check_flags_clear(Store, (context, "flags"), FLAG_SAMPLED, end)?;
+    writer.put_number(Store, (context, "flags"), 1, slot::TRACE_FLAGS)
 }

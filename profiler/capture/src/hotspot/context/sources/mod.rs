@@ -6,6 +6,7 @@ mod jetty;
 mod logging;
 mod micrometer;
 mod opentelemetry;
+mod opentelemetry_parent;
 mod servlet;
 mod spring;
 mod tomcat;

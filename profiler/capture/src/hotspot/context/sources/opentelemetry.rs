@@ -8,6 +8,7 @@ use jprof_model::text::short_name;
 
 use super::{
     micrometer::{self, Observations},
+    opentelemetry_parent::{self, ParentClasses},
     vertx::{self, Vertx},
 };
 use crate::hotspot::context::{
@@ -81,7 +82,8 @@ impl Source for OpenTelemetry {
             ROUTES[0],
             ROUTES[1],
         ];
-        (name.starts_with(PACKAGE) && endings.iter().any(|it| name.ends_with(it)))
+        let mut endings = endings.iter().chain(&opentelemetry_parent::CLASSES);
+        (name.starts_with(PACKAGE) && endings.any(|it| name.ends_with(it)))
             || micrometer::needs_class(name)
             || vertx::needs_class(name)
     }
@@ -127,6 +129,7 @@ impl Source for OpenTelemetry {
         // Under the agent, Micrometer has only proxies of the spans, and the agent marks the root.
         let has_micrometer = package == PACKAGE && micrometer::is_used(jvm);
         let classes = Classes {
+            package,
             local,
             vertx,
             observations: if has_micrometer { Observations::find(jvm)? } else { None },
@@ -169,6 +172,7 @@ impl Source for OpenTelemetry {
 
 /// The stores and classes of one copy of OpenTelemetry. Most are loaded only with its first span.
 struct Classes {
+    package: &'static str,
     /// The thread-local of the default store.
     local: Option<ThreadLocal>,
     vertx: Option<Vertx>,
@@ -195,6 +199,11 @@ impl Classes {
         writer.load_string([Ids, TraceId], (self.ids?, "traceId"), unknown)?;
 
         writer.all_or_nothing(|writer, end| self.put_client_span(writer, end));
+        let parent =
+            ParentClasses { package: self.package, ids: self.ids?, recorded: &self.recorded };
+        if writer.wants_parent {
+            parent.put_parent(writer);
+        }
 
         // The root's key is added later than the span's, so the search goes on from here.
         writer.advance(Array, 2, from_here);
@@ -211,6 +220,9 @@ impl Classes {
         });
 
         writer.place(describe);
+        if writer.wants_service_name {
+            parent.put_service_name(writer);
+        }
         writer.put_text(TraceId, slot::TRACE_ID, unknown)?;
         // A JVM that makes no spans passes its caller's on, and many calls can share that one.
         writer.check_value(Ids, (self.ids?, "remote"), 1, 0, end)?;

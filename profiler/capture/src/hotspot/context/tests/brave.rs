@@ -172,3 +172,17 @@ fn a_release_of_brave_that_lacks_a_needed_field_gets_no_recipe() {
         assert!(!sampler.has_recipe(), "{class}.{field}");
     }
 }
+
+#[test]
+fn the_parent_is_braves_current_span_and_knows_whether_its_trace_is_sampled() {
+    let jvm = FakeJvm::new(Mode::USUAL);
+    let brave = Brave::load(&jvm);
+    let mut sampler = Sampler::with_parents(&jvm);
+    for (flags, is_unsampled) in [(0b110, false), (0b100, true)] {
+        let context = brave.context(OTHER_SPAN, SPAN);
+        jvm.set(context, "flags", flags);
+        let Request { span, parent, .. } = sampler.sample(brave.thread(context)).request.unwrap();
+        assert_eq!([span, parent.span].map(|it| it.text()), [SPAN, OTHER_SPAN]);
+        assert_eq!(parent.is_unsampled, is_unsampled);
+    }
+}

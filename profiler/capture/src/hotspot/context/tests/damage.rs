@@ -128,7 +128,10 @@ fn a_collector_whose_moves_cannot_be_followed_gets_no_recipe() {
     busy_thread(&jvm);
     let mut attached = jvm.attach();
     attached.remaps_lazily = true;
-    let sampler = Sampler::wanting(attached, Wanted { spans: true, keys: vec!["user".into()] });
+    let sampler = Sampler::wanting(
+        attached,
+        Wanted { spans: true, parents: false, keys: vec!["user".into()] },
+    );
     assert_unreadable(sampler.contexts.spans(), "early ZGC");
     assert_unreadable(sampler.contexts.logging(), "early ZGC");
     assert!(!sampler.has_recipe());

@@ -43,7 +43,12 @@ impl Sampler {
     /// Attaches to a JVM, and writes the recipe for its spans and these logging keys.
     fn new(jvm: &FakeJvm, keys: &[&str]) -> Self {
         let keys = keys.iter().map(|key| key.to_string()).collect();
-        Self::wanting(jvm.attach(), Wanted { spans: true, keys })
+        Self::wanting(jvm.attach(), Wanted { spans: true, parents: false, keys })
+    }
+
+    /// Also reads what the agent needs to send spans of its own.
+    fn with_parents(jvm: &FakeJvm) -> Self {
+        Self::wanting(jvm.attach(), Wanted { spans: true, parents: true, keys: Vec::new() })
     }
 
     fn wanting(jvm: Jvm, wanted: Wanted) -> Self {

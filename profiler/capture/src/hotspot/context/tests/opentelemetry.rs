@@ -1,6 +1,6 @@
 //! Spans of OpenTelemetry's SDK and Java agent.
 
-use jprof_model::request::{Request, SpanId, TraceId};
+use jprof_model::request::{Parent, Request, SpanId, TraceId};
 
 use super::{MISSED, NO_CONTEXT, Sampler, assert_unreadable, labelled, readable};
 use crate::hotspot::{
@@ -75,7 +75,15 @@ impl<'a> Otel<'a> {
         jvm.class(&self.name(PROPAGATED_SPAN), &["spanContext"]);
         jvm.class(
             SDK_SPAN,
-            &["long startEpochNanos", "long endEpochNanos", "context", "name", "kind"],
+            &[
+                "long startEpochNanos",
+                "long endEpochNanos",
+                "context",
+                "name",
+                "kind",
+                "clock",
+                "resource",
+            ],
         );
         jvm.class(self.route_class(), &["method", "route", "span"]);
     }
@@ -353,8 +361,10 @@ fn the_recipe_is_written_once_the_library_has_been_used() {
 fn spans_are_not_read_unless_they_are_wanted() {
     let jvm = FakeJvm::new(Mode::USUAL);
     Otel::load(&jvm);
-    let sampler =
-        Sampler::wanting(jvm.attach(), Wanted { spans: false, keys: vec!["user".into()] });
+    let sampler = Sampler::wanting(
+        jvm.attach(),
+        Wanted { spans: false, parents: false, keys: vec!["user".into()] },
+    );
     assert_eq!(*sampler.contexts.spans(), Finding::Absent);
     assert!(!sampler.has_recipe());
 }
@@ -448,4 +458,56 @@ fn only_the_span_of_an_outgoing_call_gives_its_name_beside_the_roots() {
         context.client_span
     });
     assert_eq!(names, [None, Some("SELECT shop".into())]);
+}
+
+#[test]
+fn the_parent_has_the_current_span_its_flags_and_its_clock() {
+    const CLOCK: &str = "io/opentelemetry/sdk/trace/AnchoredClock";
+    let jvm = FakeJvm::new(Mode::USUAL);
+    let otel = Otel::load_in(&jvm, AGENT);
+    let flags_class = otel.name("api/trace/ImmutableTraceFlags");
+    jvm.class(&flags_class, &["byte byteRep"]);
+    jvm.class(CLOCK, &["long epochNanos", "long nanoTime"]);
+    let mut sampler = Sampler::with_parents(&jvm);
+    for (flags, is_unsampled) in [(1, false), (3, false), (2, true)] {
+        let (root, current) = (otel.span(SPAN, "GET /"), otel.span(OTHER_SPAN, "SELECT"));
+        let flags = jvm.object(&flags_class, &[("byteRep", flags)]);
+        jvm.set(jvm.get(current, "context"), "traceFlags", flags);
+        jvm.set(current, "clock", jvm.object(CLOCK, &[("epochNanos", START), ("nanoTime", 900)]));
+        let thread = otel.thread(&[(SPAN_KEY, current), (ROOT_KEY, root)]);
+        let span = SpanId::parse(OTHER_SPAN).unwrap();
+        let parent = Parent { span, is_unsampled, clock_origin: START - 900 };
+        assert_eq!(sampler.sample(thread), labelled(Request { parent, ..request(SPAN, "GET /") }));
+    }
+}
+
+#[test]
+fn the_recipe_looks_for_the_name_of_the_service_only_until_it_has_found_it() {
+    const RESOURCE: &str = "io/opentelemetry/sdk/resources/AutoValue_Resource";
+    const CLOCK: &str = "io/opentelemetry/sdk/trace/AnchoredClock";
+    let jvm = FakeJvm::new(Mode::USUAL);
+    let otel = Otel::load(&jvm);
+    let [attributes, key] =
+        ["api/common/ArrayBackedAttributes", "api/internal/InternalAttributeKeyImpl"]
+            .map(|it| otel.name(it));
+    let pairs = otel.name("api/internal/ImmutableKeyValuePairs");
+    jvm.class(&pairs, &["data"]);
+    jvm.subclass(&pairs, &attributes, &[]);
+    jvm.class(&key, &["key"]);
+    jvm.class("io/opentelemetry/sdk/resources/Resource", &[]);
+    jvm.subclass("io/opentelemetry/sdk/resources/Resource", RESOURCE, &["attributes"]);
+    jvm.class(CLOCK, &["long epochNanos", "long nanoTime"]);
+    let pair = |(name, value)| [jvm.object(&key, &[("key", jvm.string(name))]), jvm.string(value)];
+    let data = jvm.array([("host.name", "a"), ("service.name", "shop")].map(pair).as_flattened());
+    let span = otel.span(SPAN, "GET /");
+    jvm.set(span, "clock", jvm.object(CLOCK, &[("epochNanos", START), ("nanoTime", 900)]));
+    let attributes = jvm.object(&attributes, &[("data", data)]);
+    jvm.set(span, "resource", jvm.object(RESOURCE, &[("attributes", attributes)]));
+
+    let (mut sampler, thread) = (Sampler::with_parents(&jvm), otel.thread(&[(SPAN_KEY, span)]));
+    assert!(!sampler.review() && sampler.contexts.service_name().is_none());
+    let context = sampler.sample(thread);
+    assert_eq!(sampler.contexts.service_name(), Some("shop"));
+    assert!(sampler.review() && !sampler.review());
+    assert_eq!((sampler.sample(thread), sampler.contexts.service_name()), (context, Some("shop")));
 }

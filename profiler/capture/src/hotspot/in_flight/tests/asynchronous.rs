@@ -5,7 +5,7 @@ use jprof_model::request::Id;
 use super::{Polled, ports};
 use crate::hotspot::{
     fake::{Mode, NULL},
-    in_flight::{Description, Sighting, Start},
+    in_flight::{Description, PolledSpan, Sighting, Start},
 };
 
 const SPRING_PATTERN: &str = "org.springframework.web.servlet.HandlerMapping.bestMatchingPattern";
@@ -161,7 +161,7 @@ fn vertx_gives_the_span_and_the_pattern_of_quarkus_and_a_new_key_after_a_collect
     let expected = Description {
         method: Some("PUT".into()),
         pattern: Some("/{id}".into()),
-        span: Some((Id([0x11; 16]), Id([0x22; 8]))),
+        span: Some(PolledSpan { trace: Id([0x11; 16]), span: Id([0x22; 8]), is_unsampled: false }),
         ..Description::default()
     };
     assert_eq!((first.key.ports, first.description), (ports(1), Some(expected)));

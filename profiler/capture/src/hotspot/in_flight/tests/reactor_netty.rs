@@ -1,9 +1,9 @@
-use jprof_model::request::{Id, SpanId, TraceId};
+use jprof_model::request::Id;
 
 use super::{Polled, ports};
 use crate::hotspot::{
     fake::{Mode, NULL},
-    in_flight::{Description, Readiness, RequestKey, Sighting, Start},
+    in_flight::{Description, PolledSpan, Readiness, RequestKey, Sighting, Start},
 };
 
 const OPERATIONS: &str = "reactor/netty/http/server/HttpServerOperations";
@@ -18,7 +18,8 @@ const AGENT_CONTEXTS: &str = "io/opentelemetry/javaagent/shaded/netty/v4_1/inter
 const EVENT_LOOP: &str = "io/netty/channel/EventLoop";
 /// 2024-02-29T23:59:58.000000007+01:00, which all requests have unless a test changes it.
 const STARTED: u64 = 1_709_247_598_000_000_007;
-const IDS: (TraceId, SpanId) = (Id([0x11; 16]), Id([0x22; 8]));
+const IDS: PolledSpan =
+    PolledSpan { trace: Id([0x11; 16]), span: Id([0x22; 8]), is_unsampled: false };
 /// The classes that are not known by their names have short ones.
 const CLASSES: [(&str, &[&str]); 35] = [
     (CLIENT, &["connection"]),
@@ -158,11 +159,11 @@ impl Polled {
     }
 
     fn text_ids(&self) -> u64 {
-        let [trace, span] = [IDS.0.text(), IDS.1.text()].map(|it| self.jvm.string(&it));
+        let [trace, span] = [IDS.trace.text(), IDS.span.text()].map(|it| self.jvm.string(&it));
         self.jvm.object("Ids", &[("traceId", trace), ("spanId", span)])
     }
 
-    fn spans(&mut self) -> Vec<Option<(TraceId, SpanId)>> {
+    fn spans(&mut self) -> Vec<Option<PolledSpan>> {
         self.sightings().into_iter().map(|it| it.description.unwrap().span).collect()
     }
 }

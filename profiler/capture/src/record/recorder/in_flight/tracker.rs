@@ -11,7 +11,7 @@ use jprof_model::{
 use super::labels::{Assignment, ThreadMatch};
 use crate::hotspot::{
     context::{Context, Origin},
-    in_flight::{Description, Poll, Ports, Reads, RequestKey, Sighting, Start, Worker},
+    in_flight::{Description, Poll, PolledSpan, Ports, Reads, RequestKey, Sighting, Start, Worker},
 };
 
 /// Bounds the memory for one JVM. Further requests get no label.
@@ -156,8 +156,9 @@ impl Tracked {
         if !method.is_empty() {
             request.route = route_of(&method, &pattern).into();
         }
-        if let Some(ids) = description.span {
-            (request.trace, request.span) = ids;
+        if let Some(PolledSpan { trace, span, is_unsampled }) = description.span {
+            (request.trace, request.span, request.parent.is_unsampled) =
+                (trace, span, is_unsampled);
         }
         self.context.monotonic_start = monotonic_start;
         self.described_at = time;

@@ -41,11 +41,18 @@ pub struct BatchBuilder {
     pub losses: Vec<Loss>,
     pub notes: BTreeSet<String>,
     pub programs: BTreeMap<Pid, String>,
+    pub traced_services: BTreeMap<Pid, String>,
+    /// It is zero unless the batch begins within its round, after one that has ended early.
+    start: u64,
     quality: BTreeMap<Event, Quality>,
     samples: Vec<Sample>,
 }
 
 impl BatchBuilder {
+    pub(super) fn starting_at(start: u64) -> Self {
+        Self { start, ..Self::default() }
+    }
+
     pub fn quality(&mut self, event: Event) -> &mut Quality {
         self.quality.entry(event).or_default()
     }
@@ -82,10 +89,11 @@ impl BatchBuilder {
         mut self,
         names: &NativeNames,
         events: &[Event],
-        range: &TimeRange,
+        round: &TimeRange,
         clock_origin: u64,
         period: Duration,
     ) -> Batch {
+        let range = round.start.max(self.start)..round.end;
         label_samples(self.assignments, &mut self.samples, &mut self.waits, &mut self.namer);
         self.calls.retain_mut(|call| call.clip(&(range.start..u64::MAX)));
         self.samples.append(&mut self.calls);
@@ -93,7 +101,7 @@ impl BatchBuilder {
             (*event, Sampling { period, quality: self.quality.remove(event).unwrap_or_default() })
         };
         let mut batch = Batch {
-            range: range.clone(),
+            range,
             is_timed: true,
             events: events.iter().map(sampling).collect(),
             table: self.namer.finish(names, clock_origin),
@@ -104,6 +112,8 @@ impl BatchBuilder {
             losses: self.losses,
             notes: self.notes,
             programs: self.programs,
+            traced_services: self.traced_services,
+            clock_origin,
             ..Batch::default()
         };
         own_work::set_apart(&mut batch);

@@ -6,7 +6,7 @@ mod losses;
 mod output;
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashSet},
     sync::Arc,
     time::{Duration, UNIX_EPOCH},
 };
@@ -26,9 +26,9 @@ pub use self::{
 use super::clock::monotonic_nanos;
 use crate::unwind::symbolize::{NativeNames, SymbolCache};
 
-/// How long a round lasts where samples are stored as they come. This leaves a second for storing
+/// How long a round lasts where samples are stored or explained as they come. This leaves a second for storing
 /// it, so that a crash loses at most ten seconds.
-const STORED_ROUND_TIME: Duration = Duration::from_secs(9);
+const SHORT_ROUND_TIME: Duration = Duration::from_secs(9);
 /// A round ends once it takes this much memory, plus [`SERVICE_BYTES`] for each service in it.
 const ROUND_BYTES: usize = 8 << 20;
 const SERVICE_BYTES: usize = 128 << 10;
@@ -45,21 +45,21 @@ pub struct OpenRound {
     start: u64,
     /// When the monotonic clock was at zero, in nanoseconds since 1970.
     clock_origin: u64,
-    is_stored: bool,
+    is_short: bool,
     /// The lost records whose JVM and event are unknown.
     unattributed: Vec<Loss>,
     lost_stacks: u64,
 }
 
 impl OpenRound {
-    pub fn new(events: Vec<Event>, is_stored: bool) -> Self {
+    pub fn new(events: Vec<Event>, is_short: bool) -> Self {
         Self {
             batches: OpenBatches::default(),
             wants_holders: events.iter().any(|event| event.waits == Waits::LockHolders),
             events,
             start: monotonic_nanos(),
             clock_origin: clock_origin(),
-            is_stored,
+            is_short,
             unattributed: Vec::new(),
             lost_stacks: 0,
         }
@@ -103,7 +103,7 @@ impl OpenRound {
         let age = Duration::from_nanos(monotonic_nanos() - self.start);
         let builders = &self.batches.builders;
         let bytes: usize = builders.values().map(BatchBuilder::bytes).sum();
-        (self.is_stored && age >= STORED_ROUND_TIME)
+        (self.is_short && age >= SHORT_ROUND_TIME)
             || bytes >= ROUND_BYTES + builders.len() * SERVICE_BYTES
     }
 
@@ -114,18 +114,49 @@ impl OpenRound {
     /// Ends this round and begins the next at `end`. `period` is the timer's. The batches do not
     /// list the `unavailable` events.
     pub fn close(&mut self, end: u64, unavailable: &BTreeSet<Event>, period: Duration) -> Round {
+        let builders = self.batches.take();
         let round = Round {
-            range: std::mem::replace(&mut self.start, end)..end,
-            builders: self.batches.take(),
-            clock_origin: self.clock_origin,
-            events: self.events.iter().copied().filter(|it| !unavailable.contains(it)).collect(),
-            period,
             unattributed: std::mem::take(&mut self.unattributed),
+            ..self.round_of(builders, end, unavailable, period)
         };
+        self.start = end;
         if clock_origin().abs_diff(self.clock_origin) > CLOCK_STEP_NANOS {
             self.clock_origin = clock_origin();
         }
         round
+    }
+
+    /// Ends the batches of some services at `end`, and begins their next ones within this round.
+    pub fn close_early(
+        &mut self,
+        services: &HashSet<Arc<Labels>>,
+        end: u64,
+        unavailable: &BTreeSet<Event>,
+        period: Duration,
+    ) -> Round {
+        let replace = |labels: &Arc<Labels>| {
+            let next = BatchBuilder::starting_at(end);
+            (labels.clone(), std::mem::replace(self.batches.get(labels), next))
+        };
+        let builders = services.iter().map(replace).collect();
+        self.round_of(builders, end, unavailable, period)
+    }
+
+    fn round_of(
+        &self,
+        builders: Builders,
+        end: u64,
+        unavailable: &BTreeSet<Event>,
+        period: Duration,
+    ) -> Round {
+        Round {
+            range: self.start..end,
+            builders,
+            clock_origin: self.clock_origin,
+            events: self.events.iter().copied().filter(|it| !unavailable.contains(it)).collect(),
+            period,
+            unattributed: Vec::new(),
+        }
     }
 }
 

@@ -23,7 +23,7 @@ pub struct OpenBatches {
 }
 
 impl OpenBatches {
-    fn get(&mut self, labels: &Arc<Labels>) -> &mut BatchBuilder {
+    pub fn get(&mut self, labels: &Arc<Labels>) -> &mut BatchBuilder {
         let (_, index) = self.indices.entry(Arc::as_ptr(labels).addr()).or_insert_with(|| {
             let entry = self.builders.entry(labels.clone());
             let index = entry.index();

@@ -209,6 +209,8 @@ impl Recording {
             frequency: FREQUENCY,
             interval: None,
             is_stored: false,
+            is_explained: false,
+            ends_early_after: Some(250_000_000),
             context: Wanted::default(),
             jvms: None,
         };
@@ -258,6 +260,11 @@ impl Recording {
     /// Ends the round, and returns the batch of each service in order of their names.
     pub fn end_round_of_all(&mut self) -> Vec<(String, Batch)> {
         batches(self.intake.end_round(&BTreeSet::new()))
+    }
+
+    /// Returns the batches that are due to end early.
+    pub fn end_early_batches(&mut self) -> Vec<(String, Batch)> {
+        self.intake.end_early_batches(&BTreeSet::new()).map_or_else(Vec::new, batches)
     }
 
     /// Ends the round, and returns its only batch.

@@ -34,6 +34,23 @@ fn a_slow_response_has_its_thread_and_its_times_on_the_batchs_clock() {
 }
 
 #[test]
+fn only_the_service_with_a_slow_response_has_its_batch_end_early_and_no_time_counts_twice() {
+    let mut recording = Recording::of(&[Event::WALL]);
+    recording.add_jvm("cart").unwrap();
+    assert!(recording.end_early_batches().is_empty());
+    let written = monotonic_nanos() - 3000 * MILLI;
+    let wait = wait_times(written - 305 * MILLI, written, written);
+    recording.send_sample(SampleHeader { wait, ..recording.write(true) });
+    recording.intake.take_waiting_records();
+    let [(service, early)] = &recording.end_early_batches()[..] else { panic!() };
+    assert_eq!((&**service, early.responses.len()), ("shop", 1));
+    assert!(recording.end_early_batches().is_empty());
+    let [(_, cart), (_, shop)] = &recording.end_round_of_all()[..] else { panic!() };
+    assert_eq!((cart.range.start, shop.range.start), (early.range.start, early.range.end));
+    assert_eq!((shop.range.end, shop.responses.len()), (cart.range.end, 0));
+}
+
+#[test]
 fn a_later_write_that_belongs_to_no_request_is_dropped() {
     let mut recording = Recording::of(&[Event::WALL]);
     recording.send_sample(recording.write(false));

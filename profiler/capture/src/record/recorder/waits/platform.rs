@@ -36,6 +36,7 @@ use crate::{
         kernel::{RecordSource, ScannedThread},
         recorder::{
             clock::monotonic_nanos,
+            early_end::EarlyEnd,
             endpoints,
             round::{BatchBuilder, Output, RecordKind},
             stacks::{JvmReader, Unwinder},
@@ -121,6 +122,7 @@ impl PlatformWaits {
         record: &UnwalkedWait,
         reader: &mut JvmReader,
         output: &mut Output<'_>,
+        early_end: &mut EarlyEnd,
     ) {
         if !self.threads.by_id.contains_key(&record.thread_id) {
             let id = Pid(record.thread_id);
@@ -131,6 +133,12 @@ impl PlatformWaits {
         let open = tracked.take_open_wait(record.times.since);
         let unlogged = tracked.take_unlogged(record.times);
         if let Some(wait) = open {
+            if wait.stack.context.request.is_some() {
+                early_end.note_duration(
+                    record.times.end.saturating_sub(record.times.since),
+                    record.times.end,
+                );
+            }
             log_wait(&wait, unlogged, &mut self.reentries, reader, output);
             return;
         }
