@@ -132,3 +132,10 @@ spec:
               type: Unconfined
             seLinuxOptions:
               type: spc_t
+          volumeMounts:
+            # `report` and a recording by hand gather their output here.
+            - name: tmp
+              mountPath: /tmp
+      volumes:
+        - name: tmp
+          emptyDir: {}

@@ -6,8 +6,39 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# One of traces.url, recordings.enabled, pyroscope.url and otlp.url is required.
+
+# Explains each slow request in its own trace.
+traces:
+  # The OTLP/HTTP receiver that the applications export to, such as http://otel-collector.monitoring.svc:4318.
+  url: ""
+  tenant: ""
+  # With a username, the secret holds a password. Without, a bearer token.
+  username: ""
+  secret:
+    name: ""
+    key: token
+  # A secret with the PEM certificates to trust, in place of pyroscope.ca or the image's.
+  ca:
+    name: ""
+    key: ca.crt
+  # A secret with the value of OTEL_EXPORTER_OTLP_TRACES_HEADERS. A change to it needs a restart of the pods.
+  headers:
+    name: ""
+    key: headers
+# What counts as a slow request, for traces and metrics. It is 250ms if empty. Without traces,
+# setting it turns on the metrics of slow requests, which need wall among the events.
+slowerThan: ""
+
+# Keeps JFR files on each node, for `kubectl exec ... report`. They outlive the pod, and the release too.
+recordings:
+  enabled: false
+  hostPath: /var/lib/jprof
+  # Past this size, the oldest files are deleted.
+  limit: 1GiB
+
 pyroscope:
-  # Such as http://pyroscope.pyroscope.svc:4040. This or otlp.url is required.
+  # Such as http://pyroscope.pyroscope.svc:4040.
   url: ""
   tenant: ""
   # With a username, the secret holds a password. Without, a bearer token.
@@ -20,7 +51,7 @@ pyroscope:
     name: ""
     key: ca.crt
 
-# Pyroscope's tenant and credentials go to this receiver only if pyroscope.url is empty.
+# Pyroscope's tenant and credentials go to this receiver only if it is the only server.
 otlp:
   # An OTLP/HTTP receiver of profiles, such as http://otel-collector.monitoring.svc:4318.
   url: ""
@@ -34,7 +65,7 @@ otlp:
   ca:
     name: ""
     key: ca.crt
-  # A secret with the value of OTEL_EXPORTER_OTLP_HEADERS. A change to it needs a restart of the pods.
+  # A secret with the value of OTEL_EXPORTER_OTLP_PROFILES_HEADERS. A change to it needs a restart of the pods.
   headers:
     name: ""
     key: headers
@@ -42,8 +73,9 @@ otlp:
   links: false
 
 # Any of cpu, wall, off-cpu, lock, lock-holder, perf:NAME, alloc, survivor, native-alloc and all. The
-# last four set uprobes in each JVM, and add SYS_ADMIN.
-events: [cpu]
+# last four set uprobes in each JVM, and add SYS_ADMIN. If this is empty, it is cpu, or with recordings,
+# all that can be had without SYS_ADMIN. Traces turn on what they need by themselves.
+events: []
 # Samples for each second of CPU time, and how much time each profile covers.
 frequency: 19
 interval: 15s
@@ -62,7 +94,8 @@ optIn: false
 # Sets one flag in each JVM, so that what it compiles later shows its inlined methods. Adds DAC_OVERRIDE.
 debugNonSafepoints: false
 
-# Adds SYS_ADMIN, for nodes on which kernel.perf_event_paranoid is above 2.
+# Adds SYS_ADMIN, for nodes on which kernel.perf_event_paranoid is above 2. With it, traces and recordings
+# also have allocations, which name the culprits of collections.
 sysAdmin: false
 # RuntimeDefault if empty, or on OpenShift, Unconfined. With CRI-O up to 1.35, whose default profile
 # blocks perf_event_open, give {type: Unconfined} or a Localhost profile that allows it.

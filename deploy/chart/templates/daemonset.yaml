@@ -1,6 +1,11 @@
 {{- $pyroscope := .Values.pyroscope -}}
 {{- $otlp := .Values.otlp | default dict -}}
-{{- $events := join "," .Values.events | nospace | lower | default "cpu" -}}
+{{- $traces := .Values.traces | default dict -}}
+{{- $recordings := .Values.recordings | default dict -}}
+{{- if not (or $pyroscope.url $otlp.url $traces.url $recordings.enabled) -}}
+  {{- fail "there is nowhere to send to; set pyroscope.url, such as http://pyroscope.pyroscope.svc:4040, or traces.url, recordings.enabled or otlp.url" -}}
+{{- end -}}
+{{- $events := join "," (.Values.events | default list) | nospace | lower -}}
 {{- $sysAdmin := or .Values.sysAdmin (regexMatch "(^|,)(all|alloc|survivor|native-alloc)(,|$)" $events) -}}
 {{- $labels := list -}}
 {{- range $name, $value := .Values.labels -}}
@@ -13,7 +18,7 @@
 {{- /* Each server has variables of its own, with its prefix, and its own mounts of secrets. */ -}}
 {{- $access := dict -}}
 {{- $secrets := dict -}}
-{{- range $server, $prefix := dict "pyroscope" "" "otlp" "OTLP_" -}}
+{{- range $server, $prefix := dict "pyroscope" "" "otlp" "OTLP_" "traces" "TRACES_" -}}
   {{- $values := get $.Values $server | default dict -}}
   {{- if and $values.username (not ($values.secret | default dict).name) -}}
     {{- fail (printf "%s.username needs a password; set %s.secret.name" $server $server) -}}
@@ -77,19 +82,25 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
-            {{- if or $pyroscope.url (not $otlp.url) }}
+            {{- with $pyroscope.url }}
             - name: JPROF_PYROSCOPE_URL
-              value: {{ required "set pyroscope.url, such as http://pyroscope.pyroscope.svc:4040, or otlp.url" $pyroscope.url | quote }}
+              value: {{ quote . }}
+            {{- end }}
+            {{- if $recordings.enabled }}
+            - name: JPROF_OUTPUT_DIR
+              value: /var/lib/jprof
+            - name: JPROF_FORMAT
+              value: jfr
             {{- end }}
             - name: JPROF_LISTEN
               value: "{{ .Values.address }}:{{ .Values.port }}"
             - name: JPROF_EVENT
-              value: {{ $events | quote }}
+              value: {{ $events | default (ternary "cpu" "all" (not $recordings.enabled)) | quote }}
             - name: JPROF_FREQUENCY
               value: {{ .Values.frequency | quote }}
             - name: JPROF_INTERVAL
               value: {{ .Values.interval | quote }}
-            {{- $optional := dict "LABEL" (join "," $labels) "THREAD_LABELS" .Values.threadLabels "OPT_IN" .Values.optIn "DEBUG_NON_SAFEPOINTS" .Values.debugNonSafepoints "OTLP_URL" $otlp.url "OTLP_LINKS" $otlp.links "SPANS" .Values.spans "APP" (join "," (.Values.app | default list)) "CONTEXT" (join "," (.Values.context | default list)) }}
+            {{- $optional := dict "LABEL" (join "," $labels) "THREAD_LABELS" .Values.threadLabels "OPT_IN" .Values.optIn "DEBUG_NON_SAFEPOINTS" .Values.debugNonSafepoints "TRACES_URL" $traces.url "SLOWER_THAN" .Values.slowerThan "OUTPUT_DIR_LIMIT" (and $recordings.enabled $recordings.limit) "OTLP_URL" $otlp.url "OTLP_LINKS" $otlp.links "SPANS" .Values.spans "APP" (join "," (.Values.app | default list)) "CONTEXT" (join "," (.Values.context | default list)) }}
             {{- range $name, $value := merge $optional $access }}
             {{- if $value }}
             - name: JPROF_{{ $name }}
@@ -97,10 +108,13 @@ spec:
               value: {{ ternary (int64 $value) $value (kindIs "float64" $value) | quote }}
             {{- end }}
             {{- end }}
-            {{- if ($otlp.headers | default dict).name }}
-            - name: OTEL_EXPORTER_OTLP_HEADERS
+            {{- /* The variable for all signals would take one receiver's secrets to the other too. */}}
+            {{- range $signal, $headers := dict "PROFILES" $otlp.headers "TRACES" $traces.headers }}
+            {{- if ($headers | default dict).name }}
+            - name: OTEL_EXPORTER_OTLP_{{ $signal }}_HEADERS
               valueFrom:
-                secretKeyRef: {name: {{ $otlp.headers.name | quote }}, key: {{ $otlp.headers.key | default "headers" | quote }}}
+                secretKeyRef: {name: {{ $headers.name | quote }}, key: {{ $headers.key | default "headers" | quote }}}
+            {{- end }}
             {{- end }}
             {{- with .Values.extraEnv }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:
@@ -143,17 +157,30 @@ spec:
             {{- end }}
             seLinuxOptions:
               type: spc_t
-          {{- if $secrets }}
           volumeMounts:
+            # `report` and a recording by hand gather their output here.
+            - name: tmp
+              mountPath: /tmp
+            {{- if $recordings.enabled }}
+            - name: recordings
+              mountPath: /var/lib/jprof
+            {{- end }}
             {{- range $name, $_ := $secrets }}
             - name: {{ $name }}
               mountPath: /etc/jprof/{{ $name }}
               readOnly: true
             {{- end }}
       volumes:
+        - name: tmp
+          emptyDir: {}
+        {{- if $recordings.enabled }}
+        - name: recordings
+          hostPath:
+            path: {{ $recordings.hostPath | default "/var/lib/jprof" | quote }}
+            type: DirectoryOrCreate
+        {{- end }}
         {{- range $name, $secret := $secrets }}
         - name: {{ $name }}
           secret:
             secretName: {{ $secret | quote }}
         {{- end }}
-          {{- end }}
