@@ -1,14 +1,22 @@
-//! Profiles javac as it compiles the bundled workloads.
+//! Starts a small service, plants two incidents in it, and prints their culprits.
 
 use std::{
-    io::{BufRead, BufReader},
+    io::{BufRead, BufReader, Read, Write},
+    net::{Ipv4Addr, TcpStream},
+    path::Path,
     process::{Command, Stdio},
+    thread::{self, sleep},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
-use xshell::Shell;
+use xshell::{Shell, cmd};
 
 use crate::{build, jdk, progress::quiet_stage, system, workloads};
+
+/// Each incident has a request that takes something for long, and another that needs it.
+const INCIDENTS: [[&str; 2]; 2] = [["/reload", "/pay"], ["/export", "/receipt"]];
+const VICTIMS: usize = 3;
 
 pub fn run(sh: &Shell) -> Result<()> {
     let jprof = quiet_stage("Building jprof", || build::jprof_quickly(sh))?;
@@ -19,28 +27,70 @@ pub fn run(sh: &Shell) -> Result<()> {
         workloads::compile_java(sh, version, &home, &classes).map(|()| (version, home))
     })?;
 
-    // The workload exits when its input closes, so it cannot outlive this process.
+    // The service exits when its input closes, so it cannot outlive this process.
     let mut java = Command::new(home.join("bin/java"))
-        .args(["-Dwarmup=3000", "-cp"])
+        .arg("-cp")
         .arg(classes)
-        .arg("Compile")
-        .args(workloads::java_files(sh, "tests/java")?)
-        .current_dir(&folder)
-        .env("LC_ALL", "C.UTF-8")
+        .arg("Checkout")
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn()?;
-    eprintln!("Running javac in a loop on JDK {version}, with no flags and no agent.");
-    let ready = BufReader::new(java.stdout.take().context("no output")?).lines().next();
-    ensure!(ready.is_some(), "the Java program did not start");
+    eprintln!(
+        "Running tests/java/Checkout.java on JDK {version}, with no flags, agent or tracing."
+    );
+    let line = BufReader::new(java.stdout.take().context("no output")?).lines().next();
+    let port = line.context("the service did not start")??.trim_start_matches("port ").parse()?;
 
-    let pid = java.id().to_string();
-    let output = folder.join("cpu.html");
-    eprintln!("$ sudo jprof --pid {pid} -d 5s -o {}", output.display());
-    let result =
-        system::as_root(sh, jprof, &[]).args(["--pid", &pid, "-d", "5s", "-o"]).arg(&output).run();
+    let [recording, page] = ["app.jfr", "app.html"].map(|it| folder.join(it));
+    let recorded = record(sh, &jprof, java.id(), &recording, || plant_incidents(port));
     java.wait()?;
-    result?;
-    eprintln!("\nOpen {} in a browser.", output.display());
+    recorded?;
+    eprintln!("\n$ jprof report {} --causes", recording.display());
+    cmd!(sh, "{jprof} report {recording} --causes").quiet().run()?;
+    cmd!(sh, "{jprof} report {recording} -o {page}").quiet().ignore_stderr().run()?;
+    eprintln!("\nFor the timeline and the flame graphs, open {} in a browser.", page.display());
     Ok(())
+}
+
+/// Records every event of a process, and runs `work` once sampling has begun.
+fn record(
+    sh: &Shell,
+    jprof: &Path,
+    pid: u32,
+    file: &Path,
+    work: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let options = format!("--pid {pid} -e all -d 5s -o");
+    eprintln!("$ sudo jprof {options} {}", file.display());
+    let mut command =
+        Command::from(system::as_root(sh, jprof, &[]).args(options.split(' ')).arg(file));
+    let mut recording = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
+    let (mut log, mut text) =
+        (BufReader::new(recording.stderr.take().context("no log")?), String::new());
+    while !text.contains("Profiling") && log.read_line(&mut text)? != 0 {}
+    let worked = work();
+    log.read_to_string(&mut text)?;
+    ensure!(recording.wait()?.success(), "{text}");
+    worked
+}
+
+fn plant_incidents(port: u16) -> Result<()> {
+    for [culprit, victim] in INCIDENTS {
+        eprintln!("Sending {culprit}, and then {victim} {VICTIMS} times.");
+        thread::scope(|scope| {
+            let send = |path| {
+                sleep(Duration::from_millis(100));
+                scope.spawn(move || get(port, path))
+            };
+            let requests = Vec::from_iter([culprit].into_iter().chain([victim; VICTIMS]).map(send));
+            requests.into_iter().try_for_each(|it| it.join().ok().context("a client failed")?)
+        })?;
+    }
+    Ok(())
+}
+
+fn get(port: u16, path: &str) -> Result<()> {
+    let mut connection = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
+    connection.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+    Ok(connection.read_to_end(&mut Vec::new()).map(drop)?)
 }
