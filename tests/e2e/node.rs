@@ -1,13 +1,19 @@
 //! Tests the image under a real kubelet, and the .deb under real systemd, in a guest.
 
-use std::fs;
+use std::{
+    fs,
+    process::{Command, Output},
+};
 
+use jiff::Timestamp;
 use jprof_tests::{
-    Sample,
-    rig::{ADDRESS, Cluster, HOST, NODE, Node, Receiver, helm},
+    Sample, Sandbox, output,
+    rig::{ADDRESS, Cluster, HOST, Jaeger, Node, Receiver, helm},
 };
 use serde_json::{Value, json};
 
+/// The API server reaches a kubelet by the name of its node, and here that must lead to loopback.
+const NODE: &str = "localhost";
 const JAVA: &str = "/jdk/bin/java -Xmx32m -XX:TieredStopAtLevel=1 -cp /classes Trickle";
 
 fn wait_for_work(node: &mut Node, receiver: &Receiver, service: &str) {
@@ -37,7 +43,9 @@ fn start_kubelet(node: &mut Node, cluster: &Cluster) {
     let access = fs::read_to_string(cluster.file("config")).unwrap().replace("127.0.0.1", HOST);
     node.write("/etc/kubernetes/access", &access);
     let settings = json!({
-        "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration", "address": "127.0.0.1",
+        "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration", "address": ADDRESS,
+        "port": node.forwarded_port, "authorization": {"mode": "AlwaysAllow"},
+        "authentication": {"x509": {"clientCAFile": "/etc/kubernetes/ca.crt"}},
         "cgroupDriver": "systemd", "staticPodPath": "/etc/kubernetes/pods", "resolvConf": "",
         "makeIPTablesUtilChains": false, "evictionHard": {"memory.available": "1Mi"},
     });
@@ -48,10 +56,10 @@ fn start_kubelet(node: &mut Node, cluster: &Cluster) {
     ));
 }
 
-fn java_pod(name: &str, service: &str) -> String {
+fn java_pod(name: &str, service: &str, command: &str) -> String {
     let container = json!({
         "name": "app", "image": "localhost/java", "imagePullPolicy": "Never", "stdin": true,
-        "command": Vec::from_iter(JAVA.split(' ')), "securityContext": {"runAsUser": 1000},
+        "command": Vec::from_iter(command.split(' ')), "securityContext": {"runAsUser": 1000},
     });
     let metadata =
         json!({"name": name, "namespace": "shop", "labels": {"app.kubernetes.io/name": service}});
@@ -60,32 +68,41 @@ fn java_pod(name: &str, service: &str) -> String {
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}).to_string()
 }
 
-#[test]
-#[ignore = "for `cargo xtask node`"]
-fn the_charts_pod_profiles_other_pods_under_a_real_kubelet() {
-    let (cluster, receiver, mut node) =
-        (Cluster::with_controllers(), Receiver::start(), Node::boot());
+fn start_cluster() -> (Cluster, Node) {
+    let (cluster, mut node) = (Cluster::with_controllers(), Node::boot());
     for namespace in ["jprof", "shop"] {
         cluster.kubectl(&format!("create namespace {namespace}"), "");
     }
-    node.write("/etc/kubernetes/pods/till.json", &java_pod("till", "till"));
+    node.run("mkdir -p /etc/kubernetes/pods");
     start_kubelet(&mut node, &cluster);
-    cluster.kubectl("create -f -", &java_pod("cart-1", "cart"));
+    (cluster, node)
+}
+
+/// Installs the chart with these values, and waits until its pod is ready.
+fn install(cluster: &Cluster, node: &mut Node, values: &str) {
     // There is no kube-proxy to route the API's service address, so the pod is given the real one.
     let variable = |name: &str, value: &str| json!({"name": format!("KUBERNETES_SERVICE_{name}"), "value": value});
     let api = json!([variable("HOST", HOST), variable("PORT", &cluster.port().to_string())]);
-    let install = helm(&format!(
-        "install jprof CHART --namespace jprof --set-json extraEnv={api} --set image.repository=localhost/jprof \
-         --set pyroscope.url=http://{HOST}:{},interval=5s,frequency=199",
-        receiver.address.port(),
-    ));
-    jprof_tests::output(cluster.client(install));
-    let status = || -> Value {
-        let pods: Value =
-            serde_json::from_str(&cluster.kubectl("-n jprof get pods -o json", "")).unwrap();
-        pods["items"][0]["status"]["containerStatuses"][0].clone()
-    };
-    node.wait_until("the agent was ready", |_| status()["ready"] == true);
+    output(cluster.client(helm(&format!(
+        "install jprof CHART --namespace jprof --set-json extraEnv={api} --set image.repository=localhost/jprof,{values}"
+    ))));
+    node.wait_until("the agent was ready", |_| agent_status(cluster)["ready"] == true);
+}
+
+fn agent_status(cluster: &Cluster) -> Value {
+    let pods: Value =
+        serde_json::from_str(&cluster.kubectl("-n jprof get pods -o json", "")).unwrap();
+    pods["items"][0]["status"]["containerStatuses"][0].clone()
+}
+
+#[test]
+#[ignore = "for `cargo xtask node`"]
+fn the_charts_pod_profiles_other_pods_under_a_real_kubelet() {
+    let (receiver, (cluster, mut node)) = (Receiver::start(), start_cluster());
+    node.write("/etc/kubernetes/pods/till.json", &java_pod("till", "till", JAVA));
+    cluster.kubectl("create -f -", &java_pod("cart-1", "cart", JAVA));
+    let url = format!("http://{HOST}:{}", receiver.address.port());
+    install(&cluster, &mut node, &format!("pyroscope.url={url},interval=5s,frequency=199"));
 
     for (service, pod) in [("cart", "cart-1"), ("till", &format!("till-{NODE}"))] {
         wait_for_work(&mut node, &receiver, service);
@@ -106,12 +123,71 @@ fn the_charts_pod_profiles_other_pods_under_a_real_kubelet() {
     node.wait_until("a watch of the pods had timed out", |node| {
         node.run("ps -o etimes= -C jprof").trim().parse::<u32>().unwrap() > 75
     });
-    assert_eq!(status()["restartCount"], 0);
+    assert_eq!(agent_status(&cluster)["restartCount"], 0);
     node.run("ln /var/log/pods/jprof_*/jprof/0.log /var/log/agent.log");
-    jprof_tests::output(cluster.client(helm("uninstall jprof --namespace jprof")));
+    output(cluster.client(helm("uninstall jprof --namespace jprof")));
     cluster.kubectl("-n jprof delete pods --all --timeout=60s", "");
     let log = node.run("cat /var/log/agent.log");
     assert!(!log.contains("WARN") && log.matches("this node has").count() == 1, "{log}");
+}
+
+#[test]
+#[ignore = "for `cargo xtask node`"]
+fn a_lock_in_a_pod_is_explained_in_its_trace_and_through_the_manuals_kubectl_lines() {
+    const CULPRIT: &str = "Checkout$Prices.reloadAll";
+    let (jaeger, (cluster, mut node)) = (Jaeger::start(), start_cluster());
+    let java = JAVA.replace("Trickle", "-Dmillis=6000 Checkout 0.0.0.0 8080");
+    cluster.kubectl("create -f -", &java_pod("cart-1", "cart", &java));
+    let url = jaeger.url.replace("127.0.0.1", HOST);
+    install(
+        &cluster,
+        &mut node,
+        &format!("traces.url={url},recordings.enabled=true,slowerThan=2s"),
+    );
+    node.wait_until("the agent had said what it leaves out", |node| {
+        node.run("cat /var/log/pods/jprof_*/jprof/0.log").contains("alloc is left out")
+    });
+    let address = cluster.kubectl("-n shop get pod cart-1 -o jsonpath={.status.podIP}", "");
+    let get = |path| {
+        format!(
+            r#"bash -ec 'exec 3<>/dev/tcp/{address}/8080; printf "GET {path} HTTP/1.0\r\n\r\n" >&3; cat <&3'"#
+        )
+    };
+    node.wait_until("the service had answered", |node| node.try_run(&get("/pay")).0);
+    node.run(&format!("{} & sleep 1; {}; wait", get("/reload"), get("/pay")));
+    let lock = || jaeger.spans_of("cart").into_iter().find(|it| it.name == "jprof lock");
+    node.wait_until("the lock had been explained", |_| lock().is_some());
+    let trace = jaeger.trace(&lock().unwrap().trace);
+    assert_eq!(lock().unwrap().get("jprof.culprit.method"), CULPRIT, "{trace:#?}");
+
+    let sandbox = Sandbox::create();
+    let shell = |script: &str| {
+        let mut shell = cluster.client(Command::new("sh"));
+        shell.args(["-ec", &format!("exec 2>&1\n{script}")]).current_dir(sandbox.path(""));
+        let Output { status, stdout, .. } = shell.output().unwrap();
+        let text = String::from_utf8_lossy(&stdout).into_owned();
+        assert!(status.success() && text.contains(CULPRIT), "{script}:\n{text}");
+    };
+    let root = trace.iter().find(|it| it.parent.is_empty()).unwrap();
+    assert_eq!(root.get("jprof.node"), NODE);
+    shell(root.get("jprof.command"));
+
+    // The recordings outlive the pod that has made them.
+    cluster.kubectl("-n jprof delete pods --all", "");
+    node.wait_until("another agent was ready", |_| agent_status(&cluster)["ready"] == true);
+    let manual = include_str!("../../docs/kubernetes.md").split("```sh\n");
+    let lines =
+        manual.filter_map(|it| it.split("```").next()).find(|it| it.contains("--causes")).unwrap();
+    let time = |offset: f64| {
+        Timestamp::from_millisecond((root.start + offset) as i64).unwrap().to_string()
+    };
+    shell(
+        &lines.replace("2026-05-04T14:03Z", &time(-20e3)).replace("2026-05-04T14:05Z", &time(20e3)),
+    );
+    for file in ["cart.html", "cart.jfr"] {
+        let [_, summary] = sandbox.run(&format!("report {file} -e lock-holder"));
+        assert!(summary.contains(CULPRIT), "{file}: {summary}");
+    }
 }
 
 #[test]

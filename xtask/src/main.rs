@@ -19,6 +19,7 @@ mod languages;
 #[cfg(test)]
 mod layers;
 mod node;
+mod observability;
 mod other_systems;
 mod peers;
 mod progress;
@@ -44,7 +45,7 @@ use xshell::Shell;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Profile a bundled Java program and show the result
+    /// Plant two incidents in a small service, and print their culprits
     Demo,
     /// Run the linters and the tests that every change must pass
     Test(test::Options),

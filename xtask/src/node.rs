@@ -10,7 +10,7 @@ use xshell::{Shell, cmd};
 
 use crate::{
     arch::Arch,
-    debian, deploy, dist, guest, image,
+    debian, deploy, dist, guest, image, observability,
     progress::{leave_out, quiet_stage},
     selection,
     suite::{Catalog, Suite},
@@ -61,6 +61,7 @@ pub fn run(sh: &Shell, names: &[String]) -> Result<()> {
         payload(sh, &disks.join("payload.ext4"))
     })?;
     sh.set_var("JPROF_TEST_NODE", disks);
+    sh.set_var("JPROF_TEST_JAEGER", quiet_stage("Building Jaeger", || observability::jaeger(sh))?);
     let suite = Suite::build(sh, &[guest::USUAL_JDK])?;
     quiet_stage("A real kubelet, and real systemd", || {
         suite.run(sh, &tests, 1, &["--nocapture".into()])

@@ -75,8 +75,10 @@ impl Suite {
             "JPROF_TEST_COLLECTOR",
             "JPROF_TEST_FIREFOX",
             "JPROF_TEST_IDLE",
+            "JPROF_TEST_JAEGER",
             "JPROF_TEST_LANGUAGES",
             "JPROF_TEST_NODE",
+            "JPROF_TEST_PROMETHEUS",
             "JPROF_TEST_SERVICES",
             "JPROF_TEST_STATIC_BINARY",
         ];

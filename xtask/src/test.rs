@@ -9,7 +9,7 @@ use crate::{
     arch::Arch,
     build,
     checkpoints::{Checkpoints, Stage},
-    checks, deploy, dist, idle, jdk, languages, node, other_systems, peers,
+    checks, deploy, dist, idle, jdk, languages, node, observability, other_systems, peers,
     progress::{leave_out, quiet_stage},
     selection, services,
     suite::{Catalog, Suite},
@@ -19,7 +19,7 @@ use crate::{
 
 /// These tests check behaviour and mostly wait, so several run at once. Every other test measures
 /// something, and has the CPUs to itself.
-const SHARING: [&str; 17] = [
+const SHARING: [&str; 18] = [
     "agent::destinations::",
     "agent::discovery::",
     "agent::faults::",
@@ -28,6 +28,7 @@ const SHARING: [&str; 17] = [
     "agent::kubernetes::",
     "agent::otlp::",
     "agent::spans::",
+    "agent::traces::",
     "bad_input::",
     "empty_root::",
     "file_systems::",
@@ -100,6 +101,7 @@ const SLOW: &[&str] = &[
     "requests::servlets::",
     "requests::spring::",
     "requests::tracers::",
+    "requests::traces::",
     "slow_requests::on_virtual_threads",
     "spans::a_jvm_that_starts",
     "spans::each_collector",
@@ -376,7 +378,7 @@ fn run_end_to_end(
     }
     // Each name that the user gave must match a test that has not been left out.
     selection::only(&tests, &options.names)?;
-    if tests.iter().any(|test| test.contains("the_collectors")) {
+    if tests.iter().any(|test| test.contains("the_collectors") || test.contains("tail_samples")) {
         sh.set_var(
             "JPROF_TEST_COLLECTOR",
             quiet_stage("Building a Collector", || traced::collector(sh))?,
@@ -392,6 +394,11 @@ fn run_end_to_end(
         let (_, home) = jdk::for_building(&suite.jdks)?;
         let folder = quiet_stage("Building the services", || services::provide(sh, home))?;
         sh.set_var("JPROF_TEST_SERVICES", folder);
+    }
+    if tests.iter().any(|test| test.starts_with("requests::traces::")) {
+        let jaeger = quiet_stage("Building Jaeger", || observability::jaeger(sh))?;
+        sh.set_var("JPROF_TEST_JAEGER", jaeger);
+        sh.set_var("JPROF_TEST_PROMETHEUS", observability::prometheus(sh)?);
     }
     if tests.iter().any(|test| test.contains("firefox")) {
         sh.set_var("JPROF_TEST_FIREFOX", checks::provide_firefox(sh)?);

@@ -48,7 +48,7 @@ fn the_plain_manifest_equals_the_rendered_chart() {
         "\"a,b\"",
         "JPROF_APP",
         "\"c.d,e\"",
-        "OTEL_EXPORTER_OTLP_HEADERS",
+        "OTEL_EXPORTER_OTLP_PROFILES_HEADERS",
         "name: \"keys\"",
     ] {
         assert!(
@@ -94,6 +94,31 @@ fn the_chart_gives_each_server_its_own_credentials() {
     );
     let error = rendered("--set otlp.url=http://b,otlp.username=a").unwrap_err();
     assert!(error.contains("set otlp.secret.name"), "{error}");
+}
+
+#[test]
+fn traces_or_recordings_alone_are_enough_to_install_and_need_no_sys_admin() {
+    let words = |values: &str| {
+        let manifest = rendered(&format!("--set {values}")).unwrap().replace('"', "");
+        assert!(!manifest.contains("- SYS_ADMIN") && !manifest.contains("PYROSCOPE"), "{manifest}");
+        Vec::from_iter(manifest.split_whitespace()).join(" ").replace(" value: ", "=")
+    };
+    let traces =
+        words("traces.url=http://a,traces.secret.name=b,traces.headers.name=c,slowerThan=1s");
+    for part in [
+        "JPROF_TRACES_URL=http://a",
+        "JPROF_TRACES_BEARER_TOKEN_FILE=/etc/jprof/traces-secret/token",
+        "OTEL_EXPORTER_OTLP_TRACES_HEADERS",
+        "JPROF_SLOWER_THAN=1s",
+    ] {
+        assert!(traces.contains(part) && !traces.contains("hostPath"), "{part}: {traces}");
+    }
+    let recordings = words("recordings.enabled=true,recordings.hostPath=/data");
+    for part in
+        ["JPROF_FORMAT=jfr", "JPROF_EVENT=all", "JPROF_OUTPUT_DIR_LIMIT=1GiB", "path: /data"]
+    {
+        assert!(recordings.contains(part), "{part}: {recordings}");
+    }
 }
 
 #[test]

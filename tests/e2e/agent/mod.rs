@@ -13,6 +13,7 @@ mod otlp;
 mod pyroscope;
 mod soak;
 mod spans;
+mod traces;
 
 use jprof_tests::{
     Profile,

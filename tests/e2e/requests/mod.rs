@@ -7,6 +7,7 @@ mod crowd;
 mod incidents;
 pub mod listing;
 mod scenarios;
+mod traces;
 pub mod traffic;
 
 /// Makes a test of each row, which has the test's name and the call that is its body.

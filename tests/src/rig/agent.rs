@@ -9,7 +9,7 @@ use crate::{Workload, jprof, run};
 
 pub struct Agent {
     pub daemon: Daemon,
-    address: String,
+    pub(super) address: String,
 }
 
 impl Agent {
@@ -58,6 +58,8 @@ impl Agent {
     pub fn metric(&self, name: &str) -> f64 {
         let text = self.get("/metrics").1;
         let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+        // An exemplar can follow the value.
+        let value = value.and_then(|it| it.split(' ').next());
         value.unwrap_or_else(|| panic!("no {name} in:\n{text}")).parse().unwrap()
     }
 

@@ -95,6 +95,7 @@ impl Cluster {
              --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --service-cluster-ip-range=10.0.0.0/24 \
              --authorization-mode=RBAC --token-auth-file={folder}/tokens --{admission}-admission-plugins=ServiceAccount \
              --tls-cert-file={folder}/server.crt --tls-private-key-file={folder}/server.key --service-account-issuer=test \
+             --kubelet-client-certificate={folder}/server.crt --kubelet-client-key={folder}/server.key \
              --service-account-key-file={folder}/ca.key --service-account-signing-key-file={folder}/ca.key"
         ))));
         wait_until("the API was ready", || {

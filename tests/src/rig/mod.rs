@@ -6,18 +6,25 @@ mod cgroup;
 mod cluster;
 mod container;
 mod daemon;
+mod http_request;
+mod jaeger;
 mod limits;
 mod mount;
 mod node;
 mod otlp;
+mod prometheus;
 mod receiver;
+mod span_sink;
 
 use std::{
     net::TcpListener,
     path::Path,
+    process::Command,
     thread::sleep,
     time::{Duration, Instant},
 };
+
+use serde_json::Value;
 
 pub use self::{
     agent::Agent,
@@ -25,11 +32,15 @@ pub use self::{
     cluster::{Cluster, NODE, helm},
     container::Container,
     daemon::Daemon,
+    http_request::HttpRequest,
+    jaeger::{Jaeger, Span},
     mount::Mount,
     node::{ADDRESS, HOST, Node},
+    prometheus::Prometheus,
     receiver::{Mode, Push, Receiver},
+    span_sink::span_sink,
 };
-use crate::run;
+use crate::{output, programs::command, run, setting};
 
 /// The timeout is long enough for any machine, since these tests check what happens and not how
 /// soon.
@@ -64,6 +75,28 @@ fn happens_within(
         sleep(pause);
     }
     true
+}
+
+/// Starts a server that is built on the OpenTelemetry Collector, with settings in YAML or JSON.
+/// `variable` names the setting that has the path of its program.
+pub fn start_collector(variable: &str, settings: &str) -> Daemon {
+    let mut command = Command::new(setting(variable));
+    command.arg("--config=env:SETTINGS").env("SETTINGS", settings);
+    // Jaeger would otherwise export traces of its own queries, to a port that is not the test's.
+    command.env("OTEL_TRACES_SAMPLER", "always_off");
+    let mut server = Daemon::start(command);
+    server.wait_for("Everything is ready");
+    server
+}
+
+/// Requests `url` with these parameters, and returns the JSON of the answer, whatever its status.
+fn get_json(url: &str, parameters: &[(&str, &str)]) -> Value {
+    let mut curl = command(&format!("curl -sS --noproxy * --get {url}"));
+    for (name, value) in parameters {
+        curl.arg("--data-urlencode").arg(format!("{name}={value}"));
+    }
+    let text = output(curl);
+    serde_json::from_str(&text).unwrap_or_else(|error| panic!("{url}: {error}: {text}"))
 }
 
 pub fn free_port() -> u16 {

@@ -22,6 +22,8 @@ pub struct Node {
     qemu: Child,
     answers: BufReader<ChildStdout>,
     console: NamedTempFile,
+    /// This port of the machine's loopback leads to the same port of the guest.
+    pub forwarded_port: u16,
 }
 
 impl Node {
@@ -29,9 +31,10 @@ impl Node {
         let (disks, console) = (setting("JPROF_TEST_NODE"), NamedTempFile::new().unwrap());
         let disk =
             |name| format!("-drive file={disks}/{name}.ext4,format=raw,if=virtio,snapshot=on");
+        let port = super::free_port();
         let mut qemu = command(&format!(
             "timeout 30m qemu-system-x86_64 -accel tcg -cpu max -m 4G -nodefaults -display none -no-reboot \
-             -kernel {disks}/vmlinuz -initrd {disks}/initrd.img {} {} -nic user,model=virtio-net-pci,ipv6=off \
+             -kernel {disks}/vmlinuz -initrd {disks}/initrd.img {} {} -nic user,model=virtio-net-pci,ipv6=off,hostfwd=tcp:127.0.0.1:{port}-:{port} \
              -serial file:{} -serial stdio",
             disk("root"),
             disk("payload"),
@@ -43,7 +46,7 @@ impl Node {
         ]);
         let mut qemu = qemu.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let answers = BufReader::new(qemu.stdout.take().unwrap());
-        let mut node = Self { qemu, answers, console };
+        let mut node = Self { qemu, answers, console, forwarded_port: port };
         node.answer();
         // Pods join the bridge, and so reach the host as the node does.
         node.run(&format!(

@@ -3,7 +3,7 @@
 
 use std::{
     collections::BTreeMap,
-    io::{self, BufRead, BufReader, Read, Write},
+    io::{self, BufReader, Read, Write},
     net::{SocketAddr, TcpListener},
     path::Path,
     sync::{Arc, Mutex},
@@ -16,7 +16,7 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 
-use super::{limits, otlp, wait_until};
+use super::{HttpRequest, limits, otlp, wait_until};
 use crate::Profile;
 
 /// The delay before a successful answer. Pyroscope answers only once it has stored a profile.
@@ -149,16 +149,10 @@ impl Receiver {
 /// Answers one request, after which the connection is closed.
 fn serve(stream: impl Read + Write, state: &Mutex<State>) -> io::Result<()> {
     let mut stream = BufReader::new(stream);
-    let head: Vec<String> =
-        (&mut stream).lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect();
-    let Some((request, headers)) = head.split_first() else { return Ok(()) };
-    let headers = headers.iter().filter_map(|line| line.split_once(": "));
-    let headers: BTreeMap<_, _> =
-        headers.map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
-    let mut body = vec![0; headers.get("content-length").map_or(0, |it| it.parse().unwrap())];
-    stream.read_exact(&mut body)?;
-
-    let push = parse(request, headers, &body);
+    let Some(HttpRequest { first_line, headers, mut body }) = HttpRequest::read(&mut stream) else {
+        return Ok(());
+    };
+    let push = parse(&first_line, headers, &body);
     let (mut state, mut more_headers) = (state.lock().unwrap(), String::new());
     let (status, reason) = match (state.mode, push) {
         (_, Err(violation)) => {

@@ -12,7 +12,7 @@ use std::{
 use aya::sys::{Stats, enable_stats};
 use jprof_tests::{
     Jdk, cpu_time,
-    rig::Agent,
+    rig::{Agent, span_sink},
     services::{Service, setups::BOOT_4_AGENT},
 };
 
@@ -34,7 +34,10 @@ pub fn under_full_load(jdk: &Jdk) {
     let service = Service::start(jdk, &BOOT_4_AGENT.with_flags("-XX:TieredStopAtLevel=4"));
     let (folder, load) = (tempfile::tempdir().unwrap(), service.full_load());
     sleep(WARM_UP);
-    let agent = Agent::recording_all(&service.workload, folder.path());
+    let (url, _exports) = span_sink(0);
+    let agent =
+        Agent::recording(&service.workload, folder.path(), &format!("-e all --traces-url {url}"));
+    agent.wait_for_jvms(1);
     let totals = || totals(&agent, folder.path(), load.answered());
     sleep(FILE_TIME / 3);
     let measure = |_| {
