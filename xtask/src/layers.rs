@@ -18,7 +18,7 @@ const ORDERS: [(&str, &str, &str); 6] = [
     (
         "profiler/report",
         "",
-        "duration profile filter diff explain summary formats page registry input",
+        "duration profile filter diff explain summary formats spans page registry input",
     ),
     ("profiler/capture", "", "target hotspot unwind bpf record"),
     ("profiler/capture", "unwind", "ends raw_sample rules native walker symbolize thread_dump"),
