@@ -13,6 +13,7 @@ const CHANGES = {
     from: "1",
     to: "599",
   },
+  "The slow requests": { event: "wall", view: "causes" },
   "A pool": { event: "wall", threads: "pool:http-exec-*" },
   "A route": { event: "wall", route: "GET /browse" },
   "A state": { event: "wall", state: "all" },
@@ -46,15 +47,20 @@ function timeChange(page, state) {
 
 const browser = await launch();
 const checks = [];
-const open = () => Page.open(browser, { after: (check) => checks.push(check) }, "busy");
-const openings = [];
-while (openings.length < RUNS) {
-  const page = await open();
-  await timeChange(page, {});
-  openings.push(await page.tab.evaluate(() => performance.now()));
-  await checks.pop()();
+const open = (state) => Page.open(browser, { after: (check) => checks.push(check) }, "busy", state);
+for (const [title, state] of Object.entries({
+  Opening: {},
+  "Opening on `cpu`": { event: "cpu" },
+})) {
+  const openings = [];
+  while (openings.length < RUNS) {
+    const page = await open(state);
+    await timeChange(page, state);
+    openings.push(await page.tab.evaluate(() => performance.now()));
+    await checks.pop()();
+  }
+  print(title, openings);
 }
-print("Opening", openings);
 const page = await open();
 for (const [title, state] of Object.entries(CHANGES)) {
   const runs = [];

@@ -7,7 +7,8 @@ import { launch, Page } from "./page.js";
 const browser = await launch();
 after(() => browser.close());
 
-const open = (t, state, width) => Page.open(browser, t, "orders", state, width);
+const open = (t, state, width) =>
+  Page.open(browser, t, "orders", { event: "cpu", ...state }, width);
 const everything = async (page) => [
   await page.texts("#heading, #matched, #cursor, #methods, .lane-name"),
   await page.state(),
@@ -42,27 +43,28 @@ test("a reload, Back and a link all give the same view", async (t) => {
   await page.waitFor("#page");
   assert.deepEqual(await everything(page), last);
   for (const earlier of seen.reverse()) {
-    await page.tab.evaluate(
-      () => new Promise((done) => [addEventListener("popstate", () => done()), history.back()]),
-    );
+    await page.goBack();
     assert.deepEqual(await everything(page), earlier);
   }
 });
 
 test("the page still works when every value in its URL is invalid", async (t) => {
   const keys =
-    "event view threads state route context request waiters waitingIn from to window lanes zoom method order theme";
+    "event view service threads state route context peer file cause request back waiters waitingIn from to window lanes zoom graphZoom method order frames theme";
   for (const [value, view] of [
     ["1e999", ""],
     ["<b>", "method"],
     ["-5,-5", "requests"],
     ["__proto__", "bottom-up"],
+    ["back=back", "causes"],
+    ["%", "path"],
   ]) {
     const page = await open(t, {
       ...Object.fromEntries(keys.split(" ").map((it) => [it, value])),
       view,
     });
     await page.click("Clear filters");
+    await page.click("Flame graph");
     assert.ok((await page.total()) > 0);
   }
 });
@@ -93,11 +95,11 @@ test("Esc in the search box clears it, and keeps the zoom", async (t) => {
   const { zoom, search } = await page.state();
   assert.equal(search, "pb");
   await page.press("Escape");
-  assert.deepEqual(await page.state(), { zoom });
+  assert.deepEqual(await page.state(), { event: "cpu", zoom });
   assert.equal(await page.tab.evaluate(() => document.activeElement.id), "graph");
 });
 
-test("a match under a pixel wide is marked, and Enter cycles through all matches", async (t) => {
+test("a match under a pixel wide is marked, and Enter cycles through all matches from the largest", async (t) => {
   const page = await open(t, { event: "wall", state: "all", search: "Orders.format" });
   await page.type("#search", "Integer.toString");
   const isMarked = await page.tab.$eval("#graph canvas", (canvas) => {
@@ -107,12 +109,18 @@ test("a match under a pixel wide is marked, and Enter cycles through all matches
   });
   assert.ok(isMarked && Number((await page.text("#matched")).match(/([\d.]+)%/)[1]) < 1);
   await page.type("#search", "Orders.query");
-  const visited = [];
+  const [visited, shares] = [[], []];
   for (let step = 0; step < 5; step++) {
     await page.press("Enter");
     assert.equal((await page.cursor()).name, "Orders.query");
+    assert.ok((await page.text("#matched")).startsWith(`${(step % 4) + 1} of 4. Matched`));
     visited.push((await page.state()).zoom);
+    shares.push((await page.cursor()).share);
   }
+  assert.ok(
+    shares.slice(1, 4).every((share, index) => share <= shares[index]),
+    `${shares}`,
+  );
   assert.deepEqual([new Set(visited).size, visited[4]], [4, visited[0]]);
   await page.click("‹");
   assert.equal((await page.state()).zoom, visited[3]);
@@ -136,9 +144,10 @@ test("the table drops only the package from a name, and Show more reaches every 
     ),
     ["String", "Object[]", "byte[]", "Integer.toString"],
   );
+  assert.equal(await page.text("#scope"), "Methods and classes");
   await page.click("cpu", "#events");
   const [, count] = (await page.text("#methods caption")).match(/^100 of (\d+) methods/);
-  await page.showAllMethods();
+  await page.showAll();
   assert.equal((await page.table()).length, Number(count));
 });
 
@@ -166,11 +175,25 @@ test("no figure is clipped, and a narrow window needs no sideways scrolling", as
     [1400, ""],
     [500, ""],
     [500, "requests"],
+    [500, "causes"],
   ]) {
     const page = await open(t, { event: "wall", order: "total", view }, width);
-    const clipped = await page.tab.$$eval("html, td:not(.name), #requests", (all) =>
+    const clipped = await page.tab.$$eval("html, td:not(.name), .list", (all) =>
       all.filter((it) => it.scrollWidth > it.clientWidth).map((it) => it.textContent.slice(0, 40)),
     );
     assert.deepEqual(clipped, []);
   }
+});
+
+test("a long name leaves the figures on the status line", async (t) => {
+  const page = await open(t, { event: "wall" }, 900);
+  await page.descendTo("java.util.concurrent.ThreadPoolExecutor$Worker.run");
+  const [name, figures] = await page.tab.$$eval("#cursor span", (all) =>
+    all.map((it) => ({
+      isWhole: it.scrollWidth <= it.clientWidth,
+      isInside:
+        it.getBoundingClientRect().right <= it.parentElement.getBoundingClientRect().right + 1,
+    })),
+  );
+  assert.deepEqual([name.isWhole, figures], [false, { isWhole: true, isInside: true }]);
 });

@@ -38,7 +38,7 @@ test("routes and context values that are markup stay text", async (t) => {
   await page.tab.reload();
   await page.waitFor("#page");
   assert.ok((await page.text("#heading")).endsWith(`, for ${route}, with ${context}.`));
-  assert.deepEqual(new Set(await page.texts("#request-list .link")), new Set([route]));
+  assert.deepEqual(new Set(await page.texts("#request-list .request .link")), new Set([route]));
   await page.click(route, "#request-list");
   assert.ok((await page.text("#request-title")).startsWith(route));
   await expectNoMarkup(page);

@@ -3,12 +3,22 @@
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
 import { launch, Page } from "./page.js";
-import { expectNear, figure, jprof, NOT_IDLE, Report, rowNamed, rowsUnder } from "./report.js";
+import {
+  expectMillis,
+  expectNear,
+  figure,
+  jprof,
+  json,
+  NOT_IDLE,
+  Report,
+  rowNamed,
+  rowsUnder,
+} from "./report.js";
 
 const browser = await launch();
 after(() => browser.close());
 
-const open = (t, state) => Page.open(browser, t, "orders", state);
+const open = (t, state) => Page.open(browser, t, "orders", { event: "cpu", ...state });
 const report = (...options) => new Report("orders.jfr", ...options);
 const has = (name) => (frames) => frames.includes(name);
 const matchedShare = async (page) => Number((await page.text("#matched")).match(/([\d.]+)%/)[1]);
@@ -130,9 +140,11 @@ test("a method's callers and callees have all of its time, and recursion counts 
   const parks = "java.util.concurrent.locks.LockSupport.parkNanos";
   expectNear((await page.stepTo(parks)).share, all.share(calls("Orders.query", parks)));
   await page.press("ArrowUp");
+  const caller = await page.stepTo("Orders.pay", "ArrowUp");
+  expectNear(caller.share, all.share(calls("Orders.pay", "Orders.query")));
   expectNear(
-    (await page.stepTo("Orders.pay", "ArrowUp")).share,
-    all.share(calls("Orders.pay", "Orders.query")),
+    Number(caller.figures.match(/([\d.]+)% of query/)[1]),
+    (100 * all.sum(calls("Orders.pay", "Orders.query"))) / all.sum(has("Orders.query")),
   );
 
   await page.press("Enter");
@@ -159,7 +171,7 @@ test("the table follows the zoom, and bottom-up begins with self time", async (t
     table.find((it) => it.name === "Orders.query").total,
     all.share(inBrowse("Orders.query")),
   );
-  assert.ok(!table.some((it) => it.name === "Orders.pay"));
+  assert.ok(!table.some((it) => ["Orders.pay", "java.lang.Thread.run"].includes(it.name)));
 
   await page.click("Bottom-up");
   const park = "jdk.internal.misc.Unsafe.park";
@@ -168,6 +180,60 @@ test("the table follows the zoom, and bottom-up begins with self time", async (t
   await page.click("Callers and callees");
   const [, self] = (await page.table())[0].figures;
   assert.ok((await page.cursor()).figures.endsWith(`, ${self}`), self);
+});
+
+test("the zoomed table counts a recursive method only below the zoomed frame", async (t) => {
+  const page = await open(t, { event: "wall", search: "Orders.renderSection" });
+  await page.click("›");
+  await page.type("#search", "Orders.format");
+  await page.click("›");
+  await page.type("#search", "Orders.");
+  // The zoomed frame is called by `render`, and calls none of the application's methods.
+  assert.deepEqual(
+    (await page.table()).map((it) => [it.name, it.total]),
+    [["Orders.format", (await page.cursor()).share]],
+  );
+});
+
+test("the table can keep to Java, or to the application as the summary does", async (t) => {
+  const page = await open(t);
+  await page.tab.select("#frames", "application");
+  const rows = rowsUnder("application", jprof("report", "orders.jfr", "-e", "cpu"));
+  const own = rows.filter((row) => row.at(-1).startsWith("Orders."));
+  const table = await page.table();
+  assert.ok(own.length > 0 && table.every((it) => it.name.startsWith("Orders.")));
+  for (const row of own) expectNear(rowNamed(table, row.slice(-1)).self, figure(row[1]), 0.11);
+
+  await page.tab.select("#frames", "java");
+  await page.showAll();
+  const java = await page.table();
+  assert.ok(
+    java.some((it) => it.name.startsWith("java.")) && java.every((it) => it.name.includes(".")),
+  );
+  const self = java.reduce((sum, it) => sum + it.self, 0);
+  expectNear(self, report("-e", "cpu").share(has("java.lang.Thread.run")), 0.5);
+});
+
+test("in wall, the matched share is that of the graph, also in threads that run no Java", async (t) => {
+  const page = await open(t, { event: "wall", state: "all", view: "bottom-up", search: "no Java" });
+  expectNear(await matchedShare(page), (await page.stepTo("[threads that run no Java]")).share);
+  await page.press("Enter");
+  await page.type("#search", "do_futex");
+  assert.equal(await page.text("#matched"), "No match in this view");
+  await page.press("Escape");
+  assert.ok((await page.table()).length > 5);
+
+  await page.click("Flame graph");
+  await page.type("#search", "[C2 CompilerThread0]\n");
+  await page.press("Escape");
+  const table = await page.table();
+  const { share } = await page.cursor();
+  expectNear(table.find((it) => it.name.includes("compiler_thread_loop")).total, share, 0.05);
+  expectNear(
+    table.reduce((sum, it) => sum + it.self, 0),
+    share,
+    0.3,
+  );
 });
 
 test("the requests are those of --slowest, and one leads to its lock's holder", async (t) => {
@@ -180,34 +246,33 @@ test("the requests are those of --slowest, and one leads to its lock's holder", 
     assert.ok(causes[rank].startsWith(slowest[3 * rank + 2].trim()), causes[rank]);
   }
   assert.deepEqual(
-    new Set(await page.texts("#request-list tr:nth-child(-n+2) .link")),
+    new Set(await page.texts("#request-list tr:nth-child(-n+2) .request .link")),
     new Set(["POST /restock"]),
   );
 
   // The ends of the five seconds can cut a restock short, so the payment must lie well within them.
-  const routes = await page.texts("#request-list td .link");
+  const routes = await page.texts("#request-list .request .link");
   const starts = (await page.texts("#request-list td.start")).map(Number.parseFloat);
   assert.equal(routes.length, starts.length);
   const row = starts.findIndex((it, row) => routes[row] === "POST /pay" && it > 0.5 && it < 4.2);
   await page.click("POST /pay", `#request-list tbody tr:nth-child(${row + 1})`);
+  await page.click("Flame graph");
   const { request } = await page.state();
   report("-e", "wall", "--trace", request, ...NOT_IDLE).expectTotal(await page.total());
   expectNear(Number.parseFloat(await page.text("#took")), (await page.total()) / 1e6, 20);
   assert.equal((await page.texts(".lane-name")).length, 1);
-  await page.click("its stack");
+  await page.click("The culprit's stack");
   const thread = (await page.state()).threads.replace("thread:", "");
   report("-e", "lock-holder", "--trace", request, "--thread", `^${thread}$`).expectTotal(
     await page.total(),
   );
   assert.ok((await page.table()).find((it) => it.name === "Orders.restock").total > 90);
-  await page.click("its request");
+  await page.click("The culprit's request");
   assert.match(await page.text("#request-title"), /^POST \/restock took [5-7]\d\d ms/);
 });
 
 test("a request that ends while it runs has its last tick", async (t) => {
-  const { requests } = JSON.parse(
-    jprof("report", "orders.jfr", "--route", "POST /pay", "--slowest", "8", "--json"),
-  );
+  const { requests } = json("orders.jfr", "--route", "POST /pay", "--slowest", "8");
   for (const { id } of requests) {
     const page = await open(t, { event: "wall", request: id });
     report("-e", "wall", "--trace", id, ...NOT_IDLE).expectTotal(await page.total());
@@ -231,6 +296,7 @@ test("a range narrows the list of requests to those that overlap it", async (t) 
 test("a wait in a lane is coloured by its state, and leads to its holder", async (t) => {
   const page = await open(t, { view: "requests", route: "POST /pay" });
   await page.click("POST /pay", "#request-list");
+  await page.click("Flame graph");
   const place = await page.place("#lanes canvas", 0.6);
   const colours = await Promise.all(
     [0, 1, 2, 3, 4, 5].map((it) => page.colourAt([place[0] + it, place[1]])),
@@ -247,7 +313,7 @@ test("a wait in a lane is coloured by its state, and leads to its holder", async
   await page.click("Show who held them");
   expectNear((await page.total()) / waited, 1, 0.01);
   assert.match(await page.text("#heading"), /on the holders.*while http-exec-\d+ waited/);
-  await page.click("All requests");
+  await page.click("← All requests");
   assert.equal((await page.state()).route, "POST /pay");
 });
 
@@ -266,6 +332,11 @@ test("the timeline shows the longest pause at the time that the summary gives", 
     .filter(Boolean)
     .map(([, value, unit]) => (unit === "m" ? value : value / 1000));
   expectNear(Math.max(...millis), Number(longest), longest / 100);
+
+  const whole = await open(t);
+  expectMillis(await whole.text("#longest-stall"), Number(longest));
+  await whole.click("JVM held up");
+  assert.match(await whole.text("#notices"), /Paused for [\d.]+ .s: G1/);
 });
 
 /** Checks that each printed change in self has the same figure and verdict in the page's table. */
@@ -290,8 +361,10 @@ test("a difference of waits agrees with `jprof diff`, with idle time and without
     const name = `waits${options.join("")}`;
     jprof(...args, "-o", `${name}.html`);
     const page = await Page.open(browser, t, name);
-    await page.showAllMethods();
+    await page.showAll();
     expectSameChanges(await page.table(), rowsUnder("changes in self", jprof(...args)));
+    const isOverprinted = (all) => all.some((it) => it.scrollWidth > it.clientWidth);
+    assert.ok(!(await page.tab.$$eval("#methods td:not(.name)", isOverprinted)));
   }
   const text = jprof("diff", "early.jfr", "late.jfr", "-e", "wall");
   const [first] = rowsUnder("changes in application methods", text);
@@ -302,11 +375,12 @@ test("a difference has the changes of `jprof diff`, in words and in colour", asy
   const page = await Page.open(browser, t, "diff");
   assert.equal(await page.text("#title"), "usual.jfr → regressed.jfr");
   assert.ok(!(await page.isShown("#timeline")));
-  await page.showAllMethods();
+  await page.showAll();
   const table = await page.table();
   const rows = rowsUnder("changes in self", jprof("diff", "usual.jfr", "regressed.jfr"));
   assert.deepEqual([table[0].name, rows[0].at(-1)], ["Regressing.parse", "Regressing.parse"]);
   expectSameChanges(table, rows);
+  assert.equal(await page.text("#table-unit"), "Changes are in cores.");
   const row = await page.descendTo("Regressing.render");
   const fillAt = async (across) =>
     page.colourAt((await page.placeInGraph(row, across)).map((it, axis) => it + 5 * axis));

@@ -77,8 +77,8 @@ export class Page {
     );
   }
 
-  /** Clicks the first visible button whose text begins with `text`. */
-  async click(text, within = "body") {
+  /** Returns the first visible button whose text begins with `text`. */
+  async button(text, within = "body") {
     const button = await this.tab.evaluateHandle(
       (text, within) =>
         [...document.querySelectorAll(`${within} button`)].find(
@@ -88,7 +88,45 @@ export class Page {
       within,
     );
     assert.ok(button.asElement(), `no button ${text}`);
-    await button.click();
+    return button;
+  }
+
+  async click(text, within) {
+    await (await this.button(text, within)).click();
+  }
+
+  /** Puts a text into the search box at once, as pasting does. */
+  paste(text) {
+    return this.tab.$eval(
+      "#search",
+      (it, text) => {
+        it.focus();
+        it.select();
+        document.execCommand("insertText", false, text);
+      },
+      text,
+    );
+  }
+
+  goBack() {
+    return this.tab.evaluate(
+      () => new Promise((done) => [addEventListener("popstate", () => done()), history.back()]),
+    );
+  }
+
+  /** Returns the id of the element with the focus, or its text if it has none. */
+  focused() {
+    return this.tab.evaluate(() => document.activeElement.id || document.activeElement.textContent);
+  }
+
+  /** Returns the text of the selected tab. */
+  view() {
+    return this.text('#views [aria-pressed="true"]');
+  }
+
+  /** Returns the number that the heading begins with, such as that of the listed requests. */
+  async count() {
+    return Number((await this.text("#heading strong")).replace(/\D/g, ""));
   }
 
   async type(selector, text) {
@@ -105,9 +143,9 @@ export class Page {
     return this.tab.$eval("#total", (it) => Number(it.title.replace(/\D/g, "")));
   }
 
-  async showAllMethods() {
-    while ((await this.text("#methods caption")).includes("Show more"))
-      await this.click("Show more");
+  async showAll(table = "#methods") {
+    while ((await this.text(`${table} caption`)).includes("Show more"))
+      await this.click("Show more", table);
   }
 
   /**

@@ -20,6 +20,11 @@ export function jprof(...args) {
   return execFileSync(process.env.JPROF_TEST_BINARY, args, options);
 }
 
+/** Returns what `jprof report --json` prints for some files and options. */
+export function json(...args) {
+  return JSON.parse(jprof("report", ...args, "--json"));
+}
+
 /** Holds the collapsed stacks that `jprof report` writes for a file and some options. */
 export class Report {
   constructor(file, ...options) {
@@ -79,4 +84,10 @@ export function rowNamed(table, words) {
 /** Checks that two numbers are close. The default tolerance suits a share with two decimals. */
 export function expectNear(found, expected, tolerance = 0.011) {
   assert.ok(Math.abs(found - expected) <= tolerance, `${found} for ${expected}`);
+}
+
+/** Checks a time that the page shows with three digits, such as "1.28 s", against milliseconds. */
+export function expectMillis(text, millis) {
+  const [, amount, unit] = text.match(/([\d.]+) (s|ms|µs)\b/);
+  expectNear(amount * { s: 1000, ms: 1, µs: 0.001 }[unit], millis, millis / 190);
 }

@@ -1,96 +1,82 @@
+import java.io.BufferedReader;
 import java.io.FileInputStream;
-import java.io.FileOutputStream;
 import java.io.InputStream;
-import java.io.OutputStream;
+import java.io.InputStreamReader;
 import java.net.InetAddress;
 import java.net.ServerSocket;
 import java.net.Socket;
-import java.nio.ByteBuffer;
-import java.nio.channels.SelectionKey;
-import java.nio.channels.Selector;
-import java.nio.channels.SocketChannel;
+import java.nio.charset.StandardCharsets;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 
-/** Each thread waits for one thing: a port of its own, the named pipe `orders`, or another thread. */
+/**
+ * A small HTTP service with no tracing, whose requests wait for a supplier, a scanner's pipe, an executor or a CPU. Its
+ * arguments are the supplier's port and the pipe's path.
+ */
 public class Depot {
-    static final int MILLIS = 60;
+    private static final ExecutorService MAILER = Executors.newSingleThreadExecutor(task -> new Thread(task, "mailer"));
+    private static int supplierPort;
+    private static String scanner;
+    private static volatile long counted;
 
-    interface Step {
-        void run() throws Exception;
-    }
-
-    static void repeat(String name, Step step) {
-        new Thread(() -> {
-            try {
-                while (true) step.run();
-            } catch (Exception e) {
-                e.printStackTrace();
-                System.exit(1);
-            }
-        }, name).start();
-    }
-
-    /** Returns a connection to a server that answers each byte after `millis`, and prints that server's port. */
-    static SocketChannel connect(String name, int millis) throws Exception {
-        ServerSocket listener = new ServerSocket(0, 1, InetAddress.getByName("127.0.0.1"));
-        SocketChannel channel = SocketChannel.open(listener.getLocalSocketAddress());
-        Socket client = listener.accept();
-        repeat("supplier", () -> {
-            client.getInputStream().read();
-            Thread.sleep(millis);
-            client.getOutputStream().write(0);
-            Thread.sleep(1);
-        });
-        System.out.println(name + " " + listener.getLocalPort());
-        return channel;
-    }
-
-    /** A socket with a timeout waits in `poll`, and one without in `read`. */
-    static void ask(String name, int millis, int timeout) throws Exception {
-        Socket socket = connect(name, millis).socket();
-        socket.setSoTimeout(timeout);
-        repeat(name, () -> {
-            socket.getOutputStream().write(0);
+    static void askSupplier() throws Exception {
+        try (Socket socket = new Socket(InetAddress.getLoopbackAddress(), supplierPort)) {
+            socket.getOutputStream().write('?');
             socket.getInputStream().read();
-        });
+        }
     }
 
-    static void select() throws Exception {
-        SocketChannel channel = connect("selector", MILLIS);
-        Selector selector = Selector.open();
-        channel.configureBlocking(false).register(selector, SelectionKey.OP_READ);
-        repeat("selector", () -> {
-            channel.write(ByteBuffer.allocate(1));
-            do {
-                selector.select();
-                selector.selectedKeys().clear();
-            } while (channel.read(ByteBuffer.allocate(1)) == 0);
-        });
+    static void scanLabel() throws Exception {
+        try (InputStream in = new FileInputStream(scanner)) {
+            in.read();
+        }
     }
 
-    static void readPipe() throws Exception {
-        new ProcessBuilder("mkfifo", "orders").start().waitFor();
-        repeat("feeder", () -> {
-            try (OutputStream pipe = new FileOutputStream("orders")) {
-                for (; ; Thread.sleep(MILLIS)) pipe.write(0);
-            }
-        });
-        InputStream pipe = new FileInputStream("orders");
-        repeat("reader", pipe::read);
+    static Void sendNewsletter() throws InterruptedException {
+        Thread.sleep(700);
+        return null;
+    }
+
+    static Void sendConfirmation() throws InterruptedException {
+        Thread.sleep(30);
+        return null;
+    }
+
+    static void countStock() {
+        for (long end = System.nanoTime() + 800_000_000; System.nanoTime() < end; ) {
+            for (int i = 0; i < 10_000; i++) counted += i;
+        }
+    }
+
+    static void serve(Socket client) {
+        try (Socket socket = client) {
+            BufferedReader in = new BufferedReader(new InputStreamReader(socket.getInputStream(), StandardCharsets.UTF_8));
+            String path = in.readLine().split(" ")[1];
+            while (!in.readLine().isEmpty()) {}
+            if (path.equals("/stock")) askSupplier();
+            if (path.equals("/label")) scanLabel();
+            if (path.equals("/newsletter")) MAILER.submit(Depot::sendNewsletter).get();
+            if (path.equals("/confirm")) MAILER.submit(Depot::sendConfirmation).get();
+            if (path.equals("/count")) countStock();
+            socket.getOutputStream().write("HTTP/1.0 200 OK\r\n\r\n".getBytes(StandardCharsets.UTF_8));
+        } catch (Exception e) {
+            e.printStackTrace();
+        }
     }
 
     public static void main(String[] args) throws Exception {
-        ask("plain", MILLIS, 0);
-        ask("timed", MILLIS, 600_000);
-        ask("hung", 600_000, 0);
-        select();
-        readPipe();
-        ExecutorService helper = Executors.newSingleThreadExecutor(task -> new Thread(task, "helper"));
-        repeat("joiner", () -> helper.submit(() -> {
-            Thread.sleep(MILLIS);
-            return 0;
-        }).get());
-        System.out.println("ready");
+        supplierPort = Integer.parseInt(args[0]);
+        scanner = args[1];
+        ServerSocket server = new ServerSocket(0, 50, InetAddress.getLoopbackAddress());
+        ExecutorService workers = Executors.newFixedThreadPool(8);
+        workers.submit(() -> {
+            while (true) {
+                Socket client = server.accept();
+                workers.execute(() -> serve(client));
+            }
+        });
+        System.out.println("port " + server.getLocalPort());
+        while (System.in.read() >= 0) {}
+        Runtime.getRuntime().halt(0);
     }
 }

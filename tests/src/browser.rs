@@ -22,4 +22,23 @@ impl Browser {
         node.env("JPROF_TEST_PAGES", sandbox.path("")).env("JPROF_TEST_BROWSER", program);
         node
     }
+
+    /// Runs the tests in `AREA.test.js` for each area, with `settings` in their environment.
+    pub fn expect_passing(&self, sandbox: &Sandbox, areas: &[&str], settings: &[(&str, String)]) {
+        let mut node = self.node(sandbox);
+        node.args(["--test", "--test-reporter=tap", "--test-concurrency=2"]);
+        node.args(areas.iter().map(|area| format!("{area}.test.js")));
+        let result = node.envs(settings.iter().cloned()).output().unwrap();
+        let report = String::from_utf8_lossy(&result.stdout);
+        // Only the failed subtests are shown, so that they are not lost in a long log.
+        let failures = report.split("# Subtest: ").filter(|test| test.contains("\nnot ok "));
+        assert!(
+            result.status.success()
+                && report.contains("# fail 0")
+                && report.contains("# skipped 0"),
+            "{}{}",
+            String::from_iter(failures),
+            String::from_utf8_lossy(&result.stderr)
+        );
+    }
 }

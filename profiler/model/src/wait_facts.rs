@@ -11,9 +11,9 @@ pub const SAME_JVM: &str = "[this JVM]";
 pub const KERNEL: &str = "[the kernel]";
 pub const UNNAMED_PROCESS: &str = "[another process]";
 
-const PEER: &str = "peer";
+pub const PEER: &str = "peer";
 const CLIENT_SPAN: &str = "client_span";
-const FILE: &str = "file";
+pub const FILE: &str = "file";
 const POOL: &str = "pool";
 const POOL_SIZE: &str = "pool_size";
 const POOLS: &str = "pools";

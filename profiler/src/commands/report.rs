@@ -46,17 +46,18 @@ pub fn run(arguments: &ReportArguments) -> Result<()> {
         .iter()
         .filter_map(|output| output.file())
         .try_for_each(|path| input.check_output(path))?;
-    let mut results = Results::new(&criteria, outputs, Stream::spooled)?;
     let selection = Selection {
         slower_than: *slower_than,
         routes: criteria.routes.clone(),
         request: trace.clone(),
         ..Selection::default()
     };
+    let mut results = Results::new(&criteria, &selection, outputs, Stream::spooled)?;
     if let Some(question) = question {
         results.ask(Requests::new(question, selection));
     }
     results.sources = files.iter().map(|path| input::name(path)).collect();
+    results.recordings.clone_from(&results.sources);
     if has_outputs && trace.as_ref().is_some_and(|id| id.short_id().is_some()) {
         let footprint = find_footprint(files, &criteria)?;
         criteria.request.iter_mut().for_each(|id| id.footprint.clone_from(&footprint));

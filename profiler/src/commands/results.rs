@@ -16,6 +16,7 @@ use jprof_report::{
     explain::Selection,
     filter::{Criteria, Filter},
     formats::{BatchEncoder, Gatherer, Provenance, WriteProfiles, Writer},
+    input,
     summary::{Question, Requests, Summary},
 };
 
@@ -24,6 +25,9 @@ use crate::{
     output::{Output, OutputError, Stream},
     pipeline::{Aggregation, Destination, Pipeline},
 };
+
+/// A command that a page suggests names at most this many files.
+const MAX_NAMED_FILES: usize = 5;
 
 pub struct Results {
     /// If this is set, it gets the samples of all requests.
@@ -34,6 +38,8 @@ pub struct Results {
     pub json: Option<String>,
     /// See [`Provenance::sources`].
     pub sources: Vec<String>,
+    /// The names of the files in which `report` can find single requests later.
+    pub recordings: Vec<String>,
     summary: Summary,
     /// It finds the first few causes of slow requests for the summary, unless the user asks for more.
     causes: Option<Requests>,
@@ -49,6 +55,7 @@ impl Results {
     /// Checks that each output can be written. `open` opens those that take a batch at a time.
     pub fn new(
         criteria: &Criteria,
+        selection: &Selection,
         outputs: Vec<Output>,
         open: fn(Output, Box<dyn BatchEncoder>) -> Result<Stream, OutputError>,
     ) -> Result<Self, OutputError> {
@@ -57,6 +64,12 @@ impl Results {
             answer: None,
             json: None,
             sources: Vec::new(),
+            recordings: Vec::from_iter(
+                outputs
+                    .iter()
+                    .filter(|output| output.format.keeps_time())
+                    .find_map(|output| output.file().map(input::name)),
+            ),
             summary: Summary::new(criteria.states.contains(&State::Idle)),
             causes: criteria.request.is_none().then(|| {
                 let routes = criteria.routes.clone();
@@ -74,7 +87,7 @@ impl Results {
             match output.format.writer {
                 Writer::Batches(new) => results.streams.push(open(output, new(Duration::ZERO))?),
                 Writer::Profiles(write) => results.profile_outputs.push((output, write)),
-                Writer::Gathered(new) => results.gatherers.push((output, new())),
+                Writer::Gathered(new) => results.gatherers.push((output, new(selection.clone()))),
             }
         }
         Ok(results)
@@ -118,6 +131,9 @@ impl Destination for Results {
     }
 
     fn add_all_requests(&mut self, batch: &Batch, range: Option<TimeRange>) {
+        for (_, gatherer) in &mut self.gatherers {
+            gatherer.add_all_requests(batch, range.clone());
+        }
         let has_all_time = batch.events.keys().any(|event| event.waits == Waits::All);
         if let Some(requests) =
             self.requests.as_mut().or(self.causes.as_mut().filter(|_| has_all_time))
@@ -154,7 +170,11 @@ impl Pipeline<Results> {
             }
         };
 
-        let provenance = &Provenance { origin, is_filtered, sources: results.sources };
+        let recordings = match results.recordings.len() {
+            ..=MAX_NAMED_FILES => shlex::try_join(results.recordings.iter().map(String::as_str))?,
+            _ => "FILES".into(),
+        };
+        let provenance = &Provenance { origin, is_filtered, sources: results.sources, recordings };
         let mut pending: Vec<PendingOutput<'_>> = Vec::new();
         for (output, gatherer) in results.gatherers {
             let complete =

@@ -1,26 +1,17 @@
 //! Tests the way of an explanation to the receiver of traces. `requests::traces` reads such spans in Jaeger.
 
-use std::{
-    io::{Read, Write},
-    net::TcpStream,
-    time::Duration,
-};
+use std::{io::Read, time::Duration};
 
 use flate2::read::GzDecoder;
 use jprof_proto::traces::ExportRequest;
 use jprof_tests::{
     Jdk, Workload, jprof,
     rig::{Agent, Receiver, span_sink, wait_until},
+    services::get_once,
 };
 use prost::Message;
 
 use crate::requests::traffic::side_by_side;
-
-fn get(port: &str, path: &str) {
-    let mut connection = TcpStream::connect(format!("127.0.0.1:{port}")).unwrap();
-    connection.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
-    connection.read_to_end(&mut Vec::new()).unwrap();
-}
 
 #[test]
 fn a_lock_is_explained_to_the_receiver_with_its_own_credentials_and_again_after_a_failure() {
@@ -37,8 +28,8 @@ fn a_lock_is_explained_to_the_receiver_with_its_own_credentials_and_again_after_
         .env("OTEL_EXPORTER_OTLP_TRACES_HEADERS", "x-key=a");
     let agent = Agent::start(command);
     agent.wait_for_jvms(1);
-    get(&port, "/pay");
-    side_by_side(["/reload", "/pay"], Duration::from_millis(200), |path| get(&port, path));
+    get_once(&port, "/pay");
+    side_by_side(["/reload", "/pay"], Duration::from_millis(200), |path| get_once(&port, path));
     wait_until("both requests had been explained", || {
         agent.metric("jprof_explanations_total{result=\"accepted\"}") >= 2.0
     });

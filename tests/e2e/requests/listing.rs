@@ -57,7 +57,16 @@ pub fn record_events<T>(
     events: &str,
     work: impl FnOnce() -> T,
 ) -> (T, Vec<Listed>) {
-    let sandbox = Sandbox::create();
+    record_in(&Sandbox::create(), workload, events, work)
+}
+
+/// Leaves the recording in the sandbox, as `app.jfr`.
+pub fn record_in<T>(
+    sandbox: &Sandbox,
+    workload: &Workload,
+    events: &str,
+    work: impl FnOnce() -> T,
+) -> (T, Vec<Listed>) {
     let file = sandbox.path("app.jfr");
     let mut recording = Recording::start(jprof(&format!(
         "-p {} -e {events} -o {}",
@@ -67,7 +76,7 @@ pub fn record_events<T>(
     recording.catch_up();
     let result = work();
     recording.stop();
-    (result, slowest(&sandbox, "app.jfr"))
+    (result, slowest(sandbox, "app.jfr"))
 }
 
 /// Does as [`record`] does, but with the agent, and while quick requests keep every core busy.

@@ -102,7 +102,9 @@ mod always_on {
 mod culprits {
     use super::{
         ONE_LOOP, VIRTUAL_THREADS,
-        incidents::{Threads, cpus, expect_culprits, expect_culprits_from_agent},
+        incidents::{
+            Threads, cpus, expect_culprits, expect_culprits_from_agent, expect_culprits_on_page,
+        },
     };
 
     const TOMCAT: Threads = Threads::Limited(200);
@@ -118,7 +120,7 @@ mod culprits {
         boot_on_jetty: expect_culprits(&BOOT_4_JETTY, JETTY);
         boot_on_undertow: expect_culprits(&BOOT_3_UNDERTOW, undertow());
         boot_on_virtual_threads: expect_culprits(&BOOT_4.with_flags(VIRTUAL_THREADS), Threads::Virtual);
-        boot_under_opentelemetrys_agent: expect_culprits(&BOOT_3_AGENT, TOMCAT);
+        boot_under_opentelemetrys_agent_also_in_firefox_and_chromium: expect_culprits_on_page(&BOOT_3_AGENT, TOMCAT);
         boot_with_micrometer_over_opentelemetry: expect_culprits(&BOOT_4_MICROMETER, TOMCAT);
         boot_with_micrometer_over_brave: expect_culprits(&BOOT_3_BRAVE, TOMCAT);
         boot_under_datadogs_agent: expect_culprits(&BOOT_4_DATADOG, TOMCAT);

@@ -1,6 +1,16 @@
-//! Reads the messages of HTTP/1.1, for both the client and the downstream server.
+//! The little of HTTP that the clients and the downstream server need.
 
-use std::io::{self, BufRead, Read};
+use std::{
+    io::{self, BufRead, Read, Write},
+    net::TcpStream,
+};
+
+/// Sends a request to a server on loopback that closes the connection after its response.
+pub fn get_once(port: &str, path: &str) {
+    let mut connection = TcpStream::connect(format!("127.0.0.1:{port}")).unwrap();
+    connection.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
+    connection.read_to_end(&mut Vec::new()).unwrap();
+}
 
 /// The first line and the headers of a message, in lower case.
 pub struct Head(Vec<String>);

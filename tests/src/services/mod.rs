@@ -16,6 +16,7 @@ use tempfile::TempDir;
 
 pub use self::{
     client::{Call, Client, Trace},
+    http::get_once,
     kafka::Kafka,
     load::FullLoad,
 };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jprof_model::{libraries::pools::PoolKind, request::Request, samples::TimeRange, state::State};
 
-use super::{Actor, Place, Placement, StallReason, length, ranked};
+use super::{Actor, Place, Placement, StallReason, length};
 use crate::filter::{Footprint, Identity, ShortId};
 
 /// Where the time of one request went.
@@ -58,10 +58,10 @@ impl Explanation {
             .find(|it| it.kind != CauseKind::Unknown || it.nanos >= self.duration() / 2)
     }
 
-    /// Returns the nanoseconds that are charged to each state of a thread, the largest first. Time in
-    /// a queue and time that was not seen have no state.
-    pub fn states(&self) -> Vec<(State, u64)> {
-        ranked(self.causes.iter().filter_map(|cause| Some((cause.kind.state()?, cause.nanos))))
+    /// Returns the known causes beside the main one that have each taken a tenth of the time.
+    pub fn lesser_causes(&self) -> impl Iterator<Item = &Cause> {
+        let others = self.causes.iter().filter(|it| Some(*it) != self.main_cause());
+        others.filter(|it| it.kind != CauseKind::Unknown && it.nanos >= self.duration() / 10)
     }
 }
 

@@ -1,6 +1,6 @@
 //! One request in order of time, across its threads.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
 use jprof_common::wait::LONG_WAIT_NANOS;
@@ -25,6 +25,8 @@ pub struct History {
     pub activities: Vec<Activity>,
     /// The stalls of the request's JVM, each cut to its part within the request.
     pub stalls: Vec<Stall>,
+    /// How many activities and stalls [`Self::keep_longest`] has dropped.
+    pub dropped: usize,
 }
 
 /// Either one long wait of a thread, or all that the thread did between two long waits.
@@ -69,8 +71,24 @@ impl History {
         Self {
             activities: groups.iter().map(|steps| activity(steps, breakdown)).collect(),
             stalls: breakdown.stalls.clone(),
+            dropped: 0,
         }
     }
+
+    /// Keeps the `count` longest activities and as many stalls, in order of their starts.
+    pub(super) fn keep_longest(&mut self, count: usize) {
+        self.dropped += keep_longest(&mut self.activities, count, |it| &it.range);
+        self.dropped += keep_longest(&mut self.stalls, count, |it| &it.range);
+    }
+}
+
+/// Returns how many items it has dropped.
+fn keep_longest<T>(items: &mut Vec<T>, count: usize, range: fn(&T) -> &TimeRange) -> usize {
+    items.sort_by_key(|it| Reverse(length(range(it))));
+    let dropped = items.split_off(count.min(items.len())).len();
+    items.sort_by_key(|it| range(it).start);
+    items.shrink_to_fit();
+    dropped
 }
 
 /// Tells the steps of a request apart.

@@ -70,7 +70,7 @@ pub use self::{
     place::{Place, place_of},
     placement::Placement,
     short_stack::ShortStack,
-    slowest::{DEFAULT_SLOW_NANOS, Ranking, Selection, Slowest},
+    slowest::{DEFAULT_SLOW_NANOS, Details, Ranking, Selection, Slowest},
     stall::{Stall, StallReason},
     tracked::TrackedRequest,
     triage::Finding,

@@ -2,14 +2,18 @@
 
 use std::{cmp::Reverse, sync::Arc};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use jprof_model::samples::{Batch, Sink, TimeRange};
 
-use super::{Explainer, Explanation, Incident, TrackedRequest, Unlisted, incidents::Incidents};
-use crate::filter::{Identity, Pattern, RequestId};
+use super::{
+    Explainer, Explanation, History, Incident, TrackedRequest, Unlisted, incidents::Incidents,
+};
+use crate::filter::{Identity, Pattern, RequestId, ShortId};
 
 /// Only this many routes have requests kept for their own sake.
 const MAX_ROUTES: usize = 200;
+/// The history of a kept request has at most this many activities, and as many stalls.
+const MAX_ACTIVITIES: usize = 100;
 /// What counts as slow unless the user says otherwise.
 pub const DEFAULT_SLOW_NANOS: u64 = 250_000_000;
 
@@ -57,8 +61,9 @@ pub struct Slowest {
     per_route: usize,
     /// The slowest comes first.
     kept: Vec<Kept>,
-    /// If this is set, it gets every request that the selection keeps.
+    /// If this is set, it gets every slow request that the selection keeps.
     incidents: Option<Incidents>,
+    keeps_details: bool,
     ended: u64,
     matching: u64,
 }
@@ -70,12 +75,34 @@ struct Kept {
     /// The samples are kept only until they have been explained, unless the user asked for this request.
     tracked: Option<TrackedRequest>,
     explanation: Option<Explanation>,
+    details: Option<Details>,
+}
+
+impl Kept {
+    fn is_among(&self, ids: &HashSet<ShortId>) -> bool {
+        let is_wanted = |it: &Identity| ids.contains(&it.id());
+        match (&self.explanation, &self.tracked) {
+            _ if ids.is_empty() => false,
+            (Some(explanation), _) => explanation.footprint.identities.iter().any(is_wanted),
+            (None, tracked) => tracked.iter().flat_map(|it| &it.identities).any(is_wanted),
+        }
+    }
+}
+
+/// What [`Slowest::with_details`] keeps of a request beside its explanation.
+#[derive(Clone)]
+pub struct Details {
+    pub history: History,
+    /// The [`Incident::number`] of the group under which it is counted, if it was slow.
+    pub incident: Option<u64>,
 }
 
 pub struct Ranking {
     /// The slowest comes first.
     pub requests: Vec<Explanation>,
-    /// The most time lost comes first. It is empty unless [`Slowest::by_cause`] has asked for it.
+    /// It has an entry for each of `requests` after [`Slowest::with_details`], and is empty otherwise.
+    pub details: Vec<Details>,
+    /// The most time lost comes first. It is empty after [`Slowest::new`].
     pub incidents: Vec<Incident>,
     /// How many requests and tasks there were in all.
     pub ended: u64,
@@ -108,6 +135,7 @@ impl Slowest {
             per_route,
             kept: Vec::new(),
             incidents: None,
+            keeps_details: false,
             ended: 0,
             matching: 0,
         }
@@ -116,6 +144,17 @@ impl Slowest {
     /// Keeps no single request, but groups all that the selection keeps by their causes.
     pub fn by_cause(selection: Selection) -> Self {
         Self { incidents: Some(Incidents::default()), ..Self::new(0, 0, selection) }
+    }
+
+    /// Does what [`Self::new`] and [`Self::by_cause`] do together, and keeps each request's
+    /// [`Details`]. Each group's example and its culprit are kept too, however quick they were.
+    pub fn with_details(count: usize, per_route: usize, selection: Selection) -> Self {
+        Self { count, per_route, keeps_details: true, ..Self::by_cause(selection) }
+    }
+
+    /// Returns the nanoseconds that a request must exceed to count as slow.
+    pub fn slow_nanos(&self) -> u64 {
+        self.explainer.selection.slow_nanos()
     }
 
     /// Sets the selection's range, which can be known only once the first batch has been read.
@@ -138,6 +177,7 @@ impl Slowest {
         self.keep_slowest(ended);
         Ranking {
             requests: self.so_far().cloned().collect(),
+            details: self.kept.iter().filter_map(|it| it.details.clone()).collect(),
             incidents: self.incidents.as_ref().map_or_else(Vec::new, Incidents::ranked),
             ended: self.ended,
             matching: self.matching,
@@ -169,30 +209,47 @@ impl Slowest {
                     identity,
                     tracked: Some(request),
                     explanation: None,
+                    details: None,
                 });
             }
         }
-        if let Some(incidents) = &mut self.incidents {
-            incidents
-                .add_all(&self.explainer, self.kept.iter().filter_map(|it| it.tracked.as_ref()));
+        let slow_nanos = self.slow_nanos();
+        let is_new_and_slow = |it: &&Kept| it.explanation.is_none() && it.duration > slow_nanos;
+        let slow = self.kept.iter().filter(is_new_and_slow).filter_map(|it| it.tracked.as_ref());
+        let groups = self.incidents.as_mut().map(|it| it.add_all(&self.explainer, slow));
+        self.drop_quicker();
+        for kept in self.kept.iter_mut().filter(|it| it.explanation.is_none()) {
+            kept.explanation = kept.tracked.as_ref().map(|it| self.explainer.explain(it));
+            kept.details = kept.tracked.as_ref().filter(|_| self.keeps_details).map(|request| {
+                let mut history = self.explainer.history(request);
+                history.keep_longest(MAX_ACTIVITIES);
+                let incident = groups.as_ref().and_then(|it| it.get(&kept.identity)).copied();
+                Details { history, incident }
+            });
+            kept.tracked.take_if(|_| self.explainer.selection.request.is_none());
         }
+    }
+
+    /// Puts the kept requests in order, and drops those that no longer have a reason to be kept.
+    fn drop_quicker(&mut self) {
+        let incidents = self.incidents.iter().filter(|_| self.keeps_details);
+        let pinned = HashSet::from_iter(incidents.flat_map(Incidents::examples_and_culprits));
         self.kept.sort_by(|a, b| {
             (Reverse(a.duration), &a.identity).cmp(&(Reverse(b.duration), &b.identity))
         });
         let mut rank = 0;
         let mut ranks_in_routes = HashMap::<Option<Arc<str>>, usize>::default();
-        self.kept.retain(|Kept { route, .. }| {
+        self.kept.retain(|kept| {
+            let route = &kept.route;
             let has_room =
                 ranks_in_routes.len() < MAX_ROUTES || ranks_in_routes.contains_key(route);
             let rank_in_route = has_room.then(|| {
                 *ranks_in_routes.entry(route.clone()).and_modify(|it| *it += 1).or_default()
             });
             rank += 1;
-            rank <= self.count || rank_in_route.is_some_and(|it| it < self.per_route)
+            rank <= self.count
+                || rank_in_route.is_some_and(|it| it < self.per_route)
+                || kept.is_among(&pinned)
         });
-        for kept in self.kept.iter_mut().filter(|it| it.explanation.is_none()) {
-            kept.explanation = kept.tracked.as_ref().map(|it| self.explainer.explain(it));
-            kept.tracked.take_if(|_| self.explainer.selection.request.is_none());
-        }
     }
 }

@@ -29,7 +29,7 @@ pub use self::{
     pprof::context_label,
     reading::{Limited, ReadError, Reading},
 };
-use crate::{diff::Comparison, profile::Profile};
+use crate::{diff::Comparison, explain::Selection, profile::Profile};
 
 /// How many bytes at the start of a file are needed to recognise its format.
 pub const HEAD_BYTES: u64 = 512;
@@ -61,11 +61,16 @@ pub enum Writer {
     Profiles(WriteProfiles),
     /// Writes a piece for each batch. The file is valid after every piece.
     Batches(NewBatchEncoder),
-    /// Writes the whole file at the end, from what the format's own sink has kept.
-    Gathered(fn() -> Box<dyn Gatherer>),
+    /// Writes the whole file at the end, from what the format's own sink has kept. The selection says
+    /// which requests it is to explain.
+    Gathered(fn(Selection) -> Box<dyn Gatherer>),
 }
 
 pub trait Gatherer: Sink + Send {
+    /// Takes a batch before [`Sink::add`] does, while it still has the samples of all requests, and
+    /// those outside `range`. A request's culprits are found among those.
+    fn add_all_requests(&mut self, batch: &Batch, range: Option<TimeRange>);
+
     fn write(self: Box<Self>, provenance: &Provenance, into: &mut dyn Write) -> io::Result<()>;
 }
 
@@ -77,6 +82,9 @@ pub struct Provenance {
     pub is_filtered: bool,
     /// The names of the files and folders that were read, or of the processes that were recorded.
     pub sources: Vec<String>,
+    /// The names of the files in which `jprof report` finds single requests, quoted for a shell. It is
+    /// empty if no such file is kept.
+    pub recordings: String,
 }
 
 pub type WriteProfiles = fn(&[Profile], &mut dyn Write) -> io::Result<()>;

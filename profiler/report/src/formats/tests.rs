@@ -14,8 +14,8 @@ use prost::Message;
 
 use super::{BatchEncoder, Piece, Provenance, Writer, jfr::tests::nested_types};
 use crate::{
-    diff::Comparison, examples::profiles, filter::Criteria, input::Input, profile::Profile,
-    registry,
+    diff::Comparison, examples::profiles, explain::Selection, filter::Criteria, input::Input,
+    profile::Profile, registry,
 };
 
 pub fn written(format: &str, batches: &[Batch]) -> Vec<u8> {
@@ -23,8 +23,11 @@ pub fn written(format: &str, batches: &[Batch]) -> Vec<u8> {
     match registry::by_name(format).unwrap().writer {
         Writer::Profiles(write) => write(&profiles(batches), &mut bytes).unwrap(),
         Writer::Gathered(new) => {
-            let mut gatherer = new();
-            batches.iter().for_each(|batch| gatherer.add(batch));
+            let mut gatherer = new(Selection::default());
+            for batch in batches {
+                gatherer.add_all_requests(batch, None);
+                gatherer.add(batch);
+            }
             let provenance = Provenance { origin: START, ..Provenance::default() };
             gatherer.write(&provenance, &mut bytes).unwrap();
         }

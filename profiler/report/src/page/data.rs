@@ -22,6 +22,8 @@ pub const THREAD_KIND: &str = "thread";
 pub struct Data {
     pub title: String,
     pub programs: Vec<(u32, String)>,
+    /// The service of each process.
+    pub services: Vec<(u32, String)>,
     pub notes: Vec<String>,
     /// The lines that [`crate::formats::remarks`] defines. Only jprof reads them, and not the
     /// scripts. Pages of earlier releases have none.
@@ -32,6 +34,8 @@ pub struct Data {
     /// The name of each thread state, and its explanation.
     pub states: Vec<(String, String)>,
     pub names: Vec<String>,
+    /// The indices in `names` of the application's own methods.
+    pub application_names: Vec<u32>,
     pub files: Vec<String>,
     /// Each frame has an index in `names`, an index in `files`, a line number and a kind.
     pub frames: Vec<(u32, u32, u32, String)>,
@@ -43,8 +47,9 @@ pub struct Data {
     /// process ids, and `stacks` has indices in `stall_titles`.
     pub stalls: Columns,
     pub stall_titles: Vec<String>,
-    pub requests: Vec<RequestData>,
-    pub request_note: String,
+    /// Only the scripts read this. Pages of earlier releases list their requests in another form.
+    #[serde(skip_deserializing)]
+    pub listing: Listing,
 }
 
 /// Holds all stacks as one tree, in depth-first order. A stack is the number of its last node. The
@@ -194,21 +199,111 @@ pub struct Difference {
     pub caveats: Vec<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+/// The requests that a page lists, and the groups of the slow ones.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Listing {
+    /// The slowest comes first. Elsewhere a request's number is its place here, counted from one, and
+    /// zero stands for none.
+    pub requests: Vec<RequestData>,
+    /// The most time lost comes first. They are numbered as the requests are.
+    pub groups: Vec<GroupData>,
+    /// A request that has taken more nanoseconds than this is slow.
+    pub slower_than: u64,
+    /// Whether the page was written with `--trace`.
+    pub is_of_one_trace: bool,
+    pub note: String,
+    /// See [`crate::formats::Provenance::recordings`].
+    pub recordings: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct RequestData {
-    /// The id that `--trace` takes. Pages of earlier releases have none.
-    #[serde(default)]
+    /// The id that `--trace` takes.
     pub id: String,
-    /// The id of the trace. It is empty if the recording has no traces.
+    /// The id of the trace. It is empty if the request has none.
     pub trace: String,
+    pub name: String,
     pub label: Label,
+    pub process: u32,
     pub start: i64,
     pub end: i64,
-    /// The number of each state that the request was in, and the nanoseconds that it spent there.
-    pub states: Vec<(u8, u64)>,
+    pub group: u32,
     /// Says in words how the request's time is split among the states.
     pub split: String,
-    pub cause: String,
+    /// The main cause and the others that are worth a sentence come first.
+    pub causes: Vec<CauseData>,
+    pub steps: Vec<StepData>,
+    pub steps_left_out: usize,
+}
+
+#[derive(Serialize)]
+pub struct CauseData {
+    /// The name of a thread's state, or "queue" or "unknown". It decides the colour.
+    pub state: &'static str,
+    pub nanos: u64,
+    /// It is empty for a cause that is too small to be told.
+    pub text: String,
+    /// The peer or the file that was waited for, spelled as in a sample's attributes.
+    pub peer: String,
+    pub file: String,
+    pub culprit: Option<CulpritData>,
+}
+
+/// One row of a request's waterfall.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StepData {
+    pub start: i64,
+    pub end: i64,
+    pub state: &'static str,
+    pub thread: String,
+    /// Whether `thread` is the name of one thread.
+    pub has_thread: bool,
+    pub text: String,
+    pub culprits: Vec<CulpritData>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CulpritData {
+    /// Names the culprit, and says what it was doing.
+    pub text: String,
+    /// How much of the wait is due to it, and the time in which that lies.
+    pub nanos: u64,
+    pub start: i64,
+    pub end: i64,
+    /// The state that it mostly had meanwhile, or "unknown".
+    pub state: &'static str,
+    /// Whether it has held a lock, so that the event of lock holders has its stacks.
+    pub is_holder: bool,
+    /// The number of its request. If the page lacks that, `id` is what `--trace` takes.
+    pub request: u32,
+    pub id: String,
+    /// The name of its thread, if that is in a recorded JVM.
+    pub thread: String,
+    pub process: u32,
+}
+
+/// The slow requests that have one cause and one culprit, as `--causes` lists them.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GroupData {
+    /// Names the cause in a few words, for a menu or a lane.
+    pub title: String,
+    pub text: String,
+    pub state: &'static str,
+    pub nanos: u64,
+    pub count: u64,
+    pub is_of_tasks: bool,
+    pub routes: Vec<String>,
+    /// Lists the routes that were hit most.
+    pub hit: String,
+    /// The start and the end of each time in which its requests went on.
+    pub times: Vec<(i64, i64)>,
+    /// The number of the request that has lost most.
+    pub example: u32,
 }
 
 /// Returns the nanoseconds from `origin` to `time`, which are negative for an earlier time.

@@ -5,7 +5,7 @@ use std::{
     io::{self, Write},
 };
 
-use jprof_model::{frames::Thread, text::printable};
+use jprof_model::{application::Application, frames::Thread, text::printable};
 
 use super::{
     data::{Columns, Data, Difference, EventData, state_number},
@@ -24,7 +24,10 @@ type Sums = BTreeMap<(u32, u32, u8), [Sum; 2]>;
 pub fn write(comparisons: &[Comparison], into: &mut dyn Write) -> io::Result<()> {
     let mut tables = Tables::default();
     let sums = Vec::from_iter(comparisons.iter().map(|it| side_by_side(it, &mut tables)));
-    let (data, places) = tables.finish();
+    let mut application = Application::default();
+    let profiles = comparisons.iter().flat_map(|it| [&it.before, &it.after]);
+    profiles.for_each(|it| application.merge(&it.application));
+    let (data, places) = tables.finish(&application);
     let events = comparisons.iter().zip(sums).map(|(it, sums)| event_data(it, &sums, &places));
     let title = comparisons.first().map(|it| it.sources.join(" → ")).unwrap_or_default();
     write_page(&Data { title: printable(&title).into(), events: events.collect(), ..data }, into)

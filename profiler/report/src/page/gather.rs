@@ -9,22 +9,24 @@ use foldhash::{HashMap, fast::RandomState};
 use indexmap::IndexSet;
 use jprof_model::{
     Pid,
+    application::Application,
     events::{Event, Waits},
     frames::{FRAMES_LEFT_OUT, intern},
-    samples::{Batch, Sink, StallCause},
+    samples::{Batch, Sink, StallCause, TimeRange},
     text::{printable, share},
 };
 
 use super::{
-    data::{Data, EventData, LossData, RequestData, offset, state_number},
+    data::{Data, EventData, Listing, LossData, state_number},
     owners::Owners,
+    requests::Wording,
     rows::{Key, Row, Rows},
-    tables::{Node, Tables, printable_label},
+    tables::{Node, Tables},
     write::write_page,
 };
 use crate::{
-    explain::{Explanation, Selection, Slowest, StallReason},
-    filter::Identity,
+    explain::{Ranking, Selection, Slowest, StallReason},
+    filter::{Identity, route_or_name, services},
     formats::{Gatherer, Provenance, remarks},
     profile::{Coverage, Notes, Profile, Sum},
     summary::{self, request_words},
@@ -51,7 +53,10 @@ pub struct Page {
     stall_titles: IndexSet<String, RandomState>,
     requests: Slowest,
     owners: Owners,
+    is_of_one_trace: bool,
     programs: BTreeMap<Pid, String>,
+    services: BTreeMap<Pid, String>,
+    application: Application,
     notes: Notes,
 }
 
@@ -68,6 +73,8 @@ impl Sink for Page {
     fn add(&mut self, batch: &Batch) {
         self.is_timed &= batch.is_timed;
         self.programs.extend(batch.programs.clone());
+        self.services.extend(services(batch).into_iter().map(|(pid, name)| (pid, name.into())));
+        self.application.merge(&batch.application);
         self.notes.extend(&batch.notes);
         for (event, sampling) in &batch.events {
             let new = || Profile::empty(*event, sampling.period);
@@ -83,7 +90,6 @@ impl Sink for Page {
             let first = || Gathered { overview: new(), rows: Rows::default(), abridged: 0 };
             self.events.entry(*event).or_insert_with(first).overview.add_overview(&part);
         }
-        self.requests.add(batch);
         self.add_samples(batch);
         self.add_stalls(batch);
         let is_full = self.row_count() > self.next_merge;
@@ -102,13 +108,18 @@ impl Sink for Page {
 }
 
 impl Gatherer for Page {
+    fn add_all_requests(&mut self, batch: &Batch, range: Option<TimeRange>) {
+        self.requests.set_range(range);
+        self.requests.add(batch);
+    }
+
     fn write(self: Box<Self>, provenance: &Provenance, into: &mut dyn Write) -> io::Result<()> {
         write_page(&self.finish(provenance), into)
     }
 }
 
 impl Page {
-    pub fn with_max_rows(max_rows: usize) -> Self {
+    pub fn new(selection: Selection, max_rows: usize) -> Self {
         Self {
             tables: Tables::default(),
             events: BTreeMap::new(),
@@ -118,9 +129,12 @@ impl Page {
             is_timed: true,
             stalls: Rows::default(),
             stall_titles: IndexSet::default(),
-            requests: Slowest::new(SLOWEST_REQUESTS, SLOWEST_OF_A_ROUTE, Selection::default()),
+            is_of_one_trace: selection.request.is_some(),
+            requests: Slowest::with_details(SLOWEST_REQUESTS, SLOWEST_OF_A_ROUTE, selection),
             owners: Owners::default(),
             programs: BTreeMap::new(),
+            services: BTreeMap::new(),
+            application: Application::default(),
             notes: Notes::default(),
         }
     }
@@ -153,7 +167,7 @@ impl Page {
                 overview.samples.saturating_add(sample.samples_taken(batch.is_timed));
             *abridged = abridged.saturating_add(if node.is_abridged { sample.weight } else { 0 });
             let label = table.request(sample.request).map(|request| {
-                let new = || self.tables.label(&request.name, &request.context);
+                let new = || self.tables.label(route_or_name(request), &request.context);
                 *labels.entry(sample.request).or_insert_with(new)
             });
             let mut label = label.unwrap_or(0);
@@ -238,18 +252,16 @@ impl Page {
         } else {
             recorded.first().map_or(0, |it| it.start)
         };
-        let (slowest, request_note) = if self.is_timed {
-            slowest_requests(&mut self.requests)
-        } else {
-            (Vec::new(), String::new())
-        };
-        let listed = Vec::from_iter(slowest.iter().map(|it| &it.footprint));
+        let ranking = self.is_timed.then(|| self.requests.finish());
+        let listing = ranking.as_ref().map(|it| self.listing(it, provenance)).unwrap_or_default();
+        let listed =
+            Vec::from_iter(ranking.iter().flat_map(|it| &it.requests).map(|it| &it.footprint));
         std::mem::take(&mut self.owners).finish(all_rows(&mut self.events), &listed);
         if !self.is_timed || self.events.values().any(|it| it.rows.resolution != 0) {
             self.merge_rows();
         }
 
-        let (mut data, places) = std::mem::take(&mut self.tables).finish();
+        let (mut data, places) = std::mem::take(&mut self.tables).finish(&self.application);
         for Row { key, .. } in all_rows(&mut self.events) {
             (key.stack, key.waiter_stack) =
                 (places[key.stack as usize], places[key.waiter_stack as usize]);
@@ -266,22 +278,49 @@ impl Page {
         data.notes.extend(provenance.is_filtered.then(|| "This page has only the samples that passed the filters of the command that wrote it.".into()));
         Data {
             title: title(&self.programs, &provenance.sources),
-            programs: self
-                .programs
-                .iter()
-                .map(|(pid, name)| (pid.0, printable(name).into()))
-                .collect(),
+            programs: printable_names(&self.programs),
+            services: printable_names(&self.services),
             origin,
             is_timed: self.is_timed,
             remarks: Some(remarks::lines(self.events.values().map(|it| &it.overview))),
             events: self.events.into_values().map(event).collect(),
             stalls: columns(self.stalls),
             stall_titles: self.stall_titles.into_iter().collect(),
-            requests: slowest.iter().map(|it| request_data(it, origin)).collect(),
-            request_note,
+            listing,
             ..data
         }
     }
+
+    fn listing(&self, ranking: &Ranking, provenance: &Provenance) -> Listing {
+        let recorded = self.requests.explainer().recorded();
+        let limit = ranking.is_partial().then(|| {
+            format!(
+                "This page lists the {SLOWEST_REQUESTS} slowest requests, the {SLOWEST_OF_A_ROUTE} slowest of each route, and the worst of each cause with its culprit."
+            )
+        });
+        let caveats = request_words::caveats(&ranking.requests, &recorded);
+        let notes =
+            limit.into_iter().chain(caveats).chain(request_words::unlisted(&ranking.unlisted));
+        let wording = Wording::new(ranking, provenance.origin);
+        let mut listing = Listing {
+            requests: wording.requests(),
+            groups: wording.groups(),
+            slower_than: self.requests.slow_nanos(),
+            is_of_one_trace: self.is_of_one_trace,
+            note: Vec::from_iter(notes).join(" "),
+            recordings: printable(&provenance.recordings).into(),
+        };
+        // Without all of a thread's time, most causes are unknown, and the summary has no groups either.
+        if !recorded.has_all_time {
+            listing.groups.clear();
+            listing.requests.iter_mut().for_each(|it| it.group = 0);
+        }
+        listing
+    }
+}
+
+fn printable_names(names: &BTreeMap<Pid, String>) -> Vec<(u32, String)> {
+    names.iter().map(|(pid, name)| (pid.0, printable(name).into())).collect()
 }
 
 fn all_rows(events: &mut BTreeMap<Event, Gathered>) -> impl Iterator<Item = &mut Row> {
@@ -308,36 +347,4 @@ fn title(programs: &BTreeMap<Pid, String>, sources: &[String]) -> String {
     let more = names.split_off(names.len().min(NAMED_PROGRAMS)).len();
     let more = if more == 0 { String::new() } else { format!(" and {more} more") };
     printable(&(names.join(", ") + &more)).into()
-}
-
-/// Returns the requests that the page lists, slowest first, and what a reader should know of them.
-fn slowest_requests(slowest: &mut Slowest) -> (Vec<Explanation>, String) {
-    let ranking = slowest.finish();
-    let mut sentences = Vec::new();
-    if ranking.is_partial() {
-        sentences.push(format!(
-            "This page has the {SLOWEST_REQUESTS} slowest, and the {SLOWEST_OF_A_ROUTE} slowest of each route."
-        ));
-    }
-    sentences.extend(request_words::caveats(&ranking.requests, &slowest.explainer().recorded()));
-    sentences.extend(request_words::unlisted(&ranking.unlisted));
-    (ranking.requests, sentences.join(" "))
-}
-
-fn request_data(explanation: &Explanation, origin: u64) -> RequestData {
-    let Explanation { request, range, .. } = explanation;
-    RequestData {
-        id: explanation.id.to_string(),
-        trace: request.trace.text(),
-        label: printable_label(explanation.route.as_deref().unwrap_or_default(), &request.context),
-        start: offset(range.start, origin),
-        end: offset(range.end, origin),
-        states: explanation
-            .states()
-            .into_iter()
-            .map(|(it, nanos)| (state_number(Some(it)), nanos))
-            .collect(),
-        split: request_words::split(explanation),
-        cause: request_words::main_cause(explanation),
-    }
 }

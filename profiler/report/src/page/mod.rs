@@ -1,6 +1,6 @@
 //! The page: one HTML file in which a recording is explored, with no network.
 //!
-//! `gather` collects the samples, `data` defines what is embedded, and `write` joins the data with
+//! `gather` collects the samples, `requests` words the explanations, `data` defines what is embedded, and `write` joins the data with
 //! the scripts and styles in `assets/`. `read` takes the totals back out of a stored page.
 
 mod data;
@@ -11,6 +11,7 @@ mod owners;
 mod parity;
 mod read;
 mod read_legacy;
+mod requests;
 mod rows;
 mod tables;
 #[cfg(test)]
@@ -28,7 +29,7 @@ pub static FORMAT: Format = Format {
     holds_several_events: true,
     holds_requests: true,
     is_for_people: true,
-    writer: Writer::Gathered(|| Box::new(gather::Page::with_max_rows(gather::MAX_ROWS))),
+    writer: Writer::Gathered(|it| Box::new(gather::Page::new(it, gather::MAX_ROWS))),
     write_difference: Some(difference::write),
     recognises: |head| {
         head.starts_with(b"<!doctype html>")

@@ -1,13 +1,17 @@
 //! Numbers the frames, stacks, threads and labels that a page's rows refer to.
 
+use std::collections::BTreeSet;
+
 use foldhash::{HashMap, HashSet, fast::RandomState};
 use indexmap::IndexSet;
 use jprof_model::{
+    application::Application,
     attributes::Attributes,
     frames::{FRAMES_LEFT_OUT, Kind, Location, Thread, intern, names, replaces_stack},
     request::ContextValues,
     state::State,
     text::printable,
+    wait_facts,
 };
 
 use super::{
@@ -23,7 +27,10 @@ const OTHER_THREADS: &str = "[other threads]";
 /// such as a request id has no end of values.
 const MAX_VALUES: usize = 200;
 const MAX_LABELS: usize = 50_000;
+/// Past this many labels with attributes, a new one keeps only [`FILTERED_KEYS`], and past twice as
+/// many it keeps none.
 const MAX_LABELS_WITH_ATTRIBUTES: usize = 10_000;
+const FILTERED_KEYS: [&str; 2] = [wait_facts::PEER, wait_facts::FILE];
 const OTHER_VALUES: &str = "[others]";
 
 type Set<T> = IndexSet<T, RandomState>;
@@ -138,9 +145,14 @@ impl Tables {
     pub fn add_attributes(&mut self, number: u32, attributes: &Attributes) -> u32 {
         self.labels.insert(Label::default());
         let attributes = attributes.iter().map(|(key, value)| (key.into(), value.into())).collect();
-        let label = Label { attributes, ..self.labels[number as usize].clone() };
+        let mut label = Label { attributes, ..self.labels[number as usize].clone() };
+        if self.labels_with_attributes >= MAX_LABELS_WITH_ATTRIBUTES
+            && !self.labels.contains(&label)
+        {
+            label.attributes.retain(|(key, _)| FILTERED_KEYS.contains(&&**key));
+        }
         if !self.labels.contains(&label) {
-            if self.labels_with_attributes == MAX_LABELS_WITH_ATTRIBUTES {
+            if self.labels_with_attributes == 2 * MAX_LABELS_WITH_ATTRIBUTES {
                 return number;
             }
             self.labels_with_attributes += 1;
@@ -149,7 +161,7 @@ impl Tables {
     }
 
     /// Returns the page's data with its tables filled in, and the number that each node has there.
-    pub fn finish(mut self) -> (Data, Vec<u32>) {
+    pub fn finish(mut self, application: &Application) -> (Data, Vec<u32>) {
         self.labels.insert(Label::default());
         let notes = [
             self.values.values().any(|known| known.len() >= MAX_VALUES).then(|| {
@@ -161,19 +173,27 @@ impl Tables {
             (self.threads.len() > MAX_THREADS).then(|| {
                 format!("Threads past the first {MAX_THREADS} are known by their pools alone.")
             }),
-            (self.labels_with_attributes == MAX_LABELS_WITH_ATTRIBUTES).then(|| {
-                format!("Past {MAX_LABELS_WITH_ATTRIBUTES} combinations, samples lose their attributes.")
+            (self.labels_with_attributes >= MAX_LABELS_WITH_ATTRIBUTES).then(|| {
+                format!("Past {MAX_LABELS_WITH_ATTRIBUTES} combinations, samples lose all attributes but their peer and their file.")
+            }),
+            (self.labels_with_attributes == 2 * MAX_LABELS_WITH_ATTRIBUTES).then(|| {
+                "Later ones lose those too, so a filter by peer or file misses some samples.".into()
             }),
             (self.labels.len() >= MAX_LABELS).then(|| {
                 format!("Past {MAX_LABELS} combinations, samples keep their route and lose their logging context.")
             }),
         ];
         let (tree, places) = self.tree.finish();
+        let is_java = |kind: &str| Kind::ALL.iter().any(|it| it.is_java() && it.name() == kind);
+        let java_names = self.frames.iter().filter(|it| is_java(it.3)).map(|it| it.0);
+        let mut application_names = Vec::from_iter(BTreeSet::from_iter(java_names));
+        application_names.retain(|name| application.owns(&self.names[*name as usize]));
         let frames = self.frames.into_iter();
         let data = Data {
             notes: notes.into_iter().flatten().collect(),
             states: State::ALL.map(|it| (it.name().into(), it.help().into())).into(),
             names: self.names.into_iter().collect(),
+            application_names,
             files: self.files.into_iter().collect(),
             frames: frames
                 .map(|(name, file, line, kind)| (name, file, line, kind.into()))

@@ -10,19 +10,25 @@ use jprof_model::{
 };
 
 use super::{
-    data::{Columns, Data, EventData},
+    data::{Columns, Data, EventData, Listing},
     gather::{MAX_ROWS, Page},
     tree::Tree,
 };
 use crate::{
-    explain::examples::{idle, request, respond, run, shop},
-    formats::Provenance,
+    explain::{
+        Selection,
+        examples::{call, idle, labels, request, respond, run, shop, three_requests, wait},
+    },
+    formats::{Gatherer, Provenance},
 };
 
 const MILLI: u64 = SECOND / 1000;
 
 fn data(mut page: Page, batches: &[Batch]) -> Data {
-    batches.iter().for_each(|batch| page.add(batch));
+    for batch in batches {
+        page.add_all_requests(batch, None);
+        page.add(batch);
+    }
     page.finish(&Provenance { origin: START, ..Provenance::default() })
 }
 
@@ -58,7 +64,7 @@ fn busy() -> Vec<Batch> {
         let start = START + 2 * number * SECOND;
         let mut batch =
             Batch { range: start..start + 2 * SECOND, ..empty(&[Event::WALL, Event::LOCK]) };
-        let mut wait = |event, thread: &str, frames, offset, duration, trace: u64| {
+        let mut add_wait = |event, thread: &str, frames, offset, duration, trace: u64| {
             let trace = Id(u128::from(trace).to_be_bytes());
             batch.table.requests.push(Request {
                 trace,
@@ -73,7 +79,7 @@ fn busy() -> Vec<Batch> {
         };
         for turn in 0..400 {
             let frames = ["a.M.run a.M.one", "a.M.run a.M.two", "a.M.run"][turn as usize % 3];
-            wait(
+            add_wait(
                 Event::WALL,
                 &format!("exec-{}", turn % 4),
                 frames,
@@ -83,10 +89,10 @@ fn busy() -> Vec<Batch> {
             );
         }
         if number == 3 {
-            wait(Event::WALL, "slow", "a.M.slow", 7, 900 * MILLI, 1);
-            wait(Event::WALL, "slow", "a.M.slow", 950 * MILLI, 5, 1);
-            wait(Event::WALL, "stuck", "a.M.stuck", 11, 300 * MILLI, 0);
-            wait(Event::LOCK, "stuck", "a.M.stuck", 11, 13, 0);
+            add_wait(Event::WALL, "slow", "a.M.slow", 7, 900 * MILLI, 1);
+            add_wait(Event::WALL, "slow", "a.M.slow", 950 * MILLI, 5, 1);
+            add_wait(Event::WALL, "stuck", "a.M.stuck", 11, 300 * MILLI, 0);
+            add_wait(Event::LOCK, "stuck", "a.M.stuck", 11, 13, 0);
         }
         batch
     };
@@ -97,7 +103,7 @@ fn busy() -> Vec<Batch> {
 fn past_the_row_limit_times_are_rounded_and_totals_stay_exact() {
     let batches = busy();
     let [exact, coarse] =
-        [MAX_ROWS, 4000].map(|max_rows| data(Page::with_max_rows(max_rows), &batches));
+        [MAX_ROWS, 4000].map(|max_rows| data(Page::new(Selection::default(), max_rows), &batches));
     let [exact_rows, coarse_rows] = [&exact, &coarse].map(|it| rows(&it.events[0].rows));
     let step = coarse.events[0].rows.resolution;
     assert_eq!((exact_rows.len(), exact.events[0].rows.resolution), (40_003, 0));
@@ -124,23 +130,29 @@ fn past_the_row_limit_times_are_rounded_and_totals_stay_exact() {
 
 #[test]
 fn long_waits_slow_requests_and_rare_events_keep_their_times() {
-    let data = data(Page::with_max_rows(4000), &busy());
+    let data = data(Page::new(Selection::default(), 4000), &busy());
     let wall = rows(&data.events[0].rows);
     let start = 6 * SECOND;
     let slowest = Vec::from_iter(wall.iter().filter(|row| row.1[2] == 1).map(|row| row.0));
     assert_eq!(slowest, [[start + 7, 900 * MILLI, 900 * MILLI + 1], [start + 950 * MILLI, 5, 6]]);
     assert!(wall.iter().any(|row| row.0[..2] == [start + 11, 300 * MILLI]));
     assert_eq!(rows(&data.events[1].rows)[0].0, [start + 11, 13, 14]);
-    assert_eq!((data.requests.len(), data.requests[0].start), (1000, start as i64 + 7));
-    assert!(data.request_note.contains("the 1000 slowest"), "{}", data.request_note);
+    assert_eq!(
+        (data.listing.requests.len(), data.listing.requests[0].start),
+        (1000, start as i64 + 7)
+    );
+    assert!(data.listing.note.contains("the 1000 slowest"), "{}", data.listing.note);
 }
 
 #[test]
 fn a_quick_route_is_listed_beside_slower_ones() {
     let mut batches = busy();
     batches[0].table.requests[0].name = "GET /quick".into();
-    let data = data(Page::with_max_rows(MAX_ROWS), &batches);
-    assert_eq!((data.requests.len(), &*data.requests[1000].label.route), (1001, "GET /quick"));
+    let data = data(Page::new(Selection::default(), MAX_ROWS), &batches);
+    assert_eq!(
+        (data.listing.requests.len(), &*data.listing.requests[1000].label.route),
+        (1001, "GET /quick")
+    );
 }
 
 #[test]
@@ -150,7 +162,7 @@ fn past_the_node_limit_a_new_stack_loses_its_middle_and_the_page_says_so() {
     for frames in [whole, "a.M.f1 a.M.new a.M.last vfs_read schedule", whole, "a.M.other a.M.f2"] {
         add(&mut batch, Event::CPU, "main", frames, 0);
     }
-    let mut page = Page::with_max_rows(MAX_ROWS);
+    let mut page = Page::new(Selection::default(), MAX_ROWS);
     page.tables.tree = Tree::with_max_nodes(5);
     let data = data(page, &[batch]);
     let stacks = stacks(&data);
@@ -163,7 +175,7 @@ fn past_the_node_limit_a_new_stack_loses_its_middle_and_the_page_says_so() {
 
 #[test]
 fn the_data_marks_the_events_that_the_scripts_treat_specially() {
-    let data = data(Page::with_max_rows(MAX_ROWS), &[empty(&Event::ALL)]);
+    let data = data(Page::new(Selection::default(), MAX_ROWS), &[empty(&Event::ALL)]);
     let names = |has: fn(&EventData) -> bool| {
         Vec::from_iter(data.events.iter().filter(|event| has(event)).map(|event| &*event.name))
     };
@@ -174,7 +186,7 @@ fn the_data_marks_the_events_that_the_scripts_treat_specially() {
 
 /// Returns the nanoseconds that the page gives to the slowest request.
 fn time_of_slowest(max_rows: usize, batches: &[Batch]) -> u64 {
-    let data = data(Page::with_max_rows(max_rows), batches);
+    let data = data(Page::new(Selection::default(), max_rows), batches);
     rows(&data.events[0].rows).iter().filter(|row| row.1[2] == 1).map(|row| row.0[2]).sum()
 }
 
@@ -204,4 +216,53 @@ fn a_request_that_only_its_response_shows_has_its_samples() {
     respond(&mut batch, None, "a", [100, 100, 900]);
     idle(&mut batch, "a", 900..2000);
     assert_eq!(time_of_slowest(MAX_ROWS, &[batch]), 800 * MILLI);
+}
+
+#[test]
+fn a_wait_for_a_lock_has_its_holders_request_beneath_it() {
+    let Listing { requests, groups, .. } =
+        data(Page::new(Selection::default(), MAX_ROWS), &[three_requests()]).listing;
+    let group = groups.iter().find(|it| it.title == "lock: shop.Till").unwrap();
+    let [step] = &requests[group.example as usize - 1].steps[..] else { panic!() };
+    assert_eq!(group.times, [(step.start, step.end)]);
+    assert_eq!(step.text, "shop.Shop.pay, for a lock (shop.Till)");
+    let [holder] = &step.culprits[..] else { panic!() };
+    assert!(holder.text.ends_with("in shop.Shop.price, which was running"), "{}", holder.text);
+    assert_eq!(requests[holder.request as usize - 1].trace, "01".repeat(16));
+}
+
+#[test]
+fn the_worst_request_of_a_small_group_is_listed_beside_a_thousand_slower_ones() {
+    let mut batch = shop();
+    for number in 1..=1100 {
+        let (method, end) =
+            if number > 3 { ("shop.Shop.nap", 900) } else { ("shop.Shop.rest", 300) };
+        let (request, thread) =
+            (labels(&mut batch, call(number, "GET /", 0)), format!("t-{number}"));
+        wait(
+            &mut batch,
+            Event::WALL,
+            request,
+            (&thread, method),
+            0..end + number % 7,
+            State::Waiting,
+        );
+    }
+    let Listing { requests, groups, .. } =
+        data(Page::new(Selection::default(), MAX_ROWS), &[batch]).listing;
+    assert_eq!(Vec::from_iter(groups.iter().map(|it| it.count)), [1097, 3]);
+    let worst = &requests[groups[1].example as usize - 1];
+    assert_eq!((worst.end - worst.start, worst.group), (303 * MILLI as i64, 2));
+    assert!(requests.len() < 1005);
+}
+
+#[test]
+fn a_request_with_no_span_is_filtered_by_its_route() {
+    let mut batch = shop();
+    let request = labels(&mut batch, call(1, "GET /pay", 0));
+    run(&mut batch, request, ("a", "shop.Shop.pay java.util.HashMap.get"), 0..100);
+    let data = data(Page::new(Selection::default(), MAX_ROWS), &[batch]);
+    assert_eq!(data.labels[data.events[0].rows.labels[0] as usize].route, "GET /pay");
+    let own = data.application_names.iter().map(|it| &*data.names[*it as usize]);
+    assert_eq!(Vec::from_iter(own), ["shop.Shop.pay"]);
 }

@@ -19,7 +19,7 @@ pub fn sentences(cause: &Cause) -> String {
 }
 
 /// Does the same without times, for a cause that stands for those of many requests.
-pub(super) fn without_times(cause: &Cause) -> String {
+pub fn without_times(cause: &Cause) -> String {
     describe(cause, None)
 }
 
@@ -125,7 +125,7 @@ pub(super) fn resource_name(resource: Option<&Resource>) -> Option<String> {
 }
 
 /// Returns the bare name of a resource.
-pub(super) fn name(resource: &Resource) -> String {
+pub fn name(resource: &Resource) -> String {
     match resource {
         Resource::Lock { class: name }
         | Resource::Peer(name)
@@ -231,7 +231,8 @@ fn blame(cause: &Cause, culprit: &Culprit, has_times: bool) -> String {
     format!(" {opening}{part} by {who}{doing}.")
 }
 
-fn doing(Doing { kind, resource }: &Doing) -> String {
+/// Returns a clause that begins with ", which", or nothing if that is unknown.
+pub fn doing(Doing { kind, resource }: &Doing) -> String {
     match (kind, resource) {
         (CauseKind::Cpu, _) => ", which was running".into(),
         (_, Some(Resource::Time)) => ", which was sleeping".into(),
@@ -244,7 +245,7 @@ fn doing(Doing { kind, resource }: &Doing) -> String {
 }
 
 /// Names an actor with all that leads to it: its route, an id for `--trace`, and its method.
-pub(super) fn actor(actor: &Actor) -> String {
+pub fn actor(actor: &Actor) -> String {
     actor_among(actor, 1)
 }
 

@@ -11,6 +11,7 @@ mod comparison_tests;
 mod contention;
 pub(crate) mod functions;
 mod longest;
+pub(crate) mod path;
 mod pools;
 mod quality;
 pub(crate) mod request_words;

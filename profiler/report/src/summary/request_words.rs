@@ -6,26 +6,45 @@ use jprof_model::{state::State, text::short_name};
 
 use super::{cause_words, millis};
 use crate::{
-    explain::{CauseKind, Explanation, Recorded, Unlisted},
+    explain::{CauseKind, Explanation, Incident, Recorded, Unlisted},
     filter::local_with_millis,
 };
 
+const MAX_ROUTES: usize = 3;
+
 /// Names a request by its id, its trace, its route and its logging context.
 pub(super) fn title(request: &Explanation) -> String {
+    let context =
+        request.request.context.iter().map(|(key, value)| short_name(&format!("{key}={value}")));
+    let parts = [request.id.to_string(), request.request.trace.text(), name(request)]
+        .into_iter()
+        .chain(context);
+    Vec::from_iter(parts.filter(|part| !part.is_empty())).join("  ")
+}
+
+/// Names a request by its route, or else by its method and its thread.
+pub fn name(request: &Explanation) -> String {
     let thread = short_name(request.thread.as_deref().unwrap_or_default());
-    let name = match (&request.route, &request.method) {
+    match (&request.route, &request.method) {
         (Some(route), method) if Some(route) != method.as_ref() => short_name(route),
         (_, Some(method)) if request.is_task => format!("{method}, a task of [{thread}]"),
         (_, Some(method)) => format!("{method} on [{thread}]"),
         (_, None) => {
             format!("a request or a TLS handshake on [{thread}], whose route was not seen")
         }
-    };
-    let context =
-        request.request.context.iter().map(|(key, value)| short_name(&format!("{key}={value}")));
-    let parts =
-        [request.id.to_string(), request.request.trace.text(), name].into_iter().chain(context);
-    Vec::from_iter(parts.filter(|part| !part.is_empty())).join("  ")
+    }
+}
+
+/// Lists the routes that a group of requests has hit most.
+pub fn routes(incident: &Incident) -> String {
+    let routes = incident.routes();
+    let named = routes.iter().take(MAX_ROUTES).map(|(route, count)| {
+        let name = route.map_or_else(|| "requests whose route was not seen".into(), short_name);
+        if routes.len() > 1 { format!("{name} ({count})") } else { name }
+    });
+    let more =
+        (routes.len() > MAX_ROUTES).then(|| format!("and {} more", routes.len() - MAX_ROUTES));
+    Vec::from_iter(named.chain(more)).join(", ")
 }
 
 /// Splits a request's time by state, as in "io 950 ms, running 48.2 ms.", and says whether the

@@ -9,7 +9,7 @@ use jprof_capture::{
     target::process::{Process, spawn_helper},
 };
 use jprof_model::{Pid, application::Application, samples::Services};
-use jprof_report::filter::Filter;
+use jprof_report::{explain::Selection, filter::Filter};
 
 use super::{results::Results, say};
 use crate::{
@@ -27,7 +27,8 @@ pub fn pipeline(arguments: &RecordArguments) -> Result<Pipeline<Results>> {
     let criteria = arguments.patterns.criteria();
     // The user should learn of a mistyped pattern before the recording, and not after it.
     criteria.syntax_errors().iter().for_each(|error| say(format_args!("jprof: {error}")));
-    let results = Results::new(&criteria, outputs, Stream::live)?;
+    let selection = Selection { routes: criteria.routes.clone(), ..Selection::default() };
+    let results = Results::new(&criteria, &selection, outputs, Stream::live)?;
     Ok(Pipeline::new(Some(Filter::new(criteria)), results))
 }
 

@@ -9,8 +9,11 @@ use std::{
     time::Duration,
 };
 
-use jprof_tests::services::{Call, setups::Setup};
-use serde_json::Value;
+use jprof_tests::{
+    Browser, Sandbox,
+    services::{Call, setups::Setup},
+};
+use serde_json::{Value, json};
 
 pub use self::planting::{Threads, cpus};
 use self::{
@@ -18,7 +21,7 @@ use self::{
     table::{INCIDENTS, Incident, Resource, Trouble},
 };
 use super::{
-    listing::{Listed, record, record_always_on},
+    listing::{Listed, record, record_always_on, record_in},
     traffic::{Sent, with_background},
 };
 
@@ -51,6 +54,27 @@ pub fn expect_culprits_from_agent(setup: &Setup, threads: Threads) {
     let scene = Scene::new(setup, threads);
     let (planted, listed) = record_always_on(&scene.service, || plant_all(&scene));
     expect_right(&planted, &listed, &scene, setup);
+}
+
+/// Plants the incidents, and has each browser go from the recording's page to their culprits.
+pub fn expect_culprits_on_page(setup: &Setup, threads: Threads) {
+    let (scene, sandbox) = (Scene::new(setup, threads), Sandbox::create());
+    let plant = || Sent { planted: plant_all(&scene), others: Vec::new() };
+    let work = || with_background(&scene.service, plant);
+    let (sent, listed) = record_in(&sandbox, &scene.service.workload, "all", work);
+    expect_right(&sent.planted, &listed, &scene, setup);
+    let named = INCIDENTS.iter().zip(&sent.planted).filter_map(|(incident, call)| {
+        let found = &find(&listed, call, setup)?.json;
+        let is_right = judge(incident, &found["causes"][0], &scene, setup) == Verdict::Right;
+        let id = found["trace_id"].as_str().or(found["id"].as_str());
+        is_right.then(|| json!({"id": id, "culprits": incident.culprits}))
+    });
+    let planted = [("JPROF_TEST_PLANTED", Value::from_iter(named).to_string())];
+    drop(scene);
+    sandbox.run("report app.jfr -o app.html");
+    for browser in [Browser::Chromium, Browser::Firefox] {
+        browser.expect_passing(&sandbox, &["service"], &planted);
+    }
 }
 
 fn plant_all(scene: &Scene) -> Vec<Call> {

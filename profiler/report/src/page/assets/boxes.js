@@ -8,6 +8,7 @@
  * @property {Profile} profile
  * @property {boolean} goesToCallers
  * @property {"own" | "total"} counts Says which weight of its origins a box adds up.
+ * @property {Box} [method] In the tree of a method's callers or callees, this is its root.
  */
 
 /**
@@ -76,6 +77,7 @@ export class Box {
   static ofMethod(profile, name, goesToCallers) {
     const { stacks, amount } = profile;
     const root = new Box({ profile, goesToCallers, counts: "total" }, undefined, name);
+    root.tree.method = root;
     for (let node = 0; node < stacks.length; ) {
       const isEmpty = amount.total[node] === 0;
       const isIt = stacks.nameOf[node] === name;
@@ -224,30 +226,18 @@ function hashName(name) {
 }
 
 /**
- * Returns the match after `from`, or the one before it, and wraps around at the ends. A match
- * within another match is skipped.
- * @param {Box} from
- * @param {1 | -1} direction
+ * Returns the boxes below the root that match a search, the widest first. A match within another
+ * match is skipped.
+ * @param {Box} root
  * @param {Uint8Array} matchMask Says for each name whether it matches.
  * @param {Weights} matched The weights of the stacks that have a match.
  */
-export function nextMatch(from, direction, matchMask, matched) {
-  const inOrder = (/** @type {Box} */ box) =>
-    direction > 0 ? box.children : [...box.children].reverse();
-  const firstAmong = (/** @type {Box[]} */ boxes) => {
-    for (const pending = [...boxes].reverse(); pending.length > 0; ) {
-      const box = /** @type {Box} */ (pending.pop());
-      if (matchMask[box.name]) return box;
-      if (box.sum(matched) === 0) continue;
-      for (const child of [...inOrder(box)].reverse()) pending.push(child);
-    }
-    return undefined;
-  };
-  let box = from.path.find((it) => matchMask[it.name]) ?? from;
-  let found = matchMask[box.name] ? undefined : firstAmong(inOrder(box));
-  for (; !found && box.parent; box = box.parent) {
-    const siblings = inOrder(box.parent);
-    found = firstAmong(siblings.slice(siblings.indexOf(box) + 1));
+export function outermostMatches(root, matchMask, matched) {
+  const found = [];
+  for (const pending = [...root.children]; pending.length > 0; ) {
+    const box = /** @type {Box} */ (pending.pop());
+    if (matchMask[box.name]) found.push(box);
+    else if (box.sum(matched) > 0) for (const child of box.children) pending.push(child);
   }
-  return found ?? firstAmong(inOrder(box));
+  return found.sort((a, b) => b.amount - a.amount);
 }

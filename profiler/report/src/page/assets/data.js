@@ -5,11 +5,13 @@
  * @typedef {object} Data
  * @property {string} title
  * @property {[process: number, name: string][]} programs
+ * @property {[process: number, name: string][]} services
  * @property {string[]} notes
  * @property {number} origin
  * @property {boolean} isTimed
  * @property {[name: string, meaning: string][]} states
  * @property {string[]} names
+ * @property {number[]} applicationNames
  * @property {string[]} files
  * @property {[name: number, file: number, line: number, kind: string][]} frames
  * @property {{rises: number[], frames: number[]}} tree
@@ -18,8 +20,7 @@
  * @property {EventData[]} events
  * @property {Columns} stalls
  * @property {string[]} stallTitles
- * @property {RequestData[]} requests
- * @property {string} requestNote
+ * @property {Listing} listing
  */
 
 /** @typedef {{route: string, context: [key: string, value: string][], attributes?: [key: string, value: string][]}} Label */
@@ -53,15 +54,49 @@
  */
 
 /**
+ * @typedef {object} Listing
+ * @property {RequestData[]} requests
+ * @property {GroupData[]} groups
+ * @property {number} slowerThan
+ * @property {boolean} isOfOneTrace
+ * @property {string} note
+ * @property {string} recordings
+ */
+
+/**
  * @typedef {object} RequestData
  * @property {string} id
  * @property {string} trace
+ * @property {string} name
  * @property {Label} label
+ * @property {number} process
  * @property {number} start
  * @property {number} end
- * @property {[state: number, time: number][]} states
+ * @property {number} group
  * @property {string} split
- * @property {string} cause
+ * @property {Cause[]} causes
+ * @property {Step[]} steps
+ * @property {number} stepsLeftOut
+ */
+
+/**
+ * @typedef {{state: string, nanos: number, text: string, peer: string, file: string, culprit: Culprit | null}} Cause
+ * @typedef {{start: number, end: number, state: string, thread: string, hasThread: boolean, text: string, culprits: Culprit[]}} Step
+ * @typedef {{text: string, nanos: number, start: number, end: number, state: string, isHolder: boolean, request: number, id: string, thread: string, process: number}} Culprit
+ */
+
+/**
+ * @typedef {object} GroupData
+ * @property {string} title
+ * @property {string} text
+ * @property {string} state
+ * @property {number} nanos
+ * @property {number} count
+ * @property {boolean} isOfTasks
+ * @property {string[]} routes
+ * @property {string} hit
+ * @property {[start: number, end: number][]} times
+ * @property {number} example
  */
 
 /**

@@ -28,11 +28,21 @@ export function styleOf(box, event, all) {
   const [[kind]] = box.breakdown(([, , , kind]) => kind);
   const [colour, tag] = KIND_STYLES[kind];
   const [amount, share] = [event.format(box.amount), formatShare(box.amount, all)];
-  return {
-    colour,
-    sign: "",
-    figures: [`${tag}   ${amount}   ${share}`, `${amount}   ${share}`, share],
-  };
+  const figures = [`${tag}   ${amount}   ${share}`, `${amount}   ${share}`, share];
+  const ofMethod = shareOfMethod(box);
+  if (ofMethod)
+    figures.splice(0, 1, `${figures[1]}   ${ofMethod}`, `${amount}   ${ofMethod}`, ofMethod);
+  return { colour, sign: "", figures };
+}
+
+/**
+ * Returns a text such as "40.00% of Orders.query" for a caller or a callee of the chosen method, and
+ * an empty text for any other box.
+ * @param {Box} box
+ */
+function shareOfMethod({ tree: { method, profile }, parent, amount }) {
+  if (!method || !parent) return "";
+  return `${formatShare(amount, method.amount)} of ${profile.stacks.shortestName(method.name)}`;
 }
 
 /**
@@ -71,6 +81,7 @@ export function describeBox(box, event, amount) {
   let figures = describeMeasure(box.measure, event, all);
   if (!event.data.difference) {
     const self = box.nodes.reduce((sum, node) => sum + amount.own[node], 0);
+    if (shareOfMethod(box)) figures += `; ${shareOfMethod(box)}`;
     if (!box.tree.goesToCallers && self > 0)
       figures += `; self ${event.format(self)}, ${formatShare(self, all)}`;
     // The number of samples tells the reader how far to trust a small box.

@@ -28,12 +28,28 @@ export function element(tag, properties, ...content) {
 }
 
 /**
- * Creates a button that looks like a link, for use within a sentence.
+ * Creates a button that looks like a link, for use within a sentence. Its click does not reach the
+ * row that it is in.
  * @param {string} text
  * @param {() => void} onclick
  */
 export function link(text, onclick) {
-  return element("button", { className: "link", onclick }, text);
+  const button = element("button", { className: "link" }, text);
+  button.onclick = (event) => {
+    event.stopPropagation();
+    onclick();
+  };
+  return button;
+}
+
+/**
+ * Greys a button out. It keeps its place and can keep the focus, which a hidden or a disabled button
+ * would lose.
+ * @param {HTMLElement} button
+ * @param {boolean} isAvailable
+ */
+export function setAvailable(button, isAvailable) {
+  button.ariaDisabled = isAvailable ? null : "true";
 }
 
 /**

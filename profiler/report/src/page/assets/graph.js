@@ -10,6 +10,7 @@ import { CHANGE_STYLES, KIND_STYLES } from "./palette.js";
  * @import { Box } from "./boxes.js"
  * @import { BoxStyle } from "./details.js"
  * @import { Placed } from "./layout.js"
+ * @import { Navigator } from "./navigation.js"
  * @import { Scene } from "./scene.js"
  */
 
@@ -25,13 +26,18 @@ const STRIP_HEIGHT = 6;
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
 export class GraphView {
-  /** @param {Scene} scene */
-  constructor(scene) {
+  /**
+   * @param {Scene} scene
+   * @param {Navigator} navigator
+   */
+  constructor(scene, navigator) {
     this.scene = scene;
+    this.navigator = navigator;
     this.frame = byId("graph");
     this.canvas = /** @type {HTMLCanvasElement} */ (this.frame.firstElementChild);
     this.spacer = /** @type {HTMLElement} */ (this.frame.lastElementChild);
-    this.layout = new Layout(scene.focus, undefined, 0);
+    /** @type {Layout | undefined} It is made when the graph is first shown. */
+    this.layout = undefined;
     /** @type {ReturnType<Layout["matches"]>} */
     this.matches = [];
     /**
@@ -54,17 +60,17 @@ export class GraphView {
 
   render() {
     const { scene, frame } = this;
-    if (scene.view === "requests") return;
+    if (!scene.showsGraph) return;
     const [callers, focus] =
       scene.view === "method" ? scene.callersAndCallees : [undefined, scene.focus];
-    if (this.hasNewLayout(focus, frame.clientWidth, frame.clientHeight)) {
+    if (this.hasNewLayout(focus, frame.clientWidth, frame.clientHeight) || !this.layout) {
       this.layout = new Layout(focus, callers, frame.clientWidth);
       this.cursor = this.layout.rows[this.layout.focusRow]?.[0];
       this.spacer.style.height = `${Math.max(STRIP_HEIGHT + this.layout.rows.length * ROW_HEIGHT - frame.clientHeight, 0)}px`;
       this.describeCursor();
     }
     if (this.hasNewPlace(scene.view, scene.event, focus.address, focus.name, callers))
-      this.scrollToFocus();
+      this.scrollToRow(this.layout.focusRow);
     const { matchMask } = scene.found;
     const { matched } = scene;
     if (this.hasNewMatches(this.layout, matched)) {
@@ -75,9 +81,10 @@ export class GraphView {
     this.renderLegend();
   }
 
-  scrollToFocus() {
-    const { frame, layout } = this;
-    const top = layout.focusRow * ROW_HEIGHT;
+  /** @param {number} row */
+  scrollToRow(row) {
+    const { frame } = this;
+    const top = row * ROW_HEIGHT;
     const isInSight = top >= frame.scrollTop && top < frame.scrollTop + frame.clientHeight / 2;
     if (this.scene.view === "method") frame.scrollTop = top - frame.clientHeight / 2;
     else if (!isInSight) frame.scrollTop = top - 3 * ROW_HEIGHT;
@@ -114,6 +121,7 @@ export class GraphView {
   }
 
   paint() {
+    if (!this.layout || !this.scene.showsGraph) return;
     const { clientWidth, clientHeight, scrollTop } = this.frame;
     const { palette, found, view } = this.scene;
     const ctx = resetCanvas(this.canvas, clientWidth, clientHeight);
@@ -191,7 +199,9 @@ export class GraphView {
 
   describeCursor() {
     const lines = this.cursor ? this.describe(this.cursor.box) : [];
-    byId("cursor").replaceChildren(...lines.slice(0, 4).map((line) => element("span", {}, line)));
+    byId("cursor").replaceChildren(
+      ...lines.slice(0, 4).map((line) => element("span", { title: line }, line)),
+    );
   }
 
   /** @param {Placed | undefined} placed */
@@ -216,15 +226,15 @@ export class GraphView {
   choose(box, wantsMethod) {
     const { store, view } = this.scene;
     hideTooltip();
-    if (wantsMethod || view === "method")
-      store.change({ view: "method", method: box.title, zoom: "" });
+    if (wantsMethod || view === "method") this.navigator.showMethod(box.title);
     else store.change({ zoom: box.address });
   }
 
   /** @param {KeyboardEvent} event */
   handleKey(event) {
     if (!this.cursor || event.altKey || event.ctrlKey || event.metaKey) return;
-    if (event.key in ARROWS) this.moveCursor(this.layout.beside(this.cursor, ...ARROWS[event.key]));
+    if (event.key in ARROWS)
+      this.moveCursor(this.layout?.beside(this.cursor, ...ARROWS[event.key]));
     else if (event.key === "Enter") this.choose(this.cursor.box, event.shiftKey);
     else return;
     event.preventDefault();
@@ -232,7 +242,7 @@ export class GraphView {
 
   listenToPointer() {
     const under = (/** @type {MouseEvent} */ { offsetX, offsetY }) =>
-      this.layout.at(
+      this.layout?.at(
         Math.floor((offsetY - STRIP_HEIGHT + this.frame.scrollTop) / ROW_HEIGHT),
         offsetX,
       )?.box;

@@ -4,6 +4,7 @@
 import { measureOf } from "./stacks.js";
 
 /**
+ * @import { Box } from "./boxes.js"
  * @import { Measure, Profile, Stacks, Weights } from "./stacks.js"
  * @typedef {{key: number, self: Measure, total: Measure}} Times
  */
@@ -21,13 +22,43 @@ export function hasJavaStacks({ stacks, amount }) {
  */
 export function selfNodesOfWaits(stacks, hasJava) {
   const lastMarker = stacks.lastWhere((frame) => stacks.frames[frame][3] === "marker");
-  const lastOutsideKernel = stacks.lastWhere(
-    (frame) => !["kernel", "thread"].includes(stacks.frames[frame][3]),
-  );
+  const native = nativeEnds(stacks);
   return stacks.lastJavaOf.map((lastJava, node) => {
     if (lastJava) return lastJava;
-    return hasJava && !lastMarker[node] ? stacks.withoutJava : lastOutsideKernel[node] || node;
+    return hasJava && !lastMarker[node] ? stacks.withoutJava : native[node];
   });
+}
+
+/**
+ * Returns for each stack its last node outside the kernel, or its leaf if it has none.
+ * @param {Stacks} stacks
+ */
+function nativeEnds(stacks) {
+  const ends = stacks.lastWhere((frame) => !["kernel", "thread"].includes(stacks.frames[frame][3]));
+  return ends.map((end, node) => end || node);
+}
+
+/**
+ * Returns the part of a profile that is in a zoomed box, with each stack cut short at the node that
+ * gets its self time. Where that node is not in the box, as in a thread that runs no Java, a native
+ * frame takes its place.
+ * @param {Profile} profile
+ * @param {Box} focus
+ * @param {Uint32Array | undefined} ends Is undefined if self time always goes to the leaf.
+ */
+export function zoomedProfile(profile, focus, ends) {
+  const { stacks } = profile;
+  if (focus.tree.goesToCallers && ends && focus.name === stacks.nameWithoutJava) {
+    const lacksJava = ends.map((end) => Number(end === stacks.withoutJava));
+    return profile.map((it) => it.only(lacksJava).endingAt(nativeEnds(stacks)));
+  }
+  const mask = focus.stackMask;
+  if (focus.tree.goesToCallers || !ends) return focus.tree.profile.map((it) => it.only(mask));
+  const native = nativeEnds(stacks);
+  const inside = ends.map((end, node) =>
+    mask[end] ? end : mask[native[node]] ? native[node] : node,
+  );
+  return profile.map((it) => it.only(mask).endingAt(inside));
 }
 
 /**
@@ -36,9 +67,10 @@ export function selfNodesOfWaits(stacks, hasJava) {
  * @param {Profile} profile
  * @param {Uint32Array | Int32Array} keyOfFrame A frame with a negative key is left out.
  * @param {number} keyCount
+ * @param {Uint8Array} [isCounted] If this is given, the nodes that it does not have are left out.
  * @returns {Times[]}
  */
-export function timesOf(profile, keyOfFrame, keyCount) {
+function timesOf(profile, keyOfFrame, keyCount, isCounted) {
   const { stacks, amount, columns } = profile;
   const addUp = (/** @type {Weights} */ weights) => {
     const [self, total] = [new Float64Array(keyCount), new Float64Array(keyCount)];
@@ -49,7 +81,7 @@ export function timesOf(profile, keyOfFrame, keyCount) {
         continue;
       }
       const key = keyOfFrame[stacks.frameOf[node]];
-      if (key < 0) continue;
+      if (key < 0 || isCounted?.[node] === 0) continue;
       self[key] += weights.own[node];
       if (stacks.isNoteFrame[stacks.frameOf[node]]) {
         // A note calls nothing, so the frames below it are not part of its total.
@@ -70,9 +102,20 @@ export function timesOf(profile, keyOfFrame, keyCount) {
   }));
 }
 
-/** @param {Profile} profile */
-export function methodTimes(profile) {
-  return timesOf(profile, profile.stacks.nameOfFrame, profile.stacks.names.length);
+/**
+ * @param {Profile} profile
+ * @param {Box} [focus] The callers of a box in a flame graph are not inside it, and are left out.
+ * @param {boolean[]} [isListed] If this is given, only these frames are listed, and each also gets
+ * the self time of the unlisted frames that it calls.
+ */
+export function methodTimes(profile, focus, isListed) {
+  const { stacks } = profile;
+  const isCounted = focus?.parent && !focus.tree.goesToCallers ? focus.stackMask : undefined;
+  if (!isListed) return timesOf(profile, stacks.nameOfFrame, stacks.names.length, isCounted);
+  const ends = stacks.lastWhere((frame) => isListed[frame]);
+  const keys = Int32Array.from(stacks.nameOfFrame, (name, frame) => (isListed[frame] ? name : -1));
+  const cut = profile.map((it) => it.endingAt(ends));
+  return timesOf(cut, keys, stacks.names.length, isCounted);
 }
 
 /**

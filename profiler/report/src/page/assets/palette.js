@@ -46,6 +46,7 @@ const HATCHES = {
   io: "M0 3.5h6",
   waiting: "M1 1.5h1M4 4.5h1",
   idle: "M0 3.5h2",
+  queue: "M3.5 0v6M0 3.5h6",
 };
 
 /** Caches the colours and the hatchings of the current theme, for painting on canvases. */
@@ -56,6 +57,8 @@ export class Palette {
     this.colours = new Map();
     /** @type {Map<string, CanvasPattern>} */
     this.patterns = new Map();
+    /** @type {Map<string, string>} */
+    this.images = new Map();
   }
 
   /** @param {string} variable */
@@ -65,6 +68,16 @@ export class Palette {
     return colour;
   }
 
+  /** @param {string} state */
+  tile(state) {
+    const ctx = resetCanvas(element("canvas", {}), TILE, TILE);
+    ctx.fillStyle = this.colour(`--${state}`);
+    ctx.fillRect(0, 0, TILE + 1, TILE + 1);
+    ctx.strokeStyle = this.colour("--hatch");
+    ctx.stroke(new Path2D(HATCHES[state]));
+    return ctx;
+  }
+
   /**
    * Returns the hatched pattern with which a state is painted.
    * @param {string} state
@@ -72,17 +85,22 @@ export class Palette {
   fill(state) {
     let pattern = this.patterns.get(state);
     if (!pattern) {
-      const tile = element("canvas", {});
-      const ctx = resetCanvas(tile, TILE, TILE);
-      ctx.fillStyle = this.colour(`--${state}`);
-      ctx.fillRect(0, 0, TILE + 1, TILE + 1);
-      ctx.strokeStyle = this.colour("--hatch");
-      ctx.stroke(new Path2D(HATCHES[state]));
-      pattern = /** @type {CanvasPattern} */ (ctx.createPattern(tile, "repeat"));
+      const ctx = this.tile(state);
+      pattern = /** @type {CanvasPattern} */ (ctx.createPattern(ctx.canvas, "repeat"));
       pattern.setTransform(new DOMMatrix().scale(1 / devicePixelRatio));
       this.patterns.set(state, pattern);
     }
     return pattern;
+  }
+
+  /**
+   * Returns the same pattern as a CSS image.
+   * @param {string} state
+   */
+  image(state) {
+    const image = this.images.get(state) ?? `url(${this.tile(state).canvas.toDataURL()})`;
+    this.images.set(state, image);
+    return image;
   }
 
   /**

@@ -1,23 +1,27 @@
 // Wraps the page's data in classes that the views can query.
 
 import { Rows } from "./data.js";
+import { RequestIndex } from "./listing.js";
 import { Stacks } from "./stacks.js";
 import { formatBytes, formatCount, formatDuration, formatInteger, formatNumber } from "./text.js";
 
 /**
- * @import { Data, Difference, EventData, RequestData } from "./data.js"
+ * @import { Data, Difference, EventData } from "./data.js"
+ * @import { Request } from "./listing.js"
  * @import { Measure } from "./stacks.js"
  * @typedef {{from: number, to: number}} Range
- * @typedef {RequestData & {number: number, context: string}} Request
  */
 
 /** @type {Range} */
 export const ALL_TIME = { from: -Infinity, to: Infinity };
 
+/** From this factor on, a rise is easier to read as a factor than in percent. */
+const LARGE_FACTOR = 10;
+
 export class Recording {
   /** @param {Data} data */
   constructor(data) {
-    const { tree, events, stalls, ...rest } = data;
+    const { tree, events, stalls, listing, ...rest } = data;
     /** The data without its large arrays, which would otherwise be in memory twice. */
     this.data = rest;
     this.stacks = new Stacks(data);
@@ -26,11 +30,12 @@ export class Recording {
     /** The name of each state, indexed by the number that rows have for it. */
     this.states = ["unknown", ...data.states.map(([name]) => name)];
     this.processes = [...new Set(data.threads.map((thread) => thread.process))].filter(Boolean);
-    /** @type {Request[]} */
-    this.requests = data.requests.map((request, index) => {
-      const context = request.label.context.map((pair) => pair.join("=")).join(" ");
-      return { ...request, number: index + 1, context };
-    });
+    this.services = new Map(data.services);
+    this.hasSeveralServices = new Set(this.services.values()).size > 1;
+    this.threadNumbers = new Map(
+      data.threads.map(({ name, process }, number) => [`${process} ${name}`, number]),
+    );
+    this.listing = new RequestIndex(listing);
     const covered = events.flatMap((event) => event.covered);
     /** @type {Range} */
     this.range = {
@@ -43,8 +48,38 @@ export class Recording {
      */
     this.texts = [
       ...this.stacks.names,
-      ...this.requests.map((it) => `${it.trace} ${it.label.route} ${it.context} ${it.cause}`),
+      ...this.listing.requests.map(({ id, trace, name, context, causes }) =>
+        [id, trace, name, context, ...causes.map((it) => it.text)].join(" "),
+      ),
     ];
+  }
+
+  /** @param {Request} request */
+  textNumberOf({ number }) {
+    return this.stacks.names.length + number - 1;
+  }
+
+  /**
+   * Returns a thread's index among the data's threads, or -1 if the page has no sample of it.
+   * @param {string} name
+   * @param {number} process
+   */
+  threadNumber(name, process) {
+    return (name ? this.threadNumbers.get(`${process} ${name}`) : undefined) ?? -1;
+  }
+
+  /**
+   * Returns " in " and the service of a process, if there are several services.
+   * @param {number} process
+   */
+  serviceSuffix(process) {
+    const service = this.services.get(process);
+    return this.hasSeveralServices && service ? ` in ${service}` : "";
+  }
+
+  /** The event that covers all of each thread's time, if it was recorded. */
+  get wallEvent() {
+    return this.events.find((event) => event.data.hasAllThreadTime);
   }
 
   /** @param {string} name */
@@ -193,7 +228,9 @@ export class RecordedEvent {
         ? "new"
         : !after
           ? "gone"
-          : `${sign}${formatInteger((100 * Math.abs(change)) / before)}%`,
+          : after >= LARGE_FACTOR * before
+            ? `×${formatInteger(after / before)}`
+            : `${sign}${formatInteger((100 * Math.abs(change)) / before)}%`,
     };
   }
 }

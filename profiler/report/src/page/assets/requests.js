@@ -1,188 +1,105 @@
-// Fills the list of the slowest requests, and the panel of the selected request.
+// Fills the list of the slowest requests, or of those that have one cause.
 
+import { describeGroup } from "./causes.js";
+import { culpritLinks } from "./culprits.js";
 import { byId, element, link } from "./dom.js";
 import { changeDetector } from "./memo.js";
-import { NO_FILTERS } from "./state.js";
 import { fillTable } from "./table.js";
-import { formatClock, formatDuration, formatOffset } from "./text.js";
+import { formatDuration, formatOffset } from "./text.js";
 
 /**
- * @import { Recording, Request } from "./recording.js"
+ * @import { Request } from "./listing.js"
+ * @import { Navigator } from "./navigation.js"
+ * @import { Palette } from "./palette.js"
  * @import { Scene } from "./scene.js"
  */
 
-const BAR_WIDTH = 120;
-const MAX_HOLDERS = 3;
+export const BAR_WIDTH = 120;
+
+/**
+ * Paints a bar in which each cause of a request is as wide as its time.
+ * @param {Palette} palette
+ * @param {Request} request
+ * @param {number} width
+ */
+export function causeBar(palette, { causes }, width) {
+  return palette.bar(
+    causes.map(({ state, nanos }) => [state, nanos]),
+    width,
+  );
+}
+
+/**
+ * Returns the ids by which a request can be looked up elsewhere.
+ * @param {Request} request
+ */
+export function idsOf({ id, trace, context }) {
+  return [trace || id, context].filter(Boolean).join("  ");
+}
 
 export class RequestsView {
-  /** @param {Scene} scene */
-  constructor(scene) {
+  /**
+   * @param {Scene} scene
+   * @param {Navigator} navigator
+   */
+  constructor(scene, navigator) {
     this.scene = scene;
+    this.navigator = navigator;
     this.hasNewList = changeDetector();
-    this.hasNewRequest = changeDetector();
-    byId("request-note").textContent = scene.recording.data.requestNote;
-    byId("close-request").onclick = () =>
-      scene.store.change({
-        request: "",
-        view: "requests",
-        from: "",
-        to: "",
-        window: "",
-        zoom: "",
-        waiters: "",
-        waitingIn: "",
-      });
+    this.hasNewGroup = changeDetector();
+    byId("request-note").textContent = scene.recording.listing.data.note;
   }
 
   render() {
-    const { view, request, palette, found } = this.scene;
+    const { view, palette, group } = this.scene;
     byId("requests").hidden = view !== "requests";
-    byId("request").hidden = !request;
-    if (
-      view === "requests" &&
-      this.hasNewList(this.scene.hasRequest, found.matchMask, palette, request)
-    )
-      this.fillList();
-    if (this.hasNewRequest(request, palette) && request) this.fillPanel(request);
-  }
-
-  /**
-   * The filters to keep when a request is opened. Route and context have no effect on one request,
-   * and are kept so that the list is the same when the user returns to it.
-   */
-  get listFilters() {
-    const { route, context } = this.scene.state;
-    return { ...NO_FILTERS, route, context };
-  }
-
-  /** @param {Request} request */
-  choose({ id }) {
-    const { store, eventOfThreads } = this.scene;
-    store.change({
-      ...this.listFilters,
-      request: id,
-      event: eventOfThreads.data.name,
-      view: "",
-      zoom: "",
-      search: "",
-    });
+    if (view !== "requests") return;
+    byId("group").hidden = !group;
+    if (this.hasNewGroup(group) && group)
+      byId("group").replaceChildren(...describeGroup(this.navigator, group));
+    const { requests } = this.scene.listed;
+    // A list that is the same keeps its rows, so that going back to it finds the row that was left.
+    if (!this.hasNewList(requests.map((it) => it.number).join(), palette)) return;
+    const longest = requests.length > 0 ? requests[0].end - requests[0].start : 0;
+    fillTable(byId("request-list"), requests, ["request", "requests"], (it) =>
+      this.row(it, longest),
+    );
   }
 
   /**
    * @param {Request} request
-   * @param {number} width
+   * @param {number} longest
    */
-  bar({ states }, width) {
+  row(request, longest) {
+    const { navigator } = this;
     const { palette, recording } = this.scene;
-    return palette.bar(
-      states.map(([state, time]) => [recording.states[state], time]),
-      width,
+    const { start, end, name, process, split, causes } = request;
+    const open = () => {
+      opener.focus();
+      navigator.openRequest(request);
+    };
+    const opener = link(name, open);
+    const width = Math.max(Math.round((BAR_WIDTH * (end - start)) / longest), 2);
+    return element(
+      "tr",
+      { onclick: open },
+      element("td", { className: "took" }, formatDuration(end - start)),
+      element("td", { className: "split" }, causeBar(palette, request, width)),
+      element("td", { className: "start" }, `${formatOffset(start, 1e7)} s`),
+      element(
+        "td",
+        { className: "text request" },
+        opener,
+        recording.serviceSuffix(process),
+        element("small", {}, idsOf(request)),
+      ),
+      element(
+        "td",
+        { className: "text cause" },
+        causes[0]?.text || "It was too quick for its cause to be seen.",
+        ...culpritLinks(navigator, request, causes[0]?.culprit),
+        element("small", {}, split),
+      ),
     );
-  }
-
-  fillList() {
-    const { recording, hasRequest, found } = this.scene;
-    const isFound = (/** @type {Request} */ { number }) =>
-      found.matchMask?.[recording.stacks.names.length + number - 1] ?? true;
-    const listed = recording.requests.filter(
-      (request) => hasRequest[request.number] && isFound(request),
-    );
-    const longest = listed.length > 0 ? listed[0].end - listed[0].start : 0;
-    fillTable(byId("request-list"), listed, "request", (request) => {
-      const { start, end, label, trace, context, split, cause } = request;
-      const name = element("button", { className: "link" }, label.route || request.id);
-      return element(
-        "tr",
-        {
-          onclick: () => this.choose(request),
-          className: request === this.scene.request ? "chosen" : "",
-        },
-        element("td", { className: "took" }, formatDuration(end - start)),
-        element(
-          "td",
-          { className: "split" },
-          this.bar(request, Math.max(Math.round((BAR_WIDTH * (end - start)) / longest), 2)),
-        ),
-        element("td", { className: "start" }, `${formatOffset(start, 1e7)} s`),
-        element(
-          "td",
-          { className: "text" },
-          name,
-          element("small", {}, [trace, context].filter(Boolean).join("  ")),
-        ),
-        element("td", { className: "text cause" }, cause, element("small", {}, split)),
-      );
-    });
-  }
-
-  /** @param {Request} request */
-  fillPanel(request) {
-    const { start, end, label, trace, context, split, cause } = request;
-    const time = formatClock(this.scene.recording.data.origin + start, {
-      fractionalSecondDigits: 3,
-    });
-    byId("request-title").replaceChildren(
-      element("strong", {}, label.route || "A request"),
-      " took ",
-      element("strong", { id: "took" }, formatDuration(end - start)),
-      ` from ${time} `,
-      element("small", {}, [trace, context].filter(Boolean).join("  ")),
-    );
-    byId("request-story").replaceChildren(
-      element("p", {}, this.bar(request, BAR_WIDTH), ` ${split}`),
-      element("p", {}, cause),
-      ...this.holderLines(request),
-    );
-  }
-
-  /**
-   * Returns a line for each of the threads whose locks held a request up longest.
-   * @param {Request} request
-   */
-  holderLines(request) {
-    const { recording, store } = this.scene;
-    const event = recording.holderEvent;
-    if (!event) return [];
-    const { rows } = event;
-    /** @type {Map<string, {thread: Recording["data"]["threads"][number], holder: Request | undefined, weight: number}>} */
-    const holders = new Map();
-    rows.requests.forEach((number, row) => {
-      if (number !== request.number) return;
-      const key = `${rows.threads[row]} ${rows.holderRequests[row]}`;
-      const thread = recording.data.threads[rows.threads[row]];
-      const entry = holders.get(key) ?? {
-        thread,
-        holder: recording.requests[rows.holderRequests[row] - 1],
-        weight: 0,
-      };
-      entry.weight += rows.weights[row] * rows.fractionIn(row, request.start, request.end);
-      holders.set(key, entry);
-    });
-    const longest = [...holders.values()].sort((a, b) => b.weight - a.weight).slice(0, MAX_HOLDERS);
-    return longest
-      .filter((it) => it.weight > longest[0].weight / 100)
-      .map(({ thread, holder, weight }) => {
-        const showStack = () =>
-          store.change({
-            ...this.listFilters,
-            request: request.id,
-            event: event.data.name,
-            threads: recording.threadFilter("thread", thread),
-            view: "",
-            zoom: "",
-          });
-        return element(
-          "p",
-          { className: "holder" },
-          `Held up for ${formatDuration(weight)} by ${thread.name}: `,
-          link("its stack", showStack),
-          ...(holder
-            ? [
-                ", ",
-                link(`its request, ${holder.label.route || holder.id}`, () => this.choose(holder)),
-              ]
-            : []),
-        );
-      });
   }
 }

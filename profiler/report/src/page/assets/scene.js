@@ -1,19 +1,33 @@
 // Derives everything that the views show from the state. Each step is computed when a view asks for
 // it, and is cached until its inputs change.
 
-import { Box } from "./boxes.js";
+import { Box, outermostMatches } from "./boxes.js";
 import { lanesOf } from "./lanes.js";
+import { filterListing } from "./listing.js";
 import { memo } from "./memo.js";
-import { hasJavaStacks, lineTimes, methodTimes, selfNodesOfWaits } from "./methods.js";
+import {
+  hasJavaStacks,
+  lineTimes,
+  methodTimes,
+  selfNodesOfWaits,
+  zoomedProfile,
+} from "./methods.js";
 import { Palette } from "./palette.js";
 import { ALL_TIME } from "./recording.js";
 import { Searcher } from "./search.js";
-import { filterRows, Selection, stateMask } from "./selection.js";
+import {
+  filterRows,
+  labelMask,
+  requestMask,
+  Selection,
+  stateMask,
+  threadMask,
+} from "./selection.js";
 import { measureOf } from "./stacks.js";
-import { NO_FILTERS } from "./state.js";
 import { parseOffset } from "./text.js";
 
 /**
+ * @import { RequestIndex } from "./listing.js"
  * @import { Range, RecordedEvent, Recording } from "./recording.js"
  * @import { Profile, Stacks } from "./stacks.js"
  * @import { Store } from "./state.js"
@@ -21,9 +35,8 @@ import { parseOffset } from "./text.js";
 
 /** The timeline shows this fraction of a request's length on each side of the request. */
 const REQUEST_MARGIN = 0.04;
+export const LIST_VIEWS = ["causes", "requests"];
 
-const memoSelection = () =>
-  memo((/** @type {ConstructorParameters<typeof Selection>} */ ...args) => new Selection(...args));
 const memoRange = () =>
   memo((/** @type {number} */ from, /** @type {number} */ to) => ({ from, to }));
 
@@ -32,16 +45,25 @@ const MEMOS = {
   palette: memo(
     (/** @type {boolean} */ _isDark, /** @type {number} */ _pixelRatio) => new Palette(),
   ),
+  request: memo((/** @type {RequestIndex} */ listing, /** @type {string} */ id) =>
+    listing.find(id),
+  ),
   range: memoRange(),
   window: memoRange(),
   selectedStates: memo(stateMask),
+  selectedThreads: memo(threadMask),
+  threadsOfService: memo(threadMask),
+  selectedLabels: memo(labelMask),
+  selectedRequests: memo(requestMask),
   kept: memo(filterRows),
-  selection: memoSelection(),
+  selection: memo(
+    (/** @type {ConstructorParameters<typeof Selection>} */ ...args) => new Selection(...args),
+  ),
   keptInLanes: memo(filterRows),
   lanes: memo(lanesOf),
-  keptOfRequests: memo(filterRows),
-  selectionOfRequests: memoSelection(),
   keptOfHolders: memo(filterRows),
+  stalls: memo(stallsOf),
+  listed: memo(filterListing),
   hasJava: memo(hasJavaStacks),
   selfNodesOfWaits: memo(selfNodesOfWaits),
   selfProfile: memo((/** @type {Profile} */ profile, /** @type {Uint32Array | undefined} */ ends) =>
@@ -52,27 +74,34 @@ const MEMOS = {
   callers: memo(Box.ofMethod),
   callees: memo(Box.ofMethod),
   focus: memo((/** @type {Box} */ root, /** @type {string} */ address) => root.find(address)),
-  zoomed: memo(zoomed),
+  zoomed: memo(zoomedProfile),
   methods: memo(methodTimes),
-  zoomedUncut: memo(zoomed),
+  zoomedUncut: memo(zoomedProfile),
   uncutMethods: memo(methodTimes),
   lines: memo(lineTimes),
   matchingStacks: memo((/** @type {Stacks} */ stacks, /** @type {Uint8Array} */ matchMask) =>
     stacks.lastWhere((frame) => matchMask[stacks.nameOfFrame[frame]] > 0),
   ),
+  matchingCutStacks: memo((/** @type {Uint32Array} */ mask, /** @type {Uint32Array} */ ends) =>
+    ends.map((end) => mask[end]),
+  ),
   matched: memo((/** @type {Profile} */ profile, /** @type {Uint32Array} */ mask) =>
     profile.map((it) => it.only(mask)),
   ),
+  matches: memo(outermostMatches),
 };
 
 /**
- * Returns the part of the profile that is in a box, with its stacks cut short at `ends`.
- * @param {Box} focus
- * @param {Uint32Array | undefined} ends
+ * Returns the rows of the stalls of one service and one process. An empty value selects any.
+ * @param {Recording} recording
+ * @param {string} service
+ * @param {number} process
  */
-function zoomed(focus, ends) {
-  const mask = focus.stackMask;
-  return focus.tree.profile.map((it) => it.only(mask).endingAt(ends));
+function stallsOf({ stalls, services }, service, process) {
+  return [...stalls.starts.keys()].filter((row) => {
+    const own = stalls.threads[row];
+    return (service === "" || services.get(own) === service) && (process === 0 || own === process);
+  });
 }
 
 export class Scene {
@@ -83,7 +112,7 @@ export class Scene {
   constructor(recording, store) {
     this.recording = recording;
     this.store = store;
-    this.searcher = new Searcher(recording.texts, store.onChange);
+    this.searcher = new Searcher(recording.texts, recording.stacks.nameOf[0], store.onChange);
   }
 
   get state() {
@@ -99,33 +128,55 @@ export class Scene {
     return MEMOS.palette(this.isDark, devicePixelRatio);
   }
 
+  /** The chosen event, or else the first that has any sample. */
   get event() {
-    return this.recording.event(this.state.event) ?? this.recording.events[0];
+    const { events } = this.recording;
+    const chosen = this.recording.event(this.state.event);
+    return chosen ?? events.find((event) => event.rows.length > 0) ?? events[0];
   }
 
   /** The event that says most about what the threads did. The timeline and the requests use it. */
   get eventOfThreads() {
-    return this.recording.events.find((event) => event.data.hasAllThreadTime) ?? this.event;
-  }
-
-  get view() {
-    const { view } = this.state;
-    const isThere =
-      view === "requests"
-        ? this.recording.requests.length > 0
-        : ["bottom-up", "method"].includes(view);
-    return isThere ? view : "";
-  }
-
-  get request() {
-    const wanted = this.state.request;
-    if (!wanted) return undefined;
-    // Several calls can share a trace or a context, and the first of them is the slowest.
-    return this.recording.requests.find((it) => [it.id, it.trace, it.context].includes(wanted));
+    return this.recording.wallEvent ?? this.event;
   }
 
   /**
-   * The range that the user has dragged or typed, or else that of the selected request.
+   * Returns whether the page has what a view needs.
+   * @param {string} view
+   */
+  canShow(view) {
+    const { listing } = this.recording;
+    if (view === "causes") return listing.groups.length > 0;
+    if (view === "requests") return listing.requests.length > 0;
+    if (view === "path") return MEMOS.request(listing, this.state.request) !== undefined;
+    return ["", "bottom-up", "method"].includes(view);
+  }
+
+  get view() {
+    return this.canShow(this.state.view) ? this.state.view : "";
+  }
+
+  get showsList() {
+    return LIST_VIEWS.includes(this.view);
+  }
+
+  get showsGraph() {
+    return !this.showsList && this.view !== "path";
+  }
+
+  /** The open request. A list is always shown whole, so no request is open there. */
+  get request() {
+    return this.showsList ? undefined : MEMOS.request(this.recording.listing, this.state.request);
+  }
+
+  /** The selected group of slow requests. The list of all groups has none. */
+  get group() {
+    const id = this.view === "causes" ? "" : this.state.cause;
+    return id ? this.recording.listing.groups.find((it) => it.worst.id === id) : undefined;
+  }
+
+  /**
+   * The range that the user has dragged or typed, or else that of the open request.
    * @returns {Range}
    */
   get range() {
@@ -157,32 +208,40 @@ export class Scene {
     return MEMOS.selectedStates(this.recording, this.state.state);
   }
 
+  get selectedThreads() {
+    return MEMOS.selectedThreads(this.recording, this.state.threads, this.state.service);
+  }
+
   get showsHolders() {
     return this.event.data.isOfLockHolders;
   }
 
   /**
-   * Returns the rows of an event that pass the state's filters, some of which the caller can
-   * override. A selected request takes the place of the filters of route and context.
+   * Returns the rows of an event that pass the state's filters, but for those that the caller gives.
    * @param {typeof filterRows} memoized
    * @param {RecordedEvent} event
-   * @param {{threads?: string, request?: number, waiters?: string, waitingIn?: string}} overrides
+   * @param {{isThread?: Uint8Array, waiters?: string, waitingIn?: string}} own By default, every
+   * thread of the service passes.
    */
-  filter(memoized, event, overrides) {
-    const { route, context } = (overrides.request ?? this.request) ? NO_FILTERS : this.state;
-    const {
-      threads = this.state.threads,
-      request = this.request?.number ?? 0,
-      waiters = "",
-      waitingIn = "",
-    } = overrides;
-    return memoized(this.recording, event, threads, route, context, request, waiters, waitingIn);
+  filter(memoized, event, { isThread, waiters = "", waitingIn = "" }) {
+    const { recording } = this;
+    const { service, route, context, peer, file } = this.state;
+    return memoized(
+      recording,
+      event,
+      isThread ?? MEMOS.threadsOfService(recording, "", service),
+      MEMOS.selectedLabels(recording, route, context, peer, file),
+      MEMOS.selectedRequests(recording, this.request, this.group),
+      waiters,
+      waitingIn,
+    );
   }
 
   /** The rows of the selected event that pass all filters but the thread state and the range. */
   get kept() {
     const { waiters, waitingIn } = this.state;
-    return this.filter(MEMOS.kept, this.event, this.showsHolders ? { waiters, waitingIn } : {});
+    const ofHolders = this.showsHolders && { waiters, waitingIn };
+    return this.filter(MEMOS.kept, this.event, { isThread: this.selectedThreads, ...ofHolders });
   }
 
   get selection() {
@@ -191,26 +250,20 @@ export class Scene {
 
   /** The lanes ignore the filter of threads, so that another thread can still be clicked. */
   get lanes() {
-    const kept = this.filter(MEMOS.keptInLanes, this.eventOfThreads, { threads: "" });
-    return MEMOS.lanes(
-      this.recording,
-      this.eventOfThreads,
-      kept,
-      this.selectedStates,
-      !this.request,
-    );
+    const { recording, eventOfThreads: event } = this;
+    const kept = this.filter(MEMOS.keptInLanes, event, {});
+    return MEMOS.lanes(recording, event, kept, this.selectedStates, !this.request);
   }
 
-  /** Whether each request has a sample that passes the filters, indexed by the request's number. */
-  get hasRequest() {
-    const kept = this.filter(MEMOS.keptOfRequests, this.eventOfThreads, { request: 0 });
-    return MEMOS.selectionOfRequests(
-      this.recording,
-      this.eventOfThreads,
-      kept,
-      this.state.state,
-      this.range,
-    ).hasRequest;
+  /** The rows of the pauses and the throttling that concern the selected service or request. */
+  get stalls() {
+    return MEMOS.stalls(this.recording, this.state.service, this.request?.process ?? 0);
+  }
+
+  /** The requests and the groups that pass the filters and the search. */
+  get listed() {
+    const { recording, state, selectedThreads, range, group, found } = this;
+    return MEMOS.listed(recording, state, selectedThreads, range, group, found.matchMask);
   }
 
   /**
@@ -222,10 +275,7 @@ export class Scene {
     const event = this.recording.holderEvent;
     const waiters = this.showsHolders ? this.state.waiters : this.state.threads;
     return (
-      event && {
-        event,
-        kept: this.filter(MEMOS.keptOfHolders, event, { threads: "", waiters, waitingIn }),
-      }
+      event && { event, kept: this.filter(MEMOS.keptOfHolders, event, { waiters, waitingIn }) }
     );
   }
 
@@ -253,10 +303,21 @@ export class Scene {
     return MEMOS.focus(this.root, this.view === "method" ? "" : this.state.zoom);
   }
 
+  /** Whether each frame is among those that the table keeps to. It is undefined if all are. */
+  get listedFrames() {
+    const { frames } = this.state;
+    const { isJavaFrame, isApplicationFrame } = this.recording.stacks;
+    return frames === "java"
+      ? isJavaFrame
+      : frames === "application"
+        ? isApplicationFrame
+        : undefined;
+  }
+
   get methods() {
-    const { focus } = this;
-    const ends = this.view === "bottom-up" ? undefined : this.ends;
-    return MEMOS.methods(focus.parent ? MEMOS.zoomed(focus, ends) : this.selfProfile);
+    const { focus, selection, ends } = this;
+    const profile = focus.parent ? MEMOS.zoomed(selection.profile, focus, ends) : this.selfProfile;
+    return MEMOS.methods(profile, focus, this.listedFrames);
   }
 
   /**
@@ -264,29 +325,45 @@ export class Scene {
    * a wait ends, so matches among those frames are added, with no self time.
    */
   get matchingMethods() {
+    const { focus, selection, recording } = this;
     const isMatch = (/** @type {{key: number}} */ { key }) => this.found.matchMask?.[key];
     const methods = this.methods.filter(isMatch);
-    if (!this.ends || this.view === "bottom-up") return methods;
+    if (!this.ends || this.view === "bottom-up" || this.listedFrames) return methods;
     const listed = new Set(methods.map((it) => it.key));
-    const all = MEMOS.uncutMethods(MEMOS.zoomedUncut(this.focus, undefined));
+    const all = MEMOS.uncutMethods(MEMOS.zoomedUncut(selection.profile, focus, undefined), focus);
     const more = all.filter((it) => isMatch(it) && !listed.has(it.key));
-    return [...methods, ...more.map((it) => ({ ...it, self: measureOf([0]) }))];
+    // The row of the threads that run no Java is no frame of this graph.
+    const inGraph = methods.filter(({ key }) => key !== recording.stacks.nameWithoutJava);
+    return [...inGraph, ...more.map((it) => ({ ...it, self: measureOf([0]) }))];
   }
 
-  /** The index of the selected method's name, or else that of the one with the most self time. */
+  /**
+   * The index of the selected method's name, which is -1 if the page lacks it. If none is selected,
+   * it is that of the method with the most self time.
+   */
   get method() {
     const { stacks } = this.recording;
-    const chosen = stacks.numberOfName.get(this.state.method);
-    if (chosen !== undefined) return chosen;
-    const methods = this.methods.filter(({ key }) => key !== stacks.nameOf[stacks.withoutJava]);
+    if (this.state.method) return stacks.numberOfName.get(this.state.method) ?? -1;
+    const methods = this.methods.filter(({ key }) => key !== stacks.nameWithoutJava);
     return methods.sort((a, b) => b.self.amount - a.self.amount)[0]?.key ?? stacks.nameOf[0];
   }
 
+  /** Whether the graph is drawn from `selfProfile`, and so lacks the frames in which waits end. */
+  get showsCutStacks() {
+    const { view, recording } = this;
+    return (
+      view === "bottom-up" ||
+      (view === "method" && this.method === recording.stacks.nameWithoutJava)
+    );
+  }
+
+  get graphProfile() {
+    return this.showsCutStacks ? this.selfProfile : this.selection.profile;
+  }
+
   get callersAndCallees() {
-    const { method, recording, selection } = this;
-    const isSynthetic = method === recording.stacks.nameOf[recording.stacks.withoutJava];
-    const profile = isSynthetic ? this.selfProfile : selection.profile;
-    return [MEMOS.callers(profile, method, true), MEMOS.callees(profile, method, false)];
+    const { method, graphProfile } = this;
+    return [MEMOS.callers(graphProfile, method, true), MEMOS.callees(graphProfile, method, false)];
   }
 
   get lines() {
@@ -297,15 +374,26 @@ export class Scene {
     return this.searcher.find(this.state.search.trim(), this.state.regex !== "");
   }
 
-  /** Whether each stack has a frame that matches the search. */
-  get matchingStacks() {
+  /** The part of the graph's profile whose stacks have a frame that matches the search. */
+  get matched() {
     const { matchMask } = this.found;
-    return matchMask && MEMOS.matchingStacks(this.recording.stacks, matchMask);
+    const mask = matchMask && MEMOS.matchingStacks(this.recording.stacks, matchMask);
+    return mask && MEMOS.matched(this.graphProfile, mask);
   }
 
-  /** The part of the graph's profile whose stacks have a match. */
-  get matched() {
-    const mask = this.matchingStacks;
-    return mask && MEMOS.matched(this.root.tree.profile, mask);
+  /** Whether each row's stack has a frame that matches, among those that the graph shows. */
+  get matchingStacks() {
+    const { matchMask } = this.found;
+    if (!matchMask || this.showsList) return undefined;
+    const mask = MEMOS.matchingStacks(this.recording.stacks, matchMask);
+    return this.showsCutStacks && this.ends ? MEMOS.matchingCutStacks(mask, this.ends) : mask;
+  }
+
+  /** The outermost boxes that match the search, the widest first. */
+  get matches() {
+    const { found, matched } = this;
+    return found.matchMask && matched
+      ? MEMOS.matches(this.root, found.matchMask, matched.amount)
+      : [];
   }
 }

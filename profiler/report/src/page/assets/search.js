@@ -31,10 +31,12 @@ function matchPattern({ data: [pattern, texts] }) {
 export class Searcher {
   /**
    * @param {string[]} texts
+   * @param {number} unmatched The index of a text that never matches: the name of the graph's root.
    * @param {() => void} onFound Is called when the worker has finished, or has been given up.
    */
-  constructor(texts, onFound) {
+  constructor(texts, unmatched, onFound) {
     this.texts = texts;
+    this.unmatched = unmatched;
     this.onFound = onFound;
     this.lastQuery = { query: "", isPattern: false };
     /** @type {Found} */
@@ -60,9 +62,15 @@ export class Searcher {
   /** @param {string} query */
   findText(query) {
     const wanted = query.toLowerCase();
-    return {
-      matchMask: Uint8Array.from(this.texts, (text) => Number(text.toLowerCase().includes(wanted))),
-    };
+    return this.result(
+      Uint8Array.from(this.texts, (text) => Number(text.toLowerCase().includes(wanted))),
+    );
+  }
+
+  /** @param {Uint8Array} matchMask */
+  result(matchMask) {
+    matchMask[this.unmatched] = 0;
+    return { matchMask };
   }
 
   /**
@@ -99,7 +107,7 @@ export class Searcher {
     worker.onerror = giveUp;
     worker.onmessage = ({ data }) => {
       if (data === "begun") timer = setTimeout(giveUp, PATTERN_TIMEOUT_MILLIS);
-      else finish({ matchMask: data });
+      else finish(this.result(data));
     };
     worker.postMessage([pattern, this.texts]);
     return { status: "Searching…" };

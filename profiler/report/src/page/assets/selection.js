@@ -2,21 +2,57 @@
 
 import { Profile, Weights } from "./stacks.js";
 
-/** @import { Range, RecordedEvent, Recording } from "./recording.js" */
+/**
+ * @import { Group, Request } from "./listing.js"
+ * @import { Range, RecordedEvent, Recording } from "./recording.js"
+ */
 
 /**
  * Returns for each thread whether it is selected.
  * @param {Recording} recording
  * @param {string} choice Is a value of `threads` in the state.
+ * @param {string} service
  */
-export function threadMask(recording, choice) {
+export function threadMask(recording, choice, service) {
   return Uint8Array.from(recording.data.threads, (thread) => {
     const choices = [
       recording.threadFilter("thread", thread),
       recording.threadFilter("pool", thread),
     ];
-    return Number(["", `process:${thread.process}`, ...choices].includes(choice));
+    const isInService = service === "" || recording.services.get(thread.process) === service;
+    return Number(isInService && ["", `process:${thread.process}`, ...choices].includes(choice));
   });
+}
+
+/**
+ * Returns for each label whether it has all of these values. An empty value selects any.
+ * @param {Recording} recording
+ * @param {string} route
+ * @param {string} context
+ * @param {string} peer
+ * @param {string} file
+ */
+export function labelMask(recording, route, context, peer, file) {
+  return Uint8Array.from(recording.data.labels, (label) => {
+    const has = (/** @type {string} */ key, /** @type {string} */ value) =>
+      value === "" || label.attributes?.some((it) => it[0] === key && it[1] === value);
+    const hasContext = context === "" || label.context.some((pair) => pair.join("=") === context);
+    const hasRoute = route === "" || label.route === route;
+    return Number(Boolean(hasContext && hasRoute && has("peer", peer) && has("file", file)));
+  });
+}
+
+/**
+ * Returns for each request's number whether it is selected. Number zero is for the rows of no listed
+ * request.
+ * @param {Recording} recording
+ * @param {Request | undefined} request
+ * @param {Group | undefined} group
+ */
+export function requestMask({ listing }, request, group) {
+  const passes = (/** @type {Request | undefined} */ it) =>
+    (!request || it === request) && (!group || it?.group === group.number);
+  return Uint8Array.from([undefined, ...listing.requests], (it) => Number(passes(it)));
 }
 
 /**
@@ -35,29 +71,15 @@ export function stateMask({ states }, choice) {
  * often, so `Selection` applies those two afterwards.
  * @param {Recording} recording
  * @param {RecordedEvent} event
- * @param {string} threads
- * @param {string} route
- * @param {string} context
- * @param {number} request Is the number of a request, or zero to keep all rows.
+ * @param {Uint8Array} isThread
+ * @param {Uint8Array} isLabel
+ * @param {Uint8Array} isRequest
  * @param {string} waiters
  * @param {string} waitingIn
  */
-export function filterRows(
-  recording,
-  { rows },
-  threads,
-  route,
-  context,
-  request,
-  waiters,
-  waitingIn,
-) {
+export function filterRows(recording, { rows }, isThread, isLabel, isRequest, waiters, waitingIn) {
   const { stacks } = recording;
-  const [isThread, isWaiter] = [threads, waiters].map((it) => threadMask(recording, it));
-  const isLabel = Uint8Array.from(recording.data.labels, (label) => {
-    const hasContext = context === "" || label.context.some((pair) => pair.join("=") === context);
-    return Number(hasContext && (route === "" || label.route === route));
-  });
+  const isWaiter = threadMask(recording, waiters, "");
   const name = stacks.numberOfName.get(waitingIn);
   const waitsThere = waitingIn
     ? stacks.lastWhere((frame) => stacks.nameOfFrame[frame] === name)
@@ -68,7 +90,7 @@ export function filterRows(
     if (
       isThread[rows.threads[row]] &&
       isLabel[rows.labels[row]] &&
-      (request === 0 || rows.requests[row] === request) &&
+      isRequest[rows.requests[row]] &&
       isWaiter[rows.waiterThreads[row]] &&
       (waitsThere === undefined || waitsThere[rows.waiterStacks[row]])
     ) {
@@ -97,7 +119,6 @@ export class Selection {
       () => new Float64Array(stacks.length),
     );
     const byState = new Float64Array(selectedStates.length);
-    const hasRequest = new Uint8Array(recording.requests.length + 1);
     let count = 0;
     for (let index = 0; index < kept.length; index++) {
       const row = kept[index];
@@ -108,7 +129,6 @@ export class Selection {
       byState[rows.states[row]] += weight;
       if (!selectedStates[rows.states[row]]) continue;
       amount[rows.stacks[row]] += weight;
-      hasRequest[rows.requests[row]] = 1;
       // A wait counts in the range where it began, so that the counts of ranges add up. Rows that
       // the page has merged have no exact start, so they count in proportion.
       const isMerged = rows.resolution > 0;
@@ -124,8 +144,6 @@ export class Selection {
     }
     /** The weight of each state in the range, including the states that are not selected. */
     this.byState = byState;
-    /** Whether each request has a selected sample, indexed by the request's number. */
-    this.hasRequest = hasRequest;
     this.count = count;
     this.profile = new Profile(
       [amount, ...differenceColumns].map((own) => new Weights(stacks, own)),

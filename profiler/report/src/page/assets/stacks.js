@@ -9,7 +9,7 @@ export const JAVA_KINDS = ["interpreted", "C1", "C2", "inlined", "Java", "native
 
 export class Stacks {
   /** @param {Data} data */
-  constructor({ names, files, frames, tree }) {
+  constructor({ names, applicationNames, files, frames, tree }) {
     // Two nodes are synthetic, and need frames that no sample has: the root, and a last node for
     // the threads that run no Java.
     this.names = [...names, "all", "[threads that run no Java]"];
@@ -31,6 +31,10 @@ export class Stacks {
     this.nameOfFrame = Uint32Array.from(this.frames, (frame) => frame[0]);
     this.nameOf = this.frameOf.map((frame) => this.nameOfFrame[frame]);
     this.isJavaFrame = this.frames.map((frame) => JAVA_KINDS.includes(frame[3]));
+    const ownNames = new Set(applicationNames);
+    this.isApplicationFrame = this.frames.map(
+      ([name], frame) => this.isJavaFrame[frame] && ownNames.has(name),
+    );
     /** Whether each frame is a note from jprof, such as `[truncated]` or a thread's name. */
     this.isNoteFrame = this.frames.map((frame) => ["marker", "thread"].includes(frame[3]));
     this.numberOfName = new Map(
@@ -59,6 +63,16 @@ export class Stacks {
     }
     /** For each stack, the node of its last Java frame, or the root if it has none. */
     this.lastJavaOf = this.lastWhere((frame) => this.isJavaFrame[frame]);
+  }
+
+  /** The name under which the waits of threads that run no Java are counted. */
+  get nameWithoutJava() {
+    return this.nameOf[this.withoutJava];
+  }
+
+  /** @param {number} name */
+  isClass(name) {
+    return this.unqualifiedParts[name] === 1;
   }
 
   /**

@@ -2,10 +2,14 @@
 // and shared links all restore the view. Users keep such links, so the keys must not change.
 
 /** Every value is a text. An empty text is the default, and is left out of the URL. */
-const DEFAULTS = {
+export const DEFAULTS = {
   event: "",
-  /** The view is "bottom-up", "method" or "requests". The default is the flame graph. */
+  /**
+   * The view is "causes", "requests", "path", "bottom-up" or "method". The default is the flame
+   * graph.
+   */
   view: "",
+  service: "",
   /**
    * The selected threads: "thread:" or "pool:" and a name, as `Recording.threadFilter` gives them,
    * or "process:" and a pid.
@@ -16,8 +20,14 @@ const DEFAULTS = {
   route: "",
   /** An entry of the logging context, as "key=value". */
   context: "",
-  /** The id of the selected request. A link can also give its trace or its logging context. */
+  peer: "",
+  file: "",
+  /** Selects a group of slow requests, by the id of the worst one. */
+  cause: "",
+  /** The id of the open request. A link can also give its trace or its logging context. */
   request: "",
+  /** The fragment of the state that was left for a request or a culprit. */
+  back: "",
   /**
    * When lock holders are shown, this selects the threads that waited. It is spelled like
    * `threads`.
@@ -38,9 +48,14 @@ const DEFAULTS = {
   regex: "",
   /** The address of the box that is zoomed to the whole width, as `Box.address` gives it. */
   zoom: "",
+  /** These keep the zoom of the flame graph and of the bottom-up graph while another view is shown. */
+  graphZoom: "",
+  bottomUpZoom: "",
   method: "",
   /** The table is sorted by total if this is "total", and otherwise by self. */
   order: "",
+  /** The table keeps to "java" or to "application" methods. By default it has all frames. */
+  frames: "",
   /** The timeline and the table are each hidden by the value "hidden". */
   timeline: "",
   table: "",
@@ -51,11 +66,14 @@ const DEFAULTS = {
 /** @typedef {typeof DEFAULTS} State */
 
 export const NO_FILTERS = {
+  service: "",
   threads: "",
   state: "",
   route: "",
   context: "",
-  request: "",
+  peer: "",
+  file: "",
+  cause: "",
   waiters: "",
   waitingIn: "",
   from: "",
@@ -63,22 +81,30 @@ export const NO_FILTERS = {
   window: "",
 };
 
-/** @returns {State} */
-function stateInUrl() {
-  const given = new URLSearchParams(location.hash.slice(1));
+/**
+ * @param {string} fragment
+ * @returns {State}
+ */
+export function parseState(fragment) {
+  const given = new URLSearchParams(fragment);
   const entries = Object.keys(DEFAULTS).map((key) => [key, given.get(key) ?? ""]);
   return Object.fromEntries(entries);
 }
 
 /** @param {State} state */
-function fragmentOf(state) {
-  return `#${new URLSearchParams(Object.entries(state).filter(([, value]) => value !== ""))}`;
+export function fragmentOf(state) {
+  return `${new URLSearchParams(Object.entries(state).filter(([, value]) => value !== ""))}`;
 }
 
 /** Holds the state, and keeps it in step with the URL and the browser's history. */
 export class Store {
-  /** @param {() => void} onChange */
-  constructor(onChange) {
+  /**
+   * @param {Partial<State>} opening The state of a URL that has no fragment.
+   * @param {() => void} onChange
+   */
+  constructor(opening, onChange) {
+    const stateInUrl = () =>
+      location.hash ? parseState(location.hash.slice(1)) : { ...DEFAULTS, ...opening };
     this.state = stateInUrl();
     this.onChange = onChange;
     this.wasTyping = false;
@@ -87,6 +113,8 @@ export class Store {
       this.wasTyping = false;
       onChange();
     });
+    // An empty fragment stands for the opening state, so any other state needs one that is not empty.
+    this.emptyFragment = fragmentOf({ ...DEFAULTS, ...opening }) ? "view=" : "";
   }
 
   /**
@@ -100,8 +128,13 @@ export class Store {
     const replacesEntry = isTyping && this.wasTyping;
     this.state = state;
     this.wasTyping = isTyping;
+    // The history notes how far the page is scrolled, so it comes before the views change that.
+    history[replacesEntry ? "replaceState" : "pushState"](
+      null,
+      "",
+      `#${fragment || this.emptyFragment}`,
+    );
     this.onChange();
-    history[replacesEntry ? "replaceState" : "pushState"](null, "", fragment);
   }
 
   /**

@@ -1,13 +1,14 @@
-// Says in words what is selected, what is left out, and where to look next.
+// Says in words what is selected, and shows the notices and the notes.
 
 import { describeMeasure } from "./details.js";
 import { byId, element, link } from "./dom.js";
+import { noticesOf } from "./notices.js";
 import { ALL_TIME } from "./recording.js";
-import { NO_FILTERS } from "./state.js";
-import { formatCount, formatDuration, formatOffset, parseOffset } from "./text.js";
+import { formatCount, formatDuration, formatInteger, formatOffset } from "./text.js";
 
 /**
  * @import { Content } from "./dom.js"
+ * @import { Navigator } from "./navigation.js"
  * @import { Scene } from "./scene.js"
  */
 
@@ -25,31 +26,42 @@ function describeThreads({ recording }, choice) {
  * @param {Scene} scene
  */
 function describeFilters(scene) {
-  const { state, range, recording, showsHolders } = scene;
+  const { state, range, recording, group } = scene;
+  const showsHolders = scene.showsHolders && scene.showsGraph;
   const from = Number.isFinite(range.from) ? range.from : Math.min(recording.range.from, range.to);
   const to = Number.isFinite(range.to) ? range.to : Math.max(recording.range.to, from);
   const step = Math.abs(to - from) / 100 || 1e9;
   return [
+    state.service && `in ${state.service}`,
+    group && `with the cause “${group.title}”`,
     state.threads && `on ${describeThreads(scene, state.threads)}`,
     showsHolders && state.waiters && `while ${describeThreads(scene, state.waiters)} waited`,
     showsHolders && state.waitingIn && `for waits in ${state.waitingIn}`,
     state.state && state.state !== "all" && `in the state ${state.state}`,
-    !scene.request && state.route && `for ${state.route}`,
-    !scene.request && state.context && `with ${state.context}`,
+    state.route && `for ${state.route}`,
+    state.context && `with ${state.context}`,
+    state.peer && `waiting for ${state.peer}`,
+    state.file && `waiting for ${state.file}`,
+    scene.showsList && state.search && `that match “${state.search}”`,
     scene.request && "in this request",
     range !== ALL_TIME && `from ${formatOffset(from, step)} s to ${formatOffset(to, step)} s`,
   ].filter(Boolean);
+}
+
+/** @param {Scene} scene */
+function joinedFilters(scene) {
+  return describeFilters(scene)
+    .map((phrase) => `, ${phrase}`)
+    .join("");
 }
 
 /**
  * @param {Scene} scene
  * @returns {Content[]}
  */
-function headline(scene) {
+function graphHeadline(scene) {
   const { event, selection, range } = scene;
-  const filters = describeFilters(scene)
-    .map((phrase) => `, ${phrase}`)
-    .join("");
+  const filters = joinedFilters(scene);
   if (event.data.difference) {
     const all = selection.profile.measure((weights) => weights.total[0]);
     return [element("strong", {}, describeMeasure(all, event, 0)), `${filters}.`];
@@ -79,151 +91,74 @@ function headline(scene) {
  * @param {Scene} scene
  * @returns {Content[]}
  */
-function idleNotice({ state, store, selection, recording, event }) {
-  const idle = selection.byState[recording.states.indexOf("idle")];
-  if (state.state !== "" || idle === 0) return [];
-  const amount = event.data.difference ? "" : ` (${formatDuration(idle)})`;
-  return [`Idle time${amount} is hidden. `, link("Show it", () => store.change({ state: "all" }))];
-}
-
-/**
- * Says how long the selected waits for locks took, with a link to the stacks of their holders.
- * @param {Scene} scene
- * @returns {Content[]}
- */
-function lockNotice(scene) {
-  const { event, recording, state, store, range } = scene;
-  const { stacks, states } = recording;
-  const lock = states.indexOf("lock");
-  if (
-    scene.showsHolders ||
-    event.data.difference ||
-    (scene.view === "bottom-up" && scene.focus.parent) ||
-    !scene.selectedStates[lock] ||
-    scene.selection.byState[lock] === 0
-  )
-    return [];
-  // A holder's row has the waiter's stack only as far as its last Java frame, and then the lock's
-  // class. So the filter must name a method or a class, and no native frame.
-  const boxes = scene.view === "method" ? scene.callersAndCallees : scene.focus.path;
-  const box = boxes.filter(({ name }) => stacks.unqualifiedParts[name] > 0).pop();
-  const holders = scene.holders(box?.title ?? "");
-  if (!holders) return [];
-  const { rows } = holders.event;
-  const weight = holders.kept.reduce(
-    (sum, row) => sum + rows.weights[row] * rows.fractionIn(row, range.from, range.to),
-    0,
+function listHeadline(scene) {
+  const { view, listed, group, recording } = scene;
+  const filters = joinedFilters(scene);
+  if (view === "requests") {
+    const lacking = group ? group.count - group.members.length : 0;
+    return [
+      element("strong", {}, formatCount(listed.requests.length, "request")),
+      `${filters}.`,
+      lacking > 0 ? ` The page lacks ${formatInteger(lacking)} more with this cause.` : "",
+    ];
+  }
+  const { groups } = listed;
+  const [count, nanos] = /** @type {const} */ (["count", "nanos"]).map((key) =>
+    groups.reduce((sum, it) => sum + it[key], 0),
   );
-  if (weight === 0) return [];
-  const show = () =>
-    store.change({
-      event: holders.event.data.name,
-      view: "",
-      zoom: "",
-      threads: "",
-      waiters: state.threads,
-      waitingIn: box?.title ?? "",
-    });
-  const where = box ? ` in ${stacks.shortName(box.name)}` : "";
+  const what = groups.some((it) => it.isOfTasks) ? "requests and tasks" : "requests";
+  const limit = formatDuration(recording.listing.data.slowerThan);
   return [
-    `Waits for locks${where} took ${formatDuration(weight)}. `,
-    link("Show who held them", show),
+    element("strong", {}, formatCount(groups.length, "cause")),
+    ` of ${what} that took over ${limit}${filters}. `,
+    `${filters ? "With no filter, the" : "The"}${groups.length === 1 ? " cause has" : " causes have"} `,
+    `cost ${formatInteger(count)} of them ${formatDuration(nanos)}.`,
   ];
 }
 
 /**
  * Explains why the graph is empty, if it is.
  * @param {Scene} scene
+ * @param {Navigator} navigator
  * @returns {Content[]}
  */
-function emptyNotice(scene) {
-  const { selection, event, store, view } = scene;
+function emptyNotice(scene, navigator) {
+  const { selection, event, view, state } = scene;
+  const advice = "Choose another method in the table.";
+  if (view === "method" && scene.method < 0)
+    return [`This page has no method “${state.method}”. ${advice}`];
   if (selection.weight > 0) {
     const isAbsent = view === "method" && scene.callersAndCallees[0].amount === 0;
-    return isAbsent
-      ? [
-          `No sample here has ${scene.callersAndCallees[0].title}. Choose another method in the table.`,
-        ]
-      : [];
+    return isAbsent ? [`No sample here has ${scene.callersAndCallees[0].title}. ${advice}`] : [];
   }
   if (event.rows.length === 0) return [event.data.quality];
-  const isAllIdle = describeFilters(scene).length === 0;
-  return isAllIdle
-    ? ["All of it is idle time."]
-    : ["No sample passes the filters. ", link("Clear them", () => store.change(NO_FILTERS))];
-}
-
-/**
- * Warns that times are approximate, if the page had to merge rows to fit them in.
- * @param {Scene} scene
- * @returns {Content[]}
- */
-function coarseNotice({ event, eventOfThreads, recording }) {
-  const all = [...new Set([event, eventOfThreads])].map(({ data, rows }) => ({
-    name: `${data.name} samples`,
-    rows,
-  }));
-  const coarse = [...all, { name: "pauses", rows: recording.stalls }].filter(
-    ({ rows }) => rows.resolution > 0,
-  );
-  if (coarse.length === 0) return [];
-  const steps = coarse.map(({ name, rows }) => {
-    const limit = rows.exactAbove > 0 ? ` of up to ${formatDuration(rows.exactAbove)}` : "";
-    return `${name}${limit} are spread over steps of ${formatDuration(rows.resolution)}`;
-  });
-  return [
-    `This recording is large, so ${steps.join(", and ")}. Totals of all its time are exact. For those of a range, write a page with --from and --to.`,
-  ];
-}
-
-/**
- * Points out a time that cannot be parsed, or a request that the page does not have.
- * @param {Scene} scene
- * @returns {Content[]}
- */
-function invalidInputNotice({ state, request, recording }) {
-  const wrong = [state.from, state.to].find(
-    (text) => text !== "" && Number.isNaN(parseOffset(text)),
-  );
-  if (wrong && recording.hasTime) {
-    return [
-      element(
-        "strong",
-        {},
-        `“${wrong}” is no time from the start. Give one such as 2.5, 500ms or 1m 30s.`,
-      ),
-    ];
-  }
-  return state.request !== "" && !request
-    ? ["This page lacks the request that the link names."]
-    : [];
+  if (describeFilters(scene).length === 0) return ["All of it is idle time."];
+  const hasFilter = !byId("clear").ariaDisabled;
+  return hasFilter
+    ? ["No sample passes the filters. ", link("Clear them", () => navigator.clearFilters())]
+    : [`This request has no sample of ${event.data.name}.`];
 }
 
 export class SummaryView {
-  /** @param {Scene} scene */
-  constructor(scene) {
+  /**
+   * @param {Scene} scene
+   * @param {Navigator} navigator
+   */
+  constructor(scene, navigator) {
     this.scene = scene;
+    this.navigator = navigator;
   }
 
   render() {
-    const { scene } = this;
-    const caveats =
-      scene.event.data.difference?.caveats ??
-      scene.event.describeLosses(scene.range).map((loss) => `Warning: ${loss}.`);
-    const notices = [
-      ...caveats.map((text) => [element("strong", {}, text)]),
-      idleNotice(scene),
-      lockNotice(scene),
-      coarseNotice(scene),
-      invalidInputNotice(scene),
-    ];
-    byId("heading").replaceChildren(...headline(scene));
-    // Replacing the notices removes a link that has the keyboard's focus, so the graph takes it.
-    if (byId("notices").contains(document.activeElement)) byId("graph").focus();
-    byId("notices").replaceChildren(
-      ...notices.filter((it) => it.length > 0).map((it) => element("span", {}, ...it)),
-    );
-    byId("empty").replaceChildren(...emptyNotice(scene));
+    const { scene, navigator } = this;
+    const { showsGraph, showsList } = scene;
+    const heading = showsGraph ? graphHeadline(scene) : showsList ? listHeadline(scene) : [];
+    const notices = noticesOf(scene, navigator);
+    byId("summary").hidden = heading.length + notices.length === 0;
+    byId("summary").classList.toggle("of-graph", showsGraph);
+    byId("heading").replaceChildren(...heading);
+    byId("notices").replaceChildren(...notices.map((it) => element("span", {}, ...it)));
+    byId("empty").replaceChildren(...(showsGraph ? emptyNotice(scene, navigator) : []));
     const texts = [scene.event.data.quality, ...scene.recording.data.notes].filter(Boolean);
     byId("notes").replaceChildren(...texts.map((text) => element("span", {}, `${text} `)));
   }

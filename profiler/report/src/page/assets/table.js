@@ -1,28 +1,38 @@
 // Fills the tables beside the graph, which list the top methods and the hot lines of one method.
 
-import { byId, element, link, setPressed } from "./dom.js";
+import { byId, element, fieldById, link, setPressed } from "./dom.js";
 import { changeDetector } from "./memo.js";
 import { CHANGE_STYLES } from "./palette.js";
-import { formatCount, formatInteger, formatNumber, formatShare } from "./text.js";
+import { formatInteger, formatNumber, formatShare } from "./text.js";
 
 /**
  * @import { Content } from "./dom.js"
  * @import { Times } from "./methods.js"
+ * @import { Navigator } from "./navigation.js"
  * @import { Scene } from "./scene.js"
  * @import { Measure } from "./stacks.js"
  */
 
 const FIRST_ROWS = 100;
+/**
+ * A stack of an allocation or a lock ends in a class, so the table can have those too.
+ * @type {Record<string, [singular: string, plural: string]>}
+ */
+const NOUNS = {
+  methods: ["method", "methods"],
+  classes: ["class", "classes"],
+  both: ["method or class", "methods and classes"],
+};
 
 /**
  * Fills a table with its first rows, and adds a link that shows more.
  * @template Item
  * @param {HTMLElement} table
  * @param {Item[]} items
- * @param {string} noun
+ * @param {[singular: string, plural: string]} nouns
  * @param {(item: Item) => HTMLElement} rowOf
  */
-export function fillTable(table, items, noun, rowOf) {
+export function fillTable(table, items, nouns, rowOf) {
   const [body, foot] = /** @type {HTMLElement[]} */ ([
     table.querySelector("tbody"),
     table.querySelector("caption"),
@@ -31,7 +41,10 @@ export function fillTable(table, items, noun, rowOf) {
     const shown = body.childElementCount;
     body.append(...items.slice(shown, shown + Math.max(FIRST_ROWS, shown)).map(rowOf));
     const isAll = body.childElementCount === items.length;
-    const all = formatCount(items.length, noun);
+    const all = `${formatInteger(items.length)} ${nouns[Number(items.length !== 1)]}`;
+    // The link is about to be replaced, so the first new row takes the focus.
+    if (foot.contains(document.activeElement))
+      body.children[shown]?.querySelector("button")?.focus();
     foot.replaceChildren(
       ...(isAll
         ? [all]
@@ -43,20 +56,30 @@ export function fillTable(table, items, noun, rowOf) {
 }
 
 export class TableView {
-  /** @param {Scene} scene */
-  constructor(scene) {
+  /**
+   * @param {Scene} scene
+   * @param {Navigator} navigator
+   */
+  constructor(scene, navigator) {
     this.scene = scene;
+    this.navigator = navigator;
     this.hasNewMethods = changeDetector();
     this.hasNewLines = changeDetector();
     byId("by-self").onclick = () => scene.store.change({ order: "" });
     byId("by-total").onclick = () => scene.store.change({ order: "total" });
+    byId("frames").onchange = () => scene.store.change({ frames: fieldById("frames").value });
+    byId("application-frames").hidden = scene.recording.data.applicationNames.length === 0;
   }
 
   render() {
-    const { view, state, found } = this.scene;
+    const { view, state, found, showsGraph, event } = this.scene;
     const order = state.order === "total" ? "total" : "self";
-    byId("tables").hidden = view === "requests" || state.table === "hidden";
+    byId("tables").hidden = !showsGraph || state.table === "hidden";
     if (byId("tables").hidden) return;
+    fieldById("frames").value = this.scene.listedFrames ? state.frames : "";
+    byId("frames").classList.toggle("set", this.scene.listedFrames !== undefined);
+    const unit = event.data.difference?.unit;
+    byId("table-unit").textContent = unit ? `Changes are in ${unit}.` : "";
     setPressed(byId("by-self"), order === "self");
     setPressed(byId("by-total"), order === "total");
     if (this.hasNewMethods(this.scene.methods, order, found.matchMask)) this.fillMethods(order);
@@ -65,7 +88,7 @@ export class TableView {
     if (this.hasNewLines(lines) && lines) {
       const placeOf = (/** @type {number} */ key) =>
         element("span", { title: lines.places[key] }, lines.places[key].replace(/.*\//, ""));
-      fillTable(byId("lines"), this.ranked(lines.times, "total"), "line", (it) =>
+      fillTable(byId("lines"), this.ranked(lines.times, "total"), ["line", "lines"], (it) =>
         this.row(it, placeOf(it.key)),
       );
     }
@@ -73,19 +96,22 @@ export class TableView {
 
   /** @param {"self" | "total"} order */
   fillMethods(order) {
-    const { recording, found, store, focus } = this.scene;
+    const { recording, found, focus } = this.scene;
     const { stacks } = recording;
     const methods = found.matchMask ? this.scene.matchingMethods : this.scene.methods;
+    const classCount = methods.filter(({ key }) => stacks.isClass(key)).length;
+    const nouns =
+      NOUNS[classCount === 0 ? "methods" : classCount < methods.length ? "both" : "classes"];
+    const relation = focus.tree.goesToCallers ? "on stacks with" : "in";
     const scope = [
-      found.matchMask && " that match",
-      focus.parent && ` in ${stacks.shortName(focus.name)}`,
+      nouns[1][0].toUpperCase() + nouns[1].slice(1),
+      found.matchMask && "that match",
+      focus.parent && `${relation} ${stacks.shortName(focus.name)}`,
     ];
-    byId("scope").textContent = `Methods${scope.filter(Boolean).join("")}`;
-    fillTable(byId("methods"), this.ranked(methods, order), "method", (times) => {
+    byId("scope").textContent = byId("scope").title = scope.filter(Boolean).join(" ");
+    fillTable(byId("methods"), this.ranked(methods, order), nouns, (times) => {
       const method = stacks.names[times.key];
-      const name = link(stacks.shortName(times.key), () =>
-        store.change({ view: "method", method, zoom: "" }),
-      );
+      const name = link(stacks.shortName(times.key), () => this.navigator.showMethod(method));
       name.title = method;
       return this.row(times, name);
     });

@@ -113,6 +113,15 @@ export function formatOffset(nanos, precision) {
 }
 
 /**
+ * Returns the distance between the ticks of an axis: 1, 2 or 5 times a power of ten.
+ * @param {number} least The distance is no less than this.
+ */
+export function tickStep(least) {
+  const power = 10 ** Math.floor(Math.log10(Math.max(least, 1)));
+  return power * ([1, 2, 5].find((factor) => factor * power >= least) ?? 10);
+}
+
+/**
  * Formats a time of day in the reader's time zone.
  * @param {number} nanos The time since 1970.
  * @param {Intl.DateTimeFormatOptions} [options] Further parts to show, such as the date.

@@ -112,11 +112,11 @@ function describeHolder({ recording }, waiter, { from, to }) {
  * @param {Scene} scene
  * @param {Range} range
  */
-export function stallAt({ recording: { stalls } }, { from, to }) {
+export function stallAt({ recording: { stalls }, stalls: rows }, { from, to }) {
   const isLonger = (/** @type {number} */ row, /** @type {number} */ other) =>
     other < 0 || stalls.weights[row] > stalls.weights[other];
-  return stalls.starts.reduce(
-    (best, _, row) => (stalls.fractionIn(row, from, to) > 0 && isLonger(row, best) ? row : best),
+  return rows.reduce(
+    (best, row) => (stalls.fractionIn(row, from, to) > 0 && isLonger(row, best) ? row : best),
     -1,
   );
 }

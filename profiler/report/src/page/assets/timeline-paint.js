@@ -1,16 +1,19 @@
 // Paints the canvases of the timeline.
 
 import { resetCanvas } from "./dom.js";
-import { formatOffset } from "./text.js";
+import { formatDuration, formatOffset, tickStep } from "./text.js";
 
 /**
  * @import { Histogram } from "./lanes.js"
+ * @import { Group } from "./listing.js"
  * @import { Scene } from "./scene.js"
  */
 
 const TICK_DISTANCE = 90;
 const MIN_STALL_WIDTH = 1.5;
+const MIN_GROUP_WIDTH = 3;
 const LOSS_HEIGHT = 5;
+const TEXT_GAP = 5;
 
 /** @param {HTMLCanvasElement} canvas */
 function resetAtCssSize(canvas) {
@@ -24,9 +27,7 @@ function resetAtCssSize(canvas) {
  */
 export function paintAxis(canvas, { window: { from, to }, palette }) {
   const { ctx, width, height } = resetAtCssSize(canvas);
-  const least = Math.max(((to - from) * TICK_DISTANCE) / width, 1);
-  const power = 10 ** Math.floor(Math.log10(least));
-  const step = power * ([1, 2, 5].find((factor) => factor * power >= least) ?? 10);
+  const step = tickStep(((to - from) * TICK_DISTANCE) / width);
   ctx.fillStyle = palette.colour("--faint");
   for (let tick = 0; tick <= width / TICK_DISTANCE; tick++) {
     const time = (Math.ceil(from / step) + tick) * step;
@@ -123,25 +124,61 @@ export function paintLosses(ctx, { event, window: { from, to }, palette }) {
 
 /**
  * Paints the JVM's pauses and the times when it was throttled. Each is wide enough to see, however
- * short it was. Where several share a pixel, the longest is the tallest.
+ * short it was. Where several share a pixel, the longest is the tallest. The longest of all gets its
+ * length and its cause beside it.
  * @param {HTMLCanvasElement} canvas
  * @param {Scene} scene
+ * @param {number} longest The row of the longest in sight, or -1 if there is none.
  */
-export function paintStalls(
-  canvas,
-  { recording: { stalls, states }, window: { from, to }, palette },
-) {
+export function paintStalls(canvas, scene, longest) {
+  const { stalls, states, data } = scene.recording;
+  const { window, palette } = scene;
   const { ctx, width, height } = resetAtCssSize(canvas);
-  const shown = [...stalls.starts.keys()].filter(
-    (row) => stalls.starts[row] < to && stalls.starts[row] + stalls.durations[row] > from,
-  );
-  const longest = shown.reduce((most, row) => Math.max(most, stalls.weights[row]), 1);
-  const scale = width / (to - from);
-  for (const row of shown) {
-    const size = Math.max(stalls.durations[row] * scale, MIN_STALL_WIDTH);
+  if (longest < 0) return;
+  const scale = width / (window.to - window.from);
+  const leftOf = (/** @type {number} */ row) => (stalls.starts[row] - window.from) * scale;
+  const sizeOf = (/** @type {number} */ row) =>
+    Math.max(stalls.durations[row] * scale, MIN_STALL_WIDTH);
+  for (const row of scene.stalls) {
+    if (leftOf(row) >= width || leftOf(row) + sizeOf(row) <= 0) continue;
     // Most stalls are under a pixel wide, so their height shows their length.
-    const tall = height * (0.25 + (0.75 * stalls.weights[row]) / longest);
+    const tall =
+      height * (0.25 + (0.75 * stalls.weights[row]) / Math.max(stalls.weights[longest], 1));
     ctx.fillStyle = palette.fill(states[stalls.states[row]]);
-    ctx.fillRect((stalls.starts[row] - from) * scale, height - tall, size, tall);
+    ctx.fillRect(leftOf(row), height - tall, sizeOf(row), tall);
+  }
+  const text = `${formatDuration(stalls.weights[longest])}: ${data.stallTitles[stalls.stacks[longest]]}`;
+  const textWidth = ctx.measureText(text).width;
+  const after = leftOf(longest) + sizeOf(longest) + TEXT_GAP;
+  const left =
+    after + textWidth < width ? after : Math.max(leftOf(longest) - TEXT_GAP - textWidth, 0);
+  // An outline keeps the text readable over other stalls, and hides little of them.
+  ctx.lineWidth = 3;
+  ctx.strokeStyle = palette.colour("--panel");
+  ctx.strokeText(text, left, height / 2);
+  ctx.fillStyle = palette.colour("--text");
+  ctx.fillText(text, left, height / 2);
+}
+
+/**
+ * Paints the times in which the requests of some groups went on. The first group lies on top, and all
+ * but the selected one are faint.
+ * @param {HTMLCanvasElement} canvas
+ * @param {Scene} scene
+ * @param {Group[]} groups
+ */
+export function paintGroups(canvas, { window: { from, to }, palette, group: selected }, groups) {
+  const { ctx, width, height } = resetAtCssSize(canvas);
+  const scale = width / (to - from);
+  for (const group of [...groups].reverse()) {
+    ctx.globalAlpha = !selected || group === selected ? 1 : 0.3;
+    ctx.fillStyle = palette.fill(group.state);
+    for (const [start, end] of group.times)
+      ctx.fillRect(
+        (start - from) * scale,
+        0,
+        Math.max((end - start) * scale, MIN_GROUP_WIDTH),
+        height,
+      );
   }
 }

@@ -1,11 +1,20 @@
 // Builds the timeline, which has the activity, the JVM's pauses and a lane for each pool or thread.
 // Dragging over it selects a range.
 
-import { byId, element, fieldById, hideTooltip, setPressed, showTooltip } from "./dom.js";
+import { CauseLanes } from "./cause-lanes.js";
+import {
+  byId,
+  element,
+  fieldById,
+  hideTooltip,
+  setAvailable,
+  setPressed,
+  showTooltip,
+} from "./dom.js";
 import { Histogram } from "./lanes.js";
 import { changeDetector } from "./memo.js";
-import { threadMask } from "./selection.js";
-import { formatOffset } from "./text.js";
+import { rangeFilter } from "./navigation.js";
+import { formatDuration, formatOffset } from "./text.js";
 import {
   describeActivity,
   describeLane,
@@ -24,9 +33,12 @@ import {
 } from "./timeline-paint.js";
 
 /**
+ * @import { Rows } from "./data.js"
  * @import { Lane } from "./lanes.js"
+ * @import { Navigator } from "./navigation.js"
  * @import { Range } from "./recording.js"
  * @import { Scene } from "./scene.js"
+ * @import { State } from "./state.js"
  */
 
 const ACTIVITY_BUCKET_WIDTH = 3;
@@ -39,9 +51,14 @@ function canvasById(id) {
 }
 
 export class TimelineView {
-  /** @param {Scene} scene */
-  constructor(scene) {
+  /**
+   * @param {Scene} scene
+   * @param {Navigator} navigator
+   */
+  constructor(scene, navigator) {
     this.scene = scene;
+    this.navigator = navigator;
+    this.causeLanes = new CauseLanes(scene, navigator);
     /** @type {Map<EventTarget | null, Lane>} */
     this.lanes = new Map();
     /**
@@ -55,6 +72,8 @@ export class TimelineView {
       rootMargin: "40px",
     });
     this.hasNewAxis = changeDetector();
+    this.hasNewStalls = changeDetector();
+    this.hasNewLaneAxis = changeDetector();
     this.hasNewActivity = changeDetector();
     this.hasNewLanes = changeDetector();
     this.hasNewLegend = changeDetector();
@@ -69,6 +88,8 @@ export class TimelineView {
       store.change({ window: [from, to].map((it) => formatOffset(it, (to - from) / 1000)).join() });
     };
     byId("zoom-out").onclick = () => store.change({ window: "" });
+    byId("longest-stall").onclick = () =>
+      this.selectRow(scene.recording.stalls, stallAt(scene, scene.window), {});
     this.listenToPointer();
   }
 
@@ -84,21 +105,21 @@ export class TimelineView {
   render() {
     const { scene } = this;
     const { state, recording, window, palette } = scene;
-    byId("timeline").hidden = !recording.hasTime || state.timeline === "hidden";
+    byId("timeline").hidden =
+      !recording.hasTime || state.timeline === "hidden" || scene.view === "path";
     if (byId("timeline").hidden) return;
     fieldById("from").value = state.from;
     fieldById("to").value = state.to;
     const { from, to } = this.shownRange;
-    byId("zoom-in").hidden = !this.isDragged || to - from > 0.99 * (window.to - window.from);
-    byId("zoom-out").hidden = state.window === "";
-    this.showRange(this.isDragged ? this.shownRange : undefined);
+    const hasRange = this.isDragged && from < to;
+    setAvailable(byId("zoom-in"), hasRange && to - from <= 0.99 * (window.to - window.from));
+    setAvailable(byId("zoom-out"), state.window !== "");
+    this.showRange(hasRange ? this.shownRange : undefined);
 
     const width = byId("axis").clientWidth;
-    const hasNewAxis = this.hasNewAxis(window, width, palette);
-    if (hasNewAxis) {
-      paintAxis(canvasById("axis"), scene);
-      paintStalls(canvasById("stalls"), scene);
-    }
+    if (this.hasNewAxis(window, width, palette)) paintAxis(canvasById("axis"), scene);
+    if (this.hasNewStalls(window, width, palette, scene.stalls)) this.paintStalls();
+    this.causeLanes.render(width);
     if (
       this.hasNewActivity(
         window,
@@ -110,10 +131,26 @@ export class TimelineView {
       )
     )
       this.paintActivity(width);
+    if (this.hasNewLegend(scene.eventOfThreads, palette)) this.buildLegend();
+    for (const button of byId("states").querySelectorAll("button"))
+      setPressed(button, button.value === state.state);
+    // Beside a list, the lanes of the causes take the place of the threads' lanes.
+    byId("lanes").hidden = scene.showsList && !byId("cause-lanes").hidden;
+    if (byId("lanes").hidden) return;
+    const hasNewAxis = this.hasNewLaneAxis(window, width, palette);
     if (this.hasNewLanes(scene.lanes, state.lanes, palette)) this.buildLanes();
     else if (hasNewAxis) for (const canvas of this.inSight) this.paintLane(canvas);
-    if (this.hasNewLegend(scene.eventOfThreads, palette)) this.buildLegend();
     this.markChosenLanes();
+  }
+
+  paintStalls() {
+    const { scene } = this;
+    const longest = stallAt(scene, scene.window);
+    paintStalls(canvasById("stalls"), scene, longest);
+    const length =
+      longest < 0 ? "" : `, up to ${formatDuration(scene.recording.stalls.weights[longest])}`;
+    byId("longest-stall").textContent = `JVM held up${length}`;
+    setAvailable(byId("longest-stall"), longest >= 0);
   }
 
   /**
@@ -182,19 +219,16 @@ export class TimelineView {
   }
 
   buildLegend() {
-    const { recording, eventOfThreads, palette, store } = this.scene;
+    const { recording, eventOfThreads, palette } = this.scene;
     const present = new Set(eventOfThreads.data.hasStates ? eventOfThreads.rows.states : []);
     const entries = [...present]
       .sort()
       .filter((it) => it > 0)
       .map((number) => {
         const [name, title] = recording.data.states[number - 1];
-        return element(
-          "button",
-          { value: name, title, onclick: () => store.toggle("state", name) },
-          palette.swatch(name),
-          name,
-        );
+        const onclick = () =>
+          this.navigator.setFilter("state", this.scene.state.state === name ? "" : name);
+        return element("button", { value: name, title, onclick }, palette.swatch(name), name);
       });
     byId("states").replaceChildren(...entries);
   }
@@ -237,15 +271,12 @@ export class TimelineView {
   }
 
   markChosenLanes() {
-    const { recording, state } = this.scene;
-    const isChosen = threadMask(recording, state.threads);
+    const { state, selectedThreads: isChosen } = this.scene;
     for (const [canvas, lane] of this.lanes) {
       const track = /** @type {HTMLElement} */ (/** @type {HTMLElement} */ (canvas).parentElement);
       track.classList.toggle("left-out", !lane.threads.some((thread) => isChosen[thread]));
       track.classList.toggle("chosen", lane.choice === state.threads);
     }
-    for (const button of byId("states").querySelectorAll("button"))
-      setPressed(button, button.value === state.state);
   }
 
   /** @param {IntersectionObserverEntry[]} entries */
@@ -265,7 +296,7 @@ export class TimelineView {
   paintLane(canvas) {
     const { recording, eventOfThreads: event, window } = this.scene;
     const lane = this.lanes.get(canvas);
-    if (!lane) return;
+    if (!lane || canvas.clientWidth === 0) return;
     const histogram = new Histogram(
       recording,
       event,
@@ -350,36 +381,49 @@ export class TimelineView {
     const moment = describeMoment(scene, range);
     if (lane) return [...describeLane(scene, lane, range), moment];
     if (target.id === "stalls") return [...describeStall(scene, range), moment];
+    if (this.causeLanes.groups.has(target))
+      return [...this.causeLanes.describe(target, range), moment];
     const activity = describeActivity(scene, scene.event, [scene.kept], range);
     return [moment, ...activity, ...scene.event.describeLosses(range)];
   }
 
   /**
-   * Selects the wait or the pause under the pointer, or clears the range if there is none. A click
-   * on a pool expands it, since only a thread's lane shows single waits.
+   * Selects the wait, the pause or the cause under the pointer, or clears the range if there is none.
+   * A click on a pool expands it, since only a thread's lane shows single waits.
    * @param {PointerEvent} pointer
    */
   click({ target, clientX }) {
     const { scene } = this;
     const { store, eventOfThreads: event } = scene;
     const lane = this.lanes.get(target);
+    const near = this.timeAt(clientX, ACTIVITY_BUCKET_WIDTH);
+    const group = this.causeLanes.groupAt(target, near);
+    if (group) return this.navigator.showGroup(group);
     if (lane?.members.length) return store.change({ lanes: lane.choice });
-    const isThread = lane !== undefined;
-    const rows = isThread ? event.rows : scene.recording.stalls;
-    let row = -1;
-    if (isThread) row = sumInRange(scene, event, lane.rows, this.timeAt(clientX, 1)).row;
-    else if (target === byId("stalls"))
-      row = stallAt(scene, this.timeAt(clientX, ACTIVITY_BUCKET_WIDTH));
-    if (row < 0 || rows.durations[row] === 0) return store.change({ from: "", to: "" });
-    const [from, to] = [0, rows.durations[row]].map((it) =>
-      formatOffset(rows.starts[row] + it, 1e3),
+    if (lane) {
+      const { row } = sumInRange(scene, event, lane.rows, this.timeAt(clientX, 1));
+      const changes = { threads: lane.choice, event: event.data.name, waiters: "", waitingIn: "" };
+      return this.selectRow(event.rows, row, changes);
+    }
+    this.selectRow(
+      scene.recording.stalls,
+      target === byId("stalls") ? stallAt(scene, near) : -1,
+      {},
     );
-    const ofThread = isThread && {
-      threads: lane.choice,
-      event: event.data.name,
-      waiters: "",
-      waitingIn: "",
-    };
-    store.change({ from, to, ...ofThread });
+  }
+
+  /**
+   * Selects the time of a row along with other changes, or clears the range if the row has no length.
+   * @param {Rows} rows
+   * @param {number} row
+   * @param {Partial<State>} changes
+   */
+  selectRow({ starts, durations }, row, changes) {
+    const { store } = this.scene;
+    if (row < 0 || durations[row] === 0) return store.change({ from: "", to: "" });
+    store.change({
+      ...rangeFilter({ start: starts[row], end: starts[row] + durations[row] }),
+      ...changes,
+    });
   }
 }

@@ -11,6 +11,7 @@ use jprof_model::{
     examples::{add, empty},
     frames::{Kind, Location},
     loss::{Loss, LossKind},
+    request::{Request, TraceId},
     samples::Sample,
     text::{number, share},
 };
@@ -20,7 +21,7 @@ use super::data::THREAD_KIND;
 use crate::{
     diff::Uncertainty,
     examples::profiles,
-    filter::{Moment, Pattern},
+    filter::{Moment, Pattern, RequestId},
     summary::{functions::times, heading},
 };
 
@@ -33,6 +34,7 @@ struct Vectors {
     bytes: Vec<(u64, String)>,
     /// Each entry has a text and its nanoseconds, or `None` if the text must be refused.
     offsets: Vec<(String, Option<u64>)>,
+    trace_ids: TraceIds,
     /// Each entry has a regular expression, a name, and whether the two match.
     patterns: Vec<(String, String, bool)>,
     java_kinds: Vec<String>,
@@ -46,6 +48,12 @@ struct Vectors {
     range: (u64, u64),
     clipped_samples: Vec<ClippedSample>,
     clipped_losses: Vec<ClippedLoss>,
+}
+
+#[derive(Deserialize)]
+struct TraceIds {
+    id: String,
+    spellings: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -114,6 +122,15 @@ fn an_offset_is_parsed_as_on_the_page() {
     for (text, nanos) in vectors().offsets {
         let expected = nanos.map(|nanos| Moment::Offset(Duration::from_nanos(nanos)));
         assert_eq!(text.parse().ok(), expected, "{text}");
+    }
+}
+
+#[test]
+fn a_trace_id_is_recognised_as_on_the_page() {
+    let TraceIds { id, spellings } = vectors().trace_ids;
+    let request = Request { trace: TraceId::parse(&id).unwrap(), ..Request::default() };
+    for text in spellings {
+        assert!(text.parse::<RequestId>().unwrap().is_of(&request), "{text}");
     }
 }
 

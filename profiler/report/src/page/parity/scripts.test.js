@@ -4,6 +4,7 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
+import { parseId } from "../assets/listing.js";
 import { hasJavaStacks, methodTimes, selfNodesOfWaits } from "../assets/methods.js";
 import { RecordedEvent } from "../assets/recording.js";
 import { compilePattern } from "../assets/search.js";
@@ -36,7 +37,7 @@ function profileOf(weightsByStack) {
     leaves.push([tree.frames.length, weight]);
     previousDepth = path.length;
   }
-  const stacks = new Stacks({ names, files: [""], frames, tree });
+  const stacks = new Stacks({ names, applicationNames: [], files: [""], frames, tree });
   const own = new Float64Array(stacks.length);
   for (const [node, weight] of leaves) own[node] = weight;
   return new Profile([new Weights(stacks, own)]);
@@ -63,6 +64,13 @@ test("an offset is parsed as --from parses it", () => {
 test("an offset on the page can also have a decimal comma or be negative", () => {
   assert.equal(parseOffset("2,5 s"), 2.5e9);
   assert.equal(parseOffset("-0.25"), -0.25e9);
+});
+
+test("a trace id is recognised in the spellings that --trace takes", () => {
+  const { id, spellings } = vectors.traceIds;
+  for (const text of spellings) assert.equal(parseId(text), id, text);
+  for (const text of ["Orders.pay", "face", `00-${id}`, `${id}0`])
+    assert.equal(parseId(text), "", text);
 });
 
 test("a regular expression matches what it matches in --include", () => {
@@ -93,7 +101,7 @@ test("a change has the margin and the verdict of jprof diff", () => {
 });
 
 test("a sample is clipped to a range as --from and --to clip it", () => {
-  const recording = { stacks: profileOf({}).stacks, states: ["unknown"], requests: [] };
+  const recording = { stacks: profileOf({}).stacks, states: ["unknown"] };
   for (const { start, duration, weight, count, inRange } of vectors.clippedSamples) {
     const event = eventWith({
       rows: {

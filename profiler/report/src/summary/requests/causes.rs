@@ -7,10 +7,8 @@ use jprof_model::text::{number, short_name};
 use crate::{
     explain::Incident,
     filter::local_with_millis,
-    summary::{cause_words, millis, offset},
+    summary::{cause_words, millis, offset, request_words},
 };
-
-const MAX_ROUTES: usize = 3;
 
 /// Lists the first `count` groups.
 pub fn write(incidents: &[Incident], count: usize, origin: u64) -> String {
@@ -31,7 +29,7 @@ pub fn write(incidents: &[Incident], count: usize, origin: u64) -> String {
             text,
             "{:26}It hit {}{service}, from {}.",
             "",
-            routes(incident),
+            request_words::routes(incident),
             local_with_millis(range.start)
         );
         let _ = writeln!(
@@ -43,15 +41,4 @@ pub fn write(incidents: &[Incident], count: usize, origin: u64) -> String {
         );
     }
     text
-}
-
-fn routes(incident: &Incident) -> String {
-    let routes = incident.routes();
-    let named = routes.iter().take(MAX_ROUTES).map(|(route, count)| {
-        let name = route.map_or_else(|| "requests whose route was not seen".into(), short_name);
-        if routes.len() > 1 { format!("{name} ({count})") } else { name }
-    });
-    let more =
-        (routes.len() > MAX_ROUTES).then(|| format!("and {} more", routes.len() - MAX_ROUTES));
-    Vec::from_iter(named.chain(more)).join(", ")
 }

@@ -1,12 +1,14 @@
 //! Records real programs, and runs the tests in `tests/browser/` on their pages, in real browsers.
 
-use std::{fs, process::Command};
+mod incidents;
+
+use std::fs;
 
 use jprof_tests::{Browser, Jdk, LIBRARY_YEARS, Recording, Sandbox, Workload, jprof};
 
 use crate::{main_job::DEBUG_NON_SAFEPOINTS, report::LOSSY_RECORDING};
 
-const ORDERS: &str = include_str!("../traced/Orders.java");
+const ORDERS: &str = include_str!("../../traced/Orders.java");
 
 /// Records `workloads` into the files in `outputs`, which are separated by spaces, until there are
 /// `samples` samples. If `samples` is zero, `options` must end the recording.
@@ -20,19 +22,6 @@ fn record(sandbox: &Sandbox, workloads: &[Workload], options: &str, outputs: &st
         recording.wait_for_samples(samples);
         recording.stop();
     }
-}
-
-fn expect_success(mut node: Command) {
-    let result = node.output().unwrap();
-    let report = String::from_utf8_lossy(&result.stdout);
-    // Only the failed subtests are shown, so that they are not lost in a long log.
-    let failures = report.split("# Subtest: ").filter(|test| test.contains("\nnot ok "));
-    assert!(
-        result.status.success() && report.contains("# fail 0") && report.contains("# skipped 0"),
-        "{}{}",
-        String::from_iter(failures),
-        String::from_utf8_lossy(&result.stderr)
-    );
 }
 
 fn try_in(browser: &Browser) {
@@ -55,17 +44,15 @@ fn try_in(browser: &Browser) {
     sandbox.run("diff usual.jfr regressed.jfr -o diff.html");
     fs::copy(LOSSY_RECORDING, sandbox.path("lossy.jfr.gz")).unwrap();
 
-    let mut node = browser.node(sandbox);
+    let supplier = incidents::record(&jdk, sandbox);
+    // This has more requests than a page lists, and begins a while after the last recording has ended.
+    let rush = jdk.with_libraries(LIBRARY_YEARS[2], "-Dwork=100000 -Dwarmup=500 Orders 120 700");
+    record(sandbox, &[Workload::start(rush)], "-e all -d 2500ms", "rush.jfr", 0);
+
     let query_in_pay = ORDERS.lines().position(|line| line.contains("query(20)")).unwrap() + 1;
-    node.env("JPROF_TEST_LINE", query_in_pay.to_string());
-    node.args([
-        "--test",
-        "--test-reporter=tap",
-        "numbers.test.js",
-        "controls.test.js",
-        "files.test.js",
-    ]);
-    expect_success(node);
+    let settings = [("JPROF_TEST_LINE", query_in_pay.to_string()), ("JPROF_TEST_PEER", supplier)];
+    let areas = ["numbers", "incidents", "navigation", "controls", "files"];
+    browser.expect_passing(sandbox, &areas, &settings);
 }
 
 #[test]
@@ -93,7 +80,15 @@ fn the_page_holds_100000_distinct_stacks() {
         "wide.html wide.collapsed",
         150_000,
     );
-    let mut node = Browser::Chromium.node(sandbox);
-    node.args(["--test", "--test-reporter=tap", "wide.test.js"]);
-    expect_success(node);
+    Browser::Chromium.expect_passing(sandbox, &["wide"], &[]);
+}
+
+#[test]
+fn the_page_holds_more_than_its_limits_in_chromium_and_firefox() {
+    let (jdk, sandbox) = (Jdk::newest(), &Sandbox::create());
+    let orders = jdk.with_libraries(LIBRARY_YEARS[2], "-Xmx256m -Dwork=400000 Orders 200 2000");
+    record(sandbox, &[Workload::start(orders)], "-e all -F 4999 -d 90s", "large.jfr large.html", 0);
+    for browser in [Browser::Chromium, Browser::Firefox] {
+        browser.expect_passing(sandbox, &["large"], &[]);
+    }
 }

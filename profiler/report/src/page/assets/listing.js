@@ -1,0 +1,118 @@
+// Holds the page's requests and their groups, and finds those that an id or the filters select.
+
+/**
+ * @import { Data, GroupData, RequestData } from "./data.js"
+ * @import { Range, Recording } from "./recording.js"
+ * @import { State } from "./state.js"
+ * @typedef {RequestData & {number: number, context: string}} Request
+ * @typedef {GroupData & {number: number, worst: Request, members: Request[]}} Group
+ */
+
+const TRACEPARENT =
+  /^(?:traceparent\s*[:=]\s*)?"?[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}$/;
+const TRACE_DIGITS = 32;
+const SHORT_ID = /^[0-9a-f]{12}$/;
+/** Tracers write a 64-bit trace id with 16 digits, and some of them drop its leading zeroes. */
+const TRACE_ID = /^[0-9a-f]{13,32}$/;
+
+/**
+ * Returns the id that a pasted text stands for, or an empty text if it is none. That is a request's
+ * own id, or a trace id of 32 digits, which can be in a `traceparent` or be written as a UUID.
+ * @param {string} text
+ */
+export function parseId(text) {
+  const cleaned = text
+    .trim()
+    .toLowerCase()
+    .replace(/^["']|["',]+$/g, "");
+  const isUuid = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/.test(cleaned);
+  const digits =
+    cleaned.match(TRACEPARENT)?.[1] ?? (isUuid ? cleaned.replaceAll("-", "") : cleaned);
+  if (SHORT_ID.test(digits)) return digits;
+  return TRACE_ID.test(digits) ? digits.padStart(TRACE_DIGITS, "0") : "";
+}
+
+export class RequestIndex {
+  /** @param {Data["listing"]} listing */
+  constructor({ requests, groups, ...rest }) {
+    this.data = rest;
+    /** @type {Request[]} The slowest comes first. */
+    this.requests = requests.map((request, index) => {
+      const context = request.label.context.map((pair) => pair.join("=")).join(" ");
+      return { ...request, number: index + 1, context };
+    });
+    /** @type {Group[]} */
+    this.groups = groups.map((group, index) => ({
+      ...group,
+      number: index + 1,
+      worst: this.requests[group.example - 1],
+      members: [],
+    }));
+    for (const request of this.requests) this.groups[request.group - 1]?.members.push(request);
+  }
+
+  /**
+   * Returns the request that has this id, trace or logging context. Several calls can share a trace
+   * or a context, and then it is the slowest.
+   * @param {string} wanted
+   */
+  find(wanted) {
+    const id = parseId(wanted) || wanted;
+    if (id === "") return undefined;
+    return this.requests.find((it) => it.id === id || it.trace === id || it.context === wanted);
+  }
+
+  /**
+   * Returns the `jprof report` command with these options, or nothing if no file has the samples.
+   * @param {string} options
+   */
+  command(options) {
+    return this.data.recordings && `jprof report ${this.data.recordings} ${options}`;
+  }
+}
+
+/**
+ * Returns the test of whether a request passes the filters of service, threads, state, context, peer
+ * and file. It goes by the request's explanation, since a request can have no sample.
+ * @param {Recording} recording
+ * @param {State} state
+ * @param {Uint8Array} isThread Says for each thread whether the filter of threads selects it.
+ * @returns {(request: Request) => boolean}
+ */
+function requestTest(recording, { service, threads, state, context, peer, file }, isThread) {
+  return ({ process, label, causes, steps }) =>
+    (service === "" || recording.services.get(process) === service) &&
+    (threads === "" || steps.some((it) => isThread[recording.threadNumber(it.thread, process)])) &&
+    (state === "" || state === "all" || causes.some((it) => it.state === state)) &&
+    (context === "" || label.context.some((pair) => pair.join("=") === context)) &&
+    (peer === "" || causes.some((it) => it.peer === peer)) &&
+    (file === "" || causes.some((it) => it.file === file));
+}
+
+/**
+ * Returns the requests and the groups that pass the filters and the search. A group can have requests
+ * that the page lacks, so its own routes and times decide for those two filters.
+ * @param {Recording} recording
+ * @param {State} state
+ * @param {Uint8Array} isThread
+ * @param {Range} range
+ * @param {Group | undefined} group
+ * @param {Uint8Array | undefined} matchMask Says for each of the recording's texts whether it matches.
+ */
+export function filterListing(recording, state, isThread, { from, to }, group, matchMask) {
+  const passesFilters = requestTest(recording, state, isThread);
+  const passes = (/** @type {Request} */ request) =>
+    passesFilters(request) && (matchMask?.[recording.textNumberOf(request)] ?? 1) > 0;
+  const overlaps = (/** @type {number[]} */ [start, end]) => from < to && start < to && end >= from;
+  const { route } = state;
+  return {
+    requests: (group?.members ?? recording.listing.requests).filter(
+      (it) =>
+        passes(it) && (route === "" || it.label.route === route) && overlaps([it.start, it.end]),
+    ),
+    groups: recording.listing.groups.filter(
+      ({ members, routes, times }) =>
+        members.some(passes) && (route === "" || routes.includes(route)) && times.some(overlaps),
+    ),
+  };
+}

@@ -1,0 +1,161 @@
+// Draws the open request's path as a waterfall: its time in queues, what each thread did, and beneath
+// a wait what its culprit was doing.
+
+import { culpritLinks } from "./culprits.js";
+import { byId, element, link } from "./dom.js";
+import { changeDetector } from "./memo.js";
+import { formatCount, formatDuration, tickStep } from "./text.js";
+
+/**
+ * @import { Culprit, Step } from "./data.js"
+ * @import { Content } from "./dom.js"
+ * @import { Request } from "./listing.js"
+ * @import { Navigator } from "./navigation.js"
+ * @import { Scene } from "./scene.js"
+ * @typedef {{start: number, end: number}} Time
+ */
+
+/** Work that goes on after the response is drawn up to this many times the request's length. */
+const MAX_LENGTHS = 1.5;
+const MAX_TICKS = 6;
+
+export class PathView {
+  /**
+   * @param {Scene} scene
+   * @param {Navigator} navigator
+   */
+  constructor(scene, navigator) {
+    this.scene = scene;
+    this.navigator = navigator;
+    this.hasNewRequest = changeDetector();
+    /** @type {Time} The time that the width of the waterfall stands for. */
+    this.shown = { start: 0, end: 1 };
+  }
+
+  render() {
+    const { view, request, palette } = this.scene;
+    byId("path").hidden = view !== "path";
+    if (view !== "path" || !request || !this.hasNewRequest(request, palette)) return;
+    const { start, end, steps, stepsLeftOut } = request;
+    const last = Math.max(end, ...steps.map((it) => it.end));
+    this.shown = {
+      start,
+      end: Math.max(Math.min(last, start + MAX_LENGTHS * (end - start)), start + 1),
+    };
+    byId("path").style.setProperty("--end", this.percent(end));
+    byId("path-axis").replaceChildren(...this.ticks());
+    byId("steps").replaceChildren(
+      ...steps.flatMap((step) => [
+        this.stepRow(request, step),
+        ...step.culprits.map((culprit) => this.culpritRow(request, culprit)),
+      ]),
+    );
+    byId("path-note").textContent = [
+      steps.length === 0 && "No thread was seen with this request.",
+      stepsLeftOut > 0 && `The path lacks ${formatCount(stepsLeftOut, "shorter step")}.`,
+      last > end && "What lies right of the line went on after the response.",
+      this.scene.recording.listing.data.note,
+    ]
+      .filter(Boolean)
+      .join(" ");
+  }
+
+  /** @param {number} time */
+  percent(time) {
+    const { start, end } = this.shown;
+    return `${100 * Math.min(Math.max((time - start) / (end - start), 0), 1)}%`;
+  }
+
+  ticks() {
+    const length = this.shown.end - this.shown.start;
+    const step = tickStep(length / MAX_TICKS);
+    // A tick at the very end would have no room for its text.
+    return Array.from({ length: Math.ceil((0.9 * length) / step) }, (_, index) => {
+      const tick = element("span", {}, formatDuration(index * step));
+      tick.style.left = this.percent(this.shown.start + index * step);
+      return tick;
+    });
+  }
+
+  /**
+   * @param {Time} time
+   * @param {string} state
+   * @param {string} title
+   */
+  bar({ start, end }, state, title) {
+    const bar = element("i", { title });
+    bar.style.left = this.percent(start);
+    bar.style.width = `calc(${this.percent(end)} - ${this.percent(start)})`;
+    bar.style.backgroundImage = this.scene.palette.image(state);
+    return bar;
+  }
+
+  /**
+   * @param {string} className
+   * @param {string} who
+   * @param {HTMLElement[]} bars
+   * @param {Content[]} text
+   */
+  row(className, who, bars, text) {
+    return element(
+      "li",
+      { className },
+      element("span", { className: "who", title: who }, who),
+      element("div", { className: "rail" }, ...bars),
+      element("p", {}, ...text),
+    );
+  }
+
+  /**
+   * @param {Request} request
+   * @param {Step} step
+   */
+  stepRow(request, step) {
+    const { navigator } = this;
+    const { start, end, state, thread, hasThread, text } = step;
+    const took = formatDuration(end - start);
+    const threads = hasThread && navigator.threadFilter(thread, request.process);
+    const title = `${took} from ${formatDuration(Math.max(start - request.start, 0))}`;
+    return this.row(
+      "step",
+      thread || "[unnamed]",
+      [this.bar(step, state, title)],
+      [
+        element("strong", {}, `${took} ${state}`),
+        ` ${text} `,
+        ...(threads ? [link("Its stack", () => navigator.showThread(threads, step))] : []),
+      ],
+    );
+  }
+
+  /**
+   * A culprit whose request the page has shows that request's own steps during the wait.
+   * @param {Request} request
+   * @param {Culprit} culprit
+   */
+  culpritRow(request, culprit) {
+    const own = this.scene.recording.listing.requests[culprit.request - 1];
+    const meanwhile = (own && own !== request ? own.steps : [])
+      .map((it) => ({
+        ...it,
+        start: Math.max(it.start, culprit.start),
+        end: Math.min(it.end, culprit.end),
+      }))
+      .filter((it) => it.start < it.end)
+      .sort((a, b) => b.end - b.start - (a.end - a.start));
+    const describe = (/** @type {Step} */ it) =>
+      `${formatDuration(it.end - it.start)} ${it.state}, ${it.text}`;
+    const bars = meanwhile.map((it) => this.bar(it, it.state, describe(it)));
+    return this.row(
+      "culprit",
+      `↳ ${culprit.thread || "culprit"}`,
+      bars.length > 0 ? bars : [this.bar(culprit, culprit.state, culprit.text)],
+      [
+        element("strong", {}, formatDuration(culprit.nanos)),
+        ` ${culprit.isHolder ? "held by" : "due to"} ${culprit.text}.`,
+        ...meanwhile.slice(0, 1).map((it) => ` Meanwhile: ${describe(it)}.`),
+        ...culpritLinks(this.navigator, request, culprit),
+      ],
+    );
+  }
+}
