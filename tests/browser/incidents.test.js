@@ -126,7 +126,7 @@ test("the path has the rows of --trace", async (t) => {
 test("a service's filter applies to the groups, the requests, the graph and the stalls", async (t) => {
   const page = await open(t);
   assert.match(await page.text(groupRow(indexOf(/a lock/))), /It hit Checkout.serve in till\./);
-  assert.match(await page.text("#longest-stall"), /up to/);
+  assert.match(await page.text("#longest-stall"), /^Throttled for up to/);
   await page.tab.select("#service", "till");
   await expectGroups(page, json("shop.jfr", "--causes", "--service", "till").causes);
   await page.click("Requests");

@@ -201,7 +201,8 @@ test("the table can keep to Java, or to the application as the summary does", as
   const rows = rowsUnder("application", jprof("report", "orders.jfr", "-e", "cpu"));
   const own = rows.filter((row) => row.at(-1).startsWith("Orders."));
   const table = await page.table();
-  assert.ok(own.length > 0 && table.every((it) => it.name.startsWith("Orders.")));
+  // The application is the default package.
+  assert.ok(own.length > 0 && table.every((it) => it.name.split(".").length === 2));
   for (const row of own) expectNear(rowNamed(table, row.slice(-1)).self, figure(row[1]), 0.11);
 
   await page.tab.select("#frames", "java");
@@ -335,7 +336,7 @@ test("the timeline shows the longest pause at the time that the summary gives", 
 
   const whole = await open(t);
   expectMillis(await whole.text("#longest-stall"), Number(longest));
-  await whole.click("JVM held up");
+  await whole.click("Paused for up to");
   assert.match(await whole.text("#notices"), /Paused for [\d.]+ .s: G1/);
 });
 

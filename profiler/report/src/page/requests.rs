@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     explain::{
-        Actor, Cause, CauseKind, Culprit, Details, Doing, Explanation, Incident, Ranking, Resource,
+        Activity, Actor, LockTime, Cause, CauseKind, Culprit, Details, Doing, Explanation, Incident, Ranking, Resource,
     },
     filter::{Identity, ShortId},
     summary::{
@@ -133,7 +133,7 @@ impl<'a> Wording<'a> {
             state: row.state,
             thread: printable(thread_of(row).unwrap_or(&row.thread)).into(),
             has_thread: thread_of(row).is_some(),
-            text: row.locks().first().map_or_else(
+            text: locks_of(row).first().map_or_else(
                 || row.text.clone(),
                 |lock| format!("{}, for a lock ({})", row.text, short_name(&lock.class)),
             ),
@@ -154,7 +154,7 @@ impl<'a> Wording<'a> {
     fn holders(&self, request: &Explanation, row: &Row<'_>) -> Vec<CulpritData> {
         let known =
             || request.causes.iter().filter(|it| is_of_holders(it)).flat_map(|it| &it.culprits);
-        let holders = row.locks().iter().filter_map(|time| {
+        let holders = locks_of(row).iter().filter_map(|time| {
             let actor = time.holder.as_ref()?;
             let doing = known().find(|it| it.actor == *actor).and_then(|it| it.doing.as_ref());
             let data = self.actor(request, actor, doing, time.nanos, &row.range);
@@ -232,6 +232,14 @@ fn thread_of<'a>(row: &Row<'a>) -> Option<&'a str> {
     }
 }
 
+/// A wait for a pool can be one for the pool's own lock, but the pool's holders say more.
+fn locks_of<'a>(row: &Row<'a>) -> &'a [LockTime] {
+    match row.source {
+        Source::Activity(Activity { resource: Some(Resource::Pool { .. }), .. }) => &[],
+        _ => row.locks(),
+    }
+}
+
 fn is_of_holders(cause: &Cause) -> bool {
     matches!(cause.resource, Some(Resource::Lock { .. }))
 }
@@ -247,7 +255,8 @@ fn fit(row: &Row<'_>, cause: &Cause) -> Option<bool> {
         (Source::Activity(activity), _) => {
             let has_resource = resource.is_some() && activity.resource.as_ref() == resource;
             let has_state = activity.states.iter().any(|(it, _)| Some(*it) == cause.kind.state());
-            // The rows of an initialiser's waits do not know its class.
+            // Only a wait for a peer is sure to have its cause's resource. One for a static initialiser
+            // does not know the class, for example.
             let may_be = resource.is_none() || cause.kind != CauseKind::Network;
             (has_resource || (has_state && may_be)).then_some(has_resource)
         }

@@ -1,7 +1,7 @@
 // Marks on the timeline when the slow requests of each cause went on. Beside a list, each cause has a
 // lane of its own. Beside a graph, they share one.
 
-import { byId, element } from "./dom.js";
+import { byId, element, holdHeight } from "./dom.js";
 import { changeDetector } from "./memo.js";
 import { formatCount, formatDuration } from "./text.js";
 import { paintGroups } from "./timeline-paint.js";
@@ -56,6 +56,7 @@ export class CauseLanes {
     const own = hasLaneForEach ? groups.slice(0, MAX_CAUSE_LANES) : [];
     const others = groups.slice(own.length);
     this.groups.clear();
+    holdHeight(byId("cause-lanes"), hasLaneForEach && this.scene.state.service !== "");
     const tracks = own.map((it) =>
       this.track(`${it.number}. ${it.title}`, [it], () => this.navigator.showGroup(it)),
     );

@@ -61,6 +61,15 @@ export function setPressed(button, isPressed) {
 }
 
 /**
+ * Keeps an element from becoming lower than it is now, or lets it have its own height again.
+ * @param {HTMLElement} box
+ * @param {boolean} isHeld
+ */
+export function holdHeight(box, isHeld) {
+  box.style.minHeight = isHeld ? `${box.getBoundingClientRect().height}px` : "";
+}
+
+/**
  * Clears a canvas, gives it this size in CSS pixels at the screen's full resolution, and returns
  * its drawing context.
  * @param {HTMLCanvasElement} canvas

@@ -103,8 +103,9 @@ export class Store {
    * @param {() => void} onChange
    */
   constructor(opening, onChange) {
-    const stateInUrl = () =>
-      location.hash ? parseState(location.hash.slice(1)) : { ...DEFAULTS, ...opening };
+    const stateInUrl = () => parseState(location.hash.slice(1));
+    const fragment = fragmentOf({ ...DEFAULTS, ...opening });
+    if (!location.hash && fragment) history.replaceState(null, "", `#${fragment}`);
     this.state = stateInUrl();
     this.onChange = onChange;
     this.wasTyping = false;
@@ -113,8 +114,8 @@ export class Store {
       this.wasTyping = false;
       onChange();
     });
-    // An empty fragment stands for the opening state, so any other state needs one that is not empty.
-    this.emptyFragment = fragmentOf({ ...DEFAULTS, ...opening }) ? "view=" : "";
+    // A reload without a fragment gives the opening state, so the default state then needs one.
+    this.emptyFragment = fragment ? "view=" : "";
   }
 
   /**

@@ -106,14 +106,14 @@ function listHeadline(scene) {
   const [count, nanos] = /** @type {const} */ (["count", "nanos"]).map((key) =>
     groups.reduce((sum, it) => sum + it[key], 0),
   );
-  const what = groups.some((it) => it.isOfTasks) ? "requests and tasks" : "requests";
+  const total =
+    formatCount(count, "request") + (groups.some((it) => it.isOfTasks) ? ", counting tasks," : "");
+  const causes = formatCount(groups.length, "cause");
   const limit = formatDuration(recording.listing.data.slowerThan);
-  return [
-    element("strong", {}, formatCount(groups.length, "cause")),
-    ` of ${what} that took over ${limit}${filters}. `,
-    `${filters ? "With no filter, the" : "The"}${groups.length === 1 ? " cause has" : " causes have"} `,
-    `cost ${formatInteger(count)} of them ${formatDuration(nanos)}.`,
-  ];
+  const loss = ` took over ${limit}, and lost ${formatDuration(nanos)}`;
+  if (!filters) return [element("strong", {}, total), `${loss} to ${causes}.`];
+  const sums = groups.length > 0 ? ` A cause counts with all its requests: ${total}${loss}.` : "";
+  return [element("strong", {}, causes), ` of slow requests${filters}.${sums}`];
 }
 
 /**

@@ -147,7 +147,9 @@ export function paintStalls(canvas, scene, longest) {
     ctx.fillStyle = palette.fill(states[stalls.states[row]]);
     ctx.fillRect(leftOf(row), height - tall, sizeOf(row), tall);
   }
-  const text = `${formatDuration(stalls.weights[longest])}: ${data.stallTitles[stalls.stacks[longest]]}`;
+  // A CPU limit's title goes on with its figures after a colon, for which there is no room here.
+  const [title] = data.stallTitles[stalls.stacks[longest]].split(": ");
+  const text = `${formatDuration(stalls.weights[longest])}: ${title}`;
   const textWidth = ctx.measureText(text).width;
   const after = leftOf(longest) + sizeOf(longest) + TEXT_GAP;
   const left =

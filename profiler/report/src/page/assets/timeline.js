@@ -7,6 +7,7 @@ import {
   element,
   fieldById,
   hideTooltip,
+  holdHeight,
   setAvailable,
   setPressed,
   showTooltip,
@@ -42,6 +43,15 @@ import {
  */
 
 const ACTIVITY_BUCKET_WIDTH = 3;
+const LANE_FILTERS = /** @type {const} */ ([
+  "service",
+  "cause",
+  "state",
+  "route",
+  "context",
+  "peer",
+  "file",
+]);
 /** A pointer that moves fewer pixels than this has clicked, and not dragged. */
 const DRAG_DISTANCE = 4;
 
@@ -147,9 +157,10 @@ export class TimelineView {
     const { scene } = this;
     const longest = stallAt(scene, scene.window);
     paintStalls(canvasById("stalls"), scene, longest);
-    const length =
-      longest < 0 ? "" : `, up to ${formatDuration(scene.recording.stalls.weights[longest])}`;
-    byId("longest-stall").textContent = `JVM held up${length}`;
+    const { stalls, states } = scene.recording;
+    const what = states[stalls.states[longest]] === "throttled" ? "Throttled" : "Paused";
+    byId("longest-stall").textContent =
+      longest < 0 ? "Not paused" : `${what} for up to ${formatDuration(stalls.weights[longest])}`;
     setAvailable(byId("longest-stall"), longest >= 0);
   }
 
@@ -198,7 +209,9 @@ export class TimelineView {
   }
 
   buildLanes() {
-    const { lanes, state } = this.scene;
+    const { lanes, state, request } = this.scene;
+    // A filter leaves fewer lanes, and all that lies beneath them would move up under the pointer.
+    holdHeight(byId("lanes"), !request && LANE_FILTERS.some((key) => state[key] !== ""));
     const hadFocus =
       document.activeElement?.matches("#lanes .opener") &&
       document.activeElement.getAttribute("value");
