@@ -272,7 +272,10 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         results.extend(others.into_iter().map(|guest| run_guests(sh, checkpoints, &[guest])));
 
         results.push(if node::can_run() {
-            checkpoints.stage(&Stage::new("All of `cargo xtask node`"), || node::run(sh, &[]))
+            // A test runs the `kubectl` lines of this page, and changes to the docs reset no stage.
+            let manual = [include_str!("../../docs/kubernetes.md")];
+            let stage = Stage::new("All of `cargo xtask node`").depending_on(&manual);
+            checkpoints.stage(&stage, || node::run(sh, &[]))
         } else {
             // This call only reports what the machine lacks, which must not count as a pass.
             node::run(sh, &[])
