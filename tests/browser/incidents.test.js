@@ -106,7 +106,7 @@ test("a throttled request shows its limit and who used the quota", async (t) => 
   await expectRequest(page, groups[index].example);
   const rows = await waterfall(page);
   assert.ok(rows.filter((it) => it.who === "all threads" && /throttled/.test(it.text)).length >= 5);
-  assert.ok(rows.some((it) => it.isCulprit && it.text.includes("Depot.countStock")));
+  assert.ok(rows.some((it) => it.isCulprit && /of all such waits.*Depot.countStock/.test(it.text)));
 });
 
 test("the path has the rows of --trace", async (t) => {
@@ -207,6 +207,16 @@ test("a page of one trace opens on its path, and still names its culprit", async
   );
   await page.click("Flame graph");
   expectNear((await page.total()) / 1e6, example.duration_ms, 20);
+});
+
+test("a page of one route names its culprit, and links only to the stacks that it has", async (t) => {
+  const options = ["orders.jfr", "--route", "POST /pay"];
+  jprof("report", ...options, "-o", "route.html");
+  const page = await Page.open(browser, t, "route");
+  await expectGroups(page, json(...options, "--causes").causes);
+  assert.match(await page.text(`${groupRow(0)} code`), /^jprof report orders.jfr --trace/);
+  await page.click("The culprit's stack");
+  assert.ok((await page.table()).find((it) => it.name === "Orders.restock").total > 90);
 });
 
 test("a page of a range has whole requests, as --causes has for that range", async (t) => {

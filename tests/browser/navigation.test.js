@@ -32,8 +32,16 @@ test("a pasted id opens its request from any view, and Back returns there", asyn
   await page.paste("0af7651916cd43dd8448eb211c80319c");
   assert.match(
     await page.text("#notices"),
-    /lacks the request.*jprof report orders.jfr --trace 0af7/,
+    /lacks the request.*jprof report \S*orders.jfr --trace 0af7/,
   );
+});
+
+test("a value of the logging context opens a request, and a missing one keeps its spelling in the command", async (t) => {
+  const page = await open(t, { view: "path", request: "south" });
+  assert.ok((await page.text("#request-title")).endsWith("tenant=south"));
+  const uuid = "550e8400-e29b-41d4-a716-446655440000";
+  await page.paste(`"${uuid}",`);
+  assert.ok((await page.text("#notices code")).endsWith(`orders.jfr --trace ${uuid}`));
 });
 
 test("a search that only requests match leads to them", async (t) => {
@@ -55,7 +63,7 @@ test("a request has none of the list's filters, and leaving it restores them and
   const page = await open(t, state);
   const before = await page.texts("#request-list tbody tr");
   for (const leave of [
-    () => page.click("← All requests"),
+    async () => [await page.click("← Its path"), await page.click("← All requests")],
     () => page.click("Requests", "#views"),
   ]) {
     await page.click("POST /pay", "#request-list tbody tr:nth-child(2)");
@@ -78,8 +86,8 @@ test("the way from a request to its culprit's leads back step by step", async (t
   await page.click("The culprit's request", "#steps");
   assert.match(await page.text("#request-title"), /^POST \/restock/);
   await page.click("Its stack");
-  assert.match(await page.text("#heading"), /on http-exec-\d+, from/);
-  await page.click("← The request before");
+  assert.match(await page.text("#heading"), /on http-exec-\d+, in this request, from/);
+  await page.click("← Its path");
   await page.click("← The request before");
   await expectRequest(page, payment);
 });

@@ -39,6 +39,11 @@ test("the trace of each request that has suffered leads to the planted culprit",
     const isPlanted = ({ isCulprit, text }) =>
       isCulprit && culprits.some((it) => text.includes(it));
     assert.ok(culprits.length === 0 || rows.some(isPlanted), JSON.stringify([culprits, rows]));
-    await page.press("Escape");
+    if (culprits.includes("Machine.buildIndex")) {
+      await page.click("The culprit's stack");
+      assert.match(await page.text("#heading"), /allocated/);
+      assert.ok((await page.table()).find((it) => it.name.endsWith("buildIndex")).total > 50);
+    }
+    await page.click("Slow requests", "#views");
   }
 });

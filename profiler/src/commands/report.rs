@@ -57,7 +57,7 @@ pub fn run(arguments: &ReportArguments) -> Result<()> {
         results.ask(Requests::new(question, selection));
     }
     results.sources = files.iter().map(|path| input::name(path)).collect();
-    results.recordings.clone_from(&results.sources);
+    results.recordings.clone_from(files);
     if has_outputs && trace.as_ref().is_some_and(|id| id.short_id().is_some()) {
         let footprint = find_footprint(files, &criteria)?;
         criteria.request.iter_mut().for_each(|id| id.footprint.clone_from(&footprint));

@@ -2,6 +2,7 @@
 
 use std::{
     io::{self, Write},
+    path::PathBuf,
     sync::Arc,
     time::Duration,
 };
@@ -16,7 +17,6 @@ use jprof_report::{
     explain::Selection,
     filter::{Criteria, Filter},
     formats::{BatchEncoder, Gatherer, Provenance, WriteProfiles, Writer},
-    input,
     summary::{Question, Requests, Summary},
 };
 
@@ -38,8 +38,8 @@ pub struct Results {
     pub json: Option<String>,
     /// See [`Provenance::sources`].
     pub sources: Vec<String>,
-    /// The names of the files in which `report` can find single requests later.
-    pub recordings: Vec<String>,
+    /// The files and folders in which `report` can find single requests later.
+    pub recordings: Vec<PathBuf>,
     summary: Summary,
     /// It finds the first few causes of slow requests for the summary, unless the user asks for more.
     causes: Option<Requests>,
@@ -68,7 +68,7 @@ impl Results {
                 outputs
                     .iter()
                     .filter(|output| output.format.keeps_time())
-                    .find_map(|output| output.file().map(input::name)),
+                    .find_map(|output| output.file().map(PathBuf::from)),
             ),
             summary: Summary::new(criteria.states.contains(&State::Idle)),
             causes: criteria.request.is_none().then(|| {
@@ -170,10 +170,7 @@ impl Pipeline<Results> {
             }
         };
 
-        let recordings = match results.recordings.len() {
-            ..=MAX_NAMED_FILES => shlex::try_join(results.recordings.iter().map(String::as_str))?,
-            _ => "FILES".into(),
-        };
+        let recordings = as_arguments(&results.recordings);
         let provenance = &Provenance { origin, is_filtered, sources: results.sources, recordings };
         let mut pending: Vec<PendingOutput<'_>> = Vec::new();
         for (output, gatherer) in results.gatherers {
@@ -196,6 +193,14 @@ impl Pipeline<Results> {
         }
         print(json)
     }
+}
+
+/// Spells paths as the arguments of a command that a user can paste into a shell.
+fn as_arguments(paths: &[PathBuf]) -> String {
+    let texts = Vec::from_iter(paths.iter().map(|path| path.to_string_lossy()));
+    let are_usable = texts.len() <= MAX_NAMED_FILES && !texts.iter().any(|it| it.starts_with('-'));
+    let joined = shlex::try_join(texts.iter().map(|it| &**it)).ok().filter(|_| are_usable);
+    joined.unwrap_or_else(|| "FILES".into())
 }
 
 /// Completes the outputs, and then prints `text`: to standard error if there are any outputs, and

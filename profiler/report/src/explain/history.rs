@@ -9,7 +9,7 @@ use jprof_model::{SaturatingSum, samples::TimeRange, state::State};
 use super::{
     Actor, Place, Resource, Stall,
     breakdown::Breakdown,
-    length, overlap, part_of, place, ranked,
+    envelope, intersection, length, overlap, part_of, place, ranked,
     work::{Basis, Step, ThreadKey},
 };
 
@@ -18,6 +18,7 @@ const MAX_GAP_NANOS: u64 = 100_000_000;
 /// A wait for a CPU is an activity of its own only from this length on. On a busy machine, shorter
 /// ones would cut each computation into bits.
 const LONG_CPU_WAIT_NANOS: u64 = 50_000_000;
+const MAX_HOLDERS: usize = 3;
 
 #[derive(Clone, Debug)]
 pub struct History {
@@ -40,7 +41,7 @@ pub struct Activity {
     pub places: Vec<Place>,
     /// The peer, file or pool that most of the time was for.
     pub resource: Option<Resource>,
-    /// The locks that the thread waited for, the largest first.
+    /// The locks that the thread waited for longest, the largest first.
     pub locks: Vec<LockTime>,
 }
 
@@ -51,6 +52,8 @@ pub struct LockTime {
     /// It is `None` if holders were not recorded.
     pub holder: Option<Actor>,
     pub nanos: u64,
+    /// The time from the start of the first such wait to the end of the last.
+    pub range: TimeRange,
 }
 
 impl History {
@@ -156,24 +159,23 @@ fn activity(steps: &[&Shown<'_>], breakdown: &Breakdown<'_>) -> Activity {
     let first = steps[0];
     let end = steps.iter().map(|it| it.range.end).fold(first.range.end, u64::max);
     let lock_steps = steps.iter().filter(|it| it.step.state == State::Lock);
-    let locks = ranked(lock_steps.flat_map(|it| breakdown.locks.parts(it.step, it.weight)));
+    let locks = ranked(lock_steps.clone().flat_map(|it| breakdown.locks.parts(it.step, it.weight)));
+    let range = first.range.start..end;
+    let lock_time = |(held @ (class, holder), nanos): ((&Arc<str>, &Option<Actor>), u64)| {
+        let times = lock_steps.clone().flat_map(|it| breakdown.locks.times(it.step, held));
+        let range = intersection(&range, &envelope(times).unwrap_or(range.clone()));
+        LockTime { class: class.clone(), holder: holder.clone(), nanos, range }
+    };
     // Estimates can add up to more than the time that they lie in.
     let total = steps.iter().map(|it| it.weight).saturating_sum();
     let fitted = |weight| part_of(weight, total.min(end - first.range.start), total);
     let resources = ranked(steps.iter().map(|it| (it.resource, it.weight)));
     Activity {
         resource: resources.first().and_then(|(resource, _)| resource.cloned()),
-        range: first.range.start..end,
+        range: range.clone(),
         thread: first.step.worker.thread.name.clone(),
         states: ranked(steps.iter().map(|it| (it.step.state, fitted(it.weight)))),
         places: place::heaviest(steps.iter().map(|it| (&it.step.site.place, it.weight))),
-        locks: locks
-            .into_iter()
-            .map(|((class, holder), nanos)| LockTime {
-                class: class.clone(),
-                holder: holder.clone(),
-                nanos,
-            })
-            .collect(),
+        locks: locks.into_iter().take(MAX_HOLDERS).map(lock_time).collect(),
     }
 }

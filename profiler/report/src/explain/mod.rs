@@ -375,6 +375,11 @@ fn intersection(a: &TimeRange, b: &TimeRange) -> TimeRange {
     start..b.end.clamp(start, end)
 }
 
+/// Returns the range from the earliest start to the latest end.
+fn envelope(ranges: impl Iterator<Item = TimeRange>) -> Option<TimeRange> {
+    ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+}
+
 /// Returns the item if there is exactly one.
 fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
     items.next().filter(|_| items.next().is_none())

@@ -2,7 +2,7 @@
 
 use jprof_model::{request::SpanId, samples::TimeRange};
 
-use super::{ShortStack, intersection, length, ranked, slice::Slice};
+use super::{ShortStack, envelope, intersection, length, ranked, slice::Slice};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Placement {
@@ -43,8 +43,4 @@ fn under_one_span(slices: &[&Slice]) -> Option<(SpanId, TimeRange)> {
     });
     // One or two ticks are too few to show how long their span lasted.
     Some((span, envelope(seen).filter(|it| length(it) >= nanos / 2)?))
-}
-
-fn envelope(ranges: impl Iterator<Item = TimeRange>) -> Option<TimeRange> {
-    ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
 }

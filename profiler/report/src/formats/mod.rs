@@ -82,7 +82,7 @@ pub struct Provenance {
     pub is_filtered: bool,
     /// The names of the files and folders that were read, or of the processes that were recorded.
     pub sources: Vec<String>,
-    /// The names of the files in which `jprof report` finds single requests, quoted for a shell. It is
+    /// The paths of the files in which `jprof report` finds single requests, quoted for a shell. It is
     /// empty if no such file is kept.
     pub recordings: String,
 }

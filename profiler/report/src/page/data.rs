@@ -212,6 +212,8 @@ pub struct Listing {
     pub slower_than: u64,
     /// Whether the page was written with `--trace`.
     pub is_of_one_trace: bool,
+    /// Whether it was written with `--trace` or `--route`, and so lacks the samples of other requests.
+    pub lacks_other_requests: bool,
     pub note: String,
     /// See [`crate::formats::Provenance::recordings`].
     pub recordings: String,
@@ -259,7 +261,7 @@ pub struct StepData {
     pub end: i64,
     pub state: &'static str,
     pub thread: String,
-    /// Whether `thread` is the name of one thread.
+    /// Whether `thread` is a thread's name. Virtual threads with no name of their own share one.
     pub has_thread: bool,
     pub text: String,
     pub culprits: Vec<CulpritData>,
@@ -276,14 +278,25 @@ pub struct CulpritData {
     pub end: i64,
     /// The state that it mostly had meanwhile, or "unknown".
     pub state: &'static str,
-    /// Whether it has held a lock, so that the event of lock holders has its stacks.
-    pub is_holder: bool,
+    pub role: Role,
     /// The number of its request. If the page lacks that, `id` is what `--trace` takes.
     pub request: u32,
     pub id: String,
-    /// The name of its thread, if that is in a recorded JVM.
+    /// The name of its thread, if that is in a recorded JVM and the name leads to the culprit.
     pub thread: String,
     pub process: u32,
+}
+
+/// Says which samples show what a culprit did.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Role {
+    /// It has held a lock, so the event of lock holders has its stacks.
+    Holder,
+    /// It has allocated before a pause, so what it did during the pause says nothing.
+    Allocator,
+    /// Its own time during the wait shows it.
+    Other,
 }
 
 /// The slow requests that have one cause and one culprit, as `--causes` lists them.

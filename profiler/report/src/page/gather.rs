@@ -54,6 +54,7 @@ pub struct Page {
     requests: Slowest,
     owners: Owners,
     is_of_one_trace: bool,
+    has_route_filter: bool,
     programs: BTreeMap<Pid, String>,
     services: BTreeMap<Pid, String>,
     application: Application,
@@ -130,6 +131,7 @@ impl Page {
             stalls: Rows::default(),
             stall_titles: IndexSet::default(),
             is_of_one_trace: selection.request.is_some(),
+            has_route_filter: !selection.routes.is_empty(),
             requests: Slowest::with_details(SLOWEST_REQUESTS, SLOWEST_OF_A_ROUTE, selection),
             owners: Owners::default(),
             programs: BTreeMap::new(),
@@ -307,6 +309,7 @@ impl Page {
             groups: wording.groups(),
             slower_than: self.requests.slow_nanos(),
             is_of_one_trace: self.is_of_one_trace,
+            lacks_other_requests: self.is_of_one_trace || self.has_route_filter,
             note: Vec::from_iter(notes).join(" "),
             recordings: printable(&provenance.recordings).into(),
         };

@@ -4,18 +4,20 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 use jprof_model::{
+    frames::{ASYNCHRONOUS_REQUEST, UNKNOWN_THREAD, UNNAMED_VIRTUAL_THREAD},
     samples::TimeRange,
     state::State,
     text::{printable, short_name},
 };
 
 use super::{
-    data::{CauseData, CulpritData, GroupData, RequestData, StepData, offset},
+    data::{CauseData, CulpritData, GroupData, RequestData, Role, StepData, offset},
     tables::printable_label,
 };
 use crate::{
     explain::{
-        Activity, Actor, LockTime, Cause, CauseKind, Culprit, Details, Doing, Explanation, Incident, Ranking, Resource,
+        Activity, Actor, Cause, CauseKind, Culprit, Details, Doing, Explanation, Incident,
+        LockTime, PauseBlame, Ranking, Resource,
     },
     filter::{Identity, ShortId},
     summary::{
@@ -27,6 +29,8 @@ use crate::{
 
 /// A wait shows at most this many culprits beneath it.
 const MAX_CULPRITS: usize = 3;
+/// Many threads can have one of these names at once.
+const SHARED_NAMES: [&str; 3] = [UNNAMED_VIRTUAL_THREAD, ASYNCHRONOUS_REQUEST, UNKNOWN_THREAD];
 
 /// Words the requests of a ranking, and links them to each other by their numbers.
 pub struct Wording<'a> {
@@ -152,18 +156,19 @@ impl<'a> Wording<'a> {
     }
 
     fn holders(&self, request: &Explanation, row: &Row<'_>) -> Vec<CulpritData> {
-        let known =
-            || request.causes.iter().filter(|it| is_of_holders(it)).flat_map(|it| &it.culprits);
-        let holders = locks_of(row).iter().filter_map(|time| {
-            let actor = time.holder.as_ref()?;
-            let doing = known().find(|it| it.actor == *actor).and_then(|it| it.doing.as_ref());
-            let data = self.actor(request, actor, doing, time.nanos, &row.range);
-            Some(CulpritData {
-                text: cause_words::actor(actor) + &data.text,
-                is_holder: true,
-                ..data
-            })
-        });
+        let causes = request.causes.iter().filter(|it| is_of_holders(it));
+        let known = causes.flat_map(|it| &it.culprits);
+        let holders =
+            locks_of(row).iter().filter_map(|LockTime { holder, nanos, range, .. }| {
+                let actor = holder.as_ref()?;
+                let doing =
+                    known.clone().find(|it| it.actor == *actor).and_then(|it| it.doing.as_ref());
+                let name = cause_words::actor(actor);
+                Some(self.blame(
+                    request,
+                    Blame { actor, name, doing, role: Role::Holder, nanos: *nanos, range },
+                ))
+            });
         holders.collect()
     }
 
@@ -174,36 +179,38 @@ impl<'a> Wording<'a> {
         culprit: &Culprit,
         range: &TimeRange,
     ) -> CulpritData {
-        let data =
-            self.actor(request, &culprit.actor, culprit.doing.as_ref(), culprit.nanos, range);
-        let text = cause_words::culprit(culprit) + &data.text;
-        CulpritData { text, is_holder: is_of_holders(cause), ..data }
+        let role = match cause.pause_blame {
+            Some(PauseBlame::Allocation | PauseBlame::Surge) => Role::Allocator,
+            _ if is_of_holders(cause) => Role::Holder,
+            _ => Role::Other,
+        };
+        let (Culprit { actor, doing, nanos, .. }, name) = (culprit, cause_words::culprit(culprit));
+        self.blame(
+            request,
+            Blame { actor, name, doing: doing.as_ref(), role, nanos: *nanos, range },
+        )
     }
 
-    /// Describes one who has cost `request` `nanos` within `range`. The text has only what it was doing.
-    fn actor(
-        &self,
-        request: &Explanation,
-        actor: &Actor,
-        doing: Option<&Doing>,
-        nanos: u64,
-        range: &TimeRange,
-    ) -> CulpritData {
+    fn blame(&self, request: &Explanation, blame: Blame<'_>) -> CulpritData {
+        let Blame { actor, name, doing, role, nanos, range } = blame;
         let process = actor.request.as_ref().map_or(request.footprint.process, Identity::process).0;
         let is_recorded = actor.process.is_none() || actor.request.is_some();
         let thread = actor.thread.as_deref().filter(|_| is_recorded);
+        let unique_thread = thread.filter(|it| !SHARED_NAMES.contains(it));
         let id = actor.request.as_ref().map(Identity::id);
-        let number = match id {
-            Some(id) => self.by_id.get(&id).copied(),
-            None => thread.and_then(|it| self.request_on((process, it), range, nanos)),
+        let number = match (id, role) {
+            (Some(id), _) => self.by_id.get(&id).copied(),
+            (None, Role::Allocator) => None,
+            (None, _) => unique_thread.and_then(|it| self.request_on((process, it), range, nanos)),
         };
+        let thread = if number.is_some() || role == Role::Holder { thread } else { unique_thread };
         CulpritData {
-            text: doing.map(cause_words::doing).unwrap_or_default(),
+            text: name + &doing.map(cause_words::doing).unwrap_or_default(),
             nanos,
             start: offset(range.start, self.origin),
             end: offset(range.end, self.origin),
             state: state_name(doing.map_or(CauseKind::Unknown, |it| it.kind)),
-            is_holder: false,
+            role,
             request: number.unwrap_or(0),
             id: id.map(|it| it.to_string()).unwrap_or_default(),
             thread: printable(thread.unwrap_or_default()).into(),
@@ -211,18 +218,31 @@ impl<'a> Wording<'a> {
         }
     }
 
-    /// Finds the request of a culprit whose samples have no labels. That is the one for which its
-    /// thread has worked in `range`, for over half of the `nanos` that it is blamed for.
+    /// Finds the request of a culprit whose samples have no labels. Its thread is blamed for `nanos`
+    /// anywhere in `range`, so a request must have had the thread for so long that it covers most of
+    /// those wherever they lie.
     fn request_on(&self, thread: (u32, &str), range: &TimeRange, nanos: u64) -> Option<u32> {
         let mut overlaps = HashMap::<u32, u64>::default();
         for (time, number) in self.by_thread.get(&thread)? {
             let overlap = time.end.min(range.end).saturating_sub(time.start.max(range.start));
             *overlaps.entry(*number).or_default() += overlap;
         }
+        let length = range.end - range.start;
         let most =
             overlaps.into_iter().max_by_key(|(number, overlap)| (*overlap, Reverse(*number)));
-        most.filter(|(_, overlap)| *overlap > nanos / 2).map(|(number, _)| number)
+        most.filter(|(_, overlap)| *overlap > length - nanos.min(length) / 2)
+            .map(|(number, _)| number)
     }
+}
+
+/// One who has cost a request `nanos` within `range`.
+struct Blame<'a> {
+    actor: &'a Actor,
+    name: String,
+    doing: Option<&'a Doing>,
+    role: Role,
+    nanos: u64,
+    range: &'a TimeRange,
 }
 
 fn thread_of<'a>(row: &Row<'a>) -> Option<&'a str> {

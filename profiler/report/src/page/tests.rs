@@ -3,9 +3,9 @@ use std::collections::BTreeMap;
 use jprof_model::{
     events::Event,
     examples::{PERIOD, SECOND, START, add, empty},
-    frames::FRAMES_LEFT_OUT,
+    frames::{FRAMES_LEFT_OUT, Kind},
     request::{Id, Request},
-    samples::{Batch, Sink},
+    samples::{Batch, Counterpart, Sink},
     state::State,
 };
 
@@ -265,4 +265,24 @@ fn a_request_with_no_span_is_filtered_by_its_route() {
     assert_eq!(data.labels[data.events[0].rows.labels[0] as usize].route, "GET /pay");
     let own = data.application_names.iter().map(|it| &*data.names[*it as usize]);
     assert_eq!(Vec::from_iter(own), ["shop.Shop.pay"]);
+}
+
+#[test]
+fn each_holder_of_a_convoy_has_only_the_time_in_which_it_held_the_lock() {
+    let mut batch = empty(&[Event::WALL, Event::LOCK_HOLDER]);
+    let waiting = request(&mut batch, 1, 0);
+    let waiter =
+        wait(&mut batch, Event::WALL, waiting, ("c", "shop.Shop.pay"), 0..1000, State::Lock);
+    let waiter = Counterpart { thread: waiter.thread, stack: waiter.stack, request: None };
+    for (thread, millis) in [("a", 0..900), ("b", 900..1000)] {
+        let holder = (thread, "shop.Shop.count shop.Till");
+        wait(&mut batch, Event::LOCK_HOLDER, waiting, holder, millis, State::Lock).counterpart =
+            Some(waiter);
+    }
+    batch.table.locations.last_mut().unwrap().lines[0].kind = Kind::Class;
+    let Listing { requests, .. } =
+        data(Page::new(Selection::default(), MAX_ROWS), &[batch]).listing;
+    let holders = requests[0].steps[0].culprits.iter();
+    let times = holders.map(|it| (&*it.thread, it.start as u64 / MILLI, it.end as u64 / MILLI));
+    assert_eq!(Vec::from_iter(times), [("a", 0, 900), ("b", 900, 1000)]);
 }

@@ -12,7 +12,6 @@ use super::{
 use crate::explain::{Activity, Explanation, History, LockTime, QueueKind, Resource, Stall};
 
 const MAX_ROWS: usize = 60;
-const MAX_HOLDERS: usize = 3;
 
 pub struct Row<'a> {
     pub range: TimeRange,
@@ -103,7 +102,7 @@ impl<'a> Row<'a> {
     /// Returns the locks that it has waited for longest, each with its holder.
     pub fn locks(&self) -> &'a [LockTime] {
         match self.source {
-            Source::Activity(Activity { locks, .. }) => &locks[..locks.len().min(MAX_HOLDERS)],
+            Source::Activity(Activity { locks, .. }) => locks,
             _ => &[],
         }
     }

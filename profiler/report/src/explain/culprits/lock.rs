@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-
-use jprof_model::SaturatingSum;
+use jprof_model::{SaturatingSum, samples::TimeRange};
 
 use super::{Share, Windows, scaled, total};
 use crate::explain::{
@@ -56,6 +55,12 @@ impl<'a> LockWaits<'a> {
         let total = parts.iter().map(|(_, nanos)| *nanos).saturating_sum();
         let whole = total.max(step.weight);
         parts.into_iter().map(|(key, part)| (key, part_of(nanos, part, whole))).collect()
+    }
+
+    /// Returns the parts of a step's wait in which one thread held the lock.
+    pub fn times(&self, step: &Step, held: HeldLock<'_>) -> Vec<TimeRange> {
+        let waits = self.of_step(step).into_iter().filter(|it| (&it.class, &it.holder) == held);
+        waits.map(|it| it.range.clone()).collect()
     }
 
     /// Returns no holder if most of the time has none, since that one could pass for the main culprit.

@@ -19,15 +19,13 @@ import { element, link } from "./dom.js";
  */
 export function culpritLinks(navigator, victim, culprit) {
   if (!culprit) return [];
-  const { listing, holderEvent } = navigator.scene.recording;
+  const { listing } = navigator.scene.recording;
   const own = listing.requests[culprit.request - 1];
-  // The page of one trace has no samples of other requests, but for those of its locks' holders.
-  const hasStacks = !listing.data.isOfOneTrace || (culprit.isHolder && holderEvent);
-  const threads = hasStacks && navigator.threadFilter(culprit.thread, culprit.process);
+  const stacks = navigator.stacksOfCulprit(victim, culprit);
   const command = !own && culprit.id && listing.command(`--trace ${culprit.id}`);
   const links = [
     own && own !== victim && link("The culprit's request", () => navigator.openRequest(own)),
-    threads && link("The culprit's stack", () => navigator.showCulprit(victim, culprit, threads)),
+    stacks && link("The culprit's stack", () => navigator.jump(stacks)),
     command && element("span", {}, "For the culprit's request, run ", element("code", {}, command)),
   ].filter((it) => it instanceof Node);
   return links.length > 0 ? [" ", element("span", { className: "links" }, ...links)] : [];

@@ -59,6 +59,7 @@
  * @property {GroupData[]} groups
  * @property {number} slowerThan
  * @property {boolean} isOfOneTrace
+ * @property {boolean} lacksOtherRequests
  * @property {string} note
  * @property {string} recordings
  */
@@ -82,7 +83,7 @@
 /**
  * @typedef {{state: string, nanos: number, text: string, peer: string, file: string, culprit: Culprit | null}} Cause
  * @typedef {{start: number, end: number, state: string, thread: string, hasThread: boolean, text: string, culprits: Culprit[]}} Step
- * @typedef {{text: string, nanos: number, start: number, end: number, state: string, isHolder: boolean, request: number, id: string, thread: string, process: number}} Culprit
+ * @typedef {{text: string, nanos: number, start: number, end: number, state: string, role: "holder" | "allocator" | "other", request: number, id: string, thread: string, process: number}} Culprit
  */
 
 /**

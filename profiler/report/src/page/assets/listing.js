@@ -9,27 +9,29 @@
  */
 
 const TRACEPARENT =
-  /^(?:traceparent\s*[:=]\s*)?"?[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}$/;
-const TRACE_DIGITS = 32;
-const SHORT_ID = /^[0-9a-f]{12}$/;
+  /^(?:traceparent\s*[:=]\s*)?"?[\da-f]{2}-([\da-f]{32})-[\da-f]{16}-[\da-f]{2}$/i;
 /** Tracers write a 64-bit trace id with 16 digits, and some of them drop its leading zeroes. */
-const TRACE_ID = /^[0-9a-f]{13,32}$/;
+const ID = /^([\da-f]{12,32}|[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12})$/i;
+const SHORT_ID_DIGITS = 12;
+const TRACE_DIGITS = 32;
 
 /**
- * Returns the id that a pasted text stands for, or an empty text if it is none. That is a request's
- * own id, or a trace id of 32 digits, which can be in a `traceparent` or be written as a UUID.
+ * Returns the id that a pasted text holds, as it is spelled there, or an empty text if it has none.
+ * That is a request's own id or a trace id, which can be in a `traceparent` or be written as a UUID.
+ * @param {string} text
+ */
+export function idIn(text) {
+  const cleaned = text.trim().replace(/^["']|["',]+$/g, "");
+  return cleaned.match(TRACEPARENT)?.[1] ?? (ID.test(cleaned) ? cleaned : "");
+}
+
+/**
+ * Returns the same id as the page's data spells it.
  * @param {string} text
  */
 export function parseId(text) {
-  const cleaned = text
-    .trim()
-    .toLowerCase()
-    .replace(/^["']|["',]+$/g, "");
-  const isUuid = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/.test(cleaned);
-  const digits =
-    cleaned.match(TRACEPARENT)?.[1] ?? (isUuid ? cleaned.replaceAll("-", "") : cleaned);
-  if (SHORT_ID.test(digits)) return digits;
-  return TRACE_ID.test(digits) ? digits.padStart(TRACE_DIGITS, "0") : "";
+  const digits = idIn(text).toLowerCase().replaceAll("-", "");
+  return digits.length > SHORT_ID_DIGITS ? digits.padStart(TRACE_DIGITS, "0") : digits;
 }
 
 export class RequestIndex {
@@ -52,14 +54,16 @@ export class RequestIndex {
   }
 
   /**
-   * Returns the request that has this id, trace or logging context. Several calls can share a trace
+   * Returns the request that has this id, trace or value in its logging context. Several calls can share a trace
    * or a context, and then it is the slowest.
    * @param {string} wanted
    */
   find(wanted) {
-    const id = parseId(wanted) || wanted;
-    if (id === "") return undefined;
-    return this.requests.find((it) => it.id === id || it.trace === id || it.context === wanted);
+    if (wanted === "") return undefined;
+    const [id, value] = [parseId(wanted) || wanted, idIn(wanted) || wanted];
+    const hasValue = (/** @type {Request} */ { context, label }) =>
+      context === wanted || label.context.some((pair) => pair[1] === value);
+    return this.requests.find((it) => it.id === id || it.trace === id || hasValue(it));
   }
 
   /**

@@ -19,6 +19,8 @@ const ZOOM_KEYS = { "": "graphZoom", "bottom-up": "bottomUpZoom" };
 /** Only the samples of an event with thread states can pass these filters. */
 const FILTERS_OF_WAITS = { state: "", peer: "", file: "" };
 const EXACT_NANOS = 1e3;
+/** The stacks of a thread that is blamed for a collection are those of this long a time before it. */
+const ALLOCATION_NANOS = 2e9;
 
 /**
  * Returns the state in which a page opens: on its one trace, on its slow requests, or else on the
@@ -103,7 +105,6 @@ export class Navigator {
     const { scene, store } = this;
     if (view === scene.view || !scene.canShow(view)) return;
     if (LIST_VIEWS.includes(view)) this.showList(view);
-    else if (view === "path") store.change({ ...this.changesTo(view), ...this.wholeRequest });
     else if (view === "method" && scene.showsGraph && scene.focus.parent)
       store.change({ ...this.changesTo(view), method: scene.focus.title });
     else store.change(this.changesTo(view));
@@ -181,11 +182,6 @@ export class Navigator {
     this.focusKeeper.reveal();
   }
 
-  /** The changes that show all of the open request's time. */
-  get wholeRequest() {
-    return { ...NO_FILTERS, event: this.scene.eventOfThreads.data.name };
-  }
-
   /**
    * Starts afresh with these changes, and remembers the present state for `goBack`.
    * @param {Partial<State>} changes
@@ -193,7 +189,8 @@ export class Navigator {
    */
   jump(changes, leftChanges = {}) {
     const back = fragmentOf({ ...this.scene.state, ...leftChanges }) || "view=";
-    this.go({ ...this.withPreferences(DEFAULTS), ...this.wholeRequest, back, ...changes });
+    const event = this.scene.eventOfThreads.data.name;
+    this.go({ ...this.withPreferences(DEFAULTS), event, back, ...changes });
   }
 
   /**
@@ -216,28 +213,44 @@ export class Navigator {
   }
 
   /**
-   * Shows the flame graph of what a thread did in a time, with the timeline zoomed to that.
-   * @param {string} threads
-   * @param {{start: number, end: number}} time
+   * Returns the state that shows what a thread did in a time, if the page has samples of the thread.
+   * Virtual threads can share a name, so it keeps to a request if the thread has samples in that.
+   * @param {{thread: string, start: number, end: number}} step
+   * @param {number} process
+   * @param {Request | undefined} request
+   * @returns {Partial<State> | undefined}
    */
-  showThread(threads, time) {
-    const margin = (time.end - time.start) / 10;
-    const { from, to } = rangeFilter({ start: time.start - margin, end: time.end + margin });
-    this.jump({ threads, ...rangeFilter(time), window: `${from},${to}` });
+  stacksOfStep({ thread, start, end }, process, request) {
+    const threads = this.threadFilter(thread, process);
+    if (!threads) return undefined;
+    const { recording, eventOfThreads } = this.scene;
+    const isOwn =
+      request && eventOfThreads.hasWork(request.number, recording.threadNumber(thread, process));
+    const margin = (end - start) / 10;
+    const { from, to } = rangeFilter({ start: start - margin, end: end + margin });
+    const time = { ...rangeFilter({ start, end }), window: `${from},${to}` };
+    return { threads, ...time, request: isOwn ? request.id : "" };
   }
 
   /**
-   * Shows the stacks that a culprit had while it held a request up.
-   * @param {Request} request
+   * Returns the state that shows the stacks by which a culprit held a request up, if the page has them.
+   * @param {Request} victim
    * @param {Culprit} culprit
-   * @param {string} threads
+   * @returns {Partial<State> | undefined}
    */
-  showCulprit(request, culprit, threads) {
-    const { holderEvent } = this.scene.recording;
-    if (!culprit.isHolder || !holderEvent) return this.showThread(threads, culprit);
-    const changes = { request: request.id, event: holderEvent.data.name, threads };
-    if (request !== this.scene.request) this.jump(changes);
-    else this.go({ ...this.changesTo(""), ...NO_FILTERS, ...changes, zoom: "" });
+  stacksOfCulprit(victim, culprit) {
+    const { recording } = this.scene;
+    const { holderEvent, listing } = recording;
+    const own = listing.requests[culprit.request - 1];
+    const threads = this.threadFilter(culprit.thread, culprit.process);
+    if (culprit.role === "holder" && holderEvent)
+      return threads ? { request: victim.id, event: holderEvent.data.name, threads } : undefined;
+    if (!own && listing.data.lacksOtherRequests) return undefined;
+    if (culprit.role !== "allocator") return this.stacksOfStep(culprit, culprit.process, own);
+    if (!recording.event("alloc")) return undefined;
+    if (own) return { request: own.id, event: "alloc" };
+    const before = rangeFilter({ start: culprit.start - ALLOCATION_NANOS, end: culprit.end });
+    return threads ? { threads, event: "alloc", ...before } : undefined;
   }
 
   /** Returns to the state from before the open request or culprit, or else to the requests. */

@@ -2,7 +2,7 @@
 // value, and where to look next.
 
 import { element, link } from "./dom.js";
-import { parseId } from "./listing.js";
+import { idIn } from "./listing.js";
 import { ALL_TIME } from "./recording.js";
 import { formatCount, formatDuration, formatInteger, formatOffset, parseOffset } from "./text.js";
 import { describeStall, stallAt } from "./timeline-details.js";
@@ -173,12 +173,12 @@ function linkNotice(scene) {
 function requestNotice(scene, navigator) {
   const { state, recording, found, showsList } = scene;
   const { listing } = recording;
-  const wanted = [!showsList && state.request, parseId(state.search) && state.search].filter(
+  const wanted = [!showsList && state.request, idIn(state.search) && state.search].filter(
     (it) => it !== false,
   );
   const lacking = wanted.find((it) => it !== "" && !listing.find(it));
   if (lacking) {
-    const id = parseId(lacking);
+    const id = idIn(lacking);
     const command = id && listing.command(`--trace ${id}`);
     const advice = id
       ? " Only a JFR file has all requests, so add -o app.jfr to the next recording."

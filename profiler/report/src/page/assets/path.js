@@ -18,6 +18,8 @@ import { formatCount, formatDuration, tickStep } from "./text.js";
 /** Work that goes on after the response is drawn up to this many times the request's length. */
 const MAX_LENGTHS = 1.5;
 const MAX_TICKS = 6;
+/** A culprit whose time exceeds its wait by this factor is also blamed for other waits of that cause. */
+const MAX_SHARE = 1.05;
 
 export class PathView {
   /**
@@ -114,7 +116,7 @@ export class PathView {
     const { navigator } = this;
     const { start, end, state, thread, hasThread, text } = step;
     const took = formatDuration(end - start);
-    const threads = hasThread && navigator.threadFilter(thread, request.process);
+    const stacks = hasThread && navigator.stacksOfStep(step, request.process, request);
     const title = `${took} from ${formatDuration(Math.max(start - request.start, 0))}`;
     return this.row(
       "step",
@@ -123,7 +125,7 @@ export class PathView {
       [
         element("strong", {}, `${took} ${state}`),
         ` ${text} `,
-        ...(threads ? [link("Its stack", () => navigator.showThread(threads, step))] : []),
+        ...(stacks ? [link("Its stack", () => navigator.jump(stacks))] : []),
       ],
     );
   }
@@ -135,7 +137,11 @@ export class PathView {
    */
   culpritRow(request, culprit) {
     const own = this.scene.recording.listing.requests[culprit.request - 1];
-    const meanwhile = (own && own !== request ? own.steps : [])
+    const length = culprit.end - culprit.start;
+    // What a culprit did during a wait tells of its part only if that part fills most of the wait.
+    const isTelling =
+      own && own !== request && culprit.role !== "allocator" && culprit.nanos > length / 2;
+    const meanwhile = (isTelling ? own.steps : [])
       .map((it) => ({
         ...it,
         start: Math.max(it.start, culprit.start),
@@ -152,7 +158,8 @@ export class PathView {
       bars.length > 0 ? bars : [this.bar(culprit, culprit.state, culprit.text)],
       [
         element("strong", {}, formatDuration(culprit.nanos)),
-        ` ${culprit.isHolder ? "held by" : "due to"} ${culprit.text}.`,
+        culprit.nanos > MAX_SHARE * length ? " of all such waits" : "",
+        ` ${culprit.role === "holder" ? "held by" : "due to"} ${culprit.text}.`,
         ...meanwhile.slice(0, 1).map((it) => ` Meanwhile: ${describe(it)}.`),
         ...culpritLinks(this.navigator, request, culprit),
       ],

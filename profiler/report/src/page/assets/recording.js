@@ -123,10 +123,30 @@ export class RecordedEvent {
   constructor({ rows, ...data }) {
     this.data = data;
     this.rows = new Rows(rows);
+    /** @type {Set<string> | undefined} Each request's number with each of its threads, once asked for. */
+    this.workers = undefined;
     const { difference } = data;
     difference?.amounts[0].forEach((before, row) => {
       this.rows.weights[row] = before + difference.amounts[1][row];
     });
+  }
+
+  /**
+   * Returns whether a thread has any sample in a request.
+   * @param {number} request
+   * @param {number} thread
+   */
+  hasWork(request, thread) {
+    const { requests, threads } = this.rows;
+    if (!this.workers) {
+      /** @type {Set<string>} */
+      const workers = new Set();
+      requests.forEach((number, row) => {
+        if (number !== 0) workers.add(`${number} ${threads[row]}`);
+      });
+      this.workers = workers;
+    }
+    return this.workers.has(`${request} ${thread}`);
   }
 
   /** @param {number} weight */

@@ -41,7 +41,10 @@ export class RequestPanel {
     const { view, request, cause } = parseState(state.back || "view=requests");
     if (view === "requests") return cause ? "← Requests with this cause" : "← All requests";
     if (view === "causes") return "← Slow requests";
-    return recording.listing.find(request) ? "← The request before" : "← Back";
+    const before = recording.listing.find(request);
+    if (!before) return "← Back";
+    if (before !== this.scene.request) return "← The request before";
+    return view === "path" ? "← Its path" : "← Back";
   }
 
   /** @param {Request} request */

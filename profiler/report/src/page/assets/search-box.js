@@ -2,7 +2,7 @@
 
 import { describeMeasure } from "./details.js";
 import { byId, fieldById, setAvailable, setPressed } from "./dom.js";
-import { parseId } from "./listing.js";
+import { idIn } from "./listing.js";
 import { formatInteger } from "./text.js";
 
 /**
@@ -60,7 +60,7 @@ export class SearchBox {
    * @param {string} text
    */
   openById(text) {
-    const request = parseId(text) && this.scene.recording.listing.find(text);
+    const request = idIn(text) && this.scene.recording.listing.find(text);
     if (request) this.navigator.openRequest(request, { search: "" });
     return Boolean(request);
   }
