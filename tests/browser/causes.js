@@ -43,6 +43,7 @@ export function waterfall(page) {
         isCulprit: row.className === "culprit",
         who: row.querySelector(".who").textContent,
         text: row.querySelector("p").textContent,
+        titles: [...row.querySelectorAll("i")].map((it) => it.title),
         left: (Math.min(...bars.map((it) => it.left)) - rail.left) / rail.width,
         right: (Math.max(...bars.map((it) => it.right)) - rail.left) / rail.width,
       };

@@ -186,7 +186,7 @@ test("no figure is clipped, and a narrow window needs no sideways scrolling", as
 });
 
 test("a long name leaves the figures on the status line", async (t) => {
-  const page = await open(t, { event: "wall" }, 900);
+  const page = await open(t, { event: "wall" }, 400);
   await page.descendTo("java.util.concurrent.ThreadPoolExecutor$Worker.run");
   const [name, figures] = await page.tab.$$eval("#cursor span", (all) =>
     all.map((it) => ({

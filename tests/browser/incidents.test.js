@@ -6,7 +6,7 @@ import assert from "node:assert/strict";
 import { after, test } from "node:test";
 import { expectGroups, expectRequest, groupRow, waterfall } from "./causes.js";
 import { launch, Page } from "./page.js";
-import { expectMillis, expectNear, jprof, json, NOT_IDLE, Report } from "./report.js";
+import { expectNear, jprof, json, millisOf, NOT_IDLE, Report } from "./report.js";
 
 const browser = await launch();
 after(() => browser.close());
@@ -66,6 +66,7 @@ for (const [what, pattern, count, method] of [
     const beneath = rows.findIndex((it) => it.isCulprit && it.text.includes(method));
     const wait = rows.findLast((it, index) => index < beneath && !it.isCulprit);
     assert.match(rows[beneath].text, /which was sleeping\. Meanwhile: [\d.]+ ms waiting/);
+    assert.equal(wait.who === "no thread", what === "executor");
     const { ms } = groups[index].example.causes[0];
     expectNear(Number.parseFloat(wait.text), ms, ms / 20);
     expectNear(wait.right - wait.left, ms / groups[index].example.duration_ms, 0.05);
@@ -105,8 +106,11 @@ test("a throttled request shows its limit and who used the quota", async (t) => 
   await page.click("The worst took", groupRow(index));
   await expectRequest(page, groups[index].example);
   const rows = await waterfall(page);
-  assert.ok(rows.filter((it) => it.who === "all threads" && /throttled/.test(it.text)).length >= 5);
-  assert.ok(rows.some((it) => it.isCulprit && /of all such waits.*Depot.countStock/.test(it.text)));
+  const stalled = rows.findIndex(
+    (it) => it.who === "all threads" && /throttled, in \d+ parts/.test(it.text),
+  );
+  expectNear(Number.parseFloat(rows[stalled].text), groups[index].ms, groups[index].ms / 10);
+  assert.match(rows[stalled + 1].text, /ms due to .* in Depot.countStock/);
 });
 
 test("the path has the rows of --trace", async (t) => {
@@ -115,11 +119,18 @@ test("the path has the rows of --trace", async (t) => {
     const story = jprof("report", "shop.jfr", "--trace", example.id).split("what it did\n")[1];
     const printed = [...story.matchAll(/^ +[\d.]+ +([\d.]+) {2}(\S+) +\[(.*?)\] (.*)$/gm)];
     const rows = (await waterfall(page)).filter((it) => !it.isCulprit);
-    assert.equal(rows.length, printed.length);
-    printed.forEach(([, millis, state, thread, text], index) => {
-      expectMillis(rows[index].text, Number(millis));
-      assert.ok(rows[index].who === thread && rows[index].text.includes(` ${state} ${text}`), text);
-    });
+    assert.equal(rows.flatMap((it) => it.titles).length, printed.length);
+    for (const [, millis, state, thread, text] of printed) {
+      const words = [state, text.replace(/ \(\w+ [\d.]+ ms, .*/, "")];
+      const alike = rows.filter(
+        (it) => it.who === thread && words.every((word) => it.text.includes(word)),
+      );
+      const lengths = alike.flatMap((it) => it.titles).map(millisOf);
+      assert.ok(
+        lengths.some((it) => Math.abs(it - millis) <= millis / 100),
+        `${millis} ms ${text}`,
+      );
+    }
   }
 });
 

@@ -86,8 +86,13 @@ export function expectNear(found, expected, tolerance = 0.011) {
   assert.ok(Math.abs(found - expected) <= tolerance, `${found} for ${expected}`);
 }
 
-/** Checks a time that the page shows with three digits, such as "1.28 s", against milliseconds. */
+/** Returns the milliseconds of the first time in a text of the page, such as "1.28 s". */
+export function millisOf(text) {
+  const [, amount, unit] = text.match(/([\d.]+) (s|ms|µs)(?![a-z])/);
+  return amount * { s: 1000, ms: 1, µs: 0.001 }[unit];
+}
+
+/** Checks such a time, which has three digits, against milliseconds. */
 export function expectMillis(text, millis) {
-  const [, amount, unit] = text.match(/([\d.]+) (s|ms|µs)\b/);
-  expectNear(amount * { s: 1000, ms: 1, µs: 0.001 }[unit], millis, millis / 190);
+  expectNear(millisOf(text), millis, millis / 190);
 }

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     explain::{
         Activity, Actor, Cause, CauseKind, Culprit, Details, Doing, Explanation, Incident,
-        LockTime, PauseBlame, Ranking, Resource,
+        LockTime, PauseBlame, QueueKind, Ranking, Resource,
     },
     filter::{Identity, ShortId},
     summary::{
@@ -272,6 +272,8 @@ fn fit(row: &Row<'_>, cause: &Cause) -> Option<bool> {
         (Source::ServerQueue, _) => (cause.kind == CauseKind::Queue).then_some(false),
         (Source::Stall(stall), Some(Resource::Stall(it))) => (stall.reason == *it).then_some(true),
         (Source::Stall(_), _) | (_, Some(Resource::Stall(_))) => None,
+        // The wait for an executor's result has the queue as its resource too, but is longer.
+        (Source::Activity(_), Some(Resource::Queue { kind: QueueKind::Executor, .. })) => None,
         (Source::Activity(activity), _) => {
             let has_resource = resource.is_some() && activity.resource.as_ref() == resource;
             let has_state = activity.states.iter().any(|(it, _)| Some(*it) == cause.kind.state());

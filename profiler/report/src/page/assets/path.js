@@ -13,6 +13,7 @@ import { formatCount, formatDuration, tickStep } from "./text.js";
  * @import { Navigator } from "./navigation.js"
  * @import { Scene } from "./scene.js"
  * @typedef {{start: number, end: number}} Time
+ * @typedef {Step & {parts: Step[], nanos: number}} PathRow
  */
 
 /** Work that goes on after the response is drawn up to this many times the request's length. */
@@ -20,6 +21,37 @@ const MAX_LENGTHS = 1.5;
 const MAX_TICKS = 6;
 /** A culprit whose time exceeds its wait by this factor is also blamed for other waits of that cause. */
 const MAX_SHARE = 1.05;
+
+/** From this many steps that are alike on, they share one row. */
+const MIN_REPEATS = 3;
+const MAX_CULPRIT_ROWS = 3;
+
+/**
+ * Returns a row for each step. Steps that repeat, as under a CPU limit or in a loop, share a row.
+ * @param {Step[]} steps
+ * @returns {PathRow[]}
+ */
+function rowsOfPath(steps) {
+  // A text can end with the step's own split by state, in parentheses.
+  const commonText = (/** @type {Step} */ step) => step.text.replace(/ \(\w+ [\d.]+ ms, .*\)$/, "");
+  const alike = Map.groupBy(steps, (it) => JSON.stringify([it.thread, it.state, commonText(it)]));
+  const rows = [...alike.values()].flatMap((parts) =>
+    parts.length >= MIN_REPEATS ? [parts] : parts.map((it) => [it]),
+  );
+  return rows
+    .map((parts) => ({
+      ...parts[0],
+      end: Math.max(...parts.map((it) => it.end)),
+      text: parts.length > 1 ? commonText(parts[0]) : parts[0].text,
+      culprits: parts
+        .flatMap((it) => it.culprits)
+        .sort((a, b) => b.nanos - a.nanos)
+        .slice(0, MAX_CULPRIT_ROWS),
+      parts,
+      nanos: parts.reduce((sum, it) => sum + it.end - it.start, 0),
+    }))
+    .sort((a, b) => a.start - b.start);
+}
 
 export class PathView {
   /**
@@ -47,9 +79,9 @@ export class PathView {
     byId("path").style.setProperty("--end", this.percent(end));
     byId("path-axis").replaceChildren(...this.ticks());
     byId("steps").replaceChildren(
-      ...steps.flatMap((step) => [
-        this.stepRow(request, step),
-        ...step.culprits.map((culprit) => this.culpritRow(request, culprit)),
+      ...rowsOfPath(steps).flatMap((row) => [
+        this.stepRow(request, row),
+        ...row.culprits.map((culprit) => this.culpritRow(request, culprit, row)),
       ]),
     );
     byId("path-note").textContent = [
@@ -110,22 +142,28 @@ export class PathView {
 
   /**
    * @param {Request} request
-   * @param {Step} step
+   * @param {PathRow} row
    */
-  stepRow(request, step) {
+  stepRow(request, row) {
     const { navigator } = this;
-    const { start, end, state, thread, hasThread, text } = step;
-    const took = formatDuration(end - start);
-    const stacks = hasThread && navigator.stacksOfStep(step, request.process, request);
-    const title = `${took} from ${formatDuration(Math.max(start - request.start, 0))}`;
+    const { state, thread, hasThread, text, parts, nanos } = row;
+    const stacks = hasThread && navigator.stacksOfStep(row, request.process, request);
+    const title = (/** @type {Time} */ { start, end }) =>
+      `${formatDuration(end - start)} from ${formatDuration(Math.max(start - request.start, 0))}`;
+    const repeats = parts.length > 1 ? `, in ${parts.length} parts` : "";
+    const show = () => navigator.jump({ ...stacks, state: parts.length > 1 ? state : "" });
     return this.row(
       "step",
       thread || "[unnamed]",
-      [this.bar(step, state, title)],
+      parts.map((part) => this.bar(part, state, title(part))),
       [
-        element("strong", {}, `${took} ${state}`),
+        element(
+          "strong",
+          {},
+          `${formatDuration(nanos)}${state === "queue" ? "" : ` ${state}${repeats}:`}`,
+        ),
         ` ${text} `,
-        ...(stacks ? [link("Its stack", () => navigator.jump(stacks))] : []),
+        ...(stacks ? [link("Its stack", show)] : []),
       ],
     );
   }
@@ -134,8 +172,9 @@ export class PathView {
    * A culprit whose request the page has shows that request's own steps during the wait.
    * @param {Request} request
    * @param {Culprit} culprit
+   * @param {PathRow} wait
    */
-  culpritRow(request, culprit) {
+  culpritRow(request, culprit, wait) {
     const own = this.scene.recording.listing.requests[culprit.request - 1];
     const length = culprit.end - culprit.start;
     // What a culprit did during a wait tells of its part only if that part fills most of the wait.
@@ -151,14 +190,16 @@ export class PathView {
       .sort((a, b) => b.end - b.start - (a.end - a.start));
     const describe = (/** @type {Step} */ it) =>
       `${formatDuration(it.end - it.start)} ${it.state}, ${it.text}`;
-    const bars = meanwhile.map((it) => this.bar(it, it.state, describe(it)));
+    const times = culprit.nanos > MAX_SHARE * length ? wait.parts : [culprit];
     return this.row(
       "culprit",
       `↳ ${culprit.thread || "culprit"}`,
-      bars.length > 0 ? bars : [this.bar(culprit, culprit.state, culprit.text)],
+      meanwhile.length > 0
+        ? meanwhile.map((it) => this.bar(it, it.state, describe(it)))
+        : times.map((it) => this.bar(it, culprit.state, culprit.text)),
       [
         element("strong", {}, formatDuration(culprit.nanos)),
-        culprit.nanos > MAX_SHARE * length ? " of all such waits" : "",
+        culprit.nanos > MAX_SHARE * wait.nanos ? " of all such waits" : "",
         ` ${culprit.role === "holder" ? "held by" : "due to"} ${culprit.text}.`,
         ...meanwhile.slice(0, 1).map((it) => ` Meanwhile: ${describe(it)}.`),
         ...culpritLinks(this.navigator, request, culprit),

@@ -128,10 +128,10 @@ export class Scene {
     return MEMOS.palette(this.isDark, devicePixelRatio);
   }
 
-  /** The chosen event, or else the first that has any sample. */
+  /** The chosen event, or else `wall` for a request, or else the first that has any sample. */
   get event() {
-    const { events } = this.recording;
-    const chosen = this.recording.event(this.state.event);
+    const { events, wallEvent } = this.recording;
+    const chosen = this.recording.event(this.state.event) ?? (this.request && wallEvent);
     return chosen ?? events.find((event) => event.rows.length > 0) ?? events[0];
   }
 
