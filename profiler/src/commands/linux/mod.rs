@@ -5,6 +5,7 @@ mod doctor;
 mod launch;
 mod list;
 mod perf_map;
+mod priority;
 mod record;
 mod recording;
 mod signals;

@@ -1,6 +1,9 @@
 //! The recorder and the pipeline of a recording, whether it attaches to JVMs or launches a command.
 
-use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
+use std::sync::{
+    Arc,
+    mpsc::{Receiver, Sender, SyncSender, channel, sync_channel},
+};
 
 use anyhow::{Context, Result};
 use jprof_capture::{
@@ -11,7 +14,7 @@ use jprof_capture::{
 use jprof_model::{Pid, application::Application, samples::Services};
 use jprof_report::{explain::Selection, filter::Filter};
 
-use super::{results::Results, say};
+use super::{priority::WriterPriority, results::Results, say};
 use crate::{
     agent::{Service, main_class_of_jar},
     cli::{DEFAULT_FREQUENCY, EventChoices, RecordArguments, plan, unused_rates},
@@ -57,6 +60,7 @@ pub struct Recording {
     pub identities: Sender<Identity>,
     rounds: SyncSender<EndedRound>,
     finished: Receiver<Pipeline<Results>>,
+    priority: Arc<WriterPriority>,
 }
 
 impl Recording {
@@ -76,10 +80,14 @@ impl Recording {
         let (rounds, ended_rounds) = sync_channel(1);
         let (done, finished) = sync_channel(1);
         let (identities, new_identities) = channel::<Identity>();
+        let priority = Arc::new(WriterPriority::default());
+        let own_priority = priority.clone();
         spawn_helper("writer", move || {
             let mut services = Services::default();
             let mut application = Application::default();
             pipeline.run(ended_rounds, |_, batch| {
+                // The round's symbols have been read by now. Those reads have deadlines, and must not be slowed.
+                own_priority.lower();
                 for identity in new_identities.try_iter() {
                     services.insert(identity.process, &identity.service);
                     application.merge(&identity.application);
@@ -89,17 +97,19 @@ impl Recording {
             });
             let _ = done.send(pipeline);
         })?;
-        Ok(Self { recorder, identities, rounds, finished })
+        Ok(Self { recorder, identities, rounds, finished, priority })
     }
 
     pub fn pass_on_if_due(&mut self) {
+        self.priority.restore_if_due();
         if self.recorder.is_round_due() {
             send(&self.rounds, self.recorder.end_round());
         }
     }
 
     pub fn stop(self) -> Result<Pipeline<Results>> {
-        let Self { mut recorder, rounds, finished, .. } = self;
+        let Self { mut recorder, rounds, finished, priority, .. } = self;
+        priority.end();
         let last = recorder.stop();
         recorder.notices.take().iter().for_each(|notice| say(format_args!("jprof: {notice}")));
         log::info!("{} samples were walked again in userspace", recorder.counts().walked_again);

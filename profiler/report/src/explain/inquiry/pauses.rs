@@ -30,6 +30,26 @@ pub fn take_out(inquiry: &Inquiry<'_>, slices: Vec<Slice>) -> Vec<Slice> {
         }
         parts.push(slice);
     }
+    parts.into_iter().flat_map(|slice| without_throttling(inquiry, slice)).collect()
+}
+
+/// A CPU limit stops the collector's threads too. That part of a pause is due to the limit, and not to
+/// whoever brought the pause about.
+fn without_throttling(inquiry: &Inquiry<'_>, mut slice: Slice) -> Vec<Slice> {
+    let mut parts = Vec::new();
+    if slice.kind == CauseKind::Pause && !slice.range.is_empty() {
+        let stalls = inquiry.explainer.stalls.within(inquiry.process, &slice.range);
+        for Stall { range, reason, .. } in stalls {
+            if reason.state() == State::Throttled {
+                let [before, during, after] = slice.split(&range);
+                let resource = Some(Resource::Stall(reason));
+                let throttled = Slice::without_step(CauseKind::Throttled, during.range);
+                parts.extend([before, Slice { resource, ..throttled }]);
+                slice = after;
+            }
+        }
+    }
+    parts.push(slice);
     parts
 }
 

@@ -248,6 +248,17 @@ fn a_pause_counts_in_any_state_and_is_blamed_on_who_allocated_most() {
 }
 
 #[test]
+fn the_part_of_a_pause_in_which_the_collector_was_throttled_goes_to_the_limit() {
+    let mut scene = Scene::new();
+    let pay = scene.serve("http-1", "GET /pay", 1000..1300);
+    scene.wait(pay, "shop.Orders.pay", 1000..1300, State::Safepoint, NONE());
+    scene.pause("G1 Evacuation Pause", 1000..1300, 0);
+    [1030, 1130, 1230].into_iter().for_each(|start| scene.throttle(30, start..start + 70));
+    let causes = Vec::from_iter(scene.causes().iter().map(|it| (it.kind, it.nanos / MILLI)));
+    assert_eq!(causes, [(CauseKind::Throttled, 210), (CauseKind::Pause, 90)]);
+}
+
+#[test]
 fn a_pause_is_blamed_on_a_surge_and_not_on_a_steady_load_that_allocates_more() {
     let words = |export_samples| {
         let mut scene = Scene::new();
