@@ -162,6 +162,7 @@ impl Metrics {
             metrics.add_pushes(result, 0, 0);
         }
         metrics.add_rate_limited(0);
+        metrics.add_unmatched(0);
         for reason in [Deletion::Limit, Deletion::FullDisk] {
             metrics.add_deleted_files(reason, 0);
         }
@@ -191,6 +192,11 @@ impl Metrics {
         if !matches!(result, PushResult::Retried) {
             self.explanations.get_or_create(&label).inc_by(requests);
         }
+    }
+
+    /// Counts late writes to clients that fit no request, and so cannot be explained.
+    pub fn add_unmatched(&self, writes: u64) {
+        self.explanations.get_or_create(&[("result", "unmatched".into())]).inc_by(writes);
     }
 
     /// Counts slow requests that get no spans, since their service has too many.

@@ -56,6 +56,7 @@ pub struct Live {
     /// The end of the last batch of each process. The batches of some can end before those of others.
     seen_until: HashMap<Pid, u64>,
     progress: ProgressLog,
+    unmatched: u64,
 }
 
 impl Live {
@@ -66,6 +67,7 @@ impl Live {
             slow_nanos,
             seen_until: HashMap::default(),
             progress: ProgressLog::default(),
+            unmatched: 0,
         }
     }
 
@@ -85,7 +87,12 @@ impl Live {
         let unclaimed = self.explainer.tracker.unclaimed.take_if(|response| {
             is_last || settled(response.process).is_none_or(|it| response.exchange.written < it)
         });
-        for tracked in unclaimed.into_iter().filter_map(|it| it.into_request().ok()) {
+        for response in unclaimed {
+            let Ok(tracked) = response.into_request().inspect_err(|nanos| {
+                self.unmatched += u64::from(*nanos > self.slow_nanos);
+            }) else {
+                continue;
+            };
             let range = tracked.range();
             slow.push(SlowRequest {
                 tracked,
@@ -98,6 +105,12 @@ impl Live {
         slow.retain(|it| it.nanos() > self.slow_nanos);
         self.forget_old();
         slow
+    }
+
+    /// Returns how many late writes to clients have fitted no request since the last call. Each is a
+    /// slow response of which nothing else was seen, or a push on a connection such as a WebSocket.
+    pub fn take_unmatched(&mut self) -> u64 {
+        std::mem::take(&mut self.unmatched)
     }
 
     /// Explains the requests of one service, and chooses at most `limit` of them to be sent.

@@ -102,18 +102,22 @@ pub(super) struct Unclaimed {
     pub process: Pid,
     pub service: Option<Arc<str>>,
     pub exchange: Exchange,
+    /// Whether its writer is known to have done nothing else from the read to the write.
+    pub is_only_work: bool,
 }
 
 impl Unclaimed {
     /// Makes it a request of its own if that is certain enough, and otherwise returns its length.
     pub fn into_request(self) -> Result<TrackedRequest, u64> {
-        let Self { process, service, exchange } = self;
-        if !exchange.is_nearly_all_queue() {
-            return Err(exchange.written - exchange.arrived);
-        }
+        let Self { process, service, exchange, is_only_work } = self;
+        let meanwhile = match (exchange.is_nearly_all_queue(), is_only_work) {
+            (true, _) => Meanwhile::Unknown,
+            (false, true) => Meanwhile::Woke,
+            (false, false) => return Err(exchange.written - exchange.arrived),
+        };
         let identity = Identity::Work(process, exchange.writer_name.clone(), exchange.read);
         let mut request = TrackedRequest::new(identity, service);
-        request.try_answer(&exchange, Meanwhile::Unknown);
+        request.try_answer(&exchange, meanwhile);
         Ok(request)
     }
 }

@@ -95,6 +95,15 @@ impl ThreadLog {
         }
     }
 
+    /// Whether the thread became free just as a request was read, and has done nothing else that is known
+    /// since. The response is then that request's, even if the samples of its waits were left out.
+    pub fn has_gone_straight_to(&self, exchange: &Exchange) -> bool {
+        let takes_requests = self.idle_end != 0 || self.is_in_task || self.last_request.is_some();
+        takes_requests
+            && !self.is_event_loop
+            && self.free_since.abs_diff(exchange.read) <= SLACK_NANOS
+    }
+
     /// Takes out the work with no request that leads up to a response, if the thread began that work
     /// when the server read the request.
     pub fn take_work_for(&mut self, exchange: &Exchange) -> Option<Work> {

@@ -198,7 +198,10 @@ impl Tracker {
                 tracked.try_answer(&exchange, Meanwhile::Woke);
             } else {
                 let service = reader.service(writer.process);
+                let writer_log = self.log_of(&exchange);
+                let is_only_work = writer_log.is_some_and(|it| it.has_gone_straight_to(&exchange));
                 self.unclaimed.add(Unclaimed {
+                    is_only_work,
                     process: writer.process,
                     service,
                     exchange: exchange.clone(),

@@ -57,6 +57,7 @@ impl SlowRequests {
                 by_service.entry(&origin.labels[SERVICE_NAME]).or_default().push(request);
             }
         }
+        self.metrics.add_unmatched(self.live.take_unmatched());
         for (service, requests) in by_service {
             let allow = |it: &mut Traces| it.allow(service, requests.len(), self.now);
             let limit = self.traces.as_mut().map_or(0, allow);

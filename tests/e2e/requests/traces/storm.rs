@@ -10,9 +10,9 @@ use jprof_tests::{
 use super::*;
 
 const STORM: Duration = Duration::from_mins(5);
-/// Tomcat's 200 threads serve up to 2,200 of these requests a second, and the other clients queue.
-const PATH: &str = "/sleep/90";
-const CLIENTS: usize = 800;
+/// Tomcat's 200 threads serve up to 3,300 of these requests a second, and the other clients queue.
+const PATH: &str = "/sleep/60";
+const CLIENTS: usize = 1200;
 const QUEUE_LIMIT: f64 = 100_000.0;
 
 #[test]
@@ -43,14 +43,15 @@ fn a_storm_with_no_receiver_stays_within_the_limits_and_every_drop_is_counted() 
     let jaeger = Jaeger::start_at(port);
     sleep(Duration::from_secs(10));
     wait_until("the queue was empty", || agent.metric("jprof_queue_bytes") == 0.0);
-    let results = ["accepted", "dropped", "rate_limited", "refused"];
+    let results = ["accepted", "dropped", "rate_limited", "unmatched", "refused"];
     let counts =
         results.map(|it| agent.metric(&format!("jprof_explanations_total{{result=\"{it}\"}}")));
-    let [accepted, dropped, limited, refused] = counts;
+    let [accepted, dropped, limited, unmatched, refused] = counts;
     let (seconds, cpu) = (STORM.as_secs_f64(), agent.metric("process_cpu_seconds_total"));
     println!("{slow} slow requests, {results:?}: {counts:?}, MB: {megabytes:?}, {cpu:.1} s of CPU");
     assert!(slow >= 2000.0 * seconds);
-    assert!((0.99..1.01).contains(&((accepted + dropped + limited) / slow)) && refused == 0.0);
+    let counted = accepted + dropped + limited + unmatched;
+    assert!((0.99..1.01).contains(&(counted / slow)) && unmatched < slow / 20.0 && refused == 0.0);
     assert!(dropped > 0.0 && accepted + dropped <= 200.0 + 10.0 * (seconds + 10.0));
     let roots = jaeger.spans_of("storm").into_iter().filter(|it| it.parent.is_empty());
     assert_eq!(roots.count() as f64, accepted);

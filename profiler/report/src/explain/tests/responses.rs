@@ -56,6 +56,23 @@ fn a_request_that_was_read_at_once_has_queued_if_its_thread_was_busy_until_it_be
 }
 
 #[test]
+fn a_response_whose_wait_was_not_sampled_is_listed_if_its_thread_went_straight_to_it() {
+    let mut batch = shop();
+    let request = labels(&mut batch, call(1, "GET /pay", 0));
+    fetch(&mut batch, request, ("exec-1", SERVED_FETCH), 0..400);
+    respond(&mut batch, request, "exec-1", [0, 0, 400]);
+    respond(&mut batch, None, "exec-1", [100, 401, 600]);
+    // The thread was with the request before when this data was read, so the write can be a push.
+    respond(&mut batch, None, "exec-1", [200, 200, 900]);
+    let Ranking { requests, unlisted, .. } = ranking(Selection::default(), &[batch]);
+    assert_eq!((durations(&requests), unlisted.responses), (vec![500, 400], 1));
+    assert_eq!(
+        kinds_and_millis(&requests[0]),
+        [(CauseKind::Queue, 301), (CauseKind::Unknown, 199)]
+    );
+}
+
+#[test]
 fn a_push_that_nothing_explains_is_counted_and_not_listed() {
     let mut batch = shop();
     wait(
