@@ -73,6 +73,7 @@ fn time_that_no_sample_covers_is_unknown_so_that_the_causes_add_up() {
 fn a_pause_is_the_resource_only_of_requests_in_its_own_jvm() {
     let resource = |process| {
         let mut batch = Batch { stalls: varied().stalls, ..empty(&[Event::WALL]) };
+        batch.stalls.retain(|it| StallReason::of(&it.cause).state() == State::Safepoint);
         let request = request(&mut batch, 1, 1000);
         wait(&mut batch, Event::WALL, request, ("a", "a.B.run"), 1000..1010, State::Safepoint);
         batch.table.threads[0].process = Pid(process);
