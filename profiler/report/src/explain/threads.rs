@@ -95,13 +95,17 @@ impl ThreadLog {
         }
     }
 
-    /// Whether the thread became free just as a request was read, and has done nothing else that is known
-    /// since. The response is then that request's, even if the samples of its waits were left out.
+    /// Whether the thread took a request up as soon as it was free, and has done nothing else that is
+    /// known since. The response is then that request's, even if the samples of its waits were left out.
     pub fn has_gone_straight_to(&self, exchange: &Exchange) -> bool {
+        let Exchange { arrived, read, written, .. } = *exchange;
         let takes_requests = self.idle_end != 0 || self.is_in_task || self.last_request.is_some();
+        // On a busy machine a thread can need long to get to a request that is waiting for it.
+        let was_waiting = arrived <= self.free_since && written - read <= read - arrived;
         takes_requests
             && !self.is_event_loop
-            && self.free_since.abs_diff(exchange.read) <= SLACK_NANOS
+            && self.free_since <= read.saturating_add(SLACK_NANOS)
+            && (was_waiting || self.free_since.saturating_add(SLACK_NANOS) >= read)
     }
 
     /// Takes out the work with no request that leads up to a response, if the thread began that work
