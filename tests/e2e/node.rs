@@ -185,7 +185,7 @@ fn a_lock_in_a_pod_is_explained_in_its_trace_and_through_the_manuals_kubectl_lin
         &lines.replace("2026-05-04T14:03Z", &time(-20e3)).replace("2026-05-04T14:05Z", &time(20e3)),
     );
     for file in ["cart.html", "cart.jfr"] {
-        let [_, summary] = sandbox.run(&format!("report {file} -e lock-holder"));
+        let [summary, _] = sandbox.run(&format!("report {file} -e lock-holder"));
         assert!(summary.contains(CULPRIT), "{file}: {summary}");
     }
 }
