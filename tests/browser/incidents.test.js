@@ -45,7 +45,7 @@ test("a recording with slow requests opens on the groups of --causes, each marke
 for (const [what, pattern, count, method] of [
   ["lock", /a lock \(Checkout\$Prices\)/, 3, "Checkout$Prices.reloadAll"],
   ["semaphore", /permit of a semaphore/, 2, "Checkout.printAllOrders"],
-  ["executor", /free thread of the executor/, 1, "Depot.sendNewsletter"],
+  ["executor", /free thread of the executor/, 1, "Warehouse.sendNewsletter"],
 ]) {
   test(`with no trace, two clicks lead to the request that had the ${what}`, async (t) => {
     const page = await open(t);
@@ -79,8 +79,8 @@ for (const [what, pattern, count, method] of [
 
 test("a wait for a peer or a file has its resource in the path, and a filter of its own", async (t) => {
   for (const [menu, method] of [
-    ["#peer", "Depot.askSupplier"],
-    ["#file", "Depot.scanLabel"],
+    ["#peer", "Warehouse.askSupplier"],
+    ["#file", "Warehouse.scanLabel"],
   ]) {
     const page = await open(t);
     const { resource, example } = groups[indexOf(new RegExp(method))];
@@ -92,7 +92,7 @@ test("a wait for a peer or a file has its resource in the path, and a filter of 
     await page.click("Flame graph");
     expectNear((await page.total()) / 1e6, example.causes[0].ms, 10);
     await page.click("Requests");
-    await page.click("Depot.serve", "#request-list");
+    await page.click("Warehouse.serve", "#request-list");
     await expectRequest(page, example);
     assert.ok((await waterfall(page)).some((it) => it.text.includes(`, for ${resource}`)));
   }
@@ -101,7 +101,7 @@ test("a wait for a peer or a file has its resource in the path, and a filter of 
 test("a throttled request shows its limit and who used the quota", async (t) => {
   const page = await open(t);
   const index = indexOf(/Was throttled/);
-  assert.equal(groups[index].culprits[0].method, "Depot.countStock");
+  assert.equal(groups[index].culprits[0].method, "Warehouse.countStock");
   expectNear(groups[index].ms / groups[index].example.duration_ms, 0.75, 0.15);
   await page.click("The worst took", groupRow(index));
   await expectRequest(page, groups[index].example);
@@ -110,7 +110,7 @@ test("a throttled request shows its limit and who used the quota", async (t) => 
     (it) => it.who === "all threads" && /throttled, in \d+ parts/.test(it.text),
   );
   expectNear(Number.parseFloat(rows[stalled].text), groups[index].ms, groups[index].ms / 10);
-  assert.match(rows[stalled + 1].text, /ms due to .* in Depot.countStock/);
+  assert.match(rows[stalled + 1].text, /ms due to .* in Warehouse.countStock/);
 });
 
 test("the path has the rows of --trace", async (t) => {

@@ -17,7 +17,7 @@ const HEAD_START: Duration = Duration::from_millis(80);
 const LIMIT_PERCENT: u32 = 20;
 
 /// Writes `shop.jfr` and `shop.html`, in which `till` has a lock and a semaphore to wait for, and
-/// `depot` a supplier, a pipe, an executor and a CPU limit. Returns the supplier's address.
+/// `warehouse` a supplier, a pipe, an executor and a CPU limit. Returns the supplier's address.
 pub fn record(jdk: &Jdk, sandbox: &Sandbox) -> String {
     let supplier = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
     let (address, pipe) = (supplier.local_addr().unwrap(), sandbox.path("scanner"));
@@ -26,15 +26,15 @@ pub fn record(jdk: &Jdk, sandbox: &Sandbox) -> String {
     let cgroup = Cgroup::with_cpu_limit(1000);
     let mut workloads = [
         "-Dotel.service.name=till -Dmillis=700 Checkout".into(),
-        format!("-Dotel.service.name=depot Depot {} {}", address.port(), pipe.display()),
+        format!("-Dotel.service.name=warehouse Warehouse {} {}", address.port(), pipe.display()),
     ]
     .map(|arguments| Workload::spawn(jdk.command(&arguments)));
-    let [till, depot] = &workloads.each_mut().map(|it| it.wait_for("port "));
+    let [till, warehouse] = &workloads.each_mut().map(|it| it.wait_for("port "));
     cgroup.add(&workloads[1]);
     // These load the classes, and make each pool start all its threads.
     for _ in 0..8 {
         get_once(till, "/pay");
-        get_once(depot, "/confirm");
+        get_once(warehouse, "/confirm");
     }
 
     let [first, second] = workloads.each_ref().map(Workload::pid);
@@ -56,10 +56,10 @@ pub fn record(jdk: &Jdk, sandbox: &Sandbox) -> String {
             connection.write_all(b"!").unwrap();
             scanner.write_all(b"!").unwrap();
         });
-        send(depot, &["/stock", "/label"]);
-        send(depot, &["/newsletter", "/confirm"]);
+        send(warehouse, &["/stock", "/label"]);
+        send(warehouse, &["/newsletter", "/confirm"]);
         cgroup.set_cpu_limit(LIMIT_PERCENT);
-        get_once(depot, "/count");
+        get_once(warehouse, "/count");
     });
     recording.stop();
     address.to_string()

@@ -13,7 +13,7 @@ import java.util.concurrent.Executors;
  * A small HTTP service with no tracing, whose requests wait for a supplier, a scanner's pipe, an executor or a CPU. Its
  * arguments are the supplier's port and the pipe's path.
  */
-public class Depot {
+public class Warehouse {
     private static final ExecutorService MAILER = Executors.newSingleThreadExecutor(task -> new Thread(task, "mailer"));
     private static int supplierPort;
     private static String scanner;
@@ -55,8 +55,8 @@ public class Depot {
             while (!in.readLine().isEmpty()) {}
             if (path.equals("/stock")) askSupplier();
             if (path.equals("/label")) scanLabel();
-            if (path.equals("/newsletter")) MAILER.submit(Depot::sendNewsletter).get();
-            if (path.equals("/confirm")) MAILER.submit(Depot::sendConfirmation).get();
+            if (path.equals("/newsletter")) MAILER.submit(Warehouse::sendNewsletter).get();
+            if (path.equals("/confirm")) MAILER.submit(Warehouse::sendConfirmation).get();
             if (path.equals("/count")) countStock();
             socket.getOutputStream().write("HTTP/1.0 200 OK\r\n\r\n".getBytes(StandardCharsets.UTF_8));
         } catch (Exception e) {
