@@ -275,10 +275,13 @@ fn fit(row: &Row<'_>, cause: &Cause) -> Option<bool> {
         // The wait for an executor's result has the queue as its resource too, but is longer.
         (Source::Activity(_), Some(Resource::Queue { kind: QueueKind::Executor, .. })) => None,
         (Source::Activity(activity), _) => {
-            let has_resource = resource.is_some() && activity.resource.as_ref() == resource;
+            let has_resource = match (&activity.resource, resource) {
+                // A wait for a static initialiser does not know the class.
+                (Some(Resource::Initializer { .. }), Some(Resource::Initializer { .. })) => true,
+                (own, _) => own.is_some() && own.as_ref() == resource,
+            };
             let has_state = activity.states.iter().any(|(it, _)| Some(*it) == cause.kind.state());
-            // Only a wait for a peer is sure to have its cause's resource. One for a static initialiser
-            // does not know the class, for example.
+            // A wait for one peer must not get the culprits of a wait for another.
             let may_be = resource.is_none() || cause.kind != CauseKind::Network;
             (has_resource || (has_state && may_be)).then_some(has_resource)
         }

@@ -17,7 +17,7 @@ import { formatCount, formatDuration, formatInteger, formatOffset } from "./text
  * @param {Navigator} navigator
  * @param {Group} group
  */
-export function describeGroup(navigator, { text, hit, worst }) {
+export function describeGroup(navigator, { text, hit, worst, count }) {
   const service = navigator.scene.recording.serviceSuffix(worst.process);
   const took = formatDuration(worst.end - worst.start);
   return [
@@ -27,7 +27,7 @@ export function describeGroup(navigator, { text, hit, worst }) {
       {},
       element("span", { className: "faint" }, `It hit ${hit}${service}. `),
       link(`The worst took ${took}`, () => navigator.openRequest(worst)),
-      ...culpritLinks(navigator, worst, worst.causes[0]?.culprit),
+      ...culpritLinks(navigator, worst, worst.causes[0]?.culprit, count > 1),
     ),
   ];
 }

@@ -15,16 +15,19 @@ import { element, link } from "./dom.js";
  * @param {Navigator} navigator
  * @param {Request} victim
  * @param {Culprit | null | undefined} culprit
+ * @param {boolean} isOfGroup The worst request of a group can itself be the culprit of the others.
  * @returns {Content[]}
  */
-export function culpritLinks(navigator, victim, culprit) {
+export function culpritLinks(navigator, victim, culprit, isOfGroup = false) {
   if (!culprit) return [];
   const { listing } = navigator.scene.recording;
   const own = listing.requests[culprit.request - 1];
   const stacks = navigator.stacksOfCulprit(victim, culprit);
   const command = !own && culprit.id && listing.command(`--trace ${culprit.id}`);
   const links = [
-    own && own !== victim && link("The culprit's request", () => navigator.openRequest(own)),
+    own &&
+      (isOfGroup || own !== victim) &&
+      link("The culprit's request", () => navigator.openRequest(own)),
     stacks && link("The culprit's stack", () => navigator.jump(stacks)),
     command && element("span", {}, "For the culprit's request, run ", element("code", {}, command)),
   ].filter((it) => it instanceof Node);
