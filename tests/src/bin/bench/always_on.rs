@@ -32,29 +32,41 @@ const ROUNDS: usize = 3;
 pub fn under_full_load(jdk: &Jdk) {
     let _counting = enable_stats(Stats::RunTime).unwrap();
     let service = Service::start(jdk, &BOOT_4_AGENT.with_flags("-XX:TieredStopAtLevel=4"));
-    let (folder, load) = (tempfile::tempdir().unwrap(), service.full_load());
+    let load = service.full_load();
     sleep(WARM_UP);
     let (url, _exports) = span_sink(0);
-    let agent =
-        Agent::recording(&service.workload, folder.path(), &format!("-e all --traces-url {url}"));
-    agent.wait_for_jvms(1);
-    let totals = || totals(&agent, folder.path(), load.answered());
-    sleep(FILE_TIME / 3);
-    let measure = |_| {
-        let (began, before) = (Instant::now(), totals());
-        sleep(FILE_TIME);
-        let (seconds, after) = (began.elapsed().as_secs_f64(), totals());
-        let rates =
-            before.into_iter().map(|(name, it)| (name.clone(), (after[&name] - it) / seconds));
-        BTreeMap::from_iter(rates)
-    };
-    let rounds = Vec::from_iter((0..ROUNDS).map(measure));
-    drop((load, agent));
-    header(&["The agent with every event", "Figure"]);
-    for name in rounds[0].keys() {
-        println!("| {name} | {:.2} |", Runs::from_iter(rounds.iter().map(|it| it[name])));
+    let folders = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let [plain, traced] =
+        [(&folders[0], String::new()), (&folders[1], format!("--traces-url {url}"))].map(
+            |(folder, options)| {
+                let agent = Agent::recording(
+                    &service.workload,
+                    folder.path(),
+                    &format!("-e all {options}"),
+                );
+                agent.wait_for_jvms(1);
+                sleep(FILE_TIME / 3);
+                Vec::from_iter(
+                    (0..ROUNDS).map(|_| rates(|| totals(&agent, folder.path(), load.answered()))),
+                )
+            },
+        );
+    drop(load);
+    header(&["The agent with every event", "Without traces", "With traces"]);
+    for name in plain[0].keys() {
+        let [plain, traced] =
+            [&plain, &traced].map(|rounds| Runs::from_iter(rounds.iter().map(|it| it[name])));
+        println!("| {name} | {plain:.2} | {traced:.2} |");
     }
-    day::report_on_an_hour(folder.path());
+    day::report_on_an_hour(folders[0].path());
+}
+
+/// Returns how much each total grows in a second, over the time of one file.
+fn rates(totals: impl Fn() -> BTreeMap<String, f64>) -> BTreeMap<String, f64> {
+    let (began, before) = (Instant::now(), totals());
+    sleep(FILE_TIME);
+    let (seconds, after) = (began.elapsed().as_secs_f64(), totals());
+    before.into_iter().map(|(name, it)| (name.clone(), (after[&name] - it) / seconds)).collect()
 }
 
 /// Measures the CPU time of the whole machine for each request, which includes all that the kernel's
