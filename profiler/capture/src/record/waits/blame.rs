@@ -1,4 +1,7 @@
 //! Attributes each moment of a wait for a lock to the thread that is next seen to hold the lock.
+//!
+//! No release is seen at the end of a virtual thread's wait, or while the hooks are detached. Such a
+//! wait's last moments go to the owner that was last read during it.
 
 use foldhash::HashMap;
 use jprof_model::{Pid, frames::Thread, samples::TimeRange};
@@ -21,6 +24,8 @@ pub struct LockHold {
     pub lock: LockId,
     pub time: u64,
     pub holder: Holder,
+    /// Whether the thread woke one of the lock's waiters then. Otherwise it was read as the owner.
+    pub is_release: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -43,7 +48,7 @@ impl Holder {
 /// What is known of one lock. Both lists are in order of time.
 #[derive(Default)]
 struct LockHistory {
-    holds: Vec<(u64, Holder)>,
+    holds: Vec<LockHold>,
     /// The times at which any thread was waiting. A release in those times wakes a waiter, which
     /// jprof records, so the lock cannot have changed hands unseen.
     contended: Vec<TimeRange>,
@@ -82,11 +87,13 @@ impl HolderHistory {
         }
 
         let mut locks: HashMap<LockId, LockHistory> = HashMap::default();
-        for LockHold { lock, time, mut holder } in holds {
-            if let Holder::Thread(thread) = holder {
-                holder = nearest(&activities[&id(thread)], time).map_or(holder, Holder::Walked);
+        for mut hold in holds {
+            if let Holder::Thread(thread) = hold.holder
+                && let Some(named) = nearest(&activities[&id(thread)], hold.time)
+            {
+                hold.holder = Holder::Walked(named);
             }
-            locks.entry(lock).or_default().holds.push((time, holder));
+            locks.entry(hold.lock).or_default().holds.push(hold);
         }
         for segment in segments {
             let history = segment.lock().and_then(|lock| locks.get_mut(&lock.id));
@@ -95,7 +102,7 @@ impl HolderHistory {
             });
         }
         for LockHistory { holds, contended } in locks.values_mut() {
-            holds.sort_by_key(|(time, _)| *time);
+            holds.sort_by_key(|hold| hold.time);
             contended.sort_by_key(|range| range.start);
             contended.dedup_by(|next, last| {
                 let overlaps = next.start <= last.end;
@@ -120,11 +127,11 @@ impl HolderHistory {
         };
         let reach =
             contended.get(contended.partition_point(|it| it.end < end)).map_or(end, |it| it.end);
-        let after = |time: u64| holds.partition_point(|hold| hold.0 <= time);
+        let after = |time: u64| holds.partition_point(|hold| hold.time <= time);
         let within = &holds[after(start)..after(end - 1)];
         // Each cut has the end of a part, and the moment whose holder stands for it.
         let cuts: Vec<(u64, u64)> = if (within.len() as u64) < MAX_BLAMED_HOLDERS {
-            within.iter().map(|hold| hold.0).chain([end]).map(|cut| (cut, cut - 1)).collect()
+            within.iter().map(|hold| hold.time).chain([end]).map(|cut| (cut, cut - 1)).collect()
         } else {
             let length = (end - start) / MAX_BLAMED_HOLDERS;
             let cut = |index| {
@@ -136,10 +143,12 @@ impl HolderHistory {
         };
         let mut parts: Vec<(TimeRange, Option<Holder>)> = Vec::new();
         for (cut, moment) in cuts {
-            let is_other = |(time, holder): &&(u64, Holder)| {
-                *time <= reach && (*time <= end || holder.key().0 != wait.named.thread)
+            let is_other = |hold: &&LockHold| {
+                hold.time <= reach && (hold.time <= end || hold.holder.key().0 != wait.named.thread)
             };
-            let holder = holds.get(after(moment)).filter(is_other).map(|hold| hold.1);
+            let last_owner = || within.last().filter(|hold| !hold.is_release);
+            let hold = holds.get(after(moment)).filter(is_other).or_else(last_owner);
+            let holder = hold.map(|hold| hold.holder);
             let from = parts.last().map_or(start, |last| last.0.end);
             match parts.last_mut() {
                 Some(last) if last.1.map(Holder::key) == holder.map(Holder::key) => {

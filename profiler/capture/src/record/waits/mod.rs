@@ -93,11 +93,9 @@ pub struct WaitLog {
     pub segments: Vec<WaitSegment>,
     /// The waits of unmounted virtual threads, which are not among the segments.
     pub polled: Vec<PolledWait>,
-    /// The owners of locks, as they were read from the JVM.
+    /// The owners of locks, and the threads that have woken a lock's waiter. Most of those held the
+    /// lock, but their stacks can show that they did not.
     pub holds: Vec<LockHold>,
-    /// The threads that have woken a lock's waiter. Most held the lock, but their stacks can show
-    /// that they did not.
-    pub wakers: Vec<LockHold>,
     pub sightings: Vec<LockSighting>,
     /// The timer's samples, with their times.
     pub ticks: Vec<(u64, NamedStack)>,
@@ -115,7 +113,6 @@ impl WaitLog {
         // A segment becomes a sample for each of several events.
         3 * (size_of_val(&*self.segments) + size_of_val(&*self.polled))
             + size_of_val(&*self.holds)
-            + size_of_val(&*self.wakers)
             + size_of_val(&*self.sightings)
             + size_of_val(&*self.ticks)
             + 2 * self.facts.len() * size_of::<WaitFacts>()
@@ -135,16 +132,15 @@ impl WaitLog {
     /// Adds samples for the batch's events. The indices in the log must be those of the batch's
     /// table.
     pub fn explain(self, batch: &mut Batch) {
-        let Self { mut segments, polled, mut holds, wakers, sightings, ticks, throttles, facts } =
-            self;
+        let Self { mut segments, polled, mut holds, sightings, ticks, throttles, facts } = self;
         segments.extend(polled::combine(polled));
         let mut releases = HashMap::default();
-        holds.extend(wakers.into_iter().filter(|hold| {
-            let Holder::Walked(named) = hold.holder else { return true };
-            *releases
+        holds.retain(|hold| match hold.holder {
+            Holder::Walked(named) if hold.is_release => *releases
                 .entry(named.stack)
-                .or_insert_with(|| classify::is_release(&batch.table, named.stack))
-        }));
+                .or_insert_with(|| classify::is_release(&batch.table, named.stack)),
+            _ => true,
+        });
         forget_other_blockers(&mut segments, batch);
         identity::unify(&mut segments, &mut holds, &sightings, &batch.table.threads);
         missed_contexts::fill_in(&mut segments, &batch.stalls, &batch.table.threads);

@@ -84,14 +84,20 @@ impl Fixture {
     fn release_object(&mut self, method: &str, woken: u32, millis: u64, address: u64, epoch: u16) {
         self.release(method, millis);
         let lock = LockId { address, epoch, ..LOCK };
-        let hold = self.log.wakers.last_mut().unwrap();
+        let hold = self.log.holds.last_mut().unwrap();
         hold.lock = lock;
         self.log.sightings.push(LockSighting { waiter: Pid(woken), time: hold.time, lock });
     }
 
     fn release(&mut self, method: &str, millis: u64) {
         let holder = Holder::Walked(self.named("holder", &format!("{method} ObjectMonitor::exit")));
-        self.log.wakers.push(LockHold { lock: LOCK, time: START + millis * MILLI, holder });
+        let time = START + millis * MILLI;
+        self.log.holds.push(LockHold { lock: LOCK, time, holder, is_release: true });
+    }
+
+    fn read_owner(&mut self, method: &str, millis: u64) {
+        self.release(method, millis);
+        self.log.holds.last_mut().unwrap().is_release = false;
     }
 
     fn explained(mut self) -> Batch {
@@ -125,6 +131,20 @@ fn each_moment_of_a_wait_goes_to_the_next_release_or_else_to_an_unknown_holder()
     assert_eq!(
         totals(&batch, Event::LOCK_HOLDER),
         [("a.First.run", 30), ("a.Second.run", 70), (UNKNOWN_HOLDER, 50)].into()
+    );
+}
+
+#[test]
+fn the_end_of_a_wait_with_no_release_goes_to_its_last_owner_unless_that_has_let_go() {
+    let mut fixture = Fixture::new();
+    fixture.wait_for_monitor(0..900, true);
+    fixture.read_owner("a.Owner.run", 680);
+    fixture.wait_for_monitor(2000..2100, true);
+    fixture.read_owner("a.Leaver.run", 2010);
+    fixture.release("a.Leaver.run", 2030);
+    assert_eq!(
+        totals(&fixture.explained(), Event::LOCK_HOLDER),
+        [("a.Owner.run", 900), ("a.Leaver.run", 30), (UNKNOWN_HOLDER, 70)].into()
     );
 }
 
@@ -205,7 +225,8 @@ fn a_holder_that_waits_has_the_stack_of_that_wait_though_a_tick_fell_within_it()
         facts: None,
     });
     fixture.log.ticks.push((START + 300 * MILLI, named));
-    fixture.log.holds.push(LockHold { lock: LOCK, time, holder: Holder::Thread(named.thread) });
+    let holder = Holder::Thread(named.thread);
+    fixture.log.holds.push(LockHold { lock: LOCK, time, holder, is_release: false });
     assert_eq!(totals(&fixture.explained(), Event::LOCK_HOLDER), [("a.Stuck.run", 1000)].into());
 }
 

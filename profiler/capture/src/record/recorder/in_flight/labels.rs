@@ -120,11 +120,10 @@ pub fn label_samples(
     let segments =
         waits.segments.iter_mut().chain(polled).map(|it| (it.range.start, &mut it.named));
     let ticks = waits.ticks.iter_mut().map(|(time, named)| (*time, named));
-    let holds =
-        waits.holds.iter_mut().chain(&mut waits.wakers).filter_map(|it| match &mut it.holder {
-            Holder::Walked(named) => Some((it.time, named)),
-            Holder::Thread(_) => None,
-        });
+    let holds = waits.holds.iter_mut().filter_map(|it| match &mut it.holder {
+        Holder::Walked(named) => Some((it.time, named)),
+        Holder::Thread(_) => None,
+    });
     let logged =
         segments.chain(ticks).chain(holds).map(|(time, it)| (it.thread, time, &mut it.request));
     let sampled = samples.iter_mut().map(|it| (it.thread, it.time, &mut it.request));

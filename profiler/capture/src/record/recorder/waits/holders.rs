@@ -42,7 +42,7 @@ pub fn take_possible_holder(
         return log.ticks.push((time, named));
     }
     let lock = reader.lock_id(&header.lock);
-    log.wakers.push(LockHold { lock, time, holder: Holder::Walked(named) });
+    log.holds.push(LockHold { lock, time, holder: Holder::Walked(named), is_release: true });
     if header.lock.is_monitor == 0 {
         log.sightings.push(LockSighting { waiter: Pid(header.woken_thread as u32), time, lock });
     }
@@ -129,7 +129,8 @@ pub(super) fn log_owners(
                 walked.map(Holder::Walked)
             }
         };
-        let hold = holder.map(|holder| LockHold { lock: reader.lock_id(&lock), time, holder });
+        let lock = reader.lock_id(&lock);
+        let hold = holder.map(|holder| LockHold { lock, time, holder, is_release: false });
         batch.waits.holds.extend(hold);
     }
 }

@@ -22,17 +22,18 @@ use crate::{
         },
         waits::{PolledWait, WaitSegment},
     },
-    target::budget::CpuBudget,
+    target::budget::{CpuBudget, cpu_time},
 };
 
 const THREADS_PER_POLL: usize = 32;
 /// Each thread in a poll delays the next poll by this much, so about 500 are read in a second.
 const NANOS_PER_THREAD: u64 = 2_000_000;
 const MIN_INTERVAL_NANOS: u64 = 20_000_000;
-/// The polls of all JVMs together take at most one part in this many of the time.
+/// The polls of all JVMs together take at most one part in this many of a CPU.
 const TIME_SHARE: u64 = 20;
-/// The JVMs that have made no virtual thread yet are all checked together, at this interval.
-const UNUSED_INTERVAL_NANOS: u64 = 250_000_000;
+/// The JVMs that have made no virtual thread yet are all checked together, at this interval. It is
+/// a multiple of that of the polls for requests in flight, so that jprof wakes up once for both.
+const UNUSED_INTERVAL_NANOS: u64 = 200_000_000;
 
 /// Holds the polls of all JVMs to one share of time, so that many JVMs cost no more than one.
 pub struct PollBudget {
@@ -179,8 +180,9 @@ impl UnmountedPolls {
         {
             self.follower = Some(Follower::new(jvm));
         }
-        // Setting up is done once, so it does not count against the budget.
-        let began = monotonic_nanos();
+        // Setting up is done once, so it does not count against the budget. By wall-clock time, a
+        // poll that was preempted would put the next one off for twenty times as long.
+        let began = cpu_time();
         let sampled =
             threads.sample(&Objects::new(jvm), &platform_threads.addresses(), THREADS_PER_POLL);
         let mut locks = self.follower.as_mut().map_or_else(Vec::new, Follower::take_locks);
@@ -199,8 +201,8 @@ impl UnmountedPolls {
             holders::log_owners(owners, now, platform_threads, threads, reader, unwinder, output);
         }
         let interval = (sampled.len() as u64 * NANOS_PER_THREAD).max(MIN_INTERVAL_NANOS);
-        let end = monotonic_nanos();
-        budget.paid_until = budget.paid_until.max(now) + (end - began) * TIME_SHARE;
+        let cost = (cpu_time() - began).as_nanos() as u64;
+        budget.paid_until = budget.paid_until.max(now) + cost * TIME_SHARE;
         // The interval is random, since polls at an even pace could keep step with the program.
         self.next_poll =
             (now + fastrand::u64(interval / 2..interval * 3 / 2)).max(budget.paid_until);
