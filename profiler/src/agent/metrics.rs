@@ -196,12 +196,16 @@ impl Metrics {
 
     /// Counts late writes to clients that fit no request, and so cannot be explained.
     pub fn add_unmatched(&self, writes: u64) {
-        self.explanations.get_or_create(&[("result", "unmatched".into())]).inc_by(writes);
+        self.add_explanations("unmatched", writes);
     }
 
     /// Counts slow requests that get no spans, since their service has too many.
     pub fn add_rate_limited(&self, requests: u64) {
-        self.explanations.get_or_create(&[("result", "rate_limited".into())]).inc_by(requests);
+        self.add_explanations("rate_limited", requests);
+    }
+
+    fn add_explanations(&self, result: &str, count: u64) {
+        self.explanations.get_or_create(&[("result", result.into())]).inc_by(count);
     }
 
     pub fn add_deleted_files(&self, reason: Deletion, count: u64) {

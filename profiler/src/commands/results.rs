@@ -72,7 +72,7 @@ impl Results {
             ),
             summary: Summary::new(criteria.states.contains(&State::Idle)),
             causes: criteria.request.is_none().then(|| {
-                let routes = criteria.routes.clone();
+                let routes = selection.routes.clone();
                 Requests::new(
                     Question::Causes,
                     Selection { routes, omits_tasks: true, ..Selection::default() },

@@ -6,8 +6,8 @@ use foldhash::HashMap;
 use jprof_model::{frames::names, samples::TimeRange};
 
 use super::{
-    Cause, CauseKind, Explainer, Explanation, Resource, TrackedRequest, alike, length, part_of,
-    ranked,
+    Cause, CauseKind, Explainer, Explanation, Resource, TrackedRequest, alike, length, merge,
+    part_of, ranked,
 };
 use crate::filter::{Identity, ShortId};
 
@@ -27,8 +27,6 @@ pub struct Incident {
     /// The time that all requests together lost to the cause.
     pub nanos: u64,
     pub count: u64,
-    /// From the start of the first request to the end of the last.
-    pub range: TimeRange,
     times: Vec<TimeRange>,
     routes: HashMap<Option<Arc<str>>, u64>,
 }
@@ -37,6 +35,12 @@ impl Incident {
     /// Returns each route with its number of requests, the most first.
     pub fn routes(&self) -> Vec<(Option<&str>, u64)> {
         ranked(self.routes.iter().map(|(route, count)| (route.as_deref(), *count)))
+    }
+
+    /// Returns the time from the start of the first request to the end of the last.
+    pub fn range(&self) -> TimeRange {
+        let start = self.times.iter().map(|it| it.start).min().unwrap_or(0);
+        start..self.times.iter().map(|it| it.end).max().unwrap_or(0)
     }
 
     /// Returns the times in which its requests went on, in order and without overlaps.
@@ -48,7 +52,6 @@ impl Incident {
     fn add(&mut self, request: &Explanation, range: &TimeRange, nanos: u64) {
         self.nanos = self.nanos.saturating_add(nanos);
         self.count += 1;
-        self.range = self.range.start.min(range.start)..self.range.end.max(range.end);
         self.times.push(range.clone());
         if self.times.len() >= 2 * MAX_TIMES {
             self.times = joined(std::mem::take(&mut self.times));
@@ -66,18 +69,10 @@ impl Incident {
 /// Sorts ranges, and joins those that overlap. The smallest gaps are closed too, until at most
 /// [`MAX_TIMES`] ranges are left.
 fn joined(mut times: Vec<TimeRange>) -> Vec<TimeRange> {
-    times.sort_by_key(|it| it.start);
-    let close_gaps = |times: &mut Vec<TimeRange>, widest: u64| {
-        times.dedup_by(|next, last| {
-            let is_near = next.start.saturating_sub(last.end) <= widest;
-            last.end = if is_near { last.end.max(next.end) } else { last.end };
-            is_near
-        });
-    };
-    close_gaps(&mut times, 0);
+    merge(&mut times, 0);
     if let Some(rank) = times.len().checked_sub(MAX_TIMES + 1) {
         let mut gaps = Vec::from_iter(times.windows(2).map(|pair| pair[1].start - pair[0].end));
-        close_gaps(&mut times, *gaps.select_nth_unstable(rank).1);
+        merge(&mut times, *gaps.select_nth_unstable(rank).1);
     }
     times
 }
@@ -151,7 +146,6 @@ impl Incidents {
                 example: request.clone(),
                 nanos: 0,
                 count: 0,
-                range: request.range.clone(),
                 times: Vec::new(),
                 routes: HashMap::default(),
             }
@@ -178,7 +172,7 @@ impl Incidents {
     /// Returns the groups with the most time lost first.
     pub fn ranked(&self) -> Vec<Incident> {
         let mut all = Vec::from_iter(self.by_key.values().cloned());
-        all.sort_by_key(|it| (Reverse(it.nanos), it.range.start, it.example.id));
+        all.sort_by_cached_key(|it| (Reverse(it.nanos), it.range().start, it.example.id));
         all
     }
 }

@@ -88,10 +88,12 @@ impl Live {
             is_last || settled(response.process).is_none_or(|it| response.exchange.written < it)
         });
         for response in unclaimed {
-            let Ok(tracked) = response.into_request().inspect_err(|nanos| {
-                self.unmatched += u64::from(*nanos > self.slow_nanos);
-            }) else {
-                continue;
+            let tracked = match response.into_request() {
+                Ok(tracked) => tracked,
+                Err(nanos) => {
+                    self.unmatched += u64::from(nanos > self.slow_nanos);
+                    continue;
+                }
             };
             let range = tracked.range();
             slow.push(SlowRequest {

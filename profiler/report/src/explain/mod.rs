@@ -375,6 +375,16 @@ fn intersection(a: &TimeRange, b: &TimeRange) -> TimeRange {
     start..b.end.clamp(start, end)
 }
 
+/// Sorts ranges, and joins those that are no further apart than `widest_gap`.
+fn merge(ranges: &mut Vec<TimeRange>, widest_gap: u64) {
+    ranges.sort_by_key(|it| it.start);
+    ranges.dedup_by(|next, last| {
+        let is_near = next.start.saturating_sub(last.end) <= widest_gap;
+        last.end = if is_near { last.end.max(next.end) } else { last.end };
+        is_near
+    });
+}
+
 /// Returns the range from the earliest start to the latest end.
 fn envelope(ranges: impl Iterator<Item = TimeRange>) -> Option<TimeRange> {
     ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))

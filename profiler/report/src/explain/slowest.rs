@@ -6,7 +6,8 @@ use foldhash::{HashMap, HashSet};
 use jprof_model::samples::{Batch, Sink, TimeRange};
 
 use super::{
-    Explainer, Explanation, History, Incident, TrackedRequest, Unlisted, incidents::Incidents,
+    Explainer, Explanation, History, Incident, TrackedRequest, Unlisted, breakdown::Breakdown,
+    incidents::Incidents,
 };
 use crate::filter::{Identity, Pattern, RequestId, ShortId};
 
@@ -219,9 +220,11 @@ impl Slowest {
         let groups = self.incidents.as_mut().map(|it| it.add_all(&self.explainer, slow));
         self.drop_quicker();
         for kept in self.kept.iter_mut().filter(|it| it.explanation.is_none()) {
-            kept.explanation = kept.tracked.as_ref().map(|it| self.explainer.explain(it));
-            kept.details = kept.tracked.as_ref().filter(|_| self.keeps_details).map(|request| {
-                let mut history = self.explainer.history(request);
+            let Some(request) = &kept.tracked else { continue };
+            let breakdown = Breakdown::new(&self.explainer, request);
+            kept.explanation = Some(breakdown.explanation());
+            kept.details = self.keeps_details.then(|| {
+                let mut history = History::new(&breakdown);
                 history.keep_longest(MAX_ACTIVITIES);
                 let incident = groups.as_ref().and_then(|it| it.get(&kept.identity)).copied();
                 Details { history, incident }

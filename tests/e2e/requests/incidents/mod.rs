@@ -21,7 +21,7 @@ use self::{
     table::{INCIDENTS, Incident, Resource, Trouble},
 };
 use super::{
-    listing::{Listed, record, record_always_on, record_in},
+    listing::{Listed, record_always_on, record_in},
     traffic::{Sent, with_background},
 };
 
@@ -43,10 +43,16 @@ enum Verdict {
 
 /// Plants the incidents among a few quick requests, and records them by hand.
 pub fn expect_culprits(setup: &Setup, threads: Threads) {
-    let scene = Scene::new(setup, threads);
-    let plant = || Sent { planted: plant_all(&scene), others: Vec::new() };
-    let (sent, listed) = record(&scene.service.workload, || with_background(&scene.service, plant));
-    expect_right(&sent.planted, &listed, &scene, setup);
+    expect_culprits_in(&Sandbox::create(), &Scene::new(setup, threads), setup);
+}
+
+/// Leaves the recording in the sandbox, and returns what was sent and what jprof lists.
+fn expect_culprits_in(sandbox: &Sandbox, scene: &Scene, setup: &Setup) -> (Sent, Vec<Listed>) {
+    let plant = || Sent { planted: plant_all(scene), others: Vec::new() };
+    let work = || with_background(&scene.service, plant);
+    let (sent, listed) = record_in(sandbox, &scene.service.workload, "all", work);
+    expect_right(&sent.planted, &listed, scene, setup);
+    (sent, listed)
 }
 
 /// Plants the incidents while quick requests keep every core busy, and has the agent record them.
@@ -59,10 +65,7 @@ pub fn expect_culprits_from_agent(setup: &Setup, threads: Threads) {
 /// Plants the incidents, and has each browser go from the recording's page to their culprits.
 pub fn expect_culprits_on_page(setup: &Setup, threads: Threads) {
     let (scene, sandbox) = (Scene::new(setup, threads), Sandbox::create());
-    let plant = || Sent { planted: plant_all(&scene), others: Vec::new() };
-    let work = || with_background(&scene.service, plant);
-    let (sent, listed) = record_in(&sandbox, &scene.service.workload, "all", work);
-    expect_right(&sent.planted, &listed, &scene, setup);
+    let (sent, listed) = expect_culprits_in(&sandbox, &scene, setup);
     let named = INCIDENTS.iter().zip(&sent.planted).filter_map(|(incident, call)| {
         let found = &find(&listed, call, setup)?.json;
         let is_right = judge(incident, &found["causes"][0], &scene, setup) == Verdict::Right;

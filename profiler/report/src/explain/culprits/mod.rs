@@ -188,12 +188,7 @@ struct Windows(Vec<TimeRange>);
 impl Windows {
     fn of<'a>(ranges: impl IntoIterator<Item = &'a TimeRange>) -> Self {
         let mut ranges = Vec::from_iter(ranges.into_iter().cloned());
-        ranges.sort_by_key(|it| it.start);
-        ranges.dedup_by(|next, last| {
-            let touches = next.start <= last.end;
-            last.end = if touches { last.end.max(next.end) } else { last.end };
-            touches
-        });
+        super::merge(&mut ranges, 0);
         Self(ranges)
     }
 

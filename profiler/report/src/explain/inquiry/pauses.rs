@@ -1,7 +1,7 @@
 //! Gives a pause all the time that it cost a request, whichever state the request was in, and a CPU
 //! limit the time for which it kept a request from getting a thread.
 
-use jprof_model::state::State;
+use jprof_model::{samples::TimeRange, state::State};
 
 use super::Inquiry;
 use crate::explain::{CauseKind, Resource, SLACK_NANOS, Stall, site::WaitKind, slice::Slice};
@@ -20,13 +20,8 @@ pub fn take_out(inquiry: &Inquiry<'_>, slices: Vec<Slice>) -> Vec<Slice> {
         }
         let since = held_up_since(&slice, &pauses).filter(|_| !slice.range.is_empty());
         for pause in pauses.iter().filter(|it| since.is_some_and(|since| it.range.end > since)) {
-            let [before, during, after] =
-                slice.split(&(pause.range.start.max(since.unwrap_or(0))..pause.range.end));
-            let resource = Some(Resource::Stall(pause.reason.clone()));
-            let is_pause = pause.reason.state() == State::Safepoint;
-            let kind = if is_pause { CauseKind::Pause } else { CauseKind::Throttled };
-            parts.extend([before, Slice { resource, ..Slice::without_step(kind, during.range) }]);
-            slice = after;
+            let range = pause.range.start.max(since.unwrap_or(0))..pause.range.end;
+            slice = split_off_stall(slice, &range, pause, &mut parts);
         }
         parts.push(slice);
     }
@@ -39,18 +34,28 @@ fn without_throttling(inquiry: &Inquiry<'_>, mut slice: Slice) -> Vec<Slice> {
     let mut parts = Vec::new();
     if slice.kind == CauseKind::Pause && !slice.range.is_empty() {
         let stalls = inquiry.explainer.stalls.within(inquiry.process, &slice.range);
-        for Stall { range, reason, .. } in stalls {
-            if reason.state() == State::Throttled {
-                let [before, during, after] = slice.split(&range);
-                let resource = Some(Resource::Stall(reason));
-                let throttled = Slice::without_step(CauseKind::Throttled, during.range);
-                parts.extend([before, Slice { resource, ..throttled }]);
-                slice = after;
-            }
+        for stall in stalls.iter().filter(|it| it.reason.state() == State::Throttled) {
+            slice = split_off_stall(slice, &stall.range, stall, &mut parts);
         }
     }
     parts.push(slice);
     parts
+}
+
+/// Adds a slice's part before `range` to `parts`, and then the part in it as due to `stall`. Returns
+/// the rest.
+fn split_off_stall(
+    slice: Slice,
+    range: &TimeRange,
+    stall: &Stall,
+    parts: &mut Vec<Slice>,
+) -> Slice {
+    let [before, during, after] = slice.split(range);
+    let is_pause = stall.reason.state() == State::Safepoint;
+    let kind = if is_pause { CauseKind::Pause } else { CauseKind::Throttled };
+    let resource = Some(Resource::Stall(stall.reason.clone()));
+    parts.extend([before, Slice { resource, ..Slice::without_step(kind, during.range) }]);
+    after
 }
 
 /// Returns the time from which the slice needed the JVM to run. A pause costs nothing while the

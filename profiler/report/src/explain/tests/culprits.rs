@@ -485,7 +485,7 @@ fn slow_requests_are_grouped_by_cause_with_the_most_time_lost_first() {
     slowest.add(&scene.finish());
     let incidents = slowest.finish().incidents;
     let groups =
-        incidents.iter().map(|it| (it.nanos / MILLI, it.count, (it.range.start - START) / MILLI));
+        incidents.iter().map(|it| (it.nanos / MILLI, it.count, (it.range().start - START) / MILLI));
     assert_eq!(Vec::from_iter(groups), [(1900, 4, 200), (900, 1, 0)]);
     assert_eq!(incidents[0].routes(), [(Some("GET /cart"), 2), (Some("GET /pay"), 2)]);
     assert_eq!(incidents[0].example.duration(), 600 * MILLI);

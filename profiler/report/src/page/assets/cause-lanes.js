@@ -33,9 +33,8 @@ export class CauseLanes {
   /** @param {number} width */
   render(width) {
     const { recording, state, request, group, showsList, window, palette } = this.scene;
-    const shown = recording.listing.groups.filter(
-      ({ worst }) =>
-        state.service === "" || recording.services.get(worst.process) === state.service,
+    const shown = recording.listing.groups.filter(({ worst }) =>
+      recording.isInService(worst.process, state.service),
     );
     byId("cause-lanes").hidden = shown.length === 0 || request !== undefined;
     if (byId("cause-lanes").hidden) return;

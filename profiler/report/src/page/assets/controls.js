@@ -2,7 +2,6 @@
 // change it, and keep no state of their own.
 
 import { byId, element, fieldById, setAvailable, setPressed } from "./dom.js";
-import { NO_FILTERS } from "./state.js";
 import { formatClock, formatLongDuration } from "./text.js";
 
 /**
@@ -71,8 +70,7 @@ export class ControlsView {
       setPressed(button, button.value === view);
       setAvailable(button, button.value !== "path" || request !== undefined);
     }
-    const hasFilter = Object.entries(state).some(([key, value]) => key in NO_FILTERS && value);
-    setAvailable(byId("clear"), hasFilter || (state.request !== "" && !request));
+    setAvailable(byId("clear"), this.scene.canClear);
     setAvailable(byId("reset"), showsGraph && state.zoom !== "");
     setAvailable(byId("show-table"), showsGraph);
     setAvailable(byId("show-timeline"), view !== "path");

@@ -36,7 +36,7 @@ export function styleOf(box, event, all) {
 }
 
 /**
- * Returns a text such as "40.00% of Orders.query" for a caller or a callee of the chosen method, and
+ * Returns a text such as "40.00% of query" for a caller or a callee of the chosen method, and
  * an empty text for any other box.
  * @param {Box} box
  */

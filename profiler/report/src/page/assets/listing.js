@@ -85,7 +85,7 @@ export class RequestIndex {
  */
 function requestTest(recording, { service, threads, state, context, peer, file }, isThread) {
   return ({ process, label, causes, steps }) =>
-    (service === "" || recording.services.get(process) === service) &&
+    recording.isInService(process, service) &&
     (threads === "" || steps.some((it) => isThread[recording.threadNumber(it.thread, process)])) &&
     (state === "" || state === "all" || causes.some((it) => it.state === state)) &&
     (context === "" || label.context.some((pair) => pair.join("=") === context)) &&

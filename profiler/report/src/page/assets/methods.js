@@ -50,7 +50,8 @@ export function zoomedProfile(profile, focus, ends) {
   const { stacks } = profile;
   if (focus.tree.goesToCallers && ends && focus.name === stacks.nameWithoutJava) {
     const lacksJava = ends.map((end) => Number(end === stacks.withoutJava));
-    return profile.map((it) => it.only(lacksJava).endingAt(nativeEnds(stacks)));
+    const native = nativeEnds(stacks);
+    return profile.map((it) => it.only(lacksJava).endingAt(native));
   }
   const mask = focus.stackMask;
   if (focus.tree.goesToCallers || !ends) return focus.tree.profile.map((it) => it.only(mask));

@@ -54,6 +54,24 @@ export function rangeFilter({ start, end }) {
   return { from: formatOffset(start, EXACT_NANOS), to: formatOffset(end, EXACT_NANOS) };
 }
 
+/**
+ * Returns the changes that lead from the view `left` to `view`. Each graph keeps its own zoom.
+ * @param {State} state
+ * @param {string} left
+ * @param {string} view
+ * @returns {Partial<State>}
+ */
+function zoomChanges(state, left, view) {
+  if (view === left) return {};
+  const [leftKey, key] = [ZOOM_KEYS[left], ZOOM_KEYS[view]];
+  return {
+    view,
+    zoom: key ? state[key] : "",
+    ...(leftKey && { [leftKey]: state.zoom }),
+    ...(key && { [key]: "" }),
+  };
+}
+
 export class Navigator {
   /**
    * @param {Scene} scene
@@ -90,14 +108,7 @@ export class Navigator {
    */
   changesTo(view) {
     const { state, view: left } = this.scene;
-    if (view === left) return {};
-    const [leftKey, key] = [ZOOM_KEYS[left], ZOOM_KEYS[view]];
-    return {
-      view,
-      zoom: key ? state[key] : "",
-      ...(leftKey && { [leftKey]: state.zoom }),
-      ...(key && { [key]: "" }),
-    };
+    return zoomChanges(state, left, view);
   }
 
   /** @param {string} view */
@@ -118,18 +129,10 @@ export class Navigator {
   showList(view, changes = {}) {
     let state = this.scene.state;
     while (state.back) state = parseState(state.back);
-    const left = state === this.scene.state ? { ...state, ...this.changesTo(view) } : state;
+    const shown = state === this.scene.state ? this.scene.view : state.view;
+    const left = { ...state, ...zoomChanges(state, shown, view) };
     const filters = left.request ? NO_FILTERS : view === "causes" ? { cause: "" } : {};
-    const key = left.view === view ? undefined : ZOOM_KEYS[left.view];
-    const zooms = key && { [key]: left.zoom, zoom: "" };
-    this.store.change({
-      ...this.withPreferences(left),
-      ...filters,
-      ...zooms,
-      view,
-      request: "",
-      ...changes,
-    });
+    this.store.change({ ...this.withPreferences(left), ...filters, view, request: "", ...changes });
   }
 
   /** @param {string} method */

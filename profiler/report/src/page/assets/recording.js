@@ -69,6 +69,15 @@ export class Recording {
   }
 
   /**
+   * Returns whether a process belongs to a service. An empty name stands for all services.
+   * @param {number} process
+   * @param {string} service
+   */
+  isInService(process, service) {
+    return service === "" || this.services.get(process) === service;
+  }
+
+  /**
    * Returns " in " and the service of a process, if there are several services.
    * @param {number} process
    */

@@ -24,6 +24,7 @@ import {
   threadMask,
 } from "./selection.js";
 import { measureOf } from "./stacks.js";
+import { NO_FILTERS } from "./state.js";
 import { parseOffset } from "./text.js";
 
 /**
@@ -97,10 +98,11 @@ const MEMOS = {
  * @param {string} service
  * @param {number} process
  */
-function stallsOf({ stalls, services }, service, process) {
+function stallsOf(recording, service, process) {
+  const { stalls } = recording;
   return [...stalls.starts.keys()].filter((row) => {
     const own = stalls.threads[row];
-    return (service === "" || services.get(own) === service) && (process === 0 || own === process);
+    return recording.isInService(own, service) && (process === 0 || own === process);
   });
 }
 
@@ -253,6 +255,12 @@ export class Scene {
     const { recording, eventOfThreads: event } = this;
     const kept = this.filter(MEMOS.keptInLanes, event, {});
     return MEMOS.lanes(recording, event, kept, this.selectedStates, !this.request);
+  }
+
+  /** Whether a filter is in force, or a request is asked for that the page lacks. */
+  get canClear() {
+    const hasFilter = Object.entries(this.state).some(([key, value]) => key in NO_FILTERS && value);
+    return hasFilter || (this.state.request !== "" && !this.request);
   }
 
   /** The rows of the pauses and the throttling that concern the selected service or request. */

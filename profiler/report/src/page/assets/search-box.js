@@ -73,7 +73,8 @@ export class SearchBox {
   goToMatch(direction) {
     if (!this.canStep) return;
     const { matches, focus, store, showsGraph } = this.scene;
-    const index = matches.findIndex((box) => focus.path.includes(box));
+    const { path } = focus;
+    const index = matches.findIndex((box) => path.includes(box));
     const next = matches.at(
       index < 0 ? Math.min(direction, 0) : (index + direction) % matches.length,
     );

@@ -19,7 +19,7 @@ export function threadMask(recording, choice, service) {
       recording.threadFilter("thread", thread),
       recording.threadFilter("pool", thread),
     ];
-    const isInService = service === "" || recording.services.get(thread.process) === service;
+    const isInService = recording.isInService(thread.process, service);
     return Number(isInService && ["", `process:${thread.process}`, ...choices].includes(choice));
   });
 }

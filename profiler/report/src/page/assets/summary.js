@@ -133,8 +133,7 @@ function emptyNotice(scene, navigator) {
   }
   if (event.rows.length === 0) return [event.data.quality];
   if (describeFilters(scene).length === 0) return ["All of it is idle time."];
-  const hasFilter = !byId("clear").ariaDisabled;
-  return hasFilter
+  return scene.canClear
     ? ["No sample passes the filters. ", link("Clear them", () => navigator.clearFilters())]
     : [`This request has no sample of ${event.data.name}.`];
 }

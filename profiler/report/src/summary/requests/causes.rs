@@ -19,7 +19,7 @@ pub fn write(incidents: &[Incident], count: usize, origin: u64) -> String {
         "seconds", "count", "from"
     );
     for incident in incidents.iter().take(count) {
-        let Incident { example, nanos, count, range, .. } = incident;
+        let (Incident { example, nanos, count, .. }, range) = (incident, incident.range());
         let seconds = number(*nanos as f64 / 1e9);
         let cause = example.main_cause().map(cause_words::without_times).unwrap_or_default();
         let _ = writeln!(text, "{seconds:>8}{count:>7}{:>9}  {cause}", offset(range.start, origin));

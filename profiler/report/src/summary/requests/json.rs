@@ -95,7 +95,7 @@ pub fn write_causes(incidents: &[Incident], notes: &[String]) -> String {
 }
 
 fn incident(incident: &Incident) -> Option<IncidentJson<'_>> {
-    let Incident { example, nanos, count, range, .. } = incident;
+    let (Incident { example, nanos, count, .. }, range) = (incident, incident.range());
     let main = example.main_cause()?;
     let text = cause_words::without_times(main);
     Some(IncidentJson {
