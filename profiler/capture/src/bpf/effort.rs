@@ -25,6 +25,9 @@ pub struct Effort {
     pub census_share: u32,
     /// Whether a census that has barely begun has the next samples read sooner.
     pub hurries_census: bool,
+    /// Whether the records are read again soon after the kernel has woken jprof for one. The kernel does
+    /// not wake it twice in quick succession, which matters only where samples are frequent.
+    pub follows_wake_ups: bool,
     /// A JVM that has had no sample for this long is looked into only when a round ends, since a JVM
     /// that does next to nothing changes next to nothing.
     pub quiet_time: Duration,
@@ -39,6 +42,7 @@ impl Effort {
         scan_share: 100,
         census_share: 400,
         hurries_census: true,
+        follows_wake_ups: true,
         quiet_time: Duration::MAX,
         relaxed_poll_interval: Duration::from_millis(100),
     };
@@ -48,6 +52,7 @@ impl Effort {
         scan_share: 1500,
         census_share: 2000,
         hurries_census: false,
+        follows_wake_ups: false,
         quiet_time: Duration::from_secs(2),
         relaxed_poll_interval: Duration::from_millis(200),
     };

@@ -215,7 +215,7 @@ impl Recorder {
         }
         let exited = jvms.keys().zip(&polled[2..]).filter(|(_, fd)| is_ready(fd));
         let exited = exited.map(|(id, _)| *id).collect();
-        shared.polls_soon = began.elapsed() < timeout;
+        shared.polls_soon = shared.effort.follows_wake_ups && began.elapsed() < timeout;
         Some(exited)
     }
 

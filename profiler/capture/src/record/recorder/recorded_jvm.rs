@@ -37,7 +37,7 @@ use crate::{
 /// The state that all JVMs have in common. Each part is given only the fields that it needs.
 pub struct Shared {
     pub round: OpenRound,
-    effort: Effort,
+    pub effort: Effort,
     ends_early_after: Option<u64>,
     pub unwinder: Unwinder,
     pub ticks: Ticks,
@@ -204,6 +204,7 @@ impl RecordedJvm {
     ) -> WalkedStack<'a> {
         let reader = &mut self.reader;
         let mut stack = shared.unwinder.check(sample, reader, maps, &mut shared.polls_soon);
+        shared.polls_soon |= sample.snapshot.is_some() && shared.effort.follows_wake_ups;
         self.recipe.has_missed |= stack.context.is_missed;
         if sample.header.event == EVENT_TIMER && self.events.has_probes() {
             self.probe_pages.mark_own_work(&reader.process, &mut stack);

@@ -30,8 +30,8 @@ pub struct Unwinder {
 
 impl Unwinder {
     /// Returns the stack of a sample. If the kernel had to guess, this walks the stack again and
-    /// teaches the kernel the rules that it lacked. Sets `polls_soon` after a second walk, and for
-    /// a stack with a library that can be unloaded.
+    /// teaches the kernel the rules that it lacked. Sets `polls_soon` for a stack with a library
+    /// that can be unloaded.
     pub fn check<'a>(
         &mut self,
         sample: &RawSample<'a>,
@@ -81,7 +81,6 @@ impl Unwinder {
             stack.outcome = again.outcome;
             stack.has_guessed = again.has_guessed;
             self.walked_again += 1;
-            *polls_soon = true;
         }
         stack
     }
