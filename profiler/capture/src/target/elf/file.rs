@@ -90,6 +90,10 @@ impl Headers {
     pub fn has_section(&self, name: &str) -> bool {
         self.sections.contains_key(name)
     }
+
+    pub fn section_bytes(&self, name: &str) -> Option<u64> {
+        self.sections.get(name).map(|section| section.size)
+    }
 }
 
 impl ElfFile {
@@ -207,7 +211,7 @@ impl ElfFile {
         self.each_symbol_in(".symtab", ".strtab", visit);
     }
 
-    fn each_symbol_in(&self, table: &str, names: &str, visit: &mut dyn FnMut(Symbol<'_>)) {
+    pub fn each_symbol_in(&self, table: &str, names: &str, visit: &mut dyn FnMut(Symbol<'_>)) {
         let Some(((_, table), (_, names))) = self.section(table).zip(self.section(names)) else {
             return;
         };

@@ -3,18 +3,10 @@
 use std::path::{Path, PathBuf};
 
 const DELETED: &str = " (deleted)";
-/// These files are never unloaded: the C library, the launcher, and the libraries that the JDK's
-/// own classes load.
-const PERMANENT_FILES: [&str; 8] = [
-    "libc.so.6",
-    "libpthread.so.0",
-    "java",
-    "libjli.so",
-    "libjava.so",
-    "libnet.so",
-    "libnio.so",
-    "libzip.so",
-];
+/// These files are never unloaded, and nor is the C library: the launcher, and the libraries that the
+/// JDK's own classes load.
+const PERMANENT_FILES: [&str; 6] =
+    ["libpthread.so.0", "java", "libjli.so", "libjava.so", "libnet.so", "libzip.so"];
 pub(super) const VDSO: &str = "[vdso]";
 
 /// An executable mapping of a file, or the vDSO.
@@ -45,12 +37,18 @@ impl Region {
 
     /// Whether the region stays mapped for as long as the JVM lives.
     pub fn is_permanent(&self) -> bool {
-        self.is_vdso() || self.is_libjvm() || PERMANENT_FILES.contains(&self.file_name())
+        self.is_common() || PERMANENT_FILES.contains(&self.file_name())
     }
 
     /// Whether the region is one of the few permanent ones that nearly all native frames are in.
     pub fn is_common(&self) -> bool {
-        self.is_vdso() || self.is_libjvm() || ["libc.so.6", "libnio.so"].contains(&self.file_name())
+        self.is_vdso() || self.is_libjvm() || self.is_c_library() || self.file_name() == "libnio.so"
+    }
+
+    /// musl is also its own loader, and Alpine has it under the loader's name.
+    fn is_c_library(&self) -> bool {
+        ["libc.so.6", "libc.so"].contains(&self.file_name())
+            || self.file_name().starts_with("ld-musl-")
     }
 
     pub fn is_vdso(&self) -> bool {

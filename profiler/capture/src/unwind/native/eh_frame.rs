@@ -68,6 +68,10 @@ impl FrameTable {
         self.bytes.len() + size_of_val(&*self.functions)
     }
 
+    pub fn function_count(&self) -> usize {
+        self.functions.len()
+    }
+
     fn section(&self) -> Section<'_> {
         let mut section = EhFrame::new(&self.bytes, LittleEndian);
         section.set_address_size(8);

@@ -19,10 +19,10 @@ use super::{eh_frame::FrameTable, stored::StoredFile};
 use crate::{
     target::{
         budget::cache::Cache,
-        elf::{Function, SymbolSource},
+        elf::{ElfFile, Function, SymbolSource},
         process::{Deadline, Root, RootId},
     },
-    unwind::rules::{self, RuleTable},
+    unwind::rules::{self, RuleTable, bare_library},
 };
 
 /// How much code on each side of an instruction is read to work out its rule.
@@ -33,6 +33,9 @@ const START_ROUTINE_BYTES: u64 = 64;
 /// enough to be marked in `.eh_frame`.
 const HALT: u8 = 0xf4;
 const MAX_INFERRED_RULES: usize = 16_384;
+/// A library with no unwind tables is analysed whole if it has at most this much code. musl has half
+/// of that.
+const MAX_BARE_CODE_BYTES: u64 = 1 << 20;
 
 /// How to unwind a library. All files with the same bytes share one of these, and with it their
 /// rules in the kernel.
@@ -46,6 +49,8 @@ pub struct Unwinding {
 #[derive(Default)]
 struct Known {
     frames: Option<FrameTable>,
+    /// The rules of a library that `.eh_frame` hardly covers, by address.
+    derived: RuleTable,
     /// Rules for single offsets that `.eh_frame` leaves out, and the failures to find one.
     inferred: BTreeMap<u64, Rule>,
 }
@@ -64,6 +69,7 @@ impl Cache for Arc<Unwinding> {
     fn bytes(&self) -> usize {
         let known = self.known();
         known.frames.as_ref().map_or(0, FrameTable::bytes)
+            + known.derived.bytes()
             + known.inferred.len() * 2 * size_of::<Rule>()
     }
 
@@ -122,8 +128,8 @@ impl Library {
         functions.ok()?
     }
 
-    /// Reads and indexes the whole of `.eh_frame`, unless that has been done. Returns whether the
-    /// table is available.
+    /// Reads and indexes the whole of `.eh_frame`, or works out the rules that it lacks, unless that
+    /// has been done. Returns whether the table is available.
     pub(super) fn read_table(&self) -> bool {
         if self.unwinding.known().frames.is_some() {
             return true;
@@ -131,10 +137,11 @@ impl Library {
         let Some(file) = &self.file else { return false };
         let table = file.read(&self.deadline, |file| {
             let (address, bytes) = file.section(".eh_frame").unwrap_or_default();
-            FrameTable::new(address, bytes)
+            let frames = FrameTable::new(address, bytes);
+            (derive_if_bare(file, &frames).unwrap_or_default(), frames)
         });
-        let Ok(Some(table)) = table else { return false };
-        self.unwinding.known().frames = Some(table);
+        let Ok(Some((derived, frames))) = table else { return false };
+        *self.unwinding.known() = Known { frames: Some(frames), derived, ..Known::default() };
         self.unwinding.has_grown.store(true, Relaxed);
         true
     }
@@ -144,17 +151,22 @@ impl Library {
     pub fn rules(&self, offsets: Range<u64>, within: u64) -> RuleTable {
         self.read_table();
         let (known, mut rules) = (self.unwinding.known(), Vec::new());
+        let shift = self.address_of(within).wrapping_sub(within);
+        let addresses =
+            offsets.start.saturating_add_signed(shift as i64)..offsets.end.wrapping_add(shift);
         if let Some(frames) = &known.frames {
-            let shift = self.address_of(within).wrapping_sub(within);
-            let addresses =
-                offsets.start.saturating_add_signed(shift as i64)..offsets.end.wrapping_add(shift);
-            frames.each_rule(addresses, |row, rule| {
+            frames.each_rule(addresses.clone(), |row, rule| {
                 rules.push((row.start.wrapping_sub(shift)..row.end.wrapping_sub(shift), rule));
             });
         }
-        let inferred = known.inferred.range(offsets);
+        let inferred = known.inferred.range(offsets.clone());
         rules.extend(inferred.map(|(offset, rule)| (*offset..offset + 1, *rule)));
-        RuleTable::from_ranges(rules)
+        let mut derived = RuleTable::default();
+        for (address, rule) in known.derived.rows(addresses) {
+            derived.push(address.wrapping_sub(shift), rule);
+        }
+        derived.push(offsets.end, Rule::UNKNOWN);
+        RuleTable::from_ranges(rules).or(&derived)
     }
 
     /// Returns the rule for one instruction. Where `.eh_frame` has none, as in hand-written
@@ -187,4 +199,23 @@ impl Library {
         known.inferred.insert(offset, rule);
         rule
     }
+}
+
+/// Works out all rules from the machine code, if `frames` lacks most of the file's exported functions.
+fn derive_if_bare(file: &ElfFile, frames: &FrameTable) -> Option<RuleTable> {
+    if file.headers().section_bytes(".text")? > MAX_BARE_CODE_BYTES {
+        return None;
+    }
+    let mut functions = Vec::new();
+    file.each_symbol_in(".dynsym", ".dynstr", &mut |symbol| {
+        functions.extend(symbol.is_function.then_some(symbol.address));
+    });
+    functions.sort_unstable();
+    functions.dedup();
+    if 2 * frames.function_count() >= functions.len() {
+        return None;
+    }
+    // The rules are kept by address, so a forged one must leave room for the code.
+    let (address, code) = file.section(".text").filter(|it| it.0 <= u32::MAX.into())?;
+    Some(bare_library::rules(NATIVE, code, address, &functions))
 }

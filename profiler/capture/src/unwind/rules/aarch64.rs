@@ -6,13 +6,13 @@
 use jprof_common::{
     arch::{
         SP,
-        aarch64::{LINK, number},
+        aarch64::{ARCH, LINK, number},
     },
     rule::{Rule, RuleKind},
 };
 
 use super::{
-    machine::{Flow, Machine, is_within},
+    machine::{Flow, Machine, Reference, is_within},
     symbolic::{State, Value},
 };
 
@@ -42,8 +42,38 @@ pub fn unpatch_entry(entry: &mut [u8]) {
 pub fn system_call_rule(code: &[u8], offset: usize) -> Option<Rule> {
     // mov x8, SYS_rt_sigreturn; svc 0
     let signal_return = 0xd400_0001_d280_1168_u64.to_le_bytes();
-    is_within(code, offset, &signal_return, [0, 4, 8].into_iter())
-        .then_some(Rule::of_kind(RuleKind::SIGNAL))
+    if is_within(code, offset, &signal_return, [0, 4, 8].into_iter()) {
+        return Some(Rule::of_kind(RuleKind::SIGNAL));
+    }
+    // mov x8, SYS_clone; svc 0
+    let clone = 0xd400_0001_d280_1b88_u64.to_le_bytes();
+    is_within(code, offset, &clone, [8].into_iter())
+        .then_some(Rule { kind: RuleKind::CLONING, ..ARCH.frameless })
+}
+
+/// An address is taken in two steps: `adrp` gives its page, and a later `add` the rest.
+pub fn references(code: &[u8], address: u64) -> Vec<(usize, Reference)> {
+    const PAGE_SHIFT: u32 = 12;
+    let (mut pages, mut found, mut state) = ([None; 32], Vec::new(), State::open());
+    for (index, bytes) in code.as_chunks().0.iter().enumerate() {
+        let site = 4 * index;
+        let step = Step { word: u32::from_le_bytes(*bytes), site, state: &mut state };
+        if step.is(0xfc00_0000, 0x9400_0000) {
+            let target = site.wrapping_add_signed(4 * step.signed(0, 26) as isize);
+            found.push((site, Reference::Call(target)));
+        } else if step.is(0x9f00_0000, 0x9000_0000) {
+            let distance = i64::from(step.signed(5, 19)) << 2 | i64::from(step.bits(29, 2));
+            let page =
+                (address.wrapping_add(site as u64) >> PAGE_SHIFT).wrapping_add_signed(distance);
+            pages[usize::from(step.field(0))] = Some((page << PAGE_SHIFT).wrapping_sub(address));
+        } else if step.is(0xffc0_0000, 0x9100_0000)
+            && let Some(page) = pages[usize::from(step.field(5))].take()
+        {
+            let target = page.wrapping_add(step.bits(10, 12).into());
+            found.push((site, Reference::Address(target as usize)));
+        }
+    }
+    found
 }
 
 pub struct Code<'a>(pub &'a [u8]);

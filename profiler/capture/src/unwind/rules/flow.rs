@@ -46,6 +46,8 @@ pub struct Analysis {
     /// Whether a byte is part of a visited instruction.
     covered: Vec<bool>,
     rules: IndexSet<Rule, foldhash::fast::RandomState>,
+    /// The offsets of the calls that are known never to return.
+    pub last_calls: HashSet<usize>,
 }
 
 /// Paths that are yet to be followed, by offset. Most of a method's have the same state.
@@ -62,7 +64,15 @@ enum Mark {
 impl Analysis {
     pub fn new(arch: &'static Arch, code: Vec<u8>, shape: Shape) -> Self {
         let (visited, covered) = (vec![UNVISITED; code.len()], vec![false; code.len()]);
-        Self { arch, code, shape, visited, covered, rules: IndexSet::default() }
+        Self {
+            arch,
+            code,
+            shape,
+            visited,
+            covered,
+            rules: IndexSet::default(),
+            last_calls: HashSet::default(),
+        }
     }
 
     pub fn code(&self) -> &[u8] {
@@ -148,8 +158,19 @@ impl Analysis {
                     copy = otherwise.clone().filter(|it| **it == state);
                 }
                 self.visited[offset] = rule;
-                let (next, flow) = machine.run(offset, &mut state);
+                let (next, mut flow) = machine.run(offset, &mut state);
                 self.covered[offset..next.min(code.len())].fill(true);
+                if flow == Flow::Call && self.last_calls.contains(&offset) {
+                    flow = Flow::Stop;
+                }
+                if flow == Flow::IndirectJump
+                    && let Some(table) = machine.jump_table(offset)
+                {
+                    // Read as code, the table could seem to move sp before the case that follows it.
+                    self.covered[table.clone()].fill(true);
+                    let within = table.filter(|it| range.contains(it));
+                    within.for_each(|it| marks[mark_of(it)] = Mark::Seen);
+                }
                 if let Flow::Branch(target) | Flow::Jump(target) = flow
                     && let Some(mark @ Mark::Nothing) = marks.get_mut(mark_of(target))
                     && pending.len() < MAX_PENDING_PATHS

@@ -1,5 +1,7 @@
 //! What an analysis asks of a processor's instructions.
 
+use std::ops::Range;
+
 use jprof_common::{
     arch::{Arch, Processor},
     rule::Rule,
@@ -22,6 +24,12 @@ pub enum Flow {
 pub trait Machine {
     /// Runs the instruction at `offset`. Returns the offset after it, and where control goes.
     fn run(&mut self, offset: usize, state: &mut State) -> (usize, Flow);
+
+    /// Returns the table that the indirect jump at `offset` goes by, if that lies among the code and
+    /// could pass for instructions.
+    fn jump_table(&self, _offset: usize) -> Option<Range<usize>> {
+        None
+    }
 }
 
 /// `is_caller_aligned` says that the caller's sp is on a 16-byte boundary, as in compiled code.
@@ -29,6 +37,22 @@ pub fn machine<'a>(arch: &Arch, code: &'a [u8], is_caller_aligned: bool) -> Box<
     match arch.processor {
         Processor::X86_64 => Box::new(x86_64::Code::new(code, is_caller_aligned)),
         Processor::Aarch64 => Box::new(aarch64::Code(code)),
+    }
+}
+
+/// How an instruction refers to code. Each holds an offset, which may lie outside the code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reference {
+    Call(usize),
+    Address(usize),
+}
+
+/// Lists the direct calls and the addresses that `code` takes, with the offset of each instruction.
+/// The code begins at `address` in its file, and must hold no data.
+pub fn references(arch: &Arch, code: &[u8], address: u64) -> Vec<(usize, Reference)> {
+    match arch.processor {
+        Processor::X86_64 => x86_64::references(code),
+        Processor::Aarch64 => aarch64::references(code, address),
     }
 }
 

@@ -5,6 +5,7 @@
 //! or else inferred from how the code returns.
 
 mod aarch64;
+pub mod bare_library;
 mod flow;
 mod generated;
 mod machine;

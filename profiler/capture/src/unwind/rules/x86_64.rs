@@ -1,5 +1,7 @@
 //! What x86-64 instructions do to a symbolic state.
 
+use std::ops::Range;
+
 use iced_x86::{
     Code as Opcode, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory,
     InstructionInfoOptions, Mnemonic, OpAccess, OpKind, Register,
@@ -13,7 +15,7 @@ use jprof_common::{
 };
 
 use super::{
-    machine::{Flow, Machine, is_within},
+    machine::{Flow, Machine, Reference, is_within},
     symbolic::{State, Value},
 };
 
@@ -57,8 +59,28 @@ pub fn system_call_rule(code: &[u8], offset: usize) -> Option<Rule> {
     }
     // The pc may be between a `clone` or `clone3` and the branch that parts the two threads.
     let calls = [[0xb8, 0x38, 0, 0, 0, 0x0f, 0x05], [0xb8, 0xb3, 0x01, 0, 0, 0x0f, 0x05]];
-    let is_cloning = calls.iter().any(|call| is_within(code, offset, call, 7..=14));
+    // musl has `mov [rsi], rcx` before the call, and its new thread soon calls its function.
+    let is_cloning = calls.iter().any(|call| is_within(code, offset, call, 7..=14))
+        || is_within(code, offset, &[0x48, 0x89, 0x0e, 0x0f, 0x05, 0x85, 0xc0], 5..=12);
     is_cloning.then_some(Rule { kind: RuleKind::CLONING, ..ARCH.frameless })
+}
+
+pub fn references(code: &[u8]) -> Vec<(usize, Reference)> {
+    let reference = |it: Instruction| {
+        let reference = if it.is_call_near() {
+            Reference::Call(it.near_branch_target() as usize)
+        } else {
+            Reference::Address(taken_address(&it)?)
+        };
+        Some((it.ip() as usize, reference))
+    };
+    Decoder::new(64, code, DecoderOptions::NONE).into_iter().filter_map(reference).collect()
+}
+
+/// Returns the offset that a `lea` computes from the pc.
+fn taken_address(instruction: &Instruction) -> Option<usize> {
+    (instruction.mnemonic() == Mnemonic::Lea && instruction.is_ip_rel_memory_operand())
+        .then(|| instruction.ip_rel_memory_address() as usize)
 }
 
 pub struct Code<'a> {
@@ -110,6 +132,34 @@ impl Machine for Code<'_> {
             FlowControl::Interrupt | FlowControl::Exception => Flow::Stop,
         };
         (next, flow)
+    }
+
+    /// Graal takes the table's address with `lea` just before the jump. Each entry ends with the
+    /// distance from the table to its case, and in a hashed table it begins with its key.
+    fn jump_table(&self, offset: usize) -> Option<Range<usize>> {
+        const REACH: usize = 40;
+        let decode_from = |start: usize| {
+            let bytes = self.bytes.get(start..offset).unwrap_or_default();
+            Decoder::with_ip(64, bytes, start as u64, DecoderOptions::NONE).into_iter()
+        };
+        let (lea, start) = (offset.saturating_sub(REACH)..offset).find_map(|lea| {
+            let start = taken_address(&decode_from(lea).next()?)?;
+            (offset..self.bytes.len()).contains(&start).then_some((lea, start))
+        })?;
+        let load = decode_from(lea).find(|it| it.memory_index() != Register::None)?;
+        let entry_bytes = load.memory_index_scale() as usize;
+        let (mut end, mut first_case) = (start, self.bytes.len());
+        while end < first_case
+            && let Some(entry) = self.bytes.get(end..end + entry_bytes)
+            && let Some(distance) = entry.last_chunk().map(|it| i32::from_le_bytes(*it))
+            && let Some(case) = start.checked_add_signed(distance as isize)
+            && case < self.bytes.len()
+            && !(start..end + entry_bytes).contains(&case)
+        {
+            first_case = if case > start { first_case.min(case) } else { first_case };
+            end += entry_bytes;
+        }
+        Some(start..end)
     }
 }
 

@@ -132,3 +132,20 @@ fn the_signal_trampoline() {
     ];
     check(&ARCH, listing, |offset| native_rule(&ARCH, &code_of(listing), offset));
 }
+
+#[test]
+fn a_library_with_no_tables_has_rules_up_to_the_start_of_its_threads() {
+    const ROOT: &str = "RuleKind(8)";
+    const FRAMELESS: &str = "sp=sp pc=x30 fp=x29";
+    let listing = &[
+        ("00000090", "create: adrp x0, start", FRAMELESS),
+        ("00300491", "add x0, x0, :lo12:start", FRAMELESS),
+        ("c0035fd6", "ret", FRAMELESS),
+        ("20003fd6", "start: blr x1", ROOT),
+        ("01000094", "bl exit", ROOT),
+        ("fe0f1ff8", "exit: str x30, [sp, #-16]!", FRAMELESS),
+        ("00000014", "b self", "sp=sp+16 pc=[cfa-16] fp=x29"),
+    ];
+    let table = bare_library::rules(&ARCH, code_of(listing), 0x5100, &[0x5100]);
+    check(&ARCH, listing, |offset| table.at(0x5100 + offset as u64));
+}

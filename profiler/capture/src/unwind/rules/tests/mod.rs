@@ -11,6 +11,7 @@ use jprof_common::{
 use proptest::prelude::*;
 
 use super::{
+    bare_library,
     flow::{Analysis, Shape},
     generated::{MethodPoints, compiled, cover, interpreter},
     native_rule,
@@ -124,6 +125,7 @@ proptest! {
     ) {
         let [first, second, third] = offsets.map(|offset| usize::from(offset) % 2100);
         native_rule(arch, &code, first);
+        bare_library::rules(arch, code.clone(), 7, &[first as u64, second as u64]);
         let points = MethodPoints { entries: vec![first, usize::MAX], full_frame: vec![second], trampolines: third };
         let table = compiled(arch, code.clone(), frame_bytes, true, &points, 0);
         prop_assert_eq!(table.at(code.len() as u64), Rule::UNKNOWN);

@@ -36,6 +36,49 @@ fn a_compiled_method_from_its_entries_to_its_return_poll() {
 }
 
 #[test]
+fn a_table_of_cases_among_the_code_is_not_read_as_instructions() {
+    let plain = ("48630c88", "movsxd rcx, [rax+rcx*4]", "0800000050ffffff");
+    let hashed = ("48634cc804", "movsxd rcx, [rax+rcx*8+4]", "5000000008000000");
+    for (load, text, table) in [plain, hashed] {
+        let listing = &[
+            ("90".repeat(0xb0).leak() as &str, "earlier cases", BODY),
+            ("488d050a000000", "lea rax, [table]", BODY),
+            (load, text, BODY),
+            ("4801c8", "add rax, rcx", BODY),
+            ("ffe0", "jmp rax", BODY),
+            (&"90"[..10 - load.len()], "nop", ANY),
+            (table, "table: two entries or one, whose byte 50 is also `push rax`", ANY),
+            ("90", "a case that only the table leads to", BODY),
+            ("ebfe", "jmp self", BODY),
+        ];
+        check_method(&ARCH, listing, 32, &[], &[], listing.len());
+    }
+}
+
+#[test]
+fn a_library_with_no_tables_has_rules_up_to_the_start_of_its_threads() {
+    const ROOT: &str = "RuleKind(8)";
+    const PUSHED: &str = "sp=rsp+16 pc=[cfa-8] fp=rbp";
+    let listing = &[
+        ("53", "create: push rbx", ENTRY),
+        ("488d3d0a000000", "lea rdi, [start]", PUSHED),
+        ("7406", "je done", PUSHED),
+        ("50", "push rax", PUSHED),
+        ("e80a000000", "call exit", "sp=rsp+24 pc=[cfa-8] fp=rbp"),
+        ("5b", "done: pop rbx", PUSHED),
+        ("c3", "ret", ENTRY),
+        ("ffd7", "start: call rdi", ROOT),
+        ("e801000000", "call exit", ROOT),
+        ("90", "nop", ANY),
+        ("55", "exit: push rbp", ENTRY),
+        ("f4", "hlt", PUSHED_FP),
+        ("c3", "ret", ANY),
+    ];
+    let table = bare_library::rules(&ARCH, code_of(listing), 0x1000, &[0x1000]);
+    check(&ARCH, listing, |offset| table.at(0x1000 + offset as u64));
+}
+
+#[test]
 fn a_small_leaf_saves_its_frame_pointer_last() {
     let listing = &[
         ("4881ec18000000", "sub rsp, 24", ENTRY),
