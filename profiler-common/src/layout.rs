@@ -5,7 +5,11 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{probe::Probes, rule::Mapping};
+use crate::{
+    memory::{Memory, slot},
+    probe::Probes,
+    rule::Mapping,
+};
 
 pub const MAX_CODE_HEAPS: usize = 4;
 /// A JVM has counters for at most this many kinds of collection.
@@ -123,11 +127,41 @@ pub struct MethodLayout {
     pub padding: u32,
 }
 
+/// Where a thread keeps its `Thread*`, which is the value of one of HotSpot's pthread keys.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
+pub struct LocalSlot {
+    /// A distance in words from the thread pointer. It is zero if the slot is unknown.
+    pub word: i16,
+    /// If this is zero, that word has the `Thread*`. Otherwise it points to a table, and this is one
+    /// more than the index there.
+    pub entry: u16,
+}
+
+impl LocalSlot {
+    #[inline(always)]
+    pub fn is_known(self) -> bool {
+        self.word != 0
+    }
+
+    /// Returns the `Thread*` of the thread that has this thread pointer.
+    #[inline(always)]
+    pub fn read(self, memory: &impl Memory, thread_pointer: u64) -> Option<u64> {
+        if !self.is_known() {
+            return None;
+        }
+        let value = memory.get(slot(thread_pointer, self.word.into()))?;
+        match self.entry {
+            0 => Some(value),
+            entry => memory.get(slot(value, i32::from(entry) - 1)),
+        }
+    }
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct ThreadLayout {
-    /// Where a thread keeps its `Thread*`, in words from the thread pointer. It is zero if unknown.
-    pub local_slot: i32,
+    pub local_slot: LocalSlot,
     pub stack_base: u32,
     /// The `JavaFrameAnchor` in a `JavaThread`.
     pub anchor: u32,

@@ -211,9 +211,19 @@ fn leave(
     if state.rest.is_interrupted() {
         state.resume_rest();
     } else if is_always_on {
-        state.plan_wait(stack_pointer, budgets);
+        let process_id = state.process_id;
+        state.plan_wait(stack_pointer, budgets, || awaits_lock(task, process_id) != 0);
     }
     Some(())
+}
+
+/// Returns non-zero if `task`, which must be the current task, is about to wait for a lock. The
+/// function is global for the verifier's sake.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn awaits_lock(task: u64, process_id: u32) -> i32 {
+    let Some(layout) = layout_of(process_id) else { return 0 };
+    Lock::awaited_by(&UserMemory, layout, java_thread(layout, task)).is_some().into()
 }
 
 /// Returns the lock that userspace has seen the thread taking back after a notification, during the

@@ -3,7 +3,7 @@
 use aya_ebpf::{helpers::generated::bpf_probe_read_user, maps::lpm_trie::Key};
 use jprof_common::{
     layout::JvmLayout,
-    memory::{Memory, slot},
+    memory::Memory,
     record::PAGE_BYTES,
     rule::{ChunkKey, CodeId, Mapping, MappingKey, Rule, RuleKind},
     unwind::Target,
@@ -33,10 +33,8 @@ impl Memory for UserMemory {
 /// Returns HotSpot's `Thread*` for a task of the current process, or zero if it has none.
 #[inline(always)]
 pub fn java_thread(layout: &JvmLayout, task: u64) -> u64 {
-    match (layout.thread.local_slot, task::thread_pointer_of(task)) {
-        (0, _) | (_, None) => 0,
-        (index, Some(base)) => UserMemory.get(slot(base, index)).unwrap_or(0),
-    }
+    let read = |pointer| layout.thread.local_slot.read(&UserMemory, pointer);
+    task::thread_pointer_of(task).and_then(read).unwrap_or(0)
 }
 
 /// A cached copy of the stack, from one word to the end of that word's page. If the word is

@@ -11,9 +11,10 @@ import java.util.concurrent.TimeUnit;
 /**
  * Switches threads all the time, with quick requests to itself. After a line of input it has four slow requests, for
  * which no thread waits, and four long waits for a lock. Each takes 300 ms, and comes after a time with no slow work.
+ * The client waits for the lock nearer to the root of its stack than for anything else, as an idle thread would.
  */
 public class Busy {
-    static final int QUICK = 0, SLOW = 1, MILLIS = 300, ROUNDS = 4;
+    static final int QUICK = 0, SLOW = 1, MILLIS = 300, ROUNDS = 4, DEPTH = 40;
     static final Object stock = new Object();
     static final ScheduledExecutorService later = Executors.newSingleThreadScheduledExecutor();
     static volatile int roundsLeft;
@@ -59,17 +60,22 @@ public class Busy {
 
     static void call(Socket socket) throws Exception {
         while (true) {
-            askQuickly(socket);
+            deeply(DEPTH, () -> askQuickly(socket));
             if (roundsLeft == 0) continue;
-            ask(socket, SLOW);
-            askQuickly(socket);
+            deeply(DEPTH, () -> ask(socket, SLOW));
+            deeply(DEPTH, () -> askQuickly(socket));
             CountDownLatch isHeld = new CountDownLatch(1);
             later.submit(() -> hold(isHeld));
-            isHeld.await();
+            deeply(DEPTH, isHeld::await);
             synchronized (stock) {
                 if (--roundsLeft == 0) System.out.println("done");
             }
         }
+    }
+
+    static void deeply(int depth, Task task) throws Exception {
+        if (depth == 0) task.run();
+        else deeply(depth - 1, task);
     }
 
     static void askQuickly(Socket socket) throws IOException {

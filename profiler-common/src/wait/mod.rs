@@ -165,12 +165,21 @@ impl ThreadState {
 
     /// Decides how the wait that has just begun is sampled in an always-on recording. This must not
     /// depend on the wait's length, or it would bias the samples. `stack_pointer` is zero if the
-    /// thread was preempted.
+    /// thread was preempted. `awaits_lock` is costly, so it is asked only when the idle place changes.
     #[inline(always)]
-    pub fn plan_wait(&mut self, stack_pointer: u64, budgets: &Budgets) {
+    pub fn plan_wait(
+        &mut self,
+        stack_pointer: u64,
+        budgets: &Budgets,
+        awaits_lock: impl FnOnce() -> bool,
+    ) {
         let now = self.away_since;
         self.long_nanos = self.long_nanos.max(period_for(budgets.long_waits, now));
         if stack_pointer != 0 && self.work.note_place(stack_pointer, now) {
+            if stack_pointer != self.rest.stack_pointer {
+                cold_path();
+                self.rest.is_at_lock = awaits_lock().into();
+            }
             (self.kind, self.rest.stack_pointer) = (KIND_AT_IDLE_PLACE, stack_pointer);
         } else if self.work.wanted_period(now).is_some_and(|it| it < self.short_waits.period.into())
         {
@@ -231,15 +240,20 @@ impl ThreadState {
             && times.end - times.woken < LONG_WAIT_NANOS
     }
 
-    /// Whether the thread is blocked within work that is late.
+    /// Whether the thread is blocked within work that is late. A wait for a lock near the root of the
+    /// stack passes for an idle one, so it counts by its own age.
     #[inline(always)]
     pub fn is_stuck(&self, now: u64) -> bool {
+        let age = match self.kind {
+            KIND_AT_IDLE_PLACE if self.rest.is_at_lock != 0 => now.saturating_sub(self.away_since),
+            KIND_AT_IDLE_PLACE => 0,
+            _ if self.work.has_begun() => self.work.age(now),
+            _ => 0,
+        };
         self.is_away()
             && self.back == 0
             && u32::from(self.run_state) != TASK_RUNNING
-            && self.kind != KIND_AT_IDLE_PLACE
-            && self.work.has_begun()
-            && is_late(self.work.age(now))
+            && is_late(age)
     }
 
     /// Whether the wait that has just been woken can be chosen for a walk. Only then is it worth

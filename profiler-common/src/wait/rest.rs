@@ -15,15 +15,17 @@ use super::{KIND_AT_IDLE_PLACE, LONG_WAIT_NANOS, ThreadState, WaitTimes};
 /// A thread may be awake for a 64th of its rest.
 const AWAKE_SHIFT: u32 = 6;
 
-const STAGE_NONE: u32 = 0;
-const STAGE_RESTING: u32 = 1;
-const STAGE_INTERRUPTED: u32 = 2;
+const STAGE_NONE: u16 = 0;
+const STAGE_RESTING: u16 = 1;
+const STAGE_INTERRUPTED: u16 = 2;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Rest {
     /// One of the `STAGE_*` values.
-    stage: u32,
+    stage: u16,
+    /// Non-zero if the thread waits for a lock at `stack_pointer`.
+    pub(super) is_at_lock: u16,
     /// How many nanoseconds the thread may be awake without ending its rest.
     allowance: u32,
     /// Where the thread last blocked at its idle place.

@@ -99,10 +99,10 @@ fn an_unseen_wake_up_is_inferred_from_the_kernels_count_but_a_seen_one_stands() 
 fn a_thread_is_stuck_only_while_it_is_blocked_in_late_work() {
     let is_stuck = |place, run_state, millis| {
         let mut thread = blocked_at(START - MILLI);
-        thread.plan_wait(9000, &Budgets::default());
+        thread.plan_wait(9000, &Budgets::default(), || false);
         return_at(&mut thread, START);
         thread.leave(START + MILLI, run_state);
-        thread.plan_wait(place, &Budgets::default());
+        thread.plan_wait(place, &Budgets::default(), || false);
         thread.is_stuck(START + millis * MILLI)
     };
     assert_eq!(
@@ -241,7 +241,7 @@ impl Worker {
     /// Returns the weight of the wait's sample, or zero if it has none.
     fn wait(&mut self, place: u64, nanos: u64) -> u64 {
         self.thread.leave(self.now + 10_000, ASLEEP);
-        self.thread.plan_wait(place, &self.cpu.budgets);
+        self.thread.plan_wait(place, &self.cpu.budgets, || false);
         self.now += 10_000 + nanos;
         self.thread.arrive(self.now);
         self.cpu.end_wait(&mut self.thread).map_or(0, |it| it.weights[0])
@@ -274,6 +274,19 @@ fn the_first_idle_wait_after_a_long_one_is_walked_so_that_quick_tasks_do_not_see
     let mut worker = Worker::new();
     (0..20_000).for_each(|_| drop(worker.serve(1)));
     assert_eq!([50 * MILLI, 5, 5].map(|it| worker.wait(IDLE_PLACE, it)), [50 * MILLI, 5, 0]);
+}
+
+#[test]
+fn a_thread_is_stuck_at_its_idle_place_only_in_a_long_wait_for_a_lock() {
+    let mut thread = ThreadState::default();
+    let is_stuck =
+        [(9000, false), (9200, true), (9200, true), (9000, false)].map(|(place, is_lock)| {
+            thread.leave(START, ASLEEP);
+            thread.plan_wait(place, &Budgets::default(), || is_lock);
+            assert!(thread.is_at_idle_place() && !thread.is_stuck(START + MILLI));
+            thread.is_stuck(START + 50 * MILLI)
+        });
+    assert_eq!(is_stuck, [false, true, true, false]);
 }
 
 #[test]
@@ -310,7 +323,7 @@ fn interrupted_in_its_rest() -> Worker {
     let mut worker = Worker::new();
     let thread = &mut worker.thread;
     thread.leave(worker.now, ASLEEP);
-    thread.plan_wait(IDLE_PLACE, &worker.cpu.budgets);
+    thread.plan_wait(IDLE_PLACE, &worker.cpu.budgets, || false);
     thread.caught = worker.now;
     worker.now += 50 * MILLI;
     thread.arrive(worker.now);

@@ -4,12 +4,7 @@ use std::{cell::RefCell, collections::HashMap};
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Register};
 use jprof_capture::target::process::Remote;
-use jprof_common::{
-    layout::JvmLayout,
-    memory::{Memory, slot},
-    record::PAGE_BYTES,
-    unwind::Registers,
-};
+use jprof_common::{layout::JvmLayout, memory::Memory, record::PAGE_BYTES, unwind::Registers};
 use nix::{
     sys::{
         ptrace,
@@ -66,7 +61,7 @@ impl Tracee {
     }
 
     pub fn java_thread(&self, layout: &JvmLayout) -> u64 {
-        self.memory.get(slot(self.thread_pointer, layout.thread.local_slot)).unwrap()
+        layout.thread.local_slot.read(&self.memory, self.thread_pointer).unwrap()
     }
 
     pub fn step(&mut self) -> Event {

@@ -27,6 +27,7 @@ mod locks;
 mod method;
 mod objects;
 mod pauses;
+mod pthread;
 pub mod recompile;
 mod scopes;
 mod self_check;
@@ -43,7 +44,7 @@ mod vm_structs;
 
 use jprof_common::{
     layout::{GenerationLayout, HeapLayout, JvmLayout},
-    memory::{Memory, slot},
+    memory::Memory,
 };
 
 pub use self::{
@@ -292,8 +293,7 @@ impl Jvm {
 
     /// Returns the `Thread*` of the thread that has this thread pointer.
     pub fn thread_at(&self, thread_pointer: u64) -> Option<u64> {
-        let index = Some(self.layout.thread.local_slot).filter(|index| *index != 0)?;
-        self.memory.get(slot(thread_pointer, index))
+        self.layout.thread.local_slot.read(&self.memory, thread_pointer)
     }
 
     /// Returns the name of one of the VM's own threads. For any other thread, the result is

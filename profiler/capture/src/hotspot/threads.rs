@@ -3,17 +3,16 @@
 use std::{iter::successors, ops::Range};
 
 use jprof_common::{
-    arch::{NATIVE, Processor},
+    arch::NATIVE,
+    layout::LocalSlot,
     memory::{Memory, slot},
 };
 
-use super::{Jvm, LayoutError, vm_structs::VmStructs};
+use super::{Jvm, LayoutError, pthread, vm_structs::VmStructs};
 use crate::target::process::Remote;
 
 const MAX_THREADS: usize = 1 << 17;
 const ATTEMPTS: usize = 3;
-/// glibc's first block of thread-specific data and musl's whole table lie this near the pthread.
-const LOCAL_SEARCH_WORDS: i32 = 288;
 
 /// Returns the `JavaThread*` of each thread, oldest first.
 pub fn list(memory: &Remote, structs: &VmStructs) -> Result<Vec<u64>, LayoutError> {
@@ -46,47 +45,21 @@ pub fn stack(jvm: &Jvm, memory: &Remote, thread: u64) -> Range<u64> {
     base.saturating_sub(size.unwrap_or(0))..base
 }
 
-/// Returns where HotSpot's pthread key keeps a thread's `Thread*`, in words from the thread
-/// pointer, or zero if the key is stored out of line.
-pub fn local_slot(memory: &Remote, structs: &VmStructs) -> Result<i32, LayoutError> {
+/// Returns where HotSpot's pthread key keeps a thread's `Thread*`. The slot is unknown if glibc stores
+/// the key out of line.
+pub fn local_slot(memory: &Remote, structs: &VmStructs) -> Result<LocalSlot, LayoutError> {
     let os_thread = structs.offset(&["Thread::_osthread", "JavaThread::_osthread"])?;
     let pthread_id = structs.offset(&["OSThread::_pthread_id"])?;
-    // The first match is the key's, because glibc also keeps the start routine's argument further
-    // on.
-    let first_place = |thread: &u64| {
+    let find = |thread: &u64| {
         let pthread = memory.field(memory.field(*thread, os_thread)?, pthread_id)?;
-        let holds_it = |index: &i32| memory.get(slot(pthread, *index)) == Some(*thread);
-        Some((1..LOCAL_SEARCH_WORDS).find(holds_it)? - words_to_thread_pointer(memory, pthread)?)
+        pthread::slot_with(memory, NATIVE.processor, pthread, *thread)
     };
     // Threads start and end meanwhile, which can cut a linked list short before it reaches the
     // long-lived threads.
     for _ in 0..ATTEMPTS {
-        if let Some(index) = list(memory, structs)?.iter().take(4).filter_map(first_place).min() {
-            return Ok(index);
+        if let Some(slot) = list(memory, structs)?.iter().take(4).filter_map(find).min() {
+            return Ok(slot);
         }
     }
-    Ok(0)
-}
-
-/// Returns the distance from a `pthread_t` to the thread pointer. On x86-64 they are the same. On
-/// aarch64 the pthread's structure ends at the thread pointer.
-fn words_to_thread_pointer(memory: &Remote, pthread: u64) -> Option<i32> {
-    /// musl's structure begins with its own address, and has had this size since musl 1.2.
-    const MUSL_WORDS: i32 = 25;
-    const MAX_STATIC_STORAGE_BYTES: u64 = 64 << 10;
-    if NATIVE.processor == Processor::X86_64 {
-        return Some(0);
-    }
-    if memory.get(pthread) == Some(pthread) {
-        return Some(MUSL_WORDS);
-    }
-    // At the thread pointer, glibc has a pointer to the table of each module's thread-local
-    // storage. The first module's storage follows closely.
-    (0..2 * LOCAL_SEARCH_WORDS).step_by(2).find(|index| {
-        let address = slot(pthread, *index);
-        let first = memory.get(address).and_then(|table| memory.get::<u64>(slot(table, 2)));
-        let distance = first.map(|first| first.wrapping_sub(address));
-        memory.get(slot(address, 1)) == Some(0u64)
-            && distance.is_some_and(|it| (16..MAX_STATIC_STORAGE_BYTES).contains(&it))
-    })
+    Ok(LocalSlot::default())
 }

@@ -9,7 +9,7 @@ pub fn check(
     Installer { process, jvm, .. }: &mut Installer<'_>,
 ) -> anyhow::Result<Option<Box<dyn Tracker>>> {
     anyhow::ensure!(
-        jvm.layout.lock.pending_monitor != 0 && jvm.layout.thread.local_slot != 0,
+        jvm.layout.lock.pending_monitor != 0 && jvm.layout.thread.local_slot.is_known(),
         "cannot read the locks of process {0}; report this, with the output of `jprof doctor --pid {0}`",
         process.pid()
     );

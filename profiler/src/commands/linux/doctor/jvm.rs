@@ -83,7 +83,7 @@ fn describe(report: &mut Report, process: &Process, attached: &Attached) {
         }
         _ => report.ok("pauses", "the JVM's counters can be read"),
     }
-    if attached.jvm.layout.thread.local_slot == 0 {
+    if !attached.jvm.layout.thread.local_slot.is_known() {
         report.warn(
             "threads",
             "cannot find HotSpot's thread-local slot, so samples in native code can lack their Java frames; report this, with the JVM's C library",

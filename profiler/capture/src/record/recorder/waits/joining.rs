@@ -103,7 +103,7 @@ mod tests {
                 threads.see(&stack, 0);
                 let mut state = ThreadState { thread_id: id, ..ThreadState::default() };
                 state.leave(since, 1);
-                state.plan_wait(4096, &Default::default());
+                state.plan_wait(4096, &Default::default(), || false);
                 let wait = Wait {
                     stack,
                     lock: None,
