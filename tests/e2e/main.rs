@@ -20,6 +20,7 @@ mod lifecycle;
 mod locks;
 mod loss;
 mod main_job;
+mod musl;
 mod native_code;
 mod native_memory;
 mod node;

@@ -98,7 +98,7 @@ public class NativeLeaks {
                 continue;
             }
             for (int i = 0; i < 20; i++) Waits.repeat("idle", () -> { LockSupport.park(); return 0; });
-            long before = bytesInUse();
+            long before = way.equals("inflater") ? bytesInUse() : 0;
             int leaks = Integer.getInteger("leaks", 1000);
             for (int turn = 0; turn < 10 * leaks; turn++) {
                 if (turn % 10 == 0) leak(way);

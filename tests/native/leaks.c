@@ -45,11 +45,13 @@ JNIEXPORT void JNICALL Java_NativeLeaks_release(JNIEnv *env, jclass owner, jint 
     else free((void *)address);
 }
 
+#ifdef __GLIBC__
 JNIEXPORT jlong JNICALL Java_NativeLeaks_bytesInUse(JNIEnv *env, jclass owner) {
     (void)env, (void)owner;
     struct mallinfo2 info = mallinfo2();
     return info.uordblks + info.hblkhd;
 }
+#endif
 
 JNIEXPORT void JNICALL Java_NativeLeaks_storm(JNIEnv *env, jclass owner, jint pairs) {
     (void)env, (void)owner;

@@ -17,6 +17,14 @@ pub struct Archive {
 
 impl Archive {
     pub fn open(sh: &Shell, release: &str, arch: Arch) -> Result<Self> {
+        Self::with_lists(sh, release, arch, &["deb"])
+    }
+
+    pub fn open_with_sources(sh: &Shell, release: &str, arch: Arch) -> Result<Self> {
+        Self::with_lists(sh, release, arch, &["deb", "deb-src"])
+    }
+
+    fn with_lists(sh: &Shell, release: &str, arch: Arch, kinds: &[&str]) -> Result<Self> {
         if !Path::new(KEYRING).exists() {
             system::install(sh, &["debian-archive-keyring"])?;
         }
@@ -24,10 +32,8 @@ impl Archive {
         let folder = sh.create_temp_dir()?;
         let arch = arch.in_debian();
         let _inside = sh.push_dir(folder.path());
-        sh.write_file(
-            "sources.list",
-            format!("deb [signed-by={KEYRING}] {mirror} {release} main\n"),
-        )?;
+        let line = |kind| format!("{kind} [signed-by={KEYRING}] {mirror} {release} main\n");
+        sh.write_file("sources.list", String::from_iter(kinds.iter().map(line)))?;
         sh.create_dir("lists/partial")?;
         sh.write_file("status", "")?;
         let places = [
@@ -73,6 +79,18 @@ impl Archive {
             cmd!(sh, "dpkg-deb --extract {file} files").quiet().run()?;
         }
         Ok(self.folder.path().join("files"))
+    }
+
+    /// Unpacks the upstream source of a package into `folder`, without Debian's patches.
+    pub fn unpack_source(&self, sh: &Shell, package: &str, folder: &Path) -> Result<()> {
+        let options = &self.options;
+        let _inside = sh.push_dir(self.folder.path());
+        cmd!(sh, "apt-get -qq {options...} source --download-only {package}").quiet().run()?;
+        let is_upstream = |file: &PathBuf| file.to_string_lossy().contains(".orig.tar.");
+        let archive = sh.read_dir(".")?.into_iter().find(is_upstream);
+        let archive = archive.with_context(|| format!("{package} has no upstream source"))?;
+        sh.create_dir(folder)?;
+        Ok(cmd!(sh, "tar -xf {archive} --strip-components=1 -C {folder}").quiet().run()?)
     }
 }
 

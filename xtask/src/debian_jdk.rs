@@ -56,7 +56,7 @@ fn keep_symbols_of_libjvm(sh: &Shell, root: &Path, home: &Path) -> Result<()> {
 }
 
 /// Points absolute links at the same paths below `root`, since the JDK links to its configuration in `/etc`.
-fn keep_links_within(root: &Path) -> Result<()> {
+pub fn keep_links_within(root: &Path) -> Result<()> {
     for entry in walkdir::WalkDir::new(root) {
         let link = entry?.into_path();
         let Ok(target) = fs::read_link(&link) else { continue };

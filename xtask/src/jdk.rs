@@ -58,7 +58,7 @@ pub fn any(sh: &Shell) -> Result<(u32, PathBuf)> {
     }
 }
 
-fn install(sh: &Shell, version: u32) -> Result<PathBuf> {
+pub fn install(sh: &Shell, version: u32) -> Result<PathBuf> {
     if version > NEWEST_LONG_TERM {
         return debian_jdk::install(sh, version);
     }

@@ -18,6 +18,8 @@ mod jdk;
 mod languages;
 #[cfg(test)]
 mod layers;
+mod musl;
+mod musl_jdk;
 mod node;
 mod observability;
 mod other_systems;
@@ -74,6 +76,11 @@ enum Task {
         /// Run only the tests whose names contain one of these
         filters: Vec<String>,
     },
+    /// Run end-to-end tests on a JVM for musl, which is built on the first run
+    Musl {
+        /// Run only the tests whose names contain one of these
+        filters: Vec<String>,
+    },
     /// Run the image under a real kubelet, and the .deb under real systemd, in a QEMU guest
     Node {
         /// Run only the tests whose names contain one of these
@@ -123,6 +130,7 @@ fn run(task: Task) -> Result<()> {
         Task::Vm { machine, filters } => {
             machine.run(&sh, &Vec::from_iter(filters.iter().map(String::as_str)))
         }
+        Task::Musl { filters } => musl::run(&sh, &filters),
         Task::Node { filters } => node::run(&sh, &filters),
         Task::OtherSystems => other_systems::lint(&sh),
         Task::Wine { linux_binary } => wine::run(&sh, linux_binary),

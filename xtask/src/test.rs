@@ -9,7 +9,7 @@ use crate::{
     arch::Arch,
     build,
     checkpoints::{Checkpoints, Stage},
-    checks, deploy, dist, idle, jdk, languages, node, observability, other_systems, peers,
+    checks, deploy, dist, idle, jdk, languages, musl, node, observability, other_systems, peers,
     progress::{leave_out, quiet_stage},
     selection, services,
     suite::{Catalog, Suite},
@@ -53,10 +53,13 @@ const SLOW: &[&str] = &[
     "agent::naming::the_real_tracing_agent",
     "agent::otlp::the_collectors",
     "agent::pyroscope::a_strict_receiver",
+    "allocation::a_longer_interval",
     "allocation::code_that_takes_memory",
     "allocation::sites_that_fall_in_step",
+    "allocation::the_split_and_the_total_bytes_are_right_outside",
     "code_cache::perf_names",
     "code_cache::the_listing_agrees",
+    "corrupt_memory::corrupt_reads",
     "environments::every_collector",
     "environments::every_jdk_gives",
     "environments::the_code_cache_may_be_segmented",
@@ -67,11 +70,14 @@ const SLOW: &[&str] = &[
     "hard_cases::redefined",
     "hard_cases::under_a_debugger",
     "languages::",
+    "launch::a_short_javac_run",
     "launch::code_that_was_compiled_before",
     "launch::debug_non_safepoints_puts",
     "lifecycle::a_jvm_that_is_still_starting",
+    "locks::a_flight_recording",
     "locks::a_holder_that_never_lets_go",
     "locks::a_lock_that_collections_move",
+    "locks::a_wait_in_a_queue",
     "locks::brief_waits",
     "locks::locks_are_read_under_each_collector",
     "locks::taking_a_lock_back_after",
@@ -80,6 +86,7 @@ const SLOW: &[&str] = &[
     "main_job::without_debug_non_safepoints",
     "native_code::a_stripped_libjvm",
     "native_code::foreign_calls",
+    "native_code::unwind_rules_that_fill",
     "native_memory::a_growing",
     "native_memory::a_jni",
     "native_memory::a_storm",
@@ -89,7 +96,9 @@ const SLOW: &[&str] = &[
     "other_jvms::",
     "page::the_page_agrees_with_the_command_line_in_firefox",
     "page::the_page_holds",
+    "perf_events::a_software_event",
     "perf_events::context_switches",
+    "recompile::a_jvm_with_little",
     "recompile::inlined_methods_of_a_warm",
     "recompile::recompiling_works",
     "recompile::when_recompiling",
@@ -108,6 +117,7 @@ const SLOW: &[&str] = &[
     "spans::each_release",
     "spans::every_event",
     "stack::a_core_from_gcore",
+    "stack::a_jvm_that_takes_signals",
     "stack::owners_are_found",
     "states::every_long_wait_among",
     "states::the_threads_of_real_libraries",
@@ -124,8 +134,10 @@ const SLOW: &[&str] = &[
     "unmounted::a_virtual_threads_time",
     "unmounted::parked_virtual",
     "unmounted::virtual_threads_are_found_under_each_collector",
+    "unmounted::virtual_threads_in_structured",
     "virtual_threads::freezing_and_thawing",
     "virtual_threads::frozen_frames_are_read_under_each_collector",
+    "virtual_threads::frozen_frames_are_read_when",
     "waiting::time_spent_waiting",
     "waiting::waits_that_are_too_many",
 ];
@@ -174,7 +186,7 @@ pub const ALLOCATORS: [(&str, &str); 2] =
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Add every JDK and collector, the slow tests, tests in guests of both architectures, the
+    /// Add every JDK and collector, the slow tests, a JVM on musl, tests in guests of both architectures, the
     /// packages, a kubelet, systemd, and clippy for macOS and Windows. Stages that have passed on the
     /// present source are skipped
     #[arg(long)]
@@ -259,6 +271,8 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         verified.and(run_guests(sh, checkpoints, &[(usual_kernel, &[])]))
     }];
     if options.full {
+        let on_musl = Stage::new("End-to-end tests on musl").depending_on(&musl::TESTS);
+        results.push(checkpoints.stage(&on_musl, || musl::run(sh, &[])));
         let clippy = Stage::new("clippy for macOS and Windows");
         results.push(checkpoints.quiet_stage(&clippy, || other_systems::lint(sh)));
         let packages = Stage::new("The tarball and the .deb");
@@ -282,7 +296,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         });
     } else {
         leave_out(
-            "JVMs in guests, the other architecture, the packages, a kubelet, systemd, and clippy for macOS and Windows: add --full",
+            "JVMs in guests and on musl, the other architecture, the packages, a kubelet, systemd, and clippy for macOS and Windows: add --full",
         );
     }
     leave_out("Linux 6.12, and the hard workloads in guests: `cargo xtask vm`");

@@ -9,11 +9,23 @@ use crate::{arch::Arch, build, system};
 
 /// Compiles all workloads if their sources have changed, and returns the folder that has them.
 pub fn compile_all(sh: &Shell, arch: Arch, version: u32, home: &Path) -> Result<PathBuf> {
-    let classes = system::target_dir().join(format!("workloads/{}-{version}", arch.name()));
+    let cc = build::c_compiler(sh, arch)?;
+    let signing = (arch == Arch::Aarch64).then_some("-mbranch-protection=standard");
+    compile(sh, arch.name(), &Vec::from_iter([&*cc].into_iter().chain(signing)), version, home)
+}
+
+/// Does the same as [`compile_all`], with native code for this machine's musl.
+pub fn compile_for_musl(sh: &Shell, version: u32, home: &Path) -> Result<PathBuf> {
+    compile(sh, "musl", &["musl-gcc"], version, home)
+}
+
+/// `cc` is the C compiler with its first options.
+fn compile(sh: &Shell, platform: &str, cc: &[&str], version: u32, home: &Path) -> Result<PathBuf> {
+    let classes = system::target_dir().join(format!("workloads/{platform}-{version}"));
     let sources = ["tests/java", "tests/native", file!()];
     system::when_changed(sh, &sources, &classes.join("sources.sha256"), || {
         compile_java(sh, version, home, &classes)?;
-        compile_extras(sh, arch, version, home, &classes)
+        compile_extras(sh, cc, version, home, &classes)
     })?;
     Ok(classes)
 }
@@ -32,9 +44,14 @@ pub fn compile_java(sh: &Shell, version: u32, home: &Path, classes: &Path) -> Re
 }
 
 /// Adds what only some workloads need: native code, an agent, and code for newer JDKs.
-fn compile_extras(sh: &Shell, arch: Arch, version: u32, home: &Path, classes: &Path) -> Result<()> {
-    let cc = build::c_compiler(sh, arch)?;
-    let signing = (arch == Arch::Aarch64).then_some("-mbranch-protection=standard");
+fn compile_extras(
+    sh: &Shell,
+    cc: &[&str],
+    version: u32,
+    home: &Path,
+    classes: &Path,
+) -> Result<()> {
+    let (cc, options) = (cc[0], &cc[1..]);
     let lints = ["-Wall", "-Wextra", "-Werror"];
     let includes = ["include", "include/linux"].map(|it| format!("-I{}", home.join(it).display()));
     let variants: [(&str, &str, &[&str]); 3] = [
@@ -44,7 +61,7 @@ fn compile_extras(sh: &Shell, arch: Arch, version: u32, home: &Path, classes: &P
     ];
     for (name, source, flags) in variants {
         let includes = &includes;
-        cmd!(sh, "{cc} -O2 {signing...} -fomit-frame-pointer -shared -fPIC {lints...} {flags...} {includes...} tests/native/{source}.c -o {classes}/lib{name}.so")
+        cmd!(sh, "{cc} -O2 {options...} -fomit-frame-pointer -shared -fPIC {lints...} {flags...} {includes...} tests/native/{source}.c -o {classes}/lib{name}.so")
             .quiet()
             .run()?;
     }
