@@ -4,7 +4,7 @@ use std::{mem, sync::Arc};
 
 use foldhash::HashMap;
 use jprof_common::wait::LONG_WAIT_NANOS;
-use jprof_model::{Pid, samples::TimeRange};
+use jprof_model::{Pid, SaturatingSum, samples::TimeRange, state::State};
 
 use super::{
     SLACK_NANOS, TrackedRequest, length,
@@ -121,8 +121,11 @@ impl ThreadLog {
         let work = self.period.work.split_off(read);
         let has_wait_from_read =
             work.steps.iter().any(|step| is_at_read(step.seen.start) && tasks::is_long_wait(step));
-        let begins_at_read =
-            self.free_since >= read || is_at_read(self.free_since) || has_wait_from_read;
+        // On a busy machine the thread can wait long for a CPU between its idle wait and the read.
+        let earlier = self.period.work.steps.iter().filter(|it| it.seen.start >= self.free_since);
+        let delay = earlier.filter(|it| it.state == State::Runnable).map(|it| it.weight);
+        let ready = self.free_since.saturating_add(delay.saturating_sum());
+        let begins_at_read = ready.saturating_add(SLACK_NANOS) >= read || has_wait_from_read;
         if begins_at_read && work.weight() >= (written - read) / 2 {
             return Some(work);
         }

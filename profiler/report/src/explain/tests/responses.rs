@@ -56,6 +56,21 @@ fn a_request_that_was_read_at_once_has_queued_if_its_thread_was_busy_until_it_be
 }
 
 #[test]
+fn a_response_has_the_work_of_a_thread_that_only_waited_for_a_cpu_before_the_read() {
+    let is_answered = |state| {
+        let mut batch = shop();
+        idle(&mut batch, "exec-1", 0..100);
+        wait(&mut batch, Event::WALL, None, ("exec-1", SERVED_FETCH), 100..160, state);
+        for range in [160..230, 232..900] {
+            fetch(&mut batch, None, ("exec-1", SERVED_FETCH), range);
+        }
+        respond(&mut batch, None, "exec-1", [160, 160, 900]);
+        explained(batch).iter().any(|it| it.precision.is_exact && it.duration() == 740 * MILLI)
+    };
+    assert_eq!([State::Runnable, State::Waiting].map(is_answered), [true, false]);
+}
+
+#[test]
 fn a_response_whose_wait_was_not_sampled_is_listed_if_its_thread_went_straight_to_it() {
     let mut batch = shop();
     let request = labels(&mut batch, call(1, "GET /pay", 0));
