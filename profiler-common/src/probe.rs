@@ -24,15 +24,17 @@ impl Role {
     pub const POSIX_MEMALIGN: Self = Self(7);
     pub const MMAP: Self = Self(8);
     pub const MREMAP: Self = Self(9);
-    pub const FREE: Self = Self(10);
-    pub const MUNMAP: Self = Self(11);
-    pub const YOUNG_COLLECTION_END: Self = Self(12);
-    pub const EVACUATION_FAILURE: Self = Self(13);
-    pub const FULL_COLLECTION_START: Self = Self(14);
+    /// musl maps a thread's stack like any other memory, so only its caller shows what it is.
+    pub const CREATE_THREAD: Self = Self(10);
+    pub const FREE: Self = Self(11);
+    pub const MUNMAP: Self = Self(12);
+    pub const YOUNG_COLLECTION_END: Self = Self(13);
+    pub const EVACUATION_FAILURE: Self = Self(14);
+    pub const FULL_COLLECTION_START: Self = Self(15);
 
     #[inline(always)]
     pub fn gives_native_memory(self) -> bool {
-        (Self::MALLOC.0..=Self::MREMAP.0).contains(&self.0)
+        (Self::MALLOC.0..=Self::CREATE_THREAD.0).contains(&self.0)
     }
 }
 

@@ -99,6 +99,7 @@ fn requested_bytes(layout: &JvmLayout, call: &Call<'_>, role: Role) -> u64 {
     match role {
         Role::CALLOC => first.wrapping_mul(second),
         Role::MEMALIGN => second,
+        Role::CREATE_THREAD => 0,
         Role::POSIX_MEMALIGN => third,
         Role::REALLOC => {
             forget_block(layout, first);

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use jprof_tests::{Frame, Jdk, Workload, jprof, output, record};
+use jprof_tests::{Frame, Jdk, Sample, Workload, jprof, output, record};
 
 use crate::main_job::reaches_thread_run;
 
@@ -23,7 +23,8 @@ fn every_thread_has_a_whole_stack_in_a_dump_and_in_a_recording() {
     let run = record(&workload, "-e wall -d 1");
     assert!(!run.summary.contains("jprof: "), "{}", run.summary);
     run.profile.expect(100.0, "are whole", |it| !it.has_part("[unknown"));
-    let native = run.profile.only(|it| it.frames.iter().all(|frame| !frame.is_java()));
+    let has_no_java = |it: &Sample| it.frames.iter().all(|frame| !frame.is_java());
+    let native = run.profile.only(|it| has_no_java(it) && it.names() != ["[jprof]"]);
     native.expect(100.0, "begin in musl", |it| it.starts_natively());
     // The launcher's own thread is the only one that musl has not started.
     assert!(native.samples.iter().any(|it| it.has("JLI_Launch")), "{native}");

@@ -45,10 +45,13 @@ impl Region {
         self.is_vdso() || self.is_libjvm() || self.is_c_library() || self.file_name() == "libnio.so"
     }
 
-    /// musl is also its own loader, and Alpine has it under the loader's name.
     fn is_c_library(&self) -> bool {
-        ["libc.so.6", "libc.so"].contains(&self.file_name())
-            || self.file_name().starts_with("ld-musl-")
+        self.file_name() == "libc.so.6" || self.is_musl()
+    }
+
+    /// musl is also its own loader, and Alpine has it under the loader's name.
+    pub fn is_musl(&self) -> bool {
+        self.file_name() == "libc.so" || self.file_name().starts_with("ld-musl-")
     }
 
     pub fn is_vdso(&self) -> bool {

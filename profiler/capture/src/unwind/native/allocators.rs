@@ -68,7 +68,8 @@ impl Allocator {
             let offset = cfg!(target_arch = "x86_64").then(|| quick_place(&code, role)).flatten();
             Some((role, start + offset.unwrap_or(0)))
         };
-        let functions = FUNCTIONS.into_iter().filter_map(place).collect();
+        let of_musl = region.is_musl().then_some(("pthread_create", Role::CREATE_THREAD));
+        let functions = of_musl.into_iter().chain(FUNCTIONS).filter_map(place).collect();
         Some(Self { has_own_new: start_of(OPERATOR_NEW).is_some(), library, functions, region })
     }
 }

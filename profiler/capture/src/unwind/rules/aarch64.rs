@@ -45,6 +45,11 @@ pub fn system_call_rule(code: &[u8], offset: usize) -> Option<Rule> {
     if is_within(code, offset, &signal_return, [0, 4, 8].into_iter()) {
         return Some(Rule::of_kind(RuleKind::SIGNAL));
     }
+    // musl ends a thread with `munmap` of its own stack, and then `exit`.
+    let unmaps_itself = 0xd400_0001_d280_0ba8_d400_0001_d280_1ae8_u128.to_le_bytes();
+    if is_within(code, offset, &unmaps_itself, [8, 12, 16].into_iter()) {
+        return Some(Rule::of_kind(RuleKind::ROOT));
+    }
     // mov x8, SYS_clone; svc 0
     let clone = 0xd400_0001_d280_1b88_u64.to_le_bytes();
     is_within(code, offset, &clone, [8].into_iter())

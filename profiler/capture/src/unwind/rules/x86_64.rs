@@ -57,6 +57,11 @@ pub fn system_call_rule(code: &[u8], offset: usize) -> Option<Rule> {
     if is_within(code, offset, &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05], 0..=9) {
         return Some(Rule::of_kind(RuleKind::SIGNAL));
     }
+    // musl ends a thread with `munmap` of its own stack, and then `exit`.
+    let unmaps_itself = [0xb8, 0x0b, 0, 0, 0, 0x0f, 0x05, 0x48, 0x31, 0xff, 0xb8, 0x3c];
+    if is_within(code, offset, &unmaps_itself, 7..=17) {
+        return Some(Rule::of_kind(RuleKind::ROOT));
+    }
     // The pc may be between a `clone` or `clone3` and the branch that parts the two threads.
     let calls = [[0xb8, 0x38, 0, 0, 0, 0x0f, 0x05], [0xb8, 0xb3, 0x01, 0, 0, 0x0f, 0x05]];
     // musl has `mov [rsi], rcx` before the call, and its new thread soon calls its function.
