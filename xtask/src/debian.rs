@@ -86,7 +86,10 @@ impl Archive {
         let options = &self.options;
         let _inside = sh.push_dir(self.folder.path());
         cmd!(sh, "apt-get -qq {options...} source --download-only {package}").quiet().run()?;
-        let is_upstream = |file: &PathBuf| file.to_string_lossy().contains(".orig.tar.");
+        let is_upstream = |file: &PathBuf| {
+            let name = file.file_name().unwrap_or_default().to_string_lossy();
+            name.starts_with(package) && name.contains(".orig.tar.") && !name.ends_with(".asc")
+        };
         let archive = sh.read_dir(".")?.into_iter().find(is_upstream);
         let archive = archive.with_context(|| format!("{package} has no upstream source"))?;
         sh.create_dir(folder)?;

@@ -32,6 +32,11 @@ const LEFT_OUT_FEATURES: &str = "-epsilongc,-jvmci,-parallelgc,-shenandoahgc,-zg
 /// No library for printing, fonts or windows is built, but `configure` wants to see their headers.
 const UNUSED_HEADERS: &str = "cups/cups fontconfig/fontconfig X11/Xlib X11/Xutil X11/Intrinsic
     X11/extensions/shape X11/extensions/Xrandr X11/extensions/Xrender X11/extensions/XTest";
+/// Debian's libstdc++ refers to these parts of glibc. No test throws a C++ exception, or needs the
+/// destructor of a thread-local object.
+const GLIBC_STAND_INS: &str = "char __libc_single_threaded;
+    int _dl_find_object(void) { return -1; }
+    int __cxa_thread_atexit_impl(void) { return 0; }";
 
 /// Installs the JDK in the cache, and returns its home.
 pub fn install(sh: &Shell) -> Result<PathBuf> {
@@ -51,6 +56,7 @@ pub fn install(sh: &Shell) -> Result<PathBuf> {
     if !source.join("build/musl/spec.gmk").exists() {
         sh.remove_path(&source)?;
         archive.unpack_source(sh, &format!("openjdk-{VERSION}"), &source)?;
+        restore_zlib(sh, &archive, &source)?;
         configure(sh, &source)?;
     }
     eprintln!("Building JDK {VERSION} for musl, which takes about 20 minutes on two cores");
@@ -72,6 +78,22 @@ pub fn install(sh: &Shell) -> Result<PathBuf> {
     Ok(home)
 }
 
+/// Debian removes the JDK's copy of zlib, and has no zlib for musl.
+fn restore_zlib(sh: &Shell, archive: &Archive, source: &Path) -> Result<()> {
+    let (zlib, copy) = (source.join("zlib"), source.join("src/java.base/share/native/libzip/zlib"));
+    archive.unpack_source(sh, "zlib", &zlib)?;
+    sh.create_dir(&copy)?;
+    for file in sh.read_dir(&zlib)? {
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        // The JDK has renamed two files, and compiles all that it finds.
+        let prefix = if ["adler32.c", "crc32.c"].contains(&&*name) { "z" } else { "" };
+        if name.ends_with(".h") || (name.ends_with(".c") && !name.starts_with("gz")) {
+            sh.copy_file(&file, copy.join(format!("{prefix}{name}")))?;
+        }
+    }
+    Ok(())
+}
+
 fn configure(sh: &Shell, source: &Path) -> Result<()> {
     let (boot, arch) = (jdk::install(sh, VERSION)?, Arch::native().name());
     let headers = source.join("musl-headers");
@@ -82,17 +104,24 @@ fn configure(sh: &Shell, source: &Path) -> Result<()> {
         let folder = Path::new("/usr/include").join(folder);
         symlink(&folder, headers.join(folder.file_name().unwrap_or_default()))?;
     }
+    let stand_ins = source.join("stand-ins.o");
+    cmd!(sh, "gcc -fPIC -fvisibility=hidden -x c -c - -o {stand_ins}")
+        .stdin(GLIBC_STAND_INS)
+        .quiet()
+        .run()?;
     let gcc = cmd!(sh, "g++ -dumpversion").read()?;
     // HotSpot uses next to nothing of libstdc++, so the one that was built for glibc will do. The C
     // compiler needs its headers too, since it precompiles HotSpot's.
     let options = format!(
         "-specs=/usr/lib/{arch}-linux-musl/musl-gcc.specs -idirafter {} -I/usr/include/c++/{gcc} \
-        -I/usr/include/{arch}-linux-gnu/c++/{gcc} '-D__GLIBC_PREREQ(a,b)=0'",
-        headers.display()
+        -I/usr/include/{arch}-linux-gnu/c++/{gcc} '-D__GLIBC_PREREQ(a,b)=0' -Wl,{}",
+        headers.display(),
+        stand_ins.display()
     );
     let [cc, cxx] = ["musl-cc", "musl-c++"].map(|name| source.join(name));
     for (wrapper, compiler) in [(&cc, "gcc"), (&cxx, "g++")] {
-        sh.write_file(wrapper, format!("#!/bin/sh\nexec {compiler} {options} \"$@\"\n"))?;
+        // The last level of optimisation counts, and this one builds much sooner than HotSpot's own.
+        sh.write_file(wrapper, format!("#!/bin/sh\nexec {compiler} {options} \"$@\" -O1\n"))?;
     }
     cmd!(sh, "chmod +x {cc} {cxx}").quiet().run()?;
     let _inside = sh.push_dir(source);
