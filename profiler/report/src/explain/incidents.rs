@@ -6,8 +6,8 @@ use foldhash::HashMap;
 use jprof_model::{frames::names, samples::TimeRange};
 
 use super::{
-    Cause, CauseKind, Explainer, Explanation, Resource, TrackedRequest, alike, length, merge,
-    part_of, ranked,
+    Cause, CauseKind, Explainer, Explanation, Resource, TrackedRequest, alike, envelope, length,
+    merge, part_of, ranked,
 };
 use crate::filter::{Identity, ShortId};
 
@@ -39,8 +39,7 @@ impl Incident {
 
     /// Returns the time from the start of the first request to the end of the last.
     pub fn range(&self) -> TimeRange {
-        let start = self.times.iter().map(|it| it.start).min().unwrap_or(0);
-        start..self.times.iter().map(|it| it.end).max().unwrap_or(0)
+        envelope(self.times.iter().cloned()).unwrap_or_default()
     }
 
     /// Returns the times in which its requests went on, in order and without overlaps.
