@@ -19,8 +19,7 @@ const LIBRARIES: [&str; 4] = ["libc6", "libgcc-s1", "libstdc++6", "zlib1g"];
 /// Installs a JDK in the cache, and returns its home.
 pub fn install(sh: &Shell, version: u32) -> Result<PathBuf> {
     let root = system::cache(&format!("jdk/{version}"))?;
-    let home =
-        root.join(format!("usr/lib/jvm/java-{version}-openjdk-{}", Arch::native().in_debian()));
+    let home = home_in(&root, version);
     let finished = root.join("finished");
     if finished.exists() {
         return Ok(home);
@@ -30,14 +29,24 @@ pub fn install(sh: &Shell, version: u32) -> Result<PathBuf> {
     let packages = Vec::from_iter(parts.iter().map(String::as_str).chain(LIBRARIES));
     let archive = Archive::open(sh, RELEASE, Arch::native())?;
     let files = archive.unpack(sh, &packages)?;
-    sh.remove_path(&root)?;
-    sh.create_dir(&root)?;
     keep_symbols_of_libjvm(sh, &files, &files.join(home.strip_prefix(&root)?))?;
-    cmd!(sh, "cp -a {files}/. {root}").quiet().run()?;
-    keep_links_within(&root)?;
+    copy_packages(sh, &files, &root)?;
     use_own_libraries(sh, &root, &home)?;
     sh.write_file(finished, "")?;
     Ok(home)
+}
+
+/// Returns the home of a JDK whose packages lie in `root`.
+pub fn home_in(root: &Path, version: u32) -> PathBuf {
+    root.join(format!("usr/lib/jvm/java-{version}-openjdk-{}", Arch::native().in_debian()))
+}
+
+/// Replaces `root` with a copy of the unpacked packages in `files`.
+pub fn copy_packages(sh: &Shell, files: &Path, root: &Path) -> Result<()> {
+    sh.remove_path(root)?;
+    sh.create_dir(root)?;
+    cmd!(sh, "cp -a {files}/. {root}").quiet().run()?;
+    keep_links_within(root)
 }
 
 /// Puts libjvm's symbols beside the library, where jprof finds them, and deletes the gigabyte of other
@@ -56,7 +65,7 @@ fn keep_symbols_of_libjvm(sh: &Shell, root: &Path, home: &Path) -> Result<()> {
 }
 
 /// Points absolute links at the same paths below `root`, since the JDK links to its configuration in `/etc`.
-pub fn keep_links_within(root: &Path) -> Result<()> {
+fn keep_links_within(root: &Path) -> Result<()> {
     for entry in walkdir::WalkDir::new(root) {
         let link = entry?.into_path();
         let Ok(target) = fs::read_link(&link) else { continue };

@@ -11,11 +11,11 @@ use std::{
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::{arch::Arch, debian::Archive, debian_jdk::keep_links_within, jdk, system};
+use crate::{arch::Arch, debian::Archive, debian_jdk, jdk, system};
 
 pub const VERSION: u32 = 21;
 const RELEASE: &str = "trixie";
-pub const PROGRAMS: [(&str, &str); 6] = [
+const PROGRAMS: [(&str, &str); 6] = [
     ("musl-gcc", "musl-tools"),
     ("g++", "build-essential"),
     ("autoconf", "autoconf"),
@@ -41,8 +41,7 @@ const GLIBC_STAND_INS: &str = "char __libc_single_threaded;
 /// Installs the JDK in the cache, and returns its home.
 pub fn install(sh: &Shell) -> Result<PathBuf> {
     let root = system::cache("jdk/musl")?;
-    let home =
-        root.join(format!("usr/lib/jvm/java-{VERSION}-openjdk-{}", Arch::native().in_debian()));
+    let home = debian_jdk::home_in(&root, VERSION);
     let finished = root.join("finished");
     system::need(sh, &PROGRAMS)?;
     if finished.exists() {
@@ -67,10 +66,7 @@ pub fn install(sh: &Shell) -> Result<PathBuf> {
         .quiet()
         .run()?;
 
-    sh.remove_path(&root)?;
-    sh.create_dir(&root)?;
-    cmd!(sh, "cp -a {files}/. {root}").quiet().run()?;
-    keep_links_within(&root)?;
+    debian_jdk::copy_packages(sh, &files, &root)?;
     replace_native_code(sh, &home, &source.join("build/musl/support"))?;
     cmd!(sh, "{home}/bin/java -Xshare:dump").quiet().ignore_stdout().run()?;
     sh.write_file(finished, "")?;
