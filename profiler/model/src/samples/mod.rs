@@ -17,7 +17,7 @@ pub use self::{
     services::{Labels, SERVICE_NAME, Services},
     stall::{CpuLimit, Pause, Stall, StallCause},
 };
-pub use crate::time::TimeRange;
+pub use crate::time::{TimeRange, merge_ranges};
 use crate::{Pid, application::Application, events::Event, frames::StackTable, loss::Loss};
 
 /// The samples of one range of time, with everything that they refer to.

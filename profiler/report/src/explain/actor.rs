@@ -4,10 +4,14 @@ use std::sync::Arc;
 
 use jprof_model::{
     Pid,
+    frames::names,
     request::{Request, TraceId},
 };
 
 use crate::filter::{Identity, route_or_name};
+
+/// The route of some work, or else the pool of its thread.
+pub(super) type Origin = [Option<Arc<str>>; 2];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Actor {
@@ -34,5 +38,10 @@ impl Actor {
             route: Some(route_or_name(request)).filter(is_telling).cloned(),
             ..Self::default()
         }
+    }
+
+    pub(super) fn origin(&self) -> Origin {
+        let thread = self.thread.as_ref().filter(|_| self.route.is_none());
+        [self.route.clone(), thread.map(|it| names::pool(it).into())]
     }
 }

@@ -3,11 +3,14 @@
 use std::{cmp::Reverse, sync::Arc};
 
 use foldhash::HashMap;
-use jprof_model::{frames::names, samples::TimeRange};
+use jprof_model::{
+    frames::names,
+    samples::{TimeRange, merge_ranges},
+};
 
 use super::{
     Cause, CauseKind, Explainer, Explanation, Resource, TrackedRequest, alike, envelope, length,
-    merge, part_of, ranked,
+    part_of, ranked,
 };
 use crate::filter::{Identity, ShortId};
 
@@ -68,10 +71,10 @@ impl Incident {
 /// Sorts ranges, and joins those that overlap. The smallest gaps are closed too, until at most
 /// [`MAX_TIMES`] ranges are left.
 fn joined(mut times: Vec<TimeRange>) -> Vec<TimeRange> {
-    merge(&mut times, 0);
+    merge_ranges(&mut times, 0);
     if let Some(rank) = times.len().checked_sub(MAX_TIMES + 1) {
         let mut gaps = Vec::from_iter(times.windows(2).map(|pair| pair[1].start - pair[0].end));
-        merge(&mut times, *gaps.select_nth_unstable(rank).1);
+        merge_ranges(&mut times, *gaps.select_nth_unstable(rank).1);
     }
     times
 }

@@ -48,6 +48,7 @@ mod timeline;
 mod tracked;
 mod tracker;
 mod triage;
+mod usual;
 mod work;
 
 use std::{collections::BTreeMap, hash::Hash, sync::Arc};
@@ -141,6 +142,7 @@ pub struct Explainer {
     tracker: Tracker,
     stalls: Stalls,
     surroundings: Surroundings,
+    known_seconds: usual::KnownSeconds,
     /// The time from the start of the earliest batch to the end of the latest.
     covered: Option<TimeRange>,
     recorded: Recorded,
@@ -158,6 +160,7 @@ impl Explainer {
             tracker: Tracker::default(),
             stalls: Stalls::default(),
             surroundings: Surroundings::default(),
+            known_seconds: usual::KnownSeconds::default(),
             covered: None,
             recorded: Recorded::default(),
             unlisted: Unlisted::default(),
@@ -182,6 +185,7 @@ impl Explainer {
         reader.keeps_stacks = self.keeps_stacks;
         self.tracker.add(&mut reader);
         self.surroundings.add(&mut reader);
+        self.known_seconds = usual::KnownSeconds::default();
     }
 
     /// Returns the requests that have had no sample for long before `time`, and forgets them.
@@ -373,16 +377,6 @@ fn intersection(a: &TimeRange, b: &TimeRange) -> TimeRange {
     let end = a.end.max(a.start);
     let start = b.start.clamp(a.start, end);
     start..b.end.clamp(start, end)
-}
-
-/// Sorts ranges, and joins those that are no further apart than `widest_gap`.
-fn merge(ranges: &mut Vec<TimeRange>, widest_gap: u64) {
-    ranges.sort_by_key(|it| it.start);
-    ranges.dedup_by(|next, last| {
-        let is_near = next.start.saturating_sub(last.end) <= widest_gap;
-        last.end = if is_near { last.end.max(next.end) } else { last.end };
-        is_near
-    });
 }
 
 /// Returns the range from the earliest start to the latest end.

@@ -3,7 +3,10 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use foldhash::HashMap;
-use jprof_model::{SaturatingSum, samples::TimeRange};
+use jprof_model::{
+    SaturatingSum,
+    samples::{TimeRange, merge_ranges},
+};
 
 use super::{
     length, part_of,
@@ -130,14 +133,8 @@ fn charge_estimates(
     if estimates.is_empty() {
         return;
     }
-    let mut active = Vec::<TimeRange>::new();
-    for range in indices.iter().map(|index| &steps[*index].range) {
-        let gap = period.saturating_mul(GAP_PERIODS);
-        match active.last_mut().filter(|last| range.start <= last.end.saturating_add(gap)) {
-            Some(last) => last.end = last.end.max(range.end),
-            None => active.push(range.clone()),
-        }
-    }
+    let mut active = Vec::from_iter(indices.iter().map(|index| steps[*index].range.clone()));
+    merge_ranges(&mut active, period.saturating_mul(GAP_PERIODS));
     let mut between_waits = FreeTime(active.into_iter().map(|it| (it.start, it.end)).collect());
     for index in indices.iter().filter(|index| !is_estimate(index)) {
         between_waits.claim(&steps[*index].range);

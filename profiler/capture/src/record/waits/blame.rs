@@ -4,7 +4,11 @@
 //! wait's last moments go to the owner that was last read during it.
 
 use foldhash::HashMap;
-use jprof_model::{Pid, frames::Thread, samples::TimeRange};
+use jprof_model::{
+    Pid,
+    frames::Thread,
+    samples::{TimeRange, merge_ranges},
+};
 
 use super::{LockId, WaitSegment};
 use crate::unwind::symbolize::NamedStack;
@@ -103,14 +107,7 @@ impl HolderHistory {
         }
         for LockHistory { holds, contended } in locks.values_mut() {
             holds.sort_by_key(|hold| hold.time);
-            contended.sort_by_key(|range| range.start);
-            contended.dedup_by(|next, last| {
-                let overlaps = next.start <= last.end;
-                if overlaps {
-                    last.end = last.end.max(next.end);
-                }
-                overlaps
-            });
+            merge_ranges(contended, 0);
         }
         Self(locks)
     }

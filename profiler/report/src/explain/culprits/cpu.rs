@@ -3,15 +3,15 @@
 use foldhash::HashMap;
 use jprof_model::{SaturatingSum, wait_facts::SAME_JVM};
 
-use super::{
-    Origin, Share, Windows, scaled, shares_by_origin, total, usual_range, without_evidence,
-};
+use super::{Share, Windows, scaled, total, without_evidence};
 use crate::explain::{
     Actor, StallReason,
+    actor::Origin,
     inquiry::Inquiry,
     part_of, ranked,
     slice::Slice,
     surroundings::{Sighting, Topic},
+    usual::Usual,
 };
 
 /// A small quota has few ticks in a period. So the periods count that were throttled up to this long
@@ -96,12 +96,10 @@ pub(super) fn quota_users(
 /// Drops the ticks of the load that was usual before `time`, where that leads new work by no more than
 /// chance can explain. With few ticks, what has changed is the better guess.
 fn without_chance_lead(inquiry: &Inquiry<'_>, mut shares: Vec<Share>, time: u64) -> Vec<Share> {
-    let before =
-        shares_by_origin(inquiry, &Topic::Running(inquiry.process), &usual_range(inquiry, time));
-    let all: usize = before.values().map(Vec::len).sum();
-    let is_usual =
-        |origin: &Origin| before.get(origin).is_some_and(|it| it.len() > all / USUAL_PARTS);
-    let counts = ranked(shares.iter().map(|it| (it.origin(), 1)));
+    let before = Usual::before(inquiry.explainer, &Topic::Running(inquiry.process), time);
+    let all: usize = before.totals.values().map(|it| it.count).sum();
+    let is_usual = |origin: &Origin| before.of(origin).count > all / USUAL_PARTS;
+    let counts = ranked(shares.iter().map(|it| (it.actor.origin(), 1)));
     let new = counts.iter().find(|(origin, _)| !is_usual(origin)).map_or(0, |(_, count)| *count);
     // The difference of two counts has their sum as its variance.
     let leads_by_chance =
@@ -109,7 +107,7 @@ fn without_chance_lead(inquiry: &Inquiry<'_>, mut shares: Vec<Share>, time: u64)
     for (origin, _) in
         counts.iter().filter(|(origin, count)| is_usual(origin) && leads_by_chance(*count))
     {
-        shares.retain(|it| it.origin() != *origin);
+        shares.retain(|it| it.actor.origin() != *origin);
     }
     shares
 }

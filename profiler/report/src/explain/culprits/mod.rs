@@ -10,7 +10,10 @@ mod queue;
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use foldhash::HashMap;
-use jprof_model::{SaturatingSum, frames::names, samples::TimeRange};
+use jprof_model::{
+    SaturatingSum,
+    samples::{TimeRange, merge_ranges},
+};
 
 pub(super) use self::{lock::LockWaits, queue::server_queue};
 use super::{
@@ -27,11 +30,6 @@ const MAX_CULPRITS: usize = 5;
 const MAX_LISTED_REQUESTS: usize = 10;
 /// A culprit's own wait can have begun this long before the time in question, or end as late.
 const MARGIN_NANOS: u64 = 30_000_000_000;
-/// What is usual for a JVM is taken from this long a time before an incident.
-const USUAL_NANOS: u64 = 30_000_000_000;
-
-/// The route of some work, or else the pool of its thread.
-type Origin = [Option<Arc<str>>; 2];
 
 /// The part of a wait that one thread or request is to blame for.
 #[derive(Clone)]
@@ -45,34 +43,10 @@ struct Share {
 impl Share {
     /// Returns what the shares have in common that make one culprit.
     fn group(&self) -> [Option<Arc<str>>; 5] {
-        let Actor { method, thread, route, process, pod, .. } = self.actor.clone();
-        let pool = thread.filter(|_| route.is_none()).map(|it| names::pool(&it).into());
-        [route, method, pool, process, pod]
+        let (Actor { method, process, pod, .. }, [route, pool]) =
+            (&self.actor, self.actor.origin());
+        [route, method.clone(), pool, process.clone(), pod.clone()]
     }
-
-    fn origin(&self) -> Origin {
-        let [route, _, pool, ..] = self.group();
-        [route, pool]
-    }
-}
-
-/// Returns a share of its weight for each of a topic's sightings in `range`, by their origin.
-fn shares_by_origin(
-    inquiry: &Inquiry<'_>,
-    topic: &Topic,
-    range: &TimeRange,
-) -> BTreeMap<Origin, Vec<Share>> {
-    let mut origins = BTreeMap::<_, Vec<_>>::new();
-    for sighting in inquiry.around().sightings(topic, range) {
-        let share = Share { actor: sighting.actor(), nanos: sighting.step.weight, evidence: None };
-        origins.entry(share.origin()).or_default().push(share);
-    }
-    origins
-}
-
-/// Returns the recorded time that shows what was usual before `time`.
-fn usual_range(inquiry: &Inquiry<'_>, time: u64) -> TimeRange {
-    time.saturating_sub(USUAL_NANOS).max(inquiry.explainer.recorded_range().start)..time
 }
 
 /// Gives a cause its culprits. `slices` are the cause's time.
@@ -188,7 +162,7 @@ struct Windows(Vec<TimeRange>);
 impl Windows {
     fn of<'a>(ranges: impl IntoIterator<Item = &'a TimeRange>) -> Self {
         let mut ranges = Vec::from_iter(ranges.into_iter().cloned());
-        super::merge(&mut ranges, 0);
+        merge_ranges(&mut ranges, 0);
         Self(ranges)
     }
 

@@ -1,17 +1,18 @@
 //! Finds who made the JVM pause: by asking for it, by allocating, or by being slow to stop.
 
+use std::collections::BTreeMap;
+
 use jprof_model::{SaturatingSum, samples::TimeRange, state::State};
 
-use super::{
-    Origin, Share, Windows, scaled, shares_by_origin, total, usual_range, with_main_methods,
-    without_evidence,
-};
+use super::{Share, Windows, scaled, total, with_main_methods, without_evidence};
 use crate::explain::{
     Cause, PauseBlame, Resource, Stall, StallReason,
+    actor::Origin,
     inquiry::Inquiry,
     length, overlap, part_of, ranked,
     slice::Slice,
     surroundings::{Sighting, Topic},
+    usual::Usual,
 };
 
 /// The allocations before a collection count from the one before it, but for no longer than this,
@@ -86,14 +87,18 @@ fn allocators(inquiry: &Inquiry<'_>, start: u64) -> (PauseBlame, Vec<Share>) {
         |it: &&Stall| matches!(&*it.reason, StallReason::Pause { gc_cause: Some(_), .. });
     let earlier = inquiry.explainer.stalls.within(inquiry.process, &longest);
     let since = earlier.iter().rfind(is_collection).map_or(longest.start, |it| it.range.end);
-    let (before, filling) = (usual_range(inquiry, since), since..start);
-    let topic = Topic::Allocations(inquiry.process);
-    let [usual, recent] = [&before, &filling].map(|range| shares_by_origin(inquiry, &topic, range));
+    let (topic, filling) = (Topic::Allocations(inquiry.process), since..start);
+    let before = Usual::before(inquiry.explainer, &topic, since);
+    let mut recent = BTreeMap::<Origin, Vec<Share>>::new();
+    for sighting in inquiry.around().sightings(&topic, &filling) {
+        let share = Share { actor: sighting.actor(), nanos: sighting.step.weight, evidence: None };
+        recent.entry(share.actor.origin()).or_default().push(share);
+    }
     let bytes = |shares: &Vec<Share>| shares.iter().map(|it| it.nanos).saturating_sum();
     let all = recent.values().map(bytes).saturating_sum();
     let is_surge = |(origin, shares): &(&Origin, &Vec<Share>)| {
-        let usual = part_of(usual.get(*origin).map_or(0, bytes), length(&filling), length(&before));
-        length(&before) >= length(&filling)
+        let usual = part_of(before.of(origin).weight, length(&filling), length(&before.range));
+        length(&before.range) >= length(&filling)
             && shares.len() >= SURGE_SAMPLES
             && bytes(shares) >= usual.saturating_mul(SURGE_FACTOR).max(all / SURGE_PARTS)
     };

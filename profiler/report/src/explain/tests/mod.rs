@@ -6,6 +6,7 @@ mod responses;
 mod scene;
 mod stream;
 mod tasks;
+mod usual;
 
 use jprof_model::{
     Pid,
