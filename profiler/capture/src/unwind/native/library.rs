@@ -161,12 +161,16 @@ impl Library {
         }
         let inferred = known.inferred.range(offsets.clone());
         rules.extend(inferred.map(|(offset, rule)| (*offset..offset + 1, *rule)));
+        let rules = RuleTable::from_ranges(rules);
+        if known.derived.is_empty() {
+            return rules;
+        }
         let mut derived = RuleTable::default();
         for (address, rule) in known.derived.rows(addresses) {
             derived.push(address.wrapping_sub(shift), rule);
         }
         derived.push(offsets.end, Rule::UNKNOWN);
-        RuleTable::from_ranges(rules).or(&derived)
+        rules.or(&derived)
     }
 
     /// Returns the rule for one instruction. Where `.eh_frame` has none, as in hand-written

@@ -26,10 +26,8 @@ pub fn rules(arch: &'static Arch, code: Vec<u8>, address: u64, exports: &[u64]) 
     // Each entry has whether it is called by name, and not only through a pointer.
     let mut entries = BTreeMap::<usize, bool>::new();
     for reference in references.iter().map(|it| it.1).chain(exported) {
-        match reference {
-            Reference::Call(entry) => *entries.entry(entry).or_default() = true,
-            Reference::Address(entry) => *entries.entry(entry).or_default() |= false,
-        }
+        let (Reference::Call(entry) | Reference::Address(entry)) = reference;
+        *entries.entry(entry).or_default() |= matches!(reference, Reference::Call(_));
     }
     entries.retain(|entry, _| *entry < code.len());
 

@@ -41,6 +41,10 @@ impl RuleTable {
         merged
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn bytes(&self) -> usize {
         self.0.capacity() * size_of::<(u64, Rule)>()
     }

@@ -2,6 +2,8 @@
 //! jprof polls a few of them many times a second, and each stands for its share of them all. The
 //! threads that work for slow requests are also [followed](super::followed) one by one.
 
+use std::time::Duration;
+
 use foldhash::HashMap;
 use jprof_common::{context::is_compacting, lock::Lock};
 use jprof_model::{Pid, samples::TimeRange};
@@ -30,21 +32,21 @@ const THREADS_PER_POLL: usize = 32;
 const NANOS_PER_THREAD: u64 = 2_000_000;
 const MIN_INTERVAL_NANOS: u64 = 20_000_000;
 /// The polls of all JVMs together take at most one part in this many of a CPU.
-const TIME_SHARE: u64 = 20;
+const TIME_SHARE: u32 = 20;
 /// The JVMs that have made no virtual thread yet are all checked together, at this interval. It is
 /// a multiple of that of the polls for requests in flight, so that jprof wakes up once for both.
 const UNUSED_INTERVAL_NANOS: u64 = 200_000_000;
 
 /// Holds the polls of all JVMs to one share of time, so that many JVMs cost no more than one.
 pub struct PollBudget {
-    /// No random sample is scheduled before this time, on the monotonic clock.
-    paid_until: u64,
+    sampling: CpuBudget,
     following: CpuBudget,
 }
 
 impl Default for PollBudget {
     fn default() -> Self {
-        Self { paid_until: 0, following: followed::budget() }
+        let sampling = CpuBudget::one_in(TIME_SHARE).with_burst(Duration::ZERO);
+        Self { sampling, following: followed::budget() }
     }
 }
 
@@ -201,11 +203,10 @@ impl UnmountedPolls {
             holders::log_owners(owners, now, platform_threads, threads, reader, unwinder, output);
         }
         let interval = (sampled.len() as u64 * NANOS_PER_THREAD).max(MIN_INTERVAL_NANOS);
-        let cost = (cpu_time() - began).as_nanos() as u64;
-        budget.paid_until = budget.paid_until.max(now) + cost * TIME_SHARE;
+        budget.sampling.charge(cpu_time() - began);
         // The interval is random, since polls at an even pace could keep step with the program.
-        self.next_poll =
-            (now + fastrand::u64(interval / 2..interval * 3 / 2)).max(budget.paid_until);
+        let pause = fastrand::u64(interval / 2..interval * 3 / 2);
+        self.next_poll = now + pause.max(budget.sampling.delay().as_nanos() as u64);
     }
 }
 
