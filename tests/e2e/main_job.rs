@@ -3,7 +3,9 @@
 
 use std::{thread::sleep, time::Duration};
 
-use jprof_tests::{Jdk, Planted, Profile, Recording, Sample, jprof, record, record_samples};
+use jprof_tests::{
+    Jdk, Planted, Profile, Recording, Sample, jprof, record, record_samples, stolen_seconds,
+};
 
 pub const DEBUG_NON_SAFEPOINTS: &str = "-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
 /// The arguments that run `Split` with exact inlining. Without these flags, its inlined methods are
@@ -140,13 +142,6 @@ fn threads_in_the_kernel_have_their_java_stack_and_kernel_names() {
     }
 }
 
-/// Returns the time that a hypervisor has taken from all CPUs. In that time the sampling timers
-/// keep running, but a thread's CPU time does not.
-fn stolen_seconds() -> f64 {
-    let totals = std::fs::read_to_string("/proc/stat").unwrap();
-    totals.split_whitespace().nth(8).unwrap().parse::<f64>().unwrap() / 100.0
-}
-
 pub fn expect_count_matches_cpu_time(
     jdk: &Jdk,
     arguments: &str,
@@ -165,7 +160,8 @@ pub fn expect_count_matches_cpu_time(
     println!(
         "{frequency} Hz: {counted:.3} s in samples, {used:.3} s of CPU time, {stolen:.2} s stolen"
     );
-    // Ticks come at fixed times on a CPU that is always busy, so the count has no sampling error.
+    // Ticks come at fixed times on a CPU that is always busy, so the count has no sampling error. In
+    // stolen time the sampling timers keep running, but a thread's CPU time does not.
     assert!((0.95 * used..=1.05 * (used + stolen)).contains(&counted));
     assert!((weighed / counted - 1.0).abs() <= 0.001, "the weights add up to {weighed} s");
     profile

@@ -10,6 +10,7 @@ use std::{
 use jprof_tests::{
     Jdk, Recording, Sandbox, Shop, Trace, Workload, jprof,
     services::{Client, setups::Patterns},
+    stolen_seconds,
 };
 
 use crate::requests::{
@@ -52,12 +53,6 @@ fn send_slow_requests(shop: &Shop) -> [f64; 5] {
     })
 }
 
-#[track_caller]
-fn expect_near(found: &str, truth: f64, text: &str) {
-    let found: f64 = found.parse().expect(text);
-    assert!((found / truth - 1.0).abs() <= 0.1, "{found} ms for {truth:.0}:\n{text}");
-}
-
 fn expect_causes(arguments: &str) {
     let shop = &Shop::start(&Jdk::newest(), &format!("-XX:TieredStopAtLevel=1 {arguments}"));
     for turn in 0..20 {
@@ -72,7 +67,9 @@ fn expect_causes(arguments: &str) {
         shop.workload.pid(),
         sandbox.path("app.jfr").display()
     )));
+    let stolen_before = stolen_seconds();
     let times = send_slow_requests(shop);
+    let stolen_millis = 1000.0 * (stolen_seconds() - stolen_before);
     let summary = recording.stop().summary;
     assert!(summary.contains("GET /stock/{millis}"), "{summary}");
 
@@ -99,7 +96,9 @@ fn expect_causes(arguments: &str) {
             "{list}"
         );
         assert!(rows[2].contains(cause) && rows[2].contains(place), "{list}");
-        expect_near(rows[0].split_whitespace().next().unwrap(), times[number], &list);
+        let truth = times[number];
+        let length: f64 = rows[0].split_whitespace().next().unwrap().parse().expect(&list);
+        assert!((length / truth - 1.0).abs() <= 0.1, "{length} ms for {truth:.0}:\n{list}");
         let (_, split) = rows[1].split_once(&format!(": {state} ")).expect(&list);
         // Under this load, a request that computes also waits for a CPU, so its runnable time
         // counts too.
@@ -109,7 +108,10 @@ fn expect_causes(arguments: &str) {
             .filter(|(index, part)| *index == 0 || part.starts_with("runnable"));
         let millis =
             parts.map(|(_, part)| part.split(' ').find_map(|it| it.parse::<f64>().ok()).unwrap());
-        expect_near(&millis.sum::<f64>().to_string(), times[number], &list);
+        // No timer ticks while a hypervisor has stopped the CPU, so that time is rightly not seen.
+        let found: f64 = millis.sum();
+        let least = 0.9 * truth - if state == "running" { stolen_millis } else { 0.0 };
+        assert!((least..=1.1 * truth).contains(&found), "{found} ms for {truth:.0}:\n{list}");
     }
     let [groups, _] = sandbox.run("report app.jfr --causes --route GET./pay");
     assert!(groups.contains(holder) && groups.contains("It hit GET /pay, from"), "{groups}");

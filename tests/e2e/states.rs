@@ -169,10 +169,15 @@ fn a_cpu_limit_is_named_and_its_time_is_throttled_on_any_kernel() {
             &Jdk::newest().command("-Xint States busy 3"),
         ));
         child.as_ref().unwrap_or(&limited).add(&workload);
-        let run = record(&workload, "-e wall -d 3");
-        // A period of the limit has 100 ms for each thread. The kernel enforces the limit only at its
-        // ticks, and other programs on the CPU delay the moment at which the limit is reached.
-        let throttled = Timed::cyclic(70.0, 4.0, Duration::from_millis(3 * 100));
+        let recording = Recording::start(jprof(&format!("-p {} -e wall", workload.pid())));
+        // Whatever else takes the CPU, such as a hypervisor, delays the moment at which the limit is
+        // reached. So the truth is the kernel's own count, which is 70% only on a quiet machine.
+        let truth = limited.percent_throttled_in(Duration::from_secs(3));
+        let run = recording.stop();
+        assert!(truth > 30.0, "the cgroup was throttled for only {truth}% of the time");
+        // A period of the limit has 100 ms for each thread. The drift is for the two ends of the
+        // recording, which reach beyond that count.
+        let throttled = Timed::cyclic(truth, 3.0, Duration::from_millis(3 * 100));
         run.profile.only(is_busy).expect_share(throttled, is_in("throttled"));
         let limit =
             format!("of {whose} {:?}: 0.300 cores (30.0 ms in each 100 ms)", &limited.name()[1..]);

@@ -30,7 +30,7 @@ pub use self::{
     services::Trace,
     shop::Shop,
     statistics::{Planted, Timed},
-    workload::{Workload, cpu_time, descriptor_values},
+    workload::{Workload, cpu_time, descriptor_values, stolen_seconds},
 };
 
 pub fn setting(name: &str) -> String {

@@ -148,3 +148,9 @@ impl Drop for Workload {
         let _ = self.child.wait();
     }
 }
+
+/// Returns the time that a hypervisor has taken from all CPUs.
+pub fn stolen_seconds() -> f64 {
+    let totals = fs::read_to_string("/proc/stat").unwrap();
+    totals.split_whitespace().nth(8).unwrap().parse::<f64>().unwrap() / 100.0
+}

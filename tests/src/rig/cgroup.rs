@@ -4,8 +4,11 @@ use std::{
     fs,
     path::{Path, PathBuf},
     process::Command,
+    thread::sleep,
+    time::{Duration, Instant},
 };
 
+use super::{TIMEOUT, happens_within};
 use crate::{Jdk, Workload, run, wrapped};
 
 pub struct Cgroup {
@@ -44,6 +47,32 @@ impl Cgroup {
         let files = ["cpu.max", "cpu.cfs_quota_us"].map(|it| self.folder.join(it));
         let file = files.iter().find(|it| it.exists()).unwrap();
         fs::write(file, (1000 * percent).to_string()).unwrap();
+    }
+
+    /// Returns the percentage of about `time` for which the kernel throttles the cgroup, whose threads
+    /// must all be on one CPU.
+    pub fn percent_throttled_in(&self, time: Duration) -> f64 {
+        // The kernel adds to its count as a period ends, so only whole periods are measured.
+        let at_end_of_period = || {
+            let earlier = self.throttled_time();
+            let has_grown = || self.throttled_time() != earlier;
+            assert!(
+                happens_within(TIMEOUT, Duration::from_millis(2), has_grown),
+                "it is not throttled"
+            );
+            (Instant::now(), self.throttled_time())
+        };
+        let (start, before) = at_end_of_period();
+        sleep(time);
+        let (end, after) = at_end_of_period();
+        100.0 * (after - before).div_duration_f64(end - start)
+    }
+
+    fn throttled_time(&self) -> Duration {
+        let counts = fs::read_to_string(self.folder.join("cpu.stat")).unwrap();
+        let count = |name| counts.lines().find_map(|it| it.strip_prefix(name)?.parse().ok());
+        let in_v2 = count("throttled_usec ").map(Duration::from_micros);
+        in_v2.or_else(|| count("throttled_time ").map(Duration::from_nanos)).unwrap()
     }
 
     /// Creates a cgroup below this one, with no limit of its own.
