@@ -21,7 +21,6 @@ use crate::{
 pub const USUAL_JDK: u32 = 21;
 
 /// A system that is ready to boot, and the tests that it will run.
-#[derive(Clone)]
 pub struct Guest {
     pub initramfs: PathBuf,
     pub tests: Vec<String>,

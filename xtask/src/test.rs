@@ -14,7 +14,7 @@ use crate::{
     selection, services,
     suite::{Catalog, Suite},
     system, traced,
-    vm::{EVERY_PROGRAM, Kernel, Machine, Verifiers},
+    vm::{EVERY_PROGRAM, Kernel, Machine, Verifier},
 };
 
 /// These tests check behaviour and mostly wait, so several run at once. Every other test measures
@@ -244,7 +244,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
             provide(&own_shell, options)?;
             guests
                 .iter()
-                .chain([&usual_kernel])
+                .chain(options.full.then_some(&usual_kernel))
                 .try_for_each(|guest| guest.provide(&own_shell).map(drop))
         });
         checkpoints.quiet_stage(&Stage::new("rustfmt and clippy"), || checks::lint_rust(sh))?;
@@ -255,19 +255,18 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     checkpoints
         .quiet_stage(&Stage::new("Page scripts, and clippy for BPF"), || checks::lint_others(sh))?;
     let suite = build_suite(sh, options)?;
-    let kernels = [Kernel::Linux5_10, Kernel::Linux6_1];
-    let verifiers = (!options.full).then(|| Verifiers::build(sh, kernels)).transpose()?;
+    let verifier = (!options.full).then(|| Verifier::build(sh)).transpose()?;
     // Building the guests' static binary has replaced the usual binary, so that one is restored.
     build::jprof(sh)?;
     // One failure should not hide another.
     let mut results = vec![if takes_bpf(sh, &suite)? {
-        run_end_to_end(sh, &suite, options, checkpoints, verifiers.as_ref())
+        run_end_to_end(sh, &suite, options, checkpoints, verifier.as_ref())
     } else {
         leave_out(
             "this machine's kernel, which takes no BPF programs, and all tests that a guest cannot run",
         );
-        // The verifiers' guests must end first, since building another guest replaces their files.
-        let verified = beside(sh, verifiers.as_ref(), || Ok(()));
+        // The verifier's guest must end first, since building another guest replaces its files.
+        let verified = beside(sh, verifier.as_ref(), || Ok(()));
         verified.and(run_guests(sh, checkpoints, &[(usual_kernel, &[])]))
     }];
     if options.full {
@@ -361,22 +360,22 @@ fn takes_bpf(sh: &Shell, suite: &Suite) -> Result<bool> {
 
 fn beside(
     sh: &Shell,
-    verifiers: Option<&Verifiers>,
+    verifier: Option<&Verifier>,
     work: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
-    match verifiers {
-        Some(verifiers) => verifiers.run_beside(sh, work),
+    match verifier {
+        Some(verifier) => verifier.run_beside(sh, work),
         None => work(),
     }
 }
 
-/// Runs the tests on this machine's kernel. The guests of `verifiers` run beside the tests that mostly wait.
+/// Runs the tests on this machine's kernel. The guest of `verifier` runs beside the tests that mostly wait.
 fn run_end_to_end(
     sh: &Shell,
     suite: &Suite,
     options: &Options,
     checkpoints: &Checkpoints,
-    verifiers: Option<&Verifiers>,
+    verifier: Option<&Verifier>,
 ) -> Result<()> {
     let all = Catalog::read(sh)?.usual;
     let (sharing, _) = selection::split(&all, &SHARING)?;
@@ -429,12 +428,11 @@ fn run_end_to_end(
         let stage = Stage::new(name).depending_on(&tests).depending_on(&jdks);
         checkpoints.stage(&stage, || suite.run(sh, &tests, at_once, &options.harness))
     };
-    // The browser keeps only one core busy for a minute, so it runs while the slower guest
-    // finishes.
+    // The browser keeps only one core busy for a minute, so it runs while the guest finishes.
     let (in_browser, alone) = alone
         .into_iter()
         .partition(|it| it.starts_with("page::the_page_agrees_with_the_command_line_in_chromium"));
-    let first = beside(sh, verifiers, || {
+    let first = beside(sh, verifier, || {
         let first = run("End-to-end tests that share the CPUs", shared, SHARING_AT_ONCE);
         first.and(run("The page in Chromium", in_browser, 1))
     });

@@ -1,11 +1,6 @@
 //! Runs end-to-end tests in a QEMU guest, on one of Debian's kernels.
 
-use std::{
-    fs,
-    panic::resume_unwind,
-    path::PathBuf,
-    thread::{self, ScopedJoinHandle},
-};
+use std::{fs, panic::resume_unwind, path::PathBuf, thread};
 
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
@@ -179,39 +174,30 @@ impl PreparedGuest {
     }
 }
 
-/// Guests in which the verifiers of two kernels load every program, which needs no JVM.
-pub struct Verifiers {
-    guests: [PreparedGuest; 2],
-}
+/// A guest in which the oldest kernel's verifier, which is the strictest, loads every program. That
+/// needs no JVM.
+pub struct Verifier(PreparedGuest);
 
-impl Verifiers {
-    pub fn build(sh: &Shell, kernels: [Kernel; 2]) -> Result<Self> {
-        let [first, second] = kernels.map(|kernel| Machine::new(kernel, Arch::native()));
-        let machines = [(first, first.provide(sh)?), (second, second.provide(sh)?)];
+impl Verifier {
+    pub fn build(sh: &Shell) -> Result<Self> {
+        let machine = Machine::new(Kernel::Linux5_10, Arch::native());
+        let image = machine.provide(sh)?;
         let tests = selection::only(&Catalog::read(sh)?.all(), &[EVERY_PROGRAM])?;
-        // Both kernels boot the same initramfs, which they only read.
         let guest = guest::build(sh, Arch::native(), None, tests)?;
-        let guests =
-            machines.map(|(machine, image)| PreparedGuest { machine, image, guest: guest.clone() });
-        Ok(Self { guests })
+        Ok(Self(PreparedGuest { machine, image, guest }))
     }
 
-    /// Runs both guests with the CPU time that `work` leaves, and waits for them. Their consoles are
-    /// printed at the end, so that their lines do not mix with the results of other tests.
+    /// Runs the guest with the CPU time that `work` leaves, and waits for it. Its console is printed
+    /// at the end, so that its lines do not mix with the results of other tests.
     pub fn run_beside(&self, sh: &Shell, work: impl FnOnce() -> Result<()>) -> Result<()> {
         thread::scope(|scope| {
-            let running = self.guests.each_ref().map(|guest| {
-                let sh = sh.clone();
-                (guest, scope.spawn(move || guest.run(&sh, false)))
-            });
-            let join =
-                |(guest, running): (&PreparedGuest, ScopedJoinHandle<'_, Result<String>>)| {
-                    let log = running.join().unwrap_or_else(|it| resume_unwind(it))?;
-                    println!("{log}");
-                    guest.check(&log)
-                };
-            let name = "The rest of loading every BPF program on Linux 5.10 and 6.1";
-            work().and(stage(name, || running.into_iter().try_for_each(join)))
+            let sh = sh.clone();
+            let running = scope.spawn(move || self.0.run(&sh, false));
+            work().and(stage("The rest of loading every BPF program on Linux 5.10", || {
+                let log = running.join().unwrap_or_else(|it| resume_unwind(it))?;
+                println!("{log}");
+                self.0.check(&log)
+            }))
         })
     }
 }
