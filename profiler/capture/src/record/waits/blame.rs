@@ -107,6 +107,7 @@ impl HolderHistory {
         }
         for LockHistory { holds, contended } in locks.values_mut() {
             holds.sort_by_key(|hold| hold.time);
+            prefer_reads_to_releases(holds);
             merge_ranges(contended, 0);
         }
         Self(locks)
@@ -156,6 +157,20 @@ impl HolderHistory {
             }
         }
         parts.into_iter().map(|(range, holder)| (wait.part(range), holder)).collect()
+    }
+}
+
+/// Gives a release the stack that was read earlier in the same hold, if there is one. That stack
+/// shows where the holder spent its time, and a release shows only where it let go.
+fn prefer_reads_to_releases(holds: &mut [LockHold]) {
+    for index in 1..holds.len() {
+        if let [read, release] = &mut holds[index - 1..=index]
+            && let (false, true, Holder::Walked(named)) =
+                (read.is_release, release.is_release, read.holder)
+            && named.thread == release.holder.key().0
+        {
+            release.holder = read.holder;
+        }
     }
 }
 

@@ -149,6 +149,19 @@ fn the_end_of_a_wait_with_no_release_goes_to_its_last_owner_unless_that_has_let_
 }
 
 #[test]
+fn a_long_hold_is_where_its_holder_was_read_and_not_where_it_let_go() {
+    let mut fixture = Fixture::new();
+    fixture.wait_for_monitor(0..1320, true);
+    fixture.read_owner("a.Stock.fetch", 900);
+    fixture.release("a.Stock.refresh", 1300);
+    fixture.release("a.Stock.count", 1320);
+    assert_eq!(
+        totals(&fixture.explained(), Event::LOCK_HOLDER),
+        [("a.Stock.fetch", 1300), ("a.Stock.count", 20)].into()
+    );
+}
+
+#[test]
 fn a_lock_that_had_the_same_address_before_a_collection_is_another_lock() {
     let mut fixture = Fixture::new();
     fixture.wait_for_object(1, 0..30, 0x100, 2);
