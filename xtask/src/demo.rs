@@ -48,7 +48,10 @@ pub fn run(sh: &Shell) -> Result<()> {
     eprintln!("\n$ jprof report {} --causes", recording.display());
     cmd!(sh, "{jprof} report {recording} --causes").quiet().run()?;
     cmd!(sh, "{jprof} report {recording} -o {page}").quiet().ignore_stderr().run()?;
-    eprintln!("\nFor the timeline and the flame graphs, open {} in a browser.", page.display());
+    eprintln!(
+        "\nThe groups that waited are the two incidents. Those that slept are the culprits' own requests, which were slow too."
+    );
+    eprintln!("For the timeline and the flame graphs, open {} in a browser.", page.display());
     Ok(())
 }
 
@@ -76,7 +79,9 @@ fn record(
 
 fn plant_incidents(port: u16) -> Result<()> {
     for [culprit, victim] in INCIDENTS {
-        eprintln!("Sending {culprit}, and then {victim} {VICTIMS} times.");
+        eprintln!(
+            "Sending {culprit}, and then {VICTIMS} requests for {victim}, which it holds up."
+        );
         thread::scope(|scope| {
             let send = |path| {
                 sleep(Duration::from_millis(100));

@@ -22,7 +22,7 @@ pub static EVENT: Definition = Definition {
         caveat: None,
         why_empty: "No thread needed more memory",
         more_samples: Some(
-            "There is at most one for each TLAB: record\nfor longer, or start the JVM with -XX:TLABSize=512k -XX:-ResizeTLAB.",
+            "There is at most one for each TLAB: record for longer, or start the JVM with -XX:TLABSize=512k -XX:-ResizeTLAB.",
         ),
         why_untracked: None,
     },

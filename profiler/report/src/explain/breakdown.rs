@@ -148,11 +148,7 @@ impl<'a> Breakdown<'a> {
     /// Returns the class of a lock, or the limit that throttled the JVM most.
     fn resource_of(&self, slice: &Slice) -> Option<Resource> {
         match slice.kind {
-            CauseKind::Lock => {
-                let ((class, _), _) =
-                    *self.locks.parts(slice.step.as_ref()?, slice.nanos).first()?;
-                Some(Resource::Lock { class: class.clone() })
-            }
+            CauseKind::Lock => self.locks.lock_of(slice),
             CauseKind::Throttled => {
                 let limits = self.stalls.iter().filter(|it| it.reason.state() == State::Throttled);
                 limits

@@ -242,6 +242,7 @@ pub struct Culprit {
     /// The first few of their requests, the largest first, and the number of them all.
     pub requests: Vec<Identity>,
     pub request_count: usize,
+    pub thread_count: usize,
     /// Whether it is the very request that was held up.
     pub is_self: bool,
     /// What took most of `actor`'s own time meanwhile. Only the largest culprit has this.

@@ -201,7 +201,15 @@ fn blame(cause: &Cause, culprit: &Culprit, has_times: bool) -> String {
             None => format!("Its {}s were held", kind.member),
         },
         (_, Some(Resource::Queue { kind: QueueKind::EventLoop, .. }), _) => "It was blocked".into(),
-        (_, Some(Resource::Queue { .. }), _) => "Its threads were taken".into(),
+        (_, Some(Resource::Queue { .. }), _) => {
+            part.clear();
+            match is_all {
+                true => "Its threads were taken",
+                false if culprit.nanos > cause.nanos / 2 => "Most of its threads were taken",
+                false => "Some of its threads were taken",
+            }
+            .into()
+        }
         (_, Some(Resource::CarrierThread), _) => "They were taken".into(),
         (CauseKind::CpuWait, ..) => "The CPU was taken".into(),
         (CauseKind::Throttled, ..) => "The quota was used".into(),
@@ -226,7 +234,7 @@ fn blame(cause: &Cause, culprit: &Culprit, has_times: bool) -> String {
     let who = match (culprit.is_self && has_times, &culprit.actor.method) {
         (true, Some(method)) => format!("this request itself, in {method}"),
         (true, None) => "this request itself".into(),
-        (false, _) => actor_among(&culprit.actor, culprit.request_count),
+        (false, _) => self::culprit(culprit),
     };
     format!(" {opening}{part} by {who}{doing}.")
 }
@@ -249,9 +257,16 @@ pub fn actor(actor: &Actor) -> String {
     actor_among(actor, 1)
 }
 
-/// Names a culprit as [`actor`] does, with the number of its requests.
-pub fn culprit(culprit: &Culprit) -> String {
-    actor_among(&culprit.actor, culprit.request_count)
+/// Names a culprit as [`actor`] does, with the number of its requests, or else of its threads.
+pub fn culprit(Culprit { actor, request_count, thread_count, .. }: &Culprit) -> String {
+    match actor {
+        Actor {
+            method: Some(method), thread: Some(thread), route: None, request: None, ..
+        } if *thread_count > 1 => {
+            format!("{method} ({thread_count} threads, such as [{}])", short_name(thread))
+        }
+        _ => actor_among(actor, *request_count),
+    }
 }
 
 /// `count` is the number of requests that the actor stands for.

@@ -14,9 +14,12 @@ const ENOUGH_SAMPLES: u64 = 100;
 
 fn too_few(profile: &Profile) -> Option<String> {
     let advice = profile.event.words.more_samples?;
-    (1..ENOUGH_SAMPLES)
-        .contains(&profile.samples)
-        .then(|| format!("These are too few samples to trust. {advice}\n"))
+    (1..ENOUGH_SAMPLES).contains(&profile.samples).then(|| {
+        format!(
+            "The shares of {} rest on too few samples to trust.\n{advice}\n",
+            profile.event.name
+        )
+    })
 }
 
 /// Says how far an event's samples can be trusted. The counts are from before any filter.

@@ -29,9 +29,7 @@ pub fn name(request: &Explanation) -> String {
         (Some(route), method) if Some(route) != method.as_ref() => short_name(route),
         (_, Some(method)) if request.is_task => format!("{method}, a task of [{thread}]"),
         (_, Some(method)) => format!("{method} on [{thread}]"),
-        (_, None) => {
-            format!("a request or a TLS handshake on [{thread}], whose route was not seen")
-        }
+        (_, None) => format!("an unidentified request on [{thread}]"),
     }
 }
 
@@ -39,7 +37,7 @@ pub fn name(request: &Explanation) -> String {
 pub fn routes(incident: &Incident) -> String {
     let routes = incident.routes();
     let named = routes.iter().take(MAX_ROUTES).map(|(route, count)| {
-        let name = route.map_or_else(|| "requests whose route was not seen".into(), short_name);
+        let name = route.map_or_else(|| "unidentified requests".into(), short_name);
         if routes.len() > 1 { format!("{name} ({count})") } else { name }
     });
     let more =
@@ -107,7 +105,15 @@ pub fn caveats(requests: &[Explanation], recorded: &Recorded) -> Vec<String> {
     let sentences = [
         (
             any(|it| it.precision.is_exact && !it.is_task),
-            "A request's duration runs from its arrival at the server to the last write of its response that was seen, and can be off by about 10 ms.",
+            "A request's duration runs from its arrival at the server to the last write of its response, and can be off by about 10 ms.",
+        ),
+        (
+            any(|it| !it.is_task && it.method.is_some() && it.route == it.method),
+            "Where jprof could not read a request's route, it names the request by its Java method; `jprof doctor --pid PID` says what it can read from a JVM.",
+        ),
+        (
+            any(|it| !it.is_task && it.method.is_none() && it.route.is_none()),
+            "An unidentified request was too quick for a sample once a thread had taken it up. If the server has TLS, it can be a handshake.",
         ),
         (
             any(|it| it.is_task),

@@ -59,7 +59,8 @@ The losses are between 1.00s and 1.50s.
    0.010   22.2%  G1 Conc#0
 
 Stacks: 80.0% whole, 10.0% cut (truncated 10.0%), 10.0% lost
-These are too few samples to trust. Record for longer, or raise --frequency.
+The shares of cpu rest on too few samples to trust.
+Record for longer, or raise --frequency.
 ";
     assert_eq!(summary_of(only_cpu()), expected);
 }

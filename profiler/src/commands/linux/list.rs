@@ -23,17 +23,21 @@ const SHORT_ID_DIGITS: usize = 12;
 
 pub fn run() -> Result<()> {
     let mut rows = vec![["PID", "USER", "JDK", "CONTAINER", "PROGRAM"].map(String::from)];
-    let mut is_incomplete = false;
+    let mut denied = Vec::new();
     for pid in all_pids().into_iter().filter(|pid| could_be_jvm(*pid)) {
         match Process::open(pid).and_then(|process| Ok(has_libjvm(&process)?.then_some(process))) {
             Ok(jvm) => rows.extend(jvm.as_ref().map(row)),
-            Err(error) => is_incomplete |= matches!(error, ProcessError::Denied(_)),
+            Err(error) => denied.extend(matches!(error, ProcessError::Denied(_)).then_some(pid)),
         }
     }
     print(table(&rows))?;
-    if is_incomplete {
+    if let [first, others @ ..] = &denied[..] {
+        let more =
+            if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
         let fix = how_to_gain("CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH");
-        say(format_args!("jprof: not allowed to read some processes, which may be JVMs; {fix}"));
+        say(format_args!(
+            "jprof: the list may lack a JVM, since jprof is not allowed to read process {first}{more}; {fix}"
+        ));
     }
     Ok(())
 }

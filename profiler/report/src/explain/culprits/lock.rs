@@ -57,6 +57,12 @@ impl<'a> LockWaits<'a> {
         parts.into_iter().map(|(key, part)| (key, part_of(nanos, part, whole))).collect()
     }
 
+    /// Returns the lock that a slice of a wait was for, if that was recorded.
+    pub fn lock_of(&self, slice: &Slice) -> Option<Resource> {
+        let ((class, _), _) = *self.parts(slice.step.as_ref()?, slice.nanos).first()?;
+        Some(Resource::Lock { class: class.clone() })
+    }
+
     /// Returns the parts of a step's wait in which one thread held the lock.
     pub fn times(&self, step: &Step, held: HeldLock<'_>) -> Vec<TimeRange> {
         let waits = self.of_step(step).into_iter().filter(|it| (&it.class, &it.holder) == held);

@@ -9,7 +9,7 @@ mod queue;
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use jprof_model::{
     SaturatingSum,
     samples::{TimeRange, merge_ranges},
@@ -98,6 +98,7 @@ fn merge<'a>(inquiry: &Inquiry<'_>, shares: &'a [Share]) -> Option<(Culprit, &'a
         nanos: actors.iter().map(|(_, nanos)| *nanos).saturating_sum(),
         requests: requests.iter().take(MAX_LISTED_REQUESTS).map(|(it, _)| (*it).clone()).collect(),
         request_count: requests.len(),
+        thread_count: HashSet::from_iter(actors.iter().flat_map(|(it, _)| &it.thread)).len(),
         is_self: requests.len() == 1 && inquiry.is_own(actor.request.as_ref()),
         doing: None,
     };
@@ -117,7 +118,12 @@ fn doing(inquiry: &Inquiry<'_>, share: &Share) -> Option<Doing> {
     let slices =
         division.charges.into_iter().map(|it| Slice::of_step(&steps[it.step], it.range, it.nanos));
     let own = Inquiry { process, identities: &identities, range: 0..0, ..*inquiry };
-    let slices = own.resolve(slices.collect());
+    let mut slices = own.resolve(slices.collect());
+    let locks = LockWaits::new(&[], inquiry.around());
+    for slice in slices.iter_mut().filter(|it| it.kind == CauseKind::Lock && it.resource.is_none())
+    {
+        slice.resource = locks.lock_of(slice);
+    }
     let kinds = ranked(slices.iter().map(|it| ((it.kind, it.resource.as_ref()), it.nanos)));
     let ((kind, resource), nanos) = *kinds.first()?;
     (nanos >= length(range) / 2).then(|| Doing { kind, resource: resource.cloned() })

@@ -28,6 +28,7 @@ fn a_lock_wait_has_its_method_class_count_and_holder() {
         nanos: 500 * MILLI,
         requests: vec![holding],
         request_count: 1,
+        thread_count: 1,
         is_self: false,
         doing: Some(Doing { kind: CauseKind::Cpu, resource: None }),
     };

@@ -172,6 +172,21 @@ fn a_servers_queue_has_culprits_only_if_no_thread_was_spare() {
 }
 
 #[test]
+fn a_pool_that_is_full_of_work_with_no_route_has_the_number_of_its_threads() {
+    let mut scene = Scene::new();
+    for thread in ["http-1", "http-2", "http-3"] {
+        scene.ask(helper(thread), "shop.Reports.export", 0..700);
+    }
+    scene.run(helper("http-4"), "shop.News.send", 0..700);
+    let pay = scene.serve_late("http-1", "GET /pay", [100, 700, 710]);
+    scene.run(pay, "shop.Orders.pay", 700..710);
+    let words = scene.words();
+    let blame =
+        "Most of its threads were taken by shop.Supplier.ask (3 threads, such as [http-1]), which";
+    assert!(words.contains(blame), "{words}");
+}
+
+#[test]
 fn a_wait_for_a_result_is_followed_through_two_threads_that_have_no_context() {
     let mut scene = Scene::new();
     let pay = scene.serve("http-1", "GET /pay", 100..700);

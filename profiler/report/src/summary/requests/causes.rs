@@ -10,13 +10,16 @@ use crate::{
     summary::{cause_words, millis, offset, request_words},
 };
 
-/// Lists the first `count` groups.
-pub fn write(incidents: &[Incident], count: usize, origin: u64) -> String {
+/// Lists the first `count` groups, whose requests took over `slow_nanos`.
+pub fn write(incidents: &[Incident], count: usize, slow_nanos: u64, origin: u64) -> String {
     let has_several_services =
         incidents.windows(2).any(|pair| pair[0].example.service != pair[1].example.service);
     let mut text = format!(
-        "{:>8}{:>7}{:>9}  Slow requests by cause, the most time lost first\n",
-        "seconds", "count", "from"
+        "{:>8}{:>7}{:>9}  Requests of over {} ms by cause, the most time lost first\n",
+        "seconds",
+        "count",
+        "from",
+        millis(slow_nanos)
     );
     for incident in incidents.iter().take(count) {
         let (Incident { example, nanos, count, .. }, range) = (incident, incident.range());

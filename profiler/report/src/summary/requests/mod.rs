@@ -90,7 +90,8 @@ impl Answer {
             0 => String::new(),
             more => format!("`jprof report --causes` lists {more} more, given a JFR file.\n"),
         };
-        format!("\n{}{more}", causes::write(all, CAUSES_IN_SUMMARY, origin))
+        let slow_nanos = self.requests.slowest.slow_nanos();
+        format!("\n{}{more}", causes::write(all, CAUSES_IN_SUMMARY, slow_nanos, origin))
     }
 
     /// Returns the text for the terminal, or else why there is none. Times are offsets from `origin`.
@@ -103,7 +104,9 @@ impl Answer {
                 return if self.are_all_quick() { Ok(notes + "\n") } else { Err(notes) };
             }
             Question::Slowest(_) => list::write("Slowest requests", found, origin),
-            Question::Causes => causes::write(&self.ranking.incidents, MAX_CAUSES, origin),
+            Question::Causes => {
+                causes::write(&self.ranking.incidents, MAX_CAUSES, slowest.slow_nanos(), origin)
+            }
             Question::Story => {
                 let histories =
                     Vec::from_iter(slowest.tracked().map(|it| slowest.explainer().history(it)));
