@@ -96,6 +96,7 @@ const SLOW: &[&str] = &[
     "other_jvms::",
     "page::the_page_agrees_with_the_command_line_in_firefox",
     "page::the_page_holds",
+    "page::the_pages_controls",
     "perf_events::a_software_event",
     "perf_events::context_switches",
     "recompile::a_jvm_with_little",
@@ -428,7 +429,7 @@ fn run_end_to_end(
         let stage = Stage::new(name).depending_on(&tests).depending_on(&jdks);
         checkpoints.stage(&stage, || suite.run(sh, &tests, at_once, &options.harness))
     };
-    // The browser keeps only one core busy for a minute, so it runs while the guest finishes.
+    // The browser's test measures no speed, so it can run while the guest finishes.
     let (in_browser, alone) = alone
         .into_iter()
         .partition(|it| it.starts_with("page::the_page_agrees_with_the_command_line_in_chromium"));

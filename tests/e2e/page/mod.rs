@@ -9,6 +9,9 @@ use jprof_tests::{Browser, Jdk, LIBRARY_YEARS, Recording, Sandbox, Workload, jpr
 use crate::{main_job::DEBUG_NON_SAFEPOINTS, report::LOSSY_RECORDING};
 
 const ORDERS: &str = include_str!("../../traced/Orders.java");
+/// These scripts compare the page's figures and culprits with those of the command line.
+const FIGURES: [&str; 2] = ["numbers", "incidents"];
+const HANDLING: [&str; 3] = ["navigation", "controls", "files"];
 
 /// Records `workloads` into the files in `outputs`, which are separated by spaces, until there are
 /// `samples` samples. If `samples` is zero, `options` must end the recording.
@@ -24,7 +27,7 @@ fn record(sandbox: &Sandbox, workloads: &[Workload], options: &str, outputs: &st
     }
 }
 
-fn try_in(browser: &Browser) {
+fn try_in(browser: &Browser, areas: &[&str]) {
     let (jdk, sandbox) = (Jdk::newest(), &Sandbox::create());
     let orders = Workload::start(
         jdk.with_libraries(LIBRARY_YEARS[2], "-Xmx128m -Dwarmup=1500 Orders 24 150"),
@@ -51,18 +54,22 @@ fn try_in(browser: &Browser) {
 
     let query_in_pay = ORDERS.lines().position(|line| line.contains("query(20)")).unwrap() + 1;
     let settings = [("JPROF_TEST_LINE", query_in_pay.to_string()), ("JPROF_TEST_PEER", supplier)];
-    let areas = ["numbers", "incidents", "navigation", "controls", "files"];
-    browser.expect_passing(sandbox, &areas, &settings);
+    browser.expect_passing(sandbox, areas, &settings);
 }
 
 #[test]
 fn the_page_agrees_with_the_command_line_in_chromium() {
-    try_in(&Browser::Chromium);
+    try_in(&Browser::Chromium, &FIGURES);
+}
+
+#[test]
+fn the_pages_controls_and_odd_files_work_in_chromium() {
+    try_in(&Browser::Chromium, &HANDLING);
 }
 
 #[test]
 fn the_page_agrees_with_the_command_line_in_firefox() {
-    try_in(&Browser::Firefox);
+    try_in(&Browser::Firefox, &[FIGURES.as_slice(), &HANDLING].concat());
 }
 
 #[test]
