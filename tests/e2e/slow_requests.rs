@@ -53,6 +53,13 @@ fn send_slow_requests(shop: &Shop) -> [f64; 5] {
     })
 }
 
+/// Checks milliseconds to within 10%. `found` may also lack the `stolen` ones.
+#[track_caller]
+fn expect_near(found: f64, truth: f64, stolen: f64, text: &str) {
+    let allowed = 0.9 * truth - stolen..=1.1 * truth;
+    assert!(allowed.contains(&found), "{found} ms for {truth:.0}:\n{text}");
+}
+
 fn expect_causes(arguments: &str) {
     let shop = &Shop::start(&Jdk::newest(), &format!("-XX:TieredStopAtLevel=1 {arguments}"));
     for turn in 0..20 {
@@ -96,9 +103,8 @@ fn expect_causes(arguments: &str) {
             "{list}"
         );
         assert!(rows[2].contains(cause) && rows[2].contains(place), "{list}");
-        let truth = times[number];
-        let length: f64 = rows[0].split_whitespace().next().unwrap().parse().expect(&list);
-        assert!((length / truth - 1.0).abs() <= 0.1, "{length} ms for {truth:.0}:\n{list}");
+        let length = rows[0].split_whitespace().next().unwrap().parse().expect(&list);
+        expect_near(length, times[number], 0.0, &list);
         let (_, split) = rows[1].split_once(&format!(": {state} ")).expect(&list);
         // Under this load, a request that computes also waits for a CPU, so its runnable time
         // counts too.
@@ -109,9 +115,8 @@ fn expect_causes(arguments: &str) {
         let millis =
             parts.map(|(_, part)| part.split(' ').find_map(|it| it.parse::<f64>().ok()).unwrap());
         // No timer ticks while a hypervisor has stopped the CPU, so that time is rightly not seen.
-        let found: f64 = millis.sum();
-        let least = 0.9 * truth - if state == "running" { stolen_millis } else { 0.0 };
-        assert!((least..=1.1 * truth).contains(&found), "{found} ms for {truth:.0}:\n{list}");
+        let stolen = if state == "running" { stolen_millis } else { 0.0 };
+        expect_near(millis.sum(), times[number], stolen, &list);
     }
     let [groups, _] = sandbox.run("report app.jfr --causes --route GET./pay");
     assert!(groups.contains(holder) && groups.contains("It hit GET /pay, from"), "{groups}");

@@ -3,10 +3,7 @@
 use std::{cmp::Reverse, sync::Arc};
 
 use foldhash::HashMap;
-use jprof_model::{
-    frames::names,
-    samples::{TimeRange, merge_ranges},
-};
+use jprof_model::samples::{TimeRange, merge_ranges};
 
 use super::{
     Cause, CauseKind, Explainer, Explanation, Resource, TrackedRequest, alike, envelope, length,
@@ -94,8 +91,8 @@ impl Key {
     pub fn of(request: &Explanation, cause: &Cause) -> Self {
         let blamed = match cause.culprits.first().map(|it| &it.actor) {
             Some(actor) => {
-                let pool = || actor.thread.as_deref().map(|it| names::pool(it).into());
-                let name = actor.route.clone().or_else(|| actor.method.clone()).or_else(pool);
+                let [route, pool] = actor.origin();
+                let name = route.or_else(|| actor.method.clone()).or(pool);
                 [name.or_else(|| actor.pod.clone()), actor.process.clone()]
             }
             None if cause.kind == CauseKind::Unknown => [request.route.clone(), None],

@@ -165,8 +165,9 @@ impl HolderHistory {
 fn prefer_reads_to_releases(holds: &mut [LockHold]) {
     for index in 1..holds.len() {
         if let [read, release] = &mut holds[index - 1..=index]
-            && let (false, true, Holder::Walked(named)) =
-                (read.is_release, release.is_release, read.holder)
+            && !read.is_release
+            && release.is_release
+            && let Holder::Walked(named) = read.holder
             && named.thread == release.holder.key().0
         {
             release.holder = read.holder;

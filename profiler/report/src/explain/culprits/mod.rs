@@ -43,8 +43,8 @@ struct Share {
 impl Share {
     /// Returns what the shares have in common that make one culprit.
     fn group(&self) -> [Option<Arc<str>>; 5] {
-        let (Actor { method, process, pod, .. }, [route, pool]) =
-            (&self.actor, self.actor.origin());
+        let Actor { method, process, pod, .. } = &self.actor;
+        let [route, pool] = self.actor.origin();
         [route, method.clone(), pool, process.clone(), pod.clone()]
     }
 }
