@@ -31,8 +31,8 @@ fn contend(shop: &Shop, millis: u32, traces: [Option<Trace>; 2]) -> [f64; 2] {
 }
 
 /// Sends five slow requests while the service is under load. Returns the milliseconds that each
-/// took, in the order of their trace numbers.
-fn send_slow_requests(shop: &Shop) -> [f64; 5] {
+/// took, in the order of their trace numbers, and those that a hypervisor stole during the first.
+fn send_slow_requests(shop: &Shop) -> ([f64; 5], f64) {
     let is_over = AtomicBool::new(false);
     thread::scope(|scope| {
         for path in ["/price/1", "/stock/10", "/order/20"] {
@@ -44,12 +44,14 @@ fn send_slow_requests(shop: &Shop) -> [f64; 5] {
                 }
             });
         }
+        let stolen_before = stolen_seconds();
         let computes = shop.get("/price/1800", Some(Trace::sampled(0)));
+        let stolen_millis = 1000.0 * (stolen_seconds() - stolen_before);
         let reads = shop.get("/stock/1500", Some(Trace { number: 1, is_sampled: false }));
         let [holds, waits] = contend(shop, 1200, [2, 3].map(|it| Some(Trace::sampled(it))));
         let delegates = shop.get("/order/700", Some(Trace::sampled(4)));
         is_over.store(true, Ordering::Relaxed);
-        [computes, reads, holds, waits, delegates]
+        ([computes, reads, holds, waits, delegates], stolen_millis)
     })
 }
 
@@ -74,9 +76,7 @@ fn expect_causes(arguments: &str) {
         shop.workload.pid(),
         sandbox.path("app.jfr").display()
     )));
-    let stolen_before = stolen_seconds();
-    let times = send_slow_requests(shop);
-    let stolen_millis = 1000.0 * (stolen_seconds() - stolen_before);
+    let (times, stolen_millis) = send_slow_requests(shop);
     let summary = recording.stop().summary;
     assert!(summary.contains("GET /stock/{millis}"), "{summary}");
 

@@ -94,7 +94,6 @@ const SLOW: &[&str] = &[
     "native_memory::more_blocks",
     "native_memory::unclosed",
     "other_jvms::",
-    "page::the_page_agrees_with_the_command_line_in_firefox",
     "page::the_page_holds",
     "page::the_pages_controls",
     "perf_events::a_software_event",

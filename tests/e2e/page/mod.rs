@@ -27,7 +27,8 @@ fn record(sandbox: &Sandbox, workloads: &[Workload], options: &str, outputs: &st
     }
 }
 
-fn try_in(browser: &Browser, areas: &[&str]) {
+/// Makes the recordings once, and runs the scripts of some areas on them in each browser.
+fn try_in(runs: &[(Browser, &[&str])]) {
     let (jdk, sandbox) = (Jdk::newest(), &Sandbox::create());
     let orders = Workload::start(
         jdk.with_libraries(LIBRARY_YEARS[2], "-Xmx128m -Dwarmup=1500 Orders 24 150"),
@@ -54,22 +55,20 @@ fn try_in(browser: &Browser, areas: &[&str]) {
 
     let query_in_pay = ORDERS.lines().position(|line| line.contains("query(20)")).unwrap() + 1;
     let settings = [("JPROF_TEST_LINE", query_in_pay.to_string()), ("JPROF_TEST_PEER", supplier)];
-    browser.expect_passing(sandbox, areas, &settings);
+    for (browser, areas) in runs {
+        browser.expect_passing(sandbox, areas, &settings);
+    }
 }
 
 #[test]
 fn the_page_agrees_with_the_command_line_in_chromium() {
-    try_in(&Browser::Chromium, &FIGURES);
+    try_in(&[(Browser::Chromium, &FIGURES)]);
 }
 
 #[test]
-fn the_pages_controls_and_odd_files_work_in_chromium() {
-    try_in(&Browser::Chromium, &HANDLING);
-}
-
-#[test]
-fn the_page_agrees_with_the_command_line_in_firefox() {
-    try_in(&Browser::Firefox, &[FIGURES.as_slice(), &HANDLING].concat());
+fn the_pages_controls_work_in_chromium_and_all_of_it_in_firefox() {
+    let all = [FIGURES.as_slice(), &HANDLING].concat();
+    try_in(&[(Browser::Chromium, &HANDLING), (Browser::Firefox, &all)]);
 }
 
 #[test]
