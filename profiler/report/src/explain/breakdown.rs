@@ -124,11 +124,10 @@ impl<'a> Breakdown<'a> {
         let unseen = |range| Slice::without_step(CauseKind::Unknown, range);
         let rest = [self.time_in_queue(), Slice { nanos: division.unplaced, ..unseen(0..0) }];
         let all = charged.chain(division.gaps.into_iter().map(unseen)).chain(rest);
-        let mut slices = inquiry.resolve(all.filter(|it| it.nanos != 0).collect());
-        slices
-            .iter_mut()
-            .filter(|it| it.resource.is_none())
-            .for_each(|it| it.resource = self.resource_of(it));
+        let mut slices = inquiry.resolve(all.filter(|it| it.nanos != 0).collect(), &self.locks);
+        let lacks_limit =
+            |it: &&mut Slice| it.kind == CauseKind::Throttled && it.resource.is_none();
+        slices.iter_mut().filter(lacks_limit).for_each(|it| it.resource = self.main_limit());
         share_names(&mut slices);
         slices
     }
@@ -145,18 +144,10 @@ impl<'a> Breakdown<'a> {
         Slice { resource, ..Slice::without_step(CauseKind::Queue, range) }
     }
 
-    /// Returns the class of a lock, or the limit that throttled the JVM most.
-    fn resource_of(&self, slice: &Slice) -> Option<Resource> {
-        match slice.kind {
-            CauseKind::Lock => self.locks.lock_of(slice),
-            CauseKind::Throttled => {
-                let limits = self.stalls.iter().filter(|it| it.reason.state() == State::Throttled);
-                limits
-                    .max_by_key(|it| length(&it.range))
-                    .map(|it| Resource::Stall(it.reason.clone()))
-            }
-            _ => None,
-        }
+    /// Returns the limit that throttled the JVM most.
+    fn main_limit(&self) -> Option<Resource> {
+        let limits = self.stalls.iter().filter(|it| it.reason.state() == State::Throttled);
+        limits.max_by_key(|it| length(&it.range)).map(|it| Resource::Stall(it.reason.clone()))
     }
 
     fn causes(&self) -> Vec<Cause> {

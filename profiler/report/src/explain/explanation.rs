@@ -253,4 +253,8 @@ pub struct Culprit {
 pub struct Doing {
     pub kind: CauseKind,
     pub resource: Option<Resource>,
+    /// Whether it was computing, but spent more time waiting for a CPU than on one.
+    pub is_short_of_cpu: bool,
+    /// Who held the lock that it waited for.
+    pub holder: Option<Actor>,
 }

@@ -15,7 +15,7 @@ use super::{
 
 /// A gap between two steps of a thread that is shorter than this many sampling periods is time in
 /// which the thread ran without being sampled.
-const GAP_PERIODS: u64 = 2;
+pub(super) const GAP_PERIODS: u64 = 2;
 
 /// The parts of a request that have no cause yet. It maps the start of each to its end.
 struct FreeTime(BTreeMap<u64, u64>);

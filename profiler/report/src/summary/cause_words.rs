@@ -15,15 +15,20 @@ const MANY_ROUND_TRIPS: u64 = 5;
 
 /// Describes a cause in a sentence, and its main culprit in another.
 pub fn sentences(cause: &Cause) -> String {
-    describe(cause, Some(cause.nanos))
+    describe(cause, Some(cause.nanos)).join(" ")
 }
 
 /// Does the same without times, for a cause that stands for those of many requests.
 pub fn without_times(cause: &Cause) -> String {
+    lines_without_times(cause).join(" ")
+}
+
+/// Returns the words of [`without_times`], with the culprit on a line of its own.
+pub(super) fn lines_without_times(cause: &Cause) -> Vec<String> {
     describe(cause, None)
 }
 
-fn describe(cause: &Cause, nanos: Option<u64>) -> String {
+fn describe(cause: &Cause, nanos: Option<u64>) -> Vec<String> {
     let time =
         |before: &str| nanos.map(|it| format!("{before}{} ms", millis(it))).unwrap_or_default();
     let (waited, for_time, at) = (format!("Waited{}", time(" ")), time(" for "), location(cause));
@@ -69,9 +74,9 @@ fn describe(cause: &Cause, nanos: Option<u64>) -> String {
         .filter(|_| cause.culprits.is_empty() || cause.kind == CauseKind::Lock);
     let helper = helper
         .filter(|_| nanos.is_some())
-        .map(|it| format!(" That was on [{}], whose result the request needed.", short_name(it)));
+        .map(|it| format!("That was on [{}], whose result the request needed.", short_name(it)));
     let culprit = cause.culprits.first().map(|it| blame(cause, it, nanos.is_some()));
-    format!("{what}.{}{}", helper.unwrap_or_default(), culprit.unwrap_or_default())
+    [Some(what + "."), helper, culprit].into_iter().flatten().collect()
 }
 
 /// Keeps two digits of an estimate.
@@ -174,13 +179,14 @@ pub(super) fn awaited(kind: CauseKind, resource: Option<&Resource>) -> String {
     }
 }
 
-/// Returns the sentence on a cause's largest culprit, with a space before it.
+/// Returns the sentence on a cause's largest culprit.
 fn blame(cause: &Cause, culprit: &Culprit, has_times: bool) -> String {
     // Any other culprit is worth a mention from a tenth of the wait on.
     let is_all = culprit.nanos >= cause.nanos / 10 * 9;
     let mut part = match (is_all, has_times) {
         (true, _) => String::new(),
         (false, true) => format!(" for {} ms of that", millis(culprit.nanos)),
+        (false, false) if culprit.nanos > cause.nanos / 2 => " for most of that".into(),
         (false, false) => " for a part of that".into(),
     };
     let opening = match (cause.kind, &cause.resource, cause.pause_blame) {
@@ -236,19 +242,24 @@ fn blame(cause: &Cause, culprit: &Culprit, has_times: bool) -> String {
         (true, None) => "this request itself".into(),
         (false, _) => self::culprit(culprit),
     };
-    format!(" {opening}{part} by {who}{doing}.")
+    format!("{opening}{part} by {who}{doing}.")
 }
 
 /// Returns a clause that begins with ", which", or nothing if that is unknown.
-pub fn doing(Doing { kind, resource }: &Doing) -> String {
+pub fn doing(Doing { kind, resource, is_short_of_cpu, holder }: &Doing) -> String {
     match (kind, resource) {
+        _ if *is_short_of_cpu => ", which was running, but short of CPU time".into(),
         (CauseKind::Cpu, _) => ", which was running".into(),
         (_, Some(Resource::Time)) => ", which was sleeping".into(),
         (_, Some(Resource::Peer(peer))) if **peer == *CLIENT => {
             ", which was waiting for its client".into()
         }
         (CauseKind::Unknown, _) => String::new(),
-        _ => format!(", which was waiting for {}", awaited(*kind, resource.as_ref())),
+        _ => {
+            let holder = holder.as_ref().map(|it| format!(" held by {}", actor(it)));
+            let awaited = awaited(*kind, resource.as_ref());
+            format!(", which was waiting for {awaited}{}", holder.unwrap_or_default())
+        }
     }
 }
 

@@ -21,6 +21,7 @@ mod routes;
 mod stalls;
 mod tables;
 mod tally;
+mod terms;
 #[cfg(test)]
 mod tests;
 mod timeline;
@@ -128,7 +129,9 @@ impl Summary {
         let mut packages = Application::default();
         self.tallies.values().for_each(|tally| packages.merge(&tally.overview.application));
         let packages = application::describe_application(&packages);
-        events + &packages + &self.stalls.text(origin) + &self.notes()
+        let terms = String::from_iter(terms::used_in(&events).map(|it| format!("{it}\n")));
+        let gap = if terms.is_empty() { "" } else { "\n" };
+        events + gap + &terms + &packages + &self.stalls.text(origin) + &self.notes()
     }
 
     /// Returns the warnings of lost samples alone, for a text that takes the summary's place.
@@ -179,7 +182,8 @@ pub fn heading(profile: &Profile) -> String {
     };
     let _ = write!(text, " {}", profile.event.words.total);
     if let Some(scale) = Scale::per_second(profile).filter(|_| weight != 0) {
-        let _ = write!(text, " ({} {})", number(scale.of(weight as f64)), scale.unit);
+        let mean = if profile.event.unit == Unit::ThreadTime { " on average" } else { "" };
+        let _ = write!(text, " ({} {}{mean})", number(scale.of(weight as f64)), scale.unit);
     }
     text
 }

@@ -74,7 +74,10 @@ impl<'a> Row<'a> {
 
     fn of_activity(activity: &'a Activity) -> Self {
         let Activity { range, thread, states, places, resource, .. } = activity;
-        let places = Vec::from_iter(places.iter().map(cause_words::place));
+        // A marker beside the main place tells a reader nothing.
+        let lesser = places.iter().skip(1).filter(|it| cause_words::is_method(&it.method));
+        let places =
+            Vec::from_iter(places.first().into_iter().chain(lesser).map(cause_words::place));
         let mut text = places.join(", and for a shorter time ");
         if let Some(resource @ (Resource::Peer(_) | Resource::File(_) | Resource::Pool { .. })) =
             resource

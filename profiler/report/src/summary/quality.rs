@@ -133,8 +133,8 @@ fn describe_stacks(profile: &Profile, is_filtered: bool) -> String {
     if quality.approximate > 0 {
         let _ = writeln!(
             text,
-            "In {} of the samples the top frame's inlining and line are approximate or left out: its code was compiled\n\
-             without DebugNonSafepoints. Record with --recompile, or start the JVM with that flag.",
+            "In {} of the samples the top frame's inlining and line are approximate or left out, so a small method can count as its caller.\n\
+             For exact ones, record with --recompile, or start the JVM with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints.",
             share(quality.approximate, taken),
         );
     }

@@ -68,7 +68,7 @@ pub fn split(request: &Explanation) -> String {
     } else if request.may_be_many {
         text += " It may be several calls in a row.";
     } else if !request.precision.is_exact && request.nanos_after_response == 0 {
-        text += " It took at least this long.";
+        text += " It took at least this long, since its start or its end was not seen.";
     }
     if request.nanos_after_response != 0 {
         let late = millis(request.nanos_after_response);
@@ -113,11 +113,11 @@ pub fn caveats(requests: &[Explanation], recorded: &Recorded) -> Vec<String> {
         ),
         (
             any(|it| !it.is_task && it.method.is_none() && it.route.is_none()),
-            "An unidentified request was too quick for a sample once a thread had taken it up. If the server has TLS, it can be a handshake.",
+            "An unidentified request ran too briefly for jprof to see its code, however long it had waited for a thread. If the server has TLS, it can be a handshake.",
         ),
         (
             any(|it| it.is_task),
-            "A task is what a thread did between two idle waits, for no request that jprof knows of.",
+            "A task is background work: what a thread did between two idle waits, for no request that jprof knows of.",
         ),
         (
             any(|it| !it.precision.is_exact && !it.is_task && !it.may_be_many),

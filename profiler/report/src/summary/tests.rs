@@ -92,7 +92,7 @@ fn waits_are_charged_to_the_application_and_a_pool_is_one_row() {
     for part in [
         "under them\n    2.00   25.0%  shop.Cart.load\n\n",
         "    6.00   75.0%  exec-* (3 threads)\n",
-        "(4.00 threads)",
+        "(4.00 threads on average)",
         "25.0%  [threads that run no Java]\n",
     ] {
         assert!(text.contains(part), "no {part:?} in:\n{text}");

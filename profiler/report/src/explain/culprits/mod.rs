@@ -1,7 +1,8 @@
 //! Finds who is behind each cause. Each kind has a module that says who had the resource, as
-//! [`Share`]s of the wait. This one groups those, and tells what the largest was doing.
+//! [`Share`]s of the wait. This one groups those, and `doing` tells what the largest was doing.
 
 mod cpu;
+mod doing;
 mod lock;
 mod pause;
 mod pool;
@@ -17,19 +18,16 @@ use jprof_model::{
 
 pub(super) use self::{lock::LockWaits, queue::server_queue};
 use super::{
-    Actor, Cause, CauseKind, Culprit, Doing, Resource, SLACK_NANOS,
+    Actor, Cause, CauseKind, Culprit, Resource, SLACK_NANOS,
     inquiry::Inquiry,
     intersection, length, overlap, part_of, ranked,
     slice::Slice,
     surroundings::{Sighting, Topic},
-    timeline,
     work::Step,
 };
 
 const MAX_CULPRITS: usize = 5;
 const MAX_LISTED_REQUESTS: usize = 10;
-/// A culprit's own wait can have begun this long before the time in question, or end as late.
-const MARGIN_NANOS: u64 = 30_000_000_000;
 
 /// The part of a wait that one thread or request is to blame for.
 #[derive(Clone)]
@@ -77,23 +75,23 @@ pub(super) fn find(
     for share in shares.into_iter().filter(|it| it.nanos != 0) {
         groups.entry(share.group()).or_default().push(share);
     }
-    let mut culprits = Vec::from_iter(groups.values().filter_map(|it| merge(inquiry, it)));
+    let mut culprits =
+        Vec::from_iter(groups.values().filter_map(|it| Some((merge(inquiry, it)?, it))));
     culprits.sort_by_key(|(culprit, _)| Reverse(culprit.nanos));
     culprits.truncate(MAX_CULPRITS);
-    if let Some((culprit, share)) = culprits.first_mut() {
-        culprit.doing = doing(inquiry, share);
+    if let Some((culprit, shares)) = culprits.first_mut() {
+        culprit.doing = doing::of(inquiry, &culprit.actor, shares);
     }
     cause.culprits = culprits.into_iter().map(|(culprit, _)| culprit).collect();
 }
 
-/// Makes one culprit of shares that are alike, and returns it with the share that stands for them.
-fn merge<'a>(inquiry: &Inquiry<'_>, shares: &'a [Share]) -> Option<(Culprit, &'a Share)> {
+/// Makes one culprit of shares that are alike.
+fn merge(inquiry: &Inquiry<'_>, shares: &[Share]) -> Option<Culprit> {
     let actors = ranked(shares.iter().map(|it| (&it.actor, it.nanos)));
     let (actor, _) = *actors.first()?;
-    let largest = shares.iter().filter(|it| it.actor == *actor).max_by_key(|it| it.nanos)?;
     let requests =
         ranked(actors.iter().filter_map(|(it, nanos)| Some((it.request.as_ref()?, *nanos))));
-    let culprit = Culprit {
+    Some(Culprit {
         actor: actor.clone(),
         nanos: actors.iter().map(|(_, nanos)| *nanos).saturating_sum(),
         requests: requests.iter().take(MAX_LISTED_REQUESTS).map(|(it, _)| (*it).clone()).collect(),
@@ -101,32 +99,7 @@ fn merge<'a>(inquiry: &Inquiry<'_>, shares: &'a [Share]) -> Option<(Culprit, &'a
         thread_count: HashSet::from_iter(actors.iter().flat_map(|(it, _)| &it.thread)).len(),
         is_self: requests.len() == 1 && inquiry.is_own(actor.request.as_ref()),
         doing: None,
-    };
-    Some((culprit, largest))
-}
-
-/// Returns what took most of a culprit's own time while it held the request up.
-fn doing(inquiry: &Inquiry<'_>, share: &Share) -> Option<Doing> {
-    let (topic, range) = share.evidence.as_ref()?;
-    let identities = Vec::from_iter(share.actor.request.clone());
-    let process = identities.first().map_or(inquiry.process, |it| it.process());
-    let wide = range.start.saturating_sub(MARGIN_NANOS)..range.end.saturating_add(MARGIN_NANOS);
-    let margin = if matches!(topic, Topic::Request(_)) { &wide } else { range };
-    let trail = inquiry.around().trail(topic, margin);
-    let steps = Vec::from_iter(trail.into_iter().filter(|it| !it.is_idle).map(|it| it.step));
-    let division = timeline::divide(&steps, range, inquiry.explainer.recorded.period);
-    let slices =
-        division.charges.into_iter().map(|it| Slice::of_step(&steps[it.step], it.range, it.nanos));
-    let own = Inquiry { process, identities: &identities, range: 0..0, ..*inquiry };
-    let mut slices = own.resolve(slices.collect());
-    let locks = LockWaits::new(&[], inquiry.around());
-    for slice in slices.iter_mut().filter(|it| it.kind == CauseKind::Lock && it.resource.is_none())
-    {
-        slice.resource = locks.lock_of(slice);
-    }
-    let kinds = ranked(slices.iter().map(|it| ((it.kind, it.resource.as_ref()), it.nanos)));
-    let ((kind, resource), nanos) = *kinds.first()?;
-    (nanos >= length(range) / 2).then(|| Doing { kind, resource: resource.cloned() })
+    })
 }
 
 /// Returns the requests in other recorded JVMs that answered the slices' calls.

@@ -8,7 +8,7 @@ mod replies;
 
 use jprof_model::{Pid, samples::TimeRange};
 
-use super::{Explainer, slice::Slice, surroundings::Surroundings};
+use super::{CauseKind, Explainer, culprits::LockWaits, slice::Slice, surroundings::Surroundings};
 use crate::filter::Identity;
 
 /// At most this many waits of one request are followed. A latch wakes its waiters one by one, so a
@@ -36,7 +36,7 @@ impl Inquiry<'_> {
     }
 
     /// Returns slices that have the same time in all, each with its deepest cause that is known.
-    pub fn resolve(&self, mut pending: Vec<Slice>) -> Vec<Slice> {
+    pub fn resolve(&self, mut pending: Vec<Slice>, locks: &LockWaits<'_>) -> Vec<Slice> {
         // The longest wait is followed first, in case not all can be.
         pending.sort_by_key(|slice| slice.nanos);
         let mut followed = Vec::new();
@@ -52,6 +52,8 @@ impl Inquiry<'_> {
         }
         let mut slices = pauses::take_out(self, replies::identify(self, followed));
         slices.retain(|slice| slice.nanos != 0);
+        let lacks_lock = |it: &&mut Slice| it.kind == CauseKind::Lock && it.resource.is_none();
+        slices.iter_mut().filter(lacks_lock).for_each(|it| it.resource = locks.lock_of(it));
         slices
     }
 }

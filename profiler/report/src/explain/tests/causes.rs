@@ -30,7 +30,12 @@ fn a_lock_wait_has_its_method_class_count_and_holder() {
         request_count: 1,
         thread_count: 1,
         is_self: false,
-        doing: Some(Doing { kind: CauseKind::Cpu, resource: None }),
+        doing: Some(Doing {
+            kind: CauseKind::Cpu,
+            resource: None,
+            is_short_of_cpu: false,
+            holder: None,
+        }),
     };
     let range = START + 300 * MILLI..START + 800 * MILLI;
     let expected = Cause {

@@ -172,6 +172,50 @@ fn a_servers_queue_has_culprits_only_if_no_thread_was_spare() {
 }
 
 #[test]
+fn a_culprit_that_computes_is_running_even_if_it_mostly_waits_for_a_cpu() {
+    let words = |running| {
+        let mut scene = Scene::new();
+        let export = scene.serve("http-1", "GET /export", 0..700);
+        for start in (0..700).step_by(100) {
+            scene.run(export, "shop.Reports.export", start..start + running);
+            let rest = start + running..start + 100;
+            scene.wait(export, "shop.Reports.export", rest, State::Runnable, NONE());
+        }
+        let pay = scene.serve_late("http-1", "GET /pay", [100, 700, 710]);
+        scene.run(pay, "shop.Orders.pay", 700..710);
+        scene.words().split_once("shop.Reports.export, ").unwrap().1.to_owned()
+    };
+    assert_eq!(words(70), "which was running.");
+    assert_eq!(words(30), "which was running, but short of CPU time.");
+    assert_eq!(words(0), "which was waiting for a CPU.");
+}
+
+#[test]
+fn one_short_wait_does_not_stand_for_a_culprit_that_computes() {
+    let mut scene = Scene::new();
+    let export = scene.serve("http-1", "GET /export", 0..700);
+    scene.run(export, "shop.Reports.export", 0..300);
+    scene.ask(export, "shop.Reports.export", 300..350);
+    scene.run(export, "shop.Reports.export", 350..700);
+    let pay = scene.serve_late("http-1", "GET /pay", [100, 700, 710]);
+    scene.run(pay, "shop.Orders.pay", 700..710);
+    let words = scene.words();
+    assert!(words.ends_with("in shop.Reports.export, which was running."), "{words}");
+}
+
+#[test]
+fn a_pool_that_is_full_of_waiters_for_a_lock_leads_on_to_its_holder() {
+    let mut scene = Scene::new();
+    let price = scene.serve("http-1", "GET /price", 0..700);
+    scene.await_lock(price, "shop.Prices.get", 0..700, (helper("loader-2"), "shop.Prices.reload"));
+    let pay = scene.serve_late("http-1", "GET /pay", [100, 700, 710]);
+    scene.run(pay, "shop.Orders.pay", 700..710);
+    let words = scene.words();
+    let end = "which was waiting for a lock (shop.Till) held by the thread [loader-2] in shop.Prices.reload.";
+    assert!(words.ends_with(end), "{words}");
+}
+
+#[test]
 fn a_pool_that_is_full_of_work_with_no_route_has_the_number_of_its_threads() {
     let mut scene = Scene::new();
     for thread in ["http-1", "http-2", "http-3"] {

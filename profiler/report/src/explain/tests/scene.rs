@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use jprof_model::{
-    frames::Thread,
-    samples::{CpuLimit, Pause, Reply, Stall, StallCause},
+    frames::{Kind, Thread},
+    samples::{Counterpart, CpuLimit, Pause, Reply, Stall, StallCause},
     wait_facts::WaitFacts,
 };
 
@@ -48,7 +48,10 @@ pub fn helper(thread: &'static str) -> Who {
 impl Scene {
     pub fn new() -> Self {
         let application = shop().application;
-        Self(Batch { application, ..jprof_model::examples::empty(&[Event::WALL, Event::ALLOC]) })
+        Self(Batch {
+            application,
+            ..jprof_model::examples::empty(&[Event::WALL, Event::ALLOC, Event::LOCK_HOLDER])
+        })
     }
 
     /// Adds a request that a server's thread has answered.
@@ -80,6 +83,25 @@ impl Scene {
     /// Adds a wait for [`PEER`] within the application's `method`.
     pub fn ask(&mut self, who: Who, method: &str, millis: Range<u64>) {
         self.wait(who, &format!("{method} {READ}"), millis, State::Io, from_peer());
+    }
+
+    /// Adds a wait for a `shop.Till`, which another thread holds within a method.
+    pub fn await_lock(
+        &mut self,
+        who: Who,
+        frames: &str,
+        millis: Range<u64>,
+        (holder, method): (Who, &str),
+    ) {
+        self.wait(who, frames, millis.clone(), State::Lock, WaitFacts::default());
+        let waiter = self.0.samples.last().unwrap();
+        let waiter =
+            Counterpart { thread: waiter.thread, stack: waiter.stack, request: holder.request };
+        let place = (holder.thread, &*format!("{method} shop.Till"));
+        wait(&mut self.0, Event::LOCK_HOLDER, who.request, place, millis, State::Lock)
+            .counterpart = Some(waiter);
+        let lines = self.0.table.locations.iter_mut().flat_map(|it| &mut it.lines);
+        lines.filter(|it| &*it.function.name == "shop.Till").for_each(|it| it.kind = Kind::Class);
     }
 
     pub fn run(&mut self, who: Who, frames: &str, millis: Range<u64>) {

@@ -1,4 +1,4 @@
-//! The slow requests grouped by cause, in three lines for each group.
+//! The slow requests grouped by cause, in a few lines for each group.
 
 use std::fmt::Write;
 
@@ -24,7 +24,8 @@ pub fn write(incidents: &[Incident], count: usize, slow_nanos: u64, origin: u64)
     for incident in incidents.iter().take(count) {
         let (Incident { example, nanos, count, .. }, range) = (incident, incident.range());
         let seconds = number(*nanos as f64 / 1e9);
-        let cause = example.main_cause().map(cause_words::without_times).unwrap_or_default();
+        let lines = example.main_cause().map(cause_words::lines_without_times).unwrap_or_default();
+        let cause = lines.join(&format!("\n{:26}", ""));
         let _ = writeln!(text, "{seconds:>8}{count:>7}{:>9}  {cause}", offset(range.start, origin));
         let service = example.service.as_deref().filter(|_| has_several_services);
         let service = service.map(|it| format!(" in {}", short_name(it))).unwrap_or_default();
@@ -37,8 +38,9 @@ pub fn write(incidents: &[Incident], count: usize, slow_nanos: u64, origin: u64)
         );
         let _ = writeln!(
             text,
-            "{:26}The worst took {} ms: --trace {}",
+            "{:26}The worst{} took {} ms: --trace {}",
             "",
+            if example.is_task { ", a task," } else { "" },
             millis(example.duration()),
             example.id
         );

@@ -12,7 +12,7 @@ use jprof_model::{
     samples::{Batch, Sink, TimeRange},
 };
 
-use super::{millis, request_words};
+use super::{millis, request_words, terms};
 use crate::explain::{DEFAULT_SLOW_NANOS, Explanation, Ranking, Selection, Slowest};
 
 /// A story has at most this many calls. A value such as a tenant can have any number.
@@ -88,7 +88,9 @@ impl Answer {
         }
         let more = match all.len().saturating_sub(CAUSES_IN_SUMMARY) {
             0 => String::new(),
-            more => format!("`jprof report --causes` lists {more} more, given a JFR file.\n"),
+            more => format!(
+                "Given a JFR file, `jprof report --causes` lists {more} more, and slow background tasks too.\n"
+            ),
         };
         let slow_nanos = self.requests.slowest.slow_nanos();
         format!("\n{}{more}", causes::write(all, CAUSES_IN_SUMMARY, slow_nanos, origin))
@@ -114,6 +116,7 @@ impl Answer {
             }
         };
         let mut notes = self.notes();
+        notes.extend(terms::used_in(&text).map(String::from));
         if let (Question::Slowest(_), Some(first)) = (question, found.first()) {
             notes.push(format!("For the story of one, give its id, as in --trace {}.", first.id));
         }
