@@ -23,7 +23,7 @@ pub fn recompile(pid: u32) -> Finished {
         let before = Recording::start(jprof(&format!("-p {pid} -d 100ms -F 999"))).finish();
         let lacks_inlining =
             before.profile.thread("worker").percent(|it| it.has("Warm.threeQuarters")) < 10.0;
-        lacks_inlining && before.summary.contains("Record with --recompile")
+        lacks_inlining && before.summary.contains("record with --recompile")
     });
     record_recompiled(pid)
 }
