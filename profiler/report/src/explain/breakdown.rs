@@ -167,7 +167,8 @@ impl<'a> Breakdown<'a> {
         let steps = || slices.iter().filter_map(|it| Some((it.step.as_ref()?, it.nanos)));
         let nanos = slices.iter().map(|it| it.nanos).sum();
         // Where a thread stood during a pause says nothing of the pause.
-        let has_place = *kind != CauseKind::Pause || resource.is_none();
+        let has_place =
+            *kind != CauseKind::Unknown && (*kind != CauseKind::Pause || resource.is_none());
         let places = steps().filter(|_| has_place).map(|(step, nanos)| (&step.site.place, nanos));
         let spans =
             steps().filter_map(|(step, nanos)| Some((step.facts().client_span.as_ref()?, nanos)));

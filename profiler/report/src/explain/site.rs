@@ -4,7 +4,7 @@ use std::{hash::BuildHasher, sync::Arc};
 
 use foldhash::fast::FixedState;
 use jprof_model::{
-    frames::{ASYNCHRONOUS_CALL, IN_FLIGHT, Kind},
+    frames::{ASYNCHRONOUS_CALL, IN_FLIGHT, Kind, NOT_SAMPLED},
     libraries::{
         idle::{has_any, is_awaiting_work},
         origin::Origin,
@@ -70,6 +70,8 @@ pub(super) enum WaitKind {
     Reply,
     /// The thread waits for a class that another thread is initialising.
     Initializer,
+    /// The kernel has reported nothing of the wait but its times.
+    NotSampled,
     #[default]
     Unknown,
 }
@@ -84,7 +86,9 @@ impl Site {
         let leaf = batch.table.lines(stack).next().map_or("", |it| &it.function.name);
         let is_in_flight = leaf == IN_FLIGHT;
         let below_java = || batch.table.lines(stack).take_while(|line| !line.kind.is_java());
-        let wait = if below_java().any(|line| line.function.name.contains("::initialize_impl")) {
+        let wait = if leaf == NOT_SAMPLED {
+            WaitKind::NotSampled
+        } else if below_java().any(|line| line.function.name.contains("::initialize_impl")) {
             WaitKind::Initializer
         } else if in_runtime(|it| it.sleeps) {
             WaitKind::Time

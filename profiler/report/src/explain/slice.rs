@@ -105,6 +105,7 @@ pub(super) fn classify(step: &Step) -> (CauseKind, Option<Resource>) {
             (CauseKind::Lock, Some(Resource::Initializer { class: None }))
         }
         (State::Lock, _) => (CauseKind::Lock, None),
+        _ if site.wait == WaitKind::NotSampled => (CauseKind::Unknown, None),
         (State::Waiting | State::Idle, _) => {
             (CauseKind::Sleep, (site.wait == WaitKind::Time).then_some(Resource::Time))
         }

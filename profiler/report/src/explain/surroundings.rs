@@ -12,6 +12,7 @@ use jprof_model::{
     frames::Thread,
     samples::{Sample, TimeRange},
     state::State,
+    wait_facts::SAME_JVM,
 };
 
 use super::{
@@ -96,9 +97,11 @@ pub(super) enum Topic {
     /// All steps of one thread, also the idle ones.
     Thread(ThreadKey),
     Request(Identity),
-    /// All steps of a JVM that are not idle.
+    /// All steps of a JVM that are known not to be idle.
     Working(Pid),
     Running(Pid),
+    /// A JVM's waits for a CPU that another process of this name had.
+    Rival(Pid, Arc<str>),
     /// The waits for work of the threads in a JVM's pool of this name.
     Spare(Pid, Arc<str>),
     /// The weight of each of these is in bytes.
@@ -188,8 +191,14 @@ impl Surroundings {
         if sighting.step.state == State::Running {
             add(Topic::Running(process));
         }
+        if let Some(rival) = sighting.step.facts().rival.as_ref().filter(|it| ***it != *SAME_JVM) {
+            add(Topic::Rival(process, rival.clone()));
+        }
         // A selector can be in the pool too, and takes no task however idle it is.
         match (is_idle, sighting.step.state) {
+            // Without its stack or a request, a wait looks the same as one for the next task.
+            (false, State::Waiting) if !sighting.step.site.has_java && sample.request.is_none() => {
+            }
             (false, _) => add(Topic::Working(process)),
             (true, State::Waiting) if sighting.step.site.is_spare => {
                 add(Topic::Spare(process, worker.pool.clone()));

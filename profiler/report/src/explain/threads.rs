@@ -51,6 +51,8 @@ pub(super) struct BusyPeriod {
     /// Whether at some point no other thread of the pool was idle, so that tasks could queue up.
     had_full_pool: bool,
     has_steps: bool,
+    /// Whether the thread has gone from one client's request to another's, so that it is no one task.
+    pub has_several_requests: bool,
     /// The work that belongs to no request so far.
     pub work: Work,
 }
@@ -160,7 +162,8 @@ impl ThreadLog {
         let is_scheduled = period.follows_scheduler || steps.iter().any(|it| it.site.is_scheduled);
         // Time that no sample covers can hide idle waits. But work that runs in short stretches
         // often misses a tick or two by chance.
-        let is_covered = weight.saturating_add(tick.saturating_mul(2)) >= length(&range) / 5 * 4;
+        let is_covered = !period.has_several_requests
+            && weight.saturating_add(tick.saturating_mul(2)) >= length(&range) / 5 * 4;
         let is_one_job =
             period.follows_rest && !self.is_event_loop && is_covered && tasks::has_one_entry(steps);
         // A thread that is preempted as it ends a task can take the next before an idle one does.

@@ -317,6 +317,7 @@ fn add_surroundings(tracked: &mut TrackedRequest, log: &mut ThreadLog, step: &St
                 tracked.has_unseen_start =
                     last.is_none() && !step.worker.is_virtual && log.task_identity().is_none();
             }
+            log.period.has_several_requests |= last.is_some() && step.site.is_serving;
             if let Some(start) = tracked.own_start().filter(|_| step.site.is_serving) {
                 tracked.add_work(log.take_work_since(start));
             }

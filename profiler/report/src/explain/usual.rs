@@ -16,7 +16,7 @@ use super::{
 
 const SECOND: u64 = 1_000_000_000;
 /// What is usual is taken from this long a time before an incident.
-const USUAL_NANOS: u64 = 30 * SECOND;
+pub(super) const USUAL_NANOS: u64 = 30 * SECOND;
 
 /// The sightings of one origin.
 #[derive(Clone, Copy, Default)]

@@ -11,7 +11,7 @@ use std::{
 
 use jprof_tests::{
     Browser, Sandbox,
-    services::{Call, setups::Setup},
+    services::{Call, QUICK_PATH, setups::Setup},
 };
 use serde_json::{Value, json};
 
@@ -51,7 +51,7 @@ fn expect_culprits_in(sandbox: &Sandbox, scene: &Scene, setup: &Setup) -> (Sent,
     let plant = || Sent { planted: plant_all(scene), others: Vec::new() };
     let work = || with_background(&scene.service, plant);
     let (sent, listed) = record_in(sandbox, &scene.service.workload, "all", work);
-    expect_right(&sent.planted, &listed, scene, setup);
+    expect_right(&sent.planted, &listed, scene, setup, |_, causes| &causes[0]);
     (sent, listed)
 }
 
@@ -59,7 +59,18 @@ fn expect_culprits_in(sandbox: &Sandbox, scene: &Scene, setup: &Setup) -> (Sent,
 pub fn expect_culprits_from_agent(setup: &Setup, threads: Threads) {
     let scene = Scene::new(setup, threads);
     let (planted, listed) = record_always_on(&scene.service, || plant_all(&scene));
-    expect_right(&planted, &listed, &scene, setup);
+    let quick_route = setup.program.patterns.route(QUICK_PATH);
+    expect_right(&planted, &listed, &scene, setup, |incident, causes| {
+        // A request that computes shares the CPUs with the quick ones. It gets about half of one, so
+        // its wait for them can truly be the longer part. Its computing must then come next.
+        let (first, culprit) = (&causes[0], &causes[0]["culprits"][0]);
+        let is_its_wait = incident.kinds == ["cpu"]
+            && first["kind"] == "cpu-wait"
+            && first["method"].as_str().is_some_and(|it| it.ends_with(incident.method))
+            && (culprit.is_null()
+                || quick_route.as_ref().is_some_and(|it| culprit["route"] == *it));
+        &causes[usize::from(is_its_wait)]
+    });
 }
 
 /// Plants the incidents, and has each browser go from the recording's page to their culprits.
@@ -88,11 +99,18 @@ fn plant_all(scene: &Scene) -> Vec<Call> {
     INCIDENTS.iter().map(plant).collect()
 }
 
-fn expect_right(planted: &[Call], listed: &[Listed], scene: &Scene, setup: &Setup) {
+/// `pick` chooses the one among a request's causes that must be the planted one.
+fn expect_right(
+    planted: &[Call],
+    listed: &[Listed],
+    scene: &Scene,
+    setup: &Setup,
+    pick: impl for<'a> Fn(&Incident, &'a Value) -> &'a Value,
+) {
     let verdicts = Vec::from_iter(INCIDENTS.iter().zip(planted).map(|(incident, call)| {
         assert!(call.millis >= MIN_MILLIS, "the request has not suffered: {call:?}");
         let found = find(listed, call, setup);
-        let cause = found.map_or(&Value::Null, |it| &it.json["causes"][0]);
+        let cause = found.map_or(&Value::Null, |it| pick(incident, &it.json["causes"]));
         let verdict = judge(incident, cause, scene, setup);
         println!(
             "{:12}{:11}{:5.0} ms  {}",

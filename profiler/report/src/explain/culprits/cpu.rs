@@ -1,9 +1,11 @@
 //! Finds who had the CPU that a request waited for, or used up its cgroup's quota.
 
-use foldhash::HashMap;
-use jprof_model::{SaturatingSum, wait_facts::SAME_JVM};
+use std::sync::Arc;
 
-use super::{Share, Windows, scaled, total, without_evidence};
+use foldhash::HashMap;
+use jprof_model::wait_facts::SAME_JVM;
+
+use super::{Share, Windows, scaled, sum, total, without_evidence};
 use crate::explain::{
     Actor, StallReason,
     actor::Origin,
@@ -11,7 +13,7 @@ use crate::explain::{
     part_of, ranked,
     slice::Slice,
     surroundings::{Sighting, Topic},
-    usual::Usual,
+    usual::{USUAL_NANOS, Usual},
 };
 
 /// A small quota has few ticks in a period. So the periods count that were throttled up to this long
@@ -24,6 +26,8 @@ const MIN_TICKS_OF_QUOTA_USER: usize = 3;
 const MIN_TICKS_OF_RIVAL: usize = 2;
 /// Work is usual if it has had more than one part in this many of the JVM's earlier ticks.
 const USUAL_PARTS: usize = 5;
+/// Another process is usual if this many waits have named it before the episode.
+const MIN_WAITS_OF_USUAL_RIVAL: usize = 3;
 
 /// Each wait names one rival at most, which stands for all who ran meanwhile. The JVM's own part
 /// goes to the threads that its ticks show.
@@ -45,23 +49,46 @@ pub(super) fn rivals(inquiry: &Inquiry<'_>, slices: &[&Slice]) -> Vec<Share> {
             None => {}
         }
     }
-    let windows = Windows::of_slices(&at_home);
-    let is_waiter = |it: &Sighting| {
-        let worker = &it.step.worker;
-        let has_waited =
-            |slice: &&Slice| slice.step.as_ref().is_some_and(|it| it.worker.key == worker.key);
-        !worker.is_anonymous && at_home.iter().take(8).any(has_waited)
-    };
-    let ticks = inquiry.around().sightings(&Topic::Running(inquiry.process), &windows.span());
-    let own = windows.shares(ticks.filter(|it| !inquiry.is_own(it.request()) && !is_waiter(it)));
-    let own = scaled(without_evidence(own), total(&at_home), 0);
-    let known = shares.iter().chain(&own).map(|it| it.nanos).saturating_sum();
+    let known = sum(&shares).saturating_add(total(&at_home));
     // Too few waits with a rival would be no fair sample of them all.
     if known < total(slices) / 4 {
         return Vec::new();
     }
-    shares.extend(without_chance_lead(inquiry, own, windows.span().start));
+    let windows = Windows::of_slices(slices);
+    let is_waiter = |it: &Sighting| {
+        let worker = &it.step.worker;
+        let has_waited =
+            |slice: &&Slice| slice.step.as_ref().is_some_and(|it| it.worker.key == worker.key);
+        !worker.is_anonymous && slices.iter().take(8).any(has_waited)
+    };
+    let ticks = inquiry.around().sightings(&Topic::Running(inquiry.process), &windows.span());
+    let own = windows.shares(ticks.filter(|it| !inquiry.is_own(it.request()) && !is_waiter(it)));
+    let mut own = scaled(without_evidence(own), total(&at_home), 0);
+    own.retain(|it| it.nanos != 0);
+    let start = windows.span().start;
+    let has_new_work = drop_chance_lead(inquiry, &mut own, start);
+
+    // A few waits can name a process by chance. So one that always takes some of the CPU must not
+    // get the blame for the JVM's new work, or in place of threads that the ticks do not show.
+    let unnamed = total(&at_home).saturating_sub(sum(&own));
+    let processes = ranked(shares.iter().filter_map(|it| Some((it.actor.process.clone()?, 1))));
+    for (process, waits) in processes {
+        let is_it = |it: &Share| it.actor.process.as_ref() == Some(&process);
+        let is_doubtful = sum(shares.iter().filter(|it| is_it(it))) < unnamed
+            || (has_new_work && !leads_clearly(waits, at_home.len() as u64));
+        if is_doubtful && is_usual_rival(inquiry, &process, start) {
+            shares.retain(|it| !is_it(it));
+        }
+    }
+    shares.append(&mut own);
     without_chance_ticks(scaled(shares, total(slices), known), MIN_TICKS_OF_RIVAL)
+}
+
+fn is_usual_rival(inquiry: &Inquiry<'_>, process: &Arc<str>, time: u64) -> bool {
+    let earlier = time.saturating_sub(USUAL_NANOS)..time.saturating_sub(EPISODE_NANOS);
+    let waits =
+        inquiry.around().sightings(&Topic::Rival(inquiry.process, process.clone()), &earlier);
+    waits.take(MIN_WAITS_OF_USUAL_RIVAL).count() == MIN_WAITS_OF_USUAL_RIVAL
 }
 
 /// Returns those that ran in the periods that ended with throttling. If the JVM has used
@@ -82,34 +109,37 @@ pub(super) fn quota_users(
     let periods = Windows::of(&periods);
     let ticks = inquiry.around().sightings(&Topic::Running(inquiry.process), &periods.span());
     let shares = without_evidence(periods.shares(ticks));
-    let used = shares.iter().map(|it| it.nanos).saturating_sum();
+    let used = sum(&shares);
     let quota = part_of(limit.quota, periods.length(), limit.period);
     let has_evidence = used >= quota / 2 && shares.len() >= MIN_TICKS;
     if !has_evidence {
         return Vec::new();
     }
-    let shares =
-        without_chance_lead(inquiry, scaled(shares, total(slices), quota), periods.span().start);
+    let mut shares = scaled(shares, total(slices), quota);
+    drop_chance_lead(inquiry, &mut shares, periods.span().start);
     without_chance_ticks(shares, MIN_TICKS_OF_QUOTA_USER)
 }
 
 /// Drops the ticks of the load that was usual before `time`, where that leads new work by no more than
-/// chance can explain. With few ticks, what has changed is the better guess.
-fn without_chance_lead(inquiry: &Inquiry<'_>, mut shares: Vec<Share>, time: u64) -> Vec<Share> {
+/// chance can explain. With few ticks, what has changed is the better guess. Returns whether new work
+/// then has the most ticks.
+fn drop_chance_lead(inquiry: &Inquiry<'_>, shares: &mut Vec<Share>, time: u64) -> bool {
     let before = Usual::before(inquiry.explainer, &Topic::Running(inquiry.process), time);
     let all: usize = before.totals.values().map(|it| it.count).sum();
     let is_usual = |origin: &Origin| before.of(origin).count > all / USUAL_PARTS;
     let counts = ranked(shares.iter().map(|it| (it.actor.origin(), 1)));
-    let new = counts.iter().find(|(origin, _)| !is_usual(origin)).map_or(0, |(_, count)| *count);
-    // The difference of two counts has their sum as its variance.
-    let leads_by_chance =
-        |count: u64| new != 0 && count >= new && (count - new).pow(2) <= 4 * (count + new);
-    for (origin, _) in
-        counts.iter().filter(|(origin, count)| is_usual(origin) && leads_by_chance(*count))
-    {
-        shares.retain(|it| it.actor.origin() != *origin);
+    let Some(&(_, new)) = counts.iter().find(|(origin, _)| !is_usual(origin)) else { return false };
+    for (origin, count) in counts.iter().filter(|(origin, _)| is_usual(origin)) {
+        if *count >= new && !leads_clearly(*count, new) {
+            shares.retain(|it| it.actor.origin() != *origin);
+        }
     }
-    shares
+    !leads_clearly(counts[0].1, new)
+}
+
+/// Whether a count is two standard deviations above another. The variance of their difference is their sum.
+fn leads_clearly(count: u64, other: u64) -> bool {
+    count.saturating_sub(other).pow(2) > 4 * (count + other)
 }
 
 /// Drops the ticks of each culprit that has fewer than `least`. Another process's share is no tick.

@@ -131,6 +131,10 @@ fn other_requests(inquiry: &Inquiry<'_>, slices: &[&Slice]) -> Vec<Share> {
     slices.iter().filter_map(share).collect()
 }
 
+fn sum<'a>(shares: impl IntoIterator<Item = &'a Share>) -> u64 {
+    shares.into_iter().map(|it| it.nanos).saturating_sum()
+}
+
 fn total(slices: &[&Slice]) -> u64 {
     slices.iter().map(|it| it.nanos).saturating_sum()
 }
@@ -196,7 +200,7 @@ fn with_main_methods(mut shares: Vec<Share>) -> Vec<Share> {
 
 /// Turns amounts of any unit into parts of `nanos`. They stand for all of that only if they reach `whole`.
 fn scaled(mut shares: Vec<Share>, nanos: u64, whole: u64) -> Vec<Share> {
-    let whole = shares.iter().map(|it| it.nanos).saturating_sum().max(whole);
+    let whole = sum(&shares).max(whole);
     shares.iter_mut().for_each(|it| it.nanos = part_of(nanos, it.nanos, whole));
     shares
 }

@@ -2,9 +2,9 @@
 //! thread that wakes a waiting borrower has just given a member back, and some stacks show its use.
 
 use foldhash::{HashMap, HashSet};
-use jprof_model::{SaturatingSum, libraries::pools::PoolKind, samples::TimeRange};
+use jprof_model::{libraries::pools::PoolKind, samples::TimeRange};
 
-use super::{LockWaits, Share, Windows, scaled, total};
+use super::{LockWaits, Share, Windows, scaled, sum, total};
 use crate::explain::{
     Cause, Resource, SLACK_NANOS,
     inquiry::Inquiry,
@@ -81,12 +81,12 @@ pub(super) fn holders(
         |it: &&Sighting| has_returned(it) || is_user(it) || paths.contains(&it.step.site.path);
     let mut shares = windows.shares(others().filter(is_holder));
     let capacity = windows.length().saturating_mul(cause.pool_size.unwrap_or(1).into());
-    let held = shares.iter().map(|it| it.nanos).saturating_sum();
+    let held = sum(&shares);
     if cause.pool_size.is_some() && held > capacity.saturating_add(capacity / 2) {
         shares = windows.shares(others().filter(|it| has_returned(it)));
     }
     // Those that had no single member for half of the time do not explain the wait.
-    if shares.iter().map(|it| it.nanos).saturating_sum() < windows.length() / 2 {
+    if sum(&shares) < windows.length() / 2 {
         shares = windows.shares(ending_with_wait(inquiry, slices, others()));
     }
     scaled(shares, total(slices), capacity)

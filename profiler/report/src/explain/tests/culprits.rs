@@ -1,6 +1,9 @@
 //! Tests the resource and the culprit of each kind of wait, through the words that a user reads.
 
-use jprof_model::wait_facts::{SAME_JVM, WaitFacts};
+use jprof_model::{
+    frames::{Kind, NOT_SAMPLED},
+    wait_facts::{SAME_JVM, WaitFacts},
+};
 
 use super::{
     scene::{READ, Scene, from_peer, helper, woken_by},
@@ -106,6 +109,49 @@ fn a_pool_whose_holders_are_not_seen_has_no_culprit() {
         scene.words(),
         "Waited 800 ms for a connection of a HikariCP pool, in shop.Orders.find."
     );
+}
+
+#[test]
+fn a_wait_without_a_stack_may_be_idle_and_so_makes_no_culprit() {
+    let mut scene = Scene::new();
+    let pay = scene.serve("http-1", "GET /pay", 100..900);
+    wait(&mut scene.0, Event::WALL, None, ("http-2", NOT_SAMPLED), 0..899, State::Waiting);
+    scene.0.table.locations.last_mut().unwrap().lines[0].kind = Kind::Marker;
+    scene.wait(pay, BORROW, 100..900, State::Waiting, woken_by(helper("http-2")));
+    assert_eq!(
+        scene.words(),
+        "Waited 800 ms for a connection of a HikariCP pool, in shop.Orders.find."
+    );
+}
+
+#[test]
+fn a_requests_own_wait_without_a_stack_has_an_unknown_cause() {
+    let mut scene = Scene::new();
+    let pay = scene.serve("http-1", "GET /pay", 0..900);
+    scene.run(pay, "shop.Orders.pay", 0..50);
+    wait(&mut scene.0, Event::WALL, None, ("http-1", NOT_SAMPLED), 50..850, State::Waiting);
+    scene.0.table.locations.last_mut().unwrap().lines[0].kind = Kind::Marker;
+    scene.run(pay, "shop.Orders.pay", 850..900);
+    let cause = &scene.causes()[0];
+    assert_eq!((cause.kind, cause.nanos / MILLI, cause.places.len()), (CauseKind::Unknown, 800, 0));
+}
+
+#[test]
+fn a_thread_that_serves_other_clients_throughout_a_wait_is_not_its_task() {
+    let mut scene = Scene::new();
+    let pay = scene.serve("http-1", "GET /pay", 100..800);
+    scene.wait(pay, JOIN, 100..800, State::Waiting, NONE());
+    let other = helper("http-2");
+    scene.rest(other, 0..100, NONE());
+    for start in [110, 700] {
+        let quick = scene.serve("http-2", "GET /news", start..start + 10);
+        scene.run(quick, "shop.News.read", start..start + 10);
+    }
+    // In the agent's recordings, one short wait can stand for those of many quick requests.
+    scene.wait(other, "java.lang.Object.notify", 400..401, State::Runnable, NONE());
+    scene.0.samples.last_mut().unwrap().weight = 600 * MILLI;
+    scene.rest(other, 800..1000, NONE());
+    assert!(scene.words().starts_with("Waited 700 ms for a result or a signal"));
 }
 
 #[test]
@@ -480,6 +526,34 @@ fn the_usual_load_is_blamed_for_a_cpu_only_if_it_clearly_leads_new_work() {
     assert!(words(30, 2).contains("shop.News.send"), "{}", words(30, 2));
     // One tick is too little for a culprit, and must not leave the blame to a lesser process.
     assert!(words(2, 1).ends_with("in shop.Orders.pay."), "{}", words(2, 1));
+}
+
+#[test]
+fn a_process_that_always_takes_some_cpu_is_blamed_only_if_it_clearly_leads() {
+    // Of twelve waits, the first ones name the process and the others the JVM itself.
+    let culprit = |rival: &str, waits: u64, new_ticks: u64| {
+        let mut scene = Scene::new();
+        let taken_by = |rival: &str| WaitFacts { rival: Some(rival.into()), ..NONE() };
+        for start in [0, 100, 200] {
+            let (who, millis) = (helper("task-2"), start..start + 20);
+            scene.wait(who, "shop.News.send", millis, State::Runnable, taken_by("postgres"));
+        }
+        let pay = scene.serve("http-1", "GET /pay", 3000..3360);
+        for index in 0..12 {
+            let facts = taken_by(if index < waits { rival } else { SAME_JVM });
+            let start = 3000 + 30 * index;
+            scene.wait(pay, "shop.Orders.pay", start..start + 30, State::Runnable, facts);
+        }
+        scene.run(helper("zipper-9"), "shop.Reports.zip", 3000..3000 + 10 * new_ticks);
+        let actor = scene.causes()[0].culprits.first().map(|it| it.actor.clone());
+        actor.and_then(|it| it.process.or(it.method)).unwrap_or_default().to_string()
+    };
+    assert_eq!(culprit("postgres", 7, 4), "shop.Reports.zip");
+    assert_eq!(culprit("postgres", 11, 4), "postgres");
+    assert_eq!(culprit("gzip", 7, 4), "gzip");
+    // Without ticks, the JVM's own part has no name, and must not leave the blame to a lesser process.
+    assert_eq!(culprit("postgres", 4, 0), "");
+    assert_eq!(culprit("postgres", 7, 0), "postgres");
 }
 
 #[test]
