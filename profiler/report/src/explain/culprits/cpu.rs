@@ -122,19 +122,23 @@ pub(super) fn quota_users(
 
 /// Drops the ticks of the load that was usual before `time`, where that leads new work by no more than
 /// chance can explain. With few ticks, what has changed is the better guess. Returns whether new work
-/// then has the most ticks.
+/// then leads.
 fn drop_chance_lead(inquiry: &Inquiry<'_>, shares: &mut Vec<Share>, time: u64) -> bool {
     let before = Usual::before(inquiry.explainer, &Topic::Running(inquiry.process), time);
     let all: usize = before.totals.values().map(|it| it.count).sum();
     let is_usual = |origin: &Origin| before.of(origin).count > all / USUAL_PARTS;
     let counts = ranked(shares.iter().map(|it| (it.actor.origin(), 1)));
-    let Some(&(_, new)) = counts.iter().find(|(origin, _)| !is_usual(origin)) else { return false };
+    let Some((new, new_count)) = counts.iter().find(|(origin, _)| !is_usual(origin)) else {
+        return false;
+    };
+    // A tick at the edge of a wait counts only in part, so fewer ticks can make more time.
+    let times = HashMap::from_iter(ranked(shares.iter().map(|it| (it.actor.origin(), it.nanos))));
     for (origin, count) in counts.iter().filter(|(origin, _)| is_usual(origin)) {
-        if *count >= new && !leads_clearly(*count, new) {
+        if times[origin] >= times[new] && !leads_clearly(*count, *new_count) {
             shares.retain(|it| it.actor.origin() != *origin);
         }
     }
-    !leads_clearly(counts[0].1, new)
+    !leads_clearly(counts[0].1, *new_count)
 }
 
 /// Whether a count is two standard deviations above another. The variance of their difference is their sum.

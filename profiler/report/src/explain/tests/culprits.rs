@@ -529,6 +529,22 @@ fn the_usual_load_is_blamed_for_a_cpu_only_if_it_clearly_leads_new_work() {
 }
 
 #[test]
+fn the_usual_load_does_not_lead_because_the_ticks_of_new_work_lie_at_the_edges_of_a_wait() {
+    let mut scene = Scene::new();
+    let pay = scene.serve("http-1", "GET /pay", 1008..1502);
+    let facts = WaitFacts { rival: Some(SAME_JVM.into()), ..NONE() };
+    scene.wait(pay, "shop.Orders.pay", 1008..1502, State::Runnable, facts);
+    for millis in [0..900, 1100..1130] {
+        scene.run(helper("task-2"), "shop.News.send", millis);
+    }
+    for millis in [1000..1020, 1490..1510] {
+        scene.run(helper("zipper-9"), "shop.Reports.zip", millis);
+    }
+    let words = scene.words();
+    assert!(words.contains("shop.Reports.zip"), "{words}");
+}
+
+#[test]
 fn a_process_that_always_takes_some_cpu_is_blamed_only_if_it_clearly_leads() {
     // Of twelve waits, the first ones name the process and the others the JVM itself.
     let culprit = |rival: &str, waits: u64, new_ticks: u64| {
