@@ -166,7 +166,7 @@ impl<'a> Breakdown<'a> {
         let Slice { kind, resource, .. } = slices[0];
         let steps = || slices.iter().filter_map(|it| Some((it.step.as_ref()?, it.nanos)));
         let nanos = slices.iter().map(|it| it.nanos).sum();
-        // Where a thread stood during a pause says nothing of the pause.
+        // Where a thread stood during a pause says nothing of the pause, and an unknown wait has no stack.
         let has_place =
             *kind != CauseKind::Unknown && (*kind != CauseKind::Pause || resource.is_none());
         let places = steps().filter(|_| has_place).map(|(step, nanos)| (&step.site.place, nanos));

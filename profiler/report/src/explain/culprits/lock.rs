@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use jprof_model::{SaturatingSum, samples::TimeRange};
 
-use super::{Share, Windows, scaled, total};
+use super::{Share, Windows, scaled, sum, total};
 use crate::explain::{
     Actor, Cause, Resource, SLACK_NANOS,
     inquiry::Inquiry,
@@ -87,7 +87,7 @@ impl<'a> LockWaits<'a> {
             let own = self.of_step(step).into_iter().filter_map(share).collect();
             shares.extend(scaled(own, slice.nanos, step.weight));
         }
-        let known = shares.iter().map(|it| it.nanos).saturating_sum();
+        let known = sum(&shares);
         if known >= total(slices) / 3 { shares } else { Vec::new() }
     }
 }

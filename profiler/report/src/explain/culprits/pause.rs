@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use jprof_model::{SaturatingSum, samples::TimeRange, state::State};
+use jprof_model::{samples::TimeRange, state::State};
 
-use super::{Share, Windows, scaled, total, with_main_methods, without_evidence};
+use super::{Share, Windows, scaled, sum, total, with_main_methods, without_evidence};
 use crate::explain::{
     Cause, PauseBlame, Resource, Stall, StallReason,
     actor::Origin,
@@ -94,13 +94,12 @@ fn allocators(inquiry: &Inquiry<'_>, start: u64) -> (PauseBlame, Vec<Share>) {
         let share = Share { actor: sighting.actor(), nanos: sighting.step.weight, evidence: None };
         recent.entry(share.actor.origin()).or_default().push(share);
     }
-    let bytes = |shares: &Vec<Share>| shares.iter().map(|it| it.nanos).saturating_sum();
-    let all = recent.values().map(bytes).saturating_sum();
+    let all = sum(recent.values().flatten());
     let is_surge = |(origin, shares): &(&Origin, &Vec<Share>)| {
         let usual = part_of(before.of(origin).weight, length(&filling), length(&before.range));
         length(&before.range) >= length(&filling)
             && shares.len() >= SURGE_SAMPLES
-            && bytes(shares) >= usual.saturating_mul(SURGE_FACTOR).max(all / SURGE_PARTS)
+            && sum(*shares) >= usual.saturating_mul(SURGE_FACTOR).max(all / SURGE_PARTS)
     };
     let surges = Vec::from_iter(recent.iter().filter(is_surge).flat_map(|it| it.1).cloned());
     match surges.is_empty() {

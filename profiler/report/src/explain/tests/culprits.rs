@@ -1,9 +1,6 @@
 //! Tests the resource and the culprit of each kind of wait, through the words that a user reads.
 
-use jprof_model::{
-    frames::{Kind, NOT_SAMPLED},
-    wait_facts::{SAME_JVM, WaitFacts},
-};
+use jprof_model::wait_facts::{SAME_JVM, WaitFacts};
 
 use super::{
     scene::{READ, Scene, from_peer, helper, woken_by},
@@ -115,8 +112,7 @@ fn a_pool_whose_holders_are_not_seen_has_no_culprit() {
 fn a_wait_without_a_stack_may_be_idle_and_so_makes_no_culprit() {
     let mut scene = Scene::new();
     let pay = scene.serve("http-1", "GET /pay", 100..900);
-    wait(&mut scene.0, Event::WALL, None, ("http-2", NOT_SAMPLED), 0..899, State::Waiting);
-    scene.0.table.locations.last_mut().unwrap().lines[0].kind = Kind::Marker;
+    scene.wait_without_stack("http-2", 0..899);
     scene.wait(pay, BORROW, 100..900, State::Waiting, woken_by(helper("http-2")));
     assert_eq!(
         scene.words(),
@@ -129,8 +125,7 @@ fn a_requests_own_wait_without_a_stack_has_an_unknown_cause() {
     let mut scene = Scene::new();
     let pay = scene.serve("http-1", "GET /pay", 0..900);
     scene.run(pay, "shop.Orders.pay", 0..50);
-    wait(&mut scene.0, Event::WALL, None, ("http-1", NOT_SAMPLED), 50..850, State::Waiting);
-    scene.0.table.locations.last_mut().unwrap().lines[0].kind = Kind::Marker;
+    scene.wait_without_stack("http-1", 50..850);
     scene.run(pay, "shop.Orders.pay", 850..900);
     let cause = &scene.causes()[0];
     assert_eq!((cause.kind, cause.nanos / MILLI, cause.places.len()), (CauseKind::Unknown, 800, 0));

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use jprof_model::{
-    frames::{Kind, Thread},
+    frames::{Kind, NOT_SAMPLED, Thread},
     samples::{Counterpart, CpuLimit, Pause, Reply, Stall, StallCause},
     wait_facts::WaitFacts,
 };
@@ -78,6 +78,12 @@ impl Scene {
         let attributes = self.0.table.attributes.intern(&facts.attributes());
         let place = (who.thread, &*format!("{} {frames}", who.root));
         wait(&mut self.0, Event::WALL, who.request, place, millis, state).attributes = attributes;
+    }
+
+    /// Adds a wait of which the kernel has reported only the times, and so not the request either.
+    pub fn wait_without_stack(&mut self, thread: &str, millis: Range<u64>) {
+        wait(&mut self.0, Event::WALL, None, (thread, NOT_SAMPLED), millis, State::Waiting);
+        self.0.table.locations.last_mut().unwrap().lines[0].kind = Kind::Marker;
     }
 
     /// Adds a wait for [`PEER`] within the application's `method`.
