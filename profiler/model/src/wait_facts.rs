@@ -23,6 +23,7 @@ const WAKER_PEER: &str = "waker_peer";
 const RIVAL: &str = "rival";
 const RIVAL_POD: &str = "rival_pod";
 const ERROR_MS: &str = "error_ms";
+const WAITS: &str = "waits";
 const NANOS_PER_MILLI: u64 = 1_000_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -50,6 +51,9 @@ pub struct WaitFacts {
     /// Marks a wait of an unmounted virtual thread that jprof has followed from its start to its end,
     /// and says by how many nanoseconds either can be off. Without it, such a wait is a random sample.
     pub error: Option<u64>,
+    /// If the thread was seen to run and come back during a followed wait, this is how many waits that
+    /// has been at least, from its first part on.
+    pub waits: Option<u32>,
 }
 
 impl WaitFacts {
@@ -63,7 +67,7 @@ impl WaitFacts {
     /// Returns the facts that concern the part of a wait in which its thread had this state.
     pub fn in_state(&self, state: State) -> Self {
         let all = self.clone();
-        let none = Self { error: all.error, ..Self::default() };
+        let none = Self { error: all.error, waits: all.waits, ..Self::default() };
         match state {
             State::Runnable => Self { rival: all.rival, rival_pod: all.rival_pod, ..none },
             State::Io => {
@@ -90,6 +94,7 @@ impl WaitFacts {
             (POOL_SIZE, self.pool_size.map(u64::from)),
             (POOLS, self.pools.map(u64::from)),
             (WAKER_ID, self.waker_id.map(|it| it.0.into())),
+            (WAITS, self.waits.map(u64::from)),
             (ERROR_MS, self.error.map(|it| it / NANOS_PER_MILLI)),
         ];
         let numbers = numbers.map(|(key, number)| (key, number.map(|it| it.to_string())));
@@ -116,6 +121,7 @@ impl WaitFacts {
             rival: text(RIVAL),
             rival_pod: text(RIVAL_POD),
             error: number(ERROR_MS).map(|it| u64::from(it) * NANOS_PER_MILLI),
+            waits: number(WAITS),
         }
     }
 }
@@ -139,13 +145,18 @@ mod tests {
             rival: text("backup"),
             rival_pod: text("ops/backup-1"),
             error: Some(30_000_000),
+            waits: Some(3),
         }
     }
 
     #[test]
     fn the_facts_of_every_state_fit_a_samples_attributes_and_come_back_from_them() {
-        for state in State::ALL {
-            let facts = everything().in_state(state);
+        // Only the kernel knows a waker, and it sees nothing of a wait that jprof follows.
+        let measured = WaitFacts { error: None, waits: None, ..everything() };
+        let followed = WaitFacts { waker: None, waker_id: None, waker_peer: None, ..everything() };
+        for facts in
+            State::ALL.iter().flat_map(|it| [measured.in_state(*it), followed.in_state(*it)])
+        {
             assert_eq!(WaitFacts::of(&facts.attributes()), facts);
         }
     }

@@ -54,18 +54,8 @@ pub(super) fn rivals(inquiry: &Inquiry<'_>, slices: &[&Slice]) -> Vec<Share> {
     if known < total(slices) / 4 {
         return Vec::new();
     }
-    let windows = Windows::of_slices(slices);
-    let is_waiter = |it: &Sighting| {
-        let worker = &it.step.worker;
-        let has_waited =
-            |slice: &&Slice| slice.step.as_ref().is_some_and(|it| it.worker.key == worker.key);
-        !worker.is_anonymous && slices.iter().take(8).any(has_waited)
-    };
-    let ticks = inquiry.around().sightings(&Topic::Running(inquiry.process), &windows.span());
-    let own = windows.shares(ticks.filter(|it| !inquiry.is_own(it.request()) && !is_waiter(it)));
-    let mut own = scaled(without_evidence(own), total(&at_home), 0);
-    own.retain(|it| it.nanos != 0);
-    let start = windows.span().start;
+    let mut own = own_rivals(inquiry, slices, total(&at_home));
+    let start = slices.iter().map(|it| it.window().start).min().unwrap_or(0);
     let has_new_work = drop_chance_lead(inquiry, &mut own, start);
 
     // A few waits can name a process by chance. So one that always takes some of the CPU must not
@@ -82,6 +72,25 @@ pub(super) fn rivals(inquiry: &Inquiry<'_>, slices: &[&Slice]) -> Vec<Share> {
     }
     shares.append(&mut own);
     without_chance_ticks(scaled(shares, total(slices), known), MIN_TICKS_OF_RIVAL)
+}
+
+/// Divides `nanos` among the JVM's other threads that ran during the waits.
+fn own_rivals(inquiry: &Inquiry<'_>, slices: &[&Slice], nanos: u64) -> Vec<Share> {
+    if nanos == 0 {
+        return Vec::new();
+    }
+    let windows = Windows::of_slices(slices);
+    let is_waiter = |it: &Sighting| {
+        let worker = &it.step.worker;
+        let has_waited =
+            |slice: &&Slice| slice.step.as_ref().is_some_and(|it| it.worker.key == worker.key);
+        !worker.is_anonymous && slices.iter().take(8).any(has_waited)
+    };
+    let ticks = inquiry.around().sightings(&Topic::Running(inquiry.process), &windows.span());
+    let shares = windows.shares(ticks.filter(|it| !inquiry.is_own(it.request()) && !is_waiter(it)));
+    let mut shares = scaled(without_evidence(shares), nanos, 0);
+    shares.retain(|it| it.nanos != 0);
+    shares
 }
 
 fn is_usual_rival(inquiry: &Inquiry<'_>, process: &Arc<str>, time: u64) -> bool {

@@ -1,24 +1,41 @@
 //! Gives a pause all the time that it cost a request, whichever state the request was in, and a CPU
-//! limit the time for which it kept a request from getting a thread.
+//! limit the time for which it kept a request from getting a thread, or from going on between short waits.
 
-use jprof_model::{samples::TimeRange, state::State};
+use foldhash::HashSet;
+use jprof_model::{SaturatingSum, samples::TimeRange, state::State};
 
 use super::Inquiry;
-use crate::explain::{CauseKind, Resource, SLACK_NANOS, Stall, site::WaitKind, slice::Slice};
+use crate::explain::{
+    CauseKind, Resource, SLACK_NANOS, Stall, length, site::WaitKind, slice::Slice, work::Step,
+};
+
+/// Waits in a row are short if each has had no more than this much time in which the JVM could run.
+const SHORT_WAIT_NANOS: u64 = 2 * SLACK_NANOS;
 
 pub fn take_out(inquiry: &Inquiry<'_>, slices: Vec<Slice>) -> Vec<Slice> {
     let mut parts = Vec::new();
+    let steps = slices.iter().filter_map(|it| it.step.as_ref());
+    let loops = HashSet::from_iter(
+        steps.filter(|it| is_many_short_waits(inquiry, it)).map(|it| it.site.path),
+    );
     for mut slice in slices {
         let window = slice.step.as_ref().map_or(&slice.range, |it| &it.range);
         let mut pauses = inquiry.explainer.stalls.within(inquiry.process, window);
         // A thread's own steps show when it was throttled, which can differ from CPU to CPU.
         let is_threadless = slice.step.is_none() && slice.kind != CauseKind::Network;
-        pauses.retain(|it| it.reason.state() == State::Safepoint || is_threadless);
+        // A virtual thread has no such steps while it is unmounted. Where it takes one short wait
+        // after another, every stall has kept it from the next.
+        let is_loop = slice
+            .step
+            .as_ref()
+            .is_some_and(|it| it.basis.is_unmounted() && loops.contains(&it.site.path));
+        pauses.retain(|it| it.reason.state() == State::Safepoint || is_threadless || is_loop);
         // A thread also waits in the JVM just before a pause and just after it.
         if let Some(pause) = pauses.last().filter(|_| slice.kind == CauseKind::Pause) {
             slice.resource = Some(Resource::Stall(pause.reason.clone()));
         }
-        let since = held_up_since(&slice, &pauses).filter(|_| !slice.range.is_empty());
+        let since = if is_loop { Some(0) } else { held_up_since(&slice, &pauses) };
+        let since = since.filter(|_| !slice.range.is_empty());
         for pause in pauses.iter().filter(|it| since.is_some_and(|since| it.range.end > since)) {
             let range = pause.range.start.max(since.unwrap_or(0))..pause.range.end;
             slice = split_off_stall(slice, &range, pause, &mut parts);
@@ -26,6 +43,15 @@ pub fn take_out(inquiry: &Inquiry<'_>, slices: Vec<Slice>) -> Vec<Slice> {
         parts.push(slice);
     }
     parts.into_iter().flat_map(|slice| without_throttling(inquiry, slice)).collect()
+}
+
+/// Whether a virtual thread's followed wait is in truth a loop of waits that only stalls have made long.
+fn is_many_short_waits(inquiry: &Inquiry<'_>, step: &Step) -> bool {
+    step.facts().waits.is_some_and(|count| {
+        let stalls = inquiry.explainer.stalls.within(inquiry.process, &step.range);
+        let stalled = stalls.iter().map(|it| length(&it.range)).saturating_sum();
+        length(&step.range).saturating_sub(stalled) <= u64::from(count) * SHORT_WAIT_NANOS
+    })
 }
 
 /// A CPU limit stops the collector's threads too. That part of a pause is due to the limit, and not to

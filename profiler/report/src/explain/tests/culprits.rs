@@ -399,6 +399,24 @@ fn a_pause_costs_nothing_while_the_request_waits_for_a_server_or_the_clock() {
 }
 
 #[test]
+fn stalls_hold_up_a_virtual_threads_many_short_sleeps_but_not_its_long_ones() {
+    let causes = |waits| {
+        let mut scene = Scene::new();
+        let pay = scene.serve("http-1", "GET /pay", 1000..1700);
+        let facts = WaitFacts { waits, ..NONE() }.with_error(50 * MILLI);
+        scene.wait(pay, NAP, 1000..1700, State::Waiting, facts);
+        scene.pause("G1 Compaction Pause", 1010..1200, 0);
+        [1230, 1330, 1430, 1530].into_iter().for_each(|it| scene.throttle(30, it..it + 70));
+        Vec::from_iter(scene.causes().iter().map(|it| (it.kind, it.nanos / MILLI)))
+    };
+    let held_up = [(CauseKind::Throttled, 280), (CauseKind::Sleep, 230), (CauseKind::Pause, 190)];
+    assert_eq!(causes(Some(7)), held_up);
+    for waits in [None, Some(3)] {
+        assert_eq!(causes(waits), [(CauseKind::Sleep, 700)]);
+    }
+}
+
+#[test]
 fn a_pause_is_blamed_on_who_asked_for_it_or_was_slow_to_stop() {
     let words = |stopping, plant: fn(&mut Scene)| {
         let mut scene = Scene::new();

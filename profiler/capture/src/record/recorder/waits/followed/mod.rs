@@ -300,8 +300,9 @@ impl Follower {
             let batch = output.batch();
             let named = inspector::name(&wait, reader, batch);
             let client_span = wait.context.client_span;
+            let waits = (wait.count > 1).then_some(wait.count);
             let mut facts =
-                WaitFacts { client_span, ..WaitFacts::default() }.with_error(wait.error);
+                WaitFacts { client_span, waits, ..WaitFacts::default() }.with_error(wait.error);
             reader.name_pool(named.stack, wait.stack.blocker, batch, &mut facts);
             let segment = WaitSegment {
                 named,

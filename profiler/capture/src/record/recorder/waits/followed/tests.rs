@@ -157,6 +157,19 @@ fn a_request_that_waits_briefly_in_a_loop_is_followed_too() {
 }
 
 #[test]
+fn waits_in_a_row_are_counted_as_far_as_the_looks_tell_them_apart() {
+    for (millis, expected) in [(2, 9), (300, 4), (5000, 1)] {
+        let mut fixture = Fixture::new();
+        for time in (30..1000).step_by(100) {
+            fixture.thread.content = time / millis;
+            fixture.look(&[time]);
+        }
+        fixture.end(990..1010);
+        assert_eq!(fixture.journal.waits[0].1.count, expected, "{millis} ms");
+    }
+}
+
+#[test]
 fn quick_requests_that_wait_in_one_place_on_one_thread_are_not_taken_for_a_slow_one() {
     for (has_start, is_collected) in [(true, true), (true, false), (false, true), (false, false)] {
         let mut fixture = Fixture::new();

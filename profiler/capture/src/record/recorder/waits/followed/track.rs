@@ -89,6 +89,8 @@ pub struct Wait {
     pub error: u64,
     /// Whether this is the first part of its wait.
     pub is_first: bool,
+    /// Waits in a row in one place are logged as one. This is how many have been seen so far.
+    pub count: u32,
 }
 
 /// What the tracks of one JVM share.
@@ -211,7 +213,7 @@ impl Track {
     ) {
         let change = self.change_to(&sight.fingerprint);
         if self.looks == 0 || (change == Change::None && (self.is_idle || self.is_in_wait())) {
-            self.continue_wait(sight.lock, journal);
+            self.continue_wait(change, sight.lock, journal);
         } else if change == Change::HasRun && self.reads_to_skip > 0 {
             self.reads_to_skip -= 1;
         } else if !self.inspect(now, change, sight.lock, inspector, journal) {
@@ -257,7 +259,7 @@ impl Track {
             return false;
         }
         if same_request.is_some_and(|wait| Some(&wait.stack) == stack.as_ref()) {
-            self.continue_wait(lock, journal);
+            self.continue_wait(change, lock, journal);
         } else {
             let closed_at = self.close_wait(self.looked_at, now, journal);
             if let Some((call, stack)) = old_call.zip(stack) {
@@ -268,7 +270,7 @@ impl Track {
                 };
                 let start = start.max(closed_at.unwrap_or(0));
                 let (context, range) = (call.context.clone(), start..start);
-                let wait = Wait { stack, context, lock, range, error, is_first: true };
+                let wait = Wait { stack, context, lock, range, error, is_first: true, count: 1 };
                 self.open = Some((Box::new(wait), start));
             }
         }
@@ -291,8 +293,10 @@ impl Track {
 
     /// Lets the open wait go on. A lock is known by its address, so a wait whose lock has moved is
     /// logged in parts.
-    fn continue_wait(&mut self, lock: Option<Lock>, journal: &mut Journal) {
-        if self.open.as_ref().is_some_and(|(wait, _)| wait.lock != lock) {
+    fn continue_wait(&mut self, change: Change, lock: Option<Lock>, journal: &mut Journal) {
+        let Some((wait, _)) = &mut self.open else { return };
+        wait.count = wait.count.saturating_add((change == Change::HasRun).into());
+        if wait.lock != lock {
             self.log_up_to(self.looked_at, 0, journal);
             self.open.iter_mut().for_each(|(wait, _)| wait.lock = lock);
         }
