@@ -53,6 +53,23 @@ fn several_jvms_are_recorded_until_the_last_exits() {
 }
 
 #[test]
+fn inlined_methods_that_are_lost_at_an_exit_do_not_count_as_their_callers_own_time() {
+    let mut workload = Jdk::newest().start(&format!("-Dwarmup=1500 {SPLIT}"));
+    // At this rate jprof soon knows the hot code, but only a few of its instructions.
+    let recording = Recording::start(jprof(&format!("-p {} -F 29", workload.pid())));
+    sleep(HALF_A_SECOND);
+    recording.signal(Signal::SIGSTOP);
+    sleep(4 * HALF_A_SECOND);
+    assert!(workload.finish());
+    recording.signal(Signal::SIGCONT);
+    let working = recording.finish().profile.only(|sample| sample.has_part("Split"));
+    working.expect(5.0, "are stale", |sample| sample.has("[stale code]"));
+    working.expect(95.0, "have their inlined method or a marker", |sample| {
+        sample.has("Split.work") || sample.has("[stale code]")
+    });
+}
+
+#[test]
 fn a_jvm_that_is_still_starting_is_waited_for() {
     for jdk in Jdk::long_term() {
         // The process is first a shell, then the launcher, and then a JVM that is slow to set up

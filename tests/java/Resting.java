@@ -1,3 +1,4 @@
+import java.util.concurrent.Callable;
 import java.util.concurrent.Executors;
 import java.util.concurrent.ScheduledExecutorService;
 import java.util.concurrent.TimeUnit;
@@ -16,8 +17,11 @@ public class Resting {
         LockSupport.parkNanos(nanos);
     }
 
-    static void slowJob() {
-        for (long end = System.nanoTime() + 400_000_000; System.nanoTime() < end; ) LockSupport.parkNanos(2_000_000);
+    /** Returns how long the job has really taken, which is longer on a crowded machine. */
+    static long slowJob() {
+        long start = System.nanoTime();
+        while (System.nanoTime() - start < 400_000_000) LockSupport.parkNanos(2_000_000);
+        return System.nanoTime() - start;
     }
 
     static void startWaiter(String name, long nanos) {
@@ -36,10 +40,13 @@ public class Resting {
         scheduler.scheduleWithFixedDelay(() -> {}, 0, 100, TimeUnit.MILLISECONDS);
         startWaiter("long-waiter", 20_000_000);
         startWaiter("short-waiter", 1_000_000);
+        // A first job loads the classes, which would otherwise add to the job's time unseen by its clock.
+        Callable<Long> job = Resting::slowJob;
+        scheduler.submit(job).get();
         System.out.println("ready");
         System.in.read();
-        scheduler.submit(Resting::slowJob).get();
-        System.out.println("done");
+        long nanos = scheduler.submit(job).get();
+        System.out.println("done " + nanos);
         while (System.in.read() >= 0) {}
         Runtime.getRuntime().halt(0);
     }

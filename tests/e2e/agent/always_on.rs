@@ -37,7 +37,7 @@ fn expect_time_to_be_kept() -> u64 {
     agent.daemon.wait_for("profiling process");
     sleep(Duration::from_secs(7));
     workload.send_line();
-    workload.wait_for("done");
+    let true_millis = workload.wait_for("done ").parse::<f64>().unwrap() / 1e6;
     sleep(Duration::from_millis(100));
     agent.stop();
 
@@ -57,7 +57,8 @@ fn expect_time_to_be_kept() -> u64 {
     let json: Value = serde_json::from_str(&text).unwrap();
     let [job] = &json["requests"].as_array().unwrap()[..] else { panic!("{text}") };
     assert!(job["route"].as_str().unwrap().ends_with("Resting.slowJob"), "{text}");
-    assert!((380.0..480.0).contains(&job["duration_ms"].as_f64().unwrap()), "{text}");
+    let error = job["duration_ms"].as_f64().unwrap() - true_millis;
+    assert!((-20.0..80.0).contains(&error), "the job took {true_millis} ms: {text}");
     assert_eq!(job["causes"][0]["kind"], "sleep", "{text}");
     scheduler.count()
 }

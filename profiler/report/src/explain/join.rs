@@ -17,6 +17,8 @@ const LINK_NANOS: u64 = 10_000_000_000;
 const WAKING_NANOS: u64 = 10_000_000;
 /// An asynchronous request passes from one thread to the next within this time.
 const HANDOVER_NANOS: u64 = 20_000_000;
+/// On a crowded machine, the thread that writes the response can wait up to this much longer for a CPU.
+const MAX_WRITER_DELAY_NANOS: u64 = 200_000_000;
 
 /// Splits `parts` by their keys, and has `join` work on each group in order of the starts.
 fn in_groups<K: Eq + Hash>(
@@ -226,10 +228,15 @@ fn work_of_asynchronous_requests(requests: &[TrackedRequest]) -> Vec<(usize, usi
         let extent = work.extent();
         let first =
             gaps.partition_point(|(it, _)| it.end.saturating_add(WAKING_NANOS) < extent.end);
-        let near = gaps[first..].iter().take_while(|(gap, _)| is_soon_after(extent.end, gap.end));
+        let due = extent.end.saturating_add(HANDOVER_NANOS);
+        let near = gaps[first..]
+            .iter()
+            .take_while(|(gap, _)| gap.end.saturating_sub(due) <= MAX_WRITER_DELAY_NANOS);
         let fitting = near.take(MAX_HOSTS).filter(|(gap, host)| {
             let host = &requests[*host];
+            let writer_delay = host.answer.as_ref().map_or(0, |it| it.writer_delay);
             is_soon_after(gap.start, extent.start)
+                && gap.end.saturating_sub(due) <= writer_delay
                 && host.identity().process() == work.identity().process()
                 && !(host.labels.trace.is_known() && work.labels.trace.is_known())
         });

@@ -21,6 +21,8 @@ pub(super) struct Exchange {
     pub arrived: u64,
     pub read: u64,
     pub written: u64,
+    /// When the write would have come, had its thread not been kept from a CPU.
+    pub ready: u64,
     pub writer_name: Arc<str>,
     pub writer: Option<ThreadKey>,
 }
@@ -44,6 +46,8 @@ pub(super) struct Answer {
     pub queue_end: u64,
     /// The last write of the response that has been seen.
     pub written: u64,
+    /// For how long the writer was kept from a CPU just before the first write.
+    pub writer_delay: u64,
     /// A thread that stays with the request for no longer than this after the write is only tidying up.
     pub slack: u64,
     pub writer_name: Arc<str>,
@@ -57,6 +61,7 @@ impl Exchange {
             arrived: response.arrived.min(read),
             read,
             written: response.written,
+            ready: response.written,
             writer_name,
             writer,
         }
@@ -84,6 +89,7 @@ impl Exchange {
             has_arrival,
             queue_end,
             written: self.written,
+            writer_delay: self.written - self.ready,
             slack: self.slack(),
             writer_name: self.writer_name.clone(),
             writer: self.writer.clone(),

@@ -16,6 +16,8 @@ use crate::filter::Identity;
 
 /// Further threads are not followed, so their samples count only if they have a call or a span.
 const MAX_THREADS: usize = 200_000;
+/// A thread runs for about this long at most to pass a result on to its client.
+const WRITING_NANOS: u64 = 10_000_000;
 
 /// What one thread has done lately. Its steps must come in order of time.
 pub(super) struct ThreadLog {
@@ -33,6 +35,8 @@ pub(super) struct ThreadLog {
     pub last_request: Option<(Identity, u64)>,
     pub is_event_loop: bool,
     is_in_task: bool,
+    /// Whether it was made during the recording, and has not been seen in Java code yet.
+    is_starting: bool,
     pub period: BusyPeriod,
 }
 
@@ -95,6 +99,20 @@ impl ThreadLog {
         } else {
             Meanwhile::Busy
         }
+    }
+
+    /// Returns when the thread would have written a response, had it not been kept from a CPU.
+    pub fn ready_to_write(&self, written: u64) -> u64 {
+        let (mut ready, mut running) = (written, 0);
+        let is_delay = |it: &&Step| matches!(it.state, State::Runnable | State::Throttled);
+        for delay in self.period.work.steps.iter().rev().filter(is_delay) {
+            running += ready.saturating_sub(delay.seen.end);
+            if running > WRITING_NANOS {
+                break;
+            }
+            ready = ready.min(delay.seen.start);
+        }
+        ready
     }
 
     /// Whether the thread took a request up as soon as it was free, and has done nothing else that is
@@ -213,9 +231,7 @@ impl Threads {
                 return false;
             }
             // Every thread has a step at the start of a batch, unless its pool has only just made it.
-            let is_new =
-                step.site.is_in_task && step.range.start > batch_start.saturating_add(SLACK_NANOS);
-            let start = is_new.then_some(step.seen.start);
+            let is_starting = step.range.start > batch_start.saturating_add(SLACK_NANOS);
             let log = ThreadLog {
                 process: thread.process,
                 name: thread.name.clone(),
@@ -227,7 +243,8 @@ impl Threads {
                 last_request: None,
                 is_event_loop: false,
                 is_in_task: false,
-                period: BusyPeriod { start, follows_rest: is_new, ..BusyPeriod::default() },
+                is_starting,
+                period: BusyPeriod::default(),
             };
             *self.sizes.entry((log.process, log.pool.clone())).or_default() += 1;
             self.logs.insert(key.clone(), log);
@@ -236,6 +253,11 @@ impl Threads {
         log.last_seen = log.last_seen.max(step.seen.end);
         log.is_event_loop |= step.site.is_event_loop;
         log.is_in_task |= step.site.is_in_task;
+        // A new thread can be seen in the JVM's own code before it gets to its first task.
+        if step.site.has_java && mem::take(&mut log.is_starting) && step.site.is_in_task {
+            let start = Some(step.seen.start);
+            log.period = BusyPeriod { start, follows_rest: true, ..BusyPeriod::default() };
+        }
         true
     }
 

@@ -154,7 +154,10 @@ impl Tracker {
             ThreadKey::Id(writer.process, writer.id),
         ];
         let thread = keys.into_iter().find(|key| self.threads.get(key).is_some());
-        let exchange = Exchange::new(response, writer.name.clone(), thread.clone());
+        let mut exchange = Exchange::new(response, writer.name.clone(), thread.clone());
+        if let Some(log) = self.log_of(&exchange) {
+            exchange.ready = log.ready_to_write(exchange.written);
+        }
         let is_stale = |it: &&Request| {
             it.end != 0 && it.end.saturating_add(exchange.slack()) < exchange.written
         };

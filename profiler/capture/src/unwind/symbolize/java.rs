@@ -261,12 +261,10 @@ impl JavaSymbols {
         } else if is_new {
             return self.nmethods.pop(&identity).and(None);
         } else {
-            // The code was freed, so its inlining is lost. For the top frame, the nmethod's own
-            // method is still true. Further down it would show a call that was never made, so a
-            // marker stands for the lost frames.
-            let gap = (!frame.is_interrupted()).then(|| Location::named(STALE_CODE, Kind::Marker));
-            let lines = gap.into_iter().flat_map(|it| it.lines).chain([nmethod.own_line()]);
-            located.location.lines = lines.collect();
+            // The code was freed, so its inlining is lost, and a marker stands for that. The nmethod's
+            // own method alone would get its callees' time, or show a call that was never made.
+            located.location.lines = Location::named(STALE_CODE, Kind::Marker).lines;
+            located.location.lines.push(nmethod.own_line());
             nmethod.inlined.clear();
         }
         Some(located)

@@ -54,8 +54,9 @@ pub(super) fn rivals(inquiry: &Inquiry<'_>, slices: &[&Slice]) -> Vec<Share> {
     if known < total(slices) / 4 {
         return Vec::new();
     }
-    let mut own = own_rivals(inquiry, slices, total(&at_home));
-    let start = slices.iter().map(|it| it.window().start).min().unwrap_or(0);
+    let windows = Windows::of_slices(slices);
+    let start = windows.span().start;
+    let mut own = own_rivals(inquiry, slices, &windows, total(&at_home));
     let has_new_work = drop_chance_lead(inquiry, &mut own, start);
 
     // A few waits can name a process by chance. So one that always takes some of the CPU must not
@@ -75,11 +76,15 @@ pub(super) fn rivals(inquiry: &Inquiry<'_>, slices: &[&Slice]) -> Vec<Share> {
 }
 
 /// Divides `nanos` among the JVM's other threads that ran during the waits.
-fn own_rivals(inquiry: &Inquiry<'_>, slices: &[&Slice], nanos: u64) -> Vec<Share> {
+fn own_rivals(
+    inquiry: &Inquiry<'_>,
+    slices: &[&Slice],
+    windows: &Windows,
+    nanos: u64,
+) -> Vec<Share> {
     if nanos == 0 {
         return Vec::new();
     }
-    let windows = Windows::of_slices(slices);
     let is_waiter = |it: &Sighting| {
         let worker = &it.step.worker;
         let has_waited =
@@ -133,6 +138,9 @@ pub(super) fn quota_users(
 /// chance can explain. With few ticks, what has changed is the better guess. Returns whether new work
 /// then leads.
 fn drop_chance_lead(inquiry: &Inquiry<'_>, shares: &mut Vec<Share>, time: u64) -> bool {
+    if shares.is_empty() {
+        return false;
+    }
     let before = Usual::before(inquiry.explainer, &Topic::Running(inquiry.process), time);
     let all: usize = before.totals.values().map(|it| it.count).sum();
     let is_usual = |origin: &Origin| before.of(origin).count > all / USUAL_PARTS;

@@ -2,7 +2,11 @@
 //! limit the time for which it kept a request from getting a thread, or from going on between short waits.
 
 use foldhash::HashSet;
-use jprof_model::{SaturatingSum, samples::TimeRange, state::State};
+use jprof_model::{
+    SaturatingSum,
+    samples::{TimeRange, merge_ranges},
+    state::State,
+};
 
 use super::Inquiry;
 use crate::explain::{
@@ -49,7 +53,10 @@ pub fn take_out(inquiry: &Inquiry<'_>, slices: Vec<Slice>) -> Vec<Slice> {
 fn is_many_short_waits(inquiry: &Inquiry<'_>, step: &Step) -> bool {
     step.facts().waits.is_some_and(|count| {
         let stalls = inquiry.explainer.stalls.within(inquiry.process, &step.range);
-        let stalled = stalls.iter().map(|it| length(&it.range)).saturating_sum();
+        // A pause can overlap with throttling, and that time must count once.
+        let mut times = Vec::from_iter(stalls.into_iter().map(|it| it.range));
+        merge_ranges(&mut times, 0);
+        let stalled = times.iter().map(length).saturating_sum();
         length(&step.range).saturating_sub(stalled) <= u64::from(count) * SHORT_WAIT_NANOS
     })
 }

@@ -417,6 +417,18 @@ fn stalls_hold_up_a_virtual_threads_many_short_sleeps_but_not_its_long_ones() {
 }
 
 #[test]
+fn a_pause_during_throttling_does_not_make_long_sleeps_seem_short() {
+    let mut scene = Scene::new();
+    let pay = scene.serve("http-1", "GET /pay", 1000..1700);
+    let facts = WaitFacts { waits: Some(3), ..NONE() }.with_error(50 * MILLI);
+    scene.wait(pay, NAP, 1000..1700, State::Waiting, facts);
+    scene.pause("G1 Compaction Pause", 1100..1500, 0);
+    [1130, 1230, 1330, 1430].into_iter().for_each(|it| scene.throttle(30, it..it + 70));
+    let causes = Vec::from_iter(scene.causes().iter().map(|it| (it.kind, it.nanos / MILLI)));
+    assert_eq!(causes, [(CauseKind::Sleep, 700)]);
+}
+
+#[test]
 fn a_pause_is_blamed_on_who_asked_for_it_or_was_slow_to_stop() {
     let words = |stopping, plant: fn(&mut Scene)| {
         let mut scene = Scene::new();

@@ -190,6 +190,44 @@ fn a_task_that_begins_and_ends_with_an_asynchronous_request_is_its_cause() {
 }
 
 #[test]
+fn an_asynchronous_request_keeps_its_task_if_the_writer_of_its_response_waits_for_a_cpu() {
+    let first_cause = |state| {
+        let mut batch = shop();
+        let request = labels(&mut batch, call(1, "GET /async", 300));
+        idle(&mut batch, "task-1", 0..304);
+        fetch(&mut batch, None, ("task-1", FETCH), 304..950);
+        idle(&mut batch, "task-1", 950..2000);
+        idle(&mut batch, "exec-2", 0..950);
+        for millis in [950..970, 972..999] {
+            wait(&mut batch, Event::WALL, None, ("exec-2", "a.B.write"), millis, state);
+        }
+        respond(&mut batch, request, "exec-2", [300, 300, 1000]);
+        kinds_and_millis(explained(batch).iter().find(|it| !it.is_task).unwrap())[0]
+    };
+    assert_eq!(first_cause(State::Runnable), (CauseKind::Network, 646));
+    assert_eq!(first_cause(State::Lock).0, CauseKind::Unknown);
+}
+
+#[test]
+fn a_new_threads_first_task_counts_although_the_thread_was_seen_before_it_ran_java() {
+    let mut batch = shop();
+    idle(&mut batch, "task-1", 0..2000);
+    wait(
+        &mut batch,
+        Event::WALL,
+        None,
+        ("task-2", "thread_native_entry"),
+        301..302,
+        State::Runnable,
+    );
+    batch.table.locations.last_mut().unwrap().lines[0].kind = jprof_model::frames::Kind::Native;
+    let in_task = format!("java.util.concurrent.ThreadPoolExecutor.runWorker {FETCH}");
+    fetch(&mut batch, None, ("task-2", &in_task), 304..998);
+    idle(&mut batch, "task-2", 998..2000);
+    assert_eq!(durations(&explained(batch)), [694]);
+}
+
+#[test]
 fn a_servers_own_start_wins_over_a_sample_that_a_late_poll_has_dated_too_early() {
     let mut batch = shop();
     let request = labels(&mut batch, call(1, "GET /pay", 500));
