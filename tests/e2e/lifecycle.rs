@@ -62,7 +62,7 @@ fn inlined_methods_that_are_lost_at_an_exit_do_not_count_as_their_callers_own_ti
     sleep(4 * HALF_A_SECOND);
     assert!(workload.finish());
     recording.signal(Signal::SIGCONT);
-    let working = recording.finish().profile.only(|sample| sample.has_part("Split"));
+    let working = recording.finish().profile.thread("split-worker-with-a-long-name");
     working.expect(5.0, "are stale", |sample| sample.has("[stale code]"));
     working.expect(95.0, "have their inlined method or a marker", |sample| {
         sample.has("Split.work") || sample.has("[stale code]")
