@@ -53,20 +53,21 @@ fn several_jvms_are_recorded_until_the_last_exits() {
 }
 
 #[test]
-fn inlined_methods_that_are_lost_at_an_exit_do_not_count_as_their_callers_own_time() {
+fn samples_that_are_read_after_an_exit_keep_their_inlined_methods() {
     let mut workload = Jdk::newest().start(&format!("-Dwarmup=1500 {SPLIT}"));
     // At this rate jprof soon knows the hot code, but only a few of its instructions.
     let recording = Recording::start(jprof(&format!("-p {} -F 29", workload.pid())));
-    sleep(HALF_A_SECOND);
+    sleep(2 * HALF_A_SECOND);
     recording.signal(Signal::SIGSTOP);
     sleep(4 * HALF_A_SECOND);
     assert!(workload.finish());
     recording.signal(Signal::SIGCONT);
     let working = recording.finish().profile.thread("split-worker-with-a-long-name");
-    working.expect(5.0, "are stale", |sample| sample.has("[stale code]"));
     working.expect(95.0, "have their inlined method or a marker", |sample| {
         sample.has("Split.work") || sample.has("[stale code]")
     });
+    // Only a caller that was in no earlier sample is lost, since its name was never read.
+    working.expect(80.0, "have their inlined method", |sample| sample.has("Split.work"));
 }
 
 #[test]

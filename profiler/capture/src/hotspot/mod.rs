@@ -60,7 +60,7 @@ pub use self::{
     locks::{Owner, OwnerHint, owner, reentered_lock},
     method::{JavaMethod, MethodReader},
     objects::Objects,
-    scopes::{DebugInfo, Scope},
+    scopes::{DebugInfo, Scope, ScopeTable},
     strings::decode_string,
     stubs::{Codelet, NamedCode, StubList, is_stub_collection},
     thread_index::{Membership, SetId, ThreadIndex, ThreadSet},

@@ -13,6 +13,8 @@ type PcDesc = [i32; 4];
 const SCOPE_BYTES: u64 = 15;
 /// Forced inlining, as of method handles, stops at a depth of 100.
 pub(super) const MAX_INLINE_DEPTH: usize = 256;
+/// A larger table would take too long to decode for code that may never be sampled again.
+const MAX_COPIED_PC_DESCS: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Scope {
@@ -29,6 +31,21 @@ pub struct Place {
     scope: u32,
 }
 
+/// A copy of all the scopes of one nmethod, by the address after each range. It outlives the nmethod.
+pub struct ScopeTable(Vec<(u64, Vec<Scope>)>);
+
+impl ScopeTable {
+    /// Estimates the memory that the table takes, with four scopes in each range.
+    pub fn bytes(&self) -> usize {
+        self.0.len() * (size_of::<(u64, Vec<Scope>)>() + 4 * size_of::<Scope>())
+    }
+
+    /// Returns the scopes of the instruction at `pc`, which has yet to run, innermost first.
+    pub fn at_instruction(&self, pc: u64) -> &[Scope] {
+        self.0.get(self.0.partition_point(|(end, _)| *end <= pc)).map_or(&[], |(_, scopes)| scopes)
+    }
+}
+
 /// Where an nmethod keeps its debug information.
 #[derive(Clone, Debug)]
 pub struct DebugInfo {
@@ -42,13 +59,29 @@ pub struct DebugInfo {
 impl DebugInfo {
     /// The addresses that have a scope.
     pub fn places(&self, memory: &Remote) -> Option<Vec<u64>> {
+        let places = self.all_places(memory)?.into_iter();
+        Some(places.filter(|it| it.scope != 0).map(|it| it.end).collect())
+    }
+
+    /// Returns a copy of all scopes, unless there are many.
+    pub fn copy_if_small(&self, memory: &Remote) -> Option<ScopeTable> {
+        let bytes = self.pc_descs.end - self.pc_descs.start;
+        if bytes > (MAX_COPIED_PC_DESCS * size_of::<PcDesc>()) as u64 {
+            return None;
+        }
+        let places = self.all_places(memory)?.into_iter();
+        let entries = places.map(|place| Some((place.end, self.scopes_of(memory, place)?)));
+        entries.collect::<Option<_>>().map(ScopeTable)
+    }
+
+    fn all_places(&self, memory: &Remote) -> Option<Vec<Place>> {
         let table = memory.bytes(self.pc_descs.start, self.pc_descs.end - self.pc_descs.start)?;
         let entries = table.as_chunks::<{ size_of::<PcDesc>() }>().0.iter();
-        let entries = entries.map(|entry| bytemuck::cast::<_, PcDesc>(*entry));
-        let places = entries.filter(|[_, scope, ..]| *scope != 0);
-        Some(
-            places.map(|[offset, ..]| self.code_start.wrapping_add_signed(offset.into())).collect(),
-        )
+        Some(entries.map(|entry| self.place(bytemuck::cast(*entry))).collect())
+    }
+
+    fn place(&self, [end, scope, ..]: PcDesc) -> Place {
+        Place { end: self.code_start.wrapping_add_signed(end.into()), scope: scope as u32 }
     }
 
     /// Returns the scopes at `pc`, innermost first, or none if the nmethod says nothing of this pc.
@@ -79,8 +112,7 @@ impl DebugInfo {
         let count = (self.pc_descs.end - self.pc_descs.start) / SIZE;
         let entry = |index| memory.get(self.pc_descs.start + index * SIZE);
         let offset = pc.wrapping_sub(self.code_start) as i64;
-        let [end, scope, ..] = find_pc_desc(count, entry, offset, interrupted)?;
-        Some(Place { end: self.code_start.wrapping_add_signed(end.into()), scope: scope as u32 })
+        find_pc_desc(count, entry, offset, interrupted).map(|it| self.place(it))
     }
 }
 
@@ -119,5 +151,13 @@ mod tests {
         };
         assert_eq!([0, 19, 20, 47, 48, 200].map(|pc| scope(pc, true)), [7, 7, 9, 9, 0, 0]);
         assert_eq!([20, 48].map(|pc| scope(pc, false)), [7, 9]);
+    }
+
+    #[test]
+    fn a_copied_table_gives_an_instruction_the_scopes_of_the_next_end() {
+        let scopes = |method| vec![Scope { method, bytecode_index: 0 }];
+        let table = ScopeTable(vec![(20, scopes(7)), (48, scopes(9)), (101, Vec::new())]);
+        let method = |pc| table.at_instruction(pc).first().map_or(0, |it| it.method);
+        assert_eq!([0, 19, 20, 47, 48, 200].map(method), [7, 7, 9, 9, 0, 0]);
     }
 }

@@ -1,7 +1,7 @@
 //! Names for one JVM's generated code. A wrong name is worse than none, so each is read after
 //! the sample, and before a check that the code is still the code that was sampled.
 
-use std::{collections::hash_map::Entry, num::NonZeroUsize, ops::Range, sync::Arc};
+use std::{collections::hash_map::Entry, mem, num::NonZeroUsize, ops::Range, sync::Arc};
 
 use foldhash::HashMap;
 use jprof_common::{
@@ -13,7 +13,7 @@ use jprof_model::frames::{Function, Kind, Line, Location, STALE_CODE, names};
 use lru::LruCache;
 
 use crate::{
-    hotspot::{DebugInfo, Inlining, JavaMethod, Jvm},
+    hotspot::{DebugInfo, Inlining, JavaMethod, Jvm, Scope, ScopeTable},
     target::{
         budget::cache::{Cache, bounded},
         process::Remote,
@@ -27,6 +27,9 @@ const CACHED_METHODS: NonZeroUsize = NonZeroUsize::new(32_768).unwrap();
 const MAX_METHOD_BYTES: usize = 32 << 20;
 const CACHED_NMETHODS: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
 const CACHED_LOCATIONS: NonZeroUsize = NonZeroUsize::new(65_536).unwrap();
+/// Code that was first sampled a moment ago has few cached locations, so it would lose the most if it
+/// were freed. The scopes of this many such nmethods are copied.
+const COPIED_NMETHODS: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 /// About how much an entry takes in any of the three caches, beside its texts.
 const ENTRY_BYTES: usize = 300;
 /// Even with `DebugNonSafepoints`, these JDKs record no scopes for the call of an array copy.
@@ -105,6 +108,9 @@ struct Nmethod {
     /// The inlined methods, by address. An nmethod keeps them alive, so they need no check of their
     /// own.
     inlined: HashMap<u64, Arc<Method>>,
+    /// Those of them that were read for the frame at hand, and are wrong if the code has been freed.
+    unchecked: Vec<u64>,
+    has_been_top_frame: bool,
     first_seen: u64,
 }
 
@@ -165,6 +171,7 @@ pub struct JavaSymbols {
     methods: Methods,
     nmethods: LruCache<Identity, Nmethod>,
     locations: LruCache<Frame, Located>,
+    copies: LruCache<Identity, ScopeTable>,
 }
 
 impl Default for JavaSymbols {
@@ -176,7 +183,8 @@ impl Default for JavaSymbols {
 impl Cache for JavaSymbols {
     fn bytes(&self) -> usize {
         let entries = self.methods.cache.len() + self.nmethods.len() + self.locations.len();
-        self.methods.bytes_read + entries * ENTRY_BYTES
+        let copies: usize = self.copies.iter().map(|(_, it)| it.bytes()).sum();
+        self.methods.bytes_read + entries * ENTRY_BYTES + copies
     }
 
     fn empty(&mut self) {
@@ -195,6 +203,7 @@ impl JavaSymbols {
             },
             nmethods: bounded(CACHED_NMETHODS),
             locations: bounded(CACHED_LOCATIONS),
+            copies: bounded(COPIED_NMETHODS),
         }
     }
 
@@ -254,18 +263,21 @@ impl JavaSymbols {
         let read = || Nmethod::read(view, identity, &mut self.methods).ok_or(());
         let nmethod = self.nmethods.try_get_or_insert_mut(identity, read).ok()?;
         let mut located = nmethod.locate(view, frame, &mut self.methods);
+        let is_new_top =
+            frame.is_interrupted() && !mem::replace(&mut nmethod.has_been_top_frame, true);
+        let info = nmethod.debug_info.as_ref().filter(|_| is_new_top);
+        let copy = info.and_then(|it| it.copy_if_small(&view.cached));
         let has_read = is_new || nmethod.debug_info.is_some();
         let header = || view.jvm.live_nmethod(frame.address, frame.identity);
         if !has_read || header().is_some_and(|it| it.method().is_some()) {
             self.methods.keep_unchecked();
+            if let Some(copy) = copy {
+                self.copies.put(identity, copy);
+            }
         } else if is_new {
             return self.nmethods.pop(&identity).and(None);
         } else {
-            // The code was freed, so its inlining is lost, and a marker stands for that. The nmethod's
-            // own method alone would get its callees' time, or show a call that was never made.
-            located.location.lines = Location::named(STALE_CODE, Kind::Marker).lines;
-            located.location.lines.push(nmethod.own_line());
-            nmethod.inlined.clear();
+            located.location.lines = nmethod.lines_when_freed(frame, self.copies.peek(&identity));
         }
         Some(located)
     }
@@ -289,8 +301,17 @@ impl Nmethod {
                 Inlining::InLaterCode => header.has_scopes_between_safepoints(cached) != Some(true),
                 Inlining::Everywhere => false,
             };
-        let inlined = HashMap::default();
-        Some(Self { address, method, kind, debug_info, is_approximate, inlined, first_seen: *time })
+        Some(Self {
+            address,
+            method,
+            kind,
+            debug_info,
+            is_approximate,
+            inlined: HashMap::default(),
+            unchecked: Vec::new(),
+            has_been_top_frame: false,
+            first_seen: *time,
+        })
     }
 
     /// Returns the nmethod's own method without a line. It is certain even where the line and the
@@ -311,22 +332,55 @@ impl Nmethod {
             has_own_scopes || !(self.is_approximate || LOSING_LEAF_CALLS.contains(&jvm.version));
         let place = place.filter(|_| frame.is_interrupted() || is_certain);
         let scopes = info.zip(place).and_then(|(info, place)| info.scopes_of(cached, place));
+        self.unchecked.clear();
+        let lines = self.lines(&scopes.unwrap_or_default(), |it| methods.read_current(view, it));
+        let lines = lines.unwrap_or_else(|| vec![self.own_line()]);
+        Located { is_approximate: self.is_approximate && !has_own_scopes, ..Located::exact(lines) }
+    }
+
+    /// Locates a frame with what was read while the code was alive. If that is too little, a marker
+    /// stands for the inlined methods. The nmethod's own method alone would get its callees' time, or
+    /// show a call that was never made.
+    fn lines_when_freed(&mut self, frame: Frame, copy: Option<&ScopeTable>) -> Vec<Line> {
+        for address in self.unchecked.drain(..) {
+            self.inlined.remove(&address);
+        }
+        let pc = frame.address.wrapping_add(frame.position().into());
+        let scopes = copy.filter(|_| frame.is_interrupted()).map(|it| it.at_instruction(pc));
+        scopes.and_then(|it| self.lines(it, |_| None)).unwrap_or_else(|| {
+            let mut lines = Location::named(STALE_CODE, Kind::Marker).lines;
+            lines.push(self.own_line());
+            lines
+        })
+    }
+
+    /// Returns a line for each scope, or the nmethod's own method if there is no scope. `read` gives the
+    /// inlined methods that are not known yet.
+    fn lines(
+        &mut self,
+        scopes: &[Scope],
+        mut read: impl FnMut(u64) -> Option<Arc<Method>>,
+    ) -> Option<Vec<Line>> {
+        let Some((outermost, inner)) = scopes.split_last() else {
+            return Some(vec![self.own_line()]);
+        };
         // Any chain that is read rightly ends in the nmethod's own method.
-        let scopes = scopes.filter(|it| it.last().is_some_and(|it| it.method == self.address));
-        let lines = scopes.unwrap_or_default().into_iter().map(|scope| {
+        if outermost.method != self.address {
+            return None;
+        }
+        let own = self.method.line(outermost.bytecode_index, self.kind);
+        let lines = inner.iter().map(|scope| {
             let method = match self.inlined.entry(scope.method) {
                 _ if scope.method == self.address => &self.method,
                 Entry::Occupied(known) => &*known.into_mut(),
-                Entry::Vacant(new) => &*new.insert(methods.read_current(view, scope.method)?),
+                Entry::Vacant(new) => {
+                    self.unchecked.push(scope.method);
+                    &*new.insert(read(scope.method)?)
+                }
             };
             Some(method.line(scope.bytecode_index, Kind::Inlined))
         });
-        let mut lines = lines.collect::<Option<Vec<_>>>().unwrap_or_default();
-        match lines.last_mut() {
-            Some(outermost) => outermost.kind = self.kind,
-            None => lines.push(self.own_line()),
-        }
-        Located { is_approximate: self.is_approximate && !has_own_scopes, ..Located::exact(lines) }
+        lines.chain([Some(own)]).collect()
     }
 }
 
