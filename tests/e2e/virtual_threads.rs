@@ -105,6 +105,9 @@ fn freezing_and_thawing_invents_no_frames() {
                 carriers.count()
             );
             carriers.expect(99.0, "reach the root", reaches_the_carriers_root);
+            carriers.expect(100.0, "yield only from a virtual thread", |it| {
+                !it.has_part(".doYield") || it.has_part(".enterSpecial") || it.is_cut()
+            });
             assert!(impossible.count() * 2000 <= carriers.count(), "{impossible}");
         }
     });

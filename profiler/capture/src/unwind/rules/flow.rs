@@ -160,6 +160,11 @@ impl Analysis {
                 self.visited[offset] = rule;
                 let (next, mut flow) = machine.run(offset, &mut state);
                 self.covered[offset..next.min(code.len())].fill(true);
+                // Code that returns from another frame than its own, as `Continuation.doYield` does, has
+                // lost its caller by then. The frame that was assumed in its place is gone too.
+                if flow == Flow::Return && self.rule_at(offset) == Rule::FRAME_POINTER {
+                    self.visited[offset] = self.index_of(self.arch.frameless);
+                }
                 if flow == Flow::Call && self.last_calls.contains(&offset) {
                     flow = Flow::Stop;
                 }
@@ -216,10 +221,14 @@ impl Analysis {
                 *state = plain;
             }
         }
+        self.index_of(rule.unwrap_or(Rule::UNKNOWN))
+    }
+
+    fn index_of(&mut self, rule: Rule) -> u16 {
         if self.rules.len() >= usize::from(UNVISITED) {
             return UNVISITED;
         }
-        self.rules.insert_full(rule.unwrap_or(Rule::UNKNOWN)).0 as u16
+        self.rules.insert_full(rule).0 as u16
     }
 
     /// Finds the caller's values from a return, or from a call into the VM, on the path with the

@@ -225,6 +225,12 @@ impl StackNamer {
         recent.interned[shared..].reverse();
         recent.frames.extend(stack.frames[..own].iter().rev());
         key.extend(recent.interned.iter().rev().map(|it| it.index));
+        if let [top, caller, ..] = &mut key[stack.kernel_frames.len()..]
+            && self.is_end_of_yield(*top, *caller)
+        {
+            let entry = Frame::new(FrameKind::ContinuationEntry, 0, 0, 0);
+            *top = self.intern(code, symbols, &view, entry).index;
+        }
         let is_stale = recent.interned.iter().any(|it| it.is_stale);
         let is_approximate = recent.interned.iter().any(|it| it.is_approximate);
         self.recent[place] = recent;
@@ -254,6 +260,16 @@ impl StackNamer {
             request: self.request(&stack.context),
             is_context_missed: stack.context.is_missed,
         }
+    }
+
+    /// In its last instructions `doYield` has left the virtual thread's frames behind, and returns to
+    /// the carrier in place of `enterSpecial`. Under its own name it would show a call that was never made.
+    fn is_end_of_yield(&self, top: u32, caller: u32) -> bool {
+        let is = |index: u32, method: &str| match &self.entries[index as usize] {
+            Entry::Named(location) => location.lines[0].function.name.ends_with(method),
+            Entry::Native(_) => false,
+        };
+        is(top, "vm.Continuation.doYield") && is(caller, "vm.Continuation.run")
     }
 
     /// Returns the index of a context's request.

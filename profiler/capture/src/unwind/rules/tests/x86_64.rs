@@ -36,6 +36,26 @@ fn a_compiled_method_from_its_entries_to_its_return_poll() {
 }
 
 #[test]
+fn a_native_method_that_returns_from_an_older_frame() {
+    let listing = &[
+        ("55", "push rbp", ENTRY),
+        ("488bec", "mov rbp, rsp", PUSHED_FP),
+        ("ffd0", "call freeze", BY_FP),
+        ("750d", "jne pinned", BY_FP),
+        ("498ba738050000", "mov rsp, [r15+0x538]", BY_FP),
+        ("4883c440", "add rsp, 64", BY_FP),
+        ("5d", "pop rbp", BY_FP),
+        ("c3", "ret", ENTRY),
+        ("c9", "pinned: leave", BY_FP),
+        ("c3", "ret", ENTRY),
+    ];
+    let code = code_of(listing);
+    let points = MethodPoints { entries: vec![0], full_frame: Vec::new(), trampolines: code.len() };
+    let table = compiled(&ARCH, code, 16, false, &points, 0);
+    check(&ARCH, listing, |offset| table.at(offset as u64));
+}
+
+#[test]
 fn a_table_of_cases_among_the_code_is_not_read_as_instructions() {
     let plain = ("48630c88", "movsxd rcx, [rax+rcx*4]", "0800000050ffffff");
     let hashed = ("48634cc804", "movsxd rcx, [rax+rcx*8+4]", "5000000008000000");
