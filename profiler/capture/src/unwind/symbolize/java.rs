@@ -108,8 +108,6 @@ struct Nmethod {
     /// The inlined methods, by address. An nmethod keeps them alive, so they need no check of their
     /// own.
     inlined: HashMap<u64, Arc<Method>>,
-    /// Those of them that were read for the frame at hand, and are wrong if the code has been freed.
-    unchecked: Vec<u64>,
     has_been_top_frame: bool,
     first_seen: u64,
 }
@@ -119,6 +117,9 @@ struct Methods {
     /// The methods that were read for the frame at hand. They are cached only if its code proves to
     /// be alive.
     unchecked: Vec<(Identity, Arc<Method>)>,
+    /// The addresses that the frame at hand has added to its nmethod's inlined methods. They are
+    /// wrong if the code has been freed.
+    unchecked_inlined: Vec<u64>,
     bytes_read: usize,
     spelling: Spelling,
 }
@@ -198,6 +199,7 @@ impl JavaSymbols {
             methods: Methods {
                 cache: bounded(CACHED_METHODS),
                 unchecked: Vec::new(),
+                unchecked_inlined: Vec::new(),
                 bytes_read: 0,
                 spelling,
             },
@@ -218,6 +220,7 @@ impl JavaSymbols {
             return Some(known.clone());
         }
         self.methods.unchecked.clear();
+        self.methods.unchecked_inlined.clear();
         let named = |name, kind| Located::exact(Location::named(name, kind).lines);
         let located = match frame.kind() {
             FrameKind::Interpreted => return self.interpreted(view, frame),
@@ -277,6 +280,7 @@ impl JavaSymbols {
         } else if is_new {
             return self.nmethods.pop(&identity).and(None);
         } else {
+            nmethod.inlined.retain(|address, _| !self.methods.unchecked_inlined.contains(address));
             located.location.lines = nmethod.lines_when_freed(frame, self.copies.peek(&identity));
         }
         Some(located)
@@ -308,7 +312,6 @@ impl Nmethod {
             debug_info,
             is_approximate,
             inlined: HashMap::default(),
-            unchecked: Vec::new(),
             has_been_top_frame: false,
             first_seen: *time,
         })
@@ -332,8 +335,10 @@ impl Nmethod {
             has_own_scopes || !(self.is_approximate || LOSING_LEAF_CALLS.contains(&jvm.version));
         let place = place.filter(|_| frame.is_interrupted() || is_certain);
         let scopes = info.zip(place).and_then(|(info, place)| info.scopes_of(cached, place));
-        self.unchecked.clear();
-        let lines = self.lines(&scopes.unwrap_or_default(), |it| methods.read_current(view, it));
+        let lines = self.lines(&scopes.unwrap_or_default(), |address| {
+            methods.unchecked_inlined.push(address);
+            methods.read_current(view, address)
+        });
         let lines = lines.unwrap_or_else(|| vec![self.own_line()]);
         Located { is_approximate: self.is_approximate && !has_own_scopes, ..Located::exact(lines) }
     }
@@ -342,9 +347,6 @@ impl Nmethod {
     /// stands for the inlined methods. The nmethod's own method alone would get its callees' time, or
     /// show a call that was never made.
     fn lines_when_freed(&mut self, frame: Frame, copy: Option<&ScopeTable>) -> Vec<Line> {
-        for address in self.unchecked.drain(..) {
-            self.inlined.remove(&address);
-        }
         let pc = frame.address.wrapping_add(frame.position().into());
         let scopes = copy.filter(|_| frame.is_interrupted()).map(|it| it.at_instruction(pc));
         scopes.and_then(|it| self.lines(it, |_| None)).unwrap_or_else(|| {
@@ -373,10 +375,7 @@ impl Nmethod {
             let method = match self.inlined.entry(scope.method) {
                 _ if scope.method == self.address => &self.method,
                 Entry::Occupied(known) => &*known.into_mut(),
-                Entry::Vacant(new) => {
-                    self.unchecked.push(scope.method);
-                    &*new.insert(read(scope.method)?)
-                }
+                Entry::Vacant(new) => &*new.insert(read(scope.method)?),
             };
             Some(method.line(scope.bytecode_index, Kind::Inlined))
         });
