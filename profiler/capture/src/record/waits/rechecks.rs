@@ -2,37 +2,70 @@
 //! timer now and then, check the monitor, and sleep again, which the kernel sees as separate waits.
 
 use foldhash::HashMap;
+use jprof_common::wait::LONG_WAIT_NANOS;
 
 use super::{Phase, WaitSegment};
 
-/// Two sleeps are joined if no more than this lies between them. A recheck takes far less, even
-/// with its spinning.
+/// Two sleeps are joined if no more than this is unaccounted for between them. A recheck takes far
+/// less, even with its spinning.
 const MAX_GAP_NANOS: u64 = 1_000_000;
 
+/// A sleep that no other thread was seen to end, and the waits for a CPU that have followed it.
+struct Recheck {
+    monitor: Option<u64>,
+    /// The indices of those segments in the joined list.
+    parts: Vec<usize>,
+    is_sleep_long: bool,
+    /// When the last of them ended.
+    end: u64,
+    /// How much more time can be unaccounted for before the next sleep is a wait of its own.
+    gap_left: u64,
+}
+
+impl Recheck {
+    fn after(sleep: &WaitSegment, index: usize) -> Self {
+        Self {
+            monitor: monitor(sleep),
+            parts: vec![index],
+            is_sleep_long: sleep.weight >= LONG_WAIT_NANOS,
+            end: sleep.range.end,
+            gap_left: MAX_GAP_NANOS,
+        }
+    }
+
+    /// Moves on to the thread's next segment, unless the recheck cannot have lasted until then.
+    fn reach(self, next: &WaitSegment) -> Option<Self> {
+        let gap_left = self.gap_left.checked_sub(next.range.start.checked_sub(self.end)?)?;
+        Some(Self { gap_left, end: next.range.end, ..self })
+    }
+}
+
 pub fn join(segments: &mut Vec<WaitSegment>) {
-    // For each thread whose last sleep was ended by a timer, this has the index in `joined` of that
-    // sleep, and of the wait for a CPU that followed it.
-    let mut rechecking: HashMap<u32, (usize, Option<usize>)> = HashMap::default();
+    let mut rechecking: HashMap<u32, Recheck> = HashMap::default();
     let mut joined: Vec<Option<WaitSegment>> = Vec::with_capacity(segments.len());
     for mut segment in segments.drain(..) {
         let thread = segment.named.thread;
-        match (rechecking.remove(&thread), segment.phase) {
-            (Some((sleep, None)), Phase::Woken) => {
-                _ = rechecking.insert(thread, (sleep, Some(joined.len())))
+        match (rechecking.remove(&thread).and_then(|it| it.reach(&segment)), segment.phase) {
+            (Some(mut recheck), Phase::Woken | Phase::Preempted) => {
+                // A wake-up that was seen proves that a timer ended the sleep, so the monitor is still
+                // taken. On a busy machine the recheck can then hold a wait for a CPU that was too
+                // short to be kept.
+                if matches!(segment.phase, Phase::Woken) && recheck.is_sleep_long {
+                    recheck.gap_left = LONG_WAIT_NANOS;
+                }
+                recheck.parts.push(joined.len());
+                rechecking.insert(thread, recheck);
             }
             (earlier, Phase::Blocked(blocked)) if is_exact_at_monitor(&segment) => {
-                if let Some((sleep, woken)) = earlier
-                    && continues(&segment, &joined[sleep], &joined[woken.unwrap_or(sleep)])
-                {
-                    let parts = [Some(sleep), woken].map(|it| joined[it?].take());
-                    for earlier in parts.into_iter().flatten().rev() {
-                        segment.weight += earlier.weight;
-                        (segment.range.start, segment.is_first) =
-                            (earlier.range.start, earlier.is_first);
-                    }
+                let earlier = earlier.filter(|it| it.monitor == monitor(&segment));
+                let parts = earlier.into_iter().flat_map(|it| it.parts).rev();
+                for earlier in parts.filter_map(|index| joined[index].take()) {
+                    segment.weight += earlier.weight;
+                    (segment.range.start, segment.is_first) =
+                        (earlier.range.start, earlier.is_first);
                 }
                 if !blocked.is_signalled {
-                    rechecking.insert(thread, (joined.len(), None));
+                    rechecking.insert(thread, Recheck::after(&segment, joined.len()));
                 }
             }
             _ => {}
@@ -50,10 +83,4 @@ fn monitor(segment: &WaitSegment) -> Option<u64> {
 /// for others too, and so cannot be joined with any particular one.
 fn is_exact_at_monitor(segment: &WaitSegment) -> bool {
     monitor(segment).is_some() && segment.weight == segment.range.end - segment.range.start
-}
-
-/// Returns whether `next` is at the same monitor as `sleep`, and begins right after `last`.
-fn continues(next: &WaitSegment, sleep: &Option<WaitSegment>, last: &Option<WaitSegment>) -> bool {
-    let gap = last.as_ref().and_then(|last| next.range.start.checked_sub(last.range.end));
-    sleep.as_ref().and_then(monitor) == monitor(next) && gap.is_some_and(|gap| gap <= MAX_GAP_NANOS)
 }

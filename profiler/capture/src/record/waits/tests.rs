@@ -282,6 +282,36 @@ fn sleeps_at_a_monitor_are_joined_after_a_timed_recheck_but_not_after_a_release(
 }
 
 #[test]
+fn a_recheck_that_waits_for_a_cpu_neither_splits_the_wait_nor_loses_its_holder() {
+    let mut fixture = Fixture::new();
+    fixture.wait_for_monitor(0..512, false);
+    fixture.wait("shop.Cart.add", 512..513, Phase::Woken);
+    fixture.wait("shop.Cart.add", 514..544, Phase::Preempted);
+    fixture.wait_for_monitor(548..1000, true);
+    fixture.release("shop.Stock.reload", 1000);
+    let batch = fixture.explained();
+    assert_eq!(batch.samples.iter().filter(|it| it.event == Event::LOCK).count(), 1);
+    assert_eq!(totals(&batch, Event::LOCK_HOLDER), [("shop.Stock.reload", 995)].into());
+}
+
+#[test]
+fn sleeps_stay_apart_if_the_thread_can_have_had_the_monitor_between_them() {
+    let count_waits = |is_wake_up_seen, next_start| {
+        let mut fixture = Fixture::new();
+        fixture.wait_for_monitor(0..512, false);
+        if is_wake_up_seen {
+            fixture.wait("shop.Cart.add", 512..513, Phase::Woken);
+        }
+        fixture.wait_for_monitor(next_start..1000, true);
+        fixture.explained().samples.iter().filter(|it| it.event == Event::LOCK).count()
+    };
+    assert_eq!(
+        [count_waits(true, 518), count_waits(false, 518), count_waits(true, 540)],
+        [1, 2, 2]
+    );
+}
+
+#[test]
 fn a_cpu_limit_throttles_runnable_threads_until_the_refill_that_lets_them_run() {
     let mut fixture = Fixture::new();
     fixture.wait("a.B.run", 20..110, Phase::Preempted);
