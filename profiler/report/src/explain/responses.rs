@@ -21,8 +21,8 @@ pub(super) struct Exchange {
     pub arrived: u64,
     pub read: u64,
     pub written: u64,
-    /// When the write would have come, had its thread not been kept from a CPU.
-    pub ready: u64,
+    /// For how long the writer was kept from a CPU just before the write.
+    pub writer_delay: u64,
     pub writer_name: Arc<str>,
     pub writer: Option<ThreadKey>,
 }
@@ -61,7 +61,7 @@ impl Exchange {
             arrived: response.arrived.min(read),
             read,
             written: response.written,
-            ready: response.written,
+            writer_delay: 0,
             writer_name,
             writer,
         }
@@ -89,7 +89,7 @@ impl Exchange {
             has_arrival,
             queue_end,
             written: self.written,
-            writer_delay: self.written - self.ready,
+            writer_delay: self.writer_delay,
             slack: self.slack(),
             writer_name: self.writer_name.clone(),
             writer: self.writer.clone(),

@@ -55,6 +55,8 @@ pub(super) struct BusyPeriod {
     /// Whether at some point no other thread of the pool was idle, so that tasks could queue up.
     had_full_pool: bool,
     has_steps: bool,
+    /// Whether it is the first of a thread that its pool has just made.
+    is_first: bool,
     /// Whether the thread has gone from one client's request to another's, so that it is no one task.
     pub has_several_requests: bool,
     /// The work that belongs to no request so far.
@@ -101,18 +103,19 @@ impl ThreadLog {
         }
     }
 
-    /// Returns when the thread would have written a response, had it not been kept from a CPU.
-    pub fn ready_to_write(&self, written: u64) -> u64 {
+    /// Returns how much earlier the thread would have written a response, had it not been kept from a CPU.
+    pub fn delay_before_write(&self, written: u64) -> u64 {
         let (mut ready, mut running) = (written, 0);
-        let is_delay = |it: &&Step| matches!(it.state, State::Runnable | State::Throttled);
-        for delay in self.period.work.steps.iter().rev().filter(is_delay) {
-            running += ready.saturating_sub(delay.seen.end);
-            if running > WRITING_NANOS {
+        for step in self.period.work.steps.iter().rev() {
+            let running_since = running + ready.saturating_sub(step.seen.end);
+            if running_since > WRITING_NANOS {
                 break;
             }
-            ready = ready.min(delay.seen.start);
+            if matches!(step.state, State::Runnable | State::Throttled) {
+                (ready, running) = (ready.min(step.seen.start), running_since);
+            }
         }
-        ready
+        written - ready
     }
 
     /// Whether the thread took a request up as soon as it was free, and has done nothing else that is
@@ -131,7 +134,7 @@ impl ThreadLog {
     /// Takes out the work with no request that leads up to a response, if the thread began that work
     /// when the server read the request.
     pub fn take_work_for(&mut self, exchange: &Exchange) -> Option<Work> {
-        let Exchange { read, written, .. } = *exchange;
+        let Exchange { arrived, read, written, .. } = *exchange;
         let is_at_read = |time: u64| time.abs_diff(read) <= SLACK_NANOS;
         // A loop that sleeps and then pushes a message can look like this too, but it never idles.
         let takes_tasks = self.idle_end != 0 || self.is_in_task;
@@ -145,7 +148,12 @@ impl ThreadLog {
         let earlier = self.period.work.steps.iter().filter(|it| it.seen.start >= self.free_since);
         let delay = earlier.filter(|it| it.state == State::Runnable).map(|it| it.weight);
         let ready = self.free_since.saturating_add(delay.saturating_sum());
-        let begins_at_read = ready.saturating_add(SLACK_NANOS) >= read || has_wait_from_read;
+        // A thread that was made for the request has to start, and may load classes, before it reads.
+        let is_made_for_it = self.period.is_first
+            && !self.is_event_loop
+            && self.first_seen.saturating_add(exchange.slack()) >= arrived;
+        let begins_at_read =
+            ready.saturating_add(SLACK_NANOS) >= read || has_wait_from_read || is_made_for_it;
         if begins_at_read && work.weight() >= (written - read) / 2 {
             return Some(work);
         }
@@ -256,7 +264,8 @@ impl Threads {
         // A new thread can be seen in the JVM's own code before it gets to its first task.
         if step.site.has_java && mem::take(&mut log.is_starting) && step.site.is_in_task {
             let start = Some(step.seen.start);
-            log.period = BusyPeriod { start, follows_rest: true, ..BusyPeriod::default() };
+            log.period =
+                BusyPeriod { start, follows_rest: true, is_first: true, ..BusyPeriod::default() };
         }
         true
     }

@@ -4,6 +4,7 @@ use foldhash::HashMap;
 use jprof_model::{
     request::{Request, SpanId},
     samples::{Response, Sample},
+    state::State,
 };
 
 use super::{
@@ -33,7 +34,9 @@ impl Tracker {
         self.batch_number += 1;
         let mut samples = Vec::from_iter(&batch.samples);
         // A wait for a lock follows the step that has the same time, which decides whose it is.
-        samples.sort_by_cached_key(|it| (it.time, !reader.is_step(it)));
+        // Idle waits come first, or a pool would seem full where a batch's start cuts all its waits.
+        samples
+            .sort_by_cached_key(|it| (it.time, !reader.is_step(it), it.state != Some(State::Idle)));
         let mut responses = Vec::from_iter(&batch.responses);
         responses.sort_by_key(|response| response.written);
         let mut responses = responses.into_iter().peekable();
@@ -156,7 +159,7 @@ impl Tracker {
         let thread = keys.into_iter().find(|key| self.threads.get(key).is_some());
         let mut exchange = Exchange::new(response, writer.name.clone(), thread.clone());
         if let Some(log) = self.log_of(&exchange) {
-            exchange.ready = log.ready_to_write(exchange.written);
+            exchange.writer_delay = log.delay_before_write(exchange.written);
         }
         let is_stale = |it: &&Request| {
             it.end != 0 && it.end.saturating_add(exchange.slack()) < exchange.written

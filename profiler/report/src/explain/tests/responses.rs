@@ -71,6 +71,23 @@ fn a_response_has_the_work_of_a_thread_that_only_waited_for_a_cpu_before_the_rea
 }
 
 #[test]
+fn a_response_has_the_work_of_a_thread_that_was_made_for_it_and_was_slow_to_start() {
+    let is_answered = |arrived| {
+        let mut batch = shop();
+        idle(&mut batch, "exec-1", 0..2000);
+        let in_task = format!("java.util.concurrent.ThreadPoolExecutor.runWorker {SERVED_FETCH}");
+        wait(&mut batch, Event::WALL, None, ("exec-2", &in_task), 200..210, State::Runnable);
+        for range in [400..600, 602..1000] {
+            fetch(&mut batch, None, ("exec-2", &in_task), range);
+        }
+        respond(&mut batch, None, "exec-2", [arrived, 340, 1000]);
+        explained(batch).iter().any(|it| !it.is_task && it.duration() == (1000 - arrived) * MILLI)
+    };
+    // A thread that is older than the request was made for some other work.
+    assert_eq!([190, 340].map(is_answered), [true, false]);
+}
+
+#[test]
 fn a_response_whose_wait_was_not_sampled_is_listed_if_its_thread_went_straight_to_it() {
     let mut batch = shop();
     let request = labels(&mut batch, call(1, "GET /pay", 0));

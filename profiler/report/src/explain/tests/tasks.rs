@@ -49,6 +49,17 @@ fn work_in_a_pool_is_one_task_only_if_another_thread_was_free_for_the_next() {
 }
 
 #[test]
+fn a_pool_does_not_seem_full_where_the_waits_of_all_its_threads_are_cut_at_once() {
+    let mut batch = between_idle_waits("pool-1", |batch| {
+        fetch(batch, None, ("pool-1", FETCH), 100..600);
+        fetch(batch, None, ("pool-1", "shop.Shop.fetch"), 600..650);
+        run(batch, None, ("pool-1", "shop.Shop.fetch"), 650..1100);
+    });
+    [0..600, 600..2000].into_iter().for_each(|millis| idle(&mut batch, "pool-2", millis));
+    assert_eq!(durations(&explained(batch)), [1000]);
+}
+
+#[test]
 fn two_tasks_are_told_apart_if_their_thread_was_seen_in_between_although_another_was_free() {
     let completing = "java.util.concurrent.ThreadPoolExecutor.runWorker java.util.concurrent.CompletableFuture.postComplete";
     let mut batch = between_idle_waits("pool-1", |batch| {
