@@ -46,7 +46,9 @@ fn a_compiled_virtual_thread_has_its_frozen_frames() {
         let workload = jdk.start(&format!("{collector} {}", VIRTUAL.replace("=700", "=6000")));
         let mut recording = Recording::start(jprof(&format!("-p {} -F 199", workload.pid())));
         let with_rules = recording.wait_for_rules();
-        recording.wait_for_samples(3000 + 10 * with_rules.walked_again);
+        // The spinning thread needs ten samples for each that came before the rules. Under emulation the
+        // other threads can take four in five of all samples.
+        recording.wait_for_samples(3000 + 50 * with_rules.walked_again);
         expect_all_frames_after(with_rules.walked_again, &recording.stop().profile);
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 use jprof_tests::{
-    Sample, Sandbox, output,
+    Profile, Sample, Sandbox, output,
     rig::{ADDRESS, Cluster, HOST, Jaeger, Node, Receiver, helm},
 };
 use serde_json::{Value, json};
@@ -21,6 +21,13 @@ fn wait_for_work(node: &mut Node, receiver: &Receiver, service: &str) {
     node.wait_until(&format!("{service} had been profiled"), |_| {
         receiver.profile_of(service).only(is_work).count() >= 20
     });
+}
+
+/// Copies a profile out of the guest, whose console carries only text.
+fn profile_in(node: &mut Node, path: &str) -> Profile {
+    let dump = node.run(&format!("od -An -v -tu1 {path}"));
+    let bytes = Vec::from_iter(dump.split_whitespace().map(|it| it.parse::<u8>().unwrap()));
+    Profile::read(&Sandbox::with_files(&[("copy.pb.gz", &bytes)]).path("copy.pb.gz"))
 }
 
 fn start_kubelet(node: &mut Node, cluster: &Cluster) {
@@ -214,8 +221,10 @@ fn the_deb_runs_under_real_systemd() {
     assert!(process.contains("CapEff:\t000001c401080004"), "{process}");
     node.run("systemctl stop jprof");
     assert_eq!(node.run("systemctl show jprof -P Result -P NRestarts"), "success\n0\n");
-    let files = node.run("ls /var/lib/jprof");
-    assert_eq!(files.matches("-shop.pb.gz").count(), receiver.pushes_of("shop").len(), "{files}");
+    // A last interval with no samples gets a file but no push, so the samples are what must agree.
+    let files = node.run("ls /var/lib/jprof/*-shop.pb.gz");
+    let stored = Vec::from_iter(files.lines().map(|file| profile_in(&mut node, file).count()));
+    assert_eq!(stored.iter().sum::<u64>(), receiver.profile_of("shop").count(), "{stored:?}");
 
     // With Debian's default for this setting, the service needs the drop-in file that the manual
     // gives.
