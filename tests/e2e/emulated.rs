@@ -20,9 +20,8 @@ fn every_hard_case_gives_whole_stacks_that_match_the_bytecode() {
     for (name, arguments) in plain.chain(barriers).chain(first_tier) {
         // At a higher frequency, stack copies fill the ring buffer while the emulated jprof is
         // still working out unwind rules.
-        let profile =
-            record(&jdk.start(&format!("-Dwarmup=3000 {arguments}")), "-d 7 -F 199").profile;
-        let worker = profile.thread("worker");
+        let run = record(&jdk.start(&format!("-Dwarmup=3000 {arguments}")), "-d 7 -F 199");
+        let worker = run.profile.thread("worker");
         let (whole, impossible) = (worker.percent(reaches_thread_run), check.impossible(&worker));
         println!(
             "{name}: {whole:.2}% of {} whole, {} impossible",
@@ -30,8 +29,9 @@ fn every_hard_case_gives_whole_stacks_that_match_the_bytecode() {
             impossible.count()
         );
         if whole < 99.0 || whole.is_nan() || impossible.count() * 200 > worker.count() {
-            failures +=
-                &format!("{name}:\n{}{impossible}", worker.only(|it| !reaches_thread_run(it)));
+            // The summary tells whether jprof had fallen behind, and had to leave guesses unchecked.
+            let cut = worker.only(|it| !reaches_thread_run(it));
+            failures += &format!("{name}:\n{cut}{impossible}{}", run.summary);
         }
     }
     assert!(failures.is_empty(), "{failures}");
