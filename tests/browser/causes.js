@@ -33,6 +33,17 @@ export async function expectRequest(page, { id, duration_ms, causes }) {
   assert.ok(sentence.startsWith(main.text), `${sentence} for ${main.text}`);
 }
 
+/**
+ * Returns the selector of the waterfall's row for the culprit whose text has `words`. That need not
+ * be the first culprit, since a collection can pause a request before its planted wait.
+ */
+export async function culpritRow(page, words) {
+  const rows = await waterfall(page);
+  const index = rows.findIndex((it) => it.isCulprit && it.text.includes(words));
+  assert.ok(index >= 0, `no culprit with ${words} in\n${rows.map((it) => it.text).join("\n")}`);
+  return `#steps li:nth-child(${index + 1})`;
+}
+
 /** Returns each row of the waterfall, with where its bars begin and end as fractions of the width. */
 export function waterfall(page) {
   return page.tab.$$eval("#steps li", (rows) =>

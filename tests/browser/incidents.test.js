@@ -4,7 +4,7 @@
 
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
-import { expectGroups, expectRequest, groupRow, waterfall } from "./causes.js";
+import { culpritRow, expectGroups, expectRequest, groupRow, waterfall } from "./causes.js";
 import { launch, Page } from "./page.js";
 import { expectNear, jprof, json, millisOf, NOT_IDLE, Report } from "./report.js";
 
@@ -72,7 +72,7 @@ for (const [what, pattern, count, method] of [
     expectNear(wait.right - wait.left, ms / groups[index].example.duration_ms, 0.05);
     expectNear(rows[beneath].right, wait.right, 0.05);
 
-    await page.click("The culprit's stack", "#steps");
+    await page.click("The culprit's stack", await culpritRow(page, method));
     assert.ok((await page.table()).find((it) => it.name === method).total > 90);
   });
 }
@@ -213,7 +213,7 @@ test("a page of one trace opens on its path, and still names its culprit", async
   await expectRequest(page, example);
   const [culprit] = example.causes[0].culprits;
   assert.equal(
-    await page.text("#steps code"),
+    await page.text(`${await culpritRow(page, "Orders.restock")} code`),
     `jprof report orders.jfr --trace ${culprit.request}`,
   );
   await page.click("Flame graph");

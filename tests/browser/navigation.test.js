@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
-import { expectRequest } from "./causes.js";
+import { culpritRow, expectRequest } from "./causes.js";
 import { launch, Page } from "./page.js";
 import { json } from "./report.js";
 
@@ -83,7 +83,7 @@ test("a request has none of the list's filters, and leaving it restores them and
 
 test("the way from a request to its culprit's leads back step by step", async (t) => {
   const page = await open(t, { view: "path", request: payment.id });
-  await page.click("The culprit's request", "#steps");
+  await page.click("The culprit's request", await culpritRow(page, "Orders.restock"));
   assert.match(await page.text("#request-title"), /^POST \/restock/);
   await page.click("Its stack");
   assert.match(await page.text("#heading"), /on http-exec-\d+, in this request, from/);
