@@ -2,7 +2,7 @@
 
 use std::{thread::sleep, time::Duration};
 
-use jprof_tests::{Jdk, Recording, Sample, jprof};
+use jprof_tests::{Jdk, Recording, Sample, jprof, stolen_seconds};
 use nix::sys::signal::Signal;
 
 const STACK_LOST: &str = "[stack lost]";
@@ -17,14 +17,21 @@ fn stall(recording: &Recording, millis: u64) {
 #[test]
 fn samples_that_lose_their_stacks_keep_their_time_and_are_reported() {
     let workload = Jdk::newest().start("-Xint Deep 1500");
-    let recording = Recording::start(jprof(&format!("-p {} -F 999 -d 1.5", workload.pid())));
-    let before = workload.cpu_time();
+    let mut recording = Recording::start(jprof(&format!("-p {} -F 999", workload.pid())));
+    let (cpu_before, stolen_before) = (workload.cpu_time(), stolen_seconds());
+    let used = || (workload.cpu_time() - cpu_before).as_secs_f64();
+    recording.wait_for_samples(700);
     stall(&recording, 1000);
-    let run = recording.finish();
-    let (deep, truth) = (run.profile.thread("deep"), (workload.cpu_time() - before).as_secs_f64());
+    recording.wait_for_samples(2200);
+    // Sampling ends between the signal and jprof's exit, and its timers also run in stolen time.
+    let least = used();
+    let run = recording.stop();
+    let most = used() + stolen_seconds() - stolen_before;
+    let deep = run.profile.thread("deep");
     deep.expect_weight(20.0..=80.0, |it| it.names() == [STACK_LOST]);
-    // The JVM also runs while jprof writes its file.
-    assert!((0.75..1.05).contains(&(deep.weight() / 1e9 / truth)), "{truth} s:\n{deep}");
+    let seconds = deep.weight() / 1e9;
+    println!("{seconds:.3} s in samples, for {least:.3} to {most:.3} s of CPU time");
+    assert!((0.95 * least..1.05 * most).contains(&seconds), "{deep}");
     assert!(run.summary.contains("lost"), "{}", run.summary);
 }
 
