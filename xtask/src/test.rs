@@ -43,12 +43,14 @@ const SHARING_AT_ONCE: u32 = 3;
 
 /// Only `--full` runs these tests. Each takes long, and quicker tests catch most of the same faults.
 const SLOW: &[&str] = &[
+    "agent::always_on::a_busy_host",
     "agent::always_on::a_crowd",
     "agent::always_on::allocations",
     "agent::always_on::sparse_samples",
     "agent::always_on::the_waits_of_an_idle",
     "agent::events::locks_use",
     "agent::events::survivors",
+    "agent::faults::sigterm_stops",
     "agent::fleet::three_hundred",
     "agent::naming::programs_and_services",
     "agent::naming::the_real_tracing_agent",
@@ -69,6 +71,7 @@ const SLOW: &[&str] = &[
     "hard_cases::a_late_reader",
     "hard_cases::classes_that_live_100_ms",
     "hard_cases::code_that_is_freed",
+    "hard_cases::every_hard_case",
     "hard_cases::javac_warming_up",
     "hard_cases::redefined",
     "hard_cases::under_a_debugger",
@@ -123,7 +126,9 @@ const SLOW: &[&str] = &[
     "stack::a_core_from_gcore",
     "stack::a_jvm_that_takes_signals",
     "stack::owners_are_found",
+    "states::a_cpu_limit",
     "states::every_long_wait_among",
+    "states::pauses_agree",
     "states::the_threads_of_real_libraries",
     "stepping::a_short_run",
     "survivors::a_leak_is_found_under_each_collector",
@@ -144,6 +149,7 @@ const SLOW: &[&str] = &[
     "virtual_threads::frozen_frames_are_read_when",
     "waiting::time_spent_waiting",
     "waiting::waits_that_are_too_many",
+    "waiting::wall_time_adds_up_for_a_thread_that_switches",
 ];
 
 /// The tests on Linux 5.10 cover each event and each kind of frame once. `cargo xtask vm` runs more.

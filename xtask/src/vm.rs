@@ -21,8 +21,10 @@ const TIME_LIMIT: &str = "40m";
 const WITHOUT_DEADLINES: &str = "no_timer_check nowatchdog rcupdate.rcu_cpu_stall_suppress=1";
 /// A failure repeats this many of the guest's last lines, since other output may have buried them.
 const QUOTED_LINES: usize = 30;
-/// The test that loads each program that jprof can choose on the running kernel.
+/// The tests that load each program that jprof can choose on the running kernel.
 pub const EVERY_PROGRAM: &str = "accepts_every_program";
+/// Of those tests, this one has every trigger on. The quick run has time for no other in its guest.
+const EVERY_PROGRAM_AT_ITS_LARGEST: &str = "accepts_every_program_with_a_fifth";
 /// The tests that need nothing but a JVM, and pass under emulation.
 const ALL_TESTS: [&str; 8] = [
     "whole_machine::",
@@ -182,7 +184,7 @@ impl Verifier {
     pub fn build(sh: &Shell) -> Result<Self> {
         let machine = Machine::new(Kernel::Linux5_10, Arch::native());
         let image = machine.provide(sh)?;
-        let tests = selection::only(&Catalog::read(sh)?.all(), &[EVERY_PROGRAM])?;
+        let tests = selection::only(&Catalog::read(sh)?.all(), &[EVERY_PROGRAM_AT_ITS_LARGEST])?;
         let guest = guest::build(sh, Arch::native(), None, tests)?;
         Ok(Self(PreparedGuest { machine, image, guest }))
     }
