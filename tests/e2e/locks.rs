@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jprof_tests::{
     Jdk, Planted, Profile, Recording, Sandbox, Timed, Workload, in_parallel, jprof, record,
-    record_samples,
+    record_samples, rig::slowdown,
 };
 
 use crate::main_job::reaches_thread_run;
@@ -55,7 +55,10 @@ pub fn expect_waiters_and_holders(jdk: &Jdk, options: &str) -> Sandbox {
 
 #[test]
 fn each_lock_has_its_holder_on_any_kernel() {
-    let holders = record(&Jdk::newest().start(KINDS), "-e lock-holder -d 2").profile;
+    // A release wakes nobody if the waiter is just checking the monitor. Emulation makes that check
+    // long, so a guest needs enough cycles that one such wait does not decide the share.
+    let options = format!("-e lock-holder -d {}", 2 * slowdown());
+    let holders = record(&Jdk::newest().start(KINDS), &options).profile;
     let methods = ["Locks.re", "Locks.hold", "Locks.hold", "Locks.hold", "Locks.ration"];
     for ((class, _), method) in CLASSES.into_iter().zip(methods) {
         holders.only(|it| it.leaf() == class).expect_weight(90.0..=100.0, |it| it.has_part(method));

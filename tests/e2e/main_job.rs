@@ -4,7 +4,8 @@
 use std::{thread::sleep, time::Duration};
 
 use jprof_tests::{
-    Jdk, Planted, Profile, Recording, Sample, jprof, record, record_samples, stolen_seconds,
+    Jdk, Planted, Profile, Recording, Sample, jprof, record, record_samples, rig::slowdown,
+    stolen_seconds,
 };
 
 pub const DEBUG_NON_SAFEPOINTS: &str = "-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
@@ -116,10 +117,12 @@ fn expect_cycle(profile: &Profile, depth: usize) {
 
 #[test]
 fn a_deep_cycle_comes_out_frame_for_frame() {
+    // A guest takes as many samples, but at a pace at which its jprof can read such deep stacks.
+    let options = format!("-d {}ms -F {}", 1500 * slowdown(), 199 / slowdown());
     Jdk::each_in_parallel(|jdk| {
         for mode in ["-XX:CompileCommand=dontinline,Deep::spin -Dwarmup=1500", "-Xint"] {
             let workload = jdk.start(&format!("{mode} Deep 1500"));
-            expect_cycle(&record(&workload, "-d 1.5 -F 199").profile, 1500);
+            expect_cycle(&record(&workload, &options).profile, 1500);
         }
     });
 }

@@ -53,6 +53,12 @@ pub fn is_guest() -> bool {
     std::env::var_os("JPROF_TEST_GUEST").is_some()
 }
 
+/// Returns how many times as long a short recording must last here. In an emulated guest, jprof and
+/// the JVM run slowly while the clock keeps its pace.
+pub fn slowdown() -> u32 {
+    if is_guest() { 4 } else { 1 }
+}
+
 #[track_caller]
 pub fn wait_until(what: &str, has_happened: impl FnMut() -> bool) {
     let timeout = if is_guest() { GUEST_TIMEOUT } else { TIMEOUT };
