@@ -1,6 +1,6 @@
 //! Runs the hard workloads in an emulated guest, with the extra time that they need there.
 
-use jprof_tests::{Jdk, Recording, cases, jprof, record};
+use jprof_tests::{Jdk, Recording, cases, jprof, record, rig::slowdown};
 
 use crate::{
     main_job::reaches_thread_run,
@@ -17,10 +17,12 @@ fn every_hard_case_gives_whole_stacks_that_match_the_bytecode() {
         .map(|(name, flag)| (name, format!("{flag} -Xmx256m Hard Hard$Barriers")));
     let first_tier = [("barriers, C1", "Hard$Barriers"), ("intrinsics, C1", "Hard$Intrinsics")]
         .map(|(name, class)| (name, format!("-XX:TieredStopAtLevel=1 -Xmx256m Hard {class}")));
-    for (name, arguments) in plain.chain(barriers).chain(first_tier) {
+    let usual = plain.chain(first_tier).map(|case| (case, 1));
+    for ((name, arguments), times) in usual.chain(barriers.map(|case| (case, slowdown()))) {
         // At a higher frequency, stack copies fill the ring buffer while the emulated jprof is
-        // still working out unwind rules.
-        let run = record(&jdk.start(&format!("-Dwarmup=3000 {arguments}")), "-d 7 -F 199");
+        // still working out unwind rules. A concurrent collector also takes the other CPU.
+        let options = format!("-d {} -F {}", 7 * times, 199 / times);
+        let run = record(&jdk.start(&format!("-Dwarmup=3000 {arguments}")), &options);
         let worker = run.profile.thread("worker");
         let (whole, impossible) = (worker.percent(reaches_thread_run), check.impossible(&worker));
         println!(
